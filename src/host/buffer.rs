@@ -1,0 +1,119 @@
+//! Aligned memory that the disk, the cache and the sockets share without copying.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut, Range};
+use std::ptr::NonNull;
+use std::rc::Rc;
+
+use super::{Budget, Charge};
+
+/// The unit of direct I/O. It suits disks with sectors of either 512 or 4096 bytes.
+pub const BLOCK: usize = 4096;
+
+/// A host's own kind of allocation.
+///
+/// # Safety
+///
+/// `bytes` must return the same memory for as long as the value lives, wherever the value is moved, and nothing but
+/// `bytes_mut` may change that memory.
+pub unsafe trait Memory: Any {
+    fn bytes(&self) -> &[u8];
+    /// Called only on memory from `allocate`, before it is shared.
+    fn bytes_mut(&mut self) -> &mut [u8];
+}
+
+/// Memory that is still being filled.
+pub struct Buffer(Box<dyn Memory>);
+
+impl Buffer {
+    pub fn new(memory: impl Memory) -> Self {
+        Self(Box::new(memory))
+    }
+
+    pub fn freeze(self) -> Slice {
+        let shared = Rc::new(Shared { memory: self.0, holders: Cell::new(0), charge: Cell::new(None) });
+        Slice { bytes: NonNull::from(shared.memory.bytes()), shared }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.0.bytes()
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        self.0.bytes_mut()
+    }
+}
+
+struct Shared {
+    memory: Box<dyn Memory>,
+    holders: Cell<usize>,
+    charge: Cell<Option<Charge>>,
+}
+
+/// A part of a frozen buffer, which keeps all of that buffer alive.
+#[derive(Clone)]
+pub struct Slice {
+    shared: Rc<Shared>,
+    bytes: NonNull<[u8]>,
+}
+
+impl Slice {
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        Self { shared: self.shared.clone(), bytes: NonNull::from(&self[range]) }
+    }
+
+    /// The size of the buffer that this slice keeps alive.
+    pub fn footprint(&self) -> usize {
+        self.shared.memory.bytes().len()
+    }
+
+    /// The allocation behind the slice, for the host that made it.
+    pub fn memory<M: Memory>(&self) -> Option<&M> {
+        (&*self.shared.memory as &dyn Any).downcast_ref()
+    }
+
+    /// Charges the whole buffer to `budget`, once, for as long as any part of it is held.
+    pub fn hold(self, budget: &Budget) -> Held {
+        if self.shared.holders.replace(self.shared.holders.get() + 1) == 0 {
+            self.shared.charge.set(Some(budget.charge(self.footprint())));
+        }
+        Held(self)
+    }
+}
+
+impl Deref for Slice {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: `bytes` lies within `shared.memory`, which we keep alive, and which by the contract of `Memory`
+        // neither moves nor changes now that nobody can call `bytes_mut`.
+        unsafe { self.bytes.as_ref() }
+    }
+}
+
+/// A slice that waits for a slow reader, and is charged for the memory that it keeps from being freed.
+pub struct Held(Slice);
+
+impl Deref for Held {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let shared = &self.0.shared;
+        if shared.holders.replace(shared.holders.get() - 1) == 1 {
+            shared.charge.set(None);
+        }
+    }
+}

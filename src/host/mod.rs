@@ -1,0 +1,100 @@
+//! The seam between the broker and the machine. `runtime` implements it on glommio, and `sim` in memory.
+//!
+//! A [`Host`] belongs to one shard and never leaves its thread. A future that a host returns for a file or a folder
+//! does nothing until it is polled, and is then polled to its end: code that may be dropped halfway spawns a task.
+
+mod budget;
+mod buffer;
+mod disk;
+pub mod mailbox;
+mod net;
+mod sync;
+mod time;
+
+use std::ops::Deref;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Poll, Waker};
+
+pub use self::budget::{Budget, Charge};
+pub use self::buffer::{BLOCK, Buffer, Held, Memory, Slice};
+pub use self::disk::{Disk, Entry, File, Open, at_path};
+pub use self::net::{Listener, Socket, SocketOptions};
+pub use self::sync::{Event, Mutex, Signal};
+pub use self::time::{Deadlines, Instant, Sleep, TimerId};
+use crate::model::{Timestamp, Uuid};
+
+pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
+
+/// What a shard needs of the machine.
+pub trait Machine {
+    fn now(&self) -> Instant;
+    fn wall_time(&self) -> Timestamp;
+    fn random(&self) -> u64;
+
+    /// Runs a task to its end. It cannot be cancelled, only told to return.
+    fn spawn_boxed(&self, task: LocalFuture<'static, ()>);
+    fn set_timer(&self, at: Instant, waker: Waker) -> TimerId;
+    /// Does nothing if the timer has fired.
+    fn cancel_timer(&self, timer: TimerId);
+
+    /// `len` bytes, a positive multiple of [`BLOCK`], that can be written to a [`File`]. Their contents are arbitrary.
+    fn allocate(&self, len: usize) -> Buffer;
+    fn disk(&self) -> &dyn Disk;
+
+    /// Binds a port that nobody else may share. An empty `host` means every interface.
+    fn listen(
+        &self,
+        host: &str,
+        port: u16,
+        options: SocketOptions,
+    ) -> LocalFuture<'_, std::io::Result<Box<dyn Listener>>>;
+
+    /// Stops every shard of the node at once, as a crash would. The real one does not return.
+    fn stop_node(&self, reason: &str);
+}
+
+/// A shard's handle on its machine.
+#[derive(Clone)]
+pub struct Host(Rc<dyn Machine>);
+
+impl Host {
+    pub fn new(machine: Rc<dyn Machine>) -> Self {
+        Self(machine)
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        self.spawn_boxed(Box::pin(task));
+    }
+
+    pub fn random_uuid(&self) -> Uuid {
+        Uuid::from_random(self.random(), self.random())
+    }
+
+    /// Stops the node, because going on could lose records. It never completes.
+    pub async fn halt<T>(&self, reason: impl std::fmt::Display) -> T {
+        self.stop_node(&reason.to_string());
+        std::future::pending().await
+    }
+}
+
+impl Deref for Host {
+    type Target = dyn Machine;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+/// Lets the shard's other ready tasks run first.
+pub async fn yield_now() {
+    let mut yielded = false;
+    std::future::poll_fn(|cx| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}

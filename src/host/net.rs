@@ -1,0 +1,26 @@
+//! Sockets.
+
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::task::{Context, Poll};
+
+/// What a listener sets on its sockets. A buffer size of `None` leaves it to the kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct SocketOptions {
+    pub send_buffer: Option<usize>,
+    pub receive_buffer: Option<usize>,
+    pub backlog: u32,
+}
+
+/// A bound port. Dropping it frees the port.
+pub trait Listener {
+    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(Box<dyn Socket>, SocketAddr)>>;
+}
+
+/// One end of a connection. Dropping it closes the connection, after the bytes already written.
+pub trait Socket {
+    /// Reads into `into`, which is not empty. Zero means that the peer has closed.
+    fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>>;
+    /// Writes a prefix of `parts`.
+    fn poll_write(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
+}

@@ -1,0 +1,19 @@
+//! ringmill, a Kafka-compatible broker. `docs/architecture.md` describes the modules, which import one way: each
+//! group below uses only the groups above it.
+
+mod config;
+mod host;
+mod model;
+
+mod record;
+mod wire;
+
+mod metadata;
+mod quorum;
+
+mod controller;
+
+#[path = "../bench/mod.rs"]
+pub mod bench;
+#[cfg(test)]
+mod sim;
