@@ -1,1 +1,24 @@
-//!
+//! Kafka's wire encoding. Each message is declared once, with [`message!`], and our own files use the same codec.
+
+mod declare;
+mod field;
+mod frame;
+mod reader;
+pub mod stored;
+mod writer;
+
+pub mod api_versions;
+pub mod create_topics;
+pub mod fetch;
+pub mod find_coordinator;
+pub mod init_producer_id;
+pub mod list_offsets;
+pub mod metadata;
+pub mod produce;
+
+pub(crate) use declare::message;
+pub use field::Wire;
+pub use frame::{Request, RequestHeader, decode_request, decode_response, encode_request, encode_response};
+pub use reader::{DecodeError, Reader};
+pub use stored::{from_bytes, to_bytes};
+pub use writer::{Gap, Writer};
