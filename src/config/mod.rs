@@ -1,1 +1,205 @@
-//!
+//! The node's typed settings, read from Kafka's `server.properties`. `docs/configuration.md` lists them.
+
+mod ignored;
+mod listeners;
+mod properties;
+mod report;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod topic;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use self::listeners::ListenerConfig;
+use self::listeners::Listeners;
+pub use self::report::{ConfigError, Notice};
+use self::settings::{INT_MAX, Settings, boolean, items, number};
+pub use self::topic::{DescribedSetting, Source, TopicConfig, TopicConfigError};
+use crate::model::NodeId;
+
+const CORES_MAX: i64 = 256;
+/// The highest CPU that an affinity mask of the usual size can name.
+const CPU_MAX: i64 = 1023;
+const MIB: usize = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    pub node_id: NodeId,
+    pub rack: Option<String>,
+    pub cores: Option<u16>,
+    pub cpu_list: Option<Vec<usize>>,
+    /// The listeners for clients.
+    pub listeners: Vec<ListenerConfig>,
+    controller_listeners: Vec<ListenerConfig>,
+    pub port_step: u16,
+    pub log_dirs: Vec<PathBuf>,
+    pub metadata_log_dir: PathBuf,
+    /// How far the metadata log grows before a snapshot replaces it.
+    pub metadata_snapshot_bytes: u64,
+    pub core_memory_bytes: usize,
+    pub socket_request_max_bytes: usize,
+    /// `None` leaves the size to the kernel.
+    pub socket_send_buffer_bytes: Option<usize>,
+    pub socket_receive_buffer_bytes: Option<usize>,
+    pub socket_listen_backlog: u32,
+    pub connections_max_idle: Duration,
+    /// For each core.
+    pub max_connections: usize,
+    pub fetch_max_bytes: usize,
+    /// For each core.
+    pub fetch_session_slots: usize,
+    pub batch_unpacked_max_bytes: usize,
+    pub producer_id_expiration: Duration,
+    pub producer_id_expiration_check_interval: Duration,
+    /// For each core. `None` leaves it to the memory budget.
+    pub producer_table_max_entries: Option<usize>,
+    pub auto_create_topics: bool,
+    pub num_partitions: i32,
+    pub default_replication_factor: i16,
+    pub topic_defaults: TopicConfig,
+}
+
+/// The defaults that depend on whether there is a file.
+struct Defaults {
+    listeners: &'static str,
+    log_dir: &'static str,
+}
+
+const KAFKAS: Defaults = Defaults { listeners: "PLAINTEXT://:9092", log_dir: "/tmp/kafka-logs" };
+const WITHOUT_FILE: Defaults = Defaults { listeners: "PLAINTEXT://127.0.0.1:9092", log_dir: "./ringmill-data" };
+
+impl Config {
+    /// Reads the file, if any, and then the arguments of `--override`.
+    pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<(Self, Vec<Notice>), ConfigError> {
+        let read =
+            |path: &Path| std::fs::read(path).map_err(|cause| ConfigError::Unreadable { path: path.into(), cause });
+        Self::parse(file.map(read).transpose()?.as_deref(), overrides)
+    }
+
+    fn parse(file: Option<&[u8]>, overrides: &[String]) -> Result<(Self, Vec<Notice>), ConfigError> {
+        let mut given = properties::parse(file.unwrap_or_default())?;
+        for argument in overrides {
+            given.push(properties::parse_override(argument)?);
+        }
+        let mut settings = Settings::default();
+        let mut notices: Vec<_> = given.into_iter().filter_map(|property| settings.set(property)).collect();
+        let config = Self::take(&mut settings, if file.is_some() { &KAFKAS } else { &WITHOUT_FILE })?;
+        notices.extend(ignored::judge(&settings)?);
+        Ok((config, notices))
+    }
+
+    fn take(settings: &mut Settings, defaults: &Defaults) -> Result<Self, ConfigError> {
+        let node_id = take_node_id(settings)?;
+        let Listeners { clients, controllers } = Listeners::take(settings, defaults.listeners)?;
+        listeners::check_alone(settings, node_id, &controllers)?;
+        let log_dir = settings.take_or("log.dir", defaults.log_dir)?;
+        let log_dirs = settings.take("log.dirs")?.unwrap_or(log_dir).parse(parse_folders)?;
+        let metadata_log_dir = settings.parsed("metadata.log.dir", parse_folder)?;
+        let positive = || 1..=INT_MAX;
+        Ok(Self {
+            node_id,
+            rack: settings.take("broker.rack")?.map(|rack| rack.value),
+            cores: settings.number("cores", 1..=CORES_MAX)?,
+            cpu_list: settings.parsed("cpu.list", parse_cpus)?,
+            listeners: clients,
+            controller_listeners: controllers,
+            port_step: settings.number("core.port.step", 1..=u16::MAX.into())?.unwrap_or(100),
+            metadata_log_dir: metadata_log_dir.unwrap_or_else(|| log_dirs[0].clone()),
+            metadata_snapshot_bytes: settings
+                .number("metadata.log.max.record.bytes.between.snapshots", positive())?
+                .unwrap_or(20 << 20),
+            log_dirs,
+            core_memory_bytes: settings.number("core.memory.bytes", 64 << 20..=1 << 40)?.unwrap_or(512 * MIB),
+            socket_request_max_bytes: settings.number("socket.request.max.bytes", positive())?.unwrap_or(100 * MIB),
+            socket_send_buffer_bytes: take_buffer_size(settings, "socket.send.buffer.bytes")?,
+            socket_receive_buffer_bytes: take_buffer_size(settings, "socket.receive.buffer.bytes")?,
+            socket_listen_backlog: settings.number("socket.listen.backlog.size", positive())?.unwrap_or(50),
+            connections_max_idle: take_span(settings, "connections.max.idle.ms", -1, 600_000)?,
+            max_connections: settings.number("max.connections", 0..=INT_MAX)?.unwrap_or(INT_MAX as usize),
+            fetch_max_bytes: settings.number("fetch.max.bytes", 1024..=INT_MAX)?.unwrap_or(55 * MIB),
+            fetch_session_slots: settings
+                .number("max.incremental.fetch.session.cache.slots", 0..=INT_MAX)?
+                .unwrap_or(1000),
+            batch_unpacked_max_bytes: settings.number("batch.unpacked.max.bytes", positive())?.unwrap_or(64 * MIB),
+            producer_id_expiration: take_span(settings, "producer.id.expiration.ms", 1, 86_400_000)?,
+            producer_id_expiration_check_interval: take_span(
+                settings,
+                "producer.id.expiration.check.interval.ms",
+                1,
+                600_000,
+            )?,
+            producer_table_max_entries: settings.number("producer.table.max.entries", positive())?,
+            auto_create_topics: settings.parsed("auto.create.topics.enable", boolean)?.unwrap_or(true),
+            num_partitions: settings.number("num.partitions", positive())?.unwrap_or(1),
+            default_replication_factor: settings
+                .number("default.replication.factor", 1..=i16::MAX.into())?
+                .unwrap_or(1),
+            topic_defaults: TopicConfig::take(settings)?,
+        })
+    }
+
+    /// Checks the ports of all `cores` shards, which makes [`ListenerConfig::port_of`] safe to call for them.
+    pub fn check_ports(&self, cores: u16) -> Result<(), ConfigError> {
+        listeners::check_ports(&self.listeners, &self.controller_listeners, cores, self.port_step)
+            .map_err(ConfigError::Ports)
+    }
+}
+
+/// `broker.id` is the older name of `node.id`, and -1 there means that it is not set.
+fn take_node_id(settings: &mut Settings) -> Result<NodeId, ConfigError> {
+    let highest = i64::from(NodeId::LIMIT) - 1;
+    let node_id = settings.number("node.id", 0..=highest)?;
+    let broker_id = settings.parsed("broker.id", |text| match (number(text, -1..=highest)?, node_id) {
+        (-1, _) => Ok(None),
+        (id, Some(other)) if id != other => Err(format!("it must equal node.id, which is {other}")),
+        (id, _) => Ok(Some(id)),
+    })?;
+    Ok(NodeId(node_id.or(broker_id.flatten()).unwrap_or(1)))
+}
+
+fn take_buffer_size(settings: &mut Settings, key: &'static str) -> Result<Option<usize>, ConfigError> {
+    Ok(settings.number::<i64>(key, -1..=INT_MAX)?.and_then(|size| size.try_into().ok()))
+}
+
+/// Milliseconds, where -1 means for ever.
+fn take_span(settings: &mut Settings, key: &'static str, least: i64, default: i64) -> Result<Duration, ConfigError> {
+    let millis = settings.number(key, least..=i64::MAX)?.unwrap_or(default);
+    Ok(millis.try_into().map_or(Duration::MAX, Duration::from_millis))
+}
+
+fn parse_folder(text: &str) -> Result<PathBuf, String> {
+    if text.starts_with('~') || text.contains("${") {
+        return Err("neither ~ nor ${...} is filled in; write the whole path".into());
+    }
+    Ok(text.into())
+}
+
+fn parse_folders(text: &str) -> Result<Vec<PathBuf>, String> {
+    let mut folders: Vec<PathBuf> = Vec::new();
+    for item in items(text) {
+        let folder = parse_folder(item)?;
+        if let Some(other) = folders.iter().find(|other| other.starts_with(&folder) || folder.starts_with(other)) {
+            return Err(format!("{item} overlaps {}", other.display()));
+        }
+        folders.push(folder);
+    }
+    if folders.is_empty() { Err("expected at least one folder".into()) } else { Ok(folders) }
+}
+
+/// A list as `taskset` takes it, such as `2-5,8`.
+fn parse_cpus(text: &str) -> Result<Vec<usize>, String> {
+    let malformed = || format!("expected different CPUs from 0 to {CPU_MAX}, written as in 2-5,8");
+    let mut cpus = Vec::new();
+    for item in items(text) {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        let cpu = |text| number::<usize>(text, 0..=CPU_MAX).map_err(|_| malformed());
+        let range = cpu(first)?..=cpu(last)?;
+        if range.is_empty() || cpus.iter().any(|cpu| range.contains(cpu)) {
+            return Err(malformed());
+        }
+        cpus.extend(range);
+    }
+    if cpus.is_empty() { Err(malformed()) } else { Ok(cpus) }
+}

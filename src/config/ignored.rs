@@ -1,0 +1,114 @@
+//! Judges the settings that nothing reads: which are harmless, which deserve a warning, and which stop the start.
+
+use super::properties::Property;
+use super::report::{ConfigError, Notice};
+use super::settings::{Settings, nearest};
+
+/// The broker settings of Kafka 4.4 that ringmill does not read, one a line.
+const KAFKA_KEYS: &str = include_str!("kafka-keys.txt");
+
+/// Parts of the keys that tune thread pools, queues, checkpoints and reporters which ringmill does not have.
+const JVM_ONLY: [&str; 10] = [
+    ".threads",
+    ".thread.pool.",
+    ".purgatory.",
+    "queued.max.",
+    "kafka.metrics.",
+    "metric.reporters",
+    "num.replica.fetchers",
+    ".checkpoint.interval.ms",
+    "controller.performance.",
+    "log.initial.task.delay.ms",
+];
+
+/// Beginnings of the keys that keep someone out. With a limit of 0, `max.connections.per.ip` makes an allow-list.
+const SECURITY: [&str; 12] = [
+    "ssl.",
+    "sasl.",
+    "security.",
+    "authorizer.",
+    "principal.",
+    "super.users",
+    "allow.everyone.",
+    "delegation.token.",
+    "connections.max.reauth.",
+    "max.connections.per.ip",
+    "create.topic.policy.",
+    "alter.config.policy.",
+];
+
+/// Values that ask for what ringmill does anyway.
+const AS_IT_IS: [(&str, &str); 14] = [
+    ("allow.everyone.if.no.acl.found", "true"),
+    ("compression.type", "producer"),
+    ("connections.max.reauth.ms", "0"),
+    ("log.cleanup.policy", "delete"),
+    ("log.message.timestamp.type", "CreateTime"),
+    ("log.retention.bytes", "-1"),
+    ("log.retention.hours", "-1"),
+    ("log.retention.minutes", "-1"),
+    ("log.retention.ms", "-1"),
+    ("max.connections.per.ip", "2147483647"),
+    ("remote.log.storage.system.enable", "false"),
+    ("security.inter.broker.protocol", "PLAINTEXT"),
+    ("ssl.client.auth", "none"),
+    ("unclean.leader.election.enable", "false"),
+];
+
+/// Settings that cannot be ignored, because the node would store other data, or elsewhere, than it was told to.
+const ESSENTIAL: [(&str, &str); 5] = [
+    ("compression.type", "ringmill stores batches as their producer sent them, so only producer works yet"),
+    ("log.cleanup.policy", "ringmill does not compact yet, so only delete works"),
+    ("log.message.timestamp.type", "ringmill keeps the producer's timestamps, so only CreateTime works yet"),
+    ("config.providers", "ringmill does not fill in ${...}; write the values themselves, or use --override"),
+    ("zookeeper.connect", "ringmill keeps its own metadata and cannot join a ZooKeeper cluster"),
+];
+
+pub fn judge(settings: &Settings) -> Result<Vec<Notice>, ConfigError> {
+    let (mut jvm_only, mut no_effect, mut notices) = (Vec::new(), Vec::new(), Vec::new());
+    for property in settings.rest().filter(|property| !is_as_it_is(property)) {
+        let Property { key, value, origin } = property.clone();
+        let general = without_listener(&key);
+        let known = KAFKA_KEYS.lines().chain(settings.working_keys());
+        let meant = nearest(general, known);
+        if !value.is_empty() {
+            if is_security(general) || meant.is_some_and(|meant| is_security(meant) || secures_listeners(meant, &value))
+            {
+                return Err(ConfigError::Security { origin, key });
+            }
+            if let Some((_, problem)) = ESSENTIAL.iter().find(|(essential, _)| *essential == key) {
+                return Err(property.refuse(*problem));
+            }
+        }
+        if meant != Some(general) {
+            notices.push(Notice::Unknown { origin, key, nearest: meant });
+        } else if JVM_ONLY.iter().any(|part| general.contains(part)) {
+            jvm_only.push(key);
+        } else if !value.is_empty() {
+            no_effect.push(key);
+        }
+    }
+    notices.extend((!no_effect.is_empty()).then_some(Notice::NoEffectYet(no_effect)));
+    notices.extend((!jvm_only.is_empty()).then_some(Notice::JvmOnly(jvm_only)));
+    Ok(notices)
+}
+
+fn is_as_it_is(property: &Property) -> bool {
+    AS_IT_IS.iter().any(|(key, value)| property.key == *key && property.value.eq_ignore_ascii_case(value))
+}
+
+/// `listener.name.<listener>.<key>` sets a key for one listener.
+fn without_listener(key: &str) -> &str {
+    key.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.')).map_or(key, |(_, general)| general)
+}
+
+/// A mechanism's name may come first, as in `plain.sasl.jaas.config`.
+fn is_security(key: &str) -> bool {
+    SECURITY.iter().any(|start| key.starts_with(start)) || key.contains(".sasl.") || key.contains(".ssl.")
+}
+
+/// Ignoring a misspelt `listeners=SSL://...` would open the default plaintext listener in its place.
+fn secures_listeners(meant: &str, value: &str) -> bool {
+    let value = value.to_ascii_uppercase();
+    meant.starts_with("listener") && (value.contains("SSL") || value.contains("SASL"))
+}

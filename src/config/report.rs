@@ -1,0 +1,75 @@
+//! What the operator is told about a configuration: errors stop the start, and notices do not.
+
+use std::path::PathBuf;
+use std::{fmt, io};
+
+/// Where a setting was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Line(usize),
+    Override,
+    Default,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Line(number) => write!(f, "line {number}"),
+            Self::Override => f.write_str("--override"),
+            Self::Default => f.write_str("by default"),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{key} ({origin}): {problem}")]
+    Syntax { origin: Origin, key: String, problem: &'static str },
+    #[error("{key}={value} ({origin}): {problem}")]
+    Value { origin: Origin, key: String, value: String, problem: String },
+    /// It leaves out the value, which may be a password.
+    #[error(
+        "{key} ({origin}): ringmill does not implement this security setting, and will not run more open than it \
+         was told to; remove the setting to run without it"
+    )]
+    Security { origin: Origin, key: String },
+    #[error(
+        "{0}; each further core listens core.port.step above the one before, so choose other ports or another \
+         core.port.step, or set cores=1"
+    )]
+    Ports(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    JvmOnly(Vec<String>),
+    NoEffectYet(Vec<String>),
+    Unknown { origin: Origin, key: String, nearest: Option<&'static str> },
+    Repeated { key: String, ignored: Origin, used: Origin },
+}
+
+impl Notice {
+    pub fn is_warning(&self) -> bool {
+        !matches!(self, Self::JvmOnly(_))
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::JvmOnly(keys) => {
+                write!(f, "these settings tune Kafka's own machinery and are not needed: {}", keys.join(", "))
+            }
+            Self::NoEffectYet(keys) => {
+                write!(f, "these settings have no effect yet, because ringmill lacks the feature: {}", keys.join(", "))
+            }
+            Self::Unknown { origin, key, nearest } => {
+                write!(f, "{key} ({origin}) is not a known setting and is ignored")?;
+                nearest.map_or(Ok(()), |nearest| write!(f, "; did you mean {nearest}?"))
+            }
+            Self::Repeated { key, ignored, used } => write!(f, "{key} is set twice: {used} is used, not {ignored}"),
+        }
+    }
+}

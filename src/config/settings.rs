@@ -1,0 +1,114 @@
+//! The settings as they were given, from which each part of the configuration takes its own, typed.
+
+use std::ops::RangeInclusive;
+
+use super::properties::Property;
+use super::report::{ConfigError, Notice, Origin};
+use crate::model::{Map, Set};
+
+/// The largest value of a setting that Kafka declares as an int.
+pub const INT_MAX: i64 = i32::MAX as i64;
+
+#[derive(Default)]
+pub struct Settings {
+    given: Map<String, Property>,
+    /// Every key that has been asked for, which in the end is every key that works.
+    working: Set<&'static str>,
+}
+
+impl Settings {
+    /// The last value of a key counts, as in Kafka.
+    pub fn set(&mut self, property: Property) -> Option<Notice> {
+        let earlier = self.given.insert(property.key.clone(), property.clone())?;
+        let both_in_file = matches!((earlier.origin, property.origin), (Origin::Line(_), Origin::Line(_)));
+        let repeated = Notice::Repeated { key: property.key, ignored: earlier.origin, used: property.origin };
+        (both_in_file && earlier.value != property.value).then_some(repeated)
+    }
+
+    /// Takes a setting out. One with an empty value counts as not given.
+    pub fn take(&mut self, key: &'static str) -> Result<Option<Property>, ConfigError> {
+        self.working.insert(key);
+        let Some(property) = self.given.shift_remove(key).filter(|given| !given.value.is_empty()) else {
+            return Ok(None);
+        };
+        // Java would make either a part of the value, and so of a folder's name.
+        if property.value.contains(" #") || property.value.contains("\t#") {
+            return Err(property.refuse("a comment needs a line of its own"));
+        }
+        if property.value.starts_with(['"', '\'']) {
+            return Err(property.refuse("write the value without quotes"));
+        }
+        Ok(Some(property))
+    }
+
+    pub fn take_or(&mut self, key: &'static str, default: &str) -> Result<Property, ConfigError> {
+        let fallback = || Property { key: key.into(), value: default.into(), origin: Origin::Default };
+        Ok(self.take(key)?.unwrap_or_else(fallback))
+    }
+
+    pub fn parsed<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, ConfigError> {
+        self.take(key)?.map(|property| property.parse(parse)).transpose()
+    }
+
+    /// Every number in `range` must fit in `T`.
+    pub fn number<T: TryFrom<i64>>(
+        &mut self,
+        key: &'static str,
+        range: RangeInclusive<i64>,
+    ) -> Result<Option<T>, ConfigError> {
+        self.parsed(key, |text| number(text, range))
+    }
+
+    pub fn working_keys(&self) -> impl Iterator<Item = &'static str> {
+        self.working.iter().copied()
+    }
+
+    /// The settings that nobody took.
+    pub fn rest(&self) -> impl Iterator<Item = &Property> {
+        self.given.values()
+    }
+}
+
+impl Property {
+    pub fn refuse(&self, problem: impl Into<String>) -> ConfigError {
+        let Self { key, value, origin } = self.clone();
+        ConfigError::Value { origin, key, value, problem: problem.into() }
+    }
+
+    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, ConfigError> {
+        parse(&self.value).map_err(|problem| self.refuse(problem))
+    }
+}
+
+pub fn number<T: TryFrom<i64>>(text: &str, range: RangeInclusive<i64>) -> Result<T, String> {
+    let within = text.trim().parse().ok().filter(|number| range.contains(number));
+    within.and_then(|number| T::try_from(number).ok()).ok_or_else(|| match range.into_inner() {
+        (least, i64::MAX) => format!("expected a whole number of at least {least}"),
+        (least, most) => format!("expected a whole number from {least} to {most}"),
+    })
+}
+
+pub fn boolean(text: &str) -> Result<bool, String> {
+    text.to_ascii_lowercase().parse().map_err(|_| "expected true or false".into())
+}
+
+/// The items of a list with commas.
+pub fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// The candidate that `key` most likely misspells.
+pub fn nearest(key: &str, candidates: impl Iterator<Item = &'static str>) -> Option<&'static str> {
+    /// Comparing takes time in the product of the lengths, and a client chooses the keys of a topic.
+    const KEY_BYTES_MAX: usize = 100;
+    if key.len() > KEY_BYTES_MAX {
+        return None;
+    }
+    let key = key.to_ascii_lowercase().replace(['_', '-'], ".");
+    let (distance, nearest) = candidates.map(|known| (strsim::osa_distance(&key, known), known)).min()?;
+    (distance <= (key.len() / 4).max(1)).then_some(nearest)
+}

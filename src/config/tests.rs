@@ -1,0 +1,193 @@
+//! Whole configurations, as an operator writes them.
+
+use std::collections::BTreeMap;
+
+use super::*;
+use crate::model::ShardId;
+
+const SINGLE_NODE: &str = "
+process.roles=broker,controller
+node.id=7
+controller.quorum.bootstrap.servers=localhost:9093
+listeners=PLAINTEXT://:9092,CONTROLLER://:9093
+advertised.listeners=PLAINTEXT://example.com:19092,CONTROLLER://localhost:9093
+controller.listener.names=CONTROLLER
+inter.broker.listener.name=PLAINTEXT
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
+num.network.threads=3
+num.io.threads=8
+log.retention.hours=168
+offsets.topic.replication.factor=1
+";
+
+fn load(file: &str, overrides: &[&str]) -> Result<(Config, Vec<Notice>), ConfigError> {
+    Config::parse(Some(file.as_bytes()), &overrides.iter().map(ToString::to_string).collect::<Vec<_>>())
+}
+
+fn config(file: &str) -> Config {
+    load(file, &[]).unwrap().0
+}
+
+fn notices(file: &str) -> Vec<String> {
+    load(file, &[]).unwrap().1.iter().map(Notice::to_string).collect()
+}
+
+#[test]
+fn without_a_file_the_node_stays_on_loopback() {
+    let (bare, notices) = Config::load(None, &[]).unwrap();
+    assert_eq!((bare.node_id, &*bare.listeners[0].host, bare.listeners[0].port), (NodeId(1), "127.0.0.1", 9092));
+    assert_eq!(bare.metadata_log_dir, Path::new("./ringmill-data"));
+    assert_eq!(notices, []);
+    assert_eq!((&*config("").listeners[0].host, &*config("").log_dirs[0]), ("", Path::new("/tmp/kafka-logs")));
+}
+
+#[test]
+fn a_single_kafka_nodes_file_starts_with_one_warning_and_one_notice() {
+    let (config, notices) = load(SINGLE_NODE, &[]).unwrap();
+    let [listener] = &config.listeners[..] else { panic!("one listener is for clients") };
+    assert_eq!((listener.port_of(ShardId(2), 100), listener.advertised_port_of(ShardId(2), 100)), (9292, 19292));
+    let no_effect = Notice::NoEffectYet(vec!["log.retention.hours".into(), "offsets.topic.replication.factor".into()]);
+    assert_eq!(notices, [no_effect, Notice::JvmOnly(vec!["num.network.threads".into(), "num.io.threads".into()])]);
+    assert_eq!(notices.iter().map(Notice::is_warning).collect::<Vec<_>>(), [true, false]);
+}
+
+#[test]
+fn values_are_typed() {
+    let config = config(
+        "cpu.list=2-4, 8\nlog.dirs=/a, /b,\nbroker.id=3\nsocket.send.buffer.bytes=-1\nsocket.receive.buffer.bytes=9\n\
+         auto.create.topics.enable=FALSE\nconnections.max.idle.ms=-1\nlog.roll.ms=5\nlog.roll.hours=1\n\
+         listeners=plaintext://[::1]:1234",
+    );
+    assert_eq!(config.cpu_list, Some(vec![2, 3, 4, 8]));
+    assert_eq!(config.log_dirs, [Path::new("/a"), Path::new("/b")]);
+    assert_eq!((config.socket_send_buffer_bytes, config.socket_receive_buffer_bytes), (None, Some(9)));
+    assert_eq!((config.node_id, config.auto_create_topics), (NodeId(3), false));
+    assert_eq!((config.connections_max_idle, config.topic_defaults.segment_ms), (Duration::MAX, 5));
+    assert_eq!((&*config.listeners[0].name, &*config.listeners[0].host), ("PLAINTEXT", "::1"));
+}
+
+#[test]
+fn the_last_value_counts() {
+    assert_eq!(config("cores=1\ncores=2").cores, Some(2));
+    assert_eq!(notices("cores=1\ncores=2"), ["cores is set twice: line 2 is used, not line 1"]);
+    let (overridden, notices) = load("cores=1", &["cores=3"]).unwrap();
+    assert_eq!((overridden.cores, notices), (Some(3), vec![]));
+}
+
+#[test]
+fn a_misspelt_key_gets_the_nearest_name() {
+    let expected = "num.partitons (line 1) is not a known setting and is ignored; did you mean num.partitions?";
+    assert_eq!(notices("num.partitons=3"), [expected]);
+    assert!(notices("LOG_RETENTION_HOURS=3")[0].ends_with("did you mean log.retention.hours?"));
+    assert!(notices("colour=blue")[0].ends_with("is ignored"));
+}
+
+#[test]
+fn a_bad_value_names_its_key_and_line() {
+    let error = load("# two\ncores=two", &[]).unwrap_err();
+    assert_eq!(error.to_string(), "cores=two (line 2): expected a whole number from 1 to 256");
+    assert!(load("", &["cores=0"]).unwrap_err().to_string().starts_with("cores=0 (--override)"));
+}
+
+#[test]
+fn what_cannot_be_honoured_stops_the_start() {
+    for (setting, cause) in [
+        ("node.id=10000", "from 0 to 9999"),
+        ("broker.id=8", "must equal node.id"),
+        ("cpu.list=5-2", "as in 2-5,8"),
+        ("cpu.list=1,0-3", "different CPUs"),
+        ("log.dirs=/data # fast", "line of its own"),
+        ("log.dirs=\"/data\"", "without quotes"),
+        ("log.dirs=~/data", "whole path"),
+        ("log.dirs=/data,/data/", "overlaps"),
+        ("log.segment.bytes=1,073,741,824", "whole number"),
+        ("log.cleanup.policy=compact,delete", "does not compact"),
+        ("log.message.timestamp.type=LogAppendTime", "only CreateTime"),
+        ("compression.type=zstd", "only producer"),
+        ("process.roles=broker", "several nodes"),
+        ("controller.quorum.voters=7@a:1,8@b:1", "several nodes"),
+        ("controller.quorum.voters=8@b:1", "only this node, 7"),
+        ("controller.quorum.bootstrap.servers=localhost:9093,other:9093", "other:9093 is not"),
+        ("advertised.listeners=PLAINTEXT://0.0.0.0:9092", "every interface"),
+        ("advertised.listeners=OTHER://a:1", "none named OTHER"),
+        ("listeners=PLAINTEXT://:1,CONTROLLER://:2,SSL://:3", "needs SSL"),
+        ("listeners=PLAINTEXT://:1,CONTROLLER://:2,INSIDE://:3", "needs an entry"),
+        ("listener.security.protocol.map=CONTROLLER:SASL_SSL,PLAINTEXT:PLAINTEXT", "CONTROLLER needs SASL_SSL"),
+    ] {
+        let error = load(SINGLE_NODE, &[setting]).unwrap_err().to_string();
+        assert!(error.contains(cause), "{setting}: {error}");
+    }
+    assert!(load("listeners=PLAINTEXT://0.0.0.0:9092", &[]).unwrap_err().to_string().contains("advertised.listeners"));
+}
+
+#[test]
+fn a_security_setting_stops_the_start_even_when_misspelt() {
+    for setting in [
+        "authorizer.class.name=secret",
+        "authoriser.class.name=secret",
+        "ssl.keystore.password=secret",
+        "listener.name.plaintext.ssl.client.auth=secret",
+        "listener.name.plaintext.scram-sha-256.sasl.jaas.config=secret",
+        "security.inter.broker.protocol=SSL",
+        "max.connections.per.ip=0",
+        "listners=SSL://secret:9092",
+    ] {
+        let error = load(setting, &[]).unwrap_err();
+        assert!(matches!(error, ConfigError::Security { .. }) && !error.to_string().contains("secret"), "{error}");
+    }
+    assert_eq!(notices("authorizer.class.name=\nsecurity.inter.broker.protocol=PLAINTEXT"), [""; 0]);
+}
+
+#[test]
+fn the_whole_set_of_ports_is_checked() {
+    let check =
+        |overrides, cores| load(SINGLE_NODE, overrides).unwrap().0.check_ports(cores).map_err(|e| e.to_string());
+    assert_eq!(check(&[], 256), Ok(()));
+    assert_eq!(check(&["core.port.step=1"], 1), Ok(()));
+    let clash = check(&["core.port.step=1"], 2).unwrap_err();
+    assert!(clash.starts_with("PLAINTEXT on core 1 and CONTROLLER on core 0 both need port 9093"), "{clash}");
+    assert!(clash.contains("core.port.step") && clash.contains("cores=1"));
+    assert!(check(&["core.port.step=50000"], 2).unwrap_err().contains("above 65535"));
+}
+
+#[test]
+fn topic_settings_work_or_are_refused_by_name() {
+    let defaults = TopicConfig::default();
+    let own = [
+        ("internal.segment.bytes", "500"),
+        ("segment.bytes", "2000000"),
+        ("flush.messages", " 1"),
+        ("retention.ms", "-1"),
+    ];
+    let topic = defaults.with_overrides(own).unwrap();
+    assert_eq!((topic.segment_bytes, topic.flush_messages), (500, 1));
+    for (name, value, cause) in [
+        ("segment.bytes", "500", "from 1048576"),
+        ("retention.ms", "1000", "only with the value '-1'"),
+        ("min.compaction.lag.ms", "0", "does not implement"),
+        ("segmnet.ms", "1", "did you mean segment.ms?"),
+    ] {
+        let error = defaults.with_overrides([(name, value)]).unwrap_err().to_string();
+        assert!(error.contains(name) && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_described_setting_names_its_source() {
+    let own = BTreeMap::from([("flush.messages".into(), "1".into())]);
+    let described = config("log.roll.hours=1").topic_defaults.describe(&own);
+    let find = |name| described.iter().find(|setting| setting.name == name).map(|found| (&*found.value, found.source));
+    assert_eq!(find("flush.messages"), Some(("1", Source::Topic)));
+    assert_eq!(find("segment.ms"), Some(("3600000", Source::StaticBroker)));
+    assert_eq!(find("cleanup.policy"), Some(("delete", Source::Default)));
+}
+
+#[test]
+fn every_key_that_works_is_documented_and_not_listed_as_unread() {
+    let mut settings = Settings::default();
+    Config::take(&mut settings, &KAFKAS).unwrap();
+    for key in settings.working_keys().chain(topic::accepted_names()) {
+        assert!(include_str!("../../docs/configuration.md").contains(&format!("`{key}`")), "{key}");
+    }
+    assert!(include_str!("kafka-keys.txt").lines().all(|unread| settings.working_keys().all(|key| key != unread)));
+}
