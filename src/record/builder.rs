@@ -1,0 +1,89 @@
+//! Builds batches as a producer does, for the benchmark and for tests.
+
+use zerocopy::IntoBytes;
+
+use super::header::{BatchHeader, Codec, HEADER_BYTES};
+use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
+
+/// The default one does not compress.
+#[derive(Clone, Debug, Default)]
+pub struct BatchBuilder {
+    codec: Codec,
+    producer: Option<(ProducerId, ProducerEpoch, Sequence)>,
+    count: i32,
+    base_timestamp: Timestamp,
+    max_timestamp: Timestamp,
+    records: Vec<u8>,
+}
+
+impl BatchBuilder {
+    #[cfg(test)]
+    pub fn new(codec: Codec) -> Self {
+        Self { codec, ..Self::default() }
+    }
+
+    pub fn producer(&mut self, id: ProducerId, epoch: ProducerEpoch, first_sequence: Sequence) -> &mut Self {
+        self.producer = Some((id, epoch, first_sequence));
+        self
+    }
+
+    pub fn record(&mut self, timestamp: Timestamp, key: Option<&[u8]>, value: Option<&[u8]>) -> &mut Self {
+        if self.count == 0 {
+            (self.base_timestamp, self.max_timestamp) = (timestamp, timestamp);
+        }
+        let (attributes, header_count) = (0, 0);
+        let mut fields = vec![attributes];
+        put_varint(&mut fields, timestamp.0.wrapping_sub(self.base_timestamp.0));
+        put_varint(&mut fields, self.count.into());
+        for bytes in [key, value] {
+            put_varint(&mut fields, bytes.map_or(-1, |bytes| bytes.len() as i64));
+            fields.extend_from_slice(bytes.unwrap_or_default());
+        }
+        put_varint(&mut fields, header_count);
+
+        put_varint(&mut self.records, fields.len() as i64);
+        self.records.append(&mut fields);
+        self.max_timestamp = self.max_timestamp.max(timestamp);
+        self.count += 1;
+        self
+    }
+
+    pub fn build(&self) -> Vec<u8> {
+        let body = &self.records;
+        #[cfg(test)]
+        let body = &super::testing::compress(self.codec, body);
+        self.build_around(body)
+    }
+
+    pub(super) fn build_around(&self, body: &[u8]) -> Vec<u8> {
+        let (id, epoch, sequence) = self.producer.unwrap_or((ProducerId(-1), ProducerEpoch(-1), Sequence(-1)));
+        let length = u32::try_from(HEADER_BYTES - BatchHeader::LENGTH_END + body.len()).expect("a batch fits a frame");
+        let header = BatchHeader {
+            base_offset: 0.into(),
+            length: length.into(),
+            leader_epoch: (-1).into(),
+            magic: BatchHeader::MAGIC,
+            crc: 0.into(),
+            attributes: (self.codec as u16).into(),
+            last_offset_delta: (self.count - 1).into(),
+            base_timestamp: self.base_timestamp.0.into(),
+            max_timestamp: self.max_timestamp.0.into(),
+            producer_id: id.0.into(),
+            producer_epoch: epoch.0.into(),
+            base_sequence: sequence.0.into(),
+            record_count: self.count.into(),
+        };
+        let mut batch = [header.as_bytes(), body].concat();
+        BatchHeader::mend_crc(&mut batch);
+        batch
+    }
+}
+
+pub(super) fn put_varint(into: &mut Vec<u8>, value: i64) {
+    let mut zigzag = (value << 1 ^ value >> 63).cast_unsigned();
+    while zigzag >= 0x80 {
+        into.push(zigzag as u8 | 0x80);
+        zigzag >>= 7;
+    }
+    into.push(zigzag as u8);
+}

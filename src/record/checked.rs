@@ -1,0 +1,252 @@
+//! The checks on a producer's batch, in Kafka's order, and the type that proves that they passed.
+//!
+//! We differ from Kafka only where it would store a batch that misleads or stops some consumer, or answers
+//! UNKNOWN_SERVER_ERROR: offset deltas must count up from zero, and a compressed stream must be whole, with nothing
+//! after it.
+
+use bytes::Bytes;
+
+use super::header::{BatchHeader, BatchProducer, Codec, HEADER_BYTES};
+use super::walk::{Flaw, walk};
+use crate::model::{LeaderEpoch, Offset, Timestamp};
+
+/// What a topic, the request's version and the clock allow.
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    pub batch_bytes_max: usize,
+    /// Bounds the work that one small compressed batch can cause.
+    pub unpacked_bytes_max: usize,
+    pub zstd_allowed: bool,
+    pub now: Timestamp,
+    /// How far a record's time may lie before `now`.
+    pub before_max_ms: i64,
+    /// How far a record's time may lie after `now`.
+    pub after_max_ms: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the records hold no whole batch")]
+    NoBatch,
+    #[error("a partition takes one batch per request")]
+    SeveralBatches,
+    #[error("a batch's length is less than its header's")]
+    Length,
+    #[error("a batch has magic {0}, and only 2 is accepted")]
+    Magic(i8),
+    #[error("zstd needs version 7 of Produce")]
+    ZstdNotAllowed,
+    #[error("no compression codec has the number {0}")]
+    UnknownCodec(u16),
+    #[error("the batch's base offset is not 0")]
+    BaseOffset,
+    #[error("the batch has {size} bytes, and the topic's max.message.bytes is {limit}")]
+    TooLarge { size: usize, limit: usize },
+    #[error("the batch unpacks to more than {limit} bytes")]
+    UnpacksTooLarge { limit: usize },
+    #[error("the batch's CRC does not match")]
+    Crc,
+    #[error("the batch counts {count} records, and its last offset delta is {last_offset_delta}")]
+    Count { count: i32, last_offset_delta: i32 },
+    #[error("only a broker may write a control batch")]
+    Control,
+    #[error("the batch has a producer id and a negative sequence")]
+    NegativeSequence,
+    #[error(transparent)]
+    Records(Flaw),
+    #[error("record {index} has offset delta {delta}")]
+    OffsetDelta { index: i32, delta: i32 },
+    #[error("record {index} has timestamp {timestamp}, which is too far from the broker's time")]
+    Timestamp { index: i32, timestamp: Timestamp },
+}
+
+/// The classes that clients tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RefusalKind {
+    /// It may have been damaged on the way, so a retry can help.
+    Corrupt,
+    Invalid,
+    TooLarge,
+    Timestamp,
+    Codec,
+}
+
+impl Refusal {
+    pub fn kind(&self) -> RefusalKind {
+        match self {
+            Self::Magic(0 | 1)
+            | Self::NoBatch
+            | Self::SeveralBatches
+            | Self::BaseOffset
+            | Self::Count { .. }
+            | Self::Control
+            | Self::NegativeSequence
+            | Self::Records(_)
+            | Self::OffsetDelta { .. } => RefusalKind::Invalid,
+            Self::Length | Self::Magic(_) | Self::Crc => RefusalKind::Corrupt,
+            Self::TooLarge { .. } | Self::UnpacksTooLarge { .. } => RefusalKind::TooLarge,
+            Self::Timestamp { .. } => RefusalKind::Timestamp,
+            Self::ZstdNotAllowed | Self::UnknownCodec(_) => RefusalKind::Codec,
+        }
+    }
+
+    /// The first record at fault, if the batch as a whole is sound.
+    pub fn record_index(&self) -> Option<i32> {
+        match self {
+            Self::OffsetDelta { index, .. } | Self::Timestamp { index, .. } => Some(*index),
+            _ => None,
+        }
+    }
+}
+
+/// One batch that may enter a log. It shares the producer's bytes and never changes them.
+#[derive(Clone, Debug)]
+pub struct CheckedBatch {
+    bytes: Bytes,
+    max_timestamp: Timestamp,
+}
+
+impl CheckedBatch {
+    /// Checks what a Produce request holds for one partition.
+    pub fn parse(mut bytes: Bytes, rules: &Rules) -> Result<Self, Refusal> {
+        let size = whole_batch(&bytes)?.ok_or(Refusal::NoBatch)?;
+        let (batch, rest) = bytes.split_at(size);
+        let header = check_format(batch, rules)?;
+        // As in Kafka, the mere beginning of a second batch is dropped.
+        if whole_batch(rest)?.is_some() {
+            return Err(Refusal::SeveralBatches);
+        }
+        check_header(header, batch, rules)?;
+        let max_timestamp = check_records(header, &batch[HEADER_BYTES..], rules)?;
+        bytes.truncate(size);
+        Ok(Self { bytes, max_timestamp })
+    }
+
+    #[inline]
+    fn header(&self) -> &BatchHeader {
+        BatchHeader::view(&self.bytes).expect("a checked batch has a header")
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// At least one.
+    #[inline]
+    pub fn records(&self) -> i64 {
+        self.header().record_count.get().into()
+    }
+
+    /// Taken from the records, because some clients leave the header's field at -1.
+    #[inline]
+    pub fn max_timestamp(&self) -> Timestamp {
+        self.max_timestamp
+    }
+
+    #[inline]
+    pub fn codec(&self) -> Codec {
+        self.header().codec()
+    }
+
+    #[inline]
+    pub fn is_transactional(&self) -> bool {
+        self.header().is_transactional()
+    }
+
+    #[inline]
+    pub fn producer(&self) -> Option<BatchProducer> {
+        self.header().producer()
+    }
+
+    /// Fills `into`, which is [`len`](Self::len) long, with the batch as the log holds it.
+    #[inline]
+    pub fn copy_to(&self, into: &mut [u8], base: Offset, epoch: LeaderEpoch) {
+        into.copy_from_slice(&self.bytes);
+        let (sent, stamped) = (self.header(), BatchHeader::view_mut(into));
+        stamped.base_offset.set(base.0);
+        stamped.leader_epoch.set(epoch.0);
+        if sent.max_timestamp() != self.max_timestamp || sent.has(BatchHeader::LOG_APPEND_TIME) {
+            stamped.max_timestamp.set(self.max_timestamp.0);
+            stamped.attributes &= !BatchHeader::LOG_APPEND_TIME;
+            BatchHeader::mend_crc(into);
+        }
+    }
+}
+
+/// The size of the batch of any format that starts `bytes`, or `None` if they end before it does.
+#[inline]
+fn whole_batch(bytes: &[u8]) -> Result<Option<usize>, Refusal> {
+    /// The length of an empty message in the oldest format.
+    const LENGTH_MIN: usize = 14;
+    let length = bytes.get(BatchHeader::LENGTH_AT..).and_then(<[u8]>::first_chunk);
+    let Some(length) = length.map(|length| u32::from_be_bytes(*length) as usize) else { return Ok(None) };
+    if length < LENGTH_MIN {
+        return Err(Refusal::Length);
+    }
+    match bytes.get(BatchHeader::MAGIC_AT).map(|magic| magic.cast_signed()) {
+        None | Some(0..=BatchHeader::MAGIC) => {
+            Ok(Some(BatchHeader::LENGTH_END + length).filter(|&size| size <= bytes.len()))
+        }
+        Some(magic) => Err(Refusal::Magic(magic)),
+    }
+}
+
+#[inline]
+fn check_format<'a>(batch: &'a [u8], rules: &Rules) -> Result<&'a BatchHeader, Refusal> {
+    let magic = batch[BatchHeader::MAGIC_AT].cast_signed();
+    if magic != BatchHeader::MAGIC {
+        return Err(Refusal::Magic(magic));
+    }
+    let header = BatchHeader::view(batch).ok_or(Refusal::Length)?;
+    if !rules.zstd_allowed && header.codec() == Codec::Zstd {
+        return Err(Refusal::ZstdNotAllowed);
+    }
+    Ok(header)
+}
+
+#[inline]
+fn check_header(header: &BatchHeader, batch: &[u8], rules: &Rules) -> Result<(), Refusal> {
+    if header.base_offset() != Offset(0) {
+        return Err(Refusal::BaseOffset);
+    }
+    if batch.len() > rules.batch_bytes_max {
+        return Err(Refusal::TooLarge { size: batch.len(), limit: rules.batch_bytes_max });
+    }
+    if header.crc != BatchHeader::crc_of(batch) {
+        return Err(Refusal::Crc);
+    }
+    header.known_codec().map_err(Refusal::UnknownCodec)?;
+    let (count, last_offset_delta) = (header.record_count.get(), header.last_offset_delta());
+    if count < 1 || count - 1 != last_offset_delta {
+        return Err(Refusal::Count { count, last_offset_delta });
+    }
+    if header.has(BatchHeader::CONTROL) {
+        return Err(Refusal::Control);
+    }
+    if header.producer().is_some_and(|producer| producer.first.0 < 0) {
+        return Err(Refusal::NegativeSequence);
+    }
+    Ok(())
+}
+
+/// Returns the largest timestamp. A flaw in the structure outranks any one record's fault, wherever it lies.
+#[inline]
+fn check_records(header: &BatchHeader, body: &[u8], rules: &Rules) -> Result<Timestamp, Refusal> {
+    let window = rules.now.0.saturating_sub(rules.before_max_ms)..=rules.now.0.saturating_add(rules.after_max_ms);
+    let (mut max_timestamp, mut untimely, mut misplaced) = (Timestamp::NONE, None, None);
+    let walked = walk(header, body, rules.unpacked_bytes_max, |record| {
+        max_timestamp = max_timestamp.max(record.timestamp);
+        if !window.contains(&record.timestamp.0) && record.timestamp != Timestamp::NONE {
+            untimely.get_or_insert(Refusal::Timestamp { index: record.index, timestamp: record.timestamp });
+        }
+        if record.offset_delta != record.index {
+            misplaced.get_or_insert(Refusal::OffsetDelta { index: record.index, delta: record.offset_delta });
+        }
+    });
+    match walked {
+        Ok(()) => untimely.or(misplaced).map_or(Ok(max_timestamp), Err),
+        Err(Flaw::UnpacksTooLarge) => Err(Refusal::UnpacksTooLarge { limit: rules.unpacked_bytes_max }),
+        Err(flaw) => Err(Refusal::Records(flaw)),
+    }
+}

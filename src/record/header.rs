@@ -1,0 +1,157 @@
+//! The fixed header of a batch, viewed where it lies.
+
+use std::mem::offset_of;
+
+use zerocopy::big_endian::{I16, I32, I64, U16, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::model::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
+
+pub const HEADER_BYTES: usize = size_of::<BatchHeader>();
+const _: () = assert!(HEADER_BYTES == 61);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Codec {
+    #[default]
+    None = 0,
+    Gzip = 1,
+    Snappy = 2,
+    Lz4 = 3,
+    Zstd = 4,
+}
+
+/// Who sent an idempotent batch, and the sequence numbers of its first and last record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BatchProducer {
+    pub id: ProducerId,
+    pub epoch: ProducerEpoch,
+    pub first: Sequence,
+    pub last: Sequence,
+}
+
+/// No accessor panics, whatever the bytes are: recovery looks at a header before it knows that it is one.
+#[derive(Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct BatchHeader {
+    pub(super) base_offset: I64,
+    /// Counts the bytes after itself.
+    pub(super) length: U32,
+    pub(super) leader_epoch: I32,
+    pub(super) magic: i8,
+    /// Covers the bytes after itself, so a broker can stamp the base offset and the leader epoch for free.
+    pub(super) crc: U32,
+    pub(super) attributes: U16,
+    pub(super) last_offset_delta: I32,
+    pub(super) base_timestamp: I64,
+    pub(super) max_timestamp: I64,
+    pub(super) producer_id: I64,
+    pub(super) producer_epoch: I16,
+    pub(super) base_sequence: I32,
+    pub(super) record_count: I32,
+}
+
+impl BatchHeader {
+    pub(super) const MAGIC: i8 = 2;
+    pub(super) const LENGTH_AT: usize = offset_of!(Self, length);
+    pub(super) const LENGTH_END: usize = offset_of!(Self, leader_epoch);
+    pub(super) const MAGIC_AT: usize = offset_of!(Self, magic);
+    const CRC_END: usize = offset_of!(Self, attributes);
+
+    const CODEC: u16 = 0x07;
+    pub(super) const LOG_APPEND_TIME: u16 = 0x08;
+    const TRANSACTIONAL: u16 = 0x10;
+    pub(super) const CONTROL: u16 = 0x20;
+
+    /// The header at the start of `bytes`, unchecked, or `None` if they are too few.
+    #[inline]
+    pub fn view(bytes: &[u8]) -> Option<&Self> {
+        Self::ref_from_prefix(bytes).ok().map(|(header, _)| header)
+    }
+
+    #[inline]
+    pub(super) fn view_mut(batch: &mut [u8]) -> &mut Self {
+        Self::mut_from_prefix(batch).expect("a batch starts with a header").0
+    }
+
+    /// The checksum that a whole batch should carry.
+    #[inline]
+    pub(super) fn crc_of(batch: &[u8]) -> u32 {
+        crc32c::crc32c(&batch[Self::CRC_END..])
+    }
+
+    pub(super) fn mend_crc(batch: &mut [u8]) {
+        let crc = Self::crc_of(batch);
+        Self::view_mut(batch).crc.set(crc);
+    }
+
+    #[inline]
+    pub fn base_offset(&self) -> Offset {
+        Offset(self.base_offset.get())
+    }
+
+    /// The offset after the batch's last.
+    #[inline]
+    pub fn next_offset(&self) -> Offset {
+        Offset(self.base_offset.get().saturating_add(i64::from(self.last_offset_delta()) + 1))
+    }
+
+    #[inline]
+    pub fn last_offset_delta(&self) -> i32 {
+        self.last_offset_delta.get()
+    }
+
+    /// The bytes of the whole batch.
+    #[inline]
+    pub fn size(&self) -> usize {
+        Self::LENGTH_END + self.length.get() as usize
+    }
+
+    #[inline]
+    pub fn leader_epoch(&self) -> LeaderEpoch {
+        LeaderEpoch(self.leader_epoch.get())
+    }
+
+    #[inline]
+    pub fn max_timestamp(&self) -> Timestamp {
+        Timestamp(self.max_timestamp.get())
+    }
+
+    /// A number that names no codec reads as `None`. No checked or verified batch has one.
+    #[inline]
+    pub fn codec(&self) -> Codec {
+        self.known_codec().unwrap_or_default()
+    }
+
+    #[inline]
+    pub(super) fn known_codec(&self) -> Result<Codec, u16> {
+        match self.attributes.get() & Self::CODEC {
+            0 => Ok(Codec::None),
+            1 => Ok(Codec::Gzip),
+            2 => Ok(Codec::Snappy),
+            3 => Ok(Codec::Lz4),
+            4 => Ok(Codec::Zstd),
+            unknown => Err(unknown),
+        }
+    }
+
+    #[inline]
+    pub fn is_transactional(&self) -> bool {
+        self.has(Self::TRANSACTIONAL)
+    }
+
+    #[inline]
+    pub(super) fn has(&self, attribute: u16) -> bool {
+        self.attributes.get() & attribute != 0
+    }
+
+    #[inline]
+    pub fn producer(&self) -> Option<BatchProducer> {
+        let first = Sequence(self.base_sequence.get());
+        (self.producer_id.get() >= 0).then(|| BatchProducer {
+            id: ProducerId(self.producer_id.get()),
+            epoch: ProducerEpoch(self.producer_epoch.get()),
+            first,
+            last: first.plus(self.last_offset_delta()),
+        })
+    }
+}
