@@ -1,0 +1,210 @@
+//! The records of the metadata log, and their stored form. `docs/metadata.md` describes it.
+
+use bytes::Bytes;
+
+use super::{Node, PartitionState, Topic};
+use crate::model::{BrokerId, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
+use crate::wire::stored::{self, Stored, StoredError};
+use crate::wire::{DecodeError, Wire, from_bytes, message, to_bytes};
+
+/// One change to the [`Image`](super::Image). What a record means never changes, because logs are kept for ever.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Record {
+    Cluster(Uuid),
+    /// Adds a node, or replaces its registration.
+    Node(Node),
+    /// Adds a topic.
+    Topic(Topic),
+    /// Replaces the state of a partition.
+    Partition(PartitionId, PartitionState),
+    /// Raises the epoch of every partition that the node leads. Being small, it lets a node start on a full disk.
+    EpochsRaised(NodeId),
+    /// Every producer id below this one has been handed out.
+    NextProducerId(ProducerId),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadRecords {
+    #[error(transparent)]
+    Batch(#[from] StoredError),
+    #[error(transparent)]
+    Body(#[from] DecodeError),
+    #[error("a newer ringmill wrote a record of kind {kind} in format {version}, which this one cannot read")]
+    Newer { kind: i16, version: i16 },
+}
+
+const CLUSTER: i16 = 0;
+const NODE: i16 = 1;
+const TOPIC: i16 = 2;
+const PARTITION: i16 = 3;
+const EPOCHS_RAISED: i16 = 4;
+const NEXT_PRODUCER_ID: i16 = 5;
+
+/// The version in which every kind is written so far.
+const VERSION: i16 = 0;
+const NO_LEADER: BrokerId = BrokerId(-1);
+
+message! {
+    struct Batch {
+        records: Vec<Envelope>,
+    }
+
+    struct Envelope {
+        kind: i16,
+        version: i16,
+        body: Bytes,
+    }
+
+    struct StoredTopic {
+        id: TopicId,
+        name: TopicName,
+        configs: Vec<StoredSetting>,
+        partitions: Vec<StoredState>,
+    }
+
+    struct StoredSetting {
+        name: String,
+        value: String,
+    }
+
+    struct StoredPartition {
+        id: PartitionId,
+        state: StoredState,
+    }
+
+    struct StoredState {
+        leader: BrokerId,
+        leader_epoch: LeaderEpoch,
+        replicas: Vec<BrokerId>,
+        isr: Vec<BrokerId>,
+    }
+}
+
+impl Stored for Batch {
+    const MAGIC: [u8; 4] = *b"RMMR";
+    const VERSION: i16 = 0;
+}
+
+/// The data of one entry of the log, or of a snapshot.
+pub fn encode(records: impl IntoIterator<Item = Record>) -> Bytes {
+    stored::seal(&Batch { records: records.into_iter().map(Envelope::from).collect() }).into()
+}
+
+pub fn decode(bytes: &[u8]) -> Result<Vec<Record>, BadRecords> {
+    stored::open::<Batch>(bytes)?.records.into_iter().map(Record::try_from).collect()
+}
+
+impl Envelope {
+    fn new(kind: i16, body: &impl Wire) -> Self {
+        Self { kind, version: VERSION, body: to_bytes(body, VERSION).into() }
+    }
+
+    fn read<T: Wire>(&self) -> Result<T, DecodeError> {
+        from_bytes(&self.body, self.version)
+    }
+}
+
+impl From<Record> for Envelope {
+    fn from(record: Record) -> Self {
+        match record {
+            Record::Cluster(id) => Self::new(CLUSTER, &id),
+            Record::Node(node) => Self::new(NODE, &node),
+            Record::Topic(topic) => Self::new(TOPIC, &StoredTopic::from(topic)),
+            Record::Partition(id, state) => Self::new(PARTITION, &StoredPartition { id, state: state.into() }),
+            Record::EpochsRaised(node) => Self::new(EPOCHS_RAISED, &node),
+            Record::NextProducerId(id) => Self::new(NEXT_PRODUCER_ID, &id),
+        }
+    }
+}
+
+impl TryFrom<Envelope> for Record {
+    type Error = BadRecords;
+
+    fn try_from(envelope: Envelope) -> Result<Self, BadRecords> {
+        Ok(match (envelope.kind, envelope.version) {
+            (CLUSTER, VERSION) => Self::Cluster(envelope.read()?),
+            (NODE, VERSION) => Self::Node(envelope.read()?),
+            (TOPIC, VERSION) => Self::Topic(envelope.read::<StoredTopic>()?.into()),
+            (PARTITION, VERSION) => {
+                let StoredPartition { id, state } = envelope.read()?;
+                Self::Partition(id, state.into())
+            }
+            (EPOCHS_RAISED, VERSION) => Self::EpochsRaised(envelope.read()?),
+            (NEXT_PRODUCER_ID, VERSION) => Self::NextProducerId(envelope.read()?),
+            (kind, version) => return Err(BadRecords::Newer { kind, version }),
+        })
+    }
+}
+
+impl From<Topic> for StoredTopic {
+    fn from(Topic { id, name, configs, partitions }: Topic) -> Self {
+        let configs = configs.into_iter().map(|(name, value)| StoredSetting { name, value }).collect();
+        Self { id, name, configs, partitions: partitions.into_iter().map(Into::into).collect() }
+    }
+}
+
+impl From<StoredTopic> for Topic {
+    fn from(StoredTopic { id, name, configs, partitions }: StoredTopic) -> Self {
+        let configs = configs.into_iter().map(|setting| (setting.name, setting.value)).collect();
+        Self { id, name, configs, partitions: partitions.into_iter().map(Into::into).collect() }
+    }
+}
+
+impl From<PartitionState> for StoredState {
+    fn from(PartitionState { leader, leader_epoch, replicas, isr }: PartitionState) -> Self {
+        Self { leader: leader.unwrap_or(NO_LEADER), leader_epoch, replicas: replicas.into_vec(), isr: isr.into_vec() }
+    }
+}
+
+impl From<StoredState> for PartitionState {
+    fn from(StoredState { leader, leader_epoch, replicas, isr }: StoredState) -> Self {
+        let leader = (leader != NO_LEADER).then_some(leader);
+        Self { leader, leader_epoch, replicas: replicas[..].into(), isr: isr[..].into() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use smallvec::smallvec;
+
+    use super::*;
+    use crate::metadata::Endpoint;
+
+    fn one_of_each() -> Vec<Record> {
+        let (id, broker) = (Uuid([7; 16]), BrokerId(10_001));
+        let led = PartitionState {
+            leader: Some(broker),
+            leader_epoch: LeaderEpoch(2),
+            replicas: smallvec![broker],
+            isr: smallvec![broker],
+        };
+        let leaderless = PartitionState { leader: None, isr: smallvec![], ..led.clone() };
+        let endpoints = vec![Endpoint { listener: "L".into(), host: "h".into(), port: 9092 }];
+        let configs = [("k".into(), "v".into())].into();
+        vec![
+            Record::Cluster(Uuid([1; 16])),
+            Record::Node(Node { id: NodeId(1), rack: Some("r".into()), cores: 2, port_step: 100, endpoints }),
+            Record::Topic(Topic { id, name: "t".parse().unwrap(), configs, partitions: vec![led] }),
+            Record::Partition(PartitionId { topic: id, index: 0 }, leaderless),
+            Record::EpochsRaised(NodeId(1)),
+            Record::NextProducerId(ProducerId(1000)),
+        ]
+    }
+
+    #[test]
+    fn the_first_format_is_still_read() {
+        use base64::Engine;
+        let text = "Uk1NUgAAAAAApvWrviQHAAAAABEBAQEBAQEBAQEBAQEBAQEBAAABAAAUAAAAAQJyAAIAZAICTAJoI4QAAAAAAgAALgcHBwcHBwcH\
+            BwcHBwcHBwcCdAICawJ2AAIAACcRAAAAAgIAACcRAgAAJxEAAAAAAwAAJQcHBwcHBwcHBwcHBwcHBwcAAAAA/////wAAAAICAAAn\
+            EQEAAAAABAAABQAAAAEAAAUAAAkAAAAAAAAD6AAA";
+        let stored = base64::engine::general_purpose::STANDARD.decode(text).unwrap();
+        assert_eq!(decode(&stored).unwrap(), one_of_each());
+        assert_eq!(decode(&encode(one_of_each())).unwrap(), one_of_each());
+    }
+
+    #[test]
+    fn a_record_from_a_newer_release_is_refused() {
+        let batch = stored::seal(&Batch { records: vec![Envelope { kind: TOPIC, version: 1, body: Bytes::new() }] });
+        assert!(matches!(decode(&batch), Err(BadRecords::Newer { kind: TOPIC, version: 1 })));
+    }
+}

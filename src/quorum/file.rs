@@ -1,0 +1,66 @@
+//! One file of the quorum's folder, read and written in whole blocks.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use crate::host::{File, Host, Open, at_path};
+
+/// A large snapshot passes through buffers of this size.
+const TRANSFER_BYTES_MAX: usize = 1 << 20;
+
+pub struct BlockFile {
+    host: Host,
+    path: PathBuf,
+    file: Rc<dyn File>,
+    /// How much of the disk the file is known to own.
+    reserved: u64,
+}
+
+impl BlockFile {
+    pub async fn open(host: &Host, path: PathBuf, how: Open, len: u64) -> io::Result<Self> {
+        let file = host.disk().open(&path, how).await.map_err(at_path(&path))?;
+        Ok(Self { host: host.clone(), path, file, reserved: len })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn reserved(&self) -> u64 {
+        self.reserved
+    }
+
+    pub async fn reserve(&mut self, len: u64) -> io::Result<()> {
+        if len > self.reserved {
+            self.file.reserve(len).await.map_err(at_path(&self.path))?;
+            self.reserved = len;
+        }
+        Ok(())
+    }
+
+    /// The first `len` bytes, or as many as there are.
+    pub async fn read_prefix(&self, len: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for at in (0..len).step_by(TRANSFER_BYTES_MAX) {
+            let wanted = (len - at).min(TRANSFER_BYTES_MAX as u64) as usize;
+            let part = self.file.read(at, wanted).await.map_err(at_path(&self.path))?;
+            bytes.extend_from_slice(&part);
+            if part.len() < wanted {
+                break;
+            }
+        }
+        Ok(bytes)
+    }
+
+    pub async fn write_and_sync(&self, mut at: u64, blocks: &[u8]) -> io::Result<()> {
+        for part in blocks.chunks(TRANSFER_BYTES_MAX) {
+            let mut buffer = self.host.allocate(part.len());
+            buffer.copy_from_slice(part);
+            self.file.write(at, buffer.freeze()).await.map_err(at_path(&self.path))?;
+            at += part.len() as u64;
+        }
+        self.host.sync_file(&*self.file, &self.path).await;
+        Ok(())
+    }
+}
