@@ -1,6 +1,7 @@
 //! The monotonic clock, and sleeping on it.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::ops::{Add, Sub};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
@@ -112,5 +113,23 @@ impl Host {
             None
         };
         futures_lite::future::or(async { Some(future.await) }, expiry).await
+    }
+
+    /// Repeats `attempt` while it fails with `kind`, for at most `patience`. io_uring can hold a process's files and
+    /// ports for a moment after its death.
+    pub async fn retry_while<T, F: Future<Output = io::Result<T>>>(
+        &self,
+        kind: io::ErrorKind,
+        patience: Duration,
+        attempt: impl Fn() -> F,
+    ) -> io::Result<T> {
+        const PAUSE: Duration = Duration::from_millis(10);
+        let deadline = self.now() + patience;
+        loop {
+            match attempt().await {
+                Err(error) if error.kind() == kind && self.now() < deadline => self.sleep(PAUSE).await,
+                outcome => return outcome,
+            }
+        }
     }
 }

@@ -1,0 +1,45 @@
+//! Which leader epoch wrote which offsets of a log.
+
+use crate::model::{LeaderEpoch, Offset};
+use crate::wire::message;
+
+message! {
+    pub struct EpochStart {
+        epoch: LeaderEpoch,
+        start: Offset,
+    }
+
+    /// The epochs that wrote at least one record, in rising order.
+    pub struct Epochs {
+        starts: Vec<EpochStart>,
+    }
+}
+
+impl Epochs {
+    pub fn latest(&self) -> Option<LeaderEpoch> {
+        self.starts.last().map(|last| last.epoch)
+    }
+
+    pub fn note(&mut self, epoch: LeaderEpoch, batch_base: Offset) {
+        if self.latest() != Some(epoch) {
+            self.starts.push(EpochStart { epoch, start: batch_base });
+        }
+    }
+
+    pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        let later = self.starts.partition_point(|each| each.start <= offset);
+        Some(self.starts[later.checked_sub(1)?].epoch)
+    }
+
+    /// The last epoch up to `epoch` that wrote a record, or else `epoch` itself, and where the next one began.
+    /// `None` if no later epoch has written.
+    pub fn end_of(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        let later = self.starts.partition_point(|each| each.epoch <= epoch);
+        let found = later.checked_sub(1).map_or(epoch, |last| self.starts[last].epoch);
+        Some((found, self.starts.get(later)?.start))
+    }
+
+    pub fn truncate(&mut self, end: Offset) {
+        self.starts.retain(|each| each.start < end);
+    }
+}

@@ -1,0 +1,96 @@
+//! Batches that lie back to back in memory, and cutting a reader's share out of them.
+
+use crate::host::Slice;
+use crate::model::Offset;
+
+/// One reader's progress through a log, and what it has collected.
+pub struct Reading {
+    /// The first offset that has not been collected.
+    pub next: Offset,
+    /// Where to stop: the start of a batch, or the end of the log.
+    pub below: Offset,
+    pub parts: Vec<Slice>,
+    pub bytes: usize,
+    limit: usize,
+    at_least_one: bool,
+    full: bool,
+}
+
+impl Reading {
+    /// With `at_least_one`, the first batch is taken even if it is larger than `limit`.
+    pub fn new(from: Offset, below: Offset, limit: usize, at_least_one: bool) -> Self {
+        Self { next: from, below, parts: Vec::new(), bytes: 0, limit, at_least_one, full: limit == 0 && !at_least_one }
+    }
+
+    pub(super) fn wants_more(&self) -> bool {
+        !self.full && self.next < self.below
+    }
+
+    pub(super) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// How many more bytes it takes, if the next batch has `first` bytes.
+    fn room(&self, first: usize) -> usize {
+        let room = self.limit.saturating_sub(self.bytes);
+        if self.at_least_one && self.bytes == 0 { room.max(first) } else { room }
+    }
+
+    /// Takes one batch that ends before `next`, if it fits.
+    pub(super) fn offer(&mut self, batch: &Slice, next: Offset) {
+        self.full = batch.len() > self.room(batch.len());
+        if !self.full {
+            self.collect(batch.clone(), next);
+        }
+    }
+
+    fn collect(&mut self, part: Slice, next: Offset) {
+        self.bytes += part.len();
+        self.parts.push(part);
+        self.next = next;
+        self.full = self.bytes >= self.limit;
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct BatchEnd {
+    pub next: Offset,
+    /// Counted from the start of the extent's memory.
+    pub position: usize,
+}
+
+/// One or more whole batches with consecutive offsets.
+pub struct Extent {
+    /// Starts on a block boundary of the segment, so it also holds the bytes before `start` in that block.
+    pub memory: Slice,
+    pub start: usize,
+    pub base: Offset,
+    pub ends: Vec<BatchEnd>,
+}
+
+impl Extent {
+    pub fn last(&self) -> BatchEnd {
+        *self.ends.last().expect("an extent is never empty")
+    }
+
+    pub fn holds(&self, offset: Offset) -> bool {
+        (self.base..self.last().next).contains(&offset)
+    }
+
+    pub fn footprint(&self) -> usize {
+        size_of::<Self>() + self.memory.footprint() + size_of::<BatchEnd>() * self.ends.capacity()
+    }
+
+    /// Gives the reader as many batches as it wants, from the one that holds its next offset.
+    pub fn serve(&self, reading: &mut Reading) {
+        let first = self.ends.partition_point(|end| end.next <= reading.next);
+        let start = first.checked_sub(1).map_or(self.start, |before| self.ends[before].position);
+        let rest = &self.ends[first..];
+        let room = reading.room(rest[0].position - start);
+        let taken = rest.partition_point(|end| end.next <= reading.below && end.position - start <= room);
+        if let Some(last) = rest[..taken].last() {
+            reading.collect(self.memory.slice(start..last.position), last.next);
+        }
+        reading.full |= taken < rest.len();
+    }
+}

@@ -1,0 +1,51 @@
+//! The segment files that a shard keeps open.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::layout;
+use crate::host::{File, Host, Open, at_path};
+use crate::model::{Map, Offset, PartitionId};
+
+struct Opened {
+    file: Rc<dyn File>,
+    last_use: u64,
+}
+
+/// Closes the least recently used file when `limit` is reached. A file that is in use closes when that use ends.
+pub struct OpenFiles {
+    host: Host,
+    limit: usize,
+    uses: Cell<u64>,
+    files: RefCell<Map<(PartitionId, Offset), Opened>>,
+}
+
+impl OpenFiles {
+    pub fn new(host: &Host, limit: usize) -> Self {
+        Self { host: host.clone(), limit, uses: Cell::new(0), files: RefCell::default() }
+    }
+
+    pub async fn segment(&self, log: PartitionId, folder: &Path, base: Offset, how: Open) -> io::Result<Rc<dyn File>> {
+        let last_use = self.uses.replace(self.uses.get() + 1);
+        if let Some(opened) = self.files.borrow_mut().get_mut(&(log, base)) {
+            opened.last_use = last_use;
+            return Ok(opened.file.clone());
+        }
+        let path = layout::segment(folder, base);
+        let file = self.host.disk().open(&path, how).await.map_err(at_path(&path))?;
+        let mut files = self.files.borrow_mut();
+        files.insert((log, base), Opened { file: file.clone(), last_use });
+        if files.len() > self.limit
+            && let Some((oldest, _)) = files.values().enumerate().min_by_key(|(_, opened)| opened.last_use)
+        {
+            files.swap_remove_index(oldest);
+        }
+        Ok(file)
+    }
+
+    pub fn close(&self, log: PartitionId, base: Offset) {
+        self.files.borrow_mut().swap_remove(&(log, base));
+    }
+}

@@ -1,0 +1,114 @@
+//! A segment's offset index and time index, which share their entries.
+
+use std::ops::Range;
+
+use crate::model::{Offset, Timestamp};
+use crate::wire::message;
+use crate::wire::stored::Stored;
+
+message! {
+    /// The start of a run.
+    pub struct IndexEntry {
+        offset: Offset,
+        position: u64,
+        /// The greatest in the segment up to the end of this run, so it never falls from one entry to the next.
+        max_timestamp: Timestamp,
+    }
+
+    /// Cuts a segment into runs of whole batches.
+    pub struct Index {
+        base: Offset,
+        end: Offset,
+        size: u64,
+        entries: Vec<IndexEntry>,
+    }
+}
+
+impl Stored for Index {
+    const MAGIC: [u8; 4] = *b"RMIX";
+    const VERSION: i16 = 0;
+}
+
+/// The unit in which a segment is read and cached.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Run {
+    pub segment: Offset,
+    pub offsets: Range<Offset>,
+    pub bytes: Range<u64>,
+}
+
+impl Run {
+    pub fn len(&self) -> usize {
+        (self.bytes.end - self.bytes.start) as usize
+    }
+}
+
+impl Index {
+    pub fn empty(base: Offset) -> Self {
+        Self { base, end: base, size: 0, entries: Vec::new() }
+    }
+
+    /// Adds the next batch, or a damaged stretch, which ends before offset `next`.
+    pub fn push(&mut self, next: Offset, len: u64, max_timestamp: Timestamp, run_bytes: u64) {
+        let max_timestamp = max_timestamp.max(self.max_timestamp());
+        match self.entries.last_mut() {
+            Some(last) if self.size - last.position < run_bytes => last.max_timestamp = max_timestamp,
+            _ => self.entries.push(IndexEntry { offset: self.end, position: self.size, max_timestamp }),
+        }
+        self.end = next;
+        self.size += len;
+    }
+
+    pub fn max_timestamp(&self) -> Timestamp {
+        self.entries.last().map_or(Timestamp::NONE, |last| last.max_timestamp)
+    }
+
+    pub fn run_at(&self, offset: Offset) -> Option<Run> {
+        let later = self.entries.partition_point(|entry| entry.offset <= offset);
+        let first = &self.entries[later.checked_sub(1)?];
+        let (end, size) = self.entries.get(later).map_or((self.end, self.size), |next| (next.offset, next.position));
+        (offset < end).then_some(Run { segment: self.base, offsets: first.offset..end, bytes: first.position..size })
+    }
+
+    /// The start of the first run that holds a record of time `target` or later.
+    pub fn run_reaching(&self, target: Timestamp) -> Option<Offset> {
+        let earlier = self.entries.partition_point(|entry| entry.max_timestamp < target);
+        self.entries.get(earlier).map(|entry| entry.offset)
+    }
+
+    pub fn footprint(&self) -> usize {
+        size_of::<Self>() + size_of::<IndexEntry>() * self.entries.capacity()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Five batches of ten records and 60 bytes, in runs of two.
+    fn index() -> Index {
+        let mut index = Index::empty(Offset(100));
+        for (n, time) in (1..).zip([5, 30, 20, 10, 40]) {
+            index.push(Offset(100 + 10 * n), 60, Timestamp(time), 100);
+        }
+        index
+    }
+
+    #[test]
+    fn an_offset_finds_the_run_that_holds_it() {
+        let bytes_at = |offset| index().run_at(Offset(offset)).map(|run| run.bytes);
+        assert_eq!(bytes_at(99), None);
+        assert_eq!(bytes_at(119), Some(0..120));
+        assert_eq!(bytes_at(120), Some(120..240));
+        assert_eq!(bytes_at(149), Some(240..300));
+        assert_eq!(bytes_at(150), None);
+    }
+
+    #[test]
+    fn a_time_finds_the_first_run_that_reaches_it_though_times_fall_back() {
+        let start_for = |time| index().run_reaching(Timestamp(time));
+        assert_eq!(start_for(15), Some(Offset(100)));
+        assert_eq!(start_for(31), Some(Offset(140)));
+        assert_eq!(start_for(41), None);
+    }
+}

@@ -1,0 +1,296 @@
+//! The journal, which turns the small appends of many partitions into one write.
+//!
+//! One group is written at a time, and what arrives meanwhile forms the next. The files are numbered slots that are
+//! used over and over; each use is a *lap*, and laps are numbered in the order in which they begin.
+
+mod group;
+mod replay;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::path::PathBuf;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+pub use self::group::Entry;
+pub use self::replay::read_entries;
+use super::checkpoint::{Checkpoint, SyncedJournalFile};
+use super::{Log, Store, layout};
+use crate::host::{File, Host, Instant, Open, Signal, Slice, at_path};
+use crate::model::{LeaderEpoch, Offset, PartitionId};
+use crate::record::CheckedBatch;
+
+/// The most that one write gathers.
+const GROUP_BYTES_MAX: usize = 1 << 20;
+/// How long the journal goes without a new file after one could not be made.
+const GROWTH_PAUSE: Duration = Duration::from_secs(1);
+
+/// A batch on its way into the journal. Their total is bounded by the requests that a shard has accepted.
+pub struct Staged {
+    pub log: Weak<Log>,
+    pub id: PartitionId,
+    pub generation: u32,
+    pub batch: CheckedBatch,
+    pub base: Offset,
+    pub epoch: LeaderEpoch,
+    pub sync: bool,
+}
+
+#[derive(Clone)]
+struct Slot {
+    number: u32,
+    path: PathBuf,
+    file: Rc<dyn File>,
+    /// The same file, for writes that are synced as they complete.
+    syncing_file: Rc<dyn File>,
+}
+
+struct Lap {
+    number: u64,
+    slot: Slot,
+    began: Instant,
+    written: Cell<u64>,
+    synced: Cell<u64>,
+    /// Takes no more groups.
+    sealed: Cell<bool>,
+    logs: RefCell<Vec<Weak<Log>>>,
+}
+
+impl Lap {
+    fn is_synced(&self) -> bool {
+        self.synced.get() == self.written.get()
+    }
+}
+
+pub struct Journal {
+    host: Host,
+    folder: PathBuf,
+    file_bytes: usize,
+    files_max: usize,
+    salt: u64,
+    staged: RefCell<VecDeque<Staged>>,
+    /// The laps that would replay, oldest first.
+    laps: RefCell<VecDeque<Rc<Lap>>>,
+    next_lap: Cell<u64>,
+    spare: RefCell<Vec<Slot>>,
+    next_growth: Cell<Instant>,
+    /// No lap can be retired for now, so it is no use waiting for a slot.
+    stuck: Cell<bool>,
+    work: Signal,
+}
+
+impl Journal {
+    pub fn new(host: &Host, folder: PathBuf, file_bytes: usize, files_max: usize) -> Self {
+        Self {
+            host: host.clone(),
+            folder,
+            file_bytes,
+            files_max,
+            salt: host.random(),
+            staged: RefCell::default(),
+            laps: RefCell::default(),
+            next_lap: Cell::new(0),
+            spare: RefCell::default(),
+            next_growth: Cell::default(),
+            stuck: Cell::new(false),
+            work: Signal::default(),
+        }
+    }
+
+    pub fn stage(&self, staged: Staged) {
+        self.staged.borrow_mut().push_back(staged);
+        self.work.raise();
+    }
+
+    pub fn wake(&self) {
+        self.work.raise();
+    }
+
+    /// Writes groups until the store stops.
+    pub async fn run(&self, store: &Store) {
+        let mut entries = Vec::new();
+        loop {
+            let first = self.staged.borrow().front().map(group::entry_bytes);
+            match first {
+                Some(bytes) => match self.lap_with_room(group::HEADER_BYTES + bytes, store).await {
+                    Some(lap) => self.commit(&lap, &mut entries, store).await,
+                    None if self.stuck.get() || self.laps.borrow().len() < self.files_max => self.divert(),
+                    None => self.work.wait().await,
+                },
+                None if store.is_stopping() => return,
+                None => self.work.wait().await,
+            }
+        }
+    }
+
+    async fn lap_with_room(&self, bytes: usize, store: &Store) -> Option<Rc<Lap>> {
+        if let Some(last) = self.laps.borrow().back() {
+            if !last.sealed.get() && last.written.get() as usize + bytes <= self.file_bytes {
+                return Some(last.clone());
+            }
+            last.sealed.set(true);
+        }
+        let spare = self.spare.borrow_mut().pop();
+        let slot = match spare {
+            Some(slot) => slot,
+            None => self.grow().await?,
+        };
+        let lap = Rc::new(Lap {
+            number: self.next_lap.replace(self.next_lap.get() + 1),
+            slot,
+            began: self.host.now(),
+            written: Cell::new(0),
+            synced: Cell::new(0),
+            sealed: Cell::new(false),
+            logs: RefCell::default(),
+        });
+        self.laps.borrow_mut().push_back(lap.clone());
+        store.wake_upkeep();
+        Some(lap)
+    }
+
+    /// Called when no slot is spare, so every slot has a lap.
+    async fn grow(&self) -> Option<Slot> {
+        let slots = self.laps.borrow().len();
+        if slots >= self.files_max || self.host.now() < self.next_growth.get() {
+            return None;
+        }
+        let path = layout::journal_file(&self.folder, slots as u32);
+        let disk = self.host.disk();
+        let made = async {
+            let file = disk.open(&path, Open::Create).await?;
+            file.reserve(self.file_bytes as u64).await?;
+            let syncing_file = disk.open(&path, Open::SyncedWrites).await?;
+            self.host.sync_file(&*file, &path).await;
+            self.host.sync_folder(&self.folder).await;
+            io::Result::Ok(Slot { number: slots as u32, path: path.clone(), file, syncing_file })
+        };
+        let slot = made.await.ok();
+        if slot.is_none() {
+            self.next_growth.set(self.host.now() + GROWTH_PAUSE);
+            // Gives back what room it took. Should that fail, the next attempt uses the same file.
+            let _ = disk.remove_file(&path).await;
+        }
+        slot
+    }
+
+    /// Sends what is staged to the segments instead, which report the disk's trouble if they share it.
+    fn divert(&self) {
+        for staged in self.staged.take() {
+            if let Some(log) = staged.log.upgrade() {
+                log.on_journal_full(&staged);
+            }
+        }
+    }
+
+    async fn commit(&self, lap: &Lap, entries: &mut Vec<Staged>, store: &Store) {
+        self.take_group(lap, entries);
+        let bytes = group::encode(&self.host, self.salt, lap.number, entries);
+        let outcome = self.write(lap, bytes.clone(), entries.iter().any(|staged| staged.sync)).await;
+        let mut sync_delay = Duration::MAX;
+        for (staged, place) in group::places(entries) {
+            let Some(log) = staged.log.upgrade() else { continue };
+            sync_delay = sync_delay.min(log.sync_delay());
+            match &outcome {
+                Ok(()) => log.on_journalled(staged, bytes.slice(place)),
+                Err(error) => log.on_journal_failed(staged, error),
+            }
+        }
+        entries.clear();
+        store.sync_within(sync_delay);
+    }
+
+    /// Moves the staged batches that fit into `entries`, and binds their logs to the lap.
+    fn take_group(&self, lap: &Lap, entries: &mut Vec<Staged>) {
+        let mut room = GROUP_BYTES_MAX.min(self.file_bytes - lap.written.get() as usize) - group::HEADER_BYTES;
+        let mut staged = self.staged.borrow_mut();
+        while let Some(next) = staged.pop_front_if(|next| group::entry_bytes(next) <= room) {
+            room -= group::entry_bytes(&next);
+            if next
+                .log
+                .upgrade()
+                .is_some_and(|log| log.listed.journal_lap.replace(Some(lap.number)) != Some(lap.number))
+            {
+                lap.logs.borrow_mut().push(next.log.clone());
+            }
+            entries.push(next);
+        }
+        assert!(!entries.is_empty(), "a batch that is small enough for the journal fits in a group");
+    }
+
+    async fn write(&self, lap: &Lap, bytes: Slice, sync: bool) -> io::Result<()> {
+        // Replay stops at a hole, so a synced group is only as good as the groups before it.
+        let in_one_step = sync && self.laps.borrow().iter().all(|lap| lap.is_synced());
+        let end = lap.written.get() + bytes.len() as u64;
+        let file = if in_one_step { &lap.slot.syncing_file } else { &lap.slot.file };
+        if let Err(error) = file.write(lap.written.get(), bytes).await {
+            if in_one_step && error.kind() != io::ErrorKind::StorageFull {
+                return self.host.halt(format!("cannot sync {}: {error}", lap.slot.path.display())).await;
+            }
+            lap.sealed.set(true);
+            return Err(at_path(&lap.slot.path)(error));
+        }
+        lap.written.set(end);
+        if in_one_step {
+            lap.synced.set(end);
+        } else if sync {
+            self.sync().await;
+        }
+        Ok(())
+    }
+
+    /// Syncs every group that is written.
+    pub async fn sync(&self) {
+        let unsynced: Vec<_> = self.laps.borrow().iter().filter(|lap| !lap.is_synced()).cloned().collect();
+        for lap in unsynced {
+            let written = lap.written.get();
+            self.host.sync_file(&*lap.slot.file, &lap.slot.path).await;
+            lap.synced.set(lap.synced.get().max(written));
+        }
+    }
+
+    /// When the laps should be drained into their segments: at once if half the slots are full, else at `age`.
+    pub fn drain_due(&self, age: Duration) -> Option<Instant> {
+        let laps = self.laps.borrow();
+        let oldest = laps.front()?.began;
+        Some(if laps.len() > self.files_max / 2 { oldest } else { oldest + age })
+    }
+
+    /// Ends the current lap, or leaves it going if older ones exist. Returns the first lap that goes on, and the logs
+    /// with entries in those before it.
+    pub fn seal(&self) -> (u64, Vec<Rc<Log>>) {
+        let laps = self.laps.borrow();
+        if laps.len() == 1 {
+            laps[0].sealed.set(true);
+        }
+        let first_lap = laps.iter().find(|lap| !lap.sealed.get()).map_or(self.next_lap.get(), |open| open.number);
+        let mut logs = crate::model::Map::default();
+        for lap in laps.iter().filter(|lap| lap.number < first_lap) {
+            logs.extend(lap.logs.borrow().iter().filter_map(Weak::upgrade).map(|log| (log.id(), log)));
+        }
+        (first_lap, logs.into_values().collect())
+    }
+
+    /// The journal's part of a checkpoint that retires the laps before `first_lap`.
+    pub fn checkpoint(&self, first_lap: u64) -> Checkpoint {
+        let describe =
+            |lap: &Rc<Lap>| SyncedJournalFile { slot: lap.slot.number, lap: lap.number, len: lap.synced.get() };
+        let journal = self.laps.borrow().iter().filter(|lap| lap.number >= first_lap).map(describe).collect();
+        Checkpoint { salt: self.salt, first_lap, journal, logs: Vec::new() }
+    }
+
+    /// Frees the slots of the laps that a durable checkpoint has retired.
+    pub fn recycle(&self, first_lap: u64) {
+        let mut laps = self.laps.borrow_mut();
+        while let Some(lap) = laps.pop_front_if(|lap| lap.number < first_lap) {
+            self.spare.borrow_mut().push(lap.slot.clone());
+        }
+        self.work.raise();
+    }
+
+    pub fn set_stuck(&self, stuck: bool) {
+        self.stuck.set(stuck);
+        self.work.raise();
+    }
+}

@@ -1,0 +1,51 @@
+//! The names of the files in a log dir.
+
+use std::path::{Path, PathBuf};
+
+use crate::model::{Offset, ShardId, TopicName};
+
+pub const LOCK: &str = ".lock";
+pub const FOLDER_IDENTITY: &str = "ringmill.meta";
+/// No partition's folder can have this name, because theirs end in a dash and a number.
+pub const JOURNALS: &str = "journal";
+/// Where partitions' folders go that the metadata does not know.
+pub const STRAYS: &str = "stray";
+pub const CHECKPOINT: &str = "checkpoint";
+pub const LOG_IDENTITY: &str = "partition.meta";
+pub const SNAPSHOT: &str = "partition.snapshot";
+
+pub fn partition_folder_name(topic: &TopicName, index: i32) -> String {
+    format!("{topic}-{index}")
+}
+
+/// The topic and the index that a folder's name stands for.
+pub fn partition_of_folder(name: &str) -> Option<(TopicName, i32)> {
+    let (topic, index) = name.rsplit_once('-')?;
+    let (topic, index) = (topic.parse().ok()?, index.parse().ok()?);
+    (partition_folder_name(&topic, index) == name).then_some((topic, index))
+}
+
+pub fn segment(folder: &Path, base: Offset) -> PathBuf {
+    folder.join(format!("{:020}.log", base.0))
+}
+
+pub fn index(folder: &Path, base: Offset) -> PathBuf {
+    folder.join(format!("{:020}.index", base.0))
+}
+
+pub fn segment_base(name: &str) -> Option<Offset> {
+    let digits = name.strip_suffix(".log").filter(|d| d.len() == 20 && d.bytes().all(|b| b.is_ascii_digit()))?;
+    digits.parse().ok().map(Offset)
+}
+
+pub fn journal_folder(log_dir: &Path, shard: ShardId) -> PathBuf {
+    log_dir.join(JOURNALS).join(shard.to_string())
+}
+
+pub fn journal_file(folder: &Path, slot: u32) -> PathBuf {
+    folder.join(format!("{slot}.journal"))
+}
+
+pub fn journal_slot(name: &str) -> Option<u32> {
+    name.strip_suffix(".journal")?.parse().ok()
+}

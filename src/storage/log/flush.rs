@@ -1,0 +1,270 @@
+//! Moving a log's tail into its segments: writing, rolling and syncing them.
+
+use std::io;
+use std::rc::Rc;
+
+use super::tail::Unstored;
+use super::{Active, Closed, Log, State};
+use crate::config::TopicConfig;
+use crate::host::{BLOCK, File, Open, Slice, at_path};
+use crate::model::{Offset, Timestamp};
+use crate::storage::extent::{BatchEnd, Extent};
+use crate::storage::{block_end, block_start, layout};
+use crate::wire::stored;
+
+/// The most that one write gathers, unless a single batch is larger.
+const WRITE_BYTES_MAX: usize = 1 << 20;
+/// A segment file doubles until it grows by this much at a time.
+const RESERVE_BYTES_MAX: u64 = 64 << 20;
+
+/// The batches at the front of the tail that the next write takes.
+#[derive(Default)]
+struct Plan {
+    batches: usize,
+    bytes: usize,
+}
+
+/// Whether a batch belongs in a segment of `size` bytes that began at `first`, by Kafka's rules for size and age.
+fn belongs(config: &TopicConfig, size: u64, first: Timestamp, batch: Unstored<'_>) -> bool {
+    let too_old = || first.0 >= 0 && batch.max_timestamp().0.saturating_sub(first.0) > config.segment_ms;
+    size == 0 || (size + batch.len() as u64 <= u64::from(config.segment_bytes) && !too_old())
+}
+
+impl State {
+    /// An empty plan means that the active segment takes no more.
+    fn plan(&self, config: &TopicConfig, end: Offset) -> Plan {
+        let mut plan = Plan::default();
+        let Some(active) = &self.active else { return plan };
+        let mut first = active.first_timestamp;
+        for batch in self.tail.batches().take_while(|batch| batch.next() <= end) {
+            let size = active.index.size + plan.bytes as u64;
+            if !belongs(config, size, first, batch) || (plan.bytes > 0 && plan.bytes + batch.len() > WRITE_BYTES_MAX) {
+                break;
+            }
+            if size == 0 {
+                first = batch.max_timestamp();
+            }
+            plan.batches += 1;
+            plan.bytes += batch.len();
+        }
+        plan
+    }
+
+    pub(super) fn active(&mut self) -> &mut Active {
+        self.active.as_mut().expect("only the holder of the writer's lock takes the active segment away")
+    }
+}
+
+fn rolled_back() -> io::Error {
+    io::Error::other("another write of the log failed")
+}
+
+impl Log {
+    pub(super) async fn store_direct_batches(self: Rc<Self>) {
+        loop {
+            let _writer = self.writer.lock().await;
+            let end = {
+                let mut state = self.state.borrow_mut();
+                state.storing = state.failed.is_none() && state.tail.stored() < state.direct_end;
+                if !state.storing {
+                    return;
+                }
+                state.direct_end
+            };
+            if let Err(error) = self.write_once(end).await {
+                self.fail(&error);
+            }
+        }
+    }
+
+    /// Stores and syncs everything appended so far, after which the journal is no longer needed for it.
+    pub(in crate::storage) async fn drain(self: &Rc<Self>) -> io::Result<()> {
+        {
+            let _writer = self.writer.lock().await;
+            self.store_all().await?;
+            self.state.borrow_mut().tail.shrink();
+        }
+        self.sync().await
+    }
+
+    /// Stores everything appended before the call. The caller holds the writer's lock.
+    pub(super) async fn store_all(self: &Rc<Self>) -> io::Result<()> {
+        let end = self.end();
+        loop {
+            if !self.is_writable() {
+                return Err(rolled_back());
+            }
+            if self.state.borrow().tail.stored() >= end {
+                return Ok(());
+            }
+            self.write_once(end).await.inspect_err(|error| self.fail(error))?;
+        }
+    }
+
+    /// Takes one step towards `end`: a write, or a new segment. The caller holds the writer's lock.
+    pub(super) async fn write_once(self: &Rc<Self>, end: Offset) -> io::Result<()> {
+        let (generation, plan) = {
+            let state = self.state.borrow();
+            (state.generation, state.plan(&self.config, end))
+        };
+        let resources = self.resources();
+        let _transfer = resources.writing.acquire(resources.transfer_weight(plan.bytes)).await;
+        if plan.batches == 0 {
+            return self.roll().await;
+        }
+        let unchanged = || if self.state.borrow().generation == generation { Ok(()) } else { Err(rolled_back()) };
+        let at = self.state.borrow_mut().active().end();
+        let path = || layout::segment(&self.folder, at.segment);
+        let file = self.segment_file(at.segment).await?;
+        self.reserve(&*file, plan.bytes as u64).await?;
+        let head = self.last_block(&*file, at.position).await.map_err(|error| at_path(&path())(error))?;
+        unchanged()?;
+        let (extent, sync) = self.gather(&plan, at.position, head.as_deref().unwrap_or_default());
+        drop(head);
+        let write = file.write(block_start(at.position), extent.memory.clone());
+        write.await.map_err(|error| at_path(&path())(error))?;
+        if sync {
+            self.host().sync_file(&*file, &path()).await;
+        }
+        unchanged()?;
+        self.on_stored(extent, sync);
+        Ok(())
+    }
+
+    pub(super) async fn segment_file(&self, base: Offset) -> io::Result<Rc<dyn File>> {
+        self.resources().files.segment(self.id, &self.folder, base, Open::Existing).await
+    }
+
+    /// Makes room for `bytes` more in the active segment. A write within the file's length takes no exclusive lock in
+    /// the file system, and a full disk shows here, before any record has reached it.
+    pub(super) async fn reserve(&self, file: &dyn File, bytes: u64) -> io::Result<()> {
+        let (base, size, reserved) = {
+            let mut state = self.state.borrow_mut();
+            let active = state.active();
+            (active.index.base, active.index.size, active.reserved)
+        };
+        let needed = block_end(size + bytes);
+        if needed <= reserved {
+            return Ok(());
+        }
+        let ample = block_end((size + bytes + size.min(RESERVE_BYTES_MAX)).min(self.config.segment_bytes.into()));
+        let mut len = ample.max(needed);
+        let mut outcome = file.reserve(len).await;
+        if outcome.is_err() && len > needed {
+            // The failed attempt may have taken all the room that was left.
+            len = needed;
+            outcome = async { file.truncate(reserved).await.and(file.reserve(len).await) }.await;
+        }
+        outcome.map_err(at_path(&layout::segment(&self.folder, base)))?;
+        self.state.borrow_mut().active().reserved = len;
+        Ok(())
+    }
+
+    /// The bytes of the partly filled block before `position`, which the next write must repeat. Each of their sectors
+    /// then holds the same bytes before and after, so no torn write can harm what was synced.
+    async fn last_block(&self, file: &dyn File, position: u64) -> io::Result<Option<Slice>> {
+        let filled = (position - block_start(position)) as usize;
+        if filled == 0 {
+            return Ok(None);
+        }
+        if let Some(newest) = self.recent.borrow().back() {
+            let end = newest.last().position;
+            return Ok(Some(newest.memory.slice(end - filled..end)));
+        }
+        let block = file.read(block_start(position), BLOCK).await?;
+        Ok(Some(block.slice(0..filled.min(block.len()))))
+    }
+
+    /// Copies the planned batches to where they will lie in their blocks, and says whether one asks for a sync.
+    fn gather(&self, plan: &Plan, position: u64, head: &[u8]) -> (Extent, bool) {
+        let state = self.state.borrow();
+        let start = (position - block_start(position)) as usize;
+        let mut buffer = self.host().allocate((start + plan.bytes).next_multiple_of(BLOCK));
+        let memory = &mut buffer[..];
+        memory[..head.len()].copy_from_slice(head);
+        memory[head.len()..start].fill(0);
+        let (mut at, mut sync, mut ends) = (start, false, Vec::with_capacity(plan.batches));
+        for batch in state.tail.batches().take(plan.batches) {
+            batch.copy_to(&mut memory[at..at + batch.len()]);
+            at += batch.len();
+            sync |= batch.needs_sync();
+            ends.push(BatchEnd { next: batch.next(), position: at });
+        }
+        memory[at..].fill(0);
+        (Extent { memory: buffer.freeze(), start, base: state.tail.stored(), ends }, sync)
+    }
+
+    fn on_stored(self: &Rc<Self>, extent: Extent, synced: bool) {
+        let resources = self.resources();
+        let bytes = (extent.last().position - extent.start) as u64;
+        let mut guard = self.state.borrow_mut();
+        let state = &mut *guard;
+        let active = state.active.as_mut().expect("it was just written");
+        for batch in state.tail.batches().take(extent.ends.len()) {
+            active.push(batch.next(), batch.len(), batch.max_timestamp(), resources.limits.run_bytes);
+        }
+        if synced {
+            state.synced = active.end();
+        }
+        state.unsnapshotted_bytes += bytes;
+        let grown = state.tail.on_stored(extent.last().next);
+        let written = state.tail.written();
+        drop(guard);
+        resources.cache.keep_recent(self.host().now(), &self.recent, extent);
+        self.store.on_stored(self, bytes);
+        if grown > 0 {
+            self.ledger.on_written(written, grown);
+        }
+    }
+
+    /// Closes the active segment, if there is one, and starts the next. Only the last segment can thus be torn.
+    pub(super) async fn roll(&self) -> io::Result<()> {
+        if self.state.borrow().active.is_some() {
+            self.close_active().await?;
+        }
+        if !self.state.borrow().has_folder {
+            self.create_folder().await?;
+        }
+        let base = self.state.borrow().tail.stored();
+        self.resources().files.segment(self.id, &self.folder, base, Open::Create).await?;
+        self.host().sync_folder(&self.folder).await;
+        self.state.borrow_mut().active = Some(Active::empty(base));
+        Ok(())
+    }
+
+    async fn close_active(&self) -> io::Result<()> {
+        self.trim().await?;
+        let index = self.state.borrow_mut().active().index.clone();
+        self.host().replace_file(&layout::index(&self.folder, index.base), stored::seal(&index)).await?;
+        self.resources().files.close(self.id, index.base);
+        let mut state = self.state.borrow_mut();
+        state.closed.push(Closed { base: index.base, max_timestamp: Some(index.max_timestamp()) });
+        state.active = None;
+        Ok(())
+    }
+
+    /// Cuts the active segment's file back to its last stored batch, and syncs it. The caller holds the writer's lock.
+    pub(super) async fn trim(&self) -> io::Result<()> {
+        let Some(end) = self.state.borrow().active.as_ref().map(Active::end) else { return Ok(()) };
+        let path = layout::segment(&self.folder, end.segment);
+        let file = self.segment_file(end.segment).await?;
+        self.state.borrow_mut().active().reserved = end.position;
+        file.truncate(end.position).await.map_err(at_path(&path))?;
+        self.host().sync_file(&*file, &path).await;
+        self.state.borrow_mut().synced = end;
+        Ok(())
+    }
+
+    /// Syncs what is stored, while writes go on. It fails only if the file cannot be opened.
+    pub(in crate::storage) async fn sync(self: &Rc<Self>) -> io::Result<()> {
+        let end = self.state.borrow().active.as_ref().map(Active::end);
+        let is_ahead = |offset: Offset| offset > self.state.borrow().synced.offset;
+        let Some(end) = end.filter(|end| is_ahead(end.offset)) else { return Ok(()) };
+        let file = self.segment_file(end.segment).await.inspect_err(|error| self.fail(error))?;
+        self.host().sync_file(&*file, &layout::segment(&self.folder, end.segment)).await;
+        if is_ahead(end.offset) {
+            self.state.borrow_mut().synced = end;
+        }
+        Ok(())
+    }
+}

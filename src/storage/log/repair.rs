@@ -1,0 +1,61 @@
+//! What a log does after a failed write.
+//!
+//! Any part of that write may be on the disk, where recovery would take it for records. So its offsets are given out
+//! again only once the segment is cut back, and a new generation makes replay skip its journal entries.
+
+use std::io;
+use std::rc::Rc;
+
+use super::Log;
+use crate::storage::journal::Staged;
+
+/// The least room that a repair insists on, so that a disk that is all but full does not fail again at once.
+const ROOM_MIN: u64 = 1 << 20;
+
+impl Log {
+    pub(super) fn fail(self: &Rc<Self>, cause: &io::Error) {
+        let mut state = self.state.borrow_mut();
+        if state.failed.is_some() {
+            return;
+        }
+        state.failed = Some(ROOM_MIN.max(state.tail.roll_back() as u64));
+        state.generation += 1;
+        let end = state.tail.end();
+        state.epochs.truncate(end);
+        state.direct_end = state.direct_end.min(end);
+        state.lazy_direct_end = state.lazy_direct_end.min(end);
+        drop(state);
+        self.ledger.on_rolled_back();
+        self.store.on_failed(self, cause);
+    }
+
+    pub(in crate::storage) fn on_journal_failed(self: &Rc<Self>, staged: &Staged, cause: &io::Error) {
+        if staged.generation == self.state.borrow().generation {
+            self.fail(cause);
+        }
+    }
+
+    /// Makes a failed log writable again, if the disk allows it by now.
+    pub(in crate::storage) async fn repair(self: &Rc<Self>) -> io::Result<()> {
+        let _writer = self.writer.lock().await;
+        let Some(room) = self.state.borrow().failed else { return Ok(()) };
+        self.trim().await?;
+        // The journal entries of the old generation are about to lose their worth.
+        while self.state.borrow().tail.stored() < self.end() {
+            self.write_once(self.end()).await?;
+        }
+        if self.state.borrow().active.is_none() {
+            self.roll().await?;
+        }
+        self.sync().await?;
+        let base = self.state.borrow_mut().active().index.base;
+        if let Err(error) = self.reserve(&*self.segment_file(base).await?, room).await {
+            // Leave what room there is to the other logs.
+            return self.trim().await.and(Err(error));
+        }
+        self.write_identity().await?;
+        self.state.borrow_mut().failed = None;
+        self.ledger.on_repaired();
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! Checking the batches that come from a segment file.
+
+use std::io;
+use std::ops::Range;
+
+use super::cache::LoadedRun;
+use super::extent::{BatchEnd, Extent};
+use super::index::Run;
+use super::{ReadError, block_end, block_start};
+use crate::host::{File, Slice};
+use crate::model::{LeaderEpoch, Offset};
+use crate::record::{self, BatchHeader, Damage};
+
+/// How much a scan reads at a time.
+const SCAN_BYTES: u64 = 2 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Flaw {
+    #[error("{0}")]
+    Batch(#[from] Damage),
+    #[error("a batch has base offset {found} where {expected} belongs")]
+    Offset { found: Offset, expected: Offset },
+    #[error("a batch has leader epoch {0}, which did not write its offset")]
+    Epoch(LeaderEpoch),
+}
+
+/// What the next batch must look like, in the two fields that its checksum leaves out.
+#[derive(Clone, Copy)]
+struct Expectation {
+    base: Offset,
+    /// Set after a damaged batch, whose records are unknown in number: the batch lies above `base` and below this.
+    lost_below: Option<Offset>,
+}
+
+impl Expectation {
+    fn check<'a>(&self, bytes: &'a [u8], fits: impl Fn(&BatchHeader) -> bool) -> Result<&'a BatchHeader, Flaw> {
+        // The offset comes first, so that no read is sized by the length field of mere garbage.
+        if let Some(found) = BatchHeader::view(bytes).map(BatchHeader::base_offset)
+            && !self.lost_below.map_or(found == self.base, |bound| self.base < found && found < bound)
+        {
+            return Err(Flaw::Offset { found, expected: self.base });
+        }
+        let header = record::verify(bytes)?;
+        if fits(header) { Ok(header) } else { Err(Flaw::Epoch(header.leader_epoch())) }
+    }
+}
+
+/// The length that a damaged batch claims, which is right unless the damage is in that very field.
+fn claimed_size(bytes: &[u8]) -> Option<usize> {
+    BatchHeader::view(bytes).map(BatchHeader::size).filter(|&size| size >= record::HEADER_BYTES)
+}
+
+/// Sorts the bytes of a run, which `memory` holds from the start of its first block, into intact and damaged.
+pub fn check_run(
+    run: Run,
+    memory: &Slice,
+    epoch_fits: impl Fn(&BatchHeader) -> bool,
+    report: impl Fn(u64, Flaw) -> ReadError,
+) -> LoadedRun {
+    let origin = block_start(run.bytes.start);
+    let end = (run.bytes.end - origin) as usize;
+    let mut at = (run.bytes.start - origin) as usize;
+    let mut expected = Expectation { base: run.offsets.start, lost_below: None };
+    let (mut extents, mut damage) = (Vec::<Extent>::new(), None);
+    while at < end {
+        let bytes = memory.get(at..end.min(memory.len())).unwrap_or_default();
+        match expected.check(bytes, &epoch_fits) {
+            Ok(header) => {
+                if extents.is_empty() || expected.lost_below.is_some() {
+                    let base = header.base_offset();
+                    extents.push(Extent { memory: memory.clone(), start: at, base, ends: Vec::new() });
+                }
+                at += header.size();
+                expected = Expectation { base: header.next_offset(), lost_below: None };
+                extents.last_mut().expect("just ensured").ends.push(BatchEnd { next: expected.base, position: at });
+            }
+            Err(flaw) => {
+                damage.get_or_insert_with(|| report(origin + at as u64, flaw));
+                let Some(size) = claimed_size(bytes).filter(|_| expected.lost_below.is_none()) else { break };
+                at += size;
+                expected.lost_below = Some(run.offsets.end);
+            }
+        }
+    }
+    LoadedRun { run, extents, damage }
+}
+
+/// Walks a segment from the start of a batch onwards.
+pub struct Scanner<'a> {
+    file: &'a dyn File,
+    file_len: u64,
+    window: Option<(u64, Slice)>,
+    position: u64,
+    expected: Expectation,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(file: &'a dyn File, file_len: u64, position: u64, offset: Offset) -> Self {
+        Self { file, file_len, window: None, position, expected: Expectation { base: offset, lost_below: None } }
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// The next batch, or what is wrong with the bytes in its place. The end of the file is a truncated batch.
+    pub async fn next(&mut self, epoch_fits: impl Fn(&BatchHeader) -> bool) -> io::Result<Result<Slice, Flaw>> {
+        let mut wanted = record::HEADER_BYTES;
+        loop {
+            let bytes = self.bytes(self.position..self.position + wanted as u64).await?;
+            match self.expected.check(bytes.as_deref().unwrap_or_default(), &epoch_fits) {
+                Ok(header) => {
+                    self.position += header.size() as u64;
+                    self.expected = Expectation { base: header.next_offset(), lost_below: None };
+                    return Ok(Ok(bytes.as_ref().expect("it holds a batch").slice(0..header.size())));
+                }
+                Err(Flaw::Batch(Damage::Truncated { needed })) if needed > wanted => wanted = needed,
+                Err(flaw) => return Ok(Err(flaw)),
+            }
+        }
+    }
+
+    /// Whether anything but the zeros of a reservation stands in the place of the next batch.
+    pub async fn is_torn(&mut self) -> io::Result<bool> {
+        let rest = self.bytes(self.position..self.position + 1).await?;
+        Ok(rest.is_some_and(|rest| rest.iter().take(record::HEADER_BYTES).any(|&byte| byte != 0)))
+    }
+
+    /// Steps over the damaged batch if that can be done, and otherwise to a place that is known to start a batch.
+    pub async fn skip_damage(&mut self, known_position: u64, known_offset: Offset) -> io::Result<()> {
+        let header = self.bytes(self.position..self.position + record::HEADER_BYTES as u64).await?;
+        let after = header.as_deref().and_then(claimed_size).map(|size| self.position + size as u64);
+        (self.position, self.expected) = match after {
+            Some(after) if after < known_position && self.expected.lost_below.is_none() => {
+                (after, Expectation { base: self.expected.base, lost_below: Some(known_offset) })
+            }
+            _ => (known_position, Expectation { base: known_offset, lost_below: None }),
+        };
+        Ok(())
+    }
+
+    /// At least the bytes of `range`, and more that follow them, or `None` if the file ends before `range` does.
+    async fn bytes(&mut self, range: Range<u64>) -> io::Result<Option<Slice>> {
+        if range.end > self.file_len {
+            return Ok(None);
+        }
+        let covers = |(origin, window): &(u64, Slice)| range.end <= origin + window.len() as u64;
+        if !self.window.as_ref().is_some_and(covers) {
+            let origin = block_start(range.start);
+            let end = block_end(range.end.max(origin + SCAN_BYTES).min(self.file_len));
+            self.window = Some((origin, self.file.read(origin, (end - origin) as usize).await?));
+        }
+        let found = self.window.as_ref().filter(|window| covers(window));
+        Ok(found.map(|(origin, window)| window.slice((range.start - origin) as usize..window.len())))
+    }
+}
