@@ -9,9 +9,19 @@ mod record;
 mod wire;
 
 mod metadata;
+mod producer;
 mod quorum;
+mod storage;
 
 mod controller;
+mod partition;
+
+mod broker;
+
+mod api;
+
+mod node;
+mod shard;
 
 #[path = "../bench/mod.rs"]
 pub mod bench;

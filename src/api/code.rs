@@ -1,0 +1,99 @@
+//! Kafka's error codes, and which of them each of our refusals gets.
+
+use crate::controller;
+use crate::partition::{AppendRefusal, EpochMismatch};
+use crate::producer;
+use crate::record::RefusalKind;
+use crate::storage::ReadError;
+
+pub type Code = i16;
+
+pub const NONE: Code = 0;
+pub const OFFSET_OUT_OF_RANGE: Code = 1;
+pub const CORRUPT_MESSAGE: Code = 2;
+pub const UNKNOWN_TOPIC_OR_PARTITION: Code = 3;
+pub const LEADER_NOT_AVAILABLE: Code = 5;
+pub const NOT_LEADER_OR_FOLLOWER: Code = 6;
+pub const MESSAGE_TOO_LARGE: Code = 10;
+pub const COORDINATOR_LOAD_IN_PROGRESS: Code = 14;
+pub const COORDINATOR_NOT_AVAILABLE: Code = 15;
+pub const INVALID_TOPIC_EXCEPTION: Code = 17;
+pub const NOT_ENOUGH_REPLICAS: Code = 19;
+pub const INVALID_REQUIRED_ACKS: Code = 21;
+pub const INVALID_TIMESTAMP: Code = 32;
+pub const UNSUPPORTED_VERSION: Code = 35;
+pub const TOPIC_ALREADY_EXISTS: Code = 36;
+pub const INVALID_PARTITIONS: Code = 37;
+pub const INVALID_REPLICATION_FACTOR: Code = 38;
+pub const INVALID_REPLICA_ASSIGNMENT: Code = 39;
+pub const INVALID_CONFIG: Code = 40;
+pub const NOT_CONTROLLER: Code = 41;
+pub const INVALID_REQUEST: Code = 42;
+pub const POLICY_VIOLATION: Code = 44;
+pub const OUT_OF_ORDER_SEQUENCE_NUMBER: Code = 45;
+pub const INVALID_PRODUCER_EPOCH: Code = 47;
+pub const INVALID_TXN_STATE: Code = 48;
+pub const KAFKA_STORAGE_ERROR: Code = 56;
+pub const FETCH_SESSION_ID_NOT_FOUND: Code = 70;
+pub const INVALID_FETCH_SESSION_EPOCH: Code = 71;
+pub const FENCED_LEADER_EPOCH: Code = 74;
+pub const UNKNOWN_LEADER_EPOCH: Code = 75;
+pub const UNSUPPORTED_COMPRESSION_TYPE: Code = 76;
+pub const INVALID_RECORD: Code = 87;
+pub const UNKNOWN_TOPIC_ID: Code = 100;
+pub const FETCH_SESSION_TOPIC_ID_ERROR: Code = 106;
+
+pub fn of_batch(kind: RefusalKind) -> Code {
+    match kind {
+        RefusalKind::Corrupt => CORRUPT_MESSAGE,
+        RefusalKind::Invalid => INVALID_RECORD,
+        RefusalKind::TooLarge => MESSAGE_TOO_LARGE,
+        RefusalKind::Timestamp => INVALID_TIMESTAMP,
+        RefusalKind::Codec => UNSUPPORTED_COMPRESSION_TYPE,
+    }
+}
+
+pub fn of_append(refusal: AppendRefusal) -> Code {
+    match refusal {
+        AppendRefusal::Producer(producer::Refusal::OutOfOrder { .. }) => OUT_OF_ORDER_SEQUENCE_NUMBER,
+        AppendRefusal::Producer(producer::Refusal::OldEpoch { .. }) => INVALID_PRODUCER_EPOCH,
+        // Every client retries this one, and takes it to mean that nothing was stored.
+        AppendRefusal::Producer(producer::Refusal::TableFull) => NOT_ENOUGH_REPLICAS,
+        AppendRefusal::Unwritable => KAFKA_STORAGE_ERROR,
+    }
+}
+
+pub fn of_epoch(mismatch: EpochMismatch) -> Code {
+    match mismatch {
+        EpochMismatch::Older => FENCED_LEADER_EPOCH,
+        EpochMismatch::Newer => UNKNOWN_LEADER_EPOCH,
+    }
+}
+
+pub fn of_read(error: &ReadError) -> Code {
+    match error {
+        ReadError::Damaged { .. } => CORRUPT_MESSAGE,
+        ReadError::Io(_) => KAFKA_STORAGE_ERROR,
+    }
+}
+
+pub fn of_controller(refusal: &controller::Refusal) -> Code {
+    use controller::Refusal;
+    match refusal {
+        Refusal::InvalidTopic(_) => INVALID_TOPIC_EXCEPTION,
+        Refusal::TopicExists(_) => TOPIC_ALREADY_EXISTS,
+        Refusal::InvalidPartitions(_) => INVALID_PARTITIONS,
+        Refusal::InvalidReplicationFactor(_) => INVALID_REPLICATION_FACTOR,
+        Refusal::InvalidAssignment(_) => INVALID_REPLICA_ASSIGNMENT,
+        Refusal::InvalidConfig(_) => INVALID_CONFIG,
+        Refusal::InvalidRequest(_) => INVALID_REQUEST,
+        Refusal::Policy(_) => POLICY_VIOLATION,
+        Refusal::Storage(_) => KAFKA_STORAGE_ERROR,
+        Refusal::Stopping => NOT_CONTROLLER,
+    }
+}
+
+/// For a client that is too old to know KAFKA_STORAGE_ERROR, and would not retry it.
+pub fn without_storage_error(code: Code) -> Code {
+    if code == KAFKA_STORAGE_ERROR { NOT_LEADER_OR_FOLLOWER } else { code }
+}

@@ -1,0 +1,182 @@
+//! One pass over the partitions of a fetch, and the reply that it makes.
+
+use std::rc::Rc;
+
+use super::session::{TopicKey, Wanted};
+use crate::api::code::{self, Code};
+use crate::api::{Api, Call};
+use crate::host::Held;
+use crate::model::{LeaderEpoch, Offset};
+use crate::partition::{Partition, Watch};
+use crate::wire::fetch::{
+    EpochEndOffset, FetchPartition, FetchableTopicResponse, LeaderIdAndEpoch, PartitionData, Records,
+};
+
+/// One reply takes at most this fraction of what is left of the shard's budget, so that readers who stall get ever
+/// less and leave room for the others.
+const SHARE_OF_ROOM: usize = 4;
+
+/// What one partition gave.
+struct Yield {
+    partition: Rc<Partition>,
+    high_watermark: Offset,
+    bytes: usize,
+    /// Committed records follow those that were taken.
+    has_more: bool,
+    /// The client holds records that this log does not, from this epoch and offset on.
+    diverges: Option<(LeaderEpoch, Offset)>,
+}
+
+pub struct Harvest {
+    /// In the order of the wanted partitions.
+    yields: Vec<Result<Yield, Code>>,
+    records: Vec<Held>,
+    bytes: usize,
+    /// What counts towards the request's minimum. A partition that has more than it may give counts for its limit.
+    credit: usize,
+}
+
+impl Harvest {
+    pub async fn reap(api: &Api, wanted: &Wanted, max_bytes: usize) -> Self {
+        let mut harvest =
+            Self { yields: Vec::with_capacity(wanted.places.len()), records: Vec::new(), bytes: 0, credit: 0 };
+        let mut reserved = None;
+        for ((topic, index), place) in &wanted.places {
+            let found = topic.as_ref().led(&api.broker, *index, place.asked.current_leader_epoch);
+            let mut outcome = found.and_then(|partition| Yield::nothing_yet(partition, &place.asked));
+            if let Some(ripe) = outcome.as_mut().ok().filter(|it| it.has_more) {
+                if reserved.is_none() {
+                    let mut charge = api.replies.acquire(0).await;
+                    charge.set(max_bytes.min(api.replies.room() / SHARE_OF_ROOM));
+                    reserved = Some(charge);
+                }
+                let room = reserved.as_ref().map_or(0, |charge| charge.amount().saturating_sub(harvest.bytes));
+                if let Err(code) = harvest.read(api, ripe, &place.asked, room).await {
+                    outcome = Err(code);
+                }
+            }
+            harvest.yields.push(outcome);
+        }
+        harvest
+    }
+
+    async fn read(&mut self, api: &Api, ripe: &mut Yield, asked: &FetchPartition, room: usize) -> Result<(), Code> {
+        let limit = usize::try_from(asked.partition_max_bytes).unwrap_or(0);
+        // Only the first partition with records may exceed the limits, by the one batch that keeps its reader going.
+        let reading = ripe.partition.read(Offset(asked.fetch_offset), limit.min(room), self.bytes == 0).await;
+        let reading = reading.map_err(|error| code::of_read(&error))?;
+        (ripe.high_watermark, ripe.bytes, ripe.has_more) = (reading.below, reading.bytes, reading.next < reading.below);
+        self.bytes += reading.bytes;
+        self.credit = self.credit.saturating_add(match ripe.has_more {
+            true if room <= limit => usize::MAX,
+            true => limit.max(reading.bytes),
+            false => reading.bytes,
+        });
+        self.records.extend(reading.parts.into_iter().map(|part| part.hold(&api.replies)));
+        Ok(())
+    }
+
+    /// How many more bytes are worth waiting for.
+    pub fn missing(&self, min_bytes: usize) -> usize {
+        let is_urgent = |outcome: &Result<Yield, Code>| !outcome.as_ref().is_ok_and(|it| it.diverges.is_none());
+        if self.yields.is_empty() || self.yields.iter().any(is_urgent) {
+            0
+        } else {
+            min_bytes.saturating_sub(self.credit)
+        }
+    }
+
+    /// Gives the records back, and watches for more. `None` if a partition has moved on since it was read.
+    pub fn into_watch(self, bytes: usize) -> Option<Watch> {
+        let mut watch = Watch::for_bytes(bytes);
+        for each in self.yields.iter().flatten() {
+            if each.partition.high_watermark() != each.high_watermark {
+                return None;
+            }
+            watch.add(&each.partition);
+        }
+        Some(watch)
+    }
+
+    /// The reply's topics, which leave out the partitions of which the client's session has no news.
+    pub fn deliver(self, call: &mut Call, wanted: &mut Wanted, read_committed: bool) -> Vec<FetchableTopicResponse> {
+        let mut topics = Vec::<FetchableTopicResponse>::new();
+        let mut last_topic = None;
+        for (((topic, index), place), outcome) in wanted.places.iter_mut().zip(&self.yields) {
+            let bounds = outcome.as_ref().ok().map(|it| (it.partition.start(), it.high_watermark));
+            let is_quiet = outcome.as_ref().is_ok_and(|it| it.bytes == 0 && it.diverges.is_none());
+            if std::mem::replace(&mut place.told, bounds) == bounds && is_quiet {
+                continue;
+            }
+            if last_topic.replace(topic) != Some(topic) {
+                topics.push(match topic {
+                    TopicKey::Name(name) => FetchableTopicResponse { topic: name.to_string(), ..Default::default() },
+                    TopicKey::Id(id) => FetchableTopicResponse { topic_id: *id, ..Default::default() },
+                });
+            }
+            topics.last_mut().expect("just ensured").partitions.push(match outcome {
+                Ok(each) => each.answer(*index, read_committed),
+                Err(code) => refusal(call, topic, *index, *code),
+            });
+        }
+        self.let_the_starved_go_first(wanted);
+        call.records = self.records;
+        topics
+    }
+
+    fn let_the_starved_go_first(&self, wanted: &mut Wanted) {
+        if self.yields.len() > 1 && self.yields.iter().flatten().any(|each| each.has_more) {
+            let mut was_served = self.yields.iter().map(|outcome| outcome.as_ref().is_ok_and(|each| each.bytes > 0));
+            let served: Vec<_> = wanted.places.extract_if(.., |_, _| was_served.next() == Some(true)).collect();
+            wanted.places.extend(served);
+        }
+    }
+}
+
+impl Yield {
+    fn nothing_yet(partition: Rc<Partition>, asked: &FetchPartition) -> Result<Self, Code> {
+        let (offset, mut diverges) = (Offset(asked.fetch_offset), None);
+        if asked.last_fetched_epoch >= 0 && offset >= partition.start() {
+            let claimed = LeaderEpoch(asked.last_fetched_epoch);
+            let (epoch, end) = partition.end_of_epoch(claimed).ok_or(code::OFFSET_OUT_OF_RANGE)?;
+            diverges = (epoch < claimed || end < offset).then_some((epoch, end));
+        }
+        if diverges.is_none() && !partition.has_place(offset) {
+            return Err(code::OFFSET_OUT_OF_RANGE);
+        }
+        let high_watermark = partition.high_watermark();
+        Ok(Self {
+            partition,
+            high_watermark,
+            bytes: 0,
+            has_more: diverges.is_none() && offset < high_watermark,
+            diverges,
+        })
+    }
+
+    fn answer(&self, partition_index: i32, read_committed: bool) -> PartitionData {
+        let diverging = self.diverges.map(|(epoch, end)| EpochEndOffset { epoch: epoch.0, end_offset: end.0 });
+        PartitionData {
+            partition_index,
+            high_watermark: self.high_watermark.0,
+            last_stable_offset: self.high_watermark.0,
+            log_start_offset: self.partition.start().0,
+            diverging_epoch: diverging.unwrap_or_default(),
+            aborted_transactions: read_committed.then(Vec::new),
+            records: Records::Spliced(self.bytes),
+            ..Default::default()
+        }
+    }
+}
+
+fn refusal(call: &Call, topic: &TopicKey, partition_index: i32, code: Code) -> PartitionData {
+    let hint = topic.as_ref().leader_hint(&call.api.broker, partition_index, code).filter(|_| call.version >= 16);
+    let leader = hint.map(|(id, epoch)| LeaderIdAndEpoch { leader_id: id.0, leader_epoch: epoch.0 });
+    PartitionData {
+        partition_index,
+        error_code: if call.version < 6 { code::without_storage_error(code) } else { code },
+        high_watermark: -1,
+        current_leader: leader.unwrap_or_default(),
+        ..Default::default()
+    }
+}

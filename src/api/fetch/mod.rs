@@ -1,0 +1,55 @@
+//! Fetch: read, wait if that was too little, and read again.
+
+mod harvest;
+mod session;
+
+use std::time::Duration;
+
+use self::harvest::Harvest;
+pub use self::session::Sessions;
+use self::session::Wanted;
+use super::{Call, Handler, routing};
+use crate::host::Instant;
+use crate::wire::fetch::{FetchRequest, FetchResponse, NodeEndpoint};
+
+const READ_COMMITTED: i8 = 1;
+
+impl Handler for FetchRequest {
+    async fn handle(mut self, call: &mut Call) -> FetchResponse {
+        let now = call.api.broker.host.now();
+        let opened = call.api.sessions.borrow_mut().open(&call.api.broker.host, &mut self, call.version >= 13);
+        let mut wanted = match opened {
+            Ok(wanted) => wanted,
+            Err(error_code) => return FetchResponse { error_code, ..Default::default() },
+        };
+        let wait = Duration::from_millis(self.max_wait_ms.try_into().unwrap_or(0));
+        let max_bytes = usize::try_from(self.max_bytes).unwrap_or(0).min(call.api.broker.config.fetch_max_bytes);
+        let min_bytes =
+            if wait.is_zero() { 0 } else { usize::try_from(self.min_bytes).unwrap_or(0).min(max_bytes.max(1)) };
+        let harvest = gather(call, &wanted, min_bytes, max_bytes, now + wait).await;
+        let responses = harvest.deliver(call, &mut wanted, self.isolation_level == READ_COMMITTED);
+        let session_id = call.api.sessions.borrow_mut().put_back(wanted);
+        let leaders = responses.iter().flat_map(|topic| &topic.partitions).map(|it| it.current_leader.leader_id);
+        let endpoint = |(node_id, routing::Address { host, port, rack })| NodeEndpoint { node_id, host, port, rack };
+        let node_endpoints = routing::addresses(&call.api.broker, &call.caller.listener, leaders);
+        let node_endpoints = node_endpoints.into_iter().map(endpoint).collect();
+        FetchResponse { session_id, responses, node_endpoints, ..Default::default() }
+    }
+}
+
+async fn gather(call: &Call, wanted: &Wanted, min_bytes: usize, max_bytes: usize, deadline: Instant) -> Harvest {
+    let host = &call.api.broker.host;
+    loop {
+        let harvest = Harvest::reap(&call.api, wanted, max_bytes).await;
+        let missing = harvest.missing(min_bytes);
+        if missing == 0 || host.now() >= deadline {
+            return harvest;
+        }
+        // Without a watch, something was committed while the disk was read.
+        if let Some(watch) = harvest.into_watch(missing) {
+            host.until(deadline, watch.sated()).await;
+            drop(watch);
+            return Harvest::reap(&call.api, wanted, max_bytes).await;
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! ListOffsets.
+
+use super::code::{self, Code};
+use super::routing::TopicRef;
+use super::{Call, Handler};
+use crate::host::yield_now;
+use crate::model::{Map, Timestamp};
+use crate::partition::Found;
+use crate::wire::list_offsets::{
+    ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest, ListOffsetsResponse,
+    ListOffsetsTopicResponse,
+};
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+
+impl Handler for ListOffsetsRequest {
+    async fn handle(self, call: &mut Call) -> ListOffsetsResponse {
+        let mut mentions = Map::<_, usize>::default();
+        for topic in &self.topics {
+            for asked in &topic.partitions {
+                *mentions.entry((topic.name.as_str(), asked.partition_index)).or_default() += 1;
+            }
+        }
+        let mut topics = Vec::new();
+        for topic in &self.topics {
+            let mut partitions = Vec::new();
+            for asked in &topic.partitions {
+                let is_alone = mentions[&(topic.name.as_str(), asked.partition_index)] == 1;
+                let found = if is_alone { find(call, &topic.name, asked).await } else { Err(code::INVALID_REQUEST) };
+                partitions.push(answer(asked.partition_index, found));
+            }
+            topics.push(ListOffsetsTopicResponse { name: topic.name.clone(), partitions });
+        }
+        ListOffsetsResponse { topics, ..Default::default() }
+    }
+}
+
+async fn find(call: &Call, topic: &str, asked: &ListOffsetsPartition) -> Result<Option<Found>, Code> {
+    let partition = || TopicRef::Name(topic).led(&call.api.broker, asked.partition_index, asked.current_leader_epoch);
+    let searched = match (asked.timestamp, call.version) {
+        (LATEST, _) => return Ok(Some(partition()?.latest())),
+        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => return Ok(Some(partition()?.earliest())),
+        (LATEST_TIERED, 9..) => return partition().map(|_| None),
+        (MAX_TIMESTAMP, 7..) => partition()?.find_max_time().await,
+        (time @ 0.., _) => partition()?.find_time(Timestamp(time)).await,
+        _ => return Err(code::UNSUPPORTED_VERSION),
+    };
+    // A search unpacks a batch.
+    yield_now().await;
+    searched.map_err(|error| code::of_read(&error))
+}
+
+fn answer(partition_index: i32, found: Result<Option<Found>, Code>) -> ListOffsetsPartitionResponse {
+    let nothing = ListOffsetsPartitionResponse { partition_index, ..Default::default() };
+    match found {
+        Ok(Some(Found { offset, timestamp, epoch })) => {
+            ListOffsetsPartitionResponse { offset: offset.0, timestamp: timestamp.0, leader_epoch: epoch.0, ..nothing }
+        }
+        Ok(None) => nothing,
+        Err(error_code) => ListOffsetsPartitionResponse { error_code, ..nothing },
+    }
+}

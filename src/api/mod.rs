@@ -1,0 +1,135 @@
+//! Kafka's requests, one file for each. This is the only place that knows the wire's error codes.
+
+mod api_versions;
+pub mod code;
+mod create_topics;
+mod fetch;
+mod find_coordinator;
+mod init_producer_id;
+mod list_offsets;
+mod metadata;
+mod produce;
+mod routing;
+
+use std::cell::RefCell;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+pub use self::produce::Producing;
+use crate::broker::{Broker, Limits};
+use crate::host::{Budget, Held, LocalFuture};
+use crate::wire::{self, DecodeError, Request, RequestHeader, Writer};
+
+/// What the requests of one shard share.
+pub struct Api {
+    pub broker: Rc<Broker>,
+    /// Charged for replies until the kernel has taken them.
+    pub replies: Budget,
+    sessions: RefCell<fetch::Sessions>,
+}
+
+/// The other end of a connection.
+pub struct Caller {
+    /// The name of the listener that it came in by.
+    pub listener: Rc<str>,
+}
+
+/// One request while it is served.
+struct Call {
+    api: Rc<Api>,
+    caller: Rc<Caller>,
+    version: i16,
+    /// The batches for the gaps of the reply, in order.
+    records: Vec<Held>,
+}
+
+/// A frame whose gaps are to be filled with `records`.
+pub struct Reply {
+    pub frame: Writer,
+    pub records: Vec<Held>,
+}
+
+/// Why a connection is closed instead of answered.
+#[derive(Debug, thiserror::Error)]
+pub enum Hangup {
+    #[error("a request is malformed: {0}")]
+    Malformed(#[from] DecodeError),
+    #[error("a request has the API key {0}, which is not served")]
+    UnknownApi(i16),
+    /// With acks=0 this is the only way to make the client look at the metadata again.
+    #[error("a produce request that wants no reply failed with error code {0}")]
+    Unacknowledged(code::Code),
+}
+
+/// A request that is served once all before it on its connection are answered, and before any after it begins. Its
+/// future may be dropped at any point.
+trait Handler: Request {
+    async fn handle(self, call: &mut Call) -> Self::Response;
+}
+
+macro_rules! served {
+    ($($request:ty,)*) => {
+        /// The key and the versions of every request but Produce.
+        const SERVED: &[(i16, RangeInclusive<i16>)] = &[$((<$request>::KEY, <$request>::VERSIONS)),*];
+
+        fn dispatch(call: Call, header: RequestHeader, frame: &Bytes) -> Result<LocalFuture<'static, Reply>, Hangup> {
+            match header.api_key {
+                $(<$request>::KEY => begin::<$request>(call, header, frame),)*
+                other => Err(Hangup::UnknownApi(other)),
+            }
+        }
+    };
+}
+
+served! {
+    wire::fetch::FetchRequest,
+    wire::list_offsets::ListOffsetsRequest,
+    wire::metadata::MetadataRequest,
+    wire::find_coordinator::FindCoordinatorRequest,
+    wire::api_versions::ApiVersionsRequest,
+    wire::create_topics::CreateTopicsRequest,
+    wire::init_producer_id::InitProducerIdRequest,
+}
+
+fn begin<R: Handler + 'static>(
+    mut call: Call,
+    header: RequestHeader,
+    frame: &Bytes,
+) -> Result<LocalFuture<'static, Reply>, Hangup> {
+    let request = wire::decode_request::<R>(frame)?;
+    Ok(Box::pin(async move {
+        let response = request.handle(&mut call).await;
+        Reply::new::<R>(header, &response, call.records)
+    }))
+}
+
+impl Reply {
+    fn new<R: Request>(header: RequestHeader, response: &R::Response, records: Vec<Held>) -> Self {
+        let mut frame = Writer::from(Vec::with_capacity(256));
+        wire::encode_response::<R>(&mut frame, header, response);
+        Self { frame, records }
+    }
+}
+
+impl Api {
+    pub fn new(broker: Rc<Broker>, limits: &Limits) -> Rc<Self> {
+        let sessions = fetch::Sessions::new(broker.config.fetch_session_slots, limits.fetch_session_bytes);
+        Rc::new(Self { broker, replies: Budget::new(limits.reply_bytes), sessions: RefCell::new(sessions) })
+    }
+
+    /// Whether the frame is for [`Producing`], and not for [`Self::serve`].
+    pub fn is_produce(frame: &[u8]) -> bool {
+        frame.starts_with(&wire::produce::ProduceRequest::KEY.to_be_bytes())
+    }
+
+    pub fn serve(self: &Rc<Self>, caller: &Rc<Caller>, frame: &Bytes) -> Result<LocalFuture<'static, Reply>, Hangup> {
+        let header = RequestHeader::peek(frame)?;
+        if let Some(reply) = api_versions::if_too_new(header) {
+            return Ok(Box::pin(std::future::ready(reply)));
+        }
+        let call = Call { api: self.clone(), caller: caller.clone(), version: header.api_version, records: Vec::new() };
+        dispatch(call, header, frame)
+    }
+}

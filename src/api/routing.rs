@@ -1,0 +1,72 @@
+//! Finding the partition that a request names, and telling a client where it is instead.
+
+use std::rc::Rc;
+
+use super::code::{self, Code};
+use crate::broker::{Broker, LocalTopic};
+use crate::metadata::Image;
+use crate::model::{BrokerId, LeaderEpoch, TopicId};
+use crate::partition::Partition;
+
+#[derive(Clone, Copy)]
+pub enum TopicRef<'a> {
+    Name(&'a str),
+    Id(TopicId),
+}
+
+impl TopicRef<'_> {
+    fn find(self, broker: &Broker) -> Result<Rc<LocalTopic>, Code> {
+        match self {
+            Self::Name(name) => broker.topic(name).ok_or(code::UNKNOWN_TOPIC_OR_PARTITION),
+            Self::Id(id) => broker.topic_by_id(id).ok_or(code::UNKNOWN_TOPIC_ID),
+        }
+    }
+
+    /// The partition, if it is led here under the epoch that the client believes, which is -1 for any. Another shard
+    /// may have told the client of metadata that is still on its way here, so a miss takes that in first.
+    pub fn led(self, broker: &Broker, index: i32, believed_epoch: i32) -> Result<Rc<Partition>, Code> {
+        let look = || {
+            let topic = self.find(broker)?;
+            let Some(partition) = topic.partition(index) else {
+                let exists = usize::try_from(index).is_ok_and(|index| index < topic.metadata.partitions.len());
+                return Err(if exists { code::NOT_LEADER_OR_FOLLOWER } else { code::UNKNOWN_TOPIC_OR_PARTITION });
+            };
+            partition
+                .check_epoch((believed_epoch >= 0).then_some(LeaderEpoch(believed_epoch)))
+                .map_err(code::of_epoch)?;
+            Ok(partition.clone())
+        };
+        look().or_else(|code| if broker.catch_up() { look() } else { Err(code) })
+    }
+
+    /// The leader to name in a refusal with `code`, which saves the client a round for metadata (KIP-951).
+    pub fn leader_hint(self, broker: &Broker, index: i32, code: Code) -> Option<(BrokerId, LeaderEpoch)> {
+        if !matches!(code, code::NOT_LEADER_OR_FOLLOWER | code::FENCED_LEADER_EPOCH) {
+            return None;
+        }
+        let topic = self.find(broker).ok()?;
+        let state = topic.metadata.partitions.get(usize::try_from(index).ok()?)?;
+        Some((state.leader?, state.leader_epoch))
+    }
+}
+
+pub struct Address {
+    pub host: String,
+    pub port: i32,
+    pub rack: Option<String>,
+}
+
+/// Where clients of `listener` reach a broker.
+pub fn address(image: &Image, listener: &str, broker: BrokerId) -> Option<Address> {
+    let (node, shard) = broker.split()?;
+    let node = image.node(node).filter(|node| shard.0 < node.cores)?;
+    let endpoint = node.endpoints.iter().find(|endpoint| endpoint.listener == listener)?;
+    let port = i32::from(endpoint.port) + i32::from(shard.0) * i32::from(node.port_step);
+    Some(Address { host: endpoint.host.clone(), port, rack: node.rack.clone() })
+}
+
+/// The addresses of the leaders that a reply hints at, each once. -1 stands for no hint.
+pub fn addresses(broker: &Broker, listener: &str, leaders: impl Iterator<Item = i32>) -> Vec<(i32, Address)> {
+    let leaders: crate::model::Set<_> = leaders.filter(|&id| id >= 0).collect();
+    leaders.into_iter().filter_map(|id| Some((id, address(&broker.image(), listener, BrokerId(id))?))).collect()
+}

@@ -1,0 +1,77 @@
+//! How one shard's memory and its share of the process's files are divided. `docs/architecture.md` has the table.
+
+use std::time::Duration;
+
+use crate::config::Config;
+use crate::{producer, storage};
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+/// What an idle connection costs us, with room to spare.
+const CONNECTION_BYTES: usize = 2 * KIB;
+const JOURNAL_FILES: usize = 8;
+/// Rings, event descriptors, and small files while they are read or written.
+const OTHER_FILES: usize = 24;
+/// The fewest connections, and the fewest open segments, with which a shard is of any use.
+const USEFUL_MIN: usize = 32;
+
+#[derive(Clone, Debug)]
+pub struct Limits {
+    pub storage: storage::Limits,
+    pub producer_entries: usize,
+    pub connections: usize,
+    /// Requests that have been received in part, or wait for their turn.
+    pub arriving_bytes: usize,
+    /// Produce requests whose batches are not yet written.
+    pub accepted_bytes: usize,
+    /// Other requests while they are served, and replies until the kernel has taken them.
+    pub reply_bytes: usize,
+    pub fetch_session_bytes: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the limit on open files is {limit}, and {cores} cores need at least {needed}; raise it with `ulimit -n` or \
+     LimitNOFILE=, or set fewer cores"
+)]
+pub struct TooFewFiles {
+    limit: u64,
+    cores: u16,
+    needed: usize,
+}
+
+impl Limits {
+    pub fn new(config: &Config, cores: u16, file_limit: u64) -> Result<Self, TooFewFiles> {
+        let (memory, dirs) = (config.core_memory_bytes, config.log_dirs.len());
+        let fixed =
+            OTHER_FILES + config.listeners.len() + storage::Limits::FILES_IN_USE + dirs * (2 * JOURNAL_FILES + 1);
+        let needed = (fixed + 2 * USEFUL_MIN) * usize::from(cores);
+        if file_limit < needed as u64 {
+            return Err(TooFewFiles { limit: file_limit, cores, needed });
+        }
+        let files = usize::try_from(file_limit / u64::from(cores)).unwrap_or(usize::MAX) - fixed;
+        let open_files = (files / 2).min(4096);
+        let journal_file_bytes = (memory / 8 / dirs / JOURNAL_FILES).clamp(256 * KIB, 32 * MIB) / KIB / 4 * 4 * KIB;
+        Ok(Self {
+            storage: storage::Limits {
+                direct_bytes: 32 * KIB,
+                run_bytes: 512 * KIB as u64,
+                journal_file_bytes,
+                journal_files: JOURNAL_FILES,
+                journal_age: Duration::from_secs(5),
+                unsnapshotted_bytes: ((2048 * MIB / usize::from(cores)).clamp(256 * MIB, 1024 * MIB)) as u64,
+                recent_cache_bytes: memory / 4,
+                backlog_cache_bytes: memory / 8,
+                index_cache_bytes: memory / 64,
+                transfer_bytes: memory / 64,
+                open_files,
+            },
+            producer_entries: config.producer_table_max_entries.unwrap_or(memory / 16 / producer::ENTRY_BYTES),
+            connections: config.max_connections.min(files - open_files).min(memory / 16 / CONNECTION_BYTES),
+            arriving_bytes: memory / 32,
+            accepted_bytes: memory / 32,
+            reply_bytes: memory / 8,
+            fetch_session_bytes: memory / 64,
+        })
+    }
+}

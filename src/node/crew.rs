@@ -1,0 +1,105 @@
+//! The life of a shard, and how shard 0 keeps all of them in step through it.
+
+use std::sync::Arc;
+
+use super::{NodeError, PREDECESSOR_PATIENCE};
+use crate::broker::{Limits, Recovered};
+use crate::config::Config;
+use crate::controller;
+use crate::host::mailbox::{self, Receiver, Sender, Subscriber};
+use crate::host::{Host, LocalFuture};
+use crate::metadata::Image;
+use crate::model::ShardId;
+use crate::shard::{self, Ports};
+
+/// A shard's whole life, to be run on its own host.
+pub type Launch = Box<dyn FnOnce(Host) -> LocalFuture<'static, ()> + Send>;
+
+#[derive(Clone)]
+pub struct Plan {
+    pub config: Arc<Config>,
+    pub image: Arc<Image>,
+    pub limits: Limits,
+    pub controller: controller::Client,
+}
+
+type Report = Result<(), NodeError>;
+
+/// A shard reports the end of each step, and takes the next when it is told to. When orders cease, it stops.
+struct Link {
+    orders: Receiver<()>,
+    reports: Sender<Report>,
+}
+
+impl Link {
+    async fn may_go_on(&self) -> bool {
+        self.reports.send(Ok(())).await.is_ok() && self.orders.receive().await.is_ok()
+    }
+}
+
+async fn live(host: &Host, shard: ShardId, plan: Plan, images: Subscriber<Arc<Image>>, link: &Link) -> Report {
+    let Plan { config, image, limits, controller } = plan;
+    let ports = Ports::bind(host, &config, shard, PREDECESSOR_PATIENCE).await?;
+    let recovered = Recovered::journals(host, shard, config, image, limits.clone()).await?;
+    if !link.may_go_on().await {
+        return Ok(());
+    }
+    let broker = recovered.open(controller, images).await?;
+    if link.may_go_on().await {
+        shard::serve(&broker, ports, &limits, async { _ = link.orders.receive().await }).await;
+    }
+    broker.stop().await.map_err(NodeError::Stop)
+}
+
+pub struct Crew {
+    orders: Vec<Sender<()>>,
+    reports: Vec<Receiver<Report>>,
+}
+
+impl Crew {
+    pub fn launch(
+        host: &Host,
+        plan: Plan,
+        images: Vec<Subscriber<Arc<Image>>>,
+        launch: &dyn Fn(ShardId, Launch),
+    ) -> Self {
+        let mut crew = Self { orders: Vec::new(), reports: Vec::new() };
+        for (shard, images) in (0..).map(ShardId).zip(images) {
+            let ((order, orders), (reports, report)) = (mailbox::queue(1), mailbox::queue(1));
+            crew.orders.push(order);
+            crew.reports.push(report);
+            let (plan, link) = (plan.clone(), Link { orders, reports });
+            let life: Launch = Box::new(move |host| {
+                Box::pin(async move { _ = link.reports.send(live(&host, shard, plan, images, &link).await).await })
+            });
+            if shard == ShardId(0) { host.spawn_boxed(life(host.clone())) } else { launch(shard, life) }
+        }
+        crew
+    }
+
+    /// Takes every shard through recovery and the opening of its partitions, after which they all serve.
+    pub async fn start(&self) -> Report {
+        self.await_step().await?;
+        self.await_step().await
+    }
+
+    async fn await_step(&self) -> Report {
+        for (shard, reports) in (0..).map(ShardId).zip(&self.reports) {
+            reports.receive().await.map_err(|_| NodeError::Unstarted(shard))??;
+        }
+        self.orders.iter().for_each(|orders| orders.offer(()));
+        Ok(())
+    }
+
+    /// Waits until every shard has ended.
+    pub async fn dismiss(self) -> Report {
+        drop(self.orders);
+        let mut outcome = Ok(());
+        for reports in self.reports {
+            while let Ok(report) = reports.receive().await {
+                outcome = outcome.and(report);
+            }
+        }
+        outcome
+    }
+}

@@ -1,0 +1,116 @@
+use super::*;
+
+const NOW: Timestamp = Timestamp(1_000_000_000);
+const DAY: Duration = Duration::from_secs(86_400);
+
+/// A table with the end of its log, which starts with one plain record.
+struct Story {
+    table: ProducerTable,
+    end: Offset,
+}
+
+fn batch(id: i64, epoch: i16, first: i32, records: i32) -> BatchProducer {
+    let first = Sequence(first);
+    BatchProducer { id: ProducerId(id), epoch: ProducerEpoch(epoch), first, last: first.plus(records - 1) }
+}
+
+fn out_of_order(found: i32, expected: i32) -> Result<Verdict, Refusal> {
+    Err(Refusal::OutOfOrder { found: Sequence(found), expected: Sequence(expected) })
+}
+
+impl Story {
+    fn new(entries: &Budget) -> Self {
+        Self { table: ProducerTable::new(entries), end: Offset(1) }
+    }
+
+    fn offer(&mut self, batch: BatchProducer) -> Result<Verdict, Refusal> {
+        let verdict = self.table.judge(batch, self.end);
+        match verdict {
+            Ok(Verdict::Append) => {
+                self.table.on_appended(batch, self.end, NOW);
+                self.end = self.end + i64::from(batch.last.0.wrapping_sub(batch.first.0) & i32::MAX) + 1;
+            }
+            Err(Refusal::TableFull) => self.table.on_turned_away(batch),
+            _ => {}
+        }
+        verdict
+    }
+
+    fn write(&mut self, batch: BatchProducer) {
+        assert_eq!(self.offer(batch), Ok(Verdict::Append));
+        self.table.on_written(self.end);
+    }
+}
+
+#[test]
+fn the_last_five_batches_are_known_also_from_a_snapshot() {
+    let mut story = Story::new(&Budget::new(9));
+    (0..6).for_each(|n| story.write(batch(7, 0, 2 * n, 2)));
+    story.write(batch(8, 3, 40, 1));
+    let mut restored = Story::new(&Budget::new(9));
+    assert!(!restored.table.restore(b"no snapshot"));
+    assert!(restored.table.restore(&story.table.snapshot()));
+    for mut story in [story, restored] {
+        for n in 1..6 {
+            assert_eq!(story.offer(batch(7, 0, 2 * n, 2)), Ok(Verdict::Duplicate(Offset(1 + 2 * i64::from(n)))));
+        }
+        assert_eq!(story.offer(batch(7, 0, 0, 2)), out_of_order(0, 12));
+        assert_eq!(story.offer(batch(7, 0, 10, 1)), out_of_order(10, 12));
+        assert_eq!(story.offer(batch(8, 3, 40, 1)), Ok(Verdict::Duplicate(Offset(13))));
+    }
+}
+
+#[test]
+fn a_new_epoch_starts_at_zero_and_fences_the_old() {
+    let mut story = Story::new(&Budget::new(9));
+    story.write(batch(7, 0, 0, 1));
+    assert_eq!(story.offer(batch(7, 1, 1, 1)), out_of_order(1, 0));
+    story.write(batch(7, 1, 0, 1));
+    let fenced = Refusal::OldEpoch { found: ProducerEpoch(0), current: ProducerEpoch(1) };
+    assert_eq!(story.offer(batch(7, 0, 0, 1)), Err(fenced));
+}
+
+#[test]
+fn a_batch_may_span_the_wrap_of_sequences() {
+    let mut story = Story::new(&Budget::new(9));
+    story.write(batch(7, 0, i32::MAX - 1, 3));
+    assert_eq!(story.offer(batch(7, 0, i32::MAX - 1, 3)), Ok(Verdict::Duplicate(Offset(1))));
+    story.write(batch(7, 0, 1, 1));
+}
+
+#[test]
+fn an_unknown_producer_starts_anywhere_unless_the_log_never_held_a_record() {
+    let mut story = Story::new(&Budget::new(9));
+    assert_eq!(story.table.judge(batch(7, 0, 17, 1), Offset(0)), out_of_order(17, 0));
+    story.write(batch(7, 0, 17, 1));
+    story.table.expire(Timestamp(NOW.0 + 86_399_999), DAY);
+    assert_eq!(story.offer(batch(7, 0, 30, 1)), out_of_order(30, 18));
+    story.table.expire(Timestamp(NOW.0 + 86_400_000), DAY);
+    story.write(batch(7, 0, 30, 1));
+}
+
+#[test]
+fn a_roll_back_restores_all_five_batches_and_keeps_a_newcomer_in_order() {
+    let mut story = Story::new(&Budget::new(9));
+    (0..5).for_each(|n| story.write(batch(7, 0, n, 1)));
+    for unwritten in [batch(7, 0, 5, 1), batch(8, 0, 0, 1), batch(7, 1, 0, 1), batch(8, 0, 1, 1)] {
+        assert_eq!(story.offer(unwritten), Ok(Verdict::Append));
+    }
+    story.table.roll_back();
+    assert_eq!(story.offer(batch(7, 0, 0, 1)), Ok(Verdict::Duplicate(Offset(1))));
+    assert_eq!(story.offer(batch(8, 0, 1, 1)), out_of_order(1, 0));
+    story.write(batch(7, 0, 5, 1));
+    story.write(batch(8, 0, 0, 1));
+}
+
+#[test]
+fn a_full_shard_turns_newcomers_away_and_later_takes_them_in_order() {
+    let entries = Budget::new(1);
+    let (mut one, mut other) = (Story::new(&entries), Story::new(&entries));
+    one.write(batch(7, 0, 0, 1));
+    assert_eq!(other.offer(batch(8, 0, 0, 1)), Err(Refusal::TableFull));
+    one.write(batch(7, 0, 1, 1));
+    one.table.expire(Timestamp(NOW.0 + 900_000), RETRY_WINDOW);
+    assert_eq!(other.offer(batch(8, 0, 1, 1)), out_of_order(1, 0));
+    other.write(batch(8, 0, 0, 1));
+}

@@ -1,0 +1,201 @@
+//! One client's connection. Its requests take effect, and are answered, in the order in which they came.
+//!
+//! Produce requests overlap, because the order of their batches is settled when they begin. Any other request runs
+//! alone, as every request does in Kafka.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+
+use super::Shard;
+use super::inbound::{BadSize, Inbound};
+use super::outbound::Outbound;
+use super::roster::{Order, Seat};
+use crate::api::{Api, Caller, Hangup, Producing, Reply};
+use crate::host::{Charge, LocalFuture, Socket};
+use crate::wire::Writer;
+
+const PRODUCING_MAX: usize = 1024;
+/// With more than this unsent we begin no request, and TCP slows a client that does not read.
+const UNSENT_BYTES_MAX: usize = 64 << 10;
+/// How often a connection reads before the shard's other tasks have a turn.
+const READS_PER_TURN: usize = 8;
+/// How many times its size a request is reckoned to take once it is decoded.
+const DECODED_FACTOR: usize = 4;
+
+#[derive(Debug, thiserror::Error)]
+enum End {
+    /// Nobody is at fault, or nobody that we can tell.
+    #[error("it is over")]
+    Quiet,
+    #[error("it has held memory that other clients need for too long")]
+    Evicted,
+    #[error(transparent)]
+    Size(#[from] BadSize),
+    #[error(transparent)]
+    Request(#[from] Hangup),
+}
+
+impl From<io::Error> for End {
+    fn from(_: io::Error) -> Self {
+        Self::Quiet
+    }
+}
+
+struct Serving {
+    reply: LocalFuture<'static, Reply>,
+    memory: Charge,
+}
+
+pub struct Connection {
+    shard: Rc<Shard>,
+    socket: Box<dyn Socket>,
+    caller: Rc<Caller>,
+    seat: Seat,
+    inbound: Inbound,
+    /// Empty while there is a request in `serving`.
+    producing: VecDeque<Producing>,
+    serving: Option<Serving>,
+    outbound: Outbound,
+}
+
+impl Connection {
+    pub fn new(shard: Rc<Shard>, socket: Box<dyn Socket>, caller: Caller, seat: Seat) -> Self {
+        let (inbound, outbound) = (shard.intake.inbound(), Outbound::new(&shard.api.replies));
+        Self {
+            shard,
+            socket,
+            caller: Rc::new(caller),
+            seat,
+            inbound,
+            producing: VecDeque::new(),
+            serving: None,
+            outbound,
+        }
+    }
+
+    pub async fn run(mut self, peer: SocketAddr) {
+        let end = poll_fn(|cx| self.advance(cx).map_or_else(Poll::Ready, |()| Poll::Pending)).await;
+        if !matches!(end, End::Quiet) {
+            self.shard.complain(format_args!("the connection from {peer} is closed: {end}"));
+        }
+    }
+
+    /// Does what can be done now, and arranges to be woken for more.
+    fn advance(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+        match self.seat.order(cx) {
+            Order::Serve => self.work(cx)?,
+            Order::Drain => {
+                self.serving = None;
+                self.answer(cx)?;
+                if self.producing.is_empty() && self.outbound.unsent_bytes() == 0 {
+                    return Err(End::Quiet);
+                }
+            }
+            Order::Close => return Err(End::Quiet),
+            Order::Evict => return Err(End::Evicted),
+        }
+        let serving = self.serving.as_ref().map_or(0, |serving| serving.memory.amount());
+        self.seat.hold(&self.seat.replying, serving + self.outbound.unsent_bytes());
+        self.seat.hold(&self.seat.arriving, self.inbound.held_bytes());
+        Ok(())
+    }
+
+    fn work(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+        for _ in 0..READS_PER_TURN {
+            self.answer(cx)?;
+            if self.begin_requests(cx)? {
+                continue;
+            }
+            // Reading goes on behind a request that waits, which is how we learn that its client has left.
+            if self.inbound.peek()?.is_some() || !self.is_appended() {
+                return Ok(());
+            }
+            match self.inbound.poll_fill(cx, &mut *self.socket)? {
+                Poll::Ready(0) => return Err(End::Quiet),
+                Poll::Ready(_) => self.seat.mark_active(),
+                Poll::Pending => return Ok(()),
+            }
+            self.begin_requests(cx)?;
+        }
+        cx.waker().wake_by_ref();
+        Ok(())
+    }
+
+    fn is_appended(&self) -> bool {
+        self.producing.back().is_none_or(Producing::is_appended)
+    }
+
+    /// Begins the received requests whose turn has come, and says whether there were any.
+    fn begin_requests(&mut self, cx: &Context<'_>) -> Result<bool, End> {
+        let mut began = false;
+        while let Some(frame) = self.inbound.peek()? {
+            let (len, is_produce) = (frame.len(), Api::is_produce(frame));
+            if !self.may_begin(cx, is_produce) {
+                break;
+            }
+            let (frame, footprint) = self.inbound.take(len);
+            self.seat.hold(&self.seat.arriving, 0);
+            began = true;
+            let api = &self.shard.api;
+            if is_produce {
+                let mut producing = Producing::new(&frame, self.shard.accepted.charge(footprint))?;
+                producing.append_some(&api.broker);
+                self.producing.push_back(producing);
+            } else {
+                // What the request keeps of its frame must not keep the whole buffer.
+                let reply = api.serve(&self.caller, &Bytes::copy_from_slice(&frame))?;
+                self.serving = Some(Serving { reply, memory: api.replies.charge(DECODED_FACTOR * len) });
+            }
+        }
+        Ok(began)
+    }
+
+    fn may_begin(&self, cx: &Context<'_>, is_produce: bool) -> bool {
+        let (replies, unsent) = (&self.shard.api.replies, self.outbound.unsent_bytes());
+        if self.serving.is_some() || unsent > UNSENT_BYTES_MAX || (unsent > 0 && replies.is_spent()) {
+            return false;
+        }
+        if is_produce {
+            self.producing.len() < PRODUCING_MAX && self.is_appended() && self.shard.accepted.poll_room(cx).is_ready()
+        } else {
+            self.producing.is_empty() && replies.poll_room(cx).is_ready()
+        }
+    }
+
+    /// Moves the requests on, and sends the replies that are ready.
+    fn answer(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+        let broker = &self.shard.api.broker;
+        if let Some(last) = self.producing.back_mut().filter(|last| !last.is_appended()) {
+            last.append_some(broker);
+            cx.waker().wake_by_ref();
+        }
+        let mut frames = Writer::default();
+        while let Some(first) = self.producing.front_mut().filter(|first| first.is_appended())
+            && first.poll_reply(cx, broker, &self.caller, &mut frames)?.is_ready()
+        {
+            self.producing.pop_front();
+        }
+        self.outbound.push_frames(frames);
+        if self.producing.is_empty() {
+            self.producing.shrink_to(8);
+        }
+        if let Some(Poll::Ready(reply)) = self.serving.as_mut().map(|serving| serving.reply.as_mut().poll(cx)) {
+            self.serving = None;
+            self.outbound.push(reply);
+        }
+        let unsent = self.outbound.unsent_bytes();
+        if unsent > 0 && self.outbound.poll_flush(cx, &mut *self.socket)?.is_ready() {
+            self.seat.hold(&self.seat.replying, 0);
+        }
+        if self.outbound.unsent_bytes() < unsent {
+            self.seat.mark_active();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+//! Cutting what a connection receives into frames, in memory that follows the bytes that have really come.
+
+use std::cell::Cell;
+use std::io;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use crate::host::{Budget, Charge, Event, Socket};
+
+const SIZE_BYTES: usize = 4;
+/// The least that a read asks for, which takes in many small requests at once.
+const READ_BYTES: usize = 16 << 10;
+/// The buffer that every connection may have whatever the budget says, so that small requests always pass.
+const FREE_BYTES: usize = 1 << 10;
+/// A buffer is at most this many times the bytes received of its frame, or as large as the frame before.
+const GROWTH: usize = 4;
+
+/// The memory of a shard for frames that have not been taken yet.
+pub struct Intake(Rc<Shared>);
+
+struct Shared {
+    budget: Budget,
+    frame_bytes_max: usize,
+    /// One connection at a time may exceed the budget to finish its frame, because halves of frames could fill it for
+    /// good. Others that find no room wait until it has finished.
+    overdrawn: Cell<bool>,
+    overdraft_ended: Event,
+}
+
+struct Overdraft(Rc<Shared>);
+
+impl Drop for Overdraft {
+    fn drop(&mut self) {
+        self.0.overdrawn.set(false);
+        self.0.overdraft_ended.notify();
+    }
+}
+
+impl Intake {
+    pub fn new(bytes: usize, frame_bytes_max: usize) -> Self {
+        let budget = Budget::new(bytes);
+        Self(Rc::new(Shared {
+            budget,
+            frame_bytes_max,
+            overdrawn: Cell::new(false),
+            overdraft_ended: Event::default(),
+        }))
+    }
+
+    /// Whether a connection has had to exceed the budget, so that others may be waiting for it.
+    pub fn is_overdrawn(&self) -> bool {
+        self.0.overdrawn.get()
+    }
+
+    pub fn inbound(&self) -> Inbound {
+        Inbound {
+            shared: self.0.clone(),
+            buffer: BytesMut::new(),
+            memory: self.0.budget.charge(0),
+            filled: 0,
+            last_frame_bytes: 0,
+            overdraft: None,
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a request announces {size} bytes, and socket.request.max.bytes is {limit}")]
+pub struct BadSize {
+    size: i32,
+    limit: usize,
+}
+
+pub struct Inbound {
+    shared: Rc<Shared>,
+    buffer: BytesMut,
+    /// The whole allocation behind `buffer`.
+    memory: Charge,
+    /// How much of that allocation has been filled.
+    filled: usize,
+    last_frame_bytes: usize,
+    overdraft: Option<Overdraft>,
+}
+
+impl Inbound {
+    pub fn held_bytes(&self) -> usize {
+        self.memory.amount()
+    }
+
+    fn announced(&self) -> Option<i32> {
+        self.buffer.first_chunk().copied().map(i32::from_be_bytes)
+    }
+
+    /// The next frame, if all of it is here.
+    pub fn peek(&self) -> Result<Option<&[u8]>, BadSize> {
+        let Some(size) = self.announced() else { return Ok(None) };
+        let limit = self.shared.frame_bytes_max;
+        let size = usize::try_from(size).ok().filter(|&size| size <= limit).ok_or(BadSize { size, limit })?;
+        Ok(self.buffer.get(SIZE_BYTES..SIZE_BYTES + size))
+    }
+
+    /// Takes the frame of `len` bytes that `peek` has shown, with its share of the memory that it keeps alive.
+    pub fn take(&mut self, len: usize) -> (Bytes, usize) {
+        self.buffer.advance(SIZE_BYTES);
+        self.last_frame_bytes = SIZE_BYTES + len;
+        self.overdraft = None;
+        (self.buffer.split_to(len).freeze(), self.last_frame_bytes * self.memory.amount() / self.filled)
+    }
+
+    /// Reads once, when `peek` has shown no frame. Zero means that the peer has closed.
+    pub fn poll_fill(&mut self, cx: &mut Context<'_>, socket: &mut dyn Socket) -> Poll<io::Result<usize>> {
+        let frame_bytes = self.announced().map_or(0, |size| SIZE_BYTES + size as usize);
+        let spare = self.buffer.capacity() - self.buffer.len();
+        // Moving the start of a frame now is cheaper than moving most of it later.
+        let is_cramped =
+            frame_bytes > self.buffer.capacity() && self.size_for(frame_bytes) > 2 * self.buffer.capacity();
+        if spare == 0 || is_cramped || (self.buffer.is_empty() && spare < self.last_frame_bytes) {
+            std::task::ready!(self.poll_enlarge(cx, frame_bytes));
+        }
+        let read = receive(cx, socket, &mut self.buffer);
+        match read {
+            Poll::Ready(Ok(bytes)) => self.filled += bytes,
+            Poll::Pending if self.buffer.is_empty() => self.move_to(0),
+            _ => {}
+        }
+        read
+    }
+
+    /// Leaves room after the frame, which shows how large the next one is.
+    fn size_for(&self, frame_bytes: usize) -> usize {
+        let earned = self.last_frame_bytes.max(GROWTH * self.buffer.len());
+        let expected =
+            if frame_bytes == 0 { self.last_frame_bytes.min(64 * READ_BYTES) } else { frame_bytes.min(earned) };
+        READ_BYTES.max(expected + FREE_BYTES)
+    }
+
+    fn poll_enlarge(&mut self, cx: &Context<'_>, frame_bytes: usize) -> Poll<()> {
+        let (shared, size) = (&self.shared, self.size_for(frame_bytes));
+        if size > shared.budget.room() && self.overdraft.is_none() {
+            if frame_bytes <= FREE_BYTES {
+                self.move_to(FREE_BYTES);
+                return Poll::Ready(());
+            }
+            if shared.overdrawn.replace(true) {
+                shared.overdraft_ended.register(cx.waker());
+                return Poll::Pending;
+            }
+            self.overdraft = Some(Overdraft(shared.clone()));
+        }
+        self.move_to(size);
+        Poll::Ready(())
+    }
+
+    fn move_to(&mut self, size: usize) {
+        let mut buffer = BytesMut::with_capacity(size);
+        buffer.extend_from_slice(&self.buffer);
+        (self.filled, self.buffer) = (buffer.len(), buffer);
+        self.memory.set(size);
+    }
+}
+
+fn receive(cx: &mut Context<'_>, socket: &mut dyn Socket, buffer: &mut BytesMut) -> Poll<io::Result<usize>> {
+    let len = buffer.len();
+    buffer.resize(buffer.capacity(), 0);
+    let read = socket.poll_read(cx, &mut buffer[len..]);
+    buffer.truncate(len + if let Poll::Ready(Ok(bytes)) = read { bytes } else { 0 });
+    read
+}

@@ -1,0 +1,151 @@
+//! One core's service: it accepts connections, and serves their requests until it is told to stop.
+
+mod connection;
+mod inbound;
+mod outbound;
+mod roster;
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_lite::future;
+
+use self::connection::Connection;
+use self::inbound::Intake;
+use self::roster::Roster;
+use crate::api::{Api, Caller};
+use crate::broker::{Broker, Limits};
+use crate::config::Config;
+use crate::host::{Budget, Host, Instant, Listener, SocketOptions, yield_now};
+use crate::model::ShardId;
+
+const TICK: Duration = Duration::from_secs(1);
+/// How long a stop waits for clients to take the replies that they are owed.
+const FAREWELL: Duration = Duration::from_secs(2);
+/// The rest after a failed accept, which most likely lacked a file descriptor.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {host}:{port} for core {shard}: {cause}; {}", remedy(.cause))]
+pub struct BindError {
+    host: String,
+    port: u16,
+    shard: ShardId,
+    cause: io::Error,
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::AddrInUse => {
+            "stop the process that has the port, or change listeners or core.port.step, or set cores=1"
+        }
+        io::ErrorKind::PermissionDenied => "choose a port from 1024 on in listeners",
+        _ => "name an address of this machine in listeners",
+    }
+}
+
+/// A shard's bound ports, each with the name of its listener.
+pub struct Ports(Vec<(Rc<str>, Box<dyn Listener>)>);
+
+impl Ports {
+    pub async fn bind(host: &Host, config: &Config, shard: ShardId, patience: Duration) -> Result<Self, BindError> {
+        let options = SocketOptions {
+            send_buffer: config.socket_send_buffer_bytes,
+            receive_buffer: config.socket_receive_buffer_bytes,
+            backlog: config.socket_listen_backlog,
+        };
+        let mut ports = Vec::new();
+        for listener in &config.listeners {
+            let port = listener.port_of(shard, config.port_step);
+            let bound =
+                host.retry_while(io::ErrorKind::AddrInUse, patience, || host.listen(&listener.host, port, options));
+            let bound = bound.await.map_err(|cause| BindError { host: listener.host.clone(), port, shard, cause })?;
+            ports.push((listener.name.as_str().into(), bound));
+        }
+        Ok(Self(ports))
+    }
+}
+
+/// What the connections of one shard share.
+struct Shard {
+    api: Rc<Api>,
+    intake: Intake,
+    accepted: Budget,
+    roster: Rc<Roster>,
+    next_complaint: Cell<Instant>,
+}
+
+/// Serves until `stop` completes. After that nothing is appended to the broker's partitions.
+pub async fn serve(broker: &Rc<Broker>, ports: Ports, limits: &Limits, stop: impl Future<Output = ()>) {
+    let shard = Rc::new(Shard {
+        api: Api::new(broker.clone(), limits),
+        intake: Intake::new(limits.arriving_bytes, broker.config.socket_request_max_bytes),
+        accepted: Budget::new(limits.accepted_bytes),
+        roster: Roster::new(broker.host.now(), limits.connections),
+        next_complaint: Cell::default(),
+    });
+    let accept = futures_util::future::join_all(ports.0.into_iter().map(|(name, port)| shard.accept(name, port)));
+    let work = async { drop(future::zip(accept, future::zip(broker.run(), shard.keep_house())).await) };
+    future::or(stop, work).await;
+    shard.roster.drain();
+    if broker.host.until(broker.host.now() + FAREWELL, shard.roster.emptied()).await.is_none() {
+        shard.roster.evict_all();
+        shard.roster.emptied().await;
+    }
+}
+
+impl Shard {
+    fn host(&self) -> &Host {
+        &self.api.broker.host
+    }
+
+    async fn accept(self: &Rc<Self>, listener: Rc<str>, mut port: Box<dyn Listener>) {
+        loop {
+            match poll_fn(|cx| port.poll_accept(cx)).await {
+                Ok((socket, peer)) => match self.roster.seat() {
+                    Some(seat) => {
+                        let caller = Caller { listener: listener.clone() };
+                        self.host().spawn(Connection::new(self.clone(), socket, caller, seat).run(peer));
+                    }
+                    None => self.complain(format_args!(
+                        "{peer} is turned away: this core has all the connections that max.connections, \
+                         core.memory.bytes and the limit on open files allow"
+                    )),
+                },
+                Err(error) => {
+                    self.complain(format_args!("cannot accept a connection: {error}"));
+                    self.host().sleep(ACCEPT_PAUSE).await;
+                }
+            }
+            yield_now().await;
+        }
+    }
+
+    async fn keep_house(&self) {
+        let idle_max = self.api.broker.config.connections_max_idle;
+        let tick = TICK.min(idle_max / 4).max(TICK / 100);
+        loop {
+            self.host().sleep(tick).await;
+            self.api.broker.tidy();
+            self.roster.advance(self.host().now(), idle_max);
+            if self.intake.is_overdrawn() {
+                self.roster.evict_hoarders(|seat| &seat.arriving);
+            }
+            if self.api.replies.is_spent() {
+                self.roster.evict_hoarders(|seat| &seat.replying);
+            }
+        }
+    }
+
+    /// Logs what a client has caused, at most once a second.
+    fn complain(&self, complaint: std::fmt::Arguments<'_>) {
+        let now = self.host().now();
+        if now >= self.next_complaint.get() {
+            self.next_complaint.set(now + TICK);
+            tracing::warn!("{complaint}");
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The open connections of a shard, and which of them must go.
+
+use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
+use std::ops::Deref;
+use std::rc::Rc;
+use std::task::Context;
+use std::time::Duration;
+
+use crate::host::{Event, Instant, Signal};
+use crate::model::Map;
+
+/// How long a connection may hold its share of a spent budget.
+const HOARDING_MAX: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Order {
+    #[default]
+    Serve,
+    /// Begin no more requests, and close once the produce requests are answered.
+    Drain,
+    Close,
+    /// Close, because others need the memory.
+    Evict,
+}
+
+/// The memory that a connection holds of one budget, and since when it has held any without finishing a frame.
+#[derive(Default)]
+pub struct Holding(Cell<(usize, Instant)>);
+
+#[derive(Default)]
+pub struct Standing {
+    pub arriving: Holding,
+    pub replying: Holding,
+    /// Whether it has read or written since the last tick.
+    active: Cell<bool>,
+    last_active: Cell<Instant>,
+    order: Cell<Order>,
+    ordered: Signal,
+}
+
+impl Standing {
+    fn give(&self, order: Order) {
+        self.order.set(order);
+        self.ordered.raise();
+    }
+}
+
+pub struct Roster {
+    limit: usize,
+    /// The time of the last tick, which is exact enough here and costs no reading of the clock.
+    now: Cell<Instant>,
+    issued: Cell<u64>,
+    seated: RefCell<Map<u64, Rc<Standing>>>,
+    left: Event,
+}
+
+impl Roster {
+    pub fn new(now: Instant, limit: usize) -> Rc<Self> {
+        Rc::new(Self {
+            limit,
+            now: Cell::new(now),
+            issued: Cell::new(0),
+            seated: RefCell::default(),
+            left: Event::default(),
+        })
+    }
+
+    /// `None` when the shard is full.
+    pub fn seat(self: &Rc<Self>) -> Option<Seat> {
+        let mut seated = self.seated.borrow_mut();
+        (seated.len() < self.limit).then(|| {
+            let number = self.issued.replace(self.issued.get() + 1);
+            let standing = Rc::new(Standing { active: Cell::new(true), ..Standing::default() });
+            seated.insert(number, standing.clone());
+            Seat { roster: self.clone(), number, standing }
+        })
+    }
+
+    pub fn advance(&self, now: Instant, idle_max: Duration) {
+        self.now.set(now);
+        for standing in self.seated.borrow().values() {
+            if standing.active.take() {
+                standing.last_active.set(now);
+            } else if now - standing.last_active.get() >= idle_max {
+                standing.give(Order::Close);
+            }
+        }
+    }
+
+    /// Closes the largest of those that have held memory for too long, until half of what they hold is free.
+    pub fn evict_hoarders(&self, holding: impl Fn(&Standing) -> &Holding) {
+        let seated = self.seated.borrow();
+        let mut hoarders: Vec<_> = seated.values().map(|standing| (holding(standing).0.get(), standing)).collect();
+        hoarders.retain(|&((bytes, since), _)| bytes > 0 && self.now.get() - since >= HOARDING_MAX);
+        hoarders.sort_by_key(|&((bytes, _), _)| Reverse(bytes));
+        let mut wanted = hoarders.iter().map(|((bytes, _), _)| bytes).sum::<usize>().div_ceil(2);
+        for ((bytes, _), standing) in hoarders {
+            if wanted > 0 {
+                standing.give(Order::Evict);
+            }
+            wanted = wanted.saturating_sub(bytes);
+        }
+    }
+
+    pub fn drain(&self) {
+        self.seated.borrow().values().for_each(|standing| standing.give(Order::Drain));
+    }
+
+    pub fn evict_all(&self) {
+        self.seated.borrow().values().for_each(|standing| standing.give(Order::Close));
+    }
+
+    pub async fn emptied(&self) {
+        self.left.until(|| self.seated.borrow().is_empty()).await;
+    }
+}
+
+/// A connection's place in the roster, until it is dropped.
+pub struct Seat {
+    roster: Rc<Roster>,
+    number: u64,
+    standing: Rc<Standing>,
+}
+
+impl Seat {
+    /// The task is woken when the order changes.
+    pub fn order(&self, cx: &Context<'_>) -> Order {
+        while self.ordered.poll(cx).is_ready() {}
+        self.order.get()
+    }
+
+    pub fn mark_active(&self) {
+        self.active.set(true);
+    }
+
+    pub fn hold(&self, holding: &Holding, bytes: usize) {
+        let (before, since) = holding.0.get();
+        holding.0.set((bytes, if before == 0 { self.roster.now.get() } else { since }));
+    }
+}
+
+impl Deref for Seat {
+    type Target = Standing;
+
+    fn deref(&self) -> &Standing {
+        &self.standing
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.roster.seated.borrow_mut().swap_remove(&self.number);
+        self.roster.left.notify();
+    }
+}
