@@ -18,3 +18,5 @@ pub use testing::values;
 
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;

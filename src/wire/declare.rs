@@ -81,6 +81,18 @@ macro_rules! message {
                 Ok(message)
             }
         }
+
+        // The `for` puts off the bounds until a test needs them, so a field may have any type.
+        #[cfg(test)]
+        impl $crate::wire::arbitrary::Arbitrary for $name
+        where
+            $(for<'a> $ty: $crate::wire::arbitrary::Arbitrary,)*
+        {
+            fn arbitrary(rng: &mut fastrand::Rng) -> Self {
+                let default = Self::default();
+                Self { $($field: $crate::wire::arbitrary::or_default(rng, default.$field),)* }
+            }
+        }
     )*};
 
     (@default $ty:ty) => { <$ty as $crate::wire::Wire>::blank() };

@@ -22,3 +22,10 @@ pub use frame::{Request, RequestHeader, decode_request, decode_response, encode_
 pub use reader::{DecodeError, Reader};
 pub use stored::{from_bytes, to_bytes};
 pub use writer::{Gap, Writer};
+
+#[cfg(test)]
+pub mod arbitrary;
+#[cfg(test)]
+mod conformance;
+#[cfg(test)]
+mod tests;

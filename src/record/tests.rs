@@ -1,0 +1,343 @@
+//! Batches in every layout: sound ones, each fault that Kafka names, random damage, and bombs.
+
+use bytes::Bytes;
+use fastrand::Rng;
+use kafka_protocol::records as reference;
+use lz4_flex::frame::{BlockMode, BlockSize, FrameInfo};
+
+use super::builder::put_varint;
+use super::testing::{compress, lz4, raw_snappy};
+use super::walk::Flaw;
+use super::*;
+use crate::model::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
+
+const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
+const RULES: Rules = Rules {
+    batch_bytes_max: 1 << 20,
+    unpacked_bytes_max: 2 << 20,
+    zstd_allowed: true,
+    now: Timestamp(1000),
+    before_max_ms: i64::MAX,
+    after_max_ms: 1000,
+};
+
+type Pack = fn(&[u8]) -> Vec<u8>;
+
+const COMPRESSED_LAYOUTS: [(Codec, Pack); 7] = [
+    (Codec::Gzip, |plain| compress(Codec::Gzip, plain)),
+    (Codec::Snappy, |plain| compress(Codec::Snappy, plain)),
+    (Codec::Snappy, raw_snappy),
+    (Codec::Lz4, |plain| compress(Codec::Lz4, plain)),
+    (Codec::Lz4, |plain| lz4(FrameInfo::new().block_size(BlockSize::Max4MB), plain)),
+    (Codec::Lz4, |plain| {
+        lz4(FrameInfo::new().block_checksums(true).content_checksum(true).content_size(Some(plain.len() as u64)), plain)
+    }),
+    (Codec::Zstd, |plain| compress(Codec::Zstd, plain)),
+];
+
+fn parse(batch: &[u8]) -> Result<CheckedBatch, Refusal> {
+    CheckedBatch::parse(Bytes::copy_from_slice(batch), &RULES)
+}
+
+fn refusal(batch: &[u8]) -> Refusal {
+    parse(batch).unwrap_err()
+}
+
+fn stored(batch: &CheckedBatch) -> Vec<u8> {
+    let mut bytes = vec![0; batch.len()];
+    batch.copy_to(&mut bytes, Offset(50), LeaderEpoch(3));
+    bytes
+}
+
+fn with_times(codec: Codec, times: &[i64]) -> Vec<u8> {
+    let mut builder = BatchBuilder::new(codec);
+    for &time in times {
+        builder.record(Timestamp(time), None, Some(b"value"));
+    }
+    builder.build()
+}
+
+fn edited(batch: &[u8], edit: impl FnOnce(&mut BatchHeader)) -> Vec<u8> {
+    let mut batch = batch.to_vec();
+    edit(BatchHeader::view_mut(&mut batch));
+    BatchHeader::mend_crc(&mut batch);
+    batch
+}
+
+/// A batch that announces one record, whatever `body` holds.
+fn around(codec: Codec, body: &[u8]) -> Vec<u8> {
+    BatchBuilder::new(codec).record(Timestamp(0), None, None).build_around(body)
+}
+
+/// The bytes of one record.
+fn one_record(value: &[u8]) -> Vec<u8> {
+    BatchBuilder::default().record(Timestamp(0), None, Some(value)).build().split_off(HEADER_BYTES)
+}
+
+fn varints(values: &[i64]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    values.iter().for_each(|&value| put_varint(&mut bytes, value));
+    bytes
+}
+
+/// Sometimes null, and sometimes longer than a piece of any codec.
+fn random_bytes(rng: &mut Rng) -> Option<Bytes> {
+    let length = if rng.u8(..40) == 0 { rng.usize(..70_000) } else { rng.usize(..200) };
+    let variety = rng.u8(..);
+    (rng.u8(..5) > 0).then(|| (0..length).map(|_| rng.u8(..=variety)).collect())
+}
+
+/// A batch from an encoder that is not ours, and its records.
+fn reference_batch(rng: &mut Rng, codec: Codec) -> (Vec<u8>, Vec<reference::Record>) {
+    let count = rng.i32(1..20);
+    let record = |index: i32| reference::Record {
+        transactional: false,
+        control: false,
+        delete_horizon: false,
+        partition_leader_epoch: 77,
+        producer_id: 9,
+        producer_epoch: 2,
+        timestamp_type: reference::TimestampType::Creation,
+        offset: index.into(),
+        sequence: 100 + index,
+        timestamp: rng.i64(0..=2000),
+        key: random_bytes(rng),
+        value: random_bytes(rng),
+        headers: (0..rng.usize(..3)).map(|header| (["a", ""][header].into(), random_bytes(rng))).collect(),
+    };
+    let records: Vec<_> = (0..count).map(record).collect();
+    use reference::Compression as Theirs;
+    let compression = [Theirs::None, Theirs::Gzip, Theirs::Snappy, Theirs::Lz4, Theirs::Zstd][codec as usize];
+    let (mut batch, options) = (Vec::new(), reference::RecordEncodeOptions { version: 2, compression });
+    reference::RecordBatchEncoder::encode(&mut batch, &records, &options).unwrap();
+    (batch, records)
+}
+
+#[test]
+fn random_batches_are_stored_as_sent_and_found_by_time() {
+    let mut rng = Rng::with_seed(1);
+    for codec in CODECS.repeat(30) {
+        let (sent, records) = reference_batch(&mut rng, codec);
+        let (checked, count) = (parse(&sent).unwrap(), records.len() as i32);
+        let (first, last) = (Sequence(100), Sequence(99 + count));
+        assert_eq!(checked.producer(), Some(BatchProducer { id: ProducerId(9), epoch: ProducerEpoch(2), first, last }));
+        assert_eq!((checked.records(), checked.codec(), checked.is_transactional()), (count.into(), codec, false));
+        assert_eq!(Some(checked.max_timestamp().0), records.iter().map(|record| record.timestamp).max());
+
+        let stored = stored(&checked);
+        assert_eq!(stored[BatchHeader::MAGIC_AT..], sent[BatchHeader::MAGIC_AT..]);
+        let header = verify(&stored).unwrap();
+        assert_eq!((header.base_offset(), header.next_offset()), (Offset(50), Offset(50) + count.into()));
+        assert_eq!((header.leader_epoch(), header.size()), (LeaderEpoch(3), sent.len()));
+        for target in [0, rng.i64(0..2000), checked.max_timestamp().0, 2001] {
+            let expected = records.iter().find(|record| record.timestamp >= target);
+            let expected = expected.map(|record| (Offset(50 + record.offset), Timestamp(record.timestamp)));
+            assert_eq!(first_at_or_after(&stored, Timestamp(target)), Ok(expected));
+        }
+    }
+}
+
+#[test]
+fn built_batches_are_read_by_another_decoder() {
+    for codec in CODECS {
+        let mut builder = BatchBuilder::new(codec);
+        let first = builder.record(Timestamp(5), Some(b"k"), Some(b"a")).record(Timestamp(1), None, None).build();
+        let both = [first.clone(), stored(&parse(&first).unwrap())].concat();
+        let expected = [(0, "a"), (1, ""), (50, "a"), (51, "")].map(|(offset, value)| (Offset(offset), value.into()));
+        assert_eq!(values(&both), expected);
+    }
+}
+
+#[test]
+fn a_wrong_max_timestamp_or_timestamp_type_is_corrected() {
+    for codec in CODECS {
+        let right = with_times(codec, &[10, 30, 20]);
+        let wrong_time = edited(&right, |header| header.max_timestamp.set(-1));
+        let wrong_type = edited(&right, |header| header.attributes |= BatchHeader::LOG_APPEND_TIME);
+        for wrong in [wrong_time, wrong_type] {
+            assert_eq!(stored(&parse(&wrong).unwrap()), stored(&parse(&right).unwrap()));
+        }
+    }
+}
+
+#[test]
+fn sequences_wrap_inside_a_batch() {
+    let mut builder = BatchBuilder::default();
+    builder.producer(ProducerId(1), ProducerEpoch(0), Sequence(i32::MAX));
+    let batch = builder.record(Timestamp(0), None, None).record(Timestamp(0), None, None).build();
+    assert_eq!(parse(&batch).unwrap().producer().unwrap().last, Sequence(0));
+}
+
+/// Each kind is what Apache Kafka 4.4 answers to the same fault.
+#[test]
+fn faults_get_kafkas_answers_in_kafkas_order() {
+    use RefusalKind::{Corrupt, Invalid, TooLarge};
+    let good = with_times(Codec::None, &[1, 2]);
+    let large = around(Codec::None, &one_record(&vec![0; RULES.batch_bytes_max]));
+    let edit = |edit: fn(&mut BatchHeader)| edited(&good, edit);
+    let control = edit(|header| header.attributes |= BatchHeader::CONTROL);
+    let bad_crc = |batch: &[u8]| [&batch[..batch.len() - 1], &[0x7f]].concat();
+    let cases = [
+        ("nothing", vec![], Invalid),
+        ("half a header", good[..40].to_vec(), Invalid),
+        ("one byte short", good[..good.len() - 1].to_vec(), Invalid),
+        ("two batches", good.repeat(2), Invalid),
+        ("two batches before the CRC", [bad_crc(&good), good.clone()].concat(), Invalid),
+        ("zeros after the batch", [good.clone(), vec![0; 12]].concat(), Corrupt),
+        ("tiny length", edit(|header| header.length.set(13)), Corrupt),
+        ("length inside the header", edit(|header| header.length.set(48))[..60].to_vec(), Corrupt),
+        ("negative length", edit(|header| header.length.set(u32::MAX)), Invalid),
+        ("old magic", edit(|header| header.magic = 1), Invalid),
+        ("unknown magic", edit(|header| header.magic = 3), Corrupt),
+        ("base offset before the size", edited(&large, |header| header.base_offset.set(5)), Invalid),
+        ("size before the CRC", bad_crc(&large), TooLarge),
+        ("CRC before the control flag", bad_crc(&control), Corrupt),
+        ("control batch", control, Invalid),
+        ("no records", BatchBuilder::default().build(), Invalid),
+        ("count", edit(|header| header.record_count.set(3)), Invalid),
+        ("last offset delta", edit(|header| header.last_offset_delta.set(7)), Invalid),
+        ("negative sequence", edit(|header| header.producer_id.set(5)), Invalid),
+        ("future", with_times(Codec::None, &[2001]), RefusalKind::Timestamp),
+    ];
+    for (fault, batch, kind) in cases {
+        assert_eq!(refusal(&batch).kind(), kind, "{fault}");
+    }
+    assert_eq!(parse(&[&good, &good[..30]].concat()).unwrap().len(), good.len());
+}
+
+#[test]
+fn codecs_must_be_known_and_allowed() {
+    let zstd = with_times(Codec::Zstd, &[1]);
+    let refused = CheckedBatch::parse(zstd.repeat(2).into(), &Rules { zstd_allowed: false, ..RULES });
+    assert_eq!(refused.unwrap_err(), Refusal::ZstdNotAllowed);
+    assert_eq!(refusal(&edited(&zstd, |header| header.attributes.set(5))), Refusal::UnknownCodec(5));
+}
+
+#[test]
+fn the_window_includes_its_ends_and_spares_records_without_a_time() {
+    let rules = Rules { before_max_ms: 100, ..RULES };
+    for codec in CODECS {
+        let check = |times: &[i64]| CheckedBatch::parse(with_times(codec, times).into(), &rules);
+        assert_eq!(check(&[900, -1, 2000]).unwrap().max_timestamp(), Timestamp(2000));
+        assert_eq!(check(&[900, 899, 2001]).unwrap_err().record_index(), Some(1));
+    }
+}
+
+#[test]
+fn a_malformed_record_is_refused_in_every_codec() {
+    // Length, attributes, timestamp delta, offset delta, key length, value length and header count.
+    let cases: [(&[i64], _); 8] = [
+        (&[6, 0, 0, 5, -1, -1, 0], Refusal::OffsetDelta { index: 0, delta: 5 }),
+        (&[6, 0, 0, 0, -1, -1, 0, 0], Refusal::Records(Flaw::TrailingBytes)),
+        (&[6, 0, 0, 0, -1, -1], Refusal::Records(Flaw::EndsEarly)),
+        (&[6, 0, 0, 0, -1, 50, 0], Refusal::Records(Flaw::EndsEarly)),
+        (&[7, 0, 0, 0, -1, -1, 0], Refusal::Records(Flaw::RecordLength)),
+        (&[6, 0, 0, 0, -1, -1, -1], Refusal::Records(Flaw::Headers)),
+        (&[8, 0, 0, 0, -1, -1, 1, -1, -1], Refusal::Records(Flaw::Headers)),
+        (&[1 << 40], Refusal::Records(Flaw::Varint)),
+    ];
+    for codec in CODECS {
+        for (fields, expected) in cases {
+            assert_eq!(refusal(&around(codec, &compress(codec, &varints(fields)))), expected, "{codec:?} {fields:?}");
+        }
+    }
+}
+
+#[test]
+fn a_compressed_stream_must_be_whole_and_alone() {
+    for (codec, pack) in COMPRESSED_LAYOUTS {
+        let packed = pack(&one_record(&b"abc".repeat(100)));
+        for length in 0..packed.len() {
+            assert_eq!(refusal(&around(codec, &packed[..length])).kind(), RefusalKind::Invalid, "{codec:?} {length}");
+        }
+        let followed = [&packed, &b"something else"[..]].concat();
+        assert_eq!(refusal(&around(codec, &followed)), Refusal::Records(Flaw::Compression(codec)));
+        assert!(parse(&around(codec, &packed)).is_ok(), "{codec:?} still works after those refusals");
+    }
+}
+
+#[test]
+fn lz4_frames_that_java_cannot_read_are_refused() {
+    let record = one_record(b"value");
+    let mut frames = vec![lz4(FrameInfo::new().block_mode(BlockMode::Linked), &record)];
+    let summed = lz4(FrameInfo::new().block_checksums(true).content_checksum(true), &record);
+    for at in 0..summed.len() {
+        frames.push(summed.clone());
+        frames.last_mut().unwrap()[at] ^= 1;
+    }
+    for frame in frames {
+        assert_eq!(refusal(&around(Codec::Lz4, &frame)), Refusal::Records(Flaw::Compression(Codec::Lz4)));
+    }
+}
+
+#[test]
+fn a_bomb_is_refused_one_byte_past_the_limit() {
+    let record = one_record(&vec![0; 3 << 20]);
+    for (codec, pack) in COMPRESSED_LAYOUTS {
+        let batch = Bytes::from(around(codec, &pack(&record)));
+        let check = |limit| CheckedBatch::parse(batch.clone(), &Rules { unpacked_bytes_max: limit, ..RULES });
+        assert!(check(record.len()).is_ok(), "{codec:?}");
+        assert_eq!(check(record.len() - 1).unwrap_err(), Refusal::UnpacksTooLarge { limit: record.len() - 1 });
+    }
+}
+
+#[test]
+fn a_header_cannot_claim_memory() {
+    let snappy_of_a_mebibyte = [0x80, 0x80, 0x40, 0, b'x'];
+    let refused = refusal(&around(Codec::Snappy, &snappy_of_a_mebibyte));
+    assert_eq!(refused, Refusal::Records(Flaw::Compression(Codec::Snappy)));
+
+    let with_window = |log: u8| {
+        let mut frame = compress(Codec::Zstd, &one_record(b"value"));
+        frame[5] = (log - 10) << 3;
+        parse(&around(Codec::Zstd, &frame))
+    };
+    assert!(with_window(25).is_ok());
+    assert_eq!(with_window(26).unwrap_err(), Refusal::Records(Flaw::Compression(Codec::Zstd)));
+}
+
+#[test]
+fn a_mutated_batch_is_refused_or_fit_to_store() {
+    let mut rng = Rng::with_seed(2);
+    let mut accepted = 0;
+    for codec in CODECS.repeat(10) {
+        let (sound, _) = reference_batch(&mut rng, codec);
+        for _ in 0..200 {
+            let mut batch = sound.clone();
+            for _ in 0..rng.u8(1..4) {
+                let reach = if rng.bool() { batch.len().min(100) } else { batch.len() };
+                batch[rng.usize(..reach)] = [0, 1, 0x7f, 0x80, 0xff, rng.u8(..)][rng.usize(..6)];
+            }
+            BatchHeader::mend_crc(&mut batch);
+            let Ok(checked) = parse(&batch) else {
+                let _ = first_at_or_after(&batch, Timestamp(0));
+                continue;
+            };
+            accepted += 1;
+            let stored = stored(&checked);
+            assert_eq!(verify(&stored).unwrap().next_offset(), Offset(50) + checked.records());
+            let latest = first_at_or_after(&stored, checked.max_timestamp()).unwrap();
+            assert_eq!(latest.map_or(Timestamp::NONE, |(_, time)| time), checked.max_timestamp());
+        }
+    }
+    assert!((1000..9000).contains(&accepted), "both outcomes are exercised: {accepted}");
+}
+
+#[test]
+fn verifying_tells_a_cut_from_damage() {
+    let batch = with_times(Codec::None, &[1, 2]);
+    for length in 0..batch.len() {
+        let needed = if length < HEADER_BYTES { HEADER_BYTES } else { batch.len() };
+        assert_eq!(verify(&batch[..length]).unwrap_err(), Damage::Truncated { needed });
+    }
+    for bit in BatchHeader::MAGIC_AT * 8..batch.len() * 8 {
+        let mut damaged = batch.clone();
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        assert!(!matches!(verify(&damaged), Ok(_) | Err(Damage::Truncated { .. })));
+    }
+    assert_eq!(verify(&[0; 100]).unwrap_err(), Damage::Length(0));
+    assert_eq!(verify(&[0xff; 100]).unwrap_err(), Damage::Length(-1));
+    assert_eq!(verify(&batch.repeat(2)).unwrap().size(), batch.len());
+    let last = edited(&batch, |header| header.base_offset.set(i64::MAX));
+    assert_eq!(verify(&last).unwrap().next_offset(), Offset(i64::MAX));
+}
