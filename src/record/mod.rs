@@ -4,6 +4,7 @@ mod builder;
 mod checked;
 mod header;
 mod lz4;
+mod restamp;
 mod snappy;
 mod stored;
 mod unpack;
@@ -12,6 +13,7 @@ mod walk;
 pub use builder::BatchBuilder;
 pub use checked::{CheckedBatch, Refusal, RefusalKind, Rules};
 pub use header::{BatchHeader, BatchProducer, Codec, HEADER_BYTES};
+pub use restamp::Restamper;
 pub use stored::{Damage, first_at_or_after, verify};
 #[cfg(test)]
 pub use testing::values;

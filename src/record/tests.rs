@@ -341,3 +341,23 @@ fn verifying_tells_a_cut_from_damage() {
     let last = edited(&batch, |header| header.base_offset.set(i64::MAX));
     assert_eq!(verify(&last).unwrap().next_offset(), Offset(i64::MAX));
 }
+
+#[test]
+fn a_restamped_batch_equals_one_built_afresh() {
+    let mut rng = Rng::with_seed(3);
+    for _ in 0..20 {
+        let value = random_bytes(&mut rng);
+        let build = |first, time| {
+            let mut builder = BatchBuilder::default();
+            builder.producer(ProducerId(4), ProducerEpoch(1), first);
+            builder.record(time, None, value.as_deref()).record(time, None, None).build()
+        };
+        let mut batch = build(Sequence(0), Timestamp(0));
+        let restamper = Restamper::new(&batch);
+        for _ in 0..10 {
+            let (first, time) = (Sequence(rng.i32(0..)), Timestamp(rng.i64(0..)));
+            restamper.restamp(&mut batch, first, time);
+            assert_eq!(batch, build(first, time));
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! A connection to a broker, and the requests that set a workload up. Each request goes in our newest version.
+
+use std::io::{ErrorKind, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::{Buf, Bytes, BytesMut};
+use socket2::SockRef;
+
+use crate::model::{Offset, ProducerEpoch, ProducerId, TopicId};
+use crate::wire::create_topics::{CreatableTopic, CreatableTopicConfig, CreateTopicsRequest};
+use crate::wire::init_producer_id::InitProducerIdRequest;
+use crate::wire::list_offsets::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
+use crate::wire::metadata::MetadataRequest;
+use crate::wire::{Request, Writer, decode_response, encode_request};
+
+/// A broker that is silent for this long has failed.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+const REPLY_BYTES_MAX: usize = 64 << 20;
+const READ_BYTES_MIN: usize = 64 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Topic {
+    pub name: String,
+    pub id: TopicId,
+    pub partitions: usize,
+}
+
+/// It blocks until it is told otherwise.
+pub struct Connection {
+    pub stream: TcpStream,
+    inbox: BytesMut,
+    /// The correlation ids of the next request and the next reply.
+    sent: i32,
+    answered: i32,
+}
+
+/// A request with its size.
+pub fn frame<R: Request>(correlation_id: i32, request: &R) -> Vec<u8> {
+    let mut writer = Writer::default();
+    encode_request(&mut writer, *R::VERSIONS.end(), correlation_id, "ringmill-bench", request);
+    writer.finish().0
+}
+
+pub fn check(error_code: i16, request: &str) -> Result<()> {
+    ensure!(error_code == 0, "{request} was answered with error code {error_code}");
+    Ok(())
+}
+
+/// Repeats what a broker refuses while it is getting ready.
+fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match attempt() {
+            Err(error) if !error.is::<Lost>() && Instant::now() < deadline => thread::sleep(Duration::from_millis(20)),
+            outcome => return outcome,
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the connection to the broker was lost")]
+pub struct Lost;
+
+impl Connection {
+    pub fn open(address: SocketAddr) -> Result<Self> {
+        let stream =
+            TcpStream::connect_timeout(&address, PATIENCE).with_context(|| format!("cannot connect to {address}"))?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        Ok(Self { stream, inbox: BytesMut::new(), sent: 0, answered: 0 })
+    }
+
+    /// Counts a request as sent, and returns its correlation id.
+    pub fn next_correlation_id(&mut self) -> i32 {
+        let id = self.sent;
+        self.sent = id.wrapping_add(1);
+        id
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.sent.wrapping_sub(self.answered) as usize
+    }
+
+    pub fn send<R: Request>(&mut self, request: &R) -> Result<()> {
+        let frame = frame(self.next_correlation_id(), request);
+        self.stream.write_all(&frame).context(Lost)
+    }
+
+    /// Reads once. Returns false if nothing came.
+    pub fn fill(&mut self) -> Result<bool> {
+        let missing = self.frame_bytes()?.unwrap_or(0).saturating_sub(self.inbox.len());
+        self.inbox.reserve(if missing == 0 { READ_BYTES_MIN } else { missing });
+        match SockRef::from(&self.stream).recv(self.inbox.spare_capacity_mut()) {
+            Ok(0) => bail!(Lost),
+            Ok(count) => {
+                // SAFETY: `recv` has initialised `count` bytes of the spare capacity.
+                unsafe { self.inbox.set_len(self.inbox.len() + count) };
+                Ok(true)
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+            Err(error) if error.kind() == ErrorKind::Interrupted => self.fill(),
+            Err(error) => Err(error).context(Lost),
+        }
+    }
+
+    /// The length of the first reply in the inbox, with its size.
+    fn frame_bytes(&self) -> Result<Option<usize>> {
+        let Some(&size) = self.inbox.first_chunk() else { return Ok(None) };
+        let size = u32::from_be_bytes(size) as usize;
+        ensure!(size <= REPLY_BYTES_MAX, "a reply announces {size} bytes, so this is not Kafka's protocol");
+        Ok(Some(4 + size))
+    }
+
+    /// The next reply, if all of it has been read.
+    pub fn take<R: Request>(&mut self) -> Result<Option<R::Response>> {
+        let Some(length) = self.frame_bytes()?.filter(|&length| length <= self.inbox.len()) else { return Ok(None) };
+        let mut frame: Bytes = self.inbox.split_to(length).freeze();
+        frame.advance(4);
+        let (id, response) = decode_response::<R>(&frame, *R::VERSIONS.end()).context("a reply is malformed")?;
+        ensure!(id == self.answered, "the reply to request {id} came in the place of {}", self.answered);
+        self.answered = id.wrapping_add(1);
+        Ok(Some(response))
+    }
+
+    pub fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {
+        self.send(request)?;
+        loop {
+            if let Some(response) = self.take::<R>()? {
+                return Ok(response);
+            }
+            ensure!(self.fill()?, "the broker has not answered for {PATIENCE:?}");
+        }
+    }
+
+    pub fn count_brokers(&mut self) -> Result<usize> {
+        let response = self.call(&MetadataRequest { topics: Some(Vec::new()), ..Default::default() })?;
+        check(response.error_code, "Metadata")?;
+        Ok(response.brokers.len())
+    }
+
+    /// Creates a topic with a fresh name, and waits until each partition is served.
+    pub fn create_topic(&mut self, partitions: usize, settings: &[(&str, String)]) -> Result<Topic> {
+        let name = format!("bench-{:08x}", fastrand::u32(..));
+        let config =
+            |(name, value): &(&str, String)| CreatableTopicConfig { name: (*name).into(), value: Some(value.clone()) };
+        let topic = CreatableTopic {
+            name: name.clone(),
+            num_partitions: partitions as i32,
+            replication_factor: 1,
+            assignments: Vec::new(),
+            configs: settings.iter().map(config).collect(),
+        };
+        let response = self.call(&CreateTopicsRequest { topics: vec![topic], ..Default::default() })?;
+        let created = response.topics.into_iter().next().context("CreateTopics was answered with no topic")?;
+        check(created.error_code, "CreateTopics").with_context(|| created.error_message.unwrap_or_default())?;
+        let topic = Topic { name, id: created.topic_id, partitions };
+        eventually(|| self.end_offsets(&topic))?;
+        Ok(topic)
+    }
+
+    pub fn init_producer(&mut self) -> Result<(ProducerId, ProducerEpoch)> {
+        eventually(|| {
+            let response = self.call(&InitProducerIdRequest::default())?;
+            check(response.error_code, "InitProducerId")?;
+            Ok((ProducerId(response.producer_id), ProducerEpoch(response.producer_epoch)))
+        })
+    }
+
+    /// In the order of the partitions.
+    pub fn end_offsets(&mut self, topic: &Topic) -> Result<Vec<Offset>> {
+        const LATEST: i64 = -1;
+        let latest =
+            |partition_index| ListOffsetsPartition { partition_index, timestamp: LATEST, ..Default::default() };
+        let partitions = (0..topic.partitions as i32).map(latest).collect();
+        let topics = vec![ListOffsetsTopic { name: topic.name.clone(), partitions }];
+        let timeout_ms = PATIENCE.as_millis() as i32;
+        let response = self.call(&ListOffsetsRequest { replica_id: -1, isolation_level: 0, topics, timeout_ms })?;
+        let mut ends: Vec<_> = response.topics.into_iter().flat_map(|topic| topic.partitions).collect();
+        ends.sort_by_key(|end| end.partition_index);
+        ends.iter().map(|end| check(end.error_code, "ListOffsets").map(|()| Offset(end.offset))).collect()
+    }
+}

@@ -1,0 +1,65 @@
+//! What a run found, apart from how it was measured and how it is shown.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Product {
+    Ringmill,
+    Kafka,
+}
+
+impl Product {
+    pub const BOTH: [Self; 2] = [Self::Ringmill, Self::Kafka];
+}
+
+impl fmt::Display for Product {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Ringmill => "ringmill",
+            Self::Kafka => "Kafka",
+        })
+    }
+}
+
+/// Values are in bytes, records, seconds and shares of one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Metric {
+    BytesPerSecond,
+    BytesPerCpuSecond,
+    RecordsPerSecond,
+    RecordsPerCpuSecond,
+    P50,
+    P99,
+    P999,
+    /// The bytes that the broker read from the disk, over those that it served.
+    FromDisk,
+    BrokerCpu,
+    GeneratorCpu,
+    Ready,
+    Resident,
+    PeakResident,
+    WarmedFor,
+    MeasuredFor,
+}
+
+/// One broker's figures for one workload.
+pub type Figures = BTreeMap<Metric, f64>;
+
+/// What the machine carries with no broker, in bytes per second.
+#[derive(Clone, Copy, Debug)]
+pub struct Ceilings {
+    pub disk_read: f64,
+    pub loopback: f64,
+}
+
+#[derive(Debug, Default)]
+pub struct Results {
+    /// Lines that say what ran, and where.
+    pub setting: Vec<String>,
+    pub figures: BTreeMap<(&'static str, Product), Figures>,
+    pub ceilings: Option<Ceilings>,
+    /// The workloads for which a broker's warm-up was cut before its figures had stopped improving.
+    pub cold: BTreeSet<(&'static str, Product)>,
+    pub failures: Vec<String>,
+}

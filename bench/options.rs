@@ -1,0 +1,77 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::builder::PossibleValuesParser;
+use clap::{Parser, value_parser};
+
+use super::figures::Product;
+use super::workload::{GB, WORKLOADS, Workload};
+
+/// Runs ringmill and Apache Kafka in turn on one CPU, drives both from another, and prints their figures side by side.
+#[derive(Debug, Parser)]
+#[command(name = "ringmill-bench", version)]
+pub struct Options {
+    /// The workloads to run, with commas [default: all]
+    #[arg(long, value_name = "WORKLOADS", value_delimiter = ',')]
+    #[arg(value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name)))]
+    only: Vec<String>,
+    /// The brokers to run, with commas [default: both]
+    #[arg(long, value_delimiter = ',')]
+    brokers: Vec<Product>,
+    /// How long each workload is measured, after its warm-up
+    #[arg(long, default_value_t = 8, value_parser = value_parser!(u64).range(1..=3600))]
+    pub seconds: u64,
+    /// Cut every warm-up to a moment. The figures then say nothing about Kafka
+    #[arg(long)]
+    pub cold: bool,
+    /// A folder on the disk to measure. The data lies in a new folder inside it, and is removed
+    #[arg(long, default_value = ".")]
+    pub dir: PathBuf,
+    /// The most data on disk at once, in GB. A measurement that reaches it ends early
+    #[arg(long, value_name = "GB", default_value_t = 20, value_parser = value_parser!(u64).range(12..=1_000_000))]
+    disk_gb: u64,
+    /// The broker's CPU [default: the first that this process may use]
+    #[arg(long, value_name = "CPU")]
+    pub broker_cpu: Option<usize>,
+    /// The load generator's CPU [default: the last that this process may use]
+    #[arg(long, value_name = "CPU")]
+    pub load_cpu: Option<usize>,
+    /// The ringmill binary [default: the one beside this program]
+    #[arg(long, value_name = "PATH")]
+    pub ringmill: Option<PathBuf>,
+    /// A folder with Kafka's jars [default: fetched once, with mvn]
+    #[arg(long, value_name = "DIR")]
+    pub kafka_libs: Option<PathBuf>,
+    /// The Java that runs Kafka [default: the one in JAVA_HOME, else on PATH]
+    #[arg(long, value_name = "PATH")]
+    pub java: Option<PathBuf>,
+    /// Drive the broker that runs at HOST:PORT, which keeps the data. It is ringmill unless --brokers says kafka
+    #[arg(long, value_name = "ADDRESS")]
+    pub bootstrap: Option<String>,
+    /// The process of the broker at --bootstrap, for its CPU time and memory
+    #[arg(long, requires = "bootstrap", value_parser = value_parser!(i32).range(1..))]
+    pub pid: Option<i32>,
+}
+
+impl Options {
+    pub fn workloads(&self) -> Vec<&'static Workload> {
+        let chosen = |workload: &&Workload| match self.only.as_slice() {
+            [] => self.bootstrap.is_none() || workload.traffic().is_some(),
+            only => only.iter().any(|name| name == workload.name),
+        };
+        WORKLOADS.iter().filter(chosen).collect()
+    }
+
+    pub fn products(&self) -> Vec<Product> {
+        let chosen = |product: &Product| match self.brokers.as_slice() {
+            [] => self.bootstrap.is_none() || *product == Product::Ringmill,
+            brokers => brokers.contains(product),
+        };
+        Product::BOTH.into_iter().filter(chosen).collect()
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        self.disk_gb * GB
+    }
+}

@@ -1,0 +1,58 @@
+//! What the kernel tells of a process, and where it lets one run.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Process(pub Pid);
+
+impl Process {
+    pub fn this() -> Self {
+        Self(Pid::this())
+    }
+
+    /// The user and system time of all threads, living or not. io_uring's workers are among them.
+    pub fn cpu_time(self) -> Result<Duration> {
+        let time = clock_getcpuclockid(self.0).and_then(|clock| clock.now());
+        Ok(time.with_context(|| format!("cannot read the CPU time of process {}", self.0))?.into())
+    }
+
+    pub fn resident_bytes(self) -> Result<u64> {
+        Ok(self.number("status", "VmRSS:")? << 10)
+    }
+
+    pub fn peak_resident_bytes(self) -> Result<u64> {
+        Ok(self.number("status", "VmHWM:")? << 10)
+    }
+
+    /// What it has read from disks, and not from the page cache.
+    pub fn disk_read_bytes(self) -> Result<u64> {
+        self.number("io", "read_bytes:")
+    }
+
+    fn number(self, file: &str, label: &str) -> Result<u64> {
+        let path = format!("/proc/{}/{file}", self.0);
+        let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+        let number = text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok());
+        number.with_context(|| format!("{path} has no {label}"))
+    }
+}
+
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
+pub fn allowed_cpus() -> nix::Result<Vec<usize>> {
+    let allowed = sched_getaffinity(THIS_THREAD)?;
+    Ok((0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect())
+}
+
+/// Pins this thread, and the threads and processes that it will start.
+pub fn pin(cpu: usize) -> nix::Result<()> {
+    let mut set = CpuSet::new();
+    set.set(cpu)?;
+    sched_setaffinity(THIS_THREAD, &set)
+}

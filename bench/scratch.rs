@@ -1,0 +1,86 @@
+//! The run's folder and its children, none of which outlives the run, however it ends.
+//!
+//! A panic aborts and SIGKILL cannot be caught, so neither destructors nor signal handlers would do. The kernel kills
+//! the children when we end. A shell outside our process group removes the folder when a pipe closes, which we and each
+//! child hold open.
+
+use std::ffi::OsStr;
+use std::io::{self, PipeWriter};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use tempfile::TempDir;
+
+use super::workload::GB;
+
+pub struct Scratch {
+    path: PathBuf,
+    // Fields drop in this order: the janitor ends only once the pipe is closed.
+    alive: PipeWriter,
+    _janitor: Janitor,
+}
+
+struct Janitor(Child);
+
+impl Drop for Janitor {
+    fn drop(&mut self) {
+        _ = self.0.wait();
+    }
+}
+
+impl Scratch {
+    /// Makes a new folder inside `parent`, if its disk has room for `bytes`.
+    pub fn new(parent: &Path, bytes: u64) -> Result<Self> {
+        let shown = parent.display();
+        let parent = parent.canonicalize().with_context(|| format!("cannot use --dir {shown}"))?;
+        let disk = statfs(&parent)?;
+        ensure!(disk.filesystem_type() != TMPFS_MAGIC, "{shown} lies in memory: give a folder on a disk with --dir");
+        // Journals, indexes and files that are allocated ahead come on top of the records.
+        let (free, needed) = (disk.blocks_available() * disk.block_size() as u64, bytes + bytes / 10);
+        ensure!(
+            free >= needed,
+            "{shown} has {} GB free, and the run needs {}: give another --dir or a lower --disk-gb",
+            free / GB,
+            needed.div_ceil(GB),
+        );
+        let folder = TempDir::with_prefix_in("ringmill-bench-", parent)?;
+        let (closed, alive) = io::pipe()?;
+        let mut janitor = Command::new("sh");
+        janitor.args(["-c", r#"trap '' HUP INT TERM; read -r line; rm -rf -- "$0""#]).arg(folder.path());
+        let janitor = janitor.stdin(closed).stdout(Stdio::null()).process_group(0).spawn().context("cannot run sh")?;
+        Ok(Self { path: folder.keep(), alive, _janitor: Janitor(janitor) })
+    }
+
+    /// A folder that is removed early, when it is dropped.
+    pub fn folder(&self) -> io::Result<TempDir> {
+        TempDir::with_prefix_in("data-", &self.path)
+    }
+
+    /// A command whose process dies with this thread.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> io::Result<Command> {
+        let mut command = Command::new(program);
+        command.stdin(self.alive.try_clone()?);
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
+        Ok(command)
+    }
+}
+
+/// Runs a command to its end, and returns what it printed.
+pub fn output_of(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().with_context(|| format!("cannot run {program}"))?;
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    ensure!(output.status.success(), "{program} ended with {}:\n{}", output.status, last_lines(&text));
+    Ok(text)
+}
+
+pub fn last_lines(text: &str) -> String {
+    let lines: Vec<_> = text.lines().collect();
+    lines[lines.len().saturating_sub(15)..].join("\n")
+}

@@ -1,0 +1,131 @@
+//! Warming one running broker and measuring it under traffic, within a budget of disk.
+
+use std::slice;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use super::broker::{Endpoint, kafka};
+use super::figures::{Figures, Metric, Product};
+use super::load::{Limit, Load, Work};
+use super::process::Process;
+use super::warming::{Warming, Warmth};
+use super::workload::{BACKLOG_WRITTEN, Pattern, Traffic};
+
+pub struct Session {
+    endpoint: Endpoint,
+    /// The bytes that the broker may still be given to store.
+    room: u64,
+}
+
+impl Session {
+    pub fn new(endpoint: Endpoint, room: u64) -> Self {
+        Self { endpoint, room }
+    }
+
+    pub fn load(&mut self, traffic: Traffic) -> Result<Load> {
+        let (mut settings, mut reserved) = (Vec::new(), 0);
+        if traffic.synced {
+            settings.push(("flush.messages", "1".to_owned()));
+        }
+        if self.deletes(traffic) {
+            settings.extend(kafka::retention(traffic.shape.partitions));
+            reserved = kafka::RETAINED_BYTES;
+        } else if traffic.pattern == Pattern::Backlog {
+            reserved = BACKLOG_WRITTEN;
+        }
+        self.room = self.room.checked_sub(reserved).context("too little of --disk-gb is left")?;
+        Load::new(self.endpoint.address, traffic, &settings)
+    }
+
+    fn deletes(&self, traffic: Traffic) -> bool {
+        traffic.retention && self.endpoint.product == Product::Kafka
+    }
+
+    /// Runs a load for `time`, or until only `spared` bytes of the room are left.
+    fn run(&mut self, load: &mut Load, time: Duration, spared: u64) -> Result<Work> {
+        let grows = load.traffic.pattern != Pattern::Backlog && !self.deletes(load.traffic);
+        let work = load.run(Limit { time, bytes: if grows { self.room.saturating_sub(spared) } else { u64::MAX } })?;
+        self.room = self.room.saturating_sub(if grows { work.bytes } else { 0 });
+        Ok(work)
+    }
+
+    /// Runs the loads in turns until they stop improving, on at most half of the room. Returns how it ended, and when.
+    pub fn warm(&mut self, loads: &mut [Load], warming: Warming) -> Result<(Warmth, Duration)> {
+        let (start, spared, count) = (Instant::now(), self.room / 2, loads.len() as u32);
+        let mut scores = Vec::new();
+        loop {
+            let mut product = 1.0;
+            for load in &mut *loads {
+                let turn = Instant::now();
+                let rate = self.run(load, warming.round / count, spared)?.records as f64 / turn.elapsed().as_secs_f64();
+                product *= load.latency(0.9).map_or(rate, f64::recip);
+            }
+            if spared > 0 && self.room <= spared {
+                return Ok((Warmth::Cut, start.elapsed()));
+            }
+            scores.push(product.powf(f64::from(count).recip()));
+            if let Some(warmth) = warming.verdict(start.elapsed(), &scores) {
+                return Ok((warmth, start.elapsed()));
+            }
+        }
+    }
+
+    /// Warms a load, measures it, and checks that nothing acknowledged is missing.
+    pub fn measure(&mut self, load: &mut Load, warming: Warming, time: Duration) -> Result<(Figures, Warmth)> {
+        let (warmth, warmed_for) = self.warm(slice::from_mut(load), warming)?;
+        let before = self.counters()?;
+        let work = self.run(load, time, 0)?;
+        let after = self.counters()?;
+        ensure!(work.records > 0, "no record got through");
+        load.audit()?;
+
+        let mut figures = rates(work, &before, &after);
+        figures.insert(Metric::WarmedFor, warmed_for.as_secs_f64());
+        for (metric, quantile) in [(Metric::P50, 0.5), (Metric::P99, 0.99), (Metric::P999, 0.999)] {
+            figures.extend(load.latency(quantile).map(|latency| (metric, latency)));
+        }
+        if let Some(process) = self.endpoint.process {
+            figures.insert(Metric::PeakResident, process.peak_resident_bytes()? as f64);
+        }
+        Ok((figures, warmth))
+    }
+
+    fn counters(&self) -> Result<Counters> {
+        let broker = self.endpoint.process;
+        Ok(Counters {
+            // Some kernels do not count this, and none tells it of another user's process.
+            disk_read: broker.and_then(|broker| broker.disk_read_bytes().ok()),
+            broker_cpu: broker.map(Process::cpu_time).transpose()?,
+            generator_cpu: Process::this().cpu_time()?,
+            at: Instant::now(),
+        })
+    }
+}
+
+struct Counters {
+    disk_read: Option<u64>,
+    broker_cpu: Option<Duration>,
+    generator_cpu: Duration,
+    at: Instant,
+}
+
+fn rates(work: Work, before: &Counters, after: &Counters) -> Figures {
+    let (bytes, records, seconds) = (work.bytes as f64, work.records as f64, (after.at - before.at).as_secs_f64());
+    let mut figures = Figures::from([
+        (Metric::MeasuredFor, seconds),
+        (Metric::BytesPerSecond, bytes / seconds),
+        (Metric::RecordsPerSecond, records / seconds),
+        (Metric::GeneratorCpu, (after.generator_cpu - before.generator_cpu).as_secs_f64() / seconds),
+    ]);
+    if let (Some(before), Some(after)) = (before.broker_cpu, after.broker_cpu) {
+        let cpu = (after - before).as_secs_f64();
+        figures.insert(Metric::BrokerCpu, cpu / seconds);
+        figures.insert(Metric::BytesPerCpuSecond, bytes / cpu);
+        figures.insert(Metric::RecordsPerCpuSecond, records / cpu);
+    }
+    if let (Some(before), Some(after)) = (before.disk_read, after.disk_read) {
+        figures.insert(Metric::FromDisk, (after - before) as f64 / bytes);
+    }
+    figures
+}

@@ -1,0 +1,70 @@
+//! When a warm-up is over.
+
+use std::time::Duration;
+
+/// Scores are compared as sums of this many rounds, because single rounds are noisy.
+const ROUNDS_COMPARED: usize = 3;
+/// A smaller gain is no improvement.
+const GAIN_MIN: f64 = 1.02;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Warming {
+    pub round: Duration,
+    pub least: Duration,
+    pub most: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Warmth {
+    Steady,
+    /// The time ran out first.
+    Cut,
+}
+
+impl Warming {
+    /// A new JVM, on all the workloads that it will serve. On one CPU it needs a full minute.
+    pub const JVM: Self = Self::of_millis(4000, 60_000, 150_000);
+    /// One workload on a warm JVM, which recompiles what the workload uses differently.
+    pub const KAFKA: Self = Self::of_millis(2000, 0, 60_000);
+    /// One workload on ringmill, which has only pools, caches and journal files to fill.
+    pub const RINGMILL: Self = Self::of_millis(400, 0, 20_000);
+    pub const COLD: Self = Self::of_millis(1000, 0, 0);
+
+    const fn of_millis(round: u64, least: u64, most: u64) -> Self {
+        let (least, most) = (Duration::from_millis(least), Duration::from_millis(most));
+        Self { round: Duration::from_millis(round), least, most }
+    }
+
+    /// `None` while it must go on. Each round has a score, and higher is better.
+    pub fn verdict(&self, elapsed: Duration, scores: &[f64]) -> Option<Warmth> {
+        let mut sums = scores.rchunks_exact(ROUNDS_COMPARED).map(|rounds| rounds.iter().sum::<f64>());
+        match (sums.next(), sums.next()) {
+            (Some(last), Some(before)) if elapsed >= self.least && last < before * GAIN_MIN => Some(Warmth::Steady),
+            _ => (elapsed >= self.most).then_some(Warmth::Cut),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdict(seconds: u64, scores: &[f64]) -> Option<Warmth> {
+        Warming::JVM.verdict(Duration::from_secs(seconds), scores)
+    }
+
+    #[test]
+    fn a_plateau_counts_only_after_the_least_time() {
+        let plateau = [1.0, 5.0, 7.0, 7.1, 6.9, 7.0, 7.2, 6.9];
+        assert_eq!(verdict(59, &plateau), None);
+        assert_eq!(verdict(60, &plateau), Some(Warmth::Steady));
+        assert_eq!(verdict(60, &plateau[3..]), None);
+    }
+
+    #[test]
+    fn one_bad_round_does_not_end_a_climb_but_the_most_time_does() {
+        let climb = [1.0, 2.0, 3.0, 4.0, 5.0, 2.0];
+        assert_eq!(verdict(149, &climb), None);
+        assert_eq!(verdict(150, &climb), Some(Warmth::Cut));
+    }
+}

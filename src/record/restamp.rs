@@ -1,0 +1,34 @@
+//! Sends one built batch again and again under new sequences, without reading its records for each checksum.
+
+use std::array;
+
+use super::header::{BatchHeader, HEADER_BYTES};
+use crate::model::{Sequence, Timestamp};
+
+/// A CRC is linear, so a batch's is its body's combined with what the body's length makes of each bit of its header's.
+#[derive(Clone, Debug)]
+pub struct Restamper {
+    body_crc: u32,
+    shifted_bits: [u32; 32],
+}
+
+impl Restamper {
+    /// Serves every batch that has the same body as `batch`, whose records must share one timestamp.
+    pub fn new(batch: &[u8]) -> Self {
+        let body = &batch[HEADER_BYTES..];
+        let shifted_bits = array::from_fn(|bit| crc32c::crc32c_combine(1 << bit, 0, body.len()));
+        Self { body_crc: crc32c::crc32c(body), shifted_bits }
+    }
+
+    /// Changes the header at the start of `batch`.
+    #[inline]
+    pub fn restamp(&self, batch: &mut [u8], first: Sequence, time: Timestamp) {
+        let header = BatchHeader::view_mut(batch);
+        header.base_sequence.set(first.0);
+        header.base_timestamp.set(time.0);
+        header.max_timestamp.set(time.0);
+        let header_crc = BatchHeader::crc_of(&batch[..HEADER_BYTES]);
+        let shifted = (0..32).fold(0, |crc, bit| crc ^ ((header_crc >> bit & 1) * self.shifted_bits[bit]));
+        BatchHeader::view_mut(batch).crc.set(shifted ^ self.body_crc);
+    }
+}
