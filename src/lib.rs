@@ -25,5 +25,6 @@ mod shard;
 
 #[path = "../bench/mod.rs"]
 pub mod bench;
+mod runtime;
 #[cfg(test)]
 mod sim;

@@ -1,0 +1,97 @@
+//! What a node needs of the machine, tried before it starts. Each failure gives the cause and the remedy.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+
+use io_uring::{IoUring, Probe};
+use nix::errno::Errno;
+use nix::libc::O_DIRECT;
+use nix::sys::resource::Resource;
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+
+use super::{file, is, process};
+use crate::host::BLOCK;
+
+/// glommio refuses to start with less.
+const LOCKED_BYTES_MIN: u64 = 512 << 10;
+const MORE_LOCKED_MEMORY: &str = "raise it with `ulimit -l 8192`, LimitMEMLOCK=8M in a systemd unit, or \
+                                  `--ulimit memlock=8388608` for Docker";
+const ANOTHER_FOLDER: &str = "set log.dirs to a folder on a disk with a file system such as XFS or ext4";
+
+pub fn check_io_uring() -> Result<(), String> {
+    let locked = process::raise_limit(Resource::RLIMIT_MEMLOCK);
+    if locked < LOCKED_BYTES_MIN {
+        let (needed, limit) = (LOCKED_BYTES_MIN >> 10, locked >> 10);
+        return Err(format!(
+            "io_uring needs {needed} KiB of locked memory, and the limit is {limit} KiB; {MORE_LOCKED_MEMORY}"
+        ));
+    }
+    let ring = IoUring::new(1).map_err(|error| explain_ring_failure(&error))?;
+    // Probing came with Linux 5.6, as did the last of the operations that we use.
+    ring.submitter().register_probe(&mut Probe::new()).map_err(|error| explain_ring_failure(&error))
+}
+
+pub(super) fn explain_ring_failure(error: &io::Error) -> String {
+    let setting = fs::read_to_string("/proc/sys/kernel/io_uring_disabled").unwrap_or_default();
+    format!("cannot use io_uring: {error}; {}", ring_remedy(error, setting.trim()))
+}
+
+pub(super) fn ring_remedy(error: &io::Error, disabled: &str) -> String {
+    const SECCOMP: &str = "allow io_uring_setup, io_uring_enter and io_uring_register in the seccomp profile, or give \
+                           Docker `--security-opt seccomp=unconfined`";
+    match Errno::from_raw(error.raw_os_error().unwrap_or(0)) {
+        Errno::EPERM if matches!(disabled, "1" | "2") => {
+            format!("kernel.io_uring_disabled is {disabled}, so run `sysctl kernel.io_uring_disabled=0` as root")
+        }
+        Errno::EPERM | Errno::EACCES => format!("a security policy blocks it, as most containers' do, so {SECCOMP}"),
+        Errno::ENOSYS => format!("use Linux 5.6 or newer, built with io_uring; in a container, {SECCOMP}"),
+        Errno::ENOMEM => format!("the limit on locked memory may be too low for this many cores; {MORE_LOCKED_MEMORY}"),
+        Errno::EMFILE => "the limit on open files is too low, so raise it with `ulimit -n`".into(),
+        _ => "ringmill needs Linux 5.6 or newer".into(),
+    }
+}
+
+/// Creates the folder if need be, and tries a direct write in it. A full disk passes, because it can still be read.
+pub fn check_direct_io(folder: &Path) -> Result<(), String> {
+    let shown = folder.display();
+    let unwritable = |error: io::Error| {
+        format!("cannot write in the folder {shown}: {error}; let this user write there, or set log.dirs to another")
+    };
+    create_durably(folder).map_err(unwritable)?;
+    // glommio would fall back to the page cache there, without a word.
+    if statfs(folder).is_ok_and(|found| found.filesystem_type() == TMPFS_MAGIC) {
+        return Err(format!(
+            "{shown} is on tmpfs, which has no direct I/O (O_DIRECT) and keeps nothing; {ANOTHER_FOLDER}"
+        ));
+    }
+    if !file::path_of(&fs::File::open(folder).map_err(unwritable)?).exists() {
+        return Err("cannot find this process's files in /proc; mount the proc file system there".into());
+    }
+    let probe = folder.join(format!(".probe-{}", std::process::id()));
+    let outcome = write_one_block(&probe);
+    let _ = fs::remove_file(&probe);
+    match outcome {
+        Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => Ok(()),
+        Err(error) if is(&error, Errno::EINVAL) || is(&error, Errno::EOPNOTSUPP) => {
+            Err(format!("the file system of {shown} does not support direct I/O (O_DIRECT); {ANOTHER_FOLDER}"))
+        }
+        other => other.map_err(unwritable),
+    }
+}
+
+/// Whoever uses the folder later finds it there, and cannot know which of its parents are new and need a sync.
+fn create_durably(folder: &Path) -> io::Result<()> {
+    let folder = std::path::absolute(folder)?;
+    let missing = folder.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    fs::create_dir_all(&folder)?;
+    folder.ancestors().skip(1).take(missing).try_for_each(|parent| fs::File::open(parent)?.sync_all())
+}
+
+fn write_one_block(path: &Path) -> io::Result<()> {
+    #[repr(align(4096))]
+    struct Block([u8; BLOCK]);
+    let file = fs::File::options().write(true).create(true).truncate(true).custom_flags(O_DIRECT).open(path)?;
+    file.write_all_at(&Block([0; BLOCK]).0, 0)
+}

@@ -1,0 +1,77 @@
+//! A shard's monotonic clock, and all its timers on one timer of the kernel.
+//!
+//! That one is a timerfd, which stays armed while the shard sleeps and wakes. A glommio timer is armed and cancelled
+//! around every sleep, which costs two more system calls for each request of a quiet client.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::task::Waker;
+use std::time::Duration;
+
+use glommio::io::PollableFd;
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+
+use crate::host::{Deadlines, Instant, TimerId};
+
+/// Shared, so that the instants of different shards can be compared.
+static START: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
+
+pub struct Clock {
+    start: std::time::Instant,
+    deadlines: RefCell<Deadlines>,
+    alarm: TimerFd,
+    /// When the alarm rings, which is no later than any deadline.
+    armed: Cell<Option<Instant>>,
+}
+
+impl Clock {
+    pub fn new() -> io::Result<Self> {
+        let alarm = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK)?;
+        Ok(Self { start: *START, deadlines: RefCell::default(), alarm, armed: Cell::new(None) })
+    }
+
+    pub fn now(&self) -> Instant {
+        Instant::default() + self.start.elapsed()
+    }
+
+    pub fn set(&self, at: Instant, waker: Waker) -> TimerId {
+        if self.armed.get().is_none_or(|armed| at < armed) {
+            self.arm(Some(at));
+        }
+        self.deadlines.borrow_mut().insert(at, waker)
+    }
+
+    /// The alarm stays as it is: ringing once for nothing is cheaper than a system call for each cancelled timer.
+    pub fn cancel(&self, timer: TimerId) {
+        self.deadlines.borrow_mut().remove(timer);
+    }
+
+    /// Fires the timers for as long as the shard runs.
+    pub async fn run(self: Rc<Self>) {
+        let alarm = PollableFd::new(self.alarm.as_fd().as_raw_fd()).expect("this runs on an executor");
+        loop {
+            alarm.readable().await.expect("a timerfd can be polled");
+            let now = self.now();
+            let mut deadlines = self.deadlines.borrow_mut();
+            std::iter::from_fn(|| deadlines.pop_due(now)).for_each(Waker::wake);
+            self.arm(deadlines.earliest());
+        }
+    }
+
+    /// This also silences an alarm that has rung, so the timerfd is never read.
+    fn arm(&self, at: Option<Instant>) {
+        self.armed.set(at);
+        let outcome = match at {
+            // A span of zero would disarm it.
+            Some(at) => {
+                let span = (at - self.now()).max(Duration::from_nanos(1));
+                self.alarm.set(Expiration::OneShot(span.into()), TimerSetTimeFlags::empty())
+            }
+            None => self.alarm.unset(),
+        };
+        outcome.expect("a timerfd takes any span");
+    }
+}

@@ -1,0 +1,84 @@
+//! Folders and small files, on the shard's blocking threads.
+
+use std::any::Any;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::{file, off_shard};
+use crate::host::{Disk, Entry, File, LocalFuture, Open};
+
+pub struct Folders;
+
+fn on_path<T: Send + 'static>(
+    path: &Path,
+    work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
+) -> LocalFuture<'static, io::Result<T>> {
+    let path = path.to_owned();
+    Box::pin(off_shard(move || work(path)))
+}
+
+impl Disk for Folders {
+    fn open(&self, path: &Path, how: Open) -> LocalFuture<'_, io::Result<Rc<dyn File>>> {
+        Box::pin(file::open(path.to_owned(), how))
+    }
+
+    fn read_file(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<u8>>> {
+        on_path(path, fs::read)
+    }
+
+    fn write_file(&self, path: &Path, bytes: Vec<u8>) -> LocalFuture<'_, io::Result<()>> {
+        on_path(path, move |path| {
+            let mut file = fs::File::create(path)?;
+            file.write_all(&bytes)?;
+            file.sync_data()
+        })
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> LocalFuture<'_, io::Result<()>> {
+        let to = to.to_owned();
+        on_path(from, |from| fs::rename(from, to))
+    }
+
+    fn remove_file(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
+        on_path(path, fs::remove_file)
+    }
+
+    fn create_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
+        on_path(path, |path| fs::create_dir(&path).or_else(|error| if path.is_dir() { Ok(()) } else { Err(error) }))
+    }
+
+    fn sync_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
+        on_path(path, |path| fs::File::open(path)?.sync_all())
+    }
+
+    fn list(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<Entry>>> {
+        on_path(path, list)
+    }
+
+    fn lock(&self, path: &Path) -> LocalFuture<'_, io::Result<Box<dyn Any>>> {
+        let locked = on_path(path, |path| {
+            let file = fs::File::options().write(true).create(true).truncate(false).open(path)?;
+            file.try_lock()?;
+            Ok(file)
+        });
+        Box::pin(async { Ok(Box::new(locked.await?) as Box<dyn Any>) })
+    }
+}
+
+/// Follows links, and leaves out an entry that is removed meanwhile.
+fn list(folder: PathBuf) -> io::Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let metadata = match fs::metadata(entry.path()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !entry.path().is_symlink() => continue,
+            found => found.map_err(crate::host::at_path(&entry.path()))?,
+        };
+        let name = entry.file_name().to_string_lossy().into_owned();
+        entries.push(Entry { name, is_folder: metadata.is_dir(), len: metadata.len() });
+    }
+    entries.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+    Ok(entries)
+}

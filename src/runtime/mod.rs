@@ -1,0 +1,152 @@
+//! The host seam on Linux: a pinned thread for each shard, with glommio's executor and its io_uring. No other module
+//! names glommio.
+
+#![allow(clippy::disallowed_methods, reason = "the real clocks and the real randomness enter here")]
+
+mod checks;
+mod clock;
+mod disk;
+mod file;
+mod memory;
+mod net;
+mod pace;
+mod process;
+#[cfg(test)]
+mod tests;
+
+use std::cell::RefCell;
+use std::io;
+use std::rc::Rc;
+use std::task::Waker;
+use std::thread::{self, JoinHandle};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use glommio::{GlommioError, LocalExecutorBuilder, Placement, PoolPlacement, TaskQueueHandle};
+use nix::errno::Errno;
+
+pub use self::checks::{check_direct_io, check_io_uring};
+use self::clock::Clock;
+use self::pace::Pace;
+pub use self::process::{host_name, on_stop_signal, raise_file_limit, usable_cpus};
+use crate::host::{Buffer, Disk, Host, Instant, Listener, LocalFuture, Machine, SocketOptions, TimerId};
+use crate::model::Timestamp;
+
+const RING_DEPTH: usize = 256;
+/// More than one, so that a slow sync of a small file does not hold up every open.
+const BLOCKING_THREADS: usize = 4;
+
+/// Runs `main` on a new thread that is pinned to `cpu`. The thread ends when `main` does. Tasks that remain then are
+/// neither polled nor dropped.
+pub fn spawn_shard(
+    name: String,
+    cpu: usize,
+    main: impl FnOnce(Host) -> LocalFuture<'static, ()> + Send + 'static,
+) -> io::Result<JoinHandle<Result<(), String>>> {
+    process::ignore_write_signals();
+    thread::Builder::new().name(name).spawn(move || run_shard(cpu, main))
+}
+
+fn run_shard(cpu: usize, main: impl FnOnce(Host) -> LocalFuture<'static, ()> + 'static) -> Result<(), String> {
+    process::pin_thread(cpu)?;
+    // Unbound threads inherit the pinning, and glommio has no need to understand the machine's topology.
+    let executor = LocalExecutorBuilder::new(Placement::Unbound)
+        .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS))
+        .io_memory(0)
+        .ring_depth(RING_DEPTH)
+        .make()
+        .map_err(|error| checks::explain_ring_failure(&plain(error)))?;
+    process::pin_kernel_workers();
+    let core = Core::new().map_err(|error| format!("cannot start a shard: {error}"))?;
+    executor.run(async {
+        let (clock, pace) = (core.clock.clone(), core.pace.clone());
+        let host = Host::new(Rc::new(core));
+        detach(clock.run());
+        detach(pace.clone().run());
+        host.spawn(memory::return_unused(host.clone()));
+        pace.govern(Box::pin(async { main(host).await })).await;
+    });
+    // Dropping it would free buffers that the kernel may still fill, and make a busy blocking thread panic.
+    std::mem::forget(executor);
+    Ok(())
+}
+
+/// `spawn_local` would poll the task at once, in the middle of whatever its caller has borrowed.
+fn detach(task: impl Future<Output = ()> + 'static) {
+    glommio::spawn_local_into(task, TaskQueueHandle::default()).expect("the default queue exists").detach();
+}
+
+struct Core {
+    clock: Rc<Clock>,
+    pace: Rc<Pace>,
+    random: RefCell<fastrand::Rng>,
+}
+
+impl Core {
+    fn new() -> io::Result<Self> {
+        Ok(Self { clock: Rc::new(Clock::new()?), pace: Rc::new(Pace::new()?), random: fastrand::Rng::new().into() })
+    }
+}
+
+impl Machine for Core {
+    fn now(&self) -> Instant {
+        self.clock.now()
+    }
+
+    fn wall_time(&self) -> Timestamp {
+        Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64))
+    }
+
+    fn random(&self) -> u64 {
+        self.random.borrow_mut().u64(..)
+    }
+
+    fn spawn_boxed(&self, task: LocalFuture<'static, ()>) {
+        detach(self.pace.clone().govern(task));
+    }
+
+    fn set_timer(&self, at: Instant, waker: Waker) -> TimerId {
+        self.clock.set(at, waker)
+    }
+
+    fn cancel_timer(&self, timer: TimerId) {
+        self.clock.cancel(timer);
+    }
+
+    fn allocate(&self, len: usize) -> Buffer {
+        memory::allocate(len)
+    }
+
+    fn disk(&self) -> &dyn Disk {
+        &disk::Folders
+    }
+
+    fn listen(&self, host: &str, port: u16, options: SocketOptions) -> LocalFuture<'_, io::Result<Box<dyn Listener>>> {
+        Box::pin(net::listen(host.to_owned(), port, options))
+    }
+
+    fn stop_node(&self, reason: &str) {
+        tracing::error!("stopping at once: {reason}");
+        process::exit_at_once(1);
+    }
+}
+
+/// Runs a system call that may block on one of the shard's blocking threads.
+async fn off_shard<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    glommio::executor().spawn_blocking(work).await.map_err(quota_as_full)
+}
+
+/// The kernel's error, without the path and the descriptor that glommio adds.
+fn plain(error: GlommioError<()>) -> io::Error {
+    quota_as_full(match error {
+        GlommioError::EnhancedIoError { source, .. } => source,
+        other => other.into(),
+    })
+}
+
+fn quota_as_full(error: io::Error) -> io::Error {
+    if is(&error, Errno::EDQUOT) { io::Error::new(io::ErrorKind::StorageFull, error) } else { error }
+}
+
+fn is(error: &io::Error, errno: Errno) -> bool {
+    error.raw_os_error() == Some(errno as i32)
+}

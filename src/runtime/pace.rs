@@ -1,0 +1,65 @@
+//! Keeps ready tasks from shutting out I/O and timers.
+//!
+//! glommio turns to its rings only when no task is ready, or after 100 ms. A shorter preemption timer would do, but it
+//! reprograms the CPU's timer on every turn, which took a tenth of a small request's time. So we count the time that
+//! tasks run, and after each slice hold all of them back until the rings have had a turn.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::rc::Rc;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use glommio::io::PollableFd;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use crate::host::{LocalFuture, Signal};
+
+const SLICE: Duration = Duration::from_micros(500);
+
+pub struct Pace {
+    used: Cell<Duration>,
+    slice_ended: Signal,
+    held_back: RefCell<Vec<Waker>>,
+    /// Waiting for it takes exactly one turn of the rings.
+    always_writable: EventFd,
+}
+
+impl Pace {
+    pub fn new() -> io::Result<Self> {
+        let always_writable = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
+        Ok(Self {
+            used: Cell::default(),
+            slice_ended: Signal::default(),
+            held_back: RefCell::default(),
+            always_writable,
+        })
+    }
+
+    pub fn govern(self: Rc<Self>, mut task: LocalFuture<'static, ()>) -> impl Future<Output = ()> {
+        poll_fn(move |cx| {
+            if self.used.get() >= SLICE {
+                self.held_back.borrow_mut().push(cx.waker().clone());
+                self.slice_ended.raise();
+                return Poll::Pending;
+            }
+            let start = Instant::now();
+            let outcome = task.as_mut().poll(cx);
+            self.used.set(self.used.get() + start.elapsed());
+            outcome
+        })
+    }
+
+    /// Starts each new slice, for as long as the shard runs.
+    pub async fn run(self: Rc<Self>) {
+        let turn = PollableFd::new(self.always_writable.as_raw_fd()).expect("this runs on an executor");
+        loop {
+            self.slice_ended.wait().await;
+            turn.writable().await.expect("an eventfd can be polled");
+            self.used.set(Duration::ZERO);
+            self.held_back.borrow_mut().drain(..).for_each(Waker::wake);
+        }
+    }
+}

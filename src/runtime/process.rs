@@ -1,0 +1,81 @@
+//! The process and its threads: CPUs, limits, signals and the end.
+
+use nix::libc;
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::utsname::uname;
+use nix::unistd::Pid;
+
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
+/// The CPUs that the calling thread may run on, in order.
+pub fn usable_cpus() -> Vec<usize> {
+    // The call fails only on a machine with more CPUs than a `CpuSet` can name.
+    let set = sched_getaffinity(THIS_THREAD).ok();
+    (0..CpuSet::count()).filter(|&cpu| set.is_none_or(|set| set.is_set(cpu) == Ok(true))).collect()
+}
+
+pub fn host_name() -> String {
+    uname().expect("uname cannot fail").nodename().to_string_lossy().into_owned()
+}
+
+/// Raises the limit on open files as far as an ordinary user may, and returns it.
+pub fn raise_file_limit() -> u64 {
+    raise_limit(Resource::RLIMIT_NOFILE)
+}
+
+pub(super) fn raise_limit(resource: Resource) -> u64 {
+    let (soft, hard) = getrlimit(resource).expect("the resource exists");
+    setrlimit(resource, hard, hard).map_or(soft, |()| hard)
+}
+
+pub(super) fn pin_thread(cpu: usize) -> Result<(), String> {
+    let mut set = CpuSet::new();
+    set.set(cpu).and_then(|()| sched_setaffinity(THIS_THREAD, &set)).map_err(|errno| {
+        format!("cannot run on CPU {cpu} ({}); name only CPUs in cpu.list that this process may use", errno.desc())
+    })
+}
+
+/// Keeps the kernel threads that do this thread's syncs and allocating writes on its own CPU. They belong to the
+/// thread and not to a ring, so any ring can carry the request. Before Linux 5.14 it fails, and they roam.
+pub(super) fn pin_kernel_workers() {
+    // SAFETY: a `cpu_set_t` is an array of integers, and the call fills no more of it than the size that it is given.
+    let (set, outcome) = unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        let outcome = libc::sched_getaffinity(0, size_of_val(&set), &mut set);
+        (set, outcome)
+    };
+    if outcome == 0 {
+        let _ = io_uring::IoUring::new(1).and_then(|ring| ring.submitter().register_iowq_aff(&set));
+    }
+}
+
+/// A write to a closed connection, or past the limit on a file's size, is to fail and not to end the process.
+pub(super) fn ignore_write_signals() {
+    for ignored in [Signal::SIGPIPE, Signal::SIGXFSZ] {
+        // SAFETY: ignoring a signal installs no handler.
+        unsafe { signal(ignored, SigHandler::SigIgn) }.expect("these signals can be ignored");
+    }
+}
+
+/// Calls `action` on the first SIGTERM or SIGINT, and exits on the second. Call this before any other thread exists:
+/// threads inherit the blocked signals, and one that does not block them would end the process.
+pub fn on_stop_signal(action: impl Fn() + Send + 'static) {
+    let signals = Signal::SIGTERM | Signal::SIGINT;
+    signals.thread_block().expect("these signals can be blocked");
+    let wait = |signals: SigSet| signals.wait().expect("these signals can be awaited");
+    let watch = move || {
+        wait(signals);
+        // On a thread of its own, so that the second signal is heard even if the action blocks.
+        std::thread::spawn(action);
+        exit_at_once(128 + wait(signals) as i32);
+    };
+    std::thread::Builder::new().name("signals".into()).spawn(watch).expect("a process can start its second thread");
+}
+
+/// Ends every thread without running anything more, as a crash would.
+pub(super) fn exit_at_once(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}

@@ -1,0 +1,272 @@
+//! The runtime on the real kernel.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::io::{ErrorKind, IoSlice, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::sync::Arc;
+use std::task::Wake;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::host::{BLOCK, Open, Slice, Socket, mailbox, yield_now};
+
+const OPTIONS: SocketOptions = SocketOptions { send_buffer: None, receive_buffer: None, backlog: 50 };
+
+fn on_shard<F: Future<Output = ()> + 'static>(test: impl FnOnce(Host) -> F + Send + 'static) {
+    let shard = spawn_shard("test".into(), usable_cpus()[0], |host| Box::pin(test(host)));
+    shard.unwrap().join().unwrap().unwrap();
+}
+
+/// Beside the test's binary, because /tmp is often tmpfs.
+fn folder() -> TempDir {
+    tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap()
+}
+
+fn filled(host: &Host, byte: u8, len: usize) -> Slice {
+    let mut buffer = host.allocate(len);
+    buffer.fill(byte);
+    buffer.freeze()
+}
+
+async fn listen(host: &Host) -> (Box<dyn Listener>, u16) {
+    loop {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        match host.listen("127.0.0.1", port, OPTIONS).await {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+            listener => return (listener.unwrap(), port),
+        }
+    }
+}
+
+/// Sends back what it reads until the peer closes, with reads of changing sizes.
+async fn echo(mut socket: Box<dyn Socket>) {
+    let mut buffer = vec![0; 100_000];
+    for room in [3, 100_000, 500, 4096, 100_000].into_iter().cycle() {
+        let len = poll_fn(|cx| socket.poll_read(cx, &mut buffer[..room])).await.unwrap();
+        if len == 0 {
+            return;
+        }
+        let mut rest = &buffer[..len];
+        while !rest.is_empty() {
+            let (front, back) = rest.split_at(rest.len() / 2);
+            let parts = [IoSlice::new(front), IoSlice::new(back)];
+            rest = &rest[poll_fn(|cx| socket.poll_write(cx, &parts)).await.unwrap()..];
+        }
+    }
+}
+
+#[test]
+fn a_file_is_written_reserved_read_and_truncated() {
+    on_shard(|host| async move {
+        let folder = folder();
+        let path = folder.path().join("file");
+        let missing = host.disk().open(&path, Open::Existing).await.err().unwrap();
+        assert_eq!(missing.kind(), ErrorKind::NotFound);
+
+        let file = host.disk().open(&path, Open::Create).await.unwrap();
+        file.write(0, filled(&host, 7, BLOCK)).await.unwrap();
+        file.reserve(3 * BLOCK as u64).await.unwrap();
+        file.sync().await.unwrap();
+        let synced = host.disk().open(&path, Open::SyncedWrites).await.unwrap();
+        synced.write(2 * BLOCK as u64, filled(&host, 9, BLOCK)).await.unwrap();
+        assert_eq!(*file.read(0, 1 << 20).await.unwrap(), [[7; BLOCK], [0; BLOCK], [9; BLOCK]].concat());
+
+        file.truncate(10).await.unwrap();
+        let reopened = host.disk().open(&path, Open::Create).await.unwrap();
+        assert_eq!(*reopened.read(0, BLOCK).await.unwrap(), [7; 10]);
+        assert!(reopened.read(BLOCK as u64, BLOCK).await.unwrap().is_empty());
+    });
+}
+
+#[test]
+fn files_are_direct_and_synced_writes_are_dsync() {
+    on_shard(|host| async move {
+        let folder = folder();
+        let path = folder.path().canonicalize().unwrap().join("file");
+        std::fs::write(&path, []).unwrap();
+        let _file = host.disk().open(&path, Open::SyncedWrites).await.unwrap();
+        let descriptors = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
+        let ours: Vec<_> = descriptors.filter(|fd| fd.path().read_link().is_ok_and(|to| to == path)).collect();
+        assert_eq!(ours.len(), 1);
+        let info = std::fs::read_to_string(Path::new("/proc/self/fdinfo").join(ours[0].file_name())).unwrap();
+        let flags = info.lines().find_map(|line| line.strip_prefix("flags:")).unwrap();
+        let wanted = nix::libc::O_DIRECT | nix::libc::O_DSYNC;
+        assert_eq!(i32::from_str_radix(flags.trim(), 8).unwrap() & wanted, wanted);
+    });
+}
+
+#[test]
+fn a_file_may_be_removed_while_it_is_being_opened() {
+    on_shard(|host| async move {
+        let folder = folder();
+        let path = folder.path().join("file");
+        for head_start in 0..200 {
+            std::fs::write(&path, b"x").unwrap();
+            let remove = async {
+                host.sleep(Duration::from_micros(head_start)).await;
+                std::fs::remove_file(&path).unwrap();
+            };
+            match futures_lite::future::zip(host.disk().open(&path, Open::Existing), remove).await.0 {
+                Ok(file) => assert_eq!(*file.read(0, BLOCK).await.unwrap(), *b"x"),
+                Err(error) => assert_eq!(error.kind(), ErrorKind::NotFound),
+            }
+        }
+    });
+}
+
+#[test]
+fn folders_small_files_and_locks() {
+    on_shard(|host| async move {
+        let folder = folder();
+        let top = folder.path().join("top");
+        host.ensure_folder(&top.join("b")).await.unwrap();
+        host.ensure_folder(&top.join("b")).await.unwrap();
+        host.replace_file(&top.join("a"), b"abc".to_vec()).await.unwrap();
+        let entries = host.disk().list(&top).await.unwrap();
+        let listed: Vec<_> = entries.iter().map(|entry| (entry.name.as_str(), entry.is_folder)).collect();
+        assert_eq!((listed, entries[0].len), (vec![("a", false), ("b", true)], 3));
+        assert_eq!(host.read_if_present(&top.join("a")).await.unwrap().unwrap(), b"abc");
+        host.disk().remove_file(&top.join("a")).await.unwrap();
+        assert_eq!(host.read_if_present(&top.join("a")).await.unwrap(), None);
+
+        let lock = host.disk().lock(&top.join("lock")).await.unwrap();
+        assert_eq!(host.disk().lock(&top.join("lock")).await.unwrap_err().kind(), ErrorKind::WouldBlock);
+        drop(lock);
+        host.disk().lock(&top.join("lock")).await.unwrap();
+    });
+}
+
+#[test]
+fn small_and_large_messages_come_back_in_order() {
+    on_shard(|host| async move {
+        let (mut listener, port) = listen(&host).await;
+        assert_eq!(host.listen("127.0.0.1", port, OPTIONS).await.err().unwrap().kind(), ErrorKind::AddrInUse);
+        let mut client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        client.set_nodelay(true).unwrap();
+        let (socket, peer) = poll_fn(|cx| listener.poll_accept(cx)).await.unwrap();
+        assert_eq!(peer, client.local_addr().unwrap());
+        let client = thread::spawn(move || {
+            let mut random = fastrand::Rng::with_seed(1);
+            for _ in 0..500 {
+                let mut sent = vec![0; random.choice([1, 200, 4095, 4096, 4097, 8192, 30_000]).unwrap()];
+                random.fill(&mut sent);
+                client.write_all(&sent).unwrap();
+                let mut received = vec![0; sent.len()];
+                client.read_exact(&mut received).unwrap();
+                assert_eq!(received, sent);
+            }
+        });
+        echo(socket).await;
+        client.join().unwrap();
+    });
+}
+
+#[test]
+fn a_writer_waits_for_a_slow_peer_and_fails_when_it_leaves() {
+    on_shard(|host| async move {
+        let (mut listener, port) = listen(&host).await;
+        let client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        let (mut socket, _) = poll_fn(|cx| listener.poll_accept(cx)).await.unwrap();
+        let bytes = vec![0; 1 << 20];
+        let mut write = |cx: &mut std::task::Context<'_>| socket.poll_write(cx, &[IoSlice::new(&bytes)]);
+        while let Some(written) = futures_lite::future::poll_once(poll_fn(&mut write)).await {
+            assert!(written.unwrap() > 0);
+        }
+        drop(client);
+        while poll_fn(&mut write).await.is_ok() {}
+        assert_eq!(poll_fn(&mut write).await.unwrap_err().kind(), ErrorKind::BrokenPipe);
+    });
+}
+
+#[test]
+fn timers_fire_in_order_even_while_a_task_never_rests() {
+    struct Note(u64, mailbox::Sender<u64>);
+    impl Wake for Note {
+        fn wake(self: Arc<Self>) {
+            self.1.offer(self.0);
+        }
+    }
+    on_shard(|host| async move {
+        host.spawn(async {
+            loop {
+                yield_now().await;
+            }
+        });
+        let (sender, fired) = mailbox::queue(8);
+        let start = host.now();
+        let at = |millis| start + Duration::from_millis(millis);
+        let set = |millis| host.set_timer(at(millis), Arc::new(Note(millis, sender.clone())).into());
+        let [_, _, cancelled, ..] = [u64::MAX, 30, 5, 10, 20].map(set);
+        host.cancel_timer(cancelled);
+        for millis in [10, 20, 30] {
+            assert_eq!(fired.receive().await, Ok(millis));
+            assert!(host.now() >= at(millis));
+        }
+    });
+}
+
+#[test]
+fn a_spawned_task_starts_only_after_its_caller_pauses() {
+    on_shard(|host| async move {
+        let started = Rc::new(Cell::new(false));
+        let flag = started.clone();
+        host.spawn(async move { flag.set(true) });
+        assert!(!started.get());
+        yield_now().await;
+        assert!(started.get());
+    });
+}
+
+#[test]
+fn shards_are_pinned_wake_each_other_and_end_with_their_main() {
+    let cpu = *usable_cpus().last().unwrap();
+    let (sender, receiver) = mailbox::queue(1);
+    let main = move |host: Host| -> LocalFuture<'static, ()> {
+        Box::pin(async move {
+            host.spawn(host.sleep(Duration::MAX));
+            sender.send(usable_cpus()).await.unwrap();
+            sender.send(off_shard(|| Ok(usable_cpus())).await.unwrap()).await.unwrap();
+        })
+    };
+    let other = spawn_shard("other".into(), cpu, main).unwrap();
+    on_shard(move |_| async move {
+        assert_eq!(receiver.receive().await.unwrap(), [cpu]);
+        assert_eq!(receiver.receive().await.unwrap(), [cpu]);
+    });
+    other.join().unwrap().unwrap();
+}
+
+#[test]
+fn a_cpu_that_does_not_exist_is_named() {
+    let shard = spawn_shard("test".into(), 5000, |_| unreachable!()).unwrap();
+    assert!(shard.join().unwrap().unwrap_err().contains("CPU 5000"));
+}
+
+#[test]
+fn the_direct_io_check_leaves_only_the_folder_and_names_a_bad_one() {
+    let top = folder();
+    let data = top.path().join("new/data");
+    assert_eq!(check_direct_io(&data), Ok(()));
+    assert_eq!(std::fs::read_dir(&data).unwrap().count(), 0);
+    std::fs::write(data.join("file"), []).unwrap();
+    assert!(check_direct_io(&data.join("file")).unwrap_err().contains("cannot write in the folder"));
+    let in_memory = tempfile::tempdir_in("/dev/shm").unwrap();
+    assert!(check_direct_io(in_memory.path()).unwrap_err().contains("tmpfs"));
+}
+
+#[test]
+fn a_blocked_ring_gets_the_remedy_for_its_cause() {
+    assert_eq!(check_io_uring(), Ok(()));
+    assert!(checks::ring_remedy(&Errno::EPERM.into(), "2").contains("sysctl kernel.io_uring_disabled=0"));
+    assert!(checks::ring_remedy(&Errno::EPERM.into(), "0").contains("seccomp"));
+    assert!(checks::ring_remedy(&Errno::ENOSYS.into(), "").contains("Linux 5.6"));
+}
+
+#[test]
+fn an_exceeded_quota_is_a_full_disk() {
+    assert_eq!(plain(GlommioError::IoError(Errno::EDQUOT.into())).kind(), ErrorKind::StorageFull);
+}
