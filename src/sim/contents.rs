@@ -1,0 +1,190 @@
+//! One file: what a reader sees, what is durable, and the changes that lie between the two.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::executor::Executor;
+use crate::host::{BLOCK, Instant};
+
+const SECTOR: usize = 512;
+const BLOCK_BYTES: u64 = BLOCK as u64;
+
+type Block = Rc<[u8]>;
+
+/// Blocks that are absent hold zeros, so a reserved file costs nothing.
+#[derive(Clone, Default)]
+struct Sparse {
+    len: u64,
+    blocks: BTreeMap<u64, Block>,
+}
+
+impl Sparse {
+    fn block(&self, index: u64) -> Vec<u8> {
+        self.blocks.get(&index).map_or_else(|| vec![0; BLOCK], |block| block.to_vec())
+    }
+
+    /// The block at `index` after some of the sectors of `new` have landed on it.
+    fn torn(&self, index: u64, new: &[u8], mut lands: impl FnMut() -> bool) -> Block {
+        let mut block = self.block(index);
+        for (old, new) in block.chunks_mut(SECTOR).zip(new.chunks(SECTOR)).filter(|_| lands()) {
+            old.copy_from_slice(new);
+        }
+        block.into()
+    }
+
+    fn set_len(&mut self, len: u64) {
+        self.len = len;
+        self.blocks.split_off(&len.div_ceil(BLOCK_BYTES));
+        if let Some(last) = self.blocks.get_mut(&(len / BLOCK_BYTES)) {
+            Rc::make_mut(last)[(len % BLOCK_BYTES) as usize..].fill(0);
+        }
+    }
+
+    fn apply(&mut self, edit: &Edit) {
+        match edit {
+            Edit::Write { first, blocks, end } => {
+                self.blocks.extend((*first..).zip(blocks.iter().cloned()));
+                self.len = self.len.max(*end);
+            }
+            Edit::Grow(len) => self.len = self.len.max(*len),
+            Edit::SetLen(len) => self.set_len(*len),
+        }
+    }
+
+    fn apply_by_chance(&mut self, edit: &Edit, mut lands: impl FnMut() -> bool) {
+        match edit {
+            Edit::Write { first, blocks, end } => {
+                for (index, block) in (*first..).zip(blocks) {
+                    self.blocks.insert(index, self.torn(index, block, &mut lands));
+                }
+                self.apply_by_chance(&Edit::Grow(*end), lands);
+            }
+            _ if lands() => self.apply(edit),
+            _ => {}
+        }
+    }
+}
+
+pub enum Edit {
+    Write { first: u64, blocks: Vec<Block>, end: u64 },
+    Grow(u64),
+    SetLen(u64),
+}
+
+impl Edit {
+    /// `at` is the start of a block. A last block that is partly filled must be the file's last.
+    pub fn write(at: u64, bytes: &[u8]) -> Self {
+        let padded = |part: &[u8]| match BLOCK - part.len() {
+            0 => Block::from(part),
+            missing => [part, &vec![0; missing]].concat().into(),
+        };
+        Self::Write {
+            first: at / BLOCK_BYTES,
+            blocks: bytes.chunks(BLOCK).map(padded).collect(),
+            end: at + bytes.len() as u64,
+        }
+    }
+}
+
+/// When the operation that made a change completes. A sync covers only what had completed when it began.
+#[derive(Clone, Copy)]
+pub struct Stamp {
+    pub operation: u64,
+    pub completes: Instant,
+}
+
+struct Change {
+    edit: Edit,
+    stamp: Stamp,
+    is_synced: bool,
+}
+
+#[derive(Default)]
+pub struct Contents {
+    visible: Sparse,
+    durable: Sparse,
+    /// From the oldest one that is unsynced.
+    changes: Vec<Change>,
+}
+
+impl Contents {
+    pub fn len(&self) -> u64 {
+        self.visible.len
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.len().next_multiple_of(BLOCK_BYTES)
+    }
+
+    /// `at` is the start of a block.
+    pub fn read(&self, at: u64, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; self.len().saturating_sub(at).min(len as u64) as usize];
+        let first = at / BLOCK_BYTES;
+        for (index, block) in self.visible.blocks.range(first..first + bytes.len().div_ceil(BLOCK) as u64) {
+            let rest = &mut bytes[(index - first) as usize * BLOCK..];
+            let len = rest.len().min(BLOCK);
+            rest[..len].copy_from_slice(&block[..len]);
+        }
+        bytes
+    }
+
+    pub fn change(&mut self, edit: Edit, stamp: Stamp) {
+        self.visible.apply(&edit);
+        self.changes.push(Change { edit, stamp, is_synced: false });
+    }
+
+    /// What is left of a write that fails.
+    pub fn garble(&self, mut edit: Edit, executor: &Executor) -> Edit {
+        if let Edit::Write { first, blocks, .. } = &mut edit {
+            let mut lands = luck(executor);
+            for (index, block) in (*first..).zip(blocks) {
+                *block = self.visible.torn(index, block, &mut lands);
+            }
+        }
+        edit
+    }
+
+    pub fn sync(&mut self, covers: impl Fn(Stamp) -> bool) {
+        self.changes.iter_mut().for_each(|change| change.is_synced |= covers(change.stamp));
+        let settled = self.changes.iter().take_while(|change| change.is_synced).count();
+        self.changes.drain(..settled).for_each(|change| self.durable.apply(&change.edit));
+    }
+
+    /// The kernel completes what a dead process had under way, so the next sync covers it.
+    pub fn finish_writes(&mut self) {
+        self.changes.iter_mut().for_each(|change| change.stamp.completes = Instant::default());
+    }
+
+    pub fn cut_power(&mut self, executor: &Executor) {
+        if self.changes.is_empty() {
+            return;
+        }
+        let mut lands = luck(executor);
+        for change in self.changes.drain(..) {
+            match change.is_synced {
+                true => self.durable.apply(&change.edit),
+                false => self.durable.apply_by_chance(&change.edit, &mut lands),
+            }
+        }
+        // Sectors may have landed past a length that did not.
+        self.durable.set_len(self.durable.len);
+        self.visible = self.durable.clone();
+    }
+
+    pub fn flip_byte(&mut self, at: u64) {
+        assert!(at < self.len(), "the file has only {} bytes", self.len());
+        let mut block = self.visible.block(at / BLOCK_BYTES);
+        block[(at % BLOCK_BYTES) as usize] ^= 0xff;
+        self.visible.blocks.insert(at / BLOCK_BYTES, block.into());
+        self.changes.clear();
+        self.durable = self.visible.clone();
+    }
+}
+
+/// Decides whether each of a series of things lands. The odds vary from series to series, because at even odds a
+/// large write would never survive whole, nor lack just one sector.
+pub fn luck(executor: &Executor) -> impl FnMut() -> bool {
+    const PERCENT: [u64; 6] = [0, 10, 50, 90, 99, 100];
+    let percent = PERCENT[executor.random(..PERCENT.len() as u64) as usize];
+    move || executor.random(..100) < percent
+}

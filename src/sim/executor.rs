@@ -1,0 +1,211 @@
+//! Runs tasks in virtual time. Those of one host run in the order in which they were woken, as on a real shard, and
+//! hosts interleave at random.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeBounds;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use crate::host::{Deadlines, Instant, LocalFuture, TimerId};
+
+/// Running takes time, or a task that keeps yielding would keep every timer from firing.
+const POLL_TIME: Duration = Duration::from_micros(1);
+/// Periodic tasks keep a stuck world busy for ever, so this many polls without one of the test count as a deadlock.
+const POLLS_WITHOUT_PROGRESS_MAX: u32 = 5_000_000;
+/// A timer further off than this stands for "never".
+const HORIZON: Duration = Duration::from_secs(100 * 365 * 86_400);
+/// The id, and the host, of the future that is given to `run`.
+const MAIN: u64 = 0;
+
+type Ready = Mutex<VecDeque<Arc<Bell>>>;
+
+struct Bell {
+    task: u64,
+    host: u64,
+    is_queued: AtomicBool,
+    ready: std::sync::Weak<Ready>,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        if let Some(ready) = self.ready.upgrade().filter(|_| !self.is_queued.swap(true, Relaxed)) {
+            ready.lock().unwrap().push_back(self);
+        }
+    }
+}
+
+struct Task {
+    process: u64,
+    future: LocalFuture<'static, ()>,
+}
+
+pub struct Executor {
+    seed: u64,
+    random: RefCell<fastrand::Rng>,
+    now: Cell<Instant>,
+    deadlines: RefCell<Deadlines>,
+    ready: Arc<Ready>,
+    /// All but the one that is being polled.
+    tasks: RefCell<BTreeMap<u64, Task>>,
+    is_in_task: Cell<bool>,
+    /// Processes whose tasks are yet to be dropped.
+    dead: RefCell<Vec<u64>>,
+    last_id: Cell<u64>,
+    last_halt: RefCell<Option<String>>,
+}
+
+impl Executor {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            seed,
+            random: fastrand::Rng::with_seed(seed).into(),
+            now: Cell::default(),
+            deadlines: RefCell::default(),
+            ready: Arc::default(),
+            tasks: RefCell::default(),
+            is_in_task: Cell::new(false),
+            dead: RefCell::default(),
+            last_id: Cell::new(MAIN),
+            last_halt: RefCell::default(),
+        }
+    }
+
+    pub fn now(&self) -> Instant {
+        self.now.get()
+    }
+
+    pub fn random(&self, range: impl RangeBounds<u64>) -> u64 {
+        self.random.borrow_mut().u64(range)
+    }
+
+    pub fn one_in(&self, cases: u64) -> bool {
+        self.random(..cases) == 0
+    }
+
+    pub fn new_id(&self) -> u64 {
+        self.last_id.update(|id| id + 1);
+        self.last_id.get()
+    }
+
+    pub fn set_timer(&self, at: Instant, waker: Waker) -> TimerId {
+        self.deadlines.borrow_mut().insert(at, waker)
+    }
+
+    pub fn cancel_timer(&self, timer: TimerId) {
+        self.deadlines.borrow_mut().remove(timer);
+    }
+
+    pub fn spawn(&self, process: u64, host: u64, future: LocalFuture<'static, ()>) {
+        let id = self.new_id();
+        self.tasks.borrow_mut().insert(id, Task { process, future });
+        self.wake_first(id, host);
+    }
+
+    /// Kept to explain the deadlock of a test that did not expect the halt.
+    pub fn note_halt(&self, reason: &str) {
+        self.last_halt.replace(Some(reason.into()));
+    }
+
+    /// Drops the tasks of a process. If a task is running, that waits for it: it may hold what their destructors need.
+    pub fn bury(&self, process: u64) {
+        self.dead.borrow_mut().push(process);
+        if !self.is_in_task.get() {
+            self.drop_dead_tasks();
+        }
+    }
+
+    pub fn run<T>(&self, future: impl Future<Output = T>) -> T {
+        let _seed = NamedOnPanic(self.seed);
+        let mut future = pin!(future);
+        self.wake_first(MAIN, MAIN);
+        loop {
+            let main = (0..POLLS_WITHOUT_PROGRESS_MAX).find_map(|_| self.step());
+            let main = main.unwrap_or_else(|| self.deadlock("other tasks run on, but none wakes the test"));
+            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&main)) {
+                return output;
+            }
+        }
+    }
+
+    fn wake_first(&self, task: u64, host: u64) {
+        Arc::new(Bell { task, host, is_queued: false.into(), ready: Arc::downgrade(&self.ready) }).wake();
+    }
+
+    /// Polls one task, or returns the waker of the main future if it is that one's turn.
+    fn step(&self) -> Option<Waker> {
+        let bell = self.next_ready();
+        let (id, waker) = (bell.task, Waker::from(bell));
+        if id == MAIN {
+            return Some(waker);
+        }
+        let mut task = self.tasks.borrow_mut().remove(&id)?;
+        self.is_in_task.set(true);
+        match task.future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(()) => drop(task),
+            Poll::Pending => _ = self.tasks.borrow_mut().insert(id, task),
+        }
+        self.drop_dead_tasks();
+        None
+    }
+
+    fn next_ready(&self) -> Arc<Bell> {
+        self.advance_to(self.now() + POLL_TIME);
+        loop {
+            if let Some(bell) = self.pick() {
+                bell.is_queued.store(false, Relaxed);
+                return bell;
+            }
+            let next = self.deadlines.borrow().earliest().filter(|&at| at - self.now() < HORIZON);
+            self.advance_to(next.unwrap_or_else(|| self.deadlock("no task is ready and no timer is set")));
+        }
+    }
+
+    fn pick(&self) -> Option<Arc<Bell>> {
+        let mut ready = self.ready.lock().unwrap();
+        if ready.len() <= 1 {
+            return ready.pop_front();
+        }
+        let host = ready[self.random(..ready.len() as u64) as usize].host;
+        let first = ready.iter().position(|bell| bell.host == host)?;
+        ready.remove(first)
+    }
+
+    fn advance_to(&self, now: Instant) {
+        self.now.set(now);
+        let mut deadlines = self.deadlines.borrow_mut();
+        while let Some(waker) = deadlines.pop_due(now) {
+            waker.wake();
+        }
+    }
+
+    /// Destructors may spawn more tasks, which die in their turn.
+    fn drop_dead_tasks(&self) {
+        self.is_in_task.set(true);
+        while !self.dead.borrow().is_empty() {
+            let dead = self.dead.take();
+            let is_dead = |_: &u64, task: &mut Task| dead.contains(&task.process);
+            let tasks: Vec<_> = self.tasks.borrow_mut().extract_if(.., is_dead).collect();
+            drop(tasks);
+        }
+        self.is_in_task.set(false);
+    }
+
+    fn deadlock(&self, symptom: &str) -> ! {
+        let halt = self.last_halt.take().map(|reason| format!("; a node had halted: {reason}")).unwrap_or_default();
+        panic!("deadlock with seed {}: {symptom}{halt}", self.seed);
+    }
+}
+
+struct NamedOnPanic(u64);
+
+impl Drop for NamedOnPanic {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the simulation's seed was {}", self.0);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! A machine as a test sees it: its power, its disk's faults, and what lies on that disk.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::rc::{Rc, Weak};
+
+use super::contents::Contents;
+use super::disk::Lock;
+use super::executor::Executor;
+use super::memory::Buffers;
+use super::net::Port;
+use super::process::Process;
+use super::tree::Tree;
+
+/// Counts since the machine was made. Small files count as well as direct ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stats {
+    pub reads: u64,
+    pub writes: u64,
+    pub bytes_read: u64,
+    pub bytes_written: u64,
+    /// Of files and of folders. A write to a file opened for synced writes is not one.
+    pub syncs: u64,
+    /// How many running processes have open now.
+    pub open_files: usize,
+    pub bytes_sent: u64,
+    /// Those of `bytes_sent` that lay in a buffer from `allocate` or `File::read`.
+    pub bytes_sent_from_buffers: u64,
+}
+
+/// What outlives a process.
+pub struct Hardware {
+    pub executor: Rc<Executor>,
+    pub tree: Tree,
+    pub buffers: Buffers,
+    pub ports: RefCell<BTreeMap<u16, Weak<Port>>>,
+    pub locks: RefCell<Vec<Weak<Lock>>>,
+    pub stats: RefCell<Stats>,
+    pub capacity: Cell<Option<u64>>,
+    pub fails_writes: Cell<bool>,
+    pub fails_next_sync: Cell<bool>,
+}
+
+#[derive(Clone)]
+pub struct Machine {
+    hardware: Rc<Hardware>,
+    processes: Rc<RefCell<Vec<Process>>>,
+}
+
+impl Machine {
+    pub(super) fn new(executor: Rc<Executor>) -> Self {
+        let hardware = Hardware {
+            executor,
+            tree: Tree::default(),
+            buffers: Buffers::default(),
+            ports: RefCell::default(),
+            locks: RefCell::default(),
+            stats: RefCell::default(),
+            capacity: Cell::new(None),
+            fails_writes: Cell::new(false),
+            fails_next_sync: Cell::new(false),
+        };
+        Self { hardware: Rc::new(hardware), processes: Rc::default() }
+    }
+
+    /// Starts a process. Any that are still running go on, and keep their locks and ports.
+    pub fn boot(&self) -> Process {
+        let process = Process::start(self.hardware.clone());
+        let mut processes = self.processes.borrow_mut();
+        processes.retain(|process| process.life().is_alive());
+        processes.push(process.clone());
+        process
+    }
+
+    pub(super) fn kill(&self) {
+        self.processes.take().iter().for_each(Process::kill);
+    }
+
+    /// Kills every process. Each unsynced sector, length and name then lands or is lost, whatever the others do.
+    pub fn cut_power(&self) {
+        self.kill();
+        self.hardware.tree.cut_power(&self.hardware.executor);
+    }
+
+    /// Files can grow only while the disk holds less than this. `Some(0)` makes it full at once.
+    pub fn set_capacity(&self, bytes: Option<u64>) {
+        self.hardware.capacity.set(bytes);
+    }
+
+    /// What counts against the capacity: each file's length in whole blocks, and a block for each folder.
+    pub fn used_bytes(&self) -> u64 {
+        self.hardware.tree.used_bytes()
+    }
+
+    /// While this is on, every write fails after changing some of its sectors.
+    pub fn fail_writes(&self, is_on: bool) {
+        self.hardware.fails_writes.set(is_on);
+    }
+
+    /// Makes the next sync of an open file or of a folder fail.
+    pub fn fail_next_sync(&self) {
+        self.hardware.fails_next_sync.set(true);
+    }
+
+    /// Every file, sorted.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.hardware.tree.paths()
+    }
+
+    pub fn file_len(&self, path: impl AsRef<Path>) -> u64 {
+        self.file(path.as_ref()).borrow().len()
+    }
+
+    pub fn read_file(&self, path: impl AsRef<Path>) -> Vec<u8> {
+        self.file(path.as_ref()).borrow().read(0, usize::MAX)
+    }
+
+    /// Inverts one byte, durably, which also syncs the rest of the file.
+    pub fn flip_byte(&self, path: impl AsRef<Path>, at: u64) {
+        self.file(path.as_ref()).borrow_mut().flip_byte(at);
+    }
+
+    /// Removes a file or a whole folder, durably, which also syncs the folder that held it.
+    pub fn remove(&self, path: impl AsRef<Path>) {
+        let path = path.as_ref();
+        self.hardware.tree.destroy(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    }
+
+    pub fn stats(&self) -> Stats {
+        let processes = self.processes.borrow();
+        let running = processes.iter().map(Process::life).filter(|life| life.is_alive());
+        Stats { open_files: running.map(|life| life.open_files.get()).sum(), ..*self.hardware.stats.borrow() }
+    }
+
+    pub(super) fn port(&self, number: u16) -> Option<Rc<Port>> {
+        self.hardware.port(number)
+    }
+
+    fn file(&self, path: &Path) -> Rc<RefCell<Contents>> {
+        self.hardware.tree.file(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+    }
+}
+
+impl Hardware {
+    pub fn port(&self, number: u16) -> Option<Rc<Port>> {
+        self.ports.borrow().get(&number)?.upgrade().filter(|port| port.is_open())
+    }
+
+    /// How many more bytes the disk can take.
+    pub fn room(&self) -> u64 {
+        self.capacity.get().map_or(u64::MAX, |capacity| capacity.saturating_sub(self.tree.used_bytes()))
+    }
+}

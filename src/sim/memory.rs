@@ -1,0 +1,63 @@
+//! Buffers that start full of garbage, and whose addresses are known, so that a test can tell a copy from its source.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::machine::Hardware;
+use crate::host::{BLOCK, Buffer, Memory, Slice};
+
+/// The start and the end of each buffer that exists.
+#[derive(Default)]
+pub struct Buffers(RefCell<BTreeMap<usize, usize>>);
+
+impl Buffers {
+    pub fn contain(&self, bytes: &[u8]) -> bool {
+        let start = bytes.as_ptr().addr();
+        self.0.borrow().range(..=start).next_back().is_some_and(|(_, &end)| start + bytes.len() <= end)
+    }
+}
+
+struct Tracked {
+    bytes: Vec<u8>,
+    is_from_read: bool,
+    hardware: Rc<Hardware>,
+}
+
+// SAFETY: the vector is never resized, and its heap memory stays where it is when the value moves.
+unsafe impl Memory for Tracked {
+    fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes
+    }
+}
+
+impl Drop for Tracked {
+    fn drop(&mut self) {
+        self.hardware.buffers.0.borrow_mut().remove(&self.bytes.as_ptr().addr());
+    }
+}
+
+fn track(hardware: &Rc<Hardware>, bytes: Vec<u8>, is_from_read: bool) -> Buffer {
+    let start = bytes.as_ptr().addr();
+    hardware.buffers.0.borrow_mut().insert(start, start + bytes.len());
+    Buffer::new(Tracked { bytes, is_from_read, hardware: hardware.clone() })
+}
+
+pub fn allocate(hardware: &Rc<Hardware>, len: usize) -> Buffer {
+    assert!(len > 0 && len.is_multiple_of(BLOCK), "a buffer is whole blocks, not {len} bytes");
+    let garbage = hardware.executor.random(1..).to_le_bytes();
+    track(hardware, garbage.repeat(len / garbage.len()), false)
+}
+
+pub fn share(hardware: &Rc<Hardware>, read: Vec<u8>) -> Slice {
+    track(hardware, read, true).freeze()
+}
+
+pub fn assert_writable(whole: &Slice) {
+    let is_whole = |memory: &Tracked| !memory.is_from_read && memory.bytes.len() == whole.len();
+    assert!(whole.memory().is_some_and(is_whole), "a write takes a whole allocated buffer");
+}

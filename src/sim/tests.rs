@@ -1,0 +1,236 @@
+//! What the simulator promises to the tests that rely on it.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::future::poll_fn;
+use std::io::{ErrorKind, IoSlice};
+use std::path::Path;
+use std::time::Duration;
+
+use futures_lite::future::{poll_once, zip};
+
+use super::*;
+use crate::host::{BLOCK, File, Open, Slice, SocketOptions};
+
+const OPTIONS: SocketOptions = SocketOptions { send_buffer: None, receive_buffer: None, backlog: 50 };
+const FILE: &str = "/file";
+
+fn filled(host: &Host, byte: u8, blocks: usize) -> Slice {
+    let mut buffer = host.allocate(blocks * BLOCK);
+    buffer.fill(byte);
+    buffer.freeze()
+}
+
+/// A durable file with one block of ones.
+async fn synced_file(host: &Host, how: Open) -> Rc<dyn File> {
+    host.replace_file(FILE.as_ref(), vec![1; BLOCK]).await.unwrap();
+    host.disk().open(FILE.as_ref(), how).await.unwrap()
+}
+
+/// The different results that a story has under many seeds.
+fn outcomes<T: Ord>(story: impl AsyncFn(&Machine, &Process, &Host) -> T) -> BTreeSet<T> {
+    let tell = |seed| {
+        let world = World::new(seed);
+        let machine = world.machine("m");
+        let process = machine.boot();
+        world.run(story(&machine, &process, &process.host()))
+    };
+    (0..300).map(tell).collect()
+}
+
+/// The byte that fills each sector.
+fn sectors(machine: &Machine) -> Vec<u8> {
+    let byte_of = |sector: &[u8]| {
+        assert_eq!(sector, [sector[0]; 512], "a sector never tears");
+        sector[0]
+    };
+    machine.read_file(FILE).chunks(512).map(byte_of).collect()
+}
+
+#[test]
+fn a_seed_replays_exactly_and_operations_overtake_each_other() {
+    let trace = |seed| {
+        let world = World::new(seed);
+        let (process, trace) = (world.machine("m").boot(), Rc::new(RefCell::new(Vec::new())));
+        for task in 0..8 {
+            let (host, trace) = (process.host(), trace.clone());
+            host.clone().spawn(async move {
+                host.disk().list(Path::new("/")).await.unwrap();
+                trace.borrow_mut().push((task, host.now(), host.random()));
+            });
+        }
+        world.run(world.host().sleep(Duration::from_secs(3600)));
+        trace.take()
+    };
+    assert_eq!(trace(1), trace(1));
+    assert_ne!(trace(1), trace(2));
+    assert!(!trace(1).is_sorted());
+}
+
+#[test]
+#[should_panic(expected = "deadlock with seed 7")]
+fn a_deadlock_names_its_seed() {
+    let world = World::new(7);
+    world.run(world.host().sleep(Duration::MAX));
+}
+
+#[test]
+fn a_power_cut_tears_unsynced_writes_by_the_sector_and_may_lose_their_length() {
+    let seen = outcomes(async |machine, _, host| {
+        let file = synced_file(host, Open::Existing).await;
+        file.write(0, filled(host, 2, 2)).await.unwrap();
+        machine.cut_power();
+        sectors(machine)
+    });
+    assert!(seen.contains(&vec![1; 8]) && seen.contains(&vec![2; 16]) && seen.contains(&vec![2; 8]));
+    assert!(seen.iter().any(|file| file.starts_with(&[1, 2])) && seen.iter().any(|file| file.ends_with(&[0, 2])));
+    assert!(seen.iter().all(|file| matches!(file.len(), 8 | 16) && !file[..8].contains(&0)));
+}
+
+#[test]
+fn a_sync_covers_the_writes_that_had_completed_when_it_began() {
+    let seen = outcomes(async |machine, _, host| {
+        let file = synced_file(host, Open::Existing).await;
+        file.write(BLOCK as u64, filled(host, 2, 1)).await.unwrap();
+        let (written, synced) = zip(file.write(0, filled(host, 3, 1)), file.sync()).await;
+        written.and(synced).unwrap();
+        machine.cut_power();
+        (sectors(machine)[0], sectors(machine)[8..].to_vec())
+    });
+    assert_eq!(seen, [(1, vec![2; 8]), (3, vec![2; 8])].into());
+}
+
+#[test]
+fn a_synced_write_covers_itself_alone() {
+    let seen = outcomes(async |machine, _, host| {
+        let synced = synced_file(host, Open::SyncedWrites).await;
+        let plain = host.disk().open(FILE.as_ref(), Open::Existing).await.unwrap();
+        plain.write(0, filled(host, 2, 2)).await.unwrap();
+        synced.write(BLOCK as u64, filled(host, 3, 1)).await.unwrap();
+        machine.cut_power();
+        (sectors(machine)[0], sectors(machine)[8..].to_vec())
+    });
+    assert_eq!(seen, [(1, vec![3; 8]), (2, vec![3; 8])].into());
+}
+
+#[test]
+fn unsynced_names_land_independently_and_a_rename_is_atomic() {
+    let seen = outcomes(async |machine, _, host| {
+        synced_file(host, Open::Existing).await;
+        host.disk().write_file("/new".as_ref(), vec![2]).await.unwrap();
+        host.disk().rename(FILE.as_ref(), "/moved".as_ref()).await.unwrap();
+        machine.cut_power();
+        machine.paths().iter().map(|path| path.display().to_string()).collect::<String>()
+    });
+    assert_eq!(seen, ["/file", "/file/new", "/moved", "/moved/new"].map(String::from).into());
+}
+
+#[test]
+fn a_kill_keeps_completed_writes_and_perhaps_one_in_flight() {
+    let seen = outcomes(async |machine, process, host| {
+        let file = synced_file(host, Open::Existing).await;
+        file.write(0, filled(host, 2, 1)).await.unwrap();
+        assert!(poll_once(file.write(0, filled(host, 3, 1))).await.is_none());
+        process.kill();
+        let survived = sectors(machine);
+        let next = machine.boot().host();
+        next.disk().open(FILE.as_ref(), Open::Existing).await.unwrap().sync().await.unwrap();
+        machine.cut_power();
+        assert_eq!(sectors(machine), survived);
+        survived
+    });
+    assert_eq!(seen, [vec![2; 8], vec![3; 8]].into());
+}
+
+#[test]
+fn a_dead_process_frees_what_it_held_and_its_destructors_reach_nothing() {
+    struct Vandal(Host);
+    impl Drop for Vandal {
+        fn drop(&mut self) {
+            let host = self.0.clone();
+            assert!(futures_lite::future::block_on(poll_once(host.disk().remove_file(FILE.as_ref()))).is_none());
+            self.0.spawn(async move { host.disk().remove_file(FILE.as_ref()).await.unwrap() });
+        }
+    }
+    let seen = outcomes(async |machine, process, host| {
+        let file = synced_file(host, Open::Existing).await;
+        let _held = (host.disk().lock(FILE.as_ref()).await.unwrap(), host.listen("", 1, OPTIONS).await.unwrap());
+        let next = machine.boot().host();
+        assert_eq!(next.disk().lock(FILE.as_ref()).await.unwrap_err().kind(), ErrorKind::WouldBlock);
+        assert_eq!(next.listen("", 1, OPTIONS).await.err().unwrap().kind(), ErrorKind::AddrInUse);
+        let vandal = Vandal(host.clone());
+        host.spawn(async move { vandal.0.sync_file(&*file, FILE.as_ref()).await });
+        machine.fail_next_sync();
+        assert_eq!(process.run(std::future::pending::<()>()).await, None);
+
+        next.sleep(Duration::from_secs(1)).await;
+        next.disk().lock(FILE.as_ref()).await.unwrap();
+        next.listen("", 1, OPTIONS).await.unwrap();
+        (process.halted().unwrap(), sectors(machine), machine.stats().open_files)
+    });
+    assert_eq!(seen, [("cannot sync /file: simulated input/output error".into(), vec![1; 8], 0)].into());
+}
+
+#[test]
+fn a_full_disk_takes_only_what_was_reserved_and_a_failed_write_leaves_anything() {
+    let seen = outcomes(async |machine, _, host| {
+        let file = synced_file(host, Open::Existing).await;
+        file.reserve(1 << 30).await.unwrap();
+        machine.set_capacity(Some(machine.used_bytes()));
+        file.write(1 << 29, filled(host, 2, 1)).await.unwrap();
+        assert_eq!(file.write(1 << 30, filled(host, 2, 1)).await.unwrap_err().kind(), ErrorKind::StorageFull);
+        assert_eq!(file.reserve(2 << 30).await.unwrap_err().kind(), ErrorKind::StorageFull);
+        machine.fail_writes(true);
+        file.write(0, filled(host, 2, 1)).await.unwrap_err();
+        machine.fail_writes(false);
+        file.truncate(1024).await.unwrap();
+        file.write(BLOCK as u64, filled(host, 3, 1)).await.unwrap();
+        assert_eq!(sectors(machine)[2..], [[0; 6].as_slice(), &[3; 8]].concat());
+        sectors(machine)[..2].to_vec()
+    });
+    assert_eq!(seen, [[1, 1], [1, 2], [2, 1], [2, 2]].map(Vec::from).into());
+}
+
+#[test]
+#[should_panic(expected = "not whole blocks")]
+fn an_unaligned_read_is_a_bug() {
+    outcomes(async |_, _, host| synced_file(host, Open::Existing).await.read(512, BLOCK).await.is_ok());
+}
+
+#[test]
+fn a_connection_is_bounded_delivers_everything_in_pieces_and_tells_copies_apart() {
+    let world = World::new(3);
+    let machine = world.machine("m");
+    let process = machine.boot();
+    let host = process.host();
+    world.run(async {
+        assert_eq!(world.connect("m", 1).await.err().unwrap().kind(), ErrorKind::ConnectionRefused);
+        let mut listener = host.listen("", 1, OPTIONS).await.unwrap();
+        let mut client = world.connect("m", 1).await.unwrap();
+        let (mut server, _) = poll_fn(|cx| listener.poll_accept(cx)).await.unwrap();
+        let mut buffer = host.allocate(1 << 20);
+        world.rng().fill(&mut buffer);
+        let copy = buffer[..100].to_vec();
+        let mut parts = [IoSlice::new(&copy), IoSlice::new(&buffer[100..])];
+        let (mut rest, mut sent) = (&mut parts[..], 0);
+        while let Some(len) = poll_once(poll_fn(|cx| server.poll_write(cx, rest))).await {
+            sent += *len.as_ref().unwrap();
+            IoSlice::advance_slices(&mut rest, len.unwrap());
+        }
+        assert!(sent < buffer.len());
+        assert_eq!(
+            (machine.stats().bytes_sent, machine.stats().bytes_sent_from_buffers),
+            (sent as u64, sent as u64 - 100)
+        );
+
+        process.kill();
+        let (mut received, mut room, mut sizes) = (Vec::new(), [0; 2000], BTreeSet::new());
+        while let len @ 1.. = poll_fn(|cx| client.poll_read(cx, &mut room)).await.unwrap() {
+            received.extend_from_slice(&room[..len]);
+            sizes.insert(len);
+        }
+        assert!(received == buffer[..sent] && sizes.len() > 3);
+        let late = poll_fn(|cx| client.poll_write(cx, &[IoSlice::new(b"x")])).await;
+        assert_eq!(late.unwrap_err().kind(), ErrorKind::BrokenPipe);
+    });
+}
