@@ -25,6 +25,7 @@ mod shard;
 
 #[path = "../bench/mod.rs"]
 pub mod bench;
+pub mod cli;
 mod runtime;
 #[cfg(test)]
 mod sim;

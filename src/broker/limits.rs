@@ -51,15 +51,16 @@ impl Limits {
         }
         let files = usize::try_from(file_limit / u64::from(cores)).unwrap_or(usize::MAX) - fixed;
         let open_files = (files / 2).min(4096);
-        let journal_file_bytes = (memory / 8 / dirs / JOURNAL_FILES).clamp(256 * KIB, 32 * MIB) / KIB / 4 * 4 * KIB;
+        let journal_file_bytes = (memory / 8 / dirs / JOURNAL_FILES).clamp(64 * KIB, 32 * MIB) / KIB / 4 * 4 * KIB;
         Ok(Self {
             storage: storage::Limits {
                 direct_bytes: 32 * KIB,
-                run_bytes: 512 * KIB as u64,
+                run_bytes: (memory / 128).min(512 * KIB) as u64,
                 journal_file_bytes,
                 journal_files: JOURNAL_FILES,
                 journal_age: Duration::from_secs(5),
-                unsnapshotted_bytes: ((2048 * MIB / usize::from(cores)).clamp(256 * MIB, 1024 * MIB)) as u64,
+                unsnapshotted_bytes: (2048 * MIB / usize::from(cores)).clamp(256 * MIB, 1024 * MIB).min(4 * memory)
+                    as u64,
                 recent_cache_bytes: memory / 4,
                 backlog_cache_bytes: memory / 8,
                 index_cache_bytes: memory / 64,

@@ -4,7 +4,7 @@ mod limits;
 mod open;
 mod replicas;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::ops::Range;
 use std::rc::Rc;
@@ -35,7 +35,7 @@ pub struct Broker {
     replicas: RefCell<Replicas>,
     /// The rest of the block that this shard was given. A restart abandons it.
     producer_ids: RefCell<Range<i64>>,
-    last_expiry: std::cell::Cell<Instant>,
+    last_expiry: Cell<Instant>,
 }
 
 impl Broker {

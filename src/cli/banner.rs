@@ -1,0 +1,39 @@
+//! What a node says about itself once it is ready.
+
+use crate::config::Config;
+use crate::model::ShardId;
+use crate::node::Ready;
+
+pub fn banner(config: &Config, ready: &Ready, cpus: &[usize]) -> String {
+    let Ready { cluster, node, partitions } = ready;
+    let version = env!("CARGO_PKG_VERSION");
+    let mut lines =
+        vec![format!("ringmill {version} is ready: node {} of cluster {cluster}, {partitions} partitions", node.id)];
+    for (shard, cpu) in (0..node.cores).map(ShardId).zip(cpus.iter().cycle()) {
+        let mut line = format!("  core {shard:<4} CPU {cpu}, broker {}", node.id.broker(shard));
+        for (listener, endpoint) in config.listeners.iter().zip(&node.endpoints) {
+            let bound = address(&listener.host, listener.port_of(shard, config.port_step));
+            let advertised = address(&endpoint.host, listener.advertised_port_of(shard, config.port_step));
+            line += &format!(", {}://{bound}", listener.name);
+            if advertised != bound {
+                line += &format!(" (advertised as {advertised})");
+            }
+        }
+        lines.push(line);
+    }
+    lines.extend(config.log_dirs.iter().map(|dir| format!("  data      {}", dir.display())));
+    lines.push(format!("  metadata  {}", config.metadata_log_dir.display()));
+    lines.push(format!("  memory    up to {} MiB for each core", config.core_memory_bytes >> 20));
+    let meaning = if config.topic_defaults.flush_messages == 1 {
+        "the records are synced to the disk, and survive a power cut"
+    } else {
+        "the records are written to the disk, and survive the death of this process;\n            \
+         the sync follows within a second, or comes first with flush.messages=1"
+    };
+    lines.push(format!("  an ack    means that {meaning}\n"));
+    lines.join("\n")
+}
+
+fn address(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}

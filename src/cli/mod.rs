@@ -1,0 +1,43 @@
+//! The `ringmill` command.
+
+mod banner;
+mod serve;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A Kafka-compatible broker for bare-metal Linux.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a node until SIGTERM or Ctrl-C.
+    Serve {
+        /// Kafka's server.properties. Without it the node listens on 127.0.0.1:9092 and keeps its data in
+        /// ./ringmill-data.
+        file: Option<PathBuf>,
+        /// A setting that wins over the file's. It may be given many times.
+        #[arg(long = "override", value_name = "KEY=VALUE")]
+        overrides: Vec<String>,
+    },
+}
+
+/// Exits with 1 if the command fails, and with 2 if its arguments make no sense.
+pub fn main() -> ExitCode {
+    let Command::Serve { file, overrides } = Arguments::parse().command;
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+    match serve::run(file.as_deref(), &overrides) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            tracing::error!("{failure}");
+            ExitCode::FAILURE
+        }
+    }
+}
