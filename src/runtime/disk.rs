@@ -6,8 +6,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use nix::fcntl::{Flock, FlockArg};
+
 use super::{file, off_shard};
-use crate::host::{Disk, Entry, File, LocalFuture, Open};
+use crate::host::{Disk, Entry, File, LocalFuture, Open, at_path};
 
 pub struct Folders;
 
@@ -60,8 +62,7 @@ impl Disk for Folders {
     fn lock(&self, path: &Path) -> LocalFuture<'_, io::Result<Box<dyn Any>>> {
         let locked = on_path(path, |path| {
             let file = fs::File::options().write(true).create(true).truncate(false).open(path)?;
-            file.try_lock()?;
-            Ok(file)
+            Flock::lock(file, FlockArg::LockExclusiveNonblock).map_err(|(_, errno)| errno.into())
         });
         Box::pin(async { Ok(Box::new(locked.await?) as Box<dyn Any>) })
     }
@@ -74,7 +75,7 @@ fn list(folder: PathBuf) -> io::Result<Vec<Entry>> {
         let entry = entry?;
         let metadata = match fs::metadata(entry.path()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound && !entry.path().is_symlink() => continue,
-            found => found.map_err(crate::host::at_path(&entry.path()))?,
+            found => found.map_err(at_path(&entry.path()))?,
         };
         let name = entry.file_name().to_string_lossy().into_owned();
         entries.push(Entry { name, is_folder: metadata.is_dir(), len: metadata.len() });
