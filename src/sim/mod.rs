@@ -20,7 +20,7 @@ use std::io;
 use std::rc::Rc;
 
 use self::executor::Executor;
-pub use self::machine::{Machine, Stats};
+pub use self::machine::Machine;
 pub use self::process::Process;
 use crate::host::{Host, Socket};
 

@@ -176,6 +176,7 @@ fn a_full_disk_takes_only_what_was_reserved_and_a_failed_write_leaves_anything()
     let seen = outcomes(async |machine, _, host| {
         let file = synced_file(host, Open::Existing).await;
         file.reserve(1 << 30).await.unwrap();
+        assert_eq!(machine.file_len(FILE), 1 << 30);
         machine.set_capacity(Some(machine.used_bytes()));
         file.write(1 << 29, filled(host, 2, 1)).await.unwrap();
         assert_eq!(file.write(1 << 30, filled(host, 2, 1)).await.unwrap_err().kind(), ErrorKind::StorageFull);
