@@ -36,6 +36,8 @@ pub enum Metric {
     FromDisk,
     BrokerCpu,
     GeneratorCpu,
+    /// The rest of the machine: the kernel's threads, other programs, and what a hypervisor took.
+    OtherCpu,
     Ready,
     Resident,
     PeakResident,

@@ -10,19 +10,26 @@ use super::figures::{Figures, Metric};
 use super::load::{Limit, Load};
 use super::workload::{BULK, Shape, Traffic};
 
-/// Lets the work that a start or a write leaves behind come to its end.
-const SETTLING: Duration = Duration::from_secs(3);
+/// A start or a write leaves work behind. That is over when the broker has used little CPU for this long.
+const SETTLING: Duration = Duration::from_secs(2);
+const SETTLED_CPU: f64 = 0.05;
+const SETTLING_MAX: Duration = Duration::from_secs(30);
 const WATCHING: Duration = Duration::from_secs(5);
 const PARTITIONS_PER_TOPIC: usize = 250;
 
+/// The share of a CPU that the broker uses in the next `time`.
+fn cpu_share(broker: &Broker, time: Duration) -> Result<f64> {
+    let (start, before) = (Instant::now(), broker.process().cpu_time()?);
+    thread::sleep(time);
+    Ok((broker.process().cpu_time()? - before).div_duration_f64(start.elapsed()))
+}
+
 pub fn idle(broker: &Broker) -> Result<Figures> {
-    thread::sleep(SETTLING);
-    let process = broker.process();
-    let (start, cpu_before) = (Instant::now(), process.cpu_time()?);
-    thread::sleep(WATCHING);
+    let start = Instant::now();
+    while cpu_share(broker, SETTLING)? > SETTLED_CPU && start.elapsed() < SETTLING_MAX {}
     Ok(Figures::from([
-        (Metric::BrokerCpu, (process.cpu_time()? - cpu_before).div_duration_f64(start.elapsed())),
-        (Metric::Resident, process.resident_bytes()? as f64),
+        (Metric::BrokerCpu, cpu_share(broker, WATCHING)?),
+        (Metric::Resident, broker.process().resident_bytes()? as f64),
         (Metric::Ready, broker.ready_after.as_secs_f64()),
     ]))
 }

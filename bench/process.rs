@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::time::clock_getcpuclockid;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, SysconfVar, sysconf};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Process(pub Pid);
@@ -41,6 +41,15 @@ impl Process {
         let number = text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok());
         number.with_context(|| format!("{path} has no {label}"))
     }
+}
+
+/// The machine's CPUs, and the seconds that they have been idle in sum. The kernel times those, and only samples work.
+pub fn idleness() -> Result<(usize, f64)> {
+    let stat = fs::read_to_string("/proc/stat").context("cannot read /proc/stat")?;
+    let idle_and_iowait = stat.split_whitespace().skip(4).take(2);
+    let ticks: f64 = idle_and_iowait.map(str::parse::<f64>).sum::<Result<_, _>>()?;
+    let ticks_per_second = sysconf(SysconfVar::CLK_TCK)?.context("the kernel's tick is unknown")?;
+    Ok((stat.lines().skip(1).take_while(|line| line.starts_with("cpu")).count(), ticks / ticks_per_second as f64))
 }
 
 const THIS_THREAD: Pid = Pid::from_raw(0);

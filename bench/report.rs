@@ -1,6 +1,7 @@
 //! The results as text: the figures beside their targets, then how each was taken, then whatever qualifies them.
 
 use std::array;
+use std::ops::Range;
 
 use super::figures::{Metric, Product, Results};
 use super::workload::{MEMORY_BUDGET, Pattern, Target, WORKLOADS, Workload};
@@ -83,19 +84,20 @@ fn judge(results: &Results, workload: &Workload, metric: Metric, target: Target)
 }
 
 fn conditions(results: &Results) -> Vec<String> {
-    const METRICS: [Metric; 4] = [Metric::WarmedFor, Metric::MeasuredFor, Metric::BrokerCpu, Metric::GeneratorCpu];
+    const METRICS: [Metric; 5] =
+        [Metric::WarmedFor, Metric::MeasuredFor, Metric::BrokerCpu, Metric::GeneratorCpu, Metric::OtherCpu];
     let mut rows = Vec::new();
     for workload in WORKLOADS {
         for product in Product::BOTH {
             let values = METRICS.map(|metric| value(results, workload, product, metric));
             if values[0].is_some() {
-                let [a, b, c, d] = array::from_fn(|index| cell(METRICS[index], values[index]));
-                rows.push([workload.name.into(), product.to_string(), a, b, c, d]);
+                let [a, b, c, d, e] = array::from_fn(|index| cell(METRICS[index], values[index]));
+                rows.push([workload.name.into(), product.to_string(), a, b, c, d, e]);
             }
         }
     }
-    let [a, b, c, d] = METRICS.map(label);
-    table(["workload", "broker", a, b, c, d], 2..6, &rows)
+    let [a, b, c, d, e] = METRICS.map(label);
+    table(["workload", "broker", a, b, c, d, e], 2..7, &rows)
 }
 
 fn caveats(results: &Results) -> Vec<String> {
@@ -121,7 +123,7 @@ fn caveats(results: &Results) -> Vec<String> {
 }
 
 /// Lines of aligned columns, or none if there are no rows.
-fn table<const N: usize>(head: [&str; N], numbers: std::ops::Range<usize>, rows: &[[String; N]]) -> Vec<String> {
+fn table<const N: usize>(head: [&str; N], numbers: Range<usize>, rows: &[[String; N]]) -> Vec<String> {
     if rows.is_empty() {
         return Vec::new();
     }
@@ -150,6 +152,7 @@ fn label(metric: Metric) -> &'static str {
         Metric::FromDisk => "read from the disk",
         Metric::BrokerCpu => "broker CPU",
         Metric::GeneratorCpu => "generator CPU",
+        Metric::OtherCpu => "other CPU",
         Metric::Ready => "ready after",
         Metric::Resident => "resident",
         Metric::PeakResident => "peak resident",
@@ -164,7 +167,9 @@ fn show(metric: Metric, value: f64) -> String {
         Metric::BytesPerCpuSecond | Metric::Resident | Metric::PeakResident => format!("{} MB", grouped(value / 1e6)),
         Metric::RecordsPerSecond | Metric::RecordsPerCpuSecond => grouped(value),
         Metric::P50 | Metric::P99 | Metric::P999 => format!("{} us", grouped(value * 1e6)),
-        Metric::FromDisk | Metric::BrokerCpu | Metric::GeneratorCpu => format!("{:.1}%", value * 100.0),
+        Metric::FromDisk | Metric::BrokerCpu | Metric::GeneratorCpu | Metric::OtherCpu => {
+            format!("{:.1}%", value * 100.0)
+        }
         Metric::Ready => format!("{value:.2} s"),
         Metric::WarmedFor | Metric::MeasuredFor => format!("{value:.1} s"),
     }

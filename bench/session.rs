@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::broker::{Endpoint, kafka};
 use super::figures::{Figures, Metric, Product};
 use super::load::{Limit, Load, Work};
-use super::process::Process;
+use super::process::{self, Process};
 use super::warming::{Warming, Warmth};
 use super::workload::{BACKLOG_WRITTEN, Pattern, Traffic};
 
@@ -92,8 +92,10 @@ impl Session {
     }
 
     fn counters(&self) -> Result<Counters> {
-        let broker = self.endpoint.process;
+        let (broker, (cpus, idle_seconds)) = (self.endpoint.process, process::idleness()?);
         Ok(Counters {
+            cpus,
+            idle_seconds,
             // Some kernels do not count this, and none tells it of another user's process.
             disk_read: broker.and_then(|broker| broker.disk_read_bytes().ok()),
             broker_cpu: broker.map(Process::cpu_time).transpose()?,
@@ -104,6 +106,8 @@ impl Session {
 }
 
 struct Counters {
+    cpus: usize,
+    idle_seconds: f64,
     disk_read: Option<u64>,
     broker_cpu: Option<Duration>,
     generator_cpu: Duration,
@@ -112,15 +116,18 @@ struct Counters {
 
 fn rates(work: Work, before: &Counters, after: &Counters) -> Figures {
     let (bytes, records, seconds) = (work.bytes as f64, work.records as f64, (after.at - before.at).as_secs_f64());
+    let busy = after.cpus as f64 - (after.idle_seconds - before.idle_seconds) / seconds;
+    let generator = (after.generator_cpu - before.generator_cpu).as_secs_f64() / seconds;
     let mut figures = Figures::from([
         (Metric::MeasuredFor, seconds),
         (Metric::BytesPerSecond, bytes / seconds),
         (Metric::RecordsPerSecond, records / seconds),
-        (Metric::GeneratorCpu, (after.generator_cpu - before.generator_cpu).as_secs_f64() / seconds),
+        (Metric::GeneratorCpu, generator),
     ]);
     if let (Some(before), Some(after)) = (before.broker_cpu, after.broker_cpu) {
         let cpu = (after - before).as_secs_f64();
         figures.insert(Metric::BrokerCpu, cpu / seconds);
+        figures.insert(Metric::OtherCpu, (busy - generator - cpu / seconds).max(0.0));
         figures.insert(Metric::BytesPerCpuSecond, bytes / cpu);
         figures.insert(Metric::RecordsPerCpuSecond, records / cpu);
     }
