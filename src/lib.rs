@@ -28,4 +28,6 @@ pub mod bench;
 pub mod cli;
 mod runtime;
 #[cfg(test)]
+mod scenarios;
+#[cfg(test)]
 mod sim;

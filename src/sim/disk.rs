@@ -193,6 +193,7 @@ impl File for OpenFile {
             let write = |stamp| self.drive.write(&self.contents, at, &whole, stamp).map(|()| stamp);
             let ours = self.drive.operate(write).await?;
             if self.how == Open::SyncedWrites {
+                self.drive.begin_sync()?;
                 self.contents.borrow_mut().sync(|stamp| stamp.operation == ours.operation);
             }
             Ok(())

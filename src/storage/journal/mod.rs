@@ -103,10 +103,6 @@ impl Journal {
         self.work.raise();
     }
 
-    pub fn wake(&self) {
-        self.work.raise();
-    }
-
     /// Writes groups until the store stops.
     pub async fn run(&self, store: &Store) {
         let mut entries = Vec::new();

@@ -1,0 +1,47 @@
+use super::client::{PRODUCE, produce_request};
+use super::*;
+
+#[test]
+fn a_full_disk_refuses_writes_serves_reads_and_takes_writes_again_when_there_is_room() {
+    for size in [2000, 100_000] {
+        story(&[], async |server| {
+            let mut link = server.topic("t", &[]).await;
+            server.machine.set_capacity(Some(6 << 20));
+            let sent = |sequence: i32| numbered(9, sequence, &[vec![sequence as u8; size]]);
+            let mut written = 0;
+            let refusal = loop {
+                match link.produce("t", sent(written)).await {
+                    Ok(_) => written += 1,
+                    Err(code) => break code,
+                }
+            };
+            assert_eq!(refusal, code::KAFKA_STORAGE_ERROR);
+            server.pause(20 * SECOND).await;
+            assert_eq!(link.values_of("t", 0).await.len(), written as usize);
+            assert_eq!(link.produce("t", sent(written)).await, Err(code::KAFKA_STORAGE_ERROR));
+            assert_eq!(link.produce("t", sent(written - 1)).await, Ok(i64::from(written) - 1));
+
+            server.machine.set_capacity(None);
+            server.pause(2 * SECOND).await;
+            assert_eq!(link.produce("t", sent(written)).await, Ok(written.into()));
+            assert!(link.describe("t").await.partitions[0].leader_epoch > 0, "an (epoch, offset) is assigned once");
+            server.crash_and_restart().await;
+            let values = server.leader("t", 0).await.values_of("t", 0).await;
+            assert!(values.into_iter().eq((0..=written).map(|sequence| vec![sequence as u8; size])));
+        });
+    }
+}
+
+#[test]
+fn a_failed_sync_stops_the_node_and_acknowledges_nothing() {
+    for size in [10, 100_000] {
+        story(&[], async |server| {
+            let mut link = server.topic("t", &[("flush.messages", "1")]).await;
+            link.produce("t", batch(&[vec![0; size]])).await.unwrap();
+            server.machine.fail_next_sync();
+            link.send(PRODUCE, &produce_request("t", 0, batch(&[vec![1; size]]))).await.unwrap();
+            assert!(link.acknowledgement().await.is_err());
+            assert!(server.halted().unwrap().starts_with("cannot sync /data/"));
+        });
+    }
+}

@@ -1,0 +1,159 @@
+//! A node on a simulated machine, with what an operator can do to it.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Link, code};
+use crate::config::Config;
+use crate::host::{Event, Host, Signal};
+use crate::model::BrokerId;
+use crate::node::{self, Surroundings};
+use crate::sim::{Machine, Process, World};
+
+pub const ADDRESS: &str = "node";
+
+/// What a process has let us know.
+#[derive(Default)]
+struct Life {
+    ready: RefCell<bool>,
+    end: RefCell<Option<Result<(), String>>>,
+    changed: Event,
+    stop: Signal,
+}
+
+pub struct Server {
+    pub world: World,
+    pub machine: Machine,
+    /// Both count from the next start. The memory may be less than an operator could set.
+    pub config: Config,
+    pub file_limit: u64,
+    running: Option<(Process, Rc<Life>)>,
+}
+
+impl Server {
+    pub fn new(world: &World, settings: &[&str]) -> Self {
+        Self::on(world, world.machine(ADDRESS), settings)
+    }
+
+    /// A second node on the same machine.
+    pub fn beside(other: &Self, settings: &[&str]) -> Self {
+        Self::on(&other.world, other.machine.clone(), settings)
+    }
+
+    fn on(world: &World, machine: Machine, settings: &[&str]) -> Self {
+        let usual = ["listeners=PLAINTEXT://node:9092", "log.dirs=/data", "core.memory.bytes=67108864"];
+        let settings: Vec<_> = usual.iter().chain(settings).map(|setting| setting.to_string()).collect();
+        let config = Config::load(None, &settings).unwrap().0;
+        Self { world: world.clone(), machine, config, file_limit: 4096, running: None }
+    }
+
+    pub fn host(&self) -> Host {
+        self.world.host()
+    }
+
+    pub async fn pause(&self, span: Duration) {
+        self.host().sleep(span).await;
+    }
+
+    /// Starts the process, and does not wait for it to be ready.
+    pub fn boot(&mut self) {
+        assert!(self.running.is_none());
+        let (process, life) = (self.machine.boot(), Rc::new(Life::default()));
+        self.running = Some((process.clone(), life.clone()));
+        let (host, config) = (process.host(), Arc::new(self.config.clone()));
+        let launch = Box::new(move |_, shard: node::Launch| {
+            let host = process.host();
+            host.spawn_boxed(shard(host.clone()));
+        });
+        let surroundings =
+            Surroundings { default_cores: 2, file_limit: self.file_limit, host_name: ADDRESS.into(), launch };
+        host.clone().spawn(async move {
+            let on_ready = |_| {
+                life.ready.replace(true);
+                life.changed.notify();
+            };
+            let end = node::run(&host, config, surroundings, on_ready, life.stop.wait()).await;
+            life.end.replace(Some(end.map_err(|error| error.to_string())));
+            life.changed.notify();
+        });
+    }
+
+    fn life(&self) -> Rc<Life> {
+        self.running.as_ref().expect("the node runs").1.clone()
+    }
+
+    pub async fn try_start(&mut self) -> Result<(), String> {
+        self.boot();
+        let life = self.life();
+        life.changed.until(|| *life.ready.borrow() || life.end.borrow().is_some()).await;
+        life.end.take().unwrap_or(Ok(())).inspect_err(|_| self.kill())
+    }
+
+    pub async fn start(&mut self) {
+        self.try_start().await.unwrap();
+    }
+
+    pub async fn try_stop(&mut self) -> Result<(), String> {
+        let life = self.life();
+        life.stop.raise();
+        life.changed.until(|| life.end.borrow().is_some()).await;
+        self.kill();
+        life.end.take().unwrap()
+    }
+
+    pub async fn stop(&mut self) {
+        self.try_stop().await.unwrap();
+    }
+
+    pub fn kill(&mut self) {
+        self.running.take().expect("the node runs").0.kill();
+    }
+
+    pub fn cut_power(&mut self) {
+        self.running = None;
+        self.machine.cut_power();
+    }
+
+    pub async fn crash_and_restart(&mut self) {
+        self.kill();
+        self.start().await;
+    }
+
+    pub fn halted(&self) -> Option<String> {
+        self.running.as_ref()?.0.halted()
+    }
+
+    pub async fn connect(&self, shard: u16) -> Link {
+        Link::open(&self.world, 9092 + 100 * shard).await.unwrap()
+    }
+
+    pub async fn create(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
+        assert_eq!(self.connect(0).await.create_topic(topic, partitions, settings).await.error_code, code::NONE);
+    }
+
+    pub async fn shard_of(&self, topic: &str, partition: i32) -> u16 {
+        let leader = self.connect(0).await.describe(topic).await.partitions[partition as usize].leader_id;
+        BrokerId(leader).split().unwrap().1.0
+    }
+
+    pub async fn leader(&self, topic: &str, partition: i32) -> Link {
+        self.connect(self.shard_of(topic, partition).await).await
+    }
+
+    /// Creates a topic of one partition, and connects to its leader.
+    pub async fn topic(&self, topic: &str, settings: &[(&str, &str)]) -> Link {
+        self.create(topic, 1, settings).await;
+        self.leader(topic, 0).await
+    }
+
+    /// The files whose paths hold `part` and end with `ending`, in the order of their names.
+    pub fn files(&self, part: &str, ending: &str) -> Vec<PathBuf> {
+        let fits = |path: &str| path.contains(part) && path.ends_with(ending);
+        let mut paths: Vec<_> = self.machine.paths().into_iter().filter(|path| fits(path.to_str().unwrap())).collect();
+        paths.sort();
+        paths
+    }
+}

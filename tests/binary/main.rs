@@ -1,0 +1,9 @@
+//! The real binary on the real kernel, with real librdkafka as its client.
+
+#![allow(clippy::disallowed_methods, reason = "deadlines keep a broken test from hanging, and nothing is timed")]
+
+mod clients;
+mod node;
+
+mod librdkafka;
+mod serve;

@@ -1,0 +1,85 @@
+//! A `ringmill serve` process with a folder and a loopback address of its own.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+/// Not Kafka's usual port, on which something else may listen for every address.
+pub const PORT: u16 = 19092;
+
+pub struct Node {
+    pub host: String,
+    folder: TempDir,
+    process: Option<Child>,
+}
+
+impl Node {
+    /// The folder is on the build's disk, because /tmp is often a tmpfs, which has no direct I/O.
+    pub fn new(settings: &str) -> Self {
+        static NODES: AtomicU8 = AtomicU8::new(1);
+        let [.., high, low] = std::process::id().to_be_bytes();
+        let host = format!("127.{}.{low}.{}", high | 0x80, NODES.fetch_add(1, Ordering::Relaxed));
+        let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let usual = format!("listeners=PLAINTEXT://{host}:{PORT}\nlog.dirs=data\ncores=2\n");
+        fs::write(folder.path().join("server.properties"), usual + settings).unwrap();
+        Self { host, folder, process: None }
+    }
+
+    pub fn started(settings: &str) -> Self {
+        let mut node = Self::new(settings);
+        node.start();
+        node
+    }
+
+    pub fn address(&self) -> String {
+        format!("{}:{PORT}", self.host)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ringmill"));
+        command.args(["serve", "server.properties"]).current_dir(self.folder.path());
+        // SAFETY: prctl is safe to call between fork and exec.
+        unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
+        command
+    }
+
+    /// Returns the first line of the banner, which says that the node is ready.
+    pub fn start(&mut self) -> String {
+        let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
+        let process = self.process.insert(self.command().stdout(Stdio::piped()).stderr(log).spawn().unwrap());
+        let first = BufReader::new(process.stdout.take().unwrap()).lines().next();
+        first.unwrap_or_else(|| panic!("the node did not start: {}", self.log())).unwrap()
+    }
+
+    pub fn end(&mut self, signal: Signal) -> ExitStatus {
+        let mut process = self.process.take().unwrap();
+        kill(Pid::from_raw(process.id().cast_signed()), signal).unwrap();
+        process.wait().unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("log")).unwrap_or_default()
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if self.process.is_some() {
+            self.end(Signal::SIGKILL);
+        }
+        if std::thread::panicking() {
+            eprintln!("{}", self.log());
+        }
+    }
+}
