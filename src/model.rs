@@ -188,6 +188,29 @@ impl fmt::Display for TopicName {
     }
 }
 
+/// How a batch's records are compressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Codec {
+    #[default]
+    None = 0,
+    Gzip = 1,
+    Snappy = 2,
+    Lz4 = 3,
+    Zstd = 4,
+}
+
+/// How hard the broker tries when it compresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Levels {
+    /// -1 is gzip's own default.
+    pub gzip: i32,
+    pub zstd: i32,
+}
+
+impl Levels {
+    pub const DEFAULT: Self = Self { gzip: -1, zstd: 3 };
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartitionId {
     pub topic: TopicId,

@@ -105,12 +105,10 @@ mod tests {
                 assert_eq!(RequestHeader::peek(&sent).unwrap().correlation_id, request);
                 let (batch_bytes_max, unpacked_bytes_max) = (1 << 20, 1 << 20);
                 let rules = Rules {
-                    batch_bytes_max,
                     unpacked_bytes_max,
-                    zstd_allowed: true,
-                    now,
                     before_max_ms: 0,
                     after_max_ms: 0,
+                    ..Rules::any_up_to(batch_bytes_max, now)
                 };
                 for partition in &decode_request::<ProduceRequest>(&sent).unwrap().topic_data[0].partition_data {
                     let batch = CheckedBatch::parse(partition.records.clone().unwrap(), &rules).unwrap();

@@ -167,14 +167,23 @@ impl Producing {
             now,
             before_max_ms: config.timestamp_before_max_ms,
             after_max_ms: config.timestamp_after_max_ms,
+            log_append_time: config.log_append_time,
+            keys_required: config.cleanup.compact,
+            codec: config.codec.map(|codec| (codec, config.levels)),
         };
         let batch = CheckedBatch::parse(records, &rules)?;
         if batch.is_transactional() {
             let message = Some("the partition is in no transaction".into());
             return Err(Refused { code: code::INVALID_TXN_STATE, message, record_index: None });
         }
-        let base_offset = partition.append(batch, now, &self.receipt, self.next_slot)?.0;
-        Ok(PartitionProduceResponse { index, base_offset, log_start_offset: partition.start().0, ..Default::default() })
+        let (base, appended_at) = partition.append(batch, now, &self.receipt, self.next_slot)?;
+        Ok(PartitionProduceResponse {
+            index,
+            base_offset: base.0,
+            log_append_time_ms: if rules.log_append_time { appended_at.0 } else { -1 },
+            log_start_offset: partition.start().0,
+            ..Default::default()
+        })
     }
 
     /// Once every batch is committed or lost, adds the reply to `replies`, if the client wants one.

@@ -8,7 +8,7 @@ use super::settings::{Settings, nearest};
 const KAFKA_KEYS: &str = include_str!("kafka-keys.txt");
 
 /// Parts of the keys that tune thread pools, queues, checkpoints and reporters which ringmill does not have.
-const JVM_ONLY: [&str; 10] = [
+const JVM_ONLY: [&str; 12] = [
     ".threads",
     ".thread.pool.",
     ".purgatory.",
@@ -19,6 +19,8 @@ const JVM_ONLY: [&str; 10] = [
     ".checkpoint.interval.ms",
     "controller.performance.",
     "log.initial.task.delay.ms",
+    "log.cleaner.dedupe.",
+    "log.cleaner.io.buffer.",
 ];
 
 /// Beginnings of the keys that keep someone out. With a limit of 0, `max.connections.per.ip` makes an allow-list.
@@ -38,16 +40,10 @@ const SECURITY: [&str; 12] = [
 ];
 
 /// Values that ask for what ringmill does anyway.
-const AS_IT_IS: [(&str, &str); 14] = [
+const AS_IT_IS: [(&str, &str); 8] = [
     ("allow.everyone.if.no.acl.found", "true"),
-    ("compression.type", "producer"),
     ("connections.max.reauth.ms", "0"),
-    ("log.cleanup.policy", "delete"),
-    ("log.message.timestamp.type", "CreateTime"),
-    ("log.retention.bytes", "-1"),
-    ("log.retention.hours", "-1"),
-    ("log.retention.minutes", "-1"),
-    ("log.retention.ms", "-1"),
+    ("log.cleaner.enable", "true"),
     ("max.connections.per.ip", "2147483647"),
     ("remote.log.storage.system.enable", "false"),
     ("security.inter.broker.protocol", "PLAINTEXT"),
@@ -56,10 +52,8 @@ const AS_IT_IS: [(&str, &str); 14] = [
 ];
 
 /// Settings that cannot be ignored, because the node would store other data, or elsewhere, than it was told to.
-const ESSENTIAL: [(&str, &str); 5] = [
-    ("compression.type", "ringmill stores batches as their producer sent them, so only producer works yet"),
-    ("log.cleanup.policy", "ringmill does not compact yet, so only delete works"),
-    ("log.message.timestamp.type", "ringmill keeps the producer's timestamps, so only CreateTime works yet"),
+const ESSENTIAL: [(&str, &str); 3] = [
+    ("log.cleaner.enable", "ringmill compacts every topic whose cleanup.policy asks for it"),
     ("config.providers", "ringmill does not fill in ${...}; write the values themselves, or use --override"),
     ("zookeeper.connect", "ringmill keeps its own metadata and cannot join a ZooKeeper cluster"),
 ];

@@ -8,6 +8,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod value;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,7 +17,7 @@ pub use self::listeners::ListenerConfig;
 use self::listeners::Listeners;
 pub use self::report::{ConfigError, Notice};
 use self::settings::{INT_MAX, Settings, boolean, items, number};
-pub use self::topic::{DescribedSetting, Source, TopicConfig, TopicConfigError};
+pub use self::topic::{DescribedSetting, Source, TopicConfig};
 use crate::model::NodeId;
 
 const CORES_MAX: i64 = 256;
@@ -59,6 +60,9 @@ pub struct Config {
     pub num_partitions: i32,
     pub default_replication_factor: i16,
     pub topic_defaults: TopicConfig,
+    pub retention_check_interval: Duration,
+    /// How long the cleaner rests when no log needs compacting.
+    pub cleaner_backoff: Duration,
 }
 
 /// The defaults that depend on whether there is a file.
@@ -137,6 +141,8 @@ impl Config {
                 .number("default.replication.factor", 1..=i16::MAX.into())?
                 .unwrap_or(1),
             topic_defaults: TopicConfig::take(settings)?,
+            retention_check_interval: take_span(settings, "log.retention.check.interval.ms", 1, 300_000)?,
+            cleaner_backoff: take_span(settings, "log.cleaner.backoff.ms", 0, 15_000)?,
         })
     }
 

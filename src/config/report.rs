@@ -40,6 +40,8 @@ pub enum ConfigError {
          core.port.step, or set cores=1"
     )]
     Ports(String),
+    #[error("log.cleaner.min.compaction.lag.ms is greater than log.cleaner.max.compaction.lag.ms")]
+    Lags,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -46,7 +46,7 @@ fn a_single_kafka_nodes_file_starts_with_one_warning_and_one_notice() {
     let (config, notices) = load(SINGLE_NODE, &[]).unwrap();
     let [listener] = &config.listeners[..] else { panic!("one listener is for clients") };
     assert_eq!((listener.port_of(ShardId(2), 100), listener.advertised_port_of(ShardId(2), 100)), (9292, 19292));
-    let no_effect = Notice::NoEffectYet(vec!["log.retention.hours".into(), "offsets.topic.replication.factor".into()]);
+    let no_effect = Notice::NoEffectYet(vec!["offsets.topic.replication.factor".into()]);
     assert_eq!(notices, [no_effect, Notice::JvmOnly(vec!["num.network.threads".into(), "num.io.threads".into()])]);
     assert_eq!(notices.iter().map(Notice::is_warning).collect::<Vec<_>>(), [true, false]);
 }
@@ -101,9 +101,9 @@ fn what_cannot_be_honoured_stops_the_start() {
         ("log.dirs=~/data", "whole path"),
         ("log.dirs=/data,/data/", "overlaps"),
         ("log.segment.bytes=1,073,741,824", "whole number"),
-        ("log.cleanup.policy=compact,delete", "does not compact"),
-        ("log.message.timestamp.type=LogAppendTime", "only CreateTime"),
-        ("compression.type=zstd", "only producer"),
+        ("log.cleanup.policy=compact,shred", "expected compact, delete"),
+        ("log.message.timestamp.type=now", "one of CreateTime, LogAppendTime"),
+        ("log.cleaner.enable=false", "compacts every topic"),
         ("process.roles=broker", "several nodes"),
         ("controller.quorum.voters=7@a:1,8@b:1", "several nodes"),
         ("controller.quorum.voters=8@b:1", "only this node, 7"),
@@ -163,8 +163,9 @@ fn topic_settings_work_or_are_refused_by_name() {
     assert_eq!((topic.segment_bytes, topic.flush_messages), (500, 1));
     for (name, value, cause) in [
         ("segment.bytes", "500", "from 1048576"),
-        ("retention.ms", "1000", "only with the value '-1'"),
-        ("min.compaction.lag.ms", "0", "does not implement"),
+        ("preallocate", "true", "only with the value 'false'"),
+        ("min.cleanable.dirty.ratio", "NaN", "from 0 to 1"),
+        ("segment.index.bytes", "4", "does not implement"),
         ("segmnet.ms", "1", "did you mean segment.ms?"),
     ] {
         let error = defaults.with_overrides([(name, value)]).unwrap_err().to_string();
@@ -175,10 +176,12 @@ fn topic_settings_work_or_are_refused_by_name() {
 #[test]
 fn a_described_setting_names_its_source() {
     let own = BTreeMap::from([("flush.messages".into(), "1".into())]);
-    let described = config("log.roll.hours=1").topic_defaults.describe(&own);
+    let described =
+        config("log.roll.hours=1\nlog.retention.minutes=2\nlog.retention.hours=-1").topic_defaults.describe(&own);
     let find = |name| described.iter().find(|setting| setting.name == name).map(|found| (&*found.value, found.source));
     assert_eq!(find("flush.messages"), Some(("1", Source::Topic)));
     assert_eq!(find("segment.ms"), Some(("3600000", Source::StaticBroker)));
+    assert_eq!(find("retention.ms"), Some(("120000", Source::StaticBroker)));
     assert_eq!(find("cleanup.policy"), Some(("delete", Source::Default)));
 }
 

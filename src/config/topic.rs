@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::report::ConfigError;
 use super::settings::{INT_MAX, Settings, nearest, number};
+use super::value::{self, CleanupPolicy, Domain, Kind, Ratio};
+use crate::model::{Codec, Levels};
 
 const HOUR_MS: i64 = 3_600_000;
 
@@ -17,6 +19,20 @@ pub struct TopicConfig {
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
     pub min_insync_replicas: i32,
+    pub segment_jitter_ms: i64,
+    pub log_append_time: bool,
+    /// `None` keeps the producer's.
+    pub codec: Option<Codec>,
+    pub levels: Levels,
+    pub cleanup: CleanupPolicy,
+    /// Negative for no limit, as is the next.
+    pub retention_ms: i64,
+    pub retention_bytes: i64,
+    pub file_delete_delay_ms: u64,
+    pub delete_retention_ms: i64,
+    pub min_compaction_lag_ms: i64,
+    pub max_compaction_lag_ms: i64,
+    pub min_cleanable_ratio: Ratio,
     /// The settings whose defaults the node's configuration gives.
     from_broker: BTreeSet<&'static str>,
 }
@@ -31,11 +47,14 @@ pub enum TopicConfigError {
     OnlyValue { name: &'static str, only: &'static str },
     #[error("bad value for the topic setting {name}: {problem}")]
     Value { name: &'static str, problem: String },
+    #[error("min.compaction.lag.ms is greater than max.compaction.lag.ms")]
+    Lags,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DescribedSetting {
     pub name: &'static str,
+    pub kind: Kind,
     pub value: String,
     pub source: Source,
 }
@@ -51,71 +70,80 @@ pub enum Source {
 struct Setting {
     name: &'static str,
     broker_key: &'static str,
+    kind: Kind,
     set: fn(&mut TopicConfig, &str) -> Result<(), String>,
     get: fn(&TopicConfig) -> String,
 }
 
 macro_rules! settings {
-    ($($field:ident: $name:literal, $broker_key:literal, $range:expr;)*) => {
+    ($($($field:ident).+: $name:literal, $broker_key:literal, $kind:ident, $domain:expr;)*) => {
         &[$(Setting {
             name: $name,
             broker_key: $broker_key,
-            set: |config, text| number(text, $range).map(|value| config.$field = value),
-            get: |config| config.$field.to_string(),
+            kind: Kind::$kind,
+            set: |config, text| Domain::parse(&$domain, text).map(|value| config.$($field).+ = value),
+            get: |config| Domain::show(&$domain, &config.$($field).+),
         }),*]
     };
 }
 
 const WORKING: &[Setting] = settings! {
-    flush_messages: "flush.messages", "log.flush.interval.messages", 1..=i64::MAX;
-    flush_ms: "flush.ms", "log.flush.interval.ms", 0..=i64::MAX;
-    max_message_bytes: "max.message.bytes", "message.max.bytes", 0..=INT_MAX;
-    timestamp_after_max_ms: "message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms", 0..=i64::MAX;
-    timestamp_before_max_ms: "message.timestamp.before.max.ms", "log.message.timestamp.before.max.ms", 0..=i64::MAX;
-    min_insync_replicas: "min.insync.replicas", "min.insync.replicas", 1..=INT_MAX;
-    segment_bytes: "segment.bytes", "log.segment.bytes", 1 << 20..=INT_MAX;
-    segment_ms: "segment.ms", "log.roll.ms", 1..=i64::MAX;
+    cleanup: "cleanup.policy", "log.cleanup.policy", List, value::CleanupPolicies;
+    levels.gzip: "compression.gzip.level", "compression.gzip.level", Int, value::GzipLevels;
+    codec: "compression.type", "compression.type", String, value::CODECS;
+    levels.zstd: "compression.zstd.level", "compression.zstd.level", Int, -131_072..=22;
+    delete_retention_ms: "delete.retention.ms", "log.cleaner.delete.retention.ms", Long, 0..=i64::MAX;
+    file_delete_delay_ms: "file.delete.delay.ms", "log.segment.delete.delay.ms", Long, 0..=i64::MAX;
+    flush_messages: "flush.messages", "log.flush.interval.messages", Long, 1..=i64::MAX;
+    flush_ms: "flush.ms", "log.flush.interval.ms", Long, 0..=i64::MAX;
+    max_compaction_lag_ms: "max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", Long, 1..=i64::MAX;
+    max_message_bytes: "max.message.bytes", "message.max.bytes", Int, 0..=INT_MAX;
+    timestamp_after_max_ms: "message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms", Long, 0..=i64::MAX;
+    timestamp_before_max_ms:
+        "message.timestamp.before.max.ms", "log.message.timestamp.before.max.ms", Long, 0..=i64::MAX;
+    log_append_time: "message.timestamp.type", "log.message.timestamp.type", String, value::TIMESTAMP_TYPES;
+    min_cleanable_ratio: "min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio", Double, value::Ratios;
+    min_compaction_lag_ms: "min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms", Long, 0..=i64::MAX;
+    min_insync_replicas: "min.insync.replicas", "min.insync.replicas", Int, 1..=INT_MAX;
+    retention_bytes: "retention.bytes", "log.retention.bytes", Long, i64::MIN..=i64::MAX;
+    retention_ms: "retention.ms", "log.retention.ms", Long, -1..=i64::MAX;
+    segment_bytes: "segment.bytes", "log.segment.bytes", Int, 1 << 20..=INT_MAX;
+    segment_jitter_ms: "segment.jitter.ms", "log.roll.jitter.ms", Long, 0..=i64::MAX;
+    segment_ms: "segment.ms", "log.roll.ms", Long, 1..=i64::MAX;
 };
+
+/// The node's keys that count only where a setting's own is not given, the weakest first: the key, its unit in
+/// milliseconds, its least value, and the setting.
+const FALLBACKS: [(&str, i64, i64, &str); 5] = [
+    ("log.roll.hours", HOUR_MS, 1, "segment.ms"),
+    ("log.roll.jitter.hours", HOUR_MS, 0, "segment.jitter.ms"),
+    ("log.retention.hours", HOUR_MS, -1, "retention.ms"),
+    ("log.retention.minutes", HOUR_MS / 60, -1, "retention.ms"),
+    ("log.flush.scheduler.interval.ms", 1, 0, "flush.ms"),
+];
 
 /// Kafka's way round the least `segment.bytes`, for tests. It wins over `segment.bytes`, and is not described.
 const INTERNAL_SEGMENT_BYTES: &str = "internal.segment.bytes";
 
 /// Settings that work with the one value that describes what ringmill does anyway.
-const FIXED: [(&str, &str); 13] = [
-    ("cleanup.policy", "delete"),
-    ("compression.type", "producer"),
-    ("errors.deadletterqueue.group.enable", "false"),
-    ("follower.replication.throttled.replicas", ""),
-    ("leader.replication.throttled.replicas", ""),
-    ("local.retention.bytes", "-2"),
-    ("local.retention.ms", "-2"),
-    ("message.timestamp.type", "CreateTime"),
-    ("remote.storage.enable", "false"),
-    ("retention.bytes", "-1"),
-    ("retention.ms", "-1"),
-    ("segment.jitter.ms", "0"),
-    ("unclean.leader.election.enable", "false"),
+const FIXED: [(&str, Kind, &str); 12] = [
+    ("compression.lz4.level", Kind::Int, "9"),
+    ("errors.deadletterqueue.group.enable", Kind::Boolean, "false"),
+    ("follower.replication.throttled.replicas", Kind::List, ""),
+    ("leader.replication.throttled.replicas", Kind::List, ""),
+    ("local.retention.bytes", Kind::Long, "-2"),
+    ("local.retention.ms", Kind::Long, "-2"),
+    ("max.decompressed.message.bytes", Kind::Int, "2147483639"),
+    ("preallocate", Kind::Boolean, "false"),
+    ("remote.log.copy.disable", Kind::Boolean, "false"),
+    ("remote.log.delete.on.disable", Kind::Boolean, "false"),
+    ("remote.storage.enable", Kind::Boolean, "false"),
+    ("unclean.leader.election.enable", Kind::Boolean, "false"),
 ];
 
 /// The rest of Kafka 4.4's topic settings.
-const UNSUPPORTED: [&str; 16] = [
-    "compression.gzip.level",
-    "compression.lz4.level",
-    "compression.zstd.level",
-    "delete.retention.ms",
-    "file.delete.delay.ms",
-    "index.interval.bytes",
-    "max.compaction.lag.ms",
-    "max.decompressed.message.bytes",
-    "min.cleanable.dirty.ratio",
-    "min.compaction.lag.ms",
-    "preallocate",
-    "remote.copy.lag.bytes",
-    "remote.copy.lag.ms",
-    "remote.log.copy.disable",
-    "remote.log.delete.on.disable",
-    "segment.index.bytes",
-];
+const UNSUPPORTED: [&str; 4] =
+    ["index.interval.bytes", "remote.copy.lag.bytes", "remote.copy.lag.ms", "segment.index.bytes"];
 
 impl Default for TopicConfig {
     /// Kafka's defaults.
@@ -129,6 +157,18 @@ impl Default for TopicConfig {
             timestamp_before_max_ms: i64::MAX,
             timestamp_after_max_ms: HOUR_MS,
             min_insync_replicas: 1,
+            segment_jitter_ms: 0,
+            log_append_time: false,
+            codec: None,
+            levels: Levels::DEFAULT,
+            cleanup: CleanupPolicy { compact: false, delete: true },
+            retention_ms: 168 * HOUR_MS,
+            retention_bytes: -1,
+            file_delete_delay_ms: 60_000,
+            delete_retention_ms: 24 * HOUR_MS,
+            min_compaction_lag_ms: 0,
+            max_compaction_lag_ms: i64::MAX,
+            min_cleanable_ratio: Ratio(0.5),
             from_broker: BTreeSet::new(),
         }
     }
@@ -137,19 +177,19 @@ impl Default for TopicConfig {
 impl TopicConfig {
     pub(super) fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
         let mut config = Self::default();
-        // These two come first, because they count only where the more exact key is not given.
-        if let Some(hours) = settings.number::<i64>("log.roll.hours", 1..=INT_MAX)? {
-            config.segment_ms = hours * HOUR_MS;
-            config.from_broker.insert("segment.ms");
-        }
-        if let Some(interval) = settings.number("log.flush.scheduler.interval.ms", 0..=i64::MAX)? {
-            config.flush_ms = interval;
-            config.from_broker.insert("flush.ms");
+        for (key, unit, least, name) in FALLBACKS {
+            if let Some(count) = settings.number::<i64>(key, least..=i64::MAX / unit)? {
+                config.set(name, &(count * unit).max(-1).to_string()).expect("it is within the setting's range");
+                config.from_broker.insert(name);
+            }
         }
         for setting in WORKING {
             if settings.parsed(setting.broker_key, |text| (setting.set)(&mut config, text))?.is_some() {
                 config.from_broker.insert(setting.name);
             }
+        }
+        if config.min_compaction_lag_ms > config.max_compaction_lag_ms {
+            return Err(ConfigError::Lags);
         }
         Ok(config)
     }
@@ -169,6 +209,9 @@ impl TopicConfig {
             }
         }
         config.segment_bytes = internal_segment_bytes.unwrap_or(config.segment_bytes);
+        if config.min_compaction_lag_ms > config.max_compaction_lag_ms {
+            return Err(TopicConfigError::Lags);
+        }
         Ok(config)
     }
 
@@ -176,7 +219,7 @@ impl TopicConfig {
         if let Some(&Setting { name, set, .. }) = WORKING.iter().find(|setting| setting.name == name) {
             return set(self, value).map_err(|problem| TopicConfigError::Value { name, problem });
         }
-        if let Some((name, only)) = FIXED.into_iter().find(|(fixed, _)| *fixed == name) {
+        if let Some((name, _, only)) = FIXED.into_iter().find(|(fixed, ..)| *fixed == name) {
             // Kafka ignores case in booleans alone, and a value stored today must still parse once the setting works.
             let same = value == only || only == "false" && value.eq_ignore_ascii_case(only);
             return same.then_some(()).ok_or(TopicConfigError::OnlyValue { name, only });
@@ -192,13 +235,17 @@ impl TopicConfig {
 
     /// Every setting of a topic that has `overrides`, ordered by name.
     pub fn describe(&self, overrides: &BTreeMap<String, String>) -> Vec<DescribedSetting> {
-        let working = WORKING.iter().map(|setting| (setting.name, (setting.get)(self)));
-        let describe = |(name, value)| match overrides.get(name) {
-            Some(own) => DescribedSetting { name, value: own.clone(), source: Source::Topic },
-            None if self.from_broker.contains(name) => DescribedSetting { name, value, source: Source::StaticBroker },
-            None => DescribedSetting { name, value, source: Source::Default },
+        let working = WORKING.iter().map(|setting| (setting.name, setting.kind, (setting.get)(self)));
+        let describe = |(name, kind, default)| {
+            let (value, source) = match overrides.get(name) {
+                Some(own) => (own.clone(), Source::Topic),
+                None if self.from_broker.contains(name) => (default, Source::StaticBroker),
+                None => (default, Source::Default),
+            };
+            DescribedSetting { name, kind, value, source }
         };
-        let mut all: Vec<_> = working.chain(FIXED.map(|(name, only)| (name, only.into()))).map(describe).collect();
+        let fixed = FIXED.map(|(name, kind, only)| (name, kind, only.into()));
+        let mut all: Vec<_> = working.chain(fixed).map(describe).collect();
         all.sort_unstable_by_key(|setting| setting.name);
         all
     }
@@ -208,5 +255,5 @@ impl TopicConfig {
 const ECHOED_CHARS_MAX: usize = 200;
 
 pub(super) fn accepted_names() -> impl Iterator<Item = &'static str> {
-    WORKING.iter().map(|setting| setting.name).chain(FIXED.map(|(name, _)| name)).chain([INTERNAL_SEGMENT_BYTES])
+    WORKING.iter().map(|setting| setting.name).chain(FIXED.map(|(name, ..)| name)).chain([INTERNAL_SEGMENT_BYTES])
 }

@@ -82,7 +82,7 @@ impl Partition {
         self.progress.high_watermark.get()
     }
 
-    /// Returns the batch's base offset. The receipt learns under `slot` whether the batch was committed. That of a
+    /// Returns the batch's base offset and when it got it. The receipt learns under `slot` whether it was committed. A
     /// retry shares the fate of the original, which may still be on its way to the disk.
     pub fn append(
         &self,
@@ -90,14 +90,14 @@ impl Partition {
         now: Timestamp,
         receipt: &Rc<Receipt>,
         slot: usize,
-    ) -> Result<Offset, AppendRefusal> {
+    ) -> Result<(Offset, Timestamp), AppendRefusal> {
         let records = batch.records();
-        let base = match self.admit(&batch, now)? {
-            Verdict::Duplicate(original) => original,
-            Verdict::Append => self.log.append(batch, self.leader_epoch()),
+        let (base, time) = match self.admit(&batch, now)? {
+            Verdict::Duplicate(base, time) => (base, time),
+            Verdict::Append => (self.log.append(batch, self.leader_epoch()), now),
         };
         self.progress.await_commit(base + records, receipt, slot);
-        Ok(base)
+        Ok((base, time))
     }
 
     fn admit(&self, batch: &CheckedBatch, now: Timestamp) -> Result<Verdict, AppendRefusal> {

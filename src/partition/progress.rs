@@ -109,7 +109,8 @@ impl Ledger for Progress {
 
     fn replay(&self, batch: &BatchHeader) {
         if let Some(producer) = batch.producer() {
-            self.producers.borrow_mut().replay(producer, batch.base_offset(), self.commons.host.wall_time());
+            let time = batch.append_time().unwrap_or_else(|| self.commons.host.wall_time());
+            self.producers.borrow_mut().replay(producer, batch.base_offset(), time);
         }
     }
 

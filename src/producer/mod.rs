@@ -23,8 +23,8 @@ const TURNED_AWAY_MAX: usize = 32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Append,
-    /// The batch is in the log already, from this offset on.
-    Duplicate(Offset),
+    /// The batch is in the log already, from this offset on and since this time.
+    Duplicate(Offset, Timestamp),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -137,6 +137,11 @@ impl ProducerTable {
             self.charge.set(self.sessions.len());
         }
         self.unwritten.shrink_to_fit();
+    }
+
+    /// The base offset of each producer's last batch, which compaction keeps so that the table can be rebuilt.
+    pub fn last_batches(&self) -> impl Iterator<Item = Offset> {
+        self.sessions.values().map(Session::last_batch)
     }
 
     pub fn snapshot(&self) -> Vec<u8> {

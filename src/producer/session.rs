@@ -15,12 +15,12 @@ message! {
         first: Sequence,
         last: Sequence,
         base: Offset,
+        appended: Timestamp,
     }
 
     pub struct StoredSession {
         id: ProducerId,
         epoch: ProducerEpoch,
-        last_write: Timestamp,
         batches: Vec<Remembered>,
     }
 
@@ -37,19 +37,22 @@ impl Stored for StoredTable {
 #[derive(Clone, Copy)]
 pub struct Session {
     epoch: ProducerEpoch,
-    last_write: Timestamp,
     /// Newest first. Until there have been five, the epoch's first batch fills the rest.
     batches: [Remembered; BATCHES_REMEMBERED],
 }
 
 impl Session {
     pub fn begin(batch: BatchProducer, base: Offset, now: Timestamp) -> Self {
-        let only = Remembered { first: batch.first, last: batch.last, base };
-        Self { epoch: batch.epoch, last_write: now, batches: [only; BATCHES_REMEMBERED] }
+        let only = Remembered { first: batch.first, last: batch.last, base, appended: now };
+        Self { epoch: batch.epoch, batches: [only; BATCHES_REMEMBERED] }
     }
 
     pub fn last_write(&self) -> Timestamp {
-        self.last_write
+        self.batches[0].appended
+    }
+
+    pub fn last_batch(&self) -> Offset {
+        self.batches[0].base
     }
 
     pub fn judge(&self, batch: BatchProducer) -> Result<Verdict, Refusal> {
@@ -59,7 +62,7 @@ impl Session {
         let same_epoch = batch.epoch == self.epoch;
         let is_original = |known: &&Remembered| same_epoch && (known.first, known.last) == (batch.first, batch.last);
         if let Some(original) = self.batches.iter().find(is_original) {
-            return Ok(Verdict::Duplicate(original.base));
+            return Ok(Verdict::Duplicate(original.base, original.appended));
         }
         let expected = if same_epoch { self.batches[0].last.plus(1) } else { Sequence(0) };
         if batch.first == expected {
@@ -76,19 +79,18 @@ impl Session {
             return;
         }
         self.batches.copy_within(..BATCHES_REMEMBERED - 1, 1);
-        self.batches[0] = Remembered { first: batch.first, last: batch.last, base };
-        self.last_write = now;
+        self.batches[0] = Remembered { first: batch.first, last: batch.last, base, appended: now };
     }
 
     pub fn store(&self, id: ProducerId) -> StoredSession {
         let mut batches = self.batches.to_vec();
         batches.dedup();
-        StoredSession { id, epoch: self.epoch, last_write: self.last_write, batches }
+        StoredSession { id, epoch: self.epoch, batches }
     }
 
     pub fn load(stored: &StoredSession) -> Option<(ProducerId, Self)> {
         let oldest = stored.batches.last()?;
         let batches = std::array::from_fn(|at| *stored.batches.get(at).unwrap_or(oldest));
-        Some((stored.id, Self { epoch: stored.epoch, last_write: stored.last_write, batches }))
+        Some((stored.id, Self { epoch: stored.epoch, batches }))
     }
 }

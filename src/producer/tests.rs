@@ -52,11 +52,11 @@ fn the_last_five_batches_are_known_also_from_a_snapshot() {
     assert!(restored.table.restore(&story.table.snapshot()));
     for mut story in [story, restored] {
         for n in 1..6 {
-            assert_eq!(story.offer(batch(7, 0, 2 * n, 2)), Ok(Verdict::Duplicate(Offset(1 + 2 * i64::from(n)))));
+            assert_eq!(story.offer(batch(7, 0, 2 * n, 2)), Ok(Verdict::Duplicate(Offset(1 + 2 * i64::from(n)), NOW)));
         }
         assert_eq!(story.offer(batch(7, 0, 0, 2)), out_of_order(0, 12));
         assert_eq!(story.offer(batch(7, 0, 10, 1)), out_of_order(10, 12));
-        assert_eq!(story.offer(batch(8, 3, 40, 1)), Ok(Verdict::Duplicate(Offset(13))));
+        assert_eq!(story.offer(batch(8, 3, 40, 1)), Ok(Verdict::Duplicate(Offset(13), NOW)));
     }
 }
 
@@ -74,7 +74,7 @@ fn a_new_epoch_starts_at_zero_and_fences_the_old() {
 fn a_batch_may_span_the_wrap_of_sequences() {
     let mut story = Story::new(&Budget::new(9));
     story.write(batch(7, 0, i32::MAX - 1, 3));
-    assert_eq!(story.offer(batch(7, 0, i32::MAX - 1, 3)), Ok(Verdict::Duplicate(Offset(1))));
+    assert_eq!(story.offer(batch(7, 0, i32::MAX - 1, 3)), Ok(Verdict::Duplicate(Offset(1), NOW)));
     story.write(batch(7, 0, 1, 1));
 }
 
@@ -97,7 +97,7 @@ fn a_roll_back_restores_all_five_batches_and_keeps_a_newcomer_in_order() {
         assert_eq!(story.offer(unwritten), Ok(Verdict::Append));
     }
     story.table.roll_back();
-    assert_eq!(story.offer(batch(7, 0, 0, 1)), Ok(Verdict::Duplicate(Offset(1))));
+    assert_eq!(story.offer(batch(7, 0, 0, 1)), Ok(Verdict::Duplicate(Offset(1), NOW)));
     assert_eq!(story.offer(batch(8, 0, 1, 1)), out_of_order(1, 0));
     story.write(batch(7, 0, 5, 1));
     story.write(batch(8, 0, 0, 1));

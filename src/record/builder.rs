@@ -2,8 +2,8 @@
 
 use zerocopy::IntoBytes;
 
-use super::header::{BatchHeader, Codec, HEADER_BYTES};
-use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
+use super::header::{BatchHeader, HEADER_BYTES};
+use crate::model::{Codec, ProducerEpoch, ProducerId, Sequence, Timestamp};
 
 /// The default one does not compress.
 #[derive(Clone, Debug, Default)]

@@ -6,9 +6,11 @@
 
 use bytes::Bytes;
 
-use super::header::{BatchHeader, BatchProducer, Codec, HEADER_BYTES};
+use super::header::{BatchHeader, BatchProducer, HEADER_BYTES};
+use super::pack;
+use super::unpack::unpacked;
 use super::walk::{Flaw, walk};
-use crate::model::{LeaderEpoch, Offset, Timestamp};
+use crate::model::{Codec, LeaderEpoch, Levels, Offset, Timestamp};
 
 /// What a topic, the request's version and the clock allow.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +24,28 @@ pub struct Rules {
     pub before_max_ms: i64,
     /// How far a record's time may lie after `now`.
     pub after_max_ms: i64,
+    /// Whether `now` replaces the records' own times, which are then not checked.
+    pub log_append_time: bool,
+    pub keys_required: bool,
+    /// The codec that a batch is stored in, whichever it came in.
+    pub codec: Option<(Codec, Levels)>,
+}
+
+impl Rules {
+    /// For batches that the broker has built itself.
+    pub const fn any_up_to(batch_bytes_max: usize, now: Timestamp) -> Self {
+        Self {
+            batch_bytes_max,
+            unpacked_bytes_max: usize::MAX,
+            zstd_allowed: true,
+            now,
+            before_max_ms: i64::MAX,
+            after_max_ms: i64::MAX,
+            log_append_time: false,
+            keys_required: false,
+            codec: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -58,6 +82,8 @@ pub enum Refusal {
     OffsetDelta { index: i32, delta: i32 },
     #[error("record {index} has timestamp {timestamp}, which is too far from the broker's time")]
     Timestamp { index: i32, timestamp: Timestamp },
+    #[error("record {index} has no key, and the topic is compacted")]
+    NoKey { index: i32 },
 }
 
 /// The classes that clients tell apart.
@@ -82,6 +108,7 @@ impl Refusal {
             | Self::Control
             | Self::NegativeSequence
             | Self::Records(_)
+            | Self::NoKey { .. }
             | Self::OffsetDelta { .. } => RefusalKind::Invalid,
             Self::Length | Self::Magic(_) | Self::Crc => RefusalKind::Corrupt,
             Self::TooLarge { .. } | Self::UnpacksTooLarge { .. } => RefusalKind::TooLarge,
@@ -93,17 +120,18 @@ impl Refusal {
     /// The first record at fault, if the batch as a whole is sound.
     pub fn record_index(&self) -> Option<i32> {
         match self {
-            Self::OffsetDelta { index, .. } | Self::Timestamp { index, .. } => Some(*index),
+            Self::OffsetDelta { index, .. } | Self::Timestamp { index, .. } | Self::NoKey { index } => Some(*index),
             _ => None,
         }
     }
 }
 
-/// One batch that may enter a log. It shares the producer's bytes and never changes them.
+/// One batch that may enter a log. It shares the producer's bytes, unless its topic forces another codec.
 #[derive(Clone, Debug)]
 pub struct CheckedBatch {
     bytes: Bytes,
     max_timestamp: Timestamp,
+    log_append_time: bool,
 }
 
 impl CheckedBatch {
@@ -118,8 +146,12 @@ impl CheckedBatch {
         }
         check_header(header, batch, rules)?;
         let max_timestamp = check_records(header, &batch[HEADER_BYTES..], rules)?;
-        bytes.truncate(size);
-        Ok(Self { bytes, max_timestamp })
+        match rules.codec.filter(|(codec, _)| *codec != header.codec()) {
+            Some((codec, levels)) => bytes = repack(header, batch, codec, levels, rules)?,
+            None => bytes.truncate(size),
+        }
+        let Rules { now, log_append_time, .. } = *rules;
+        Ok(Self { bytes, max_timestamp: if log_append_time { now } else { max_timestamp }, log_append_time })
     }
 
     #[inline]
@@ -144,7 +176,7 @@ impl CheckedBatch {
         self.max_timestamp
     }
 
-    #[inline]
+    #[cfg(test)]
     pub fn codec(&self) -> Codec {
         self.header().codec()
     }
@@ -166,12 +198,22 @@ impl CheckedBatch {
         let (sent, stamped) = (self.header(), BatchHeader::view_mut(into));
         stamped.base_offset.set(base.0);
         stamped.leader_epoch.set(epoch.0);
-        if sent.max_timestamp() != self.max_timestamp || sent.has(BatchHeader::LOG_APPEND_TIME) {
+        if sent.max_timestamp() != self.max_timestamp || sent.append_time().is_some() != self.log_append_time {
             stamped.max_timestamp.set(self.max_timestamp.0);
             stamped.attributes &= !BatchHeader::LOG_APPEND_TIME;
+            stamped.attributes |= if self.log_append_time { BatchHeader::LOG_APPEND_TIME } else { 0 };
             BatchHeader::mend_crc(into);
         }
     }
+}
+
+fn repack(header: &BatchHeader, batch: &[u8], codec: Codec, levels: Levels, rules: &Rules) -> Result<Bytes, Refusal> {
+    let plain = unpacked(header.codec(), &batch[HEADER_BYTES..], rules.unpacked_bytes_max).map_err(Refusal::Records)?;
+    let repacked = pack::batch(header, codec, levels, &plain, |_| ());
+    if repacked.len() > rules.batch_bytes_max {
+        return Err(Refusal::TooLarge { size: repacked.len(), limit: rules.batch_bytes_max });
+    }
+    Ok(repacked.into())
 }
 
 /// The size of the batch of any format that starts `bytes`, or `None` if they end before it does.
@@ -234,18 +276,21 @@ fn check_header(header: &BatchHeader, batch: &[u8], rules: &Rules) -> Result<(),
 #[inline]
 fn check_records(header: &BatchHeader, body: &[u8], rules: &Rules) -> Result<Timestamp, Refusal> {
     let window = rules.now.0.saturating_sub(rules.before_max_ms)..=rules.now.0.saturating_add(rules.after_max_ms);
-    let (mut max_timestamp, mut untimely, mut misplaced) = (Timestamp::NONE, None, None);
+    let (mut max_timestamp, mut untimely, mut invalid) = (Timestamp::NONE, None, None);
     let walked = walk(header, body, rules.unpacked_bytes_max, |record| {
         max_timestamp = max_timestamp.max(record.timestamp);
-        if !window.contains(&record.timestamp.0) && record.timestamp != Timestamp::NONE {
+        if !window.contains(&record.timestamp.0) && record.timestamp != Timestamp::NONE && !rules.log_append_time {
             untimely.get_or_insert(Refusal::Timestamp { index: record.index, timestamp: record.timestamp });
         }
+        if rules.keys_required && !record.has_key {
+            invalid.get_or_insert(Refusal::NoKey { index: record.index });
+        }
         if record.offset_delta != record.index {
-            misplaced.get_or_insert(Refusal::OffsetDelta { index: record.index, delta: record.offset_delta });
+            invalid.get_or_insert(Refusal::OffsetDelta { index: record.index, delta: record.offset_delta });
         }
     });
     match walked {
-        Ok(()) => untimely.or(misplaced).map_or(Ok(max_timestamp), Err),
+        Ok(()) => untimely.or(invalid).map_or(Ok(max_timestamp), Err),
         Err(Flaw::UnpacksTooLarge) => Err(Refusal::UnpacksTooLarge { limit: rules.unpacked_bytes_max }),
         Err(flaw) => Err(Refusal::Records(flaw)),
     }

@@ -5,20 +5,10 @@ use std::mem::offset_of;
 use zerocopy::big_endian::{I16, I32, I64, U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::model::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
+use crate::model::{Codec, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
 
 pub const HEADER_BYTES: usize = size_of::<BatchHeader>();
 const _: () = assert!(HEADER_BYTES == 61);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Codec {
-    #[default]
-    None = 0,
-    Gzip = 1,
-    Snappy = 2,
-    Lz4 = 3,
-    Zstd = 4,
-}
 
 /// Who sent an idempotent batch, and the sequence numbers of its first and last record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +47,7 @@ impl BatchHeader {
     pub(super) const MAGIC_AT: usize = offset_of!(Self, magic);
     const CRC_END: usize = offset_of!(Self, attributes);
 
-    const CODEC: u16 = 0x07;
+    pub(super) const CODEC: u16 = 0x07;
     pub(super) const LOG_APPEND_TIME: u16 = 0x08;
     const TRANSACTIONAL: u16 = 0x10;
     pub(super) const CONTROL: u16 = 0x20;
@@ -132,6 +122,12 @@ impl BatchHeader {
             4 => Ok(Codec::Zstd),
             unknown => Err(unknown),
         }
+    }
+
+    /// The time that the broker stamped, which then stands for that of every record.
+    #[inline]
+    pub fn append_time(&self) -> Option<Timestamp> {
+        self.has(Self::LOG_APPEND_TIME).then(|| self.max_timestamp())
     }
 
     #[inline]

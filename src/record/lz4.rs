@@ -5,9 +5,9 @@
 
 use twox_hash::XxHash32;
 
-use super::header::Codec;
 use super::unpack::{Decoder, Piece};
 use super::walk::Flaw;
+use crate::model::Codec;
 
 const MAGIC: u32 = 0x184d_2204;
 /// Version 1 with independent blocks and no dictionary. The other flags are free.

@@ -4,6 +4,8 @@ mod builder;
 mod checked;
 mod header;
 mod lz4;
+mod pack;
+mod records;
 mod restamp;
 mod snappy;
 mod stored;
@@ -12,7 +14,10 @@ mod walk;
 
 pub use builder::BatchBuilder;
 pub use checked::{CheckedBatch, Refusal, RefusalKind, Rules};
-pub use header::{BatchHeader, BatchProducer, Codec, HEADER_BYTES};
+pub use header::{BatchHeader, BatchProducer, HEADER_BYTES};
+pub use records::{Record, Retained, for_each_record, retain};
+
+pub use crate::model::Codec;
 pub use restamp::Restamper;
 pub use stored::{Damage, first_at_or_after, verify};
 #[cfg(test)]

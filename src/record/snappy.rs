@@ -1,8 +1,8 @@
 //! Snappy's two layouts: one raw block, as librdkafka and Go clients write it, and the xerial blocks of Java.
 
-use super::header::Codec;
 use super::unpack::{Decoder, Piece};
 use super::walk::Flaw;
+use crate::model::Codec;
 
 pub(super) const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 /// The magic, a version and the oldest compatible version.

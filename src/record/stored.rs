@@ -45,6 +45,9 @@ pub fn verify(bytes: &[u8]) -> Result<&BatchHeader, Damage> {
 /// The first record of the batch whose time is `target` or later. Times need not be in order.
 pub fn first_at_or_after(batch: &[u8], target: Timestamp) -> Result<Option<(Offset, Timestamp)>, Damage> {
     let header = verify(batch)?;
+    if let Some(stamped) = header.append_time() {
+        return Ok((stamped >= target).then_some(()).and(first_offset(batch)?).map(|offset| (offset, stamped)));
+    }
     let mut found = None;
     // The batch was within the limit on unpacking when it was accepted, and a lower limit since must not hide it.
     walk(header, &batch[HEADER_BYTES..header.size()], usize::MAX, |record| {
@@ -54,4 +57,11 @@ pub fn first_at_or_after(batch: &[u8], target: Timestamp) -> Result<Option<(Offs
         }
     })?;
     Ok(found)
+}
+
+/// Compaction may have removed the record at the base offset, or all of them.
+fn first_offset(batch: &[u8]) -> Result<Option<Offset>, Damage> {
+    let mut first = None;
+    super::records::for_each_record(batch, |record| _ = first.get_or_insert(record.offset))?;
+    Ok(first)
 }

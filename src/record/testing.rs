@@ -5,9 +5,7 @@ use std::io::Write;
 use bytes::Bytes;
 use kafka_protocol::records::RecordBatchDecoder;
 
-use super::header::Codec;
-use super::snappy::XERIAL_MAGIC;
-use crate::model::Offset;
+use crate::model::{Codec, Levels, Offset};
 
 /// Every record in back-to-back batches, as a decoder that is not ours reads it. A null value reads as empty.
 pub fn values(bytes: &[u8]) -> Vec<(Offset, Vec<u8>)> {
@@ -16,26 +14,10 @@ pub fn values(bytes: &[u8]) -> Vec<(Offset, Vec<u8>)> {
     records.map(|record| (Offset(record.offset), record.value.unwrap_or_default().into())).collect()
 }
 
-/// Compresses in the layouts of the Java client.
 pub(super) fn compress(codec: Codec, plain: &[u8]) -> Vec<u8> {
-    match codec {
-        Codec::None => plain.to_vec(),
-        Codec::Gzip => {
-            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-            encoder.write_all(plain).unwrap();
-            encoder.finish().unwrap()
-        }
-        Codec::Snappy => {
-            let mut packed = [XERIAL_MAGIC, &1_i32.to_be_bytes(), &1_i32.to_be_bytes()].concat();
-            for block in plain.chunks(32 << 10).map(raw_snappy) {
-                packed.extend((block.len() as u32).to_be_bytes());
-                packed.extend(block);
-            }
-            packed
-        }
-        Codec::Lz4 => lz4(lz4_flex::frame::FrameInfo::new().block_size(lz4_flex::frame::BlockSize::Max64KB), plain),
-        Codec::Zstd => zstd::encode_all(plain, 1).unwrap(),
-    }
+    let mut packed = Vec::new();
+    super::pack::pack(codec, Levels::DEFAULT, plain, &mut packed);
+    packed
 }
 
 pub(super) fn raw_snappy(plain: &[u8]) -> Vec<u8> {

@@ -12,14 +12,8 @@ use super::*;
 use crate::model::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
 
 const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
-const RULES: Rules = Rules {
-    batch_bytes_max: 1 << 20,
-    unpacked_bytes_max: 2 << 20,
-    zstd_allowed: true,
-    now: Timestamp(1000),
-    before_max_ms: i64::MAX,
-    after_max_ms: 1000,
-};
+const RULES: Rules =
+    Rules { unpacked_bytes_max: 2 << 20, after_max_ms: 1000, ..Rules::any_up_to(1 << 20, Timestamp(1000)) };
 
 type Pack = fn(&[u8]) -> Vec<u8>;
 

@@ -1,15 +1,16 @@
 //! Compressed records as a stream, unpacked a piece at a time into memory that each thread reuses.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::io::Read;
 
 use flate2::bufread::MultiGzDecoder;
 use zstd::zstd_safe::{DCtx, DParameter, ResetDirective};
 
-use super::header::Codec;
 use super::lz4::Lz4;
 use super::snappy::Snappy;
 use super::walk::{Flaw, Source};
+use crate::model::Codec;
 
 /// What gzip and zstd unpack at a time. Snappy and lz4 unpack a block, whose size the producer chose.
 const PIECE_BYTES: usize = 32 << 10;
@@ -124,6 +125,21 @@ impl Stream<'_> {
         }
         Ok(true)
     }
+}
+
+/// All of a batch's records, uncompressed.
+pub(super) fn unpacked(codec: Codec, body: &[u8], bytes_max: usize) -> Result<Cow<'_, [u8]>, Flaw> {
+    if codec == Codec::None {
+        return Ok(body.into());
+    }
+    let mut plain = Vec::new();
+    with_stream(codec, body, bytes_max, |stream| {
+        while stream.advance()? {
+            plain.extend_from_slice(&stream.piece.0[..stream.end]);
+        }
+        Ok(())
+    })?;
+    Ok(plain.into())
 }
 
 impl Source for Stream<'_> {

@@ -1,8 +1,8 @@
 //! One pass over a batch's records, which checks their structure and skips their keys and values.
 
-use super::header::{BatchHeader, Codec};
+use super::header::BatchHeader;
 use super::unpack;
-use crate::model::Timestamp;
+use crate::model::{Codec, Timestamp};
 
 /// Why a batch's records cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,6 +29,7 @@ pub(super) struct Record {
     pub index: i32,
     pub offset_delta: i32,
     pub timestamp: Timestamp,
+    pub has_key: bool,
 }
 
 /// Shows `visit` each record in `body`, the bytes after `header`.
@@ -54,13 +55,13 @@ fn records(header: &BatchHeader, source: &mut impl Source, mut visit: impl FnMut
         let _attributes = source.byte()?;
         let timestamp = Timestamp(base_timestamp.wrapping_add(source.varlong()?));
         let offset_delta = source.varint()?;
-        let _has_key = source.skip_nullable()?;
+        let has_key = source.skip_nullable()?;
         let _has_value = source.skip_nullable()?;
         skip_headers(source)?;
         if usize::try_from(length) != Ok(source.position() - start) {
             return Err(Flaw::RecordLength);
         }
-        visit(Record { index, offset_delta, timestamp });
+        visit(Record { index, offset_delta, timestamp, has_key });
     }
     if source.is_at_end()? { Ok(()) } else { Err(Flaw::TrailingBytes) }
 }
@@ -121,9 +122,9 @@ pub(super) trait Source {
     }
 }
 
-struct Plain<'a> {
-    body: &'a [u8],
-    at: usize,
+pub(super) struct Plain<'a> {
+    pub body: &'a [u8],
+    pub at: usize,
 }
 
 impl Source for Plain<'_> {

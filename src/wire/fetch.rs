@@ -118,7 +118,7 @@ message! {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Records {
     Inline(Bytes),
-    /// So many bytes, which the sender puts into a [`Gap`](super::Gap) of the frame.
+    /// So many bytes, which the sender puts into a gap of the frame.
     Spliced(usize),
 }
 

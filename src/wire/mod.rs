@@ -21,7 +21,9 @@ pub use field::Wire;
 pub use frame::{Request, RequestHeader, decode_request, decode_response, encode_request, encode_response};
 pub use reader::{DecodeError, Reader};
 pub use stored::{from_bytes, to_bytes};
-pub use writer::{Gap, Writer};
+#[cfg(test)]
+use writer::Gap;
+pub use writer::Writer;
 
 #[cfg(test)]
 pub mod arbitrary;

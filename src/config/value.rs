@@ -1,0 +1,115 @@
+//! The types of the values of topic settings, with Kafka's spelling of each.
+
+use std::ops::RangeInclusive;
+
+use super::settings::{items, number};
+use crate::model::Codec;
+
+/// As DescribeConfigs tells them apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Boolean,
+    String,
+    Int,
+    Long,
+    Double,
+    List,
+}
+
+/// The values that a setting may have.
+pub trait Domain<T> {
+    fn parse(&self, text: &str) -> Result<T, String>;
+    fn show(&self, value: &T) -> String;
+}
+
+impl<T: TryFrom<i64> + ToString> Domain<T> for RangeInclusive<i64> {
+    fn parse(&self, text: &str) -> Result<T, String> {
+        number(text, self.clone())
+    }
+
+    fn show(&self, value: &T) -> String {
+        value.to_string()
+    }
+}
+
+/// From 0 to 1, and so never NaN.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ratio(pub f64);
+
+impl Eq for Ratio {}
+
+pub struct Ratios;
+
+impl Domain<Ratio> for Ratios {
+    fn parse(&self, text: &str) -> Result<Ratio, String> {
+        let ratio = text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+        ratio.map(Ratio).ok_or_else(|| "expected a number from 0 to 1".into())
+    }
+
+    fn show(&self, value: &Ratio) -> String {
+        format!("{:?}", value.0)
+    }
+}
+
+/// Each value with its name.
+pub struct OneOf<T: 'static>(pub &'static [(&'static str, T)]);
+
+impl<T: Copy + PartialEq> Domain<T> for OneOf<T> {
+    fn parse(&self, text: &str) -> Result<T, String> {
+        let names = || self.0.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+        let found = self.0.iter().find(|(name, _)| *name == text);
+        found.map(|(_, value)| *value).ok_or_else(|| format!("expected one of {}", names()))
+    }
+
+    fn show(&self, value: &T) -> String {
+        self.0.iter().find(|(_, named)| named == value).expect("it was parsed from a name").0.into()
+    }
+}
+
+/// Whether the broker stamps its own time on a batch.
+pub const TIMESTAMP_TYPES: OneOf<bool> = OneOf(&[("CreateTime", false), ("LogAppendTime", true)]);
+
+pub const CODECS: OneOf<Option<Codec>> = OneOf(&[
+    ("producer", None),
+    ("uncompressed", Some(Codec::None)),
+    ("gzip", Some(Codec::Gzip)),
+    ("snappy", Some(Codec::Snappy)),
+    ("lz4", Some(Codec::Lz4)),
+    ("zstd", Some(Codec::Zstd)),
+]);
+
+/// With neither, records are kept for ever.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CleanupPolicy {
+    pub compact: bool,
+    pub delete: bool,
+}
+
+pub struct CleanupPolicies;
+
+impl Domain<CleanupPolicy> for CleanupPolicies {
+    fn parse(&self, text: &str) -> Result<CleanupPolicy, String> {
+        items(text).try_fold(CleanupPolicy::default(), |policy, item| match item {
+            "compact" => Ok(CleanupPolicy { compact: true, ..policy }),
+            "delete" => Ok(CleanupPolicy { delete: true, ..policy }),
+            _ => Err("expected compact, delete, or both with a comma".into()),
+        })
+    }
+
+    fn show(&self, policy: &CleanupPolicy) -> String {
+        let names = [policy.compact.then_some("compact"), policy.delete.then_some("delete")];
+        names.into_iter().flatten().collect::<Vec<_>>().join(",")
+    }
+}
+
+pub struct GzipLevels;
+
+impl Domain<i32> for GzipLevels {
+    fn parse(&self, text: &str) -> Result<i32, String> {
+        number(text, -1..=-1).or_else(|_| number(text, 1..=9)).map_err(|expected| expected + ", or -1")
+    }
+
+    fn show(&self, level: &i32) -> String {
+        level.to_string()
+    }
+}
