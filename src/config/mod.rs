@@ -1,6 +1,7 @@
 //! The node's typed settings, read from Kafka's `server.properties`. `docs/configuration.md` lists them.
 
 mod ignored;
+mod layers;
 mod listeners;
 mod properties;
 mod report;
@@ -13,6 +14,7 @@ mod value;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use self::layers::{Layers, Overrides};
 pub use self::listeners::ListenerConfig;
 use self::listeners::Listeners;
 pub use self::report::{ConfigError, Notice};

@@ -45,7 +45,9 @@ pub enum TopicConfigError {
     Unsupported(&'static str),
     #[error("ringmill implements the topic setting {name} only with the value '{only}' yet")]
     OnlyValue { name: &'static str, only: &'static str },
-    #[error("bad value for the topic setting {name}: {problem}")]
+    #[error("{0} cannot be changed while the node runs; only the defaults of topic settings can")]
+    NotLive(String),
+    #[error("bad value for the setting {name}: {problem}")]
     Value { name: &'static str, problem: String },
     #[error("min.compaction.lag.ms is greater than max.compaction.lag.ms")]
     Lags,
@@ -199,23 +201,35 @@ impl TopicConfig {
         overrides: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Result<Self, TopicConfigError> {
         let mut config = self.clone();
-        let mut internal_segment_bytes = None;
-        for (name, value) in overrides {
-            if name == INTERNAL_SEGMENT_BYTES {
-                let bad = |problem| TopicConfigError::Value { name: INTERNAL_SEGMENT_BYTES, problem };
-                internal_segment_bytes = Some(number(value, 1..=INT_MAX).map_err(bad)?);
-            } else {
-                config.set(name, value.trim())?;
-            }
-        }
-        config.segment_bytes = internal_segment_bytes.unwrap_or(config.segment_bytes);
+        config.set_all(overrides)?;
         if config.min_compaction_lag_ms > config.max_compaction_lag_ms {
             return Err(TopicConfigError::Lags);
         }
         Ok(config)
     }
 
+    /// Sets all that are good, and returns the first error.
+    pub(super) fn set_all<'a>(
+        &mut self,
+        own: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<(), TopicConfigError> {
+        let (internal, usual): (Vec<_>, Vec<_>) =
+            own.into_iter().partition(|(name, _)| *name == INTERNAL_SEGMENT_BYTES);
+        usual.into_iter().chain(internal).map(|(name, value)| self.set(name, value.trim())).fold(Ok(()), Result::and)
+    }
+
+    /// Sets a setting by the node's key for its default.
+    pub(super) fn set_default(&mut self, key: &str, value: &str) -> Result<(), TopicConfigError> {
+        let setting = WORKING.iter().find(|setting| setting.broker_key == key);
+        let setting = setting.ok_or_else(|| TopicConfigError::NotLive(key.chars().take(ECHOED_CHARS_MAX).collect()))?;
+        (setting.set)(self, value).map_err(|problem| TopicConfigError::Value { name: setting.broker_key, problem })
+    }
+
     fn set(&mut self, name: &str, value: &str) -> Result<(), TopicConfigError> {
+        if name == INTERNAL_SEGMENT_BYTES {
+            let bad = |problem| TopicConfigError::Value { name: INTERNAL_SEGMENT_BYTES, problem };
+            return number(value, 1..=INT_MAX).map(|bytes| self.segment_bytes = bytes).map_err(bad);
+        }
         if let Some(&Setting { name, set, .. }) = WORKING.iter().find(|setting| setting.name == name) {
             return set(self, value).map_err(|problem| TopicConfigError::Value { name, problem });
         }

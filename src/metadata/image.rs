@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use rpds::RedBlackTreeMapSync as Tree;
 
+use super::deletions::Deletions;
 use super::{Node, PartitionState, Record, Topic, shard_on};
-use crate::model::{BrokerId, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
+use crate::config::{Config, Layers, Overrides, TopicConfig};
+use crate::model::{BrokerId, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
 
 /// Changes only by [`Image::replay`]. A clone takes constant time and shares everything that neither side changes, so
 /// a topic that is the same in two images has the same `Arc` in both.
@@ -15,6 +17,9 @@ pub struct Image {
     nodes: Tree<NodeId, Node>,
     topics: Tree<TopicName, Arc<Topic>>,
     next_producer_id: ProducerId,
+    deletions: Deletions,
+    /// For each node, and under `None` for the whole cluster. None is empty.
+    live_settings: Tree<Option<NodeId>, Overrides>,
     // The rest are indexes of `topics`.
     names: Tree<TopicId, TopicName>,
     names_by_metric_name: Tree<String, TopicName>,
@@ -70,6 +75,43 @@ impl Image {
         self.next_producer_id
     }
 
+    /// Whether the topic is among the last 65,536 that were deleted.
+    pub fn was_deleted(&self, id: TopicId) -> bool {
+        self.deletions.contains(id)
+    }
+
+    /// Whether [`Self::was_deleted`] may deny a topic that was.
+    pub fn has_forgotten_deletions(&self) -> bool {
+        self.deletions.is_full()
+    }
+
+    /// The epoch for a new partition. It is above all those of deleted topics of that name, because a client that
+    /// ignores topic ids would take a lower one for stale metadata.
+    pub fn first_epoch(&self, name: &TopicName) -> LeaderEpoch {
+        self.deletions.first_epoch(name)
+    }
+
+    /// What has been set through the protocol for a node or, with `None`, for the whole cluster.
+    pub fn live_settings(&self, node: Option<NodeId>) -> &Overrides {
+        static NONE: Overrides = Overrides::new();
+        self.live_settings.get(&node).unwrap_or(&NONE)
+    }
+
+    /// The defaults of topics on the node whose file is `config`.
+    pub fn layers<'a>(&'a self, config: &'a Config) -> Layers<'a> {
+        Layers { file: config, cluster: self.live_settings(None), node: self.live_settings(Some(config.node_id)) }
+    }
+
+    /// The settings that count for a topic on the node whose file is `config`.
+    pub fn topic_config(&self, topic: &Topic, config: &Config) -> TopicConfig {
+        self.layers(config).topic_config(&topic.configs)
+    }
+
+    /// If so, a topic that is the same in both images has the same [`Self::topic_config`] in both.
+    pub fn has_same_defaults(&self, other: &Self) -> bool {
+        self.live_settings.ptr_eq(&other.live_settings) || self.live_settings == other.live_settings
+    }
+
     pub fn replay(&mut self, record: Record) {
         match record {
             Record::Cluster(id) => self.cluster_id = id,
@@ -81,6 +123,15 @@ impl Image {
                 assert!(id >= self.next_producer_id, "producer ids are never reused");
                 self.next_producer_id = id;
             }
+            Record::TopicDeleted(id) => self.delete_topic(id),
+            Record::PastDeletions(past) => self.deletions = past.into(),
+            Record::PartitionsAdded(id, added) => {
+                added.iter().for_each(|partition| self.count_replicas(partition, 1));
+                self.topic_mut(id).partitions.extend(added);
+            }
+            Record::TopicSettings(id, own) => self.topic_mut(id).configs = own,
+            Record::NodeSettings(node, live) if live.is_empty() => _ = self.live_settings.remove_mut(&node),
+            Record::NodeSettings(node, live) => self.live_settings.insert_mut(node, live),
         }
     }
 
@@ -88,9 +139,12 @@ impl Image {
     pub fn snapshot(&self) -> impl Iterator<Item = Record> {
         let nodes = self.nodes().cloned().map(Record::Node);
         let topics = self.topics().map(|topic| Record::Topic(Topic::clone(topic)));
-        [Record::Cluster(self.cluster_id), Record::NextProducerId(self.next_producer_id)]
+        let settings = self.live_settings.iter().map(|(&node, live)| Record::NodeSettings(node, live.clone()));
+        let deletions = Record::PastDeletions((&self.deletions).into());
+        [Record::Cluster(self.cluster_id), Record::NextProducerId(self.next_producer_id), deletions]
             .into_iter()
             .chain(nodes)
+            .chain(settings)
             .chain(topics)
     }
 
@@ -106,9 +160,23 @@ impl Image {
         self.topics.insert_mut(topic.name.clone(), Arc::new(topic));
     }
 
+    fn delete_topic(&mut self, id: TopicId) {
+        let topic = self.topic_by_id(id).expect("a record names only topics that exist").clone();
+        for partition in &topic.partitions {
+            self.count_replicas(partition, -1);
+        }
+        if let Some(metric_name) = metric_name(&topic.name) {
+            self.names_by_metric_name.remove_mut(&metric_name);
+        }
+        self.names.remove_mut(&id);
+        self.topics.remove_mut(&topic.name);
+        let last_epoch = topic.partitions.iter().map(|partition| partition.leader_epoch).max();
+        self.deletions.add(id, &topic.name, last_epoch.unwrap_or_default());
+    }
+
     fn replace_partition(&mut self, id: PartitionId, state: PartitionState) {
         self.count_replicas(&state, 1);
-        let old = std::mem::replace(&mut self.partitions_mut(id.topic)[id.index as usize], state);
+        let old = std::mem::replace(&mut self.topic_mut(id.topic).partitions[id.index as usize], state);
         self.count_replicas(&old, -1);
     }
 
@@ -117,15 +185,15 @@ impl Image {
         let topics: Vec<_> =
             self.topics().filter(|topic| topic.partitions.iter().any(is_led)).map(|topic| topic.id).collect();
         for topic in topics {
-            for partition in self.partitions_mut(topic).iter_mut().filter(|partition| is_led(partition)) {
+            for partition in self.topic_mut(topic).partitions.iter_mut().filter(|partition| is_led(partition)) {
                 partition.leader_epoch = partition.leader_epoch.next();
             }
         }
     }
 
-    fn partitions_mut(&mut self, id: TopicId) -> &mut [PartitionState] {
+    fn topic_mut(&mut self, id: TopicId) -> &mut Topic {
         let topic = self.names.get(&id).and_then(|name| self.topics.get_mut(name));
-        &mut Arc::make_mut(topic.expect("a record names only topics that exist")).partitions
+        Arc::make_mut(topic.expect("a record names only topics that exist"))
     }
 
     fn count_replicas(&mut self, partition: &PartitionState, change: isize) {

@@ -1,14 +1,14 @@
 //! What the cluster knows about itself: the records of the metadata log, and the image that replaying them builds.
 
+mod deletions;
 mod image;
 mod record;
-
-use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
 pub use self::image::Image;
 pub use self::record::{BadRecords, Record, decode, encode};
+use crate::config::Overrides;
 use crate::model::{BrokerId, LeaderEpoch, NodeId, ShardId, TopicId, TopicName};
 use crate::wire::message;
 
@@ -41,7 +41,7 @@ pub struct Topic {
     pub id: TopicId,
     pub name: TopicName,
     /// The topic's own settings, without the defaults.
-    pub configs: BTreeMap<String, String>,
+    pub configs: Overrides,
     pub partitions: Vec<PartitionState>,
 }
 

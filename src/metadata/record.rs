@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 
+use super::deletions::PastDeletions;
 use super::{Node, PartitionState, Topic};
+use crate::config::Overrides;
 use crate::model::{BrokerId, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
 use crate::wire::stored::{self, Stored, StoredError};
 use crate::wire::{DecodeError, Wire, from_bytes, message, to_bytes};
@@ -21,6 +23,16 @@ pub enum Record {
     EpochsRaised(NodeId),
     /// Every producer id below this one has been handed out.
     NextProducerId(ProducerId),
+    /// Removes a topic, and remembers that it was deleted.
+    TopicDeleted(TopicId),
+    /// Replaces what is remembered of deleted topics. Only a snapshot holds it.
+    PastDeletions(PastDeletions),
+    /// Appends partitions to a topic.
+    PartitionsAdded(TopicId, Vec<PartitionState>),
+    /// Replaces a topic's own settings.
+    TopicSettings(TopicId, Overrides),
+    /// Replaces the live settings of a node or, with `None`, those of the whole cluster.
+    NodeSettings(Option<NodeId>, Overrides),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -39,10 +51,16 @@ const TOPIC: i16 = 2;
 const PARTITION: i16 = 3;
 const EPOCHS_RAISED: i16 = 4;
 const NEXT_PRODUCER_ID: i16 = 5;
+const TOPIC_DELETED: i16 = 6;
+const PAST_DELETIONS: i16 = 7;
+const PARTITIONS_ADDED: i16 = 8;
+const TOPIC_SETTINGS: i16 = 9;
+const NODE_SETTINGS: i16 = 10;
 
 /// The version in which every kind is written so far.
 const VERSION: i16 = 0;
 const NO_LEADER: BrokerId = BrokerId(-1);
+const EVERY_NODE: NodeId = NodeId(-1);
 
 message! {
     struct Batch {
@@ -65,6 +83,21 @@ message! {
     struct StoredSetting {
         name: String,
         value: String,
+    }
+
+    struct StoredTopicSettings {
+        id: TopicId,
+        settings: Vec<StoredSetting>,
+    }
+
+    struct StoredNodeSettings {
+        id: NodeId,
+        settings: Vec<StoredSetting>,
+    }
+
+    struct StoredAddition {
+        id: TopicId,
+        partitions: Vec<StoredState>,
     }
 
     struct StoredPartition {
@@ -113,6 +146,18 @@ impl From<Record> for Envelope {
             Record::Partition(id, state) => Self::new(PARTITION, &StoredPartition { id, state: state.into() }),
             Record::EpochsRaised(node) => Self::new(EPOCHS_RAISED, &node),
             Record::NextProducerId(id) => Self::new(NEXT_PRODUCER_ID, &id),
+            Record::TopicDeleted(id) => Self::new(TOPIC_DELETED, &id),
+            Record::PastDeletions(past) => Self::new(PAST_DELETIONS, &past),
+            Record::PartitionsAdded(id, added) => {
+                Self::new(PARTITIONS_ADDED, &StoredAddition { id, partitions: each_into(added) })
+            }
+            Record::TopicSettings(id, own) => {
+                Self::new(TOPIC_SETTINGS, &StoredTopicSettings { id, settings: each_into(own) })
+            }
+            Record::NodeSettings(node, live) => Self::new(
+                NODE_SETTINGS,
+                &StoredNodeSettings { id: node.unwrap_or(EVERY_NODE), settings: each_into(live) },
+            ),
         }
     }
 }
@@ -131,22 +176,50 @@ impl TryFrom<Envelope> for Record {
             }
             (EPOCHS_RAISED, VERSION) => Self::EpochsRaised(envelope.read()?),
             (NEXT_PRODUCER_ID, VERSION) => Self::NextProducerId(envelope.read()?),
+            (TOPIC_DELETED, VERSION) => Self::TopicDeleted(envelope.read()?),
+            (PAST_DELETIONS, VERSION) => Self::PastDeletions(envelope.read()?),
+            (PARTITIONS_ADDED, VERSION) => {
+                let StoredAddition { id, partitions } = envelope.read()?;
+                Self::PartitionsAdded(id, each_into(partitions))
+            }
+            (TOPIC_SETTINGS, VERSION) => {
+                let StoredTopicSettings { id, settings } = envelope.read()?;
+                Self::TopicSettings(id, each_into(settings))
+            }
+            (NODE_SETTINGS, VERSION) => {
+                let StoredNodeSettings { id, settings } = envelope.read()?;
+                Self::NodeSettings((id != EVERY_NODE).then_some(id), each_into(settings))
+            }
             (kind, version) => return Err(BadRecords::Newer { kind, version }),
         })
     }
 }
 
+fn each_into<T, All: FromIterator<T> + IntoIterator<Item = T>>(items: impl IntoIterator<Item: Into<T>>) -> All {
+    items.into_iter().map(Into::into).collect()
+}
+
+impl From<(String, String)> for StoredSetting {
+    fn from((name, value): (String, String)) -> Self {
+        Self { name, value }
+    }
+}
+
+impl From<StoredSetting> for (String, String) {
+    fn from(setting: StoredSetting) -> Self {
+        (setting.name, setting.value)
+    }
+}
+
 impl From<Topic> for StoredTopic {
     fn from(Topic { id, name, configs, partitions }: Topic) -> Self {
-        let configs = configs.into_iter().map(|(name, value)| StoredSetting { name, value }).collect();
-        Self { id, name, configs, partitions: partitions.into_iter().map(Into::into).collect() }
+        Self { id, name, configs: each_into(configs), partitions: each_into(partitions) }
     }
 }
 
 impl From<StoredTopic> for Topic {
     fn from(StoredTopic { id, name, configs, partitions }: StoredTopic) -> Self {
-        let configs = configs.into_iter().map(|setting| (setting.name, setting.value)).collect();
-        Self { id, name, configs, partitions: partitions.into_iter().map(Into::into).collect() }
+        Self { id, name, configs: each_into(configs), partitions: each_into(partitions) }
     }
 }
 
@@ -169,6 +242,7 @@ mod tests {
 
     use super::*;
     use crate::metadata::Endpoint;
+    use crate::metadata::deletions::FirstEpoch;
 
     fn one_of_each() -> Vec<Record> {
         let (id, broker) = (Uuid([7; 16]), BrokerId(10_001));
@@ -200,6 +274,21 @@ mod tests {
         let stored = base64::engine::general_purpose::STANDARD.decode(text).unwrap();
         assert_eq!(decode(&stored).unwrap(), one_of_each());
         assert_eq!(decode(&encode(one_of_each())).unwrap(), one_of_each());
+    }
+
+    #[test]
+    fn the_records_of_administration_are_read_as_they_were_written() {
+        let Record::Topic(Topic { id, configs, partitions, .. }) = one_of_each().remove(2) else { unreachable!() };
+        let first_epochs = vec![FirstEpoch { name_hash: 9, epoch: LeaderEpoch(3) }];
+        let records = vec![
+            Record::TopicDeleted(id),
+            Record::PastDeletions(PastDeletions { ids: vec![id], first_epochs }),
+            Record::PartitionsAdded(id, partitions),
+            Record::TopicSettings(id, configs.clone()),
+            Record::NodeSettings(None, configs.clone()),
+            Record::NodeSettings(Some(NodeId(0)), configs),
+        ];
+        assert_eq!(decode(&encode(records.clone())).unwrap(), records);
     }
 
     #[test]

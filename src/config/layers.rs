@@ -1,0 +1,31 @@
+//! Where a topic's settings come from: the node's file, then what was set live for the cluster and for the node, and
+//! last the topic itself.
+
+use std::collections::BTreeMap;
+
+use super::{Config, TopicConfig};
+
+/// Settings that were made through the protocol, by name.
+pub type Overrides = BTreeMap<String, String>;
+
+/// The defaults of topics on one node. The live ones go by the node's keys, such as `log.retention.ms`.
+#[derive(Clone, Copy)]
+pub struct Layers<'a> {
+    pub file: &'a Config,
+    pub cluster: &'a Overrides,
+    pub node: &'a Overrides,
+}
+
+impl Layers<'_> {
+    /// The layers were checked when they were set, but the file may have changed since. Lags that have come to cross
+    /// both take the greater value, so that nothing is compacted sooner than anybody asked.
+    pub fn topic_config(&self, own: &Overrides) -> TopicConfig {
+        let mut config = self.file.topic_defaults.clone();
+        for (key, value) in self.cluster.iter().chain(self.node) {
+            _ = config.set_default(key, value);
+        }
+        _ = config.set_all(own.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        config.max_compaction_lag_ms = config.max_compaction_lag_ms.max(config.min_compaction_lag_ms);
+        config
+    }
+}
