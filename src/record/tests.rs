@@ -282,7 +282,7 @@ fn a_header_cannot_claim_memory() {
     assert_eq!(refused, Refusal::Records(Flaw::Compression(Codec::Snappy)));
 
     let with_window = |log: u8| {
-        let mut frame = compress(Codec::Zstd, &one_record(b"value"));
+        let mut frame = zstd::encode_all(&one_record(b"value")[..], 1).unwrap();
         frame[5] = (log - 10) << 3;
         parse(&around(Codec::Zstd, &frame))
     };

@@ -21,8 +21,6 @@ pub use field::Wire;
 pub use frame::{Request, RequestHeader, decode_request, decode_response, encode_request, encode_response};
 pub use reader::{DecodeError, Reader};
 pub use stored::{from_bytes, to_bytes};
-#[cfg(test)]
-use writer::Gap;
 pub use writer::Writer;
 
 #[cfg(test)]
