@@ -36,12 +36,15 @@ pub const INVALID_TXN_STATE: Code = 48;
 pub const KAFKA_STORAGE_ERROR: Code = 56;
 pub const FETCH_SESSION_ID_NOT_FOUND: Code = 70;
 pub const INVALID_FETCH_SESSION_EPOCH: Code = 71;
+pub const TOPIC_DELETION_DISABLED: Code = 73;
 pub const FENCED_LEADER_EPOCH: Code = 74;
 pub const UNKNOWN_LEADER_EPOCH: Code = 75;
 pub const UNSUPPORTED_COMPRESSION_TYPE: Code = 76;
 pub const INVALID_RECORD: Code = 87;
 pub const UNKNOWN_TOPIC_ID: Code = 100;
 pub const FETCH_SESSION_TOPIC_ID_ERROR: Code = 106;
+pub const MISMATCHED_ENDPOINT_TYPE: Code = 114;
+pub const UNSUPPORTED_ENDPOINT_TYPE: Code = 115;
 
 pub fn of_batch(kind: RefusalKind) -> Code {
     match kind {
@@ -82,6 +85,9 @@ pub fn of_controller(refusal: &controller::Refusal) -> Code {
     match refusal {
         Refusal::InvalidTopic(_) => INVALID_TOPIC_EXCEPTION,
         Refusal::TopicExists(_) => TOPIC_ALREADY_EXISTS,
+        Refusal::UnknownTopic => UNKNOWN_TOPIC_OR_PARTITION,
+        Refusal::UnknownTopicId => UNKNOWN_TOPIC_ID,
+        Refusal::DeletionDisabled => TOPIC_DELETION_DISABLED,
         Refusal::InvalidPartitions(_) => INVALID_PARTITIONS,
         Refusal::InvalidReplicationFactor(_) => INVALID_REPLICATION_FACTOR,
         Refusal::InvalidAssignment(_) => INVALID_REPLICA_ASSIGNMENT,
@@ -91,6 +97,10 @@ pub fn of_controller(refusal: &controller::Refusal) -> Code {
         Refusal::Storage(_) => KAFKA_STORAGE_ERROR,
         Refusal::Stopping => NOT_CONTROLLER,
     }
+}
+
+pub fn with_message(outcome: Result<(), controller::Refusal>) -> (Code, Option<String>) {
+    outcome.err().map_or((NONE, None), |refusal| (of_controller(&refusal), Some(refusal.to_string())))
 }
 
 /// For a client that is too old to know KAFKA_STORAGE_ERROR, and would not retry it.

@@ -1,9 +1,11 @@
 //! CreateTopics.
 
+use super::configs::source_code;
+use super::outcomes::answers;
 use super::{Call, Handler, code};
-use crate::config::{DescribedSetting, Source, TopicConfig};
+use crate::config::{DescribedSetting, Layers};
 use crate::controller::{CreatedTopic, NewTopic, Refusal};
-use crate::model::{BrokerId, Set};
+use crate::model::BrokerId;
 use crate::wire::create_topics::{
     CreatableTopic, CreatableTopicConfigs, CreatableTopicResult, CreateTopicsRequest, CreateTopicsResponse,
 };
@@ -14,11 +16,9 @@ impl Handler for CreateTopicsRequest {
         let names: Vec<_> = self.topics.iter().map(|topic| topic.name.clone()).collect();
         let wanted = self.topics.into_iter().map(new_topic).collect();
         let outcomes = broker.controller.create_topics(wanted, self.validate_only).await;
-        let outcomes = outcomes.unwrap_or_else(|closed| vec![Err(closed.into()); names.len()]);
-        // A name that was given twice is refused, and answered once.
-        let mut answered = Set::default();
-        let once = names.into_iter().zip(outcomes).filter(|(name, _)| answered.insert(name.clone()));
-        let topics = once.map(|(name, outcome)| result(name, outcome, &broker.config.topic_defaults)).collect();
+        let image = broker.image();
+        let layers = image.layers(&broker.config);
+        let topics = answers(names, outcomes).map(|(name, outcome)| result(name, outcome, layers)).collect();
         CreateTopicsResponse { topics, ..Default::default() }
     }
 }
@@ -34,14 +34,14 @@ fn new_topic(topic: CreatableTopic) -> NewTopic {
     }
 }
 
-fn result(name: String, outcome: Result<CreatedTopic, Refusal>, defaults: &TopicConfig) -> CreatableTopicResult {
+fn result(name: String, outcome: Result<CreatedTopic, Refusal>, layers: Layers) -> CreatableTopicResult {
     match outcome {
         Ok(created) => CreatableTopicResult {
             name,
             topic_id: created.id,
             num_partitions: created.partitions,
             replication_factor: created.replication_factor,
-            configs: Some(defaults.describe(&created.configs).into_iter().map(described).collect()),
+            configs: Some(layers.describe_topic(&created.configs).into_iter().map(described).collect()),
             ..Default::default()
         },
         Err(refusal) => CreatableTopicResult {
@@ -55,10 +55,6 @@ fn result(name: String, outcome: Result<CreatedTopic, Refusal>, defaults: &Topic
 }
 
 fn described(setting: DescribedSetting) -> CreatableTopicConfigs {
-    let config_source = match setting.source {
-        Source::Topic => 1,
-        Source::StaticBroker => 4,
-        Source::Default => 5,
-    };
-    CreatableTopicConfigs { name: setting.name.into(), value: Some(setting.value), config_source, ..Default::default() }
+    let config_source = source_code(setting.source());
+    CreatableTopicConfigs { name: setting.name.into(), value: setting.value, config_source, ..Default::default() }
 }

@@ -11,8 +11,8 @@ use crate::wire::metadata::{
 };
 
 /// Everything that Kafka's ACLs can allow on a topic, as a bit for each operation's code. Nothing is forbidden here.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 impl Handler for MetadataRequest {
     async fn handle(self, call: &mut Call) -> MetadataResponse {
@@ -49,7 +49,7 @@ impl Handler for MetadataRequest {
     }
 }
 
-fn brokers(image: &Image, listener: &str) -> Vec<MetadataResponseBroker> {
+pub fn brokers(image: &Image, listener: &str) -> Vec<MetadataResponseBroker> {
     let describe = |id: BrokerId| {
         let routing::Address { host, port, rack } = routing::address(image, listener, id)?;
         Some(MetadataResponseBroker { node_id: id.0, host, port, rack })

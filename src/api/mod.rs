@@ -2,12 +2,18 @@
 
 mod api_versions;
 pub mod code;
+mod configs;
+mod create_partitions;
 mod create_topics;
+mod delete_topics;
+mod describe_cluster;
+mod describe_topic_partitions;
 mod fetch;
 mod find_coordinator;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
+mod outcomes;
 mod produce;
 mod routing;
 
@@ -91,6 +97,13 @@ served! {
     wire::api_versions::ApiVersionsRequest,
     wire::create_topics::CreateTopicsRequest,
     wire::init_producer_id::InitProducerIdRequest,
+    wire::alter_configs::AlterConfigsRequest,
+    wire::create_partitions::CreatePartitionsRequest,
+    wire::delete_topics::DeleteTopicsRequest,
+    wire::describe_cluster::DescribeClusterRequest,
+    wire::describe_configs::DescribeConfigsRequest,
+    wire::describe_topic_partitions::DescribeTopicPartitionsRequest,
+    wire::incremental_alter_configs::IncrementalAlterConfigsRequest,
 }
 
 fn begin<R: Handler + 'static>(

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Config, TopicConfig};
+use super::{Config, TopicConfig, TopicConfigError};
 
 /// Settings that were made through the protocol, by name.
 pub type Overrides = BTreeMap<String, String>;
@@ -24,8 +24,19 @@ impl Layers<'_> {
         for (key, value) in self.cluster.iter().chain(self.node) {
             _ = config.set_default(key, value);
         }
-        _ = config.set_all(own.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        config.set_each(own.iter().map(|(name, value)| (name.as_str(), value.as_str()))).for_each(drop);
         config.max_compaction_lag_ms = config.max_compaction_lag_ms.max(config.min_compaction_lag_ms);
         config
+    }
+
+    pub fn check_topic(&self, own: &Overrides) -> Result<(), TopicConfigError> {
+        let own = own.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        self.topic_config(&Overrides::new()).with_overrides(own).map(drop)
+    }
+
+    pub fn check_defaults(&self) -> Result<(), TopicConfigError> {
+        let mut config = self.file.topic_defaults.clone();
+        self.cluster.iter().chain(self.node).try_for_each(|(key, value)| config.set_default(key, value))?;
+        config.check_lags()
     }
 }

@@ -1,7 +1,9 @@
 //! The node's typed settings, read from Kafka's `server.properties`. `docs/configuration.md` lists them.
 
+mod describe;
 mod ignored;
 mod layers;
+mod listed;
 mod listeners;
 mod properties;
 mod report;
@@ -11,15 +13,18 @@ mod tests;
 mod topic;
 mod value;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use self::describe::{DescribedSetting, Source};
 pub use self::layers::{Layers, Overrides};
 pub use self::listeners::ListenerConfig;
 use self::listeners::Listeners;
 pub use self::report::{ConfigError, Notice};
 use self::settings::{INT_MAX, Settings, boolean, items, number};
-pub use self::topic::{DescribedSetting, Source, TopicConfig};
+pub use self::topic::{TopicConfig, TopicConfigError};
+pub use self::value::Kind;
 use crate::model::NodeId;
 
 const CORES_MAX: i64 = 256;
@@ -59,12 +64,17 @@ pub struct Config {
     /// For each core. `None` leaves it to the memory budget.
     pub producer_table_max_entries: Option<usize>,
     pub auto_create_topics: bool,
+    pub delete_topics: bool,
+    /// The most partitions in one reply to DescribeTopicPartitions.
+    pub described_partitions_max: usize,
     pub num_partitions: i32,
     pub default_replication_factor: i16,
     pub topic_defaults: TopicConfig,
     pub retention_check_interval: Duration,
     /// How long the cleaner rests when no log needs compacting.
     pub cleaner_backoff: Duration,
+    /// The settings that work, as the file and the overrides gave them.
+    given: BTreeMap<&'static str, String>,
 }
 
 /// The defaults that depend on whether there is a file.
@@ -138,6 +148,8 @@ impl Config {
             )?,
             producer_table_max_entries: settings.number("producer.table.max.entries", positive())?,
             auto_create_topics: settings.parsed("auto.create.topics.enable", boolean)?.unwrap_or(true),
+            delete_topics: settings.parsed("delete.topic.enable", boolean)?.unwrap_or(true),
+            described_partitions_max: settings.number("max.request.partition.size.limit", positive())?.unwrap_or(2000),
             num_partitions: settings.number("num.partitions", positive())?.unwrap_or(1),
             default_replication_factor: settings
                 .number("default.replication.factor", 1..=i16::MAX.into())?
@@ -145,6 +157,8 @@ impl Config {
             topic_defaults: TopicConfig::take(settings)?,
             retention_check_interval: take_span(settings, "log.retention.check.interval.ms", 1, 300_000)?,
             cleaner_backoff: take_span(settings, "log.cleaner.backoff.ms", 0, 15_000)?,
+            // Last, when all have been taken.
+            given: settings.taken.clone(),
         })
     }
 

@@ -1,5 +1,6 @@
 //! The settings as they were given, from which each part of the configuration takes its own, typed.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use super::properties::Property;
@@ -14,6 +15,8 @@ pub struct Settings {
     given: Map<String, Property>,
     /// Every key that has been asked for, which in the end is every key that works.
     working: Set<&'static str>,
+    /// The values of those that were given.
+    pub taken: BTreeMap<&'static str, String>,
 }
 
 impl Settings {
@@ -38,6 +41,7 @@ impl Settings {
         if property.value.starts_with(['"', '\'']) {
             return Err(property.refuse("write the value without quotes"));
         }
+        self.taken.insert(key, property.value.clone());
         Ok(Some(property))
     }
 

@@ -1,7 +1,5 @@
 //! Whole configurations, as an operator writes them.
 
-use std::collections::BTreeMap;
-
 use super::*;
 use crate::model::ShardId;
 
@@ -175,14 +173,26 @@ fn topic_settings_work_or_are_refused_by_name() {
 
 #[test]
 fn a_described_setting_names_its_source() {
-    let own = BTreeMap::from([("flush.messages".into(), "1".into())]);
-    let described =
-        config("log.roll.hours=1\nlog.retention.minutes=2\nlog.retention.hours=-1").topic_defaults.describe(&own);
-    let find = |name| described.iter().find(|setting| setting.name == name).map(|found| (&*found.value, found.source));
-    assert_eq!(find("flush.messages"), Some(("1", Source::Topic)));
-    assert_eq!(find("segment.ms"), Some(("3600000", Source::StaticBroker)));
-    assert_eq!(find("retention.ms"), Some(("120000", Source::StaticBroker)));
-    assert_eq!(find("cleanup.policy"), Some(("delete", Source::Default)));
+    let file = config("log.roll.hours=1\nlog.retention.minutes=2\nlog.retention.hours=-1");
+    let (own, none) = (Overrides::from([("flush.messages".into(), "1".into())]), Overrides::new());
+    let described = Layers { file: &file, cluster: &none, node: &none }.describe_topic(&own);
+    let find = |name| {
+        let found = described.iter().find(|setting| setting.name == name).unwrap();
+        (found.value.as_deref().unwrap(), found.source())
+    };
+    assert_eq!(find("flush.messages"), ("1", Source::Topic));
+    assert_eq!(find("segment.ms"), ("3600000", Source::File));
+    assert_eq!(find("retention.ms"), ("120000", Source::File));
+    assert_eq!(find("cleanup.policy"), ("delete", Source::Default));
+}
+
+#[test]
+fn a_node_is_described_with_values_that_would_configure_the_same_node() {
+    let (file, none) = (Config::load(None, &[]).unwrap().0, Overrides::new());
+    let described = Layers { file: &file, cluster: &none, node: &none }.describe_node();
+    let line = |setting: &DescribedSetting| Some(format!("{}={}\n", setting.name, setting.value.as_ref()?));
+    let (again, notices) = load(&described.iter().filter_map(line).collect::<String>(), &[]).unwrap();
+    assert_eq!((Config { given: file.given.clone(), ..again }, notices), (file, vec![]));
 }
 
 #[test]

@@ -1,7 +1,5 @@
 //! A topic's settings: the node's defaults, with the topic's own on top.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::report::ConfigError;
 use super::settings::{INT_MAX, Settings, nearest, number};
 use super::value::{self, CleanupPolicy, Domain, Kind, Ratio};
@@ -33,8 +31,6 @@ pub struct TopicConfig {
     pub min_compaction_lag_ms: i64,
     pub max_compaction_lag_ms: i64,
     pub min_cleanable_ratio: Ratio,
-    /// The settings whose defaults the node's configuration gives.
-    from_broker: BTreeSet<&'static str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -53,28 +49,13 @@ pub enum TopicConfigError {
     Lags,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DescribedSetting {
-    pub name: &'static str,
-    pub kind: Kind,
-    pub value: String,
-    pub source: Source,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Topic,
-    StaticBroker,
-    Default,
-}
-
 /// A setting that works.
-struct Setting {
-    name: &'static str,
-    broker_key: &'static str,
-    kind: Kind,
+pub(super) struct Setting {
+    pub name: &'static str,
+    pub broker_key: &'static str,
+    pub kind: Kind,
     set: fn(&mut TopicConfig, &str) -> Result<(), String>,
-    get: fn(&TopicConfig) -> String,
+    pub get: fn(&TopicConfig) -> String,
 }
 
 macro_rules! settings {
@@ -89,7 +70,7 @@ macro_rules! settings {
     };
 }
 
-const WORKING: &[Setting] = settings! {
+pub(super) const WORKING: &[Setting] = settings! {
     cleanup: "cleanup.policy", "log.cleanup.policy", List, value::CleanupPolicies;
     levels.gzip: "compression.gzip.level", "compression.gzip.level", Int, value::GzipLevels;
     codec: "compression.type", "compression.type", String, value::CODECS;
@@ -116,7 +97,7 @@ const WORKING: &[Setting] = settings! {
 
 /// The node's keys that count only where a setting's own is not given, the weakest first: the key, its unit in
 /// milliseconds, its least value, and the setting.
-const FALLBACKS: [(&str, i64, i64, &str); 5] = [
+pub(super) const FALLBACKS: [(&str, i64, i64, &str); 5] = [
     ("log.roll.hours", HOUR_MS, 1, "segment.ms"),
     ("log.roll.jitter.hours", HOUR_MS, 0, "segment.jitter.ms"),
     ("log.retention.hours", HOUR_MS, -1, "retention.ms"),
@@ -124,11 +105,12 @@ const FALLBACKS: [(&str, i64, i64, &str); 5] = [
     ("log.flush.scheduler.interval.ms", 1, 0, "flush.ms"),
 ];
 
-/// Kafka's way round the least `segment.bytes`, for tests. It wins over `segment.bytes`, and is not described.
-const INTERNAL_SEGMENT_BYTES: &str = "internal.segment.bytes";
+/// Kafka's way round the least `segment.bytes`, for tests. It wins over `segment.bytes`, and is described
+/// only where it is set.
+pub(super) const INTERNAL_SEGMENT_BYTES: &str = "internal.segment.bytes";
 
 /// Settings that work with the one value that describes what ringmill does anyway.
-const FIXED: [(&str, Kind, &str); 12] = [
+pub(super) const FIXED: [(&str, Kind, &str); 12] = [
     ("compression.lz4.level", Kind::Int, "9"),
     ("errors.deadletterqueue.group.enable", Kind::Boolean, "false"),
     ("follower.replication.throttled.replicas", Kind::List, ""),
@@ -171,7 +153,6 @@ impl Default for TopicConfig {
             min_compaction_lag_ms: 0,
             max_compaction_lag_ms: i64::MAX,
             min_cleanable_ratio: Ratio(0.5),
-            from_broker: BTreeSet::new(),
         }
     }
 }
@@ -182,17 +163,12 @@ impl TopicConfig {
         for (key, unit, least, name) in FALLBACKS {
             if let Some(count) = settings.number::<i64>(key, least..=i64::MAX / unit)? {
                 config.set(name, &(count * unit).max(-1).to_string()).expect("it is within the setting's range");
-                config.from_broker.insert(name);
             }
         }
         for setting in WORKING {
-            if settings.parsed(setting.broker_key, |text| (setting.set)(&mut config, text))?.is_some() {
-                config.from_broker.insert(setting.name);
-            }
+            settings.parsed(setting.broker_key, |text| (setting.set)(&mut config, text))?;
         }
-        if config.min_compaction_lag_ms > config.max_compaction_lag_ms {
-            return Err(ConfigError::Lags);
-        }
+        config.check_lags().map_err(|_| ConfigError::Lags)?;
         Ok(config)
     }
 
@@ -201,21 +177,23 @@ impl TopicConfig {
         overrides: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Result<Self, TopicConfigError> {
         let mut config = self.clone();
-        config.set_all(overrides)?;
-        if config.min_compaction_lag_ms > config.max_compaction_lag_ms {
-            return Err(TopicConfigError::Lags);
-        }
+        config.set_each(overrides).collect::<Result<(), _>>()?;
+        config.check_lags()?;
         Ok(config)
     }
 
-    /// Sets all that are good, and returns the first error.
-    pub(super) fn set_all<'a>(
+    pub(super) fn check_lags(&self) -> Result<(), TopicConfigError> {
+        (self.min_compaction_lag_ms <= self.max_compaction_lag_ms).then_some(()).ok_or(TopicConfigError::Lags)
+    }
+
+    /// Sets each as its outcome is asked for.
+    pub(super) fn set_each<'a>(
         &mut self,
         own: impl IntoIterator<Item = (&'a str, &'a str)>,
-    ) -> Result<(), TopicConfigError> {
+    ) -> impl Iterator<Item = Result<(), TopicConfigError>> {
         let (internal, usual): (Vec<_>, Vec<_>) =
             own.into_iter().partition(|(name, _)| *name == INTERNAL_SEGMENT_BYTES);
-        usual.into_iter().chain(internal).map(|(name, value)| self.set(name, value.trim())).fold(Ok(()), Result::and)
+        usual.into_iter().chain(internal).map(|(name, value)| self.set(name, value.trim()))
     }
 
     /// Sets a setting by the node's key for its default.
@@ -245,23 +223,6 @@ impl TopicConfig {
                 TopicConfigError::Unknown { name: name.chars().take(ECHOED_CHARS_MAX).collect(), nearest }
             }
         })
-    }
-
-    /// Every setting of a topic that has `overrides`, ordered by name.
-    pub fn describe(&self, overrides: &BTreeMap<String, String>) -> Vec<DescribedSetting> {
-        let working = WORKING.iter().map(|setting| (setting.name, setting.kind, (setting.get)(self)));
-        let describe = |(name, kind, default)| {
-            let (value, source) = match overrides.get(name) {
-                Some(own) => (own.clone(), Source::Topic),
-                None if self.from_broker.contains(name) => (default, Source::StaticBroker),
-                None => (default, Source::Default),
-            };
-            DescribedSetting { name, kind, value, source }
-        };
-        let fixed = FIXED.map(|(name, kind, only)| (name, kind, only.into()));
-        let mut all: Vec<_> = working.chain(fixed).map(describe).collect();
-        all.sort_unstable_by_key(|setting| setting.name);
-        all
     }
 }
 

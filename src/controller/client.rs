@@ -1,75 +1,45 @@
-//! How any shard asks the controller for something, and what it may be told.
+//! How any shard asks the controller for something.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::draft::Draft;
+use super::{Alteration, CreatedTopic, DeletedTopic, Growth, NewTopic, Refusal, Rules, TopicKey};
 use crate::host::mailbox::{self, Closed, Receiver, Sender};
-use crate::model::{BrokerId, LeaderEpoch, PartitionId, TopicId};
+use crate::model::{LeaderEpoch, PartitionId};
 
 /// Callers wait while this many requests are queued. It also bounds how many are committed together.
 const QUEUED_MAX: usize = 256;
 
-#[derive(Clone, Debug)]
-pub struct NewTopic {
-    pub name: String,
-    /// -1 means the default, and is required with `assignments`.
-    pub partitions: i32,
-    /// Likewise.
-    pub replication_factor: i16,
-    /// The replicas of each partition, or none to leave that to the controller.
-    pub assignments: Vec<(i32, Vec<BrokerId>)>,
-    pub configs: Vec<(String, Option<String>)>,
+/// One for each change of a request, in their order.
+pub type Outcomes<T> = Vec<Result<T, Refusal>>;
+
+/// What becomes of a request on a full disk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Urgency {
+    /// It passes, because it leaves the metadata no larger.
+    Vital,
+    /// It may be what frees the disk, and so passes within a small allowance.
+    Helpful,
+    /// It is refused.
+    Ordinary,
+    /// It is never committed.
+    Trial,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CreatedTopic {
-    pub id: TopicId,
-    pub partitions: i32,
-    pub replication_factor: i16,
-    pub configs: BTreeMap<String, String>,
-}
-
-/// Its text is meant for the client.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    #[error("{0}")]
-    InvalidTopic(String),
-    #[error("{0}")]
-    TopicExists(String),
-    #[error("{0}")]
-    InvalidPartitions(String),
-    #[error("{0}")]
-    InvalidReplicationFactor(String),
-    #[error("{0}")]
-    InvalidAssignment(String),
-    #[error("{0}")]
-    InvalidConfig(String),
-    #[error("{0}")]
-    InvalidRequest(String),
-    #[error("{0}")]
-    Policy(String),
-    #[error("{0}")]
-    Storage(String),
-    #[error("the node is stopping")]
-    Stopping,
-}
-
-impl From<Closed> for Refusal {
-    fn from(_: Closed) -> Self {
-        Self::Stopping
+impl Urgency {
+    fn unless(self, validate_only: bool) -> Self {
+        if validate_only { Self::Trial } else { self }
     }
 }
 
-pub(super) enum Request {
-    Creation(Creation),
-    ProducerIds(Sender<Result<Range<i64>, Refusal>>),
-    Renewal { partition: PartitionId, current: LeaderEpoch, reply: Sender<Result<(), Refusal>> },
-}
+/// Sends the outcomes of a decision. If it is given the reason why they were not committed, that replaces each success.
+pub(super) type Answer = Box<dyn FnOnce(Option<&Refusal>)>;
+type Decide = dyn Fn(&Rules, &mut Draft) -> Answer + Send;
 
-pub(super) struct Creation {
-    pub topics: Vec<NewTopic>,
-    pub validate_only: bool,
-    pub reply: Sender<Vec<Result<CreatedTopic, Refusal>>>,
+pub(super) struct Request {
+    pub urgency: Urgency,
+    /// It may be called again on another draft, and only one of its answers is sent.
+    pub decide: Box<Decide>,
 }
 
 pub fn channel() -> (Client, Inbox) {
@@ -82,28 +52,58 @@ pub fn channel() -> (Client, Inbox) {
 pub struct Client(Sender<Request>);
 
 impl Client {
-    /// One outcome for each of `topics`, in their order.
     pub async fn create_topics(
         &self,
         topics: Vec<NewTopic>,
         validate_only: bool,
-    ) -> Result<Vec<Result<CreatedTopic, Refusal>>, Closed> {
-        self.ask(|reply| Request::Creation(Creation { topics, validate_only, reply })).await
+    ) -> Result<Outcomes<CreatedTopic>, Closed> {
+        self.ask(Urgency::Ordinary.unless(validate_only), move |rules, draft| rules.create(draft, &topics)).await
+    }
+
+    pub async fn add_partitions(&self, growths: Vec<Growth>, validate_only: bool) -> Result<Outcomes<()>, Closed> {
+        self.ask(Urgency::Ordinary.unless(validate_only), move |rules, draft| rules.grow(draft, &growths)).await
+    }
+
+    pub async fn delete_topics(&self, topics: Vec<TopicKey>) -> Result<Outcomes<DeletedTopic>, Closed> {
+        self.ask(Urgency::Vital, move |rules, draft| rules.delete(draft, &topics)).await
+    }
+
+    pub async fn alter_settings(
+        &self,
+        alterations: Vec<Alteration>,
+        validate_only: bool,
+    ) -> Result<Outcomes<()>, Closed> {
+        self.ask(Urgency::Helpful.unless(validate_only), move |rules, draft| rules.alter(draft, &alterations)).await
     }
 
     /// A block of ids that nobody has had before.
     pub async fn allocate_producer_ids(&self) -> Result<Range<i64>, Refusal> {
-        self.ask(Request::ProducerIds).await?
+        self.ask(Urgency::Vital, |_, draft| vec![Ok(draft.allocate_producer_ids())]).await?.remove(0)
     }
 
-    /// Gives the partition an epoch above `current`, unless it has one already.
+    /// Gives the partition an epoch above `current`, unless it has one already or has been deleted.
     pub async fn renew_epoch(&self, partition: PartitionId, current: LeaderEpoch) -> Result<(), Refusal> {
-        self.ask(|reply| Request::Renewal { partition, current, reply }).await?
+        let renew = move |_: &Rules, draft: &mut Draft| {
+            draft.renew_epoch(partition, current);
+            vec![Ok(())]
+        };
+        self.ask(Urgency::Vital, renew).await?.remove(0)
     }
 
-    async fn ask<T: Send>(&self, request: impl FnOnce(Sender<T>) -> Request) -> Result<T, Closed> {
+    async fn ask<T: Send + 'static>(
+        &self,
+        urgency: Urgency,
+        decide: impl Fn(&Rules, &mut Draft) -> Outcomes<T> + Send + 'static,
+    ) -> Result<Outcomes<T>, Closed> {
         let (reply, answer) = mailbox::queue(1);
-        self.0.send(request(reply)).await?;
+        let decide = move |rules: &Rules, draft: &mut Draft| -> Answer {
+            let (outcomes, reply) = (decide(rules, draft), reply.clone());
+            Box::new(move |lost| match lost {
+                None => reply.offer(outcomes),
+                Some(lost) => reply.offer(outcomes.into_iter().map(|outcome| outcome.and(Err(lost.clone()))).collect()),
+            })
+        };
+        self.0.send(Request { urgency, decide: Box::new(decide) }).await?;
         answer.receive().await
     }
 }

@@ -1,58 +1,57 @@
-//! The rules for new topics.
+//! The rules for new topics, and for new partitions of a topic.
 
 use std::collections::BTreeMap;
 
 use super::draft::Draft;
 use super::placement::{self, Replicas};
-use super::{CreatedTopic, METADATA_TOPIC, NewTopic, Refusal};
-use crate::config::{Config, TopicConfig};
+use super::refusal::each_once;
+use super::{METADATA_TOPIC, Outcomes, Refusal, Rules, settings};
+use crate::config::Overrides;
 use crate::metadata::{Image, PartitionState, Record, Topic};
-use crate::model::{BrokerId, LeaderEpoch, Map, NodeId, TopicId, TopicName};
+use crate::model::{BrokerId, NodeId, TopicId, TopicName};
 
 /// Kafka's limit.
 const REQUEST_PARTITIONS_MAX: usize = 10_000;
 /// A shard holds at most one partition for each such share of its memory budget.
 const MEMORY_PER_PARTITION: usize = 16 << 10;
 
-pub struct Rules {
-    default_partitions: i32,
-    default_replication_factor: i16,
-    topic_defaults: TopicConfig,
-    shard_partitions_max: usize,
+#[derive(Clone, Debug)]
+pub struct NewTopic {
+    pub name: String,
+    /// -1 means the default, and is required with `assignments`.
+    pub partitions: i32,
+    /// Likewise.
+    pub replication_factor: i16,
+    /// The replicas of each partition, or none to leave that to the controller.
+    pub assignments: Vec<(i32, Vec<BrokerId>)>,
+    pub configs: Vec<(String, Option<String>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CreatedTopic {
+    pub id: TopicId,
+    pub partitions: i32,
+    pub replication_factor: i16,
+    pub configs: Overrides,
+}
+
+#[derive(Clone, Debug)]
+pub struct Growth {
+    pub name: String,
+    /// How many partitions the topic is to have in all.
+    pub count: i32,
+    /// The replicas of each new partition, or `None` to leave that to the controller.
+    pub assignments: Option<Vec<Vec<BrokerId>>>,
 }
 
 impl Rules {
-    pub fn new(config: &Config) -> Self {
-        Self {
-            default_partitions: config.num_partitions,
-            default_replication_factor: config.default_replication_factor,
-            topic_defaults: config.topic_defaults.clone(),
-            shard_partitions_max: config.core_memory_bytes / MEMORY_PER_PARTITION,
-        }
-    }
-
     /// Decides one request, and adds the topics that pass to `draft`.
-    pub fn create(
-        &self,
-        draft: &mut Draft,
-        topics: &[NewTopic],
-        mut new_id: impl FnMut() -> TopicId,
-    ) -> Vec<Result<CreatedTopic, Refusal>> {
-        let total: usize = topics.iter().map(|topic| self.partition_count(topic).unwrap_or(0)).sum();
-        if total > REQUEST_PARTITIONS_MAX {
-            let message =
-                format!("one request may create {REQUEST_PARTITIONS_MAX} partitions, and this one asks for {total}");
-            return vec![Err(Refusal::Policy(message)); topics.len()];
-        }
-        let mut mentions = Map::<&str, usize>::default();
-        for topic in topics {
-            *mentions.entry(&topic.name).or_default() += 1;
+    pub(super) fn create(&self, draft: &mut Draft, topics: &[NewTopic]) -> Outcomes<CreatedTopic> {
+        if let Err(refusal) = check_total(topics.iter().map(|topic| self.partition_count(topic).unwrap_or(0))) {
+            return vec![Err(refusal); topics.len()];
         }
         let decide = |new: &NewTopic| {
-            if mentions[new.name.as_str()] > 1 {
-                return Err(Refusal::InvalidRequest("the request names this topic more than once".into()));
-            }
-            let topic = self.check(draft.image(), new, new_id())?;
+            let topic = self.check(draft.image(), new)?;
             let created = CreatedTopic {
                 id: topic.id,
                 partitions: topic.partitions.len() as i32,
@@ -62,43 +61,79 @@ impl Rules {
             draft.push(Record::Topic(topic));
             Ok(created)
         };
-        topics.iter().map(decide).collect()
+        each_once(topics, |new| &new.name, decide)
     }
 
-    fn check(&self, image: &Image, new: &NewTopic, id: TopicId) -> Result<Topic, Refusal> {
+    pub(super) fn grow(&self, draft: &mut Draft, growths: &[Growth]) -> Outcomes<()> {
+        let added = |growth| check_growth(draft.image(), growth).map_or(0, |(_, added)| added);
+        if let Err(refusal) = check_total(growths.iter().map(added)) {
+            return vec![Err(refusal); growths.len()];
+        }
+        let decide = |growth: &Growth| {
+            let image = draft.image();
+            let (topic, added) = check_growth(image, growth)?;
+            let factor = topic.partitions[0].replicas.len();
+            let layout = match &growth.assignments {
+                None => placement::place(image, &topic.partitions, added, factor),
+                Some(given) if given.len() == added => {
+                    check_layout(image, (growth.count - added as i32..).zip(given), factor)?
+                }
+                Some(given) => {
+                    let message = format!("{added} partitions are to be added, but {} are assigned", given.len());
+                    return Err(Refusal::InvalidAssignment(message));
+                }
+            };
+            let record = Record::PartitionsAdded(topic.id, self.first_states(image, &topic.name, layout)?);
+            draft.push(record);
+            Ok(())
+        };
+        each_once(growths, |growth| &growth.name, decide)
+    }
+
+    fn check(&self, image: &Image, new: &NewTopic) -> Result<Topic, Refusal> {
         let name = check_name(image, &new.name)?;
-        let configs = self.check_configs(&new.configs)?;
+        let configs = self.check_configs(image, &new.configs)?;
         let layout = if new.assignments.is_empty() {
             let factor = self.replication_factor(image, new)?;
-            placement::place(image, self.partition_count(new)?, factor)
+            placement::place(image, &[], self.partition_count(new)?, factor)
         } else {
             check_assignments(image, new)?
         };
+        let partitions = self.first_states(image, &name, layout)?;
+        Ok(Topic { id: self.host.random_uuid(), name, configs, partitions })
+    }
+
+    fn first_states(
+        &self,
+        image: &Image,
+        name: &TopicName,
+        layout: Vec<Replicas>,
+    ) -> Result<Vec<PartitionState>, Refusal> {
         self.check_room(image, &layout)?;
+        let leader_epoch = image.first_epoch(name);
         let first_state = |replicas: Replicas| PartitionState {
             leader: Some(replicas[0]),
-            leader_epoch: LeaderEpoch(0),
+            leader_epoch,
             isr: replicas.clone(),
             replicas,
         };
-        Ok(Topic { id, name, configs, partitions: layout.into_iter().map(first_state).collect() })
+        Ok(layout.into_iter().map(first_state).collect())
     }
 
-    fn check_configs(&self, given: &[(String, Option<String>)]) -> Result<BTreeMap<String, String>, Refusal> {
-        let mut configs = BTreeMap::new();
+    fn check_configs(&self, image: &Image, given: &[(String, Option<String>)]) -> Result<Overrides, Refusal> {
+        let mut configs = Overrides::new();
         for (name, value) in given {
             let null = || Refusal::InvalidConfig(format!("the topic setting {name:.200} cannot be null"));
-            configs.insert(name.clone(), value.as_deref().ok_or_else(null)?.trim().to_owned());
+            configs.insert(name.clone(), settings::storable(name, value.as_deref().ok_or_else(null)?)?);
         }
-        let overrides = configs.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        self.topic_defaults.with_overrides(overrides).map_err(|error| Refusal::InvalidConfig(error.to_string()))?;
+        self.check_topic_settings(image, &configs)?;
         Ok(configs)
     }
 
     fn partition_count(&self, new: &NewTopic) -> Result<usize, Refusal> {
         match new.partitions {
             _ if !new.assignments.is_empty() => Ok(new.assignments.len()),
-            -1 => Ok(self.default_partitions as usize),
+            -1 => Ok(self.config.num_partitions as usize),
             count @ 1.. => Ok(count as usize),
             count => Err(Refusal::InvalidPartitions(format!("a topic needs at least 1 partition, not {count}"))),
         }
@@ -106,7 +141,7 @@ impl Rules {
 
     fn replication_factor(&self, image: &Image, new: &NewTopic) -> Result<usize, Refusal> {
         let factor =
-            if new.replication_factor == -1 { self.default_replication_factor } else { new.replication_factor };
+            if new.replication_factor == -1 { self.config.default_replication_factor } else { new.replication_factor };
         let nodes = image.nodes().len();
         match usize::try_from(factor) {
             Ok(0) | Err(_) => Err(format!("the replication factor must be at least 1, not {factor}")),
@@ -120,20 +155,46 @@ impl Rules {
     }
 
     fn check_room(&self, image: &Image, layout: &[Replicas]) -> Result<(), Refusal> {
-        let mut counts = BTreeMap::new();
+        let (mut counts, most) = (BTreeMap::new(), self.config.core_memory_bytes / MEMORY_PER_PARTITION);
         for &broker in layout.iter().flatten() {
             let count = counts.entry(broker).or_insert_with(|| image.replica_count(broker));
             *count += 1;
-            if *count > self.shard_partitions_max {
+            if *count > most {
                 return Err(Refusal::Policy(format!(
-                    "broker {broker} would hold more than {} partitions, which is one for each {} KiB of \
+                    "broker {broker} would hold more than {most} partitions, which is one for each {} KiB of \
                      core.memory.bytes; raise that, or add cores",
-                    self.shard_partitions_max,
                     MEMORY_PER_PARTITION >> 10
                 )));
             }
         }
         Ok(())
+    }
+}
+
+fn check_total(counts: impl Iterator<Item = usize>) -> Result<(), Refusal> {
+    match counts.sum() {
+        ..=REQUEST_PARTITIONS_MAX => Ok(()),
+        total => Err(Refusal::Policy(format!(
+            "one request may create {REQUEST_PARTITIONS_MAX} partitions, and this one asks for {total}"
+        ))),
+    }
+}
+
+/// The topic, and how many partitions it is to gain.
+fn check_growth<'a>(image: &'a Image, growth: &Growth) -> Result<(&'a Topic, usize), Refusal> {
+    let topic = image.topic(&growth.name).ok_or(Refusal::UnknownTopic)?;
+    if topic.is_internal() {
+        let message = format!("{} cannot grow: its keys would belong to other partitions than hold them", topic.name);
+        return Err(Refusal::InvalidTopic(message));
+    }
+    let (present, wanted) = (topic.partitions.len(), growth.count);
+    match i64::from(wanted) - present as i64 {
+        added @ 1.. => Ok((topic, added as usize)),
+        // Kafka's own words, which clients look for.
+        0 => Err(Refusal::InvalidPartitions(format!("Topic already has {present} partition(s)."))),
+        _ => Err(Refusal::InvalidPartitions(format!(
+            "the topic has {present} partitions, and cannot shrink to {wanted}"
+        ))),
     }
 }
 
@@ -161,17 +222,25 @@ fn check_assignments(image: &Image, new: &NewTopic) -> Result<Vec<Replicas>, Ref
     }
     let mut assignments: Vec<_> = new.assignments.iter().collect();
     assignments.sort_by_key(|(index, _)| index);
-    let factor = assignments[0].1.len();
-    let check = |((index, brokers), expected): (&(i32, Vec<BrokerId>), i32)| {
-        if *index != expected {
-            return Err("the partitions must be numbered from 0, each once and with no gaps".into());
-        }
+    if assignments.iter().zip(0..).any(|((index, _), expected)| *index != expected) {
+        let message = "the partitions must be numbered from 0, each once and with no gaps";
+        return Err(Refusal::InvalidAssignment(message.into()));
+    }
+    check_layout(image, assignments.iter().map(|(index, brokers)| (*index, brokers)), assignments[0].1.len())
+}
+
+fn check_layout<'a>(
+    image: &Image,
+    assignments: impl Iterator<Item = (i32, &'a Vec<BrokerId>)>,
+    factor: usize,
+) -> Result<Vec<Replicas>, Refusal> {
+    let check = |(index, brokers): (i32, &Vec<BrokerId>)| {
         if brokers.is_empty() || brokers.len() != factor {
             return Err("every partition needs the same number of replicas, and at least 1".into());
         }
         check_replicas(image, brokers).map_err(|problem| format!("partition {index}: {problem}"))
     };
-    assignments.into_iter().zip(0..).map(check).collect::<Result<_, String>>().map_err(Refusal::InvalidAssignment)
+    assignments.map(check).collect::<Result<_, String>>().map_err(Refusal::InvalidAssignment)
 }
 
 fn check_replicas(image: &Image, brokers: &[BrokerId]) -> Result<Replicas, String> {

@@ -3,17 +3,26 @@
 
 mod client;
 mod creation;
+mod deletion;
 mod draft;
 mod placement;
+mod refusal;
+mod settings;
 #[cfg(test)]
 mod tests;
 
+use std::io;
 use std::sync::Arc;
 
-pub use self::client::{Client, CreatedTopic, Inbox, NewTopic, Refusal, channel};
-use self::client::{Creation, Request};
-use self::creation::Rules;
+use bytes::Bytes;
+
+pub use self::client::{Client, Inbox, Outcomes, channel};
+use self::client::{Request, Urgency};
+pub use self::creation::{CreatedTopic, Growth, NewTopic};
+pub use self::deletion::{DeletedTopic, TopicKey};
 use self::draft::Draft;
+pub use self::refusal::Refusal;
+pub use self::settings::{Alteration, Edit, Subject};
 use crate::config::Config;
 use crate::host::Host;
 use crate::host::mailbox::Publisher;
@@ -23,6 +32,9 @@ use crate::quorum::{self, Need, Quorum};
 /// The name of the quorum's folder, which Kafka keeps from being a topic's.
 pub const METADATA_TOPIC: &str = "__cluster_metadata";
 
+/// How much of the room that is kept for a full disk may go to changed settings, such as a shorter retention.
+const ALLOWANCE_BYTES: usize = 64 << 10;
+
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error(transparent)]
@@ -31,11 +43,17 @@ pub enum OpenError {
     Records(#[from] BadRecords),
 }
 
-pub struct Controller {
+/// What decisions rest on besides the image. The rules for each kind of change have a file of their own.
+struct Rules {
     host: Host,
+    config: Config,
+}
+
+pub struct Controller {
     quorum: Quorum,
     rules: Rules,
-    snapshot_bytes: u64,
+    /// How much of [`ALLOWANCE_BYTES`] has been used since the disk last had room.
+    allowance_used: usize,
     /// What has been committed.
     image: Arc<Image>,
     publishers: Vec<Publisher<Arc<Image>>>,
@@ -47,10 +65,9 @@ impl Controller {
         let founding = found.then(|| metadata::encode([Record::Cluster(host.random_uuid())]));
         let folder = config.metadata_log_dir.join(METADATA_TOPIC);
         let mut controller = Self {
-            host: host.clone(),
             quorum: Quorum::open(host, &folder, config.node_id, founding).await?,
-            rules: Rules::new(config),
-            snapshot_bytes: config.metadata_snapshot_bytes,
+            rules: Rules { host: host.clone(), config: config.clone() },
+            allowance_used: 0,
             image: Arc::default(),
             publishers: Vec::new(),
         };
@@ -66,7 +83,7 @@ impl Controller {
     pub async fn register(&mut self, node: Node) -> Result<(), Refusal> {
         let mut draft = Draft::on(&self.image);
         draft.register(node);
-        self.commit(draft, Need::Vital).await?;
+        self.commit(draft, Urgency::Vital).await?;
         self.snapshot_if_due().await;
         Ok(())
     }
@@ -81,58 +98,48 @@ impl Controller {
         }
     }
 
-    /// Ids and epochs are committed apart from topics, so that they still pass when a full disk refuses those.
+    /// Each urgency has a commit of its own, so that a full disk refuses only what it must.
     async fn serve(&mut self, requests: Vec<Request>) {
-        let mut draft = Draft::on(&self.image);
-        let (mut creations, mut blocks, mut renewals) = (Vec::new(), Vec::new(), Vec::new());
-        for request in requests {
-            match request {
-                Request::Creation(creation) => creations.push(creation),
-                Request::ProducerIds(reply) => blocks.push((reply, draft.allocate_producer_ids())),
-                Request::Renewal { partition, current, reply } => {
-                    draft.renew_epoch(partition, current);
-                    renewals.push(reply);
-                }
+        let those = |urgency| requests.iter().filter(move |request| request.urgency == urgency);
+        for urgency in [Urgency::Vital, Urgency::Helpful, Urgency::Ordinary] {
+            let mut draft = Draft::on(&self.image);
+            let answers: Vec<_> = those(urgency).map(|request| (request.decide)(&self.rules, &mut draft)).collect();
+            match self.commit(draft, urgency).await {
+                Ok(()) => answers.into_iter().for_each(|answer| answer(None)),
+                // A refusal may have rested on a change in the lost draft, so each request is judged again without it.
+                Err(lost) => those(urgency).for_each(|request| self.answer_without_commit(request, Some(&lost))),
             }
         }
-        let outcome = self.commit(draft, Need::Vital).await;
-        blocks.into_iter().for_each(|(reply, block)| reply.offer(outcome.clone().map(|()| block)));
-        renewals.into_iter().for_each(|reply| reply.offer(outcome.clone()));
-        self.create_topics(creations).await;
+        those(Urgency::Trial).for_each(|request| self.answer_without_commit(request, None));
     }
 
-    async fn create_topics(&mut self, requests: Vec<Creation>) {
-        let (trials, requests): (Vec<_>, Vec<_>) = requests.into_iter().partition(|request| request.validate_only);
-        let mut draft = Draft::on(&self.image);
-        let decided: Vec<_> = requests.iter().map(|request| self.decide(&mut draft, request)).collect();
-        let outcome = self.commit(draft, Need::Ordinary).await;
-        for (request, results) in requests.iter().zip(decided) {
-            request.reply.offer(match &outcome {
-                Ok(()) => results,
-                // A refusal may have rested on a topic of the lost draft, so the request is judged again without it.
-                Err(lost) => self.try_out(request).into_iter().map(|result| result.and(Err(lost.clone()))).collect(),
-            });
-        }
-        trials.iter().for_each(|request| request.reply.offer(self.try_out(request)));
+    fn answer_without_commit(&self, request: &Request, lost: Option<&Refusal>) {
+        (request.decide)(&self.rules, &mut Draft::on(&self.image))(lost);
     }
 
-    fn decide(&self, draft: &mut Draft, request: &Creation) -> Vec<Result<CreatedTopic, Refusal>> {
-        self.rules.create(draft, &request.topics, || self.host.random_uuid())
-    }
-
-    fn try_out(&self, request: &Creation) -> Vec<Result<CreatedTopic, Refusal>> {
-        self.decide(&mut Draft::on(&self.image), request)
-    }
-
-    async fn commit(&mut self, draft: Draft, need: Need) -> Result<(), Refusal> {
+    async fn commit(&mut self, draft: Draft, urgency: Urgency) -> Result<(), Refusal> {
         let records = draft.into_records();
         if records.is_empty() {
             return Ok(());
         }
-        let committed = self.quorum.commit(metadata::encode(records), need).await;
+        let committed = self.append(metadata::encode(records), urgency).await;
         committed.map_err(|error| Refusal::Storage(format!("cannot write the metadata log: {error}")))?;
         self.replay_committed().expect("we can read what we have just written");
         self.publish();
+        Ok(())
+    }
+
+    async fn append(&mut self, data: Bytes, urgency: Urgency) -> io::Result<()> {
+        if urgency == Urgency::Vital {
+            return self.quorum.commit(data, Need::Vital).await;
+        }
+        let used = self.allowance_used + data.len();
+        self.allowance_used = match self.quorum.commit(data.clone(), Need::Ordinary).await {
+            Err(error) if urgency == Urgency::Helpful && is_lack_of_room(&error) && used <= ALLOWANCE_BYTES => {
+                self.quorum.commit(data, Need::Vital).await.map(|()| used)?
+            }
+            outcome => outcome.map(|()| 0)?,
+        };
         Ok(())
     }
 
@@ -149,10 +156,14 @@ impl Controller {
     }
 
     async fn snapshot_if_due(&mut self) {
-        if self.quorum.is_due_for_snapshot(self.snapshot_bytes)
+        if self.quorum.is_due_for_snapshot(self.rules.config.metadata_snapshot_bytes)
             && let Err(error) = self.quorum.compact(metadata::encode(self.image.snapshot())).await
         {
             tracing::warn!("cannot write a snapshot of the metadata, and will try again later: {error}");
         }
     }
+}
+
+fn is_lack_of_room(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }

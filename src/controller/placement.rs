@@ -1,5 +1,7 @@
 //! Which shard holds which partition. Counts stay within one of each other, for each topic and in total.
 
+use std::collections::BTreeMap;
+
 use smallvec::SmallVec;
 
 use crate::metadata::{Image, Node, PartitionState, Topic, shard_on};
@@ -7,10 +9,13 @@ use crate::model::{BrokerId, PartitionId, ShardId};
 
 pub type Replicas = SmallVec<[BrokerId; 3]>;
 
-/// Deals a new topic's partitions round the shards, the emptiest first. `factor` is at most the number of nodes.
-pub fn place(image: &Image, partitions: usize, factor: usize) -> Vec<Replicas> {
+/// Deals new partitions round the shards: first those that hold least of the topic's `present` ones, and among them
+/// the emptiest. `factor` is at most the number of nodes.
+pub fn place(image: &Image, present: &[PartitionState], partitions: usize, factor: usize) -> Vec<Replicas> {
+    let mut held = BTreeMap::<BrokerId, usize>::new();
+    present.iter().flat_map(|state| &state.replicas).for_each(|&broker| *held.entry(broker).or_default() += 1);
     let mut shards: Vec<_> = image.nodes().flat_map(|node| node.brokers().map(|broker| (node.id, broker))).collect();
-    shards.sort_by_cached_key(|&(_, broker)| (image.replica_count(broker), broker));
+    shards.sort_by_cached_key(|&(_, broker)| (held.get(&broker), image.replica_count(broker), broker));
     let replicas_from = |first: usize| {
         let mut nodes = SmallVec::<[_; 3]>::new();
         let on_a_new_node = |&&(node, _): &&_| {

@@ -119,6 +119,16 @@ fn a_snapshot_rebuilds_the_same_image_and_keeps_the_log_short() {
             running.client.allocate_producer_ids().await.unwrap();
         }
         assert_eq!(machine.used_bytes(), used);
+        running.client.delete_topics(vec![TopicKey { name: Some("a.b-0".into()), id: None }]).await.unwrap();
+        running
+            .client
+            .add_partitions(vec![Growth { name: "a.b-1".into(), count: 5, assignments: None }], false)
+            .await
+            .unwrap();
+        let edits = vec![("compression.type".into(), Edit::Set("lz4".into()))];
+        let alterations = [Subject::Cluster, Subject::Node(NodeId(1)), Subject::Topic("a.b-2".into())]
+            .map(|subject| Alteration { subject, replaces: true, edits: edits.clone() });
+        assert_eq!(running.client.alter_settings(alterations.into(), false).await.unwrap(), [Ok(()), Ok(()), Ok(())]);
         let mut rebuilt = Image::default();
         running.image().snapshot().for_each(|record| rebuilt.replay(record));
         assert_eq!(rebuilt, *running.image());
@@ -238,6 +248,30 @@ fn a_full_disk_stops_new_topics_but_not_ids_epochs_or_starts() {
 }
 
 #[test]
+fn a_full_disk_lets_topics_be_deleted_and_a_few_settings_be_changed() {
+    let shorten = |index| Alteration {
+        subject: Subject::Topic(format!("t{index}")),
+        replaces: false,
+        edits: vec![("retention.ms".into(), Edit::Set("1".into()))],
+    };
+    story(async |machine| {
+        let running = Running::start(machine, 2, &[]).await;
+        let topics = (0..2000).map(|index| topic(&format!("t{index}"), 1));
+        running.client.create_topics(topics.chain([topic("t", 1)]).collect(), false).await.unwrap();
+        machine.set_capacity(Some(0));
+        while running.create(topic(&machine.stats().writes.to_string(), 1)).await.is_ok() {}
+        for (indexes, passes) in [(0..1000, true), (1000..2000, false)] {
+            let outcomes = running.client.alter_settings(indexes.map(shorten).collect(), false).await.unwrap();
+            assert!(outcomes.iter().all(|outcome| outcome.is_ok() == passes), "{:?}", outcomes[0]);
+        }
+        let deleted = running.client.delete_topics(vec![TopicKey { name: Some("t".into()), id: None }]).await;
+        let id = deleted.unwrap().remove(0).unwrap().id;
+        let image = Running::start(machine, 2, &[]).await.image();
+        assert!(image.topic("t").is_none() && image.was_deleted(id) && !image.has_forgotten_deletions());
+    });
+}
+
+#[test]
 fn power_cuts_at_random_points_lose_no_topic_and_repeat_no_producer_id_or_epoch() {
     let mut topics_checked = 0;
     for seed in 0..60 {
@@ -311,7 +345,7 @@ fn a_change_of_cores_moves_only_what_it_must() {
 fn replicas_are_placed_on_different_nodes() {
     let mut image = Image::default();
     [node(1, 4), node(2, 1), node(3, 2)].into_iter().for_each(|node| image.replay(Record::Node(node)));
-    for replicas in placement::place(&image, 14, 3) {
+    for replicas in placement::place(&image, &[], 14, 3) {
         let mut nodes: Vec<_> = replicas.iter().map(|broker| broker.split().unwrap().0.0).collect();
         nodes.sort_unstable();
         assert_eq!(nodes, [1, 2, 3]);

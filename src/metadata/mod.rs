@@ -45,6 +45,13 @@ pub struct Topic {
     pub partitions: Vec<PartitionState>,
 }
 
+impl Topic {
+    /// Whether a coordinator keeps its state in it.
+    pub fn is_internal(&self) -> bool {
+        matches!(self.name.as_str(), "__consumer_offsets" | "__transaction_state" | "__share_group_state")
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PartitionState {
     pub leader: Option<BrokerId>,

@@ -3,6 +3,7 @@
 mod client;
 mod server;
 
+mod admin;
 mod connections;
 mod damage;
 mod disk_faults;
@@ -11,6 +12,7 @@ mod metadata;
 mod offsets;
 mod power_cuts;
 mod produce;
+mod settings;
 mod start;
 
 use std::time::Duration;

@@ -143,10 +143,17 @@ macro_rules! conforms {
 }
 
 conforms! {
+    alter_configs::AlterConfigsRequest;
     api_versions::ApiVersionsRequest;
+    create_partitions::CreatePartitionsRequest;
     create_topics::CreateTopicsRequest;
+    delete_topics::DeleteTopicsRequest;
+    describe_cluster::DescribeClusterRequest;
+    describe_configs::DescribeConfigsRequest;
+    describe_topic_partitions::DescribeTopicPartitionsRequest;
     fetch::FetchRequest;
     find_coordinator::FindCoordinatorRequest;
+    incremental_alter_configs::IncrementalAlterConfigsRequest;
     init_producer_id::InitProducerIdRequest
         without enable_2_pc, keep_prepared_txn, ongoing_txn_producer_id, ongoing_txn_producer_epoch;
     list_offsets::ListOffsetsRequest;

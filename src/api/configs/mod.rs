@@ -1,0 +1,49 @@
+//! What the requests about settings share: how they name a topic or a broker, and a setting's source.
+
+mod alter;
+mod describe;
+
+use crate::broker::Broker;
+use crate::config::Source;
+use crate::controller::{Refusal, Subject};
+use crate::model::TopicName;
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+/// A resource's type and name.
+type Resource = (i8, String);
+
+/// The id of any shard stands for its node, which only that node can describe and check.
+fn subject(broker: &Broker, (kind, name): &Resource) -> Result<Subject, Refusal> {
+    let node = broker.config.node_id;
+    let is_ours = || broker.image().node(node).is_some_and(|node| node.brokers().any(|id| id.to_string() == *name));
+    match *kind {
+        TOPIC => match name.parse::<TopicName>() {
+            Ok(_) => Ok(Subject::Topic(name.clone())),
+            Err(bad) => Err(Refusal::InvalidTopic(bad.to_string())),
+        },
+        BROKER if name.is_empty() => Ok(Subject::Cluster),
+        BROKER if is_ours() => Ok(Subject::Node(node)),
+        BROKER => Err(Refusal::InvalidRequest(format!("{name:.200} is not the id of a broker of node {node}"))),
+        other => {
+            let what = match other {
+                8 => "loggers".into(),
+                16 => "client metrics".into(),
+                32 => "single groups".into(),
+                _ => format!("resources of type {other}"),
+            };
+            Err(Refusal::InvalidRequest(format!("ringmill has settings for topics and brokers, but not for {what}")))
+        }
+    }
+}
+
+pub fn source_code(source: Source) -> i8 {
+    match source {
+        Source::Topic => 1,
+        Source::Node => 2,
+        Source::Cluster => 3,
+        Source::File => 4,
+        Source::Default => 5,
+    }
+}

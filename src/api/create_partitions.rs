@@ -1,0 +1,28 @@
+//! CreatePartitions.
+
+use super::outcomes::answers;
+use super::{Call, Handler, code};
+use crate::controller::Growth;
+use crate::model::BrokerId;
+use crate::wire::create_partitions::{
+    CreatePartitionsAssignment, CreatePartitionsRequest, CreatePartitionsResponse, CreatePartitionsTopic,
+    CreatePartitionsTopicResult,
+};
+
+impl Handler for CreatePartitionsRequest {
+    async fn handle(self, call: &mut Call) -> CreatePartitionsResponse {
+        let names = self.topics.iter().map(|topic| topic.name.clone()).collect();
+        let growths = self.topics.into_iter().map(growth).collect();
+        let outcomes = call.api.broker.controller.add_partitions(growths, self.validate_only).await;
+        let results = answers(names, outcomes).map(|(name, outcome)| {
+            let (error_code, error_message) = code::with_message(outcome);
+            CreatePartitionsTopicResult { name, error_code, error_message }
+        });
+        CreatePartitionsResponse { results: results.collect(), ..Default::default() }
+    }
+}
+
+fn growth(CreatePartitionsTopic { name, count, assignments }: CreatePartitionsTopic) -> Growth {
+    let brokers = |assigned: CreatePartitionsAssignment| assigned.broker_ids.into_iter().map(BrokerId).collect();
+    Growth { name, count, assignments: assignments.map(|all| all.into_iter().map(brokers).collect()) }
+}

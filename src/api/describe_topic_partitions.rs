@@ -1,0 +1,94 @@
+//! DescribeTopicPartitions.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::code::{self, Code};
+use super::{Call, Handler, metadata};
+use crate::metadata::{Image, PartitionState, Topic};
+use crate::model::TopicName;
+use crate::wire::describe_topic_partitions::{
+    Cursor, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse,
+    DescribeTopicPartitionsResponsePartition as DescribedPartition,
+    DescribeTopicPartitionsResponseTopic as DescribedTopic,
+};
+
+impl Handler for DescribeTopicPartitionsRequest {
+    async fn handle(self, call: &mut Call) -> DescribeTopicPartitionsResponse {
+        let (image, most) = (call.api.broker.image(), call.api.broker.config.described_partitions_max);
+        let limit = most.min(self.response_partition_limit.max(1) as usize);
+        let names: BTreeSet<_> = self.topics.iter().map(|topic| topic.name.as_str()).collect();
+        let is_lost =
+            |cursor: &Cursor| cursor.partition_index < 0 || !(names.is_empty() || names.contains(&*cursor.topic_name));
+        if self.cursor.as_ref().is_some_and(is_lost) {
+            let topics = names.iter().map(|name| refuse(name, code::INVALID_REQUEST)).collect();
+            return DescribeTopicPartitionsResponse { topics, ..Default::default() };
+        }
+        let from = self.cursor.unwrap_or_default();
+        if names.is_empty() {
+            page(&image, image.topics().map(|topic| topic.name.as_str()), &from, limit)
+        } else {
+            page(&image, names.into_iter(), &from, limit)
+        }
+    }
+}
+
+/// `names` are in order. The page holds at most `room` partitions.
+fn page<'a>(
+    image: &Image,
+    names: impl Iterator<Item = &'a str>,
+    from: &Cursor,
+    mut room: usize,
+) -> DescribeTopicPartitionsResponse {
+    let mut response = DescribeTopicPartitionsResponse::default();
+    for name in names.skip_while(|name| *name < from.topic_name.as_str()) {
+        let Some(topic) = image.topic(name) else {
+            let is_valid = name.parse::<TopicName>().is_ok();
+            response.topics.push(refuse(
+                name,
+                if is_valid { code::UNKNOWN_TOPIC_OR_PARTITION } else { code::INVALID_TOPIC_EXCEPTION },
+            ));
+            continue;
+        };
+        let first = if name == from.topic_name { from.partition_index as usize } else { 0 };
+        let end = topic.partitions.len().min(first + room);
+        if room > 0 {
+            response.topics.push(describe(topic, first..end));
+        }
+        if end < topic.partitions.len() {
+            response.next_cursor = Some(Cursor { topic_name: name.into(), partition_index: end as i32 });
+            break;
+        }
+        room -= end.saturating_sub(first);
+    }
+    response
+}
+
+fn refuse(name: &str, error_code: Code) -> DescribedTopic {
+    DescribedTopic { error_code, name: Some(name.into()), ..Default::default() }
+}
+
+fn describe(topic: &Topic, indexes: Range<usize>) -> DescribedTopic {
+    DescribedTopic {
+        error_code: code::NONE,
+        name: Some(topic.name.to_string()),
+        topic_id: topic.id,
+        is_internal: topic.is_internal(),
+        partitions: indexes.map(|index| partition(index as i32, &topic.partitions[index])).collect(),
+        topic_authorized_operations: metadata::TOPIC_OPERATIONS,
+    }
+}
+
+fn partition(partition_index: i32, state: &PartitionState) -> DescribedPartition {
+    DescribedPartition {
+        error_code: code::NONE,
+        partition_index,
+        leader_id: state.leader.map_or(-1, |leader| leader.0),
+        leader_epoch: state.leader_epoch.0,
+        replica_nodes: state.replicas.iter().map(|broker| broker.0).collect(),
+        isr_nodes: state.isr.iter().map(|broker| broker.0).collect(),
+        eligible_leader_replicas: Some(Vec::new()),
+        last_known_elr: Some(Vec::new()),
+        offline_replicas: Vec::new(),
+    }
+}

@@ -1,0 +1,112 @@
+//! Settings as DescribeConfigs shows them: the value that counts, and every layer that has one.
+
+use super::listed::{LISTED, Listed};
+use super::topic::{FALLBACKS, FIXED, INTERNAL_SEGMENT_BYTES, Setting, WORKING};
+use super::{Kind, Layers, Overrides, TopicConfig};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DescribedSetting {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub value: Option<String>,
+    pub read_only: bool,
+    /// The strongest first.
+    pub synonyms: Vec<Synonym>,
+}
+
+/// What one layer says of a setting, under the name that it has there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Synonym {
+    pub name: &'static str,
+    pub value: String,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Topic,
+    Node,
+    Cluster,
+    File,
+    Default,
+}
+
+impl DescribedSetting {
+    pub fn source(&self) -> Source {
+        self.synonyms.first().map_or(Source::Default, |synonym| synonym.source)
+    }
+
+    fn of_synonyms(name: &'static str, kind: Kind, synonyms: impl IntoIterator<Item = Option<Synonym>>) -> Self {
+        let synonyms: Vec<_> = synonyms.into_iter().flatten().collect();
+        Self { name, kind, value: synonyms.first().map(|first| first.value.clone()), read_only: false, synonyms }
+    }
+}
+
+fn synonym(name: &'static str, value: Option<&String>, source: Source) -> Option<Synonym> {
+    Some(Synonym { name, value: value?.clone(), source })
+}
+
+fn by_name(settings: impl Iterator<Item = DescribedSetting>) -> Vec<DescribedSetting> {
+    let mut settings: Vec<_> = settings.collect();
+    settings.sort_unstable_by_key(|setting| setting.name);
+    settings
+}
+
+impl Layers<'_> {
+    /// Every setting of a topic, ordered by name.
+    pub fn describe_topic(&self, own: &Overrides) -> Vec<DescribedSetting> {
+        let from_topic = |name| synonym(name, own.get(name), Source::Topic);
+        let working = self.defaults().map(|(&Setting { name, .. }, mut described)| {
+            if let Some(first) = from_topic(name) {
+                described.value = Some(first.value.clone());
+                described.synonyms.insert(0, first);
+            }
+            DescribedSetting { name, ..described }
+        });
+        let fixed = FIXED.map(|(name, kind, only)| {
+            let default = Synonym { name, value: only.into(), source: Source::Default };
+            DescribedSetting::of_synonyms(name, kind, [from_topic(name), Some(default)])
+        });
+        let internal = from_topic(INTERNAL_SEGMENT_BYTES)
+            .map(|set| DescribedSetting::of_synonyms(INTERNAL_SEGMENT_BYTES, Kind::Int, [Some(set)]));
+        by_name(working.chain(fixed).chain(internal))
+    }
+
+    /// Every key of the node that works, ordered by name.
+    pub fn describe_node(&self) -> Vec<DescribedSetting> {
+        let own = LISTED.iter().map(|&Listed { key, kind, get }| {
+            let given = self.in_file(key).or_else(|| synonym(key, get(self.file).as_ref(), Source::Default));
+            DescribedSetting { read_only: true, ..DescribedSetting::of_synonyms(key, kind, [given]) }
+        });
+        by_name(self.defaults().map(|(_, described)| described).chain(own))
+    }
+
+    /// Only what has been set for the whole cluster.
+    pub fn describe_cluster(&self) -> Vec<DescribedSetting> {
+        by_name(WORKING.iter().filter_map(|&Setting { broker_key: key, kind, .. }| {
+            let set = synonym(key, self.cluster.get(key), Source::Cluster)?;
+            Some(DescribedSetting::of_synonyms(key, kind, [Some(set)]))
+        }))
+    }
+
+    /// The default of each topic setting, under the node's key.
+    fn defaults(&self) -> impl Iterator<Item = (&'static Setting, DescribedSetting)> {
+        let (effective, built_in) = (self.topic_config(&Overrides::new()), TopicConfig::default());
+        WORKING.iter().map(move |setting| {
+            let key = setting.broker_key;
+            let live = [(self.node, Source::Node), (self.cluster, Source::Cluster)];
+            let fallbacks = FALLBACKS.into_iter().rev().filter(|(.., name)| *name == setting.name);
+            let synonyms = (live.into_iter().map(|(layer, source)| synonym(key, layer.get(key), source)))
+                .chain([self.in_file(key)])
+                .chain(fallbacks.map(|(fallback, ..)| self.in_file(fallback)))
+                .chain([synonym(key, Some(&(setting.get)(&built_in)), Source::Default)]);
+            let described = DescribedSetting::of_synonyms(key, setting.kind, synonyms);
+            // A fallback has another unit.
+            (setting, DescribedSetting { value: Some((setting.get)(&effective)), ..described })
+        })
+    }
+
+    fn in_file(&self, key: &'static str) -> Option<Synonym> {
+        synonym(key, self.file.given.get(key), Source::File)
+    }
+}

@@ -1,0 +1,101 @@
+//! The node's own keys as DescribeConfigs lists them. Those that give a default for topics are in `topic`.
+
+use std::time::Duration;
+
+use super::value::Kind;
+use super::{Config, ListenerConfig};
+
+pub struct Listed {
+    pub key: &'static str,
+    pub kind: Kind,
+    /// What counts when the key is not given.
+    pub get: fn(&Config) -> Option<String>,
+}
+
+trait Shown {
+    fn shown(&self) -> Option<String>;
+}
+
+macro_rules! shown_as_displayed {
+    ($($type:ty),*) => {$(
+        impl Shown for $type {
+            fn shown(&self) -> Option<String> {
+                Some(self.to_string())
+            }
+        }
+    )*};
+}
+
+shown_as_displayed!(bool, i16, i32, i64, u16, u32, u64, usize, &str, String, std::path::Display<'_>);
+
+impl Shown for Duration {
+    fn shown(&self) -> Option<String> {
+        i64::try_from(self.as_millis()).unwrap_or(-1).shown()
+    }
+}
+
+impl<T: Shown> Shown for Option<T> {
+    fn shown(&self) -> Option<String> {
+        self.as_ref()?.shown()
+    }
+}
+
+const UNSET: Option<bool> = None;
+
+macro_rules! listed {
+    ($config:ident; $($key:literal, $kind:ident, $value:expr;)*) => {
+        &[$(Listed { key: $key, kind: Kind::$kind, get: |#[allow(unused_variables)] $config| $value.shown() }),*]
+    };
+}
+
+pub const LISTED: &[Listed] = listed! { config;
+    "advertised.listeners", List, UNSET;
+    "auto.create.topics.enable", Boolean, config.auto_create_topics;
+    "batch.unpacked.max.bytes", Int, config.batch_unpacked_max_bytes;
+    "broker.id", Int, config.node_id.0;
+    "broker.rack", String, config.rack;
+    "connections.max.idle.ms", Long, config.connections_max_idle;
+    "controller.listener.names", List, UNSET;
+    "controller.quorum.bootstrap.servers", List, UNSET;
+    "controller.quorum.voters", List, UNSET;
+    "core.memory.bytes", Long, config.core_memory_bytes;
+    "core.port.step", Int, config.port_step;
+    "cores", Int, config.cores;
+    "cpu.list", List, UNSET;
+    "default.replication.factor", Int, config.default_replication_factor;
+    "delete.topic.enable", Boolean, config.delete_topics;
+    "fetch.max.bytes", Int, config.fetch_max_bytes;
+    "inter.broker.listener.name", String, UNSET;
+    "listener.security.protocol.map", String, UNSET;
+    "listeners", List, config.listeners.first().map(address);
+    "log.cleaner.backoff.ms", Long, config.cleaner_backoff;
+    "log.cleaner.enable", Boolean, true;
+    "log.dir", List, config.log_dirs[0].display();
+    "log.dirs", List, config.log_dirs[0].display();
+    "log.flush.scheduler.interval.ms", Long, i64::MAX;
+    "log.retention.check.interval.ms", Long, config.retention_check_interval;
+    "log.retention.hours", Int, 168;
+    "log.retention.minutes", Int, UNSET;
+    "log.roll.hours", Int, 168;
+    "log.roll.jitter.hours", Int, 0;
+    "max.connections", Int, config.max_connections;
+    "max.incremental.fetch.session.cache.slots", Int, config.fetch_session_slots;
+    "max.request.partition.size.limit", Int, config.described_partitions_max;
+    "metadata.log.dir", String, config.metadata_log_dir.display();
+    "metadata.log.max.record.bytes.between.snapshots", Long, config.metadata_snapshot_bytes;
+    "node.id", Int, config.node_id.0;
+    "num.partitions", Int, config.num_partitions;
+    "process.roles", List, "broker,controller";
+    "producer.id.expiration.check.interval.ms", Int, config.producer_id_expiration_check_interval;
+    "producer.id.expiration.ms", Int, config.producer_id_expiration;
+    "producer.table.max.entries", Int, config.producer_table_max_entries;
+    "socket.listen.backlog.size", Int, config.socket_listen_backlog;
+    "socket.receive.buffer.bytes", Int, (-1);
+    "socket.request.max.bytes", Int, config.socket_request_max_bytes;
+    "socket.send.buffer.bytes", Int, (-1);
+    "unclean.leader.election.enable", Boolean, false;
+};
+
+fn address(listener: &ListenerConfig) -> String {
+    format!("{}://{}:{}", listener.name, listener.host, listener.port)
+}

@@ -1,0 +1,121 @@
+//! The rules for changing the settings of topics, and their defaults.
+
+use super::draft::Draft;
+use super::refusal::each_once;
+use super::{Outcomes, Refusal, Rules};
+use crate::config::{DescribedSetting, Kind, Layers, Overrides};
+use crate::metadata::{Image, Record};
+use crate::model::{NodeId, Set};
+
+/// Zeros and commas can pad a valid value to any length, and every value is stored.
+const VALUE_BYTES_MAX: usize = 128;
+
+/// What has settings.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Topic(String),
+    Node(NodeId),
+    Cluster,
+}
+
+#[derive(Clone, Debug)]
+pub enum Edit {
+    Set(String),
+    Delete,
+    /// Adds items to a list. Like the next, it starts from the value that counts, which may be a default.
+    Append(String),
+    Subtract(String),
+}
+
+/// It is made whole or not at all.
+#[derive(Clone, Debug)]
+pub struct Alteration {
+    pub subject: Subject,
+    /// Whether the settings that it does not name are deleted.
+    pub replaces: bool,
+    pub edits: Vec<(String, Edit)>,
+}
+
+impl Rules {
+    pub(super) fn alter(&self, draft: &mut Draft, alterations: &[Alteration]) -> Outcomes<()> {
+        let decide = |alteration: &Alteration| {
+            let record = match &alteration.subject {
+                Subject::Topic(name) => self.alter_topic(draft.image(), name, alteration)?,
+                Subject::Node(node) => self.alter_defaults(draft.image(), Some(*node), alteration)?,
+                Subject::Cluster => self.alter_defaults(draft.image(), None, alteration)?,
+            };
+            record.into_iter().for_each(|record| draft.push(record));
+            Ok(())
+        };
+        each_once(alterations, |alteration| &alteration.subject, decide)
+    }
+
+    pub(super) fn check_topic_settings(&self, image: &Image, own: &Overrides) -> Result<(), Refusal> {
+        image.layers(&self.config).check_topic(own).map_err(|error| Refusal::InvalidConfig(error.to_string()))
+    }
+
+    /// There is no record if nothing changes.
+    fn alter_topic(&self, image: &Image, name: &str, alteration: &Alteration) -> Result<Option<Record>, Refusal> {
+        let topic = image.topic(name).ok_or(Refusal::UnknownTopic)?;
+        let own = alteration.apply(&topic.configs, || image.layers(&self.config).describe_topic(&topic.configs))?;
+        self.check_topic_settings(image, &own)?;
+        Ok((own != topic.configs).then_some(Record::TopicSettings(topic.id, own)))
+    }
+
+    fn alter_defaults(
+        &self,
+        image: &Image,
+        node: Option<NodeId>,
+        alteration: &Alteration,
+    ) -> Result<Option<Record>, Refusal> {
+        let (before, none) = (image.live_settings(node), Overrides::new());
+        let layers = image.layers(&self.config);
+        let below = if node.is_some() { layers } else { Layers { node: &none, ..layers } };
+        let live = alteration.apply(before, || below.describe_node())?;
+        let after = if node.is_some() { Layers { node: &live, ..layers } } else { Layers { cluster: &live, ..layers } };
+        // Kafka too blames the request here, and the setting only for a topic.
+        after.check_defaults().map_err(|error| Refusal::InvalidRequest(error.to_string()))?;
+        Ok((live != *before).then_some(Record::NodeSettings(node, live)))
+    }
+}
+
+impl Alteration {
+    fn apply(&self, before: &Overrides, describe: impl Fn() -> Vec<DescribedSetting>) -> Result<Overrides, Refusal> {
+        let mut after = if self.replaces { Overrides::new() } else { before.clone() };
+        let mut named = Set::default();
+        for (name, edit) in &self.edits {
+            if !named.insert(name) {
+                return Err(Refusal::InvalidRequest(format!("the request names {name:.200} more than once")));
+            }
+            let list = || {
+                let setting = describe().into_iter().find(|setting| setting.name == name && setting.kind == Kind::List);
+                let refusal = || Refusal::InvalidConfig(format!("{name:.200} is not a setting that holds a list"));
+                setting.map(|setting| setting.value.unwrap_or_default()).ok_or_else(refusal)
+            };
+            let value = match edit {
+                Edit::Set(value) => storable(name, value)?,
+                Edit::Append(more) => joined(items(&list()?).union(&items(&storable(name, more)?))),
+                Edit::Subtract(less) => joined(items(&list()?).difference(&items(&storable(name, less)?))),
+                Edit::Delete => {
+                    after.remove(name);
+                    continue;
+                }
+            };
+            after.insert(name.clone(), value);
+        }
+        Ok(after)
+    }
+}
+
+pub(super) fn storable(name: &str, value: &str) -> Result<String, Refusal> {
+    let too_long = || Refusal::InvalidConfig(format!("the value of {name:.200} has more than {VALUE_BYTES_MAX} bytes"));
+    Some(value.trim()).filter(|value| value.len() <= VALUE_BYTES_MAX).map(Into::into).ok_or_else(too_long)
+}
+
+fn items(list: &str) -> Set<&str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty()).collect()
+}
+
+fn joined<'a>(items: impl Iterator<Item = &'a &'a str>) -> String {
+    items.copied().collect::<Vec<_>>().join(",")
+}
