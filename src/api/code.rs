@@ -76,6 +76,7 @@ pub fn of_epoch(mismatch: EpochMismatch) -> Code {
 pub fn of_read(error: &ReadError) -> Code {
     match error {
         ReadError::Damaged { .. } => CORRUPT_MESSAGE,
+        ReadError::Deleted => OFFSET_OUT_OF_RANGE,
         ReadError::Io(_) => KAFKA_STORAGE_ERROR,
     }
 }

@@ -120,7 +120,7 @@ fn begin<R: Handler + 'static>(
 
 impl Reply {
     fn new<R: Request>(header: RequestHeader, response: &R::Response, records: Vec<Held>) -> Self {
-        let mut frame = Writer::from(Vec::with_capacity(256));
+        let mut frame = Writer::default();
         wire::encode_response::<R>(&mut frame, header, response);
         Self { frame, records }
     }

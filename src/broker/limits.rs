@@ -11,7 +11,7 @@ const MIB: usize = 1 << 20;
 const CONNECTION_BYTES: usize = 2 * KIB;
 const JOURNAL_FILES: usize = 8;
 /// Rings, event descriptors, and small files while they are read or written.
-const OTHER_FILES: usize = 24;
+const OTHER_FILES: usize = 40;
 /// The fewest connections, and the fewest open segments, with which a shard is of any use.
 const USEFUL_MIN: usize = 32;
 
@@ -61,7 +61,8 @@ impl Limits {
                 journal_age: Duration::from_secs(5),
                 unsnapshotted_bytes: (2048 * MIB / usize::from(cores)).clamp(256 * MIB, 1024 * MIB).min(4 * memory)
                     as u64,
-                recent_cache_bytes: memory / 4,
+                recent_cache_bytes: memory / 16 * 3,
+                cleaner_bytes: memory / 16,
                 backlog_cache_bytes: memory / 8,
                 index_cache_bytes: memory / 64,
                 transfer_bytes: memory / 64,

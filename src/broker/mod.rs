@@ -1,5 +1,6 @@
 //! One shard as a broker: the metadata that it knows, and the partitions that it has.
 
+mod cleanup;
 mod limits;
 mod open;
 mod replicas;
@@ -7,6 +8,7 @@ mod replicas;
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +22,7 @@ use crate::controller;
 use crate::host::mailbox::Subscriber;
 use crate::host::{Host, Instant};
 use crate::metadata::Image;
-use crate::model::{BrokerId, ProducerId, TopicId};
+use crate::model::{BrokerId, ProducerId, TopicId, TopicName};
 use crate::producer;
 
 /// How long a partition waits before it asks again for the epoch that the controller could not commit.
@@ -36,6 +38,16 @@ pub struct Broker {
     /// The rest of the block that this shard was given. A restart abandons it.
     producer_ids: RefCell<Range<i64>>,
     last_expiry: Cell<Instant>,
+    stopping: Cell<bool>,
+}
+
+/// What one shard keeps in a log dir.
+pub struct LogDirUse {
+    pub path: PathBuf,
+    /// The file system's size, and what is left of it for this user.
+    pub space: Option<(u64, u64)>,
+    /// Each with its bytes.
+    pub partitions: Vec<(TopicName, i32, u64)>,
 }
 
 impl Broker {
@@ -68,6 +80,15 @@ impl Broker {
                 self.producer_ids.replace(block);
             }
         }
+    }
+
+    pub async fn log_dirs(&self) -> Vec<LogDirUse> {
+        let mut dirs = self.replicas.borrow().uses();
+        for dir in &mut dirs {
+            let (host, path) = (self.host.clone(), dir.path.clone());
+            dir.space = self.host.to_the_end(async move { host.disk().space(&path).await.ok() }).await;
+        }
+        dirs
     }
 
     /// Follows the controller. It never completes, and may be dropped at any point.
@@ -106,6 +127,7 @@ impl Broker {
 
     /// Stores and syncs every partition. Nothing may be appended from now on.
     pub async fn stop(&self) -> io::Result<()> {
+        self.stopping.set(true);
         let stores = self.replicas.borrow().logs_by_store();
         let stop = async |(store, logs)| crate::storage::Store::stop(&Rc::clone(&store), logs).await;
         futures_util::future::join_all(stores.into_iter().map(|each| stop(each))).await.into_iter().collect()

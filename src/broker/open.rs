@@ -13,7 +13,7 @@ use crate::host::mailbox::Subscriber;
 use crate::metadata::Image;
 use crate::model::{Map, PartitionId, Set, ShardId};
 use crate::partition::{Commons, Partition};
-use crate::storage::{RecoveryError, Resources, Store, partition_folder_name};
+use crate::storage::{Described, RecoveryError, Resources, Store, partition_folder_name};
 
 /// A shard that has emptied its share of the journals.
 pub struct Recovered {
@@ -36,9 +36,13 @@ impl Recovered {
         // Another shard may open these logs next, so nothing of them stays in this one's caches.
         let resources = Resources::new(host, limits.storage.clone());
         let commons = Commons::new(host, limits.producer_entries);
-        let describe = |id: PartitionId| {
-            let topic = image.partition(id).and(image.topic_by_id(id.topic))?;
-            Some(replicas::spec(&commons, topic, &replicas::config_of(topic, &config), id.index as usize).0)
+        let describe = |id: PartitionId| match image.partition(id).and(image.topic_by_id(id.topic)) {
+            Some(topic) => {
+                let config = Rc::new(image.topic_config(topic, &config));
+                Described::Exists(replicas::spec(&commons, topic, &config, id.index as usize).0)
+            }
+            None if image.was_deleted(id.topic) || image.has_forgotten_deletions() => Described::Deleted,
+            None => Described::Unknown,
         };
         for dir in &config.log_dirs {
             Store::new(&resources, dir, shard).recover_journals(cores, describe).await?;
@@ -66,16 +70,11 @@ impl Recovered {
         let mut replicas = Replicas::new(id, config.clone(), commons, resources, stores);
         replicas.apply(image);
         let (replicas, last_expiry) = (RefCell::new(replicas), Cell::new(host.now()));
-        Ok(Rc::new(Broker {
-            host,
-            id,
-            config,
-            controller,
-            images,
-            replicas,
-            producer_ids: RefCell::new(0..0),
-            last_expiry,
-        }))
+        let (producer_ids, stopping) = (RefCell::new(0..0), Cell::new(false));
+        let broker =
+            Rc::new(Broker { host, id, config, controller, images, replicas, producer_ids, last_expiry, stopping });
+        broker.start_cleanup();
+        Ok(broker)
     }
 
     async fn open_partitions(
@@ -87,7 +86,7 @@ impl Recovered {
         let broker = self.config.node_id.broker(self.shard);
         let (mut specs, mut ledgers) = (Vec::new(), Map::default());
         for topic in self.image.topics() {
-            let config = replicas::config_of(topic, &self.config);
+            let config = Rc::new(self.image.topic_config(topic, &self.config));
             for (index, state) in topic.partitions.iter().enumerate() {
                 if state.leader == Some(broker) && folders.contains(&partition_folder_name(&topic.name, index as i32)) {
                     let (spec, progress) = replicas::spec(commons, topic, &config, index);

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::LogDirUse;
 use crate::config::{Config, TopicConfig};
 use crate::metadata::{Image, Topic};
 use crate::model::{BrokerId, Map, PartitionId, TopicId, TopicName};
@@ -37,11 +38,6 @@ pub struct Replicas {
     by_id: Map<TopicId, Rc<LocalTopic>>,
     /// Partitions that were found on disk at the start, until the first image takes them.
     opened: Map<PartitionId, Rc<Partition>>,
-}
-
-pub fn config_of(topic: &Topic, config: &Config) -> Rc<TopicConfig> {
-    let own = topic.configs.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    Rc::new(config.topic_defaults.with_overrides(own).expect("the controller accepts only settings that parse"))
 }
 
 /// What a partition's log is opened with.
@@ -99,22 +95,43 @@ impl Replicas {
         self.dirs.iter().map(|dir| (dir.store.clone(), logs_in(&dir.store))).collect()
     }
 
-    /// Needs no I/O, because a log gets its folder only with its first records.
+    pub fn uses(&self) -> Vec<LogDirUse> {
+        let describe = |store: &Rc<Store>| {
+            let topics = self.by_id.values();
+            let all =
+                topics.flat_map(|topic| topic.partitions.iter().flatten().map(|it| (&topic.metadata.name, it.log())));
+            let partitions =
+                all.filter(|(_, log)| log.is_in(store)).map(|(name, log)| (name.clone(), log.id().index, log.size()));
+            LogDirUse { path: store.log_dir().to_owned(), space: None, partitions: partitions.collect() }
+        };
+        self.dirs.iter().map(|dir| describe(&dir.store)).collect()
+    }
+
+    /// Waits for no I/O: a log gets its folder only with its first records, and gives it up in the background.
     pub fn apply(&mut self, image: Arc<Image>) {
+        let deleted: Vec<_> = self.by_id.extract_if(.., |&id, _| image.topic_by_id(id).is_none()).collect();
+        for (_, topic) in deleted {
+            self.by_name.swap_remove(&topic.metadata.name);
+            for partition in topic.partitions.iter().flatten() {
+                self.dirs.iter_mut().filter(|dir| partition.log().is_in(&dir.store)).for_each(|dir| dir.logs -= 1);
+                partition.retire();
+            }
+        }
+        let has_same_defaults = image.has_same_defaults(&self.image);
+        self.image = image.clone();
         for topic in image.topics() {
             let known = self.by_id.get(&topic.id).cloned();
-            if known.as_ref().is_none_or(|known| !Arc::ptr_eq(&known.metadata, topic)) {
+            if !has_same_defaults || known.as_ref().is_none_or(|known| !Arc::ptr_eq(&known.metadata, topic)) {
                 let local = Rc::new(self.localise(topic, known.as_deref()));
                 self.by_name.insert(topic.name.clone(), local.clone());
                 self.by_id.insert(topic.id, local);
             }
         }
         self.opened.shrink_to_fit();
-        self.image = image;
     }
 
     fn localise(&mut self, topic: &Arc<Topic>, known: Option<&LocalTopic>) -> LocalTopic {
-        let config = config_of(topic, &self.config);
+        let config = Rc::new(self.image.topic_config(topic, &self.config));
         let mut partitions = vec![None; topic.partitions.len()];
         for (index, state) in topic.partitions.iter().enumerate() {
             if state.leader == Some(self.broker) {
@@ -122,6 +139,7 @@ impl Replicas {
                 let existing = known.and_then(|known| known.partition(id.index).cloned());
                 let existing = existing.or_else(|| self.opened.swap_remove(&id));
                 let partition = existing.unwrap_or_else(|| self.create(topic, &config, index));
+                partition.log().configure(&config);
                 partition.lead_under(state.leader_epoch);
                 partitions[index] = Some(partition);
             }

@@ -7,9 +7,9 @@ use std::sync::{Arc, mpsc};
 
 use super::banner::banner;
 use crate::config::Config;
-use crate::host::mailbox;
+use crate::host::{Job, mailbox};
 use crate::model::ShardId;
-use crate::node::{self, Launch, NodeError, Ready, Surroundings};
+use crate::node::{self, NodeError, Ready, Surroundings};
 use crate::runtime;
 
 /// Clients pay for each broker that they see, so more than this must be asked for.
@@ -17,7 +17,7 @@ const DEFAULT_CORES_MAX: usize = 8;
 
 /// What the node asks of the main thread, which is not pinned and so starts every shard alike.
 enum Errand {
-    Launch(ShardId, Launch),
+    Launch(ShardId, Job),
     Announce(Ready),
     Finish(Result<(), NodeError>),
 }
@@ -68,7 +68,7 @@ fn first_shard(
     default_cores: u16,
     errands: mpsc::Sender<Errand>,
     stop: mailbox::Receiver<()>,
-) -> Launch {
+) -> Job {
     let (file_limit, host_name) = (runtime::raise_file_limit(), runtime::host_name());
     Box::new(move |host| {
         Box::pin(async move {
@@ -87,7 +87,7 @@ fn first_shard(
 
 type ShardThread = std::thread::JoinHandle<Result<(), String>>;
 
-fn spawn(shard: ShardId, cpus: &[usize], life: Launch) -> Result<ShardThread, String> {
+fn spawn(shard: ShardId, cpus: &[usize], life: Job) -> Result<ShardThread, String> {
     runtime::spawn_shard(format!("shard-{shard}"), cpus[usize::from(shard.0) % cpus.len()], life)
         .map_err(|error| format!("cannot start a thread for core {shard}: {error}"))
 }

@@ -45,10 +45,15 @@ pub trait Disk {
     fn read_file(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<u8>>>;
     /// Creates or overwrites a small file and syncs it, but not its folder.
     fn write_file(&self, path: &Path, bytes: Vec<u8>) -> LocalFuture<'_, io::Result<()>>;
+    fn file_len(&self, path: &Path) -> LocalFuture<'_, io::Result<u64>>;
     fn rename(&self, from: &Path, to: &Path) -> LocalFuture<'_, io::Result<()>>;
     fn remove_file(&self, path: &Path) -> LocalFuture<'_, io::Result<()>>;
-    /// Creates one folder, unless it exists.
-    fn create_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>>;
+    /// Creates one folder. False means that it was there already.
+    fn create_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<bool>>;
+    /// Removes an empty folder.
+    fn remove_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>>;
+    /// The size of the file system that holds `path`, and how many more bytes this user may put on it.
+    fn space(&self, path: &Path) -> LocalFuture<'_, io::Result<(u64, u64)>>;
     fn sync_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>>;
     /// A folder's entries, sorted by name.
     fn list(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<Entry>>>;

@@ -11,6 +11,7 @@ mod net;
 mod sync;
 mod time;
 
+use std::cell::Cell;
 use std::ops::Deref;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -26,6 +27,9 @@ use crate::model::{Timestamp, Uuid};
 
 pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 
+/// Work that is begun on one thread and done on another, with that thread's host.
+pub type Job = Box<dyn FnOnce(Host) -> LocalFuture<'static, ()> + Send>;
+
 /// What a shard needs of the machine.
 pub trait Machine {
     fn now(&self) -> Instant;
@@ -34,6 +38,8 @@ pub trait Machine {
 
     /// Runs a task to its end. It cannot be cancelled, only told to return.
     fn spawn_boxed(&self, task: LocalFuture<'static, ()>);
+    /// Runs a job to its end on another thread, which gets the CPU only while the shard has no use for it.
+    fn spawn_spare(&self, job: Job);
     fn set_timer(&self, at: Instant, waker: Waker) -> TimerId;
     /// Does nothing if the timer has fired.
     fn cancel_timer(&self, timer: TimerId);
@@ -65,6 +71,28 @@ impl Host {
 
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         self.spawn_boxed(Box::pin(task));
+    }
+
+    /// Runs `work` as a task, so that it ends even if this future is dropped.
+    pub async fn to_the_end<T: 'static>(&self, work: impl Future<Output = T> + 'static) -> T {
+        let shared = Rc::new((Cell::new(None), Signal::default()));
+        let theirs = shared.clone();
+        self.spawn(async move {
+            theirs.0.set(Some(work.await));
+            theirs.1.raise();
+        });
+        shared.1.wait().await;
+        shared.0.take().expect("the signal follows the outcome")
+    }
+
+    /// The outcome of work that must not delay the shard, however long it runs between two awaits.
+    pub async fn in_spare_time<T: Send + 'static>(&self, work: impl AsyncFnOnce(Host) -> T + Send + 'static) -> T {
+        let (sender, outcome) = mailbox::queue(1);
+        self.spawn_spare(Box::new(|host| Box::pin(async move { sender.offer(work(host).await) })));
+        match outcome.receive().await {
+            Ok(outcome) => outcome,
+            Err(mailbox::Closed) => std::future::pending().await,
+        }
     }
 
     pub fn random_uuid(&self) -> Uuid {

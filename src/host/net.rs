@@ -4,6 +4,8 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::task::{Context, Poll};
 
+use bytes::BytesMut;
+
 /// What a listener sets on its sockets. A buffer size of `None` leaves it to the kernel.
 #[derive(Clone, Copy, Debug)]
 pub struct SocketOptions {
@@ -21,6 +23,14 @@ pub trait Listener {
 pub trait Socket {
     /// Reads into `into`, which is not empty. Zero means that the peer has closed.
     fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>>;
+    /// Likewise, into the spare capacity of `into`. A host may know a way that does not clear that first.
+    fn poll_append(&mut self, cx: &mut Context<'_>, into: &mut BytesMut) -> Poll<io::Result<usize>> {
+        let len = into.len();
+        into.resize(into.capacity(), 0);
+        let read = self.poll_read(cx, &mut into[len..]);
+        into.truncate(len + if let Poll::Ready(Ok(bytes)) = read { bytes } else { 0 });
+        read
+    }
     /// Writes a prefix of `parts`.
     fn poll_write(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
 }

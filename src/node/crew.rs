@@ -7,13 +7,10 @@ use crate::broker::{Limits, Recovered};
 use crate::config::Config;
 use crate::controller;
 use crate::host::mailbox::{self, Receiver, Sender, Subscriber};
-use crate::host::{Host, LocalFuture};
+use crate::host::{Host, Job};
 use crate::metadata::Image;
 use crate::model::ShardId;
 use crate::shard::{self, Ports};
-
-/// A shard's whole life, to be run on its own host.
-pub type Launch = Box<dyn FnOnce(Host) -> LocalFuture<'static, ()> + Send>;
 
 #[derive(Clone)]
 pub struct Plan {
@@ -57,19 +54,14 @@ pub struct Crew {
 }
 
 impl Crew {
-    pub fn launch(
-        host: &Host,
-        plan: Plan,
-        images: Vec<Subscriber<Arc<Image>>>,
-        launch: &dyn Fn(ShardId, Launch),
-    ) -> Self {
+    pub fn launch(host: &Host, plan: Plan, images: Vec<Subscriber<Arc<Image>>>, launch: &dyn Fn(ShardId, Job)) -> Self {
         let mut crew = Self { orders: Vec::new(), reports: Vec::new() };
         for (shard, images) in (0..).map(ShardId).zip(images) {
             let ((order, orders), (reports, report)) = (mailbox::queue(1), mailbox::queue(1));
             crew.orders.push(order);
             crew.reports.push(report);
             let (plan, link) = (plan.clone(), Link { orders, reports });
-            let life: Launch = Box::new(move |host| {
+            let life: Job = Box::new(move |host| {
                 Box::pin(async move { _ = link.reports.send(live(&host, shard, plan, images, &link).await).await })
             });
             if shard == ShardId(0) { host.spawn_boxed(life(host.clone())) } else { launch(shard, life) }

@@ -8,16 +8,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::crew::Launch;
 use self::crew::{Crew, Plan};
 use crate::broker::{Limits, TooFewFiles};
 use crate::config::{Config, ConfigError};
 use crate::controller::{self, Controller};
-use crate::host::{Host, mailbox};
+use crate::host::{Host, Job, mailbox};
 use crate::metadata::{Endpoint, Image, Node};
-use crate::model::{ShardId, TopicName, Uuid};
+use crate::model::{ShardId, TopicId, TopicName, Uuid};
 use crate::shard::BindError;
-use crate::storage::{self, DataFolders, FolderError, RecoveryError};
+use crate::storage::{self, DataFolders, FolderError, Owner, RecoveryError};
 
 /// io_uring can hold the lock and the ports of a process for a moment after its death.
 const PREDECESSOR_PATIENCE: Duration = Duration::from_secs(2);
@@ -51,7 +50,7 @@ pub struct Surroundings {
     pub file_limit: u64,
     pub host_name: String,
     /// Starts any shard but 0 on a host of its own.
-    pub launch: Box<dyn Fn(ShardId, Launch)>,
+    pub launch: Box<dyn Fn(ShardId, Job)>,
 }
 
 /// What a node that has started serves.
@@ -104,12 +103,17 @@ async fn open(host: &Host, config: &Config) -> Result<(DataFolders, Controller),
     let controller = Controller::open(host, config, folders.are_new()).await?;
     let image = controller.image();
     folders.join(host, image.cluster_id(), config.node_id).await?;
-    storage::survey(host, &config.log_dirs, |topic, index| is_known(&image, topic, index)).await?;
+    storage::survey(host, &config.log_dirs, |name, id, index| owner(&image, name, id, index)).await?;
     Ok((folders, controller))
 }
 
-fn is_known(image: &Image, topic: &TopicName, index: i32) -> bool {
-    image.topic(topic.as_str()).is_some_and(|topic| (index as usize) < topic.partitions.len())
+fn owner(image: &Image, name: &TopicName, id: Option<TopicId>, index: i32) -> Owner {
+    let topic = image.topic(name.as_str()).filter(|topic| id.is_none_or(|id| id == topic.id));
+    match topic {
+        Some(topic) if (index as usize) < topic.partitions.len() => Owner::Exists,
+        _ if id.is_some_and(|id| image.was_deleted(id)) => Owner::Deleted,
+        _ => Owner::Unknown,
+    }
 }
 
 fn describe(config: &Config, cores: u16, host_name: &str) -> Node {

@@ -22,6 +22,16 @@ pub enum AppendRefusal {
     Unwritable,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DeletionRefusal {
+    #[error("the offset is negative, or beyond the high watermark")]
+    OutOfRange,
+    #[error("the topic's cleanup.policy is only compact")]
+    Policy,
+    #[error("the partition's disk refuses writes")]
+    Unwritable,
+}
+
 /// How a client's idea of the leader's epoch differs from ours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EpochMismatch {
@@ -53,7 +63,7 @@ impl Partition {
         &self.log
     }
 
-    pub fn config(&self) -> &TopicConfig {
+    pub fn config(&self) -> Rc<TopicConfig> {
         self.log.config()
     }
 
@@ -166,10 +176,33 @@ impl Partition {
 
     /// The first record that has the greatest time.
     pub async fn find_max_time(&self) -> Result<Option<Found>, ReadError> {
-        match self.log.max_timestamp().await? {
-            Timestamp::NONE => Ok(None),
-            max => self.find_time(max).await,
+        let found = self.log.find_max_time(self.high_watermark()).await?;
+        Ok(found.map(|(offset, timestamp)| self.found(offset, timestamp)))
+    }
+
+    /// Moves the start of the log up to `offset`, or to the high watermark, and returns the new start.
+    pub async fn delete_before(&self, offset: Option<Offset>) -> Result<Offset, DeletionRefusal> {
+        let (cleanup, offset) = (self.config().cleanup, offset.unwrap_or(self.high_watermark()));
+        if cleanup.compact && !cleanup.delete {
+            return Err(DeletionRefusal::Policy);
         }
+        if !(Offset(0)..=self.high_watermark()).contains(&offset) {
+            return Err(DeletionRefusal::OutOfRange);
+        }
+        let log = self.log.clone();
+        let deleted = self.progress.host().to_the_end(async move { log.delete_before(offset).await }).await;
+        deleted.map(|()| self.start()).map_err(|_| DeletionRefusal::Unwritable)
+    }
+
+    pub async fn compact(&self) -> Result<(), ReadError> {
+        let pinned = self.progress.producers.borrow().last_batches().collect();
+        self.log.compact(pinned).await
+    }
+
+    /// The topic has been deleted. Whoever waits for the partition is answered.
+    pub fn retire(&self) {
+        self.log.retire();
+        self.progress.readers.borrow().iter().for_each(|reader| reader.feed(usize::MAX));
     }
 
     fn found(&self, offset: Offset, timestamp: Timestamp) -> Found {

@@ -78,6 +78,10 @@ impl Progress {
         })
     }
 
+    pub(super) fn host(&self) -> &Host {
+        &self.commons.host
+    }
+
     pub(super) fn has_fresh_epoch(&self) -> bool {
         self.spent_epoch.get() < Some(self.leader_epoch.get())
     }

@@ -124,6 +124,12 @@ impl BatchHeader {
         }
     }
 
+    /// As [`Self::max_timestamp`], but a batch that compaction has emptied has none.
+    #[inline]
+    pub fn max_record_time(&self) -> Timestamp {
+        if self.record_count.get() == 0 { Timestamp::NONE } else { self.max_timestamp() }
+    }
+
     /// The time that the broker stamped, which then stands for that of every record.
     #[inline]
     pub fn append_time(&self) -> Option<Timestamp> {

@@ -19,7 +19,7 @@ pub use records::{Record, Retained, for_each_record, retain};
 
 pub use crate::model::Codec;
 pub use restamp::Restamper;
-pub use stored::{Damage, first_at_or_after, verify};
+pub use stored::{Damage, batches, for_each_time, verify};
 #[cfg(test)]
 pub use testing::values;
 

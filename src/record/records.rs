@@ -73,7 +73,6 @@ pub fn retain(batch: &[u8], levels: Levels, mut keeps: impl FnMut(Record<'_>) ->
     })?;
     let header = BatchHeader::view(batch).expect("its records were read");
     Ok(match count {
-        // Its time stays too, because retention goes by it.
         0 => Retained::Nothing(pack::batch(header, Codec::None, levels, &[], |header| header.record_count.set(0))),
         _ if count == header.record_count.get() => Retained::All,
         _ => Retained::Some(pack::batch(header, header.codec(), levels, &plain, |header| {

@@ -42,26 +42,20 @@ pub fn verify(bytes: &[u8]) -> Result<&BatchHeader, Damage> {
     if header.crc == BatchHeader::crc_of(batch) { Ok(header) } else { Err(Damage::Crc) }
 }
 
-/// The first record of the batch whose time is `target` or later. Times need not be in order.
-pub fn first_at_or_after(batch: &[u8], target: Timestamp) -> Result<Option<(Offset, Timestamp)>, Damage> {
-    let header = verify(batch)?;
-    if let Some(stamped) = header.append_time() {
-        return Ok((stamped >= target).then_some(()).and(first_offset(batch)?).map(|offset| (offset, stamped)));
-    }
-    let mut found = None;
-    // The batch was within the limit on unpacking when it was accepted, and a lower limit since must not hide it.
-    walk(header, &batch[HEADER_BYTES..header.size()], usize::MAX, |record| {
-        if found.is_none() && record.timestamp >= target {
-            let offset = header.base_offset().0.saturating_add(record.offset_delta.into());
-            found = Some((Offset(offset), record.timestamp));
-        }
-    })?;
-    Ok(found)
+/// The whole batches that lie back to back in `bytes`, which have been verified.
+pub fn batches(mut bytes: &[u8]) -> impl Iterator<Item = (&BatchHeader, &[u8])> {
+    std::iter::from_fn(move || {
+        let header = BatchHeader::view(bytes)?;
+        Some((header, bytes.split_off(..header.size())?))
+    })
 }
 
-/// Compaction may have removed the record at the base offset, or all of them.
-fn first_offset(batch: &[u8]) -> Result<Option<Offset>, Damage> {
-    let mut first = None;
-    super::records::for_each_record(batch, |record| _ = first.get_or_insert(record.offset))?;
-    Ok(first)
+/// Shows `visit` the offset and the time of each record, without holding all of them unpacked.
+pub fn for_each_time(batch: &[u8], mut visit: impl FnMut(Offset, Timestamp)) -> Result<(), Damage> {
+    let header = verify(batch)?;
+    // The batch was within the limit on unpacking when it was accepted, and a lower limit since must not hide it.
+    Ok(walk(header, &batch[HEADER_BYTES..header.size()], usize::MAX, |record| {
+        let offset = Offset(header.base_offset().0.saturating_add(record.offset_delta.into()));
+        visit(offset, header.append_time().unwrap_or(record.timestamp));
+    })?)
 }

@@ -355,3 +355,9 @@ fn a_restamped_batch_equals_one_built_afresh() {
         }
     }
 }
+
+fn first_at_or_after(batch: &[u8], target: Timestamp) -> Result<Option<(Offset, Timestamp)>, Damage> {
+    let mut found = None;
+    for_each_time(batch, |offset, time| found = found.or((time >= target).then_some((offset, time))))?;
+    Ok(found)
+}

@@ -38,6 +38,10 @@ impl Disk for Folders {
         })
     }
 
+    fn file_len(&self, path: &Path) -> LocalFuture<'_, io::Result<u64>> {
+        on_path(path, |path| Ok(fs::metadata(path)?.len()))
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> LocalFuture<'_, io::Result<()>> {
         let to = to.to_owned();
         on_path(from, |from| fs::rename(from, to))
@@ -47,8 +51,23 @@ impl Disk for Folders {
         on_path(path, fs::remove_file)
     }
 
-    fn create_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
-        on_path(path, |path| fs::create_dir(&path).or_else(|error| if path.is_dir() { Ok(()) } else { Err(error) }))
+    fn create_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<bool>> {
+        on_path(path, |path| match fs::create_dir(&path) {
+            Ok(()) => Ok(true),
+            Err(_) if path.is_dir() => Ok(false),
+            Err(error) => Err(error),
+        })
+    }
+
+    fn remove_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
+        on_path(path, fs::remove_dir)
+    }
+
+    fn space(&self, path: &Path) -> LocalFuture<'_, io::Result<(u64, u64)>> {
+        on_path(path, |path| {
+            let volume = nix::sys::statvfs::statvfs(&path)?;
+            Ok((volume.blocks() * volume.fragment_size(), volume.blocks_available() * volume.fragment_size()))
+        })
     }
 
     fn sync_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {

@@ -11,6 +11,7 @@ mod memory;
 mod net;
 mod pace;
 mod process;
+mod spare;
 #[cfg(test)]
 mod tests;
 
@@ -28,7 +29,8 @@ pub use self::checks::{check_direct_io, check_io_uring};
 use self::clock::Clock;
 use self::pace::Pace;
 pub use self::process::{host_name, on_stop_signal, raise_file_limit, usable_cpus};
-use crate::host::{Buffer, Disk, Host, Instant, Listener, LocalFuture, Machine, SocketOptions, TimerId};
+use self::spare::Spare;
+use crate::host::{Buffer, Disk, Host, Instant, Job, Listener, LocalFuture, Machine, SocketOptions, TimerId};
 use crate::model::Timestamp;
 
 const RING_DEPTH: usize = 256;
@@ -43,11 +45,10 @@ pub fn spawn_shard(
     main: impl FnOnce(Host) -> LocalFuture<'static, ()> + Send + 'static,
 ) -> io::Result<JoinHandle<Result<(), String>>> {
     process::ignore_write_signals();
-    thread::Builder::new().name(name).spawn(move || run_shard(cpu, main))
+    thread::Builder::new().name(name).spawn(move || process::pin_thread(cpu).and_then(|()| run_executor(main)))
 }
 
-fn run_shard(cpu: usize, main: impl FnOnce(Host) -> LocalFuture<'static, ()> + 'static) -> Result<(), String> {
-    process::pin_thread(cpu)?;
+fn run_executor(main: impl FnOnce(Host) -> LocalFuture<'static, ()> + 'static) -> Result<(), String> {
     // Unbound threads inherit the pinning, and glommio has no need to understand the machine's topology.
     let executor = LocalExecutorBuilder::new(Placement::Unbound)
         .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS))
@@ -79,11 +80,17 @@ struct Core {
     clock: Rc<Clock>,
     pace: Rc<Pace>,
     random: RefCell<fastrand::Rng>,
+    spare: Spare,
 }
 
 impl Core {
     fn new() -> io::Result<Self> {
-        Ok(Self { clock: Rc::new(Clock::new()?), pace: Rc::new(Pace::new()?), random: fastrand::Rng::new().into() })
+        Ok(Self {
+            clock: Rc::new(Clock::new()?),
+            pace: Rc::new(Pace::new()?),
+            random: fastrand::Rng::new().into(),
+            spare: Spare::default(),
+        })
     }
 }
 
@@ -102,6 +109,10 @@ impl Machine for Core {
 
     fn spawn_boxed(&self, task: LocalFuture<'static, ()>) {
         detach(self.pace.clone().govern(task));
+    }
+
+    fn spawn_spare(&self, job: Job) {
+        self.spare.run(job);
     }
 
     fn set_timer(&self, at: Instant, waker: Waker) -> TimerId {

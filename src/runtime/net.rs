@@ -6,6 +6,7 @@ use std::os::fd::{FromRawFd, IntoRawFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use bytes::BytesMut;
 use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::{TcpListener, TcpStream};
 use nix::errno::Errno;
@@ -75,6 +76,16 @@ struct Connection(TcpStream);
 impl Socket for Connection {
     fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_read(cx, into)
+    }
+
+    fn poll_append(&mut self, cx: &mut Context<'_>, into: &mut BytesMut) -> Poll<io::Result<usize>> {
+        let spare = into.spare_capacity_mut();
+        // SAFETY: an unbuffered stream never looks at these bytes. It only gives their address to `recv`.
+        let spare = unsafe { std::slice::from_raw_parts_mut(spare.as_mut_ptr().cast(), spare.len()) };
+        let read = ready!(self.poll_read(cx, spare))?;
+        // SAFETY: `recv` has filled that many bytes of the spare capacity.
+        unsafe { into.set_len(into.len() + read) };
+        Poll::Ready(Ok(read))
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {

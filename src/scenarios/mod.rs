@@ -4,6 +4,7 @@ mod client;
 mod server;
 
 mod admin;
+mod compaction;
 mod connections;
 mod damage;
 mod disk_faults;
@@ -12,6 +13,7 @@ mod metadata;
 mod offsets;
 mod power_cuts;
 mod produce;
+mod retention;
 mod settings;
 mod start;
 

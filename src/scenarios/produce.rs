@@ -232,3 +232,34 @@ fn small_appends_to_many_partitions_share_one_write() {
         assert_eq!((answers.len(), server.machine.stats().writes - before), (50, 1));
     });
 }
+
+#[test]
+fn a_topic_may_stamp_the_time_and_force_a_codec_and_a_retry_gets_the_first_stamp() {
+    for (name, codec) in
+        [("uncompressed", Codec::None), ("gzip", Codec::Gzip), ("snappy", Codec::Snappy), ("lz4", Codec::Lz4)]
+    {
+        story(&[], async |server| {
+            let mut link =
+                server.topic("t", &[("message.timestamp.type", "LogAppendTime"), ("compression.type", name)]).await;
+            let mut builder = BatchBuilder::new(Codec::Zstd);
+            builder.producer(Default::default(), Default::default(), Default::default());
+            let sent =
+                builder.record(Timestamp(5), None, Some(b"x")).record(Timestamp(i64::MAX), None, Some(b"y")).build();
+            let (before, mut stamps) = (server.host().wall_time().0, Vec::new());
+            for _ in 0..2 {
+                link.send(PRODUCE, &produce_request("t", 0, sent.clone().into())).await.unwrap();
+                stamps.push(link.acknowledgement().await.unwrap().log_append_time_ms);
+                server.pause(SECOND).await;
+                server.crash_and_restart().await;
+                link = server.leader("t", 0).await;
+            }
+            assert!(stamps[0] == stamps[1] && (before..before + 1000).contains(&stamps[0]));
+            let fetched = link.fetch("t", 0).await;
+            let header = record::verify(bytes_of(&fetched)).unwrap();
+            assert_eq!((header.codec(), header.append_time()), (codec, Some(Timestamp(stamps[0]))));
+            assert_eq!(link.texts("t").await, ["x", "y"]);
+            let newest = link.list_offset("t", -3).await;
+            assert_eq!((newest.offset, newest.timestamp), (0, stamps[0]));
+        });
+    }
+}

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{Link, code};
 use crate::config::Config;
-use crate::host::{Event, Host, Signal};
+use crate::host::{Event, Host, Job, Signal};
 use crate::model::BrokerId;
 use crate::node::{self, Surroundings};
 use crate::sim::{Machine, Process, World};
@@ -44,7 +44,12 @@ impl Server {
     }
 
     fn on(world: &World, machine: Machine, settings: &[&str]) -> Self {
-        let usual = ["listeners=PLAINTEXT://node:9092", "log.dirs=/data", "core.memory.bytes=67108864"];
+        let usual = [
+            "listeners=PLAINTEXT://node:9092",
+            "log.dirs=/data",
+            "core.memory.bytes=67108864",
+            "log.retention.check.interval.ms=86400000",
+        ];
         let settings: Vec<_> = usual.iter().chain(settings).map(|setting| setting.to_string()).collect();
         let config = Config::load(None, &settings).unwrap().0;
         Self { world: world.clone(), machine, config, file_limit: 4096, running: None }
@@ -64,7 +69,7 @@ impl Server {
         let (process, life) = (self.machine.boot(), Rc::new(Life::default()));
         self.running = Some((process.clone(), life.clone()));
         let (host, config) = (process.host(), Arc::new(self.config.clone()));
-        let launch = Box::new(move |_, shard: node::Launch| {
+        let launch = Box::new(move |_, shard: Job| {
             let host = process.host();
             host.spawn_boxed(shard(host.clone()));
         });

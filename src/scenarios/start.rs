@@ -84,7 +84,7 @@ fn recovery_reads_what_was_unsynced_and_not_the_whole_log() {
 #[test]
 fn more_partitions_than_files_can_be_written() {
     story(&["cores=1"], async |server| {
-        server.file_limit = 200;
+        server.file_limit = 210;
         server.create("t", 300, &[]).await;
         server.crash_and_restart().await;
         let mut link = server.connect(0).await;

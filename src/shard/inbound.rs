@@ -119,7 +119,7 @@ impl Inbound {
         if spare == 0 || is_cramped || (self.buffer.is_empty() && spare < self.last_frame_bytes) {
             std::task::ready!(self.poll_enlarge(cx, frame_bytes));
         }
-        let read = receive(cx, socket, &mut self.buffer);
+        let read = socket.poll_append(cx, &mut self.buffer);
         match read {
             Poll::Ready(Ok(bytes)) => self.filled += bytes,
             Poll::Pending if self.buffer.is_empty() => self.move_to(0),
@@ -159,12 +159,4 @@ impl Inbound {
         (self.filled, self.buffer) = (buffer.len(), buffer);
         self.memory.set(size);
     }
-}
-
-fn receive(cx: &mut Context<'_>, socket: &mut dyn Socket, buffer: &mut BytesMut) -> Poll<io::Result<usize>> {
-    let len = buffer.len();
-    buffer.resize(buffer.capacity(), 0);
-    let read = socket.poll_read(cx, &mut buffer[len..]);
-    buffer.truncate(len + if let Poll::Ready(Ok(bytes)) = read { bytes } else { 0 });
-    read
 }

@@ -124,6 +124,10 @@ impl Disk for Drive {
         })
     }
 
+    fn file_len(&self, path: &Path) -> LocalFuture<'_, io::Result<u64>> {
+        self.on_path(path, |tree, path, _| Ok(tree.file(path)?.borrow().len()))
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> LocalFuture<'_, io::Result<()>> {
         let to = to.to_owned();
         self.on_path(from, move |tree, from, stamp| tree.rename(from, &to, stamp))
@@ -133,7 +137,18 @@ impl Disk for Drive {
         self.on_path(path, Tree::remove_file)
     }
 
-    fn create_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
+    fn remove_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
+        self.on_path(path, Tree::remove_folder)
+    }
+
+    fn space(&self, path: &Path) -> LocalFuture<'_, io::Result<(u64, u64)>> {
+        self.on_path(path, |tree, _, _| {
+            let usable = self.hardware().room().min(1 << 40);
+            Ok((tree.used_bytes() + usable, usable))
+        })
+    }
+
+    fn create_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<bool>> {
         self.on_path(path, |tree, path, stamp| tree.create_folder(path, self.hardware().room() >= BLOCK as u64, stamp))
     }
 

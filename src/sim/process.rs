@@ -141,6 +141,11 @@ impl host::Machine for Shard {
         }
     }
 
+    fn spawn_spare(&self, job: host::Job) {
+        let host = Process(self.life.clone()).host();
+        host.spawn_boxed(job(host.clone()));
+    }
+
     fn set_timer(&self, at: Instant, waker: Waker) -> TimerId {
         self.life.executor().set_timer(at, waker)
     }

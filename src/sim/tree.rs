@@ -81,11 +81,11 @@ impl Tree {
         self.file(path)
     }
 
-    pub fn create_folder(&self, path: &Path, has_room: bool, stamp: Stamp) -> io::Result<()> {
+    pub fn create_folder(&self, path: &Path, has_room: bool, stamp: Stamp) -> io::Result<bool> {
         match self.find(path) {
-            Ok(Node::Folder(_)) => Ok(()),
+            Ok(Node::Folder(_)) => Ok(false),
             Ok(Node::File(_)) => Err(ErrorKind::AlreadyExists.into()),
-            Err(_) if has_room => self.add(path, Node::Folder(Rc::default()), stamp),
+            Err(_) if has_room => self.add(path, Node::Folder(Rc::default()), stamp).map(|()| true),
             Err(_) => self.place_of(path).and(Err(ErrorKind::StorageFull.into())),
         }
     }
@@ -94,6 +94,15 @@ impl Tree {
         self.file(path)?;
         let (folder, name) = self.place_of(path)?;
         folder.borrow_mut().change(Some(name), None, stamp);
+        Ok(())
+    }
+
+    pub fn remove_folder(&self, path: &Path, stamp: Stamp) -> io::Result<()> {
+        if !self.folder(path)?.borrow().visible.is_empty() {
+            return Err(ErrorKind::DirectoryNotEmpty.into());
+        }
+        let (parent, name) = self.place_of(path)?;
+        parent.borrow_mut().change(Some(name), None, stamp);
         Ok(())
     }
 

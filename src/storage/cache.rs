@@ -109,8 +109,8 @@ impl<T> Load<T> {
     }
 }
 
-/// A log, and the first offset of a run or a segment.
-pub type Key = (PartitionId, Offset);
+/// A log, the revision of its closed segments, and the first offset of a run or a segment.
+pub type Key = (PartitionId, u64, Offset);
 
 /// What has been read to its end goes before what a reader has yet to come to.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,6 +2,7 @@
 
 use crate::host::Slice;
 use crate::model::Offset;
+use crate::record;
 
 /// One reader's progress through a log, and what it has collected.
 pub struct Reading {
@@ -17,7 +18,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// With `at_least_one`, the first batch is taken even if it is larger than `limit`.
+    /// With `at_least_one`, the first batch that has records is taken even if it is larger than `limit`.
     pub fn new(from: Offset, below: Offset, limit: usize, at_least_one: bool) -> Self {
         Self { next: from, below, parts: Vec::new(), bytes: 0, limit, at_least_one, full: limit == 0 && !at_least_one }
     }
@@ -33,7 +34,7 @@ impl Reading {
     /// How many more bytes it takes, if the next batch has `first` bytes.
     fn room(&self, first: usize) -> usize {
         let room = self.limit.saturating_sub(self.bytes);
-        if self.at_least_one && self.bytes == 0 { room.max(first) } else { room }
+        if self.at_least_one { room.max(first) } else { room }
     }
 
     /// Takes one batch that ends before `next`, if it fits.
@@ -45,10 +46,12 @@ impl Reading {
     }
 
     fn collect(&mut self, part: Slice, next: Offset) {
+        // Some clients stall on a reply that holds only batches which compaction has emptied.
+        self.at_least_one = self.at_least_one && record::batches(&part).all(|(_, it)| it.len() == record::HEADER_BYTES);
         self.bytes += part.len();
         self.parts.push(part);
         self.next = next;
-        self.full = self.bytes >= self.limit;
+        self.full = self.bytes >= self.limit && !self.at_least_one;
     }
 }
 
@@ -59,7 +62,7 @@ pub struct BatchEnd {
     pub position: usize,
 }
 
-/// One or more whole batches with consecutive offsets.
+/// One or more whole batches, which are all that the log has for a range of offsets.
 pub struct Extent {
     /// Starts on a block boundary of the segment, so it also holds the bytes before `start` in that block.
     pub memory: Slice,
@@ -90,6 +93,9 @@ impl Extent {
         let taken = rest.partition_point(|end| end.next <= reading.below && end.position - start <= room);
         if let Some(last) = rest[..taken].last() {
             reading.collect(self.memory.slice(start..last.position), last.next);
+        }
+        if taken > 0 && taken < rest.len() && reading.at_least_one {
+            return self.serve(reading);
         }
         reading.full |= taken < rest.len();
     }

@@ -19,12 +19,14 @@ pub struct OpenFiles {
     host: Host,
     limit: usize,
     uses: Cell<u64>,
+    /// A file whose opening overlaps a close may have been replaced, so it is not kept.
+    closes: Cell<u64>,
     files: RefCell<Map<(PartitionId, Offset), Opened>>,
 }
 
 impl OpenFiles {
     pub fn new(host: &Host, limit: usize) -> Self {
-        Self { host: host.clone(), limit, uses: Cell::new(0), files: RefCell::default() }
+        Self { host: host.clone(), limit, uses: Cell::new(0), closes: Cell::new(0), files: RefCell::default() }
     }
 
     pub async fn segment(&self, log: PartitionId, folder: &Path, base: Offset, how: Open) -> io::Result<Rc<dyn File>> {
@@ -33,8 +35,11 @@ impl OpenFiles {
             opened.last_use = last_use;
             return Ok(opened.file.clone());
         }
-        let path = layout::segment(folder, base);
+        let (path, closes) = (layout::segment(folder, base), self.closes.get());
         let file = self.host.disk().open(&path, how).await.map_err(at_path(&path))?;
+        if self.closes.get() != closes {
+            return Ok(file);
+        }
         let mut files = self.files.borrow_mut();
         files.insert((log, base), Opened { file: file.clone(), last_use });
         if files.len() > self.limit
@@ -46,6 +51,7 @@ impl OpenFiles {
     }
 
     pub fn close(&self, log: PartitionId, base: Offset) {
+        self.closes.set(self.closes.get() + 1);
         self.files.borrow_mut().swap_remove(&(log, base));
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::layout;
 use crate::host::{Host, at_path};
-use crate::model::{Map, NodeId, TopicName, Uuid};
+use crate::model::{NodeId, Uuid};
 use crate::wire::message;
 use crate::wire::stored::{self, Stored, StoredError};
 
@@ -111,35 +111,6 @@ impl DataFolders {
         }
         Ok(())
     }
-}
-
-/// Checks that no partition has two folders, and sets aside those of partitions that do not exist, so that a new topic
-/// of the same name cannot inherit their records.
-pub async fn survey(
-    host: &Host,
-    log_dirs: &[PathBuf],
-    exists: impl Fn(&TopicName, i32) -> bool,
-) -> Result<(), FolderError> {
-    let mut seen = Map::default();
-    for dir in log_dirs {
-        for entry in host.disk().list(dir).await.map_err(at_path(dir))? {
-            let Some((topic, index)) = layout::partition_of_folder(&entry.name).filter(|_| entry.is_folder) else {
-                continue;
-            };
-            let path = dir.join(&entry.name);
-            if !exists(&topic, index) {
-                let aside = dir.join(layout::STRAYS).join(host.random_uuid().to_string());
-                host.ensure_folder(&aside).await?;
-                host.disk().rename(&path, &aside.join(&entry.name)).await.map_err(at_path(&path))?;
-                host.sync_folder(&aside).await;
-                host.sync_folder(dir).await;
-                tracing::warn!("{} belongs to no partition, and was moved to {}", path.display(), aside.display());
-            } else if let Some(other) = seen.insert((topic, index), dir) {
-                return Err(FolderError::Twice(other.join(&entry.name), path));
-            }
-        }
-    }
-    Ok(())
 }
 
 async fn lock(host: &Host, folder: &Path, patience: Duration) -> Result<Box<dyn Any>, FolderError> {

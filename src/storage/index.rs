@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::model::{Offset, Timestamp};
+use crate::record::BatchHeader;
 use crate::wire::message;
 use crate::wire::stored::Stored;
 
@@ -13,6 +14,9 @@ message! {
         position: u64,
         /// The greatest in the segment up to the end of this run, so it never falls from one entry to the next.
         max_timestamp: Timestamp,
+        /// Of the base offsets of the run's batches, which no CRC covers. Where compaction has left gaps between
+        /// batches, nothing else shows that one has changed.
+        offset_sum: i64,
     }
 
     /// Cuts a segment into runs of whole batches.
@@ -20,6 +24,8 @@ message! {
         base: Offset,
         end: Offset,
         size: u64,
+        /// The time of the first batch, from which `segment.ms` and `max.compaction.lag.ms` count.
+        first_timestamp: Timestamp,
         entries: Vec<IndexEntry>,
     }
 }
@@ -35,6 +41,7 @@ pub struct Run {
     pub segment: Offset,
     pub offsets: Range<Offset>,
     pub bytes: Range<u64>,
+    pub offset_sum: i64,
 }
 
 impl Run {
@@ -45,29 +52,46 @@ impl Run {
 
 impl Index {
     pub fn empty(base: Offset) -> Self {
-        Self { base, end: base, size: 0, entries: Vec::new() }
+        Self { base, end: base, size: 0, first_timestamp: Timestamp::NONE, entries: Vec::new() }
     }
 
-    /// Adds the next batch, or a damaged stretch, which ends before offset `next`.
-    pub fn push(&mut self, next: Offset, len: u64, max_timestamp: Timestamp, run_bytes: u64) {
-        let max_timestamp = max_timestamp.max(self.max_timestamp());
-        match self.entries.last_mut() {
-            Some(last) if self.size - last.position < run_bytes => last.max_timestamp = max_timestamp,
-            _ => self.entries.push(IndexEntry { offset: self.end, position: self.size, max_timestamp }),
+    /// Adds the next batch, or a damaged stretch.
+    pub fn push(&mut self, offsets: Range<Offset>, len: u64, max_timestamp: Timestamp, run_bytes: u64) {
+        if self.size == 0 {
+            self.first_timestamp = max_timestamp;
         }
-        self.end = next;
+        let max_timestamp = max_timestamp.max(self.max_timestamp());
+        if self.entries.last().is_none_or(|last| self.size - last.position >= run_bytes) {
+            self.entries.push(IndexEntry { offset: self.end, position: self.size, max_timestamp, offset_sum: 0 });
+        }
+        let last = self.entries.last_mut().expect("just ensured");
+        (last.max_timestamp, last.offset_sum) = (max_timestamp, last.offset_sum.wrapping_add(offsets.start.0));
+        self.end = offsets.end;
         self.size += len;
+    }
+
+    pub fn push_batch(&mut self, batch: &BatchHeader, run_bytes: u64) {
+        self.push(batch.base_offset()..batch.next_offset(), batch.size() as u64, batch.max_record_time(), run_bytes);
     }
 
     pub fn max_timestamp(&self) -> Timestamp {
         self.entries.last().map_or(Timestamp::NONE, |last| last.max_timestamp)
     }
 
+    pub fn offset_sum(&self) -> i64 {
+        self.entries.iter().fold(0, |sum, entry| sum.wrapping_add(entry.offset_sum))
+    }
+
     pub fn run_at(&self, offset: Offset) -> Option<Run> {
         let later = self.entries.partition_point(|entry| entry.offset <= offset);
         let first = &self.entries[later.checked_sub(1)?];
         let (end, size) = self.entries.get(later).map_or((self.end, self.size), |next| (next.offset, next.position));
-        (offset < end).then_some(Run { segment: self.base, offsets: first.offset..end, bytes: first.position..size })
+        (offset < end).then_some(Run {
+            segment: self.base,
+            offsets: first.offset..end,
+            bytes: first.position..size,
+            offset_sum: first.offset_sum,
+        })
     }
 
     /// The start of the first run that holds a record of time `target` or later.
@@ -89,7 +113,7 @@ mod tests {
     fn index() -> Index {
         let mut index = Index::empty(Offset(100));
         for (n, time) in (1..).zip([5, 30, 20, 10, 40]) {
-            index.push(Offset(100 + 10 * n), 60, Timestamp(time), 100);
+            index.push(Offset(90 + 10 * n)..Offset(100 + 10 * n), 60, Timestamp(time), 100);
         }
         index
     }

@@ -1,8 +1,9 @@
 //! The names of the files in a log dir.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::model::{Offset, ShardId, TopicName};
+use crate::model::{Offset, ShardId, TopicName, Uuid};
 
 pub const LOCK: &str = ".lock";
 pub const FOLDER_IDENTITY: &str = "ringmill.meta";
@@ -33,9 +34,31 @@ pub fn index(folder: &Path, base: Offset) -> PathBuf {
     folder.join(format!("{:020}.index", base.0))
 }
 
+/// A compacted segment that is to replace those from `offsets.start` up to `offsets.end`.
+pub fn swap(folder: &Path, offsets: &Range<Offset>) -> PathBuf {
+    folder.join(format!("{:020}.{:020}.swap", offsets.start.0, offsets.end.0))
+}
+
+/// A new name in a log dir, for a file or a folder that nothing needs after a restart.
+pub fn scrap(log_dir: &Path, id: Uuid) -> PathBuf {
+    log_dir.join(format!("{id}.scrap"))
+}
+
+pub fn is_scrap(name: &str) -> bool {
+    name.strip_suffix(".scrap").is_some_and(|id| id.len() == 22)
+}
+
+fn offset(digits: &str) -> Option<Offset> {
+    (digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit())).then(|| digits.parse().ok().map(Offset))?
+}
+
 pub fn segment_base(name: &str) -> Option<Offset> {
-    let digits = name.strip_suffix(".log").filter(|d| d.len() == 20 && d.bytes().all(|b| b.is_ascii_digit()))?;
-    digits.parse().ok().map(Offset)
+    offset(name.strip_suffix(".log")?)
+}
+
+pub fn swap_offsets(name: &str) -> Option<Range<Offset>> {
+    let (start, end) = name.strip_suffix(".swap")?.split_once('.')?;
+    Some(offset(start)?..offset(end)?)
 }
 
 pub fn journal_folder(log_dir: &Path, shard: ShardId) -> PathBuf {

@@ -6,6 +6,7 @@
 
 mod cache;
 mod checkpoint;
+mod cleaner;
 mod epochs;
 mod extent;
 mod files;
@@ -15,7 +16,9 @@ mod journal;
 mod layout;
 mod log;
 mod scan;
+mod scrap;
 mod store;
+mod survey;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -25,10 +28,12 @@ use std::time::Duration;
 use self::cache::Cache;
 pub use self::extent::Reading;
 use self::files::OpenFiles;
-pub use self::folder::{DataFolders, FolderError, survey};
+pub use self::folder::{DataFolders, FolderError};
 pub use self::layout::partition_folder_name;
 pub use self::log::{Ledger, Log, LogSpec};
-pub use self::store::Store;
+use self::scrap::Scrap;
+pub use self::store::{Described, Store};
+pub use self::survey::{Owner, survey};
 use crate::host::{BLOCK, Budget, Host};
 use crate::wire::stored::StoredError;
 
@@ -49,6 +54,8 @@ pub struct Limits {
     pub recent_cache_bytes: usize,
     pub backlog_cache_bytes: usize,
     pub index_cache_bytes: usize,
+    /// For the keys of one compaction.
+    pub cleaner_bytes: usize,
     /// Bytes on their way to segments, and as many again on their way from them.
     pub transfer_bytes: usize,
     /// Segment files that stay open between uses.
@@ -73,6 +80,7 @@ pub struct Resources {
     cache: Cache,
     writing: Budget,
     reading: Budget,
+    scrap: Scrap,
 }
 
 impl Resources {
@@ -83,6 +91,7 @@ impl Resources {
             cache: Cache::new(&limits),
             writing: Budget::new(limits.transfer_bytes),
             reading: Budget::new(limits.transfer_bytes),
+            scrap: Scrap::new(host),
             limits,
         })
     }
@@ -103,6 +112,8 @@ impl Resources {
 pub enum ReadError {
     #[error("{} is damaged at byte {position}: {cause}", path.display())]
     Damaged { path: PathBuf, position: u64, cause: String },
+    #[error("those records have been deleted")]
+    Deleted,
     #[error("{0}")]
     Io(Rc<io::Error>),
 }

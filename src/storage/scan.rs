@@ -11,9 +11,6 @@ use crate::host::{File, Slice};
 use crate::model::{LeaderEpoch, Offset};
 use crate::record::{self, BatchHeader, Damage};
 
-/// How much a scan reads at a time.
-const SCAN_BYTES: u64 = 2 << 20;
-
 #[derive(Debug, thiserror::Error)]
 pub enum Flaw {
     #[error("{0}")]
@@ -22,6 +19,8 @@ pub enum Flaw {
     Offset { found: Offset, expected: Offset },
     #[error("a batch has leader epoch {0}, which did not write its offset")]
     Epoch(LeaderEpoch),
+    #[error("the base offsets of the batches that follow do not match the index")]
+    OffsetSum,
 }
 
 /// What the next batch must look like, in the two fields that its checksum leaves out.
@@ -30,13 +29,27 @@ struct Expectation {
     base: Offset,
     /// Set after a damaged batch, whose records are unknown in number: the batch lies above `base` and below this.
     lost_below: Option<Offset>,
+    /// Set in a compacted segment: the batch lies at or above `base`, and below this.
+    gaps_below: Option<Offset>,
 }
 
 impl Expectation {
+    fn at(self, base: Offset) -> Self {
+        Self { base, lost_below: None, ..self }
+    }
+
+    fn admits(&self, found: Offset) -> bool {
+        match (self.lost_below, self.gaps_below) {
+            (Some(bound), _) => self.base < found && found < bound,
+            (None, Some(bound)) => (self.base..bound).contains(&found),
+            (None, None) => found == self.base,
+        }
+    }
+
     fn check<'a>(&self, bytes: &'a [u8], fits: impl Fn(&BatchHeader) -> bool) -> Result<&'a BatchHeader, Flaw> {
         // The offset comes first, so that no read is sized by the length field of mere garbage.
         if let Some(found) = BatchHeader::view(bytes).map(BatchHeader::base_offset)
-            && !self.lost_below.map_or(found == self.base, |bound| self.base < found && found < bound)
+            && !self.admits(found)
         {
             return Err(Flaw::Offset { found, expected: self.base });
         }
@@ -54,24 +67,27 @@ fn claimed_size(bytes: &[u8]) -> Option<usize> {
 pub fn check_run(
     run: Run,
     memory: &Slice,
+    has_gaps: bool,
     epoch_fits: impl Fn(&BatchHeader) -> bool,
     report: impl Fn(u64, Flaw) -> ReadError,
 ) -> LoadedRun {
     let origin = block_start(run.bytes.start);
     let end = (run.bytes.end - origin) as usize;
     let mut at = (run.bytes.start - origin) as usize;
-    let mut expected = Expectation { base: run.offsets.start, lost_below: None };
-    let (mut extents, mut damage) = (Vec::<Extent>::new(), None);
+    let mut expected =
+        Expectation { base: run.offsets.start, lost_below: None, gaps_below: has_gaps.then_some(run.offsets.end) };
+    let (mut extents, mut damage, mut offset_sum) = (Vec::<Extent>::new(), None, 0_i64);
     while at < end {
         let bytes = memory.get(at..end.min(memory.len())).unwrap_or_default();
         match expected.check(bytes, &epoch_fits) {
             Ok(header) => {
                 if extents.is_empty() || expected.lost_below.is_some() {
-                    let base = header.base_offset();
+                    let base = if expected.lost_below.is_some() { header.base_offset() } else { expected.base };
                     extents.push(Extent { memory: memory.clone(), start: at, base, ends: Vec::new() });
                 }
                 at += header.size();
-                expected = Expectation { base: header.next_offset(), lost_below: None };
+                offset_sum = offset_sum.wrapping_add(header.base_offset().0);
+                expected = expected.at(header.next_offset());
                 extents.last_mut().expect("just ensured").ends.push(BatchEnd { next: expected.base, position: at });
             }
             Err(flaw) => {
@@ -82,6 +98,9 @@ pub fn check_run(
             }
         }
     }
+    if has_gaps && damage.is_none() && offset_sum != run.offset_sum {
+        (extents, damage) = (Vec::new(), Some(report(run.bytes.start, Flaw::OffsetSum)));
+    }
     LoadedRun { run, extents, damage }
 }
 
@@ -89,6 +108,8 @@ pub fn check_run(
 pub struct Scanner<'a> {
     file: &'a dyn File,
     file_len: u64,
+    /// How much it reads at a time.
+    window_bytes: u64,
     window: Option<(u64, Slice)>,
     position: u64,
     expected: Expectation,
@@ -96,7 +117,17 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(file: &'a dyn File, file_len: u64, position: u64, offset: Offset) -> Self {
-        Self { file, file_len, window: None, position, expected: Expectation { base: offset, lost_below: None } }
+        let expected = Expectation { base: offset, lost_below: None, gaps_below: None };
+        Self { file, file_len, window_bytes: 2 << 20, window: None, position, expected }
+    }
+
+    /// For a compacted segment, which ends at `bound`.
+    pub fn with_gaps_below(self, bound: Option<Offset>) -> Self {
+        Self { expected: Expectation { gaps_below: bound, ..self.expected }, ..self }
+    }
+
+    pub fn in_steps_of(self, window_bytes: u64) -> Self {
+        Self { window_bytes, ..self }
     }
 
     pub fn position(&self) -> u64 {
@@ -111,7 +142,7 @@ impl<'a> Scanner<'a> {
             match self.expected.check(bytes.as_deref().unwrap_or_default(), &epoch_fits) {
                 Ok(header) => {
                     self.position += header.size() as u64;
-                    self.expected = Expectation { base: header.next_offset(), lost_below: None };
+                    self.expected = self.expected.at(header.next_offset());
                     return Ok(Ok(bytes.as_ref().expect("it holds a batch").slice(0..header.size())));
                 }
                 Err(Flaw::Batch(Damage::Truncated { needed })) if needed > wanted => wanted = needed,
@@ -132,9 +163,9 @@ impl<'a> Scanner<'a> {
         let after = header.as_deref().and_then(claimed_size).map(|size| self.position + size as u64);
         (self.position, self.expected) = match after {
             Some(after) if after < known_position && self.expected.lost_below.is_none() => {
-                (after, Expectation { base: self.expected.base, lost_below: Some(known_offset) })
+                (after, Expectation { lost_below: Some(known_offset), ..self.expected })
             }
-            _ => (known_position, Expectation { base: known_offset, lost_below: None }),
+            _ => (known_position, self.expected.at(known_offset)),
         };
         Ok(())
     }
@@ -147,7 +178,7 @@ impl<'a> Scanner<'a> {
         let covers = |(origin, window): &(u64, Slice)| range.end <= origin + window.len() as u64;
         if !self.window.as_ref().is_some_and(covers) {
             let origin = block_start(range.start);
-            let end = block_end(range.end.max(origin + SCAN_BYTES).min(self.file_len));
+            let end = block_end(range.end.max(origin + self.window_bytes).min(self.file_len));
             self.window = Some((origin, self.file.read(origin, (end - origin) as usize).await?));
         }
         let found = self.window.as_ref().filter(|window| covers(window));

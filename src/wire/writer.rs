@@ -45,6 +45,8 @@ impl Writer {
     #[inline]
     pub(super) fn frame(&mut self, version: i16, flexible: bool, content: impl FnOnce(&mut Self)) {
         (self.version, self.flexible, self.string_bytes_max) = (version, flexible, Self::FRAME_STRING_BYTES_MAX);
+        // Most frames are small, and this spares them the first few doublings of the buffer.
+        self.bytes.reserve(256);
         self.put(&[0; 4]);
         let (start, earlier_gaps) = (self.bytes.len(), self.gaps.len());
         content(self);

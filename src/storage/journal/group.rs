@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use super::Staged;
 use crate::host::{BLOCK, Host, Slice};
 use crate::model::{PartitionId, Uuid};
-use crate::record::BatchHeader;
+use crate::record;
 
 const MAGIC: [u8; 4] = *b"RMJG";
 const VERSION: u16 = 0;
@@ -16,7 +16,7 @@ const VERSION: u16 = 0;
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
 struct GroupHeader {
-    /// Of everything after it, up to `len`.
+    /// Of the rest of this header, and of each entry up to the end of its batch's header, whose CRC covers the rest.
     checksum: U32,
     magic: [u8; 4],
     version: U16,
@@ -74,9 +74,14 @@ pub fn encode(host: &Host, salt: u64, lap: u64, entries: &[Staged]) -> Slice {
         lap: lap.into(),
     };
     memory[..HEADER_BYTES].copy_from_slice(header.as_bytes());
-    let checksum = crc32fast::hash(&memory[CHECKED_FROM..len]);
+    let checksum = checksum(memory, places(entries).map(|(_, place)| place.start));
     memory[..CHECKED_FROM].copy_from_slice(&checksum.to_be_bytes());
     buffer.freeze()
+}
+
+fn checksum(group: &[u8], batch_starts: impl Iterator<Item = usize>) -> u32 {
+    let headers = batch_starts.map(|start| &group[start - ENTRY_HEADER_BYTES..start + record::HEADER_BYTES]);
+    headers.fold(crc32c::crc32c(&group[CHECKED_FROM..HEADER_BYTES]), crc32c::crc32c_append)
 }
 
 pub struct Entry {
@@ -98,16 +103,18 @@ pub fn decode(bytes: &Slice, salt: u64) -> Option<Group> {
     let (header, _) = GroupHeader::ref_from_prefix(bytes).ok()?;
     let len = header.len.get() as usize;
     let ours = header.magic == MAGIC && header.version.get() == VERSION && header.salt.get() == salt;
-    if !ours || len < HEADER_BYTES || crc32fast::hash(bytes.get(CHECKED_FROM..len)?) != header.checksum.get() {
+    if !ours || !(HEADER_BYTES..=bytes.len()).contains(&len) {
         return None;
     }
-    let (mut at, mut entries) = (HEADER_BYTES, Vec::new());
+    let (mut at, mut entries, mut starts) = (HEADER_BYTES, Vec::new(), Vec::new());
     while at < len {
         let (entry, rest) = EntryHeader::ref_from_prefix(&bytes[at..len]).ok()?;
-        let size = BatchHeader::view(rest).map(BatchHeader::size).filter(|&size| size <= rest.len())?;
-        at += ENTRY_HEADER_BYTES + size;
+        let start = at + ENTRY_HEADER_BYTES;
+        at = start + record::verify(rest).ok()?.size();
         let log = PartitionId { topic: Uuid(entry.topic), index: entry.partition.get() };
-        entries.push(Entry { log, generation: entry.generation.get(), batch: bytes.slice(at - size..at) });
+        entries.push(Entry { log, generation: entry.generation.get(), batch: bytes.slice(start..at) });
+        starts.push(start);
     }
-    Some(Group { lap: header.lap.get(), len: len.next_multiple_of(BLOCK), entries })
+    let intact = checksum(bytes, starts.into_iter()) == header.checksum.get();
+    intact.then(|| Group { lap: header.lap.get(), len: len.next_multiple_of(BLOCK), entries })
 }

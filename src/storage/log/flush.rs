@@ -4,11 +4,12 @@ use std::io;
 use std::rc::Rc;
 
 use super::tail::Unstored;
-use super::{Active, Closed, Log, State};
+use super::{Active, Closed, Folder, Log, State};
 use crate::config::TopicConfig;
 use crate::host::{BLOCK, File, Open, Slice, at_path};
-use crate::model::{Offset, Timestamp};
+use crate::model::{Offset, PartitionId, Timestamp};
 use crate::storage::extent::{BatchEnd, Extent};
+use crate::storage::index::Index;
 use crate::storage::{block_end, block_start, layout};
 use crate::wire::stored;
 
@@ -24,21 +25,39 @@ struct Plan {
     bytes: usize,
 }
 
-/// Whether a batch belongs in a segment of `size` bytes that began at `first`, by Kafka's rules for size and age.
-fn belongs(config: &TopicConfig, size: u64, first: Timestamp, batch: Unstored<'_>) -> bool {
-    let too_old = || first.0 >= 0 && batch.max_timestamp().0.saturating_sub(first.0) > config.segment_ms;
-    size == 0 || (size + batch.len() as u64 <= u64::from(config.segment_bytes) && !too_old())
+/// When a segment is closed, by Kafka's rules.
+struct Rolling {
+    bytes: u64,
+    age_ms: i64,
+}
+
+impl Rolling {
+    /// Each segment gets a jitter of its own, which needs no storing.
+    fn of(config: &TopicConfig, log: PartitionId, base: Offset) -> Self {
+        let lag = if config.cleanup.compact { config.max_compaction_lag_ms } else { i64::MAX };
+        let jitter = match config.segment_jitter_ms.min(config.segment_ms) {
+            0 => 0,
+            most => fastrand::Rng::with_seed((base.0 ^ i64::from(log.index) << 40).cast_unsigned()).i64(0..most),
+        };
+        Self { bytes: config.segment_bytes.into(), age_ms: config.segment_ms.min(lag) - jitter }
+    }
+
+    /// Whether a batch belongs in a segment of `size` bytes that began at `first`.
+    fn admits(&self, size: u64, first: Timestamp, batch: Unstored<'_>) -> bool {
+        let too_old = || first.0 >= 0 && batch.max_timestamp().0.saturating_sub(first.0) > self.age_ms;
+        size == 0 || (size + batch.len() as u64 <= self.bytes && !too_old())
+    }
 }
 
 impl State {
     /// An empty plan means that the active segment takes no more.
-    fn plan(&self, config: &TopicConfig, end: Offset) -> Plan {
+    fn plan(&self, log: PartitionId, config: &TopicConfig, end: Offset) -> Plan {
         let mut plan = Plan::default();
         let Some(active) = &self.active else { return plan };
-        let mut first = active.first_timestamp;
+        let (rolling, mut first) = (Rolling::of(config, log, active.index.base), active.index.first_timestamp);
         for batch in self.tail.batches().take_while(|batch| batch.next() <= end) {
             let size = active.index.size + plan.bytes as u64;
-            if !belongs(config, size, first, batch) || (plan.bytes > 0 && plan.bytes + batch.len() > WRITE_BYTES_MAX) {
+            if !rolling.admits(size, first, batch) || (plan.bytes > 0 && plan.bytes + batch.len() > WRITE_BYTES_MAX) {
                 break;
             }
             if size == 0 {
@@ -77,14 +96,12 @@ impl Log {
         }
     }
 
-    /// Stores and syncs everything appended so far, after which the journal is no longer needed for it.
-    pub(in crate::storage) async fn drain(self: &Rc<Self>) -> io::Result<()> {
-        {
-            let _writer = self.writer.lock().await;
-            self.store_all().await?;
-            self.state.borrow_mut().tail.shrink();
-        }
-        self.sync().await
+    /// Stores everything appended so far. Once that is synced, the journal is no longer needed for it.
+    pub(in crate::storage) async fn store(self: &Rc<Self>) -> io::Result<()> {
+        let _writer = self.writer.lock().await;
+        let stored = self.store_all().await;
+        self.state.borrow_mut().tail.shrink();
+        self.unless_retired(stored)
     }
 
     /// Stores everything appended before the call. The caller holds the writer's lock.
@@ -105,7 +122,7 @@ impl Log {
     pub(super) async fn write_once(self: &Rc<Self>, end: Offset) -> io::Result<()> {
         let (generation, plan) = {
             let state = self.state.borrow();
-            (state.generation, state.plan(&self.config, end))
+            (state.generation, state.plan(self.id, &self.config.borrow(), end))
         };
         let resources = self.resources();
         let _transfer = resources.writing.acquire(resources.transfer_weight(plan.bytes)).await;
@@ -147,7 +164,7 @@ impl Log {
         if needed <= reserved {
             return Ok(());
         }
-        let ample = block_end((size + bytes + size.min(RESERVE_BYTES_MAX)).min(self.config.segment_bytes.into()));
+        let ample = block_end((size + bytes + size.min(RESERVE_BYTES_MAX)).min(self.config().segment_bytes.into()));
         let mut len = ample.max(needed);
         let mut outcome = file.reserve(len).await;
         if outcome.is_err() && len > needed {
@@ -201,7 +218,8 @@ impl Log {
         let state = &mut *guard;
         let active = state.active.as_mut().expect("it was just written");
         for batch in state.tail.batches().take(extent.ends.len()) {
-            active.push(batch.next(), batch.len(), batch.max_timestamp(), resources.limits.run_bytes);
+            let offsets = active.index.end..batch.next();
+            active.index.push(offsets, batch.len() as u64, batch.max_timestamp(), resources.limits.run_bytes);
         }
         if synced {
             state.synced = active.end();
@@ -222,7 +240,7 @@ impl Log {
         if self.state.borrow().active.is_some() {
             self.close_active().await?;
         }
-        if !self.state.borrow().has_folder {
+        if self.state.borrow().folder != Folder::Ready {
             self.create_folder().await?;
         }
         let base = self.state.borrow().tail.stored();
@@ -232,13 +250,28 @@ impl Log {
         Ok(())
     }
 
+    /// Closes the active segment now if `is_due` holds for its index, which has records.
+    pub(super) async fn roll_if(self: &Rc<Self>, is_due: impl Fn(&Index) -> bool) -> io::Result<()> {
+        let holds = || {
+            let state = self.state.borrow();
+            state.failed.is_none() && state.active.as_ref().is_some_and(|it| it.index.size > 0 && is_due(&it.index))
+        };
+        if holds() {
+            let _writer = self.writer.lock().await;
+            if holds() {
+                self.roll().await.inspect_err(|error| self.fail(error))?;
+            }
+        }
+        Ok(())
+    }
+
     async fn close_active(&self) -> io::Result<()> {
         self.trim().await?;
         let index = self.state.borrow_mut().active().index.clone();
         self.host().replace_file(&layout::index(&self.folder, index.base), stored::seal(&index)).await?;
         self.resources().files.close(self.id, index.base);
         let mut state = self.state.borrow_mut();
-        state.closed.push(Closed { base: index.base, max_timestamp: Some(index.max_timestamp()) });
+        state.closed.push(Closed::new(&index, self.host().wall_time()));
         state.active = None;
         Ok(())
     }
@@ -258,9 +291,14 @@ impl Log {
     /// Syncs what is stored, while writes go on. It fails only if the file cannot be opened.
     pub(in crate::storage) async fn sync(self: &Rc<Self>) -> io::Result<()> {
         let end = self.state.borrow().active.as_ref().map(Active::end);
-        let is_ahead = |offset: Offset| offset > self.state.borrow().synced.offset;
+        let is_ahead = |offset: Offset| offset > self.state.borrow().synced.offset && !self.is_retired();
         let Some(end) = end.filter(|end| is_ahead(end.offset)) else { return Ok(()) };
-        let file = self.segment_file(end.segment).await.inspect_err(|error| self.fail(error))?;
+        let file = match self.segment_file(end.segment).await {
+            Ok(file) => file,
+            // A roll has synced the segment meanwhile, and it has been deleted since.
+            Err(_) if !is_ahead(end.offset) => return Ok(()),
+            Err(error) => return Err(error).inspect_err(|error| self.fail(error)),
+        };
         self.host().sync_file(&*file, &layout::segment(&self.folder, end.segment)).await;
         if is_ahead(end.offset) {
             self.state.borrow_mut().synced = end;

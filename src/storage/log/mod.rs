@@ -1,10 +1,16 @@
 //! One partition's log: its state, and appending to it.
 
+mod compact;
 mod flush;
+mod gate;
+mod load;
 mod read;
 mod recover;
 mod repair;
+mod retain;
+mod search;
 mod snapshot;
+mod swap;
 mod tail;
 
 use std::cell::{Cell, RefCell};
@@ -12,6 +18,9 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use self::gate::Gate;
+pub(super) use self::snapshot::LogIdentity;
+use self::snapshot::Trimmed;
 use self::tail::{Pending, Tail};
 use super::cache::RecentExtents;
 use super::checkpoint::Mark;
@@ -53,11 +62,16 @@ pub struct LogSpec {
 pub struct Log {
     id: PartitionId,
     folder: PathBuf,
-    config: Rc<TopicConfig>,
+    config: RefCell<Rc<TopicConfig>>,
     store: Rc<Store>,
     ledger: Rc<dyn Ledger>,
     /// Held by whoever changes the segment files. Consecutive writes share a block, so they must not overlap in time.
     writer: Mutex,
+    /// Held while closed segments are removed or replaced. Locks are taken in this order: `housework`, `snapshotting`,
+    /// `gate`, `writer`.
+    housework: Mutex,
+    snapshotting: Mutex,
+    gate: Gate,
     state: RefCell<State>,
     recent: Rc<RecentExtents>,
     pub(super) listed: Listed,
@@ -77,7 +91,12 @@ struct State {
     generation: u32,
     /// Set by a failed write, to the room that the repair must find on the disk.
     failed: Option<u64>,
-    has_folder: bool,
+    /// Its topic has been deleted. It counts as failed, and is never repaired.
+    retired: bool,
+    folder: Folder,
+    trimmed: Trimmed,
+    /// The segment in which the snapshot on disk ends. Recovery needs nothing of those before it.
+    snapshot_segment: Offset,
     closed: Vec<Closed>,
     /// Missing until the first batch is stored, and in the middle of a roll.
     active: Option<Active>,
@@ -95,31 +114,71 @@ struct State {
     unsnapshotted_bytes: u64,
 }
 
+impl State {
+    fn stored_bytes(&self) -> u64 {
+        self.closed.iter().map(|closed| closed.size).chain(self.active.iter().map(|active| active.index.size)).sum()
+    }
+
+    /// The base of the segment after the `nth` closed one.
+    fn end_of_closed(&self, nth: usize) -> Offset {
+        let active = || self.active.as_ref().map_or(self.tail.stored(), |active| active.index.base);
+        self.closed.get(nth + 1).map_or_else(active, |next| next.base)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Folder {
+    /// A folder of that name may still be a deleted topic's.
+    Missing,
+    /// Made by this log, and not yet known to be durable.
+    Claimed,
+    Ready,
+}
+
 /// A segment that is complete, synced and indexed on disk.
 struct Closed {
     base: Offset,
+    size: u64,
     /// Known once its index has been seen.
-    max_timestamp: Option<Timestamp>,
+    summary: Option<Summary>,
+}
+
+#[derive(Clone, Copy)]
+struct Summary {
+    first_timestamp: Timestamp,
+    max_timestamp: Timestamp,
+    offset_sum: i64,
+    /// From when the segment's age counts. If no record has a time, that is when we first saw its index.
+    aged_from: Timestamp,
+}
+
+impl Summary {
+    fn of(index: &Index, now: Timestamp) -> Self {
+        let max_timestamp = index.max_timestamp();
+        let aged_from = if max_timestamp == Timestamp::NONE && index.size > 0 { now } else { max_timestamp };
+        Self { first_timestamp: index.first_timestamp, max_timestamp, offset_sum: index.offset_sum(), aged_from }
+    }
+}
+
+impl Closed {
+    fn new(index: &Index, now: Timestamp) -> Self {
+        Self { base: index.base, size: index.size, summary: Some(Summary::of(index, now)) }
+    }
+
+    fn summary(&self) -> Summary {
+        self.summary.expect("the caller has had the segments summarised")
+    }
 }
 
 struct Active {
     index: Index,
-    /// The time of its first batch, from which `segment.ms` counts.
-    first_timestamp: Timestamp,
     /// The length of the file, whose bytes after the last batch are zeros.
     reserved: u64,
 }
 
 impl Active {
     fn empty(base: Offset) -> Self {
-        Self { index: Index::empty(base), first_timestamp: Timestamp::NONE, reserved: 0 }
-    }
-
-    fn push(&mut self, next: Offset, len: usize, max_timestamp: Timestamp, run_bytes: u64) {
-        if self.index.size == 0 {
-            self.first_timestamp = max_timestamp;
-        }
-        self.index.push(next, len as u64, max_timestamp, run_bytes);
+        Self { index: Index::empty(base), reserved: 0 }
     }
 
     fn end(&self) -> Mark {
@@ -133,7 +192,10 @@ impl Log {
         let state = State {
             generation: 0,
             failed: None,
-            has_folder: false,
+            retired: false,
+            folder: Folder::Missing,
+            trimmed: Trimmed::default(),
+            snapshot_segment: Offset(0),
             closed: Vec::new(),
             active: None,
             tail: Tail::at(Offset(0)),
@@ -148,10 +210,13 @@ impl Log {
         Rc::new(Self {
             id: spec.id,
             folder: store.log_dir().join(layout::partition_folder_name(&spec.topic, spec.id.index)),
-            config: spec.config,
+            config: RefCell::new(spec.config),
             store: store.clone(),
             ledger: spec.ledger,
             writer: Mutex::default(),
+            housework: Mutex::default(),
+            snapshotting: Mutex::default(),
+            gate: Gate::default(),
             state: RefCell::new(state),
             recent: Rc::default(),
             listed: Listed::default(),
@@ -166,14 +231,26 @@ impl Log {
         Rc::ptr_eq(&self.store, store)
     }
 
-    pub fn config(&self) -> &TopicConfig {
-        &self.config
+    pub fn config(&self) -> Rc<TopicConfig> {
+        self.config.borrow().clone()
+    }
+
+    /// It counts from the next append, write or cleanup on.
+    pub fn configure(&self, config: &Rc<TopicConfig>) {
+        self.config.replace(config.clone());
+    }
+
+    /// The bytes of its written batches.
+    pub fn size(&self) -> u64 {
+        let state = self.state.borrow();
+        let journalled = state.tail.batches().take_while(|batch| batch.next() <= state.tail.written());
+        state.stored_bytes() + journalled.map(|batch| batch.len() as u64).sum::<u64>()
     }
 
     pub fn start(&self) -> Offset {
         let state = self.state.borrow();
         let active = state.active.as_ref().map(|active| active.index.base);
-        state.closed.first().map(|first| first.base).or(active).unwrap_or(state.tail.stored())
+        state.closed.first().map(|first| first.base).or(active).unwrap_or(state.tail.stored()).max(state.trimmed.start)
     }
 
     /// The offset that the next record gets.
@@ -206,7 +283,7 @@ impl Log {
         let base = state.tail.end();
         state.epochs.note(epoch, base);
         state.records_since_sync += batch.records().unsigned_abs();
-        let sync = state.records_since_sync >= self.config.flush_messages;
+        let sync = state.records_since_sync >= self.config.borrow().flush_messages;
         if sync {
             state.records_since_sync = 0;
         }
@@ -269,7 +346,7 @@ impl Log {
 
     /// How soon after a write its sync must begin.
     pub(super) fn sync_delay(&self) -> Duration {
-        Duration::from_millis(self.config.flush_ms)
+        Duration::from_millis(self.config.borrow().flush_ms)
     }
 
     pub(super) fn synced(&self) -> Mark {

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use super::snapshot::{LogIdentity, Snapshot};
 use super::tail::Tail;
-use super::{Active, Closed, Log, LogSpec};
-use crate::host::{Slice, at_path};
+use super::{Active, Closed, Folder, Log, LogSpec};
+use crate::host::{Entry, Slice, at_path};
 use crate::model::{LeaderEpoch, Offset, Timestamp};
 use crate::record::BatchHeader;
 use crate::storage::checkpoint::Mark;
@@ -21,16 +21,17 @@ struct SegmentFile {
     len: u64,
 }
 
-/// The files of the log's segments, oldest first.
-async fn segment_files(log: &Log) -> io::Result<Vec<SegmentFile>> {
-    let entries = match log.host().disk().list(&log.folder).await {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        other => other.map_err(at_path(&log.folder))?,
-    };
-    Ok(entries
-        .iter()
-        .filter_map(|it| Some(SegmentFile { base: layout::segment_base(&it.name)?, len: it.len }))
-        .collect())
+/// `None` if the log has no folder.
+async fn entries(log: &Log) -> io::Result<Option<Vec<Entry>>> {
+    match log.host().disk().list(&log.folder).await {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).map_err(at_path(&log.folder)),
+    }
+}
+
+/// Oldest first.
+fn segment_files(entries: &[Entry]) -> Vec<SegmentFile> {
+    entries.iter().filter_map(|it| Some(SegmentFile { base: layout::segment_base(&it.name)?, len: it.len })).collect()
 }
 
 /// Extends `segment` by the batches that follow it in its file. A flaw before `synced` is damage, which is reported
@@ -45,11 +46,13 @@ async fn scan(
     let run_bytes = log.resources().limits.run_bytes;
     let path = layout::segment(&log.folder, segment.index.base);
     let file = log.segment_file(segment.index.base).await?;
-    let mut scanner = Scanner::new(&*file, segment.reserved, segment.index.size, segment.index.end);
+    let has_gaps = segment.index.base < log.state.borrow().trimmed.gaps_below;
+    let scanner = Scanner::new(&*file, segment.reserved, segment.index.size, segment.index.end);
+    let mut scanner = scanner.with_gaps_below(has_gaps.then_some(synced.offset));
     // The damaged stretch gets a run that ends with it, so that what follows is reached without crossing it.
     let bridge = |index: &mut Index, offset: Offset, position: u64| {
         if position > index.size && offset > index.end {
-            index.push(offset, position - index.size, Timestamp::NONE, run_bytes);
+            index.push(index.end..offset, position - index.size, Timestamp::NONE, run_bytes);
             return 0;
         }
         run_bytes
@@ -60,7 +63,7 @@ async fn scan(
             Ok(batch) => {
                 let header = BatchHeader::view(&batch).expect("it was verified");
                 let run_bytes = bridge(&mut segment.index, header.base_offset(), position);
-                segment.push(header.next_offset(), header.size(), header.max_timestamp(), run_bytes);
+                segment.index.push_batch(header, run_bytes);
                 found(header);
             }
             Err(flaw) if position < synced.position => {
@@ -78,7 +81,7 @@ async fn scan(
 
 /// The index of a closed segment, from its batches.
 pub(super) async fn rebuild_index(log: &Log, base: Offset) -> io::Result<Index> {
-    let files = segment_files(log).await?;
+    let files = segment_files(&entries(log).await?.unwrap_or_default());
     let position = files.iter().find(|file| file.base == base).map_or(0, |file| file.len);
     let stored = log.state.borrow().tail.stored();
     let offset = files.iter().find(|file| file.base > base).map_or(stored, |next| next.base);
@@ -96,8 +99,8 @@ impl Log {
     ) -> Result<Rc<Self>, RecoveryError> {
         let latest_epoch = spec.leader_epoch;
         let log = Self::empty(store, spec);
-        let files = segment_files(&log).await?;
-        log.check_identity(!files.is_empty()).await?;
+        let files = log.list_segments().await?;
+        log.check_identity(&files).await?;
         let snapshot = log.read_snapshot().await?;
         let marks =
             snapshot.iter().map(|it| Mark { offset: it.index.end, segment: it.index.base, position: it.index.size });
@@ -113,20 +116,39 @@ impl Log {
         Ok(log)
     }
 
-    async fn check_identity(&self, has_segments: bool) -> Result<(), RecoveryError> {
+    /// Finishes the swap of a compaction first, if one was decided.
+    async fn list_segments(&self) -> io::Result<Vec<SegmentFile>> {
+        loop {
+            let Some(entries) = entries(self).await? else { return Ok(Vec::new()) };
+            let files = segment_files(&entries);
+            self.state.borrow_mut().folder = if files.is_empty() { Folder::Claimed } else { Folder::Ready };
+            let Some(offsets) = entries.iter().find_map(|entry| layout::swap_offsets(&entry.name)) else {
+                return Ok(files);
+            };
+            // The process before this one may have died before the decision was durable.
+            self.host().sync_folder(&self.folder).await;
+            let old: Vec<_> = files.iter().map(|file| file.base).filter(|base| offsets.contains(base)).collect();
+            self.finish_swap(&offsets, &old).await?;
+        }
+    }
+
+    async fn check_identity(&self, files: &[SegmentFile]) -> Result<(), RecoveryError> {
         let path = self.folder.join(layout::LOG_IDENTITY);
         let bytes = self.host().read_if_present(&path).await?;
         match bytes.map(|bytes| unless_damaged(&path, stored::open::<LogIdentity>(&bytes))).transpose()?.flatten() {
-            Some(identity) if identity.log == self.id => self.state.borrow_mut().generation = identity.generation,
+            Some(identity) if identity.log == self.id => {
+                let mut state = self.state.borrow_mut();
+                (state.generation, state.trimmed) = (identity.generation, identity.trimmed);
+            }
             Some(other) => {
                 let (found, ours) = (other.log.topic, self.id.topic);
                 let problem = format!("belongs to topic id {found}, but the topic's id is {ours}; move it away");
                 return Err(RecoveryError::unusable(&self.folder, problem));
             }
-            None if has_segments => self.write_identity().await?,
+            // Any closed segment may have been compacted.
+            None if let Some(last) = files.last() => self.record(|trimmed| trimmed.gaps_below = last.base).await?,
             None => {}
         }
-        self.state.borrow_mut().has_folder = has_segments;
         Ok(())
     }
 
@@ -140,8 +162,9 @@ impl Log {
     fn restore(&self, snapshot: Snapshot, files: &[SegmentFile]) -> Option<Active> {
         let file = files.iter().find(|file| file.base == snapshot.index.base)?;
         self.ledger.restore(&snapshot.ledger).then(|| {
-            self.state.borrow_mut().epochs = snapshot.epochs;
-            Active { index: snapshot.index, first_timestamp: snapshot.first_timestamp, reserved: file.len }
+            let mut state = self.state.borrow_mut();
+            (state.epochs, state.snapshot_segment) = (snapshot.epochs, file.base);
+            Active { index: snapshot.index, reserved: file.len }
         })
     }
 
@@ -179,7 +202,8 @@ impl Log {
         }
         let end = {
             let mut state = self.state.borrow_mut();
-            state.closed = closed.iter().map(|file| Closed { base: file.base, max_timestamp: None }).collect();
+            state.closed =
+                closed.iter().map(|file| Closed { base: file.base, size: file.len, summary: None }).collect();
             state.unsnapshotted_bytes = scanned;
             state.active().end()
         };

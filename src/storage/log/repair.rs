@@ -14,10 +14,14 @@ const ROOM_MIN: u64 = 1 << 20;
 
 impl Log {
     pub(super) fn fail(self: &Rc<Self>, cause: &io::Error) {
-        let mut state = self.state.borrow_mut();
-        if state.failed.is_some() {
-            return;
+        if self.is_writable() {
+            self.roll_back();
+            self.store.on_failed(self, cause);
         }
+    }
+
+    pub(super) fn roll_back(&self) {
+        let mut state = self.state.borrow_mut();
         state.failed = Some(ROOM_MIN.max(state.tail.roll_back() as u64));
         state.generation += 1;
         let end = state.tail.end();
@@ -26,7 +30,6 @@ impl Log {
         state.lazy_direct_end = state.lazy_direct_end.min(end);
         drop(state);
         self.ledger.on_rolled_back();
-        self.store.on_failed(self, cause);
     }
 
     pub(in crate::storage) fn on_journal_failed(self: &Rc<Self>, staged: &Staged, cause: &io::Error) {
@@ -38,7 +41,16 @@ impl Log {
     /// Makes a failed log writable again, if the disk allows it by now.
     pub(in crate::storage) async fn repair(self: &Rc<Self>) -> io::Result<()> {
         let _writer = self.writer.lock().await;
-        let Some(room) = self.state.borrow().failed else { return Ok(()) };
+        let Some(room) = self.state.borrow().failed.filter(|_| !self.is_retired()) else { return Ok(()) };
+        let repaired = self.make_room(room).await;
+        if repaired.is_ok() && !self.is_retired() {
+            self.state.borrow_mut().failed = None;
+            self.ledger.on_repaired();
+        }
+        self.unless_retired(repaired)
+    }
+
+    async fn make_room(self: &Rc<Self>, room: u64) -> io::Result<()> {
         self.trim().await?;
         // The journal entries of the old generation are about to lose their worth.
         while self.state.borrow().tail.stored() < self.end() {
@@ -53,9 +65,6 @@ impl Log {
             // Leave what room there is to the other logs.
             return self.trim().await.and(Err(error));
         }
-        self.write_identity().await?;
-        self.state.borrow_mut().failed = None;
-        self.ledger.on_repaired();
-        Ok(())
+        self.write_identity().await
     }
 }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
+pub use self::recover::Described;
 use super::journal::Journal;
 use super::{Log, Resources, for_all, layout};
 use crate::host::{Event, Instant, Signal};

@@ -13,6 +13,13 @@ use crate::storage::checkpoint::{Checkpoint, Mark};
 use crate::storage::{Log, LogSpec, RecoveryError, for_all, journal, layout};
 use crate::wire::stored;
 
+/// What the metadata says of a log that a journal names.
+pub enum Described {
+    Exists(LogSpec),
+    Deleted,
+    Unknown,
+}
+
 #[derive(Default)]
 struct Unfinished {
     synced: Option<Mark>,
@@ -31,7 +38,7 @@ impl Store {
     pub async fn recover_journals(
         self: &Rc<Self>,
         cores: u16,
-        describe: impl Fn(PartitionId) -> Option<LogSpec>,
+        describe: impl Fn(PartitionId) -> Described,
     ) -> Result<(), RecoveryError> {
         for entry in self.list(&self.log_dir.join(layout::JOURNALS)).await? {
             if let Some(writer) = entry.name.parse::<u16>().ok().filter(|writer| writer % cores == self.shard.0) {
@@ -45,7 +52,7 @@ impl Store {
 
     async fn recover_journal(
         self: &Rc<Self>,
-        describe: &impl Fn(PartitionId) -> Option<LogSpec>,
+        describe: &impl Fn(PartitionId) -> Described,
     ) -> Result<(), RecoveryError> {
         let host = &self.resources.host;
         let folder = layout::journal_folder(&self.log_dir, self.shard);
@@ -64,7 +71,11 @@ impl Store {
         }
         for_all(logs, async |(id, unfinished)| {
             let unknown = format!("names topic id {}, which the metadata lacks; check metadata.log.dir", id.topic);
-            let spec = describe(id).ok_or_else(|| RecoveryError::unusable(&folder, unknown))?;
+            let spec = match describe(id) {
+                Described::Exists(spec) => spec,
+                Described::Deleted => return Ok(()),
+                Described::Unknown => return Err(RecoveryError::unusable(&folder, unknown)),
+            };
             let log = Log::open(self, spec, unfinished.synced).await?;
             unfinished.entries.into_iter().for_each(|entry| log.replay(entry.generation, entry.batch));
             log.close().await.map_err(RecoveryError::from)

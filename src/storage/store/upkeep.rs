@@ -107,7 +107,9 @@ impl Store {
     async fn drain(&self, first_lap: &mut u64) -> io::Result<()> {
         if self.is_due(self.drain_due()) {
             let (first_undrained, logs) = self.journal.seal();
-            for_all(logs, async |log| log.drain().await).await?;
+            // A sync empties the disk's cache for every file, so those after the first find little left to do.
+            for_all(&logs, async |log| log.store().await).await?;
+            for_all(&logs, async |log| log.sync().await).await?;
             *first_lap = first_undrained;
             self.checkpoint_is_stale.set(true);
         }

@@ -1,0 +1,84 @@
+use super::client::offsets_of;
+use super::*;
+use crate::model::Timestamp;
+use crate::record::BatchBuilder;
+
+const CHECKS: [&str; 2] = ["log.retention.check.interval.ms=1000", "connections.max.idle.ms=-1"];
+const EARLIEST: i64 = -2;
+
+async fn write_now(server: &Server, link: &mut Link, size: usize) -> Result<i64, i16> {
+    let record = BatchBuilder::default().record(server.host().wall_time(), None, Some(&vec![0; size])).build();
+    link.produce("t", record.into()).await
+}
+
+#[test]
+fn retention_by_size_keeps_at_least_that_much_and_removes_the_files_after_their_delay() {
+    story(&CHECKS, async |server| {
+        let settings =
+            [("internal.segment.bytes", "100000"), ("retention.bytes", "200000"), ("file.delete.delay.ms", "9000")];
+        let mut link = server.topic("t", &settings).await;
+        for _ in 0..20 {
+            write_now(server, &mut link, 40_000).await.unwrap();
+        }
+        server.pause(2 * SECOND).await;
+        assert_eq!(link.list_offset("t", EARLIEST).await.offset, 14);
+        assert_eq!(link.fetch("t", 13).await.error_code, code::OFFSET_OUT_OF_RANGE);
+        assert_eq!(offsets_of(&link.fetch("t", 14).await), Vec::from_iter(14..20));
+        assert_eq!((server.files("t-0", ".log").len(), server.files("", ".scrap").len()), (3, 7));
+        server.pause(9 * SECOND).await;
+        assert_eq!(server.files("", ".scrap").len(), 0);
+    });
+}
+
+#[test]
+fn retention_by_age_may_take_everything_and_leaves_the_end_and_the_producers() {
+    story(&CHECKS, async |server| {
+        let mut link = server.topic("t", &[("retention.ms", "60000")]).await;
+        let mut builder = BatchBuilder::default();
+        builder.producer(Default::default(), Default::default(), Default::default());
+        let sent = builder.record(server.host().wall_time(), None, Some(b"x")).build();
+        link.produce("t", sent.clone().into()).await.unwrap();
+        server.pause(59 * SECOND).await;
+        assert_eq!(link.list_offset("t", EARLIEST).await.offset, 0);
+        server.pause(3 * SECOND).await;
+        server.cut_power();
+        server.start().await;
+        let mut link = server.leader("t", 0).await;
+        assert_eq!(link.list_offset("t", EARLIEST).await.offset, 1);
+        assert_eq!(link.produce("t", sent.into()).await, Ok(0));
+        assert_eq!(write_now(server, &mut link, 1).await, Ok(1));
+        assert_eq!(server.files("", ".scrap").len(), 0);
+    });
+}
+
+#[test]
+fn records_without_a_time_and_topics_that_only_compact_are_not_deleted_at_once() {
+    story(&CHECKS, async |server| {
+        for (topic, policy, time) in [("timeless", "delete", Timestamp::NONE), ("compacted", "compact", Timestamp(1))] {
+            let settings = [("internal.segment.bytes", "1"), ("retention.ms", "60000"), ("cleanup.policy", policy)];
+            let mut link = server.topic(topic, &settings).await;
+            for key in [b"a", b"b"] {
+                link.produce(topic, BatchBuilder::default().record(time, Some(key), Some(b"x")).build().into())
+                    .await
+                    .unwrap();
+            }
+            server.pause(30 * SECOND).await;
+            assert_eq!(link.list_offset(topic, EARLIEST).await.offset, 0);
+            server.pause(60 * SECOND).await;
+            assert_eq!(link.list_offset(topic, EARLIEST).await.offset, i64::from(policy == "delete"));
+        }
+    });
+}
+
+#[test]
+fn retention_frees_a_full_disk() {
+    story(&CHECKS, async |server| {
+        let settings = [("segment.bytes", "1048576"), ("retention.ms", "60000"), ("file.delete.delay.ms", "0")];
+        let mut link = server.topic("t", &settings).await;
+        server.machine.set_capacity(Some(8 << 20));
+        while write_now(server, &mut link, 100_000).await.is_ok() {}
+        server.machine.set_capacity(Some(server.machine.used_bytes()));
+        server.pause(65 * SECOND).await;
+        assert!(write_now(server, &mut link, 100_000).await.is_ok());
+    });
+}

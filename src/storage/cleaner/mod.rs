@@ -1,0 +1,207 @@
+//! Compaction's reading and writing. It runs beside the shard, shares nothing with the log, and changes none of its files.
+//!
+//! First it learns the last offset of each key in the dirty part of the log, as far as its memory goes. Then it rewrites
+//! the log up to there, a group of segments at a time.
+
+mod keys;
+mod output;
+
+use std::io;
+use std::ops::{ControlFlow, Range};
+use std::path::{Path, PathBuf};
+
+use self::keys::Keys;
+use self::output::Output;
+use super::epochs::Epochs;
+use super::index::Index;
+use super::scan::{Flaw, Scanner};
+use super::{ReadError, layout};
+use crate::host::{Host, Open, Slice, at_path};
+use crate::model::{Levels, Offset, Set};
+use crate::record::{self, BatchHeader, Record, Retained};
+
+/// The size of a read or a write. Another topic's write may have to wait for one of them.
+const STEP_BYTES: usize = 128 << 10;
+
+pub struct Segment {
+    pub offsets: Range<Offset>,
+    pub size: u64,
+    /// For one that may have gaps, what its index says of its base offsets.
+    pub offset_sum: Option<i64>,
+}
+
+pub struct Task {
+    pub folder: PathBuf,
+    /// At least one, from the log's first on.
+    pub segments: Vec<Segment>,
+    pub epochs: Epochs,
+    pub start: Offset,
+    pub dirty_from: Offset,
+    /// The tombstones below it go.
+    pub expired_below: Offset,
+    pub pinned: Set<Offset>,
+    pub levels: Levels,
+    pub segment_bytes: u64,
+    pub run_bytes: u64,
+    pub key_bytes: usize,
+}
+
+pub struct Cleaner {
+    task: Task,
+    keys: Keys,
+    horizon: Offset,
+}
+
+pub struct Rewritten {
+    pub index: Index,
+    pub is_different: bool,
+    pub has_new_tombstones: bool,
+}
+
+impl Task {
+    /// Shows `visit` each batch of a segment. Damage is an error of the kind `InvalidData`.
+    async fn scan(
+        &self,
+        host: &Host,
+        segment: &Segment,
+        mut visit: impl AsyncFnMut(&BatchHeader, &Slice) -> io::Result<Result<ControlFlow<()>, record::Damage>>,
+    ) -> io::Result<()> {
+        let path = layout::segment(&self.folder, segment.offsets.start);
+        let damaged = |position, flaw: Flaw| {
+            let damage = ReadError::Damaged { path: path.clone(), position, cause: flaw.to_string() };
+            io::Error::new(io::ErrorKind::InvalidData, damage.to_string())
+        };
+        let file = host.disk().open(&path, Open::Existing).await.map_err(at_path(&path))?;
+        let scanner = Scanner::new(&*file, segment.size, 0, segment.offsets.start).in_steps_of(STEP_BYTES as u64);
+        let mut scanner = scanner.with_gaps_below(segment.offset_sum.map(|_| segment.offsets.end));
+        let epoch_fits = |batch: &BatchHeader| self.epochs.at(batch.base_offset()) == Some(batch.leader_epoch());
+        let mut offset_sum = 0_i64;
+        while let position = scanner.position()
+            && position < segment.size
+        {
+            let batch =
+                scanner.next(epoch_fits).await.map_err(at_path(&path))?.map_err(|flaw| damaged(position, flaw))?;
+            let header = BatchHeader::view(&batch).expect("it was verified");
+            offset_sum = offset_sum.wrapping_add(header.base_offset().0);
+            let flow = visit(header, &batch).await?.map_err(|damage| damaged(position, damage.into()))?;
+            // A segment with gaps is read to its end, so that nothing is learnt from offsets that do not add up.
+            if flow.is_break() && segment.offset_sum.is_none() {
+                return Ok(());
+            }
+        }
+        if segment.offset_sum.is_none_or(|sum| sum == offset_sum) { Ok(()) } else { Err(damaged(0, Flaw::OffsetSum)) }
+    }
+}
+
+impl Cleaner {
+    pub async fn learn(host: &Host, task: Task) -> io::Result<Self> {
+        let end = task.segments.last().expect("a task has a segment").offsets.end;
+        let records = usize::try_from(end - task.dirty_from).unwrap_or(0);
+        let mut keys = Keys::new((host.random(), host.random()), task.key_bytes, records);
+        let mut unlearnt = None;
+        for segment in task.segments.iter().filter(|segment| segment.offsets.end > task.dirty_from) {
+            let learn = async |header: &BatchHeader, batch: &Slice| {
+                let mut learnt = Ok(());
+                if header.next_offset() > task.dirty_from && unlearnt.is_none() {
+                    learnt = record::for_each_record(batch, |Record { offset, key, .. }| {
+                        if unlearnt.is_none()
+                            && offset >= task.dirty_from
+                            && !key.is_none_or(|key| keys.note(key, offset))
+                        {
+                            unlearnt = Some(offset);
+                        }
+                    });
+                }
+                Ok(learnt.map(|()| if unlearnt.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }))
+            };
+            task.scan(host, segment, learn).await?;
+            if unlearnt.is_some() {
+                break;
+            }
+        }
+        Ok(Self { task, keys, horizon: unlearnt.unwrap_or(end) })
+    }
+
+    /// The keys of the records from here on are not known, and those records all stay.
+    pub fn horizon(&self) -> Offset {
+        self.horizon
+    }
+
+    /// The runs of segments that are each to become one, because they would fit in one as they are.
+    pub fn groups(&self) -> Vec<Range<usize>> {
+        let (mut groups, mut size) = (Vec::<Range<usize>>::new(), 0);
+        for (nth, segment) in self.task.segments.iter().take_while(|it| it.offsets.start < self.horizon).enumerate() {
+            size += segment.size;
+            match groups.last_mut() {
+                Some(last) if size <= self.task.segment_bytes => last.end += 1,
+                _ => {
+                    groups.push(nth..nth + 1);
+                    size = segment.size;
+                }
+            }
+        }
+        groups
+    }
+
+    /// The bases of a group's segments, and where the last one ends.
+    pub fn bounds(&self, group: Range<usize>) -> (Vec<Offset>, Offset) {
+        let end = self.task.segments[group.end - 1].offsets.end;
+        (self.task.segments[group].iter().map(|segment| segment.offsets.start).collect(), end)
+    }
+
+    /// Writes what stays of a group to a new file, and syncs it.
+    pub async fn rewrite(&self, host: &Host, group: Range<usize>, target: &Path) -> io::Result<Rewritten> {
+        let segments = &self.task.segments[group];
+        let mut output = Output::new(host, host.disk().open(target, Open::Create).await.map_err(at_path(target))?);
+        let index = Index::empty(segments[0].offsets.start);
+        let mut rewritten = Rewritten { index, is_different: segments.len() > 1, has_new_tombstones: false };
+        for segment in segments {
+            let copy = async |header: &BatchHeader, batch: &Slice| {
+                let kept = match self.sift(header, batch, &mut rewritten.has_new_tombstones) {
+                    Ok(kept) => kept,
+                    Err(damage) => return Ok(Err(damage)),
+                };
+                let bytes = match &kept {
+                    Retained::All => &batch[..],
+                    Retained::Some(fewer) => fewer,
+                    Retained::Nothing(empty) if self.pins(header) => empty,
+                    Retained::Nothing(_) => &[],
+                };
+                rewritten.is_different |= !matches!(kept, Retained::All) && bytes != &batch[..];
+                if let Some(header) = BatchHeader::view(bytes) {
+                    rewritten.index.push_batch(header, self.task.run_bytes);
+                }
+                output.append(bytes).await.map_err(at_path(target))?;
+                Ok(Ok(ControlFlow::Continue(())))
+            };
+            self.task.scan(host, segment, copy).await?;
+        }
+        output.finish().await.map_err(at_path(target))?;
+        Ok(rewritten)
+    }
+
+    /// A producer's last batch stays, and so does the last batch of all, by which a reader gets to the end.
+    fn pins(&self, batch: &BatchHeader) -> bool {
+        batch.next_offset() >= self.horizon || self.task.pinned.contains(&batch.base_offset())
+    }
+
+    fn sift(
+        &self,
+        header: &BatchHeader,
+        batch: &[u8],
+        has_new_tombstones: &mut bool,
+    ) -> Result<Retained, record::Damage> {
+        if header.base_offset() >= self.horizon {
+            return Ok(Retained::All);
+        }
+        record::retain(batch, self.task.levels, |Record { offset, key, value, .. }| {
+            if offset >= self.horizon {
+                return true;
+            }
+            // As in Kafka, a record from before the topic was compacted goes if it has no key.
+            let is_last = offset >= self.task.start && key.is_some_and(|key| !self.keys.occurs_after(key, offset));
+            *has_new_tombstones |= is_last && value.is_none() && offset >= self.task.dirty_from;
+            is_last && (value.is_some() || offset >= self.task.expired_below)
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! Bringing runs and indexes from the disk into the cache. Each load is a task, so whoever waits for it may leave.
+
+use std::io;
+use std::rc::Rc;
+
+use super::recover::rebuild_index;
+use super::{Log, Summary};
+use crate::host::at_path;
+use crate::model::Offset;
+use crate::record::BatchHeader;
+use crate::storage::cache::{Key, Load, LoadedRun};
+use crate::storage::extent::Extent;
+use crate::storage::index::{Index, Run};
+use crate::storage::{ReadError, block_end, block_start, layout, scan};
+use crate::wire::stored;
+
+impl Log {
+    pub(super) fn key(&self, first: Offset) -> Key {
+        (self.id, self.gate.revision(), first)
+    }
+
+    /// The run, from the cache or on its way there. It is read anew if the cached copy ends before `offset`.
+    pub(super) fn load_run(self: &Rc<Self>, run: &Run, offset: Offset) -> Rc<Load<LoadedRun>> {
+        let key = self.key(run.offsets.start);
+        let mut runs = self.resources().cache.runs.borrow_mut();
+        if let Some(load) = runs.get(key).filter(|load| load.ready().is_none_or(|it| offset < it.run.offsets.end)) {
+            return load;
+        }
+        let load = runs.begin(self.host().now(), key, run.len());
+        drop(runs);
+        let (log, run, started) = (self.clone(), run.clone(), load.clone());
+        self.host().spawn(async move {
+            started.finish(log.fetch_run(key.1, run).await);
+            let footprint = |loaded: &LoadedRun| loaded.extents.first().map_or(loaded.run.len(), Extent::footprint);
+            log.resources().cache.runs.borrow_mut().settle(log.host().now(), key, &started, footprint);
+        });
+        load
+    }
+
+    async fn fetch_run(&self, revision: u64, run: Run) -> Result<LoadedRun, ReadError> {
+        let resources = self.resources();
+        let _pass = self.gate.enter(revision).await.ok_or(ReadError::Deleted)?;
+        let _transfer = resources.reading.acquire(resources.transfer_weight(run.len())).await;
+        let segment = run.segment;
+        let path = || layout::segment(&self.folder, segment);
+        let origin = block_start(run.bytes.start);
+        let len = (block_end(run.bytes.end) - origin) as usize;
+        let file = self.segment_file(segment).await?;
+        let memory = file.read(origin, len).await.map_err(|error| at_path(&path())(error))?;
+        let state = self.state.borrow();
+        let epoch_fits = |batch: &BatchHeader| state.epochs.at(batch.base_offset()) == Some(batch.leader_epoch());
+        Ok(scan::check_run(run, &memory, segment < state.trimmed.gaps_below, epoch_fits, |position, flaw| {
+            let damage = ReadError::Damaged { path: path(), position, cause: flaw.to_string() };
+            tracing::error!("{damage}; those records are not served");
+            damage
+        }))
+    }
+
+    pub(super) fn load_index(self: &Rc<Self>, base: Offset) -> Rc<Load<Index>> {
+        let key = self.key(base);
+        let mut indexes = self.resources().cache.indexes.borrow_mut();
+        if let Some(load) = indexes.get(key) {
+            return load;
+        }
+        let load = indexes.begin(self.host().now(), key, size_of::<Index>());
+        drop(indexes);
+        let (log, started) = (self.clone(), load.clone());
+        self.host().spawn(async move {
+            started.finish(match log.gate.enter(key.1).await {
+                Some(_pass) => log.fetch_index(base).await.map_err(ReadError::from),
+                None => Err(ReadError::Deleted),
+            });
+            log.resources().cache.indexes.borrow_mut().settle(log.host().now(), key, &started, Index::footprint);
+        });
+        load
+    }
+
+    async fn fetch_index(&self, base: Offset) -> io::Result<Index> {
+        let resources = self.resources();
+        let _transfer = resources.reading.acquire(resources.transfer_weight(0)).await;
+        let path = layout::index(&self.folder, base);
+        let cause = match self.host().read_if_present(&path).await?.map(|bytes| stored::open::<Index>(&bytes)) {
+            Some(Ok(index)) if index.base == base => return Ok(index),
+            Some(Ok(_)) => "it is another segment's".to_owned(),
+            Some(Err(error)) => error.to_string(),
+            None => "it is missing".to_owned(),
+        };
+        tracing::warn!("{} is rebuilt from the log: {cause}", path.display());
+        let index = rebuild_index(self, base).await?;
+        let _writer = self.writer.lock().await;
+        if let Err(error) = self.host().replace_file(&path, stored::seal(&index)).await {
+            tracing::warn!("cannot keep a rebuilt index: {error}");
+        }
+        Ok(index)
+    }
+
+    /// Until the caller's next await, every closed segment has its summary.
+    pub(super) async fn summarise(self: &Rc<Self>) -> Result<(), ReadError> {
+        loop {
+            let unseen = self.state.borrow().closed.iter().rposition(|closed| closed.summary.is_none());
+            let Some(nth) = unseen else { return Ok(()) };
+            let (base, revision) = (self.state.borrow().closed[nth].base, self.gate.revision());
+            let index = self.load_index(base).outcome().await;
+            if self.gate.revision() == revision {
+                self.state.borrow_mut().closed[nth].summary = Some(Summary::of(&*index?, self.host().wall_time()));
+            }
+        }
+    }
+}

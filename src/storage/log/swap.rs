@@ -1,0 +1,80 @@
+//! Putting a compacted segment in the place of those that it was made from.
+//!
+//! The swap is decided when the new file, which is synced, has its `.swap` name in the log's folder. From then on a
+//! recovery finishes it by the same steps.
+
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::{Closed, Log};
+use crate::host::at_path;
+use crate::model::Offset;
+use crate::storage::index::Index;
+use crate::storage::{layout, scrap};
+use crate::wire::stored;
+
+impl Log {
+    /// Says whether the segments with these `bases`, which end at `end`, were still there to be replaced.
+    pub(super) async fn swap(
+        self: &Rc<Self>,
+        file: &Path,
+        index: &Index,
+        bases: &[Offset],
+        end: Offset,
+    ) -> io::Result<bool> {
+        let _housework = self.housework.lock().await;
+        let first = self.state.borrow().closed.iter().position(|closed| closed.base == index.base);
+        let Some(first) = first.filter(|_| !self.is_retired()) else { return Ok(false) };
+        self.snapshot_past(end).await?;
+        if self.state.borrow().trimmed.gaps_below < end {
+            let _writer = self.writer.lock().await;
+            self.record(|trimmed| trimmed.gaps_below = end).await?;
+        }
+        let offsets = index.base..end;
+        self.host().disk().rename(file, &layout::swap(&self.folder, &offsets)).await.map_err(at_path(file))?;
+        self.host().sync_folder(&self.folder).await;
+
+        let _shut = self.gate.shut().await;
+        if let Err(error) = self.finish_swap(&offsets, bases).await {
+            return self
+                .host()
+                .halt(format!("cannot finish a compaction, which the next start will do: {error}"))
+                .await;
+        }
+        let compacted = Closed::new(index, self.host().wall_time());
+        self.state.borrow_mut().closed.splice(first..first + bases.len(), [compacted]);
+        if let Err(error) =
+            self.host().replace_file(&layout::index(&self.folder, index.base), stored::seal(index)).await
+        {
+            tracing::warn!("cannot keep the index of a compacted segment: {error}");
+        }
+        Ok(true)
+    }
+
+    /// `bases` are those of the old segments that are left.
+    pub(super) async fn finish_swap(&self, offsets: &Range<Offset>, bases: &[Offset]) -> io::Result<()> {
+        let mut scraps = Vec::new();
+        self.remove_if_present(&layout::index(&self.folder, offsets.start)).await?;
+        for &base in bases {
+            self.remove_if_present(&layout::index(&self.folder, base)).await?;
+            scraps.push(scrap::make(self.host(), &layout::segment(&self.folder, base), self.store.log_dir()).await?);
+            self.resources().files.close(self.id, base);
+        }
+        self.host().sync_folder(&self.folder).await;
+        let (swap, segment) = (layout::swap(&self.folder, offsets), layout::segment(&self.folder, offsets.start));
+        self.host().disk().rename(&swap, &segment).await.map_err(at_path(&swap))?;
+        self.host().sync_folder(&self.folder).await;
+        scraps.into_iter().for_each(|scrap| self.resources().scrap.remove_after(Duration::ZERO, scrap));
+        Ok(())
+    }
+
+    pub(super) async fn remove_if_present(&self, path: &Path) -> io::Result<()> {
+        match self.host().disk().remove_file(path).await {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(at_path(path)(error)),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Files and folders that have been renamed out of the way, and their removal in spare time.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::layout;
+use crate::host::{Host, Instant, Open, Signal, at_path};
+
+/// A large file is cut down by this much at a time, with a rest between. Freeing it all at once holds up the disk.
+const STEP_BYTES: u64 = 8 << 20;
+const STEP_PAUSE: Duration = Duration::from_millis(2);
+
+/// Renames a file or a folder to a scrap of `log_dir`. The caller syncs the folder that it was in.
+pub async fn make(host: &Host, path: &Path, log_dir: &Path) -> io::Result<PathBuf> {
+    let scrap = layout::scrap(log_dir, host.random_uuid());
+    host.disk().rename(path, &scrap).await.map_err(at_path(path))?;
+    Ok(scrap)
+}
+
+/// Begins to remove the scraps that an earlier process has left.
+pub async fn sweep(host: &Host, log_dir: &Path) -> io::Result<()> {
+    let mut entries = host.disk().list(log_dir).await.map_err(at_path(log_dir))?;
+    entries.retain(|entry| layout::is_scrap(&entry.name));
+    for entry in entries {
+        // A start may need the room. And a rename that a power cut has torn may have left a file under both names, so
+        // these are not cut down.
+        let path = log_dir.join(entry.name);
+        remove(host, &path, false).await.map_err(at_path(&path))?;
+    }
+    Ok(())
+}
+
+/// One shard's scraps. Each stands for a file or a folder that the shard had, which bounds their number.
+pub struct Scrap(Rc<Heap>);
+
+struct Heap {
+    host: Host,
+    /// A task works through them while there are any.
+    waiting: RefCell<BTreeSet<(Instant, PathBuf)>>,
+    added: Signal,
+}
+
+impl Scrap {
+    pub fn new(host: &Host) -> Self {
+        Self(Rc::new(Heap { host: host.clone(), waiting: RefCell::default(), added: Signal::default() }))
+    }
+
+    /// The rename that made the scrap must be durable.
+    pub fn remove_after(&self, delay: Duration, path: PathBuf) {
+        let mut waiting = self.0.waiting.borrow_mut();
+        if waiting.is_empty() {
+            self.0.host.spawn(self.0.clone().work());
+        }
+        waiting.insert((self.0.host.now() + delay, path));
+        self.0.added.raise();
+    }
+}
+
+impl Heap {
+    async fn work(self: Rc<Self>) {
+        loop {
+            let Some(first) = self.waiting.borrow().first().cloned() else { return };
+            if self.host.until(first.0, self.added.wait()).await.is_some() {
+                continue;
+            }
+            let path = first.1.clone();
+            match self.host.in_spare_time(async move |host| remove(&host, &path, true).await).await {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    tracing::warn!("cannot remove {} before the next start: {error}", first.1.display());
+                }
+                _ => {}
+            }
+            self.waiting.borrow_mut().remove(&first);
+        }
+    }
+}
+
+async fn remove(host: &Host, path: &Path, gently: bool) -> io::Result<()> {
+    let disk = host.disk();
+    match disk.list(path).await {
+        Ok(entries) => {
+            for entry in entries {
+                remove_file(host, &path.join(entry.name), if gently { entry.len } else { 0 }).await?;
+            }
+            disk.remove_folder(path).await
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
+            let len = if gently { disk.file_len(path).await? } else { 0 };
+            remove_file(host, path, len).await
+        }
+        Err(error) => Err(error),
+    }
+}
+
+async fn remove_file(host: &Host, path: &Path, mut len: u64) -> io::Result<()> {
+    if len > STEP_BYTES {
+        let file = host.disk().open(path, Open::Existing).await?;
+        while len > 0 {
+            len = (len - 1) / STEP_BYTES * STEP_BYTES;
+            file.truncate(len).await?;
+            host.sleep(STEP_PAUSE).await;
+        }
+    }
+    host.disk().remove_file(path).await
+}
