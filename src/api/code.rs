@@ -1,7 +1,7 @@
 //! Kafka's error codes, and which of them each of our refusals gets.
 
 use crate::controller;
-use crate::partition::{AppendRefusal, EpochMismatch};
+use crate::partition::{AppendRefusal, DeletionRefusal, EpochMismatch};
 use crate::producer;
 use crate::record::RefusalKind;
 use crate::storage::ReadError;
@@ -63,6 +63,14 @@ pub fn of_append(refusal: AppendRefusal) -> Code {
         // Every client retries this one, and takes it to mean that nothing was stored.
         AppendRefusal::Producer(producer::Refusal::TableFull) => NOT_ENOUGH_REPLICAS,
         AppendRefusal::Unwritable => KAFKA_STORAGE_ERROR,
+    }
+}
+
+pub fn of_deletion(refusal: DeletionRefusal) -> Code {
+    match refusal {
+        DeletionRefusal::OutOfRange => OFFSET_OUT_OF_RANGE,
+        DeletionRefusal::Policy => POLICY_VIOLATION,
+        DeletionRefusal::Unwritable => KAFKA_STORAGE_ERROR,
     }
 }
 

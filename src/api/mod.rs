@@ -5,8 +5,10 @@ pub mod code;
 mod configs;
 mod create_partitions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
+mod describe_log_dirs;
 mod describe_topic_partitions;
 mod fetch;
 mod find_coordinator;
@@ -99,9 +101,11 @@ served! {
     wire::init_producer_id::InitProducerIdRequest,
     wire::alter_configs::AlterConfigsRequest,
     wire::create_partitions::CreatePartitionsRequest,
+    wire::delete_records::DeleteRecordsRequest,
     wire::delete_topics::DeleteTopicsRequest,
     wire::describe_cluster::DescribeClusterRequest,
     wire::describe_configs::DescribeConfigsRequest,
+    wire::describe_log_dirs::DescribeLogDirsRequest,
     wire::describe_topic_partitions::DescribeTopicPartitionsRequest,
     wire::incremental_alter_configs::IncrementalAlterConfigsRequest,
 }

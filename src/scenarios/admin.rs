@@ -1,16 +1,29 @@
 //! The life of a topic, and what an operator can ask about it.
 
+use super::client::fetch_request;
 use super::*;
 use crate::model::Uuid;
 use crate::wire::create_partitions::{CreatePartitionsAssignment, CreatePartitionsRequest, CreatePartitionsTopic};
+use crate::wire::delete_records::{DeleteRecordsPartition, DeleteRecordsRequest, DeleteRecordsTopic};
 use crate::wire::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
 use crate::wire::describe_cluster::DescribeClusterRequest;
+use crate::wire::describe_log_dirs::{DescribableLogDirTopic, DescribeLogDirsRequest};
 use crate::wire::describe_topic_partitions::{Cursor, DescribeTopicPartitionsRequest, TopicRequest};
+use crate::wire::fetch::FetchRequest;
 use crate::wire::metadata::MetadataRequest;
 
 async fn delete(link: &mut Link, version: i16, name: &str) -> i16 {
     let request = DeleteTopicsRequest { topic_names: vec![name.into()], ..Default::default() };
     link.call(version, &request).await.responses[0].error_code
+}
+
+/// The new start, or the error code.
+async fn delete_before(link: &mut Link, name: &str, partition_index: i32, offset: i64) -> Result<i64, i16> {
+    let partitions = vec![DeleteRecordsPartition { partition_index, offset }];
+    let topics = vec![DeleteRecordsTopic { name: name.into(), partitions }];
+    let answer =
+        link.call(2, &DeleteRecordsRequest { topics, timeout_ms: 0 }).await.topics.remove(0).partitions.remove(0);
+    if answer.error_code == code::NONE { Ok(answer.low_watermark) } else { Err(answer.error_code) }
 }
 
 fn growth(name: &str, count: i32, assigned: Option<&[&[i32]]>) -> CreatePartitionsRequest {
@@ -56,6 +69,115 @@ fn each_topic_of_a_deletion_is_judged_by_itself() {
         let left = link.call(12, &MetadataRequest::default()).await.topics;
         assert_eq!(left.iter().map(|topic| topic.topic_id).collect::<Vec<_>>(), [ids[3], ids[2]]);
         assert_eq!(link.create_topic("by_name", 1, &[]).await.error_code, code::NONE, "it no longer collides");
+    });
+}
+
+#[test]
+fn a_topic_that_is_created_again_has_a_new_id_higher_epochs_and_no_records() {
+    story(&[], async |server| {
+        server.topic("t", &[]).await.produce("t", batch(&["old"])).await.unwrap();
+        server.crash_and_restart().await;
+        server.crash_and_restart().await;
+        let mut link = server.leader("t", 0).await;
+        let old = link.describe("t").await;
+        let mut by_old_id = FetchRequest { session_epoch: 0, ..fetch_request("", &[(0, 0)]) };
+        by_old_id.topics[0].topic_id = old.topic_id;
+        let session_id = link.call(13, &by_old_id).await.session_id;
+
+        assert_eq!(delete(&mut link, 5, "t").await, code::NONE);
+        assert_eq!(link.produce("t", batch(&["late"])).await, Err(code::UNKNOWN_TOPIC_OR_PARTITION));
+        server.create("t", 1, &[]).await;
+        for request in [FetchRequest { session_id, session_epoch: 1, ..Default::default() }, by_old_id] {
+            assert_eq!(link.call(13, &request).await.responses[0].partitions[0].error_code, code::UNKNOWN_TOPIC_ID);
+        }
+        assert_eq!(grow(&mut link, &growth("t", 2, None)).await, code::NONE);
+        let new = link.describe("t").await;
+        let epochs = [&old.partitions[0], &new.partitions[0], &new.partitions[1]].map(|state| state.leader_epoch);
+        assert!(new.topic_id != old.topic_id && epochs == [2, 3, 3], "{epochs:?}");
+        assert_eq!(server.leader("t", 0).await.produce("t", batch(&["new"])).await, Ok(0));
+
+        server.crash_and_restart().await;
+        assert_eq!(server.leader("t", 0).await.texts("t").await, ["new"]);
+    });
+}
+
+#[test]
+fn deleting_a_topic_frees_a_full_disk() {
+    story(&[], async |server| {
+        let mut big = server.topic("big", &[]).await;
+        server.machine.set_capacity(Some(server.machine.used_bytes() + (20 << 20)));
+        while big.produce("big", batch(&[vec![0; 500_000]])).await.is_ok() {}
+        let mut spent = 0;
+        while big.create_topic(&format!("t{spent}"), 1, &[]).await.error_code == code::NONE {
+            spent += 1;
+        }
+        assert_eq!(delete(&mut big, 5, "big").await, code::NONE);
+        server.pause(5 * SECOND).await;
+        assert_eq!(server.topic("next", &[]).await.produce("next", batch(&[vec![0; 500_000]])).await, Ok(0));
+    });
+}
+
+#[test]
+fn an_internal_topic_keeps_its_partitions_and_records() {
+    const INTERNAL: &str = "__consumer_offsets";
+    story(&[], async |server| {
+        let mut link = server.connect(0).await;
+        assert_eq!(link.create_topic(INTERNAL, -1, &[]).await.error_code, code::NONE);
+        assert_eq!(delete(&mut link, 5, INTERNAL).await, code::INVALID_TOPIC_EXCEPTION);
+        assert_eq!(grow(&mut link, &growth(INTERNAL, 99, None)).await, code::INVALID_TOPIC_EXCEPTION);
+        assert_eq!(delete_before(&mut link, INTERNAL, 0, -1).await, Err(code::INVALID_TOPIC_EXCEPTION));
+    });
+}
+
+#[test]
+fn records_are_deleted_up_to_an_offset_and_stay_deleted() {
+    story(&[], async |server| {
+        let mut link = server.topic("t", &[("retention.ms", "-1")]).await;
+        link.produce("t", batch(&["x"; 10])).await.unwrap();
+        let beyond = Err(code::OFFSET_OUT_OF_RANGE);
+        for (offset, expected) in [(4, Ok(4)), (2, Ok(4)), (11, beyond), (-2, beyond)] {
+            assert_eq!(delete_before(&mut link, "t", 0, offset).await, expected, "{offset}");
+        }
+        assert_eq!(delete_before(&mut link, "t", 1, 0).await, Err(code::UNKNOWN_TOPIC_OR_PARTITION));
+        assert_eq!(delete_before(&mut server.connect(1).await, "t", 0, 0).await, Err(code::NOT_LEADER_OR_FOLLOWER));
+
+        server.cut_power();
+        server.start().await;
+        let mut link = server.leader("t", 0).await;
+        assert_eq!(link.fetch("t", 3).await.error_code, code::OFFSET_OUT_OF_RANGE);
+        assert_eq!(link.fetch("t", 4).await.log_start_offset, 4);
+        assert_eq!(delete_before(&mut link, "t", 0, -1).await, Ok(10));
+        assert_eq!(link.produce("t", batch(&["next"])).await, Ok(10));
+
+        for (name, policy, expected) in [("a", "compact", Err(code::POLICY_VIOLATION)), ("b", "compact,delete", Ok(0))]
+        {
+            let mut link = server.topic(name, &[("cleanup.policy", policy)]).await;
+            assert_eq!(delete_before(&mut link, name, 0, -1).await, expected);
+        }
+    });
+}
+
+#[test]
+fn each_core_tells_the_sizes_of_its_own_partitions_in_each_log_dir() {
+    story(&["log.dirs=/a,/b"], async |server| {
+        server.machine.set_capacity(Some(1 << 30));
+        server.create("t", 4, &[]).await;
+        let (mut link, records) = (server.connect(1).await, batch(&["x"]));
+        link.produce_to("t", 3, records.clone()).await.unwrap();
+        let only = |partitions| Some(vec![DescribableLogDirTopic { topic: "t".into(), partitions }]);
+        let (empty, written) = (("/a", 1, 0), ("/b", 3, records.len() as i64));
+        for (topics, expected) in
+            [(None, vec![empty, written]), (only(vec![0, 3]), vec![written]), (only(vec![]), vec![])]
+        {
+            let dirs = link.call(4, &DescribeLogDirsRequest { topics }).await.results;
+            let mut sizes = Vec::new();
+            for dir in &dirs {
+                assert!(dir.total_bytes == 1 << 30 && (1..dir.total_bytes).contains(&dir.usable_bytes));
+                let partitions = dir.topics.iter().flat_map(|topic| &topic.partitions);
+                sizes.extend(partitions.map(|it| (&*dir.log_dir, it.partition_index, it.partition_size)));
+            }
+            assert_eq!((dirs.len(), sizes), (2, expected));
+        }
     });
 }
 

@@ -82,6 +82,26 @@ fn each_layer_hides_the_one_below_until_it_is_deleted() {
 }
 
 #[test]
+fn a_change_counts_for_the_next_batch_on_every_core() {
+    story(&[], async |server| {
+        server.create("t", 2, &[]).await;
+        let (mut admin, mut links) =
+            (server.connect(0).await, [server.leader("t", 0).await, server.leader("t", 1).await]);
+        for (resource, key, operation, limit, refusal) in [
+            (CLUSTER, "message.max.bytes", SET, "500", Some(code::MESSAGE_TOO_LARGE)),
+            (NODE, "message.max.bytes", SET, "5000", None),
+            (TOPIC, "max.message.bytes", SET, "500", Some(code::MESSAGE_TOO_LARGE)),
+            (TOPIC, "max.message.bytes", DELETE, "null", None),
+        ] {
+            edit(&mut admin, resource, key, operation, limit).await;
+            for (index, link) in (0..).zip(&mut links) {
+                assert_eq!(link.produce_to("t", index, batch(&[[0; 1000]])).await.err(), refusal, "{resource:?}");
+            }
+        }
+    });
+}
+
+#[test]
 fn a_node_lists_what_tools_ask_of_it() {
     story(&["num.partitions=3"], async |server| {
         let mut link = server.connect(0).await;

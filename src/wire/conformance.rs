@@ -147,9 +147,11 @@ conforms! {
     api_versions::ApiVersionsRequest;
     create_partitions::CreatePartitionsRequest;
     create_topics::CreateTopicsRequest;
+    delete_records::DeleteRecordsRequest;
     delete_topics::DeleteTopicsRequest;
     describe_cluster::DescribeClusterRequest;
     describe_configs::DescribeConfigsRequest;
+    describe_log_dirs::DescribeLogDirsRequest;
     describe_topic_partitions::DescribeTopicPartitionsRequest;
     fetch::FetchRequest;
     find_coordinator::FindCoordinatorRequest;
