@@ -1,0 +1,83 @@
+"""The client programs, as processes that speak the command line of README.md."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, NamedTuple
+
+HERE = Path(__file__).parent
+BUILD = Path(os.environ["INTEROP_BUILD"])
+BOOTSTRAP = os.environ["BOOTSTRAP"]
+
+# Only a hang takes this many seconds.
+PATIENCE = 120
+
+JVM = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
+GO_CLIENTS = ["franz-go", "kafka-go", "sarama-1.0.0", "sarama-2.1.0", "sarama-2.8.0", "sarama-3.6.0"]
+COMMANDS = {
+    "java": [*JVM, "-cp", f"{BUILD}/java:{BUILD}/java/*", "Client"],
+    "librdkafka": [sys.executable, f"{HERE}/python/client.py"],
+    "kcat": [f"{HERE}/kcat/client"],
+    **{name: [f"{BUILD}/go-client", name] for name in GO_CLIENTS},
+}
+
+
+class Record(NamedTuple):
+    partition: int
+    offset: int
+    value: str
+
+
+@dataclass
+class Consumer:
+    """A running `consume`."""
+
+    process: subprocess.Popen[str]
+    input: IO[str]
+    output: IO[str]
+    worked: list[Record]
+
+    def pauses(self) -> Iterator[Record]:
+        """Yields in each pause, and ends it when asked for the next."""
+        for line in self.output:
+            event, partition, offset, value = line.split()
+            record = Record(int(partition), int(offset), value)
+            if event == "work":
+                self.worked.append(record)
+            else:
+                yield record
+                print(file=self.input, flush=True)
+
+    def finish(self) -> list[Record]:
+        for _ in self.pauses():
+            pass
+        if status := self.process.wait():
+            raise subprocess.CalledProcessError(status, self.process.args)
+        return self.worked
+
+
+def produce(client: str, topic: str, lines: Iterable[str], *, codec: str = "none", partition: int = -1) -> None:
+    command = [*COMMANDS[client], "produce", BOOTSTRAP, topic, codec, str(partition)]
+    subprocess.run(command, input="".join(f"{line}\n" for line in lines), text=True, check=True, timeout=PATIENCE)
+
+
+@contextmanager
+def consumer(
+    client: str, topic: str, group: str, count: int, *, protocol: str = "classic", commits: str = "auto"
+) -> Iterator[Consumer]:
+    """Leaving the block kills the consumer, if it still runs."""
+    command = [*COMMANDS[client], "consume", BOOTSTRAP, topic, group, protocol, commits, str(count)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdin and process.stdout
+        watchdog = threading.Timer(PATIENCE, process.kill)
+        watchdog.start()
+        try:
+            yield Consumer(process, process.stdin, process.stdout, [])
+        finally:
+            watchdog.cancel()
+            process.kill()
