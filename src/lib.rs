@@ -18,6 +18,10 @@ mod partition;
 
 mod broker;
 
+mod coordinator;
+
+mod group;
+
 mod api;
 
 mod node;

@@ -2,7 +2,9 @@
 
 use super::code::{self, Code};
 use super::{Call, Handler, routing};
+use crate::config::Config;
 use crate::controller::{NewTopic, Refusal};
+use crate::group::{OFFSETS_TOPIC, offsets_topic};
 use crate::metadata::{Image, PartitionState, Topic};
 use crate::model::{BrokerId, Set, TopicId, TopicName};
 use crate::wire::metadata::{
@@ -76,7 +78,8 @@ async fn by_name(call: &Call, image: &Image, names: Set<String>, create: bool) -
         }
     }
     if !missing.is_empty() {
-        let outcomes = broker.controller.create_topics(missing.iter().cloned().map(with_defaults).collect(), false);
+        let wanted = missing.iter().map(|name| with_defaults(name, &broker.config)).collect();
+        let outcomes = broker.controller.create_topics(wanted, false);
         for (name, outcome) in missing.iter().zip(outcomes.await.unwrap_or_default()) {
             if let Some(refusal) = outcome.err().filter(|refusal| !matches!(refusal, Refusal::TopicExists(_))) {
                 tracing::warn!("the topic {name} cannot be created on demand: {refusal}");
@@ -88,8 +91,11 @@ async fn by_name(call: &Call, image: &Image, names: Set<String>, create: bool) -
     topics
 }
 
-fn with_defaults(name: String) -> NewTopic {
-    NewTopic { name, partitions: -1, replication_factor: -1, assignments: Vec::new(), configs: Vec::new() }
+fn with_defaults(name: &str, config: &Config) -> NewTopic {
+    if name == OFFSETS_TOPIC {
+        return offsets_topic(&config.groups);
+    }
+    NewTopic { name: name.into(), partitions: -1, replication_factor: -1, assignments: Vec::new(), configs: Vec::new() }
 }
 
 fn refuse(name: Option<String>, error_code: Code) -> MetadataResponseTopic {
@@ -110,6 +116,7 @@ fn describe(topic: &Topic) -> MetadataResponseTopic {
     MetadataResponseTopic {
         name: Some(topic.name.to_string()),
         topic_id: topic.id,
+        is_internal: topic.is_internal(),
         partitions: (0..).zip(&topic.partitions).map(partition).collect(),
         ..Default::default()
     }

@@ -12,6 +12,7 @@ mod describe_log_dirs;
 mod describe_topic_partitions;
 mod fetch;
 mod find_coordinator;
+mod group;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
@@ -20,6 +21,7 @@ mod produce;
 mod routing;
 
 use std::cell::RefCell;
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
@@ -27,6 +29,8 @@ use bytes::Bytes;
 
 pub use self::produce::Producing;
 use crate::broker::{Broker, Limits};
+use crate::coordinator::Coordinator;
+use crate::group::Groups;
 use crate::host::{Budget, Held, LocalFuture};
 use crate::wire::{self, DecodeError, Request, RequestHeader, Writer};
 
@@ -35,6 +39,7 @@ pub struct Api {
     pub broker: Rc<Broker>,
     /// Charged for replies until the kernel has taken them.
     pub replies: Budget,
+    pub groups: Coordinator<Groups>,
     sessions: RefCell<fetch::Sessions>,
 }
 
@@ -42,6 +47,7 @@ pub struct Api {
 pub struct Caller {
     /// The name of the listener that it came in by.
     pub listener: Rc<str>,
+    pub address: IpAddr,
 }
 
 /// One request while it is served.
@@ -49,6 +55,7 @@ struct Call {
     api: Rc<Api>,
     caller: Rc<Caller>,
     version: i16,
+    client_id: Bytes,
     /// The batches for the gaps of the reply, in order.
     records: Vec<Held>,
 }
@@ -96,6 +103,18 @@ served! {
     wire::list_offsets::ListOffsetsRequest,
     wire::metadata::MetadataRequest,
     wire::find_coordinator::FindCoordinatorRequest,
+    wire::group::consumer_group_describe::ConsumerGroupDescribeRequest,
+    wire::group::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest,
+    wire::group::delete_groups::DeleteGroupsRequest,
+    wire::group::describe_groups::DescribeGroupsRequest,
+    wire::group::heartbeat::HeartbeatRequest,
+    wire::group::join_group::JoinGroupRequest,
+    wire::group::leave_group::LeaveGroupRequest,
+    wire::group::list_groups::ListGroupsRequest,
+    wire::group::offset_commit::OffsetCommitRequest,
+    wire::group::offset_delete::OffsetDeleteRequest,
+    wire::group::offset_fetch::OffsetFetchRequest,
+    wire::group::sync_group::SyncGroupRequest,
     wire::api_versions::ApiVersionsRequest,
     wire::create_topics::CreateTopicsRequest,
     wire::init_producer_id::InitProducerIdRequest,
@@ -133,7 +152,9 @@ impl Reply {
 impl Api {
     pub fn new(broker: Rc<Broker>, limits: &Limits) -> Rc<Self> {
         let sessions = fetch::Sessions::new(broker.config.fetch_session_slots, limits.fetch_session_bytes);
-        Rc::new(Self { broker, replies: Budget::new(limits.reply_bytes), sessions: RefCell::new(sessions) })
+        let commons = crate::group::Commons::new(broker.config.groups.clone(), limits.group_bytes);
+        let groups = Coordinator::new(broker.clone(), commons, limits.group_write_bytes);
+        Rc::new(Self { broker, groups, replies: Budget::new(limits.reply_bytes), sessions: RefCell::new(sessions) })
     }
 
     /// Whether the frame is for [`Producing`], and not for [`Self::serve`].
@@ -146,7 +167,8 @@ impl Api {
         if let Some(reply) = api_versions::if_too_new(header) {
             return Ok(Box::pin(std::future::ready(reply)));
         }
-        let call = Call { api: self.clone(), caller: caller.clone(), version: header.api_version, records: Vec::new() };
+        let (version, client_id) = (header.api_version, wire::client_id(frame));
+        let call = Call { api: self.clone(), caller: caller.clone(), version, client_id, records: Vec::new() };
         dispatch(call, header, frame)
     }
 }

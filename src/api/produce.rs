@@ -12,6 +12,7 @@ use super::code::{self, Code};
 use super::routing::{self, TopicRef};
 use super::{Caller, Hangup};
 use crate::broker::Broker;
+use crate::group::OFFSETS_TOPIC;
 use crate::host::Charge;
 use crate::model::Timestamp;
 use crate::partition::{AppendRefusal, Receipt};
@@ -157,6 +158,10 @@ impl Producing {
     ) -> Result<PartitionProduceResponse, Refused> {
         if !(-1..=1).contains(&self.acks) {
             return Err(code::INVALID_REQUIRED_ACKS.into());
+        }
+        if matches!(topic, TopicRef::Name(OFFSETS_TOPIC)) {
+            let message = Some(format!("only the coordinators write to {OFFSETS_TOPIC}"));
+            return Err(Refused { code: code::INVALID_TOPIC_EXCEPTION, message, record_index: None });
         }
         let partition = topic.led(broker, index, -1)?;
         let config = partition.config();

@@ -27,6 +27,10 @@ pub struct Limits {
     /// Other requests while they are served, and replies until the kernel has taken them.
     pub reply_bytes: usize,
     pub fetch_session_bytes: usize,
+    /// Groups, with their members and offsets.
+    pub group_bytes: usize,
+    /// Their records until they are committed.
+    pub group_write_bytes: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,6 +78,8 @@ impl Limits {
             accepted_bytes: memory / 32,
             reply_bytes: memory / 8,
             fetch_session_bytes: memory / 64,
+            group_bytes: memory / 16 - memory / 256,
+            group_write_bytes: memory / 256,
         })
     }
 }

@@ -20,7 +20,7 @@ use self::replicas::Replicas;
 use crate::config::Config;
 use crate::controller;
 use crate::host::mailbox::Subscriber;
-use crate::host::{Host, Instant};
+use crate::host::{Event, Host, Instant};
 use crate::metadata::Image;
 use crate::model::{BrokerId, ProducerId, TopicId, TopicName};
 use crate::producer;
@@ -33,6 +33,8 @@ pub struct Broker {
     pub id: BrokerId,
     pub config: Arc<Config>,
     pub controller: controller::Client,
+    /// Notified after each image that is applied.
+    pub new_image: Event,
     images: Subscriber<Arc<Image>>,
     replicas: RefCell<Replicas>,
     /// The rest of the block that this shard was given. A restart abandons it.
@@ -59,7 +61,12 @@ impl Broker {
 
     /// Applies what the controller has published, and says whether there was anything.
     pub fn catch_up(&self) -> bool {
-        self.images.take().map(|image| self.replicas.borrow_mut().apply(image)).is_some()
+        self.images.take().map(|image| self.apply(image)).is_some()
+    }
+
+    fn apply(&self, image: Arc<Image>) {
+        self.replicas.borrow_mut().apply(image);
+        self.new_image.notify();
     }
 
     pub fn topic(&self, name: &str) -> Option<Rc<LocalTopic>> {
@@ -95,7 +102,7 @@ impl Broker {
     pub async fn run(&self) {
         let follow = async {
             while let Ok(image) = self.images.next().await {
-                self.replicas.borrow_mut().apply(image);
+                self.apply(image);
             }
         };
         futures_lite::future::zip(follow, self.renew_epochs()).await;

@@ -8,8 +8,8 @@ use super::replicas::{self, Replicas};
 use super::{Broker, Limits};
 use crate::config::Config;
 use crate::controller;
-use crate::host::Host;
 use crate::host::mailbox::Subscriber;
+use crate::host::{Event, Host};
 use crate::metadata::Image;
 use crate::model::{Map, PartitionId, Set, ShardId};
 use crate::partition::{Commons, Partition};
@@ -71,8 +71,19 @@ impl Recovered {
         replicas.apply(image);
         let (replicas, last_expiry) = (RefCell::new(replicas), Cell::new(host.now()));
         let (producer_ids, stopping) = (RefCell::new(0..0), Cell::new(false));
-        let broker =
-            Rc::new(Broker { host, id, config, controller, images, replicas, producer_ids, last_expiry, stopping });
+        let new_image = Event::default();
+        let broker = Rc::new(Broker {
+            host,
+            id,
+            config,
+            controller,
+            new_image,
+            images,
+            replicas,
+            producer_ids,
+            last_expiry,
+            stopping,
+        });
         broker.start_cleanup();
         Ok(broker)
     }

@@ -1,6 +1,7 @@
 //! The node's typed settings, read from Kafka's `server.properties`. `docs/configuration.md` lists them.
 
 mod describe;
+mod group;
 mod ignored;
 mod layers;
 mod listed;
@@ -18,6 +19,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use self::describe::{DescribedSetting, Source};
+pub use self::group::{Assignor, GroupConfig};
 pub use self::layers::{Layers, Overrides};
 pub use self::listeners::ListenerConfig;
 use self::listeners::Listeners;
@@ -70,6 +72,7 @@ pub struct Config {
     pub num_partitions: i32,
     pub default_replication_factor: i16,
     pub topic_defaults: TopicConfig,
+    pub groups: GroupConfig,
     pub retention_check_interval: Duration,
     /// How long the cleaner rests when no log needs compacting.
     pub cleaner_backoff: Duration,
@@ -81,10 +84,12 @@ pub struct Config {
 struct Defaults {
     listeners: &'static str,
     log_dir: &'static str,
+    internal_replicas: i16,
 }
 
-const KAFKAS: Defaults = Defaults { listeners: "PLAINTEXT://:9092", log_dir: "/tmp/kafka-logs" };
-const WITHOUT_FILE: Defaults = Defaults { listeners: "PLAINTEXT://127.0.0.1:9092", log_dir: "./ringmill-data" };
+const KAFKAS: Defaults = Defaults { listeners: "PLAINTEXT://:9092", log_dir: "/tmp/kafka-logs", internal_replicas: 3 };
+const WITHOUT_FILE: Defaults =
+    Defaults { listeners: "PLAINTEXT://127.0.0.1:9092", log_dir: "./ringmill-data", internal_replicas: 1 };
 
 impl Config {
     /// Reads the file, if any, and then the arguments of `--override`.
@@ -155,6 +160,7 @@ impl Config {
                 .number("default.replication.factor", 1..=i16::MAX.into())?
                 .unwrap_or(1),
             topic_defaults: TopicConfig::take(settings)?,
+            groups: GroupConfig::take(settings, defaults.internal_replicas)?,
             retention_check_interval: take_span(settings, "log.retention.check.interval.ms", 1, 300_000)?,
             cleaner_backoff: take_span(settings, "log.cleaner.backoff.ms", 0, 15_000)?,
             // Last, when all have been taken.

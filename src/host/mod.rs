@@ -22,7 +22,7 @@ pub use self::buffer::{BLOCK, Buffer, Held, Memory, Slice};
 pub use self::disk::{Disk, Entry, File, Open, at_path};
 pub use self::net::{Listener, Socket, SocketOptions};
 pub use self::sync::{Event, Mutex, Signal};
-pub use self::time::{Deadlines, Instant, TimerId};
+pub use self::time::{Deadlines, Instant, Sleep, TimerId};
 use crate::model::{Timestamp, Uuid};
 
 pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;

@@ -21,7 +21,12 @@ fn a_client_that_is_too_new_is_told_our_versions_and_may_try_again() {
             assert!(offered.contains(&api), "{api:?}");
         }
         assert_eq!(link.call(3, &ApiVersionsRequest::default()).await.error_code, code::INVALID_REQUEST);
-        assert_eq!(link.call(0, &FindCoordinatorRequest::default()).await.error_code, code::COORDINATOR_NOT_AVAILABLE);
+        // Older clients take the oldest versions of these for the sign that groups work.
+        for api in [(8, 2, 9), (9, 1, 9), (11, 0, 9), (12, 0, 4), (13, 0, 5), (14, 0, 5)] {
+            assert!(offered.contains(&api), "{api:?}");
+        }
+        let of_transaction = FindCoordinatorRequest { key_type: 1, ..Default::default() };
+        assert_eq!(link.call(1, &of_transaction).await.error_code, code::COORDINATOR_NOT_AVAILABLE);
     });
 }
 

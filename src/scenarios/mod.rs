@@ -9,6 +9,7 @@ mod connections;
 mod damage;
 mod disk_faults;
 mod fetch;
+mod groups;
 mod metadata;
 mod offsets;
 mod power_cuts;

@@ -88,7 +88,8 @@ pub async fn serve(broker: &Rc<Broker>, ports: Ports, limits: &Limits, stop: imp
         next_complaint: Cell::default(),
     });
     let accept = futures_util::future::join_all(ports.0.into_iter().map(|(name, port)| shard.accept(name, port)));
-    let work = async { drop(future::zip(accept, future::zip(broker.run(), shard.keep_house())).await) };
+    let follow = future::zip(broker.run(), shard.api.groups.run());
+    let work = async { drop(future::zip(accept, future::zip(follow, shard.keep_house())).await) };
     future::or(stop, work).await;
     shard.roster.drain();
     if broker.host.until(broker.host.now() + FAREWELL, shard.roster.emptied()).await.is_none() {
@@ -107,7 +108,7 @@ impl Shard {
             match poll_fn(|cx| port.poll_accept(cx)).await {
                 Ok((socket, peer)) => match self.roster.seat() {
                     Some(seat) => {
-                        let caller = Caller { listener: listener.clone() };
+                        let caller = Caller { listener: listener.clone(), address: peer.ip().to_canonical() };
                         self.host().spawn(Connection::new(self.clone(), socket, caller, seat).run(peer));
                     }
                     None => self.complain(format_args!(

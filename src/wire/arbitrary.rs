@@ -4,7 +4,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use super::fetch::Records;
-use crate::model::Uuid;
+use crate::model::{Timestamp, Uuid};
 
 pub trait Arbitrary {
     fn arbitrary(rng: &mut Rng) -> Self;
@@ -30,6 +30,12 @@ integers!(i8, i16, i32, i64, u16, u32, u64);
 impl Arbitrary for bool {
     fn arbitrary(rng: &mut Rng) -> Self {
         rng.bool()
+    }
+}
+
+impl Arbitrary for Timestamp {
+    fn arbitrary(rng: &mut Rng) -> Self {
+        Self(rng.i64(..))
     }
 }
 

@@ -10,6 +10,7 @@ use kafka_protocol::messages as theirs;
 use kafka_protocol::protocol::{self as reference, Decodable, Encodable, HeaderVersion};
 
 use super::arbitrary::Arbitrary;
+use super::group::*;
 use super::*;
 use crate::model::Uuid;
 
@@ -161,6 +162,21 @@ conforms! {
     list_offsets::ListOffsetsRequest;
     metadata::MetadataRequest;
     produce::ProduceRequest without topic_id;
+}
+
+conforms! {
+    consumer_group_describe::ConsumerGroupDescribeRequest;
+    consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
+    delete_groups::DeleteGroupsRequest;
+    describe_groups::DescribeGroupsRequest;
+    heartbeat::HeartbeatRequest;
+    join_group::JoinGroupRequest;
+    leave_group::LeaveGroupRequest;
+    list_groups::ListGroupsRequest;
+    offset_commit::OffsetCommitRequest without topic_id;
+    offset_delete::OffsetDeleteRequest;
+    offset_fetch::OffsetFetchRequest without topic_id;
+    sync_group::SyncGroupRequest;
 }
 
 /// The samples reveal the default of any field that can be absent. These elements also have one that never is.

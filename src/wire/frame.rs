@@ -40,6 +40,13 @@ impl RequestHeader {
     }
 }
 
+/// The client id in a request's header. It is empty if it is null or malformed.
+pub fn client_id(frame: &Bytes) -> Bytes {
+    let mut reader = Reader::of_frame(frame, 0, false);
+    let length = reader.take(RequestHeader::BYTES).and_then(|_| reader.classic_length::<i16>());
+    length.and_then(|length| reader.bytes(length.unwrap_or(0))).unwrap_or_default()
+}
+
 /// Bytes after the body are ignored, as Kafka ignores them: some releases of librdkafka send a few.
 pub fn decode_request<R: Request>(frame: &Bytes) -> Result<R, DecodeError> {
     let version = RequestHeader::peek(frame)?.api_version;

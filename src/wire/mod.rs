@@ -19,6 +19,7 @@ pub mod describe_log_dirs;
 pub mod describe_topic_partitions;
 pub mod fetch;
 pub mod find_coordinator;
+pub mod group;
 pub mod incremental_alter_configs;
 pub mod init_producer_id;
 pub mod list_offsets;
@@ -27,7 +28,7 @@ pub mod produce;
 
 pub(crate) use declare::message;
 pub use field::Wire;
-pub use frame::{Request, RequestHeader, decode_request, decode_response, encode_request, encode_response};
+pub use frame::{Request, RequestHeader, client_id, decode_request, decode_response, encode_request, encode_response};
 pub use reader::{DecodeError, Reader};
 pub use stored::{from_bytes, to_bytes};
 pub use writer::Writer;

@@ -1,0 +1,84 @@
+//! ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
+
+use super::{code_of, code_of_outcome, decide, each_once};
+use crate::api::{Call, Handler, code};
+use crate::group::{Groups, Refusal};
+use crate::model::Set;
+use crate::wire::group::consumer_group_describe::{self, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
+use crate::wire::group::delete_groups::{DeletableGroupResult, DeleteGroupsRequest, DeleteGroupsResponse};
+use crate::wire::group::describe_groups::{self, DescribeGroupsRequest, DescribeGroupsResponse};
+use crate::wire::group::list_groups::{ListGroupsRequest, ListGroupsResponse, ListedGroup};
+
+/// Everything that Kafka's ACLs can allow on a group, as a bit for each operation's code. Nothing is forbidden here.
+const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
+
+fn operations(are_wanted: bool) -> i32 {
+    if are_wanted { GROUP_OPERATIONS } else { i32::MIN }
+}
+
+impl Handler for ListGroupsRequest {
+    async fn handle(self, call: &mut Call) -> ListGroupsResponse {
+        let filter = |words: &[String]| words.iter().map(|word| word.trim().to_ascii_lowercase()).collect::<Set<_>>();
+        let passes =
+            |filter: &Set<String>, word: &str| filter.is_empty() || filter.contains(&word.to_ascii_lowercase());
+        let (states, types) = (filter(&self.states_filter), filter(&self.types_filter));
+        let is_wanted = |group: &ListedGroup| passes(&states, &group.group_state) && passes(&types, &group.group_type);
+        match call.api.groups.survey(|groups: &Groups| groups.list().filter(is_wanted).collect::<Vec<_>>()).await {
+            Ok(found) => ListGroupsResponse { groups: found.into_iter().flatten().collect(), ..Default::default() },
+            Err(unavailable) => ListGroupsResponse { error_code: code_of(&unavailable.into()), ..Default::default() },
+        }
+    }
+}
+
+impl Handler for DescribeGroupsRequest {
+    async fn handle(self, call: &mut Call) -> DescribeGroupsResponse {
+        use describe_groups::DescribedGroup;
+        let refuse = |refusal: Refusal| {
+            // Before version 6, a group that does not exist is dead and no error.
+            let is_dead = matches!(refusal, Refusal::GroupNotFound(_));
+            DescribedGroup {
+                error_code: if is_dead && call.version < 6 { code::NONE } else { code_of(&refusal) },
+                error_message: Some(refusal.to_string()),
+                group_state: if is_dead { "Dead".into() } else { String::new() },
+                ..Default::default()
+            }
+        };
+        let describe = async |group_id: String| {
+            let found = decide(call, &group_id, |group, step| group.describe_classic(step)).await;
+            let authorized_operations = operations(self.include_authorized_operations);
+            DescribedGroup { group_id, authorized_operations, ..found.unwrap_or_else(refuse) }
+        };
+        DescribeGroupsResponse { groups: each_once(self.groups, String::as_str, describe).await, ..Default::default() }
+    }
+}
+
+impl Handler for ConsumerGroupDescribeRequest {
+    async fn handle(self, call: &mut Call) -> ConsumerGroupDescribeResponse {
+        use consumer_group_describe::DescribedGroup;
+        let refuse = |refusal: Refusal| DescribedGroup {
+            error_code: code_of(&refusal),
+            error_message: Some(refusal.to_string()),
+            ..Default::default()
+        };
+        let describe = async |group_id: String| {
+            let found = decide(call, &group_id, |group, step| group.describe_consumer(step)).await;
+            let authorized_operations = operations(self.include_authorized_operations);
+            DescribedGroup { group_id, authorized_operations, ..found.unwrap_or_else(refuse) }
+        };
+        let groups = each_once(self.group_ids, String::as_str, describe).await;
+        ConsumerGroupDescribeResponse { groups, ..Default::default() }
+    }
+}
+
+impl Handler for DeleteGroupsRequest {
+    async fn handle(self, call: &mut Call) -> DeleteGroupsResponse {
+        let delete = async |group_id: String| {
+            let outcome = decide(call, &group_id, |group, step| group.delete(step)).await;
+            DeletableGroupResult { group_id, error_code: code_of_outcome(&outcome) }
+        };
+        DeleteGroupsResponse {
+            results: each_once(self.groups_names, String::as_str, delete).await,
+            ..Default::default()
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! JoinGroup, SyncGroup, Heartbeat, LeaveGroup and ConsumerGroupHeartbeat.
+
+use super::{client, code_of, code_of_outcome, decide};
+use crate::api::code::{self, Code};
+use crate::api::{Call, Handler};
+use crate::group::{Deferred, Refusal};
+use crate::wire::group::consumer_group_heartbeat::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
+use crate::wire::group::heartbeat::{HeartbeatRequest, HeartbeatResponse};
+use crate::wire::group::join_group::{JoinGroupRequest, JoinGroupResponse};
+use crate::wire::group::leave_group::{LeaveGroupRequest, LeaveGroupResponse, MemberIdentity, MemberResponse};
+use crate::wire::group::sync_group::{SyncGroupRequest, SyncGroupResponse};
+
+async fn outcome<T>(decided: Result<Deferred<T>, Refusal>) -> Result<T, Refusal> {
+    decided?.await?
+}
+
+impl Handler for JoinGroupRequest {
+    async fn handle(self, call: &mut Call) -> JoinGroupResponse {
+        let (group_id, member_id) = (self.group_id.clone(), self.member_id.clone());
+        let joined = decide(call, &group_id, |group, step| group.join(step, client(call), self)).await;
+        outcome(joined).await.unwrap_or_else(|refusal| JoinGroupResponse {
+            error_code: code_of(&refusal),
+            member_id: if let Refusal::MemberIdRequired(given) = refusal { given } else { member_id },
+            ..Default::default()
+        })
+    }
+}
+
+impl Handler for SyncGroupRequest {
+    async fn handle(self, call: &mut Call) -> SyncGroupResponse {
+        let synced = decide(call, &self.group_id.clone(), |group, step| group.sync(step, self)).await;
+        outcome(synced).await.unwrap_or_else(|refusal| SyncGroupResponse {
+            error_code: unless_loading(code_of(&refusal), code::REBALANCE_IN_PROGRESS),
+            ..Default::default()
+        })
+    }
+}
+
+impl Handler for HeartbeatRequest {
+    async fn handle(self, call: &mut Call) -> HeartbeatResponse {
+        let outcome = decide(call, &self.group_id, |group, step| group.classic_heartbeat(step, &self)).await;
+        HeartbeatResponse { error_code: unless_loading(code_of_outcome(&outcome), code::NONE), ..Default::default() }
+    }
+}
+
+/// The Java client takes COORDINATOR_LOAD_IN_PROGRESS for fatal in these replies, so Kafka never sends it there.
+fn unless_loading(code: Code, instead: Code) -> Code {
+    if code == code::COORDINATOR_LOAD_IN_PROGRESS { instead } else { code }
+}
+
+impl Handler for LeaveGroupRequest {
+    async fn handle(self, call: &mut Call) -> LeaveGroupResponse {
+        let is_single = call.version < 3;
+        let leavers = if is_single {
+            vec![MemberIdentity { member_id: self.member_id, ..Default::default() }]
+        } else {
+            self.members
+        };
+        match decide(call, &self.group_id, |group, step| group.leave(step, &leavers)).await {
+            Err(refusal) => LeaveGroupResponse { error_code: code_of(&refusal), ..Default::default() },
+            Ok(outcomes) if is_single => {
+                LeaveGroupResponse { error_code: code_of_outcome(&outcomes[0]), ..Default::default() }
+            }
+            Ok(outcomes) => {
+                let answer = |(MemberIdentity { member_id, group_instance_id, .. }, outcome)| MemberResponse {
+                    member_id,
+                    group_instance_id,
+                    error_code: code_of_outcome(outcome),
+                };
+                LeaveGroupResponse {
+                    members: leavers.into_iter().zip(&outcomes).map(answer).collect(),
+                    ..Default::default()
+                }
+            }
+        }
+    }
+}
+
+impl Handler for ConsumerGroupHeartbeatRequest {
+    async fn handle(self, call: &mut Call) -> ConsumerGroupHeartbeatResponse {
+        let group_id = self.group_id.clone();
+        let outcome = decide(call, &group_id, |group, step| group.consumer_heartbeat(step, client(call), self)).await;
+        outcome.unwrap_or_else(|refusal| ConsumerGroupHeartbeatResponse {
+            error_code: code_of(&refusal),
+            error_message: Some(refusal.to_string()),
+            ..Default::default()
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! OffsetCommit, OffsetFetch and OffsetDelete.
+
+use super::{client, code_of, code_of_outcome, decide, each_once};
+use crate::api::{Call, Handler, code};
+use crate::group::Refusal;
+use crate::wire::group::offset_commit::{
+    OffsetCommitRequest, OffsetCommitResponse, OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
+use crate::wire::group::offset_delete::{
+    OffsetDeleteRequest, OffsetDeleteResponse, OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
+use crate::wire::group::offset_fetch::{
+    OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
+    OffsetFetchResponse, OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
+};
+
+impl Handler for OffsetCommitRequest {
+    async fn handle(self, call: &mut Call) -> OffsetCommitResponse {
+        let outcomes = decide(call, &self.group_id, |group, step| group.commit(step, &client(call), &self)).await;
+        let (outcomes, of_all) = match outcomes {
+            Ok(outcomes) => (outcomes, code::NONE),
+            Err(Refusal::TooLarge | Refusal::MemoryFull) => (Vec::new(), code::INVALID_COMMIT_OFFSET_SIZE),
+            Err(refusal) => (Vec::new(), code_of(&refusal)),
+        };
+        let mut codes = outcomes.iter().map(code_of_outcome);
+        let topics = self.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|partition| OffsetCommitResponsePartition {
+                partition_index: partition.partition_index,
+                error_code: codes.next().unwrap_or(of_all),
+            });
+            OffsetCommitResponseTopic { partitions: partitions.collect(), name: topic.name }
+        });
+        OffsetCommitResponse { topics: topics.collect(), ..Default::default() }
+    }
+}
+
+/// With no transactions every offset is stable, so `require_stable` asks for nothing more.
+impl Handler for OffsetFetchRequest {
+    async fn handle(self, call: &mut Call) -> OffsetFetchResponse {
+        if call.version >= 8 {
+            let groups = each_once(self.groups, |group| &group.group_id, async |group| fetch(call, group).await).await;
+            return OffsetFetchResponse { groups, ..Default::default() };
+        }
+        let newer =
+            |OffsetFetchRequestTopic { name, partition_indexes }| OffsetFetchRequestTopics { name, partition_indexes };
+        let topics = self.topics.clone().map(|topics| topics.into_iter().map(newer).collect());
+        let found =
+            fetch(call, OffsetFetchRequestGroup { group_id: self.group_id, topics, ..Default::default() }).await;
+        let topics = if call.version < 2 && found.error_code != code::NONE {
+            self.topics.into_iter().flatten().map(|topic| refuse_each(topic, found.error_code)).collect()
+        } else {
+            found.topics.into_iter().map(older).collect()
+        };
+        OffsetFetchResponse { topics, error_code: found.error_code, ..Default::default() }
+    }
+}
+
+async fn fetch(call: &Call, asked: OffsetFetchRequestGroup) -> OffsetFetchResponseGroup {
+    let group_id = asked.group_id.clone();
+    let found = decide(call, &group_id, |group, step| group.fetch_offsets(step, asked)).await;
+    OffsetFetchResponseGroup { group_id, error_code: code_of_outcome(&found), topics: found.unwrap_or_default() }
+}
+
+fn older(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
+    let older = |partition: OffsetFetchResponsePartitions| OffsetFetchResponsePartition {
+        partition_index: partition.partition_index,
+        committed_offset: partition.committed_offset,
+        committed_leader_epoch: partition.committed_leader_epoch,
+        metadata: partition.metadata,
+        error_code: partition.error_code,
+    };
+    OffsetFetchResponseTopic { name: topic.name, partitions: topic.partitions.into_iter().map(older).collect() }
+}
+
+/// Version 1 has no error code for the whole group.
+fn refuse_each(topic: OffsetFetchRequestTopic, error_code: code::Code) -> OffsetFetchResponseTopic {
+    let refuse = |partition_index| OffsetFetchResponsePartition {
+        partition_index,
+        committed_offset: -1,
+        metadata: Some(String::new()),
+        error_code,
+        ..Default::default()
+    };
+    OffsetFetchResponseTopic { name: topic.name, partitions: topic.partition_indexes.into_iter().map(refuse).collect() }
+}
+
+impl Handler for OffsetDeleteRequest {
+    async fn handle(self, call: &mut Call) -> OffsetDeleteResponse {
+        let outcomes = match decide(call, &self.group_id, |group, step| group.delete_offsets(step, &self)).await {
+            Ok(outcomes) => outcomes,
+            Err(refusal) => return OffsetDeleteResponse { error_code: code_of(&refusal), ..Default::default() },
+        };
+        let mut codes = outcomes.iter().map(code_of_outcome);
+        let topics = self.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut codes).map(|(partition, error_code)| {
+                OffsetDeleteResponsePartition { partition_index: partition.partition_index, error_code }
+            });
+            OffsetDeleteResponseTopic { partitions: partitions.collect(), name: topic.name }
+        });
+        OffsetDeleteResponse { topics: topics.collect(), ..Default::default() }
+    }
+}

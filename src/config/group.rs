@@ -1,0 +1,214 @@
+//! The settings of consumer groups and their offsets. `docs/groups.md` lists them.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::report::ConfigError;
+use super::settings::{INT_MAX, Settings, items, number};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupConfig {
+    pub classic: ClassicConfig,
+    pub consumer: ConsumerConfig,
+    pub offset_metadata_max_bytes: usize,
+    pub offsets_retention: Duration,
+    pub offsets_retention_check_interval: Duration,
+    pub offsets_topic_partitions: i32,
+    pub offsets_topic_replication_factor: i16,
+    pub offsets_topic_segment_bytes: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClassicConfig {
+    pub min_session_timeout: Duration,
+    pub max_session_timeout: Duration,
+    pub initial_rebalance_delay: Duration,
+    pub max_size: usize,
+}
+
+/// For KIP-848 groups.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConsumerConfig {
+    pub is_enabled: bool,
+    pub session_timeout: Duration,
+    pub heartbeat_interval: Duration,
+    pub assignment_interval: Duration,
+    pub max_size: usize,
+    /// Never empty. The first is the default.
+    pub assignors: Vec<Assignor>,
+    /// Whether a classic group that has members may become a KIP-848 group.
+    pub may_upgrade: bool,
+    pub may_downgrade: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Assignor {
+    Uniform,
+    Range,
+}
+
+impl Assignor {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Uniform => "uniform",
+            Self::Range => "range",
+        }
+    }
+}
+
+impl GroupConfig {
+    pub(super) fn take(settings: &mut Settings, default_replication_factor: i16) -> Result<Self, ConfigError> {
+        let retention_minutes = settings.number("offsets.retention.minutes", 1..=INT_MAX)?.unwrap_or(7 * 24 * 60);
+        Ok(Self {
+            classic: ClassicConfig::take(settings)?,
+            consumer: ConsumerConfig::take(settings)?,
+            offset_metadata_max_bytes: settings.number("offset.metadata.max.bytes", 0..=INT_MAX)?.unwrap_or(4096),
+            offsets_retention: Duration::from_mins(retention_minutes),
+            offsets_retention_check_interval: Duration::from_millis(
+                settings.number("offsets.retention.check.interval.ms", 1..=i64::MAX)?.unwrap_or(600_000),
+            ),
+            offsets_topic_partitions: settings.number("offsets.topic.num.partitions", 1..=INT_MAX)?.unwrap_or(50),
+            offsets_topic_replication_factor: settings
+                .number("offsets.topic.replication.factor", 1..=i16::MAX.into())?
+                .unwrap_or(default_replication_factor),
+            offsets_topic_segment_bytes: settings
+                .number("offsets.topic.segment.bytes", 1 << 20..=INT_MAX)?
+                .unwrap_or(100 << 20),
+        })
+    }
+}
+
+impl ClassicConfig {
+    fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
+        let least = settings.number("group.min.session.timeout.ms", 0..=INT_MAX)?.unwrap_or(6000);
+        Ok(Self {
+            min_session_timeout: Duration::from_millis(least as u64),
+            max_session_timeout: take_span(settings, "group.max.session.timeout.ms", 1_800_000, least, INT_MAX)?,
+            initial_rebalance_delay: take_span(settings, "group.initial.rebalance.delay.ms", 3000, 0, INT_MAX)?,
+            max_size: settings.number("group.max.size", 1..=INT_MAX)?.unwrap_or(INT_MAX as usize),
+        })
+    }
+}
+
+impl ConsumerConfig {
+    fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
+        let session_timeout = take_bounded(
+            settings,
+            ("group.consumer.min.session.timeout.ms", 45_000),
+            ("group.consumer.session.timeout.ms", 45_000),
+            ("group.consumer.max.session.timeout.ms", 60_000),
+            1..=INT_MAX,
+        )?;
+        let heartbeat_interval = take_bounded(
+            settings,
+            ("group.consumer.min.heartbeat.interval.ms", 5000),
+            ("group.consumer.heartbeat.interval.ms", 5000),
+            ("group.consumer.max.heartbeat.interval.ms", 15_000),
+            1..=session_timeout.as_millis() as i64 - 1,
+        )?;
+        let assignment_interval = take_bounded(
+            settings,
+            ("group.consumer.min.assignment.interval.ms", 0),
+            ("group.consumer.assignment.interval.ms", 1000),
+            ("group.consumer.max.assignment.interval.ms", 15_000),
+            0..=INT_MAX,
+        )?;
+        let (may_upgrade, may_downgrade) =
+            settings.parsed("group.consumer.migration.policy", parse_migration)?.unwrap_or((true, true));
+        Ok(Self {
+            is_enabled: settings.parsed("group.coordinator.rebalance.protocols", has_consumer)?.unwrap_or(true),
+            session_timeout,
+            heartbeat_interval,
+            assignment_interval,
+            max_size: settings.number("group.consumer.max.size", 1..=INT_MAX)?.unwrap_or(INT_MAX as usize),
+            assignors: settings.take_or("group.consumer.assignors", "uniform,range")?.parse(parse_assignors)?,
+            may_upgrade,
+            may_downgrade,
+        })
+    }
+}
+
+/// The default is checked too, because other settings may have moved the bounds.
+fn take_span(
+    settings: &mut Settings,
+    key: &'static str,
+    default: i64,
+    least: i64,
+    most: i64,
+) -> Result<Duration, ConfigError> {
+    let property = settings.take_or(key, &default.to_string())?;
+    property.parse(|text| number(text, least..=most)).map(Duration::from_millis)
+}
+
+/// A span that must lie in `sound`, and between two other settings. Each is given with its default.
+fn take_bounded(
+    settings: &mut Settings,
+    (min_key, min): (&'static str, i64),
+    (key, default): (&'static str, i64),
+    (max_key, max): (&'static str, i64),
+    sound: RangeInclusive<i64>,
+) -> Result<Duration, ConfigError> {
+    let min = settings.number(min_key, 0..=INT_MAX)?.unwrap_or(min);
+    let max = settings.number(max_key, 0..=INT_MAX)?.unwrap_or(max);
+    settings.take_or(key, &default.to_string())?.parse(|text| match number::<i64>(text, sound)? {
+        millis if millis < min => Err(format!("it must be at least {min_key}, which is {min}")),
+        millis if millis > max => Err(format!("it must be at most {max_key}, which is {max}")),
+        millis => Ok(Duration::from_millis(millis as u64)),
+    })
+}
+
+fn parse_migration(text: &str) -> Result<(bool, bool), String> {
+    match text.to_ascii_lowercase().as_str() {
+        "bidirectional" => Ok((true, true)),
+        "upgrade" => Ok((true, false)),
+        "downgrade" => Ok((false, true)),
+        "disabled" => Ok((false, false)),
+        _ => Err("expected bidirectional, upgrade, downgrade or disabled".into()),
+    }
+}
+
+/// Kafka's default list has `streams`, so that and `share` are accepted. Clients see that their requests are missing.
+fn has_consumer(text: &str) -> Result<bool, String> {
+    let text = text.to_ascii_lowercase();
+    let has = |protocol| items(&text).any(|item| item == protocol);
+    if has("classic") && items(&text).all(|item| ["classic", "consumer", "share", "streams"].contains(&item)) {
+        Ok(has("consumer"))
+    } else {
+        Err("expected classic, and any of consumer, share and streams".into())
+    }
+}
+
+fn parse_assignors(text: &str) -> Result<Vec<Assignor>, String> {
+    let parse = |item: &str| match item.strip_prefix("org.apache.kafka.coordinator.group.assignor.").unwrap_or(item) {
+        "uniform" | "UniformAssignor" => Some(Assignor::Uniform),
+        "range" | "RangeAssignor" => Some(Assignor::Range),
+        _ => None,
+    };
+    let assignors = items(text).map(parse).collect::<Option<Vec<_>>>().filter(|assignors| !assignors.is_empty());
+    assignors.ok_or_else(|| "expected uniform, range or both; ringmill cannot load a Java class".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::config::Config;
+
+    fn refusal(settings: &[&str]) -> String {
+        let settings: Vec<_> = settings.iter().map(|setting| setting.to_string()).collect();
+        Config::load(None, &settings).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn the_offsets_topic_has_one_replica_only_without_a_file() {
+        let factor = |file| Config::parse(file, &[]).unwrap().0.groups.offsets_topic_replication_factor;
+        assert_eq!((factor(None), factor(Some(b""))), (1, 3));
+    }
+
+    #[test]
+    fn a_span_outside_its_bounds_names_the_bound() {
+        assert!(refusal(&["group.consumer.heartbeat.interval.ms=200"]).contains("min.heartbeat.interval.ms, which is"));
+        let short = ["group.consumer.min.session.timeout.ms=1", "group.consumer.session.timeout.ms=5000"];
+        assert!(refusal(&short).starts_with("group.consumer.heartbeat.interval.ms=5000 (by default)"));
+        assert!(refusal(&["group.max.session.timeout.ms=10"]).contains("from 6000"));
+        assert!(refusal(&["group.consumer.assignors=com.example.Mine"]).contains("Java class"));
+    }
+}

@@ -1,0 +1,62 @@
+//! Building a machine from its partition.
+
+use std::time::Duration;
+
+use super::Machine;
+use crate::host::{Host, yield_now};
+use crate::model::Offset;
+use crate::partition::Partition;
+use crate::record::{self, BatchHeader, Damage};
+use crate::storage::ReadError;
+use crate::wire::DecodeError;
+
+const READ_BYTES: usize = 1 << 20;
+/// How much is replayed before the shard's other tasks have a turn.
+const TURN_BYTES: usize = 32 << 10;
+/// How often to look whether the writes of an earlier machine have met their fate.
+const SETTLING_PAUSE: Duration = Duration::from_millis(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Batch(#[from] Damage),
+    #[error("the record at offset {0} is malformed: {1}")]
+    Record(Offset, DecodeError),
+}
+
+pub async fn load<M: Machine>(host: &Host, partition: &Partition, mut machine: M) -> Result<M, LoadError> {
+    while partition.high_watermark() < partition.log().end() {
+        host.sleep(SETTLING_PAUSE).await;
+    }
+    let (mut next, mut unyielded) = (partition.start(), 0);
+    while next < partition.high_watermark() {
+        let reading = partition.read(next, READ_BYTES, true).await?;
+        for part in &reading.parts {
+            let mut rest = &part[..];
+            while let Some(header) = BatchHeader::view(rest) {
+                let batch;
+                (batch, rest) = rest.split_at(header.size());
+                replay(&mut machine, batch)?;
+                unyielded += batch.len();
+                if unyielded >= TURN_BYTES {
+                    unyielded = 0;
+                    yield_now().await;
+                }
+            }
+        }
+        next = reading.next.max(partition.start());
+    }
+    Ok(machine)
+}
+
+fn replay(machine: &mut impl Machine, batch: &[u8]) -> Result<(), LoadError> {
+    let mut outcome = Ok(());
+    record::for_each_record(batch, |record| {
+        if let (Ok(()), Some(key)) = (&outcome, record.key) {
+            outcome = machine.replay(key, record.value).map_err(|cause| LoadError::Record(record.offset, cause));
+        }
+    })?;
+    outcome
+}

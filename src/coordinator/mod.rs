@@ -1,0 +1,145 @@
+//! Runs state machines whose state lies in the partitions of a compacted internal topic.
+//!
+//! A key belongs to one partition, and the shard that leads it is the key's coordinator. A decision changes the machine
+//! at once, so that the next one can build on it, but no reply leaves before all that was logged until then is
+//! committed. If a write fails, the machine is ahead of its log: it is dropped with those replies, and loaded again.
+
+mod load;
+mod promise;
+mod tenure;
+mod turn;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use self::promise::{Later, Promise, promise};
+use self::tenure::Tenure;
+pub use self::turn::Turn;
+use crate::broker::Broker;
+use crate::host::{Budget, Instant};
+use crate::metadata::{Image, Topic};
+use crate::wire::DecodeError;
+
+/// The state of one partition. It is synchronous, and learns the time and all else from its [`Turn`].
+pub trait Machine: 'static {
+    const TOPIC: &str;
+    /// What the machines of one shard have in common.
+    type Shared;
+
+    fn new(shared: &Rc<Self::Shared>) -> Self;
+    /// Applies a record of the log. Compaction may have removed any earlier one that has a successor.
+    fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError>;
+    fn on_loaded(&mut self, turn: &mut Turn);
+    fn on_image(&mut self, turn: &mut Turn, previous: &Image);
+    fn next_deadline(&self) -> Option<Instant>;
+    /// Does a bounded part of what is due. It is called again for as long as the deadline is in the past.
+    fn on_deadline(&mut self, turn: &mut Turn);
+}
+
+/// Clients retry after each of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unavailable {
+    /// Also for a request that was under way when its machine was dropped, and that may have taken effect.
+    #[error("this broker is not the coordinator")]
+    NotCoordinator,
+    #[error("the coordinator is loading its state")]
+    Loading,
+    #[error("the coordinator's disk refuses reads or writes")]
+    Storage,
+}
+
+/// The partition of an internal topic that holds `key`. It goes by Java's `String.hashCode`, as Kafka does.
+pub fn partition_of(key: &str, topic: &Topic) -> usize {
+    let hash = key.encode_utf16().fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    hash.checked_abs().unwrap_or(0) as usize % topic.partitions.len()
+}
+
+/// One shard's machines, kept in step with the image.
+pub struct Coordinator<M: Machine> {
+    broker: Rc<Broker>,
+    shared: Rc<M::Shared>,
+    /// Charged for records until they are committed. Requests wait while it is spent.
+    uncommitted: Budget,
+    image: RefCell<Arc<Image>>,
+    /// By partition. `None` once the shard has stopped.
+    tenures: RefCell<Option<BTreeMap<usize, Rc<Tenure<M>>>>>,
+}
+
+impl<M: Machine> Coordinator<M> {
+    pub fn new(broker: Rc<Broker>, shared: M::Shared, uncommitted_bytes: usize) -> Self {
+        Self {
+            broker,
+            shared: Rc::new(shared),
+            uncommitted: Budget::new(uncommitted_bytes),
+            image: RefCell::default(),
+            tenures: RefCell::new(Some(BTreeMap::new())),
+        }
+    }
+
+    pub fn shared(&self) -> &M::Shared {
+        &self.shared
+    }
+
+    /// Follows the image. It never completes, and nothing is appended once it has been dropped.
+    pub async fn run(&self) {
+        struct Stop<'a, M: Machine>(&'a Coordinator<M>);
+        impl<M: Machine> Drop for Stop<'_, M> {
+            fn drop(&mut self) {
+                self.0.tenures.take().iter().flat_map(BTreeMap::values).for_each(|tenure| tenure.end());
+            }
+        }
+        let _stop = Stop(self);
+        loop {
+            let image = self.catch_up();
+            self.broker.new_image.until(|| !Arc::ptr_eq(&image, &self.broker.image())).await;
+        }
+    }
+
+    /// Has the machine that holds `key` decide something. Dropping the future does not undo the decision.
+    pub async fn decide<T>(&self, key: &str, decide: impl FnOnce(&mut M, &mut Turn) -> T) -> Result<T, Unavailable> {
+        poll_fn(|cx| self.uncommitted.poll_room(cx)).await;
+        let index = self.catch_up().topic(M::TOPIC).map(|topic| partition_of(key, topic));
+        let tenure = index.and_then(|index| self.tenures.borrow().as_ref()?.get(&index).cloned());
+        tenure.ok_or(Unavailable::NotCoordinator)?.ask(decide).await
+    }
+
+    /// What `look` finds in each machine of this shard.
+    pub async fn survey<T>(&self, look: impl Fn(&M) -> T) -> Result<Vec<T>, Unavailable> {
+        self.catch_up();
+        let tenures: Vec<_> = self.tenures.borrow().iter().flat_map(BTreeMap::values).cloned().collect();
+        let mut found = Vec::new();
+        for tenure in tenures {
+            match tenure.ask(|machine, _| look(machine)).await {
+                Err(Unavailable::NotCoordinator) if tenure.has_ended() => {}
+                Err(Unavailable::NotCoordinator) => return Err(Unavailable::Storage),
+                other => found.push(other?),
+            }
+        }
+        Ok(found)
+    }
+
+    fn catch_up(&self) -> Arc<Image> {
+        let image = self.broker.image();
+        let previous = self.image.replace(image.clone());
+        if !Arc::ptr_eq(&previous, &image)
+            && let Some(tenures) = self.tenures.borrow_mut().as_mut()
+        {
+            let topic = self.broker.topic(M::TOPIC);
+            let led = |index: usize| topic.as_ref()?.partition(index as i32);
+            for (_, over) in tenures.extract_if(.., |&index, tenure| led(index).is_none_or(|it| !tenure.is_of(it))) {
+                over.end();
+            }
+            tenures.values().for_each(|tenure| _ = tenure.turn(|machine, turn| machine.on_image(turn, &previous)));
+            for index in 0..topic.as_ref().map_or(0, |topic| topic.metadata.partitions.len()) {
+                if let Some(partition) = led(index) {
+                    let begin = || Tenure::begin(&self.broker, partition, &self.shared, &self.uncommitted);
+                    tenures.entry(index).or_insert_with(begin);
+                }
+            }
+        }
+        image
+    }
+}

@@ -1,0 +1,178 @@
+//! One partition under one leader epoch: its machine, its writes under way, and the task that looks after both.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_lite::future;
+
+use super::load::load;
+use super::turn::HeldReply;
+use super::{Machine, Turn, Unavailable, promise};
+use crate::broker::Broker;
+use crate::host::{Budget, Instant, Signal, Sleep};
+use crate::model::LeaderEpoch;
+use crate::partition::{AppendRefusal, Partition, Receipt};
+use crate::record::{CheckedBatch, Rules};
+
+/// Keeps a disk that refuses every write from costing one load after another.
+const PAUSE_AFTER_WRITE: Duration = Duration::from_millis(500);
+const PAUSE_AFTER_LOAD: Duration = Duration::from_secs(30);
+/// What a write costs beyond its bytes, in its replies and in the queues on its way to the disk.
+const WRITE_OVERHEAD_BYTES: usize = 512;
+
+/// The records of one turn, and the replies of that turn and of those after it that logged nothing.
+struct Write {
+    receipt: Rc<Receipt>,
+    replies: Vec<HeldReply>,
+}
+
+enum State<M> {
+    Loading,
+    Serving { machine: M, writes: VecDeque<Write> },
+    Failed,
+    Ended,
+}
+
+pub struct Tenure<M> {
+    broker: Rc<Broker>,
+    partition: Rc<Partition>,
+    epoch: LeaderEpoch,
+    uncommitted: Budget,
+    state: RefCell<State<M>>,
+    /// Tells the task that there is a first write to wait for, another deadline, or a failure.
+    stirred: Signal,
+    ended: Signal,
+}
+
+impl<M: Machine> Tenure<M> {
+    pub fn begin(broker: &Rc<Broker>, partition: &Rc<Partition>, shared: &Rc<M::Shared>, budget: &Budget) -> Rc<Self> {
+        let tenure = Rc::new(Self {
+            broker: broker.clone(),
+            partition: partition.clone(),
+            epoch: partition.leader_epoch(),
+            uncommitted: budget.clone(),
+            state: RefCell::new(State::Loading),
+            stirred: Signal::default(),
+            ended: Signal::default(),
+        });
+        let (task, shared) = (tenure.clone(), shared.clone());
+        broker.host.spawn(async move { future::or(task.ended.wait(), task.run(&shared)).await });
+        tenure
+    }
+
+    pub fn is_of(&self, partition: &Rc<Partition>) -> bool {
+        Rc::ptr_eq(&self.partition, partition) && self.epoch == partition.leader_epoch()
+    }
+
+    pub fn end(&self) {
+        self.state.replace(State::Ended);
+        self.ended.raise();
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(*self.state.borrow(), State::Ended)
+    }
+
+    /// Takes a turn, and returns its outcome once all that it may have seen is committed.
+    pub async fn ask<T>(&self, decide: impl FnOnce(&mut M, &mut Turn) -> T) -> Result<T, Unavailable> {
+        let (promise, committed) = promise();
+        let outcome = self.turn(|machine, turn| {
+            turn.reply(promise, ());
+            decide(machine, turn)
+        })?;
+        committed.await.map(|()| outcome)
+    }
+
+    pub fn turn<T>(&self, decide: impl FnOnce(&mut M, &mut Turn) -> T) -> Result<T, Unavailable> {
+        let mut state = self.state.borrow_mut();
+        let (machine, writes) = match &mut *state {
+            State::Serving { machine, writes } => (machine, writes),
+            State::Loading => return Err(Unavailable::Loading),
+            State::Failed => return Err(Unavailable::Storage),
+            State::Ended => return Err(Unavailable::NotCoordinator),
+        };
+        let (host, image) = (&self.broker.host, self.broker.image());
+        let room = self.partition.log().is_writable().then(|| self.partition.config().max_message_bytes);
+        let mut turn = Turn::new(host.now(), host.wall_time(), image, room, host.random());
+        let before = (machine.next_deadline(), writes.is_empty());
+        let outcome = decide(machine, &mut turn);
+        if self.append(turn, writes).is_err() {
+            *state = State::Failed;
+            self.stirred.raise();
+            return Err(Unavailable::Storage);
+        }
+        if before != (machine.next_deadline(), writes.is_empty()) {
+            self.stirred.raise();
+        }
+        Ok(outcome)
+    }
+
+    fn append(&self, turn: Turn, writes: &mut VecDeque<Write>) -> Result<(), AppendRefusal> {
+        for (batch, bytes) in &turn.batches {
+            let rules = Rules::any_up_to(usize::MAX, turn.wall_time);
+            let batch = CheckedBatch::parse(batch.build().into(), &rules).expect("we built the batch");
+            let receipt = Receipt::new(self.uncommitted.charge(bytes + WRITE_OVERHEAD_BYTES));
+            self.partition.append(batch, turn.wall_time, &receipt, 0)?;
+            writes.push_back(Write { receipt, replies: Vec::new() });
+        }
+        match writes.back_mut() {
+            Some(last) => last.replies.extend(turn.replies),
+            None => turn.replies.into_iter().for_each(|deliver| deliver()),
+        }
+        Ok(())
+    }
+
+    async fn run(&self, shared: &Rc<M::Shared>) {
+        let (host, index) = (&self.broker.host, self.partition.log().id().index);
+        loop {
+            let pause = match load(host, &self.partition, M::new(shared)).await {
+                Ok(machine) => {
+                    self.state.replace(State::Serving { machine, writes: VecDeque::new() });
+                    let _ = self.turn(M::on_loaded);
+                    let mut alarm = None;
+                    poll_fn(|cx| self.poll_failure(cx, &mut alarm)).await;
+                    tracing::warn!("a write to {}-{index} failed, so its coordinator loads it again", M::TOPIC);
+                    PAUSE_AFTER_WRITE
+                }
+                Err(error) => {
+                    tracing::error!("{}-{index} has no coordinator, because it cannot be loaded: {error}", M::TOPIC);
+                    PAUSE_AFTER_LOAD
+                }
+            };
+            self.state.replace(State::Failed);
+            host.sleep(pause).await;
+            self.state.replace(State::Loading);
+        }
+    }
+
+    /// Delivers replies and keeps the machine's deadlines, until a write fails.
+    fn poll_failure(&self, cx: &mut Context<'_>, alarm: &mut Option<(Instant, Sleep)>) -> Poll<()> {
+        while self.stirred.poll(cx).is_ready() {}
+        let deadline = {
+            let State::Serving { machine, writes } = &mut *self.state.borrow_mut() else { return Poll::Ready(()) };
+            while let Some(Poll::Ready(lost)) = writes.front().map(|write| write.receipt.poll_lost(cx)) {
+                if !lost.is_empty() {
+                    return Poll::Ready(());
+                }
+                writes.pop_front().into_iter().flat_map(|write| write.replies).for_each(|deliver| deliver());
+            }
+            machine.next_deadline()
+        };
+        if alarm.as_ref().map(|(at, _)| *at) != deadline {
+            *alarm = deadline.map(|at| (at, self.broker.host.sleep_until(at)));
+        }
+        if let Some((_, sleep)) = alarm
+            && Pin::new(sleep).poll(cx).is_ready()
+            && self.uncommitted.poll_room(cx).is_ready()
+        {
+            let _ = self.turn(M::on_deadline);
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+}

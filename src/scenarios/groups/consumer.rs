@@ -1,0 +1,129 @@
+use super::*;
+use crate::wire::group::consumer_group_describe::ConsumerGroupDescribeRequest;
+
+#[test]
+fn a_partition_moves_only_once_its_owner_has_let_go() {
+    story(&[], async |server, link| {
+        let first = link.beat("a", 0).await;
+        assert_eq!((first.member_epoch, given(&first), first.heartbeat_interval_ms), (1, Some(vec![0, 1, 2, 3]), 5000));
+        let second = link.beat("b", 0).await;
+        assert_eq!((second.member_epoch, given(&second), second.heartbeat_interval_ms), (2, Some(vec![]), 500));
+        let told = link.beat("a", 1).await;
+        assert_eq!((told.member_epoch, given(&told)), (1, Some(vec![0, 1])));
+
+        *link = server.coordinator_after_crash().await;
+        assert_eq!(link.beat_owning("a", 1, &[0, 1, 2]).await.member_epoch, 1);
+        assert_eq!(given(&link.beat("b", 2).await), None);
+        assert_eq!(link.listed().await, ["consumer Reconciling"]);
+        assert_eq!(link.beat_owning("a", 1, &[0, 1]).await.member_epoch, 2);
+        assert_eq!(given(&link.beat("b", 2).await), Some(vec![2, 3]));
+
+        let request = ConsumerGroupDescribeRequest { group_ids: vec![GROUP.into()], ..Default::default() };
+        let group = link.call(1, &request).await.groups.remove(0);
+        assert_eq!((&*group.group_state, group.group_epoch, &*group.assignor_name), ("Stable", 2, "uniform"));
+        let held = &group.members[1].assignment.topic_partitions[0];
+        assert_eq!((&*held.topic_name, &held.partitions[..], group.members[1].member_type), (TOPIC, &[2, 3][..], 1));
+        assert_eq!(link.beat("a", -1).await.member_epoch, -1);
+        assert_eq!(given(&link.beat("b", 2).await), Some(vec![0, 1, 2, 3]));
+    });
+}
+
+#[test]
+fn a_member_that_missed_a_reply_is_not_fenced_and_commits_what_it_has_kept() {
+    story(&[], async |_, link| {
+        link.beat("a", 0).await;
+        link.beat("b", 0).await;
+        link.beat("a", 1).await;
+        link.beat_owning("a", 1, &[0, 1]).await;
+        link.beat("b", -1).await;
+        let lost = link.beat_owning("a", 2, &[0, 1]).await;
+        assert_eq!((lost.member_epoch, given(&lost)), (3, Some(vec![0, 1, 2, 3])));
+        assert_eq!(link.beat_owning("a", 2, &[0, 1]).await, lost);
+
+        assert_eq!(link.commit("a", 1, 0, 5).await, code::NONE);
+        assert_eq!(link.commit("a", 2, 3, 5).await, code::STALE_MEMBER_EPOCH, "it got that partition in epoch 3");
+        assert_eq!(link.commit("a", 4, 0, 5).await, code::STALE_MEMBER_EPOCH);
+        assert_eq!(link.commit_with(8, &commit_request("a", 3, &[(0, 5)])).await, code::UNSUPPORTED_VERSION);
+        assert_eq!(link.commit("", -1, 0, 5).await, code::UNKNOWN_MEMBER_ID);
+        for (epoch, owned) in [(2, &[9][..]), (1, &[]), (4, &[])] {
+            assert_eq!(link.beat_owning("a", epoch, owned).await.error_code, code::FENCED_MEMBER_EPOCH);
+        }
+        assert_eq!(link.beat("b", 2).await.error_code, code::UNKNOWN_MEMBER_ID);
+    });
+}
+
+#[test]
+fn a_static_member_keeps_its_partitions_while_it_restarts() {
+    story(&[], async |_, link| {
+        let mut beat = async |id, epoch| {
+            let reply = link
+                .call(1, &ConsumerGroupHeartbeatRequest { instance_id: Some("i".into()), ..beat_request(id, epoch) })
+                .await;
+            if reply.error_code == code::NONE { Ok((reply.member_epoch, given(&reply))) } else { Err(reply.error_code) }
+        };
+        let everything = Ok((1, Some(vec![0, 1, 2, 3])));
+        assert_eq!(beat("old", 0).await, everything);
+        assert_eq!(beat("old", 0).await, everything, "its first reply was lost");
+        assert_eq!(beat("new", 0).await, Err(code::UNRELEASED_INSTANCE_ID));
+        assert_eq!(beat("old", -2).await, Ok((-2, None)));
+        assert_eq!(beat("new", 0).await, everything);
+        assert_eq!(beat("old", 1).await, Err(code::FENCED_INSTANCE_ID));
+    });
+}
+
+#[test]
+fn a_member_that_does_not_revoke_or_falls_silent_is_removed() {
+    story(&[], async |server, link| {
+        link.beat("a", 0).await;
+        link.beat("b", 0).await;
+        link.beat("a", 1).await;
+        server.pause(9 * SECOND).await;
+        assert_eq!(link.beat("a", 1).await.error_code, code::NONE);
+        server.pause(2 * SECOND).await;
+        assert_eq!(link.beat("a", 1).await.error_code, code::UNKNOWN_MEMBER_ID);
+        assert_eq!(given(&link.beat("b", 2).await), Some(vec![0, 1, 2, 3]));
+        server.pause(44 * SECOND).await;
+        assert_eq!(link.listed().await, ["consumer Stable"]);
+        server.pause(2 * SECOND).await;
+        assert_eq!(link.listed().await, ["consumer Empty"]);
+    });
+}
+
+#[test]
+fn a_regular_expression_matches_whole_names_and_follows_new_topics() {
+    story(&[], async |server, link| {
+        let joining = |pattern: &str| ConsumerGroupHeartbeatRequest {
+            subscribed_topic_names: None,
+            subscribed_topic_regex: Some(pattern.into()),
+            ..beat_request("a", 0)
+        };
+        for bad in ["(", "a)|(b", "(a{1000}){1000}"] {
+            assert_eq!(link.call(1, &joining(bad)).await.error_code, code::INVALID_REGULAR_EXPRESSION, "{bad}");
+        }
+        assert!(link.listed().await.is_empty());
+        server.create("log-1-old", 3, &[]).await;
+        assert_eq!(given(&link.call(1, &joining(r"log-\d+|x")).await), Some(vec![]));
+        *link = server.coordinator_after_crash().await;
+        assert_eq!(link.beat("a", 1).await.member_epoch, 1);
+        server.create("log-2", 2, &[]).await;
+        assert_eq!(given(&link.beat("a", 1).await), Some(vec![0, 1]));
+        let dropped =
+            ConsumerGroupHeartbeatRequest { subscribed_topic_regex: Some(String::new()), ..beat_request("a", 2) };
+        assert_eq!(given(&link.call(1, &dropped).await), Some(vec![]));
+    });
+}
+
+#[test]
+fn malformed_heartbeats_are_refused_with_their_cause() {
+    story(&["group.consumer.max.size=1"], async |_, link| {
+        let unsubscribed = ConsumerGroupHeartbeatRequest { subscribed_topic_names: None, ..beat_request("a", 0) };
+        let reply = link.call(1, &unsubscribed).await;
+        assert!(reply.error_code == code::INVALID_REQUEST && reply.error_message.unwrap().contains("topic names"));
+        let choosy = ConsumerGroupHeartbeatRequest { server_assignor: Some("mine".into()), ..beat_request("a", 0) };
+        assert_eq!(link.call(1, &choosy).await.error_code, code::UNSUPPORTED_ASSIGNOR);
+        assert_eq!(link.beat("a", 1).await.error_code, code::GROUP_ID_NOT_FOUND);
+        assert_eq!(link.beat("", 0).await.error_code, code::INVALID_REQUEST);
+        assert_eq!(link.call(0, &beat_request("", 0)).await.member_id.unwrap().len(), 22);
+        assert_eq!(link.beat("b", 0).await.error_code, code::GROUP_MAX_SIZE_REACHED);
+    });
+}

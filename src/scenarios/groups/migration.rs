@@ -1,0 +1,44 @@
+use super::*;
+
+#[test]
+fn a_live_group_moves_to_the_new_protocol_and_back() {
+    story(&[], async |server, link| {
+        let old = link.join_alone().await;
+        let id = &old.member_id;
+        assert_eq!(given(&link.beat("new", 0).await), Some(vec![]));
+        assert_eq!(link.listed().await, ["consumer Reconciling"]);
+        assert_eq!(link.heartbeat(&old).await, code::REBALANCE_IN_PROGRESS);
+        assert_eq!(link.commit(id, 1, 3, 5).await, code::NONE);
+
+        let revoking = link.call(9, &join_request(id, None, &[0, 1, 2, 3])).await;
+        assert_eq!((revoking.generation_id, link.sync(&revoking, &[]).await), (1, Ok(vec![0, 1])));
+        assert_eq!(given(&link.beat("new", 2).await), None);
+        let revoked = link.call(9, &join_request(id, None, &[0, 1])).await;
+        assert_eq!((revoked.generation_id, link.sync(&revoked, &[]).await), (2, Ok(vec![0, 1])));
+        assert_eq!(given(&link.beat("new", 2).await), Some(vec![2, 3]));
+        assert_eq!(link.heartbeat(&revoked).await, code::NONE);
+
+        link.beat("new", -1).await;
+        *link = server.coordinator_after_crash().await;
+        assert_eq!(link.listed().await, ["classic PreparingRebalance"], "the leaver's partitions need an owner");
+        assert_eq!(link.heartbeat(&revoked).await, code::REBALANCE_IN_PROGRESS);
+        let leading = link.call(9, &join_request(id, None, &[0, 1])).await;
+        assert_eq!((leading.generation_id, &leading.leader), (3, id));
+        assert_eq!(link.committed(4).await, [-1, -1, -1, 5]);
+    });
+}
+
+#[test]
+fn without_migration_only_an_empty_group_changes_its_protocol() {
+    story(&["group.consumer.migration.policy=disabled"], async |server, link| {
+        link.join_alone().await;
+        let refused = link.beat("new", 0).await;
+        assert_eq!(refused.error_code, code::GROUP_ID_NOT_FOUND);
+        assert!(refused.error_message.unwrap().contains("group.consumer.migration.policy"));
+        server.pause(7 * SECOND).await;
+        assert_eq!(given(&link.beat("new", 0).await), Some(vec![0, 1, 2, 3]));
+        link.beat("new", -1).await;
+        link.join_alone().await;
+        assert_eq!(link.listed().await, ["classic Stable"]);
+    });
+}
