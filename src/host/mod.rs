@@ -44,7 +44,7 @@ pub trait Machine {
     /// Does nothing if the timer has fired.
     fn cancel_timer(&self, timer: TimerId);
 
-    /// `len` bytes, a positive multiple of [`BLOCK`], that can be written to a [`File`]. Their contents are arbitrary.
+    /// `len` arbitrary bytes, at least one. They can be written to a [`File`] if they are a multiple of [`BLOCK`].
     fn allocate(&self, len: usize) -> Buffer;
     fn disk(&self) -> &dyn Disk;
 

@@ -48,9 +48,11 @@ fn track(hardware: &Rc<Hardware>, bytes: Vec<u8>, is_from_read: bool) -> Buffer 
 }
 
 pub fn allocate(hardware: &Rc<Hardware>, len: usize) -> Buffer {
-    assert!(len > 0 && len.is_multiple_of(BLOCK), "a buffer is whole blocks, not {len} bytes");
+    assert!(len > 0);
     let garbage = hardware.executor.random(1..).to_le_bytes();
-    track(hardware, garbage.repeat(len / garbage.len()), false)
+    let mut bytes = garbage.repeat(len.div_ceil(garbage.len()));
+    bytes.truncate(len);
+    track(hardware, bytes, false)
 }
 
 pub fn share(hardware: &Rc<Hardware>, read: Vec<u8>) -> Slice {
@@ -58,6 +60,8 @@ pub fn share(hardware: &Rc<Hardware>, read: Vec<u8>) -> Slice {
 }
 
 pub fn assert_writable(whole: &Slice) {
-    let is_whole = |memory: &Tracked| !memory.is_from_read && memory.bytes.len() == whole.len();
+    let is_whole = |memory: &Tracked| {
+        !memory.is_from_read && memory.bytes.len() == whole.len() && whole.len().is_multiple_of(BLOCK)
+    };
     assert!(whole.memory().is_some_and(is_whole), "a write takes a whole allocated buffer");
 }

@@ -175,7 +175,8 @@ impl<T> Shelf<T> {
     }
 
     fn put(&mut self, now: Instant, key: Key, load: Rc<Load<T>>, bytes: usize, prospect: Prospect) {
-        while self.bytes + bytes > self.limit
+        // Little of what is spent stays, for readers close behind. The next read then lands in memory that is still warm.
+        while (self.bytes + bytes > self.limit || self.bytes - self.awaited_bytes > self.limit / 8)
             && let Some((_, &first)) = self.order.first_key_value()
         {
             self.remove(first);

@@ -53,7 +53,8 @@ pub fn places(entries: &[Staged]) -> impl Iterator<Item = (&Staged, Range<usize>
     })
 }
 
-pub fn encode(host: &Host, salt: u64, lap: u64, entries: &[Staged]) -> Slice {
+/// The group, and its length without the padding.
+pub fn encode(host: &Host, salt: u64, lap: u64, entries: &[Staged]) -> (Slice, usize) {
     let len = HEADER_BYTES + entries.iter().map(entry_bytes).sum::<usize>();
     let mut buffer = host.allocate(len.next_multiple_of(BLOCK));
     let memory = &mut buffer[..];
@@ -76,7 +77,7 @@ pub fn encode(host: &Host, salt: u64, lap: u64, entries: &[Staged]) -> Slice {
     memory[..HEADER_BYTES].copy_from_slice(header.as_bytes());
     let checksum = checksum(memory, places(entries).map(|(_, place)| place.start));
     memory[..CHECKED_FROM].copy_from_slice(&checksum.to_be_bytes());
-    buffer.freeze()
+    (buffer.freeze(), len)
 }
 
 fn checksum(group: &[u8], batch_starts: impl Iterator<Item = usize>) -> u32 {

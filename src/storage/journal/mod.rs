@@ -5,6 +5,7 @@
 
 mod group;
 mod replay;
+mod slots;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -15,16 +16,15 @@ use std::time::Duration;
 
 pub use self::group::Entry;
 pub use self::replay::read_entries;
+use self::slots::{Slot, Slots};
 use super::checkpoint::{Checkpoint, SyncedJournalFile};
-use super::{Log, Store, layout};
-use crate::host::{File, Host, Instant, Open, Signal, Slice, at_path};
+use super::{Log, Store};
+use crate::host::{Host, Instant, Signal, Slice, at_path};
 use crate::model::{LeaderEpoch, Offset, PartitionId};
 use crate::record::CheckedBatch;
 
 /// The most that one write gathers.
 const GROUP_BYTES_MAX: usize = 1 << 20;
-/// How long the journal goes without a new file after one could not be made.
-const GROWTH_PAUSE: Duration = Duration::from_secs(1);
 
 /// A batch on its way into the journal. Their total is bounded by the requests that a shard has accepted.
 pub struct Staged {
@@ -35,15 +35,6 @@ pub struct Staged {
     pub base: Offset,
     pub epoch: LeaderEpoch,
     pub sync: bool,
-}
-
-#[derive(Clone)]
-struct Slot {
-    number: u32,
-    path: PathBuf,
-    file: Rc<dyn File>,
-    /// The same file, for writes that are synced as they complete.
-    syncing_file: Rc<dyn File>,
 }
 
 struct Lap {
@@ -65,7 +56,6 @@ impl Lap {
 
 pub struct Journal {
     host: Host,
-    folder: PathBuf,
     file_bytes: usize,
     files_max: usize,
     salt: u64,
@@ -73,28 +63,26 @@ pub struct Journal {
     /// The laps that would replay, oldest first.
     laps: RefCell<VecDeque<Rc<Lap>>>,
     next_lap: Cell<u64>,
-    spare: RefCell<Vec<Slot>>,
-    next_growth: Cell<Instant>,
+    slots: Rc<Slots>,
     /// No lap can be retired for now, so it is no use waiting for a slot.
     stuck: Cell<bool>,
-    work: Signal,
+    work: Rc<Signal>,
 }
 
 impl Journal {
     pub fn new(host: &Host, folder: PathBuf, file_bytes: usize, files_max: usize) -> Self {
+        let work = Rc::new(Signal::default());
         Self {
             host: host.clone(),
-            folder,
             file_bytes,
             files_max,
             salt: host.random(),
             staged: RefCell::default(),
             laps: RefCell::default(),
             next_lap: Cell::new(0),
-            spare: RefCell::default(),
-            next_growth: Cell::default(),
+            slots: Slots::new(host, folder, file_bytes, files_max, work.clone()),
             stuck: Cell::new(false),
-            work: Signal::default(),
+            work,
         }
     }
 
@@ -109,9 +97,9 @@ impl Journal {
         loop {
             let first = self.staged.borrow().front().map(group::entry_bytes);
             match first {
-                Some(bytes) => match self.lap_with_room(group::HEADER_BYTES + bytes, store).await {
+                Some(bytes) => match self.lap_with_room(group::HEADER_BYTES + bytes, store) {
                     Some(lap) => self.commit(&lap, &mut entries, store).await,
-                    None if self.stuck.get() || self.laps.borrow().len() < self.files_max => self.divert(),
+                    None if self.stuck.get() || self.slots.are_short() => self.divert(),
                     None => self.work.wait().await,
                 },
                 None if store.is_stopping() => return,
@@ -120,18 +108,14 @@ impl Journal {
         }
     }
 
-    async fn lap_with_room(&self, bytes: usize, store: &Store) -> Option<Rc<Lap>> {
+    fn lap_with_room(&self, bytes: usize, store: &Store) -> Option<Rc<Lap>> {
         if let Some(last) = self.laps.borrow().back() {
             if !last.sealed.get() && last.written.get() as usize + bytes <= self.file_bytes {
                 return Some(last.clone());
             }
             last.sealed.set(true);
         }
-        let spare = self.spare.borrow_mut().pop();
-        let slot = match spare {
-            Some(slot) => slot,
-            None => self.grow().await?,
-        };
+        let slot = self.slots.take()?;
         let lap = Rc::new(Lap {
             number: self.next_lap.replace(self.next_lap.get() + 1),
             slot,
@@ -146,31 +130,6 @@ impl Journal {
         Some(lap)
     }
 
-    /// Called when no slot is spare, so every slot has a lap.
-    async fn grow(&self) -> Option<Slot> {
-        let slots = self.laps.borrow().len();
-        if slots >= self.files_max || self.host.now() < self.next_growth.get() {
-            return None;
-        }
-        let path = layout::journal_file(&self.folder, slots as u32);
-        let disk = self.host.disk();
-        let made = async {
-            let file = disk.open(&path, Open::Create).await?;
-            file.reserve(self.file_bytes as u64).await?;
-            let syncing_file = disk.open(&path, Open::SyncedWrites).await?;
-            self.host.sync_file(&*file, &path).await;
-            self.host.sync_folder(&self.folder).await;
-            io::Result::Ok(Slot { number: slots as u32, path: path.clone(), file, syncing_file })
-        };
-        let slot = made.await.ok();
-        if slot.is_none() {
-            self.next_growth.set(self.host.now() + GROWTH_PAUSE);
-            // Gives back what room it took. Should that fail, the next attempt uses the same file.
-            let _ = disk.remove_file(&path).await;
-        }
-        slot
-    }
-
     /// Sends what is staged to the segments instead, which report the disk's trouble if they share it.
     fn divert(&self) {
         for staged in self.staged.take() {
@@ -182,8 +141,9 @@ impl Journal {
 
     async fn commit(&self, lap: &Lap, entries: &mut Vec<Staged>, store: &Store) {
         self.take_group(lap, entries);
-        let bytes = group::encode(&self.host, self.salt, lap.number, entries);
-        let outcome = self.write(lap, bytes.clone(), entries.iter().any(|staged| staged.sync)).await;
+        let (padded, len) = group::encode(&self.host, self.salt, lap.number, entries);
+        let outcome = self.write(lap, padded.clone(), entries.iter().any(|staged| staged.sync)).await;
+        let bytes = self.without_padding(padded, len);
         let mut sync_delay = Duration::MAX;
         for (staged, place) in group::places(entries) {
             let Some(log) = staged.log.upgrade() else { continue };
@@ -195,6 +155,17 @@ impl Journal {
         }
         entries.clear();
         store.sync_within(sync_delay);
+    }
+
+    /// A group stays in memory until it is drained. At a low rate most of it is padding, for which the process would
+    /// keep faulting in fresh pages.
+    fn without_padding(&self, padded: Slice, len: usize) -> Slice {
+        if len > padded.len() / 2 {
+            return padded;
+        }
+        let mut bare = self.host.allocate(len);
+        bare.copy_from_slice(&padded[..len]);
+        bare.freeze()
     }
 
     /// Moves the staged batches that fit into `entries`, and binds their logs to the lap.
@@ -280,9 +251,8 @@ impl Journal {
     pub fn recycle(&self, first_lap: u64) {
         let mut laps = self.laps.borrow_mut();
         while let Some(lap) = laps.pop_front_if(|lap| lap.number < first_lap) {
-            self.spare.borrow_mut().push(lap.slot.clone());
+            self.slots.give_back(lap.slot.clone());
         }
-        self.work.raise();
     }
 
     pub fn set_stuck(&self, stuck: bool) {

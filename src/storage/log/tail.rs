@@ -116,7 +116,9 @@ impl Tail {
     /// The journal has written the batch at `base`. Returns by how many bytes the written prefix grew.
     pub fn on_journalled(&mut self, base: Offset, bytes: Slice) -> usize {
         // It is gone if a write to the segment carried it along and finished first.
-        if let Ok(at) = self.pending.binary_search_by_key(&base, |pending| pending.base) {
+        let is_first = self.pending.front().is_some_and(|first| first.base == base);
+        if let Ok(at) = if is_first { Ok(0) } else { self.pending.binary_search_by_key(&base, |pending| pending.base) }
+        {
             self.pending[at].journalled = Some(bytes);
         }
         self.advance()
