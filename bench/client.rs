@@ -9,8 +9,12 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, Bytes, BytesMut};
 use socket2::SockRef;
 
+use crate::api::code;
 use crate::model::{Offset, ProducerEpoch, ProducerId, TopicId};
 use crate::wire::create_topics::{CreatableTopic, CreatableTopicConfig, CreateTopicsRequest};
+use crate::wire::find_coordinator::FindCoordinatorRequest;
+use crate::wire::group::heartbeat::HeartbeatRequest;
+use crate::wire::incremental_alter_configs::{AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest};
 use crate::wire::init_producer_id::InitProducerIdRequest;
 use crate::wire::list_offsets::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
 use crate::wire::metadata::MetadataRequest;
@@ -159,6 +163,29 @@ impl Connection {
         let topic = Topic { name, id: created.topic_id, partitions };
         eventually(|| self.end_offsets(&topic))?;
         Ok(topic)
+    }
+
+    pub fn configure(&mut self, topic: &Topic, name: &str, value: &str) -> Result<()> {
+        const TOPIC: i8 = 2;
+        let configs = vec![AlterableConfig { name: name.into(), value: Some(value.into()), ..Default::default() }];
+        let resources = vec![AlterConfigsResource { resource_type: TOPIC, resource_name: topic.name.clone(), configs }];
+        let response = self.call(&IncrementalAlterConfigsRequest { resources, validate_only: false })?;
+        response.responses.iter().try_for_each(|answer| check(answer.error_code, "IncrementalAlterConfigs"))
+    }
+
+    /// Waits until the broker, which is alone, has loaded the group's coordinator.
+    pub fn await_coordinator(&mut self, group: &str) -> Result<()> {
+        eventually(|| {
+            let found =
+                self.call(&FindCoordinatorRequest { coordinator_keys: vec![group.into()], ..Default::default() })?;
+            found.coordinators.iter().try_for_each(|found| check(found.error_code, "FindCoordinator"))?;
+            let stranger =
+                HeartbeatRequest { group_id: group.into(), member_id: "nobody".into(), ..Default::default() };
+            match self.call(&stranger)?.error_code {
+                code::UNKNOWN_MEMBER_ID => Ok(()),
+                other => bail!("Heartbeat was answered with error code {other}"),
+            }
+        })
     }
 
     pub fn init_producer(&mut self) -> Result<(ProducerId, ProducerEpoch)> {

@@ -32,6 +32,13 @@ pub enum Metric {
     P50,
     P99,
     P999,
+    /// With nothing going on beside the topic.
+    QuietP99,
+    /// The p99 over the quiet one.
+    Slowdown,
+    Took,
+    SettledClassic,
+    SettledConsumer,
     /// The bytes that the broker read from the disk, over those that it served.
     FromDisk,
     BrokerCpu,

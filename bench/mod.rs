@@ -2,9 +2,11 @@
 #![allow(clippy::disallowed_methods, reason = "a benchmark reads the real clock")]
 
 mod broker;
+mod cleanup;
 mod client;
 mod figures;
 mod footprint;
+mod group;
 mod load;
 mod machine;
 mod options;

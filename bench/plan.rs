@@ -17,7 +17,7 @@ use super::scratch::Scratch;
 use super::session::Session;
 use super::warming::{Warming, Warmth};
 use super::workload::{BACKLOG_READ, BACKLOG_WRITTEN, Kind, Pattern, Traffic, Workload};
-use super::{footprint, machine};
+use super::{cleanup, footprint, group, machine};
 
 /// A workload's name and its traffic.
 type Job = (&'static str, Traffic);
@@ -84,14 +84,14 @@ impl Run<'_> {
             let launch = Launch { program, scratch, cpu: self.broker_cpu, synced: false, files_max: None };
             let mut jobs = self.jobs();
             jobs.sort_by_key(|(_, traffic)| traffic.synced);
-            // Warming a JVM takes long, so one serves all that it is tuned for. ringmill deletes nothing, so it starts
-            // afresh for each workload.
+            // Warming a JVM takes long, so one serves all that it is tuned for. ringmill starts afresh for each
+            // workload, so that its peak memory is that workload's.
             for group in jobs.chunk_by(|(_, a), (_, b)| program.product() == Product::Kafka && a.synced == b.synced) {
                 let outcome = self.drive_new_broker(Launch { synced: group[0].1.synced, ..launch }, group);
                 self.note_failure(program.product(), &names(group), outcome);
             }
             for workload in self.workloads.clone() {
-                let outcome = self.measure_footprint(launch, workload);
+                let outcome = self.measure_alone(launch, workload);
                 self.note_failure(program.product(), workload.name, outcome);
             }
         }
@@ -126,7 +126,7 @@ impl Run<'_> {
             self.measure_machine(&Scratch::new(&self.options.dir, BACKLOG_READ)?)?;
         }
         // Nothing is removed between workloads, so they share the disk.
-        let (endpoint, jobs) = (Endpoint { product, address, process }, self.jobs());
+        let (endpoint, jobs) = (Endpoint { address, process }, self.jobs());
         let shared = self.options.disk_bytes() - if self.reads_backlog() { BACKLOG_WRITTEN } else { 0 };
         if product == Product::Kafka {
             let outcome = self.drive(Session::new(endpoint, self.options.disk_bytes()), product, &jobs);
@@ -172,7 +172,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn measure_footprint(&mut self, launch: Launch, workload: &Workload) -> Result<()> {
+    fn measure_alone(&mut self, launch: Launch, workload: &Workload) -> Result<()> {
         let product = launch.program.product();
         let start = |files_max| {
             eprintln!("{product}: {}", workload.name);
@@ -186,6 +186,24 @@ impl Run<'_> {
             Kind::Partitions { count, files_max } => {
                 broker = start(Some(files_max))?;
                 footprint::partitions(&broker, count)
+            }
+            // The target compares ringmill with itself.
+            Kind::Cleanup(_) if product == Product::Kafka => return Ok(()),
+            Kind::Cleanup(cleanup) => {
+                broker = start(None)?;
+                cleanup::measure(&broker, cleanup, Duration::from_secs(self.options.seconds))
+            }
+            Kind::Group { members, partitions } => {
+                broker = start(None)?;
+                let warming = match product {
+                    _ if self.options.cold => Warming::COLD,
+                    Product::Ringmill => Warming::RINGMILL,
+                    Product::Kafka => Warming::JVM,
+                };
+                group::measure(broker.endpoint().address, members, partitions, warming).map(|(figures, warmth)| {
+                    self.results.cold.extend((warmth == Warmth::Cut).then_some((workload.name, product)));
+                    figures
+                })
             }
             Kind::Idle => {
                 broker = start(None)?;

@@ -149,6 +149,11 @@ fn label(metric: Metric) -> &'static str {
         Metric::P50 => "latency p50",
         Metric::P99 => "latency p99",
         Metric::P999 => "latency p99.9",
+        Metric::QuietP99 => "quiet p99",
+        Metric::Slowdown => "p99 over quiet p99",
+        Metric::Took => "took",
+        Metric::SettledClassic => "classic group settles in",
+        Metric::SettledConsumer => "KIP-848 group settles in",
         Metric::FromDisk => "read from the disk",
         Metric::BrokerCpu => "broker CPU",
         Metric::GeneratorCpu => "generator CPU",
@@ -166,12 +171,14 @@ fn show(metric: Metric, value: f64) -> String {
         Metric::BytesPerSecond => format!("{} MB/s", grouped(value / 1e6)),
         Metric::BytesPerCpuSecond | Metric::Resident | Metric::PeakResident => format!("{} MB", grouped(value / 1e6)),
         Metric::RecordsPerSecond | Metric::RecordsPerCpuSecond => grouped(value),
-        Metric::P50 | Metric::P99 | Metric::P999 => format!("{} us", grouped(value * 1e6)),
+        Metric::P50 | Metric::P99 | Metric::P999 | Metric::QuietP99 => format!("{} us", grouped(value * 1e6)),
         Metric::FromDisk | Metric::BrokerCpu | Metric::GeneratorCpu | Metric::OtherCpu => {
             format!("{:.1}%", value * 100.0)
         }
         Metric::Ready => format!("{value:.2} s"),
-        Metric::WarmedFor | Metric::MeasuredFor => format!("{value:.1} s"),
+        Metric::Slowdown => format!("{value:.2}x"),
+        Metric::SettledClassic | Metric::SettledConsumer => format!("{} ms", grouped(value * 1e3)),
+        Metric::WarmedFor | Metric::MeasuredFor | Metric::Took => format!("{value:.1} s"),
     }
 }
 

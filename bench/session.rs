@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::broker::{Endpoint, kafka};
-use super::figures::{Figures, Metric, Product};
+use super::broker::Endpoint;
+use super::figures::{Figures, Metric};
 use super::load::{Limit, Load, Work};
 use super::process::{self, Process};
 use super::warming::{Warming, Warmth};
-use super::workload::{BACKLOG_WRITTEN, Pattern, Traffic};
+use super::workload::{self, BACKLOG_WRITTEN, Pattern, RETAINED_BYTES, Traffic};
 
 pub struct Session {
     endpoint: Endpoint,
@@ -28,9 +28,9 @@ impl Session {
         if traffic.synced {
             settings.push(("flush.messages", "1".to_owned()));
         }
-        if self.deletes(traffic) {
-            settings.extend(kafka::retention(traffic.shape.partitions));
-            reserved = kafka::RETAINED_BYTES;
+        if traffic.retention {
+            settings.extend(workload::retention(traffic.shape.partitions));
+            reserved = RETAINED_BYTES;
         } else if traffic.pattern == Pattern::Backlog {
             reserved = BACKLOG_WRITTEN;
         }
@@ -38,13 +38,9 @@ impl Session {
         Load::new(self.endpoint.address, traffic, &settings)
     }
 
-    fn deletes(&self, traffic: Traffic) -> bool {
-        traffic.retention && self.endpoint.product == Product::Kafka
-    }
-
     /// Runs a load for `time`, or until only `spared` bytes of the room are left.
     fn run(&mut self, load: &mut Load, time: Duration, spared: u64) -> Result<Work> {
-        let grows = load.traffic.pattern != Pattern::Backlog && !self.deletes(load.traffic);
+        let grows = load.traffic.pattern != Pattern::Backlog && !load.traffic.retention;
         let work = load.run(Limit { time, bytes: if grows { self.room.saturating_sub(spared) } else { u64::MAX } })?;
         self.room = self.room.saturating_sub(if grows { work.bytes } else { 0 });
         Ok(work)

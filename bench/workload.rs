@@ -12,6 +12,15 @@ pub const BACKLOG_WRITTEN: u64 = 4 * GB;
 /// The rest is twice ringmill's memory, so no byte that is read can still lie in its cache of the tail.
 pub const BACKLOG_READ: u64 = 3 * GB;
 
+/// What a topic with [`retention`] holds: up to two segments for each partition, and a second's writes.
+pub const RETAINED_BYTES: u64 = 5 * GB;
+
+/// Topic settings that delete all but the newest segments.
+pub fn retention(partitions: usize) -> [(&'static str, String); 3] {
+    let segment_bytes = (2 * GB / partitions as u64).to_string();
+    [("segment.bytes", segment_bytes.clone()), ("retention.bytes", segment_bytes), ("file.delete.delay.ms", "0".into())]
+}
+
 #[derive(Debug)]
 pub struct Workload {
     pub name: &'static str,
@@ -33,6 +42,19 @@ pub enum Kind {
         count: usize,
         files_max: u64,
     },
+    /// Takes the latency of one topic while another is cleaned up.
+    Cleanup(Cleanup),
+    /// The members of a group all join at once.
+    Group {
+        members: usize,
+        partitions: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Cleanup {
+    Compaction,
+    Deletion,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +63,7 @@ pub struct Traffic {
     pub shape: Shape,
     /// With `flush.messages=1`.
     pub synced: bool,
-    /// Kafka deletes old segments meanwhile, which lets it reuse the pages of its cache.
+    /// Old segments are deleted meanwhile, which lets Kafka reuse the pages of its cache.
     pub retention: bool,
 }
 
@@ -102,12 +124,15 @@ impl Traffic {
 pub const BULK: Shape = Shape { partitions: 16, connections: 4, batches: 1, records: 128, value_bytes: 1024 };
 const KEYED: Shape = Shape { partitions: 200, connections: 4, batches: 50, records: 1, value_bytes: 1024 };
 const SINGLE: Shape = Shape { partitions: 16, connections: 50, batches: 1, records: 1, value_bytes: 200 };
-const QUIET: Traffic = Traffic {
+pub const QUIET: Traffic = Traffic {
     pattern: Pattern::Paced(Some(Duration::from_millis(1))),
     ..Traffic::flood(Shape { partitions: 1, connections: 1, ..SINGLE })
 };
 
 const MEMORY: (Metric, Option<Target>) = (PeakResident, Some(WithinMemoryBudget));
+
+const BESIDE_CLEANUP: &[(Metric, Option<Target>)] =
+    &[(QuietP99, None), (P99, None), (Slowdown, Some(AtMost(2.0))), (Took, None)];
 
 pub const WORKLOADS: &[Workload] = &[
     Workload {
@@ -159,5 +184,12 @@ pub const WORKLOADS: &[Workload] = &[
         name: "partitions",
         kind: Kind::Partitions { count: 10_000, files_max: 4096 },
         rows: &[(Resident, Some(AtMost(200e6))), (BrokerCpu, None)],
+    },
+    Workload { name: "compaction", kind: Kind::Cleanup(Cleanup::Compaction), rows: BESIDE_CLEANUP },
+    Workload { name: "deletion", kind: Kind::Cleanup(Cleanup::Deletion), rows: BESIDE_CLEANUP },
+    Workload {
+        name: "group",
+        kind: Kind::Group { members: 200, partitions: 2000 },
+        rows: &[(SettledClassic, Some(TimesKafkaAtMost(1.0))), (SettledConsumer, Some(TimesKafkaAtMost(1.0)))],
     },
 ];

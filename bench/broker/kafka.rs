@@ -8,7 +8,6 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::bench::scratch::{Scratch, output_of};
-use crate::bench::workload::GB;
 use crate::model::Uuid;
 
 const VERSION: &str = "4.4.0";
@@ -24,21 +23,12 @@ const JVM_OPTIONS: [&str; 7] = [
     "-XX:MaxInlineLevel=15",
 ];
 
-/// What a topic with [`retention`] holds: up to two segments for each partition, and a second's writes.
-pub const RETAINED_BYTES: u64 = 5 * GB;
-
-/// Topic settings that delete all but the newest segments.
-pub fn retention(partitions: usize) -> [(&'static str, String); 3] {
-    let segment_bytes = (2 * GB / partitions as u64).to_string();
-    [("segment.bytes", segment_bytes.clone()), ("retention.bytes", segment_bytes), ("file.delete.delay.ms", "0".into())]
-}
-
 /// On one CPU, one thread of each kind beats the defaults, unless the I/O threads wait for syncs.
 pub fn properties(synced: bool) -> String {
     let io_threads = if synced { 8 } else { 1 };
     format!(
         "num.network.threads=1\nnum.io.threads={io_threads}\n\
-         log.retention.check.interval.ms=1000\nlog.initial.task.delay.ms=1000\n"
+         log.initial.task.delay.ms=1000\n"
     )
 }
 

@@ -71,7 +71,6 @@ pub struct Launch<'a> {
 /// A broker as a workload sees it, whoever started it.
 #[derive(Clone, Copy, Debug)]
 pub struct Endpoint {
-    pub product: Product,
     pub address: SocketAddr,
     pub process: Option<Process>,
 }
@@ -113,12 +112,14 @@ impl<'a> Launch<'a> {
             Program::Ringmill(_) => format!("cores=1\ncpu.list={}\ncore.memory.bytes={MEMORY_BUDGET}\n", self.cpu),
             Program::Kafka(_) => kafka::properties(self.synced),
         };
+        let groups = super::group::properties();
         let data: String = home.join("data").to_string_lossy().chars().map(escape).collect();
         format!(
             "node.id=1\nprocess.roles=broker,controller\n\
              listeners=PLAINTEXT://{clients},CONTROLLER://{controller}\nadvertised.listeners=PLAINTEXT://{clients}\n\
              controller.listener.names=CONTROLLER\ncontroller.quorum.voters=1@{controller}\nlog.dirs={data}\n\
-             socket.send.buffer.bytes=-1\nsocket.receive.buffer.bytes=-1\n{own}"
+             socket.send.buffer.bytes=-1\nsocket.receive.buffer.bytes=-1\n\
+             log.retention.check.interval.ms=1000\nlog.cleaner.backoff.ms=1000\n{groups}{own}"
         )
     }
 
@@ -151,12 +152,23 @@ fn escape(character: char) -> String {
 }
 
 impl Broker<'_> {
+    /// The lengths of the files in its data folder. Some go while they are counted.
+    pub fn data_bytes(&self) -> Result<u64> {
+        fn bytes(path: &Path) -> u64 {
+            match fs::read_dir(path) {
+                Ok(entries) => entries.flatten().map(|entry| bytes(&entry.path())).sum(),
+                Err(_) => fs::metadata(path).map_or(0, |file| file.len()),
+            }
+        }
+        Some(bytes(&self.home.path().join("data"))).filter(|&bytes| bytes > 0).context("the data folder is empty")
+    }
+
     pub fn process(&self) -> Process {
         Process(Pid::from_raw(self.child.id().cast_signed()))
     }
 
     pub fn endpoint(&self) -> Endpoint {
-        Endpoint { product: self.launch.program.product(), address: self.address, process: Some(self.process()) }
+        Endpoint { address: self.address, process: Some(self.process()) }
     }
 
     /// Sends SIGKILL, and starts it again on the same folder and port.

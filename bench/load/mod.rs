@@ -95,6 +95,10 @@ impl Load {
         (!self.latencies.is_empty()).then(|| self.latencies.value_at_quantile(quantile) as f64 / 1e9)
     }
 
+    pub fn latencies(&self) -> &Histogram<u64> {
+        &self.latencies
+    }
+
     pub fn end_offsets(&self) -> Result<Vec<Offset>> {
         Connection::open(self.address)?.end_offsets(&self.topic)
     }

@@ -1,0 +1,109 @@
+//! The latency of a quiet topic while another one is compacted or deleted beside it.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use hdrhistogram::Histogram;
+
+use super::broker::Broker;
+use super::client::{Connection, Topic, check};
+use super::figures::{Figures, Metric};
+use super::load::{Limit, Load};
+use super::workload::{BULK, Cleanup, GB, QUIET};
+use crate::model::Timestamp;
+use crate::record::BatchBuilder;
+use crate::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
+
+/// The active segments hold at most a gigabyte of it, so at least five are cleaned up.
+const WRITTEN: u64 = 6 * GB;
+const SEGMENT_BYTES: u64 = GB / BULK.partitions as u64;
+/// For each partition. About a gigabyte in all is live.
+const KEYS: u32 = 60_000;
+/// The data folder is looked at after each.
+const ROUND: Duration = Duration::from_millis(250);
+/// Cleanup is over when the folder has shrunk to half and has then stayed as it is for this many rounds.
+const STILL_ROUNDS: usize = 12;
+/// The quiet topic and the journal grow by less than this in a round.
+const NOISE_BYTES: u64 = 10_000_000;
+const CLEANUP_TIME_MAX: Duration = Duration::from_secs(600);
+
+pub fn measure(broker: &Broker, cleanup: Cleanup, quiet_time: Duration) -> Result<Figures> {
+    let mut connection = Connection::open(broker.endpoint().address)?;
+    let settings = [("segment.bytes", SEGMENT_BYTES.to_string()), ("file.delete.delay.ms", "0".into())];
+    let topic = connection.create_topic(BULK.partitions, &settings)?;
+    fill(&mut connection, &topic)?;
+    let mut load = Load::new(broker.endpoint().address, QUIET, &[])?;
+    // The first run warms the path, and lets the disk come to rest.
+    latencies(&mut load, quiet_time)?;
+    let mut quiet = latencies(&mut load, quiet_time / 2)?;
+
+    let full = broker.data_bytes()?;
+    match cleanup {
+        Cleanup::Compaction => connection.configure(&topic, "cleanup.policy", "compact")?,
+        Cleanup::Deletion => connection.configure(&topic, "retention.ms", "1")?,
+    }
+    let rounds = watch(broker, &mut load, full)?;
+    let mut busy = Histogram::new_from(&quiet);
+    rounds.iter().try_for_each(|round| busy.add(round))?;
+    quiet.add(latencies(&mut load, quiet_time / 2)?)?;
+    load.audit()?;
+    let [quiet, busy] = [quiet, busy].map(|latencies| latencies.value_at_quantile(0.99) as f64 / 1e9);
+    let took = ROUND.as_secs_f64() * rounds.len() as f64;
+    Ok(Figures::from([
+        (Metric::QuietP99, quiet),
+        (Metric::P99, busy),
+        (Metric::Slowdown, busy / quiet),
+        (Metric::Took, took),
+    ]))
+}
+
+fn latencies(load: &mut Load, time: Duration) -> Result<Histogram<u64>> {
+    load.run(Limit { time, bytes: u64::MAX })?;
+    Ok(load.latencies().clone())
+}
+
+/// The latencies of each round from the first in which the folder changed to the last.
+fn watch(broker: &Broker, load: &mut Load, full: u64) -> Result<Vec<Histogram<u64>>> {
+    let (start, mut rounds, mut last, mut still) = (Instant::now(), Vec::new(), full, 0);
+    while last > full / 2 || still < STILL_ROUNDS {
+        ensure!(start.elapsed() < CLEANUP_TIME_MAX, "the cleanup has not ended after {CLEANUP_TIME_MAX:?}");
+        let round = latencies(load, ROUND)?;
+        let before = std::mem::replace(&mut last, broker.data_bytes()?);
+        still = if before.abs_diff(last) < NOISE_BYTES { still + 1 } else { 0 };
+        if still == 0 || !rounds.is_empty() {
+            rounds.push(round);
+        }
+    }
+    rounds.truncate(rounds.len() - still);
+    Ok(rounds)
+}
+
+fn fill(connection: &mut Connection, topic: &Topic) -> Result<()> {
+    let (mut value, mut written) = (vec![0; BULK.value_bytes], 0);
+    fastrand::fill(&mut value);
+    while written < WRITTEN {
+        let now = Timestamp(SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64);
+        let batch = |index| {
+            let mut builder = BatchBuilder::default();
+            for _ in 0..BULK.records {
+                builder.record(now, Some(format!("key-{}", fastrand::u32(..KEYS)).as_bytes()), Some(&value));
+            }
+            let records = builder.build();
+            written += records.len() as u64;
+            PartitionProduceData { index, records: Some(records.into()) }
+        };
+        let data = TopicProduceData {
+            name: topic.name.clone(),
+            partition_data: (0..BULK.partitions as i32).map(batch).collect(),
+        };
+        let response = connection.call(&ProduceRequest {
+            acks: -1,
+            timeout_ms: 60_000,
+            topic_data: vec![data],
+            ..Default::default()
+        })?;
+        let answers = &response.responses.first().context("Produce was answered with no topic")?.partition_responses;
+        answers.iter().try_for_each(|answer| check(answer.error_code, "Produce"))?;
+    }
+    Ok(())
+}
