@@ -196,11 +196,16 @@ fn a_node_is_described_with_values_that_would_configure_the_same_node() {
 }
 
 #[test]
-fn every_key_that_works_is_documented_and_not_listed_as_unread() {
+fn every_key_that_works_is_documented_described_and_not_listed_as_unread() {
     let mut settings = Settings::default();
     Config::take(&mut settings, &KAFKAS).unwrap();
     for key in settings.working_keys().chain(topic::accepted_names()) {
         assert!(include_str!("../../docs/configuration.md").contains(&format!("`{key}`")), "{key}");
+    }
+    let none = Overrides::new();
+    let described = Layers { file: &config(""), cluster: &none, node: &none }.describe_node();
+    for key in settings.working_keys() {
+        assert!(described.iter().any(|setting| setting.name == key), "{key} is missing from listed.rs");
     }
     assert!(include_str!("kafka-keys.txt").lines().all(|unread| settings.working_keys().all(|key| key != unread)));
 }

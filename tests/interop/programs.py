@@ -15,7 +15,7 @@ BUILD = Path(os.environ["INTEROP_BUILD"])
 BOOTSTRAP = os.environ["BOOTSTRAP"]
 
 # Only a hang takes this many seconds.
-PATIENCE = 120
+PATIENCE = 90
 
 JVM = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
 GO_CLIENTS = ["franz-go", "kafka-go", "sarama-1.0.0", "sarama-2.1.0", "sarama-2.8.0", "sarama-3.6.0"]
