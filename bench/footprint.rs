@@ -13,7 +13,7 @@ use super::workload::{BULK, Shape, Traffic};
 /// A start or a write leaves work behind. That is over when the broker has used little CPU for this long.
 const SETTLING: Duration = Duration::from_secs(2);
 const SETTLED_CPU: f64 = 0.05;
-const SETTLING_MAX: Duration = Duration::from_secs(30);
+const SETTLING_MAX: Duration = Duration::from_secs(120);
 const WATCHING: Duration = Duration::from_secs(5);
 const PARTITIONS_PER_TOPIC: usize = 250;
 

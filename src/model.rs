@@ -155,6 +155,11 @@ pub enum BadTopicName {
 impl TopicName {
     const LENGTH_MAX: usize = 249;
 
+    /// A client's text, cut to where it is still too long for a name. That bounds what hashing or echoing it costs.
+    pub fn clip(text: &str) -> &str {
+        &text[..text.ceil_char_boundary(Self::LENGTH_MAX + 1)]
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

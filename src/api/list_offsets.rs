@@ -4,7 +4,7 @@ use super::code::{self, Code};
 use super::routing::TopicRef;
 use super::{Call, Handler};
 use crate::host::yield_now;
-use crate::model::{Map, Timestamp};
+use crate::model::{Map, Timestamp, TopicName};
 use crate::partition::Found;
 use crate::wire::list_offsets::{
     ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest, ListOffsetsResponse,
@@ -22,14 +22,14 @@ impl Handler for ListOffsetsRequest {
         let mut mentions = Map::<_, usize>::default();
         for topic in &self.topics {
             for asked in &topic.partitions {
-                *mentions.entry((topic.name.as_str(), asked.partition_index)).or_default() += 1;
+                *mentions.entry((TopicName::clip(&topic.name), asked.partition_index)).or_default() += 1;
             }
         }
         let mut topics = Vec::new();
         for topic in &self.topics {
             let mut partitions = Vec::new();
             for asked in &topic.partitions {
-                let is_alone = mentions[&(topic.name.as_str(), asked.partition_index)] == 1;
+                let is_alone = mentions[&(TopicName::clip(&topic.name), asked.partition_index)] == 1;
                 let found = if is_alone { find(call, &topic.name, asked).await } else { Err(code::INVALID_REQUEST) };
                 partitions.push(answer(asked.partition_index, found));
             }

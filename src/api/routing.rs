@@ -22,21 +22,17 @@ impl TopicRef<'_> {
         }
     }
 
-    /// The partition, if it is led here under the epoch that the client believes, which is -1 for any. Another shard
-    /// may have told the client of metadata that is still on its way here, so a miss takes that in first.
+    /// The partition, if it is led here under the epoch that the client believes, which is -1 for any.
     pub fn led(self, broker: &Broker, index: i32, believed_epoch: i32) -> Result<Rc<Partition>, Code> {
-        let look = || {
-            let topic = self.find(broker)?;
-            let Some(partition) = topic.partition(index) else {
-                let exists = usize::try_from(index).is_ok_and(|index| index < topic.metadata.partitions.len());
-                return Err(if exists { code::NOT_LEADER_OR_FOLLOWER } else { code::UNKNOWN_TOPIC_OR_PARTITION });
-            };
-            partition
-                .check_epoch((believed_epoch >= 0).then_some(LeaderEpoch(believed_epoch)))
-                .map_err(code::of_epoch)?;
-            Ok(partition.clone())
+        // Another shard may have told the client of a change. A record must not land in a topic that it has deleted.
+        broker.catch_up();
+        let topic = self.find(broker)?;
+        let Some(partition) = topic.partition(index) else {
+            let exists = usize::try_from(index).is_ok_and(|index| index < topic.metadata.partitions.len());
+            return Err(if exists { code::NOT_LEADER_OR_FOLLOWER } else { code::UNKNOWN_TOPIC_OR_PARTITION });
         };
-        look().or_else(|code| if broker.catch_up() { look() } else { Err(code) })
+        partition.check_epoch((believed_epoch >= 0).then_some(LeaderEpoch(believed_epoch))).map_err(code::of_epoch)?;
+        Ok(partition.clone())
     }
 
     /// The leader to name in a refusal with `code`, which saves the client a round for metadata (KIP-951).

@@ -53,15 +53,17 @@ pub struct LogDirUse {
 }
 
 impl Broker {
-    /// The newest metadata, which the partitions here have caught up with. Produce and fetch need it only after a miss.
+    /// The newest metadata, which the partitions here have caught up with.
     pub fn image(&self) -> Arc<Image> {
         self.catch_up();
         self.replicas.borrow().image().clone()
     }
 
-    /// Applies what the controller has published, and says whether there was anything.
-    pub fn catch_up(&self) -> bool {
-        self.images.take().map(|image| self.apply(image)).is_some()
+    /// Applies what the controller has published.
+    pub fn catch_up(&self) {
+        if let Some(image) = self.images.take() {
+            self.apply(image);
+        }
     }
 
     fn apply(&self, image: Arc<Image>) {
@@ -136,7 +138,7 @@ impl Broker {
     pub async fn stop(&self) -> io::Result<()> {
         self.stopping.set(true);
         let stores = self.replicas.borrow().logs_by_store();
-        let stop = async |(store, logs)| crate::storage::Store::stop(&Rc::clone(&store), logs).await;
-        futures_util::future::join_all(stores.into_iter().map(|each| stop(each))).await.into_iter().collect()
+        let stops = stores.into_iter().map(async |(store, logs)| store.stop(logs).await);
+        futures_util::future::join_all(stops).await.into_iter().collect()
     }
 }

@@ -79,7 +79,7 @@ impl Replicas {
     }
 
     pub fn by_name(&self, name: &str) -> Option<&Rc<LocalTopic>> {
-        self.by_name.get(name)
+        self.by_name.get(TopicName::clip(name))
     }
 
     pub fn by_id(&self, id: TopicId) -> Option<&Rc<LocalTopic>> {

@@ -102,7 +102,10 @@ impl Host {
     /// Replaces a small file durably. After a crash it holds the old bytes or the new, never a mix.
     pub async fn replace_file(&self, path: &Path, bytes: Vec<u8>) -> io::Result<()> {
         let draft = path.with_added_extension("tmp");
-        self.disk().write_file(&draft, bytes).await.map_err(at_path(&draft))?;
+        if let Err(error) = self.disk().write_file(&draft, bytes).await {
+            let _ = self.disk().remove_file(&draft).await;
+            return Err(at_path(&draft)(error));
+        }
         self.disk().rename(&draft, path).await.map_err(at_path(path))?;
         self.sync_folder(folder_of(path)).await;
         Ok(())

@@ -1,5 +1,6 @@
-//! Messages between shards. Nothing here is touched by produce or fetch.
+//! Messages between shards. Produce and fetch only read one flag of it, which changes when the metadata does.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 #[cfg(test)]
@@ -65,32 +66,46 @@ impl<T> Receiver<T> {
 
 /// A mailbox that keeps only the newest value, for a reader that needs no earlier one.
 pub fn latest<T: Send>() -> (Publisher<T>, Subscriber<T>) {
-    let value = Arc::new(Mutex::new(None));
+    let value = Arc::new(Newest { value: Mutex::new(None), is_there: AtomicBool::new(false) });
     let (bell, rung) = queue(1);
     (Publisher { value: value.clone(), bell }, Subscriber { value, rung })
 }
 
+struct Newest<T> {
+    value: Mutex<Option<T>>,
+    /// Changed under the lock, and read without it.
+    is_there: AtomicBool,
+}
+
+impl<T> Newest<T> {
+    fn replace(&self, new: Option<T>) -> Option<T> {
+        let mut value = self.value.lock().expect("a panic aborts");
+        self.is_there.store(new.is_some(), Ordering::Release);
+        std::mem::replace(&mut value, new)
+    }
+}
+
 pub struct Publisher<T> {
-    value: Arc<Mutex<Option<T>>>,
+    value: Arc<Newest<T>>,
     bell: Sender<()>,
 }
 
 impl<T> Publisher<T> {
     pub fn publish(&self, value: T) {
-        *self.value.lock().expect("a panic aborts") = Some(value);
+        self.value.replace(Some(value));
         self.bell.offer(());
     }
 }
 
 pub struct Subscriber<T> {
-    value: Arc<Mutex<Option<T>>>,
+    value: Arc<Newest<T>>,
     rung: Receiver<()>,
 }
 
 impl<T> Subscriber<T> {
     /// The newest value, if it has not been taken yet.
     pub fn take(&self) -> Option<T> {
-        self.value.lock().expect("a panic aborts").take()
+        self.value.is_there.load(Ordering::Acquire).then(|| self.value.replace(None))?
     }
 
     pub async fn next(&self) -> Result<T, Closed> {

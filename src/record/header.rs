@@ -69,6 +69,11 @@ impl BatchHeader {
         crc32c::crc32c(&batch[Self::CRC_END..])
     }
 
+    /// The checksum of the header's own part, which `crc32c_append` takes on over the records, and what it must end as.
+    pub fn crc_so_far(&self) -> (u32, u32) {
+        (Self::crc_of(self.as_bytes()), self.crc.get())
+    }
+
     pub(super) fn mend_crc(batch: &mut [u8]) {
         let crc = Self::crc_of(batch);
         Self::view_mut(batch).crc.set(crc);

@@ -177,6 +177,29 @@ fn a_changed_base_offset_is_noticed_among_gaps_and_never_compacted_into_the_log(
     });
 }
 
+#[test]
+fn a_reader_misses_nothing_at_any_moment_of_a_merge() {
+    story(&BRISK, async |server| {
+        let settings = [COMPACT[0], COMPACT[2], ("segment.ms", "100"), ("min.compaction.lag.ms", "20000")];
+        let mut link = server.topic("t", &settings).await;
+        for text in ["a=1", "b=1", "c=1", "d=1"] {
+            write(server, &mut link, &[text]).await;
+            server.pause(SECOND / 5).await;
+        }
+        // From now on the reader is served from runs and indexes that it has had loaded.
+        server.crash_and_restart().await;
+        let mut link = server.leader("t", 0).await;
+        while server.files("", ".scrap").is_empty() {
+            server.pause(SECOND / 1000).await;
+        }
+        let end = server.host().now() + SECOND / 10;
+        while server.host().now() < end {
+            assert_eq!(shown(&mut link).await, "0:a=1 1:b=1 2:c=1 3:d=1");
+        }
+        assert!(server.files("t-0", ".log").len() < 4);
+    });
+}
+
 /// Every record that was sent, in the order of their offsets, and how many batches of them were acknowledged.
 #[derive(Default)]
 struct History {

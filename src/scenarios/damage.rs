@@ -77,3 +77,20 @@ fn a_missing_segment_of_synced_records_stops_the_start() {
         assert!(failure.contains("00000000000000000003.log: is missing"), "{failure}");
     });
 }
+
+#[test]
+fn a_damaged_length_does_not_size_a_read() {
+    story(&["cores=1"], async |server| {
+        let mut link = server.topic("t", &[]).await;
+        for _ in 0..20 {
+            link.produce("t", batch(&[vec![7; 1_000_000]])).await.unwrap();
+        }
+        server.pause(2 * SECOND).await;
+        server.kill();
+        // The first batch now claims some 16 MB.
+        server.machine.flip_byte(&server.files("t-0", ".log")[0], 9);
+        server.start().await;
+        assert!(server.machine.stats().largest_read <= 4 << 20);
+        assert_eq!(server.connect(0).await.fetch("t", 0).await.error_code, code::CORRUPT_MESSAGE);
+    });
+}

@@ -199,3 +199,45 @@ fn a_reader_of_a_backlog_does_not_send_the_readers_of_the_tail_to_the_disk() {
         assert_eq!(server.machine.stats().reads, reads);
     });
 }
+
+#[test]
+fn a_fetch_of_many_lagging_partitions_reads_and_holds_little_more_than_it_sends() {
+    story(&["cores=1"], async |server| {
+        server.create("t", 40, &[]).await;
+        let mut link = server.connect(0).await;
+        for index in 0..40 {
+            for _ in 0..12 {
+                link.produce_to("t", index, batch(&[[0; 40_000]])).await.unwrap();
+            }
+        }
+        server.stop().await;
+        server.start().await;
+        let mut link = server.connect(0).await;
+        // The first is limited by its own size, and the second by the memory that its records keep from being freed.
+        for (max_bytes, first, read_max) in [(100_000, 0, 2_000_000), (i32::MAX, 10, 4_000_000)] {
+            let places: Vec<_> = (first..40).map(|index| (index, 0)).collect();
+            let mut request = FetchRequest { max_bytes, ..fetch_request("t", &places) };
+            request.topics[0].partitions.iter_mut().for_each(|asked| asked.partition_max_bytes = 50_000);
+            let before = server.machine.stats().bytes_read;
+            assert!(link.fetch_with(&request).await[..2].iter().all(|data| offsets_of(data) == [0]));
+            assert!(server.machine.stats().bytes_read - before < read_max);
+        }
+    });
+}
+
+#[test]
+fn a_name_that_no_topic_can_have_is_not_echoed_for_each_partition() {
+    story(&[], async |server| {
+        let mut link = server.topic("t", &[]).await;
+        let id = link.call(FETCH, &in_session(0, 0, fetch_request("t", &[(0, 0)]))).await.session_id;
+        let (names, places) =
+            (["a", "b"].map(|letter| letter.repeat(30_000)), Vec::from_iter((0..100).map(|index| (index, 0))));
+        let mut request = in_session(id, 1, fetch_request(&names[0], &places));
+        request.topics.extend(fetch_request(&names[1], &places).topics);
+        let partitions = (0..100).step_by(2).collect();
+        request.forgotten_topics_data =
+            vec![ForgottenTopic { topic: names[0].clone(), partitions, ..Default::default() }];
+        let topics = link.call(FETCH, &request).await.responses;
+        assert!(topics.iter().map(|topic| (topic.topic.len(), topic.partitions.len())).eq([(250, 50), (250, 100)]));
+    });
+}

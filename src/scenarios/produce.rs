@@ -221,7 +221,8 @@ fn small_appends_to_many_partitions_share_one_write() {
     story(&["cores=1"], async |server| {
         server.create("t", 50, &[]).await;
         let mut link = server.connect(0).await;
-        link.produce("t", batch(&["makes the journal's first file"])).await.unwrap();
+        link.produce("t", batch(&["makes the journal's first files"])).await.unwrap();
+        server.pause(SECOND / 2).await;
         let mut request = ProduceRequest { acks: -1, ..Default::default() };
         request
             .topic_data

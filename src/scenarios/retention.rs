@@ -2,6 +2,7 @@ use super::client::offsets_of;
 use super::*;
 use crate::model::Timestamp;
 use crate::record::BatchBuilder;
+use crate::wire::delete_topics::DeleteTopicsRequest;
 
 const CHECKS: [&str; 2] = ["log.retention.check.interval.ms=1000", "connections.max.idle.ms=-1"];
 const EARLIEST: i64 = -2;
@@ -71,14 +72,54 @@ fn records_without_a_time_and_topics_that_only_compact_are_not_deleted_at_once()
 }
 
 #[test]
-fn retention_frees_a_full_disk() {
-    story(&CHECKS, async |server| {
-        let settings = [("segment.bytes", "1048576"), ("retention.ms", "60000"), ("file.delete.delay.ms", "0")];
-        let mut link = server.topic("t", &settings).await;
-        server.machine.set_capacity(Some(8 << 20));
-        while write_now(server, &mut link, 100_000).await.is_ok() {}
-        server.machine.set_capacity(Some(server.machine.used_bytes()));
-        server.pause(65 * SECOND).await;
-        assert!(write_now(server, &mut link, 100_000).await.is_ok());
+fn retention_frees_a_full_disk_also_of_active_segments() {
+    for segment_bytes in ["1048576", "1073741824"] {
+        story(&CHECKS, async |server| {
+            let settings = [("segment.bytes", segment_bytes), ("retention.ms", "60000"), ("file.delete.delay.ms", "0")];
+            let mut link = server.topic("t", &settings).await;
+            server.machine.set_capacity(Some(8 << 20));
+            while write_now(server, &mut link, 100_000).await.is_ok() {}
+            server.pause(2 * SECOND).await;
+            server.machine.set_capacity(Some(server.machine.used_bytes() - (1 << 20)));
+            let end = link.list_offset("t", -1).await.offset;
+            server.pause(65 * SECOND).await;
+            assert_eq!(write_now(server, &mut link, 100_000).await, Ok(end));
+            server.crash_and_restart().await;
+            assert_eq!(server.leader("t", 0).await.list_offset("t", EARLIEST).await.offset, end);
+        });
+    }
+}
+
+#[test]
+fn a_topic_may_be_deleted_at_any_moment_of_the_work_on_it_and_its_name_used_again() {
+    story(&["log.retention.check.interval.ms=10", "log.cleaner.backoff.ms=10"], async |server| {
+        server.config.core_memory_bytes = 256 << 10;
+        let settings =
+            [("internal.segment.bytes", "50000"), ("cleanup.policy", "compact,delete"), ("retention.bytes", "900000")];
+        for round in 0..40_u32 {
+            let mut link = server.topic("t", &settings).await;
+            for offset in 0..30 {
+                let size = [10, 40_000][offset as usize % 3 % 2];
+                let sent = BatchBuilder::default()
+                    .record(server.host().wall_time(), Some(&[offset as u8]), Some(&vec![0; size]))
+                    .build();
+                assert_eq!(link.produce("t", sent.into()).await, Ok(offset));
+            }
+            if round % 2 == 0 {
+                server.crash_and_restart().await;
+            }
+            let (mut link, mut admin) = (server.leader("t", 0).await, server.connect(0).await);
+            let search = async { link.list_offset("t", -3).await };
+            let request = DeleteTopicsRequest { topic_names: vec!["t".into()], ..Default::default() };
+            let (_, deleted) = futures_lite::future::zip(search, admin.call(5, &request)).await;
+            assert_eq!(deleted.responses[0].error_code, code::NONE);
+            if round % 3 == 0 {
+                server.pause(Duration::from_micros(server.world.random() % 3000)).await;
+                server.cut_power();
+                server.start().await;
+            }
+        }
+        server.pause(10 * SECOND).await;
+        assert_eq!(["/t-0/", ".scrap", "stray"].map(|part| server.files(part, "").len()), [0; 3]);
     });
 }

@@ -56,6 +56,7 @@ impl Drive {
         let bytes = file.borrow().read(at, len);
         let mut stats = self.hardware().stats.borrow_mut();
         stats.reads += 1;
+        stats.largest_read = stats.largest_read.max(bytes.len());
         stats.bytes_read += bytes.len() as u64;
         bytes
     }

@@ -19,6 +19,7 @@ pub struct Stats {
     pub reads: u64,
     pub writes: u64,
     pub bytes_read: u64,
+    pub largest_read: usize,
     pub bytes_written: u64,
     /// Of files and of folders. A write to a file opened for synced writes is not one.
     pub syncs: u64,

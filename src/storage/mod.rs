@@ -179,3 +179,11 @@ async fn for_all<T, E>(items: impl IntoIterator<Item = T>, job: impl AsyncFn(T) 
     };
     futures_util::future::join_all((0..UPKEEP_WIDTH).map(|_| worker())).await.into_iter().collect()
 }
+
+/// Runs an operation that may hold up the whole disk, and then leaves the disk alone for as long as that took.
+async fn politely<T>(host: &Host, operation: impl Future<Output = T>) -> T {
+    let began = host.now();
+    let outcome = operation.await;
+    host.sleep(host.now() - began).await;
+    outcome
+}

@@ -11,6 +11,9 @@ use crate::host::{File, Slice};
 use crate::model::{LeaderEpoch, Offset};
 use crate::record::{self, BatchHeader, Damage};
 
+/// The most that is read at once on the word of a length field.
+const UNPROVEN_BYTES_MAX: usize = 2 << 20;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Flaw {
     #[error("{0}")]
@@ -145,10 +148,31 @@ impl<'a> Scanner<'a> {
                     self.expected = self.expected.at(header.next_offset());
                     return Ok(Ok(bytes.as_ref().expect("it holds a batch").slice(0..header.size())));
                 }
-                Err(Flaw::Batch(Damage::Truncated { needed })) if needed > wanted => wanted = needed,
+                Err(Flaw::Batch(Damage::Truncated { needed })) if needed > wanted => {
+                    if needed > UNPROVEN_BYTES_MAX && !self.is_intact(needed as u64).await? {
+                        return Ok(Err(Damage::Crc.into()));
+                    }
+                    wanted = needed;
+                }
                 Err(flaw) => return Ok(Err(flaw)),
             }
         }
+    }
+
+    /// Checks the CRC of the next batch without holding all of it.
+    async fn is_intact(&mut self, size: u64) -> io::Result<bool> {
+        let (mut at, end) = (self.position + record::HEADER_BYTES as u64, self.position + size);
+        let header = self.bytes(self.position..at).await?.filter(|_| end <= self.file_len);
+        let Some((mut crc, expected)) = header.as_deref().and_then(BatchHeader::view).map(BatchHeader::crc_so_far)
+        else {
+            return Ok(false);
+        };
+        while at < end {
+            let Some(bytes) = self.bytes(at..at + 1).await? else { return Ok(false) };
+            let part = &bytes[..bytes.len().min((end - at) as usize)];
+            (crc, at) = (crc32c::crc32c_append(crc, part), at + part.len() as u64);
+        }
+        Ok(crc == expected)
     }
 
     /// Whether anything but the zeros of a reservation stands in the place of the next batch.
@@ -175,7 +199,8 @@ impl<'a> Scanner<'a> {
         if range.end > self.file_len {
             return Ok(None);
         }
-        let covers = |(origin, window): &(u64, Slice)| range.end <= origin + window.len() as u64;
+        let covers =
+            |(origin, window): &(u64, Slice)| *origin <= range.start && range.end <= origin + window.len() as u64;
         if !self.window.as_ref().is_some_and(covers) {
             let origin = block_start(range.start);
             let end = block_end(range.end.max(origin + self.window_bytes).min(self.file_len));

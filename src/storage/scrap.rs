@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::layout;
+use super::{layout, politely};
 use crate::host::{Host, Instant, Open, Signal, at_path};
 
-/// A large file is cut down by this much at a time, with a rest between. Freeing it all at once holds up the disk.
-const STEP_BYTES: u64 = 8 << 20;
-const STEP_PAUSE: Duration = Duration::from_millis(2);
+/// A file is cut down by this much at a time. Freeing all of it at once holds up the disk.
+const STEP_BYTES: u64 = 1 << 20;
+/// The step doubles whenever a scrap has waited this much longer, so that removal keeps up with any rate of writing.
+const IMPATIENCE: Duration = Duration::from_secs(5);
 
 /// Renames a file or a folder to a scrap of `log_dir`. The caller syncs the folder that it was in.
 pub async fn make(host: &Host, path: &Path, log_dir: &Path) -> io::Result<PathBuf> {
@@ -21,7 +22,7 @@ pub async fn make(host: &Host, path: &Path, log_dir: &Path) -> io::Result<PathBu
     Ok(scrap)
 }
 
-/// Begins to remove the scraps that an earlier process has left.
+/// Removes the scraps that an earlier process has left.
 pub async fn sweep(host: &Host, log_dir: &Path) -> io::Result<()> {
     let mut entries = host.disk().list(log_dir).await.map_err(at_path(log_dir))?;
     entries.retain(|entry| layout::is_scrap(&entry.name));
@@ -29,7 +30,7 @@ pub async fn sweep(host: &Host, log_dir: &Path) -> io::Result<()> {
         // A start may need the room. And a rename that a power cut has torn may have left a file under both names, so
         // these are not cut down.
         let path = log_dir.join(entry.name);
-        remove(host, &path, false).await.map_err(at_path(&path))?;
+        remove(host, &path, None).await.map_err(at_path(&path))?;
     }
     Ok(())
 }
@@ -67,8 +68,9 @@ impl Heap {
             if self.host.until(first.0, self.added.wait()).await.is_some() {
                 continue;
             }
-            let path = first.1.clone();
-            match self.host.in_spare_time(async move |host| remove(&host, &path, true).await).await {
+            let doublings = (self.host.now() - first.0).as_secs() / IMPATIENCE.as_secs();
+            let (path, step) = (first.1.clone(), STEP_BYTES << doublings.min(10));
+            match self.host.in_spare_time(async move |host| remove(&host, &path, Some(step)).await).await {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
                     tracing::warn!("cannot remove {} before the next start: {error}", first.1.display());
                 }
@@ -79,30 +81,29 @@ impl Heap {
     }
 }
 
-async fn remove(host: &Host, path: &Path, gently: bool) -> io::Result<()> {
+/// Without a `step`, files go at once.
+async fn remove(host: &Host, path: &Path, step: Option<u64>) -> io::Result<()> {
     let disk = host.disk();
     match disk.list(path).await {
         Ok(entries) => {
             for entry in entries {
-                remove_file(host, &path.join(entry.name), if gently { entry.len } else { 0 }).await?;
+                remove_file(host, &path.join(entry.name), entry.len, step).await?;
             }
             disk.remove_folder(path).await
         }
         Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
-            let len = if gently { disk.file_len(path).await? } else { 0 };
-            remove_file(host, path, len).await
+            remove_file(host, path, disk.file_len(path).await?, step).await
         }
         Err(error) => Err(error),
     }
 }
 
-async fn remove_file(host: &Host, path: &Path, mut len: u64) -> io::Result<()> {
-    if len > STEP_BYTES {
+async fn remove_file(host: &Host, path: &Path, mut len: u64, step: Option<u64>) -> io::Result<()> {
+    if let Some(step) = step.filter(|&step| len > step) {
         let file = host.disk().open(path, Open::Existing).await?;
         while len > 0 {
-            len = (len - 1) / STEP_BYTES * STEP_BYTES;
-            file.truncate(len).await?;
-            host.sleep(STEP_PAUSE).await;
+            len = (len - 1) / step * step;
+            politely(host, file.truncate(len)).await?;
         }
     }
     host.disk().remove_file(path).await

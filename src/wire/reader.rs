@@ -17,6 +17,9 @@ pub enum DecodeError {
     Varint,
     #[error("a field that cannot be null is null")]
     Null,
+    /// As in Kafka, also where the encoding could carry it.
+    #[error("a string has {0} bytes, and may have 32767")]
+    LongString(usize),
     #[error("a string is not UTF-8")]
     NotUtf8,
     #[error("the message would take more than {allowance} bytes of memory")]
@@ -114,6 +117,9 @@ impl<'a> Reader<'a> {
     pub(super) fn string(&mut self, length: usize) -> Result<String, DecodeError> {
         /// An allocator hands out no smaller block, however short the string.
         const GRAIN: usize = 8;
+        if self.frame.is_some() && length > i16::MAX as usize {
+            return Err(DecodeError::LongString(length));
+        }
         let bytes = self.take(length)?;
         self.spend(length.next_multiple_of(GRAIN))?;
         str::from_utf8(bytes).map(str::to_owned).map_err(|_| DecodeError::NotUtf8)

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::session::{TopicKey, Wanted};
 use crate::api::code::{self, Code};
 use crate::api::{Api, Call};
-use crate::host::Held;
+use crate::host::{Charge, Held};
 use crate::model::{LeaderEpoch, Offset};
 use crate::partition::{Partition, Watch};
 use crate::wire::fetch::{
@@ -27,6 +27,24 @@ struct Yield {
     diverges: Option<(LeaderEpoch, Offset)>,
 }
 
+/// What a reply may still take.
+struct Allowance {
+    bytes: usize,
+    /// A record keeps the whole buffer that it lies in from being freed.
+    memory: usize,
+    /// Keeps other fetches from counting on the same room while this one waits for the disk.
+    _reserved: Charge,
+}
+
+impl Allowance {
+    async fn reserve(api: &Api, bytes: usize) -> Self {
+        let mut reserved = api.replies.acquire(0).await;
+        let memory = api.replies.room() / SHARE_OF_ROOM;
+        reserved.set(memory.min(bytes));
+        Self { bytes, memory, _reserved: reserved }
+    }
+}
+
 pub struct Harvest {
     /// In the order of the wanted partitions.
     yields: Vec<Result<Yield, Code>>,
@@ -40,18 +58,16 @@ impl Harvest {
     pub async fn reap(api: &Api, wanted: &Wanted, max_bytes: usize) -> Self {
         let mut harvest =
             Self { yields: Vec::with_capacity(wanted.places.len()), records: Vec::new(), bytes: 0, credit: 0 };
-        let mut reserved = None;
+        let mut allowance = None;
         for ((topic, index), place) in &wanted.places {
             let found = topic.as_ref().led(&api.broker, *index, place.asked.current_leader_epoch);
             let mut outcome = found.and_then(|partition| Yield::nothing_yet(partition, &place.asked));
             if let Some(ripe) = outcome.as_mut().ok().filter(|it| it.has_more) {
-                if reserved.is_none() {
-                    let mut charge = api.replies.acquire(0).await;
-                    charge.set(max_bytes.min(api.replies.room() / SHARE_OF_ROOM));
-                    reserved = Some(charge);
-                }
-                let room = reserved.as_ref().map_or(0, |charge| charge.amount().saturating_sub(harvest.bytes));
-                if let Err(code) = harvest.read(api, ripe, &place.asked, room).await {
+                let allowance = match &mut allowance {
+                    Some(allowance) => allowance,
+                    None => allowance.insert(Allowance::reserve(api, max_bytes).await),
+                };
+                if let Err(code) = harvest.read(api, ripe, &place.asked, allowance).await {
                     outcome = Err(code);
                 }
             }
@@ -60,19 +76,31 @@ impl Harvest {
         harvest
     }
 
-    async fn read(&mut self, api: &Api, ripe: &mut Yield, asked: &FetchPartition, room: usize) -> Result<(), Code> {
-        let limit = usize::try_from(asked.partition_max_bytes).unwrap_or(0);
+    async fn read(
+        &mut self,
+        api: &Api,
+        ripe: &mut Yield,
+        asked: &FetchPartition,
+        allowance: &mut Allowance,
+    ) -> Result<(), Code> {
+        let (limit, room) =
+            (usize::try_from(asked.partition_max_bytes).unwrap_or(0), allowance.bytes.min(allowance.memory));
         // Only the first partition with records may exceed the limits, by the one batch that keeps its reader going.
         let reading = ripe.partition.read(Offset(asked.fetch_offset), limit.min(room), self.bytes == 0).await;
         let reading = reading.map_err(|error| code::of_read(&error))?;
         (ripe.high_watermark, ripe.bytes, ripe.has_more) = (reading.below, reading.bytes, reading.next < reading.below);
+        let is_full = ripe.has_more && room <= limit;
         self.bytes += reading.bytes;
         self.credit = self.credit.saturating_add(match ripe.has_more {
-            true if room <= limit => usize::MAX,
+            true if is_full => usize::MAX,
             true => limit.max(reading.bytes),
             false => reading.bytes,
         });
+        let used = api.replies.used();
         self.records.extend(reading.parts.into_iter().map(|part| part.hold(&api.replies)));
+        allowance.memory = allowance.memory.saturating_sub(api.replies.used() - used);
+        // Otherwise every further partition would be read from the disk, only to find that its batch does not fit.
+        allowance.bytes = if is_full { 0 } else { allowance.bytes.saturating_sub(reading.bytes) };
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::api::code::{self, Code};
 use crate::api::routing::TopicRef;
 use crate::host::{Budget, Charge, Host, Instant};
-use crate::model::{Map, Offset, TopicId};
+use crate::model::{Map, Offset, Set, TopicId, TopicName};
 use crate::wire::fetch::{FetchPartition, FetchRequest};
 
 /// The epoch of a request that wants a new session.
@@ -24,7 +24,7 @@ pub enum TopicKey {
 
 impl TopicKey {
     fn new(name: &str, id: TopicId, by_id: bool) -> Self {
-        if by_id { Self::Id(id) } else { Self::Name(name.into()) }
+        if by_id { Self::Id(id) } else { Self::Name(TopicName::clip(name).into()) }
     }
 
     pub fn as_ref(&self) -> TopicRef<'_> {
@@ -65,9 +65,15 @@ impl Wanted {
     }
 
     fn forget(&mut self, request: &FetchRequest, by_id: bool) {
+        let mut forgotten = Set::default();
         for topic in &request.forgotten_topics_data {
             let key = TopicKey::new(&topic.topic, topic.topic_id, by_id);
-            topic.partitions.iter().for_each(|&index| drop(self.places.swap_remove(&(key.clone(), index))));
+            forgotten.extend(
+                topic.partitions.iter().map(|&index| (key.clone(), index)).filter(|it| self.places.contains_key(it)),
+            );
+        }
+        if !forgotten.is_empty() {
+            self.places.retain(|key, _| !forgotten.contains(key));
         }
     }
 

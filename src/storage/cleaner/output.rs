@@ -5,9 +5,11 @@ use std::rc::Rc;
 
 use super::STEP_BYTES;
 use crate::host::{BLOCK, Buffer, File, Host};
+use crate::storage::politely;
 
-/// The file is synced whenever it has grown by this much, so that no one sync holds up the disk for long.
-const SYNC_BYTES: u64 = 16 << 20;
+/// The file is synced whenever it has grown by this much. A disk may serve nothing else while it empties its cache, so
+/// that must be over soon.
+const SYNC_BYTES: u64 = 512 << 10;
 
 pub struct Output {
     host: Host,
@@ -32,7 +34,7 @@ impl Output {
                 self.file.write(self.written, full.freeze()).await?;
                 (self.written, self.filled) = (self.written + STEP_BYTES as u64, 0);
                 if self.written.is_multiple_of(SYNC_BYTES) {
-                    self.file.sync().await?;
+                    politely(&self.host, self.file.sync()).await?;
                 }
             }
         }

@@ -45,7 +45,8 @@ struct Lap {
     synced: Cell<u64>,
     /// Takes no more groups.
     sealed: Cell<bool>,
-    logs: RefCell<Vec<Weak<Log>>>,
+    /// They stay alive until they are drained, because the lap may hold the only copy of their batches.
+    logs: RefCell<Vec<Rc<Log>>>,
 }
 
 impl Lap {
@@ -174,13 +175,8 @@ impl Journal {
         let mut staged = self.staged.borrow_mut();
         while let Some(next) = staged.pop_front_if(|next| group::entry_bytes(next) <= room) {
             room -= group::entry_bytes(&next);
-            if next
-                .log
-                .upgrade()
-                .is_some_and(|log| log.listed.journal_lap.replace(Some(lap.number)) != Some(lap.number))
-            {
-                lap.logs.borrow_mut().push(next.log.clone());
-            }
+            let is_new = |log: &Rc<Log>| log.listed.journal_lap.replace(Some(lap.number)) != Some(lap.number);
+            lap.logs.borrow_mut().extend(next.log.upgrade().filter(is_new));
             entries.push(next);
         }
         assert!(!entries.is_empty(), "a batch that is small enough for the journal fits in a group");
@@ -234,7 +230,7 @@ impl Journal {
         let first_lap = laps.iter().find(|lap| !lap.sealed.get()).map_or(self.next_lap.get(), |open| open.number);
         let mut logs = crate::model::Map::default();
         for lap in laps.iter().filter(|lap| lap.number < first_lap) {
-            logs.extend(lap.logs.borrow().iter().filter_map(Weak::upgrade).map(|log| (log.id(), log)));
+            logs.extend(lap.logs.borrow().iter().map(|log| (log.id(), log.clone())));
         }
         (first_lap, logs.into_values().collect())
     }

@@ -11,7 +11,6 @@ use crate::model::{Offset, PartitionId, Timestamp};
 use crate::storage::extent::{BatchEnd, Extent};
 use crate::storage::index::Index;
 use crate::storage::{block_end, block_start, layout};
-use crate::wire::stored;
 
 /// The most that one write gathers, unless a single batch is larger.
 const WRITE_BYTES_MAX: usize = 1 << 20;
@@ -250,11 +249,11 @@ impl Log {
         Ok(())
     }
 
-    /// Closes the active segment now if `is_due` holds for its index, which has records.
+    /// Closes the active segment now if `is_due` holds for its index, which has records. It needs no room on the disk.
     pub(super) async fn roll_if(self: &Rc<Self>, is_due: impl Fn(&Index) -> bool) -> io::Result<()> {
         let holds = || {
             let state = self.state.borrow();
-            state.failed.is_none() && state.active.as_ref().is_some_and(|it| it.index.size > 0 && is_due(&it.index))
+            !state.retired && state.active.as_ref().is_some_and(|it| it.index.size > 0 && is_due(&it.index))
         };
         if holds() {
             let _writer = self.writer.lock().await;
@@ -268,7 +267,7 @@ impl Log {
     async fn close_active(&self) -> io::Result<()> {
         self.trim().await?;
         let index = self.state.borrow_mut().active().index.clone();
-        self.host().replace_file(&layout::index(&self.folder, index.base), stored::seal(&index)).await?;
+        self.keep_index(&index).await;
         self.resources().files.close(self.id, index.base);
         let mut state = self.state.borrow_mut();
         state.closed.push(Closed::new(&index, self.host().wall_time()));

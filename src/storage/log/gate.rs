@@ -6,7 +6,8 @@ use crate::host::Event;
 
 #[derive(Default)]
 pub struct Gate {
-    /// Rises with each change. What was looked up under an earlier one may be in another file by now, or in none.
+    /// Rises as the gate shuts, and again as it opens. What was looked up under an earlier one may be in another file by
+    /// now, or in none, and nothing is ever loaded under the one between.
     revision: Cell<u64>,
     inside: Cell<usize>,
     shut: Cell<bool>,
@@ -33,6 +34,7 @@ impl Gate {
     /// Waits for the reads under way, and holds back new ones. The caller has the lock for housework.
     pub async fn shut(&self) -> Shut<'_> {
         assert!(!self.shut.replace(true));
+        self.revision.set(self.revision() + 1);
         self.changed.until(|| self.inside.get() == 0).await;
         Shut(self)
     }

@@ -88,10 +88,16 @@ impl Log {
         tracing::warn!("{} is rebuilt from the log: {cause}", path.display());
         let index = rebuild_index(self, base).await?;
         let _writer = self.writer.lock().await;
-        if let Err(error) = self.host().replace_file(&path, stored::seal(&index)).await {
-            tracing::warn!("cannot keep a rebuilt index: {error}");
-        }
+        self.keep_index(&index).await;
         Ok(index)
+    }
+
+    pub(super) async fn keep_index(&self, index: &Index) {
+        if let Err(error) =
+            self.host().replace_file(&layout::index(&self.folder, index.base), stored::seal(index)).await
+        {
+            tracing::warn!("cannot keep an index, which is rebuilt when it is needed: {error}");
+        }
     }
 
     /// Until the caller's next await, every closed segment has its summary.

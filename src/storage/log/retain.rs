@@ -56,12 +56,12 @@ impl Log {
             closed == self.state.borrow().closed.len()
                 && retention.takes(active.end, active.size, aged_from.unwrap_or(Timestamp(i64::MAX)))
         };
-        // On a full disk neither this nor the snapshot may work, and then deleting is what matters.
         let rolled = self.roll_if(is_due).await;
         let _housework = self.housework.lock().await;
         let (due, _) = self.due_segments();
         if due > 0 && !self.is_retired() {
             let end = self.state.borrow().end_of_closed(due - 1);
+            // On a full disk this fails, and then deleting is what matters.
             let _ = self.snapshot_past(end).await;
             for _ in 0..due {
                 self.delete_oldest().await?;
@@ -102,7 +102,7 @@ impl Log {
         self.record(|trimmed| trimmed.start = offset).await
     }
 
-    pub(super) fn is_retired(&self) -> bool {
+    pub(in crate::storage) fn is_retired(&self) -> bool {
         self.state.borrow().retired
     }
 
@@ -116,7 +116,9 @@ impl Log {
         if self.is_writable() {
             self.roll_back();
         }
-        self.state.borrow_mut().retired = true;
+        let mut state = self.state.borrow_mut();
+        state.retired = true;
+        self.store.on_snapshot(std::mem::take(&mut state.unsnapshotted_bytes));
         self.host().spawn(self.clone().remove_folder());
     }
 
@@ -126,13 +128,15 @@ impl Log {
         let _more = (self.gate.shut().await, self.writer.lock().await);
         let folder = {
             let mut state = self.state.borrow_mut();
-            self.store.on_snapshot(std::mem::take(&mut state.unsnapshotted_bytes));
             let active = state.active.take().map(|active| active.index.base);
             let bases = state.closed.drain(..).map(|closed| closed.base).chain(active);
             bases.for_each(|base| self.resources().files.close(self.id, base));
             state.folder
         };
-        while folder != Folder::Missing {
+        if folder == Folder::Missing {
+            return;
+        }
+        loop {
             match scrap::make(self.host(), &self.folder, self.store.log_dir()).await {
                 Ok(scrap) => {
                     self.host().sync_folder(self.store.log_dir()).await;

@@ -105,7 +105,8 @@ impl Log {
                     cause: format!("the batch at offset {}: {damage}", header.base_offset()),
                 })?;
             }
-            if done {
+            // Nothing is read when a merge has left only a gap up to the end.
+            if done || reading.next == start {
                 return Ok(());
             }
             offsets.start = reading.next;

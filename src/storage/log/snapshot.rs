@@ -120,6 +120,8 @@ impl Log {
         self.host().replace_file(&self.folder.join(layout::SNAPSHOT), stored::seal(&snapshot)).await?;
         let mut state = self.state.borrow_mut();
         state.snapshot_segment = snapshot.index.base;
+        // A log that has been retired meanwhile has none left.
+        let covered = covered.min(state.unsnapshotted_bytes);
         state.unsnapshotted_bytes -= covered;
         self.store.on_snapshot(covered);
         Ok(())

@@ -14,7 +14,6 @@ use crate::host::at_path;
 use crate::model::Offset;
 use crate::storage::index::Index;
 use crate::storage::{layout, scrap};
-use crate::wire::stored;
 
 impl Log {
     /// Says whether the segments with these `bases`, which end at `end`, were still there to be replaced.
@@ -46,11 +45,7 @@ impl Log {
         }
         let compacted = Closed::new(index, self.host().wall_time());
         self.state.borrow_mut().closed.splice(first..first + bases.len(), [compacted]);
-        if let Err(error) =
-            self.host().replace_file(&layout::index(&self.folder, index.base), stored::seal(index)).await
-        {
-            tracing::warn!("cannot keep the index of a compacted segment: {error}");
-        }
+        self.keep_index(index).await;
         Ok(true)
     }
 

@@ -7,7 +7,7 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use super::Store;
-use crate::host::{Instant, Signal};
+use crate::host::{Instant, Signal, yield_now};
 use crate::storage::checkpoint::SyncedLog;
 use crate::storage::{Log, for_all, layout};
 use crate::wire::stored;
@@ -18,6 +18,10 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const SNAPSHOT_AGE: Duration = Duration::from_secs(300);
 /// The snapshots of one round, so that the journal does not wait for thousands of them.
 const SNAPSHOTS_MAX: usize = 64;
+
+fn alive(log: &Weak<Log>) -> Option<Rc<Log>> {
+    log.upgrade().filter(|log| !log.is_retired())
+}
 
 impl Store {
     async fn wait(&self, work: &Signal, deadline: Option<Instant>) {
@@ -67,6 +71,7 @@ impl Store {
             } else {
                 let due = self.drain_due().into_iter().chain(self.snapshot_due()).min();
                 self.wait(&self.upkeep_work, due).await;
+                yield_now().await;
             }
         }
     }
@@ -117,12 +122,12 @@ impl Store {
     }
 
     fn unsnapshotted_logs(&self) -> Vec<Rc<Log>> {
-        self.unsnapshotted.borrow().iter().filter_map(Weak::upgrade).collect()
+        self.unsnapshotted.borrow().iter().filter_map(alive).collect()
     }
 
     /// The list is in the order in which the logs joined it.
     fn snapshot_due(&self) -> Option<Instant> {
-        let since = self.unsnapshotted.borrow().iter().find_map(Weak::upgrade)?.listed.unsnapshotted.get()?;
+        let since = self.unsnapshotted.borrow().iter().find_map(alive)?.listed.unsnapshotted.get()?;
         let too_much = self.unsnapshotted_bytes.get() > self.resources.limits.unsnapshotted_bytes;
         Some(if too_much { since } else { since + SNAPSHOT_AGE })
     }
@@ -155,7 +160,7 @@ impl Store {
     fn relist(&self, logs: &[Rc<Log>]) {
         let mut listed = self.unsnapshotted.borrow_mut();
         logs.iter().for_each(|log| log.listed.unsnapshotted.set(None));
-        listed.retain(|log| log.upgrade().is_some_and(|log| log.listed.unsnapshotted.get().is_some()));
+        listed.retain(|log| alive(log).is_some_and(|log| log.listed.unsnapshotted.get().is_some()));
         for log in logs.iter().filter(|log| log.unsnapshotted_bytes() > 0) {
             log.listed.unsnapshotted.set(Some(self.resources.host.now()));
             listed.push(Rc::downgrade(log));
