@@ -7,7 +7,7 @@ use super::Broker;
 use crate::host::yield_now;
 use crate::model::{Map, PartitionId};
 use crate::partition::Partition;
-use crate::storage::ReadError;
+use crate::storage::{Haste, ReadError};
 
 /// How many partitions are looked at before the shard's other tasks have a turn.
 const PER_TURN: usize = 64;
@@ -15,6 +15,9 @@ const PER_TURN: usize = 64;
 const REST_MIN: Duration = Duration::from_millis(10);
 /// A log whose compaction has failed is left alone this long, so that it keeps neither the others nor the disk busy.
 const FAILURE_PAUSE: Duration = Duration::from_secs(300);
+
+/// The cleaner is falling behind if a round has taken this long, and the next finds work at once.
+const LONG_ROUND: Duration = Duration::from_secs(30);
 
 impl Broker {
     /// The tasks end when the broker stops. What they leave half done, a start finishes as it would after a crash.
@@ -49,10 +52,10 @@ impl Broker {
 
     /// Compacts the logs that need it, the dirtiest first.
     async fn keep_compacted(self: Rc<Self>) {
-        let mut failed = Map::<PartitionId, _>::default();
+        let (mut failed, mut haste) = (Map::<PartitionId, _>::default(), Haste::Gentle);
         while !self.stopping.get() {
             failed.retain(|_, &mut since| self.host.now() - since < FAILURE_PAUSE);
-            let mut due = Vec::new();
+            let (mut due, began) = (Vec::new(), self.host.now());
             let look = async |partition: &Rc<Partition>| {
                 if !failed.contains_key(&partition.log().id()) {
                     due.extend(partition.log().dirtiness().await?.map(|dirtiness| (dirtiness, partition.clone())));
@@ -63,11 +66,12 @@ impl Broker {
             due.sort_by(|(one, _), (other, _)| other.total_cmp(one));
             let rest = if due.is_empty() { self.config.cleaner_backoff } else { Duration::ZERO };
             for (_, partition) in due.into_iter().take_while(|_| !self.stopping.get()) {
-                if let Err(error) = partition.compact().await {
+                if let Err(error) = partition.compact(haste).await {
                     tracing::warn!("a compaction has failed, and is tried again in {FAILURE_PAUSE:?}: {error}");
                     failed.insert(partition.log().id(), self.host.now());
                 }
             }
+            haste = if self.host.now() - began >= LONG_ROUND { Haste::Hurried } else { Haste::Gentle };
             self.host.sleep(rest.max(REST_MIN)).await;
         }
     }

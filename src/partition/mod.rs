@@ -12,7 +12,7 @@ use crate::config::TopicConfig;
 use crate::model::{LeaderEpoch, Offset, Timestamp};
 use crate::producer::{self, Verdict};
 use crate::record::CheckedBatch;
-use crate::storage::{Log, ReadError, Reading};
+use crate::storage::{Haste, Log, ReadError, Reading};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AppendRefusal {
@@ -194,9 +194,9 @@ impl Partition {
         deleted.map(|()| self.start()).map_err(|_| DeletionRefusal::Unwritable)
     }
 
-    pub async fn compact(&self) -> Result<(), ReadError> {
+    pub async fn compact(&self, haste: Haste) -> Result<(), ReadError> {
         let pinned = self.progress.producers.borrow().last_batches().collect();
-        self.log.compact(pinned).await
+        self.log.compact(pinned, haste).await
     }
 
     /// The topic has been deleted. Whoever waits for the partition is answered.

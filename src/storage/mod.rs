@@ -15,6 +15,7 @@ mod index;
 mod journal;
 mod layout;
 mod log;
+mod pacer;
 mod scan;
 mod scrap;
 mod store;
@@ -31,6 +32,7 @@ use self::files::OpenFiles;
 pub use self::folder::{DataFolders, FolderError};
 pub use self::layout::partition_folder_name;
 pub use self::log::{Ledger, Log, LogSpec};
+pub use self::pacer::Haste;
 use self::scrap::Scrap;
 pub use self::store::{Described, Store};
 pub use self::survey::{Owner, survey};
@@ -178,12 +180,4 @@ async fn for_all<T, E>(items: impl IntoIterator<Item = T>, job: impl AsyncFn(T) 
         outcome
     };
     futures_util::future::join_all((0..UPKEEP_WIDTH).map(|_| worker())).await.into_iter().collect()
-}
-
-/// Runs an operation that may hold up the whole disk, and then leaves the disk alone for as long as that took.
-async fn politely<T>(host: &Host, operation: impl Future<Output = T>) -> T {
-    let began = host.now();
-    let outcome = operation.await;
-    host.sleep(host.now() - began).await;
-    outcome
 }

@@ -7,13 +7,15 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{layout, politely};
+use super::layout;
+use super::pacer::{Haste, Pacer};
 use crate::host::{Host, Instant, Open, Signal, at_path};
 
 /// A file is cut down by this much at a time. Freeing all of it at once holds up the disk.
-const STEP_BYTES: u64 = 1 << 20;
-/// The step doubles whenever a scrap has waited this much longer, so that removal keeps up with any rate of writing.
-const IMPATIENCE: Duration = Duration::from_secs(5);
+const STEP_BYTES: u64 = 256 << 10;
+/// The step doubles for each such span between the oldest and the newest scrap that is due. A single deletion is thus
+/// gentle however large it is, and a steady stream is kept up with at any rate.
+const IMPATIENCE: Duration = Duration::from_secs(1);
 
 /// Renames a file or a folder to a scrap of `log_dir`. The caller syncs the folder that it was in.
 pub async fn make(host: &Host, path: &Path, log_dir: &Path) -> io::Result<PathBuf> {
@@ -62,14 +64,19 @@ impl Scrap {
 }
 
 impl Heap {
+    fn step_for(&self, oldest: Instant) -> u64 {
+        let newest =
+            self.waiting.borrow().range(..(self.host.now(), PathBuf::new())).next_back().map_or(oldest, |it| it.0);
+        STEP_BYTES << ((newest - oldest).as_secs() / IMPATIENCE.as_secs()).min(12)
+    }
+
     async fn work(self: Rc<Self>) {
         loop {
             let Some(first) = self.waiting.borrow().first().cloned() else { return };
             if self.host.until(first.0, self.added.wait()).await.is_some() {
                 continue;
             }
-            let doublings = (self.host.now() - first.0).as_secs() / IMPATIENCE.as_secs();
-            let (path, step) = (first.1.clone(), STEP_BYTES << doublings.min(10));
+            let (path, step) = (first.1.clone(), self.step_for(first.0));
             match self.host.in_spare_time(async move |host| remove(&host, &path, Some(step)).await).await {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
                     tracing::warn!("cannot remove {} before the next start: {error}", first.1.display());
@@ -101,9 +108,11 @@ async fn remove(host: &Host, path: &Path, step: Option<u64>) -> io::Result<()> {
 async fn remove_file(host: &Host, path: &Path, mut len: u64, step: Option<u64>) -> io::Result<()> {
     if let Some(step) = step.filter(|&step| len > step) {
         let file = host.disk().open(path, Open::Existing).await?;
+        let mut pacer = Pacer::new(host, Haste::Gentle);
         while len > 0 {
             len = (len - 1) / step * step;
-            politely(host, file.truncate(len)).await?;
+            file.truncate(len).await?;
+            pacer.rest().await;
         }
     }
     host.disk().remove_file(path).await

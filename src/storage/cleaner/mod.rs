@@ -14,6 +14,7 @@ use self::keys::Keys;
 use self::output::Output;
 use super::epochs::Epochs;
 use super::index::Index;
+use super::pacer::{Haste, Pacer};
 use super::scan::{Flaw, Scanner};
 use super::{ReadError, layout};
 use crate::host::{Host, Open, Slice, at_path};
@@ -44,6 +45,7 @@ pub struct Task {
     pub segment_bytes: u64,
     pub run_bytes: u64,
     pub key_bytes: usize,
+    pub haste: Haste,
 }
 
 pub struct Cleaner {
@@ -75,10 +77,14 @@ impl Task {
         let scanner = Scanner::new(&*file, segment.size, 0, segment.offsets.start).in_steps_of(STEP_BYTES as u64);
         let mut scanner = scanner.with_gaps_below(segment.offset_sum.map(|_| segment.offsets.end));
         let epoch_fits = |batch: &BatchHeader| self.epochs.at(batch.base_offset()) == Some(batch.leader_epoch());
-        let mut offset_sum = 0_i64;
+        let (mut offset_sum, mut pacer, mut rested_at) = (0_i64, Pacer::new(host, self.haste), 0);
         while let position = scanner.position()
             && position < segment.size
         {
+            if position - rested_at >= STEP_BYTES as u64 {
+                pacer.rest().await;
+                rested_at = position;
+            }
             let batch =
                 scanner.next(epoch_fits).await.map_err(at_path(&path))?.map_err(|flaw| damaged(position, flaw))?;
             let header = BatchHeader::view(&batch).expect("it was verified");
@@ -152,7 +158,8 @@ impl Cleaner {
     /// Writes what stays of a group to a new file, and syncs it.
     pub async fn rewrite(&self, host: &Host, group: Range<usize>, target: &Path) -> io::Result<Rewritten> {
         let segments = &self.task.segments[group];
-        let mut output = Output::new(host, host.disk().open(target, Open::Create).await.map_err(at_path(target))?);
+        let file = host.disk().open(target, Open::Create).await.map_err(at_path(target))?;
+        let mut output = Output::new(host, file, self.task.haste);
         let index = Index::empty(segments[0].offsets.start);
         let mut rewritten = Rewritten { index, is_different: segments.len() > 1, has_new_tombstones: false };
         for segment in segments {

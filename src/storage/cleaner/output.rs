@@ -5,23 +5,24 @@ use std::rc::Rc;
 
 use super::STEP_BYTES;
 use crate::host::{BLOCK, Buffer, File, Host};
-use crate::storage::politely;
+use crate::storage::Haste;
 
-/// The file is synced whenever it has grown by this much. A disk may serve nothing else while it empties its cache, so
-/// that must be over soon.
-const SYNC_BYTES: u64 = 512 << 10;
+/// In a hurry the file is synced whenever it has grown by this much. Otherwise that follows each write, because a disk
+/// may serve nothing else while it empties its cache.
+const HURRIED_SYNC_BYTES: u64 = 16 << 20;
 
 pub struct Output {
     host: Host,
     file: Rc<dyn File>,
+    haste: Haste,
     written: u64,
     buffer: Buffer,
     filled: usize,
 }
 
 impl Output {
-    pub fn new(host: &Host, file: Rc<dyn File>) -> Self {
-        Self { host: host.clone(), file, written: 0, buffer: host.allocate(STEP_BYTES), filled: 0 }
+    pub fn new(host: &Host, file: Rc<dyn File>, haste: Haste) -> Self {
+        Self { host: host.clone(), file, haste, written: 0, buffer: host.allocate(STEP_BYTES), filled: 0 }
     }
 
     pub async fn append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
@@ -33,8 +34,8 @@ impl Output {
                 let full = std::mem::replace(&mut self.buffer, self.host.allocate(STEP_BYTES));
                 self.file.write(self.written, full.freeze()).await?;
                 (self.written, self.filled) = (self.written + STEP_BYTES as u64, 0);
-                if self.written.is_multiple_of(SYNC_BYTES) {
-                    politely(&self.host, self.file.sync()).await?;
+                if self.haste == Haste::Gentle || self.written.is_multiple_of(HURRIED_SYNC_BYTES) {
+                    self.file.sync().await?;
                 }
             }
         }

@@ -10,7 +10,7 @@ use super::{Log, State};
 use crate::config::TopicConfig;
 use crate::model::{Offset, Set, Timestamp};
 use crate::storage::cleaner::{Cleaner, Segment, Task};
-use crate::storage::{ReadError, layout};
+use crate::storage::{Haste, ReadError, layout};
 
 /// How many compactions a log remembers for the sake of their tombstones.
 const SIGHTINGS_MAX: usize = 32;
@@ -73,9 +73,9 @@ impl Log {
 
     /// Removes the records whose keys occur again later, as far as one load of keys goes. The batches with the base
     /// offsets in `pinned` stay even without a record.
-    pub async fn compact(self: &Rc<Self>, pinned: Set<Offset>) -> Result<(), ReadError> {
+    pub async fn compact(self: &Rc<Self>, pinned: Set<Offset>, haste: Haste) -> Result<(), ReadError> {
         self.summarise().await?;
-        let Some(task) = self.task(pinned) else { return Ok(()) };
+        let Some(task) = self.task(pinned, haste) else { return Ok(()) };
         let (revision, expired_below) = (self.gate.revision(), task.expired_below);
         let learnt = self.host().in_spare_time(async move |host| Cleaner::learn(&host, task).await).await;
         let cleaner = match learnt {
@@ -102,7 +102,7 @@ impl Log {
         Ok(recorded.await?)
     }
 
-    fn task(&self, pinned: Set<Offset>) -> Option<Task> {
+    fn task(&self, pinned: Set<Offset>, haste: Haste) -> Option<Task> {
         let (state, config, now) = (self.state.borrow(), self.config(), self.host().wall_time());
         let (cleanable, _) = state.cleanable(&config, now);
         let segment = |(nth, closed): (usize, &super::Closed)| Segment {
@@ -118,6 +118,7 @@ impl Log {
             dirty_from: state.trimmed.clean_below.max(state.trimmed.start),
             expired_below: state.trimmed.expired_below(&config, now),
             pinned,
+            haste,
             levels: config.levels,
             segment_bytes: config.segment_bytes.into(),
             run_bytes: self.resources().limits.run_bytes,

@@ -1,0 +1,36 @@
+//! Keeps background work to half of the time, so that the disk and the CPU are often free when a request comes.
+
+use std::time::Duration;
+
+use crate::host::{Host, Instant};
+
+/// A step that took longer has mostly waited for others.
+const REST_MAX: Duration = Duration::from_millis(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Haste {
+    /// In steps so short, and with such rests, that other topics hardly notice.
+    Gentle,
+    /// The work is falling behind, which in the end fills the disk.
+    Hurried,
+}
+
+pub struct Pacer {
+    host: Host,
+    haste: Haste,
+    since: Instant,
+}
+
+impl Pacer {
+    pub fn new(host: &Host, haste: Haste) -> Self {
+        Self { host: host.clone(), haste, since: host.now() }
+    }
+
+    /// Rests for as long as the step since the last rest took.
+    pub async fn rest(&mut self) {
+        if self.haste == Haste::Gentle {
+            self.host.sleep((self.host.now() - self.since).min(REST_MAX)).await;
+            self.since = self.host.now();
+        }
+    }
+}
