@@ -57,6 +57,7 @@ pub const FENCED_INSTANCE_ID: Code = 82;
 pub const GROUP_SUBSCRIBED_TO_TOPIC: Code = 86;
 pub const INVALID_RECORD: Code = 87;
 pub const UNKNOWN_TOPIC_ID: Code = 100;
+pub const INCONSISTENT_TOPIC_ID: Code = 103;
 pub const FETCH_SESSION_TOPIC_ID_ERROR: Code = 106;
 pub const FENCED_MEMBER_EPOCH: Code = 110;
 pub const UNRELEASED_INSTANCE_ID: Code = 111;

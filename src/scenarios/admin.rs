@@ -87,8 +87,9 @@ fn a_topic_that_is_created_again_has_a_new_id_higher_epochs_and_no_records() {
         assert_eq!(delete(&mut link, 5, "t").await, code::NONE);
         assert_eq!(link.produce("t", batch(&["late"])).await, Err(code::UNKNOWN_TOPIC_OR_PARTITION));
         server.create("t", 1, &[]).await;
-        for request in [FetchRequest { session_id, session_epoch: 1, ..Default::default() }, by_old_id] {
-            assert_eq!(link.call(13, &request).await.responses[0].partitions[0].error_code, code::UNKNOWN_TOPIC_ID);
+        let in_session = FetchRequest { session_id, session_epoch: 1, ..Default::default() };
+        for (request, expected) in [(in_session, code::INCONSISTENT_TOPIC_ID), (by_old_id, code::UNKNOWN_TOPIC_ID)] {
+            assert_eq!(link.call(13, &request).await.responses[0].partitions[0].error_code, expected);
         }
         assert_eq!(grow(&mut link, &growth("t", 2, None)).await, code::NONE);
         let new = link.describe("t").await;

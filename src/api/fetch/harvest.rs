@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::session::{TopicKey, Wanted};
+use super::session::{Place, TopicKey, Wanted};
 use crate::api::code::{self, Code};
 use crate::api::{Api, Call};
 use crate::host::{Charge, Held};
@@ -131,6 +131,9 @@ impl Harvest {
         let mut topics = Vec::<FetchableTopicResponse>::new();
         let mut last_topic = None;
         for (((topic, index), place), outcome) in wanted.places.iter_mut().zip(&self.yields) {
+            if let (TopicKey::Id(id), None) = (topic, &place.name) {
+                place.name = call.api.broker.topic_by_id(*id).map(|found| found.metadata.name.clone());
+            }
             let bounds = outcome.as_ref().ok().map(|it| (it.partition.start(), it.high_watermark));
             let is_quiet = outcome.as_ref().is_ok_and(|it| it.bytes == 0 && it.diverges.is_none());
             if std::mem::replace(&mut place.told, bounds) == bounds && is_quiet {
@@ -144,6 +147,9 @@ impl Harvest {
             }
             topics.last_mut().expect("just ensured").partitions.push(match outcome {
                 Ok(each) => each.answer(*index, read_committed),
+                Err(code::UNKNOWN_TOPIC_ID) if is_reused(call, place) => {
+                    refusal(call, topic, *index, code::INCONSISTENT_TOPIC_ID)
+                }
                 Err(code) => refusal(call, topic, *index, *code),
             });
         }
@@ -195,6 +201,11 @@ impl Yield {
             ..Default::default()
         }
     }
+}
+
+/// Whether another topic has taken the name of the deleted one that a session holds.
+fn is_reused(call: &Call, place: &Place) -> bool {
+    place.name.as_ref().is_some_and(|name| call.api.broker.topic(name.as_str()).is_some())
 }
 
 fn refusal(call: &Call, topic: &TopicKey, partition_index: i32, code: Code) -> PartitionData {

@@ -3,6 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use indexmap::map::Entry;
+
 use crate::api::code::{self, Code};
 use crate::api::routing::TopicRef;
 use crate::host::{Budget, Charge, Host, Instant};
@@ -44,6 +46,8 @@ pub struct Place {
     pub asked: FetchPartition,
     /// The log start and the high watermark that the client was last told.
     pub told: Option<(Offset, Offset)>,
+    /// For a topic that is named by its id, the name that it had when the session first found it.
+    pub name: Option<TopicName>,
 }
 
 /// The partitions of one request, in the order in which they are served.
@@ -58,8 +62,10 @@ impl Wanted {
         for topic in std::mem::take(&mut request.topics) {
             let key = TopicKey::new(&topic.topic, topic.topic_id, by_id);
             for asked in topic.partitions {
-                let told = self.places.get(&(key.clone(), asked.partition)).and_then(|place| place.told);
-                self.places.insert((key.clone(), asked.partition), Place { asked, told });
+                match self.places.entry((key.clone(), asked.partition)) {
+                    Entry::Occupied(known) => known.into_mut().asked = asked,
+                    Entry::Vacant(new) => _ = new.insert(Place { asked, told: None, name: None }),
+                }
             }
         }
     }
