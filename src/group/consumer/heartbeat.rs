@@ -17,7 +17,8 @@ const LEAVING: i32 = -1;
 /// The epoch of a static member that has stopped, and whose partitions wait for its return.
 const AWAY: i32 = -2;
 /// How soon a member that waits for partitions or for a target comes back, if the usual interval is longer.
-const WAITING_INTERVAL: Duration = Duration::from_millis(500);
+/// librdkafka also waits no longer than this for a reply.
+const WAITING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What any group demands of the request.
 pub fn check_heartbeat(step: &Step<'_>, client: &Client, request: &Request) -> Result<(), Refusal> {
@@ -84,16 +85,21 @@ impl Consumer {
         let is_waiting = self.is_target_stale() || self.members[&id].current.progress == Progress::Awaiting;
         let member = &mut self.members[&id];
         member.renew_session(step);
+        member.has_acknowledged = match owned {
+            Some(owned) => owned.iter().eq(member.current.assigned.keys()),
+            None => member.has_acknowledged && !has_news,
+        };
         if member.current.progress == Progress::Revoking {
             member.demand_action(step);
         }
         let usual = step.config.consumer.heartbeat_interval;
-        let interval = if is_waiting { usual.min(WAITING_INTERVAL) } else { usual };
+        let interval = if is_waiting && member.has_acknowledged { usual.min(WAITING_INTERVAL) } else { usual };
         Ok(Response {
             member_id: Some(id),
             member_epoch: member.current.epoch,
             heartbeat_interval_ms: interval.as_millis() as i32,
-            assignment: (has_news || is_whole || !was_current).then(|| assignment_of(member)),
+            assignment: (has_news || is_whole || !was_current || !member.has_acknowledged)
+                .then(|| assignment_of(member)),
             ..Default::default()
         })
     }

@@ -134,6 +134,9 @@ pub struct Member {
     session_end: Instant,
     /// Heartbeats do not keep a member that fails to revoke, or as a classic one to join or to sync.
     pub(super) action_by: Option<Instant>,
+    /// Whether the last partitions that it has reported are those that it is assigned. Until then each reply repeats
+    /// them: a client that loses a reply does not always ask for everything again.
+    pub(super) has_acknowledged: bool,
     memory: Charge,
 }
 
@@ -145,6 +148,7 @@ impl Member {
             current: Current::default(),
             session_end: Instant::default(),
             action_by: None,
+            has_acknowledged: false,
             memory: account.charge(0),
         }
     }

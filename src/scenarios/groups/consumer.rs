@@ -7,13 +7,13 @@ fn a_partition_moves_only_once_its_owner_has_let_go() {
         let first = link.beat("a", 0).await;
         assert_eq!((first.member_epoch, given(&first), first.heartbeat_interval_ms), (1, Some(vec![0, 1, 2, 3]), 5000));
         let second = link.beat("b", 0).await;
-        assert_eq!((second.member_epoch, given(&second), second.heartbeat_interval_ms), (2, Some(vec![]), 500));
+        assert_eq!((second.member_epoch, given(&second), second.heartbeat_interval_ms), (2, Some(vec![]), 1000));
         let told = link.beat("a", 1).await;
         assert_eq!((told.member_epoch, given(&told)), (1, Some(vec![0, 1])));
 
         *link = server.coordinator_after_crash().await;
         assert_eq!(link.beat_owning("a", 1, &[0, 1, 2]).await.member_epoch, 1);
-        assert_eq!(given(&link.beat("b", 2).await), None);
+        assert_eq!(given(&link.beat_owning("b", 2, &[]).await), None);
         assert_eq!(link.listed().await, ["consumer Reconciling"]);
         assert_eq!(link.beat_owning("a", 1, &[0, 1]).await.member_epoch, 2);
         assert_eq!(given(&link.beat("b", 2).await), Some(vec![2, 3]));
@@ -25,6 +25,23 @@ fn a_partition_moves_only_once_its_owner_has_let_go() {
         assert_eq!((&*held.topic_name, &held.partitions[..], group.members[1].member_type), (TOPIC, &[2, 3][..], 1));
         assert_eq!(link.beat("a", -1).await.member_epoch, -1);
         assert_eq!(given(&link.beat("b", 2).await), Some(vec![0, 1, 2, 3]));
+    });
+}
+
+#[test]
+fn an_assignment_is_repeated_until_it_is_acknowledged() {
+    story(&[], async |_, link| {
+        link.beat("a", 0).await;
+        link.beat("b", 0).await;
+        for _ in 0..2 {
+            assert_eq!(given(&link.beat_owning("a", 1, &[0, 1, 2, 3]).await), Some(vec![0, 1]));
+        }
+        link.beat_owning("a", 1, &[0, 1]).await;
+        for _ in 0..2 {
+            assert_eq!(given(&link.beat("b", 2).await), Some(vec![2, 3]));
+        }
+        assert_eq!(given(&link.beat_owning("b", 2, &[2, 3]).await), None);
+        assert_eq!(given(&link.beat("b", 2).await), None);
     });
 }
 

@@ -104,9 +104,9 @@ fn join_request(member_id: &str, instance: Option<&str>, owned: &[i32]) -> JoinG
 }
 
 fn sync_request(joined: &JoinGroupResponse, shares: &[(&str, &[i32])]) -> SyncGroupRequest {
-    let share = |(id, partitions): &(&str, _)| SyncGroupRequestAssignment {
+    let share = |(id, partitions): &(&str, &[i32])| SyncGroupRequestAssignment {
         member_id: (*id).into(),
-        assignment: assignment(*partitions),
+        assignment: assignment(partitions),
     };
     SyncGroupRequest {
         group_id: GROUP.into(),
