@@ -72,3 +72,26 @@ fn every_record_is_stored_once_and_in_order_though_the_node_is_killed_under_load
         assert!(numbers.eq((partition..sent).step_by(PARTITIONS)), "partition {partition}");
     }
 }
+
+#[test]
+fn a_producer_gets_through_a_time_in_which_the_kernel_refuses_writes() {
+    const RECORDS: usize = 3000;
+    let node = Node::started("");
+    node.limit_files_to(1 << 20);
+    let producer = clients::producer(&node, &[("batch.num.messages", "50"), ("retry.backoff.max.ms", "200")]);
+    for n in 0..RECORDS {
+        producer.send(BaseRecord::<(), _>::to("t").payload(&format!("{n:01000}"))).unwrap();
+    }
+    let deadline = Instant::now() + PATIENCE;
+    while !node.log().contains("refuse appends until they can") {
+        assert!(Instant::now() < deadline);
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    assert!(clients::read_all(&node, "t", 1)[0].len() < RECORDS);
+    node.limit_files_to(nix::libc::RLIM_INFINITY);
+    clients::flush(&producer, RECORDS);
+    let records = clients::read_all(&node, "t", 1).remove(0);
+    assert!(
+        records.iter().map(|it| it.payload_view::<str>().unwrap().unwrap().parse::<usize>().unwrap()).eq(0..RECORDS)
+    );
+}

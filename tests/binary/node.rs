@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use nix::libc;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
@@ -66,6 +67,14 @@ impl Node {
         let mut process = self.process.take().unwrap();
         kill(Pid::from_raw(process.id().cast_signed()), signal).unwrap();
         process.wait().unwrap()
+    }
+
+    /// Makes the kernel refuse to let any of the node's files grow past `bytes`.
+    pub fn limit_files_to(&self, bytes: u64) {
+        let limit = libc::rlimit { rlim_cur: bytes, rlim_max: libc::RLIM_INFINITY };
+        let pid = self.process.as_ref().unwrap().id().cast_signed();
+        // SAFETY: the limit is valid for the call, and the old one is not asked for.
+        assert_eq!(unsafe { libc::prlimit(pid, libc::RLIMIT_FSIZE, &limit, std::ptr::null_mut()) }, 0);
     }
 
     pub fn log(&self) -> String {
