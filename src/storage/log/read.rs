@@ -9,7 +9,7 @@ use crate::storage::cache::Prospect;
 use crate::storage::extent::Reading;
 use crate::storage::index::{Index, Run};
 
-/// How far ahead of a reader the disk works: as much as it takes at a time, up to this.
+/// How far ahead of a reader the disk works: twice what it takes at a time, up to this.
 const READ_AHEAD_MAX: usize = 8 << 20;
 
 /// Where the search for an offset's run has got to without the disk.
@@ -136,7 +136,7 @@ impl Log {
             self.recent.borrow().front().map_or(state.tail.stored(), |oldest| oldest.base.max(state.trimmed.gaps_below))
         };
         let runs = &self.resources().cache.runs;
-        let mut wanted = appetite.min(READ_AHEAD_MAX);
+        let mut wanted = appetite.saturating_mul(2).min(READ_AHEAD_MAX);
         while wanted > 0 && from < in_memory {
             let run = match self.locate(from) {
                 Place::Run(run) => run,
