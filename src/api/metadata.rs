@@ -80,10 +80,10 @@ async fn by_name(call: &Call, image: &Image, names: Set<String>, create: bool) -
     if !missing.is_empty() {
         let wanted = missing.iter().map(|name| with_defaults(name, &broker.config)).collect();
         let outcomes = broker.controller.create_topics(wanted, false);
-        for (name, outcome) in missing.iter().zip(outcomes.await.unwrap_or_default()) {
-            if let Some(refusal) = outcome.err().filter(|refusal| !matches!(refusal, Refusal::TopicExists(_))) {
-                tracing::warn!("the topic {name} cannot be created on demand: {refusal}");
-            }
+        let mut refusals =
+            missing.iter().zip(outcomes.await.unwrap_or_default()).filter_map(|(name, it)| Some((name, it.err()?)));
+        if let Some((name, refusal)) = refusals.find(|(_, refusal)| !matches!(refusal, Refusal::TopicExists(_))) {
+            tracing::warn!("the topic {name} cannot be created on demand: {refusal}");
         }
         // As in Kafka, the request that creates a topic does not see it yet.
         topics.extend(missing.into_iter().map(|name| refuse(Some(name), code::UNKNOWN_TOPIC_OR_PARTITION)));

@@ -92,7 +92,7 @@ impl Rules {
 
     fn check(&self, image: &Image, new: &NewTopic) -> Result<Topic, Refusal> {
         let name = check_name(image, &new.name)?;
-        let configs = self.check_configs(image, &new.configs)?;
+        let configs = self.check_configs(image, &name, &new.configs)?;
         let layout = if new.assignments.is_empty() {
             let factor = self.replication_factor(image, new)?;
             placement::place(image, &[], self.partition_count(new)?, factor)
@@ -120,14 +120,18 @@ impl Rules {
         Ok(layout.into_iter().map(first_state).collect())
     }
 
-    fn check_configs(&self, image: &Image, given: &[(String, Option<String>)]) -> Result<Overrides, Refusal> {
+    fn check_configs(
+        &self,
+        image: &Image,
+        topic: &TopicName,
+        given: &[(String, Option<String>)],
+    ) -> Result<Overrides, Refusal> {
         let mut configs = Overrides::new();
         for (name, value) in given {
             let null = || Refusal::InvalidConfig(format!("the topic setting {name:.200} cannot be null"));
             configs.insert(name.clone(), settings::storable(name, value.as_deref().ok_or_else(null)?)?);
         }
-        self.check_topic_settings(image, &configs)?;
-        Ok(configs)
+        self.topic_settings(image, topic, configs)
     }
 
     fn partition_count(&self, new: &NewTopic) -> Result<usize, Refusal> {

@@ -4,8 +4,8 @@ use super::draft::Draft;
 use super::refusal::each_once;
 use super::{Outcomes, Refusal, Rules};
 use crate::config::{DescribedSetting, Kind, Layers, Overrides};
-use crate::metadata::{Image, Record};
-use crate::model::{NodeId, Set};
+use crate::metadata::{self, Image, Record};
+use crate::model::{NodeId, Set, TopicName};
 
 /// Zeros and commas can pad a valid value to any length, and every value is stored.
 const VALUE_BYTES_MAX: usize = 128;
@@ -50,15 +50,25 @@ impl Rules {
         each_once(alterations, |alteration| &alteration.subject, decide)
     }
 
-    pub(super) fn check_topic_settings(&self, image: &Image, own: &Overrides) -> Result<(), Refusal> {
-        image.layers(&self.config).check_topic(own).map_err(|error| Refusal::InvalidConfig(error.to_string()))
+    /// An internal topic is always compacted: retention would delete the state that it holds.
+    pub(super) fn topic_settings(
+        &self,
+        image: &Image,
+        name: &TopicName,
+        mut own: Overrides,
+    ) -> Result<Overrides, Refusal> {
+        if metadata::is_internal(name) && own.entry("cleanup.policy".into()).or_insert("compact".into()) != "compact" {
+            return Err(Refusal::InvalidConfig(format!("the cleanup.policy of {name} can only be compact")));
+        }
+        image.layers(&self.config).check_topic(&own).map_err(|error| Refusal::InvalidConfig(error.to_string()))?;
+        Ok(own)
     }
 
     /// There is no record if nothing changes.
     fn alter_topic(&self, image: &Image, name: &str, alteration: &Alteration) -> Result<Option<Record>, Refusal> {
         let topic = image.topic(name).ok_or(Refusal::UnknownTopic)?;
         let own = alteration.apply(&topic.configs, || image.layers(&self.config).describe_topic(&topic.configs))?;
-        self.check_topic_settings(image, &own)?;
+        let own = self.topic_settings(image, &topic.name, own)?;
         Ok((own != topic.configs).then_some(Record::TopicSettings(topic.id, own)))
     }
 

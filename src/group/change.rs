@@ -65,7 +65,7 @@ impl Change {
     /// The group's id and its change, or `None` for a kind of record that we do not know.
     pub fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<(String, Self)>, DecodeError> {
         fn read<T: Versioned>(value: Option<&[u8]>) -> Result<Option<T>, DecodeError> {
-            value.map(|value| T::from_versioned(&Bytes::copy_from_slice(value))).transpose()
+            value.map(|value| T::from_logged(&Bytes::copy_from_slice(value))).transpose()
         }
         let (kind, key) = (version_of(key)?, Bytes::copy_from_slice(key));
         let name = || NameKey::from_versioned(&key).map(|key| key.name);
@@ -120,6 +120,14 @@ mod tests {
         assert_eq!(key, b"\0\x01\0\x01g\0\x01t\0\0\0\x02");
         let fields = b"\0\x04\0\0\0\0\0\0\0\x07\0\0\0\x03\x02m\0\0\0\0\0\0\0\x09\x01\0\x10";
         assert_eq!(value.unwrap(), [&fields[..], &[0xaa; 16]].concat());
+    }
+
+    #[test]
+    fn a_record_loads_even_if_no_request_could_be_as_large() {
+        let member = MemberMetadata { subscribed_topic_names: vec!["t".into(); 1 << 20], ..Default::default() };
+        let member = MemberMetadata { client_host: "/127.0.0.1".into(), ..member };
+        let (key, value) = Change::Consumer(ConsumerChange::Member("m".into(), Some(member))).encode("g");
+        assert!(matches!(Change::decode(&key, value.as_deref()), Ok(Some(_))));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! One group: its offsets, and its members under one protocol or the other. Every request of a group comes in here.
 
+use std::time::Duration;
+
 use super::change::ConsumerChange;
 use super::classic::{self, Classic};
 use super::consumer::{self, Consumer};
@@ -18,6 +20,8 @@ use crate::wire::group::{consumer_group_describe, consumer_protocol, describe_gr
 
 /// What a group costs before it has members or offsets.
 const GROUP_BYTES: usize = 1024;
+/// How long a deadline is put off while nothing can be logged.
+const POSTPONEMENT: Duration = Duration::from_secs(1);
 
 pub(super) enum Membership {
     /// Also for a group that only stores offsets, or nothing yet.
@@ -110,11 +114,15 @@ impl Group {
 
     /// Acts on the deadlines that have passed, and tells the step of the others.
     pub(super) fn on_alarm(&mut self, step: &mut Step<'_>) {
+        if !step.can_log() {
+            self.next_sweep = self.next_sweep.max(Some(step.deadline(POSTPONEMENT)));
+            return;
+        }
         match &mut self.membership {
             Membership::Classic(classic) => classic.on_alarm(step),
             Membership::Consumer(consumer) => consumer.on_alarm(step),
         }
-        if self.next_sweep.take_if(|at| *at <= step.now()).is_some() && step.check_storable(0).is_ok() {
+        if self.next_sweep.take_if(|at| *at <= step.now()).is_some() {
             self.sweep_offsets(step);
             if self.is_empty() && self.offsets.is_empty() {
                 self.bury_membership(step);
@@ -150,10 +158,11 @@ impl Group {
         request: JoinGroupRequest,
     ) -> Result<Deferred<JoinGroupResponse>, Refusal> {
         let request = classic::check_join(step, request)?;
-        if self.is_empty() {
-            if !request.member_id.is_empty() && matches!(self.membership, Membership::Consumer(_)) {
+        if self.is_empty() && matches!(self.membership, Membership::Consumer(_)) {
+            if !request.member_id.is_empty() {
                 return Err(Refusal::UnknownMember);
             }
+            step.check_storable(0)?;
             self.downgrade(step);
         }
         match &mut self.membership {
@@ -189,6 +198,7 @@ impl Group {
         leavers: &[MemberIdentity],
     ) -> Result<Vec<Result<(), Refusal>>, Refusal> {
         step.check_group_id()?;
+        step.check_storable(0)?;
         Ok(match &mut self.membership {
             Membership::Classic(classic) => classic.leave(step, leavers),
             Membership::Consumer(consumer) => consumer.leave(step, leavers),
@@ -203,7 +213,7 @@ impl Group {
     ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
         consumer::check_heartbeat(step, &client, &request)?;
         if request.member_epoch == 0 {
-            self.upgrade(step)?;
+            self.upgrade(step, &client, &request)?;
         }
         let is_blank = self.is_blank();
         match &mut self.membership {

@@ -6,9 +6,10 @@ use super::change::ConsumerChange;
 use super::classic::{self, Classic};
 use super::consumer::{self, Consumer, Current, Partitions};
 use super::entry::Membership;
-use super::{Change, Group, Refusal, Step};
+use super::{Change, Client, Group, Refusal, Step};
 use crate::metadata::Image;
 use crate::wire::group::Versioned;
+use crate::wire::group::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
 use crate::wire::group::consumer_protocol::{Assignment, PROTOCOL_TYPE, Subscription};
 use crate::wire::group::records::{
     ClassicMemberMetadata, ConsumerGroupMetadata, GroupMember, GroupMetadata, MemberMetadata, TargetAssignmentMetadata,
@@ -16,11 +17,19 @@ use crate::wire::group::records::{
 
 impl Group {
     /// Makes a classic group a KIP-848 group, for the member that is about to join it.
-    pub(super) fn upgrade(&mut self, step: &mut Step<'_>) -> Result<(), Refusal> {
+    pub(super) fn upgrade(
+        &mut self,
+        step: &mut Step<'_>,
+        client: &Client,
+        joiner: &ConsumerGroupHeartbeatRequest,
+    ) -> Result<(), Refusal> {
         let Membership::Classic(classic) = &mut self.membership else { return Ok(()) };
         let changes = as_consumer(step, classic)?;
-        step.check_storable(0)?;
-        step.check_newcomer(0)?;
+        let members = changes.iter().filter_map(|change| match change {
+            ConsumerChange::Member(_, metadata) => metadata.as_ref(),
+            _ => None,
+        });
+        consumer::check_upgrade(step, members, client, joiner)?;
         classic.dismiss_all(step, &Refusal::Rebalancing);
         self.bury_membership(step);
         changes.into_iter().for_each(|change| self.write(step, Change::Consumer(change)));
@@ -31,6 +40,7 @@ impl Group {
     pub(super) fn downgrade_if_all_classic(&mut self, step: &mut Step<'_>) {
         if let Membership::Consumer(consumer) = &self.membership
             && step.config.consumer.may_downgrade
+            && step.can_log()
             && consumer.is_all_classic()
             && consumer.members().len() <= step.config.classic.max_size
         {

@@ -15,6 +15,7 @@ const ID_PREFIX_BYTES: usize = 255;
 const WARNING_PAUSE: Duration = Duration::from_secs(10);
 
 /// Who sent a request.
+#[derive(Clone)]
 pub struct Client {
     pub id: String,
     pub host: String,
@@ -104,6 +105,15 @@ impl<'a> Step<'a> {
         if bytes <= self.turn.room.ok_or(Unavailable::Storage)? { Ok(()) } else { Err(Refusal::TooLarge) }
     }
 
+    /// False while the disk refuses writes. A step that logged anything then would cost every group its coordinator.
+    pub(super) fn can_log(&self) -> bool {
+        self.turn.room.is_some()
+    }
+
+    pub(super) fn warn(&self, warning: std::fmt::Arguments<'_>) {
+        self.commons.warn(self.now(), warning);
+    }
+
     /// Whether there is memory for a new member or offset.
     pub(super) fn check_newcomer(&self, bytes: usize) -> Result<(), Refusal> {
         self.check_growth(0, bytes + self.commons.reserve)
@@ -114,7 +124,7 @@ impl<'a> Step<'a> {
             return Ok(());
         }
         let (id, refusal) = (self.group_id, Refusal::MemoryFull);
-        self.commons.warn(self.now(), format_args!("a request of the group {id:.200} is refused: {refusal}"));
+        self.warn(format_args!("a request of the group {id:.200} is refused: {refusal}"));
         Err(refusal)
     }
 

@@ -46,10 +46,14 @@ pub struct Topic {
 }
 
 impl Topic {
-    /// Whether a coordinator keeps its state in it.
     pub fn is_internal(&self) -> bool {
-        matches!(self.name.as_str(), "__consumer_offsets" | "__transaction_state" | "__share_group_state")
+        is_internal(&self.name)
     }
+}
+
+/// Whether a coordinator keeps its state in the topic.
+pub fn is_internal(name: &TopicName) -> bool {
+    matches!(name.as_str(), "__consumer_offsets" | "__transaction_state" | "__share_group_state")
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

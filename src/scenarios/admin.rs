@@ -286,3 +286,14 @@ fn the_cluster_is_described_as_metadata_describes_it() {
         }
     });
 }
+
+#[test]
+fn an_internal_topic_is_compacted_whoever_creates_it() {
+    story(&[], async |server| {
+        let mut link = server.connect(0).await;
+        let refused = link.create_topic("__consumer_offsets", 1, &[("cleanup.policy", "compact,delete")]).await;
+        assert_eq!(refused.error_code, code::INVALID_CONFIG);
+        let settings = link.create_topic("__consumer_offsets", 1, &[]).await.configs.unwrap();
+        assert!(settings.iter().any(|it| (&*it.name, it.value.as_deref()) == ("cleanup.policy", Some("compact"))));
+    });
+}

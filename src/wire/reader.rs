@@ -51,6 +51,10 @@ impl<'a> Reader<'a> {
         Self { rest: frame, frame: Some(frame), version, flexible, allowance: Self::FRAME_ALLOWANCE, spent: 0 }
     }
 
+    pub(super) fn without_allowance(self) -> Self {
+        Self { allowance: usize::MAX, ..self }
+    }
+
     /// For what we wrote ourselves, which was in memory once and so fits again.
     pub(super) fn of_stored(bytes: &'a [u8], version: i16) -> Self {
         Self { rest: bytes, frame: None, version, flexible: true, allowance: usize::MAX, spent: 0 }

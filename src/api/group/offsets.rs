@@ -15,6 +15,9 @@ use crate::wire::group::offset_fetch::{
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
 
+/// For OffsetFetch and OffsetDelete, in which a partition takes four bytes and its answer twenty times that.
+const PARTITIONS_MAX: usize = 250_000;
+
 impl Handler for OffsetCommitRequest {
     async fn handle(self, call: &mut Call) -> OffsetCommitResponse {
         let outcomes = decide(call, &self.group_id, |group, step| group.commit(step, &client(call), &self)).await;
@@ -38,6 +41,23 @@ impl Handler for OffsetCommitRequest {
 /// With no transactions every offset is stable, so `require_stable` asks for nothing more.
 impl Handler for OffsetFetchRequest {
     async fn handle(self, call: &mut Call) -> OffsetFetchResponse {
+        let newer =
+            self.groups.iter().flat_map(|group| group.topics.iter().flatten()).map(|it| it.partition_indexes.len());
+        if self.topics.iter().flatten().map(|it| it.partition_indexes.len()).chain(newer).sum::<usize>()
+            > PARTITIONS_MAX
+        {
+            let error_code = code::INVALID_REQUEST;
+            let refuse = |asked: OffsetFetchRequestGroup| OffsetFetchResponseGroup {
+                group_id: asked.group_id,
+                error_code,
+                topics: Vec::new(),
+            };
+            return OffsetFetchResponse {
+                groups: self.groups.into_iter().map(refuse).collect(),
+                error_code,
+                ..Default::default()
+            };
+        }
         if call.version >= 8 {
             let groups = each_once(self.groups, |group| &group.group_id, async |group| fetch(call, group).await).await;
             return OffsetFetchResponse { groups, ..Default::default() };
@@ -87,6 +107,9 @@ fn refuse_each(topic: OffsetFetchRequestTopic, error_code: code::Code) -> Offset
 
 impl Handler for OffsetDeleteRequest {
     async fn handle(self, call: &mut Call) -> OffsetDeleteResponse {
+        if self.topics.iter().map(|topic| topic.partitions.len()).sum::<usize>() > PARTITIONS_MAX {
+            return OffsetDeleteResponse { error_code: code::INVALID_REQUEST, ..Default::default() };
+        }
         let outcomes = match decide(call, &self.group_id, |group, step| group.delete_offsets(step, &self)).await {
             Ok(outcomes) => outcomes,
             Err(refusal) => return OffsetDeleteResponse { error_code: code_of(&refusal), ..Default::default() },

@@ -53,6 +53,22 @@ pub fn check_heartbeat(step: &Step<'_>, client: &Client, request: &Request) -> R
     request.subscribed_topic_regex.as_deref().filter(|regex| !regex.is_empty()).map_or(Ok(()), pattern::check_syntax)
 }
 
+/// Whether the log and the memory would take a classic group's `members` together with the one that upgrades it.
+pub fn check_upgrade<'a>(
+    step: &Step<'_>,
+    members: impl Iterator<Item = &'a MemberMetadata>,
+    client: &Client,
+    joiner: &Request,
+) -> Result<(), Refusal> {
+    let weigh = |metadata: &MemberMetadata| step.check_storable(metadata_bytes(metadata)).map(|()| weight(metadata));
+    let joiner = weigh(&updated(None, client.clone(), joiner.clone()))?;
+    step.check_newcomer(joiner + members.map(weigh).sum::<Result<usize, _>>()?)
+}
+
+fn weight(metadata: &MemberMetadata) -> usize {
+    2 * metadata_bytes(metadata) + member::names_bytes(&metadata.subscribed_topic_names)
+}
+
 impl Consumer {
     pub fn heartbeat(
         &mut self,
@@ -151,7 +167,6 @@ impl Consumer {
 
     fn check_room(&self, step: &Step<'_>, old: Option<&MemberMetadata>, new: &MemberMetadata) -> Result<(), Refusal> {
         step.check_storable(metadata_bytes(new))?;
-        let weight = |metadata| 2 * metadata_bytes(metadata) + member::names_bytes(&metadata.subscribed_topic_names);
         match old {
             // Another subscription may bring any number of partitions, so it needs some room even if it is shorter.
             Some(old) if wishes(old) != wishes(new) => step.check_growth(0, weight(new)),
@@ -175,7 +190,7 @@ impl Consumer {
     /// Takes the next step for a member that believes in `epoch`, and says whether its partitions have changed.
     pub(super) fn reconcile(&mut self, step: &mut Step<'_>, id: &str, epoch: i32, owned: Option<&Partitions>) -> bool {
         let Member { current, target, .. } = &self.members[id];
-        if current.is_settled_in(self.target_epoch()) {
+        if current.is_settled_in(self.target_epoch()) || !step.can_log() {
             return false;
         }
         let holders = |partition: &_| self.holders.0.get(partition).copied().unwrap_or(0);
@@ -194,6 +209,7 @@ impl Consumer {
 
     fn depart(&mut self, step: &mut Step<'_>, id: &str, request: &Request) -> Result<(), Refusal> {
         let member = self.member(id, request.instance_id.as_deref())?;
+        step.check_storable(0)?;
         if request.member_epoch == LEAVING {
             self.remove(step, id);
             self.review(step, true);

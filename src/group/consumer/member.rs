@@ -14,6 +14,8 @@ use crate::wire::group::records::{CurrentAssignment, MemberMetadata, TargetAssig
 const MEMBER_BYTES: usize = 1536;
 const NAME_BYTES: usize = 64;
 const PARTITION_BYTES: usize = 64;
+/// A partition is in a member's target, and twice in what it holds.
+pub(super) const ASSIGNED_PARTITION_BYTES: usize = 3 * PARTITION_BYTES;
 
 pub type Partitions = BTreeSet<PartitionId>;
 /// Each partition with the epoch in which the member got it.

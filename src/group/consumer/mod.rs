@@ -11,7 +11,7 @@ mod target;
 
 use std::sync::Weak;
 
-pub use self::heartbeat::check_heartbeat;
+pub use self::heartbeat::{check_heartbeat, check_upgrade};
 pub use self::legacy::partitions_by_name;
 use self::member::Progress;
 pub use self::member::{Current, Member, Partitions, sorted, stored_target};

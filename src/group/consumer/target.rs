@@ -6,18 +6,24 @@ use std::sync::Arc;
 use twox_hash::XxHash64;
 
 use super::Consumer;
-use super::member::{pattern_of, stored_target};
+use super::member::{ASSIGNED_PARTITION_BYTES, pattern_of, stored_target};
 use crate::config::Assignor;
 use crate::group::Step;
 use crate::group::assignor::{self, Candidate, Subscription};
 use crate::group::change::ConsumerChange;
 use crate::metadata::Image;
-use crate::model::Map;
+use crate::model::{Map, Set};
 use crate::wire::group::records::{ConsumerGroupMetadata, TargetAssignmentMetadata};
+
+/// Bounds the assignor's work and memory: the topics of all of a group's different subscriptions, added up.
+const SUBSCRIBED_TOPICS_MAX: usize = 500_000;
 
 impl Consumer {
     /// Raises the epoch if the members have changed, or if the topics that they subscribe to have.
     pub(super) fn review(&mut self, step: &mut Step<'_>, members_changed: bool) {
+        if !step.can_log() {
+            return;
+        }
         let seen = std::mem::replace(&mut self.seen, Arc::downgrade(&step.turn.image));
         let image_is_new = !seen.ptr_eq(&self.seen);
         if members_changed || image_is_new {
@@ -46,7 +52,7 @@ impl Consumer {
     pub(super) fn retarget(&mut self, step: &mut Step<'_>, is_urgent: bool) {
         let (now, last) = (step.turn.wall_time, self.target.assignment_timestamp);
         let is_due = now < last || now.since(last) >= step.config.consumer.assignment_interval;
-        if !self.is_target_stale() || !(is_urgent || is_due) {
+        if !self.is_target_stale() || !(is_urgent || is_due) || !step.can_log() || !self.has_room_to_assign(step) {
             return;
         }
         let (subscriptions, candidates) = self.candidates(&step.turn.image);
@@ -56,6 +62,27 @@ impl Consumer {
         changes.collect::<Vec<_>>().into_iter().for_each(|change| self.write(step, change));
         let target = TargetAssignmentMetadata { assignment_epoch: self.metadata.epoch, assignment_timestamp: now };
         self.write(step, ConsumerChange::TargetEpoch(Some(target)));
+    }
+
+    /// Topics can grow under a group, whose members then keep what they have.
+    fn has_room_to_assign(&self, step: &Step<'_>) -> bool {
+        let keys = self.members.values().map(|it| (&it.metadata.subscribed_topic_names, pattern_of(&it.metadata)));
+        let matched =
+            |pattern: Option<&String>| pattern.and_then(|it| self.matches.get(it)).map_or(0, |it| it.topics.len());
+        let topics: usize =
+            keys.collect::<Set<_>>().into_iter().map(|(names, pattern)| names.len() + matched(pattern)).sum();
+        if topics > SUBSCRIBED_TOPICS_MAX {
+            let id = step.group_id;
+            step.warn(format_args!(
+                "the group {id:.200} gets no new assignment: its different subscriptions add up to {topics} topics, \
+                 and may to {SUBSCRIBED_TOPICS_MAX}"
+            ));
+            return false;
+        }
+        let subscribed = self.subscribed_topics().into_iter().filter_map(|name| step.turn.image.topic(name));
+        let wanted: usize = subscribed.map(|topic| topic.partitions.len()).sum();
+        let assigned: usize = self.members.values().map(|member| member.target.len()).sum();
+        step.check_growth(assigned * ASSIGNED_PARTITION_BYTES, wanted * ASSIGNED_PARTITION_BYTES).is_ok()
     }
 
     /// The different subscriptions, and the members in their order.

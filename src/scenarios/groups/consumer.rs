@@ -144,3 +144,46 @@ fn malformed_heartbeats_are_refused_with_their_cause() {
         assert_eq!(link.beat("b", 0).await.error_code, code::GROUP_MAX_SIZE_REACHED);
     });
 }
+
+#[test]
+fn while_nothing_can_be_logged_members_keep_their_partitions_and_their_coordinator() {
+    story(&[], async |server, link| {
+        link.beat("a", 0).await;
+        link.beat("b", 0).await;
+        link.beat("a", 1).await;
+        server.machine.fail_writes(true);
+        assert_ne!(link.commit("a", 1, 0, 5).await, code::NONE);
+        server.pause(SECOND).await;
+        for _ in 0..4 {
+            let stuck = link.beat_owning("a", 1, &[0, 1]).await;
+            assert_eq!((stuck.error_code, stuck.member_epoch), (code::NONE, 1));
+            assert_eq!(link.beat("b", -1).await.error_code, code::COORDINATOR_NOT_AVAILABLE);
+            assert_eq!(link.committed(1).await, [-1]);
+            server.pause(20 * SECOND).await;
+        }
+        server.machine.fail_writes(false);
+        server.pause(3 * SECOND).await;
+        assert_eq!(link.beat("b", -1).await.error_code, code::NONE);
+    });
+}
+
+#[test]
+fn a_topic_that_outgrows_the_memory_leaves_the_group_with_what_it_has() {
+    story(&["cores=1"], async |server, link| {
+        let subscribe = |group: usize| ConsumerGroupHeartbeatRequest {
+            group_id: group.to_string(),
+            subscribed_topic_names: Some(vec!["wide".into()]),
+            ..beat_request("a", 0)
+        };
+        for group in 0..10 {
+            assert_eq!(given(&link.call(1, &subscribe(group)).await), Some(vec![]));
+        }
+        server.create("wide", 4000, &[]).await;
+        let mut shares = Vec::new();
+        for group in 0..10 {
+            let reply = link.call(1, &ConsumerGroupHeartbeatRequest { member_epoch: 1, ..subscribe(group) }).await;
+            shares.push(given(&reply).unwrap().len());
+        }
+        assert_eq!(shares, [4000, 4000, 4000, 4000, 4000, 0, 0, 0, 0, 0]);
+    });
+}

@@ -42,3 +42,14 @@ fn without_migration_only_an_empty_group_changes_its_protocol() {
         assert_eq!(link.listed().await, ["classic Stable"]);
     });
 }
+
+#[test]
+fn a_joiner_that_is_refused_does_not_upgrade_the_group() {
+    story(&[], async |_, link| {
+        let classic = link.join_alone().await;
+        let subscribed_topic_names = Some((0..10_000).map(|n| format!("{n:0200}")).collect());
+        let too_large = ConsumerGroupHeartbeatRequest { subscribed_topic_names, ..beat_request("new", 0) };
+        assert_eq!(link.call(1, &too_large).await.error_code, code::MESSAGE_TOO_LARGE);
+        assert_eq!(link.heartbeat(&classic).await, code::NONE);
+    });
+}

@@ -179,3 +179,12 @@ fn full_memory_refuses_new_offsets_and_members_but_not_those_that_exist() {
         assert_eq!(link.call(1, &joining).await.error_code, code::NONE);
     });
 }
+
+#[test]
+fn a_fetch_of_too_many_partitions_is_refused() {
+    story(&[], async |_, link| {
+        let topics = Some(vec![OffsetFetchRequestTopic { name: TOPIC.into(), partition_indexes: vec![0; 250_001] }]);
+        let reply = link.call(7, &OffsetFetchRequest { group_id: GROUP.into(), topics, ..Default::default() }).await;
+        assert_eq!((reply.error_code, reply.topics.len()), (code::INVALID_REQUEST, 0));
+    });
+}

@@ -34,11 +34,20 @@ pub trait Versioned: Wire {
 
     /// A version that is newer than ours only adds fields at the end, and those are ignored.
     fn from_versioned(bytes: &Bytes) -> Result<Self, DecodeError> {
-        let version = version_of(bytes)?;
-        let mut reader = Reader::of_frame(bytes, version, version >= Self::FIRST_FLEXIBLE);
-        reader.take(size_of::<i16>())?;
-        Self::decode(&mut reader)
+        Self::decode(&mut after_version::<Self>(bytes)?)
     }
+
+    /// For a record that we have logged ourselves, which must load however large it is.
+    fn from_logged(bytes: &Bytes) -> Result<Self, DecodeError> {
+        Self::decode(&mut after_version::<Self>(bytes)?.without_allowance())
+    }
+}
+
+fn after_version<T: Versioned>(bytes: &Bytes) -> Result<Reader<'_>, DecodeError> {
+    let version = version_of(bytes)?;
+    let mut reader = Reader::of_frame(bytes, version, version >= T::FIRST_FLEXIBLE);
+    reader.take(size_of::<i16>())?;
+    Ok(reader)
 }
 
 pub fn version_of(bytes: &[u8]) -> Result<i16, DecodeError> {
