@@ -10,8 +10,9 @@ use super::figures::{Figures, Metric};
 use super::load::{Limit, Load};
 use super::workload::{BULK, Shape, Traffic};
 
-/// A start or a write leaves work behind. That is over when the broker has used little CPU for this long.
-const SETTLING: Duration = Duration::from_secs(2);
+/// A start or a write leaves work behind. That is over when the broker has used little CPU for this long, which is longer
+/// than ringmill waits before it drains its journal.
+const SETTLING: Duration = Duration::from_secs(6);
 const SETTLED_CPU: f64 = 0.05;
 const SETTLING_MAX: Duration = Duration::from_secs(120);
 const WATCHING: Duration = Duration::from_secs(5);

@@ -168,6 +168,8 @@ impl Trial {
             group_id,
             generation_id,
             member_id,
+            protocol_type: joined.protocol_type,
+            protocol_name: joined.protocol_name,
             assignments: assignments.collect(),
             ..Default::default()
         };

@@ -12,7 +12,7 @@ use super::pacer::{Haste, Pacer};
 use crate::host::{Host, Instant, Open, Signal, at_path};
 
 /// A file is cut down by this much at a time. Freeing all of it at once holds up the disk.
-const STEP_BYTES: u64 = 256 << 10;
+const STEP_BYTES: u64 = 128 << 10;
 /// The step doubles for each such span between the oldest and the newest scrap that is due. A single deletion is thus
 /// gentle however large it is, and a steady stream is kept up with at any rate.
 const IMPATIENCE: Duration = Duration::from_secs(1);
