@@ -9,6 +9,7 @@ use crate::coordinator::partition_of;
 use crate::group::{OFFSETS_TOPIC, offsets_topic};
 use crate::metadata::Image;
 use crate::wire::find_coordinator::{Coordinator, FindCoordinatorRequest, FindCoordinatorResponse};
+use crate::wire::leader::NodeEndpoint;
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
@@ -60,8 +61,8 @@ async fn image_with_offsets_topic(call: &Call) -> Result<Arc<Image>, Absence> {
 fn locate(image: &Image, listener: &str, group_id: &str) -> Result<Coordinator, Absence> {
     let leader = image.topic(OFFSETS_TOPIC).and_then(|topic| topic.partitions[partition_of(group_id, topic)].leader);
     let found = leader.and_then(|leader| {
-        let routing::Address { host, port, .. } = routing::address(image, listener, leader)?;
-        Some(Coordinator { node_id: leader.0, host, port, ..Default::default() })
+        let NodeEndpoint { node_id, host, port, .. } = routing::address(image, listener, leader)?;
+        Some(Coordinator { node_id, host, port, ..Default::default() })
     });
     found.ok_or_else(|| (code::COORDINATOR_NOT_AVAILABLE, "the group's partition has no leader".into()))
 }

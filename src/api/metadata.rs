@@ -7,6 +7,7 @@ use crate::controller::{NewTopic, Refusal};
 use crate::group::{OFFSETS_TOPIC, offsets_topic};
 use crate::metadata::{Image, PartitionState, Topic};
 use crate::model::{BrokerId, Set, TopicId, TopicName};
+use crate::wire::leader::NodeEndpoint;
 use crate::wire::metadata::{
     MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker, MetadataResponsePartition,
     MetadataResponseTopic,
@@ -53,8 +54,8 @@ impl Handler for MetadataRequest {
 
 pub fn brokers(image: &Image, listener: &str) -> Vec<MetadataResponseBroker> {
     let describe = |id: BrokerId| {
-        let routing::Address { host, port, rack } = routing::address(image, listener, id)?;
-        Some(MetadataResponseBroker { node_id: id.0, host, port, rack })
+        let NodeEndpoint { node_id, host, port, rack } = routing::address(image, listener, id)?;
+        Some(MetadataResponseBroker { node_id, host, port, rack })
     };
     image.nodes().flat_map(|node| node.brokers()).filter_map(describe).collect()
 }

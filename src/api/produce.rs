@@ -18,8 +18,8 @@ use crate::model::Timestamp;
 use crate::partition::{AppendRefusal, Receipt};
 use crate::record::{self, CheckedBatch, Rules};
 use crate::wire::produce::{
-    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceData, PartitionProduceResponse,
-    ProduceRequest, ProduceResponse, TopicProduceData, TopicProduceResponse,
+    BatchIndexAndErrorMessage, PartitionProduceData, PartitionProduceResponse, ProduceRequest, ProduceResponse,
+    TopicProduceData, TopicProduceResponse,
 };
 use crate::wire::{self, RequestHeader, Writer};
 
@@ -142,9 +142,8 @@ impl Producing {
         let topic = TopicRef::Name(&self.answers.last().expect("a batch has a topic").name);
         self.append(broker, topic, index, records, now).unwrap_or_else(|refused| {
             let hint = topic.leader_hint(broker, index, refused.code);
-            let current_leader = hint.map(|(id, epoch)| LeaderIdAndEpoch { leader_id: id.0, leader_epoch: epoch.0 });
             let refusal = refused.answer(index, self.header.api_version);
-            PartitionProduceResponse { current_leader: current_leader.unwrap_or_default(), ..refusal }
+            PartitionProduceResponse { current_leader: hint.unwrap_or_default(), ..refusal }
         })
     }
 
@@ -215,10 +214,8 @@ impl Producing {
             if self.acks == 0 {
                 return Poll::Ready(Err(Hangup::Unacknowledged(failed.error_code)));
             }
-            let leaders = routing::addresses(broker, &caller.listener, answers().map(|it| it.current_leader.leader_id));
-            let endpoint =
-                |(node_id, routing::Address { host, port, rack })| NodeEndpoint { node_id, host, port, rack };
-            response.node_endpoints = leaders.into_iter().map(endpoint).collect();
+            response.node_endpoints =
+                routing::addresses(broker, &caller.listener, answers().map(|it| it.current_leader.leader_id));
         }
         if self.acks != 0 {
             wire::encode_response::<ProduceRequest>(replies, self.header, &response);

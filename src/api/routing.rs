@@ -5,8 +5,9 @@ use std::rc::Rc;
 use super::code::{self, Code};
 use crate::broker::{Broker, LocalTopic};
 use crate::metadata::Image;
-use crate::model::{BrokerId, LeaderEpoch, TopicId};
+use crate::model::{BrokerId, LeaderEpoch, Set, TopicId};
 use crate::partition::Partition;
+use crate::wire::leader::{LeaderIdAndEpoch, NodeEndpoint};
 
 #[derive(Clone, Copy)]
 pub enum TopicRef<'a> {
@@ -36,33 +37,27 @@ impl TopicRef<'_> {
     }
 
     /// The leader to name in a refusal with `code`, which saves the client a round for metadata (KIP-951).
-    pub fn leader_hint(self, broker: &Broker, index: i32, code: Code) -> Option<(BrokerId, LeaderEpoch)> {
+    pub fn leader_hint(self, broker: &Broker, index: i32, code: Code) -> Option<LeaderIdAndEpoch> {
         if !matches!(code, code::NOT_LEADER_OR_FOLLOWER | code::FENCED_LEADER_EPOCH) {
             return None;
         }
         let topic = self.find(broker).ok()?;
         let state = topic.metadata.partitions.get(usize::try_from(index).ok()?)?;
-        Some((state.leader?, state.leader_epoch))
+        Some(LeaderIdAndEpoch { leader_id: state.leader?.0, leader_epoch: state.leader_epoch.0 })
     }
 }
 
-pub struct Address {
-    pub host: String,
-    pub port: i32,
-    pub rack: Option<String>,
-}
-
 /// Where clients of `listener` reach a broker.
-pub fn address(image: &Image, listener: &str, broker: BrokerId) -> Option<Address> {
+pub fn address(image: &Image, listener: &str, broker: BrokerId) -> Option<NodeEndpoint> {
     let (node, shard) = broker.split()?;
     let node = image.node(node).filter(|node| shard.0 < node.cores)?;
     let endpoint = node.endpoints.iter().find(|endpoint| endpoint.listener == listener)?;
     let port = i32::from(endpoint.port) + i32::from(shard.0) * i32::from(node.port_step);
-    Some(Address { host: endpoint.host.clone(), port, rack: node.rack.clone() })
+    Some(NodeEndpoint { node_id: broker.0, host: endpoint.host.clone(), port, rack: node.rack.clone() })
 }
 
 /// The addresses of the leaders that a reply hints at, each once. -1 stands for no hint.
-pub fn addresses(broker: &Broker, listener: &str, leaders: impl Iterator<Item = i32>) -> Vec<(i32, Address)> {
-    let leaders: crate::model::Set<_> = leaders.filter(|&id| id >= 0).collect();
-    leaders.into_iter().filter_map(|id| Some((id, address(&broker.image(), listener, BrokerId(id))?))).collect()
+pub fn addresses(broker: &Broker, listener: &str, leaders: impl Iterator<Item = i32>) -> Vec<NodeEndpoint> {
+    let leaders: Set<_> = leaders.filter(|&id| id >= 0).collect();
+    leaders.into_iter().filter_map(|id| address(&broker.image(), listener, BrokerId(id))).collect()
 }

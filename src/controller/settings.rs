@@ -3,7 +3,7 @@
 use super::draft::Draft;
 use super::refusal::each_once;
 use super::{Outcomes, Refusal, Rules};
-use crate::config::{DescribedSetting, Kind, Layers, Overrides};
+use crate::config::{self, DescribedSetting, Kind, Layers, Overrides};
 use crate::metadata::{self, Image, Record};
 use crate::model::{NodeId, Set, TopicName};
 
@@ -123,7 +123,7 @@ pub(super) fn storable(name: &str, value: &str) -> Result<String, Refusal> {
 }
 
 fn items(list: &str) -> Set<&str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty()).collect()
+    config::items(list).collect()
 }
 
 fn joined<'a>(items: impl Iterator<Item = &'a &'a str>) -> String {

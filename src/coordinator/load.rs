@@ -6,7 +6,7 @@ use super::Machine;
 use crate::host::{Host, yield_now};
 use crate::model::Offset;
 use crate::partition::Partition;
-use crate::record::{self, BatchHeader, Damage};
+use crate::record::{self, Damage};
 use crate::storage::ReadError;
 use crate::wire::DecodeError;
 
@@ -33,17 +33,12 @@ pub async fn load<M: Machine>(host: &Host, partition: &Partition, mut machine: M
     let (mut next, mut unyielded) = (partition.start(), 0);
     while next < partition.high_watermark() {
         let reading = partition.read(next, READ_BYTES, true).await?;
-        for part in &reading.parts {
-            let mut rest = &part[..];
-            while let Some(header) = BatchHeader::view(rest) {
-                let batch;
-                (batch, rest) = rest.split_at(header.size());
-                replay(&mut machine, batch)?;
-                unyielded += batch.len();
-                if unyielded >= TURN_BYTES {
-                    unyielded = 0;
-                    yield_now().await;
-                }
+        for (_, batch) in reading.parts.iter().flat_map(|part| record::batches(part)) {
+            replay(&mut machine, batch)?;
+            unyielded += batch.len();
+            if unyielded >= TURN_BYTES {
+                unyielded = 0;
+                yield_now().await;
             }
         }
         next = reading.next.max(partition.start());

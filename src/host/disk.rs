@@ -111,6 +111,15 @@ impl Host {
         Ok(())
     }
 
+    /// A folder's entries, or `None` if it does not exist.
+    pub async fn list_if_present(&self, path: &Path) -> io::Result<Option<Vec<Entry>>> {
+        match self.disk().list(path).await {
+            Ok(entries) => Ok(Some(entries)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(at_path(path)(error)),
+        }
+    }
+
     /// A small file's bytes, or `None` if it does not exist.
     pub async fn read_if_present(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
         match self.disk().read_file(path).await {

@@ -11,7 +11,7 @@ use super::OpenError;
 use super::file::BlockFile;
 use super::format::{Frame, Mark};
 use super::log::Log;
-use crate::host::{BLOCK, Host, Open, at_path};
+use crate::host::{BLOCK, Host, Open};
 use crate::model::NodeId;
 use crate::wire::stored::{self, StoredError};
 
@@ -36,10 +36,7 @@ pub struct Folder {
 impl Folder {
     /// Opens the folder and reads its log. If it holds none, the result is `None`, unless we may `create` one.
     pub async fn open(host: &Host, path: &Path, node: NodeId, create: bool) -> Result<Option<(Self, Log)>, OpenError> {
-        let entries = match host.disk().list(path).await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            listed => listed.map_err(at_path(path))?,
-        };
+        let entries = host.list_if_present(path).await?.unwrap_or_default();
         let len_of = |name| entries.iter().find(|entry| entry.name == name).map(|entry| entry.len);
         let mark_path = path.join(MARK);
         let mark = match host.read_if_present(&mark_path).await? {

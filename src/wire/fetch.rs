@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
+use super::leader::{LeaderIdAndEpoch, NodeEndpoint};
 use super::{DecodeError, Reader, Request, Wire, Writer, message};
 use crate::model::Uuid;
 
@@ -91,11 +92,6 @@ message! {
         end_offset: i64 = -1,
     }
 
-    pub struct LeaderIdAndEpoch {
-        leader_id: i32 = -1,
-        leader_epoch: i32 = -1,
-    }
-
     pub struct SnapshotId {
         end_offset: i64 = -1,
         epoch: i32 = -1,
@@ -104,13 +100,6 @@ message! {
     pub struct AbortedTransaction {
         producer_id: i64,
         first_offset: i64,
-    }
-
-    pub struct NodeEndpoint {
-        node_id: i32,
-        host: String,
-        port: i32,
-        rack: Option<String>,
     }
 }
 

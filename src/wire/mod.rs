@@ -22,6 +22,7 @@ pub mod find_coordinator;
 pub mod group;
 pub mod incremental_alter_configs;
 pub mod init_producer_id;
+pub mod leader;
 pub mod list_offsets;
 pub mod metadata;
 pub mod produce;

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
+use super::leader::{LeaderIdAndEpoch, NodeEndpoint};
 use super::{Request, message};
 
 impl Request for ProduceRequest {
@@ -56,17 +57,5 @@ message! {
     pub struct BatchIndexAndErrorMessage {
         batch_index: i32,
         batch_index_error_message: Option<String>,
-    }
-
-    pub struct LeaderIdAndEpoch {
-        leader_id: i32 = -1,
-        leader_epoch: i32 = -1,
-    }
-
-    pub struct NodeEndpoint {
-        node_id: i32,
-        host: String,
-        port: i32,
-        rack: Option<String>,
     }
 }

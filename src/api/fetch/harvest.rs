@@ -8,9 +8,7 @@ use crate::api::{Api, Call};
 use crate::host::{Charge, Held};
 use crate::model::{LeaderEpoch, Offset};
 use crate::partition::{Partition, Watch};
-use crate::wire::fetch::{
-    EpochEndOffset, FetchPartition, FetchableTopicResponse, LeaderIdAndEpoch, PartitionData, Records,
-};
+use crate::wire::fetch::{EpochEndOffset, FetchPartition, FetchableTopicResponse, PartitionData, Records};
 
 /// One reply takes at most this fraction of what is left of the shard's budget, so that readers who stall get ever
 /// less and leave room for the others.
@@ -210,12 +208,11 @@ fn is_reused(call: &Call, place: &Place) -> bool {
 
 fn refusal(call: &Call, topic: &TopicKey, partition_index: i32, code: Code) -> PartitionData {
     let hint = topic.as_ref().leader_hint(&call.api.broker, partition_index, code).filter(|_| call.version >= 16);
-    let leader = hint.map(|(id, epoch)| LeaderIdAndEpoch { leader_id: id.0, leader_epoch: epoch.0 });
     PartitionData {
         partition_index,
         error_code: if call.version < 6 { code::without_storage_error(code) } else { code },
         high_watermark: -1,
-        current_leader: leader.unwrap_or_default(),
+        current_leader: hint.unwrap_or_default(),
         ..Default::default()
     }
 }

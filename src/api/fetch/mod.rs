@@ -10,7 +10,7 @@ pub use self::session::Sessions;
 use self::session::Wanted;
 use super::{Call, Handler, routing};
 use crate::host::Instant;
-use crate::wire::fetch::{FetchRequest, FetchResponse, NodeEndpoint};
+use crate::wire::fetch::{FetchRequest, FetchResponse};
 
 const READ_COMMITTED: i8 = 1;
 
@@ -30,9 +30,7 @@ impl Handler for FetchRequest {
         let responses = harvest.deliver(call, &mut wanted, self.isolation_level == READ_COMMITTED);
         let session_id = call.api.sessions.borrow_mut().put_back(wanted);
         let leaders = responses.iter().flat_map(|topic| &topic.partitions).map(|it| it.current_leader.leader_id);
-        let endpoint = |(node_id, routing::Address { host, port, rack })| NodeEndpoint { node_id, host, port, rack };
         let node_endpoints = routing::addresses(&call.api.broker, &call.caller.listener, leaders);
-        let node_endpoints = node_endpoints.into_iter().map(endpoint).collect();
         FetchResponse { session_id, responses, node_endpoints, ..Default::default() }
     }
 }

@@ -21,14 +21,6 @@ struct SegmentFile {
     len: u64,
 }
 
-/// `None` if the log has no folder.
-async fn entries(log: &Log) -> io::Result<Option<Vec<Entry>>> {
-    match log.host().disk().list(&log.folder).await {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).map_err(at_path(&log.folder)),
-    }
-}
-
 /// Oldest first.
 fn segment_files(entries: &[Entry]) -> Vec<SegmentFile> {
     entries.iter().filter_map(|it| Some(SegmentFile { base: layout::segment_base(&it.name)?, len: it.len })).collect()
@@ -81,7 +73,7 @@ async fn scan(
 
 /// The index of a closed segment, from its batches.
 pub(super) async fn rebuild_index(log: &Log, base: Offset) -> io::Result<Index> {
-    let files = segment_files(&entries(log).await?.unwrap_or_default());
+    let files = segment_files(&log.host().list_if_present(&log.folder).await?.unwrap_or_default());
     let position = files.iter().find(|file| file.base == base).map_or(0, |file| file.len);
     let stored = log.state.borrow().tail.stored();
     let offset = files.iter().find(|file| file.base > base).map_or(stored, |next| next.base);
@@ -119,7 +111,7 @@ impl Log {
     /// Finishes the swap of a compaction first, if one was decided.
     async fn list_segments(&self) -> io::Result<Vec<SegmentFile>> {
         loop {
-            let Some(entries) = entries(self).await? else { return Ok(Vec::new()) };
+            let Some(entries) = self.host().list_if_present(&self.folder).await? else { return Ok(Vec::new()) };
             let files = segment_files(&entries);
             self.state.borrow_mut().folder = if files.is_empty() { Folder::Claimed } else { Folder::Ready };
             let Some(offsets) = entries.iter().find_map(|entry| layout::swap_offsets(&entry.name)) else {

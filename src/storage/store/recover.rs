@@ -28,10 +28,7 @@ struct Unfinished {
 
 impl Store {
     async fn list(&self, folder: &Path) -> io::Result<Vec<Entry>> {
-        match self.resources.host.disk().list(folder).await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            other => other.map_err(at_path(folder)),
-        }
+        Ok(self.resources.host.list_if_present(folder).await?.unwrap_or_default())
     }
 
     /// Empties this shard's share of the log dir's journals, among them those of shards that no longer exist.
