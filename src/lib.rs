@@ -8,6 +8,7 @@ mod model;
 mod record;
 mod wire;
 
+mod framing;
 mod metadata;
 mod producer;
 mod quorum;

@@ -13,10 +13,9 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 
 use super::Shard;
-use super::inbound::{BadSize, Inbound};
-use super::outbound::Outbound;
 use super::roster::{Order, Seat};
 use crate::api::{Api, Caller, Hangup, Producing, Reply};
+use crate::framing::{BadSize, Inbound, Outbound};
 use crate::host::{Charge, LocalFuture, Socket};
 use crate::wire::Writer;
 
@@ -187,7 +186,7 @@ impl Connection {
         }
         if let Some(Poll::Ready(reply)) = self.serving.as_mut().map(|serving| serving.reply.as_mut().poll(cx)) {
             self.serving = None;
-            self.outbound.push(reply);
+            self.outbound.push(reply.frame, reply.records);
         }
         let unsent = self.outbound.unsent_bytes();
         if unsent > 0 && self.outbound.poll_flush(cx, &mut *self.socket)?.is_ready() {

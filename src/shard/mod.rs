@@ -1,8 +1,6 @@
 //! One core's service: it accepts connections, and serves their requests until it is told to stop.
 
 mod connection;
-mod inbound;
-mod outbound;
 mod roster;
 
 use std::cell::Cell;
@@ -14,11 +12,11 @@ use std::time::Duration;
 use futures_lite::future;
 
 use self::connection::Connection;
-use self::inbound::Intake;
 use self::roster::Roster;
 use crate::api::{Api, Caller};
 use crate::broker::{Broker, Limits};
 use crate::config::Config;
+use crate::framing::Intake;
 use crate::host::{Budget, Host, Instant, Listener, SocketOptions, yield_now};
 use crate::model::ShardId;
 

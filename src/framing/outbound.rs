@@ -1,4 +1,4 @@
-//! The replies that a connection has yet to send. Records are sent from the buffers in which storage keeps them.
+//! The frames that a connection has yet to send. Records are sent from the buffers in which storage keeps them.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -7,7 +7,6 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use crate::api::Reply;
 use crate::host::{Budget, Charge, Held, Socket};
 use crate::wire::Writer;
 
@@ -47,17 +46,18 @@ impl Outbound {
     }
 
     pub fn push_frames(&mut self, frames: Writer) {
-        self.push(Reply { frame: frames, records: Vec::new() });
+        self.push(frames, Vec::new());
     }
 
-    pub fn push(&mut self, reply: Reply) {
-        let (frame, gaps) = reply.frame.finish();
+    /// The gaps of `frames` are filled with `records`.
+    pub fn push(&mut self, frames: Writer, records: Vec<Held>) {
+        let (frame, gaps) = frames.finish();
         if frame.is_empty() {
             return;
         }
-        self.memory.set(self.memory.amount() + frame.capacity() + reply.records.len() * size_of::<Part>());
+        self.memory.set(self.memory.amount() + frame.capacity() + records.len() * size_of::<Part>());
         self.unsent += frame.len();
-        let (mut frame, mut records, mut cut) = (Bytes::from(frame), reply.records.into_iter(), 0);
+        let (mut frame, mut records, mut cut) = (Bytes::from(frame), records.into_iter(), 0);
         for gap in gaps {
             self.parts.push_back(Part::Frame(frame.split_to(gap.at - cut)));
             cut = gap.at;
