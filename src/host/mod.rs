@@ -35,6 +35,8 @@ pub trait Machine {
     fn now(&self) -> Instant;
     fn wall_time(&self) -> Timestamp;
     fn random(&self) -> u64;
+    /// Changes when the machine reboots or loses power. While it stays, no write that completed has been lost.
+    fn boot_id(&self) -> Uuid;
 
     /// Runs a task to its end. It cannot be cancelled, only told to return.
     fn spawn_boxed(&self, task: LocalFuture<'static, ()>);
@@ -55,6 +57,14 @@ pub trait Machine {
         port: u16,
         options: SocketOptions,
     ) -> LocalFuture<'_, std::io::Result<Box<dyn Listener>>>;
+    /// Dials a peer, and may be dropped at any point. It has no time limit of its own. The error is
+    /// [`std::io::ErrorKind::ConnectionRefused`] only if the machine answered that nothing listens on the port.
+    fn connect(
+        &self,
+        host: &str,
+        port: u16,
+        options: SocketOptions,
+    ) -> LocalFuture<'static, std::io::Result<Box<dyn Socket>>>;
 
     /// Stops every shard of the node at once, as a crash would. The real one does not return.
     fn stop_node(&self, reason: &str);

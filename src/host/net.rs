@@ -6,11 +6,12 @@ use std::task::{Context, Poll};
 
 use bytes::BytesMut;
 
-/// What a listener sets on its sockets. A buffer size of `None` leaves it to the kernel.
-#[derive(Clone, Copy, Debug)]
+/// What is set on a socket. A buffer size of `None` leaves it to the kernel.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct SocketOptions {
     pub send_buffer: Option<usize>,
     pub receive_buffer: Option<usize>,
+    /// Only a listener has one.
     pub backlog: u32,
 }
 

@@ -30,8 +30,8 @@ use self::clock::Clock;
 use self::pace::Pace;
 pub use self::process::{host_name, on_stop_signal, raise_file_limit, usable_cpus};
 use self::spare::Spare;
-use crate::host::{Buffer, Disk, Host, Instant, Job, Listener, LocalFuture, Machine, SocketOptions, TimerId};
-use crate::model::Timestamp;
+use crate::host::{Buffer, Disk, Host, Instant, Job, Listener, LocalFuture, Machine, Socket, SocketOptions, TimerId};
+use crate::model::{Timestamp, Uuid};
 
 const RING_DEPTH: usize = 256;
 /// More than one, so that a slow sync of a small file does not hold up every open.
@@ -107,6 +107,10 @@ impl Machine for Core {
         self.random.borrow_mut().u64(..)
     }
 
+    fn boot_id(&self) -> Uuid {
+        process::boot_id()
+    }
+
     fn spawn_boxed(&self, task: LocalFuture<'static, ()>) {
         detach(self.pace.clone().govern(task));
     }
@@ -133,6 +137,15 @@ impl Machine for Core {
 
     fn listen(&self, host: &str, port: u16, options: SocketOptions) -> LocalFuture<'_, io::Result<Box<dyn Listener>>> {
         Box::pin(net::listen(host.to_owned(), port, options))
+    }
+
+    fn connect(
+        &self,
+        host: &str,
+        port: u16,
+        options: SocketOptions,
+    ) -> LocalFuture<'static, io::Result<Box<dyn Socket>>> {
+        Box::pin(net::connect(host.to_owned(), port, options))
     }
 
     fn stop_node(&self, reason: &str) {

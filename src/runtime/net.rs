@@ -1,7 +1,8 @@
 //! TCP listeners and connections.
 
-use std::io::{self, IoSlice};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::future::poll_fn;
+use std::io::{self, ErrorKind, IoSlice};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::fd::{FromRawFd, IntoRawFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -28,18 +29,53 @@ fn bind_host(host: &str, port: u16, options: SocketOptions) -> io::Result<socket
             bound => bound,
         };
     }
-    // Java prefers IPv4, so that is where Kafka listens for a name with both kinds of address.
-    let address = (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
-    bind(address.ok_or_else(|| io::Error::other(format!("{host} has no address")))?, options)
+    bind(look_up(host, port)?[0], options)
 }
 
-/// Accepted connections inherit these options. glommio's own `bind` would let a second node share the port.
-fn bind(address: SocketAddr, options: SocketOptions) -> io::Result<socket2::Socket> {
-    let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
+/// At least one address. Java prefers IPv4, so that is where Kafka listens for a name with both kinds.
+fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    let mut addresses: Vec<_> = (host, port).to_socket_addrs()?.collect();
+    addresses.sort_by_key(SocketAddr::is_ipv6);
+    if addresses.is_empty() { Err(io::Error::other(format!("{host} has no address"))) } else { Ok(addresses) }
+}
+
+/// Tries each address of the name. The error is that of the first, where a node of that name would listen.
+pub async fn connect(host: String, port: u16, options: SocketOptions) -> io::Result<Box<dyn Socket>> {
+    let addresses = match host.parse::<IpAddr>() {
+        Ok(address) => vec![(address, port).into()],
+        Err(_) => off_shard(move || look_up(&host, port)).await?,
+    };
+    let mut first_error = None;
+    for address in addresses {
+        match dial(address, options).await {
+            Ok(stream) => return Ok(Box::new(Connection(stream))),
+            Err(error) => _ = first_error.get_or_insert(error),
+        }
     }
-    socket.set_reuse_address(true)?;
+    Err(first_error.expect("there is an address"))
+}
+
+/// glommio's own `connect` cannot set the buffers before the handshake, which fixes the scale of the window.
+async fn dial(address: SocketAddr, options: SocketOptions) -> io::Result<TcpStream> {
+    let socket = new_socket(address, options)?;
+    socket.set_nonblocking(true)?;
+    match socket.connect(&address.into()) {
+        Err(error) if !is(&error, Errno::EINPROGRESS) => return Err(error),
+        _ => {}
+    }
+    // SAFETY: the descriptor is a TCP socket, and nothing else owns it.
+    let mut stream = unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) };
+    // Even an empty write waits for the handshake, and reports its failure.
+    poll_fn(|cx| Pin::new(&mut stream).poll_write(cx, &[])).await?;
+    // Dialling a closed port of this machine can draw that very port as its own, and TCP then connects it to itself.
+    if stream.local_addr().map_err(plain)? == address {
+        return Err(ErrorKind::ConnectionRefused.into());
+    }
+    Ok(stream)
+}
+
+fn new_socket(address: SocketAddr, options: SocketOptions) -> io::Result<socket2::Socket> {
+    let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_tcp_nodelay(true)?;
     socket.set_keepalive(true)?;
     if let Some(bytes) = options.send_buffer {
@@ -48,6 +84,16 @@ fn bind(address: SocketAddr, options: SocketOptions) -> io::Result<socket2::Sock
     if let Some(bytes) = options.receive_buffer {
         socket.set_recv_buffer_size(bytes)?;
     }
+    Ok(socket)
+}
+
+/// Accepted connections inherit these options. glommio's own `bind` would let a second node share the port.
+fn bind(address: SocketAddr, options: SocketOptions) -> io::Result<socket2::Socket> {
+    let socket = new_socket(address, options)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
     socket.bind(&address.into())?;
     socket.listen(options.backlog.try_into().unwrap_or(i32::MAX))?;
     Ok(socket)

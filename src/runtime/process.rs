@@ -1,11 +1,15 @@
 //! The process and its threads: CPUs, limits, signals and the end.
 
+use std::sync::LazyLock;
+
 use nix::libc;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::utsname::uname;
 use nix::unistd::Pid;
+
+use crate::model::Uuid;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
@@ -18,6 +22,16 @@ pub fn usable_cpus() -> Vec<usize> {
 
 pub fn host_name() -> String {
     uname().expect("uname cannot fail").nodename().to_string_lossy().into_owned()
+}
+
+/// The kernel's id for this boot. Where it is hidden, each process has a new one, and so fears the worst of the last.
+pub(super) fn boot_id() -> Uuid {
+    static BOOT: LazyLock<Uuid> = LazyLock::new(|| {
+        let text = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let id = u128::from_str_radix(&text.trim().replace('-', ""), 16);
+        Uuid(id.unwrap_or_else(|_| fastrand::u128(..)).to_be_bytes())
+    });
+    *BOOT
 }
 
 /// Raises the limit on open files as far as an ordinary user may, and returns it.

@@ -166,6 +166,40 @@ fn small_and_large_messages_come_back_in_order() {
 }
 
 #[test]
+fn a_dial_connects_or_is_refused_and_may_be_dropped() {
+    on_shard(|host| async move {
+        let (mut listener, port) = listen(&host).await;
+        let mut dialled = host.connect("localhost", port, OPTIONS).await.unwrap();
+        host.spawn(echo(poll_fn(|cx| listener.poll_accept(cx)).await.unwrap().0));
+        poll_fn(|cx| dialled.poll_write(cx, &[IoSlice::new(b"!")])).await.unwrap();
+        let mut byte = [0];
+        poll_fn(|cx| dialled.poll_read(cx, &mut byte)).await.unwrap();
+        assert_eq!(&byte, b"!");
+        drop(futures_lite::future::poll_once(host.connect("localhost", port, OPTIONS)).await);
+
+        let closed = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+        closed.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let port = closed.local_addr().unwrap().as_socket().unwrap().port();
+        assert_eq!(host.connect("127.0.0.1", port, OPTIONS).await.err().unwrap().kind(), ErrorKind::ConnectionRefused);
+    });
+}
+
+#[test]
+fn a_dial_waits_for_a_handshake_that_is_held_up() {
+    on_shard(|host| async move {
+        let listener = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+        listener.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        listener.listen(0).unwrap();
+        let port = listener.local_addr().unwrap().as_socket().unwrap().port();
+        let _fills_the_backlog = host.connect("127.0.0.1", port, OPTIONS).await.unwrap();
+        let mut dial = host.connect("127.0.0.1", port, OPTIONS);
+        assert!(host.until(host.now() + Duration::from_millis(20), &mut dial).await.is_none());
+        drop(listener);
+        assert_eq!(dial.await.err().unwrap().kind(), ErrorKind::ConnectionRefused);
+    });
+}
+
+#[test]
 fn a_writer_waits_for_a_slow_peer_and_fails_when_it_leaves() {
     on_shard(|host| async move {
         let (mut listener, port) = listen(&host).await;

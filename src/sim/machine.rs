@@ -9,9 +9,10 @@ use super::contents::Contents;
 use super::disk::Lock;
 use super::executor::Executor;
 use super::memory::Buffers;
-use super::net::Port;
+use super::net::{Network, Port};
 use super::process::Process;
 use super::tree::Tree;
+use crate::model::Uuid;
 
 /// Counts since the machine was made. Small files count as well as direct ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,6 +34,8 @@ pub struct Stats {
 /// What outlives a process.
 pub struct Hardware {
     pub executor: Rc<Executor>,
+    pub network: Rc<Network>,
+    pub boot_id: Cell<Uuid>,
     pub tree: Tree,
     pub buffers: Buffers,
     pub ports: RefCell<BTreeMap<u16, Weak<Port>>>,
@@ -50,9 +53,11 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub(super) fn new(executor: Rc<Executor>) -> Self {
+    pub(super) fn new(name: &str, executor: Rc<Executor>, network: Rc<Network>) -> Self {
         let hardware = Hardware {
+            boot_id: Cell::new(new_boot_id(&executor)),
             executor,
+            network,
             tree: Tree::default(),
             buffers: Buffers::default(),
             ports: RefCell::default(),
@@ -62,7 +67,9 @@ impl Machine {
             fails_writes: Cell::new(false),
             fails_next_sync: Cell::new(false),
         };
-        Self { hardware: Rc::new(hardware), processes: Rc::default() }
+        let hardware = Rc::new(hardware);
+        hardware.network.attach(name, &hardware);
+        Self { hardware, processes: Rc::default() }
     }
 
     /// Starts a process. Any that are still running go on, and keep their locks and ports.
@@ -82,6 +89,7 @@ impl Machine {
     pub fn cut_power(&self) {
         self.kill();
         self.hardware.tree.cut_power(&self.hardware.executor);
+        self.hardware.boot_id.set(new_boot_id(&self.hardware.executor));
     }
 
     /// Files can grow only while the disk holds less than this. `Some(0)` makes it full at once.
@@ -134,13 +142,13 @@ impl Machine {
         Stats { open_files: running.map(|life| life.open_files.get()).sum(), ..*self.hardware.stats.borrow() }
     }
 
-    pub(super) fn port(&self, number: u16) -> Option<Rc<Port>> {
-        self.hardware.port(number)
-    }
-
     fn file(&self, path: &Path) -> Rc<RefCell<Contents>> {
         self.hardware.tree.file(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
     }
+}
+
+fn new_boot_id(executor: &Executor) -> Uuid {
+    Uuid::from_random(0, executor.new_id())
 }
 
 impl Hardware {

@@ -21,14 +21,16 @@ use std::rc::Rc;
 
 use self::executor::Executor;
 pub use self::machine::Machine;
+use self::net::Network;
 pub use self::process::Process;
-use crate::host::{Host, Socket};
+use crate::host::{Host, Socket, SocketOptions};
 
 #[derive(Clone)]
 pub struct World(Rc<Parts>);
 
 struct Parts {
     executor: Rc<Executor>,
+    network: Rc<Network>,
     machines: RefCell<BTreeMap<String, Machine>>,
     /// Where test code runs, on a machine that nothing crashes.
     tester: Process,
@@ -37,8 +39,9 @@ struct Parts {
 impl World {
     pub fn new(seed: u64) -> Self {
         let executor = Rc::new(Executor::new(seed));
-        let tester = Machine::new(executor.clone()).boot();
-        Self(Rc::new(Parts { executor, machines: RefCell::default(), tester }))
+        let network = Rc::<Network>::default();
+        let tester = Machine::new("tester", executor.clone(), network.clone()).boot();
+        Self(Rc::new(Parts { executor, network, machines: RefCell::default(), tester }))
     }
 
     /// Runs the world until `future` completes, and panics if it never can. Other tasks go on in the next call.
@@ -63,18 +66,15 @@ impl World {
     /// The machine of that name, which starts with an empty disk.
     pub fn machine(&self, name: &str) -> Machine {
         let mut machines = self.0.machines.borrow_mut();
-        machines.entry(name.into()).or_insert_with(|| Machine::new(self.0.executor.clone())).clone()
+        machines
+            .entry(name.into())
+            .or_insert_with(|| Machine::new(name, self.0.executor.clone(), self.0.network.clone()))
+            .clone()
     }
 
     /// Connects to the machine named `host`. Any other name, such as 127.0.0.1, means whichever has the port open.
     pub async fn connect(&self, host: &str, port: u16) -> io::Result<Box<dyn Socket>> {
-        self.host().sleep(net::latency(&self.0.executor)).await;
-        let machines = self.0.machines.borrow();
-        let port = match machines.get(host) {
-            Some(machine) => machine.port(port),
-            None => machines.values().find_map(|machine| machine.port(port)),
-        };
-        Ok(port.ok_or(io::ErrorKind::ConnectionRefused)?.connect(self.0.tester.life()))
+        self.host().connect(host, port, SocketOptions::default()).await
     }
 }
 

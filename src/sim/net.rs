@@ -2,7 +2,7 @@
 //! process dies, by a power cut too, its peers read what it had sent and then the end.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::{Rc, Weak};
@@ -12,6 +12,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 
 use super::executor::Executor;
+use super::machine::Hardware;
 use super::process::Life;
 use crate::host::{Event, Instant, Listener, Socket};
 
@@ -29,6 +30,25 @@ pub fn latency(executor: &Executor) -> Duration {
 /// Usually all of `len`, and otherwise a part, which is as likely to be a few bytes as a few thousand.
 fn piece_of(executor: &Executor, len: usize) -> usize {
     if executor.one_in(4) { len.min(executor.random(1..=1 << executor.random(..17)) as usize) } else { len }
+}
+
+/// The machines, by name.
+#[derive(Default)]
+pub struct Network(RefCell<BTreeMap<String, Weak<Hardware>>>);
+
+impl Network {
+    pub fn attach(&self, name: &str, hardware: &Rc<Hardware>) {
+        self.0.borrow_mut().insert(name.into(), Rc::downgrade(hardware));
+    }
+}
+
+/// Connects to the machine named `host`. Any other name, such as 127.0.0.1, means whichever has the port open.
+pub async fn connect(life: Rc<Life>, host: String, port: u16) -> io::Result<Box<dyn Socket>> {
+    life.survive_until(life.executor().now() + latency(life.executor())).await;
+    let machines = life.hardware.network.0.borrow();
+    let port_of = |machine: &Weak<Hardware>| machine.upgrade()?.port(port);
+    let port = machines.get(&host).map_or_else(|| machines.values().find_map(port_of), port_of);
+    Ok(port.ok_or(ErrorKind::ConnectionRefused)?.connect(&life))
 }
 
 pub struct Port {

@@ -11,8 +11,8 @@ use super::executor::Executor;
 use super::machine::Hardware;
 use super::memory;
 use super::net::{self, Close};
-use crate::host::{self, Buffer, Disk, Event, Host, Instant, Listener, LocalFuture, SocketOptions, TimerId};
-use crate::model::Timestamp;
+use crate::host::{self, Buffer, Disk, Event, Host, Instant, Listener, LocalFuture, Socket, SocketOptions, TimerId};
+use crate::model::{Timestamp, Uuid};
 
 /// The wall clock when a world begins: the first moment of 2026.
 const EPOCH: Timestamp = Timestamp(1_767_225_600_000);
@@ -134,6 +134,10 @@ impl host::Machine for Shard {
         self.life.executor().random(..)
     }
 
+    fn boot_id(&self) -> Uuid {
+        self.life.hardware.boot_id.get()
+    }
+
     fn spawn_boxed(&self, task: LocalFuture<'static, ()>) {
         self.life.executor().spawn(self.life.id, self.id, task);
         if !self.life.is_alive() {
@@ -167,6 +171,10 @@ impl host::Machine for Shard {
             self.life.survive_until(self.now()).await;
             net::listen(&self.life, port)
         })
+    }
+
+    fn connect(&self, host: &str, port: u16, _: SocketOptions) -> LocalFuture<'static, io::Result<Box<dyn Socket>>> {
+        Box::pin(net::connect(self.life.clone(), host.into(), port))
     }
 
     fn stop_node(&self, reason: &str) {
