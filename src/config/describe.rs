@@ -1,7 +1,8 @@
 //! Settings as DescribeConfigs shows them: the value that counts, and every layer that has one.
 
 use super::listed::{LISTED, Listed};
-use super::topic::{FALLBACKS, FIXED, INTERNAL_SEGMENT_BYTES, Setting, WORKING};
+use super::throttle::RATES;
+use super::topic::{FALLBACKS, FIXED, INTERNAL_SEGMENT_BYTES, Setting, THROTTLED, WORKING};
 use super::{Kind, Layers, Overrides, TopicConfig};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,13 +64,14 @@ impl Layers<'_> {
             }
             DescribedSetting { name, ..described }
         });
-        let fixed = FIXED.map(|(name, kind, only)| {
-            let default = Synonym { name, value: only.into(), source: Source::Default };
+        let without_node_key = FIXED.into_iter().chain(THROTTLED.map(|name| (name, Kind::List, "")));
+        let others = without_node_key.map(|(name, kind, default)| {
+            let default = Synonym { name, value: default.into(), source: Source::Default };
             DescribedSetting::of_synonyms(name, kind, [from_topic(name), Some(default)])
         });
         let internal = from_topic(INTERNAL_SEGMENT_BYTES)
             .map(|set| DescribedSetting::of_synonyms(INTERNAL_SEGMENT_BYTES, Kind::Int, [Some(set)]));
-        by_name(working.chain(fixed).chain(internal))
+        by_name(working.chain(others).chain(internal))
     }
 
     /// Every key of the node that works, ordered by name.
@@ -78,12 +80,15 @@ impl Layers<'_> {
             let given = self.in_file(key).or_else(|| synonym(key, get(self.file).as_ref(), Source::Default));
             DescribedSetting { read_only: true, ..DescribedSetting::of_synonyms(key, kind, [given]) }
         });
-        by_name(self.defaults().map(|(_, described)| described).chain(own))
+        let rates = RATES.into_iter().map(|key| DescribedSetting::of_synonyms(key, Kind::Long, self.set_live(key)));
+        let rates = rates.filter(|rate| rate.value.is_some());
+        by_name(self.defaults().map(|(_, described)| described).chain(own).chain(rates))
     }
 
     /// Only what has been set for the whole cluster.
     pub fn describe_cluster(&self) -> Vec<DescribedSetting> {
-        by_name(WORKING.iter().filter_map(|&Setting { broker_key: key, kind, .. }| {
+        let defaults = WORKING.iter().map(|setting| (setting.broker_key, setting.kind));
+        by_name(defaults.chain(RATES.map(|key| (key, Kind::Long))).filter_map(|(key, kind)| {
             let set = synonym(key, self.cluster.get(key), Source::Cluster)?;
             Some(DescribedSetting::of_synonyms(key, kind, [Some(set)]))
         }))
@@ -94,9 +99,8 @@ impl Layers<'_> {
         let (effective, built_in) = (self.topic_config(&Overrides::new()), TopicConfig::default());
         WORKING.iter().map(move |setting| {
             let key = setting.broker_key;
-            let live = [(self.node, Source::Node), (self.cluster, Source::Cluster)];
             let fallbacks = FALLBACKS.into_iter().rev().filter(|(.., name)| *name == setting.name);
-            let synonyms = (live.into_iter().map(|(layer, source)| synonym(key, layer.get(key), source)))
+            let synonyms = (self.set_live(key).into_iter())
                 .chain([self.in_file(key)])
                 .chain(fallbacks.map(|(fallback, ..)| self.in_file(fallback)))
                 .chain([synonym(key, Some(&(setting.get)(&built_in)), Source::Default)]);
@@ -104,6 +108,10 @@ impl Layers<'_> {
             // A fallback has another unit.
             (setting, DescribedSetting { value: Some((setting.get)(&effective)), ..described })
         })
+    }
+
+    fn set_live(&self, key: &'static str) -> [Option<Synonym>; 2] {
+        [synonym(key, self.node.get(key), Source::Node), synonym(key, self.cluster.get(key), Source::Cluster)]
     }
 
     fn in_file(&self, key: &'static str) -> Option<Synonym> {

@@ -40,7 +40,7 @@ const SECURITY: [&str; 12] = [
 ];
 
 /// Values that ask for what ringmill does anyway.
-const AS_IT_IS: [(&str, &str); 8] = [
+const AS_IT_IS: [(&str, &str); 7] = [
     ("allow.everyone.if.no.acl.found", "true"),
     ("connections.max.reauth.ms", "0"),
     ("log.cleaner.enable", "true"),
@@ -48,7 +48,6 @@ const AS_IT_IS: [(&str, &str); 8] = [
     ("remote.log.storage.system.enable", "false"),
     ("security.inter.broker.protocol", "PLAINTEXT"),
     ("ssl.client.auth", "none"),
-    ("unclean.leader.election.enable", "false"),
 ];
 
 /// Settings that cannot be ignored, because the node would store other data, or elsewhere, than it was told to.

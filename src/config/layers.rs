@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use super::throttle::{FOLLOWER_RATE, LEADER_RATE, RATES, parse_rate};
 use super::{Config, TopicConfig, TopicConfigError};
 
 /// Settings that were made through the protocol, by name.
@@ -29,6 +30,12 @@ impl Layers<'_> {
         config
     }
 
+    /// The bytes a second that the node's throttled replicas may send as leaders, and take as followers.
+    pub fn throttle_rates(&self) -> (Option<u64>, Option<u64>) {
+        let rate = |key| parse_rate(self.node.get(key).or(self.cluster.get(key))?).ok();
+        (rate(LEADER_RATE), rate(FOLLOWER_RATE))
+    }
+
     pub fn check_topic(&self, own: &Overrides) -> Result<(), TopicConfigError> {
         let own = own.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         self.topic_config(&Overrides::new()).with_overrides(own).map(drop)
@@ -36,7 +43,12 @@ impl Layers<'_> {
 
     pub fn check_defaults(&self) -> Result<(), TopicConfigError> {
         let mut config = self.file.topic_defaults.clone();
-        self.cluster.iter().chain(self.node).try_for_each(|(key, value)| config.set_default(key, value))?;
+        for (key, value) in self.cluster.iter().chain(self.node) {
+            match RATES.into_iter().find(|rate| rate == key) {
+                Some(name) => _ = parse_rate(value).map_err(|problem| TopicConfigError::Value { name, problem })?,
+                None => config.set_default(key, value)?,
+            }
+        }
         config.check_lags()
     }
 }

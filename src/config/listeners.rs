@@ -1,11 +1,12 @@
-//! Listeners, their stepped ports, and the check that the quorum is this node alone.
+//! Listeners and their stepped ports.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use super::cluster::Roles;
 use super::report::ConfigError;
 use super::settings::{Settings, items, number};
-use crate::model::{NodeId, ShardId};
+use crate::model::ShardId;
 
 const PLAINTEXT: &str = "PLAINTEXT";
 const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
@@ -35,7 +36,14 @@ impl ListenerConfig {
         self.host == other.host || is_wildcard(&self.host) || is_wildcard(&other.host)
     }
 
-    fn is_reached_at(&self, host: &str, port: u16) -> bool {
+    /// Takes an address that others are known to use, in place of one that names no machine.
+    pub(super) fn advertise_by_default(&mut self, host: &str, port: u16) {
+        if is_wildcard(&self.advertised_host) {
+            (self.advertised_host, self.advertised_port) = (host.into(), port);
+        }
+    }
+
+    pub(super) fn is_reached_at(&self, host: &str, port: u16) -> bool {
         let locally = is_loopback(host) && (is_loopback(&self.host) || is_wildcard(&self.host));
         let bound = port == self.port && (locally || host.eq_ignore_ascii_case(&self.host));
         bound || port == self.advertised_port && host.eq_ignore_ascii_case(&self.advertised_host)
@@ -56,36 +64,66 @@ fn is_loopback(host: &str) -> bool {
 
 pub struct Listeners {
     pub clients: Vec<ListenerConfig>,
+    /// In the order of `controller.listener.names`.
     pub controllers: Vec<ListenerConfig>,
+    pub inter_broker: String,
 }
 
 impl Listeners {
-    pub fn take(settings: &mut Settings, default: &str) -> Result<Self, ConfigError> {
+    pub fn take(settings: &mut Settings, default: &str, roles: Roles) -> Result<Self, ConfigError> {
         let given = settings.take_or("listeners", default)?;
         let mut all = given.parse(parse_listeners)?;
         if let Some(advertised) = settings.take("advertised.listeners")? {
             advertised.parse(|text| advertise(&mut all, text))?;
         }
         let names = settings.take_or("controller.listener.names", "")?;
-        let is_controller = |name: &str| items(&names.value).any(|item| item.eq_ignore_ascii_case(name));
+        let rank = |name: &str| items(&names.value).position(|item| item.eq_ignore_ascii_case(name));
         let protocols = settings.parsed("listener.security.protocol.map", parse_protocols)?;
         for listener in &all {
-            check_protocol(&listener.name, is_controller(&listener.name), protocols.as_ref())
+            check_protocol(&listener.name, rank(&listener.name).is_some(), protocols.as_ref())
                 .map_err(|problem| given.refuse(problem))?;
         }
-        let (controllers, clients): (Vec<_>, Vec<_>) = all.into_iter().partition(|each| is_controller(&each.name));
-        if clients.is_empty() {
-            return Err(given.refuse("no listener is left for clients"));
+        // The controllers are dialled by the protocol of the first name, also by a node that does not listen on it.
+        if let Some(first) = items(&names.value).next() {
+            check_protocol(&first.to_ascii_uppercase(), true, protocols.as_ref())
+                .map_err(|problem| names.refuse(problem))?;
         }
+        let (mut controllers, clients): (Vec<_>, Vec<_>) = all.into_iter().partition(|each| rank(&each.name).is_some());
+        controllers.sort_by_key(|listener| rank(&listener.name));
+        for listener in controllers.iter_mut().filter(|each| is_unroutable(&each.advertised_host)) {
+            listener.advertised_host.clear();
+        }
+        check_roles(roles, &clients, &controllers).map_err(|problem| given.refuse(problem))?;
         if let Some(listener) = clients.iter().find(|each| is_unroutable(&each.advertised_host)) {
             return Err(given.refuse(format!("{UNROUTABLE}; give {} an entry in advertised.listeners", listener.name)));
         }
-        settings.parsed("inter.broker.listener.name", |name| {
-            let known = clients.iter().any(|listener| listener.name.eq_ignore_ascii_case(name));
-            known.then_some(()).ok_or_else(|| "expected the name of a listener for clients".into())
-        })?;
-        Ok(Self { clients, controllers })
+        let inter_broker = take_inter_broker(settings, &clients)?;
+        Ok(Self { clients, controllers, inter_broker })
     }
+}
+
+fn check_roles(roles: Roles, clients: &[ListenerConfig], controllers: &[ListenerConfig]) -> Result<(), String> {
+    match (clients.first(), controllers.first()) {
+        (None, _) if roles.is_broker => Err("no listener is left for clients".into()),
+        (None, None) => Err("a controller needs a listener".into()),
+        (Some(ListenerConfig { name, .. }), _) if !roles.is_broker => {
+            Err(format!("{name} is not in controller.listener.names, and process.roles lacks broker"))
+        }
+        (_, Some(ListenerConfig { name, .. })) if !roles.is_controller => {
+            Err(format!("{name} is in controller.listener.names, and process.roles lacks controller"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn take_inter_broker(settings: &mut Settings, clients: &[ListenerConfig]) -> Result<String, ConfigError> {
+    // A node that is only a controller has no such listener, and no use for one.
+    let is_known = |name: &str| clients.is_empty() || clients.iter().any(|listener| listener.name == name);
+    let given = settings.parsed("inter.broker.listener.name", |name| {
+        let name = Some(name.to_ascii_uppercase()).filter(|name| is_known(name));
+        name.ok_or_else(|| "expected the name of a listener for clients".into())
+    })?;
+    Ok(given.unwrap_or_else(|| if is_known(PLAINTEXT) { PLAINTEXT.into() } else { clients[0].name.clone() }))
 }
 
 const UNROUTABLE: &str = "clients cannot connect to an address that means every interface";
@@ -113,7 +151,7 @@ fn parse_listeners(text: &str) -> Result<Vec<ListenerConfig>, String> {
     Ok(listeners)
 }
 
-fn parse_address(address: &str) -> Result<(&str, u16), String> {
+pub fn parse_address(address: &str) -> Result<(&str, u16), String> {
     let malformed = || format!("expected host:port, not {address}");
     let (host, port) = address.rsplit_once(':').ok_or_else(malformed)?;
     let host = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host);
@@ -159,34 +197,6 @@ fn check_protocol(name: &str, is_controller: bool, map: Option<&BTreeMap<String,
         )),
         None => Err(format!("the listener {name} needs an entry in listener.security.protocol.map")),
     }
-}
-
-/// Refuses to found a cluster of one where the operator described a larger one.
-pub fn check_alone(settings: &mut Settings, node: NodeId, controllers: &[ListenerConfig]) -> Result<(), ConfigError> {
-    const ALONE: &str = "ringmill does not form clusters of several nodes yet";
-    settings.parsed("process.roles", |text| {
-        let mut roles: Vec<_> = items(text).collect();
-        roles.sort_unstable();
-        (roles == ["broker", "controller"]).then_some(()).ok_or_else(|| format!("expected broker,controller: {ALONE}"))
-    })?;
-    settings.parsed("controller.quorum.voters", |text| {
-        let voters = items(text).map(parse_voter).collect::<Result<Vec<_>, _>>()?;
-        (voters == [node]).then_some(()).ok_or_else(|| format!("expected only this node, {node}: {ALONE}"))
-    })?;
-    settings.parsed("controller.quorum.bootstrap.servers", |text| {
-        items(text).try_for_each(|server| {
-            let (host, port) = parse_address(server)?;
-            let own = controllers.iter().any(|listener| listener.is_reached_at(host, port));
-            own.then_some(()).ok_or_else(|| format!("{server} is not a controller listener of this node: {ALONE}"))
-        })
-    })?;
-    Ok(())
-}
-
-fn parse_voter(voter: &str) -> Result<NodeId, String> {
-    let (id, address) = voter.split_once('@').ok_or_else(|| format!("expected id@host:port, not {voter}"))?;
-    parse_address(address)?;
-    number(id, 0..=i32::MAX.into()).map(NodeId)
 }
 
 /// Checks that every shard's ports exist and are its own. Controller listeners do not step.

@@ -1,5 +1,6 @@
 //! The node's typed settings, read from Kafka's `server.properties`. `docs/configuration.md` lists them.
 
+mod cluster;
 mod describe;
 mod group;
 mod ignored;
@@ -11,6 +12,7 @@ mod report;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod topic;
 mod value;
 
@@ -18,6 +20,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use self::cluster::Roles;
+pub use self::cluster::{ClusterConfig, Selector, Voter};
 pub use self::describe::{DescribedSetting, Source};
 pub use self::group::{Assignor, GroupConfig};
 pub use self::layers::{Layers, Overrides};
@@ -26,7 +30,8 @@ use self::listeners::Listeners;
 pub use self::report::{ConfigError, Notice};
 pub use self::settings::items;
 use self::settings::{INT_MAX, Settings, boolean, number};
-pub use self::topic::{TopicConfig, TopicConfigError};
+pub use self::throttle::Throttled;
+pub use self::topic::{TopicConfig, TopicConfigError, value_bytes_max};
 pub use self::value::Kind;
 use crate::model::NodeId;
 
@@ -39,9 +44,10 @@ const MIB: usize = 1 << 20;
 pub struct Config {
     pub node_id: NodeId,
     pub rack: Option<String>,
+    pub cluster: ClusterConfig,
     pub cores: Option<u16>,
     pub cpu_list: Option<Vec<usize>>,
-    /// The listeners for clients.
+    /// The listeners for clients, of which a node that is only a controller has none.
     pub listeners: Vec<ListenerConfig>,
     controller_listeners: Vec<ListenerConfig>,
     pub port_step: u16,
@@ -114,8 +120,8 @@ impl Config {
 
     fn take(settings: &mut Settings, defaults: &Defaults) -> Result<Self, ConfigError> {
         let node_id = take_node_id(settings)?;
-        let Listeners { clients, controllers } = Listeners::take(settings, defaults.listeners)?;
-        listeners::check_alone(settings, node_id, &controllers)?;
+        let roles = Roles::take(settings)?;
+        let listeners = Listeners::take(settings, defaults.listeners, roles)?;
         let log_dir = settings.take_or("log.dir", defaults.log_dir)?;
         let log_dirs = settings.take("log.dirs")?.unwrap_or(log_dir).parse(parse_folders)?;
         let metadata_log_dir = settings.parsed("metadata.log.dir", parse_folder)?;
@@ -123,10 +129,11 @@ impl Config {
         Ok(Self {
             node_id,
             rack: settings.take("broker.rack")?.map(|rack| rack.value),
+            cluster: ClusterConfig::take(settings, node_id, roles, &listeners)?,
             cores: settings.number("cores", 1..=CORES_MAX)?,
             cpu_list: settings.parsed("cpu.list", parse_cpus)?,
-            listeners: clients,
-            controller_listeners: controllers,
+            listeners: listeners.clients,
+            controller_listeners: listeners.controllers,
             port_step: settings.number("core.port.step", 1..=u16::MAX.into())?.unwrap_or(100),
             metadata_log_dir: metadata_log_dir.unwrap_or_else(|| log_dirs[0].clone()),
             metadata_snapshot_bytes: settings

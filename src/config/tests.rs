@@ -102,10 +102,17 @@ fn what_cannot_be_honoured_stops_the_start() {
         ("log.cleanup.policy=compact,shred", "expected compact, delete"),
         ("log.message.timestamp.type=now", "one of CreateTime, LogAppendTime"),
         ("log.cleaner.enable=false", "compacts every topic"),
-        ("process.roles=broker", "several nodes"),
-        ("controller.quorum.voters=7@a:1,8@b:1", "several nodes"),
-        ("controller.quorum.voters=8@b:1", "only this node, 7"),
-        ("controller.quorum.bootstrap.servers=localhost:9093,other:9093", "other:9093 is not"),
+        ("process.roles=broker,observer", "expected broker, controller"),
+        ("process.roles=broker", "CONTROLLER is in controller.listener.names"),
+        ("process.roles=controller", "PLAINTEXT is not in controller.listener.names"),
+        ("controller.quorum.voters=7@a:1,7@b:1", "repeats the id or the address of voter 7"),
+        ("controller.quorum.voters=7@a:1,8@a:1", "repeats the id or the address of voter 7"),
+        ("controller.quorum.voters=10000@a:1", "to 9999 as the id"),
+        ("controller.quorum.voters=a:1", "id@host:port"),
+        ("controller.quorum.bootstrap.servers=:9093", "lacks a host"),
+        ("inter.broker.listener.name=CONTROLLER", "a listener for clients"),
+        ("replica.selector.class=com.example.RackAwareReplicaSelector", "AzAwareReplicaSelector"),
+        ("broker.session.timeout.ms=0", "from 1 to"),
         ("advertised.listeners=PLAINTEXT://0.0.0.0:9092", "every interface"),
         ("advertised.listeners=OTHER://a:1", "none named OTHER"),
         ("listeners=PLAINTEXT://:1,CONTROLLER://:2,SSL://:3", "needs SSL"),
@@ -116,6 +123,73 @@ fn what_cannot_be_honoured_stops_the_start() {
         assert!(error.contains(cause), "{setting}: {error}");
     }
     assert!(load("listeners=PLAINTEXT://0.0.0.0:9092", &[]).unwrap_err().to_string().contains("advertised.listeners"));
+}
+
+#[test]
+fn a_node_is_alone_only_if_its_file_names_no_other() {
+    let is_alone = |overrides| load(SINGLE_NODE, overrides).unwrap().0.cluster.is_alone;
+    assert!(config("").cluster.is_alone && is_alone(&[]) && is_alone(&["controller.quorum.voters=7@a:1"]));
+    assert!(!is_alone(&["controller.quorum.voters=7@a:1,8@b:1"]));
+    assert!(!is_alone(&["controller.quorum.voters=8@b:1"]));
+    assert!(!is_alone(&["controller.quorum.bootstrap.servers=localhost:9093,other:9093"]));
+}
+
+#[test]
+fn each_role_needs_only_its_own_listeners() {
+    let broker = config("process.roles=broker\ncontroller.quorum.voters=2@b:1\ncontroller.listener.names=C").cluster;
+    assert_eq!(
+        (broker.is_controller, broker.controller_listener, &*broker.inter_broker_listener),
+        (false, None, "PLAINTEXT")
+    );
+    let controller = config(
+        "process.roles=controller\nlisteners=D://:2,C://0.0.0.0:1\ncontroller.listener.names=C,D\n\
+         controller.quorum.voters=1@a:11,2@b:1",
+    );
+    assert!(controller.listeners.is_empty() && !controller.cluster.is_broker);
+    let listener = controller.cluster.controller_listener.unwrap();
+    assert_eq!((listener.port, &*listener.advertised_host, listener.advertised_port), (1, "a", 11));
+
+    for (file, cause) in [
+        ("process.roles=broker", "finds its controllers"),
+        ("process.roles=broker\ncontroller.quorum.voters=1@a:1,2@b:1", "lacks controller"),
+        ("controller.quorum.voters=1@a:1,2@b:1", "could not reach this one"),
+        ("controller.quorum.bootstrap.servers=b:1", "could not reach this one"),
+        ("controller.listener.names=C\nlistener.security.protocol.map=C:SSL,PLAINTEXT:PLAINTEXT", "C needs SSL"),
+    ] {
+        let error = load(file, &[]).unwrap_err().to_string();
+        assert!(error.contains(cause), "{file}: {error}");
+    }
+}
+
+#[test]
+fn a_selector_goes_by_its_class_or_its_last_word() {
+    let selector = |class| config(&format!("replica.selector.class={class}")).cluster.replica_selector;
+    assert_eq!(selector("org.apache.kafka.common.replica.RackAwareReplicaSelector"), Some(Selector::Rack));
+    assert_eq!((selector("AzAwareReplicaSelector"), selector("")), (Some(Selector::Az), None));
+}
+
+#[test]
+fn a_throttle_names_nodes_by_any_of_their_cores() {
+    let with = |list: &str| TopicConfig::default().with_overrides([("leader.replication.throttled.replicas", list)]);
+    let topic = with("0:1, 3:10002").unwrap();
+    let covered = [(0, 1), (3, 2), (0, 2)].map(|(index, node)| topic.leader_throttled.covers(index, NodeId(node)));
+    assert_eq!((covered, topic.follower_throttled), ([true, true, false], Throttled::None));
+    assert!(with("*").unwrap().leader_throttled.covers(9, NodeId(9)));
+    assert!(with(&"0:1,".repeat(8000)).is_ok());
+    for bad in ["*,0:1", "0", "0:-1", &"0:1,".repeat(9000)] {
+        assert!(with(bad).is_err(), "{bad:.20}");
+    }
+}
+
+#[test]
+fn a_nodes_own_rate_wins_over_the_clusters() {
+    let rate = |side, value: &str| (format!("{side}.replication.throttled.rate"), value.to_owned());
+    let (file, cluster) = (config(""), Overrides::from([rate("leader", "1"), rate("follower", "2")]));
+    let layers = Layers { file: &file, cluster: &cluster, node: &Overrides::from([rate("leader", "3")]) };
+    assert_eq!((layers.check_defaults(), layers.throttle_rates()), (Ok(()), (Some(3), Some(2))));
+    let described = layers.describe_node().into_iter().find(|it| it.name == "leader.replication.throttled.rate");
+    assert_eq!(described.map(|it| (it.source(), it.value)), Some((Source::Node, Some("3".into()))));
+    assert!(Layers { node: &Overrides::from([rate("leader", "fast")]), ..layers }.check_defaults().is_err());
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use super::report::ConfigError;
 use super::settings::{INT_MAX, Settings, nearest, number};
+use super::throttle::{self, FOLLOWER_REPLICAS, LEADER_REPLICAS, Throttled};
 use super::value::{self, CleanupPolicy, Domain, Kind, Ratio};
 use crate::model::{Codec, Levels};
 
@@ -17,6 +18,9 @@ pub struct TopicConfig {
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
     pub min_insync_replicas: i32,
+    pub unclean_leader_election: bool,
+    pub leader_throttled: Throttled,
+    pub follower_throttled: Throttled,
     pub segment_jitter_ms: i64,
     pub log_append_time: bool,
     /// `None` keeps the producer's.
@@ -41,7 +45,7 @@ pub enum TopicConfigError {
     Unsupported(&'static str),
     #[error("ringmill implements the topic setting {name} only with the value '{only}' yet")]
     OnlyValue { name: &'static str, only: &'static str },
-    #[error("{0} cannot be changed while the node runs; only the defaults of topic settings can")]
+    #[error("{0} cannot be changed while the node runs; only the defaults of topic settings and the throttles can")]
     NotLive(String),
     #[error("bad value for the setting {name}: {problem}")]
     Value { name: &'static str, problem: String },
@@ -93,7 +97,12 @@ pub(super) const WORKING: &[Setting] = settings! {
     segment_bytes: "segment.bytes", "log.segment.bytes", Int, 1 << 20..=INT_MAX;
     segment_jitter_ms: "segment.jitter.ms", "log.roll.jitter.ms", Long, 0..=i64::MAX;
     segment_ms: "segment.ms", "log.roll.ms", Long, 1..=i64::MAX;
+    unclean_leader_election:
+        "unclean.leader.election.enable", "unclean.leader.election.enable", Boolean, value::Booleans;
 };
+
+/// Settings that work, and for which the node has no default.
+pub(super) const THROTTLED: [&str; 2] = [LEADER_REPLICAS, FOLLOWER_REPLICAS];
 
 /// The node's keys that count only where a setting's own is not given, the weakest first: the key, its unit in
 /// milliseconds, its least value, and the setting.
@@ -110,11 +119,9 @@ pub(super) const FALLBACKS: [(&str, i64, i64, &str); 5] = [
 pub(super) const INTERNAL_SEGMENT_BYTES: &str = "internal.segment.bytes";
 
 /// Settings that work with the one value that describes what ringmill does anyway.
-pub(super) const FIXED: [(&str, Kind, &str); 12] = [
+pub(super) const FIXED: [(&str, Kind, &str); 9] = [
     ("compression.lz4.level", Kind::Int, "9"),
     ("errors.deadletterqueue.group.enable", Kind::Boolean, "false"),
-    ("follower.replication.throttled.replicas", Kind::List, ""),
-    ("leader.replication.throttled.replicas", Kind::List, ""),
     ("local.retention.bytes", Kind::Long, "-2"),
     ("local.retention.ms", Kind::Long, "-2"),
     ("max.decompressed.message.bytes", Kind::Int, "2147483639"),
@@ -122,7 +129,6 @@ pub(super) const FIXED: [(&str, Kind, &str); 12] = [
     ("remote.log.copy.disable", Kind::Boolean, "false"),
     ("remote.log.delete.on.disable", Kind::Boolean, "false"),
     ("remote.storage.enable", Kind::Boolean, "false"),
-    ("unclean.leader.election.enable", Kind::Boolean, "false"),
 ];
 
 /// The rest of Kafka 4.4's topic settings.
@@ -141,6 +147,9 @@ impl Default for TopicConfig {
             timestamp_before_max_ms: i64::MAX,
             timestamp_after_max_ms: HOUR_MS,
             min_insync_replicas: 1,
+            unclean_leader_election: false,
+            leader_throttled: Throttled::None,
+            follower_throttled: Throttled::None,
             segment_jitter_ms: 0,
             log_append_time: false,
             codec: None,
@@ -208,6 +217,11 @@ impl TopicConfig {
             let bad = |problem| TopicConfigError::Value { name: INTERNAL_SEGMENT_BYTES, problem };
             return number(value, 1..=INT_MAX).map(|bytes| self.segment_bytes = bytes).map_err(bad);
         }
+        if let Some(name) = THROTTLED.into_iter().find(|known| *known == name) {
+            let list = if name == LEADER_REPLICAS { &mut self.leader_throttled } else { &mut self.follower_throttled };
+            *list = Throttled::parse(value).map_err(|problem| TopicConfigError::Value { name, problem })?;
+            return Ok(());
+        }
         if let Some(&Setting { name, set, .. }) = WORKING.iter().find(|setting| setting.name == name) {
             return set(self, value).map_err(|problem| TopicConfigError::Value { name, problem });
         }
@@ -230,5 +244,11 @@ impl TopicConfig {
 const ECHOED_CHARS_MAX: usize = 200;
 
 pub(super) fn accepted_names() -> impl Iterator<Item = &'static str> {
-    WORKING.iter().map(|setting| setting.name).chain(FIXED.map(|(name, ..)| name)).chain([INTERNAL_SEGMENT_BYTES])
+    let working = WORKING.iter().map(|setting| setting.name).chain(THROTTLED);
+    working.chain(FIXED.map(|(name, ..)| name)).chain([INTERNAL_SEGMENT_BYTES])
+}
+
+/// Zeros and commas can pad a valid value to any length, and every value that is set live is stored.
+pub fn value_bytes_max(name: &str) -> usize {
+    if THROTTLED.contains(&name) { throttle::LIST_BYTES_MAX } else { 128 }
 }

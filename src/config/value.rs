@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::settings::{items, number};
+use super::settings::{boolean, items, number};
 use crate::model::Codec;
 
 /// As DescribeConfigs tells them apart.
@@ -28,6 +28,18 @@ impl<T: TryFrom<i64> + ToString> Domain<T> for RangeInclusive<i64> {
     }
 
     fn show(&self, value: &T) -> String {
+        value.to_string()
+    }
+}
+
+pub struct Booleans;
+
+impl Domain<bool> for Booleans {
+    fn parse(&self, text: &str) -> Result<bool, String> {
+        boolean(text)
+    }
+
+    fn show(&self, value: &bool) -> String {
         value.to_string()
     }
 }

@@ -7,9 +7,6 @@ use crate::config::{self, DescribedSetting, Kind, Layers, Overrides};
 use crate::metadata::{self, Image, Record};
 use crate::model::{NodeId, Set, TopicName};
 
-/// Zeros and commas can pad a valid value to any length, and every value is stored.
-const VALUE_BYTES_MAX: usize = 128;
-
 /// What has settings.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
@@ -118,8 +115,9 @@ impl Alteration {
 }
 
 pub(super) fn storable(name: &str, value: &str) -> Result<String, Refusal> {
-    let too_long = || Refusal::InvalidConfig(format!("the value of {name:.200} has more than {VALUE_BYTES_MAX} bytes"));
-    Some(value.trim()).filter(|value| value.len() <= VALUE_BYTES_MAX).map(Into::into).ok_or_else(too_long)
+    let most = config::value_bytes_max(name);
+    let too_long = || Refusal::InvalidConfig(format!("the value of {name:.200} has more than {most} bytes"));
+    Some(value.trim()).filter(|value| value.len() <= most).map(Into::into).ok_or_else(too_long)
 }
 
 fn items(list: &str) -> Set<&str> {
