@@ -17,6 +17,8 @@ mod storage;
 mod controller;
 mod partition;
 
+mod cluster;
+
 mod broker;
 
 mod coordinator;

@@ -36,6 +36,8 @@ number! {
     ShardId(u16);
     /// A shard as clients see it.
     BrokerId(i32);
+    /// One run of a node. It counts registrations in the whole cluster, and is Kafka's broker epoch.
+    Incarnation(i64);
     /// A record's place in its partition.
     Offset(i64);
     /// Counts a partition's leaderships.

@@ -14,6 +14,7 @@ pub const CORRUPT_MESSAGE: Code = 2;
 pub const UNKNOWN_TOPIC_OR_PARTITION: Code = 3;
 pub const LEADER_NOT_AVAILABLE: Code = 5;
 pub const NOT_LEADER_OR_FOLLOWER: Code = 6;
+pub const REQUEST_TIMED_OUT: Code = 7;
 pub const MESSAGE_TOO_LARGE: Code = 10;
 pub const OFFSET_METADATA_TOO_LARGE: Code = 12;
 pub const COORDINATOR_LOAD_IN_PROGRESS: Code = 14;
@@ -47,16 +48,24 @@ pub const NON_EMPTY_GROUP: Code = 68;
 pub const GROUP_ID_NOT_FOUND: Code = 69;
 pub const FETCH_SESSION_ID_NOT_FOUND: Code = 70;
 pub const INVALID_FETCH_SESSION_EPOCH: Code = 71;
+pub const LISTENER_NOT_FOUND: Code = 72;
 pub const TOPIC_DELETION_DISABLED: Code = 73;
 pub const FENCED_LEADER_EPOCH: Code = 74;
 pub const UNKNOWN_LEADER_EPOCH: Code = 75;
 pub const UNSUPPORTED_COMPRESSION_TYPE: Code = 76;
+pub const STALE_BROKER_EPOCH: Code = 77;
 pub const MEMBER_ID_REQUIRED: Code = 79;
+pub const PREFERRED_LEADER_NOT_AVAILABLE: Code = 80;
 pub const GROUP_MAX_SIZE_REACHED: Code = 81;
 pub const FENCED_INSTANCE_ID: Code = 82;
+pub const ELIGIBLE_LEADERS_NOT_AVAILABLE: Code = 83;
+pub const ELECTION_NOT_NEEDED: Code = 84;
+pub const NO_REASSIGNMENT_IN_PROGRESS: Code = 85;
 pub const GROUP_SUBSCRIBED_TO_TOPIC: Code = 86;
 pub const INVALID_RECORD: Code = 87;
 pub const UNKNOWN_TOPIC_ID: Code = 100;
+pub const DUPLICATE_BROKER_REGISTRATION: Code = 101;
+pub const BROKER_ID_NOT_REGISTERED: Code = 102;
 pub const INCONSISTENT_TOPIC_ID: Code = 103;
 pub const FETCH_SESSION_TOPIC_ID_ERROR: Code = 106;
 pub const FENCED_MEMBER_EPOCH: Code = 110;
@@ -115,7 +124,7 @@ pub fn of_controller(refusal: &controller::Refusal) -> Code {
     match refusal {
         Refusal::InvalidTopic(_) => INVALID_TOPIC_EXCEPTION,
         Refusal::TopicExists(_) => TOPIC_ALREADY_EXISTS,
-        Refusal::UnknownTopic => UNKNOWN_TOPIC_OR_PARTITION,
+        Refusal::UnknownTopic | Refusal::UnknownPartition => UNKNOWN_TOPIC_OR_PARTITION,
         Refusal::UnknownTopicId => UNKNOWN_TOPIC_ID,
         Refusal::DeletionDisabled => TOPIC_DELETION_DISABLED,
         Refusal::InvalidPartitions(_) => INVALID_PARTITIONS,
@@ -126,6 +135,15 @@ pub fn of_controller(refusal: &controller::Refusal) -> Code {
         Refusal::Policy(_) => POLICY_VIOLATION,
         Refusal::Storage(_) => KAFKA_STORAGE_ERROR,
         Refusal::Stopping => NOT_CONTROLLER,
+        Refusal::Unavailable => REQUEST_TIMED_OUT,
+        Refusal::IdTaken(_) => DUPLICATE_BROKER_REGISTRATION,
+        Refusal::Incompatible(_) => UNSUPPORTED_VERSION,
+        Refusal::StaleIncarnation => STALE_BROKER_EPOCH,
+        Refusal::UnknownNode => BROKER_ID_NOT_REGISTERED,
+        Refusal::ElectionNotNeeded => ELECTION_NOT_NEEDED,
+        Refusal::PreferredUnavailable => PREFERRED_LEADER_NOT_AVAILABLE,
+        Refusal::NoLiveReplica => ELIGIBLE_LEADERS_NOT_AVAILABLE,
+        Refusal::NoReassignment => NO_REASSIGNMENT_IN_PROGRESS,
     }
 }
 

@@ -41,7 +41,9 @@ fn result(name: String, outcome: Result<CreatedTopic, Refusal>, layers: Layers) 
             topic_id: created.id,
             num_partitions: created.partitions,
             replication_factor: created.replication_factor,
-            configs: Some(layers.describe_topic(&created.configs).into_iter().map(described).collect()),
+            configs: Some(
+                layers.describe_topic(&created.configs.into_iter().collect()).into_iter().map(described).collect(),
+            ),
             ..Default::default()
         },
         Err(refusal) => CreatableTopicResult {

@@ -48,7 +48,7 @@ async fn image_with_offsets_topic(call: &Call) -> Result<Arc<Image>, Absence> {
     let broker = &call.api.broker;
     if broker.image().topic(OFFSETS_TOPIC).is_none() {
         let outcomes = broker.controller.create_topics(vec![offsets_topic(&broker.config.groups)], false).await;
-        let outcome = outcomes.map_err(Refusal::from).and_then(|mut outcomes| outcomes.remove(0));
+        let outcome = outcomes.and_then(|mut outcomes| outcomes.remove(0));
         if let Some(refusal) = outcome.err().filter(|refusal| !matches!(refusal, Refusal::TopicExists(_))) {
             let problem = format!("{OFFSETS_TOPIC} cannot be created with the settings offsets.topic.*: {refusal}");
             call.api.groups.shared().warn(broker.host.now(), format_args!("no group has a coordinator; {problem}"));

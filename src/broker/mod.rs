@@ -17,6 +17,7 @@ pub use self::limits::{Limits, TooFewFiles};
 pub use self::open::Recovered;
 pub use self::replicas::LocalTopic;
 use self::replicas::Replicas;
+use crate::cluster;
 use crate::config::Config;
 use crate::controller;
 use crate::host::mailbox::Subscriber;
@@ -32,7 +33,7 @@ pub struct Broker {
     pub host: Host,
     pub id: BrokerId,
     pub config: Arc<Config>,
-    pub controller: controller::Client,
+    pub controller: cluster::Client,
     /// Notified after each image that is applied.
     pub new_image: Event,
     images: Subscriber<Arc<Image>>,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::replicas::{self, Replicas};
 use super::{Broker, Limits};
+use crate::cluster;
 use crate::config::Config;
-use crate::controller;
 use crate::host::mailbox::Subscriber;
 use crate::host::{Event, Host};
 use crate::metadata::Image;
@@ -53,7 +53,7 @@ impl Recovered {
     /// Opens the partitions that have folders, and begins new journals.
     pub async fn open(
         self,
-        controller: controller::Client,
+        controller: cluster::Client,
         images: Subscriber<Arc<Image>>,
     ) -> Result<Rc<Broker>, RecoveryError> {
         let resources = Resources::new(&self.host, self.limits.storage.clone());

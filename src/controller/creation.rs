@@ -2,51 +2,75 @@
 
 use std::collections::BTreeMap;
 
-use super::draft::Draft;
-use super::placement::{self, Replicas};
+use super::command::Command;
 use super::refusal::each_once;
-use super::{METADATA_TOPIC, Outcomes, Refusal, Rules, settings};
+use super::{Controller, Draft, METADATA_TOPIC, Outcomes, Refusal, placement, settings};
 use crate::config::Overrides;
-use crate::metadata::{Image, PartitionState, Record, Topic};
-use crate::model::{BrokerId, NodeId, TopicId, TopicName};
+use crate::host::Instant;
+use crate::metadata::{Image, PartitionState, Record, Replicas, Topic};
+use crate::model::{BrokerId, NodeId, TopicId, TopicName, Uuid};
+use crate::wire::message;
 
 /// Kafka's limit.
 const REQUEST_PARTITIONS_MAX: usize = 10_000;
 /// A shard holds at most one partition for each such share of its memory budget.
 const MEMORY_PER_PARTITION: usize = 16 << 10;
 
-#[derive(Clone, Debug)]
-pub struct NewTopic {
-    pub name: String,
-    /// -1 means the default, and is required with `assignments`.
-    pub partitions: i32,
-    /// Likewise.
-    pub replication_factor: i16,
-    /// The replicas of each partition, or none to leave that to the controller.
-    pub assignments: Vec<(i32, Vec<BrokerId>)>,
-    pub configs: Vec<(String, Option<String>)>,
+message! {
+    pub struct NewTopic {
+        name: String,
+        /// -1 means the default, and is required with `assignments`.
+        partitions: i32,
+        /// Likewise.
+        replication_factor: i16,
+        /// The replicas of each partition, or none to leave that to the controller.
+        assignments: Vec<(i32, Vec<BrokerId>)>,
+        configs: Vec<(String, Option<String>)>,
+    }
+
+    pub struct CreatedTopic {
+        id: TopicId,
+        partitions: i32,
+        replication_factor: i16,
+        configs: Vec<(String, String)>,
+    }
+
+    pub struct Growth {
+        name: String,
+        /// How many partitions the topic is to have in all.
+        count: i32,
+        /// The replicas of each new partition, or `None` to leave that to the controller.
+        assignments: Option<Vec<Vec<BrokerId>>>,
+    }
+
+    pub struct CreateTopics {
+        topics: Vec<NewTopic>,
+    }
+
+    pub struct AddPartitions {
+        growths: Vec<Growth>,
+    }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CreatedTopic {
-    pub id: TopicId,
-    pub partitions: i32,
-    pub replication_factor: i16,
-    pub configs: Overrides,
+impl Command for CreateTopics {
+    type Reply = Outcomes<CreatedTopic>;
+
+    fn decide(self, controller: &mut Controller, _: Instant, draft: &mut Draft) -> Result<Self::Reply, Refusal> {
+        Ok(controller.create(draft, &self.topics))
+    }
 }
 
-#[derive(Clone, Debug)]
-pub struct Growth {
-    pub name: String,
-    /// How many partitions the topic is to have in all.
-    pub count: i32,
-    /// The replicas of each new partition, or `None` to leave that to the controller.
-    pub assignments: Option<Vec<Vec<BrokerId>>>,
+impl Command for AddPartitions {
+    type Reply = Outcomes<()>;
+
+    fn decide(self, controller: &mut Controller, _: Instant, draft: &mut Draft) -> Result<Self::Reply, Refusal> {
+        Ok(controller.grow(draft, &self.growths))
+    }
 }
 
-impl Rules {
+impl Controller {
     /// Decides one request, and adds the topics that pass to `draft`.
-    pub(super) fn create(&self, draft: &mut Draft, topics: &[NewTopic]) -> Outcomes<CreatedTopic> {
+    fn create(&mut self, draft: &mut Draft, topics: &[NewTopic]) -> Outcomes<CreatedTopic> {
         if let Err(refusal) = check_total(topics.iter().map(|topic| self.partition_count(topic).unwrap_or(0))) {
             return vec![Err(refusal); topics.len()];
         }
@@ -56,7 +80,7 @@ impl Rules {
                 id: topic.id,
                 partitions: topic.partitions.len() as i32,
                 replication_factor: topic.partitions[0].replicas.len() as i16,
-                configs: topic.configs.clone(),
+                configs: topic.configs.clone().into_iter().collect(),
             };
             draft.push(Record::Topic(topic));
             Ok(created)
@@ -64,7 +88,7 @@ impl Rules {
         each_once(topics, |new| &new.name, decide)
     }
 
-    pub(super) fn grow(&self, draft: &mut Draft, growths: &[Growth]) -> Outcomes<()> {
+    fn grow(&self, draft: &mut Draft, growths: &[Growth]) -> Outcomes<()> {
         let added = |growth| check_growth(draft.image(), growth).map_or(0, |(_, added)| added);
         if let Err(refusal) = check_total(growths.iter().map(added)) {
             return vec![Err(refusal); growths.len()];
@@ -72,9 +96,9 @@ impl Rules {
         let decide = |growth: &Growth| {
             let image = draft.image();
             let (topic, added) = check_growth(image, growth)?;
-            let factor = topic.partitions[0].replicas.len();
+            let factor = topic.partitions[0].replicas.len() - topic.partitions[0].adding.len();
             let layout = match &growth.assignments {
-                None => placement::place(image, &topic.partitions, added, factor),
+                None => placement::place(image, &topic.partitions, added, factor)?,
                 Some(given) if given.len() == added => {
                     check_layout(image, (growth.count - added as i32..).zip(given), factor)?
                 }
@@ -90,17 +114,17 @@ impl Rules {
         each_once(growths, |growth| &growth.name, decide)
     }
 
-    fn check(&self, image: &Image, new: &NewTopic) -> Result<Topic, Refusal> {
+    fn check(&mut self, image: &Image, new: &NewTopic) -> Result<Topic, Refusal> {
         let name = check_name(image, &new.name)?;
         let configs = self.check_configs(image, &name, &new.configs)?;
         let layout = if new.assignments.is_empty() {
-            let factor = self.replication_factor(image, new)?;
-            placement::place(image, &[], self.partition_count(new)?, factor)
+            let factor = self.replication_factor(new)?;
+            placement::place(image, &[], self.partition_count(new)?, factor)?
         } else {
             check_assignments(image, new)?
         };
         let partitions = self.first_states(image, &name, layout)?;
-        Ok(Topic { id: self.host.random_uuid(), name, configs, partitions })
+        Ok(Topic { id: Uuid::from_random(self.random.u64(..), self.random.u64(..)), name, configs, partitions })
     }
 
     fn first_states(
@@ -111,13 +135,13 @@ impl Rules {
     ) -> Result<Vec<PartitionState>, Refusal> {
         self.check_room(image, &layout)?;
         let leader_epoch = image.first_epoch(name);
-        let first_state = |replicas: Replicas| PartitionState {
-            leader: Some(replicas[0]),
-            leader_epoch,
-            isr: replicas.clone(),
-            replicas,
+        let first_state = |replicas: Replicas| {
+            let isr: Replicas = replicas.iter().copied().filter(|&broker| image.is_live(broker)).collect();
+            let absent = || Refusal::InvalidAssignment("none of the brokers of a partition is live".into());
+            let leader = Some(*isr.first().ok_or_else(absent)?);
+            Ok(PartitionState { leader, leader_epoch, replicas, isr, ..PartitionState::default() })
         };
-        Ok(layout.into_iter().map(first_state).collect())
+        layout.into_iter().map(first_state).collect()
     }
 
     fn check_configs(
@@ -143,19 +167,12 @@ impl Rules {
         }
     }
 
-    fn replication_factor(&self, image: &Image, new: &NewTopic) -> Result<usize, Refusal> {
+    fn replication_factor(&self, new: &NewTopic) -> Result<usize, Refusal> {
         let factor =
             if new.replication_factor == -1 { self.config.default_replication_factor } else { new.replication_factor };
-        let nodes = image.nodes().len();
-        match usize::try_from(factor) {
-            Ok(0) | Err(_) => Err(format!("the replication factor must be at least 1, not {factor}")),
-            Ok(factor) if factor > nodes => Err(format!(
-                "a replication factor of {factor} needs as many nodes, and the cluster has {nodes}; the cores of a \
-                 node appear as brokers, but count as one"
-            )),
-            Ok(factor) => Ok(factor),
-        }
-        .map_err(Refusal::InvalidReplicationFactor)
+        let refusal =
+            || Refusal::InvalidReplicationFactor(format!("the replication factor must be at least 1, not {factor}"));
+        usize::try_from(factor).ok().filter(|&factor| factor > 0).ok_or_else(refusal)
     }
 
     fn check_room(&self, image: &Image, layout: &[Replicas]) -> Result<(), Refusal> {
@@ -239,19 +256,21 @@ fn check_layout<'a>(
     factor: usize,
 ) -> Result<Vec<Replicas>, Refusal> {
     let check = |(index, brokers): (i32, &Vec<BrokerId>)| {
-        if brokers.is_empty() || brokers.len() != factor {
-            return Err("every partition needs the same number of replicas, and at least 1".into());
+        if brokers.len() != factor {
+            return Err("every partition needs the same number of replicas".into());
         }
         check_replicas(image, brokers).map_err(|problem| format!("partition {index}: {problem}"))
     };
     assignments.map(check).collect::<Result<_, String>>().map_err(Refusal::InvalidAssignment)
 }
 
-fn check_replicas(image: &Image, brokers: &[BrokerId]) -> Result<Replicas, String> {
+pub(super) fn check_replicas(image: &Image, brokers: &[BrokerId]) -> Result<Replicas, String> {
+    if brokers.is_empty() {
+        return Err("a partition needs at least 1 replica".into());
+    }
     let mut nodes: Vec<NodeId> = Vec::new();
     for broker in brokers {
-        let exists = broker.split().filter(|&(node, shard)| image.node(node).is_some_and(|node| shard.0 < node.cores));
-        let (node, _) = exists.ok_or_else(|| format!("there is no broker {broker}"))?;
+        let node = image.node_with(*broker).ok_or_else(|| format!("there is no broker {broker}"))?.id;
         if nodes.contains(&node) {
             return Err(format!("two replicas are on node {node}"));
         }

@@ -1,22 +1,37 @@
 //! The rules for deleting topics.
 
-use super::draft::Draft;
+use super::command::Command;
 use super::refusal::each_once;
-use super::{Outcomes, Refusal, Rules};
+use super::{Controller, Draft, Outcomes, Refusal};
+use crate::host::Instant;
 use crate::metadata::{Image, Record, Topic};
 use crate::model::{TopicId, TopicName};
+use crate::wire::message;
 
-/// A request names a topic by exactly one of these.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct TopicKey {
-    pub name: Option<String>,
-    pub id: Option<TopicId>,
+message! {
+    /// A request names a topic by exactly one of these.
+    #[derive(Eq, Hash)]
+    pub struct TopicKey {
+        name: Option<String>,
+        id: Option<TopicId>,
+    }
+
+    pub struct DeletedTopic {
+        id: TopicId,
+        name: TopicName,
+    }
+
+    pub struct DeleteTopics {
+        topics: Vec<TopicKey>,
+    }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DeletedTopic {
-    pub id: TopicId,
-    pub name: TopicName,
+impl Command for DeleteTopics {
+    type Reply = Outcomes<DeletedTopic>;
+
+    fn decide(self, controller: &mut Controller, _: Instant, draft: &mut Draft) -> Result<Self::Reply, Refusal> {
+        Ok(controller.delete(draft, &self.topics))
+    }
 }
 
 impl TopicKey {
@@ -29,8 +44,8 @@ impl TopicKey {
     }
 }
 
-impl Rules {
-    pub(super) fn delete(&self, draft: &mut Draft, keys: &[TopicKey]) -> Outcomes<DeletedTopic> {
+impl Controller {
+    fn delete(&self, draft: &mut Draft, keys: &[TopicKey]) -> Outcomes<DeletedTopic> {
         if !self.config.delete_topics {
             return vec![Err(Refusal::DeletionDisabled); keys.len()];
         }

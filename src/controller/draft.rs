@@ -1,14 +1,13 @@
 //! Decisions that wait for their commit.
 
-use std::ops::Range;
+use crate::metadata::{Image, PartitionState, Record, Sweeper};
+use crate::model::{Map, PartitionId};
 
-use super::placement;
-use crate::metadata::{Image, Node, PartitionState, Record};
-use crate::model::{LeaderEpoch, PartitionId, ProducerId};
+/// Fewer changes than this get a record each, which spares everybody a walk through all partitions.
+const SWEEP_CHANGES_MIN: usize = 16;
 
-const PRODUCER_ID_BLOCK: i64 = 1000;
-
-/// The records of one commit, and the image as it will be after them, on which each further decision is made.
+/// The records of one commit, and the image as it will be after them, on which each further decision is made. The
+/// records mean what was decided only if they are replayed on the very image that the draft began with.
 pub struct Draft {
     image: Image,
     records: Vec<Record>,
@@ -32,31 +31,19 @@ impl Draft {
         self.records
     }
 
-    pub fn allocate_producer_ids(&mut self) -> Range<i64> {
-        let ProducerId(first) = self.image.next_producer_id();
-        let end = first.strict_add(PRODUCER_ID_BLOCK);
-        self.push(Record::NextProducerId(ProducerId(end)));
-        first..end
-    }
-
-    pub fn renew_epoch(&mut self, id: PartitionId, current: LeaderEpoch) {
-        if let Some(state) = self.image.partition(id).filter(|state| state.leader_epoch <= current) {
-            self.push(Record::Partition(
-                id,
-                PartitionState { leader_epoch: state.leader_epoch.next(), ..state.clone() },
-            ));
-        }
-    }
-
-    /// A node that starts may have lost writes, so it leads only under new epochs: no (epoch, offset) is used twice.
-    pub fn register(&mut self, node: Node) {
-        let id = node.id;
-        if self.image.node(id).is_some_and(|earlier| earlier.cores != node.cores) {
-            for (partition, state) in placement::respread(&self.image, &node) {
-                self.push(Record::Partition(partition, state));
+    /// Gives partitions new states, in as few bytes as it can.
+    pub(super) fn update(&mut self, mut states: Map<PartitionId, PartitionState>) {
+        if states.len() >= SWEEP_CHANGES_MIN {
+            let mut sweeper = Sweeper::default();
+            for (_, id, old) in self.image.partitions() {
+                match states.get(&id) {
+                    Some(new) if sweeper.shift(old, new) => _ = states.swap_remove(&id),
+                    Some(_) => {}
+                    None => sweeper.pass(),
+                }
             }
+            sweeper.finish().into_iter().for_each(|sweep| self.push(Record::Swept(sweep)));
         }
-        self.push(Record::Node(node));
-        self.push(Record::EpochsRaised(id));
+        states.into_iter().for_each(|(id, state)| self.push(Record::Partition(id, state)));
     }
 }

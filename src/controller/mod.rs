@@ -1,169 +1,92 @@
-//! The one place where metadata changes. It decides requests on a draft, commits the draft's records through the
-//! quorum, replays what was committed, publishes the new image, and only then replies.
+//! The rules by which metadata changes. They read no clock and do no I/O: a command or the time comes in, and records
+//! go out on a [`Draft`]. `docs/metadata.md` gives the reasons for the rules.
 
-mod client;
+mod command;
 mod creation;
 mod deletion;
 mod draft;
+mod leadership;
+mod membership;
 mod placement;
+mod reassignment;
 mod refusal;
+mod respread;
+mod revision;
 mod settings;
-#[cfg(test)]
-mod tests;
 
-use std::io;
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-use bytes::Bytes;
-
-pub use self::client::{Client, Inbox, Outcomes, channel};
-use self::client::{Request, Urgency};
-pub use self::creation::{CreatedTopic, Growth, NewTopic};
-pub use self::deletion::{DeletedTopic, TopicKey};
-use self::draft::Draft;
+pub use self::command::{AllocateProducerIds, Numbered, Order, Outcomes, Urgency};
+pub use self::creation::{AddPartitions, CreateTopics, CreatedTopic, Growth, NewTopic};
+pub use self::deletion::{DeleteTopics, DeletedTopic, TopicKey};
+pub use self::draft::Draft;
+use self::leadership::Reports;
+pub use self::leadership::{
+    ChangeIsr, ElectLeaders, Election, Fault, IsrChange, LogEnd, Member, RenewEpoch, ReportLogs, StepAside,
+};
+pub use self::membership::{Heartbeat, Registration, Unregister};
+pub use self::reassignment::{Reassign, Reassignment};
 pub use self::refusal::Refusal;
-pub use self::settings::{Alteration, Edit, Subject};
+pub use self::settings::{AlterSettings, Alteration, Edit, Subject};
 use crate::config::Config;
-use crate::host::Host;
-use crate::host::mailbox::Publisher;
-use crate::metadata::{self, BadRecords, Image, Node, Record};
-use crate::quorum::{self, Need, Quorum};
+use crate::host::Instant;
+use crate::metadata::Image;
+use crate::model::{Map, NodeId, PartitionId};
 
 /// The name of the quorum's folder, which Kafka keeps from being a topic's.
 pub const METADATA_TOPIC: &str = "__cluster_metadata";
 
-/// How much of the room that is kept for a full disk may go to changed settings, such as a shorter retention.
-const ALLOWANCE_BYTES: usize = 64 << 10;
+/// The longest time between ticks. What a lost draft left undone is decided again at the next.
+const TICK: Duration = Duration::from_secs(1);
 
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    #[error(transparent)]
-    Quorum(#[from] quorum::OpenError),
-    #[error("cannot replay the metadata log: {0}")]
-    Records(#[from] BadRecords),
-}
-
-/// What decisions rest on besides the image. The rules for each kind of change have a file of their own.
-struct Rules {
-    host: Host,
-    config: Config,
-}
-
+/// What the active controller knows besides the image. A node makes it anew whenever it comes to lead the quorum.
+/// Nothing in it assumes that a draft was committed, so any draft may be dropped.
 pub struct Controller {
-    quorum: Quorum,
-    rules: Rules,
-    /// How much of [`ALLOWANCE_BYTES`] has been used since the disk last had room.
-    allowance_used: usize,
-    /// What has been committed.
-    image: Arc<Image>,
-    publishers: Vec<Publisher<Arc<Image>>>,
+    config: Config,
+    random: fastrand::Rng,
+    /// When each node is fenced unless it is heard from. `None` is for our own process, which lives as long as we do.
+    sessions: BTreeMap<NodeId, Option<Instant>>,
+    /// What the replicas of leaderless partitions have said of their logs.
+    reports: Map<PartitionId, Reports>,
+    next_tick: Instant,
+    next_rebalance: Option<Instant>,
+    /// Whether the partitions have been judged by this node's settings, which may differ from the last controller's.
+    has_reviewed: bool,
 }
 
 impl Controller {
-    /// Replays the metadata log. If there is none, founds a cluster, but only if `found` allows it.
-    pub async fn open(host: &Host, config: &Config, found: bool) -> Result<Self, OpenError> {
-        let founding = found.then(|| metadata::encode([Record::Cluster(host.random_uuid())]));
-        let folder = config.metadata_log_dir.join(METADATA_TOPIC);
-        let mut controller = Self {
-            quorum: Quorum::open(host, &folder, config.node_id, founding).await?,
-            rules: Rules { host: host.clone(), config: config.clone() },
-            allowance_used: 0,
-            image: Arc::default(),
-            publishers: Vec::new(),
-        };
-        controller.replay_committed()?;
-        Ok(controller)
-    }
-
-    pub fn image(&self) -> Arc<Image> {
-        self.image.clone()
-    }
-
-    /// Announces a start of the node. Its partitions get new epochs, and are spread anew if its cores have changed.
-    pub async fn register(&mut self, node: Node) -> Result<(), Refusal> {
-        let mut draft = Draft::on(&self.image);
-        draft.register(node);
-        self.commit(draft, Urgency::Vital).await?;
-        self.snapshot_if_due().await;
-        Ok(())
-    }
-
-    /// Publishes the image, and serves requests until every [`Client`] has been dropped.
-    pub async fn run(mut self, inbox: Inbox, publishers: Vec<Publisher<Arc<Image>>>) {
-        self.publishers = publishers;
-        self.publish();
-        while let Ok(requests) = inbox.receive_all().await {
-            self.serve(requests).await;
-            self.snapshot_if_due().await;
+    /// Every node gets a fresh session, because its heartbeats went to another controller.
+    pub fn new(config: &Config, image: &Image, now: Instant, seed: u64) -> Self {
+        Self {
+            config: config.clone(),
+            random: fastrand::Rng::with_seed(seed),
+            sessions: image.nodes().map(|node| (node.id, Some(now + config.cluster.session_timeout))).collect(),
+            reports: Map::default(),
+            next_tick: now + TICK.min(config.cluster.session_timeout),
+            next_rebalance: config.cluster.leader_rebalance_interval.map(|interval| now + interval),
+            has_reviewed: false,
         }
     }
 
-    /// Each urgency has a commit of its own, so that a full disk refuses only what it must.
-    async fn serve(&mut self, requests: Vec<Request>) {
-        let those = |urgency| requests.iter().filter(move |request| request.urgency == urgency);
-        for urgency in [Urgency::Vital, Urgency::Helpful, Urgency::Ordinary] {
-            let mut draft = Draft::on(&self.image);
-            let answers: Vec<_> = those(urgency).map(|request| (request.decide)(&self.rules, &mut draft)).collect();
-            match self.commit(draft, urgency).await {
-                Ok(()) => answers.into_iter().for_each(|answer| answer(None)),
-                // A refusal may have rested on a change in the lost draft, so each request is judged again without it.
-                Err(lost) => those(urgency).for_each(|request| self.answer_without_commit(request, Some(&lost))),
-            }
+    /// When [`Self::on_tick`] is due. Only a tick changes it.
+    pub fn next_deadline(&self) -> Instant {
+        self.next_tick
+    }
+
+    /// Does what time alone brings about. Its records are [`Urgency::Vital`].
+    pub fn on_tick(&mut self, now: Instant, draft: &mut Draft) {
+        self.expire_sessions(now, draft);
+        if !std::mem::replace(&mut self.has_reviewed, true) {
+            self.revise_all(now, draft, |_| {});
         }
-        those(Urgency::Trial).for_each(|request| self.answer_without_commit(request, None));
-    }
-
-    fn answer_without_commit(&self, request: &Request, lost: Option<&Refusal>) {
-        (request.decide)(&self.rules, &mut Draft::on(&self.image))(lost);
-    }
-
-    async fn commit(&mut self, draft: Draft, urgency: Urgency) -> Result<(), Refusal> {
-        let records = draft.into_records();
-        if records.is_empty() {
-            return Ok(());
+        self.review_reports(now, draft);
+        if self.next_rebalance.is_some_and(|due| due <= now) {
+            let is_done = self.rebalance(now, draft);
+            let interval = self.config.cluster.leader_rebalance_interval;
+            self.next_rebalance = interval.map(|interval| now + if is_done { interval } else { TICK });
         }
-        let committed = self.append(metadata::encode(records), urgency).await;
-        committed.map_err(|error| Refusal::Storage(format!("cannot write the metadata log: {error}")))?;
-        self.replay_committed().expect("we can read what we have just written");
-        self.publish();
-        Ok(())
+        let deadlines = self.sessions.values().chain([&self.next_rebalance]).flatten().filter(|&&due| due > now);
+        self.next_tick = deadlines.fold(now + TICK.min(self.config.cluster.session_timeout), |a, &b| a.min(b));
     }
-
-    async fn append(&mut self, data: Bytes, urgency: Urgency) -> io::Result<()> {
-        if urgency == Urgency::Vital {
-            return self.quorum.commit(data, Need::Vital).await;
-        }
-        let used = self.allowance_used + data.len();
-        self.allowance_used = match self.quorum.commit(data.clone(), Need::Ordinary).await {
-            Err(error) if urgency == Urgency::Helpful && is_lack_of_room(&error) && used <= ALLOWANCE_BYTES => {
-                self.quorum.commit(data, Need::Vital).await.map(|()| used)?
-            }
-            outcome => outcome.map(|()| 0)?,
-        };
-        Ok(())
-    }
-
-    fn replay_committed(&mut self) -> Result<(), BadRecords> {
-        let image = Arc::make_mut(&mut self.image);
-        for data in self.quorum.take_committed() {
-            metadata::decode(&data)?.into_iter().for_each(|record| image.replay(record));
-        }
-        Ok(())
-    }
-
-    fn publish(&self) {
-        self.publishers.iter().for_each(|publisher| publisher.publish(self.image()));
-    }
-
-    async fn snapshot_if_due(&mut self) {
-        if self.quorum.is_due_for_snapshot(self.rules.config.metadata_snapshot_bytes)
-            && let Err(error) = self.quorum.compact(metadata::encode(self.image.snapshot())).await
-        {
-            tracing::warn!("cannot write a snapshot of the metadata, and will try again later: {error}");
-        }
-    }
-}
-
-fn is_lack_of_room(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }

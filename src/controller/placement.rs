@@ -1,126 +1,122 @@
-//! Which shard holds which partition. Counts stay within one of each other, for each topic and in total.
+//! Which brokers hold a new partition. Each choice goes to whoever has least of the topic, and among those to whoever has
+//! least in all, so counts stay even for each topic and in total.
 
-use std::collections::BTreeMap;
+use std::ops::Add;
 
-use smallvec::SmallVec;
+use super::Refusal;
+use crate::metadata::{Image, Load, Node, PartitionState, Replicas, Standing};
+use crate::model::BrokerId;
 
-use crate::metadata::{Image, Node, PartitionState, Topic, shard_on};
-use crate::model::{BrokerId, PartitionId, ShardId};
+/// A count within the topic, and in the whole cluster.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Count(usize, usize);
 
-pub type Replicas = SmallVec<[BrokerId; 3]>;
+const ONE: Count = Count(1, 1);
 
-/// Deals new partitions round the shards: first those that hold least of the topic's `present` ones, and among them
-/// the emptiest. `factor` is at most the number of nodes.
-pub fn place(image: &Image, present: &[PartitionState], partitions: usize, factor: usize) -> Vec<Replicas> {
-    let mut held = BTreeMap::<BrokerId, usize>::new();
-    present.iter().flat_map(|state| &state.replicas).for_each(|&broker| *held.entry(broker).or_default() += 1);
-    let mut shards: Vec<_> = image.nodes().flat_map(|node| node.brokers().map(|broker| (node.id, broker))).collect();
-    shards.sort_by_cached_key(|&(_, broker)| (held.get(&broker), image.replica_count(broker), broker));
-    let replicas_from = |first: usize| {
-        let mut nodes = SmallVec::<[_; 3]>::new();
-        let on_a_new_node = |&&(node, _): &&_| {
-            let is_new = !nodes.contains(&node);
-            nodes.extend(is_new.then_some(node));
-            is_new
+impl Add for Count {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0, self.1 + other.1)
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Burden {
+    leaders: Count,
+    replicas: Count,
+}
+
+impl Burden {
+    fn with(self, other: Self) -> Self {
+        Self { leaders: self.leaders + other.leaders, replicas: self.replicas + other.replicas }
+    }
+}
+
+/// A node, with what it has so far.
+struct Site<'a> {
+    node: &'a Node,
+    burden: Burden,
+    cores: Vec<(Burden, BrokerId)>,
+    /// For each site, how many of this one's leaderships would fall to it.
+    heirs: Vec<Count>,
+}
+
+impl<'a> Site<'a> {
+    fn new(node: &'a Node, image: &Image, topic: &Load) -> Self {
+        let count = |of: &dyn Fn(&Load) -> usize| Count(of(topic), of(image.load()));
+        let burden = |broker| Burden {
+            leaders: count(&|load| load.firsts(broker)),
+            replicas: count(&|load| load.replicas(broker)),
         };
-        let round = shards[first..].iter().chain(&shards[..first]);
-        round.filter(on_a_new_node).take(factor).map(|&(_, broker)| broker).collect()
+        let cores: Vec<_> = node.brokers().map(|broker| (burden(broker), broker)).collect();
+        let heirs = image.nodes().map(|heir| count(&|load| load.successions(node.id, heir.id))).collect();
+        Self { node, burden: cores.iter().fold(Burden::default(), |sum, core| sum.with(core.0)), cores, heirs }
+    }
+
+    fn is_live(&self) -> bool {
+        self.node.standing == Standing::Live
+    }
+
+    fn take(&mut self, as_leader: bool) -> BrokerId {
+        let added = Burden { leaders: if as_leader { ONE } else { Count::default() }, replicas: ONE };
+        let rank = |burden: Burden| (as_leader.then_some(burden.leaders), burden.replicas);
+        let (burden, broker) = self.cores.iter_mut().min_by_key(|core| rank(core.0)).expect("a node has a core");
+        (*burden, self.burden) = (burden.with(added), self.burden.with(added));
+        *broker
+    }
+}
+
+/// The replicas of `partitions` new partitions, for a topic that has the `present` ones. As in Kafka, nodes that are
+/// fenced count, but lead nothing.
+pub fn place(
+    image: &Image,
+    present: &[PartitionState],
+    partitions: usize,
+    factor: usize,
+) -> Result<Vec<Replicas>, Refusal> {
+    let mut topic = Load::default();
+    present.iter().for_each(|state| topic.count(&state.replicas, 1));
+    let mut sites: Vec<_> = image.nodes().map(|node| Site::new(node, image, &topic)).collect();
+    if factor > sites.len() {
+        return Err(Refusal::InvalidReplicationFactor(format!(
+            "a replication factor of {factor} needs as many nodes, and the cluster has {}; the cores of a node appear \
+             as brokers, but count as one",
+            sites.len()
+        )));
+    }
+    if !sites.iter().any(Site::is_live) {
+        return Err(Refusal::InvalidReplicationFactor("every node is fenced or leaving".into()));
+    }
+    // All leaders first, then all second replicas and so on, so that each round evens out what the last left uneven.
+    let mut layout = vec![(Vec::new(), Replicas::new()); partitions];
+    for round in 0..factor {
+        for (chosen, replicas) in &mut layout {
+            let site = if round == 0 { next_leader(&sites) } else { next_follower(&sites, chosen) };
+            if let [leader] = chosen[..] {
+                sites[leader].heirs[site] = sites[leader].heirs[site] + ONE;
+            }
+            chosen.push(site);
+            replicas.push(sites[site].take(round == 0));
+        }
+    }
+    Ok(layout.into_iter().map(|(_, replicas)| replicas).collect())
+}
+
+fn next_leader(sites: &[Site<'_>]) -> usize {
+    let live = (0..sites.len()).filter(|&site| sites[site].is_live());
+    live.min_by_key(|&site| sites[site].burden).expect("a node is live")
+}
+
+/// Another rack matters most, then being live. The second replica is the leader's heir, and heirs take turns.
+fn next_follower(sites: &[Site<'_>], chosen: &[usize]) -> usize {
+    let rank = |&site: &usize| {
+        let rack = &sites[site].node.rack;
+        let in_rack = chosen.iter().filter(|&&other| rack.is_some() && sites[other].node.rack == *rack).count();
+        let inherited = (chosen.len() == 1).then(|| sites[chosen[0]].heirs[site]);
+        (in_rack, !sites[site].is_live(), inherited, sites[site].burden.replicas)
     };
-    (0..partitions).map(|index| replicas_from(index % shards.len())).collect()
-}
-
-/// The few partitions that must move so that the node's replicas are even over its new number of cores.
-pub fn respread(image: &Image, node: &Node) -> Vec<(PartitionId, PartitionState)> {
-    let cores = usize::from(node.cores);
-    let mut shares: Vec<_> = image.topics().map(|topic| Share::new(topic, node)).collect();
-    // Every shard gets the same base of each topic, so the totals are even if the extras are.
-    let mut extras = vec![0; cores];
-    shares.iter_mut().for_each(|share| share.keep_extras(&mut extras));
-    shares.iter_mut().for_each(|share| share.deal_extras(&mut extras));
-    let total: usize = extras.iter().sum();
-    for level in [total.div_ceil(cores), total / cores] {
-        shares.iter_mut().for_each(|share| share.level_extras(&mut extras, level));
-    }
-    shares.iter().flat_map(|share| share.moves(node)).collect()
-}
-
-/// How one topic's replicas on a node are to be shared: `base` for each shard, and one more for `extra_count` of them.
-struct Share<'a> {
-    topic: &'a Topic,
-    /// The index and the present shard of each replica.
-    held: Vec<(usize, ShardId)>,
-    base: usize,
-    extra_count: usize,
-    with_extra: Vec<usize>,
-}
-
-impl<'a> Share<'a> {
-    fn new(topic: &'a Topic, node: &Node) -> Self {
-        let shard_of = |state: &PartitionState| state.replicas.iter().find_map(|&broker| shard_on(node.id, broker));
-        let held: Vec<_> =
-            topic.partitions.iter().enumerate().filter_map(|(index, state)| Some((index, shard_of(state)?))).collect();
-        let cores = usize::from(node.cores);
-        Self { topic, base: held.len() / cores, extra_count: held.len() % cores, held, with_extra: Vec::new() }
-    }
-
-    /// A shard that holds more than the base keeps an extra for free.
-    fn keep_extras(&mut self, extras: &mut [usize]) {
-        let mut counts = vec![0; extras.len()];
-        for (_, shard) in self.held.iter().filter(|(_, shard)| usize::from(shard.0) < extras.len()) {
-            counts[usize::from(shard.0)] += 1;
-        }
-        self.with_extra = (0..extras.len()).filter(|&shard| counts[shard] > self.base).collect();
-        self.with_extra.sort_by_key(|&shard| extras[shard]);
-        self.with_extra.truncate(self.extra_count);
-        self.with_extra.iter().for_each(|&shard| extras[shard] += 1);
-    }
-
-    fn deal_extras(&mut self, extras: &mut [usize]) {
-        while self.with_extra.len() < self.extra_count {
-            let shard = self.emptiest_without_extra(extras);
-            self.with_extra.push(shard);
-            extras[shard] += 1;
-        }
-    }
-
-    /// Hands extras from shards above `level` to shards below it.
-    fn level_extras(&mut self, extras: &mut [usize], level: usize) {
-        for place in 0..self.with_extra.len() {
-            let (from, to) = (self.with_extra[place], self.emptiest_without_extra(extras));
-            if extras[from] > level && extras[to] < level {
-                self.with_extra[place] = to;
-                extras[from] -= 1;
-                extras[to] += 1;
-            }
-        }
-    }
-
-    fn emptiest_without_extra(&self, extras: &[usize]) -> usize {
-        let others = (0..extras.len()).filter(|shard| !self.with_extra.contains(shard));
-        others.min_by_key(|&shard| extras[shard]).expect("there are fewer extras than shards")
-    }
-
-    fn moves(&self, node: &Node) -> Vec<(PartitionId, PartitionState)> {
-        let mut room = vec![self.base; usize::from(node.cores)];
-        self.with_extra.iter().for_each(|&shard| room[shard] += 1);
-        let mut leaving = Vec::new();
-        for &(index, shard) in &self.held {
-            match room.get_mut(usize::from(shard.0)) {
-                Some(left @ 1..) => *left -= 1,
-                _ => leaving.push((index, node.id.broker(shard))),
-            }
-        }
-        let vacancies = node.brokers().zip(room).flat_map(|(broker, left)| std::iter::repeat_n(broker, left));
-        let change = |((index, from), to): ((usize, BrokerId), BrokerId)| {
-            (PartitionId { topic: self.topic.id, index: index as i32 }, moved(&self.topic.partitions[index], from, to))
-        };
-        leaving.into_iter().zip(vacancies).map(change).collect()
-    }
-}
-
-fn moved(state: &PartitionState, from: BrokerId, to: BrokerId) -> PartitionState {
-    let mut state = state.clone();
-    let brokers = state.leader.iter_mut().chain(&mut state.replicas).chain(&mut state.isr);
-    brokers.filter(|broker| **broker == from).for_each(|broker| *broker = to);
-    state
+    let last = chosen[chosen.len() - 1];
+    let others = (last..sites.len()).chain(0..last).filter(|site| !chosen.contains(site));
+    others.min_by_key(rank).expect("there are as many nodes as replicas")
 }

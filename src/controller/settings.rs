@@ -1,40 +1,59 @@
 //! The rules for changing the settings of topics, and their defaults.
 
-use super::draft::Draft;
+use super::command::Command;
 use super::refusal::each_once;
-use super::{Outcomes, Refusal, Rules};
+use super::{Controller, Draft, Outcomes, Refusal};
 use crate::config::{self, DescribedSetting, Kind, Layers, Overrides};
+use crate::host::Instant;
 use crate::metadata::{self, Image, Record};
 use crate::model::{NodeId, Set, TopicName};
+use crate::wire::{choice, message};
 
-/// What has settings.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Subject {
-    Topic(String),
-    Node(NodeId),
-    Cluster,
+choice! {
+    /// What has settings.
+    #[derive(Hash)]
+    pub enum Subject {
+        Topic(String) = 0,
+        Node(NodeId) = 1,
+        Cluster = 2,
+    }
+
+    pub enum Edit {
+        Set(String) = 0,
+        Delete = 1,
+        /// Adds items to a list. Like the next, it starts from the value that counts, which may be a default.
+        Append(String) = 2,
+        Subtract(String) = 3,
+    }
 }
 
-#[derive(Clone, Debug)]
-pub enum Edit {
-    Set(String),
-    Delete,
-    /// Adds items to a list. Like the next, it starts from the value that counts, which may be a default.
-    Append(String),
-    Subtract(String),
+message! {
+    /// It is made whole or not at all.
+    pub struct Alteration {
+        subject: Subject,
+        /// Whether the settings that it does not name are deleted.
+        replaces: bool,
+        edits: Vec<(String, Edit)>,
+    }
+
+    pub struct AlterSettings {
+        alterations: Vec<Alteration>,
+    }
 }
 
-/// It is made whole or not at all.
-#[derive(Clone, Debug)]
-pub struct Alteration {
-    pub subject: Subject,
-    /// Whether the settings that it does not name are deleted.
-    pub replaces: bool,
-    pub edits: Vec<(String, Edit)>,
+impl Command for AlterSettings {
+    type Reply = Outcomes<()>;
+
+    fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<Self::Reply, Refusal> {
+        let outcomes = controller.alter(draft, &self.alterations);
+        // A lower min.insync.replicas ends eligibility, and unclean elections may have been allowed.
+        controller.revise_all(now, draft, |_| {});
+        Ok(outcomes)
+    }
 }
 
-impl Rules {
-    pub(super) fn alter(&self, draft: &mut Draft, alterations: &[Alteration]) -> Outcomes<()> {
+impl Controller {
+    fn alter(&self, draft: &mut Draft, alterations: &[Alteration]) -> Outcomes<()> {
         let decide = |alteration: &Alteration| {
             let record = match &alteration.subject {
                 Subject::Topic(name) => self.alter_topic(draft.image(), name, alteration)?,

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use rpds::RedBlackTreeMapSync as Tree;
 
 use super::deletions::Deletions;
-use super::{Node, PartitionState, Record, Topic, shard_on};
+use super::partition::Sweep;
+use super::{Load, Node, PartitionState, Record, Standing, Topic, shard_on};
 use crate::config::{Config, Layers, Overrides, TopicConfig};
-use crate::model::{BrokerId, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
+use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
 
 /// Changes only by [`Image::replay`]. A clone takes constant time and shares everything that neither side changes, so
 /// a topic that is the same in two images has the same `Arc` in both.
@@ -15,6 +16,7 @@ use crate::model::{BrokerId, LeaderEpoch, NodeId, PartitionId, ProducerId, Topic
 pub struct Image {
     cluster_id: Uuid,
     nodes: Tree<NodeId, Node>,
+    last_incarnation: Incarnation,
     topics: Tree<TopicName, Arc<Topic>>,
     next_producer_id: ProducerId,
     deletions: Deletions,
@@ -23,7 +25,7 @@ pub struct Image {
     // The rest are indexes of `topics`.
     names: Tree<TopicId, TopicName>,
     names_by_metric_name: Tree<String, TopicName>,
-    replica_counts: Tree<BrokerId, usize>,
+    load: Load,
 }
 
 /// Metrics write a topic's dots as underscores, so Kafka allows only one topic for each such name.
@@ -45,6 +47,32 @@ impl Image {
         self.nodes.values()
     }
 
+    /// The node, if it has such a shard.
+    pub fn node_with(&self, broker: BrokerId) -> Option<&Node> {
+        let (node, shard) = broker.split()?;
+        self.node(node).filter(|node| shard.0 < node.cores)
+    }
+
+    /// That of its node. A broker that does not exist counts as fenced.
+    pub fn standing(&self, broker: BrokerId) -> Standing {
+        self.node_with(broker).map_or(Standing::Fenced, |node| node.standing)
+    }
+
+    pub fn is_live(&self, broker: BrokerId) -> bool {
+        self.standing(broker) == Standing::Live
+    }
+
+    /// The host and port that the broker advertises for a listener, whether it is fenced or not.
+    pub fn address(&self, broker: BrokerId, listener: &str) -> Option<(&str, u16)> {
+        let (node, (_, shard)) = (self.node_with(broker)?, broker.split()?);
+        let endpoint = node.endpoints.iter().find(|endpoint| endpoint.listener == listener)?;
+        Some((&endpoint.host, endpoint.port.checked_add(shard.0.checked_mul(node.port_step)?)?))
+    }
+
+    pub fn last_incarnation(&self) -> Incarnation {
+        self.last_incarnation
+    }
+
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
         self.topics.get(name)
     }
@@ -59,7 +87,14 @@ impl Image {
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<&PartitionState> {
-        self.topic_by_id(id.topic)?.partitions.get(usize::try_from(id.index).ok()?)
+        self.topic_by_id(id.topic)?.partition(id.index)
+    }
+
+    /// Ordered by their topics' names, and then by index.
+    pub fn partitions(&self) -> impl Iterator<Item = (&Topic, PartitionId, &PartitionState)> {
+        self.topics().flat_map(|topic| {
+            (0..).zip(&topic.partitions).map(|(index, state)| (&**topic, PartitionId { topic: topic.id, index }, state))
+        })
     }
 
     /// The topic whose name equals `name` if dots and underscores count as the same.
@@ -68,7 +103,11 @@ impl Image {
     }
 
     pub fn replica_count(&self, broker: BrokerId) -> usize {
-        self.replica_counts.get(&broker).copied().unwrap_or(0)
+        self.load.replicas(broker)
+    }
+
+    pub fn load(&self) -> &Load {
+        &self.load
     }
 
     pub fn next_producer_id(&self) -> ProducerId {
@@ -115,7 +154,16 @@ impl Image {
     pub fn replay(&mut self, record: Record) {
         match record {
             Record::Cluster(id) => self.cluster_id = id,
-            Record::Node(node) => self.nodes.insert_mut(node.id, node),
+            Record::Node(node) => {
+                self.last_incarnation = self.last_incarnation.max(node.incarnation);
+                self.nodes.insert_mut(node.id, node);
+            }
+            Record::Standing(id, standing) => {
+                self.nodes.get_mut(&id).expect("a record names only nodes that exist").standing = standing;
+            }
+            Record::NodeRemoved(id) => _ = self.nodes.remove_mut(&id),
+            Record::LastIncarnation(last) => self.last_incarnation = last,
+            Record::Swept(sweep) => self.sweep(&sweep),
             Record::Topic(topic) => self.add_topic(topic),
             Record::Partition(id, state) => self.replace_partition(id, state),
             Record::EpochsRaised(node) => self.raise_epochs(node),
@@ -126,7 +174,7 @@ impl Image {
             Record::TopicDeleted(id) => self.delete_topic(id),
             Record::PastDeletions(past) => self.deletions = past.into(),
             Record::PartitionsAdded(id, added) => {
-                added.iter().for_each(|partition| self.count_replicas(partition, 1));
+                added.iter().for_each(|partition| self.load.count(&partition.replicas, 1));
                 self.topic_mut(id).partitions.extend(added);
             }
             Record::TopicSettings(id, own) => self.topic_mut(id).configs = own,
@@ -143,6 +191,7 @@ impl Image {
         let deletions = Record::PastDeletions((&self.deletions).into());
         [Record::Cluster(self.cluster_id), Record::NextProducerId(self.next_producer_id), deletions]
             .into_iter()
+            .chain([Record::LastIncarnation(self.last_incarnation)])
             .chain(nodes)
             .chain(settings)
             .chain(topics)
@@ -151,7 +200,7 @@ impl Image {
     fn add_topic(&mut self, topic: Topic) {
         assert!(!self.topics.contains_key(&topic.name) && !self.names.contains_key(&topic.id), "a topic is added once");
         for partition in &topic.partitions {
-            self.count_replicas(partition, 1);
+            self.load.count(&partition.replicas, 1);
         }
         if let Some(metric_name) = metric_name(&topic.name) {
             self.names_by_metric_name.insert_mut(metric_name, topic.name.clone());
@@ -163,7 +212,7 @@ impl Image {
     fn delete_topic(&mut self, id: TopicId) {
         let topic = self.topic_by_id(id).expect("a record names only topics that exist").clone();
         for partition in &topic.partitions {
-            self.count_replicas(partition, -1);
+            self.load.count(&partition.replicas, -1);
         }
         if let Some(metric_name) = metric_name(&topic.name) {
             self.names_by_metric_name.remove_mut(&metric_name);
@@ -175,9 +224,17 @@ impl Image {
     }
 
     fn replace_partition(&mut self, id: PartitionId, state: PartitionState) {
-        self.count_replicas(&state, 1);
+        self.load.count(&state.replicas, 1);
         let old = std::mem::replace(&mut self.topic_mut(id.topic).partitions[id.index as usize], state);
-        self.count_replicas(&old, -1);
+        self.load.count(&old.replicas, -1);
+    }
+
+    fn sweep(&mut self, sweep: &Sweep) {
+        let shifts = self.partitions().zip(sweep.steps()).filter_map(|((_, id, _), shift)| Some((id, shift?)));
+        for of_topic in shifts.collect::<Vec<_>>().chunk_by(|(one, _), (next, _)| one.topic == next.topic) {
+            let topic = self.topic_mut(of_topic[0].0.topic);
+            of_topic.iter().for_each(|(id, shift)| shift.apply(&mut topic.partitions[id.index as usize]));
+        }
     }
 
     fn raise_epochs(&mut self, node: NodeId) {
@@ -194,14 +251,5 @@ impl Image {
     fn topic_mut(&mut self, id: TopicId) -> &mut Topic {
         let topic = self.names.get(&id).and_then(|name| self.topics.get_mut(name));
         Arc::make_mut(topic.expect("a record names only topics that exist"))
-    }
-
-    fn count_replicas(&mut self, partition: &PartitionState, change: isize) {
-        for &broker in &partition.replicas {
-            match self.replica_count(broker).strict_add_signed(change) {
-                0 => _ = self.replica_counts.remove_mut(&broker),
-                count => self.replica_counts.insert_mut(broker, count),
-            }
-        }
     }
 }

@@ -2,39 +2,18 @@
 
 mod deletions;
 mod image;
+mod load;
+mod node;
+mod partition;
 mod record;
 
-use smallvec::SmallVec;
-
 pub use self::image::Image;
+pub use self::load::Load;
+pub use self::node::{Endpoint, Node, PEER_VERSIONS, Standing};
+pub use self::partition::{PartitionState, Replicas, Sweeper};
 pub use self::record::{BadRecords, Record, decode, encode};
 use crate::config::Overrides;
-use crate::model::{BrokerId, LeaderEpoch, NodeId, ShardId, TopicId, TopicName};
-use crate::wire::message;
-
-message! {
-    /// A node as it last registered.
-    pub struct Node {
-        id: NodeId,
-        rack: Option<String>,
-        cores: u16,
-        port_step: u16,
-        endpoints: Vec<Endpoint>,
-    }
-
-    /// The advertised address of one listener on shard 0.
-    pub struct Endpoint {
-        listener: String,
-        host: String,
-        port: u16,
-    }
-}
-
-impl Node {
-    pub fn brokers(&self) -> impl Iterator<Item = BrokerId> {
-        (0..self.cores).map(|shard| self.id.broker(ShardId(shard)))
-    }
-}
+use crate::model::{BrokerId, NodeId, ShardId, TopicId, TopicName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topic {
@@ -46,6 +25,10 @@ pub struct Topic {
 }
 
 impl Topic {
+    pub fn partition(&self, index: i32) -> Option<&PartitionState> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
     pub fn is_internal(&self) -> bool {
         is_internal(&self.name)
     }
@@ -56,12 +39,9 @@ pub fn is_internal(name: &TopicName) -> bool {
     matches!(name.as_str(), "__consumer_offsets" | "__transaction_state" | "__share_group_state")
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PartitionState {
-    pub leader: Option<BrokerId>,
-    pub leader_epoch: LeaderEpoch,
-    pub replicas: SmallVec<[BrokerId; 3]>,
-    pub isr: SmallVec<[BrokerId; 3]>,
+/// The node that `broker` belongs to. A negative number gives one that no node has.
+pub fn node_of(broker: BrokerId) -> NodeId {
+    broker.split().map_or(NodeId(-1), |(node, _)| node)
 }
 
 /// The shard that `broker` is, if it belongs to `node`.

@@ -3,9 +3,10 @@
 use bytes::Bytes;
 
 use super::deletions::PastDeletions;
-use super::{Node, PartitionState, Topic};
+use super::partition::Sweep;
+use super::{Node, PartitionState, Standing, Topic};
 use crate::config::Overrides;
-use crate::model::{BrokerId, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
+use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
 use crate::wire::stored::{self, Stored, StoredError};
 use crate::wire::{DecodeError, Wire, from_bytes, message, to_bytes};
 
@@ -19,7 +20,7 @@ pub enum Record {
     Topic(Topic),
     /// Replaces the state of a partition.
     Partition(PartitionId, PartitionState),
-    /// Raises the epoch of every partition that the node leads. Being small, it lets a node start on a full disk.
+    /// Raises the epoch of every partition that the node leads. Only older logs hold it.
     EpochsRaised(NodeId),
     /// Every producer id below this one has been handed out.
     NextProducerId(ProducerId),
@@ -33,6 +34,13 @@ pub enum Record {
     TopicSettings(TopicId, Overrides),
     /// Replaces the live settings of a node or, with `None`, those of the whole cluster.
     NodeSettings(Option<NodeId>, Overrides),
+    /// Changes a node's standing, and nothing else.
+    Standing(NodeId, Standing),
+    NodeRemoved(NodeId),
+    /// The highest incarnation so far, which may be that of a removed node. Only a snapshot holds it.
+    LastIncarnation(Incarnation),
+    /// Changes the leaders and sets of many partitions. Being small, it lets a node start on a full disk.
+    Swept(Sweep),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -56,6 +64,10 @@ const PAST_DELETIONS: i16 = 7;
 const PARTITIONS_ADDED: i16 = 8;
 const TOPIC_SETTINGS: i16 = 9;
 const NODE_SETTINGS: i16 = 10;
+const STANDING: i16 = 11;
+const NODE_REMOVED: i16 = 12;
+const LAST_INCARNATION: i16 = 13;
+const SWEPT: i16 = 14;
 
 /// The version in which every kind is written so far.
 const VERSION: i16 = 0;
@@ -110,6 +122,11 @@ message! {
         leader_epoch: LeaderEpoch,
         replicas: Vec<BrokerId>,
         isr: Vec<BrokerId>,
+        revision: i32 [..] tag 0,
+        eligible: Vec<BrokerId> [..] tag 1,
+        last_eligible: Vec<BrokerId> [..] tag 2,
+        adding: Vec<BrokerId> [..] tag 3,
+        removing: Vec<BrokerId> [..] tag 4,
     }
 }
 
@@ -158,6 +175,10 @@ impl From<Record> for Envelope {
                 NODE_SETTINGS,
                 &StoredNodeSettings { id: node.unwrap_or(EVERY_NODE), settings: each_into(live) },
             ),
+            Record::Standing(id, standing) => Self::new(STANDING, &(id, standing)),
+            Record::NodeRemoved(id) => Self::new(NODE_REMOVED, &id),
+            Record::LastIncarnation(last) => Self::new(LAST_INCARNATION, &last),
+            Record::Swept(sweep) => Self::new(SWEPT, &sweep),
         }
     }
 }
@@ -190,6 +211,10 @@ impl TryFrom<Envelope> for Record {
                 let StoredNodeSettings { id, settings } = envelope.read()?;
                 Self::NodeSettings((id != EVERY_NODE).then_some(id), each_into(settings))
             }
+            (STANDING, VERSION) => envelope.read().map(|(id, standing)| Self::Standing(id, standing))?,
+            (NODE_REMOVED, VERSION) => Self::NodeRemoved(envelope.read()?),
+            (LAST_INCARNATION, VERSION) => Self::LastIncarnation(envelope.read()?),
+            (SWEPT, VERSION) => Self::Swept(envelope.read()?),
             (kind, version) => return Err(BadRecords::Newer { kind, version }),
         })
     }
@@ -224,15 +249,34 @@ impl From<StoredTopic> for Topic {
 }
 
 impl From<PartitionState> for StoredState {
-    fn from(PartitionState { leader, leader_epoch, replicas, isr }: PartitionState) -> Self {
-        Self { leader: leader.unwrap_or(NO_LEADER), leader_epoch, replicas: replicas.into_vec(), isr: isr.into_vec() }
+    fn from(state: PartitionState) -> Self {
+        Self {
+            leader: state.leader.unwrap_or(NO_LEADER),
+            leader_epoch: state.leader_epoch,
+            revision: state.revision,
+            replicas: state.replicas.into_vec(),
+            isr: state.isr.into_vec(),
+            eligible: state.eligible.into_vec(),
+            last_eligible: state.last_eligible.into_vec(),
+            adding: state.adding.into_vec(),
+            removing: state.removing.into_vec(),
+        }
     }
 }
 
 impl From<StoredState> for PartitionState {
-    fn from(StoredState { leader, leader_epoch, replicas, isr }: StoredState) -> Self {
-        let leader = (leader != NO_LEADER).then_some(leader);
-        Self { leader, leader_epoch, replicas: replicas[..].into(), isr: isr[..].into() }
+    fn from(state: StoredState) -> Self {
+        Self {
+            leader: (state.leader != NO_LEADER).then_some(state.leader),
+            leader_epoch: state.leader_epoch,
+            revision: state.revision,
+            replicas: state.replicas[..].into(),
+            isr: state.isr[..].into(),
+            eligible: state.eligible[..].into(),
+            last_eligible: state.last_eligible[..].into(),
+            adding: state.adding[..].into(),
+            removing: state.removing[..].into(),
+        }
     }
 }
 
@@ -251,13 +295,21 @@ mod tests {
             leader_epoch: LeaderEpoch(2),
             replicas: smallvec![broker],
             isr: smallvec![broker],
+            ..PartitionState::default()
         };
         let leaderless = PartitionState { leader: None, isr: smallvec![], ..led.clone() };
         let endpoints = vec![Endpoint { listener: "L".into(), host: "h".into(), port: 9092 }];
         let configs = [("k".into(), "v".into())].into();
         vec![
             Record::Cluster(Uuid([1; 16])),
-            Record::Node(Node { id: NodeId(1), rack: Some("r".into()), cores: 2, port_step: 100, endpoints }),
+            Record::Node(Node {
+                id: NodeId(1),
+                rack: Some("r".into()),
+                cores: 2,
+                port_step: 100,
+                endpoints,
+                ..Node::default()
+            }),
             Record::Topic(Topic { id, name: "t".parse().unwrap(), configs, partitions: vec![led] }),
             Record::Partition(PartitionId { topic: id, index: 0 }, leaderless),
             Record::EpochsRaised(NodeId(1)),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{NodeError, PREDECESSOR_PATIENCE};
 use crate::broker::{Limits, Recovered};
+use crate::cluster;
 use crate::config::Config;
-use crate::controller;
 use crate::host::mailbox::{self, Receiver, Sender, Subscriber};
 use crate::host::{Host, Job};
 use crate::metadata::Image;
@@ -17,7 +17,7 @@ pub struct Plan {
     pub config: Arc<Config>,
     pub image: Arc<Image>,
     pub limits: Limits,
-    pub controller: controller::Client,
+    pub controller: cluster::Client,
 }
 
 type Report = Result<(), NodeError>;

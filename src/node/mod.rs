@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use self::crew::{Crew, Plan};
 use crate::broker::{Limits, TooFewFiles};
+use crate::cluster::{self, Seat};
 use crate::config::{Config, ConfigError};
-use crate::controller::{self, Controller};
+use crate::controller::{self, Registration};
 use crate::host::{Host, Job, mailbox};
-use crate::metadata::{Endpoint, Image, Node};
+use crate::metadata::{Endpoint, Image, Node, PEER_VERSIONS, Standing};
 use crate::model::{ShardId, TopicId, TopicName, Uuid};
 use crate::shard::BindError;
 use crate::storage::{self, DataFolders, FolderError, Owner, RecoveryError};
@@ -26,7 +27,7 @@ pub enum NodeError {
     #[error(transparent)]
     Folder(#[from] FolderError),
     #[error(transparent)]
-    Metadata(#[from] controller::OpenError),
+    Metadata(#[from] cluster::OpenError),
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]
@@ -69,22 +70,25 @@ pub async fn run(
     on_ready: impl FnOnce(Ready),
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
-    let (_folders, mut controller) = open(host, &config).await?;
-    let last_cores = controller.image().node(config.node_id).map(|node| node.cores);
+    let (_folders, seat) = open(host, &config).await?;
+    let last_cores = seat.image().node(config.node_id).map(|node| node.cores);
     let cores = config.cores.or(last_cores).unwrap_or(surroundings.default_cores);
     config.check_ports(cores)?;
     let limits = Limits::new(&config, cores, surroundings.file_limit)?;
-    let node = describe(&config, cores, &surroundings.host_name);
-    controller.register(node.clone()).await?;
+    let node = describe(host, &config, cores, &surroundings.host_name);
+    let (client, inbox) = cluster::channel();
+    let (mut publishers, subscribers): (Vec<_>, Vec<_>) = (0..cores).map(|_| mailbox::latest()).unzip();
+    let (publisher, images) = mailbox::latest();
+    publishers.push(publisher);
+    host.spawn(seat.run(config.clone(), inbox, publishers));
+    let incarnation = client.register(Registration { node: node.clone(), stopped_cleanly_as: None }).await?;
+    client.heartbeat(node.id, incarnation, Standing::Live).await?;
 
-    let image = controller.image();
+    let image: Arc<Image> = images.take().expect("a change is published before its reply");
     let partitions = node.brokers().map(|broker| image.replica_count(broker)).sum();
     let ready = Ready { cluster: image.cluster_id(), node, partitions };
-    let (client, inbox) = controller::channel();
-    let (publishers, subscribers) = (0..cores).map(|_| mailbox::latest()).unzip();
     let plan = Plan { config, image, limits, controller: client };
     let crew = Crew::launch(host, plan, subscribers, &surroundings.launch);
-    host.spawn(controller.run(inbox, publishers));
     let started = crew.start().await;
     if started.is_ok() {
         on_ready(ready);
@@ -94,17 +98,17 @@ pub async fn run(
     started.and(stopped)
 }
 
-async fn open(host: &Host, config: &Config) -> Result<(DataFolders, Controller), NodeError> {
+async fn open(host: &Host, config: &Config) -> Result<(DataFolders, Seat), NodeError> {
     let mut paths = config.log_dirs.clone();
     if !paths.contains(&config.metadata_log_dir) {
         paths.push(config.metadata_log_dir.clone());
     }
     let mut folders = DataFolders::claim(host, &paths, config.node_id, PREDECESSOR_PATIENCE).await?;
-    let controller = Controller::open(host, config, folders.are_new()).await?;
-    let image = controller.image();
+    let seat = Seat::open(host, config, folders.are_new()).await?;
+    let image = seat.image();
     folders.join(host, image.cluster_id(), config.node_id).await?;
     storage::survey(host, &config.log_dirs, |name, id, index| owner(&image, name, id, index)).await?;
-    Ok((folders, controller))
+    Ok((folders, seat))
 }
 
 fn owner(image: &Image, name: &TopicName, id: Option<TopicId>, index: i32) -> Owner {
@@ -116,7 +120,7 @@ fn owner(image: &Image, name: &TopicName, id: Option<TopicId>, index: i32) -> Ow
     }
 }
 
-fn describe(config: &Config, cores: u16, host_name: &str) -> Node {
+fn describe(host: &Host, config: &Config, cores: u16, host_name: &str) -> Node {
     let endpoints = config.listeners.iter().map(|listener| Endpoint {
         listener: listener.name.clone(),
         host: if listener.advertised_host.is_empty() { host_name } else { &listener.advertised_host }.to_owned(),
@@ -128,5 +132,10 @@ fn describe(config: &Config, cores: u16, host_name: &str) -> Node {
         cores,
         port_step: config.port_step,
         endpoints: endpoints.collect(),
+        boot: host.boot_id(),
+        process: host.random_uuid(),
+        peer_version_min: *PEER_VERSIONS.start(),
+        peer_version_max: *PEER_VERSIONS.end(),
+        ..Node::default()
     }
 }

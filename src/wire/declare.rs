@@ -88,6 +88,7 @@ macro_rules! message {
         where
             $(for<'a> $ty: $crate::wire::arbitrary::Arbitrary,)*
         {
+            #[allow(unused_variables, reason = "a struct may have no field")]
             fn arbitrary(rng: &mut fastrand::Rng) -> Self {
                 let default = Self::default();
                 Self { $($field: $crate::wire::arbitrary::or_default(rng, default.$field),)* }

@@ -4,8 +4,8 @@ use bytes::Bytes;
 
 use super::{DecodeError, Reader, Writer};
 use crate::model::{
-    BrokerId, LeaderEpoch, NodeId, Offset, PartitionId, ProducerEpoch, ProducerId, Sequence, ShardId, Timestamp,
-    TopicName, Uuid,
+    BrokerId, Incarnation, LeaderEpoch, NodeId, Offset, PartitionId, ProducerEpoch, ProducerId, Sequence, ShardId,
+    Timestamp, TopicName, Uuid,
 };
 
 /// A value with an encoding. The writer and the reader know the version.
@@ -61,6 +61,7 @@ macro_rules! newtypes {
 }
 
 newtypes!(NodeId, ShardId, BrokerId, Offset, LeaderEpoch, ProducerId, ProducerEpoch, Sequence, Timestamp, Uuid);
+newtypes!(Incarnation);
 
 impl<const N: usize> Wire for [u8; N] {
     #[inline]

@@ -1,5 +1,6 @@
 //! Kafka's wire encoding. Each message is declared once, with [`message!`], and our own files use the same codec.
 
+mod choice;
 mod declare;
 mod field;
 mod frame;
@@ -27,6 +28,7 @@ pub mod list_offsets;
 pub mod metadata;
 pub mod produce;
 
+pub(crate) use choice::choice;
 pub(crate) use declare::message;
 pub use field::Wire;
 pub use frame::{Request, RequestHeader, client_id, decode_request, decode_response, encode_request, encode_response};

@@ -26,6 +26,8 @@ pub enum DecodeError {
     TooLarge { allowance: usize },
     #[error("version {version} of API {key} is not supported")]
     Version { key: i16, version: i16 },
+    #[error("{number} stands for no {of}")]
+    Variant { of: &'static str, number: i8 },
     #[error(transparent)]
     TopicName(#[from] BadTopicName),
 }

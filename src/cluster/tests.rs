@@ -6,8 +6,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::*;
+use crate::controller::{Alteration, CreatedTopic, Edit, Growth, NewTopic, Registration, Subject, TopicKey};
 use crate::host::mailbox::{self, Subscriber};
-use crate::metadata::Topic;
+use crate::metadata::{Node, Standing, Topic};
 use crate::model::{BrokerId, LeaderEpoch, NodeId, PartitionId};
 use crate::sim::{Machine, World};
 
@@ -31,10 +32,13 @@ impl Running {
 
     async fn on(host: &Host, cores: u16, settings: &[&str]) -> Self {
         let settings: Vec<_> = settings.iter().map(ToString::to_string).collect();
-        let mut controller = Controller::open(host, &Config::load(None, &settings).unwrap().0, true).await.unwrap();
-        controller.register(node(1, cores)).await.unwrap();
-        let ((client, inbox), (publisher, images), image) = (channel(), mailbox::latest(), controller.image());
-        host.spawn(controller.run(inbox, vec![publisher]));
+        let config = Arc::new(Config::load(None, &settings).unwrap().0);
+        let seat = Seat::open(host, &config, true).await.unwrap();
+        let ((client, inbox), (publisher, images), image) = (channel(), mailbox::latest(), seat.image());
+        host.spawn(seat.run(config, inbox, vec![publisher]));
+        let node = Node { process: host.random_uuid(), ..node(1, cores) };
+        let incarnation = client.register(Registration { node, stopped_cleanly_as: None }).await.unwrap();
+        client.heartbeat(NodeId(1), incarnation, Standing::Live).await.unwrap();
         Self { client, images, image }
     }
 
@@ -261,8 +265,8 @@ fn a_full_disk_lets_topics_be_deleted_and_a_few_settings_be_changed() {
         machine.set_capacity(Some(0));
         while running.create(topic(&machine.stats().writes.to_string(), 1)).await.is_ok() {}
         for (indexes, passes) in [(0..1000, true), (1000..2000, false)] {
-            let outcomes = running.client.alter_settings(indexes.map(shorten).collect(), false).await.unwrap();
-            assert!(outcomes.iter().all(|outcome| outcome.is_ok() == passes), "{:?}", outcomes[0]);
+            let outcomes = running.client.alter_settings(indexes.map(shorten).collect(), false).await;
+            assert_eq!(outcomes.is_ok_and(|outcomes| outcomes.iter().all(Result::is_ok)), passes);
         }
         let deleted = running.client.delete_topics(vec![TopicKey { name: Some("t".into()), id: None }]).await;
         let id = deleted.unwrap().remove(0).unwrap().id;
@@ -329,9 +333,15 @@ fn a_change_of_cores_moves_only_what_it_must() {
     story(async |machine| {
         Running::start(machine, 2, &[]).await.create(topic("t", 6)).await.unwrap();
         let grown = Running::start(machine, 3, &[]).await.topic("t");
-        assert_eq!((leaders(&grown), epochs(&grown)), (vec![1, 10_001, 1, 10_001, 20_001, 20_001], vec![1; 6]));
+        assert_eq!(
+            (leaders(&grown), epochs(&grown)),
+            (vec![1, 10_001, 1, 10_001, 20_001, 20_001], vec![1, 1, 1, 1, 2, 2])
+        );
         let shrunk = Running::start(machine, 2, &[]).await.topic("t");
-        assert_eq!((leaders(&shrunk), epochs(&shrunk)), (vec![1, 10_001, 1, 10_001, 1, 10_001], vec![2; 6]));
+        assert_eq!(
+            (leaders(&shrunk), epochs(&shrunk)),
+            (vec![1, 10_001, 1, 10_001, 1, 10_001], vec![2, 2, 2, 2, 4, 4])
+        );
         assert!(
             shrunk
                 .partitions
@@ -339,15 +349,4 @@ fn a_change_of_cores_moves_only_what_it_must() {
                 .all(|state| state.replicas[..] == [state.leader.unwrap()] && state.isr == state.replicas)
         );
     });
-}
-
-#[test]
-fn replicas_are_placed_on_different_nodes() {
-    let mut image = Image::default();
-    [node(1, 4), node(2, 1), node(3, 2)].into_iter().for_each(|node| image.replay(Record::Node(node)));
-    for replicas in placement::place(&image, &[], 14, 3) {
-        let mut nodes: Vec<_> = replicas.iter().map(|broker| broker.split().unwrap().0.0).collect();
-        nodes.sort_unstable();
-        assert_eq!(nodes, [1, 2, 3]);
-    }
 }

@@ -1,0 +1,115 @@
+//! A typed call for each of the controller's commands. An error means that it was refused, or that the outcome is unknown.
+
+use std::ops::Range;
+
+use super::Client;
+use crate::controller::{
+    AddPartitions, AllocateProducerIds, AlterSettings, Alteration, ChangeIsr, CreateTopics, CreatedTopic, DeleteTopics,
+    DeletedTopic, ElectLeaders, Election, Fault, Growth, Heartbeat, IsrChange, LogEnd, Member, NewTopic, Numbered,
+    Order, Outcomes, Reassign, Reassignment, Refusal, Registration, RenewEpoch, ReportLogs, StepAside, TopicKey,
+    Unregister,
+};
+use crate::metadata::Standing;
+use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId};
+
+impl Client {
+    async fn call<C: Numbered>(&self, command: C) -> Result<C::Reply, Refusal> {
+        self.call_or_try(command, false).await
+    }
+
+    async fn call_or_try<C: Numbered>(&self, command: C, validate_only: bool) -> Result<C::Reply, Refusal> {
+        Order::read_reply::<C>(&self.ask(Order::new(&command, validate_only)).await?)
+    }
+
+    /// Leaves the node fenced. A retry gets the same incarnation.
+    pub async fn register(&self, registration: Registration) -> Result<Incarnation, Refusal> {
+        self.call(registration).await
+    }
+
+    /// `Live` unfences the node. When `Leaving` succeeds, all that can be handed over has been. `Fenced` is its last word.
+    pub async fn heartbeat(&self, node: NodeId, incarnation: Incarnation, wish: Standing) -> Result<(), Refusal> {
+        self.call(Heartbeat { node, incarnation, wish }).await
+    }
+
+    pub async fn unregister(&self, node: NodeId) -> Result<(), Refusal> {
+        self.call(Unregister { node }).await
+    }
+
+    /// The image shows what became of each change.
+    pub async fn change_isr(
+        &self,
+        broker: BrokerId,
+        incarnation: Incarnation,
+        changes: Vec<IsrChange>,
+    ) -> Result<(), Refusal> {
+        self.call(ChangeIsr { leader: Member { broker, incarnation }, changes }).await
+    }
+
+    /// Gives the partition an epoch above `current`, unless it has one already or has been deleted.
+    pub async fn renew_epoch(&self, partition: PartitionId, current: LeaderEpoch) -> Result<(), Refusal> {
+        self.call(RenewEpoch { partition, current }).await
+    }
+
+    pub async fn step_aside(
+        &self,
+        broker: BrokerId,
+        incarnation: Incarnation,
+        faults: Vec<(PartitionId, Fault)>,
+    ) -> Result<(), Refusal> {
+        self.call(StepAside { replica: Member { broker, incarnation }, faults }).await
+    }
+
+    pub async fn report_logs(
+        &self,
+        broker: BrokerId,
+        incarnation: Incarnation,
+        logs: Vec<LogEnd>,
+    ) -> Result<(), Refusal> {
+        self.call(ReportLogs { replica: Member { broker, incarnation }, logs }).await
+    }
+
+    /// A block of ids that nobody has had before.
+    pub async fn allocate_producer_ids(&self) -> Result<Range<i64>, Refusal> {
+        self.call(AllocateProducerIds {}).await.map(|(first, end)| first..end)
+    }
+
+    pub async fn create_topics(
+        &self,
+        topics: Vec<NewTopic>,
+        validate_only: bool,
+    ) -> Result<Outcomes<CreatedTopic>, Refusal> {
+        self.call_or_try(CreateTopics { topics }, validate_only).await
+    }
+
+    pub async fn add_partitions(&self, growths: Vec<Growth>, validate_only: bool) -> Result<Outcomes<()>, Refusal> {
+        self.call_or_try(AddPartitions { growths }, validate_only).await
+    }
+
+    pub async fn delete_topics(&self, topics: Vec<TopicKey>) -> Result<Outcomes<DeletedTopic>, Refusal> {
+        self.call(DeleteTopics { topics }).await
+    }
+
+    pub async fn alter_settings(
+        &self,
+        alterations: Vec<Alteration>,
+        validate_only: bool,
+    ) -> Result<Outcomes<()>, Refusal> {
+        self.call_or_try(AlterSettings { alterations }, validate_only).await
+    }
+
+    pub async fn elect_leaders(
+        &self,
+        election: Election,
+        partitions: Vec<PartitionId>,
+    ) -> Result<Outcomes<()>, Refusal> {
+        self.call(ElectLeaders { election, partitions }).await
+    }
+
+    pub async fn reassign(
+        &self,
+        reassignments: Vec<Reassignment>,
+        may_change_factor: bool,
+    ) -> Result<Outcomes<()>, Refusal> {
+        self.call(Reassign { reassignments, may_change_factor }).await
+    }
+}

@@ -1,0 +1,171 @@
+//! The rules for nodes: registration, sessions, fencing and leaving.
+
+use super::command::Command;
+use super::revision::Revision;
+use super::{Controller, Draft, Refusal, respread};
+use crate::host::Instant;
+use crate::metadata::{Image, Node, PEER_VERSIONS, Record, Standing, node_of};
+use crate::model::{BrokerId, Incarnation, NodeId, Uuid};
+use crate::wire::message;
+
+message! {
+    /// Announces a start of a node, and leaves it fenced.
+    pub struct Registration {
+        node: Node,
+        /// The incarnation under which the node last stopped with everything synced.
+        stopped_cleanly_as: Option<Incarnation>,
+    }
+
+    pub struct Heartbeat {
+        node: NodeId,
+        incarnation: Incarnation,
+        wish: Standing,
+    }
+
+    /// Forgets a node that will not come back.
+    pub struct Unregister {
+        node: NodeId,
+    }
+}
+
+/// What is left of the logs that a node had under its last incarnation.
+#[derive(Clone, Copy)]
+enum Logs {
+    Intact,
+    /// The machine went down, and with it what had not been synced.
+    Doubtful,
+    Gone,
+}
+
+impl Registration {
+    fn check(&self, image: &Image) -> Result<(), Refusal> {
+        let Node { id, cores, folder, peer_version_min: min, peer_version_max: max, .. } = self.node;
+        if !(0..NodeId::LIMIT).contains(&id.0) || cores == 0 {
+            return Err(Refusal::InvalidRequest(format!("there can be no node {id} with {cores} cores")));
+        }
+        if self.node.process == Uuid::ZERO {
+            return Err(Refusal::InvalidRequest("a registration must name its process".into()));
+        }
+        if image.node(id).is_some_and(|former| !former.is_fenced() && former.folder != folder) {
+            return Err(Refusal::IdTaken(format!("node.id {id} is taken by a running node with other data folders")));
+        }
+        let others = image.nodes().filter(|other| other.id != id && !other.is_fenced());
+        let (lowest, highest) = others.fold(PEER_VERSIONS.into_inner(), |(lowest, highest), other| {
+            (lowest.max(other.peer_version_min), highest.min(other.peer_version_max))
+        });
+        if min.max(lowest) > max.min(highest) {
+            return Err(Refusal::Incompatible(format!(
+                "node {id} speaks versions {min} to {max} of the peer protocol, and the cluster {lowest} to {highest}"
+            )));
+        }
+        Ok(())
+    }
+
+    fn logs(&self, former: Option<&Node>) -> Logs {
+        match former.filter(|former| former.folder == self.node.folder) {
+            Some(former) if former.boot == self.node.boot => Logs::Intact,
+            Some(former) if self.stopped_cleanly_as == Some(former.incarnation) => Logs::Intact,
+            Some(_) => Logs::Doubtful,
+            None => Logs::Gone,
+        }
+    }
+}
+
+impl Command for Registration {
+    type Reply = Incarnation;
+
+    fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<Incarnation, Refusal> {
+        let (image, id) = (draft.image(), self.node.id);
+        self.check(image)?;
+        let former = image.node(id);
+        if let Some(same) = former.filter(|former| former.process == self.node.process) {
+            return Ok(same.incarnation);
+        }
+        let (logs, incarnation) = (self.logs(former), Incarnation(image.last_incarnation().0 + 1));
+        let has_other_cores = former.is_none_or(|former| former.cores != self.node.cores);
+        draft.push(Record::Node(Node { incarnation, standing: Standing::Fenced, ..self.node.clone() }));
+        controller.revise_all(now, draft, |revision| match (replica_on(id, revision), logs) {
+            (Some(replica), Logs::Doubtful) => revision.doubt(replica),
+            (Some(replica), Logs::Gone) => revision.disqualify(replica),
+            _ => {}
+        });
+        if has_other_cores {
+            let moves = respread::moves(draft.image(), &self.node);
+            controller.revise(now, draft, moves, |revision, (from, to)| revision.rename(from, to));
+        }
+        Ok(incarnation)
+    }
+}
+
+impl Command for Heartbeat {
+    type Reply = ();
+
+    fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<(), Refusal> {
+        let standing = match (current(draft.image(), self.node, self.incarnation)?.standing, self.wish) {
+            // The first is an old heartbeat that was overtaken, and in the second there is nothing to hand over.
+            (kept @ Standing::Leaving, Standing::Live) | (kept @ Standing::Fenced, Standing::Leaving) => kept,
+            (_, wish) => wish,
+        };
+        let expiry = (self.node != controller.config.node_id).then(|| now + controller.config.cluster.session_timeout);
+        controller.sessions.insert(self.node, expiry);
+        controller.set_standing(now, draft, &[self.node], standing);
+        Ok(())
+    }
+}
+
+impl Command for Unregister {
+    type Reply = ();
+
+    fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<(), Refusal> {
+        draft.image().node(self.node).ok_or(Refusal::UnknownNode)?;
+        draft.push(Record::NodeRemoved(self.node));
+        controller.revise_all(now, draft, |revision| {
+            replica_on(self.node, revision).into_iter().for_each(|replica| revision.disqualify(replica));
+        });
+        Ok(())
+    }
+}
+
+impl Controller {
+    /// Fences a node whose process is known to be dead. Should that be wrong, its next heartbeat brings it back.
+    pub fn on_gone(&mut self, now: Instant, draft: &mut Draft, node: NodeId, incarnation: Incarnation) {
+        if current(draft.image(), node, incarnation).is_ok() {
+            self.set_standing(now, draft, &[node], Standing::Fenced);
+        }
+    }
+
+    pub(super) fn expire_sessions(&mut self, now: Instant, draft: &mut Draft) {
+        let timeout = self.config.cluster.session_timeout;
+        if now > self.next_tick + timeout / 2 {
+            // It is we who were away, and the heartbeats wait unread.
+            self.sessions.values_mut().flatten().for_each(|expiry| *expiry = now + timeout);
+        }
+        self.sessions.retain(|&id, _| draft.image().node(id).is_some());
+        let mut has_expired = |id| self.sessions.entry(id).or_insert(Some(now + timeout)).is_some_and(|due| due <= now);
+        let running = draft.image().nodes().filter(|node| !node.is_fenced());
+        let silent: Vec<_> = running.map(|node| node.id).filter(|&id| has_expired(id)).collect();
+        silent.iter().for_each(|id| tracing::warn!("fencing node {id}, which has sent no heartbeat for {timeout:?}"));
+        self.set_standing(now, draft, &silent, Standing::Fenced);
+    }
+
+    /// Nodes that go together are fenced together, so that none of them is elected in between.
+    fn set_standing(&self, now: Instant, draft: &mut Draft, nodes: &[NodeId], standing: Standing) {
+        let changes = |id: &&NodeId| draft.image().node(**id).is_some_and(|node| node.standing != standing);
+        let changed: Vec<_> = nodes.iter().filter(changes).collect();
+        if !changed.is_empty() {
+            changed.into_iter().for_each(|&id| draft.push(Record::Standing(id, standing)));
+            self.revise_all(now, draft, |_| {});
+        }
+    }
+}
+
+/// The node, unless it has registered again or been removed since it was given `incarnation`.
+pub(super) fn current(image: &Image, node: NodeId, incarnation: Incarnation) -> Result<&Node, Refusal> {
+    Some(image.node(node).ok_or(Refusal::UnknownNode)?)
+        .filter(|node| node.incarnation == incarnation)
+        .ok_or(Refusal::StaleIncarnation)
+}
+
+fn replica_on(node: NodeId, revision: &Revision<'_>) -> Option<BrokerId> {
+    revision.state.replicas.iter().copied().find(|&replica| node_of(replica) == node)
+}

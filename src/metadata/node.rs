@@ -1,0 +1,59 @@
+//! A node as the cluster knows it.
+
+use std::ops::RangeInclusive;
+
+use crate::model::{BrokerId, Incarnation, NodeId, ShardId, Uuid};
+use crate::wire::{choice, message};
+
+/// The versions of the messages between nodes that this release speaks.
+pub const PEER_VERSIONS: RangeInclusive<i16> = 0..=0;
+
+choice! {
+    #[derive(Copy)]
+    pub enum Standing {
+        /// It is starting, has stopped, or has fallen silent. It leads nothing, and is in no ISR.
+        Fenced = 0,
+        Live = 1,
+        /// It is about to stop, and keeps only the leaderships that nobody can take.
+        Leaving = 2,
+    }
+}
+
+message! {
+    /// A node as it last registered.
+    pub struct Node {
+        id: NodeId,
+        rack: Option<String>,
+        cores: u16,
+        port_step: u16,
+        endpoints: Vec<Endpoint>,
+        /// The controller sets this and the next.
+        incarnation: Incarnation [..] tag 0,
+        standing: Standing [..] tag 1,
+        /// Names the data folders. A node that was wiped has another.
+        folder: Uuid [..] tag 2,
+        /// Changes when the machine loses its caches.
+        boot: Uuid [..] tag 3,
+        /// Drawn at each start, so that a registration which is sent twice counts once.
+        process: Uuid [..] tag 4,
+        peer_version_min: i16 [..] tag 5 = 0,
+        peer_version_max: i16 [..] tag 6 = 0,
+    }
+
+    /// The advertised address of one listener on shard 0.
+    pub struct Endpoint {
+        listener: String,
+        host: String,
+        port: u16,
+    }
+}
+
+impl Node {
+    pub fn brokers(&self) -> impl Iterator<Item = BrokerId> {
+        (0..self.cores).map(|shard| self.id.broker(ShardId(shard)))
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.standing == Standing::Fenced
+    }
+}
