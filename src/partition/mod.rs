@@ -56,6 +56,9 @@ impl Partition {
     /// `progress` is the ledger that the log was opened with.
     pub fn new(log: Rc<Log>, progress: Rc<Progress>) -> Rc<Self> {
         progress.high_watermark.set(log.written());
+        progress.log.replace(Rc::downgrade(&log));
+        log.commit(log.written());
+        log.set_replicated(log.written());
         Rc::new(Self { log, progress })
     }
 

@@ -2,14 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use super::waiting::{Appetite, Receipt};
 use crate::host::{Budget, Host, Signal};
 use crate::model::{LeaderEpoch, Offset, PartitionId};
 use crate::producer::ProducerTable;
 use crate::record::BatchHeader;
-use crate::storage::Ledger;
+use crate::storage::{Ledger, Log};
 
 /// What the partitions of one shard share.
 pub struct Commons {
@@ -54,6 +54,7 @@ struct Uncommitted {
 pub struct Progress {
     id: PartitionId,
     commons: Rc<Commons>,
+    pub(super) log: RefCell<Weak<Log>>,
     pub(super) leader_epoch: Cell<LeaderEpoch>,
     /// The last epoch that gave out offsets and took them back. An (epoch, offset) is assigned once.
     spent_epoch: Cell<Option<LeaderEpoch>>,
@@ -69,6 +70,7 @@ impl Progress {
         Rc::new(Self {
             id,
             commons: commons.clone(),
+            log: RefCell::default(),
             leader_epoch: Cell::new(leader_epoch),
             spent_epoch: Cell::new(None),
             producers: RefCell::new(ProducerTable::new(&commons.producer_entries)),
@@ -118,8 +120,24 @@ impl Ledger for Progress {
         }
     }
 
+    fn cut(&self, end: Offset) -> bool {
+        self.producers.borrow_mut().cut(end)
+    }
+
+    fn clear(&self) {
+        self.producers.borrow_mut().clear();
+    }
+
+    /// A sole replica serves what is undamaged.
+    fn on_damage(&self) {}
+
     fn on_written(&self, end: Offset, bytes: usize) {
         self.producers.borrow_mut().on_written(end);
+        self.producers.borrow_mut().on_committed(end);
+        if let Some(log) = self.log.borrow().upgrade() {
+            log.commit(end);
+            log.set_replicated(end);
+        }
         self.high_watermark.set(end);
         // Readers first: a record's latency ends with them.
         self.readers.borrow().iter().for_each(|reader| reader.feed(bytes));

@@ -19,6 +19,8 @@ pub const RETRY_WINDOW: Duration = Duration::from_secs(15 * 60);
 pub const ENTRY_BYTES: usize = 2 * size_of::<(u64, ProducerId, Session)>();
 /// For each partition. Beyond it the oldest is forgotten, and that producer is as unknown as it is to Kafka.
 const TURNED_AWAY_MAX: usize = 32;
+/// How many written batches of a partition can be taken back. A cut that goes further has the table rebuilt from the log.
+const UNCOMMITTED_MAX: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -37,7 +39,7 @@ pub enum Refusal {
     TableFull,
 }
 
-/// How to take back a batch that is not written yet.
+/// How to take back a batch that is not committed yet.
 struct Undo {
     base: Offset,
     batch: BatchProducer,
@@ -46,7 +48,11 @@ struct Undo {
 
 pub struct ProducerTable {
     sessions: Map<ProducerId, Session>,
-    unwritten: VecDeque<Undo>,
+    /// Oldest first.
+    uncommitted: VecDeque<Undo>,
+    written: Offset,
+    /// Every batch from here on has its [`Undo`].
+    undoable_from: Offset,
     /// The first batches of unknown producers that were told to retry. An unknown producer may start at any sequence,
     /// so without this its second batch could overtake the first, which could then never be stored.
     turned_away: Vec<BatchProducer>,
@@ -59,7 +65,9 @@ impl ProducerTable {
     pub fn new(entries: &Budget) -> Self {
         Self {
             sessions: Map::default(),
-            unwritten: VecDeque::new(),
+            uncommitted: VecDeque::new(),
+            written: Offset(0),
+            undoable_from: Offset(0),
             turned_away: Vec::new(),
             entries: entries.clone(),
             charge: entries.charge(0),
@@ -93,13 +101,20 @@ impl ProducerTable {
         self.turned_away.push(batch);
     }
 
+    /// A follower notes its copies without judging them, however full the table is.
     pub fn on_appended(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) {
-        let before = self.replay(batch, base, now);
-        self.unwritten.push_back(Undo { base, batch, before });
+        let before = self.note(batch, base, now);
+        self.uncommitted.push_back(Undo { base, batch, before });
     }
 
-    /// Takes note of a batch in the log, and returns what was known of its producer before.
-    pub fn replay(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) -> Option<Session> {
+    /// Takes note of a batch that was found in the log.
+    pub fn replay(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) {
+        self.note(batch, base, now);
+        self.undoable_from = base + 1;
+    }
+
+    /// Returns what was known of the producer before.
+    fn note(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) -> Option<Session> {
         if let Some(session) = self.sessions.get_mut(&batch.id) {
             let before = *session;
             session.record(batch, base, now);
@@ -112,36 +127,66 @@ impl ProducerTable {
     }
 
     pub fn on_written(&mut self, end: Offset) {
-        while self.unwritten.pop_front_if(|undo| undo.base < end).is_some() {}
+        self.written = end;
+        if let Some(excess) = self.uncommitted.len().checked_sub(UNCOMMITTED_MAX) {
+            self.on_committed(self.uncommitted[excess].base.min(end));
+        }
+    }
+
+    pub fn on_committed(&mut self, end: Offset) {
+        while let Some(undo) = self.uncommitted.pop_front_if(|undo| undo.base < end) {
+            self.undoable_from = undo.base + 1;
+        }
     }
 
     /// Forgets the batches that are not written.
     pub fn roll_back(&mut self) {
-        for Undo { batch, before, .. } in std::mem::take(&mut self.unwritten).into_iter().rev() {
-            if let Some(before) = before {
-                self.sessions.insert(batch.id, before);
-            } else {
-                self.sessions.swap_remove(&batch.id);
-                self.on_turned_away(batch);
-            }
+        while let Some(batch) = self.undo_last(self.written) {
+            self.on_turned_away(batch);
         }
+    }
+
+    /// Forgets the batches from `end` on. Returns false, having changed nothing, if it no longer knows how.
+    pub fn cut(&mut self, end: Offset) -> bool {
+        if end < self.undoable_from {
+            return false;
+        }
+        while self.undo_last(end).is_some() {}
+        self.written = self.written.min(end);
+        true
+    }
+
+    /// Takes back the last batch, unless it lies below `end`.
+    fn undo_last(&mut self, end: Offset) -> Option<BatchProducer> {
+        let Undo { batch, before, .. } = self.uncommitted.pop_back_if(|undo| undo.base >= end)?;
+        match before {
+            Some(before) => self.sessions.insert(batch.id, before),
+            None => self.sessions.swap_remove(&batch.id),
+        };
         self.charge.set(self.sessions.len());
+        Some(batch)
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self::new(&self.entries);
     }
 
     /// Forgets the producers that have been silent for `silence`, by the broker's clock and not by their records'.
     pub fn expire(&mut self, now: Timestamp, silence: Duration) {
-        let is_writing = |id: &ProducerId| self.unwritten.iter().any(|undo| undo.batch.id == *id);
+        let is_writing = |id: &ProducerId| self.uncommitted.iter().any(|undo| undo.batch.id == *id);
         self.sessions.retain(|id, session| now.since(session.last_write()) < silence || is_writing(id));
         if self.sessions.len() < self.charge.amount() {
             self.sessions.shrink_to_fit();
             self.charge.set(self.sessions.len());
         }
-        self.unwritten.shrink_to_fit();
+        self.uncommitted.shrink_to_fit();
     }
 
     /// The base offset of each producer's last batch, which compaction keeps so that the table can be rebuilt.
+    /// That includes those which a cut would make the last again.
     pub fn last_batches(&self) -> impl Iterator<Item = Offset> {
-        self.sessions.values().map(Session::last_batch)
+        let earlier = self.uncommitted.iter().filter_map(|undo| undo.before.as_ref());
+        self.sessions.values().chain(earlier).map(Session::last_batch)
     }
 
     pub fn snapshot(&self) -> Vec<u8> {
@@ -154,7 +199,9 @@ impl ProducerTable {
         let Some(sessions) = table.and_then(|table| table.sessions.iter().map(Session::load).collect()) else {
             return false;
         };
+        self.clear();
         self.sessions = sessions;
+        self.undoable_from = self.last_batches().max().map_or(Offset(0), |base| base + 1);
         self.charge.set(self.sessions.len());
         true
     }

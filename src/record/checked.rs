@@ -6,8 +6,10 @@
 
 use bytes::Bytes;
 
+use super::builder::BatchBuilder;
 use super::header::{BatchHeader, BatchProducer, HEADER_BYTES};
 use super::pack;
+use super::stored::{Damage, verify};
 use super::unpack::unpacked;
 use super::walk::{Flaw, walk};
 use crate::model::{Codec, LeaderEpoch, Levels, Offset, Timestamp};
@@ -154,6 +156,29 @@ impl CheckedBatch {
         Ok(Self { bytes, max_timestamp: if log_append_time { now } else { max_timestamp }, log_append_time })
     }
 
+    /// One whole batch of a leader's log. Its records were checked when they were produced, and compaction may have
+    /// removed any of them since.
+    pub fn copied(bytes: Bytes) -> Result<Self, Damage> {
+        let header = verify(&bytes)?;
+        if header.size() != bytes.len() {
+            return Err(Damage::Length(header.length.get().cast_signed()));
+        }
+        let (max_timestamp, log_append_time) = (header.max_timestamp(), header.append_time().is_some());
+        Ok(Self { bytes, max_timestamp, log_append_time })
+    }
+
+    /// A batch without a record or a producer, which stands for `offsets` offsets that compaction has left unused.
+    pub fn filler(offsets: i32) -> Self {
+        assert!(offsets > 0);
+        let mut bytes = BatchBuilder::default().build_around(&[]);
+        let header = BatchHeader::view_mut(&mut bytes);
+        header.last_offset_delta.set(offsets - 1);
+        header.base_timestamp.set(Timestamp::NONE.0);
+        header.max_timestamp.set(Timestamp::NONE.0);
+        BatchHeader::mend_crc(&mut bytes);
+        Self { bytes: bytes.into(), max_timestamp: Timestamp::NONE, log_append_time: false }
+    }
+
     #[inline]
     fn header(&self) -> &BatchHeader {
         BatchHeader::view(&self.bytes).expect("a checked batch has a header")
@@ -164,16 +189,16 @@ impl CheckedBatch {
         self.bytes.len()
     }
 
-    /// At least one.
+    /// How many offsets it takes, which is at least one. A copy or a filler may hold fewer records.
     #[inline]
     pub fn records(&self) -> i64 {
-        self.header().record_count.get().into()
+        i64::from(self.header().last_offset_delta()) + 1
     }
 
     /// Taken from the records, because some clients leave the header's field at -1.
     #[inline]
     pub fn max_timestamp(&self) -> Timestamp {
-        self.max_timestamp
+        if self.header().record_count.get() == 0 { Timestamp::NONE } else { self.max_timestamp }
     }
 
     #[cfg(test)]
@@ -195,14 +220,26 @@ impl CheckedBatch {
     #[inline]
     pub fn copy_to(&self, into: &mut [u8], base: Offset, epoch: LeaderEpoch) {
         into.copy_from_slice(&self.bytes);
-        let (sent, stamped) = (self.header(), BatchHeader::view_mut(into));
-        stamped.base_offset.set(base.0);
-        stamped.leader_epoch.set(epoch.0);
-        if sent.max_timestamp() != self.max_timestamp || sent.append_time().is_some() != self.log_append_time {
-            stamped.max_timestamp.set(self.max_timestamp.0);
-            stamped.attributes &= !BatchHeader::LOG_APPEND_TIME;
-            stamped.attributes |= if self.log_append_time { BatchHeader::LOG_APPEND_TIME } else { 0 };
-            BatchHeader::mend_crc(into);
+        self.stamp(BatchHeader::view_mut(into), base, epoch);
+    }
+
+    /// The header and the records as the log holds them. The records are not copied.
+    #[inline]
+    pub fn stamped(&self, base: Offset, epoch: LeaderEpoch) -> ([u8; HEADER_BYTES], Bytes) {
+        let mut header = *self.bytes.first_chunk().expect("a checked batch has a header");
+        self.stamp(BatchHeader::view_mut(&mut header), base, epoch);
+        (header, self.bytes.slice(HEADER_BYTES..))
+    }
+
+    #[inline]
+    fn stamp(&self, header: &mut BatchHeader, base: Offset, epoch: LeaderEpoch) {
+        header.base_offset.set(base.0);
+        header.leader_epoch.set(epoch.0);
+        if header.max_timestamp() != self.max_timestamp || header.append_time().is_some() != self.log_append_time {
+            header.max_timestamp.set(self.max_timestamp.0);
+            header.attributes &= !BatchHeader::LOG_APPEND_TIME;
+            header.attributes |= if self.log_append_time { BatchHeader::LOG_APPEND_TIME } else { 0 };
+            header.crc.set(crc32c::crc32c_append(header.crc_so_far().0, &self.bytes[HEADER_BYTES..]));
         }
     }
 }
@@ -263,7 +300,7 @@ fn check_header(header: &BatchHeader, batch: &[u8], rules: &Rules) -> Result<(),
     if count < 1 || count - 1 != last_offset_delta {
         return Err(Refusal::Count { count, last_offset_delta });
     }
-    if header.has(BatchHeader::CONTROL) {
+    if header.is_control() {
         return Err(Refusal::Control);
     }
     if header.producer().is_some_and(|producer| producer.first.0 < 0) {

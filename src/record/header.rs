@@ -147,6 +147,11 @@ impl BatchHeader {
     }
 
     #[inline]
+    pub fn is_control(&self) -> bool {
+        self.has(Self::CONTROL)
+    }
+
+    #[inline]
     pub(super) fn has(&self, attribute: u16) -> bool {
         self.attributes.get() & attribute != 0
     }

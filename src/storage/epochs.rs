@@ -31,6 +31,11 @@ impl Epochs {
         Some(self.starts[later.checked_sub(1)?].epoch)
     }
 
+    /// Where the first epoch that wrote only above `offset` began.
+    pub fn next_start(&self, offset: Offset) -> Option<Offset> {
+        self.starts.get(self.starts.partition_point(|each| each.start <= offset)).map(|next| next.start)
+    }
+
     /// The last epoch up to `epoch` that wrote a record, or else `epoch` itself, and where the next one began.
     /// `None` if no later epoch has written.
     pub fn end_of(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {

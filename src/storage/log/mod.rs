@@ -34,7 +34,8 @@ use crate::model::{LeaderEpoch, Offset, PartitionId, Timestamp, TopicName};
 use crate::record::{BatchHeader, CheckedBatch};
 
 /// The state that a log's owner derives from its batches. The log tells it what happens to them, and keeps a snapshot
-/// of it so that recovery need not read every batch. No call may call back into the log.
+/// of it so that recovery need not read every batch. Only `on_written` may call back into the log: to `commit`, to
+/// `set_replicated`, and to look at it.
 pub trait Ledger {
     /// The state after every batch appended so far.
     fn snapshot(&self) -> Vec<u8>;
@@ -42,11 +43,17 @@ pub trait Ledger {
     fn restore(&self, snapshot: &[u8]) -> bool;
     /// A batch that recovery found after the snapshot.
     fn replay(&self, batch: &BatchHeader);
+    /// Takes back the batches from `end` on. If it returns false, the log rebuilds it by `restore` or `clear`, and `replay`.
+    fn cut(&self, end: Offset) -> bool;
+    /// Back to the state before any batch.
+    fn clear(&self);
     /// Everything below `end` is written, and synced where the topic asks for that. It is `bytes` more than before.
     fn on_written(&self, end: Offset, bytes: usize);
     /// A write failed, and the batches that were not written are forgotten. Appends are refused until `on_repaired`.
     fn on_rolled_back(&self);
     fn on_repaired(&self);
+    /// [`Log::damage`] has been `None` until now.
+    fn on_damage(&self);
 }
 
 /// Which log is meant, and whose it is.
@@ -102,6 +109,11 @@ struct State {
     active: Option<Active>,
     tail: Tail,
     epochs: Epochs,
+    /// The high watermark. Retention and compaction stay below it.
+    committed: Offset,
+    /// Every replica has the records below it.
+    replicated: Offset,
+    damage: Option<Offset>,
     /// How far the segments are synced.
     synced: Mark,
     /// The end of the last batch that goes past the journal. A task stores the log until it gets there.
@@ -200,6 +212,9 @@ impl Log {
             active: None,
             tail: Tail::at(Offset(0)),
             epochs: Epochs::default(),
+            committed: Offset(0),
+            replicated: Offset(0),
+            damage: None,
             synced: Mark::default(),
             direct_end: Offset(0),
             storing: false,
@@ -269,6 +284,59 @@ impl Log {
     /// The first offset that a later epoch than `epoch` wrote, and the last epoch up to `epoch` that wrote any.
     pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
         self.state.borrow().epochs.end_of(epoch)
+    }
+
+    /// The epoch of the last batch, also if retention has deleted that.
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.state.borrow().epochs.latest()
+    }
+
+    /// Where the epoch that wrote `offset` ends, or else the log does.
+    pub fn epoch_end(&self, offset: Offset) -> Offset {
+        let state = self.state.borrow();
+        state.epochs.next_start(offset).unwrap_or(state.tail.end())
+    }
+
+    /// Shows `take` the batches that are not written yet, from the one that holds `from`, until it returns false.
+    pub fn unwritten(&self, from: Offset, mut take: impl FnMut(&CheckedBatch, Offset, LeaderEpoch) -> bool) {
+        let state = self.state.borrow();
+        assert!(from >= state.tail.written());
+        state.tail.pending_from(from).all(|pending| take(&pending.batch, pending.base, pending.epoch));
+    }
+
+    /// Raises the high watermark. Only a truncation lowers it.
+    pub fn commit(&self, offset: Offset) {
+        let mut state = self.state.borrow_mut();
+        assert!(offset <= state.tail.written());
+        state.committed = state.committed.max(offset);
+    }
+
+    /// A clean stop keeps it exactly. After a crash it may be some seconds old.
+    pub fn committed(&self) -> Offset {
+        self.state.borrow().committed.max(self.start())
+    }
+
+    /// Every replica has the records below `offset`, so their tombstones may go.
+    pub fn set_replicated(&self, offset: Offset) {
+        self.state.borrow_mut().replicated = offset;
+    }
+
+    /// A replica that ends below it may hold keys whose tombstones this log no longer has.
+    pub fn tombstones_gone_below(&self) -> Offset {
+        self.state.borrow().trimmed.tombstones_gone_below
+    }
+
+    /// The lowest offset that is known to be unreadable.
+    pub fn damage(&self) -> Option<Offset> {
+        self.state.borrow().damage
+    }
+
+    fn note_damage(&self, offset: Offset) {
+        let known = self.damage();
+        self.state.borrow_mut().damage = Some(known.map_or(offset, |known| known.min(offset)));
+        if known.is_none() {
+            self.ledger.on_damage();
+        }
     }
 
     /// False from a failed write until the log has been repaired.

@@ -27,7 +27,7 @@ impl Log {
     /// Collects batches for the reader. If it meets damage after some, it keeps those, and the next read fails.
     pub async fn read(self: &Rc<Self>, reading: &mut Reading) -> Result<(), ReadError> {
         let mut from_disk = false;
-        while self.read_memory(reading) {
+        while self.read_recent(reading) {
             from_disk = true;
             let revision = self.gate.revision();
             match self.read_disk(reading).await {
@@ -44,9 +44,10 @@ impl Log {
         Ok(())
     }
 
-    /// Serves what was written lately, and says whether the reader wants something older.
-    fn read_memory(&self, reading: &mut Reading) -> bool {
+    /// Serves what was written lately, and says whether the reader wants something older, which takes the disk.
+    pub fn read_recent(&self, reading: &mut Reading) -> bool {
         let state = self.state.borrow();
+        reading.below = reading.below.min(state.tail.written());
         if (state.trimmed.gaps_below..state.tail.stored()).contains(&reading.next) {
             let recent = self.recent.borrow();
             let first = recent.partition_point(|extent| extent.last().next <= reading.next);

@@ -35,6 +35,8 @@ message! {
         clean_below: Offset,
         /// The compactions that kept tombstones which still wait for their removal, oldest first.
         tombstones: Vec<TombstonesSeen>,
+        /// No tombstone from here on has been removed.
+        tombstones_gone_below: Offset [0..] tag 0,
     }
 
     pub struct TombstonesSeen {

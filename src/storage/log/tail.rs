@@ -53,7 +53,7 @@ impl Unstored<'_> {
 
     pub fn max_timestamp(self) -> Timestamp {
         match self {
-            Self::Journalled(it) => BatchHeader::view(&it.bytes).expect("a whole batch").max_timestamp(),
+            Self::Journalled(it) => BatchHeader::view(&it.bytes).expect("a whole batch").max_record_time(),
             Self::Pending(it) => it.batch.max_timestamp(),
         }
     }
@@ -111,6 +111,11 @@ impl Tail {
 
     pub fn batches(&self) -> impl Iterator<Item = Unstored<'_>> {
         self.journalled.iter().map(Unstored::Journalled).chain(self.pending.iter().map(Unstored::Pending))
+    }
+
+    /// The batches that are not written, from the one that holds `offset`.
+    pub fn pending_from(&self, offset: Offset) -> impl Iterator<Item = &Pending> {
+        self.pending.range(self.pending.partition_point(|pending| pending.next() <= offset)..)
     }
 
     /// The journal has written the batch at `base`. Returns by how many bytes the written prefix grew.
