@@ -15,6 +15,7 @@ pub const UNKNOWN_TOPIC_OR_PARTITION: Code = 3;
 pub const LEADER_NOT_AVAILABLE: Code = 5;
 pub const NOT_LEADER_OR_FOLLOWER: Code = 6;
 pub const REQUEST_TIMED_OUT: Code = 7;
+pub const REPLICA_NOT_AVAILABLE: Code = 9;
 pub const MESSAGE_TOO_LARGE: Code = 10;
 pub const OFFSET_METADATA_TOO_LARGE: Code = 12;
 pub const COORDINATOR_LOAD_IN_PROGRESS: Code = 14;

@@ -1,8 +1,10 @@
 //! DescribeCluster.
 
+use super::placing::Online;
 use super::{Call, Handler, code, metadata};
+use crate::metadata::{Image, Node};
+use crate::model::BrokerId;
 use crate::wire::describe_cluster::{DescribeClusterBroker, DescribeClusterRequest, DescribeClusterResponse};
-use crate::wire::metadata::MetadataResponseBroker;
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
@@ -17,11 +19,13 @@ impl Handler for DescribeClusterRequest {
                 ..Default::default()
             };
         }
-        let image = call.api.broker.image();
+        let (image, listener) = (call.api.broker.image(), &call.caller.listener);
+        let nodes = image.nodes().filter(|node| self.include_fenced_brokers || !node.is_fenced());
+        let brokers = nodes.flat_map(|node| node.brokers().filter_map(|id| describe(&image, listener, node, id)));
         let mut response = DescribeClusterResponse {
             cluster_id: image.cluster_id().to_string(),
-            controller_id: call.api.broker.id.0,
-            brokers: metadata::brokers(&image, &call.caller.listener).into_iter().map(broker).collect(),
+            controller_id: Online::new(&image, listener).controller_id(&image, call.api.broker.id),
+            brokers: brokers.collect(),
             ..Default::default()
         };
         if self.include_cluster_authorized_operations {
@@ -31,6 +35,8 @@ impl Handler for DescribeClusterRequest {
     }
 }
 
-fn broker(MetadataResponseBroker { node_id, host, port, rack }: MetadataResponseBroker) -> DescribeClusterBroker {
-    DescribeClusterBroker { broker_id: node_id, host, port, rack, is_fenced: false }
+fn describe(image: &Image, listener: &str, node: &Node, id: BrokerId) -> Option<DescribeClusterBroker> {
+    let (host, port) = image.address(id, listener)?;
+    let (rack, is_fenced) = (node.rack.clone(), node.is_fenced());
+    Some(DescribeClusterBroker { broker_id: id.0, host: host.into(), port: port.into(), rack, is_fenced })
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::code::{self, Code};
+use super::placing::Online;
 use super::{Call, Handler, metadata};
-use crate::metadata::{Image, PartitionState, Topic};
+use crate::metadata::{Image, Topic};
 use crate::model::TopicName;
 use crate::wire::describe_topic_partitions::{
     Cursor, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse,
-    DescribeTopicPartitionsResponsePartition as DescribedPartition,
     DescribeTopicPartitionsResponseTopic as DescribedTopic,
 };
 
@@ -24,11 +24,12 @@ impl Handler for DescribeTopicPartitionsRequest {
             let topics = names.iter().map(|name| refuse(name, code::INVALID_REQUEST)).collect();
             return DescribeTopicPartitionsResponse { topics, ..Default::default() };
         }
+        let online = Online::new(&image, &call.caller.listener);
         let from = self.cursor.unwrap_or_default();
         if names.is_empty() {
-            page(&image, image.topics().map(|topic| topic.name.as_str()), &from, limit)
+            page(&image, &online, image.topics().map(|topic| topic.name.as_str()), &from, limit)
         } else {
-            page(&image, names.into_iter(), &from, limit)
+            page(&image, &online, names.into_iter(), &from, limit)
         }
     }
 }
@@ -36,6 +37,7 @@ impl Handler for DescribeTopicPartitionsRequest {
 /// `names` are in order. The page holds at most `room` partitions.
 fn page<'a>(
     image: &Image,
+    online: &Online,
     names: impl Iterator<Item = &'a str>,
     from: &Cursor,
     mut room: usize,
@@ -53,7 +55,7 @@ fn page<'a>(
         let first = if name == from.topic_name { from.partition_index as usize } else { 0 };
         let end = topic.partitions.len().min(first + room);
         if room > 0 {
-            response.topics.push(describe(topic, first..end));
+            response.topics.push(describe(topic, first..end, online));
         }
         if end < topic.partitions.len() {
             response.next_cursor = Some(Cursor { topic_name: name.into(), partition_index: end as i32 });
@@ -68,27 +70,13 @@ fn refuse(name: &str, error_code: Code) -> DescribedTopic {
     DescribedTopic { error_code, name: Some(name.into()), ..Default::default() }
 }
 
-fn describe(topic: &Topic, indexes: Range<usize>) -> DescribedTopic {
+fn describe(topic: &Topic, indexes: Range<usize>, online: &Online) -> DescribedTopic {
     DescribedTopic {
         error_code: code::NONE,
         name: Some(topic.name.to_string()),
         topic_id: topic.id,
         is_internal: topic.is_internal(),
-        partitions: indexes.map(|index| partition(index as i32, &topic.partitions[index])).collect(),
+        partitions: indexes.map(|index| online.partition(index as i32, &topic.partitions[index])).collect(),
         topic_authorized_operations: metadata::TOPIC_OPERATIONS,
-    }
-}
-
-fn partition(partition_index: i32, state: &PartitionState) -> DescribedPartition {
-    DescribedPartition {
-        error_code: code::NONE,
-        partition_index,
-        leader_id: state.leader.map_or(-1, |leader| leader.0),
-        leader_epoch: state.leader_epoch.0,
-        replica_nodes: state.replicas.iter().map(|broker| broker.0).collect(),
-        isr_nodes: state.isr.iter().map(|broker| broker.0).collect(),
-        eligible_leader_replicas: Some(Vec::new()),
-        last_known_elr: Some(Vec::new()),
-        offline_replicas: Vec::new(),
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::code::{self, Code};
+use super::metadata::CREATION_PATIENCE;
 use super::{Call, Handler, routing};
 use crate::controller::Refusal;
 use crate::coordinator::partition_of;
@@ -47,7 +48,12 @@ impl Handler for FindCoordinatorRequest {
 async fn image_with_offsets_topic(call: &Call) -> Result<Arc<Image>, Absence> {
     let broker = &call.api.broker;
     if broker.image().topic(OFFSETS_TOPIC).is_none() {
-        let outcomes = broker.controller.create_topics(vec![offsets_topic(&broker.config.groups)], false).await;
+        let creation = broker.controller.create_topics(vec![offsets_topic(&broker.config.groups)], false);
+        let outcomes = broker
+            .host
+            .until(broker.host.now() + CREATION_PATIENCE, creation)
+            .await
+            .unwrap_or(Err(Refusal::Unavailable));
         let outcome = outcomes.and_then(|mut outcomes| outcomes.remove(0));
         if let Some(refusal) = outcome.err().filter(|refusal| !matches!(refusal, Refusal::TopicExists(_))) {
             let problem = format!("{OFFSETS_TOPIC} cannot be created with the settings offsets.topic.*: {refusal}");

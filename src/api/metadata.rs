@@ -1,12 +1,16 @@
 //! Metadata, which also creates the topics that it is asked about if it may.
 
+use std::time::Duration;
+
 use super::code::{self, Code};
-use super::{Call, Handler, routing};
+use super::placing::Online;
+use super::{Call, Handler};
 use crate::config::Config;
 use crate::controller::{NewTopic, Refusal};
 use crate::group::{OFFSETS_TOPIC, offsets_topic};
 use crate::metadata::{Image, PartitionState, Topic};
-use crate::model::{BrokerId, Set, TopicId, TopicName};
+use crate::model::{Set, TopicId, TopicName};
+use crate::wire::describe_topic_partitions::DescribeTopicPartitionsResponsePartition as DescribedPartition;
 use crate::wire::leader::NodeEndpoint;
 use crate::wire::metadata::{
     MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker, MetadataResponsePartition,
@@ -17,9 +21,15 @@ use crate::wire::metadata::{
 pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
+/// How long a request waits for a topic that it creates in passing. Its client needs the reply most during a failover, and
+/// will ask again.
+pub const CREATION_PATIENCE: Duration = Duration::from_secs(1);
+
 impl Handler for MetadataRequest {
     async fn handle(self, call: &mut Call) -> MetadataResponse {
         let image = call.api.broker.image();
+        let online = Online::new(&image, &call.caller.listener);
+        let describe = |topic: &Topic| describe(topic, &online, call.version);
         let is_by_id = |topic: &MetadataRequestTopic| topic.topic_id != TopicId::ZERO;
         let mut topics = match self.topics.filter(|topics| call.version > 0 || !topics.is_empty()) {
             None => image.topics().map(|topic| describe(topic)).collect(),
@@ -27,21 +37,20 @@ impl Handler for MetadataRequest {
                 asked.into_iter().map(|topic| refuse(topic.name, code::INVALID_REQUEST)).collect()
             }
             Some(asked) if asked.iter().any(is_by_id) => {
-                by_id(&image, asked.into_iter().filter(is_by_id).map(|topic| topic.topic_id).collect())
+                by_id(&image, asked.into_iter().filter(is_by_id).map(|topic| topic.topic_id).collect(), describe)
             }
             Some(asked) => {
                 let names = asked.into_iter().map(|topic| topic.name.unwrap_or_default()).collect();
-                by_name(call, &image, names, self.allow_auto_topic_creation).await
+                by_name(call, &image, names, self.allow_auto_topic_creation, describe).await
             }
         };
         if self.include_topic_authorized_operations {
             topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
         }
         let mut response = MetadataResponse {
-            brokers: brokers(&image, &call.caller.listener),
             cluster_id: Some(image.cluster_id().to_string()),
-            // Every broker takes admin requests.
-            controller_id: call.api.broker.id.0,
+            controller_id: online.controller_id(&image, call.api.broker.id),
+            brokers: online.into_endpoints().map(broker).collect(),
             topics,
             ..Default::default()
         };
@@ -52,20 +61,26 @@ impl Handler for MetadataRequest {
     }
 }
 
-pub fn brokers(image: &Image, listener: &str) -> Vec<MetadataResponseBroker> {
-    let describe = |id: BrokerId| {
-        let NodeEndpoint { node_id, host, port, rack } = routing::address(image, listener, id)?;
-        Some(MetadataResponseBroker { node_id, host, port, rack })
-    };
-    image.nodes().flat_map(|node| node.brokers()).filter_map(describe).collect()
+fn broker(NodeEndpoint { node_id, host, port, rack }: NodeEndpoint) -> MetadataResponseBroker {
+    MetadataResponseBroker { node_id, host, port, rack }
 }
 
-fn by_id(image: &Image, ids: Set<TopicId>) -> Vec<MetadataResponseTopic> {
+fn by_id(
+    image: &Image,
+    ids: Set<TopicId>,
+    describe: impl Fn(&Topic) -> MetadataResponseTopic,
+) -> Vec<MetadataResponseTopic> {
     let unknown = |topic_id| MetadataResponseTopic { topic_id, ..refuse(None, code::UNKNOWN_TOPIC_ID) };
     ids.into_iter().map(|id| image.topic_by_id(id).map_or_else(|| unknown(id), |topic| describe(topic))).collect()
 }
 
-async fn by_name(call: &Call, image: &Image, names: Set<String>, create: bool) -> Vec<MetadataResponseTopic> {
+async fn by_name(
+    call: &Call,
+    image: &Image,
+    names: Set<String>,
+    create: bool,
+    describe: impl Fn(&Topic) -> MetadataResponseTopic,
+) -> Vec<MetadataResponseTopic> {
     let broker = &call.api.broker;
     let (mut topics, mut missing) = (Vec::new(), Vec::new());
     for name in names {
@@ -80,9 +95,10 @@ async fn by_name(call: &Call, image: &Image, names: Set<String>, create: bool) -
     }
     if !missing.is_empty() {
         let wanted = missing.iter().map(|name| with_defaults(name, &broker.config)).collect();
-        let outcomes = broker.controller.create_topics(wanted, false);
-        let mut refusals =
-            missing.iter().zip(outcomes.await.unwrap_or_default()).filter_map(|(name, it)| Some((name, it.err()?)));
+        let outcomes =
+            broker.host.until(broker.host.now() + CREATION_PATIENCE, broker.controller.create_topics(wanted, false));
+        let outcomes = outcomes.await.and_then(Result::ok).unwrap_or_default();
+        let mut refusals = missing.iter().zip(outcomes).filter_map(|(name, it)| Some((name, it.err()?)));
         if let Some((name, refusal)) = refusals.find(|(_, refusal)| !matches!(refusal, Refusal::TopicExists(_))) {
             tracing::warn!("the topic {name} cannot be created on demand: {refusal}");
         }
@@ -103,22 +119,39 @@ fn refuse(name: Option<String>, error_code: Code) -> MetadataResponseTopic {
     MetadataResponseTopic { error_code, name, ..Default::default() }
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
-    let ids = |brokers: &[BrokerId]| brokers.iter().map(|broker| broker.0).collect();
-    let partition = |(partition_index, state): (i32, &PartitionState)| MetadataResponsePartition {
-        error_code: if state.leader.is_some() { code::NONE } else { code::LEADER_NOT_AVAILABLE },
-        partition_index,
-        leader_id: state.leader.map_or(-1, |leader| leader.0),
-        leader_epoch: state.leader_epoch.0,
-        replica_nodes: ids(&state.replicas),
-        isr_nodes: ids(&state.isr),
-        offline_replicas: Vec::new(),
-    };
+fn describe(topic: &Topic, online: &Online, version: i16) -> MetadataResponseTopic {
+    let partitions = (0..).zip(&topic.partitions).map(|(index, state)| partition(index, state, online, version));
     MetadataResponseTopic {
         name: Some(topic.name.to_string()),
         topic_id: topic.id,
         is_internal: topic.is_internal(),
-        partitions: (0..).zip(&topic.partitions).map(partition).collect(),
+        partitions: partitions.collect(),
         ..Default::default()
+    }
+}
+
+fn partition(partition_index: i32, state: &PartitionState, online: &Online, version: i16) -> MetadataResponsePartition {
+    let DescribedPartition { leader_id, leader_epoch, mut replica_nodes, mut isr_nodes, offline_replicas, .. } =
+        online.partition(partition_index, state);
+    // The first clients expect an address for every replica.
+    let hides_replicas = version == 0 && !offline_replicas.is_empty();
+    if hides_replicas {
+        replica_nodes.retain(|id| !offline_replicas.contains(id));
+        isr_nodes.retain(|id| !offline_replicas.contains(id));
+    }
+    let error_code = match leader_id {
+        -1 if state.leader.is_some() && version >= 6 => code::LISTENER_NOT_FOUND,
+        -1 => code::LEADER_NOT_AVAILABLE,
+        _ if hides_replicas => code::REPLICA_NOT_AVAILABLE,
+        _ => code::NONE,
+    };
+    MetadataResponsePartition {
+        error_code,
+        partition_index,
+        leader_id,
+        leader_epoch,
+        replica_nodes,
+        isr_nodes,
+        offline_replicas,
     }
 }

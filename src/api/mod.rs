@@ -10,6 +10,7 @@ mod delete_topics;
 mod describe_cluster;
 mod describe_log_dirs;
 mod describe_topic_partitions;
+mod elect_leaders;
 mod fetch;
 mod find_coordinator;
 mod group;
@@ -17,8 +18,11 @@ mod init_producer_id;
 mod list_offsets;
 mod metadata;
 mod outcomes;
+mod placing;
 mod produce;
+mod reassignments;
 mod routing;
+mod unregister_broker;
 
 use std::cell::RefCell;
 use std::net::IpAddr;
@@ -119,6 +123,10 @@ served! {
     wire::create_topics::CreateTopicsRequest,
     wire::init_producer_id::InitProducerIdRequest,
     wire::alter_configs::AlterConfigsRequest,
+    wire::alter_partition_reassignments::AlterPartitionReassignmentsRequest,
+    wire::elect_leaders::ElectLeadersRequest,
+    wire::list_partition_reassignments::ListPartitionReassignmentsRequest,
+    wire::unregister_broker::UnregisterBrokerRequest,
     wire::create_partitions::CreatePartitionsRequest,
     wire::delete_records::DeleteRecordsRequest,
     wire::delete_topics::DeleteTopicsRequest,

@@ -3,7 +3,8 @@
 use std::hash::Hash;
 
 use crate::controller::{Outcomes, Refusal};
-use crate::model::Map;
+use crate::metadata::Image;
+use crate::model::{Map, PartitionId};
 
 /// A subject that was named twice has been refused, and is answered once.
 pub fn answers<S: Hash + Eq, T: Clone>(
@@ -12,4 +13,32 @@ pub fn answers<S: Hash + Eq, T: Clone>(
 ) -> impl Iterator<Item = (S, Result<T, Refusal>)> {
     let outcomes = outcomes.unwrap_or_else(|refusal| vec![Err(refusal); subjects.len()]);
     subjects.into_iter().zip(outcomes).collect::<Map<_, _>>().into_iter()
+}
+
+/// For each topic, the outcome for each of its partitions.
+type ByPartition = Map<String, Map<i32, Result<(), Refusal>>>;
+
+/// Has the controller decide on those of the `asked` partitions whose topics exist. Of one that is named twice, the last
+/// mention counts. If the call fails as a whole, that is the first result, and also the outcome of each.
+pub async fn by_partition<T, F: Future<Output = Result<Outcomes<()>, Refusal>>>(
+    image: &Image,
+    asked: impl Iterator<Item = (String, impl Iterator<Item = (i32, T)>)>,
+    call: impl FnOnce(Vec<(PartitionId, T)>) -> F,
+) -> (Result<(), Refusal>, ByPartition) {
+    let (mut topics, mut found) = (ByPartition::default(), Map::default());
+    for (name, partitions) in asked {
+        let (topic, entry) = (image.topic(&name), topics.entry(name));
+        let (place, outcomes) = (entry.index(), entry.or_default());
+        for (index, detail) in partitions {
+            outcomes.insert(index, Err(Refusal::UnknownTopic));
+            found.extend(topic.map(|topic| ((place, PartitionId { topic: topic.id, index }), detail)));
+        }
+    }
+    let places: Vec<_> = found.keys().copied().collect();
+    let outcomes = call(found.into_iter().map(|((_, id), detail)| (id, detail)).collect()).await;
+    let whole = outcomes.as_ref().map(drop).map_err(Refusal::clone);
+    for ((place, id), outcome) in answers(places, outcomes) {
+        topics[place].insert(id.index, outcome);
+    }
+    (whole, topics)
 }

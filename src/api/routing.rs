@@ -47,13 +47,15 @@ impl TopicRef<'_> {
     }
 }
 
-/// Where clients of `listener` reach a broker.
+/// Where clients of `listener` reach a broker, unless it is fenced.
 pub fn address(image: &Image, listener: &str, broker: BrokerId) -> Option<NodeEndpoint> {
-    let (node, shard) = broker.split()?;
-    let node = image.node(node).filter(|node| shard.0 < node.cores)?;
-    let endpoint = node.endpoints.iter().find(|endpoint| endpoint.listener == listener)?;
-    let port = i32::from(endpoint.port) + i32::from(shard.0) * i32::from(node.port_step);
-    Some(NodeEndpoint { node_id: broker.0, host: endpoint.host.clone(), port, rack: node.rack.clone() })
+    let (node, (host, port)) = (image.node_with(broker)?, image.address(broker, listener)?);
+    (!node.is_fenced()).then(|| NodeEndpoint {
+        node_id: broker.0,
+        host: host.into(),
+        port: port.into(),
+        rack: node.rack.clone(),
+    })
 }
 
 /// The addresses of the leaders that a reply hints at, each once. -1 stands for no hint.

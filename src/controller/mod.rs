@@ -13,6 +13,8 @@ mod refusal;
 mod respread;
 mod revision;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

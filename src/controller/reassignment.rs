@@ -55,6 +55,11 @@ fn begin(revision: &mut Revision<'_>, target: &[BrokerId], may_change_factor: bo
         }
     }
     let state = &mut revision.state;
+    // What an earlier reassignment has only begun to add need not wait to be removed.
+    let is_needed = |broker: &BrokerId| {
+        [&target, &state.isr, &state.eligible, &state.last_eligible].iter().any(|set| set.contains(broker))
+    };
+    state.replicas.retain(|broker| !state.adding.contains(broker) || is_needed(broker));
     state.adding = without(&target, &without(&state.replicas, &state.adding));
     state.removing = without(&state.replicas, &target);
     state.replicas = target.iter().chain(&state.removing).copied().collect();

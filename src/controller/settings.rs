@@ -95,12 +95,18 @@ impl Controller {
         alteration: &Alteration,
     ) -> Result<Option<Record>, Refusal> {
         let (before, none) = (image.live_settings(node), Overrides::new());
-        let layers = image.layers(&self.config);
-        let below = if node.is_some() { layers } else { Layers { node: &none, ..layers } };
-        let live = alteration.apply(before, || below.describe_node())?;
-        let after = if node.is_some() { Layers { node: &live, ..layers } } else { Layers { cluster: &live, ..layers } };
-        // Kafka too blames the request here, and the setting only for a topic.
-        after.check_defaults().map_err(|error| Refusal::InvalidRequest(error.to_string()))?;
+        let layers = Layers { node: if node.is_some() { before } else { &none }, ..image.layers(&self.config) };
+        let live = alteration.apply(before, || layers.describe_node())?;
+        let check = |after: Layers<'_>| {
+            // Kafka too blames the request here, and the setting only for a topic.
+            after.check_defaults().map_err(|error| Refusal::InvalidRequest(error.to_string()))
+        };
+        if node.is_some() {
+            check(Layers { node: &live, ..layers })?;
+        } else {
+            let above = image.nodes().map(|node| image.live_settings(Some(node.id)));
+            above.chain([&none]).try_for_each(|node| check(Layers { cluster: &live, node, ..layers }))?;
+        }
         Ok((live != *before).then_some(Record::NodeSettings(node, live)))
     }
 }

@@ -145,6 +145,7 @@ macro_rules! conforms {
 
 conforms! {
     alter_configs::AlterConfigsRequest;
+    alter_partition_reassignments::AlterPartitionReassignmentsRequest;
     api_versions::ApiVersionsRequest;
     create_partitions::CreatePartitionsRequest;
     create_topics::CreateTopicsRequest;
@@ -154,14 +155,17 @@ conforms! {
     describe_configs::DescribeConfigsRequest;
     describe_log_dirs::DescribeLogDirsRequest;
     describe_topic_partitions::DescribeTopicPartitionsRequest;
+    elect_leaders::ElectLeadersRequest;
     fetch::FetchRequest;
     find_coordinator::FindCoordinatorRequest;
     incremental_alter_configs::IncrementalAlterConfigsRequest;
     init_producer_id::InitProducerIdRequest
         without enable_2_pc, keep_prepared_txn, ongoing_txn_producer_id, ongoing_txn_producer_epoch;
     list_offsets::ListOffsetsRequest;
+    list_partition_reassignments::ListPartitionReassignmentsRequest;
     metadata::MetadataRequest;
     produce::ProduceRequest without topic_id;
+    unregister_broker::UnregisterBrokerRequest;
 }
 
 conforms! {

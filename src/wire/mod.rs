@@ -9,6 +9,7 @@ pub mod stored;
 mod writer;
 
 pub mod alter_configs;
+pub mod alter_partition_reassignments;
 pub mod api_versions;
 pub mod create_partitions;
 pub mod create_topics;
@@ -18,6 +19,7 @@ pub mod describe_cluster;
 pub mod describe_configs;
 pub mod describe_log_dirs;
 pub mod describe_topic_partitions;
+pub mod elect_leaders;
 pub mod fetch;
 pub mod find_coordinator;
 pub mod group;
@@ -25,8 +27,10 @@ pub mod incremental_alter_configs;
 pub mod init_producer_id;
 pub mod leader;
 pub mod list_offsets;
+pub mod list_partition_reassignments;
 pub mod metadata;
 pub mod produce;
+pub mod unregister_broker;
 
 pub(crate) use choice::choice;
 pub(crate) use declare::message;

@@ -38,7 +38,8 @@ fn settings_of(broker: &Broker, resource: &Resource) -> Result<Vec<DescribedSett
     let layers = image.layers(&broker.config);
     Ok(match subject(broker, resource)? {
         Subject::Topic(name) => layers.describe_topic(&image.topic(&name).ok_or(Refusal::UnknownTopic)?.configs),
-        Subject::Node(_) => layers.describe_node(),
+        Subject::Node(node) if node == broker.config.node_id => layers.describe_node(),
+        Subject::Node(node) => return Err(Refusal::InvalidRequest(format!("only node {node} knows its own settings"))),
         Subject::Cluster => layers.describe_cluster(),
     })
 }

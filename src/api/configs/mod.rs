@@ -6,7 +6,7 @@ mod describe;
 use crate::broker::Broker;
 use crate::config::Source;
 use crate::controller::{Refusal, Subject};
-use crate::model::TopicName;
+use crate::model::{BrokerId, TopicName};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -14,18 +14,19 @@ const BROKER: i8 = 4;
 /// A resource's type and name.
 type Resource = (i8, String);
 
-/// The id of any shard stands for its node, which only that node can describe and check.
+/// The id of any shard stands for its node.
 fn subject(broker: &Broker, (kind, name): &Resource) -> Result<Subject, Refusal> {
-    let node = broker.config.node_id;
-    let is_ours = || broker.image().node(node).is_some_and(|node| node.brokers().any(|id| id.to_string() == *name));
     match *kind {
         TOPIC => match name.parse::<TopicName>() {
             Ok(_) => Ok(Subject::Topic(name.clone())),
             Err(bad) => Err(Refusal::InvalidTopic(bad.to_string())),
         },
         BROKER if name.is_empty() => Ok(Subject::Cluster),
-        BROKER if is_ours() => Ok(Subject::Node(node)),
-        BROKER => Err(Refusal::InvalidRequest(format!("{name:.200} is not the id of a broker of node {node}"))),
+        BROKER => {
+            let node = name.parse().ok().and_then(|id| Some(broker.image().node_with(BrokerId(id))?.id));
+            node.map(Subject::Node)
+                .ok_or_else(|| Refusal::InvalidRequest(format!("{name:.200} is not the id of a broker")))
+        }
         other => {
             let what = match other {
                 8 => "loggers".into(),
