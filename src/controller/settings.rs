@@ -126,7 +126,7 @@ impl Alteration {
             };
             let value = match edit {
                 Edit::Set(value) => storable(name, value)?,
-                Edit::Append(more) => joined(items(&list()?).union(&items(&storable(name, more)?))),
+                Edit::Append(more) => storable(name, &joined(items(&list()?).union(&items(&storable(name, more)?))))?,
                 Edit::Subtract(less) => joined(items(&list()?).difference(&items(&storable(name, less)?))),
                 Edit::Delete => {
                     after.remove(name);
