@@ -120,7 +120,7 @@ fn crashes_and_failed_writes_at_random_points_lose_nothing_that_was_committed() 
         let (machine, mut random, mut promises) = (world.machine("m"), world.rng(), Promises::default());
         for _ in 0..12 {
             let process = machine.boot();
-            let (host, end) = (process.host(), world.host().now() + Duration::from_micros(random.u64(..25_000)));
+            let (host, end) = (process.host(), process.host().now() + Duration::from_micros(random.u64(..25_000)));
             world.run(host.until(end, work_for_ever(&machine, &host, &mut random, &mut promises)));
             machine.fail_writes(false);
             if random.bool() { machine.cut_power() } else { process.kill() }

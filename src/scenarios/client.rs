@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::code;
 use super::server::ADDRESS;
-use crate::host::Socket;
+use crate::host::{Host, Socket, SocketOptions};
 use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
 use crate::record::{self, BatchBuilder};
 use crate::sim::World;
@@ -45,6 +45,7 @@ pub fn produce_request(topic: &str, index: i32, records: Bytes) -> ProduceReques
     let partition_data = vec![PartitionProduceData { index, records: Some(records) }];
     ProduceRequest {
         acks: -1,
+        timeout_ms: 30_000,
         topic_data: vec![TopicProduceData { name: topic.into(), partition_data }],
         ..Default::default()
     }
@@ -90,6 +91,10 @@ impl Link {
         world.connect(ADDRESS, port).await.map(Self)
     }
 
+    pub async fn dial(host: &Host, machine: &str, port: u16) -> io::Result<Self> {
+        host.connect(machine, port, SocketOptions::default()).await.map(Self)
+    }
+
     pub async fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             bytes = &bytes[poll_fn(|cx| self.0.poll_write(cx, &[IoSlice::new(bytes)])).await?..];
@@ -124,9 +129,13 @@ impl Link {
         Ok(response)
     }
 
+    pub async fn try_call<R: Request>(&mut self, version: i16, request: &R) -> io::Result<R::Response> {
+        self.send(version, request).await?;
+        self.receive::<R>(version).await
+    }
+
     pub async fn call<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
-        self.send(version, request).await.unwrap();
-        self.receive::<R>(version).await.unwrap()
+        self.try_call(version, request).await.unwrap()
     }
 
     pub async fn create_topic(

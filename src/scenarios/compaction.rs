@@ -5,7 +5,6 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::client::{FETCH, PRODUCE, bytes_of, fetch_request, offsets_of, produce_request};
-use super::power_cuts::seeds;
 use super::*;
 use crate::host::Host;
 use crate::model::{Map, ProducerEpoch, ProducerId, Sequence, Timestamp};
@@ -307,6 +306,6 @@ fn crash_while_compacting(seed: u64) -> usize {
 
 #[test]
 fn a_crash_at_any_point_of_a_compaction_loses_no_live_key_and_brings_back_no_deleted_one() {
-    let swaps: usize = seeds(0..12).map(crash_while_compacting).sum();
+    let swaps: usize = for_seeds(0..12, crash_while_compacting).into_iter().sum();
     assert!(swaps > 0, "no crash fell into a swap");
 }

@@ -4,6 +4,7 @@ mod client;
 mod server;
 
 mod admin;
+mod cluster;
 mod compaction;
 mod connections;
 mod damage;
@@ -23,7 +24,7 @@ use std::time::Duration;
 use self::client::{Link, batch, numbered};
 use self::server::Server;
 use crate::api::code;
-use crate::sim::World;
+use crate::sim::{World, for_seeds};
 
 const SECOND: Duration = Duration::from_secs(1);
 

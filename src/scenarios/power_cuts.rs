@@ -1,11 +1,8 @@
 //! Seeded runs that write, break the node at a random point, and check what recovery brings back.
-//!
-//! `RINGMILL_SEEDS=100..2000` runs other seeds than the usual ones.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
-use std::ops::Range;
 use std::rc::Rc;
 
 use super::client::{FETCH, PRODUCE, bytes_of, fetch_request, produce_request};
@@ -18,12 +15,6 @@ const ROUNDS: usize = 6;
 const PARTITIONS: i32 = 2;
 const PRODUCERS: usize = 2;
 const TOPICS: [(&str, &str); 3] = [("lazy", "1000000000"), ("now-and-then", "7"), ("synced", "1")];
-
-pub fn seeds(usual: Range<u64>) -> Range<u64> {
-    let Ok(text) = std::env::var("RINGMILL_SEEDS") else { return usual };
-    let (first, end) = text.split_once("..").expect("RINGMILL_SEEDS looks like 100..200");
-    first.parse().unwrap()..end.parse().unwrap()
-}
 
 /// A batch that was sent. Each of its records names the producer and its own sequence number.
 struct Sent {
@@ -255,9 +246,8 @@ fn run(seed: u64) -> (usize, u64) {
 
 #[test]
 fn what_was_promised_is_there_after_every_recovery_once_and_in_order() {
-    let seeds = seeds(0..24);
-    let records: usize = seeds.clone().inspect(|seed| println!("seed {seed}")).map(|seed| run(seed).0).sum();
-    assert!(records > 1000 * seeds.count(), "the runs wrote only {records} records");
+    let records = for_seeds(0..24, |seed| run(seed).0);
+    assert!(records.iter().sum::<usize>() > 1000 * records.len(), "the runs wrote only {records:?} records");
 }
 
 #[test]

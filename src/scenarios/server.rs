@@ -1,6 +1,6 @@
 //! A node on a simulated machine, with what an operator can do to it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,7 +18,8 @@ pub const ADDRESS: &str = "node";
 /// What a process has let us know.
 #[derive(Default)]
 struct Life {
-    ready: RefCell<bool>,
+    ready: Cell<bool>,
+    is_frozen: Cell<bool>,
     end: RefCell<Option<Result<(), String>>>,
     changed: Event,
     stop: Signal,
@@ -43,7 +44,7 @@ impl Server {
         Self::on(&other.world, other.machine.clone(), settings)
     }
 
-    fn on(world: &World, machine: Machine, settings: &[&str]) -> Self {
+    pub fn on(world: &World, machine: Machine, settings: &[&str]) -> Self {
         let usual = [
             "listeners=PLAINTEXT://node:9092",
             "log.dirs=/data",
@@ -65,48 +66,70 @@ impl Server {
 
     /// Starts the process, and does not wait for it to be ready.
     pub fn boot(&mut self) {
-        assert!(self.running.is_none());
+        assert!(!self.is_running());
         let (process, life) = (self.machine.boot(), Rc::new(Life::default()));
         self.running = Some((process.clone(), life.clone()));
         let (host, config) = (process.host(), Arc::new(self.config.clone()));
+        let (host_name, itself) = (self.machine.name().into(), process.clone());
         let launch = Box::new(move |_, shard: Job| {
             let host = process.host();
             host.spawn_boxed(shard(host.clone()));
         });
-        let surroundings =
-            Surroundings { default_cores: 2, file_limit: self.file_limit, host_name: ADDRESS.into(), launch };
+        let surroundings = Surroundings { default_cores: 2, file_limit: self.file_limit, host_name, launch };
         host.clone().spawn(async move {
             let on_ready = |_| {
-                life.ready.replace(true);
+                life.ready.set(true);
                 life.changed.notify();
             };
             let end = node::run(&host, config, surroundings, on_ready, life.stop.wait()).await;
             life.end.replace(Some(end.map_err(|error| error.to_string())));
-            life.changed.notify();
+            itself.kill();
         });
     }
 
-    fn life(&self) -> Rc<Life> {
-        self.running.as_ref().expect("the node runs").1.clone()
+    fn running(&self) -> (Process, Rc<Life>) {
+        self.running.clone().expect("the node was started")
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running.as_ref().is_some_and(|(process, _)| process.is_alive())
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.is_running() && self.running.as_ref().is_some_and(|(_, life)| life.ready.get() && !life.is_frozen.get())
+    }
+
+    /// Why the process has ended by itself, if it has and something was wrong.
+    pub fn failure(&self) -> Option<String> {
+        self.halted().or_else(|| self.running.as_ref()?.1.end.borrow().clone()?.err())
+    }
+
+    pub async fn await_ready(&mut self) -> Result<(), String> {
+        let (process, life) = self.running();
+        process.run(life.changed.until(|| life.ready.get())).await;
+        self.failure().map_or(Ok(()), Err).inspect_err(|_| self.kill())
     }
 
     pub async fn try_start(&mut self) -> Result<(), String> {
         self.boot();
-        let life = self.life();
-        life.changed.until(|| *life.ready.borrow() || life.end.borrow().is_some()).await;
-        life.end.take().unwrap_or(Ok(())).inspect_err(|_| self.kill())
+        self.await_ready().await
     }
 
     pub async fn start(&mut self) {
         self.try_start().await.unwrap();
     }
 
+    /// Sends SIGTERM, and does not wait.
+    pub fn terminate(&self) {
+        self.running().1.stop.raise();
+    }
+
     pub async fn try_stop(&mut self) -> Result<(), String> {
-        let life = self.life();
-        life.stop.raise();
-        life.changed.until(|| life.end.borrow().is_some()).await;
+        self.terminate();
+        self.running().0.run(std::future::pending::<()>()).await;
+        let failure = self.failure();
         self.kill();
-        life.end.take().unwrap()
+        failure.map_or(Ok(()), Err)
     }
 
     pub async fn stop(&mut self) {
@@ -122,6 +145,29 @@ impl Server {
         self.machine.cut_power();
     }
 
+    /// Sends SIGSTOP.
+    pub fn freeze(&self) {
+        let (process, life) = self.running();
+        life.is_frozen.set(true);
+        process.freeze();
+    }
+
+    pub fn thaw(&self) {
+        let (process, life) = self.running();
+        life.is_frozen.set(false);
+        process.thaw();
+    }
+
+    /// Removes all that the node has stored, as a new disk would.
+    pub fn wipe(&self) {
+        assert!(!self.is_running());
+        for folder in self.config.log_dirs.iter().chain([&self.config.metadata_log_dir]) {
+            if self.machine.paths().iter().any(|path| path.starts_with(folder)) {
+                self.machine.remove(folder);
+            }
+        }
+    }
+
     pub async fn crash_and_restart(&mut self) {
         self.kill();
         self.start().await;
@@ -132,7 +178,7 @@ impl Server {
     }
 
     pub async fn connect(&self, shard: u16) -> Link {
-        Link::open(&self.world, 9092 + 100 * shard).await.unwrap()
+        Link::dial(&self.host(), self.machine.name(), 9092 + 100 * shard).await.unwrap()
     }
 
     pub async fn create(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {

@@ -25,6 +25,7 @@ type Ready = Mutex<VecDeque<Arc<Bell>>>;
 
 struct Bell {
     task: u64,
+    slot: usize,
     host: u64,
     is_queued: AtomicBool,
     ready: std::sync::Weak<Ready>,
@@ -39,6 +40,7 @@ impl Wake for Bell {
 }
 
 struct Task {
+    id: u64,
     process: u64,
     future: LocalFuture<'static, ()>,
 }
@@ -49,8 +51,15 @@ pub struct Executor {
     now: Cell<Instant>,
     deadlines: RefCell<Deadlines>,
     ready: Arc<Ready>,
-    /// All but the one that is being polled.
-    tasks: RefCell<BTreeMap<u64, Task>>,
+    /// All but the one that is being polled. A slot is used again, so a bell also knows the id of its task.
+    tasks: RefCell<Vec<Option<Task>>>,
+    free_slots: RefCell<Vec<usize>>,
+    /// The machine of each process.
+    machines: RefCell<BTreeMap<u64, String>>,
+    /// The process whose task is being polled.
+    running: Cell<Option<u64>>,
+    /// The processes that get no turn, and those of their tasks that are due one.
+    frozen: RefCell<BTreeMap<u64, Vec<Arc<Bell>>>>,
     is_in_task: Cell<bool>,
     /// Processes whose tasks are yet to be dropped.
     dead: RefCell<Vec<u64>>,
@@ -67,6 +76,10 @@ impl Executor {
             deadlines: RefCell::default(),
             ready: Arc::default(),
             tasks: RefCell::default(),
+            free_slots: RefCell::default(),
+            machines: RefCell::default(),
+            running: Cell::new(None),
+            frozen: RefCell::default(),
             is_in_task: Cell::new(false),
             dead: RefCell::default(),
             last_id: Cell::new(MAIN),
@@ -91,6 +104,17 @@ impl Executor {
         self.last_id.get()
     }
 
+    pub fn new_process(&self, machine: &str) -> u64 {
+        let id = self.new_id();
+        self.machines.borrow_mut().insert(id, machine.into());
+        id
+    }
+
+    /// Empty while the test itself runs.
+    pub fn running_machine(&self) -> String {
+        self.running.get().map(|process| self.machines.borrow()[&process].clone()).unwrap_or_default()
+    }
+
     pub fn set_timer(&self, at: Instant, waker: Waker) -> TimerId {
         self.deadlines.borrow_mut().insert(at, waker)
     }
@@ -100,9 +124,26 @@ impl Executor {
     }
 
     pub fn spawn(&self, process: u64, host: u64, future: LocalFuture<'static, ()>) {
-        let id = self.new_id();
-        self.tasks.borrow_mut().insert(id, Task { process, future });
-        self.wake_first(id, host);
+        let (id, mut tasks) = (self.new_id(), self.tasks.borrow_mut());
+        let slot = self.free_slots.borrow_mut().pop().unwrap_or_else(|| {
+            tasks.push(None);
+            tasks.len() - 1
+        });
+        tasks[slot] = Some(Task { id, process, future });
+        self.wake_first(id, slot, host);
+    }
+
+    pub fn freeze(&self, process: u64) {
+        self.frozen.borrow_mut().entry(process).or_default();
+    }
+
+    pub fn thaw(&self, process: u64) {
+        self.frozen.borrow_mut().remove(&process).into_iter().flatten().for_each(Wake::wake);
+    }
+
+    /// Lets tasks be dropped after one of them has panicked.
+    pub fn recover(&self) {
+        self.is_in_task.set(false);
     }
 
     /// Kept to explain the deadlock of a test that did not expect the halt.
@@ -121,7 +162,7 @@ impl Executor {
     pub fn run<T>(&self, future: impl Future<Output = T>) -> T {
         let _seed = NamedOnPanic(self.seed);
         let mut future = pin!(future);
-        self.wake_first(MAIN, MAIN);
+        self.wake_first(MAIN, 0, MAIN);
         loop {
             let main = (0..POLLS_WITHOUT_PROGRESS_MAX).find_map(|_| self.step());
             let main = main.unwrap_or_else(|| self.deadlock("other tasks run on, but none wakes the test"));
@@ -131,23 +172,33 @@ impl Executor {
         }
     }
 
-    fn wake_first(&self, task: u64, host: u64) {
-        Arc::new(Bell { task, host, is_queued: false.into(), ready: Arc::downgrade(&self.ready) }).wake();
+    fn wake_first(&self, task: u64, slot: usize, host: u64) {
+        Arc::new(Bell { task, slot, host, is_queued: false.into(), ready: Arc::downgrade(&self.ready) }).wake();
     }
 
     /// Polls one task, or returns the waker of the main future if it is that one's turn.
     fn step(&self) -> Option<Waker> {
         let bell = self.next_ready();
-        let (id, waker) = (bell.task, Waker::from(bell));
-        if id == MAIN {
-            return Some(waker);
+        if bell.task == MAIN {
+            return Some(bell.into());
         }
-        let mut task = self.tasks.borrow_mut().remove(&id)?;
+        let slot = bell.slot;
+        let mut task = self.tasks.borrow_mut()[slot].take_if(|task| task.id == bell.task)?;
+        if let Some(due) = self.frozen.borrow_mut().get_mut(&task.process) {
+            due.push(bell);
+            self.tasks.borrow_mut()[slot] = Some(task);
+            return None;
+        }
         self.is_in_task.set(true);
-        match task.future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(()) => drop(task),
-            Poll::Pending => _ = self.tasks.borrow_mut().insert(id, task),
+        self.running.set(Some(task.process));
+        match task.future.as_mut().poll(&mut Context::from_waker(&bell.into())) {
+            Poll::Ready(()) => {
+                drop(task);
+                self.free_slots.borrow_mut().push(slot);
+            }
+            Poll::Pending => self.tasks.borrow_mut()[slot] = Some(task),
         }
+        self.running.set(None);
         self.drop_dead_tasks();
         None
     }
@@ -187,8 +238,10 @@ impl Executor {
         self.is_in_task.set(true);
         while !self.dead.borrow().is_empty() {
             let dead = self.dead.take();
-            let is_dead = |_: &u64, task: &mut Task| dead.contains(&task.process);
-            let tasks: Vec<_> = self.tasks.borrow_mut().extract_if(.., is_dead).collect();
+            let take = |(slot, task): (usize, &mut Option<Task>)| {
+                task.take_if(|task| dead.contains(&task.process)).inspect(|_| self.free_slots.borrow_mut().push(slot))
+            };
+            let tasks: Vec<_> = self.tasks.borrow_mut().iter_mut().enumerate().filter_map(take).collect();
             drop(tasks);
         }
         self.is_in_task.set(false);

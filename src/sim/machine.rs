@@ -1,4 +1,4 @@
-//! A machine as a test sees it: its power, its disk's faults, and what lies on that disk.
+//! A machine as a test sees it: its power, its clock, its disk's faults, and what lies on that disk.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -9,9 +9,11 @@ use super::contents::Contents;
 use super::disk::Lock;
 use super::executor::Executor;
 use super::memory::Buffers;
-use super::net::{Network, Port};
+use super::network::Network;
 use super::process::Process;
+use super::socket::{Pipe, Port};
 use super::tree::Tree;
+use crate::host::Event;
 use crate::model::Uuid;
 
 /// Counts since the machine was made. Small files count as well as direct ones.
@@ -33,9 +35,17 @@ pub struct Stats {
 
 /// What outlives a process.
 pub struct Hardware {
+    pub name: String,
     pub executor: Rc<Executor>,
     pub network: Rc<Network>,
     pub boot_id: Cell<Uuid>,
+    /// False from a power cut until the next process starts.
+    pub has_power: Cell<bool>,
+    pub powered: Event,
+    /// The connections that were open when the power went.
+    pub orphans: RefCell<Vec<Rc<Pipe>>>,
+    /// How far the wall clock is ahead, in milliseconds.
+    pub clock_error: Cell<i64>,
     pub tree: Tree,
     pub buffers: Buffers,
     pub ports: RefCell<BTreeMap<u16, Weak<Port>>>,
@@ -55,6 +65,11 @@ pub struct Machine {
 impl Machine {
     pub(super) fn new(name: &str, executor: Rc<Executor>, network: Rc<Network>) -> Self {
         let hardware = Hardware {
+            name: name.into(),
+            has_power: Cell::new(true),
+            powered: Event::default(),
+            orphans: RefCell::default(),
+            clock_error: Cell::new(0),
             boot_id: Cell::new(new_boot_id(&executor)),
             executor,
             network,
@@ -68,12 +83,13 @@ impl Machine {
             fails_next_sync: Cell::new(false),
         };
         let hardware = Rc::new(hardware);
-        hardware.network.attach(name, &hardware);
+        hardware.network.attach(&hardware);
         Self { hardware, processes: Rc::default() }
     }
 
     /// Starts a process. Any that are still running go on, and keep their locks and ports.
     pub fn boot(&self) -> Process {
+        self.power_on();
         let process = Process::start(self.hardware.clone());
         let mut processes = self.processes.borrow_mut();
         processes.retain(|process| process.life().is_alive());
@@ -81,12 +97,30 @@ impl Machine {
         process
     }
 
+    /// Brings the machine back from a power cut. It resets the connections that it had, and refuses new ones.
+    pub fn power_on(&self) {
+        self.hardware.has_power.set(true);
+        self.hardware.orphans.take().iter().for_each(|pipe| pipe.disown());
+        self.hardware.powered.notify();
+    }
+
+    pub fn name(&self) -> &str {
+        &self.hardware.name
+    }
+
+    /// Moves the wall clock, forward or back. The monotonic clock does not notice.
+    pub fn jump_clock(&self, millis: i64) {
+        self.hardware.clock_error.update(|error| error + millis);
+    }
+
     pub(super) fn kill(&self) {
         self.processes.take().iter().for_each(Process::kill);
     }
 
     /// Kills every process. Each unsynced sector, length and name then lands or is lost, whatever the others do.
+    /// Peers hear nothing until the machine is back.
     pub fn cut_power(&self) {
+        self.hardware.has_power.set(false);
         self.kill();
         self.hardware.tree.cut_power(&self.hardware.executor);
         self.hardware.boot_id.set(new_boot_id(&self.hardware.executor));

@@ -2,28 +2,39 @@
 //! delay, interleaving and torn sector, so a run replays exactly.
 //!
 //! A [`World`] holds [`Machine`]s, each with one disk and one address, on which a test boots a [`Process`].
+//! A [`Route`] leads from each to each.
 
 mod contents;
 mod disk;
 mod executor;
 mod machine;
 mod memory;
-mod net;
+mod network;
 mod process;
+mod seeds;
+mod socket;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod tree;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
+
+use tracing::subscriber::DefaultGuard;
 
 use self::executor::Executor;
 pub use self::machine::Machine;
-use self::net::Network;
+use self::network::Network;
+pub use self::network::Route;
 pub use self::process::Process;
+pub use self::seeds::for_seeds;
 use crate::host::{Host, Socket, SocketOptions};
+
+pub const TESTER: &str = "tester";
 
 #[derive(Clone)]
 pub struct World(Rc<Parts>);
@@ -34,14 +45,21 @@ struct Parts {
     machines: RefCell<BTreeMap<String, Machine>>,
     /// Where test code runs, on a machine that nothing crashes.
     tester: Process,
+    _trace: Option<DefaultGuard>,
 }
 
 impl World {
     pub fn new(seed: u64) -> Self {
         let executor = Rc::new(Executor::new(seed));
-        let network = Rc::<Network>::default();
-        let tester = Machine::new("tester", executor.clone(), network.clone()).boot();
-        Self(Rc::new(Parts { executor, network, machines: RefCell::default(), tester }))
+        let network = Rc::new(Network::new(executor.clone()));
+        let tester = Machine::new(TESTER, executor.clone(), network.clone()).boot();
+        Self(Rc::new(Parts {
+            _trace: trace::begin(&executor),
+            executor,
+            network,
+            machines: RefCell::default(),
+            tester,
+        }))
     }
 
     /// Runs the world until `future` completes, and panics if it never can. Other tasks go on in the next call.
@@ -72,7 +90,23 @@ impl World {
             .clone()
     }
 
-    /// Connects to the machine named `host`. Any other name, such as 127.0.0.1, means whichever has the port open.
+    /// The way from one machine to another, by their names. Test code runs on [`TESTER`].
+    pub fn route(&self, from: &str, to: &str) -> Rc<Route> {
+        self.0.network.route(from, to)
+    }
+
+    /// Breaks every connection between two machines. Both ends learn of it at once, and what was under way is lost.
+    pub fn reset(&self, one: &str, other: &str) {
+        self.route(one, other).reset();
+        self.route(other, one).reset();
+    }
+
+    /// Heals every route.
+    pub fn heal(&self) {
+        self.0.network.heal();
+    }
+
+    /// Connects to the machine named `host`.
     pub async fn connect(&self, host: &str, port: u16) -> io::Result<Box<dyn Socket>> {
         self.host().connect(host, port, SocketOptions::default()).await
     }
@@ -81,9 +115,12 @@ impl World {
 /// Tasks hold hosts and hosts hold the executor, so nothing is freed until the tasks are dropped.
 impl Drop for Parts {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
+        let end = || {
+            self.executor.recover();
             self.machines.take().values().for_each(Machine::kill);
             self.tester.kill();
-        }
+        };
+        // Other seeds run after one that failed, and need the memory. Its destructors may well fail too.
+        if std::thread::panicking() { drop(catch_unwind(AssertUnwindSafe(end))) } else { end() }
     }
 }

@@ -9,8 +9,8 @@ use std::task::{Poll, Waker};
 use super::disk::Drive;
 use super::executor::Executor;
 use super::machine::Hardware;
-use super::memory;
-use super::net::{self, Close};
+use super::socket::{self, Close};
+use super::{memory, network};
 use crate::host::{self, Buffer, Disk, Event, Host, Instant, Listener, LocalFuture, Socket, SocketOptions, TimerId};
 use crate::model::{Timestamp, Uuid};
 
@@ -24,6 +24,8 @@ pub struct Process(Rc<Life>);
 pub struct Life {
     id: u64,
     pub hardware: Rc<Hardware>,
+    /// Where its own clock begins, so an instant means nothing to another process.
+    began: Instant,
     is_alive: Cell<bool>,
     died: Event,
     halted: RefCell<Option<String>>,
@@ -35,7 +37,8 @@ pub struct Life {
 impl Process {
     pub(super) fn start(hardware: Rc<Hardware>) -> Self {
         Self(Rc::new(Life {
-            id: hardware.executor.new_id(),
+            id: hardware.executor.new_process(&hardware.name),
+            began: hardware.executor.now(),
             hardware,
             is_alive: Cell::new(true),
             died: Event::default(),
@@ -58,6 +61,19 @@ impl Process {
     /// As `kill -9` does. Completed writes stay, though unsynced, and each write in flight lands whole or not at all.
     pub fn kill(&self) {
         self.0.end();
+    }
+
+    /// As SIGSTOP does. Its clock goes on, and the kernel still takes connections and bytes for it.
+    pub fn freeze(&self) {
+        self.0.executor().freeze(self.0.id);
+    }
+
+    pub fn thaw(&self) {
+        self.0.executor().thaw(self.0.id);
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.0.is_alive()
     }
 
     /// Why the process stopped itself, if it did.
@@ -92,7 +108,7 @@ impl Life {
         sockets.push(socket);
     }
 
-    /// Waits until `at`, and for ever if the process is dead by then, so that nothing more of it reaches the machine.
+    /// Waits until `at` of the world's clock, and for ever if the process is dead by then, so that nothing more of it reaches the machine.
     pub async fn survive_until(&self, at: Instant) {
         poll_fn(|cx| {
             match self.is_alive() {
@@ -123,11 +139,12 @@ struct Shard {
 
 impl host::Machine for Shard {
     fn now(&self) -> Instant {
-        self.life.executor().now()
+        Instant::default() + (self.life.executor().now() - self.life.began)
     }
 
     fn wall_time(&self) -> Timestamp {
-        Timestamp(EPOCH.0 + (self.now() - Instant::default()).as_millis() as i64)
+        let passed = self.life.executor().now() - Instant::default();
+        Timestamp(EPOCH.0 + passed.as_millis() as i64 + self.life.hardware.clock_error.get())
     }
 
     fn random(&self) -> u64 {
@@ -151,7 +168,7 @@ impl host::Machine for Shard {
     }
 
     fn set_timer(&self, at: Instant, waker: Waker) -> TimerId {
-        self.life.executor().set_timer(at, waker)
+        self.life.executor().set_timer(self.life.began + (at - Instant::default()), waker)
     }
 
     fn cancel_timer(&self, timer: TimerId) {
@@ -168,13 +185,13 @@ impl host::Machine for Shard {
 
     fn listen(&self, _host: &str, port: u16, _: SocketOptions) -> LocalFuture<'_, io::Result<Box<dyn Listener>>> {
         Box::pin(async move {
-            self.life.survive_until(self.now()).await;
-            net::listen(&self.life, port)
+            self.life.survive_until(Instant::default()).await;
+            socket::listen(&self.life, port)
         })
     }
 
     fn connect(&self, host: &str, port: u16, _: SocketOptions) -> LocalFuture<'static, io::Result<Box<dyn Socket>>> {
-        Box::pin(net::connect(self.life.clone(), host.into(), port))
+        Box::pin(network::connect(self.life.clone(), host.into(), port))
     }
 
     fn stop_node(&self, reason: &str) {

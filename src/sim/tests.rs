@@ -235,3 +235,113 @@ fn a_connection_is_bounded_delivers_everything_in_pieces_and_tells_copies_apart(
         assert_eq!(late.unwrap_err().kind(), ErrorKind::BrokenPipe);
     });
 }
+
+/// A connection from the tester to the machine `m`: the process that accepted it, the tester's end, and that one's.
+async fn connected(world: &World) -> (Process, Box<dyn Socket>, Box<dyn Socket>) {
+    let process = world.machine("m").boot();
+    let mut listener = process.host().listen("", 1, OPTIONS).await.unwrap();
+    let near = world.connect("m", 1).await.unwrap();
+    (process, near, poll_fn(|cx| listener.poll_accept(cx)).await.unwrap().0)
+}
+
+async fn say(socket: &mut Box<dyn Socket>, byte: u8) {
+    poll_fn(|cx| socket.poll_write(cx, &[IoSlice::new(&[byte])])).await.unwrap();
+}
+
+/// What comes of `future` within a second, with the kind of its error.
+async fn soon<T>(world: &World, future: impl Future<Output = io::Result<T>>) -> Option<Result<T, ErrorKind>> {
+    Some(world.host().until(world.host().now() + Duration::from_secs(1), future).await?.map_err(|error| error.kind()))
+}
+
+/// The next byte, or 0 at the end.
+async fn hear(socket: &mut Box<dyn Socket>) -> io::Result<u8> {
+    let mut byte = [0];
+    poll_fn(|cx| socket.poll_read(cx, &mut byte)).await.map(|_| byte[0])
+}
+
+async fn dial(world: &World) -> io::Result<()> {
+    world.connect("m", 1).await.map(drop)
+}
+
+#[test]
+fn a_cut_route_holds_bytes_the_end_and_handshakes_until_it_heals() {
+    let world = World::new(1);
+    world.run(async {
+        let (process, mut near, mut far) = connected(&world).await;
+        world.route("m", TESTER).cut();
+        say(&mut near, 1).await;
+        say(&mut far, 2).await;
+        assert_eq!(soon(&world, hear(&mut far)).await, Some(Ok(1)));
+        process.kill();
+        assert_eq!((soon(&world, hear(&mut near)).await, soon(&world, dial(&world)).await), (None, None));
+        say(&mut near, 3).await;
+
+        let (heard, ()) = zip(zip(hear(&mut near), soon(&world, dial(&world))), async {
+            world.host().sleep(Duration::from_millis(1)).await;
+            world.heal();
+        })
+        .await;
+        assert_eq!((heard.0.unwrap(), heard.1), (2, Some(Err(ErrorKind::ConnectionRefused))));
+        assert_eq!(soon(&world, hear(&mut near)).await, Some(Ok(0)));
+    });
+}
+
+#[test]
+fn a_delay_keeps_the_order_and_a_reset_loses_what_was_under_way() {
+    let world = World::new(1);
+    world.run(async {
+        let (_, mut near, mut far) = connected(&world).await;
+        world.route("m", TESTER).delay(Duration::from_millis(1500));
+        say(&mut far, 1).await;
+        world.heal();
+        say(&mut far, 2).await;
+        for expected in [None, Some(Ok(1)), Some(Ok(2))] {
+            assert_eq!(soon(&world, hear(&mut near)).await, expected);
+        }
+        world.route("m", TESTER).cut();
+        say(&mut far, 3).await;
+        world.reset(TESTER, "m");
+        for end in [&mut near, &mut far] {
+            assert_eq!(soon(&world, hear(end)).await, Some(Err(ErrorKind::ConnectionReset)));
+        }
+    });
+}
+
+#[test]
+fn a_machine_without_power_is_silent_and_comes_back_as_another_boot() {
+    let world = World::new(1);
+    world.run(async {
+        let (process, mut near, _far) = connected(&world).await;
+        let (machine, boot) = (world.machine("m"), process.host().boot_id());
+        assert_eq!(machine.boot().host().boot_id(), boot);
+        machine.cut_power();
+        say(&mut near, 1).await;
+        assert_eq!((soon(&world, hear(&mut near)).await, soon(&world, dial(&world)).await), (None, None));
+        assert_ne!(machine.boot().host().boot_id(), boot);
+        assert_eq!(soon(&world, hear(&mut near)).await, Some(Err(ErrorKind::ConnectionReset)));
+        assert_eq!(soon(&world, dial(&world)).await, Some(Err(ErrorKind::ConnectionRefused)));
+    });
+}
+
+#[test]
+fn a_frozen_process_misses_its_timers_and_keeps_clocks_of_its_own() {
+    const SECOND: Duration = Duration::from_secs(1);
+    let world = World::new(1);
+    world.run(async {
+        world.host().sleep(100 * SECOND).await;
+        let (process, woke) = (world.machine("m").boot(), Rc::new(RefCell::new(None)));
+        let (host, theirs) = (process.host(), woke.clone());
+        process.host().spawn(async move {
+            host.sleep(2 * SECOND).await;
+            theirs.replace(Some((host.now() - crate::host::Instant::default()).as_secs()));
+        });
+        world.host().sleep(SECOND).await;
+        process.freeze();
+        world.host().sleep(4 * SECOND).await;
+        world.machine("m").jump_clock(-7000);
+        process.thaw();
+        world.host().sleep(SECOND).await;
+        assert_eq!(woke.take(), Some(5));
+        assert_eq!(world.host().wall_time().since(process.host().wall_time()), 7 * SECOND);
+    });
+}

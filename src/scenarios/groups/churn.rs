@@ -10,8 +10,7 @@ use futures_lite::future;
 use super::member::{Kind, Member, Register};
 use super::*;
 use crate::host::Signal;
-use crate::scenarios::power_cuts::seeds;
-use crate::sim::World;
+use crate::sim::{World, for_seeds};
 
 const PARTITIONS: i32 = 7;
 const SEATS: usize = 6;
@@ -121,9 +120,8 @@ impl Run {
     }
 }
 
-fn churn(kinds: impl Fn(u64) -> Vec<Kind>) {
-    for seed in seeds(0..24) {
-        println!("seed {seed}");
+fn churn(kinds: impl Fn(u64) -> Vec<Kind> + Sync) {
+    for_seeds(0..24, |seed| {
         let settings = [
             "offsets.topic.num.partitions=2",
             "group.initial.rebalance.delay.ms=300",
@@ -152,7 +150,7 @@ fn churn(kinds: impl Fn(u64) -> Vec<Kind>) {
             run.server.pause(SECOND).await;
         });
         assert_eq!(run.register.borrow().acknowledged.len(), PARTITIONS as usize);
-    }
+    });
 }
 
 fn classic(seed: u64) -> Kind {

@@ -1,0 +1,64 @@
+//! The plainest things that a cluster must survive.
+
+use super::*;
+use crate::model::NodeId;
+
+#[test]
+fn a_cluster_of_one_keeps_what_it_synced() {
+    story(1, &[], async |cluster| {
+        cluster.place("orders", &[&[10_001]], &[("flush.messages", "1")]).await;
+        assert_eq!(cluster.produce("orders", batch(&["a"])).await, Ok(0));
+        let leader = cluster.leader("orders", 0).await;
+        cluster[leader].cut_power();
+        cluster.start().await;
+        cluster.await_isr("orders", 0, &[leader]).await;
+        assert_eq!(cluster.texts("orders").await, ["a"]);
+    });
+}
+
+#[test]
+#[ignore = "needs replication"]
+fn a_new_leader_knows_a_retry() {
+    story(3, &[], async |cluster| {
+        cluster.create("orders", 1, &[]).await;
+        assert_eq!(cluster.produce("orders", numbered(7, 0, &["a"])).await, Ok(0));
+        let (leader, followers) = (cluster.leader("orders", 0).await, cluster.followers("orders", 0).await);
+        cluster[leader].kill();
+        cluster.await_isr("orders", 0, &followers).await;
+        assert_eq!(cluster.produce("orders", numbered(7, 0, &["a"])).await, Ok(0));
+        assert_eq!(cluster.texts("orders").await, ["a"]);
+    });
+}
+
+#[test]
+#[ignore = "needs replication"]
+fn what_an_isolated_leader_took_is_cut() {
+    story(3, &[], async |cluster| {
+        cluster.create("orders", 1, &[]).await;
+        let (old, mut link) = (cluster.leader("orders", 0).await, cluster.leader_link("orders", 0).await);
+        cluster.isolate(old);
+        link.send(client::PRODUCE, &client::produce_request("orders", 0, batch(&["lost"]))).await.unwrap();
+        assert_eq!(cluster.produce("orders", batch(&["kept"])).await, Ok(0));
+        cluster.heal();
+        assert_ne!(link.acknowledgement().await.unwrap().error_code, code::NONE);
+        cluster.await_full_isr("orders", 0).await;
+        cluster.pause(SECOND).await;
+        assert_eq!(cluster.replica(old, "orders", 0).await.texts("orders").await, ["kept"]);
+    });
+}
+
+#[test]
+#[ignore = "needs replication"]
+fn a_wiped_broker_is_rebuilt_under_a_controller_of_its_own() {
+    story_of(&[Role::Controller, Role::Broker, Role::Broker, Role::Broker], &[], async |cluster| {
+        cluster.place("orders", &[&[2, 3, 4]], &[]).await;
+        assert_eq!(cluster.produce("orders", batch(&["a"])).await, Ok(0));
+        cluster[NodeId(2)].kill();
+        cluster[NodeId(2)].wipe();
+        cluster.await_isr("orders", 0, &[NodeId(3), NodeId(4)]).await;
+        cluster.start().await;
+        cluster.await_full_isr("orders", 0).await;
+        cluster.pause(SECOND).await;
+        assert_eq!(cluster.replica(NodeId(2), "orders", 0).await.texts("orders").await, ["a"]);
+    });
+}
