@@ -71,6 +71,7 @@ impl Limits {
                 index_cache_bytes: memory / 64,
                 transfer_bytes: memory / 64,
                 open_files,
+                tenancy: storage::Tenancy::default(),
             },
             producer_entries: config.producer_table_max_entries.unwrap_or(memory / 16 / producer::ENTRY_BYTES),
             connections: config.max_connections.min(files - open_files).min(memory / 16 / CONNECTION_BYTES),

@@ -45,7 +45,9 @@ impl Recovered {
             None => Described::Unknown,
         };
         for dir in &config.log_dirs {
-            Store::new(&resources, dir, shard).recover_journals(cores, describe).await?;
+            Store::new(&resources, dir, shard)
+                .recover_journals(cores, &config.log_dirs, describe, async |_| false)
+                .await?;
         }
         Ok(Self { host: host.clone(), shard, config, image, limits })
     }
@@ -106,7 +108,7 @@ impl Recovered {
                 }
             }
         }
-        let logs = store.open_logs(specs).await?;
+        let logs = store.open_logs(specs, async |_| false).await?;
         Ok(logs.into_iter().map(|log| Partition::new(log.clone(), ledgers[&log.id()].clone())).collect())
     }
 }

@@ -39,7 +39,43 @@ impl Story {
     fn write(&mut self, batch: BatchProducer) {
         assert_eq!(self.offer(batch), Ok(Verdict::Append));
         self.table.on_written(self.end);
+        self.table.on_committed(self.end);
     }
+}
+
+#[test]
+fn a_cut_takes_back_written_batches_until_they_are_committed() {
+    let mut story = Story::new(&Budget::new(10));
+    story.write(batch(1, 0, 0, 2));
+    for later in [batch(1, 0, 2, 2), batch(2, 0, 0, 1), batch(1, 1, 0, 1)] {
+        assert_eq!(story.offer(later), Ok(Verdict::Append));
+    }
+    story.table.on_written(story.end);
+    story.table.roll_back();
+    assert!(story.table.last_batches().any(|base| base == Offset(1)), "compaction keeps what a cut would uncover");
+    assert!(!story.table.cut(Offset(1)));
+    assert_eq!(story.offer(batch(1, 1, 0, 1)), Ok(Verdict::Duplicate(Offset(6), NOW)));
+
+    assert!(story.table.cut(Offset(5)));
+    assert_eq!(story.offer(batch(1, 0, 2, 2)), Ok(Verdict::Duplicate(Offset(3), NOW)));
+    assert_eq!(story.table.judge(batch(1, 0, 4, 1), Offset(5)), Ok(Verdict::Append));
+    assert_eq!(story.table.judge(batch(2, 0, 0, 1), Offset(5)), Ok(Verdict::Append));
+
+    let mut restored = ProducerTable::new(&Budget::new(10));
+    assert!(restored.restore(&story.table.snapshot()));
+    assert!(!restored.cut(Offset(3)) && restored.cut(Offset(5)));
+}
+
+#[test]
+fn only_so_many_written_batches_can_be_cut_and_copies_are_noted_in_a_full_table() {
+    let mut table = ProducerTable::new(&Budget::new(1));
+    for n in 0..=UNCOMMITTED_MAX as i64 {
+        table.on_appended(batch(n, 0, 0, 1), Offset(n), NOW);
+        table.on_written(Offset(n + 1));
+    }
+    assert_eq!(table.judge(batch(7, 0, 0, 1), Offset(9999)), Ok(Verdict::Duplicate(Offset(7), NOW)));
+    assert!(!table.cut(Offset(0)) && table.cut(Offset(1)));
+    assert_eq!(table.last_batches().collect::<Vec<_>>(), [Offset(0)]);
 }
 
 #[test]

@@ -155,6 +155,36 @@ fn a_wrong_max_timestamp_or_timestamp_type_is_corrected() {
 }
 
 #[test]
+fn a_copy_is_stored_as_its_leader_stored_it() {
+    let sent = edited(&with_times(Codec::Gzip, &[10, 30, 20]), |header| header.max_timestamp.set(-1));
+    let original = parse(&sent).unwrap();
+    let whole = stored(&original);
+    let Ok(Retained::Nothing(emptied)) = retain(&whole, crate::model::Levels::DEFAULT, |_| false) else { panic!() };
+    let header = BatchHeader::view(&whole).unwrap();
+    let (head, body) = original.stamped(header.base_offset(), header.leader_epoch());
+    assert_eq!([&head[..], &body].concat(), whole);
+    for (bytes, time) in [(whole.clone(), Timestamp(30)), (emptied, Timestamp::NONE)] {
+        let copy = CheckedBatch::copied(bytes.clone().into()).unwrap();
+        assert_eq!((copy.records(), copy.max_timestamp(), stored(&copy)), (3, time, bytes));
+    }
+    for bad in [
+        whole[..whole.len() - 1].to_vec(),
+        [&whole[..], &[0]].concat(),
+        [&whole[..70], &whole[..whole.len() - 70]].concat(),
+    ] {
+        assert!(CheckedBatch::copied(bad.into()).is_err());
+    }
+}
+
+#[test]
+fn a_filler_takes_offsets_and_reads_as_empty_to_another_decoder() {
+    let filler = CheckedBatch::filler(i32::MAX);
+    assert_eq!((filler.records(), filler.producer()), (i32::MAX.into(), None));
+    assert_eq!(values(&stored(&filler)), []);
+    for_each_time(&stored(&filler), |_, _| panic!("it has no record")).unwrap();
+}
+
+#[test]
 fn sequences_wrap_inside_a_batch() {
     let mut builder = BatchBuilder::default();
     builder.producer(ProducerId(1), ProducerEpoch(0), Sequence(i32::MAX));

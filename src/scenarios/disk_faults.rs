@@ -38,6 +38,7 @@ fn a_failed_sync_stops_the_node_and_acknowledges_nothing() {
         story(&[], async |server| {
             let mut link = server.topic("t", &[("flush.messages", "1")]).await;
             link.produce("t", batch(&[vec![0; size]])).await.unwrap();
+            server.pause(20 * SECOND).await;
             server.machine.fail_next_sync();
             link.send(PRODUCE, &produce_request("t", 0, batch(&[vec![1; size]]))).await.unwrap();
             assert!(link.acknowledgement().await.is_err());

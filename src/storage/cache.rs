@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use super::extent::Extent;
 use super::index::{Index, Run};
+use super::tenancy::Serial;
 use super::{Limits, ReadError};
 use crate::host::{Event, Instant};
-use crate::model::{Map, Offset, PartitionId};
+use crate::model::{Map, Offset};
 
 /// How long stored bytes wait for readers that are a little behind.
 const RECENT_LIFE: Duration = Duration::from_secs(60);
@@ -26,6 +27,15 @@ pub struct Cache {
 
 /// The newest stored extents of one log, oldest first. The cache drops them from the front.
 pub type RecentExtents = RefCell<VecDeque<Extent>>;
+
+/// Forgets the batches from `end` on. The cache goes on counting their memory, and so drops later extents early.
+pub fn cut_recent(extents: &RecentExtents, end: Offset) {
+    let mut extents = extents.borrow_mut();
+    while extents.pop_back_if(|extent| extent.base >= end).is_some() {}
+    if let Some(last) = extents.back_mut() {
+        last.ends.retain(|batch| batch.next <= end);
+    }
+}
 
 struct Recent {
     limit: usize,
@@ -87,6 +97,13 @@ pub struct LoadedRun {
     pub damage: Option<ReadError>,
 }
 
+impl LoadedRun {
+    pub fn first_unreadable(&self) -> Option<Offset> {
+        let intact = self.extents.first().filter(|first| first.base == self.run.offsets.start);
+        self.damage.as_ref().map(|_| intact.map_or(self.run.offsets.start, |first| first.last().next))
+    }
+}
+
 /// A read from disk, under way or finished, that all who need it share.
 pub struct Load<T> {
     outcome: OnceCell<Result<Rc<T>, ReadError>>,
@@ -110,7 +127,7 @@ impl<T> Load<T> {
 }
 
 /// A log, the revision of its closed segments, and the first offset of a run or a segment.
-pub type Key = (PartitionId, u64, Offset);
+pub type Key = (Serial, u64, Offset);
 
 /// What has been read to its end goes before what a reader has yet to come to.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

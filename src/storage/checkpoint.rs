@@ -1,8 +1,9 @@
-//! The file that says which journal files count, and how far each file of a store is known to be synced.
+//! A store's two small files. The checkpoint says which journal files count and how far the busy logs are synced. The
+//! roster says the same of every log that has a folder, and is written less often.
 //!
 //! Bytes that fail their checks beyond these positions are a torn tail. Before them, they are damage.
 
-use crate::model::{Offset, PartitionId};
+use crate::model::{Map, Offset, PartitionId};
 use crate::wire::message;
 use crate::wire::stored::Stored;
 
@@ -14,9 +15,18 @@ message! {
         position: u64,
     }
 
-    pub struct SyncedLog {
+    /// A log that has a folder, and what is synced in it. No offset here lies beyond `mark`.
+    pub struct Known {
         log: PartitionId,
         mark: Mark,
+        /// The rest counts only until the log's own generation passes this one.
+        generation: u32 [0..] tag 0 = u32::MAX,
+        committed: Offset [0..] tag 1,
+        start: Offset [0..] tag 2,
+    }
+
+    pub struct Roster {
+        logs: Vec<Known>,
     }
 
     pub struct SyncedJournalFile {
@@ -33,8 +43,28 @@ message! {
         first_lap: u64,
         journal: Vec<SyncedJournalFile>,
         /// The logs that are synced beyond their own snapshots.
-        logs: Vec<SyncedLog>,
+        logs: Vec<Known>,
     }
+}
+
+impl Known {
+    pub fn merge_into(self, all: &mut Map<PartitionId, Self>) {
+        match all.get_mut(&self.log) {
+            Some(other) if other.generation > self.generation => {}
+            Some(other) if other.generation == self.generation => {
+                (other.committed, other.start) = (other.committed.max(self.committed), other.start.max(self.start));
+                if self.mark.offset > other.mark.offset {
+                    other.mark = self.mark;
+                }
+            }
+            _ => drop(all.insert(self.log, self)),
+        }
+    }
+}
+
+impl Stored for Roster {
+    const MAGIC: [u8; 4] = *b"RMRO";
+    const VERSION: i16 = 0;
 }
 
 impl Stored for Checkpoint {

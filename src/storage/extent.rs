@@ -15,12 +15,30 @@ pub struct Reading {
     limit: usize,
     at_least_one: bool,
     full: bool,
+    beginning: Option<Beginning>,
+}
+
+/// A reading as the log first saw it.
+#[derive(Clone, Copy)]
+struct Beginning {
+    truncations: u64,
+    next: Offset,
+    at_least_one: bool,
 }
 
 impl Reading {
     /// With `at_least_one`, the first batch that has records is taken even if it is larger than `limit`.
     pub fn new(from: Offset, below: Offset, limit: usize, at_least_one: bool) -> Self {
-        Self { next: from, below, parts: Vec::new(), bytes: 0, limit, at_least_one, full: limit == 0 && !at_least_one }
+        let full = limit == 0 && !at_least_one;
+        Self { next: from, below, parts: Vec::new(), bytes: 0, limit, at_least_one, full, beginning: None }
+    }
+
+    /// If the log has been truncated since it last looked, it starts over, and takes only what is `committed`.
+    pub(super) fn heed(&mut self, truncations: u64, committed: Offset) {
+        if let Some(first) = self.beginning.filter(|first| first.truncations != truncations) {
+            *self = Self::new(first.next, self.below.min(committed), self.limit, first.at_least_one);
+        }
+        self.beginning.get_or_insert(Beginning { truncations, next: self.next, at_least_one: self.at_least_one });
     }
 
     pub(super) fn wants_more(&self) -> bool {

@@ -6,8 +6,9 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::layout;
+use super::tenancy::Serial;
 use crate::host::{File, Host, Open, at_path};
-use crate::model::{Map, Offset, PartitionId};
+use crate::model::{Map, Offset};
 
 struct Opened {
     file: Rc<dyn File>,
@@ -21,7 +22,7 @@ pub struct OpenFiles {
     uses: Cell<u64>,
     /// A file whose opening overlaps a close may have been replaced, so it is not kept.
     closes: Cell<u64>,
-    files: RefCell<Map<(PartitionId, Offset), Opened>>,
+    files: RefCell<Map<(Serial, Offset), Opened>>,
 }
 
 impl OpenFiles {
@@ -29,7 +30,7 @@ impl OpenFiles {
         Self { host: host.clone(), limit, uses: Cell::new(0), closes: Cell::new(0), files: RefCell::default() }
     }
 
-    pub async fn segment(&self, log: PartitionId, folder: &Path, base: Offset, how: Open) -> io::Result<Rc<dyn File>> {
+    pub async fn segment(&self, log: Serial, folder: &Path, base: Offset, how: Open) -> io::Result<Rc<dyn File>> {
         let last_use = self.uses.replace(self.uses.get() + 1);
         if let Some(opened) = self.files.borrow_mut().get_mut(&(log, base)) {
             opened.last_use = last_use;
@@ -50,7 +51,7 @@ impl OpenFiles {
         Ok(file)
     }
 
-    pub fn close(&self, log: PartitionId, base: Offset) {
+    pub fn close(&self, log: Serial, base: Offset) {
         self.closes.set(self.closes.get() + 1);
         self.files.borrow_mut().swap_remove(&(log, base));
     }

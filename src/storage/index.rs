@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::checkpoint::Mark;
 use crate::model::{Offset, Timestamp};
 use crate::record::BatchHeader;
 use crate::wire::message;
@@ -24,7 +25,7 @@ message! {
         base: Offset,
         end: Offset,
         size: u64,
-        /// The time of the first batch, from which `segment.ms` and `max.compaction.lag.ms` count.
+        /// The time of the first batch that has one, from which `segment.ms` and `max.compaction.lag.ms` count.
         first_timestamp: Timestamp,
         entries: Vec<IndexEntry>,
     }
@@ -57,7 +58,7 @@ impl Index {
 
     /// Adds the next batch, or a damaged stretch.
     pub fn push(&mut self, offsets: Range<Offset>, len: u64, max_timestamp: Timestamp, run_bytes: u64) {
-        if self.size == 0 {
+        if self.first_timestamp == Timestamp::NONE {
             self.first_timestamp = max_timestamp;
         }
         let max_timestamp = max_timestamp.max(self.max_timestamp());
@@ -68,6 +69,18 @@ impl Index {
         (last.max_timestamp, last.offset_sum) = (max_timestamp, last.offset_sum.wrapping_add(offsets.start.0));
         self.end = offsets.end;
         self.size += len;
+    }
+
+    /// The index as it was before `run` was added.
+    pub fn before(&self, run: &Run) -> Self {
+        let entries = self.entries[..self.entries.partition_point(|entry| entry.position < run.bytes.start)].to_vec();
+        let mut before = Self { end: run.offsets.start, size: run.bytes.start, entries, ..*self };
+        before.first_timestamp = self.first_timestamp.min(before.max_timestamp());
+        before
+    }
+
+    pub fn end_mark(&self) -> Mark {
+        Mark { offset: self.end, segment: self.base, position: self.size }
     }
 
     pub fn push_batch(&mut self, batch: &BatchHeader, run_bytes: u64) {
@@ -92,6 +105,11 @@ impl Index {
             bytes: first.position..size,
             offset_sum: first.offset_sum,
         })
+    }
+
+    /// The start of the run that holds the byte at `position`.
+    pub fn run_around(&self, position: u64) -> Offset {
+        self.entries.iter().rfind(|entry| entry.position <= position).map_or(self.base, |entry| entry.offset)
     }
 
     /// The start of the first run that holds a record of time `target` or later.

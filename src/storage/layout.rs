@@ -14,6 +14,8 @@ pub const STRAYS: &str = "stray";
 pub const CHECKPOINT: &str = "checkpoint";
 pub const LOG_IDENTITY: &str = "partition.meta";
 pub const SNAPSHOT: &str = "partition.snapshot";
+/// An earlier snapshot, which covers only committed batches.
+pub const FALLBACK: &str = "partition.fallback";
 
 pub fn partition_folder_name(topic: &TopicName, index: i32) -> String {
     format!("{topic}-{index}")
@@ -56,6 +58,10 @@ pub fn segment_base(name: &str) -> Option<Offset> {
     offset(name.strip_suffix(".log")?)
 }
 
+pub fn index_base(name: &str) -> Option<Offset> {
+    offset(name.strip_suffix(".index")?)
+}
+
 pub fn swap_offsets(name: &str) -> Option<Range<Offset>> {
     let (start, end) = name.strip_suffix(".swap")?.split_once('.')?;
     Some(offset(start)?..offset(end)?)
@@ -63,6 +69,15 @@ pub fn swap_offsets(name: &str) -> Option<Range<Offset>> {
 
 pub fn journal_folder(log_dir: &Path, shard: ShardId) -> PathBuf {
     log_dir.join(JOURNALS).join(shard.to_string())
+}
+
+/// Outside the journal's folder, so that each shows the loss of the other.
+pub fn roster(log_dir: &Path, shard: ShardId) -> PathBuf {
+    log_dir.join(format!("{shard}.roster"))
+}
+
+pub fn roster_shard(name: &str) -> Option<ShardId> {
+    name.strip_suffix(".roster")?.parse().ok().map(ShardId)
 }
 
 pub fn journal_file(folder: &Path, slot: u32) -> PathBuf {

@@ -15,11 +15,13 @@ mod index;
 mod journal;
 mod layout;
 mod log;
+mod loss;
 mod pacer;
 mod scan;
 mod scrap;
 mod store;
 mod survey;
+mod tenancy;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -32,14 +34,16 @@ use self::files::OpenFiles;
 pub use self::folder::{DataFolders, FolderError};
 pub use self::layout::partition_folder_name;
 pub use self::log::{Ledger, Log, LogSpec};
+pub use self::loss::Loss;
 pub use self::pacer::Haste;
 use self::scrap::Scrap;
 pub use self::store::{Described, Store};
 pub use self::survey::{Owner, survey};
+pub use self::tenancy::Tenancy;
 use crate::host::{BLOCK, Budget, Host};
 use crate::wire::stored::StoredError;
 
-/// The sizes and periods of one shard's storage.
+/// The sizes and periods of one shard's storage, and the one thing that it shares with the others.
 #[derive(Clone, Debug)]
 pub struct Limits {
     /// Batches of this size or more go straight to their segment.
@@ -62,6 +66,8 @@ pub struct Limits {
     pub transfer_bytes: usize,
     /// Segment files that stay open between uses.
     pub open_files: usize,
+    /// The same for every shard of a node, and new for each start.
+    pub tenancy: Tenancy,
 }
 
 impl Limits {
@@ -154,7 +160,7 @@ fn unless_damaged<T>(path: &Path, opened: Result<T, StoredError>) -> Result<Opti
         Ok(value) => Ok(Some(value)),
         Err(newer @ StoredError::Newer { .. }) => Err(RecoveryError::unusable(path, newer)),
         Err(damage) => {
-            tracing::warn!("{} is rebuilt from the log: {damage}", path.display());
+            tracing::warn!("{} is ignored, and made anew: {damage}", path.display());
             Ok(None)
         }
     }

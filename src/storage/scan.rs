@@ -137,6 +137,11 @@ impl<'a> Scanner<'a> {
         self.position
     }
 
+    /// Where the last batch ended.
+    pub fn offset(&self) -> Offset {
+        self.expected.base
+    }
+
     /// The next batch, or what is wrong with the bytes in its place. The end of the file is a truncated batch.
     pub async fn next(&mut self, epoch_fits: impl Fn(&BatchHeader) -> bool) -> io::Result<Result<Slice, Flaw>> {
         let mut wanted = record::HEADER_BYTES;

@@ -58,6 +58,16 @@ pub struct Rewritten {
     pub index: Index,
     pub is_different: bool,
     pub has_new_tombstones: bool,
+    /// Past the last tombstone that was removed without a later record of its key.
+    pub tombstones_gone_below: Offset,
+}
+
+/// What the cleaner's error holds if it has met damage.
+#[derive(Debug, thiserror::Error)]
+#[error("{what}")]
+pub struct Unreadable {
+    pub from: Offset,
+    what: String,
 }
 
 impl Task {
@@ -69,9 +79,9 @@ impl Task {
         mut visit: impl AsyncFnMut(&BatchHeader, &Slice) -> io::Result<Result<ControlFlow<()>, record::Damage>>,
     ) -> io::Result<()> {
         let path = layout::segment(&self.folder, segment.offsets.start);
-        let damaged = |position, flaw: Flaw| {
-            let damage = ReadError::Damaged { path: path.clone(), position, cause: flaw.to_string() };
-            io::Error::new(io::ErrorKind::InvalidData, damage.to_string())
+        let damaged = |(from, position), flaw: Flaw| {
+            let what = ReadError::Damaged { path: path.clone(), position, cause: flaw.to_string() }.to_string();
+            io::Error::new(io::ErrorKind::InvalidData, Unreadable { from, what })
         };
         let file = host.disk().open(&path, Open::Existing).await.map_err(at_path(&path))?;
         let scanner = Scanner::new(&*file, segment.size, 0, segment.offsets.start).in_steps_of(STEP_BYTES as u64);
@@ -85,17 +95,21 @@ impl Task {
                 pacer.rest().await;
                 rested_at = position;
             }
-            let batch =
-                scanner.next(epoch_fits).await.map_err(at_path(&path))?.map_err(|flaw| damaged(position, flaw))?;
+            let place = (scanner.offset(), position);
+            let batch = scanner.next(epoch_fits).await.map_err(at_path(&path))?.map_err(|flaw| damaged(place, flaw))?;
             let header = BatchHeader::view(&batch).expect("it was verified");
             offset_sum = offset_sum.wrapping_add(header.base_offset().0);
-            let flow = visit(header, &batch).await?.map_err(|damage| damaged(position, damage.into()))?;
+            let flow = visit(header, &batch).await?.map_err(|damage| damaged(place, damage.into()))?;
             // A segment with gaps is read to its end, so that nothing is learnt from offsets that do not add up.
             if flow.is_break() && segment.offset_sum.is_none() {
                 return Ok(());
             }
         }
-        if segment.offset_sum.is_none_or(|sum| sum == offset_sum) { Ok(()) } else { Err(damaged(0, Flaw::OffsetSum)) }
+        if segment.offset_sum.is_none_or(|sum| sum == offset_sum) {
+            Ok(())
+        } else {
+            Err(damaged((segment.offsets.start, 0), Flaw::OffsetSum))
+        }
     }
 }
 
@@ -108,7 +122,7 @@ impl Cleaner {
         for segment in task.segments.iter().filter(|segment| segment.offsets.end > task.dirty_from) {
             let learn = async |header: &BatchHeader, batch: &Slice| {
                 let mut learnt = Ok(());
-                if header.next_offset() > task.dirty_from && unlearnt.is_none() {
+                if header.next_offset() > task.dirty_from && unlearnt.is_none() && !header.is_control() {
                     learnt = record::for_each_record(batch, |Record { offset, key, .. }| {
                         if unlearnt.is_none()
                             && offset >= task.dirty_from
@@ -161,10 +175,15 @@ impl Cleaner {
         let file = host.disk().open(target, Open::Create).await.map_err(at_path(target))?;
         let mut output = Output::new(host, file, self.task.haste);
         let index = Index::empty(segments[0].offsets.start);
-        let mut rewritten = Rewritten { index, is_different: segments.len() > 1, has_new_tombstones: false };
+        let mut rewritten = Rewritten {
+            index,
+            is_different: segments.len() > 1,
+            has_new_tombstones: false,
+            tombstones_gone_below: Offset(0),
+        };
         for segment in segments {
             let copy = async |header: &BatchHeader, batch: &Slice| {
-                let kept = match self.sift(header, batch, &mut rewritten.has_new_tombstones) {
+                let kept = match self.sift(header, batch, &mut rewritten) {
                     Ok(kept) => kept,
                     Err(damage) => return Ok(Err(damage)),
                 };
@@ -192,13 +211,9 @@ impl Cleaner {
         batch.next_offset() >= self.horizon || self.task.pinned.contains(&batch.base_offset())
     }
 
-    fn sift(
-        &self,
-        header: &BatchHeader,
-        batch: &[u8],
-        has_new_tombstones: &mut bool,
-    ) -> Result<Retained, record::Damage> {
-        if header.base_offset() >= self.horizon {
+    fn sift(&self, header: &BatchHeader, batch: &[u8], rewritten: &mut Rewritten) -> Result<Retained, record::Damage> {
+        // Markers all have one key, and do not supersede each other.
+        if header.base_offset() >= self.horizon || header.is_control() {
             return Ok(Retained::All);
         }
         record::retain(batch, self.task.levels, |Record { offset, key, value, .. }| {
@@ -207,8 +222,13 @@ impl Cleaner {
             }
             // As in Kafka, a record from before the topic was compacted goes if it has no key.
             let is_last = offset >= self.task.start && key.is_some_and(|key| !self.keys.occurs_after(key, offset));
-            *has_new_tombstones |= is_last && value.is_none() && offset >= self.task.dirty_from;
-            is_last && (value.is_some() || offset >= self.task.expired_below)
+            let is_tombstone = is_last && value.is_none();
+            rewritten.has_new_tombstones |= is_tombstone && offset >= self.task.dirty_from;
+            if is_tombstone && offset < self.task.expired_below {
+                rewritten.tombstones_gone_below = offset + 1;
+                return false;
+            }
+            is_last
         })
     }
 }

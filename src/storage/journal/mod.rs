@@ -15,7 +15,7 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 pub use self::group::Entry;
-pub use self::replay::read_entries;
+pub use self::replay::{in_effect, read_entries};
 use self::slots::{Slot, Slots};
 use super::checkpoint::{Checkpoint, SyncedJournalFile};
 use super::{Log, Store};
@@ -26,6 +26,9 @@ use crate::record::CheckedBatch;
 /// The most that one write gathers.
 const GROUP_BYTES_MAX: usize = 1 << 20;
 
+/// An entry with this leader epoch holds no records. It takes back the log's earlier entries from its base offset on.
+const CUT: LeaderEpoch = LeaderEpoch(-1);
+
 /// A batch on its way into the journal. Their total is bounded by the requests that a shard has accepted.
 pub struct Staged {
     pub log: Weak<Log>,
@@ -35,6 +38,17 @@ pub struct Staged {
     pub base: Offset,
     pub epoch: LeaderEpoch,
     pub sync: bool,
+}
+
+impl Staged {
+    pub fn cut(log: &Rc<Log>, generation: u32, end: Offset) -> Self {
+        let (id, batch) = (log.id(), CheckedBatch::filler(1));
+        Self { log: Rc::downgrade(log), id, generation, batch, base: end, epoch: CUT, sync: true }
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.epoch == CUT
+    }
 }
 
 struct Lap {
@@ -90,6 +104,11 @@ impl Journal {
     pub fn stage(&self, staged: Staged) {
         self.staged.borrow_mut().push_back(staged);
         self.work.raise();
+    }
+
+    /// Drops what is staged for a log that needs the journal no more.
+    pub fn unstage(&self, log: &Rc<Log>) {
+        self.staged.borrow_mut().retain(|staged| staged.log.as_ptr() != Rc::as_ptr(log));
     }
 
     /// Writes groups until the store stops.

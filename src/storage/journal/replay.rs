@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
+use super::CUT;
 use super::group::{self, Entry};
-use crate::host::{Host, Open, at_path};
+use crate::host::{Host, Open, Slice, at_path};
+use crate::model::Set;
+use crate::record::BatchHeader;
 use crate::storage::checkpoint::Checkpoint;
-use crate::storage::{RecoveryError, block_end, layout};
+use crate::storage::{Loss, RecoveryError, block_end, layout};
 
 /// The entries of the laps that the checkpoint has not retired, in the order in which they were written.
 /// `files` are the slots in the folder, with their lengths.
@@ -14,25 +17,47 @@ pub async fn read_entries(
     folder: &Path,
     files: &[(u32, u64)],
     checkpoint: &Checkpoint,
+    loss: Loss,
+    on_loss: &impl AsyncFn(Loss) -> bool,
 ) -> Result<Vec<Entry>, RecoveryError> {
+    let (mut laps, mut trusted_below) = (Vec::new(), u64::MAX);
     for gone in checkpoint.journal.iter().filter(|file| files.iter().all(|&(slot, _)| slot != file.slot)) {
-        tracing::error!("{} is missing, and its records are lost", layout::journal_file(folder, gone.slot).display());
+        loss.report_removal(on_loss, &layout::journal_file(folder, gone.slot)).await;
+        trusted_below = trusted_below.min(gone.lap);
     }
-    let mut laps = Vec::new();
     for &(slot, len) in files {
         let path = layout::journal_file(folder, slot);
         let lap = read_lap(host, &path, len, checkpoint).await.map_err(at_path(&path))?;
         let intact = lap.as_ref().map_or(0, |lap| lap.len as u64);
-        if checkpoint.journal.iter().any(|synced| synced.slot == slot && synced.len > intact) {
-            let problem = format!(
-                "is damaged at byte {intact}, within records that were synced; restore it, or move it away to start without them"
-            );
-            return Err(RecoveryError::unusable(&path, problem));
+        if let Some(synced) = checkpoint.journal.iter().find(|synced| synced.slot == slot && synced.len > intact) {
+            let problem = format!("is damaged at byte {intact}, within records that were synced");
+            loss.report(on_loss, &path, &problem, "restore it, or move it away to start without them").await?;
+            trusted_below = trusted_below.min(synced.lap + 1);
         }
         laps.extend(lap);
     }
     laps.sort_by_key(|lap| lap.lap);
-    Ok(laps.into_iter().flat_map(|lap| lap.entries).collect())
+    let (before, after): (Vec<_>, Vec<_>) = laps.into_iter().partition(|lap| lap.lap < trusted_below);
+    let mut entries: Vec<_> = before.into_iter().flat_map(|lap| lap.entries).collect();
+    // What is lost may have been a cut, so a log with entries before the loss must not go on with those after it.
+    let begun: Set<_> = entries.iter().map(|entry| entry.log).filter(|_| !after.is_empty()).collect();
+    entries.extend(after.into_iter().flat_map(|lap| lap.entries).filter(|entry| !begun.contains(&entry.log)));
+    Ok(entries)
+}
+
+/// The batches among one log's entries that no cut and no later generation has taken back. `generation` is the log's.
+pub fn in_effect(entries: Vec<Entry>, generation: u32) -> Vec<Slice> {
+    let latest = entries.iter().map(|entry| entry.generation).fold(generation, u32::max);
+    let base = |batch: &Slice| BatchHeader::view(batch).expect("the journal holds whole batches").base_offset();
+    let mut batches = Vec::new();
+    for Entry { batch, .. } in entries.into_iter().filter(|entry| entry.generation == latest) {
+        if BatchHeader::view(&batch).is_some_and(|header| header.leader_epoch() == CUT) {
+            while batches.pop_if(|last| base(last) >= base(&batch)).is_some() {}
+        } else {
+            batches.push(batch);
+        }
+    }
+    batches
 }
 
 /// The groups from the start of the file up to the first that is torn or of an earlier lap, joined into one.

@@ -9,19 +9,13 @@ use super::snapshot::{TombstonesSeen, Trimmed};
 use super::{Log, State};
 use crate::config::TopicConfig;
 use crate::model::{Offset, Set, Timestamp};
-use crate::storage::cleaner::{Cleaner, Segment, Task};
+use crate::storage::cleaner::{Cleaner, Segment, Task, Unreadable};
 use crate::storage::{Haste, ReadError, layout};
 
 /// How many compactions a log remembers for the sake of their tombstones.
 const SIGHTINGS_MAX: usize = 32;
 
 impl Trimmed {
-    /// The tombstones below this offset have stayed long enough for every reader to see them.
-    fn expired_below(&self, config: &TopicConfig, now: Timestamp) -> Offset {
-        let is_old = |seen: &&TombstonesSeen| now.0.saturating_sub(seen.at.0) >= config.delete_retention_ms;
-        self.tombstones.iter().take_while(is_old).last().map_or(Offset(0), |seen| seen.below)
-    }
-
     fn remember(&mut self, seen: TombstonesSeen) {
         self.tombstones.push(seen);
         if self.tombstones.len() > SIGHTINGS_MAX {
@@ -33,19 +27,35 @@ impl Trimmed {
 }
 
 impl State {
+    /// The tombstones below this offset have stayed long enough for every reader to see them, and every replica has.
+    fn expired_below(&self, config: &TopicConfig, now: Timestamp) -> Offset {
+        let is_old = |seen: &&TombstonesSeen| now.0.saturating_sub(seen.at.0) >= config.delete_retention_ms;
+        self.trimmed
+            .tombstones
+            .iter()
+            .take_while(is_old)
+            .last()
+            .map_or(Offset(0), |seen| seen.below.min(self.replicated))
+    }
+
     /// The closed segments that may be compacted, and how many of them are clean.
     fn cleanable(&self, config: &TopicConfig, now: Timestamp) -> (usize, usize) {
         let clean_below = self.trimmed.clean_below.max(self.trimmed.start);
         let clean = (0..self.closed.len()).take_while(|&nth| self.end_of_closed(nth) <= clean_below).count();
         let lag = config.min_compaction_lag_ms;
-        let is_ripe = |closed: &&super::Closed| lag == 0 || now.0.saturating_sub(closed.summary().aged_from.0) >= lag;
-        (clean + self.closed[clean..].iter().take_while(is_ripe).count(), clean)
+        let is_old = |nth: usize| lag == 0 || now.0.saturating_sub(self.closed[nth].summary().aged_from.0) >= lag;
+        let is_ripe = |&nth: &usize| self.end_of_closed(nth) <= self.committed && is_old(nth);
+        (clean + (clean..self.closed.len()).take_while(is_ripe).count(), clean)
     }
 }
 
 impl Log {
     /// How much the log needs compacting, if it does: the share of it that is dirty, or more than 1 if it is overdue.
     pub async fn dirtiness(self: &Rc<Self>) -> Result<Option<f64>, ReadError> {
+        self.unless_gone(self.measure_dirt().await)
+    }
+
+    async fn measure_dirt(self: &Rc<Self>) -> Result<Option<f64>, ReadError> {
         let (config, now) = (self.config(), self.host().wall_time());
         if !config.cleanup.compact {
             return Ok(None);
@@ -57,7 +67,7 @@ impl Log {
         let state = self.state.borrow();
         let (cleanable, clean) = state.cleanable(&config, now);
         let dirty = &state.closed[clean..cleanable];
-        let expired_below = state.trimmed.expired_below(&config, now);
+        let expired_below = state.expired_below(&config, now);
         // A busy log loses its tombstones along the way. One that has gone quiet gets a single compaction for them.
         let has_only_old_tombstones = state.trimmed.tombstones.last().is_some_and(|last| last.below == expired_below);
         let bytes = |segments: &[super::Closed]| segments.iter().map(|closed| closed.size).sum::<u64>() as f64;
@@ -74,21 +84,41 @@ impl Log {
     /// Removes the records whose keys occur again later, as far as one load of keys goes. The batches with the base
     /// offsets in `pinned` stay even without a record.
     pub async fn compact(self: &Rc<Self>, pinned: Set<Offset>, haste: Haste) -> Result<(), ReadError> {
+        let cuts = self.state.borrow().stored_cuts;
+        match self.clean(pinned, haste, cuts).await {
+            Err(_) if !self.is_uncut(cuts) => Ok(()),
+            Err(ReadError::Io(error)) => {
+                if let Some(unreadable) = error.get_ref().and_then(|inner| inner.downcast_ref::<Unreadable>()) {
+                    self.note_damage(unreadable.from);
+                }
+                Err(ReadError::Io(error))
+            }
+            other => other,
+        }
+    }
+
+    /// Whether what was learnt from the segments and the ledger after that many cuts still holds.
+    pub(super) fn is_uncut(&self, cuts: u64) -> bool {
+        let state = self.state.borrow();
+        state.is_settled() && state.stored_cuts == cuts
+    }
+
+    async fn clean(self: &Rc<Self>, pinned: Set<Offset>, haste: Haste, cuts: u64) -> Result<(), ReadError> {
         self.summarise().await?;
         let Some(task) = self.task(pinned, haste) else { return Ok(()) };
         let (revision, expired_below) = (self.gate.revision(), task.expired_below);
         let learnt = self.host().in_spare_time(async move |host| Cleaner::learn(&host, task).await).await;
         let cleaner = match learnt {
             Ok(cleaner) => Arc::new(cleaner),
-            // Retention or the topic's deletion has taken a segment from under it.
-            Err(_) if self.gate.revision() != revision || self.is_retired() => return Ok(()),
+            // Retention has taken a segment from under it.
+            Err(_) if self.gate.revision() != revision => return Ok(()),
             Err(error) => return Err(error.into()),
         };
-        let (below, rewritten) = (cleaner.horizon(), self.rewrite_all(&cleaner).await);
+        let (below, rewritten) = (cleaner.horizon(), self.rewrite_all(&cleaner, cuts).await);
         self.host().in_spare_time(async move |_| drop(cleaner)).await;
         let Some(saw_tombstones) = rewritten? else { return Ok(()) };
         let _writer = self.writer.lock().await;
-        if self.is_retired() {
+        if !self.is_uncut(cuts) {
             return Ok(());
         }
         let at = self.host().wall_time();
@@ -110,13 +140,13 @@ impl Log {
             size: closed.size,
             offset_sum: (closed.base < state.trimmed.gaps_below).then_some(closed.summary().offset_sum),
         };
-        (cleanable > 0 && config.cleanup.compact).then(|| Task {
+        (cleanable > 0 && config.cleanup.compact && state.is_settled()).then(|| Task {
             folder: self.folder.clone(),
             segments: state.closed[..cleanable].iter().enumerate().map(segment).collect(),
             epochs: state.epochs.clone(),
             start: state.trimmed.start,
             dirty_from: state.trimmed.clean_below.max(state.trimmed.start),
-            expired_below: state.trimmed.expired_below(&config, now),
+            expired_below: state.expired_below(&config, now),
             pinned,
             haste,
             levels: config.levels,
@@ -128,7 +158,7 @@ impl Log {
 
     /// Oldest first, so that no tombstone goes before the values that it deletes. Says whether new tombstones were
     /// kept, or `None` if the log has lost a segment meanwhile.
-    async fn rewrite_all(self: &Rc<Self>, cleaner: &Arc<Cleaner>) -> io::Result<Option<bool>> {
+    async fn rewrite_all(self: &Rc<Self>, cleaner: &Arc<Cleaner>, cuts: u64) -> io::Result<Option<bool>> {
         let mut saw_tombstones = false;
         for group in cleaner.groups() {
             let (bases, end) = cleaner.bounds(group.clone());
@@ -137,13 +167,13 @@ impl Log {
             let written =
                 self.host().in_spare_time(async move |host| cleaner.rewrite(&host, group, &target).await).await;
             let is_there =
-                !self.is_retired() && self.state.borrow().closed.iter().any(|closed| closed.base == bases[0]);
+                self.is_uncut(cuts) && self.state.borrow().closed.iter().any(|closed| closed.base == bases[0]);
             let outcome = match written {
                 _ if !is_there => Ok(false),
                 Ok(rewritten) => {
                     saw_tombstones |= rewritten.has_new_tombstones;
                     if rewritten.is_different {
-                        self.swap(&file, &rewritten.index, &bases, end).await
+                        self.swap(&file, &rewritten, &bases, end, cuts).await
                     } else {
                         Ok(true)
                     }

@@ -59,7 +59,7 @@ impl State {
             if !rolling.admits(size, first, batch) || (plan.bytes > 0 && plan.bytes + batch.len() > WRITE_BYTES_MAX) {
                 break;
             }
-            if size == 0 {
+            if first == Timestamp::NONE {
                 first = batch.max_timestamp();
             }
             plan.batches += 1;
@@ -73,7 +73,7 @@ impl State {
     }
 }
 
-fn rolled_back() -> io::Error {
+pub(super) fn rolled_back() -> io::Error {
     io::Error::other("another write of the log failed")
 }
 
@@ -100,7 +100,7 @@ impl Log {
         let _writer = self.writer.lock().await;
         let stored = self.store_all().await;
         self.state.borrow_mut().tail.shrink();
-        self.unless_retired(stored)
+        self.unless_gone(stored)
     }
 
     /// Stores everything appended before the call. The caller holds the writer's lock.
@@ -148,7 +148,7 @@ impl Log {
     }
 
     pub(super) async fn segment_file(&self, base: Offset) -> io::Result<Rc<dyn File>> {
-        self.resources().files.segment(self.id, &self.folder, base, Open::Existing).await
+        self.resources().files.segment(self.serial, &self.folder, base, Open::Existing).await
     }
 
     /// Makes room for `bytes` more in the active segment. A write within the file's length takes no exclusive lock in
@@ -222,6 +222,7 @@ impl Log {
         }
         if synced {
             state.synced = active.end();
+            self.store.outdate_roster();
         }
         state.unsnapshotted_bytes += bytes;
         let grown = state.tail.on_stored(extent.last().next);
@@ -235,7 +236,7 @@ impl Log {
     }
 
     /// Closes the active segment, if there is one, and starts the next. Only the last segment can thus be torn.
-    pub(super) async fn roll(&self) -> io::Result<()> {
+    pub(super) async fn roll(self: &Rc<Self>) -> io::Result<()> {
         if self.state.borrow().active.is_some() {
             self.close_active().await?;
         }
@@ -243,7 +244,7 @@ impl Log {
             self.create_folder().await?;
         }
         let base = self.state.borrow().tail.stored();
-        self.resources().files.segment(self.id, &self.folder, base, Open::Create).await?;
+        self.resources().files.segment(self.serial, &self.folder, base, Open::Create).await?;
         self.host().sync_folder(&self.folder).await;
         self.state.borrow_mut().active = Some(Active::empty(base));
         Ok(())
@@ -253,7 +254,7 @@ impl Log {
     pub(super) async fn roll_if(self: &Rc<Self>, is_due: impl Fn(&Index) -> bool) -> io::Result<()> {
         let holds = || {
             let state = self.state.borrow();
-            !state.retired && state.active.as_ref().is_some_and(|it| it.index.size > 0 && is_due(&it.index))
+            state.is_settled() && state.active.as_ref().is_some_and(|it| it.index.size > 0 && is_due(&it.index))
         };
         if holds() {
             let _writer = self.writer.lock().await;
@@ -268,7 +269,7 @@ impl Log {
         self.trim().await?;
         let index = self.state.borrow_mut().active().index.clone();
         self.keep_index(&index).await;
-        self.resources().files.close(self.id, index.base);
+        self.resources().files.close(self.serial, index.base);
         let mut state = self.state.borrow_mut();
         state.closed.push(Closed::new(&index, self.host().wall_time()));
         state.active = None;
@@ -284,13 +285,18 @@ impl Log {
         file.truncate(end.position).await.map_err(at_path(&path))?;
         self.host().sync_file(&*file, &path).await;
         self.state.borrow_mut().synced = end;
+        self.store.outdate_roster();
         Ok(())
     }
 
     /// Syncs what is stored, while writes go on. It fails only if the file cannot be opened.
     pub(in crate::storage) async fn sync(self: &Rc<Self>) -> io::Result<()> {
         let end = self.state.borrow().active.as_ref().map(Active::end);
-        let is_ahead = |offset: Offset| offset > self.state.borrow().synced.offset && !self.is_retired();
+        let cuts = self.state.borrow().stored_cuts;
+        let is_ahead = |offset: Offset| {
+            let state = self.state.borrow();
+            offset > state.synced.offset && state.stored_cuts == cuts && !self.is_gone()
+        };
         let Some(end) = end.filter(|end| is_ahead(end.offset)) else { return Ok(()) };
         let file = match self.segment_file(end.segment).await {
             Ok(file) => file,
@@ -301,6 +307,7 @@ impl Log {
         self.host().sync_file(&*file, &layout::segment(&self.folder, end.segment)).await;
         if is_ahead(end.offset) {
             self.state.borrow_mut().synced = end;
+            self.store.outdate_roster();
         }
         Ok(())
     }

@@ -3,11 +3,11 @@
 use std::io;
 use std::rc::Rc;
 
-use super::recover::rebuild_index;
+use super::gate::Pass;
+use super::walk::rebuild_index;
 use super::{Log, Summary};
 use crate::host::at_path;
 use crate::model::Offset;
-use crate::record::BatchHeader;
 use crate::storage::cache::{Key, Load, LoadedRun};
 use crate::storage::extent::Extent;
 use crate::storage::index::{Index, Run};
@@ -16,7 +16,12 @@ use crate::wire::stored;
 
 impl Log {
     pub(super) fn key(&self, first: Offset) -> Key {
-        (self.id, self.gate.revision(), first)
+        (self.serial, self.gate.revision(), first)
+    }
+
+    /// The folder of a log that is gone may be another's by now.
+    async fn enter(&self, revision: u64) -> Result<Pass<'_>, ReadError> {
+        self.gate.enter(revision).await.filter(|_| !self.is_gone()).ok_or(ReadError::Deleted)
     }
 
     /// The run, from the cache or on its way there. It is read anew if the cached copy ends before `offset`.
@@ -39,7 +44,7 @@ impl Log {
 
     async fn fetch_run(&self, revision: u64, run: Run) -> Result<LoadedRun, ReadError> {
         let resources = self.resources();
-        let _pass = self.gate.enter(revision).await.ok_or(ReadError::Deleted)?;
+        let _pass = self.enter(revision).await?;
         let _transfer = resources.reading.acquire(resources.transfer_weight(run.len())).await;
         let segment = run.segment;
         let path = || layout::segment(&self.folder, segment);
@@ -47,13 +52,22 @@ impl Log {
         let len = (block_end(run.bytes.end) - origin) as usize;
         let file = self.segment_file(segment).await?;
         let memory = file.read(origin, len).await.map_err(|error| at_path(&path())(error))?;
-        let state = self.state.borrow();
-        let epoch_fits = |batch: &BatchHeader| state.epochs.at(batch.base_offset()) == Some(batch.leader_epoch());
-        Ok(scan::check_run(run, &memory, segment < state.trimmed.gaps_below, epoch_fits, |position, flaw| {
-            let damage = ReadError::Damaged { path: path(), position, cause: flaw.to_string() };
-            tracing::error!("{damage}; those records are not served");
-            damage
-        }))
+        let has_gaps = segment < self.state.borrow().trimmed.gaps_below;
+        let loaded = scan::check_run(
+            run,
+            &memory,
+            has_gaps,
+            |batch| self.has_its_epoch(batch),
+            |position, flaw| {
+                let damage = ReadError::Damaged { path: path(), position, cause: flaw.to_string() };
+                tracing::error!("{damage}; those records are not served");
+                damage
+            },
+        );
+        if let Some(offset) = loaded.first_unreadable() {
+            self.note_damage(offset);
+        }
+        Ok(loaded)
     }
 
     pub(super) fn load_index(self: &Rc<Self>, base: Offset) -> Rc<Load<Index>> {
@@ -66,9 +80,9 @@ impl Log {
         drop(indexes);
         let (log, started) = (self.clone(), load.clone());
         self.host().spawn(async move {
-            started.finish(match log.gate.enter(key.1).await {
-                Some(_pass) => log.fetch_index(base).await.map_err(ReadError::from),
-                None => Err(ReadError::Deleted),
+            started.finish(match log.enter(key.1).await {
+                Ok(_pass) => log.fetch_index(base).await.map_err(ReadError::from),
+                Err(error) => Err(error),
             });
             log.resources().cache.indexes.borrow_mut().settle(log.host().now(), key, &started, Index::footprint);
         });
@@ -108,7 +122,14 @@ impl Log {
             let (base, revision) = (self.state.borrow().closed[nth].base, self.gate.revision());
             let index = self.load_index(base).outcome().await;
             if self.gate.revision() == revision {
-                self.state.borrow_mut().closed[nth].summary = Some(Summary::of(&*index?, self.host().wall_time()));
+                let (index, mut state) = (index?, self.state.borrow_mut());
+                state.closed[nth].summary = Some(Summary::of(&index, self.host().wall_time()));
+                let has_hole = base >= state.trimmed.gaps_below && index.end < state.end_of_closed(nth);
+                drop(state);
+                if has_hole {
+                    tracing::error!("{} is missing", layout::segment(&self.folder, index.end).display());
+                    self.note_damage(index.end);
+                }
             }
         }
     }

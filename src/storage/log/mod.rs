@@ -1,35 +1,43 @@
 //! One partition's log: its state, and appending to it.
 
 mod compact;
+mod cut;
 mod flush;
 mod gate;
+mod life;
 mod load;
 mod read;
 mod recover;
 mod repair;
+mod replica;
 mod retain;
 mod search;
 mod snapshot;
 mod swap;
 mod tail;
+mod truncate;
+mod walk;
 
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use self::gate::Gate;
+use self::cut::Unfinished;
+use self::gate::{Gate, Shut};
+use self::life::Life;
 pub(super) use self::snapshot::LogIdentity;
 use self::snapshot::Trimmed;
 use self::tail::{Pending, Tail};
 use super::cache::RecentExtents;
-use super::checkpoint::Mark;
+use super::checkpoint::{Known, Mark};
 use super::epochs::Epochs;
 use super::index::Index;
 use super::journal::Staged;
+use super::tenancy::{Lease, Serial};
 use super::{Resources, Store, layout};
 use crate::config::TopicConfig;
-use crate::host::{Host, Instant, Mutex, Slice};
+use crate::host::{Guard, Host, Instant, Mutex, Signal, Slice};
 use crate::model::{LeaderEpoch, Offset, PartitionId, Timestamp, TopicName};
 use crate::record::{BatchHeader, CheckedBatch};
 
@@ -68,6 +76,7 @@ pub struct LogSpec {
 
 pub struct Log {
     id: PartitionId,
+    serial: Serial,
     folder: PathBuf,
     config: RefCell<Rc<TopicConfig>>,
     store: Rc<Store>,
@@ -81,6 +90,8 @@ pub struct Log {
     gate: Gate,
     state: RefCell<State>,
     recent: Rc<RecentExtents>,
+    /// The journal is done with the entry that a truncation gave it, for better or worse.
+    cut_ended: Signal,
     pub(super) listed: Listed,
 }
 
@@ -94,16 +105,27 @@ pub(super) struct Listed {
 }
 
 struct State {
-    /// Raised whenever offsets are taken back. Completions and journal entries of an earlier one are ignored.
+    /// Raised when a write fails or a segment is cut. Completions of an earlier one are ignored.
     generation: u32,
+    /// The one that `partition.meta` gets, after which journal entries and marks of an earlier one are ignored. It lags
+    /// while those are still needed.
+    kept_generation: u32,
+    /// Counts truncations, and `stored_cuts` those among them that the segments or the ledger may have felt.
+    truncations: u64,
+    stored_cuts: u64,
+    /// A truncation that has happened in memory, and not yet on the disk.
+    unfinished: Option<Unfinished>,
     /// Set by a failed write, to the room that the repair must find on the disk.
     failed: Option<u64>,
-    /// Its topic has been deleted. It counts as failed, and is never repaired.
-    retired: bool,
+    life: Life,
+    /// Without it nothing of the log may reach the disk.
+    lease: Option<Lease>,
     folder: Folder,
     trimmed: Trimmed,
     /// The segment in which the snapshot on disk ends. Recovery needs nothing of those before it.
     snapshot_segment: Offset,
+    /// No snapshot on disk covers a batch from here on.
+    snapshot_end: Offset,
     closed: Vec<Closed>,
     /// Missing until the first batch is stored, and in the middle of a roll.
     active: Option<Active>,
@@ -129,6 +151,20 @@ struct State {
 impl State {
     fn stored_bytes(&self) -> u64 {
         self.closed.iter().map(|closed| closed.size).chain(self.active.iter().map(|active| active.index.size)).sum()
+    }
+
+    /// Where the segments begin, which the log's start may lie beyond.
+    fn first_stored(&self) -> Offset {
+        let active = self.active.as_ref().map(|active| active.index.base);
+        self.closed.first().map(|first| first.base).or(active).unwrap_or(self.tail.stored())
+    }
+
+    fn start(&self) -> Offset {
+        self.first_stored().max(self.trimmed.start)
+    }
+
+    fn committed(&self) -> Offset {
+        self.committed.max(self.start())
     }
 
     /// The base of the segment after the `nth` closed one.
@@ -194,20 +230,27 @@ impl Active {
     }
 
     fn end(&self) -> Mark {
-        Mark { offset: self.index.end, segment: self.index.base, position: self.index.size }
+        self.index.end_mark()
     }
 }
 
 impl Log {
     /// A log without records. It gets its folder when its first batch is stored.
     pub fn empty(store: &Rc<Store>, spec: LogSpec) -> Rc<Self> {
+        let tenancy = &store.resources().limits.tenancy;
         let state = State {
             generation: 0,
+            kept_generation: 0,
+            truncations: 0,
+            stored_cuts: 0,
+            unfinished: None,
             failed: None,
-            retired: false,
+            life: Life::Open,
+            lease: tenancy.lease_vacant(spec.id),
             folder: Folder::Missing,
             trimmed: Trimmed::default(),
             snapshot_segment: Offset(0),
+            snapshot_end: Offset(0),
             closed: Vec::new(),
             active: None,
             tail: Tail::at(Offset(0)),
@@ -224,6 +267,7 @@ impl Log {
         };
         Rc::new(Self {
             id: spec.id,
+            serial: tenancy.next_serial(),
             folder: store.log_dir().join(layout::partition_folder_name(&spec.topic, spec.id.index)),
             config: RefCell::new(spec.config),
             store: store.clone(),
@@ -234,6 +278,7 @@ impl Log {
             gate: Gate::default(),
             state: RefCell::new(state),
             recent: Rc::default(),
+            cut_ended: Signal::default(),
             listed: Listed::default(),
         })
     }
@@ -263,9 +308,7 @@ impl Log {
     }
 
     pub fn start(&self) -> Offset {
-        let state = self.state.borrow();
-        let active = state.active.as_ref().map(|active| active.index.base);
-        state.closed.first().map(|first| first.base).or(active).unwrap_or(state.tail.stored()).max(state.trimmed.start)
+        self.state.borrow().start()
     }
 
     /// The offset that the next record gets.
@@ -275,68 +318,6 @@ impl Log {
 
     pub fn written(&self) -> Offset {
         self.state.borrow().tail.written()
-    }
-
-    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
-        self.state.borrow().epochs.at(offset)
-    }
-
-    /// The first offset that a later epoch than `epoch` wrote, and the last epoch up to `epoch` that wrote any.
-    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
-        self.state.borrow().epochs.end_of(epoch)
-    }
-
-    /// The epoch of the last batch, also if retention has deleted that.
-    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
-        self.state.borrow().epochs.latest()
-    }
-
-    /// Where the epoch that wrote `offset` ends, or else the log does.
-    pub fn epoch_end(&self, offset: Offset) -> Offset {
-        let state = self.state.borrow();
-        state.epochs.next_start(offset).unwrap_or(state.tail.end())
-    }
-
-    /// Shows `take` the batches that are not written yet, from the one that holds `from`, until it returns false.
-    pub fn unwritten(&self, from: Offset, mut take: impl FnMut(&CheckedBatch, Offset, LeaderEpoch) -> bool) {
-        let state = self.state.borrow();
-        assert!(from >= state.tail.written());
-        state.tail.pending_from(from).all(|pending| take(&pending.batch, pending.base, pending.epoch));
-    }
-
-    /// Raises the high watermark. Only a truncation lowers it.
-    pub fn commit(&self, offset: Offset) {
-        let mut state = self.state.borrow_mut();
-        assert!(offset <= state.tail.written());
-        state.committed = state.committed.max(offset);
-    }
-
-    /// A clean stop keeps it exactly. After a crash it may be some seconds old.
-    pub fn committed(&self) -> Offset {
-        self.state.borrow().committed.max(self.start())
-    }
-
-    /// Every replica has the records below `offset`, so their tombstones may go.
-    pub fn set_replicated(&self, offset: Offset) {
-        self.state.borrow_mut().replicated = offset;
-    }
-
-    /// A replica that ends below it may hold keys whose tombstones this log no longer has.
-    pub fn tombstones_gone_below(&self) -> Offset {
-        self.state.borrow().trimmed.tombstones_gone_below
-    }
-
-    /// The lowest offset that is known to be unreadable.
-    pub fn damage(&self) -> Option<Offset> {
-        self.state.borrow().damage
-    }
-
-    fn note_damage(&self, offset: Offset) {
-        let known = self.damage();
-        self.state.borrow_mut().damage = Some(known.map_or(offset, |known| known.min(offset)));
-        if known.is_none() {
-            self.ledger.on_damage();
-        }
     }
 
     /// False from a failed write until the log has been repaired.
@@ -355,9 +336,11 @@ impl Log {
         if sync {
             state.records_since_sync = 0;
         }
-        // A sync of the journal would not cover earlier batches that are only in the segment.
+        // A sync of the journal would not cover earlier batches that are only in the segment. And it is on the way to
+        // its first segment that a log waits for its lease.
         let direct = batch.len() >= self.resources().limits.direct_bytes
-            || (sync && state.lazy_direct_end > state.synced.offset);
+            || (sync && state.lazy_direct_end > state.synced.offset)
+            || state.lease.is_none();
         if !direct {
             let generation = state.generation;
             let log = Rc::downgrade(self);
@@ -391,6 +374,9 @@ impl Log {
 
     /// The journal has written the batch.
     pub(super) fn on_journalled(&self, staged: &Staged, bytes: Slice) {
+        if staged.is_cut() {
+            return self.cut_ended.raise();
+        }
         let mut state = self.state.borrow_mut();
         if staged.generation != state.generation {
             return; // Rolled back since: those offsets may hold other records now.
@@ -405,6 +391,9 @@ impl Log {
 
     /// The journal has no room for the batch, so it goes to the segment, however small it is.
     pub(super) fn on_journal_full(self: &Rc<Self>, staged: &Staged) {
+        if staged.is_cut() {
+            return self.on_journal_failed(staged, &std::io::Error::other("the journal has no room"));
+        }
         let mut state = self.state.borrow_mut();
         if staged.generation == state.generation {
             // It may be in the segment already, and then a sync that it asked for has happened.
@@ -417,8 +406,21 @@ impl Log {
         Duration::from_millis(self.config.borrow().flush_ms)
     }
 
-    pub(super) fn synced(&self) -> Mark {
-        self.state.borrow().synced.clone()
+    pub(super) fn serial(&self) -> Serial {
+        self.serial
+    }
+
+    /// While a truncation is unfinished, a crash may leave the old segments or the new, so it promises nothing.
+    pub(super) fn known(&self) -> Known {
+        let state = self.state.borrow();
+        let mark = if state.unfinished.is_none() { state.synced.clone() } else { Mark::default() };
+        let (committed, start) = (state.committed.min(mark.offset), state.trimmed.start.min(mark.offset));
+        Known { log: self.id, generation: state.kept_generation, mark, committed, start }
+    }
+
+    /// Keeps out everything that reads or changes the log's files.
+    async fn lock_all(&self) -> (Guard<'_>, Guard<'_>, Shut<'_>, Guard<'_>) {
+        (self.housework.lock().await, self.snapshotting.lock().await, self.gate.shut().await, self.writer.lock().await)
     }
 
     pub(super) fn unsnapshotted_bytes(&self) -> u64 {

@@ -38,7 +38,7 @@ impl Log {
                 Ok(()) => {}
             }
         }
-        if from_disk {
+        if from_disk && !self.is_gone() {
             self.read_ahead(reading.next, reading.limit());
         }
         Ok(())
@@ -47,6 +47,7 @@ impl Log {
     /// Serves what was written lately, and says whether the reader wants something older, which takes the disk.
     pub fn read_recent(&self, reading: &mut Reading) -> bool {
         let state = self.state.borrow();
+        reading.heed(state.truncations, state.committed);
         reading.below = reading.below.min(state.tail.written());
         if (state.trimmed.gaps_below..state.tail.stored()).contains(&reading.next) {
             let recent = self.recent.borrow();
@@ -66,7 +67,7 @@ impl Log {
 
     async fn read_disk(self: &Rc<Self>, reading: &mut Reading) -> Result<(), ReadError> {
         let (offset, revision) = (reading.next, self.gate.revision());
-        if offset < self.start() || self.is_retired() {
+        if offset < self.start() || self.is_gone() {
             return Err(ReadError::Deleted);
         }
         let mut place = self.locate(offset);
@@ -78,6 +79,7 @@ impl Log {
             place = self.place_in(&index, offset);
         }
         let missing = || {
+            self.note_damage(offset);
             let cause = format!("no segment holds offset {offset}");
             ReadError::Damaged { path: self.folder.clone(), position: 0, cause }
         };

@@ -3,119 +3,72 @@
 use std::io;
 use std::rc::Rc;
 
+use super::cut::{Cut, Unfinished};
 use super::snapshot::{LogIdentity, Snapshot};
 use super::tail::Tail;
-use super::{Active, Closed, Folder, Log, LogSpec};
-use crate::host::{Entry, Slice, at_path};
-use crate::model::{LeaderEpoch, Offset, Timestamp};
+use super::walk::{NO_END, SegmentFile, index_of, scan, segment_files};
+use super::{Active, Closed, Folder, Log, LogSpec, State};
+use crate::host::{Entry, at_path};
+use crate::model::{LeaderEpoch, Offset};
 use crate::record::BatchHeader;
-use crate::storage::checkpoint::Mark;
-use crate::storage::index::Index;
+use crate::storage::checkpoint::{Known, Mark};
 use crate::storage::scan::Scanner;
-use crate::storage::{ReadError, RecoveryError, Store, layout, unless_damaged};
+use crate::storage::{Loss, RecoveryError, Store, journal, layout, unless_damaged};
 use crate::wire::stored;
 
-#[derive(Clone, Copy)]
-struct SegmentFile {
-    base: Offset,
-    len: u64,
-}
-
-/// Oldest first.
-fn segment_files(entries: &[Entry]) -> Vec<SegmentFile> {
-    entries.iter().filter_map(|it| Some(SegmentFile { base: layout::segment_base(&it.name)?, len: it.len })).collect()
-}
-
-/// Extends `segment` by the batches that follow it in its file. A flaw before `synced` is damage, which is reported
-/// and stepped over. The first flaw after it is the end.
-async fn scan(
-    log: &Log,
-    segment: &mut Active,
-    synced: &Mark,
-    epoch_fits: impl Fn(&BatchHeader) -> bool,
-    found: impl Fn(&BatchHeader),
-) -> io::Result<()> {
-    let run_bytes = log.resources().limits.run_bytes;
-    let path = layout::segment(&log.folder, segment.index.base);
-    let file = log.segment_file(segment.index.base).await?;
-    let has_gaps = segment.index.base < log.state.borrow().trimmed.gaps_below;
-    let scanner = Scanner::new(&*file, segment.reserved, segment.index.size, segment.index.end);
-    let mut scanner = scanner.with_gaps_below(has_gaps.then_some(synced.offset));
-    // The damaged stretch gets a run that ends with it, so that what follows is reached without crossing it.
-    let bridge = |index: &mut Index, offset: Offset, position: u64| {
-        if position > index.size && offset > index.end {
-            index.push(index.end..offset, position - index.size, Timestamp::NONE, run_bytes);
-            return 0;
-        }
-        run_bytes
-    };
-    loop {
-        let position = scanner.position();
-        match scanner.next(&epoch_fits).await.map_err(at_path(&path))? {
-            Ok(batch) => {
-                let header = BatchHeader::view(&batch).expect("it was verified");
-                let run_bytes = bridge(&mut segment.index, header.base_offset(), position);
-                segment.index.push_batch(header, run_bytes);
-                found(header);
-            }
-            Err(flaw) if position < synced.position => {
-                let damage = ReadError::Damaged { path: path.clone(), position, cause: flaw.to_string() };
-                tracing::error!("{damage}; those records are not served");
-                scanner.skip_damage(synced.position, synced.offset).await.map_err(at_path(&path))?;
-            }
-            Err(_) => {
-                bridge(&mut segment.index, synced.offset, position);
-                return Ok(());
-            }
+impl State {
+    /// Each of a log's small files has a word on these, and the highest holds.
+    fn learn(&mut self, synced: Mark, committed: Offset) {
+        self.committed = self.committed.max(committed);
+        if synced.offset > self.synced.offset {
+            self.synced = synced;
         }
     }
 }
 
-/// The index of a closed segment, from its batches.
-pub(super) async fn rebuild_index(log: &Log, base: Offset) -> io::Result<Index> {
-    let files = segment_files(&log.host().list_if_present(&log.folder).await?.unwrap_or_default());
-    let position = files.iter().find(|file| file.base == base).map_or(0, |file| file.len);
-    let stored = log.state.borrow().tail.stored();
-    let offset = files.iter().find(|file| file.base > base).map_or(stored, |next| next.base);
-    let mut segment = Active { reserved: position, ..Active::empty(base) };
-    scan(log, &mut segment, &Mark { offset, segment: base, position }, |_| true, |_| ()).await?;
-    Ok(segment.index)
-}
-
 impl Log {
-    /// Opens the log from the store's folder, where it need not exist. `synced` is what a checkpoint says of it.
+    /// Opens the log from the store's folder, where it need not exist. `known` is what a checkpoint or a roster says.
     pub(in crate::storage) async fn open(
         store: &Rc<Store>,
         spec: LogSpec,
-        synced: Option<Mark>,
+        known: Option<Known>,
+        on_loss: &impl AsyncFn(Loss) -> bool,
     ) -> Result<Rc<Self>, RecoveryError> {
         let latest_epoch = spec.leader_epoch;
         let log = Self::empty(store, spec);
-        let files = log.list_segments().await?;
-        log.check_identity(&files).await?;
-        let snapshot = log.read_snapshot().await?;
-        let marks =
-            snapshot.iter().map(|it| Mark { offset: it.index.end, segment: it.index.base, position: it.index.size });
-        let synced = marks.chain(synced).max_by_key(|mark| mark.offset).unwrap_or_default();
-        if synced.offset > Offset(0) && files.last().is_none_or(|last| last.base < synced.segment) {
-            let problem = format!("is missing, but held synced records below offset {}; restore it", synced.offset);
-            return Err(RecoveryError::unusable(&layout::segment(&log.folder, synced.segment), problem));
+        if let Some(elsewhere) = log.await_lease().await?.filter(|folder| **folder != log.folder) {
+            return Err(RecoveryError::unusable(&elsewhere, format!("is not in {}", store.log_dir().display())));
         }
+        let mut entries = log.list_folder().await?;
+        if log.read_identity(&segment_files(&entries), known).await? {
+            log.finish_cut().await?;
+            entries = log.list_folder().await?;
+        }
+        let mut snapshot = log.latest_snapshot().await?;
+        if log.cut_off_losses(&entries, on_loss).await? {
+            (entries, snapshot) = (log.list_folder().await?, None);
+        }
+        let files = segment_files(&entries);
         if !files.is_empty() {
             let start = snapshot.and_then(|snapshot| log.restore(snapshot, &files));
+            let synced = log.state.borrow().synced.clone();
             log.scan_segments(&files, start, &synced, latest_epoch).await?;
+            store.enlist(&log);
         }
+        let committed = log.committed().min(log.written());
+        log.state.borrow_mut().committed = committed;
+        log.settle_lease();
         Ok(log)
     }
 
     /// Finishes the swap of a compaction first, if one was decided.
-    async fn list_segments(&self) -> io::Result<Vec<SegmentFile>> {
+    async fn list_folder(&self) -> io::Result<Vec<Entry>> {
         loop {
             let Some(entries) = self.host().list_if_present(&self.folder).await? else { return Ok(Vec::new()) };
             let files = segment_files(&entries);
             self.state.borrow_mut().folder = if files.is_empty() { Folder::Claimed } else { Folder::Ready };
             let Some(offsets) = entries.iter().find_map(|entry| layout::swap_offsets(&entry.name)) else {
-                return Ok(files);
+                return Ok(entries);
             };
             // The process before this one may have died before the decision was durable.
             self.host().sync_folder(&self.folder).await;
@@ -124,36 +77,91 @@ impl Log {
         }
     }
 
-    async fn check_identity(&self, files: &[SegmentFile]) -> Result<(), RecoveryError> {
+    /// Says whether it records a cut that has to be finished.
+    async fn read_identity(&self, files: &[SegmentFile], known: Option<Known>) -> Result<bool, RecoveryError> {
         let path = self.folder.join(layout::LOG_IDENTITY);
         let bytes = self.host().read_if_present(&path).await?;
         match bytes.map(|bytes| unless_damaged(&path, stored::open::<LogIdentity>(&bytes))).transpose()?.flatten() {
-            Some(identity) if identity.log == self.id => {
+            Some(mut identity) if identity.log == self.id => {
                 let mut state = self.state.borrow_mut();
-                (state.generation, state.trimmed) = (identity.generation, identity.trimmed);
+                (state.generation, state.kept_generation) = (identity.generation, identity.generation);
+                state.unfinished = identity.cuts.pop().map(|cut| Unfinished { kept: None, cut: Some(cut) });
+                state.trimmed = identity.trimmed;
+                state.learn(identity.synced, identity.committed);
             }
             Some(other) => {
                 let (found, ours) = (other.log.topic, self.id.topic);
                 let problem = format!("belongs to topic id {found}, but the topic's id is {ours}; move it away");
                 return Err(RecoveryError::unusable(&self.folder, problem));
             }
-            // Any closed segment may have been compacted.
-            None if let Some(last) = files.last() => self.record(|trimmed| trimmed.gaps_below = last.base).await?,
+            // Any closed segment may have been compacted, and may have lost its tombstones.
+            None if let Some(last) = files.last() => {
+                let gone_below = if self.config().cleanup.compact { last.base } else { Offset(0) };
+                self.record(|it| (it.gaps_below, it.tombstones_gone_below) = (last.base, gone_below)).await?;
+            }
             None => {}
         }
-        Ok(())
+        let mut state = self.state.borrow_mut();
+        if let Some(known) = known.filter(|known| known.generation >= state.generation) {
+            state.trimmed.start = state.trimmed.start.max(known.start);
+            state.learn(known.mark, known.committed);
+        }
+        Ok(state.unfinished.is_some())
     }
 
-    async fn read_snapshot(&self) -> Result<Option<Snapshot>, RecoveryError> {
-        let path = self.folder.join(layout::SNAPSHOT);
-        let Some(bytes) = self.host().read_if_present(&path).await? else { return Ok(None) };
-        Ok(unless_damaged(&path, stored::open::<Snapshot>(&bytes))?.filter(|snapshot| snapshot.log == self.id))
+    async fn latest_snapshot(&self) -> Result<Option<Snapshot>, RecoveryError> {
+        for name in [layout::SNAPSHOT, layout::FALLBACK] {
+            if let Some(snapshot) = self.read_snapshot(name).await? {
+                self.state.borrow_mut().snapshot_end = snapshot.index.end;
+                self.state.borrow_mut().learn(snapshot.index.end_mark(), snapshot.committed);
+                return Ok(Some(snapshot).filter(|snapshot| !self.is_outdated(name, snapshot)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// If a segment is missing and the hook allows it, ends the log before that segment and returns true.
+    async fn cut_off_losses(
+        self: &Rc<Self>,
+        entries: &[Entry],
+        on_loss: &impl AsyncFn(Loss) -> bool,
+    ) -> Result<bool, RecoveryError> {
+        let (files, synced) = (segment_files(entries), self.state.borrow().synced.clone());
+        let mut indexed = entries.iter().filter_map(|entry| layout::index_base(&entry.name));
+        let orphan = indexed.find(|base| files.binary_search_by_key(base, |file| file.base).is_err());
+        let lacks_last = synced.offset > Offset(0) && files.last().is_none_or(|last| last.base < synced.segment);
+        let Some(missing) = orphan.or(lacks_last.then_some(synced.segment)) else { return Ok(false) };
+        let (problem, remedy) = if lacks_last {
+            let problem = format!("is missing, but held synced records below offset {}", synced.offset);
+            (problem, "restore it, or move the partition's folder away to start without any of its records")
+        } else {
+            ("is missing, but its index is there".to_owned(), "restore it, or remove the index to start without it")
+        };
+        Loss::Log(self.id).report(on_loss, &layout::segment(&self.folder, missing), &problem, remedy).await?;
+        let cut = match files.iter().rfind(|file| file.base < missing) {
+            Some(&SegmentFile { base, len }) => Cut::after(&index_of(self, base, len, missing).await?),
+            None => Cut::all(missing),
+        };
+        tracing::error!("{} is cut at offset {}", self.folder.display(), cut.end);
+        self.remove_snapshots().await?;
+        {
+            let mut state = self.state.borrow_mut();
+            state.trimmed.cut(cut.end);
+            state.generation += 1;
+            (state.kept_generation, state.synced, state.damage) = (state.generation, Mark::default(), None);
+            state.unfinished = Some(Unfinished { kept: None, cut: Some(cut) });
+        }
+        self.finish_cut().await?;
+        Ok(true)
     }
 
     /// Takes over the snapshot's state if it is of use, and returns the segment as far as the snapshot knows it.
     fn restore(&self, snapshot: Snapshot, files: &[SegmentFile]) -> Option<Active> {
         let file = files.iter().find(|file| file.base == snapshot.index.base)?;
         self.ledger.restore(&snapshot.ledger).then(|| {
+            if snapshot.damage >= files[0].base {
+                self.note_damage(snapshot.damage);
+            }
             let mut state = self.state.borrow_mut();
             (state.epochs, state.snapshot_segment) = (snapshot.epochs, file.base);
             Active { index: snapshot.index, reserved: file.len }
@@ -184,8 +192,13 @@ impl Log {
             };
             let mut segment = start.take().unwrap_or(Active { reserved: file.len, ..Active::empty(file.base) });
             let before = segment.index.size;
+            if file.len < before {
+                let path = layout::segment(&self.folder, file.base);
+                tracing::error!("{} ends at byte {}, but {before} were synced", path.display(), file.len);
+                self.note_damage(segment.index.run_around(file.len));
+            }
             if before < file.len.max(synced.position) {
-                scan(self, &mut segment, &synced, epoch_fits, |batch| self.take_note(batch)).await?;
+                scan(self, &mut segment, &synced, NO_END, epoch_fits, |batch| self.take_note(batch)).await?;
             }
             scanned += segment.index.size - before;
             let mut state = self.state.borrow_mut();
@@ -230,13 +243,16 @@ impl Log {
         self.ledger.replay(batch);
     }
 
-    /// Takes a journal entry if it continues the log. One that leaves a gap follows an unsynced write that was lost.
-    pub(in crate::storage) fn replay(&self, generation: u32, batch: Slice) {
-        let header = BatchHeader::view(&batch).expect("the journal holds whole batches");
-        if generation >= self.state.borrow().generation && header.base_offset() == self.end() {
-            self.take_note(header);
-            let next = header.next_offset();
-            self.state.borrow_mut().tail.push_replayed(batch, next);
+    /// Takes the journal entries that continue the log. One that leaves a gap follows an unsynced write that was lost.
+    pub(in crate::storage) fn replay(&self, entries: Vec<journal::Entry>) {
+        let generation = self.state.borrow().generation;
+        for batch in journal::in_effect(entries, generation) {
+            let header = BatchHeader::view(&batch).expect("the journal holds whole batches");
+            if header.base_offset() == self.end() {
+                self.take_note(header);
+                let next = header.next_offset();
+                self.state.borrow_mut().tail.push_replayed(batch, next);
+            }
         }
     }
 }

@@ -36,18 +36,28 @@ impl Log {
         if staged.generation == self.state.borrow().generation {
             self.fail(cause);
         }
+        if staged.is_cut() {
+            self.cut_ended.raise();
+        }
     }
 
     /// Makes a failed log writable again, if the disk allows it by now.
     pub(in crate::storage) async fn repair(self: &Rc<Self>) -> io::Result<()> {
+        if self.state.borrow().unfinished.is_some() {
+            let _locks = self.lock_all().await;
+            self.finish_cut().await?;
+        }
         let _writer = self.writer.lock().await;
-        let Some(room) = self.state.borrow().failed.filter(|_| !self.is_retired()) else { return Ok(()) };
+        let Some(room) = self.state.borrow().failed.filter(|_| !self.is_gone()) else { return Ok(()) };
+        if self.state.borrow().unfinished.is_some() {
+            return Err(io::Error::other("a truncation has failed meanwhile"));
+        }
         let repaired = self.make_room(room).await;
-        if repaired.is_ok() && !self.is_retired() {
+        if repaired.is_ok() && !self.is_gone() {
             self.state.borrow_mut().failed = None;
             self.ledger.on_repaired();
         }
-        self.unless_retired(repaired)
+        self.unless_gone(repaired)
     }
 
     async fn make_room(self: &Rc<Self>, room: u64) -> io::Result<()> {
@@ -65,6 +75,8 @@ impl Log {
             // Leave what room there is to the other logs.
             return self.trim().await.and(Err(error));
         }
+        let generation = self.state.borrow().generation;
+        self.state.borrow_mut().kept_generation = generation;
         self.write_identity().await
     }
 }

@@ -1,28 +1,30 @@
-//! The two small files beside a log's segments: its identity, and the snapshot from which recovery starts.
+//! The small files beside a log's segments: its identity, and the snapshots from which its ledger is rebuilt.
 
 use std::io;
 use std::rc::Rc;
-use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Folder, Log};
+use super::Log;
+use super::cut::Cut;
 use crate::host::at_path;
 use crate::model::{Offset, PartitionId, Timestamp};
+use crate::storage::checkpoint::Mark;
 use crate::storage::epochs::Epochs;
 use crate::storage::index::Index;
-use crate::storage::layout;
+use crate::storage::{RecoveryError, layout, unless_damaged};
 use crate::wire::message;
 use crate::wire::stored::{self, Stored};
-
-/// How long a log waits for the folder of a deleted topic of the same name to go, before its write fails.
-const NAME_PATIENCE: Duration = Duration::from_secs(5);
 
 message! {
     pub struct LogIdentity {
         log: PartitionId,
         generation: u32,
         trimmed: Trimmed,
+        synced: Mark [0..] tag 0,
+        committed: Offset [0..] tag 1,
+        /// At most one: what has been decided for the segments, and may not have been done.
+        cuts: Vec<Cut> [0..] tag 2,
     }
 
     /// What deletion and compaction have done to a log, beyond what its files show.
@@ -50,6 +52,9 @@ message! {
         index: Index,
         epochs: Epochs,
         ledger: Bytes,
+        committed: Offset [0..] tag 0,
+        /// Negative if none is known.
+        damage: Offset [0..] tag 1 = Offset(-1),
     }
 }
 
@@ -64,24 +69,6 @@ impl Stored for Snapshot {
 }
 
 impl Log {
-    /// Whoever makes the folder owns its name. Its last owner, on any shard, gives the name up by itself.
-    pub(super) async fn create_folder(&self) -> io::Result<()> {
-        if self.state.borrow().folder == Folder::Missing {
-            let claim = async || match self.host().disk().create_folder(&self.folder).await? {
-                true => Ok(()),
-                false if self.is_retired() => Err(io::Error::other("its topic has been deleted")),
-                false => Err(io::ErrorKind::AlreadyExists.into()),
-            };
-            let claimed = self.host().retry_while(io::ErrorKind::AlreadyExists, NAME_PATIENCE, claim).await;
-            claimed.map_err(at_path(&self.folder))?;
-            self.state.borrow_mut().folder = Folder::Claimed;
-        }
-        self.host().sync_folder(self.store.log_dir()).await;
-        self.write_identity().await?;
-        self.state.borrow_mut().folder = Folder::Ready;
-        Ok(())
-    }
-
     pub(super) async fn write_identity(&self) -> io::Result<()> {
         self.record(|_| ()).await
     }
@@ -90,21 +77,28 @@ impl Log {
     pub(super) async fn record(&self, change: impl FnOnce(&mut Trimmed)) -> io::Result<()> {
         let mut identity = {
             let state = self.state.borrow();
-            // While a log awaits repair, its journal entries of the old generation still count.
-            let drained = state.synced.offset == state.tail.end();
-            let generation = state.generation - u32::from(state.failed.is_some() && !drained);
-            LogIdentity { log: self.id, generation, trimmed: state.trimmed.clone() }
+            let cuts: Vec<_> = state.unfinished.iter().filter_map(|unfinished| unfinished.cut.clone()).collect();
+            LogIdentity {
+                log: self.id,
+                generation: state.kept_generation,
+                trimmed: state.trimmed.clone(),
+                synced: if cuts.is_empty() { state.synced.clone() } else { Mark::default() },
+                committed: state.committed.min(state.synced.offset),
+                cuts,
+            }
         };
         change(&mut identity.trimmed);
         self.host().replace_file(&self.folder.join(layout::LOG_IDENTITY), stored::seal(&identity)).await?;
-        self.state.borrow_mut().trimmed = identity.trimmed;
+        let mut state = self.state.borrow_mut();
+        // A follower's start rises without the lock.
+        state.trimmed = Trimmed { start: state.trimmed.start.max(identity.trimmed.start), ..identity.trimmed };
         Ok(())
     }
 
     /// Stores and syncs the log, and saves recovery the scan of all that.
     pub(in crate::storage) async fn snapshot(self: &Rc<Self>) -> io::Result<()> {
         let _snapshotting = self.snapshotting.lock().await;
-        self.unless_retired(self.write_snapshot().await)
+        self.unless_gone(self.write_snapshot().await)
     }
 
     async fn write_snapshot(self: &Rc<Self>) -> io::Result<()> {
@@ -112,21 +106,49 @@ impl Log {
         // The ledger is ahead of the segments, so it is taken first and the segments are brought level with it.
         let (ledger, epochs) = (self.ledger.snapshot().into(), self.state.borrow().epochs.clone());
         self.store_all().await?;
-        let (snapshot, covered) = {
+        let (index, covered) = {
             let state = self.state.borrow();
             let Some(active) = &state.active else { return Ok(()) };
-            (Snapshot { log: self.id, index: active.index.clone(), epochs, ledger }, state.unsnapshotted_bytes)
+            (active.index.clone(), state.unsnapshotted_bytes)
         };
         drop(writer);
         self.sync().await?;
-        self.host().replace_file(&self.folder.join(layout::SNAPSHOT), stored::seal(&snapshot)).await?;
+        self.keep_snapshot(index, epochs, ledger).await?;
         let mut state = self.state.borrow_mut();
-        state.snapshot_segment = snapshot.index.base;
         // A log that has been retired meanwhile has none left.
         let covered = covered.min(state.unsnapshotted_bytes);
         state.unsnapshotted_bytes -= covered;
         self.store.on_snapshot(covered);
         Ok(())
+    }
+
+    /// The snapshot that it replaces stays as the fallback if that is all committed, and the new one is not.
+    pub(super) async fn keep_snapshot(&self, index: Index, epochs: Epochs, ledger: Bytes) -> io::Result<()> {
+        let (path, committed) = (self.folder.join(layout::SNAPSHOT), self.committed().min(index.end));
+        if committed < index.end && (Offset(1)..=committed).contains(&self.state.borrow().snapshot_end) {
+            match self.host().disk().rename(&path, &self.folder.join(layout::FALLBACK)).await {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(at_path(&path)(error)),
+                _ => {}
+            }
+        }
+        let (end, damage) = (index.end_mark(), self.damage().unwrap_or(Offset(-1)));
+        let snapshot = Snapshot { log: self.id, index, epochs, ledger, committed, damage };
+        self.host().replace_file(&path, stored::seal(&snapshot)).await?;
+        let mut state = self.state.borrow_mut();
+        (state.snapshot_segment, state.snapshot_end) = (end.segment, end.offset);
+        Ok(())
+    }
+
+    /// `None` if it is missing or damaged.
+    pub(super) async fn read_snapshot(&self, name: &str) -> Result<Option<Snapshot>, RecoveryError> {
+        let path = self.folder.join(name);
+        let Some(bytes) = self.host().read_if_present(&path).await? else { return Ok(None) };
+        Ok(unless_damaged(&path, stored::open::<Snapshot>(&bytes))?.filter(|snapshot| snapshot.log == self.id))
+    }
+
+    /// Compaction takes a new snapshot before it moves any batch that the last one knows, but leaves the fallback.
+    pub(super) fn is_outdated(&self, name: &str, snapshot: &Snapshot) -> bool {
+        name == layout::FALLBACK && snapshot.index.base < self.state.borrow().trimmed.gaps_below
     }
 
     /// Sees to it that recovery needs nothing of the segments below `end`: not their producers, nor their epochs.

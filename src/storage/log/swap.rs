@@ -12,25 +12,32 @@ use std::time::Duration;
 use super::{Closed, Log};
 use crate::host::at_path;
 use crate::model::Offset;
-use crate::storage::index::Index;
+use crate::storage::cleaner::Rewritten;
 use crate::storage::{layout, scrap};
 
 impl Log {
-    /// Says whether the segments with these `bases`, which end at `end`, were still there to be replaced.
+    /// Says whether the segments with these `bases`, which end at `end`, were still there to be replaced. `cuts` is
+    /// how many the log had when they were read.
     pub(super) async fn swap(
         self: &Rc<Self>,
         file: &Path,
-        index: &Index,
+        rewritten: &Rewritten,
         bases: &[Offset],
         end: Offset,
+        cuts: u64,
     ) -> io::Result<bool> {
+        let Rewritten { index, tombstones_gone_below, .. } = rewritten;
         let _housework = self.housework.lock().await;
         let first = self.state.borrow().closed.iter().position(|closed| closed.base == index.base);
-        let Some(first) = first.filter(|_| !self.is_retired()) else { return Ok(false) };
+        let Some(first) = first.filter(|_| self.is_uncut(cuts)) else { return Ok(false) };
         self.snapshot_past(end).await?;
-        if self.state.borrow().trimmed.gaps_below < end {
+        if self.state.borrow().trimmed.gaps_below < end || self.tombstones_gone_below() < *tombstones_gone_below {
             let _writer = self.writer.lock().await;
-            self.record(|trimmed| trimmed.gaps_below = end).await?;
+            self.record(|trimmed| {
+                trimmed.gaps_below = trimmed.gaps_below.max(end);
+                trimmed.tombstones_gone_below = trimmed.tombstones_gone_below.max(*tombstones_gone_below);
+            })
+            .await?;
         }
         let offsets = index.base..end;
         self.host().disk().rename(file, &layout::swap(&self.folder, &offsets)).await.map_err(at_path(file))?;
@@ -52,17 +59,25 @@ impl Log {
     /// `bases` are those of the old segments that are left.
     pub(super) async fn finish_swap(&self, offsets: &Range<Offset>, bases: &[Offset]) -> io::Result<()> {
         let mut scraps = Vec::new();
-        self.remove_if_present(&layout::index(&self.folder, offsets.start)).await?;
+        self.remove_indexes(bases.iter().copied().chain([offsets.start])).await?;
         for &base in bases {
-            self.remove_if_present(&layout::index(&self.folder, base)).await?;
             scraps.push(scrap::make(self.host(), &layout::segment(&self.folder, base), self.store.log_dir()).await?);
-            self.resources().files.close(self.id, base);
+            self.resources().files.close(self.serial, base);
         }
         self.host().sync_folder(&self.folder).await;
         let (swap, segment) = (layout::swap(&self.folder, offsets), layout::segment(&self.folder, offsets.start));
         self.host().disk().rename(&swap, &segment).await.map_err(at_path(&swap))?;
         self.host().sync_folder(&self.folder).await;
         scraps.into_iter().for_each(|scrap| self.resources().scrap.remove_after(Duration::ZERO, scrap));
+        Ok(())
+    }
+
+    /// Durably, and before their segments go: to a start, an index without its segment means a loss.
+    pub(super) async fn remove_indexes(&self, bases: impl IntoIterator<Item = Offset>) -> io::Result<()> {
+        for base in bases {
+            self.remove_if_present(&layout::index(&self.folder, base)).await?;
+        }
+        self.host().sync_folder(&self.folder).await;
         Ok(())
     }
 

@@ -159,6 +159,19 @@ impl Tail {
         std::mem::take(&mut self.pending).iter().map(|pending| pending.batch.len()).sum()
     }
 
+    /// The last boundary between batches up to `end`, if that is not stored. Every batch must be written.
+    pub fn boundary(&self, end: Offset) -> Option<Offset> {
+        let last_kept = self.journalled.iter().rfind(|batch| batch.next <= end);
+        (end >= self.stored).then(|| last_kept.map_or(self.stored, |batch| batch.next))
+    }
+
+    /// `end` is such a boundary.
+    pub fn cut(&mut self, end: Offset) {
+        assert!(self.pending.is_empty() && end >= self.stored);
+        while self.journalled.pop_back_if(|batch| batch.next > end).is_some() {}
+        (self.written, self.end) = (end, end);
+    }
+
     /// Gives back the room of a burst.
     pub fn shrink(&mut self) {
         self.pending.shrink_to_fit();

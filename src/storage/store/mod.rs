@@ -1,6 +1,8 @@
 //! What one shard keeps in one log dir: a journal, and the lists of logs that its background tasks work through.
 
+mod record;
 mod recover;
+mod rounds;
 mod upkeep;
 
 use std::cell::{Cell, RefCell};
@@ -11,10 +13,13 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 pub use self::recover::Described;
+use self::rounds::Rounds;
+use super::checkpoint::Known;
 use super::journal::Journal;
+use super::tenancy::Serial;
 use super::{Log, Resources, for_all, layout};
 use crate::host::{Event, Instant, Signal};
-use crate::model::ShardId;
+use crate::model::{Map, ShardId};
 
 /// A sync begins this long after a write at the latest, so that it ends within a second.
 const SYNC_DELAY_MAX: Duration = Duration::from_millis(750);
@@ -33,11 +38,26 @@ pub struct Store {
     sync_due: Cell<Option<Instant>>,
     /// Something has been synced that the checkpoint on disk does not show.
     checkpoint_is_stale: Cell<bool>,
+    /// The logs that have folders.
+    roster: RefCell<Map<Serial, Weak<Log>>>,
+    roster_due: Cell<Option<Instant>>,
+    recording: Rounds,
+    /// The laps before it are synced in their segments.
+    first_undrained_lap: Cell<u64>,
+    /// The same, as the checkpoint on disk has it.
+    first_replayed_lap: Cell<u64>,
+    /// A log that leaves is waiting for this lap to be drained.
+    urgent_lap: Cell<Option<u64>>,
+    draining: Rounds,
     sync_work: Signal,
     upkeep_work: Signal,
     stopping: Cell<bool>,
     tasks: Cell<usize>,
     task_ended: Event,
+}
+
+pub(super) fn stopping() -> io::Error {
+    io::Error::other("the node is stopping")
 }
 
 impl Store {
@@ -55,6 +75,13 @@ impl Store {
             failed: RefCell::default(),
             sync_due: Cell::new(None),
             checkpoint_is_stale: Cell::new(false),
+            roster: RefCell::default(),
+            roster_due: Cell::new(None),
+            recording: Rounds::default(),
+            first_undrained_lap: Cell::new(0),
+            first_replayed_lap: Cell::new(0),
+            urgent_lap: Cell::new(None),
+            draining: Rounds::default(),
             sync_work: Signal::default(),
             upkeep_work: Signal::default(),
             stopping: Cell::new(false),
@@ -65,13 +92,21 @@ impl Store {
 
     /// Begins a new journal. Every journal of the log dir must have been recovered.
     pub async fn start(self: &Rc<Self>) -> io::Result<()> {
-        self.resources.host.ensure_folder(&self.log_dir.join(layout::JOURNALS)).await?;
-        self.resources.host.ensure_folder(&layout::journal_folder(&self.log_dir, self.shard)).await?;
-        self.write_checkpoint(0).await?;
+        // A roster without a checkpoint would be taken for a loss.
+        self.begin_journal(self.unsnapshotted_logs().iter().map(|log| log.known()).collect()).await?;
+        self.hasten_roster();
+        self.record().await?;
         self.spawn(async |store| store.journal.run(store).await);
         self.spawn(Self::keep_synced);
         self.spawn(Self::keep_tidy);
         Ok(())
+    }
+
+    /// Its new salt disowns whatever files the journal has.
+    async fn begin_journal(&self, logs: Vec<Known>) -> io::Result<()> {
+        self.resources.host.ensure_folder(&self.log_dir.join(layout::JOURNALS)).await?;
+        self.resources.host.ensure_folder(&layout::journal_folder(&self.log_dir, self.shard)).await?;
+        self.write_checkpoint(0, logs).await
     }
 
     fn spawn(self: &Rc<Self>, task: impl AsyncFnOnce(&Self) + 'static) {
@@ -93,8 +128,14 @@ impl Store {
         self.upkeep_work.raise();
         self.task_ended.until(|| self.tasks.get() == 0).await;
         self.sync_all().await;
-        for_all(logs, async |log| log.close().await).await?;
-        self.write_checkpoint(u64::MAX).await
+        let close = async {
+            for_all(&logs, async |log| log.close().await).await?;
+            self.first_undrained_lap.set(u64::MAX);
+            self.checkpoint_is_stale.set(true);
+            self.hasten_roster();
+            self.record().await
+        };
+        self.draining.run(close).await
     }
 
     pub fn log_dir(&self) -> &Path {

@@ -1,5 +1,5 @@
 //! A store's two background tasks. One only syncs, so that nothing slow can delay it. The other repairs logs, drains
-//! the journal, takes snapshots and writes the checkpoint.
+//! the journal, takes snapshots, and writes the checkpoint and the roster.
 
 use std::cmp::Reverse;
 use std::io;
@@ -8,9 +8,7 @@ use std::time::Duration;
 
 use super::Store;
 use crate::host::{Instant, Signal, yield_now};
-use crate::storage::checkpoint::SyncedLog;
-use crate::storage::{Log, for_all, layout};
-use crate::wire::stored;
+use crate::storage::{Log, for_all};
 
 /// How long upkeep rests after the disk has refused it.
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -20,7 +18,7 @@ const SNAPSHOT_AGE: Duration = Duration::from_secs(300);
 const SNAPSHOTS_MAX: usize = 64;
 
 fn alive(log: &Weak<Log>) -> Option<Rc<Log>> {
-    log.upgrade().filter(|log| !log.is_retired())
+    log.upgrade().filter(|log| !log.is_gone())
 }
 
 impl Store {
@@ -31,7 +29,7 @@ impl Store {
         }
     }
 
-    fn is_due(&self, deadline: Option<Instant>) -> bool {
+    pub(super) fn is_due(&self, deadline: Option<Instant>) -> bool {
         deadline.is_some_and(|deadline| deadline <= self.resources.host.now())
     }
 
@@ -56,10 +54,9 @@ impl Store {
     }
 
     pub(super) async fn keep_tidy(&self) {
-        let mut first_lap = 0;
         let mut troubled = false;
         while !self.is_stopping() {
-            let outcome = self.tidy(&mut first_lap).await;
+            let outcome = self.tidy().await;
             match &outcome {
                 Ok(()) if troubled => tracing::info!("{} takes writes again", self.log_dir.display()),
                 Err(error) if !troubled => tracing::warn!("{error}; trying again until it works"),
@@ -69,27 +66,18 @@ impl Store {
             if troubled {
                 self.resources.host.sleep(RETRY_PAUSE).await;
             } else {
-                let due = self.drain_due().into_iter().chain(self.snapshot_due()).min();
+                let due = self.drain_due().into_iter().chain(self.snapshot_due()).chain(self.roster_due.get()).min();
                 self.wait(&self.upkeep_work, due).await;
                 yield_now().await;
             }
         }
     }
 
-    /// One round. `first_lap` is the oldest lap of the journal that is not drained.
-    async fn tidy(&self, first_lap: &mut u64) -> io::Result<()> {
+    async fn tidy(&self) -> io::Result<()> {
         let repaired = self.repair().await;
-        let drained = self.drain(first_lap).await;
-        let mut recorded = Ok(());
-        if self.checkpoint_is_stale.replace(false) {
-            recorded = self.write_checkpoint(*first_lap).await;
-            match recorded {
-                Ok(()) => self.journal.recycle(*first_lap),
-                Err(_) => self.checkpoint_is_stale.set(true),
-            }
-        }
-        self.journal.set_stuck(self.is_stopping() || drained.is_err() || recorded.is_err());
-        repaired.and(drained).and(recorded).and(self.take_snapshots().await)
+        let drained = self.draining.run(async { self.drain().await.and(self.record().await) }).await;
+        self.journal.set_stuck(self.is_stopping() || drained.is_err());
+        repaired.and(drained).and(self.take_snapshots().await)
     }
 
     /// Stops at the first log that cannot be repaired, because the others share its disk. That log goes to the back.
@@ -106,22 +94,23 @@ impl Store {
     }
 
     fn drain_due(&self) -> Option<Instant> {
-        self.journal.drain_due(self.resources.limits.journal_age)
+        let is_urgent = self.urgent_lap.get().is_some_and(|lap| lap >= self.first_undrained_lap.get());
+        self.journal.drain_due(if is_urgent { Duration::ZERO } else { self.resources.limits.journal_age })
     }
 
-    async fn drain(&self, first_lap: &mut u64) -> io::Result<()> {
+    async fn drain(&self) -> io::Result<()> {
         if self.is_due(self.drain_due()) {
             let (first_undrained, logs) = self.journal.seal();
             // A sync empties the disk's cache for every file, so those after the first find little left to do.
             for_all(&logs, async |log| log.store().await).await?;
             for_all(&logs, async |log| log.sync().await).await?;
-            *first_lap = first_undrained;
+            self.first_undrained_lap.set(first_undrained);
             self.checkpoint_is_stale.set(true);
         }
         Ok(())
     }
 
-    fn unsnapshotted_logs(&self) -> Vec<Rc<Log>> {
+    pub(super) fn unsnapshotted_logs(&self) -> Vec<Rc<Log>> {
         self.unsnapshotted.borrow().iter().filter_map(alive).collect()
     }
 
@@ -165,13 +154,5 @@ impl Store {
             log.listed.unsnapshotted.set(Some(self.resources.host.now()));
             listed.push(Rc::downgrade(log));
         }
-    }
-
-    pub(super) async fn write_checkpoint(&self, first_lap: u64) -> io::Result<()> {
-        let mut checkpoint = self.journal.checkpoint(first_lap);
-        let ahead = self.unsnapshotted_logs().into_iter().filter(|log| log.unsnapshotted_bytes() > 0);
-        checkpoint.logs = ahead.map(|log| SyncedLog { log: log.id(), mark: log.synced() }).collect();
-        let path = layout::journal_folder(&self.log_dir, self.shard).join(layout::CHECKPOINT);
-        self.resources.host.replace_file(&path, stored::seal(&checkpoint)).await
     }
 }

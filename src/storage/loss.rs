@@ -1,0 +1,40 @@
+//! Records that a start finds to be gone, and who decides whether it goes on.
+
+use std::path::Path;
+
+use super::RecoveryError;
+use crate::model::{PartitionId, ShardId};
+
+/// What recovery tells its hook, before it destroys any evidence. A start that fails later may tell it again.
+///
+/// The hook answers true once the cluster knows that the replicas are lost, and has others. Recovery then goes on with
+/// what is usable. False means that there is nothing to repair from: the start fails, unless whole files have been
+/// removed in the way that its message advises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    Log(PartitionId),
+    /// Any replica that this core had when the node last ran may lack records. The core need not exist any more.
+    Journal(ShardId),
+}
+
+impl Loss {
+    pub(super) async fn report(
+        self,
+        on_loss: &impl AsyncFn(Self) -> bool,
+        path: &Path,
+        problem: &str,
+        remedy: &str,
+    ) -> Result<(), RecoveryError> {
+        if !on_loss(self).await {
+            return Err(RecoveryError::unusable(path, format!("{problem}; {remedy}")));
+        }
+        tracing::error!("{}: {problem}; what is lost is copied from other replicas", path.display());
+        Ok(())
+    }
+
+    /// For what an operator removes in order to start without it.
+    pub(super) async fn report_removal(self, on_loss: &impl AsyncFn(Self) -> bool, path: &Path) {
+        let sequel = if on_loss(self).await { "copied from other replicas" } else { "lost" };
+        tracing::warn!("{} is missing, and its records are {sequel}", path.display());
+    }
+}
