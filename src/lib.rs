@@ -12,6 +12,7 @@ mod framing;
 mod metadata;
 mod producer;
 mod quorum;
+mod replication;
 mod storage;
 
 mod controller;
@@ -22,6 +23,7 @@ mod cluster;
 mod broker;
 
 mod coordinator;
+mod peer;
 
 mod group;
 

@@ -1,7 +1,7 @@
 //! Kafka's error codes, and which of them each of our refusals gets.
 
 use crate::controller;
-use crate::partition::{AppendRefusal, DeletionRefusal, EpochMismatch};
+use crate::partition::{AppendRefusal, DeletionRefusal, Doubt, EpochMismatch};
 use crate::producer;
 use crate::record::RefusalKind;
 use crate::storage::ReadError;
@@ -23,6 +23,7 @@ pub const COORDINATOR_NOT_AVAILABLE: Code = 15;
 pub const NOT_COORDINATOR: Code = 16;
 pub const INVALID_TOPIC_EXCEPTION: Code = 17;
 pub const NOT_ENOUGH_REPLICAS: Code = 19;
+pub const NOT_ENOUGH_REPLICAS_AFTER_APPEND: Code = 20;
 pub const INVALID_REQUIRED_ACKS: Code = 21;
 pub const ILLEGAL_GENERATION: Code = 22;
 pub const INCONSISTENT_GROUP_PROTOCOL: Code = 23;
@@ -55,6 +56,7 @@ pub const FENCED_LEADER_EPOCH: Code = 74;
 pub const UNKNOWN_LEADER_EPOCH: Code = 75;
 pub const UNSUPPORTED_COMPRESSION_TYPE: Code = 76;
 pub const STALE_BROKER_EPOCH: Code = 77;
+pub const OFFSET_NOT_AVAILABLE: Code = 78;
 pub const MEMBER_ID_REQUIRED: Code = 79;
 pub const PREFERRED_LEADER_NOT_AVAILABLE: Code = 80;
 pub const GROUP_MAX_SIZE_REACHED: Code = 81;
@@ -94,12 +96,24 @@ pub fn of_append(refusal: AppendRefusal) -> Code {
         // Every client retries this one, and takes it to mean that nothing was stored.
         AppendRefusal::Producer(producer::Refusal::TableFull) => NOT_ENOUGH_REPLICAS,
         AppendRefusal::Unwritable => KAFKA_STORAGE_ERROR,
+        AppendRefusal::TooFewReplicas => NOT_ENOUGH_REPLICAS,
+        AppendRefusal::NotLeader => NOT_LEADER_OR_FOLLOWER,
+    }
+}
+
+pub fn of_doubt(doubt: Doubt) -> Code {
+    match doubt {
+        Doubt::Unwritable => KAFKA_STORAGE_ERROR,
+        Doubt::Deposed => NOT_LEADER_OR_FOLLOWER,
+        Doubt::TimedOut => REQUEST_TIMED_OUT,
+        Doubt::TooFewReplicas => NOT_ENOUGH_REPLICAS_AFTER_APPEND,
     }
 }
 
 pub fn of_deletion(refusal: DeletionRefusal) -> Code {
     match refusal {
         DeletionRefusal::OutOfRange => OFFSET_OUT_OF_RANGE,
+        DeletionRefusal::Deposed => NOT_LEADER_OR_FOLLOWER,
         DeletionRefusal::Policy => POLICY_VIOLATION,
         DeletionRefusal::Unwritable => KAFKA_STORAGE_ERROR,
     }

@@ -5,7 +5,7 @@ use super::routing::TopicRef;
 use super::{Call, Handler};
 use crate::host::yield_now;
 use crate::model::{Map, Timestamp, TopicName};
-use crate::partition::Found;
+use crate::partition::{Found, Partition};
 use crate::wire::list_offsets::{
     ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest, ListOffsetsResponse,
     ListOffsetsTopicResponse,
@@ -42,16 +42,36 @@ impl Handler for ListOffsetsRequest {
 async fn find(call: &Call, topic: &str, asked: &ListOffsetsPartition) -> Result<Option<Found>, Code> {
     let partition = || TopicRef::Name(topic).led(&call.api.broker, asked.partition_index, asked.current_leader_epoch);
     let searched = match (asked.timestamp, call.version) {
-        (LATEST, _) => return Ok(Some(partition()?.latest())),
+        (LATEST, _) => return partition().and_then(|it| if_known(call, &it).map(|()| Some(it.latest()))),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => return Ok(Some(partition()?.earliest())),
         (LATEST_TIERED, 9..) => return partition().map(|_| None),
-        (MAX_TIMESTAMP, 7..) => partition()?.find_max_time().await,
-        (time @ 0.., _) => partition()?.find_time(Timestamp(time)).await,
+        (MAX_TIMESTAMP, 7..) => {
+            let partition = partition()?;
+            if_known(call, &partition)?;
+            partition.find_max_time().await
+        }
+        (time @ 0.., _) => {
+            let partition = partition()?;
+            let is_known = if_known(call, &partition);
+            match partition.find_time(Timestamp(time)).await {
+                Ok(None) => is_known.map(|()| Ok(None))?,
+                other => other,
+            }
+        }
         _ => return Err(code::UNSUPPORTED_VERSION),
     };
     // A search unpacks a batch.
     yield_now().await;
     searched.map_err(|error| code::of_read(&error))
+}
+
+/// A new leader's high watermark may lie behind what its predecessor has told.
+fn if_known(call: &Call, partition: &Partition) -> Result<(), Code> {
+    match call.version {
+        _ if partition.knows_high_watermark() => Ok(()),
+        5.. => Err(code::OFFSET_NOT_AVAILABLE),
+        _ => Err(code::LEADER_NOT_AVAILABLE),
+    }
 }
 
 fn answer(partition_index: i32, found: Result<Option<Found>, Code>) -> ListOffsetsPartitionResponse {

@@ -17,6 +17,7 @@ mod group;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
+mod offset_for_leader_epoch;
 mod outcomes;
 mod placing;
 mod produce;
@@ -52,6 +53,13 @@ pub struct Caller {
     /// The name of the listener that it came in by.
     pub listener: Rc<str>,
     pub address: IpAddr,
+    misdirected: RefCell<produce::Misdirected>,
+}
+
+impl Caller {
+    pub fn new(listener: Rc<str>, address: IpAddr) -> Self {
+        Self { listener, address, misdirected: RefCell::default() }
+    }
 }
 
 /// One request while it is served.
@@ -106,6 +114,7 @@ served! {
     wire::fetch::FetchRequest,
     wire::list_offsets::ListOffsetsRequest,
     wire::metadata::MetadataRequest,
+    wire::offset_for_leader_epoch::OffsetForLeaderEpochRequest,
     wire::find_coordinator::FindCoordinatorRequest,
     wire::group::consumer_group_describe::ConsumerGroupDescribeRequest,
     wire::group::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest,

@@ -14,9 +14,9 @@ use super::{Caller, Hangup};
 use crate::broker::Broker;
 use crate::group::OFFSETS_TOPIC;
 use crate::host::Charge;
-use crate::model::Timestamp;
-use crate::partition::{AppendRefusal, Receipt};
-use crate::record::{self, CheckedBatch, Rules};
+use crate::model::{Sequence, Timestamp, TopicName};
+use crate::partition::{AppendRefusal, Assurance, Doubt, Receipt};
+use crate::record::{self, BatchProducer, CheckedBatch, Rules};
 use crate::wire::produce::{
     BatchIndexAndErrorMessage, PartitionProduceData, PartitionProduceResponse, ProduceRequest, ProduceResponse,
     TopicProduceData, TopicProduceResponse,
@@ -40,6 +40,33 @@ pub struct Producing {
     /// Batches are numbered in the order of the request.
     next_slot: usize,
     receipt: Rc<Receipt>,
+}
+
+/// The first batches of producers that one connection has sent before their partitions were led here. A partition
+/// takes any sequence from a producer that it does not know, so the batch behind one of these could overtake it.
+#[derive(Default)]
+pub struct Misdirected(Vec<(u64, BatchProducer)>);
+
+impl Misdirected {
+    /// Beyond it the oldest is forgotten.
+    const LENGTH_MAX: usize = 64;
+
+    fn key(topic: &str, index: i32) -> u64 {
+        twox_hash::XxHash64::oneshot(index as u64, TopicName::clip(topic).as_bytes())
+    }
+
+    fn note(&mut self, topic: &str, index: i32, records: &[u8]) {
+        let producer = record::BatchHeader::view(records).and_then(record::BatchHeader::producer);
+        if let Some(first) = producer.filter(|producer| producer.first == Sequence(0)) {
+            self.0.drain(..usize::from(self.0.len() == Self::LENGTH_MAX));
+            self.0.push((Self::key(topic, index), first));
+        }
+    }
+
+    fn take(&mut self, topic: &str, index: i32) -> impl Iterator<Item = BatchProducer> {
+        let key = (!self.0.is_empty()).then(|| Self::key(topic, index));
+        self.0.extract_if(.., move |(its, _)| Some(*its) == key).map(|(_, first)| first)
+    }
 }
 
 struct Refused {
@@ -70,14 +97,21 @@ impl From<AppendRefusal> for Refused {
     }
 }
 
+impl From<Doubt> for Refused {
+    fn from(doubt: Doubt) -> Self {
+        Self { code: code::of_doubt(doubt), message: Some(doubt.to_string()), record_index: None }
+    }
+}
+
 impl Refused {
-    fn answer(self, index: i32, version: i16) -> PartitionProduceResponse {
+    fn answer(self, broker: &Broker, topic: &str, index: i32, version: i16) -> PartitionProduceResponse {
         let blame =
             |batch_index| BatchIndexAndErrorMessage { batch_index, batch_index_error_message: self.message.clone() };
         PartitionProduceResponse {
             index,
             error_code: if version < 4 { code::without_storage_error(self.code) } else { self.code },
             base_offset: -1,
+            current_leader: TopicRef::Name(topic).leader_hint(broker, index, self.code).unwrap_or_default(),
             record_errors: self.record_index.map(blame).into_iter().collect(),
             error_message: self.message,
             ..Default::default()
@@ -90,7 +124,10 @@ impl Producing {
     pub fn new(frame: &Bytes, mut memory: Charge) -> Result<Self, Hangup> {
         let request = wire::decode_request::<ProduceRequest>(frame)?;
         let batches: usize = request.topic_data.iter().map(|topic| topic.partition_data.len().max(1)).sum();
-        memory.set(memory.amount() + batches * BATCH_OVERHEAD_BYTES);
+        let overhead = batches * BATCH_OVERHEAD_BYTES;
+        memory.set(memory.amount() + overhead);
+        let patience = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
+        let assurance = if request.acks == -1 { Assurance::Committed(patience) } else { Assurance::Written };
         Ok(Self {
             header: RequestHeader::peek(frame)?,
             acks: request.acks,
@@ -98,7 +135,7 @@ impl Producing {
             topics: request.topic_data.into_iter(),
             partitions: vec::IntoIter::default(),
             next_slot: 0,
-            receipt: Receipt::new(memory),
+            receipt: Receipt::new(assurance, memory, overhead),
         })
     }
 
@@ -107,13 +144,13 @@ impl Producing {
     }
 
     /// Checks and appends batches until all are done or the turn is over.
-    pub fn append_some(&mut self, broker: &Broker) {
+    pub fn append_some(&mut self, broker: &Broker, caller: &Caller) {
         let (now, mut began, mut untimed) = (broker.host.wall_time(), None, 0);
         while let Some(data) = self.next_batch() {
             let records = data.records.unwrap_or_default();
             let is_packed = record::BatchHeader::view(&records).is_some_and(|it| it.codec() != record::Codec::None);
             untimed += if is_packed { UNTIMED_BYTES } else { records.len() + BATCH_OVERHEAD_BYTES };
-            let answer = self.answer(broker, data.index, records, now);
+            let answer = self.answer(broker, caller, data.index, records, now);
             self.answers.last_mut().expect("a batch has a topic").partition_responses.push(answer);
             self.next_slot += 1;
             if untimed >= UNTIMED_BYTES && !self.is_appended() {
@@ -138,19 +175,24 @@ impl Producing {
         }
     }
 
-    fn answer(&self, broker: &Broker, index: i32, records: Bytes, now: Timestamp) -> PartitionProduceResponse {
-        let topic = TopicRef::Name(&self.answers.last().expect("a batch has a topic").name);
-        self.append(broker, topic, index, records, now).unwrap_or_else(|refused| {
-            let hint = topic.leader_hint(broker, index, refused.code);
-            let refusal = refused.answer(index, self.header.api_version);
-            PartitionProduceResponse { current_leader: hint.unwrap_or_default(), ..refusal }
-        })
+    fn answer(
+        &self,
+        broker: &Broker,
+        caller: &Caller,
+        index: i32,
+        records: Bytes,
+        now: Timestamp,
+    ) -> PartitionProduceResponse {
+        let topic = &self.answers.last().expect("a batch has a topic").name;
+        let appended = self.append(broker, caller, topic, index, records, now);
+        appended.unwrap_or_else(|refused| refused.answer(broker, topic, index, self.header.api_version))
     }
 
     fn append(
         &self,
         broker: &Broker,
-        topic: TopicRef<'_>,
+        caller: &Caller,
+        topic: &str,
         index: i32,
         records: Bytes,
         now: Timestamp,
@@ -158,11 +200,14 @@ impl Producing {
         if !(-1..=1).contains(&self.acks) {
             return Err(code::INVALID_REQUIRED_ACKS.into());
         }
-        if matches!(topic, TopicRef::Name(OFFSETS_TOPIC)) {
+        if topic == OFFSETS_TOPIC {
             let message = Some(format!("only the coordinators write to {OFFSETS_TOPIC}"));
             return Err(Refused { code: code::INVALID_TOPIC_EXCEPTION, message, record_index: None });
         }
-        let partition = topic.led(broker, index, -1)?;
+        let mut misdirected = caller.misdirected.borrow_mut();
+        let partition =
+            TopicRef::Name(topic).led(broker, index, -1).inspect_err(|_| misdirected.note(topic, index, &records))?;
+        misdirected.take(topic, index).for_each(|first| partition.expect_first(first));
         let config = partition.config();
         let rules = Rules {
             batch_bytes_max: config.max_message_bytes,
@@ -190,7 +235,7 @@ impl Producing {
         })
     }
 
-    /// Once every batch is committed or lost, adds the reply to `replies`, if the client wants one.
+    /// Once every batch is assured or in doubt, adds the reply to `replies`, if the client wants one.
     pub fn poll_reply(
         &mut self,
         cx: &Context<'_>,
@@ -199,14 +244,16 @@ impl Producing {
         replies: &mut Writer,
     ) -> Poll<Result<(), Hangup>> {
         assert!(self.is_appended());
-        let lost = ready!(self.receipt.poll_lost(cx));
+        let doubts = ready!(self.receipt.poll_doubts(cx));
         let mut response = ProduceResponse { responses: std::mem::take(&mut self.answers), ..Default::default() };
-        if !lost.is_empty() {
-            let mut answers: Vec<_> =
-                response.responses.iter_mut().flat_map(|it| &mut it.partition_responses).collect();
-            for slot in lost {
-                let refused = Refused::from(AppendRefusal::Unwritable);
-                *answers[slot] = refused.answer(answers[slot].index, self.header.api_version);
+        if !doubts.is_empty() {
+            let mut answers = Vec::new();
+            for TopicProduceResponse { name, partition_responses } in &mut response.responses {
+                answers.extend(partition_responses.iter_mut().map(|answer| (name.as_str(), answer)));
+            }
+            for (slot, doubt) in doubts {
+                let (topic, answer) = &mut answers[slot];
+                **answer = Refused::from(doubt).answer(broker, topic, answer.index, self.header.api_version);
             }
         }
         let answers = || response.responses.iter().flat_map(|topic| &topic.partition_responses);

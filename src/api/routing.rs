@@ -25,6 +25,12 @@ impl TopicRef<'_> {
 
     /// The partition, if it is led here under the epoch that the client believes, which is -1 for any.
     pub fn led(self, broker: &Broker, index: i32, believed_epoch: i32) -> Result<Rc<Partition>, Code> {
+        let partition = self.replica(broker, index, believed_epoch)?;
+        if partition.is_leader() { Ok(partition) } else { Err(code::NOT_LEADER_OR_FOLLOWER) }
+    }
+
+    /// Likewise, whatever its role here.
+    pub fn replica(self, broker: &Broker, index: i32, believed_epoch: i32) -> Result<Rc<Partition>, Code> {
         // Another shard may have told the client of a change. A record must not land in a topic that it has deleted.
         broker.catch_up();
         let topic = self.find(broker)?;

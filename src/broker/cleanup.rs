@@ -46,7 +46,7 @@ impl Broker {
     async fn keep_retention(self: Rc<Self>) {
         while !self.stopping.get() {
             self.host.sleep(self.config.retention_check_interval.max(REST_MIN)).await;
-            self.go_round("retention", async |partition| partition.log().enforce_retention().await).await;
+            self.go_round("retention", async |partition| partition.enforce_retention().await).await;
         }
     }
 
@@ -58,7 +58,7 @@ impl Broker {
             let (mut due, began) = (Vec::new(), self.host.now());
             let look = async |partition: &Rc<Partition>| {
                 if !failed.contains_key(&partition.log().id()) {
-                    due.extend(partition.log().dirtiness().await?.map(|dirtiness| (dirtiness, partition.clone())));
+                    due.extend(partition.dirtiness().await?.map(|dirtiness| (dirtiness, partition.clone())));
                 }
                 Ok(())
             };

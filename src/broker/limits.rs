@@ -1,7 +1,9 @@
 //! How one shard's memory and its share of the process's files are divided. `docs/architecture.md` has the table.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::siblings::Siblings;
 use crate::config::Config;
 use crate::{producer, storage};
 
@@ -15,9 +17,11 @@ const OTHER_FILES: usize = 40;
 /// The fewest connections, and the fewest open segments, with which a shard is of any use.
 const USEFUL_MIN: usize = 32;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Limits {
     pub storage: storage::Limits,
+    /// One for all the clones of these limits, and so for the node.
+    pub(super) siblings: Arc<Siblings>,
     pub producer_entries: usize,
     pub connections: usize,
     /// Requests that have been received in part, or wait for their turn.
@@ -26,6 +30,8 @@ pub struct Limits {
     pub accepted_bytes: usize,
     /// Other requests while they are served, and replies until the kernel has taken them.
     pub reply_bytes: usize,
+    /// What leaders have sent, until it is written.
+    pub copying_bytes: usize,
     pub fetch_session_bytes: usize,
     /// Groups, with their members and offsets.
     pub group_bytes: usize,
@@ -73,11 +79,13 @@ impl Limits {
                 open_files,
                 tenancy: storage::Tenancy::default(),
             },
+            siblings: Arc::new(Siblings::new(cores)),
             producer_entries: config.producer_table_max_entries.unwrap_or(memory / 16 / producer::ENTRY_BYTES),
             connections: config.max_connections.min(files - open_files).min(memory / 16 / CONNECTION_BYTES),
             arriving_bytes: memory / 32,
             accepted_bytes: memory / 32,
             reply_bytes: memory / 8,
+            copying_bytes: memory / 32,
             fetch_session_bytes: memory / 64,
             group_bytes: memory / 16 - memory / 256,
             group_write_bytes: memory / 256,

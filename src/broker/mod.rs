@@ -1,9 +1,12 @@
 //! One shard as a broker: the metadata that it knows, and the partitions that it has.
 
 mod cleanup;
+mod duty;
 mod limits;
+mod moves;
 mod open;
 mod replicas;
+mod siblings;
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -11,31 +14,35 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use self::limits::{Limits, TooFewFiles};
 pub use self::open::Recovered;
 pub use self::replicas::LocalTopic;
 use self::replicas::Replicas;
+pub use self::siblings::Direction;
+use self::siblings::Siblings;
 use crate::cluster;
 use crate::config::Config;
 use crate::controller;
 use crate::host::mailbox::Subscriber;
-use crate::host::{Event, Host, Instant};
+use crate::host::{Event, Host, Instant, Mutex, Sleep};
 use crate::metadata::Image;
-use crate::model::{BrokerId, ProducerId, TopicId, TopicName};
+use crate::model::{BrokerId, Incarnation, PartitionId, ProducerId, TopicId, TopicName};
+use crate::partition::Partition;
 use crate::producer;
-
-/// How long a partition waits before it asks again for the epoch that the controller could not commit.
-const RENEWAL_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Broker {
     pub host: Host,
     pub id: BrokerId,
+    pub incarnation: Incarnation,
     pub config: Arc<Config>,
     pub controller: cluster::Client,
-    /// Notified after each image that is applied.
+    /// Notified after each image that is applied, and when a replica arrives from another core.
     pub new_image: Event,
+    changes: Cell<u64>,
+    siblings: Arc<Siblings>,
+    /// Held while logs are closed for another core, or opened.
+    moving: Mutex,
     images: Subscriber<Arc<Image>>,
     replicas: RefCell<Replicas>,
     /// The rest of the block that this shard was given. A restart abandons it.
@@ -68,8 +75,36 @@ impl Broker {
     }
 
     fn apply(&self, image: Arc<Image>) {
-        self.replicas.borrow_mut().apply(image);
+        if !self.stopping.get() {
+            self.replicas.borrow_mut().apply(image);
+            self.on_change();
+        }
+    }
+
+    fn on_change(&self) {
+        self.changes.update(|changes| changes + 1);
         self.new_image.notify();
+    }
+
+    /// Rises whenever `new_image` is notified.
+    pub fn changes(&self) -> u64 {
+        self.changes.get()
+    }
+
+    /// Waits for led partitions that may have followers without a feed.
+    pub async fn next_with_new_state(&self) -> Vec<Rc<Partition>> {
+        let mut restated = Vec::new();
+        self.new_image
+            .until(|| {
+                restated = self.replicas.borrow_mut().take_restated();
+                !restated.is_empty()
+            })
+            .await;
+        restated
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<Rc<Partition>> {
+        self.replicas.borrow().by_id(id.topic)?.partition(id.index).cloned()
     }
 
     pub fn topic(&self, name: &str) -> Option<Rc<LocalTopic>> {
@@ -108,16 +143,36 @@ impl Broker {
                 self.apply(image);
             }
         };
-        futures_lite::future::zip(follow, self.renew_epochs()).await;
+        futures_lite::future::zip(follow, self.do_duty()).await;
     }
 
-    async fn renew_epochs(&self) {
-        let commons = self.replicas.borrow().commons().clone();
-        loop {
-            let (partition, spent) = commons.next_spent_epoch().await;
-            while self.controller.renew_epoch(partition, spent).await.is_err() {
-                self.host.sleep(RENEWAL_PAUSE).await;
-            }
+    /// Whether a throttle covers this replica, when it is behind or feeds one that is.
+    pub fn is_throttled(&self, partition: &Partition, direction: Direction) -> bool {
+        let config = partition.config();
+        let replicas = match direction {
+            Direction::Sending => &config.leader_throttled,
+            Direction::Receiving => &config.follower_throttled,
+        };
+        replicas.covers(partition.log().id().index, self.config.node_id) && self.throttle_rate(direction).is_some()
+    }
+
+    pub fn count_throttled(&self, direction: Direction, bytes: usize) {
+        if let Some(rate) = self.throttle_rate(direction) {
+            self.siblings.count(direction, self.host.wall_time(), bytes, rate);
+        }
+    }
+
+    /// What to wait for before asking again, unless the node is within its rate.
+    pub fn throttle_pause(&self, direction: Direction) -> Option<Sleep> {
+        self.throttle_rate(direction)?;
+        self.siblings.pause(direction, self.host.wall_time()).map(|pause| self.host.sleep(pause))
+    }
+
+    fn throttle_rate(&self, direction: Direction) -> Option<u64> {
+        let (sending, receiving) = self.replicas.borrow().image().layers(&self.config).throttle_rates();
+        match direction {
+            Direction::Sending => sending,
+            Direction::Receiving => receiving,
         }
     }
 
@@ -135,9 +190,18 @@ impl Broker {
         }
     }
 
+    /// Follows the controller no further, and answers whoever waits for other replicas.
+    pub fn withdraw(&self) {
+        self.stopping.set(true);
+        self.replicas.borrow().replicated().for_each(|partition| partition.resign());
+        self.new_image.notify();
+    }
+
     /// Stores and syncs every partition. Nothing may be appended from now on.
     pub async fn stop(&self) -> io::Result<()> {
-        self.stopping.set(true);
+        self.withdraw();
+        let (_moving, commons) = (self.moving.lock().await, self.replicas.borrow().commons().clone());
+        commons.finish_chores().await;
         let stores = self.replicas.borrow().logs_by_store();
         let stops = stores.into_iter().map(async |(store, logs)| store.stop(logs).await);
         futures_util::future::join_all(stops).await.into_iter().collect()

@@ -3,17 +3,21 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::replicas::{self, Replicas};
 use super::{Broker, Limits};
 use crate::cluster;
 use crate::config::Config;
+use crate::controller::Fault;
 use crate::host::mailbox::Subscriber;
-use crate::host::{Event, Host};
-use crate::metadata::Image;
-use crate::model::{Map, PartitionId, Set, ShardId};
+use crate::host::{Event, Host, Mutex};
+use crate::metadata::{Image, shard_on};
+use crate::model::{BrokerId, Map, NodeId, PartitionId, Set, ShardId};
 use crate::partition::{Commons, Partition};
-use crate::storage::{Described, RecoveryError, Resources, Store, partition_folder_name};
+use crate::storage::{Described, Loss, RecoveryError, Resources, Store, partition_folder_name};
+
+const CONFESSION_PAUSE: Duration = Duration::from_millis(500);
 
 /// A shard that has emptied its share of the journals.
 pub struct Recovered {
@@ -22,6 +26,7 @@ pub struct Recovered {
     config: Arc<Config>,
     image: Arc<Image>,
     limits: Limits,
+    controller: cluster::Client,
 }
 
 impl Recovered {
@@ -31,12 +36,14 @@ impl Recovered {
         config: Arc<Config>,
         image: Arc<Image>,
         limits: Limits,
+        controller: cluster::Client,
     ) -> Result<Self, RecoveryError> {
         let cores = image.node(config.node_id).expect("the node has registered").cores;
         // Another shard may open these logs next, so nothing of them stays in this one's caches.
         let resources = Resources::new(host, limits.storage.clone());
         let commons = Commons::new(host, limits.producer_entries);
         let describe = |id: PartitionId| match image.partition(id).and(image.topic_by_id(id.topic)) {
+            Some(_) if replica_on(&image, config.node_id, id).is_none() => Described::Deleted,
             Some(topic) => {
                 let config = Rc::new(image.topic_config(topic, &config));
                 Described::Exists(replicas::spec(&commons, topic, &config, id.index as usize).0)
@@ -44,20 +51,15 @@ impl Recovered {
             None if image.was_deleted(id.topic) || image.has_forgotten_deletions() => Described::Deleted,
             None => Described::Unknown,
         };
+        let on_loss = async |loss| confess(host, &controller, &image, config.node_id, loss).await;
         for dir in &config.log_dirs {
-            Store::new(&resources, dir, shard)
-                .recover_journals(cores, &config.log_dirs, describe, async |_| false)
-                .await?;
+            Store::new(&resources, dir, shard).recover_journals(cores, &config.log_dirs, describe, on_loss).await?;
         }
-        Ok(Self { host: host.clone(), shard, config, image, limits })
+        Ok(Self { host: host.clone(), shard, config, image, limits, controller })
     }
 
     /// Opens the partitions that have folders, and begins new journals.
-    pub async fn open(
-        self,
-        controller: cluster::Client,
-        images: Subscriber<Arc<Image>>,
-    ) -> Result<Rc<Broker>, RecoveryError> {
+    pub async fn open(self, images: Subscriber<Arc<Image>>) -> Result<Rc<Broker>, RecoveryError> {
         let resources = Resources::new(&self.host, self.limits.storage.clone());
         let commons = Commons::new(&self.host, self.limits.producer_entries);
         let mut stores = Vec::new();
@@ -67,9 +69,10 @@ impl Recovered {
             store.start().await?;
             stores.push((store, partitions));
         }
-        let Self { host, shard, config, image, .. } = self;
+        let Self { host, shard, config, image, controller, limits: Limits { siblings, .. } } = self;
         let id = config.node_id.broker(shard);
-        let mut replicas = Replicas::new(id, config.clone(), commons, resources, stores);
+        let mut replicas = Replicas::new(id, config.clone(), commons, resources, siblings.clone(), stores);
+        let incarnation = image.node(config.node_id).expect("the node has registered").incarnation;
         replicas.apply(image);
         let (replicas, last_expiry) = (RefCell::new(replicas), Cell::new(host.now()));
         let (producer_ids, stopping) = (RefCell::new(0..0), Cell::new(false));
@@ -77,6 +80,10 @@ impl Recovered {
         let broker = Rc::new(Broker {
             host,
             id,
+            incarnation,
+            changes: Cell::new(0),
+            siblings,
+            moving: Mutex::default(),
             config,
             controller,
             new_image,
@@ -87,6 +94,7 @@ impl Recovered {
             stopping,
         });
         broker.start_cleanup();
+        broker.host.spawn(broker.clone().move_replicas());
         Ok(broker)
     }
 
@@ -101,14 +109,45 @@ impl Recovered {
         for topic in self.image.topics() {
             let config = Rc::new(self.image.topic_config(topic, &self.config));
             for (index, state) in topic.partitions.iter().enumerate() {
-                if state.leader == Some(broker) && folders.contains(&partition_folder_name(&topic.name, index as i32)) {
+                if state.replicas.contains(&broker)
+                    && folders.contains(&partition_folder_name(&topic.name, index as i32))
+                {
                     let (spec, progress) = replicas::spec(commons, topic, &config, index);
                     ledgers.insert(spec.id, progress);
                     specs.push(spec);
                 }
             }
         }
-        let logs = store.open_logs(specs, async |_| false).await?;
+        let on_loss = async |loss| confess(&self.host, &self.controller, &self.image, self.config.node_id, loss).await;
+        let logs = store.open_logs(specs, on_loss).await?;
         Ok(logs.into_iter().map(|log| Partition::new(log.clone(), ledgers[&log.id()].clone())).collect())
     }
+}
+
+/// Tells the controller which replicas have lost records. Returns whether all of them can be copied from elsewhere.
+async fn confess(host: &Host, controller: &cluster::Client, image: &Image, node: NodeId, loss: Loss) -> bool {
+    let (mut lost, mut has_sole_replica) = (Map::<BrokerId, Vec<_>>::default(), false);
+    let mut note = |id: PartitionId| match (replica_on(image, node, id), image.partition(id)) {
+        (Some(replica), Some(state)) if state.replicas.len() > 1 => {
+            lost.entry(replica).or_default().push((id, Fault::Lost))
+        }
+        (replica, _) => has_sole_replica |= replica.is_some(),
+    };
+    match loss {
+        Loss::Log(id) => note(id),
+        // The metadata may have moved replicas between cores since that journal was written.
+        Loss::Journal(_) => image.partitions().for_each(|(_, id, _)| note(id)),
+    }
+    let incarnation = image.node(node).expect("the node has registered").incarnation;
+    for (replica, faults) in &lost {
+        // To go on without an answer would let the replica be elected with what it has left.
+        while controller.step_aside(*replica, incarnation, faults.clone()).await.is_err() {
+            host.sleep(CONFESSION_PAUSE).await;
+        }
+    }
+    !has_sole_replica && !lost.is_empty()
+}
+
+fn replica_on(image: &Image, node: NodeId, id: PartitionId) -> Option<BrokerId> {
+    image.partition(id)?.replicas.iter().copied().find(|&replica| shard_on(node, replica).is_some())
 }

@@ -1,9 +1,7 @@
 //! Building a machine from its partition.
 
-use std::time::Duration;
-
 use super::Machine;
-use crate::host::{Host, yield_now};
+use crate::host::yield_now;
 use crate::model::Offset;
 use crate::partition::Partition;
 use crate::record::{self, Damage};
@@ -13,8 +11,6 @@ use crate::wire::DecodeError;
 const READ_BYTES: usize = 1 << 20;
 /// How much is replayed before the shard's other tasks have a turn.
 const TURN_BYTES: usize = 32 << 10;
-/// How often to look whether the writes of an earlier machine have met their fate.
-const SETTLING_PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -26,10 +22,9 @@ pub enum LoadError {
     Record(Offset, DecodeError),
 }
 
-pub async fn load<M: Machine>(host: &Host, partition: &Partition, mut machine: M) -> Result<M, LoadError> {
-    while partition.high_watermark() < partition.log().end() {
-        host.sleep(SETTLING_PAUSE).await;
-    }
+pub async fn load<M: Machine>(partition: &Partition, mut machine: M) -> Result<M, LoadError> {
+    // What an earlier machine has written, here or elsewhere, must first meet its fate.
+    partition.settled().await;
     let (mut next, mut unyielded) = (partition.start(), 0);
     while next < partition.high_watermark() {
         let reading = partition.read(next, READ_BYTES, true).await?;

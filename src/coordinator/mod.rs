@@ -9,7 +9,7 @@ mod promise;
 mod tenure;
 mod turn;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -47,7 +47,7 @@ pub enum Unavailable {
     NotCoordinator,
     #[error("the coordinator is loading its state")]
     Loading,
-    #[error("the coordinator's disk refuses reads or writes")]
+    #[error("the coordinator's disk refuses reads or writes, or too few of its replicas take them")]
     Storage,
 }
 
@@ -64,6 +64,7 @@ pub struct Coordinator<M: Machine> {
     /// Charged for records until they are committed. Requests wait while it is spent.
     uncommitted: Budget,
     image: RefCell<Arc<Image>>,
+    changes_seen: Cell<Option<u64>>,
     /// By partition. `None` once the shard has stopped.
     tenures: RefCell<Option<BTreeMap<usize, Rc<Tenure<M>>>>>,
 }
@@ -75,6 +76,7 @@ impl<M: Machine> Coordinator<M> {
             shared: Rc::new(shared),
             uncommitted: Budget::new(uncommitted_bytes),
             image: RefCell::default(),
+            changes_seen: Cell::new(None),
             tenures: RefCell::new(Some(BTreeMap::new())),
         }
     }
@@ -93,8 +95,9 @@ impl<M: Machine> Coordinator<M> {
         }
         let _stop = Stop(self);
         loop {
-            let image = self.catch_up();
-            self.broker.new_image.until(|| !Arc::ptr_eq(&image, &self.broker.image())).await;
+            self.catch_up();
+            let changes = self.broker.changes();
+            self.broker.new_image.until(|| self.broker.changes() != changes).await;
         }
     }
 
@@ -124,11 +127,11 @@ impl<M: Machine> Coordinator<M> {
     fn catch_up(&self) -> Arc<Image> {
         let image = self.broker.image();
         let previous = self.image.replace(image.clone());
-        if !Arc::ptr_eq(&previous, &image)
+        if self.changes_seen.replace(Some(self.broker.changes())) != Some(self.broker.changes())
             && let Some(tenures) = self.tenures.borrow_mut().as_mut()
         {
             let topic = self.broker.topic(M::TOPIC);
-            let led = |index: usize| topic.as_ref()?.partition(index as i32);
+            let led = |index: usize| topic.as_ref()?.partition(index as i32).filter(|partition| partition.is_elected());
             for (_, over) in tenures.extract_if(.., |&index, tenure| led(index).is_none_or(|it| !tenure.is_of(it))) {
                 over.end();
             }

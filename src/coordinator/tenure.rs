@@ -16,12 +16,14 @@ use super::{Machine, Turn, Unavailable, promise};
 use crate::broker::Broker;
 use crate::host::{Budget, Instant, Signal, Sleep};
 use crate::model::LeaderEpoch;
-use crate::partition::{AppendRefusal, Partition, Receipt};
+use crate::partition::{AppendRefusal, Assurance, Partition, Receipt};
 use crate::record::{CheckedBatch, Rules};
 
 /// Keeps a disk that refuses every write from costing one load after another.
 const PAUSE_AFTER_WRITE: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_LOAD: Duration = Duration::from_secs(30);
+/// How long a reply waits for the followers, as with Kafka's `offsets.commit.timeout.ms`.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 /// What a write costs beyond its bytes, in its replies and in the queues on its way to the disk.
 const WRITE_OVERHEAD_BYTES: usize = 512;
 
@@ -85,19 +87,23 @@ impl<M: Machine> Tenure<M> {
             turn.reply(promise, ());
             decide(machine, turn)
         })?;
-        committed.await.map(|()| outcome)
+        let host = &self.broker.host;
+        host.until(host.now() + COMMIT_PATIENCE, committed).await.unwrap_or(Err(Unavailable::Storage)).map(|()| outcome)
     }
 
     pub fn turn<T>(&self, decide: impl FnOnce(&mut M, &mut Turn) -> T) -> Result<T, Unavailable> {
         let mut state = self.state.borrow_mut();
         let (machine, writes) = match &mut *state {
             State::Serving { machine, writes } => (machine, writes),
+            State::Loading if self.partition.hindrance(true) == Some(AppendRefusal::TooFewReplicas) => {
+                return Err(Unavailable::Storage);
+            }
             State::Loading => return Err(Unavailable::Loading),
             State::Failed => return Err(Unavailable::Storage),
             State::Ended => return Err(Unavailable::NotCoordinator),
         };
         let (host, image) = (&self.broker.host, self.broker.image());
-        let room = self.partition.log().is_writable().then(|| self.partition.config().max_message_bytes);
+        let room = self.partition.hindrance(true).is_none().then(|| self.partition.config().max_message_bytes);
         let mut turn = Turn::new(host.now(), host.wall_time(), image, room, host.random());
         let before = (machine.next_deadline(), writes.is_empty());
         let outcome = decide(machine, &mut turn);
@@ -116,7 +122,8 @@ impl<M: Machine> Tenure<M> {
         for (batch, bytes) in &turn.batches {
             let rules = Rules::any_up_to(usize::MAX, turn.wall_time);
             let batch = CheckedBatch::parse(batch.build().into(), &rules).expect("we built the batch");
-            let receipt = Receipt::new(self.uncommitted.charge(bytes + WRITE_OVERHEAD_BYTES));
+            let memory = bytes + WRITE_OVERHEAD_BYTES;
+            let receipt = Receipt::new(Assurance::Committed(Duration::MAX), self.uncommitted.charge(memory), memory);
             self.partition.append(batch, turn.wall_time, &receipt, 0)?;
             writes.push_back(Write { receipt, replies: Vec::new() });
         }
@@ -130,12 +137,15 @@ impl<M: Machine> Tenure<M> {
     async fn run(&self, shared: &Rc<M::Shared>) {
         let (host, index) = (&self.broker.host, self.partition.log().id().index);
         loop {
-            let pause = match load(host, &self.partition, M::new(shared)).await {
+            let pause = match load(&self.partition, M::new(shared)).await {
                 Ok(machine) => {
                     self.state.replace(State::Serving { machine, writes: VecDeque::new() });
                     let _ = self.turn(M::on_loaded);
                     let mut alarm = None;
                     poll_fn(|cx| self.poll_failure(cx, &mut alarm)).await;
+                    if !self.partition.is_elected() || self.epoch != self.partition.leader_epoch() {
+                        return self.end();
+                    }
                     tracing::warn!("a write to {}-{index} failed, so its coordinator loads it again", M::TOPIC);
                     PAUSE_AFTER_WRITE
                 }
@@ -155,8 +165,8 @@ impl<M: Machine> Tenure<M> {
         while self.stirred.poll(cx).is_ready() {}
         let deadline = {
             let State::Serving { machine, writes } = &mut *self.state.borrow_mut() else { return Poll::Ready(()) };
-            while let Some(Poll::Ready(lost)) = writes.front().map(|write| write.receipt.poll_lost(cx)) {
-                if !lost.is_empty() {
+            while let Some(Poll::Ready(doubts)) = writes.front().map(|write| write.receipt.poll_doubts(cx)) {
+                if !doubts.is_empty() {
                     return Poll::Ready(());
                 }
                 writes.pop_front().into_iter().flat_map(|write| write.replies).for_each(|deliver| deliver());

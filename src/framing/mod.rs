@@ -4,4 +4,4 @@ mod inbound;
 mod outbound;
 
 pub use self::inbound::{BadSize, Inbound, Intake};
-pub use self::outbound::Outbound;
+pub use self::outbound::{Outbound, Part};

@@ -7,22 +7,30 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use crate::host::{Budget, Charge, Held, Socket};
+use crate::host::{Budget, Charge, Held, Slice, Socket};
 use crate::wire::Writer;
 
 /// The most parts that Linux takes in one write.
 const PARTS_MAX: usize = 1024;
 
-enum Part {
-    Frame(Bytes),
-    Records(Held),
+pub enum Part {
+    Bytes(Bytes),
+    Slice(Slice),
+    Held(Held),
+}
+
+impl From<Held> for Part {
+    fn from(held: Held) -> Self {
+        Self::Held(held)
+    }
 }
 
 impl Part {
     fn bytes(&self) -> &[u8] {
         match self {
-            Self::Frame(bytes) => bytes,
-            Self::Records(held) => held,
+            Self::Bytes(bytes) => bytes,
+            Self::Slice(slice) => slice,
+            Self::Held(held) => held,
         }
     }
 }
@@ -46,11 +54,11 @@ impl Outbound {
     }
 
     pub fn push_frames(&mut self, frames: Writer) {
-        self.push(frames, Vec::new());
+        self.push(frames, Vec::<Part>::new());
     }
 
     /// The gaps of `frames` are filled with `records`.
-    pub fn push(&mut self, frames: Writer, records: Vec<Held>) {
+    pub fn push(&mut self, frames: Writer, records: Vec<impl Into<Part>>) {
         let (frame, gaps) = frames.finish();
         if frame.is_empty() {
             return;
@@ -59,18 +67,18 @@ impl Outbound {
         self.unsent += frame.len();
         let (mut frame, mut records, mut cut) = (Bytes::from(frame), records.into_iter(), 0);
         for gap in gaps {
-            self.parts.push_back(Part::Frame(frame.split_to(gap.at - cut)));
+            self.parts.push_back(Part::Bytes(frame.split_to(gap.at - cut)));
             cut = gap.at;
             self.unsent += gap.len;
             let mut missing = gap.len;
             while missing > 0 {
-                let held = records.next().expect("a reply has the records for its gaps");
-                missing = missing.strict_sub(held.len());
-                self.parts.push_back(Part::Records(held));
+                let part = records.next().expect("a frame has the records for its gaps").into();
+                missing = missing.strict_sub(part.bytes().len());
+                self.parts.push_back(part);
             }
         }
         if !frame.is_empty() {
-            self.parts.push_back(Part::Frame(frame));
+            self.parts.push_back(Part::Bytes(frame));
         }
     }
 

@@ -37,11 +37,11 @@ impl Link {
 async fn live(host: &Host, shard: ShardId, plan: Plan, images: Subscriber<Arc<Image>>, link: &Link) -> Report {
     let Plan { config, image, limits, controller } = plan;
     let ports = Ports::bind(host, &config, shard, PREDECESSOR_PATIENCE).await?;
-    let recovered = Recovered::journals(host, shard, config, image, limits.clone()).await?;
+    let recovered = Recovered::journals(host, shard, config, image, limits.clone(), controller).await?;
     if !link.may_go_on().await {
         return Ok(());
     }
-    let broker = recovered.open(controller, images).await?;
+    let broker = recovered.open(images).await?;
     if link.may_go_on().await {
         shard::serve(&broker, ports, &limits, async { _ = link.orders.receive().await }).await;
     }

@@ -1,36 +1,32 @@
-//! A partition that this shard leads: its log, its producers, its high watermark, and those who wait for it to rise.
+//! One replica of a partition: its log, its producers, its role, its high watermark, and those who wait for it to rise.
 
+mod commons;
+mod follow;
+mod lead;
 mod progress;
-mod waiting;
+mod receipt;
+mod tie;
+mod watch;
 
+use std::cell::Cell;
+use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-pub use self::progress::{Commons, Progress};
-pub use self::waiting::{Receipt, Watch};
+pub use self::commons::Commons;
+pub use self::follow::Allegiance;
+pub use self::lead::{AppendRefusal, DeletionRefusal};
+pub use self::progress::Progress;
+use self::progress::Role;
+pub use self::receipt::{Assurance, Doubt, Receipt};
+pub use self::tie::{Agenda, Tie};
+pub use self::watch::Watch;
 use crate::config::TopicConfig;
-use crate::model::{LeaderEpoch, Offset, Timestamp};
-use crate::producer::{self, Verdict};
-use crate::record::CheckedBatch;
+use crate::host::Instant;
+use crate::metadata::PartitionState;
+use crate::model::{BrokerId, LeaderEpoch, Offset, Timestamp};
+use crate::replication::Followers;
 use crate::storage::{Haste, Log, ReadError, Reading};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum AppendRefusal {
-    #[error(transparent)]
-    Producer(#[from] producer::Refusal),
-    #[error("the partition's disk refuses writes")]
-    Unwritable,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum DeletionRefusal {
-    #[error("the offset is negative, or beyond the high watermark")]
-    OutOfRange,
-    #[error("the topic's cleanup.policy is only compact")]
-    Policy,
-    #[error("the partition's disk refuses writes")]
-    Unwritable,
-}
 
 /// How a client's idea of the leader's epoch differs from ours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,16 +46,96 @@ pub struct Found {
 pub struct Partition {
     log: Rc<Log>,
     progress: Rc<Progress>,
+    /// Its start is being moved up to the leader's.
+    is_trimming: Cell<bool>,
 }
 
 impl Partition {
-    /// `progress` is the ledger that the log was opened with.
+    /// `progress` is the ledger that the log was opened with. The partition has no role yet.
     pub fn new(log: Rc<Log>, progress: Rc<Progress>) -> Rc<Self> {
-        progress.high_watermark.set(log.written());
-        progress.log.replace(Rc::downgrade(&log));
-        log.commit(log.written());
-        log.set_replicated(log.written());
-        Rc::new(Self { log, progress })
+        progress.log.get_or_init(|| Rc::downgrade(&log));
+        let partition = Self { log, progress, is_trimming: Cell::new(false) };
+        partition.read_marks();
+        Rc::new(partition)
+    }
+
+    fn read_marks(&self) {
+        self.progress.written.set(self.log.written());
+        self.progress.high_watermark.set(self.log.committed());
+        self.progress.uncommitted_bytes.set(0);
+    }
+
+    /// Takes the role that the metadata gives to `broker`, which this replica belongs to.
+    pub fn assume(&self, now: Instant, broker: BrokerId, state: &PartitionState) {
+        let progress = &self.progress;
+        let before = progress.leader_epoch.replace(state.leader_epoch);
+        assert!(before <= state.leader_epoch);
+        if before < state.leader_epoch || state.leader.is_none() {
+            self.resign();
+        }
+        let (mut role, min_in_sync) = (progress.role.borrow_mut(), self.config().min_insync_replicas as usize);
+        match (state.leader, &mut *role) {
+            (None, _) => {}
+            (Some(leader), Role::Leader(followers)) if leader == broker => {
+                // A revision that was never seen here may have taken a replica away, and another brought it back empty.
+                let trusted = if state.revision > followers.revision() + 1 { &state.isr } else { &state.replicas };
+                followers.on_state(now, state, min_in_sync);
+                progress.sever(|tie| !trusted.contains(&tie.peer));
+                state.replicas.iter().filter(|it| !trusted.contains(it)).for_each(|&it| followers.on_lost(it, false));
+            }
+            (Some(leader), role) if leader == broker => {
+                let mut followers = Followers::new(self.log.end());
+                followers.on_state(now, state, min_in_sync);
+                *role = Role::Leader(followers);
+            }
+            (Some(leader), role) => {
+                let high_watermark =
+                    if let Role::Follower { high_watermark, .. } = role { *high_watermark } else { Offset(0) };
+                let is_in_sync = state.isr.contains(&broker);
+                *role = Role::Follower { leader, revision: state.revision, is_in_sync, high_watermark };
+                if !is_in_sync {
+                    progress.rouse_readers();
+                }
+            }
+        }
+        drop(role);
+        progress.advance();
+    }
+
+    /// Gives up its role. Whoever waits for the partition is answered.
+    pub fn resign(&self) {
+        let progress = &self.progress;
+        progress.role.replace(Role::Idle);
+        progress.sever(|_| true);
+        progress.writers.borrow_mut().doubt_all(Doubt::Deposed);
+        progress.rouse_readers();
+        progress.changed.notify();
+    }
+
+    /// Whether the metadata names this replica as the leader, though it may not be ready to lead.
+    pub fn is_elected(&self) -> bool {
+        self.progress.has_leader_role()
+    }
+
+    pub fn is_leaderless(&self) -> bool {
+        matches!(*self.progress.role.borrow(), Role::Idle)
+    }
+
+    /// Has every peer look at the partition.
+    pub fn ring(&self) {
+        self.progress.ring();
+    }
+
+    /// A follower that has fallen behind sends its consumers back to the leader.
+    pub fn serves_readers(&self) -> bool {
+        let is_current =
+            matches!(*self.progress.role.borrow(), Role::Leader(_) | Role::Follower { is_in_sync: true, .. });
+        is_current && !self.progress.is_cutting.get()
+    }
+
+    /// False for a new leader until it has committed all that an earlier one may have (KIP-207).
+    pub fn knows_high_watermark(&self) -> bool {
+        self.followers().is_some_and(|followers| self.high_watermark() >= followers.epoch_start().min(self.log.end()))
     }
 
     pub fn log(&self) -> &Rc<Log> {
@@ -72,10 +148,6 @@ impl Partition {
 
     pub fn leader_epoch(&self) -> LeaderEpoch {
         self.progress.leader_epoch.get()
-    }
-
-    pub fn lead_under(&self, epoch: LeaderEpoch) {
-        assert!(self.progress.leader_epoch.replace(epoch) <= epoch);
     }
 
     pub fn check_epoch(&self, believed: Option<LeaderEpoch>) -> Result<(), EpochMismatch> {
@@ -93,46 +165,6 @@ impl Partition {
     /// Readers see the records below it.
     pub fn high_watermark(&self) -> Offset {
         self.progress.high_watermark.get()
-    }
-
-    /// Returns the batch's base offset and when it got it. The receipt learns under `slot` whether it was committed. A
-    /// retry shares the fate of the original, which may still be on its way to the disk.
-    pub fn append(
-        &self,
-        batch: CheckedBatch,
-        now: Timestamp,
-        receipt: &Rc<Receipt>,
-        slot: usize,
-    ) -> Result<(Offset, Timestamp), AppendRefusal> {
-        let records = batch.records();
-        let (base, time) = match self.admit(&batch, now)? {
-            Verdict::Duplicate(base, time) => (base, time),
-            Verdict::Append => (self.log.append(batch, self.leader_epoch()), now),
-        };
-        self.progress.await_commit(base + records, receipt, slot);
-        Ok((base, time))
-    }
-
-    fn admit(&self, batch: &CheckedBatch, now: Timestamp) -> Result<Verdict, AppendRefusal> {
-        let writable = self.log.is_writable() && self.progress.has_fresh_epoch();
-        let Some(producer) = batch.producer() else {
-            return if writable { Ok(Verdict::Append) } else { Err(AppendRefusal::Unwritable) };
-        };
-        let (mut producers, end) = (self.progress.producers.borrow_mut(), self.log.end());
-        let verdict = match producers.judge(producer, end) {
-            // A gap is what our own refusals leave, and a client takes it for lost records.
-            Err(producer::Refusal::OutOfOrder { .. }) if !writable => return Err(AppendRefusal::Unwritable),
-            Ok(Verdict::Append) if !writable => Err(AppendRefusal::Unwritable),
-            other => other.map_err(AppendRefusal::from),
-        };
-        match verdict {
-            Ok(Verdict::Append) => producers.on_appended(producer, end, now),
-            Err(AppendRefusal::Unwritable | AppendRefusal::Producer(producer::Refusal::TableFull)) => {
-                producers.on_turned_away(producer);
-            }
-            _ => {}
-        }
-        verdict
     }
 
     pub fn expire_producers(&self, now: Timestamp, silence: Duration) {
@@ -183,29 +215,36 @@ impl Partition {
         Ok(found.map(|(offset, timestamp)| self.found(offset, timestamp)))
     }
 
-    /// Moves the start of the log up to `offset`, or to the high watermark, and returns the new start.
-    pub async fn delete_before(&self, offset: Option<Offset>) -> Result<Offset, DeletionRefusal> {
-        let (cleanup, offset) = (self.config().cleanup, offset.unwrap_or(self.high_watermark()));
-        if cleanup.compact && !cleanup.delete {
-            return Err(DeletionRefusal::Policy);
+    pub async fn enforce_retention(&self) -> Result<(), ReadError> {
+        let (start, outcome) = (self.start(), self.log.enforce_retention().await);
+        if self.start() > start {
+            self.progress.ring();
         }
-        if !(Offset(0)..=self.high_watermark()).contains(&offset) {
-            return Err(DeletionRefusal::OutOfRange);
-        }
-        let log = self.log.clone();
-        let deleted = self.progress.host().to_the_end(async move { log.delete_before(offset).await }).await;
-        deleted.map(|()| self.start()).map_err(|_| DeletionRefusal::Unwritable)
+        outcome
+    }
+
+    /// How much a compaction would gain, if one is due.
+    pub async fn dirtiness(&self) -> Result<Option<f64>, ReadError> {
+        self.everywhere().into_iter().for_each(|offset| self.log.set_replicated(offset));
+        self.log.dirtiness().await
     }
 
     pub async fn compact(&self, haste: Haste) -> Result<(), ReadError> {
+        self.everywhere().into_iter().for_each(|offset| self.log.set_replicated(offset));
         let pinned = self.progress.producers.borrow().last_batches().collect();
         self.log.compact(pinned, haste).await
     }
 
-    /// The topic has been deleted. Whoever waits for the partition is answered.
+    /// Leaves the log for another shard to open. The partition has resigned.
+    pub async fn release(&self) -> io::Result<()> {
+        self.progress.changed.until(|| !self.progress.is_cutting.get()).await;
+        self.log.release().await
+    }
+
+    /// The topic has been deleted, or the replica has moved to another node.
     pub fn retire(&self) {
+        self.resign();
         self.log.retire();
-        self.progress.readers.borrow().iter().for_each(|reader| reader.feed(usize::MAX));
     }
 
     fn found(&self, offset: Offset, timestamp: Timestamp) -> Found {

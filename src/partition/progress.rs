@@ -1,68 +1,56 @@
 //! What follows from the fate of a partition's writes.
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::{Rc, Weak};
 
-use super::waiting::{Appetite, Receipt};
-use crate::host::{Budget, Host, Signal};
-use crate::model::{LeaderEpoch, Offset, PartitionId};
+use smallvec::SmallVec;
+
+use super::receipt::{Doubt, Writers};
+use super::watch::Appetite;
+use super::{Commons, Tie};
+use crate::host::Event;
+use crate::model::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use crate::producer::ProducerTable;
 use crate::record::BatchHeader;
+use crate::replication::Followers;
 use crate::storage::{Ledger, Log};
 
-/// What the partitions of one shard share.
-pub struct Commons {
-    host: Host,
-    producer_entries: Budget,
-    /// Repaired partitions with the epochs under which their writes failed. Each is here once at most.
-    spent_epochs: RefCell<VecDeque<(PartitionId, LeaderEpoch)>>,
-    repaired: Signal,
-}
-
-impl Commons {
-    pub fn new(host: &Host, producer_entries: usize) -> Rc<Self> {
-        Rc::new(Self {
-            host: host.clone(),
-            producer_entries: Budget::new(producer_entries),
-            spent_epochs: RefCell::default(),
-            repaired: Signal::default(),
-        })
-    }
-
-    pub fn producer_tables_are_full(&self) -> bool {
-        self.producer_entries.is_spent()
-    }
-
-    /// Waits for a partition that needs a new epoch before it takes appends again.
-    pub async fn next_spent_epoch(&self) -> (PartitionId, LeaderEpoch) {
-        loop {
-            if let Some(spent) = self.spent_epochs.borrow_mut().pop_front() {
-                return spent;
-            }
-            self.repaired.wait().await;
-        }
-    }
-}
-
-struct Uncommitted {
-    end: Offset,
-    receipt: Rc<Receipt>,
-    slot: usize,
+pub(super) enum Role {
+    /// There is no leader, or the replica is on its way out.
+    Idle,
+    Leader(Followers),
+    Follower {
+        leader: BrokerId,
+        revision: i32,
+        is_in_sync: bool,
+        /// The leader's, which may be ahead of this log.
+        high_watermark: Offset,
+    },
 }
 
 pub struct Progress {
     id: PartitionId,
-    commons: Rc<Commons>,
-    pub(super) log: RefCell<Weak<Log>>,
+    pub(super) commons: Rc<Commons>,
+    /// Unset while the log is recovered.
+    pub(super) log: OnceCell<Weak<Log>>,
+    pub(super) role: RefCell<Role>,
     pub(super) leader_epoch: Cell<LeaderEpoch>,
     /// The last epoch that gave out offsets and took them back. An (epoch, offset) is assigned once.
     spent_epoch: Cell<Option<LeaderEpoch>>,
+    /// The log is being cut, so it neither serves nor takes anything, whatever its role.
+    pub(super) is_cutting: Cell<bool>,
     pub(super) producers: RefCell<ProducerTable>,
+    pub(super) written: Cell<Offset>,
+    /// Counts up for as long as the partition is open.
+    pub(super) written_bytes: Cell<u64>,
     pub(super) high_watermark: Cell<Offset>,
-    /// Ordered by their ends.
-    uncommitted: RefCell<VecDeque<Uncommitted>>,
+    /// Those between the high watermark and `written`.
+    pub(super) uncommitted_bytes: Cell<u64>,
+    pub(super) writers: RefCell<Writers>,
     pub(super) readers: RefCell<Vec<Rc<Appetite>>>,
+    pub(super) ties: RefCell<SmallVec<[Rc<Tie>; 2]>>,
+    /// For the few who wait for anything else: it follows every commit, new role and report of a follower.
+    pub(super) changed: Event,
 }
 
 impl Progress {
@@ -70,37 +58,78 @@ impl Progress {
         Rc::new(Self {
             id,
             commons: commons.clone(),
-            log: RefCell::default(),
+            log: OnceCell::new(),
+            role: RefCell::new(Role::Idle),
             leader_epoch: Cell::new(leader_epoch),
             spent_epoch: Cell::new(None),
+            is_cutting: Cell::new(false),
             producers: RefCell::new(ProducerTable::new(&commons.producer_entries)),
+            written: Cell::default(),
+            written_bytes: Cell::new(0),
             high_watermark: Cell::default(),
-            uncommitted: RefCell::default(),
+            uncommitted_bytes: Cell::new(0),
+            writers: RefCell::default(),
             readers: RefCell::default(),
+            ties: RefCell::default(),
+            changed: Event::default(),
         })
-    }
-
-    pub(super) fn host(&self) -> &Host {
-        &self.commons.host
     }
 
     pub(super) fn has_fresh_epoch(&self) -> bool {
         self.spent_epoch.get() < Some(self.leader_epoch.get())
     }
 
-    pub(super) fn await_commit(&self, end: Offset, receipt: &Rc<Receipt>, slot: usize) {
-        if end <= self.high_watermark.get() {
-            return;
+    pub(super) fn has_leader_role(&self) -> bool {
+        matches!(*self.role.borrow(), Role::Leader(_))
+    }
+
+    pub(super) fn ring(&self) {
+        self.ties.borrow().iter().for_each(|tie| tie.ring());
+    }
+
+    pub(super) fn sever(&self, is_over: impl Fn(&Tie) -> bool) {
+        let mut ties = self.ties.borrow_mut();
+        ties.iter().filter(|tie| is_over(tie)).for_each(|tie| tie.sever());
+        ties.retain(|tie| tie.holds());
+    }
+
+    /// Has every waiting reader look at the partition again.
+    pub(super) fn rouse_readers(&self) {
+        self.readers.borrow().iter().for_each(|reader| reader.feed(usize::MAX));
+    }
+
+    /// Raises the high watermark as far as it may go, and tells those who wait. Readers are first, because a record's
+    /// latency ends with them, and followers last.
+    pub(super) fn advance(&self) {
+        let (before, written) = (self.high_watermark.get(), self.written.get());
+        let (committed, is_leader) = match &*self.role.borrow() {
+            _ if self.is_cutting.get() => (before, false),
+            Role::Leader(followers) => (followers.committable(written).max(before), true),
+            Role::Follower { high_watermark, .. } => (written.min(*high_watermark).max(before), false),
+            Role::Idle => (before, false),
+        };
+        if committed > before {
+            self.commit(before, committed);
         }
-        receipt.expect();
-        let waiter = Uncommitted { end, receipt: receipt.clone(), slot };
-        let mut uncommitted = self.uncommitted.borrow_mut();
-        if uncommitted.back().is_none_or(|last| last.end <= end) {
-            uncommitted.push_back(waiter);
-        } else {
-            let at = uncommitted.partition_point(|earlier| earlier.end <= end);
-            uncommitted.insert(at, waiter);
+        self.writers.borrow_mut().advance(committed, written);
+        if committed > before && is_leader {
+            self.ring();
         }
+        self.changed.notify();
+    }
+
+    fn commit(&self, before: Offset, committed: Offset) {
+        self.high_watermark.set(committed);
+        self.producers.borrow_mut().on_committed(committed);
+        if let Some(log) = self.log.get().and_then(Weak::upgrade) {
+            log.commit(committed);
+        }
+        // The bytes only decide when a fetch is worth answering, so an even share of them will do.
+        let (all, written) = (self.uncommitted_bytes.get(), self.written.get());
+        let bytes =
+            if committed == written { all } else { all / (written - before) as u64 * (committed - before) as u64 };
+        self.uncommitted_bytes.set(all - bytes);
+        self.readers.borrow().iter().for_each(|reader| reader.feed(bytes.max(1) as usize));
     }
 }
 
@@ -115,7 +144,7 @@ impl Ledger for Progress {
 
     fn replay(&self, batch: &BatchHeader) {
         if let Some(producer) = batch.producer() {
-            let time = batch.append_time().unwrap_or_else(|| self.commons.host.wall_time());
+            let time = batch.append_time().unwrap_or_else(|| self.commons.host().wall_time());
             self.producers.borrow_mut().replay(producer, batch.base_offset(), time);
         }
     }
@@ -128,35 +157,37 @@ impl Ledger for Progress {
         self.producers.borrow_mut().clear();
     }
 
-    /// A sole replica serves what is undamaged.
-    fn on_damage(&self) {}
-
     fn on_written(&self, end: Offset, bytes: usize) {
         self.producers.borrow_mut().on_written(end);
-        self.producers.borrow_mut().on_committed(end);
-        if let Some(log) = self.log.borrow().upgrade() {
-            log.commit(end);
-            log.set_replicated(end);
+        self.written.set(end);
+        self.written_bytes.update(|sum| sum + bytes as u64);
+        self.uncommitted_bytes.update(|sum| sum + bytes as u64);
+        if !self.has_leader_role() {
+            self.ring();
         }
-        self.high_watermark.set(end);
-        // Readers first: a record's latency ends with them.
-        self.readers.borrow().iter().for_each(|reader| reader.feed(bytes));
-        let mut uncommitted = self.uncommitted.borrow_mut();
-        while let Some(waiter) = uncommitted.pop_front_if(|waiter| waiter.end <= end) {
-            waiter.receipt.on_committed();
-        }
+        self.advance();
     }
 
     fn on_rolled_back(&self) {
         self.producers.borrow_mut().roll_back();
-        self.spent_epoch.set(Some(self.leader_epoch.get()));
-        self.uncommitted.take().into_iter().for_each(|waiter| waiter.receipt.on_lost(waiter.slot));
+        self.writers.borrow_mut().doubt_unwritten(Doubt::Unwritable);
+        if self.has_leader_role() {
+            self.spent_epoch.set(Some(self.leader_epoch.get()));
+        } else {
+            self.sever(|_| true);
+        }
+        self.changed.notify();
     }
 
     fn on_repaired(&self) {
         if !self.has_fresh_epoch() {
-            self.commons.spent_epochs.borrow_mut().push_back((self.id, self.leader_epoch.get()));
-            self.commons.repaired.raise();
+            self.commons.on_epoch_spent(self.id, self.leader_epoch.get());
+        }
+    }
+
+    fn on_damage(&self) {
+        if !self.has_leader_role() {
+            self.sever(|_| true);
         }
     }
 }

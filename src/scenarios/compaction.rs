@@ -11,10 +11,10 @@ use crate::model::{Map, ProducerEpoch, ProducerId, Sequence, Timestamp};
 use crate::record::{self, BatchBuilder, Codec};
 use crate::wire::fetch::FetchRequest;
 
-const BRISK: [&str; 3] =
+pub const BRISK: [&str; 3] =
     ["log.cleaner.backoff.ms=1000", "log.retention.check.interval.ms=1000", "connections.max.idle.ms=-1"];
 /// Each batch has a segment of its own.
-const COMPACT: [(&str, &str); 3] =
+pub const COMPACT: [(&str, &str); 3] =
     [("cleanup.policy", "compact"), ("internal.segment.bytes", "1"), ("min.cleanable.dirty.ratio", "0")];
 const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
 
@@ -22,7 +22,7 @@ const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4,
 type Entry = (i64, String, Option<String>);
 
 /// From text such as `a=1 b`, in which `b` is a tombstone.
-fn keyed(mut builder: BatchBuilder, time: Timestamp, text: &str) -> Bytes {
+pub fn keyed(mut builder: BatchBuilder, time: Timestamp, text: &str) -> Bytes {
     for word in text.split(' ') {
         let (key, value) = word.split_once('=').map_or((word, None), |(key, value)| (key, Some(value.as_bytes())));
         builder.record(time, Some(key.as_bytes()), value);
@@ -59,7 +59,7 @@ async fn read(link: &mut Link, bytes: i32) -> io::Result<Vec<Entry>> {
 }
 
 /// As in `0:a=1 1:b`.
-async fn shown(link: &mut Link) -> String {
+pub async fn shown(link: &mut Link) -> String {
     let show =
         |(offset, key, value): Entry| format!("{offset}:{key}{}", value.map(|it| format!("={it}")).unwrap_or_default());
     read(link, 1).await.unwrap().into_iter().map(show).collect::<Vec<_>>().join(" ")

@@ -6,14 +6,14 @@ use crate::wire::describe_configs::{
 };
 use crate::wire::{alter_configs as whole, incremental_alter_configs as incremental};
 
-type Resource = (i8, &'static str);
+pub type Resource = (i8, &'static str);
 
 const TOPIC: Resource = (2, "t");
 const NODE: Resource = (4, "1");
 const OTHER_CORE: Resource = (4, "10001");
 const CLUSTER: Resource = (4, "");
 
-const SET: i8 = 0;
+pub const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
@@ -47,7 +47,7 @@ fn edits((resource_type, name): Resource, edits: &[(&str, i8, &str)]) -> increme
     incremental::IncrementalAlterConfigsRequest { resources, validate_only: false }
 }
 
-async fn edit(link: &mut Link, resource: Resource, key: &str, operation: i8, value: &str) {
+pub async fn edit(link: &mut Link, resource: Resource, key: &str, operation: i8, value: &str) {
     let answer = link.call(1, &edits(resource, &[(key, operation, value)])).await.responses.remove(0);
     assert_eq!((answer.error_code, answer.error_message), (code::NONE, None));
 }

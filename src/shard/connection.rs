@@ -17,6 +17,7 @@ use super::roster::{Order, Seat};
 use crate::api::{Api, Caller, Hangup, Producing, Reply};
 use crate::framing::{BadSize, Inbound, Outbound};
 use crate::host::{Charge, LocalFuture, Socket};
+use crate::peer::Peers;
 use crate::wire::Writer;
 
 const PRODUCING_MAX: usize = 1024;
@@ -34,6 +35,9 @@ enum End {
     Quiet,
     #[error("it has held memory that other clients need for too long")]
     Evicted,
+    /// It is no client's, and has sent this greeting.
+    #[error("it is a leader's")]
+    Peer(Bytes),
     #[error(transparent)]
     Size(#[from] BadSize),
     #[error(transparent)]
@@ -80,8 +84,13 @@ impl Connection {
 
     pub async fn run(mut self, peer: SocketAddr) {
         let end = poll_fn(|cx| self.advance(cx).map_or_else(Poll::Ready, |()| Poll::Pending)).await;
-        if !matches!(end, End::Quiet) {
-            self.shard.complain(format_args!("the connection from {peer} is closed: {end}"));
+        match end {
+            End::Quiet => {}
+            End::Peer(greeting) => {
+                let Self { shard, socket, caller, .. } = self;
+                shard.host().spawn(shard.peers.clone().follow(socket, caller.listener.clone(), greeting));
+            }
+            _ => self.shard.complain(format_args!("the connection from {peer} is closed: {end}")),
         }
     }
 
@@ -144,8 +153,10 @@ impl Connection {
             let api = &self.shard.api;
             if is_produce {
                 let mut producing = Producing::new(&frame, self.shard.accepted.charge(footprint))?;
-                producing.append_some(&api.broker);
+                producing.append_some(&api.broker, &self.caller);
                 self.producing.push_back(producing);
+            } else if Peers::is_greeting(&frame) {
+                return Err(End::Peer(Bytes::copy_from_slice(&frame)));
             } else {
                 // What the request keeps of its frame must not keep the whole buffer.
                 let reply = api.serve(&self.caller, &Bytes::copy_from_slice(&frame))?;
@@ -171,7 +182,7 @@ impl Connection {
     fn answer(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
         let broker = &self.shard.api.broker;
         if let Some(last) = self.producing.back_mut().filter(|last| !last.is_appended()) {
-            last.append_some(broker);
+            last.append_some(broker, &self.caller);
             cx.waker().wake_by_ref();
         }
         let mut frames = Writer::default();

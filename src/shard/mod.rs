@@ -19,6 +19,7 @@ use crate::config::Config;
 use crate::framing::Intake;
 use crate::host::{Budget, Host, Instant, Listener, SocketOptions, yield_now};
 use crate::model::ShardId;
+use crate::peer::Peers;
 
 const TICK: Duration = Duration::from_secs(1);
 /// How long a stop waits for clients to take the replies that they are owed.
@@ -70,6 +71,7 @@ impl Ports {
 /// What the connections of one shard share.
 struct Shard {
     api: Rc<Api>,
+    peers: Rc<Peers>,
     intake: Intake,
     accepted: Budget,
     roster: Rc<Roster>,
@@ -80,15 +82,17 @@ struct Shard {
 pub async fn serve(broker: &Rc<Broker>, ports: Ports, limits: &Limits, stop: impl Future<Output = ()>) {
     let shard = Rc::new(Shard {
         api: Api::new(broker.clone(), limits),
+        peers: Peers::new(broker, limits),
         intake: Intake::new(limits.arriving_bytes, broker.config.socket_request_max_bytes),
         accepted: Budget::new(limits.accepted_bytes),
         roster: Roster::new(broker.host.now(), limits.connections),
         next_complaint: Cell::default(),
     });
     let accept = futures_util::future::join_all(ports.0.into_iter().map(|(name, port)| shard.accept(name, port)));
-    let follow = future::zip(broker.run(), shard.api.groups.run());
+    let follow = future::zip(broker.run(), future::zip(shard.peers.run(), shard.api.groups.run()));
     let work = async { drop(future::zip(accept, future::zip(follow, shard.keep_house())).await) };
     future::or(stop, work).await;
+    broker.withdraw();
     shard.roster.drain();
     if broker.host.until(broker.host.now() + FAREWELL, shard.roster.emptied()).await.is_none() {
         shard.roster.evict_all();
@@ -106,7 +110,7 @@ impl Shard {
             match poll_fn(|cx| port.poll_accept(cx)).await {
                 Ok((socket, peer)) => match self.roster.seat() {
                     Some(seat) => {
-                        let caller = Caller { listener: listener.clone(), address: peer.ip().to_canonical() };
+                        let caller = Caller::new(listener.clone(), peer.ip().to_canonical());
                         self.host().spawn(Connection::new(self.clone(), socket, caller, seat).run(peer));
                     }
                     None => self.complain(format_args!(

@@ -164,6 +164,7 @@ conforms! {
     list_offsets::ListOffsetsRequest;
     list_partition_reassignments::ListPartitionReassignmentsRequest;
     metadata::MetadataRequest;
+    offset_for_leader_epoch::OffsetForLeaderEpochRequest;
     produce::ProduceRequest without topic_id;
     unregister_broker::UnregisterBrokerRequest;
 }

@@ -29,7 +29,9 @@ pub mod leader;
 pub mod list_offsets;
 pub mod list_partition_reassignments;
 pub mod metadata;
+pub mod offset_for_leader_epoch;
 pub mod produce;
+pub mod replicate;
 pub mod unregister_broker;
 
 pub(crate) use choice::choice;

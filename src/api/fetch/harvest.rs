@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
+use super::Reader;
 use super::session::{Place, TopicKey, Wanted};
 use crate::api::code::{self, Code};
 use crate::api::{Api, Call};
 use crate::host::{Charge, Held};
-use crate::model::{LeaderEpoch, Offset};
+use crate::model::{BrokerId, LeaderEpoch, Offset};
 use crate::partition::{Partition, Watch};
 use crate::wire::fetch::{EpochEndOffset, FetchPartition, FetchableTopicResponse, PartitionData, Records};
 
@@ -23,6 +24,8 @@ struct Yield {
     has_more: bool,
     /// The client holds records that this log does not, from this epoch and offset on.
     diverges: Option<(LeaderEpoch, Offset)>,
+    /// The follower that the client should read from instead.
+    nearer: Option<BrokerId>,
 }
 
 /// What a reply may still take.
@@ -53,13 +56,13 @@ pub struct Harvest {
 }
 
 impl Harvest {
-    pub async fn reap(api: &Api, wanted: &Wanted, max_bytes: usize) -> Self {
+    pub async fn reap(api: &Api, reader: &Reader, wanted: &Wanted, max_bytes: usize) -> Self {
         let mut harvest =
             Self { yields: Vec::with_capacity(wanted.places.len()), records: Vec::new(), bytes: 0, credit: 0 };
         let mut allowance = None;
         for ((topic, index), place) in &wanted.places {
-            let found = topic.as_ref().led(&api.broker, *index, place.asked.current_leader_epoch);
-            let mut outcome = found.and_then(|partition| Yield::nothing_yet(partition, &place.asked));
+            let found = topic.as_ref().replica(&api.broker, *index, place.asked.current_leader_epoch);
+            let mut outcome = found.and_then(|partition| Yield::nothing_yet(api, reader, partition, &place.asked));
             if let Some(ripe) = outcome.as_mut().ok().filter(|it| it.has_more) {
                 let allowance = match &mut allowance {
                     Some(allowance) => allowance,
@@ -85,6 +88,10 @@ impl Harvest {
             (usize::try_from(asked.partition_max_bytes).unwrap_or(0), allowance.bytes.min(allowance.memory));
         // Only the first partition with records may exceed the limits, by the one batch that keeps its reader going.
         let reading = ripe.partition.read(Offset(asked.fetch_offset), limit.min(room), self.bytes == 0).await;
+        // A replica that is cut or removed meanwhile says nothing about the client's offset.
+        if !ripe.partition.serves_readers() {
+            return Err(code::NOT_LEADER_OR_FOLLOWER);
+        }
         let reading = reading.map_err(|error| code::of_read(&error))?;
         (ripe.high_watermark, ripe.bytes, ripe.has_more) = (reading.below, reading.bytes, reading.next < reading.below);
         let is_full = ripe.has_more && room <= limit;
@@ -104,7 +111,7 @@ impl Harvest {
 
     /// How many more bytes are worth waiting for.
     pub fn missing(&self, min_bytes: usize) -> usize {
-        let is_urgent = |outcome: &Result<Yield, Code>| !outcome.as_ref().is_ok_and(|it| it.diverges.is_none());
+        let is_urgent = |outcome: &Result<Yield, Code>| !outcome.as_ref().is_ok_and(Yield::is_plain);
         if self.yields.is_empty() || self.yields.iter().any(is_urgent) {
             0
         } else {
@@ -116,7 +123,7 @@ impl Harvest {
     pub fn into_watch(self, bytes: usize) -> Option<Watch> {
         let mut watch = Watch::for_bytes(bytes);
         for each in self.yields.iter().flatten() {
-            if each.partition.high_watermark() != each.high_watermark {
+            if each.partition.high_watermark() != each.high_watermark || !each.partition.serves_readers() {
                 return None;
             }
             watch.add(&each.partition);
@@ -133,7 +140,7 @@ impl Harvest {
                 place.name = call.api.broker.topic_by_id(*id).map(|found| found.metadata.name.clone());
             }
             let bounds = outcome.as_ref().ok().map(|it| (it.partition.start(), it.high_watermark));
-            let is_quiet = outcome.as_ref().is_ok_and(|it| it.bytes == 0 && it.diverges.is_none());
+            let is_quiet = outcome.as_ref().is_ok_and(|it| it.bytes == 0 && it.is_plain());
             if std::mem::replace(&mut place.told, bounds) == bounds && is_quiet {
                 continue;
             }
@@ -166,9 +173,16 @@ impl Harvest {
 }
 
 impl Yield {
-    fn nothing_yet(partition: Rc<Partition>, asked: &FetchPartition) -> Result<Self, Code> {
-        let (offset, mut diverges) = (Offset(asked.fetch_offset), None);
-        if asked.last_fetched_epoch >= 0 && offset >= partition.start() {
+    fn is_plain(&self) -> bool {
+        self.diverges.is_none() && self.nearer.is_none()
+    }
+
+    fn nothing_yet(api: &Api, reader: &Reader, partition: Rc<Partition>, asked: &FetchPartition) -> Result<Self, Code> {
+        let (offset, mut diverges, is_leader) = (Offset(asked.fetch_offset), None, partition.is_leader());
+        if !is_leader && !(reader.takes_followers && partition.serves_readers()) {
+            return Err(code::NOT_LEADER_OR_FOLLOWER);
+        }
+        if is_leader && asked.last_fetched_epoch >= 0 && offset >= partition.start() {
             let claimed = LeaderEpoch(asked.last_fetched_epoch);
             let (epoch, end) = partition.end_of_epoch(claimed).ok_or(code::OFFSET_OUT_OF_RANGE)?;
             diverges = (epoch < claimed || end < offset).then_some((epoch, end));
@@ -177,11 +191,13 @@ impl Yield {
             return Err(code::OFFSET_OUT_OF_RANGE);
         }
         let high_watermark = partition.high_watermark();
+        let nearer = diverges.is_none().then(|| reader.nearer_follower(&api.broker, &partition, offset)).flatten();
         Ok(Self {
+            nearer,
             partition,
             high_watermark,
             bytes: 0,
-            has_more: diverges.is_none() && offset < high_watermark,
+            has_more: diverges.is_none() && nearer.is_none() && offset < high_watermark,
             diverges,
         })
     }
@@ -195,6 +211,7 @@ impl Yield {
             log_start_offset: self.partition.start().0,
             diverging_epoch: diverging.unwrap_or_default(),
             aborted_transactions: read_committed.then(Vec::new),
+            preferred_read_replica: self.nearer.map_or(-1, |broker| broker.0),
             records: Records::Spliced(self.bytes),
             ..Default::default()
         }

@@ -1,11 +1,13 @@
 //! Fetch: read, wait if that was too little, and read again.
 
 mod harvest;
+mod reader;
 mod session;
 
 use std::time::Duration;
 
 use self::harvest::Harvest;
+use self::reader::Reader;
 pub use self::session::Sessions;
 use self::session::Wanted;
 use super::{Call, Handler, routing};
@@ -26,7 +28,8 @@ impl Handler for FetchRequest {
         let max_bytes = usize::try_from(self.max_bytes).unwrap_or(0).min(call.api.broker.config.fetch_max_bytes);
         let min_bytes =
             if wait.is_zero() { 0 } else { usize::try_from(self.min_bytes).unwrap_or(0).min(max_bytes.max(1)) };
-        let harvest = gather(call, &wanted, min_bytes, max_bytes, now + wait).await;
+        let harvest =
+            gather(call, &Reader::of(&mut self, call.version), &wanted, min_bytes, max_bytes, now + wait).await;
         let responses = harvest.deliver(call, &mut wanted, self.isolation_level == READ_COMMITTED);
         let session_id = call.api.sessions.borrow_mut().put_back(wanted);
         let leaders = responses.iter().flat_map(|topic| &topic.partitions).map(|it| it.current_leader.leader_id);
@@ -35,10 +38,17 @@ impl Handler for FetchRequest {
     }
 }
 
-async fn gather(call: &Call, wanted: &Wanted, min_bytes: usize, max_bytes: usize, deadline: Instant) -> Harvest {
+async fn gather(
+    call: &Call,
+    reader: &Reader,
+    wanted: &Wanted,
+    min_bytes: usize,
+    max_bytes: usize,
+    deadline: Instant,
+) -> Harvest {
     let host = &call.api.broker.host;
     loop {
-        let harvest = Harvest::reap(&call.api, wanted, max_bytes).await;
+        let harvest = Harvest::reap(&call.api, reader, wanted, max_bytes).await;
         let missing = harvest.missing(min_bytes);
         if missing == 0 || host.now() >= deadline {
             return harvest;
@@ -47,7 +57,7 @@ async fn gather(call: &Call, wanted: &Wanted, min_bytes: usize, max_bytes: usize
         if let Some(watch) = harvest.into_watch(missing) {
             host.until(deadline, watch.sated()).await;
             drop(watch);
-            return Harvest::reap(&call.api, wanted, max_bytes).await;
+            return Harvest::reap(&call.api, reader, wanted, max_bytes).await;
         }
     }
 }

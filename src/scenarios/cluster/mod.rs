@@ -3,6 +3,10 @@
 mod harness;
 
 mod basics;
+mod followers;
+mod moves;
+mod repair;
+mod replication;
 
 use self::harness::{Cluster, Role};
 use super::*;

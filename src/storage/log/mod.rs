@@ -19,7 +19,7 @@ mod truncate;
 mod walk;
 
 use std::cell::{Cell, RefCell};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -65,6 +65,7 @@ pub trait Ledger {
 }
 
 /// Which log is meant, and whose it is.
+#[derive(Clone)]
 pub struct LogSpec {
     pub id: PartitionId,
     pub topic: TopicName,
@@ -285,6 +286,10 @@ impl Log {
 
     pub fn id(&self) -> PartitionId {
         self.id
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 
     pub fn is_in(&self, store: &Rc<Store>) -> bool {

@@ -1,48 +1,10 @@
-//! How a writer waits for its batches to be committed, and a reader for new ones.
+//! How a reader waits for records to be committed.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::rc::Rc;
-use std::task::{Context, Poll};
 
 use super::{Partition, Progress};
-use crate::host::{Charge, Signal};
-
-/// The fate of the batches of one request. Their partitions keep it, and so its charge, until they are decided.
-pub struct Receipt {
-    undecided: Cell<usize>,
-    lost: RefCell<Vec<usize>>,
-    decided: Signal,
-    _memory: Charge,
-}
-
-impl Receipt {
-    pub fn new(memory: Charge) -> Rc<Self> {
-        Rc::new(Self { undecided: Cell::new(0), lost: RefCell::default(), decided: Signal::default(), _memory: memory })
-    }
-
-    pub(super) fn expect(&self) {
-        self.undecided.set(self.undecided.get() + 1);
-    }
-
-    pub(super) fn on_committed(&self) {
-        if self.undecided.replace(self.undecided.get() - 1) == 1 {
-            self.decided.raise();
-        }
-    }
-
-    pub(super) fn on_lost(&self, slot: usize) {
-        self.lost.borrow_mut().push(slot);
-        self.on_committed();
-    }
-
-    /// The slots of the batches that were not committed, once all are decided.
-    pub fn poll_lost(&self, cx: &Context<'_>) -> Poll<Vec<usize>> {
-        while self.undecided.get() > 0 {
-            std::task::ready!(self.decided.poll(cx));
-        }
-        Poll::Ready(self.lost.take())
-    }
-}
+use crate::host::Signal;
 
 pub(super) struct Appetite {
     missing: Cell<usize>,

@@ -1,0 +1,35 @@
+//! Who fetches, and which replica is nearest to them (KIP-392).
+
+use crate::broker::Broker;
+use crate::metadata::Image;
+use crate::model::{BrokerId, Offset};
+use crate::partition::Partition;
+use crate::replication;
+use crate::wire::fetch::FetchRequest;
+
+pub struct Reader {
+    /// An older client reads from leaders only, and must be told when it has the wrong one.
+    pub takes_followers: bool,
+    rack: String,
+}
+
+impl Reader {
+    pub fn of(request: &mut FetchRequest, version: i16) -> Self {
+        Self { takes_followers: version >= 11, rack: std::mem::take(&mut request.rack_id) }
+    }
+
+    /// Only a leader sends a reader on.
+    pub fn nearer_follower(&self, broker: &Broker, partition: &Partition, offset: Offset) -> Option<BrokerId> {
+        let selector = broker.config.cluster.replica_selector.filter(|_| !self.rack.is_empty())?;
+        let (image, followers) = (broker.image(), partition.followers()?);
+        let able = followers
+            .in_sync()
+            .filter(|(id, place)| (place.start..=place.written).contains(&offset) && image.is_live(*id));
+        let candidates = able.map(|(id, place)| (id, rack_of(&image, id), place.written));
+        replication::choose(selector, &self.rack, broker.config.rack.as_deref(), candidates)
+    }
+}
+
+fn rack_of(image: &Image, broker: BrokerId) -> Option<&str> {
+    image.node(broker.split()?.0)?.rack.as_deref()
+}

@@ -1,0 +1,82 @@
+//! What the partitions of one shard share.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use crate::host::{Budget, Event, Host, LocalFuture, Signal};
+use crate::model::{LeaderEpoch, PartitionId};
+
+/// How many logs are cut or trimmed at once. A failover may ask it of thousands.
+const CHORES_MAX: usize = 16;
+
+pub struct Commons {
+    host: Host,
+    pub(super) producer_entries: Budget,
+    /// Repaired partitions with the epochs under which their writes failed. Each is here once at most.
+    spent_epochs: RefCell<VecDeque<(PartitionId, LeaderEpoch)>>,
+    repaired: Signal,
+    /// At most one for each partition.
+    chores: RefCell<VecDeque<LocalFuture<'static, ()>>>,
+    workers: Cell<usize>,
+    worker_ended: Event,
+}
+
+impl Commons {
+    pub fn new(host: &Host, producer_entries: usize) -> Rc<Self> {
+        Rc::new(Self {
+            host: host.clone(),
+            producer_entries: Budget::new(producer_entries),
+            spent_epochs: RefCell::default(),
+            repaired: Signal::default(),
+            chores: RefCell::default(),
+            workers: Cell::new(0),
+            worker_ended: Event::default(),
+        })
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub fn producer_tables_are_full(&self) -> bool {
+        self.producer_entries.is_spent()
+    }
+
+    pub(super) fn on_epoch_spent(&self, partition: PartitionId, epoch: LeaderEpoch) {
+        self.spent_epochs.borrow_mut().push_back((partition, epoch));
+        self.repaired.raise();
+    }
+
+    /// Waits for a partition that needs a new epoch before it takes appends again.
+    pub async fn next_spent_epoch(&self) -> (PartitionId, LeaderEpoch) {
+        loop {
+            if let Some(spent) = self.spent_epochs.borrow_mut().pop_front() {
+                return spent;
+            }
+            self.repaired.wait().await;
+        }
+    }
+
+    /// Has work on a log's files done to its end, when its turn comes.
+    pub fn add_chore(self: &Rc<Self>, chore: impl Future<Output = ()> + 'static) {
+        self.chores.borrow_mut().push_back(Box::pin(chore));
+        if self.workers.get() < CHORES_MAX {
+            self.workers.update(|workers| workers + 1);
+            self.host.spawn(self.clone().work());
+        }
+    }
+
+    async fn work(self: Rc<Self>) {
+        let next = || self.chores.borrow_mut().pop_front();
+        while let Some(chore) = next() {
+            chore.await;
+        }
+        self.workers.update(|workers| workers - 1);
+        self.worker_ended.notify();
+    }
+
+    pub async fn finish_chores(&self) {
+        self.worker_ended.until(|| self.workers.get() == 0).await;
+    }
+}

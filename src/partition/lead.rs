@@ -1,0 +1,194 @@
+//! A partition as its leader: appends, followers, and the deletion of records.
+
+use std::cell::{Ref, RefMut};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::progress::Role;
+use super::{Partition, Receipt, Tie};
+use crate::host::Instant;
+use crate::model::{BrokerId, Incarnation, Offset, Timestamp};
+use crate::producer::{self, Verdict};
+use crate::record::{BatchProducer, CheckedBatch};
+use crate::replication::{Followers, Place, Proposal};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AppendRefusal {
+    #[error(transparent)]
+    Producer(#[from] producer::Refusal),
+    #[error("the partition's disk refuses writes")]
+    Unwritable,
+    #[error("fewer replicas than min.insync.replicas are in sync")]
+    TooFewReplicas,
+    #[error("this broker does not lead the partition")]
+    NotLeader,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DeletionRefusal {
+    #[error("the offset is negative, or beyond the high watermark")]
+    OutOfRange,
+    #[error("the topic's cleanup.policy is only compact")]
+    Policy,
+    #[error("the partition's disk refuses writes")]
+    Unwritable,
+    #[error("this broker has ceased to lead the partition")]
+    Deposed,
+}
+
+impl Partition {
+    pub fn is_leader(&self) -> bool {
+        self.followers().is_some()
+    }
+
+    /// `None` unless this replica leads.
+    pub fn followers(&self) -> Option<Ref<'_, Followers>> {
+        let followers = Ref::filter_map(self.progress.role.borrow(), |role| match role {
+            Role::Leader(followers) => Some(followers),
+            _ => None,
+        });
+        followers.ok().filter(|_| !self.progress.is_cutting.get())
+    }
+
+    fn followers_mut(&self) -> Option<RefMut<'_, Followers>> {
+        let followers = RefMut::filter_map(self.progress.role.borrow_mut(), |role| match role {
+            Role::Leader(followers) => Some(followers),
+            _ => None,
+        });
+        followers.ok().filter(|_| !self.progress.is_cutting.get())
+    }
+
+    /// What keeps the partition from taking a batch now, if its writer `needs_commit`.
+    pub fn hindrance(&self, needs_commit: bool) -> Option<AppendRefusal> {
+        match self.followers() {
+            None => Some(AppendRefusal::NotLeader),
+            Some(followers) if needs_commit && !followers.has_enough() => Some(AppendRefusal::TooFewReplicas),
+            Some(_) if self.log.is_writable() && self.progress.has_fresh_epoch() => None,
+            Some(_) => Some(AppendRefusal::Unwritable),
+        }
+    }
+
+    /// Returns the batch's base offset and when it got it. The receipt learns its fate under `slot`. A retry shares the
+    /// fate of the original, which may still be on its way to the disk or to the followers.
+    pub fn append(
+        &self,
+        batch: CheckedBatch,
+        now: Timestamp,
+        receipt: &Rc<Receipt>,
+        slot: usize,
+    ) -> Result<(Offset, Timestamp), AppendRefusal> {
+        let (progress, records) = (&self.progress, batch.records());
+        let (base, time) = match self.admit(&batch, now, self.hindrance(receipt.needs_commit()))? {
+            Verdict::Duplicate(base, time) => (base, time),
+            Verdict::Append => {
+                progress.ring();
+                (self.log.append(batch, self.leader_epoch()), now)
+            }
+        };
+        let reached = (self.high_watermark(), progress.written.get());
+        progress.writers.borrow_mut().add(base + records, reached, receipt, slot);
+        Ok((base, time))
+    }
+
+    fn admit(
+        &self,
+        batch: &CheckedBatch,
+        now: Timestamp,
+        hindrance: Option<AppendRefusal>,
+    ) -> Result<Verdict, AppendRefusal> {
+        let Some(producer) = batch.producer().filter(|_| hindrance != Some(AppendRefusal::NotLeader)) else {
+            return hindrance.map_or(Ok(Verdict::Append), Err);
+        };
+        let (mut producers, end) = (self.progress.producers.borrow_mut(), self.log.end());
+        match (producers.judge(producer, end), hindrance) {
+            (Ok(Verdict::Append), None) => {
+                producers.on_appended(producer, end, now);
+                Ok(Verdict::Append)
+            }
+            (Ok(Verdict::Append) | Err(producer::Refusal::TableFull), _) => {
+                producers.on_turned_away(producer);
+                Err(hindrance.unwrap_or(producer::Refusal::TableFull.into()))
+            }
+            // A gap is what our own refusals leave, and a client takes it for lost records.
+            (Err(producer::Refusal::OutOfOrder { .. }), Some(hindrance)) => Err(hindrance),
+            (verdict, _) => Ok(verdict?),
+        }
+    }
+
+    /// A producer's first batch was refused before this replica led, and no later one may overtake it.
+    pub fn expect_first(&self, batch: BatchProducer) {
+        self.progress.producers.borrow_mut().on_turned_away(batch);
+    }
+
+    /// Ties each follower that has no tie yet to the connection that `connect` finds for it.
+    pub fn tie_followers(&self, mut connect: impl FnMut(BrokerId) -> Rc<Tie>) {
+        if let Role::Leader(followers) = &*self.progress.role.borrow() {
+            let mut ties = self.progress.ties.borrow_mut();
+            for broker in followers.brokers() {
+                if ties.iter().all(|tie| tie.peer != broker) {
+                    ties.push(connect(broker));
+                }
+            }
+        }
+    }
+
+    pub fn on_follower_place(&self, now: Instant, tie: &Tie, place: Place) {
+        if let Some(mut followers) = self.followers_mut().filter(|_| tie.holds()) {
+            followers.on_place(now, tie.peer, place, self.log.end());
+        }
+        self.progress.advance();
+    }
+
+    pub fn on_follower_lost(&self, tie: &Tie, is_unfit: bool) {
+        if let Some(mut followers) = self.followers_mut().filter(|_| tie.holds()) {
+            followers.on_lost(tie.peer, is_unfit);
+        }
+        self.progress.advance();
+    }
+
+    /// What every replica is known to hold.
+    pub fn everywhere(&self) -> Option<Offset> {
+        self.followers().map(|followers| followers.everywhere(self.high_watermark()))
+    }
+
+    /// Keeps the time of a leader. Returns the ISR to ask the controller for, if it should change.
+    pub fn review(
+        &self,
+        now: Instant,
+        lag_max: Duration,
+        is_live: impl Fn(BrokerId, Incarnation) -> bool,
+    ) -> Option<Proposal> {
+        let mut followers = self.followers_mut()?;
+        let proposal = followers.review(now, lag_max, (self.high_watermark(), self.log.end()), is_live).cloned();
+        self.progress.writers.borrow_mut().review(now, !followers.has_enough());
+        drop(followers);
+        self.progress.advance();
+        proposal
+    }
+
+    /// Waits until this replica leads, and all that its log holds is committed.
+    pub async fn settled(&self) {
+        self.progress.changed.until(|| self.is_leader() && self.high_watermark() == self.log.end()).await;
+    }
+
+    /// Moves the start of the log up to `offset`, or to the high watermark, and returns the new start.
+    pub async fn delete_before(&self, offset: Option<Offset>) -> Result<Offset, DeletionRefusal> {
+        let (cleanup, offset) = (self.config().cleanup, offset.unwrap_or(self.high_watermark()));
+        if cleanup.compact && !cleanup.delete {
+            return Err(DeletionRefusal::Policy);
+        }
+        if !(Offset(0)..=self.high_watermark()).contains(&offset) {
+            return Err(DeletionRefusal::OutOfRange);
+        }
+        let (log, progress) = (self.log.clone(), self.progress.clone());
+        let delete = async move { log.delete_before(offset).await.inspect(|()| progress.ring()) };
+        self.progress.commons.host().to_the_end(delete).await.map_err(|_| DeletionRefusal::Unwritable)?;
+        Ok(self.start())
+    }
+
+    /// Waits until no failover can bring the records below `start` back.
+    pub async fn followed_to(&self, start: Offset) -> Result<(), DeletionRefusal> {
+        self.progress.changed.until(|| self.followers().is_none_or(|it| it.have_deleted_before(start))).await;
+        if self.is_leader() { Ok(()) } else { Err(DeletionRefusal::Deposed) }
+    }
+}

@@ -1,0 +1,120 @@
+//! Replication's connections. A shard dials each shard that follows it, and one connection carries all their
+//! partitions: a [`Link`](link::Link) at the leader, and a [`Stream`](stream::Stream) at the follower.
+
+mod channel;
+mod feed;
+mod greeting;
+mod link;
+mod parcel;
+mod stream;
+mod tributary;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use self::channel::Channel;
+use self::link::Link;
+use crate::broker::{Broker, Limits};
+use crate::framing::Intake;
+use crate::host::{Budget, Event, Instant, Signal, Socket};
+use crate::model::{BrokerId, Map};
+use crate::wire::Request;
+use crate::wire::replicate::Greeting;
+
+/// A push has at most this many bytes of records, unless a single batch is larger.
+const PUSH_BYTES: usize = 1 << 20;
+/// A coordinator's batch may be this large, however small a client's must be.
+const BATCH_BYTES_MIN: usize = 64 << 20;
+
+/// A core has 16 KiB for each partition, and this leaves room for old feeds beside new ones.
+const FEED_BYTES: usize = 4 << 10;
+
+/// What the links and streams of one shard share.
+pub struct Peers {
+    broker: Rc<Broker>,
+    intake: Intake,
+    /// Charged for pushes until their batches are written, and for unsent frames. Streams read no more while it is
+    /// spent, and TCP slows their leaders.
+    memory: Budget,
+    /// On one stream.
+    feeds_max: usize,
+    links: RefCell<Map<BrokerId, Rc<Link>>>,
+    /// How to end the stream of each leader, which its next one does.
+    streams: RefCell<Map<BrokerId, Rc<Signal>>>,
+    has_stopped: Cell<bool>,
+    stopped: Event,
+    next_complaint: Cell<Instant>,
+}
+
+impl Peers {
+    pub fn new(broker: &Rc<Broker>, limits: &Limits) -> Rc<Self> {
+        let frame_bytes_max = broker.config.socket_request_max_bytes.max(BATCH_BYTES_MIN) + 4 * PUSH_BYTES;
+        Rc::new(Self {
+            broker: broker.clone(),
+            intake: Intake::new(limits.copying_bytes / 2, frame_bytes_max),
+            memory: Budget::new(limits.copying_bytes / 2),
+            feeds_max: broker.config.core_memory_bytes / FEED_BYTES,
+            links: RefCell::default(),
+            streams: RefCell::default(),
+            has_stopped: Cell::new(false),
+            stopped: Event::default(),
+            next_complaint: Cell::default(),
+        })
+    }
+
+    /// Gives every follower of a partition that is led here a feed. It never completes, and nothing is appended once it
+    /// has been dropped.
+    pub async fn run(self: &Rc<Self>) {
+        struct Stop<'a>(&'a Peers);
+        impl Drop for Stop<'_> {
+            fn drop(&mut self) {
+                self.0.has_stopped.set(true);
+                self.0.stopped.notify();
+                self.0.streams.take().values().for_each(|end| end.raise());
+            }
+        }
+        let _stop = Stop(self);
+        loop {
+            for partition in self.broker.next_with_new_state().await {
+                partition.tie_followers(|follower| self.link_to(follower).add_feed(&partition));
+            }
+        }
+    }
+
+    fn link_to(self: &Rc<Self>, follower: BrokerId) -> Rc<Link> {
+        self.links.borrow_mut().entry(follower).or_insert_with(|| Link::start(self, follower)).clone()
+    }
+
+    pub fn is_greeting(frame: &[u8]) -> bool {
+        frame.starts_with(&Greeting::KEY.to_be_bytes())
+    }
+
+    /// Takes over a connection that came in by `listener` and has sent this greeting.
+    pub async fn follow(self: Rc<Self>, socket: Box<dyn Socket>, listener: Rc<str>, greeting: Bytes) {
+        let mut channel = Channel::new(&self, socket);
+        let Some((leader, version)) = greeting::answer(&self, &mut channel, &listener, &greeting).await else { return };
+        let end = Rc::new(Signal::default());
+        if let Some(earlier) = self.streams.borrow_mut().insert(leader, end.clone()) {
+            earlier.raise();
+        }
+        stream::run(&self, channel, leader, version, &end).await;
+        self.streams.borrow_mut().retain(|_, theirs| !Rc::ptr_eq(theirs, &end));
+    }
+
+    async fn until_new_image(&self) {
+        let image = self.broker.image();
+        self.broker.new_image.until(|| !Arc::ptr_eq(&image, &self.broker.image())).await;
+    }
+
+    /// Logs what may happen to many partitions or again and again, at most once a second.
+    fn complain(&self, complaint: std::fmt::Arguments<'_>) {
+        let now = self.broker.host.now();
+        if now >= self.next_complaint.get() {
+            self.next_complaint.set(now + channel::BEAT);
+            tracing::warn!("{complaint}");
+        }
+    }
+}

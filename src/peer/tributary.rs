@@ -1,0 +1,166 @@
+//! One partition on its way from its leader, as the follower sees it.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use crate::broker::Broker;
+use crate::model::{Offset, Timestamp};
+use crate::partition::{Allegiance, Partition, Receipt, Tie};
+use crate::record::{BatchHeader, CheckedBatch};
+use crate::wire::replicate::{Ack, Batches, Cut, Loss, NO_EPOCH, NOWHERE, Opening, Position, Report, Restart, Update};
+
+enum Stage {
+    /// The metadata has not come as far as the leader's, or the log is still with another core.
+    Awaited,
+    /// The leader wants a position.
+    Asked(Rc<Partition>),
+    Copying(Rc<Partition>, Told),
+}
+
+/// The last ack, and the leader's start.
+struct Told {
+    start: Offset,
+    written: Offset,
+    written_bytes: u64,
+    leaders_start: Offset,
+}
+
+/// A push that does not fit the follower's log. The feed is opened anew.
+#[derive(Debug, thiserror::Error)]
+#[error("a batch from the leader {0}")]
+pub struct Misfit(String);
+
+pub struct Tributary {
+    opening: Opening,
+    pub tie: Rc<Tie>,
+    stage: Stage,
+    /// Its ack is held back until the throttle allows.
+    pub is_held: bool,
+}
+
+impl Tributary {
+    pub fn new(opening: Opening, tie: Rc<Tie>) -> Self {
+        tie.ring();
+        Self { opening, tie, stage: Stage::Awaited, is_held: false }
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        matches!(self.stage, Stage::Awaited)
+    }
+
+    /// The partition, while the leader's word counts.
+    pub fn copying(&self) -> Option<&Rc<Partition>> {
+        match &self.stage {
+            Stage::Copying(partition, _) if self.tie.holds() => Some(partition),
+            _ => None,
+        }
+    }
+
+    pub fn on_cut(&mut self, cut: &Cut) {
+        self.reshape(|partition| partition.cut(cut.epoch, cut.end));
+    }
+
+    pub fn on_restart(&mut self, restart: &Restart) {
+        self.reshape(|partition| partition.restart_at(restart.start, restart.tombstones_gone_below));
+    }
+
+    fn reshape(&mut self, begin: impl FnOnce(&Rc<Partition>)) {
+        if let Some(partition) = self.copying().cloned() {
+            begin(&partition);
+            self.stage = Stage::Asked(partition);
+        }
+    }
+
+    pub fn on_update(&mut self, update: Update, now: Timestamp, receipt: &Rc<Receipt>) -> Result<(), Misfit> {
+        let (Stage::Copying(partition, told), Batches::Received(mut batches)) = (&mut self.stage, update.batches)
+        else {
+            return Ok(());
+        };
+        if !self.tie.holds() || update.leader_epoch != partition.leader_epoch() {
+            return Ok(());
+        }
+        while !batches.is_empty() {
+            copy_next(partition, &mut batches, now, receipt)?;
+        }
+        partition.on_leaders_marks(update.marks.everywhere, update.marks.high_watermark);
+        told.leaders_start = update.marks.start;
+        partition.follow_start(told.leaders_start);
+        Ok(())
+    }
+
+    /// Adds what is new to the report. Returns false if the feed is lost.
+    pub fn serve(&mut self, broker: &Broker, report: &mut Report) -> bool {
+        let Opening { feed, partition: id, leader_epoch, revision } = self.opening;
+        if self.is_awaited() {
+            let partition = broker.partition(id);
+            let allegiance = match &partition {
+                Some(partition) => partition.tie_leader(&self.tie, leader_epoch, revision),
+                None => Allegiance::NotYet,
+            };
+            match (allegiance, partition) {
+                (Allegiance::Given, Some(partition)) => self.stage = Stage::Asked(partition),
+                (Allegiance::Over, _) => return self.lose(report),
+                _ => return true,
+            }
+        }
+        match &mut self.stage {
+            Stage::Asked(it) | Stage::Copying(it, _) if !self.tie.holds() || !it.log().is_writable() => {
+                return self.lose(report);
+            }
+            Stage::Asked(partition) if partition.is_at_rest() => {
+                let log = partition.log();
+                let (start, end, written_bytes) = (log.start(), log.end(), partition.written_bytes());
+                let (last_epoch, damage) = (log.last_epoch().unwrap_or(NO_EPOCH), log.damage().unwrap_or(NOWHERE));
+                report.positions.push(Position { feed, start, end, last_epoch, damage });
+                self.stage = Stage::Copying(
+                    partition.clone(),
+                    Told { start, written: end, written_bytes, leaders_start: start },
+                );
+            }
+            Stage::Copying(partition, told) if !self.is_held => {
+                partition.follow_start(told.leaders_start);
+                let (start, written, written_bytes) =
+                    (partition.start(), partition.log().written(), partition.written_bytes());
+                if (start, written) != (told.start, told.written) {
+                    report.acks.push(Ack { feed, start, written, bytes: written_bytes - told.written_bytes });
+                    *told = Told { start, written, written_bytes, ..*told };
+                }
+            }
+            _ => {}
+        }
+        true
+    }
+
+    /// Tells the leader that the feed is forgotten, and returns false.
+    pub fn lose(&self, report: &mut Report) -> bool {
+        let is_unfit = match &self.stage {
+            Stage::Asked(it) | Stage::Copying(it, _) => !it.log().is_writable() || it.log().damage().is_some(),
+            Stage::Awaited => false,
+        };
+        report.losses.push(Loss { feed: self.opening.feed, is_unfit });
+        false
+    }
+}
+
+impl Drop for Tributary {
+    fn drop(&mut self) {
+        if let Stage::Asked(partition) | Stage::Copying(partition, _) = &self.stage {
+            partition.untie(&self.tie);
+        }
+    }
+}
+
+fn copy_next(partition: &Partition, batches: &mut Bytes, now: Timestamp, receipt: &Rc<Receipt>) -> Result<(), Misfit> {
+    let log = partition.log();
+    let header = BatchHeader::view(batches).filter(|header| header.size() <= batches.len());
+    let header = header.ok_or_else(|| Misfit("is cut short".into()))?;
+    let (base, epoch, size) = (header.base_offset(), header.leader_epoch(), header.size());
+    if base != log.end() || !(log.last_epoch().unwrap_or_default()..=partition.leader_epoch()).contains(&epoch) {
+        return Err(Misfit(format!("has offset {base} and epoch {epoch}, but the log ends at {}", log.end())));
+    }
+    let time = header.append_time().unwrap_or(now);
+    let batch = CheckedBatch::copied(batches.split_to(size)).map_err(|flaw| Misfit(format!("is unsound: {flaw}")))?;
+    partition.copy(batch, epoch, time, receipt);
+    Ok(())
+}
