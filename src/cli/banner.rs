@@ -7,8 +7,15 @@ use crate::node::Ready;
 pub fn banner(config: &Config, ready: &Ready, cpus: &[usize]) -> String {
     let Ready { cluster, node, partitions } = ready;
     let version = env!("CARGO_PKG_VERSION");
+    let (id, metadata) = (config.node_id, format!("  metadata  {}", config.metadata_log_dir.display()));
+    let peers = config.cluster.controller_listener.iter().filter(|_| config.cluster.is_controller);
+    let peers = peers.map(|it| format!("  quorum    {}://{}", it.name, address(&it.host, it.port)));
+    let Some(node) = node else {
+        let first = format!("ringmill {version} is ready: node {id} of cluster {cluster}, a controller and no broker");
+        return [first].into_iter().chain(peers).chain([metadata]).map(|line| line + "\n").collect();
+    };
     let mut lines =
-        vec![format!("ringmill {version} is ready: node {} of cluster {cluster}, {partitions} partitions", node.id)];
+        vec![format!("ringmill {version} is ready: node {id} of cluster {cluster}, {partitions} partitions")];
     for (shard, cpu) in (0..node.cores).map(ShardId).zip(cpus.iter().cycle()) {
         let mut line = format!("  core {shard:<4} CPU {cpu}, broker {}", node.id.broker(shard));
         for (listener, endpoint) in config.listeners.iter().zip(&node.endpoints) {
@@ -21,8 +28,9 @@ pub fn banner(config: &Config, ready: &Ready, cpus: &[usize]) -> String {
         }
         lines.push(line);
     }
+    lines.extend(peers);
     lines.extend(config.log_dirs.iter().map(|dir| format!("  data      {}", dir.display())));
-    lines.push(format!("  metadata  {}", config.metadata_log_dir.display()));
+    lines.push(metadata);
     lines.push(format!("  memory    up to {} MiB for each core", config.core_memory_bytes >> 20));
     let meaning = if config.topic_defaults.flush_messages == 1 {
         "the records are synced to the disk, and survive a power cut"

@@ -97,7 +97,7 @@ fn why_it_ended(thread: ShardThread) -> Box<dyn Error> {
 }
 
 fn announce(config: &Config, ready: &Ready, cpus: &[usize]) {
-    let cores = ready.node.cores;
+    let cores = ready.node.as_ref().map_or(1, |node| node.cores);
     if usize::from(cores) > cpus.len() {
         tracing::warn!("{cores} cores share {} CPUs, which costs speed; set cores={}", cpus.len(), cpus.len());
     }

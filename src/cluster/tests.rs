@@ -1,13 +1,18 @@
 //! The controller on the simulator.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 
 use super::*;
+use crate::config::Config;
 use crate::controller::{Alteration, CreatedTopic, Edit, Growth, NewTopic, Registration, Subject, TopicKey};
+use crate::controller::{METADATA_TOPIC, Refusal};
+use crate::host::Host;
 use crate::host::mailbox::{self, Subscriber};
+use crate::metadata::Image;
 use crate::metadata::{Node, Standing, Topic};
 use crate::model::{BrokerId, LeaderEpoch, NodeId, PartitionId};
 use crate::sim::{Machine, World};
@@ -33,9 +38,9 @@ impl Running {
     async fn on(host: &Host, cores: u16, settings: &[&str]) -> Self {
         let settings: Vec<_> = settings.iter().map(ToString::to_string).collect();
         let config = Arc::new(Config::load(None, &settings).unwrap().0);
-        let seat = Seat::open(host, &config, true).await.unwrap();
-        let ((client, inbox), (publisher, images), image) = (channel(), mailbox::latest(), seat.image());
-        host.spawn(seat.run(config, inbox, vec![publisher]));
+        let seat = Seat::open(host, config, None, "m").await.unwrap();
+        let (client, (publisher, images), image) = (seat.start(None), mailbox::latest(), seat.image());
+        seat.publish_to(vec![publisher]);
         let node = Node { process: host.random_uuid(), ..node(1, cores) };
         let incarnation = client.register(Registration { node, stopped_cleanly_as: None }).await.unwrap();
         client.heartbeat(NodeId(1), incarnation, Standing::Live).await.unwrap();

@@ -48,6 +48,7 @@ pub trait Numbered: Command {
 
 message! {
     /// Any command, encoded.
+    #[derive(Eq)]
     pub struct Order {
         kind: i16,
         version: i16,

@@ -69,17 +69,21 @@ impl Crew {
         crew
     }
 
-    /// Takes every shard through recovery and the opening of its partitions, after which they all serve.
-    pub async fn start(&self) -> Report {
+    /// Takes every shard through recovery and the opening of its partitions. They serve once told to go on.
+    pub async fn open(&self) -> Report {
         self.await_step().await?;
+        self.go_on();
         self.await_step().await
+    }
+
+    pub fn go_on(&self) {
+        self.orders.iter().for_each(|orders| orders.offer(()));
     }
 
     async fn await_step(&self) -> Report {
         for (shard, reports) in (0..).map(ShardId).zip(&self.reports) {
             reports.receive().await.map_err(|_| NodeError::Unstarted(shard))??;
         }
-        self.orders.iter().for_each(|orders| orders.offer(()));
         Ok(())
     }
 

@@ -1,23 +1,26 @@
-//! One process: it claims its folders, opens the metadata, starts a shard on each core, and stops them again.
+//! One process: it claims its folders, joins its cluster, starts a shard on each core, and stops them again.
 //!
-//! All of that is done on shard 0, which also runs the controller.
+//! All of that is done on shard 0, which also has the node's seat in the quorum.
 
 mod crew;
+mod life;
+mod registration;
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::crew::{Crew, Plan};
-use crate::broker::{Limits, TooFewFiles};
+use self::life::{End, Life};
+use crate::broker::TooFewFiles;
 use crate::cluster::{self, Seat};
 use crate::config::{Config, ConfigError};
-use crate::controller::{self, Registration};
-use crate::host::{Host, Job, mailbox};
-use crate::metadata::{Endpoint, Image, Node, PEER_VERSIONS, Standing};
-use crate::model::{ShardId, TopicId, TopicName, Uuid};
+use crate::controller;
+use crate::host::{Host, Job, Listener, SocketOptions};
+use crate::metadata::Node;
+use crate::model::{NodeId, ShardId, Uuid};
 use crate::shard::BindError;
-use crate::storage::{self, DataFolders, FolderError, Owner, RecoveryError};
+use crate::storage::{DataFolders, FolderError, RecoveryError};
 
 /// io_uring can hold the lock and the ports of a process for a moment after its death.
 const PREDECESSOR_PATIENCE: Duration = Duration::from_secs(2);
@@ -28,6 +31,16 @@ pub enum NodeError {
     Folder(#[from] FolderError),
     #[error(transparent)]
     Metadata(#[from] cluster::OpenError),
+    #[error(transparent)]
+    Membership(#[from] cluster::Failure),
+    #[error("giving up after initial.broker.registration.timeout.ms of {0}")]
+    NoQuorum(String),
+    #[error("another process has registered as node {0}; give each node a node.id of its own")]
+    Superseded(NodeId),
+    #[error("node {0} has been unregistered; start it again if it is to come back")]
+    Unregistered(NodeId),
+    #[error("cannot listen on {0}:{1} for the quorum: {2}; stop the process that has the port, or change listeners")]
+    ControllerPort(String, u16, io::Error),
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]
@@ -58,7 +71,8 @@ pub struct Surroundings {
 #[derive(Clone, Debug)]
 pub struct Ready {
     pub cluster: Uuid,
-    pub node: Node,
+    /// `None` if it is only a controller.
+    pub node: Option<Node>,
     pub partitions: usize,
 }
 
@@ -70,72 +84,29 @@ pub async fn run(
     on_ready: impl FnOnce(Ready),
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
-    let (_folders, seat) = open(host, &config).await?;
-    let last_cores = seat.image().node(config.node_id).map(|node| node.cores);
-    let cores = config.cores.or(last_cores).unwrap_or(surroundings.default_cores);
-    config.check_ports(cores)?;
-    let limits = Limits::new(&config, cores, surroundings.file_limit)?;
-    let node = describe(host, &config, cores, &surroundings.host_name);
-    let (client, inbox) = cluster::channel();
-    let (mut publishers, subscribers): (Vec<_>, Vec<_>) = (0..cores).map(|_| mailbox::latest()).unzip();
-    let (publisher, images) = mailbox::latest();
-    publishers.push(publisher);
-    host.spawn(seat.run(config.clone(), inbox, publishers));
-    let incarnation = client.register(Registration { node: node.clone(), stopped_cleanly_as: None }).await?;
-    client.heartbeat(node.id, incarnation, Standing::Live).await?;
-
-    let image: Arc<Image> = images.take().expect("a change is published before its reply");
-    let partitions = node.brokers().map(|broker| image.replica_count(broker)).sum();
-    let ready = Ready { cluster: image.cluster_id(), node, partitions };
-    let plan = Plan { config, image, limits, controller: client };
-    let crew = Crew::launch(host, plan, subscribers, &surroundings.launch);
-    let started = crew.start().await;
-    if started.is_ok() {
-        on_ready(ready);
-        stop.await;
-    }
-    let stopped = crew.dismiss().await;
-    started.and(stopped)
-}
-
-async fn open(host: &Host, config: &Config) -> Result<(DataFolders, Seat), NodeError> {
     let mut paths = config.log_dirs.clone();
     if !paths.contains(&config.metadata_log_dir) {
         paths.push(config.metadata_log_dir.clone());
     }
     let mut folders = DataFolders::claim(host, &paths, config.node_id, PREDECESSOR_PATIENCE).await?;
-    let seat = Seat::open(host, config, folders.are_new()).await?;
-    let image = seat.image();
-    folders.join(host, image.cluster_id(), config.node_id).await?;
-    storage::survey(host, &config.log_dirs, |name, id, index| owner(&image, name, id, index)).await?;
-    Ok((folders, seat))
-}
-
-fn owner(image: &Image, name: &TopicName, id: Option<TopicId>, index: i32) -> Owner {
-    let topic = image.topic(name.as_str()).filter(|topic| id.is_none_or(|id| id == topic.id));
-    match topic {
-        Some(topic) if (index as usize) < topic.partitions.len() => Owner::Exists,
-        _ if id.is_some_and(|id| image.was_deleted(id)) => Owner::Deleted,
-        _ => Owner::Unknown,
+    let listener = listen_for_peers(host, &config).await?;
+    let seat = Seat::open(host, config.clone(), folders.cluster(), &surroundings.host_name).await?;
+    let (client, stop) = (seat.start(listener), pin!(stop));
+    let life = Life { host, config: &config, surroundings: &surroundings, seat: &seat, client, stop };
+    let end = life.run(&mut folders, on_ready).await;
+    seat.stop().await;
+    match end {
+        Ok(()) | Err(End::Stopped) => Ok(()),
+        Err(End::Failed(error)) => Err(error),
     }
 }
 
-fn describe(host: &Host, config: &Config, cores: u16, host_name: &str) -> Node {
-    let endpoints = config.listeners.iter().map(|listener| Endpoint {
-        listener: listener.name.clone(),
-        host: if listener.advertised_host.is_empty() { host_name } else { &listener.advertised_host }.to_owned(),
-        port: listener.advertised_port,
-    });
-    Node {
-        id: config.node_id,
-        rack: config.rack.clone(),
-        cores,
-        port_step: config.port_step,
-        endpoints: endpoints.collect(),
-        boot: host.boot_id(),
-        process: host.random_uuid(),
-        peer_version_min: *PEER_VERSIONS.start(),
-        peer_version_max: *PEER_VERSIONS.end(),
-        ..Node::default()
-    }
+async fn listen_for_peers(host: &Host, config: &Config) -> Result<Option<Box<dyn Listener>>, NodeError> {
+    let Some(listener) = config.cluster.controller_listener.as_ref().filter(|_| config.cluster.is_controller) else {
+        return Ok(None);
+    };
+    let options = SocketOptions { send_buffer: None, receive_buffer: None, backlog: config.socket_listen_backlog };
+    let listen = || host.listen(&listener.host, listener.port, options);
+    let bound = host.retry_while(io::ErrorKind::AddrInUse, PREDECESSOR_PATIENCE, listen).await;
+    bound.map(Some).map_err(|cause| NodeError::ControllerPort(listener.host.clone(), listener.port, cause))
 }

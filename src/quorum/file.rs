@@ -1,5 +1,6 @@
 //! One file of the quorum's folder, read and written in whole blocks.
 
+use std::cell::Cell;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -14,13 +15,13 @@ pub struct BlockFile {
     path: PathBuf,
     file: Rc<dyn File>,
     /// How much of the disk the file is known to own.
-    reserved: u64,
+    reserved: Cell<u64>,
 }
 
 impl BlockFile {
     pub async fn open(host: &Host, path: PathBuf, how: Open, len: u64) -> io::Result<Self> {
         let file = host.disk().open(&path, how).await.map_err(at_path(&path))?;
-        Ok(Self { host: host.clone(), path, file, reserved: len })
+        Ok(Self { host: host.clone(), path, file, reserved: Cell::new(len) })
     }
 
     pub fn path(&self) -> &Path {
@@ -28,13 +29,13 @@ impl BlockFile {
     }
 
     pub fn reserved(&self) -> u64 {
-        self.reserved
+        self.reserved.get()
     }
 
-    pub async fn reserve(&mut self, len: u64) -> io::Result<()> {
-        if len > self.reserved {
+    pub async fn reserve(&self, len: u64) -> io::Result<()> {
+        if len > self.reserved() {
             self.file.reserve(len).await.map_err(at_path(&self.path))?;
-            self.reserved = len;
+            self.reserved.set(len.max(self.reserved()));
         }
         Ok(())
     }
@@ -60,7 +61,11 @@ impl BlockFile {
             self.file.write(at, buffer.freeze()).await.map_err(at_path(&self.path))?;
             at += part.len() as u64;
         }
-        self.host.sync_file(&*self.file, &self.path).await;
+        self.sync().await;
         Ok(())
+    }
+
+    pub async fn sync(&self) {
+        self.host.sync_file(&*self.file, &self.path).await;
     }
 }

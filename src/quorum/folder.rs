@@ -4,14 +4,15 @@
 //! anyone, however it is torn, and whatever is wrong before the mark is damage. A snapshot starts the other file
 //! afresh, in room that it already owns, so the log goes on when the disk is full.
 
+use std::cell::Cell;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::OpenError;
 use super::file::BlockFile;
 use super::format::{Frame, Mark};
 use super::log::Log;
-use crate::host::{BLOCK, Host, Open};
+use super::{Need, OpenError, Peer, Roster};
+use crate::host::{BLOCK, Host, Open, at_path};
 use crate::model::NodeId;
 use crate::wire::stored::{self, StoredError};
 
@@ -22,20 +23,23 @@ const LOGS: [&str; 2] = ["even.log", "odd.log"];
 /// The room that both files keep past the end of the log, for what must be written even on a full disk.
 const HEADROOM: u64 = 1 << 20;
 const GROWTH_STEP: u64 = 256 << 10;
+/// More than a frame adds to the data of its entries, with its padding.
+const FRAME_OVERHEAD: u64 = 2 * BLOCK as u64;
 
+/// One task at a time stores. Others may take room meanwhile.
 pub struct Folder {
-    mark: Mark,
+    mark: Cell<Mark>,
     /// False while the disk may hold a later mark than ours, or may yet lose ours.
-    mark_is_certain: bool,
+    mark_is_certain: Cell<bool>,
     mark_file: BlockFile,
     logs: [BlockFile; 2],
     /// Where the generation's first frame ends.
-    snapshot_end: u64,
+    snapshot_end: Cell<u64>,
 }
 
 impl Folder {
-    /// Opens the folder and reads its log. If it holds none, the result is `None`, unless we may `create` one.
-    pub async fn open(host: &Host, path: &Path, node: NodeId, create: bool) -> Result<Option<(Self, Log)>, OpenError> {
+    /// Opens the folder and reads its log. If it holds none, it begins an empty one, but only if it may `create` it.
+    pub async fn open(host: &Host, path: &Path, node: NodeId, create: bool) -> Result<(Self, Log), OpenError> {
         let entries = host.list_if_present(path).await?.unwrap_or_default();
         let len_of = |name| entries.iter().find(|entry| entry.name == name).map(|entry| entry.len);
         let mark_path = path.join(MARK);
@@ -45,8 +49,9 @@ impl Folder {
             None => Mark::default(),
         };
         let mark = match mark.generation {
-            0 if create => begin(host, path, node).await?,
-            0 => return Ok(None),
+            0 if !create => return Err(OpenError::Empty(path.into())),
+            0 if mark.raft_id == 0 || mark.node != node => begin(host, path, node).await?,
+            0 => mark,
             _ if mark.node != node => return Err(OpenError::OtherNode { path: path.into(), owner: mark.node, node }),
             generation if len_of(LOGS[parity(generation)]).is_none() => {
                 return Err(OpenError::Missing(path.join(LOGS[parity(generation)])));
@@ -56,26 +61,39 @@ impl Folder {
         let open = |name| BlockFile::open(host, path.join(name), Open::Create, len_of(name).unwrap_or(0));
         let (mark_file, logs) = (open(MARK).await?, [open(LOGS[0]).await?, open(LOGS[1]).await?]);
         host.sync_folder(path).await;
-        let mut folder = Self { mark, mark_is_certain: false, mark_file, logs, snapshot_end: 0 };
+        // The last process may have died between writing the mark and syncing it, and we are about to vouch for it.
+        mark_file.sync().await;
+        let (mark, mark_is_certain) = (Cell::new(mark), Cell::new(false));
+        let folder = Self { mark, mark_is_certain, mark_file, logs, snapshot_end: Cell::new(0) };
         let log = folder.read_log().await?;
-        Ok(Some((folder, log)))
+        Ok((folder, log))
     }
 
-    async fn read_log(&mut self) -> Result<Log, OpenError> {
-        let Mark { raft_id, generation, end, .. } = self.mark;
+    /// Moves a damaged folder out of the way. The next [`Folder::open`] begins a new member.
+    pub async fn set_aside(host: &Host, path: &Path) -> io::Result<PathBuf> {
+        let aside = path.with_added_extension(format!("{:016x}.damaged", host.random()));
+        host.disk().rename(path, &aside).await.map_err(at_path(path))?;
+        Ok(aside)
+    }
+
+    async fn read_log(&self) -> Result<Log, OpenError> {
+        let Mark { node, raft_id, generation, end } = self.mark.get();
         let file = &self.logs[parity(generation)];
         let bytes = file.read_prefix(end).await?;
         let (mut log, mut at) = (Log::default(), 0);
         while at < end {
             let rest = bytes.get(at as usize..).unwrap_or_default();
-            let frame: Frame = stored::open(rest).map_err(|cause| unreadable(file.path(), at, cause))?;
+            let mut frame: Frame = stored::open(rest).map_err(|cause| unreadable(file.path(), at, cause))?;
             if (frame.raft_id, frame.generation) != (raft_id, generation) {
                 let cause = "it belongs to another log, or to an earlier use of this file".into();
                 return Err(OpenError::Damaged { path: file.path().into(), position: at, cause });
             }
             at += u64::from(frame.blocks) * BLOCK as u64;
-            if self.snapshot_end == 0 {
-                self.snapshot_end = at;
+            if self.snapshot_end.get() == 0 {
+                self.snapshot_end.set(at);
+                if frame.snapshot.roster.is_empty() {
+                    frame.snapshot.roster = Roster::founded_by(vec![Peer { node, raft_id, ..Peer::default() }]);
+                }
             }
             log.absorb(frame);
         }
@@ -83,57 +101,66 @@ impl Folder {
     }
 
     pub fn raft_id(&self) -> u64 {
-        self.mark.raft_id
+        self.mark.get().raft_id
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.mark.generation == 0
+    /// Makes sure that a frame with `data_bytes` will fit.
+    pub async fn make_room(&self, data_bytes: usize, need: Need) -> io::Result<()> {
+        let bytes = data_bytes as u64 + FRAME_OVERHEAD;
+        match self.reserve(self.mark.get().end + bytes).await {
+            Err(_) if need == Need::Vital && self.room() >= bytes => Ok(()),
+            reserved => reserved,
+        }
     }
 
-    /// Takes room for `bytes` more, and the headroom past them. A snapshot is no larger than the log that it replaces,
-    /// so the same length suits the file that will take it.
-    pub async fn reserve(&mut self, bytes: u64) -> io::Result<()> {
-        let len = (self.mark.end + bytes + HEADROOM).next_multiple_of(GROWTH_STEP);
-        for log in &mut self.logs {
-            log.reserve(len).await?;
+    /// Takes room up to `end`, and the headroom past it. A snapshot is no larger than the log that it replaces, so the
+    /// same length suits the file that will take it.
+    async fn reserve(&self, end: u64) -> io::Result<()> {
+        for log in &self.logs {
+            log.reserve((end + HEADROOM).next_multiple_of(GROWTH_STEP)).await?;
         }
         Ok(())
     }
 
-    pub fn room(&self) -> u64 {
-        self.logs[parity(self.mark.generation)].reserved().saturating_sub(self.mark.end)
+    fn room(&self) -> u64 {
+        let mark = self.mark.get();
+        self.logs[parity(mark.generation)].reserved().saturating_sub(mark.end)
     }
 
     /// Whether the log has grown by `limit` since its snapshot, or is using up its headroom.
     pub fn is_due_for_snapshot(&self, limit: u64) -> bool {
-        let grown = self.mark.end - self.snapshot_end;
-        grown >= limit || self.room() < HEADROOM / 2 && grown >= HEADROOM / 4
+        let grown = self.mark.get().end - self.snapshot_end.get();
+        grown >= limit.max(1) || self.room() < HEADROOM / 2 && grown >= HEADROOM / 4
     }
 
     /// Makes a frame durable. One with a snapshot replaces the log. After an error the frame does not count, unless
     /// the node stops before it stores another: then it may.
-    pub async fn store(&mut self, frame: &mut Frame) -> io::Result<()> {
-        if !self.mark_is_certain {
-            self.set_mark(self.mark.clone()).await?;
+    pub async fn store(&self, frame: &mut Frame) -> io::Result<()> {
+        let mark = self.mark.get();
+        if !self.mark_is_certain.get() {
+            self.set_mark(mark).await?;
         }
         let (generation, at) = match frame.snapshot.index {
-            0 => (self.mark.generation, self.mark.end),
-            _ => (self.mark.generation + 1, 0),
+            0 => (mark.generation, mark.end),
+            _ => (mark.generation + 1, 0),
         };
-        let blocks = frame.seal(self.mark.raft_id, generation);
+        let blocks = frame.seal(mark.raft_id, generation);
         let end = at + blocks.len() as u64;
+        // What has been decided may use the headroom. Only a new log must not begin without it.
+        self.reserve(end).await.or_else(|error| if mark.generation == 0 { Err(error) } else { Ok(()) })?;
         self.logs[parity(generation)].write_and_sync(at, &blocks).await?;
-        self.set_mark(Mark { generation, end, ..self.mark }).await?;
+        self.set_mark(Mark { generation, end, ..mark }).await?;
         if at == 0 {
-            self.snapshot_end = end;
+            self.snapshot_end.set(end);
         }
         Ok(())
     }
 
-    async fn set_mark(&mut self, mark: Mark) -> io::Result<()> {
-        self.mark_is_certain = false;
+    async fn set_mark(&self, mark: Mark) -> io::Result<()> {
+        self.mark_is_certain.set(false);
         self.mark_file.write_and_sync(0, &mark.to_blocks()).await?;
-        (self.mark, self.mark_is_certain) = (mark, true);
+        self.mark.set(mark);
+        self.mark_is_certain.set(true);
         Ok(())
     }
 }

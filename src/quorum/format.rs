@@ -1,15 +1,17 @@
-//! What the quorum stores, in our own encoding. `docs/metadata.md` describes it.
+//! What the quorum stores, in our own encoding. `docs/quorum.md` describes it.
 
 use bytes::Bytes;
 use raft::eraftpb;
 
+use super::Roster;
 use crate::host::BLOCK;
 use crate::model::NodeId;
-use crate::wire::message;
 use crate::wire::stored::{self, Stored, StoredError};
+use crate::wire::{from_bytes, message, to_bytes};
 
 message! {
     /// Says whose log this is, and how much of it counts. Everything that it covers was synced before it was written.
+    #[derive(Copy)]
     pub struct Mark {
         node: NodeId,
         /// Drawn when the folder is first used, so that a wiped node is a new member.
@@ -41,16 +43,21 @@ message! {
         term: u64,
         index: u64,
         data: Bytes,
+        /// Only in an entry that changes the members: all of them, as they are from here on.
+        roster: Roster [..] tag 0,
     }
 
     pub struct Snapshot {
         term: u64,
         index: u64,
-        members: Members,
+        unused: Unused [..=0],
         data: Bytes,
+        /// Format 0 has none, and its one voter is the node that the mark names.
+        roster: Roster [1..],
     }
 
-    pub struct Members {
+    /// Raft's own account of the members, which says nothing that the mark does not.
+    pub struct Unused {
         voters: Vec<u64>,
         learners: Vec<u64>,
         voters_outgoing: Vec<u64>,
@@ -66,7 +73,7 @@ impl Stored for Mark {
 
 impl Stored for Frame {
     const MAGIC: [u8; 4] = *b"RMQF";
-    const VERSION: i16 = 0;
+    const VERSION: i16 = 1;
 }
 
 fn seal_in_blocks(value: &impl Stored) -> Vec<u8> {
@@ -99,6 +106,23 @@ impl Frame {
         (self.blocks, self.raft_id, self.generation) = (blocks, raft_id, generation);
         seal_in_blocks(self)
     }
+
+    /// Makes this frame stand for itself and the `next`.
+    pub fn extend(&mut self, next: Self) {
+        if next.snapshot.index != 0 {
+            *self = next;
+            return;
+        }
+        if let Some(first) = next.entries.first() {
+            self.entries.truncate(self.entries.partition_point(|entry| entry.index < first.index));
+        }
+        self.entries.extend(next.entries);
+        self.hard_state = next.hard_state;
+    }
+
+    pub fn data_bytes(&self) -> usize {
+        self.snapshot.data.len() + self.entries.iter().map(|entry| size_of::<Entry>() + entry.data.len()).sum::<usize>()
+    }
 }
 
 impl From<&eraftpb::HardState> for HardState {
@@ -113,32 +137,53 @@ impl From<&HardState> for eraftpb::HardState {
     }
 }
 
+/// Raft has no place for a roster, so it carries one as opaque bytes. They never leave the process.
+pub fn pack(roster: &Roster) -> Bytes {
+    to_bytes(roster, 0).into()
+}
+
+fn unpack(bytes: &[u8]) -> Roster {
+    from_bytes(bytes, 0).expect("this process has packed it")
+}
+
 impl From<&eraftpb::Entry> for Entry {
     fn from(entry: &eraftpb::Entry) -> Self {
-        assert_eq!(entry.entry_type, eraftpb::EntryType::EntryNormal, "nothing proposes a change of members");
-        Self { term: entry.term, index: entry.index, data: entry.data.clone() }
+        let (data, roster) = match entry.entry_type {
+            eraftpb::EntryType::EntryNormal => (entry.data.clone(), Roster::default()),
+            _ => (Bytes::new(), unpack(&entry.context)),
+        };
+        Self { term: entry.term, index: entry.index, data, roster }
     }
 }
 
 impl From<&Entry> for eraftpb::Entry {
     fn from(entry: &Entry) -> Self {
-        Self { term: entry.term, index: entry.index, data: entry.data.clone(), ..Self::default() }
+        let mut theirs = Self { term: entry.term, index: entry.index, data: entry.data.clone(), ..Self::default() };
+        if !entry.roster.is_empty() {
+            (theirs.entry_type, theirs.context) = (eraftpb::EntryType::EntryConfChangeV2, pack(&entry.roster));
+        }
+        theirs
     }
 }
 
-impl From<&Members> for eraftpb::ConfState {
-    fn from(members: &Members) -> Self {
-        let Members { voters, learners, voters_outgoing, learners_next, auto_leave } = members.clone();
-        Self { voters, learners, voters_outgoing, learners_next, auto_leave, ..Self::default() }
-    }
-}
-
+/// The roster follows the state, and its length comes last.
 impl From<&Snapshot> for eraftpb::Snapshot {
-    fn from(stored: &Snapshot) -> Self {
-        let mut snapshot = Self { data: stored.data.clone(), ..Self::default() };
+    fn from(ours: &Snapshot) -> Self {
+        let roster = pack(&ours.roster);
+        let data = [&ours.data[..], &roster, &roster.len().to_ne_bytes()].concat().into();
+        let mut snapshot = Self { data, ..Self::default() };
         let metadata = snapshot.mut_metadata();
-        (metadata.term, metadata.index) = (stored.term, stored.index);
-        metadata.set_conf_state((&stored.members).into());
+        (metadata.term, metadata.index) = (ours.term, ours.index);
+        metadata.set_conf_state(ours.roster.conf_state());
         snapshot
+    }
+}
+
+impl From<&eraftpb::Snapshot> for Snapshot {
+    fn from(theirs: &eraftpb::Snapshot) -> Self {
+        let (both, len) = theirs.data.split_last_chunk().expect("this process has packed it");
+        let (state, roster) = both.split_at(both.len() - usize::from_ne_bytes(*len));
+        let (metadata, data) = (theirs.get_metadata(), theirs.data.slice_ref(state));
+        Self { term: metadata.term, index: metadata.index, data, roster: unpack(roster), ..Self::default() }
     }
 }

@@ -1,17 +1,24 @@
-//! The durable state of a member, mirrored in memory for Raft to read.
+//! A member's log in memory, for Raft to read.
+
+use std::cell::Cell;
 
 use bytes::Bytes;
 use raft::{GetEntriesContext, RaftState, Storage, StorageError, eraftpb};
 
+use super::Roster;
 use super::format::{Entry, Frame, HardState, Snapshot};
 
-/// Changes only by frames that have been stored, both while running and in recovery.
-#[derive(Default)]
+/// Grows only by frames, both while running and in recovery.
+#[derive(Clone, Default)]
 pub struct Log {
     hard_state: HardState,
     snapshot: Snapshot,
     /// Those after the snapshot.
     entries: Vec<Entry>,
+    /// The members with which Raft starts.
+    roster: Roster,
+    /// A member needs a snapshot, and would refuse ours, which is from before it joined.
+    snapshot_is_too_old: Cell<bool>,
 }
 
 impl Log {
@@ -19,6 +26,7 @@ impl Log {
         if frame.snapshot.index != 0 {
             self.snapshot = frame.snapshot;
             self.entries = Vec::new();
+            self.snapshot_is_too_old.set(false);
         }
         if let Some(first) = frame.entries.first() {
             assert!((self.first()..=self.last() + 1).contains(&first.index), "the log has no holes");
@@ -28,23 +36,45 @@ impl Log {
         self.hard_state = frame.hard_state;
     }
 
+    /// The log from which Raft starts when it has applied the entries up to `applied`, and so has come to `roster`.
+    pub fn resumed_at(&self, applied: u64, roster: &Roster) -> Self {
+        Self { hard_state: self.hard_state_after(applied), roster: roster.clone(), ..self.clone() }
+    }
+
     /// The commit index needs no write of its own: it travels with the next frame, and an election finds it again.
-    pub fn note_commit(&mut self, index: u64) {
-        self.hard_state.commit = index;
+    fn hard_state_after(&self, applied: u64) -> HardState {
+        HardState { commit: self.hard_state.commit.max(applied), ..self.hard_state }
+    }
+
+    pub fn current_term(&self) -> u64 {
+        self.hard_state.term
     }
 
     pub fn last_snapshot(&self) -> &Snapshot {
         &self.snapshot
     }
 
-    /// The one frame that stands for this whole log, given the state after the entry at `index`.
-    pub fn compacted(&self, index: u64, data: Bytes) -> Frame {
+    pub fn needs_newer_snapshot(&self) -> bool {
+        self.snapshot_is_too_old.get()
+    }
+
+    /// The one frame that stands for this whole log, given the state and the roster after the entry at `index`.
+    pub fn compacted(&self, index: u64, roster: Roster, data: Bytes) -> Frame {
         let term = self.term(index).expect("an applied entry is in the log");
         Frame {
-            hard_state: self.hard_state.clone(),
+            hard_state: self.hard_state_after(index),
             entries: self.entries[self.place_of(index + 1)..].to_vec(),
-            snapshot: Snapshot { term, index, members: self.snapshot.members.clone(), data },
+            snapshot: Snapshot { term, index, data, roster, ..Snapshot::default() },
             ..Frame::default()
+        }
+    }
+
+    /// Drops the entries that `snapshot` stands for, unless a later one has come meanwhile.
+    pub fn cut(&mut self, snapshot: &Snapshot) {
+        if snapshot.index >= self.snapshot.index {
+            self.entries = self.entries.split_off(self.place_of(snapshot.index + 1));
+            self.snapshot = snapshot.clone();
+            self.snapshot_is_too_old.set(false);
         }
     }
 
@@ -63,7 +93,7 @@ impl Log {
 
 impl Storage for Log {
     fn initial_state(&self) -> raft::Result<RaftState> {
-        Ok(RaftState::new((&self.hard_state).into(), (&self.snapshot.members).into()))
+        Ok(RaftState::new((&self.hard_state).into(), self.roster.conf_state()))
     }
 
     fn entries(
@@ -76,9 +106,13 @@ impl Storage for Log {
         if low < self.first() {
             return Err(StorageError::Compacted.into());
         }
-        let mut entries = self.entries[self.place_of(low)..self.place_of(high)].iter().map(Into::into).collect();
-        raft::util::limit_size(&mut entries, max_size.into());
-        Ok(entries)
+        let (limit, mut bytes) = (max_size.into().unwrap_or(u64::MAX), 0);
+        let wanted = self.entries[self.place_of(low)..self.place_of(high)].iter().take_while(|entry| {
+            let is_first = bytes == 0;
+            bytes += (size_of::<Entry>() + entry.data.len()) as u64;
+            is_first || bytes <= limit
+        });
+        Ok(wanted.map(Into::into).collect())
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {
@@ -98,8 +132,9 @@ impl Storage for Log {
         Ok(self.last())
     }
 
-    fn snapshot(&self, at_least: u64, _member: u64) -> raft::Result<eraftpb::Snapshot> {
-        if self.snapshot.index < at_least {
+    fn snapshot(&self, at_least: u64, member: u64) -> raft::Result<eraftpb::Snapshot> {
+        if self.snapshot.index < at_least || self.snapshot.roster.member(member).is_none() {
+            self.snapshot_is_too_old.set(true);
             return Err(StorageError::SnapshotTemporarilyUnavailable.into());
         }
         Ok((&self.snapshot).into())

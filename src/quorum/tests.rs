@@ -1,10 +1,13 @@
-//! The quorum of one on the simulator. Its state here is simply all committed data, joined.
+//! A sole voter and its folder on the simulator. Its state here is simply all committed data, joined.
 
 use std::io::ErrorKind;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::format::Mark;
 use super::*;
+use crate::host::{BLOCK, Host};
 use crate::sim::{Machine, World};
 use crate::wire::message;
 use crate::wire::stored::{self, Stored};
@@ -15,15 +18,36 @@ const MARK: &str = "/data/quorum/mark";
 const LOG: &str = "/data/quorum/odd.log";
 const NODE: NodeId = NodeId(1);
 
-struct Member {
-    quorum: Quorum,
+struct Voter {
+    host: Host,
+    member: Member,
+    folder: Folder,
     state: Vec<u8>,
 }
 
-impl Member {
+impl Voter {
     async fn open(host: &Host) -> Result<Self, OpenError> {
-        let mut quorum = Quorum::open(host, FOLDER.as_ref(), NODE, Some(Bytes::new())).await?;
-        Ok(Self { state: quorum.take_committed().concat(), quorum })
+        let (folder, log) = Folder::open(host, FOLDER.as_ref(), NODE, true).await?;
+        let (raft_id, second) = (folder.raft_id(), Duration::from_secs(1));
+        let mut member =
+            Member::new(raft_id, log, Timing { election_min: second, election_max: 2 * second }, 1, host.now());
+        member.found(Roster::founded_by(vec![Peer { node: NODE, raft_id, ..Peer::default() }]), Bytes::new());
+        let mut voter = Self { host: host.clone(), member, folder, state: Vec::new() };
+        voter.settle().await?;
+        Ok(voter)
+    }
+
+    /// Lets it lead, and write all that it wants to.
+    async fn settle(&mut self) -> io::Result<()> {
+        self.member.hurry(self.host.now());
+        while let Some(mut frame) = self.member.take_write(self.host.now()) {
+            self.folder.store(&mut frame).await.inspect_err(|_| self.member.on_failed_write(self.host.now()))?;
+            self.member.on_written(self.host.now(), frame);
+        }
+        for Committed::Snapshot(data) | Committed::Entry(data) in self.member.take_committed() {
+            self.state.extend(data);
+        }
+        Ok(())
     }
 
     async fn restart(machine: &Machine) -> Result<Self, OpenError> {
@@ -32,22 +56,30 @@ impl Member {
     }
 
     async fn commit(&mut self, data: &[u8], need: Need) -> io::Result<()> {
-        self.quorum.commit(Bytes::copy_from_slice(data), need).await?;
-        self.state.extend(self.quorum.take_committed().concat());
-        Ok(())
+        self.folder.make_room(data.len(), need).await?;
+        self.settle().await?;
+        self.member.propose(self.host.now(), Bytes::copy_from_slice(data)).unwrap();
+        self.settle().await
     }
 
     async fn compact(&mut self) -> io::Result<()> {
-        self.quorum.compact(self.state.clone().into()).await
+        self.compact_to(self.state.clone().into()).await
+    }
+
+    async fn compact_to(&mut self, state: Bytes) -> io::Result<()> {
+        let mut frame = self.member.compaction(state);
+        self.folder.store(&mut frame).await?;
+        self.member.on_compacted(frame);
+        Ok(())
     }
 }
 
 /// Starts the story with "a" and "b" committed, in the third and the fourth block of the log.
-fn with_member(story: impl AsyncFnOnce(&Machine, Member)) {
+fn with_member(story: impl AsyncFnOnce(&Machine, Voter)) {
     let world = World::new(1);
     let machine = world.machine("m");
     world.run(async {
-        let mut member = Member::restart(&machine).await.unwrap();
+        let mut member = Voter::restart(&machine).await.unwrap();
         member.commit(b"a", Need::Ordinary).await.unwrap();
         member.commit(b"b", Need::Ordinary).await.unwrap();
         story(&machine, member).await;
@@ -55,23 +87,23 @@ fn with_member(story: impl AsyncFnOnce(&Machine, Member)) {
 }
 
 async fn refusal(machine: &Machine) -> String {
-    Member::restart(machine).await.err().expect("the start is refused").to_string()
+    Voter::restart(machine).await.err().expect("the start is refused").to_string()
 }
 
 #[test]
 fn entries_and_snapshots_survive_restarts() {
     with_member(async |machine, _| {
-        let mut member = Member::restart(machine).await.unwrap();
+        let mut member = Voter::restart(machine).await.unwrap();
         assert_eq!(member.state, b"ab");
-        member.quorum.compact("AB".into()).await.unwrap();
+        member.compact_to("AB".into()).await.unwrap();
         member.commit(&[b'c'; 3 << 20], Need::Ordinary).await.unwrap();
-        assert!(member.quorum.is_due_for_snapshot(1 << 20));
+        assert!(member.folder.is_due_for_snapshot(1 << 20));
 
-        let mut member = Member::restart(machine).await.unwrap();
+        let mut member = Voter::restart(machine).await.unwrap();
         assert!(member.state == [&b"AB"[..], &[b'c'; 3 << 20]].concat());
-        member.quorum.compact("ABC".into()).await.unwrap();
-        assert!(!member.quorum.is_due_for_snapshot(1));
-        assert_eq!(Member::restart(machine).await.unwrap().state, b"ABC");
+        member.compact_to("ABC".into()).await.unwrap();
+        assert!(!member.folder.is_due_for_snapshot(1));
+        assert_eq!(Voter::restart(machine).await.unwrap().state, b"ABC");
     });
 }
 
@@ -83,7 +115,7 @@ struct Promises {
 }
 
 async fn work_for_ever(machine: &Machine, host: &Host, random: &mut fastrand::Rng, promises: &mut Promises) {
-    let mut member = Member::open(host).await.unwrap();
+    let mut member = Voter::open(host).await.unwrap();
     let extra = member.state.strip_prefix(&promises.state[..]).expect("nothing acknowledged is lost");
     assert!(extra.is_empty() || promises.doubtful.iter().any(|entry| entry == extra), "nothing is made up");
     *promises = Promises { state: member.state.clone(), doubtful: Vec::new() };
@@ -156,7 +188,7 @@ fn the_mark_survives_damage_to_one_copy() {
     with_member(async |machine, _| {
         for copy in [0, BLOCK as u64] {
             machine.flip_byte(MARK, copy + 20);
-            assert_eq!(Member::restart(machine).await.unwrap().state, b"ab");
+            assert_eq!(Voter::restart(machine).await.unwrap().state, b"ab");
         }
         machine.flip_byte(MARK, 20);
         machine.flip_byte(MARK, BLOCK as u64 + 20);
@@ -178,10 +210,10 @@ fn a_lost_file_never_founds_a_new_quorum() {
 fn a_folder_that_is_empty_or_another_nodes_is_refused() {
     with_member(async |machine, _| {
         let host = machine.boot().host();
-        let other = Quorum::open(&host, FOLDER.as_ref(), NodeId(2), Some(Bytes::new())).await;
+        let other = Folder::open(&host, FOLDER.as_ref(), NodeId(2), true).await;
         assert!(matches!(other, Err(OpenError::OtherNode { owner: NODE, node: NodeId(2), .. })));
         machine.remove(FOLDER);
-        assert!(matches!(Quorum::open(&host, FOLDER.as_ref(), NODE, None).await, Err(OpenError::Empty(_))));
+        assert!(matches!(Folder::open(&host, FOLDER.as_ref(), NODE, false).await, Err(OpenError::Empty(_))));
         assert!(machine.paths().is_empty());
     });
 }
@@ -213,10 +245,10 @@ fn a_full_disk_refuses_ordinary_entries_and_takes_vital_ones_without_end() {
         assert_eq!(refused.unwrap_err().kind(), ErrorKind::StorageFull);
         for round in 0..1000 {
             if round % 100 == 0 {
-                member = Member::restart(machine).await.unwrap();
+                member = Voter::restart(machine).await.unwrap();
             }
             member.commit(b"v", Need::Vital).await.unwrap();
-            if member.quorum.is_due_for_snapshot(u64::MAX) {
+            if member.folder.is_due_for_snapshot(u64::MAX) {
                 member.compact().await.unwrap();
             }
         }
@@ -230,7 +262,7 @@ fn a_full_disk_refuses_ordinary_entries_and_takes_vital_ones_without_end() {
 fn a_failed_sync_stops_the_node() {
     with_member(async |machine, _| {
         let process = machine.boot();
-        let mut member = Member::open(&process.host()).await.unwrap();
+        let mut member = Voter::open(&process.host()).await.unwrap();
         machine.fail_next_sync();
         assert!(process.run(member.commit(b"c", Need::Vital)).await.is_none());
         assert!(process.halted().unwrap().starts_with(&format!("cannot sync {LOG}")));

@@ -81,9 +81,20 @@ impl DataFolders {
         Ok(Self { folders, _locks: locks })
     }
 
-    /// Whether no folder belongs to a cluster yet.
-    pub fn are_new(&self) -> bool {
-        self.folders.iter().all(|(_, identity)| identity.is_none())
+    /// The cluster that the folders belong to, if any does yet.
+    pub fn cluster(&self) -> Option<Uuid> {
+        self.identities().next().map(|identity| identity.cluster)
+    }
+
+    /// Names the joined folders as a whole, by one of them: the `former` if it is still there. None can go missing
+    /// alone, so the name changes only when all are wiped.
+    pub fn id(&self, former: Option<Uuid>) -> Uuid {
+        let mut ids = self.identities().map(|identity| identity.folder);
+        ids.clone().find(|&id| Some(id) == former).or(ids.next()).expect("the folders have joined a cluster")
+    }
+
+    fn identities(&self) -> impl Iterator<Item = &FolderIdentity> + Clone {
+        self.folders.iter().filter_map(|(_, identity)| identity.as_ref())
     }
 
     /// Makes the folders the cluster's. Each gets its own id before any other lists it, so a crash orphans none.
