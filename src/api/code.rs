@@ -70,6 +70,7 @@ pub const UNKNOWN_TOPIC_ID: Code = 100;
 pub const DUPLICATE_BROKER_REGISTRATION: Code = 101;
 pub const BROKER_ID_NOT_REGISTERED: Code = 102;
 pub const INCONSISTENT_TOPIC_ID: Code = 103;
+pub const INCONSISTENT_CLUSTER_ID: Code = 104;
 pub const FETCH_SESSION_TOPIC_ID_ERROR: Code = 106;
 pub const FENCED_MEMBER_EPOCH: Code = 110;
 pub const UNRELEASED_INSTANCE_ID: Code = 111;
@@ -77,6 +78,8 @@ pub const UNSUPPORTED_ASSIGNOR: Code = 112;
 pub const STALE_MEMBER_EPOCH: Code = 113;
 pub const MISMATCHED_ENDPOINT_TYPE: Code = 114;
 pub const UNSUPPORTED_ENDPOINT_TYPE: Code = 115;
+pub const DUPLICATE_VOTER: Code = 126;
+pub const VOTER_NOT_FOUND: Code = 127;
 pub const INVALID_REGULAR_EXPRESSION: Code = 128;
 
 pub fn of_batch(kind: RefusalKind) -> Code {

@@ -21,6 +21,7 @@ mod offset_for_leader_epoch;
 mod outcomes;
 mod placing;
 mod produce;
+mod quorum;
 mod reassignments;
 mod routing;
 mod unregister_broker;
@@ -142,6 +143,9 @@ served! {
     wire::describe_cluster::DescribeClusterRequest,
     wire::describe_configs::DescribeConfigsRequest,
     wire::describe_log_dirs::DescribeLogDirsRequest,
+    wire::describe_quorum::DescribeQuorumRequest,
+    wire::add_raft_voter::AddRaftVoterRequest,
+    wire::remove_raft_voter::RemoveRaftVoterRequest,
     wire::describe_topic_partitions::DescribeTopicPartitionsRequest,
     wire::incremental_alter_configs::IncrementalAlterConfigsRequest,
 }

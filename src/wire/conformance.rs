@@ -166,6 +166,9 @@ conforms! {
     metadata::MetadataRequest;
     offset_for_leader_epoch::OffsetForLeaderEpochRequest;
     produce::ProduceRequest without topic_id;
+    describe_quorum::DescribeQuorumRequest;
+    add_raft_voter::AddRaftVoterRequest;
+    remove_raft_voter::RemoveRaftVoterRequest;
     unregister_broker::UnregisterBrokerRequest;
 }
 

@@ -1,0 +1,99 @@
+//! DescribeQuorum, AddRaftVoter and RemoveRaftVoter. They speak of nodes, and not of their shards.
+
+use super::{Call, Handler, code};
+use crate::cluster::{MemberState, QuorumState, VoterKey};
+use crate::controller::{METADATA_TOPIC, Refusal};
+use crate::model::NodeId;
+use crate::quorum::VoterRefusal;
+use crate::wire::add_raft_voter::{AddRaftVoterRequest, RaftVoterResponse};
+use crate::wire::describe_quorum::{
+    DescribeQuorumRequest, DescribeQuorumResponse, Listener, Node, PartitionData, ReplicaState, TopicData,
+};
+use crate::wire::remove_raft_voter::RemoveRaftVoterRequest;
+
+impl Handler for DescribeQuorumRequest {
+    async fn handle(self, call: &mut Call) -> DescribeQuorumResponse {
+        let is_the_log = matches!(&self.topics[..], [topic] if topic.topic_name == METADATA_TOPIC
+            && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0));
+        let broker = &call.api.broker;
+        let state = if is_the_log { broker.controller.describe_quorum().await } else { Err(Refusal::UnknownPartition) };
+        let state = match state {
+            Ok(state) => state,
+            Err(refusal) => {
+                let (error_code, error_message) = code::with_message(Err(refusal));
+                return DescribeQuorumResponse { error_code, error_message, ..Default::default() };
+            }
+        };
+        // The roster has no listener names, and a broker need not have a controller listener of its own.
+        let name = broker.config.cluster.controller_listener.as_ref().map_or("CONTROLLER", |listener| &listener.name);
+        let node = |MemberState { key, address, .. }: &MemberState| Node {
+            node_id: key.node.0,
+            listeners: vec![Listener { name: name.into(), host: address.host.clone(), port: address.port }],
+        };
+        let nodes =
+            state.members.iter().filter(|member| member.votes && !member.address.is_empty()).map(node).collect();
+        let topics = vec![TopicData { topic_name: METADATA_TOPIC.into(), partitions: vec![partition(&state)] }];
+        DescribeQuorumResponse { topics, nodes, ..Default::default() }
+    }
+}
+
+/// Raft counts entries from 1, so the index of the last is the offset after it.
+fn partition(state: &QuorumState) -> PartitionData {
+    let replica = |member: &MemberState| ReplicaState {
+        replica_id: member.key.node.0,
+        replica_directory_id: member.key.directory,
+        log_end_offset: member.matched as i64,
+        last_fetch_timestamp: member.heard.0,
+        last_caught_up_timestamp: member.caught_up.0,
+    };
+    let replicas = |votes| state.members.iter().filter(|member| member.votes == votes).map(replica).collect();
+    PartitionData {
+        leader_id: state.leader.0,
+        leader_epoch: state.term.try_into().unwrap_or(i32::MAX),
+        high_watermark: state.committed as i64,
+        current_voters: replicas(true),
+        observers: replicas(false),
+        ..Default::default()
+    }
+}
+
+/// The listeners of the request are not needed, because the node has told the leader its address when it joined.
+impl Handler for AddRaftVoterRequest {
+    async fn handle(self, call: &mut Call) -> RaftVoterResponse {
+        let key = VoterKey { node: NodeId(self.voter_id), directory: self.voter_directory_id };
+        change_voters(call, self.cluster_id, call.api.broker.controller.add_voter(key)).await
+    }
+}
+
+impl Handler for RemoveRaftVoterRequest {
+    async fn handle(self, call: &mut Call) -> RaftVoterResponse {
+        let key = VoterKey { node: NodeId(self.voter_id), directory: self.voter_directory_id };
+        change_voters(call, self.cluster_id, call.api.broker.controller.remove_voter(key)).await
+    }
+}
+
+async fn change_voters(
+    call: &Call,
+    cluster: Option<String>,
+    change: impl Future<Output = Result<Result<(), VoterRefusal>, Refusal>>,
+) -> RaftVoterResponse {
+    let ours = call.api.broker.image().cluster_id().to_string();
+    let (error_code, error_message) = if cluster.is_some_and(|theirs| theirs != ours) {
+        (code::INCONSISTENT_CLUSTER_ID, Some(format!("this is cluster {ours}")))
+    } else {
+        match change.await {
+            Ok(Err(refusal)) => (code_of(refusal), Some(refusal.to_string())),
+            other => code::with_message(other.map(drop)),
+        }
+    };
+    RaftVoterResponse { error_code, error_message, ..Default::default() }
+}
+
+fn code_of(refusal: VoterRefusal) -> code::Code {
+    match refusal {
+        VoterRefusal::NotYet => code::REQUEST_TIMED_OUT,
+        VoterRefusal::Unknown => code::VOTER_NOT_FOUND,
+        VoterRefusal::Duplicate => code::DUPLICATE_VOTER,
+        VoterRefusal::NoController | VoterRefusal::LastVoter | VoterRefusal::NoMajority => code::INVALID_REQUEST,
+    }
+}

@@ -1,0 +1,30 @@
+//! AddRaftVoter: gives a controller a vote (KIP-853).
+
+use std::ops::RangeInclusive;
+
+use super::describe_quorum::Listener;
+use super::{Request, message};
+use crate::model::Uuid;
+
+impl Request for AddRaftVoterRequest {
+    const KEY: i16 = 80;
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+    const FIRST_FLEXIBLE: i16 = 0;
+    type Response = RaftVoterResponse;
+}
+
+message! {
+    pub struct AddRaftVoterRequest {
+        cluster_id: Option<String> = Some(String::new()),
+        timeout_ms: i32,
+        voter_id: i32,
+        voter_directory_id: Uuid,
+        listeners: Vec<Listener>,
+    }
+
+    pub struct RaftVoterResponse {
+        throttle_time_ms: i32,
+        error_code: i16,
+        error_message: Option<String> = Some(String::new()),
+    }
+}
