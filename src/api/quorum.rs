@@ -5,11 +5,11 @@ use crate::cluster::{MemberState, QuorumState, VoterKey};
 use crate::controller::{METADATA_TOPIC, Refusal};
 use crate::model::NodeId;
 use crate::quorum::VoterRefusal;
-use crate::wire::add_raft_voter::{AddRaftVoterRequest, RaftVoterResponse};
+use crate::wire::add_raft_voter::{AddRaftVoterRequest, AddRaftVoterResponse};
 use crate::wire::describe_quorum::{
     DescribeQuorumRequest, DescribeQuorumResponse, Listener, Node, PartitionData, ReplicaState, TopicData,
 };
-use crate::wire::remove_raft_voter::RemoveRaftVoterRequest;
+use crate::wire::remove_raft_voter::{RemoveRaftVoterRequest, RemoveRaftVoterResponse};
 
 impl Handler for DescribeQuorumRequest {
     async fn handle(self, call: &mut Call) -> DescribeQuorumResponse {
@@ -59,16 +59,20 @@ fn partition(state: &QuorumState) -> PartitionData {
 
 /// The listeners of the request are not needed, because the node has told the leader its address when it joined.
 impl Handler for AddRaftVoterRequest {
-    async fn handle(self, call: &mut Call) -> RaftVoterResponse {
+    async fn handle(self, call: &mut Call) -> AddRaftVoterResponse {
         let key = VoterKey { node: NodeId(self.voter_id), directory: self.voter_directory_id };
-        change_voters(call, self.cluster_id, call.api.broker.controller.add_voter(key)).await
+        let change = call.api.broker.controller.add_voter(key);
+        let (error_code, error_message) = change_voters(call, self.cluster_id, change).await;
+        AddRaftVoterResponse { error_code, error_message, ..Default::default() }
     }
 }
 
 impl Handler for RemoveRaftVoterRequest {
-    async fn handle(self, call: &mut Call) -> RaftVoterResponse {
+    async fn handle(self, call: &mut Call) -> RemoveRaftVoterResponse {
         let key = VoterKey { node: NodeId(self.voter_id), directory: self.voter_directory_id };
-        change_voters(call, self.cluster_id, call.api.broker.controller.remove_voter(key)).await
+        let change = call.api.broker.controller.remove_voter(key);
+        let (error_code, error_message) = change_voters(call, self.cluster_id, change).await;
+        RemoveRaftVoterResponse { error_code, error_message, ..Default::default() }
     }
 }
 
@@ -76,17 +80,16 @@ async fn change_voters(
     call: &Call,
     cluster: Option<String>,
     change: impl Future<Output = Result<Result<(), VoterRefusal>, Refusal>>,
-) -> RaftVoterResponse {
+) -> (code::Code, Option<String>) {
     let ours = call.api.broker.image().cluster_id().to_string();
-    let (error_code, error_message) = if cluster.is_some_and(|theirs| theirs != ours) {
+    if cluster.is_some_and(|theirs| theirs != ours) {
         (code::INCONSISTENT_CLUSTER_ID, Some(format!("this is cluster {ours}")))
     } else {
         match change.await {
             Ok(Err(refusal)) => (code_of(refusal), Some(refusal.to_string())),
             other => code::with_message(other.map(drop)),
         }
-    };
-    RaftVoterResponse { error_code, error_message, ..Default::default() }
+    }
 }
 
 fn code_of(refusal: VoterRefusal) -> code::Code {

@@ -193,7 +193,8 @@ impl Desk {
         }
         for (asker, errand) in others {
             match self.attend(errand).await {
-                Ok(reply) => self.unconfirmed.push((asker, reply)),
+                Ok((reply, true)) => self.seat.answer(asker, Some(reply)),
+                Ok((reply, false)) => self.unconfirmed.push((asker, reply)),
                 Err(Loss::Refused(refusal)) => self.seat.answer(asker, Some(Order::refusal(refusal))),
                 Err(Loss::Deposed) => self.seat.answer(asker, None),
             }
@@ -282,20 +283,20 @@ impl Desk {
         Ok(())
     }
 
-    /// An errand that concerns the quorum itself.
-    async fn attend(&mut self, errand: Errand) -> Result<Bytes, Loss> {
+    /// An errand that concerns the quorum itself. The reply, and whether anything was committed.
+    async fn attend(&mut self, errand: Errand) -> Result<(Bytes, bool), Loss> {
         let seat = &self.seat;
         seat.reign().await?;
         let change = match errand {
             Errand::AddVoter(key) => seat.with_member(|member, now| member.add_voter(now, |peer| key.fits(peer))),
             Errand::RemoveVoter(key) => seat.with_member(|member, now| member.remove_voter(now, |peer| key.fits(peer))),
-            Errand::DescribeQuorum => return Ok(reply(seat.quorum_state())),
-            Errand::CatchUp | Errand::Decide(_) => return Ok(reply(())),
+            Errand::DescribeQuorum => return Ok((reply(seat.quorum_state()), false)),
+            Errand::CatchUp | Errand::Decide(_) => return Ok((reply(()), false)),
         };
         match change {
-            Ok(proposed) => seat.await_commit(proposed).await.map(|()| reply(Ok::<(), VoterRefusal>(()))),
+            Ok(proposed) => seat.await_commit(proposed).await.map(|()| (reply(Ok::<(), VoterRefusal>(())), true)),
             Err(VoterRefusal::NotYet) => Err(Loss::Deposed),
-            Err(refusal) => Ok(reply(Err::<(), _>(refusal))),
+            Err(refusal) => Ok((reply(Err::<(), _>(refusal)), false)),
         }
     }
 

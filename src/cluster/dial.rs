@@ -54,18 +54,19 @@ impl Targets {
 }
 
 impl Seat {
-    /// Where the configuration says that other controllers are.
+    /// Where the configuration says that controllers are. Our own address is among them, because another may be there.
     pub(super) fn seeds(&self) -> BTreeSet<Address> {
         let cluster = &self.config.cluster;
         let voters = cluster.voters.iter().map(|voter| (voter.host.clone(), voter.port));
         let all = voters.chain(cluster.bootstrap.iter().cloned()).map(|(host, port)| Address { host, port });
-        all.filter(|address| !cluster.is_alone && *address != self.me.address).collect()
+        all.filter(|_| !cluster.is_alone).collect()
     }
 
     /// The voters, and while there is no leader anybody who may know of one.
     fn wanted_targets(&self) -> BTreeSet<Address> {
         let (member, found) = (self.member.borrow(), self.targets.found.borrow());
         let mut wanted: BTreeSet<_> = member.roster().voters().map(|voter| voter.address.clone()).collect();
+        wanted.remove(&self.me.address);
         if member.leader().is_none() {
             wanted.extend(self.seeds());
             for found in found.values() {
@@ -74,7 +75,7 @@ impl Seat {
                 }
             }
         }
-        wanted.retain(|address| !address.is_empty() && *address != self.me.address);
+        wanted.retain(|address| !address.is_empty());
         wanted
     }
 

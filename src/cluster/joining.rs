@@ -88,7 +88,9 @@ impl Seat {
             Uuid::ZERO => "a cluster to join, or for all of controller.quorum.voters to found one".into(),
             cluster => format!("a majority of the voters of cluster {cluster}"),
         };
-        format!("waiting for {what}: {}", Vec::from_iter(self.targets.found.borrow().iter().map(describe)).join("; "))
+        let found = self.targets.found.borrow();
+        let others = found.iter().filter(|(_, found)| !matches!(found, Found::Mismatch(Mismatch::Myself)));
+        format!("waiting for {what}: {}", Vec::from_iter(others.map(describe)).join("; "))
     }
 
     fn configured(&self) -> Vec<NodeId> {

@@ -10,7 +10,7 @@ impl Request for AddRaftVoterRequest {
     const KEY: i16 = 80;
     const VERSIONS: RangeInclusive<i16> = 0..=0;
     const FIRST_FLEXIBLE: i16 = 0;
-    type Response = RaftVoterResponse;
+    type Response = AddRaftVoterResponse;
 }
 
 message! {
@@ -22,7 +22,7 @@ message! {
         listeners: Vec<Listener>,
     }
 
-    pub struct RaftVoterResponse {
+    pub struct AddRaftVoterResponse {
         throttle_time_ms: i32,
         error_code: i16,
         error_message: Option<String> = Some(String::new()),

@@ -12,18 +12,23 @@ impl Request for DescribeQuorumRequest {
     type Response = DescribeQuorumResponse;
 }
 
+/// Kafka gives these the names that the response uses too.
+pub mod asked {
+    crate::wire::message! {
+        pub struct TopicData {
+            topic_name: String,
+            partitions: Vec<PartitionData>,
+        }
+
+        pub struct PartitionData {
+            partition_index: i32,
+        }
+    }
+}
+
 message! {
     pub struct DescribeQuorumRequest {
-        topics: Vec<AskedTopic>,
-    }
-
-    pub struct AskedTopic {
-        topic_name: String,
-        partitions: Vec<AskedPartition>,
-    }
-
-    pub struct AskedPartition {
-        partition_index: i32,
+        topics: Vec<asked::TopicData>,
     }
 
     pub struct DescribeQuorumResponse {

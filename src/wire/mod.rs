@@ -33,8 +33,8 @@ pub mod list_partition_reassignments;
 pub mod metadata;
 pub mod offset_for_leader_epoch;
 pub mod produce;
-pub mod replicate;
 pub mod remove_raft_voter;
+pub mod replicate;
 pub mod unregister_broker;
 
 pub(crate) use choice::choice;

@@ -2,7 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use super::add_raft_voter::RaftVoterResponse;
 use super::{Request, message};
 use crate::model::Uuid;
 
@@ -10,7 +9,7 @@ impl Request for RemoveRaftVoterRequest {
     const KEY: i16 = 81;
     const VERSIONS: RangeInclusive<i16> = 0..=0;
     const FIRST_FLEXIBLE: i16 = 0;
-    type Response = RaftVoterResponse;
+    type Response = RemoveRaftVoterResponse;
 }
 
 message! {
@@ -18,5 +17,11 @@ message! {
         cluster_id: Option<String> = Some(String::new()),
         voter_id: i32,
         voter_directory_id: Uuid,
+    }
+
+    pub struct RemoveRaftVoterResponse {
+        throttle_time_ms: i32,
+        error_code: i16,
+        error_message: Option<String> = Some(String::new()),
     }
 }

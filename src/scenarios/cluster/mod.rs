@@ -5,6 +5,7 @@ mod harness;
 mod basics;
 mod followers;
 mod moves;
+mod quorum;
 mod repair;
 mod replication;
 
