@@ -1,6 +1,7 @@
 //! The `ringmill` command.
 
 mod banner;
+mod local;
 mod serve;
 
 use std::path::PathBuf;
@@ -27,13 +28,29 @@ enum Command {
         #[arg(long = "override", value_name = "KEY=VALUE")]
         overrides: Vec<String>,
     },
+    /// Run a cluster of three nodes on this machine, for trying things out, until SIGTERM or Ctrl-C.
+    Local {
+        /// Where the nodes keep their settings, logs and data.
+        #[arg(long, default_value = "ringmill-local")]
+        dir: PathBuf,
+        /// The first of six ports on 127.0.0.1: three for clients, and three for the quorum.
+        #[arg(long, default_value_t = 9092, value_parser = clap::value_parser!(u16).range(1..=65_530))]
+        port: u16,
+        /// A setting for every node. It may be given many times.
+        #[arg(long = "override", value_name = "KEY=VALUE")]
+        overrides: Vec<String>,
+    },
 }
 
 /// Exits with 1 if the command fails, and with 2 if its arguments make no sense.
 pub fn main() -> ExitCode {
-    let Command::Serve { file, overrides } = Arguments::parse().command;
+    let command = Arguments::parse().command;
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
-    match serve::run(file.as_deref(), &overrides) {
+    let outcome = match command {
+        Command::Serve { file, overrides } => serve::run(file.as_deref(), &overrides),
+        Command::Local { dir, port, overrides } => local::run(&dir, port, &overrides),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             tracing::error!("{failure}");

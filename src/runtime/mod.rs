@@ -28,7 +28,7 @@ use nix::errno::Errno;
 pub use self::checks::{check_direct_io, check_io_uring};
 use self::clock::Clock;
 use self::pace::Pace;
-pub use self::process::{host_name, on_stop_signal, raise_file_limit, usable_cpus};
+pub use self::process::{ask_to_stop, host_name, on_stop_signal, raise_file_limit, spawn_dependent, usable_cpus};
 use self::spare::Spare;
 use crate::host::{Buffer, Disk, Host, Instant, Job, Listener, LocalFuture, Machine, Socket, SocketOptions, TimerId};
 use crate::model::{Timestamp, Uuid};

@@ -1,5 +1,8 @@
 //! The process and its threads: CPUs, limits, signals and the end.
 
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+
 use std::sync::LazyLock;
 
 use nix::libc;
@@ -92,4 +95,21 @@ pub fn on_stop_signal(action: impl Fn() + Send + 'static) {
 pub(super) fn exit_at_once(status: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }
+}
+
+/// Starts a child that is asked to stop when the calling thread ends, however it ends. It has a process group of its
+/// own, so that Ctrl-C reaches it only once, through us.
+pub fn spawn_dependent(command: &mut Command) -> std::io::Result<Child> {
+    let parent = nix::unistd::getpid();
+    let tie = move || {
+        nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?;
+        if nix::unistd::getppid() == parent { Ok(()) } else { Err(nix::errno::Errno::ESRCH.into()) }
+    };
+    // SAFETY: between fork and exec the closure makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(tie) }.process_group(0).spawn()
+}
+
+/// For a child that has not been waited for, whose id therefore is still its own.
+pub fn ask_to_stop(child: &Child) {
+    let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.id() as i32), Signal::SIGTERM);
 }

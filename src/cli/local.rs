@@ -1,0 +1,147 @@
+//! `ringmill local`: three nodes on loopback, each a child process, so that any of them can be killed to see what happens.
+
+use std::error::Error;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+
+use crate::runtime;
+
+const NODES: u16 = 3;
+const SETTINGS: &str = "server.properties";
+const LOG: &str = "log";
+
+enum News {
+    Ready,
+    Ended(usize),
+    Stop,
+}
+
+struct Node {
+    id: u16,
+    home: PathBuf,
+    /// `None` once it has been waited for.
+    process: Option<Child>,
+}
+
+/// Clients use `port` and the next two, and the quorum the three after those.
+pub fn run(dir: &Path, port: u16, overrides: &[String]) -> Result<(), Box<dyn Error>> {
+    let (tell, news) = mpsc::channel();
+    let tell_stop = tell.clone();
+    runtime::on_stop_signal(move || _ = tell_stop.send(News::Stop));
+    let mut nodes = Vec::new();
+    for id in 1..=NODES {
+        let home = dir.join(format!("node-{id}"));
+        let node = Node::launch(id, &home, port, overrides, tell.clone());
+        nodes.push(node.map_err(|error| format!("cannot start a node in {}: {error}", home.display()))?);
+    }
+    let mut starting = nodes.len();
+    for news in news {
+        match news {
+            News::Ready => {
+                starting -= 1;
+                if starting == 0 {
+                    // A closed standard output is no reason to stop serving.
+                    let _ = io::stdout().write_all(banner(&nodes, port).as_bytes());
+                }
+            }
+            News::Ended(place) if starting > 0 => return Err(nodes[place].last_words().into()),
+            News::Ended(place) => {
+                nodes[place].wait();
+                let Node { id, home, .. } = &nodes[place];
+                tracing::warn!(
+                    "node {id} has ended; `ringmill serve {SETTINGS}` in {} starts it again",
+                    home.display()
+                );
+                if nodes.iter().all(|node| node.process.is_none()) {
+                    return Err("every node has ended".into());
+                }
+            }
+            News::Stop => break,
+        }
+    }
+    nodes.iter().for_each(Node::ask_to_stop);
+    let unclean: Vec<_> = nodes.iter_mut().filter_map(|node| (!node.wait()).then(|| node.last_words())).collect();
+    if unclean.is_empty() { Ok(()) } else { Err(unclean.join("\n").into()) }
+}
+
+impl Node {
+    fn launch(id: u16, home: &Path, port: u16, overrides: &[String], tell: mpsc::Sender<News>) -> io::Result<Self> {
+        fs::create_dir_all(home)?;
+        fs::write(home.join(SETTINGS), settings(id, port, overrides))?;
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["serve", SETTINGS]).current_dir(home).stdin(Stdio::null()).stdout(Stdio::piped());
+        command.stderr(File::options().create(true).append(true).open(home.join(LOG))?);
+        let mut process = runtime::spawn_dependent(&mut command)?;
+        let output = BufReader::new(process.stdout.take().expect("it is piped"));
+        let node = Self { id, home: home.into(), process: Some(process) };
+        std::thread::Builder::new().spawn(move || {
+            // A node prints nothing but its banner.
+            let mut lines = output.lines().map_while(Result::ok);
+            if lines.next().is_some() {
+                _ = tell.send(News::Ready);
+            }
+            lines.for_each(drop);
+            _ = tell.send(News::Ended(usize::from(id - 1)));
+        })?;
+        Ok(node)
+    }
+
+    fn ask_to_stop(&self) {
+        self.process.iter().for_each(runtime::ask_to_stop);
+    }
+
+    /// False if it has failed just now.
+    fn wait(&mut self) -> bool {
+        self.process.take().is_none_or(|mut process| process.wait().is_ok_and(|status| status.success()))
+    }
+
+    fn last_words(&self) -> String {
+        let path = self.home.join(LOG);
+        let log = fs::read_to_string(&path).unwrap_or_default();
+        format!("node {} has failed, and {} ends with: {}", self.id, path.display(), log.lines().last().unwrap_or(""))
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.ask_to_stop();
+        self.wait();
+    }
+}
+
+fn client_port(id: u16, first: u16) -> u16 {
+    first + (id - 1)
+}
+
+/// Of two lines with one key the later counts, so the overrides come last.
+fn settings(id: u16, port: u16, overrides: &[String]) -> String {
+    let quorum_port = |id| client_port(id, port) + NODES;
+    let voters: Vec<_> = (1..=NODES).map(|id| format!("{id}@127.0.0.1:{}", quorum_port(id))).collect();
+    let cpus = runtime::usable_cpus();
+    let usual = [
+        "# `ringmill local` writes this file anew at each start.".into(),
+        format!("node.id={id}"),
+        format!("listeners=PLAINTEXT://127.0.0.1:{},CONTROLLER://127.0.0.1:{}", client_port(id, port), quorum_port(id)),
+        "controller.listener.names=CONTROLLER".into(),
+        format!("controller.quorum.voters={}", voters.join(",")),
+        format!("cpu.list={}", cpus[usize::from(id - 1) % cpus.len()]),
+        "log.dirs=data".into(),
+        format!("default.replication.factor={NODES}"),
+        "min.insync.replicas=2".into(),
+    ];
+    usual.iter().chain(overrides).map(|line| format!("{line}\n")).collect()
+}
+
+fn banner(nodes: &[Node], port: u16) -> String {
+    let address = |node: &Node| format!("127.0.0.1:{}", client_port(node.id, port));
+    let line = |node: &Node| {
+        let process = node.process.as_ref().map_or(0, Child::id);
+        format!("  node {}  {}, process {process}, in {}\n", node.id, address(node), node.home.display())
+    };
+    let (bootstrap, lines) =
+        (Vec::from_iter(nodes.iter().map(address)).join(","), String::from_iter(nodes.iter().map(line)));
+    format!("A local cluster is ready, until Ctrl-C: bootstrap.servers={bootstrap}\n{lines}")
+}
