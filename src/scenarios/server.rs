@@ -20,6 +20,7 @@ pub const ADDRESS: &str = "node";
 struct Life {
     ready: Cell<bool>,
     is_frozen: Cell<bool>,
+    is_stopping: Cell<bool>,
     end: RefCell<Option<Result<(), String>>>,
     changed: Event,
     stop: Signal,
@@ -96,7 +97,11 @@ impl Server {
     }
 
     pub fn is_serving(&self) -> bool {
-        self.is_running() && self.running.as_ref().is_some_and(|(_, life)| life.ready.get() && !life.is_frozen.get())
+        self.is_running()
+            && self
+                .running
+                .as_ref()
+                .is_some_and(|(_, life)| life.ready.get() && !life.is_frozen.get() && !life.is_stopping.get())
     }
 
     /// Why the process has ended by itself, if it has and something was wrong.
@@ -121,7 +126,9 @@ impl Server {
 
     /// Sends SIGTERM, and does not wait.
     pub fn terminate(&self) {
-        self.running().1.stop.raise();
+        let life = self.running().1;
+        life.is_stopping.set(true);
+        life.stop.raise();
     }
 
     pub async fn try_stop(&mut self) -> Result<(), String> {

@@ -18,6 +18,7 @@ use crate::wire::Request;
 use crate::wire::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
 };
+use crate::wire::describe_quorum::{DescribeQuorumRequest, asked};
 use crate::wire::metadata::MetadataResponsePartition;
 
 /// How long a story waits for what must come, in virtual time.
@@ -57,6 +58,11 @@ pub fn nodes_of(brokers: &[i32]) -> Vec<NodeId> {
 pub async fn dial(host: &Host, broker: i32) -> std::io::Result<Link> {
     let (node, shard) = BrokerId(broker).split().expect("a broker's id");
     Link::dial(host, &machine_of(node), 9092 + 100 * shard.0).await
+}
+
+pub fn describe_quorum() -> DescribeQuorumRequest {
+    let partitions = vec![asked::PartitionData { partition_index: 0 }];
+    DescribeQuorumRequest { topics: vec![asked::TopicData { topic_name: "__cluster_metadata".into(), partitions }] }
 }
 
 pub struct Cluster {

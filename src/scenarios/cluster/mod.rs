@@ -7,6 +7,7 @@ mod basics;
 mod followers;
 mod moves;
 mod quorum;
+mod random;
 mod repair;
 mod replication;
 

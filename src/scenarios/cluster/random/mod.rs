@@ -1,0 +1,139 @@
+//! The random run. A seed draws a cluster, and clients and faults for it. The checker judges all that the clients see,
+//! and when the faults have ended the cluster must recover. `docs/simulation.md` says how to run and trace seeds.
+
+mod audit;
+mod checker;
+mod client;
+mod faults;
+mod losses;
+mod producer;
+mod shape;
+mod workload;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use self::checker::{Check, Tally};
+use self::client::{Client, uphold};
+use self::faults::Faults;
+use self::losses::Losses;
+use self::producer::Producer;
+use self::shape::{CLUSTERS, PARTITIONS, Shape};
+use self::workload::Workload;
+use super::{Cluster, Role, SECOND, World, for_seeds};
+
+/// How long each step of the recovery may take.
+const RECOVERY_MAX: Duration = Duration::from_secs(30);
+
+struct Run {
+    cluster: Cluster,
+    faults: Faults,
+    /// The run's own, which no fault cuts off.
+    client: Client,
+}
+
+impl Run {
+    /// Tries until nothing is amiss, while nodes that end are started again.
+    async fn eventually<T>(&mut self, mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, String>) -> T {
+        let deadline = self.client.host.now() + RECOVERY_MAX;
+        loop {
+            self.faults.tend(&mut self.cluster);
+            match attempt(self).await {
+                Ok(outcome) => return outcome,
+                Err(amiss) if self.client.host.now() >= deadline => uphold(Check::Recovers.fails(amiss)),
+                Err(amiss) => tracing::debug!("not recovered yet: {amiss}"),
+            }
+            self.cluster.pause(SECOND / 10).await;
+        }
+    }
+
+    async fn await_health(&mut self) {
+        self.eventually(async |run| audit::agreed_metadata(&run.cluster, &mut run.client).await).await;
+    }
+
+    async fn recover(&mut self, workload: Workload) {
+        // From here on nothing new is written, which keeps a slow recovery cheap.
+        let _ = workload.drain();
+        self.await_health().await;
+        self.eventually(async |_| workload.drain()).await;
+        workload.end();
+        self.eventually(async |run| run.faults.losses.check_voters(&mut run.client).await).await;
+        for partition in PARTITIONS {
+            let mut producer = Producer::new(self.client.another(self.cluster.host()), partition);
+            let end = self.eventually(async |_| audit::write_last(&mut producer).await).await;
+            self.eventually(async |run| audit::audit_replicas(&mut run.client, partition, end).await).await;
+        }
+        let groups = self.client.checker.borrow().groups();
+        for group in groups {
+            self.eventually(async |run| audit::audit_commit(&mut run.client, &group).await).await;
+        }
+        // Reading may have brought damage to light.
+        self.await_health().await;
+    }
+}
+
+/// Returns what the run has put to the test, and a digest of all that happened in it.
+fn run(seed: u64, clusters: &[&'static [Role]]) -> (Tally, u64) {
+    let world = World::new(seed);
+    let mut rng = world.rng();
+    let shape = Shape::draw(&mut rng, clusters);
+    tracing::info!("seed {seed}: {shape:?}");
+    let cluster = shape.build(&world, &mut rng);
+    let client = Client::new(world.host(), cluster.brokers(), Rc::default());
+    let mut run = Run { cluster, faults: Faults::new(world.rng(), Losses::new(shape.syncs_everything)), client };
+    world.run(async {
+        run.cluster.start().await;
+        shape::create_topics(&run.cluster, &mut rng).await;
+        let workload = Workload::start(&world, &run.client);
+        run.faults.rage(&mut run.cluster, &workload, &mut run.client, rng.u32(3..=8) * SECOND).await;
+        run.recover(workload).await;
+    });
+    let tally = run.client.checker.borrow().tally();
+    (tally, world.random())
+}
+
+/// Checks that pass say little if the faults left the clients nothing to do.
+fn assert_busy(runs: &[(Tally, u64)]) {
+    let mean =
+        |count: fn(&Tally) -> usize| runs.iter().map(|(it, _)| count(it)).sum::<usize>() as f64 / runs.len() as f64;
+    let (acknowledged, read, commits) = (mean(|it| it.acknowledged), mean(|it| it.read), mean(|it| it.commits));
+    let (leaderships, tombstones) = (mean(|it| it.leaderships), mean(|it| it.tombstones_removed));
+    println!(
+        "{} seeds passed, with on average {acknowledged:.0} records acknowledged, {read:.0} read, {commits:.0} \
+         commits, {leaderships:.0} leaderships and {tombstones:.1} tombstones removed",
+        runs.len()
+    );
+    // A few seeds may well be quiet ones.
+    if runs.len() >= 20 {
+        assert!(acknowledged > 100.0 && read > 100.0 && commits > 3.0 && tombstones > 0.0);
+        assert!(leaderships > PARTITIONS.len() as f64);
+    }
+}
+
+#[test]
+#[ignore = "needs replication"]
+fn a_cluster_keeps_its_promises() {
+    assert_busy(&for_seeds(0..200, |seed| run(seed, CLUSTERS)));
+}
+
+#[test]
+fn a_lone_node_keeps_its_promises() {
+    assert_busy(&for_seeds(0..24, |seed| run(seed, &[&[Role::Both]])));
+}
+
+fn assert_replays(clusters: &[&'static [Role]]) {
+    let runs = for_seeds(0..4, |seed| [run(seed, clusters), run(seed, clusters)]);
+    assert!(runs.iter().all(|[first, second]| first == second), "{runs:?}");
+    assert!(runs.windows(2).all(|pair| pair[0] != pair[1]));
+}
+
+#[test]
+#[ignore = "needs replication"]
+fn a_seed_of_a_cluster_replays_exactly() {
+    assert_replays(CLUSTERS);
+}
+
+#[test]
+fn a_seed_of_a_lone_node_replays_exactly() {
+    assert_replays(&[&[Role::Both]]);
+}
