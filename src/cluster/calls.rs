@@ -5,11 +5,9 @@ use std::ops::Range;
 use super::Client;
 use crate::controller::{
     AddPartitions, AllocateProducerIds, AlterSettings, Alteration, ChangeIsr, CreateTopics, CreatedTopic, DeleteTopics,
-    DeletedTopic, ElectLeaders, Election, Fault, Growth, Heartbeat, IsrChange, LogEnd, Member, NewTopic, Numbered,
-    Order, Outcomes, Reassign, Reassignment, Refusal, Registration, RenewEpoch, ReportLogs, StepAside, TopicKey,
-    Unregister,
+    DeletedTopic, ElectLeaders, Election, Fault, Growth, IsrChange, LogEnd, Member, NewTopic, Numbered, Order,
+    Outcomes, Reassign, Reassignment, Refusal, Registration, RenewEpoch, ReportLogs, StepAside, TopicKey, Unregister,
 };
-use crate::metadata::Standing;
 use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId};
 
 impl Client {
@@ -24,11 +22,6 @@ impl Client {
     /// Leaves the node fenced. A retry gets the same incarnation.
     pub async fn register(&self, registration: Registration) -> Result<Incarnation, Refusal> {
         self.call(registration).await
-    }
-
-    /// `Live` unfences the node. When `Leaving` succeeds, all that can be handed over has been. `Fenced` is its last word.
-    pub async fn heartbeat(&self, node: NodeId, incarnation: Incarnation, wish: Standing) -> Result<(), Refusal> {
-        self.call(Heartbeat { node, incarnation, wish }).await
     }
 
     pub async fn unregister(&self, node: NodeId) -> Result<(), Refusal> {

@@ -14,9 +14,10 @@ use futures_util::stream::FuturesUnordered;
 
 use super::Seat;
 use super::client::Request;
-use super::desk::{Asker, ENTRY_BYTES_MAX};
+use super::desk::ENTRY_BYTES_MAX;
 use super::link::Link;
 use super::protocol::{Answer, Ask, Errand, Outcome};
+use super::tray::Asker;
 use crate::controller::{Heartbeat, Order, Refusal};
 use crate::host::mailbox::Receiver;
 use crate::wire::{Wire, from_bytes};
@@ -67,7 +68,8 @@ impl Seat {
         }
     }
 
-    /// The node's own heartbeat, which does not queue behind what its clients ask for.
+    /// The node's own heartbeat, which does not queue behind what its clients ask for. `Live` unfences the node.
+    /// When `Leaving` succeeds, all that can be handed over has been. `Fenced` is its last word.
     pub async fn heartbeat(self: &Rc<Self>, heartbeat: Heartbeat) -> Result<(), Refusal> {
         self.fetch(Errand::Decide(Order::new(&heartbeat, false))).await
     }

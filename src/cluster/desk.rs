@@ -3,52 +3,30 @@
 //! One draft at a time is under way, so each begins on the very image on which it will be replayed. A reply that has
 //! committed nothing waits until the voters confirm that this node still leads.
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
 
 use bytes::Bytes;
 
 use super::Seat;
-use super::link::Link;
-use super::protocol::{Answer, Ask, Errand, Outcome};
+use super::protocol::Errand;
+use super::tray::Asker;
 use crate::controller::{Controller, Draft, Heartbeat, Numbered, Order, Refusal, Urgency};
 use crate::host::yield_now;
 use crate::metadata;
-use crate::model::{Incarnation, NodeId};
 use crate::quorum::{Need, Position, VoterRefusal};
 use crate::wire::{Wire, to_bytes};
 
 /// The most that one commit may write, and that one order may have.
 pub const ENTRY_BYTES_MAX: usize = 32 << 20;
-/// Past this, errands are sent back, and their askers try again.
-const TRAY_BYTES_MAX: usize = 16 << 20;
-/// What an errand costs besides its body.
-const ERRAND_BYTES: usize = 1 << 10;
-const DECIDED_TOGETHER_MAX: usize = 256;
 /// How much of the room that is kept for a full disk may go to changed settings, such as a shorter retention.
 const ALLOWANCE_BYTES: usize = 64 << 10;
-
-/// What waits for the desk.
-#[derive(Default)]
-pub struct Tray {
-    errands: RefCell<VecDeque<(Asker, Errand)>>,
-    bytes: Cell<usize>,
-    /// Processes that are known to be dead.
-    pub gone: RefCell<Vec<(NodeId, Incarnation)>>,
-}
-
-pub struct Asker {
-    pub id: u64,
-    /// `None` for this node.
-    pub link: Option<Rc<Link>>,
-}
 
 /// Why a draft was not committed, or may not have been.
 #[derive(Clone)]
 enum Loss {
-    Deposed,
+    /// The node has ceased to lead, or must put the errand off.
+    TryAgain,
     Refused(Refusal),
 }
 
@@ -62,47 +40,11 @@ struct Desk {
 }
 
 impl Seat {
-    pub(super) fn on_ask(&self, link: &Rc<Link>, Ask { id, errand }: Ask) {
-        let asker = Asker { id, link: Some(link.clone()) };
-        if self.is_guest(link) { self.answer(asker, None) } else { self.hand_in(asker, errand) }
-    }
-
-    pub(super) fn hand_in(&self, asker: Asker, errand: Errand) {
-        if self.tray.bytes.get() >= TRAY_BYTES_MAX && !is_heartbeat(&errand)
-            || self.tray.bytes.get() >= 2 * TRAY_BYTES_MAX
-        {
-            return self.answer(asker, None);
-        }
-        self.tray.bytes.set(self.tray.bytes.get() + ERRAND_BYTES + errand.bytes());
-        self.tray.errands.borrow_mut().push_back((asker, errand));
-        self.changed.notify();
-    }
-
-    /// An errand whose link has closed is dropped. Its asker has sent it again, or is dead and must not be obeyed.
-    fn take_errands(&self) -> Vec<(Asker, Errand)> {
-        let mut errands = self.tray.errands.borrow_mut();
-        let count = errands.len().min(DECIDED_TOGETHER_MAX);
-        let taken = errands
-            .drain(..count)
-            .inspect(|(_, errand)| self.tray.bytes.update(|bytes| bytes - ERRAND_BYTES - errand.bytes()));
-        taken.filter(|(asker, _)| asker.link.as_ref().is_none_or(|link| !link.is_closed())).collect()
-    }
-
-    /// Without a reply, the asker is told to ask again.
-    fn answer(&self, Asker { id, link }: Asker, reply: Option<Bytes>) {
-        let index = self.member.borrow().applied().index;
-        let outcome = reply.map_or(Outcome::AskAgain, |reply| Outcome::Done((index, reply)));
-        match link {
-            Some(link) => link.send(&Answer { id, outcome }),
-            None => self.close_call(self.me.raft_id, id, outcome),
-        }
-    }
-
     pub(super) async fn run_desk(self: Rc<Self>) {
         let mut desk = Desk { seat: self.clone(), controller: None, allowance_used: 0, unconfirmed: Vec::new() };
         while !self.is_stopped() {
             desk.await_work().await;
-            desk.serve(self.take_errands()).await;
+            desk.serve(self.tray.take_errands()).await;
             desk.keep_watch().await;
         }
     }
@@ -116,7 +58,7 @@ impl Seat {
         match &*self.failed_writes.borrow() {
             _ if is_done() && is_same_term() && !self.is_stopped() => Ok(()),
             (count, cause) if *count != failures && self.is_sole_voter() => Err(unwritable(cause)),
-            _ => Err(Loss::Deposed),
+            _ => Err(Loss::TryAgain),
         }
     }
 
@@ -131,7 +73,7 @@ impl Seat {
             self.with_member(|member, now| member.hurry(now));
         }
         self.while_leading(|| reign().is_some()).await?;
-        reign().ok_or(Loss::Deposed)
+        reign().ok_or(Loss::TryAgain)
     }
 }
 
@@ -143,10 +85,8 @@ impl Desk {
             Some((term, controller)) if Some(*term) == reign => Some(controller.next_deadline()),
             _ => return,
         };
-        let work = seat.changed.until(|| {
-            let has_work = !seat.tray.errands.borrow().is_empty() || !seat.tray.gone.borrow().is_empty();
-            has_work || seat.member.borrow().reign() != reign || seat.is_stopped()
-        });
+        let work =
+            seat.changed.until(|| !seat.tray.is_empty() || seat.member.borrow().reign() != reign || seat.is_stopped());
         match tick {
             Some(tick) => _ = seat.host.until(tick, work).await,
             None => work.await,
@@ -196,7 +136,7 @@ impl Desk {
                 Ok((reply, true)) => self.seat.answer(asker, Some(reply)),
                 Ok((reply, false)) => self.unconfirmed.push((asker, reply)),
                 Err(Loss::Refused(refusal)) => self.seat.answer(asker, Some(Order::refusal(refusal))),
-                Err(Loss::Deposed) => self.seat.answer(asker, None),
+                Err(Loss::TryAgain) => self.seat.answer(asker, None),
             }
         }
         self.confirm(term).await;
@@ -216,7 +156,7 @@ impl Desk {
                 }
                 return;
             }
-            Err(Loss::Deposed) => return orders.into_iter().for_each(|(asker, _)| seat.answer(asker, None)),
+            Err(Loss::TryAgain) => return orders.into_iter().for_each(|(asker, _)| seat.answer(asker, None)),
             Err(Loss::Refused(lost)) => lost,
         };
         // A refusal may have rested on a change in the lost draft, so each order is judged again without it.
@@ -252,7 +192,7 @@ impl Desk {
     async fn commit(&mut self, term: u64, draft: Draft, urgency: Urgency) -> Result<bool, Loss> {
         let (seat, records) = (self.seat.clone(), draft.into_records());
         if records.is_empty() {
-            return if seat.member.borrow().term() == term { Ok(false) } else { Err(Loss::Deposed) };
+            return if seat.member.borrow().term() == term { Ok(false) } else { Err(Loss::TryAgain) };
         }
         let data = metadata::encode(records);
         if data.len() > ENTRY_BYTES_MAX {
@@ -262,10 +202,10 @@ impl Desk {
         }
         if let Err(error) = self.make_room(data.len(), urgency).await {
             let yields = urgency == Urgency::Vital && seat.with_member(|member, _| member.hand_over(|_| true));
-            return Err(if yields { Loss::Deposed } else { unwritable(&error) });
+            return Err(if yields { Loss::TryAgain } else { unwritable(&error) });
         }
         let proposed = seat.with_member(|member, now| (member.term() == term).then(|| member.propose(now, data))?);
-        seat.await_commit(proposed.ok_or(Loss::Deposed)?).await.map(|()| true)
+        seat.await_commit(proposed.ok_or(Loss::TryAgain)?).await.map(|()| true)
     }
 
     async fn make_room(&mut self, bytes: usize, urgency: Urgency) -> io::Result<()> {
@@ -295,7 +235,7 @@ impl Desk {
         };
         match change {
             Ok(proposed) => seat.await_commit(proposed).await.map(|()| (reply(Ok::<(), VoterRefusal>(())), true)),
-            Err(VoterRefusal::NotYet) => Err(Loss::Deposed),
+            Err(VoterRefusal::NotYet) => Err(Loss::TryAgain),
             Err(refusal) => Ok((reply(Err::<(), _>(refusal)), false)),
         }
     }
@@ -317,10 +257,6 @@ impl Desk {
 
 fn reply(value: impl Wire) -> Bytes {
     to_bytes(&Ok::<_, Refusal>(value), 0).into()
-}
-
-fn is_heartbeat(errand: &Errand) -> bool {
-    matches!(errand, Errand::Decide(order) if order.kind == Heartbeat::KIND)
 }
 
 fn unwritable(cause: &impl std::fmt::Display) -> Loss {

@@ -9,7 +9,7 @@ use super::Seat;
 use super::link::{FRAME_BYTES_MAX, Link};
 use super::protocol::{Answer, Ask, Directions, RaftMessage, Seek};
 use crate::framing::Intake;
-use crate::model::{NodeId, Uuid};
+use crate::model::Uuid;
 use crate::wire::{DecodeError, Request, RequestHeader, decode_request};
 
 /// For frames that have arrived in part. One link at a time may exceed it.
@@ -37,10 +37,6 @@ impl Links {
         let all = self.all.borrow();
         let theirs = all.iter().filter(|link| link.peer.raft_id == raft_id && !link.is_closed());
         theirs.min_by_key(|link| link.precedence).cloned()
-    }
-
-    pub fn reach(&self, node: NodeId) -> bool {
-        self.all.borrow().iter().any(|link| link.peer.node == node && !link.is_closed())
     }
 
     fn keep_newest(&self, count: usize, among: impl Fn(&Link) -> bool) {

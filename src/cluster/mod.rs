@@ -15,6 +15,7 @@ mod protocol;
 mod seat;
 #[cfg(test)]
 mod tests;
+mod tray;
 mod upkeep;
 mod voters;
 

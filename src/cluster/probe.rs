@@ -28,7 +28,10 @@ pub struct Suspects(RefCell<BTreeMap<NodeId, Instant>>);
 
 impl Seat {
     pub(super) fn suspect_the_absent(self: &Rc<Self>) {
-        self.image().nodes().filter(|node| !self.links.reach(node.id)).for_each(|node| self.suspect(node.id));
+        let links = self.links.open();
+        let is_member = |id| self.member.borrow().roster().member(id).is_some();
+        let is_here = |node: NodeId| links.iter().any(|link| link.peer.node == node && is_member(link.peer.raft_id));
+        self.image().nodes().filter(|node| !is_here(node.id)).for_each(|node| self.suspect(node.id));
     }
 
     pub(super) fn suspect(self: &Rc<Self>, id: NodeId) {

@@ -162,3 +162,17 @@ impl Identity {
 pub fn are_at_odds(cluster: Uuid, other: Uuid) -> bool {
     cluster != other && cluster != Uuid::ZERO && other != Uuid::ZERO
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_nodes_speak_the_highest_version_that_they_share() {
+        let node = |raft_id, version_min, version_max| Identity { raft_id, version_min, version_max, ..<_>::default() };
+        let (old, next, far) = (node(1, 0, 1), node(2, 1, 3), node(3, 2, 3));
+        assert_eq!([old.agree_with(&next), next.agree_with(&old), next.agree_with(&far)], [Ok(1), Ok(1), Ok(3)]);
+        assert!(old.agree_with(&far).unwrap_err().to_string().contains("versions 2 to 3 of the peer protocol"));
+        assert_eq!(old.agree_with(&Identity { process: 1, ..old }), Err(Mismatch::Twin));
+    }
+}

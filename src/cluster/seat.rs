@@ -9,11 +9,11 @@ use std::time::Duration;
 use futures_lite::future;
 
 use super::courier::Calls;
-use super::desk::Tray;
 use super::dial::Targets;
 use super::links::Links;
 use super::probe::Suspects;
 use super::protocol::Identity;
+use super::tray::Tray;
 use super::{Client, Failure, OpenError, client};
 use crate::config::Config;
 use crate::controller::METADATA_TOPIC;
@@ -65,7 +65,7 @@ struct Status {
     reign: Option<u64>,
     applied: u64,
     confirmed: u64,
-    cannot_write: bool,
+    lags: bool,
 }
 
 impl Seat {
@@ -110,6 +110,10 @@ impl Seat {
         if seat.config.cluster.is_alone && seat.member.borrow().is_blank() {
             seat.found(host.random_uuid(), vec![seat.me.clone()]);
             seat.write_next().await.map_err(quorum::OpenError::Io)?;
+        }
+        if !seat.config.cluster.is_controller {
+            // It may still have a vote from the time when it was one.
+            seat.member.borrow_mut().abstain(Duration::MAX);
         }
         seat.replay()?;
         Ok(seat)
@@ -192,7 +196,7 @@ impl Seat {
 
     /// Whether the cluster goes on while this node's image stands still.
     pub fn is_left_behind(&self) -> bool {
-        self.member.borrow().cannot_write() && !self.is_sole_voter()
+        self.member.borrow().lags_for_its_disk(self.host.now()) && !self.is_sole_voter()
     }
 
     /// Completes if the node cannot stay in its cluster.
@@ -265,7 +269,7 @@ impl Seat {
     }
 
     fn note_status(self: &Rc<Self>) {
-        let status = Status::of(&self.member.borrow());
+        let status = Status::of(&self.member.borrow(), self.host.now());
         let former = self.status.replace(status);
         if status == former {
             return;
@@ -303,10 +307,10 @@ impl Seat {
 }
 
 impl Status {
-    fn of(member: &Member) -> Self {
+    fn of(member: &Member, now: Instant) -> Self {
         let Position { index: applied, .. } = member.applied();
         let (term, leader, reign) = (member.term(), member.leader(), member.reign());
-        Self { term, leader, reign, applied, confirmed: member.confirmed(), cannot_write: member.cannot_write() }
+        Self { term, leader, reign, applied, confirmed: member.confirmed(), lags: member.lags_for_its_disk(now) }
     }
 }
 

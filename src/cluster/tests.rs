@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use super::*;
 use crate::config::Config;
 use crate::controller::{Alteration, CreatedTopic, Edit, Growth, NewTopic, Registration, Subject, TopicKey};
-use crate::controller::{METADATA_TOPIC, Refusal};
+use crate::controller::{Heartbeat, METADATA_TOPIC, Refusal};
 use crate::host::Host;
 use crate::host::mailbox::{self, Subscriber};
 use crate::metadata::Image;
@@ -43,7 +43,7 @@ impl Running {
         seat.publish_to(vec![publisher]);
         let node = Node { process: host.random_uuid(), ..node(1, cores) };
         let incarnation = client.register(Registration { node, stopped_cleanly_as: None }).await.unwrap();
-        client.heartbeat(NodeId(1), incarnation, Standing::Live).await.unwrap();
+        seat.heartbeat(Heartbeat { node: NodeId(1), incarnation, wish: Standing::Live }).await.unwrap();
         Self { client, images, image }
     }
 

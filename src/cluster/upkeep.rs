@@ -21,7 +21,7 @@ impl Seat {
             future::or(self.host.sleep_until(deadline), self.has_new_deadline.wait()).await;
             self.with_member(|member, now| member.on_time(now));
             if self.host.now() >= next_seek && self.is_seeking() {
-                next_seek = self.host.now() + self.timing.election_min / 5;
+                next_seek = self.host.now() + self.timing.election_min / 10;
                 self.seek_everywhere();
             }
         }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::format::Mark;
+use super::format::{Frame, Mark};
 use super::*;
 use crate::host::{BLOCK, Host};
 use crate::sim::{Machine, World};
-use crate::wire::message;
 use crate::wire::stored::{self, Stored};
+use crate::wire::{DecodeError, Reader, Wire, Writer, message};
 
 const FOLDER: &str = "/data/quorum";
 const MARK: &str = "/data/quorum/mark";
@@ -266,5 +266,36 @@ fn a_failed_sync_stops_the_node() {
         machine.fail_next_sync();
         assert!(process.run(member.commit(b"c", Need::Vital)).await.is_none());
         assert!(process.halted().unwrap().starts_with(&format!("cannot sync {LOG}")));
+    });
+}
+
+#[test]
+fn a_log_of_format_0_is_a_quorum_of_one() {
+    /// The same fields, written as version 0 has them.
+    struct OldFrame(Frame);
+    impl Wire for OldFrame {
+        fn blank() -> Self {
+            Self(Frame::blank())
+        }
+        fn encode(&self, writer: &mut Writer) {
+            self.0.encode(writer);
+        }
+        fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+            Frame::decode(reader).map(Self)
+        }
+    }
+    impl Stored for OldFrame {
+        const MAGIC: [u8; 4] = Frame::MAGIC;
+        const VERSION: i16 = 0;
+    }
+    with_member(async |machine, _| {
+        let mut log = machine.read_file(LOG);
+        for block in log.chunks_mut(BLOCK).take(4) {
+            let old = stored::seal(&OldFrame(stored::open(block).unwrap()));
+            block[..old.len()].copy_from_slice(&old);
+        }
+        machine.boot().host().replace_file(LOG.as_ref(), log).await.unwrap();
+        Voter::restart(machine).await.unwrap().commit(b"c", Need::Ordinary).await.unwrap();
+        assert_eq!(Voter::restart(machine).await.unwrap().state, b"abc");
     });
 }

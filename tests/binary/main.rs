@@ -6,4 +6,5 @@ mod clients;
 mod node;
 
 mod librdkafka;
+mod local;
 mod serve;

@@ -16,8 +16,6 @@ const RETRY: Duration = Duration::from_millis(50);
 /// A real election needs two syncs, and is given this long, and a multiple of the turn, before it counts as split.
 const ELECTION: Duration = Duration::from_millis(300);
 const TURNS_AFTER_ELECTION: u32 = 10;
-/// A leader whose write has taken this many of the longest election timeouts lets another lead.
-const SLOW_WRITE_TIMEOUTS: u32 = 2;
 
 /// A while in which a voter without a leader does not wait for its timeout. Safety never depends on it.
 pub struct Haste {
@@ -47,7 +45,7 @@ impl Member {
     fn tick(&mut self) {
         if self.leads() {
             self.raft.tick();
-            if self.writes.delay(self.now) > SLOW_WRITE_TIMEOUTS * self.timing.election_max {
+            if self.lags_for_its_disk(self.now) {
                 self.abstain(2 * self.timing.election_max);
                 self.hand_over(|_| true);
             }

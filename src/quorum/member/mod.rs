@@ -3,6 +3,8 @@
 
 mod election;
 mod membership;
+#[cfg(test)]
+mod tests;
 mod writes;
 
 use std::collections::BTreeMap;
@@ -21,8 +23,9 @@ use super::message::Assembly;
 use super::{Log, Message, Roster};
 use crate::host::Instant;
 
-const ELECTION_TICKS: usize = 10;
-const HEARTBEAT_TICKS: usize = 2;
+/// Ticks are what an idle cluster costs, so they are few. Each node has its own phase, which keeps timeouts apart.
+const ELECTION_TICKS: usize = 5;
+const HEARTBEAT_TICKS: usize = 1;
 /// A larger entry travels alone.
 const APPEND_BYTES_MAX: u64 = 512 << 10;
 const APPENDS_IN_FLIGHT_MAX: usize = 16;
@@ -39,8 +42,10 @@ impl Timing {
         (self.election_min / ELECTION_TICKS as u32).max(Duration::from_millis(1))
     }
 
+    /// The first tick after a heartbeat may come at once, and so does not count.
     fn election_ticks(self) -> std::ops::Range<usize> {
-        ELECTION_TICKS..(self.election_max.div_duration_f64(self.tick()) as usize).max(ELECTION_TICKS * 3 / 2)
+        let most = self.election_max.as_nanos() / self.tick().as_nanos();
+        ELECTION_TICKS + 1..(most as usize).max(ELECTION_TICKS + 2) + 1
     }
 }
 
@@ -89,10 +94,10 @@ pub struct Member {
 impl Member {
     pub fn new(id: u64, durable: Log, timing: Timing, seed: u64, now: Instant) -> Self {
         let Snapshot { term, index, data, roster, .. } = durable.last_snapshot().clone();
+        let mut random = fastrand::Rng::with_seed(seed);
         let mut member = Self {
             id,
             timing,
-            random: fastrand::Rng::with_seed(seed),
             now,
             raft: start_raft(id, durable.resumed_at(index, &roster), index, timing),
             durable,
@@ -102,7 +107,7 @@ impl Member {
             committed: Vec::from_iter((index != 0).then_some(Committed::Snapshot(data))),
             outbox: Vec::new(),
             assembly: Assembly::default(),
-            next_tick: now + timing.tick(),
+            next_tick: now + timing.tick().mul_f64(random.f64()),
             election_ticks: ELECTION_TICKS,
             haste: None,
             abstains_until: now,
@@ -110,6 +115,7 @@ impl Member {
             contacts: BTreeMap::new(),
             confirmations_asked: 0,
             confirmed: 0,
+            random,
         };
         member.draw_election_timeout();
         member.advance();

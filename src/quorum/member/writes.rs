@@ -1,7 +1,5 @@
 //! What a member has yet to make durable, and the messages that wait for it. Raft goes on while the disk works.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use raft::Ready;
 use raft::eraftpb::MessageType;
@@ -14,6 +12,8 @@ use crate::quorum::{Message, Roster};
 /// Past either of these a follower takes no entries until its disk has caught up, and the leader sends them again.
 const WAITING_BYTES_MAX: usize = 16 << 20;
 const HELD_MESSAGES_MAX: usize = 1024;
+/// A write hangs when it has taken this many of the longest election timeouts.
+const SLOW_WRITE_TIMEOUTS: u32 = 2;
 
 #[derive(Default)]
 pub struct Writes {
@@ -39,10 +39,6 @@ impl Writes {
 
     pub fn is_founding(&self) -> bool {
         self.is_founding
-    }
-
-    pub fn delay(&self, now: Instant) -> Duration {
-        self.under_way.map_or(Duration::ZERO, |(_, began)| now - began)
     }
 }
 
@@ -136,9 +132,10 @@ impl Member {
         self.abstain(2 * self.timing.election_max);
     }
 
-    /// Whether its last write has failed, so that it may be falling behind.
-    pub fn cannot_write(&self) -> bool {
-        self.writes.has_failed
+    /// Whether its last write has failed, or the present one seems to hang.
+    pub fn lags_for_its_disk(&self, now: Instant) -> bool {
+        let hangs = |(_, began)| now - began > SLOW_WRITE_TIMEOUTS * self.timing.election_max;
+        self.writes.has_failed || self.writes.under_way.is_some_and(hangs)
     }
 
     /// Whether a member waits for a snapshot that this one has yet to take.

@@ -125,3 +125,31 @@ fn a_node_that_is_unregistered_stops_and_says_why() {
         assert!(cluster.await_failure(THREE).await.contains("node 3 has been unregistered"));
     });
 }
+
+#[test]
+fn a_controller_that_comes_back_wiped_before_the_election_is_fenced_at_once() {
+    story(3, &[], async |cluster| {
+        let (old, began) = (cluster.controller().await, cluster.host().now());
+        let other = cluster.other_than(old);
+        cluster[old].kill();
+        cluster[old].wipe();
+        cluster[old].boot();
+        cluster.await_brokers(other, &all_but(cluster, old)).await;
+        assert!(cluster.host().now() - began < 300 * MILLISECOND);
+    });
+}
+
+#[test]
+fn a_clean_stop_is_trusted_after_a_reboot() {
+    story(3, &[], async |cluster| {
+        cluster.place("t", &[&[1, 2]], &[]).await;
+        assert_eq!(cluster.produce("t", batch(&["a"])).await, Ok(0));
+        for node in cluster.nodes() {
+            cluster[node].stop().await;
+            cluster[node].cut_power();
+        }
+        cluster[THREE].boot();
+        cluster[ONE].start().await;
+        assert_eq!(cluster.leader("t", 0).await, ONE, "a replica in doubt would wait for the other");
+    });
+}
