@@ -6,9 +6,10 @@ use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
 
 use super::broker::Broker;
-use super::client::{Connection, Topic, check};
+use super::client::{ACKS_ALL, Connection, check};
 use super::figures::{Figures, Metric};
 use super::load::{Limit, Load};
+use super::topic::Topic;
 use super::workload::{BULK, Cleanup, GB, QUIET};
 use crate::model::Timestamp;
 use crate::record::BatchBuilder;
@@ -28,10 +29,9 @@ const NOISE_BYTES: u64 = 10_000_000;
 const CLEANUP_TIME_MAX: Duration = Duration::from_secs(600);
 
 pub fn measure(broker: &Broker, cleanup: Cleanup, quiet_time: Duration) -> Result<Figures> {
-    let mut connection = Connection::open(broker.endpoint().address)?;
     let settings = [("segment.bytes", SEGMENT_BYTES.to_string()), ("file.delete.delay.ms", "0".into())];
-    let topic = connection.create_topic(BULK.partitions, &settings)?;
-    fill(&mut connection, &topic)?;
+    let topic = Topic::create(broker.endpoint().address, BULK.partitions, 1, &settings)?;
+    fill(&mut Connection::open(broker.endpoint().address)?, &topic)?;
     let mut load = Load::new(broker.endpoint().address, QUIET, &[])?;
     // The first run warms the path, and lets the disk come to rest.
     latencies(&mut load, quiet_time)?;
@@ -39,8 +39,8 @@ pub fn measure(broker: &Broker, cleanup: Cleanup, quiet_time: Duration) -> Resul
 
     let full = broker.data_bytes()?;
     match cleanup {
-        Cleanup::Compaction => connection.configure(&topic, "cleanup.policy", "compact")?,
-        Cleanup::Deletion => connection.configure(&topic, "retention.ms", "1")?,
+        Cleanup::Compaction => topic.configure("cleanup.policy", "compact")?,
+        Cleanup::Deletion => topic.configure("retention.ms", "1")?,
     }
     let rounds = watch(broker, &mut load, full)?;
     let mut busy = Histogram::new_from(&quiet);
@@ -97,7 +97,7 @@ fn fill(connection: &mut Connection, topic: &Topic) -> Result<()> {
             partition_data: (0..BULK.partitions as i32).map(batch).collect(),
         };
         let response = connection.call(&ProduceRequest {
-            acks: -1,
+            acks: ACKS_ALL,
             timeout_ms: 60_000,
             topic_data: vec![data],
             ..Default::default()

@@ -1,7 +1,7 @@
-//! A connection to a broker, and the requests that set a workload up. Each request goes in our newest version.
+//! A connection to a broker, and the requests that set a client up. Each request goes in our newest version.
 
 use std::io::{ErrorKind, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,27 +10,18 @@ use bytes::{Buf, Bytes, BytesMut};
 use socket2::SockRef;
 
 use crate::api::code;
-use crate::model::{Offset, ProducerEpoch, ProducerId, TopicId};
-use crate::wire::create_topics::{CreatableTopic, CreatableTopicConfig, CreateTopicsRequest};
+use crate::model::{ProducerEpoch, ProducerId};
 use crate::wire::find_coordinator::FindCoordinatorRequest;
 use crate::wire::group::heartbeat::HeartbeatRequest;
-use crate::wire::incremental_alter_configs::{AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest};
 use crate::wire::init_producer_id::InitProducerIdRequest;
-use crate::wire::list_offsets::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
 use crate::wire::metadata::MetadataRequest;
 use crate::wire::{Request, Writer, decode_response, encode_request};
 
 /// A broker that is silent for this long has failed.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const ACKS_ALL: i16 = -1;
 const REPLY_BYTES_MAX: usize = 64 << 20;
 const READ_BYTES_MIN: usize = 64 << 10;
-
-#[derive(Clone, Debug)]
-pub struct Topic {
-    pub name: String,
-    pub id: TopicId,
-    pub partitions: usize,
-}
 
 /// It blocks until it is told otherwise.
 pub struct Connection {
@@ -53,12 +44,20 @@ pub fn check(error_code: i16, request: &str) -> Result<()> {
     Ok(())
 }
 
-/// Repeats what a broker refuses while it is getting ready.
-fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+/// Where a broker that a reply names listens.
+pub fn resolve(host: &str, port: i32) -> Result<SocketAddr> {
+    let address = u16::try_from(port).ok().and_then(|port| (host, port).to_socket_addrs().ok()?.next());
+    address.with_context(|| format!("a broker is said to be at {host}:{port}, which is no address"))
+}
+
+/// Repeats what a broker refuses while it is getting ready. Attempts thin out, because they take its CPU.
+pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let start = Instant::now();
     loop {
         match attempt() {
-            Err(error) if !error.is::<Lost>() && Instant::now() < deadline => thread::sleep(Duration::from_millis(20)),
+            Err(error) if !error.is::<Lost>() && start.elapsed() < PATIENCE => {
+                thread::sleep((start.elapsed() / 10).max(Duration::from_millis(20)));
+            }
             outcome => return outcome,
         }
     }
@@ -145,34 +144,6 @@ impl Connection {
         Ok(response.brokers.len())
     }
 
-    /// Creates a topic with a fresh name, and waits until each partition is served.
-    pub fn create_topic(&mut self, partitions: usize, settings: &[(&str, String)]) -> Result<Topic> {
-        let name = format!("bench-{:08x}", fastrand::u32(..));
-        let config =
-            |(name, value): &(&str, String)| CreatableTopicConfig { name: (*name).into(), value: Some(value.clone()) };
-        let topic = CreatableTopic {
-            name: name.clone(),
-            num_partitions: partitions as i32,
-            replication_factor: 1,
-            assignments: Vec::new(),
-            configs: settings.iter().map(config).collect(),
-        };
-        let response = self.call(&CreateTopicsRequest { topics: vec![topic], ..Default::default() })?;
-        let created = response.topics.into_iter().next().context("CreateTopics was answered with no topic")?;
-        check(created.error_code, "CreateTopics").with_context(|| created.error_message.unwrap_or_default())?;
-        let topic = Topic { name, id: created.topic_id, partitions };
-        eventually(|| self.end_offsets(&topic))?;
-        Ok(topic)
-    }
-
-    pub fn configure(&mut self, topic: &Topic, name: &str, value: &str) -> Result<()> {
-        const TOPIC: i8 = 2;
-        let configs = vec![AlterableConfig { name: name.into(), value: Some(value.into()), ..Default::default() }];
-        let resources = vec![AlterConfigsResource { resource_type: TOPIC, resource_name: topic.name.clone(), configs }];
-        let response = self.call(&IncrementalAlterConfigsRequest { resources, validate_only: false })?;
-        response.responses.iter().try_for_each(|answer| check(answer.error_code, "IncrementalAlterConfigs"))
-    }
-
     /// Waits until the broker, which is alone, has loaded the group's coordinator.
     pub fn await_coordinator(&mut self, group: &str) -> Result<()> {
         eventually(|| {
@@ -194,19 +165,5 @@ impl Connection {
             check(response.error_code, "InitProducerId")?;
             Ok((ProducerId(response.producer_id), ProducerEpoch(response.producer_epoch)))
         })
-    }
-
-    /// In the order of the partitions.
-    pub fn end_offsets(&mut self, topic: &Topic) -> Result<Vec<Offset>> {
-        const LATEST: i64 = -1;
-        let latest =
-            |partition_index| ListOffsetsPartition { partition_index, timestamp: LATEST, ..Default::default() };
-        let partitions = (0..topic.partitions as i32).map(latest).collect();
-        let topics = vec![ListOffsetsTopic { name: topic.name.clone(), partitions }];
-        let timeout_ms = PATIENCE.as_millis() as i32;
-        let response = self.call(&ListOffsetsRequest { replica_id: -1, isolation_level: 0, topics, timeout_ms })?;
-        let mut ends: Vec<_> = response.topics.into_iter().flat_map(|topic| topic.partitions).collect();
-        ends.sort_by_key(|end| end.partition_index);
-        ends.iter().map(|end| check(end.error_code, "ListOffsets").map(|()| Offset(end.offset))).collect()
     }
 }

@@ -39,13 +39,24 @@ pub enum Metric {
     Took,
     SettledClassic,
     SettledConsumer,
+    /// The longest gap between two acknowledgements of a partition, whichever node went.
+    Pause,
+    /// The same, when the quorum's leader went.
+    PauseOfQuorumLeader,
+    /// The same, when another node went.
+    PauseOfQuorumFollower,
+    /// The same, just before a node went.
+    UndisturbedGap,
     /// The bytes that the broker read from the disk, over those that it served.
     FromDisk,
+    /// Summed over the nodes.
     BrokerCpu,
+    BusiestNodeCpu,
     GeneratorCpu,
     /// The rest of the machine: the kernel's threads, other programs, and what a hypervisor took.
     OtherCpu,
     Ready,
+    /// In a cluster, this and the next are the largest node's.
     Resident,
     PeakResident,
     WarmedFor,
@@ -70,5 +81,7 @@ pub struct Results {
     pub ceilings: Option<Ceilings>,
     /// The workloads for which a broker's warm-up was cut before its figures had stopped improving.
     pub cold: BTreeSet<(&'static str, Product)>,
+    /// Lines that break a figure down.
+    pub details: Vec<String>,
     pub failures: Vec<String>,
 }

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::client::{Connection, PATIENCE, Topic, check};
+use super::client::{Connection, PATIENCE, check};
 use super::figures::{Figures, Metric};
+use super::topic::Topic;
 use super::warming::{Warming, Warmth};
 use crate::api::code;
 use crate::model::Uuid;
@@ -37,7 +38,7 @@ const PROTOCOLS: [(Metric, Protocol); 2] =
     [(Metric::SettledClassic, Trial::be_classic_member), (Metric::SettledConsumer, Trial::be_consumer_member)];
 
 pub fn measure(address: SocketAddr, members: usize, partitions: usize, warming: Warming) -> Result<(Figures, Warmth)> {
-    let topic = Connection::open(address)?.create_topic(partitions, &[])?;
+    let topic = Topic::create(address, partitions, 1, &[])?;
     let mut connections = (0..members).map(|_| Connection::open(address)).collect::<Result<Vec<_>>>()?;
     let mut settle = |protocol| Trial::run(&topic, &mut connections, protocol).map(|time| time.as_secs_f64());
     let (start, mut scores) = (Instant::now(), Vec::new());

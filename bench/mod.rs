@@ -10,11 +10,13 @@ mod group;
 mod load;
 mod machine;
 mod options;
+mod outage;
 mod plan;
 mod process;
 mod report;
 mod scratch;
 mod session;
+mod topic;
 mod warming;
 mod workload;
 

@@ -8,13 +8,16 @@ use clap::{Parser, value_parser};
 use super::figures::Product;
 use super::workload::{GB, WORKLOADS, Workload};
 
+/// Stands for all the workloads that need a cluster.
+const CLUSTER: &str = "cluster";
+
 /// Runs ringmill and Apache Kafka in turn on one CPU, drives both from another, and prints their figures side by side.
 #[derive(Debug, Parser)]
 #[command(name = "ringmill-bench", version)]
 pub struct Options {
-    /// The workloads to run, with commas [default: all]
+    /// The workloads to run, with commas; `cluster` is all those of three nodes [default: all those of one node]
     #[arg(long, value_name = "WORKLOADS", value_delimiter = ',')]
-    #[arg(value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name)))]
+    #[arg(value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name).chain([CLUSTER])))]
     only: Vec<String>,
     /// The brokers to run, with commas [default: both]
     #[arg(long, value_delimiter = ',')]
@@ -57,8 +60,8 @@ pub struct Options {
 impl Options {
     pub fn workloads(&self) -> Vec<&'static Workload> {
         let chosen = |workload: &&Workload| match self.only.as_slice() {
-            [] => self.bootstrap.is_none() || workload.traffic().is_some(),
-            only => only.iter().any(|name| name == workload.name),
+            [] => !workload.needs_cluster() && (self.bootstrap.is_none() || workload.traffic().is_some()),
+            only => only.iter().any(|name| name == workload.name || (name == CLUSTER && workload.needs_cluster())),
         };
         WORKLOADS.iter().filter(chosen).collect()
     }
@@ -73,5 +76,24 @@ impl Options {
 
     pub fn disk_bytes(&self) -> u64 {
         self.disk_gb * GB
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(arguments: &[&str]) -> Vec<&'static str> {
+        let options = Options::parse_from(["ringmill-bench"].iter().chain(arguments));
+        options.workloads().iter().map(|workload| workload.name).collect()
+    }
+
+    #[test]
+    fn a_cluster_runs_only_when_it_is_asked_for() {
+        let (clustered, alone): (Vec<_>, Vec<_>) =
+            WORKLOADS.iter().map(|workload| workload.name).partition(|name| name.starts_with("cluster-"));
+        assert_eq!(chosen(&[]), alone);
+        assert_eq!(chosen(&["--only", "cluster"]), clustered);
+        assert_eq!(chosen(&["--only", "cluster-kill,bulk"]), ["bulk", "cluster-kill"]);
     }
 }

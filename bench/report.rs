@@ -15,7 +15,14 @@ pub fn render(results: &Results) -> String {
         let [disk, loopback] = [ceilings.disk_read, ceilings.loopback].map(|rate| show(Metric::BytesPerSecond, rate));
         format!("With no broker, direct reads from the disk reach {disk}, and loopback TCP carries {loopback}.")
     }));
-    let parts = [setting, comparison(results), conditions(results), caveats(results), results.failures.clone()];
+    let parts = [
+        setting,
+        comparison(results),
+        results.details.clone(),
+        conditions(results),
+        caveats(results),
+        results.failures.clone(),
+    ];
     let parts: Vec<_> = parts.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n") + "\n").collect();
     parts.join("\n")
 }
@@ -154,6 +161,11 @@ fn label(metric: Metric) -> &'static str {
         Metric::Took => "took",
         Metric::SettledClassic => "classic group settles in",
         Metric::SettledConsumer => "KIP-848 group settles in",
+        Metric::Pause => "writes pause for",
+        Metric::PauseOfQuorumLeader => "  the quorum's leader goes",
+        Metric::PauseOfQuorumFollower => "  another node goes",
+        Metric::UndisturbedGap => "  no node goes",
+        Metric::BusiestNodeCpu => "CPU of the busiest node",
         Metric::FromDisk => "read from the disk",
         Metric::BrokerCpu => "broker CPU",
         Metric::GeneratorCpu => "generator CPU",
@@ -172,12 +184,17 @@ fn show(metric: Metric, value: f64) -> String {
         Metric::BytesPerCpuSecond | Metric::Resident | Metric::PeakResident => format!("{} MB", grouped(value / 1e6)),
         Metric::RecordsPerSecond | Metric::RecordsPerCpuSecond => grouped(value),
         Metric::P50 | Metric::P99 | Metric::P999 | Metric::QuietP99 => format!("{} us", grouped(value * 1e6)),
-        Metric::FromDisk | Metric::BrokerCpu | Metric::GeneratorCpu | Metric::OtherCpu => {
+        Metric::FromDisk | Metric::BrokerCpu | Metric::BusiestNodeCpu | Metric::GeneratorCpu | Metric::OtherCpu => {
             format!("{:.1}%", value * 100.0)
         }
         Metric::Ready => format!("{value:.2} s"),
         Metric::Slowdown => format!("{value:.2}x"),
-        Metric::SettledClassic | Metric::SettledConsumer => format!("{} ms", grouped(value * 1e3)),
+        Metric::SettledClassic
+        | Metric::SettledConsumer
+        | Metric::Pause
+        | Metric::PauseOfQuorumLeader
+        | Metric::PauseOfQuorumFollower
+        | Metric::UndisturbedGap => format!("{} ms", grouped(value * 1e3)),
         Metric::WarmedFor | Metric::MeasuredFor | Metric::Took => format!("{value:.1} s"),
     }
 }

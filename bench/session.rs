@@ -1,4 +1,4 @@
-//! Warming one running broker and measuring it under traffic, within a budget of disk.
+//! Warming one running broker or cluster and measuring it under traffic, within a budget of disk.
 
 use std::slice;
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ use super::workload::{self, BACKLOG_WRITTEN, Pattern, RETAINED_BYTES, Traffic};
 
 pub struct Session {
     endpoint: Endpoint,
-    /// The bytes that the broker may still be given to store.
+    /// The bytes that may still be stored, over all replicas.
     room: u64,
 }
 
@@ -29,7 +29,7 @@ impl Session {
             settings.push(("flush.messages", "1".to_owned()));
         }
         if traffic.retention {
-            settings.extend(workload::retention(traffic.shape.partitions));
+            settings.extend(workload::retention(traffic.shape.partitions * traffic.replicas));
             reserved = RETAINED_BYTES;
         } else if traffic.pattern == Pattern::Backlog {
             reserved = BACKLOG_WRITTEN;
@@ -41,8 +41,10 @@ impl Session {
     /// Runs a load for `time`, or until only `spared` bytes of the room are left.
     fn run(&mut self, load: &mut Load, time: Duration, spared: u64) -> Result<Work> {
         let grows = load.traffic.pattern != Pattern::Backlog && !load.traffic.retention;
-        let work = load.run(Limit { time, bytes: if grows { self.room.saturating_sub(spared) } else { u64::MAX } })?;
-        self.room = self.room.saturating_sub(if grows { work.bytes } else { 0 });
+        let copies = load.traffic.replicas as u64;
+        let bytes = if grows { self.room.saturating_sub(spared).div_ceil(copies) } else { u64::MAX };
+        let work = load.run(Limit { time, bytes })?;
+        self.room = self.room.saturating_sub(if grows { work.bytes * copies } else { 0 });
         Ok(work)
     }
 
@@ -81,20 +83,21 @@ impl Session {
         for (metric, quantile) in [(Metric::P50, 0.5), (Metric::P99, 0.99), (Metric::P999, 0.999)] {
             figures.extend(load.latency(quantile).map(|latency| (metric, latency)));
         }
-        if let Some(process) = self.endpoint.process {
-            figures.insert(Metric::PeakResident, process.peak_resident_bytes()? as f64);
-        }
+        let peaks = self.endpoint.processes.iter().map(|process| process.peak_resident_bytes());
+        let peak = peaks.collect::<Result<Vec<_>>>()?.into_iter().max();
+        figures.extend(peak.map(|peak| (Metric::PeakResident, peak as f64)));
         Ok((figures, warmth))
     }
 
     fn counters(&self) -> Result<Counters> {
-        let (broker, (cpus, idle_seconds)) = (self.endpoint.process, process::idleness()?);
+        let (cpus, idle_seconds) = process::idleness()?;
+        let nodes = Some(&self.endpoint.processes).filter(|nodes| !nodes.is_empty());
         Ok(Counters {
             cpus,
             idle_seconds,
             // Some kernels do not count this, and none tells it of another user's process.
-            disk_read: broker.and_then(|broker| broker.disk_read_bytes().ok()),
-            broker_cpu: broker.map(Process::cpu_time).transpose()?,
+            disk_read: nodes.and_then(|nodes| nodes.iter().map(|node| node.disk_read_bytes().ok()).sum()),
+            broker_cpu: nodes.map(|nodes| nodes.iter().map(|node| node.cpu_time()).sum()).transpose()?,
             generator_cpu: Process::this().cpu_time()?,
             at: Instant::now(),
         })

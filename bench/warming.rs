@@ -24,6 +24,8 @@ pub enum Warmth {
 impl Warming {
     /// A new JVM, on all the workloads that it will serve. On one CPU it needs a full minute.
     pub const JVM: Self = Self::of_millis(4000, 60_000, 150_000);
+    /// Three of them, each of which compiles for itself on the same CPU.
+    pub const JVM_CLUSTER: Self = Self::of_millis(8000, 180_000, 270_000);
     /// One workload on a warm JVM, which recompiles what the workload uses differently.
     pub const KAFKA: Self = Self::of_millis(2000, 0, 60_000);
     /// One workload on ringmill, which has only pools, caches and journal files to fill.

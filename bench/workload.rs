@@ -2,22 +2,26 @@
 
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
+
 use super::figures::Metric::{self, *};
 use Target::*;
 
 pub const GB: u64 = 1_000_000_000;
 /// ringmill's `core.memory.bytes`, which is its default.
 pub const MEMORY_BUDGET: u64 = 512 << 20;
+/// A cluster has this many nodes, and each holds a replica of every partition.
+pub const NODES: usize = 3;
 pub const BACKLOG_WRITTEN: u64 = 4 * GB;
 /// The rest is twice ringmill's memory, so no byte that is read can still lie in its cache of the tail.
 pub const BACKLOG_READ: u64 = 3 * GB;
 
-/// What a topic with [`retention`] holds: up to two segments for each partition, and a second's writes.
+/// What a topic with [`retention`] holds, over all its replicas: up to two segments for each, and a second's writes.
 pub const RETAINED_BYTES: u64 = 5 * GB;
 
-/// Topic settings that delete all but the newest segments.
-pub fn retention(partitions: usize) -> [(&'static str, String); 3] {
-    let segment_bytes = (2 * GB / partitions as u64).to_string();
+/// Topic settings that delete all but the newest segments of so many replicas.
+pub fn retention(replicas: usize) -> [(&'static str, String); 3] {
+    let segment_bytes = (2 * GB / replicas as u64).to_string();
     [("segment.bytes", segment_bytes.clone()), ("retention.bytes", segment_bytes), ("file.delete.delay.ms", "0".into())]
 }
 
@@ -49,6 +53,12 @@ pub enum Kind {
         members: usize,
         partitions: usize,
     },
+    /// Each node of a cluster in turn gets this signal, while a client writes.
+    Outage(Signal),
+    /// Writes a record to each partition of a cluster, and then does nothing.
+    ReplicatedPartitions {
+        count: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +75,10 @@ pub struct Traffic {
     pub synced: bool,
     /// Old segments are deleted meanwhile, which lets Kafka reuse the pages of its cache.
     pub retention: bool,
+    /// One for each node.
+    pub replicas: usize,
+    /// The consumer is in a follower's rack.
+    pub from_follower: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,12 +91,12 @@ pub enum Pattern {
     Backlog,
 }
 
-/// Each connection is one producer, whose requests go round the partitions, `batches` of them at a time.
+/// Each producer has a connection to each leader, whose partitions its requests go round, `batches` at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
     pub partitions: usize,
-    pub connections: usize,
-    /// In each request. It divides `partitions`.
+    pub producers: usize,
+    /// In each request, unless its leader has fewer partitions.
     pub batches: usize,
     /// In each batch.
     pub records: usize,
@@ -104,6 +118,13 @@ impl Workload {
         if let Kind::Traffic(traffic) = self.kind { Some(traffic) } else { None }
     }
 
+    pub fn needs_cluster(&self) -> bool {
+        match self.kind {
+            Kind::Traffic(traffic) => traffic.replicas > 1,
+            kind => matches!(kind, Kind::Outage(_) | Kind::ReplicatedPartitions { .. }),
+        }
+    }
+
     pub fn reads_backlog(&self) -> bool {
         self.traffic().is_some_and(|traffic| traffic.pattern == Pattern::Backlog)
     }
@@ -111,28 +132,45 @@ impl Workload {
 
 impl Traffic {
     pub const fn flood(shape: Shape) -> Self {
-        Self { pattern: Pattern::Flood, shape, synced: false, retention: false }
+        Self { pattern: Pattern::Flood, shape, synced: false, retention: false, replicas: 1, from_follower: false }
+    }
+
+    pub const fn replicated(self) -> Self {
+        Self { replicas: NODES, ..self }
     }
 
     /// Runs the same code as fast as it goes. A JIT compiler counts calls, and waiting for a disk or a clock makes few.
     pub fn hurried(self) -> Self {
-        let pattern = if let Pattern::Paced(_) = self.pattern { Pattern::Paced(None) } else { self.pattern };
+        let pattern = match self.pattern {
+            // Kafka's follower may hear that a record is committed only with the next one, so that must not wait for it.
+            Pattern::Paced(_) if !self.from_follower => Pattern::Paced(None),
+            pattern => pattern,
+        };
         Self { pattern, synced: false, ..self }
     }
 }
 
-pub const BULK: Shape = Shape { partitions: 16, connections: 4, batches: 1, records: 128, value_bytes: 1024 };
-const KEYED: Shape = Shape { partitions: 200, connections: 4, batches: 50, records: 1, value_bytes: 1024 };
-const SINGLE: Shape = Shape { partitions: 16, connections: 50, batches: 1, records: 1, value_bytes: 200 };
+pub const BULK: Shape = Shape { partitions: 16, producers: 4, batches: 1, records: 128, value_bytes: 1024 };
+const KEYED: Shape = Shape { partitions: 200, producers: 4, batches: 50, records: 1, value_bytes: 1024 };
+const SINGLE: Shape = Shape { partitions: 16, producers: 50, batches: 1, records: 1, value_bytes: 200 };
 pub const QUIET: Traffic = Traffic {
     pattern: Pattern::Paced(Some(Duration::from_millis(1))),
-    ..Traffic::flood(Shape { partitions: 1, connections: 1, ..SINGLE })
+    ..Traffic::flood(Shape { partitions: 1, producers: 1, ..SINGLE })
 };
 
 const MEMORY: (Metric, Option<Target>) = (PeakResident, Some(WithinMemoryBudget));
 
 const BESIDE_CLEANUP: &[(Metric, Option<Target>)] =
     &[(QuietP99, None), (P99, None), (Slowdown, Some(AtMost(2.0))), (Took, None)];
+
+const fn pauses(seconds_max: f64) -> [(Metric, Option<Target>); 4] {
+    [
+        (Pause, Some(AtMost(seconds_max))),
+        (PauseOfQuorumLeader, None),
+        (PauseOfQuorumFollower, None),
+        (UndisturbedGap, None),
+    ]
+}
 
 pub const WORKLOADS: &[Workload] = &[
     Workload {
@@ -191,5 +229,33 @@ pub const WORKLOADS: &[Workload] = &[
         name: "group",
         kind: Kind::Group { members: 200, partitions: 2000 },
         rows: &[(SettledClassic, Some(TimesKafkaAtMost(1.0))), (SettledConsumer, Some(TimesKafkaAtMost(1.0)))],
+    },
+    Workload {
+        name: "cluster-bulk",
+        kind: Kind::Traffic(Traffic { retention: true, ..Traffic::flood(BULK).replicated() }),
+        rows: &[(BytesPerCpuSecond, Some(TimesKafkaAtLeast(2.0))), (BytesPerSecond, None), MEMORY],
+    },
+    Workload {
+        name: "cluster-keyed",
+        kind: Kind::Traffic(Traffic::flood(KEYED).replicated()),
+        rows: &[(RecordsPerCpuSecond, Some(TimesKafkaAtLeast(5.0))), (RecordsPerSecond, None), MEMORY],
+    },
+    Workload {
+        name: "cluster-quiet",
+        kind: Kind::Traffic(QUIET.replicated()),
+        rows: &[(P50, Some(TimesKafkaAtMost(1.0))), (P99, Some(TimesKafkaAtMost(0.5))), (P999, None)],
+    },
+    Workload {
+        name: "cluster-follower",
+        kind: Kind::Traffic(Traffic { from_follower: true, ..QUIET.replicated() }),
+        rows: &[(P50, None), (P99, Some(TimesKafkaAtMost(0.2))), (P999, None)],
+    },
+    // It precedes the kill, because it gains more from a JVM that has not been restarted.
+    Workload { name: "cluster-term", kind: Kind::Outage(Signal::SIGTERM), rows: &pauses(0.1) },
+    Workload { name: "cluster-kill", kind: Kind::Outage(Signal::SIGKILL), rows: &pauses(2.0) },
+    Workload {
+        name: "cluster-idle",
+        kind: Kind::ReplicatedPartitions { count: 3000 },
+        rows: &[(BusiestNodeCpu, Some(AtMost(0.02))), (Resident, None)],
     },
 ];

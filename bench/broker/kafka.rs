@@ -23,12 +23,16 @@ const JVM_OPTIONS: [&str; 7] = [
     "-XX:MaxInlineLevel=15",
 ];
 
+/// Followers too leave their socket buffers to the kernel, and a deleted topic's files go before the next workload.
+const CLUSTER_PROPERTIES: &str = "replica.socket.receive.buffer.bytes=-1\nlog.segment.delete.delay.ms=1000\n";
+
 /// On one CPU, one thread of each kind beats the defaults, unless the I/O threads wait for syncs.
-pub fn properties(synced: bool) -> String {
+pub fn properties(synced: bool, clustered: bool) -> String {
     let io_threads = if synced { 8 } else { 1 };
+    let cluster = if clustered { CLUSTER_PROPERTIES } else { "" };
     format!(
         "num.network.threads=1\nnum.io.threads={io_threads}\n\
-         log.initial.task.delay.ms=1000\n"
+         log.initial.task.delay.ms=1000\n{cluster}"
     )
 }
 
@@ -52,10 +56,9 @@ impl Kafka {
         Ok(Self { java, libs, description })
     }
 
-    pub fn format(&self, scratch: &Scratch, properties: &Path) -> Result<()> {
-        let cluster = Uuid::from_random(fastrand::u64(..), fastrand::u64(..)).to_string();
+    pub fn format(&self, scratch: &Scratch, properties: &Path, cluster: Uuid) -> Result<()> {
         let mut command = self.java(scratch, &["-XX:TieredStopAtLevel=1"], "kafka.tools.StorageTool")?;
-        output_of(command.args(["format", "-t", &cluster, "-c"]).arg(properties))
+        output_of(command.args(["format", &format!("--cluster-id={cluster}"), "-c"]).arg(properties))
             .context("cannot format Kafka's log")?;
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! A broker's process: started on a fresh folder and one CPU, and killed when it is dropped.
 
+pub mod cluster;
 pub mod kafka;
 
 use std::fs::{self, File};
@@ -8,18 +9,20 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, io, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use super::client::Connection;
+use super::client::{Connection, PATIENCE};
 use super::figures::Product;
 use super::process::{self, Process};
 use super::scratch::{Scratch, last_lines};
 use super::workload::MEMORY_BUDGET;
+use crate::model::Uuid;
 use kafka::Kafka;
 
 const START_TIME_MAX: Duration = Duration::from_secs(300);
@@ -68,11 +71,12 @@ pub struct Launch<'a> {
     pub files_max: Option<u64>,
 }
 
-/// A broker as a workload sees it, whoever started it.
-#[derive(Clone, Copy, Debug)]
+/// A broker or a cluster as a workload sees it, whoever started it.
+#[derive(Clone, Debug)]
 pub struct Endpoint {
     pub address: SocketAddr,
-    pub process: Option<Process>,
+    /// Those of all its nodes, or none if they are unknown.
+    pub processes: Vec<Process>,
 }
 
 pub struct Broker<'a> {
@@ -80,7 +84,7 @@ pub struct Broker<'a> {
     address: SocketAddr,
     child: Child,
     spawned: Instant,
-    /// From the spawn until it first listed itself in Metadata.
+    /// From the spawn until it listed itself in Metadata, with the rest of its cluster.
     pub ready_after: Duration,
     home: TempDir,
 }
@@ -88,38 +92,53 @@ pub struct Broker<'a> {
 impl<'a> Launch<'a> {
     /// Returns once the broker is ready.
     pub fn start(self) -> Result<Broker<'a>> {
-        let home = self.scratch.folder()?;
-        let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-        let (clients, controller) = (bind()?, bind()?);
-        let (address, properties) = (clients.local_addr()?, home.path().join(PROPERTIES));
-        fs::write(&properties, self.properties(address, controller.local_addr()?, home.path()))?;
-        if let Program::Kafka(kafka) = self.program {
-            kafka.format(self.scratch, &properties)?;
+        Ok(self.start_nodes(1)?.remove(0))
+    }
+
+    /// Starts the nodes of one cluster, whose ids count from 1. Returns once each lists them all.
+    fn start_nodes(self, count: usize) -> Result<Vec<Broker<'a>>> {
+        // The ports are held until the last moment, so that nothing else is given one.
+        let held =
+            (0..2 * count).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).collect::<io::Result<Vec<_>>>()?;
+        let addresses = held.iter().map(TcpListener::local_addr).collect::<io::Result<Vec<_>>>()?;
+        let (clients, voters) = addresses.split_at(count);
+        let (cluster, mut homes) = (Uuid::from_random(fastrand::u64(..), fastrand::u64(..)), Vec::new());
+        for (id, &address) in (1..).zip(clients) {
+            let home = self.scratch.folder()?;
+            let properties = home.path().join(PROPERTIES);
+            fs::write(&properties, self.properties(id, address, voters, home.path()))?;
+            if let Program::Kafka(kafka) = self.program {
+                kafka.format(self.scratch, &properties, cluster)?;
+            }
+            homes.push(home);
         }
-        drop((clients, controller));
-        let (spawned, child) = (Instant::now(), self.spawn(home.path())?);
-        let mut broker = Broker { launch: self, address, child, spawned, ready_after: Duration::ZERO, home };
-        broker.ready_after = broker.time_until(|| {
-            ensure!(Connection::open(address)?.count_brokers()? == 1, "Metadata does not list the broker");
-            Ok(())
-        })?;
-        Ok(broker)
+        drop(held);
+        let mut nodes = Vec::new();
+        for (home, &address) in homes.into_iter().zip(clients) {
+            let (spawned, child) = (Instant::now(), self.spawn(home.path())?);
+            nodes.push(Broker { launch: self, address, child, spawned, ready_after: Duration::ZERO, home });
+        }
+        nodes.iter_mut().try_for_each(|node| node.await_listing(count))?;
+        Ok(nodes)
     }
 
     /// Both brokers leave the size of socket buffers to the kernel.
-    fn properties(&self, clients: SocketAddr, controller: SocketAddr, home: &Path) -> String {
+    fn properties(&self, id: usize, clients: SocketAddr, voters: &[SocketAddr], home: &Path) -> String {
+        let (clustered, controller) = (voters.len() > 1, voters[id - 1]);
         let own = match self.program {
             Program::Ringmill(_) => format!("cores=1\ncpu.list={}\ncore.memory.bytes={MEMORY_BUDGET}\n", self.cpu),
-            Program::Kafka(_) => kafka::properties(self.synced),
+            Program::Kafka(_) => kafka::properties(self.synced, clustered),
         };
+        let racks = if clustered { cluster::properties(id) } else { String::new() };
         let groups = super::group::properties();
+        let voters = (1..).zip(voters).map(|(id, address)| format!("{id}@{address}")).collect::<Vec<_>>().join(",");
         let data: String = home.join("data").to_string_lossy().chars().map(escape).collect();
         format!(
-            "node.id=1\nprocess.roles=broker,controller\n\
+            "node.id={id}\nprocess.roles=broker,controller\n\
              listeners=PLAINTEXT://{clients},CONTROLLER://{controller}\nadvertised.listeners=PLAINTEXT://{clients}\n\
-             controller.listener.names=CONTROLLER\ncontroller.quorum.voters=1@{controller}\nlog.dirs={data}\n\
+             controller.listener.names=CONTROLLER\ncontroller.quorum.voters={voters}\nlog.dirs={data}\n\
              socket.send.buffer.bytes=-1\nsocket.receive.buffer.bytes=-1\n\
-             log.retention.check.interval.ms=1000\nlog.cleaner.backoff.ms=1000\n{groups}{own}"
+             log.retention.check.interval.ms=1000\nlog.cleaner.backoff.ms=1000\n{groups}{racks}{own}"
         )
     }
 
@@ -168,15 +187,42 @@ impl Broker<'_> {
     }
 
     pub fn endpoint(&self) -> Endpoint {
-        Endpoint { address: self.address, process: Some(self.process()) }
+        Endpoint { address: self.address, processes: vec![self.process()] }
     }
 
-    /// Sends SIGKILL, and starts it again on the same folder and port.
+    /// Sends SIGKILL, and starts it again.
     pub fn crash(&mut self) -> Result<()> {
-        self.child.kill()?;
-        self.child.wait()?;
+        self.stop(Signal::SIGKILL)?;
+        self.respawn()
+    }
+
+    /// Returns once the process has ended.
+    pub fn stop(&mut self, signal: Signal) -> Result<()> {
+        // A child that has been waited for may have lost its id to another process.
+        ensure!(self.child.try_wait()?.is_none(), "the broker has ended by itself");
+        kill(self.process().0, signal)?;
+        let deadline = Instant::now() + PATIENCE;
+        while self.child.try_wait()?.is_none() {
+            ensure!(Instant::now() < deadline, "the broker still runs {PATIENCE:?} after {signal}");
+            thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    /// Starts a stopped broker on the same folder and ports.
+    fn respawn(&mut self) -> Result<()> {
         self.spawned = Instant::now();
         self.child = self.launch.spawn(self.home.path())?;
+        Ok(())
+    }
+
+    fn await_listing(&mut self, brokers: usize) -> Result<()> {
+        let address = self.address;
+        self.ready_after = self.time_until(|| {
+            let listed = Connection::open(address)?.count_brokers()?;
+            ensure!(listed == brokers, "Metadata lists {listed} brokers, and not {brokers}");
+            Ok(())
+        })?;
         Ok(())
     }
 
@@ -197,7 +243,7 @@ impl Broker<'_> {
         let output = fs::read(self.home.path().join(OUTPUT)).unwrap_or_default();
         let ended = self.child.try_wait().ok().flatten().map(|status| format!(" ended with {status}, and"));
         let output = last_lines(&String::from_utf8_lossy(&output));
-        anyhow!("{error:#}\nThe broker{} printed:\n{output}", ended.unwrap_or_default())
+        anyhow!("{error:#}\nThe broker at {}{} printed:\n{output}", self.address, ended.unwrap_or_default())
     }
 }
 

@@ -6,7 +6,8 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Work;
-use crate::bench::client::{Connection, Topic, check};
+use crate::bench::client::{Connection, check, eventually};
+use crate::bench::topic::Topic;
 use crate::model::{Offset, TopicId};
 use crate::record::BatchHeader;
 use crate::wire::fetch::{FetchPartition, FetchRequest, FetchResponse, FetchTopic, Records};
@@ -18,6 +19,8 @@ const WAIT_MS_MAX: i32 = 500;
 pub struct Consumer {
     connection: Connection,
     topic_id: TopicId,
+    /// Its `client.rack`, or empty.
+    rack: String,
     partitions: Range<usize>,
     positions: Vec<Offset>,
     bytes_since_start: u64,
@@ -28,8 +31,37 @@ pub struct Consumer {
 impl Consumer {
     pub fn open(address: SocketAddr, topic: &Topic, partitions: Range<usize>) -> Result<Self> {
         let (connection, positions) = (Connection::open(address)?, vec![Offset(0); partitions.len()]);
-        let topic_id = topic.id;
-        Ok(Self { connection, topic_id, partitions, positions, bytes_since_start: 0, session_id: 0, session_epoch: 0 })
+        let (topic_id, rack) = (topic.id, String::new());
+        Ok(Self {
+            connection,
+            topic_id,
+            rack,
+            partitions,
+            positions,
+            bytes_since_start: 0,
+            session_id: 0,
+            session_epoch: 0,
+        })
+    }
+
+    /// A consumer of the first partition in a follower's rack, which goes where the leader sends it (KIP-392).
+    pub fn open_at_follower(topic: &Topic) -> Result<Self> {
+        let placement = topic.placement()?;
+        let (leader, partition) = (placement.leader(0)?, &placement.partitions[0]);
+        let follower = partition.replica_nodes.iter().find(|&&id| id != partition.leader_id);
+        let follower = *follower.context("the partition has no follower")?;
+        let rack = placement.broker(follower)?.rack.clone().context("the follower has no rack")?;
+        let open = |address| Self::open(address, topic, 0..1).map(|consumer| Self { rack: rack.clone(), ..consumer });
+        eventually(|| {
+            let mut asking = open(leader)?;
+            let response = asking.connection.call(&asking.request())?;
+            let answer = response.responses.iter().flat_map(|topic| &topic.partitions).next();
+            let sent_to = answer.map(|answer| answer.preferred_read_replica);
+            ensure!(sent_to == Some(follower), "the leader does not send a consumer in {rack} to broker {follower}");
+            let mut consumer = open(placement.address(follower)?)?;
+            consumer.fetch()?;
+            Ok(consumer)
+        })
     }
 
     pub fn bytes_since_start(&self) -> u64 {
@@ -78,6 +110,7 @@ impl Consumer {
             session_id: self.session_id,
             session_epoch: self.session_epoch,
             topics: vec![FetchTopic { topic: String::new(), topic_id: self.topic_id, partitions }],
+            rack_id: self.rack.clone(),
             ..Default::default()
         }
     }
@@ -90,6 +123,8 @@ impl Consumer {
         for partition in response.responses.iter().flat_map(|topic| &topic.partitions) {
             let index = partition.partition_index;
             check(partition.error_code, "Fetch").with_context(|| format!("partition {index}"))?;
+            let elsewhere = partition.preferred_read_replica;
+            ensure!(elsewhere < 0, "the consumer of partition {index} was sent on to broker {elsewhere}");
             let position = self.positions.get_mut((index as usize).wrapping_sub(self.partitions.start));
             let (Some(position), Records::Inline(batches)) = (position, &partition.records) else {
                 bail!("Fetch was answered for partition {index}, which it did not name");

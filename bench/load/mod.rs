@@ -1,6 +1,7 @@
 //! The load generator: a topic with its clients, which can be run again and again.
 
 mod consumer;
+mod link;
 mod patterns;
 mod producer;
 mod template;
@@ -9,10 +10,11 @@ use std::net::SocketAddr;
 use std::ops::AddAssign;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use hdrhistogram::Histogram;
 
-use super::client::{Connection, PATIENCE, Topic};
+use super::client::PATIENCE;
+use super::topic::Topic;
 use super::workload::{BACKLOG_READ, BACKLOG_WRITTEN, Pattern, Traffic};
 use crate::model::Offset;
 use consumer::Consumer;
@@ -47,7 +49,6 @@ impl AddAssign for Work {
 
 pub struct Load {
     pub traffic: Traffic,
-    address: SocketAddr,
     topic: Topic,
     producers: Vec<Producer>,
     consumers: Vec<Consumer>,
@@ -59,14 +60,18 @@ impl Load {
     /// Creates a topic and connects to it. A backlog is written now.
     pub fn new(address: SocketAddr, traffic: Traffic, topic_settings: &[(&str, String)]) -> Result<Self> {
         let shape = traffic.shape;
-        let topic = Connection::open(address)?.create_topic(shape.partitions, topic_settings)?;
-        let producers = (0..shape.connections).map(|place| Producer::open(address, &topic, shape, place));
+        let topic = Topic::create(address, shape.partitions, traffic.replicas, topic_settings)?;
+        let leaders = topic.leaders()?;
+        let producers = (0..shape.producers).map(|place| Producer::open(&topic, &leaders, shape, place));
         let mut producers = producers.collect::<Result<Vec<_>>>()?;
         let mut consumers = Vec::new();
-        if traffic.pattern != Pattern::Flood {
-            let each = shape.partitions / shape.connections;
+        if traffic.from_follower {
+            consumers.push(Consumer::open_at_follower(&topic)?);
+        } else if traffic.pattern != Pattern::Flood {
+            let [leader] = leaders.as_slice() else { bail!("a consumer reads from one leader only") };
+            let each = shape.partitions / shape.producers;
             for first in (0..shape.partitions).step_by(each) {
-                consumers.push(Consumer::open(address, &topic, first..first + each)?);
+                consumers.push(Consumer::open(leader.address, &topic, first..first + each)?);
             }
         }
         match traffic.pattern {
@@ -75,7 +80,7 @@ impl Load {
             Pattern::Backlog => _ = patterns::flood(&mut producers, Limit::bytes(BACKLOG_WRITTEN))?,
         }
         let latencies = Histogram::new_with_max(PATIENCE.as_nanos() as u64, 3)?;
-        Ok(Self { traffic, address, topic, producers, consumers, latencies })
+        Ok(Self { traffic, topic, producers, consumers, latencies })
     }
 
     pub fn run(&mut self, limit: Limit) -> Result<Work> {
@@ -90,6 +95,11 @@ impl Load {
         }
     }
 
+    pub fn ask_each_leader_once(&mut self) -> Result<Work> {
+        let leaders = self.producers[0].links.len() as u64;
+        patterns::flood_requests(&mut self.producers[..1], PATIENCE, leaders)
+    }
+
     /// A quantile of the last run's latencies in seconds, if it took any.
     pub fn latency(&self, quantile: f64) -> Option<f64> {
         (!self.latencies.is_empty()).then(|| self.latencies.value_at_quantile(quantile) as f64 / 1e9)
@@ -100,20 +110,11 @@ impl Load {
     }
 
     pub fn end_offsets(&self) -> Result<Vec<Offset>> {
-        Connection::open(self.address)?.end_offsets(&self.topic)
+        self.topic.end_offsets()
     }
 
-    /// Checks that each partition ends where its acknowledged records do.
     pub fn audit(&self) -> Result<()> {
-        let ends = self.end_offsets()?;
-        ensure!(ends.len() == self.topic.partitions, "ListOffsets was answered for only {} partitions", ends.len());
-        for (index, end) in ends.into_iter().enumerate() {
-            let records: i64 = self.producers.iter().map(|producer| producer.acknowledged()[index]).sum();
-            ensure!(
-                end.0 == records,
-                "partition {index} ends at offset {end}, but {records} records were acknowledged"
-            );
-        }
-        Ok(())
+        let links = || self.producers.iter().flat_map(|producer| &producer.links);
+        self.topic.audit(|index| links().map(|link| link.acknowledged()[index]).sum())
     }
 }

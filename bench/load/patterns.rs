@@ -16,15 +16,23 @@ use crate::bench::client::PATIENCE;
 
 /// Keeps every pipeline full until the limit.
 pub fn flood(producers: &mut [Producer], limit: Limit) -> Result<Work> {
-    let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+    let requests = limit.bytes.div_ceil(producers[0].links[0].request().bytes);
+    flood_requests(producers, limit.time, requests)
+}
+
+pub fn flood_requests(producers: &mut [Producer], time: Duration, mut allowed: u64) -> Result<Work> {
+    let (epoll, mut places) = (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, Vec::new());
     for (index, producer) in producers.iter().enumerate() {
-        // Each socket is writable now, and that first event starts its producer.
-        let flags = EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLET;
-        epoll.add(producer.stream(), EpollEvent::new(flags, index as u64))?;
+        for (leader, link) in producer.links.iter().enumerate() {
+            // Each socket is writable now, and that first event starts its producer.
+            let flags = EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLET;
+            epoll.add(link.stream(), EpollEvent::new(flags, places.len() as u64))?;
+            places.push((index, leader));
+        }
     }
-    let (deadline, timeout) = (Instant::now() + limit.time, EpollTimeout::try_from(PATIENCE)?);
-    let (mut begun, mut allowed) = (0, limit.bytes.div_ceil(producers[0].request_bytes()));
-    let mut events = vec![EpollEvent::empty(); producers.len()];
+    let (deadline, timeout) = (Instant::now() + time, EpollTimeout::try_from(PATIENCE)?);
+    let (mut begun, mut work) = (0, Work::default());
+    let mut events = vec![EpollEvent::empty(); places.len()];
     while begun < allowed || !producers.iter().all(Producer::is_idle) {
         let ready = match epoll.wait(&mut events, timeout) {
             Err(Errno::EINTR) => continue,
@@ -35,17 +43,18 @@ pub fn flood(producers: &mut [Producer], limit: Limit) -> Result<Work> {
             allowed = begun;
         }
         for event in &events[..ready] {
-            let producer = &mut producers[event.data() as usize];
+            let (index, leader) = places[event.data() as usize];
+            let producer = &mut producers[index];
             if event.events() != EpollFlags::EPOLLOUT {
-                producer.receive()?;
+                work += producer.links[leader].receive()?;
             }
             begun += producer.send(allowed - begun)?;
         }
     }
-    Ok(Work { records: begun * producers[0].request_records(), bytes: begun * producers[0].request_bytes() })
+    Ok(work)
 }
 
-/// Sends single records to a waiting consumer, and notes the nanoseconds from when each was due until it arrived. So a
+/// Sends single records through one partition to a waiting consumer, and notes the nanoseconds from when each was due until it arrived. So a
 /// stall counts against every record that it held up, also those that a full pipeline kept from being sent.
 ///
 /// The loop polls and never sleeps, because the time that a CPU takes to wake would count as the broker's.
@@ -77,7 +86,7 @@ pub fn pace(
             }
             work += fetched;
         }
-        producer.receive()?;
+        producer.links[0].receive()?;
         ensure!(now < *due.front().unwrap_or(&end) + PATIENCE, "a record is {PATIENCE:?} late");
         // The kernel's own threads, which finish the broker's writes, may want this CPU.
         thread::yield_now();

@@ -4,7 +4,7 @@ use std::iter;
 
 use bytes::Bytes;
 
-use crate::bench::client::{self, PATIENCE};
+use crate::bench::client::{self, ACKS_ALL, PATIENCE};
 use crate::bench::workload::Shape;
 use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
 use crate::record::{BatchBuilder, Restamper};
@@ -13,7 +13,6 @@ use crate::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceDat
 
 /// Behind the size, the API key and the version.
 const CORRELATION_ID_AT: usize = 8;
-const ACKS_ALL: i16 = -1;
 
 pub struct Template {
     frame: Bytes,
@@ -22,13 +21,20 @@ pub struct Template {
     batch_bytes: usize,
     restamper: Restamper,
     records: i32,
-    sequences: Vec<Sequence>,
-    next_partition: usize,
+    /// Each partition with its next sequence.
+    partitions: Vec<(usize, Sequence)>,
+    next: usize,
 }
 
 impl Template {
-    /// The `place` among the topic's producers sets where this one starts its round.
-    pub fn new(topic: &str, shape: Shape, (id, epoch): (ProducerId, ProducerEpoch), place: usize) -> Self {
+    /// The `place` among the topic's producers sets where this one starts its round of the `partitions`.
+    pub fn new(
+        topic: &str,
+        partitions: &[usize],
+        shape: Shape,
+        (id, epoch): (ProducerId, ProducerEpoch),
+        place: usize,
+    ) -> Self {
         let (mut builder, mut rng) = (BatchBuilder::default(), fastrand::Rng::with_seed(place as u64));
         builder.producer(id, epoch, Sequence(0));
         for _ in 0..shape.records {
@@ -36,7 +42,8 @@ impl Template {
             builder.record(Timestamp(0), None, Some(&value));
         }
         let batch = Bytes::from(builder.build());
-        let partition_data = vec![PartitionProduceData { index: 0, records: Some(batch.clone()) }; shape.batches];
+        let batches = shape.batches.min(partitions.len());
+        let partition_data = vec![PartitionProduceData { index: 0, records: Some(batch.clone()) }; batches];
         let topic_data = vec![TopicProduceData { name: topic.into(), partition_data }];
         let timeout_ms = PATIENCE.as_millis() as i32;
         let request = ProduceRequest { transactional_id: None, acks: ACKS_ALL, timeout_ms, topic_data };
@@ -47,13 +54,17 @@ impl Template {
             batch_bytes: batch.len(),
             restamper: Restamper::new(&batch),
             records: shape.records as i32,
-            sequences: vec![Sequence(0); shape.partitions],
-            next_partition: place * shape.batches % shape.partitions,
+            partitions: partitions.iter().map(|&index| (index, Sequence(0))).collect(),
+            next: place * batches % partitions.len(),
         }
     }
 
     pub fn frame(&self) -> &[u8] {
         &self.frame
+    }
+
+    pub fn batches(&self) -> usize {
+        self.slots.len()
     }
 
     /// The bytes of the batches in one request.
@@ -65,11 +76,11 @@ impl Template {
     pub fn patch(&mut self, frame: &mut [u8], correlation_id: i32, now: Timestamp) {
         frame[CORRELATION_ID_AT..][..4].copy_from_slice(&correlation_id.to_be_bytes());
         for &(index_at, batch_at) in &self.slots {
-            frame[index_at..][..4].copy_from_slice(&(self.next_partition as i32).to_be_bytes());
-            let sequence = &mut self.sequences[self.next_partition];
+            let (index, sequence) = &mut self.partitions[self.next];
+            frame[index_at..][..4].copy_from_slice(&(*index as i32).to_be_bytes());
             self.restamper.restamp(&mut frame[batch_at..], *sequence, now);
             *sequence = sequence.plus(self.records);
-            self.next_partition = (self.next_partition + 1) % self.sequences.len();
+            self.next = (self.next + 1) % self.partitions.len();
         }
     }
 }
@@ -96,7 +107,8 @@ mod tests {
     #[test]
     fn patched_requests_go_round_the_partitions_with_sound_batches_in_sequence() {
         for shape in WORKLOADS.iter().filter_map(|workload| Some(workload.traffic()?.shape)) {
-            let mut template = Template::new("t", shape, (ProducerId(7), ProducerEpoch(1)), 3);
+            let all: Vec<_> = (0..shape.partitions).collect();
+            let mut template = Template::new("t", &all, shape, (ProducerId(7), ProducerEpoch(1)), 3);
             let (mut frame, mut written) = (template.frame().to_vec(), vec![0; shape.partitions]);
             for request in 0..(3 * shape.partitions / shape.batches) as i32 {
                 let now = Timestamp(1000 + i64::from(request));
@@ -119,5 +131,16 @@ mod tests {
             }
             assert_eq!(written, vec![3 * shape.records as i64; shape.partitions]);
         }
+    }
+
+    #[test]
+    fn a_request_names_only_its_leaders_partitions_and_each_once() {
+        let shape = Shape { partitions: 9, producers: 1, batches: 5, records: 1, value_bytes: 10 };
+        let mut template = Template::new("t", &[1, 4, 7], shape, (ProducerId(7), ProducerEpoch(1)), 0);
+        let mut frame = template.frame().to_vec();
+        template.patch(&mut frame, 0, Timestamp(0));
+        let request = decode_request::<ProduceRequest>(&Bytes::from(frame).slice(4..)).unwrap();
+        let named: Vec<_> = request.topic_data[0].partition_data.iter().map(|partition| partition.index).collect();
+        assert_eq!(named, [1, 4, 7]);
     }
 }

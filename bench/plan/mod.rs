@@ -1,5 +1,7 @@
 //! The order of a run: which broker process serves which workloads. A failure ends only that process.
 
+mod cluster;
+
 use std::net::ToSocketAddrs;
 use std::time::Duration;
 
@@ -24,7 +26,9 @@ type Job = (&'static str, Traffic);
 
 struct Run<'a> {
     options: &'a Options,
+    /// Those of one node.
     workloads: Vec<&'static Workload>,
+    cluster_workloads: Vec<&'static Workload>,
     broker_cpu: usize,
     load_cpu: usize,
     results: Results,
@@ -32,7 +36,8 @@ struct Run<'a> {
 
 pub fn run(options: &Options) -> Result<Results> {
     let (broker_cpu, load_cpu) = choose_cpus(options)?;
-    let mut run = Run { options, workloads: options.workloads(), broker_cpu, load_cpu, results: Results::default() };
+    let (cluster_workloads, workloads) = options.workloads().into_iter().partition(|workload| workload.needs_cluster());
+    let mut run = Run { options, workloads, cluster_workloads, broker_cpu, load_cpu, results: Results::default() };
     if cfg!(debug_assertions) {
         run.results.setting.push("This is a debug build, whose load generator is slow.".into());
     }
@@ -56,10 +61,6 @@ fn choose_cpus(options: &Options) -> Result<(usize, usize)> {
 }
 
 impl Run<'_> {
-    fn jobs(&self) -> Vec<Job> {
-        self.workloads.iter().filter_map(|workload| Some((workload.name, workload.traffic()?))).collect()
-    }
-
     fn reads_backlog(&self) -> bool {
         self.workloads.iter().any(|workload| workload.reads_backlog())
     }
@@ -82,7 +83,7 @@ impl Run<'_> {
         for program in &programs {
             self.results.setting.push(format!("{}: {}", program.product(), program.description()));
             let launch = Launch { program, scratch, cpu: self.broker_cpu, synced: false, files_max: None };
-            let mut jobs = self.jobs();
+            let mut jobs = jobs(&self.workloads);
             jobs.sort_by_key(|(_, traffic)| traffic.synced);
             // Warming a JVM takes long, so one serves all that it is tuned for. ringmill starts afresh for each
             // workload, so that its peak memory is that workload's.
@@ -94,6 +95,7 @@ impl Run<'_> {
                 let outcome = self.measure_alone(launch, workload);
                 self.note_failure(program.product(), workload.name, outcome);
             }
+            self.start_and_drive_clusters(launch);
         }
         Ok(())
     }
@@ -106,7 +108,8 @@ impl Run<'_> {
 
     fn drive_running_broker(&mut self, address: &str) -> Result<()> {
         let &[product] = self.options.products().as_slice() else { bail!("with --bootstrap, --brokers names one") };
-        if let Some(workload) = self.workloads.iter().find(|workload| workload.traffic().is_none()) {
+        let starting = self.workloads.iter().filter(|workload| workload.traffic().is_none());
+        if let Some(workload) = starting.chain(&self.cluster_workloads).next() {
             bail!("the workload {} starts its own broker, so it cannot be used with --bootstrap", workload.name);
         }
         let mut resolved = address.to_socket_addrs().with_context(|| format!("cannot use --bootstrap {address}"))?;
@@ -126,7 +129,7 @@ impl Run<'_> {
             self.measure_machine(&Scratch::new(&self.options.dir, BACKLOG_READ)?)?;
         }
         // Nothing is removed between workloads, so they share the disk.
-        let (endpoint, jobs) = (Endpoint { address, process }, self.jobs());
+        let (endpoint, jobs) = (Endpoint { address, processes: Vec::from_iter(process) }, jobs(&self.workloads));
         let shared = self.options.disk_bytes() - if self.reads_backlog() { BACKLOG_WRITTEN } else { 0 };
         if product == Product::Kafka {
             let outcome = self.drive(Session::new(endpoint, self.options.disk_bytes()), product, &jobs);
@@ -136,25 +139,20 @@ impl Run<'_> {
         let writers = jobs.iter().filter(|(_, traffic)| traffic.pattern != Pattern::Backlog).count() as u64;
         for job @ (name, traffic) in jobs {
             let room = if traffic.pattern == Pattern::Backlog { BACKLOG_WRITTEN } else { shared / writers };
-            let outcome = self.drive(Session::new(endpoint, room), product, &[job]);
+            let outcome = self.drive(Session::new(endpoint.clone(), room), product, &[job]);
             self.note_failure(product, name, outcome);
         }
         Ok(())
     }
 
-    /// Measures the jobs one after another, on one process.
+    /// Measures the jobs one after another, on one broker or cluster.
     fn drive(&mut self, mut session: Session, product: Product, jobs: &[Job]) -> Result<()> {
         let (mut loads, mut process_warmth) = (Vec::new(), Warmth::Steady);
         let warming = match product {
             _ if self.options.cold => Warming::COLD,
             Product::Ringmill => Warming::RINGMILL,
             Product::Kafka => {
-                eprintln!("Kafka: warming up on {}", names(jobs));
-                loads = jobs.iter().map(|(_, traffic)| session.load(traffic.hurried())).collect::<Result<_>>()?;
-                let (warmth, time) = session.warm(&mut loads, Warming::JVM)?;
-                self.results.setting.push(format!("Kafka first ran for {time:.0?} on {}.", names(jobs)));
-                loads.iter().try_for_each(Load::audit)?;
-                process_warmth = warmth;
+                (loads, process_warmth) = self.warm_jvm(&mut session, jobs)?;
                 Warming::KAFKA
             }
         };
@@ -172,6 +170,17 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Returns the loads that it ran, in the order of the jobs.
+    fn warm_jvm(&mut self, session: &mut Session, jobs: &[Job]) -> Result<(Vec<Load>, Warmth)> {
+        eprintln!("Kafka: warming up on {}", names(jobs));
+        let mut loads = jobs.iter().map(|(_, traffic)| session.load(traffic.hurried())).collect::<Result<Vec<_>>>()?;
+        let clustered = jobs.iter().any(|(_, traffic)| traffic.replicas > 1);
+        let (warmth, time) = session.warm(&mut loads, if clustered { Warming::JVM_CLUSTER } else { Warming::JVM })?;
+        self.results.setting.push(format!("Kafka first ran for {time:.0?} on {}.", names(jobs)));
+        loads.iter().try_for_each(Load::audit)?;
+        Ok((loads, warmth))
+    }
+
     fn measure_alone(&mut self, launch: Launch, workload: &Workload) -> Result<()> {
         let product = launch.program.product();
         let start = |files_max| {
@@ -180,7 +189,7 @@ impl Run<'_> {
         };
         let mut broker;
         let figures = match workload.kind {
-            Kind::Traffic(_) => return Ok(()),
+            Kind::Traffic(_) | Kind::Outage(_) | Kind::ReplicatedPartitions { .. } => return Ok(()),
             // Kafka keeps a file open for each partition, so it cannot run this at all.
             Kind::Partitions { .. } if product == Product::Kafka => return Ok(()),
             Kind::Partitions { count, files_max } => {
@@ -231,6 +240,10 @@ impl Run<'_> {
             self.results.failures.push(failure);
         }
     }
+}
+
+fn jobs(workloads: &[&'static Workload]) -> Vec<Job> {
+    workloads.iter().filter_map(|workload| Some((workload.name, workload.traffic()?))).collect()
 }
 
 fn names(jobs: &[Job]) -> String {

@@ -1,0 +1,90 @@
+//! The nodes of a cluster, all on one CPU. Each is a broker and a voter, in a rack of its own.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Broker, Endpoint, Launch};
+use crate::bench::client::{Connection, check, eventually};
+use crate::bench::topic::check_in_sync;
+use crate::bench::workload::NODES;
+use crate::wire::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
+use crate::wire::metadata::{MetadataRequest, MetadataResponseTopic};
+
+/// A folder without topics holds less than this.
+const EMPTY_BYTES_MAX: u64 = 100_000_000;
+
+/// What a node has beyond the settings of one that is alone. Failures are detected as they are by default.
+pub fn properties(id: usize) -> String {
+    format!("broker.rack=rack{id}\nreplica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector\n")
+}
+
+pub struct Cluster<'a> {
+    /// Their ids count from 1.
+    nodes: Vec<Broker<'a>>,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn start(launch: Launch<'a>) -> Result<Self> {
+        Ok(Self { nodes: launch.start_nodes(NODES)? })
+    }
+
+    pub fn node(&mut self, id: i32) -> &mut Broker<'a> {
+        &mut self.nodes[id as usize - 1]
+    }
+
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.nodes.iter().map(|node| node.address).collect()
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint { address: self.nodes[0].address, processes: self.nodes.iter().map(Broker::process).collect() }
+    }
+
+    /// Starts a stopped node, and waits until it is in sync everywhere.
+    pub fn restart(&mut self, id: i32) -> Result<()> {
+        self.node(id).respawn()?;
+        self.node(id).await_listing(NODES)?;
+        eventually(|| self.check_in_sync()).with_context(|| format!("node {id} did not catch up"))
+    }
+
+    /// Checks that every node takes every replica to be in sync.
+    pub fn check_in_sync(&self) -> Result<()> {
+        for node in &self.nodes {
+            for topic in topics(node.address)? {
+                topic.partitions.iter().try_for_each(|partition| check_in_sync(partition, NODES))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes every topic, and waits until their files are gone.
+    pub fn clear(&self) -> Result<()> {
+        let address = self.nodes[0].address;
+        let by_name = |topic: MetadataResponseTopic| DeleteTopicState { name: topic.name, ..Default::default() };
+        let topics = topics(address)?.into_iter().map(by_name).collect();
+        let response = Connection::open(address)?.call(&DeleteTopicsRequest {
+            topics,
+            timeout_ms: 60_000,
+            ..Default::default()
+        })?;
+        response.responses.iter().try_for_each(|answer| check(answer.error_code, "DeleteTopics"))?;
+        self.nodes.iter().try_for_each(|node| {
+            eventually(|| {
+                ensure!(node.data_bytes()? < EMPTY_BYTES_MAX, "the files of deleted topics are still there");
+                Ok(())
+            })
+        })
+    }
+
+    /// Adds each node's last words to an error.
+    pub fn explain(&mut self, error: anyhow::Error) -> anyhow::Error {
+        self.nodes.iter_mut().fold(error, |error, node| node.explain(error))
+    }
+}
+
+fn topics(address: SocketAddr) -> Result<Vec<MetadataResponseTopic>> {
+    let response = Connection::open(address)?.call(&MetadataRequest { topics: None, ..Default::default() })?;
+    check(response.error_code, "Metadata")?;
+    Ok(response.topics.into_iter().filter(|topic| !topic.is_internal).collect())
+}

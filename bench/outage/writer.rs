@@ -1,0 +1,160 @@
+//! An idempotent producer of one partition, which retries at once and follows the lead wherever it goes.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::net::SocketAddr;
+use std::sync::OnceLock;
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use crate::api::code::{self, Code};
+use crate::bench::client::{ACKS_ALL, Connection, Lost, PATIENCE, resolve};
+use crate::bench::topic::Topic;
+use crate::bench::workload::QUIET;
+use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
+use crate::record::BatchBuilder;
+use crate::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
+
+/// From one record to the next, unless its acknowledgement takes longer. The nodes' CPU stays free for the failover.
+const INTERVAL: Duration = Duration::from_millis(5);
+const NOT_ENOUGH_REPLICAS_AFTER_APPEND: Code = 20;
+/// The refusals of a partition that is changing hands. Kafka's own producer retries them all.
+const RETRIABLE: [Code; 9] = [
+    code::UNKNOWN_TOPIC_OR_PARTITION,
+    code::LEADER_NOT_AVAILABLE,
+    code::NOT_LEADER_OR_FOLLOWER,
+    code::REQUEST_TIMED_OUT,
+    code::NOT_ENOUGH_REPLICAS,
+    NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+    code::KAFKA_STORAGE_ERROR,
+    code::FENCED_LEADER_EPOCH,
+    code::UNKNOWN_LEADER_EPOCH,
+];
+
+pub struct Writer<'a> {
+    topic: &'a Topic,
+    partition: usize,
+    nodes: &'a [SocketAddr],
+    producer: (ProducerId, ProducerEpoch),
+    leader: Lead,
+    connections: BTreeMap<SocketAddr, Connection>,
+}
+
+#[derive(Clone, Copy)]
+struct Lead {
+    address: SocketAddr,
+    epoch: i32,
+}
+
+enum Attempt {
+    Stored {
+        offset: i64,
+    },
+    /// The reply may have named the new leader (KIP-951).
+    Failed {
+        cause: anyhow::Error,
+        hint: Option<Lead>,
+    },
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(topic: &'a Topic, partition: usize, nodes: &'a [SocketAddr]) -> Result<Self> {
+        let placement = topic.placement()?;
+        let leader =
+            Lead { address: placement.leader(partition)?, epoch: placement.partitions[partition].leader_epoch };
+        let producer = Connection::open(leader.address)?.init_producer()?;
+        let connections = nodes.iter().map(|&node| Ok((node, Connection::open(node)?))).collect::<Result<_>>()?;
+        Ok(Self { topic, partition, nodes, producer, leader, connections })
+    }
+
+    /// Writes until a record is acknowledged after `until`. Returns when each was, of which there is at least one.
+    pub fn run(mut self, until: &OnceLock<Instant>) -> Result<Vec<Instant>> {
+        let (partition, mut times) = (self.partition, Vec::new());
+        while times.last().zip(until.get()).is_none_or(|(last, until)| last < until) {
+            let (start, number) = (Instant::now(), times.len());
+            let offset = self.store(&self.request(number)?).with_context(|| format!("partition {partition}"))?;
+            times.push(Instant::now());
+            // A record that was lost or doubled shifts the next.
+            ensure!(offset == number as i64, "record {number} of partition {partition} got offset {offset}");
+            thread::sleep(INTERVAL.saturating_sub(start.elapsed()));
+        }
+        Ok(times)
+    }
+
+    fn request(&self, number: usize) -> Result<ProduceRequest> {
+        let (mut builder, mut value) = (BatchBuilder::default(), [0; QUIET.shape.value_bytes]);
+        fastrand::fill(&mut value);
+        builder.producer(self.producer.0, self.producer.1, Sequence(number as i32));
+        builder.record(Timestamp(SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64), None, Some(&value));
+        let batch = PartitionProduceData { index: self.partition as i32, records: Some(builder.build().into()) };
+        let topic_data = vec![TopicProduceData { name: self.topic.name.clone(), partition_data: vec![batch] }];
+        Ok(ProduceRequest {
+            transactional_id: None,
+            acks: ACKS_ALL,
+            timeout_ms: PATIENCE.as_millis() as i32,
+            topic_data,
+        })
+    }
+
+    /// Sends the same batch until it is acknowledged, and returns its offset.
+    fn store(&mut self, request: &ProduceRequest) -> Result<i64> {
+        let (start, mut failures) = (Instant::now(), 0);
+        loop {
+            let hint = match self.attempt(request)? {
+                Attempt::Stored { offset } => return Ok(offset),
+                Attempt::Failed { hint, .. } if start.elapsed() < PATIENCE => hint,
+                Attempt::Failed { cause, .. } => return Err(cause.context(format!("no write for {PATIENCE:?}"))),
+            };
+            failures += 1;
+            let known = self.leader.epoch;
+            let is_news = |lead: &Lead| lead.epoch > known;
+            match hint.filter(is_news).or_else(|| self.ask_for_leader(failures).filter(is_news)) {
+                Some(leader) => self.leader = leader,
+                // Retries cost the nodes' CPU, so those that have nowhere new to go thin out. That adds at most 2%.
+                None => thread::sleep((start.elapsed() / 50).max(Duration::from_millis(1))),
+            }
+        }
+    }
+
+    fn attempt(&mut self, request: &ProduceRequest) -> Result<Attempt> {
+        let response = match self.with_connection(self.leader.address, |connection| connection.call(request)) {
+            Err(cause) if cause.is::<Lost>() => return Ok(Attempt::Failed { cause, hint: None }),
+            response => response?,
+        };
+        let answer = response.responses.iter().flat_map(|topic| &topic.partition_responses).next();
+        let answer = answer.context("Produce was answered with no partition")?;
+        if answer.error_code == code::NONE {
+            return Ok(Attempt::Stored { offset: answer.base_offset });
+        }
+        let cause = anyhow!("Produce was answered with error code {}", answer.error_code);
+        if !RETRIABLE.contains(&answer.error_code) {
+            bail!(cause);
+        }
+        let named = response.node_endpoints.iter().find(|node| node.node_id == answer.current_leader.leader_id);
+        let address = named.map(|node| resolve(&node.host, node.port)).transpose()?;
+        let hint = address.map(|address| Lead { address, epoch: answer.current_leader.leader_epoch });
+        Ok(Attempt::Failed { cause, hint })
+    }
+
+    /// Asks the nodes in turn, except the one that has just failed us.
+    fn ask_for_leader(&mut self, turn: usize) -> Option<Lead> {
+        let node = *self.nodes.iter().filter(|&&node| node != self.leader.address).cycle().nth(turn)?;
+        let topic = self.topic;
+        let placement = self.with_connection(node, |connection| topic.placement_by(connection)).ok()?;
+        Some(Lead {
+            address: placement.leader(self.partition).ok()?,
+            epoch: placement.partitions[self.partition].leader_epoch,
+        })
+    }
+
+    /// A connection is kept until something on it fails.
+    fn with_connection<T>(&mut self, node: SocketAddr, talk: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+        let connection = match self.connections.entry(node) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(Connection::open(node).context(Lost)?),
+        };
+        talk(connection).inspect_err(|_| _ = self.connections.remove(&node))
+    }
+}

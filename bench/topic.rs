@@ -1,0 +1,181 @@
+//! A topic: its creation, where its partitions are, and where they end.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, ensure};
+
+use super::client::{Connection, PATIENCE, check, eventually, resolve};
+use crate::model::{Offset, TopicId};
+use crate::wire::create_topics::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
+};
+use crate::wire::incremental_alter_configs::{AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest};
+use crate::wire::list_offsets::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
+use crate::wire::metadata::{MetadataRequest, MetadataRequestTopic, MetadataResponseBroker, MetadataResponsePartition};
+
+#[derive(Clone, Debug)]
+pub struct Topic {
+    pub name: String,
+    pub id: TopicId,
+    pub partitions: usize,
+    /// With one, the broker is alone.
+    replicas: usize,
+    /// The broker that is asked about it.
+    bootstrap: SocketAddr,
+}
+
+/// A broker, and the partitions that it leads.
+pub struct Leader {
+    pub address: SocketAddr,
+    pub partitions: Vec<usize>,
+}
+
+/// What one broker's Metadata says of a topic.
+pub struct Placement {
+    brokers: Vec<MetadataResponseBroker>,
+    /// All of them, in order.
+    pub partitions: Vec<MetadataResponsePartition>,
+}
+
+impl Topic {
+    /// Creates a topic with a fresh name, and waits until each partition is served.
+    pub fn create(
+        bootstrap: SocketAddr,
+        partitions: usize,
+        replicas: usize,
+        settings: &[(&str, String)],
+    ) -> Result<Self> {
+        let config =
+            |(name, value): &(&str, String)| CreatableTopicConfig { name: (*name).into(), value: Some(value.clone()) };
+        let wanted = CreatableTopic {
+            num_partitions: partitions as i32,
+            replication_factor: replicas as i16,
+            configs: settings.iter().map(config).collect(),
+            ..Default::default()
+        };
+        Self::submit(bootstrap, wanted, partitions, replicas)
+    }
+
+    /// The same, with the brokers of each partition given. The first of them leads it.
+    pub fn create_on<const N: usize>(bootstrap: SocketAddr, brokers: &[[i32; N]]) -> Result<Self> {
+        let assign = |(partition_index, ids): (i32, &[i32; N])| CreatableReplicaAssignment {
+            partition_index,
+            broker_ids: ids.into(),
+        };
+        let assignments = (0..).zip(brokers).map(assign).collect();
+        let wanted = CreatableTopic { num_partitions: -1, replication_factor: -1, assignments, ..Default::default() };
+        Self::submit(bootstrap, wanted, brokers.len(), N)
+    }
+
+    fn submit(bootstrap: SocketAddr, mut wanted: CreatableTopic, partitions: usize, replicas: usize) -> Result<Self> {
+        let name = format!("bench-{:08x}", fastrand::u32(..));
+        wanted.name = name.clone();
+        if replicas > 1 {
+            wanted.configs.push(CreatableTopicConfig { name: "min.insync.replicas".into(), value: Some("2".into()) });
+        }
+        let request = CreateTopicsRequest { topics: vec![wanted], ..Default::default() };
+        let created = Connection::open(bootstrap)?.call(&request)?.topics.into_iter().next();
+        let created = created.context("CreateTopics was answered with no topic")?;
+        check(created.error_code, "CreateTopics").with_context(|| created.error_message.unwrap_or_default())?;
+        let topic = Self { name, id: created.topic_id, partitions, replicas, bootstrap };
+        eventually(|| topic.audit(|_| 0))?;
+        Ok(topic)
+    }
+
+    pub fn configure(&self, name: &str, value: &str) -> Result<()> {
+        const TOPIC: i8 = 2;
+        let configs = vec![AlterableConfig { name: name.into(), value: Some(value.into()), ..Default::default() }];
+        let resources = vec![AlterConfigsResource { resource_type: TOPIC, resource_name: self.name.clone(), configs }];
+        let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
+        let response = Connection::open(self.bootstrap)?.call(&request)?;
+        response.responses.iter().try_for_each(|answer| check(answer.error_code, "IncrementalAlterConfigs"))
+    }
+
+    pub fn placement(&self) -> Result<Placement> {
+        self.placement_by(&mut Connection::open(self.bootstrap)?)
+    }
+
+    pub fn placement_by(&self, connection: &mut Connection) -> Result<Placement> {
+        let topics = Some(vec![MetadataRequestTopic { name: Some(self.name.clone()), ..Default::default() }]);
+        let response =
+            connection.call(&MetadataRequest { topics, allow_auto_topic_creation: false, ..Default::default() })?;
+        let topic = response.topics.into_iter().next().context("Metadata was answered with no topic")?;
+        check(topic.error_code, "Metadata")?;
+        let mut partitions = topic.partitions;
+        partitions.sort_by_key(|partition| partition.partition_index);
+        ensure!(partitions.len() == self.partitions, "Metadata lists {} partitions", partitions.len());
+        Ok(Placement { brokers: response.brokers, partitions })
+    }
+
+    /// A broker that is alone is not asked: it leads everything, and is reached where it was found.
+    pub fn leaders(&self) -> Result<Vec<Leader>> {
+        if self.replicas == 1 {
+            return Ok(vec![Leader { address: self.bootstrap, partitions: (0..self.partitions).collect() }]);
+        }
+        let (placement, mut led) = (self.placement()?, BTreeMap::<_, Vec<_>>::new());
+        for index in 0..self.partitions {
+            led.entry(placement.leader(index)?).or_default().push(index);
+        }
+        Ok(led.into_iter().map(|(address, partitions)| Leader { address, partitions }).collect())
+    }
+
+    /// In the order of the partitions.
+    pub fn end_offsets(&self) -> Result<Vec<Offset>> {
+        const LATEST: i64 = -1;
+        let latest = |&index: &usize| ListOffsetsPartition {
+            partition_index: index as i32,
+            timestamp: LATEST,
+            ..Default::default()
+        };
+        let (timeout_ms, mut ends) = (PATIENCE.as_millis() as i32, Vec::new());
+        for leader in self.leaders()? {
+            let partitions = leader.partitions.iter().map(latest).collect();
+            let topics = vec![ListOffsetsTopic { name: self.name.clone(), partitions }];
+            let request = ListOffsetsRequest { replica_id: -1, isolation_level: 0, topics, timeout_ms };
+            let response = Connection::open(leader.address)?.call(&request)?;
+            ends.extend(response.topics.into_iter().flat_map(|topic| topic.partitions));
+        }
+        ensure!(ends.len() == self.partitions, "ListOffsets was answered for {} partitions", ends.len());
+        ends.sort_by_key(|end| end.partition_index);
+        ends.iter().map(|end| check(end.error_code, "ListOffsets").map(|()| Offset(end.offset))).collect()
+    }
+
+    /// Checks that each partition ends where its `acknowledged` records do, with all its replicas in sync.
+    pub fn audit(&self, acknowledged: impl Fn(usize) -> i64) -> Result<()> {
+        for (index, end) in self.end_offsets()?.into_iter().enumerate() {
+            let records = acknowledged(index);
+            ensure!(
+                end.0 == records,
+                "partition {index} ends at offset {end}, but {records} records were acknowledged"
+            );
+        }
+        if self.replicas > 1 {
+            self.placement()?.partitions.iter().try_for_each(|partition| check_in_sync(partition, self.replicas))?;
+        }
+        Ok(())
+    }
+}
+
+pub fn check_in_sync(partition: &MetadataResponsePartition, replicas: usize) -> Result<()> {
+    let (index, in_sync) = (partition.partition_index, &partition.isr_nodes);
+    ensure!(in_sync.len() == replicas, "partition {index} is in sync on {in_sync:?}, and not on {replicas} brokers");
+    Ok(())
+}
+
+impl Placement {
+    pub fn broker(&self, id: i32) -> Result<&MetadataResponseBroker> {
+        self.brokers
+            .iter()
+            .find(|broker| broker.node_id == id)
+            .with_context(|| format!("Metadata lists no broker {id}"))
+    }
+
+    pub fn address(&self, id: i32) -> Result<SocketAddr> {
+        self.broker(id).and_then(|broker| resolve(&broker.host, broker.port))
+    }
+
+    pub fn leader(&self, index: usize) -> Result<SocketAddr> {
+        self.address(self.partitions[index].leader_id).with_context(|| format!("partition {index} has no leader"))
+    }
+}
