@@ -19,7 +19,6 @@ use crate::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceDat
 
 /// From one record to the next, unless its acknowledgement takes longer. The nodes' CPU stays free for the failover.
 const INTERVAL: Duration = Duration::from_millis(5);
-const NOT_ENOUGH_REPLICAS_AFTER_APPEND: Code = 20;
 /// The refusals of a partition that is changing hands. Kafka's own producer retries them all.
 const RETRIABLE: [Code; 9] = [
     code::UNKNOWN_TOPIC_OR_PARTITION,
@@ -27,7 +26,7 @@ const RETRIABLE: [Code; 9] = [
     code::NOT_LEADER_OR_FOLLOWER,
     code::REQUEST_TIMED_OUT,
     code::NOT_ENOUGH_REPLICAS,
-    NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+    code::NOT_ENOUGH_REPLICAS_AFTER_APPEND,
     code::KAFKA_STORAGE_ERROR,
     code::FENCED_LEADER_EPOCH,
     code::UNKNOWN_LEADER_EPOCH,
