@@ -95,6 +95,7 @@ fn fill(connection: &mut Connection, topic: &Topic) -> Result<()> {
         let data = TopicProduceData {
             name: topic.name.clone(),
             partition_data: (0..BULK.partitions as i32).map(batch).collect(),
+            ..Default::default()
         };
         let response = connection.call(&ProduceRequest {
             acks: ACKS_ALL,

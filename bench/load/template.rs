@@ -44,7 +44,7 @@ impl Template {
         let batch = Bytes::from(builder.build());
         let batches = shape.batches.min(partitions.len());
         let partition_data = vec![PartitionProduceData { index: 0, records: Some(batch.clone()) }; batches];
-        let topic_data = vec![TopicProduceData { name: topic.into(), partition_data }];
+        let topic_data = vec![TopicProduceData { name: topic.into(), partition_data, ..Default::default() }];
         let timeout_ms = PATIENCE.as_millis() as i32;
         let request = ProduceRequest { transactional_id: None, acks: ACKS_ALL, timeout_ms, topic_data };
         let frame = Bytes::from(client::frame(0, &request));

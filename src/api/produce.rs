@@ -168,9 +168,12 @@ impl Producing {
             if let Some(data) = self.partitions.next() {
                 return Some(data);
             }
-            let TopicProduceData { name, partition_data } = self.topics.next()?;
-            self.answers
-                .push(TopicProduceResponse { name, partition_responses: Vec::with_capacity(partition_data.len()) });
+            let TopicProduceData { name, topic_id, partition_data } = self.topics.next()?;
+            self.answers.push(TopicProduceResponse {
+                name,
+                topic_id,
+                partition_responses: Vec::with_capacity(partition_data.len()),
+            });
             self.partitions = partition_data.into_iter();
         }
     }
@@ -248,7 +251,7 @@ impl Producing {
         let mut response = ProduceResponse { responses: std::mem::take(&mut self.answers), ..Default::default() };
         if !doubts.is_empty() {
             let mut answers = Vec::new();
-            for TopicProduceResponse { name, partition_responses } in &mut response.responses {
+            for TopicProduceResponse { name, partition_responses, .. } in &mut response.responses {
                 answers.extend(partition_responses.iter_mut().map(|answer| (name.as_str(), answer)));
             }
             for (slot, doubt) in doubts {

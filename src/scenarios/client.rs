@@ -46,7 +46,7 @@ pub fn produce_request(topic: &str, index: i32, records: Bytes) -> ProduceReques
     ProduceRequest {
         acks: -1,
         timeout_ms: 30_000,
-        topic_data: vec![TopicProduceData { name: topic.into(), partition_data }],
+        topic_data: vec![TopicProduceData { name: topic.into(), partition_data, ..Default::default() }],
         ..Default::default()
     }
 }

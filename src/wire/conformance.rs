@@ -11,13 +11,14 @@ use kafka_protocol::protocol::{self as reference, Decodable, Encodable, HeaderVe
 
 use super::arbitrary::Arbitrary;
 use super::group::*;
+use super::transaction::*;
 use super::*;
 use crate::model::Uuid;
 
 const SAMPLES: usize = 40;
 const MUTATIONS: usize = 25;
 
-/// The reference's fields that belong to versions newer than ours. Each holds a single value.
+/// Fields of versions that only one of the two codecs has. Each holds a single value.
 type Unserved = &'static [&'static str];
 
 /// The names and values in a message's debug text, without what the two codecs merely spell differently.
@@ -41,7 +42,7 @@ fn fields(message: &impl Debug, unserved: Unserved) -> Vec<String> {
 
 #[track_caller]
 fn check_default<Ours: Default + Debug, Theirs: Default + Debug>(unserved: Unserved) {
-    assert_eq!(fields(&Ours::default(), &[]), fields(&Theirs::default(), unserved));
+    assert_eq!(fields(&Ours::default(), unserved), fields(&Theirs::default(), unserved));
 }
 
 /// The one frame that `write` writes, without its size.
@@ -94,7 +95,7 @@ where
 
     let ours = decode_request::<R>(&sent).unwrap();
     assert_eq!(RequestHeader::peek(&sent), Ok(header));
-    assert_eq!(fields(&ours, &[]), fields(&theirs, unserved), "version {version}");
+    assert_eq!(fields(&ours, unserved), fields(&theirs, unserved), "version {version}");
     assert_eq!(encode(&ours), sent);
     damage(rng, &sent, decode_request::<R>);
 }
@@ -111,7 +112,7 @@ where
 
     let (correlation_id, ours) = decode_response::<R>(&sent, version).unwrap();
     assert_eq!([correlation_id, their_header.correlation_id], [header.correlation_id; 2]);
-    assert_eq!(fields(&ours, &[]), fields(&theirs, unserved), "version {version}");
+    assert_eq!(fields(&ours, unserved), fields(&theirs, unserved), "version {version}");
     assert_eq!(encode(&ours), sent);
     damage(rng, &sent, |frame| decode_response::<R>(frame, version));
 }
@@ -124,7 +125,7 @@ where
     check_default::<R, Theirs>(unserved);
     check_default::<R::Response, Theirs::Response>(unserved);
     let mut rng = Rng::with_seed(R::KEY as u64);
-    for api_version in R::VERSIONS {
+    for api_version in R::VERSIONS.filter(|version| *version <= <Theirs as reference::Message>::VERSIONS.max) {
         for _ in 0..SAMPLES {
             let header = RequestHeader { api_key: R::KEY, api_version, correlation_id: rng.i32(..) };
             check_request::<R, Theirs>(&mut rng, header, unserved);
@@ -165,7 +166,7 @@ conforms! {
     list_partition_reassignments::ListPartitionReassignmentsRequest;
     metadata::MetadataRequest;
     offset_for_leader_epoch::OffsetForLeaderEpochRequest;
-    produce::ProduceRequest without topic_id;
+    produce::ProduceRequest;
     describe_quorum::DescribeQuorumRequest;
     add_raft_voter::AddRaftVoterRequest;
     remove_raft_voter::RemoveRaftVoterRequest;
@@ -185,6 +186,17 @@ conforms! {
     offset_delete::OffsetDeleteRequest;
     offset_fetch::OffsetFetchRequest without topic_id;
     sync_group::SyncGroupRequest;
+}
+
+conforms! {
+    add_offsets_to_txn::AddOffsetsToTxnRequest;
+    add_partitions_to_txn::AddPartitionsToTxnRequest;
+    describe_producers::DescribeProducersRequest;
+    describe_transactions::DescribeTransactionsRequest;
+    end_txn::EndTxnRequest;
+    list_transactions::ListTransactionsRequest;
+    txn_offset_commit::TxnOffsetCommitRequest;
+    write_txn_markers::WriteTxnMarkersRequest without transaction_version;
 }
 
 /// The samples reveal the default of any field that can be absent. These elements also have one that never is.

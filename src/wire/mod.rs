@@ -35,6 +35,7 @@ pub mod offset_for_leader_epoch;
 pub mod produce;
 pub mod remove_raft_voter;
 pub mod replicate;
+pub mod transaction;
 pub mod unregister_broker;
 
 pub(crate) use choice::choice;

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::leader::{LeaderIdAndEpoch, NodeEndpoint};
 use super::{Request, message};
+use crate::model::Uuid;
 
 impl Request for ProduceRequest {
     const KEY: i16 = 0;
@@ -23,7 +24,8 @@ message! {
     }
 
     pub struct TopicProduceData {
-        name: String,
+        name: String [..=12],
+        topic_id: Uuid [13..],
         partition_data: Vec<PartitionProduceData>,
     }
 
@@ -39,7 +41,8 @@ message! {
     }
 
     pub struct TopicProduceResponse {
-        name: String,
+        name: String [..=12],
+        topic_id: Uuid [13..],
         partition_responses: Vec<PartitionProduceResponse>,
     }
 

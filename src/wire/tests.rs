@@ -55,7 +55,7 @@ fn tiny_elements_cannot_outgrow_the_allowance() {
 fn produced_records_share_the_frame_and_cost_no_allowance() {
     let records = Some(vec![1; Reader::FRAME_ALLOWANCE + 1].into());
     let partition_data = vec![PartitionProduceData { index: 0, records }];
-    let topic_data = vec![TopicProduceData { name: "t".into(), partition_data }];
+    let topic_data = vec![TopicProduceData { name: "t".into(), partition_data, ..Default::default() }];
     let sent = frame(|writer| encode_request(writer, 9, 1, "", &ProduceRequest { topic_data, ..Default::default() }));
     let request = decode_request::<ProduceRequest>(&sent).unwrap();
     let records = request.topic_data[0].partition_data[0].records.as_ref().unwrap();
