@@ -88,7 +88,8 @@ impl<'a> Writer<'a> {
         builder.producer(self.producer.0, self.producer.1, Sequence(number as i32));
         builder.record(Timestamp(SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64), None, Some(&value));
         let batch = PartitionProduceData { index: self.partition as i32, records: Some(builder.build().into()) };
-        let topic_data = vec![TopicProduceData { name: self.topic.name.clone(), partition_data: vec![batch] }];
+        let topic_data =
+            vec![TopicProduceData { name: self.topic.name.clone(), partition_data: vec![batch], ..Default::default() }];
         Ok(ProduceRequest {
             transactional_id: None,
             acks: ACKS_ALL,
