@@ -90,6 +90,9 @@ impl LeaderEpoch {
 }
 
 impl Sequence {
+    /// That of a batch which a broker writes in a producer's name.
+    pub const NONE: Self = Self(-1);
+
     /// Zero follows `i32::MAX`, also inside a batch.
     pub fn plus(self, records: i32) -> Self {
         Self(self.0.wrapping_add(records) & i32::MAX)

@@ -107,6 +107,11 @@ pub fn of_append(refusal: AppendRefusal) -> Code {
         AppendRefusal::Producer(producer::Refusal::OldEpoch { .. }) => INVALID_PRODUCER_EPOCH,
         // Every client retries this one, and takes it to mean that nothing was stored.
         AppendRefusal::Producer(producer::Refusal::TableFull) => NOT_ENOUGH_REPLICAS,
+        AppendRefusal::Producer(
+            producer::Refusal::NoTransaction | producer::Refusal::CheckVoid | producer::Refusal::InTransaction,
+        ) => INVALID_TXN_STATE,
+        AppendRefusal::Producer(producer::Refusal::LateMarker) => INVALID_PRODUCER_EPOCH,
+        AppendRefusal::Producer(producer::Refusal::OldCoordinator { .. }) => TRANSACTION_COORDINATOR_FENCED,
         AppendRefusal::Unwritable => KAFKA_STORAGE_ERROR,
         AppendRefusal::TooFewReplicas => NOT_ENOUGH_REPLICAS,
         AppendRefusal::NotLeader => NOT_LEADER_OR_FOLLOWER,

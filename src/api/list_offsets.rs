@@ -1,11 +1,12 @@
 //! ListOffsets.
 
 use super::code::{self, Code};
+use super::fetch::isolation_of;
 use super::routing::TopicRef;
 use super::{Call, Handler};
 use crate::host::yield_now;
 use crate::model::{Map, Timestamp, TopicName};
-use crate::partition::{Found, Partition};
+use crate::partition::{Found, Isolation, Partition};
 use crate::wire::list_offsets::{
     ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest, ListOffsetsResponse,
     ListOffsetsTopicResponse,
@@ -25,12 +26,13 @@ impl Handler for ListOffsetsRequest {
                 *mentions.entry((TopicName::clip(&topic.name), asked.partition_index)).or_default() += 1;
             }
         }
-        let mut topics = Vec::new();
+        let (mut topics, isolation) = (Vec::new(), isolation_of(self.isolation_level));
         for topic in &self.topics {
             let mut partitions = Vec::new();
             for asked in &topic.partitions {
                 let is_alone = mentions[&(TopicName::clip(&topic.name), asked.partition_index)] == 1;
-                let found = if is_alone { find(call, &topic.name, asked).await } else { Err(code::INVALID_REQUEST) };
+                let found =
+                    if is_alone { find(call, &topic.name, asked, isolation).await } else { Err(code::INVALID_REQUEST) };
                 partitions.push(answer(asked.partition_index, found));
             }
             topics.push(ListOffsetsTopicResponse { name: topic.name.clone(), partitions });
@@ -39,21 +41,26 @@ impl Handler for ListOffsetsRequest {
     }
 }
 
-async fn find(call: &Call, topic: &str, asked: &ListOffsetsPartition) -> Result<Option<Found>, Code> {
+async fn find(
+    call: &Call,
+    topic: &str,
+    asked: &ListOffsetsPartition,
+    isolation: Isolation,
+) -> Result<Option<Found>, Code> {
     let partition = || TopicRef::Name(topic).led(&call.api.broker, asked.partition_index, asked.current_leader_epoch);
     let searched = match (asked.timestamp, call.version) {
-        (LATEST, _) => return partition().and_then(|it| if_known(call, &it).map(|()| Some(it.latest()))),
+        (LATEST, _) => return partition().and_then(|it| if_known(call, &it).map(|()| Some(it.latest(isolation)))),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => return Ok(Some(partition()?.earliest())),
         (LATEST_TIERED, 9..) => return partition().map(|_| None),
         (MAX_TIMESTAMP, 7..) => {
             let partition = partition()?;
             if_known(call, &partition)?;
-            partition.find_max_time().await
+            partition.find_max_time(isolation).await
         }
         (time @ 0.., _) => {
             let partition = partition()?;
             let is_known = if_known(call, &partition);
-            match partition.find_time(Timestamp(time)).await {
+            match partition.find_time(Timestamp(time), isolation).await {
                 Ok(None) => is_known.map(|()| Ok(None))?,
                 other => other,
             }

@@ -75,6 +75,7 @@ impl Limits {
                 cleaner_bytes: memory / 16,
                 backlog_cache_bytes: memory / 8,
                 index_cache_bytes: memory / 64,
+                aborts_per_page: (memory / (32 * KIB)).min(1024),
                 transfer_bytes: memory / 64,
                 open_files,
                 tenancy: storage::Tenancy::default(),

@@ -52,12 +52,19 @@ impl Partition {
     pub fn copy(&self, batch: CheckedBatch, epoch: LeaderEpoch, time: Timestamp, receipt: &Rc<Receipt>) {
         let (progress, base) = (&self.progress, self.log.end());
         assert!(!progress.has_leader_role() && !progress.is_cutting.get());
-        if let Some(producer) = batch.producer() {
+        if let Some(marker) = batch.marker() {
+            self.note_marker(marker, time);
+        } else if let Some(producer) = batch.producer() {
             progress.producers.borrow_mut().on_appended(producer, base, time);
         }
         let end = base + batch.records();
-        self.log.append(batch, epoch);
+        self.log.append(batch, epoch, base < progress.sync_below.get());
         progress.writers.borrow_mut().add(end, (self.high_watermark(), progress.written.get()), receipt, 0);
+    }
+
+    /// The leader wants the batches below `offset` synced. It says so before it sends them.
+    pub fn follow_syncs(&self, offset: Offset) {
+        self.progress.sync_below.set(offset);
     }
 
     /// Only for a log that has been matched with the leader's.

@@ -8,7 +8,7 @@ use super::progress::Role;
 use super::{Partition, Receipt, Tie};
 use crate::host::Instant;
 use crate::model::{BrokerId, Incarnation, Offset, Timestamp};
-use crate::producer::{self, Verdict};
+use crate::producer::{self, Leave, Verdict};
 use crate::record::{BatchProducer, CheckedBatch};
 use crate::replication::{Followers, Place, Proposal};
 
@@ -69,7 +69,8 @@ impl Partition {
     }
 
     /// Returns the batch's base offset and when it got it. The receipt learns its fate under `slot`. A retry shares the
-    /// fate of the original, which may still be on its way to the disk or to the followers.
+    /// fate of the original, which may still be on its way to the disk or to the followers. To open a transaction takes
+    /// [`Self::append_checked`].
     pub fn append(
         &self,
         batch: CheckedBatch,
@@ -77,30 +78,49 @@ impl Partition {
         receipt: &Rc<Receipt>,
         slot: usize,
     ) -> Result<(Offset, Timestamp), AppendRefusal> {
+        let verdict = self.admit(&batch, None, now, self.hindrance(receipt.needs_commit()))?;
+        Ok(self.carry_out(verdict, batch, now, receipt, slot))
+    }
+
+    #[inline]
+    pub(super) fn carry_out(
+        &self,
+        verdict: Verdict,
+        batch: CheckedBatch,
+        now: Timestamp,
+        receipt: &Rc<Receipt>,
+        slot: usize,
+    ) -> (Offset, Timestamp) {
         let (progress, records) = (&self.progress, batch.records());
-        let (base, time) = match self.admit(&batch, now, self.hindrance(receipt.needs_commit()))? {
+        let (base, time) = match verdict {
             Verdict::Duplicate(base, time) => (base, time),
             Verdict::Append => {
+                if receipt.needs_sync() {
+                    progress.sync_below.set(self.log.end() + records);
+                }
                 progress.ring();
-                (self.log.append(batch, self.leader_epoch()), now)
+                (self.log.append(batch, self.leader_epoch(), receipt.needs_sync()), now)
             }
         };
         let reached = (self.high_watermark(), progress.written.get());
         progress.writers.borrow_mut().add(base + records, reached, receipt, slot);
-        Ok((base, time))
+        (base, time)
     }
 
-    fn admit(
+    #[inline]
+    pub(super) fn admit(
         &self,
         batch: &CheckedBatch,
+        leave: Option<Leave>,
         now: Timestamp,
         hindrance: Option<AppendRefusal>,
     ) -> Result<Verdict, AppendRefusal> {
         let Some(producer) = batch.producer().filter(|_| hindrance != Some(AppendRefusal::NotLeader)) else {
-            return hindrance.map_or(Ok(Verdict::Append), Err);
+            let nameless = batch.is_transactional().then_some(producer::Refusal::NoTransaction.into());
+            return hindrance.or(nameless).map_or(Ok(Verdict::Append), Err);
         };
         let (mut producers, end) = (self.progress.producers.borrow_mut(), self.log.end());
-        match (producers.judge(producer, end), hindrance) {
+        match (producers.judge(producer, end, leave), hindrance) {
             (Ok(Verdict::Append), None) => {
                 producers.on_appended(producer, end, now);
                 Ok(Verdict::Append)
@@ -149,6 +169,11 @@ impl Partition {
     /// What every replica is known to hold.
     pub fn everywhere(&self) -> Option<Offset> {
         self.followers().map(|followers| followers.everywhere(self.high_watermark()))
+    }
+
+    /// Followers sync the batches below it before they report them.
+    pub fn sync_below(&self) -> Offset {
+        self.progress.sync_below.get()
     }
 
     /// Keeps the time of a leader. Returns the ISR to ask the controller for, if it should change.

@@ -6,6 +6,7 @@ mod lead;
 mod progress;
 mod receipt;
 mod tie;
+mod transact;
 mod watch;
 
 use std::cell::Cell;
@@ -20,6 +21,7 @@ pub use self::progress::Progress;
 use self::progress::Role;
 pub use self::receipt::{Assurance, Doubt, Receipt};
 pub use self::tie::{Agenda, Tie};
+pub use self::transact::{Check, Isolation};
 pub use self::watch::Watch;
 use crate::config::TopicConfig;
 use crate::host::Instant;
@@ -62,7 +64,9 @@ impl Partition {
     fn read_marks(&self) {
         self.progress.written.set(self.log.written());
         self.progress.high_watermark.set(self.log.committed());
+        self.progress.producers.borrow_mut().on_committed(self.log.committed());
         self.progress.uncommitted_bytes.set(0);
+        self.progress.unstable_bytes.set(0);
     }
 
     /// Takes the role that the metadata gives to `broker`, which this replica belongs to.
@@ -199,19 +203,19 @@ impl Partition {
         self.found(self.start(), Timestamp::NONE)
     }
 
-    pub fn latest(&self) -> Found {
-        Found { offset: self.high_watermark(), timestamp: Timestamp::NONE, epoch: self.leader_epoch() }
+    pub fn latest(&self, isolation: Isolation) -> Found {
+        Found { offset: self.visible_end(isolation), timestamp: Timestamp::NONE, epoch: self.leader_epoch() }
     }
 
-    /// The first committed record of time `target` or later.
-    pub async fn find_time(&self, target: Timestamp) -> Result<Option<Found>, ReadError> {
-        let found = self.log.find_time(target, self.high_watermark()).await?;
+    /// The first visible record of time `target` or later.
+    pub async fn find_time(&self, target: Timestamp, isolation: Isolation) -> Result<Option<Found>, ReadError> {
+        let found = self.log.find_time(target, self.visible_end(isolation)).await?;
         Ok(found.map(|(offset, timestamp)| self.found(offset, timestamp)))
     }
 
     /// The first record that has the greatest time.
-    pub async fn find_max_time(&self) -> Result<Option<Found>, ReadError> {
-        let found = self.log.find_max_time(self.high_watermark()).await?;
+    pub async fn find_max_time(&self, isolation: Isolation) -> Result<Option<Found>, ReadError> {
+        let found = self.log.find_max_time(self.visible_end(isolation)).await?;
         Ok(found.map(|(offset, timestamp)| self.found(offset, timestamp)))
     }
 

@@ -1,19 +1,20 @@
 //! What follows from the fate of a partition's writes.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::ops::Range;
 use std::rc::{Rc, Weak};
 
 use smallvec::SmallVec;
 
 use super::receipt::{Doubt, Writers};
 use super::watch::Appetite;
-use super::{Commons, Tie};
+use super::{Commons, Isolation, Tie};
 use crate::host::Event;
 use crate::model::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use crate::producer::ProducerTable;
-use crate::record::BatchHeader;
+use crate::record::{BatchHeader, Marker};
 use crate::replication::Followers;
-use crate::storage::{Ledger, Log};
+use crate::storage::{Aborted, Ledger, Log};
 
 pub(super) enum Role {
     /// There is no leader, or the replica is on its way out.
@@ -46,6 +47,10 @@ pub struct Progress {
     pub(super) high_watermark: Cell<Offset>,
     /// Those between the high watermark and `written`.
     pub(super) uncommitted_bytes: Cell<u64>,
+    /// Those between the last stable offset and the high watermark.
+    pub(super) unstable_bytes: Cell<u64>,
+    /// The end of the last batch that every replica was asked to sync.
+    pub(super) sync_below: Cell<Offset>,
     pub(super) writers: RefCell<Writers>,
     pub(super) readers: RefCell<Vec<Rc<Appetite>>>,
     pub(super) ties: RefCell<SmallVec<[Rc<Tie>; 2]>>,
@@ -68,6 +73,8 @@ impl Progress {
             written_bytes: Cell::new(0),
             high_watermark: Cell::default(),
             uncommitted_bytes: Cell::new(0),
+            unstable_bytes: Cell::new(0),
+            sync_below: Cell::default(),
             writers: RefCell::default(),
             readers: RefCell::default(),
             ties: RefCell::default(),
@@ -118,19 +125,40 @@ impl Progress {
         self.changed.notify();
     }
 
+    /// It may lie below the log's start.
+    #[inline]
+    pub(super) fn stable(&self) -> Offset {
+        let high_watermark = self.high_watermark.get();
+        self.producers.borrow().first_unstable().map_or(high_watermark, |first| first.min(high_watermark))
+    }
+
     fn commit(&self, before: Offset, committed: Offset) {
+        let stable_before = self.stable();
         self.high_watermark.set(committed);
         self.producers.borrow_mut().on_committed(committed);
         if let Some(log) = self.log.get().and_then(Weak::upgrade) {
             log.commit(committed);
         }
-        // The bytes only decide when a fetch is worth answering, so an even share of them will do.
-        let (all, written) = (self.uncommitted_bytes.get(), self.written.get());
-        let bytes =
-            if committed == written { all } else { all / (written - before) as u64 * (committed - before) as u64 };
-        self.uncommitted_bytes.set(all - bytes);
-        self.readers.borrow().iter().for_each(|reader| reader.feed(bytes.max(1) as usize));
+        let bytes = take_share(&self.uncommitted_bytes, before..self.written.get(), committed);
+        self.unstable_bytes.update(|sum| sum + bytes as u64);
+        let stable_bytes = take_share(&self.unstable_bytes, stable_before..committed, self.stable());
+        for reader in &*self.readers.borrow() {
+            reader.feed(if reader.isolation == Isolation::Committed { stable_bytes } else { bytes });
+        }
     }
+}
+
+/// Takes from the `bytes` of some `offsets` those that lie below `end`, and counts at least one if any offset does. They
+/// only decide when a fetch is worth answering, so an even share of them will do.
+#[inline]
+fn take_share(bytes: &Cell<u64>, offsets: Range<Offset>, end: Offset) -> usize {
+    if end <= offsets.start {
+        return 0;
+    }
+    let (all, count) = (bytes.get(), (offsets.end - offsets.start) as u64);
+    let share = if end == offsets.end { all } else { all / count * (end - offsets.start) as u64 };
+    bytes.set(all - share);
+    share.max(1) as usize
 }
 
 impl Ledger for Progress {
@@ -142,11 +170,21 @@ impl Ledger for Progress {
         self.producers.borrow_mut().restore(snapshot)
     }
 
-    fn replay(&self, batch: &BatchHeader) {
-        if let Some(producer) = batch.producer() {
-            let time = batch.append_time().unwrap_or_else(|| self.commons.host().wall_time());
-            self.producers.borrow_mut().replay(producer, batch.base_offset(), time);
-        }
+    fn replay(&self, batch: &[u8], committed: Offset) -> Option<Aborted> {
+        let header = BatchHeader::view(batch)?;
+        let (producer, base, mut producers) = (header.producer()?, header.base_offset(), self.producers.borrow_mut());
+        let time = header.append_time().unwrap_or_else(|| self.commons.host().wall_time());
+        let Some(marker) = Marker::read(batch) else {
+            producers.replay(producer, base, time);
+            return None;
+        };
+        let first = producers.replay_marker(marker, base, time);
+        producers.on_committed(committed);
+        Aborted::by(marker, first, base)
+    }
+
+    fn first_unstable(&self) -> Option<Offset> {
+        self.producers.borrow().first_unstable()
     }
 
     fn cut(&self, end: Offset) -> bool {

@@ -16,6 +16,8 @@ pub enum Assurance {
     Written,
     /// Every in-sync replica has, within this time.
     Committed(Duration),
+    /// Every in-sync replica has also synced it and all before it, whatever the topic's `flush.messages` says.
+    Synced(Duration),
 }
 
 /// Why a writer was not assured. Its batch may be committed all the same.
@@ -63,6 +65,17 @@ impl Receipt {
         self.assurance != Assurance::Written
     }
 
+    pub(super) fn needs_sync(&self) -> bool {
+        matches!(self.assurance, Assurance::Synced(_))
+    }
+
+    fn patience(&self) -> Duration {
+        match self.assurance {
+            Assurance::Written => Duration::MAX,
+            Assurance::Committed(patience) | Assurance::Synced(patience) => patience,
+        }
+    }
+
     fn on_written(&self) {
         if self.unwritten.replace(self.unwritten.get() - 1) == 1 {
             self.memory.borrow_mut().set(self.lasting_bytes);
@@ -78,7 +91,7 @@ impl Receipt {
     fn is_overdue(&self, now: Instant) -> bool {
         let since = self.waiting_since.get().unwrap_or(now);
         self.waiting_since.set(Some(since));
-        matches!(self.assurance, Assurance::Committed(patience) if now - since >= patience && now > since)
+        now - since >= self.patience() && now > since
     }
 
     /// The slots of the batches that are in doubt, once all are decided.
@@ -163,7 +176,7 @@ impl Writers {
     /// Ends the waits that are overdue, and those that `is_hopeless`. One without a limit goes on in any case.
     pub fn review(&mut self, now: Instant, is_hopeless: bool) {
         self.uncommitted.retain(|waiter| {
-            let is_limited = waiter.receipt.assurance != Assurance::Committed(Duration::MAX);
+            let is_limited = waiter.receipt.patience() != Duration::MAX;
             let doubt = if is_hopeless && is_limited {
                 Some(Doubt::TooFewReplicas)
             } else {

@@ -3,10 +3,11 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::{Partition, Progress};
+use super::{Isolation, Partition, Progress};
 use crate::host::Signal;
 
 pub(super) struct Appetite {
+    pub(super) isolation: Isolation,
     missing: Cell<usize>,
     sated: Signal,
 }
@@ -20,16 +21,16 @@ impl Appetite {
     }
 }
 
-/// Counts the bytes that some partitions commit from now on, until it is dropped.
+/// Counts the bytes that some partitions let a reader see from now on, until it is dropped.
 pub struct Watch {
     appetite: Rc<Appetite>,
     watched: Vec<Rc<Progress>>,
 }
 
 impl Watch {
-    pub fn for_bytes(bytes: usize) -> Self {
+    pub fn for_bytes(bytes: usize, isolation: Isolation) -> Self {
         Self {
-            appetite: Rc::new(Appetite { missing: Cell::new(bytes), sated: Signal::default() }),
+            appetite: Rc::new(Appetite { isolation, missing: Cell::new(bytes), sated: Signal::default() }),
             watched: Vec::new(),
         }
     }

@@ -158,7 +158,8 @@ impl Feed {
         let is_backlog = is_read && !self.is_awaited();
         let (partition, Stage::Flowing(flow)) = (&self.partition, &mut self.stage) else { return None };
         let (start, high_watermark) = (partition.start(), partition.high_watermark());
-        let marks = Marks { start, everywhere: partition.everywhere()?, high_watermark };
+        let marks =
+            Marks { start, everywhere: partition.everywhere()?, high_watermark, sync_below: partition.sync_below() };
         flow.sent = parcel.next;
         flow.unacked_bytes += parcel.bytes;
         flow.backlog_bytes += if is_read { parcel.bytes } else { 0 };

@@ -80,6 +80,7 @@ impl Tributary {
         if !self.tie.holds() || update.leader_epoch != partition.leader_epoch() {
             return Ok(());
         }
+        partition.follow_syncs(update.marks.sync_below);
         while !batches.is_empty() {
             copy_next(partition, &mut batches, now, receipt)?;
         }

@@ -1,17 +1,22 @@
-//! What a partition knows of the idempotent producers that write to it, so that a retry is stored once.
+//! What a partition knows of the idempotent producers that write to it, so that a retry is stored once, and of their
+//! transactions.
 
 mod session;
 #[cfg(test)]
 mod tests;
+mod unstable;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use self::session::{Session, StoredTable};
+pub use self::session::Described;
+use self::session::{Session, StoredSession};
+use self::unstable::{Ending, Unstable};
 use crate::host::{Budget, Charge};
 use crate::model::{Map, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
-use crate::record::BatchProducer;
-use crate::wire::stored;
+use crate::record::{BatchProducer, Marker};
+use crate::wire::message;
+use crate::wire::stored::{self, Stored};
 
 /// A producer that has written this lately may still retry, so a full table does not evict it.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(15 * 60);
@@ -37,17 +42,51 @@ pub enum Refusal {
     OldEpoch { found: ProducerEpoch, current: ProducerEpoch },
     #[error("this core remembers as many producers as producer.table.max.entries allows")]
     TableFull,
+    #[error("the producer has no transaction that includes the partition")]
+    NoTransaction,
+    #[error("a transaction of the producer has ended since its coordinator was asked")]
+    CheckVoid,
+    #[error("the batch is not transactional, and its producer has a transaction open")]
+    InTransaction,
+    #[error("the marker has coordinator epoch {found}, and the partition has seen {current}")]
+    OldCoordinator { found: i32, current: i32 },
+    #[error("the marker is for an earlier transaction than the one that is open")]
+    LateMarker,
+}
+
+/// The coordinator's word that a batch may open a transaction.
+#[derive(Clone, Copy, Debug)]
+pub struct Leave {
+    /// Where the log ended before the coordinator was asked.
+    pub asked_at: Offset,
+    pub is_v2: bool,
+}
+
+message! {
+    pub struct StoredTable {
+        sessions: Vec<StoredSession>,
+        ending: Vec<Ending> [0..] tag 0,
+        /// Every batch that the table has seen starts below it.
+        noted_below: Offset [0..] tag 1,
+    }
+}
+
+impl Stored for StoredTable {
+    const MAGIC: [u8; 4] = *b"RMPT";
+    const VERSION: i16 = 0;
 }
 
 /// How to take back a batch that is not committed yet.
 struct Undo {
     base: Offset,
+    /// A marker has no sequences.
     batch: BatchProducer,
     before: Option<Session>,
 }
 
 pub struct ProducerTable {
     sessions: Map<ProducerId, Session>,
+    unstable: Unstable,
     /// Oldest first.
     uncommitted: VecDeque<Undo>,
     written: Offset,
@@ -65,6 +104,7 @@ impl ProducerTable {
     pub fn new(entries: &Budget) -> Self {
         Self {
             sessions: Map::default(),
+            unstable: Unstable::default(),
             uncommitted: VecDeque::new(),
             written: Offset(0),
             undoable_from: Offset(0),
@@ -75,23 +115,45 @@ impl ProducerTable {
     }
 
     /// Decides on a batch for a log that ends at `end`.
-    pub fn judge(&self, batch: BatchProducer, end: Offset) -> Result<Verdict, Refusal> {
+    pub fn judge(&self, batch: BatchProducer, end: Offset, leave: Option<Leave>) -> Result<Verdict, Refusal> {
         if let Some(session) = self.sessions.get(&batch.id) {
-            return session.judge(batch);
+            return session.judge(batch, leave);
         }
         let awaited = self.turned_away.iter().find(|first| (first.id, first.epoch) == (batch.id, batch.epoch));
-        // A log that has never held a record cannot have forgotten the producer's earlier ones.
-        let expected = if end == Offset(0) { Some(Sequence(0)) } else { awaited.map(|first| first.first) };
-        match expected {
+        // A log that has never held a record cannot have forgotten the producer's earlier ones, and under the second
+        // protocol each transaction has an epoch of its own.
+        let is_first = end == Offset(0) || leave.is_some_and(|leave| leave.is_v2);
+        let expected = if is_first { Some(Sequence(0)) } else { awaited.map(|first| first.first) };
+        match expected.filter(|_| batch.first != Sequence::NONE) {
             Some(expected) if batch.first != expected => Err(Refusal::OutOfOrder { found: batch.first, expected }),
+            _ if batch.is_transactional && leave.is_none() => Err(Refusal::NoTransaction),
             _ if self.entries.is_spent() => Err(Refusal::TableFull),
             _ => Ok(Verdict::Append),
         }
     }
 
+    /// A full table takes a marker all the same, because its transaction could not end otherwise.
+    pub fn judge_marker(&self, marker: Marker, is_v2: bool) -> Result<Verdict, Refusal> {
+        self.sessions.get(&marker.producer).map_or(Ok(Verdict::Append), |session| session.judge_marker(marker, is_v2))
+    }
+
+    pub fn is_open(&self, producer: ProducerId, epoch: ProducerEpoch) -> bool {
+        self.sessions.get(&producer).is_some_and(|session| session.is_open_under(epoch))
+    }
+
+    /// The first offset of the oldest transaction whose marker is not committed.
+    #[inline]
+    pub fn first_unstable(&self) -> Option<Offset> {
+        self.unstable.first()
+    }
+
+    pub fn describe(&self) -> Vec<Described> {
+        self.sessions.iter().map(|(&id, session)| session.describe(id)).collect()
+    }
+
     /// The batch was in order, but could not be taken for now.
     pub fn on_turned_away(&mut self, batch: BatchProducer) {
-        if self.sessions.contains_key(&batch.id) {
+        if self.sessions.contains_key(&batch.id) || batch.first == Sequence::NONE {
             return;
         }
         self.turned_away.retain(|earlier| earlier.id != batch.id);
@@ -107,6 +169,20 @@ impl ProducerTable {
         self.uncommitted.push_back(Undo { base, batch, before });
     }
 
+    /// Returns the first offset of the transaction that the marker ends, if that has written here.
+    pub fn on_marked(&mut self, marker: Marker, base: Offset, now: Timestamp) -> Option<Offset> {
+        let (before, first, last) = (self.note_marker(marker, base, now), Sequence::NONE, Sequence::NONE);
+        let batch = BatchProducer { id: marker.producer, epoch: marker.epoch, first, last, is_transactional: true };
+        self.uncommitted.push_back(Undo { base, batch, before });
+        before?.open_from()
+    }
+
+    /// As [`Self::on_marked`], for a marker that was found in the log.
+    pub fn replay_marker(&mut self, marker: Marker, base: Offset, now: Timestamp) -> Option<Offset> {
+        self.undoable_from = base + 1;
+        self.note_marker(marker, base, now)?.open_from()
+    }
+
     /// Takes note of a batch that was found in the log.
     pub fn replay(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) {
         self.note(batch, base, now);
@@ -115,25 +191,46 @@ impl ProducerTable {
 
     /// Returns what was known of the producer before.
     fn note(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) -> Option<Session> {
-        if let Some(session) = self.sessions.get_mut(&batch.id) {
-            let before = *session;
-            session.record(batch, base, now);
-            return Some(before);
+        let session = self.sessions.get_mut(&batch.id);
+        let before = session.as_deref().copied();
+        match session {
+            Some(session) => session.record(batch, base, now),
+            None => self.insert(batch.id, Session::begin(batch, base, now)),
         }
-        self.turned_away.retain(|first| first.id != batch.id);
-        self.sessions.insert(batch.id, Session::begin(batch, base, now));
+        if batch.is_transactional && before.is_none_or(|before| before.open_from().is_none()) {
+            self.unstable.on_opened(base);
+        }
+        before
+    }
+
+    fn note_marker(&mut self, marker: Marker, base: Offset, now: Timestamp) -> Option<Session> {
+        let before = self.sessions.get(&marker.producer).copied();
+        self.insert(marker.producer, Session::marked(before, marker, base, now));
+        if let Some(first) = before.and_then(|before| before.open_from()) {
+            self.unstable.on_ended(Ending { first, marker: base });
+        }
+        before
+    }
+
+    fn insert(&mut self, id: ProducerId, session: Session) {
+        self.turned_away.retain(|first| first.id != id);
+        self.sessions.insert(id, session);
         self.charge.set(self.sessions.len());
-        None
     }
 
     pub fn on_written(&mut self, end: Offset) {
         self.written = end;
         if let Some(excess) = self.uncommitted.len().checked_sub(UNCOMMITTED_MAX) {
-            self.on_committed(self.uncommitted[excess].base.min(end));
+            self.forget_undos(self.uncommitted[excess].base.min(end));
         }
     }
 
     pub fn on_committed(&mut self, end: Offset) {
+        self.unstable.on_committed(end);
+        self.forget_undos(end);
+    }
+
+    fn forget_undos(&mut self, end: Offset) {
         while let Some(undo) = self.uncommitted.pop_front_if(|undo| undo.base < end) {
             self.undoable_from = undo.base + 1;
         }
@@ -158,7 +255,8 @@ impl ProducerTable {
 
     /// Takes back the last batch, unless it lies below `end`.
     fn undo_last(&mut self, end: Offset) -> Option<BatchProducer> {
-        let Undo { batch, before, .. } = self.uncommitted.pop_back_if(|undo| undo.base >= end)?;
+        let Undo { base, batch, before } = self.uncommitted.pop_back_if(|undo| undo.base >= end)?;
+        self.unstable.undo(base, before.and_then(|before| before.open_from()));
         match before {
             Some(before) => self.sessions.insert(batch.id, before),
             None => self.sessions.swap_remove(&batch.id),
@@ -172,14 +270,17 @@ impl ProducerTable {
     }
 
     /// Forgets the producers that have been silent for `silence`, by the broker's clock and not by their records'.
+    /// One with an open transaction stays.
     pub fn expire(&mut self, now: Timestamp, silence: Duration) {
         let is_writing = |id: &ProducerId| self.uncommitted.iter().any(|undo| undo.batch.id == *id);
-        self.sessions.retain(|id, session| now.since(session.last_write()) < silence || is_writing(id));
+        self.sessions
+            .retain(|id, it| now.since(it.last_write()) < silence || it.open_from().is_some() || is_writing(id));
         if self.sessions.len() < self.charge.amount() {
             self.sessions.shrink_to_fit();
             self.charge.set(self.sessions.len());
         }
         self.uncommitted.shrink_to_fit();
+        self.unstable.shrink();
     }
 
     /// The base offset of each producer's last batch, which compaction keeps so that the table can be rebuilt.
@@ -190,18 +291,21 @@ impl ProducerTable {
     }
 
     pub fn snapshot(&self) -> Vec<u8> {
-        stored::seal(&StoredTable { sessions: self.sessions.iter().map(|(&id, session)| session.store(id)).collect() })
+        stored::seal(&StoredTable {
+            sessions: self.sessions.iter().map(|(&id, session)| session.store(id)).collect(),
+            ending: self.unstable.ending(),
+            noted_below: self.uncommitted.back().map_or(self.undoable_from, |last| last.base + 1),
+        })
     }
 
     /// Returns false, having changed nothing, if the bytes are no snapshot.
     pub fn restore(&mut self, snapshot: &[u8]) -> bool {
-        let table = stored::open::<StoredTable>(snapshot).ok();
-        let Some(sessions) = table.and_then(|table| table.sessions.iter().map(Session::load).collect()) else {
-            return false;
-        };
+        let Ok(table) = stored::open::<StoredTable>(snapshot) else { return false };
+        let Some(sessions) = table.sessions.iter().map(Session::load).collect() else { return false };
         self.clear();
         self.sessions = sessions;
-        self.undoable_from = self.last_batches().max().map_or(Offset(0), |base| base + 1);
+        self.unstable = Unstable::new(self.sessions.values().filter_map(Session::open_from), table.ending);
+        self.undoable_from = self.last_batches().map(|base| base + 1).fold(table.noted_below, Offset::max);
         self.charge.set(self.sessions.len());
         true
     }

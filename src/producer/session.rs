@@ -1,13 +1,14 @@
-//! One producer's epoch and last batches on one partition.
+//! One producer's epoch, last batches and transaction on one partition.
 
-use super::{Refusal, Verdict};
+use super::{Leave, Refusal, Verdict};
 use crate::model::{Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
-use crate::record::BatchProducer;
+use crate::record::{BatchProducer, Marker};
 use crate::wire::message;
-use crate::wire::stored::Stored;
 
 /// An idempotent client keeps five requests in flight and may resend any of them.
 const BATCHES_REMEMBERED: usize = 5;
+const NO_COORDINATOR: i32 = -1;
+const NOWHERE: Offset = Offset(-1);
 
 message! {
     #[derive(Copy)]
@@ -22,75 +23,165 @@ message! {
         id: ProducerId,
         epoch: ProducerEpoch,
         batches: Vec<Remembered>,
-    }
-
-    pub struct StoredTable {
-        sessions: Vec<StoredSession>,
+        coordinator_epoch: i32 [0..] tag 0 = NO_COORDINATOR,
+        open_from: Offset [0..] tag 1 = NOWHERE,
+        marker: Offset [0..] tag 2 = NOWHERE,
+        marked_at: Timestamp [0..] tag 3,
     }
 }
 
-impl Stored for StoredTable {
-    const MAGIC: [u8; 4] = *b"RMPT";
-    const VERSION: i16 = 0;
+/// The last that the partition has seen of the producer's transactions.
+#[derive(Clone, Copy)]
+enum Transaction {
+    Never,
+    Open { first: Offset },
+    Ended { marker: Offset, at: Timestamp },
+}
+
+/// What an operator is told of a producer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Described {
+    pub id: ProducerId,
+    pub epoch: ProducerEpoch,
+    pub last_sequence: Sequence,
+    pub last_write: Timestamp,
+    pub coordinator_epoch: i32,
+    pub open_from: Option<Offset>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Session {
     epoch: ProducerEpoch,
-    /// Newest first. Until there have been five, the epoch's first batch fills the rest.
+    coordinator_epoch: i32,
+    /// Newest first. Until there have been five, the epoch's first batch fills the rest. That may be a marker.
     batches: [Remembered; BATCHES_REMEMBERED],
+    transaction: Transaction,
 }
 
 impl Session {
     pub fn begin(batch: BatchProducer, base: Offset, now: Timestamp) -> Self {
         let only = Remembered { first: batch.first, last: batch.last, base, appended: now };
-        Self { epoch: batch.epoch, batches: [only; BATCHES_REMEMBERED] }
+        let transaction = if batch.is_transactional { Transaction::Open { first: base } } else { Transaction::Never };
+        Self { epoch: batch.epoch, coordinator_epoch: NO_COORDINATOR, batches: [only; BATCHES_REMEMBERED], transaction }
+    }
+
+    /// The session that a marker at `offset` leaves, given the one that it found.
+    pub fn marked(before: Option<Self>, marker: Marker, offset: Offset, now: Timestamp) -> Self {
+        let only = Remembered { first: Sequence::NONE, last: Sequence::NONE, base: offset, appended: now };
+        Self {
+            epoch: marker.epoch,
+            coordinator_epoch: marker.coordinator_epoch,
+            batches: before.filter(|it| it.epoch == marker.epoch).map_or([only; BATCHES_REMEMBERED], |it| it.batches),
+            transaction: Transaction::Ended { marker: offset, at: now },
+        }
     }
 
     pub fn last_write(&self) -> Timestamp {
-        self.batches[0].appended
+        match self.transaction {
+            Transaction::Ended { at, .. } => at.max(self.batches[0].appended),
+            _ => self.batches[0].appended,
+        }
     }
 
     pub fn last_batch(&self) -> Offset {
         self.batches[0].base
     }
 
-    pub fn judge(&self, batch: BatchProducer) -> Result<Verdict, Refusal> {
+    pub fn open_from(&self) -> Option<Offset> {
+        if let Transaction::Open { first } = self.transaction { Some(first) } else { None }
+    }
+
+    pub fn is_open_under(&self, epoch: ProducerEpoch) -> bool {
+        self.epoch == epoch && self.open_from().is_some()
+    }
+
+    pub fn judge(&self, batch: BatchProducer, leave: Option<Leave>) -> Result<Verdict, Refusal> {
         if batch.epoch < self.epoch {
             return Err(Refusal::OldEpoch { found: batch.epoch, current: self.epoch });
         }
-        let same_epoch = batch.epoch == self.epoch;
-        let is_original = |known: &&Remembered| same_epoch && (known.first, known.last) == (batch.first, batch.last);
-        if let Some(original) = self.batches.iter().find(is_original) {
-            return Ok(Verdict::Duplicate(original.base, original.appended));
+        if batch.first != Sequence::NONE {
+            let same_epoch = batch.epoch == self.epoch;
+            let is_original = |it: &&Remembered| same_epoch && (it.first, it.last) == (batch.first, batch.last);
+            if let Some(original) = self.batches.iter().find(is_original) {
+                return Ok(Verdict::Duplicate(original.base, original.appended));
+            }
+            let expected = if same_epoch { self.batches[0].last.plus(1) } else { Sequence(0) };
+            if batch.first != expected {
+                return Err(Refusal::OutOfOrder { found: batch.first, expected });
+            }
         }
-        let expected = if same_epoch { self.batches[0].last.plus(1) } else { Sequence(0) };
-        if batch.first == expected {
-            Ok(Verdict::Append)
-        } else {
-            Err(Refusal::OutOfOrder { found: batch.first, expected })
+        match (self.transaction, leave) {
+            (Transaction::Open { .. }, _) if !batch.is_transactional => Err(Refusal::InTransaction),
+            _ if !batch.is_transactional || self.is_open_under(batch.epoch) => Ok(Verdict::Append),
+            (_, None) => Err(Refusal::NoTransaction),
+            // A marker lies before the start of every transaction but the first.
+            (Transaction::Open { first: last } | Transaction::Ended { marker: last, .. }, Some(leave))
+                if last >= leave.asked_at =>
+            {
+                Err(Refusal::CheckVoid)
+            }
+            (_, Some(_)) => Ok(Verdict::Append),
+        }
+    }
+
+    /// Under the second protocol a marker raises the epoch, so one that does not has been here before (KIP-1228).
+    pub fn judge_marker(&self, marker: Marker, is_v2: bool) -> Result<Verdict, Refusal> {
+        if marker.epoch < self.epoch {
+            return Err(Refusal::OldEpoch { found: marker.epoch, current: self.epoch });
+        }
+        if marker.coordinator_epoch < self.coordinator_epoch {
+            return Err(Refusal::OldCoordinator { found: marker.coordinator_epoch, current: self.coordinator_epoch });
+        }
+        match self.transaction {
+            _ if !is_v2 || marker.epoch > self.epoch => Ok(Verdict::Append),
+            Transaction::Ended { marker, at } => Ok(Verdict::Duplicate(marker, at)),
+            // No marker could raise the last epoch.
+            Transaction::Open { .. } if self.epoch.0 < i16::MAX => Err(Refusal::LateMarker),
+            Transaction::Open { .. } | Transaction::Never => Ok(Verdict::Append),
         }
     }
 
     /// Recovery may also show it a batch that was accepted after this session had expired, and does not follow it.
     pub fn record(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) {
-        if batch.epoch != self.epoch {
-            *self = Self::begin(batch, base, now);
-            return;
+        let newest = Remembered { first: batch.first, last: batch.last, base, appended: now };
+        if batch.epoch == self.epoch {
+            self.batches.copy_within(..BATCHES_REMEMBERED - 1, 1);
+            self.batches[0] = newest;
+        } else {
+            (self.epoch, self.batches) = (batch.epoch, [newest; BATCHES_REMEMBERED]);
         }
-        self.batches.copy_within(..BATCHES_REMEMBERED - 1, 1);
-        self.batches[0] = Remembered { first: batch.first, last: batch.last, base, appended: now };
+        if batch.is_transactional && self.open_from().is_none() {
+            self.transaction = Transaction::Open { first: base };
+        }
+    }
+
+    pub fn describe(&self, id: ProducerId) -> Described {
+        let Self { epoch, coordinator_epoch, batches: [newest, ..], .. } = *self;
+        let (last_write, open_from) = (self.last_write(), self.open_from());
+        Described { id, epoch, last_sequence: newest.last, last_write, coordinator_epoch, open_from }
     }
 
     pub fn store(&self, id: ProducerId) -> StoredSession {
+        let Self { epoch, coordinator_epoch, .. } = *self;
         let mut batches = self.batches.to_vec();
         batches.dedup();
-        StoredSession { id, epoch: self.epoch, batches }
+        let stored = StoredSession { id, epoch, batches, coordinator_epoch, ..StoredSession::default() };
+        match self.transaction {
+            Transaction::Never => stored,
+            Transaction::Open { first } => StoredSession { open_from: first, ..stored },
+            Transaction::Ended { marker, at } => StoredSession { marker, marked_at: at, ..stored },
+        }
     }
 
     pub fn load(stored: &StoredSession) -> Option<(ProducerId, Self)> {
         let oldest = stored.batches.last()?;
         let batches = std::array::from_fn(|at| *stored.batches.get(at).unwrap_or(oldest));
-        Some((stored.id, Self { epoch: stored.epoch, batches }))
+        let transaction = match (stored.open_from, stored.marker) {
+            (NOWHERE, NOWHERE) => Transaction::Never,
+            (NOWHERE, marker) => Transaction::Ended { marker, at: stored.marked_at },
+            (first, _) => Transaction::Open { first },
+        };
+        let StoredSession { id, epoch, coordinator_epoch, .. } = *stored;
+        Some((id, Self { epoch, coordinator_epoch, batches, transaction }))
     }
 }

@@ -11,7 +11,13 @@ struct Story {
 
 fn batch(id: i64, epoch: i16, first: i32, records: i32) -> BatchProducer {
     let first = Sequence(first);
-    BatchProducer { id: ProducerId(id), epoch: ProducerEpoch(epoch), first, last: first.plus(records - 1) }
+    BatchProducer {
+        id: ProducerId(id),
+        epoch: ProducerEpoch(epoch),
+        first,
+        last: first.plus(records - 1),
+        is_transactional: false,
+    }
 }
 
 fn out_of_order(found: i32, expected: i32) -> Result<Verdict, Refusal> {
@@ -24,7 +30,7 @@ impl Story {
     }
 
     fn offer(&mut self, batch: BatchProducer) -> Result<Verdict, Refusal> {
-        let verdict = self.table.judge(batch, self.end);
+        let verdict = self.table.judge(batch, self.end, None);
         match verdict {
             Ok(Verdict::Append) => {
                 self.table.on_appended(batch, self.end, NOW);
@@ -58,8 +64,8 @@ fn a_cut_takes_back_written_batches_until_they_are_committed() {
 
     assert!(story.table.cut(Offset(5)));
     assert_eq!(story.offer(batch(1, 0, 2, 2)), Ok(Verdict::Duplicate(Offset(3), NOW)));
-    assert_eq!(story.table.judge(batch(1, 0, 4, 1), Offset(5)), Ok(Verdict::Append));
-    assert_eq!(story.table.judge(batch(2, 0, 0, 1), Offset(5)), Ok(Verdict::Append));
+    assert_eq!(story.table.judge(batch(1, 0, 4, 1), Offset(5), None), Ok(Verdict::Append));
+    assert_eq!(story.table.judge(batch(2, 0, 0, 1), Offset(5), None), Ok(Verdict::Append));
 
     let mut restored = ProducerTable::new(&Budget::new(10));
     assert!(restored.restore(&story.table.snapshot()));
@@ -73,7 +79,7 @@ fn only_so_many_written_batches_can_be_cut_and_copies_are_noted_in_a_full_table(
         table.on_appended(batch(n, 0, 0, 1), Offset(n), NOW);
         table.on_written(Offset(n + 1));
     }
-    assert_eq!(table.judge(batch(7, 0, 0, 1), Offset(9999)), Ok(Verdict::Duplicate(Offset(7), NOW)));
+    assert_eq!(table.judge(batch(7, 0, 0, 1), Offset(9999), None), Ok(Verdict::Duplicate(Offset(7), NOW)));
     assert!(!table.cut(Offset(0)) && table.cut(Offset(1)));
     assert_eq!(table.last_batches().collect::<Vec<_>>(), [Offset(0)]);
 }
@@ -117,7 +123,7 @@ fn a_batch_may_span_the_wrap_of_sequences() {
 #[test]
 fn an_unknown_producer_starts_anywhere_unless_the_log_never_held_a_record() {
     let mut story = Story::new(&Budget::new(9));
-    assert_eq!(story.table.judge(batch(7, 0, 17, 1), Offset(0)), out_of_order(17, 0));
+    assert_eq!(story.table.judge(batch(7, 0, 17, 1), Offset(0), None), out_of_order(17, 0));
     story.write(batch(7, 0, 17, 1));
     story.table.expire(Timestamp(NOW.0 + 86_399_999), DAY);
     assert_eq!(story.offer(batch(7, 0, 30, 1)), out_of_order(30, 18));

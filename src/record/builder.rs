@@ -1,7 +1,8 @@
-//! Builds batches as a producer does, for the benchmark and for tests.
+//! Builds batches as a producer does.
 
 use zerocopy::IntoBytes;
 
+use super::checked::CheckedBatch;
 use super::header::{BatchHeader, HEADER_BYTES};
 use crate::model::{Codec, ProducerEpoch, ProducerId, Sequence, Timestamp};
 
@@ -9,6 +10,7 @@ use crate::model::{Codec, ProducerEpoch, ProducerId, Sequence, Timestamp};
 #[derive(Clone, Debug, Default)]
 pub struct BatchBuilder {
     codec: Codec,
+    flags: u16,
     producer: Option<(ProducerId, ProducerEpoch, Sequence)>,
     count: i32,
     base_timestamp: Timestamp,
@@ -27,9 +29,28 @@ impl BatchBuilder {
         self
     }
 
+    /// It needs a [`Self::producer`]. A coordinator that writes in a producer's name gives [`Sequence::NONE`].
+    pub fn transactional(&mut self) -> &mut Self {
+        self.flags |= BatchHeader::TRANSACTIONAL;
+        self
+    }
+
+    pub(super) fn control(&mut self) {
+        self.flags |= BatchHeader::CONTROL;
+    }
+
+    /// It takes the place of the base timestamp, so it comes before any record.
+    pub(super) fn delete_horizon(&mut self, horizon: Timestamp) {
+        self.flags |= BatchHeader::DELETE_HORIZON;
+        self.base_timestamp = horizon;
+    }
+
     pub fn record(&mut self, timestamp: Timestamp, key: Option<&[u8]>, value: Option<&[u8]>) -> &mut Self {
         if self.count == 0 {
-            (self.base_timestamp, self.max_timestamp) = (timestamp, timestamp);
+            self.max_timestamp = timestamp;
+            if self.flags & BatchHeader::DELETE_HORIZON == 0 {
+                self.base_timestamp = timestamp;
+            }
         }
         let (attributes, header_count) = (0, 0);
         let mut fields = vec![attributes];
@@ -55,6 +76,11 @@ impl BatchBuilder {
         self.build_around(body)
     }
 
+    /// For a batch of the broker's own, which has a record, and to which no producer's rules apply.
+    pub fn checked(&self) -> CheckedBatch {
+        CheckedBatch::copied(self.build().into()).expect("a batch with a record is sound as it is built")
+    }
+
     pub(super) fn build_around(&self, body: &[u8]) -> Vec<u8> {
         let (id, epoch, sequence) = self.producer.unwrap_or((ProducerId(-1), ProducerEpoch(-1), Sequence(-1)));
         let length = u32::try_from(HEADER_BYTES - BatchHeader::LENGTH_END + body.len()).expect("a batch fits a frame");
@@ -64,7 +90,7 @@ impl BatchBuilder {
             leader_epoch: (-1).into(),
             magic: BatchHeader::MAGIC,
             crc: 0.into(),
-            attributes: (self.codec as u16).into(),
+            attributes: (self.codec as u16 | self.flags).into(),
             last_offset_delta: (self.count - 1).into(),
             base_timestamp: self.base_timestamp.0.into(),
             max_timestamp: self.max_timestamp.0.into(),

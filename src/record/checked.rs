@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::builder::BatchBuilder;
 use super::header::{BatchHeader, BatchProducer, HEADER_BYTES};
+use super::marker::Marker;
 use super::pack;
 use super::stored::{Damage, verify};
 use super::unpack::unpacked;
@@ -214,6 +215,11 @@ impl CheckedBatch {
     #[inline]
     pub fn producer(&self) -> Option<BatchProducer> {
         self.header().producer()
+    }
+
+    #[inline]
+    pub fn marker(&self) -> Option<Marker> {
+        Marker::read(&self.bytes)
     }
 
     /// Fills `into`, which is [`len`](Self::len) long, with the batch as the log holds it.

@@ -17,6 +17,7 @@ pub struct BatchProducer {
     pub epoch: ProducerEpoch,
     pub first: Sequence,
     pub last: Sequence,
+    pub is_transactional: bool,
 }
 
 /// No accessor panics, whatever the bytes are: recovery looks at a header before it knows that it is one.
@@ -49,8 +50,9 @@ impl BatchHeader {
 
     pub(super) const CODEC: u16 = 0x07;
     pub(super) const LOG_APPEND_TIME: u16 = 0x08;
-    const TRANSACTIONAL: u16 = 0x10;
+    pub(super) const TRANSACTIONAL: u16 = 0x10;
     pub(super) const CONTROL: u16 = 0x20;
+    pub(super) const DELETE_HORIZON: u16 = 0x40;
 
     /// The header at the start of `bytes`, unchecked, or `None` if they are too few.
     #[inline]
@@ -151,6 +153,11 @@ impl BatchHeader {
         self.has(Self::CONTROL)
     }
 
+    /// From when on compaction may remove the batch, if it has said so.
+    pub fn delete_horizon(&self) -> Option<Timestamp> {
+        self.has(Self::DELETE_HORIZON).then(|| Timestamp(self.base_timestamp.get()))
+    }
+
     #[inline]
     pub(super) fn has(&self, attribute: u16) -> bool {
         self.attributes.get() & attribute != 0
@@ -163,7 +170,8 @@ impl BatchHeader {
             id: ProducerId(self.producer_id.get()),
             epoch: ProducerEpoch(self.producer_epoch.get()),
             first,
-            last: first.plus(self.last_offset_delta()),
+            last: if first == Sequence::NONE { first } else { first.plus(self.last_offset_delta()) },
+            is_transactional: self.is_transactional(),
         })
     }
 }

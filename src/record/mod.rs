@@ -4,6 +4,7 @@ mod builder;
 mod checked;
 mod header;
 mod lz4;
+mod marker;
 mod pack;
 mod records;
 mod restamp;
@@ -15,6 +16,7 @@ mod walk;
 pub use builder::BatchBuilder;
 pub use checked::{CheckedBatch, Refusal, RefusalKind, Rules};
 pub use header::{BatchHeader, BatchProducer, HEADER_BYTES};
+pub use marker::Marker;
 pub use records::{Record, Retained, for_each_record, retain};
 
 pub use crate::model::Codec;

@@ -114,7 +114,10 @@ fn random_batches_are_stored_as_sent_and_found_by_time() {
         let (sent, records) = reference_batch(&mut rng, codec);
         let (checked, count) = (parse(&sent).unwrap(), records.len() as i32);
         let (first, last) = (Sequence(100), Sequence(99 + count));
-        assert_eq!(checked.producer(), Some(BatchProducer { id: ProducerId(9), epoch: ProducerEpoch(2), first, last }));
+        assert_eq!(
+            checked.producer(),
+            Some(BatchProducer { id: ProducerId(9), epoch: ProducerEpoch(2), first, last, is_transactional: false })
+        );
         assert_eq!((checked.records(), checked.codec(), checked.is_transactional()), (count.into(), codec, false));
         assert_eq!(Some(checked.max_timestamp().0), records.iter().map(|record| record.timestamp).max());
 

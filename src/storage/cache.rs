@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
+use super::aborts::Page;
 use super::extent::Extent;
 use super::index::{Index, Run};
 use super::tenancy::Serial;
@@ -23,6 +24,7 @@ pub struct Cache {
     recent: RefCell<Recent>,
     pub runs: RefCell<Shelf<LoadedRun>>,
     pub indexes: RefCell<Shelf<Index>>,
+    pub aborts: RefCell<Shelf<Page>>,
 }
 
 /// The newest stored extents of one log, oldest first. The cache drops them from the front.
@@ -71,6 +73,7 @@ impl Cache {
             recent: RefCell::new(Recent { limit: limits.recent_cache_bytes, bytes: 0, order: VecDeque::new() }),
             runs: RefCell::new(Shelf::new(limits.backlog_cache_bytes)),
             indexes: RefCell::new(Shelf::new(limits.index_cache_bytes)),
+            aborts: RefCell::new(Shelf::new(limits.index_cache_bytes / 4)),
         }
     }
 
@@ -87,6 +90,7 @@ impl Cache {
         self.recent.borrow_mut().drop_oldest_while(|_, kept| now - kept.since >= RECENT_LIFE);
         self.runs.borrow_mut().expire(now);
         self.indexes.borrow_mut().expire(now);
+        self.aborts.borrow_mut().expire(now);
     }
 }
 

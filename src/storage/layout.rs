@@ -36,6 +36,11 @@ pub fn index(folder: &Path, base: Offset) -> PathBuf {
     folder.join(format!("{:020}.index", base.0))
 }
 
+/// A page of aborted transactions, whose first marker is at `first`.
+pub fn aborts(folder: &Path, first: Offset) -> PathBuf {
+    folder.join(format!("{:020}.aborted", first.0))
+}
+
 /// A compacted segment that is to replace those from `offsets.start` up to `offsets.end`.
 pub fn swap(folder: &Path, offsets: &Range<Offset>) -> PathBuf {
     folder.join(format!("{:020}.{:020}.swap", offsets.start.0, offsets.end.0))
@@ -60,6 +65,10 @@ pub fn segment_base(name: &str) -> Option<Offset> {
 
 pub fn index_base(name: &str) -> Option<Offset> {
     offset(name.strip_suffix(".index")?)
+}
+
+pub fn aborts_first(name: &str) -> Option<Offset> {
+    offset(name.strip_suffix(".aborted")?)
 }
 
 pub fn swap_offsets(name: &str) -> Option<Range<Offset>> {

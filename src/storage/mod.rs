@@ -4,6 +4,7 @@
 //! far an append has come: it is *written* once a direct write to the journal or its segment has completed, *stored*
 //! once it is in its segment, and *synced* once it would survive a power cut.
 
+mod aborts;
 mod cache;
 mod checkpoint;
 mod cleaner;
@@ -28,6 +29,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
+pub use self::aborts::Aborted;
 use self::cache::Cache;
 pub use self::extent::Reading;
 use self::files::OpenFiles;
@@ -60,6 +62,8 @@ pub struct Limits {
     pub recent_cache_bytes: usize,
     pub backlog_cache_bytes: usize,
     pub index_cache_bytes: usize,
+    /// How many aborted transactions of a log leave the memory together, for a file of their own.
+    pub aborts_per_page: usize,
     /// For the keys of one compaction.
     pub cleaner_bytes: usize,
     /// Bytes on their way to segments, and as many again on their way from them.

@@ -93,6 +93,8 @@ message! {
         /// Every replica holds the records below it.
         everywhere: Offset,
         high_watermark: Offset,
+        /// The batches below it count as written only once they are synced.
+        sync_below: Offset,
     }
 
     /// The lists take effect in this order.

@@ -8,8 +8,11 @@ use crate::api::code::{self, Code};
 use crate::api::{Api, Call};
 use crate::host::{Charge, Held};
 use crate::model::{BrokerId, LeaderEpoch, Offset};
-use crate::partition::{Partition, Watch};
-use crate::wire::fetch::{EpochEndOffset, FetchPartition, FetchableTopicResponse, PartitionData, Records};
+use crate::partition::{Isolation, Partition, Watch};
+use crate::storage::Aborted;
+use crate::wire::fetch::{
+    AbortedTransaction, EpochEndOffset, FetchPartition, FetchableTopicResponse, PartitionData, Records,
+};
 
 /// One reply takes at most this fraction of what is left of the shard's budget, so that readers who stall get ever
 /// less and leave room for the others.
@@ -19,8 +22,11 @@ const SHARE_OF_ROOM: usize = 4;
 struct Yield {
     partition: Rc<Partition>,
     high_watermark: Offset,
+    last_stable: Offset,
     bytes: usize,
-    /// Committed records follow those that were taken.
+    /// The transactions that the client must skip in what was taken.
+    aborted: Vec<Aborted>,
+    /// Records that the client may see follow those that were taken.
     has_more: bool,
     /// The client holds records that this log does not, from this epoch and offset on.
     diverges: Option<(LeaderEpoch, Offset)>,
@@ -47,6 +53,7 @@ impl Allowance {
 }
 
 pub struct Harvest {
+    isolation: Isolation,
     /// In the order of the wanted partitions.
     yields: Vec<Result<Yield, Code>>,
     records: Vec<Held>,
@@ -57,8 +64,13 @@ pub struct Harvest {
 
 impl Harvest {
     pub async fn reap(api: &Api, reader: &Reader, wanted: &Wanted, max_bytes: usize) -> Self {
-        let mut harvest =
-            Self { yields: Vec::with_capacity(wanted.places.len()), records: Vec::new(), bytes: 0, credit: 0 };
+        let mut harvest = Self {
+            isolation: reader.isolation,
+            yields: Vec::with_capacity(wanted.places.len()),
+            records: Vec::new(),
+            bytes: 0,
+            credit: 0,
+        };
         let mut allowance = None;
         for ((topic, index), place) in &wanted.places {
             let found = topic.as_ref().replica(&api.broker, *index, place.asked.current_leader_epoch);
@@ -87,13 +99,20 @@ impl Harvest {
         let (limit, room) =
             (usize::try_from(asked.partition_max_bytes).unwrap_or(0), allowance.bytes.min(allowance.memory));
         // Only the first partition with records may exceed the limits, by the one batch that keeps its reader going.
-        let reading = ripe.partition.read(Offset(asked.fetch_offset), limit.min(room), self.bytes == 0).await;
+        let (from, at_least_one) = (Offset(asked.fetch_offset), self.bytes == 0);
+        ripe.look();
+        let reading = match self.isolation {
+            Isolation::Uncommitted => ripe.partition.read(from, limit.min(room), at_least_one).await,
+            Isolation::Committed => {
+                ripe.partition.read_stable(from, limit.min(room), at_least_one, &mut ripe.aborted).await
+            }
+        };
         // A replica that is cut or removed meanwhile says nothing about the client's offset.
         if !ripe.partition.serves_readers() {
             return Err(code::NOT_LEADER_OR_FOLLOWER);
         }
         let reading = reading.map_err(|error| code::of_read(&error))?;
-        (ripe.high_watermark, ripe.bytes, ripe.has_more) = (reading.below, reading.bytes, reading.next < reading.below);
+        (ripe.bytes, ripe.has_more) = (reading.bytes, reading.next < reading.below);
         let is_full = ripe.has_more && room <= limit;
         self.bytes += reading.bytes;
         self.credit = self.credit.saturating_add(match ripe.has_more {
@@ -121,9 +140,11 @@ impl Harvest {
 
     /// Gives the records back, and watches for more. `None` if a partition has moved on since it was read.
     pub fn into_watch(self, bytes: usize) -> Option<Watch> {
-        let mut watch = Watch::for_bytes(bytes);
+        let mut watch = Watch::for_bytes(bytes, self.isolation);
         for each in self.yields.iter().flatten() {
-            if each.partition.high_watermark() != each.high_watermark || !each.partition.serves_readers() {
+            if each.partition.visible_end(self.isolation) != each.visible_end(self.isolation)
+                || !each.partition.serves_readers()
+            {
                 return None;
             }
             watch.add(&each.partition);
@@ -132,14 +153,14 @@ impl Harvest {
     }
 
     /// The reply's topics, which leave out the partitions of which the client's session has no news.
-    pub fn deliver(self, call: &mut Call, wanted: &mut Wanted, read_committed: bool) -> Vec<FetchableTopicResponse> {
+    pub fn deliver(self, call: &mut Call, wanted: &mut Wanted) -> Vec<FetchableTopicResponse> {
         let mut topics = Vec::<FetchableTopicResponse>::new();
         let mut last_topic = None;
         for (((topic, index), place), outcome) in wanted.places.iter_mut().zip(&self.yields) {
             if let (TopicKey::Id(id), None) = (topic, &place.name) {
                 place.name = call.api.broker.topic_by_id(*id).map(|found| found.metadata.name.clone());
             }
-            let bounds = outcome.as_ref().ok().map(|it| (it.partition.start(), it.high_watermark));
+            let bounds = outcome.as_ref().ok().map(|it| (it.partition.start(), it.last_stable, it.high_watermark));
             let is_quiet = outcome.as_ref().is_ok_and(|it| it.bytes == 0 && it.is_plain());
             if std::mem::replace(&mut place.told, bounds) == bounds && is_quiet {
                 continue;
@@ -151,7 +172,7 @@ impl Harvest {
                 });
             }
             topics.last_mut().expect("just ensured").partitions.push(match outcome {
-                Ok(each) => each.answer(*index, read_committed),
+                Ok(each) => each.answer(*index, self.isolation),
                 Err(code::UNKNOWN_TOPIC_ID) if is_reused(call, place) => {
                     refusal(call, topic, *index, code::INCONSISTENT_TOPIC_ID)
                 }
@@ -177,6 +198,15 @@ impl Yield {
         self.diverges.is_none() && self.nearer.is_none()
     }
 
+    /// Notes the bounds again, as they are when a read begins.
+    fn look(&mut self) {
+        (self.last_stable, self.high_watermark) = (self.partition.last_stable(), self.partition.high_watermark());
+    }
+
+    fn visible_end(&self, isolation: Isolation) -> Offset {
+        if isolation == Isolation::Committed { self.last_stable } else { self.high_watermark }
+    }
+
     fn nothing_yet(api: &Api, reader: &Reader, partition: Rc<Partition>, asked: &FetchPartition) -> Result<Self, Code> {
         let (offset, mut diverges, is_leader) = (Offset(asked.fetch_offset), None, partition.is_leader());
         if !is_leader && !(reader.takes_followers && partition.serves_readers()) {
@@ -190,27 +220,30 @@ impl Yield {
         if diverges.is_none() && !partition.has_place(offset) {
             return Err(code::OFFSET_OUT_OF_RANGE);
         }
-        let high_watermark = partition.high_watermark();
         let nearer = diverges.is_none().then(|| reader.nearer_follower(&api.broker, &partition, offset)).flatten();
         Ok(Self {
             nearer,
-            partition,
-            high_watermark,
+            high_watermark: partition.high_watermark(),
+            last_stable: partition.last_stable(),
             bytes: 0,
-            has_more: diverges.is_none() && nearer.is_none() && offset < high_watermark,
+            aborted: Vec::new(),
+            has_more: diverges.is_none() && nearer.is_none() && offset < partition.visible_end(reader.isolation),
             diverges,
+            partition,
         })
     }
 
-    fn answer(&self, partition_index: i32, read_committed: bool) -> PartitionData {
+    fn answer(&self, partition_index: i32, isolation: Isolation) -> PartitionData {
+        let listed = |it: &Aborted| AbortedTransaction { producer_id: it.producer.0, first_offset: it.first.0 };
         let diverging = self.diverges.map(|(epoch, end)| EpochEndOffset { epoch: epoch.0, end_offset: end.0 });
         PartitionData {
             partition_index,
             high_watermark: self.high_watermark.0,
-            last_stable_offset: self.high_watermark.0,
+            last_stable_offset: self.last_stable.0,
             log_start_offset: self.partition.start().0,
             diverging_epoch: diverging.unwrap_or_default(),
-            aborted_transactions: read_committed.then(Vec::new),
+            aborted_transactions: (isolation == Isolation::Committed)
+                .then(|| self.aborted.iter().map(listed).collect()),
             preferred_read_replica: self.nearer.map_or(-1, |broker| broker.0),
             records: Records::Spliced(self.bytes),
             ..Default::default()

@@ -12,9 +12,12 @@ pub use self::session::Sessions;
 use self::session::Wanted;
 use super::{Call, Handler, routing};
 use crate::host::Instant;
+use crate::partition::Isolation;
 use crate::wire::fetch::{FetchRequest, FetchResponse};
 
-const READ_COMMITTED: i8 = 1;
+pub fn isolation_of(level: i8) -> Isolation {
+    if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
+}
 
 impl Handler for FetchRequest {
     async fn handle(mut self, call: &mut Call) -> FetchResponse {
@@ -30,7 +33,7 @@ impl Handler for FetchRequest {
             if wait.is_zero() { 0 } else { usize::try_from(self.min_bytes).unwrap_or(0).min(max_bytes.max(1)) };
         let harvest =
             gather(call, &Reader::of(&mut self, call.version), &wanted, min_bytes, max_bytes, now + wait).await;
-        let responses = harvest.deliver(call, &mut wanted, self.isolation_level == READ_COMMITTED);
+        let responses = harvest.deliver(call, &mut wanted);
         let session_id = call.api.sessions.borrow_mut().put_back(wanted);
         let leaders = responses.iter().flat_map(|topic| &topic.partitions).map(|it| it.current_leader.leader_id);
         let node_endpoints = routing::addresses(&call.api.broker, &call.caller.listener, leaders);

@@ -3,19 +3,21 @@
 use crate::broker::Broker;
 use crate::metadata::Image;
 use crate::model::{BrokerId, Offset};
-use crate::partition::Partition;
+use crate::partition::{Isolation, Partition};
 use crate::replication;
 use crate::wire::fetch::FetchRequest;
 
 pub struct Reader {
     /// An older client reads from leaders only, and must be told when it has the wrong one.
     pub takes_followers: bool,
+    pub isolation: Isolation,
     rack: String,
 }
 
 impl Reader {
     pub fn of(request: &mut FetchRequest, version: i16) -> Self {
-        Self { takes_followers: version >= 11, rack: std::mem::take(&mut request.rack_id) }
+        let isolation = super::isolation_of(request.isolation_level);
+        Self { takes_followers: version >= 11, isolation, rack: std::mem::take(&mut request.rack_id) }
     }
 
     /// Only a leader sends a reader on.

@@ -44,8 +44,8 @@ impl TopicKey {
 /// Where a client stands in one partition.
 pub struct Place {
     pub asked: FetchPartition,
-    /// The log start and the high watermark that the client was last told.
-    pub told: Option<(Offset, Offset)>,
+    /// The log start, the last stable offset and the high watermark that the client was last told.
+    pub told: Option<(Offset, Offset, Offset)>,
     /// For a topic that is named by its id, the name that it had when the session first found it.
     pub name: Option<TopicName>,
 }

@@ -5,6 +5,7 @@
 
 mod keys;
 mod output;
+mod transactions;
 
 use std::io;
 use std::ops::{ControlFlow, Range};
@@ -12,14 +13,16 @@ use std::path::{Path, PathBuf};
 
 use self::keys::Keys;
 use self::output::Output;
+use self::transactions::{Fate, Outcomes};
+pub use self::transactions::{MarkerRules, Survivors};
 use super::epochs::Epochs;
 use super::index::Index;
 use super::pacer::{Haste, Pacer};
 use super::scan::{Flaw, Scanner};
-use super::{ReadError, layout};
+use super::{Aborted, ReadError, layout};
 use crate::host::{Host, Open, Slice, at_path};
 use crate::model::{Levels, Offset, Set};
-use crate::record::{self, BatchHeader, Record, Retained};
+use crate::record::{self, BatchHeader, Marker, Record, Retained};
 
 /// The size of a read or a write. Another topic's write may have to wait for one of them.
 const STEP_BYTES: usize = 128 << 10;
@@ -40,6 +43,11 @@ pub struct Task {
     pub dirty_from: Offset,
     /// The tombstones below it go.
     pub expired_below: Offset,
+    /// Where to stop at the latest.
+    pub limit: Offset,
+    /// The aborted transactions that may have records below `limit`.
+    pub aborted: Vec<Aborted>,
+    pub markers: MarkerRules,
     pub pinned: Set<Offset>,
     pub levels: Levels,
     pub segment_bytes: u64,
@@ -51,6 +59,7 @@ pub struct Task {
 pub struct Cleaner {
     task: Task,
     keys: Keys,
+    outcomes: Outcomes,
     horizon: Offset,
 }
 
@@ -58,8 +67,10 @@ pub struct Rewritten {
     pub index: Index,
     pub is_different: bool,
     pub has_new_tombstones: bool,
-    /// Past the last tombstone that was removed without a later record of its key.
+    /// Past the last marker that was removed, or tombstone without a later record of its key.
     pub tombstones_gone_below: Offset,
+    /// For the next group.
+    pub survivors: Survivors,
 }
 
 /// What the cleaner's error holds if it has met damage.
@@ -114,15 +125,17 @@ impl Task {
 }
 
 impl Cleaner {
-    pub async fn learn(host: &Host, task: Task) -> io::Result<Self> {
+    pub async fn learn(host: &Host, mut task: Task) -> io::Result<Self> {
         let end = task.segments.last().expect("a task has a segment").offsets.end;
         let records = usize::try_from(end - task.dirty_from).unwrap_or(0);
         let mut keys = Keys::new((host.random(), host.random()), task.key_bytes, records);
-        let mut unlearnt = None;
+        let (outcomes, mut unlearnt) = (Outcomes::new(std::mem::take(&mut task.aborted)), None);
         for segment in task.segments.iter().filter(|segment| segment.offsets.end > task.dirty_from) {
             let learn = async |header: &BatchHeader, batch: &Slice| {
                 let mut learnt = Ok(());
-                if header.next_offset() > task.dirty_from && unlearnt.is_none() && !header.is_control() {
+                unlearnt = unlearnt.or((header.base_offset() >= task.limit).then_some(task.limit));
+                let has_keys = !header.is_control() && !outcomes.is_aborted(header);
+                if header.next_offset() > task.dirty_from && unlearnt.is_none() && has_keys {
                     learnt = record::for_each_record(batch, |Record { offset, key, .. }| {
                         if unlearnt.is_none()
                             && offset >= task.dirty_from
@@ -139,7 +152,7 @@ impl Cleaner {
                 break;
             }
         }
-        Ok(Self { task, keys, horizon: unlearnt.unwrap_or(end) })
+        Ok(Self { task, keys, outcomes, horizon: unlearnt.unwrap_or(end) })
     }
 
     /// The keys of the records from here on are not known, and those records all stay.
@@ -170,7 +183,13 @@ impl Cleaner {
     }
 
     /// Writes what stays of a group to a new file, and syncs it.
-    pub async fn rewrite(&self, host: &Host, group: Range<usize>, target: &Path) -> io::Result<Rewritten> {
+    pub async fn rewrite(
+        &self,
+        host: &Host,
+        group: Range<usize>,
+        survivors: Survivors,
+        target: &Path,
+    ) -> io::Result<Rewritten> {
         let segments = &self.task.segments[group];
         let file = host.disk().open(target, Open::Create).await.map_err(at_path(target))?;
         let mut output = Output::new(host, file, self.task.haste);
@@ -180,6 +199,7 @@ impl Cleaner {
             is_different: segments.len() > 1,
             has_new_tombstones: false,
             tombstones_gone_below: Offset(0),
+            survivors,
         };
         for segment in segments {
             let copy = async |header: &BatchHeader, batch: &Slice| {
@@ -193,6 +213,7 @@ impl Cleaner {
                     Retained::Nothing(empty) if self.pins(header) => empty,
                     Retained::Nothing(_) => &[],
                 };
+                rewritten.survivors.note(header, !bytes.is_empty());
                 rewritten.is_different |= !matches!(kept, Retained::All) && bytes != &batch[..];
                 if let Some(header) = BatchHeader::view(bytes) {
                     rewritten.index.push_batch(header, self.task.run_bytes);
@@ -211,10 +232,28 @@ impl Cleaner {
         batch.next_offset() >= self.horizon || self.task.pinned.contains(&batch.base_offset())
     }
 
+    /// Markers all have one key, and do not supersede each other.
+    fn sift_marker(&self, header: &BatchHeader, batch: &[u8], rewritten: &mut Rewritten) -> Retained {
+        let Some(marker) = Marker::read(batch) else { return Retained::All };
+        match rewritten.survivors.fate(marker, header, &self.task.markers) {
+            Fate::Doomed(horizon) => Retained::Some(marker.with_delete_horizon(header, horizon)),
+            Fate::Goes if !self.pins(header) => {
+                rewritten.tombstones_gone_below = header.next_offset();
+                Retained::Nothing(Vec::new())
+            }
+            Fate::Goes | Fate::Stays => Retained::All,
+        }
+    }
+
     fn sift(&self, header: &BatchHeader, batch: &[u8], rewritten: &mut Rewritten) -> Result<Retained, record::Damage> {
-        // Markers all have one key, and do not supersede each other.
-        if header.base_offset() >= self.horizon || header.is_control() {
+        if header.base_offset() >= self.horizon {
             return Ok(Retained::All);
+        }
+        if header.is_control() {
+            return Ok(self.sift_marker(header, batch, rewritten));
+        }
+        if self.outcomes.is_aborted(header) {
+            return record::retain(batch, self.task.levels, |_| false);
         }
         record::retain(batch, self.task.levels, |Record { offset, key, value, .. }| {
             if offset >= self.horizon {

@@ -9,7 +9,7 @@ use super::snapshot::{TombstonesSeen, Trimmed};
 use super::{Log, State};
 use crate::config::TopicConfig;
 use crate::model::{Offset, Set, Timestamp};
-use crate::storage::cleaner::{Cleaner, Segment, Task, Unreadable};
+use crate::storage::cleaner::{Cleaner, MarkerRules, Segment, Survivors, Task, Unreadable};
 use crate::storage::{Haste, ReadError, layout};
 
 /// How many compactions a log remembers for the sake of their tombstones.
@@ -39,12 +39,13 @@ impl State {
     }
 
     /// The closed segments that may be compacted, and how many of them are clean.
-    fn cleanable(&self, config: &TopicConfig, now: Timestamp) -> (usize, usize) {
+    fn cleanable(&self, config: &TopicConfig, now: Timestamp, unstable: Option<Offset>) -> (usize, usize) {
+        let stable = unstable.map_or(self.committed, |first| first.min(self.committed));
         let clean_below = self.trimmed.clean_below.max(self.trimmed.start);
         let clean = (0..self.closed.len()).take_while(|&nth| self.end_of_closed(nth) <= clean_below).count();
         let lag = config.min_compaction_lag_ms;
         let is_old = |nth: usize| lag == 0 || now.0.saturating_sub(self.closed[nth].summary().aged_from.0) >= lag;
-        let is_ripe = |&nth: &usize| self.end_of_closed(nth) <= self.committed && is_old(nth);
+        let is_ripe = |&nth: &usize| self.end_of_closed(nth) <= stable && is_old(nth);
         (clean + (clean..self.closed.len()).take_while(is_ripe).count(), clean)
     }
 }
@@ -65,7 +66,7 @@ impl Log {
         self.roll_if(|active| is_overdue(active.first_timestamp)).await?;
         self.summarise().await?;
         let state = self.state.borrow();
-        let (cleanable, clean) = state.cleanable(&config, now);
+        let (cleanable, clean) = state.cleanable(&config, now, self.ledger.first_unstable());
         let dirty = &state.closed[clean..cleanable];
         let expired_below = state.expired_below(&config, now);
         // A busy log loses its tombstones along the way. One that has gone quiet gets a single compaction for them.
@@ -105,8 +106,12 @@ impl Log {
 
     async fn clean(self: &Rc<Self>, pinned: Set<Offset>, haste: Haste, cuts: u64) -> Result<(), ReadError> {
         self.summarise().await?;
-        let Some(task) = self.task(pinned, haste) else { return Ok(()) };
+        let Some(mut task) = self.task(pinned, haste) else { return Ok(()) };
         let (revision, expired_below) = (self.gate.revision(), task.expired_below);
+        (task.aborted, task.limit) = match self.earliest_aborted(task.limit).await {
+            Err(_) if self.gate.revision() != revision => return Ok(()),
+            outcome => outcome?,
+        };
         let learnt = self.host().in_spare_time(async move |host| Cleaner::learn(&host, task).await).await;
         let cleaner = match learnt {
             Ok(cleaner) => Arc::new(cleaner),
@@ -134,7 +139,7 @@ impl Log {
 
     fn task(&self, pinned: Set<Offset>, haste: Haste) -> Option<Task> {
         let (state, config, now) = (self.state.borrow(), self.config(), self.host().wall_time());
-        let (cleanable, _) = state.cleanable(&config, now);
+        let (cleanable, _) = state.cleanable(&config, now, self.ledger.first_unstable());
         let segment = |(nth, closed): (usize, &super::Closed)| Segment {
             offsets: closed.base..state.end_of_closed(nth),
             size: closed.size,
@@ -147,6 +152,13 @@ impl Log {
             start: state.trimmed.start,
             dirty_from: state.trimmed.clean_below.max(state.trimmed.start),
             expired_below: state.expired_below(&config, now),
+            limit: state.end_of_closed(cleanable - 1),
+            aborted: Vec::new(),
+            markers: MarkerRules {
+                removable_below: state.trimmed.clean_below.min(state.replicated),
+                now,
+                horizon: Timestamp(now.0.saturating_add(config.delete_retention_ms)),
+            },
             pinned,
             haste,
             levels: config.levels,
@@ -159,18 +171,19 @@ impl Log {
     /// Oldest first, so that no tombstone goes before the values that it deletes. Says whether new tombstones were
     /// kept, or `None` if the log has lost a segment meanwhile.
     async fn rewrite_all(self: &Rc<Self>, cleaner: &Arc<Cleaner>, cuts: u64) -> io::Result<Option<bool>> {
-        let mut saw_tombstones = false;
+        let (mut saw_tombstones, mut survivors) = (false, Survivors::default());
         for group in cleaner.groups() {
             let (bases, end) = cleaner.bounds(group.clone());
             let file = layout::scrap(self.store.log_dir(), self.host().random_uuid());
-            let (cleaner, target) = (cleaner.clone(), file.clone());
+            let (cleaner, target, before) = (cleaner.clone(), file.clone(), std::mem::take(&mut survivors));
             let written =
-                self.host().in_spare_time(async move |host| cleaner.rewrite(&host, group, &target).await).await;
+                self.host().in_spare_time(async move |host| cleaner.rewrite(&host, group, before, &target).await).await;
             let is_there =
                 self.is_uncut(cuts) && self.state.borrow().closed.iter().any(|closed| closed.base == bases[0]);
             let outcome = match written {
                 _ if !is_there => Ok(false),
-                Ok(rewritten) => {
+                Ok(mut rewritten) => {
+                    survivors = std::mem::take(&mut rewritten.survivors);
                     saw_tombstones |= rewritten.has_new_tombstones;
                     if rewritten.is_different {
                         self.swap(&file, &rewritten, &bases, end, cuts).await

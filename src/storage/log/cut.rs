@@ -81,8 +81,7 @@ impl Log {
             self.remove_if_present(&self.folder.join(layout::FALLBACK)).await?;
             self.host().sync_folder(&self.folder).await;
         }
-        let epochs = self.state.borrow().epochs.clone();
-        self.keep_snapshot(kept.clone(), epochs, self.ledger.snapshot().into()).await
+        self.keep_snapshot(kept.clone(), self.derived()).await
     }
 
     /// The fallback goes first, so that it is never the later of the two.

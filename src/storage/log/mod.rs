@@ -1,5 +1,6 @@
 //! One partition's log: its state, and appending to it.
 
+mod aborted;
 mod compact;
 mod cut;
 mod flush;
@@ -29,6 +30,7 @@ use self::life::Life;
 pub(super) use self::snapshot::LogIdentity;
 use self::snapshot::Trimmed;
 use self::tail::{Pending, Tail};
+use super::aborts::{Aborted, Aborts};
 use super::cache::RecentExtents;
 use super::checkpoint::{Known, Mark};
 use super::epochs::Epochs;
@@ -39,7 +41,7 @@ use super::{Resources, Store, layout};
 use crate::config::TopicConfig;
 use crate::host::{Guard, Host, Instant, Mutex, Signal, Slice};
 use crate::model::{LeaderEpoch, Offset, PartitionId, Timestamp, TopicName};
-use crate::record::{BatchHeader, CheckedBatch};
+use crate::record::CheckedBatch;
 
 /// The state that a log's owner derives from its batches. The log tells it what happens to them, and keeps a snapshot
 /// of it so that recovery need not read every batch. Only `on_written` may call back into the log: to `commit`, to
@@ -49,8 +51,11 @@ pub trait Ledger {
     fn snapshot(&self) -> Vec<u8>;
     /// Returns false, having changed nothing, if it cannot read the bytes.
     fn restore(&self, snapshot: &[u8]) -> bool;
-    /// A batch that recovery found after the snapshot.
-    fn replay(&self, batch: &BatchHeader);
+    /// A batch that recovery found after the snapshot, in a log that is known to be `committed` that far. Returns the
+    /// transaction that it aborts.
+    fn replay(&self, batch: &[u8], committed: Offset) -> Option<Aborted>;
+    /// Where the oldest transaction begins whose outcome is not committed. Compaction stays below it.
+    fn first_unstable(&self) -> Option<Offset>;
     /// Takes back the batches from `end` on. If it returns false, the log rebuilds it by `restore` or `clear`, and `replay`.
     fn cut(&self, end: Offset) -> bool;
     /// Back to the state before any batch.
@@ -132,6 +137,11 @@ struct State {
     active: Option<Active>,
     tail: Tail,
     epochs: Epochs,
+    aborts: Aborts,
+    /// A task is moving aborted transactions to their pages.
+    paging: bool,
+    /// The folder may hold pages that are not listed in `aborts`.
+    has_stray_pages: bool,
     /// The high watermark. Retention and compaction stay below it.
     committed: Offset,
     /// Every replica has the records below it.
@@ -256,6 +266,9 @@ impl Log {
             active: None,
             tail: Tail::at(Offset(0)),
             epochs: Epochs::default(),
+            aborts: Aborts::default(),
+            paging: false,
+            has_stray_pages: false,
             committed: Offset(0),
             replicated: Offset(0),
             damage: None,
@@ -331,13 +344,14 @@ impl Log {
     }
 
     /// Starts writing the batch, and returns its base offset, which was the log's end. The ledger hears of the outcome.
-    pub fn append(self: &Rc<Self>, batch: CheckedBatch, epoch: LeaderEpoch) -> Offset {
+    /// With `must_sync` the batch counts as written only once the log is synced that far, whatever the topic says.
+    pub fn append(self: &Rc<Self>, batch: CheckedBatch, epoch: LeaderEpoch, must_sync: bool) -> Offset {
         let mut state = self.state.borrow_mut();
         assert!(state.failed.is_none());
         let base = state.tail.end();
         state.epochs.note(epoch, base);
         state.records_since_sync += batch.records().unsigned_abs();
-        let sync = state.records_since_sync >= self.config.borrow().flush_messages;
+        let sync = must_sync || state.records_since_sync >= self.config.borrow().flush_messages;
         if sync {
             state.records_since_sync = 0;
         }

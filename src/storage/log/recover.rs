@@ -57,6 +57,7 @@ impl Log {
         }
         let committed = log.committed().min(log.written());
         log.state.borrow_mut().committed = committed;
+        log.state.borrow_mut().has_stray_pages = entries.iter().any(|it| layout::aborts_first(&it.name).is_some());
         log.settle_lease();
         Ok(log)
     }
@@ -96,6 +97,7 @@ impl Log {
             }
             // Any closed segment may have been compacted, and may have lost its tombstones.
             None if let Some(last) = files.last() => {
+                self.distrust_aborts().await?;
                 let gone_below = if self.config().cleanup.compact { last.base } else { Offset(0) };
                 self.record(|it| (it.gaps_below, it.tombstones_gone_below) = (last.base, gone_below)).await?;
             }
@@ -107,6 +109,16 @@ impl Log {
             state.learn(known.mark, known.committed);
         }
         Ok(state.unfinished.is_some())
+    }
+
+    /// A snapshot may list transactions whose markers compaction has removed since, which only `partition.meta` tells.
+    async fn distrust_aborts(&self) -> Result<(), RecoveryError> {
+        for name in [layout::SNAPSHOT, layout::FALLBACK] {
+            if self.read_snapshot(name).await?.is_some_and(|snapshot| !snapshot.aborts.is_empty()) {
+                self.remove_snapshots().await?;
+            }
+        }
+        Ok(())
     }
 
     async fn latest_snapshot(&self) -> Result<Option<Snapshot>, RecoveryError> {
@@ -163,7 +175,7 @@ impl Log {
                 self.note_damage(snapshot.damage);
             }
             let mut state = self.state.borrow_mut();
-            (state.epochs, state.snapshot_segment) = (snapshot.epochs, file.base);
+            (state.epochs, state.aborts, state.snapshot_segment) = (snapshot.epochs, snapshot.aborts, file.base);
             Active { index: snapshot.index, reserved: file.len }
         })
     }
@@ -201,9 +213,13 @@ impl Log {
                 scan(self, &mut segment, &synced, NO_END, epoch_fits, |batch| self.take_note(batch)).await?;
             }
             scanned += segment.index.size - before;
-            let mut state = self.state.borrow_mut();
-            (state.tail, state.synced) = (Tail::at(segment.index.end), segment.end());
-            state.active = Some(segment);
+            {
+                let mut state = self.state.borrow_mut();
+                (state.tail, state.synced) = (Tail::at(segment.index.end), segment.end());
+                state.active = Some(segment);
+            }
+            // What a full disk has no room for stays in memory.
+            let _ = self.write_pages().await;
         }
         let end = {
             let mut state = self.state.borrow_mut();
@@ -238,9 +254,12 @@ impl Log {
         Ok(())
     }
 
-    fn take_note(&self, batch: &BatchHeader) {
-        self.state.borrow_mut().epochs.note(batch.leader_epoch(), batch.base_offset());
-        self.ledger.replay(batch);
+    fn take_note(&self, batch: &[u8]) {
+        let header = BatchHeader::view(batch).expect("it was verified");
+        let committed = self.state.borrow().committed;
+        let (aborted, mut state) = (self.ledger.replay(batch, committed), self.state.borrow_mut());
+        state.epochs.note(header.leader_epoch(), header.base_offset());
+        aborted.into_iter().for_each(|aborted| state.aborts.push(aborted));
     }
 
     /// Takes the journal entries that continue the log. One that leaves a gap follows an unsynced write that was lost.
@@ -249,7 +268,7 @@ impl Log {
         for batch in journal::in_effect(entries, generation) {
             let header = BatchHeader::view(&batch).expect("the journal holds whole batches");
             if header.base_offset() == self.end() {
-                self.take_note(header);
+                self.take_note(&batch);
                 let next = header.next_offset();
                 self.state.borrow_mut().tail.push_replayed(batch, next);
             }

@@ -26,6 +26,7 @@ impl Log {
         state.generation += 1;
         let end = state.tail.end();
         state.epochs.truncate(end);
+        state.aborts.truncate(end);
         state.direct_end = state.direct_end.min(end);
         state.lazy_direct_end = state.lazy_direct_end.min(end);
         drop(state);

@@ -50,7 +50,8 @@ impl Log {
 
     /// Deletes the segments that the topic's retention, or a deletion of records, has no use for.
     pub async fn enforce_retention(self: &Rc<Self>) -> Result<(), ReadError> {
-        self.unless_gone(self.delete_due().await)
+        let deleted = self.delete_due().await;
+        self.unless_gone(deleted.and(self.tidy_aborts().await.map_err(ReadError::from)))
     }
 
     async fn delete_due(self: &Rc<Self>) -> Result<(), ReadError> {

@@ -9,6 +9,7 @@ use super::Log;
 use super::cut::Cut;
 use crate::host::at_path;
 use crate::model::{Offset, PartitionId, Timestamp};
+use crate::storage::aborts::Aborts;
 use crate::storage::checkpoint::Mark;
 use crate::storage::epochs::Epochs;
 use crate::storage::index::Index;
@@ -55,6 +56,7 @@ message! {
         committed: Offset [0..] tag 0,
         /// Negative if none is known.
         damage: Offset [0..] tag 1 = Offset(-1),
+        aborts: Aborts [0..] tag 2,
     }
 }
 
@@ -104,7 +106,7 @@ impl Log {
     async fn write_snapshot(self: &Rc<Self>) -> io::Result<()> {
         let writer = self.writer.lock().await;
         // The ledger is ahead of the segments, so it is taken first and the segments are brought level with it.
-        let (ledger, epochs) = (self.ledger.snapshot().into(), self.state.borrow().epochs.clone());
+        let derived = self.derived();
         self.store_all().await?;
         let (index, covered) = {
             let state = self.state.borrow();
@@ -113,7 +115,7 @@ impl Log {
         };
         drop(writer);
         self.sync().await?;
-        self.keep_snapshot(index, epochs, ledger).await?;
+        self.keep_snapshot(index, derived).await?;
         let mut state = self.state.borrow_mut();
         // A log that has been retired meanwhile has none left.
         let covered = covered.min(state.unsnapshotted_bytes);
@@ -122,8 +124,20 @@ impl Log {
         Ok(())
     }
 
+    /// The parts of a snapshot that follow from every batch appended so far.
+    pub(super) fn derived(&self) -> Snapshot {
+        let (ledger, state) = (self.ledger.snapshot().into(), self.state.borrow());
+        Snapshot {
+            log: self.id,
+            epochs: state.epochs.clone(),
+            ledger,
+            aborts: state.aborts.clone(),
+            ..Snapshot::default()
+        }
+    }
+
     /// The snapshot that it replaces stays as the fallback if that is all committed, and the new one is not.
-    pub(super) async fn keep_snapshot(&self, index: Index, epochs: Epochs, ledger: Bytes) -> io::Result<()> {
+    pub(super) async fn keep_snapshot(&self, index: Index, derived: Snapshot) -> io::Result<()> {
         let (path, committed) = (self.folder.join(layout::SNAPSHOT), self.committed().min(index.end));
         if committed < index.end && (Offset(1)..=committed).contains(&self.state.borrow().snapshot_end) {
             match self.host().disk().rename(&path, &self.folder.join(layout::FALLBACK)).await {
@@ -132,7 +146,7 @@ impl Log {
             }
         }
         let (end, damage) = (index.end_mark(), self.damage().unwrap_or(Offset(-1)));
-        let snapshot = Snapshot { log: self.id, index, epochs, ledger, committed, damage };
+        let snapshot = Snapshot { index, committed, damage, ..derived };
         self.host().replace_file(&path, stored::seal(&snapshot)).await?;
         let mut state = self.state.borrow_mut();
         (state.snapshot_segment, state.snapshot_end) = (end.segment, end.offset);

@@ -32,6 +32,7 @@ impl State {
     fn forget_from(&mut self, end: Offset) {
         self.truncations += 1;
         self.epochs.truncate(end);
+        self.has_stray_pages |= self.aborts.truncate(end);
         self.damage = self.damage.filter(|&damage| damage < end);
         for offset in [&mut self.committed, &mut self.replicated, &mut self.direct_end, &mut self.lazy_direct_end] {
             *offset = end.min(*offset);
@@ -181,7 +182,8 @@ impl Log {
             let index = known.take().unwrap_or(Index::empty(bound.segment));
             let (mut segment, fits) =
                 (Active { index, reserved: bound.position }, |it: &BatchHeader| self.has_its_epoch(it));
-            scan(self, &mut segment, bound, end, fits, |batch| self.ledger.replay(batch)).await?;
+            // The aborted transactions below `end` are in the index already.
+            scan(self, &mut segment, bound, end, fits, |batch| _ = self.ledger.replay(batch, self.committed())).await?;
         }
         Ok(())
     }
@@ -225,6 +227,7 @@ impl Log {
         {
             let mut state = self.state.borrow_mut();
             state.end_with(Active::empty(start), Unfinished { kept: None, cut: Some(Cut::all(start)) });
+            state.has_stray_pages |= state.aborts.truncate(Offset(0));
             (state.closed, state.epochs, state.damage) = (Vec::new(), Epochs::default(), None);
             (state.trimmed, state.committed) = (Trimmed { tombstones_gone_below, ..Trimmed::default() }, start);
         }

@@ -32,7 +32,7 @@ pub async fn scan(
     synced: &Mark,
     end: Offset,
     epoch_fits: impl Fn(&BatchHeader) -> bool,
-    found: impl Fn(&BatchHeader),
+    found: impl Fn(&[u8]),
 ) -> io::Result<()> {
     let run_bytes = log.resources().limits.run_bytes;
     let path = layout::segment(&log.folder, segment.index.base);
@@ -58,7 +58,7 @@ pub async fn scan(
                     break;
                 }
                 segment.index.push_batch(header, run_bytes);
-                found(header);
+                found(&batch);
             }
             Err(flaw) if position < synced.position => {
                 let damage = ReadError::Damaged { path: path.clone(), position, cause: flaw.to_string() };

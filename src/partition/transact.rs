@@ -1,0 +1,116 @@
+//! A partition's part in transactions: letting one in, ending it, and what a reader may see meanwhile.
+
+use std::rc::Rc;
+
+use super::{AppendRefusal, Partition, Receipt};
+use crate::model::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp};
+use crate::producer::{self, Leave, Verdict};
+use crate::record::{CheckedBatch, Marker};
+use crate::storage::{Aborted, ReadError, Reading};
+
+/// Whether a reader sees the records of transactions that are open or aborted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    Uncommitted,
+    Committed,
+}
+
+/// When a leader began to ask a coordinator about a producer. Any marker of that producer since voids the answer, which
+/// may then be about a transaction that nobody would end again (KIP-890). So does any change of leader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Check {
+    leader_epoch: LeaderEpoch,
+    asked_at: Offset,
+}
+
+impl Partition {
+    /// `None` if the producer has a transaction open here under this epoch, which [`Self::append`] continues.
+    pub fn begin_check(&self, producer: ProducerId, epoch: ProducerEpoch) -> Option<Check> {
+        let is_open = self.progress.producers.borrow().is_open(producer, epoch);
+        // The end of a log that does not lead may yet be cut, so every marker counts as later.
+        let asked_at = if self.is_leader() { self.log.end() } else { Offset(0) };
+        (!is_open).then(|| Check { leader_epoch: self.leader_epoch(), asked_at })
+    }
+
+    /// Like [`Self::append`], for a batch whose coordinator has said that its transaction includes the partition.
+    pub fn append_checked(
+        &self,
+        batch: CheckedBatch,
+        check: Check,
+        is_v2: bool,
+        now: Timestamp,
+        receipt: &Rc<Receipt>,
+        slot: usize,
+    ) -> Result<(Offset, Timestamp), AppendRefusal> {
+        if check.leader_epoch != self.leader_epoch() {
+            return Err(AppendRefusal::NotLeader);
+        }
+        let leave = Leave { asked_at: check.asked_at, is_v2 };
+        let verdict = self.admit(&batch, Some(leave), now, self.hindrance(receipt.needs_commit()))?;
+        Ok(self.carry_out(verdict, batch, now, receipt, slot))
+    }
+
+    /// A repeat ends nothing. Under the second protocol it is not stored either, and shares the original's fate.
+    pub fn append_marker(
+        &self,
+        marker: Marker,
+        is_v2: bool,
+        now: Timestamp,
+        receipt: &Rc<Receipt>,
+        slot: usize,
+    ) -> Result<(), AppendRefusal> {
+        self.hindrance(receipt.needs_commit()).map_or(Ok(()), Err)?;
+        if marker.producer.0 < 0 {
+            return Err(producer::Refusal::NoTransaction.into());
+        }
+        let verdict = self.progress.producers.borrow().judge_marker(marker, is_v2)?;
+        if verdict == Verdict::Append {
+            self.note_marker(marker, now);
+        }
+        self.carry_out(verdict, marker.batch(now), now, receipt, slot);
+        Ok(())
+    }
+
+    /// The marker is the batch that is appended next.
+    pub(super) fn note_marker(&self, marker: Marker, now: Timestamp) {
+        let offset = self.log.end();
+        let first = self.progress.producers.borrow_mut().on_marked(marker, offset, now);
+        Aborted::by(marker, first, offset).into_iter().for_each(|aborted| self.log.note_aborted(aborted));
+    }
+
+    /// Whether the topic promises that every acknowledged record survives a power cut.
+    pub fn syncs_before_ack(&self) -> bool {
+        self.config().flush_messages == 1
+    }
+
+    /// Every transaction with a record below it has a committed marker.
+    #[inline]
+    pub fn last_stable(&self) -> Offset {
+        let (stable, high_watermark) = (self.progress.stable(), self.high_watermark());
+        if stable < high_watermark { stable.max(self.start()).min(high_watermark) } else { stable }
+    }
+
+    #[inline]
+    pub fn visible_end(&self, isolation: Isolation) -> Offset {
+        match isolation {
+            Isolation::Uncommitted => self.high_watermark(),
+            Isolation::Committed => self.last_stable(),
+        }
+    }
+
+    /// Like [`Self::read`], up to the last stable offset. `aborted` becomes what a reader must skip in those batches.
+    pub async fn read_stable(
+        &self,
+        from: Offset,
+        limit: usize,
+        at_least_one: bool,
+        aborted: &mut Vec<Aborted>,
+    ) -> Result<Reading, ReadError> {
+        let below = self.last_stable();
+        self.log.read_with_aborted(|| Reading::new(from, below, limit, at_least_one), aborted).await
+    }
+
+    pub fn producers(&self) -> Vec<producer::Described> {
+        self.progress.producers.borrow().describe()
+    }
+}
