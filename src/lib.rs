@@ -22,8 +22,11 @@ mod cluster;
 
 mod broker;
 
-mod coordinator;
 mod peer;
+
+mod relay;
+
+mod coordinator;
 
 mod group;
 

@@ -11,6 +11,7 @@ mod describe_cluster;
 mod describe_log_dirs;
 mod describe_topic_partitions;
 mod elect_leaders;
+mod errands;
 mod fetch;
 mod find_coordinator;
 mod group;
@@ -38,6 +39,7 @@ use crate::broker::{Broker, Limits};
 use crate::coordinator::Coordinator;
 use crate::group::Groups;
 use crate::host::{Budget, Held, LocalFuture};
+use crate::relay::Relay;
 use crate::wire::{self, DecodeError, Request, RequestHeader, Writer};
 
 /// What the requests of one shard share.
@@ -45,6 +47,7 @@ pub struct Api {
     pub broker: Rc<Broker>,
     /// Charged for replies until the kernel has taken them.
     pub replies: Budget,
+    pub relay: Rc<Relay>,
     pub groups: Coordinator<Groups>,
     sessions: RefCell<fetch::Sessions>,
 }
@@ -171,11 +174,17 @@ impl Reply {
 }
 
 impl Api {
-    pub fn new(broker: Rc<Broker>, limits: &Limits) -> Rc<Self> {
+    pub fn new(broker: Rc<Broker>, relay: Rc<Relay>, limits: &Limits) -> Rc<Self> {
         let sessions = fetch::Sessions::new(broker.config.fetch_session_slots, limits.fetch_session_bytes);
         let commons = crate::group::Commons::new(broker.config.groups.clone(), limits.group_bytes);
         let groups = Coordinator::new(broker.clone(), commons, limits.group_write_bytes);
-        Rc::new(Self { broker, groups, replies: Budget::new(limits.reply_bytes), sessions: RefCell::new(sessions) })
+        Rc::new(Self {
+            broker,
+            relay,
+            groups,
+            replies: Budget::new(limits.reply_bytes),
+            sessions: RefCell::new(sessions),
+        })
     }
 
     /// Whether the frame is for [`Producing`], and not for [`Self::serve`].

@@ -32,6 +32,8 @@ pub struct Limits {
     pub reply_bytes: usize,
     /// What leaders have sent, until it is written.
     pub copying_bytes: usize,
+    /// Other brokers' markers and enlistments while they are served, and the buffers of their connections.
+    pub errand_bytes: usize,
     pub fetch_session_bytes: usize,
     /// Groups, with their members and offsets.
     pub group_bytes: usize,
@@ -87,6 +89,7 @@ impl Limits {
             accepted_bytes: memory / 32,
             reply_bytes: memory / 8,
             copying_bytes: memory / 32,
+            errand_bytes: memory / 128,
             fetch_session_bytes: memory / 64,
             group_bytes: memory / 16 - memory / 256,
             group_write_bytes: memory / 256,

@@ -20,7 +20,8 @@ use self::tenure::Tenure;
 pub use self::turn::Turn;
 use crate::broker::Broker;
 use crate::host::{Budget, Instant};
-use crate::metadata::{Image, Topic};
+use crate::metadata::Image;
+pub use crate::relay::partition_of;
 use crate::wire::DecodeError;
 
 /// The state of one partition. It is synchronous, and learns the time and all else from its [`Turn`].
@@ -49,12 +50,6 @@ pub enum Unavailable {
     Loading,
     #[error("the coordinator's disk refuses reads or writes, or too few of its replicas take them")]
     Storage,
-}
-
-/// The partition of an internal topic that holds `key`. It goes by Java's `String.hashCode`, as Kafka does.
-pub fn partition_of(key: &str, topic: &Topic) -> usize {
-    let hash = key.encode_utf16().fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
-    hash.checked_abs().unwrap_or(0) as usize % topic.partitions.len()
 }
 
 /// One shard's machines, kept in step with the image.

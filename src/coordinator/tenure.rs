@@ -102,9 +102,7 @@ impl<M: Machine> Tenure<M> {
             State::Failed => return Err(Unavailable::Storage),
             State::Ended => return Err(Unavailable::NotCoordinator),
         };
-        let (host, image) = (&self.broker.host, self.broker.image());
-        let room = self.partition.hindrance(true).is_none().then(|| self.partition.config().max_message_bytes);
-        let mut turn = Turn::new(host.now(), host.wall_time(), image, room, host.random());
+        let mut turn = Turn::new(&self.broker, &self.partition);
         let before = (machine.next_deadline(), writes.is_empty());
         let outcome = decide(machine, &mut turn);
         if self.append(turn, writes).is_err() {

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use super::Promise;
+use crate::broker::Broker;
 use crate::host::Instant;
 use crate::metadata::Image;
-use crate::model::{Timestamp, Uuid};
+use crate::model::{LeaderEpoch, Timestamp, Uuid};
+use crate::partition::Partition;
 use crate::record::BatchBuilder;
 
 /// A decision is one batch, so that a crash keeps all of it or none. Only one of more than this goes on in another.
@@ -18,19 +20,31 @@ pub struct Turn {
     pub now: Instant,
     pub wall_time: Timestamp,
     pub image: Arc<Image>,
+    /// That of the machine's partition, which is Kafka's coordinator epoch.
+    pub leader_epoch: LeaderEpoch,
     /// The topic's `max.message.bytes`, or `None` while its log takes no writes. Logging regardless costs a new load,
     /// so a machine holds what clients ask it to store against this first.
     pub room: Option<usize>,
     rng: fastrand::Rng,
     /// Each with the bytes of its keys and values.
     pub(super) batches: Vec<(BatchBuilder, usize)>,
+    pub(super) must_sync: bool,
     pub(super) replies: Vec<HeldReply>,
 }
 
 impl Turn {
-    pub(super) fn new(now: Instant, wall_time: Timestamp, image: Arc<Image>, room: Option<usize>, seed: u64) -> Self {
-        let rng = fastrand::Rng::with_seed(seed);
-        Self { now, wall_time, image, room, rng, batches: Vec::new(), replies: Vec::new() }
+    pub(super) fn new(broker: &Broker, partition: &Partition) -> Self {
+        Self {
+            now: broker.host.now(),
+            wall_time: broker.host.wall_time(),
+            image: broker.image(),
+            leader_epoch: partition.leader_epoch(),
+            room: partition.hindrance(true).is_none().then(|| partition.config().max_message_bytes),
+            rng: fastrand::Rng::with_seed(broker.host.random()),
+            batches: Vec::new(),
+            must_sync: false,
+            replies: Vec::new(),
+        }
     }
 
     pub fn random_uuid(&mut self) -> Uuid {
@@ -47,8 +61,19 @@ impl Turn {
         *bytes += key.len() + value.map_or(0, <[u8]>::len);
     }
 
+    /// The records of this turn count as committed only once every in-sync replica has synced them.
+    pub fn sync(&mut self) {
+        self.must_sync = true;
+    }
+
+    /// Runs `then` once the records of this turn and of all before it are committed, or drops it with the machine. The
+    /// machine is borrowed meanwhile, so `then` can only wake or spawn a task.
+    pub fn on_commit(&mut self, then: impl FnOnce() + 'static) {
+        self.replies.push(Box::new(then));
+    }
+
     /// The reply leaves once the records of this turn and of all before it are committed.
     pub fn reply<T: 'static>(&mut self, promise: Promise<T>, value: T) {
-        self.replies.push(Box::new(move || promise.keep(value)));
+        self.on_commit(move || promise.keep(value));
     }
 }

@@ -10,6 +10,7 @@ use crate::host::mailbox::{self, Receiver, Sender, Subscriber};
 use crate::host::{Host, Job};
 use crate::metadata::Image;
 use crate::model::ShardId;
+use crate::relay::Post;
 use crate::shard::{self, Ports};
 
 #[derive(Clone)]
@@ -34,7 +35,14 @@ impl Link {
     }
 }
 
-async fn live(host: &Host, shard: ShardId, plan: Plan, images: Subscriber<Arc<Image>>, link: &Link) -> Report {
+async fn live(
+    host: &Host,
+    shard: ShardId,
+    plan: Plan,
+    post: Post,
+    images: Subscriber<Arc<Image>>,
+    link: &Link,
+) -> Report {
     let Plan { config, image, limits, controller } = plan;
     let ports = Ports::bind(host, &config, shard, PREDECESSOR_PATIENCE).await?;
     let recovered = Recovered::journals(host, shard, config, image, limits.clone(), controller).await?;
@@ -43,7 +51,7 @@ async fn live(host: &Host, shard: ShardId, plan: Plan, images: Subscriber<Arc<Im
     }
     let broker = recovered.open(images).await?;
     if link.may_go_on().await {
-        shard::serve(&broker, ports, &limits, async { _ = link.orders.receive().await }).await;
+        shard::serve(&broker, ports, post, &limits, async { _ = link.orders.receive().await }).await;
     }
     broker.stop().await.map_err(NodeError::Stop)
 }
@@ -56,13 +64,16 @@ pub struct Crew {
 impl Crew {
     pub fn launch(host: &Host, plan: Plan, images: Vec<Subscriber<Arc<Image>>>, launch: &dyn Fn(ShardId, Job)) -> Self {
         let mut crew = Self { orders: Vec::new(), reports: Vec::new() };
+        let post = Post::new(images.len());
         for (shard, images) in (0..).map(ShardId).zip(images) {
             let ((order, orders), (reports, report)) = (mailbox::queue(1), mailbox::queue(1));
             crew.orders.push(order);
             crew.reports.push(report);
-            let (plan, link) = (plan.clone(), Link { orders, reports });
+            let (plan, post, link) = (plan.clone(), post.clone(), Link { orders, reports });
             let life: Job = Box::new(move |host| {
-                Box::pin(async move { _ = link.reports.send(live(&host, shard, plan, images, &link).await).await })
+                Box::pin(
+                    async move { _ = link.reports.send(live(&host, shard, plan, post, images, &link).await).await },
+                )
             });
             if shard == ShardId(0) { host.spawn_boxed(life(host.clone())) } else { launch(shard, life) }
         }

@@ -1,5 +1,6 @@
 //! A peer connection's socket and buffers, and its pulse. A machine that loses power closes nothing.
 
+use std::cell::Cell;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -7,9 +8,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::Peers;
-use crate::framing::{BadSize, Inbound, Outbound};
-use crate::host::{Host, Sleep, Socket};
+use crate::framing::{BadSize, Inbound, Intake, Outbound};
+use crate::host::{Budget, Host, Instant, Sleep, Socket};
 use crate::wire::DecodeError;
 
 /// Each end says something at least this often.
@@ -41,6 +41,20 @@ impl Break {
     }
 }
 
+/// Logs what may happen to many partitions or again and again, at most once a second.
+#[derive(Default)]
+pub struct Complaints(Cell<Instant>);
+
+impl Complaints {
+    pub fn log(&self, host: &Host, complaint: std::fmt::Arguments<'_>) {
+        let now = host.now();
+        if now >= self.0.get() {
+            self.0.set(now + BEAT);
+            tracing::warn!("{complaint}");
+        }
+    }
+}
+
 pub struct Channel {
     host: Host,
     socket: Box<dyn Socket>,
@@ -51,9 +65,8 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn new(peers: &Peers, socket: Box<dyn Socket>) -> Self {
-        let host = peers.broker.host.clone();
-        let (inbound, outbound) = (peers.intake.inbound(), Outbound::new(&peers.memory));
+    pub fn new(host: &Host, intake: &Intake, unsent: &Budget, socket: Box<dyn Socket>) -> Self {
+        let (host, inbound, outbound) = (host.clone(), intake.inbound(), Outbound::new(unsent));
         Self { beat: host.sleep(BEAT), host, socket, inbound, outbound, silent_beats: 0 }
     }
 

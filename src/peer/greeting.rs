@@ -1,81 +1,94 @@
-//! How a replication connection begins: the two ends check each other, and settle a version.
+//! How a connection between brokers begins: the two ends check each other, and settle a version.
 
 use std::future::poll_fn;
 use std::io;
+use std::marker::PhantomData;
 use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::Peers;
 use super::channel::{Break, Channel};
 use crate::broker::Broker;
-use crate::host::SocketOptions;
+use crate::host::{Socket, SocketOptions};
 use crate::model::BrokerId;
-use crate::wire::replicate::{Greeting, Push, Welcome};
-use crate::wire::{self, Request, RequestHeader, Writer};
+use crate::wire::replicate::{Conversation, Greeting, Opener, Welcome};
+use crate::wire::{self, RequestHeader, Writer};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 
-pub async fn dial(peers: &Peers, follower: BrokerId) -> Result<(Channel, Welcome), Break> {
-    let (broker, image) = (&peers.broker, peers.broker.image());
+pub fn opens<C: Conversation>(frame: &[u8]) -> bool {
+    frame.starts_with(&C::GREETING_KEY.to_be_bytes())
+}
+
+pub async fn dial<C: Conversation>(
+    broker: &Broker,
+    to: BrokerId,
+    channel: impl FnOnce(Box<dyn Socket>) -> Channel,
+) -> Result<(Channel, Welcome), Break> {
+    let image = broker.image();
     let listener = &broker.config.cluster.inter_broker_listener;
     let unlisted = || Break::Refused(format!("it has no listener named {listener}; see inter.broker.listener.name"));
-    let (address, port) = image.address(follower, listener).ok_or_else(unlisted)?;
+    let (address, port) = image.address(to, listener).ok_or_else(unlisted)?;
     let connect =
         broker.host.connect(address, port, SocketOptions { send_buffer: None, receive_buffer: None, backlog: 0 });
     let socket = broker.host.until(broker.host.now() + PATIENCE, connect).await;
-    let mut channel = Channel::new(peers, socket.unwrap_or(Err(io::ErrorKind::TimedOut.into()))?);
+    let mut channel = channel(socket.unwrap_or(Err(io::ErrorKind::TimedOut.into()))?);
 
-    let (min_version, max_version) = Push::VERSIONS.into_inner();
-    let (cluster, leader, incarnation) = (image.cluster_id(), broker.id, broker.incarnation);
+    let (min_version, max_version) = C::VERSIONS.into_inner();
+    let (cluster, from, incarnation) = (image.cluster_id(), broker.id, broker.incarnation);
     let mut frame = Writer::default();
-    let greeting = Greeting { cluster, leader, incarnation, follower, min_version, max_version };
-    wire::encode_request(&mut frame, 0, 0, "", &greeting);
+    let greeting = Greeting { cluster, from, incarnation, to, min_version, max_version };
+    wire::encode_request(&mut frame, 0, 0, "", &Opener::<C>(greeting, PhantomData));
     channel.outbound.push_frames(frame);
     let (reply, _) = poll_fn(|cx| {
         let reply = channel.flush(cx).and(channel.poll_beat(cx)).and_then(|_| channel.poll_frame(cx));
         reply.transpose().map_or(Poll::Pending, Poll::Ready)
     })
     .await?;
-    let (_, mut welcome) = wire::decode_response::<Greeting>(&reply, 0)?;
+    let (_, mut welcome) = wire::decode_response::<Opener<C>>(&reply, 0)?;
     welcome.refusal.take().map_or(Ok((channel, welcome)), |refusal| Err(Break::Refused(refusal)))
 }
 
-/// Returns the leader and the version, if it is welcome.
-pub async fn answer(peers: &Peers, channel: &mut Channel, listener: &str, frame: &Bytes) -> Option<(BrokerId, i16)> {
-    let (broker, header) = (&peers.broker, RequestHeader::peek(frame).ok()?);
-    let greeting = wire::decode_request::<Greeting>(frame).ok()?;
-    let version = check(broker, listener, &greeting);
+/// Returns the caller and the version, if it is welcome.
+pub async fn answer<C: Conversation>(
+    broker: &Broker,
+    channel: &mut Channel,
+    listener: &str,
+    frame: &Bytes,
+) -> Option<(BrokerId, i16)> {
+    let header = RequestHeader::peek(frame).ok()?;
+    let greeting = wire::decode_request::<Opener<C>>(frame).ok()?.0;
+    let version = check::<C>(broker, listener, &greeting);
     let welcome = match &version {
         Ok(version) => Welcome { refusal: None, incarnation: broker.incarnation, version: *version },
         Err(refusal) => Welcome { refusal: Some(refusal.clone()), ..Default::default() },
     };
     let mut reply = Writer::default();
-    wire::encode_response::<Greeting>(&mut reply, header, &welcome);
+    wire::encode_response::<Opener<C>>(&mut reply, header, &welcome);
     channel.outbound.push_frames(reply);
     let sent = poll_fn(|cx| match channel.poll_beat(cx).and_then(|_| channel.flush(cx)) {
         Ok(false) => Poll::Pending,
         outcome => Poll::Ready(outcome),
     });
-    sent.await.ok().filter(|_| !peers.has_stopped.get())?;
-    Some((greeting.leader, version.ok()?))
+    sent.await.ok()?;
+    Some((greeting.from, version.ok()?))
 }
 
-fn check(broker: &Broker, listener: &str, greeting: &Greeting) -> Result<i16, String> {
+fn check<C: Conversation>(broker: &Broker, listener: &str, greeting: &Greeting) -> Result<i16, String> {
     let (image, expected) = (broker.image(), &broker.config.cluster.inter_broker_listener);
-    let version = greeting.max_version.min(*Push::VERSIONS.end());
-    let sender = greeting.leader.split().and_then(|(node, shard)| image.node(node).filter(|it| shard.0 < it.cores));
+    let version = greeting.max_version.min(*C::VERSIONS.end());
+    let sender = greeting.from.split().and_then(|(node, shard)| image.node(node).filter(|it| shard.0 < it.cores));
     if listener != expected {
-        Err(format!("it takes replication on the listener {expected} only; see inter.broker.listener.name"))
+        Err(format!("it takes {} on the listener {expected} only; see inter.broker.listener.name", C::NAME))
     } else if greeting.cluster != image.cluster_id() {
         Err(format!("it belongs to another cluster than {}", greeting.cluster))
-    } else if greeting.follower != broker.id {
+    } else if greeting.to != broker.id {
         Err(format!("broker {} answers at its address; see advertised.listeners", broker.id))
-    } else if version < greeting.min_version.max(*Push::VERSIONS.start()) {
-        Err(format!("it speaks only versions {:?} of replication", Push::VERSIONS))
+    } else if version < greeting.min_version.max(*C::VERSIONS.start()) {
+        Err(format!("it speaks only versions {:?} of {}", C::VERSIONS, C::NAME))
     } else if sender.is_none_or(|node| node.incarnation > greeting.incarnation) {
-        Err(format!("it does not know broker {} as incarnation {}", greeting.leader, greeting.incarnation))
+        Err(format!("it does not know broker {} as incarnation {}", greeting.from, greeting.incarnation))
     } else {
         Ok(version)
     }

@@ -62,7 +62,7 @@ impl Link {
         let (host, mut pause) = (&peers.broker.host, REDIAL_PAUSE);
         loop {
             let began = host.now();
-            let ended = match greeting::dial(peers, self.follower).await {
+            let ended = match greeting::dial::<Push>(&peers.broker, self.follower, |it| peers.channel(it)).await {
                 Ok((channel, welcome)) => Session::new(peers, self, channel, welcome).run().await,
                 Err(cause) => cause,
             };

@@ -3,7 +3,7 @@
 
 mod channel;
 mod feed;
-mod greeting;
+pub mod greeting;
 mod link;
 mod parcel;
 mod stream;
@@ -15,14 +15,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use self::channel::Channel;
+pub use self::channel::{Break, Channel, Complaints};
 use self::link::Link;
 use crate::broker::{Broker, Limits};
 use crate::framing::Intake;
-use crate::host::{Budget, Event, Instant, Signal, Socket};
+use crate::host::{Budget, Event, Signal, Socket};
 use crate::model::{BrokerId, Map};
-use crate::wire::Request;
-use crate::wire::replicate::Greeting;
+use crate::wire::replicate::Push;
 
 /// A push has at most this many bytes of records, unless a single batch is larger.
 const PUSH_BYTES: usize = 1 << 20;
@@ -46,7 +45,7 @@ pub struct Peers {
     streams: RefCell<Map<BrokerId, Rc<Signal>>>,
     has_stopped: Cell<bool>,
     stopped: Event,
-    next_complaint: Cell<Instant>,
+    complaints: Complaints,
 }
 
 impl Peers {
@@ -61,7 +60,7 @@ impl Peers {
             streams: RefCell::default(),
             has_stopped: Cell::new(false),
             stopped: Event::default(),
-            next_complaint: Cell::default(),
+            complaints: Complaints::default(),
         })
     }
 
@@ -89,13 +88,14 @@ impl Peers {
     }
 
     pub fn is_greeting(frame: &[u8]) -> bool {
-        frame.starts_with(&Greeting::KEY.to_be_bytes())
+        greeting::opens::<Push>(frame)
     }
 
     /// Takes over a connection that came in by `listener` and has sent this greeting.
     pub async fn follow(self: Rc<Self>, socket: Box<dyn Socket>, listener: Rc<str>, greeting: Bytes) {
-        let mut channel = Channel::new(&self, socket);
-        let Some((leader, version)) = greeting::answer(&self, &mut channel, &listener, &greeting).await else { return };
+        let mut channel = self.channel(socket);
+        let welcomed = greeting::answer::<Push>(&self.broker, &mut channel, &listener, &greeting).await;
+        let Some((leader, version)) = welcomed.filter(|_| !self.has_stopped.get()) else { return };
         let end = Rc::new(Signal::default());
         if let Some(earlier) = self.streams.borrow_mut().insert(leader, end.clone()) {
             earlier.raise();
@@ -109,12 +109,11 @@ impl Peers {
         self.broker.new_image.until(|| !Arc::ptr_eq(&image, &self.broker.image())).await;
     }
 
-    /// Logs what may happen to many partitions or again and again, at most once a second.
+    fn channel(&self, socket: Box<dyn Socket>) -> Channel {
+        Channel::new(&self.broker.host, &self.intake, &self.memory, socket)
+    }
+
     fn complain(&self, complaint: std::fmt::Arguments<'_>) {
-        let now = self.broker.host.now();
-        if now >= self.next_complaint.get() {
-            self.next_complaint.set(now + channel::BEAT);
-            tracing::warn!("{complaint}");
-        }
+        self.complaints.log(&self.broker.host, complaint);
     }
 }

@@ -18,6 +18,7 @@ use crate::api::{Api, Caller, Hangup, Producing, Reply};
 use crate::framing::{BadSize, Inbound, Outbound};
 use crate::host::{Charge, LocalFuture, Socket};
 use crate::peer::Peers;
+use crate::relay::Relay;
 use crate::wire::Writer;
 
 const PRODUCING_MAX: usize = 1024;
@@ -36,7 +37,7 @@ enum End {
     #[error("it has held memory that other clients need for too long")]
     Evicted,
     /// It is no client's, and has sent this greeting.
-    #[error("it is a leader's")]
+    #[error("it is a broker's")]
     Peer(Bytes),
     #[error(transparent)]
     Size(#[from] BadSize),
@@ -88,7 +89,11 @@ impl Connection {
             End::Quiet => {}
             End::Peer(greeting) => {
                 let Self { shard, socket, caller, .. } = self;
-                shard.host().spawn(shard.peers.clone().follow(socket, caller.listener.clone(), greeting));
+                if Relay::is_greeting(&greeting) {
+                    shard.host().spawn(shard.api.relay.clone().attend(socket, caller.listener.clone(), greeting));
+                } else {
+                    shard.host().spawn(shard.peers.clone().follow(socket, caller.listener.clone(), greeting));
+                }
             }
             _ => self.shard.complain(format_args!("the connection from {peer} is closed: {end}")),
         }
@@ -155,7 +160,7 @@ impl Connection {
                 let mut producing = Producing::new(&frame, self.shard.accepted.charge(footprint))?;
                 producing.append_some(&api.broker, &self.caller);
                 self.producing.push_back(producing);
-            } else if Peers::is_greeting(&frame) {
+            } else if Peers::is_greeting(&frame) || Relay::is_greeting(&frame) {
                 return Err(End::Peer(Bytes::copy_from_slice(&frame)));
             } else {
                 // What the request keeps of its frame must not keep the whole buffer.

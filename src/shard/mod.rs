@@ -20,6 +20,7 @@ use crate::framing::Intake;
 use crate::host::{Budget, Host, Instant, Listener, SocketOptions, yield_now};
 use crate::model::ShardId;
 use crate::peer::Peers;
+use crate::relay::{Post, Relay};
 
 const TICK: Duration = Duration::from_secs(1);
 /// How long a stop waits for clients to take the replies that they are owed.
@@ -79,9 +80,9 @@ struct Shard {
 }
 
 /// Serves until `stop` completes. After that nothing is appended to the broker's partitions.
-pub async fn serve(broker: &Rc<Broker>, ports: Ports, limits: &Limits, stop: impl Future<Output = ()>) {
+pub async fn serve(broker: &Rc<Broker>, ports: Ports, post: Post, limits: &Limits, stop: impl Future<Output = ()>) {
     let shard = Rc::new(Shard {
-        api: Api::new(broker.clone(), limits),
+        api: Api::new(broker.clone(), Relay::new(broker, post, limits), limits),
         peers: Peers::new(broker, limits),
         intake: Intake::new(limits.arriving_bytes, broker.config.socket_request_max_bytes),
         accepted: Budget::new(limits.accepted_bytes),
@@ -90,6 +91,7 @@ pub async fn serve(broker: &Rc<Broker>, ports: Ports, limits: &Limits, stop: imp
     });
     let accept = futures_util::future::join_all(ports.0.into_iter().map(|(name, port)| shard.accept(name, port)));
     let follow = future::zip(broker.run(), future::zip(shard.peers.run(), shard.api.groups.run()));
+    let follow = future::zip(follow, shard.api.relay.run(shard.api.clone()));
     let work = async { drop(future::zip(accept, future::zip(follow, shard.keep_house())).await) };
     future::or(stop, work).await;
     broker.withdraw();

@@ -22,6 +22,7 @@ pub mod describe_log_dirs;
 pub mod describe_quorum;
 pub mod describe_topic_partitions;
 pub mod elect_leaders;
+pub mod errand;
 pub mod fetch;
 pub mod find_coordinator;
 pub mod group;

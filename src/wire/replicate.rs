@@ -3,6 +3,7 @@
 //! A greeting turns a connection into a stream of pushes one way and of reports the other, which answer nothing in
 //! particular. Each partition is a *feed*, which has a number on its connection.
 
+use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
@@ -11,8 +12,36 @@ use smallvec::SmallVec;
 use super::{DecodeError, Reader, Request, Wire, Writer, message};
 use crate::model::{BrokerId, Incarnation, LeaderEpoch, Offset, PartitionId, Uuid};
 
-impl Request for Greeting {
-    const KEY: i16 = 10_010;
+/// The message that a connection between brokers carries once it has been greeted.
+pub trait Conversation: Request {
+    const GREETING_KEY: i16;
+    const NAME: &str;
+}
+
+impl Conversation for Push {
+    const GREETING_KEY: i16 = 10_010;
+    const NAME: &str = "replication";
+}
+
+/// The greeting that opens a conversation of `C`.
+pub struct Opener<C>(pub Greeting, pub PhantomData<C>);
+
+impl<C> Wire for Opener<C> {
+    fn blank() -> Self {
+        Self(Greeting::blank(), PhantomData)
+    }
+
+    fn encode(&self, writer: &mut Writer) {
+        self.0.encode(writer);
+    }
+
+    fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Ok(Self(Greeting::decode(reader)?, PhantomData))
+    }
+}
+
+impl<C: Conversation> Request for Opener<C> {
+    const KEY: i16 = C::GREETING_KEY;
     const VERSIONS: RangeInclusive<i16> = 0..=0;
     const FIRST_FLEXIBLE: i16 = 0;
     type Response = Welcome;
@@ -34,9 +63,9 @@ pub const NO_EPOCH: LeaderEpoch = LeaderEpoch(-1);
 message! {
     pub struct Greeting {
         cluster: Uuid,
-        leader: BrokerId,
+        from: BrokerId,
         incarnation: Incarnation,
-        follower: BrokerId,
+        to: BrokerId,
         min_version: i16,
         max_version: i16,
     }
