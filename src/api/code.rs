@@ -4,6 +4,7 @@ use crate::controller;
 use crate::partition::{AppendRefusal, DeletionRefusal, Doubt, EpochMismatch};
 use crate::producer;
 use crate::record::RefusalKind;
+use crate::relay::EnlistRefusal;
 use crate::storage::ReadError;
 
 pub type Code = i16;
@@ -115,6 +116,16 @@ pub fn of_append(refusal: AppendRefusal) -> Code {
         AppendRefusal::Unwritable => KAFKA_STORAGE_ERROR,
         AppendRefusal::TooFewReplicas => NOT_ENOUGH_REPLICAS,
         AppendRefusal::NotLeader => NOT_LEADER_OR_FOLLOWER,
+    }
+}
+
+/// A producer looks for no coordinator after a Produce, so trouble there gets a code that it simply retries.
+pub fn of_enlistment(refusal: EnlistRefusal) -> Code {
+    match refusal {
+        EnlistRefusal::Unavailable | EnlistRefusal::Concurrent => NOT_ENOUGH_REPLICAS,
+        EnlistRefusal::Fenced => INVALID_PRODUCER_EPOCH,
+        EnlistRefusal::UnknownProducer => INVALID_PRODUCER_ID_MAPPING,
+        EnlistRefusal::NotInTransaction | EnlistRefusal::TooLarge => INVALID_TXN_STATE,
     }
 }
 

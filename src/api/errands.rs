@@ -1,21 +1,87 @@
-//! What other brokers ask of this one for transactions.
+//! What brokers ask of this one for transactions.
 
+use std::future::poll_fn;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::Api;
+use super::code::{self, Code};
+use super::routing::TopicRef;
+use crate::group::OFFSETS_TOPIC;
 use crate::host::LocalFuture;
-use crate::relay::{EnlistRefusal, Enlistment, MarkerOutcome, Marking, Server};
+use crate::model::PartitionId;
+use crate::partition::{Assurance, Receipt};
+use crate::record::Marker;
+use crate::relay::{EnlistRefusal, Enlistment, MarkerOutcome, Marking, Server, TRANSACTIONS_TOPIC};
+
+/// How long a marker waits for the followers.
+const MARKER_PATIENCE: Duration = Duration::from_secs(5);
+/// What a marker costs on its way to the disk.
+const MARKER_BYTES: usize = 512;
 
 impl Server for Api {
     fn mark(self: Rc<Self>, marking: Marking) -> LocalFuture<'static, Vec<MarkerOutcome>> {
-        Box::pin(std::future::ready(vec![MarkerOutcome::Retry; marking.partitions.len()]))
+        let Marking { producer, epoch, is_commit, coordinator_epoch, is_v2, must_sync, partitions } = marking;
+        let marker = Marker { producer, epoch, is_commit, coordinator_epoch };
+        let codes = self.write_marker(marker, is_v2, must_sync, partitions.iter().map(|&(id, epoch)| (id, epoch.0)));
+        let outcome = |code| match code {
+            code::NONE => MarkerOutcome::Done,
+            code::INVALID_PRODUCER_EPOCH | code::TRANSACTION_COORDINATOR_FENCED => MarkerOutcome::Fenced,
+            // Such a partition can be in a transaction, but never has a record of it.
+            code::INVALID_TOPIC_EXCEPTION => MarkerOutcome::Done,
+            _ => MarkerOutcome::Retry,
+        };
+        Box::pin(async move { codes.await.into_iter().map(outcome).collect() })
     }
 
     fn enlist(self: Rc<Self>, enlistment: Enlistment) -> LocalFuture<'static, Vec<Result<(), EnlistRefusal>>> {
-        Box::pin(enlist(self, enlistment))
+        Box::pin(std::future::ready(vec![Err(EnlistRefusal::Unavailable); enlistment.partitions.len()]))
     }
 }
 
-async fn enlist(_api: Rc<Api>, enlistment: Enlistment) -> Vec<Result<(), EnlistRefusal>> {
-    vec![Err(EnlistRefusal::Unavailable); enlistment.partitions.len()]
+impl Api {
+    /// Appends the marker to each partition that is led here under the epoch beside it, which is -1 for any. It has
+    /// its offsets when this returns, and the future has a code for each partition once it is committed.
+    pub(super) fn write_marker(
+        &self,
+        marker: Marker,
+        is_v2: bool,
+        must_sync: bool,
+        partitions: impl ExactSizeIterator<Item = (PartitionId, i32)>,
+    ) -> LocalFuture<'static, Vec<Code>> {
+        let (host, image, memory) = (self.broker.host.clone(), self.broker.image(), partitions.len() * MARKER_BYTES);
+        let assurance =
+            if must_sync { Assurance::Synced(MARKER_PATIENCE) } else { Assurance::Committed(MARKER_PATIENCE) };
+        let (receipt, now) = (Receipt::new(assurance, self.replies.charge(memory), memory), host.wall_time());
+        let mut in_groups = Vec::new();
+        let mut append = |slot, id: PartitionId, believed_epoch| {
+            let partition = TopicRef::Id(id.topic).led(&self.broker, id.index, believed_epoch)?;
+            match image.topic_by_id(id.topic).ok_or(code::UNKNOWN_TOPIC_ID)?.name.as_str() {
+                TRANSACTIONS_TOPIC => Err(code::INVALID_TOPIC_EXCEPTION),
+                OFFSETS_TOPIC => {
+                    let marked = self.groups.mark(&partition, marker, is_v2, must_sync);
+                    let committed = marked.map_err(|_| code::NOT_LEADER_OR_FOLLOWER)?.map_err(code::of_append)?;
+                    in_groups.push((slot, committed));
+                    Ok(())
+                }
+                _ => partition.append_marker(marker, is_v2, now, &receipt, slot).map_err(code::of_append),
+            }
+        };
+        let appended = partitions.enumerate().map(|(slot, (id, epoch))| append(slot, id, epoch));
+        let mut codes: Vec<_> = appended.map(|outcome| outcome.err().unwrap_or(code::NONE)).collect();
+        Box::pin(async move {
+            let deadline = host.now() + MARKER_PATIENCE;
+            for (slot, doubt) in poll_fn(|cx| receipt.poll_doubts(cx)).await {
+                codes[slot] = code::of_doubt(doubt);
+            }
+            for (slot, committed) in in_groups {
+                codes[slot] = match host.until(deadline, committed).await {
+                    Some(Ok(())) => code::NONE,
+                    Some(Err(_)) => code::NOT_LEADER_OR_FOLLOWER,
+                    None => code::REQUEST_TIMED_OUT,
+                };
+            }
+            codes
+        })
+    }
 }

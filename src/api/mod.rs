@@ -26,6 +26,7 @@ mod quorum;
 mod reassignments;
 mod routing;
 mod unregister_broker;
+mod write_txn_markers;
 
 use std::cell::RefCell;
 use std::net::IpAddr;
@@ -49,6 +50,8 @@ pub struct Api {
     pub replies: Budget,
     pub relay: Rc<Relay>,
     pub groups: Coordinator<Groups>,
+    /// Charged for Produce requests while they wait for a coordinator.
+    enlisting: Budget,
     sessions: RefCell<fetch::Sessions>,
 }
 
@@ -132,6 +135,8 @@ served! {
     wire::group::offset_delete::OffsetDeleteRequest,
     wire::group::offset_fetch::OffsetFetchRequest,
     wire::group::sync_group::SyncGroupRequest,
+    wire::transaction::txn_offset_commit::TxnOffsetCommitRequest,
+    wire::transaction::write_txn_markers::WriteTxnMarkersRequest,
     wire::api_versions::ApiVersionsRequest,
     wire::create_topics::CreateTopicsRequest,
     wire::init_producer_id::InitProducerIdRequest,
@@ -183,6 +188,7 @@ impl Api {
             relay,
             groups,
             replies: Budget::new(limits.reply_bytes),
+            enlisting: Budget::new(limits.accepted_bytes / 4),
             sessions: RefCell::new(sessions),
         })
     }

@@ -4,9 +4,11 @@ use std::rc::Rc;
 
 use super::code::{self, Code};
 use crate::broker::{Broker, LocalTopic};
+use crate::group::OFFSETS_TOPIC;
 use crate::metadata::Image;
 use crate::model::{BrokerId, LeaderEpoch, Set, TopicId};
 use crate::partition::Partition;
+use crate::relay::TRANSACTIONS_TOPIC;
 use crate::wire::leader::{LeaderIdAndEpoch, NodeEndpoint};
 
 #[derive(Clone, Copy)]
@@ -27,6 +29,17 @@ impl TopicRef<'_> {
     pub fn led(self, broker: &Broker, index: i32, believed_epoch: i32) -> Result<Rc<Partition>, Code> {
         let partition = self.replica(broker, index, believed_epoch)?;
         if partition.is_leader() { Ok(partition) } else { Err(code::NOT_LEADER_OR_FOLLOWER) }
+    }
+
+    /// Likewise, if clients may write to it.
+    pub fn writable(self, broker: &Broker, index: i32) -> Result<Rc<Partition>, Code> {
+        let is_internal = |name: &str| name == OFFSETS_TOPIC || name == TRANSACTIONS_TOPIC;
+        let led = self.led(broker, index, -1);
+        let is_internal = match self {
+            Self::Name(name) => is_internal(name),
+            Self::Id(_) => is_internal(self.find(broker)?.metadata.name.as_str()),
+        };
+        if is_internal { Err(code::INVALID_TOPIC_EXCEPTION) } else { led }
     }
 
     /// Likewise, whatever its role here.

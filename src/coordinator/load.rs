@@ -4,7 +4,7 @@ use super::Machine;
 use crate::host::yield_now;
 use crate::model::Offset;
 use crate::partition::Partition;
-use crate::record::{self, Damage};
+use crate::record::{self, BatchHeader, Damage, Marker};
 use crate::storage::ReadError;
 use crate::wire::DecodeError;
 
@@ -41,11 +41,20 @@ pub async fn load<M: Machine>(partition: &Partition, mut machine: M) -> Result<M
     Ok(machine)
 }
 
-fn replay(machine: &mut impl Machine, batch: &[u8]) -> Result<(), LoadError> {
-    let mut outcome = Ok(());
+pub fn replay(machine: &mut impl Machine, batch: &[u8]) -> Result<(), LoadError> {
+    let header = BatchHeader::view(batch).expect("the batch is whole");
+    if header.is_control() {
+        Marker::read(batch).into_iter().for_each(|marker| machine.replay_marker(marker, None));
+        return Ok(());
+    }
+    let (producer, mut outcome) = (header.producer().filter(|_| header.is_transactional()), Ok(()));
     record::for_each_record(batch, |record| {
         if let (Ok(()), Some(key)) = (&outcome, record.key) {
-            outcome = machine.replay(key, record.value).map_err(|cause| LoadError::Record(record.offset, cause));
+            let replayed = match producer {
+                Some(producer) => machine.replay_pending(producer.id, key, record.value),
+                None => machine.replay(key, record.value),
+            };
+            outcome = replayed.map_err(|cause| LoadError::Record(record.offset, cause));
         }
     })?;
     outcome

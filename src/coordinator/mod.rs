@@ -16,11 +16,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use self::promise::{Later, Promise, promise};
+pub use self::tenure::Admission;
 use self::tenure::Tenure;
 pub use self::turn::Turn;
 use crate::broker::Broker;
 use crate::host::{Budget, Instant};
 use crate::metadata::Image;
+use crate::model::ProducerId;
+use crate::partition::{AppendRefusal, Partition};
+use crate::record::Marker;
 pub use crate::relay::partition_of;
 use crate::wire::DecodeError;
 
@@ -33,6 +37,12 @@ pub trait Machine: 'static {
     fn new(shared: &Rc<Self::Shared>) -> Self;
     /// Applies a record of the log. Compaction may have removed any earlier one that has a successor.
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError>;
+    /// Applies a record that counts only if a marker commits its producer's transaction.
+    fn replay_pending(&mut self, _: ProducerId, _key: &[u8], _value: Option<&[u8]>) -> Result<(), DecodeError> {
+        Ok(())
+    }
+    /// Ends a producer's transaction. There is no turn during a load.
+    fn replay_marker(&mut self, _: Marker, _: Option<&mut Turn>) {}
     fn on_loaded(&mut self, turn: &mut Turn);
     fn on_image(&mut self, turn: &mut Turn, previous: &Image);
     fn next_deadline(&self) -> Option<Instant>;
@@ -99,9 +109,46 @@ impl<M: Machine> Coordinator<M> {
     /// Has the machine that holds `key` decide something. Dropping the future does not undo the decision.
     pub async fn decide<T>(&self, key: &str, decide: impl FnOnce(&mut M, &mut Turn) -> T) -> Result<T, Unavailable> {
         poll_fn(|cx| self.uncommitted.poll_room(cx)).await;
+        self.tenure_for(key)?.ask(decide).await
+    }
+
+    /// The partition that holds `key`, if this shard is its coordinator.
+    pub fn partition_for(&self, key: &str) -> Result<Rc<Partition>, Unavailable> {
+        Ok(self.tenure_for(key)?.partition().clone())
+    }
+
+    /// Like [`Self::decide`], for a decision that logs pending records. If the partition refuses them, nothing changes.
+    pub async fn decide_in_transaction<T>(
+        &self,
+        partition: &Rc<Partition>,
+        admission: Admission,
+        decide: impl FnOnce(&mut M, &mut Turn) -> T,
+    ) -> Result<Result<T, AppendRefusal>, Unavailable> {
+        poll_fn(|cx| self.uncommitted.poll_room(cx)).await;
+        self.tenure_of(partition)?.ask_in_transaction(admission, decide).await
+    }
+
+    /// Appends a marker and applies it. It waits for no room, so that markers keep their order.
+    pub fn mark(
+        &self,
+        partition: &Rc<Partition>,
+        marker: Marker,
+        is_v2: bool,
+        must_sync: bool,
+    ) -> Result<Result<Later<()>, AppendRefusal>, Unavailable> {
+        self.tenure_of(partition)?.mark(marker, is_v2, must_sync)
+    }
+
+    fn tenure_for(&self, key: &str) -> Result<Rc<Tenure<M>>, Unavailable> {
         let index = self.catch_up().topic(M::TOPIC).map(|topic| partition_of(key, topic));
-        let tenure = index.and_then(|index| self.tenures.borrow().as_ref()?.get(&index).cloned());
-        tenure.ok_or(Unavailable::NotCoordinator)?.ask(decide).await
+        index.and_then(|index| self.tenures.borrow().as_ref()?.get(&index).cloned()).ok_or(Unavailable::NotCoordinator)
+    }
+
+    fn tenure_of(&self, partition: &Rc<Partition>) -> Result<Rc<Tenure<M>>, Unavailable> {
+        self.catch_up();
+        let (tenures, index) = (self.tenures.borrow(), partition.log().id().index as usize);
+        let tenure = tenures.as_ref().and_then(|tenures| tenures.get(&index));
+        tenure.filter(|tenure| tenure.is_of(partition)).cloned().ok_or(Unavailable::NotCoordinator)
     }
 
     /// What `look` finds in each machine of this shard.

@@ -28,6 +28,7 @@ pub struct Turn {
     rng: fastrand::Rng,
     /// Each with the bytes of its keys and values.
     pub(super) batches: Vec<(BatchBuilder, usize)>,
+    pub(super) pending: Option<BatchBuilder>,
     pub(super) must_sync: bool,
     pub(super) replies: Vec<HeldReply>,
 }
@@ -42,6 +43,7 @@ impl Turn {
             room: partition.hindrance(true).is_none().then(|| partition.config().max_message_bytes),
             rng: fastrand::Rng::with_seed(broker.host.random()),
             batches: Vec::new(),
+            pending: None,
             must_sync: false,
             replies: Vec::new(),
         }
@@ -59,6 +61,12 @@ impl Turn {
         let (batch, bytes) = self.batches.last_mut().expect("there is one now");
         batch.record(self.wall_time, Some(key), value);
         *bytes += key.len() + value.map_or(0, <[u8]>::len);
+    }
+
+    /// Logs a record of a producer's transaction, in a turn that logs nothing else. The machine does not replay it: it
+    /// is given the record if the partition takes it.
+    pub fn log_pending(&mut self, key: &[u8], value: Option<&[u8]>) {
+        self.pending.get_or_insert_default().record(self.wall_time, Some(key), value);
     }
 
     /// The records of this turn count as committed only once every in-sync replica has synced them.

@@ -229,7 +229,7 @@ impl Group {
             return Err(Refusal::NotEmpty);
         }
         step.check_storable(0)?;
-        self.bury_offsets(step, |_, _| true);
+        self.bury_offsets(step, |_, _| true, |_, _| true);
         self.bury_membership(step);
         Ok(())
     }

@@ -10,6 +10,7 @@ mod consumer;
 mod entry;
 mod migration;
 mod offsets;
+mod pending;
 mod refusal;
 mod step;
 
@@ -18,20 +19,24 @@ use std::rc::Rc;
 
 use self::change::Change;
 pub use self::entry::Group;
+pub use self::offsets::{Fetched, Manner};
 pub use self::refusal::Refusal;
 pub use self::step::{Client, Commons, Step};
 use crate::config::GroupConfig;
 use crate::controller::NewTopic;
 use crate::coordinator::{Later, Machine, Turn};
-use crate::host::Instant;
+use crate::host::{Charge, Instant};
 use crate::metadata::Image;
-use crate::model::Map;
+use crate::model::{Map, ProducerId};
+use crate::record::Marker;
 use crate::wire::DecodeError;
 use crate::wire::group::list_groups::ListedGroup;
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// How many groups are looked after before the shard's other tasks have a turn.
 const ALARMS_PER_TURN: usize = 16;
+/// What it costs to remember that a transaction has offsets in a group.
+const STAGING_BYTES: usize = 512;
 
 /// The reply to a request that may have to wait for other members.
 pub type Deferred<T> = Later<Result<T, Refusal>>;
@@ -53,6 +58,8 @@ pub struct Groups {
     groups: Map<Rc<str>, Group>,
     /// One for each group, at or before its first deadline. A heartbeat only puts a deadline off, so it moves no alarm.
     alarms: BTreeSet<(Instant, Rc<str>)>,
+    /// The groups in which each open transaction has staged offsets.
+    staging: Map<ProducerId, Map<Rc<str>, Charge>>,
 }
 
 impl Groups {
@@ -99,7 +106,7 @@ impl Machine for Groups {
     type Shared = Commons;
 
     fn new(commons: &Rc<Commons>) -> Self {
-        Self { commons: commons.clone(), groups: Map::default(), alarms: BTreeSet::new() }
+        Self { commons: commons.clone(), groups: Map::default(), alarms: BTreeSet::new(), staging: Map::default() }
     }
 
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {
@@ -109,6 +116,31 @@ impl Machine for Groups {
             self.drop_if_blank(index);
         }
         Ok(())
+    }
+
+    fn replay_pending(&mut self, producer: ProducerId, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {
+        if let Some((id, Change::Offset { topic, partition, value: Some(value) })) = Change::decode(key, value)? {
+            let index = self.index_of(&id);
+            let (id, group) = self.groups.get_index_mut(index).expect("it was just found");
+            group.offsets.pending.stage(&group.account, producer, (topic, partition), value);
+            self.staging.entry(producer).or_default().insert(id.clone(), group.account.charge(STAGING_BYTES));
+        }
+        Ok(())
+    }
+
+    fn replay_marker(&mut self, marker: Marker, mut turn: Option<&mut Turn>) {
+        for (id, _) in self.staging.swap_remove(&marker.producer).unwrap_or_default() {
+            let end =
+                |group: &mut Group| group.offsets.replay_marker(&group.account, marker.producer, marker.is_commit);
+            if let Some(turn) = &mut turn {
+                // The group may have its first offsets now, and needs an alarm for their expiry.
+                self.with(turn, &id, |group, _| end(group));
+            } else {
+                let index = self.index_of(&id);
+                end(&mut self.groups[index]);
+                self.drop_if_blank(index);
+            }
+        }
     }
 
     fn on_loaded(&mut self, turn: &mut Turn) {

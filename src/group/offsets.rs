@@ -3,16 +3,15 @@
 use std::time::Duration;
 
 use super::entry::Membership;
+use super::pending::Pending;
 use super::step::{Account, NAME_BYTES_MAX};
 use super::{Change, Client, Group, Refusal, Step};
 use crate::host::Charge;
 use crate::metadata::Image;
-use crate::model::{Map, PartitionId, Set, Timestamp, TopicId};
+use crate::model::{Map, PartitionId, ProducerId, Set, Timestamp, TopicId};
 use crate::wire::group::offset_commit::{OffsetCommitRequest, OffsetCommitRequestPartition};
 use crate::wire::group::offset_delete::OffsetDeleteRequest;
-use crate::wire::group::offset_fetch::{
-    OffsetFetchRequestGroup, OffsetFetchRequestTopics, OffsetFetchResponsePartitions, OffsetFetchResponseTopics,
-};
+use crate::wire::group::offset_fetch::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
 use crate::wire::group::records::OffsetCommit;
 
 /// What an offset costs in memory, and a topic before it has any, beyond their strings.
@@ -21,7 +20,7 @@ const TOPIC_BYTES: usize = 512;
 /// What an offset's record takes in a batch, beyond its strings.
 const RECORD_BYTES: usize = 64;
 /// The first version of OffsetCommit that knows KIP-848 groups.
-pub const COMMIT_WITH_EPOCHS: i16 = 9;
+const COMMIT_WITH_EPOCHS: i16 = 9;
 
 struct Committed {
     value: OffsetCommit,
@@ -34,29 +33,59 @@ struct TopicOffsets {
 }
 
 #[derive(Default)]
-pub struct Offsets(Map<String, TopicOffsets>);
+pub struct Offsets {
+    committed: Map<String, TopicOffsets>,
+    pub(super) pending: Pending,
+}
+
+/// How offsets are committed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    Plain,
+    /// They are pending until the marker. See [`Turn::log_pending`](crate::coordinator::Turn::log_pending).
+    Transactional,
+}
+
+/// What is found for each partition that OffsetFetch asks for. Those that are not stable have `Err`.
+pub type Fetched = Vec<(String, Vec<(i32, Result<Option<OffsetCommit>, Refusal>)>)>;
 
 impl Offsets {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.committed.is_empty() && self.pending.is_empty()
     }
 
     pub fn replay(&mut self, account: &Account, topic: String, partition: i32, value: Option<OffsetCommit>) {
         if let Some(value) = value {
-            let committed =
-                Committed { _memory: account.charge(OFFSET_BYTES + topic.len() + value.metadata.len()), value };
-            let new = || TopicOffsets { partitions: Map::default(), _memory: account.charge(TOPIC_BYTES) };
-            self.0.entry(topic).or_insert_with(new).partitions.insert(partition, committed);
-        } else if let Some(offsets) = self.0.get_mut(&topic) {
+            self.pending.overtake(&topic, partition);
+            return self.store(account, topic, partition, value);
+        }
+        self.pending.forget(&topic, partition);
+        if let Some(offsets) = self.committed.get_mut(&topic) {
             offsets.partitions.swap_remove(&partition);
             if offsets.partitions.is_empty() {
-                self.0.swap_remove(&topic);
+                self.committed.swap_remove(&topic);
             }
         }
     }
 
+    pub fn replay_marker(&mut self, account: &Account, producer: ProducerId, is_commit: bool) {
+        for ((topic, partition), value) in self.pending.end(producer, is_commit) {
+            self.store(account, topic, partition, value);
+        }
+    }
+
+    fn store(&mut self, account: &Account, topic: String, partition: i32, value: OffsetCommit) {
+        let committed = Committed { _memory: account.charge(OFFSET_BYTES + topic.len() + value.metadata.len()), value };
+        let new = || TopicOffsets { partitions: Map::default(), _memory: account.charge(TOPIC_BYTES) };
+        self.committed.entry(topic).or_insert_with(new).partitions.insert(partition, committed);
+    }
+
+    fn has_any(&self, topic: &str, partition: i32) -> bool {
+        self.get(topic, partition).is_some() || self.pending.of(topic, partition).next().is_some()
+    }
+
     fn get(&self, topic: &str, partition: i32) -> Option<&OffsetCommit> {
-        Some(&self.0.get(topic)?.partitions.get(&partition)?.value)
+        Some(&self.committed.get(topic)?.partitions.get(&partition)?.value)
     }
 }
 
@@ -85,6 +114,7 @@ impl Group {
         step: &mut Step<'_>,
         client: &Client,
         request: &OffsetCommitRequest,
+        manner: Manner,
     ) -> Result<Vec<Result<(), Refusal>>, Refusal> {
         // As in Kafka, the empty id is allowed here.
         if !step.group_id.is_empty() {
@@ -98,8 +128,8 @@ impl Group {
                 outcomes.push(id.map(|id| accepted.push((topic.name.as_str(), id, partition))));
             }
         }
-        self.check_committer(step, client, request, accepted.iter().map(|(_, id, _)| *id))?;
-        self.check_room(step, &accepted)?;
+        self.check_committer(step, client, request, manner, accepted.iter().map(|(_, id, _)| *id))?;
+        self.check_room(step, &accepted, manner)?;
         let now = step.turn.wall_time;
         let expiry = Timestamp(now.0.saturating_add(request.retention_time_ms).max(0));
         let expire_timestamp = if request.retention_time_ms == -1 { Timestamp::NONE } else { expiry };
@@ -112,7 +142,11 @@ impl Group {
                 expire_timestamp,
                 topic_id: id.topic,
             };
-            self.write(step, Change::Offset { topic: topic.into(), partition: id.index, value: Some(value) });
+            let change = Change::Offset { topic: topic.into(), partition: id.index, value: Some(value) };
+            match manner {
+                Manner::Plain => self.write(step, change),
+                Manner::Transactional => step.log_pending(&change),
+            }
         }
         Ok(outcomes)
     }
@@ -122,18 +156,25 @@ impl Group {
         step: &mut Step<'_>,
         client: &Client,
         request: &OffsetCommitRequest,
+        manner: Manner,
         partitions: impl Iterator<Item = PartitionId>,
     ) -> Result<(), Refusal> {
-        if request.generation_id_or_member_epoch < 0 && self.is_empty() {
+        // Before KIP-447 a producer does not say which member it works for.
+        let is_anonymous = request.member_id.is_empty() && request.group_instance_id.is_none();
+        let is_transactional = manner == Manner::Transactional;
+        if request.generation_id_or_member_epoch < 0 && (self.is_empty() || is_transactional && is_anonymous) {
             return Ok(());
         }
-        if client.version < COMMIT_WITH_EPOCHS && self.is_blank() {
+        if (is_transactional || client.version < COMMIT_WITH_EPOCHS) && self.is_blank() {
             return Err(Refusal::IllegalGeneration);
         }
         self.check_exists(step)?;
         match &mut self.membership {
-            Membership::Classic(classic) => classic.check_committer(step, request),
-            Membership::Consumer(consumer) => consumer.check_committer(client, request, partitions),
+            Membership::Classic(classic) => classic.check_committer(step, request, manner),
+            Membership::Consumer(consumer) => {
+                let knows_epochs = is_transactional || client.version >= COMMIT_WITH_EPOCHS;
+                consumer.check_committer(request, knows_epochs, partitions)
+            }
         }
     }
 
@@ -141,12 +182,16 @@ impl Group {
         &self,
         step: &Step<'_>,
         accepted: &[(&str, PartitionId, &OffsetCommitRequestPartition)],
+        manner: Manner,
     ) -> Result<(), Refusal> {
         let (mut stored, mut new, mut growth) = (0, 0, 0);
         for (topic, id, partition) in accepted {
             let metadata = metadata_of(partition).len();
             let strings = step.group_id.len() + topic.len() + metadata;
             stored += RECORD_BYTES + strings;
+            if manner == Manner::Transactional {
+                growth += step.group_id.len() + Pending::cost(topic, metadata_of(partition));
+            }
             match self.offsets.get(topic, id.index) {
                 Some(old) => growth += metadata.saturating_sub(old.metadata.len()),
                 None => new += OFFSET_BYTES + strings,
@@ -161,15 +206,19 @@ impl Group {
         &self,
         step: &Step<'_>,
         request: OffsetFetchRequestGroup,
-    ) -> Result<Vec<OffsetFetchResponseTopics>, Refusal> {
+        require_stable: bool,
+    ) -> Result<Fetched, Refusal> {
         if let Membership::Consumer(consumer) = &self.membership {
             consumer.check_fetcher(request.member_id.as_deref(), request.member_epoch)?;
         }
         // A sweep may be on its way, but a topic that was created again must never see its predecessor's offsets.
         let live =
             |topic: &str, index| self.offsets.get(topic, index).filter(|it| has_topic(&step.turn.image, topic, it));
+        let is_unstable = |topic: &str, index| {
+            require_stable && self.offsets.pending.of(topic, index).any(|it| has_topic(&step.turn.image, topic, it))
+        };
         let all = || {
-            let asked = self.offsets.0.iter().map(|(name, offsets)| OffsetFetchRequestTopics {
+            let asked = self.offsets.committed.iter().map(|(name, offsets)| OffsetFetchRequestTopics {
                 name: name.clone(),
                 partition_indexes: offsets.partitions.keys().copied().filter(|&it| live(name, it).is_some()).collect(),
             });
@@ -178,12 +227,16 @@ impl Group {
         // A partition that is named again is not answered again, or a small request could cost any amount of memory.
         let mut answered = Set::default();
         let answer = |topic: OffsetFetchRequestTopics| {
-            let place = self.offsets.0.get_index_of(&topic.name);
+            let place = self.offsets.committed.get_index_of(&topic.name);
             let partitions = topic.partition_indexes.iter().filter_map(|&index| {
+                if is_unstable(&topic.name, index) {
+                    return Some((index, Err(Refusal::Unstable)));
+                }
                 let offset = live(&topic.name, index);
-                (offset.is_none() || answered.insert((place, index))).then(|| fetched(index, offset))
+                (offset.is_none() || answered.insert((place, index))).then(|| (index, Ok(offset.cloned())))
             });
-            OffsetFetchResponseTopics { partitions: partitions.collect(), name: topic.name }
+            let partitions = partitions.collect();
+            (topic.name, partitions)
         };
         Ok(request.topics.unwrap_or_else(all).into_iter().map(answer).collect())
     }
@@ -204,7 +257,7 @@ impl Group {
                 let known = partition_id(&step.turn.image, &topic.name, partition);
                 let outcome =
                     known.and(if subscribed.contains(&topic.name) { Err(Refusal::Subscribed) } else { Ok(()) });
-                if outcome.is_ok() && self.offsets.get(&topic.name, partition).is_some() {
+                if outcome.is_ok() && self.offsets.has_any(&topic.name, partition) {
                     self.write(step, Change::Offset { topic: topic.name.clone(), partition, value: None });
                 }
                 outcomes.push(outcome);
@@ -229,22 +282,33 @@ impl Group {
             Membership::Consumer(_) => Timestamp::NONE,
         };
         let subscribed = self.subscribed_topics();
-        self.bury_offsets(step, |topic, offset| {
+        let is_orphaned = |topic: &str, offset: &OffsetCommit| !has_topic(&image, topic, offset);
+        let is_dead = |topic: &str, offset: &OffsetCommit| {
             let is_unread = subscribed.as_ref().is_some_and(|subscribed| !subscribed.contains(topic));
-            !has_topic(&image, topic, offset) || is_unread && has_expired(offset, emptied, retention, now)
-        });
+            is_orphaned(topic, offset) || is_unread && has_expired(offset, emptied, retention, now)
+        };
+        self.bury_offsets(step, is_dead, is_orphaned);
     }
 
-    pub(super) fn bury_offsets(&mut self, step: &mut Step<'_>, is_dead: impl Fn(&str, &OffsetCommit) -> bool) {
-        let mut tombstones = Vec::new();
-        for (topic, offsets) in &self.offsets.0 {
+    /// A tombstone takes a partition's committed offset and all its pending ones, so each of them must be dead.
+    pub(super) fn bury_offsets(
+        &mut self,
+        step: &mut Step<'_>,
+        is_dead: impl Fn(&str, &OffsetCommit) -> bool,
+        is_dead_pending: impl Fn(&str, &OffsetCommit) -> bool,
+    ) {
+        let Offsets { committed, pending } = &self.offsets;
+        let dead = committed.iter().flat_map(|(topic, offsets)| {
             let dead = offsets.partitions.iter().filter(|(_, committed)| is_dead(topic, &committed.value));
-            tombstones.extend(dead.map(|(&partition, _)| Change::Offset {
-                topic: topic.clone(),
-                partition,
-                value: None,
-            }));
-        }
+            dead.map(|(&partition, _)| (topic.as_str(), partition))
+        });
+        let only_pending =
+            pending.partitions().filter(|&(topic, partition)| self.offsets.get(topic, partition).is_none());
+        let tombstones: Vec<_> = dead
+            .chain(only_pending)
+            .filter(|&(topic, partition)| pending.of(topic, partition).all(|it| is_dead_pending(topic, it)))
+            .map(|(topic, partition)| Change::Offset { topic: topic.into(), partition, value: None })
+            .collect();
         tombstones.into_iter().for_each(|tombstone| self.write(step, tombstone));
     }
 }
@@ -258,14 +322,4 @@ fn has_expired(offset: &OffsetCommit, emptied: Timestamp, retention: Duration, n
 
 fn metadata_of(partition: &OffsetCommitRequestPartition) -> &str {
     partition.committed_metadata.as_deref().unwrap_or_default()
-}
-
-fn fetched(partition_index: i32, offset: Option<&OffsetCommit>) -> OffsetFetchResponsePartitions {
-    OffsetFetchResponsePartitions {
-        partition_index,
-        committed_offset: offset.map_or(-1, |offset| offset.offset),
-        committed_leader_epoch: offset.map_or(-1, |offset| offset.leader_epoch),
-        metadata: Some(offset.map(|offset| offset.metadata.clone()).unwrap_or_default()),
-        ..Default::default()
-    }
 }

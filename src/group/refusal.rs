@@ -56,4 +56,6 @@ pub enum Refusal {
     MetadataTooLarge,
     #[error("the group subscribes to the topic")]
     Subscribed,
+    #[error("an open transaction has an offset for the partition")]
+    Unstable,
 }

@@ -95,6 +95,11 @@ impl<'a> Step<'a> {
         self.turn.log(&key, value.as_deref());
     }
 
+    pub(super) fn log_pending(&mut self, change: &Change) {
+        let (key, value) = change.encode(self.group_id);
+        self.turn.log_pending(&key, value.as_deref());
+    }
+
     pub(super) fn new_member_id(&mut self, prefix: &str) -> String {
         let prefix = &prefix[..prefix.floor_char_boundary(ID_PREFIX_BYTES)];
         format!("{prefix}-{}", uuid_text(self.turn.random_uuid().0))

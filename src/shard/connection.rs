@@ -145,7 +145,7 @@ impl Connection {
     }
 
     /// Begins the received requests whose turn has come, and says whether there were any.
-    fn begin_requests(&mut self, cx: &Context<'_>) -> Result<bool, End> {
+    fn begin_requests(&mut self, cx: &mut Context<'_>) -> Result<bool, End> {
         let mut began = false;
         while let Some(frame) = self.inbound.peek()? {
             let (len, is_produce) = (frame.len(), Api::is_produce(frame));
@@ -157,8 +157,8 @@ impl Connection {
             began = true;
             let api = &self.shard.api;
             if is_produce {
-                let mut producing = Producing::new(&frame, self.shard.accepted.charge(footprint))?;
-                producing.append_some(&api.broker, &self.caller);
+                let mut producing = Producing::new(api, &frame, self.shard.accepted.charge(footprint))?;
+                producing.append_some(cx, &api.broker, &self.caller);
                 self.producing.push_back(producing);
             } else if Peers::is_greeting(&frame) || Relay::is_greeting(&frame) {
                 return Err(End::Peer(Bytes::copy_from_slice(&frame)));
@@ -187,8 +187,7 @@ impl Connection {
     fn answer(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
         let broker = &self.shard.api.broker;
         if let Some(last) = self.producing.back_mut().filter(|last| !last.is_appended()) {
-            last.append_some(broker, &self.caller);
-            cx.waker().wake_by_ref();
+            last.append_some(cx, broker, &self.caller);
         }
         let mut frames = Writer::default();
         while let Some(first) = self.producing.front_mut().filter(|first| first.is_appended())

@@ -10,7 +10,7 @@ use crate::model::Uuid;
 
 impl Request for ProduceRequest {
     const KEY: i16 = 0;
-    const VERSIONS: RangeInclusive<i16> = 3..=11;
+    const VERSIONS: RangeInclusive<i16> = 3..=13;
     const FIRST_FLEXIBLE: i16 = 9;
     type Response = ProduceResponse;
 }

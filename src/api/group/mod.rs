@@ -3,6 +3,7 @@
 mod admin;
 mod membership;
 mod offsets;
+mod txn_offset_commit;
 
 use super::Call;
 use super::code::{self, Code};
@@ -71,6 +72,7 @@ fn code_of(refusal: &Refusal) -> Code {
         Refusal::InvalidPattern(_) => code::INVALID_REGULAR_EXPRESSION,
         Refusal::UnknownPartition => code::UNKNOWN_TOPIC_OR_PARTITION,
         Refusal::MetadataTooLarge => code::OFFSET_METADATA_TOO_LARGE,
+        Refusal::Unstable => code::UNSTABLE_OFFSET_COMMIT,
         Refusal::Subscribed => code::GROUP_SUBSCRIBED_TO_TOPIC,
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{client, code_of, code_of_outcome, decide, each_once};
 use crate::api::{Call, Handler, code};
-use crate::group::Refusal;
+use crate::group::{Fetched, Manner, Refusal};
 use crate::wire::group::offset_commit::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
@@ -14,18 +14,17 @@ use crate::wire::group::offset_fetch::{
     OffsetFetchResponse, OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
+use crate::wire::group::records::OffsetCommit;
 
 /// For OffsetFetch and OffsetDelete, in which a partition takes four bytes and its answer twenty times that.
 const PARTITIONS_MAX: usize = 250_000;
 
 impl Handler for OffsetCommitRequest {
     async fn handle(self, call: &mut Call) -> OffsetCommitResponse {
-        let outcomes = decide(call, &self.group_id, |group, step| group.commit(step, &client(call), &self)).await;
-        let (outcomes, of_all) = match outcomes {
-            Ok(outcomes) => (outcomes, code::NONE),
-            Err(Refusal::TooLarge | Refusal::MemoryFull) => (Vec::new(), code::INVALID_COMMIT_OFFSET_SIZE),
-            Err(refusal) => (Vec::new(), code_of(&refusal)),
-        };
+        let outcomes =
+            decide(call, &self.group_id, |group, step| group.commit(step, &client(call), &self, Manner::Plain)).await;
+        let of_all = outcomes.as_ref().err().map_or(code::NONE, code_of_commit);
+        let outcomes = outcomes.unwrap_or_default();
         let mut codes = outcomes.iter().map(code_of_outcome);
         let topics = self.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|partition| OffsetCommitResponsePartition {
@@ -38,7 +37,13 @@ impl Handler for OffsetCommitRequest {
     }
 }
 
-/// With no transactions every offset is stable, so `require_stable` asks for nothing more.
+pub fn code_of_commit(refusal: &Refusal) -> code::Code {
+    match refusal {
+        Refusal::TooLarge | Refusal::MemoryFull => code::INVALID_COMMIT_OFFSET_SIZE,
+        other => code_of(other),
+    }
+}
+
 impl Handler for OffsetFetchRequest {
     async fn handle(self, call: &mut Call) -> OffsetFetchResponse {
         let newer =
@@ -59,14 +64,15 @@ impl Handler for OffsetFetchRequest {
             };
         }
         if call.version >= 8 {
-            let groups = each_once(self.groups, |group| &group.group_id, async |group| fetch(call, group).await).await;
+            let answer = async |group| fetch(call, group, self.require_stable).await;
+            let groups = each_once(self.groups, |group| &group.group_id, answer).await;
             return OffsetFetchResponse { groups, ..Default::default() };
         }
         let newer =
             |OffsetFetchRequestTopic { name, partition_indexes }| OffsetFetchRequestTopics { name, partition_indexes };
         let topics = self.topics.clone().map(|topics| topics.into_iter().map(newer).collect());
-        let found =
-            fetch(call, OffsetFetchRequestGroup { group_id: self.group_id, topics, ..Default::default() }).await;
+        let asked = OffsetFetchRequestGroup { group_id: self.group_id, topics, ..Default::default() };
+        let found = fetch(call, asked, self.require_stable).await;
         let topics = if call.version < 2 && found.error_code != code::NONE {
             self.topics.into_iter().flatten().map(|topic| refuse_each(topic, found.error_code)).collect()
         } else {
@@ -76,10 +82,32 @@ impl Handler for OffsetFetchRequest {
     }
 }
 
-async fn fetch(call: &Call, asked: OffsetFetchRequestGroup) -> OffsetFetchResponseGroup {
+async fn fetch(call: &Call, asked: OffsetFetchRequestGroup, require_stable: bool) -> OffsetFetchResponseGroup {
     let group_id = asked.group_id.clone();
-    let found = decide(call, &group_id, |group, step| group.fetch_offsets(step, asked)).await;
-    OffsetFetchResponseGroup { group_id, error_code: code_of_outcome(&found), topics: found.unwrap_or_default() }
+    let found = decide(call, &group_id, |group, step| group.fetch_offsets(step, asked, require_stable)).await;
+    OffsetFetchResponseGroup {
+        group_id,
+        error_code: code_of_outcome(&found),
+        topics: answers(found.unwrap_or_default()),
+    }
+}
+
+fn answers(found: Fetched) -> Vec<OffsetFetchResponseTopics> {
+    let answer = |(partition_index, outcome): (i32, Result<Option<OffsetCommit>, Refusal>)| {
+        let (error_code, offset) = (code_of_outcome(&outcome), outcome.unwrap_or_default());
+        OffsetFetchResponsePartitions {
+            partition_index,
+            committed_offset: offset.as_ref().map_or(-1, |offset| offset.offset),
+            committed_leader_epoch: offset.as_ref().map_or(-1, |offset| offset.leader_epoch),
+            metadata: Some(offset.map(|offset| offset.metadata).unwrap_or_default()),
+            error_code,
+        }
+    };
+    let topics = found.into_iter().map(|(name, partitions)| OffsetFetchResponseTopics {
+        name,
+        partitions: partitions.into_iter().map(answer).collect(),
+    });
+    topics.collect()
 }
 
 fn older(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {

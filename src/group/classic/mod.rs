@@ -10,7 +10,7 @@ mod sync;
 pub use self::join::{ID_REQUIRED_FROM, check_join};
 pub use self::member::{Member, elect_protocol, metadata_for, shares_a_protocol};
 use super::step::Account;
-use super::{Change, Refusal, Step};
+use super::{Change, Manner, Refusal, Step};
 use crate::host::{Charge, Instant};
 use crate::model::{Map, Set, Timestamp};
 use crate::wire::group::Versioned;
@@ -192,9 +192,19 @@ impl Classic {
     }
 
     /// Members commit while others join, because that is when they give up their partitions.
-    pub fn check_committer(&mut self, step: &mut Step<'_>, request: &OffsetCommitRequest) -> Result<(), Refusal> {
+    pub fn check_committer(
+        &mut self,
+        step: &mut Step<'_>,
+        request: &OffsetCommitRequest,
+        manner: Manner,
+    ) -> Result<(), Refusal> {
         let (instance, generation) = (request.group_instance_id.as_deref(), request.generation_id_or_member_epoch);
-        self.member_of_generation(&request.member_id, instance, generation)?.renew_session(step);
+        let member = self.member_of_generation(&request.member_id, instance, generation)?;
+        // A producer says nothing of its consumer's health, and need not wait for an assignment.
+        if manner == Manner::Transactional {
+            return Ok(());
+        }
+        member.renew_session(step);
         if self.phase == Phase::Syncing { Err(Refusal::Rebalancing) } else { Ok(()) }
     }
 

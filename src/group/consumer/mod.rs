@@ -16,9 +16,8 @@ pub use self::legacy::partitions_by_name;
 use self::member::Progress;
 pub use self::member::{Current, Member, Partitions, sorted, stored_target};
 use super::change::ConsumerChange;
-use super::offsets::COMMIT_WITH_EPOCHS;
 use super::step::Account;
-use super::{Change, Client, Refusal, Step};
+use super::{Change, Refusal, Step};
 use crate::host::Charge;
 use crate::metadata::Image;
 use crate::model::{Map, PartitionId, Set};
@@ -209,12 +208,12 @@ impl Consumer {
     /// An older epoch will do for partitions that the member has held ever since (KIP-1251).
     pub fn check_committer(
         &mut self,
-        client: &Client,
         request: &OffsetCommitRequest,
+        knows_epochs: bool,
         mut partitions: impl Iterator<Item = PartitionId>,
     ) -> Result<(), Refusal> {
         let member = self.members.get(&request.member_id).ok_or(Refusal::UnknownMember)?;
-        if !member.is_classic() && client.version < COMMIT_WITH_EPOCHS {
+        if !member.is_classic() && !knows_epochs {
             return Err(Refusal::UnsupportedVersion("a member of a consumer group needs version 9 of OffsetCommit"));
         }
         let (epoch, current) = (request.generation_id_or_member_epoch, &member.current);

@@ -1,6 +1,10 @@
 //! Produce. A connection's next Produce begins as soon as this one's batches have their offsets, so that one write can
 //! take the batches of many.
 
+mod misdirected;
+mod opening;
+
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -8,15 +12,17 @@ use std::vec;
 
 use bytes::Bytes;
 
+pub use self::misdirected::Misdirected;
+use self::opening::{ADDS_PARTITIONS, Opening};
 use super::code::{self, Code};
 use super::routing::{self, TopicRef};
-use super::{Caller, Hangup};
+use super::{Api, Caller, Hangup};
 use crate::broker::Broker;
-use crate::group::OFFSETS_TOPIC;
-use crate::host::Charge;
-use crate::model::{Sequence, Timestamp, TopicName};
-use crate::partition::{AppendRefusal, Assurance, Doubt, Receipt};
-use crate::record::{self, BatchProducer, CheckedBatch, Rules};
+use crate::host::{Charge, LocalFuture};
+use crate::model::{Offset, Timestamp, TopicId};
+use crate::partition::{AppendRefusal, Assurance, Doubt, Partition, Receipt};
+use crate::record::{self, CheckedBatch, Rules};
+use crate::relay::EnlistRefusal;
 use crate::wire::produce::{
     BatchIndexAndErrorMessage, PartitionProduceData, PartitionProduceResponse, ProduceRequest, ProduceResponse,
     TopicProduceData, TopicProduceResponse,
@@ -40,33 +46,13 @@ pub struct Producing {
     /// Batches are numbered in the order of the request.
     next_slot: usize,
     receipt: Rc<Receipt>,
+    /// No batch is appended while the transaction's coordinator is asked.
+    enlisting: Option<LocalFuture<'static, Vec<Opening>>>,
+    openings: VecDeque<Opening>,
 }
 
-/// The first batches of producers that one connection has sent before their partitions were led here. A partition
-/// takes any sequence from a producer that it does not know, so the batch behind one of these could overtake it.
-#[derive(Default)]
-pub struct Misdirected(Vec<(u64, BatchProducer)>);
-
-impl Misdirected {
-    /// Beyond it the oldest is forgotten.
-    const LENGTH_MAX: usize = 64;
-
-    fn key(topic: &str, index: i32) -> u64 {
-        twox_hash::XxHash64::oneshot(index as u64, TopicName::clip(topic).as_bytes())
-    }
-
-    fn note(&mut self, topic: &str, index: i32, records: &[u8]) {
-        let producer = record::BatchHeader::view(records).and_then(record::BatchHeader::producer);
-        if let Some(first) = producer.filter(|producer| producer.first == Sequence(0)) {
-            self.0.drain(..usize::from(self.0.len() == Self::LENGTH_MAX));
-            self.0.push((Self::key(topic, index), first));
-        }
-    }
-
-    fn take(&mut self, topic: &str, index: i32) -> impl Iterator<Item = BatchProducer> {
-        let key = (!self.0.is_empty()).then(|| Self::key(topic, index));
-        self.0.extract_if(.., move |(its, _)| Some(*its) == key).map(|(_, first)| first)
-    }
+fn topic_of(version: i16, name: &str, id: TopicId) -> TopicRef<'_> {
+    if version >= 13 { TopicRef::Id(id) } else { TopicRef::Name(name) }
 }
 
 struct Refused {
@@ -77,7 +63,12 @@ struct Refused {
 
 impl From<Code> for Refused {
     fn from(code: Code) -> Self {
-        Self { code, message: None, record_index: None }
+        let is_internal = code == code::INVALID_TOPIC_EXCEPTION;
+        Self {
+            code,
+            message: is_internal.then(|| "only the coordinators write to this topic".into()),
+            record_index: None,
+        }
     }
 }
 
@@ -97,6 +88,12 @@ impl From<AppendRefusal> for Refused {
     }
 }
 
+impl From<EnlistRefusal> for Refused {
+    fn from(refusal: EnlistRefusal) -> Self {
+        Self { code: code::of_enlistment(refusal), message: Some(refusal.to_string()), record_index: None }
+    }
+}
+
 impl From<Doubt> for Refused {
     fn from(doubt: Doubt) -> Self {
         Self { code: code::of_doubt(doubt), message: Some(doubt.to_string()), record_index: None }
@@ -104,14 +101,14 @@ impl From<Doubt> for Refused {
 }
 
 impl Refused {
-    fn answer(self, broker: &Broker, topic: &str, index: i32, version: i16) -> PartitionProduceResponse {
+    fn answer(self, broker: &Broker, topic: TopicRef<'_>, index: i32, version: i16) -> PartitionProduceResponse {
         let blame =
             |batch_index| BatchIndexAndErrorMessage { batch_index, batch_index_error_message: self.message.clone() };
         PartitionProduceResponse {
             index,
             error_code: if version < 4 { code::without_storage_error(self.code) } else { self.code },
             base_offset: -1,
-            current_leader: TopicRef::Name(topic).leader_hint(broker, index, self.code).unwrap_or_default(),
+            current_leader: topic.leader_hint(broker, index, self.code).unwrap_or_default(),
             record_errors: self.record_index.map(blame).into_iter().collect(),
             error_message: self.message,
             ..Default::default()
@@ -121,15 +118,18 @@ impl Refused {
 
 impl Producing {
     /// `memory` is the charge for the frame, which is kept until its batches are written.
-    pub fn new(frame: &Bytes, mut memory: Charge) -> Result<Self, Hangup> {
+    pub fn new(api: &Api, frame: &Bytes, mut memory: Charge) -> Result<Self, Hangup> {
         let request = wire::decode_request::<ProduceRequest>(frame)?;
         let batches: usize = request.topic_data.iter().map(|topic| topic.partition_data.len().max(1)).sum();
         let overhead = batches * BATCH_OVERHEAD_BYTES;
         memory.set(memory.amount() + overhead);
         let patience = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
         let assurance = if request.acks == -1 { Assurance::Committed(patience) } else { Assurance::Written };
+        let header = RequestHeader::peek(frame)?;
         Ok(Self {
-            header: RequestHeader::peek(frame)?,
+            header,
+            enlisting: opening::enlist(api, &request, header.api_version, memory.amount()),
+            openings: VecDeque::new(),
             acks: request.acks,
             answers: Vec::with_capacity(request.topic_data.len()),
             topics: request.topic_data.into_iter(),
@@ -143,20 +143,30 @@ impl Producing {
         self.topics.len() + self.partitions.len() == 0
     }
 
-    /// Checks and appends batches until all are done or the turn is over.
-    pub fn append_some(&mut self, broker: &Broker, caller: &Caller) {
+    /// Checks and appends batches until all are done or the turn is over, and arranges to be woken for the rest.
+    pub fn append_some(&mut self, cx: &mut Context<'_>, broker: &Broker, caller: &Caller) {
+        if let Some(enlisting) = &mut self.enlisting {
+            let Poll::Ready(openings) = enlisting.as_mut().poll(cx) else { return };
+            (self.enlisting, self.openings) = (None, openings.into());
+        }
         let (now, mut began, mut untimed) = (broker.host.wall_time(), None, 0);
         while let Some(data) = self.next_batch() {
             let records = data.records.unwrap_or_default();
             let is_packed = record::BatchHeader::view(&records).is_some_and(|it| it.codec() != record::Codec::None);
             untimed += if is_packed { UNTIMED_BYTES } else { records.len() + BATCH_OVERHEAD_BYTES };
-            let answer = self.answer(broker, caller, data.index, records, now);
+            let opening = self.openings.pop_front_if(|opening| opening.slot == self.next_slot);
+            let (version, last) = (self.header.api_version, self.answers.last().expect("a batch has a topic"));
+            let topic = topic_of(version, &last.name, last.topic_id);
+            let answer = self
+                .admit(broker, caller, topic, data.index, &records)
+                .and_then(|partition| self.append(broker, &partition, records, opening, now))
+                .unwrap_or_else(|refused| refused.answer(broker, topic, data.index, version));
             self.answers.last_mut().expect("a batch has a topic").partition_responses.push(answer);
             self.next_slot += 1;
             if untimed >= UNTIMED_BYTES && !self.is_appended() {
                 let time = broker.host.now();
                 if time - *began.get_or_insert(time) >= TURN {
-                    return;
+                    return cx.waker().wake_by_ref();
                 }
                 untimed = 0;
             }
@@ -178,39 +188,31 @@ impl Producing {
         }
     }
 
-    fn answer(
+    fn admit(
         &self,
         broker: &Broker,
         caller: &Caller,
+        topic: TopicRef<'_>,
         index: i32,
-        records: Bytes,
-        now: Timestamp,
-    ) -> PartitionProduceResponse {
-        let topic = &self.answers.last().expect("a batch has a topic").name;
-        let appended = self.append(broker, caller, topic, index, records, now);
-        appended.unwrap_or_else(|refused| refused.answer(broker, topic, index, self.header.api_version))
+        records: &[u8],
+    ) -> Result<Rc<Partition>, Refused> {
+        if !(-1..=1).contains(&self.acks) {
+            return Err(code::INVALID_REQUIRED_ACKS.into());
+        }
+        let mut misdirected = caller.misdirected.borrow_mut();
+        let partition = topic.writable(broker, index).inspect_err(|_| misdirected.note(topic, index, records))?;
+        misdirected.take(topic, index).for_each(|first| partition.expect_first(first));
+        Ok(partition)
     }
 
     fn append(
         &self,
         broker: &Broker,
-        caller: &Caller,
-        topic: &str,
-        index: i32,
+        partition: &Rc<Partition>,
         records: Bytes,
+        opening: Option<Opening>,
         now: Timestamp,
     ) -> Result<PartitionProduceResponse, Refused> {
-        if !(-1..=1).contains(&self.acks) {
-            return Err(code::INVALID_REQUIRED_ACKS.into());
-        }
-        if topic == OFFSETS_TOPIC {
-            let message = Some(format!("only the coordinators write to {OFFSETS_TOPIC}"));
-            return Err(Refused { code: code::INVALID_TOPIC_EXCEPTION, message, record_index: None });
-        }
-        let mut misdirected = caller.misdirected.borrow_mut();
-        let partition =
-            TopicRef::Name(topic).led(broker, index, -1).inspect_err(|_| misdirected.note(topic, index, &records))?;
-        misdirected.take(topic, index).for_each(|first| partition.expect_first(first));
         let config = partition.config();
         let rules = Rules {
             batch_bytes_max: config.max_message_bytes,
@@ -224,18 +226,35 @@ impl Producing {
             codec: config.codec.map(|codec| (codec, config.levels)),
         };
         let batch = CheckedBatch::parse(records, &rules)?;
-        if batch.is_transactional() {
-            let message = Some("the partition is in no transaction".into());
-            return Err(Refused { code: code::INVALID_TXN_STATE, message, record_index: None });
-        }
-        let (base, appended_at) = partition.append(batch, now, &self.receipt, self.next_slot)?;
+        let (base, appended_at) = match opening {
+            None => partition.append(batch, now, &self.receipt, self.next_slot)?,
+            Some(opening) => self.open(partition, batch, opening, now)?,
+        };
         Ok(PartitionProduceResponse {
-            index,
+            index: partition.log().id().index,
             base_offset: base.0,
             log_append_time_ms: if rules.log_append_time { appended_at.0 } else { -1 },
             log_start_offset: partition.start().0,
             ..Default::default()
         })
+    }
+
+    fn open(
+        &self,
+        partition: &Rc<Partition>,
+        batch: CheckedBatch,
+        opening: Opening,
+        now: Timestamp,
+    ) -> Result<(Offset, Timestamp), Refused> {
+        let is_same = Rc::ptr_eq(partition, &opening.partition);
+        let verdict = opening.verdict.and(if is_same { Ok(()) } else { Err(EnlistRefusal::Unavailable) });
+        if let Err(EnlistRefusal::Unavailable | EnlistRefusal::Concurrent) = verdict {
+            // The batch behind this one may find the coordinator back, and must not overtake its retry.
+            batch.producer().into_iter().for_each(|first| partition.expect_first(first));
+        }
+        verdict?;
+        let is_v2 = self.header.api_version >= ADDS_PARTITIONS;
+        Ok(partition.append_checked(batch, opening.check, is_v2, now, &self.receipt, self.next_slot)?)
     }
 
     /// Once every batch is assured or in doubt, adds the reply to `replies`, if the client wants one.
@@ -251,12 +270,13 @@ impl Producing {
         let mut response = ProduceResponse { responses: std::mem::take(&mut self.answers), ..Default::default() };
         if !doubts.is_empty() {
             let mut answers = Vec::new();
-            for TopicProduceResponse { name, partition_responses, .. } in &mut response.responses {
-                answers.extend(partition_responses.iter_mut().map(|answer| (name.as_str(), answer)));
+            for TopicProduceResponse { name, topic_id, partition_responses } in &mut response.responses {
+                let topic = topic_of(self.header.api_version, name, *topic_id);
+                answers.extend(partition_responses.iter_mut().map(|answer| (topic, answer)));
             }
             for (slot, doubt) in doubts {
                 let (topic, answer) = &mut answers[slot];
-                **answer = Refused::from(doubt).answer(broker, topic, answer.index, self.header.api_version);
+                **answer = Refused::from(doubt).answer(broker, *topic, answer.index, self.header.api_version);
             }
         }
         let answers = || response.responses.iter().flat_map(|topic| &topic.partition_responses);

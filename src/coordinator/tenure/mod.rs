@@ -1,5 +1,7 @@
 //! One partition under one leader epoch: its machine, its writes under way, and the task that looks after both.
 
+mod transactions;
+
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -10,14 +12,14 @@ use std::time::Duration;
 
 use futures_lite::future;
 
+pub use self::transactions::Admission;
 use super::load::load;
 use super::turn::HeldReply;
-use super::{Machine, Turn, Unavailable, promise};
+use super::{Later, Machine, Turn, Unavailable, promise};
 use crate::broker::Broker;
 use crate::host::{Budget, Instant, Signal, Sleep};
 use crate::model::LeaderEpoch;
 use crate::partition::{AppendRefusal, Assurance, Partition, Receipt};
-use crate::record::{CheckedBatch, Rules};
 
 /// Keeps a disk that refuses every write from costing one load after another.
 const PAUSE_AFTER_WRITE: Duration = Duration::from_millis(500);
@@ -71,6 +73,10 @@ impl<M: Machine> Tenure<M> {
         Rc::ptr_eq(&self.partition, partition) && self.epoch == partition.leader_epoch()
     }
 
+    pub fn partition(&self) -> &Rc<Partition> {
+        &self.partition
+    }
+
     pub fn end(&self) {
         self.state.replace(State::Ended);
         self.ended.raise();
@@ -87,11 +93,22 @@ impl<M: Machine> Tenure<M> {
             turn.reply(promise, ());
             decide(machine, turn)
         })?;
+        self.await_commit(committed).await.map(|()| outcome)
+    }
+
+    async fn await_commit(&self, committed: Later<()>) -> Result<(), Unavailable> {
         let host = &self.broker.host;
-        host.until(host.now() + COMMIT_PATIENCE, committed).await.unwrap_or(Err(Unavailable::Storage)).map(|()| outcome)
+        host.until(host.now() + COMMIT_PATIENCE, committed).await.unwrap_or(Err(Unavailable::Storage))
     }
 
     pub fn turn<T>(&self, decide: impl FnOnce(&mut M, &mut Turn) -> T) -> Result<T, Unavailable> {
+        self.turn_with_writes(|machine, turn, _| decide(machine, turn))
+    }
+
+    fn turn_with_writes<T>(
+        &self,
+        decide: impl FnOnce(&mut M, &mut Turn, &mut VecDeque<Write>) -> T,
+    ) -> Result<T, Unavailable> {
         let mut state = self.state.borrow_mut();
         let (machine, writes) = match &mut *state {
             State::Serving { machine, writes } => (machine, writes),
@@ -104,7 +121,7 @@ impl<M: Machine> Tenure<M> {
         };
         let mut turn = Turn::new(&self.broker, &self.partition);
         let before = (machine.next_deadline(), writes.is_empty());
-        let outcome = decide(machine, &mut turn);
+        let outcome = decide(machine, &mut turn, writes);
         if self.append(turn, writes).is_err() {
             *state = State::Failed;
             self.stirred.raise();
@@ -117,11 +134,9 @@ impl<M: Machine> Tenure<M> {
     }
 
     fn append(&self, turn: Turn, writes: &mut VecDeque<Write>) -> Result<(), AppendRefusal> {
+        assert!(turn.pending.is_none(), "the turn is in no transaction");
         for (batch, bytes) in &turn.batches {
-            let rules = Rules::any_up_to(usize::MAX, turn.wall_time);
-            let batch = CheckedBatch::parse(batch.build().into(), &rules).expect("we built the batch");
-            let memory = bytes + WRITE_OVERHEAD_BYTES;
-            let receipt = Receipt::new(Assurance::Committed(Duration::MAX), self.uncommitted.charge(memory), memory);
+            let (batch, receipt) = (batch.checked(), self.receipt(*bytes, turn.must_sync));
             self.partition.append(batch, turn.wall_time, &receipt, 0)?;
             writes.push_back(Write { receipt, replies: Vec::new() });
         }
@@ -130,6 +145,12 @@ impl<M: Machine> Tenure<M> {
             None => turn.replies.into_iter().for_each(|deliver| deliver()),
         }
         Ok(())
+    }
+
+    fn receipt(&self, bytes: usize, must_sync: bool) -> Rc<Receipt> {
+        let assurance = if must_sync { Assurance::Synced(Duration::MAX) } else { Assurance::Committed(Duration::MAX) };
+        let memory = bytes + WRITE_OVERHEAD_BYTES;
+        Receipt::new(assurance, self.uncommitted.charge(memory), memory)
     }
 
     async fn run(&self, shared: &Rc<M::Shared>) {

@@ -1,0 +1,93 @@
+//! TxnOffsetCommit. Its records are a transactional batch of `__consumer_offsets`, and are checked like any other.
+
+use super::offsets::code_of_commit;
+use super::{client, code_of, code_of_outcome};
+use crate::api::code::{self, Code};
+use crate::api::{Call, Handler};
+use crate::coordinator::{Admission, Unavailable};
+use crate::group::{Groups, Manner, Refusal};
+use crate::model::{ProducerEpoch, ProducerId};
+use crate::relay::{EnlistRefusal, Enlistment};
+use crate::wire::group::offset_commit::{OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use crate::wire::transaction::txn_offset_commit::{
+    TxnOffsetCommitRequest, TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic, TxnOffsetCommitResponse,
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+
+/// The first version that adds the group's partition to the transaction (KIP-890).
+const ADDS_PARTITION: i16 = 5;
+
+impl Handler for TxnOffsetCommitRequest {
+    async fn handle(self, call: &mut Call) -> TxnOffsetCommitResponse {
+        let commit = OffsetCommitRequest {
+            group_id: self.group_id,
+            generation_id_or_member_epoch: self.generation_id,
+            member_id: self.member_id,
+            group_instance_id: self.group_instance_id,
+            topics: self.topics.into_iter().map(plain).collect(),
+            ..Default::default()
+        };
+        let (producer, epoch) = (ProducerId(self.producer_id), ProducerEpoch(self.producer_epoch));
+        let (transactional_id, adds) = (self.transactional_id, call.version >= ADDS_PARTITION);
+        let codes =
+            stage(call, &commit, Enlistment { transactional_id, producer, epoch, adds, partitions: Vec::new() });
+        let (mut codes, of_all) = match codes.await {
+            Ok(codes) => (codes.into_iter(), code::NONE),
+            Err(code) => (Vec::new().into_iter(), code),
+        };
+        let topics = commit.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|partition| TxnOffsetCommitResponsePartition {
+                partition_index: partition.partition_index,
+                error_code: codes.next().unwrap_or(of_all),
+            });
+            TxnOffsetCommitResponseTopic { partitions: partitions.collect(), name: topic.name }
+        });
+        TxnOffsetCommitResponse { topics: topics.collect(), ..Default::default() }
+    }
+}
+
+fn plain(topic: TxnOffsetCommitRequestTopic) -> OffsetCommitRequestTopic {
+    let plain = |partition: TxnOffsetCommitRequestPartition| OffsetCommitRequestPartition {
+        partition_index: partition.partition_index,
+        committed_offset: partition.committed_offset,
+        committed_leader_epoch: partition.committed_leader_epoch,
+        committed_metadata: partition.committed_metadata,
+    };
+    OffsetCommitRequestTopic { name: topic.name, partitions: topic.partitions.into_iter().map(plain).collect() }
+}
+
+/// One code for each partition of the request, in order.
+async fn stage(call: &Call, commit: &OffsetCommitRequest, enlistment: Enlistment) -> Result<Vec<Code>, Code> {
+    let (groups, id) = (&call.api.groups, &commit.group_id);
+    let Enlistment { producer, epoch, adds, .. } = enlistment;
+    let unavailable = |cause: Unavailable| code_of(&cause.into());
+    let partition = groups.partition_for(id).map_err(unavailable)?;
+    let check = partition.begin_check(producer, epoch);
+    if check.is_some() {
+        let enlistment = Enlistment { partitions: vec![partition.log().id()], ..enlistment };
+        call.api.relay.enlist(enlistment).await.into_iter().collect::<Result<(), _>>().map_err(code_of_enlistment)?;
+    }
+    let decide = |groups: &mut Groups, turn: &mut _| {
+        groups.with(turn, id, |group, step| group.commit(step, &client(call), commit, Manner::Transactional))
+    };
+    let admission = Admission { producer, epoch, check, is_v2: adds };
+    match groups.decide_in_transaction(&partition, admission, decide).await.map_err(unavailable)? {
+        Ok(Ok(outcomes)) => Ok(outcomes.iter().map(code_of_outcome).collect()),
+        // A producer does not know the codes of KIP-848.
+        Ok(Err(Refusal::StaleEpoch)) => Err(code::ILLEGAL_GENERATION),
+        Ok(Err(refusal)) => Err(code_of_commit(&refusal)),
+        Err(refusal) => Err(match code::of_append(refusal) {
+            code::NOT_LEADER_OR_FOLLOWER => code::NOT_COORDINATOR,
+            code @ (code::INVALID_PRODUCER_EPOCH | code::INVALID_TXN_STATE) => code,
+            _ => code::COORDINATOR_NOT_AVAILABLE,
+        }),
+    }
+}
+
+fn code_of_enlistment(refusal: EnlistRefusal) -> Code {
+    match code::of_enlistment(refusal) {
+        // The client tries again without looking for the group's coordinator, which is not at fault.
+        code::NOT_ENOUGH_REPLICAS => code::COORDINATOR_LOAD_IN_PROGRESS,
+        other => other,
+    }
+}
