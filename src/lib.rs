@@ -29,6 +29,7 @@ mod relay;
 mod coordinator;
 
 mod group;
+mod transaction;
 
 mod api;
 

@@ -1,9 +1,17 @@
 //! ApiVersions.
 
 use super::{Call, Handler, Reply, SERVED, code};
-use crate::wire::api_versions::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse};
+use crate::wire::api_versions::{
+    ApiVersion, ApiVersionsRequest, ApiVersionsResponse, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use crate::wire::produce::ProduceRequest;
 use crate::wire::{Request, RequestHeader};
+
+/// Kafka's features that clients go by, each with its level. With `transaction.version` 2 they use KIP-890's second
+/// protocol.
+const FEATURES: [(&str, i16); 1] = [("transaction.version", 2)];
+/// Features cannot be changed. Clients take no notice of them under the epoch -1.
+const FEATURES_EPOCH: i64 = 1;
 
 impl Handler for ApiVersionsRequest {
     async fn handle(self, call: &mut Call) -> ApiVersionsResponse {
@@ -15,7 +23,23 @@ impl Handler for ApiVersionsRequest {
         let mut api_keys: Vec<_> =
             [&produce].into_iter().chain(SERVED).map(|(key, range)| offer(*key, range)).collect();
         api_keys.sort_by_key(|api| api.api_key);
-        ApiVersionsResponse { api_keys, ..Default::default() }
+        let supported = |(name, level): (&str, _)| SupportedFeatureKey {
+            name: name.into(),
+            min_version: level,
+            max_version: level,
+        };
+        let finalized = |(name, level): (&str, _)| FinalizedFeatureKey {
+            name: name.into(),
+            min_version_level: level,
+            max_version_level: level,
+        };
+        ApiVersionsResponse {
+            api_keys,
+            supported_features: FEATURES.map(supported).into(),
+            finalized_features_epoch: FEATURES_EPOCH,
+            finalized_features: FEATURES.map(finalized).into(),
+            ..Default::default()
+        }
     }
 }
 

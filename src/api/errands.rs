@@ -12,7 +12,8 @@ use crate::host::LocalFuture;
 use crate::model::PartitionId;
 use crate::partition::{Assurance, Receipt};
 use crate::record::Marker;
-use crate::relay::{EnlistRefusal, Enlistment, MarkerOutcome, Marking, Server, TRANSACTIONS_TOPIC};
+use crate::relay::{EnlistRefusal, Enlistment, Inquiry, MarkerOutcome, Marking, Server, TRANSACTIONS_TOPIC};
+use crate::transaction::{Refusal, Session};
 
 /// How long a marker waits for the followers.
 const MARKER_PATIENCE: Duration = Duration::from_secs(5);
@@ -35,7 +36,32 @@ impl Server for Api {
     }
 
     fn enlist(self: Rc<Self>, enlistment: Enlistment) -> LocalFuture<'static, Vec<Result<(), EnlistRefusal>>> {
-        Box::pin(std::future::ready(vec![Err(EnlistRefusal::Unavailable); enlistment.partitions.len()]))
+        Box::pin(async move {
+            let Enlistment { transactional_id: id, producer, epoch, partitions, adds } = enlistment;
+            let (transactions, claimed) = (&self.transactions, Session { producer, epoch });
+            let outcomes = if adds {
+                transactions.add(&id, claimed, &partitions).await.map(|()| vec![Ok(()); partitions.len()])
+            } else {
+                let outcome = |is_in: bool| is_in.then_some(()).ok_or(EnlistRefusal::NotInTransaction);
+                transactions.verify(&id, claimed, &partitions).await.map(|each| each.into_iter().map(outcome).collect())
+            };
+            outcomes.unwrap_or_else(|refusal| vec![Err(for_leader(refusal)); partitions.len()])
+        })
+    }
+
+    fn claim(self: Rc<Self>, inquiry: Inquiry) -> LocalFuture<'static, Option<Vec<bool>>> {
+        Box::pin(async move { self.transactions.claims(inquiry.ledger.try_into().ok()?, &inquiry.suspects).await.ok() })
+    }
+}
+
+fn for_leader(refusal: Refusal) -> EnlistRefusal {
+    match refusal {
+        Refusal::Unavailable(_) | Refusal::MemoryFull | Refusal::NeedsProducerId => EnlistRefusal::Unavailable,
+        Refusal::Completing => EnlistRefusal::Concurrent,
+        Refusal::Fenced => EnlistRefusal::Fenced,
+        Refusal::InvalidId | Refusal::WrongProducer => EnlistRefusal::UnknownProducer,
+        Refusal::InvalidTimeout | Refusal::WrongState => EnlistRefusal::NotInTransaction,
+        Refusal::TooLarge => EnlistRefusal::TooLarge,
     }
 }
 

@@ -1,4 +1,4 @@
-//! FindCoordinator, which also creates `__consumer_offsets` when a group first needs it.
+//! FindCoordinator, which also creates the coordinators' topics when they are first needed.
 
 use std::sync::Arc;
 
@@ -9,6 +9,8 @@ use crate::controller::Refusal;
 use crate::coordinator::partition_of;
 use crate::group::{OFFSETS_TOPIC, offsets_topic};
 use crate::metadata::Image;
+use crate::relay::TRANSACTIONS_TOPIC;
+use crate::transaction::transactions_topic;
 use crate::wire::find_coordinator::{Coordinator, FindCoordinatorRequest, FindCoordinatorResponse};
 use crate::wire::leader::NodeEndpoint;
 
@@ -18,15 +20,32 @@ const SHARE: i8 = 2;
 
 type Absence = (Code, String);
 
+/// Where a kind of coordinator keeps its state.
+#[derive(Clone, Copy)]
+pub enum Ledger {
+    Offsets,
+    Transactions,
+}
+
+impl Ledger {
+    fn topic(self) -> &'static str {
+        match self {
+            Self::Offsets => OFFSETS_TOPIC,
+            Self::Transactions => TRANSACTIONS_TOPIC,
+        }
+    }
+}
+
 impl Handler for FindCoordinatorRequest {
     async fn handle(self, call: &mut Call) -> FindCoordinatorResponse {
+        let ledger = if self.key_type == GROUP { Ledger::Offsets } else { Ledger::Transactions };
         let image = match self.key_type {
-            GROUP => image_with_offsets_topic(call).await,
-            TRANSACTION | SHARE => Err((code::COORDINATOR_NOT_AVAILABLE, "only groups have coordinators".into())),
+            GROUP | TRANSACTION => image_with(call, ledger).await,
+            SHARE => Err((code::COORDINATOR_NOT_AVAILABLE, "share groups are not served".into())),
             _ => Err((code::INVALID_REQUEST, "the key's type is unknown".into())),
         };
         let find = |key: String| {
-            let found = image.clone().and_then(|image| locate(&image, &call.caller.listener, &key));
+            let found = image.clone().and_then(|image| locate(&image, ledger, &call.caller.listener, &key));
             let nobody = |(error_code, message)| Coordinator {
                 node_id: -1,
                 port: -1,
@@ -45,30 +64,35 @@ impl Handler for FindCoordinatorRequest {
     }
 }
 
-async fn image_with_offsets_topic(call: &Call) -> Result<Arc<Image>, Absence> {
-    let broker = &call.api.broker;
-    if broker.image().topic(OFFSETS_TOPIC).is_none() {
-        let creation = broker.controller.create_topics(vec![offsets_topic(&broker.config.groups)], false);
-        let outcomes = broker
-            .host
-            .until(broker.host.now() + CREATION_PATIENCE, creation)
-            .await
-            .unwrap_or(Err(Refusal::Unavailable));
-        let outcome = outcomes.and_then(|mut outcomes| outcomes.remove(0));
+/// An image that has the ledger's topic, unless it is only just being created.
+pub async fn image_with(call: &Call, ledger: Ledger) -> Result<Arc<Image>, Absence> {
+    let (broker, name) = (&call.api.broker, ledger.topic());
+    if broker.image().topic(name).is_none() {
+        let (topic, settings) = match ledger {
+            Ledger::Offsets => (offsets_topic(&broker.config.groups), "offsets.topic"),
+            Ledger::Transactions => (transactions_topic(&broker.config.transactions), "transaction.state.log"),
+        };
+        let creation = broker.controller.create_topics(vec![topic], false);
+        let outcomes = broker.host.until(broker.host.now() + CREATION_PATIENCE, creation).await;
+        let outcome = outcomes.unwrap_or(Err(Refusal::Unavailable)).and_then(|mut outcomes| outcomes.remove(0));
         if let Some(refusal) = outcome.err().filter(|refusal| !matches!(refusal, Refusal::TopicExists(_))) {
-            let problem = format!("{OFFSETS_TOPIC} cannot be created with the settings offsets.topic.*: {refusal}");
-            call.api.groups.shared().warn(broker.host.now(), format_args!("no group has a coordinator; {problem}"));
+            let problem = format!("{name} cannot be created with the settings {settings}.*: {refusal}");
+            let (now, warning) = (broker.host.now(), format_args!("a client finds no coordinator; {problem}"));
+            match ledger {
+                Ledger::Offsets => call.api.groups.shared().warn(now, warning),
+                Ledger::Transactions => call.api.transactions.commons().warn(now, warning),
+            }
             return Err((code::COORDINATOR_NOT_AVAILABLE, problem));
         }
     }
     Ok(broker.image())
 }
 
-fn locate(image: &Image, listener: &str, group_id: &str) -> Result<Coordinator, Absence> {
-    let leader = image.topic(OFFSETS_TOPIC).and_then(|topic| topic.partitions[partition_of(group_id, topic)].leader);
+fn locate(image: &Image, ledger: Ledger, listener: &str, key: &str) -> Result<Coordinator, Absence> {
+    let leader = image.topic(ledger.topic()).and_then(|topic| topic.partitions[partition_of(key, topic)].leader);
     let found = leader.and_then(|leader| {
         let NodeEndpoint { node_id, host, port, .. } = routing::address(image, listener, leader)?;
         Some(Coordinator { node_id, host, port, ..Default::default() })
     });
-    found.ok_or_else(|| (code::COORDINATOR_NOT_AVAILABLE, "the group's partition has no leader".into()))
+    found.ok_or_else(|| (code::COORDINATOR_NOT_AVAILABLE, "the key's partition has no leader".into()))
 }

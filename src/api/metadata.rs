@@ -10,6 +10,8 @@ use crate::controller::{NewTopic, Refusal};
 use crate::group::{OFFSETS_TOPIC, offsets_topic};
 use crate::metadata::{Image, PartitionState, Topic};
 use crate::model::{Set, TopicId, TopicName};
+use crate::relay::TRANSACTIONS_TOPIC;
+use crate::transaction::transactions_topic;
 use crate::wire::describe_topic_partitions::DescribeTopicPartitionsResponsePartition as DescribedPartition;
 use crate::wire::leader::NodeEndpoint;
 use crate::wire::metadata::{
@@ -111,6 +113,9 @@ async fn by_name(
 fn with_defaults(name: &str, config: &Config) -> NewTopic {
     if name == OFFSETS_TOPIC {
         return offsets_topic(&config.groups);
+    }
+    if name == TRANSACTIONS_TOPIC {
+        return transactions_topic(&config.transactions);
     }
     NewTopic { name: name.into(), partitions: -1, replication_factor: -1, assignments: Vec::new(), configs: Vec::new() }
 }

@@ -15,7 +15,6 @@ mod errands;
 mod fetch;
 mod find_coordinator;
 mod group;
-mod init_producer_id;
 mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
@@ -25,6 +24,7 @@ mod produce;
 mod quorum;
 mod reassignments;
 mod routing;
+mod transaction;
 mod unregister_broker;
 mod write_txn_markers;
 
@@ -41,6 +41,7 @@ use crate::coordinator::Coordinator;
 use crate::group::Groups;
 use crate::host::{Budget, Held, LocalFuture};
 use crate::relay::Relay;
+use crate::transaction::Service;
 use crate::wire::{self, DecodeError, Request, RequestHeader, Writer};
 
 /// What the requests of one shard share.
@@ -50,6 +51,7 @@ pub struct Api {
     pub replies: Budget,
     pub relay: Rc<Relay>,
     pub groups: Coordinator<Groups>,
+    pub transactions: Service,
     /// Charged for Produce requests while they wait for a coordinator.
     enlisting: Budget,
     sessions: RefCell<fetch::Sessions>,
@@ -135,6 +137,11 @@ served! {
     wire::group::offset_delete::OffsetDeleteRequest,
     wire::group::offset_fetch::OffsetFetchRequest,
     wire::group::sync_group::SyncGroupRequest,
+    wire::transaction::add_offsets_to_txn::AddOffsetsToTxnRequest,
+    wire::transaction::add_partitions_to_txn::AddPartitionsToTxnRequest,
+    wire::transaction::describe_transactions::DescribeTransactionsRequest,
+    wire::transaction::end_txn::EndTxnRequest,
+    wire::transaction::list_transactions::ListTransactionsRequest,
     wire::transaction::txn_offset_commit::TxnOffsetCommitRequest,
     wire::transaction::write_txn_markers::WriteTxnMarkersRequest,
     wire::api_versions::ApiVersionsRequest,
@@ -183,10 +190,12 @@ impl Api {
         let sessions = fetch::Sessions::new(broker.config.fetch_session_slots, limits.fetch_session_bytes);
         let commons = crate::group::Commons::new(broker.config.groups.clone(), limits.group_bytes);
         let groups = Coordinator::new(broker.clone(), commons, limits.group_write_bytes);
+        let transactions = Service::new(&broker, &relay, limits);
         Rc::new(Self {
             broker,
             relay,
             groups,
+            transactions,
             replies: Budget::new(limits.reply_bytes),
             enlisting: Budget::new(limits.accepted_bytes / 4),
             sessions: RefCell::new(sessions),

@@ -39,6 +39,9 @@ pub struct Limits {
     pub group_bytes: usize,
     /// Their records until they are committed.
     pub group_write_bytes: usize,
+    /// Transactional ids, with the partitions of their transactions.
+    pub transaction_bytes: usize,
+    pub transaction_write_bytes: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -93,6 +96,8 @@ impl Limits {
             fetch_session_bytes: memory / 64,
             group_bytes: memory / 16 - memory / 256,
             group_write_bytes: memory / 256,
+            transaction_bytes: memory / 32 - memory / 256,
+            transaction_write_bytes: memory / 256,
         })
     }
 }

@@ -107,6 +107,10 @@ impl Broker {
         self.replicas.borrow().by_id(id.topic)?.partition(id.index).cloned()
     }
 
+    pub fn partitions_that(&self, holds: impl Fn(&Partition) -> bool) -> Vec<Rc<Partition>> {
+        self.replicas.borrow().partitions().filter(|partition| holds(partition)).cloned().collect()
+    }
+
     pub fn topic(&self, name: &str) -> Option<Rc<LocalTopic>> {
         self.replicas.borrow().by_name(name).cloned()
     }

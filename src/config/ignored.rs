@@ -8,8 +8,9 @@ use super::settings::{Settings, nearest};
 const KAFKA_KEYS: &str = include_str!("kafka-keys.txt");
 
 /// Parts of the keys that tune thread pools, queues, checkpoints and reporters which ringmill does not have.
-const JVM_ONLY: [&str; 12] = [
+const JVM_ONLY: [&str; 13] = [
     ".threads",
+    ".load.buffer.size",
     ".thread.pool.",
     ".purgatory.",
     "queued.max.",
@@ -40,7 +41,7 @@ const SECURITY: [&str; 12] = [
 ];
 
 /// Values that ask for what ringmill does anyway.
-const AS_IT_IS: [(&str, &str); 7] = [
+const AS_IT_IS: [(&str, &str); 9] = [
     ("allow.everyone.if.no.acl.found", "true"),
     ("connections.max.reauth.ms", "0"),
     ("log.cleaner.enable", "true"),
@@ -48,6 +49,8 @@ const AS_IT_IS: [(&str, &str); 7] = [
     ("remote.log.storage.system.enable", "false"),
     ("security.inter.broker.protocol", "PLAINTEXT"),
     ("ssl.client.auth", "none"),
+    ("transaction.partition.verification.enable", "true"),
+    ("transaction.two.phase.commit.enable", "false"),
 ];
 
 /// Settings that cannot be ignored, because the node would store other data, or elsewhere, than it was told to.

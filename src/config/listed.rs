@@ -126,6 +126,14 @@ pub const LISTED: &[Listed] = listed! { config;
     "socket.receive.buffer.bytes", Int, (-1);
     "socket.request.max.bytes", Int, config.socket_request_max_bytes;
     "socket.send.buffer.bytes", Int, (-1);
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms", Int, config.transactions.orphan_check_interval;
+    "transaction.max.timeout.ms", Int, config.transactions.max_timeout;
+    "transaction.remove.expired.transaction.cleanup.interval.ms", Int, config.transactions.id_expiration_check_interval;
+    "transaction.state.log.min.isr", Int, config.transactions.topic_min_isr;
+    "transaction.state.log.num.partitions", Int, config.transactions.topic_partitions;
+    "transaction.state.log.replication.factor", Int, config.transactions.topic_replication_factor;
+    "transaction.state.log.segment.bytes", Int, config.transactions.topic_segment_bytes;
+    "transactional.id.expiration.ms", Int, config.transactions.id_expiration;
 };
 
 fn address(listener: &ListenerConfig) -> String {

@@ -14,6 +14,7 @@ mod settings;
 mod tests;
 mod throttle;
 mod topic;
+mod transaction;
 mod value;
 
 use std::collections::BTreeMap;
@@ -32,6 +33,7 @@ pub use self::settings::items;
 use self::settings::{INT_MAX, Settings, boolean, number};
 pub use self::throttle::Throttled;
 pub use self::topic::{TopicConfig, TopicConfigError, value_bytes_max};
+pub use self::transaction::TransactionConfig;
 pub use self::value::Kind;
 use crate::model::NodeId;
 
@@ -80,6 +82,7 @@ pub struct Config {
     pub default_replication_factor: i16,
     pub topic_defaults: TopicConfig,
     pub groups: GroupConfig,
+    pub transactions: TransactionConfig,
     pub retention_check_interval: Duration,
     /// How long the cleaner rests when no log needs compacting.
     pub cleaner_backoff: Duration,
@@ -169,6 +172,7 @@ impl Config {
                 .unwrap_or(1),
             topic_defaults: TopicConfig::take(settings)?,
             groups: GroupConfig::take(settings, defaults.internal_replicas)?,
+            transactions: TransactionConfig::take(settings, defaults.internal_replicas)?,
             retention_check_interval: take_span(settings, "log.retention.check.interval.ms", 1, 300_000)?,
             cleaner_backoff: take_span(settings, "log.cleaner.backoff.ms", 0, 15_000)?,
             // Last, when all have been taken.

@@ -16,6 +16,7 @@ num.network.threads=3
 num.io.threads=8
 log.retention.hours=168
 transaction.state.log.replication.factor=1
+share.coordinator.state.topic.min.isr=1
 ";
 
 fn load(file: &str, overrides: &[&str]) -> Result<(Config, Vec<Notice>), ConfigError> {
@@ -44,7 +45,7 @@ fn a_single_kafka_nodes_file_starts_with_one_warning_and_one_notice() {
     let (config, notices) = load(SINGLE_NODE, &[]).unwrap();
     let [listener] = &config.listeners[..] else { panic!("one listener is for clients") };
     assert_eq!((listener.port_of(ShardId(2), 100), listener.advertised_port_of(ShardId(2), 100)), (9292, 19292));
-    let no_effect = Notice::NoEffectYet(vec!["transaction.state.log.replication.factor".into()]);
+    let no_effect = Notice::NoEffectYet(vec!["share.coordinator.state.topic.min.isr".into()]);
     assert_eq!(notices, [no_effect, Notice::JvmOnly(vec!["num.network.threads".into(), "num.io.threads".into()])]);
     assert_eq!(notices.iter().map(Notice::is_warning).collect::<Vec<_>>(), [true, false]);
 }

@@ -112,6 +112,17 @@ impl<M: Machine> Coordinator<M> {
         self.tenure_for(key)?.ask(decide).await
     }
 
+    /// Like [`Self::decide`], for the machine of that partition.
+    pub async fn decide_in<T>(
+        &self,
+        index: usize,
+        decide: impl FnOnce(&mut M, &mut Turn) -> T,
+    ) -> Result<T, Unavailable> {
+        poll_fn(|cx| self.uncommitted.poll_room(cx)).await;
+        self.catch_up();
+        self.tenure_at(index)?.ask(decide).await
+    }
+
     /// The partition that holds `key`, if this shard is its coordinator.
     pub fn partition_for(&self, key: &str) -> Result<Rc<Partition>, Unavailable> {
         Ok(self.tenure_for(key)?.partition().clone())
@@ -141,7 +152,15 @@ impl<M: Machine> Coordinator<M> {
 
     fn tenure_for(&self, key: &str) -> Result<Rc<Tenure<M>>, Unavailable> {
         let index = self.catch_up().topic(M::TOPIC).map(|topic| partition_of(key, topic));
-        index.and_then(|index| self.tenures.borrow().as_ref()?.get(&index).cloned()).ok_or(Unavailable::NotCoordinator)
+        self.tenure_at(index.ok_or(Unavailable::NotCoordinator)?)
+    }
+
+    fn tenure_at(&self, index: usize) -> Result<Rc<Tenure<M>>, Unavailable> {
+        self.tenures
+            .borrow()
+            .as_ref()
+            .and_then(|tenures| tenures.get(&index).cloned())
+            .ok_or(Unavailable::NotCoordinator)
     }
 
     fn tenure_of(&self, partition: &Rc<Partition>) -> Result<Rc<Tenure<M>>, Unavailable> {

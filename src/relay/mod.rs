@@ -23,10 +23,10 @@ use crate::broker::{Broker, Limits};
 use crate::framing::Intake;
 use crate::host::{Budget, Charge, LocalFuture, Signal, Socket};
 use crate::metadata::Topic;
-use crate::model::{BrokerId, Map, PartitionId};
+use crate::model::{BrokerId, Map, PartitionId, ProducerId};
 use crate::peer::{Channel, Complaints};
 use crate::record::Marker;
-pub use crate::wire::errand::{EnlistRefusal, Enlistment, MarkerOutcome, Marking};
+pub use crate::wire::errand::{EnlistRefusal, Enlistment, Inquiry, MarkerOutcome, Marking};
 use crate::wire::errand::{Errand, Outcome};
 
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
@@ -46,6 +46,8 @@ pub trait Server {
     /// The markers have their offsets when this returns.
     fn mark(self: Rc<Self>, marking: Marking) -> LocalFuture<'static, Vec<MarkerOutcome>>;
     fn enlist(self: Rc<Self>, enlistment: Enlistment) -> LocalFuture<'static, Vec<Result<(), EnlistRefusal>>>;
+    /// `None` unless the coordinator is sure.
+    fn claim(self: Rc<Self>, inquiry: Inquiry) -> LocalFuture<'static, Option<Vec<bool>>>;
 }
 
 /// One shard's end of all errands.
@@ -154,6 +156,21 @@ impl Relay {
         outcomes
     }
 
+    /// Whether any coordinator will send each of these producers' markers to that partition. `None` unless all answer.
+    pub async fn inquire(self: &Rc<Self>, suspects: &[(ProducerId, PartitionId)]) -> Option<Vec<bool>> {
+        let (image, mut claimed) = (self.broker.image(), vec![false; suspects.len()]);
+        for (ledger, state) in (0..).zip(&image.topic(TRANSACTIONS_TOPIC)?.partitions) {
+            let errand = Errand::Inquire(Inquiry { ledger, suspects: suspects.into() });
+            match self.send(state.leader?, errand).await {
+                Outcome::Claimed(theirs) if theirs.len() == claimed.len() => {
+                    claimed.iter_mut().zip(theirs).for_each(|(claimed, is_theirs)| *claimed |= is_theirs);
+                }
+                _ => return None,
+            }
+        }
+        Some(claimed)
+    }
+
     /// The errand is on its way when this returns.
     fn send(self: &Rc<Self>, to: BrokerId, errand: Errand) -> LocalFuture<'static, Outcome> {
         let outcome: LocalFuture<'static, Outcome> = match to.split() {
@@ -182,7 +199,10 @@ impl Relay {
         let Some(server) = self.server.borrow().clone() else { return Box::pin(std::future::ready(Outcome::Unserved)) };
         let outcome = match errand {
             Errand::Mark(marking) => Either::Left(server.mark(marking).map(Outcome::Marked)),
-            Errand::Enlist(enlistment) => Either::Right(server.enlist(enlistment).map(Outcome::Enlisted)),
+            Errand::Enlist(enlistment) => Either::Right(Either::Left(server.enlist(enlistment).map(Outcome::Enlisted))),
+            Errand::Inquire(inquiry) => Either::Right(Either::Right(
+                server.claim(inquiry).map(|claimed| claimed.map_or(Outcome::Unserved, Outcome::Claimed)),
+            )),
         };
         let host = self.broker.host.clone();
         Box::pin(async move {
@@ -211,6 +231,7 @@ fn bulk_of(errand: &Errand) -> (usize, usize) {
     let (partitions, name) = match errand {
         Errand::Mark(marking) => (marking.partitions.len(), 0),
         Errand::Enlist(enlistment) => (enlistment.partitions.len(), enlistment.transactional_id.len()),
+        Errand::Inquire(inquiry) => (inquiry.suspects.len(), 0),
     };
     (partitions, ERRAND_BYTES + name + partitions * PARTITION_BYTES)
 }

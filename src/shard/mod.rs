@@ -91,7 +91,7 @@ pub async fn serve(broker: &Rc<Broker>, ports: Ports, post: Post, limits: &Limit
     });
     let accept = futures_util::future::join_all(ports.0.into_iter().map(|(name, port)| shard.accept(name, port)));
     let follow = future::zip(broker.run(), future::zip(shard.peers.run(), shard.api.groups.run()));
-    let follow = future::zip(follow, shard.api.relay.run(shard.api.clone()));
+    let follow = future::zip(follow, future::zip(shard.api.relay.run(shard.api.clone()), shard.api.transactions.run()));
     let work = async { drop(future::zip(accept, future::zip(follow, shard.keep_house())).await) };
     future::or(stop, work).await;
     broker.withdraw();

@@ -52,12 +52,21 @@ message! {
         /// The second protocol adds the partitions. The first only verifies that the producer has.
         adds: bool,
     }
+
+    /// A leader's question to a coordinator, about producers whose transactions have been open for too long.
+    #[derive(Eq)]
+    pub struct Inquiry {
+        /// The partition of `__transaction_state`.
+        ledger: i32,
+        suspects: Vec<(ProducerId, PartitionId)>,
+    }
 }
 
 choice! {
     pub enum Errand {
         Mark(Marking) = 0,
         Enlist(Enlistment) = 1,
+        Inquire(Inquiry) = 2,
     }
 
     /// The lists follow the errand's partitions.
@@ -66,6 +75,8 @@ choice! {
         Unserved = 0,
         Marked(Vec<MarkerOutcome>) = 1,
         Enlisted(Vec<Result<(), EnlistRefusal>>) = 2,
+        /// Whether the coordinator will send a marker.
+        Claimed(Vec<bool>) = 3,
     }
 
     #[derive(Copy)]

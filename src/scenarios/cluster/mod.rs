@@ -4,6 +4,7 @@ mod harness;
 
 mod admin;
 mod basics;
+mod coordinator;
 mod followers;
 mod moves;
 mod quorum;

@@ -1,0 +1,91 @@
+//! AddPartitionsToTxn and AddOffsetsToTxn.
+
+use super::{code_for, session};
+use crate::api::code::{self, Code};
+use crate::api::find_coordinator::{Ledger, image_with};
+use crate::api::{Call, Handler};
+use crate::coordinator::partition_of;
+use crate::group::OFFSETS_TOPIC;
+use crate::host::yield_now;
+use crate::model::PartitionId;
+use crate::wire::transaction::add_offsets_to_txn::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
+use crate::wire::transaction::add_partitions_to_txn::{
+    AddPartitionsToTxnPartitionResult, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, AddPartitionsToTxnResult,
+    AddPartitionsToTxnTopic, AddPartitionsToTxnTopicResult, AddPartitionsToTxnTransaction,
+};
+
+impl Handler for AddPartitionsToTxnRequest {
+    async fn handle(self, call: &mut Call) -> AddPartitionsToTxnResponse {
+        let mut response = AddPartitionsToTxnResponse::default();
+        if call.version <= 3 {
+            let asked = AddPartitionsToTxnTransaction {
+                transactional_id: self.v3_and_below_transactional_id,
+                producer_id: self.v3_and_below_producer_id,
+                producer_epoch: self.v3_and_below_producer_epoch,
+                verify_only: false,
+                topics: self.v3_and_below_topics,
+            };
+            response.results_by_topic_v3_and_below = answer(call, asked).await.topic_results;
+        }
+        for asked in self.transactions {
+            response.results_by_transaction.push(answer(call, asked).await);
+            yield_now().await;
+        }
+        response
+    }
+}
+
+async fn answer(call: &Call, asked: AddPartitionsToTxnTransaction) -> AddPartitionsToTxnResult {
+    let mut codes = codes(call, &asked).await.into_iter();
+    let topic_result = |AddPartitionsToTxnTopic { name, partitions }| {
+        let result = |(partition_index, partition_error_code)| AddPartitionsToTxnPartitionResult {
+            partition_index,
+            partition_error_code,
+        };
+        let results_by_partition = partitions.into_iter().zip(&mut codes).map(result).collect();
+        AddPartitionsToTxnTopicResult { name, results_by_partition }
+    };
+    let topic_results = asked.topics.into_iter().map(topic_result).collect();
+    AddPartitionsToTxnResult { transactional_id: asked.transactional_id, topic_results }
+}
+
+/// One for each partition. If one of them does not exist, none is added.
+async fn codes(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<Code> {
+    let (image, mut found) = (call.api.broker.image(), Vec::new());
+    for AddPartitionsToTxnTopic { name, partitions } in &asked.topics {
+        let topic = image.topic(name);
+        let find = |&index: &i32| topic?.partition(index).and(Some(PartitionId { topic: topic?.id, index }));
+        found.extend(partitions.iter().map(find));
+    }
+    let Some(partitions) = found.iter().copied().collect::<Option<Vec<_>>>() else {
+        let code = |it: &Option<_>| it.map_or(code::UNKNOWN_TOPIC_OR_PARTITION, |_| code::OPERATION_NOT_ATTEMPTED);
+        return found.iter().map(code).collect();
+    };
+    let (transactions, id) = (&call.api.transactions, &asked.transactional_id);
+    let claimed = session(asked.producer_id, asked.producer_epoch);
+    let outcome = if asked.verify_only {
+        let absent = if call.version >= 5 { code::TRANSACTION_ABORTABLE } else { code::INVALID_TXN_STATE };
+        let verified = transactions.verify(id, claimed, &partitions).await;
+        verified.map(|each| each.into_iter().map(|is_in| if is_in { code::NONE } else { absent }).collect())
+    } else {
+        transactions.add(id, claimed, &partitions).await.map(|()| vec![code::NONE; partitions.len()])
+    };
+    outcome.unwrap_or_else(|refusal| vec![code_for(refusal, call.version >= 2); partitions.len()])
+}
+
+impl Handler for AddOffsetsToTxnRequest {
+    async fn handle(self, call: &mut Call) -> AddOffsetsToTxnResponse {
+        // A client may come here before it has looked for its group's coordinator.
+        let image = image_with(call, Ledger::Offsets).await.ok();
+        let error_code = match image.as_ref().and_then(|image| image.topic(OFFSETS_TOPIC)) {
+            Some(topic) => {
+                let partition = PartitionId { topic: topic.id, index: partition_of(&self.group_id, topic) as i32 };
+                let claimed = session(self.producer_id, self.producer_epoch);
+                let added = call.api.transactions.add(&self.transactional_id, claimed, &[partition]).await;
+                added.map_or_else(|refusal| code_for(refusal, call.version >= 2), |()| code::NONE)
+            }
+            None => code::COORDINATOR_NOT_AVAILABLE,
+        };
+        AddOffsetsToTxnResponse { error_code, ..Default::default() }
+    }
+}

@@ -1,0 +1,19 @@
+//! EndTxn.
+
+use super::{code_for, session};
+use crate::api::{Call, Handler};
+use crate::transaction::Ending;
+use crate::wire::transaction::end_txn::{EndTxnRequest, EndTxnResponse};
+
+impl Handler for EndTxnRequest {
+    async fn handle(self, call: &mut Call) -> EndTxnResponse {
+        let claimed = session(self.producer_id, self.producer_epoch);
+        let ending = Ending { is_commit: self.committed, is_v2: call.version >= 5 };
+        match call.api.transactions.end(&self.transactional_id, claimed, ending).await {
+            Ok(next) => {
+                EndTxnResponse { producer_id: next.producer.0, producer_epoch: next.epoch.0, ..Default::default() }
+            }
+            Err(refusal) => EndTxnResponse { error_code: code_for(refusal, call.version >= 2), ..Default::default() },
+        }
+    }
+}

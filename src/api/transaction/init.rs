@@ -1,0 +1,28 @@
+//! InitProducerId. Any broker serves a producer that is only idempotent.
+
+use super::{code_for, session};
+use crate::api::{Call, Handler, code};
+use crate::wire::init_producer_id::{InitProducerIdRequest, InitProducerIdResponse};
+
+impl Handler for InitProducerIdRequest {
+    async fn handle(self, call: &mut Call) -> InitProducerIdResponse {
+        let claimed = (self.producer_id != -1).then(|| session(self.producer_id, self.producer_epoch));
+        let outcome = match self.transactional_id.as_deref() {
+            _ if claimed.is_some() != (self.producer_epoch != -1) => Err(code::INVALID_REQUEST),
+            Some(id) => {
+                let begun = call.api.transactions.init(id, claimed, self.transaction_timeout_ms).await;
+                begun.map(|it| (it.producer, it.epoch.0)).map_err(|refusal| code_for(refusal, call.version >= 4))
+            }
+            None => {
+                let fresh = call.api.broker.new_producer_id().await;
+                fresh.map(|id| (id, 0)).map_err(|_| code::COORDINATOR_LOAD_IN_PROGRESS)
+            }
+        };
+        match outcome {
+            Ok((id, producer_epoch)) => {
+                InitProducerIdResponse { producer_id: id.0, producer_epoch, ..Default::default() }
+            }
+            Err(error_code) => InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() },
+        }
+    }
+}
