@@ -11,6 +11,7 @@ mod describe_cluster;
 mod describe_log_dirs;
 mod describe_topic_partitions;
 mod elect_leaders;
+mod enlisting;
 mod errands;
 mod fetch;
 mod find_coordinator;

@@ -32,6 +32,11 @@ impl Partition {
         (!is_open).then(|| Check { leader_epoch: self.leader_epoch(), asked_at })
     }
 
+    /// Whether a marker of the producer may have come since the check began.
+    pub fn has_voided(&self, check: Check, producer: ProducerId) -> bool {
+        self.progress.producers.borrow().has_turned_since(producer, check.asked_at)
+    }
+
     /// Like [`Self::append`], for a batch whose coordinator has said that its transaction includes the partition.
     pub fn append_checked(
         &self,

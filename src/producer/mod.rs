@@ -137,6 +137,10 @@ impl ProducerTable {
         self.sessions.get(&marker.producer).map_or(Ok(Verdict::Append), |session| session.judge_marker(marker, is_v2))
     }
 
+    pub fn has_turned_since(&self, producer: ProducerId, offset: Offset) -> bool {
+        self.sessions.get(&producer).is_some_and(|session| session.has_turned_since(offset))
+    }
+
     pub fn is_open(&self, producer: ProducerId, epoch: ProducerEpoch) -> bool {
         self.sessions.get(&producer).is_some_and(|session| session.is_open_under(epoch))
     }

@@ -95,6 +95,11 @@ impl Session {
         self.epoch == epoch && self.open_from().is_some()
     }
 
+    /// Whether a transaction has ended or begun from `offset` on. A marker lies before every beginning but the first.
+    pub fn has_turned_since(&self, offset: Offset) -> bool {
+        matches!(self.transaction, Transaction::Open { first: last } | Transaction::Ended { marker: last, .. } if last >= offset)
+    }
+
     pub fn judge(&self, batch: BatchProducer, leave: Option<Leave>) -> Result<Verdict, Refusal> {
         if batch.epoch < self.epoch {
             return Err(Refusal::OldEpoch { found: batch.epoch, current: self.epoch });
@@ -114,12 +119,7 @@ impl Session {
             (Transaction::Open { .. }, _) if !batch.is_transactional => Err(Refusal::InTransaction),
             _ if !batch.is_transactional || self.is_open_under(batch.epoch) => Ok(Verdict::Append),
             (_, None) => Err(Refusal::NoTransaction),
-            // A marker lies before the start of every transaction but the first.
-            (Transaction::Open { first: last } | Transaction::Ended { marker: last, .. }, Some(leave))
-                if last >= leave.asked_at =>
-            {
-                Err(Refusal::CheckVoid)
-            }
+            (_, Some(leave)) if self.has_turned_since(leave.asked_at) => Err(Refusal::CheckVoid),
             (_, Some(_)) => Ok(Verdict::Append),
         }
     }

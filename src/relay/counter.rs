@@ -67,7 +67,8 @@ impl Counter<'_> {
             if outcomes.is_empty() && !std::mem::take(&mut must_speak) {
                 return self.read(cx);
             }
-            let header = RequestHeader { api_key: Errands::KEY, api_version: self.version, correlation_id: 0 };
+            let header =
+                RequestHeader { api_key: Errands::KEY, api_version: self.version, correlation_id: Errands::KEY.into() };
             let mut frame = Writer::default();
             wire::encode_response::<Errands>(&mut frame, header, &Outcomes { outcomes });
             self.channel.outbound.push_frames(frame);

@@ -2,6 +2,7 @@
 
 mod client;
 mod server;
+mod writer;
 
 mod admin;
 mod cluster;
@@ -13,6 +14,7 @@ mod fetch;
 mod groups;
 mod metadata;
 mod offsets;
+mod opening;
 mod power_cuts;
 mod produce;
 mod retention;

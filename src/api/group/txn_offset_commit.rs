@@ -3,7 +3,7 @@
 use super::offsets::code_of_commit;
 use super::{client, code_of, code_of_outcome};
 use crate::api::code::{self, Code};
-use crate::api::{Call, Handler};
+use crate::api::{Call, Handler, enlisting};
 use crate::coordinator::{Admission, Unavailable};
 use crate::group::{Groups, Manner, Refusal};
 use crate::model::{ProducerEpoch, ProducerId};
@@ -62,11 +62,8 @@ async fn stage(call: &Call, commit: &OffsetCommitRequest, enlistment: Enlistment
     let Enlistment { producer, epoch, adds, .. } = enlistment;
     let unavailable = |cause: Unavailable| code_of(&cause.into());
     let partition = groups.partition_for(id).map_err(unavailable)?;
-    let check = partition.begin_check(producer, epoch);
-    if check.is_some() {
-        let enlistment = Enlistment { partitions: vec![partition.log().id()], ..enlistment };
-        call.api.relay.enlist(enlistment).await.into_iter().collect::<Result<(), _>>().map_err(code_of_enlistment)?;
-    }
+    let mut clearances = enlisting::clear(&call.api.relay, enlistment, std::slice::from_ref(&partition)).await;
+    let check = clearances.remove(0).map_err(code_of_enlistment)?;
     let decide = |groups: &mut Groups, turn: &mut _| {
         groups.with(turn, id, |group, step| group.commit(step, &client(call), commit, Manner::Transactional))
     };

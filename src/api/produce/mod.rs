@@ -13,12 +13,12 @@ use std::vec;
 use bytes::Bytes;
 
 pub use self::misdirected::Misdirected;
-use self::opening::{ADDS_PARTITIONS, Opening};
+use self::opening::{ADDS_PARTITIONS, Enlisting, Opening};
 use super::code::{self, Code};
 use super::routing::{self, TopicRef};
 use super::{Api, Caller, Hangup};
 use crate::broker::Broker;
-use crate::host::{Charge, LocalFuture};
+use crate::host::Charge;
 use crate::model::{Offset, Timestamp, TopicId};
 use crate::partition::{AppendRefusal, Assurance, Doubt, Partition, Receipt};
 use crate::record::{self, CheckedBatch, Rules};
@@ -47,7 +47,7 @@ pub struct Producing {
     next_slot: usize,
     receipt: Rc<Receipt>,
     /// No batch is appended while the transaction's coordinator is asked.
-    enlisting: Option<LocalFuture<'static, Vec<Opening>>>,
+    enlisting: Option<Enlisting>,
     openings: VecDeque<Opening>,
 }
 
@@ -147,7 +147,7 @@ impl Producing {
     pub fn append_some(&mut self, cx: &mut Context<'_>, broker: &Broker, caller: &Caller) {
         if let Some(enlisting) = &mut self.enlisting {
             let Poll::Ready(openings) = enlisting.as_mut().poll(cx) else { return };
-            (self.enlisting, self.openings) = (None, openings.into());
+            (self.enlisting, self.openings) = (None, openings);
         }
         let (now, mut began, mut untimed) = (broker.host.wall_time(), None, 0);
         while let Some(data) = self.next_batch() {
@@ -247,14 +247,16 @@ impl Producing {
         now: Timestamp,
     ) -> Result<(Offset, Timestamp), Refused> {
         let is_same = Rc::ptr_eq(partition, &opening.partition);
-        let verdict = opening.verdict.and(if is_same { Ok(()) } else { Err(EnlistRefusal::Unavailable) });
-        if let Err(EnlistRefusal::Unavailable | EnlistRefusal::Concurrent) = verdict {
+        let clearance = if is_same { opening.clearance } else { Err(EnlistRefusal::Unavailable) };
+        if let Err(EnlistRefusal::Unavailable | EnlistRefusal::Concurrent) = clearance {
             // The batch behind this one may find the coordinator back, and must not overtake its retry.
             batch.producer().into_iter().for_each(|first| partition.expect_first(first));
         }
-        verdict?;
         let is_v2 = self.header.api_version >= ADDS_PARTITIONS;
-        Ok(partition.append_checked(batch, opening.check, is_v2, now, &self.receipt, self.next_slot)?)
+        Ok(match clearance? {
+            Some(check) => partition.append_checked(batch, check, is_v2, now, &self.receipt, self.next_slot)?,
+            None => partition.append(batch, now, &self.receipt, self.next_slot)?,
+        })
     }
 
     /// Once every batch is assured or in doubt, adds the reply to `replies`, if the client wants one.

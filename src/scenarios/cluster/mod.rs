@@ -5,6 +5,7 @@ mod harness;
 mod admin;
 mod basics;
 mod coordinator;
+mod errands;
 mod followers;
 mod moves;
 mod quorum;

@@ -6,6 +6,7 @@ mod consumer;
 mod member;
 mod migration;
 mod offsets;
+mod pending;
 
 use bytes::Bytes;
 
