@@ -9,6 +9,7 @@ mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_log_dirs;
+mod describe_producers;
 mod describe_topic_partitions;
 mod elect_leaders;
 mod enlisting;
@@ -159,6 +160,7 @@ served! {
     wire::describe_cluster::DescribeClusterRequest,
     wire::describe_configs::DescribeConfigsRequest,
     wire::describe_log_dirs::DescribeLogDirsRequest,
+    wire::transaction::describe_producers::DescribeProducersRequest,
     wire::describe_quorum::DescribeQuorumRequest,
     wire::add_raft_voter::AddRaftVoterRequest,
     wire::remove_raft_voter::RemoveRaftVoterRequest,

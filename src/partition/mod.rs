@@ -5,6 +5,8 @@ mod follow;
 mod lead;
 mod progress;
 mod receipt;
+#[cfg(test)]
+mod tests;
 mod tie;
 mod transact;
 mod watch;

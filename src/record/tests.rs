@@ -394,3 +394,24 @@ fn first_at_or_after(batch: &[u8], target: Timestamp) -> Result<Option<(Offset, 
     for_each_time(batch, |offset, time| found = found.or((time >= target).then_some((offset, time))))?;
     Ok(found)
 }
+
+#[test]
+fn a_marker_is_kafkas_control_record_and_keeps_its_place_and_time_under_a_delete_horizon() {
+    for (is_commit, kind) in [(false, 0), (true, 1)] {
+        let marker = Marker { producer: ProducerId(9), epoch: ProducerEpoch(2), is_commit, coordinator_epoch: 258 };
+        let mut stored = vec![0; marker.batch(Timestamp(1000)).len()];
+        marker.batch(Timestamp(1000)).copy_to(&mut stored, Offset(40), LeaderEpoch(6));
+        let doomed = marker.with_delete_horizon(verify(&stored).unwrap(), Timestamp(7000));
+        assert_eq!([&stored, &doomed].map(|it| verify(it).unwrap().delete_horizon()), [None, Some(Timestamp(7000))]);
+        for batch in [stored, doomed] {
+            assert_eq!(Marker::read(&batch), Some(marker));
+            let decoded = kafka_protocol::records::RecordBatchDecoder::decode_all(&mut &batch[..]).unwrap();
+            let it = &decoded[0].records[0];
+            assert!(it.control && it.transactional);
+            assert_eq!((it.offset, it.partition_leader_epoch, it.timestamp), (40, 6, 1000));
+            assert_eq!((it.producer_id, it.producer_epoch), (9, 2));
+            assert_eq!(it.key.as_deref(), Some(&[0, 0, 0, kind][..]));
+            assert_eq!(it.value.as_deref(), Some(&[0, 0, 0, 0, 1, 2][..]));
+        }
+    }
+}

@@ -72,7 +72,7 @@ impl Cache {
         Self {
             recent: RefCell::new(Recent { limit: limits.recent_cache_bytes, bytes: 0, order: VecDeque::new() }),
             runs: RefCell::new(Shelf::new(limits.backlog_cache_bytes)),
-            indexes: RefCell::new(Shelf::new(limits.index_cache_bytes)),
+            indexes: RefCell::new(Shelf::new(limits.index_cache_bytes / 4 * 3)),
             aborts: RefCell::new(Shelf::new(limits.index_cache_bytes / 4)),
         }
     }

@@ -108,6 +108,9 @@ impl Log {
         self.summarise().await?;
         let Some(mut task) = self.task(pinned, haste) else { return Ok(()) };
         let (revision, expired_below) = (self.gate.revision(), task.expired_below);
+        // No power cut may take the marker of a transaction whose records have superseded others.
+        self.store.journal().sync().await;
+        self.sync().await?;
         (task.aborted, task.limit) = match self.earliest_aborted(task.limit).await {
             Err(_) if self.gate.revision() != revision => return Ok(()),
             outcome => outcome?,
