@@ -32,7 +32,7 @@ pub fn banner(config: &Config, ready: &Ready, cpus: &[usize]) -> String {
     lines.extend(config.log_dirs.iter().map(|dir| format!("  data      {}", dir.display())));
     lines.push(metadata);
     lines.push(format!("  memory    up to {} MiB for each core", config.core_memory_bytes >> 20));
-    let meaning = if config.topic_defaults.flush_messages == 1 {
+    let meaning = if config.topic_defaults.syncs_before_ack() {
         "the records are synced to the disk, and survive a power cut"
     } else {
         "the records are written to the disk, and survive the death of this process;\n            \

@@ -167,6 +167,11 @@ impl Default for TopicConfig {
 }
 
 impl TopicConfig {
+    /// Whether the topic promises that every acknowledged record survives a power cut.
+    pub fn syncs_before_ack(&self) -> bool {
+        self.flush_messages == 1
+    }
+
     pub(super) fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
         let mut config = Self::default();
         for (key, unit, least, name) in FALLBACKS {

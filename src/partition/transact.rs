@@ -83,11 +83,6 @@ impl Partition {
         Aborted::by(marker, first, offset).into_iter().for_each(|aborted| self.log.note_aborted(aborted));
     }
 
-    /// Whether the topic promises that every acknowledged record survives a power cut.
-    pub fn syncs_before_ack(&self) -> bool {
-        self.config().flush_messages == 1
-    }
-
     /// Every transaction with a record below it has a committed marker.
     #[inline]
     pub fn last_stable(&self) -> Offset {

@@ -72,7 +72,7 @@ impl Commons {
             syncing.clear();
         }
         let syncs =
-            |id| image.topic_by_id(id).is_some_and(|it| image.topic_config(it, &self.config).flush_messages == 1);
+            |id| image.topic_by_id(id).is_some_and(|it| image.topic_config(it, &self.config).syncs_before_ack());
         let mut topics = partitions.chunk_by(|a, b| a.topic == b.topic).map(|same| same[0].topic);
         topics.any(|id| *syncing.entry(id).or_insert_with(|| syncs(id)))
     }

@@ -293,8 +293,10 @@ fn a_transaction_over_a_synced_topic_survives_power_cuts() {
 }
 
 #[test]
-fn a_transaction_that_its_coordinator_has_lost_is_aborted() {
-    story(1, &["transaction.max.timeout.ms=20000"], async |cluster| {
+fn a_transaction_that_its_coordinator_has_lost_is_aborted_and_one_beside_it_is_not() {
+    let settings =
+        ["transaction.max.timeout.ms=20000", "transaction.abort.timed.out.transaction.cleanup.interval.ms=1000"];
+    story(1, &settings, async |cluster| {
         Client(cluster).begin(FIRST, 20 * SECOND).await;
         cluster[NODE].stop().await;
         for segment in cluster[NODE].files(TRANSACTIONS_TOPIC, ".log") {
@@ -303,8 +305,12 @@ fn a_transaction_that_its_coordinator_has_lost_is_aborted() {
         cluster.start().await;
         let client = Client(cluster);
         assert_eq!(client.state().await, Err(code::TRANSACTIONAL_ID_NOT_FOUND));
-        client.await_ends(TOPIC, 0, (0, 1)).await;
-        client.await_outcome(false).await;
+        cluster.pause(15 * SECOND).await;
+        let known = client.begin(FIRST, 20 * SECOND).await;
+        client.await_ends(TOPIC, 0, (0, 2)).await;
+        client.await_ends(TOPIC, 0, (1, 3)).await;
+        client.end(4, known, true).await.unwrap();
+        assert_eq!(client.await_ends(TOPIC, 0, (4, 4)).await, [0]);
     });
 }
 
@@ -377,7 +383,7 @@ fn a_full_coordinator_refuses_new_ids_until_old_ones_expire() {
         let session = client.init(600 * SECOND).await;
         let init =
             async |id: String, timeout| client.ask_once(5, &init_request(&id, timeout)).await.unwrap().error_code;
-        assert_eq!(init("x".repeat(40_000), SECOND).await, code::INVALID_REQUEST);
+        assert_eq!(init(String::new(), SECOND).await, code::INVALID_REQUEST);
         assert_eq!(init(ID.into(), 901 * SECOND).await, code::INVALID_TRANSACTION_TIMEOUT);
         let mut codes = Vec::new();
         for count in 0..60 {
