@@ -93,7 +93,7 @@ fn fill(connection: &mut Connection, topic: &Topic) -> Result<()> {
             PartitionProduceData { index, records: Some(records.into()) }
         };
         let data = TopicProduceData {
-            name: topic.name.clone(),
+            topic_id: topic.id,
             partition_data: (0..BULK.partitions as i32).map(batch).collect(),
             ..Default::default()
         };

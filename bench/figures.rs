@@ -29,6 +29,8 @@ pub enum Metric {
     BytesPerCpuSecond,
     RecordsPerSecond,
     RecordsPerCpuSecond,
+    CommitsPerSecond,
+    CommitsPerCpuSecond,
     P50,
     P99,
     P999,

@@ -153,6 +153,8 @@ fn label(metric: Metric) -> &'static str {
         Metric::BytesPerCpuSecond => "bytes per CPU-second",
         Metric::RecordsPerSecond => "records per second",
         Metric::RecordsPerCpuSecond => "records per CPU-second",
+        Metric::CommitsPerSecond => "commits per second",
+        Metric::CommitsPerCpuSecond => "commits per CPU-second",
         Metric::P50 => "latency p50",
         Metric::P99 => "latency p99",
         Metric::P999 => "latency p99.9",
@@ -182,7 +184,10 @@ fn show(metric: Metric, value: f64) -> String {
     match metric {
         Metric::BytesPerSecond => format!("{} MB/s", grouped(value / 1e6)),
         Metric::BytesPerCpuSecond | Metric::Resident | Metric::PeakResident => format!("{} MB", grouped(value / 1e6)),
-        Metric::RecordsPerSecond | Metric::RecordsPerCpuSecond => grouped(value),
+        Metric::RecordsPerSecond
+        | Metric::RecordsPerCpuSecond
+        | Metric::CommitsPerSecond
+        | Metric::CommitsPerCpuSecond => grouped(value),
         Metric::P50 | Metric::P99 | Metric::P999 | Metric::QuietP99 => format!("{} us", grouped(value * 1e6)),
         Metric::FromDisk | Metric::BrokerCpu | Metric::BusiestNodeCpu | Metric::GeneratorCpu | Metric::OtherCpu => {
             format!("{:.1}%", value * 100.0)

@@ -10,7 +10,7 @@ use super::figures::{Figures, Metric};
 use super::load::{Limit, Load, Work};
 use super::process::{self, Process};
 use super::warming::{Warming, Warmth};
-use super::workload::{self, BACKLOG_WRITTEN, Pattern, RETAINED_BYTES, Traffic};
+use super::workload::{self, BACKLOG_WRITTEN, Pattern, RETAINED_BYTES, TRANSACTION, Traffic};
 
 pub struct Session {
     endpoint: Endpoint,
@@ -79,6 +79,9 @@ impl Session {
         load.audit()?;
 
         let mut figures = rates(work, &before, &after);
+        if load.traffic.transactional {
+            count_commits(&mut figures);
+        }
         figures.insert(Metric::WarmedFor, warmed_for.as_secs_f64());
         for (metric, quantile) in [(Metric::P50, 0.5), (Metric::P99, 0.99), (Metric::P999, 0.999)] {
             figures.extend(load.latency(quantile).map(|latency| (metric, latency)));
@@ -111,6 +114,16 @@ struct Counters {
     broker_cpu: Option<Duration>,
     generator_cpu: Duration,
     at: Instant,
+}
+
+fn count_commits(figures: &mut Figures) {
+    let each = TRANSACTION.iter().sum::<u64>() as f64;
+    for (records, commits) in [
+        (Metric::RecordsPerSecond, Metric::CommitsPerSecond),
+        (Metric::RecordsPerCpuSecond, Metric::CommitsPerCpuSecond),
+    ] {
+        figures.extend(figures.get(&records).map(|records| (commits, records / each)));
+    }
 }
 
 fn rates(work: Work, before: &Counters, after: &Counters) -> Figures {

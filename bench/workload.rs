@@ -79,6 +79,8 @@ pub struct Traffic {
     pub replicas: usize,
     /// The consumer is in a follower's rack.
     pub from_follower: bool,
+    /// Each request is a [`TRANSACTION`], and is followed by its commit. Each producer is a transactional id.
+    pub transactional: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,7 +134,15 @@ impl Workload {
 
 impl Traffic {
     pub const fn flood(shape: Shape) -> Self {
-        Self { pattern: Pattern::Flood, shape, synced: false, retention: false, replicas: 1, from_follower: false }
+        Self {
+            pattern: Pattern::Flood,
+            shape,
+            synced: false,
+            retention: false,
+            replicas: 1,
+            from_follower: false,
+            transactional: false,
+        }
     }
 
     pub const fn replicated(self) -> Self {
@@ -157,6 +167,14 @@ pub const QUIET: Traffic = Traffic {
     pattern: Pattern::Paced(Some(Duration::from_millis(1))),
     ..Traffic::flood(Shape { partitions: 1, producers: 1, ..SINGLE })
 };
+
+/// The records that a transaction has in each partition.
+pub const TRANSACTION: [u64; 4] = [3, 3, 2, 2];
+
+const fn transactions(pattern: Pattern, producers: usize) -> Kind {
+    let shape = Shape { partitions: TRANSACTION.len(), producers, batches: TRANSACTION.len(), ..SINGLE };
+    Kind::Traffic(Traffic { pattern, transactional: true, ..Traffic::flood(shape) })
+}
 
 const MEMORY: (Metric, Option<Target>) = (PeakResident, Some(WithinMemoryBudget));
 
@@ -206,6 +224,20 @@ pub const WORKLOADS: &[Workload] = &[
         name: "quiet-synced",
         kind: Kind::Traffic(Traffic { synced: true, ..QUIET }),
         rows: &[(P50, Some(TimesKafkaAtMost(0.5))), (P99, Some(TimesKafkaAtMost(0.5))), (P999, None)],
+    },
+    Workload {
+        name: "transactions",
+        kind: transactions(Pattern::Flood, 256),
+        rows: &[
+            (CommitsPerSecond, Some(TimesKafkaAtLeast(3.0))),
+            (CommitsPerCpuSecond, Some(TimesKafkaAtLeast(3.0))),
+            MEMORY,
+        ],
+    },
+    Workload {
+        name: "transaction-latency",
+        kind: transactions(Pattern::Paced(Some(Duration::from_millis(4))), 8),
+        rows: &[(P50, None), (P99, Some(TimesKafkaAtMost(1.0 / 3.0))), (P999, None)],
     },
     Workload {
         name: "backlog",

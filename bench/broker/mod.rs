@@ -130,6 +130,7 @@ impl<'a> Launch<'a> {
             Program::Kafka(_) => kafka::properties(self.synced, clustered),
         };
         let racks = if clustered { cluster::properties(id) } else { String::new() };
+        let (replicas, in_sync) = (voters.len(), voters.len().min(2));
         let groups = super::group::properties();
         let voters = (1..).zip(voters).map(|(id, address)| format!("{id}@{address}")).collect::<Vec<_>>().join(",");
         let data: String = home.join("data").to_string_lossy().chars().map(escape).collect();
@@ -138,6 +139,7 @@ impl<'a> Launch<'a> {
              listeners=PLAINTEXT://{clients},CONTROLLER://{controller}\nadvertised.listeners=PLAINTEXT://{clients}\n\
              controller.listener.names=CONTROLLER\ncontroller.quorum.voters={voters}\nlog.dirs={data}\n\
              socket.send.buffer.bytes=-1\nsocket.receive.buffer.bytes=-1\n\
+             transaction.state.log.replication.factor={replicas}\ntransaction.state.log.min.isr={in_sync}\n\
              log.retention.check.interval.ms=1000\nlog.cleaner.backoff.ms=1000\n{groups}{racks}{own}"
         )
     }

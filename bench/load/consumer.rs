@@ -21,6 +21,7 @@ pub struct Consumer {
     topic_id: TopicId,
     /// Its `client.rack`, or empty.
     rack: String,
+    isolation_level: i8,
     partitions: Range<usize>,
     positions: Vec<Offset>,
     bytes_since_start: u64,
@@ -36,6 +37,7 @@ impl Consumer {
             connection,
             topic_id,
             rack,
+            isolation_level: 0,
             partitions,
             positions,
             bytes_since_start: 0,
@@ -62,6 +64,11 @@ impl Consumer {
             consumer.fetch()?;
             Ok(consumer)
         })
+    }
+
+    /// With `isolation.level=read_committed`.
+    pub fn of_committed(self) -> Self {
+        Self { isolation_level: 1, ..self }
     }
 
     pub fn bytes_since_start(&self) -> u64 {
@@ -107,6 +114,7 @@ impl Consumer {
             max_wait_ms: WAIT_MS_MAX,
             min_bytes: 1,
             max_bytes: FETCH_BYTES_MAX,
+            isolation_level: self.isolation_level,
             session_id: self.session_id,
             session_epoch: self.session_epoch,
             topics: vec![FetchTopic { topic: String::new(), topic_id: self.topic_id, partitions }],
@@ -125,6 +133,8 @@ impl Consumer {
             check(partition.error_code, "Fetch").with_context(|| format!("partition {index}"))?;
             let elsewhere = partition.preferred_read_replica;
             ensure!(elsewhere < 0, "the consumer of partition {index} was sent on to broker {elsewhere}");
+            let mut aborted = partition.aborted_transactions.iter().flatten();
+            ensure!(aborted.next().is_none(), "partition {index} holds an aborted transaction");
             let position = self.positions.get_mut((index as usize).wrapping_sub(self.partitions.start));
             let (Some(position), Records::Inline(batches)) = (position, &partition.records) else {
                 bail!("Fetch was answered for partition {index}, which it did not name");
@@ -136,12 +146,14 @@ impl Consumer {
     }
 }
 
-/// Moves past the whole batches. Kafka may end a reply with a part of one.
+/// Moves past the whole batches, of which markers are no work. Kafka may end a reply with a part of one.
 fn advance(position: &mut Offset, mut batches: &[u8]) -> Result<Work> {
     let mut work = Work::default();
     while let Some(header) = BatchHeader::view(batches).filter(|header| header.size() <= batches.len()) {
         ensure!(header.base_offset() == *position, "offset {} came in the place of {position}", header.base_offset());
-        work += Work { records: (header.next_offset() - *position) as u64, bytes: header.size() as u64 };
+        if !header.is_control() {
+            work += Work { records: (header.next_offset() - *position) as u64, bytes: header.size() as u64 };
+        }
         *position = header.next_offset();
         batches = &batches[header.size()..];
     }

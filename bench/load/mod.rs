@@ -5,6 +5,8 @@ mod link;
 mod patterns;
 mod producer;
 mod template;
+mod transactions;
+mod transactor;
 
 use std::net::SocketAddr;
 use std::ops::AddAssign;
@@ -19,6 +21,7 @@ use super::workload::{BACKLOG_READ, BACKLOG_WRITTEN, Pattern, Traffic};
 use crate::model::Offset;
 use consumer::Consumer;
 use producer::Producer;
+use transactions::Transactions;
 
 /// A run begins nothing new once it has reached either.
 #[derive(Clone, Copy, Debug)]
@@ -52,6 +55,8 @@ pub struct Load {
     topic: Topic,
     producers: Vec<Producer>,
     consumers: Vec<Consumer>,
+    /// Transactional traffic has these in the place of producers and consumers.
+    transactions: Option<Transactions>,
     /// Those of the last run, in nanoseconds.
     latencies: Histogram<u64>,
 }
@@ -61,6 +66,11 @@ impl Load {
     pub fn new(address: SocketAddr, traffic: Traffic, topic_settings: &[(&str, String)]) -> Result<Self> {
         let shape = traffic.shape;
         let topic = Topic::create(address, shape.partitions, traffic.replicas, topic_settings)?;
+        let latencies = Histogram::new_with_max(PATIENCE.as_nanos() as u64, 3)?;
+        if traffic.transactional {
+            let transactions = Some(Transactions::open(address, &topic, shape, traffic.pattern != Pattern::Flood)?);
+            return Ok(Self { traffic, topic, producers: Vec::new(), consumers: Vec::new(), transactions, latencies });
+        }
         let leaders = topic.leaders()?;
         let producers = (0..shape.producers).map(|place| Producer::open(&topic, &leaders, shape, place));
         let mut producers = producers.collect::<Result<Vec<_>>>()?;
@@ -79,12 +89,15 @@ impl Load {
             Pattern::Paced(_) => consumers[0].start_polling()?,
             Pattern::Backlog => _ = patterns::flood(&mut producers, Limit::bytes(BACKLOG_WRITTEN))?,
         }
-        let latencies = Histogram::new_with_max(PATIENCE.as_nanos() as u64, 3)?;
-        Ok(Self { traffic, topic, producers, consumers, latencies })
+        Ok(Self { traffic, topic, producers, consumers, transactions: None, latencies })
     }
 
     pub fn run(&mut self, limit: Limit) -> Result<Work> {
         self.latencies.reset();
+        if let Some(transactions) = &mut self.transactions {
+            let Pattern::Paced(interval) = self.traffic.pattern else { return transactions.flood(limit) };
+            return transactions.pace(interval.unwrap_or_default(), limit.time, &mut self.latencies);
+        }
         match self.traffic.pattern {
             Pattern::Flood => patterns::flood(&mut self.producers, limit),
             Pattern::Paced(interval) => {
@@ -113,7 +126,10 @@ impl Load {
         self.topic.end_offsets()
     }
 
-    pub fn audit(&self) -> Result<()> {
+    pub fn audit(&mut self) -> Result<()> {
+        if let Some(transactions) = &mut self.transactions {
+            return transactions.audit(&self.topic);
+        }
         let links = || self.producers.iter().flat_map(|producer| &producer.links);
         self.topic.audit(|index| links().map(|link| link.acknowledged()[index]).sum())
     }

@@ -19,7 +19,7 @@ impl Producer {
     pub fn open(topic: &Topic, leaders: &[Leader], shape: Shape, place: usize) -> Result<Self> {
         let identity = Connection::open(leaders[0].address)?.init_producer()?;
         let link = |leader: &Leader| {
-            Link::open(leader.address, Template::new(&topic.name, &leader.partitions, shape, identity, place), shape)
+            Link::open(leader.address, Template::new(topic.id, &leader.partitions, shape, identity, place), shape)
         };
         Ok(Self { links: leaders.iter().map(link).collect::<Result<_>>()?, next: place % leaders.len() })
     }

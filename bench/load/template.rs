@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::bench::client::{self, ACKS_ALL, PATIENCE};
 use crate::bench::workload::Shape;
-use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
+use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp, TopicId};
 use crate::record::{BatchBuilder, Restamper};
 use crate::wire::decode_request;
 use crate::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
@@ -29,7 +29,7 @@ pub struct Template {
 impl Template {
     /// The `place` among the topic's producers sets where this one starts its round of the `partitions`.
     pub fn new(
-        topic: &str,
+        topic_id: TopicId,
         partitions: &[usize],
         shape: Shape,
         (id, epoch): (ProducerId, ProducerEpoch),
@@ -44,7 +44,7 @@ impl Template {
         let batch = Bytes::from(builder.build());
         let batches = shape.batches.min(partitions.len());
         let partition_data = vec![PartitionProduceData { index: 0, records: Some(batch.clone()) }; batches];
-        let topic_data = vec![TopicProduceData { name: topic.into(), partition_data, ..Default::default() }];
+        let topic_data = vec![TopicProduceData { topic_id, partition_data, ..Default::default() }];
         let timeout_ms = PATIENCE.as_millis() as i32;
         let request = ProduceRequest { transactional_id: None, acks: ACKS_ALL, timeout_ms, topic_data };
         let frame = Bytes::from(client::frame(0, &request));
@@ -108,7 +108,7 @@ mod tests {
     fn patched_requests_go_round_the_partitions_with_sound_batches_in_sequence() {
         for shape in WORKLOADS.iter().filter_map(|workload| Some(workload.traffic()?.shape)) {
             let all: Vec<_> = (0..shape.partitions).collect();
-            let mut template = Template::new("t", &all, shape, (ProducerId(7), ProducerEpoch(1)), 3);
+            let mut template = Template::new(TopicId::default(), &all, shape, (ProducerId(7), ProducerEpoch(1)), 3);
             let (mut frame, mut written) = (template.frame().to_vec(), vec![0; shape.partitions]);
             for request in 0..(3 * shape.partitions / shape.batches) as i32 {
                 let now = Timestamp(1000 + i64::from(request));
@@ -136,7 +136,7 @@ mod tests {
     #[test]
     fn a_request_names_only_its_leaders_partitions_and_each_once() {
         let shape = Shape { partitions: 9, producers: 1, batches: 5, records: 1, value_bytes: 10 };
-        let mut template = Template::new("t", &[1, 4, 7], shape, (ProducerId(7), ProducerEpoch(1)), 0);
+        let mut template = Template::new(TopicId::default(), &[1, 4, 7], shape, (ProducerId(7), ProducerEpoch(1)), 0);
         let mut frame = template.frame().to_vec();
         template.patch(&mut frame, 0, Timestamp(0));
         let request = decode_request::<ProduceRequest>(&Bytes::from(frame).slice(4..)).unwrap();

@@ -89,7 +89,7 @@ impl<'a> Writer<'a> {
         builder.record(Timestamp(SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64), None, Some(&value));
         let batch = PartitionProduceData { index: self.partition as i32, records: Some(builder.build().into()) };
         let topic_data =
-            vec![TopicProduceData { name: self.topic.name.clone(), partition_data: vec![batch], ..Default::default() }];
+            vec![TopicProduceData { topic_id: self.topic.id, partition_data: vec![batch], ..Default::default() }];
         Ok(ProduceRequest {
             transactional_id: None,
             acks: ACKS_ALL,

@@ -177,7 +177,7 @@ impl Run<'_> {
         let clustered = jobs.iter().any(|(_, traffic)| traffic.replicas > 1);
         let (warmth, time) = session.warm(&mut loads, if clustered { Warming::JVM_CLUSTER } else { Warming::JVM })?;
         self.results.setting.push(format!("Kafka first ran for {time:.0?} on {}.", names(jobs)));
-        loads.iter().try_for_each(Load::audit)?;
+        loads.iter_mut().try_for_each(Load::audit)?;
         Ok((loads, warmth))
     }
 
