@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from functools import cache
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -19,8 +20,18 @@ from confluent_kafka.cimpl import NewTopic
 
 from programs import BOOTSTRAP, PATIENCE, Record
 
-ADMIN = AdminClient({"bootstrap.servers": BOOTSTRAP})
-PRODUCER = Producer({"bootstrap.servers": BOOTSTRAP, "enable.idempotence": True})
+# Where a test kills nodes, these clients are soon back, and do not complain.
+PROMPT = {"reconnect.backoff.max.ms": 500, "log_level": 2}
+
+
+@cache
+def admin(bootstrap: str) -> AdminClient:
+    return AdminClient({"bootstrap.servers": bootstrap, **PROMPT})
+
+
+@cache
+def producer(bootstrap: str) -> Producer:
+    return Producer({"bootstrap.servers": bootstrap, "enable.idempotence": True, **PROMPT})
 
 
 def fresh_name() -> str:
@@ -36,21 +47,23 @@ def wait_until(holds: Callable[[], bool], what: str) -> None:
 
 
 class Topic:
-    def __init__(self, partitions: int, settings: dict[str, str] | None = None) -> None:
-        self.name, self.partitions = fresh_name(), range(partitions)
-        ADMIN.create_topics([NewTopic(self.name, partitions, config=settings or {})])[self.name].result(PATIENCE)
-        wait_until(lambda: self.name in ADMIN.list_topics(timeout=PATIENCE).topics, "the topic is listed")
+    def __init__(self, partitions: int, settings: dict[str, str] | None = None, bootstrap: str = BOOTSTRAP) -> None:
+        self.name, self.partitions, self.bootstrap = fresh_name(), range(partitions), bootstrap
+        wanted = NewTopic(self.name, partitions, config=settings or {})
+        admin(bootstrap).create_topics([wanted])[self.name].result(PATIENCE)
+        wait_until(lambda: self.name in admin(bootstrap).list_topics(timeout=PATIENCE).topics, "the topic is listed")
 
-    def write(self, values: Iterable[str], key: str | None = None) -> None:
-        """Deals the values round the partitions."""
+    def write(self, values: Iterable[str], key: str | None = None, timestamp: int = 0) -> None:
+        """Deals the values round the partitions. A timestamp of 0 stands for now."""
         for index, value in enumerate(values):
-            PRODUCER.produce(self.name, value, key, index % len(self.partitions))
-        if PRODUCER.flush(PATIENCE):
+            producer(self.bootstrap).produce(self.name, value, key, index % len(self.partitions), timestamp=timestamp)
+        if producer(self.bootstrap).flush(PATIENCE):
             raise TimeoutError("the records are acknowledged")
 
-    def read(self) -> list[Record]:
+    def read(self, isolation: str = "read_committed") -> list[Record]:
         """Every record, ordered by partition and offset."""
-        settings = {"bootstrap.servers": BOOTSTRAP, "group.id": "unused", "fetch.wait.max.ms": 20}
+        settings = {"bootstrap.servers": self.bootstrap, "group.id": "unused", "fetch.wait.max.ms": 20, **PROMPT}
+        settings["isolation.level"] = isolation
         records, unfinished = [], set(self.partitions)
         with closing(Consumer(settings | {"enable.partition.eof": True, "enable.auto.commit": False})) as reader:
             reader.assign([TopicPartition(self.name, partition, OFFSET_BEGINNING) for partition in unfinished])
@@ -66,12 +79,18 @@ class Topic:
                     raise KafkaException(error)
         return sorted(records)
 
+    def consumed_by(self, group: str) -> int:
+        """The sum of the group's offsets in it. A consumer, unlike an admin client, waits out a failover."""
+        with closing(Consumer({"bootstrap.servers": self.bootstrap, "group.id": group, **PROMPT})) as reader:
+            found = reader.committed([TopicPartition(self.name, partition) for partition in self.partitions], PATIENCE)
+        return sum(max(partition.offset, 0) for partition in found)
+
 
 def committed(group: str) -> int:
     """The sum of the group's offsets."""
-    found = ADMIN.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result(PATIENCE)
+    found = admin(BOOTSTRAP).list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result(PATIENCE)
     return sum(max(partition.offset, 0) for partition in found.topic_partitions)
 
 
 def protocol_of(group: str) -> str:
-    return str(ADMIN.describe_consumer_groups([group])[group].result(PATIENCE).type.name.lower())
+    return str(admin(BOOTSTRAP).describe_consumer_groups([group])[group].result(PATIENCE).type.name.lower())

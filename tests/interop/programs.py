@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -18,9 +19,10 @@ BOOTSTRAP = os.environ["BOOTSTRAP"]
 PATIENCE = 90
 
 JVM = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
+JAVA = [*JVM, "-cp", f"{BUILD}/java:{BUILD}/java/*"]
 GO_CLIENTS = ["franz-go", "kafka-go", "sarama-1.0.0", "sarama-2.1.0", "sarama-2.8.0", "sarama-3.6.0"]
 COMMANDS = {
-    "java": [*JVM, "-cp", f"{BUILD}/java:{BUILD}/java/*", "Client"],
+    "java": [*JAVA, "Client"],
     "librdkafka": [sys.executable, f"{HERE}/python/client.py"],
     "kcat": [f"{HERE}/kcat/client"],
     **{name: [f"{BUILD}/go-client", name] for name in GO_CLIENTS},
@@ -81,3 +83,51 @@ def consumer(
         finally:
             watchdog.cancel()
             process.kill()
+
+
+class Pipeline:
+    """A running `shout` or `count`."""
+
+    def __init__(self, *arguments: str) -> None:
+        # RocksDB unpacks itself at each start, and a killed JVM leaves that behind.
+        self.unpacked = tempfile.TemporaryDirectory(dir=BUILD)
+        self.command = [*JAVA, f"-Djava.io.tmpdir={self.unpacked.name}", "Pipeline", *arguments]
+        self.paused_at: set[str] = set()
+        self.start()
+
+    def start(self) -> None:
+        self.process = subprocess.Popen(self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        assert self.process.stdin and self.process.stdout
+        self.input, self.output = self.process.stdin, self.process.stdout
+
+    def next_pause(self) -> str:
+        """Returns what it has just sent. Work that is done again after an abort goes on without a pause."""
+        watchdog = threading.Timer(PATIENCE, self.process.kill)
+        watchdog.start()
+        try:
+            for sent in map(str.strip, self.output):
+                if sent not in self.paused_at:
+                    self.paused_at.add(sent)
+                    return sent
+                self.resume()
+        finally:
+            watchdog.cancel()
+        raise subprocess.CalledProcessError(self.process.wait(), self.command)
+
+    def resume(self) -> None:
+        print(file=self.input, flush=True)
+
+    def stop_pausing(self) -> None:
+        self.input.close()
+
+    def kill(self) -> None:
+        with self.process:
+            self.process.kill()
+
+    def restart(self) -> None:
+        self.kill()
+        self.start()
+
+    def close(self) -> None:
+        self.kill()
+        self.unpacked.cleanup()
