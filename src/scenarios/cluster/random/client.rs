@@ -197,6 +197,11 @@ fn entries_of(bytes: &[u8]) -> Result<(Vec<Entry>, i64), record::Damage> {
     let (mut entries, mut next) = (Vec::new(), 0);
     for (header, batch) in record::batches(bytes) {
         record::verify(batch)?;
+        next = header.next_offset().0;
+        // These have a checker of their own.
+        if header.is_transactional() {
+            continue;
+        }
         let (producer, first) = header.producer().map_or((-1, -1), |producer| (producer.id.0, producer.first.0));
         record::for_each_record(batch, |record| {
             entries.push(Entry {
@@ -206,7 +211,6 @@ fn entries_of(bytes: &[u8]) -> Result<(Vec<Entry>, i64), record::Damage> {
                 content: content_of(record.key, record.value),
             });
         })?;
-        next = header.next_offset().0;
     }
     Ok((entries, next))
 }

@@ -96,6 +96,10 @@ impl Faults {
         Self { rng, kinds, remedies, down_until, broken_disks, excused, losses }
     }
 
+    pub fn may_jump_clocks(&self) -> bool {
+        self.kinds.contains(&Fault::JumpClock)
+    }
+
     /// Injects faults for a while, and then mends all that is still broken.
     pub async fn rage(&mut self, cluster: &mut Cluster, workload: &Workload, client: &mut Client, span: Duration) {
         let host = cluster.host();

@@ -8,6 +8,7 @@ mod faults;
 mod losses;
 mod producer;
 mod shape;
+mod transactions;
 mod workload;
 
 use std::rc::Rc;
@@ -33,14 +34,18 @@ struct Run {
 }
 
 impl Run {
-    /// Tries until nothing is amiss, while nodes that end are started again.
-    async fn eventually<T>(&mut self, mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, String>) -> T {
+    async fn eventually<T>(&mut self, attempt: impl AsyncFnMut(&mut Self) -> Result<T, String>) -> T {
+        self.in_time(Check::Recovers, attempt).await
+    }
+
+    /// Tries until nothing is amiss, while nodes that end are started again. `check` fails if that takes too long.
+    async fn in_time<T>(&mut self, check: Check, mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, String>) -> T {
         let deadline = self.client.host.now() + RECOVERY_MAX;
         loop {
             self.faults.tend(&mut self.cluster);
             match attempt(self).await {
                 Ok(outcome) => return outcome,
-                Err(amiss) if self.client.host.now() >= deadline => uphold(Check::Recovers.fails(amiss)),
+                Err(amiss) if self.client.host.now() >= deadline => uphold(check.fails(amiss)),
                 Err(amiss) => tracing::debug!("not recovered yet: {amiss}"),
             }
             self.cluster.pause(SECOND / 10).await;

@@ -59,7 +59,7 @@ pub const PARTITIONS: [Partition; 4] = [
 #[derive(Debug)]
 pub struct Shape {
     roles: &'static [Role],
-    settings: Vec<&'static str>,
+    pub settings: Vec<&'static str>,
     /// Every log syncs before it acknowledges, so the power may go everywhere at once.
     pub syncs_everything: bool,
 }

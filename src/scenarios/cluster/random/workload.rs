@@ -38,14 +38,20 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn start(world: &World, model: &Client) -> Self {
+    /// Only a producer for each of `partitions`.
+    pub fn writing(world: &World, model: &Client, partitions: impl IntoIterator<Item = Partition>) -> Self {
         let process = world.machine(MACHINE).boot();
         let workload = Self { model: model.another(process.host()), process, progress: Rc::default() };
-        // One partition has two producers.
-        for (number, partition) in PARTITIONS.into_iter().chain([PARTITIONS[0]]).enumerate() {
+        for (number, partition) in partitions.into_iter().enumerate() {
             let progress = workload.progress.clone();
             workload.spawn(move |client| produce(Producer::new(client, partition), number, progress));
         }
+        workload
+    }
+
+    pub fn start(world: &World, model: &Client) -> Self {
+        // One partition has two producers.
+        let workload = Self::writing(world, model, PARTITIONS.into_iter().chain([PARTITIONS[0]]));
         PARTITIONS.into_iter().for_each(|partition| workload.spawn(move |client| consume(client, partition)));
         workload.spawn(commit);
         workload.spawn(watch_epochs);

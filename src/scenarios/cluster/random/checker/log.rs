@@ -47,6 +47,8 @@ struct Slot {
 
 pub struct Log {
     partition: Partition,
+    /// They take up offsets of which nothing is known here.
+    has_transactions: bool,
     sent: BTreeMap<RecordId, Content>,
     slots: BTreeMap<i64, Slot>,
     offsets: BTreeMap<RecordId, i64>,
@@ -54,9 +56,10 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(partition: Partition) -> Self {
+    pub fn new(partition: Partition, has_transactions: bool) -> Self {
         Self {
             partition,
+            has_transactions,
             sent: BTreeMap::new(),
             slots: BTreeMap::new(),
             offsets: BTreeMap::new(),
@@ -160,6 +163,7 @@ impl Log {
         }
         match self.slots.range(gap.clone()).next() {
             Some((&offset, slot)) => self.gone(offset, slot, format_args!("broker {broker} lacks it")),
+            None if self.has_transactions => Ok(()),
             None => self.breaks(Check::PrefixesEqual, format_args!("broker {broker} lacks the offsets {gap:?}")),
         }
     }

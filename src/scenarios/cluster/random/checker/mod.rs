@@ -45,6 +45,16 @@ pub enum Check {
     NodesRun,
     #[error("the cluster recovers")]
     Recovers,
+    #[error("a transaction is all or nothing")]
+    AllOrNothing,
+    #[error("only what is committed is read")]
+    ReadsCommitted,
+    #[error("no fenced producer writes")]
+    FencesHold,
+    #[error("no last stable offset stays stuck")]
+    StableMoves,
+    #[error("no fatal code comes without cause")]
+    FatalHasCause,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -88,6 +98,7 @@ pub struct Tally {
 
 #[derive(Default)]
 pub struct Checker {
+    has_transactions: bool,
     logs: BTreeMap<Partition, Log>,
     /// The highest that each broker has described.
     epochs: BTreeMap<(Partition, i32), i32>,
@@ -99,8 +110,13 @@ pub struct Checker {
 }
 
 impl Checker {
+    /// For partitions that also hold the records and markers of transactions, which it is not shown.
+    pub fn beside_transactions() -> Self {
+        Self { has_transactions: true, ..Self::default() }
+    }
+
     fn log(&mut self, partition: Partition) -> &mut Log {
-        self.logs.entry(partition).or_insert_with(|| Log::new(partition))
+        self.logs.entry(partition).or_insert_with(|| Log::new(partition, self.has_transactions))
     }
 
     pub fn tally(&self) -> Tally {
