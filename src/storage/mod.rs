@@ -22,6 +22,8 @@ mod scrap;
 mod store;
 mod survey;
 mod tenancy;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -12,6 +12,7 @@ use std::time::Duration;
 use super::{Folder, Log};
 use crate::host::{Open, at_path};
 use crate::model::Offset;
+use crate::storage::checkpoint::Known;
 use crate::storage::index::Index;
 use crate::storage::{layout, scrap};
 use crate::wire::message;
@@ -45,6 +46,15 @@ pub struct Unfinished {
     pub kept: Option<Index>,
     /// `None` if the active segment is only shortened.
     pub cut: Option<Cut>,
+    /// Stands for the log meanwhile. It is true until step 2, and ignored after that.
+    pub before: Known,
+}
+
+impl Unfinished {
+    /// For a start, which writes no roster before it has finished the cut.
+    pub fn at_start(cut: Cut) -> Self {
+        Self { kept: None, cut: Some(cut), before: Known::default() }
+    }
 }
 
 impl Log {

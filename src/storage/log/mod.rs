@@ -168,6 +168,15 @@ impl State {
         self.committed.max(self.start())
     }
 
+    fn known(&self, log: PartitionId) -> Known {
+        if let Some(unfinished) = &self.unfinished {
+            return unfinished.before.clone();
+        }
+        let mark = self.synced.clone();
+        let (committed, start) = (self.committed.min(mark.offset), self.trimmed.start.min(mark.offset));
+        Known { log, generation: self.kept_generation, mark, committed, start }
+    }
+
     /// The base of the segment after the `nth` closed one.
     fn end_of_closed(&self, nth: usize) -> Offset {
         let active = || self.active.as_ref().map_or(self.tail.stored(), |active| active.index.base);
@@ -415,12 +424,8 @@ impl Log {
         self.serial
     }
 
-    /// While a truncation is unfinished, a crash may leave the old segments or the new, so it promises nothing.
     pub(super) fn known(&self) -> Known {
-        let state = self.state.borrow();
-        let mark = if state.unfinished.is_none() { state.synced.clone() } else { Mark::default() };
-        let (committed, start) = (state.committed.min(mark.offset), state.trimmed.start.min(mark.offset));
-        Known { log: self.id, generation: state.kept_generation, mark, committed, start }
+        self.state.borrow().known(self.id)
     }
 
     /// Keeps out everything that reads or changes the log's files.

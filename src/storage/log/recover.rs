@@ -85,7 +85,7 @@ impl Log {
             Some(mut identity) if identity.log == self.id => {
                 let mut state = self.state.borrow_mut();
                 (state.generation, state.kept_generation) = (identity.generation, identity.generation);
-                state.unfinished = identity.cuts.pop().map(|cut| Unfinished { kept: None, cut: Some(cut) });
+                state.unfinished = identity.cuts.pop().map(Unfinished::at_start);
                 state.trimmed = identity.trimmed;
                 state.learn(identity.synced, identity.committed);
             }
@@ -149,7 +149,7 @@ impl Log {
             state.trimmed.cut(cut.end);
             state.generation += 1;
             (state.kept_generation, state.synced, state.damage) = (state.generation, Mark::default(), None);
-            state.unfinished = Some(Unfinished { kept: None, cut: Some(cut) });
+            state.unfinished = Some(Unfinished::at_start(cut));
         }
         self.finish_cut().await?;
         Ok(true)

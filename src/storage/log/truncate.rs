@@ -204,18 +204,18 @@ impl Log {
 
     /// Only the active segment is cut in place. Any other is left closed, because it may have gaps.
     fn end_at(&self, kept: Index) {
-        let mut state = self.state.borrow_mut();
+        let (before, mut state) = (self.known(), self.state.borrow_mut());
         cache::cut_recent(&self.recent, kept.end);
         if let Some(active) =
             state.active.as_ref().filter(|it| it.index.base == kept.base && state.trimmed.start <= kept.end)
         {
             let active = Active { index: kept.clone(), reserved: active.reserved };
-            return state.end_with(active, Unfinished { kept: Some(kept), cut: None });
+            return state.end_with(active, Unfinished { kept: Some(kept), cut: None, before });
         }
         self.recent.take();
         state.closed.retain(|closed| closed.base < kept.base);
         state.closed.extend((kept.size > 0).then(|| Closed::new(&kept, self.host().wall_time())));
-        state.end_with(Active::empty(kept.end), Unfinished { cut: Some(Cut::after(&kept)), kept: Some(kept) });
+        state.end_with(Active::empty(kept.end), Unfinished { cut: Some(Cut::after(&kept)), kept: Some(kept), before });
     }
 
     /// The caller holds every lock.
@@ -223,8 +223,8 @@ impl Log {
         self.ledger.clear();
         self.recent.take();
         {
-            let mut state = self.state.borrow_mut();
-            state.end_with(Active::empty(start), Unfinished { kept: None, cut: Some(Cut::all(start)) });
+            let (before, mut state) = (self.known(), self.state.borrow_mut());
+            state.end_with(Active::empty(start), Unfinished { kept: None, cut: Some(Cut::all(start)), before });
             (state.closed, state.epochs, state.damage) = (Vec::new(), Epochs::default(), None);
             (state.trimmed, state.committed) = (Trimmed { tombstones_gone_below, ..Trimmed::default() }, start);
         }

@@ -1,0 +1,98 @@
+use super::*;
+
+/// Partition 0 has two closed segments and an active one, and partition 1 has a batch in the journal of core 1.
+async fn fill(node: &Node) {
+    node.replica(0).write("abcdefg", LARGE).await;
+    node.replica(1).write("j", SMALL).await;
+    node.host.sleep(2 * SECOND).await;
+}
+
+/// Two starts fail alike, since the first leaves the evidence. Then the hook agrees, and is not asked again.
+async fn start_despite(stage: &Stage, loss: Loss, message: &str) -> Node {
+    for _ in 0..2 {
+        let failure = stage.try_start(false).await.err().unwrap().to_string();
+        assert!(failure.contains(message), "{failure}");
+    }
+    stage.try_start(true).await.unwrap();
+    assert_eq!(stage.losses.take(), [loss; 3]);
+    stage.start().await
+}
+
+#[test]
+fn a_log_is_cut_before_a_missing_segment_if_the_hook_agrees() {
+    for (segment, left) in [(0, ""), (1, "abc"), (2, "abcdef")] {
+        for stops in [true, false] {
+            story(2, &[], async |stage, node| {
+                fill(&node).await;
+                if stops {
+                    node.stop().await.unwrap();
+                }
+                stage.machine.remove(&stage.files(".log")[segment]);
+                let node = start_despite(stage, Loss::Log(id(0)), &format!("0{}.log: is missing", 3 * segment)).await;
+                node.replica(0).write("x", SMALL).await;
+                assert_eq!(node.replica(0).tags().await, format!("{left}x"));
+                assert_eq!(node.replica(1).tags().await, "j");
+            });
+        }
+    }
+}
+
+#[test]
+fn a_damaged_journal_or_checkpoint_is_given_up_if_the_hook_agrees() {
+    for (file, message) in
+        [("0.journal", "0.journal: is damaged at byte 0"), ("checkpoint", "checkpoint: its checksum")]
+    {
+        story(2, &[], async |stage, node| {
+            fill(&node).await;
+            stage.machine.flip_byte(format!("/a/journal/1/{file}"), 20);
+            let node = start_despite(stage, Loss::Journal(ShardId(1)), message).await;
+            assert_eq!([node.replica(0).tags().await, node.replica(1).tags().await], ["abcdefg", ""]);
+        });
+    }
+}
+
+#[test]
+fn what_was_removed_is_noticed_once_and_the_start_goes_on_whatever_the_hook_says() {
+    let journal = Loss::Journal(ShardId(1));
+    let cases = [("/a/t-0", Loss::Log(id(0))), ("/a/journal/1", journal), ("/a/journal/1/0.journal", journal)];
+    for ((path, loss), answer) in cases.into_iter().flat_map(|case| [(case, true), (case, false)]) {
+        story(2, &[], async |stage, node| {
+            fill(&node).await;
+            stage.machine.remove(path);
+            stage.try_start(answer).await.unwrap();
+            assert_eq!(stage.losses.take(), [loss]);
+            let node = stage.start().await;
+            let left = if loss == journal { ["abcdefg", ""] } else { ["", "j"] };
+            assert_eq!([node.replica(0).tags().await, node.replica(1).tags().await], left);
+        });
+    }
+}
+
+#[test]
+fn the_roster_knows_an_idle_log_through_a_change_of_cores() {
+    story(2, &[], async |stage, node| {
+        fill(&node).await;
+        node.stop().await.unwrap();
+        stage.cores.set(1);
+        stage.start().await;
+        stage.machine.remove("/a/t-1");
+        stage.cores.set(3);
+        stage.try_start(true).await.unwrap();
+        assert_eq!(stage.losses.take(), [Loss::Log(id(1))]);
+    });
+}
+
+#[test]
+fn a_folder_that_was_moved_to_another_log_dir_is_no_loss() {
+    story(2, &[], async |stage, node| {
+        fill(&node).await;
+        node.replica(0).commit(Offset(7));
+        node.stop().await.unwrap();
+        node.host.disk().rename("/a/t-0".as_ref(), "/b/t-0".as_ref()).await.unwrap();
+        for dir in log_dirs() {
+            node.host.sync_folder(&dir).await;
+        }
+        let replica = stage.start().await.replica(0);
+        assert_eq!((replica.tags().await.as_str(), replica.log.committed()), ("abcdefg", Offset(7)));
+    });
+}
