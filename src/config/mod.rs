@@ -30,7 +30,6 @@ use self::listeners::Listeners;
 pub use self::report::{ConfigError, Notice};
 pub use self::settings::items;
 use self::settings::{INT_MAX, Settings, boolean, number};
-pub use self::throttle::Throttled;
 pub use self::topic::{TopicConfig, TopicConfigError, value_bytes_max};
 pub use self::value::Kind;
 use crate::model::NodeId;

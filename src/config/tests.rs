@@ -1,5 +1,6 @@
 //! Whole configurations, as an operator writes them.
 
+use super::throttle::Throttled;
 use super::*;
 use crate::model::ShardId;
 

@@ -17,7 +17,6 @@ fn a_cluster_of_one_keeps_what_it_synced() {
 }
 
 #[test]
-#[ignore = "needs replication"]
 fn a_new_leader_knows_a_retry() {
     story(3, &[], async |cluster| {
         cluster.create("orders", 1, &[]).await;
@@ -31,7 +30,6 @@ fn a_new_leader_knows_a_retry() {
 }
 
 #[test]
-#[ignore = "needs replication"]
 fn what_an_isolated_leader_took_is_cut() {
     story(3, &[], async |cluster| {
         cluster.create("orders", 1, &[]).await;
@@ -48,7 +46,6 @@ fn what_an_isolated_leader_took_is_cut() {
 }
 
 #[test]
-#[ignore = "needs replication"]
 fn a_wiped_broker_is_rebuilt_under_a_controller_of_its_own() {
     story_of(&[Role::Controller, Role::Broker, Role::Broker, Role::Broker], &[], async |cluster| {
         cluster.place("orders", &[&[2, 3, 4]], &[]).await;

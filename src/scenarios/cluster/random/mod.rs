@@ -111,7 +111,7 @@ fn assert_busy(runs: &[(Tally, u64)]) {
 }
 
 #[test]
-#[ignore = "needs replication"]
+#[ignore = "takes minutes"]
 fn a_cluster_keeps_its_promises() {
     assert_busy(&for_seeds(0..200, |seed| run(seed, CLUSTERS)));
 }
@@ -128,7 +128,6 @@ fn assert_replays(clusters: &[&'static [Role]]) {
 }
 
 #[test]
-#[ignore = "needs replication"]
 fn a_seed_of_a_cluster_replays_exactly() {
     assert_replays(CLUSTERS);
 }
