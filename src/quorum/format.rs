@@ -84,8 +84,8 @@ fn seal_in_blocks(value: &impl Stored) -> Vec<u8> {
 
 impl Mark {
     /// Two copies, a block apart. Each lies within one sector, so a torn write leaves each either old or new.
-    pub fn to_blocks(&self) -> Vec<u8> {
-        seal_in_blocks(self).repeat(2)
+    pub fn to_blocks(self) -> Vec<u8> {
+        seal_in_blocks(&self).repeat(2)
     }
 
     /// The later of the copies that are intact. They differ only after a write that nobody was told of.
