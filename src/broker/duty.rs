@@ -20,6 +20,8 @@ const ROUND_MIN: Duration = Duration::from_millis(10);
 /// How long a partition waits before it asks again for the epoch that the controller could not commit.
 const RENEWAL_PAUSE: Duration = Duration::from_millis(500);
 
+const RENEWALS_MAX: usize = 128;
+
 /// Whatever has no effect is found again in a later round.
 #[derive(Default)]
 struct Findings {
@@ -123,10 +125,13 @@ impl Broker {
     async fn renew_epochs(&self) {
         let commons = self.replicas.borrow().commons().clone();
         loop {
-            let (partition, spent) = commons.next_spent_epoch().await;
-            while self.controller.renew_epoch(partition, spent).await.is_err() {
-                self.host.sleep(RENEWAL_PAUSE).await;
-            }
+            let renew = async |(partition, spent)| {
+                while self.controller.renew_epoch(partition, spent).await.is_err() {
+                    self.host.sleep(RENEWAL_PAUSE).await;
+                }
+            };
+            // The controller commits together what it is asked together.
+            futures_util::future::join_all(commons.next_spent_epochs(RENEWALS_MAX).await.into_iter().map(renew)).await;
         }
     }
 }

@@ -26,7 +26,7 @@ use crate::config::Config;
 use crate::controller;
 use crate::host::mailbox::Subscriber;
 use crate::host::{Event, Host, Instant, Mutex, Sleep};
-use crate::metadata::Image;
+use crate::metadata::{Image, node_of};
 use crate::model::{BrokerId, Incarnation, PartitionId, ProducerId, TopicId, TopicName};
 use crate::partition::Partition;
 use crate::producer;
@@ -146,14 +146,14 @@ impl Broker {
         futures_lite::future::zip(follow, self.do_duty()).await;
     }
 
-    /// Whether a throttle covers this replica, when it is behind or feeds one that is.
-    pub fn is_throttled(&self, partition: &Partition, direction: Direction) -> bool {
+    /// Whether the topic lists a replica for a throttle, which holds while it is behind or feeds one that is.
+    pub fn is_throttled(&self, partition: &Partition, direction: Direction, replica: BrokerId) -> bool {
         let config = partition.config();
         let replicas = match direction {
             Direction::Sending => &config.leader_throttled,
             Direction::Receiving => &config.follower_throttled,
         };
-        replicas.covers(partition.log().id().index, self.config.node_id) && self.throttle_rate(direction).is_some()
+        replicas.covers(partition.log().id().index, node_of(replica))
     }
 
     pub fn count_throttled(&self, direction: Direction, bytes: usize) {

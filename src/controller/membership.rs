@@ -83,6 +83,7 @@ impl Command for Registration {
         }
         let (logs, incarnation) = (self.logs(former), Incarnation(image.last_incarnation().0 + 1));
         let has_other_cores = former.is_none_or(|former| former.cores != self.node.cores);
+        controller.heard.remove(&id);
         draft.push(Record::Node(Node { incarnation, standing: Standing::Fenced, ..self.node.clone() }));
         controller.revise_all(now, draft, |revision| match (replica_on(id, revision), logs) {
             (Some(replica), Logs::Doubtful) => revision.doubt(replica),
@@ -108,7 +109,12 @@ impl Command for Heartbeat {
         };
         let expiry = (self.node != controller.config.node_id).then(|| now + controller.config.cluster.session_timeout);
         controller.sessions.insert(self.node, expiry);
-        controller.set_standing(now, draft, &[self.node], standing);
+        let is_news = controller.heard.insert(self.node);
+        if !controller.set_standing(now, draft, &[self.node], standing) && is_news {
+            controller.revise_all(now, draft, |_| {});
+        }
+        // This draft may be dropped.
+        controller.has_reviewed &= !is_news;
         Ok(())
     }
 }
@@ -148,14 +154,15 @@ impl Controller {
         self.set_standing(now, draft, &silent, Standing::Fenced);
     }
 
-    /// Nodes that go together are fenced together, so that none of them is elected in between.
-    fn set_standing(&self, now: Instant, draft: &mut Draft, nodes: &[NodeId], standing: Standing) {
+    /// Nodes that go together are fenced together, so that none of them is elected in between. Returns whether any changed.
+    fn set_standing(&self, now: Instant, draft: &mut Draft, nodes: &[NodeId], standing: Standing) -> bool {
         let changes = |id: &&NodeId| draft.image().node(**id).is_some_and(|node| node.standing != standing);
         let changed: Vec<_> = nodes.iter().filter(changes).collect();
         if !changed.is_empty() {
-            changed.into_iter().for_each(|&id| draft.push(Record::Standing(id, standing)));
+            changed.iter().for_each(|&&id| draft.push(Record::Standing(id, standing)));
             self.revise_all(now, draft, |_| {});
         }
+        !changed.is_empty()
     }
 }
 

@@ -16,7 +16,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use self::command::{AllocateProducerIds, Numbered, Order, Outcomes, Urgency};
@@ -49,11 +49,13 @@ pub struct Controller {
     random: fastrand::Rng,
     /// When each node is fenced unless it is heard from. `None` is for our own process, which lives as long as we do.
     sessions: BTreeMap<NodeId, Option<Instant>>,
+    /// The nodes whose present incarnations have sent a heartbeat to this controller.
+    heard: BTreeSet<NodeId>,
     /// What the replicas of leaderless partitions have said of their logs.
     reports: Map<PartitionId, Reports>,
     next_tick: Instant,
     next_rebalance: Option<Instant>,
-    /// Whether the partitions have been judged by this node's settings, which may differ from the last controller's.
+    /// Whether the partitions have been judged by this node's settings, and since a node was first heard.
     has_reviewed: bool,
 }
 
@@ -64,6 +66,7 @@ impl Controller {
             config: config.clone(),
             random: fastrand::Rng::with_seed(seed),
             sessions: image.nodes().map(|node| (node.id, Some(now + config.cluster.session_timeout))).collect(),
+            heard: BTreeSet::new(),
             reports: Map::default(),
             next_tick: now + TICK.min(config.cluster.session_timeout),
             next_rebalance: config.cluster.leader_rebalance_interval.map(|interval| now + interval),

@@ -6,7 +6,7 @@ use super::{Controller, Draft, Outcomes, Refusal};
 use crate::config::{self, DescribedSetting, Kind, Layers, Overrides};
 use crate::host::Instant;
 use crate::metadata::{self, Image, Record};
-use crate::model::{NodeId, Set, TopicName};
+use crate::model::{NodeId, PartitionId, Set, TopicName};
 use crate::wire::{choice, message};
 
 choice! {
@@ -45,9 +45,26 @@ impl Command for AlterSettings {
     type Reply = Outcomes<()>;
 
     fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<Self::Reply, Refusal> {
-        let outcomes = controller.alter(draft, &self.alterations);
+        let (before, outcomes) = (draft.image().clone(), controller.alter(draft, &self.alterations));
         // A lower min.insync.replicas ends eligibility, and unclean elections may have been allowed.
-        controller.revise_all(now, draft, |_| {});
+        if !draft.image().has_same_defaults(&before) {
+            controller.revise_all(now, draft, |_| {});
+            return Ok(outcomes);
+        }
+        let mut altered = Vec::new();
+        for alteration in &self.alterations {
+            if let Subject::Topic(name) = &alteration.subject
+                && let Some(topic) = draft
+                    .image()
+                    .topic(name)
+                    .filter(|it| before.topic(name).is_some_and(|old| old.configs != it.configs))
+            {
+                altered.extend(
+                    (0..topic.partitions.len() as i32).map(|index| (PartitionId { topic: topic.id, index }, ())),
+                );
+            }
+        }
+        controller.revise(now, draft, altered, |_, ()| {});
         Ok(outcomes)
     }
 }

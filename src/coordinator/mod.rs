@@ -103,7 +103,10 @@ impl<M: Machine> Coordinator<M> {
 
     /// Has the machine that holds `key` decide something. Dropping the future does not undo the decision.
     pub async fn decide<T>(&self, key: &str, decide: impl FnOnce(&mut M, &mut Turn) -> T) -> Result<T, Unavailable> {
-        poll_fn(|cx| self.uncommitted.poll_room(cx)).await;
+        if self.uncommitted.is_spent() {
+            let (host, room) = (&self.broker.host, poll_fn(|cx| self.uncommitted.poll_room(cx)));
+            host.until(host.now() + tenure::COMMIT_PATIENCE, room).await.ok_or(Unavailable::Storage)?;
+        }
         let index = self.catch_up().topic(M::TOPIC).map(|topic| partition_of(key, topic));
         let tenure = index.and_then(|index| self.tenures.borrow().as_ref()?.get(&index).cloned());
         tenure.ok_or(Unavailable::NotCoordinator)?.ask(decide).await

@@ -23,7 +23,7 @@ use crate::record::{CheckedBatch, Rules};
 const PAUSE_AFTER_WRITE: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_LOAD: Duration = Duration::from_secs(30);
 /// How long a reply waits for the followers, as with Kafka's `offsets.commit.timeout.ms`.
-const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
+pub const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 /// What a write costs beyond its bytes, in its replies and in the queues on its way to the disk.
 const WRITE_OVERHEAD_BYTES: usize = 512;
 

@@ -58,14 +58,15 @@ impl Outbound {
     }
 
     /// The gaps of `frames` are filled with `records`.
-    pub fn push(&mut self, frames: Writer, records: Vec<impl Into<Part>>) {
+    pub fn push(&mut self, frames: Writer, records: impl IntoIterator<IntoIter: ExactSizeIterator, Item: Into<Part>>) {
+        let mut records = records.into_iter();
         let (frame, gaps) = frames.finish();
         if frame.is_empty() {
             return;
         }
         self.memory.set(self.memory.amount() + frame.capacity() + records.len() * size_of::<Part>());
         self.unsent += frame.len();
-        let (mut frame, mut records, mut cut) = (Bytes::from(frame), records.into_iter(), 0);
+        let (mut frame, mut cut) = (Bytes::from(frame), 0);
         for gap in gaps {
             self.parts.push_back(Part::Bytes(frame.split_to(gap.at - cut)));
             cut = gap.at;

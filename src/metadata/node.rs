@@ -38,6 +38,8 @@ message! {
         process: Uuid [..] tag 4,
         peer_version_min: i16 [..] tag 5 = 0,
         peer_version_max: i16 [..] tag 6 = 0,
+        /// The default of its file.
+        min_insync_replicas: i32 [..] tag 7 = 1,
     }
 
     /// The advertised address of one listener on shard 0.

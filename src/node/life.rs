@@ -141,6 +141,7 @@ impl Life<'_> {
             port_step: config.port_step,
             endpoints: endpoints.collect(),
             folder,
+            min_insync_replicas: config.topic_defaults.min_insync_replicas,
             boot: self.host.boot_id(),
             process: self.host.random_uuid(),
             peer_version_min: *PEER_VERSIONS.start(),

@@ -48,14 +48,13 @@ impl Commons {
         self.repaired.raise();
     }
 
-    /// Waits for a partition that needs a new epoch before it takes appends again.
-    pub async fn next_spent_epoch(&self) -> (PartitionId, LeaderEpoch) {
-        loop {
-            if let Some(spent) = self.spent_epochs.borrow_mut().pop_front() {
-                return spent;
-            }
+    /// Waits for partitions that need new epochs before they take appends again, and returns `most` of them.
+    pub async fn next_spent_epochs(&self, most: usize) -> Vec<(PartitionId, LeaderEpoch)> {
+        while self.spent_epochs.borrow().is_empty() {
             self.repaired.wait().await;
         }
+        let mut spent = self.spent_epochs.borrow_mut();
+        std::iter::from_fn(|| spent.pop_front()).take(most).collect()
     }
 
     /// Has work on a log's files done to its end, when its turn comes.

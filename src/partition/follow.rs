@@ -37,6 +37,9 @@ impl Partition {
 
     pub fn untie(&self, tie: &Tie) {
         self.progress.sever(|other| std::ptr::eq(other, tie));
+        if !self.serves_readers() {
+            self.progress.rouse_readers();
+        }
     }
 
     /// Whether no write and no cut is under way. The leader's tie is rung when one ends.
@@ -75,29 +78,48 @@ impl Partition {
             let partition = self.clone();
             self.progress.commons.add_chore(async move {
                 let may = start <= partition.high_watermark() && !partition.progress.is_cutting.get();
-                // A log that cannot record it has failed, and is matched again after its repair.
-                let is_done = may && partition.log.follow_start(start).await.is_ok();
+                let has_failed = may && partition.log.follow_start(start).await.is_err();
                 partition.is_trimming.set(false);
-                if is_done {
-                    partition.progress.ring();
+                if has_failed {
+                    partition.progress.sever(|_| !partition.is_elected())
+                } else {
+                    partition.progress.ring()
                 }
             });
         }
     }
 
-    /// Drops the records from `end` on, and those of epochs after `epoch`.
-    pub fn cut(self: &Rc<Self>, epoch: LeaderEpoch, end: Offset) {
+    /// `None` while it is being moved, since a crash could still take it back.
+    pub fn recorded_start(&self) -> Option<Offset> {
+        (!self.is_trimming.get()).then(|| self.start())
+    }
+
+    /// An in-sync replica can be elected at any moment, so it gives up nothing that it knows to be committed.
+    fn may_end_at(&self, end: Offset) -> bool {
+        end >= self.high_watermark() || !matches!(*self.progress.role.borrow(), Role::Follower { is_in_sync: true, .. })
+    }
+
+    /// Begins to drop the records from `end` on, and those of epochs after `epoch`. Returns false if it will not.
+    pub fn cut(self: &Rc<Self>, epoch: LeaderEpoch, end: Offset) -> bool {
         let end = self.log.end_of_epoch(epoch).map_or(self.log.end(), |(_, its_end)| its_end).min(end);
+        if !self.may_end_at(end) {
+            return false;
+        }
         if end < self.high_watermark() && self.log.damage().is_none() {
             let (name, committed) = (self.log.folder().display(), self.high_watermark());
             tracing::warn!("{name} drops committed records from {end} to {committed}, which its leader lacks");
         }
         self.reshape(async move |partition| partition.log.truncate(end).await);
+        true
     }
 
-    /// Drops every record, and goes on from `start`.
-    pub fn restart_at(self: &Rc<Self>, start: Offset, tombstones_gone_below: Offset) {
-        self.reshape(async move |partition| partition.log.restart_at(start, tombstones_gone_below).await);
+    /// Begins to drop every record, and to go on from `start`. Returns false if it will not.
+    pub fn restart_at(self: &Rc<Self>, start: Offset, tombstones_gone_below: Offset) -> bool {
+        let may = self.may_end_at(start);
+        if may {
+            self.reshape(async move |partition| partition.log.restart_at(start, tombstones_gone_below).await);
+        }
+        may
     }
 
     fn reshape(self: &Rc<Self>, work: impl AsyncFnOnce(&Self) -> io::Result<()> + 'static) {

@@ -146,9 +146,14 @@ impl Partition {
         self.progress.advance();
     }
 
-    /// What every replica is known to hold.
+    pub fn producers_forgotten_below(&self) -> Offset {
+        self.progress.producers.borrow().last_batches().min().unwrap_or(self.log.end())
+    }
+
+    /// What every replica is known to hold. Only compaction asks, so other topics spare their followers the news.
     pub fn everywhere(&self) -> Option<Offset> {
-        self.followers().map(|followers| followers.everywhere(self.high_watermark()))
+        let limit = if self.config().cleanup.compact { self.high_watermark() } else { Offset(0) };
+        self.followers().map(|followers| followers.everywhere(limit))
     }
 
     /// Keeps the time of a leader. Returns the ISR to ask the controller for, if it should change.

@@ -126,10 +126,13 @@ impl Partition {
         self.progress.ring();
     }
 
-    /// A follower that has fallen behind sends its consumers back to the leader.
+    /// A follower that has fallen behind, or has lost touch with its leader, sends its consumers back.
     pub fn serves_readers(&self) -> bool {
-        let is_current =
-            matches!(*self.progress.role.borrow(), Role::Leader(_) | Role::Follower { is_in_sync: true, .. });
+        let is_current = match *self.progress.role.borrow() {
+            Role::Leader(_) => true,
+            Role::Follower { is_in_sync, .. } => is_in_sync && !self.progress.ties.borrow().is_empty(),
+            Role::Idle => false,
+        };
         is_current && !self.progress.is_cutting.get()
     }
 

@@ -160,11 +160,10 @@ impl Writers {
         std::mem::take(&mut self.uncommitted).iter().for_each(|waiter| waiter.doubt(doubt));
     }
 
-    /// Ends the waits that are overdue, and those that `is_hopeless`. One without a limit goes on in any case.
+    /// Ends the waits that are overdue, or all if it `is_hopeless`.
     pub fn review(&mut self, now: Instant, is_hopeless: bool) {
         self.uncommitted.retain(|waiter| {
-            let is_limited = waiter.receipt.assurance != Assurance::Committed(Duration::MAX);
-            let doubt = if is_hopeless && is_limited {
+            let doubt = if is_hopeless {
                 Some(Doubt::TooFewReplicas)
             } else {
                 waiter.receipt.is_overdue(now).then_some(Doubt::TimedOut)

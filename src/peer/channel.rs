@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::Peers;
-use crate::framing::{BadSize, Inbound, Outbound};
-use crate::host::{Host, Sleep, Socket};
+use crate::framing::{BadSize, Inbound, Intake, Outbound};
+use crate::host::{Budget, Host, Sleep, Socket};
 use crate::wire::DecodeError;
 
 /// Each end says something at least this often.
@@ -51,10 +50,10 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn new(peers: &Peers, socket: Box<dyn Socket>) -> Self {
-        let host = peers.broker.host.clone();
-        let (inbound, outbound) = (peers.intake.inbound(), Outbound::new(&peers.memory));
-        Self { beat: host.sleep(BEAT), host, socket, inbound, outbound, silent_beats: 0 }
+    pub fn new(host: &Host, intake: &Intake, socket: Box<dyn Socket>) -> Self {
+        // It holds one frame at a time. To count that against what may be read would let two peers wait for each other.
+        let (inbound, outbound) = (intake.inbound(), Outbound::new(&Budget::new(usize::MAX)));
+        Self { beat: host.sleep(BEAT), host: host.clone(), socket, inbound, outbound, silent_beats: 0 }
     }
 
     /// The next frame, with the memory that it keeps alive.

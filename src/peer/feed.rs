@@ -1,10 +1,12 @@
 //! One partition on its way to one follower, as the leader sees it.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
+use super::backlog::{READ_BYTES, Turn};
 use super::parcel::Parcel;
 use crate::framing::Part;
-use crate::host::Instant;
+use crate::host::{Charge, Instant};
 use crate::model::{Incarnation, Offset};
 use crate::partition::{Partition, Tie};
 use crate::replication::Place;
@@ -35,8 +37,8 @@ enum Stage {
 struct Flow {
     sent: Offset,
     unacked_bytes: usize,
-    /// Those of them that count against the link's limit on backlog.
-    backlog_bytes: usize,
+    /// For the reads among them, each with the offset at which it ends.
+    reads: VecDeque<(Offset, Charge)>,
     told: Option<Marks>,
 }
 
@@ -58,18 +60,13 @@ pub struct Feed {
     /// The follower's incarnation, if it has dropped its records for this feed. The leader keeps every tombstone that
     /// it needs from then on.
     rebuilt: Option<Incarnation>,
-    /// The link has it waiting for a turn at backlog, or reads for it.
-    pub is_queued: bool,
+    pub turn: Turn,
 }
 
 impl Feed {
     pub fn new(partition: &Rc<Partition>, tie: Rc<Tie>, number: u32) -> Self {
         tie.ring();
-        Self { partition: partition.clone(), tie, number, stage: Stage::Closed, rebuilt: None, is_queued: false }
-    }
-
-    pub fn backlog_bytes(&self) -> usize {
-        if let Stage::Flowing(flow) = &self.stage { flow.backlog_bytes } else { 0 }
+        Self { partition: partition.clone(), tie, number, stage: Stage::Closed, rebuilt: None, turn: Turn::NotNeeded }
     }
 
     /// Whether the high watermark waits for the follower.
@@ -101,7 +98,14 @@ impl Feed {
         let flow = match &mut self.stage {
             Stage::Closed => {
                 let (feed, leader_epoch) = (self.number, self.partition.leader_epoch());
-                draft.push.openings.push(Opening { feed, partition: log.id(), leader_epoch, revision });
+                let forgotten_below = self.partition.producers_forgotten_below();
+                draft.push.openings.push(Opening {
+                    feed,
+                    partition: log.id(),
+                    leader_epoch,
+                    revision,
+                    forgotten_below,
+                });
                 self.stage = Stage::Asked(None);
                 return Need::Nothing;
             }
@@ -110,7 +114,7 @@ impl Feed {
         };
         let mut parcel = Parcel::new(flow.sent, &mut draft.parts);
         let wants_more = flow.unacked_bytes < WINDOW_BYTES && flow.sent < log.end();
-        let is_behind = wants_more && (self.is_queued || !is_awaited || !parcel.add_recent(&log, room));
+        let is_behind = wants_more && (self.turn != Turn::NotNeeded || !is_awaited || !parcel.add_recent(&log, room));
         let need = if is_behind {
             Need::Backlog
         } else if wants_more && parcel.next < log.end() {
@@ -119,7 +123,7 @@ impl Feed {
             Need::Nothing
         };
         draft.record_bytes += parcel.bytes;
-        let update = self.update(parcel, false);
+        let update = self.update(parcel, None);
         draft.push.updates.extend(update);
         need
     }
@@ -132,7 +136,7 @@ impl Feed {
     }
 
     /// Sends what was read for [`Self::backlog`], and returns its size. `from` is where the read began.
-    pub fn on_read(&mut self, draft: &mut Draft, from: Offset, reading: &Reading, limit: usize) -> usize {
+    pub fn on_read(&mut self, draft: &mut Draft, from: Offset, reading: &Reading, mut charge: Charge) -> usize {
         let (log, Stage::Flowing(flow)) = (self.partition.log().clone(), &self.stage) else { return 0 };
         self.tie.ring();
         if !self.tie.holds() || from != flow.sent.max(log.start()) {
@@ -144,24 +148,25 @@ impl Feed {
             return 0;
         }
         // Under a steady load the written end is never the end, so the last stretch takes the unwritten batches along.
-        if parcel.next >= log.written() && parcel.bytes < limit {
-            parcel.add_recent(&log, limit);
+        if parcel.next >= log.written() && parcel.bytes < READ_BYTES {
+            parcel.add_recent(&log, READ_BYTES - parcel.bytes);
         }
         let bytes = parcel.bytes;
         draft.record_bytes += bytes;
-        let update = self.update(parcel, true);
+        charge.set(bytes);
+        let update = self.update(parcel, Some(charge));
         draft.push.updates.extend(update);
         bytes
     }
 
-    fn update(&mut self, parcel: Parcel<'_>, is_read: bool) -> Option<Update> {
-        let is_backlog = is_read && !self.is_awaited();
+    fn update(&mut self, parcel: Parcel<'_>, read: Option<Charge>) -> Option<Update> {
+        let is_backlog = read.is_some() && !self.is_awaited();
         let (partition, Stage::Flowing(flow)) = (&self.partition, &mut self.stage) else { return None };
         let (start, high_watermark) = (partition.start(), partition.high_watermark());
         let marks = Marks { start, everywhere: partition.everywhere()?, high_watermark };
         flow.sent = parcel.next;
         flow.unacked_bytes += parcel.bytes;
-        flow.backlog_bytes += if is_read { parcel.bytes } else { 0 };
+        flow.reads.extend(read.filter(|_| parcel.bytes > 0).map(|charge| (parcel.next, charge)));
         (flow.told.replace(marks) != Some(marks) || parcel.bytes > 0).then(|| Update {
             feed: self.number,
             leader_epoch: partition.leader_epoch(),
@@ -175,7 +180,7 @@ impl Feed {
         let Stage::Flowing(flow) = &mut self.stage else { return };
         let was_full = flow.unacked_bytes >= WINDOW_BYTES;
         flow.unacked_bytes = flow.unacked_bytes.saturating_sub(ack.bytes as usize);
-        flow.backlog_bytes = flow.backlog_bytes.saturating_sub(ack.bytes as usize);
+        while flow.reads.pop_front_if(|(end, _)| *end <= ack.written).is_some() {}
         let place = Place { incarnation, start: ack.start, written: ack.written.min(flow.sent) };
         let everywhere = flow.told.map(|marks| marks.everywhere);
         self.partition.on_follower_place(now, &self.tie, place);
@@ -198,15 +203,15 @@ impl Feed {
         let (log, &Position { start, end, last_epoch, damage, .. }) = (self.partition.log().clone(), position);
         let is_dispensable = self.partition.followers().is_some_and(|it| it.is_dispensable(self.tie.peer));
         let is_blank = last_epoch == NO_EPOCH;
-        let ours = log.epoch_at(end + -1);
-        let matches = end <= log.end() && (is_blank || ours == Some(last_epoch));
+        let ours = log.epoch_at(Offset(end.0.saturating_sub(1)));
+        let matches = (Offset(0)..=log.end()).contains(&end) && (is_blank || ours == Some(last_epoch));
         let may_lack_tombstones = end < log.tombstones_gone_below() && self.rebuilt != Some(incarnation);
         if damage != NOWHERE && (!is_dispensable || before_cut == Some(end)) {
             self.on_lost(true);
         } else if damage != NOWHERE {
             self.cut(push, Cut { feed: self.number, epoch: last_epoch, end: damage }, end);
         } else if matches && !may_lack_tombstones {
-            self.stage = Stage::Flowing(Flow { sent: end, unacked_bytes: 0, backlog_bytes: 0, told: None });
+            self.stage = Stage::Flowing(Flow { sent: end, unacked_bytes: 0, reads: VecDeque::new(), told: None });
             self.partition.on_follower_place(now, &self.tie, Place { incarnation, start, written: end });
             self.tie.ring();
         } else if let Some((epoch, its_end)) = self.partition.end_of_epoch(last_epoch)

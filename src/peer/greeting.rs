@@ -25,7 +25,8 @@ pub async fn dial(peers: &Peers, follower: BrokerId) -> Result<(Channel, Welcome
     let connect =
         broker.host.connect(address, port, SocketOptions { send_buffer: None, receive_buffer: None, backlog: 0 });
     let socket = broker.host.until(broker.host.now() + PATIENCE, connect).await;
-    let mut channel = Channel::new(peers, socket.unwrap_or(Err(io::ErrorKind::TimedOut.into()))?);
+    let mut channel =
+        Channel::new(&broker.host, &peers.reports, socket.unwrap_or(Err(io::ErrorKind::TimedOut.into()))?);
 
     let (min_version, max_version) = Push::VERSIONS.into_inner();
     let (cluster, leader, incarnation) = (image.cluster_id(), broker.id, broker.incarnation);

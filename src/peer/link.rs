@@ -1,35 +1,31 @@
 //! A leader's connection to one follower: it dials, puts pushes together from its feeds, and dials again.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_lite::future;
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 
+use super::backlog::{Backlog, Lane, READ_BYTES, Read, Turn};
 use super::channel::{BEAT, Break, Channel};
 use super::feed::{Draft, Feed, Need};
 use super::{PUSH_BYTES, Peers, greeting};
 use crate::broker::Direction;
-use crate::host::{LocalFuture, Sleep};
-use crate::model::{BrokerId, Map, Offset};
+use crate::model::{BrokerId, Map};
 use crate::partition::{Agenda, Partition, Tie};
-use crate::storage::{ReadError, Reading};
+use crate::storage::ReadError;
 use crate::wire::replicate::{Push, Report, Welcome};
 use crate::wire::{self, Writer};
 
 /// The first rest after a failed dial. It doubles up to a [`BEAT`], and news of the cluster cuts it short.
 const REDIAL_PAUSE: Duration = Duration::from_millis(10);
-/// What all the followers that are behind may have under way on one link, and so how long live batches can wait.
-const BACKLOG_BYTES: usize = 2 << 20;
-const READ_BYTES: usize = 512 << 10;
-/// Bounds a push that has few records.
+/// These bound a push that has few records.
 const FEEDS_PER_PUSH: usize = 4096;
+const READS_PER_PUSH: usize = 128;
+/// About what an update of one batch takes in its frame.
+const UPDATE_BYTES: usize = 128;
 
 pub struct Link {
     follower: BrokerId,
@@ -83,20 +79,13 @@ impl Link {
         let mut feeds = self.feeds.borrow_mut();
         feeds.retain(|_, feed| feed.tie.holds());
         for feed in feeds.values_mut() {
-            feed.is_queued = false;
+            feed.turn = Turn::NotNeeded;
             feed.tie.listen();
             feed.on_lost(false);
             feed.reopen();
         }
         !feeds.is_empty()
     }
-}
-
-struct Read {
-    feed: u32,
-    from: Offset,
-    is_throttled: bool,
-    outcome: Result<Reading, ReadError>,
 }
 
 /// One connection of a link.
@@ -106,21 +95,14 @@ struct Session<'a> {
     channel: Channel,
     welcome: Welcome,
     draft: Draft,
-    /// The feeds that wait for a read, without and with a throttle.
-    behind: VecDeque<u32>,
-    throttled: VecDeque<u32>,
-    throttle: Option<Sleep>,
-    reads: FuturesUnordered<LocalFuture<'static, Read>>,
-    /// The feeds that have backlog under way, or did lately.
-    catching_up: Vec<u32>,
+    backlog: Backlog,
     /// They are opened again at the next beat.
     resting: Vec<u32>,
 }
 
 impl<'a> Session<'a> {
     fn new(peers: &'a Peers, link: &'a Link, channel: Channel, welcome: Welcome) -> Self {
-        let (draft, behind, throttled, throttle, reads, catching_up, resting) = Default::default();
-        Self { peers, link, channel, welcome, draft, behind, throttled, throttle, reads, catching_up, resting }
+        Self { peers, link, channel, welcome, draft: Draft::default(), backlog: Backlog::new(), resting: Vec::new() }
     }
 
     async fn run(mut self) -> Break {
@@ -200,75 +182,34 @@ impl<'a> Session<'a> {
             }
             match feed.serve(&mut self.draft, room) {
                 Need::Turn => feed.tie.ring(),
-                Need::Backlog if !std::mem::replace(&mut feed.is_queued, true) => {
-                    let is_throttled =
-                        !feed.is_awaited() && self.peers.broker.is_throttled(&feed.partition, Direction::Sending);
-                    if is_throttled { &mut self.throttled } else { &mut self.behind }.push_back(number);
-                }
-                Need::Backlog | Need::Nothing => {}
+                Need::Backlog => self.backlog.add(&self.peers.broker, number, feed),
+                Need::Nothing => {}
             }
         }
     }
 
     fn serve_backlog(&mut self, cx: &mut Context<'_>, feeds: &mut Map<u32, Feed>) {
-        loop {
-            self.begin_reads(cx, feeds);
-            if self.reads.is_empty() {
-                return;
+        // One read goes along even with a full push, or live batches could starve it.
+        for nth in 0..READS_PER_PUSH {
+            if nth > 0 && self.draft.record_bytes + READ_BYTES > PUSH_BYTES {
+                break;
             }
-            if self.draft.record_bytes >= PUSH_BYTES {
-                return cx.waker().wake_by_ref();
-            }
-            let Poll::Ready(Some(read)) = self.reads.poll_next_unpin(cx) else { return };
+            let Some(read) = self.backlog.poll_read(cx, &self.peers.broker, feeds) else { return };
             if let Some(feed) = feeds.get_mut(&read.feed) {
                 self.on_read(feed, read);
             }
         }
-    }
-
-    fn begin_reads(&mut self, cx: &mut Context<'_>, feeds: &mut Map<u32, Feed>) {
-        if self.behind.is_empty() && self.throttled.is_empty() {
-            return;
-        }
-        let unacked = |number: &u32| feeds.get(number).map_or(0, Feed::backlog_bytes);
-        self.catching_up.retain(|number| unacked(number) > 0);
-        let unacked: usize = self.catching_up.iter().map(unacked).sum();
-        while unacked + READ_BYTES * self.reads.len() < BACKLOG_BYTES {
-            let (number, is_throttled) = match self.behind.pop_front() {
-                Some(number) => (number, false),
-                None if self.reads.is_empty() && !self.throttled.is_empty() && self.may_send_throttled(cx) => {
-                    (self.throttled.pop_front().expect("just seen"), true)
-                }
-                None => return,
-            };
-            let Some(feed) = feeds.get_mut(&number) else { continue };
-            let Some(mut reading) = feed.backlog(READ_BYTES) else {
-                feed.is_queued = false;
-                feed.tie.ring();
-                continue;
-            };
-            let (log, from) = (feed.partition.log().clone(), reading.next);
-            self.reads.push(Box::pin(async move {
-                let outcome = log.read(&mut reading).await.map(|()| reading);
-                Read { feed: number, from, is_throttled, outcome }
-            }));
-        }
-    }
-
-    fn may_send_throttled(&mut self, cx: &mut Context<'_>) -> bool {
-        self.throttle = self.peers.broker.throttle_pause(Direction::Sending);
-        self.throttle.as_mut().is_none_or(|pause| Pin::new(pause).poll(cx).is_ready())
+        cx.waker().wake_by_ref();
     }
 
     fn on_read(&mut self, feed: &mut Feed, read: Read) {
-        feed.is_queued = false;
+        let broker = &self.peers.broker;
+        feed.turn = Turn::NotNeeded;
         match read.outcome {
             Ok(reading) => {
-                let was_catching_up = self.catching_up.contains(&read.feed);
-                let bytes = feed.on_read(&mut self.draft, read.from, &reading, READ_BYTES);
-                self.catching_up.extend((!was_catching_up).then_some(read.feed));
-                if read.is_throttled {
-                    self.peers.broker.count_throttled(Direction::Sending, bytes);
+                let bytes = feed.on_read(&mut self.draft, read.from, &reading, read.charge);
+                if read.lane == Lane::Throttled && broker.is_throttled(&feed.partition, Direction::Sending, broker.id) {
+                    broker.count_throttled(Direction::Sending, bytes);
                 }
             }
             Err(ReadError::Deleted) => feed.tie.ring(),
@@ -283,8 +224,11 @@ impl<'a> Session<'a> {
     }
 
     fn send(&mut self) {
-        let (Draft { push, parts, .. }, mut frame) = (std::mem::take(&mut self.draft), Writer::default());
-        wire::encode_request(&mut frame, self.welcome.version, 0, "", &push);
-        self.channel.outbound.push(frame, parts);
+        let Draft { push, parts, record_bytes } = &mut self.draft;
+        let mut frame = Writer::from(Vec::with_capacity(UPDATE_BYTES * push.updates.len()));
+        wire::encode_request(&mut frame, self.welcome.version, 0, "", push);
+        self.channel.outbound.push(frame, parts.drain(..));
+        push.updates.clear();
+        (*push, *record_bytes) = (Push { updates: std::mem::take(&mut push.updates), ..Push::default() }, 0);
     }
 }

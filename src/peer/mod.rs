@@ -1,6 +1,7 @@
 //! Replication's connections. A shard dials each shard that follows it, and one connection carries all their
 //! partitions: a [`Link`](link::Link) at the leader, and a [`Stream`](stream::Stream) at the follower.
 
+mod backlog;
 mod channel;
 mod feed;
 mod greeting;
@@ -35,8 +36,10 @@ const FEED_BYTES: usize = 4 << 10;
 /// What the links and streams of one shard share.
 pub struct Peers {
     broker: Rc<Broker>,
-    intake: Intake,
-    /// Charged for pushes until their batches are written, and for unsent frames. Streams read no more while it is
+    /// Each has its own, so that reports never wait for room behind pushes.
+    pushes: Intake,
+    reports: Intake,
+    /// Charged for pushes until their batches are written. Streams read no more while it is
     /// spent, and TCP slows their leaders.
     memory: Budget,
     /// On one stream.
@@ -54,7 +57,8 @@ impl Peers {
         let frame_bytes_max = broker.config.socket_request_max_bytes.max(BATCH_BYTES_MIN) + 4 * PUSH_BYTES;
         Rc::new(Self {
             broker: broker.clone(),
-            intake: Intake::new(limits.copying_bytes / 2, frame_bytes_max),
+            pushes: Intake::new(limits.copying_bytes / 2, frame_bytes_max),
+            reports: Intake::new(limits.copying_bytes / 8, frame_bytes_max),
             memory: Budget::new(limits.copying_bytes / 2),
             feeds_max: broker.config.core_memory_bytes / FEED_BYTES,
             links: RefCell::default(),
@@ -94,7 +98,7 @@ impl Peers {
 
     /// Takes over a connection that came in by `listener` and has sent this greeting.
     pub async fn follow(self: Rc<Self>, socket: Box<dyn Socket>, listener: Rc<str>, greeting: Bytes) {
-        let mut channel = Channel::new(&self, socket);
+        let mut channel = Channel::new(&self.broker.host, &self.pushes, socket);
         let Some((leader, version)) = greeting::answer(&self, &mut channel, &listener, &greeting).await else { return };
         let end = Rc::new(Signal::default());
         if let Some(earlier) = self.streams.borrow_mut().insert(leader, end.clone()) {

@@ -10,7 +10,7 @@ use super::channel::{Break, Channel};
 use super::tributary::Tributary;
 use crate::broker::Direction;
 use crate::host::{Signal, Sleep};
-use crate::model::{BrokerId, Map};
+use crate::model::{BrokerId, Map, Set};
 use crate::partition::{Agenda, Assurance, Receipt, Tie};
 use crate::wire::replicate::{Batches, Push, Report};
 use crate::wire::{self, Request, RequestHeader, Writer};
@@ -44,10 +44,10 @@ struct Stream<'a> {
     feeds: Map<u32, Tributary>,
     report: Report,
     /// The feeds that wait for the broker's partitions to change.
-    awaited: Vec<u32>,
+    awaited: Set<u32>,
     changes_seen: u64,
     /// The feeds whose acks wait for the throttle. Their leader sends little more meanwhile.
-    held: Vec<u32>,
+    held: Set<u32>,
     throttle: Option<Sleep>,
 }
 
@@ -92,7 +92,9 @@ impl Stream<'_> {
             let tie = Tie::new(self.leader, &self.agenda, opening.feed);
             self.feeds.insert(opening.feed, Tributary::new(opening, tie));
         }
-        if self.feeds.len() > self.peers.feeds_max {
+        if self.feeds.len().max(self.awaited.len()).max(self.agenda.len() / 2).max(self.report.losses.len())
+            > self.peers.feeds_max
+        {
             return Err(Break::Refused("it opens more partitions than a core can have".into()));
         }
         for cut in &push.cuts {
@@ -104,14 +106,17 @@ impl Stream<'_> {
         let memory = self.peers.memory.charge(footprint + UPDATE_OVERHEAD_BYTES * push.updates.len());
         let (now, receipt) = (broker.host.wall_time(), Receipt::new(Assurance::Written, memory, 0));
         for update in push.updates {
-            let number = update.feed;
+            let (number, has_batches) =
+                (update.feed, matches!(&update.batches, Batches::Received(it) if !it.is_empty()));
             let Some(feed) = self.feeds.get_mut(&number) else { continue };
             if let (true, Batches::Received(batches), Some(partition)) =
                 (update.is_backlog, &update.batches, feed.copying())
-                && broker.is_throttled(partition, Direction::Receiving)
+                && broker.is_throttled(partition, Direction::Receiving, broker.id)
             {
                 broker.count_throttled(Direction::Receiving, batches.len());
                 self.held.extend((!std::mem::replace(&mut feed.is_held, true)).then_some(number));
+            } else if has_batches && std::mem::take(&mut feed.is_held) {
+                feed.tie.ring();
             }
             if let Err(misfit) = feed.on_update(update, now, &receipt) {
                 self.peers.complain(format_args!("replication from broker {} starts again: {misfit}", self.leader));
@@ -148,7 +153,7 @@ impl Stream<'_> {
             if !feed.serve(broker, &mut self.report) {
                 self.feeds.swap_remove(&number);
             } else if feed.is_awaited() {
-                self.awaited.push(number);
+                self.awaited.insert(number);
             }
         }
         if !self.awaited.is_empty() {

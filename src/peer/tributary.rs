@@ -10,6 +10,9 @@ use crate::partition::{Allegiance, Partition, Receipt, Tie};
 use crate::record::{BatchHeader, CheckedBatch};
 use crate::wire::replicate::{Ack, Batches, Cut, Loss, NO_EPOCH, NOWHERE, Opening, Position, Report, Restart, Update};
 
+/// No log gets this far, and no sum of offsets below it overflows.
+const OFFSET_MAX: Offset = Offset(i64::MAX / 2);
+
 enum Stage {
     /// The metadata has not come as far as the leader's, or the log is still with another core.
     Awaited,
@@ -37,12 +40,13 @@ pub struct Tributary {
     stage: Stage,
     /// Its ack is held back until the throttle allows.
     pub is_held: bool,
+    has_refused: bool,
 }
 
 impl Tributary {
     pub fn new(opening: Opening, tie: Rc<Tie>) -> Self {
         tie.ring();
-        Self { opening, tie, stage: Stage::Awaited, is_held: false }
+        Self { opening, tie, stage: Stage::Awaited, is_held: false, has_refused: false }
     }
 
     pub fn is_awaited(&self) -> bool {
@@ -58,16 +62,20 @@ impl Tributary {
     }
 
     pub fn on_cut(&mut self, cut: &Cut) {
-        self.reshape(|partition| partition.cut(cut.epoch, cut.end));
+        self.reshape(cut.end, |partition| partition.cut(cut.epoch, cut.end));
     }
 
     pub fn on_restart(&mut self, restart: &Restart) {
-        self.reshape(|partition| partition.restart_at(restart.start, restart.tombstones_gone_below));
+        self.reshape(restart.start, |partition| partition.restart_at(restart.start, restart.tombstones_gone_below));
     }
 
-    fn reshape(&mut self, begin: impl FnOnce(&Rc<Partition>)) {
+    /// A replica that will not obey counts as unfit, and so leaves the ISR.
+    fn reshape(&mut self, offset: Offset, begin: impl FnOnce(&Rc<Partition>) -> bool) {
         if let Some(partition) = self.copying().cloned() {
-            begin(&partition);
+            if !(Offset(0)..=OFFSET_MAX).contains(&offset) || !begin(&partition) {
+                self.has_refused = true;
+                partition.untie(&self.tie);
+            }
             self.stage = Stage::Asked(partition);
         }
     }
@@ -81,7 +89,7 @@ impl Tributary {
             return Ok(());
         }
         while !batches.is_empty() {
-            copy_next(partition, &mut batches, now, receipt)?;
+            copy_next(partition, &mut batches, (self.opening.forgotten_below, now), receipt)?;
         }
         partition.on_leaders_marks(update.marks.everywhere, update.marks.high_watermark);
         told.leaders_start = update.marks.start;
@@ -91,7 +99,7 @@ impl Tributary {
 
     /// Adds what is new to the report. Returns false if the feed is lost.
     pub fn serve(&mut self, broker: &Broker, report: &mut Report) -> bool {
-        let Opening { feed, partition: id, leader_epoch, revision } = self.opening;
+        let Opening { feed, partition: id, leader_epoch, revision, .. } = self.opening;
         if self.is_awaited() {
             let partition = broker.partition(id);
             let allegiance = match &partition {
@@ -120,8 +128,11 @@ impl Tributary {
             }
             Stage::Copying(partition, told) if !self.is_held => {
                 partition.follow_start(told.leaders_start);
-                let (start, written, written_bytes) =
-                    (partition.start(), partition.log().written(), partition.written_bytes());
+                let (start, written, written_bytes) = (
+                    partition.recorded_start().unwrap_or(told.start),
+                    partition.log().written(),
+                    partition.written_bytes(),
+                );
                 if (start, written) != (told.start, told.written) {
                     report.acks.push(Ack { feed, start, written, bytes: written_bytes - told.written_bytes });
                     *told = Told { start, written, written_bytes, ..*told };
@@ -135,7 +146,9 @@ impl Tributary {
     /// Tells the leader that the feed is forgotten, and returns false.
     pub fn lose(&self, report: &mut Report) -> bool {
         let is_unfit = match &self.stage {
-            Stage::Asked(it) | Stage::Copying(it, _) => !it.log().is_writable() || it.log().damage().is_some(),
+            Stage::Asked(it) | Stage::Copying(it, _) => {
+                self.has_refused || !it.log().is_writable() || it.log().damage().is_some()
+            }
             Stage::Awaited => false,
         };
         report.losses.push(Loss { feed: self.opening.feed, is_unfit });
@@ -151,15 +164,24 @@ impl Drop for Tributary {
     }
 }
 
-fn copy_next(partition: &Partition, batches: &mut Bytes, now: Timestamp, receipt: &Rc<Receipt>) -> Result<(), Misfit> {
+fn copy_next(
+    partition: &Partition,
+    batches: &mut Bytes,
+    (forgotten_below, now): (Offset, Timestamp),
+    receipt: &Rc<Receipt>,
+) -> Result<(), Misfit> {
     let log = partition.log();
     let header = BatchHeader::view(batches).filter(|header| header.size() <= batches.len());
     let header = header.ok_or_else(|| Misfit("is cut short".into()))?;
     let (base, epoch, size) = (header.base_offset(), header.leader_epoch(), header.size());
-    if base != log.end() || !(log.last_epoch().unwrap_or_default()..=partition.leader_epoch()).contains(&epoch) {
+    if base != log.end()
+        || header.next_offset() > OFFSET_MAX
+        || !(log.last_epoch().unwrap_or_default()..=partition.leader_epoch()).contains(&epoch)
+    {
         return Err(Misfit(format!("has offset {base} and epoch {epoch}, but the log ends at {}", log.end())));
     }
-    let time = header.append_time().unwrap_or(now);
+    // Producers that the leader has forgotten expire at once, or a long log would fill the table with them.
+    let time = if base < forgotten_below { Timestamp(0) } else { header.append_time().unwrap_or(now) };
     let batch = CheckedBatch::copied(batches.split_to(size)).map_err(|flaw| Misfit(format!("is unsound: {flaw}")))?;
     partition.copy(batch, epoch, time, receipt);
     Ok(())

@@ -90,7 +90,9 @@ impl Followers {
     /// Takes in what the controller has committed. `min_in_sync` is the topic's `min.insync.replicas`.
     pub fn on_state(&mut self, now: Instant, state: &PartitionState, min_in_sync: usize) {
         // An eligible replica holds all that is committed only for as long as nothing more is.
-        self.has_enough = state.isr.len() >= min_in_sync.min(state.replicas.len()) && state.eligible.is_empty();
+        self.has_enough = state.isr.len() >= min_in_sync.min(state.replicas.len())
+            && state.eligible.is_empty()
+            && state.last_eligible.is_empty();
         if std::mem::replace(&mut self.revision, state.revision) == state.revision {
             return;
         }

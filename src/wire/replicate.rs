@@ -62,6 +62,8 @@ message! {
         partition: PartitionId,
         leader_epoch: LeaderEpoch,
         revision: i32,
+        /// The leader no longer knows the producers that last wrote below it.
+        forgotten_below: Offset,
     }
 
     /// Keep nothing from `end` on, and nothing of an epoch after `epoch`.

@@ -143,3 +143,36 @@ fn after_a_power_cut_everywhere_the_longest_synced_log_leads() {
         assert_eq!(cluster.texts("t").await, ["a", "b"]);
     });
 }
+
+#[test]
+fn after_an_outage_the_replica_that_kept_its_power_leads_whoever_returns_first() {
+    story(3, &["min.insync.replicas=1"], async |cluster| {
+        cluster.place("t", &[&[2, 3, 1]], &[]).await;
+        cluster.produce("t", batch(&["a"])).await.unwrap();
+        cluster[N1].kill();
+        [N2, N3].into_iter().for_each(|node| cluster[node].cut_power());
+        [N1, N2].into_iter().for_each(|node| cluster[node].boot());
+        cluster.pause(5 * SECOND).await;
+        cluster.start().await;
+        assert_eq!(cluster.leader("t", 0).await, N1);
+        assert_eq!(cluster.texts("t").await, ["a"]);
+    });
+}
+
+#[test]
+fn the_brokers_minimum_counts_though_the_controllers_file_lacks_it() {
+    let world = World::new(1);
+    let mut cluster = Cluster::new(&world, &[Role::Broker, Role::Broker, Role::Controller], &[]);
+    cluster[N3].config.topic_defaults.min_insync_replicas = 1;
+    world.run(async {
+        cluster.start().await;
+        cluster.place("t", &[&[1, 2]], &[]).await;
+        cluster.produce("t", batch(&["a"])).await.unwrap();
+        cluster[N2].kill();
+        cluster.await_isr("t", 0, &[N1]).await;
+        cluster[N1].kill();
+        cluster[N1].wipe();
+        cluster.start().await;
+        assert_eq!(cluster.texts("t").await, ["a"]);
+    });
+}
