@@ -40,6 +40,9 @@ impl State {
 
     /// The closed segments that may be compacted, and how many of them are clean.
     fn cleanable(&self, config: &TopicConfig, now: Timestamp) -> (usize, usize) {
+        if self.committed < self.replayed_end {
+            return (0, 0);
+        }
         let clean_below = self.trimmed.clean_below.max(self.trimmed.start);
         let clean = (0..self.closed.len()).take_while(|&nth| self.end_of_closed(nth) <= clean_below).count();
         let lag = config.min_compaction_lag_ms;

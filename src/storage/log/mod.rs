@@ -136,6 +136,9 @@ struct State {
     committed: Offset,
     /// Every replica has the records below it.
     replicated: Offset,
+    /// The ledger has the batches below it from the disk, and so cannot say what a cut among them would uncover.
+    /// Compaction waits until they are committed.
+    replayed_end: Offset,
     damage: Option<Offset>,
     /// How far the segments are synced.
     synced: Mark,
@@ -267,6 +270,7 @@ impl Log {
             epochs: Epochs::default(),
             committed: Offset(0),
             replicated: Offset(0),
+            replayed_end: Offset(0),
             damage: None,
             synced: Mark::default(),
             direct_end: Offset(0),

@@ -49,14 +49,20 @@ impl Log {
             (entries, snapshot) = (log.list_folder().await?, None);
         }
         let files = segment_files(&entries);
-        if !files.is_empty() {
+        if let Some(last) = files.last() {
+            // A roll that was interrupted has left it, and the segment is about to change.
+            if entries.iter().any(|entry| layout::index_base(&entry.name) == Some(last.base)) {
+                log.remove_indexes([last.base]).await?;
+            }
             let start = snapshot.and_then(|snapshot| log.restore(snapshot, &files));
             let synced = log.state.borrow().synced.clone();
             log.scan_segments(&files, start, &synced, latest_epoch).await?;
             store.enlist(&log);
         }
-        let committed = log.committed().min(log.written());
-        log.state.borrow_mut().committed = committed;
+        {
+            let mut state = log.state.borrow_mut();
+            (state.committed, state.replayed_end) = (state.committed().min(state.tail.end()), state.tail.end());
+        }
         log.settle_lease();
         Ok(log)
     }

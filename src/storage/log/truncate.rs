@@ -32,6 +32,7 @@ impl State {
     fn forget_from(&mut self, end: Offset) {
         self.truncations += 1;
         self.epochs.truncate(end);
+        self.replayed_end = self.replayed_end.min(end);
         self.damage = self.damage.filter(|&damage| damage < end);
         for offset in [&mut self.committed, &mut self.replicated, &mut self.direct_end, &mut self.lazy_direct_end] {
             *offset = end.min(*offset);
@@ -156,7 +157,8 @@ impl Log {
 
     /// Gives the ledger the state that it had at `end`. After an error it has the state that it had before.
     async fn rebuild_ledger(&self, end: Offset) -> io::Result<()> {
-        let before = self.ledger.snapshot();
+        let (before, old_end) = (self.ledger.snapshot(), self.end());
+        self.state.borrow_mut().replayed_end = old_end;
         let outcome = self.replay_up_to(end).await;
         if outcome.is_err() {
             assert!(self.ledger.restore(&before), "a ledger reads its own snapshot");

@@ -69,6 +69,20 @@ fn what_was_removed_is_noticed_once_and_the_start_goes_on_whatever_the_hook_says
 }
 
 #[test]
+fn a_segment_that_is_the_last_again_loses_its_index() {
+    story(1, &[], async |stage, node| {
+        node.replica(0).write("abcd", LARGE).await;
+        node.stop().await.unwrap();
+        // As if the node had died in the middle of the roll.
+        for ending in ["3.log", ".snapshot", ".roster"] {
+            stage.files(ending).into_iter().for_each(|path| stage.machine.remove(path));
+        }
+        assert_eq!(stage.start().await.replica(0).tags().await, "abc");
+        assert!(stage.files(".index").is_empty());
+    });
+}
+
+#[test]
 fn the_roster_knows_an_idle_log_through_a_change_of_cores() {
     story(2, &[], async |stage, node| {
         fill(&node).await;

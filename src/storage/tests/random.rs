@@ -141,7 +141,10 @@ impl Player<'_> {
         }
         let mut model = self.model.borrow_mut();
         if model.restarting.take().is_some() && (log.start(), log.end(), log.last_epoch()) == (end, end, None) {
-            return model.restart(end);
+            let is_newborn = model.is_newborn;
+            model.restart(end);
+            model.is_newborn = is_newborn;
+            return;
         }
         // A write that failed meanwhile may have taken more.
         assert!(log.end() == expected || (log.end() < expected && (!is_exact || log.end() >= model.written)));

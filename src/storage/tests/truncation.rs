@@ -121,6 +121,19 @@ fn cleanup_stays_below_the_high_watermark() {
 }
 
 #[test]
+fn after_a_start_compaction_waits_until_what_was_found_is_committed() {
+    story(1, &COMPACT, async |stage, node| {
+        node.replica(0).write("abcde", LARGE).await;
+        node.replica(0).commit(Offset(4));
+        node.stop().await.unwrap();
+        let replica = stage.start().await.replica(0);
+        assert_eq!(replica.log.dirtiness().await.unwrap(), None);
+        replica.commit(Offset(5));
+        assert_eq!(replica.log.dirtiness().await.unwrap(), Some(1.0));
+    });
+}
+
+#[test]
 fn a_tombstone_stays_until_every_replica_has_it() {
     story(1, &COMPACT, async |stage, node| {
         let replica = node.replica(0);
