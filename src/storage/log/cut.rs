@@ -81,6 +81,7 @@ impl Log {
             self.keep_index(kept).await;
         }
         self.state.borrow_mut().unfinished = None;
+        self.state.borrow_mut().synced = Index::empty(cut.end).end_mark();
         self.store.outdate_roster();
         self.write_identity().await.inspect_err(|_| self.state.borrow_mut().unfinished = Some(unfinished))
     }

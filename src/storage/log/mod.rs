@@ -1,4 +1,4 @@
-//! One partition's log: its state, and appending to it.
+//! One partition's log, and appending to it.
 
 mod compact;
 mod cut;
@@ -13,6 +13,7 @@ mod replica;
 mod retain;
 mod search;
 mod snapshot;
+mod state;
 mod swap;
 mod tail;
 mod truncate;
@@ -23,22 +24,18 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use self::cut::Unfinished;
 use self::gate::{Gate, Shut};
-use self::life::Life;
 pub(super) use self::snapshot::LogIdentity;
-use self::snapshot::Trimmed;
-use self::tail::{Pending, Tail};
+use self::state::{Active, Closed, Folder, State, Summary};
+use self::tail::Pending;
 use super::cache::RecentExtents;
-use super::checkpoint::{Known, Mark};
-use super::epochs::Epochs;
-use super::index::Index;
+use super::checkpoint::Known;
 use super::journal::Staged;
-use super::tenancy::{Lease, Serial};
+use super::tenancy::Serial;
 use super::{Resources, Store, layout};
 use crate::config::TopicConfig;
 use crate::host::{Guard, Host, Instant, Mutex, Signal, Slice};
-use crate::model::{LeaderEpoch, Offset, PartitionId, Timestamp, TopicName};
+use crate::model::{LeaderEpoch, Offset, PartitionId, TopicName};
 use crate::record::{BatchHeader, CheckedBatch};
 
 /// The state that a log's owner derives from its batches. The log tells it what happens to them, and keeps a snapshot
@@ -105,180 +102,11 @@ pub(super) struct Listed {
     pub unsnapshotted: Cell<Option<Instant>>,
 }
 
-struct State {
-    /// Raised when a write fails or a segment is cut. Completions of an earlier one are ignored.
-    generation: u32,
-    /// The one that `partition.meta` gets, after which journal entries and marks of an earlier one are ignored. It lags
-    /// while those are still needed.
-    kept_generation: u32,
-    /// Counts truncations, and `stored_cuts` those among them that the segments or the ledger may have felt.
-    truncations: u64,
-    stored_cuts: u64,
-    /// A truncation that has happened in memory, and not yet on the disk.
-    unfinished: Option<Unfinished>,
-    /// Set by a failed write, to the room that the repair must find on the disk.
-    failed: Option<u64>,
-    life: Life,
-    /// Without it nothing of the log may reach the disk.
-    lease: Option<Lease>,
-    folder: Folder,
-    trimmed: Trimmed,
-    /// The segment in which the snapshot on disk ends. Recovery needs nothing of those before it.
-    snapshot_segment: Offset,
-    /// No snapshot on disk covers a batch from here on.
-    snapshot_end: Offset,
-    closed: Vec<Closed>,
-    /// Missing until the first batch is stored, and in the middle of a roll.
-    active: Option<Active>,
-    tail: Tail,
-    epochs: Epochs,
-    /// The high watermark. Retention and compaction stay below it.
-    committed: Offset,
-    /// Every replica has the records below it.
-    replicated: Offset,
-    /// The ledger has the batches below it from the disk, and so cannot say what a cut among them would uncover.
-    /// Compaction waits until they are committed.
-    replayed_end: Offset,
-    damage: Option<Offset>,
-    /// How far the segments are synced.
-    synced: Mark,
-    /// The end of the last batch that goes past the journal. A task stores the log until it gets there.
-    direct_end: Offset,
-    storing: bool,
-    /// The end of the last such batch that is not synced as it is written.
-    lazy_direct_end: Offset,
-    /// Counts towards `flush.messages`.
-    records_since_sync: u64,
-    unsnapshotted_bytes: u64,
-}
-
-impl State {
-    fn stored_bytes(&self) -> u64 {
-        self.closed.iter().map(|closed| closed.size).chain(self.active.iter().map(|active| active.index.size)).sum()
-    }
-
-    /// Where the segments begin, which the log's start may lie beyond.
-    fn first_stored(&self) -> Offset {
-        let active = self.active.as_ref().map(|active| active.index.base);
-        self.closed.first().map(|first| first.base).or(active).unwrap_or(self.tail.stored())
-    }
-
-    fn start(&self) -> Offset {
-        self.first_stored().max(self.trimmed.start)
-    }
-
-    fn committed(&self) -> Offset {
-        self.committed.max(self.start())
-    }
-
-    fn known(&self, log: PartitionId) -> Known {
-        if let Some(unfinished) = &self.unfinished {
-            return unfinished.before.clone();
-        }
-        let mark = self.synced.clone();
-        let (committed, start) = (self.committed.min(mark.offset), self.trimmed.start.min(mark.offset));
-        Known { log, generation: self.kept_generation, mark, committed, start }
-    }
-
-    /// The base of the segment after the `nth` closed one.
-    fn end_of_closed(&self, nth: usize) -> Offset {
-        let active = || self.active.as_ref().map_or(self.tail.stored(), |active| active.index.base);
-        self.closed.get(nth + 1).map_or_else(active, |next| next.base)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Folder {
-    /// A folder of that name may still be a deleted topic's.
-    Missing,
-    /// Made by this log, and not yet known to be durable.
-    Claimed,
-    Ready,
-}
-
-/// A segment that is complete, synced and indexed on disk.
-struct Closed {
-    base: Offset,
-    size: u64,
-    /// Known once its index has been seen.
-    summary: Option<Summary>,
-}
-
-#[derive(Clone, Copy)]
-struct Summary {
-    first_timestamp: Timestamp,
-    max_timestamp: Timestamp,
-    offset_sum: i64,
-    /// From when the segment's age counts. If no record has a time, that is when we first saw its index.
-    aged_from: Timestamp,
-}
-
-impl Summary {
-    fn of(index: &Index, now: Timestamp) -> Self {
-        let max_timestamp = index.max_timestamp();
-        let aged_from = if max_timestamp == Timestamp::NONE && index.size > 0 { now } else { max_timestamp };
-        Self { first_timestamp: index.first_timestamp, max_timestamp, offset_sum: index.offset_sum(), aged_from }
-    }
-}
-
-impl Closed {
-    fn new(index: &Index, now: Timestamp) -> Self {
-        Self { base: index.base, size: index.size, summary: Some(Summary::of(index, now)) }
-    }
-
-    fn summary(&self) -> Summary {
-        self.summary.expect("the caller has had the segments summarised")
-    }
-}
-
-struct Active {
-    index: Index,
-    /// The length of the file, whose bytes after the last batch are zeros.
-    reserved: u64,
-}
-
-impl Active {
-    fn empty(base: Offset) -> Self {
-        Self { index: Index::empty(base), reserved: 0 }
-    }
-
-    fn end(&self) -> Mark {
-        self.index.end_mark()
-    }
-}
-
 impl Log {
     /// A log without records. It gets its folder when its first batch is stored.
     pub fn empty(store: &Rc<Store>, spec: LogSpec) -> Rc<Self> {
         let tenancy = &store.resources().limits.tenancy;
-        let state = State {
-            generation: 0,
-            kept_generation: 0,
-            truncations: 0,
-            stored_cuts: 0,
-            unfinished: None,
-            failed: None,
-            life: Life::Open,
-            lease: tenancy.lease_vacant(spec.id),
-            folder: Folder::Missing,
-            trimmed: Trimmed::default(),
-            snapshot_segment: Offset(0),
-            snapshot_end: Offset(0),
-            closed: Vec::new(),
-            active: None,
-            tail: Tail::at(Offset(0)),
-            epochs: Epochs::default(),
-            committed: Offset(0),
-            replicated: Offset(0),
-            replayed_end: Offset(0),
-            damage: None,
-            synced: Mark::default(),
-            direct_end: Offset(0),
-            storing: false,
-            lazy_direct_end: Offset(0),
-            records_since_sync: 0,
-            unsnapshotted_bytes: 0,
-        };
+        let state = State::empty(tenancy.lease_vacant(spec.id));
         Rc::new(Self {
             id: spec.id,
             serial: tenancy.next_serial(),

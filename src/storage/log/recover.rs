@@ -40,7 +40,8 @@ impl Log {
             return Err(RecoveryError::unusable(&elsewhere, format!("is not in {}", store.log_dir().display())));
         }
         let mut entries = log.list_folder().await?;
-        if log.read_identity(&segment_files(&entries), known).await? {
+        let last_cut = log.read_identity(&segment_files(&entries), known).await?;
+        if log.state.borrow().unfinished.is_some() {
             log.finish_cut().await?;
             entries = log.list_folder().await?;
         }
@@ -56,7 +57,11 @@ impl Log {
             }
             let start = snapshot.and_then(|snapshot| log.restore(snapshot, &files));
             let synced = log.state.borrow().synced.clone();
-            log.scan_segments(&files, start, &synced, latest_epoch).await?;
+            let (end, is_as_snapshot) = log.scan_segments(&files, start, &synced, latest_epoch).await?;
+            // The process before this one may have died between the last step of a cut and its sync.
+            if !is_as_snapshot || end.position != last.len || last_cut == Some(end.offset) {
+                log.secure(&end, last.len).await?;
+            }
             store.enlist(&log);
         }
         {
@@ -83,8 +88,13 @@ impl Log {
         }
     }
 
-    /// Says whether it records a cut that has to be finished.
-    async fn read_identity(&self, files: &[SegmentFile], known: Option<Known>) -> Result<bool, RecoveryError> {
+    /// Returns where the log ended when its identity was written, if it has ever been cut.
+    async fn read_identity(
+        &self,
+        files: &[SegmentFile],
+        known: Option<Known>,
+    ) -> Result<Option<Offset>, RecoveryError> {
+        let mut last_cut = None;
         let path = self.folder.join(layout::LOG_IDENTITY);
         let bytes = self.host().read_if_present(&path).await?;
         match bytes.map(|bytes| unless_damaged(&path, stored::open::<LogIdentity>(&bytes))).transpose()?.flatten() {
@@ -93,6 +103,7 @@ impl Log {
                 (state.generation, state.kept_generation) = (identity.generation, identity.generation);
                 state.unfinished = identity.cuts.pop().map(Unfinished::at_start);
                 state.trimmed = identity.trimmed;
+                last_cut = (identity.generation > 0).then_some(identity.synced.offset);
                 state.learn(identity.synced, identity.committed);
             }
             Some(other) => {
@@ -112,7 +123,7 @@ impl Log {
             state.trimmed.start = state.trimmed.start.max(known.start);
             state.learn(known.mark, known.committed);
         }
-        Ok(state.unfinished.is_some())
+        Ok(last_cut)
     }
 
     async fn latest_snapshot(&self) -> Result<Option<Snapshot>, RecoveryError> {
@@ -174,14 +185,15 @@ impl Log {
         })
     }
 
+    /// Returns where the last one ends, and whether `start` did too.
     async fn scan_segments(
         self: &Rc<Self>,
         files: &[SegmentFile],
         mut start: Option<Active>,
         synced: &Mark,
         latest_epoch: LeaderEpoch,
-    ) -> io::Result<()> {
-        let (last, closed) = files.split_last().expect("the caller checked");
+    ) -> io::Result<(Mark, bool)> {
+        let (_, closed) = files.split_last().expect("the caller checked");
         let known = start.as_ref().map(Active::end);
         let epoch_fits = |batch: &BatchHeader| {
             (self.state.borrow().epochs.latest().unwrap_or_default()..=latest_epoch).contains(&batch.leader_epoch())
@@ -218,13 +230,10 @@ impl Log {
             state.unsnapshotted_bytes = scanned;
             state.active().end()
         };
-        if known.as_ref() != Some(&end) || end.position != last.len {
-            self.secure(&end, last.len).await?;
-        }
         if scanned > 0 {
             self.store.on_stored(self, scanned);
         }
-        Ok(())
+        Ok((end.clone(), known == Some(end)))
     }
 
     /// Cuts what follows the last batch, and syncs what the process before this one may have left unsynced.
