@@ -42,7 +42,39 @@ impl Seat {
                 }
             }
         };
-        future::or(refused, future::or(ask, self.report_waiting())).await
+        let waiting = future::or(self.found_if_alone(), self.report_waiting());
+        let outcome = future::or(refused, future::or(ask, waiting)).await;
+        outcome.inspect(|_| self.warn_of_outdated_settings())
+    }
+
+    /// The settings may know this node by a name that only a dial shows to be its own. It never completes.
+    async fn found_if_alone<T>(self: &Rc<Self>) -> T {
+        let (seeds, cluster) = (self.seeds(), &self.config.cluster);
+        if cluster.is_controller && !seeds.is_empty() && cluster.voters.is_empty() {
+            let is_myself =
+                |seed| matches!(self.targets.found.borrow().get(seed), Some(Found::Mismatch(Mismatch::Myself)));
+            self.changed.until(|| seeds.iter().all(is_myself)).await;
+            if self.cluster_id() == Uuid::ZERO {
+                self.found(self.host.random_uuid(), vec![self.me.clone()]);
+            }
+        }
+        future::pending().await
+    }
+
+    fn warn_of_outdated_settings(&self) {
+        let voters: Vec<_> = self.member.borrow().roster().voters().map(|peer| peer.node).collect();
+        if self.config.cluster.is_alone && voters.iter().any(|&voter| voter != self.me.node) {
+            tracing::warn!(
+                "the quorum has other voters now; name them in controller.quorum.bootstrap.servers, or this node \
+                 founds a second cluster if it is ever wiped"
+            );
+        }
+        for absent in self.configured().into_iter().filter(|id| !voters.contains(id)) {
+            tracing::warn!(
+                "node {absent} is in controller.quorum.voters but has no vote; unless it is replacing its former self, \
+                 give it one with kafka-metadata-quorum.sh add-controller"
+            );
+        }
     }
 
     /// One node's word is not enough, because it may be that one which is wrong.
@@ -85,6 +117,9 @@ impl Seat {
             }
         };
         let what = match self.cluster_id() {
+            Uuid::ZERO if self.configured().is_empty() => {
+                "a cluster to join (to found one, its first start needs controller.quorum.voters)".into()
+            }
             Uuid::ZERO => "a cluster to join, or for all of controller.quorum.voters to found one".into(),
             cluster => format!("a majority of the voters of cluster {cluster}"),
         };

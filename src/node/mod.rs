@@ -85,10 +85,10 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
     let mut paths = config.log_dirs.clone();
-    if !paths.contains(&config.metadata_log_dir) {
-        paths.push(config.metadata_log_dir.clone());
-    }
-    let mut folders = DataFolders::claim(host, &paths, config.node_id, PREDECESSOR_PATIENCE).await?;
+    let metadata_alone = Some(&*config.metadata_log_dir).filter(|_| !paths.contains(&config.metadata_log_dir));
+    paths.extend(metadata_alone.map(Into::into));
+    let replaceable = metadata_alone.filter(|_| !config.cluster.is_alone);
+    let mut folders = DataFolders::claim(host, &paths, replaceable, config.node_id, PREDECESSOR_PATIENCE).await?;
     let listener = listen_for_peers(host, &config).await?;
     let seat = Seat::open(host, config.clone(), folders.cluster(), &surroundings.host_name).await?;
     let (client, stop) = (seat.start(listener), pin!(stop));

@@ -50,6 +50,10 @@ impl Log {
         self.hard_state.term
     }
 
+    pub fn commit(&self) -> u64 {
+        self.hard_state.commit
+    }
+
     pub fn last_snapshot(&self) -> &Snapshot {
         &self.snapshot
     }

@@ -22,19 +22,23 @@ pub use self::roster::{Address, Peer, Roster};
 use crate::model::NodeId;
 use crate::wire::stored::StoredError;
 
+/// A copy would make any other voter break what it has promised since.
+const REMEDY: &str = "if this node is the only voter, restore the folder from a copy, and otherwise name the others in \
+                      controller.quorum.bootstrap.servers, from which it is then fetched anew";
+
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error("cannot open the metadata log: {0}")]
     Io(#[from] io::Error),
     #[error(
         "{} holds no metadata log, but the log dirs belong to a cluster; set metadata.log.dir to the folder that \
-         holds it, or restore it from a copy",
+         holds it, or {REMEDY}",
         .0.display()
     )]
     Empty(PathBuf),
-    #[error("the metadata log has lost its file {}; restore its folder from a copy", .0.display())]
+    #[error("the metadata log has lost its file {}; {REMEDY}", .0.display())]
     Missing(PathBuf),
-    #[error("{} is damaged at byte {position}: {cause}; restore its folder from a copy", path.display())]
+    #[error("{} is damaged at byte {position}: {cause}; {REMEDY}", path.display())]
     Damaged { path: PathBuf, position: u64, cause: String },
     #[error("cannot read {}: {cause}", path.display())]
     Newer { path: PathBuf, cause: StoredError },

@@ -47,7 +47,8 @@ pub enum FolderError {
     #[error("the data folder {} belongs to cluster {found}, and the metadata to {ours}; correct log.dirs", path.display())]
     OtherCluster { path: PathBuf, found: Uuid, ours: Uuid },
     #[error(
-        "the data folder that was at {0:?} is missing or empty, and its partitions with it; mount it, or put it back in log.dirs"
+        "the data folder that was at {0:?} is missing or empty, and its partitions with it; mount it, or put it back in \
+         log.dirs, or empty all of them so that the node is rebuilt from the other replicas"
     )]
     Missing(String),
     #[error("{} and {} are folders of the same partition; move one of them away", .0.display(), .1.display())]
@@ -61,8 +62,15 @@ pub struct DataFolders {
 }
 
 impl DataFolders {
-    /// Creates and locks the folders, and checks that they are this node's and that none is missing.
-    pub async fn claim(host: &Host, paths: &[PathBuf], node: NodeId, patience: Duration) -> Result<Self, FolderError> {
+    /// Creates and locks the folders, and checks that they are this node's and that none is missing, but for
+    /// one at `replaceable`.
+    pub async fn claim(
+        host: &Host,
+        paths: &[PathBuf],
+        replaceable: Option<&Path>,
+        node: NodeId,
+        patience: Duration,
+    ) -> Result<Self, FolderError> {
         let (mut folders, mut locks) = (Vec::new(), Vec::new());
         for path in paths {
             host.ensure_folder(path).await?;
@@ -74,7 +82,8 @@ impl DataFolders {
             folders.push((path.clone(), identity));
         }
         let known = || folders.iter().filter_map(|(_, identity)| identity.as_ref());
-        let mut siblings = known().flat_map(|identity| &identity.siblings);
+        let mut siblings =
+            known().flat_map(|identity| &identity.siblings).filter(|it| Some(Path::new(&it.last_path)) != replaceable);
         if let Some(lost) = siblings.find(|sibling| known().all(|identity| identity.folder != sibling.folder)) {
             return Err(FolderError::Missing(lost.last_path.clone()));
         }

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::*;
+use crate::metadata::node_of;
 use crate::model::Set;
 
 const NODES: i32 = 4;
@@ -85,7 +86,10 @@ impl History {
                 logs.held.extend(isr.iter().map(|&broker| (node_of(broker), logs.committed)));
                 desk.ask(desk.proposal(id, &isr)).unwrap();
             }
-            _ if state.eligible.is_empty() && state.isr.len() >= MIN_INSYNC.min(state.replicas.len()) => {
+            _ if state.eligible.is_empty()
+                && state.last_eligible.is_empty()
+                && state.isr.len() >= MIN_INSYNC.min(state.replicas.len()) =>
+            {
                 logs.committed += 1;
                 logs.held.extend(state.isr.iter().map(|&broker| (node_of(broker), logs.committed)));
             }
@@ -96,7 +100,9 @@ impl History {
     fn check(&mut self, before: &Image) {
         for (&id, logs) in &mut self.logs {
             let (old, new) = (before.partition(id).unwrap(), self.desk.image.partition(id).unwrap());
-            check_shape(&self.desk.image, new);
+            // The draft that follows a first heartbeat may be dropped, so only a change must go by who has been heard.
+            let heard = if new == old { &BTreeSet::new() } else { &self.desk.controller.heard };
+            check_shape(&self.desk.image, heard, new);
             assert!(new == old || new.revision > old.revision);
             assert!(
                 new.leader_epoch.0 >= old.leader_epoch.0 + i32::from(new.leader.is_some() && new.leader != old.leader)
@@ -126,7 +132,7 @@ impl History {
     }
 }
 
-fn check_shape(image: &Image, state: &PartitionState) {
+fn check_shape(image: &Image, heard: &BTreeSet<NodeId>, state: &PartitionState) {
     let PartitionState { leader, replicas, isr, eligible, last_eligible, adding, removing, .. } = state;
     let nodes: Set<_> = replicas.iter().map(|&broker| image.node_with(broker).unwrap().id).collect();
     assert_eq!(nodes.len(), replicas.len(), "{state:?}");
@@ -138,7 +144,8 @@ fn check_shape(image: &Image, state: &PartitionState) {
         |&broker: &BrokerId| image.is_live(broker) || (image.standing(broker), isr.len()) == (Standing::Leaving, 1);
     assert!(isr.iter().all(may_stay), "{state:?}");
     assert!(
-        isr.len() < MIN_INSYNC.min(replicas.len()) || (eligible.is_empty() && last_eligible.is_empty()),
+        isr.iter().filter(|&&it| heard.contains(&node_of(it))).count() < MIN_INSYNC.min(replicas.len())
+            || (eligible.is_empty() && last_eligible.is_empty()),
         "{state:?}"
     );
     let fit = if replicas.len() == 1 { replicas } else { eligible };

@@ -179,7 +179,13 @@ impl Member {
     }
 
     fn best_successor(&self, suitable: impl Fn(u64) -> bool) -> Option<u64> {
-        let others = self.roster.voters().map(|peer| peer.raft_id).filter(|&id| id != self.id && suitable(id));
+        // A voter without an address has been started as a mere broker, and never campaigns.
+        let others = self
+            .roster
+            .voters()
+            .filter(|peer| !peer.address.is_empty())
+            .map(|peer| peer.raft_id)
+            .filter(|&id| id != self.id && suitable(id));
         others.filter(|&id| self.is_responsive(id)).max_by_key(|&id| self.matched(id))
     }
 

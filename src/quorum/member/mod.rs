@@ -263,6 +263,7 @@ impl Member {
         self.applied = Position { term: entry.term, index: entry.index };
         if !entry.roster.is_empty() {
             self.adopt(entry.roster);
+            self.store_commit(entry.index);
         }
         // Each new leader commits an empty entry.
         self.committed.extend((!entry.data.is_empty()).then_some(Committed::Entry(entry.data)));

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::model::NodeId;
-use crate::quorum::Peer;
+use crate::quorum::{Address, Peer};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -17,7 +17,8 @@ impl Trio {
     /// The first member leads.
     fn new() -> Self {
         let (now, timing) = (Instant::default(), Timing { election_min: SECOND, election_max: 2 * SECOND });
-        let peer = |id| Peer { node: NodeId(id as i32), raft_id: id, ..Peer::default() };
+        let address = |id| Address { host: "host".into(), port: id as u16 };
+        let peer = |id| Peer { node: NodeId(id as i32), raft_id: id, address: address(id), ..Peer::default() };
         let mut members = Vec::from_iter((1..=3).map(|id| Member::new(id, Log::default(), timing, id, now)));
         for member in &mut members {
             member.found(Roster::founded_by((1..=3).map(peer).collect()), Bytes::new());

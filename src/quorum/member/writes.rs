@@ -84,6 +84,15 @@ impl Member {
         }
     }
 
+    /// A commit index is otherwise stored only along with something else. But a start must find a change of the
+    /// members committed, or it could wait for the vote of one that has been scrapped since.
+    pub(super) fn store_commit(&mut self, index: u64) {
+        if self.durable.commit() < index {
+            let frame = Frame { hard_state: (&self.raft.raft.hard_state()).into(), ..Frame::default() };
+            self.writes.waiting.get_or_insert_default().extend(frame);
+        }
+    }
+
     pub fn has_write(&self) -> bool {
         self.writes.waiting.is_some()
     }

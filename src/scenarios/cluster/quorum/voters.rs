@@ -57,3 +57,37 @@ fn a_change_that_cannot_work_is_refused() {
         assert_eq!(ids(&cluster.quorum().await.observers), [3, 4]);
     });
 }
+
+#[test]
+fn a_restart_remembers_that_a_voter_was_removed() {
+    story_of(&[Role::Both, Role::Controller], &[], async |cluster| {
+        assert_eq!(remove(cluster, TWO).await, code::NONE);
+        cluster.pause(SECOND).await;
+        cluster[TWO].kill();
+        cluster[ONE].kill();
+        cluster[ONE].boot();
+        cluster.pause(10 * SECOND).await;
+        assert_eq!(cluster.create_through(ONE, "new").await, Some(code::NONE));
+    });
+}
+
+#[test]
+fn a_new_metadata_disk_costs_a_voter_no_replica() {
+    story(3, &["metadata.log.dir=/metadata"], async |cluster| {
+        cluster.place("t", &[&[1]], &[]).await;
+        cluster.produce("t", batch(&["a"])).await.unwrap();
+        cluster[ONE].stop().await;
+        cluster[ONE].machine.remove("/metadata");
+        cluster.start().await;
+        assert_eq!(cluster.texts("t").await, ["a"]);
+    });
+}
+
+#[test]
+fn a_node_that_finds_only_itself_at_its_bootstrap_address_founds_a_quorum() {
+    let settings = ["controller.quorum.voters=", "controller.quorum.bootstrap.servers=node1:9093"];
+    story(1, &[&settings[..], &["listeners=PLAINTEXT://node1:9092,CONTROLLER://:9093"]].concat(), async |cluster| {
+        assert!(!cluster[ONE].config.cluster.is_alone);
+        assert_eq!(cluster.create_through(ONE, "new").await, Some(code::NONE));
+    });
+}
