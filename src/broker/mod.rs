@@ -203,7 +203,7 @@ impl Broker {
         let (_moving, commons) = (self.moving.lock().await, self.replicas.borrow().commons().clone());
         commons.finish_chores().await;
         let stores = self.replicas.borrow().logs_by_store();
-        let stops = stores.into_iter().map(async |(store, logs)| store.stop(logs).await);
+        let stops = stores.into_iter().map(|(store, logs)| async move { store.stop(logs).await });
         futures_util::future::join_all(stops).await.into_iter().collect()
     }
 }

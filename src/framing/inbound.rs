@@ -17,12 +17,17 @@ const FREE_BYTES: usize = 1 << 10;
 /// A buffer is at most this many times the bytes received of its frame, or as large as the frame before.
 const GROWTH: usize = 4;
 
+/// A peer's frames vary in size, and up to this it gets room for one at once, which saves reads and moves.
+const PEER_FRAME_BYTES: usize = 2 << 20;
+
 /// The memory of a shard for frames that have not been taken yet.
 pub struct Intake(Rc<Shared>);
 
 struct Shared {
     budget: Budget,
     frame_bytes_max: usize,
+    /// Its connections are few and busy, so they keep their buffers while there is room to spare.
+    is_for_peers: bool,
     /// One connection at a time may exceed the budget to finish its frame, because halves of frames could fill it for
     /// good. Others that find no room wait until it has finished.
     overdrawn: Cell<bool>,
@@ -40,10 +45,19 @@ impl Drop for Overdraft {
 
 impl Intake {
     pub fn new(bytes: usize, frame_bytes_max: usize) -> Self {
+        Self::of(bytes, frame_bytes_max, false)
+    }
+
+    pub fn for_peers(bytes: usize, frame_bytes_max: usize) -> Self {
+        Self::of(bytes, frame_bytes_max, true)
+    }
+
+    fn of(bytes: usize, frame_bytes_max: usize, is_for_peers: bool) -> Self {
         let budget = Budget::new(bytes);
         Self(Rc::new(Shared {
             budget,
             frame_bytes_max,
+            is_for_peers,
             overdrawn: Cell::new(false),
             overdraft_ended: Event::default(),
         }))
@@ -122,15 +136,20 @@ impl Inbound {
         let read = socket.poll_append(cx, &mut self.buffer);
         match read {
             Poll::Ready(Ok(bytes)) => self.filled += bytes,
-            Poll::Pending if self.buffer.is_empty() => self.move_to(0),
+            Poll::Pending if self.buffer.is_empty() && !self.may_keep_buffer() => self.move_to(0),
             _ => {}
         }
         read
     }
 
+    fn may_keep_buffer(&self) -> bool {
+        self.shared.is_for_peers && self.shared.budget.room() > self.shared.budget.used()
+    }
+
     /// Leaves room after the frame, which shows how large the next one is.
     fn size_for(&self, frame_bytes: usize) -> usize {
-        let earned = self.last_frame_bytes.max(GROWTH * self.buffer.len());
+        let trusted = if self.shared.is_for_peers { PEER_FRAME_BYTES } else { 0 };
+        let earned = self.last_frame_bytes.max(GROWTH * self.buffer.len()).max(trusted);
         let expected =
             if frame_bytes == 0 { self.last_frame_bytes.min(64 * READ_BYTES) } else { frame_bytes.min(earned) };
         READ_BYTES.max(expected + FREE_BYTES)

@@ -47,6 +47,16 @@ impl Partition {
         !self.progress.is_cutting.get() && self.log.written() == self.log.end()
     }
 
+    pub fn on_reader(&self) {
+        if !self.has_readers.replace(true) {
+            self.progress.ring();
+        }
+    }
+
+    pub fn has_readers(&self) -> bool {
+        self.has_readers.get()
+    }
+
     pub fn written_bytes(&self) -> u64 {
         self.progress.written_bytes.get()
     }

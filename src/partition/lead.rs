@@ -168,6 +168,10 @@ impl Partition {
         self.progress.writers.borrow_mut().review(now, !followers.has_enough());
         drop(followers);
         self.progress.advance();
+        let marks = (self.high_watermark(), self.everywhere());
+        if self.reviewed.replace(marks) != marks {
+            self.progress.ring();
+        }
         proposal
     }
 

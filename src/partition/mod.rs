@@ -48,13 +48,23 @@ pub struct Partition {
     progress: Rc<Progress>,
     /// Its start is being moved up to the leader's.
     is_trimming: Cell<bool>,
+    /// A consumer has fetched from it as a follower.
+    has_readers: Cell<bool>,
+    /// The high watermark, and what was everywhere, at the last review.
+    reviewed: Cell<(Offset, Option<Offset>)>,
 }
 
 impl Partition {
     /// `progress` is the ledger that the log was opened with. The partition has no role yet.
     pub fn new(log: Rc<Log>, progress: Rc<Progress>) -> Rc<Self> {
         progress.log.get_or_init(|| Rc::downgrade(&log));
-        let partition = Self { log, progress, is_trimming: Cell::new(false) };
+        let partition = Self {
+            log,
+            progress,
+            is_trimming: Cell::new(false),
+            has_readers: Cell::new(false),
+            reviewed: Cell::default(),
+        };
         partition.read_marks();
         Rc::new(partition)
     }
@@ -119,11 +129,6 @@ impl Partition {
 
     pub fn is_leaderless(&self) -> bool {
         matches!(*self.progress.role.borrow(), Role::Idle)
-    }
-
-    /// Has every peer look at the partition.
-    pub fn ring(&self) {
-        self.progress.ring();
     }
 
     /// A follower that has fallen behind, or has lost touch with its leader, sends its consumers back.

@@ -112,8 +112,9 @@ impl Progress {
             self.commit(before, committed);
         }
         self.writers.borrow_mut().advance(committed, written);
+        // The others learn of it with the next batch or the next review, which spares a message for each commit.
         if committed > before && is_leader {
-            self.ring();
+            self.ties.borrow().iter().filter(|tie| tie.has_readers.get()).for_each(|tie| tie.ring());
         }
         self.changed.notify();
     }

@@ -38,11 +38,20 @@ pub struct Tie {
     feed: u32,
     is_due: Cell<bool>,
     holds: Cell<bool>,
+    /// The follower has consumers, who wait for each new high watermark.
+    pub has_readers: Cell<bool>,
 }
 
 impl Tie {
     pub fn new(peer: BrokerId, agenda: &Rc<Agenda>, feed: u32) -> Rc<Self> {
-        Rc::new(Self { peer, agenda: agenda.clone(), feed, is_due: Cell::new(false), holds: Cell::new(true) })
+        Rc::new(Self {
+            peer,
+            agenda: agenda.clone(),
+            feed,
+            is_due: Cell::new(false),
+            holds: Cell::new(true),
+            has_readers: Cell::new(false),
+        })
     }
 
     pub fn ring(&self) {

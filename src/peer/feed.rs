@@ -182,10 +182,10 @@ impl Feed {
         flow.unacked_bytes = flow.unacked_bytes.saturating_sub(ack.bytes as usize);
         while flow.reads.pop_front_if(|(end, _)| *end <= ack.written).is_some() {}
         let place = Place { incarnation, start: ack.start, written: ack.written.min(flow.sent) };
-        let everywhere = flow.told.map(|marks| marks.everywhere);
+        let has_first_reader = !self.tie.has_readers.replace(ack.has_readers) && ack.has_readers;
         self.partition.on_follower_place(now, &self.tie, place);
-        if was_full || everywhere != self.partition.everywhere() {
-            self.partition.ring();
+        if was_full || has_first_reader {
+            self.tie.ring();
         }
     }
 

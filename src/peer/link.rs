@@ -122,7 +122,7 @@ impl<'a> Session<'a> {
         }
         self.link.agenda.watch(cx);
         // What a report has committed goes to its readers and writers before it goes to the followers.
-        if has_heard && !must_speak {
+        if has_heard && !must_speak && self.link.agenda.len() > 0 {
             cx.waker().wake_by_ref();
             return Ok(());
         }

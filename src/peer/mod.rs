@@ -57,8 +57,8 @@ impl Peers {
         let frame_bytes_max = broker.config.socket_request_max_bytes.max(BATCH_BYTES_MIN) + 4 * PUSH_BYTES;
         Rc::new(Self {
             broker: broker.clone(),
-            pushes: Intake::new(limits.copying_bytes / 2, frame_bytes_max),
-            reports: Intake::new(limits.copying_bytes / 8, frame_bytes_max),
+            pushes: Intake::for_peers(limits.copying_bytes / 2, frame_bytes_max),
+            reports: Intake::for_peers(limits.copying_bytes / 8, frame_bytes_max),
             memory: Budget::new(limits.copying_bytes / 2),
             feeds_max: broker.config.core_memory_bytes / FEED_BYTES,
             links: RefCell::default(),

@@ -147,7 +147,9 @@ impl Stream<'_> {
         if std::mem::replace(&mut self.changes_seen, broker.changes()) != broker.changes() {
             self.awaited.drain(..).filter_map(|number| self.feeds.get(&number)).for_each(|feed| feed.tie.ring());
         }
-        while let Some(number) = self.agenda.next() {
+        // A feed that rings again is in the next report, since the acks of one take effect before its positions.
+        for _ in 0..self.agenda.len() {
+            let number = self.agenda.next().expect("it was counted");
             let Some(feed) = self.feeds.get_mut(&number) else { continue };
             feed.tie.listen();
             if !feed.serve(broker, &mut self.report) {
@@ -155,6 +157,9 @@ impl Stream<'_> {
             } else if feed.is_awaited() {
                 self.awaited.insert(number);
             }
+        }
+        if self.agenda.len() > 0 {
+            cx.waker().wake_by_ref();
         }
         if !self.awaited.is_empty() {
             broker.new_image.register(cx.waker());

@@ -26,6 +26,7 @@ struct Told {
     start: Offset,
     written: Offset,
     written_bytes: u64,
+    has_readers: bool,
     leaders_start: Offset,
 }
 
@@ -120,10 +121,13 @@ impl Tributary {
                 let log = partition.log();
                 let (start, end, written_bytes) = (log.start(), log.end(), partition.written_bytes());
                 let (last_epoch, damage) = (log.last_epoch().unwrap_or(NO_EPOCH), log.damage().unwrap_or(NOWHERE));
+                if partition.has_readers() {
+                    self.tie.ring();
+                }
                 report.positions.push(Position { feed, start, end, last_epoch, damage });
                 self.stage = Stage::Copying(
                     partition.clone(),
-                    Told { start, written: end, written_bytes, leaders_start: start },
+                    Told { start, written: end, written_bytes, has_readers: false, leaders_start: start },
                 );
             }
             Stage::Copying(partition, told) if !self.is_held => {
@@ -133,9 +137,16 @@ impl Tributary {
                     partition.log().written(),
                     partition.written_bytes(),
                 );
-                if (start, written) != (told.start, told.written) {
-                    report.acks.push(Ack { feed, start, written, bytes: written_bytes - told.written_bytes });
-                    *told = Told { start, written, written_bytes, ..*told };
+                let has_readers = partition.has_readers();
+                if (start, written, has_readers) != (told.start, told.written, told.has_readers) {
+                    report.acks.push(Ack {
+                        feed,
+                        start,
+                        written,
+                        bytes: written_bytes - told.written_bytes,
+                        has_readers,
+                    });
+                    *told = Told { start, written, written_bytes, has_readers, ..*told };
                 }
             }
             _ => {}

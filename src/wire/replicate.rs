@@ -110,6 +110,8 @@ message! {
         written: Offset,
         /// Written since the last ack, which the leader may now send again.
         bytes: u64,
+        /// Consumers fetch from the follower, so it wants each new high watermark at once.
+        has_readers: bool,
     }
 
     /// The follower has forgotten the feed, and ignores it until it is opened again.

@@ -179,8 +179,11 @@ impl Yield {
 
     fn nothing_yet(api: &Api, reader: &Reader, partition: Rc<Partition>, asked: &FetchPartition) -> Result<Self, Code> {
         let (offset, mut diverges, is_leader) = (Offset(asked.fetch_offset), None, partition.is_leader());
-        if !is_leader && !(reader.takes_followers && partition.serves_readers()) {
+        if !(is_leader || (reader.takes_followers && partition.serves_readers())) {
             return Err(code::NOT_LEADER_OR_FOLLOWER);
+        }
+        if !is_leader {
+            partition.on_reader();
         }
         if is_leader && asked.last_fetched_epoch >= 0 && offset >= partition.start() {
             let claimed = LeaderEpoch(asked.last_fetched_epoch);

@@ -12,6 +12,10 @@ use crate::storage::{Log, for_all};
 
 /// How long upkeep rests after the disk has refused it.
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// A disk may serve no write during a sync, which takes the longer the more it finds. So the journal is synced in small
+/// steps ahead of time, unless those take more than one part in [`EARLY_SYNC_REST`] of the time.
+const EARLY_SYNC_PAUSE: Duration = Duration::from_millis(40);
+const EARLY_SYNC_REST: u32 = 50;
 /// A log that stores little gets a snapshot after this long, which takes it out of the checkpoint.
 const SNAPSHOT_AGE: Duration = Duration::from_secs(300);
 /// The snapshots of one round, so that the journal does not wait for thousands of them.
@@ -34,11 +38,18 @@ impl Store {
     }
 
     pub(super) async fn keep_synced(&self) {
+        let (host, mut early) = (&self.resources.host, None);
         while !self.is_stopping() {
             if self.is_due(self.sync_due.get()) {
                 self.sync_all().await;
+                early = None;
+            } else if self.is_due(early) {
+                let began = host.now();
+                self.journal.sync().await;
+                early = Some(host.now() + EARLY_SYNC_PAUSE.max((host.now() - began) * EARLY_SYNC_REST));
             } else {
-                self.wait(&self.sync_work, self.sync_due.get()).await;
+                early = self.sync_due.get().map(|_| early.unwrap_or_else(|| host.now() + EARLY_SYNC_PAUSE));
+                self.wait(&self.sync_work, early.min(self.sync_due.get())).await;
             }
         }
     }

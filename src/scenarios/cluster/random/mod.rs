@@ -111,7 +111,6 @@ fn assert_busy(runs: &[(Tally, u64)]) {
 }
 
 #[test]
-#[ignore = "takes minutes"]
 fn a_cluster_keeps_its_promises() {
     assert_busy(&for_seeds(0..200, |seed| run(seed, CLUSTERS)));
 }
