@@ -108,7 +108,7 @@ impl<M: Machine> Coordinator<M> {
 
     /// Has the machine that holds `key` decide something. Dropping the future does not undo the decision.
     pub async fn decide<T>(&self, key: &str, decide: impl FnOnce(&mut M, &mut Turn) -> T) -> Result<T, Unavailable> {
-        poll_fn(|cx| self.uncommitted.poll_room(cx)).await;
+        self.await_room().await?;
         self.tenure_for(key)?.ask(decide).await
     }
 
@@ -118,7 +118,7 @@ impl<M: Machine> Coordinator<M> {
         index: usize,
         decide: impl FnOnce(&mut M, &mut Turn) -> T,
     ) -> Result<T, Unavailable> {
-        poll_fn(|cx| self.uncommitted.poll_room(cx)).await;
+        self.await_room().await?;
         self.catch_up();
         self.tenure_at(index)?.ask(decide).await
     }
@@ -135,7 +135,7 @@ impl<M: Machine> Coordinator<M> {
         admission: Admission,
         decide: impl FnOnce(&mut M, &mut Turn) -> T,
     ) -> Result<Result<T, AppendRefusal>, Unavailable> {
-        poll_fn(|cx| self.uncommitted.poll_room(cx)).await;
+        self.await_room().await?;
         self.tenure_of(partition)?.ask_in_transaction(admission, decide).await
     }
 
@@ -149,6 +149,14 @@ impl<M: Machine> Coordinator<M> {
     ) -> Result<Result<Later<()>, AppendRefusal>, Unavailable> {
         self.tenure_of(partition)?.mark(marker, is_v2, must_sync)
     }
+
+    async fn await_room(&self) -> Result<(), Unavailable> {
+        if self.uncommitted.is_spent() {
+            let (host, room) = (&self.broker.host, poll_fn(|cx| self.uncommitted.poll_room(cx)));
+            host.until(host.now() + tenure::COMMIT_PATIENCE, room).await.ok_or(Unavailable::Storage)?;
+        }
+Ok(())
+}
 
     fn tenure_for(&self, key: &str) -> Result<Rc<Tenure<M>>, Unavailable> {
         let index = self.catch_up().topic(M::TOPIC).map(|topic| partition_of(key, topic));

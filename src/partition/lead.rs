@@ -166,9 +166,14 @@ impl Partition {
         self.progress.advance();
     }
 
-    /// What every replica is known to hold.
+    pub fn producers_forgotten_below(&self) -> Offset {
+        self.progress.producers.borrow().last_batches().min().unwrap_or(self.log.end())
+    }
+
+    /// What every replica is known to hold. Only compaction asks, so other topics spare their followers the news.
     pub fn everywhere(&self) -> Option<Offset> {
-        self.followers().map(|followers| followers.everywhere(self.high_watermark()))
+        let limit = if self.config().cleanup.compact { self.high_watermark() } else { Offset(0) };
+        self.followers().map(|followers| followers.everywhere(limit))
     }
 
     /// Followers sync the batches below it before they report them.
@@ -188,6 +193,10 @@ impl Partition {
         self.progress.writers.borrow_mut().review(now, !followers.has_enough());
         drop(followers);
         self.progress.advance();
+        let marks = (self.high_watermark(), self.everywhere());
+        if self.reviewed.replace(marks) != marks {
+            self.progress.ring();
+        }
         proposal
     }
 

@@ -52,13 +52,23 @@ pub struct Partition {
     progress: Rc<Progress>,
     /// Its start is being moved up to the leader's.
     is_trimming: Cell<bool>,
+    /// A consumer has fetched from it as a follower.
+    has_readers: Cell<bool>,
+    /// The high watermark, and what was everywhere, at the last review.
+    reviewed: Cell<(Offset, Option<Offset>)>,
 }
 
 impl Partition {
     /// `progress` is the ledger that the log was opened with. The partition has no role yet.
     pub fn new(log: Rc<Log>, progress: Rc<Progress>) -> Rc<Self> {
         progress.log.get_or_init(|| Rc::downgrade(&log));
-        let partition = Self { log, progress, is_trimming: Cell::new(false) };
+        let partition = Self {
+            log,
+            progress,
+            is_trimming: Cell::new(false),
+            has_readers: Cell::new(false),
+            reviewed: Cell::default(),
+        };
         partition.read_marks();
         Rc::new(partition)
     }
@@ -127,15 +137,13 @@ impl Partition {
         matches!(*self.progress.role.borrow(), Role::Idle)
     }
 
-    /// Has every peer look at the partition.
-    pub fn ring(&self) {
-        self.progress.ring();
-    }
-
-    /// A follower that has fallen behind sends its consumers back to the leader.
+    /// A follower that has fallen behind, or has lost touch with its leader, sends its consumers back.
     pub fn serves_readers(&self) -> bool {
-        let is_current =
-            matches!(*self.progress.role.borrow(), Role::Leader(_) | Role::Follower { is_in_sync: true, .. });
+        let is_current = match *self.progress.role.borrow() {
+            Role::Leader(_) => true,
+            Role::Follower { is_in_sync, .. } => is_in_sync && !self.progress.ties.borrow().is_empty(),
+            Role::Idle => false,
+        };
         is_current && !self.progress.is_cutting.get()
     }
 

@@ -1,6 +1,7 @@
 //! Replication's connections. A shard dials each shard that follows it, and one connection carries all their
 //! partitions: a [`Link`](link::Link) at the leader, and a [`Stream`](stream::Stream) at the follower.
 
+mod backlog;
 mod channel;
 mod feed;
 pub mod greeting;
@@ -34,8 +35,10 @@ const FEED_BYTES: usize = 4 << 10;
 /// What the links and streams of one shard share.
 pub struct Peers {
     broker: Rc<Broker>,
-    intake: Intake,
-    /// Charged for pushes until their batches are written, and for unsent frames. Streams read no more while it is
+    /// Each has its own, so that reports never wait for room behind pushes.
+    pushes: Intake,
+    reports: Intake,
+    /// Charged for pushes until their batches are written. Streams read no more while it is
     /// spent, and TCP slows their leaders.
     memory: Budget,
     /// On one stream.
@@ -53,7 +56,8 @@ impl Peers {
         let frame_bytes_max = broker.config.socket_request_max_bytes.max(BATCH_BYTES_MIN) + 4 * PUSH_BYTES;
         Rc::new(Self {
             broker: broker.clone(),
-            intake: Intake::new(limits.copying_bytes / 2, frame_bytes_max),
+            pushes: Intake::for_peers(limits.copying_bytes / 2, frame_bytes_max),
+            reports: Intake::for_peers(limits.copying_bytes / 8, frame_bytes_max),
             memory: Budget::new(limits.copying_bytes / 2),
             feeds_max: broker.config.core_memory_bytes / FEED_BYTES,
             links: RefCell::default(),
@@ -93,7 +97,7 @@ impl Peers {
 
     /// Takes over a connection that came in by `listener` and has sent this greeting.
     pub async fn follow(self: Rc<Self>, socket: Box<dyn Socket>, listener: Rc<str>, greeting: Bytes) {
-        let mut channel = self.channel(socket);
+        let mut channel = self.channel(&self.pushes, socket);
         let welcomed = greeting::answer::<Push>(&self.broker, &mut channel, &listener, &greeting).await;
         let Some((leader, version)) = welcomed.filter(|_| !self.has_stopped.get()) else { return };
         let end = Rc::new(Signal::default());
@@ -109,8 +113,9 @@ impl Peers {
         self.broker.new_image.until(|| !Arc::ptr_eq(&image, &self.broker.image())).await;
     }
 
-    fn channel(&self, socket: Box<dyn Socket>) -> Channel {
-        Channel::new(&self.broker.host, &self.intake, &self.memory, socket)
+    fn channel(&self, intake: &Intake, socket: Box<dyn Socket>) -> Channel {
+// It holds one frame at a time. To count that against what may be read would let two peers wait for each other.
+        Channel::new(&self.broker.host, intake, &Budget::new(usize::MAX), socket)
     }
 
     fn complain(&self, complaint: std::fmt::Arguments<'_>) {

@@ -23,6 +23,8 @@ mod scrap;
 mod store;
 mod survey;
 mod tenancy;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -91,6 +91,8 @@ message! {
         partition: PartitionId,
         leader_epoch: LeaderEpoch,
         revision: i32,
+        /// The leader no longer knows the producers that last wrote below it.
+        forgotten_below: Offset,
     }
 
     /// Keep nothing from `end` on, and nothing of an epoch after `epoch`.
@@ -139,6 +141,8 @@ message! {
         written: Offset,
         /// Written since the last ack, which the leader may now send again.
         bytes: u64,
+        /// Consumers fetch from the follower, so it wants each new high watermark at once.
+        has_readers: bool,
     }
 
     /// The follower has forgotten the feed, and ignores it until it is opened again.

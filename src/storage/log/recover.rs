@@ -40,7 +40,8 @@ impl Log {
             return Err(RecoveryError::unusable(&elsewhere, format!("is not in {}", store.log_dir().display())));
         }
         let mut entries = log.list_folder().await?;
-        if log.read_identity(&segment_files(&entries), known).await? {
+        let last_cut = log.read_identity(&segment_files(&entries), known).await?;
+        if log.state.borrow().unfinished.is_some() {
             log.finish_cut().await?;
             entries = log.list_folder().await?;
         }
@@ -49,14 +50,24 @@ impl Log {
             (entries, snapshot) = (log.list_folder().await?, None);
         }
         let files = segment_files(&entries);
-        if !files.is_empty() {
+        if let Some(last) = files.last() {
+            // A roll that was interrupted has left it, and the segment is about to change.
+            if entries.iter().any(|entry| layout::index_base(&entry.name) == Some(last.base)) {
+                log.remove_indexes([last.base]).await?;
+            }
             let start = snapshot.and_then(|snapshot| log.restore(snapshot, &files));
             let synced = log.state.borrow().synced.clone();
-            log.scan_segments(&files, start, &synced, latest_epoch).await?;
+            let (end, is_as_snapshot) = log.scan_segments(&files, start, &synced, latest_epoch).await?;
+            // The process before this one may have died between the last step of a cut and its sync.
+            if !is_as_snapshot || end.position != last.len || last_cut == Some(end.offset) {
+                log.secure(&end, last.len).await?;
+            }
             store.enlist(&log);
         }
-        let committed = log.committed().min(log.written());
-        log.state.borrow_mut().committed = committed;
+        {
+            let mut state = log.state.borrow_mut();
+            (state.committed, state.replayed_end) = (state.committed().min(state.tail.end()), state.tail.end());
+        }
         log.state.borrow_mut().has_stray_pages = entries.iter().any(|it| layout::aborts_first(&it.name).is_some());
         log.settle_lease();
         Ok(log)
@@ -78,16 +89,22 @@ impl Log {
         }
     }
 
-    /// Says whether it records a cut that has to be finished.
-    async fn read_identity(&self, files: &[SegmentFile], known: Option<Known>) -> Result<bool, RecoveryError> {
+    /// Returns where the log ended when its identity was written, if it has ever been cut.
+    async fn read_identity(
+        &self,
+        files: &[SegmentFile],
+        known: Option<Known>,
+    ) -> Result<Option<Offset>, RecoveryError> {
+        let mut last_cut = None;
         let path = self.folder.join(layout::LOG_IDENTITY);
         let bytes = self.host().read_if_present(&path).await?;
         match bytes.map(|bytes| unless_damaged(&path, stored::open::<LogIdentity>(&bytes))).transpose()?.flatten() {
             Some(mut identity) if identity.log == self.id => {
                 let mut state = self.state.borrow_mut();
                 (state.generation, state.kept_generation) = (identity.generation, identity.generation);
-                state.unfinished = identity.cuts.pop().map(|cut| Unfinished { kept: None, cut: Some(cut) });
+                state.unfinished = identity.cuts.pop().map(Unfinished::at_start);
                 state.trimmed = identity.trimmed;
+                last_cut = (identity.generation > 0).then_some(identity.synced.offset);
                 state.learn(identity.synced, identity.committed);
             }
             Some(other) => {
@@ -108,7 +125,7 @@ impl Log {
             state.trimmed.start = state.trimmed.start.max(known.start);
             state.learn(known.mark, known.committed);
         }
-        Ok(state.unfinished.is_some())
+        Ok(last_cut)
     }
 
     /// A snapshot may list transactions whose markers compaction has removed since, which only `partition.meta` tells.
@@ -161,7 +178,7 @@ impl Log {
             state.trimmed.cut(cut.end);
             state.generation += 1;
             (state.kept_generation, state.synced, state.damage) = (state.generation, Mark::default(), None);
-            state.unfinished = Some(Unfinished { kept: None, cut: Some(cut) });
+            state.unfinished = Some(Unfinished::at_start(cut));
         }
         self.finish_cut().await?;
         Ok(true)
@@ -180,14 +197,15 @@ impl Log {
         })
     }
 
+    /// Returns where the last one ends, and whether `start` did too.
     async fn scan_segments(
         self: &Rc<Self>,
         files: &[SegmentFile],
         mut start: Option<Active>,
         synced: &Mark,
         latest_epoch: LeaderEpoch,
-    ) -> io::Result<()> {
-        let (last, closed) = files.split_last().expect("the caller checked");
+    ) -> io::Result<(Mark, bool)> {
+        let (_, closed) = files.split_last().expect("the caller checked");
         let known = start.as_ref().map(Active::end);
         let epoch_fits = |batch: &BatchHeader| {
             (self.state.borrow().epochs.latest().unwrap_or_default()..=latest_epoch).contains(&batch.leader_epoch())
@@ -228,13 +246,10 @@ impl Log {
             state.unsnapshotted_bytes = scanned;
             state.active().end()
         };
-        if known.as_ref() != Some(&end) || end.position != last.len {
-            self.secure(&end, last.len).await?;
-        }
         if scanned > 0 {
             self.store.on_stored(self, scanned);
         }
-        Ok(())
+        Ok((end.clone(), known == Some(end)))
     }
 
     /// Cuts what follows the last batch, and syncs what the process before this one may have left unsynced.

@@ -33,6 +33,7 @@ impl State {
         self.truncations += 1;
         self.epochs.truncate(end);
         self.has_stray_pages |= self.aborts.truncate(end);
+        self.replayed_end = self.replayed_end.min(end);
         self.damage = self.damage.filter(|&damage| damage < end);
         for offset in [&mut self.committed, &mut self.replicated, &mut self.direct_end, &mut self.lazy_direct_end] {
             *offset = end.min(*offset);
@@ -157,7 +158,8 @@ impl Log {
 
     /// Gives the ledger the state that it had at `end`. After an error it has the state that it had before.
     async fn rebuild_ledger(&self, end: Offset) -> io::Result<()> {
-        let before = self.ledger.snapshot();
+        let (before, old_end) = (self.ledger.snapshot(), self.end());
+        self.state.borrow_mut().replayed_end = old_end;
         let outcome = self.replay_up_to(end).await;
         if outcome.is_err() {
             assert!(self.ledger.restore(&before), "a ledger reads its own snapshot");
@@ -206,18 +208,18 @@ impl Log {
 
     /// Only the active segment is cut in place. Any other is left closed, because it may have gaps.
     fn end_at(&self, kept: Index) {
-        let mut state = self.state.borrow_mut();
+        let (before, mut state) = (self.known(), self.state.borrow_mut());
         cache::cut_recent(&self.recent, kept.end);
         if let Some(active) =
             state.active.as_ref().filter(|it| it.index.base == kept.base && state.trimmed.start <= kept.end)
         {
             let active = Active { index: kept.clone(), reserved: active.reserved };
-            return state.end_with(active, Unfinished { kept: Some(kept), cut: None });
+            return state.end_with(active, Unfinished { kept: Some(kept), cut: None, before });
         }
         self.recent.take();
         state.closed.retain(|closed| closed.base < kept.base);
         state.closed.extend((kept.size > 0).then(|| Closed::new(&kept, self.host().wall_time())));
-        state.end_with(Active::empty(kept.end), Unfinished { cut: Some(Cut::after(&kept)), kept: Some(kept) });
+        state.end_with(Active::empty(kept.end), Unfinished { cut: Some(Cut::after(&kept)), kept: Some(kept), before });
     }
 
     /// The caller holds every lock.
@@ -225,8 +227,8 @@ impl Log {
         self.ledger.clear();
         self.recent.take();
         {
-            let mut state = self.state.borrow_mut();
-            state.end_with(Active::empty(start), Unfinished { kept: None, cut: Some(Cut::all(start)) });
+            let (before, mut state) = (self.known(), self.state.borrow_mut());
+            state.end_with(Active::empty(start), Unfinished { kept: None, cut: Some(Cut::all(start)), before });
             state.has_stray_pages |= state.aborts.truncate(Offset(0));
             (state.closed, state.epochs, state.damage) = (Vec::new(), Epochs::default(), None);
             (state.trimmed, state.committed) = (Trimmed { tombstones_gone_below, ..Trimmed::default() }, start);

@@ -116,7 +116,6 @@ fn assert_busy(runs: &[(Tally, u64)]) {
 }
 
 #[test]
-#[ignore = "needs replication"]
 fn a_cluster_keeps_its_promises() {
     assert_busy(&for_seeds(0..200, |seed| run(seed, CLUSTERS)));
 }
@@ -133,7 +132,6 @@ fn assert_replays(clusters: &[&'static [Role]]) {
 }
 
 #[test]
-#[ignore = "needs replication"]
 fn a_seed_of_a_cluster_replays_exactly() {
     assert_replays(CLUSTERS);
 }
