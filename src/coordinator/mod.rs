@@ -155,8 +155,8 @@ impl<M: Machine> Coordinator<M> {
             let (host, room) = (&self.broker.host, poll_fn(|cx| self.uncommitted.poll_room(cx)));
             host.until(host.now() + tenure::COMMIT_PATIENCE, room).await.ok_or(Unavailable::Storage)?;
         }
-Ok(())
-}
+        Ok(())
+    }
 
     fn tenure_for(&self, key: &str) -> Result<Rc<Tenure<M>>, Unavailable> {
         let index = self.catch_up().topic(M::TOPIC).map(|topic| partition_of(key, topic));

@@ -58,7 +58,11 @@ impl Link {
         let (host, mut pause) = (&peers.broker.host, REDIAL_PAUSE);
         loop {
             let began = host.now();
-            let ended = match greeting::dial::<Push>(&peers.broker, self.follower, |it| peers.channel(&peers.reports, it)).await {
+            let ended = match greeting::dial::<Push>(&peers.broker, self.follower, |it| {
+                peers.channel(&peers.reports, it)
+            })
+            .await
+            {
                 Ok((channel, welcome)) => Session::new(peers, self, channel, welcome).run().await,
                 Err(cause) => cause,
             };

@@ -114,7 +114,7 @@ impl Peers {
     }
 
     fn channel(&self, intake: &Intake, socket: Box<dyn Socket>) -> Channel {
-// It holds one frame at a time. To count that against what may be read would let two peers wait for each other.
+        // It holds one frame at a time. To count that against what may be read would let two peers wait for each other.
         Channel::new(&self.broker.host, intake, &Budget::new(usize::MAX), socket)
     }
 

@@ -40,17 +40,17 @@ impl Ledger for Keeper {
     }
 
     fn replay(&self, batch: &[u8], _: Offset) -> Option<Aborted> {
-let batch = BatchHeader::view(batch).unwrap();
+        let batch = BatchHeader::view(batch).unwrap();
         self.replayed.update(|count| count + 1);
         if let Some(producer) = batch.producer() {
             self.producers.borrow_mut().replay(producer, batch.base_offset(), Timestamp(0));
         }
-None
+        None
     }
 
-fn first_unstable(&self) -> Option<Offset> {
-None
-}
+    fn first_unstable(&self) -> Option<Offset> {
+        None
+    }
 
     fn cut(&self, end: Offset) -> bool {
         self.producers.borrow_mut().cut(end)
@@ -98,7 +98,7 @@ fn spec(index: i32, config: Rc<TopicConfig>) -> (LogSpec, Rc<Keeper>) {
 
 fn limits() -> Limits {
     Limits {
-aborts_per_page: 4,
+        aborts_per_page: 4,
         direct_bytes: LARGE,
         run_bytes: 3000,
         journal_file_bytes: 64 << 10,
