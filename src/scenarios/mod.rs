@@ -12,6 +12,7 @@ mod damage;
 mod disk_faults;
 mod fetch;
 mod groups;
+mod isolation;
 mod metadata;
 mod offsets;
 mod opening;

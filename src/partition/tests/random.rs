@@ -91,7 +91,7 @@ impl Run {
         let is_unclean = !self.compacts() && self.rng.u8(..3) == 0;
         let least = if is_unclean { (self.committed + -40).max(self.rig.partition.start()) } else { self.committed };
         let end = self.between(least, self.end());
-        self.rig.partition.cut(self.rig.partition.leader_epoch(), end);
+        assert!(self.rig.partition.cut(self.rig.partition.leader_epoch(), end));
         self.rig.rest().await;
         assert_eq!(self.rig.partition.log().end(), end);
         self.rig.elect(OTHER);
@@ -157,7 +157,7 @@ impl Run {
                 // It misses some records, and does not learn which transactions were open.
                 self.entries.extend([Entry::Record { key: 0, producer: None }; 3]);
                 self.committed = self.end();
-                self.rig.partition.restart_at(self.end(), Offset(0));
+                assert!(self.rig.partition.restart_at(self.end(), Offset(0)));
             }
             12 | 13 => self.rig.host().sleep(Duration::from_secs(6)).await,
             _ => {

@@ -74,13 +74,14 @@ impl Rig {
         self.process.host()
     }
 
-    /// Under a new epoch. If the replica leads, it is the only one.
+    /// Under a new epoch. The leader is the only replica in sync.
     pub fn elect(&self, leader: BrokerId) {
         let replicas =
             if leader == ITSELF { [ITSELF].into_iter().collect() } else { [leader, ITSELF].into_iter().collect() };
         let leader_epoch = LeaderEpoch(self.partition.leader_epoch().0 + 1);
-        let state = PartitionState { leader: Some(leader), leader_epoch, replicas, ..Default::default() };
-        self.partition.assume(self.host().now(), ITSELF, &PartitionState { isr: state.replicas.clone(), ..state });
+        let isr = [leader].into_iter().collect();
+        let state = PartitionState { leader: Some(leader), leader_epoch, replicas, isr, ..Default::default() };
+        self.partition.assume(self.host().now(), ITSELF, &state);
     }
 
     pub async fn stop(&self) {

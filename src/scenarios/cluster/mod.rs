@@ -7,6 +7,7 @@ mod basics;
 mod coordinator;
 mod errands;
 mod followers;
+mod isolation;
 mod moves;
 mod quorum;
 mod random;

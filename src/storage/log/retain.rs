@@ -51,7 +51,9 @@ impl Log {
     /// Deletes the segments that the topic's retention, or a deletion of records, has no use for.
     pub async fn enforce_retention(self: &Rc<Self>) -> Result<(), ReadError> {
         let deleted = self.delete_due().await;
-        self.unless_gone(deleted.and(self.tidy_aborts().await.map_err(ReadError::from)))
+        // A burst of aborts may have ended before the log had a folder for their pages.
+        let tidied = self.tidy_aborts().await.and(self.write_pages().await);
+        self.unless_gone(deleted.and(tidied.map_err(ReadError::from)))
     }
 
     async fn delete_due(self: &Rc<Self>) -> Result<(), ReadError> {
