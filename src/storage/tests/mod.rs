@@ -173,7 +173,7 @@ impl Replica {
 
     /// Whether the ledger takes `batch` for the last of its producer, and has it at `base`.
     fn ends_with(&self, batch: BatchProducer, base: Offset) -> bool {
-        let judge = |batch| self.keeper.producers.borrow().judge(batch, self.log.end());
+        let judge = |batch| self.keeper.producers.borrow().judge(batch, self.log.end(), None);
         let next = BatchProducer { first: batch.last.plus(1), last: batch.last.plus(1), ..batch };
         matches!(judge(batch), Ok(Verdict::Duplicate(at, _)) if at == base) && judge(next) == Ok(Verdict::Append)
     }
@@ -181,7 +181,8 @@ impl Replica {
     /// For what [`Self::write`] has written.
     fn knows_its_producer(&self) -> bool {
         let last = Sequence(self.log.end().0 as i32 - 1);
-        let batch = BatchProducer { id: ProducerId(1), epoch: ProducerEpoch(0), first: last, last };
+        let batch =
+            BatchProducer { id: ProducerId(1), epoch: ProducerEpoch(0), first: last, last, is_transactional: false };
         self.ends_with(batch, Offset(last.0.into()))
     }
 }
