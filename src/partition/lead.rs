@@ -135,9 +135,9 @@ impl Partition {
         }
     }
 
-    /// A producer's first batch was refused before this replica led, and no later one may overtake it.
+    /// A producer's batch was refused before this replica could judge it, and no later one may overtake it.
     pub fn expect_first(&self, batch: BatchProducer) {
-        self.progress.producers.borrow_mut().on_turned_away(batch);
+        self.progress.producers.borrow_mut().on_unjudged(batch);
     }
 
     /// Ties each follower that has no tie yet to the connection that `connect` finds for it.

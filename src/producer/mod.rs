@@ -155,6 +155,14 @@ impl ProducerTable {
         self.sessions.iter().map(|(&id, session)| session.describe(id)).collect()
     }
 
+    /// The batch could not be taken for now, and may itself lie behind one that was turned away.
+    pub fn on_unjudged(&mut self, batch: BatchProducer) {
+        let is_before = |it: &BatchProducer| it.id == batch.id && (it.epoch, it.first) <= (batch.epoch, batch.first);
+        if !self.turned_away.iter().any(is_before) {
+            self.on_turned_away(batch);
+        }
+    }
+
     /// The batch was in order, but could not be taken for now.
     pub fn on_turned_away(&mut self, batch: BatchProducer) {
         if self.sessions.contains_key(&batch.id) || batch.first == Sequence::NONE {

@@ -209,7 +209,11 @@ fn the_later_record_wins_live_after_a_load_and_after_compaction() {
                         end(server, &mut writers[who], is_commit).await;
                         log.retain_mut(|record| record.2.take_if(|it| *it == who).is_none() || is_commit);
                     }
-                    15 => *link = server.coordinator_after_crash().await,
+                    15 => {
+                        *link = server.coordinator_after_crash().await;
+                        // The writers' coordinator loads too.
+                        server.pause(SECOND).await;
+                    }
                     _ => server.pause(SECOND).await,
                 }
                 for (partition, committed) in (0..).zip(link.committed(3).await) {
