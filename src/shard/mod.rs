@@ -10,6 +10,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_lite::future;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 
 use self::connection::Connection;
 use self::roster::Roster;
@@ -17,7 +19,7 @@ use crate::api::{Api, Caller};
 use crate::broker::{Broker, Limits};
 use crate::config::Config;
 use crate::framing::Intake;
-use crate::host::{Budget, Host, Instant, Listener, SocketOptions, yield_now};
+use crate::host::{Budget, Host, Instant, Listener, LocalFuture, SocketOptions, yield_now};
 use crate::model::ShardId;
 use crate::peer::Peers;
 use crate::relay::{Post, Relay};
@@ -89,11 +91,18 @@ pub async fn serve(broker: &Rc<Broker>, ports: Ports, post: Post, limits: &Limit
         roster: Roster::new(broker.host.now(), limits.connections),
         next_complaint: Cell::default(),
     });
-    let accept = futures_util::future::join_all(ports.0.into_iter().map(|(name, port)| shard.accept(name, port)));
-    let follow = future::zip(broker.run(), future::zip(shard.peers.run(), shard.api.groups.run()));
-    let follow = future::zip(follow, future::zip(shard.api.relay.run(shard.api.clone()), shard.api.transactions.run()));
-    let work = async { drop(future::zip(accept, future::zip(follow, shard.keep_house())).await) };
-    future::or(stop, work).await;
+    let duties: [LocalFuture<'_, ()>; _] = [
+        Box::pin(broker.run()),
+        Box::pin(shard.peers.run()),
+        Box::pin(shard.api.groups.run()),
+        Box::pin(shard.api.relay.run(shard.api.clone())),
+        Box::pin(shard.api.transactions.run()),
+        Box::pin(shard.keep_house()),
+    ];
+    // Only what is woken is polled, or every errand would cost a system call for each listener.
+    let work = FuturesUnordered::from_iter(duties);
+    ports.0.into_iter().for_each(|(name, port)| work.push(Box::pin(shard.accept(name, port))));
+    future::or(stop, work.collect::<()>()).await;
     broker.withdraw();
     shard.roster.drain();
     if broker.host.until(broker.host.now() + FAREWELL, shard.roster.emptied()).await.is_none() {
