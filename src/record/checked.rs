@@ -35,7 +35,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// For batches that the broker has built itself.
+    #[cfg(test)]
     pub const fn any_up_to(batch_bytes_max: usize, now: Timestamp) -> Self {
         Self {
             batch_bytes_max,
