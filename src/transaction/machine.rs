@@ -48,6 +48,14 @@ fn bytes_of(id: &str, transaction: &Transaction) -> usize {
     ENTRY_BYTES + id.len() + transaction.partitions().len() * PARTITION_BYTES
 }
 
+/// Holds the turn's reply until a write is committed, which alone proves that no successor has taken over.
+pub fn prove_tenure(turn: &mut Turn) -> Result<(), Refusal> {
+    turn.room.ok_or(Unavailable::Storage)?;
+    // No client has the empty id.
+    turn.log(&stored::encode_key(""), None);
+    Ok(())
+}
+
 impl Transactions {
     pub fn get(&self, id: &str) -> Option<&Transaction> {
         self.entries.get(id).map(|entry| &entry.transaction)
@@ -88,9 +96,16 @@ impl Transactions {
         self.write(turn, id, next)
     }
 
-    /// Whether each partition is in the open transaction.
-    pub fn verify(&self, id: &str, claimed: Session, partitions: &[PartitionId]) -> Result<Vec<bool>, Refusal> {
+    /// Whether each partition is in the open transaction. An outdated yes would let a late batch in behind its marker.
+    pub fn verify(
+        &self,
+        turn: &mut Turn,
+        id: &str,
+        claimed: Session,
+        partitions: &[PartitionId],
+    ) -> Result<Vec<bool>, Refusal> {
         let open = self.known(id)?.open_to(claimed)?;
+        prove_tenure(turn)?;
         Ok(partitions.iter().map(|partition| open.binary_search(partition).is_ok()).collect())
     }
 
@@ -119,9 +134,7 @@ impl Transactions {
 
     /// Which of these producers have a transaction here that will bring a marker to that partition.
     pub fn claims(&self, turn: &mut Turn, suspects: &[(ProducerId, PartitionId)]) -> Result<Vec<bool>, Refusal> {
-        // Only a write proves that no successor has taken over. No client has the empty id.
-        turn.room.ok_or(Unavailable::Storage)?;
-        turn.log(&stored::encode_key(""), None);
+        prove_tenure(turn)?;
         let open = self.iter().filter(|(_, transaction)| !transaction.partitions().is_empty());
         let open: Map<_, _> = open.map(|(_, it)| (it.signer().producer, it.partitions())).collect();
         let is_claimed = |(producer, id): &_| open.get(producer).is_some_and(|open| open.binary_search(id).is_ok());

@@ -19,7 +19,7 @@ use std::time::Duration;
 use futures_lite::future;
 
 use self::commons::Commons;
-use self::machine::Transactions;
+use self::machine::{Transactions, prove_tenure};
 pub use self::refusal::Refusal;
 pub use self::rules::{Ending, Session, Transaction};
 pub use self::stored::STATE_NAMES;
@@ -97,7 +97,7 @@ impl Service {
 
     /// Whether each partition is in the open transaction.
     pub async fn verify(&self, id: &str, claimed: Session, partitions: &[PartitionId]) -> Result<Vec<bool>, Refusal> {
-        self.ask(id, |machine, _, _| machine.verify(id, claimed, partitions)).await
+        self.ask(id, |machine, turn, _| machine.verify(turn, id, claimed, partitions)).await
     }
 
     /// Returns the session for the next transaction once the decision is committed. The markers follow.
@@ -126,7 +126,14 @@ impl Service {
         let deadline = host.now() + HOLD;
         loop {
             let attempt = |machine: &mut Transactions, turn: &mut Turn| {
-                step(machine, turn, fresh).map_err(|refusal| (refusal, machine.completion(id)))
+                let outcome = match step(machine, turn, fresh) {
+                    // These end a client, whose session a deposed coordinator may never have heard of.
+                    fatal @ Err(Refusal::Fenced | Refusal::WrongProducer | Refusal::WrongState) => {
+                        prove_tenure(turn).and(fatal)
+                    }
+                    outcome => outcome,
+                };
+                outcome.map_err(|refusal| (refusal, machine.completion(id)))
             };
             match self.machines.decide(id, attempt).await? {
                 Ok(outcome) => return Ok(outcome),

@@ -12,6 +12,9 @@ use crate::scenarios::client::{frame_of, metadata_request};
 use crate::scenarios::writer::{Writer, ends};
 use crate::wire::errand::{Errand, Errands, MarkerOutcome, Marking, Outcome};
 use crate::wire::replicate::{Greeting, Opener};
+use crate::wire::transaction::add_partitions_to_txn::{
+    AddPartitionsToTxnRequest, AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
+};
 
 const SETTINGS: [&str; 2] = ["transaction.state.log.num.partitions=2", "transaction.state.log.replication.factor=3"];
 
@@ -94,6 +97,34 @@ fn a_marker_follows_the_leader() {
         cluster[leader].cut_power();
         writer.end(true).await;
         await_ends(cluster, 0, 2).await;
+    });
+}
+
+#[test]
+fn a_deposed_coordinator_neither_fences_nor_vouches() {
+    story_apart(false, async |cluster, old, coordinator, leader| {
+        old.add("t", &[0]).await;
+        let (_, mut deposed) = old.coordinator().await.unwrap();
+        cluster.isolate(coordinator);
+        for index in 0..2 {
+            cluster.await_leader("__transaction_state", index).await;
+        }
+        let new = Writer::init(&cluster[leader], "w", false).await;
+        // By what it knows, the old session's transaction is open, and the new one's epoch is wrong.
+        for Writer { id: transactional_id, producer: producer_id, epoch: producer_epoch, .. } in [old.clone(), new] {
+            let topics = vec![AddPartitionsToTxnTopic { name: "t".into(), partitions: vec![0] }];
+            let asked = AddPartitionsToTxnTransaction {
+                transactional_id,
+                producer_id,
+                producer_epoch,
+                verify_only: true,
+                topics,
+            };
+            let request = AddPartitionsToTxnRequest { transactions: vec![asked], ..Default::default() };
+            let result = deposed.call(4, &request).await.results_by_transaction.remove(0);
+            let code = result.topic_results[0].results_by_partition[0].partition_error_code;
+            assert!([code::COORDINATOR_NOT_AVAILABLE, code::NOT_COORDINATOR].contains(&code), "{code}");
+        }
     });
 }
 
