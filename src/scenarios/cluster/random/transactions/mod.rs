@@ -138,6 +138,9 @@ fn run(seed: u64, clusters: &[&'static [Role]]) -> (Tally, u64) {
     let mut rng = world.rng();
     let mut shape = Shape::draw(&mut rng, clusters);
     shape.settings.extend(SETTINGS.map(|row| one_of(&mut rng, row)));
+    if clusters.iter().all(|roles| roles.len() > 1) {
+        shape.settings.extend(["transaction.state.log.replication.factor=3", "transaction.state.log.min.isr=2"]);
+    }
     tracing::info!("seed {seed}: {shape:?}");
     let cluster = shape.build(&world, &mut rng);
     let client = Client::new(world.host(), cluster.brokers(), Rc::new(Checker::beside_transactions().into()));
