@@ -7,14 +7,16 @@ use crate::bench::broker::Launch;
 use crate::bench::broker::cluster::Cluster;
 use crate::bench::figures::Product;
 use crate::bench::session::Session;
-use crate::bench::workload::{Kind, QUIET, Workload};
+use crate::bench::workload::{Kind, Pattern, QUIET, Workload};
 use crate::bench::{footprint, outage};
 
 impl Run<'_> {
-    /// As with one node, Kafka's warm JVMs serve everything, and ringmill starts afresh for each workload.
+    /// ringmill starts afresh for each workload. Kafka's warm JVMs serve several, but the floods have their own: their
+    /// idle partitions would be gone through in each of the followers' fetches, and ruin its latency.
     pub(super) fn start_and_drive_clusters(&mut self, launch: Launch) {
         let (product, workloads) = (launch.program.product(), self.cluster_workloads.clone());
-        for group in workloads.chunk_by(|_, _| product == Product::Kafka) {
+        let floods = |workload: &Workload| workload.traffic().is_some_and(|it| matches!(it.pattern, Pattern::Flood));
+        for group in workloads.chunk_by(|one, next| product == Product::Kafka && floods(one) == floods(next)) {
             let outcome = Cluster::start(launch).and_then(|mut cluster| {
                 self.drive_cluster(&mut cluster, product, group).map_err(|error| cluster.explain(error))
             });
