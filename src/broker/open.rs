@@ -127,16 +127,15 @@ impl Recovered {
 /// Tells the controller which replicas have lost records. Returns whether all of them can be copied from elsewhere.
 async fn confess(host: &Host, controller: &cluster::Client, image: &Image, node: NodeId, loss: Loss) -> bool {
     let (mut lost, mut has_sole_replica) = (Map::<BrokerId, Vec<_>>::default(), false);
+    let fault = if matches!(loss, Loss::Tail(_)) { Fault::Torn } else { Fault::Lost };
     let mut note = |id: PartitionId| match (replica_on(image, node, id), image.partition(id)) {
-        (Some(replica), Some(state)) if state.replicas.len() > 1 => {
-            lost.entry(replica).or_default().push((id, Fault::Lost))
-        }
+        (Some(replica), Some(state)) if state.replicas.len() > 1 => lost.entry(replica).or_default().push((id, fault)),
         (replica, _) => has_sole_replica |= replica.is_some(),
     };
     match loss {
-        Loss::Log(id) => note(id),
+        Loss::Log(id) | Loss::Tail(Some(id)) => note(id),
         // The metadata may have moved replicas between cores since that journal was written.
-        Loss::Journal(_) => image.partitions().for_each(|(_, id, _)| note(id)),
+        Loss::Journal(_) | Loss::Tail(None) => image.partitions().for_each(|(_, id, _)| note(id)),
     }
     let incarnation = image.node(node).expect("the node has registered").incarnation;
     for (replica, faults) in &lost {

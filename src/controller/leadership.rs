@@ -26,6 +26,8 @@ choice! {
         Damaged = 1,
         /// Its files are gone.
         Lost = 2,
+        /// A start has cut off a flawed tail, which may have been acknowledged.
+        Torn = 3,
     }
 
     #[derive(Copy)]
@@ -147,6 +149,7 @@ impl Command for StepAside {
             let has_peer = revision.has_live_peer_in_sync(replica);
             match fault {
                 _ if revision.state.replicas.len() == 1 || !revision.state.replicas.contains(&replica) => {}
+                Fault::Torn => revision.doubt(replica),
                 Fault::Unwritable if has_peer => revision.leave_isr(replica),
                 Fault::Damaged | Fault::Lost if has_peer || fault == Fault::Lost => {
                     revision.disqualify(replica);

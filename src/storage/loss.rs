@@ -15,6 +15,9 @@ pub enum Loss {
     Log(PartitionId),
     /// Any replica that this core had when the node last ran may lack records. The core need not exist any more.
     Journal(ShardId),
+    /// A flaw beyond what is known to be synced is about to be cut from this log or, with `None`, from a journal. It
+    /// may be a write that did not finish, or damage to one that was acknowledged. The answer is not heeded.
+    Tail(Option<PartitionId>),
 }
 
 impl Loss {

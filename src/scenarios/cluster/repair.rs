@@ -176,3 +176,22 @@ fn the_brokers_minimum_counts_though_the_controllers_file_lacks_it() {
         assert_eq!(cluster.texts("t").await, ["a"]);
     });
 }
+
+#[test]
+fn damage_that_looks_like_a_torn_tail_costs_a_replica_its_claim_to_lead() {
+    let large = "x".repeat(40_000);
+    for (value, part, ending) in [(large.as_str(), "/t-0/", ".log"), ("a", "/journal/0/", ".journal")] {
+        data_story(&[], async |cluster| {
+            cluster.place("t", &[&[1, 2]], &[]).await;
+            cluster.produce("t", batch(&[value])).await.unwrap();
+            [N1, N2].into_iter().for_each(|node| cluster[node].kill());
+            let file = cluster[N1].files(part, ending).remove(0);
+            cluster[N1].machine.flip_byte(file, 100);
+            cluster[N1].start().await;
+            cluster.pause(10 * SECOND).await;
+            assert_eq!(cluster.view(N1, "t", 0).await.unwrap().leader_id, -1, "{part}");
+            cluster.start().await;
+            await_texts(cluster, N1, &[value]).await;
+        });
+    }
+}

@@ -119,3 +119,9 @@ pub fn decode(bytes: &Slice, salt: u64) -> Option<Group> {
     let intact = checksum(bytes, starts.into_iter()) == header.checksum.get();
     intact.then(|| Group { lap: header.lap.get(), len: len.next_multiple_of(BLOCK), entries })
 }
+
+/// The lap that the header at the start of `bytes` names, whether or not its group is intact.
+pub fn lap_of(bytes: &[u8], salt: u64) -> Option<u64> {
+    let (header, _) = GroupHeader::ref_from_prefix(bytes).ok()?;
+    (header.salt.get() == salt).then(|| header.lap.get())
+}

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::CUT;
 use super::group::{self, Entry};
-use crate::host::{Host, Open, Slice, at_path};
+use crate::host::{BLOCK, Host, Open, Slice, at_path};
 use crate::model::Set;
 use crate::record::BatchHeader;
 use crate::storage::checkpoint::Checkpoint;
@@ -27,12 +27,14 @@ pub async fn read_entries(
     }
     for &(slot, len) in files {
         let path = layout::journal_file(folder, slot);
-        let lap = read_lap(host, &path, len, checkpoint).await.map_err(at_path(&path))?;
+        let (lap, is_torn) = read_lap(host, &path, len, checkpoint).await.map_err(at_path(&path))?;
         let intact = lap.as_ref().map_or(0, |lap| lap.len as u64);
         if let Some(synced) = checkpoint.journal.iter().find(|synced| synced.slot == slot && synced.len > intact) {
             let problem = format!("is damaged at byte {intact}, within records that were synced");
             loss.report(on_loss, &path, &problem, "restore it, or move it away to start without them").await?;
             trusted_below = trusted_below.min(synced.lap + 1);
+        } else if is_torn {
+            on_loss(Loss::Tail(None)).await;
         }
         laps.extend(lap);
     }
@@ -60,22 +62,30 @@ pub fn in_effect(entries: Vec<Entry>, generation: u32) -> Vec<Slice> {
     batches
 }
 
-/// The groups from the start of the file up to the first that is torn or of an earlier lap, joined into one.
+/// The groups from the start of the file up to the first that is torn or of an earlier lap, joined into one, and
+/// whether anything follows them that should have replayed.
 async fn read_lap(
     host: &Host,
     path: &Path,
     len: u64,
     checkpoint: &Checkpoint,
-) -> std::io::Result<Option<group::Group>> {
+) -> std::io::Result<(Option<group::Group>, bool)> {
     if len == 0 {
-        return Ok(None);
+        return Ok((None, false));
     }
     let bytes = host.disk().open(path, Open::Existing).await?.read(0, block_end(len) as usize).await?;
     let group_at = |at: usize| group::decode(&bytes.slice(at.min(bytes.len())..bytes.len()), checkpoint.salt);
-    let Some(mut lap) = group_at(0).filter(|first| first.lap >= checkpoint.first_lap) else { return Ok(None) };
+    let is_torn_from = |at: usize| {
+        let mut laps = bytes.chunks(BLOCK).skip(at / BLOCK).filter_map(|block| group::lap_of(block, checkpoint.salt));
+        laps.any(|lap| lap >= checkpoint.first_lap)
+    };
+    let Some(mut lap) = group_at(0).filter(|first| first.lap >= checkpoint.first_lap) else {
+        return Ok((None, is_torn_from(0)));
+    };
     while let Some(next) = group_at(lap.len).filter(|next| next.lap == lap.lap) {
         lap.len += next.len;
         lap.entries.extend(next.entries);
     }
-    Ok(Some(lap))
+    let is_torn = is_torn_from(lap.len);
+    Ok((Some(lap), is_torn))
 }

@@ -60,7 +60,7 @@ impl Log {
             let (end, is_as_snapshot) = log.scan_segments(&files, start, &synced, latest_epoch).await?;
             // The process before this one may have died between the last step of a cut and its sync.
             if !is_as_snapshot || end.position != last.len || last_cut == Some(end.offset) {
-                log.secure(&end, last.len).await?;
+                log.secure(&end, last.len, on_loss).await?;
             }
             store.enlist(&log);
         }
@@ -237,10 +237,11 @@ impl Log {
     }
 
     /// Cuts what follows the last batch, and syncs what the process before this one may have left unsynced.
-    async fn secure(&self, end: &Mark, file_len: u64) -> io::Result<()> {
+    async fn secure(&self, end: &Mark, file_len: u64, on_loss: &impl AsyncFn(Loss) -> bool) -> io::Result<()> {
         let path = layout::segment(&self.folder, end.segment);
         let file = self.segment_file(end.segment).await?;
         if Scanner::new(&*file, file_len, end.position, end.offset).is_torn().await.map_err(at_path(&path))? {
+            on_loss(Loss::Tail(Some(self.id))).await;
             tracing::warn!(
                 "{} ends in a write that did not finish, and is cut at byte {}",
                 path.display(),

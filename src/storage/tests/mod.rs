@@ -271,7 +271,7 @@ impl Stage {
     async fn try_start(&self, answer: bool) -> Result<Node, RecoveryError> {
         self.machine.cut_power();
         let on_loss = async |loss| {
-            self.losses.borrow_mut().push(loss);
+            self.losses.borrow_mut().extend(Some(loss).filter(|loss| !matches!(loss, Loss::Tail(_))));
             answer
         };
         Node::start(&self.machine.boot(), self.cores.get(), &self.configs, on_loss).await

@@ -258,7 +258,11 @@ struct Run<'a> {
 impl Run<'_> {
     async fn start(&self, process: &Process) -> Node {
         let is_newborn = |id: PartitionId| self.models[id.index as usize].borrow().is_newborn;
-        let on_loss = async |loss| matches!(loss, Loss::Log(id) if is_newborn(id)) || panic!("{loss:?} is reported");
+        let on_loss = async |loss| match loss {
+            Loss::Tail(_) => true,
+            Loss::Log(id) if is_newborn(id) => true,
+            _ => panic!("{loss:?} is reported"),
+        };
         // A start that dies while logs change cores may lose what only their rosters knew.
         let committed = self.committed.take();
         let starts: Vec<_> = self.models.iter().map(|model| std::mem::take(&mut model.borrow_mut().start)).collect();
