@@ -232,6 +232,11 @@ impl Journal {
         }
     }
 
+    #[cfg(test)]
+    pub fn forget_logs(&self) {
+        self.laps.take();
+    }
+
     /// When the laps should be drained into their segments: at once if half the slots are full, else at `age`.
     pub fn drain_due(&self, age: Duration) -> Option<Instant> {
         let laps = self.laps.borrow();

@@ -60,6 +60,17 @@ pub(super) fn stopping() -> io::Error {
     io::Error::other("the node is stopping")
 }
 
+/// A simulated kill drops the store's tasks. The journal and its undrained logs would then keep each other alive.
+#[cfg(test)]
+struct Kill<'a>(&'a Journal);
+
+#[cfg(test)]
+impl Drop for Kill<'_> {
+    fn drop(&mut self) {
+        self.0.forget_logs();
+    }
+}
+
 impl Store {
     pub fn new(resources: &Rc<Resources>, log_dir: &Path, shard: ShardId) -> Rc<Self> {
         let limits = &resources.limits;
@@ -113,7 +124,11 @@ impl Store {
         let store = self.clone();
         self.tasks.set(self.tasks.get() + 1);
         self.resources.host.spawn(async move {
+            #[cfg(test)]
+            let kill = Kill(&store.journal);
             task(&store).await;
+            #[cfg(test)]
+            std::mem::forget(kill);
             store.tasks.set(store.tasks.get() - 1);
             store.task_ended.notify();
         });
