@@ -100,7 +100,10 @@ impl Seat {
             let attempt = self.host.until(began + self.timing.election_max, self.greet(&address)).await;
             let found = match attempt.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into())) {
                 Ok(Ok((link, framed))) => {
-                    last_peer = Some(link.peer.raft_id);
+                    // A wiped node may have the port again before any dial is refused.
+                    if let Some(dead) = last_peer.replace(link.peer.raft_id).filter(|&last| last != link.peer.raft_id) {
+                        self.with_member(|member, now| member.on_not_leading(now, dead, u64::MAX));
+                    }
                     link.run(self, framed).await;
                     pause =
                         if self.host.now() - began > PAUSE_MAX { Duration::ZERO } else { pause.min(PAUSE_MAX / 10) };

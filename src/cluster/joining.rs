@@ -155,7 +155,15 @@ impl Seat {
 
     pub(super) fn seek(&self, link: &Link) {
         let (member, address) = (self.member.borrow(), self.me.address.clone());
-        link.send(&Seek { cluster: self.cluster_id(), address, term: member.term(), leads: member.leads() });
+        let patience = self.timing.election_min + self.timing.election_max;
+        let is_last_try = self.targets.taken_since.get().is_some_and(|since| self.host.now() - since > patience);
+        link.send(&Seek {
+            cluster: self.cluster_id(),
+            address,
+            term: member.term(),
+            leads: member.leads(),
+            is_last_try,
+        });
         link.expect_answer(self.host.now());
     }
 
@@ -170,14 +178,14 @@ impl Seat {
             }
             member.admit(now, Peer { node, raft_id, address: seek.address, ..Peer::default() })
         });
-        link.send(&self.directions(admission));
+        link.send(&Directions { is_last_try: seek.is_last_try, ..self.directions(admission) });
     }
 
     fn directions(&self, admission: Admission) -> Directions {
         let member = self.member.borrow();
         let roster =
             Roster { members: member.roster().voters().cloned().collect(), founders: member.roster().founders.clone() };
-        Directions { cluster: self.cluster_id(), configured: self.configured(), roster, admission }
+        Directions { cluster: self.cluster_id(), configured: self.configured(), roster, admission, is_last_try: false }
     }
 
     /// Only a node that we have dialled is believed.
@@ -186,7 +194,7 @@ impl Seat {
             return link.close();
         }
         let Some(address) = &link.dialled else { return };
-        self.heed(said.admission);
+        self.heed(said.admission, said.is_last_try);
         if said.cluster != Uuid::ZERO {
             self.rumoured_cluster.set(said.cluster);
             if !said.roster.is_empty() && said.roster.founders.iter().any(|peer| peer.raft_id == self.me.raft_id) {
@@ -201,20 +209,16 @@ impl Seat {
         self.changed.notify();
     }
 
-    /// A node that has just died still counts as alive for a moment, so its successor is not put off at once.
-    fn heed(&self, admission: Admission) {
+    /// A node that has just died still counts as alive for a moment, so its successor is not put off at once, nor by
+    /// an early answer that comes late.
+    fn heed(&self, admission: Admission, is_last_try: bool) {
         let (now, since) = (self.host.now(), &self.targets.taken_since);
         match admission {
             Admission::Open if self.leadership().is_some() => since.set(None),
             Admission::Open => {}
             Admission::Full => self.fail(Failure::Full),
-            Admission::Taken => {
-                let first = since.get().unwrap_or(now);
-                since.set(Some(first));
-                if now - first > self.timing.election_min + self.timing.election_max {
-                    self.fail(Failure::Taken(self.me.node));
-                }
-            }
+            Admission::Taken if is_last_try => self.fail(Failure::Taken(self.me.node)),
+            Admission::Taken => since.set(since.get().or(Some(now))),
         }
     }
 

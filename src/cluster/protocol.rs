@@ -73,6 +73,8 @@ message! {
         address: Address,
         term: u64,
         leads: bool,
+        /// Whether the sender has been told for some time that its id is taken.
+        is_last_try: bool,
     }
 
     pub struct Directions {
@@ -83,6 +85,8 @@ message! {
         /// Without the learners.
         roster: Roster,
         admission: Admission,
+        /// That of the [`Seek`] which it answers.
+        is_last_try: bool,
     }
 
     pub struct Ask {

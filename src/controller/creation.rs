@@ -8,7 +8,7 @@ use super::{Controller, Draft, METADATA_TOPIC, Outcomes, Refusal, placement, set
 use crate::config::Overrides;
 use crate::host::Instant;
 use crate::metadata::{Image, PartitionState, Record, Replicas, Topic};
-use crate::model::{BrokerId, NodeId, TopicId, TopicName, Uuid};
+use crate::model::{BrokerId, NodeId, PartitionId, Set, TopicId, TopicName, Uuid};
 use crate::wire::message;
 
 /// Kafka's limit.
@@ -55,16 +55,20 @@ message! {
 impl Command for CreateTopics {
     type Reply = Outcomes<CreatedTopic>;
 
-    fn decide(self, controller: &mut Controller, _: Instant, draft: &mut Draft) -> Result<Self::Reply, Refusal> {
-        Ok(controller.create(draft, &self.topics))
+    fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<Self::Reply, Refusal> {
+        let outcomes = controller.create(draft, &self.topics);
+        controller.settle_new(now, draft, self.topics.iter().map(|it| it.name.as_str()));
+        Ok(outcomes)
     }
 }
 
 impl Command for AddPartitions {
     type Reply = Outcomes<()>;
 
-    fn decide(self, controller: &mut Controller, _: Instant, draft: &mut Draft) -> Result<Self::Reply, Refusal> {
-        Ok(controller.grow(draft, &self.growths))
+    fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<Self::Reply, Refusal> {
+        let outcomes = controller.grow(draft, &self.growths);
+        controller.settle_new(now, draft, self.growths.iter().map(|it| it.name.as_str()));
+        Ok(outcomes)
     }
 }
 
@@ -136,12 +140,24 @@ impl Controller {
         self.check_room(image, &layout)?;
         let leader_epoch = image.first_epoch(name);
         let first_state = |replicas: Replicas| {
-            let isr: Replicas = replicas.iter().copied().filter(|&broker| image.is_live(broker)).collect();
+            // Nothing is committed yet, so an absent replica has all of it.
+            let (isr, eligible): (Replicas, Replicas) =
+                replicas.iter().copied().partition(|&broker| image.is_live(broker));
             let absent = || Refusal::InvalidAssignment("none of the brokers of a partition is live".into());
             let leader = Some(*isr.first().ok_or_else(absent)?);
-            Ok(PartitionState { leader, leader_epoch, replicas, isr, ..PartitionState::default() })
+            Ok(PartitionState { leader, leader_epoch, replicas, isr, eligible, ..PartitionState::default() })
         };
         layout.into_iter().map(first_state).collect()
+    }
+
+    /// Those new partitions that have enough replicas in sync need no eligible ones.
+    fn settle_new<'a>(&self, now: Instant, draft: &mut Draft, names: impl Iterator<Item = &'a str>) {
+        let mut unsettled = Vec::new();
+        for topic in names.collect::<Set<_>>().into_iter().filter_map(|name| draft.image().topic(name)) {
+            let waiting = (0..).zip(&topic.partitions).filter(|(_, state)| !state.eligible.is_empty());
+            unsettled.extend(waiting.map(|(index, _)| (PartitionId { topic: topic.id, index }, ())));
+        }
+        self.revise(now, draft, unsettled, |_, ()| {});
     }
 
     fn check_configs(

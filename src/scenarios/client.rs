@@ -121,10 +121,14 @@ impl Link {
         self.write(&frame_of(version, request)).await
     }
 
+    pub async fn frame(&mut self) -> io::Result<Bytes> {
+        let size = u32::from_be_bytes(self.read(4).await?.try_into().unwrap());
+        Ok(self.read(size as usize).await?.into())
+    }
+
     /// The correlation id of a request is its key, so a reply out of turn shows.
     pub async fn receive<R: Request>(&mut self, version: i16) -> io::Result<R::Response> {
-        let size = u32::from_be_bytes(self.read(4).await?.try_into().unwrap());
-        let (id, response) = wire::decode_response::<R>(&self.read(size as usize).await?.into(), version).unwrap();
+        let (id, response) = wire::decode_response::<R>(&self.frame().await?, version).unwrap();
         assert_eq!(id, i32::from(R::KEY));
         Ok(response)
     }

@@ -195,3 +195,16 @@ fn damage_that_looks_like_a_torn_tail_costs_a_replica_its_claim_to_lead() {
         });
     }
 }
+
+#[test]
+fn a_topic_that_was_made_while_one_replica_was_up_outlives_that_replica() {
+    data_story(&[], async |cluster| {
+        [N2, N3].into_iter().for_each(|node| cluster[node].kill());
+        cluster.pause(SECOND).await;
+        cluster.place("t", &[&[1, 2, 3]], &[]).await;
+        cluster[N1].kill();
+        cluster[N1].wipe();
+        cluster.start().await;
+        assert_eq!(cluster.produce("t", batch(&["a"])).await, Ok(0));
+    });
+}

@@ -1,16 +1,21 @@
 //! Commits, and what a change of leader means for writers and readers.
 
-use super::client::{FETCH, PRODUCE, fetch_request, offsets_of, produce_request};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+
+use super::client::{FETCH, PRODUCE, fetch_request, metadata_request, offsets_of, produce_request};
 use super::harness::dial;
 use super::*;
-use crate::model::{NodeId, Timestamp};
+use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, Offset, PartitionId, Timestamp, Uuid};
 use crate::record::BatchBuilder;
+use crate::wire;
 use crate::wire::delete_records::{DeleteRecordsPartition, DeleteRecordsRequest, DeleteRecordsTopic};
 use crate::wire::fetch::FetchRequest;
 use crate::wire::offset_for_leader_epoch::{
     OffsetForLeaderEpochRequest, OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
 use crate::wire::produce::ProduceRequest;
+use crate::wire::replicate::{Greeting, Opening, Push, Report, Restart};
 
 pub const N1: NodeId = NodeId(1);
 pub const N2: NodeId = NodeId(2);
@@ -252,4 +257,53 @@ fn records_reach_followers_without_a_copy_and_idle_partitions_send_nothing() {
         cluster.pause(10 * SECOND).await;
         assert!(cluster[N1].machine.stats().bytes_sent - caught_up.bytes_sent < 20_000);
     });
+}
+
+#[test]
+fn a_follower_refuses_a_leader_of_another_cluster_and_an_order_to_drop_what_is_committed() {
+    data_story(&[], async |cluster| {
+        cluster.place("t", &[&[1, 2, 3]], &[]).await;
+        cluster.produce("t", batch(&["a"])).await.unwrap();
+        await_texts(cluster, N2, &["a"]).await;
+        let metadata = cluster.ask(2, 12, &metadata_request("t", false)).await.unwrap();
+        let id = Uuid(URL_SAFE_NO_PAD.decode(metadata.cluster_id.unwrap()).unwrap().try_into().unwrap());
+        let (leader, follower, incarnation) = (BrokerId(1), BrokerId(2), Incarnation(i64::MAX));
+        let greeting = Greeting { cluster: id, leader, follower, incarnation, ..Default::default() };
+        for wrong in [
+            Greeting { cluster: Uuid::ZERO, ..greeting.clone() },
+            Greeting { follower: BrokerId(3), ..greeting.clone() },
+            Greeting { incarnation: Incarnation(-1), ..greeting.clone() },
+            Greeting { min_version: 9, max_version: 9, ..greeting.clone() },
+        ] {
+            assert!(cluster.ask(2, 0, &wrong).await.unwrap().refusal.is_some(), "{wrong:?}");
+        }
+
+        // The real leader would dial again, and take the connection's place.
+        cluster.cut(N1, N2);
+        let mut link = dial(&cluster.host(), 2).await.unwrap();
+        assert_eq!(link.call(0, &greeting).await.refusal, None);
+        let partition = PartitionId { topic: metadata.topics[0].topic_id, index: 0 };
+        for start in [0, -5, i64::MAX].map(Offset) {
+            let openings = vec![Opening { partition, leader_epoch: LeaderEpoch(0), ..Default::default() }];
+            link.send(0, &Push { openings, ..Default::default() }).await.unwrap();
+            assert_eq!(link.report(|report| report.positions.pop()).await.end, Offset(1));
+            let restarts = vec![Restart { start, ..Default::default() }];
+            link.send(0, &Push { restarts, ..Default::default() }).await.unwrap();
+            assert!(link.report(|report| report.losses.pop()).await.is_unfit);
+        }
+        cluster.heal();
+        await_texts(cluster, N2, &["a"]).await;
+    });
+}
+
+impl Link {
+    /// Reads a follower's reports until one holds what is looked for.
+    async fn report<T>(&mut self, find: impl Fn(&mut Report) -> Option<T>) -> T {
+        loop {
+            let (_, mut report) = wire::decode_response::<Push>(&self.frame().await.unwrap(), 0).unwrap();
+            if let Some(found) = find(&mut report) {
+                return found;
+            }
+        }
+    }
 }
