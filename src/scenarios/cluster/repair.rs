@@ -176,3 +176,35 @@ fn the_brokers_minimum_counts_though_the_controllers_file_lacks_it() {
         assert_eq!(cluster.texts("t").await, ["a"]);
     });
 }
+
+#[test]
+fn damage_that_looks_like_a_torn_tail_costs_a_replica_its_claim_to_lead() {
+    let large = "x".repeat(40_000);
+    for (value, part, ending) in [(large.as_str(), "/t-0/", ".log"), ("a", "/journal/0/", ".journal")] {
+        data_story(&[], async |cluster| {
+            cluster.place("t", &[&[1, 2]], &[]).await;
+            cluster.produce("t", batch(&[value])).await.unwrap();
+            [N1, N2].into_iter().for_each(|node| cluster[node].kill());
+            let file = cluster[N1].files(part, ending).remove(0);
+            cluster[N1].machine.flip_byte(file, 100);
+            cluster[N1].start().await;
+            cluster.pause(10 * SECOND).await;
+            assert_eq!(cluster.view(N1, "t", 0).await.unwrap().leader_id, -1, "{part}");
+            cluster.start().await;
+            await_texts(cluster, N1, &[value]).await;
+        });
+    }
+}
+
+#[test]
+fn a_topic_that_was_made_while_one_replica_was_up_outlives_that_replica() {
+    data_story(&[], async |cluster| {
+        [N2, N3].into_iter().for_each(|node| cluster[node].kill());
+        cluster.pause(SECOND).await;
+        cluster.place("t", &[&[1, 2, 3]], &[]).await;
+        cluster[N1].kill();
+        cluster[N1].wipe();
+        cluster.start().await;
+        assert_eq!(cluster.produce("t", batch(&["a"])).await, Ok(0));
+    });
+}
