@@ -1,5 +1,7 @@
 //! Commits, and what a change of leader means for writers and readers.
 
+use std::marker::PhantomData;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
@@ -15,7 +17,7 @@ use crate::wire::offset_for_leader_epoch::{
     OffsetForLeaderEpochRequest, OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
 use crate::wire::produce::ProduceRequest;
-use crate::wire::replicate::{Greeting, Opening, Push, Report, Restart};
+use crate::wire::replicate::{Greeting, Opener, Opening, Push, Report, Restart};
 
 pub const N1: NodeId = NodeId(1);
 pub const N2: NodeId = NodeId(2);
@@ -267,21 +269,22 @@ fn a_follower_refuses_a_leader_of_another_cluster_and_an_order_to_drop_what_is_c
         await_texts(cluster, N2, &["a"]).await;
         let metadata = cluster.ask(2, 12, &metadata_request("t", false)).await.unwrap();
         let id = Uuid(URL_SAFE_NO_PAD.decode(metadata.cluster_id.unwrap()).unwrap().try_into().unwrap());
-        let (leader, follower, incarnation) = (BrokerId(1), BrokerId(2), Incarnation(i64::MAX));
-        let greeting = Greeting { cluster: id, leader, follower, incarnation, ..Default::default() };
+        let (from, to, incarnation) = (BrokerId(1), BrokerId(2), Incarnation(i64::MAX));
+        let greeting = Greeting { cluster: id, from, to, incarnation, ..Default::default() };
+        let opener = |greeting| Opener::<Push>(greeting, PhantomData);
         for wrong in [
             Greeting { cluster: Uuid::ZERO, ..greeting.clone() },
-            Greeting { follower: BrokerId(3), ..greeting.clone() },
+            Greeting { to: BrokerId(3), ..greeting.clone() },
             Greeting { incarnation: Incarnation(-1), ..greeting.clone() },
             Greeting { min_version: 9, max_version: 9, ..greeting.clone() },
         ] {
-            assert!(cluster.ask(2, 0, &wrong).await.unwrap().refusal.is_some(), "{wrong:?}");
+            assert!(cluster.ask(2, 0, &opener(wrong.clone())).await.unwrap().refusal.is_some(), "{wrong:?}");
         }
 
         // The real leader would dial again, and take the connection's place.
         cluster.cut(N1, N2);
         let mut link = dial(&cluster.host(), 2).await.unwrap();
-        assert_eq!(link.call(0, &greeting).await.refusal, None);
+        assert_eq!(link.call(0, &opener(greeting)).await.refusal, None);
         let partition = PartitionId { topic: metadata.topics[0].topic_id, index: 0 };
         for start in [0, -5, i64::MAX].map(Offset) {
             let openings = vec![Opening { partition, leader_epoch: LeaderEpoch(0), ..Default::default() }];
