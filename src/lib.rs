@@ -9,6 +9,8 @@ mod record;
 mod wire;
 
 mod framing;
+mod security;
+
 mod metadata;
 mod producer;
 mod quorum;
