@@ -1,5 +1,6 @@
 //! Who is at the other end of a connection, and what they may do. `docs/security.md` is the operator's view.
 
 mod question;
+pub mod ranger;
 
 pub use self::question::{CLUSTER_NAME, Operation, Principal, Question, ResourceKind};
