@@ -33,6 +33,9 @@ pub const UNKNOWN_MEMBER_ID: Code = 25;
 pub const INVALID_SESSION_TIMEOUT: Code = 26;
 pub const REBALANCE_IN_PROGRESS: Code = 27;
 pub const INVALID_COMMIT_OFFSET_SIZE: Code = 28;
+pub const TOPIC_AUTHORIZATION_FAILED: Code = 29;
+pub const GROUP_AUTHORIZATION_FAILED: Code = 30;
+pub const CLUSTER_AUTHORIZATION_FAILED: Code = 31;
 pub const INVALID_TIMESTAMP: Code = 32;
 pub const UNSUPPORTED_VERSION: Code = 35;
 pub const TOPIC_ALREADY_EXISTS: Code = 36;
@@ -50,6 +53,8 @@ pub const INVALID_PRODUCER_ID_MAPPING: Code = 49;
 pub const INVALID_TRANSACTION_TIMEOUT: Code = 50;
 pub const CONCURRENT_TRANSACTIONS: Code = 51;
 pub const TRANSACTION_COORDINATOR_FENCED: Code = 52;
+pub const TRANSACTIONAL_ID_AUTHORIZATION_FAILED: Code = 53;
+pub const SECURITY_DISABLED: Code = 54;
 pub const OPERATION_NOT_ATTEMPTED: Code = 55;
 pub const KAFKA_STORAGE_ERROR: Code = 56;
 pub const NON_EMPTY_GROUP: Code = 68;
@@ -190,8 +195,28 @@ pub fn of_controller(refusal: &controller::Refusal) -> Code {
     }
 }
 
-pub fn with_message(outcome: Result<(), controller::Refusal>) -> (Code, Option<String>) {
-    outcome.err().map_or((NONE, None), |refusal| (of_controller(&refusal), Some(refusal.to_string())))
+/// For a reply that has room for a message.
+#[derive(Clone)]
+pub struct Failure {
+    pub code: Code,
+    pub message: Option<String>,
+}
+
+/// Clients have words of their own for each code.
+impl From<Code> for Failure {
+    fn from(code: Code) -> Self {
+        Self { code, message: None }
+    }
+}
+
+impl From<controller::Refusal> for Failure {
+    fn from(refusal: controller::Refusal) -> Self {
+        Self { code: of_controller(&refusal), message: Some(refusal.to_string()) }
+    }
+}
+
+pub fn with_message(outcome: Result<(), impl Into<Failure>>) -> (Code, Option<String>) {
+    outcome.err().map(Into::into).map_or((NONE, None), |Failure { code, message }| (code, message))
 }
 
 /// For a client that is too old to know KAFKA_STORAGE_ERROR, and would not retry it.

@@ -1,6 +1,7 @@
 //! CreatePartitions.
 
-use super::outcomes::answers;
+use super::guard::{Alter, Topic};
+use super::outcomes::by_subject;
 use super::{Call, Handler, code};
 use crate::controller::Growth;
 use crate::model::BrokerId;
@@ -11,10 +12,11 @@ use crate::wire::create_partitions::{
 
 impl Handler for CreatePartitionsRequest {
     async fn handle(self, call: &mut Call) -> CreatePartitionsResponse {
-        let names = self.topics.iter().map(|topic| topic.name.clone()).collect();
-        let growths = self.topics.into_iter().map(growth).collect();
-        let outcomes = call.api.broker.controller.add_partitions(growths, self.validate_only).await;
-        let results = answers(names, outcomes).map(|(name, outcome)| {
+        let asked = self.topics.into_iter().map(|topic| {
+            (topic.name.clone(), call.need(Alter, Topic, &topic.name).map(|()| growth(topic)).map_err(Into::into))
+        });
+        let add = |growths| call.api.broker.controller.add_partitions(growths, self.validate_only);
+        let results = by_subject(asked, add).await.map(|(name, outcome)| {
             let (error_code, error_message) = code::with_message(outcome);
             CreatePartitionsTopicResult { name, error_code, error_message }
         });

@@ -1,10 +1,12 @@
 //! CreateTopics.
 
+use super::code::{self, Failure};
 use super::configs::source_code;
-use super::outcomes::answers;
-use super::{Call, Handler, code};
+use super::guard::{Create, DescribeConfigs, Topic};
+use super::outcomes::by_subject;
+use super::{Call, Handler};
 use crate::config::{DescribedSetting, Layers};
-use crate::controller::{CreatedTopic, NewTopic, Refusal};
+use crate::controller::{CreatedTopic, NewTopic};
 use crate::model::BrokerId;
 use crate::wire::create_topics::{
     CreatableTopic, CreatableTopicConfigs, CreatableTopicResult, CreateTopicsRequest, CreateTopicsResponse,
@@ -12,13 +14,15 @@ use crate::wire::create_topics::{
 
 impl Handler for CreateTopicsRequest {
     async fn handle(self, call: &mut Call) -> CreateTopicsResponse {
-        let broker = &call.api.broker;
-        let names: Vec<_> = self.topics.iter().map(|topic| topic.name.clone()).collect();
-        let wanted = self.topics.into_iter().map(new_topic).collect();
-        let outcomes = broker.controller.create_topics(wanted, self.validate_only).await;
+        let (broker, may_create_any) = (&call.api.broker, call.has_cluster_right(Create));
+        let asked = self.topics.into_iter().map(|topic| {
+            let right = if may_create_any { Ok(()) } else { call.need(Create, Topic, &topic.name) };
+            (topic.name.clone(), right.map(|()| new_topic(topic)).map_err(Failure::from))
+        });
+        let outcomes = by_subject(asked, |wanted| broker.controller.create_topics(wanted, self.validate_only)).await;
         let image = broker.image();
         let layers = image.layers(&broker.config);
-        let topics = answers(names, outcomes).map(|(name, outcome)| result(name, outcome, layers)).collect();
+        let topics = outcomes.map(|(name, outcome)| result(call, name, outcome, layers)).collect();
         CreateTopicsResponse { topics, ..Default::default() }
     }
 }
@@ -34,8 +38,15 @@ fn new_topic(topic: CreatableTopic) -> NewTopic {
     }
 }
 
-fn result(name: String, outcome: Result<CreatedTopic, Refusal>, layers: Layers) -> CreatableTopicResult {
+fn result(call: &Call, name: String, outcome: Result<CreatedTopic, Failure>, layers: Layers) -> CreatableTopicResult {
     match outcome {
+        Ok(created) if !call.has_right(DescribeConfigs, Topic, &name) => CreatableTopicResult {
+            name,
+            topic_id: created.id,
+            topic_config_error_code: code::TOPIC_AUTHORIZATION_FAILED,
+            configs: Some(Vec::new()),
+            ..Default::default()
+        },
         Ok(created) => CreatableTopicResult {
             name,
             topic_id: created.id,
@@ -46,10 +57,10 @@ fn result(name: String, outcome: Result<CreatedTopic, Refusal>, layers: Layers) 
             ),
             ..Default::default()
         },
-        Err(refusal) => CreatableTopicResult {
+        Err(failure) => CreatableTopicResult {
             name,
-            error_code: code::of_controller(&refusal),
-            error_message: Some(refusal.to_string()),
+            error_code: failure.code,
+            error_message: failure.message,
             configs: Some(Vec::new()),
             ..Default::default()
         },

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::code::{self, Code};
+use super::guard::{Delete, Topic};
 use super::routing::TopicRef;
 use super::{Call, Handler};
 use crate::broker::Broker;
@@ -26,8 +27,12 @@ impl Handler for DeleteRecordsRequest {
         // The followers of one partition delete while the next is seen to here.
         let mut deletions = VecDeque::new();
         for topic in &self.topics {
+            let right = call.need(Delete, Topic, &topic.name);
             for asked in &topic.partitions {
-                deletions.push_back(delete(broker, &topic.name, asked).await);
+                deletions.push_back(match right {
+                    Ok(()) => delete(broker, &topic.name, asked).await,
+                    Err(code) => Err(code),
+                });
             }
         }
         let mut topics = Vec::new();

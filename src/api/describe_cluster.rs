@@ -1,9 +1,11 @@
 //! DescribeCluster.
 
+use super::guard::Cluster;
 use super::placing::Online;
-use super::{Call, Handler, code, metadata};
+use super::{Call, Handler, code};
 use crate::metadata::{Image, Node};
 use crate::model::BrokerId;
+use crate::security::CLUSTER_NAME;
 use crate::wire::describe_cluster::{DescribeClusterBroker, DescribeClusterRequest, DescribeClusterResponse};
 
 const BROKERS: i8 = 1;
@@ -29,7 +31,7 @@ impl Handler for DescribeClusterRequest {
             ..Default::default()
         };
         if self.include_cluster_authorized_operations {
-            response.cluster_authorized_operations = metadata::CLUSTER_OPERATIONS;
+            response.cluster_authorized_operations = call.operations(Cluster, CLUSTER_NAME);
         }
         response
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::guard::Describe;
 use super::{Call, Handler, code};
 use crate::broker::LogDirUse;
 use crate::model::Set;
@@ -12,9 +13,10 @@ use crate::wire::describe_log_dirs::{
 
 impl Handler for DescribeLogDirsRequest {
     async fn handle(self, call: &mut Call) -> DescribeLogDirsResponse {
-        let broker = &call.api.broker;
-        broker.catch_up();
-        let dirs = broker.log_dirs().await;
+        if let Err(error_code) = call.need_cluster(Describe) {
+            return DescribeLogDirsResponse { error_code, ..Default::default() };
+        }
+        let dirs = call.api.broker.log_dirs().await;
         let wanted: Option<Set<_>> = self.topics.as_ref().map(|topics| topics.iter().flat_map(partitions).collect());
         let is_wanted = |name: &str, index| wanted.as_ref().is_none_or(|wanted| wanted.contains(&(name, index)));
         let results = dirs.into_iter().map(|dir| describe(dir, is_wanted)).collect();

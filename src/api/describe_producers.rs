@@ -1,6 +1,7 @@
 //! DescribeProducers. Any replica answers for itself, as in Kafka.
 
-use super::code;
+use super::code::{self, Code};
+use super::guard::{Read, Topic};
 use super::routing::TopicRef;
 use super::{Call, Handler};
 use crate::broker::Broker;
@@ -17,16 +18,17 @@ impl Handler for DescribeProducersRequest {
             // A partition is described once, so that no reply outgrows the shard's producer tables.
             let is_new = |&&index: &&i32| described.insert((TopicName::clip(&topic.name), index));
             let indexes = topic.partition_indexes.iter().filter(is_new);
-            let partitions = indexes.map(|&index| answer(&call.api.broker, &topic.name, index)).collect();
+            let right = call.need(Read, Topic, &topic.name);
+            let partitions = indexes.map(|&index| answer(&call.api.broker, right, &topic.name, index)).collect();
             topics.push(TopicResponse { name: topic.name.clone(), partitions });
         }
         DescribeProducersResponse { topics, ..Default::default() }
     }
 }
 
-fn answer(broker: &Broker, topic: &str, partition_index: i32) -> PartitionResponse {
+fn answer(broker: &Broker, right: Result<(), Code>, topic: &str, partition_index: i32) -> PartitionResponse {
     let nothing = PartitionResponse { partition_index, ..Default::default() };
-    match TopicRef::Name(topic).replica(broker, partition_index, -1) {
+    match right.and_then(|()| TopicRef::Name(topic).replica(broker, partition_index, -1)) {
         Ok(partition) => {
             PartitionResponse { active_producers: partition.producers().into_iter().map(state).collect(), ..nothing }
         }

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::code::{self, Code};
+use super::guard::{self, Describe};
 use super::placing::Online;
-use super::{Call, Handler, metadata};
+use super::{Call, Handler};
 use crate::metadata::{Image, Topic};
 use crate::model::TopicName;
 use crate::wire::describe_topic_partitions::{
@@ -26,16 +27,23 @@ impl Handler for DescribeTopicPartitionsRequest {
         }
         let online = Online::new(&image, &call.caller.listener);
         let from = self.cursor.unwrap_or_default();
+        let is_behind = |name: &&str| *name < from.topic_name.as_str();
         if names.is_empty() {
-            page(&image, &online, image.topics().map(|topic| topic.name.as_str()), &from, limit)
+            let names = image.topics().map(|topic| topic.name.as_str()).skip_while(is_behind);
+            page(call, &image, &online, names.filter(|name| call.has_right(Describe, guard::Topic, name)), &from, limit)
         } else {
-            page(&image, &online, names.into_iter(), &from, limit)
+            let mut names: Vec<_> = names.into_iter().skip_while(is_behind).collect();
+            let forbidden = call.take_forbidden(Describe, &mut names, |name| name);
+            let mut response = page(call, &image, &online, names.into_iter(), &from, limit);
+            response.topics.extend(forbidden.into_iter().map(|name| refuse(name, code::TOPIC_AUTHORIZATION_FAILED)));
+            response
         }
     }
 }
 
-/// `names` are in order. The page holds at most `room` partitions.
+/// `names` are in order, and begin at the cursor. The page holds at most `room` partitions.
 fn page<'a>(
+    call: &Call,
     image: &Image,
     online: &Online,
     names: impl Iterator<Item = &'a str>,
@@ -43,7 +51,7 @@ fn page<'a>(
     mut room: usize,
 ) -> DescribeTopicPartitionsResponse {
     let mut response = DescribeTopicPartitionsResponse::default();
-    for name in names.skip_while(|name| *name < from.topic_name.as_str()) {
+    for name in names {
         let Some(topic) = image.topic(name) else {
             let is_valid = name.parse::<TopicName>().is_ok();
             response.topics.push(refuse(
@@ -55,7 +63,7 @@ fn page<'a>(
         let first = if name == from.topic_name { from.partition_index as usize } else { 0 };
         let end = topic.partitions.len().min(first + room);
         if room > 0 {
-            response.topics.push(describe(topic, first..end, online));
+            response.topics.push(describe(call, topic, first..end, online));
         }
         if end < topic.partitions.len() {
             response.next_cursor = Some(Cursor { topic_name: name.into(), partition_index: end as i32 });
@@ -70,13 +78,13 @@ fn refuse(name: &str, error_code: Code) -> DescribedTopic {
     DescribedTopic { error_code, name: Some(name.into()), ..Default::default() }
 }
 
-fn describe(topic: &Topic, indexes: Range<usize>, online: &Online) -> DescribedTopic {
+fn describe(call: &Call, topic: &Topic, indexes: Range<usize>, online: &Online) -> DescribedTopic {
     DescribedTopic {
         error_code: code::NONE,
         name: Some(topic.name.to_string()),
         topic_id: topic.id,
         is_internal: topic.is_internal(),
         partitions: indexes.map(|index| online.partition(index as i32, &topic.partitions[index])).collect(),
-        topic_authorized_operations: metadata::TOPIC_OPERATIONS,
+        topic_authorized_operations: call.operations(guard::Topic, topic.name.as_str()),
     }
 }

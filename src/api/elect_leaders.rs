@@ -1,13 +1,18 @@
 //! ElectLeaders.
 
+use super::code::{self, Code};
+use super::guard::Alter;
 use super::outcomes::by_partition;
-use super::{Call, Handler, code};
+use super::{Call, Handler};
 use crate::controller::{Election, Refusal};
 use crate::metadata::{Image, PartitionState};
 use crate::wire::elect_leaders::{ElectLeadersRequest, ElectLeadersResponse, PartitionResult, ReplicaElectionResult};
 
 impl Handler for ElectLeadersRequest {
     async fn handle(self, call: &mut Call) -> ElectLeadersResponse {
+        if let Err(error_code) = call.need_cluster(Alter) {
+            return refuse(self, error_code);
+        }
         let election = match self.election_type {
             0 => Election::Preferred,
             1 => Election::Unclean,
@@ -31,6 +36,16 @@ impl Handler for ElectLeadersRequest {
         let (error_code, _) = code::with_message(whole);
         ElectLeadersResponse { error_code, replica_election_results: results.collect(), ..Default::default() }
     }
+}
+
+/// Version 0 has no code for the whole request.
+fn refuse(request: ElectLeadersRequest, error_code: Code) -> ElectLeadersResponse {
+    let refuse = |partition_id| PartitionResult { partition_id, error_code, error_message: None };
+    let results = request.topic_partitions.into_iter().flatten().map(|asked| ReplicaElectionResult {
+        topic: asked.topic,
+        partition_result: asked.partitions.into_iter().map(refuse).collect(),
+    });
+    ElectLeadersResponse { error_code, replica_election_results: results.collect(), ..Default::default() }
 }
 
 /// A request for all partitions hears only of those that needed the election.

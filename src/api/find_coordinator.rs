@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::code::{self, Code};
+use super::guard::{ClusterAction, Describe, Group, TransactionalId};
 use super::metadata::CREATION_PATIENCE;
 use super::{Call, Handler, routing};
 use crate::controller::Refusal;
@@ -39,13 +40,13 @@ impl Ledger {
 impl Handler for FindCoordinatorRequest {
     async fn handle(self, call: &mut Call) -> FindCoordinatorResponse {
         let ledger = if self.key_type == GROUP { Ledger::Offsets } else { Ledger::Transactions };
-        let image = match self.key_type {
-            GROUP | TRANSACTION => image_with(call, ledger).await,
-            SHARE => Err((code::COORDINATOR_NOT_AVAILABLE, "share groups are not served".into())),
-            _ => Err((code::INVALID_REQUEST, "the key's type is unknown".into())),
-        };
-        let find = |key: String| {
-            let found = image.clone().and_then(|image| locate(&image, ledger, &call.caller.listener, &key));
+        let keys = if call.version >= 4 { self.coordinator_keys } else { vec![self.key] };
+        let checks: Vec<_> = keys.iter().map(|key| check(call, self.key_type, key)).collect();
+        // Somebody without rights cannot have the ledger created.
+        let is_wanted = checks.iter().any(Result::is_ok);
+        let image = if is_wanted { image_with(call, ledger).await } else { Ok(call.api.broker.image()) };
+        let find = |(key, check): (String, Result<(), Absence>)| {
+            let found = check.and(image.clone()).and_then(|image| locate(&image, ledger, &call.caller.listener, &key));
             let nobody = |(error_code, message)| Coordinator {
                 node_id: -1,
                 port: -1,
@@ -55,12 +56,25 @@ impl Handler for FindCoordinatorRequest {
             };
             Coordinator { key, ..found.unwrap_or_else(nobody) }
         };
+        let mut coordinators: Vec<_> = keys.into_iter().zip(checks).map(find).collect();
         if call.version >= 4 {
-            let coordinators = self.coordinator_keys.into_iter().map(find).collect();
             return FindCoordinatorResponse { coordinators, ..Default::default() };
         }
-        let Coordinator { node_id, host, port, error_code, error_message, .. } = find(self.key);
+        let Coordinator { node_id, host, port, error_code, error_message, .. } = coordinators.remove(0);
         FindCoordinatorResponse { node_id, host, port, error_code, error_message, ..Default::default() }
+    }
+}
+
+fn check(call: &Call, key_type: i8, key: &str) -> Result<(), Absence> {
+    let denied = |code| (code, "authorization failed".into());
+    match key_type {
+        GROUP => call.need(Describe, Group, key).map_err(denied),
+        TRANSACTION => call.need(Describe, TransactionalId, key).map_err(denied),
+        SHARE => {
+            call.need_cluster(ClusterAction).map_err(denied)?;
+            Err((code::COORDINATOR_NOT_AVAILABLE, "share groups are not served".into()))
+        }
+        _ => Err((code::INVALID_REQUEST, "the key's type is unknown".into())),
     }
 }
 

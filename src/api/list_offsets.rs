@@ -2,6 +2,7 @@
 
 use super::code::{self, Code};
 use super::fetch::isolation_of;
+use super::guard::{Describe, Topic};
 use super::routing::TopicRef;
 use super::{Call, Handler};
 use crate::host::yield_now;
@@ -28,11 +29,14 @@ impl Handler for ListOffsetsRequest {
         }
         let (mut topics, isolation) = (Vec::new(), isolation_of(self.isolation_level));
         for topic in &self.topics {
-            let mut partitions = Vec::new();
+            let (mut partitions, right) = (Vec::new(), call.need(Describe, Topic, &topic.name));
             for asked in &topic.partitions {
                 let is_alone = mentions[&(TopicName::clip(&topic.name), asked.partition_index)] == 1;
-                let found =
-                    if is_alone { find(call, &topic.name, asked, isolation).await } else { Err(code::INVALID_REQUEST) };
+                let found = match right {
+                    Ok(()) if is_alone => find(call, &topic.name, asked, isolation).await,
+                    Ok(()) => Err(code::INVALID_REQUEST),
+                    Err(code) => Err(code),
+                };
                 partitions.push(answer(asked.partition_index, found));
             }
             topics.push(ListOffsetsTopicResponse { name: topic.name.clone(), partitions });

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::code::{self, Code};
+use super::guard::{self, Cluster, Create, Describe};
 use super::placing::Online;
 use super::{Call, Handler};
 use crate::config::Config;
@@ -11,6 +12,7 @@ use crate::group::{OFFSETS_TOPIC, offsets_topic};
 use crate::metadata::{Image, PartitionState, Topic};
 use crate::model::{Set, TopicId, TopicName};
 use crate::relay::TRANSACTIONS_TOPIC;
+use crate::security::CLUSTER_NAME;
 use crate::transaction::transactions_topic;
 use crate::wire::describe_topic_partitions::DescribeTopicPartitionsResponsePartition as DescribedPartition;
 use crate::wire::leader::NodeEndpoint;
@@ -18,10 +20,6 @@ use crate::wire::metadata::{
     MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker, MetadataResponsePartition,
     MetadataResponseTopic,
 };
-
-/// Everything that Kafka's ACLs can allow on a topic, as a bit for each operation's code. Nothing is forbidden here.
-pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 /// How long a request waits for a topic that it creates in passing. Its client needs the reply most during a failover, and
 /// will ask again.
@@ -34,12 +32,16 @@ impl Handler for MetadataRequest {
         let describe = |topic: &Topic| describe(topic, &online, call.version);
         let is_by_id = |topic: &MetadataRequestTopic| topic.topic_id != TopicId::ZERO;
         let mut topics = match self.topics.filter(|topics| call.version > 0 || !topics.is_empty()) {
-            None => image.topics().map(|topic| describe(topic)).collect(),
+            None => {
+                let visible =
+                    image.topics().filter(|topic| call.has_right(Describe, guard::Topic, topic.name.as_str()));
+                visible.map(|topic| describe(topic)).collect()
+            }
             Some(asked) if call.version < 12 && asked.iter().any(|topic| is_by_id(topic) || topic.name.is_none()) => {
                 asked.into_iter().map(|topic| refuse(topic.name, code::INVALID_REQUEST)).collect()
             }
             Some(asked) if asked.iter().any(is_by_id) => {
-                by_id(&image, asked.into_iter().filter(is_by_id).map(|topic| topic.topic_id).collect(), describe)
+                by_id(call, &image, asked.into_iter().filter(is_by_id).map(|topic| topic.topic_id).collect(), describe)
             }
             Some(asked) => {
                 let names = asked.into_iter().map(|topic| topic.name.unwrap_or_default()).collect();
@@ -47,7 +49,10 @@ impl Handler for MetadataRequest {
             }
         };
         if self.include_topic_authorized_operations {
-            topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+            for topic in topics.iter_mut().filter(|topic| topic.error_code != code::TOPIC_AUTHORIZATION_FAILED) {
+                let operations = topic.name.as_ref().map(|name| call.operations(guard::Topic, name));
+                topic.topic_authorized_operations = operations.unwrap_or(topic.topic_authorized_operations);
+            }
         }
         let mut response = MetadataResponse {
             cluster_id: Some(image.cluster_id().to_string()),
@@ -57,7 +62,7 @@ impl Handler for MetadataRequest {
             ..Default::default()
         };
         if self.include_cluster_authorized_operations {
-            response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+            response.cluster_authorized_operations = call.operations(Cluster, CLUSTER_NAME);
         }
         response
     }
@@ -68,12 +73,18 @@ fn broker(NodeEndpoint { node_id, host, port, rack }: NodeEndpoint) -> MetadataR
 }
 
 fn by_id(
+    call: &Call,
     image: &Image,
     ids: Set<TopicId>,
     describe: impl Fn(&Topic) -> MetadataResponseTopic,
 ) -> Vec<MetadataResponseTopic> {
-    let unknown = |topic_id| MetadataResponseTopic { topic_id, ..refuse(None, code::UNKNOWN_TOPIC_ID) };
-    ids.into_iter().map(|id| image.topic_by_id(id).map_or_else(|| unknown(id), |topic| describe(topic))).collect()
+    let find = |id| {
+        let topic = image.topic_by_id(id).ok_or(code::UNKNOWN_TOPIC_ID)?;
+        call.need(Describe, guard::Topic, topic.name.as_str()).map(|()| describe(topic))
+    };
+    let answer =
+        |topic_id| find(topic_id).unwrap_or_else(|code| MetadataResponseTopic { topic_id, ..refuse(None, code) });
+    ids.into_iter().map(answer).collect()
 }
 
 async fn by_name(
@@ -85,13 +96,20 @@ async fn by_name(
 ) -> Vec<MetadataResponseTopic> {
     let broker = &call.api.broker;
     let (mut topics, mut missing) = (Vec::new(), Vec::new());
+    let create = create && broker.config.auto_create_topics;
+    let may_create = |name: &str| call.has_cluster_right(Create) || call.may(Create, guard::Topic, name);
     for name in names {
-        match image.topic(&name) {
+        let found = image.topic(&name);
+        if !call.may(Describe, guard::Topic, &name) || (found.is_none() && create && !may_create(&name)) {
+            topics.push(refuse(Some(name), code::TOPIC_AUTHORIZATION_FAILED));
+            continue;
+        }
+        match found {
             Some(topic) => topics.push(describe(topic)),
             None if name.parse::<TopicName>().is_err() => {
                 topics.push(refuse(Some(name), code::INVALID_TOPIC_EXCEPTION))
             }
-            None if create && broker.config.auto_create_topics => missing.push(name),
+            None if create => missing.push(name),
             None => topics.push(refuse(Some(name), code::UNKNOWN_TOPIC_OR_PARTITION)),
         }
     }

@@ -1,5 +1,6 @@
 //! Kafka's requests, one file for each. This is the only place that knows the wire's error codes.
 
+mod acls;
 mod api_versions;
 pub mod code;
 mod configs;
@@ -17,6 +18,7 @@ mod errands;
 mod fetch;
 mod find_coordinator;
 mod group;
+mod guard;
 mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
@@ -28,6 +30,7 @@ mod reassignments;
 mod routing;
 mod transaction;
 mod unregister_broker;
+mod verdicts;
 mod write_txn_markers;
 
 use std::cell::RefCell;
@@ -43,6 +46,7 @@ use crate::coordinator::Coordinator;
 use crate::group::Groups;
 use crate::host::{Budget, Held, LocalFuture};
 use crate::relay::Relay;
+use crate::security::Principal;
 use crate::transaction::Service;
 use crate::wire::{self, DecodeError, Request, RequestHeader, Writer};
 
@@ -57,6 +61,7 @@ pub struct Api {
     /// Charged for Produce requests while they wait for a coordinator.
     enlisting: Budget,
     sessions: RefCell<fetch::Sessions>,
+    guard: guard::Guard,
 }
 
 /// The other end of a connection.
@@ -64,12 +69,18 @@ pub struct Caller {
     /// The name of the listener that it came in by.
     pub listener: Rc<str>,
     pub address: IpAddr,
+    principal: Principal,
+    verdicts: RefCell<verdicts::Verdicts>,
     misdirected: RefCell<produce::Misdirected>,
 }
 
 impl Caller {
-    pub fn new(listener: Rc<str>, address: IpAddr) -> Self {
-        Self { listener, address, misdirected: RefCell::default() }
+    pub fn new(listener: Rc<str>, address: IpAddr, principal: Principal) -> Self {
+        Self { listener, address, principal, verdicts: RefCell::default(), misdirected: RefCell::default() }
+    }
+
+    pub fn principal(&self) -> &Principal {
+        &self.principal
     }
 }
 
@@ -147,6 +158,9 @@ served! {
     wire::transaction::txn_offset_commit::TxnOffsetCommitRequest,
     wire::transaction::write_txn_markers::WriteTxnMarkersRequest,
     wire::api_versions::ApiVersionsRequest,
+    wire::create_acls::CreateAclsRequest,
+    wire::delete_acls::DeleteAclsRequest,
+    wire::describe_acls::DescribeAclsRequest,
     wire::create_topics::CreateTopicsRequest,
     wire::init_producer_id::InitProducerIdRequest,
     wire::alter_configs::AlterConfigsRequest,
@@ -195,6 +209,7 @@ impl Api {
         let groups = Coordinator::new(broker.clone(), commons, limits.group_write_bytes);
         let transactions = Service::new(&broker, &relay, limits);
         Rc::new(Self {
+            guard: guard::Guard::new(&broker, limits),
             broker,
             relay,
             groups,
@@ -215,6 +230,8 @@ impl Api {
         if let Some(reply) = api_versions::if_too_new(header) {
             return Ok(Box::pin(std::future::ready(reply)));
         }
+        // A right that was revoked before this request must not serve it.
+        self.broker.catch_up();
         let (version, client_id) = (header.api_version, wire::client_id(frame));
         let call = Call { api: self.clone(), caller: caller.clone(), version, client_id, records: Vec::new() };
         dispatch(call, header, frame)

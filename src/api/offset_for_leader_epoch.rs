@@ -1,5 +1,7 @@
 //! OffsetForLeaderEpoch. Only the leader answers: a follower's end would pass for a loss of records.
 
+use super::code::Code;
+use super::guard::{ClusterAction, Describe, Topic};
 use super::routing::TopicRef;
 use super::{Call, Handler};
 use crate::broker::Broker;
@@ -11,20 +13,23 @@ use crate::wire::offset_for_leader_epoch::{
 
 impl Handler for OffsetForLeaderEpochRequest {
     async fn handle(self, call: &mut Call) -> OffsetForLeaderEpochResponse {
+        let is_broker = call.has_cluster_right(ClusterAction);
         let result = |OffsetForLeaderTopic { topic, partitions }| {
-            let partitions = partitions.iter().map(|asked| answer(&call.api.broker, &topic, asked)).collect();
+            let right = if is_broker { Ok(()) } else { call.need(Describe, Topic, &topic) };
+            let partitions = partitions.iter().map(|asked| answer(&call.api.broker, right, &topic, asked)).collect();
             OffsetForLeaderTopicResult { topic, partitions }
         };
         OffsetForLeaderEpochResponse { topics: self.topics.into_iter().map(result).collect(), ..Default::default() }
     }
 }
 
-fn answer(broker: &Broker, topic: &str, asked: &OffsetForLeaderPartition) -> EpochEndOffset {
+fn answer(broker: &Broker, right: Result<(), Code>, topic: &str, asked: &OffsetForLeaderPartition) -> EpochEndOffset {
     let unknown = EpochEndOffset { partition: asked.partition, ..Default::default() };
-    let partition = match TopicRef::Name(topic).led(broker, asked.partition, asked.current_leader_epoch) {
-        Ok(partition) => partition,
-        Err(error_code) => return EpochEndOffset { error_code, ..unknown },
-    };
+    let partition =
+        match right.and_then(|()| TopicRef::Name(topic).led(broker, asked.partition, asked.current_leader_epoch)) {
+            Ok(partition) => partition,
+            Err(error_code) => return EpochEndOffset { error_code, ..unknown },
+        };
     match partition.end_of_epoch(LeaderEpoch(asked.leader_epoch)).filter(|_| asked.leader_epoch >= 0) {
         Some((epoch, end)) => EpochEndOffset { leader_epoch: epoch.0, end_offset: end.0, ..unknown },
         None => unknown,

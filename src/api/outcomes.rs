@@ -2,12 +2,32 @@
 
 use std::hash::Hash;
 
+use super::code::Failure;
 use crate::controller::{Outcomes, Refusal};
 use crate::metadata::Image;
 use crate::model::{Map, PartitionId};
 
-/// A subject that was named twice has been refused, and is answered once.
-pub fn answers<S: Hash + Eq, T: Clone>(
+/// Has the controller decide on those `changes` that have not failed yet. A subject that is named twice is refused, and
+/// answered once.
+pub async fn by_subject<S: Hash + Eq, C, T: Clone, F: Future<Output = Result<Outcomes<T>, Refusal>>>(
+    changes: impl Iterator<Item = (S, Result<C, Failure>)>,
+    call: impl FnOnce(Vec<C>) -> F,
+) -> impl Iterator<Item = (S, Result<T, Failure>)> {
+    let mut once = Map::<S, Result<C, Failure>>::default();
+    for (subject, change) in changes {
+        once.entry(subject).and_modify(|first| *first = Err(Refusal::repeated().into())).or_insert(change);
+    }
+    let mut sent = Vec::new();
+    let checked: Vec<_> = once.into_iter().map(|(subject, change)| (subject, change.map(|it| sent.push(it)))).collect();
+    let count = sent.len();
+    let outcomes = if count == 0 { Ok(Vec::new()) } else { call(sent).await };
+    let mut outcomes = outcomes.unwrap_or_else(|refusal| vec![Err(refusal); count]).into_iter();
+    checked.into_iter().map(move |(subject, check)| {
+        (subject, check.and_then(|()| Ok(outcomes.next().expect("the controller answers each change")?)))
+    })
+}
+
+fn answers<S: Hash + Eq, T: Clone>(
     subjects: Vec<S>,
     outcomes: Result<Outcomes<T>, Refusal>,
 ) -> impl Iterator<Item = (S, Result<T, Refusal>)> {

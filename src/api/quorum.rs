@@ -1,5 +1,6 @@
 //! DescribeQuorum, AddRaftVoter and RemoveRaftVoter. They speak of nodes, and not of their shards.
 
+use super::guard::{Alter, Describe};
 use super::{Call, Handler, code};
 use crate::cluster::{MemberState, QuorumState, VoterKey};
 use crate::controller::{METADATA_TOPIC, Refusal};
@@ -13,6 +14,9 @@ use crate::wire::remove_raft_voter::{RemoveRaftVoterRequest, RemoveRaftVoterResp
 
 impl Handler for DescribeQuorumRequest {
     async fn handle(self, call: &mut Call) -> DescribeQuorumResponse {
+        if let Err(error_code) = call.need_cluster(Describe) {
+            return DescribeQuorumResponse { error_code, ..Default::default() };
+        }
         let is_the_log = matches!(&self.topics[..], [topic] if topic.topic_name == METADATA_TOPIC
             && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0));
         let broker = &call.api.broker;
@@ -82,7 +86,9 @@ async fn change_voters(
     change: impl Future<Output = Result<Result<(), VoterRefusal>, Refusal>>,
 ) -> (code::Code, Option<String>) {
     let ours = call.api.broker.image().cluster_id().to_string();
-    if cluster.is_some_and(|theirs| theirs != ours) {
+    if let Err(code) = call.need_cluster(Alter) {
+        (code, None)
+    } else if cluster.is_some_and(|theirs| theirs != ours) {
         (code::INCONSISTENT_CLUSTER_ID, Some(format!("this is cluster {ours}")))
     } else {
         match change.await {

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::code::{self, Code};
+use super::guard::{Alter, Describe};
 use super::outcomes::by_partition;
 use super::placing::ids;
-use super::{Call, Handler, code};
+use super::{Call, Handler};
 use crate::controller::{Reassignment, Refusal};
 use crate::metadata::Topic;
 use crate::model::{BrokerId, Map};
@@ -19,6 +21,9 @@ use crate::wire::list_partition_reassignments::{
 
 impl Handler for AlterPartitionReassignmentsRequest {
     async fn handle(self, call: &mut Call) -> AlterPartitionReassignmentsResponse {
+        if let Err(error_code) = call.need_cluster(Alter) {
+            return refuse(self, error_code);
+        }
         let (broker, allow_replication_factor_change) = (&call.api.broker, self.allow_replication_factor_change);
         let target = |asked: ReassignablePartition| {
             (asked.partition_index, asked.replicas.map(|ids| ids.into_iter().map(BrokerId).collect()))
@@ -44,6 +49,19 @@ impl Handler for AlterPartitionReassignmentsRequest {
     }
 }
 
+fn refuse(request: AlterPartitionReassignmentsRequest, error_code: Code) -> AlterPartitionReassignmentsResponse {
+    let refuse = |asked: ReassignablePartition| ReassignablePartitionResponse {
+        partition_index: asked.partition_index,
+        error_code,
+        error_message: None,
+    };
+    let responses = request.topics.into_iter().map(|topic| ReassignableTopicResponse {
+        name: topic.name,
+        partitions: topic.partitions.into_iter().map(refuse).collect(),
+    });
+    AlterPartitionReassignmentsResponse { error_code, responses: responses.collect(), ..Default::default() }
+}
+
 fn response((partition_index, outcome): (i32, Result<(), Refusal>)) -> ReassignablePartitionResponse {
     let (error_code, error_message) = code::with_message(outcome);
     ReassignablePartitionResponse { partition_index, error_code, error_message }
@@ -51,6 +69,9 @@ fn response((partition_index, outcome): (i32, Result<(), Refusal>)) -> Reassigna
 
 impl Handler for ListPartitionReassignmentsRequest {
     async fn handle(self, call: &mut Call) -> ListPartitionReassignmentsResponse {
+        if let Err(error_code) = call.need_cluster(Describe) {
+            return ListPartitionReassignmentsResponse { error_code, ..Default::default() };
+        }
         let image = call.api.broker.image();
         let topics = match self.topics {
             None => image.topics().filter_map(|topic| ongoing(topic, 0..topic.partitions.len() as i32)).collect(),

@@ -1,5 +1,6 @@
 //! UnregisterBroker. The id of any shard stands for its node.
 
+use super::guard::Alter;
 use super::{Call, Handler, code};
 use crate::controller::Refusal;
 use crate::model::BrokerId;
@@ -7,6 +8,9 @@ use crate::wire::unregister_broker::{UnregisterBrokerRequest, UnregisterBrokerRe
 
 impl Handler for UnregisterBrokerRequest {
     async fn handle(self, call: &mut Call) -> UnregisterBrokerResponse {
+        if let Err(error_code) = call.need_cluster(Alter) {
+            return UnregisterBrokerResponse { error_code, ..Default::default() };
+        }
         let broker = &call.api.broker;
         let outcome = match broker.image().node_with(BrokerId(self.broker_id)) {
             Some(node) => broker.controller.unregister(node.id).await,

@@ -1,6 +1,7 @@
 //! WriteTxnMarkers, with which an operator aborts a hanging transaction. Coordinators send errands instead.
 
 use super::code::{self, Code};
+use super::guard::{Alter, ClusterAction};
 use super::{Call, Handler};
 use crate::model::{PartitionId, ProducerEpoch, ProducerId};
 use crate::record::Marker;
@@ -16,16 +17,16 @@ impl Handler for WriteTxnMarkersRequest {
     async fn handle(self, call: &mut Call) -> WriteTxnMarkersResponse {
         let topics = self.markers.iter().flat_map(|marker| &marker.topics);
         let fits = topics.map(|topic| topic.partition_indexes.len()).sum::<usize>() <= PARTITIONS_MAX;
+        let is_allowed = call.has_cluster_right(Alter) || call.may_cluster(ClusterAction);
+        let refusal = if is_allowed { code::INVALID_REQUEST } else { code::CLUSTER_AUTHORIZATION_FAILED };
         let mut markers = Vec::new();
         for asked in self.markers {
-            let is_valid = fits && asked.producer_id >= 0 && asked.producer_epoch >= 0;
+            let is_valid = is_allowed && fits && asked.producer_id >= 0 && asked.producer_epoch >= 0;
             let mut codes = if is_valid { write(call, &asked).await } else { Vec::new() }.into_iter();
             let topics = asked.topics.into_iter().map(|WritableTxnMarkerTopic { name, partition_indexes }| {
-                let partitions =
-                    partition_indexes.into_iter().map(|partition_index| WritableTxnMarkerPartitionResult {
-                        partition_index,
-                        error_code: codes.next().unwrap_or(code::INVALID_REQUEST),
-                    });
+                let partitions = partition_indexes.into_iter().map(|partition_index| {
+                    WritableTxnMarkerPartitionResult { partition_index, error_code: codes.next().unwrap_or(refusal) }
+                });
                 WritableTxnMarkerTopicResult { name, partitions: partitions.collect() }
             });
             markers.push(WritableTxnMarkerResult { producer_id: asked.producer_id, topics: topics.collect() });

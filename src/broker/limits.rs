@@ -35,6 +35,8 @@ pub struct Limits {
     /// Other brokers' markers and enlistments while they are served, and the buffers of their connections.
     pub errand_bytes: usize,
     pub fetch_session_bytes: usize,
+    /// What connections remember of the authorizer's verdicts.
+    pub verdict_bytes: usize,
     /// Groups, with their members and offsets.
     pub group_bytes: usize,
     /// Their records until they are committed.
@@ -94,6 +96,7 @@ impl Limits {
             copying_bytes: memory / 32,
             errand_bytes: memory / 128,
             fetch_session_bytes: memory / 64,
+            verdict_bytes: memory / 128,
             group_bytes: memory / 16 - memory / 256,
             group_write_bytes: memory / 256,
             transaction_bytes: memory / 32 - memory / 256,

@@ -39,6 +39,7 @@ pub struct Broker {
     pub controller: cluster::Client,
     /// Notified after each image that is applied, and when a replica arrives from another core.
     pub new_image: Event,
+    pub authorizer: crate::security::Authorizer,
     changes: Cell<u64>,
     siblings: Arc<Siblings>,
     /// Held while logs are closed for another core, or opened.
@@ -64,6 +65,11 @@ impl Broker {
     /// The newest metadata, which the partitions here have caught up with.
     pub fn image(&self) -> Arc<Image> {
         self.catch_up();
+        self.applied_image()
+    }
+
+    /// Unlike [`Self::image`] it changes nothing, so it may be called in the middle of a decision.
+    pub fn applied_image(&self) -> Arc<Image> {
         self.replicas.borrow().image().clone()
     }
 

@@ -82,6 +82,7 @@ impl Recovered {
             id,
             incarnation,
             changes: Cell::new(0),
+            authorizer: crate::security::Authorizer::new(&config),
             siblings,
             moving: Mutex::default(),
             config,

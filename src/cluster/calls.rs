@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use super::Client;
 use crate::controller::{
-    AddPartitions, AllocateProducerIds, AlterSettings, Alteration, ChangeIsr, CreateTopics, CreatedTopic, DeleteTopics,
-    DeletedTopic, ElectLeaders, Election, Fault, Growth, IsrChange, LogEnd, Member, NewTopic, Numbered, Order,
-    Outcomes, Reassign, Reassignment, Refusal, Registration, RenewEpoch, ReportLogs, StepAside, TopicKey, Unregister,
+    AddPartitions, AllocateProducerIds, AlterSettings, Alteration, ChangeIsr, CreateAcls, CreateTopics, CreatedTopic,
+    DeleteAcls, DeleteTopics, DeletedTopic, ElectLeaders, Election, Fault, Growth, IsrChange, LogEnd, Member, NewTopic,
+    Numbered, Order, Outcomes, Reassign, Reassignment, Refusal, Registration, RenewEpoch, ReportLogs, StepAside,
+    TopicKey, Unregister,
 };
 use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId};
+use crate::security::acl::{Acl, AclFilter};
 
 impl Client {
     async fn call<C: Numbered>(&self, command: C) -> Result<C::Reply, Refusal> {
@@ -88,6 +90,14 @@ impl Client {
         validate_only: bool,
     ) -> Result<Outcomes<()>, Refusal> {
         self.call_or_try(AlterSettings { alterations }, validate_only).await
+    }
+
+    pub async fn create_acls(&self, acls: Vec<Acl>) -> Result<Outcomes<()>, Refusal> {
+        self.call(CreateAcls { acls }).await
+    }
+
+    pub async fn delete_acls(&self, filters: Vec<AclFilter>) -> Result<Outcomes<Vec<Acl>>, Refusal> {
+        self.call(DeleteAcls { filters }).await
     }
 
     pub async fn elect_leaders(

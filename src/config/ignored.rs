@@ -41,8 +41,7 @@ const SECURITY: [&str; 12] = [
 ];
 
 /// Values that ask for what ringmill does anyway.
-const AS_IT_IS: [(&str, &str); 9] = [
-    ("allow.everyone.if.no.acl.found", "true"),
+const AS_IT_IS: [(&str, &str); 8] = [
     ("connections.max.reauth.ms", "0"),
     ("log.cleaner.enable", "true"),
     ("max.connections.per.ip", "2147483647"),

@@ -50,6 +50,8 @@ macro_rules! listed {
 
 pub const LISTED: &[Listed] = listed! { config;
     "advertised.listeners", List, UNSET;
+    "allow.everyone.if.no.acl.found", Boolean, config.authorizer.allows_uncovered;
+    "authorizer.class.name", String, "";
     "auto.create.topics.enable", Boolean, config.auto_create_topics;
     "auto.leader.rebalance.enable", Boolean, true;
     "batch.unpacked.max.bytes", Int, config.batch_unpacked_max_bytes;
@@ -126,6 +128,7 @@ pub const LISTED: &[Listed] = listed! { config;
     "socket.receive.buffer.bytes", Int, (-1);
     "socket.request.max.bytes", Int, config.socket_request_max_bytes;
     "socket.send.buffer.bytes", Int, (-1);
+    "super.users", String, UNSET;
     "transaction.abort.timed.out.transaction.cleanup.interval.ms", Int, config.transactions.orphan_check_interval;
     "transaction.max.timeout.ms", Int, config.transactions.max_timeout;
     "transaction.remove.expired.transaction.cleanup.interval.ms", Int, config.transactions.id_expiration_check_interval;

@@ -1,5 +1,6 @@
 //! The node's typed settings, read from Kafka's `server.properties`. `docs/configuration.md` lists them.
 
+mod authorizer;
 mod cluster;
 mod describe;
 mod group;
@@ -21,6 +22,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use self::authorizer::{AuthorizerClass, AuthorizerConfig};
 use self::cluster::Roles;
 pub use self::cluster::{ClusterConfig, Selector, Voter};
 pub use self::describe::{DescribedSetting, Source};
@@ -80,6 +82,7 @@ pub struct Config {
     pub num_partitions: i32,
     pub default_replication_factor: i16,
     pub topic_defaults: TopicConfig,
+    pub authorizer: AuthorizerConfig,
     pub groups: GroupConfig,
     pub transactions: TransactionConfig,
     pub retention_check_interval: Duration,
@@ -170,6 +173,7 @@ impl Config {
                 .number("default.replication.factor", 1..=i16::MAX.into())?
                 .unwrap_or(1),
             topic_defaults: TopicConfig::take(settings)?,
+            authorizer: AuthorizerConfig::take(settings)?,
             groups: GroupConfig::take(settings, defaults.internal_replicas)?,
             transactions: TransactionConfig::take(settings, defaults.internal_replicas)?,
             retention_check_interval: take_span(settings, "log.retention.check.interval.ms", 1, 300_000)?,

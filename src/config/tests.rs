@@ -197,7 +197,7 @@ fn a_nodes_own_rate_wins_over_the_clusters() {
 #[test]
 fn a_security_setting_stops_the_start_even_when_misspelt() {
     for setting in [
-        "authorizer.class.name=secret",
+        "super.user=secret",
         "authoriser.class.name=secret",
         "ssl.keystore.password=secret",
         "listener.name.plaintext.ssl.client.auth=secret",

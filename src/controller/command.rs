@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::acls::{CreateAcls, DeleteAcls};
 use super::creation::{AddPartitions, CreateTopics};
 use super::deletion::DeleteTopics;
 use super::leadership::{ChangeIsr, ElectLeaders, RenewEpoch, ReportLogs, StepAside};
@@ -105,6 +106,8 @@ commands! {
     11 AlterSettings Helpful,
     12 ElectLeaders Vital,
     13 Reassign Helpful,
+    14 CreateAcls Helpful,
+    15 DeleteAcls Vital,
 }
 
 impl Order {

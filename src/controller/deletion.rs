@@ -35,11 +35,15 @@ impl Command for DeleteTopics {
 }
 
 impl TopicKey {
+    pub fn ambiguous() -> Refusal {
+        Refusal::InvalidRequest("give either a topic's name or its id".into())
+    }
+
     fn find<'a>(&self, image: &'a Image) -> Result<&'a Topic, Refusal> {
         Ok(match (&self.name, self.id) {
             (Some(name), None) => image.topic(name).ok_or(Refusal::UnknownTopic)?,
             (None, Some(id)) => image.topic_by_id(id).ok_or(Refusal::UnknownTopicId)?,
-            _ => return Err(Refusal::InvalidRequest("give either a topic's name or its id".into())),
+            _ => return Err(Self::ambiguous()),
         })
     }
 }

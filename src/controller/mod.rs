@@ -1,6 +1,7 @@
 //! The rules by which metadata changes. They read no clock and do no I/O: a command or the time comes in, and records
 //! go out on a [`Draft`]. `docs/metadata.md` gives the reasons for the rules.
 
+mod acls;
 mod command;
 mod creation;
 mod deletion;
@@ -19,6 +20,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+pub use self::acls::{CreateAcls, DeleteAcls};
 pub use self::command::{AllocateProducerIds, Numbered, Order, Outcomes, Urgency};
 pub use self::creation::{AddPartitions, CreateTopics, CreatedTopic, Growth, NewTopic};
 pub use self::deletion::{DeleteTopics, DeletedTopic, TopicKey};

@@ -7,7 +7,7 @@ use super::classic::{self, Classic};
 use super::consumer::{self, Consumer};
 use super::offsets::Offsets;
 use super::step::Account;
-use super::{Change, Client, Deferred, Refusal, Step};
+use super::{Change, Client, Deferred, Refusal, Sight, Step};
 use crate::coordinator::promise;
 use crate::host::{Charge, Instant};
 use crate::wire::group::consumer_group_heartbeat::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
@@ -209,6 +209,7 @@ impl Group {
         &mut self,
         step: &mut Step<'_>,
         client: Client,
+        sight: Sight<'_>,
         request: ConsumerGroupHeartbeatRequest,
     ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
         consumer::check_heartbeat(step, &client, &request)?;
@@ -217,7 +218,7 @@ impl Group {
         }
         let is_blank = self.is_blank();
         match &mut self.membership {
-            Membership::Consumer(consumer) => consumer.heartbeat(step, client, request),
+            Membership::Consumer(consumer) => consumer.heartbeat(step, client, sight, request),
             Membership::Classic(_) if is_blank => Err(step.not_found("not found")),
             Membership::Classic(_) => Err(step.not_found("is not a consumer group")),
         }

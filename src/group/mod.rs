@@ -21,7 +21,7 @@ use self::change::Change;
 pub use self::entry::Group;
 pub use self::offsets::{Fetched, Manner};
 pub use self::refusal::Refusal;
-pub use self::step::{Client, Commons, Step};
+pub use self::step::{Client, Commons, Sight, Step};
 use crate::config::GroupConfig;
 use crate::controller::NewTopic;
 use crate::coordinator::{Later, Machine, Turn};

@@ -10,6 +10,10 @@ pub enum Refusal {
     InvalidRequest(&'static str),
     #[error("a group id has from 1 to 32767 bytes")]
     InvalidGroupId,
+    #[error("the client lacks the right on this group")]
+    Forbidden,
+    #[error("the client lacks the right on a topic of this group")]
+    ForbiddenTopic,
     #[error("{0}")]
     GroupNotFound(String),
     #[error("the group has members")]

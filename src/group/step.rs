@@ -23,6 +23,14 @@ pub struct Client {
     pub version: i16,
 }
 
+/// The topics that the sender of a heartbeat may describe, which alone its regular expression matches.
+#[derive(Clone, Copy)]
+pub struct Sight<'a> {
+    pub sees: &'a dyn Fn(&str) -> bool,
+    /// Changes whenever `sees` may have although the image has not.
+    pub version: u64,
+}
+
 pub struct Commons {
     config: GroupConfig,
     memory: Budget,

@@ -9,6 +9,7 @@ use super::partition::Sweep;
 use super::{Load, Node, PartitionState, Record, Standing, Topic, shard_on};
 use crate::config::{Config, Layers, Overrides, TopicConfig};
 use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
+use crate::security::acl::Acls;
 
 /// Changes only by [`Image::replay`]. A clone takes constant time and shares everything that neither side changes, so
 /// a topic that is the same in two images has the same `Arc` in both.
@@ -22,6 +23,7 @@ pub struct Image {
     deletions: Deletions,
     /// For each node, and under `None` for the whole cluster. None is empty.
     live_settings: Tree<Option<NodeId>, Overrides>,
+    acls: Acls,
     // The rest are indexes of `topics`.
     names: Tree<TopicId, TopicName>,
     names_by_metric_name: Tree<String, TopicName>,
@@ -110,6 +112,10 @@ impl Image {
         &self.load
     }
 
+    pub fn acls(&self) -> &Acls {
+        &self.acls
+    }
+
     pub fn next_producer_id(&self) -> ProducerId {
         self.next_producer_id
     }
@@ -171,6 +177,8 @@ impl Image {
                 assert!(id >= self.next_producer_id, "producer ids are never reused");
                 self.next_producer_id = id;
             }
+            Record::AclAdded(acl) => self.acls.insert(&acl),
+            Record::AclRemoved(acl) => self.acls.remove(&acl),
             Record::TopicDeleted(id) => self.delete_topic(id),
             Record::PastDeletions(past) => self.deletions = past.into(),
             Record::PartitionsAdded(id, added) => {
@@ -194,6 +202,7 @@ impl Image {
             .chain([Record::LastIncarnation(self.last_incarnation)])
             .chain(nodes)
             .chain(settings)
+            .chain(self.acls.all().into_iter().map(Record::AclAdded))
             .chain(topics)
     }
 

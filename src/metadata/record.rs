@@ -7,6 +7,7 @@ use super::partition::Sweep;
 use super::{Node, PartitionState, Standing, Topic};
 use crate::config::Overrides;
 use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
+use crate::security::acl::Acl;
 use crate::wire::stored::{self, Stored, StoredError};
 use crate::wire::{DecodeError, Wire, from_bytes, message, to_bytes};
 
@@ -41,6 +42,8 @@ pub enum Record {
     LastIncarnation(Incarnation),
     /// Changes the leaders and sets of many partitions. Being small, it lets a node start on a full disk.
     Swept(Sweep),
+    AclAdded(Acl),
+    AclRemoved(Acl),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -68,6 +71,8 @@ const STANDING: i16 = 11;
 const NODE_REMOVED: i16 = 12;
 const LAST_INCARNATION: i16 = 13;
 const SWEPT: i16 = 14;
+const ACL_ADDED: i16 = 15;
+const ACL_REMOVED: i16 = 16;
 
 /// The version in which every kind is written so far.
 const VERSION: i16 = 0;
@@ -179,6 +184,8 @@ impl From<Record> for Envelope {
             Record::NodeRemoved(id) => Self::new(NODE_REMOVED, &id),
             Record::LastIncarnation(last) => Self::new(LAST_INCARNATION, &last),
             Record::Swept(sweep) => Self::new(SWEPT, &sweep),
+            Record::AclAdded(acl) => Self::new(ACL_ADDED, &acl),
+            Record::AclRemoved(acl) => Self::new(ACL_REMOVED, &acl),
         }
     }
 }
@@ -215,6 +222,8 @@ impl TryFrom<Envelope> for Record {
             (NODE_REMOVED, VERSION) => Self::NodeRemoved(envelope.read()?),
             (LAST_INCARNATION, VERSION) => Self::LastIncarnation(envelope.read()?),
             (SWEPT, VERSION) => Self::Swept(envelope.read()?),
+            (ACL_ADDED, VERSION) => Self::AclAdded(envelope.read()?),
+            (ACL_REMOVED, VERSION) => Self::AclRemoved(envelope.read()?),
             (kind, version) => return Err(BadRecords::Newer { kind, version }),
         })
     }

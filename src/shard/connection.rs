@@ -157,7 +157,7 @@ impl Connection {
             began = true;
             let api = &self.shard.api;
             if is_produce {
-                let mut producing = Producing::new(api, &frame, self.shard.accepted.charge(footprint))?;
+                let mut producing = Producing::new(api, &self.caller, &frame, self.shard.accepted.charge(footprint))?;
                 producing.append_some(cx, &api.broker, &self.caller);
                 self.producing.push_back(producing);
             } else if Peers::is_greeting(&frame) || Relay::is_greeting(&frame) {

@@ -23,6 +23,7 @@ use crate::host::{Budget, Host, Instant, Listener, LocalFuture, SocketOptions, y
 use crate::model::ShardId;
 use crate::peer::Peers;
 use crate::relay::{Post, Relay};
+use crate::security::Principal;
 
 const TICK: Duration = Duration::from_secs(1);
 /// How long a stop waits for clients to take the replies that they are owed.
@@ -121,7 +122,7 @@ impl Shard {
             match poll_fn(|cx| port.poll_accept(cx)).await {
                 Ok((socket, peer)) => match self.roster.seat() {
                     Some(seat) => {
-                        let caller = Caller::new(listener.clone(), peer.ip().to_canonical());
+                        let caller = Caller::new(listener.clone(), peer.ip().to_canonical(), Principal::anonymous());
                         self.host().spawn(Connection::new(self.clone(), socket, caller, seat).run(peer));
                     }
                     None => self.complain(format_args!(

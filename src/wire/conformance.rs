@@ -148,6 +148,9 @@ conforms! {
     alter_configs::AlterConfigsRequest;
     alter_partition_reassignments::AlterPartitionReassignmentsRequest;
     api_versions::ApiVersionsRequest;
+    create_acls::CreateAclsRequest;
+    delete_acls::DeleteAclsRequest;
+    describe_acls::DescribeAclsRequest;
     create_partitions::CreatePartitionsRequest;
     create_topics::CreateTopicsRequest;
     delete_records::DeleteRecordsRequest;

@@ -1,11 +1,10 @@
 //! AlterConfigs, which replaces all the settings of a resource, and IncrementalAlterConfigs, which edits them.
 
-use super::{Resource, subject};
-use crate::api::outcomes::answers;
+use super::{Resource, need, subject};
+use crate::api::guard::AlterConfigs;
+use crate::api::outcomes::by_subject;
 use crate::api::{Call, Handler, code};
-use crate::broker::Broker;
 use crate::controller::{Alteration, Edit, Refusal};
-use crate::model::Map;
 use crate::wire::alter_configs::{AlterConfigsRequest, AlterConfigsResourceResponse, AlterConfigsResponse};
 use crate::wire::incremental_alter_configs::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
@@ -22,7 +21,7 @@ impl Handler for AlterConfigsRequest {
             let edits = resource.configs.into_iter().map(|config| edit(config.name, SET, config.value));
             ((resource.resource_type, resource.resource_name), edits.collect())
         });
-        let responses = alter(&call.api.broker, asked, true, self.validate_only).await;
+        let responses = alter(call, asked, true, self.validate_only).await;
         AlterConfigsResponse { responses, ..Default::default() }
     }
 }
@@ -33,7 +32,7 @@ impl Handler for IncrementalAlterConfigsRequest {
             let edits = resource.configs.into_iter().map(|it| edit(it.name, it.config_operation, it.value));
             ((resource.resource_type, resource.resource_name), edits.collect())
         });
-        let responses = alter(&call.api.broker, asked, false, self.validate_only).await;
+        let responses = alter(call, asked, false, self.validate_only).await;
         IncrementalAlterConfigsResponse { responses, ..Default::default() }
     }
 }
@@ -51,41 +50,21 @@ fn edit(name: String, operation: i8, value: Option<String>) -> Result<(String, E
 }
 
 async fn alter(
-    broker: &Broker,
+    call: &Call,
     asked: impl Iterator<Item = (Resource, Edits)>,
     replaces: bool,
     validate_only: bool,
 ) -> Vec<AlterConfigsResourceResponse> {
-    let (mut outcomes, mut sent, mut alterations) = (Map::default(), Vec::new(), Vec::new());
-    for (resource, alteration) in each_once(broker, asked, replaces) {
-        let outcome = alteration.map(|alteration| {
-            sent.push(resource.clone());
-            alterations.push(alteration);
-        });
-        outcomes.insert(resource, outcome);
-    }
-    outcomes.extend(answers(sent, broker.controller.alter_settings(alterations, validate_only).await));
-    let responses = outcomes.into_iter().map(|((resource_type, resource_name), outcome)| {
+    let broker = &call.api.broker;
+    let alteration = |resource: &Resource, edits: Edits| {
+        need(call, AlterConfigs, resource)?;
+        Ok(Alteration { subject: subject(broker, resource)?, replaces, edits: edits? })
+    };
+    let asked = asked.map(|(resource, edits)| (resource.clone(), alteration(&resource, edits)));
+    let outcomes = by_subject(asked, |alterations| broker.controller.alter_settings(alterations, validate_only)).await;
+    let responses = outcomes.map(|((resource_type, resource_name), outcome)| {
         let (error_code, error_message) = code::with_message(outcome);
         AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
     });
     responses.collect()
-}
-
-/// A resource that is named twice is refused here, because the controller may see only one of the two.
-fn each_once(
-    broker: &Broker,
-    asked: impl Iterator<Item = (Resource, Edits)>,
-    replaces: bool,
-) -> Map<Resource, Result<Alteration, Refusal>> {
-    let mut alterations = Map::default();
-    for (resource, edits) in asked {
-        let alteration = if alterations.contains_key(&resource) {
-            Err(Refusal::repeated())
-        } else {
-            subject(broker, &resource).and_then(|subject| Ok(Alteration { subject, replaces, edits: edits? }))
-        };
-        alterations.insert(resource, alteration);
-    }
-    alterations
 }

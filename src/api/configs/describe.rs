@@ -1,8 +1,9 @@
 //! DescribeConfigs.
 
-use super::{Resource, source_code, subject};
-use crate::api::{Call, Handler, code};
-use crate::broker::Broker;
+use super::{Resource, need, source_code, subject};
+use crate::api::code::{self, Failure};
+use crate::api::guard::DescribeConfigs;
+use crate::api::{Call, Handler};
 use crate::config::{DescribedSetting, Kind};
 use crate::controller::{Refusal, Subject};
 use crate::host::yield_now;
@@ -22,7 +23,7 @@ impl Handler for DescribeConfigsRequest {
         for (resource, keys) in asked {
             let is_wanted = |setting: &DescribedSetting| keys.is_empty() || keys.iter().any(|key| key == setting.name);
             let mut configs = Vec::new();
-            let outcome = settings_of(&call.api.broker, &resource).map(|settings| {
+            let outcome = settings_of(call, &resource).map(|settings| {
                 configs.extend(settings.into_iter().filter(is_wanted).map(|each| entry(each, self.include_synonyms)));
             });
             let ((error_code, error_message), (resource_type, resource_name)) = (code::with_message(outcome), resource);
@@ -33,13 +34,17 @@ impl Handler for DescribeConfigsRequest {
     }
 }
 
-fn settings_of(broker: &Broker, resource: &Resource) -> Result<Vec<DescribedSetting>, Refusal> {
+fn settings_of(call: &Call, resource: &Resource) -> Result<Vec<DescribedSetting>, Failure> {
+    need(call, DescribeConfigs, resource)?;
+    let broker = &call.api.broker;
     let image = broker.image();
     let layers = image.layers(&broker.config);
     Ok(match subject(broker, resource)? {
         Subject::Topic(name) => layers.describe_topic(&image.topic(&name).ok_or(Refusal::UnknownTopic)?.configs),
         Subject::Node(node) if node == broker.config.node_id => layers.describe_node(),
-        Subject::Node(node) => return Err(Refusal::InvalidRequest(format!("only node {node} knows its own settings"))),
+        Subject::Node(node) => {
+            return Err(Refusal::InvalidRequest(format!("only node {node} knows its own settings")).into());
+        }
         Subject::Cluster => layers.describe_cluster(),
     })
 }

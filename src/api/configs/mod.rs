@@ -3,16 +3,31 @@
 mod alter;
 mod describe;
 
+use super::Call;
+use super::code::Code;
+use super::guard::{Group, Topic};
 use crate::broker::Broker;
 use crate::config::Source;
 use crate::controller::{Refusal, Subject};
 use crate::model::{BrokerId, TopicName};
+use crate::security::Operation;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const LOGGER: i8 = 8;
+const CLIENT_METRICS: i8 = 16;
+const GROUP: i8 = 32;
 
 /// A resource's type and name.
 type Resource = (i8, String);
+
+fn need(call: &Call, operation: Operation, (kind, name): &Resource) -> Result<(), Code> {
+    match *kind {
+        TOPIC => call.need(operation, Topic, name),
+        GROUP => call.need(operation, Group, name),
+        _ => call.need_cluster(operation),
+    }
+}
 
 /// The id of any shard stands for its node.
 fn subject(broker: &Broker, (kind, name): &Resource) -> Result<Subject, Refusal> {
@@ -29,9 +44,9 @@ fn subject(broker: &Broker, (kind, name): &Resource) -> Result<Subject, Refusal>
         }
         other => {
             let what = match other {
-                8 => "loggers".into(),
-                16 => "client metrics".into(),
-                32 => "single groups".into(),
+                LOGGER => "loggers".into(),
+                CLIENT_METRICS => "client metrics".into(),
+                GROUP => "single groups".into(),
                 _ => format!("resources of type {other}"),
             };
             Err(Refusal::InvalidRequest(format!("ringmill has settings for topics and brokers, but not for {what}")))

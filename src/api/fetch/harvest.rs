@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::Reader;
 use super::session::{Place, TopicKey, Wanted};
 use crate::api::code::{self, Code};
+use crate::api::guard::{Read, Topic};
 use crate::api::{Api, Call};
 use crate::host::{Charge, Held};
 use crate::model::{BrokerId, LeaderEpoch, Offset};
@@ -63,7 +64,8 @@ pub struct Harvest {
 }
 
 impl Harvest {
-    pub async fn reap(api: &Api, reader: &Reader, wanted: &Wanted, max_bytes: usize) -> Self {
+    /// Each pass asks for the rights anew, so neither a session nor a wait outlives them.
+    pub async fn reap(call: &Call, reader: &Reader, wanted: &Wanted, max_bytes: usize) -> Self {
         let mut harvest = Self {
             isolation: reader.isolation,
             yields: Vec::with_capacity(wanted.places.len()),
@@ -71,9 +73,13 @@ impl Harvest {
             bytes: 0,
             credit: 0,
         };
-        let mut allowance = None;
+        let (api, mut allowance, mut last_topic, mut right) = (&call.api, None, None, Ok(()));
         for ((topic, index), place) in &wanted.places {
-            let found = topic.as_ref().replica(&api.broker, *index, place.asked.current_leader_epoch);
+            if !api.guard.is_open() && last_topic.replace(topic) != Some(topic) {
+                right = reader.right_on(call, topic.as_ref());
+            }
+            let found =
+                right.and_then(|()| topic.as_ref().replica(&api.broker, *index, place.asked.current_leader_epoch));
             let mut outcome = found.and_then(|partition| Yield::nothing_yet(api, reader, partition, &place.asked));
             if let Some(ripe) = outcome.as_mut().ok().filter(|it| it.has_more) {
                 let allowance = match &mut allowance {
@@ -256,7 +262,8 @@ impl Yield {
 
 /// Whether another topic has taken the name of the deleted one that a session holds.
 fn is_reused(call: &Call, place: &Place) -> bool {
-    place.name.as_ref().is_some_and(|name| call.api.broker.topic(name.as_str()).is_some())
+    let name = place.name.as_ref().map(|name| name.as_str());
+    name.is_some_and(|name| call.api.broker.topic(name).is_some() && call.has_right(Read, Topic, name))
 }
 
 fn refusal(call: &Call, topic: &TopicKey, partition_index: i32, code: Code) -> PartitionData {

@@ -51,7 +51,7 @@ async fn gather(
 ) -> Harvest {
     let host = &call.api.broker.host;
     loop {
-        let harvest = Harvest::reap(&call.api, reader, wanted, max_bytes).await;
+        let harvest = Harvest::reap(call, reader, wanted, max_bytes).await;
         let missing = harvest.missing(min_bytes);
         if missing == 0 || host.now() >= deadline {
             return harvest;
@@ -60,7 +60,7 @@ async fn gather(
         if let Some(watch) = harvest.into_watch(missing) {
             host.until(deadline, watch.sated()).await;
             drop(watch);
-            return Harvest::reap(&call.api, reader, wanted, max_bytes).await;
+            return Harvest::reap(call, reader, wanted, max_bytes).await;
         }
     }
 }

@@ -1,5 +1,9 @@
 //! Who fetches, and which replica is nearest to them (KIP-392).
 
+use crate::api::Call;
+use crate::api::code::{self, Code};
+use crate::api::guard::{ClusterAction, Read};
+use crate::api::routing::TopicRef;
 use crate::broker::Broker;
 use crate::metadata::Image;
 use crate::model::{BrokerId, Offset};
@@ -11,13 +15,24 @@ pub struct Reader {
     /// An older client reads from leaders only, and must be told when it has the wrong one.
     pub takes_followers: bool,
     pub isolation: Isolation,
+    /// It gives a broker's id. Our own followers never fetch, and it is served as any client is.
+    poses_as_replica: bool,
     rack: String,
 }
 
 impl Reader {
     pub fn of(request: &mut FetchRequest, version: i16) -> Self {
         let isolation = super::isolation_of(request.isolation_level);
-        Self { takes_followers: version >= 11, isolation, rack: std::mem::take(&mut request.rack_id) }
+        let poses_as_replica = request.replica_id.max(request.replica_state.replica_id) >= 0;
+        Self { takes_followers: version >= 11, isolation, poses_as_replica, rack: std::mem::take(&mut request.rack_id) }
+    }
+
+    pub(super) fn right_on(&self, call: &Call, topic: TopicRef<'_>) -> Result<(), Code> {
+        if self.poses_as_replica {
+            call.need_cluster(ClusterAction).map_err(|_| code::TOPIC_AUTHORIZATION_FAILED)
+        } else {
+            call.api.need_on_topic(&call.caller, Read, topic)
+        }
     }
 
     /// Only a leader sends a reader on.

@@ -1,6 +1,7 @@
 //! ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
 
 use super::{code_of, code_of_outcome, decide, each_once};
+use crate::api::guard::{Delete, Describe, Group, Topic};
 use crate::api::{Call, Handler, code};
 use crate::group::{Groups, Refusal};
 use crate::model::Set;
@@ -9,11 +10,8 @@ use crate::wire::group::delete_groups::{DeletableGroupResult, DeleteGroupsReques
 use crate::wire::group::describe_groups::{self, DescribeGroupsRequest, DescribeGroupsResponse};
 use crate::wire::group::list_groups::{ListGroupsRequest, ListGroupsResponse, ListedGroup};
 
-/// Everything that Kafka's ACLs can allow on a group, as a bit for each operation's code. Nothing is forbidden here.
-const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
-
-fn operations(are_wanted: bool) -> i32 {
-    if are_wanted { GROUP_OPERATIONS } else { i32::MIN }
+fn operations(call: &Call, group_id: &str, are_wanted: bool) -> i32 {
+    if are_wanted { call.operations(Group, group_id) } else { i32::MIN }
 }
 
 impl Handler for ListGroupsRequest {
@@ -22,7 +20,12 @@ impl Handler for ListGroupsRequest {
         let passes =
             |filter: &Set<String>, word: &str| filter.is_empty() || filter.contains(&word.to_ascii_lowercase());
         let (states, types) = (filter(&self.states_filter), filter(&self.types_filter));
-        let is_wanted = |group: &ListedGroup| passes(&states, &group.group_state) && passes(&types, &group.group_type);
+        let sees_all = call.has_cluster_right(Describe);
+        let is_wanted = |group: &ListedGroup| {
+            passes(&states, &group.group_state)
+                && passes(&types, &group.group_type)
+                && (sees_all || call.has_right(Describe, Group, &group.group_id))
+        };
         match call.api.groups.survey(|groups: &Groups| groups.list().filter(is_wanted).collect::<Vec<_>>()).await {
             Ok(found) => ListGroupsResponse { groups: found.into_iter().flatten().collect(), ..Default::default() },
             Err(unavailable) => ListGroupsResponse { error_code: code_of(&unavailable.into()), ..Default::default() },
@@ -44,8 +47,12 @@ impl Handler for DescribeGroupsRequest {
             }
         };
         let describe = async |group_id: String| {
-            let found = decide(call, &group_id, |group, step| group.describe_classic(step)).await;
-            let authorized_operations = operations(self.include_authorized_operations);
+            let found = decide(call, Describe, &group_id, |group, step| group.describe_classic(step)).await;
+            let authorized_operations = operations(
+                call,
+                &group_id,
+                self.include_authorized_operations && !matches!(found, Err(Refusal::Forbidden)),
+            );
             DescribedGroup { group_id, authorized_operations, ..found.unwrap_or_else(refuse) }
         };
         DescribeGroupsResponse { groups: each_once(self.groups, String::as_str, describe).await, ..Default::default() }
@@ -61,8 +68,14 @@ impl Handler for ConsumerGroupDescribeRequest {
             ..Default::default()
         };
         let describe = async |group_id: String| {
-            let found = decide(call, &group_id, |group, step| group.describe_consumer(step)).await;
-            let authorized_operations = operations(self.include_authorized_operations);
+            let found = decide(call, Describe, &group_id, |group, step| group.describe_consumer(step)).await;
+            let found = found.and_then(|group| check_topics(call, &group.members).map(|()| group));
+            let authorized_operations = operations(
+                call,
+                &group_id,
+                self.include_authorized_operations
+                    && !matches!(found, Err(Refusal::Forbidden | Refusal::ForbiddenTopic)),
+            );
             DescribedGroup { group_id, authorized_operations, ..found.unwrap_or_else(refuse) }
         };
         let groups = each_once(self.group_ids, String::as_str, describe).await;
@@ -70,10 +83,16 @@ impl Handler for ConsumerGroupDescribeRequest {
     }
 }
 
+fn check_topics(call: &Call, members: &[consumer_group_describe::Member]) -> Result<(), Refusal> {
+    let assignments = members.iter().flat_map(|member| [&member.assignment, &member.target_assignment]);
+    let mut topics = assignments.flat_map(|assignment| &assignment.topic_partitions);
+    if topics.all(|topic| call.may(Describe, Topic, &topic.topic_name)) { Ok(()) } else { Err(Refusal::ForbiddenTopic) }
+}
+
 impl Handler for DeleteGroupsRequest {
     async fn handle(self, call: &mut Call) -> DeleteGroupsResponse {
         let delete = async |group_id: String| {
-            let outcome = decide(call, &group_id, |group, step| group.delete(step)).await;
+            let outcome = decide(call, Delete, &group_id, |group, step| group.delete(step)).await;
             DeletableGroupResult { group_id, error_code: code_of_outcome(&outcome) }
         };
         DeleteGroupsResponse {

@@ -1,9 +1,10 @@
 //! JoinGroup, SyncGroup, Heartbeat, LeaveGroup and ConsumerGroupHeartbeat.
 
-use super::{client, code_of, code_of_outcome, decide};
+use super::{client, code_of, code_of_outcome, decide, need};
 use crate::api::code::{self, Code};
+use crate::api::guard::{Describe, Read, Topic};
 use crate::api::{Call, Handler};
-use crate::group::{Deferred, Refusal};
+use crate::group::{Deferred, Refusal, Sight};
 use crate::wire::group::consumer_group_heartbeat::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 use crate::wire::group::heartbeat::{HeartbeatRequest, HeartbeatResponse};
 use crate::wire::group::join_group::{JoinGroupRequest, JoinGroupResponse};
@@ -17,7 +18,7 @@ async fn outcome<T>(decided: Result<Deferred<T>, Refusal>) -> Result<T, Refusal>
 impl Handler for JoinGroupRequest {
     async fn handle(self, call: &mut Call) -> JoinGroupResponse {
         let (group_id, member_id) = (self.group_id.clone(), self.member_id.clone());
-        let joined = decide(call, &group_id, |group, step| group.join(step, client(call), self)).await;
+        let joined = decide(call, Read, &group_id, |group, step| group.join(step, client(call), self)).await;
         outcome(joined).await.unwrap_or_else(|refusal| JoinGroupResponse {
             error_code: code_of(&refusal),
             member_id: if let Refusal::MemberIdRequired(given) = refusal { given } else { member_id },
@@ -28,7 +29,7 @@ impl Handler for JoinGroupRequest {
 
 impl Handler for SyncGroupRequest {
     async fn handle(self, call: &mut Call) -> SyncGroupResponse {
-        let synced = decide(call, &self.group_id.clone(), |group, step| group.sync(step, self)).await;
+        let synced = decide(call, Read, &self.group_id.clone(), |group, step| group.sync(step, self)).await;
         outcome(synced).await.unwrap_or_else(|refusal| SyncGroupResponse {
             error_code: unless_loading(code_of(&refusal), code::REBALANCE_IN_PROGRESS),
             ..Default::default()
@@ -38,7 +39,7 @@ impl Handler for SyncGroupRequest {
 
 impl Handler for HeartbeatRequest {
     async fn handle(self, call: &mut Call) -> HeartbeatResponse {
-        let outcome = decide(call, &self.group_id, |group, step| group.classic_heartbeat(step, &self)).await;
+        let outcome = decide(call, Read, &self.group_id, |group, step| group.classic_heartbeat(step, &self)).await;
         HeartbeatResponse { error_code: unless_loading(code_of_outcome(&outcome), code::NONE), ..Default::default() }
     }
 }
@@ -56,7 +57,7 @@ impl Handler for LeaveGroupRequest {
         } else {
             self.members
         };
-        match decide(call, &self.group_id, |group, step| group.leave(step, &leavers)).await {
+        match decide(call, Read, &self.group_id, |group, step| group.leave(step, &leavers)).await {
             Err(refusal) => LeaveGroupResponse { error_code: code_of(&refusal), ..Default::default() },
             Ok(outcomes) if is_single => {
                 LeaveGroupResponse { error_code: code_of_outcome(&outcomes[0]), ..Default::default() }
@@ -78,12 +79,23 @@ impl Handler for LeaveGroupRequest {
 
 impl Handler for ConsumerGroupHeartbeatRequest {
     async fn handle(self, call: &mut Call) -> ConsumerGroupHeartbeatResponse {
-        let group_id = self.group_id.clone();
-        let outcome = decide(call, &group_id, |group, step| group.consumer_heartbeat(step, client(call), self)).await;
-        outcome.unwrap_or_else(|refusal| ConsumerGroupHeartbeatResponse {
+        consumer_heartbeat(call, self).await.unwrap_or_else(|refusal| ConsumerGroupHeartbeatResponse {
             error_code: code_of(&refusal),
             error_message: Some(refusal.to_string()),
             ..Default::default()
         })
     }
+}
+
+async fn consumer_heartbeat(
+    call: &Call,
+    request: ConsumerGroupHeartbeatRequest,
+) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+    let group_id = request.group_id.clone();
+    if !request.subscribed_topic_names.iter().flatten().all(|name| call.may(Describe, Topic, name)) {
+        return need(call, Read, &group_id).and(Err(Refusal::ForbiddenTopic));
+    }
+    let sees = |name: &str| call.has_right(Describe, Topic, name);
+    let sight = Sight { sees: &sees, version: call.api.broker.authorizer.version() };
+    decide(call, Read, &group_id, |group, step| group.consumer_heartbeat(step, client(call), sight, request)).await
 }

@@ -7,17 +7,25 @@ mod txn_offset_commit;
 
 use super::Call;
 use super::code::{self, Code};
+use super::guard;
 use crate::coordinator::Unavailable;
 use crate::group::{Client, Group, Refusal, Step};
 use crate::host::yield_now;
 use crate::model::Set;
+use crate::security::Operation;
 
-/// Has the group's coordinator take a step, and waits until what that rests on is committed.
+fn need(call: &Call, operation: Operation, group_id: &str) -> Result<(), Refusal> {
+    if call.may(operation, guard::Group, group_id) { Ok(()) } else { Err(Refusal::Forbidden) }
+}
+
+/// If the caller has the right, has the group's coordinator take a step, and waits until what that rests on is committed.
 async fn decide<T>(
     call: &Call,
+    operation: Operation,
     group_id: &str,
     act: impl FnOnce(&mut Group, &mut Step<'_>) -> Result<T, Refusal>,
 ) -> Result<T, Refusal> {
+    need(call, operation, group_id)?;
     call.api.groups.decide(group_id, |groups, turn| groups.with(turn, group_id, act)).await?
 }
 
@@ -52,6 +60,8 @@ fn code_of(refusal: &Refusal) -> Code {
         Refusal::Unavailable(Unavailable::Loading) => code::COORDINATOR_LOAD_IN_PROGRESS,
         Refusal::Unavailable(Unavailable::Storage) => code::COORDINATOR_NOT_AVAILABLE,
         Refusal::InvalidRequest(_) => code::INVALID_REQUEST,
+        Refusal::Forbidden => code::GROUP_AUTHORIZATION_FAILED,
+        Refusal::ForbiddenTopic => code::TOPIC_AUTHORIZATION_FAILED,
         Refusal::InvalidGroupId => code::INVALID_GROUP_ID,
         Refusal::GroupNotFound(_) => code::GROUP_ID_NOT_FOUND,
         Refusal::NotEmpty => code::NON_EMPTY_GROUP,

@@ -1,6 +1,7 @@
 //! OffsetCommit, OffsetFetch and OffsetDelete.
 
-use super::{client, code_of, code_of_outcome, decide, each_once};
+use super::{client, code_of, code_of_outcome, decide, each_once, need};
+use crate::api::guard::{Delete, Describe, Read, Topic};
 use crate::api::{Call, Handler, code};
 use crate::group::{Fetched, Manner, Refusal};
 use crate::wire::group::offset_commit::{
@@ -20,16 +21,25 @@ use crate::wire::group::records::OffsetCommit;
 const PARTITIONS_MAX: usize = 250_000;
 
 impl Handler for OffsetCommitRequest {
-    async fn handle(self, call: &mut Call) -> OffsetCommitResponse {
-        let outcomes =
-            decide(call, &self.group_id, |group, step| group.commit(step, &client(call), &self, Manner::Plain)).await;
+    async fn handle(mut self, call: &mut Call) -> OffsetCommitResponse {
+        let forbidden = call.take_forbidden(Read, &mut self.topics, |topic| &topic.name);
+        let outcomes = if self.topics.is_empty() && !forbidden.is_empty() {
+            need(call, Read, &self.group_id).map(|()| Vec::new())
+        } else {
+            decide(call, Read, &self.group_id, |group, step| group.commit(step, &client(call), &self, Manner::Plain))
+                .await
+        };
         let of_all = outcomes.as_ref().err().map_or(code::NONE, code_of_commit);
+        let of_forbidden =
+            if of_all == code::GROUP_AUTHORIZATION_FAILED { of_all } else { code::TOPIC_AUTHORIZATION_FAILED };
         let outcomes = outcomes.unwrap_or_default();
         let mut codes = outcomes.iter().map(code_of_outcome);
-        let topics = self.topics.into_iter().map(|topic| {
+        let all =
+            self.topics.into_iter().map(|it| (it, of_all)).chain(forbidden.into_iter().map(|it| (it, of_forbidden)));
+        let topics = all.map(|(topic, otherwise)| {
             let partitions = topic.partitions.iter().map(|partition| OffsetCommitResponsePartition {
                 partition_index: partition.partition_index,
-                error_code: codes.next().unwrap_or(of_all),
+                error_code: codes.next().unwrap_or(otherwise),
             });
             OffsetCommitResponseTopic { partitions: partitions.collect(), name: topic.name }
         });
@@ -82,9 +92,19 @@ impl Handler for OffsetFetchRequest {
     }
 }
 
-async fn fetch(call: &Call, asked: OffsetFetchRequestGroup, require_stable: bool) -> OffsetFetchResponseGroup {
+async fn fetch(call: &Call, mut asked: OffsetFetchRequestGroup, require_stable: bool) -> OffsetFetchResponseGroup {
     let group_id = asked.group_id.clone();
-    let found = decide(call, &group_id, |group, step| group.fetch_offsets(step, asked, require_stable)).await;
+    let forbidden = asked.topics.as_mut().map(|topics| call.take_forbidden(Describe, topics, |topic| &topic.name));
+    let mut found =
+        decide(call, Describe, &group_id, |group, step| group.fetch_offsets(step, asked, require_stable)).await;
+    let refuse = |OffsetFetchRequestTopics { name, partition_indexes }| {
+        (name, partition_indexes.into_iter().map(|index| (index, Err(Refusal::ForbiddenTopic))).collect())
+    };
+    match (&mut found, forbidden) {
+        (Ok(found), Some(forbidden)) => found.extend(forbidden.into_iter().map(refuse)),
+        (Ok(found), None) => found.retain(|(name, _)| call.has_right(Describe, Topic, name)),
+        (Err(_), _) => {}
+    }
     OffsetFetchResponseGroup {
         group_id,
         error_code: code_of_outcome(&found),
@@ -134,16 +154,18 @@ fn refuse_each(topic: OffsetFetchRequestTopic, error_code: code::Code) -> Offset
 }
 
 impl Handler for OffsetDeleteRequest {
-    async fn handle(self, call: &mut Call) -> OffsetDeleteResponse {
+    async fn handle(mut self, call: &mut Call) -> OffsetDeleteResponse {
         if self.topics.iter().map(|topic| topic.partitions.len()).sum::<usize>() > PARTITIONS_MAX {
             return OffsetDeleteResponse { error_code: code::INVALID_REQUEST, ..Default::default() };
         }
-        let outcomes = match decide(call, &self.group_id, |group, step| group.delete_offsets(step, &self)).await {
+        let forbidden = call.take_forbidden(Read, &mut self.topics, |topic| &topic.name);
+        let outcomes = match decide(call, Delete, &self.group_id, |group, step| group.delete_offsets(step, &self)).await
+        {
             Ok(outcomes) => outcomes,
             Err(refusal) => return OffsetDeleteResponse { error_code: code_of(&refusal), ..Default::default() },
         };
-        let mut codes = outcomes.iter().map(code_of_outcome);
-        let topics = self.topics.into_iter().map(|topic| {
+        let mut codes = outcomes.iter().map(code_of_outcome).chain(std::iter::repeat(code::TOPIC_AUTHORIZATION_FAILED));
+        let topics = self.topics.into_iter().chain(forbidden).map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut codes).map(|(partition, error_code)| {
                 OffsetDeleteResponsePartition { partition_index: partition.partition_index, error_code }
             });

@@ -3,6 +3,7 @@
 use super::offsets::code_of_commit;
 use super::{client, code_of, code_of_outcome};
 use crate::api::code::{self, Code};
+use crate::api::guard::{Group, Read, TransactionalId, Write};
 use crate::api::{Call, Handler, enlisting};
 use crate::coordinator::{Admission, Unavailable};
 use crate::group::{Groups, Manner, Refusal};
@@ -19,7 +20,9 @@ const ADDS_PARTITION: i16 = 5;
 
 impl Handler for TxnOffsetCommitRequest {
     async fn handle(self, call: &mut Call) -> TxnOffsetCommitResponse {
-        let commit = OffsetCommitRequest {
+        let right = call.need(Write, TransactionalId, &self.transactional_id);
+        let right = right.and_then(|()| call.need(Read, Group, &self.group_id));
+        let mut commit = OffsetCommitRequest {
             group_id: self.group_id,
             generation_id_or_member_epoch: self.generation_id,
             member_id: self.member_id,
@@ -29,19 +32,27 @@ impl Handler for TxnOffsetCommitRequest {
         };
         let (producer, epoch) = (ProducerId(self.producer_id), ProducerEpoch(self.producer_epoch));
         let (transactional_id, adds) = (self.transactional_id, call.version >= ADDS_PARTITION);
-        let codes =
-            stage(call, &commit, Enlistment { transactional_id, producer, epoch, adds, partitions: Vec::new() });
-        let (mut codes, of_all) = match codes.await {
+        let enlistment = Enlistment { transactional_id, producer, epoch, adds, partitions: Vec::new() };
+        let forbidden =
+            right.map_or(Vec::new(), |()| call.take_forbidden(Read, &mut commit.topics, |topic| &topic.name));
+        let codes = match right {
+            Ok(()) if commit.topics.is_empty() && !forbidden.is_empty() => Ok(Vec::new()),
+            Ok(()) => stage(call, &commit, enlistment).await,
+            Err(code) => Err(code),
+        };
+        let (mut codes, of_all) = match codes {
             Ok(codes) => (codes.into_iter(), code::NONE),
             Err(code) => (Vec::new().into_iter(), code),
         };
-        let topics = commit.topics.into_iter().map(|topic| {
-            let partitions = topic.partitions.iter().map(|partition| TxnOffsetCommitResponsePartition {
-                partition_index: partition.partition_index,
-                error_code: codes.next().unwrap_or(of_all),
+        let forbidden = forbidden.into_iter().map(|topic| (topic, code::TOPIC_AUTHORIZATION_FAILED));
+        let topics =
+            commit.topics.into_iter().map(|topic| (topic, of_all)).chain(forbidden).map(|(topic, otherwise)| {
+                let partitions = topic.partitions.iter().map(|partition| TxnOffsetCommitResponsePartition {
+                    partition_index: partition.partition_index,
+                    error_code: codes.next().unwrap_or(otherwise),
+                });
+                TxnOffsetCommitResponseTopic { partitions: partitions.collect(), name: topic.name }
             });
-            TxnOffsetCommitResponseTopic { partitions: partitions.collect(), name: topic.name }
-        });
         TxnOffsetCommitResponse { topics: topics.collect(), ..Default::default() }
     }
 }

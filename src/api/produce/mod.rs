@@ -3,6 +3,7 @@
 
 mod misdirected;
 mod opening;
+mod rights;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -14,6 +15,7 @@ use bytes::Bytes;
 
 pub use self::misdirected::Misdirected;
 use self::opening::{ADDS_PARTITIONS, Enlisting, Opening};
+use self::rights::Rights;
 use super::code::{self, Code};
 use super::routing::{self, TopicRef};
 use super::{Api, Caller, Hangup};
@@ -39,6 +41,7 @@ const UNTIMED_BYTES: usize = 256 << 10;
 pub struct Producing {
     header: RequestHeader,
     acks: i16,
+    rights: Rights,
     topics: vec::IntoIter<TopicProduceData>,
     /// What is left of the last topic in `answers`.
     partitions: vec::IntoIter<PartitionProduceData>,
@@ -118,7 +121,7 @@ impl Refused {
 
 impl Producing {
     /// `memory` is the charge for the frame, which is kept until its batches are written.
-    pub fn new(api: &Api, frame: &Bytes, mut memory: Charge) -> Result<Self, Hangup> {
+    pub fn new(api: &Api, caller: &Caller, frame: &Bytes, mut memory: Charge) -> Result<Self, Hangup> {
         let request = wire::decode_request::<ProduceRequest>(frame)?;
         let batches: usize = request.topic_data.iter().map(|topic| topic.partition_data.len().max(1)).sum();
         let overhead = batches * BATCH_OVERHEAD_BYTES;
@@ -126,9 +129,11 @@ impl Producing {
         let patience = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
         let assurance = if request.acks == -1 { Assurance::Committed(patience) } else { Assurance::Written };
         let header = RequestHeader::peek(frame)?;
+        let rights = Rights::of(api, caller, &request, header.api_version);
         Ok(Self {
             header,
-            enlisting: opening::enlist(api, &request, header.api_version, memory.amount()),
+            enlisting: opening::enlist(api, &request, &rights, header.api_version, memory.amount()),
+            rights,
             openings: VecDeque::new(),
             acks: request.acks,
             answers: Vec::with_capacity(request.topic_data.len()),
@@ -196,10 +201,11 @@ impl Producing {
         index: i32,
         records: &[u8],
     ) -> Result<Rc<Partition>, Refused> {
+        let mut misdirected = caller.misdirected.borrow_mut();
+        self.rights.on(self.answers.len() - 1).inspect_err(|_| misdirected.note(topic, index, records))?;
         if !(-1..=1).contains(&self.acks) {
             return Err(code::INVALID_REQUIRED_ACKS.into());
         }
-        let mut misdirected = caller.misdirected.borrow_mut();
         let partition = topic.writable(broker, index).inspect_err(|_| misdirected.note(topic, index, records))?;
         misdirected.take(topic, index).for_each(|first| partition.expect_first(first));
         Ok(partition)

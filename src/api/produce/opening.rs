@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::topic_of;
+use super::{Rights, topic_of};
 use crate::api::Api;
 use crate::api::enlisting::{Clearance, clear};
 use crate::host::LocalFuture;
@@ -29,14 +29,16 @@ pub struct Opening {
 pub type Enlisting = LocalFuture<'static, VecDeque<Opening>>;
 
 /// One errand for all such batches of a request that holds `bytes`, or `None` if it has none.
-pub fn enlist(api: &Api, request: &ProduceRequest, version: i16, bytes: usize) -> Option<Enlisting> {
+pub fn enlist(api: &Api, request: &ProduceRequest, rights: &Rights, version: i16, bytes: usize) -> Option<Enlisting> {
     let transactional_id = request.transactional_id.as_ref()?;
-    let batches = request.topic_data.iter().flat_map(|topic| topic.partition_data.iter().map(move |it| (topic, it)));
+    let topics = request.topic_data.iter().enumerate();
+    let batches = topics.flat_map(|(place, topic)| topic.partition_data.iter().map(move |it| (place, topic, it)));
     let (mut slots, mut partitions, mut session) = (Vec::new(), Vec::new(), None);
-    for (slot, (topic, data)) in batches.enumerate() {
+    for (slot, (place, topic, data)) in batches.enumerate() {
         let header = data.records.as_deref().and_then(BatchHeader::view).filter(|header| header.is_transactional());
         // A request speaks for one producer. The partitions refuse what any other would open.
         if let Some(producer) = header.and_then(BatchHeader::producer)
+            && rights.on(place).is_ok()
             && *session.get_or_insert((producer.id, producer.epoch)) == (producer.id, producer.epoch)
             && let Ok(partition) = topic_of(version, &topic.name, topic.topic_id).writable(&api.broker, data.index)
             && partition.begin_check(producer.id, producer.epoch).is_some()

@@ -3,6 +3,7 @@
 use super::{code_for, session};
 use crate::api::code::{self, Code};
 use crate::api::find_coordinator::{Ledger, image_with};
+use crate::api::guard::{ClusterAction, Group, Read, Topic, TransactionalId, Write};
 use crate::api::{Call, Handler};
 use crate::coordinator::partition_of;
 use crate::group::OFFSETS_TOPIC;
@@ -26,6 +27,8 @@ impl Handler for AddPartitionsToTxnRequest {
                 topics: self.v3_and_below_topics,
             };
             response.results_by_topic_v3_and_below = answer(call, asked).await.topic_results;
+        } else if let Err(error_code) = call.need_cluster(ClusterAction) {
+            return AddPartitionsToTxnResponse { error_code, ..response };
         }
         for asked in self.transactions {
             response.results_by_transaction.push(answer(call, asked).await);
@@ -49,17 +52,19 @@ async fn answer(call: &Call, asked: AddPartitionsToTxnTransaction) -> AddPartiti
     AddPartitionsToTxnResult { transactional_id: asked.transactional_id, topic_results }
 }
 
-/// One for each partition. If one of them does not exist, none is added.
+/// One for each partition. If one of them is forbidden or does not exist, none is added.
 async fn codes(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<Code> {
+    // The later versions are those of brokers, which have checked their client.
+    let need = |kind, name| if call.version <= 3 { call.need(Write, kind, name) } else { Ok(()) };
+    let on_transaction = need(TransactionalId, &asked.transactional_id);
     let (image, mut found) = (call.api.broker.image(), Vec::new());
     for AddPartitionsToTxnTopic { name, partitions } in &asked.topics {
-        let topic = image.topic(name);
-        let find = |&index: &i32| topic?.partition(index).and(Some(PartitionId { topic: topic?.id, index }));
-        found.extend(partitions.iter().map(find));
+        let (topic, right) = (image.topic(name), on_transaction.and_then(|()| need(Topic, name)));
+        let find = |index| topic?.partition(index).and(Some(PartitionId { topic: topic?.id, index }));
+        found.extend(partitions.iter().map(|&index| right.and(find(index).ok_or(code::UNKNOWN_TOPIC_OR_PARTITION))));
     }
-    let Some(partitions) = found.iter().copied().collect::<Option<Vec<_>>>() else {
-        let code = |it: &Option<_>| it.map_or(code::UNKNOWN_TOPIC_OR_PARTITION, |_| code::OPERATION_NOT_ATTEMPTED);
-        return found.iter().map(code).collect();
+    let Ok(partitions) = on_transaction.and(found.iter().copied().collect::<Result<Vec<_>, _>>()) else {
+        return found.iter().map(|it| it.err().unwrap_or(code::OPERATION_NOT_ATTEMPTED)).collect();
     };
     let (transactions, id) = (&call.api.transactions, &asked.transactional_id);
     let claimed = session(asked.producer_id, asked.producer_epoch);
@@ -75,6 +80,10 @@ async fn codes(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<Code> 
 
 impl Handler for AddOffsetsToTxnRequest {
     async fn handle(self, call: &mut Call) -> AddOffsetsToTxnResponse {
+        let right = call.need(Write, TransactionalId, &self.transactional_id);
+        if let Err(error_code) = right.and_then(|()| call.need(Read, Group, &self.group_id)) {
+            return AddOffsetsToTxnResponse { error_code, ..Default::default() };
+        }
         // A client may come here before it has looked for its group's coordinator.
         let image = image_with(call, Ledger::Offsets).await.ok();
         let error_code = match image.as_ref().and_then(|image| image.topic(OFFSETS_TOPIC)) {

@@ -3,9 +3,9 @@
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::code_of;
+use crate::api::guard::{Describe, Topic, TransactionalId};
 use crate::api::{Call, Handler, code};
 use crate::host::yield_now;
-use crate::metadata::Image;
 use crate::model::Set;
 use crate::transaction::{STATE_NAMES, Transaction};
 use crate::wire::transaction::describe_transactions::{
@@ -22,9 +22,12 @@ impl Handler for DescribeTransactionsRequest {
         let mut response = DescribeTransactionsResponse::default();
         // An id is answered once, or a small request could cost any amount of memory.
         for transactional_id in self.transactional_ids.into_iter().collect::<Set<_>>() {
-            let found = call.api.transactions.describe(&transactional_id).await.map_err(code_of);
+            let found = match call.need(Describe, TransactionalId, &transactional_id) {
+                Ok(()) => call.api.transactions.describe(&transactional_id).await.map_err(code_of),
+                Err(code) => Err(code),
+            };
             let described = match found.and_then(|found| found.ok_or(code::TRANSACTIONAL_ID_NOT_FOUND)) {
-                Ok(transaction) => describe(&transaction, &call.api.broker.image()),
+                Ok(transaction) => describe(call, &transaction),
                 Err(error_code) => TransactionState { error_code, ..Default::default() },
             };
             response.transaction_states.push(TransactionState { transactional_id, ..described });
@@ -34,15 +37,17 @@ impl Handler for DescribeTransactionsRequest {
     }
 }
 
-fn describe(transaction: &Transaction, image: &Image) -> TransactionState {
-    let existing = transaction.topics(image).filter(|topic| !topic.topic.is_empty());
+fn describe(call: &Call, transaction: &Transaction) -> TransactionState {
+    let image = call.api.broker.image();
+    let visible =
+        transaction.topics(&image).filter(|it| !it.topic.is_empty() && call.has_right(Describe, Topic, &it.topic));
     TransactionState {
         transaction_state: transaction.state_name().into(),
         transaction_timeout_ms: transaction.timeout.as_millis() as i32,
         transaction_start_time_ms: transaction.started.0,
         producer_id: transaction.signer().producer.0,
         producer_epoch: transaction.signer().epoch.0,
-        topics: existing.map(|topic| TopicData { topic: topic.topic, partitions: topic.partition_ids }).collect(),
+        topics: visible.map(|topic| TopicData { topic: topic.topic, partitions: topic.partition_ids }).collect(),
         ..Default::default()
     }
 }
@@ -62,7 +67,8 @@ impl Handler for ListTransactionsRequest {
             let is_wanted = (states.is_empty() || states.contains(state))
                 && (producers.is_empty() || producers.contains(&producer_id))
                 && (self.duration_filter < 0 || now.0.saturating_sub(transaction.started.0) > self.duration_filter)
-                && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id.as_bytes()));
+                && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id.as_bytes()))
+                && call.has_right(Describe, TransactionalId, id);
             is_wanted.then(|| list_transactions::TransactionState {
                 transactional_id: id.into(),
                 producer_id,

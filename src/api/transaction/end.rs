@@ -1,12 +1,16 @@
 //! EndTxn.
 
 use super::{code_for, session};
+use crate::api::guard::{TransactionalId, Write};
 use crate::api::{Call, Handler};
 use crate::transaction::Ending;
 use crate::wire::transaction::end_txn::{EndTxnRequest, EndTxnResponse};
 
 impl Handler for EndTxnRequest {
     async fn handle(self, call: &mut Call) -> EndTxnResponse {
+        if let Err(error_code) = call.need(Write, TransactionalId, &self.transactional_id) {
+            return EndTxnResponse { error_code, ..Default::default() };
+        }
         let claimed = session(self.producer_id, self.producer_epoch);
         let ending = Ending { is_commit: self.committed, is_v2: call.version >= 5 };
         match call.api.transactions.end(&self.transactional_id, claimed, ending).await {

@@ -1,19 +1,23 @@
 //! InitProducerId. Any broker serves a producer that is only idempotent.
 
 use super::{code_for, session};
-use crate::api::{Call, Handler, code};
+use crate::api::code::{self, Code};
+use crate::api::guard::{IdempotentWrite, Topic, TransactionalId, Write};
+use crate::api::{Call, Handler};
 use crate::wire::init_producer_id::{InitProducerIdRequest, InitProducerIdResponse};
 
 impl Handler for InitProducerIdRequest {
     async fn handle(self, call: &mut Call) -> InitProducerIdResponse {
         let claimed = (self.producer_id != -1).then(|| session(self.producer_id, self.producer_epoch));
-        let outcome = match self.transactional_id.as_deref() {
+        let id = self.transactional_id.as_deref();
+        let outcome = match need(call, id).map(|()| id) {
+            Err(code) => Err(code),
             _ if claimed.is_some() != (self.producer_epoch != -1) => Err(code::INVALID_REQUEST),
-            Some(id) => {
+            Ok(Some(id)) => {
                 let begun = call.api.transactions.init(id, claimed, self.transaction_timeout_ms).await;
                 begun.map(|it| (it.producer, it.epoch.0)).map_err(|refusal| code_for(refusal, call.version >= 4))
             }
-            None => {
+            Ok(None) => {
                 let fresh = call.api.broker.new_producer_id().await;
                 fresh.map(|id| (id, 0)).map_err(|_| code::COORDINATOR_LOAD_IN_PROGRESS)
             }
@@ -24,5 +28,14 @@ impl Handler for InitProducerIdRequest {
             }
             Err(error_code) => InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() },
         }
+    }
+}
+
+/// Producers are idempotent by default, so the right to write to any one topic is enough for that (KIP-679).
+fn need(call: &Call, transactional_id: Option<&str>) -> Result<(), Code> {
+    match transactional_id {
+        Some(id) => call.need(Write, TransactionalId, id),
+        None if call.has_right_on_some(Write, Topic) => Ok(()),
+        None => call.need_cluster(IdempotentWrite),
     }
 }

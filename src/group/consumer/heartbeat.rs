@@ -6,7 +6,7 @@ use super::member::{self, Progress, by_topic, metadata_bytes, pattern_of, stored
 use super::{Consumer, Current, Member, Partitions, pattern, sorted};
 use crate::group::change::ConsumerChange;
 use crate::group::step::check_names;
-use crate::group::{Client, Refusal, Step};
+use crate::group::{Client, Refusal, Sight, Step};
 use crate::wire::group::consumer_group_heartbeat::{
     Assignment, ConsumerGroupHeartbeatRequest as Request, ConsumerGroupHeartbeatResponse as Response, TopicPartitions,
 };
@@ -74,6 +74,7 @@ impl Consumer {
         &mut self,
         step: &mut Step<'_>,
         client: Client,
+        sight: Sight<'_>,
         mut request: Request,
     ) -> Result<Response, Refusal> {
         let (epoch, mut id) = (request.member_epoch, std::mem::take(&mut request.member_id));
@@ -94,7 +95,7 @@ impl Consumer {
         if let Some(pattern) = pattern_of(&metadata) {
             self.check_room_for(pattern)?;
         }
-        self.enrol(step, &id, predecessor, metadata)?;
+        self.enrol(step, &id, predecessor, metadata, Some(sight))?;
 
         let was_current = self.members[&id].current.epoch == epoch;
         let has_news = self.reconcile(step, &id, epoch, owned.as_ref());
@@ -148,6 +149,7 @@ impl Consumer {
         id: &str,
         predecessor: Option<String>,
         metadata: MemberMetadata,
+        sight: Option<Sight<'_>>,
     ) -> Result<(), Refusal> {
         let old = self.members.get(predecessor.as_deref().unwrap_or(id)).map(|member| &member.metadata);
         let is_new = old.is_none();
@@ -160,7 +162,8 @@ impl Consumer {
             self.write(step, ConsumerChange::Member(id.into(), Some(metadata)));
             inheritance.into_iter().flatten().for_each(|change| self.write(step, change));
         }
-        self.review(step, is_new || resubscribes);
+        let matches_changed = sight.is_some_and(|sight| self.match_pattern(step, id, sight));
+        self.review(step, is_new || resubscribes || matches_changed);
         self.retarget(step, is_urgent);
         Ok(())
     }

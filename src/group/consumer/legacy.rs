@@ -79,7 +79,7 @@ impl Consumer {
             }),
             ..Default::default()
         };
-        self.enrol(step, &id, predecessor, metadata)?;
+        self.enrol(step, &id, predecessor, metadata, None)?;
         self.reconcile(step, &id, self.members[&id].current.epoch, Some(&owned));
         let member = &mut self.members[&id];
         member.renew_session(step);

@@ -28,6 +28,8 @@ use crate::wire::group::records::{ConsumerGroupMetadata, MemberMetadata, TargetA
 /// The topics that a regular expression matches.
 struct Matches {
     topics: Vec<String>,
+    /// The image and the version of the rights that they were last checked against.
+    seen: (Weak<Image>, u64),
     _memory: Charge,
 }
 
@@ -60,7 +62,7 @@ pub struct Consumer {
     patterns: Tally<String>,
     /// A partition can have two holders while a compacted log is replayed, or if a classic leader has erred.
     holders: Tally<PartitionId>,
-    /// The last image that `metadata` and `matches` were checked against.
+    /// The last image that `metadata` was checked against.
     seen: Weak<Image>,
     account: Account,
 }
@@ -115,7 +117,8 @@ impl Consumer {
             ConsumerChange::Pattern(pattern, None) => _ = self.matches.swap_remove(&pattern),
             ConsumerChange::Pattern(pattern, Some(value)) => {
                 let memory = self.account.charge(pattern.len() + member::names_bytes(&value.topics));
-                self.matches.insert(pattern, Matches { topics: value.topics, _memory: memory });
+                self.matches
+                    .insert(pattern, Matches { topics: value.topics, seen: Default::default(), _memory: memory });
             }
             ConsumerChange::Member(id, _) | ConsumerChange::Target(id, _) | ConsumerChange::Current(id, _)
                 if is_tombstone && !self.members.contains_key(&id) => {}

@@ -27,7 +27,7 @@ impl Consumer {
         let seen = std::mem::replace(&mut self.seen, Arc::downgrade(&step.turn.image));
         let image_is_new = !seen.ptr_eq(&self.seen);
         if members_changed || image_is_new {
-            let matches_changed = self.match_patterns(step, image_is_new);
+            let matches_changed = self.drop_unused_patterns(step);
             let metadata_hash = self.hash_topics(&step.turn.image);
             if members_changed || matches_changed || metadata_hash != self.metadata.metadata_hash {
                 let metadata = ConsumerGroupMetadata { epoch: self.metadata.epoch + 1, metadata_hash };

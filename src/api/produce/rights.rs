@@ -1,0 +1,44 @@
+//! Which topics of a Produce request its sender may write to.
+
+use super::topic_of;
+use crate::api::code::{self, Code};
+use crate::api::guard::{TransactionalId, Write};
+use crate::api::{Api, Caller};
+use crate::record::BatchHeader;
+use crate::wire::produce::ProduceRequest;
+
+/// One outcome for each topic up to the last that is refused, so usually none.
+pub struct Rights(Vec<Result<(), Code>>);
+
+impl Rights {
+    pub fn of(api: &Api, caller: &Caller, request: &ProduceRequest, version: i16) -> Self {
+        let mut outcomes = Vec::new();
+        if api.guard.is_open() {
+            return Self(outcomes);
+        }
+        let transaction = on_transaction(api, caller, request);
+        for (place, topic) in request.topic_data.iter().enumerate() {
+            let topic = topic_of(version, &topic.name, topic.topic_id);
+            if let Err(code) = transaction.and_then(|()| api.need_on_topic(caller, Write, topic)) {
+                outcomes.resize(place, Ok(()));
+                outcomes.push(Err(code));
+            }
+        }
+        Self(outcomes)
+    }
+
+    /// For the topic at that place in the request.
+    pub fn on(&self, place: usize) -> Result<(), Code> {
+        self.0.get(place).copied().unwrap_or(Ok(()))
+    }
+}
+
+fn on_transaction(api: &Api, caller: &Caller, request: &ProduceRequest) -> Result<(), Code> {
+    let batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+    let mut headers = batches.filter_map(|data| BatchHeader::view(data.records.as_deref()?));
+    if !headers.any(BatchHeader::is_transactional) {
+        return Ok(());
+    }
+    let id = request.transactional_id.as_ref().ok_or(code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED)?;
+    api.need(caller, Write, TransactionalId, id)
+}

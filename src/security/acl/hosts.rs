@@ -1,0 +1,54 @@
+//! The addresses that the host of an ACL stands for.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::WILDCARD;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hosts {
+    All,
+    /// The addresses that share this many leading bits with this one.
+    Subnet(IpAddr, u32),
+    /// Kafka stores any text, and looks up no name.
+    None,
+}
+
+impl Hosts {
+    pub fn parse(text: &str) -> Self {
+        if text == WILDCARD { Self::All } else { Self::subnet(text).unwrap_or(Self::None) }
+    }
+
+    fn subnet(text: &str) -> Option<Self> {
+        let Some((address, bits)) = text.split_once('/') else {
+            // Kafka compares texts, so an ACL in any other spelling has never applied to anybody.
+            let address = text.parse().ok().filter(|address| spelt_as_in_java(*address) == text)?;
+            return Some(Self::Subnet(address, width(address)));
+        };
+        let (address, bits) = (address.parse().ok()?, bits.parse().ok()?);
+        (bits <= width(address)).then_some(Self::Subnet(address, bits))
+    }
+
+    pub fn contains(self, address: IpAddr) -> bool {
+        match (self, address) {
+            (Self::All, _) => true,
+            (Self::Subnet(IpAddr::V4(net), bits), IpAddr::V4(address)) => {
+                (net.to_bits() ^ address.to_bits()).leading_zeros() >= bits
+            }
+            (Self::Subnet(IpAddr::V6(net), bits), IpAddr::V6(address)) => {
+                (net.to_bits() ^ address.to_bits()).leading_zeros() >= bits
+            }
+            _ => false,
+        }
+    }
+}
+
+fn width(address: IpAddr) -> u32 {
+    if address.is_ipv4() { std::net::Ipv4Addr::BITS } else { Ipv6Addr::BITS }
+}
+
+fn spelt_as_in_java(address: IpAddr) -> String {
+    match address {
+        IpAddr::V4(address) => address.to_string(),
+        IpAddr::V6(address) => address.segments().map(|segment| format!("{segment:x}")).join(":"),
+    }
+}

@@ -1,0 +1,100 @@
+//! Kafka's access control lists. `docs/acls.md` states the rules.
+
+mod filter;
+mod hosts;
+mod index;
+#[cfg(test)]
+mod tests;
+
+pub use self::filter::AclFilter;
+use self::hosts::Hosts;
+pub use self::index::Acls;
+use super::{CLUSTER_NAME, ResourceKind};
+use crate::wire::message;
+
+/// As a literal name or a host it stands for every one.
+const WILDCARD: &str = "*";
+
+/// The numbers of the wire that have no place in a [`Question`](super::Question).
+pub mod number {
+    use std::ops::RangeInclusive;
+
+    /// In a filter, for a resource type, pattern type, operation or permission.
+    pub const ANY: i8 = 1;
+    /// In a filter, every pattern that covers the name.
+    pub const MATCH: i8 = 2;
+    pub const LITERAL: i8 = 3;
+    pub const PREFIXED: i8 = 4;
+    pub const ALL_OPERATIONS: i8 = 2;
+    pub const DENY: i8 = 2;
+    pub const ALLOW: i8 = 3;
+
+    /// With delegation tokens and users, which nothing here asks about.
+    pub(super) const RESOURCE_TYPES: RangeInclusive<i8> = 2..=7;
+    /// With those on tokens, and TwoPhaseCommit.
+    pub(super) const OPERATIONS: RangeInclusive<i8> = ALL_OPERATIONS..=15;
+}
+
+message! {
+    /// One ACL in the numbers of the wire. The metadata log stores it in this form.
+    #[derive(Eq, PartialOrd, Ord)]
+    pub struct Acl {
+        resource_type: i8,
+        name: String,
+        pattern_type: i8,
+        principal: String,
+        host: String,
+        operation: i8,
+        permission: i8,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadAcl {
+    #[error("{1} is not a valid {0}")]
+    Number(&'static str, i8),
+    #[error("the {0} of an ACL must have 1 to {max} bytes", max = Acl::TEXT_BYTES_MAX)]
+    Length(&'static str),
+    #[error("the only valid name for the CLUSTER resource is {CLUSTER_NAME}")]
+    ClusterName,
+    #[error("the principal {0:?} has no colon; write it as in User:alice")]
+    Principal(String),
+    #[error("the host {0:?} is not a valid subnet; write it as in 10.0.0.0/8 or 2001:db8::/32")]
+    Subnet(String),
+}
+
+impl Acl {
+    /// For each of name, principal and host.
+    const TEXT_BYTES_MAX: usize = 1024;
+
+    pub fn check(&self) -> Result<(), BadAcl> {
+        check_number("resource type", self.resource_type, number::RESOURCE_TYPES)?;
+        check_number("pattern type", self.pattern_type, number::LITERAL..=number::PREFIXED)?;
+        check_number("operation", self.operation, number::OPERATIONS)?;
+        check_number("permission type", self.permission, number::DENY..=number::ALLOW)?;
+        for (what, text) in [("resource name", &self.name), ("principal", &self.principal), ("host", &self.host)] {
+            if !(1..=Self::TEXT_BYTES_MAX).contains(&text.len()) {
+                return Err(BadAcl::Length(what));
+            }
+        }
+        if self.resource_type == ResourceKind::Cluster as i8 && self.name != CLUSTER_NAME {
+            return Err(BadAcl::ClusterName);
+        }
+        if !self.principal.contains(':') {
+            return Err(BadAcl::Principal(self.principal.clone()));
+        }
+        if self.host.contains('/') && Hosts::parse(&self.host) == Hosts::None {
+            return Err(BadAcl::Subnet(self.host.clone()));
+        }
+        Ok(())
+    }
+
+    /// What it counts towards [`Acls::TEXT_BYTES_MAX`].
+    fn text_bytes(&self) -> usize {
+        self.name.len() + self.principal.len() + self.host.len()
+    }
+}
+
+fn check_number(what: &'static str, number: i8, valid: std::ops::RangeInclusive<i8>) -> Result<(), BadAcl> {
+    if valid.contains(&number) { Ok(()) } else { Err(BadAcl::Number(what, number)) }
+}

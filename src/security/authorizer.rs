@@ -1,0 +1,74 @@
+//! The one place that says whether somebody may do something: by Kafka's ACLs, by Ranger's policies, or always.
+
+use super::acl::Acls;
+use super::ranger::{self, Member, Ranger};
+use super::{Principal, Question};
+use crate::config::{AuthorizerClass, AuthorizerConfig, Config};
+use crate::model::Timestamp;
+
+pub struct Authorizer {
+    config: AuthorizerConfig,
+    /// It is there exactly if the class is Ranger's.
+    ranger: Option<Ranger>,
+}
+
+/// It holds until the ACLs or [`Authorizer::version`] change.
+pub enum Verdict {
+    Plain(bool),
+    Audited(ranger::Verdict),
+}
+
+impl Verdict {
+    /// Whether it allows. Each call counts as one access in Ranger's audit.
+    pub fn apply(&self) -> bool {
+        match self {
+            Self::Plain(is_allowed) => *is_allowed,
+            Self::Audited(verdict) => {
+                verdict.count();
+                verdict.is_allowed
+            }
+        }
+    }
+}
+
+impl Authorizer {
+    pub fn new(config: &Config) -> Self {
+        let ranger = (config.authorizer.class == Some(AuthorizerClass::Ranger)).then(Ranger::default);
+        Self { config: config.authorizer.clone(), ranger }
+    }
+
+    /// To be awaited after authentication and before the first question. The connection keeps the result.
+    pub async fn admit(&self, principal: &Principal) -> Option<Member> {
+        Some(self.ranger.as_ref()?.admit(principal).await)
+    }
+
+    /// Rises whenever a verdict may have changed for another reason than the ACLs.
+    pub fn version(&self) -> u64 {
+        self.ranger.as_ref().map_or(0, Ranger::version)
+    }
+
+    pub fn allows(&self, acls: &Acls, question: &Question<'_>, now: Timestamp) -> bool {
+        self.decide(acls, question, now).apply()
+    }
+
+    pub fn decide(&self, acls: &Acls, question: &Question<'_>, now: Timestamp) -> Verdict {
+        let is_above = self.is_above_the_rules(question.principal);
+        match &self.ranger {
+            Some(ranger) if is_above => Verdict::Audited(ranger.allow_super_user(question, now)),
+            Some(ranger) => Verdict::Audited(ranger.decide(question, now)),
+            None => Verdict::Plain(is_above || acls.judge(question).unwrap_or(self.config.allows_uncovered)),
+        }
+    }
+
+    /// Whether it is allowed on any resource of the question's kind. Ranger's plugin never says so.
+    pub fn allows_on_some(&self, acls: &Acls, question: &Question<'_>) -> bool {
+        // No ACL has the empty name, so it stands for all the names that only a wildcard covers.
+        let is_open = || self.config.allows_uncovered && acls.judge(&Question { name: "", ..*question }).is_none();
+        self.is_above_the_rules(question.principal)
+            || (self.ranger.is_none() && (is_open() || acls.allow_some(question)))
+    }
+
+    fn is_above_the_rules(&self, principal: &Principal) -> bool {
+        self.config.class.is_none() || self.config.super_users.contains(principal.as_str())
+    }
+}
