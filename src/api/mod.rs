@@ -2,6 +2,7 @@
 
 mod acls;
 mod api_versions;
+mod client_quotas;
 pub mod code;
 mod configs;
 mod create_partitions;
@@ -47,6 +48,7 @@ use crate::group::Groups;
 use crate::host::{Budget, Held, LocalFuture};
 use crate::relay::Relay;
 use crate::security::Principal;
+use crate::security::quota::{Meter, Tally};
 use crate::transaction::Service;
 use crate::wire::{self, DecodeError, Request, RequestHeader, Writer};
 
@@ -58,6 +60,7 @@ pub struct Api {
     pub relay: Rc<Relay>,
     pub groups: Coordinator<Groups>,
     pub transactions: Service,
+    pub meter: Meter,
     /// Charged for Produce requests while they wait for a coordinator.
     enlisting: Budget,
     sessions: RefCell<fetch::Sessions>,
@@ -69,6 +72,7 @@ pub struct Caller {
     /// The name of the listener that it came in by.
     pub listener: Rc<str>,
     pub address: IpAddr,
+    pub tally: Tally,
     principal: Principal,
     verdicts: RefCell<verdicts::Verdicts>,
     misdirected: RefCell<produce::Misdirected>,
@@ -76,7 +80,14 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(listener: Rc<str>, address: IpAddr, principal: Principal) -> Self {
-        Self { listener, address, principal, verdicts: RefCell::default(), misdirected: RefCell::default() }
+        Self {
+            listener,
+            address,
+            tally: Tally::default(),
+            principal,
+            verdicts: RefCell::default(),
+            misdirected: RefCell::default(),
+        }
     }
 
     pub fn principal(&self) -> &Principal {
@@ -163,6 +174,8 @@ served! {
     wire::describe_acls::DescribeAclsRequest,
     wire::create_topics::CreateTopicsRequest,
     wire::init_producer_id::InitProducerIdRequest,
+    wire::alter_client_quotas::AlterClientQuotasRequest,
+    wire::describe_client_quotas::DescribeClientQuotasRequest,
     wire::alter_configs::AlterConfigsRequest,
     wire::alter_partition_reassignments::AlterPartitionReassignmentsRequest,
     wire::elect_leaders::ElectLeadersRequest,
@@ -208,12 +221,15 @@ impl Api {
         let commons = crate::group::Commons::new(broker.config.groups.clone(), limits.group_bytes);
         let groups = Coordinator::new(broker.clone(), commons, limits.group_write_bytes);
         let transactions = Service::new(&broker, &relay, limits);
+        let meter = Meter::new(limits.ledger.clone(), broker.config.quotas, broker.host.now(), broker.host.wall_time());
+        meter.follow(broker.image().quotas());
         Rc::new(Self {
             guard: guard::Guard::new(&broker, limits),
             broker,
             relay,
             groups,
             transactions,
+            meter,
             replies: Budget::new(limits.reply_bytes),
             enlisting: Budget::new(limits.accepted_bytes / 4),
             sessions: RefCell::new(sessions),

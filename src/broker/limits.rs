@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::siblings::Siblings;
 use crate::config::Config;
+use crate::security::quota::{Admissions, Ledger};
 use crate::{producer, storage};
 
 const KIB: usize = 1 << 10;
@@ -22,10 +23,15 @@ pub struct Limits {
     pub storage: storage::Limits,
     /// One for all the clones of these limits, and so for the node.
     pub(super) siblings: Arc<Siblings>,
+    /// Likewise.
+    pub ledger: Arc<Ledger>,
+    pub admissions: Arc<Admissions>,
     pub producer_entries: usize,
     pub connections: usize,
     /// Requests that have been received in part, or wait for their turn.
     pub arriving_bytes: usize,
+    /// What had been received of them when their connection was muted.
+    pub parked_bytes: usize,
     /// Produce requests whose batches are not yet written.
     pub accepted_bytes: usize,
     /// Other requests while they are served, and replies until the kernel has taken them.
@@ -88,9 +94,12 @@ impl Limits {
                 tenancy: storage::Tenancy::default(),
             },
             siblings: Arc::new(Siblings::new(cores)),
+            ledger: Arc::default(),
+            admissions: Arc::default(),
             producer_entries: config.producer_table_max_entries.unwrap_or(memory / 16 / producer::ENTRY_BYTES),
-            connections: config.max_connections.min(files - open_files).min(memory / 16 / CONNECTION_BYTES),
+            connections: (files - open_files).min(memory / 16 / CONNECTION_BYTES),
             arriving_bytes: memory / 32,
+            parked_bytes: memory / 128,
             accepted_bytes: memory / 32,
             reply_bytes: memory / 8,
             copying_bytes: memory / 32,

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::Client;
 use crate::controller::{
-    AddPartitions, AllocateProducerIds, AlterSettings, Alteration, ChangeIsr, CreateAcls, CreateTopics, CreatedTopic,
-    DeleteAcls, DeleteTopics, DeletedTopic, ElectLeaders, Election, Fault, Growth, IsrChange, LogEnd, Member, NewTopic,
-    Numbered, Order, Outcomes, Reassign, Reassignment, Refusal, Registration, RenewEpoch, ReportLogs, StepAside,
-    TopicKey, Unregister,
+    AddPartitions, AllocateProducerIds, AlterQuotas, AlterSettings, Alteration, ChangeIsr, CreateAcls, CreateTopics,
+    CreatedTopic, DeleteAcls, DeleteTopics, DeletedTopic, ElectLeaders, Election, Fault, Growth, IsrChange, LogEnd,
+    Member, NewTopic, Numbered, Order, Outcomes, QuotaChange, Reassign, Reassignment, Refusal, Registration,
+    RenewEpoch, ReportLogs, StepAside, TopicKey, Unregister,
 };
 use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId};
 use crate::security::acl::{Acl, AclFilter};
@@ -98,6 +98,10 @@ impl Client {
 
     pub async fn delete_acls(&self, filters: Vec<AclFilter>) -> Result<Outcomes<Vec<Acl>>, Refusal> {
         self.call(DeleteAcls { filters }).await
+    }
+
+    pub async fn alter_quotas(&self, changes: Vec<QuotaChange>, validate_only: bool) -> Result<Outcomes<()>, Refusal> {
+        self.call_or_try(AlterQuotas { changes }, validate_only).await
     }
 
     pub async fn elect_leaders(

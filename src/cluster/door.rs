@@ -28,6 +28,9 @@ impl Seat {
         let mut visitors = VecDeque::<Weak<Signal>>::new();
         loop {
             match poll_fn(|cx| listener.poll_accept(cx)).await {
+                Ok((_, peer)) if self.config.connections.of_address(peer.ip()) == 0 => {
+                    self.complain(format_args!("{peer} is turned away: see max.connections.per.ip.overrides"));
+                }
                 Ok((socket, _)) => {
                     let eviction = Rc::new(Signal::default());
                     visitors.retain(|visitor| visitor.strong_count() > 0);

@@ -41,10 +41,9 @@ const SECURITY: [&str; 12] = [
 ];
 
 /// Values that ask for what ringmill does anyway.
-const AS_IT_IS: [(&str, &str); 8] = [
+const AS_IT_IS: [(&str, &str); 7] = [
     ("connections.max.reauth.ms", "0"),
     ("log.cleaner.enable", "true"),
-    ("max.connections.per.ip", "2147483647"),
     ("remote.log.storage.system.enable", "false"),
     ("security.inter.broker.protocol", "PLAINTEXT"),
     ("ssl.client.auth", "none"),

@@ -9,6 +9,7 @@ mod layers;
 mod listed;
 mod listeners;
 mod properties;
+mod quota;
 mod report;
 mod settings;
 #[cfg(test)]
@@ -30,6 +31,7 @@ pub use self::group::{Assignor, GroupConfig};
 pub use self::layers::{Layers, Overrides};
 pub use self::listeners::ListenerConfig;
 use self::listeners::Listeners;
+pub use self::quota::{ConnectionLimits, QuotaConfig};
 pub use self::report::{ConfigError, Notice};
 pub use self::settings::items;
 use self::settings::{INT_MAX, Settings, boolean, number};
@@ -65,8 +67,8 @@ pub struct Config {
     pub socket_receive_buffer_bytes: Option<usize>,
     pub socket_listen_backlog: u32,
     pub connections_max_idle: Duration,
-    /// For each core.
-    pub max_connections: usize,
+    pub connections: ConnectionLimits,
+    pub quotas: QuotaConfig,
     pub fetch_max_bytes: usize,
     /// For each core.
     pub fetch_session_slots: usize,
@@ -151,7 +153,8 @@ impl Config {
             socket_receive_buffer_bytes: take_buffer_size(settings, "socket.receive.buffer.bytes")?,
             socket_listen_backlog: settings.number("socket.listen.backlog.size", positive())?.unwrap_or(50),
             connections_max_idle: take_span(settings, "connections.max.idle.ms", -1, 600_000)?,
-            max_connections: settings.number("max.connections", 0..=INT_MAX)?.unwrap_or(INT_MAX as usize),
+            connections: ConnectionLimits::take(settings)?,
+            quotas: QuotaConfig::take(settings)?,
             fetch_max_bytes: settings.number("fetch.max.bytes", 1024..=INT_MAX)?.unwrap_or(55 * MIB),
             fetch_session_slots: settings
                 .number("max.incremental.fetch.session.cache.slots", 0..=INT_MAX)?

@@ -203,7 +203,7 @@ fn a_security_setting_stops_the_start_even_when_misspelt() {
         "listener.name.plaintext.ssl.client.auth=secret",
         "listener.name.plaintext.scram-sha-256.sasl.jaas.config=secret",
         "security.inter.broker.protocol=SSL",
-        "max.connections.per.ip=0",
+        "max.conections.per.ip=0",
         "listners=SSL://secret:9092",
     ] {
         let error = load(setting, &[]).unwrap_err();

@@ -7,6 +7,7 @@ use super::creation::{AddPartitions, CreateTopics};
 use super::deletion::DeleteTopics;
 use super::leadership::{ChangeIsr, ElectLeaders, RenewEpoch, ReportLogs, StepAside};
 use super::membership::{Heartbeat, Registration, Unregister};
+use super::quotas::AlterQuotas;
 use super::reassignment::Reassign;
 use super::settings::AlterSettings;
 use super::{Controller, Draft, Refusal};
@@ -108,6 +109,7 @@ commands! {
     13 Reassign Helpful,
     14 CreateAcls Helpful,
     15 DeleteAcls Vital,
+    16 AlterQuotas Helpful,
 }
 
 impl Order {

@@ -9,6 +9,7 @@ mod draft;
 mod leadership;
 mod membership;
 mod placement;
+mod quotas;
 mod reassignment;
 mod refusal;
 mod respread;
@@ -30,6 +31,7 @@ pub use self::leadership::{
     ChangeIsr, ElectLeaders, Election, Fault, IsrChange, LogEnd, Member, RenewEpoch, ReportLogs, StepAside,
 };
 pub use self::membership::{Heartbeat, Registration, Unregister};
+pub use self::quotas::{AlterQuotas, QuotaChange, QuotaEdit};
 pub use self::reassignment::{Reassign, Reassignment};
 pub use self::refusal::Refusal;
 pub use self::settings::{AlterSettings, Alteration, Edit, Subject};

@@ -76,6 +76,7 @@ impl Intake {
             filled: 0,
             last_frame_bytes: 0,
             overdraft: None,
+            is_parked: false,
         }
     }
 }
@@ -96,11 +97,36 @@ pub struct Inbound {
     filled: usize,
     last_frame_bytes: usize,
     overdraft: Option<Overdraft>,
+    /// Whether `memory` is charged to another budget than the intake's.
+    is_parked: bool,
 }
 
 impl Inbound {
     pub fn held_bytes(&self) -> usize {
-        self.memory.amount()
+        if self.is_parked { 0 } else { self.memory.amount() }
+    }
+
+    /// For a connection that will not be read for a while. It keeps only the bytes that have come, and those at the
+    /// cost of `aside` if they fit there.
+    pub fn park(&mut self, aside: &Budget) {
+        self.move_to(self.buffer.len());
+        self.overdraft = None;
+        if self.buffer.len() <= aside.room() {
+            (self.memory, self.is_parked) = (aside.charge(self.buffer.len()), true);
+        }
+    }
+
+    /// Whether the peer has closed with nothing left to take. It reads one byte at most.
+    pub fn has_ended(&mut self, cx: &mut Context<'_>, socket: &mut dyn Socket) -> io::Result<bool> {
+        let mut first = [0];
+        if self.buffer.is_empty()
+            && let Poll::Ready(bytes) = socket.poll_read(cx, &mut first)?
+        {
+            self.buffer.extend_from_slice(&first[..bytes]);
+            self.filled += bytes;
+            return Ok(bytes == 0);
+        }
+        Ok(false)
     }
 
     fn announced(&self) -> Option<i32> {
@@ -176,6 +202,9 @@ impl Inbound {
         let mut buffer = BytesMut::with_capacity(size);
         buffer.extend_from_slice(&self.buffer);
         (self.filled, self.buffer) = (buffer.len(), buffer);
+        if std::mem::take(&mut self.is_parked) {
+            self.memory = self.shared.budget.charge(0);
+        }
         self.memory.set(size);
     }
 }

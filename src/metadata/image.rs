@@ -10,6 +10,7 @@ use super::{Load, Node, PartitionState, Record, Standing, Topic, shard_on};
 use crate::config::{Config, Layers, Overrides, TopicConfig};
 use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
 use crate::security::acl::Acls;
+use crate::security::quota::Quotas;
 
 /// Changes only by [`Image::replay`]. A clone takes constant time and shares everything that neither side changes, so
 /// a topic that is the same in two images has the same `Arc` in both.
@@ -24,6 +25,7 @@ pub struct Image {
     /// For each node, and under `None` for the whole cluster. None is empty.
     live_settings: Tree<Option<NodeId>, Overrides>,
     acls: Acls,
+    quotas: Quotas,
     // The rest are indexes of `topics`.
     names: Tree<TopicId, TopicName>,
     names_by_metric_name: Tree<String, TopicName>,
@@ -142,6 +144,10 @@ impl Image {
         self.live_settings.get(&node).unwrap_or(&NONE)
     }
 
+    pub fn quotas(&self) -> &Quotas {
+        &self.quotas
+    }
+
     /// The defaults of topics on the node whose file is `config`.
     pub fn layers<'a>(&'a self, config: &'a Config) -> Layers<'a> {
         Layers { file: config, cluster: self.live_settings(None), node: self.live_settings(Some(config.node_id)) }
@@ -185,6 +191,7 @@ impl Image {
                 added.iter().for_each(|partition| self.load.count(&partition.replicas, 1));
                 self.topic_mut(id).partitions.extend(added);
             }
+            Record::Quota(entity, quota) => self.quotas.set(entity, quota),
             Record::TopicSettings(id, own) => self.topic_mut(id).configs = own,
             Record::NodeSettings(node, live) if live.is_empty() => _ = self.live_settings.remove_mut(&node),
             Record::NodeSettings(node, live) => self.live_settings.insert_mut(node, live),
@@ -203,6 +210,7 @@ impl Image {
             .chain(nodes)
             .chain(settings)
             .chain(self.acls.all().into_iter().map(Record::AclAdded))
+            .chain(self.quotas.iter().map(|(entity, quota)| Record::Quota(entity.clone(), *quota)))
             .chain(topics)
     }
 

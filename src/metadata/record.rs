@@ -8,6 +8,7 @@ use super::{Node, PartitionState, Standing, Topic};
 use crate::config::Overrides;
 use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
 use crate::security::acl::Acl;
+use crate::security::quota::{Entity, Quota};
 use crate::wire::stored::{self, Stored, StoredError};
 use crate::wire::{DecodeError, Wire, from_bytes, message, to_bytes};
 
@@ -44,6 +45,8 @@ pub enum Record {
     Swept(Sweep),
     AclAdded(Acl),
     AclRemoved(Acl),
+    /// Replaces the quotas of an entity.
+    Quota(Entity, Quota),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -73,6 +76,7 @@ const LAST_INCARNATION: i16 = 13;
 const SWEPT: i16 = 14;
 const ACL_ADDED: i16 = 15;
 const ACL_REMOVED: i16 = 16;
+const QUOTA: i16 = 17;
 
 /// The version in which every kind is written so far.
 const VERSION: i16 = 0;
@@ -186,6 +190,7 @@ impl From<Record> for Envelope {
             Record::Swept(sweep) => Self::new(SWEPT, &sweep),
             Record::AclAdded(acl) => Self::new(ACL_ADDED, &acl),
             Record::AclRemoved(acl) => Self::new(ACL_REMOVED, &acl),
+            Record::Quota(entity, quota) => Self::new(QUOTA, &(entity, quota)),
         }
     }
 }
@@ -224,6 +229,7 @@ impl TryFrom<Envelope> for Record {
             (SWEPT, VERSION) => Self::Swept(envelope.read()?),
             (ACL_ADDED, VERSION) => Self::AclAdded(envelope.read()?),
             (ACL_REMOVED, VERSION) => Self::AclRemoved(envelope.read()?),
+            (QUOTA, VERSION) => envelope.read().map(|(entity, quota)| Self::Quota(entity, quota))?,
             (kind, version) => return Err(BadRecords::Newer { kind, version }),
         })
     }

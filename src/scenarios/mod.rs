@@ -18,6 +18,7 @@ mod offsets;
 mod opening;
 mod power_cuts;
 mod produce;
+mod quotas;
 mod retention;
 mod settings;
 mod start;

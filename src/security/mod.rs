@@ -3,6 +3,7 @@
 pub mod acl;
 mod authorizer;
 mod question;
+pub mod quota;
 pub mod ranger;
 
 pub use self::authorizer::{Authorizer, Verdict};

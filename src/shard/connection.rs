@@ -11,12 +11,13 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 
 use super::Shard;
 use super::roster::{Order, Seat};
 use crate::api::{Api, Caller, Hangup, Producing, Reply};
 use crate::framing::{BadSize, Inbound, Outbound};
-use crate::host::{Charge, LocalFuture, Socket};
+use crate::host::{Charge, LocalFuture, Sleep, Socket};
 use crate::peer::Peers;
 use crate::relay::Relay;
 use crate::wire::Writer;
@@ -36,6 +37,8 @@ enum End {
     Quiet,
     #[error("it has held memory that other clients need for too long")]
     Evicted,
+    #[error("the node has all the connections that max.connections allows")]
+    Crowded,
     /// It is no client's, and has sent this greeting.
     #[error("it is a broker's")]
     Peer(Bytes),
@@ -66,6 +69,8 @@ pub struct Connection {
     producing: VecDeque<Producing>,
     serving: Option<Serving>,
     outbound: Outbound,
+    /// Ends with the throttle of a quota.
+    mute: Option<Sleep>,
 }
 
 impl Connection {
@@ -80,6 +85,7 @@ impl Connection {
             producing: VecDeque::new(),
             serving: None,
             outbound,
+            mute: None,
         }
     }
 
@@ -122,6 +128,9 @@ impl Connection {
     fn work(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
         for _ in 0..READS_PER_TURN {
             self.answer(cx)?;
+            if self.caller.tally.is_muted() && self.sit_out(cx)? {
+                return Ok(());
+            }
             if self.begin_requests(cx)? {
                 continue;
             }
@@ -140,6 +149,26 @@ impl Connection {
         Ok(())
     }
 
+    /// Waits for a throttle to end, and says whether it still holds.
+    fn sit_out(&mut self, cx: &mut Context<'_>) -> Result<bool, End> {
+        let host = self.shard.host();
+        let end = self.caller.tally.review_mute(&self.shard.api.meter, self.caller.principal(), host.now());
+        self.seat.is_muted.set(end.is_some());
+        let Some(end) = end else {
+            self.mute = None;
+            self.seat.mark_active();
+            return Ok(false);
+        };
+        let mute = self.mute.get_or_insert_with(|| {
+            self.inbound.park(&self.shard.parked);
+            host.sleep_until(end)
+        });
+        if mute.poll_unpin(cx).is_ready() {
+            cx.waker().wake_by_ref();
+        }
+        if self.is_appended() && self.inbound.has_ended(cx, &mut *self.socket)? { Err(End::Quiet) } else { Ok(true) }
+    }
+
     fn is_appended(&self) -> bool {
         self.producing.back().is_none_or(Producing::is_appended)
     }
@@ -151,6 +180,9 @@ impl Connection {
             let (len, is_produce) = (frame.len(), Api::is_produce(frame));
             if !self.may_begin(cx, is_produce) {
                 break;
+            }
+            if self.seat.pass.is_on_trial && !(Peers::is_greeting(frame) || Relay::is_greeting(frame)) {
+                return Err(End::Crowded);
             }
             let (frame, footprint) = self.inbound.take(len);
             self.seat.hold(&self.seat.arriving, 0);
@@ -174,6 +206,9 @@ impl Connection {
     fn may_begin(&self, cx: &Context<'_>, is_produce: bool) -> bool {
         let (replies, unsent) = (&self.shard.api.replies, self.outbound.unsent_bytes());
         if self.serving.is_some() || unsent > UNSENT_BYTES_MAX || (unsent > 0 && replies.is_spent()) {
+            return false;
+        }
+        if self.caller.tally.is_muted() {
             return false;
         }
         if is_produce {

@@ -1,12 +1,14 @@
 //! One core's service: it accepts connections, and serves their requests until it is told to stop.
 
 mod connection;
+mod quotas;
 mod roster;
 
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::future;
@@ -24,6 +26,7 @@ use crate::model::ShardId;
 use crate::peer::Peers;
 use crate::relay::{Post, Relay};
 use crate::security::Principal;
+use crate::security::quota::Admissions;
 
 const TICK: Duration = Duration::from_secs(1);
 /// How long a stop waits for clients to take the replies that they are owed.
@@ -78,6 +81,8 @@ struct Shard {
     peers: Rc<Peers>,
     intake: Intake,
     accepted: Budget,
+    parked: Budget,
+    admissions: Arc<Admissions>,
     roster: Rc<Roster>,
     next_complaint: Cell<Instant>,
 }
@@ -89,6 +94,8 @@ pub async fn serve(broker: &Rc<Broker>, ports: Ports, post: Post, limits: &Limit
         peers: Peers::new(broker, limits),
         intake: Intake::new(limits.arriving_bytes, broker.config.socket_request_max_bytes),
         accepted: Budget::new(limits.accepted_bytes),
+        parked: Budget::new(limits.parked_bytes),
+        admissions: limits.admissions.clone(),
         roster: Roster::new(broker.host.now(), limits.connections),
         next_complaint: Cell::default(),
     });
@@ -99,6 +106,7 @@ pub async fn serve(broker: &Rc<Broker>, ports: Ports, post: Post, limits: &Limit
         Box::pin(shard.api.relay.run(shard.api.clone())),
         Box::pin(shard.api.transactions.run()),
         Box::pin(shard.keep_house()),
+        Box::pin(shard.keep_accounts()),
     ];
     // Only what is woken is polled, or every errand would cost a system call for each listener.
     let work = FuturesUnordered::from_iter(duties);
@@ -120,15 +128,12 @@ impl Shard {
     async fn accept(self: &Rc<Self>, listener: Rc<str>, mut port: Box<dyn Listener>) {
         loop {
             match poll_fn(|cx| port.poll_accept(cx)).await {
-                Ok((socket, peer)) => match self.roster.seat() {
-                    Some(seat) => {
+                Ok((socket, peer)) => match self.admit(&listener, peer) {
+                    Ok(seat) => {
                         let caller = Caller::new(listener.clone(), peer.ip().to_canonical(), Principal::anonymous());
                         self.host().spawn(Connection::new(self.clone(), socket, caller, seat).run(peer));
                     }
-                    None => self.complain(format_args!(
-                        "{peer} is turned away: this core has all the connections that max.connections, \
-                         core.memory.bytes and the limit on open files allow"
-                    )),
+                    Err(reason) => self.complain(format_args!("{peer} is turned away: {reason}")),
                 },
                 Err(error) => {
                     self.complain(format_args!("cannot accept a connection: {error}"));

@@ -9,9 +9,13 @@ use std::time::Duration;
 
 use crate::host::{Event, Instant, Signal};
 use crate::model::Map;
+use crate::security::quota::Pass;
 
 /// How long a connection may hold its share of a spent budget.
 const HOARDING_MAX: Duration = Duration::from_secs(5);
+
+/// How long a connection that is on trial has to greet as a broker.
+const TRIAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Order {
@@ -35,6 +39,9 @@ pub struct Standing {
     /// Whether it has read or written since the last tick.
     active: Cell<bool>,
     last_active: Cell<Instant>,
+    /// Its silence is our doing, and so does not count as idle.
+    pub is_muted: Cell<bool>,
+    trial_end: Option<Instant>,
     order: Cell<Order>,
     ordered: Signal,
 }
@@ -67,20 +74,23 @@ impl Roster {
     }
 
     /// `None` when the shard is full.
-    pub fn seat(self: &Rc<Self>) -> Option<Seat> {
+    pub fn seat(self: &Rc<Self>, pass: Pass) -> Option<Seat> {
         let mut seated = self.seated.borrow_mut();
         (seated.len() < self.limit).then(|| {
             let number = self.issued.replace(self.issued.get() + 1);
-            let standing = Rc::new(Standing { active: Cell::new(true), ..Standing::default() });
+            let trial_end = pass.is_on_trial.then(|| self.now.get() + TRIAL);
+            let standing = Rc::new(Standing { active: Cell::new(true), trial_end, ..Standing::default() });
             seated.insert(number, standing.clone());
-            Seat { roster: self.clone(), number, standing }
+            Seat { roster: self.clone(), number, standing, pass }
         })
     }
 
     pub fn advance(&self, now: Instant, idle_max: Duration) {
         self.now.set(now);
         for standing in self.seated.borrow().values() {
-            if standing.active.take() {
+            if standing.trial_end.is_some_and(|end| end <= now) {
+                standing.give(Order::Close);
+            } else if standing.active.take() || standing.is_muted.get() {
                 standing.last_active.set(now);
             } else if now - standing.last_active.get() >= idle_max {
                 standing.give(Order::Close);
@@ -103,6 +113,10 @@ impl Roster {
         }
     }
 
+    pub fn rouse_muted(&self) {
+        self.seated.borrow().values().filter(|it| it.is_muted.get()).for_each(|standing| standing.ordered.raise());
+    }
+
     pub fn drain(&self) {
         self.seated.borrow().values().for_each(|standing| standing.give(Order::Drain));
     }
@@ -121,6 +135,7 @@ pub struct Seat {
     roster: Rc<Roster>,
     number: u64,
     standing: Rc<Standing>,
+    pub pass: Pass,
 }
 
 impl Seat {

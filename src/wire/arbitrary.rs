@@ -33,6 +33,12 @@ impl Arbitrary for bool {
     }
 }
 
+impl Arbitrary for f64 {
+    fn arbitrary(rng: &mut Rng) -> Self {
+        (rng.f64() - 0.5) * 1e12
+    }
+}
+
 impl Arbitrary for Timestamp {
     fn arbitrary(rng: &mut Rng) -> Self {
         Self(rng.i64(..))

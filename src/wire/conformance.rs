@@ -145,6 +145,7 @@ macro_rules! conforms {
 }
 
 conforms! {
+    alter_client_quotas::AlterClientQuotasRequest;
     alter_configs::AlterConfigsRequest;
     alter_partition_reassignments::AlterPartitionReassignmentsRequest;
     api_versions::ApiVersionsRequest;
@@ -155,6 +156,7 @@ conforms! {
     create_topics::CreateTopicsRequest;
     delete_records::DeleteRecordsRequest;
     delete_topics::DeleteTopicsRequest;
+    describe_client_quotas::DescribeClientQuotasRequest;
     describe_cluster::DescribeClusterRequest;
     describe_configs::DescribeConfigsRequest;
     describe_log_dirs::DescribeLogDirsRequest;

@@ -80,6 +80,20 @@ impl<const N: usize> Wire for [u8; N] {
     }
 }
 
+impl Wire for f64 {
+    fn blank() -> Self {
+        0.0
+    }
+
+    fn encode(&self, writer: &mut Writer) {
+        self.to_bits().encode(writer);
+    }
+
+    fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        u64::decode(reader).map(Self::from_bits)
+    }
+}
+
 impl Wire for bool {
     #[inline]
     fn blank() -> Self {

@@ -134,6 +134,10 @@ impl Harvest {
         Ok(())
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// How many more bytes are worth waiting for.
     pub fn missing(&self, min_bytes: usize) -> usize {
         let is_urgent = |outcome: &Result<Yield, Code>| !outcome.as_ref().is_ok_and(Yield::is_plain);

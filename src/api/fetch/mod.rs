@@ -13,6 +13,7 @@ use self::session::Wanted;
 use super::{Call, Handler, routing};
 use crate::host::Instant;
 use crate::partition::Isolation;
+use crate::security::quota::FetchTurn;
 use crate::wire::fetch::{FetchRequest, FetchResponse};
 
 pub fn isolation_of(level: i8) -> Isolation {
@@ -27,18 +28,41 @@ impl Handler for FetchRequest {
             Ok(wanted) => wanted,
             Err(error_code) => return FetchResponse { error_code, ..Default::default() },
         };
+        let turn = turn_of(call, now);
+        let bytes_max = match turn {
+            None => usize::MAX,
+            Some(FetchTurn::Serve { bytes_max }) => bytes_max,
+            Some(FetchTurn::Throttle(throttle)) => {
+                let session_id = call.api.sessions.borrow_mut().put_back_unserved(wanted, &self);
+                return FetchResponse {
+                    throttle_time_ms: throttle.as_millis() as i32,
+                    session_id,
+                    ..Default::default()
+                };
+            }
+        };
         let wait = Duration::from_millis(self.max_wait_ms.try_into().unwrap_or(0));
-        let max_bytes = usize::try_from(self.max_bytes).unwrap_or(0).min(call.api.broker.config.fetch_max_bytes);
+        let max_bytes =
+            usize::try_from(self.max_bytes).unwrap_or(0).min(call.api.broker.config.fetch_max_bytes).min(bytes_max);
         let min_bytes =
             if wait.is_zero() { 0 } else { usize::try_from(self.min_bytes).unwrap_or(0).min(max_bytes.max(1)) };
         let harvest =
             gather(call, &Reader::of(&mut self, call.version), &wanted, min_bytes, max_bytes, now + wait).await;
+        if turn.is_some() {
+            call.caller.tally.on_fetched(&call.api.meter, call.api.broker.host.now(), harvest.bytes());
+        }
         let responses = harvest.deliver(call, &mut wanted);
         let session_id = call.api.sessions.borrow_mut().put_back(wanted);
         let leaders = responses.iter().flat_map(|topic| &topic.partitions).map(|it| it.current_leader.leader_id);
         let node_endpoints = routing::addresses(&call.api.broker, &call.caller.listener, leaders);
         FetchResponse { session_id, responses, node_endpoints, ..Default::default() }
     }
+}
+
+/// `None` if no quota applies.
+fn turn_of(call: &Call, now: Instant) -> Option<FetchTurn> {
+    let meter = Some(&call.api.meter).filter(|meter| meter.has_quotas())?;
+    call.caller.tally.on_fetch(meter, call.caller.principal(), &call.client_id, now)
 }
 
 async fn gather(

@@ -162,6 +162,17 @@ impl Sessions {
         Ok(wanted)
     }
 
+    /// Like [`Self::put_back`], for a request that is answered with nothing. A client expects a session to begin with
+    /// all its partitions, so none begins here.
+    pub fn put_back_unserved(&mut self, wanted: Wanted, request: &FetchRequest) -> i32 {
+        let id = self.put_back(wanted);
+        if request.session_epoch == INITIAL_EPOCH {
+            self.sessions.swap_remove(&id);
+            return 0;
+        }
+        id
+    }
+
     /// Returns the session id for the reply, which is 0 if there is no session or it has ended.
     pub fn put_back(&mut self, wanted: Wanted) -> i32 {
         let Some((id, epoch)) = wanted.session else { return 0 };

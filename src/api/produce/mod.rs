@@ -41,6 +41,7 @@ const UNTIMED_BYTES: usize = 256 << 10;
 pub struct Producing {
     header: RequestHeader,
     acks: i16,
+    throttle_time_ms: i32,
     rights: Rights,
     topics: vec::IntoIter<TopicProduceData>,
     /// What is left of the last topic in `answers`.
@@ -56,6 +57,12 @@ pub struct Producing {
 
 fn topic_of(version: i16, name: &str, id: TopicId) -> TopicRef<'_> {
     if version >= 13 { TopicRef::Id(id) } else { TopicRef::Name(name) }
+}
+
+/// Counts the request, with its size field, against its quota. Returns the throttle in milliseconds.
+fn count(api: &Api, caller: &Caller, frame: &Bytes) -> i32 {
+    let (client_id, bytes, clock) = (wire::client_id(frame), size_of::<i32>() + frame.len(), || api.broker.host.now());
+    caller.tally.on_produce(&api.meter, caller.principal(), &client_id, bytes, clock).as_millis() as i32
 }
 
 struct Refused {
@@ -136,6 +143,7 @@ impl Producing {
             rights,
             openings: VecDeque::new(),
             acks: request.acks,
+            throttle_time_ms: if api.meter.has_quotas() { count(api, caller, frame) } else { 0 },
             answers: Vec::with_capacity(request.topic_data.len()),
             topics: request.topic_data.into_iter(),
             partitions: vec::IntoIter::default(),
@@ -275,7 +283,8 @@ impl Producing {
     ) -> Poll<Result<(), Hangup>> {
         assert!(self.is_appended());
         let doubts = ready!(self.receipt.poll_doubts(cx));
-        let mut response = ProduceResponse { responses: std::mem::take(&mut self.answers), ..Default::default() };
+        let (responses, throttle_time_ms) = (std::mem::take(&mut self.answers), self.throttle_time_ms);
+        let mut response = ProduceResponse { responses, throttle_time_ms, ..Default::default() };
         if !doubts.is_empty() {
             let mut answers = Vec::new();
             for TopicProduceResponse { name, topic_id, partition_responses } in &mut response.responses {

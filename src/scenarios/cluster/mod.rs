@@ -10,6 +10,7 @@ mod followers;
 mod isolation;
 mod moves;
 mod quorum;
+mod quotas;
 mod random;
 mod repair;
 mod replication;
