@@ -110,7 +110,9 @@ fn entity_of(parts: &[EntityData]) -> Result<Entity, Refusal> {
             USER => &mut entity.user,
             CLIENT_ID => &mut entity.client,
             IP => {
-                return Err(Refusal::InvalidRequest("quotas by ip are not enforced; see max.connections.per.ip".into()));
+                return Err(Refusal::InvalidRequest(
+                    "quotas by ip are not enforced; see max.connections.per.ip".into(),
+                ));
             }
             other => return Err(Refusal::InvalidRequest(unknown_type(other))),
         };

@@ -32,6 +32,8 @@ pub struct Meter {
     accounts: RefCell<Map<Key, Rc<Account>>>,
     urgent: RefCell<Vec<Rc<Account>>>,
     next_round: Cell<Instant>,
+    /// How many accounts connections held at the last round. The limit on connections bounds those.
+    held: Cell<usize>,
     /// Raised when [`Self::reconcile`] should be called ahead of its deadline.
     pub urgency: Signal,
 }
@@ -52,6 +54,7 @@ impl Meter {
             accounts: RefCell::default(),
             urgent: RefCell::default(),
             next_round: Cell::new(now),
+            held: Cell::new(0),
             urgency: Signal::default(),
         }
     }
@@ -132,7 +135,7 @@ impl Meter {
             account.reconcile();
         }
         let mut accounts = self.accounts.borrow_mut();
-        let is_crowded = accounts.len() > 2 * TOTALS_MAX;
+        let is_crowded = accounts.len() > self.held.get() + TOTALS_MAX;
         if now >= self.next_round.get() || is_crowded {
             self.next_round.set(now + RECONCILE_INTERVAL);
             self.find_totals(accounts.values(), clock);
@@ -142,6 +145,7 @@ impl Meter {
                 let is_spared = account.overflow.is_none() || (account.has_own_total() && !is_crowded);
                 Rc::strong_count(account) > 1 || (account.debt(clock) > 0 && is_spared)
             });
+            self.held.set(accounts.values().filter(|account| Rc::strong_count(account) > 1).count());
         }
     }
 

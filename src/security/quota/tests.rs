@@ -96,12 +96,12 @@ fn a_flood_of_client_ids_stays_in_bounds_and_frees_nobody() {
     for id in 0..3 * TOTALS_MAX {
         node.produce(1, "flooder", &id.to_string(), 600);
     }
-    assert!(node.ledger.totals().len() <= TOTALS_MAX + 2 && node.meters[1].account_count() <= 2 * TOTALS_MAX + 2);
+    assert!(node.ledger.totals().len() <= TOTALS_MAX + 2 && node.meters[1].account_count() <= TOTALS_MAX + 2);
     assert_eq!(node.produce(1, "flooder", "debtor", 0), 100 * SECOND);
     assert_eq!(node.produce(0, "flooder", "one more", 0), 600 * SECOND);
     assert_eq!(node.produce(1, "newcomer", "c", BURST + 1000), SECOND);
 
-    node.pass(2 * SECOND);
+    (0..2).for_each(|_| node.pass(2 * SECOND));
     assert_eq!(node.produce(0, "flooder", "after the flood", 0), Duration::ZERO);
     assert!(node.ledger.totals().len() < 10);
 }
