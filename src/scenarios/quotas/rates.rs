@@ -123,7 +123,7 @@ fn an_old_client_that_pipelines_and_wants_no_replies_is_held_too() {
 
 #[test]
 fn muted_connections_keep_no_memory_from_others_and_no_place_for_clients_that_left() {
-    story(&["cores=1", "max.connections=12"], async |server| {
+    story(&["cores=1", "max.connections=13"], async |server| {
         let (mut healthy, host) = (server.topic("t", &[]).await, server.host());
         set_quota(server, "client-id=story", PRODUCER, Some(1000.0)).await;
         let (frame, mut muted) = (frame_of(PRODUCE, &request_of(0, 400_000)), Vec::new());
@@ -133,8 +133,12 @@ fn muted_connections_keep_no_memory_from_others_and_no_place_for_clients_that_le
             link.acknowledgement().await.unwrap();
             muted.push(link);
         }
+        // If the budget were spent, this would take the one overdraft and the next request would have to wait.
+        let mut slow = server.connect(0).await;
+        slow.write(&frame[..50_000]).await.unwrap();
+        server.pause(SECOND).await;
         let (mut large, began) = (crate::wire::Writer::default(), host.now());
-        crate::wire::encode_request(&mut large, PRODUCE, 0, "free", &request_of(0, 1_000_000));
+        crate::wire::encode_request(&mut large, PRODUCE, 0, "free", &request_of(0, 600_000));
         healthy.write(&large.finish().0).await.unwrap();
         assert_eq!(healthy.acknowledgement().await.unwrap().base_offset, 11);
         assert!(host.now() - began < SECOND);
