@@ -30,12 +30,14 @@ use crate::metadata::{Image, node_of};
 use crate::model::{BrokerId, Incarnation, PartitionId, ProducerId, TopicId, TopicName};
 use crate::partition::Partition;
 use crate::producer;
+use crate::security::Security;
 
 pub struct Broker {
     pub host: Host,
     pub id: BrokerId,
     pub incarnation: Incarnation,
     pub config: Arc<Config>,
+    pub security: Arc<Security>,
     pub controller: cluster::Client,
     /// Notified after each image that is applied, and when a replica arrives from another core.
     pub new_image: Event,

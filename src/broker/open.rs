@@ -15,6 +15,7 @@ use crate::host::{Event, Host, Mutex};
 use crate::metadata::{Image, shard_on};
 use crate::model::{BrokerId, Map, NodeId, PartitionId, Set, ShardId};
 use crate::partition::{Commons, Partition};
+use crate::security::Security;
 use crate::storage::{Described, Loss, RecoveryError, Resources, Store, partition_folder_name};
 
 const CONFESSION_PAUSE: Duration = Duration::from_millis(500);
@@ -59,7 +60,11 @@ impl Recovered {
     }
 
     /// Opens the partitions that have folders, and begins new journals.
-    pub async fn open(self, images: Subscriber<Arc<Image>>) -> Result<Rc<Broker>, RecoveryError> {
+    pub async fn open(
+        self,
+        images: Subscriber<Arc<Image>>,
+        security: Arc<Security>,
+    ) -> Result<Rc<Broker>, RecoveryError> {
         let resources = Resources::new(&self.host, self.limits.storage.clone());
         let commons = Commons::new(&self.host, self.limits.producer_entries);
         let mut stores = Vec::new();
@@ -86,6 +91,7 @@ impl Recovered {
             siblings,
             moving: Mutex::default(),
             config,
+            security,
             controller,
             new_image,
             images,

@@ -22,6 +22,7 @@ use crate::host::{Event, Host, Instant, Listener, Signal};
 use crate::metadata::{self, Image, PEER_VERSIONS};
 use crate::model::Uuid;
 use crate::quorum::{self, Address, Committed, Folder, Log, Member, Peer, Position, Timing};
+use crate::security::Security;
 
 const COMPLAINT_PAUSE: Duration = Duration::from_secs(5);
 /// A transfer of the lead takes two round trips and two syncs, unless the heir is stopping too.
@@ -30,6 +31,7 @@ const HANDOVER_PATIENCE: Duration = Duration::from_millis(300);
 pub struct Seat {
     pub(super) host: Host,
     pub(super) config: Arc<Config>,
+    pub(super) security: Arc<Security>,
     pub(super) timing: Timing,
     pub(super) me: Peer,
     process: u64,
@@ -73,6 +75,7 @@ impl Seat {
     pub async fn open(
         host: &Host,
         config: Arc<Config>,
+        security: Arc<Security>,
         cluster: Option<Uuid>,
         host_name: &str,
     ) -> Result<Rc<Self>, OpenError> {
@@ -85,6 +88,7 @@ impl Seat {
             host: host.clone(),
             me: Peer { node: config.node_id, raft_id, address, ..Peer::default() },
             config,
+            security,
             timing,
             process: host.random(),
             member: RefCell::new(Member::new(raft_id, log, timing, host.random(), host.now())),

@@ -21,6 +21,8 @@ pub struct ClusterConfig {
     pub is_alone: bool,
     /// Every controller has one, unless it is alone and also a broker.
     pub controller_listener: Option<ListenerConfig>,
+    /// The listener by whose settings the controllers are dialled, also on a node that does not serve it.
+    pub controller_listener_name: Option<String>,
     /// The name of the listener on which replicas reach each other.
     pub inter_broker_listener: String,
     pub election_timeout: Duration,
@@ -93,6 +95,7 @@ impl ClusterConfig {
             bootstrap,
             is_alone,
             controller_listener,
+            controller_listener_name: listeners.dialled_controller.clone(),
             inter_broker_listener: listeners.inter_broker.clone(),
             election_timeout: take_millis(settings, "controller.quorum.election.timeout.ms", 1000)?,
             fetch_timeout: take_millis(settings, "controller.quorum.fetch.timeout.ms", 2000)?,

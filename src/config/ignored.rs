@@ -41,12 +41,10 @@ const SECURITY: [&str; 12] = [
 ];
 
 /// Values that ask for what ringmill does anyway.
-const AS_IT_IS: [(&str, &str); 7] = [
+const AS_IT_IS: &[(&str, &str)] = &[
     ("connections.max.reauth.ms", "0"),
     ("log.cleaner.enable", "true"),
     ("remote.log.storage.system.enable", "false"),
-    ("security.inter.broker.protocol", "PLAINTEXT"),
-    ("ssl.client.auth", "none"),
     ("transaction.partition.verification.enable", "true"),
     ("transaction.two.phase.commit.enable", "false"),
 ];

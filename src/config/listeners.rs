@@ -8,12 +8,44 @@ use super::report::ConfigError;
 use super::settings::{Settings, items, number};
 use crate::model::ShardId;
 
-const PLAINTEXT: &str = "PLAINTEXT";
-const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SecurityProtocol {
+    Plaintext,
+    Ssl,
+    SaslPlaintext,
+    SaslSsl,
+}
+
+impl SecurityProtocol {
+    const ALL: [Self; 4] = [Self::Plaintext, Self::Ssl, Self::SaslPlaintext, Self::SaslSsl];
+
+    pub fn has_tls(self) -> bool {
+        matches!(self, Self::Ssl | Self::SaslSsl)
+    }
+
+    pub fn has_sasl(self) -> bool {
+        matches!(self, Self::SaslPlaintext | Self::SaslSsl)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plaintext => "PLAINTEXT",
+            Self::Ssl => "SSL",
+            Self::SaslPlaintext => "SASL_PLAINTEXT",
+            Self::SaslSsl => "SASL_SSL",
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|protocol| protocol.name().eq_ignore_ascii_case(text.trim()));
+        found.ok_or_else(|| format!("expected one of {}, not {text}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ListenerConfig {
     pub name: String,
+    pub protocol: SecurityProtocol,
     /// Empty means every interface.
     pub host: String,
     /// Shard 0's.
@@ -67,6 +99,10 @@ pub struct Listeners {
     /// In the order of `controller.listener.names`.
     pub controllers: Vec<ListenerConfig>,
     pub inter_broker: String,
+    /// The controllers are dialled by the settings of the first name, also by a node that does not listen on it.
+    pub dialled_controller: Option<String>,
+    /// Every name that has a protocol, whether or not this node uses it.
+    pub declared: BTreeMap<String, SecurityProtocol>,
 }
 
 impl Listeners {
@@ -78,16 +114,17 @@ impl Listeners {
         }
         let names = settings.take_or("controller.listener.names", "")?;
         let rank = |name: &str| items(&names.value).position(|item| item.eq_ignore_ascii_case(name));
-        let protocols = settings.parsed("listener.security.protocol.map", parse_protocols)?;
-        for listener in &all {
-            check_protocol(&listener.name, rank(&listener.name).is_some(), protocols.as_ref())
-                .map_err(|problem| given.refuse(problem))?;
+        let map = settings.parsed("listener.security.protocol.map", parse_protocols)?;
+        let declared = map.unwrap_or_else(|| default_protocols(&names.value));
+        let protocol_of = |name: &str| {
+            let missing = || format!("the listener {name} needs an entry in listener.security.protocol.map");
+            declared.get(name).copied().ok_or_else(missing)
+        };
+        for listener in &mut all {
+            listener.protocol = protocol_of(&listener.name).map_err(|problem| given.refuse(problem))?;
         }
-        // The controllers are dialled by the protocol of the first name, also by a node that does not listen on it.
-        if let Some(first) = items(&names.value).next() {
-            check_protocol(&first.to_ascii_uppercase(), true, protocols.as_ref())
-                .map_err(|problem| names.refuse(problem))?;
-        }
+        let dialled_controller = items(&names.value).next().map(str::to_ascii_uppercase);
+        dialled_controller.as_deref().map(protocol_of).transpose().map_err(|problem| names.refuse(problem))?;
         let (mut controllers, clients): (Vec<_>, Vec<_>) = all.into_iter().partition(|each| rank(&each.name).is_some());
         controllers.sort_by_key(|listener| rank(&listener.name));
         for listener in controllers.iter_mut().filter(|each| is_unroutable(&each.advertised_host)) {
@@ -98,7 +135,21 @@ impl Listeners {
             return Err(given.refuse(format!("{UNROUTABLE}; give {} an entry in advertised.listeners", listener.name)));
         }
         let inter_broker = take_inter_broker(settings, &clients)?;
-        Ok(Self { clients, controllers, inter_broker })
+        Ok(Self { clients, controllers, inter_broker, dialled_controller, declared })
+    }
+
+    /// The name and protocol of each listener that the node serves or dials.
+    pub fn in_use(&self) -> impl Iterator<Item = (&str, SecurityProtocol)> {
+        let declared = self.declared.iter().map(|(name, protocol)| (name.as_str(), *protocol));
+        declared.filter(|(name, _)| self.serves(name) || self.dials(name))
+    }
+
+    pub fn serves(&self, name: &str) -> bool {
+        self.clients.iter().chain(&self.controllers).any(|listener| listener.name == name)
+    }
+
+    pub fn dials(&self, name: &str) -> bool {
+        self.dialled_controller.as_deref() == Some(name) || (!self.clients.is_empty() && self.inter_broker == name)
     }
 }
 
@@ -119,11 +170,24 @@ fn check_roles(roles: Roles, clients: &[ListenerConfig], controllers: &[Listener
 fn take_inter_broker(settings: &mut Settings, clients: &[ListenerConfig]) -> Result<String, ConfigError> {
     // A node that is only a controller has no such listener, and no use for one.
     let is_known = |name: &str| clients.is_empty() || clients.iter().any(|listener| listener.name == name);
-    let given = settings.parsed("inter.broker.listener.name", |name| {
+    let by_name = settings.parsed("inter.broker.listener.name", |name| {
         let name = Some(name.to_ascii_uppercase()).filter(|name| is_known(name));
         name.ok_or_else(|| "expected the name of a listener for clients".into())
     })?;
-    Ok(given.unwrap_or_else(|| if is_known(PLAINTEXT) { PLAINTEXT.into() } else { clients[0].name.clone() }))
+    let by_protocol = settings.parsed("security.inter.broker.protocol", |text| {
+        let protocol = SecurityProtocol::parse(text)?;
+        let name = by_name.as_deref().unwrap_or(protocol.name());
+        match clients.iter().find(|listener| listener.name == name) {
+            Some(listener) if listener.protocol != protocol => {
+                Err(format!("the listener {name} has {}", listener.protocol.name()))
+            }
+            None if !clients.is_empty() => Err(format!("no listener for clients is named {name}")),
+            _ => Ok(name.to_owned()),
+        }
+    })?;
+    let plaintext = SecurityProtocol::Plaintext.name();
+    let by_default = || if is_known(plaintext) { plaintext.into() } else { clients[0].name.clone() };
+    Ok(by_name.or(by_protocol).unwrap_or_else(by_default))
 }
 
 const UNROUTABLE: &str = "clients cannot connect to an address that means every interface";
@@ -142,6 +206,7 @@ fn parse_listeners(text: &str) -> Result<Vec<ListenerConfig>, String> {
         }
         listeners.push(ListenerConfig {
             name,
+            protocol: SecurityProtocol::Plaintext,
             host: host.into(),
             port,
             advertised_host: host.into(),
@@ -173,30 +238,18 @@ fn advertise(listeners: &mut [ListenerConfig], text: &str) -> Result<(), String>
     Ok(())
 }
 
-fn parse_protocols(text: &str) -> Result<BTreeMap<String, String>, String> {
-    let entry = |item: &str| match item.to_ascii_uppercase().split_once(':') {
-        Some((name, protocol)) if PROTOCOLS.contains(&protocol.trim()) => {
-            Ok((name.trim().into(), protocol.trim().into()))
-        }
-        _ => Err(format!("expected NAME:PROTOCOL with one of {}, not {item}", PROTOCOLS.join(", "))),
+fn parse_protocols(text: &str) -> Result<BTreeMap<String, SecurityProtocol>, String> {
+    let entry = |item: &str| {
+        let (name, protocol) = item.split_once(':').ok_or_else(|| format!("expected NAME:PROTOCOL, not {item}"))?;
+        Ok((name.trim().to_ascii_uppercase(), SecurityProtocol::parse(protocol)?))
     };
     items(text).map(entry).collect()
 }
 
-fn check_protocol(name: &str, is_controller: bool, map: Option<&BTreeMap<String, String>>) -> Result<(), String> {
-    let protocol = match map {
-        Some(map) => map.get(name).map(String::as_str),
-        None if PROTOCOLS.contains(&name) => Some(name),
-        None => is_controller.then_some(PLAINTEXT),
-    };
-    match protocol {
-        Some(PLAINTEXT) => Ok(()),
-        Some(other) => Err(format!(
-            "the listener {name} needs {other}, and ringmill implements only PLAINTEXT; it will not run more open \
-             than it was told to"
-        )),
-        None => Err(format!("the listener {name} needs an entry in listener.security.protocol.map")),
-    }
+/// Without a map, each protocol names its listener, and other listeners of controllers are in plaintext.
+fn default_protocols(controller_names: &str) -> BTreeMap<String, SecurityProtocol> {
+    let controllers = items(controller_names).map(|name| (name.to_ascii_uppercase(), SecurityProtocol::Plaintext));
+    controllers.chain(SecurityProtocol::ALL.map(|protocol| (protocol.name().into(), protocol))).collect()
 }
 
 /// Checks that every shard's ports exist and are its own. Controller listeners do not step.

@@ -11,10 +11,12 @@ mod listeners;
 mod properties;
 mod quota;
 mod report;
+mod secret;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod tls;
 mod topic;
 mod transaction;
 mod value;
@@ -29,12 +31,14 @@ pub use self::cluster::{ClusterConfig, Selector, Voter};
 pub use self::describe::{DescribedSetting, Source};
 pub use self::group::{Assignor, GroupConfig};
 pub use self::layers::{Layers, Overrides};
-pub use self::listeners::ListenerConfig;
 use self::listeners::Listeners;
+pub use self::listeners::{ListenerConfig, SecurityProtocol};
 pub use self::quota::{ConnectionLimits, QuotaConfig};
 pub use self::report::{ConfigError, Notice};
+pub use self::secret::Secret;
 pub use self::settings::items;
 use self::settings::{INT_MAX, Settings, boolean, number};
+pub use self::tls::{ClientAuth, Place, Store, TlsConfig, TlsVersion};
 pub use self::topic::{TopicConfig, TopicConfigError, value_bytes_max};
 pub use self::transaction::TransactionConfig;
 pub use self::value::Kind;
@@ -55,6 +59,10 @@ pub struct Config {
     /// The listeners for clients, of which a node that is only a controller has none.
     pub listeners: Vec<ListenerConfig>,
     controller_listeners: Vec<ListenerConfig>,
+    /// Of every listener that the node serves or dials, by name.
+    pub protocols: BTreeMap<String, SecurityProtocol>,
+    /// Of those among them that have TLS.
+    pub tls: BTreeMap<String, TlsConfig>,
     pub port_step: u16,
     pub log_dirs: Vec<PathBuf>,
     pub metadata_log_dir: PathBuf,
@@ -139,6 +147,8 @@ impl Config {
             cluster: ClusterConfig::take(settings, node_id, roles, &listeners)?,
             cores: settings.number("cores", 1..=CORES_MAX)?,
             cpu_list: settings.parsed("cpu.list", parse_cpus)?,
+            protocols: listeners.in_use().map(|(name, protocol)| (name.into(), protocol)).collect(),
+            tls: TlsConfig::take(settings, &listeners)?,
             listeners: listeners.clients,
             controller_listeners: listeners.controllers,
             port_step: settings.number("core.port.step", 1..=u16::MAX.into())?.unwrap_or(100),

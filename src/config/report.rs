@@ -35,6 +35,8 @@ pub enum ConfigError {
          was told to; remove the setting to run without it"
     )]
     Security { origin: Origin, key: String },
+    #[error("the listener {listener} needs {needs}")]
+    Incomplete { listener: String, needs: &'static str },
     #[error(
         "{0}; each further core listens core.port.step above the one before, so choose other ports or another \
          core.port.step, or set cores=1"

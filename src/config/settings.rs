@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::properties::Property;
 use super::report::{ConfigError, Notice, Origin};
+use super::secret::{HIDDEN, is_secret};
 use crate::model::{Map, Set};
 
 /// The largest value of a setting that Kafka declares as an int.
@@ -15,7 +16,9 @@ pub struct Settings {
     given: Map<String, Property>,
     /// Every key that has been asked for, which in the end is every key that works.
     working: Set<&'static str>,
-    /// The values of those that were given.
+    /// Those, and the keys of single listeners.
+    read: Set<String>,
+    /// The values of the working keys that were given, without secrets.
     pub taken: BTreeMap<&'static str, String>,
 }
 
@@ -28,21 +31,41 @@ impl Settings {
         (both_in_file && earlier.value != property.value).then_some(repeated)
     }
 
-    /// Takes a setting out. One with an empty value counts as not given.
+    /// One with an empty value counts as not given.
     pub fn take(&mut self, key: &'static str) -> Result<Option<Property>, ConfigError> {
         self.working.insert(key);
-        let Some(property) = self.given.shift_remove(key).filter(|given| !given.value.is_empty()) else {
+        let property = self.read(key)?;
+        if let Some(Property { value, .. }) = &property {
+            self.taken.insert(key, if is_secret(key) { HIDDEN.into() } else { value.clone() });
+        }
+        Ok(property)
+    }
+
+    /// `listener.name.<listener>.<key>`, or else `<key>`. A key that DescribeConfigs lists is also given to `take`.
+    pub fn take_for_listener(&mut self, listener: &str, key: &str) -> Result<Option<Property>, ConfigError> {
+        let (own, general) = (key_for_listener(listener, key), self.read(key)?);
+        if self.given.contains_key(&own) { self.read(&own) } else { Ok(general) }
+    }
+
+    /// Whether what counts for the listener was given with an empty value.
+    pub fn is_emptied_for_listener(&self, listener: &str, key: &str) -> bool {
+        let given = self.given.get(&key_for_listener(listener, key)).or_else(|| self.given.get(key));
+        given.is_some_and(|given| given.value.is_empty())
+    }
+
+    fn read(&mut self, key: &str) -> Result<Option<Property>, ConfigError> {
+        self.read.insert(key.into());
+        let Some(property) = self.given.get(key).filter(|given| !given.value.is_empty()) else {
             return Ok(None);
         };
-        // Java would make either a part of the value, and so of a folder's name.
-        if property.value.contains(" #") || property.value.contains("\t#") {
+        // Java would make either a part of the value, and so of a folder's name. A password may hold anything.
+        if !is_secret(key) && (property.value.contains(" #") || property.value.contains("\t#")) {
             return Err(property.refuse("a comment needs a line of its own"));
         }
-        if property.value.starts_with(['"', '\'']) {
+        if !is_secret(key) && property.value.starts_with(['"', '\'']) {
             return Err(property.refuse("write the value without quotes"));
         }
-        self.taken.insert(key, property.value.clone());
-        Ok(Some(property))
+        Ok(Some(property.clone()))
     }
 
     pub fn take_or(&mut self, key: &'static str, default: &str) -> Result<Property, ConfigError> {
@@ -73,13 +96,18 @@ impl Settings {
 
     /// The settings that nobody took.
     pub fn rest(&self) -> impl Iterator<Item = &Property> {
-        self.given.values()
+        self.given.values().filter(|given| !self.read.contains(&given.key))
     }
+}
+
+fn key_for_listener(listener: &str, key: &str) -> String {
+    format!("listener.name.{}.{key}", listener.to_ascii_lowercase())
 }
 
 impl Property {
     pub fn refuse(&self, problem: impl Into<String>) -> ConfigError {
         let Self { key, value, origin } = self.clone();
+        let value = if is_secret(&key) { HIDDEN.into() } else { value };
         ConfigError::Value { origin, key, value, problem: problem.into() }
     }
 

@@ -117,9 +117,9 @@ fn what_cannot_be_honoured_stops_the_start() {
         ("broker.session.timeout.ms=0", "from 1 to"),
         ("advertised.listeners=PLAINTEXT://0.0.0.0:9092", "every interface"),
         ("advertised.listeners=OTHER://a:1", "none named OTHER"),
-        ("listeners=PLAINTEXT://:1,CONTROLLER://:2,SSL://:3", "needs SSL"),
+        ("listeners=PLAINTEXT://:1,CONTROLLER://:2,SSL://:3", "SSL needs ssl.keystore.location"),
         ("listeners=PLAINTEXT://:1,CONTROLLER://:2,INSIDE://:3", "needs an entry"),
-        ("listener.security.protocol.map=CONTROLLER:SASL_SSL,PLAINTEXT:PLAINTEXT", "CONTROLLER needs SASL_SSL"),
+        ("listener.security.protocol.map=CONTROLLER:SASL_SSL,PLAINTEXT:PLAINTEXT", "CONTROLLER needs ssl.keystore"),
     ] {
         let error = load(SINGLE_NODE, &[setting]).unwrap_err().to_string();
         assert!(error.contains(cause), "{setting}: {error}");
@@ -156,7 +156,7 @@ fn each_role_needs_only_its_own_listeners() {
         ("process.roles=broker\ncontroller.quorum.voters=1@a:1,2@b:1", "lacks controller"),
         ("controller.quorum.voters=1@a:1,2@b:1", "could not reach this one"),
         ("controller.quorum.bootstrap.servers=b:1", "could not reach this one"),
-        ("controller.listener.names=C\nlistener.security.protocol.map=C:SSL,PLAINTEXT:PLAINTEXT", "C needs SSL"),
+        ("controller.listener.names=C\nlistener.security.protocol.map=PLAINTEXT:PLAINTEXT", "C needs an entry"),
     ] {
         let error = load(file, &[]).unwrap_err().to_string();
         assert!(error.contains(cause), "{file}: {error}");
@@ -199,10 +199,10 @@ fn a_security_setting_stops_the_start_even_when_misspelt() {
     for setting in [
         "super.user=secret",
         "authoriser.class.name=secret",
-        "ssl.keystore.password=secret",
+        "ssl.keystore.pasword=secret",
         "listener.name.plaintext.ssl.client.auth=secret",
         "listener.name.plaintext.scram-sha-256.sasl.jaas.config=secret",
-        "security.inter.broker.protocol=SSL",
+        "ssl.engine.factory.class=secret",
         "max.conections.per.ip=0",
         "listners=SSL://secret:9092",
     ] {

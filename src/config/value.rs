@@ -14,6 +14,8 @@ pub enum Kind {
     Long,
     Double,
     List,
+    /// Its value is never shown.
+    Password,
 }
 
 /// The values that a setting may have.

@@ -30,6 +30,9 @@ pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 /// Work that is begun on one thread and done on another, with that thread's host.
 pub type Job = Box<dyn FnOnce(Host) -> LocalFuture<'static, ()> + Send>;
 
+/// Work that only computes, on another thread.
+pub type Computation = Box<dyn FnOnce() + Send>;
+
 /// What a shard needs of the machine.
 pub trait Machine {
     fn now(&self) -> Instant;
@@ -42,6 +45,9 @@ pub trait Machine {
     fn spawn_boxed(&self, task: LocalFuture<'static, ()>);
     /// Runs a job to its end on another thread, which gets the CPU only while the shard has no use for it.
     fn spawn_spare(&self, job: Job);
+    /// Queues work for another thread, which gets some CPU however busy the shard is. It waits while the queue is
+    /// full, and may be dropped.
+    fn spawn_aside(&self, work: Computation) -> LocalFuture<'_, ()>;
     fn set_timer(&self, at: Instant, waker: Waker) -> TimerId;
     /// Does nothing if the timer has fired.
     fn cancel_timer(&self, timer: TimerId);
@@ -103,6 +109,19 @@ impl Host {
             Ok(outcome) => outcome,
             Err(mailbox::Closed) => std::future::pending().await,
         }
+    }
+
+    /// The outcome of a few milliseconds of computing that a client waits for, and the shard's other clients must not.
+    /// If this future is dropped before the work begins, the work is skipped.
+    pub async fn aside<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let (sender, outcome) = flume::bounded(1);
+        self.spawn_aside(Box::new(move || {
+            if !sender.is_disconnected() {
+                _ = sender.send(work());
+            }
+        }))
+        .await;
+        outcome.recv_async().await.expect("work that is waited for is done")
     }
 
     pub fn random_uuid(&self) -> Uuid {

@@ -11,11 +11,13 @@ use crate::host::{Host, Job};
 use crate::metadata::Image;
 use crate::model::ShardId;
 use crate::relay::Post;
+use crate::security::Security;
 use crate::shard::{self, Ports};
 
 #[derive(Clone)]
 pub struct Plan {
     pub config: Arc<Config>,
+    pub security: Arc<Security>,
     pub image: Arc<Image>,
     pub limits: Limits,
     pub controller: cluster::Client,
@@ -43,13 +45,13 @@ async fn live(
     images: Subscriber<Arc<Image>>,
     link: &Link,
 ) -> Report {
-    let Plan { config, image, limits, controller } = plan;
+    let Plan { config, security, image, limits, controller } = plan;
     let ports = Ports::bind(host, &config, shard, PREDECESSOR_PATIENCE).await?;
     let recovered = Recovered::journals(host, shard, config, image, limits.clone(), controller).await?;
     if !link.may_go_on().await {
         return Ok(());
     }
-    let broker = recovered.open(images).await?;
+    let broker = recovered.open(images, security).await?;
     if link.may_go_on().await {
         shard::serve(&broker, ports, post, &limits, async { _ = link.orders.receive().await }).await;
     }

@@ -16,6 +16,7 @@ use crate::controller::Registration;
 use crate::host::{Host, mailbox};
 use crate::metadata::{Endpoint, Image, Node, PEER_VERSIONS, node_of};
 use crate::model::{NodeId, TopicId, TopicName, Uuid};
+use crate::security::Security;
 use crate::storage::{self, DataFolders, Owner};
 
 /// Why a step was not taken to its end.
@@ -33,6 +34,7 @@ impl<E: Into<NodeError>> From<E> for End {
 pub struct Life<'a> {
     pub host: &'a Host,
     pub config: &'a Arc<Config>,
+    pub security: &'a Arc<Security>,
     pub surroundings: &'a Surroundings,
     pub seat: &'a Rc<Seat>,
     pub client: Client,
@@ -102,7 +104,7 @@ impl Life<'_> {
         storage::survey(host, &config.log_dirs, |name, id, index| owner(&image, node.id, name, id, index)).await?;
         let partitions = node.brokers().map(|broker| image.replica_count(broker)).sum();
         let ready = Ready { cluster: image.cluster_id(), node: Some(node), partitions };
-        let plan = Plan { config: config.clone(), image, limits, controller: client };
+        let plan = Plan { config: config.clone(), security: self.security.clone(), image, limits, controller: client };
         let crew = Crew::launch(host, plan, subscribers, &self.surroundings.launch);
         if let Err(error) = crew.open().await {
             _ = crew.dismiss().await;

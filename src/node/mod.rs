@@ -19,6 +19,7 @@ use crate::controller;
 use crate::host::{Host, Job, Listener, SocketOptions};
 use crate::metadata::Node;
 use crate::model::{NodeId, ShardId, Uuid};
+use crate::security::{Security, SecurityError};
 use crate::shard::BindError;
 use crate::storage::{DataFolders, FolderError, RecoveryError};
 
@@ -43,6 +44,8 @@ pub enum NodeError {
     ControllerPort(String, u16, io::Error),
     #[error(transparent)]
     Config(#[from] ConfigError),
+    #[error(transparent)]
+    Security(#[from] SecurityError),
     #[error(transparent)]
     Files(#[from] TooFewFiles),
     #[error(transparent)]
@@ -84,15 +87,17 @@ pub async fn run(
     on_ready: impl FnOnce(Ready),
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
+    let security = Arc::new(Security::load(host, &config).await?);
     let mut paths = config.log_dirs.clone();
     let metadata_alone = Some(&*config.metadata_log_dir).filter(|_| !paths.contains(&config.metadata_log_dir));
     paths.extend(metadata_alone.map(Into::into));
     let replaceable = metadata_alone.filter(|_| !config.cluster.is_alone);
     let mut folders = DataFolders::claim(host, &paths, replaceable, config.node_id, PREDECESSOR_PATIENCE).await?;
     let listener = listen_for_peers(host, &config).await?;
-    let seat = Seat::open(host, config.clone(), folders.cluster(), &surroundings.host_name).await?;
+    let seat = Seat::open(host, config.clone(), security.clone(), folders.cluster(), &surroundings.host_name).await?;
     let (client, stop) = (seat.start(listener), pin!(stop));
-    let life = Life { host, config: &config, surroundings: &surroundings, seat: &seat, client, stop };
+    let life =
+        Life { host, config: &config, security: &security, surroundings: &surroundings, seat: &seat, client, stop };
     let end = life.run(&mut folders, on_ready).await;
     seat.stop().await;
     match end {

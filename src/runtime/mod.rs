@@ -3,6 +3,7 @@
 
 #![allow(clippy::disallowed_methods, reason = "the real clocks and the real randomness enter here")]
 
+mod aside;
 mod checks;
 mod clock;
 mod disk;
@@ -25,12 +26,15 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use glommio::{GlommioError, LocalExecutorBuilder, Placement, PoolPlacement, TaskQueueHandle};
 use nix::errno::Errno;
 
+use self::aside::Aside;
 pub use self::checks::{check_direct_io, check_io_uring};
 use self::clock::Clock;
 use self::pace::Pace;
 pub use self::process::{ask_to_stop, host_name, on_stop_signal, raise_file_limit, spawn_dependent, usable_cpus};
 use self::spare::Spare;
-use crate::host::{Buffer, Disk, Host, Instant, Job, Listener, LocalFuture, Machine, Socket, SocketOptions, TimerId};
+use crate::host::{
+    Buffer, Computation, Disk, Host, Instant, Job, Listener, LocalFuture, Machine, Socket, SocketOptions, TimerId,
+};
 use crate::model::{Timestamp, Uuid};
 
 const RING_DEPTH: usize = 256;
@@ -81,6 +85,7 @@ struct Core {
     pace: Rc<Pace>,
     random: RefCell<fastrand::Rng>,
     spare: Spare,
+    aside: Aside,
 }
 
 impl Core {
@@ -90,6 +95,7 @@ impl Core {
             pace: Rc::new(Pace::new()?),
             random: fastrand::Rng::new().into(),
             spare: Spare::default(),
+            aside: Aside::default(),
         })
     }
 }
@@ -117,6 +123,10 @@ impl Machine for Core {
 
     fn spawn_spare(&self, job: Job) {
         self.spare.run(job);
+    }
+
+    fn spawn_aside(&self, work: Computation) -> LocalFuture<'_, ()> {
+        Box::pin(self.aside.run(work))
     }
 
     fn set_timer(&self, at: Instant, waker: Waker) -> TimerId {

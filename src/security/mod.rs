@@ -2,9 +2,12 @@
 
 pub mod acl;
 mod authorizer;
+mod node;
 mod question;
 pub mod quota;
 pub mod ranger;
+pub mod tls;
 
 pub use self::authorizer::{Authorizer, Verdict};
+pub use self::node::{Security, SecurityError};
 pub use self::question::{CLUSTER_NAME, Operation, Principal, Question, ResourceKind};

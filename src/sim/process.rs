@@ -167,6 +167,13 @@ impl host::Machine for Shard {
         host.spawn_boxed(job(host.clone()));
     }
 
+    fn spawn_aside(&self, work: host::Computation) -> LocalFuture<'_, ()> {
+        Box::pin(async move {
+            host::yield_now().await;
+            work();
+        })
+    }
+
     fn set_timer(&self, at: Instant, waker: Waker) -> TimerId {
         self.life.executor().set_timer(self.life.began + (at - Instant::default()), waker)
     }

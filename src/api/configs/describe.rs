@@ -51,14 +51,16 @@ fn settings_of(call: &Call, resource: &Resource) -> Result<Vec<DescribedSetting>
 
 fn entry(setting: DescribedSetting, with_synonyms: bool) -> DescribeConfigsResourceResult {
     let config_source = source_code(setting.source());
+    let is_sensitive = setting.kind == Kind::Password;
     let synonyms = setting.synonyms.into_iter().filter(|_| with_synonyms).map(|synonym| DescribeConfigsSynonym {
         name: synonym.name.into(),
-        value: Some(synonym.value),
+        value: Some(synonym.value).filter(|_| !is_sensitive),
         source: source_code(synonym.source),
     });
     DescribeConfigsResourceResult {
         name: setting.name.into(),
-        value: setting.value,
+        value: setting.value.filter(|_| !is_sensitive),
+        is_sensitive,
         read_only: setting.read_only,
         config_source,
         synonyms: synonyms.collect(),
@@ -75,5 +77,6 @@ fn type_code(kind: Kind) -> i8 {
         Kind::Long => 5,
         Kind::Double => 6,
         Kind::List => 7,
+        Kind::Password => 9,
     }
 }

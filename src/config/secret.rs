@@ -1,0 +1,55 @@
+//! Passwords and private keys, which nothing shows.
+
+use std::fmt;
+
+use subtle::ConstantTimeEq;
+
+/// What errors and `Debug` show in place of a secret. It is Kafka's word.
+pub const HIDDEN: &str = "[hidden]";
+
+#[derive(Clone, Default)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+
+    /// Digests are compared, so that the time tells neither a common prefix nor whether the lengths agree.
+    pub fn matches(&self, guess: &[u8]) -> bool {
+        let digest = |bytes| ring::digest::digest(&ring::digest::SHA256, bytes);
+        digest(self.0.as_bytes()).as_ref().ct_eq(digest(guess).as_ref()).into()
+    }
+}
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.matches(other.0.as_bytes())
+    }
+}
+
+impl Eq for Secret {}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(HIDDEN)
+    }
+}
+
+/// Whether the value of a setting is hidden, whatever listener or mechanism its key begins with.
+pub fn is_secret(key: &str) -> bool {
+    const ENDINGS: [&str; 7] = [
+        "password",
+        "passphrase",
+        "secret",
+        "sasl.jaas.config",
+        "ssl.keystore.key",
+        "ssl.keystore.certificate.chain",
+        "ssl.truststore.certificates",
+    ];
+    ENDINGS.iter().any(|ending| key.ends_with(ending))
+}

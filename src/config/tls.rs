@@ -1,0 +1,232 @@
+//! The `ssl.*` settings of each listener. `security::tls` opens what they name.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::listeners::Listeners;
+use super::properties::Property;
+use super::report::ConfigError;
+use super::secret::Secret;
+use super::settings::{Settings, boolean, items};
+
+const KEYS: [&str; 21] = [
+    "ssl.allow.dn.changes",
+    "ssl.allow.san.changes",
+    "ssl.cipher.suites",
+    "ssl.client.auth",
+    "ssl.enabled.protocols",
+    "ssl.endpoint.identification.algorithm",
+    "ssl.key.password",
+    "ssl.keymanager.algorithm",
+    "ssl.keystore.certificate.chain",
+    "ssl.keystore.key",
+    "ssl.keystore.location",
+    "ssl.keystore.password",
+    "ssl.keystore.type",
+    "ssl.principal.mapping.rules",
+    "ssl.protocol",
+    "ssl.secure.random.implementation",
+    "ssl.trustmanager.algorithm",
+    "ssl.truststore.certificates",
+    "ssl.truststore.location",
+    "ssl.truststore.password",
+    "ssl.truststore.type",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TlsConfig {
+    /// A listener that is only dialled needs none.
+    pub keys: Option<Store>,
+    /// Without one, dialled peers are checked against the machine's authorities.
+    pub trust: Option<Store>,
+    pub is_served: bool,
+    pub is_dialled: bool,
+    pub client_auth: ClientAuth,
+    pub versions: Vec<TlsVersion>,
+    /// The newest with which peers are dialled.
+    pub dialled_version_max: TlsVersion,
+    /// Java's names. Empty means all.
+    pub cipher_suites: Vec<String>,
+    /// Whether a dialled peer's certificate must name its host.
+    pub checks_host_name: bool,
+    pub principal_rules: String,
+    /// Whether a reloaded certificate may have another subject, and may lose alternative names.
+    pub allows_new_subject: bool,
+    pub allows_fewer_names: bool,
+}
+
+/// Keys or certificates in PEM or PKCS12, which is told by the content.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Store {
+    /// The key that names it, for errors.
+    pub setting: String,
+    pub place: Place,
+    pub password: Option<Secret>,
+    /// Of an encrypted key in PEM.
+    pub key_password: Option<Secret>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    File(PathBuf),
+    Inline(Secret),
+}
+
+impl Store {
+    pub fn file(setting: &str, path: impl Into<PathBuf>, password: Option<Secret>) -> Self {
+        Self { setting: setting.into(), place: Place::File(path.into()), key_password: password.clone(), password }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientAuth {
+    None,
+    Requested,
+    Required,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TlsVersion {
+    V12,
+    V13,
+}
+
+impl TlsConfig {
+    /// Of every listener with TLS that this node serves or dials, by name.
+    pub(super) fn take(settings: &mut Settings, listeners: &Listeners) -> Result<BTreeMap<String, Self>, ConfigError> {
+        for key in KEYS {
+            settings.take(key)?;
+            // Brokers and controllers often share a file, so it may speak of listeners that only the others have.
+            for (name, _) in listeners.declared.iter().filter(|(_, protocol)| protocol.has_tls()) {
+                settings.take_for_listener(name, key)?;
+            }
+        }
+        let mut configs = BTreeMap::new();
+        for (name, protocol) in listeners.in_use().filter(|(_, protocol)| protocol.has_tls()) {
+            let config = Scope { settings, listener: name }.config(listeners, protocol.has_sasl())?;
+            configs.insert(name.to_owned(), config);
+        }
+        Ok(configs)
+    }
+}
+
+struct Scope<'a> {
+    settings: &'a mut Settings,
+    listener: &'a str,
+}
+
+impl Scope<'_> {
+    fn config(&mut self, listeners: &Listeners, has_sasl: bool) -> Result<TlsConfig, ConfigError> {
+        for key in ["ssl.keystore.type", "ssl.truststore.type"] {
+            self.parsed(key, |text| one_of(text, &[("PEM", ()), ("PKCS12", ()), ("JKS", ())]))?;
+        }
+        for key in ["ssl.keymanager.algorithm", "ssl.trustmanager.algorithm"] {
+            self.parsed(key, |text| one_of(text, &[("PKIX", ()), ("SunX509", ()), ("NewSunX509", ())]))?;
+        }
+        let (keys, trust, is_served) = (self.keys()?, self.trust()?, listeners.serves(self.listener));
+        if is_served && keys.is_none() {
+            let needs = "ssl.keystore.location, or ssl.keystore.key with ssl.keystore.certificate.chain";
+            return Err(ConfigError::Incomplete { listener: self.listener.into(), needs });
+        }
+        let client_auth = self.client_auth(has_sasl)?;
+        if is_served && client_auth != ClientAuth::None && trust.is_none() {
+            let needs = "ssl.truststore.location or ssl.truststore.certificates, to check the certificates of clients";
+            return Err(ConfigError::Incomplete { listener: self.listener.into(), needs });
+        }
+        let newest = [("TLSv1.3", TlsVersion::V13), ("TLSv1.2", TlsVersion::V12), ("TLS", TlsVersion::V13)];
+        let versions = self.parsed("ssl.enabled.protocols", parse_versions)?;
+        let suites = self.parsed("ssl.cipher.suites", |text| Ok(items(text).map(Into::into).collect()))?;
+        let rules = self.take("ssl.principal.mapping.rules")?;
+        Ok(TlsConfig {
+            keys,
+            trust,
+            is_served,
+            is_dialled: listeners.dials(self.listener),
+            client_auth,
+            versions: versions.unwrap_or_else(|| vec![TlsVersion::V12, TlsVersion::V13]),
+            dialled_version_max: self.parsed("ssl.protocol", |text| one_of(text, &newest))?.unwrap_or(TlsVersion::V13),
+            cipher_suites: suites.unwrap_or_default(),
+            checks_host_name: self.checks_host_name()?,
+            principal_rules: rules.map_or_else(|| "DEFAULT".into(), |rules| rules.value),
+            allows_new_subject: self.parsed("ssl.allow.dn.changes", boolean)?.unwrap_or(false),
+            allows_fewer_names: self.parsed("ssl.allow.san.changes", boolean)?.unwrap_or(false),
+        })
+    }
+
+    fn keys(&mut self) -> Result<Option<Store>, ConfigError> {
+        let (password, key_password) = (self.secret("ssl.keystore.password")?, self.secret("ssl.key.password")?);
+        let (key, chain) = (self.take("ssl.keystore.key")?, self.take("ssl.keystore.certificate.chain")?);
+        let inline = match (key, chain) {
+            (Some(key), Some(chain)) => Some(Property { value: key.value + &chain.value, ..key }),
+            (Some(key), None) => return Err(key.refuse("it needs ssl.keystore.certificate.chain")),
+            (None, Some(chain)) => return Err(chain.refuse("it needs ssl.keystore.key")),
+            (None, None) => None,
+        };
+        let found = place(self.take("ssl.keystore.location")?, inline)?;
+        Ok(found.map(|(setting, place)| Store { setting, place, password, key_password }))
+    }
+
+    fn trust(&mut self) -> Result<Option<Store>, ConfigError> {
+        let password = self.secret("ssl.truststore.password")?;
+        let found = place(self.take("ssl.truststore.location")?, self.take("ssl.truststore.certificates")?)?;
+        Ok(found.map(|(setting, place)| Store { setting, place, password, key_password: None }))
+    }
+
+    /// A listener with SASL heeds only its own setting (KIP-684).
+    fn client_auth(&mut self, has_sasl: bool) -> Result<ClientAuth, ConfigError> {
+        let choices =
+            [("none", ClientAuth::None), ("requested", ClientAuth::Requested), ("required", ClientAuth::Required)];
+        let given = self.take("ssl.client.auth")?.filter(|given| !has_sasl || is_for_one_listener(given));
+        given.map_or(Ok(ClientAuth::None), |given| given.parse(|text| one_of(text, &choices)))
+    }
+
+    /// Here an empty value is a choice of its own.
+    fn checks_host_name(&mut self) -> Result<bool, ConfigError> {
+        const KEY: &str = "ssl.endpoint.identification.algorithm";
+        let given = self.parsed(KEY, |text| one_of(text, &[("https", true)]))?;
+        Ok(given.unwrap_or_else(|| !self.settings.is_emptied_for_listener(self.listener, KEY)))
+    }
+
+    fn take(&mut self, key: &str) -> Result<Option<Property>, ConfigError> {
+        self.settings.take_for_listener(self.listener, key)
+    }
+
+    fn secret(&mut self, key: &str) -> Result<Option<Secret>, ConfigError> {
+        Ok(self.take(key)?.map(|given| Secret::new(given.value)))
+    }
+
+    fn parsed<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, ConfigError> {
+        self.take(key)?.map(|given| given.parse(parse)).transpose()
+    }
+}
+
+fn is_for_one_listener(given: &Property) -> bool {
+    given.key.starts_with("listener.name.")
+}
+
+/// A listener's own store wins over the general one, whichever way either is given.
+fn place(file: Option<Property>, inline: Option<Property>) -> Result<Option<(String, Place)>, ConfigError> {
+    let in_file = |file: Property| (file.key, Place::File(file.value.into()));
+    let in_line = |inline: Property| (inline.key, Place::Inline(Secret::new(inline.value)));
+    match (file, inline) {
+        (Some(file), Some(inline)) if is_for_one_listener(&file) == is_for_one_listener(&inline) => {
+            Err(file.refuse(format!("{} is set too; give one of them", inline.key)))
+        }
+        (_, Some(inline)) if is_for_one_listener(&inline) => Ok(Some(in_line(inline))),
+        (file, inline) => Ok(file.map(in_file).or_else(|| inline.map(in_line))),
+    }
+}
+
+fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" or ");
+    found.map(|(_, choice)| *choice).ok_or_else(|| format!("expected {}", names()))
+}
+
+/// Many files still list the older versions, which Java has turned off too.
+fn parse_versions(text: &str) -> Result<Vec<TlsVersion>, String> {
+    let known =
+        [("TLSv1.3", Some(TlsVersion::V13)), ("TLSv1.2", Some(TlsVersion::V12)), ("TLSv1.1", None), ("TLSv1", None)];
+    let versions: Vec<_> = items(text).filter_map(|item| one_of(item, &known).transpose()).collect::<Result<_, _>>()?;
+    if versions.is_empty() { Err("ringmill speaks only TLSv1.2 and TLSv1.3".into()) } else { Ok(versions) }
+}

@@ -1,0 +1,48 @@
+//! A shard's thread for computing that a client waits for: signatures and key derivation. It starts with the first
+//! such work, and runs on whichever of the process's CPUs the kernel finds best.
+//!
+//! It never takes the CPU from a shard at the moment that it wakes (SCHED_BATCH), and gets about a tenth of a CPU that
+//! a shard could use all of. So a storm of handshakes costs the other clients little, and full load starves none.
+
+use std::cell::OnceCell;
+use std::thread;
+
+use nix::libc;
+use nix::sched::{sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+
+use super::process;
+use crate::host::Computation;
+
+/// When it is full, further tasks wait their turn, and can still give up.
+const QUEUED_MAX: usize = 64;
+const NICENESS: libc::c_int = 10;
+
+#[derive(Default)]
+pub struct Aside(OnceCell<flume::Sender<Computation>>);
+
+impl Aside {
+    pub async fn run(&self, work: Computation) {
+        self.0.get_or_init(start).send_async(work).await.expect("the thread lives as long as its shard");
+    }
+}
+
+fn start() -> flume::Sender<Computation> {
+    let (sender, queue) = flume::bounded::<Computation>(QUEUED_MAX);
+    let name = format!("{}-aside", thread::current().name().unwrap_or_default());
+    let started = thread::Builder::new().name(name).spawn(move || {
+        // Should any of these fail, the work is merely less polite. The process's first thread is not pinned.
+        _ = sched_getaffinity(Pid::this()).and_then(|cpus| sched_setaffinity(Pid::from_raw(0), &cpus));
+        // SAFETY: the parameter is valid for the call, and on Linux both calls concern this thread alone.
+        unsafe {
+            libc::sched_setscheduler(0, libc::SCHED_BATCH, &libc::sched_param { sched_priority: 0 });
+            libc::nice(NICENESS);
+        }
+        queue.into_iter().for_each(|work| work());
+    });
+    if let Err(cause) = started {
+        tracing::error!("stopping at once: cannot start the thread for handshakes: {cause}");
+        process::exit_at_once(1);
+    }
+    sender
+}
