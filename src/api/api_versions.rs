@@ -1,11 +1,13 @@
 //! ApiVersions.
 
+use bytes::Bytes;
+
 use super::{Call, Handler, Reply, SERVED, code};
 use crate::wire::api_versions::{
     ApiVersion, ApiVersionsRequest, ApiVersionsResponse, FinalizedFeatureKey, SupportedFeatureKey,
 };
 use crate::wire::produce::ProduceRequest;
-use crate::wire::{Request, RequestHeader};
+use crate::wire::{self, DecodeError, Request, RequestHeader};
 
 /// Kafka's features that clients go by, each with its level. With `transaction.version` 2 they use KIP-890's second
 /// protocol.
@@ -15,7 +17,13 @@ const FEATURES_EPOCH: i64 = 1;
 
 impl Handler for ApiVersionsRequest {
     async fn handle(self, call: &mut Call) -> ApiVersionsResponse {
-        if call.version >= 3 && !(is_label(&self.client_software_name) && is_label(&self.client_software_version)) {
+        self.offer_all(call.version)
+    }
+}
+
+impl ApiVersionsRequest {
+    fn offer_all(&self, version: i16) -> ApiVersionsResponse {
+        if version >= 3 && !(is_label(&self.client_software_name) && is_label(&self.client_software_version)) {
             return ApiVersionsResponse { error_code: code::INVALID_REQUEST, ..Default::default() };
         }
         // Like Kafka we offer Produce from 0 and serve it from 3: older librdkafka compresses only if it sees 0.
@@ -41,6 +49,15 @@ impl Handler for ApiVersionsRequest {
             ..Default::default()
         }
     }
+}
+
+pub fn answer(frame: &Bytes) -> Result<Reply, DecodeError> {
+    let header = RequestHeader::peek(frame)?;
+    if let Some(reply) = if_too_new(header) {
+        return Ok(reply);
+    }
+    let response = wire::decode_request::<ApiVersionsRequest>(frame)?.offer_all(header.api_version);
+    Ok(Reply::new::<ApiVersionsRequest>(header, &response, Vec::new()))
 }
 
 /// A client that is newer than we are is answered in the layout of version 0, and tries again on the same connection.

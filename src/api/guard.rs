@@ -82,7 +82,7 @@ impl Api {
 
     fn recall(&self, caller: &Caller, asked: Asked<'_>) -> bool {
         self.broker.catch_up();
-        let stamp = (self.broker.changes(), self.broker.authorizer.version());
+        let stamp = (self.broker.changes(), self.broker.security.authorizer.version());
         let decide = || self.decide(&caller.question(asked));
         let is_allowed = caller.verdicts.borrow_mut().apply(stamp, asked, &self.guard.memory, decide);
         if !is_allowed {
@@ -93,7 +93,7 @@ impl Api {
 
     fn decide(&self, question: &Question<'_>) -> Verdict {
         let broker = &self.broker;
-        broker.authorizer.decide(broker.applied_image().acls(), question, broker.host.wall_time())
+        broker.security.authorizer.decide(broker.applied_image().acls(), question, broker.host.wall_time())
     }
 }
 
@@ -136,7 +136,7 @@ impl Call {
 
     pub(super) fn has_right_on_some(&self, operation: Operation, kind: ResourceKind) -> bool {
         let (broker, question) = (&self.api.broker, self.caller.question(Asked(operation, kind, "")));
-        broker.authorizer.allows_on_some(broker.applied_image().acls(), &question)
+        broker.security.authorizer.allows_on_some(broker.applied_image().acls(), &question)
     }
 
     /// A reply's "authorized operations": a bit for the number of each (KIP-430).

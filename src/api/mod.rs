@@ -29,6 +29,8 @@ mod produce;
 mod quorum;
 mod reassignments;
 mod routing;
+mod sasl;
+mod scram_credentials;
 mod transaction;
 mod unregister_broker;
 mod verdicts;
@@ -172,6 +174,10 @@ served! {
     wire::create_acls::CreateAclsRequest,
     wire::delete_acls::DeleteAclsRequest,
     wire::describe_acls::DescribeAclsRequest,
+    wire::sasl::SaslHandshakeRequest,
+    wire::sasl::SaslAuthenticateRequest,
+    wire::scram_credentials::AlterUserScramCredentialsRequest,
+    wire::scram_credentials::DescribeUserScramCredentialsRequest,
     wire::create_topics::CreateTopicsRequest,
     wire::init_producer_id::InitProducerIdRequest,
     wire::alter_client_quotas::AlterClientQuotasRequest,
@@ -239,6 +245,11 @@ impl Api {
     /// Whether the frame is for [`Producing`], and not for [`Self::serve`].
     pub fn is_produce(frame: &[u8]) -> bool {
         frame.starts_with(&wire::produce::ProduceRequest::KEY.to_be_bytes())
+    }
+
+    /// Answers ApiVersions for somebody who is no [`Caller`] yet.
+    pub fn offer_versions(frame: &Bytes) -> Result<Writer, DecodeError> {
+        api_versions::answer(frame).map(|reply| reply.frame)
     }
 
     pub fn serve(self: &Rc<Self>, caller: &Rc<Caller>, frame: &Bytes) -> Result<LocalFuture<'static, Reply>, Hangup> {

@@ -41,7 +41,6 @@ pub struct Broker {
     pub controller: cluster::Client,
     /// Notified after each image that is applied, and when a replica arrives from another core.
     pub new_image: Event,
-    pub authorizer: crate::security::Authorizer,
     changes: Cell<u64>,
     siblings: Arc<Siblings>,
     /// Held while logs are closed for another core, or opened.

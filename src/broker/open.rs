@@ -87,7 +87,6 @@ impl Recovered {
             id,
             incarnation,
             changes: Cell::new(0),
-            authorizer: crate::security::Authorizer::new(&config),
             siblings,
             moving: Mutex::default(),
             config,

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use super::Client;
 use crate::controller::{
-    AddPartitions, AllocateProducerIds, AlterQuotas, AlterSettings, Alteration, ChangeIsr, CreateAcls, CreateTopics,
-    CreatedTopic, DeleteAcls, DeleteTopics, DeletedTopic, ElectLeaders, Election, Fault, Growth, IsrChange, LogEnd,
-    Member, NewTopic, Numbered, Order, Outcomes, QuotaChange, Reassign, Reassignment, Refusal, Registration,
-    RenewEpoch, ReportLogs, StepAside, TopicKey, Unregister,
+    AddPartitions, AllocateProducerIds, AlterQuotas, AlterScramUsers, AlterSettings, Alteration, ChangeIsr, CreateAcls,
+    CreateTopics, CreatedTopic, DeleteAcls, DeleteTopics, DeletedTopic, ElectLeaders, Election, Fault, Growth,
+    IsrChange, LogEnd, Member, NewTopic, Numbered, Order, Outcomes, QuotaChange, Reassign, Reassignment, Refusal,
+    Registration, RenewEpoch, ReportLogs, ScramRefusal, SeedScramUsers, StepAside, TopicKey, Unregister,
 };
 use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId};
 use crate::security::acl::{Acl, AclFilter};
+use crate::security::sasl::{Account, Credential, Key};
 
 impl Client {
     async fn call<C: Numbered>(&self, command: C) -> Result<C::Reply, Refusal> {
@@ -102,6 +103,19 @@ impl Client {
 
     pub async fn alter_quotas(&self, changes: Vec<QuotaChange>, validate_only: bool) -> Result<Outcomes<()>, Refusal> {
         self.call_or_try(AlterQuotas { changes }, validate_only).await
+    }
+
+    /// An outcome for each deletion, and then for each upsertion.
+    pub async fn alter_scram_users(
+        &self,
+        deletions: Vec<Account>,
+        upsertions: Vec<(Account, Credential)>,
+    ) -> Result<Vec<Result<(), ScramRefusal>>, Refusal> {
+        self.call(AlterScramUsers { deletions, upsertions, decoy_key: Key::random() }).await
+    }
+
+    pub async fn seed_scram_users(&self, initial: Vec<(Account, Credential)>) -> Result<(), Refusal> {
+        self.call(SeedScramUsers { initial, decoy_key: Key::random() }).await
     }
 
     pub async fn elect_leaders(

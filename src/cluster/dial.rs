@@ -2,14 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::rc::Rc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use super::Seat;
 use super::link::{Framed, Link};
 use super::protocol::{Directions, Hello, Mismatch};
-use crate::host::{Instant, SocketOptions};
+use crate::host::{Instant, Socket, SocketOptions};
 use crate::quorum::Address;
 use crate::wire::{self, Writer};
 
@@ -114,6 +114,9 @@ impl Seat {
                     if let Some(dead) = last_peer.take_if(|_| error.kind() == io::ErrorKind::ConnectionRefused) {
                         self.with_member(|member, now| member.on_not_leading(now, dead, u64::MAX));
                     }
+                    if error.kind() == io::ErrorKind::PermissionDenied {
+                        pause = PAUSE_MAX;
+                    }
                     Found::Error(error.to_string())
                 }
             };
@@ -136,8 +139,22 @@ impl Seat {
         self.host.until(end, self.changed.until(|| self.targets.pokes.get() != pokes)).await;
     }
 
+    /// No error of it is that of a refused dial: whoever fails a handshake is alive.
+    async fn introduce(&self, address: &Address, socket: Box<dyn Socket>) -> io::Result<Box<dyn Socket>> {
+        let Some(listener) = &self.config.cluster.controller_listener_name else { return Ok(socket) };
+        self.security.introduce(&self.host, &self.config, listener, socket, &address.host).await.map_err(|error| {
+            if error.is_departure() { io::Error::other(error) } else { self.turned_away(address, &error) }
+        })
+    }
+
+    fn turned_away(&self, address: &Address, cause: &dyn fmt::Display) -> io::Error {
+        self.complain(format_args!("cannot reach the controller at {address}: {cause}"));
+        io::Error::new(io::ErrorKind::PermissionDenied, cause.to_string())
+    }
+
     async fn greet(&self, address: &Address) -> io::Result<Result<(Rc<Link>, Framed), Mismatch>> {
-        let mut framed = Framed::new(self, self.host.connect(&address.host, address.port, SOCKET_OPTIONS).await?);
+        let socket = self.host.connect(&address.host, address.port, SOCKET_OPTIONS).await?;
+        let mut framed = Framed::new(self, self.introduce(address, socket).await?);
         let (me, serial) = (self.identity(), self.targets.dials.replace(self.targets.dials.get() + 1));
         let mut hello = Writer::default();
         wire::encode_request(&mut hello, 0, 0, "", &Hello { identity: me, serial });
@@ -147,6 +164,9 @@ impl Seat {
             _ => error,
         })?;
         let (_, peer) = wire::decode_response::<Hello>(&reply, 0).map_err(io::Error::other)?;
+        if peer.is_forbidden {
+            return Err(self.turned_away(address, &"it does not allow this node's user ClusterAction; see super.users"));
+        }
         let link = |version| Link::new(peer, version, Some(address.clone()), me.raft_id, serial);
         Ok(me.agree_with(&peer).map(|version| (link(version), framed)))
     }

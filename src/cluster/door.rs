@@ -1,8 +1,9 @@
-//! The controller listener: it answers ApiVersions and the greeting, and turns anything else away.
+//! The controller listener: after its handshake it answers ApiVersions and the greeting, and turns anything else away.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
+use std::net::IpAddr;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
@@ -10,9 +11,11 @@ use futures_lite::future;
 
 use super::Seat;
 use super::link::{Framed, Link};
-use super::protocol::{Hello, PRIVATE_APIS};
-use crate::host::{Listener, Signal, yield_now};
+use super::protocol::{Hello, Identity, PRIVATE_APIS};
+use crate::host::{Listener, Signal, Socket, yield_now};
+use crate::security::{Admitted, Entrance, Principal};
 use crate::wire::api_versions::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse};
+use crate::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::wire::{self, Request, RequestHeader, Writer};
 
 /// Connections that have not greeted. Past this the oldest is closed, so that idle ones keep nobody out.
@@ -31,15 +34,14 @@ impl Seat {
                 Ok((_, peer)) if self.config.connections.of_address(peer.ip()) == 0 => {
                     self.complain(format_args!("{peer} is turned away: see max.connections.per.ip.overrides"));
                 }
-                Ok((socket, _)) => {
+                Ok((socket, peer)) => {
                     let eviction = Rc::new(Signal::default());
                     visitors.retain(|visitor| visitor.strong_count() > 0);
                     visitors.push_back(Rc::downgrade(&eviction));
                     if visitors.len() > VISITORS_MAX {
                         visitors.pop_front().and_then(|oldest| oldest.upgrade()).inspect(|oldest| oldest.raise());
                     }
-                    let framed = Framed::new(self, socket);
-                    self.spawn(async move |seat| seat.host_visitor(framed, eviction).await);
+                    self.spawn(async move |seat| seat.host_visitor(socket, peer.ip().to_canonical(), eviction).await);
                 }
                 Err(error) => {
                     self.complain(format_args!("cannot accept a connection on the controller listener: {error}"));
@@ -50,23 +52,56 @@ impl Seat {
         }
     }
 
-    async fn host_visitor(self: &Rc<Self>, mut framed: Framed, eviction: Rc<Signal>) {
+    async fn host_visitor(self: &Rc<Self>, socket: Box<dyn Socket>, address: IpAddr, eviction: Rc<Signal>) {
         let evicted = async move {
             eviction.wait().await;
-            Ok(None)
+            None
         };
-        let greeted = self.host.until(self.host.now() + VISIT_MAX, future::or(evicted, self.hear(&mut framed))).await;
-        if let Some(Ok(Some(link))) = greeted {
+        let visit = async {
+            // The session is dropped, because a link between nodes does not expire.
+            let Admitted { socket, principal, member: _member, .. } = self.admit(socket, address).await?;
+            let mut framed = Framed::new(self, socket);
+            let link = self.host.until(self.host.now() + VISIT_MAX, self.hear(&mut framed, &principal, address)).await;
+            Some((link?.ok()??, framed))
+        };
+        if let Some((link, framed)) = future::or(evicted, visit).await {
             link.run(self, framed).await;
         }
     }
 
-    async fn hear(&self, framed: &mut Framed) -> io::Result<Option<Rc<Link>>> {
+    async fn admit(&self, socket: Box<dyn Socket>, address: IpAddr) -> Option<Admitted> {
+        let listener = &self.config.cluster.controller_listener.as_ref().expect("the door is that listener").name;
+        let has_sasl = self.config.sasl.served.contains_key(listener);
+        let entrance = Entrance {
+            host: &self.host,
+            config: &self.config,
+            security: &self.security,
+            listener,
+            users: &|| self.image().scram_users().clone(),
+            offer_versions: &|frame| Ok(offer_versions(RequestHeader::peek(frame)?, has_sasl)),
+        };
+        let admitted = entrance.admit(socket).await;
+        if let Some(error) = admitted.as_ref().err().filter(|error| !error.is_departure()) {
+            self.complain(format_args!("a connection from {address} to the controller listener is closed: {error}"));
+        }
+        admitted.ok()
+    }
+
+    async fn hear(&self, framed: &mut Framed, principal: &Principal, address: IpAddr) -> io::Result<Option<Rc<Link>>> {
         loop {
-            let (frame, mut reply) = (framed.receive().await?, Writer::default());
+            let frame = framed.receive().await?;
             let header = RequestHeader::peek(&frame).map_err(io::Error::other)?;
             match header.api_key {
-                ApiVersionsRequest::KEY => offer_versions(&mut reply, header),
+                ApiVersionsRequest::KEY => framed.send(offer_versions(header, false)).await?,
+                Hello::KEY if !self.security.allows_as_peer(&self.host, self.image().acls(), principal, address) => {
+                    self.complain(format_args!(
+                        "{principal} at {address} is kept out of the quorum: it lacks ClusterAction"
+                    ));
+                    let (forbidden, mut reply) =
+                        (Identity { is_forbidden: true, ..Identity::default() }, Writer::default());
+                    wire::encode_response::<Hello>(&mut reply, header, &forbidden);
+                    return framed.send(reply).await.map(|()| None);
+                }
                 Hello::KEY => {
                     return self.welcome(framed, header, wire::decode_request(&frame).map_err(io::Error::other)?).await;
                 }
@@ -77,7 +112,6 @@ impl Seat {
                     return Ok(None);
                 }
             }
-            framed.send(reply).await?;
             yield_now().await;
         }
     }
@@ -96,8 +130,13 @@ impl Seat {
 }
 
 /// A client that is newer than we are is answered in the layout of version 0.
-fn offer_versions(reply: &mut Writer, header: RequestHeader) {
-    let served = [&(ApiVersionsRequest::KEY, ApiVersionsRequest::VERSIONS)].into_iter().chain(PRIVATE_APIS);
+fn offer_versions(header: RequestHeader, with_sasl: bool) -> Writer {
+    let public = [
+        (ApiVersionsRequest::KEY, ApiVersionsRequest::VERSIONS),
+        (SaslHandshakeRequest::KEY, SaslHandshakeRequest::VERSIONS),
+        (SaslAuthenticateRequest::KEY, SaslAuthenticateRequest::VERSIONS),
+    ];
+    let served = public[..if with_sasl { 3 } else { 1 }].iter().chain(PRIVATE_APIS);
     let offer = |(api_key, versions): &(i16, std::ops::RangeInclusive<i16>)| ApiVersion {
         api_key: *api_key,
         min_version: *versions.start(),
@@ -106,5 +145,7 @@ fn offer_versions(reply: &mut Writer, header: RequestHeader) {
     let is_known = ApiVersionsRequest::VERSIONS.contains(&header.api_version);
     let (api_version, error_code) = if is_known { (header.api_version, 0) } else { (0, UNSUPPORTED_VERSION) };
     let response = ApiVersionsResponse { error_code, api_keys: served.map(offer).collect(), ..Default::default() };
-    wire::encode_response::<ApiVersionsRequest>(reply, RequestHeader { api_version, ..header }, &response);
+    let mut reply = Writer::default();
+    wire::encode_response::<ApiVersionsRequest>(&mut reply, RequestHeader { api_version, ..header }, &response);
+    reply
 }

@@ -60,6 +60,8 @@ message! {
         process: u64,
         version_min: i16,
         version_max: i16,
+        /// The answer to a principal without ClusterAction, in which all else is blank.
+        is_forbidden: bool [..] tag 0,
     }
 
     pub struct RaftMessage {

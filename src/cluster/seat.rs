@@ -18,7 +18,7 @@ use super::{Client, Failure, OpenError, client};
 use crate::config::Config;
 use crate::controller::METADATA_TOPIC;
 use crate::host::mailbox::Publisher;
-use crate::host::{Event, Host, Instant, Listener, Signal};
+use crate::host::{Complaints, Event, Host, Instant, Listener, Signal};
 use crate::metadata::{self, Image, PEER_VERSIONS};
 use crate::model::Uuid;
 use crate::quorum::{self, Address, Committed, Folder, Log, Member, Peer, Position, Timing};
@@ -57,7 +57,7 @@ pub struct Seat {
     pub(super) is_writer_running: Cell<bool>,
     failure: RefCell<Option<Failure>>,
     is_stopped: Cell<bool>,
-    next_complaint: Cell<Instant>,
+    complaints: Complaints,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -109,7 +109,7 @@ impl Seat {
             is_writer_running: Cell::new(false),
             failure: RefCell::default(),
             is_stopped: Cell::new(false),
-            next_complaint: Cell::default(),
+            complaints: Complaints::every(COMPLAINT_PAUSE),
         });
         if seat.config.cluster.is_alone && seat.member.borrow().is_blank() {
             seat.found(host.random_uuid(), vec![seat.me.clone()]);
@@ -185,7 +185,7 @@ impl Seat {
     pub(super) fn identity(&self) -> Identity {
         let (Peer { node, raft_id, .. }, (version_min, version_max)) = (&self.me, PEER_VERSIONS.into_inner());
         let (cluster, process) = (self.cluster_id(), self.process);
-        Identity { cluster, node: *node, raft_id: *raft_id, process, version_min, version_max }
+        Identity { cluster, node: *node, raft_id: *raft_id, process, version_min, version_max, is_forbidden: false }
     }
 
     /// The term of the leader, if there is one, and whether it is this node.
@@ -303,10 +303,7 @@ impl Seat {
 
     /// Logs what another node or a stranger has caused, at a bounded rate.
     pub(super) fn complain(&self, complaint: fmt::Arguments<'_>) {
-        if self.host.now() >= self.next_complaint.get() {
-            self.next_complaint.set(self.host.now() + COMPLAINT_PAUSE);
-            tracing::warn!("{complaint}");
-        }
+        self.complaints.log(&self.host, complaint);
     }
 }
 

@@ -40,9 +40,11 @@ const SECURITY: [&str; 12] = [
     "alter.config.policy.",
 ];
 
+/// Beginnings of the keys that only Kerberos and OAuth read. To enable either stops the start, so these are harmless.
+const OF_OTHER_MECHANISMS: [&str; 3] = ["sasl.kerberos.", "sasl.oauthbearer.", "sasl.login.refresh."];
+
 /// Values that ask for what ringmill does anyway.
 const AS_IT_IS: &[(&str, &str)] = &[
-    ("connections.max.reauth.ms", "0"),
     ("log.cleaner.enable", "true"),
     ("remote.log.storage.system.enable", "false"),
     ("transaction.partition.verification.enable", "true"),
@@ -96,7 +98,8 @@ fn without_listener(key: &str) -> &str {
 
 /// A mechanism's name may come first, as in `plain.sasl.jaas.config`.
 fn is_security(key: &str) -> bool {
-    SECURITY.iter().any(|start| key.starts_with(start)) || key.contains(".sasl.") || key.contains(".ssl.")
+    let begins = |starts: &[&str]| starts.iter().any(|start| key.starts_with(start));
+    !begins(&OF_OTHER_MECHANISMS) && (begins(&SECURITY) || key.contains(".sasl.") || key.contains(".ssl."))
 }
 
 /// Ignoring a misspelt `listeners=SSL://...` would open the default plaintext listener in its place.

@@ -5,12 +5,14 @@ mod cluster;
 mod describe;
 mod group;
 mod ignored;
+mod jaas;
 mod layers;
 mod listed;
 mod listeners;
 mod properties;
 mod quota;
 mod report;
+mod sasl;
 mod secret;
 mod settings;
 #[cfg(test)]
@@ -35,6 +37,7 @@ use self::listeners::Listeners;
 pub use self::listeners::{ListenerConfig, SecurityProtocol};
 pub use self::quota::{ConnectionLimits, QuotaConfig};
 pub use self::report::{ConfigError, Notice};
+pub use self::sasl::{InitialUser, Login, Mechanism, SASL_FRAME_BYTES_MAX, SCRAM_ITERATIONS, SaslConfig, SaslListener};
 pub use self::secret::Secret;
 pub use self::settings::items;
 use self::settings::{INT_MAX, Settings, boolean, number};
@@ -63,6 +66,7 @@ pub struct Config {
     pub protocols: BTreeMap<String, SecurityProtocol>,
     /// Of those among them that have TLS.
     pub tls: BTreeMap<String, TlsConfig>,
+    pub sasl: SaslConfig,
     pub port_step: u16,
     pub log_dirs: Vec<PathBuf>,
     pub metadata_log_dir: PathBuf,
@@ -141,14 +145,16 @@ impl Config {
         let log_dirs = settings.take("log.dirs")?.unwrap_or(log_dir).parse(parse_folders)?;
         let metadata_log_dir = settings.parsed("metadata.log.dir", parse_folder)?;
         let positive = || 1..=INT_MAX;
+        let cluster = ClusterConfig::take(settings, node_id, roles, &listeners)?;
         Ok(Self {
             node_id,
             rack: settings.take("broker.rack")?.map(|rack| rack.value),
-            cluster: ClusterConfig::take(settings, node_id, roles, &listeners)?,
             cores: settings.number("cores", 1..=CORES_MAX)?,
             cpu_list: settings.parsed("cpu.list", parse_cpus)?,
             protocols: listeners.in_use().map(|(name, protocol)| (name.into(), protocol)).collect(),
             tls: TlsConfig::take(settings, &listeners)?,
+            sasl: SaslConfig::take(settings, &listeners, cluster.is_alone)?,
+            cluster,
             listeners: listeners.clients,
             controller_listeners: listeners.controllers,
             port_step: settings.number("core.port.step", 1..=u16::MAX.into())?.unwrap_or(100),

@@ -42,11 +42,12 @@ impl fmt::Debug for Secret {
 
 /// Whether the value of a setting is hidden, whatever listener or mechanism its key begins with.
 pub fn is_secret(key: &str) -> bool {
-    const ENDINGS: [&str; 7] = [
+    const ENDINGS: &[&str] = &[
         "password",
         "passphrase",
         "secret",
         "sasl.jaas.config",
+        "sasl.scram.initial.users",
         "ssl.keystore.key",
         "ssl.keystore.certificate.chain",
         "ssl.truststore.certificates",

@@ -9,6 +9,7 @@ use super::leadership::{ChangeIsr, ElectLeaders, RenewEpoch, ReportLogs, StepAsi
 use super::membership::{Heartbeat, Registration, Unregister};
 use super::quotas::AlterQuotas;
 use super::reassignment::Reassign;
+use super::scram::{AlterScramUsers, SeedScramUsers};
 use super::settings::AlterSettings;
 use super::{Controller, Draft, Refusal};
 use crate::host::Instant;
@@ -110,6 +111,8 @@ commands! {
     14 CreateAcls Helpful,
     15 DeleteAcls Vital,
     16 AlterQuotas Helpful,
+    20 AlterScramUsers Helpful,
+    21 SeedScramUsers Vital,
 }
 
 impl Order {

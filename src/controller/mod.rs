@@ -14,6 +14,7 @@ mod reassignment;
 mod refusal;
 mod respread;
 mod revision;
+mod scram;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -34,6 +35,7 @@ pub use self::membership::{Heartbeat, Registration, Unregister};
 pub use self::quotas::{AlterQuotas, QuotaChange, QuotaEdit};
 pub use self::reassignment::{Reassign, Reassignment};
 pub use self::refusal::Refusal;
+pub use self::scram::{AlterScramUsers, ScramRefusal, SeedScramUsers};
 pub use self::settings::{AlterSettings, Alteration, Edit, Subject};
 use crate::config::Config;
 use crate::host::Instant;

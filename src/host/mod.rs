@@ -5,6 +5,7 @@
 
 mod budget;
 mod buffer;
+mod complaints;
 mod disk;
 pub mod mailbox;
 mod net;
@@ -19,6 +20,7 @@ use std::task::{Poll, Waker};
 
 pub use self::budget::{Budget, Charge};
 pub use self::buffer::{BLOCK, Buffer, Held, Memory, Slice};
+pub use self::complaints::Complaints;
 pub use self::disk::{Disk, Entry, File, Open, at_path};
 pub use self::net::{Listener, Socket, SocketOptions};
 pub use self::sync::{Event, Guard, Mutex, Signal};

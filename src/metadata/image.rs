@@ -11,6 +11,7 @@ use crate::config::{Config, Layers, Overrides, TopicConfig};
 use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
 use crate::security::acl::Acls;
 use crate::security::quota::Quotas;
+use crate::security::sasl::ScramUsers;
 
 /// Changes only by [`Image::replay`]. A clone takes constant time and shares everything that neither side changes, so
 /// a topic that is the same in two images has the same `Arc` in both.
@@ -22,6 +23,7 @@ pub struct Image {
     topics: Tree<TopicName, Arc<Topic>>,
     next_producer_id: ProducerId,
     deletions: Deletions,
+    scram_users: ScramUsers,
     /// For each node, and under `None` for the whole cluster. None is empty.
     live_settings: Tree<Option<NodeId>, Overrides>,
     acls: Acls,
@@ -118,6 +120,10 @@ impl Image {
         &self.acls
     }
 
+    pub fn scram_users(&self) -> &ScramUsers {
+        &self.scram_users
+    }
+
     pub fn next_producer_id(&self) -> ProducerId {
         self.next_producer_id
     }
@@ -185,6 +191,7 @@ impl Image {
             }
             Record::AclAdded(acl) => self.acls.insert(&acl),
             Record::AclRemoved(acl) => self.acls.remove(&acl),
+            Record::Scram(change) => self.scram_users.replay(change),
             Record::TopicDeleted(id) => self.delete_topic(id),
             Record::PastDeletions(past) => self.deletions = past.into(),
             Record::PartitionsAdded(id, added) => {
@@ -207,6 +214,7 @@ impl Image {
         [Record::Cluster(self.cluster_id), Record::NextProducerId(self.next_producer_id), deletions]
             .into_iter()
             .chain([Record::LastIncarnation(self.last_incarnation)])
+            .chain(self.scram_users.snapshot().map(Record::Scram))
             .chain(nodes)
             .chain(settings)
             .chain(self.acls.all().into_iter().map(Record::AclAdded))

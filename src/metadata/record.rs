@@ -9,6 +9,7 @@ use crate::config::Overrides;
 use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
 use crate::security::acl::Acl;
 use crate::security::quota::{Entity, Quota};
+use crate::security::sasl::ScramChange;
 use crate::wire::stored::{self, Stored, StoredError};
 use crate::wire::{DecodeError, Wire, from_bytes, message, to_bytes};
 
@@ -36,6 +37,7 @@ pub enum Record {
     TopicSettings(TopicId, Overrides),
     /// Replaces the live settings of a node or, with `None`, those of the whole cluster.
     NodeSettings(Option<NodeId>, Overrides),
+    Scram(ScramChange),
     /// Changes a node's standing, and nothing else.
     Standing(NodeId, Standing),
     NodeRemoved(NodeId),
@@ -77,6 +79,7 @@ const SWEPT: i16 = 14;
 const ACL_ADDED: i16 = 15;
 const ACL_REMOVED: i16 = 16;
 const QUOTA: i16 = 17;
+const SCRAM: i16 = 20;
 
 /// The version in which every kind is written so far.
 const VERSION: i16 = 0;
@@ -184,6 +187,7 @@ impl From<Record> for Envelope {
                 NODE_SETTINGS,
                 &StoredNodeSettings { id: node.unwrap_or(EVERY_NODE), settings: each_into(live) },
             ),
+            Record::Scram(change) => Self::new(SCRAM, &change),
             Record::Standing(id, standing) => Self::new(STANDING, &(id, standing)),
             Record::NodeRemoved(id) => Self::new(NODE_REMOVED, &id),
             Record::LastIncarnation(last) => Self::new(LAST_INCARNATION, &last),
@@ -223,6 +227,7 @@ impl TryFrom<Envelope> for Record {
                 let StoredNodeSettings { id, settings } = envelope.read()?;
                 Self::NodeSettings((id != EVERY_NODE).then_some(id), each_into(settings))
             }
+            (SCRAM, VERSION) => Self::Scram(envelope.read()?),
             (STANDING, VERSION) => envelope.read().map(|(id, standing)| Self::Standing(id, standing))?,
             (NODE_REMOVED, VERSION) => Self::NodeRemoved(envelope.read()?),
             (LAST_INCARNATION, VERSION) => Self::LastIncarnation(envelope.read()?),

@@ -69,8 +69,15 @@ impl Life<'_> {
     /// A controller waits for ever, because the others may need it to come to a majority.
     async fn join(&mut self) -> Result<(), End> {
         let (host, seat, cluster) = (self.host, self.seat, &self.config.cluster);
+        let (client, initial) = (self.client.clone(), &self.security.sasl.initial);
         let caught_up = async {
             while let Err(refusal) = seat.catch_up().await? {
+                registration::bear_with(host, seat, refusal).await?;
+            }
+            let unseeded = initial.unseeded(seat.image().scram_users());
+            while !unseeded.is_empty()
+                && let Err(refusal) = client.seed_scram_users(unseeded.clone()).await
+            {
                 registration::bear_with(host, seat, refusal).await?;
             }
             Ok(())

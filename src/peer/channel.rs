@@ -1,6 +1,5 @@
 //! A peer connection's socket and buffers, and its pulse. A machine that loses power closes nothing.
 
-use std::cell::Cell;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -9,7 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::framing::{BadSize, Inbound, Intake, Outbound};
-use crate::host::{Budget, Host, Instant, Sleep, Socket};
+use crate::host::{Budget, Host, Sleep, Socket};
+use crate::security::HandshakeError;
 use crate::wire::DecodeError;
 
 /// Each end says something at least this often.
@@ -30,6 +30,8 @@ pub enum Break {
     Size(#[from] BadSize),
     #[error("a message is malformed: {0}")]
     Malformed(#[from] DecodeError),
+    #[error(transparent)]
+    Handshake(#[from] HandshakeError),
     #[error("{0}")]
     Refused(String),
 }
@@ -37,20 +39,9 @@ pub enum Break {
 impl Break {
     /// The others are what any stop or failure of a node looks like, which the controller reports.
     pub fn is_worth_a_complaint(&self) -> bool {
-        !matches!(self, Self::Closed | Self::Io(_))
-    }
-}
-
-/// Logs what may happen to many partitions or again and again, at most once a second.
-#[derive(Default)]
-pub struct Complaints(Cell<Instant>);
-
-impl Complaints {
-    pub fn log(&self, host: &Host, complaint: std::fmt::Arguments<'_>) {
-        let now = host.now();
-        if now >= self.0.get() {
-            self.0.set(now + BEAT);
-            tracing::warn!("{complaint}");
+        match self {
+            Self::Handshake(error) => !error.is_departure(),
+            _ => !matches!(self, Self::Closed | Self::Io(_)),
         }
     }
 }

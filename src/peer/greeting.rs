@@ -3,6 +3,8 @@
 use std::future::poll_fn;
 use std::io;
 use std::marker::PhantomData;
+use std::net::IpAddr;
+use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -12,10 +14,20 @@ use super::channel::{Break, Channel};
 use crate::broker::Broker;
 use crate::host::{Socket, SocketOptions};
 use crate::model::BrokerId;
+use crate::security::Principal;
 use crate::wire::replicate::{Conversation, Greeting, Opener, Welcome};
 use crate::wire::{self, RequestHeader, Writer};
 
 const PATIENCE: Duration = Duration::from_secs(2);
+/// TLS and SASL take up to six round trips.
+const INTRODUCTION_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What is known of a connection before its greeting.
+pub struct Origin {
+    pub listener: Rc<str>,
+    pub principal: Principal,
+    pub address: IpAddr,
+}
 
 pub fn opens<C: Conversation>(frame: &[u8]) -> bool {
     frame.starts_with(&C::GREETING_KEY.to_be_bytes())
@@ -32,8 +44,11 @@ pub async fn dial<C: Conversation>(
     let (address, port) = image.address(to, listener).ok_or_else(unlisted)?;
     let connect =
         broker.host.connect(address, port, SocketOptions { send_buffer: None, receive_buffer: None, backlog: 0 });
-    let socket = broker.host.until(broker.host.now() + PATIENCE, connect).await;
-    let mut channel = channel(socket.unwrap_or(Err(io::ErrorKind::TimedOut.into()))?);
+    let (host, late) = (&broker.host, || io::Error::from(io::ErrorKind::TimedOut));
+    let socket = host.until(host.now() + PATIENCE, connect).await.ok_or_else(late)??;
+    let introduction = broker.security.introduce(host, &broker.config, listener, socket, address);
+    let mut channel =
+        channel(host.until(host.now() + INTRODUCTION_PATIENCE, introduction).await.ok_or(Break::Silent)??);
 
     let (min_version, max_version) = C::VERSIONS.into_inner();
     let (cluster, from, incarnation) = (image.cluster_id(), broker.id, broker.incarnation);
@@ -54,12 +69,12 @@ pub async fn dial<C: Conversation>(
 pub async fn answer<C: Conversation>(
     broker: &Broker,
     channel: &mut Channel,
-    listener: &str,
+    origin: &Origin,
     frame: &Bytes,
 ) -> Option<(BrokerId, i16)> {
     let header = RequestHeader::peek(frame).ok()?;
     let greeting = wire::decode_request::<Opener<C>>(frame).ok()?.0;
-    let version = check::<C>(broker, listener, &greeting);
+    let version = check::<C>(broker, origin, &greeting);
     let welcome = match &version {
         Ok(version) => Welcome { refusal: None, incarnation: broker.incarnation, version: *version },
         Err(refusal) => Welcome { refusal: Some(refusal.clone()), ..Default::default() },
@@ -75,11 +90,13 @@ pub async fn answer<C: Conversation>(
     Some((greeting.from, version.ok()?))
 }
 
-fn check<C: Conversation>(broker: &Broker, listener: &str, greeting: &Greeting) -> Result<i16, String> {
+fn check<C: Conversation>(broker: &Broker, origin: &Origin, greeting: &Greeting) -> Result<i16, String> {
     let (image, expected) = (broker.image(), &broker.config.cluster.inter_broker_listener);
     let version = greeting.max_version.min(*C::VERSIONS.end());
     let sender = greeting.from.split().and_then(|(node, shard)| image.node(node).filter(|it| shard.0 < it.cores));
-    if listener != expected {
+    if !broker.security.allows_as_peer(&broker.host, image.acls(), &origin.principal, origin.address) {
+        Err(format!("{} lacks ClusterAction on the cluster; see super.users", origin.principal))
+    } else if *origin.listener != **expected {
         Err(format!("it takes {} on the listener {expected} only; see inter.broker.listener.name", C::NAME))
     } else if greeting.cluster != image.cluster_id() {
         Err(format!("it belongs to another cluster than {}", greeting.cluster))

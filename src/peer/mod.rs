@@ -16,11 +16,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub use self::channel::{Break, Channel, Complaints};
+pub use self::channel::{BEAT, Break, Channel};
+use self::greeting::Origin;
 use self::link::Link;
 use crate::broker::{Broker, Limits};
 use crate::framing::Intake;
-use crate::host::{Budget, Event, Signal, Socket};
+use crate::host::{Budget, Complaints, Event, Signal, Socket};
 use crate::model::{BrokerId, Map};
 use crate::wire::replicate::Push;
 
@@ -64,7 +65,7 @@ impl Peers {
             streams: RefCell::default(),
             has_stopped: Cell::new(false),
             stopped: Event::default(),
-            complaints: Complaints::default(),
+            complaints: Complaints::every(BEAT),
         })
     }
 
@@ -95,10 +96,10 @@ impl Peers {
         greeting::opens::<Push>(frame)
     }
 
-    /// Takes over a connection that came in by `listener` and has sent this greeting.
-    pub async fn follow(self: Rc<Self>, socket: Box<dyn Socket>, listener: Rc<str>, greeting: Bytes) {
+    /// Takes over a connection that has sent this greeting.
+    pub async fn follow(self: Rc<Self>, socket: Box<dyn Socket>, origin: Origin, greeting: Bytes) {
         let mut channel = self.channel(&self.pushes, socket);
-        let welcomed = greeting::answer::<Push>(&self.broker, &mut channel, &listener, &greeting).await;
+        let welcomed = greeting::answer::<Push>(&self.broker, &mut channel, &origin, &greeting).await;
         let Some((leader, version)) = welcomed.filter(|_| !self.has_stopped.get()) else { return };
         let end = Rc::new(Signal::default());
         if let Some(earlier) = self.streams.borrow_mut().insert(leader, end.clone()) {

@@ -10,6 +10,7 @@ use futures_util::{FutureExt, StreamExt};
 
 use super::{ERRAND_BYTES, MESSAGE_BYTES, Relay};
 use crate::host::{LocalFuture, Signal, Socket};
+use crate::peer::greeting::Origin;
 use crate::peer::{Break, Channel, greeting};
 use crate::wire::errand::{Errands, Outcome, Outcomes};
 use crate::wire::{self, Request, RequestHeader, Writer};
@@ -24,10 +25,10 @@ impl Relay {
         greeting::opens::<Errands>(frame)
     }
 
-    /// Takes over a connection that came in by `listener` and has sent this greeting.
-    pub async fn attend(self: Rc<Self>, socket: Box<dyn Socket>, listener: Rc<str>, greeting: Bytes) {
+    /// Takes over a connection that has sent this greeting.
+    pub async fn attend(self: Rc<Self>, socket: Box<dyn Socket>, origin: Origin, greeting: Bytes) {
         let mut channel = self.channel(socket);
-        let welcomed = greeting::answer::<Errands>(&self.broker, &mut channel, &listener, &greeting).await;
+        let welcomed = greeting::answer::<Errands>(&self.broker, &mut channel, &origin, &greeting).await;
         let Some((caller, version)) = welcomed.filter(|_| self.is_running()) else { return };
         // What is still on its way by the caller's last connection must not come after what it sends now.
         let end = Rc::new(Signal::default());

@@ -13,7 +13,7 @@ use super::tickets::{Ticket, Tickets};
 use super::{MESSAGE_BYTES, Relay, bulk_of};
 use crate::host::Signal;
 use crate::model::BrokerId;
-use crate::peer::{Break, Channel, greeting};
+use crate::peer::{BEAT, Break, Channel, greeting};
 use crate::wire::errand::{Errand, Errands, Outcome};
 use crate::wire::{self, Writer};
 
@@ -73,7 +73,9 @@ impl Courier {
             }
             self.unsent.take();
             self.tickets.void_all();
-            relay.broker.host.sleep(REDIAL_PAUSE).await;
+            // A refusal does not pass by itself, and each try costs both ends a handshake.
+            let is_refused = matches!(&ended, Break::Handshake(error) if !error.is_departure());
+            relay.broker.host.sleep(if is_refused { BEAT } else { REDIAL_PAUSE }).await;
         }
     }
 

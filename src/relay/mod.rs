@@ -21,10 +21,10 @@ pub use self::post::Post;
 use self::tickets::Tickets;
 use crate::broker::{Broker, Limits};
 use crate::framing::Intake;
-use crate::host::{Budget, Charge, LocalFuture, Signal, Socket};
+use crate::host::{Budget, Charge, Complaints, LocalFuture, Signal, Socket};
 use crate::metadata::Topic;
 use crate::model::{BrokerId, Map, PartitionId, ProducerId};
-use crate::peer::{Channel, Complaints};
+use crate::peer::{BEAT, Channel};
 use crate::record::Marker;
 pub use crate::wire::errand::{EnlistRefusal, Enlistment, Inquiry, MarkerOutcome, Marking};
 use crate::wire::errand::{Errand, Outcome};
@@ -86,7 +86,7 @@ impl Relay {
             enlistments: Budget::new(share),
             intake: Intake::new(share, FRAME_BYTES_MAX),
             unsent: Budget::new(share),
-            complaints: Complaints::default(),
+            complaints: Complaints::every(BEAT),
         })
     }
 

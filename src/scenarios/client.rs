@@ -1,15 +1,19 @@
 //! A bare client, which sends exactly what a story tells it to.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::rc::Rc;
 
 use bytes::Bytes;
 
 use super::code;
 use super::server::ADDRESS;
+use crate::config::Config;
 use crate::host::{Host, Socket, SocketOptions};
 use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
 use crate::record::{self, BatchBuilder};
+use crate::security::Security;
 use crate::sim::World;
 use crate::wire::create_topics::{CreatableTopic, CreatableTopicConfig, CreatableTopicResult, CreateTopicsRequest};
 use crate::wire::fetch::{FetchPartition, FetchRequest, FetchTopic, PartitionData, Records};
@@ -84,6 +88,26 @@ pub fn frame_of<R: Request>(version: i16, request: &R) -> Vec<u8> {
     writer.finish().0
 }
 
+thread_local! {
+    static PASSPORT: RefCell<Option<Rc<(Config, Security, &'static str)>>> = RefCell::default();
+}
+
+/// While a story holds one, each link that it dials goes through a listener's handshake as a node would.
+pub struct Passport;
+
+impl Passport {
+    pub fn hold(config: Config, security: Security, listener: &'static str) -> Self {
+        PASSPORT.set(Some(Rc::new((config, security, listener))));
+        Self
+    }
+}
+
+impl Drop for Passport {
+    fn drop(&mut self) {
+        PASSPORT.take();
+    }
+}
+
 pub struct Link(Box<dyn Socket>);
 
 impl Link {
@@ -92,7 +116,18 @@ impl Link {
     }
 
     pub async fn dial(host: &Host, machine: &str, port: u16) -> io::Result<Self> {
+        let link = Self::dial_without_passport(host, machine, port).await?;
+        let Some(passport) = PASSPORT.with_borrow(Clone::clone) else { return Ok(link) };
+        let (config, security, listener) = &*passport;
+        Box::pin(security.introduce(host, config, listener, link.0, machine)).await.map(Self).map_err(io::Error::other)
+    }
+
+    pub async fn dial_without_passport(host: &Host, machine: &str, port: u16) -> io::Result<Self> {
         host.connect(machine, port, SocketOptions::default()).await.map(Self)
+    }
+
+    pub fn socket(&mut self) -> &mut dyn Socket {
+        &mut *self.0
     }
 
     pub async fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {

@@ -2,12 +2,16 @@
 
 pub mod acl;
 mod authorizer;
+mod handshake;
 mod node;
 mod question;
 pub mod quota;
 pub mod ranger;
+pub mod sasl;
 pub mod tls;
+mod turns;
 
 pub use self::authorizer::{Authorizer, Verdict};
+pub use self::handshake::{Admitted, Entrance, HANDSHAKE_PATIENCE, HandshakeError};
 pub use self::node::{Security, SecurityError};
 pub use self::question::{CLUSTER_NAME, Operation, Principal, Question, ResourceKind};

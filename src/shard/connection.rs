@@ -19,7 +19,11 @@ use crate::api::{Api, Caller, Hangup, Producing, Reply};
 use crate::framing::{BadSize, Inbound, Outbound};
 use crate::host::{Charge, LocalFuture, Sleep, Socket};
 use crate::peer::Peers;
+use crate::peer::greeting::Origin;
 use crate::relay::Relay;
+use crate::security::ranger::Member;
+use crate::security::sasl::{Rejection, Session, Step};
+use crate::security::{Admitted, HANDSHAKE_PATIENCE};
 use crate::wire::Writer;
 
 const PRODUCING_MAX: usize = 1024;
@@ -42,6 +46,8 @@ enum End {
     /// It is no client's, and has sent this greeting.
     #[error("it is a broker's")]
     Peer(Bytes),
+    #[error("{}", .0.cause)]
+    Rejected(Box<Rejection>),
     #[error(transparent)]
     Size(#[from] BadSize),
     #[error(transparent)]
@@ -63,6 +69,9 @@ pub struct Connection {
     shard: Rc<Shard>,
     socket: Box<dyn Socket>,
     caller: Rc<Caller>,
+    /// A SASL session that expires.
+    session: Option<Box<Session>>,
+    _member: Option<Member>,
     seat: Seat,
     inbound: Inbound,
     /// Empty while there is a request in `serving`.
@@ -74,12 +83,15 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(shard: Rc<Shard>, socket: Box<dyn Socket>, caller: Caller, seat: Seat) -> Self {
+    pub fn new(shard: Rc<Shard>, listener: Rc<str>, peer: SocketAddr, admitted: Admitted, seat: Seat) -> Self {
+        let Admitted { socket, principal, session, member } = admitted;
         let (inbound, outbound) = (shard.intake.inbound(), Outbound::new(&shard.api.replies));
         Self {
             shard,
             socket,
-            caller: Rc::new(caller),
+            caller: Rc::new(Caller::new(listener, peer.ip().to_canonical(), principal)),
+            session,
+            _member: member,
             seat,
             inbound,
             producing: VecDeque::new(),
@@ -95,13 +107,34 @@ impl Connection {
             End::Quiet => {}
             End::Peer(greeting) => {
                 let Self { shard, socket, caller, .. } = self;
+                let (listener, principal) = (caller.listener.clone(), caller.principal().clone());
+                let origin = Origin { listener, principal, address: caller.address };
                 if Relay::is_greeting(&greeting) {
-                    shard.host().spawn(shard.api.relay.clone().attend(socket, caller.listener.clone(), greeting));
+                    shard.host().spawn(shard.api.relay.clone().attend(socket, origin, greeting));
                 } else {
-                    shard.host().spawn(shard.peers.clone().follow(socket, caller.listener.clone(), greeting));
+                    shard.host().spawn(shard.peers.clone().follow(socket, origin, greeting));
                 }
             }
-            _ => self.shard.complain(format_args!("the connection from {peer} is closed: {end}")),
+            _ => {
+                self.shard.complain(format_args!("the connection from {peer} is closed: {end}"));
+                if let End::Rejected(rejection) = end {
+                    Box::pin(self.turn_out(rejection.farewell)).await;
+                }
+            }
+        }
+    }
+
+    /// Sends why a re-authentication has failed, as late as for a first one.
+    async fn turn_out(&mut self, farewell: Writer) {
+        let (broker, unsent) = (&self.shard.api.broker, self.outbound.unsent_bytes());
+        self.outbound.push_frames(farewell);
+        if self.outbound.unsent_bytes() > unsent {
+            let sending = async {
+                broker.host.sleep(broker.config.sasl.failure_delay).await;
+                let flush = poll_fn(|cx| self.outbound.poll_flush(cx, &mut *self.socket));
+                broker.host.until(broker.host.now() + HANDSHAKE_PATIENCE, flush).await;
+            };
+            self.seat.unless_dismissed(sending).await;
         }
     }
 
@@ -188,6 +221,13 @@ impl Connection {
             self.seat.hold(&self.seat.arriving, 0);
             began = true;
             let api = &self.shard.api;
+            if let Some(session) = &mut self.session {
+                let step = session.on_frame(api.broker.host.now(), &frame, || self.shard.scram_users());
+                if let Step::Reply(reply) = step.map_err(|rejection| End::Rejected(Box::new(rejection)))? {
+                    self.outbound.push_frames(reply);
+                    continue;
+                }
+            }
             if is_produce {
                 let mut producing = Producing::new(api, &self.caller, &frame, self.shard.accepted.charge(footprint))?;
                 producing.append_some(cx, &api.broker, &self.caller);

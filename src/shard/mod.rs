@@ -1,10 +1,10 @@
 //! One core's service: it accepts connections, and serves their requests until it is told to stop.
 
+mod admission;
 mod connection;
 mod quotas;
 mod roster;
 
-use std::cell::Cell;
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
@@ -17,16 +17,16 @@ use futures_util::stream::FuturesUnordered;
 
 use self::connection::Connection;
 use self::roster::Roster;
-use crate::api::{Api, Caller};
+use crate::api::Api;
 use crate::broker::{Broker, Limits};
-use crate::config::Config;
+use crate::config::{AuthorizerClass, Config, SecurityProtocol};
 use crate::framing::Intake;
-use crate::host::{Budget, Host, Instant, Listener, LocalFuture, SocketOptions, yield_now};
+use crate::host::{Budget, Complaints, Host, Listener, LocalFuture, SocketOptions, yield_now};
 use crate::model::ShardId;
 use crate::peer::Peers;
 use crate::relay::{Post, Relay};
-use crate::security::Principal;
 use crate::security::quota::Admissions;
+use crate::security::{Admitted, Principal};
 
 const TICK: Duration = Duration::from_secs(1);
 /// How long a stop waits for clients to take the replies that they are owed.
@@ -84,7 +84,7 @@ struct Shard {
     parked: Budget,
     admissions: Arc<Admissions>,
     roster: Rc<Roster>,
-    next_complaint: Cell<Instant>,
+    complaints: Complaints,
 }
 
 /// Serves until `stop` completes. After that nothing is appended to the broker's partitions.
@@ -97,7 +97,7 @@ pub async fn serve(broker: &Rc<Broker>, ports: Ports, post: Post, limits: &Limit
         parked: Budget::new(limits.parked_bytes),
         admissions: limits.admissions.clone(),
         roster: Roster::new(broker.host.now(), limits.connections),
-        next_complaint: Cell::default(),
+        complaints: Complaints::every(TICK),
     });
     let duties: [LocalFuture<'_, ()>; _] = [
         Box::pin(broker.run()),
@@ -126,12 +126,21 @@ impl Shard {
     }
 
     async fn accept(self: &Rc<Self>, listener: Rc<str>, mut port: Box<dyn Listener>) {
+        let config = &self.api.broker.config;
+        // Ranger looks up the groups of anonymous clients too.
+        let has_handshake = config.protocols[&*listener] != SecurityProtocol::Plaintext
+            || config.authorizer.class == Some(AuthorizerClass::Ranger);
         loop {
             match poll_fn(|cx| port.poll_accept(cx)).await {
                 Ok((socket, peer)) => match self.admit(&listener, peer) {
+                    Ok(seat) if has_handshake => {
+                        self.host().spawn(self.clone().shake_hands(listener.clone(), socket, peer, seat));
+                    }
                     Ok(seat) => {
-                        let caller = Caller::new(listener.clone(), peer.ip().to_canonical(), Principal::anonymous());
-                        self.host().spawn(Connection::new(self.clone(), socket, caller, seat).run(peer));
+                        let admitted =
+                            Admitted { socket, principal: Principal::anonymous(), session: None, member: None };
+                        self.host()
+                            .spawn(Connection::new(self.clone(), listener.clone(), peer, admitted, seat).run(peer));
                     }
                     Err(reason) => self.complain(format_args!("{peer} is turned away: {reason}")),
                 },
@@ -162,10 +171,6 @@ impl Shard {
 
     /// Logs what a client has caused, at most once a second.
     fn complain(&self, complaint: std::fmt::Arguments<'_>) {
-        let now = self.host().now();
-        if now >= self.next_complaint.get() {
-            self.next_complaint.set(now + TICK);
-            tracing::warn!("{complaint}");
-        }
+        self.complaints.log(self.host(), complaint);
     }
 }

@@ -2,10 +2,13 @@
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
+use std::future::poll_fn;
 use std::ops::Deref;
 use std::rc::Rc;
-use std::task::Context;
+use std::task::{Context, Poll};
 use std::time::Duration;
+
+use futures_lite::future;
 
 use crate::host::{Event, Instant, Signal};
 use crate::model::Map;
@@ -143,6 +146,12 @@ impl Seat {
     pub fn order(&self, cx: &Context<'_>) -> Order {
         while self.ordered.poll(cx).is_ready() {}
         self.order.get()
+    }
+
+    /// The outcome of `work`, unless the connection is told to leave first.
+    pub async fn unless_dismissed<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let dismissed = poll_fn(|cx| if self.order(cx) == Order::Serve { Poll::Pending } else { Poll::Ready(None) });
+        future::or(dismissed, async { Some(work.await) }).await
     }
 
     pub fn mark_active(&self) {

@@ -204,6 +204,19 @@ conforms! {
     write_txn_markers::WriteTxnMarkersRequest without transaction_version;
 }
 
+#[test]
+fn sasl() {
+    check::<sasl::SaslHandshakeRequest, theirs::SaslHandshakeRequest>(&[]);
+    check::<sasl::SaslAuthenticateRequest, theirs::SaslAuthenticateRequest>(&[]);
+}
+
+#[test]
+fn scram_credentials() {
+    use scram_credentials::{AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest};
+    check::<AlterUserScramCredentialsRequest, theirs::AlterUserScramCredentialsRequest>(&[]);
+    check::<DescribeUserScramCredentialsRequest, theirs::DescribeUserScramCredentialsRequest>(&[]);
+}
+
 /// The samples reveal the default of any field that can be absent. These elements also have one that never is.
 #[test]
 fn elements_have_the_schemas_defaults() {

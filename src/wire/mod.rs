@@ -41,6 +41,8 @@ pub mod offset_for_leader_epoch;
 pub mod produce;
 pub mod remove_raft_voter;
 pub mod replicate;
+pub mod sasl;
+pub mod scram_credentials;
 pub mod transaction;
 pub mod unregister_broker;
 

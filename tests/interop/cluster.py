@@ -3,7 +3,7 @@
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,14 +11,16 @@ from broker import wait_until
 from programs import BOOTSTRAP, BUILD, HERE
 
 NODES = (1, 2, 3)
+# A node's further settings, which win over the usual ones.
+Settings = Callable[["Cluster", int], list[str]]
 
 
 class Cluster:
     """It listens at the address of the run's node, on some of the thousand ports from `first_port` on."""
 
-    def __init__(self, folder: Path, first_port: int) -> None:
+    def __init__(self, folder: Path, first_port: int, settings: Settings) -> None:
         host = BOOTSTRAP.rpartition(":")[0]
-        self.folder = folder
+        self.folder, self.settings = folder, settings
         self.listeners = {node: f"{host}:{first_port + node}" for node in NODES}
         self.voters = {node: f"{host}:{first_port + 10 + node}" for node in NODES}
         self.bootstrap = ",".join(self.listeners.values())
@@ -31,6 +33,7 @@ class Cluster:
             f"listeners=PLAINTEXT://{self.listeners[node]},CONTROLLER://{self.voters[node]}",
             "controller.quorum.voters=" + ",".join(f"{voter}@{address}" for voter, address in self.voters.items()),
             f"log.dirs={self.folder}/data-{node}",
+            *self.settings(self, node),
         ):
             command += ["--override", setting]
         with (self.folder / f"banner-{node}").open("w") as banner:
@@ -55,9 +58,9 @@ class Cluster:
 
 
 @contextmanager
-def three_nodes(first_port: int) -> Iterator[Cluster]:
+def three_nodes(first_port: int, settings: Settings = lambda *_: []) -> Iterator[Cluster]:
     with tempfile.TemporaryDirectory(prefix="cluster.", dir=BUILD) as folder:
-        cluster = Cluster(Path(folder), first_port)
+        cluster = Cluster(Path(folder), first_port, settings)
         try:
             cluster.start()
             yield cluster

@@ -96,6 +96,6 @@ async fn consumer_heartbeat(
         return need(call, Read, &group_id).and(Err(Refusal::ForbiddenTopic));
     }
     let sees = |name: &str| call.has_right(Describe, Topic, name);
-    let sight = Sight { sees: &sees, version: call.api.broker.authorizer.version() };
+    let sight = Sight { sees: &sees, version: call.api.broker.security.authorizer.version() };
     decide(call, Read, &group_id, |group, step| group.consumer_heartbeat(step, client(call), sight, request)).await
 }

@@ -14,6 +14,7 @@ mod quotas;
 mod random;
 mod repair;
 mod replication;
+mod secured;
 
 use self::harness::{Cluster, Role};
 use super::*;

@@ -49,7 +49,7 @@ impl Cluster {
         self.eventually(what, look).await
     }
 
-    async fn quorum(&self) -> PartitionData {
+    pub(super) async fn quorum(&self) -> PartitionData {
         self.await_quorum("a quorum", |_| true).await
     }
 

@@ -1,0 +1,90 @@
+//! The client's side of SASL, as which a node dials another.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Mutex;
+
+use bytes::Bytes;
+
+use super::plain;
+use super::scram::{Hash, Key, Opening, random_text};
+use crate::config::{Login, Mechanism, SASL_FRAME_BYTES_MAX};
+use crate::host::{Host, Socket};
+use crate::security::turns;
+use crate::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
+use crate::wire::{self, DecodeError, Request, Writer};
+
+/// Once the user is in the metadata, all nodes have the same salt.
+const KEYS_REMEMBERED: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoginError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("its answer is malformed: {0}")]
+    Malformed(#[from] DecodeError),
+    #[error("it does not take {0} on that listener, but {1:?}")]
+    Mechanism(Mechanism, Vec<String>),
+    #[error("it refuses the user {user:?}: {message:?}")]
+    Refused { user: String, message: String },
+    #[error("it cannot show that it has the user's SCRAM credential")]
+    Unproved,
+}
+
+/// A name and a password, with the keys that have been derived from it.
+pub struct Keyring {
+    login: Login,
+    derived: Mutex<VecDeque<(Vec<u8>, u32, Key)>>,
+}
+
+impl Keyring {
+    pub fn new(login: Login) -> Self {
+        Self { login, derived: Mutex::default() }
+    }
+
+    /// It has no time limit of its own, and reads nothing beyond the last answer.
+    pub async fn log_in(&self, host: &Host, socket: &mut dyn Socket) -> Result<(), LoginError> {
+        let Login { mechanism, user, password } = &self.login;
+        let chosen = call(socket, &SaslHandshakeRequest { mechanism: mechanism.name().into() }).await?;
+        if chosen.error_code != 0 {
+            return Err(LoginError::Mechanism(*mechanism, chosen.mechanisms));
+        }
+        let Some(hash) = Hash::of(*mechanism) else {
+            return self.exchange(socket, plain::token(user, password)).await.map(drop);
+        };
+        let (opening, claim) = Opening::new(hash, user, random_text());
+        let challenged = opening.on_challenge(&self.exchange(socket, claim).await?).ok_or(LoginError::Unproved)?;
+        let key = self.salted_password(host, hash, challenged.salt.clone(), challenged.iterations).await;
+        let (expected, proof) = challenged.prove(&key);
+        if expected.is_met_by(&self.exchange(socket, proof).await?) { Ok(()) } else { Err(LoginError::Unproved) }
+    }
+
+    async fn exchange(&self, socket: &mut dyn Socket, token: impl Into<Bytes>) -> Result<Bytes, LoginError> {
+        let answer = call(socket, &SaslAuthenticateRequest { auth_bytes: token.into() }).await?;
+        if answer.error_code != 0 {
+            let (user, message) = (self.login.user.clone(), answer.error_message.unwrap_or_default());
+            return Err(LoginError::Refused { user, message });
+        }
+        Ok(answer.auth_bytes)
+    }
+
+    async fn salted_password(&self, host: &Host, hash: Hash, salt: Vec<u8>, iterations: u32) -> Key {
+        let derived = || self.derived.lock().expect("a panic aborts");
+        if let Some((.., key)) = derived().iter().find(|known| known.0 == salt && known.1 == iterations) {
+            return key.clone();
+        }
+        let (password, its_salt) = (self.login.password.clone(), salt.clone());
+        let key = host.aside(move || hash.salted_password(password.expose(), &its_salt, iterations)).await;
+        let mut derived = derived();
+        derived.truncate(KEYS_REMEMBERED - 1);
+        derived.push_front((salt, iterations, key.clone()));
+        key
+    }
+}
+
+async fn call<R: Request>(socket: &mut dyn Socket, request: &R) -> Result<R::Response, LoginError> {
+    let (mut frame, version) = (Writer::default(), *R::VERSIONS.end());
+    wire::encode_request(&mut frame, version, 0, "", request);
+    turns::send(socket, frame).await?;
+    Ok(wire::decode_response::<R>(&turns::receive(socket, SASL_FRAME_BYTES_MAX).await?, version)?.1)
+}

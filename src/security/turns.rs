@@ -1,0 +1,45 @@
+//! Small frames while both ends take turns. Nothing is read ahead, so the socket can be handed on after any of them.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+
+use bytes::Bytes;
+
+use crate::host::Socket;
+use crate::wire::Writer;
+
+/// The error is [`io::ErrorKind::InvalidData`] if the frame is larger than `limit`.
+pub async fn receive(socket: &mut dyn Socket, limit: usize) -> io::Result<Bytes> {
+    let mut size = [0; 4];
+    fill(socket, &mut size).await?;
+    let announced = u32::from_be_bytes(size) as usize;
+    if announced > limit {
+        let problem = match size {
+            [0x15 | 0x16, 3, ..] => "the other end speaks TLS, and this one does not".into(),
+            _ => format!("a frame announces {announced} bytes, and the limit before authentication is {limit}"),
+        };
+        return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
+    }
+    let mut frame = vec![0; announced];
+    fill(socket, &mut frame).await?;
+    Ok(frame.into())
+}
+
+async fn fill(socket: &mut dyn Socket, mut rest: &mut [u8]) -> io::Result<()> {
+    while !rest.is_empty() {
+        match poll_fn(|cx| socket.poll_read(cx, rest)).await? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            read => rest = &mut rest[read..],
+        }
+    }
+    Ok(())
+}
+
+pub async fn send(socket: &mut dyn Socket, frame: Writer) -> io::Result<()> {
+    let (frame, _) = frame.finish();
+    let mut rest = &frame[..];
+    while !rest.is_empty() {
+        rest = &rest[poll_fn(|cx| socket.poll_write(cx, &[IoSlice::new(rest)])).await?..];
+    }
+    Ok(())
+}
