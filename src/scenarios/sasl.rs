@@ -211,6 +211,7 @@ fn a_renewal_proves_the_same_user_in_the_same_way_or_ends_the_connection() {
         for (mechanism, token, words) in [
             (Plain, "\0bob\0b", "Cannot change principals"),
             (Plain, "\0alice\0b", "Invalid username or password"),
+            (Plain, &"x".repeat(10_000), "sasl.server.max.receive.size"),
             (ScramSha256, "n,,n=alice,r=x", "Cannot change the SASL mechanism"),
         ] {
             let mut link = enter(server, Plain, "alice", "a").await.unwrap();
@@ -231,8 +232,8 @@ fn a_renewal_proves_the_same_user_in_the_same_way_or_ends_the_connection() {
 
 #[test]
 fn changes_to_users_outlast_restarts_snapshots_and_the_initial_users() {
-    for snapshots in ["metadata.log.max.record.bytes.between.snapshots=1", ""] {
-        story(&Vec::from_iter(Some(snapshots).filter(|it| !it.is_empty())), async |server| {
+    for bytes in [1, 1 << 20] {
+        story(&[&format!("metadata.log.max.record.bytes.between.snapshots={bytes}")], async |server| {
             let mut link = server.connect(0).await;
             assert_eq!(describe(&mut link, &[]).await, ["alice 0 1:4096 2:4096"]);
             assert_eq!(alter(&mut link, &[("alice", 2)], vec![upsertion("c,=", "c")]).await, [0, 0]);

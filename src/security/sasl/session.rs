@@ -155,7 +155,7 @@ impl Session {
             (self.on_token(now, &request.auth_bytes, users), SaslAuthenticateResponse::default());
         match outcome {
             Ok(token) => {
-                response.auth_bytes = token.into();
+                (response.auth_bytes, response.error_message) = (token.into(), Some(String::new()));
                 if let Phase::Serving { until: Some(until) } = self.phase {
                     response.session_lifetime_ms = (until - now).as_millis() as i64;
                 }
@@ -177,6 +177,10 @@ impl Session {
         let denied = |denial| Cause::Denied(mechanism, denial);
         if let Some((_, first)) = self.identity.as_ref().filter(|(_, first)| *first != mechanism) {
             return Err(denied(Denial::OtherMechanism(*first)));
+        }
+        // A renewal comes in frames of the usual size.
+        if token.len() > self.realm.config.frame_bytes_max {
+            return Err(denied(Denial::Malformed("a token is larger than sasl.server.max.receive.size")));
         }
         let (user, answer) = exchange.advance(&self.realm, token, users).map_err(denied)?;
         if let Some(principal) = user.as_deref().map(Principal::user) {
