@@ -3,14 +3,17 @@
 use std::error::Error;
 use std::io::Write;
 use std::path::Path;
+use std::pin::pin;
 use std::sync::{Arc, mpsc};
+
+use futures_util::future::{Either, select};
 
 use super::banner::banner;
 use crate::config::Config;
 use crate::host::{Job, mailbox};
 use crate::model::ShardId;
 use crate::node::{self, NodeError, Ready, Surroundings};
-use crate::runtime;
+use crate::runtime::{self, StartedRanger};
 
 /// Clients pay for each broker that they see, so more than this must be asked for.
 const DEFAULT_CORES_MAX: usize = 8;
@@ -30,9 +33,10 @@ pub fn run(file: Option<&Path>, overrides: &[String]) -> Result<(), Box<dyn Erro
     runtime::check_io_uring()?;
     config.log_dirs.iter().chain([&config.metadata_log_dir]).try_for_each(|dir| runtime::check_direct_io(dir))?;
 
+    let (ranger, ranger_threads) = config.ranger.as_ref().map(runtime::start_ranger).transpose()?.unzip();
     let (errands, inbox) = mpsc::channel();
     let default_cores = if config.cpu_list.is_some() { cpus.len() } else { cpus.len().min(DEFAULT_CORES_MAX) };
-    let first = first_shard(config.clone(), default_cores as u16, errands, stop);
+    let first = first_shard(config.clone(), default_cores as u16, ranger, errands, stop);
     let mut threads = vec![spawn(ShardId(0), &cpus, first)?];
     for errand in inbox {
         match errand {
@@ -41,7 +45,10 @@ pub fn run(file: Option<&Path>, overrides: &[String]) -> Result<(), Box<dyn Erro
             Errand::Finish(Err(NodeError::Unstarted(shard))) => {
                 return Err(why_it_ended(threads.swap_remove(shard.0.into())));
             }
-            Errand::Finish(outcome) => return Ok(outcome.inspect(|()| tracing::info!("stopped cleanly"))?),
+            Errand::Finish(outcome) => {
+                drop(ranger_threads);
+                return Ok(outcome.inspect(|()| tracing::info!("stopped cleanly"))?);
+            }
         }
     }
     Err(why_it_ended(threads.swap_remove(0)))
@@ -66,6 +73,7 @@ fn choose_cpus(config: &Config) -> Result<Vec<usize>, String> {
 fn first_shard(
     config: Arc<Config>,
     default_cores: u16,
+    ranger: Option<StartedRanger>,
     errands: mpsc::Sender<Errand>,
     stop: mailbox::Receiver<()>,
 ) -> Job {
@@ -76,8 +84,14 @@ fn first_shard(
             let ask = move |errand| drop(errands.send(errand));
             let ask_to_launch = ask.clone();
             let launch = Box::new(move |shard, life| ask_to_launch(Errand::Launch(shard, life)));
-            let surroundings = Surroundings { default_cores, file_limit, host_name, launch };
-            let stop = async { _ = stop.receive().await };
+            let mut stop = pin!(async { _ = stop.receive().await });
+            if let Some(ranger) = &ranger
+                && let Either::Right(_) = select(pin!(ranger.await_first_poll(&host)), &mut stop).await
+            {
+                return ask(Errand::Finish(Ok(())));
+            }
+            let ranger = ranger.map(|started| started.ranger);
+            let surroundings = Surroundings { default_cores, file_limit, host_name, ranger, launch };
             ask(Errand::Finish(
                 node::run(&host, config, surroundings, |ready| ask(Errand::Announce(ready)), stop).await,
             ));

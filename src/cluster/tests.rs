@@ -38,7 +38,7 @@ impl Running {
     async fn on(host: &Host, cores: u16, settings: &[&str]) -> Self {
         let settings: Vec<_> = settings.iter().map(ToString::to_string).collect();
         let config = Arc::new(Config::load(None, &settings).unwrap().0);
-        let security = Arc::new(crate::security::Security::load(host, &config).await.unwrap());
+        let security = Arc::new(crate::security::Security::load(host, &config, None).await.unwrap());
         let seat = Seat::open(host, config, security, None, "m").await.unwrap();
         let (client, (publisher, images), image) = (seat.start(None), mailbox::latest(), seat.image());
         seat.publish_to(vec![publisher]);

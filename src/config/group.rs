@@ -199,7 +199,7 @@ mod tests {
 
     #[test]
     fn the_offsets_topic_has_one_replica_only_without_a_file() {
-        let factor = |file| Config::parse(file, &[]).unwrap().0.groups.offsets_topic_replication_factor;
+        let factor = |file| Config::parse(file, None, &[]).unwrap().0.groups.offsets_topic_replication_factor;
         assert_eq!((factor(None), factor(Some(b""))), (1, 3));
     }
 

@@ -11,6 +11,7 @@ mod listed;
 mod listeners;
 mod properties;
 mod quota;
+mod ranger;
 mod report;
 mod sasl;
 mod secret;
@@ -36,6 +37,7 @@ pub use self::layers::{Layers, Overrides};
 use self::listeners::Listeners;
 pub use self::listeners::{ListenerConfig, SecurityProtocol};
 pub use self::quota::{ConnectionLimits, QuotaConfig};
+pub use self::ranger::{RangerAdmin, RangerAudit, RangerConfig, RangerLogin, RangerPeople, RangerSource};
 pub use self::report::{ConfigError, Notice};
 pub use self::sasl::{InitialUser, Login, Mechanism, SASL_FRAME_BYTES_MAX, SCRAM_ITERATIONS, SaslConfig, SaslListener};
 pub use self::secret::Secret;
@@ -97,6 +99,8 @@ pub struct Config {
     pub default_replication_factor: i16,
     pub topic_defaults: TopicConfig,
     pub authorizer: AuthorizerConfig,
+    /// It is there exactly if the authorizer is Ranger's.
+    pub ranger: Option<RangerConfig>,
     pub groups: GroupConfig,
     pub transactions: TransactionConfig,
     pub retention_check_interval: Duration,
@@ -122,15 +126,19 @@ impl Config {
     pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<(Self, Vec<Notice>), ConfigError> {
         let read =
             |path: &Path| std::fs::read(path).map_err(|cause| ConfigError::Unreadable { path: path.into(), cause });
-        Self::parse(file.map(read).transpose()?.as_deref(), overrides)
+        Self::parse(file.map(read).transpose()?.as_deref(), file.and_then(Path::parent), overrides)
     }
 
-    fn parse(file: Option<&[u8]>, overrides: &[String]) -> Result<(Self, Vec<Notice>), ConfigError> {
+    fn parse(
+        file: Option<&[u8]>,
+        folder: Option<&Path>,
+        overrides: &[String],
+    ) -> Result<(Self, Vec<Notice>), ConfigError> {
         let mut given = properties::parse(file.unwrap_or_default())?;
         for argument in overrides {
             given.push(properties::parse_override(argument)?);
         }
-        let mut settings = Settings::default();
+        let mut settings = Settings::in_folder(folder);
         let mut notices: Vec<_> = given.into_iter().filter_map(|property| settings.set(property)).collect();
         let config = Self::take(&mut settings, if file.is_some() { &KAFKAS } else { &WITHOUT_FILE })?;
         notices.extend(ignored::judge(&settings)?);
@@ -144,6 +152,7 @@ impl Config {
         let log_dir = settings.take_or("log.dir", defaults.log_dir)?;
         let log_dirs = settings.take("log.dirs")?.unwrap_or(log_dir).parse(parse_folders)?;
         let metadata_log_dir = settings.parsed("metadata.log.dir", parse_folder)?;
+        let authorizer = AuthorizerConfig::take(settings)?;
         let positive = || 1..=INT_MAX;
         let cluster = ClusterConfig::take(settings, node_id, roles, &listeners)?;
         Ok(Self {
@@ -192,7 +201,8 @@ impl Config {
                 .number("default.replication.factor", 1..=i16::MAX.into())?
                 .unwrap_or(1),
             topic_defaults: TopicConfig::take(settings)?,
-            authorizer: AuthorizerConfig::take(settings)?,
+            ranger: RangerConfig::take(settings, authorizer.class == Some(AuthorizerClass::Ranger))?,
+            authorizer,
             groups: GroupConfig::take(settings, defaults.internal_replicas)?,
             transactions: TransactionConfig::take(settings, defaults.internal_replicas)?,
             retention_check_interval: take_span(settings, "log.retention.check.interval.ms", 1, 300_000)?,

@@ -8,6 +8,8 @@ use std::{fmt, io};
 pub enum Origin {
     Line(usize),
     Override,
+    /// A line of one of Ranger's files.
+    Xml(usize),
     Default,
 }
 
@@ -15,6 +17,7 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Line(number) => write!(f, "line {number}"),
+            Self::Xml(number) => write!(f, "line {number} of Ranger's XML"),
             Self::Override => f.write_str("--override"),
             Self::Default => f.write_str("by default"),
         }
@@ -42,6 +45,8 @@ pub enum ConfigError {
          core.port.step, or set cores=1"
     )]
     Ports(String),
+    #[error("Ranger's authorizer needs {0}")]
+    Ranger(&'static str),
     #[error("log.cleaner.min.compaction.lag.ms is greater than log.cleaner.max.compaction.lag.ms")]
     Lags,
 }

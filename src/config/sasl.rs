@@ -254,7 +254,9 @@ mod tests {
 
     fn load(lines: &[&str]) -> Result<SaslConfig, String> {
         let file = format!("listeners=SASL_PLAINTEXT://a:1\n{}", lines.join("\n"));
-        Config::parse(Some(file.as_bytes()), &[]).map(|(config, _)| config.sasl).map_err(|error| error.to_string())
+        Config::parse(Some(file.as_bytes()), None, &[])
+            .map(|(config, _)| config.sasl)
+            .map_err(|error| error.to_string())
     }
 
     #[test]

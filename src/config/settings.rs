@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
 
 use super::properties::Property;
 use super::report::{ConfigError, Notice, Origin};
@@ -13,6 +14,8 @@ pub const INT_MAX: i64 = i32::MAX as i64;
 
 #[derive(Default)]
 pub struct Settings {
+    /// That of the properties file.
+    pub folder: Option<PathBuf>,
     given: Map<String, Property>,
     /// Every key that has been asked for, which in the end is every key that works.
     working: Set<&'static str>,
@@ -23,6 +26,14 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn in_folder(folder: Option<&Path>) -> Self {
+        Self { folder: folder.map(Into::into), ..Self::default() }
+    }
+
+    pub fn set_unless_given(&mut self, property: Property) {
+        self.given.entry(property.key.clone()).or_insert(property);
+    }
+
     /// The last value of a key counts, as in Kafka.
     pub fn set(&mut self, property: Property) -> Option<Notice> {
         let earlier = self.given.insert(property.key.clone(), property.clone())?;

@@ -21,7 +21,7 @@ share.coordinator.state.topic.min.isr=1
 ";
 
 fn load(file: &str, overrides: &[&str]) -> Result<(Config, Vec<Notice>), ConfigError> {
-    Config::parse(Some(file.as_bytes()), &overrides.iter().map(ToString::to_string).collect::<Vec<_>>())
+    Config::parse(Some(file.as_bytes()), None, &overrides.iter().map(ToString::to_string).collect::<Vec<_>>())
 }
 
 fn config(file: &str) -> Config {

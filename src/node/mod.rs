@@ -19,6 +19,7 @@ use crate::controller;
 use crate::host::{Host, Job, Listener, SocketOptions};
 use crate::metadata::Node;
 use crate::model::{NodeId, ShardId, Uuid};
+use crate::security::ranger::Ranger;
 use crate::security::{Security, SecurityError};
 use crate::shard::BindError;
 use crate::storage::{DataFolders, FolderError, RecoveryError};
@@ -66,6 +67,8 @@ pub struct Surroundings {
     pub default_cores: u16,
     pub file_limit: u64,
     pub host_name: String,
+    /// If the configuration has one. Its threads belong to the process.
+    pub ranger: Option<Arc<Ranger>>,
     /// Starts any shard but 0 on a host of its own.
     pub launch: Box<dyn Fn(ShardId, Job)>,
 }
@@ -87,7 +90,7 @@ pub async fn run(
     on_ready: impl FnOnce(Ready),
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
-    let security = Arc::new(Security::load(host, &config).await?);
+    let security = Arc::new(Security::load(host, &config, surroundings.ranger.clone()).await?);
     let mut paths = config.log_dirs.clone();
     let metadata_alone = Some(&*config.metadata_log_dir).filter(|_| !paths.contains(&config.metadata_log_dir));
     paths.extend(metadata_alone.map(Into::into));

@@ -12,6 +12,7 @@ mod memory;
 mod net;
 mod pace;
 mod process;
+mod ranger;
 mod spare;
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,7 @@ pub use self::checks::{check_direct_io, check_io_uring};
 use self::clock::Clock;
 use self::pace::Pace;
 pub use self::process::{ask_to_stop, host_name, on_stop_signal, raise_file_limit, spawn_dependent, usable_cpus};
+pub use self::ranger::{StartedRanger, start_ranger};
 use self::spare::Spare;
 use crate::host::{
     Buffer, Computation, Disk, Host, Instant, Job, Listener, LocalFuture, Machine, Socket, SocketOptions, TimerId,
@@ -106,7 +108,7 @@ impl Machine for Core {
     }
 
     fn wall_time(&self) -> Timestamp {
-        Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64))
+        wall_time()
     }
 
     fn random(&self) -> u64 {
@@ -162,6 +164,10 @@ impl Machine for Core {
         tracing::error!("stopping at once: {reason}");
         process::exit_at_once(1);
     }
+}
+
+fn wall_time() -> Timestamp {
+    Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64))
 }
 
 /// Runs a system call that may block on one of the shard's blocking threads.

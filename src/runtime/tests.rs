@@ -16,7 +16,7 @@ use crate::host::{BLOCK, Open, Slice, Socket, mailbox, yield_now};
 
 const OPTIONS: SocketOptions = SocketOptions { send_buffer: None, receive_buffer: None, backlog: 50 };
 
-fn on_shard<F: Future<Output = ()> + 'static>(test: impl FnOnce(Host) -> F + Send + 'static) {
+pub fn on_shard<F: Future<Output = ()> + 'static>(test: impl FnOnce(Host) -> F + Send + 'static) {
     let shard = spawn_shard("test".into(), usable_cpus()[0], |host| Box::pin(test(host)));
     shard.unwrap().join().unwrap().unwrap();
 }

@@ -1,15 +1,18 @@
 //! The one place that says whether somebody may do something: by Kafka's ACLs, by Ranger's policies, or always.
 
+use std::sync::Arc;
+
 use super::acl::Acls;
 use super::ranger::{self, Member, Ranger};
 use super::{Principal, Question};
 use crate::config::{AuthorizerClass, AuthorizerConfig, Config};
+use crate::host::Host;
 use crate::model::Timestamp;
 
 pub struct Authorizer {
     config: AuthorizerConfig,
     /// It is there exactly if the class is Ranger's.
-    ranger: Option<Ranger>,
+    ranger: Option<Arc<Ranger>>,
 }
 
 /// It holds until the ACLs or [`Authorizer::version`] change.
@@ -32,19 +35,20 @@ impl Verdict {
 }
 
 impl Authorizer {
-    pub fn new(config: &Config) -> Self {
-        let ranger = (config.authorizer.class == Some(AuthorizerClass::Ranger)).then(Ranger::default);
+    pub fn new(config: &Config, ranger: Option<Arc<Ranger>>) -> Self {
+        assert_eq!(ranger.is_some(), config.authorizer.class == Some(AuthorizerClass::Ranger));
         Self { config: config.authorizer.clone(), ranger }
     }
 
     /// To be awaited after authentication and before the first question. The connection keeps the result.
-    pub async fn admit(&self, principal: &Principal) -> Option<Member> {
-        Some(self.ranger.as_ref()?.admit(principal).await)
+    pub async fn admit(&self, host: &Host, principal: &Principal) -> Option<Member> {
+        // No group can deny a super user, and a directory that hangs must not hold up the other nodes.
+        self.ranger.as_ref().filter(|_| !self.is_above_the_rules(principal))?.admit(host, principal).await
     }
 
     /// Rises whenever a verdict may have changed for another reason than the ACLs.
     pub fn version(&self) -> u64 {
-        self.ranger.as_ref().map_or(0, Ranger::version)
+        self.ranger.as_deref().map_or(0, Ranger::version)
     }
 
     pub fn allows(&self, acls: &Acls, question: &Question<'_>, now: Timestamp) -> bool {

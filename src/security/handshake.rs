@@ -81,8 +81,7 @@ impl Entrance<'_> {
             Some(session) => self.authenticate(deadline, &mut *socket, session).await?,
             None => certified,
         };
-        let member =
-            host.until(deadline, self.security.authorizer.admit(&principal)).await.ok_or(HandshakeError::Late)?;
+        let member = self.security.authorizer.admit(host, &principal).await;
         Ok(Admitted { socket, principal, session: session.filter(Session::expires).map(Box::new), member })
     }
 

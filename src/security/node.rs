@@ -1,8 +1,10 @@
 //! What a node loads at its start, and all of its shards share.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::Authorizer;
+use super::ranger::Ranger;
 use super::sasl::Sasl;
 use super::tls::{self, Tls};
 use crate::config::Config;
@@ -22,12 +24,12 @@ pub struct Security {
 }
 
 impl Security {
-    pub async fn load(host: &Host, config: &Config) -> Result<Self, SecurityError> {
+    pub async fn load(host: &Host, config: &Config, ranger: Option<Arc<Ranger>>) -> Result<Self, SecurityError> {
         let mut tls = BTreeMap::new();
         for (listener, config) in &config.tls {
             tls.insert(listener.clone(), Tls::load(host, listener, config).await?);
         }
-        Ok(Self { sasl: Sasl::load(host, &config.sasl).await, authorizer: Authorizer::new(config), tls })
+        Ok(Self { sasl: Sasl::load(host, &config.sasl).await, authorizer: Authorizer::new(config, ranger), tls })
     }
 
     /// `None` if the listener has no TLS.

@@ -63,7 +63,7 @@ fn story(settings: &[&str], tell: impl AsyncFnOnce(&mut Cluster)) {
     let mut cluster = Cluster::new(&world, &[Role::Both; 3], &all);
     world.run(async {
         let config = cluster[NodeId(1)].config.clone();
-        let security = Security::load(&world.host(), &config).await.unwrap();
+        let security = Security::load(&world.host(), &config, None).await.unwrap();
         let _passport = Passport::hold(config, security, "INSIDE");
         cluster.start().await;
         tell(&mut cluster).await;

@@ -1,0 +1,181 @@
+//! The settings of Ranger's plugin. `docs/ranger.md` lists them.
+
+mod admin;
+#[cfg(test)]
+mod tests;
+mod xml;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use self::admin::{RangerAdmin, RangerLogin};
+use super::parse_folder;
+use super::report::ConfigError;
+use super::settings::{INT_MAX, Settings, boolean, items};
+
+macro_rules! key {
+    ($rest:literal) => {
+        concat!("ranger.plugin.kafka.", $rest)
+    };
+}
+use key;
+
+const SECURITY_FILE: &str = "ranger-kafka-security.xml";
+
+/// Keys that tune the plugin, or that Kafka's gives no meaning. Any other that is left over stops the start.
+const HARMLESS: [&str; 12] = [
+    key!("supports.policy.deltas"),
+    key!("supports.tag.deltas"),
+    key!("supports.in.place.policy.updates"),
+    key!("supports.in.place.tag.updates"),
+    key!("preserve.deltas"),
+    key!("dedup.strings"),
+    key!("service.admins"),
+    key!("trusted.proxy.ipaddresses"),
+    key!("use.x-forwarded-for.ipaddress"),
+    key!("policyengine.option.evaluator.type"),
+    key!("policyengine.option.cache.audit.results"),
+    key!("policyengine.option.disable.trie.lookup.prefilter"),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RangerConfig {
+    pub service: String,
+    pub cluster_name: String,
+    pub source: RangerSource,
+    pub poll_interval: Duration,
+    pub people: RangerPeople,
+    pub audit: Option<RangerAudit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RangerSource {
+    Admin { admin: Box<RangerAdmin>, cache: Option<PathBuf> },
+    File(PathBuf),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RangerPeople {
+    pub super_users: Vec<String>,
+    pub super_groups: Vec<String>,
+    pub unaudited_users: Vec<String>,
+    pub unaudited_groups: Vec<String>,
+    pub unaudited_roles: Vec<String>,
+    pub has_system_groups: bool,
+    /// Those of Ranger's user store.
+    pub has_stored_groups: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RangerAudit {
+    pub file: PathBuf,
+    pub file_bytes_max: u64,
+    /// Besides the one that is written.
+    pub files_kept: u32,
+    pub summary_interval: Duration,
+}
+
+impl RangerConfig {
+    pub(super) fn take(settings: &mut Settings, is_chosen: bool) -> Result<Option<Self>, ConfigError> {
+        if !is_chosen {
+            let problem =
+                "it has no effect unless authorizer.class.name is Ranger's; choose that, or remove the setting";
+            return refuse_rest(settings, problem).map(|()| None);
+        }
+        add_security_file(settings)?;
+        let service = settings.parsed(key!("service.name"), parse_service)?;
+        let service = service.ok_or(ConfigError::Ranger(key!("service.name")))?;
+        let source = take_source(settings, &service)?;
+        let interval = if matches!(source, RangerSource::File(_)) { 1000 } else { 30_000 };
+        let cluster_name = settings.take(key!("access.cluster.name"))?.or(settings.take(key!("ambari.cluster.name"))?);
+        let config = Self {
+            service,
+            cluster_name: cluster_name.map(|name| name.value).unwrap_or_default(),
+            source,
+            poll_interval: take_millis(settings, key!("policy.pollIntervalMs"), interval)?,
+            people: RangerPeople::take(settings)?,
+            audit: RangerAudit::take(settings)?,
+        };
+        HARMLESS.into_iter().try_for_each(|key| settings.take(key).map(drop))?;
+        let problem = "ringmill does not implement this setting of Ranger, and will not run more open than it was told \
+                       to; mend its spelling, or remove it to run without it";
+        refuse_rest(settings, problem).map(|()| Some(config))
+    }
+}
+
+fn refuse_rest(settings: &Settings, problem: &'static str) -> Result<(), ConfigError> {
+    let left = settings.rest().find(|given| given.key.starts_with("ranger.") && !given.value.is_empty());
+    left.map_or(Ok(()), |given| Err(ConfigError::Syntax { origin: given.origin, key: given.key.clone(), problem }))
+}
+
+/// The properties win over it.
+fn add_security_file(settings: &mut Settings) -> Result<(), ConfigError> {
+    let beside = settings
+        .folder
+        .as_ref()
+        .map(|folder| folder.join(SECURITY_FILE))
+        .filter(|path| path.symlink_metadata().is_ok());
+    let Some(path) = settings.parsed(key!("config.file"), parse_folder)?.or(beside) else { return Ok(()) };
+    for property in xml::read(&path)?.into_iter().rev() {
+        // These say how users get their groups.
+        if property.key.starts_with("hadoop.") && !property.value.is_empty() {
+            return Err(ConfigError::Security { origin: property.origin, key: property.key });
+        }
+        if property.key.starts_with("ranger.") {
+            settings.set_unless_given(property);
+        }
+    }
+    Ok(())
+}
+
+fn take_source(settings: &mut Settings, service: &str) -> Result<RangerSource, ConfigError> {
+    let folder = settings.parsed(key!("policy.cache.dir"), parse_folder)?;
+    let cache = folder.map(|folder| folder.join(format!("kafka_{service}.json")));
+    match (RangerAdmin::take(settings)?, settings.take(key!("policy.file"))?) {
+        (Some(_), Some(file)) => Err(file.refuse("policies come either from a file or from policy.rest.url")),
+        (Some(admin), None) => Ok(RangerSource::Admin { admin: admin.into(), cache }),
+        (None, Some(file)) => file.parse(parse_folder).map(RangerSource::File),
+        (None, None) => {
+            let needs = concat!(key!("policy.rest.url"), " or ", key!("policy.file"));
+            cache.map(RangerSource::File).ok_or(ConfigError::Ranger(needs))
+        }
+    }
+}
+
+/// The name is a part of the cache's.
+fn parse_service(text: &str) -> Result<String, String> {
+    if text.contains(['/', '\0']) { Err("a service's name has no slash".into()) } else { Ok(text.into()) }
+}
+
+fn take_millis(settings: &mut Settings, key: &'static str, default: u64) -> Result<Duration, ConfigError> {
+    Ok(Duration::from_millis(settings.number(key, 1..=INT_MAX)?.unwrap_or(default)))
+}
+
+impl RangerPeople {
+    fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
+        let has_stored_groups = settings.parsed(key!("use.rangerGroups"), boolean)?.unwrap_or(false);
+        let has_only_those = settings.parsed(key!("use.only.rangerGroups"), boolean)?.unwrap_or(false);
+        let mut list = |key| -> Result<Vec<String>, ConfigError> {
+            Ok(settings.take(key)?.iter().flat_map(|given| items(&given.value)).map(Into::into).collect())
+        };
+        Ok(Self {
+            super_users: list(key!("super.users"))?,
+            super_groups: list(key!("super.groups"))?,
+            unaudited_users: list(key!("audit.exclude.users"))?,
+            unaudited_groups: list(key!("audit.exclude.groups"))?,
+            unaudited_roles: list(key!("audit.exclude.roles"))?,
+            has_system_groups: !(has_stored_groups && has_only_those),
+            has_stored_groups,
+        })
+    }
+}
+
+impl RangerAudit {
+    fn take(settings: &mut Settings) -> Result<Option<Self>, ConfigError> {
+        let file_bytes_max = settings.number(key!("audit.file.max.bytes"), 4096..=i64::MAX)?.unwrap_or(100 << 20);
+        let files_kept = settings.number(key!("audit.file.max.backups"), 1..=1000)?.unwrap_or(10);
+        let summary_interval = take_millis(settings, key!("audit.summary.interval.ms"), 5000)?;
+        let file = settings.parsed(key!("audit.file"), parse_folder)?;
+        Ok(file.map(|file| Self { file, file_bytes_max, files_kept, summary_interval }))
+    }
+}

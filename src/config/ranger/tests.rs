@@ -1,0 +1,100 @@
+use std::path::Path;
+
+use super::*;
+use crate::config::{Config, Secret, Store};
+
+const CLASS: &str = "authorizer.class.name=org.apache.ranger.authorization.kafka.authorizer.RangerKafkaAuthorizer";
+
+fn hadoop(prefix: &str, settings: &[(&str, &str)]) -> String {
+    let property = |(key, value): &(&str, &str)| {
+        format!("<property><name>{prefix}{key}</name><value>{value}</value></property>\n")
+    };
+    format!(
+        "<?xml version=\"1.0\"?>\n<configuration>\n{}</configuration>",
+        String::from_iter(settings.iter().map(property))
+    )
+}
+
+/// Each of `settings` lacks the prefix.
+fn load(folder: &Path, settings: &[&str]) -> Result<RangerConfig, String> {
+    let lines: String = settings.iter().map(|setting| format!("\n{}{setting}", key!(""))).collect();
+    std::fs::write(folder.join("server.properties"), format!("{CLASS}{lines}")).unwrap();
+    let (config, notices) = Config::load(Some(&folder.join("server.properties")), &[]).map_err(|it| it.to_string())?;
+    assert_eq!(notices, []);
+    Ok(config.ranger.unwrap())
+}
+
+#[test]
+fn the_plugins_own_files_are_read_and_the_properties_win() {
+    let folder = tempfile::tempdir().unwrap();
+    let ssl = folder.path().join("ssl.xml");
+    let security = [
+        ("service.name", "test"),
+        ("policy.source.impl", "org.apache.ranger.admin.client.RangerAdminRESTClient"),
+        ("policy.rest.url", " https://a:6182/, http://b:6080 "),
+        ("policy.rest.ssl.config.file", ssl.to_str().unwrap()),
+        ("policy.cache.dir", "/cache"),
+        ("policy.rest.client.username", "u"),
+        ("policy.rest.client.password", "hunter&amp;2"),
+        ("supports.policy.deltas", "true"),
+    ];
+    std::fs::write(folder.path().join(SECURITY_FILE), hadoop(key!(""), &security)).unwrap();
+    let mut stores = vec![("truststore", "/trust.p12"), ("truststore.credential.file", "jceks://file/cred.jceks")];
+    std::fs::write(&ssl, hadoop("xasecure.policymgr.clientssl.", &stores)).unwrap();
+    assert!(load(folder.path(), &[]).unwrap_err().contains("set xasecure.policymgr.clientssl.truststore.password"));
+    stores.push(("truststore.password", "hunter3"));
+    std::fs::write(&ssl, hadoop("xasecure.policymgr.clientssl.", &stores)).unwrap();
+
+    let config = load(folder.path(), &["service.name=prod"]).unwrap();
+    assert!(!format!("{config:?}").contains("hunter"));
+    let RangerSource::Admin { admin, cache } = config.source else { panic!("there is a URL") };
+    assert_eq!(
+        (admin.urls.join(" "), cache),
+        ("https://a:6182 http://b:6080".into(), Some("/cache/kafka_prod.json".into()))
+    );
+    assert_eq!(admin.login, Some(RangerLogin::Basic { user: "u".into(), password: Secret::new("hunter&2") }));
+    let trust = Store::file("xasecure.policymgr.clientssl.truststore", "/trust.p12", Some(Secret::new("hunter3")));
+    assert_eq!((admin.uses_secure_paths, admin.trust, admin.keys), (true, Some(trust), None));
+}
+
+#[test]
+fn what_cannot_be_honoured_stops_the_start_and_shows_no_secret() {
+    let folder = tempfile::tempdir().unwrap();
+    for (setting, cause) in [
+        ("service.name=", "service.name"),
+        ("policy.rest.url=", "policy.rest.url or"),
+        ("policy.rest.url=http://u:hunter2@a", "no user or query"),
+        ("policy.rest.url=a:6080", "expected URLs"),
+        ("policy.file=/p.json", "either from a file or"),
+        ("policy.rest.client.password=hunter2", "give both"),
+        ("policy.rest.client.jwt.source=cred", "expected env or file"),
+        ("policy.source.impl=com.example.Mine", "loads no classes"),
+        ("ugi.initialize=hunter2", "ugi.initialize (line 4): ringmill does not implement"),
+    ] {
+        let error = load(folder.path(), &["service.name=s", "policy.rest.url=http://a", setting]).unwrap_err();
+        assert!(error.contains(cause) && !error.contains("hunter2"), "{setting}: {error}");
+    }
+    for (text, cause) in [
+        (hadoop("", &[("hadoop.security.group.mapping", "Ldap")]), "line 3 of Ranger's XML"),
+        (hadoop("", &[("password", "&hunter2;")]), "XML is broken at 3:"),
+        ("<configuration><include href='more.xml'/></configuration>".into(), "not a <property>"),
+    ] {
+        std::fs::write(folder.path().join(SECURITY_FILE), text).unwrap();
+        let error = load(folder.path(), &[]).unwrap_err();
+        assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
+    }
+    let unchosen = Config::load(None, &[concat!(key!("service.name"), "=prod").into()]).unwrap_err();
+    assert!(unchosen.to_string().contains("unless authorizer.class.name is Ranger's"));
+}
+
+#[test]
+fn every_key_is_in_the_manual() {
+    let mut settings = Settings::default();
+    for setting in [concat!(key!("service.name"), "=s"), concat!(key!("policy.rest.url"), "=http://a")] {
+        settings.set(crate::config::properties::parse_override(setting).unwrap());
+    }
+    RangerConfig::take(&mut settings, true).unwrap();
+    for key in settings.working_keys() {
+        assert!(include_str!("../../../docs/ranger.md").contains(&format!("`{}`", &key[key!("").len()..])), "{key}");
+    }
+}

@@ -1,0 +1,138 @@
+//! A line of the audit, with the fields of Ranger's `AuthzAuditEvent`.
+
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use super::super::Whereabouts;
+use super::super::engine::{Decision, access_type, as_java_writes, resource_type};
+use crate::config::RangerConfig;
+use crate::model::Timestamp;
+use crate::security::{Operation, Principal, Question, ResourceKind};
+
+/// A client chooses the name of a resource. A longer one is cut.
+const NAME_BYTES_MAX: usize = 1024;
+/// The id of Kafka's definition in Ranger.
+const REPO_TYPE: u8 = 9;
+
+/// Decisions that agree in all of this are summarized in one line.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Event {
+    principal: Principal,
+    address: IpAddr,
+    operation: Operation,
+    kind: ResourceKind,
+    name: Box<str>,
+    decision: Decision,
+}
+
+impl Event {
+    pub fn new(question: &Question<'_>, decision: Decision) -> Self {
+        let Question { principal, address, operation, kind, name } = *question;
+        let name = name[..name.floor_char_boundary(NAME_BYTES_MAX)].into();
+        Self { principal: principal.clone(), address, operation, kind, name, decision }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Summary {
+    pub first: Timestamp,
+    pub last: Timestamp,
+    pub count: u64,
+}
+
+#[derive(Serialize)]
+struct Record<'a> {
+    #[serde(rename = "repoType")]
+    repo_type: u8,
+    repo: &'a str,
+    #[serde(rename = "reqUser")]
+    user: &'a str,
+    #[serde(rename = "evtTime")]
+    time: String,
+    access: &'a str,
+    resource: &'a str,
+    #[serde(rename = "resType")]
+    resource_type: &'a str,
+    action: &'a str,
+    result: u8,
+    agent: &'a str,
+    policy: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    policy_version: Option<i64>,
+    enforcer: &'a str,
+    #[serde(rename = "cliIP")]
+    address: String,
+    #[serde(rename = "reqData")]
+    data: &'a str,
+    #[serde(rename = "agentHost")]
+    host: &'a str,
+    #[serde(rename = "logType")]
+    log_type: &'a str,
+    id: String,
+    seq_num: u64,
+    event_count: u64,
+    event_dur_ms: u128,
+    tags: &'a [String],
+    cluster_name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    zone_name: Option<&'a str>,
+}
+
+pub struct Recorder {
+    service: String,
+    cluster_name: String,
+    host_name: String,
+    /// Written as a UUID.
+    run: String,
+    lines: u64,
+}
+
+impl Recorder {
+    pub fn new(config: &RangerConfig, whereabouts: &Whereabouts) -> Self {
+        let hex = format!("{:032x}", whereabouts.run);
+        Self {
+            service: config.service.clone(),
+            cluster_name: config.cluster_name.clone(),
+            host_name: whereabouts.host_name.clone(),
+            run: [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"),
+            lines: 0,
+        }
+    }
+
+    pub fn line(&mut self, event: &Event, summary: &Summary) -> Vec<u8> {
+        let (decision, access) = (&event.decision, access_type(event.operation));
+        let time = jiff::Timestamp::from_millisecond(summary.first.0).unwrap_or_default();
+        let (policy, policy_version) = decision.policy.unwrap_or((-1, None));
+        let record = Record {
+            repo_type: REPO_TYPE,
+            repo: &self.service,
+            user: event.principal.name(),
+            time: time.strftime("%Y-%m-%d %H:%M:%S%.3f").to_string(),
+            access,
+            resource: &event.name,
+            resource_type: resource_type(event.kind),
+            action: access,
+            result: decision.is_allowed.into(),
+            agent: "kafka",
+            policy,
+            policy_version,
+            enforcer: "ranger-acl",
+            address: as_java_writes(event.address),
+            data: &event.name,
+            host: &self.host_name,
+            log_type: "RangerAudit",
+            id: format!("{}-{}", self.run, self.lines),
+            seq_num: self.lines,
+            event_count: summary.count,
+            event_dur_ms: summary.last.since(summary.first).as_millis(),
+            tags: &decision.tags,
+            cluster_name: &self.cluster_name,
+            zone_name: decision.zone.as_deref(),
+        };
+        let mut line = serde_json::to_vec(&record).expect("strings and numbers are JSON");
+        line.push(b'\n');
+        self.lines += 1;
+        line
+    }
+}

@@ -1,0 +1,183 @@
+//! Ranger's rules, without I/O or a clock: downloads are compiled once, and then only read.
+
+mod auditing;
+mod condition;
+mod definition;
+mod index;
+mod matcher;
+mod people;
+mod policies;
+mod policy;
+mod schedule;
+mod tags;
+#[cfg(test)]
+mod tests;
+mod truth;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+
+pub use self::condition::as_java_writes;
+pub use self::definition::{access_type, kind_of, resource_type};
+use self::matcher::Name;
+use self::people::{Person, Roles};
+use self::policies::Policies;
+use self::policy::{Opinion, Policy};
+use self::tags::Tags;
+use self::truth::Truth;
+use super::download::{self, ServicePolicies, ServiceTags, UserStore};
+use crate::config::{RangerPeople, items};
+use crate::model::Timestamp;
+use crate::security::Question;
+
+/// What the node adds to the downloads.
+pub struct Local {
+    pub people: RangerPeople,
+    /// The zone of recurrences.
+    pub zone: TimeZone,
+}
+
+/// A clone shares everything. Each `None` is a download that has not been had yet, and so may hold anything.
+#[derive(Clone)]
+pub struct Engine {
+    local: Arc<Local>,
+    policies: Arc<Policies>,
+    roles: Option<Arc<Roles>>,
+    stored_groups: Option<Arc<BTreeMap<String, Vec<String>>>>,
+    /// With their download, because a new definition of the service may give its names another meaning.
+    tags: Option<Arc<(Tags, Arc<ServiceTags>)>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Decision {
+    pub is_allowed: bool,
+    pub is_audited: bool,
+    /// The id and the version of the policy that decided.
+    pub policy: Option<(i64, Option<i64>)>,
+    pub zone: Option<Arc<str>>,
+    pub tags: Vec<String>,
+}
+
+struct Request<'a> {
+    question: &'a Question<'a>,
+    name: Name<'a>,
+    person: Person<'a>,
+    now: Timestamp,
+}
+
+impl Engine {
+    /// One without policies, which allows only super users and audits everything.
+    pub fn new(local: Local) -> Self {
+        let policies = Arc::new(no_policies(&local));
+        Self { local: Arc::new(local), policies, roles: None, stored_groups: None, tags: None }
+    }
+
+    pub fn forget_policies(&mut self) {
+        self.policies = Arc::new(no_policies(&self.local));
+    }
+
+    /// Returns a warning for each policy that cannot be followed to the letter.
+    pub fn set_policies(&mut self, given: &ServicePolicies) -> Vec<String> {
+        let mut warnings = Vec::new();
+        self.policies = Arc::new(Policies::new(given, &self.local, &mut warnings));
+        if let Some(tags) = self.tags.take() {
+            warnings.extend(self.set_tags(tags.1.clone()));
+        }
+        warnings
+    }
+
+    /// Returns a warning for each such tag.
+    pub fn set_tags(&mut self, given: Arc<ServiceTags>) -> Vec<String> {
+        let mut warnings = Vec::new();
+        let tags = Tags::new(&given, &self.policies.definition, &self.local.zone, &mut warnings);
+        self.tags = Some(Arc::new((tags, given)));
+        warnings
+    }
+
+    pub fn set_roles(&mut self, given: download::Roles) {
+        self.roles = Some(Arc::new(Roles::new(given)));
+    }
+
+    pub fn set_user_store(&mut self, given: UserStore) {
+        self.stored_groups = Some(Arc::new(given.user_group_mapping));
+    }
+
+    pub fn policy_count(&self) -> usize {
+        self.policies.count()
+    }
+
+    pub fn has_tag_service(&self) -> bool {
+        self.policies.has_tag_service
+    }
+
+    /// Whether a schedule may begin or end within this time.
+    pub fn may_change(&self, from: Timestamp, to: Timestamp) -> bool {
+        self.policies.may_change(from, to) || self.tags.as_ref().is_some_and(|tags| tags.0.may_change(from, to))
+    }
+
+    /// `groups` are the operating system's, if they are known. `is_super_user` tells of Kafka's own `super.users`.
+    pub fn decide(
+        &self,
+        question: &Question<'_>,
+        groups: Option<&[String]>,
+        is_super_user: bool,
+        now: Timestamp,
+    ) -> Decision {
+        let (policies, user) = (&*self.policies, question.principal.name());
+        let name = policies.definition.syntax[question.kind].name(question.name, user);
+        let person = Person::new(user, [groups, self.stored_groups_of(user)], self.roles.as_deref());
+        let request = Request { question, name, person, now };
+        let (zone, tags) = (policies.zone_of(&request), self.tags.as_ref().map(|tags| tags.0.on(&request)));
+
+        let (mut strongest, mut is_audited) = (None::<(&Policy, Opinion)>, false);
+        policies.visit(zone, &request, tags.as_ref(), |policy, covers| {
+            let applies = covers.and(|| policy.applies(&request));
+            if applies == Truth::No {
+                return;
+            }
+            is_audited |= policy.is_audited;
+            if let Some(opinion) = policy.opinion(&request, applies)
+                && strongest.is_none_or(|(other, theirs)| (policy.priority, opinion) > (other.priority, theirs))
+            {
+                strongest = Some((policy, opinion));
+            }
+        });
+
+        let is_super_user = is_super_user || policies.super_users.include(&request.person) == Truth::Yes;
+        let is_allowed = is_super_user || matches!(strongest, Some((_, Opinion::Allow)));
+        Decision {
+            is_allowed,
+            is_audited: policies.auditing.covers(&request, is_allowed, is_audited),
+            policy: strongest.filter(|_| !is_super_user).map(|(policy, _)| (policy.id, policy.version)),
+            zone: zone.name.clone(),
+            tags: tags.into_iter().flatten().map(|(tag, _)| tag.into()).collect(),
+        }
+    }
+
+    fn stored_groups_of(&self, user: &str) -> Option<&[String]> {
+        if !self.local.people.has_stored_groups {
+            return Some(&[]);
+        }
+        Some(self.stored_groups.as_ref()?.get(user).map_or(&[], Vec::as_slice))
+    }
+}
+
+fn no_policies(local: &Local) -> Policies {
+    Policies::new(&ServicePolicies { audit_mode: "audit-all".into(), ..Default::default() }, local, &mut Vec::new())
+}
+
+/// The node's own list, and the one under `key` in the service's configuration.
+fn with_service_list(ours: &[String], given: &ServicePolicies, key: &str) -> Vec<String> {
+    let theirs = items(given.service_config.text(key).unwrap_or_default());
+    ours.iter().cloned().chain(theirs.map(String::from)).collect()
+}
+
+fn warning(subject: impl Display, mut doubts: Vec<String>) -> Option<String> {
+    doubts.sort_unstable();
+    doubts.dedup();
+    (!doubts.is_empty())
+        .then(|| format!("{subject}: {}; what cannot be evaluated denies, and never allows", doubts.join("; ")))
+}

@@ -1,0 +1,160 @@
+//! A download of policies, compiled: sorted into zones, and indexed by resource and by tag.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::super::download::{self, ServicePolicies};
+use super::auditing::Auditing;
+use super::definition::{Definition, PerKind, kind_of};
+use super::index::Index;
+use super::matcher::{Matcher, Syntax};
+use super::people::People;
+use super::policy::{Dialect, Policy};
+use super::truth::Truth;
+use super::{Local, Request, warning, with_service_list};
+use crate::model::{Map, Timestamp};
+
+/// The zone of whatever is in no other.
+const UNZONED: usize = 0;
+
+pub struct Policies {
+    pub definition: Definition,
+    pub super_users: People,
+    pub auditing: Auditing,
+    pub has_tag_service: bool,
+    /// What the indexes of the zones point to.
+    all: Vec<Policy>,
+    zones: Vec<Zone>,
+    zone_index: PerKind<Index>,
+}
+
+#[derive(Default)]
+pub struct Zone {
+    pub name: Option<Arc<str>>,
+    by_resource: PerKind<Index>,
+    by_tag: Index,
+    /// Everything in `by_tag`.
+    on_tags: Vec<usize>,
+    has_tag_service: bool,
+}
+
+impl Policies {
+    pub fn new(given: &ServicePolicies, local: &Local, warnings: &mut Vec<String>) -> Self {
+        let definition = Definition::new(given.service_def.as_ref());
+        let (mut zones, zone_index) = zones(given, &definition);
+        let mut all = Vec::new();
+
+        let operations = |access: &str| definition.operations(access);
+        let dialect = Dialect { def: given.service_def.as_ref(), operations: &operations, local: &local.zone };
+        let zoned = given.security_zones.iter().flat_map(|(name, zone)| zone.policies.iter().map(move |it| (name, it)));
+        for (zone, policy) in in_order(given.policies.iter().map(|it| (&it.zone_name, it)).chain(zoned)) {
+            let Some(zone) = zones.get_mut(zone) else { continue };
+            let mut doubts = Vec::new();
+            let resources = policy.additional_resources.iter().chain([&policy.resources]);
+            for (kind, matcher) in resources.flat_map(|resources| definition.matchers(resources)) {
+                doubts.extend(matcher.is_doubtful().then(|| "a resource is a script, or has no value".into()));
+                zone.by_resource[kind].insert(matcher, all.len());
+            }
+            all.push(compile(policy, &dialect, doubts, warnings));
+        }
+
+        let tag_service = given.tag_policies.as_ref();
+        let operations = |access: &str| definition.operations_of_tag(access);
+        let dialect =
+            Dialect { def: tag_service.and_then(|it| it.service_def.as_ref()), operations: &operations, ..dialect };
+        for (zone, policy) in in_order(tag_service.iter().flat_map(|it| &it.policies).map(|it| (&it.zone_name, it))) {
+            let Some(zone) = zones.get_mut(zone) else { continue };
+            for tag in policy.additional_resources.iter().chain([&policy.resources]).filter_map(|it| it.get("tag")) {
+                zone.by_tag.insert(Matcher::new(&tag.values, tag.is_excludes, &Syntax::EXACT), all.len());
+            }
+            zone.on_tags.push(all.len());
+            all.push(compile(policy, &dialect, Vec::new(), warnings));
+        }
+
+        let list = |ours, key| with_service_list(ours, given, key);
+        Self {
+            super_users: People::new(
+                &list(&local.people.super_users, "ranger.plugin.super.users"),
+                &list(&local.people.super_groups, "ranger.plugin.super.groups"),
+                &[],
+            ),
+            auditing: Auditing::new(given, &definition, local, warnings),
+            has_tag_service: tag_service.is_some(),
+            definition,
+            all,
+            zones: zones.into_values().collect(),
+            zone_index,
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    /// A resource that several zones claim is in none.
+    pub fn zone_of(&self, request: &Request<'_>) -> &Zone {
+        let claims = self.zone_index[request.question.kind].find(&request.name);
+        let mut zones = claims.filter(|(_, claim)| *claim == Truth::Yes).map(|(zone, _)| zone);
+        &self.zones[zones.next().filter(|first| zones.all(|other| other == *first)).unwrap_or(UNZONED)]
+    }
+
+    /// Shows `visit` each policy that may cover the resource: those on its tags first. With `None` for the tags,
+    /// the resource may have any.
+    pub fn visit<'a>(
+        &'a self,
+        zone: &Zone,
+        request: &Request<'_>,
+        tags: Option<&Map<&str, Truth>>,
+        mut visit: impl FnMut(&'a Policy, Truth),
+    ) {
+        let tag_zone = if zone.has_tag_service { zone } else { &self.zones[UNZONED] };
+        if tags.is_none() {
+            tag_zone.on_tags.iter().for_each(|&policy| visit(&self.all[policy], Truth::Unknown));
+        }
+        for (tag, &is_carried) in tags.into_iter().flatten() {
+            let name = Syntax::EXACT.name(tag, "");
+            tag_zone.by_tag.find(&name).for_each(|(policy, covers)| visit(&self.all[policy], covers.min(is_carried)));
+        }
+        let on_resource = zone.by_resource[request.question.kind].find(&request.name);
+        on_resource.for_each(|(policy, covers)| visit(&self.all[policy], covers));
+    }
+
+    pub fn may_change(&self, from: Timestamp, to: Timestamp) -> bool {
+        self.all.iter().any(|policy| policy.validity.may_change(from, to))
+    }
+}
+
+/// The zones by name, as yet without policies, and the resources that they claim.
+fn zones<'a>(given: &'a ServicePolicies, definition: &Definition) -> (Map<&'a str, Zone>, PerKind<Index>) {
+    let (mut zones, mut index) = (Map::from_iter([("", Zone::default())]), PerKind::<Index>::default());
+    for (name, zone) in given.security_zones.iter().filter(|(name, _)| !name.is_empty()) {
+        for (resource, values) in zone.resources.iter().flatten() {
+            let Some(kind) = kind_of(resource) else { continue };
+            index[kind].insert(Matcher::new(values, false, &definition.syntax[kind]), zones.len());
+        }
+        let has_tag_service = zone.contains_associated_tag_service;
+        zones.insert(name, Zone { name: Some(name.as_str().into()), has_tag_service, ..Zone::default() });
+    }
+    (zones, index)
+}
+
+/// The enabled policies on access, each with its zone. Of two that agree, the audit names the first.
+fn in_order<'a>(
+    policies: impl Iterator<Item = (&'a String, &'a download::Policy)>,
+) -> Vec<(&'a str, &'a download::Policy)> {
+    let enabled = policies.filter(|(_, policy)| policy.is_enabled != Some(false) && policy.policy_type == 0);
+    let mut policies: Vec<_> = enabled.map(|(zone, policy)| (zone.as_str(), policy)).collect();
+    policies.sort_by_key(|(_, it)| (Reverse(!it.deny_policy_items.is_empty() || it.is_deny_all_else), &it.name));
+    policies
+}
+
+fn compile(
+    given: &download::Policy,
+    dialect: &Dialect<'_>,
+    mut doubts: Vec<String>,
+    warnings: &mut Vec<String>,
+) -> Policy {
+    let policy = Policy::new(given, dialect, &mut doubts);
+    warnings.extend(warning(format_args!("policy {} {:?}", policy.id, given.name), doubts));
+    policy
+}

@@ -1,0 +1,72 @@
+//! Which resources carry which tags.
+
+use jiff::tz::TimeZone;
+
+use super::super::download::{self, ServiceTags};
+use super::Request;
+use super::definition::{Definition, PerKind};
+use super::index::Index;
+use super::schedule::Validity;
+use super::truth::Truth;
+use crate::model::{Map, Timestamp};
+
+#[derive(Default)]
+pub struct Tags {
+    tags: Map<i64, Tag>,
+    /// The ids of the tags of each resource in the index.
+    carried: Vec<Vec<i64>>,
+    index: PerKind<Index>,
+}
+
+struct Tag {
+    name: String,
+    validity: Validity,
+}
+
+impl Tags {
+    pub fn new(given: &ServiceTags, definition: &Definition, local: &TimeZone, warnings: &mut Vec<String>) -> Self {
+        let mut all = Self::default();
+        for (&id, tag) in &given.tags {
+            let mut doubts = Vec::new();
+            all.tags.insert(id, Tag { name: tag.r#type.clone(), validity: validity(tag, local, &mut doubts) });
+            warnings.extend(super::warning(format_args!("tag {id} {:?}", tag.r#type), doubts));
+        }
+        for resource in &given.service_resources {
+            for (kind, matcher) in definition.matchers(&resource.resource_elements) {
+                all.index[kind].insert(matcher, all.carried.len());
+            }
+            all.carried.push(given.resource_to_tag_ids.get(&resource.id).cloned().unwrap_or_default());
+        }
+        all
+    }
+
+    pub fn on(&self, request: &Request<'_>) -> Map<&str, Truth> {
+        let mut found = Map::default();
+        for (resource, is_meant) in self.index[request.question.kind].find(&request.name) {
+            for tag in self.carried[resource].iter().filter_map(|id| self.tags.get(id)) {
+                let is_carried = is_meant.and(|| tag.validity.holds(request.now));
+                if is_carried > found.get(&*tag.name).copied().unwrap_or(Truth::No) {
+                    found.insert(&*tag.name, is_carried);
+                }
+            }
+        }
+        found
+    }
+
+    pub fn may_change(&self, from: Timestamp, to: Timestamp) -> bool {
+        self.tags.values().any(|tag| tag.validity.may_change(from, to))
+    }
+}
+
+/// Admin gives a tag's periods either in a field or as JSON within an option.
+fn validity(tag: &download::Tag, local: &TimeZone, doubts: &mut Vec<String>) -> Validity {
+    let option = tag.options.text("TAG_VALIDITY_PERIODS").filter(|text| !text.is_empty());
+    match option.filter(|_| tag.validity_periods.is_empty()).map(serde_json::from_str::<Vec<_>>) {
+        None => Validity::new(&tag.validity_periods, local, doubts),
+        Some(Ok(periods)) => Validity::new(&periods, local, doubts),
+        Some(Err(error)) => {
+            doubts.push(format!("its periods cannot be read: {error}"));
+            Validity::unknown()
+        }
+    }
+}

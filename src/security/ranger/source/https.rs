@@ -1,0 +1,73 @@
+//! TLS for the HTTP client, by the same stores and rules as the node's other connections.
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use ureq::Error;
+use ureq::unversioned::transport::{
+    Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport, TransportAdapter,
+};
+
+/// Without a configuration it serves only `http:`.
+#[derive(Debug)]
+pub struct Https(pub Option<Arc<ClientConfig>>);
+
+impl<Plain: Transport> Connector<Plain> for Https {
+    type Out = Box<dyn Transport>;
+
+    fn connect(&self, details: &ConnectionDetails<'_>, plain: Option<Plain>) -> Result<Option<Self::Out>, Error> {
+        let Some(plain) = plain.map(Transport::boxed) else { return Ok(None) };
+        if !details.needs_tls() {
+            return Ok(Some(plain));
+        }
+        let config = self.0.clone().ok_or(Error::TlsRequired)?;
+        let host = details.uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        let name = ServerName::try_from(host.to_owned()).map_err(|_| Error::Tls("the host is no name or address"))?;
+        let connection = ClientConnection::new(config, name).map_err(std::io::Error::other)?;
+        let stream = StreamOwned::new(connection, TransportAdapter::new(plain, details.current_time.clone()));
+        let buffers = LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
+        Ok(Some(Box::new(Encrypted { stream, buffers })))
+    }
+}
+
+/// The handshake is a part of the first write, and has its time limit.
+struct Encrypted {
+    stream: StreamOwned<ClientConnection, TransportAdapter>,
+    buffers: LazyBuffers,
+}
+
+impl std::fmt::Debug for Encrypted {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Encrypted")
+    }
+}
+
+impl Transport for Encrypted {
+    fn buffers(&mut self) -> &mut dyn Buffers {
+        &mut self.buffers
+    }
+
+    fn transmit_output(&mut self, len: usize, limit: NextTimeout) -> Result<(), Error> {
+        self.stream.sock.set_timeout(limit);
+        self.stream.write_all(&self.buffers.output()[..len])?;
+        Ok(self.stream.flush()?)
+    }
+
+    fn await_input(&mut self, limit: NextTimeout) -> Result<bool, Error> {
+        self.stream.sock.set_timeout(limit);
+        let len = self.stream.read(self.buffers.input_append_buf())?;
+        self.buffers.input_appended(len);
+        Ok(len > 0)
+    }
+
+    /// So no connection is kept: polls are far apart.
+    fn is_open(&mut self) -> bool {
+        false
+    }
+
+    fn is_tls(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,76 @@
+use super::super::audit::QUEUED_MAX;
+use super::*;
+use crate::config::RangerAudit;
+
+fn audited(folder: &Path, file_bytes_max: u64) -> (Plugin, Auditor) {
+    let audit = RangerAudit {
+        file: folder.join("audit"),
+        file_bytes_max,
+        files_kept: 2,
+        summary_interval: Duration::from_secs(5),
+    };
+    let mut plugin =
+        Plugin::open(&RangerConfig { audit: Some(audit), ..config_with_file(folder, &download(1, &["a"])) });
+    let mut auditor = plugin.duties.auditor.take().unwrap();
+    auditor.tick(NOW);
+    (plugin, auditor)
+}
+
+fn lines(path: PathBuf) -> Vec<Value> {
+    std::fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[test]
+fn like_decisions_of_all_connections_make_one_line_in_rangers_format() {
+    let folder = tempfile::tempdir().unwrap();
+    let (plugin, mut auditor) = audited(folder.path(), 1 << 20);
+    let [cached, other, denied, _unused] = ["a", "a", "b\n", "c"].map(|user| plugin.decide(user, "t"));
+    for (millis, verdicts) in [(100, vec![&cached, &cached]), (400, vec![&other, &cached, &denied]), (4900, vec![])] {
+        verdicts.into_iter().for_each(Verdict::count);
+        auditor.tick(Timestamp(NOW.0 + millis));
+    }
+    assert!(lines(folder.path().join("audit")).is_empty());
+    auditor.tick(Timestamp(NOW.0 + 5000));
+    cached.count();
+    auditor.finish(Timestamp(NOW.0 + 5001));
+
+    let [allowed, denied, last] = &lines(folder.path().join("audit"))[..] else { panic!("three lines") };
+    let expected = json!({
+        "repoType": 9, "repo": "prod", "reqUser": "a", "evtTime": "2030-03-17 17:46:40.100", "access": "publish",
+        "resource": "t", "resType": "topic", "action": "publish", "result": 1, "agent": "kafka", "policy": 7,
+        "policy_version": 2, "enforcer": "ranger-acl", "cliIP": "10.0.0.1", "reqData": "t", "agentHost": "node1",
+        "logType": "RangerAudit", "id": "00000000-0000-0000-0000-000000000abc-0", "seq_num": 0, "event_count": 4,
+        "event_dur_ms": 300, "tags": [], "cluster_name": "east & west",
+    });
+    assert_eq!(*allowed, expected);
+    assert_eq!(json!([denied["reqUser"], denied["result"], denied["policy"]]), json!(["b\n", 0, -1]));
+    assert_eq!(json!([last["event_count"], last["seq_num"]]), json!([1, 2]));
+}
+
+#[test]
+fn files_are_rotated_within_their_limits() {
+    let folder = tempfile::tempdir().unwrap();
+    let (plugin, auditor) = audited(folder.path(), 4096);
+    (0..50).for_each(|topic| plugin.decide("a", &topic.to_string()).count());
+    plugin.decide("a", &"é".repeat(16_000)).count();
+    auditor.finish(NOW);
+    let files = ["audit.2", "audit.1", "audit"].map(|name| folder.path().join(name));
+    assert!(files.iter().all(|file| file.metadata().unwrap().len() <= 4096) && !folder.path().join("audit.3").exists());
+    let numbers: Vec<_> = files.into_iter().flat_map(lines).map(|line| line["seq_num"].as_u64().unwrap()).collect();
+    assert_eq!(numbers, Vec::from_iter(numbers[0]..=50));
+}
+
+#[test]
+fn a_full_queue_drops_and_counts() {
+    let folder = tempfile::tempdir().unwrap();
+    let (plugin, mut auditor) = audited(folder.path(), 1 << 20);
+    (0..QUEUED_MAX).for_each(|_| plugin.decide("a", "t").count());
+    let late = plugin.decide("b", "t");
+    (0..3).for_each(|_| late.count());
+    assert_eq!(plugin.ranger.audit.as_ref().unwrap().dropped.load(Ordering::Relaxed), 3);
+    auditor.tick(NOW);
+    late.count();
+    auditor.finish(NOW);
+    let counts: Vec<_> = lines(folder.path().join("audit")).iter().map(|line| line["event_count"].clone()).collect();
+    assert_eq!(counts, [QUEUED_MAX, 1]);
+}
