@@ -151,11 +151,13 @@ fn over_https_admin_must_show_a_trusted_certificate_for_its_name() {
     let writers = |name: &str, is_trusted: bool| {
         let [shown, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed([name.into()]).unwrap());
         let key = PrivateKeyDer::Pkcs8(shown.signing_key.serialize_der().into());
-        let tls = ServerConfig::builder().with_no_client_auth();
-        let admin = MockAdmin::start(Some(tls.with_single_cert(vec![shown.cert.der().clone()], key).unwrap().into()));
-        admin.answer(POLICIES, "200 OK", download(1, &["a"]).to_string() + &" ".repeat(1 << 20));
-        std::fs::write(folder.path().join("ca.pem"), if is_trusted { shown } else { other }.cert.pem()).unwrap();
+        std::fs::write(folder.path().join("ca.pem"), if is_trusted { &shown } else { &other }.cert.pem()).unwrap();
         let trust = Some(Store::file("truststore", folder.path().join("ca.pem"), None));
+        let provider = tls::client_config(trust.as_ref(), None, true).unwrap().crypto_provider().clone();
+        let server = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+        let server = server.with_no_client_auth().with_single_cert(vec![shown.cert.der().clone()], key).unwrap();
+        let admin = MockAdmin::start(Some(server.into()));
+        admin.answer(POLICIES, "200 OK", download(1, &["a"]).to_string() + &" ".repeat(1 << 20));
         Plugin::open(&polling(RangerAdmin { trust, ..reaching(&[&admin]) }, None)).poll()
     };
     assert_eq!([writers("127.0.0.1", true), writers("127.0.0.1", false), writers("ranger", true)], ["a", "", ""]);
