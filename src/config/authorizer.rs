@@ -49,3 +49,29 @@ fn parse_users(text: &str) -> Result<BTreeSet<String>, String> {
     let check = |user: &str| user.contains(':').then(|| user.to_owned());
     users.map(check).collect::<Option<_>>().ok_or_else(|| "expected a list such as User:alice;User:bob".into())
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::config::Config;
+
+    use super::*;
+
+    fn load(settings: &[&str]) -> Result<AuthorizerConfig, String> {
+        let settings: Vec<_> = settings.iter().map(|setting| setting.to_string()).collect();
+        Config::load(None, &settings).map(|(config, _)| config.authorizer).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn the_older_authorizers_mean_acls_and_an_unknown_one_stops_the_start() {
+        let config = load(&["authorizer.class.name=kafka.security.auth.SimpleAclAuthorizer"]).unwrap();
+        assert_eq!((config.class, config.allows_uncovered), (Some(AuthorizerClass::Acls), false));
+        assert!(load(&["authorizer.class.name=com.example.Own"]).unwrap_err().contains("StandardAuthorizer"));
+    }
+
+    #[test]
+    fn super_users_are_parted_by_semicolons() {
+        let users = load(&["super.users=User:CN=a,O=b; User:c;"]).unwrap().super_users;
+        assert_eq!(Vec::from_iter(users), ["User:CN=a,O=b", "User:c"]);
+        assert!(load(&["super.users=alice"]).unwrap_err().contains("User:alice"));
+    }
+}

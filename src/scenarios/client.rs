@@ -130,6 +130,10 @@ impl Link {
         &mut *self.0
     }
 
+    pub fn over(socket: Box<dyn Socket>) -> Self {
+        Self(socket)
+    }
+
     pub async fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             bytes = &bytes[poll_fn(|cx| self.0.poll_write(cx, &[IoSlice::new(bytes)])).await?..];

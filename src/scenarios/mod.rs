@@ -20,6 +20,7 @@ mod power_cuts;
 mod produce;
 mod quotas;
 mod retention;
+mod rights;
 mod sasl;
 mod settings;
 mod start;

@@ -1,1 +1,145 @@
+use std::collections::BTreeSet;
 
+use fastrand::Rng;
+
+use super::number::{ALL_OPERATIONS, ALLOW, DENY, LITERAL, PREFIXED};
+use super::*;
+use crate::security::Operation::{self, *};
+use crate::security::{Principal, Question};
+
+fn acl(permission: i8, operation: Operation, pattern_type: i8, name: &str) -> Acl {
+    let (resource_type, name, operation) = (ResourceKind::Topic as i8, name.into(), operation as i8);
+    Acl { resource_type, name, pattern_type, principal: "User:alice".into(), host: "*".into(), operation, permission }
+}
+
+fn index<'a>(acls: impl IntoIterator<Item = &'a Acl>) -> Acls {
+    let mut index = Acls::default();
+    acls.into_iter().for_each(|acl| index.insert(acl));
+    index
+}
+
+fn asking<T>(operation: Operation, name: &str, ask: impl FnOnce(&Question<'_>) -> T) -> T {
+    let (principal, address) = (&Principal::user("alice"), [10, 0, 0, 1].into());
+    ask(&Question { principal, address, operation, kind: ResourceKind::Topic, name })
+}
+
+#[test]
+fn only_an_allowance_implies_other_operations() {
+    let judge = |acls: &[Acl], operation| asking(operation, "t", |question| index(acls).judge(question));
+    for (held, implied) in
+        [(Read, Describe), (Write, Describe), (Delete, Describe), (Alter, Describe), (AlterConfigs, DescribeConfigs)]
+    {
+        assert_eq!(judge(&[acl(ALLOW, held, LITERAL, "t")], implied), Some(true));
+        assert_eq!(judge(&[acl(ALLOW, implied, LITERAL, "t")], held), Some(false));
+        assert_eq!(judge(&[acl(ALLOW, implied, LITERAL, "t"), acl(DENY, held, LITERAL, "t")], implied), Some(true));
+    }
+    assert_eq!(judge(&[acl(ALLOW, Create, LITERAL, "t")], Describe), Some(false));
+    assert_eq!(judge(&[acl(ALLOW, Read, LITERAL, "T"), acl(ALLOW, Read, PREFIXED, "*")], Read), None);
+}
+
+#[test]
+fn a_host_is_an_address_as_java_writes_it_or_a_subnet() {
+    for (host, address, matches) in [
+        ("*", "::1", true),
+        ("10.0.0.1", "10.0.0.1", true),
+        ("10.0.0.1", "10.0.0.2", false),
+        ("0:0:0:0:0:0:0:1", "::1", true),
+        ("::1", "::1", false),
+        ("localhost", "127.0.0.1", false),
+        ("10.1.2.3/23", "10.1.3.255", true),
+        ("10.1.2.3/23", "10.1.4.0", false),
+        ("0.0.0.0/0", "255.0.0.1", true),
+        ("0.0.0.0/0", "::1", false),
+        ("2001:db8::/32", "2001:db8:ffff::1", true),
+        ("2001:db8::/32", "2001:db9::", false),
+    ] {
+        assert_eq!(Hosts::parse(host).contains(address.parse().unwrap()), matches, "{host} and {address}");
+    }
+}
+
+#[test]
+fn a_right_on_some_topic_is_one_that_no_denial_wholly_overrules() {
+    let (literal, prefixed) = (|name| (LITERAL, name), |name| (PREFIXED, name));
+    for (allowed, denied, stands) in [
+        (literal("ab"), literal("ab"), false),
+        (literal("ab"), literal("a"), true),
+        (literal("ab"), prefixed("a"), false),
+        (prefixed("ab"), literal("ab"), true),
+        (prefixed("ab"), prefixed("ab"), false),
+        (prefixed("ab"), prefixed("abc"), true),
+        (prefixed("ab"), literal("*"), false),
+        (literal("*"), prefixed("*"), true),
+        (literal("*"), literal("*"), false),
+    ] {
+        let denial = Acl { principal: "User:*".into(), ..acl(DENY, Write, denied.0, denied.1) };
+        let acls = index(&[acl(ALLOW, Write, allowed.0, allowed.1), denial]);
+        assert_eq!(asking(Write, "", |question| acls.allow_some(question)), stands, "{allowed:?} and {denied:?}");
+        assert!(!asking(Read, "", |question| acls.allow_some(question)));
+    }
+}
+
+/// The first two letters share their first byte.
+fn random_name(rng: &mut Rng) -> String {
+    (0..rng.usize(1..5)).map(|_| ['é', 'è', 'a', '*'][rng.usize(..4)]).collect()
+}
+
+fn random_acl(rng: &mut Rng) -> Acl {
+    Acl {
+        resource_type: rng.i8(2..=3),
+        name: random_name(rng),
+        pattern_type: rng.i8(LITERAL..=PREFIXED),
+        principal: ["User:alice", "User:bob", "User:*"][rng.usize(..3)].into(),
+        host: ["*", "10.0.0.1", "10.0.0.2"][rng.usize(..3)].into(),
+        operation: rng.i8(ALL_OPERATIONS..=Write as i8),
+        permission: if rng.u8(..4) == 0 { DENY } else { ALLOW },
+    }
+}
+
+fn judge_by_scanning(acls: &BTreeSet<Acl>, name: &str) -> Option<bool> {
+    let covers = |acl: &&Acl| match acl.pattern_type {
+        LITERAL => acl.name == name || acl.name == "*",
+        _ => name.starts_with(&acl.name),
+    };
+    let covering: Vec<_> = acls.iter().filter(|acl| acl.resource_type == 2).filter(covers).collect();
+    let applies = |acl: &Acl| acl.principal != "User:bob" && acl.host != "10.0.0.2" && acl.operation != Write as i8;
+    let says = |permission| covering.iter().any(|acl| applies(acl) && acl.permission == permission);
+    (!covering.is_empty()).then(|| says(ALLOW) && !says(DENY))
+}
+
+#[test]
+fn the_index_agrees_with_a_scan_while_acls_come_and_go() {
+    let (mut rng, mut acls, mut plain) = (Rng::with_seed(7), Acls::default(), BTreeSet::new());
+    let mut outcomes = BTreeSet::new();
+    for _ in 0..2000 {
+        if plain.len() > rng.usize(..80) {
+            let acl = plain.iter().nth(rng.usize(..plain.len())).cloned().unwrap();
+            acls.remove(&acl);
+            plain.remove(&acl);
+        } else {
+            let acl = random_acl(&mut rng);
+            acls.insert(&acl);
+            plain.insert(acl);
+        }
+        let name = random_name(&mut rng);
+        let outcome = asking(Read, &name, |question| acls.judge(question));
+        assert_eq!(outcome, judge_by_scanning(&plain, &name), "{name} under {plain:?}");
+        outcomes.insert(outcome);
+    }
+    assert_eq!(outcomes.len(), 3);
+    assert_eq!(BTreeSet::from_iter(acls.all()), plain);
+    assert_eq!(acls, index(&plain));
+}
+
+#[test]
+fn there_is_a_limit_to_the_text_of_all_acls() {
+    let long = |number: usize| Acl {
+        principal: "U:".repeat(512),
+        host: "h".repeat(1024),
+        ..acl(ALLOW, Read, LITERAL, &format!("{number:1024}"))
+    };
+    let fitting = Acls::TEXT_BYTES_MAX / long(0).text_bytes();
+    let mut acls = index(&Vec::from_iter((0..fitting).map(long)));
+    assert!(!acls.has_room_for(&long(fitting)));
+    acls.remove(&long(0));
+    assert!(acls.has_room_for(&long(fitting)));
+}
