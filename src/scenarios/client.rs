@@ -88,8 +88,11 @@ pub fn frame_of<R: Request>(version: i16, request: &R) -> Vec<u8> {
     writer.finish().0
 }
 
+/// A node's settings, what it has loaded by them, and the name of a listener.
+type Papers = (Config, Security, &'static str);
+
 thread_local! {
-    static PASSPORT: RefCell<Option<Rc<(Config, Security, &'static str)>>> = RefCell::default();
+    static PASSPORT: RefCell<Option<Rc<Papers>>> = RefCell::default();
 }
 
 /// While a story holds one, each link that it dials goes through a listener's handshake as a node would.
