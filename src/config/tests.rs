@@ -285,3 +285,32 @@ fn every_key_that_works_is_documented_described_and_not_listed_as_unread() {
     }
     assert!(include_str!("kafka-keys.txt").lines().all(|unread| settings.working_keys().all(|key| key != unread)));
 }
+
+#[test]
+fn each_listener_has_its_own_tls_settings_over_the_general_ones() {
+    let file = "listeners=SSL://:1,SASL_SSL://:2\nsecurity.inter.broker.protocol=SSL\nsasl.enabled.mechanisms=SCRAM-SHA-256\n\
+         ssl.keystore.location=/all\nssl.keystore.password=\"sesame #1\nssl.truststore.location=/trust\n\
+         ssl.client.auth=required\nlistener.name.ssl.ssl.keystore.location=/own";
+    let Config { tls, cluster, .. } = config(file);
+    let facts = |name: &str| (tls[name].keys.clone().unwrap().place, tls[name].client_auth, tls[name].is_dialled);
+    assert_eq!(facts("SSL"), (Place::File("/own".into()), ClientAuth::Required, true));
+    assert_eq!(facts("SASL_SSL"), (Place::File("/all".into()), ClientAuth::None, false));
+    assert_eq!(tls["SSL"].keys.clone().unwrap().password, Some(Secret::new("\"sesame #1")));
+    assert_eq!(cluster.inter_broker_listener, "SSL");
+
+    let (whole, none) = (config(file), Overrides::new());
+    let described = Layers { file: &whole, cluster: &none, node: &none }.describe_node();
+    assert!(!format!("{whole:?} {described:?}").contains("sesame"));
+    for (setting, cause) in [
+        ("ssl.keystore.key=sesame", "ssl.keystore.key=[hidden] (--override): it needs ssl.keystore.certificate.chain"),
+        ("ssl.truststore.certificates=sesame", "give one of them"),
+        ("ssl.truststore.location=", "SSL needs ssl.truststore.location"),
+        ("ssl.keystore.type=PKCS11", "expected PEM or PKCS12"),
+        ("ssl.enabled.protocols=TLSv1.1", "only TLSv1.2 and TLSv1.3"),
+        ("inter.broker.listener.name=SASL_SSL", "the listener SASL_SSL has SASL_SSL"),
+        ("listener.name.sls.ssl.client.auth=required", "will not run more open"),
+    ] {
+        let error = load(file, &[setting]).unwrap_err().to_string();
+        assert!(error.contains(cause) && !error.contains("sesame"), "{setting}: {error}");
+    }
+}

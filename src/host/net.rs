@@ -32,6 +32,6 @@ pub trait Socket {
         into.truncate(len + if let Poll::Ready(Ok(bytes)) = read { bytes } else { 0 });
         read
     }
-    /// Writes a prefix of `parts`.
+    /// Writes a prefix of `parts`. After `Pending` the next call begins with the same bytes: TLS has sealed them.
     fn poll_write(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
 }

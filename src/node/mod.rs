@@ -101,7 +101,7 @@ pub async fn run(
     let (client, stop) = (seat.start(listener), pin!(stop));
     let life =
         Life { host, config: &config, security: &security, surroundings: &surroundings, seat: &seat, client, stop };
-    let end = life.run(&mut folders, on_ready).await;
+    let end = futures_lite::future::or(life.run(&mut folders, on_ready), security.watch(host)).await;
     seat.stop().await;
     match end {
         Ok(()) | Err(End::Stopped) => Ok(()),

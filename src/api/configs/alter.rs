@@ -1,6 +1,6 @@
 //! AlterConfigs, which replaces all the settings of a resource, and IncrementalAlterConfigs, which edits them.
 
-use super::{Resource, need, subject};
+use super::{Resource, need, reload, subject};
 use crate::api::guard::AlterConfigs;
 use crate::api::outcomes::by_subject;
 use crate::api::{Call, Handler, code};
@@ -60,8 +60,16 @@ async fn alter(
         need(call, AlterConfigs, resource)?;
         Ok(Alteration { subject: subject(broker, resource)?, replaces, edits: edits? })
     };
-    let asked = asked.map(|(resource, edits)| (resource.clone(), alteration(&resource, edits)));
-    let outcomes = by_subject(asked, |alterations| broker.controller.alter_settings(alterations, validate_only)).await;
+    let mut checked = Vec::new();
+    for (resource, edits) in asked {
+        let alteration = match alteration(&resource, edits) {
+            Ok(alteration) => reload::take_from(broker, alteration, validate_only).await.map_err(Into::into),
+            refused => refused,
+        };
+        checked.push((resource, alteration));
+    }
+    let alter = |alterations| broker.controller.alter_settings(alterations, validate_only);
+    let outcomes = by_subject(checked.into_iter(), alter).await;
     let responses = outcomes.map(|((resource_type, resource_name), outcome)| {
         let (error_code, error_message) = code::with_message(outcome);
         AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }

@@ -2,6 +2,7 @@
 
 mod alter;
 mod describe;
+mod reload;
 
 use super::Call;
 use super::code::Code;

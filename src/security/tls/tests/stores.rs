@@ -1,0 +1,113 @@
+//! Files of keys, good and bad, and their reload.
+
+use std::path::Path;
+
+use base64::Engine;
+use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKey, PrivateKeyChain};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+
+use super::*;
+
+const FILES: [&str; 2] = ["ssl.keystore.location=/keys", "ssl.truststore.location=/trust"];
+
+async fn put(world: &World, path: &str, bytes: impl Into<Vec<u8>>) {
+    world.host().disk().write_file(Path::new(path), bytes.into()).await.unwrap();
+}
+
+fn joined(issued: &Issued) -> String {
+    issued.certificate.clone() + &issued.key
+}
+
+fn key_of(issued: &Issued) -> Vec<u8> {
+    PrivatePkcs8KeyDer::from_pem_slice(issued.key.as_bytes()).unwrap().secret_pkcs8_der().into()
+}
+
+fn pkcs12(own: Option<&Issued>, trusted: &str) -> Vec<u8> {
+    let parse = |pem: &str| Certificate::from_der(&CertificateDer::from_pem_slice(pem.as_bytes()).unwrap()).unwrap();
+    let mut store = KeyStore::new();
+    store.add_entry("trusted", KeyStoreEntry::Certificate(parse(trusted)));
+    if let Some(own) = own {
+        let chain =
+            PrivateKeyChain::new(vec![1], PrivateKey::from_der(&key_of(own)).unwrap(), [parse(&own.certificate)]);
+        store.add_entry("own", KeyStoreEntry::PrivateKeyChain(chain));
+    }
+    store.writer("sesame").encryption_iterations(1).mac_iterations(1).write().unwrap()
+}
+
+/// On one line, as a properties file gives it.
+fn encrypted(issued: &Issued) -> String {
+    let how = pkcs8::pkcs5::pbes2::Parameters::generate_pbkdf2_sha256_aes256cbc(1, &[1; 16], [2; 16]).unwrap();
+    let key = key_of(issued);
+    let sealed = pkcs8::PrivateKeyInfoRef::try_from(&key[..]).unwrap().encrypt_with_params(how, "sesame").unwrap();
+    let text = base64::engine::general_purpose::STANDARD.encode(sealed.as_bytes());
+    format!("-----BEGIN ENCRYPTED PRIVATE KEY----- {text} -----END ENCRYPTED PRIVATE KEY-----{}", issued.certificate)
+}
+
+#[test]
+fn stores_open_by_their_content_or_say_why_not() {
+    let (world, ours) = (World::new(8), Authority::new("ours"));
+    let (own, other) = (ours.issue("broker", &[HOST]), ours.issue("other", &[]));
+    let cases: [(Vec<u8>, &str, &str); 13] = [
+        (joined(&own).into(), "ssl.keystore.type=PEM", "CN=broker"),
+        (pkcs12(Some(&own), &ours.pem()), "ssl.keystore.password=sesame", "CN=broker"),
+        (encrypted(&own).into(), "ssl.key.password=sesame", "CN=broker"),
+        (pkcs12(Some(&own), &ours.pem()), "ssl.keystore.password=sesame2", "/keys: the password is wrong"),
+        (pkcs12(Some(&own), &ours.pem()), "ssl.keystore.type=JKS", "needs its password"),
+        (pkcs12(None, &ours.pem()), "ssl.keystore.password=sesame", "no private key"),
+        (encrypted(&own).into(), "ssl.key.password=sesame2", "ssl.key.password does not open"),
+        (encrypted(&own).into(), "ssl.keystore.type=PEM", "ssl.key.password is not set"),
+        ((other.key + &own.certificate).into(), "ssl.keystore.type=PEM", "does not belong"),
+        (own.key.clone().into(), "ssl.keystore.type=PEM", "no certificate"),
+        (joined(&own)[..200].into(), "ssl.keystore.type=PEM", "block 1 is cut short"),
+        (vec![0xfe, 0xed, 0xfe, 0xed, 0], "ssl.keystore.type=JKS", "keytool -importkeystore -srckeystore /keys -dest"),
+        (joined(&own).into(), "ssl.cipher.suites=TLS_RSA_WITH_NULL_SHA", "ringmill has TLS_AES_256_GCM_SHA384"),
+    ];
+    world.run(async {
+        assert_says(Tls::load(&world.host(), "SSL", &config(&[], &FILES)).await.err().unwrap(), "/keys: cannot read");
+        put(&world, "/trust", pkcs12(None, &ours.pem())).await;
+        for (keys, setting, expected) in cases {
+            put(&world, "/keys", keys).await;
+            let more = [setting, "ssl.truststore.password=sesame", "ssl.client.auth=required"];
+            let config = config(&FILES.map(Into::into), &more);
+            let outcome = match Tls::load(&world.host(), "SSL", &config).await {
+                Ok(tls) => meet(&world, &tls, &tls).await,
+                Err(error) => error.to_string(),
+            };
+            assert_says(&outcome, expected);
+            assert!(!format!("{outcome} {config:?}").contains("sesame"));
+        }
+    });
+}
+
+#[test]
+fn new_files_count_for_new_connections_and_bad_ones_change_nothing() {
+    let (world, old, new) = (World::new(9), Authority::new("old"), Authority::new("new"));
+    world.run(async {
+        let (host, renewed) = (world.host(), joined(&new.issue("broker", &[HOST, "more.test"])));
+        put(&world, "/keys", joined(&old.issue("broker", &[HOST]))).await;
+        put(&world, "/trust", old.pem()).await;
+        let server = node(&world, &FILES.map(Into::into), &["ssl.client.auth=required"]).await;
+        let (ann, ben) = (old.settings("ann", &[]), new.settings("ben", &[]));
+        let (ann, ben) = (node(&world, &ann, &[]).await, node(&world, &ben, &[]).await);
+        let (Ok(mut near), Ok((mut far, _))) = shake(&world, &ann, &server).await else { panic!("ann is let in") };
+
+        for (keys, cause) in [
+            (renewed[..100].to_owned(), "cut short"),
+            (joined(&new.issue("other", &[HOST])), "ssl.allow.dn.changes"),
+            (joined(&new.issue("broker", &["more.test"])), "ssl.allow.san.changes"),
+        ] {
+            put(&world, "/keys", keys).await;
+            assert_says(server.reload(&host).await.unwrap_err(), cause);
+            assert_says(server.reload(&host).await.unwrap_err(), cause);
+            assert_eq!(meet(&world, &ann, &server).await, "CN=ann");
+        }
+        put(&world, "/keys", renewed).await;
+        put(&world, "/trust", new.pem()).await;
+        server.reload(&host).await.unwrap();
+        assert_eq!(meet(&world, &ben, &server).await, "CN=ben");
+        assert_says(meet(&world, &ann, &server).await, "signed by nobody");
+        write(&mut *near, b"still").await;
+        assert_eq!(read(&mut *far).await.unwrap(), b"still");
+    });
+}

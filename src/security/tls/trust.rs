@@ -1,0 +1,196 @@
+//! Whose certificates are believed. webpki checks chains and signatures. Two habits of Java's are added, on which
+//! Kafka's clusters rely: a certificate that is itself in the trust store needs no chain, and one without alternative
+//! host names is for the host in its common name.
+
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
+use x509_parser::certificate::X509Certificate;
+use x509_parser::extensions::GeneralName;
+use x509_parser::prelude::FromDer;
+use x509_parser::x509::X509Version;
+
+use super::SetupError;
+use super::store::{self, Chain};
+use crate::config::Store;
+
+#[derive(Clone, Debug)]
+pub struct Trust {
+    certificates: Arc<Chain>,
+    roots: Arc<RootCertStore>,
+    algorithms: WebPkiSupportedAlgorithms,
+    checks_host_name: bool,
+}
+
+impl Trust {
+    /// Without a store, `bytes` are the machine's bundle.
+    pub fn open(store: Option<&Store>, bytes: &[u8]) -> Result<Self, SetupError> {
+        if store.is_none() && bytes.is_empty() {
+            return Err(SetupError::no_trust());
+        }
+        let of_machine = Store::file("authorities", "the machine's own", None);
+        let store = store.unwrap_or(&of_machine);
+        let refuse = |problem| SetupError::in_store(store, problem);
+        let (certificates, mut roots) = (store::trusted(store, bytes).map_err(refuse)?, RootCertStore::empty());
+        let parsed = || certificates.iter().filter_map(|der| Some((der, X509Certificate::from_der(der).ok()?.1)));
+        if parsed().next().is_none() {
+            return Err(refuse("none of its certificates can be read".into()));
+        }
+        // webpki lets every root sign. A client whose own certificate is in the store must not make other users.
+        let authorities =
+            parsed().filter(|(_, it)| it.is_ca() || (it.version() == X509Version::V1 && it.issuer() == it.subject()));
+        roots.add_parsable_certificates(authorities.map(|(der, _)| der.clone()));
+        let algorithms = ring::default_provider().signature_verification_algorithms;
+        Ok(Self { certificates: Arc::new(certificates), roots: Arc::new(roots), algorithms, checks_host_name: true })
+    }
+
+    pub fn checking_host_name(self, checks_host_name: bool) -> Self {
+        Self { checks_host_name, ..self }
+    }
+
+    pub fn for_clients(self, is_required: bool) -> Arc<dyn ClientCertVerifier> {
+        let chains =
+            WebPkiClientVerifier::builder_with_provider(self.roots.clone(), Arc::new(ring::default_provider()));
+        let parsed = self.certificates.iter().filter_map(|der| Some(X509Certificate::from_der(der).ok()?.1));
+        let issuers =
+            parsed.map(|it| if it.is_ca() { it.subject() } else { it.issuer() }.as_raw().to_vec().into()).collect();
+        Arc::new(Clients { trust: self, chains: chains.build().ok(), issuers, is_required })
+    }
+
+    /// Whether it is in the store itself, and valid now.
+    fn holds(&self, certificate: &CertificateDer<'_>, now: UnixTime) -> bool {
+        let is_valid = |(_, parsed): (_, X509Certificate<'_>)| {
+            let validity = parsed.validity();
+            (validity.not_before.timestamp()..=validity.not_after.timestamp()).contains(&(now.as_secs() as i64))
+        };
+        self.certificates.iter().any(|known| **known == **certificate)
+            && X509Certificate::from_der(certificate).is_ok_and(is_valid)
+    }
+}
+
+/// Both of rustls's verifiers ask for the same three methods.
+macro_rules! checks_signatures {
+    ($($algorithms:ident).+) => {
+        fn verify_tls12_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            verify_tls12_signature(message, certificate, signature, &self.$($algorithms).+)
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            verify_tls13_signature(message, certificate, signature, &self.$($algorithms).+)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            self.$($algorithms).+.supported_schemes()
+        }
+    };
+}
+
+impl ServerCertVerifier for Trust {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        above: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _stapled: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let parsed = ParsedCertificate::try_from(own)?;
+        if !self.holds(own, now) {
+            verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, above, now, self.algorithms.all)?;
+        }
+        if self.checks_host_name && !is_named_in_subject(own, name) {
+            verify_server_name(&parsed, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    checks_signatures!(algorithms);
+}
+
+#[derive(Debug)]
+struct Clients {
+    trust: Trust,
+    /// `None` if the store holds no authority.
+    chains: Option<Arc<dyn ClientCertVerifier>>,
+    /// A Java client shows only a certificate that one of these has signed.
+    issuers: Vec<DistinguishedName>,
+    is_required: bool,
+}
+
+impl ClientCertVerifier for Clients {
+    fn client_auth_mandatory(&self) -> bool {
+        self.is_required
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &self.issuers
+    }
+
+    fn verify_client_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        above: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        if self.trust.holds(own, now) {
+            return Ok(ClientCertVerified::assertion());
+        }
+        self.chains.as_ref().ok_or(CertificateError::UnknownIssuer)?.verify_client_cert(own, above, now)
+    }
+
+    checks_signatures!(trust.algorithms);
+}
+
+pub fn alternative_names<'a>(certificate: &X509Certificate<'a>) -> Vec<GeneralName<'a>> {
+    certificate
+        .subject_alternative_name()
+        .ok()
+        .flatten()
+        .map_or_else(Vec::new, |names| names.value.general_names.clone())
+}
+
+fn is_named_in_subject(certificate: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
+    let (ServerName::DnsName(host), Ok((_, certificate))) = (name, X509Certificate::from_der(certificate)) else {
+        return false;
+    };
+    let host = host.as_ref();
+    let covers = |pattern: &str| match pattern.strip_prefix("*.").zip(host.split_once('.')) {
+        Some((domain, (_, hosts_domain))) => domain.eq_ignore_ascii_case(hosts_domain),
+        None => pattern.eq_ignore_ascii_case(host),
+    };
+    certificate.subject_alternative_name().is_ok()
+        && !alternative_names(&certificate).iter().any(|name| matches!(name, GeneralName::DNSName(_)))
+        && certificate.subject().iter_common_name().last().is_some_and(|common| common.as_str().is_ok_and(covers))
+}
+
+/// rustls's words, but for the causes that operators meet most.
+pub fn explain(error: &Error) -> String {
+    match error {
+        Error::NoCertificatesPresented => "the client has shown no certificate, and ssl.client.auth is required".into(),
+        Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
+            "the peer's certificate is signed by nobody in the trust store".into()
+        }
+        // webpki's error has no type here but its name.
+        Error::InvalidCertificate(CertificateError::Other(other)) if other.to_string() == "UnsupportedCertVersion" => {
+            "the peer's certificate is of X.509 version 1; issue it again with an extension, such as subjectAltName"
+                .into()
+        }
+        other => other.to_string(),
+    }
+}
