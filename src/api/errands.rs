@@ -90,7 +90,7 @@ impl Api {
                     in_groups.push((slot, committed));
                     Ok(())
                 }
-                _ => partition.append_marker(marker, is_v2, now, &receipt, slot).map_err(code::of_append),
+                _ => partition.append_marker(marker, is_v2, now, &receipt, slot).map(drop).map_err(code::of_append),
             }
         };
         let appended = partitions.enumerate().map(|(slot, (id, epoch))| append(slot, id, epoch));

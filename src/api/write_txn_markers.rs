@@ -47,6 +47,11 @@ async fn write(call: &Call, asked: &WritableTxnMarker) -> Vec<Code> {
         let topic = image.topic(name).map(|topic| topic.id).unwrap_or_default();
         partitions.extend(partition_indexes.iter().map(|&index| (PartitionId { topic, index }, -1)));
     }
+    // Such a marker ends nothing, but its producer would have to be remembered.
+    let is_full = |&(id, _): &_| call.api.broker.partition(id).is_some_and(|it| it.is_full_for(marker.producer));
+    if partitions.iter().any(is_full) {
+        return vec![code::NOT_ENOUGH_REPLICAS; partitions.len()];
+    }
     // No coordinator would write it again after a power cut.
     let must_sync = true;
     let codes = call.api.write_marker(marker, asked.transaction_version >= 2, must_sync, partitions.into_iter()).await;

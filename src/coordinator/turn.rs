@@ -69,6 +69,10 @@ impl Turn {
         self.pending.get_or_insert_default().record(self.wall_time, Some(key), value);
     }
 
+    pub fn has_pending(&self) -> bool {
+        self.pending.is_some()
+    }
+
     /// The records of this turn count as committed only once every in-sync replica has synced them.
     pub fn sync(&mut self) {
         self.must_sync = true;

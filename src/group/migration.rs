@@ -41,6 +41,7 @@ impl Group {
         if let Membership::Consumer(consumer) = &self.membership
             && step.config.consumer.may_downgrade
             && step.can_log()
+            && !step.has_pending()
             && consumer.is_all_classic()
             && consumer.members().len() <= step.config.classic.max_size
         {

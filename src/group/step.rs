@@ -100,6 +100,11 @@ impl<'a> Step<'a> {
         self.turn.log_pending(&key, value.as_deref());
     }
 
+    /// If so, the step can log nothing else.
+    pub(super) fn has_pending(&self) -> bool {
+        self.turn.has_pending()
+    }
+
     pub(super) fn new_member_id(&mut self, prefix: &str) -> String {
         let prefix = &prefix[..prefix.floor_char_boundary(ID_PREFIX_BYTES)];
         format!("{prefix}-{}", uuid_text(self.turn.random_uuid().0))

@@ -33,8 +33,18 @@ impl Partition {
     }
 
     /// Whether a marker of the producer may have come since the check began.
-    pub fn has_voided(&self, check: Check, producer: ProducerId) -> bool {
-        self.progress.producers.borrow().has_turned_since(producer, check.asked_at)
+    pub fn has_voided(&self, check: Check, producer: ProducerId, is_v2: bool) -> bool {
+        self.progress.producers.borrow().voids(producer, Leave { asked_at: check.asked_at, is_v2 })
+    }
+
+    /// What aborts the producer's transaction, if that is open under an epoch before `epoch`.
+    pub fn abort_before(&self, producer: ProducerId, epoch: ProducerEpoch) -> Option<Marker> {
+        self.progress.producers.borrow().abort_before(producer, epoch)
+    }
+
+    /// Whether the core's producer tables are full, and this one does not know the producer.
+    pub fn is_full_for(&self, producer: ProducerId) -> bool {
+        self.progress.producers.borrow().is_full_for(producer)
     }
 
     /// Like [`Self::append`], for a batch whose coordinator has said that its transaction includes the partition.
@@ -55,25 +65,29 @@ impl Partition {
         Ok(self.carry_out(verdict, batch, now, receipt, slot))
     }
 
-    /// A repeat ends nothing. Under the second protocol it is not stored either, and shares the original's fate.
+    /// Returns what it has stored. A repeat ends nothing. Under the second protocol it is not stored either, and shares
+    /// the original's fate.
     pub fn append_marker(
         &self,
-        marker: Marker,
+        mut marker: Marker,
         is_v2: bool,
         now: Timestamp,
         receipt: &Rc<Receipt>,
         slot: usize,
-    ) -> Result<(), AppendRefusal> {
+    ) -> Result<Option<Marker>, AppendRefusal> {
         self.hindrance(receipt.needs_commit()).map_or(Ok(()), Err)?;
         if marker.producer.0 < 0 {
             return Err(producer::Refusal::NoTransaction.into());
         }
         let verdict = self.progress.producers.borrow().judge_marker(marker, is_v2)?;
+        // The transaction that is committed has not written here. What is open is one that its coordinator forgot.
+        let written_under = ProducerEpoch(marker.epoch.0.saturating_sub(is_v2.into()));
+        marker.is_commit &= self.abort_before(marker.producer, written_under).is_none();
         if verdict == Verdict::Append {
             self.note_marker(marker, now);
         }
         self.carry_out(verdict, marker.batch(now), now, receipt, slot);
-        Ok(())
+        Ok((verdict == Verdict::Append).then_some(marker))
     }
 
     /// The marker is the batch that is appended next.
@@ -81,6 +95,11 @@ impl Partition {
         let offset = self.log.end();
         let first = self.progress.producers.borrow_mut().on_marked(marker, offset, now);
         Aborted::by(marker, first, offset).into_iter().for_each(|aborted| self.log.note_aborted(aborted));
+    }
+
+    /// Also when retention has deleted all its records.
+    pub fn has_open_transaction(&self) -> bool {
+        self.progress.producers.borrow().first_unstable().is_some()
     }
 
     /// Every transaction with a record below it has a committed marker.

@@ -227,6 +227,8 @@ impl Feed {
     fn cut(&mut self, push: &mut Push, cut: Cut, end: Offset) {
         self.partition.on_follower_lost(&self.tie, false);
         push.cuts.push(cut);
+        // It may cut off tombstones that the leader has removed since the rebuild.
+        self.rebuilt = None;
         self.stage = Stage::Asked(Some(end));
     }
 

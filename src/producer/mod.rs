@@ -137,8 +137,18 @@ impl ProducerTable {
         self.sessions.get(&marker.producer).map_or(Ok(Verdict::Append), |session| session.judge_marker(marker, is_v2))
     }
 
-    pub fn has_turned_since(&self, producer: ProducerId, offset: Offset) -> bool {
-        self.sessions.get(&producer).is_some_and(|session| session.has_turned_since(offset))
+    /// Whether a marker of this producer would make the table outgrow its limit.
+    pub fn is_full_for(&self, producer: ProducerId) -> bool {
+        self.entries.is_spent() && !self.sessions.contains_key(&producer)
+    }
+
+    pub fn voids(&self, producer: ProducerId, leave: Leave) -> bool {
+        self.sessions.get(&producer).is_some_and(|session| session.voids(leave))
+    }
+
+    /// What aborts the producer's transaction, if that is open under an epoch before `epoch`.
+    pub fn abort_before(&self, producer: ProducerId, epoch: ProducerEpoch) -> Option<Marker> {
+        self.sessions.get(&producer)?.abort_before(producer, epoch)
     }
 
     pub fn is_open(&self, producer: ProducerId, epoch: ProducerEpoch) -> bool {

@@ -95,9 +95,22 @@ impl Session {
         self.epoch == epoch && self.open_from().is_some()
     }
 
-    /// Whether a transaction has ended or begun from `offset` on. A marker lies before every beginning but the first.
-    pub fn has_turned_since(&self, offset: Offset) -> bool {
-        matches!(self.transaction, Transaction::Open { first: last } | Transaction::Ended { marker: last, .. } if last >= offset)
+    /// Whether the coordinator's word may be about a transaction that has ended since. A marker lies before every
+    /// beginning but the first. Under the second protocol that marker has raised the epoch, which fences by itself.
+    pub fn voids(&self, leave: Leave) -> bool {
+        match self.transaction {
+            Transaction::Never => false,
+            Transaction::Open { first } => first >= leave.asked_at,
+            Transaction::Ended { marker, .. } => marker >= leave.asked_at && !leave.is_v2,
+        }
+    }
+
+    /// What aborts a transaction that is still open under an epoch before `epoch`. A coordinator that has gone on to
+    /// that epoch without sending a marker has forgotten the transaction.
+    pub fn abort_before(&self, producer: ProducerId, epoch: ProducerEpoch) -> Option<Marker> {
+        let Self { epoch: own, coordinator_epoch, .. } = *self;
+        let abort = Marker { producer, epoch: own, is_commit: false, coordinator_epoch };
+        (own < epoch && self.open_from().is_some()).then_some(abort)
     }
 
     pub fn judge(&self, batch: BatchProducer, leave: Option<Leave>) -> Result<Verdict, Refusal> {
@@ -119,7 +132,8 @@ impl Session {
             (Transaction::Open { .. }, _) if !batch.is_transactional => Err(Refusal::InTransaction),
             _ if !batch.is_transactional || self.is_open_under(batch.epoch) => Ok(Verdict::Append),
             (_, None) => Err(Refusal::NoTransaction),
-            (_, Some(leave)) if self.has_turned_since(leave.asked_at) => Err(Refusal::CheckVoid),
+            (Transaction::Open { .. }, _) => Err(Refusal::CheckVoid),
+            (_, Some(leave)) if self.voids(leave) => Err(Refusal::CheckVoid),
             (_, Some(_)) => Ok(Verdict::Append),
         }
     }

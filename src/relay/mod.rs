@@ -106,6 +106,18 @@ impl Relay {
         self.serve_post().await;
     }
 
+    /// One attempt to end a transaction that its coordinator no longer knows, in a partition that is led here.
+    pub async fn abort_forgotten(self: &Rc<Self>, abort: Marker, partition: PartitionId) {
+        if let Some(topic) = self.broker.image().topic_by_id(partition.topic) {
+            let (producer, name, index) = (abort.producer, &topic.name, partition.index);
+            tracing::warn!(
+                "no coordinator knows the transaction of producer {producer} in {name}-{index}; it is aborted"
+            );
+        }
+        let (is_v2, must_sync) = (false, false);
+        self.write_markers(abort, is_v2, must_sync, &[partition]).await;
+    }
+
     /// One attempt at the partitions' present leaders, with one outcome for each partition.
     pub async fn write_markers(
         self: &Rc<Self>,

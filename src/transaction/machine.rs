@@ -119,7 +119,11 @@ impl Transactions {
         fresh: Option<ProducerId>,
     ) -> Result<Session, Refusal> {
         let known = self.known(id)?;
-        let Some(next) = known.end(claimed, ending, turn.wall_time, fresh)? else { return Ok(known.session) };
+        let Some(next) = known.end(claimed, ending, turn.wall_time, fresh)? else {
+            // A deposed coordinator may take the end of a transaction that it never saw for a retry.
+            let session = known.session;
+            return prove_tenure(turn).map(|()| session);
+        };
         let session = next.session;
         self.write(turn, id, next).map(|()| session)
     }

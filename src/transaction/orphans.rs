@@ -51,7 +51,7 @@ impl Service {
     /// The open transactions of each partition whose oldest has been open for longer than any may.
     async fn suspects(&self, sightings: &mut Sightings) -> Vec<Suspect> {
         let (earlier, now, mut suspects) = (std::mem::take(sightings), self.broker.host.now(), Vec::new());
-        for partition in self.broker.partitions_that(|it| it.is_leader() && it.last_stable() < it.high_watermark()) {
+        for partition in self.broker.partitions_that(|it| it.is_leader() && it.has_open_transaction()) {
             let (id, mut open) = (partition.log().id(), partition.producers());
             open.retain(|producer| producer.open_from.is_some());
             open.sort_by_key(|producer| producer.open_from);
@@ -69,18 +69,11 @@ impl Service {
 
     /// Whatever the producer has written since the question may belong to a transaction that is known.
     async fn abort(&self, Suspect { partition, producer }: &Suspect) {
-        let image = self.broker.image();
-        if !partition.is_leader() || !partition.producers().contains(producer) {
-            return;
+        self.broker.catch_up();
+        if partition.is_leader() && partition.producers().contains(producer) {
+            let &Described { id, epoch, coordinator_epoch, .. } = producer;
+            let abort = Marker { producer: id, epoch, is_commit: false, coordinator_epoch };
+            self.relay.abort_forgotten(abort, partition.log().id()).await;
         }
-        let (id, &Described { id: producer, epoch, coordinator_epoch, .. }) = (partition.log().id(), producer);
-        if let Some(topic) = image.topic_by_id(id.topic) {
-            let (name, index) = (&topic.name, id.index);
-            tracing::warn!(
-                "no coordinator knows the transaction of producer {producer} in {name}-{index}; it is aborted"
-            );
-        }
-        let marker = Marker { producer, epoch, is_commit: false, coordinator_epoch };
-        self.relay.write_markers(marker, false, false, &[id]).await;
     }
 }

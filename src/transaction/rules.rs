@@ -151,6 +151,8 @@ impl Transaction {
         let is_retry = is_late || !ending.is_v2;
         match &self.state {
             State::Ongoing(_) => self.decided(ending, fresh).map(Some),
+            // It may have timed out, which a client survives only if it is told that it was fenced.
+            _ if is_late && ending.is_commit && last.is_some_and(|last| !last.is_commit) => Err(Refusal::Fenced),
             _ if is_retry && last.is_none_or(|last| last.is_commit != ending.is_commit) => Err(Refusal::WrongState),
             State::Decided { .. } => Err(Refusal::Completing),
             _ if is_retry => {

@@ -156,7 +156,7 @@ fn a_timeout_fences_until_the_producer_has_accepted_the_abort() {
     let (mut id, old, new) = (Id::open_at(3), session(7, 3), session(7, 4));
     id.time_out();
     assert_eq!(id.mark(), (new, false));
-    assert_eq!([id.add(old), id.end(old, COMMIT_V1), id.end(old, COMMIT)], [Err(Fenced), Err(Fenced), Err(WrongState)]);
+    assert_eq!([id.add(old), id.end(old, COMMIT_V1), id.end(old, COMMIT)], [Err(Fenced); 3]);
     assert_eq!([id.end(old, ABORT), id.init(Some(old))], [Ok(new); 2]);
 }
 

@@ -246,7 +246,7 @@ impl Producing {
         opening: Opening,
         now: Timestamp,
     ) -> Result<(Offset, Timestamp), Refused> {
-        let is_same = Rc::ptr_eq(partition, &opening.partition);
+        let is_same = opening.partition.is_some_and(|asked| Rc::ptr_eq(partition, &asked));
         let clearance = if is_same { opening.clearance } else { Err(EnlistRefusal::Unavailable) };
         if let Err(EnlistRefusal::Unavailable | EnlistRefusal::Concurrent) = clearance {
             // The batch behind this one may find the coordinator back, and must not overtake its retry.

@@ -21,7 +21,8 @@ const CROWDED_PATIENCE: Duration = Duration::from_millis(100);
 pub struct Opening {
     /// The batch's place in its request.
     pub slot: usize,
-    pub partition: Rc<Partition>,
+    /// `None` if it was not led here, so that the coordinator has not been asked about it.
+    pub partition: Option<Rc<Partition>>,
     pub clearance: Clearance,
 }
 
@@ -38,11 +39,11 @@ pub fn enlist(api: &Api, request: &ProduceRequest, version: i16, bytes: usize) -
         // A request speaks for one producer. The partitions refuse what any other would open.
         if let Some(producer) = header.and_then(BatchHeader::producer)
             && *session.get_or_insert((producer.id, producer.epoch)) == (producer.id, producer.epoch)
-            && let Ok(partition) = topic_of(version, &topic.name, topic.topic_id).writable(&api.broker, data.index)
-            && partition.begin_check(producer.id, producer.epoch).is_some()
+            && let partition = topic_of(version, &topic.name, topic.topic_id).writable(&api.broker, data.index).ok()
+            && partition.as_ref().is_none_or(|it| it.begin_check(producer.id, producer.epoch).is_some())
         {
-            slots.push(slot);
-            partitions.push(partition);
+            partitions.extend(partition.clone());
+            slots.push((slot, partition));
         }
     }
     let (producer, epoch) = session.filter(|_| !slots.is_empty())?;
@@ -52,13 +53,16 @@ pub fn enlist(api: &Api, request: &ProduceRequest, version: i16, bytes: usize) -
     let waiting = api.enlisting.charge(bytes);
     Some(Box::pin(async move {
         let (_waiting, asked) = (waiting, clear(&relay, enlistment, &partitions));
-        let mut clearances = if is_crowded {
+        let clearances = if is_crowded {
             host.until(host.now() + CROWDED_PATIENCE, asked).await.unwrap_or_default()
         } else {
             asked.await
         };
-        clearances.resize(slots.len(), Err(EnlistRefusal::Unavailable));
-        let openings = slots.into_iter().zip(partitions).zip(clearances);
-        openings.map(|((slot, partition), clearance)| Opening { slot, partition, clearance }).collect()
+        let mut clearances = clearances.into_iter();
+        let opening = |(slot, partition): (usize, Option<Rc<Partition>>)| {
+            let clearance = partition.as_ref().and_then(|_| clearances.next());
+            Opening { slot, partition, clearance: clearance.unwrap_or(Err(EnlistRefusal::Unavailable)) }
+        };
+        slots.into_iter().map(opening).collect()
     }))
 }

@@ -14,6 +14,9 @@ use crate::wire::transaction::add_partitions_to_txn::{
     AddPartitionsToTxnTopic, AddPartitionsToTxnTopicResult, AddPartitionsToTxnTransaction,
 };
 
+/// In one transaction of a request, where each takes four bytes and costs twenty times that.
+const PARTITIONS_MAX: usize = 100_000;
+
 impl Handler for AddPartitionsToTxnRequest {
     async fn handle(self, call: &mut Call) -> AddPartitionsToTxnResponse {
         let mut response = AddPartitionsToTxnResponse::default();
@@ -51,6 +54,10 @@ async fn answer(call: &Call, asked: AddPartitionsToTxnTransaction) -> AddPartiti
 
 /// One for each partition. If one of them does not exist, none is added.
 async fn codes(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<Code> {
+    let count = asked.topics.iter().map(|topic| topic.partitions.len()).sum();
+    if count > PARTITIONS_MAX {
+        return vec![code::INVALID_REQUEST; count];
+    }
     let (image, mut found) = (call.api.broker.image(), Vec::new());
     for AddPartitionsToTxnTopic { name, partitions } in &asked.topics {
         let topic = image.topic(name);

@@ -64,11 +64,11 @@ impl<M: Machine> Tenure<M> {
         must_sync: bool,
     ) -> Result<Result<Later<()>, AppendRefusal>, Unavailable> {
         self.turn_with_writes(|machine, turn, writes| {
-            let (end, receipt) = (self.partition.log().end(), self.receipt(0, must_sync));
-            self.partition.append_marker(marker, is_v2, turn.wall_time, &receipt, 0)?;
+            let receipt = self.receipt(0, must_sync);
+            let stored = self.partition.append_marker(marker, is_v2, turn.wall_time, &receipt, 0)?;
             writes.push_back(Write { receipt, replies: Vec::new() });
             // A repeat that is not logged must not end the producer's next transaction.
-            if self.partition.log().end() > end {
+            if let Some(marker) = stored {
                 machine.replay_marker(marker, Some(turn));
             }
             let (promise, committed) = promise();

@@ -288,3 +288,40 @@ fn what_is_asked_to_be_synced_survives_a_power_cut_with_all_before_it_on_either_
         });
     });
 }
+
+#[test]
+fn a_commit_under_a_later_epoch_aborts_what_its_coordinator_forgot() {
+    story(TopicConfig::default(), ITSELF, async |rig| {
+        for (producer, is_v2) in [(7, false), (8, true)] {
+            rig.write(batch(producer, 0, 0, "forgotten")).await;
+            let next = batch(producer, 1, 0, "next");
+            assert_eq!(rig.append(next.clone(), rig.check(&next)).await, Err(Refusal::CheckVoid.into()));
+            rig.mark(marker(producer, 1 + i16::from(is_v2), true), is_v2).await.unwrap();
+        }
+        rig.write(plain("a")).await;
+        assert_eq!(rig.handed().await, [4]);
+    });
+}
+
+#[test]
+fn a_transaction_whose_marker_is_damaged_is_not_read_as_committed() {
+    story(TopicConfig::default(), ITSELF, async |rig| {
+        rig.write(plain("a")).await;
+        rig.write(batch(7, 0, 0, "aborted")).await;
+        let marker_at = rig.partition.read(Offset(0), usize::MAX, true).await.unwrap().bytes as u64;
+        rig.mark(marker(7, 0, false), false).await.unwrap();
+        rig.write(batch(7, 0, 1, "committed")).await;
+        rig.mark(marker(7, 0, true), false).await.unwrap();
+        rig.stop().await;
+        rig.files("snapshot").iter().for_each(|snapshot| rig.machine.remove(snapshot));
+        rig.machine.flip_byte(&rig.files(".log")[0], marker_at + 70);
+        for _ in 0..2 {
+            rig.start(ITSELF).await;
+            let read = async |from| rig.partition.read_stable(Offset(from), 1000, true, &mut Vec::new()).await;
+            assert_eq!(read(0).await.unwrap().next, Offset(1));
+            assert!(matches!(read(1).await, Err(crate::storage::ReadError::Damaged { .. })));
+            assert_eq!(read(3).await.unwrap().next, Offset(5));
+            rig.stop().await;
+        }
+    });
+}

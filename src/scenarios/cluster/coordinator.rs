@@ -315,6 +315,46 @@ fn a_transaction_that_its_coordinator_has_lost_is_aborted_and_one_beside_it_is_n
 }
 
 #[test]
+fn a_transaction_that_a_power_cut_took_from_its_coordinator_is_not_committed_with_the_next() {
+    story(3, &["transaction.state.log.replication.factor=1", "transaction.state.log.min.isr=1"], async |cluster| {
+        Client(cluster).init(60 * SECOND).await;
+        let coordinator = cluster.leader(TRANSACTIONS_TOPIC, 0).await;
+        let away = cluster.nodes().into_iter().find(|node| *node != coordinator).unwrap();
+        // A power cut may spare a write that was not synced.
+        for attempt in 0.. {
+            let (topic, session) = (format!("lone{attempt}"), Client(cluster).init(60 * SECOND).await);
+            cluster.place(&topic, &[&[away.0]], &[]).await;
+            cluster.pause(2 * SECOND).await;
+            assert_eq!(Client(cluster).write(SECOND_PROTOCOL, session, &topic, 0, 0).await, code::NONE);
+            cluster[coordinator].cut_power();
+            cluster.start().await;
+            let client = Client(cluster);
+            if client.state().await.unwrap() == "Empty" {
+                let next = client.init(60 * SECOND).await;
+                assert_eq!(client.write(SECOND_PROTOCOL, next, &topic, 0, 0).await, code::NONE);
+                client.end(5, next, true).await.unwrap();
+                return assert_eq!(client.await_ends(&topic, 0, (4, 4)).await, [0]);
+            }
+            assert!(attempt < 20, "no power cut has lost the transaction");
+        }
+    });
+}
+
+#[test]
+fn a_deposed_coordinator_does_not_take_a_later_commit_for_a_retry() {
+    story(3, &[], async |cluster| {
+        let session = Client(cluster).begin(FIRST, 60 * SECOND).await;
+        Client(cluster).end(4, session, true).await.unwrap();
+        Client(cluster).await_outcome(true).await;
+        cluster.pause(SECOND).await;
+        let coordinator = cluster.leader(TRANSACTIONS_TOPIC, 0).await;
+        let mut deposed = cluster.leader_link(TRANSACTIONS_TOPIC, 0).await;
+        cluster.isolate(coordinator);
+        assert!(NOT_YET.contains(&deposed.call(4, &end_request(session, true)).await.error_code));
+    });
+}
+
+#[test]
 fn a_commit_that_cannot_reach_its_partition_is_not_taken_for_lost() {
     story(3, &["transaction.max.timeout.ms=20000"], async |cluster| {
         let session = Client(cluster).init(20 * SECOND).await;

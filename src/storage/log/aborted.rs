@@ -42,6 +42,26 @@ impl Log {
         }
     }
 
+    /// The ledger has missed the batch at `damage`, which may have been the marker of any transaction that is open.
+    pub(super) fn doubt_outcomes(&self, damage: Offset) {
+        let Some(first) = self.ledger.first_unstable() else { return };
+        let doubted = &mut self.state.borrow_mut().doubted;
+        *doubted = if doubted.is_empty() { first..damage } else { first.min(doubted.start)..damage.max(doubted.end) };
+    }
+
+    /// Keeps a reader of committed records from those whose outcome is not known.
+    fn avoid_doubted(&self, reading: &mut Reading) -> Result<(), ReadError> {
+        let doubted = self.state.borrow().doubted.clone();
+        if doubted.contains(&reading.next) {
+            let cause = format!("offset {} may have told whether the records before it were aborted", doubted.end);
+            return Err(ReadError::Damaged { path: self.folder.clone(), position: 0, cause });
+        }
+        if reading.next < doubted.start {
+            reading.below = reading.below.min(doubted.start);
+        }
+        Ok(())
+    }
+
     async fn page_out(self: Rc<Self>) {
         if let Err(error) = self.write_pages().await {
             tracing::warn!("cannot keep a page of aborted transactions, which stays in memory for now: {error}");
@@ -102,6 +122,7 @@ impl Log {
         loop {
             let (mut reading, (truncations, listed_from)) = (begin(), marks());
             let from = reading.next;
+            self.avoid_doubted(&mut reading)?;
             self.read(&mut reading).await?;
             aborted.clear();
             let mut found = Ok(());

@@ -43,7 +43,8 @@ impl State {
         if self.committed < self.replayed_end {
             return (0, 0);
         }
-        let stable = unstable.map_or(self.committed, |first| first.min(self.committed));
+        let doubted = (self.doubted.end > self.first_stored()).then_some(self.doubted.start);
+        let stable = unstable.into_iter().chain(doubted).fold(self.committed, Offset::min);
         let clean_below = self.trimmed.clean_below.max(self.trimmed.start);
         let clean = (0..self.closed.len()).take_while(|&nth| self.end_of_closed(nth) <= clean_below).count();
         let lag = config.min_compaction_lag_ms;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::cut::{Cut, Unfinished};
 use super::snapshot::{LogIdentity, Snapshot};
 use super::tail::Tail;
-use super::walk::{NO_END, SegmentFile, index_of, scan, segment_files};
+use super::walk::{Found, NO_END, SegmentFile, index_of, scan, segment_files};
 use super::{Active, Closed, Folder, Log, LogSpec, State};
 use crate::host::{Entry, at_path};
 use crate::model::{LeaderEpoch, Offset};
@@ -192,6 +192,7 @@ impl Log {
                 self.note_damage(snapshot.damage);
             }
             let mut state = self.state.borrow_mut();
+            state.doubted = snapshot.doubted.0..snapshot.doubted.1;
             (state.epochs, state.aborts, state.snapshot_segment) = (snapshot.epochs, snapshot.aborts, file.base);
             Active { index: snapshot.index, reserved: file.len }
         })
@@ -228,7 +229,11 @@ impl Log {
                 self.note_damage(segment.index.run_around(file.len));
             }
             if before < file.len.max(synced.position) {
-                scan(self, &mut segment, &synced, NO_END, epoch_fits, |batch| self.take_note(batch)).await?;
+                let note = |found: Found<'_>| match found {
+                    Found::Batch(batch) => self.take_note(batch),
+                    Found::Damage(at) => self.doubt_outcomes(at),
+                };
+                scan(self, &mut segment, &synced, NO_END, epoch_fits, note).await?;
             }
             scanned += segment.index.size - before;
             {

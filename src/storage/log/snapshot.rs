@@ -57,6 +57,8 @@ message! {
         /// Negative if none is known.
         damage: Offset [0..] tag 1 = Offset(-1),
         aborts: Aborts [0..] tag 2,
+        /// From where and up to where the outcomes of transactions are not known.
+        doubted: (Offset, Offset) [0..] tag 3,
     }
 }
 
@@ -132,6 +134,7 @@ impl Log {
             epochs: state.epochs.clone(),
             ledger,
             aborts: state.aborts.clone(),
+            doubted: (state.doubted.start, state.doubted.end),
             ..Snapshot::default()
         }
     }

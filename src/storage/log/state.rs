@@ -1,5 +1,7 @@
 //! What a log keeps in memory.
 
+use std::ops::Range;
+
 use super::cut::Unfinished;
 use super::life::Life;
 use super::snapshot::Trimmed;
@@ -51,6 +53,8 @@ pub struct State {
     /// Compaction waits until they are committed.
     pub replayed_end: Offset,
     pub damage: Option<Offset>,
+    /// Holds transactions whose markers may lie in the damage that follows it.
+    pub doubted: Range<Offset>,
     /// How far the segments are synced.
     pub synced: Mark,
     /// The end of the last batch that goes past the journal. A task stores the log until it gets there.
@@ -89,6 +93,7 @@ impl State {
             replicated: Offset(0),
             replayed_end: Offset(0),
             damage: None,
+            doubted: Default::default(),
             synced: Mark::default(),
             direct_end: Offset(0),
             storing: false,

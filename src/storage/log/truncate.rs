@@ -10,7 +10,7 @@ use super::cut::{Cut, Unfinished};
 use super::flush::rolled_back;
 use super::snapshot::Trimmed;
 use super::tail::Tail;
-use super::walk::scan;
+use super::walk::{Found, scan};
 use super::{Active, Closed, Log, State};
 use crate::model::Offset;
 use crate::record::BatchHeader;
@@ -35,6 +35,9 @@ impl State {
         self.has_stray_pages |= self.aborts.truncate(end);
         self.replayed_end = self.replayed_end.min(end);
         self.damage = self.damage.filter(|&damage| damage < end);
+        if self.damage.is_none() {
+            self.doubted = Default::default();
+        }
         for offset in [&mut self.committed, &mut self.replicated, &mut self.direct_end, &mut self.lazy_direct_end] {
             *offset = end.min(*offset);
         }
@@ -185,7 +188,11 @@ impl Log {
             let (mut segment, fits) =
                 (Active { index, reserved: bound.position }, |it: &BatchHeader| self.has_its_epoch(it));
             // The aborted transactions below `end` are in the index already.
-            scan(self, &mut segment, bound, end, fits, |batch| _ = self.ledger.replay(batch, self.committed())).await?;
+            let note = |found: Found<'_>| match found {
+                Found::Batch(batch) => _ = self.ledger.replay(batch, self.committed()),
+                Found::Damage(at) => self.doubt_outcomes(at),
+            };
+            scan(self, &mut segment, bound, end, fits, note).await?;
         }
         Ok(())
     }

@@ -24,6 +24,12 @@ pub fn segment_files(entries: &[Entry]) -> Vec<SegmentFile> {
 
 pub const NO_END: Offset = Offset(i64::MAX);
 
+pub enum Found<'a> {
+    Batch(&'a [u8]),
+    /// The offset at which it begins.
+    Damage(Offset),
+}
+
 /// Extends `segment` by the batches that follow it in its file and lie below `end`. A flaw before `synced` is damage,
 /// which is reported and stepped over. The first flaw after it is the end.
 pub async fn scan(
@@ -32,7 +38,7 @@ pub async fn scan(
     synced: &Mark,
     end: Offset,
     epoch_fits: impl Fn(&BatchHeader) -> bool,
-    found: impl Fn(&[u8]),
+    found: impl Fn(Found<'_>),
 ) -> io::Result<()> {
     let run_bytes = log.resources().limits.run_bytes;
     let path = layout::segment(&log.folder, segment.index.base);
@@ -58,12 +64,13 @@ pub async fn scan(
                     break;
                 }
                 segment.index.push_batch(header, run_bytes);
-                found(&batch);
+                found(Found::Batch(&batch));
             }
             Err(flaw) if position < synced.position => {
                 let damage = ReadError::Damaged { path: path.clone(), position, cause: flaw.to_string() };
                 tracing::error!("{damage}; those records are not served");
                 log.note_damage(segment.index.end);
+                found(Found::Damage(segment.index.end));
                 scanner.skip_damage(synced.position, synced.offset).await.map_err(at_path(&path))?;
             }
             Err(_) => {

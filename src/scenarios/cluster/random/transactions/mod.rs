@@ -142,7 +142,11 @@ fn run(seed: u64, clusters: &[&'static [Role]]) -> (Tally, u64) {
         shape.settings.extend(["transaction.state.log.replication.factor=3", "transaction.state.log.min.isr=2"]);
     }
     tracing::info!("seed {seed}: {shape:?}");
-    let cluster = shape.build(&world, &mut rng);
+    let mut cluster = shape.build(&world, &mut rng);
+    for node in cluster.nodes() {
+        // Each transaction has a group of its own.
+        cluster[node].config.core_memory_bytes *= 4;
+    }
     let client = Client::new(world.host(), cluster.brokers(), Rc::new(Checker::beside_transactions().into()));
     let mut run = Run { cluster, faults: Faults::new(world.rng(), Losses::new(shape.syncs_everything)), client };
     let stage = Rc::new(Stage { may_jump_clocks: run.faults.may_jump_clocks(), ..Stage::default() });
