@@ -34,8 +34,6 @@ pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 const PATIENCE: Duration = Duration::from_secs(6);
 /// More partitions than this take several errands.
 const PARTITIONS_MAX: usize = 4096;
-/// No coordinator knows a longer transactional id, and one that burst a frame would fail other producers' errands too.
-const ID_BYTES_MAX: usize = i16::MAX as usize;
 /// A message takes no further errand beyond this.
 const MESSAGE_BYTES: usize = 256 << 10;
 const FRAME_BYTES_MAX: usize = 1 << 20;
@@ -154,9 +152,6 @@ impl Relay {
     /// Asks the coordinator to verify or to add the partitions, with one outcome for each.
     pub async fn enlist(self: &Rc<Self>, mut enlistment: Enlistment) -> Vec<Result<(), EnlistRefusal>> {
         let (image, partitions) = (self.broker.image(), std::mem::take(&mut enlistment.partitions));
-        if enlistment.transactional_id.len() > ID_BYTES_MAX {
-            return vec![Err(EnlistRefusal::UnknownProducer); partitions.len()];
-        }
         let topic = image.topic(TRANSACTIONS_TOPIC);
         let coordinator = topic.and_then(|it| it.partitions[partition_of(&enlistment.transactional_id, it)].leader);
         let mut outcomes = Vec::with_capacity(partitions.len());

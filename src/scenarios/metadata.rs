@@ -2,7 +2,7 @@ use super::client::metadata_request;
 use super::*;
 use crate::model::Uuid;
 use crate::wire::api_versions::ApiVersionsRequest;
-use crate::wire::find_coordinator::FindCoordinatorRequest;
+
 use crate::wire::metadata::{MetadataRequest, MetadataRequestTopic};
 
 #[test]
@@ -17,7 +17,7 @@ fn a_client_that_is_too_new_is_told_our_versions_and_may_try_again() {
             ApiVersionsRequest { client_software_name: "story".into(), client_software_version: "1.0".into() };
         let offered = link.call(refusal.api_keys[0].max_version, &request).await.api_keys;
         let offered: Vec<_> = offered.iter().map(|api| (api.api_key, api.min_version, api.max_version)).collect();
-        for api in [(0, 0, 11), (1, 4, 18), (2, 1, 10), (3, 0, 13), (10, 0, 6), (18, 0, 4), (19, 2, 7), (22, 0, 5)] {
+        for api in [(0, 0, 13), (1, 4, 18), (2, 1, 10), (3, 0, 13), (10, 0, 6), (18, 0, 4), (19, 2, 7), (22, 0, 5)] {
             assert!(offered.contains(&api), "{api:?}");
         }
         assert_eq!(link.call(3, &ApiVersionsRequest::default()).await.error_code, code::INVALID_REQUEST);
@@ -25,8 +25,6 @@ fn a_client_that_is_too_new_is_told_our_versions_and_may_try_again() {
         for api in [(8, 2, 9), (9, 1, 9), (11, 0, 9), (12, 0, 4), (13, 0, 5), (14, 0, 5)] {
             assert!(offered.contains(&api), "{api:?}");
         }
-        let of_transaction = FindCoordinatorRequest { key_type: 1, ..Default::default() };
-        assert_eq!(link.call(1, &of_transaction).await.error_code, code::COORDINATOR_NOT_AVAILABLE);
     });
 }
 

@@ -308,13 +308,14 @@ fn a_transaction_whose_marker_is_damaged_is_not_read_as_committed() {
     story(TopicConfig::default(), ITSELF, async |rig| {
         rig.write(plain("a")).await;
         rig.write(batch(7, 0, 0, "aborted")).await;
-        let marker_at = rig.partition.read(Offset(0), usize::MAX, true).await.unwrap().bytes as u64;
+
         rig.mark(marker(7, 0, false), false).await.unwrap();
         rig.write(batch(7, 0, 1, "committed")).await;
         rig.mark(marker(7, 0, true), false).await.unwrap();
         rig.stop().await;
         rig.files("snapshot").iter().for_each(|snapshot| rig.machine.remove(snapshot));
-        rig.machine.flip_byte(&rig.files(".log")[0], marker_at + 70);
+        // The marker is so much younger than the records that it has begun a segment.
+        rig.machine.flip_byte(&rig.files("2.log")[0], 70);
         for _ in 0..2 {
             rig.start(ITSELF).await;
             let read = async |from| rig.partition.read_stable(Offset(from), 1000, true, &mut Vec::new()).await;
