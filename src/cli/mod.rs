@@ -44,6 +44,7 @@ enum Command {
 
 /// Exits with 1 if the command fails, and with 2 if its arguments make no sense.
 pub fn main() -> ExitCode {
+    abort_on_panic();
     let command = Arguments::parse().command;
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
     let outcome = match command {
@@ -57,4 +58,13 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// No core may outlive another, whichever way the binary was built.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
 }
