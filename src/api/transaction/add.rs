@@ -15,6 +15,9 @@ use crate::wire::transaction::add_partitions_to_txn::{
     AddPartitionsToTxnTopic, AddPartitionsToTxnTopicResult, AddPartitionsToTxnTransaction,
 };
 
+/// In one transaction of a request, where each takes four bytes and costs twenty times that.
+const PARTITIONS_MAX: usize = 100_000;
+
 impl Handler for AddPartitionsToTxnRequest {
     async fn handle(self, call: &mut Call) -> AddPartitionsToTxnResponse {
         let mut response = AddPartitionsToTxnResponse::default();
@@ -54,6 +57,10 @@ async fn answer(call: &Call, asked: AddPartitionsToTxnTransaction) -> AddPartiti
 
 /// One for each partition. If one of them is forbidden or does not exist, none is added.
 async fn codes(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<Code> {
+    let count = asked.topics.iter().map(|topic| topic.partitions.len()).sum();
+    if count > PARTITIONS_MAX {
+        return vec![code::INVALID_REQUEST; count];
+    }
     // The later versions are those of brokers, which have checked their client.
     let need = |kind, name| if call.version <= 3 { call.need(Write, kind, name) } else { Ok(()) };
     let on_transaction = need(TransactionalId, &asked.transactional_id);
