@@ -1,12 +1,14 @@
 //! A connection to a broker, and the requests that set a client up. Each request goes in our newest version.
 
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, Bytes, BytesMut};
+use rustls::{ClientConfig, ClientConnection};
 use socket2::SockRef;
 
 use crate::api::code;
@@ -15,17 +17,51 @@ use crate::wire::find_coordinator::FindCoordinatorRequest;
 use crate::wire::group::heartbeat::HeartbeatRequest;
 use crate::wire::init_producer_id::InitProducerIdRequest;
 use crate::wire::metadata::MetadataRequest;
+use crate::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::wire::{Request, Writer, decode_response, encode_request};
 
 /// A broker that is silent for this long has failed.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const ACKS_ALL: i16 = -1;
 const REPLY_BYTES_MAX: usize = 64 << 20;
+/// So much is encrypted at once, and sent while it is in the CPU's cache.
+const SEALED_BYTES_MAX: usize = 256 << 10;
 const READ_BYTES_MIN: usize = 64 << 10;
+
+pub const USER: &str = "load";
+/// Also of the key store. Both last for one run, on loopback.
+pub const PASSWORD: &str = "benchmark";
+
+/// A secured listener, and how to get in.
+#[derive(Clone, Debug)]
+pub enum Door {
+    Tls(SocketAddr, Arc<ClientConfig>),
+    /// As [`USER`], by PLAIN.
+    Login(SocketAddr),
+}
+
+impl Door {
+    pub fn open(&self) -> Result<Connection> {
+        let (Self::Tls(address, _) | Self::Login(address)) = self;
+        let mut connection = Connection::open(*address)?;
+        if let Self::Tls(_, config) = self {
+            let mut tls = ClientConnection::new(config.clone(), address.ip().into())?;
+            tls.set_buffer_limit(None);
+            tls.complete_io(&mut connection.stream).context("the TLS handshake failed")?;
+            connection.tls = Some(Box::new(tls));
+        } else {
+            check(connection.call(&SaslHandshakeRequest { mechanism: "PLAIN".into() })?.error_code, "SaslHandshake")?;
+            let login = SaslAuthenticateRequest { auth_bytes: format!("\0{USER}\0{PASSWORD}").into() };
+            check(connection.call(&login)?.error_code, "SaslAuthenticate")?;
+        }
+        Ok(connection)
+    }
+}
 
 /// It blocks until it is told otherwise.
 pub struct Connection {
     pub stream: TcpStream,
+    tls: Option<Box<ClientConnection>>,
     inbox: BytesMut,
     /// The correlation ids of the next request and the next reply.
     sent: i32,
@@ -73,7 +109,7 @@ impl Connection {
             TcpStream::connect_timeout(&address, PATIENCE).with_context(|| format!("cannot connect to {address}"))?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
-        Ok(Self { stream, inbox: BytesMut::new(), sent: 0, answered: 0 })
+        Ok(Self { stream, tls: None, inbox: BytesMut::new(), sent: 0, answered: 0 })
     }
 
     /// Counts a request as sent, and returns its correlation id.
@@ -89,20 +125,50 @@ impl Connection {
 
     pub fn send<R: Request>(&mut self, request: &R) -> Result<()> {
         let frame = frame(self.next_correlation_id(), request);
-        self.stream.write_all(&frame).context(Lost)
+        let mut rest = &frame[..];
+        while !rest.is_empty() {
+            rest = &rest[self.write(rest).context(Lost)?..];
+        }
+        self.flush().context(Lost)
+    }
+
+    /// What it takes may stay here until `flush`.
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.flush()?;
+        match &mut self.tls {
+            Some(tls) => tls.writer().write(&bytes[..bytes.len().min(SEALED_BYTES_MAX)]),
+            None => self.stream.write(bytes),
+        }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        while let Some(tls) = self.tls.as_mut().filter(|tls| tls.wants_write()) {
+            tls.write_tls(&mut self.stream)?;
+        }
+        Ok(())
+    }
+
+    /// rustls reads 4 KiB, which holds a whole pipeline's replies to Produce.
+    fn receive(&mut self) -> io::Result<usize> {
+        let Some(tls) = &mut self.tls else {
+            let count = SockRef::from(&self.stream).recv(self.inbox.spare_capacity_mut())?;
+            // SAFETY: `recv` has initialised `count` bytes of the spare capacity.
+            unsafe { self.inbox.set_len(self.inbox.len() + count) };
+            return Ok(count);
+        };
+        let (count, len) = (tls.read_tls(&mut self.stream)?, self.inbox.len());
+        self.inbox.resize(len + tls.process_new_packets().map_err(io::Error::other)?.plaintext_bytes_to_read(), 0);
+        tls.reader().read_exact(&mut self.inbox[len..])?;
+        Ok(count)
     }
 
     /// Reads once. Returns false if nothing came.
     pub fn fill(&mut self) -> Result<bool> {
         let missing = self.frame_bytes()?.unwrap_or(0).saturating_sub(self.inbox.len());
         self.inbox.reserve(if missing == 0 { READ_BYTES_MIN } else { missing });
-        match SockRef::from(&self.stream).recv(self.inbox.spare_capacity_mut()) {
+        match self.receive() {
             Ok(0) => bail!(Lost),
-            Ok(count) => {
-                // SAFETY: `recv` has initialised `count` bytes of the spare capacity.
-                unsafe { self.inbox.set_len(self.inbox.len() + count) };
-                Ok(true)
-            }
+            Ok(_) => Ok(true),
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
             Err(error) if error.kind() == ErrorKind::Interrupted => self.fill(),
             Err(error) => Err(error).context(Lost),

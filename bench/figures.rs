@@ -39,6 +39,12 @@ pub enum Metric {
     /// The p99 over the quiet one.
     Slowdown,
     Took,
+    /// The share of the records per second that an authorizer takes away.
+    AclCost,
+    RangerCost,
+    /// The same, of the records per CPU-second.
+    AclCpuCost,
+    RangerCpuCost,
     SettledClassic,
     SettledConsumer,
     /// The longest gap between two acknowledgements of a partition, whichever node went.

@@ -1,6 +1,7 @@
 //! `ringmill-bench`: drives ringmill and Apache Kafka with the same load. `docs/benchmark.md` gives the method.
 #![allow(clippy::disallowed_methods, reason = "a benchmark reads the real clock")]
 
+mod authorizers;
 mod broker;
 mod cleanup;
 mod client;
@@ -14,6 +15,7 @@ mod outage;
 mod plan;
 mod process;
 mod report;
+mod rules;
 mod scratch;
 mod session;
 mod topic;

@@ -10,14 +10,17 @@ use super::workload::{GB, WORKLOADS, Workload};
 
 /// Stands for all the workloads that need a cluster.
 const CLUSTER: &str = "cluster";
+/// Stands for those of TLS and of the authorizers.
+const SECURITY: &str = "security";
 
 /// Runs ringmill and Apache Kafka in turn on one CPU, drives both from another, and prints their figures side by side.
 #[derive(Debug, Parser)]
 #[command(name = "ringmill-bench", version)]
 pub struct Options {
-    /// The workloads to run, with commas; `cluster` is all those of three nodes [default: all those of one node]
+    /// The workloads to run, with commas; `cluster` is all those of three nodes, and `security` those of TLS and the
+    /// authorizers [default: all others]
     #[arg(long, value_name = "WORKLOADS", value_delimiter = ',')]
-    #[arg(value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name).chain([CLUSTER])))]
+    #[arg(value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name).chain([CLUSTER, SECURITY])))]
     only: Vec<String>,
     /// The brokers to run, with commas [default: both]
     #[arg(long, value_delimiter = ',')]
@@ -59,9 +62,12 @@ pub struct Options {
 
 impl Options {
     pub fn workloads(&self) -> Vec<&'static Workload> {
-        let chosen = |workload: &&Workload| match self.only.as_slice() {
-            [] => !workload.needs_cluster() && (self.bootstrap.is_none() || workload.traffic().is_some()),
-            only => only.iter().any(|name| name == workload.name || (name == CLUSTER && workload.needs_cluster())),
+        let chosen = |workload: &&Workload| {
+            let set = workload.needs_cluster().then_some(CLUSTER).or(workload.is_secured().then_some(SECURITY));
+            match self.only.as_slice() {
+                [] => set.is_none() && (self.bootstrap.is_none() || !workload.starts_its_broker()),
+                only => only.iter().any(|name| name == workload.name || set == Some(name)),
+            }
         };
         WORKLOADS.iter().filter(chosen).collect()
     }
@@ -89,10 +95,12 @@ mod tests {
     }
 
     #[test]
-    fn a_cluster_runs_only_when_it_is_asked_for() {
+    fn a_cluster_and_security_run_only_when_they_are_asked_for() {
         let (clustered, alone): (Vec<_>, Vec<_>) =
             WORKLOADS.iter().map(|workload| workload.name).partition(|name| name.starts_with("cluster-"));
-        assert_eq!(chosen(&[]), alone);
+        let secured = ["bulk-tls", "keyed-authorized", "single-authorized"];
+        assert_eq!([chosen(&[]), chosen(&["--only", "security"])].concat(), alone);
+        assert_eq!(chosen(&["--only", "security"]), secured);
         assert_eq!(chosen(&["--only", "cluster"]), clustered);
         assert_eq!(chosen(&["--only", "cluster-kill,bulk"]), ["bulk", "cluster-kill"]);
     }

@@ -161,6 +161,9 @@ fn label(metric: Metric) -> &'static str {
         Metric::QuietP99 => "quiet p99",
         Metric::Slowdown => "p99 over quiet p99",
         Metric::Took => "took",
+        Metric::AclCost => "10,000 ACLs cost",
+        Metric::RangerCost => "1,000 Ranger policies cost",
+        Metric::AclCpuCost | Metric::RangerCpuCost => "  per CPU-second",
         Metric::SettledClassic => "classic group settles in",
         Metric::SettledConsumer => "KIP-848 group settles in",
         Metric::Pause => "writes pause for",
@@ -189,7 +192,15 @@ fn show(metric: Metric, value: f64) -> String {
         | Metric::CommitsPerSecond
         | Metric::CommitsPerCpuSecond => grouped(value),
         Metric::P50 | Metric::P99 | Metric::P999 | Metric::QuietP99 => format!("{} us", grouped(value * 1e6)),
-        Metric::FromDisk | Metric::BrokerCpu | Metric::BusiestNodeCpu | Metric::GeneratorCpu | Metric::OtherCpu => {
+        Metric::AclCost
+        | Metric::RangerCost
+        | Metric::AclCpuCost
+        | Metric::RangerCpuCost
+        | Metric::FromDisk
+        | Metric::BrokerCpu
+        | Metric::BusiestNodeCpu
+        | Metric::GeneratorCpu
+        | Metric::OtherCpu => {
             format!("{:.1}%", value * 100.0)
         }
         Metric::Ready => format!("{value:.2} s"),

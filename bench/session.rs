@@ -23,6 +23,10 @@ impl Session {
         Self { endpoint, room }
     }
 
+    pub fn room(&self) -> u64 {
+        self.room
+    }
+
     pub fn load(&mut self, traffic: Traffic) -> Result<Load> {
         let (mut settings, mut reserved) = (Vec::new(), 0);
         if traffic.synced {
@@ -35,11 +39,11 @@ impl Session {
             reserved = BACKLOG_WRITTEN;
         }
         self.room = self.room.checked_sub(reserved).context("too little of --disk-gb is left")?;
-        Load::new(self.endpoint.address, traffic, &settings)
+        Load::through(self.endpoint.address, self.endpoint.door.as_ref(), traffic, &settings)
     }
 
     /// Runs a load for `time`, or until only `spared` bytes of the room are left.
-    fn run(&mut self, load: &mut Load, time: Duration, spared: u64) -> Result<Work> {
+    pub fn run(&mut self, load: &mut Load, time: Duration, spared: u64) -> Result<Work> {
         let grows = load.traffic.pattern != Pattern::Backlog && !load.traffic.retention;
         let copies = load.traffic.replicas as u64;
         let bytes = if grows { self.room.saturating_sub(spared).div_ceil(copies) } else { u64::MAX };

@@ -53,6 +53,8 @@ pub enum Kind {
         members: usize,
         partitions: usize,
     },
+    /// The same traffic without an authorizer, with ACLs and with Ranger.
+    Authorizers(Traffic),
     /// Each node of a cluster in turn gets this signal, while a client writes.
     Outage(Signal),
     /// Writes a record to each partition of a cluster, and then does nothing.
@@ -81,6 +83,7 @@ pub struct Traffic {
     pub from_follower: bool,
     /// Each request is a [`TRANSACTION`], and is followed by its commit. Each producer is a transactional id.
     pub transactional: bool,
+    pub tls: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,6 +130,14 @@ impl Workload {
         }
     }
 
+    pub fn is_secured(&self) -> bool {
+        matches!(self.kind, Kind::Authorizers(_) | Kind::Traffic(Traffic { tls: true, .. }))
+    }
+
+    pub fn starts_its_broker(&self) -> bool {
+        self.traffic().is_none() || self.is_secured()
+    }
+
     pub fn reads_backlog(&self) -> bool {
         self.traffic().is_some_and(|traffic| traffic.pattern == Pattern::Backlog)
     }
@@ -142,6 +153,7 @@ impl Traffic {
             replicas: 1,
             from_follower: false,
             transactional: false,
+            tls: false,
         }
     }
 
@@ -180,6 +192,15 @@ const MEMORY: (Metric, Option<Target>) = (PeakResident, Some(WithinMemoryBudget)
 
 const BESIDE_CLEANUP: &[(Metric, Option<Target>)] =
     &[(QuietP99, None), (P99, None), (Slowdown, Some(AtMost(2.0))), (Took, None)];
+
+const AUTHORIZED: &[(Metric, Option<Target>)] = &[
+    (RecordsPerSecond, None),
+    (RecordsPerCpuSecond, None),
+    (AclCost, Some(AtMost(0.03))),
+    (AclCpuCost, Some(AtMost(0.03))),
+    (RangerCost, Some(AtMost(0.03))),
+    (RangerCpuCost, Some(AtMost(0.03))),
+];
 
 const fn pauses(seconds_max: f64) -> [(Metric, Option<Target>); 4] {
     [
@@ -262,6 +283,13 @@ pub const WORKLOADS: &[Workload] = &[
         kind: Kind::Group { members: 200, partitions: 2000 },
         rows: &[(SettledClassic, Some(TimesKafkaAtMost(1.0))), (SettledConsumer, Some(TimesKafkaAtMost(1.0)))],
     },
+    Workload {
+        name: "bulk-tls",
+        kind: Kind::Traffic(Traffic { retention: true, tls: true, ..Traffic::flood(BULK) }),
+        rows: &[(BytesPerCpuSecond, Some(TimesKafkaAtLeast(2.0))), (BytesPerSecond, None), MEMORY],
+    },
+    Workload { name: "keyed-authorized", kind: Kind::Authorizers(Traffic::flood(KEYED)), rows: AUTHORIZED },
+    Workload { name: "single-authorized", kind: Kind::Authorizers(Traffic::flood(SINGLE)), rows: AUTHORIZED },
     Workload {
         name: "cluster-bulk",
         kind: Kind::Traffic(Traffic { retention: true, ..Traffic::flood(BULK).replicated() }),

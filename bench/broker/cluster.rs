@@ -38,7 +38,11 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn endpoint(&self) -> Endpoint {
-        Endpoint { address: self.nodes[0].address, processes: self.nodes.iter().map(Broker::process).collect() }
+        Endpoint {
+            address: self.nodes[0].address,
+            door: None,
+            processes: self.nodes.iter().map(Broker::process).collect(),
+        }
     }
 
     /// Starts a stopped node, and waits until it is in sync everywhere.

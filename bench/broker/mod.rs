@@ -2,6 +2,7 @@
 
 pub mod cluster;
 pub mod kafka;
+pub mod secured;
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -17,13 +18,14 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use super::client::{Connection, PATIENCE};
+use super::client::{Connection, Door, PATIENCE};
 use super::figures::Product;
 use super::process::{self, Process};
 use super::scratch::{Scratch, last_lines};
 use super::workload::MEMORY_BUDGET;
 use crate::model::Uuid;
 use kafka::Kafka;
+use secured::Secured;
 
 const START_TIME_MAX: Duration = Duration::from_secs(300);
 const PROPERTIES: &str = "server.properties";
@@ -69,12 +71,14 @@ pub struct Launch<'a> {
     pub synced: bool,
     /// With none, as many as the system allows.
     pub files_max: Option<u64>,
+    pub secured: Option<Secured>,
 }
 
 /// A broker or a cluster as a workload sees it, whoever started it.
 #[derive(Clone, Debug)]
 pub struct Endpoint {
     pub address: SocketAddr,
+    pub door: Option<Door>,
     /// Those of all its nodes, or none if they are unknown.
     pub processes: Vec<Process>,
 }
@@ -82,6 +86,7 @@ pub struct Endpoint {
 pub struct Broker<'a> {
     launch: Launch<'a>,
     address: SocketAddr,
+    door: Option<Door>,
     child: Child,
     spawned: Instant,
     /// From the spawn until it listed itself in Metadata, with the rest of its cluster.
@@ -99,31 +104,34 @@ impl<'a> Launch<'a> {
     fn start_nodes(self, count: usize) -> Result<Vec<Broker<'a>>> {
         // The ports are held until the last moment, so that nothing else is given one.
         let held =
-            (0..2 * count).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).collect::<io::Result<Vec<_>>>()?;
+            (0..3 * count).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).collect::<io::Result<Vec<_>>>()?;
         let addresses = held.iter().map(TcpListener::local_addr).collect::<io::Result<Vec<_>>>()?;
-        let (clients, voters) = addresses.split_at(count);
+        let [clients, voters, doors] = [0, 1, 2].map(|part| &addresses[part * count..][..count]);
         let (cluster, mut homes) = (Uuid::from_random(fastrand::u64(..), fastrand::u64(..)), Vec::new());
         for (id, &address) in (1..).zip(clients) {
             let home = self.scratch.folder()?;
             let properties = home.path().join(PROPERTIES);
-            fs::write(&properties, self.properties(id, address, voters, home.path()))?;
+            let secured = self.secured.map(|secured| secured.prepare(self.scratch, home.path(), doors[id - 1]));
+            let (settings, door) = secured.transpose()?.unzip();
+            let general = self.properties(id, [address, doors[id - 1]], voters, home.path());
+            fs::write(&properties, general + &settings.unwrap_or_default())?;
             if let Program::Kafka(kafka) = self.program {
                 kafka.format(self.scratch, &properties, cluster)?;
             }
-            homes.push(home);
+            homes.push((home, door));
         }
         drop(held);
         let mut nodes = Vec::new();
-        for (home, &address) in homes.into_iter().zip(clients) {
+        for ((home, door), &address) in homes.into_iter().zip(clients) {
             let (spawned, child) = (Instant::now(), self.spawn(home.path())?);
-            nodes.push(Broker { launch: self, address, child, spawned, ready_after: Duration::ZERO, home });
+            nodes.push(Broker { launch: self, address, door, child, spawned, ready_after: Duration::ZERO, home });
         }
         nodes.iter_mut().try_for_each(|node| node.await_listing(count))?;
         Ok(nodes)
     }
 
     /// Both brokers leave the size of socket buffers to the kernel.
-    fn properties(&self, id: usize, clients: SocketAddr, voters: &[SocketAddr], home: &Path) -> String {
+    fn properties(&self, id: usize, [clients, door]: [SocketAddr; 2], voters: &[SocketAddr], home: &Path) -> String {
         let (clustered, controller) = (voters.len() > 1, voters[id - 1]);
         let own = match self.program {
             Program::Ringmill(_) => format!("cores=1\ncpu.list={}\ncore.memory.bytes={MEMORY_BUDGET}\n", self.cpu),
@@ -133,10 +141,12 @@ impl<'a> Launch<'a> {
         let (replicas, in_sync) = (voters.len(), voters.len().min(2));
         let groups = super::group::properties();
         let voters = (1..).zip(voters).map(|(id, address)| format!("{id}@{address}")).collect::<Vec<_>>().join(",");
-        let data: String = home.join("data").to_string_lossy().chars().map(escape).collect();
+        let data = escaped(&home.join("data"));
+        let door = self.secured.map(|secured| format!(",{}://{door}", secured.listener())).unwrap_or_default();
         format!(
             "node.id={id}\nprocess.roles=broker,controller\n\
-             listeners=PLAINTEXT://{clients},CONTROLLER://{controller}\nadvertised.listeners=PLAINTEXT://{clients}\n\
+             listeners=PLAINTEXT://{clients}{door},CONTROLLER://{controller}\n\
+             advertised.listeners=PLAINTEXT://{clients}{door}\n\
              controller.listener.names=CONTROLLER\ncontroller.quorum.voters={voters}\nlog.dirs={data}\n\
              socket.send.buffer.bytes=-1\nsocket.receive.buffer.bytes=-1\n\
              transaction.state.log.replication.factor={replicas}\ntransaction.state.log.min.isr={in_sync}\n\
@@ -165,11 +175,12 @@ impl<'a> Launch<'a> {
 }
 
 /// Java reads a properties file as Latin-1, with backslash escapes.
-fn escape(character: char) -> String {
-    match character {
-        ' '..='~' if character != '\\' => character.into(),
+fn escaped(path: &Path) -> String {
+    let escape = |character: char| match character {
+        ' '..='~' if character != '\\' => String::from(character),
         _ => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
-    }
+    };
+    path.to_string_lossy().chars().map(escape).collect()
 }
 
 impl Broker<'_> {
@@ -189,7 +200,7 @@ impl Broker<'_> {
     }
 
     pub fn endpoint(&self) -> Endpoint {
-        Endpoint { address: self.address, processes: vec![self.process()] }
+        Endpoint { address: self.address, door: self.door.clone(), processes: vec![self.process()] }
     }
 
     /// Sends SIGKILL, and starts it again.

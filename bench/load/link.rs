@@ -1,7 +1,7 @@
 //! A producer's connection to one leader, which never blocks.
 
-use std::io::{ErrorKind, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::io::{self, ErrorKind};
+use std::net::TcpStream;
 use std::ops::Range;
 use std::time::SystemTime;
 
@@ -29,8 +29,7 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn open(address: SocketAddr, template: Template, shape: Shape) -> Result<Self> {
-        let connection = Connection::open(address)?;
+    pub fn open(connection: Connection, template: Template, shape: Shape) -> Result<Self> {
         connection.stream.set_nonblocking(true)?;
         let frames = template.frame().repeat(IN_FLIGHT_MAX);
         Ok(Self { connection, template, shape, frames, unsent: 0..0, acknowledged: vec![0; shape.partitions] })
@@ -71,14 +70,17 @@ impl Link {
     }
 
     fn flush(&mut self) -> Result<()> {
-        while !self.unsent.is_empty() {
-            match self.connection.stream.write(&self.frames[self.unsent.clone()]) {
-                Ok(count) => self.unsent.start += count,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) => return Err(error).context(Lost),
-            }
+        match self.write_unsent() {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(()),
+            outcome => outcome.context(Lost),
         }
-        Ok(())
+    }
+
+    fn write_unsent(&mut self) -> io::Result<()> {
+        while !self.unsent.is_empty() {
+            self.unsent.start += self.connection.write(&self.frames[self.unsent.clone()])?;
+        }
+        self.connection.flush()
     }
 
     /// Reads once, which is enough for a whole pipeline's replies. Returns what they acknowledged.

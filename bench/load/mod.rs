@@ -15,7 +15,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use hdrhistogram::Histogram;
 
-use super::client::PATIENCE;
+use super::client::{Door, PATIENCE};
 use super::topic::Topic;
 use super::workload::{BACKLOG_READ, BACKLOG_WRITTEN, Pattern, Traffic};
 use crate::model::Offset;
@@ -64,6 +64,16 @@ pub struct Load {
 impl Load {
     /// Creates a topic and connects to it. A backlog is written now.
     pub fn new(address: SocketAddr, traffic: Traffic, topic_settings: &[(&str, String)]) -> Result<Self> {
+        Self::through(address, None, traffic, topic_settings)
+    }
+
+    /// Likewise, with producers that enter by the door of a broker that is alone.
+    pub fn through(
+        address: SocketAddr,
+        door: Option<&Door>,
+        traffic: Traffic,
+        topic_settings: &[(&str, String)],
+    ) -> Result<Self> {
         let shape = traffic.shape;
         let topic = Topic::create(address, shape.partitions, traffic.replicas, topic_settings)?;
         let latencies = Histogram::new_with_max(PATIENCE.as_nanos() as u64, 3)?;
@@ -72,7 +82,7 @@ impl Load {
             return Ok(Self { traffic, topic, producers: Vec::new(), consumers: Vec::new(), transactions, latencies });
         }
         let leaders = topic.leaders()?;
-        let producers = (0..shape.producers).map(|place| Producer::open(&topic, &leaders, shape, place));
+        let producers = (0..shape.producers).map(|place| Producer::open(&topic, &leaders, door, shape, place));
         let mut producers = producers.collect::<Result<Vec<_>>>()?;
         let mut consumers = Vec::new();
         if traffic.from_follower {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::link::{IN_FLIGHT_MAX, Link};
 use super::template::Template;
-use crate::bench::client::Connection;
+use crate::bench::client::{Connection, Door};
 use crate::bench::topic::{Leader, Topic};
 use crate::bench::workload::Shape;
 
@@ -16,10 +16,11 @@ pub struct Producer {
 }
 
 impl Producer {
-    pub fn open(topic: &Topic, leaders: &[Leader], shape: Shape, place: usize) -> Result<Self> {
+    pub fn open(topic: &Topic, leaders: &[Leader], door: Option<&Door>, shape: Shape, place: usize) -> Result<Self> {
         let identity = Connection::open(leaders[0].address)?.init_producer()?;
         let link = |leader: &Leader| {
-            Link::open(leader.address, Template::new(topic.id, &leader.partitions, shape, identity, place), shape)
+            let connection = door.map_or_else(|| Connection::open(leader.address), Door::open)?;
+            Link::open(connection, Template::new(topic.id, &leader.partitions, shape, identity, place), shape)
         };
         Ok(Self { links: leaders.iter().map(link).collect::<Result<_>>()?, next: place % leaders.len() })
     }

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::Pid;
 
 use super::broker::kafka::Kafka;
+use super::broker::secured::Secured;
 use super::broker::{Endpoint, Launch, Program};
 use super::client::Connection;
 use super::figures::{Product, Results};
@@ -19,7 +20,7 @@ use super::scratch::Scratch;
 use super::session::Session;
 use super::warming::{Warming, Warmth};
 use super::workload::{BACKLOG_READ, BACKLOG_WRITTEN, Kind, Pattern, Traffic, Workload};
-use super::{cleanup, footprint, group, machine};
+use super::{authorizers, cleanup, footprint, group, machine};
 
 /// A workload's name and its traffic.
 type Job = (&'static str, Traffic);
@@ -82,13 +83,18 @@ impl Run<'_> {
         }
         for program in &programs {
             self.results.setting.push(format!("{}: {}", program.product(), program.description()));
-            let launch = Launch { program, scratch, cpu: self.broker_cpu, synced: false, files_max: None };
+            let launch =
+                Launch { program, scratch, cpu: self.broker_cpu, synced: false, files_max: None, secured: None };
             let mut jobs = jobs(&self.workloads);
-            jobs.sort_by_key(|(_, traffic)| traffic.synced);
+            jobs.sort_by_key(|(_, traffic)| (traffic.tls, traffic.synced));
             // Warming a JVM takes long, so one serves all that it is tuned for. ringmill starts afresh for each
             // workload, so that its peak memory is that workload's.
-            for group in jobs.chunk_by(|(_, a), (_, b)| program.product() == Product::Kafka && a.synced == b.synced) {
-                let outcome = self.drive_new_broker(Launch { synced: group[0].1.synced, ..launch }, group);
+            for group in jobs.chunk_by(|(_, a), (_, b)| {
+                program.product() == Product::Kafka && (a.tls, a.synced) == (b.tls, b.synced)
+            }) {
+                let Traffic { synced, tls, .. } = group[0].1;
+                let outcome =
+                    self.drive_new_broker(Launch { synced, secured: tls.then_some(Secured::Tls), ..launch }, group);
                 self.note_failure(program.product(), &names(group), outcome);
             }
             for workload in self.workloads.clone() {
@@ -108,7 +114,7 @@ impl Run<'_> {
 
     fn drive_running_broker(&mut self, address: &str) -> Result<()> {
         let &[product] = self.options.products().as_slice() else { bail!("with --bootstrap, --brokers names one") };
-        let starting = self.workloads.iter().filter(|workload| workload.traffic().is_none());
+        let starting = self.workloads.iter().filter(|workload| workload.starts_its_broker());
         if let Some(workload) = starting.chain(&self.cluster_workloads).next() {
             bail!("the workload {} starts its own broker, so it cannot be used with --bootstrap", workload.name);
         }
@@ -129,7 +135,8 @@ impl Run<'_> {
             self.measure_machine(&Scratch::new(&self.options.dir, BACKLOG_READ)?)?;
         }
         // Nothing is removed between workloads, so they share the disk.
-        let (endpoint, jobs) = (Endpoint { address, processes: Vec::from_iter(process) }, jobs(&self.workloads));
+        let (endpoint, jobs) =
+            (Endpoint { address, door: None, processes: Vec::from_iter(process) }, jobs(&self.workloads));
         let shared = self.options.disk_bytes() - if self.reads_backlog() { BACKLOG_WRITTEN } else { 0 };
         if product == Product::Kafka {
             let outcome = self.drive(Session::new(endpoint, self.options.disk_bytes()), product, &jobs);
@@ -197,7 +204,8 @@ impl Run<'_> {
                 footprint::partitions(&broker, count)
             }
             // The target compares ringmill with itself.
-            Kind::Cleanup(_) if product == Product::Kafka => return Ok(()),
+            Kind::Cleanup(_) | Kind::Authorizers(_) if product == Product::Kafka => return Ok(()),
+            Kind::Authorizers(traffic) => return self.compare_authorizers(launch, workload.name, traffic),
             Kind::Cleanup(cleanup) => {
                 broker = start(None)?;
                 cleanup::measure(&broker, cleanup, Duration::from_secs(self.options.seconds))
@@ -224,6 +232,15 @@ impl Run<'_> {
             }
         };
         self.results.figures.insert((workload.name, product), figures.map_err(|error| broker.explain(error))?);
+        Ok(())
+    }
+
+    fn compare_authorizers(&mut self, launch: Launch, name: &'static str, traffic: Traffic) -> Result<()> {
+        eprintln!("{}: {name}", Product::Ringmill);
+        let time = Duration::from_secs(self.options.seconds);
+        let (figures, margins) = authorizers::measure(launch, traffic, time, self.options.disk_bytes())?;
+        self.results.figures.insert((name, Product::Ringmill), figures);
+        self.results.details.push(format!("In {name} {margins}"));
         Ok(())
     }
 

@@ -46,7 +46,7 @@ pub struct Setup {
 
 impl Setup {
     pub fn new(listener: &str, config: &TlsConfig, contents: &Contents) -> Result<Self, SetupError> {
-        let provider = Arc::new(CryptoProvider { cipher_suites: suites(config), ..ring::default_provider() });
+        let provider = Arc::new(CryptoProvider { cipher_suites: suites(config), ..provider() });
         let keys = config.keys.as_ref().map(|store| open_keys(store, &contents.keys)).transpose()?;
         let needs_trust = config.is_dialled || config.trust.is_some();
         let trust = needs_trust.then(|| Trust::open(config.trust.as_ref(), &contents.trust)).transpose()?;
@@ -101,6 +101,11 @@ impl Setup {
     }
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, as docs/tls.md says")]
+pub fn provider() -> CryptoProvider {
+    ring::default_provider()
+}
+
 /// For a client that blocks. Without a trust store it trusts the machine's authorities.
 pub fn client_config(
     trust: Option<&Store>,
@@ -111,7 +116,7 @@ pub fn client_config(
     let trusted = trust.map(store::read_now).transpose()?.unwrap_or_else(of_machine);
     let trust = Trust::open(trust, &trusted)?.checking_host_name(checks_host_name);
     let keys = keys.map(|store| open_keys(store, &store::read_now(store)?)).transpose()?;
-    let provider = Arc::new(ring::default_provider());
+    let provider = Arc::new(provider());
     Ok(dialling(provider, rustls::ALL_VERSIONS, keys, trust).expect("the provider has suites for every version"))
 }
 

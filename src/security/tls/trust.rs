@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
@@ -17,6 +17,7 @@ use x509_parser::prelude::FromDer;
 use x509_parser::x509::X509Version;
 
 use super::SetupError;
+use super::setup::provider;
 use super::store::{self, Chain};
 use crate::config::Store;
 
@@ -46,7 +47,7 @@ impl Trust {
         let authorities =
             parsed().filter(|(_, it)| it.is_ca() || (it.version() == X509Version::V1 && it.issuer() == it.subject()));
         roots.add_parsable_certificates(authorities.map(|(der, _)| der.clone()));
-        let algorithms = ring::default_provider().signature_verification_algorithms;
+        let algorithms = provider().signature_verification_algorithms;
         Ok(Self { certificates: Arc::new(certificates), roots: Arc::new(roots), algorithms, checks_host_name: true })
     }
 
@@ -55,8 +56,7 @@ impl Trust {
     }
 
     pub fn for_clients(self, is_required: bool) -> Arc<dyn ClientCertVerifier> {
-        let chains =
-            WebPkiClientVerifier::builder_with_provider(self.roots.clone(), Arc::new(ring::default_provider()));
+        let chains = WebPkiClientVerifier::builder_with_provider(self.roots.clone(), Arc::new(provider()));
         let parsed = self.certificates.iter().filter_map(|der| Some(X509Certificate::from_der(der).ok()?.1));
         let issuers =
             parsed.map(|it| if it.is_ca() { it.subject() } else { it.issuer() }.as_raw().to_vec().into()).collect();

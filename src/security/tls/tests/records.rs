@@ -49,7 +49,8 @@ impl Judge {
 async fn with_judge(world: &World, suite: &str, we_dial: bool) -> (Box<dyn Socket>, Judge) {
     let settings = Authority::new("ours").settings("broker", &[HOST]);
     let tls = node(world, &settings, &[&format!("ssl.cipher.suites={suite}")]).await;
-    let (host, setup, (near, far)) = (world.host(), tls.state().setup.clone(), plain_pair(world).await);
+    let setup = tls.state().setup.clone();
+    let (host, (near, far)) = (world.host(), plain_pair(world).await);
     let theirs: Connection = if we_dial {
         let mut config = (*setup.server.clone().unwrap()).clone();
         (config.send_tls13_tickets, config.ticketer) = (2, rustls::crypto::ring::Ticketer::new().unwrap());

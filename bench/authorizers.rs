@@ -1,0 +1,130 @@
+//! What an authorizer costs: ringmill with ACLs and with Ranger, against ringmill with neither.
+//!
+//! The machine's pace drifts by more than the cost, so the three run side by side and take short turns. Two processes
+//! of one binary differ too, so that is repeated with new ones, and the error is taken from the repeats.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::broker::secured::{Authorizer, Secured};
+use super::broker::{Broker, Launch};
+use super::figures::{Figures, Metric};
+use super::load::Load;
+use super::rules;
+use super::session::Session;
+use super::workload::Traffic;
+
+const CONTENDERS: [Authorizer; 3] = [Authorizer::None, Authorizer::Acls, Authorizer::Ranger];
+const REPEATS: usize = 12;
+/// Student's t for 95% and `REPEATS - 1` degrees of freedom.
+const STUDENT: f64 = 2.201;
+const TURN: Duration = Duration::from_millis(100);
+/// Every order once, so that each has every place, and follows each other, equally often.
+const ORDERS: [[usize; 3]; 6] = [[0, 1, 2], [1, 2, 0], [2, 0, 1], [0, 2, 1], [2, 1, 0], [1, 0, 2]];
+
+/// Records for each second, and for each CPU-second.
+type Rates = [f64; 2];
+
+/// Each contender is measured for about half of `time` in each repeat. Returns also the margins, in words.
+pub fn measure(launch: Launch, traffic: Traffic, time: Duration, room: u64) -> Result<(Figures, String)> {
+    let cycles = (time / 2).div_duration_f64(TURN * ORDERS.len() as u32).ceil() as usize;
+    let repeats = (0..REPEATS).map(|repeat| race(launch, traffic, repeat, cycles, room)).collect::<Result<Vec<_>>>()?;
+    let over_repeats =
+        |figure: &dyn Fn(&[Rates; 3]) -> f64| mean_and_margin(&repeats.iter().map(figure).collect::<Vec<_>>());
+    let mut figures = Figures::from([
+        (Metric::RecordsPerSecond, over_repeats(&|rates| rates[0][0]).0),
+        (Metric::RecordsPerCpuSecond, over_repeats(&|rates| rates[0][1]).0),
+    ]);
+    let mut margins = Vec::new();
+    for (metric, contender, rate) in
+        [(Metric::AclCost, 1, 0), (Metric::AclCpuCost, 1, 1), (Metric::RangerCost, 2, 0), (Metric::RangerCpuCost, 2, 1)]
+    {
+        let (cost, margin) = over_repeats(&|rates| 1.0 - rates[contender][rate] / rates[0][rate]);
+        figures.insert(metric, cost);
+        margins.push(format!("{:.1}% +-{:.1}", cost * 100.0, margin * 100.0));
+    }
+    Ok((figures, format!("the costs with 95% margins from {REPEATS} repeats are {}.", margins.join(", "))))
+}
+
+/// The margin is for 95% with [`REPEATS`] values.
+fn mean_and_margin(values: &[f64]) -> (f64, f64) {
+    let count = values.len() as f64;
+    let mean = values.iter().sum::<f64>() / count;
+    let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    (mean, STUDENT * (variance / count).sqrt())
+}
+
+struct Contender<'a> {
+    load: Load,
+    session: Session,
+    broker: Broker<'a>,
+    records: u64,
+    took: Duration,
+}
+
+impl<'a> Contender<'a> {
+    fn start(launch: Launch<'a>, authorizer: Authorizer, traffic: Traffic, room: u64) -> Result<Self> {
+        let mut broker = Launch { secured: Some(Secured::Login(authorizer)), ..launch }.start()?;
+        let endpoint = broker.endpoint();
+        let mut session = Session::new(endpoint.clone(), room);
+        let mut prepare = || {
+            if authorizer == Authorizer::Acls {
+                rules::create_acls(endpoint.address)?;
+            }
+            endpoint.door.iter().filter(|_| authorizer != Authorizer::None).try_for_each(rules::await_force)?;
+            session.load(traffic)
+        };
+        let load = prepare().map_err(|error| broker.explain(error))?;
+        Ok(Self { load, session, broker, records: 0, took: Duration::ZERO })
+    }
+
+    fn take_turn(&mut self) -> Result<()> {
+        let start = Instant::now();
+        self.records += self.session.run(&mut self.load, TURN, 0).map_err(|error| self.broker.explain(error))?.records;
+        self.took += start.elapsed();
+        Ok(())
+    }
+}
+
+/// The rates of the [`CONTENDERS`]. CPU time also counts what each does during the turns of the others.
+fn race(launch: Launch, traffic: Traffic, repeat: usize, cycles: usize, room: u64) -> Result<[Rates; 3]> {
+    let places = ORDERS[repeat % ORDERS.len()];
+    let start = |&place: &usize| Contender::start(launch, CONTENDERS[place], traffic, room / 3);
+    let mut contenders = places.iter().map(start).collect::<Result<Vec<_>>>()?;
+    let cycle =
+        |contenders: &mut [Contender]| ORDERS.as_flattened().iter().try_for_each(|&it| contenders[it].take_turn());
+    cycle(&mut contenders)?;
+    let mut cpu_before = Vec::new();
+    for contender in &mut contenders {
+        (contender.records, contender.took) = (0, Duration::ZERO);
+        cpu_before.push(contender.broker.process().cpu_time()?);
+    }
+    // A cycle that ran out of disk halfway would be unfair, so none begins unless two like the first would fit.
+    let needed = contenders.iter().map(|contender| 2 * (room / 3 - contender.session.room())).max().unwrap_or(0);
+    for _ in 0..cycles {
+        if contenders.iter().all(|contender| contender.session.room() >= needed) {
+            cycle(&mut contenders)?;
+        }
+    }
+    let mut rates = [Rates::default(); 3];
+    for ((contender, before), place) in contenders.iter().zip(cpu_before).zip(places) {
+        ensure!(contender.records > 0, "no record got through, or --disk-gb is too small");
+        let cpu = contender.broker.process().cpu_time()? - before;
+        rates[place] = [contender.took, cpu].map(|time| contender.records as f64 / time.as_secs_f64());
+    }
+    contenders.iter_mut().try_for_each(|contender| contender.load.audit())?;
+    Ok(rates)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_margin_follows_the_spread_of_the_repeats() {
+        assert_eq!(mean_and_margin(&[0.5; REPEATS]), (0.5, 0.0));
+        let (mean, margin) = mean_and_margin([[0.0, 2.0]; REPEATS / 2].as_flattened());
+        assert!(mean == 1.0 && (margin - 0.6636).abs() < 1e-3, "{mean} {margin}");
+    }
+}
