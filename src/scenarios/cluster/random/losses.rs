@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use super::client::Client;
 use super::shape::PARTITIONS;
 use crate::model::{NodeId, Uuid};
-use crate::scenarios::cluster::Cluster;
 use crate::scenarios::cluster::harness::{describe_quorum, node_of, nodes_of};
+use crate::scenarios::cluster::{Cluster, SECOND};
 use crate::wire::describe_quorum::PartitionData;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,6 +79,10 @@ impl Losses {
                     client.read_replica(partition, replica).await.ok()?;
                 }
             }
+        }
+        // A read that succeeds may have come upon damage beside its records, for which the replica leaves the ISR.
+        if loss == Loss::Byte {
+            client.host.sleep(SECOND / 2).await;
         }
         // Any other node's metadata could be from before the loss.
         let metadata = client.metadata(node.0).await?;
