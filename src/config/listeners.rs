@@ -115,7 +115,7 @@ impl Listeners {
         let names = settings.take_or("controller.listener.names", "")?;
         let rank = |name: &str| items(&names.value).position(|item| item.eq_ignore_ascii_case(name));
         let map = settings.parsed("listener.security.protocol.map", parse_protocols)?;
-        let declared = map.unwrap_or_else(|| default_protocols(&names.value));
+        let declared = map.unwrap_or_else(|| default_protocols(&all, &names.value));
         let protocol_of = |name: &str| {
             let missing = || format!("the listener {name} needs an entry in listener.security.protocol.map");
             declared.get(name).copied().ok_or_else(missing)
@@ -181,7 +181,10 @@ fn take_inter_broker(settings: &mut Settings, clients: &[ListenerConfig]) -> Res
             Some(listener) if listener.protocol != protocol => {
                 Err(format!("the listener {name} has {}", listener.protocol.name()))
             }
-            None if !clients.is_empty() => Err(format!("no listener for clients is named {name}")),
+            None if !clients.is_empty() => {
+                let first = clients.iter().find(|listener| listener.protocol == protocol);
+                first.map(|it| it.name.clone()).ok_or_else(|| format!("no listener for clients has {name}"))
+            }
             _ => Ok(name.to_owned()),
         }
     })?;
@@ -246,10 +249,15 @@ fn parse_protocols(text: &str) -> Result<BTreeMap<String, SecurityProtocol>, Str
     items(text).map(entry).collect()
 }
 
-/// Without a map, each protocol names its listener, and other listeners of controllers are in plaintext.
-fn default_protocols(controller_names: &str) -> BTreeMap<String, SecurityProtocol> {
+/// Without a map, each protocol names its listener. Other listeners of controllers are in plaintext unless any is secured.
+fn default_protocols(listeners: &[ListenerConfig], controller_names: &str) -> BTreeMap<String, SecurityProtocol> {
+    let mut names = listeners.iter().map(|listener| listener.name.as_str()).chain(items(controller_names));
+    let is_secured = names.any(|name| SecurityProtocol::parse(name).is_ok_and(|it| it != SecurityProtocol::Plaintext));
     let controllers = items(controller_names).map(|name| (name.to_ascii_uppercase(), SecurityProtocol::Plaintext));
-    controllers.chain(SecurityProtocol::ALL.map(|protocol| (protocol.name().into(), protocol))).collect()
+    controllers
+        .filter(|_| !is_secured)
+        .chain(SecurityProtocol::ALL.map(|protocol| (protocol.name().into(), protocol)))
+        .collect()
 }
 
 /// Checks that every shard's ports exist and are its own. Controller listeners do not step.

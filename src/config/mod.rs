@@ -142,6 +142,7 @@ impl Config {
         let mut notices: Vec<_> = given.into_iter().filter_map(|property| settings.set(property)).collect();
         let config = Self::take(&mut settings, if file.is_some() { &KAFKAS } else { &WITHOUT_FILE })?;
         notices.extend(ignored::judge(&settings)?);
+        notices.extend(config.unguarded_listener().map(Notice::Unguarded));
         Ok((config, notices))
     }
 
@@ -210,6 +211,14 @@ impl Config {
             // Last, when all have been taken.
             given: settings.taken.clone(),
         })
+    }
+
+    /// The inter-broker listener, if clients have no other secured one and nothing keeps them from greeting on it.
+    fn unguarded_listener(&self) -> Option<String> {
+        let mut secured = self.listeners.iter().filter(|it| it.protocol.has_tls() || it.protocol.has_sasl());
+        let only =
+            secured.next().filter(|it| it.name == self.cluster.inter_broker_listener && secured.next().is_none())?;
+        (self.authorizer.class.is_none() && !self.cluster.is_alone).then(|| only.name.clone())
     }
 
     /// Checks the ports of all `cores` shards, which makes [`ListenerConfig::port_of`] safe to call for them.

@@ -55,8 +55,18 @@ pub enum ConfigError {
 pub enum Notice {
     JvmOnly(Vec<String>),
     NoEffectYet(Vec<String>),
-    Unknown { origin: Origin, key: String, nearest: Option<&'static str> },
-    Repeated { key: String, ignored: Origin, used: Origin },
+    Unknown {
+        origin: Origin,
+        key: String,
+        nearest: Option<&'static str>,
+    },
+    Repeated {
+        key: String,
+        ignored: Origin,
+        used: Origin,
+    },
+    /// A secured listener on which no authorizer tells nodes from clients.
+    Unguarded(String),
 }
 
 impl Notice {
@@ -71,6 +81,10 @@ impl fmt::Display for Notice {
             Self::JvmOnly(keys) => {
                 write!(f, "these settings tune Kafka's own machinery and are not needed: {}", keys.join(", "))
             }
+            Self::Unguarded(listener) => write!(
+                f,
+                "whoever can connect to the listener {listener} can speak as a node; set authorizer.class.name, or keep clients off it"
+            ),
             Self::NoEffectYet(keys) => {
                 write!(f, "these settings have no effect yet, because ringmill lacks the feature: {}", keys.join(", "))
             }

@@ -314,3 +314,28 @@ fn each_listener_has_its_own_tls_settings_over_the_general_ones() {
         assert!(error.contains(cause) && !error.contains("sesame"), "{setting}: {error}");
     }
 }
+
+#[test]
+fn a_secured_file_gets_no_open_quorum_and_shows_no_key() {
+    let error = |file: &str| load(file, &[]).unwrap_err().to_string();
+    let open = "listeners=SSL://:9092,CONTROLLER://:9093\ncontroller.listener.names=CONTROLLER";
+    assert!(error(open).contains("CONTROLLER needs an entry in listener.security.protocol.map"));
+    let pasted = error("listeners=SSL://:9092\nssl.keystore.key=-----BEGIN PRIVATE KEY-----\nc2VjcmV0\n");
+    assert!(pasted.contains("backslash") && !pasted.contains("c2VjcmV0"), "{pasted}");
+}
+
+#[test]
+fn the_inter_broker_protocol_finds_its_listener_under_any_name() {
+    let file =
+        "listeners=IN://:9092\nlistener.security.protocol.map=IN:PLAINTEXT\nsecurity.inter.broker.protocol=PLAINTEXT";
+    assert_eq!(config(file).cluster.inter_broker_listener, "IN");
+}
+
+#[test]
+fn a_cluster_whose_clients_could_speak_as_nodes_is_warned() {
+    let file = "listeners=SSL://:9092,CONTROLLER://:9093\ncontroller.listener.names=CONTROLLER\n\
+        listener.security.protocol.map=SSL:SSL,CONTROLLER:SSL\nssl.keystore.location=/node.pem\n\
+        controller.quorum.voters=1@a:9093,2@b:9093,3@c:9093\n";
+    assert!(notices(file)[0].contains("the listener SSL can speak as a node"));
+    assert_eq!(notices(&format!("{file}authorizer.class.name=kafka.security.authorizer.AclAuthorizer")), [""; 0]);
+}

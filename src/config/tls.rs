@@ -155,7 +155,7 @@ impl Scope<'_> {
 
     fn keys(&mut self) -> Result<Option<Store>, ConfigError> {
         let (password, key_password) = (self.secret("ssl.keystore.password")?, self.secret("ssl.key.password")?);
-        let (key, chain) = (self.take("ssl.keystore.key")?, self.take("ssl.keystore.certificate.chain")?);
+        let (key, chain) = (self.pem("ssl.keystore.key")?, self.pem("ssl.keystore.certificate.chain")?);
         let inline = match (key, chain) {
             (Some(key), Some(chain)) => Some(Property { value: key.value + &chain.value, ..key }),
             (Some(key), None) => return Err(key.refuse("it needs ssl.keystore.certificate.chain")),
@@ -168,7 +168,7 @@ impl Scope<'_> {
 
     fn trust(&mut self) -> Result<Option<Store>, ConfigError> {
         let password = self.secret("ssl.truststore.password")?;
-        let found = place(self.take("ssl.truststore.location")?, self.take("ssl.truststore.certificates")?)?;
+        let found = place(self.take("ssl.truststore.location")?, self.pem("ssl.truststore.certificates")?)?;
         Ok(found.map(|(setting, place)| Store { setting, place, password, key_password: None }))
     }
 
@@ -189,6 +189,16 @@ impl Scope<'_> {
 
     fn take(&mut self, key: &str) -> Result<Option<Property>, ConfigError> {
         self.settings.take_for_listener(self.listener, key)
+    }
+
+    /// The further lines of a key that was pasted as it is would be reported, one by one, as unknown settings.
+    fn pem(&mut self, key: &str) -> Result<Option<Property>, ConfigError> {
+        match self.take(key)? {
+            Some(given) if !given.value.contains("-----END") => {
+                Err(given.refuse("it has no -----END line; end each of its lines but the last with a backslash"))
+            }
+            given => Ok(given),
+        }
     }
 
     fn secret(&mut self, key: &str) -> Result<Option<Secret>, ConfigError> {

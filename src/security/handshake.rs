@@ -41,7 +41,10 @@ impl HandshakeError {
     /// Whether the other end has merely gone, as a probe does, or a node that stops.
     pub fn is_departure(&self) -> bool {
         match self {
-            Self::Io(error) | Self::Login(LoginError::Io(error)) => error.kind() != io::ErrorKind::InvalidData,
+            Self::Tls(TlsError::Closed) => true,
+            Self::Io(error) | Self::Tls(TlsError::Io(error)) | Self::Login(LoginError::Io(error)) => {
+                error.kind() != io::ErrorKind::InvalidData
+            }
             _ => false,
         }
     }

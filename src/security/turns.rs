@@ -5,7 +5,7 @@ use std::io::{self, IoSlice};
 
 use bytes::Bytes;
 
-use crate::host::Socket;
+use crate::host::{Socket, yield_now};
 use crate::wire::Writer;
 
 /// The error is [`io::ErrorKind::InvalidData`] if the frame is larger than `limit`.
@@ -31,13 +31,18 @@ async fn fill(socket: &mut dyn Socket, mut rest: &mut [u8]) -> io::Result<()> {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             read => rest = &mut rest[read..],
         }
+        if !rest.is_empty() {
+            yield_now().await;
+        }
     }
     Ok(())
 }
 
 pub async fn send(socket: &mut dyn Socket, frame: Writer) -> io::Result<()> {
-    let (frame, _) = frame.finish();
-    let mut rest = &frame[..];
+    write(socket, &frame.finish().0).await
+}
+
+pub async fn write(socket: &mut dyn Socket, mut rest: &[u8]) -> io::Result<()> {
     while !rest.is_empty() {
         rest = &rest[poll_fn(|cx| socket.poll_write(cx, &[IoSlice::new(rest)])).await?..];
     }

@@ -13,7 +13,6 @@ use crate::security::sasl::ScramUsers;
 
 impl Shard {
     pub(super) fn scram_users(&self) -> ScramUsers {
-        self.api.broker.catch_up();
         self.api.broker.image().scram_users().clone()
     }
 

@@ -46,6 +46,8 @@ enum End {
     /// It is no client's, and has sent this greeting.
     #[error("it is a broker's")]
     Peer(Bytes),
+    #[error("it greets as a broker, and has not read its replies")]
+    LateGreeting,
     #[error("{}", .0.cause)]
     Rejected(Box<Rejection>),
     #[error(transparent)]
@@ -233,7 +235,9 @@ impl Connection {
                 producing.append_some(cx, &api.broker, &self.caller);
                 self.producing.push_back(producing);
             } else if Peers::is_greeting(&frame) || Relay::is_greeting(&frame) {
-                return Err(End::Peer(Bytes::copy_from_slice(&frame)));
+                // Whoever takes the socket over could not finish a reply that is half sent.
+                let is_first = self.outbound.unsent_bytes() == 0;
+                return Err(if is_first { End::Peer(Bytes::copy_from_slice(&frame)) } else { End::LateGreeting });
             } else {
                 // What the request keeps of its frame must not keep the whole buffer.
                 let reply = api.serve(&self.caller, &Bytes::copy_from_slice(&frame))?;

@@ -1,7 +1,7 @@
 //! The handshake. The shard moves its bytes, and every step of rustls runs beside the shard.
 
 use std::future::poll_fn;
-use std::io::{self, IoSlice};
+use std::io;
 
 use rustls::client::UnbufferedClientConnection;
 use rustls::pki_types::CertificateDer;
@@ -14,6 +14,7 @@ use super::incoming::Incoming;
 use super::outgoing::Outgoing;
 use super::socket::TlsSocket;
 use crate::host::{Host, Socket};
+use crate::security::turns;
 
 /// All that a stranger may send before the handshake has ended.
 const RECEIVED_MAX: usize = 64 << 10;
@@ -58,7 +59,7 @@ pub async fn run(
     let (mut handshake, mut outcome) = host.aside(|| begin().map(|side| Handshake::new(side).advance())).await?;
     loop {
         // After a failure this is the alert, from which the peer learns the cause.
-        let sent = send(&mut *socket, &std::mem::take(&mut handshake.to_send)).await;
+        let sent = turns::write(&mut *socket, &std::mem::take(&mut handshake.to_send)).await;
         let is_done = outcome?;
         sent?;
         if is_done {
@@ -67,13 +68,6 @@ pub async fn run(
         handshake.receive(&mut *socket).await?;
         (handshake, outcome) = host.aside(move || handshake.advance()).await;
     }
-}
-
-async fn send(socket: &mut dyn Socket, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        bytes = &bytes[poll_fn(|cx| socket.poll_write(cx, &[IoSlice::new(bytes)])).await?..];
-    }
-    Ok(())
 }
 
 struct Handshake {

@@ -14,8 +14,10 @@ const NEW_SESSION_TICKET: u8 = 4;
 pub const KEY_UPDATE: u8 = 24;
 const CLOSE_NOTIFY: u8 = 0;
 const USER_CANCELED: u8 = 90;
-/// Records in a row that bring no data. More end the connection, because they make work that no limit on requests sees.
-const BARREN_MAX: u32 = 32;
+/// Records that bring no data make work that no limit on requests sees. Each must be made up for by so much data.
+const BARREN_BYTES: usize = 1024;
+/// A connection that is further behind with that is ended.
+const OWED_BYTES_MAX: usize = 32 * BARREN_BYTES;
 
 pub struct Incoming {
     cipher: Cipher,
@@ -25,7 +27,7 @@ pub struct Incoming {
     opened: BytesMut,
     /// What is still to come of a ticket, which nothing uses, as no session is resumed.
     ticket_bytes_left: usize,
-    barren: u32,
+    owed_bytes: usize,
     /// The peer has asked us to change our key.
     pub wants_new_key: bool,
     /// It is reported after the data that came before it.
@@ -35,7 +37,7 @@ pub struct Incoming {
 impl Incoming {
     pub fn new(cipher: Cipher, sealed: Vec<u8>) -> Self {
         let opened = BytesMut::new();
-        Self { cipher, sealed, opened, ticket_bytes_left: 0, barren: 0, wants_new_key: false, end: None }
+        Self { cipher, sealed, opened, ticket_bytes_left: 0, owed_bytes: 0, wants_new_key: false, end: None }
     }
 
     pub fn poll_append(
@@ -145,9 +147,10 @@ impl Incoming {
         };
         let (kind, len) = self.cipher.open(&mut bytes[..start + record_bytes], start)?;
         let data_bytes = if kind == DATA { len } else { 0 };
-        self.barren = if data_bytes > 0 { 0 } else { self.barren + 1 };
+        self.owed_bytes =
+            if data_bytes > 0 { self.owed_bytes.saturating_sub(data_bytes) } else { self.owed_bytes + BARREN_BYTES };
         match (kind, &bytes[..len]) {
-            _ if self.barren > BARREN_MAX => return Err(bad("too many TLS records bring no data")),
+            _ if self.owed_bytes > OWED_BYTES_MAX => return Err(bad("too many TLS records bring no data")),
             (HANDSHAKE, messages) if self.cipher.is_tls13() => self.on_messages(schedule, messages)?,
             (HANDSHAKE, _) => return Err(bad("the peer asks to renegotiate TLS, which ringmill does not do")),
             _ if self.ticket_bytes_left > 0 => return Err(bad("a TLS ticket is cut short")),

@@ -86,7 +86,9 @@ impl Outgoing {
             self.batch = Some(batch);
         }
         let Some(batch) = &mut self.batch else { return Poll::Ready(Ok(0)) };
-        assert!(batch.data_bytes <= offered, "a write that had to wait is offered again");
+        if batch.data_bytes > offered {
+            return Poll::Ready(Err(io::Error::other("a write that had to wait was abandoned")));
+        }
         while batch.sent < batch.bytes.len() {
             batch.sent += ready!(socket.poll_write(cx, &[IoSlice::new(&batch.bytes[batch.sent..])]))?;
         }

@@ -189,6 +189,31 @@ fn counted(plain: Box<dyn Socket>, is_tls13: bool) -> socket::TlsSocket {
 }
 
 #[test]
+fn changes_of_key_that_bring_next_to_no_data_end_the_connection() {
+    let world = World::new(7);
+    world.run(async {
+        let (near, far) = plain_pair(&world).await;
+        let (mut near, mut far) = (counted(near, true), counted(far, true));
+        for count in 1..=33 {
+            near.outgoing.cipher.wear_out();
+            write(&mut near, b"x").await;
+            assert_eq!(read(&mut far).await.is_ok(), count <= 32);
+        }
+    });
+}
+
+#[test]
+fn a_write_that_is_abandoned_halfway_fails_the_next() {
+    let world = World::new(8);
+    world.run(async {
+        let (near, _far) = plain_pair(&world).await;
+        let (mut near, mut cx) = (counted(near, true), std::task::Context::from_waker(std::task::Waker::noop()));
+        while near.poll_write(&mut cx, &[IoSlice::new(&[0; 5000])]).is_ready() {}
+        assert!(matches!(near.poll_write(&mut cx, &[IoSlice::new(b"short")]), std::task::Poll::Ready(Err(_))));
+    });
+}
+
+#[test]
 fn a_worn_key_is_changed_or_else_ends_the_connection() {
     let world = World::new(6);
     world.run(async {
