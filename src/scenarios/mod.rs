@@ -5,6 +5,7 @@ mod server;
 mod writer;
 
 mod admin;
+mod certificates;
 mod cluster;
 mod compaction;
 mod connections;

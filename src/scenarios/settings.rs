@@ -36,7 +36,10 @@ async fn value(link: &mut Link, resource: Resource, key: &str) -> (String, i8) {
     (found.value.unwrap(), found.config_source)
 }
 
-fn edits((resource_type, name): Resource, edits: &[(&str, i8, &str)]) -> incremental::IncrementalAlterConfigsRequest {
+pub fn edits(
+    (resource_type, name): Resource,
+    edits: &[(&str, i8, &str)],
+) -> incremental::IncrementalAlterConfigsRequest {
     let edit = |&(name, config_operation, value): &(&str, i8, &str)| incremental::AlterableConfig {
         name: name.into(),
         config_operation,

@@ -4,7 +4,6 @@ use std::marker::PhantomData;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 use super::*;
 use crate::config::{Login, Mechanism, Secret};
@@ -13,6 +12,7 @@ use crate::scenarios::client::Passport;
 use crate::scenarios::sasl::log_in;
 use crate::scenarios::writer::{Writer, ends};
 use crate::security::Security;
+use crate::security::tls::authority::Authority;
 use crate::wire::errand::Errands;
 use crate::wire::metadata::MetadataRequest;
 use crate::wire::replicate::{Conversation, Greeting, Opener, Push};
@@ -21,24 +21,6 @@ const PLAIN: &str = "org.apache.kafka.common.security.plain.PlainLoginModule req
 const SCRAM: &str = "org.apache.kafka.common.security.scram.ScramLoginModule required";
 const NODE: (Mechanism, &str, &str) = (Mechanism::Plain, "node", "n");
 const CLIENT: (Mechanism, &str, &str) = (Mechanism::Plain, "client", "c");
-
-/// One key for all nodes, and its authority.
-fn tls_settings() -> [String; 5] {
-    let mut authority = CertificateParams::default();
-    authority.distinguished_name.push(DnType::CommonName, "authority");
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    let (key, names) = (KeyPair::generate().unwrap(), Vec::from_iter((1..=4).map(|node| format!("node{node}"))));
-    let certificate = CertificateParams::new(names).unwrap().signed_by(&key, &authority).unwrap();
-    let line = |pem: String| pem.replace('\n', " ");
-    [
-        "ssl.keystore.type=PEM".into(),
-        "ssl.truststore.type=PEM".into(),
-        format!("ssl.keystore.key={}", line(key.serialize_pem())),
-        format!("ssl.keystore.certificate.chain={}", line(certificate.pem())),
-        format!("ssl.truststore.certificates={}", line(authority.pem())),
-    ]
-}
 
 /// The story's own links log in as the nodes do.
 fn story(settings: &[&str], tell: impl AsyncFnOnce(&mut Cluster)) {
@@ -58,7 +40,7 @@ fn story(settings: &[&str], tell: impl AsyncFnOnce(&mut Cluster)) {
         "transaction.state.log.num.partitions=2",
         "transaction.state.log.replication.factor=3",
     ];
-    let (world, tls) = (World::new(1), tls_settings());
+    let (world, tls) = (World::new(1), Authority::new("ours").settings("node", &["node1", "node2", "node3", "node4"]));
     let all: Vec<_> = own.iter().chain(&tls).map(String::as_str).chain(usual).chain(settings.iter().copied()).collect();
     let mut cluster = Cluster::new(&world, &[Role::Both; 3], &all);
     world.run(async {

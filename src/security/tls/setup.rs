@@ -164,10 +164,13 @@ fn dialling(
 fn open_keys(store: &Store, bytes: &[u8]) -> Result<Arc<CertifiedKey>, SetupError> {
     let refuse = |problem: String| SetupError::in_store(store, problem);
     let (key, chain) = store::keys(store, bytes).map_err(refuse)?;
-    let key = ring::sign::any_supported_type(&key)
-        .map_err(|_| refuse("its key is none of RSA with 2048 to 4096 bits, P-256, P-384 and Ed25519".into()))?;
     // rustls's own comparison would refuse a certificate of X.509 version 1, which many clients take from a server.
     let (_, own) = X509Certificate::from_der(&chain[0]).map_err(|_| refuse("its certificate is damaged".into()))?;
+    let completed = store::with_public_point(&key, &own.public_key().subject_public_key.data);
+    let key = ring::sign::any_supported_type(completed.as_ref().unwrap_or(&key)).map_err(|_| {
+        let or_foreign = if completed.is_some() { ", or does not belong to its first certificate" } else { "" };
+        refuse(format!("its key is none of RSA with 2048 to 4096 bits, P-256, P-384 and Ed25519{or_foreign}"))
+    })?;
     if key.public_key().is_some_and(|public| *public != *own.public_key().raw) {
         return Err(refuse("its private key does not belong to its first certificate".into()));
     }

@@ -107,6 +107,20 @@ pub fn keys(store: &Store, bytes: &[u8]) -> Result<(PrivateKeyDer<'static>, Chai
     Ok((PrivateKeyDer::Pkcs8(entry.key().as_der().to_vec().into()), chain))
 }
 
+/// Java writes an elliptic key without its public point, which ring needs, and checks against the key. This is the key
+/// with the certificate's `point` (RFC 5915), if it is such a one.
+pub fn with_public_point(key: &PrivateKeyDer<'_>, point: &[u8]) -> Option<PrivateKeyDer<'static>> {
+    let info = pkcs8::PrivateKeyInfoRef::try_from(key.secret_der()).ok()?;
+    let [DER_SEQUENCE, _, 2, 1, 1, 4, len, scalar @ ..] = info.private_key.as_bytes() else { return None };
+    let element = |tag: u8, content: &[u8]| {
+        let len = u8::try_from(content.len()).ok()?;
+        Some([&[tag][..], if len < 128 { &[] } else { &[0x81] }, &[len], content].concat())
+    };
+    let public = element(0xa1, &element(3, &[&[0], point].concat())?)?;
+    let fields = [&[2, 1, 1, 4, *len], scalar, &public].concat();
+    Some(PrivateKeyDer::Sec1(element(DER_SEQUENCE, &fields).filter(|_| scalar.len() == usize::from(*len))?.into()))
+}
+
 /// Of a PKCS12 file that holds a key too, Java trusts the marked entries and the key's own certificate, but not the
 /// rest of its chain. Without a key nothing needs a mark, which openssl does not set.
 pub fn trusted(store: &Store, bytes: &[u8]) -> Result<Chain, String> {

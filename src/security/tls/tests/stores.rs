@@ -81,6 +81,33 @@ fn stores_open_by_their_content_or_say_why_not() {
 }
 
 #[test]
+fn an_elliptic_key_as_java_writes_it_gets_its_public_point_from_the_certificate() {
+    let world = World::new(10);
+    for (curve, len) in [(&rcgen::PKCS_ECDSA_P256_SHA256, 32), (&rcgen::PKCS_ECDSA_P384_SHA384, 48)] {
+        let [key, other] = [(); 2].map(|()| rcgen::KeyPair::generate_for(curve).unwrap());
+        let whole = pkcs8::PrivateKeyInfoRef::try_from(key.serialized_der()).unwrap();
+        let scalar =
+            whole.private_key.as_bytes().windows(5 + len).find(|it| it[..5] == [2, 1, 1, 4, len as u8]).unwrap();
+        let bare = [&[0x30, scalar.len() as u8], scalar].concat();
+        let bare =
+            pkcs8::PrivateKeyInfoRef::new(whole.algorithm, pkcs8::der::asn1::OctetStringRef::new(&bare).unwrap());
+        let text = base64::engine::general_purpose::STANDARD.encode(pkcs8::der::Encode::to_der(&bare).unwrap());
+        for (owner, expected) in [(&key, "ANONYMOUS"), (&other, "does not belong")] {
+            let certificate = params(HOST, &[]).self_signed(owner).unwrap().pem();
+            let own =
+                Issued { key: format!("-----BEGIN PRIVATE KEY-----{text}-----END PRIVATE KEY-----"), certificate };
+            let outcome = world.run(async {
+                match Tls::load(&world.host(), "SSL", &config(&inline(&own, &own.certificate), &[])).await {
+                    Ok(tls) => meet(&world, &tls, &tls).await,
+                    Err(error) => error.to_string(),
+                }
+            });
+            assert_says(outcome, expected);
+        }
+    }
+}
+
+#[test]
 fn new_files_count_for_new_connections_and_bad_ones_change_nothing() {
     let (world, old, new) = (World::new(9), Authority::new("old"), Authority::new("new"));
     world.run(async {
