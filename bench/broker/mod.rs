@@ -147,6 +147,7 @@ impl<'a> Launch<'a> {
             "node.id={id}\nprocess.roles=broker,controller\n\
              listeners=PLAINTEXT://{clients}{door},CONTROLLER://{controller}\n\
              advertised.listeners=PLAINTEXT://{clients}{door}\n\
+             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT\n\
              controller.listener.names=CONTROLLER\ncontroller.quorum.voters={voters}\nlog.dirs={data}\n\
              socket.send.buffer.bytes=-1\nsocket.receive.buffer.bytes=-1\n\
              transaction.state.log.replication.factor={replicas}\ntransaction.state.log.min.isr={in_sync}\n\
