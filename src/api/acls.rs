@@ -1,5 +1,6 @@
 //! CreateAcls, DescribeAcls and DeleteAcls.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use super::code::{self, Failure};
@@ -81,7 +82,7 @@ impl Handler for DescribeAclsRequest {
             return DescribeAclsResponse { error_code, error_message, ..Default::default() };
         }
         let mut by_pattern = BTreeMap::<_, Vec<_>>::new();
-        for acl in call.api.broker.image().acls().select(&filter) {
+        for acl in call.api.broker.image().acls().select(&filter, &Cell::default()) {
             let Acl { resource_type, name, pattern_type, principal, host, operation, permission } = acl;
             let description = AclDescription { principal, host, operation, permission_type: permission };
             by_pattern.entry((resource_type, name, pattern_type)).or_default().push(description);

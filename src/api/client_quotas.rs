@@ -89,7 +89,7 @@ impl Handler for DescribeClientQuotasRequest {
             error_message,
             ..Default::default()
         };
-        if !call.may_cluster(Operation::DescribeConfigs) {
+        if call.need_cluster(Operation::DescribeConfigs).is_err() {
             return refusal(code::CLUSTER_AUTHORIZATION_FAILED, None);
         }
         let filter = match Filter::of(&self) {
@@ -128,7 +128,7 @@ fn change_of(entry: &alter::EntryData) -> Result<QuotaChange, Refusal> {
 
 impl Handler for AlterClientQuotasRequest {
     async fn handle(self, call: &mut Call) -> AlterClientQuotasResponse {
-        let answers = if call.may_cluster(Operation::AlterConfigs) {
+        let answers = if call.need_cluster(Operation::AlterConfigs).is_ok() {
             alter_all(call, &self).await.into_iter().map(code::with_message).collect()
         } else {
             vec![(code::CLUSTER_AUTHORIZATION_FAILED, None); self.entries.len()]

@@ -14,7 +14,7 @@ use crate::wire::create_topics::{
 
 impl Handler for CreateTopicsRequest {
     async fn handle(self, call: &mut Call) -> CreateTopicsResponse {
-        let (broker, may_create_any) = (&call.api.broker, call.has_cluster_right(Create));
+        let (broker, may_create_any) = (&call.api.broker, call.is_exempt_by(Create));
         let asked = self.topics.into_iter().map(|topic| {
             let right = if may_create_any { Ok(()) } else { call.need(Create, Topic, &topic.name) };
             (topic.name.clone(), right.map(|()| new_topic(topic)).map_err(Failure::from))
@@ -40,7 +40,7 @@ fn new_topic(topic: CreatableTopic) -> NewTopic {
 
 fn result(call: &Call, name: String, outcome: Result<CreatedTopic, Failure>, layers: Layers) -> CreatableTopicResult {
     match outcome {
-        Ok(created) if !call.has_right(DescribeConfigs, Topic, &name) => CreatableTopicResult {
+        Ok(created) if !call.probe(DescribeConfigs, Topic, &name) => CreatableTopicResult {
             name,
             topic_id: created.id,
             topic_config_error_code: code::TOPIC_AUTHORIZATION_FAILED,

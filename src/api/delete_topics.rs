@@ -15,7 +15,7 @@ impl Handler for DeleteTopicsRequest {
             name: topic.name,
             id: (topic.topic_id != TopicId::ZERO).then_some(topic.topic_id),
         });
-        let may_delete_any = call.has_cluster_right(Delete);
+        let may_delete_any = call.is_exempt_by(Delete);
         let asked = named.chain(either).map(|key| {
             let right = if may_delete_any { Ok(()) } else { check(call, &key) };
             (key.clone(), right.map(|()| key))
@@ -46,7 +46,7 @@ fn check(call: &Call, key: &TopicKey) -> Result<(), Failure> {
 
 fn visible_name(call: &Call, id: TopicId) -> Option<String> {
     let name = call.api.broker.image().topic_by_id(id)?.name.to_string();
-    call.has_right(Describe, Topic, &name).then_some(name)
+    call.probe(Describe, Topic, &name).then_some(name)
 }
 
 fn result(call: &Call, key: TopicKey, outcome: Result<DeletedTopic, Failure>) -> DeletableTopicResult {

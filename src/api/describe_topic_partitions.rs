@@ -30,7 +30,7 @@ impl Handler for DescribeTopicPartitionsRequest {
         let is_behind = |name: &&str| *name < from.topic_name.as_str();
         if names.is_empty() {
             let names = image.topics().map(|topic| topic.name.as_str()).skip_while(is_behind);
-            page(call, &image, &online, names.filter(|name| call.has_right(Describe, guard::Topic, name)), &from, limit)
+            page(call, &image, &online, names.filter(|name| call.probe(Describe, guard::Topic, name)), &from, limit)
         } else {
             let mut names: Vec<_> = names.into_iter().skip_while(is_behind).collect();
             let forbidden = call.take_forbidden(Describe, &mut names, |name| name);

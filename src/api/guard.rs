@@ -1,18 +1,20 @@
 //! Asks the authorizer for a caller. `docs/security.md` lists what each request needs.
+//!
+//! To *need* a right is an access: it is audited, and its denial is logged. To *probe* one leaves no trace.
 
 use std::cell::Cell;
 use std::time::Duration;
 
 use super::code::{self, Code};
 use super::routing::TopicRef;
-use super::verdicts::Asked;
+use super::verdicts::{Asked, Keeper};
 use super::{Api, Call, Caller};
 use crate::broker::{Broker, Limits};
-use crate::host::{Budget, Instant};
+use crate::host::Instant;
 use crate::model::TopicName;
 pub(super) use crate::security::Operation::*;
 pub(super) use crate::security::ResourceKind::{Cluster, Group, Topic, TransactionalId};
-use crate::security::{CLUSTER_NAME, Operation, Question, ResourceKind, Verdict};
+use crate::security::{CLUSTER_NAME, Operation, Question, ResourceKind};
 
 /// A shard logs one denial in this time, and counts the others.
 const LOG_PAUSE: Duration = Duration::from_secs(1);
@@ -21,8 +23,7 @@ const LOG_PAUSE: Duration = Duration::from_secs(1);
 pub struct Guard {
     /// There is no authorizer.
     is_open: bool,
-    /// For the verdicts that connections remember.
-    memory: Budget,
+    keeper: Keeper,
     next_log: Cell<Instant>,
     unlogged: Cell<u64>,
 }
@@ -31,7 +32,7 @@ impl Guard {
     pub fn new(broker: &Broker, limits: &Limits) -> Self {
         Self {
             is_open: broker.config.authorizer.class.is_none(),
-            memory: Budget::new(limits.verdict_bytes),
+            keeper: Keeper::new(limits.verdict_bytes),
             next_log: Cell::default(),
             unlogged: Cell::default(),
         }
@@ -83,17 +84,16 @@ impl Api {
     fn recall(&self, caller: &Caller, asked: Asked<'_>) -> bool {
         self.broker.catch_up();
         let stamp = (self.broker.changes(), self.broker.security.authorizer.version());
-        let decide = || self.decide(&caller.question(asked));
-        let is_allowed = caller.verdicts.borrow_mut().apply(stamp, asked, &self.guard.memory, decide);
+        let decide = || {
+            let (broker, denials) = (&self.broker, &mut *caller.denials.borrow_mut());
+            let (image, now) = (broker.applied_image(), broker.host.wall_time());
+            broker.security.authorizer.decide_within(denials, image.acls(), &caller.question(asked), now)
+        };
+        let is_allowed = self.guard.keeper.apply(&caller.verdicts, stamp, asked, decide);
         if !is_allowed {
             self.guard.log_denial(self.broker.host.now(), &caller.question(asked));
         }
         is_allowed
-    }
-
-    fn decide(&self, question: &Question<'_>) -> Verdict {
-        let broker = &self.broker;
-        broker.security.authorizer.decide(broker.applied_image().acls(), question, broker.host.wall_time())
     }
 }
 
@@ -112,29 +112,25 @@ impl Call {
         self.need(operation, Cluster, CLUSTER_NAME)
     }
 
-    pub(super) fn may(&self, operation: Operation, kind: ResourceKind, name: &str) -> bool {
-        self.need(operation, kind, name).is_ok()
-    }
-
-    pub(super) fn may_cluster(&self, operation: Operation) -> bool {
-        self.need_cluster(operation).is_ok()
-    }
-
     /// Takes the topics out of a request on which the caller lacks the right.
     pub(super) fn take_forbidden<T>(&self, operation: Operation, topics: &mut Vec<T>, name: fn(&T) -> &str) -> Vec<T> {
-        topics.extract_if(.., |topic| !self.may(operation, Topic, name(topic))).collect()
+        topics.extract_if(.., |topic| self.need(operation, Topic, name(topic)).is_err()).collect()
     }
 
-    /// For a listing, or a right that has an alternative: a denial is no news, and the verdict not worth keeping.
-    pub(super) fn has_right(&self, operation: Operation, kind: ResourceKind, name: &str) -> bool {
-        self.api.guard.is_open || self.api.decide(&self.caller.question(Asked(operation, kind, name))).apply()
+    /// For what a reply lists or leaves out.
+    pub(super) fn probe(&self, operation: Operation, kind: ResourceKind, name: &str) -> bool {
+        let (broker, question) = (&self.api.broker, self.caller.question(Asked(operation, kind, name)));
+        let decide =
+            || broker.security.authorizer.decide(broker.applied_image().acls(), &question, broker.host.wall_time());
+        self.api.guard.is_open || decide().is_allowed()
     }
 
-    pub(super) fn has_cluster_right(&self, operation: Operation) -> bool {
-        self.has_right(operation, Cluster, CLUSTER_NAME)
+    /// For a right on the cluster that stands in for another: its use is an access, and its lack is no news.
+    pub(super) fn is_exempt_by(&self, operation: Operation) -> bool {
+        self.probe(operation, Cluster, CLUSTER_NAME) && self.need_cluster(operation).is_ok()
     }
 
-    pub(super) fn has_right_on_some(&self, operation: Operation, kind: ResourceKind) -> bool {
+    pub(super) fn probe_any(&self, operation: Operation, kind: ResourceKind) -> bool {
         let (broker, question) = (&self.api.broker, self.caller.question(Asked(operation, kind, "")));
         broker.security.authorizer.allows_on_some(broker.applied_image().acls(), &question)
     }
@@ -144,11 +140,11 @@ impl Call {
         let possible: &[Operation] = match kind {
             Topic => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
             Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
-            Cluster if !self.has_cluster_right(Describe) => &[],
+            Cluster if !self.probe(Describe, Cluster, name) => &[],
             Cluster => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
             TransactionalId => &[Write, Describe],
         };
-        possible.iter().filter(|&&it| self.has_right(it, kind, name)).map(|&it| 1 << it as i32).sum()
+        possible.iter().filter(|&&it| self.probe(it, kind, name)).map(|&it| 1 << it as i32).sum()
     }
 }
 

@@ -33,8 +33,7 @@ impl Handler for MetadataRequest {
         let is_by_id = |topic: &MetadataRequestTopic| topic.topic_id != TopicId::ZERO;
         let mut topics = match self.topics.filter(|topics| call.version > 0 || !topics.is_empty()) {
             None => {
-                let visible =
-                    image.topics().filter(|topic| call.has_right(Describe, guard::Topic, topic.name.as_str()));
+                let visible = image.topics().filter(|topic| call.probe(Describe, guard::Topic, topic.name.as_str()));
                 visible.map(|topic| describe(topic)).collect()
             }
             Some(asked) if call.version < 12 && asked.iter().any(|topic| is_by_id(topic) || topic.name.is_none()) => {
@@ -97,10 +96,10 @@ async fn by_name(
     let broker = &call.api.broker;
     let (mut topics, mut missing) = (Vec::new(), Vec::new());
     let create = create && broker.config.auto_create_topics;
-    let may_create = |name: &str| call.has_cluster_right(Create) || call.may(Create, guard::Topic, name);
+    let may_create = |name: &str| call.is_exempt_by(Create) || call.need(Create, guard::Topic, name).is_ok();
     for name in names {
         let found = image.topic(&name);
-        if !call.may(Describe, guard::Topic, &name) || (found.is_none() && create && !may_create(&name)) {
+        if call.need(Describe, guard::Topic, &name).is_err() || (found.is_none() && create && !may_create(&name)) {
             topics.push(refuse(Some(name), code::TOPIC_AUTHORIZATION_FAILED));
             continue;
         }

@@ -51,6 +51,7 @@ use crate::host::{Budget, Held, LocalFuture};
 use crate::relay::Relay;
 use crate::security::Principal;
 use crate::security::quota::{Meter, Tally};
+use crate::security::ranger::Denials;
 use crate::transaction::Service;
 use crate::wire::{self, DecodeError, Request, RequestHeader, Writer};
 
@@ -76,7 +77,8 @@ pub struct Caller {
     pub address: IpAddr,
     pub tally: Tally,
     principal: Principal,
-    verdicts: RefCell<verdicts::Verdicts>,
+    verdicts: verdicts::Verdicts,
+    denials: RefCell<Denials>,
     misdirected: RefCell<produce::Misdirected>,
 }
 
@@ -87,7 +89,8 @@ impl Caller {
             address,
             tally: Tally::default(),
             principal,
-            verdicts: RefCell::default(),
+            verdicts: verdicts::Verdicts::default(),
+            denials: RefCell::default(),
             misdirected: RefCell::default(),
         }
     }
@@ -259,6 +262,7 @@ impl Api {
         }
         // A right that was revoked before this request must not serve it.
         self.broker.catch_up();
+        caller.denials.borrow_mut().begin_request();
         let (version, client_id) = (header.api_version, wire::client_id(frame));
         let call = Call { api: self.clone(), caller: caller.clone(), version, client_id, records: Vec::new() };
         dispatch(call, header, frame)

@@ -13,7 +13,7 @@ use crate::wire::offset_for_leader_epoch::{
 
 impl Handler for OffsetForLeaderEpochRequest {
     async fn handle(self, call: &mut Call) -> OffsetForLeaderEpochResponse {
-        let is_broker = call.has_cluster_right(ClusterAction);
+        let is_broker = call.is_exempt_by(ClusterAction);
         let result = |OffsetForLeaderTopic { topic, partitions }| {
             let right = if is_broker { Ok(()) } else { call.need(Describe, Topic, &topic) };
             let partitions = partitions.iter().map(|asked| answer(&call.api.broker, right, &topic, asked)).collect();

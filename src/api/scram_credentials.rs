@@ -27,7 +27,7 @@ impl Handler for DescribeUserScramCredentialsRequest {
     async fn handle(self, call: &mut Call) -> DescribeUserScramCredentialsResponse {
         let (image, asked) = (call.api.broker.image(), self.users.unwrap_or_default());
         let users = image.scram_users();
-        if !call.may_cluster(Operation::Describe) {
+        if call.need_cluster(Operation::Describe).is_err() {
             let (error_code, error_message) = (code::CLUSTER_AUTHORIZATION_FAILED, Some(UNAUTHORIZED.into()));
             let refused = DescribeUserScramCredentialsResult { error_code, error_message, ..Default::default() };
             let results =
@@ -70,7 +70,7 @@ fn describe(users: &ScramUsers, user: String, is_repeated: bool) -> DescribeUser
 impl Handler for AlterUserScramCredentialsRequest {
     async fn handle(self, call: &mut Call) -> AlterUserScramCredentialsResponse {
         let names = self.deletions.iter().map(|it| &it.name).chain(self.upsertions.iter().map(|it| &it.name));
-        let whole = if !call.may_cluster(Operation::Alter) {
+        let whole = if call.need_cluster(Operation::Alter).is_err() {
             Err((code::CLUSTER_AUTHORIZATION_FAILED, UNAUTHORIZED.into()))
         } else if self.deletions.len() + self.upsertions.len() > CHANGES_MAX {
             Err((code::INVALID_REQUEST, format!("a request may change at most {CHANGES_MAX} credentials")))

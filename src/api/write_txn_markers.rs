@@ -17,7 +17,7 @@ impl Handler for WriteTxnMarkersRequest {
     async fn handle(self, call: &mut Call) -> WriteTxnMarkersResponse {
         let topics = self.markers.iter().flat_map(|marker| &marker.topics);
         let fits = topics.map(|topic| topic.partition_indexes.len()).sum::<usize>() <= PARTITIONS_MAX;
-        let is_allowed = call.has_cluster_right(Alter) || call.may_cluster(ClusterAction);
+        let is_allowed = call.is_exempt_by(Alter) || call.need_cluster(ClusterAction).is_ok();
         let refusal = if is_allowed { code::INVALID_REQUEST } else { code::CLUSTER_AUTHORIZATION_FAILED };
         let mut markers = Vec::new();
         for asked in self.markers {

@@ -59,14 +59,33 @@ impl Seat {
         };
         let visit = async {
             // The session is dropped, because a link between nodes does not expire.
-            let Admitted { socket, principal, member: _member, .. } = self.admit(socket, address).await?;
+            let Admitted { socket, principal, member, .. } = self.admit(socket, address).await?;
             let mut framed = Framed::new(self, socket);
             let link = self.host.until(self.host.now() + VISIT_MAX, self.hear(&mut framed, &principal, address)).await;
-            Some((link?.ok()??, framed))
+            Some((link?.ok()??, framed, principal, member))
         };
-        if let Some((link, framed)) = future::or(evicted, visit).await {
-            link.run(self, framed).await;
-        }
+        let Some((link, framed, principal, _member)) = future::or(evicted, visit).await else { return };
+        let expel = async {
+            self.security.authorizer.until_revoked(&self.host, &principal, || self.lets_in(&principal, address)).await;
+            link.close();
+            future::pending().await
+        };
+        future::or(expel, link.run(self, framed)).await;
+    }
+
+    /// It logs why not.
+    fn lets_in(&self, principal: &Principal, address: IpAddr) -> bool {
+        let (image, security) = (self.image(), &self.security);
+        let cause = if !self.has_caught_up.get() && security.allows_as_peer_by_default(image.acls(), principal, address)
+        {
+            "allow.everyone.if.no.acl.found counts only once this node has caught up with the ACLs; see super.users"
+        } else if !security.allows_as_peer(&self.host, image.acls(), principal, address) {
+            "it lacks ClusterAction"
+        } else {
+            return true;
+        };
+        self.complain(format_args!("{principal} at {address} is kept out of the quorum: {cause}"));
+        false
     }
 
     async fn admit(&self, socket: Box<dyn Socket>, address: IpAddr) -> Option<Admitted> {
@@ -93,10 +112,7 @@ impl Seat {
             let header = RequestHeader::peek(&frame).map_err(io::Error::other)?;
             match header.api_key {
                 ApiVersionsRequest::KEY => framed.send(offer_versions(header, false)).await?,
-                Hello::KEY if !self.security.allows_as_peer(&self.host, self.image().acls(), principal, address) => {
-                    self.complain(format_args!(
-                        "{principal} at {address} is kept out of the quorum: it lacks ClusterAction"
-                    ));
+                Hello::KEY if !self.lets_in(principal, address) => {
                     let (forbidden, mut reply) =
                         (Identity { is_forbidden: true, ..Identity::default() }, Writer::default());
                     wire::encode_response::<Hello>(&mut reply, header, &forbidden);

@@ -44,6 +44,9 @@ impl Seat {
         };
         let waiting = future::or(self.found_if_alone(), self.report_waiting());
         let outcome = future::or(refused, future::or(ask, waiting)).await;
+        if matches!(outcome, Ok(Ok(()))) {
+            self.has_caught_up.set(true);
+        }
         outcome.inspect(|_| self.warn_of_outdated_settings())
     }
 

@@ -20,6 +20,8 @@ mod upkeep;
 mod voters;
 
 pub use self::client::Client;
+#[cfg(test)]
+pub use self::protocol::Hello;
 pub use self::seat::Seat;
 pub use self::voters::{MemberState, QuorumState, VoterKey};
 use crate::metadata::BadRecords;

@@ -55,6 +55,8 @@ pub struct Seat {
     /// How many writes have failed, and why the last one did.
     pub(super) failed_writes: RefCell<(u64, String)>,
     pub(super) is_writer_running: Cell<bool>,
+    /// Until then its image may lack ACLs that the cluster has.
+    pub(super) has_caught_up: Cell<bool>,
     failure: RefCell<Option<Failure>>,
     is_stopped: Cell<bool>,
     complaints: Complaints,
@@ -107,6 +109,7 @@ impl Seat {
             has_new_deadline: Signal::default(),
             failed_writes: RefCell::default(),
             is_writer_running: Cell::new(false),
+            has_caught_up: Cell::new(false),
             failure: RefCell::default(),
             is_stopped: Cell::new(false),
             complaints: Complaints::every(COMPLAINT_PAUSE),

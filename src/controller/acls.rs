@@ -1,5 +1,7 @@
 //! The rules for adding and removing ACLs.
 
+use std::cell::Cell;
+
 use super::command::Command;
 use super::{Controller, Draft, Outcomes, Refusal};
 use crate::host::Instant;
@@ -9,8 +11,8 @@ use crate::wire::message;
 
 /// The ACLs or filters of one request, and the ACLs that it removes. Kafka has the same limit.
 const CHANGES_MAX: usize = 10_000;
-/// The filters of one request that must search, which keeps the controller from all other work.
-const SEARCHES_MAX: usize = 1000;
+/// The entries of the index that the filters of one request look at, which keeps the controller from all other work.
+const VISITS_MAX: usize = 1_000_000;
 
 message! {
     pub struct CreateAcls {
@@ -63,15 +65,14 @@ impl Command for DeleteAcls {
     type Reply = Outcomes<Vec<Acl>>;
 
     fn decide(self, _: &mut Controller, _: Instant, draft: &mut Draft) -> Result<Self::Reply, Refusal> {
-        let searches = self.filters.iter().filter(|it| it.principal.is_none() || it.exact_name().is_none()).count();
         check_count(self.filters.len(), CHANGES_MAX, "filters")?;
-        check_count(searches, SEARCHES_MAX, "filters that lack a principal or an exact name")?;
-        let (mut outcomes, mut count) = (Outcomes::new(), 0);
+        let (mut outcomes, mut count, visits) = (Outcomes::new(), 0, Cell::new(0));
         for filter in &self.filters {
-            let select = |()| draft.image().acls().select(filter).take(CHANGES_MAX + 1).collect::<Vec<_>>();
+            let select = |()| draft.image().acls().select(filter, &visits).take(CHANGES_MAX + 1).collect::<Vec<_>>();
             let selected = filter.check().map(select).map_err(Refusal::from);
             count += selected.as_ref().map_or(0, Vec::len);
             check_count(count, CHANGES_MAX, "deleted ACLs")?;
+            check_count(visits.get(), VISITS_MAX, "steps of searching; use fewer or narrower filters")?;
             outcomes.push(selected);
         }
         for acl in outcomes.iter().flatten().flatten() {

@@ -29,6 +29,18 @@ pub struct Origin {
     pub address: IpAddr,
 }
 
+impl Origin {
+    fn is_allowed(&self, broker: &Broker) -> bool {
+        broker.security.allows_as_peer(&broker.host, broker.image().acls(), &self.principal, self.address)
+    }
+
+    /// Completes once it may no longer speak as a broker.
+    pub async fn until_revoked(&self, broker: &Broker) -> Break {
+        broker.security.authorizer.until_revoked(&broker.host, &self.principal, || self.is_allowed(broker)).await;
+        Break::Refused(format!("{} has lost ClusterAction on the cluster", self.principal))
+    }
+}
+
 pub fn opens<C: Conversation>(frame: &[u8]) -> bool {
     frame.starts_with(&C::GREETING_KEY.to_be_bytes())
 }
@@ -94,7 +106,7 @@ fn check<C: Conversation>(broker: &Broker, origin: &Origin, greeting: &Greeting)
     let (image, expected) = (broker.image(), &broker.config.cluster.inter_broker_listener);
     let version = greeting.max_version.min(*C::VERSIONS.end());
     let sender = greeting.from.split().and_then(|(node, shard)| image.node(node).filter(|it| shard.0 < it.cores));
-    if !broker.security.allows_as_peer(&broker.host, image.acls(), &origin.principal, origin.address) {
+    if !origin.is_allowed(broker) {
         Err(format!("{} lacks ClusterAction on the cluster; see super.users", origin.principal))
     } else if *origin.listener != **expected {
         Err(format!("it takes {} on the listener {expected} only; see inter.broker.listener.name", C::NAME))

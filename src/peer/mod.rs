@@ -105,7 +105,7 @@ impl Peers {
         if let Some(earlier) = self.streams.borrow_mut().insert(leader, end.clone()) {
             earlier.raise();
         }
-        stream::run(&self, channel, leader, version, &end).await;
+        stream::run(&self, channel, &origin, leader, version, &end).await;
         self.streams.borrow_mut().retain(|_, theirs| !Rc::ptr_eq(theirs, &end));
     }
 

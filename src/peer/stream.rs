@@ -5,8 +5,11 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
+use futures_lite::future;
+
 use super::Peers;
 use super::channel::{Break, Channel};
+use super::greeting::Origin;
 use super::tributary::Tributary;
 use crate::broker::Direction;
 use crate::host::{Signal, Sleep};
@@ -20,8 +23,8 @@ const PUSHES_PER_TURN: usize = 4;
 /// What a batch costs beyond its bytes, in the queues on its way to the disk.
 const UPDATE_OVERHEAD_BYTES: usize = 256;
 
-/// Runs until the connection breaks, or `end` is raised.
-pub async fn run(peers: &Peers, channel: Channel, leader: BrokerId, version: i16, end: &Signal) {
+/// Runs until the connection breaks, its origin loses its right, or `end` is raised.
+pub async fn run(peers: &Peers, channel: Channel, origin: &Origin, leader: BrokerId, version: i16, end: &Signal) {
     let (agenda, feeds, report, awaited, held, throttle) = Default::default();
     let mut stream =
         Stream { peers, channel, leader, version, agenda, feeds, report, awaited, held, throttle, changes_seen: 0 };
@@ -29,7 +32,7 @@ pub async fn run(peers: &Peers, channel: Channel, leader: BrokerId, version: i16
         Poll::Ready(()) => Poll::Ready(Break::Closed),
         Poll::Pending => stream.advance(cx).map_or_else(Poll::Ready, |()| Poll::Pending),
     });
-    let ended = ended.await;
+    let ended = future::or(origin.until_revoked(&peers.broker), ended).await;
     if ended.is_worth_a_complaint() {
         peers.complain(format_args!("replication from broker {leader} is interrupted: {ended}"));
     }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures_lite::future;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
@@ -39,8 +40,8 @@ impl Relay {
         let ended = poll_fn(|cx| match end.poll(cx) {
             Poll::Ready(()) => Poll::Ready(Break::Closed),
             Poll::Pending => counter.advance(cx).map_or_else(Poll::Ready, |()| Poll::Pending),
-        })
-        .await;
+        });
+        let ended = future::or(origin.until_revoked(&self.broker), ended).await;
         if ended.is_worth_a_complaint() {
             self.complaints.log(&self.broker.host, format_args!("errands from broker {caller} fail: {ended}"));
         }

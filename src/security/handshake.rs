@@ -130,12 +130,25 @@ impl Entrance<'_> {
     }
 }
 
+fn as_peer(principal: &Principal, address: IpAddr) -> Question<'_> {
+    Question {
+        principal,
+        address,
+        operation: Operation::ClusterAction,
+        kind: ResourceKind::Cluster,
+        name: CLUSTER_NAME,
+    }
+}
+
 impl Security {
     /// Whether somebody may speak as a node of the cluster.
     pub fn allows_as_peer(&self, host: &Host, acls: &Acls, principal: &Principal, address: IpAddr) -> bool {
-        let (operation, kind) = (Operation::ClusterAction, ResourceKind::Cluster);
-        let question = Question { principal, address, operation, kind, name: CLUSTER_NAME };
-        self.authorizer.allows(acls, &question, host.wall_time())
+        self.authorizer.allows(acls, &as_peer(principal, address), host.wall_time())
+    }
+
+    /// Whether that is so only for want of an ACL on the cluster.
+    pub fn allows_as_peer_by_default(&self, acls: &Acls, principal: &Principal, address: IpAddr) -> bool {
+        self.authorizer.allows_by_default(acls, &as_peer(principal, address))
     }
 
     /// Does what `listener` demands of a connection that has been dialled to it on another node. It has no time limit.

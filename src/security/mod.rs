@@ -14,4 +14,5 @@ mod turns;
 pub use self::authorizer::{Authorizer, Verdict};
 pub use self::handshake::{Admitted, Entrance, HANDSHAKE_PATIENCE, HandshakeError};
 pub use self::node::{Security, SecurityError};
+use self::question::as_java_writes;
 pub use self::question::{CLUSTER_NAME, Operation, Principal, Question, ResourceKind};

@@ -73,3 +73,11 @@ pub struct Question<'a> {
     pub kind: ResourceKind,
     pub name: &'a str,
 }
+
+/// The text that Kafka and Ranger compare. IPv6 has all of its eight groups.
+pub fn as_java_writes(address: IpAddr) -> String {
+    match address.to_canonical() {
+        IpAddr::V4(address) => address.to_string(),
+        IpAddr::V6(address) => address.segments().map(|group| format!("{group:x}")).join(":"),
+    }
+}

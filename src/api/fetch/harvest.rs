@@ -267,7 +267,7 @@ impl Yield {
 /// Whether another topic has taken the name of the deleted one that a session holds.
 fn is_reused(call: &Call, place: &Place) -> bool {
     let name = place.name.as_ref().map(|name| name.as_str());
-    name.is_some_and(|name| call.api.broker.topic(name).is_some() && call.has_right(Read, Topic, name))
+    name.is_some_and(|name| call.api.broker.topic(name).is_some() && call.probe(Read, Topic, name))
 }
 
 fn refusal(call: &Call, topic: &TopicKey, partition_index: i32, code: Code) -> PartitionData {

@@ -20,11 +20,11 @@ impl Handler for ListGroupsRequest {
         let passes =
             |filter: &Set<String>, word: &str| filter.is_empty() || filter.contains(&word.to_ascii_lowercase());
         let (states, types) = (filter(&self.states_filter), filter(&self.types_filter));
-        let sees_all = call.has_cluster_right(Describe);
+        let sees_all = call.is_exempt_by(Describe);
         let is_wanted = |group: &ListedGroup| {
             passes(&states, &group.group_state)
                 && passes(&types, &group.group_type)
-                && (sees_all || call.has_right(Describe, Group, &group.group_id))
+                && (sees_all || call.probe(Describe, Group, &group.group_id))
         };
         match call.api.groups.survey(|groups: &Groups| groups.list().filter(is_wanted).collect::<Vec<_>>()).await {
             Ok(found) => ListGroupsResponse { groups: found.into_iter().flatten().collect(), ..Default::default() },
@@ -86,7 +86,11 @@ impl Handler for ConsumerGroupDescribeRequest {
 fn check_topics(call: &Call, members: &[consumer_group_describe::Member]) -> Result<(), Refusal> {
     let assignments = members.iter().flat_map(|member| [&member.assignment, &member.target_assignment]);
     let mut topics = assignments.flat_map(|assignment| &assignment.topic_partitions);
-    if topics.all(|topic| call.may(Describe, Topic, &topic.topic_name)) { Ok(()) } else { Err(Refusal::ForbiddenTopic) }
+    if topics.all(|topic| call.need(Describe, Topic, &topic.topic_name).is_ok()) {
+        Ok(())
+    } else {
+        Err(Refusal::ForbiddenTopic)
+    }
 }
 
 impl Handler for DeleteGroupsRequest {

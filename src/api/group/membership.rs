@@ -92,10 +92,10 @@ async fn consumer_heartbeat(
     request: ConsumerGroupHeartbeatRequest,
 ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
     let group_id = request.group_id.clone();
-    if !request.subscribed_topic_names.iter().flatten().all(|name| call.may(Describe, Topic, name)) {
+    if !request.subscribed_topic_names.iter().flatten().all(|name| call.need(Describe, Topic, name).is_ok()) {
         return need(call, Read, &group_id).and(Err(Refusal::ForbiddenTopic));
     }
-    let sees = |name: &str| call.has_right(Describe, Topic, name);
+    let sees = |name: &str| call.probe(Describe, Topic, name);
     let sight = Sight { sees: &sees, version: call.api.broker.security.authorizer.version() };
     decide(call, Read, &group_id, |group, step| group.consumer_heartbeat(step, client(call), sight, request)).await
 }

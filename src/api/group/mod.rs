@@ -15,7 +15,7 @@ use crate::model::Set;
 use crate::security::Operation;
 
 fn need(call: &Call, operation: Operation, group_id: &str) -> Result<(), Refusal> {
-    if call.may(operation, guard::Group, group_id) { Ok(()) } else { Err(Refusal::Forbidden) }
+    call.need(operation, guard::Group, group_id).map_err(|_| Refusal::Forbidden)
 }
 
 /// If the caller has the right, has the group's coordinator take a step, and waits until what that rests on is committed.

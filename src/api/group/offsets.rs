@@ -29,22 +29,36 @@ impl Handler for OffsetCommitRequest {
             decide(call, Read, &self.group_id, |group, step| group.commit(step, &client(call), &self, Manner::Plain))
                 .await
         };
-        let of_all = outcomes.as_ref().err().map_or(code::NONE, code_of_commit);
-        let of_forbidden =
-            if of_all == code::GROUP_AUTHORIZATION_FAILED { of_all } else { code::TOPIC_AUTHORIZATION_FAILED };
-        let outcomes = outcomes.unwrap_or_default();
-        let mut codes = outcomes.iter().map(code_of_outcome);
-        let all =
-            self.topics.into_iter().map(|it| (it, of_all)).chain(forbidden.into_iter().map(|it| (it, of_forbidden)));
-        let topics = all.map(|(topic, otherwise)| {
-            let partitions = topic.partitions.iter().map(|partition| OffsetCommitResponsePartition {
-                partition_index: partition.partition_index,
-                error_code: codes.next().unwrap_or(otherwise),
-            });
-            OffsetCommitResponseTopic { partitions: partitions.collect(), name: topic.name }
-        });
+        let codes = outcomes.map(|all| all.iter().map(code_of_outcome).collect()).map_err(|it| code_of_commit(&it));
+        let topics = answer_each(
+            self.topics,
+            codes,
+            forbidden,
+            |topic| (topic.name, topic.partitions),
+            |asked, error_code| OffsetCommitResponsePartition { partition_index: asked.partition_index, error_code },
+        );
+        let topics = topics.map(|(name, partitions)| OffsetCommitResponseTopic { name, partitions });
         OffsetCommitResponse { topics: topics.collect(), ..Default::default() }
     }
+}
+
+/// The answers by topic, with the forbidden ones last. `codes` has one for each permitted partition, or one for all.
+pub fn answer_each<T, P, A>(
+    permitted: Vec<T>,
+    codes: Result<Vec<code::Code>, code::Code>,
+    forbidden: Vec<T>,
+    split: fn(T) -> (String, Vec<P>),
+    answer: fn(P, code::Code) -> A,
+) -> impl Iterator<Item = (String, Vec<A>)> {
+    let of_all = codes.as_ref().err().copied().unwrap_or(code::NONE);
+    let of_forbidden =
+        if of_all == code::GROUP_AUTHORIZATION_FAILED { of_all } else { code::TOPIC_AUTHORIZATION_FAILED };
+    let mut codes = codes.unwrap_or_default().into_iter();
+    let forbidden = forbidden.into_iter().map(move |topic| (topic, of_forbidden));
+    permitted.into_iter().map(move |topic| (topic, of_all)).chain(forbidden).map(move |(topic, otherwise)| {
+        let (name, partitions) = split(topic);
+        (name, partitions.into_iter().map(|asked| answer(asked, codes.next().unwrap_or(otherwise))).collect())
+    })
 }
 
 pub fn code_of_commit(refusal: &Refusal) -> code::Code {
@@ -102,7 +116,7 @@ async fn fetch(call: &Call, mut asked: OffsetFetchRequestGroup, require_stable: 
     };
     match (&mut found, forbidden) {
         (Ok(found), Some(forbidden)) => found.extend(forbidden.into_iter().map(refuse)),
-        (Ok(found), None) => found.retain(|(name, _)| call.has_right(Describe, Topic, name)),
+        (Ok(found), None) => found.retain(|(name, _)| call.probe(Describe, Topic, name)),
         (Err(_), _) => {}
     }
     OffsetFetchResponseGroup {
@@ -164,13 +178,15 @@ impl Handler for OffsetDeleteRequest {
             Ok(outcomes) => outcomes,
             Err(refusal) => return OffsetDeleteResponse { error_code: code_of(&refusal), ..Default::default() },
         };
-        let mut codes = outcomes.iter().map(code_of_outcome).chain(std::iter::repeat(code::TOPIC_AUTHORIZATION_FAILED));
-        let topics = self.topics.into_iter().chain(forbidden).map(|topic| {
-            let partitions = topic.partitions.iter().zip(&mut codes).map(|(partition, error_code)| {
-                OffsetDeleteResponsePartition { partition_index: partition.partition_index, error_code }
-            });
-            OffsetDeleteResponseTopic { partitions: partitions.collect(), name: topic.name }
-        });
+        let codes = Ok(outcomes.iter().map(code_of_outcome).collect());
+        let topics = answer_each(
+            self.topics,
+            codes,
+            forbidden,
+            |topic| (topic.name, topic.partitions),
+            |asked, error_code| OffsetDeleteResponsePartition { partition_index: asked.partition_index, error_code },
+        );
+        let topics = topics.map(|(name, partitions)| OffsetDeleteResponseTopic { name, partitions });
         OffsetDeleteResponse { topics: topics.collect(), ..Default::default() }
     }
 }

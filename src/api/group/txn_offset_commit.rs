@@ -1,6 +1,6 @@
 //! TxnOffsetCommit. Its records are a transactional batch of `__consumer_offsets`, and are checked like any other.
 
-use super::offsets::code_of_commit;
+use super::offsets::{answer_each, code_of_commit};
 use super::{client, code_of, code_of_outcome};
 use crate::api::code::{self, Code};
 use crate::api::guard::{Group, Read, TransactionalId, Write};
@@ -40,19 +40,14 @@ impl Handler for TxnOffsetCommitRequest {
             Ok(()) => stage(call, &commit, enlistment).await,
             Err(code) => Err(code),
         };
-        let (mut codes, of_all) = match codes {
-            Ok(codes) => (codes.into_iter(), code::NONE),
-            Err(code) => (Vec::new().into_iter(), code),
-        };
-        let forbidden = forbidden.into_iter().map(|topic| (topic, code::TOPIC_AUTHORIZATION_FAILED));
-        let topics =
-            commit.topics.into_iter().map(|topic| (topic, of_all)).chain(forbidden).map(|(topic, otherwise)| {
-                let partitions = topic.partitions.iter().map(|partition| TxnOffsetCommitResponsePartition {
-                    partition_index: partition.partition_index,
-                    error_code: codes.next().unwrap_or(otherwise),
-                });
-                TxnOffsetCommitResponseTopic { partitions: partitions.collect(), name: topic.name }
-            });
+        let topics = answer_each(
+            commit.topics,
+            codes,
+            forbidden,
+            |topic| (topic.name, topic.partitions),
+            |asked, error_code| TxnOffsetCommitResponsePartition { partition_index: asked.partition_index, error_code },
+        );
+        let topics = topics.map(|(name, partitions)| TxnOffsetCommitResponseTopic { name, partitions });
         TxnOffsetCommitResponse { topics: topics.collect(), ..Default::default() }
     }
 }

@@ -16,6 +16,7 @@ impl Rights {
         if api.guard.is_open() {
             return Self(outcomes);
         }
+        caller.denials.borrow_mut().begin_request();
         let transaction = on_transaction(api, caller, request);
         for (place, topic) in request.topic_data.iter().enumerate() {
             let topic = topic_of(version, &topic.name, topic.topic_id);

@@ -40,7 +40,7 @@ impl Handler for DescribeTransactionsRequest {
 fn describe(call: &Call, transaction: &Transaction) -> TransactionState {
     let image = call.api.broker.image();
     let visible =
-        transaction.topics(&image).filter(|it| !it.topic.is_empty() && call.has_right(Describe, Topic, &it.topic));
+        transaction.topics(&image).filter(|it| !it.topic.is_empty() && call.probe(Describe, Topic, &it.topic));
     TransactionState {
         transaction_state: transaction.state_name().into(),
         transaction_timeout_ms: transaction.timeout.as_millis() as i32,
@@ -68,7 +68,7 @@ impl Handler for ListTransactionsRequest {
                 && (producers.is_empty() || producers.contains(&producer_id))
                 && (self.duration_filter < 0 || now.0.saturating_sub(transaction.started.0) > self.duration_filter)
                 && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id.as_bytes()))
-                && call.has_right(Describe, TransactionalId, id);
+                && call.probe(Describe, TransactionalId, id);
             is_wanted.then(|| list_transactions::TransactionState {
                 transactional_id: id.into(),
                 producer_id,

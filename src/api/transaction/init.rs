@@ -35,7 +35,7 @@ impl Handler for InitProducerIdRequest {
 fn need(call: &Call, transactional_id: Option<&str>) -> Result<(), Code> {
     match transactional_id {
         Some(id) => call.need(Write, TransactionalId, id),
-        None if call.has_right_on_some(Write, Topic) => Ok(()),
+        None if call.probe_any(Write, Topic) => Ok(()),
         None => call.need_cluster(IdempotentWrite),
     }
 }

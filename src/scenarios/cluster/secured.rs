@@ -9,10 +9,12 @@ use super::*;
 use crate::config::{Login, Mechanism, Secret};
 use crate::model::{BrokerId, Incarnation, NodeId, Uuid};
 use crate::scenarios::client::Passport;
+use crate::scenarios::rights::site::{any_acl, creation, deletion, on_cluster};
 use crate::scenarios::sasl::log_in;
 use crate::scenarios::writer::{Writer, ends};
-use crate::security::Security;
+use crate::security::acl::Acl;
 use crate::security::tls::authority::Authority;
+use crate::security::{Operation, Security};
 use crate::wire::errand::Errands;
 use crate::wire::metadata::MetadataRequest;
 use crate::wire::replicate::{Conversation, Greeting, Opener, Push};
@@ -151,5 +153,50 @@ fn a_node_that_is_refused_says_why_and_unseats_nobody() {
         cluster.place("u", &[&[4, 1]], &[]).await;
         cluster.await_isr("u", 0, &[node]).await;
         assert_eq!(cluster.await_leader("t", 0).await, before);
+    });
+}
+
+/// A fourth node, whose user is no super user.
+fn add_client_as_node(cluster: &mut Cluster) -> NodeId {
+    cluster.add(Role::Broker, &["listeners=INSIDE://:9092"]);
+    for listener in ["INSIDE", "CONTROLLER"] {
+        let login = Login { mechanism: CLIENT.0, user: CLIENT.1.into(), password: Secret::new(CLIENT.2) };
+        cluster[NodeId(4)].config.sasl.logins.insert(listener.into(), login);
+    }
+    NodeId(4)
+}
+
+#[test]
+fn a_node_that_loses_cluster_action_is_cut_off() {
+    story(&[WITHOUT_TLS, "broker.session.timeout.ms=600000", "replica.lag.time.max.ms=5000"], async |cluster| {
+        let right = Acl { principal: "User:client".into(), ..on_cluster(Operation::ClusterAction) };
+        cluster.ask(1, 3, &creation(&[right])).await.unwrap();
+        let node = add_client_as_node(cluster);
+        cluster[node].start().await;
+        cluster.place("t", &[&[4, 1]], &[]).await;
+        cluster.pause(5 * SECOND).await;
+        let mut leader = cluster.leader_link("t", 0).await;
+        assert_eq!(leader.produce("t", batch(&["replicated"])).await, Ok(0));
+
+        cluster.ask(1, 3, &deletion(&[any_acl()])).await.unwrap();
+        cluster.pause(3 * SECOND).await;
+        // It can neither push the batch, nor ask the quorum to go on without the follower.
+        assert!(leader.produce("t", batch(&["stranded"])).await.is_err());
+    });
+}
+
+#[test]
+fn a_controller_that_has_not_caught_up_takes_no_lack_of_acls_for_a_right() {
+    story(&[WITHOUT_TLS, "allow.everyone.if.no.acl.found=true"], async |cluster| {
+        let is_forbidden = async |cluster: &Cluster, who| {
+            let hello = crate::cluster::Hello::default();
+            visit(cluster, 9093, Some(who)).await.try_call(0, &hello).await.unwrap().is_forbidden
+        };
+        assert!(!is_forbidden(cluster, CLIENT).await);
+        (1..=3).for_each(|node| cluster[NodeId(node)].kill());
+        cluster[NodeId(1)].wipe();
+        cluster[NodeId(1)].boot();
+        cluster.pause(SECOND).await;
+        assert!(is_forbidden(cluster, CLIENT).await && !is_forbidden(cluster, NODE).await);
     });
 }

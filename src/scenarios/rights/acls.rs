@@ -108,6 +108,11 @@ fn one_request_changes_at_most_ten_thousand() {
         }
         let refusal = site.admin.call(3, &deletion(&[any_acl()])).await.filter_results.remove(0);
         assert_eq!(refusal.error_message.unwrap(), "the limit for one request is 10000 deleted ACLs");
+        let vain = DescribeAclsRequest { host_filter: Some("nowhere".into()), ..any_acl() };
+        let narrow = DescribeAclsRequest { resource_name_filter: Some("7".into()), ..vain.clone() };
+        for (filter, expected) in [(vain, code::INVALID_REQUEST), (narrow, code::NONE)] {
+            assert_eq!(site.admin.call(3, &deletion(&vec![filter; 100])).await.filter_results[0].error_code, expected);
+        }
         assert_eq!(site.acls(&any_acl()).await.len(), acls.len());
     });
 }

@@ -6,7 +6,7 @@ mod least;
 mod probes;
 mod revocation;
 mod scene;
-mod site;
+pub mod site;
 mod walk;
 
 use self::site::Site;

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::WILDCARD;
+use crate::security::as_java_writes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hosts {
@@ -21,7 +22,7 @@ impl Hosts {
     fn subnet(text: &str) -> Option<Self> {
         let Some((address, bits)) = text.split_once('/') else {
             // Kafka compares texts, so an ACL in any other spelling has never applied to anybody.
-            let address = text.parse().ok().filter(|address| spelt_as_in_java(*address) == text)?;
+            let address = text.parse().ok().filter(|address| as_java_writes(*address) == text)?;
             return Some(Self::Subnet(address, width(address)));
         };
         let (address, bits) = (address.parse().ok()?, bits.parse().ok()?);
@@ -44,11 +45,4 @@ impl Hosts {
 
 fn width(address: IpAddr) -> u32 {
     if address.is_ipv4() { std::net::Ipv4Addr::BITS } else { Ipv6Addr::BITS }
-}
-
-fn spelt_as_in_java(address: IpAddr) -> String {
-    match address {
-        IpAddr::V4(address) => address.to_string(),
-        IpAddr::V6(address) => address.segments().map(|segment| format!("{segment:x}")).join(":"),
-    }
 }

@@ -1,5 +1,6 @@
 //! All ACLs of the cluster, arranged so that a question visits only those which can answer it.
 
+use std::cell::Cell;
 use std::net::IpAddr;
 use std::ops::Bound;
 
@@ -94,16 +95,23 @@ impl Acls {
         });
     }
 
-    pub fn select<'a>(&'a self, filter: &'a AclFilter) -> impl Iterator<Item = Acl> {
+    /// `visits` counts the entries that it looks at.
+    pub fn select<'a>(&'a self, filter: &'a AclFilter, visits: &'a Cell<usize>) -> impl Iterator<Item = Acl> {
+        let visit = move || visits.update(|count| count + 1);
         let patterns = one_or_all(&self.by_principal, filter.principal.as_deref()).flat_map(move |(principal, own)| {
             own.iter().flat_map(move |(&types, names)| {
-                one_or_all(names, filter.exact_name()).map(move |named| (principal, types, named))
+                visit();
+                one_or_all(names, filter.exact_name())
+                    .inspect(move |_| visit())
+                    .map(move |named| (principal, types, named))
             })
         });
         patterns.filter(|&(_, types, (name, _))| filter.selects_resource(types.0, types.1, name)).flat_map(
             move |(principal, (resource_type, pattern_type), (name, rules))| {
-                let rules =
-                    rules.iter().filter(|rule| filter.selects_rule(&rule.host, rule.operation, rule.permission));
+                let rules = rules
+                    .iter()
+                    .inspect(move |_| visit())
+                    .filter(|rule| filter.selects_rule(&rule.host, rule.operation, rule.permission));
                 rules.map(move |&Rule { ref host, operation, permission, .. }| {
                     let (name, principal, host) = (name.clone(), principal.clone(), host.clone());
                     Acl { resource_type, name, pattern_type, principal, host, operation, permission }
@@ -113,7 +121,7 @@ impl Acls {
     }
 
     pub fn all(&self) -> Vec<Acl> {
-        self.select(&AclFilter::default()).collect()
+        self.select(&AclFilter::default(), &Cell::default()).collect()
     }
 
     /// Whether the ACLs allow it, or `None` if not one of them covers the resource, for anybody.

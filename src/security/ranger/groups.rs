@@ -26,7 +26,7 @@ pub struct Member {
 /// A user whose groups are wanted. Dropping it wakes whoever waits for them.
 pub struct Lookup {
     principal: Principal,
-    waiter: Option<flume::Sender<()>>,
+    _under_way: flume::Sender<()>,
 }
 
 pub struct Groups {
@@ -41,9 +41,22 @@ struct User {
     /// Of the last lookup, whether it succeeded or not.
     looked_up: Timestamp,
     has_failed: bool,
-    is_queued: bool,
+    /// Disconnected once his last lookup is over. He has one at a time, so that he can block only one thread.
+    lookup: Option<flume::Receiver<()>>,
     /// Verdicts were given without his groups.
     was_missed: bool,
+}
+
+impl User {
+    fn lookup_under_way(&self) -> Option<flume::Receiver<()>> {
+        self.lookup.clone().filter(|lookup| !lookup.is_disconnected())
+    }
+
+    fn begin_lookup(&mut self, principal: &Principal) -> Lookup {
+        let (under_way, over) = flume::bounded(0);
+        self.lookup = Some(over);
+        Lookup { principal: principal.clone(), _under_way: under_way }
+    }
 }
 
 impl Groups {
@@ -55,14 +68,24 @@ impl Groups {
     pub async fn admit(&self, host: &Host, principal: &Principal) -> Member {
         let (member, is_known) = self.claim(principal);
         if !is_known {
-            let (waiter, done) = flume::bounded(1);
-            let lookup = async {
-                _ = self.wanted.send_async(Lookup { principal: principal.clone(), waiter: Some(waiter) }).await;
-                _ = done.recv_async().await;
-            };
-            host.until(host.now() + PATIENCE, lookup).await;
+            host.until(host.now() + PATIENCE, self.await_lookup(principal)).await;
         }
         member
+    }
+
+    /// Joins the one that is under way, or else begins one.
+    pub async fn await_lookup(&self, principal: &Principal) {
+        let (new, over) = {
+            let mut users = self.users();
+            let user = users.entry(principal.clone()).or_default();
+            (user.lookup_under_way().is_none().then(|| user.begin_lookup(principal)), user.lookup_under_way())
+        };
+        if let Some(lookup) = new {
+            _ = self.wanted.send_async(lookup).await;
+        }
+        if let Some(over) = over {
+            _ = over.recv_async().await;
+        }
     }
 
     /// Also returns whether his groups are known.
@@ -83,13 +106,10 @@ impl Groups {
     /// Returns whether verdicts may have changed. After a failure, the groups that were last found hold.
     pub fn look_up(&self, lookup: &Lookup, now: Timestamp, find: impl FnOnce(&str) -> io::Result<Vec<String>>) -> bool {
         let principal = &lookup.principal;
-        if lookup.waiter.is_some() && self.users().get(principal).is_some_and(|user| user.groups.is_some()) {
-            return false;
-        }
         let found = find(principal.name()).map(Arc::from);
         let mut users = self.users();
         let Some(user) = users.get_mut(principal) else { return false };
-        (user.looked_up, user.is_queued) = (now, false);
+        user.looked_up = now;
         let had_failed = std::mem::replace(&mut user.has_failed, found.is_err());
         match found {
             Ok(groups) => {
@@ -112,6 +132,9 @@ impl Groups {
         let mut users = self.users();
         let (is_crowded, mut has_lost_a_doubt) = (users.len() > USERS_KEPT_MAX, false);
         users.retain(|principal, user| {
+            if user.lookup_under_way().is_some() {
+                return true;
+            }
             let lasts = if user.has_failed { RETRY_MS } else { FRESH_MS };
             let is_due = (now.0 - user.looked_up.0).abs() >= lasts;
             let is_new = user.groups.is_none() && !user.has_failed;
@@ -119,8 +142,8 @@ impl Groups {
                 has_lost_a_doubt |= user.was_missed;
                 return false;
             }
-            if (is_due || is_new) && !user.is_queued && self.wanted.len() < QUEUED_MAX / 2 {
-                user.is_queued = self.wanted.try_send(Lookup { principal: principal.clone(), waiter: None }).is_ok();
+            if (is_due || is_new) && self.wanted.len() < QUEUED_MAX / 2 {
+                _ = self.wanted.try_send(user.begin_lookup(principal));
             }
             true
         });

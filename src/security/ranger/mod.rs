@@ -4,6 +4,7 @@
 //! has threads and the clock.
 
 mod audit;
+mod denials;
 mod download;
 mod engine;
 mod groups;
@@ -20,6 +21,7 @@ use jiff::tz::TimeZone;
 
 pub use self::audit::Auditor;
 use self::audit::Tally;
+pub use self::denials::Denials;
 use self::engine::{Engine, Local};
 use self::groups::Groups;
 pub use self::groups::{Lookup, Member};
@@ -72,6 +74,8 @@ pub struct Duties {
 /// An answer, which holds for as long as [`Ranger::version`] stays what it was before the question.
 pub struct Verdict {
     pub is_allowed: bool,
+    /// False for one that is owed to the limits of [`Denials`].
+    pub is_reusable: bool,
     tally: Option<Arc<Tally>>,
 }
 
@@ -81,6 +85,10 @@ impl Verdict {
         if let Some(tally) = &self.tally {
             tally.count();
         }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.tally.as_deref().map_or(0, Tally::bytes)
     }
 }
 
@@ -139,7 +147,11 @@ impl Ranger {
         let decision =
             self.engine.read().expect("a panic aborts").decide(question, groups.as_deref(), is_super_user, now);
         let queue = self.audit.as_ref().filter(|_| decision.is_audited);
-        Verdict { is_allowed: decision.is_allowed, tally: queue.map(|queue| Tally::new(queue, question, decision)) }
+        Verdict {
+            is_allowed: decision.is_allowed,
+            is_reusable: true,
+            tally: queue.map(|queue| Tally::new(queue, question, decision)),
+        }
     }
 
     fn enforce(&self, engine: Engine) {

@@ -38,6 +38,11 @@ impl Tally {
         Arc::new(Self { event: Event::new(question, decision), uses: AtomicU64::new(0), queue: queue.clone() })
     }
 
+    /// With the two counters of its `Arc`.
+    pub fn bytes(&self) -> usize {
+        size_of::<(usize, usize, Self)>() + self.event.heap_bytes()
+    }
+
     pub fn count(self: &Arc<Self>) {
         if self.uses.fetch_add(1, Ordering::Relaxed) == 0 && self.queue.sender.try_send(self.clone()).is_err() {
             self.queue.dropped.fetch_add(self.uses.swap(0, Ordering::Relaxed), Ordering::Relaxed);

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use serde::Serialize;
 
 use super::super::Whereabouts;
-use super::super::engine::{Decision, access_type, as_java_writes, resource_type};
+use super::super::engine::{Decision, access_type, resource_type};
 use crate::config::RangerConfig;
 use crate::model::Timestamp;
-use crate::security::{Operation, Principal, Question, ResourceKind};
+use crate::security::{Operation, Principal, Question, ResourceKind, as_java_writes};
 
 /// A client chooses the name of a resource. A longer one is cut.
 const NAME_BYTES_MAX: usize = 1024;
@@ -31,6 +31,10 @@ impl Event {
         let Question { principal, address, operation, kind, name } = *question;
         let name = name[..name.floor_char_boundary(NAME_BYTES_MAX)].into();
         Self { principal: principal.clone(), address, operation, kind, name, decision }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.name.len() + self.decision.tags.iter().map(|tag| size_of::<String>() + tag.len()).sum::<usize>()
     }
 }
 

@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 
 use super::super::download::{self, ServiceDef};
+use super::failing_closed;
 use super::truth::Truth;
+use crate::security::as_java_writes;
 
 pub enum Condition {
     Addresses(Vec<Addresses>),
@@ -25,19 +27,21 @@ impl Condition {
             Some(Some(known)) => known.evaluator.ends_with(".RangerIpMatcher"),
             // Ranger's plugin knows this one even if the definition does not list it.
             Some(None) if name != "_expression" => {
-                doubts.push(format!("the condition {name:?} is not in the service's definition, and is ignored"));
+                doubts.push(format!("the condition {name:?} is not in the service's definition, so it always holds, also where that allows"));
                 return None;
             }
             _ => name == "ip-range",
         };
         if !is_ip_range {
-            doubts.push(format!("the condition {name:?} cannot be evaluated"));
+            doubts.push(failing_closed(format_args!("the condition {name:?} cannot be evaluated")));
             return Some(Self::Unknown);
         }
         let values = given.values.iter().map(|value| value.trim().to_ascii_lowercase());
         let ranges: Vec<_> = values.filter(|value| !value.is_empty()).map(Addresses::new).collect();
         if given.values.iter().any(|value| value.contains('/')) {
-            doubts.push("ip-range does not take CIDR, so such a value matches no address".into());
+            doubts.push(
+                "ip-range does not take CIDR, so such a value matches no address, and a deny on it stops nobody".into(),
+            );
         }
         (!ranges.is_empty()).then_some(Self::Addresses(ranges))
     }
@@ -61,13 +65,5 @@ impl Addresses {
             Some(1) => Self::Beginning(value[..=fixed].into()),
             _ => Self::Exactly(value),
         }
-    }
-}
-
-/// IPv6 has all of its eight groups.
-pub fn as_java_writes(address: IpAddr) -> String {
-    match address.to_canonical() {
-        IpAddr::V4(address) => address.to_string(),
-        IpAddr::V6(address) => address.segments().map(|group| format!("{group:x}")).join(":"),
     }
 }

@@ -110,8 +110,13 @@ impl Pattern {
                 [] if rest.is_empty() => return true,
                 [] => None,
                 [Piece::Any] => return true,
+                [Piece::Any, Piece::Text(text)] => return rest.ends_with(text.as_str()),
                 [Piece::Any, following @ ..] => {
-                    retry = Some((following, rest));
+                    if let [Piece::Text(text), ..] = following {
+                        let Some(start) = rest.find(text.as_str()) else { return false };
+                        rest = &rest[start..];
+                    }
+                    retry = Some((pieces, rest));
                     Some(rest)
                 }
                 [Piece::Text(text), ..] => rest.strip_prefix(text),
@@ -122,7 +127,7 @@ impl Pattern {
                 (pieces, rest) = (&pieces[1..], after);
                 continue;
             }
-            retry = retry.and_then(|(following, from)| Some((following, without_first(from)?)));
+            retry = retry.and_then(|(pieces, from)| Some((pieces, without_first(from)?)));
             let Some(again) = retry else { return false };
             (pieces, rest) = again;
         }

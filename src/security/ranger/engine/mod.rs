@@ -20,7 +20,6 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 
-pub use self::condition::as_java_writes;
 pub use self::definition::{access_type, kind_of, resource_type};
 use self::matcher::Name;
 use self::people::{Person, Roles};
@@ -109,6 +108,10 @@ impl Engine {
         self.policies.count()
     }
 
+    pub fn names_roles(&self) -> bool {
+        self.policies.name_roles()
+    }
+
     pub fn has_tag_service(&self) -> bool {
         self.policies.has_tag_service
     }
@@ -178,6 +181,10 @@ fn with_service_list(ours: &[String], given: &ServicePolicies, key: &str) -> Vec
 fn warning(subject: impl Display, mut doubts: Vec<String>) -> Option<String> {
     doubts.sort_unstable();
     doubts.dedup();
-    (!doubts.is_empty())
-        .then(|| format!("{subject}: {}; what cannot be evaluated denies, and never allows", doubts.join("; ")))
+    (!doubts.is_empty()).then(|| format!("{subject}: {}", doubts.join("; ")))
+}
+
+/// The doubt about something that is taken for [`Truth::Unknown`].
+fn failing_closed(problem: impl Display) -> String {
+    format!("{problem}, so it denies, and never allows")
 }

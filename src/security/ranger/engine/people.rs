@@ -82,6 +82,10 @@ impl People {
         self.users.is_empty() && self.groups.is_empty() && self.roles.is_empty()
     }
 
+    pub fn has_roles(&self) -> bool {
+        !self.roles.is_empty()
+    }
+
     pub fn include(&self, person: &Person<'_>) -> Truth {
         let among = |listed: &Set<String>, his: &Set<&str>, otherwise| {
             Truth::from(!listed.is_empty())

@@ -11,7 +11,7 @@ use super::matcher::{Matcher, Syntax};
 use super::people::People;
 use super::policy::{Dialect, Policy};
 use super::truth::Truth;
-use super::{Local, Request, warning, with_service_list};
+use super::{Local, Request, failing_closed, warning, with_service_list};
 use crate::model::{Map, Timestamp};
 
 /// The zone of whatever is in no other.
@@ -52,7 +52,7 @@ impl Policies {
             let mut doubts = Vec::new();
             let resources = policy.additional_resources.iter().chain([&policy.resources]);
             for (kind, matcher) in resources.flat_map(|resources| definition.matchers(resources)) {
-                doubts.extend(matcher.is_doubtful().then(|| "a resource is a script, or has no value".into()));
+                doubts.extend(matcher.is_doubtful().then(|| failing_closed("a resource is a script, or has no value")));
                 zone.by_resource[kind].insert(matcher, all.len());
             }
             all.push(compile(policy, &dialect, doubts, warnings));
@@ -89,6 +89,10 @@ impl Policies {
 
     pub fn count(&self) -> usize {
         self.all.len()
+    }
+
+    pub fn name_roles(&self) -> bool {
+        self.all.iter().any(Policy::names_roles)
     }
 
     /// A resource that several zones claim is in none.

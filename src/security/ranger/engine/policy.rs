@@ -72,6 +72,12 @@ impl Policy {
         }
     }
 
+    pub fn names_roles(&self) -> bool {
+        let mut items =
+            [&self.allow, &self.deny].into_iter().flat_map(|rule| rule.items.iter().chain(&rule.exceptions));
+        items.any(|item| item.people.has_roles())
+    }
+
     pub fn applies(&self, request: &Request<'_>) -> Truth {
         self.validity.holds(request.now).and(|| all_hold(&self.conditions, request))
     }

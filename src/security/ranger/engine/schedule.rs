@@ -7,6 +7,7 @@ use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Span};
 
 use super::super::download;
+use super::failing_closed;
 use super::truth::Truth;
 use crate::model::Timestamp;
 
@@ -32,7 +33,8 @@ pub struct Validity(Vec<Option<Schedule>>);
 impl Validity {
     /// Recurrences follow the clocks of the zone `local`.
     pub fn new(schedules: &[download::Schedule], local: &TimeZone, doubts: &mut Vec<String>) -> Self {
-        let read = |given| Schedule::new(given, local, doubts).map_err(|problem| doubts.push(problem)).ok();
+        let read =
+            |given| Schedule::new(given, local, doubts).map_err(|problem| doubts.push(failing_closed(problem))).ok();
         Self(schedules.iter().map(read).collect())
     }
 
@@ -65,12 +67,17 @@ impl Schedule {
         let name = given.time_zone.trim();
         let zone = zone(name).ok_or_else(|| format!("the time zone {name:?} is not in this machine's database"))?;
         let mut time = |text: &str, absent| {
-            let civil = DateTime::strptime("%Y/%m/%d %H:%M:%S", text.trim());
-            let time = civil.and_then(|civil| zone.to_timestamp(civil));
-            if time.is_err() && !text.trim().is_empty() {
-                doubts.push(format!("the time {text:?} is not yyyy/MM/dd HH:mm:ss, and counts as absent"));
-            }
-            Timestamp(time.map_or(absent, |time| time.as_millisecond()))
+            let Ok(civil) = DateTime::strptime("%Y/%m/%d %H:%M:%S", text.trim()) else {
+                if !text.trim().is_empty() {
+                    doubts.push(format!(
+                        "the time {text:?} is not yyyy/MM/dd HH:mm:ss, so the schedule is open at that end, also where that allows"
+                    ));
+                }
+                return Timestamp(absent);
+            };
+            // The first and the last days of the calendar have no timestamp.
+            let beyond = if civil.year() > 0 { i64::MAX } else { i64::MIN };
+            Timestamp(zone.to_timestamp(civil).map_or(beyond, |time| time.as_millisecond()))
         };
         let span = time(&given.start_time, i64::MIN)..=time(&given.end_time, i64::MAX);
         let recurrences = given.recurrences.iter().map(|recurrence| Recurrence::new(recurrence, local));

@@ -65,7 +65,7 @@ fn validity(tag: &download::Tag, local: &TimeZone, doubts: &mut Vec<String>) -> 
         None => Validity::new(&tag.validity_periods, local, doubts),
         Some(Ok(periods)) => Validity::new(&periods, local, doubts),
         Some(Err(error)) => {
-            doubts.push(format!("its periods cannot be read: {error}"));
+            doubts.push(super::failing_closed(format_args!("its periods cannot be read ({error})")));
             Validity::unknown()
         }
     }

@@ -165,10 +165,9 @@ impl Knowledge {
         }
     }
 
-    /// Only the policies must have a file. One that vanishes is most likely being replaced.
+    /// A missing file says nothing: what it holds stays unknown, or as it was. Only roles are asked for without need.
     fn follow_file(&mut self, part: Part, policies: &Path) -> Result<(), String> {
-        let had_none = self.parts[part as usize].checksum.is_none();
-        let is_good = self.load_file(part, policies)? || (had_none && self.assume_empty(part));
+        let is_good = self.load_file(part, policies)? || (part == Part::Roles && !self.engine.names_roles());
         is_good.then_some(()).ok_or_else(|| format!("there is no {}", part.file(policies).display()))
     }
 

@@ -1,4 +1,5 @@
 use super::super::audit::QUEUED_MAX;
+use super::super::denials::{IN_REQUEST_MAX, NAME_BYTES_IN_REQUEST_MAX, NAMED_MAX};
 use super::*;
 use crate::config::RangerAudit;
 
@@ -73,4 +74,43 @@ fn a_full_queue_drops_and_counts() {
     auditor.finish(NOW);
     let counts: Vec<_> = lines(folder.path().join("audit")).iter().map(|line| line["event_count"].clone()).collect();
     assert_eq!(counts, [QUEUED_MAX, 1]);
+}
+
+#[test]
+fn a_flood_of_denials_makes_few_lines_and_displaces_nobody() {
+    let folder = tempfile::tempdir().unwrap();
+    let ((plugin, auditor), mut denials) = (audited(folder.path(), 1 << 20), Denials::default());
+    let mut deny = |name: &str, now| {
+        let verdict = plugin.decide_by("b", name, |question| denials.decide(&plugin.ranger, question, now));
+        verdict.count();
+        if name == "last" {
+            denials.begin_request();
+        }
+    };
+    (0..QUEUED_MAX).for_each(|number| deny(&number.to_string(), NOW));
+    deny("last", NOW);
+    deny("early", NOW);
+    deny("later", Timestamp(NOW.0 + 5000));
+    plugin.decide("a", "t").count();
+    auditor.finish(NOW);
+    let lines = lines(folder.path().join("audit"));
+    let rest: Vec<_> = lines[NAMED_MAX..].iter().map(|line| json!([line["resource"], line["event_count"]])).collect();
+    assert_eq!(json!(rest), json!([["(too many to name)", QUEUED_MAX + 2 - NAMED_MAX], ["later", 1], ["t", 1]]));
+}
+
+#[test]
+fn a_request_with_too_many_denials_is_refused_the_rest() {
+    let folder = tempfile::tempdir().unwrap();
+    let (plugin, _auditor) = audited(folder.path(), 1 << 20);
+    for (count, name) in [(IN_REQUEST_MAX, "t".into()), (8, "t".repeat(NAME_BYTES_IN_REQUEST_MAX / 8))] {
+        let mut denials = Denials::default();
+        let ask = |denials: &mut Denials, user| {
+            let verdict = plugin.decide_by(user, &name, |question| denials.decide(&plugin.ranger, question, NOW));
+            (verdict.is_allowed, verdict.is_reusable)
+        };
+        assert!((0..count).all(|_| ask(&mut denials, "a").0 && !ask(&mut denials, "b").0));
+        assert_eq!(ask(&mut denials, "a"), (false, false));
+        denials.begin_request();
+        assert_eq!(ask(&mut denials, "a"), (true, true));
+    }
 }

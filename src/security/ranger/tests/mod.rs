@@ -53,9 +53,13 @@ impl Plugin {
     }
 
     fn decide(&self, user: &str, name: &str) -> Verdict {
+        self.decide_by(user, name, |question| self.ranger.decide(question, NOW))
+    }
+
+    fn decide_by(&self, user: &str, name: &str, decide: impl FnOnce(&Question<'_>) -> Verdict) -> Verdict {
         let (principal, address) = (&Principal::user(user), [10, 0, 0, 1].into());
         let question = Question { principal, address, operation: Operation::Write, kind: ResourceKind::Topic, name };
-        self.ranger.decide(&question, NOW)
+        decide(&question)
     }
 
     /// Which of the users a, b and c may write.
@@ -138,4 +142,43 @@ fn groups_are_looked_up_late_if_need_be_and_outlast_a_failure() {
     assert_eq!(look_up(12, Some("guests")), Some((true, false)));
     drop(member);
     assert_eq!(look_up(17, Some("staff")), None, "he has left");
+}
+
+#[test]
+fn a_user_has_one_lookup_at_a_time() {
+    use futures_util::FutureExt;
+
+    let ((groups, lookups), [a, b]) = (Groups::new(), ["a", "b"].map(Principal::user));
+    let mut waits = [&a, &a, &a, &b].map(|user| Box::pin(groups.await_lookup(user)));
+    assert!(waits.iter_mut().all(|wait| wait.now_or_never().is_none()));
+    let hanging = lookups.try_recv().unwrap();
+    groups.sweep(NOW);
+    assert_eq!(lookups.len(), 1, "that of b");
+    drop(hanging);
+    assert_eq!(waits.map(|wait| wait.now_or_never().is_some()), [true, true, true, false]);
+}
+
+#[test]
+fn a_missing_companion_file_lifts_no_deny() {
+    let deny = |whom: &str| json!([{"accesses": [{"type": "publish"}], whom: ["x"]}]);
+    let [mut by_role, mut by_group, mut by_tag] = [(); 3].map(|()| download(1, &["a"]));
+    by_role["policies"][0]["denyPolicyItems"] = deny("roles");
+    by_group["policies"][0]["denyPolicyItems"] = deny("groups");
+    let on_tag = json!([{"accesses": [{"type": "kafka:publish"}], "users": ["a"]}]);
+    by_tag["tagPolicies"] = json!({"policies": [{"resources": {"tag": {"values": ["x"]}}, "denyPolicyItems": on_tag}]});
+    for (policies, file, empty) in [
+        (by_role, "p_roles.json", json!({"roleVersion": 1})),
+        (by_group, "p_userstore.json", json!({"userStoreVersion": 1})),
+        (by_tag, "p_tag.json", json!({"tagVersion": 1})),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut config = config_with_file(folder.path(), &download(1, &["a"]));
+        config.people.has_stored_groups = true;
+        let mut plugin = Plugin::open(&config);
+        assert_eq!(plugin.poll(), "a");
+        std::fs::write(folder.path().join("p.json"), policies.to_string()).unwrap();
+        assert_eq!(plugin.poll(), "", "{file}");
+        std::fs::write(folder.path().join(file), empty.to_string()).unwrap();
+        assert_eq!(plugin.poll(), "a", "{file}");
+    }
 }

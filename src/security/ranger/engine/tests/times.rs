@@ -69,3 +69,11 @@ fn verdicts_may_change_only_at_an_edge() {
     assert!(changes(&daily, "2030-05-01T07:01:00", "2030-05-01T07:01:00.1"));
     assert!(!changes(&daily, "2030-05-01T07:01:01", "2030-05-01T07:01:59"));
 }
+
+#[test]
+fn the_last_day_of_the_calendar_is_far_away() {
+    for (edge, is_valid) in [("startTime", false), ("endTime", true)] {
+        let trial = during(&json!({edge: "9999/12/31 23:59:59"}));
+        assert_eq!((trial.writes("a", "t"), trial.warnings.len()), (is_valid, 0));
+    }
+}
