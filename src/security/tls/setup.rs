@@ -101,9 +101,11 @@ impl Setup {
     }
 }
 
+/// rustls would dial with P-384, which is by far the slowest.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, as docs/tls.md says")]
 pub fn provider() -> CryptoProvider {
-    ring::default_provider()
+    let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1, ring::kx_group::SECP384R1];
+    CryptoProvider { kx_groups, ..ring::default_provider() }
 }
 
 /// For a client that blocks. Without a trust store it trusts the machine's authorities.
