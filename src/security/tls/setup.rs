@@ -130,6 +130,9 @@ fn serving(
     trust: Option<Trust>,
 ) -> Result<Arc<ServerConfig>, rustls::Error> {
     let versions = versions(config, &provider, TlsVersion::V13);
+    // Whatever our order, rustls would ask every client that knows P-384 for a second hello with it.
+    let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1];
+    let provider = Arc::new(CryptoProvider { kx_groups, ..Arc::unwrap_or_clone(provider) });
     let builder = ServerConfig::builder_with_provider(provider).with_protocol_versions(&versions)?;
     let builder = match config.client_auth {
         ClientAuth::None => builder.with_no_client_auth(),

@@ -105,6 +105,7 @@ fn every_cipher_agrees_with_rustls_in_both_directions_and_through_changes_of_key
         let world = World::new(seed);
         world.run(async {
             let (mut ours, mut judge) = with_judge(&world, suite, we_dial).await;
+            assert_eq!(judge.tls.negotiated_key_exchange_group().unwrap().name(), rustls::NamedGroup::X25519);
             assert_eq!(take(&world, &mut *ours, 5).await.unwrap(), b"hello");
             for len in [1, 16_384, 16_385, 600_000] {
                 let (mut data, mut echo) = (vec![0; len], Vec::new());
