@@ -114,6 +114,10 @@ impl Seat {
                     if let Some(dead) = last_peer.take_if(|_| error.kind() == io::ErrorKind::ConnectionRefused) {
                         self.with_member(|member, now| member.on_not_leading(now, dead, u64::MAX));
                     }
+                    // A handshake costs both ends, and its refusal is seldom mended within milliseconds.
+                    if error.kind() == io::ErrorKind::PermissionDenied {
+                        pause = PAUSE_MAX;
+                    }
                     Found::Error(error.to_string())
                 }
             };
