@@ -1,0 +1,77 @@
+"""The command line of a run."""
+
+import argparse
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from checker import check
+from checker.report import report
+from harness import plan
+from harness.brokers import Broker, Kafka, Ringmill
+from harness.faults import FAULTS
+from harness.trial import Trial
+from history import Reader
+
+SECONDS_MAX = 900
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tests/torture/run", description="See tests/torture/README.md.")
+    parser.add_argument("--seed", type=int, help="decides the cluster and the faults (default: a random one)")
+    parser.add_argument("--seconds", type=int, default=60, help="for how long faults begin (default: 60)")
+    parser.add_argument("--nodes", type=int, choices=(3, 4, 5), help="(default: by the seed)")
+    parser.add_argument("--faults", type=lambda it: it.split(","), help=f"some of {','.join(FAULTS)}")
+    parser.add_argument("--kafka", type=Path, metavar="JARS", help="run Kafka from this folder instead")
+    parser.add_argument("--short", action="store_true", help="three nodes and a fixed handful of faults")
+    parser.add_argument("--keep", action="store_true", help="keep the run's folder even if nothing is found")
+    options = parser.parse_args()
+    if not 1 <= options.seconds <= SECONDS_MAX:
+        parser.error(f"--seconds must be from 1 to {SECONDS_MAX}, or the disks fill; run several seeds instead")
+    if options.kafka and not any(options.kafka.glob("kafka_2*.jar")):
+        parser.error(f"{options.kafka} has no kafka_2*.jar")
+    if options.short and (options.kafka or options.faults):
+        parser.error("--short has faults of its own, and is for ringmill")
+    known = [name for name, fault in FAULTS.items() if fault.suits_kafka or not options.kafka]
+    options.faults = options.faults or known
+    if unknown := [name for name in options.faults if name not in known]:
+        parser.error(f"this broker has no fault {unknown[0]}, only {','.join(known)}")
+    if options.seed is None:
+        options.seed = 0 if options.short else random.randrange(1_000_000)
+    return options
+
+
+def main() -> int:
+    if os.getpid() != 1:
+        sys.exit("this changes the network and the mounts around it, so start it with tests/torture/run")
+    options = parse()
+    shape = plan.shape(options.seed, options.nodes or (3 if options.short or options.kafka else None))
+    broker: Broker = Kafka(options.kafka.resolve()) if options.kafka else Ringmill(Path(os.environ["RINGMILL"]))
+    rounds = plan.SHORT if options.short else plan.rounds(options.seed, options.faults)
+    command = " ".join(["tests/torture/run", *sys.argv[1:]])
+    if not any(it.startswith("--seed") for it in sys.argv):
+        command += f" --seed {options.seed}"
+    folder = Path(tempfile.mkdtemp(prefix=f"seed-{options.seed}.", dir=os.environ["TORTURE_BUILD"]))
+    print(f"{command}: {shape}, in {folder}", flush=True)
+
+    try:
+        trial = Trial(folder, command, broker, shape)
+    except subprocess.CalledProcessError as error:
+        shutil.rmtree(folder)
+        sys.exit(f"cannot make the nodes' network namespaces and disks: {error}")
+    trial.run(rounds, None if options.short else options.seconds)
+    verdict = check(Reader(folder / "history").read())
+    print(report(verdict, folder))
+    if verdict.anomalies or verdict.excused or options.keep:
+        trial.keep_data()
+        (folder / "report").write_text(report(verdict, folder) + "\n")
+    else:
+        shutil.rmtree(folder)
+    return 1 if verdict.anomalies else 0
+
+
+sys.exit(main())

@@ -1,0 +1,47 @@
+"""The two client processes."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from history import Crash, Recorder
+from workload import CLIENTS
+
+STOP_SECONDS = 60
+
+
+class Clients:
+    def __init__(self, folder: Path, bootstrap: str, seed: int, record: Recorder) -> None:
+        self.record = record
+        path = f"{os.environ['TORTURE_BUILD']}/java:{os.environ['INTEROP_BUILD']}/java/*"
+        java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-cp", path]
+        java += ["-Duser.timezone=UTC", "-Dorg.slf4j.simpleLogger.showDateTime=true"]
+        java += ["-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS"]
+        programs = {"java": [*java, "Main"], "librdkafka": [sys.executable, "-m", "librdkafka"]}
+        self.processes = {}
+        for library, program in programs.items():
+            arguments = [f"{folder}/history/{library}.jsonl", bootstrap, str(seed)]
+            arguments += [client.argument() for client in CLIENTS if client.library == library]
+            with (folder / f"{library}.log").open("wb") as log:
+                self.processes[library] = subprocess.Popen(
+                    program + arguments, stdin=subprocess.PIPE, stdout=log, stderr=log
+                )
+
+    def stop(self) -> None:
+        """Each client finishes what it has begun."""
+        for process in self.processes.values():
+            assert process.stdin
+            process.stdin.close()
+        for library, process in self.processes.items():
+            try:
+                if status := process.wait(STOP_SECONDS):
+                    self.record(Crash(library, f"ended with status {status}"))
+            except subprocess.TimeoutExpired:
+                self.record(Crash(library, f"did not stop within {STOP_SECONDS} s"))
+        self.kill()
+
+    def kill(self) -> None:
+        for process in self.processes.values():
+            process.kill()
+            process.wait()

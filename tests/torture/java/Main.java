@@ -1,0 +1,37 @@
+import java.io.IOException;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Random;
+import java.util.concurrent.CountDownLatch;
+
+/** Runs clients until the input ends: HISTORY BOOTSTRAP SEED CLIENT... */
+final class Main {
+    private Main() {}
+
+    public static void main(String[] arguments) throws IOException {
+        var history = new History(Path.of(arguments[0]));
+        var stop = new CountDownLatch(1);
+        for (var client : List.of(arguments).subList(3, arguments.length)) {
+            var parts = client.split(",", -1);
+            var random = new Random((arguments[2] + " " + parts[1]).hashCode());
+            var actor = new Actor(parts[1], parts[2], parts[3], parts[4], arguments[1], random, history, stop);
+            new Thread(() -> act(parts[0], actor), actor.name()).start();
+        }
+        System.in.readAllBytes();
+        stop.countDown();
+    }
+
+    private static void act(String role, Actor actor) {
+        try {
+            switch (role) {
+                case "producer" -> Writer.produce(actor);
+                case "member" -> new Member(actor).run();
+                case "transactor" -> new Transactor(actor).run();
+                default -> throw new IllegalArgumentException("no such role: " + role);
+            }
+        } catch (RuntimeException | InterruptedException error) {
+            error.printStackTrace();
+            actor.history().record("Crash", "who", actor.name(), "cause", error.toString());
+        }
+    }
+}

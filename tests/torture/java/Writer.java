@@ -1,0 +1,58 @@
+import java.nio.charset.StandardCharsets;
+import java.util.List;
+import java.util.Map;
+import org.apache.kafka.clients.producer.Producer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+
+/** Makes up records and sends them. */
+final class Writer {
+    private static final int KEYS = 200;
+    /** Enough for a batch to bypass the journal. */
+    private static final int LARGE_BYTES = 40_000;
+
+    private final Actor actor;
+    private int serials;
+
+    Writer(Actor actor) {
+        this.actor = actor;
+    }
+
+    /** An idempotent producer that retries for ever, so that no error is excusable. */
+    static void produce(Actor actor) throws InterruptedException {
+        var writer = new Writer(actor);
+        Map<String, Object> patience = Map.of("delivery.timeout.ms", Integer.MAX_VALUE, "max.block.ms", Long.MAX_VALUE);
+        try (var producer = actor.producer(patience)) {
+            while (actor.goesOnAfter(20)) {
+                for (var topic : List.of(Actor.PLAIN, Actor.COMPACTED, Actor.EXPIRING)) {
+                    writer.send(producer, topic, null, null);
+                }
+            }
+            producer.flush();
+        }
+    }
+
+    void send(Producer<byte[], byte[]> producer, String topic, String transaction, String source) {
+        var random = actor.random();
+        var history = actor.history();
+        var serial = (actor.name() + "/" + serials++).getBytes(StandardCharsets.UTF_8);
+        var index = random.nextInt(Actor.PARTITIONS);
+        var key = Integer.toString(random.nextInt(KEYS));
+        var isTombstone = topic.equals(Actor.COMPACTED) && random.nextInt(5) == 0;
+        var payload = new byte[random.nextInt(100) == 0 ? LARGE_BYTES : random.nextInt(1, 600)];
+        random.nextBytes(payload);
+        var keyBytes = key.getBytes(StandardCharsets.UTF_8);
+        var record = new ProducerRecord<>(topic, index, keyBytes, isTombstone ? null : payload);
+        record.headers().add("serial", serial);
+        var value = History.valueOf(serial, record.key(), record.value());
+
+        history.record("Send", "client", actor.name(), "partition", topic + "-" + index, "key", key, "value", value,
+                "tombstone", isTombstone, "transaction", transaction, "source", source);
+        producer.send(record, (stored, error) -> {
+            if (error == null) {
+                history.record("Ack", "value", value, "offset", stored.offset());
+            } else if (transaction == null) {
+                history.record("Crash", "who", actor.name(), "cause", "gave up " + value + ": " + error);
+            }
+        });
+    }
+}

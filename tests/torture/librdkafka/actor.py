@@ -1,0 +1,57 @@
+"""What each client is given, and the settings that they share."""
+
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from history import Recorder
+
+# A call that may block gives up after this many seconds.
+PATIENCE = 10
+
+
+@dataclass
+class Actor:
+    name: str
+    group: str
+    group_protocol: str
+    rack: str
+    bootstrap: str
+    random: Random
+    record: Recorder
+    stop: threading.Event
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "bootstrap.servers": self.bootstrap,
+            "client.id": self.name,
+            "socket.timeout.ms": 3000,
+            "socket.connection.setup.timeout.ms": 2000,
+            "reconnect.backoff.max.ms": 500,
+            "topic.metadata.refresh.interval.ms": 3000,
+        }
+
+    def producer_settings(self) -> dict[str, Any]:
+        codec = self.random.choice(["none", "gzip"])
+        return self.settings() | {"enable.idempotence": True, "request.timeout.ms": 3000, "compression.type": codec}
+
+    def consumer_settings(self) -> dict[str, Any]:
+        classic = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
+        return self.settings() | {
+            "group.id": self.group,
+            "group.protocol": self.group_protocol,
+            "client.rack": self.rack,
+            "isolation.level": "read_committed",
+            "enable.auto.commit": False,
+            "auto.offset.reset": "earliest",
+            "check.crcs": True,
+            "max.poll.interval.ms": 20_000,
+            **(classic if self.group_protocol == "classic" else {}),
+        }
+
+    def note(self, trouble: object) -> None:
+        """Logs an error that faults may cause."""
+        print(f"{time.strftime('%T', time.gmtime())} {self.name}: {trouble}", file=sys.stderr, flush=True)

@@ -1,0 +1,118 @@
+"""Copies records to the ledger exactly once, in transactions of the first protocol that also carry other records."""
+
+import time
+from itertools import count
+
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+
+from history import Begin, End, Ended
+from librdkafka.actor import PATIENCE, Actor
+from librdkafka.writer import Writer
+from workload import COMPACTED, LEDGER, PLAIN
+
+INPUTS_MAX = 20
+
+
+class Transactor:
+    def __init__(self, actor: Actor) -> None:
+        self.actor = actor
+        self.writer = Writer(actor)
+        self.serials = count()
+        # For each partition, the offsets that have been polled and not committed.
+        self.inputs: dict[int, list[int]] = {}
+        self.start_session()
+        self.join()
+
+    def start_session(self) -> None:
+        settings = {"transactional.id": self.actor.name, "transaction.timeout.ms": 8000}
+        while True:
+            self.producer = Producer(self.actor.producer_settings() | settings)
+            self.session = f"{self.actor.name}/s{next(self.serials)}"
+            try:
+                return self.producer.init_transactions(PATIENCE)
+            except KafkaException as error:
+                self.actor.note(error)
+                time.sleep(0.1)
+
+    def join(self) -> None:
+        self.inputs.clear()
+        self.consumer = Consumer(self.actor.consumer_settings())
+        self.consumer.subscribe([PLAIN], on_revoke=self.revoked, on_lost=self.revoked)
+
+    def revoked(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+        for it in partitions:
+            self.inputs.pop(it.partition, None)
+
+    def run(self) -> None:
+        while not self.actor.stop.wait(0.05):
+            self.poll()
+            transaction = f"{self.actor.name}/t{next(self.serials)}"
+            self.actor.record(Begin(self.actor.name, transaction, self.session, 1))
+            is_filled = self.fill(transaction)
+            choice = self.actor.random.randrange(100)
+            if not is_filled or choice < 20:
+                self.abort(transaction)
+            elif choice < 23:
+                self.haunt(transaction)
+            else:
+                self.commit(transaction)
+        self.consumer.close()
+
+    def poll(self) -> None:
+        """Inputs that were not committed are kept for the next transaction, unless their partition is revoked."""
+        for _ in range(max(1, INPUTS_MAX - sum(map(len, self.inputs.values())))):
+            if (message := self.consumer.poll(0)) is None:
+                break
+            index, offset = message.partition(), message.offset()
+            if message.error() or index is None or offset is None:
+                self.actor.note(message.error())
+            else:
+                self.inputs.setdefault(index, []).append(offset)
+
+    def fill(self, transaction: str) -> bool:
+        try:
+            self.producer.begin_transaction()
+            for topic in (LEDGER, COMPACTED, LEDGER):
+                self.writer.send(self.producer, topic, transaction)
+            for index, offsets in self.inputs.items():
+                for offset in offsets:
+                    self.writer.send(self.producer, LEDGER, transaction, f"{PLAIN}-{index}@{offset}")
+            if ends := [TopicPartition(PLAIN, index, offsets[-1] + 1) for index, offsets in self.inputs.items()]:
+                self.producer.send_offsets_to_transaction(ends, self.consumer.consumer_group_metadata(), PATIENCE)
+            # An abort would otherwise drop the records before they are sent.
+            return self.producer.flush(PATIENCE) == 0
+        except KafkaException as error:
+            self.actor.note(error)
+            return False
+
+    def commit(self, transaction: str) -> None:
+        self.actor.record(End(transaction, "commit"))
+        try:
+            self.producer.commit_transaction(PATIENCE)
+            self.actor.record(Ended(transaction))
+            self.inputs.clear()
+        except KafkaException as error:
+            # Only the group's offsets can tell now whether the inputs were copied.
+            self.actor.note(error)
+            self.start_session()
+            self.consumer.close()
+            self.join()
+
+    def abort(self, transaction: str) -> None:
+        self.actor.record(End(transaction, "abort"))
+        try:
+            self.producer.abort_transaction(PATIENCE)
+            self.actor.record(Ended(transaction))
+        except KafkaException as error:
+            self.actor.note(error)
+            self.start_session()
+
+    def haunt(self, transaction: str) -> None:
+        zombie = self.producer
+        self.start_session()
+        self.actor.record(End(transaction, "zombie"))
+        try:
+            zombie.commit_transaction(PATIENCE)
+            self.actor.record(Ended(transaction))
+        except KafkaException as error:
+            self.actor.note(error)
