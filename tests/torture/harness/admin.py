@@ -25,9 +25,10 @@ COPIES = 3
 
 @dataclass
 class Layout:
-    """What one node believes: the live brokers, and each partition's replicas and in-sync replicas."""
+    """What one node believes: the live brokers, and each partition's leader, replicas and ISR."""
 
     brokers: dict[int, Address]
+    leaders: dict[str, int]
     replicas: dict[str, list[int]]
     in_sync: dict[str, list[int]]
 
@@ -48,6 +49,7 @@ def layout(node: int) -> Layout:
     partitions = {f"{topic.name}-{it.partition_index}": it for topic in response.topics for it in topic.partitions}
     return Layout(
         {it.node_id: (it.host, it.port) for it in response.brokers},
+        {name: it.leader_id for name, it in partitions.items()},
         {name: list(it.replica_nodes) for name, it in partitions.items()},
         {name: list(it.isr_nodes) if it.leader_id >= 0 else [] for name, it in partitions.items()},
     )

@@ -76,7 +76,7 @@ class Cluster:
         for partition, replicas in layout.replicas.items():
             for broker in replicas:
                 if admin.node_of(broker) == self.wounded.id:
-                    scan.touch(layout.brokers[broker], partition)
+                    scan.touch(layout, broker, partition)
         self.expect_whole()
         self.wounded = None
 

@@ -9,18 +9,20 @@ from datetime import timedelta
 from crc32c import crc32c
 from kio.records.readers import read_record
 from kio.records.schema import Record
-from kio.schema.errors import ErrorCode
 from kio.schema.fetch.v11.request import FetchPartition, FetchRequest, FetchTopic
 from kio.schema.fetch.v11.response import FetchResponse, PartitionData
-from kio.schema.types import TopicName
+from kio.schema.list_offsets.v4.request import ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic
+from kio.schema.list_offsets.v4.response import ListOffsetsResponse
+from kio.schema.types import BrokerId, TopicName
 from kio.static.primitive import i8, i32, i32Timedelta, i64
 
+from harness.admin import Layout, node_of
 from harness.wire import Address, NotYet, call, expect_success
 from history import Replica, value_of
 from workload import index_of, topic_of
 
-# Base offset, length, CRC, attributes, last offset delta, producer id and number of records.
-HEADER = struct.Struct(">qi5xIhi16xq6xi")
+# Base offset, length, CRC, attributes, last offset delta, base timestamp, producer id and number of records.
+HEADER = struct.Struct(">qi5xIhiq8xq6xi")
 LENGTH_FROM, CHECKED_FROM = 12, 21
 GZIP, TRANSACTIONAL, CONTROL = 0x01, 0x10, 0x20
 
@@ -30,6 +32,7 @@ class Batch:
     base: int
     end: int
     attributes: int
+    timestamp: int
     producer: int
     count: int
     body: bytes
@@ -37,9 +40,12 @@ class Batch:
     def records(self) -> Iterator[Record]:
         body, position = gzip.decompress(self.body) if self.attributes & GZIP and self.count else self.body, 0
         for _ in range(self.count):
-            record, size = read_record(body, i64(0), i64(self.base), position)
+            record, size = read_record(body, i64(self.timestamp), i64(self.base), position)
             position += size
             yield record
+
+
+Reply = tuple[PartitionData, list[Batch]]
 
 
 def fetch(broker: Address, partition: str, offset: int, is_committed: bool) -> PartitionData:
@@ -55,30 +61,41 @@ def fetch(broker: Address, partition: str, offset: int, is_committed: bool) -> P
     )
     response = call(broker, request, FetchResponse)
     expect_success(response.error_code, f"fetching from {broker}")
-    return response.responses[0].partitions[0]
+    reply = response.responses[0].partitions[0]
+    expect_success(reply.error_code, f"fetching {partition}@{offset} from {broker}")
+    return reply
 
 
 def split(records: bytes) -> Iterator[Batch]:
     position = 0
     while position + HEADER.size <= len(records):
-        base, length, crc, attributes, last_delta, producer, count = HEADER.unpack_from(records, position)
+        base, length, crc, attributes, last_delta, timestamp, producer, count = HEADER.unpack_from(records, position)
         if (end := position + LENGTH_FROM + length) > len(records):
             return
         if crc != crc32c(records[position + CHECKED_FROM : end]):
             raise ValueError(f"the batch at {base} is served with a wrong CRC")
-        yield Batch(base, base + last_delta + 1, attributes, producer, count, records[position + HEADER.size : end])
+        body = records[position + HEADER.size : end]
+        yield Batch(base, base + last_delta + 1, attributes, timestamp, producer, count, body)
         position = end
 
 
-def walk(broker: Address, partition: str, is_committed: bool) -> Iterator[tuple[PartitionData, list[Batch]]]:
+def latest_offset(leader: Address, partition: str) -> int:
+    wanted = ListOffsetsPartition(partition_index=i32(index_of(partition)), timestamp=i64(-1))
+    topic = ListOffsetsTopic(name=TopicName(topic_of(partition)), partitions=(wanted,))
+    request = ListOffsetsRequest(replica_id=BrokerId(-1), isolation_level=i8(0), topics=(topic,))
+    found = call(leader, request, ListOffsetsResponse).topics[0].partitions[0]
+    expect_success(found.error_code, f"the end of {partition} at {leader}")
+    return found.offset
+
+
+def walk(layout: Layout, replica: int, partition: str, is_committed: bool) -> Iterator[Reply]:
     """Every reply, from the log's start to the high watermark of the first."""
-    offset, end = 0, None
+    broker = layout.brokers[replica]
+    # A follower tells where its log starts only in the reply to a fetch that is in range.
+    probe = fetch(broker, partition, latest_offset(layout.brokers[layout.leaders[partition]], partition), False)
+    offset, end = int(probe.log_start_offset), None
     while end is None or offset < end:
         reply = fetch(broker, partition, offset, is_committed)
-        if reply.error_code is ErrorCode.offset_out_of_range and end is None and reply.log_start_offset > offset:
-            offset = reply.log_start_offset
-            continue
-        expect_success(reply.error_code, f"fetching {partition}@{offset} from {broker}")
         end = reply.high_watermark if end is None else end
         batches = [batch for batch in split(reply.records or b"") if batch.end > offset]
         if not batches and offset < end:
@@ -87,17 +104,17 @@ def walk(broker: Address, partition: str, is_committed: bool) -> Iterator[tuple[
         offset = batches[-1].end if batches else offset
 
 
-def touch(broker: Address, partition: str) -> None:
+def touch(layout: Layout, replica: int, partition: str) -> None:
     """Damage is found only by reading it."""
-    for _ in walk(broker, partition, is_committed=False):
+    for _ in walk(layout, replica, partition, is_committed=False):
         pass
 
 
-def read(node: int, broker: Address, partition: str) -> Replica:
+def read(layout: Layout, broker: int, partition: str) -> Replica:
     """As a client would: it goes by the list of aborted transactions, and a marker only ends one."""
-    replies = list(walk(broker, partition, is_committed=True))
+    replies = list(walk(layout, broker, partition, is_committed=True))
     first = replies[0][0]
-    replica = Replica(node, partition, first.log_start_offset, first.high_watermark, [])
+    replica = Replica(node_of(broker), partition, first.log_start_offset, first.high_watermark, [])
     replica.removed = replica.end - replica.start - sum(it.count for _, batches in replies for it in batches)
     for reply, batches in replies:
         ahead = sorted(((it.first_offset, it.producer_id) for it in reply.aborted_transactions or ()), reverse=True)

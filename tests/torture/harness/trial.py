@@ -107,7 +107,7 @@ class Trial:
         layout = self.cluster.expect_whole()
         replicas = []
         for partition, brokers in layout.replicas.items():
-            copies = [scan.read(admin.node_of(it), layout.brokers[it], partition) for it in brokers]
+            copies = [scan.read(layout, it, partition) for it in brokers]
             if len(ends := {it.end for it in copies}) > 1:
                 raise NotYet(f"the replicas of {partition} end at {sorted(ends)}")
             replicas += copies
