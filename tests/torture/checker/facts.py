@@ -1,9 +1,8 @@
 """A history, indexed for the checks: what was sent, where it was seen, and how each transaction ended."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from history import Ack, Begin, End, Ended, Event, Poll, Replica, Send
 from workload import COMPACTED, EXPIRING, topic_of
@@ -15,8 +14,7 @@ PROMPT_SECONDS = 1.0
 E = TypeVar("E", bound=Event)
 
 
-@dataclass(frozen=True)
-class Sighting:
+class Sighting(NamedTuple):
     partition: str
     offset: int
     value: str
@@ -31,6 +29,9 @@ class Facts:
         for event in events:
             self.by_kind[type(event)].append(event)
         self.sends = {send.value: send for send in self.all(Send)}
+        self.sends_to: dict[str, list[Send]] = defaultdict(list)
+        for send in self.sends.values():
+            self.sends_to[send.partition].append(send)
         self.acks = {ack.value: ack for ack in self.all(Ack) if ack.value in self.sends}
         self.begins = {begin.transaction: begin for begin in self.all(Begin)}
         self.intents = {end.transaction: end.intent for end in self.all(End)}
@@ -52,14 +53,15 @@ class Facts:
 
     @cached_property
     def reads(self) -> list[Sighting]:
-        """All that was served as committed."""
+        """All that was served as committed, each with its first witness."""
         polled = [Sighting(it.partition, *record, it.client, it.time) for it in self.all(Poll) for record in it.records]
-        return polled + [
+        stored = [
             Sighting(it.partition, offset, value, f"node {it.node}", it.time)
             for it in self.all(Replica)
-            for offset, _, value in it.records
             if not is_internal(it.partition)
+            for offset, _, value in it.records
         ]
+        return list({it[:3]: it for it in reversed(polled + stored)}.values())[::-1]
 
     def may_count(self, send: Send) -> bool:
         return send.transaction is None or self.intents.get(send.transaction) == "commit"

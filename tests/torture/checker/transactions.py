@@ -13,9 +13,9 @@ from workload import PLAIN, clients, groups, partitions
 
 
 def check(facts: Facts) -> Iterator[Anomaly]:
-    for value, read in {it.value: it for it in reversed(facts.reads)}.items():
-        if (send := facts.sends.get(value)) and not facts.may_count(send):
-            story = f"{read.witness} has {value} at {read.partition}@{read.offset}, of {send.transaction}"
+    for read in facts.reads:
+        if (send := facts.sends.get(read.value)) and not facts.may_count(send):
+            story = f"{read.witness} has {read.value} at {read.partition}@{read.offset}, of {send.transaction}"
             yield Anomaly(Kind.ABORTED_READ, story, send.time, transactions_of(send))
     for transaction, time in facts.ended.items():
         if facts.intents.get(transaction) == "zombie":

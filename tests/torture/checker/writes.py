@@ -66,9 +66,9 @@ def check_losses(facts: Facts) -> Iterator[Anomaly]:
 def missing(facts: Facts, replica: Replica) -> Iterator[Send]:
     stored = {value for _, _, value in replica.records}
     expires = topic_of(replica.partition) == EXPIRING
-    for value, offset in facts.owed.items():
-        send = facts.sends[value]
-        if send.partition == replica.partition and value not in stored:
+    for send in facts.sends_to[replica.partition]:
+        if send.value in facts.owed and send.value not in stored:
+            offset = facts.owed[send.value]
             is_old = replica.time - send.time >= RETENTION_SECONDS
             if not (expires and is_old and (offset is None or offset < replica.start)):
                 yield send
@@ -80,8 +80,8 @@ def outdated(facts: Facts, replica: Replica) -> Iterator[Send]:
     # Such a tombstone can have come last, and have gone with all that it deleted before anybody saw it.
     unplaced_tombstones = {
         it.key
-        for it in facts.sends.values()
-        if it.tombstone and it.partition == replica.partition and facts.owed.get(it.value) is None
+        for it in facts.sends_to[replica.partition]
+        if it.tombstone and facts.owed.get(it.value) is None
         if it.transaction is None or it.transaction in facts.committed
     }
     for (partition, key), (offset, send) in facts.latest.items():

@@ -15,7 +15,6 @@ from harness import plan
 from harness.brokers import Broker, Kafka, Ringmill
 from harness.faults import FAULTS
 from harness.trial import Trial
-from history import Reader
 
 SECONDS_MAX = 900
 
@@ -61,13 +60,13 @@ def main() -> int:
     try:
         trial = Trial(folder, command, broker, shape)
     except subprocess.CalledProcessError as error:
-        shutil.rmtree(folder)
         sys.exit(f"cannot make the nodes' network namespaces and disks: {error}")
     trial.run(rounds, None if options.short else options.seconds)
-    verdict = check(Reader(folder / "history").read())
-    print(report(verdict, folder))
-    if verdict.anomalies or verdict.excused or options.keep:
-        trial.keep_data()
+    verdict = check(trial.history.read())
+    print(report(verdict, folder), flush=True)
+    is_kept = bool(verdict.anomalies or verdict.excused or options.keep)
+    trial.close(is_kept)
+    if is_kept:
         (folder / "report").write_text(report(verdict, folder) + "\n")
     else:
         shutil.rmtree(folder)

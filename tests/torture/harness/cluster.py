@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 # With no fault in force, whatever is awaited must come within this many seconds.
 PATIENCE = 60
+TELL_SECONDS = 10
 
 
 class Stalled(Exception):
@@ -40,13 +41,16 @@ class Cluster:
             node.kill()
 
     def await_(self, attempt: Callable[[], T]) -> T:
-        deadline = time.monotonic() + PATIENCE
+        began = told = time.monotonic()
         while True:
             self.start()
             try:
                 return attempt()
             except NotYet as reason:
-                if time.monotonic() > deadline:
+                if time.monotonic() > told + TELL_SECONDS:
+                    told = time.monotonic()
+                    print(f"          for {told - began:.0f} s now: {reason}", flush=True)
+                if time.monotonic() > began + PATIENCE:
                     self.record(Stall(str(reason)))
                     raise Stalled from reason
             time.sleep(0.25)

@@ -12,6 +12,7 @@ DISK_BYTES = 2 << 30
 
 class Disk:
     def __init__(self, root: Path) -> None:
+        self.root = root
         self.data = root / "data"
         self.filler = root / "filler"
         root.mkdir()
@@ -25,8 +26,11 @@ class Disk:
             # The mount keeps it alive, and goes with the run's last process.
             image.unlink()
 
-    def is_full(self) -> bool:
-        return self.filler.exists()
+    def unmount(self, copy_to: Path | None) -> None:
+        if copy_to and self.data.exists():
+            subprocess.run(["cp", "-a", "--sparse=always", self.data, copy_to], check=True)
+        subprocess.run(["umount", self.root], check=True)
+        self.root.rmdir()
 
     def fill(self) -> None:
         with self.filler.open("ab") as file:

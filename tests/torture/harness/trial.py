@@ -1,6 +1,5 @@
 """The course of a run: setting up, the rounds of faults, recovery, and reading what is left."""
 
-import subprocess
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -115,7 +114,6 @@ class Trial:
             raise NotYet("; ".join(undone))
         return replicas
 
-    def keep_data(self) -> None:
+    def close(self, keeps_data: bool) -> None:
         for node in self.cluster.nodes:
-            if node.disk.data.exists():
-                subprocess.run(["cp", "-a", "--sparse=always", node.disk.data, node.home], check=True)
+            node.disk.unmount(node.home if keeps_data else None)

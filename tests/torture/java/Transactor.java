@@ -15,7 +15,7 @@ import org.apache.kafka.common.TopicPartition;
 
 /** Copies records to the ledger exactly once, in transactions of the second protocol that also carry other records. */
 final class Transactor implements ConsumerRebalanceListener {
-    private static final int INPUTS_MAX = 20;
+    private static final int INPUTS_MAX = 200;
 
     private final Actor actor;
     private final Writer writer;

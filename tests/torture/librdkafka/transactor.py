@@ -10,7 +10,7 @@ from librdkafka.actor import PATIENCE, Actor
 from librdkafka.writer import Writer
 from workload import COMPACTED, LEDGER, PLAIN
 
-INPUTS_MAX = 20
+INPUTS_MAX = 200
 
 
 class Transactor:
