@@ -25,6 +25,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--seconds", type=int, default=60, help="for how long faults begin (default: 60)")
     parser.add_argument("--nodes", type=int, choices=(3, 4, 5), help="(default: by the seed)")
     parser.add_argument("--faults", type=lambda it: it.split(","), help=f"some of {','.join(FAULTS)}")
+    parser.add_argument("--in-flight", type=int, choices=range(1, 6), help="Java's requests on a connection")
     parser.add_argument("--kafka", type=Path, metavar="JARS", help="run Kafka from this folder instead")
     parser.add_argument("--short", action="store_true", help="three nodes and a fixed handful of faults")
     parser.add_argument("--keep", action="store_true", help="keep the run's folder even if nothing is found")
@@ -48,7 +49,8 @@ def main() -> int:
     if os.getpid() != 1:
         sys.exit("this changes the network and the mounts around it, so start it with tests/torture/run")
     options = parse()
-    shape = plan.shape(options.seed, options.nodes or (3 if options.short or options.kafka else None))
+    nodes, in_flight = (3, 1) if options.short or options.kafka else (None, 5)
+    shape = plan.shape(options.seed, options.nodes or nodes, options.in_flight or in_flight)
     broker: Broker = Kafka(options.kafka.resolve()) if options.kafka else Ringmill(Path(os.environ["RINGMILL"]))
     rounds = plan.SHORT if options.short else plan.rounds(options.seed, options.faults)
     command = " ".join(["tests/torture/run", *sys.argv[1:]])

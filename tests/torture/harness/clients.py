@@ -5,23 +5,24 @@ import subprocess
 import sys
 from pathlib import Path
 
+from harness.plan import Shape
 from history import Crash, Recorder
 from workload import CLIENTS
 
-STOP_SECONDS = 60
+STOP_SECONDS = 30
 
 
 class Clients:
-    def __init__(self, folder: Path, bootstrap: str, seed: int, record: Recorder) -> None:
+    def __init__(self, folder: Path, bootstrap: str, shape: Shape, record: Recorder) -> None:
         self.record = record
         path = f"{os.environ['TORTURE_BUILD']}/java:{os.environ['INTEROP_BUILD']}/java/*"
         java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-cp", path]
         java += ["-Duser.timezone=UTC", "-Dorg.slf4j.simpleLogger.showDateTime=true"]
-        java += ["-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS"]
+        java += ["-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS", f"-DinFlight={shape.in_flight}"]
         programs = {"java": [*java, "Main"], "librdkafka": [sys.executable, "-m", "librdkafka"]}
         self.processes = {}
         for library, program in programs.items():
-            arguments = [f"{folder}/history/{library}.jsonl", bootstrap, str(seed)]
+            arguments = [f"{folder}/history/{library}.jsonl", bootstrap, str(shape.seed)]
             arguments += [client.argument() for client in CLIENTS if client.library == library]
             with (folder / f"{library}.log").open("wb") as log:
                 self.processes[library] = subprocess.Popen(

@@ -15,6 +15,8 @@ class Shape:
     cores: tuple[int, ...]
     # The topics with `flush.messages=1`.
     synced: tuple[str, ...]
+    # Java's `max.in.flight.requests.per.connection`.
+    in_flight: int
 
     def __str__(self) -> str:
         return f"nodes with {self.cores} cores, syncing {', '.join(self.synced) or 'no topic'}"
@@ -42,11 +44,11 @@ SHORT = (
 )
 
 
-def shape(seed: int, nodes: int | None) -> Shape:
+def shape(seed: int, nodes: int | None, in_flight: int) -> Shape:
     random = Random(f"{seed} shape")
     drawn = random.choice([3, 3, 4, 5])
     cores = tuple(random.choice(CORES[:2]) for _ in range(nodes or drawn))
-    return Shape(seed, cores, tuple(topic for topic in TOPICS if random.randrange(4) == 0))
+    return Shape(seed, cores, tuple(topic for topic in TOPICS if random.randrange(4) == 0), in_flight)
 
 
 def rounds(seed: int, faults: list[str]) -> Iterator[Round]:

@@ -34,7 +34,7 @@ class Trial:
         with ExitStack() as stack, suppress(Stalled):
             stack.callback(self.cluster.kill)
             self.set_up()
-            clients = Clients(self.folder, self.cluster.bootstrap, self.shape.seed, self.record)
+            clients = Clients(self.folder, self.cluster.bootstrap, self.shape, self.record)
             stack.callback(clients.kill)
             # A stall still leaves logs that are worth checking.
             with suppress(Stalled):

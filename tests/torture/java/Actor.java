@@ -32,6 +32,7 @@ record Actor(
     KafkaProducer<byte[], byte[]> producer(Map<String, Object> own) {
         var settings = settings();
         settings.put("compression.type", random.nextBoolean() ? "none" : "gzip");
+        settings.put("max.in.flight.requests.per.connection", Integer.getInteger("inFlight"));
         settings.putAll(own);
         return new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
     }
