@@ -35,8 +35,13 @@ class Actor:
         }
 
     def producer_settings(self) -> dict[str, Any]:
-        codec = self.random.choice(["none", "gzip"])
-        return self.settings() | {"enable.idempotence": True, "request.timeout.ms": 3000, "compression.type": codec}
+        return self.settings() | {
+            "enable.idempotence": True,
+            "request.timeout.ms": 3000,
+            "compression.type": self.random.choice(["none", "gzip"]),
+            # Kafka refuses a batch that is larger than a segment.
+            "batch.size": 50_000,
+        }
 
     def consumer_settings(self) -> dict[str, Any]:
         classic = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
