@@ -40,6 +40,8 @@ def write_settings(home: Path, node: int, data: Path, own: dict[str, int]) -> Pa
 class Ringmill:
     binary: Path
     stops_without_quorum = True
+    # Clients pause this many times as long between their steps.
+    slowness = 1
 
     def prepare(self, home: Path, node: int, data: Path, cores: int) -> list[str | Path]:
         # With the least memory, caches are small and journals are soon reused.
@@ -51,6 +53,8 @@ class Ringmill:
 class Kafka:
     jars: Path
     stops_without_quorum = False
+    # Three JVMs that have just started would not keep up on a small machine.
+    slowness = 4
 
     def prepare(self, home: Path, node: int, data: Path, cores: int) -> list[str | Path]:
         settings = write_settings(home, node, data, {"log.initial.task.delay.ms": 1000})

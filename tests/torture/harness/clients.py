@@ -13,7 +13,7 @@ STOP_SECONDS = 30
 
 
 class Clients:
-    def __init__(self, folder: Path, bootstrap: str, shape: Shape, record: Recorder) -> None:
+    def __init__(self, folder: Path, bootstrap: str, shape: Shape, slowness: int, record: Recorder) -> None:
         self.record = record
         path = f"{os.environ['TORTURE_BUILD']}/java:{os.environ['INTEROP_BUILD']}/java/*"
         java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-cp", path]
@@ -22,7 +22,7 @@ class Clients:
         programs = {"java": [*java, "Main"], "librdkafka": [sys.executable, "-m", "librdkafka"]}
         self.processes = {}
         for library, program in programs.items():
-            arguments = [f"{folder}/history/{library}.jsonl", bootstrap, str(shape.seed)]
+            arguments = [f"{folder}/history/{library}.jsonl", bootstrap, str(shape.seed), str(slowness)]
             arguments += [client.argument() for client in CLIENTS if client.library == library]
             with (folder / f"{library}.log").open("wb") as log:
                 self.processes[library] = subprocess.Popen(

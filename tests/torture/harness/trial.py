@@ -22,7 +22,7 @@ from workload import TOPICS, groups, partitions
 
 class Trial:
     def __init__(self, folder: Path, command: str, broker: Broker, shape: Shape) -> None:
-        self.folder, self.shape = folder, shape
+        self.folder, self.broker, self.shape = folder, broker, shape
         (folder / "history").mkdir()
         self.history = Reader(folder / "history")
         self.record = Recorder(folder / "history" / "harness.jsonl")
@@ -34,7 +34,7 @@ class Trial:
         with ExitStack() as stack, suppress(Stalled):
             stack.callback(self.cluster.kill)
             self.set_up()
-            clients = Clients(self.folder, self.cluster.bootstrap, self.shape, self.record)
+            clients = Clients(self.folder, self.cluster.bootstrap, self.shape, self.broker.slowness, self.record)
             stack.callback(clients.kill)
             # A stall still leaves logs that are worth checking.
             with suppress(Stalled):

@@ -16,6 +16,7 @@ record Actor(
         String groupProtocol,
         String rack,
         String bootstrap,
+        int slowness,
         Random random,
         History history,
         CountDownLatch stop) {
@@ -26,7 +27,7 @@ record Actor(
 
     /** Pauses, and says whether the run goes on. */
     boolean goesOnAfter(long milliseconds) throws InterruptedException {
-        return !stop.await(milliseconds, TimeUnit.MILLISECONDS);
+        return !stop.await(milliseconds * slowness, TimeUnit.MILLISECONDS);
     }
 
     KafkaProducer<byte[], byte[]> producer(Map<String, Object> own) {

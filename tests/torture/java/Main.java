@@ -4,17 +4,19 @@ import java.util.List;
 import java.util.Random;
 import java.util.concurrent.CountDownLatch;
 
-/** Runs clients until the input ends: HISTORY BOOTSTRAP SEED CLIENT... */
+/** Runs clients until the input ends: HISTORY BOOTSTRAP SEED SLOWNESS CLIENT... */
 final class Main {
     private Main() {}
 
     public static void main(String[] arguments) throws IOException {
         var history = new History(Path.of(arguments[0]));
         var stop = new CountDownLatch(1);
-        for (var client : List.of(arguments).subList(3, arguments.length)) {
+        var slowness = Integer.parseInt(arguments[3]);
+        for (var client : List.of(arguments).subList(4, arguments.length)) {
             var parts = client.split(",", -1);
             var random = new Random((arguments[2] + " " + parts[1]).hashCode());
-            var actor = new Actor(parts[1], parts[2], parts[3], parts[4], arguments[1], random, history, stop);
+            var actor = new Actor(
+                    parts[1], parts[2], parts[3], parts[4], arguments[1], slowness, random, history, stop);
             new Thread(() -> act(parts[0], actor), actor.name()).start();
         }
         System.in.readAllBytes();

@@ -1,4 +1,4 @@
-"""Runs clients until the input ends: HISTORY BOOTSTRAP SEED CLIENT..."""
+"""Runs clients until the input ends: HISTORY BOOTSTRAP SEED SLOWNESS CLIENT..."""
 
 import sys
 import threading
@@ -29,11 +29,11 @@ def act(role: str, actor: Actor) -> None:
         actor.record(Crash(actor.name, repr(error)))
 
 
-def main(history: str, bootstrap: str, seed: str, *clients: str) -> None:
+def main(history: str, bootstrap: str, seed: str, slowness: str, *clients: str) -> None:
     record, stop = Recorder(Path(history)), threading.Event()
     for client in clients:
         role, name, group, protocol, rack = client.split(",")
-        actor = Actor(name, group, protocol, rack, bootstrap, Random(f"{seed} {name}"), record, stop)
+        actor = Actor(name, group, protocol, rack, bootstrap, int(slowness), Random(f"{seed} {name}"), record, stop)
         threading.Thread(target=act, args=(role, actor)).start()
     sys.stdin.read()
     stop.set()

@@ -20,9 +20,13 @@ class Actor:
     group_protocol: str
     rack: str
     bootstrap: str
+    slowness: int
     random: Random
     record: Recorder
     stop: threading.Event
+
+    def goes_on_after(self, seconds: float) -> bool:
+        return not self.stop.wait(seconds * self.slowness)
 
     def settings(self) -> dict[str, Any]:
         return {

@@ -1,6 +1,8 @@
 """Copies records to the ledger exactly once, in transactions of the first protocol that also carry other records."""
 
+import threading
 import time
+from concurrent.futures import Future
 from itertools import count
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
@@ -44,7 +46,7 @@ class Transactor:
             self.inputs.pop(it.partition, None)
 
     def run(self) -> None:
-        while not self.actor.stop.wait(0.05):
+        while self.actor.goes_on_after(0.05):
             self.poll()
             transaction = f"{self.actor.name}/t{next(self.serials)}"
             self.actor.record(Begin(self.actor.name, transaction, self.session, 1))
@@ -78,12 +80,27 @@ class Transactor:
                 for offset in offsets:
                     self.writer.send(self.producer, LEDGER, transaction, f"{PLAIN}-{index}@{offset}")
             if ends := [TopicPartition(PLAIN, index, offsets[-1] + 1) for index, offsets in self.inputs.items()]:
-                self.producer.send_offsets_to_transaction(ends, self.consumer.consumer_group_metadata(), PATIENCE)
+                self.send_offsets(ends)
             # An abort would otherwise drop the records before they are sent.
             return self.producer.flush(PATIENCE) == 0
-        except KafkaException as error:
-            self.actor.note(error)
+        except (KafkaException, TimeoutError) as error:
+            self.actor.note(repr(error))
             return False
+
+    def send_offsets(self, ends: list[TopicPartition]) -> None:
+        """librdkafka can block here for ever when the coordinator has left the cluster, whatever the timeout."""
+        producer, membership = self.producer, self.consumer.consumer_group_metadata()
+        outcome: Future[None] = Future()
+
+        def send() -> None:
+            try:
+                producer.send_offsets_to_transaction(ends, membership, PATIENCE)
+                outcome.set_result(None)
+            except KafkaException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=send, daemon=True).start()
+        outcome.result(PATIENCE + 1)
 
     def commit(self, transaction: str) -> None:
         self.actor.record(End(transaction, "commit"))

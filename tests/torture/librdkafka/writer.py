@@ -40,7 +40,7 @@ class Writer:
 def produce(actor: Actor) -> None:
     """An idempotent producer that retries for ever, so that no error is excusable."""
     producer, writer = Producer(actor.producer_settings() | {"message.timeout.ms": 0}), Writer(actor)
-    while not actor.stop.wait(0.02):
+    while actor.goes_on_after(0.02):
         for topic in (PLAIN, COMPACTED, EXPIRING):
             writer.send(producer, topic)
         producer.poll(0)
