@@ -250,7 +250,8 @@ mod tests {
 
     const PLAIN: &str = "listener.name.sasl_plaintext.plain.sasl.jaas.config=\
         org.apache.kafka.common.security.plain.PlainLoginModule required user_alice=\"sesame\";";
-    const WITH_OTHERS: &str = "process.roles=broker\ncontroller.listener.names=C\ncontroller.quorum.voters=2@b:1";
+    const WITH_OTHERS: &str = "process.roles=broker\ncontroller.listener.names=C\ncontroller.quorum.voters=2@b:1\n\
+        listener.security.protocol.map=C:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT";
 
     fn load(lines: &[&str]) -> Result<SaslConfig, String> {
         let file = format!("listeners=SASL_PLAINTEXT://a:1\n{}", lines.join("\n"));

@@ -302,8 +302,11 @@ fn each_listener_has_its_own_tls_settings_over_the_general_ones() {
     let described = Layers { file: &whole, cluster: &none, node: &none }.describe_node();
     assert!(!format!("{whole:?} {described:?}").contains("sesame"));
     for (setting, cause) in [
-        ("ssl.keystore.key=sesame", "ssl.keystore.key=[hidden] (--override): it needs ssl.keystore.certificate.chain"),
-        ("ssl.truststore.certificates=sesame", "give one of them"),
+        (
+            "ssl.keystore.key=sesame -----END",
+            "ssl.keystore.key=[hidden] (--override): it needs ssl.keystore.certificate.chain",
+        ),
+        ("ssl.truststore.certificates=sesame -----END", "give one of them"),
         ("ssl.truststore.location=", "SSL needs ssl.truststore.location"),
         ("ssl.keystore.type=PKCS11", "expected PEM or PKCS12"),
         ("ssl.enabled.protocols=TLSv1.1", "only TLSv1.2 and TLSv1.3"),
