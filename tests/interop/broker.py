@@ -22,6 +22,13 @@ from programs import BOOTSTRAP, PATIENCE, Record
 
 # Where a test kills nodes, these clients are soon back, and do not complain.
 PROMPT = {"reconnect.backoff.max.ms": 500, "log_level": 2}
+# What a group answers until its coordinator has loaded it, and its transactions have ended.
+NOT_YET = (
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.UNSTABLE_OFFSET_COMMIT,
+)
 
 
 @cache
@@ -79,10 +86,16 @@ class Topic:
                     raise KafkaException(error)
         return sorted(records)
 
-    def consumed_by(self, group: str) -> int:
-        """The sum of the group's offsets in it. A consumer, unlike an admin client, waits out a failover."""
+    def consumed_by(self, group: str) -> int | None:
+        """The sum of the group's offsets in it, or None during a failover that outlasts librdkafka's few retries."""
+        partitions = [TopicPartition(self.name, partition) for partition in self.partitions]
         with closing(Consumer({"bootstrap.servers": self.bootstrap, "group.id": group, **PROMPT})) as reader:
-            found = reader.committed([TopicPartition(self.name, partition) for partition in self.partitions], PATIENCE)
+            try:
+                found = reader.committed(partitions, PATIENCE)
+            except KafkaException as failure:
+                if failure.args[0].code() in NOT_YET:
+                    return None
+                raise
         return sum(max(partition.offset, 0) for partition in found)
 
 
