@@ -97,6 +97,11 @@ impl Sequence {
     pub fn plus(self, records: i32) -> Self {
         Self(self.0.wrapping_add(records) & i32::MAX)
     }
+
+    /// How many records lie between, counting forwards from `earlier`.
+    pub fn since(self, earlier: Self) -> i32 {
+        self.0.wrapping_sub(earlier.0) & i32::MAX
+    }
 }
 
 impl Timestamp {

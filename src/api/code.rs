@@ -47,6 +47,7 @@ pub const NOT_CONTROLLER: Code = 41;
 pub const INVALID_REQUEST: Code = 42;
 pub const POLICY_VIOLATION: Code = 44;
 pub const OUT_OF_ORDER_SEQUENCE_NUMBER: Code = 45;
+pub const DUPLICATE_SEQUENCE_NUMBER: Code = 46;
 pub const INVALID_PRODUCER_EPOCH: Code = 47;
 pub const INVALID_TXN_STATE: Code = 48;
 pub const INVALID_PRODUCER_ID_MAPPING: Code = 49;
@@ -124,6 +125,9 @@ pub fn of_append(refusal: AppendRefusal) -> Code {
         AppendRefusal::Unwritable => KAFKA_STORAGE_ERROR,
         AppendRefusal::TooFewReplicas => NOT_ENOUGH_REPLICAS,
         AppendRefusal::NotLeader => NOT_LEADER_OR_FOLLOWER,
+        // Clients take this one for success, without an offset.
+        AppendRefusal::LongStored => DUPLICATE_SEQUENCE_NUMBER,
+        AppendRefusal::LongStoredUncommitted => NOT_ENOUGH_REPLICAS_AFTER_APPEND,
     }
 }
 

@@ -22,6 +22,10 @@ pub enum AppendRefusal {
     TooFewReplicas,
     #[error("this broker does not lead the partition")]
     NotLeader,
+    #[error("the batch is stored already, and too many have followed it to tell where")]
+    LongStored,
+    #[error("the batch is stored already, but may not be committed yet")]
+    LongStoredUncommitted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -131,6 +135,13 @@ impl Partition {
             }
             // A gap is what our own refusals leave, and a client takes it for lost records.
             (Err(producer::Refusal::OutOfOrder { .. }), Some(hindrance)) => Err(hindrance),
+            (Err(refusal @ producer::Refusal::OutOfOrder { .. }), None) => {
+                Err(match self.followers().and_then(|it| producers.stored_below(producer, it.epoch_start())) {
+                    Some(below) if below <= self.high_watermark() => AppendRefusal::LongStored,
+                    Some(_) => AppendRefusal::LongStoredUncommitted,
+                    None => refusal.into(),
+                })
+            }
             (verdict, _) => Ok(verdict?),
         }
     }

@@ -132,6 +132,12 @@ impl ProducerTable {
         }
     }
 
+    /// For a batch that [`Self::judge`] finds out of order: an offset below which it is stored, if it is a late retry
+    /// from before the leader that began at `leader_start`.
+    pub fn stored_below(&self, batch: BatchProducer, leader_start: Offset) -> Option<Offset> {
+        self.sessions.get(&batch.id)?.stored_below(batch, leader_start)
+    }
+
     /// A full table takes a marker all the same, because its transaction could not end otherwise.
     pub fn judge_marker(&self, marker: Marker, is_v2: bool) -> Result<Verdict, Refusal> {
         self.sessions.get(&marker.producer).map_or(Ok(Verdict::Append), |session| session.judge_marker(marker, is_v2))

@@ -7,6 +7,8 @@ use crate::wire::message;
 
 /// An idempotent client keeps five requests in flight and may resend any of them.
 const BATCHES_REMEMBERED: usize = 5;
+/// Sequences wrap, so one that seems further back than this is taken to lie ahead.
+const RETRY_DISTANCE_MAX: i32 = 1 << 30;
 const NO_COORDINATOR: i32 = -1;
 const NOWHERE: Offset = Offset(-1);
 
@@ -27,6 +29,8 @@ message! {
         open_from: Offset [0..] tag 1 = NOWHERE,
         marker: Offset [0..] tag 2 = NOWHERE,
         marked_at: Timestamp [0..] tag 3,
+        run_first: Sequence [0..] tag 4,
+        run_base: Offset [0..] tag 5 = NOWHERE,
     }
 }
 
@@ -36,6 +40,19 @@ enum Transaction {
     Never,
     Open { first: Offset },
     Ended { marker: Offset, at: Timestamp },
+}
+
+/// Where the batches begin that lead up to the newest without a gap in their sequences.
+#[derive(Clone, Copy)]
+struct Run {
+    first: Sequence,
+    base: Offset,
+}
+
+impl Run {
+    fn starting_with(batch: Remembered) -> Self {
+        Self { first: batch.first, base: batch.base }
+    }
 }
 
 /// What an operator is told of a producer.
@@ -55,6 +72,7 @@ pub struct Session {
     coordinator_epoch: i32,
     /// Newest first. Until there have been five, the epoch's first batch fills the rest. That may be a marker.
     batches: [Remembered; BATCHES_REMEMBERED],
+    run: Run,
     transaction: Transaction,
 }
 
@@ -62,16 +80,19 @@ impl Session {
     pub fn begin(batch: BatchProducer, base: Offset, now: Timestamp) -> Self {
         let only = Remembered { first: batch.first, last: batch.last, base, appended: now };
         let transaction = if batch.is_transactional { Transaction::Open { first: base } } else { Transaction::Never };
-        Self { epoch: batch.epoch, coordinator_epoch: NO_COORDINATOR, batches: [only; BATCHES_REMEMBERED], transaction }
+        let (batches, run) = ([only; BATCHES_REMEMBERED], Run::starting_with(only));
+        Self { epoch: batch.epoch, coordinator_epoch: NO_COORDINATOR, batches, run, transaction }
     }
 
     /// The session that a marker at `offset` leaves, given the one that it found.
     pub fn marked(before: Option<Self>, marker: Marker, offset: Offset, now: Timestamp) -> Self {
         let only = Remembered { first: Sequence::NONE, last: Sequence::NONE, base: offset, appended: now };
+        let before = before.filter(|it| it.epoch == marker.epoch);
         Self {
             epoch: marker.epoch,
             coordinator_epoch: marker.coordinator_epoch,
-            batches: before.filter(|it| it.epoch == marker.epoch).map_or([only; BATCHES_REMEMBERED], |it| it.batches),
+            batches: before.map_or([only; BATCHES_REMEMBERED], |it| it.batches),
+            run: before.map_or(Run::starting_with(only), |it| it.run),
             transaction: Transaction::Ended { marker: offset, at: now },
         }
     }
@@ -138,6 +159,16 @@ impl Session {
         }
     }
 
+    /// An offset below which `batch` is stored, if it is older than those remembered, and the producer was already
+    /// writing before `leader_start`. Only then can it have had more than five in flight: some to each leader.
+    pub fn stored_below(&self, batch: BatchProducer, leader_start: Offset) -> Option<Offset> {
+        let [.., oldest] = self.batches;
+        let age = oldest.first.since(batch.first);
+        let is_in_run = self.run.base < oldest.base && age <= oldest.first.since(self.run.first);
+        let is_older = batch.last.since(batch.first) < age && age <= RETRY_DISTANCE_MAX;
+        (batch.epoch == self.epoch && self.run.base < leader_start && is_in_run && is_older).then_some(oldest.base)
+    }
+
     /// Under the second protocol a marker raises the epoch, so one that does not has been here before (KIP-1228).
     pub fn judge_marker(&self, marker: Marker, is_v2: bool) -> Result<Verdict, Refusal> {
         if marker.epoch < self.epoch {
@@ -158,6 +189,10 @@ impl Session {
     /// Recovery may also show it a batch that was accepted after this session had expired, and does not follow it.
     pub fn record(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) {
         let newest = Remembered { first: batch.first, last: batch.last, base, appended: now };
+        let previous = self.batches[0].last;
+        if batch.epoch != self.epoch || previous == Sequence::NONE || batch.first != previous.plus(1) {
+            self.run = Run::starting_with(newest);
+        }
         if batch.epoch == self.epoch {
             self.batches.copy_within(..BATCHES_REMEMBERED - 1, 1);
             self.batches[0] = newest;
@@ -179,7 +214,8 @@ impl Session {
         let Self { epoch, coordinator_epoch, .. } = *self;
         let mut batches = self.batches.to_vec();
         batches.dedup();
-        let stored = StoredSession { id, epoch, batches, coordinator_epoch, ..StoredSession::default() };
+        let Run { first: run_first, base: run_base } = self.run;
+        let stored = StoredSession { id, epoch, batches, coordinator_epoch, run_first, run_base, ..Default::default() };
         match self.transaction {
             Transaction::Never => stored,
             Transaction::Open { first } => StoredSession { open_from: first, ..stored },
@@ -195,7 +231,11 @@ impl Session {
             (NOWHERE, marker) => Transaction::Ended { marker, at: stored.marked_at },
             (first, _) => Transaction::Open { first },
         };
+        let run = match stored.run_base {
+            NOWHERE => Run::starting_with(*stored.batches.first()?),
+            base => Run { first: stored.run_first, base },
+        };
         let StoredSession { id, epoch, coordinator_epoch, .. } = *stored;
-        Some((id, Self { epoch, coordinator_epoch, batches, transaction }))
+        Some((id, Self { epoch, coordinator_epoch, batches, run, transaction }))
     }
 }

@@ -156,3 +156,33 @@ fn a_full_shard_turns_newcomers_away_and_later_takes_them_in_order() {
     assert_eq!(other.offer(batch(8, 0, 1, 1)), out_of_order(1, 0));
     other.write(batch(8, 0, 0, 1));
 }
+
+#[test]
+fn a_batch_older_than_those_remembered_is_known_to_be_stored_under_a_later_leader() {
+    let mut story = Story::new(&Budget::new(10));
+    let first = Sequence(i32::MAX - 2);
+    let nth = |n: i32| batch(1, 0, first.plus(2 * n).0, 2);
+    (0..8).for_each(|n| story.write(nth(n)));
+    let mut restored = ProducerTable::new(&Budget::new(10));
+    assert!(restored.restore(&story.table.snapshot()));
+
+    for table in [&story.table, &restored] {
+        let stored_below = |batch| table.stored_below(batch, Offset(5));
+        assert_eq!([0, 1, 2].map(nth).map(stored_below), [Some(Offset(7)); 3]);
+        assert_eq!(table.stored_below(nth(0), Offset(1)), None, "it has only ever written to this leader");
+        assert_eq!(stored_below(nth(-1)), None, "the partition never saw that one");
+        assert_eq!(stored_below(nth(9)), None, "a gap");
+        assert_eq!(stored_below(batch(1, 0, nth(2).first.0, 20)), None, "its end is new");
+        assert_eq!(stored_below(batch(1, 1, nth(0).first.0, 2)), None, "another epoch");
+    }
+}
+
+#[test]
+fn a_gap_that_recovery_finds_vouches_for_nothing_before_it() {
+    let mut table = ProducerTable::new(&Budget::new(10));
+    for (base, sequence) in (0..).zip([0, 1, 10, 11, 12, 13, 14, 15]) {
+        table.replay(batch(1, 0, sequence, 1), Offset(base), NOW);
+        assert_eq!(table.stored_below(batch(1, 0, 5, 1), Offset(8)), None);
+    }
+    assert_eq!(table.stored_below(batch(1, 0, 10, 1), Offset(8)), Some(Offset(3)));
+}

@@ -29,6 +29,25 @@ fn a_new_leader_knows_a_retry() {
     });
 }
 
+/// Java's limit of five is for each connection, so it goes on at the new leader while the old one owes it an answer.
+#[test]
+fn a_new_leader_knows_a_retry_that_five_batches_have_overtaken() {
+    story(3, &[], async |cluster| {
+        cluster.create("orders", 1, &[]).await;
+        let nth = |n: i32| numbered(7, n, &[n.to_string()]);
+        assert_eq!(cluster.produce("orders", nth(0)).await, Ok(0));
+        let (leader, followers) = (cluster.leader("orders", 0).await, cluster.followers("orders", 0).await);
+        cluster[leader].kill();
+        cluster.await_isr("orders", 0, &followers).await;
+        for n in 1..=5 {
+            assert_eq!(cluster.produce("orders", nth(n)).await, Ok(n.into()));
+        }
+        assert_eq!(cluster.produce("orders", nth(0)).await, Err(code::DUPLICATE_SEQUENCE_NUMBER));
+        assert_eq!(cluster.produce("orders", nth(7)).await, Err(code::OUT_OF_ORDER_SEQUENCE_NUMBER));
+        assert_eq!(cluster.texts("orders").await, ["0", "1", "2", "3", "4", "5"]);
+    });
+}
+
 #[test]
 fn what_an_isolated_leader_took_is_cut() {
     story(3, &[], async |cluster| {

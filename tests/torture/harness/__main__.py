@@ -49,7 +49,7 @@ def main() -> int:
     if os.getpid() != 1:
         sys.exit("this changes the network and the mounts around it, so start it with tests/torture/run")
     options = parse()
-    nodes, in_flight = (3, 1) if options.short or options.kafka else (None, 5)
+    nodes, in_flight = 3 if options.short or options.kafka else None, 1 if options.kafka else 5
     shape = plan.shape(options.seed, options.nodes or nodes, options.in_flight or in_flight)
     broker: Broker = Kafka(options.kafka.resolve()) if options.kafka else Ringmill(Path(os.environ["RINGMILL"]))
     rounds = plan.SHORT if options.short else plan.rounds(options.seed, options.faults)

@@ -32,14 +32,15 @@ class Node:
     def reap(self) -> None:
         """Notes an end that nobody asked for."""
         if self.process and self.process.poll() is not None:
-            self.judge(self.process.returncode, "ended by itself")
+            self.judge(self.process.returncode, was_told=False)
 
-    def judge(self, status: int, how: str) -> None:
+    def judge(self, status: int, was_told: bool) -> None:
         self.process = None
         last_words = (self.home / "log").read_text(errors="replace").rstrip().rpartition("\n")[2]
         has_served = (self.home / "banner").stat().st_size > 0
-        # A start may fail on a full disk, if it says so.
-        if has_served or status != 1 or "No space left" not in last_words:
+        # A start or a stop may fail on a full disk, if it says so.
+        if (has_served and not was_told) or status != 1 or "No space left" not in last_words:
+            how = "was told to stop, and ended" if was_told else "ended by itself"
             self.record(Crash(f"node {self.id}", f"{how} with status {status}: {last_words}"))
 
     def send(self, number: signal.Signals) -> None:
@@ -60,7 +61,7 @@ class Node:
         try:
             # A JVM ends with the signal's number even when all has gone well.
             if (status := self.process.wait(STOP_SECONDS)) not in (0, 128 + signal.SIGTERM):
-                self.judge(status, "was told to stop, and ended")
+                self.judge(status, was_told=True)
             self.process = None
         except subprocess.TimeoutExpired:
             if self.broker.stops_without_quorum:
