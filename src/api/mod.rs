@@ -36,7 +36,7 @@ mod unregister_broker;
 mod verdicts;
 mod write_txn_markers;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -60,6 +60,10 @@ pub struct Api {
     pub broker: Rc<Broker>,
     /// Charged for replies until the kernel has taken them.
     pub replies: Budget,
+    /// Likewise for their records, so that readers who stall hold up no other request.
+    pub records: Budget,
+    /// Instead of `records`, until a connection has shown that it reads. Those that never do hold up only each other.
+    pub first_records: Budget,
     pub relay: Rc<Relay>,
     pub groups: Coordinator<Groups>,
     pub transactions: Service,
@@ -76,6 +80,8 @@ pub struct Caller {
     pub listener: Rc<str>,
     pub address: IpAddr,
     pub tally: Tally,
+    /// Whether it has taken a reply with records.
+    pub is_reader: Cell<bool>,
     principal: Principal,
     verdicts: verdicts::Verdicts,
     denials: RefCell<Denials>,
@@ -88,6 +94,7 @@ impl Caller {
             listener,
             address,
             tally: Tally::default(),
+            is_reader: Cell::new(false),
             principal,
             verdicts: verdicts::Verdicts::default(),
             denials: RefCell::default(),
@@ -240,6 +247,8 @@ impl Api {
             transactions,
             meter,
             replies: Budget::new(limits.reply_bytes),
+            records: Budget::new(limits.record_bytes),
+            first_records: Budget::new(limits.first_record_bytes),
             enlisting: Budget::new(limits.accepted_bytes / 4),
             sessions: RefCell::new(sessions),
         })

@@ -4,10 +4,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Broker;
-use crate::host::yield_now;
+use crate::host::{Haste, yield_now};
 use crate::model::{Map, PartitionId};
 use crate::partition::Partition;
-use crate::storage::{Haste, ReadError};
+use crate::storage::ReadError;
 
 /// How many partitions are looked at before the shard's other tasks have a turn.
 const PER_TURN: usize = 64;
@@ -66,7 +66,12 @@ impl Broker {
             due.sort_by(|(one, _), (other, _)| other.total_cmp(one));
             let rest = if due.is_empty() { self.config.cleaner_backoff } else { Duration::ZERO };
             for (_, partition) in due.into_iter().take_while(|_| !self.stopping.get()) {
-                if let Err(error) = partition.compact(haste).await {
+                let mut outcome = partition.compact(haste).await;
+                if outcome.as_ref().is_err_and(ReadError::is_starved) {
+                    haste = Haste::Hurried;
+                    outcome = partition.compact(haste).await;
+                }
+                if let Err(error) = outcome {
                     tracing::warn!("a compaction has failed, and is tried again in {FAILURE_PAUSE:?}: {error}");
                     failed.insert(partition.log().id(), self.host.now());
                 }

@@ -12,10 +12,12 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 /// What an idle connection costs us, with room to spare.
 const CONNECTION_BYTES: usize = 2 * KIB;
+/// What a stranger can make us hold.
+const HANDSHAKE_BYTES: usize = 80 * KIB;
 const JOURNAL_FILES: usize = 8;
 /// Rings, event descriptors, and small files while they are read or written.
 const OTHER_FILES: usize = 40;
-/// The fewest connections, and the fewest open segments, with which a shard is of any use.
+/// The fewest connections, handshakes and open segments with which a shard is of any use.
 const USEFUL_MIN: usize = 32;
 
 #[derive(Clone)]
@@ -36,6 +38,12 @@ pub struct Limits {
     pub accepted_bytes: usize,
     /// Other requests while they are served, and replies until the kernel has taken them.
     pub reply_bytes: usize,
+    /// The records in replies, to connections that have taken such a reply before.
+    pub record_bytes: usize,
+    /// Likewise, to the others.
+    pub first_record_bytes: usize,
+    /// Connections that have not yet authenticated.
+    pub handshakes: usize,
     /// What leaders have sent, until it is written.
     pub copying_bytes: usize,
     /// Other brokers' markers and enlistments while they are served, and the buffers of their connections.
@@ -101,7 +109,10 @@ impl Limits {
             arriving_bytes: memory / 32,
             parked_bytes: memory / 128,
             accepted_bytes: memory / 32,
-            reply_bytes: memory / 8,
+            reply_bytes: memory / 16,
+            record_bytes: memory / 16,
+            first_record_bytes: memory / 32,
+            handshakes: (memory / 32 / HANDSHAKE_BYTES).max(USEFUL_MIN),
             copying_bytes: memory / 32,
             errand_bytes: memory / 128,
             fetch_session_bytes: memory / 64,

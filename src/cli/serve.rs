@@ -28,20 +28,22 @@ enum Errand {
 pub fn run(file: Option<&Path>, overrides: &[String]) -> Result<(), Box<dyn Error>> {
     let (stopper, stop) = mailbox::queue(1);
     runtime::on_stop_signal(move || stopper.offer(()));
-    let config = Arc::new(load(file, overrides)?);
-    let cpus = choose_cpus(&config)?;
+    let mut config = load(file, overrides)?;
+    let (cpus, memory) = (choose_cpus(&config)?, runtime::usable_memory());
+    let default_cores = if config.cpu_list.is_some() { cpus.len() } else { cpus.len().min(DEFAULT_CORES_MAX) };
+    config.fit_memory(memory, config.cores.map_or(default_cores, usize::from));
+    let config = Arc::new(config);
     runtime::check_io_uring()?;
     config.log_dirs.iter().chain([&config.metadata_log_dir]).try_for_each(|dir| runtime::check_direct_io(dir))?;
 
     let (ranger, ranger_threads) = config.ranger.as_ref().map(runtime::start_ranger).transpose()?.unzip();
     let (errands, inbox) = mpsc::channel();
-    let default_cores = if config.cpu_list.is_some() { cpus.len() } else { cpus.len().min(DEFAULT_CORES_MAX) };
     let first = first_shard(config.clone(), default_cores as u16, ranger, errands, stop);
     let mut threads = vec![spawn(ShardId(0), &cpus, first)?];
     for errand in inbox {
         match errand {
             Errand::Launch(shard, life) => threads.push(spawn(shard, &cpus, life)?),
-            Errand::Announce(ready) => announce(&config, &ready, &cpus),
+            Errand::Announce(ready) => announce(&config, &ready, &cpus, memory),
             Errand::Finish(Err(NodeError::Unstarted(shard))) => {
                 return Err(why_it_ended(threads.swap_remove(shard.0.into())));
             }
@@ -110,10 +112,17 @@ fn why_it_ended(thread: ShardThread) -> Box<dyn Error> {
     thread.join().expect("a panic aborts").expect_err("a shard that starts reports its end").into()
 }
 
-fn announce(config: &Config, ready: &Ready, cpus: &[usize]) {
+fn announce(config: &Config, ready: &Ready, cpus: &[usize], memory: u64) {
     let cores = ready.node.as_ref().map_or(1, |node| node.cores);
     if usize::from(cores) > cpus.len() {
         tracing::warn!("{cores} cores share {} CPUs, which costs speed; set cores={}", cpus.len(), cpus.len());
+    }
+    let (budget, usable) = (u64::from(cores) * (config.core_memory_bytes as u64 >> 20), memory >> 20);
+    if budget > usable / 4 * 3 {
+        tracing::warn!(
+            "the cores may use {budget} MiB of the {usable} MiB that this process can have, and sockets need more; \
+             lower core.memory.bytes or cores"
+        );
     }
     // A closed standard output is no reason to stop serving.
     let _ = std::io::stdout().write_all(banner(config, ready, cpus).as_bytes());

@@ -110,6 +110,9 @@ pub struct Config {
     given: BTreeMap<&'static str, String>,
 }
 
+const CORE_MEMORY: &str = "core.memory.bytes";
+const CORE_MEMORY_MIN: usize = 64 * MIB;
+
 /// The defaults that depend on whether there is a file.
 struct Defaults {
     listeners: &'static str,
@@ -173,7 +176,7 @@ impl Config {
                 .number("metadata.log.max.record.bytes.between.snapshots", positive())?
                 .unwrap_or(20 << 20),
             log_dirs,
-            core_memory_bytes: settings.number("core.memory.bytes", 64 << 20..=1 << 40)?.unwrap_or(512 * MIB),
+            core_memory_bytes: settings.number(CORE_MEMORY, CORE_MEMORY_MIN as i64..=1 << 40)?.unwrap_or(512 * MIB),
             socket_request_max_bytes: settings.number("socket.request.max.bytes", positive())?.unwrap_or(100 * MIB),
             socket_send_buffer_bytes: take_buffer_size(settings, "socket.send.buffer.bytes")?,
             socket_receive_buffer_bytes: take_buffer_size(settings, "socket.receive.buffer.bytes")?,
@@ -219,6 +222,15 @@ impl Config {
         let only =
             secured.next().filter(|it| it.name == self.cluster.inter_broker_listener && secured.next().is_none())?;
         (self.authorizer.class.is_none() && !self.cluster.is_alone).then(|| only.name.clone())
+    }
+
+    /// Unless the cores' budget was set, lowers it until they have half of `usable` together. The other half is for
+    /// socket buffers, and for the frame that may exceed its share.
+    pub fn fit_memory(&mut self, usable: u64, cores: usize) {
+        if !self.given.contains_key(CORE_MEMORY) {
+            let share = usize::try_from(usable / 2).unwrap_or(usize::MAX) / cores / MIB * MIB;
+            self.core_memory_bytes = share.clamp(CORE_MEMORY_MIN, self.core_memory_bytes);
+        }
     }
 
     /// Checks the ports of all `cores` shards, which makes [`ListenerConfig::port_of`] safe to call for them.

@@ -20,6 +20,9 @@ const GROWTH: usize = 4;
 /// A peer's frames vary in size, and up to this it gets room for one at once, which saves reads and moves.
 const PEER_FRAME_BYTES: usize = 2 << 20;
 
+/// No client sends a larger frame unless it is told to.
+const USUAL_FRAME_BYTES: usize = 2 << 20;
+
 /// The memory of a shard for frames that have not been taken yet.
 pub struct Intake(Rc<Shared>);
 
@@ -28,18 +31,25 @@ struct Shared {
     frame_bytes_max: usize,
     /// Its connections are few and busy, so they keep their buffers while there is room to spare.
     is_for_peers: bool,
-    /// One connection at a time may exceed the budget to finish its frame, because halves of frames could fill it for
-    /// good. Others that find no room wait until it has finished.
-    overdrawn: Cell<bool>,
-    overdraft_ended: Event,
+    /// Halves of frames could fill the budget for good. Usual frames have a way past it apart from huge ones, so that
+    /// they wait for none of those.
+    usual: Rc<Bypass>,
+    huge: Rc<Bypass>,
 }
 
-struct Overdraft(Rc<Shared>);
+/// Lets one connection at a time exceed the budget to finish its frame. Others wait until it has.
+#[derive(Default)]
+struct Bypass {
+    is_taken: Cell<bool>,
+    freed: Event,
+}
+
+struct Overdraft(Rc<Bypass>);
 
 impl Drop for Overdraft {
     fn drop(&mut self) {
-        self.0.overdrawn.set(false);
-        self.0.overdraft_ended.notify();
+        self.0.is_taken.set(false);
+        self.0.freed.notify();
     }
 }
 
@@ -54,18 +64,12 @@ impl Intake {
 
     fn of(bytes: usize, frame_bytes_max: usize, is_for_peers: bool) -> Self {
         let budget = Budget::new(bytes);
-        Self(Rc::new(Shared {
-            budget,
-            frame_bytes_max,
-            is_for_peers,
-            overdrawn: Cell::new(false),
-            overdraft_ended: Event::default(),
-        }))
+        Self(Rc::new(Shared { budget, frame_bytes_max, is_for_peers, usual: Rc::default(), huge: Rc::default() }))
     }
 
     /// Whether a connection has had to exceed the budget, so that others may be waiting for it.
     pub fn is_overdrawn(&self) -> bool {
-        self.0.overdrawn.get()
+        self.0.usual.is_taken.get() || self.0.huge.is_taken.get()
     }
 
     pub fn inbound(&self) -> Inbound {
@@ -188,11 +192,12 @@ impl Inbound {
                 self.move_to(FREE_BYTES);
                 return Poll::Ready(());
             }
-            if shared.overdrawn.replace(true) {
-                shared.overdraft_ended.register(cx.waker());
+            let bypass = if frame_bytes <= USUAL_FRAME_BYTES { &shared.usual } else { &shared.huge };
+            if bypass.is_taken.replace(true) {
+                bypass.freed.register(cx.waker());
                 return Poll::Pending;
             }
-            self.overdraft = Some(Overdraft(shared.clone()));
+            self.overdraft = Some(Overdraft(bypass.clone()));
         }
         self.move_to(size);
         Poll::Ready(())

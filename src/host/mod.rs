@@ -35,6 +35,15 @@ pub type Job = Box<dyn FnOnce(Host) -> LocalFuture<'static, ()> + Send>;
 /// Work that only computes, on another thread.
 pub type Computation = Box<dyn FnOnce() + Send>;
 
+/// How background work goes about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Haste {
+    /// So that requests hardly notice. It gets the CPU only while nothing else has a use for it.
+    Gentle,
+    /// The work is falling behind, which in the end fills the disk. It gets some CPU however busy the shard is.
+    Hurried,
+}
+
 /// What a shard needs of the machine.
 pub trait Machine {
     fn now(&self) -> Instant;
@@ -45,8 +54,8 @@ pub trait Machine {
 
     /// Runs a task to its end. It cannot be cancelled, only told to return.
     fn spawn_boxed(&self, task: LocalFuture<'static, ()>);
-    /// Runs a job to its end on another thread, which gets the CPU only while the shard has no use for it.
-    fn spawn_spare(&self, job: Job);
+    /// Runs a job to its end on another thread of the shard's CPU.
+    fn spawn_spare(&self, haste: Haste, job: Job);
     /// Queues work for another thread, which gets some CPU however busy the shard is. It waits while the queue is
     /// full, and may be dropped.
     fn spawn_aside(&self, work: Computation) -> LocalFuture<'_, ()>;
@@ -104,9 +113,13 @@ impl Host {
     }
 
     /// The outcome of work that must not delay the shard, however long it runs between two awaits.
-    pub async fn in_spare_time<T: Send + 'static>(&self, work: impl AsyncFnOnce(Host) -> T + Send + 'static) -> T {
+    pub async fn in_spare_time<T: Send + 'static>(
+        &self,
+        haste: Haste,
+        work: impl AsyncFnOnce(Host) -> T + Send + 'static,
+    ) -> T {
         let (sender, outcome) = mailbox::queue(1);
-        self.spawn_spare(Box::new(|host| Box::pin(async move { sender.offer(work(host).await) })));
+        self.spawn_spare(haste, Box::new(|host| Box::pin(async move { sender.offer(work(host).await) })));
         match outcome.receive().await {
             Ok(outcome) => outcome,
             Err(mailbox::Closed) => std::future::pending().await,

@@ -34,4 +34,6 @@ pub trait Socket {
     }
     /// Writes a prefix of `parts`. After `Pending` the next call begins with the same bytes: TLS has sealed them.
     fn poll_write(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
+    /// Makes the close drop what is unsent. The kernel would keep that for minutes for a peer that does not read.
+    fn forsake(&mut self) {}
 }

@@ -26,11 +26,11 @@ pub use self::tie::{Agenda, Tie};
 pub use self::transact::{Check, Isolation};
 pub use self::watch::Watch;
 use crate::config::TopicConfig;
-use crate::host::Instant;
+use crate::host::{Haste, Instant};
 use crate::metadata::PartitionState;
 use crate::model::{BrokerId, LeaderEpoch, Offset, Timestamp};
 use crate::replication::Followers;
-use crate::storage::{Haste, Log, ReadError, Reading};
+use crate::storage::{Log, ReadError, Reading};
 
 /// How a client's idea of the leader's epoch differs from ours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

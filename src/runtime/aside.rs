@@ -31,13 +31,9 @@ fn start() -> flume::Sender<Computation> {
     let (sender, queue) = flume::bounded::<Computation>(QUEUED_MAX);
     let name = format!("{}-aside", thread::current().name().unwrap_or_default());
     let started = thread::Builder::new().name(name).spawn(move || {
-        // Should any of these fail, the work is merely less polite. The process's first thread is not pinned.
+        // Should this fail, the work stays on the shard's CPU. The process's first thread is not pinned.
         _ = sched_getaffinity(Pid::this()).and_then(|cpus| sched_setaffinity(Pid::from_raw(0), &cpus));
-        // SAFETY: the parameter is valid for the call, and on Linux both calls concern this thread alone.
-        unsafe {
-            libc::sched_setscheduler(0, libc::SCHED_BATCH, &libc::sched_param { sched_priority: 0 });
-            libc::nice(NICENESS);
-        }
+        process::lower_thread(libc::SCHED_BATCH, NICENESS);
         queue.into_iter().for_each(|work| work());
     });
     if let Err(cause) = started {

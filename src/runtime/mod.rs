@@ -4,6 +4,7 @@
 #![allow(clippy::disallowed_methods, reason = "the real clocks and the real randomness enter here")]
 
 mod aside;
+mod capacity;
 mod checks;
 mod clock;
 mod disk;
@@ -28,6 +29,7 @@ use glommio::{GlommioError, LocalExecutorBuilder, Placement, PoolPlacement, Task
 use nix::errno::Errno;
 
 use self::aside::Aside;
+pub use self::capacity::usable_memory;
 pub use self::checks::{check_direct_io, check_io_uring};
 use self::clock::Clock;
 use self::pace::Pace;
@@ -35,7 +37,8 @@ pub use self::process::{ask_to_stop, host_name, on_stop_signal, raise_file_limit
 pub use self::ranger::{StartedRanger, start_ranger};
 use self::spare::Spare;
 use crate::host::{
-    Buffer, Computation, Disk, Host, Instant, Job, Listener, LocalFuture, Machine, Socket, SocketOptions, TimerId,
+    Buffer, Computation, Disk, Haste, Host, Instant, Job, Listener, LocalFuture, Machine, Socket, SocketOptions,
+    TimerId,
 };
 use crate::model::{Timestamp, Uuid};
 
@@ -123,8 +126,8 @@ impl Machine for Core {
         detach(self.pace.clone().govern(task));
     }
 
-    fn spawn_spare(&self, job: Job) {
-        self.spare.run(job);
+    fn spawn_spare(&self, haste: Haste, job: Job) {
+        self.spare.run(haste, job);
     }
 
     fn spawn_aside(&self, work: Computation) -> LocalFuture<'_, ()> {

@@ -3,18 +3,23 @@
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
-use std::os::fd::{FromRawFd, IntoRawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::BytesMut;
 use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::{TcpListener, TcpStream};
 use nix::errno::Errno;
-use socket2::{Domain, Type};
+use socket2::{Domain, SockRef, Type};
 
 use super::{is, off_shard, plain};
 use crate::host::{Listener, Socket, SocketOptions};
+
+/// The kernel grows a send buffer to megabytes, which a client that does not read would fill. This bounds what waits in
+/// it, and not what is in flight, so a long link stays full.
+const KERNEL_UNSENT_BYTES_MAX: u32 = 128 << 10;
 
 pub async fn listen(host: String, port: u16, options: SocketOptions) -> io::Result<Box<dyn Listener>> {
     let socket = off_shard(move || bind_host(&host, port, options)).await?;
@@ -93,6 +98,9 @@ fn bind(address: SocketAddr, options: SocketOptions) -> io::Result<socket2::Sock
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
+    if options.send_buffer.is_none() {
+        socket.set_tcp_notsent_lowat(KERNEL_UNSENT_BYTES_MAX)?;
+    }
     socket.set_reuse_address(true)?;
     socket.bind(&address.into())?;
     socket.listen(options.backlog.try_into().unwrap_or(i32::MAX))?;
@@ -136,5 +144,11 @@ impl Socket for Connection {
 
     fn poll_write(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_write_vectored(cx, parts)
+    }
+
+    fn forsake(&mut self) {
+        // SAFETY: the stream keeps the descriptor open.
+        let descriptor = unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) };
+        _ = SockRef::from(&descriptor).set_linger(Some(Duration::ZERO));
     }
 }

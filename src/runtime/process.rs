@@ -54,6 +54,15 @@ pub(super) fn pin_thread(cpu: usize) -> Result<(), String> {
     })
 }
 
+/// Should it fail, the thread is merely less polite.
+pub(super) fn lower_thread(policy: libc::c_int, niceness: libc::c_int) {
+    // SAFETY: the parameter is valid for the call, and on Linux both calls concern this thread alone.
+    unsafe {
+        libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority: 0 });
+        libc::nice(niceness);
+    }
+}
+
 /// Keeps the kernel threads that do this thread's syncs and allocating writes on its own CPU. They belong to the
 /// thread and not to a ring, so any ring can carry the request. Before Linux 5.14 it fails, and they roam.
 pub(super) fn pin_kernel_workers() {

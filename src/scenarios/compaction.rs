@@ -177,6 +177,18 @@ fn a_changed_base_offset_is_noticed_among_gaps_and_never_compacted_into_the_log(
 }
 
 #[test]
+fn cleanup_keeps_up_on_a_cpu_that_is_hardly_ever_idle() {
+    story(&BRISK, async |server| {
+        server.machine.keep_busy(Some(20 * SECOND));
+        let mut link = server.topic("t", &COMPACT).await;
+        write(server, &mut link, &["a=1"; 30]).await;
+        server.pause(100 * SECOND).await;
+        assert_eq!(shown(&mut link).await, "28:a=1 29:a=1");
+        assert_eq!(server.files("", ".scrap").len(), 0);
+    });
+}
+
+#[test]
 fn a_reader_misses_nothing_at_any_moment_of_a_merge() {
     story(&BRISK, async |server| {
         let settings = [COMPACT[0], COMPACT[2], ("segment.ms", "100"), ("min.compaction.lag.ms", "20000")];

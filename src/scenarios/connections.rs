@@ -44,8 +44,9 @@ fn half_sent_frames_take_no_memory_on_their_word_and_hold_up_nobody_for_long() {
         }
         let began = host.now();
         healthy.produce("t", batch(&["small"])).await.unwrap();
-        assert!(host.now() - began < SECOND);
         healthy.produce("t", batch(&[vec![0; 1_000_000]])).await.unwrap();
+        assert!(host.now() - began < SECOND);
+        assert_eq!(healthy.produce("t", batch(&[vec![0; 3_000_000]])).await, Err(code::MESSAGE_TOO_LARGE));
         assert!(host.now() - began < 10 * SECOND);
     });
 }
@@ -73,6 +74,32 @@ fn clients_that_never_read_are_slowed_and_at_last_closed_while_others_are_served
         let mut link = server.connect(0).await;
         assert_eq!(link.produce("t", batch(&["x"])).await, Ok(40));
         assert_eq!(link.values_of("t", 0).await.len(), 41);
+    });
+}
+
+#[test]
+fn a_crowd_that_never_reads_holds_up_no_reader_and_a_newcomer_only_briefly() {
+    story(&["cores=1"], async |server| {
+        server.config.core_memory_bytes = 32 << 20;
+        let (mut reader, host) = (server.topic("t", &[]).await, server.host());
+        for _ in 0..10 {
+            reader.produce("t", batch(&[vec![0; 400_000]])).await.unwrap();
+        }
+        assert_eq!(reader.values_of("t", 0).await.len(), 10);
+        let mut deaf = Vec::new();
+        for nth in 0..20 {
+            let mut link = server.connect(0).await;
+            link.send(FETCH, &fetch_request("t", &[(0, nth % 10)])).await.unwrap();
+            deaf.push(link);
+        }
+        server.pause(SECOND / 10).await;
+        let began = host.now();
+        assert_eq!(reader.values_of("t", 0).await.len(), 10);
+        let mut newcomer = server.connect(0).await;
+        assert_eq!(newcomer.describe("t").await.error_code, code::NONE);
+        assert!(host.now() - began < SECOND / 2);
+        assert_eq!(newcomer.values_of("t", 0).await.len(), 10);
+        assert!((SECOND / 4..10 * SECOND).contains(&(host.now() - began)), "{:?}", host.now() - began);
     });
 }
 

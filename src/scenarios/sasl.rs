@@ -186,6 +186,22 @@ fn a_stranger_gets_small_frames_little_time_and_one_of_the_places() {
 }
 
 #[test]
+fn strangers_who_fill_the_lobby_make_way_after_a_second() {
+    story(&[], async |server| {
+        let (host, mut strangers) = (server.host(), Vec::new());
+        let began = host.now();
+        for _ in 0..32 {
+            strangers.push(dial(server).await);
+        }
+        enter(server, Plain, "alice", "a").await.unwrap();
+        assert!((SECOND..2 * SECOND).contains(&(host.now() - began)));
+        assert_eq!(host.until(host.now() + SECOND, strangers[0].is_closed()).await, Some(true));
+        enter(server, Plain, "bob", "b").await.unwrap();
+        assert_eq!(host.until(host.now() + SECOND, strangers[1].is_closed()).await, None);
+    });
+}
+
+#[test]
 fn a_session_lasts_for_as_long_as_it_is_renewed() {
     story(&["connections.max.reauth.ms=5000"], async |server| {
         server.create("t", 1, &[]).await;

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::Shard;
 use super::connection::Connection;
+use super::lobby::{GRACE, Place};
 use super::roster::Seat;
 use crate::api::Api;
 use crate::host::Socket;
@@ -16,6 +17,14 @@ impl Shard {
         self.api.broker.image().scram_users().clone()
     }
 
+    /// The listener accepts nobody meanwhile.
+    pub(super) async fn enter_lobby(&self, seat: &Seat) -> Place {
+        let complain = || {
+            self.complain(format_args!("a handshake has taken over {GRACE:?}, and is closed to make room for others"))
+        };
+        self.lobby.enter(self.host(), seat.standing(), complain).await
+    }
+
     /// The connection has its seat meanwhile, so it counts towards the limits and leaves when it is told to.
     pub(super) async fn shake_hands(
         self: Rc<Self>,
@@ -23,6 +32,7 @@ impl Shard {
         socket: Box<dyn Socket>,
         peer: SocketAddr,
         seat: Seat,
+        _place: Place,
     ) {
         let broker = &self.api.broker;
         let entrance = Entrance {

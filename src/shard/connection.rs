@@ -80,6 +80,8 @@ pub struct Connection {
     producing: VecDeque<Producing>,
     serving: Option<Serving>,
     outbound: Outbound,
+    /// Whether `outbound` has had records since it was last empty.
+    sends_records: bool,
     /// Ends with the throttle of a quota.
     mute: Option<Sleep>,
 }
@@ -99,6 +101,7 @@ impl Connection {
             producing: VecDeque::new(),
             serving: None,
             outbound,
+            sends_records: false,
             mute: None,
         }
     }
@@ -119,8 +122,10 @@ impl Connection {
             }
             _ => {
                 self.shard.complain(format_args!("the connection from {peer} is closed: {end}"));
-                if let End::Rejected(rejection) = end {
-                    Box::pin(self.turn_out(rejection.farewell)).await;
+                match end {
+                    End::Rejected(rejection) => Box::pin(self.turn_out(rejection.farewell)).await,
+                    End::Evicted => self.socket.forsake(),
+                    _ => {}
                 }
             }
         }
@@ -216,7 +221,8 @@ impl Connection {
             if !self.may_begin(cx, is_produce) {
                 break;
             }
-            if self.seat.pass.is_on_trial && !(Peers::is_greeting(frame) || Relay::is_greeting(frame)) {
+            let is_greeting = !is_produce && (Peers::is_greeting(frame) || Relay::is_greeting(frame));
+            if self.seat.pass.is_on_trial && !is_greeting {
                 return Err(End::Crowded);
             }
             let (frame, footprint) = self.inbound.take(len);
@@ -234,7 +240,7 @@ impl Connection {
                 let mut producing = Producing::new(api, &self.caller, &frame, self.shard.accepted.charge(footprint))?;
                 producing.append_some(cx, &api.broker, &self.caller);
                 self.producing.push_back(producing);
-            } else if Peers::is_greeting(&frame) || Relay::is_greeting(&frame) {
+            } else if is_greeting {
                 // Whoever takes the socket over could not finish a reply that is half sent.
                 let is_first = self.outbound.unsent_bytes() == 0;
                 return Err(if is_first { End::Peer(Bytes::copy_from_slice(&frame)) } else { End::LateGreeting });
@@ -249,7 +255,8 @@ impl Connection {
 
     fn may_begin(&self, cx: &Context<'_>, is_produce: bool) -> bool {
         let (replies, unsent) = (&self.shard.api.replies, self.outbound.unsent_bytes());
-        if self.serving.is_some() || unsent > UNSENT_BYTES_MAX || (unsent > 0 && replies.is_spent()) {
+        // Clients that are behind with their replies leave half of the budget to those that are not.
+        if self.serving.is_some() || unsent > UNSENT_BYTES_MAX || (unsent > 0 && replies.room() < replies.used()) {
             return false;
         }
         if self.caller.tally.is_muted() {
@@ -280,15 +287,33 @@ impl Connection {
         }
         if let Some(Poll::Ready(reply)) = self.serving.as_mut().map(|serving| serving.reply.as_mut().poll(cx)) {
             self.serving = None;
+            self.sends_records |= !reply.records.is_empty();
             self.outbound.push(reply.frame, reply.records);
         }
         let unsent = self.outbound.unsent_bytes();
         if unsent > 0 && self.outbound.poll_flush(cx, &mut *self.socket)?.is_ready() {
             self.seat.hold(&self.seat.replying, 0);
         }
-        if self.outbound.unsent_bytes() < unsent {
+        let has_sent = self.outbound.unsent_bytes() < unsent;
+        if has_sent {
             self.seat.mark_active();
         }
+        if self.sends_records {
+            self.note_stall(has_sent);
+        }
         Ok(())
+    }
+
+    fn note_stall(&mut self, has_sent: bool) {
+        let stalled = if self.caller.is_reader.get() { &self.seat.stalled } else { &self.seat.stalled_first };
+        match self.outbound.unsent_bytes() {
+            0 => {
+                self.seat.hold(stalled, 0);
+                self.caller.is_reader.set(true);
+                self.sends_records = false;
+            }
+            unsent if has_sent || stalled.is_empty() => stalled.set(unsent, self.shard.host().now()),
+            _ => {}
+        }
     }
 }

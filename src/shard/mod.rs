@@ -2,6 +2,7 @@
 
 mod admission;
 mod connection;
+mod lobby;
 mod quotas;
 mod roster;
 
@@ -16,6 +17,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use self::connection::Connection;
+use self::lobby::Lobby;
 use self::roster::Roster;
 use crate::api::Api;
 use crate::broker::{Broker, Limits};
@@ -29,6 +31,12 @@ use crate::security::quota::Admissions;
 use crate::security::{Admitted, Principal};
 
 const TICK: Duration = Duration::from_secs(1);
+/// While fetches wait for memory.
+const HURRIED_TICK: Duration = Duration::from_millis(100);
+/// How long a connection may take over one frame while the budget for that is spent.
+const HOARDING_MAX: Duration = Duration::from_secs(5);
+/// How long a connection may take none of its records while fetches wait for their memory.
+const STALL_MAX: Duration = Duration::from_millis(500);
 /// How long a stop waits for clients to take the replies that they are owed.
 const FAREWELL: Duration = Duration::from_secs(2);
 /// The rest after a failed accept, which most likely lacked a file descriptor.
@@ -84,6 +92,7 @@ struct Shard {
     parked: Budget,
     admissions: Arc<Admissions>,
     roster: Rc<Roster>,
+    lobby: Rc<Lobby>,
     complaints: Complaints,
 }
 
@@ -97,6 +106,7 @@ pub async fn serve(broker: &Rc<Broker>, ports: Ports, post: Post, limits: &Limit
         parked: Budget::new(limits.parked_bytes),
         admissions: limits.admissions.clone(),
         roster: Roster::new(broker.host.now(), limits.connections),
+        lobby: Lobby::new(limits.handshakes),
         complaints: Complaints::every(TICK),
     });
     let duties: [LocalFuture<'_, ()>; _] = [
@@ -106,6 +116,7 @@ pub async fn serve(broker: &Rc<Broker>, ports: Ports, post: Post, limits: &Limit
         Box::pin(shard.api.relay.run(shard.api.clone())),
         Box::pin(shard.api.transactions.run()),
         Box::pin(shard.keep_house()),
+        Box::pin(shard.patrol()),
         Box::pin(shard.keep_accounts()),
     ];
     // Only what is woken is polled, or every errand would cost a system call for each listener.
@@ -134,7 +145,8 @@ impl Shard {
             match poll_fn(|cx| port.poll_accept(cx)).await {
                 Ok((socket, peer)) => match self.admit(&listener, peer) {
                     Ok(seat) if has_handshake => {
-                        self.host().spawn(self.clone().shake_hands(listener.clone(), socket, peer, seat));
+                        let place = self.enter_lobby(&seat).await;
+                        self.host().spawn(self.clone().shake_hands(listener.clone(), socket, peer, seat, place));
                     }
                     Ok(seat) => {
                         let admitted =
@@ -154,17 +166,32 @@ impl Shard {
     }
 
     async fn keep_house(&self) {
-        let idle_max = self.api.broker.config.connections_max_idle;
+        loop {
+            self.host().sleep(TICK).await;
+            self.api.broker.tidy();
+        }
+    }
+
+    /// Closes the connections that are idle, or that hold memory which others are waiting for.
+    async fn patrol(&self) {
+        let (api, roster, idle_max) = (&self.api, &self.roster, self.api.broker.config.connections_max_idle);
         let tick = TICK.min(idle_max / 4).max(TICK / 100);
         loop {
-            self.host().sleep(tick).await;
-            self.api.broker.tidy();
-            self.roster.advance(self.host().now(), idle_max);
+            let are_records_short = || api.records.is_spent() || api.first_records.is_spent();
+            self.host().sleep(if are_records_short() { tick.min(HURRIED_TICK) } else { tick }).await;
+            roster.advance(self.host().now(), idle_max);
             if self.intake.is_overdrawn() {
-                self.roster.evict_hoarders(|seat| &seat.arriving);
+                roster.evict_hoarders(HOARDING_MAX, |seat| &seat.arriving);
             }
-            if self.api.replies.is_spent() {
-                self.roster.evict_hoarders(|seat| &seat.replying);
+            if api.replies.is_spent() || are_records_short() {
+                roster.evict_hoarders(HOARDING_MAX, |seat| &seat.replying);
+            }
+            if api.records.is_spent() {
+                roster.evict_hoarders(STALL_MAX, |seat| &seat.stalled);
+            }
+            // A buffer is charged to the budget of whoever held it first, so these may hold some of either.
+            if are_records_short() {
+                roster.evict_hoarders(STALL_MAX, |seat| &seat.stalled_first);
             }
         }
     }

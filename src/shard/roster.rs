@@ -14,9 +14,6 @@ use crate::host::{Event, Instant, Signal};
 use crate::model::Map;
 use crate::security::quota::Pass;
 
-/// How long a connection may hold its share of a spent budget.
-const HOARDING_MAX: Duration = Duration::from_secs(5);
-
 /// How long a connection that is on trial has to greet as a broker.
 const TRIAL: Duration = Duration::from_secs(5);
 
@@ -31,14 +28,28 @@ pub enum Order {
     Evict,
 }
 
-/// The memory that a connection holds of one budget, and since when it has held any without finishing a frame.
+/// The memory that a connection holds of one budget, and since when it has been getting nowhere with it.
 #[derive(Default)]
 pub struct Holding(Cell<(usize, Instant)>);
 
+impl Holding {
+    pub fn set(&self, bytes: usize, since: Instant) {
+        self.0.set((bytes, since));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.get().0 == 0
+    }
+}
+
 #[derive(Default)]
 pub struct Standing {
+    /// These two count from the start of a frame.
     pub arriving: Holding,
     pub replying: Holding,
+    /// These count from when the socket last took any of the records.
+    pub stalled: Holding,
+    pub stalled_first: Holding,
     /// Whether it has read or written since the last tick.
     active: Cell<bool>,
     last_active: Cell<Instant>,
@@ -50,7 +61,7 @@ pub struct Standing {
 }
 
 impl Standing {
-    fn give(&self, order: Order) {
+    pub fn give(&self, order: Order) {
         self.order.set(order);
         self.ordered.raise();
     }
@@ -101,11 +112,11 @@ impl Roster {
         }
     }
 
-    /// Closes the largest of those that have held memory for too long, until half of what they hold is free.
-    pub fn evict_hoarders(&self, holding: impl Fn(&Standing) -> &Holding) {
+    /// Closes the largest of those that have held memory for `patience`, until half of what they hold is free.
+    pub fn evict_hoarders(&self, patience: Duration, holding: impl Fn(&Standing) -> &Holding) {
         let seated = self.seated.borrow();
         let mut hoarders: Vec<_> = seated.values().map(|standing| (holding(standing).0.get(), standing)).collect();
-        hoarders.retain(|&((bytes, since), _)| bytes > 0 && self.now.get() - since >= HOARDING_MAX);
+        hoarders.retain(|&((bytes, since), _)| bytes > 0 && since + patience <= self.now.get());
         hoarders.sort_by_key(|&((bytes, _), _)| Reverse(bytes));
         let mut wanted = hoarders.iter().map(|((bytes, _), _)| bytes).sum::<usize>().div_ceil(2);
         for ((bytes, _), standing) in hoarders {
@@ -152,6 +163,10 @@ impl Seat {
     pub async fn unless_dismissed<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let dismissed = poll_fn(|cx| if self.order(cx) == Order::Serve { Poll::Pending } else { Poll::Ready(None) });
         future::or(dismissed, async { Some(work.await) }).await
+    }
+
+    pub fn standing(&self) -> Rc<Standing> {
+        self.standing.clone()
     }
 
     pub fn mark_active(&self) {

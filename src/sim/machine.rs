@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
+use std::time::Duration;
 
 use super::contents::Contents;
 use super::disk::Lock;
@@ -54,6 +55,7 @@ pub struct Hardware {
     pub capacity: Cell<Option<u64>>,
     pub fails_writes: Cell<bool>,
     pub fails_next_sync: Cell<bool>,
+    pub idle_after: Cell<Option<Duration>>,
 }
 
 #[derive(Clone)]
@@ -81,6 +83,7 @@ impl Machine {
             capacity: Cell::new(None),
             fails_writes: Cell::new(false),
             fails_next_sync: Cell::new(false),
+            idle_after: Cell::new(None),
         };
         let hardware = Rc::new(hardware);
         hardware.network.attach(&hardware);
@@ -139,6 +142,11 @@ impl Machine {
     /// While this is on, every write fails after changing some of its sectors.
     pub fn fail_writes(&self, is_on: bool) {
         self.hardware.fails_writes.set(is_on);
+    }
+
+    /// Makes each piece of gentle work wait this long for the CPU.
+    pub fn keep_busy(&self, span: Option<Duration>) {
+        self.hardware.idle_after.set(span);
     }
 
     /// Makes the next sync of an open file or of a folder fail.

@@ -162,9 +162,16 @@ impl host::Machine for Shard {
         }
     }
 
-    fn spawn_spare(&self, job: host::Job) {
+    fn spawn_spare(&self, haste: host::Haste, job: host::Job) {
         let host = Process(self.life.clone()).host();
-        host.spawn_boxed(job(host.clone()));
+        let wait = self.life.hardware.idle_after.get().filter(|_| haste == host::Haste::Gentle);
+        let (wait, job) = (wait.map(|wait| host.sleep(wait)), job(host.clone()));
+        host.spawn(async {
+            if let Some(wait) = wait {
+                wait.await;
+            }
+            job.await;
+        });
     }
 
     fn spawn_aside(&self, work: host::Computation) -> LocalFuture<'_, ()> {

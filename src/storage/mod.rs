@@ -39,7 +39,6 @@ pub use self::folder::{DataFolders, FolderError};
 pub use self::layout::partition_folder_name;
 pub use self::log::{Ledger, Log, LogSpec};
 pub use self::loss::Loss;
-pub use self::pacer::Haste;
 use self::scrap::Scrap;
 pub use self::store::{Described, Store};
 pub use self::survey::{Owner, survey};
@@ -130,6 +129,13 @@ pub enum ReadError {
     Deleted,
     #[error("{0}")]
     Io(Rc<io::Error>),
+}
+
+impl ReadError {
+    /// Whether a gentle compaction has given up, and should be tried again in a hurry.
+    pub fn is_starved(&self) -> bool {
+        matches!(self, Self::Io(error) if error.get_ref().is_some_and(|inner| inner.is::<cleaner::Starved>()))
+    }
 }
 
 impl From<io::Error> for ReadError {

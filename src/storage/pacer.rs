@@ -2,18 +2,10 @@
 
 use std::time::Duration;
 
-use crate::host::{Host, Instant};
+use crate::host::{Haste, Host, Instant};
 
 /// A step that took longer has mostly waited for others.
 const REST_MAX: Duration = Duration::from_millis(2);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Haste {
-    /// In steps so short, and with such rests, that other topics hardly notice.
-    Gentle,
-    /// The work is falling behind, which in the end fills the disk.
-    Hurried,
-}
 
 pub struct Pacer {
     host: Host,

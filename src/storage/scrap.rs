@@ -8,14 +8,18 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::layout;
-use super::pacer::{Haste, Pacer};
-use crate::host::{Host, Instant, Open, Signal, at_path};
+use super::pacer::Pacer;
+use crate::host::{Haste, Host, Instant, Open, Signal, at_path};
 
 /// A file is cut down by this much at a time. Freeing all of it at once holds up the disk.
 const STEP_BYTES: u64 = 128 << 10;
 /// The step doubles for each such span between the oldest and the newest scrap that is due. A single deletion is thus
 /// gentle however large it is, and a steady stream is kept up with at any rate.
 const IMPATIENCE: Duration = Duration::from_secs(1);
+/// A scrap that is this late is removed in a hurry, for the CPU may never be idle.
+const OVERDUE: Duration = Duration::from_secs(10);
+/// How long a file is cut down before the step and the haste are chosen anew.
+const SHIFT: Duration = Duration::from_secs(1);
 
 /// Renames a file or a folder to a scrap of `log_dir`. The caller syncs the folder that it was in.
 pub async fn make(host: &Host, path: &Path, log_dir: &Path) -> io::Result<PathBuf> {
@@ -77,7 +81,9 @@ impl Heap {
                 continue;
             }
             let (path, step) = (first.1.clone(), self.step_for(first.0));
-            match self.host.in_spare_time(async move |host| remove(&host, &path, Some(step)).await).await {
+            let haste = if self.host.now() < first.0 + OVERDUE { Haste::Gentle } else { Haste::Hurried };
+            match self.host.in_spare_time(haste, async move |host| remove(&host, &path, Some(step)).await).await {
+                Ok(Removal::Unfinished) => continue,
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
                     tracing::warn!("cannot remove {} before the next start: {error}", first.1.display());
                 }
@@ -88,32 +94,49 @@ impl Heap {
     }
 }
 
-/// Without a `step`, files go at once.
-async fn remove(host: &Host, path: &Path, step: Option<u64>) -> io::Result<()> {
-    let disk = host.disk();
-    match disk.list(path).await {
-        Ok(entries) => {
-            for entry in entries {
-                remove_file(host, &path.join(entry.name), entry.len, step).await?;
-            }
-            disk.remove_folder(path).await
-        }
-        Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
-            remove_file(host, path, disk.file_len(path).await?, step).await
-        }
-        Err(error) => Err(error),
-    }
+#[derive(PartialEq, Eq)]
+enum Removal {
+    Done,
+    Unfinished,
 }
 
-async fn remove_file(host: &Host, path: &Path, mut len: u64, step: Option<u64>) -> io::Result<()> {
-    if let Some(step) = step.filter(|&step| len > step) {
-        let file = host.disk().open(path, Open::Existing).await?;
-        let mut pacer = Pacer::new(host, Haste::Gentle);
-        while len > 0 {
-            len = (len - 1) / step * step;
-            file.truncate(len).await?;
-            pacer.rest().await;
+/// Without a `step`, files go at once, and it finishes.
+async fn remove(host: &Host, path: &Path, step: Option<u64>) -> io::Result<Removal> {
+    let (disk, shift_end) = (host.disk(), host.now() + SHIFT);
+    let (files, is_folder) = match disk.list(path).await {
+        Ok(entries) => (entries.into_iter().map(|entry| (path.join(entry.name), entry.len)).collect(), true),
+        Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
+            (vec![(path.to_owned(), disk.file_len(path).await?)], false)
+        }
+        Err(error) => return Err(error),
+    };
+    for (file, len) in files {
+        if let Some(step) = step.filter(|&step| len > step)
+            && cut_down(host, &file, len, step, shift_end).await? == Removal::Unfinished
+        {
+            return Ok(Removal::Unfinished);
+        }
+        disk.remove_file(&file).await?;
+        if is_folder && step.is_some() && host.now() >= shift_end {
+            return Ok(Removal::Unfinished);
         }
     }
-    host.disk().remove_file(path).await
+    if is_folder {
+        disk.remove_folder(path).await?;
+    }
+    Ok(Removal::Done)
+}
+
+async fn cut_down(host: &Host, path: &Path, mut len: u64, step: u64, shift_end: Instant) -> io::Result<Removal> {
+    let file = host.disk().open(path, Open::Existing).await?;
+    let mut pacer = Pacer::new(host, Haste::Gentle);
+    while len > 0 {
+        len = (len - 1) / step * step;
+        file.truncate(len).await?;
+        if host.now() >= shift_end {
+            return Ok(Removal::Unfinished);
+        }
+        pacer.rest().await;
+    }
+    Ok(Removal::Done)
 }

@@ -7,7 +7,7 @@ use super::session::{Place, TopicKey, Wanted};
 use crate::api::code::{self, Code};
 use crate::api::guard::{Read, Topic};
 use crate::api::{Api, Call};
-use crate::host::{Charge, Held};
+use crate::host::{Budget, Charge, Held};
 use crate::model::{BrokerId, LeaderEpoch, Offset};
 use crate::partition::{Isolation, Partition, Watch};
 use crate::storage::Aborted;
@@ -40,16 +40,18 @@ struct Allowance {
     bytes: usize,
     /// A record keeps the whole buffer that it lies in from being freed.
     memory: usize,
+    budget: Budget,
     /// Keeps other fetches from counting on the same room while this one waits for the disk.
     _reserved: Charge,
 }
 
 impl Allowance {
-    async fn reserve(api: &Api, bytes: usize) -> Self {
-        let mut reserved = api.replies.acquire(0).await;
-        let memory = api.replies.room() / SHARE_OF_ROOM;
+    async fn reserve(call: &Call, bytes: usize) -> Self {
+        let budget = if call.caller.is_reader.get() { &call.api.records } else { &call.api.first_records };
+        let mut reserved = budget.acquire(0).await;
+        let memory = budget.room() / SHARE_OF_ROOM;
         reserved.set(memory.min(bytes));
-        Self { bytes, memory, _reserved: reserved }
+        Self { bytes, memory, budget: budget.clone(), _reserved: reserved }
     }
 }
 
@@ -84,9 +86,9 @@ impl Harvest {
             if let Some(ripe) = outcome.as_mut().ok().filter(|it| it.has_more) {
                 let allowance = match &mut allowance {
                     Some(allowance) => allowance,
-                    None => allowance.insert(Allowance::reserve(api, max_bytes).await),
+                    None => allowance.insert(Allowance::reserve(call, max_bytes).await),
                 };
-                if let Err(code) = harvest.read(api, ripe, &place.asked, allowance).await {
+                if let Err(code) = harvest.read(ripe, &place.asked, allowance).await {
                     outcome = Err(code);
                 }
             }
@@ -95,13 +97,7 @@ impl Harvest {
         harvest
     }
 
-    async fn read(
-        &mut self,
-        api: &Api,
-        ripe: &mut Yield,
-        asked: &FetchPartition,
-        allowance: &mut Allowance,
-    ) -> Result<(), Code> {
+    async fn read(&mut self, ripe: &mut Yield, asked: &FetchPartition, allowance: &mut Allowance) -> Result<(), Code> {
         let (limit, room) =
             (usize::try_from(asked.partition_max_bytes).unwrap_or(0), allowance.bytes.min(allowance.memory));
         // Only the first partition with records may exceed the limits, by the one batch that keeps its reader going.
@@ -126,9 +122,9 @@ impl Harvest {
             true => limit.max(reading.bytes),
             false => reading.bytes,
         });
-        let used = api.replies.used();
-        self.records.extend(reading.parts.into_iter().map(|part| part.hold(&api.replies)));
-        allowance.memory = allowance.memory.saturating_sub(api.replies.used() - used);
+        let used = allowance.budget.used();
+        self.records.extend(reading.parts.into_iter().map(|part| part.hold(&allowance.budget)));
+        allowance.memory = allowance.memory.saturating_sub(allowance.budget.used() - used);
         // Otherwise every further partition would be read from the disk, only to find that its batch does not fit.
         allowance.bytes = if is_full { 0 } else { allowance.bytes.saturating_sub(reading.bytes) };
         Ok(())

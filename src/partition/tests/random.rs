@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use super::rig::{OTHER, Rig, receipt};
 use crate::config::TopicConfig;
+use crate::host::Haste;
 use crate::model::{Map, Offset, ProducerEpoch, ProducerId, Sequence, Set};
 use crate::partition::Assurance;
 use crate::record::{BatchBuilder, Marker};
 use crate::sim::{World, for_seeds};
-use crate::storage::{Aborted, Haste};
+use crate::storage::Aborted;
 
 const PRODUCERS: i64 = 4;
 

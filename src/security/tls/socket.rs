@@ -30,6 +30,10 @@ impl Socket for TlsSocket {
     fn poll_write(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         self.outgoing.poll_write(cx, &mut *self.plain, &mut *self.schedule, &mut self.incoming.wants_new_key, parts)
     }
+
+    fn forsake(&mut self) {
+        self.plain.forsake();
+    }
 }
 
 impl Drop for TlsSocket {

@@ -10,6 +10,8 @@ mod transactions;
 use std::io;
 use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use self::keys::Keys;
 use self::output::Output;
@@ -17,15 +19,19 @@ use self::transactions::{Fate, Outcomes};
 pub use self::transactions::{MarkerRules, Survivors};
 use super::epochs::Epochs;
 use super::index::Index;
-use super::pacer::{Haste, Pacer};
+use super::pacer::Pacer;
 use super::scan::{Flaw, Scanner};
 use super::{Aborted, ReadError, layout};
-use crate::host::{Host, Open, Slice, at_path};
-use crate::model::{Levels, Offset, Set};
+use crate::host::{Haste, Host, Open, Slice, at_path};
+use crate::model::{Levels, Offset, Set, Timestamp};
 use crate::record::{self, BatchHeader, Marker, Record, Retained};
 
 /// The size of a read or a write. Another topic's write may have to wait for one of them.
 const STEP_BYTES: usize = 128 << 10;
+
+/// A gentle compaction gives up once it is this far behind the slowest pace that a CPU with idle time would allow.
+const STARVED_AFTER: Duration = Duration::from_secs(10);
+const BYTES_PER_SECOND_MIN: u64 = 2 << 20;
 
 pub struct Segment {
     pub offsets: Range<Offset>,
@@ -54,6 +60,8 @@ pub struct Task {
     pub run_bytes: u64,
     pub key_bytes: usize,
     pub haste: Haste,
+    pub began: Timestamp,
+    pub bytes_read: AtomicU64,
 }
 
 pub struct Cleaner {
@@ -81,7 +89,18 @@ pub struct Unreadable {
     what: String,
 }
 
+/// What the cleaner's error holds if it has given up for want of CPU time.
+#[derive(Debug, thiserror::Error)]
+#[error("the compaction gets too little of the CPU")]
+pub struct Starved;
+
 impl Task {
+    fn keep_pace(&self, host: &Host, bytes: u64) -> io::Result<()> {
+        let earned = Duration::from_secs(self.bytes_read.fetch_add(bytes, Ordering::Relaxed) / BYTES_PER_SECOND_MIN);
+        let is_starved = self.haste == Haste::Gentle && host.wall_time().since(self.began) > STARVED_AFTER + earned;
+        if is_starved { Err(io::Error::other(Starved)) } else { Ok(()) }
+    }
+
     /// Shows `visit` each batch of a segment. Damage is an error of the kind `InvalidData`.
     async fn scan(
         &self,
@@ -94,6 +113,7 @@ impl Task {
             let what = ReadError::Damaged { path: path.clone(), position, cause: flaw.to_string() }.to_string();
             io::Error::new(io::ErrorKind::InvalidData, Unreadable { from, what })
         };
+        self.keep_pace(host, 0)?;
         let file = host.disk().open(&path, Open::Existing).await.map_err(at_path(&path))?;
         let scanner = Scanner::new(&*file, segment.size, 0, segment.offsets.start).in_steps_of(STEP_BYTES as u64);
         let mut scanner = scanner.with_gaps_below(segment.offset_sum.map(|_| segment.offsets.end));
@@ -104,6 +124,7 @@ impl Task {
         {
             if position - rested_at >= STEP_BYTES as u64 {
                 pacer.rest().await;
+                self.keep_pace(host, position - rested_at)?;
                 rested_at = position;
             }
             let place = (scanner.offset(), position);
@@ -153,6 +174,10 @@ impl Cleaner {
             }
         }
         Ok(Self { task, keys, outcomes, horizon: unlearnt.unwrap_or(end) })
+    }
+
+    pub fn haste(&self) -> Haste {
+        self.task.haste
     }
 
     /// The keys of the records from here on are not known, and those records all stay.

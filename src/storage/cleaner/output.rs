@@ -4,8 +4,7 @@ use std::io;
 use std::rc::Rc;
 
 use super::STEP_BYTES;
-use crate::host::{BLOCK, Buffer, File, Host};
-use crate::storage::Haste;
+use crate::host::{BLOCK, Buffer, File, Haste, Host};
 
 /// In a hurry the file is synced whenever it has grown by this much. Otherwise that follows each write, because a disk
 /// may serve nothing else while it empties its cache.

@@ -8,9 +8,10 @@ use std::time::Duration;
 use super::snapshot::{TombstonesSeen, Trimmed};
 use super::{Log, State};
 use crate::config::TopicConfig;
+use crate::host::Haste;
 use crate::model::{Offset, Set, Timestamp};
 use crate::storage::cleaner::{Cleaner, MarkerRules, Segment, Survivors, Task, Unreadable};
-use crate::storage::{Haste, ReadError, layout};
+use crate::storage::{ReadError, layout};
 
 /// How many compactions a log remembers for the sake of their tombstones.
 const SIGHTINGS_MAX: usize = 32;
@@ -119,7 +120,7 @@ impl Log {
             Err(_) if self.gate.revision() != revision => return Ok(()),
             outcome => outcome?,
         };
-        let learnt = self.host().in_spare_time(async move |host| Cleaner::learn(&host, task).await).await;
+        let learnt = self.host().in_spare_time(haste, async move |host| Cleaner::learn(&host, task).await).await;
         let cleaner = match learnt {
             Ok(cleaner) => Arc::new(cleaner),
             // Retention has taken a segment from under it.
@@ -127,7 +128,7 @@ impl Log {
             Err(error) => return Err(error.into()),
         };
         let (below, rewritten) = (cleaner.horizon(), self.rewrite_all(&cleaner, cuts).await);
-        self.host().in_spare_time(async move |_| drop(cleaner)).await;
+        self.host().in_spare_time(haste, async move |_| drop(cleaner)).await;
         let Some(saw_tombstones) = rewritten? else { return Ok(()) };
         let _writer = self.writer.lock().await;
         if !self.is_uncut(cuts) {
@@ -168,6 +169,8 @@ impl Log {
             },
             pinned,
             haste,
+            began: now,
+            bytes_read: 0.into(),
             levels: config.levels,
             segment_bytes: config.segment_bytes.into(),
             run_bytes: self.resources().limits.run_bytes,
@@ -183,8 +186,10 @@ impl Log {
             let (bases, end) = cleaner.bounds(group.clone());
             let file = layout::scrap(self.store.log_dir(), self.host().random_uuid());
             let (cleaner, target, before) = (cleaner.clone(), file.clone(), std::mem::take(&mut survivors));
-            let written =
-                self.host().in_spare_time(async move |host| cleaner.rewrite(&host, group, before, &target).await).await;
+            let written = self
+                .host()
+                .in_spare_time(cleaner.haste(), async move |host| cleaner.rewrite(&host, group, before, &target).await)
+                .await;
             let is_there =
                 self.is_uncut(cuts) && self.state.borrow().closed.iter().any(|closed| closed.base == bases[0]);
             let outcome = match written {

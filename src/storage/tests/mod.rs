@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::config::TopicConfig;
+use crate::host::Haste;
 use crate::model::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId, Sequence, ShardId, Timestamp, Uuid};
 use crate::producer::{ProducerTable, Verdict};
 use crate::record::{self, BatchBuilder, BatchHeader, BatchProducer, CheckedBatch};

@@ -1,0 +1,45 @@
+//! How much memory the process may use.
+
+use std::fs;
+use std::path::Path;
+
+/// The least of the machine's memory, and the limits of the process's control group and those above it.
+pub fn usable_memory() -> u64 {
+    let installed = nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |info| info.ram_total());
+    let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    limits(Path::new("/sys/fs/cgroup"), &memberships).fold(installed, u64::min)
+}
+
+/// A container may see only the end of its path, as the root, so a folder that is missing is passed over.
+fn limits(root: &Path, memberships: &str) -> impl Iterator<Item = u64> {
+    let groups = memberships.lines().filter_map(|line| match line.split_once(':')?.1.split_once(':')? {
+        ("", group) => Some((root.to_owned(), group, &["memory.max", "memory.high"][..])),
+        ("memory", group) => Some((root.join("memory"), group, &["memory.limit_in_bytes"][..])),
+        _ => None,
+    });
+    let files = groups.flat_map(|(hierarchy, group, names)| {
+        let folders = Path::new(group.trim_start_matches('/')).ancestors().map(move |it| hierarchy.join(it));
+        folders.flat_map(move |folder| names.iter().map(move |name| folder.join(name)))
+    });
+    files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok())
+}
+
+#[test]
+fn the_limits_of_both_kinds_of_control_group_are_found_up_to_the_root() {
+    let root = tempfile::tempdir().unwrap();
+    for (file, text) in [
+        ("slice/unit/memory.max", "max\n"),
+        ("slice/unit/memory.high", "700\n"),
+        ("slice/memory.max", "900\n"),
+        ("other/memory.max", "1\n"),
+        ("memory/memory.limit_in_bytes", "500\n"),
+    ] {
+        let path = root.path().join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    let found = |memberships| limits(root.path(), memberships).collect::<Vec<_>>();
+    assert_eq!(found("0::/slice/unit\n"), [700, 900]);
+    assert_eq!(found("4:memory:/docker/unseen\n3:cpu:/other\n"), [500]);
+    assert_eq!(found(""), [0; 0]);
+}
