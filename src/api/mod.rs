@@ -86,6 +86,7 @@ pub struct Caller {
     verdicts: verdicts::Verdicts,
     denials: RefCell<Denials>,
     misdirected: RefCell<produce::Misdirected>,
+    setbacks: RefCell<produce::Setbacks>,
 }
 
 impl Caller {
@@ -99,6 +100,7 @@ impl Caller {
             verdicts: verdicts::Verdicts::default(),
             denials: RefCell::default(),
             misdirected: RefCell::default(),
+            setbacks: RefCell::default(),
         }
     }
 

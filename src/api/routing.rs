@@ -6,7 +6,7 @@ use super::code::{self, Code};
 use crate::broker::{Broker, LocalTopic};
 use crate::group::OFFSETS_TOPIC;
 use crate::metadata::Image;
-use crate::model::{BrokerId, LeaderEpoch, Set, TopicId};
+use crate::model::{BrokerId, LeaderEpoch, Set, TopicId, TopicName};
 use crate::partition::Partition;
 use crate::relay::TRANSACTIONS_TOPIC;
 use crate::wire::leader::{LeaderIdAndEpoch, NodeEndpoint};
@@ -53,6 +53,15 @@ impl TopicRef<'_> {
         };
         partition.check_epoch((believed_epoch >= 0).then_some(LeaderEpoch(believed_epoch))).map_err(code::of_epoch)?;
         Ok(partition.clone())
+    }
+
+    /// Stands for the partition, whether or not there is one.
+    pub fn fingerprint(self, index: i32) -> u64 {
+        let hash = |bytes| twox_hash::XxHash64::oneshot(index as u64, bytes);
+        match &self {
+            Self::Name(name) => hash(TopicName::clip(name).as_bytes()),
+            Self::Id(id) => hash(&id.0),
+        }
     }
 
     /// The leader to name in a refusal with `code`, which saves the client a round for metadata (KIP-951).

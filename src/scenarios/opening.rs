@@ -92,7 +92,7 @@ fn a_batch_that_found_no_coordinator_is_retried_and_not_overtaken() {
         let writer = Writer::init(server, "w", false).await;
         assert_eq!((writer.producer, writer.epoch), (early.producer, early.epoch));
         writer.add("t", &[0]).await;
-        assert_eq!(writer.write(link, "t", 0, 1).await, Err(code::OUT_OF_ORDER_SEQUENCE_NUMBER));
+        assert_eq!(writer.write(link, "t", 0, 1).await, Err(code::NOT_ENOUGH_REPLICAS));
         assert_eq!(writer.write(link, "t", 0, 0).await, Ok(1));
     });
 }

@@ -99,7 +99,7 @@ async fn write(host: Host, mut link: Link, history: Rc<RefCell<History>>, produc
                     assert_eq!(acknowledged.get_or_insert((answer.base_offset, host.now())).0, answer.base_offset);
                 }
                 code::KAFKA_STORAGE_ERROR => refused = true,
-                code::OUT_OF_ORDER_SEQUENCE_NUMBER if refused => {}
+                code::NOT_ENOUGH_REPLICAS if refused => {}
                 other => panic!("{topic}-{index} refused a batch with {other}: {:?}", answer.error_message),
             }
         }

@@ -1,7 +1,7 @@
 //! Keeping a producer's order when its first batch comes too early.
 
 use crate::api::routing::TopicRef;
-use crate::model::{Sequence, TopicName};
+use crate::model::Sequence;
 use crate::record::{self, BatchProducer};
 
 /// The first batches of producers that one connection has sent before their partitions were led here. A partition
@@ -13,24 +13,16 @@ impl Misdirected {
     /// Beyond it the oldest is forgotten.
     const LENGTH_MAX: usize = 64;
 
-    fn key(topic: TopicRef<'_>, index: i32) -> u64 {
-        let hash = |bytes| twox_hash::XxHash64::oneshot(index as u64, bytes);
-        match &topic {
-            TopicRef::Name(name) => hash(TopicName::clip(name).as_bytes()),
-            TopicRef::Id(id) => hash(&id.0),
-        }
-    }
-
     pub(super) fn note(&mut self, topic: TopicRef<'_>, index: i32, records: &[u8]) {
         let producer = record::BatchHeader::view(records).and_then(record::BatchHeader::producer);
         if let Some(first) = producer.filter(|producer| producer.first == Sequence(0)) {
             self.0.drain(..usize::from(self.0.len() == Self::LENGTH_MAX));
-            self.0.push((Self::key(topic, index), first));
+            self.0.push((topic.fingerprint(index), first));
         }
     }
 
     pub(super) fn take(&mut self, topic: TopicRef<'_>, index: i32) -> impl Iterator<Item = BatchProducer> {
-        let key = (!self.0.is_empty()).then(|| Self::key(topic, index));
+        let key = (!self.0.is_empty()).then(|| topic.fingerprint(index));
         self.0.extract_if(.., move |(its, _)| Some(*its) == key).map(|(_, first)| first)
     }
 }

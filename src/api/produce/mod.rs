@@ -4,6 +4,7 @@
 mod misdirected;
 mod opening;
 mod rights;
+mod setbacks;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -16,6 +17,7 @@ use bytes::Bytes;
 pub use self::misdirected::Misdirected;
 use self::opening::{ADDS_PARTITIONS, Enlisting, Opening};
 use self::rights::Rights;
+pub use self::setbacks::Setbacks;
 use super::code::{self, Code};
 use super::routing::{self, TopicRef};
 use super::{Api, Caller, Hangup};
@@ -130,6 +132,7 @@ impl Producing {
     /// `memory` is the charge for the frame, which is kept until its batches are written.
     pub fn new(api: &Api, caller: &Caller, frame: &Bytes, mut memory: Charge) -> Result<Self, Hangup> {
         let request = wire::decode_request::<ProduceRequest>(frame)?;
+        caller.setbacks.borrow_mut().on_request();
         let batches: usize = request.topic_data.iter().map(|topic| topic.partition_data.len().max(1)).sum();
         let overhead = batches * BATCH_OVERHEAD_BYTES;
         memory.set(memory.amount() + overhead);
@@ -173,6 +176,7 @@ impl Producing {
             let answer = self
                 .admit(broker, caller, topic, data.index, &records)
                 .and_then(|partition| self.append(broker, &partition, records, opening, now))
+                .map_err(|refused| caller.setbacks.borrow_mut().review(topic, data.index, refused))
                 .unwrap_or_else(|refused| refused.answer(broker, topic, data.index, version));
             self.answers.last_mut().expect("a batch has a topic").partition_responses.push(answer);
             self.next_slot += 1;
@@ -293,7 +297,8 @@ impl Producing {
             }
             for (slot, doubt) in doubts {
                 let (topic, answer) = &mut answers[slot];
-                **answer = Refused::from(doubt).answer(broker, *topic, answer.index, self.header.api_version);
+                let refused = caller.setbacks.borrow_mut().review(*topic, answer.index, doubt.into());
+                **answer = refused.answer(broker, *topic, answer.index, self.header.api_version);
             }
         }
         let answers = || response.responses.iter().flat_map(|topic| &topic.partition_responses);

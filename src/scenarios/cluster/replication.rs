@@ -219,8 +219,27 @@ fn a_producers_second_batch_cannot_overtake_one_that_came_before_the_lead() {
         assert_eq!(link.produce("t", numbered(7, 0, &["a"])).await, Err(code::NOT_LEADER_OR_FOLLOWER));
         cluster[N1].kill();
         cluster.await_leader("t", 0).await;
-        assert_eq!(link.produce("t", numbered(7, 1, &["b"])).await, Err(code::OUT_OF_ORDER_SEQUENCE_NUMBER));
+        assert_eq!(link.produce("t", numbered(7, 1, &["b"])).await, Err(code::NOT_ENOUGH_REPLICAS));
         assert_eq!(link.produce("t", numbered(7, 0, &["a"])).await, Ok(1));
+    });
+}
+
+#[test]
+fn batches_in_flight_behind_a_refused_one_are_told_to_retry_and_a_lasting_gap_is_reported() {
+    data_story(&[], async |cluster| {
+        cluster.place("t", &[&[1, 2, 3]], &[("min.insync.replicas", "3")]).await;
+        let mut link = cluster.leader_link("t", 0).await;
+        assert_eq!(link.produce("t", numbered(7, 0, &["a"])).await, Ok(0));
+        cluster[N3].kill();
+        cluster.await_isr("t", 0, &[N1, N2]).await;
+        assert_eq!(link.produce("t", numbered(7, 1, &["b"])).await, Err(code::NOT_ENOUGH_REPLICAS));
+        cluster[N3].start().await;
+        cluster.await_full_isr("t", 0).await;
+        for sequence in 2..6 {
+            assert_eq!(link.produce("t", numbered(7, sequence, &["c"])).await, Err(code::NOT_ENOUGH_REPLICAS));
+        }
+        assert_eq!(link.produce("t", numbered(7, 2, &["c"])).await, Err(code::OUT_OF_ORDER_SEQUENCE_NUMBER));
+        assert_eq!(link.produce("t", numbered(7, 1, &["b"])).await, Ok(1));
     });
 }
 

@@ -39,7 +39,9 @@ class Writer:
 
 def produce(actor: Actor) -> None:
     """An idempotent producer that retries for ever, so that no error is excusable."""
-    producer, writer = Producer(actor.producer_settings() | {"message.timeout.ms": 0}), Writer(actor)
+    # Its log tells why it has raised its epoch, which is how it comes to double a record.
+    producer = Producer(actor.producer_settings() | {"message.timeout.ms": 0, "debug": "eos"})
+    writer = Writer(actor)
     while actor.goes_on_after(0.02):
         for topic in (PLAIN, COMPACTED, EXPIRING):
             writer.send(producer, topic)
