@@ -48,7 +48,7 @@ class Actor:
         }
 
     def consumer_settings(self) -> dict[str, Any]:
-        classic = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
+        classic = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500, "max.poll.interval.ms": 20_000}
         return self.settings() | {
             "group.id": self.group,
             "group.protocol": self.group_protocol,
@@ -57,7 +57,8 @@ class Actor:
             "enable.auto.commit": False,
             "auto.offset.reset": "earliest",
             "check.crcs": True,
-            "max.poll.interval.ms": 20_000,
+            # A commit can block for longer than that. Under KIP-848 librdkafka may then rejoin with a malformed
+            # heartbeat, and takes the refusal as fatal, so there the default of five minutes stays.
             **(classic if self.group_protocol == "classic" else {}),
         }
 
