@@ -23,6 +23,7 @@ pub const COORDINATOR_LOAD_IN_PROGRESS: Code = 14;
 pub const COORDINATOR_NOT_AVAILABLE: Code = 15;
 pub const NOT_COORDINATOR: Code = 16;
 pub const INVALID_TOPIC_EXCEPTION: Code = 17;
+pub const RECORD_LIST_TOO_LARGE: Code = 18;
 pub const NOT_ENOUGH_REPLICAS: Code = 19;
 pub const NOT_ENOUGH_REPLICAS_AFTER_APPEND: Code = 20;
 pub const INVALID_REQUIRED_ACKS: Code = 21;
@@ -132,8 +133,9 @@ pub fn of_append(refusal: AppendRefusal) -> Code {
 }
 
 /// A producer looks for no coordinator after a Produce, so trouble there gets a code that it simply retries.
-pub fn of_enlistment(refusal: EnlistRefusal) -> Code {
+pub fn of_enlistment(refusal: EnlistRefusal, knows_abortable: bool) -> Code {
     match refusal {
+        EnlistRefusal::NotInTransaction if knows_abortable => TRANSACTION_ABORTABLE,
         EnlistRefusal::Unavailable | EnlistRefusal::Concurrent => NOT_ENOUGH_REPLICAS,
         EnlistRefusal::Fenced => INVALID_PRODUCER_EPOCH,
         EnlistRefusal::UnknownProducer => INVALID_PRODUCER_ID_MAPPING,

@@ -46,5 +46,6 @@ fn describe(dir: LogDirUse, is_wanted: impl Fn(&str, i32) -> bool) -> DescribeLo
         topics: topics.collect(),
         total_bytes,
         usable_bytes,
+        is_cordoned: false,
     }
 }

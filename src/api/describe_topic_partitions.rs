@@ -52,19 +52,22 @@ fn page<'a>(
 ) -> DescribeTopicPartitionsResponse {
     let mut response = DescribeTopicPartitionsResponse::default();
     for name in names {
+        if room == 0 {
+            response.next_cursor = Some(Cursor { topic_name: name.into(), partition_index: 0 });
+            break;
+        }
         let Some(topic) = image.topic(name) else {
             let is_valid = name.parse::<TopicName>().is_ok();
-            response.topics.push(refuse(
-                name,
-                if is_valid { code::UNKNOWN_TOPIC_OR_PARTITION } else { code::INVALID_TOPIC_EXCEPTION },
-            ));
+            let refused =
+                refuse(name, if is_valid { code::UNKNOWN_TOPIC_OR_PARTITION } else { code::INVALID_TOPIC_EXCEPTION });
+            response
+                .topics
+                .push(DescribedTopic { topic_authorized_operations: call.operations(guard::Topic, name), ..refused });
             continue;
         };
         let first = if name == from.topic_name { from.partition_index as usize } else { 0 };
         let end = topic.partitions.len().min(first + room);
-        if room > 0 {
-            response.topics.push(describe(call, topic, first..end, online));
-        }
+        response.topics.push(describe(call, topic, first..end, online));
         if end < topic.partitions.len() {
             response.next_cursor = Some(Cursor { topic_name: name.into(), partition_index: end as i32 });
             break;

@@ -18,6 +18,7 @@ const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
+const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
 impl Handler for ListOffsetsRequest {
     async fn handle(self, call: &mut Call) -> ListOffsetsResponse {
@@ -31,7 +32,8 @@ impl Handler for ListOffsetsRequest {
         for topic in &self.topics {
             let (mut partitions, right) = (Vec::new(), call.need(Describe, Topic, &topic.name));
             for asked in &topic.partitions {
-                let is_alone = mentions[&(TopicName::clip(&topic.name), asked.partition_index)] == 1;
+                let key = (TopicName::clip(&topic.name), asked.partition_index);
+                let Some(is_alone) = mentions.swap_remove(&key).map(|count| count == 1) else { continue };
                 let found = match right {
                     Ok(()) if is_alone => find(call, &topic.name, asked, isolation).await,
                     Ok(()) => Err(code::INVALID_REQUEST),
@@ -55,7 +57,7 @@ async fn find(
     let searched = match (asked.timestamp, call.version) {
         (LATEST, _) => return partition().and_then(|it| if_known(call, &it).map(|()| Some(it.latest(isolation)))),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => return Ok(Some(partition()?.earliest())),
-        (LATEST_TIERED, 9..) => return partition().map(|_| None),
+        (LATEST_TIERED, 9..) | (EARLIEST_PENDING_UPLOAD, 11..) => return partition().map(|_| None),
         (MAX_TIMESTAMP, 7..) => {
             let partition = partition()?;
             if_known(call, &partition)?;

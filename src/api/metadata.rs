@@ -37,7 +37,11 @@ impl Handler for MetadataRequest {
                 visible.map(|topic| describe(topic)).collect()
             }
             Some(asked) if call.version < 12 && asked.iter().any(|topic| is_by_id(topic) || topic.name.is_none()) => {
-                asked.into_iter().map(|topic| refuse(topic.name, code::INVALID_REQUEST)).collect()
+                let refuse = |MetadataRequestTopic { topic_id, name }| MetadataResponseTopic {
+                    topic_id,
+                    ..refuse(name, code::INVALID_REQUEST)
+                };
+                return MetadataResponse { topics: asked.into_iter().map(refuse).collect(), ..Default::default() };
             }
             Some(asked) if asked.iter().any(is_by_id) => {
                 by_id(call, &image, asked.into_iter().filter(is_by_id).map(|topic| topic.topic_id).collect(), describe)

@@ -51,7 +51,7 @@ impl TopicRef<'_> {
             let exists = usize::try_from(index).is_ok_and(|index| index < topic.metadata.partitions.len());
             return Err(if exists { code::NOT_LEADER_OR_FOLLOWER } else { code::UNKNOWN_TOPIC_OR_PARTITION });
         };
-        partition.check_epoch((believed_epoch >= 0).then_some(LeaderEpoch(believed_epoch))).map_err(code::of_epoch)?;
+        partition.check_epoch((believed_epoch != -1).then_some(LeaderEpoch(believed_epoch))).map_err(code::of_epoch)?;
         Ok(partition.clone())
     }
 

@@ -57,8 +57,10 @@ impl Layers<'_> {
     /// Every setting of a topic, ordered by name.
     pub fn describe_topic(&self, own: &Overrides) -> Vec<DescribedSetting> {
         let from_topic = |name| synonym(name, own.get(name), Source::Topic);
-        let working = self.defaults().map(|(&Setting { name, .. }, mut described)| {
-            if let Some(first) = from_topic(name) {
+        let working = self.defaults().map(|(setting, mut described)| {
+            let name = setting.name;
+            if let Some(mut first) = from_topic(name) {
+                first.value = setting.canonical(first.value);
                 described.value = Some(first.value.clone());
                 described.synonyms.insert(0, first);
             }

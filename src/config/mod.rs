@@ -44,7 +44,7 @@ pub use self::secret::Secret;
 pub use self::settings::items;
 use self::settings::{INT_MAX, Settings, boolean, number};
 pub use self::tls::{ClientAuth, Place, Store, TlsConfig, TlsVersion};
-pub use self::topic::{TopicConfig, TopicConfigError, value_bytes_max};
+pub use self::topic::{SEGMENT_BYTES_MIN, TopicConfig, TopicConfigError, value_bytes_max};
 pub use self::transaction::TransactionConfig;
 pub use self::value::Kind;
 use crate::model::NodeId;

@@ -1,12 +1,13 @@
 //! A topic's settings: the node's defaults, with the topic's own on top.
 
 use super::report::ConfigError;
-use super::settings::{INT_MAX, Settings, nearest, number};
+use super::settings::{INT_MAX, Settings, items, nearest, number};
 use super::throttle::{self, FOLLOWER_REPLICAS, LEADER_REPLICAS, Throttled};
 use super::value::{self, CleanupPolicy, Domain, Kind, Ratio};
-use crate::model::{Codec, Levels};
+use crate::model::{Codec, Levels, Set};
 
 const HOUR_MS: i64 = 3_600_000;
+pub const SEGMENT_BYTES_MIN: u32 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicConfig {
@@ -62,6 +63,17 @@ pub(super) struct Setting {
     pub get: fn(&TopicConfig) -> String,
 }
 
+impl Setting {
+    /// A value as Kafka describes it, however it was spelt: `true` for `TRUE`, and a list in its order without repeats.
+    pub fn canonical(&self, value: String) -> String {
+        let mut config = TopicConfig::default();
+        match self.kind {
+            Kind::List => Vec::from_iter(items(&value).collect::<Set<_>>()).join(","),
+            _ => (self.set)(&mut config, value.trim()).map_or(value, |()| (self.get)(&config)),
+        }
+    }
+}
+
 macro_rules! settings {
     ($($($field:ident).+: $name:literal, $broker_key:literal, $kind:ident, $domain:expr;)*) => {
         &[$(Setting {
@@ -94,7 +106,7 @@ pub(super) const WORKING: &[Setting] = settings! {
     min_insync_replicas: "min.insync.replicas", "min.insync.replicas", Int, 1..=INT_MAX;
     retention_bytes: "retention.bytes", "log.retention.bytes", Long, i64::MIN..=i64::MAX;
     retention_ms: "retention.ms", "log.retention.ms", Long, -1..=i64::MAX;
-    segment_bytes: "segment.bytes", "log.segment.bytes", Int, 1 << 20..=INT_MAX;
+    segment_bytes: "segment.bytes", "log.segment.bytes", Int, i64::from(SEGMENT_BYTES_MIN)..=INT_MAX;
     segment_jitter_ms: "segment.jitter.ms", "log.roll.jitter.ms", Long, 0..=i64::MAX;
     segment_ms: "segment.ms", "log.roll.ms", Long, 1..=i64::MAX;
     unclean_leader_election:

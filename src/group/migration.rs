@@ -77,7 +77,8 @@ fn as_consumer(step: &Step<'_>, classic: &Classic) -> Result<Vec<ConsumerChange>
             return Err(Refusal::GroupFull(step.config.consumer.max_size));
         }
     }
-    let epoch = classic.generation();
+    // A member can join without raising the epoch, and must not be given the 0 with which it came.
+    let epoch = classic.generation().max(1);
     let mut changes = vec![
         ConsumerChange::Epoch(Some(ConsumerGroupMetadata { epoch, metadata_hash: 0 })),
         ConsumerChange::TargetEpoch(Some(TargetAssignmentMetadata { assignment_epoch: epoch, ..Default::default() })),

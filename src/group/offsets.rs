@@ -124,6 +124,9 @@ impl Group {
         for topic in &request.topics {
             for partition in &topic.partitions {
                 let id = partition_id(&step.turn.image, &topic.name, partition.partition_index);
+                // The name may have gone to another topic since the id was looked up.
+                let is_meant = |id: &PartitionId| [id.topic, TopicId::ZERO].contains(&topic.topic_id);
+                let id = id.ok().filter(is_meant).ok_or(Refusal::UnknownPartition);
                 let id = id.and_then(|id| check_metadata(step, metadata_of(partition)).map(|()| id));
                 outcomes.push(id.map(|id| accepted.push((topic.name.as_str(), id, partition))));
             }
@@ -165,7 +168,7 @@ impl Group {
         if request.generation_id_or_member_epoch < 0 && (self.is_empty() || is_transactional && is_anonymous) {
             return Ok(());
         }
-        if (is_transactional || client.version < COMMIT_WITH_EPOCHS) && self.is_blank() {
+        if !is_transactional && client.version < COMMIT_WITH_EPOCHS && self.is_blank() {
             return Err(Refusal::IllegalGeneration);
         }
         self.check_exists(step)?;
@@ -221,6 +224,7 @@ impl Group {
             let asked = self.offsets.committed.iter().map(|(name, offsets)| OffsetFetchRequestTopics {
                 name: name.clone(),
                 partition_indexes: offsets.partitions.keys().copied().filter(|&it| live(name, it).is_some()).collect(),
+                ..Default::default()
             });
             asked.filter(|topic| !topic.partition_indexes.is_empty()).collect()
         };

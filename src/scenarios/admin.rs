@@ -86,8 +86,11 @@ fn a_topic_that_is_created_again_has_a_new_id_higher_epochs_and_no_records() {
 
         assert_eq!(delete(&mut link, 5, "t").await, code::NONE);
         assert_eq!(link.produce("t", batch(&["late"])).await, Err(code::UNKNOWN_TOPIC_OR_PARTITION));
+        let mut in_session = FetchRequest { session_id, session_epoch: 1, ..Default::default() };
+        let gone = link.call(13, &in_session).await.responses.remove(0);
+        assert_eq!(gone.partitions[0].error_code, code::UNKNOWN_TOPIC_OR_PARTITION);
         server.create("t", 1, &[]).await;
-        let in_session = FetchRequest { session_id, session_epoch: 1, ..Default::default() };
+        in_session.session_epoch = 2;
         for (request, expected) in [(in_session, code::INCONSISTENT_TOPIC_ID), (by_old_id, code::UNKNOWN_TOPIC_ID)] {
             assert_eq!(link.call(13, &request).await.responses[0].partitions[0].error_code, expected);
         }
@@ -267,6 +270,7 @@ fn a_cursor_leads_through_every_partition_once() {
         let at = |name: &str, partition_index| Some(Cursor { topic_name: name.into(), partition_index });
         assert_eq!(page(&mut link, &["c", "a/", "bb", "c"], 0, None).await, ("a/!17 bb!3 c:0".into(), at("c", 1)));
         assert_eq!(page(&mut link, &["a", "b"], 9, at("a", i32::MAX)).await, ("a: b:01".into(), None));
+        assert_eq!(page(&mut link, &["b", "bb"], 2, None).await, ("b:01".into(), at("bb", 0)));
         assert_eq!(page(&mut link, &["a"], 9, at("b", 0)).await, ("a!42".into(), None));
         assert_eq!(page(&mut link, &["a"], 9, at("a", -1)).await, ("a!42".into(), None));
     });

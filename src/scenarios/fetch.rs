@@ -143,6 +143,7 @@ fn topic_ids_and_leader_epochs_are_checked() {
         let id = link.describe("t").await.topic_id;
         for (topic_id, epoch, expected) in [
             (id, 1, code::NONE),
+            (id, -2, code::NONE),
             (id, 0, code::FENCED_LEADER_EPOCH),
             (id, 2, code::UNKNOWN_LEADER_EPOCH),
             (Uuid([7; 16]), 1, code::UNKNOWN_TOPIC_ID),

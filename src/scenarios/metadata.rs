@@ -17,12 +17,12 @@ fn a_client_that_is_too_new_is_told_our_versions_and_may_try_again() {
             ApiVersionsRequest { client_software_name: "story".into(), client_software_version: "1.0".into() };
         let offered = link.call(refusal.api_keys[0].max_version, &request).await.api_keys;
         let offered: Vec<_> = offered.iter().map(|api| (api.api_key, api.min_version, api.max_version)).collect();
-        for api in [(0, 0, 13), (1, 4, 18), (2, 1, 10), (3, 0, 13), (10, 0, 6), (18, 0, 4), (19, 2, 7), (22, 0, 5)] {
+        for api in [(0, 0, 13), (1, 4, 18), (2, 1, 11), (3, 0, 13), (10, 0, 6), (18, 0, 4), (19, 2, 7), (22, 0, 5)] {
             assert!(offered.contains(&api), "{api:?}");
         }
         assert_eq!(link.call(3, &ApiVersionsRequest::default()).await.error_code, code::INVALID_REQUEST);
         // Older clients take the oldest versions of these for the sign that groups work.
-        for api in [(8, 2, 9), (9, 1, 9), (11, 0, 9), (12, 0, 4), (13, 0, 5), (14, 0, 5)] {
+        for api in [(8, 2, 10), (9, 1, 10), (11, 0, 9), (12, 0, 4), (13, 0, 5), (14, 0, 5)] {
             assert!(offered.contains(&api), "{api:?}");
         }
     });
@@ -73,7 +73,10 @@ fn a_null_list_means_all_topics_and_an_empty_one_none_except_in_version_0() {
         }
         let ids = [link.describe("t").await.topic_id, Uuid([7; 16])];
         let topics = Some(ids.map(|topic_id| MetadataRequestTopic { topic_id, name: None }).to_vec());
-        let answers = link.call(12, &MetadataRequest { topics, ..Default::default() }).await.topics;
+        let request = MetadataRequest { topics, ..Default::default() };
+        let early = link.call(11, &request).await;
+        assert_eq!((early.topics[0].topic_id, early.topics[0].error_code), (ids[0], code::INVALID_REQUEST));
+        let answers = link.call(12, &request).await.topics;
         assert_eq!((answers[0].name.as_deref(), answers[1].error_code), (Some("t"), code::UNKNOWN_TOPIC_ID));
     });
 }

@@ -64,6 +64,12 @@ fn an_empty_log_has_bounds_and_no_times_and_odd_requests_are_refused() {
         assert_eq!(link.list_offset("none", -1).await.error_code, code::UNKNOWN_TOPIC_OR_PARTITION);
         let twice = ListOffsetsTopic { name: "t".into(), partitions: vec![ListOffsetsPartition::default(); 2] };
         let answers = link.call(7, &ListOffsetsRequest { topics: vec![twice], ..Default::default() }).await.topics;
-        assert!(answers[0].partitions.iter().map(|answer| answer.error_code).eq([code::INVALID_REQUEST; 2]));
+        assert!(answers[0].partitions.iter().map(|answer| answer.error_code).eq([code::INVALID_REQUEST]));
+        for (current_leader_epoch, expected) in [(-1, code::NONE), (-2, code::FENCED_LEADER_EPOCH)] {
+            let partitions = vec![ListOffsetsPartition { current_leader_epoch, timestamp: -6, ..Default::default() }];
+            let topics = vec![ListOffsetsTopic { name: "t".into(), partitions }];
+            let answer = link.call(11, &ListOffsetsRequest { topics, ..Default::default() }).await.topics.remove(0);
+            assert_eq!((answer.partitions[0].error_code, answer.partitions[0].offset), (expected, -1));
+        }
     });
 }

@@ -23,7 +23,7 @@ fn the_first_protocol_writes_only_where_it_has_added_and_only_until_the_end() {
             offsets.extend(answers.filter(|(_, answer)| *answer != Err(code::NOT_LEADER_OR_FOLLOWER)));
         }
         offsets.sort();
-        let outside = Err(code::INVALID_TXN_STATE);
+        let outside = Err(code::TRANSACTION_ABORTABLE);
         assert_eq!(offsets, [(0, Ok(0)), (1, Ok(0)), (2, outside), (3, outside)]);
 
         writer.end(false).await;
@@ -31,6 +31,8 @@ fn the_first_protocol_writes_only_where_it_has_added_and_only_until_the_end() {
         for index in 0..2 {
             let link = &mut server.leader("t", index).await;
             assert_eq!(writer.write(link, "t", index, 1).await, outside);
+            let older = link.call(10, &writer.request("t", &[index], 1)).await.responses.remove(0);
+            assert_eq!(older.partition_responses[0].error_code, code::INVALID_TXN_STATE);
             assert_eq!(ends(link, "t", index).await, (2, 2));
         }
     });
@@ -49,7 +51,8 @@ fn a_wrong_producer_is_told_what_is_wrong() {
                 stranger.id = id;
                 assert_eq!(stranger.write(link, "t", 0, 0).await, Err(code::INVALID_PRODUCER_ID_MAPPING));
             }
-            assert_eq!(link.produce("t", heir.batch(0)).await, Err(code::INVALID_TXN_STATE), "it names no id");
+            let nameless = link.produce("t", heir.batch(0)).await;
+            assert_eq!(nameless, Err(code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED));
             assert_eq!(heir.write(link, "t", 0, 0).await, Ok(0));
         });
     }

@@ -69,7 +69,7 @@ fn bad_batches_get_kafkas_codes_and_leave_no_trace() {
             (patched(&good, 60, &[3]), code::INVALID_RECORD),
             (patched(&good, 22, &[0x20]), code::INVALID_RECORD),
             (numbered(5, -1, &["x"]), code::INVALID_RECORD),
-            (patched(&numbered(5, 0, &["x"]), 22, &[0x10]), code::INVALID_TXN_STATE),
+            (patched(&numbered(5, 0, &["x"]), 22, &[0x10]), code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED),
             (timed(Codec::None, &[1, future]), code::INVALID_TIMESTAMP),
         ] {
             assert_eq!(link.produce("t", records).await, Err(code));
@@ -81,6 +81,21 @@ fn bad_batches_get_kafkas_codes_and_leave_no_trace() {
         assert_eq!(link.acknowledgement().await.unwrap().error_code, code::INVALID_REQUIRED_ACKS);
         assert_eq!(link.produce_to("t", 1, good.clone()).await, Err(code::UNKNOWN_TOPIC_OR_PARTITION));
         assert_eq!(link.produce("t", good).await, Ok(0));
+    });
+}
+
+#[test]
+fn a_batch_must_fit_in_a_segment_and_a_wrong_sequence_is_told_where_the_log_starts() {
+    story(&[], async |server| {
+        let mut link = server.topic("t", &[("max.message.bytes", "2000000"), ("segment.bytes", "1048576")]).await;
+        for (records, expected) in [
+            (batch(&[vec![0; 1 << 20]]), (code::RECORD_LIST_TOO_LARGE, -1)),
+            (numbered(5, 1, &["x"]), (code::OUT_OF_ORDER_SEQUENCE_NUMBER, 0)),
+        ] {
+            let reply = link.call(PRODUCE, &produce_request("t", 0, records)).await.responses.remove(0);
+            let answer = &reply.partition_responses[0];
+            assert_eq!((answer.error_code, answer.log_start_offset), expected);
+        }
     });
 }
 

@@ -226,3 +226,18 @@ fn the_topics_of_streams_and_connect_read_back_as_they_were_created() {
         }
     });
 }
+
+#[test]
+fn a_value_is_described_in_one_spelling() {
+    story(&[], async |server| {
+        let mut link = server.topic("t", &[]).await;
+        for (key, given, shown) in [
+            ("cleanup.policy", "delete, compact,delete", "delete,compact"),
+            ("min.cleanable.dirty.ratio", "1", "1.0"),
+            ("unclean.leader.election.enable", "TRUE", "true"),
+        ] {
+            edit(&mut link, TOPIC, key, SET, given).await;
+            assert_eq!(value(&mut link, TOPIC, key).await.0, shown);
+        }
+    });
+}

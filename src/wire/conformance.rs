@@ -159,7 +159,7 @@ conforms! {
     describe_client_quotas::DescribeClientQuotasRequest;
     describe_cluster::DescribeClusterRequest;
     describe_configs::DescribeConfigsRequest;
-    describe_log_dirs::DescribeLogDirsRequest;
+    describe_log_dirs::DescribeLogDirsRequest without is_cordoned;
     describe_topic_partitions::DescribeTopicPartitionsRequest;
     elect_leaders::ElectLeadersRequest;
     fetch::FetchRequest;
@@ -181,7 +181,7 @@ conforms! {
 conforms! {
     consumer_group_describe::ConsumerGroupDescribeRequest;
     consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
-    delete_groups::DeleteGroupsRequest;
+    delete_groups::DeleteGroupsRequest without error_message;
     describe_groups::DescribeGroupsRequest;
     heartbeat::HeartbeatRequest;
     join_group::JoinGroupRequest;
@@ -200,7 +200,7 @@ conforms! {
     describe_transactions::DescribeTransactionsRequest;
     end_txn::EndTxnRequest;
     list_transactions::ListTransactionsRequest;
-    txn_offset_commit::TxnOffsetCommitRequest;
+    txn_offset_commit::TxnOffsetCommitRequest without topic_id;
     write_txn_markers::WriteTxnMarkersRequest without transaction_version;
 }
 

@@ -6,7 +6,7 @@ use super::{Request, message};
 
 impl Request for DescribeLogDirsRequest {
     const KEY: i16 = 35;
-    const VERSIONS: RangeInclusive<i16> = 1..=4;
+    const VERSIONS: RangeInclusive<i16> = 1..=5;
     const FIRST_FLEXIBLE: i16 = 2;
     type Response = DescribeLogDirsResponse;
 }
@@ -33,6 +33,7 @@ message! {
         topics: Vec<DescribeLogDirsTopic>,
         total_bytes: i64 [4..] = -1,
         usable_bytes: i64 [4..] = -1,
+        is_cordoned: bool [5..],
     }
 
     pub struct DescribeLogDirsTopic {

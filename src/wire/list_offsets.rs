@@ -6,7 +6,7 @@ use super::{Request, message};
 
 impl Request for ListOffsetsRequest {
     const KEY: i16 = 2;
-    const VERSIONS: RangeInclusive<i16> = 1..=10;
+    const VERSIONS: RangeInclusive<i16> = 1..=11;
     const FIRST_FLEXIBLE: i16 = 6;
     type Response = ListOffsetsResponse;
 }

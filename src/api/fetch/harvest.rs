@@ -80,8 +80,9 @@ impl Harvest {
             if !api.guard.is_open() && last_topic.replace(topic) != Some(topic) {
                 right = reader.right_on(call, topic.as_ref());
             }
-            let found =
-                right.and_then(|()| topic.as_ref().replica(&api.broker, *index, place.asked.current_leader_epoch));
+            // In a fetch, and only there, Kafka takes every negative epoch for none.
+            let epoch = place.asked.current_leader_epoch.max(-1);
+            let found = right.and_then(|()| topic.as_ref().replica(&api.broker, *index, epoch));
             let mut outcome = found.and_then(|partition| Yield::nothing_yet(api, reader, partition, &place.asked));
             if let Some(ripe) = outcome.as_mut().ok().filter(|it| it.has_more) {
                 let allowance = match &mut allowance {
@@ -181,6 +182,9 @@ impl Harvest {
                 Ok(each) => each.answer(*index, self.isolation),
                 Err(code::UNKNOWN_TOPIC_ID) if is_reused(call, place) => {
                     refusal(call, topic, *index, code::INCONSISTENT_TOPIC_ID)
+                }
+                Err(code::UNKNOWN_TOPIC_ID) if place.name.is_some() => {
+                    refusal(call, topic, *index, code::UNKNOWN_TOPIC_OR_PARTITION)
                 }
                 Err(code) => refusal(call, topic, *index, *code),
             });

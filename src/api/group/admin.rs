@@ -48,12 +48,9 @@ impl Handler for DescribeGroupsRequest {
         };
         let describe = async |group_id: String| {
             let found = decide(call, Describe, &group_id, |group, step| group.describe_classic(step)).await;
-            let authorized_operations = operations(
-                call,
-                &group_id,
-                self.include_authorized_operations && !matches!(found, Err(Refusal::Forbidden)),
-            );
-            DescribedGroup { group_id, authorized_operations, ..found.unwrap_or_else(refuse) }
+            let described = found.unwrap_or_else(refuse);
+            let are_wanted = self.include_authorized_operations && described.error_code == code::NONE;
+            DescribedGroup { authorized_operations: operations(call, &group_id, are_wanted), group_id, ..described }
         };
         DescribeGroupsResponse { groups: each_once(self.groups, String::as_str, describe).await, ..Default::default() }
     }
@@ -70,12 +67,8 @@ impl Handler for ConsumerGroupDescribeRequest {
         let describe = async |group_id: String| {
             let found = decide(call, Describe, &group_id, |group, step| group.describe_consumer(step)).await;
             let found = found.and_then(|group| check_topics(call, &group.members).map(|()| group));
-            let authorized_operations = operations(
-                call,
-                &group_id,
-                self.include_authorized_operations
-                    && !matches!(found, Err(Refusal::Forbidden | Refusal::ForbiddenTopic)),
-            );
+            let authorized_operations =
+                operations(call, &group_id, self.include_authorized_operations && found.is_ok());
             DescribedGroup { group_id, authorized_operations, ..found.unwrap_or_else(refuse) }
         };
         let groups = each_once(self.group_ids, String::as_str, describe).await;
@@ -97,7 +90,8 @@ impl Handler for DeleteGroupsRequest {
     async fn handle(self, call: &mut Call) -> DeleteGroupsResponse {
         let delete = async |group_id: String| {
             let outcome = decide(call, Delete, &group_id, |group, step| group.delete(step)).await;
-            DeletableGroupResult { group_id, error_code: code_of_outcome(&outcome) }
+            let error_message = outcome.as_ref().err().map(Refusal::to_string);
+            DeletableGroupResult { group_id, error_code: code_of_outcome(&outcome), error_message }
         };
         DeleteGroupsResponse {
             results: each_once(self.groups_names, String::as_str, delete).await,

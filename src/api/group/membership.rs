@@ -29,6 +29,9 @@ impl Handler for JoinGroupRequest {
 
 impl Handler for SyncGroupRequest {
     async fn handle(self, call: &mut Call) -> SyncGroupResponse {
+        if call.version >= 5 && (self.protocol_type.is_none() || self.protocol_name.is_none()) {
+            return SyncGroupResponse { error_code: code::INCONSISTENT_GROUP_PROTOCOL, ..Default::default() };
+        }
         let synced = decide(call, Read, &self.group_id.clone(), |group, step| group.sync(step, self)).await;
         outcome(synced).await.unwrap_or_else(|refusal| SyncGroupResponse {
             error_code: unless_loading(code_of(&refusal), code::REBALANCE_IN_PROGRESS),

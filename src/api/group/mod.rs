@@ -1,6 +1,7 @@
 //! The requests of consumer groups.
 
 mod admin;
+mod commit;
 mod membership;
 mod offsets;
 mod txn_offset_commit;

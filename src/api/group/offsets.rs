@@ -1,14 +1,13 @@
-//! OffsetCommit, OffsetFetch and OffsetDelete.
+//! OffsetFetch and OffsetDelete.
 
-use super::{client, code_of, code_of_outcome, decide, each_once, need};
+use super::{code_of, code_of_outcome, decide, each_once};
 use crate::api::guard::{Delete, Describe, Read, Topic};
 use crate::api::{Call, Handler, code};
-use crate::group::{Fetched, Manner, Refusal};
-use crate::wire::group::offset_commit::{
-    OffsetCommitRequest, OffsetCommitResponse, OffsetCommitResponsePartition, OffsetCommitResponseTopic,
-};
+use crate::group::{Fetched, Refusal};
+use crate::metadata::Image;
 use crate::wire::group::offset_delete::{
-    OffsetDeleteRequest, OffsetDeleteResponse, OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+    OffsetDeleteRequest, OffsetDeleteRequestPartition, OffsetDeleteResponse, OffsetDeleteResponsePartition,
+    OffsetDeleteResponseTopic,
 };
 use crate::wire::group::offset_fetch::{
     OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
@@ -19,59 +18,16 @@ use crate::wire::group::records::OffsetCommit;
 
 /// For OffsetFetch and OffsetDelete, in which a partition takes four bytes and its answer twenty times that.
 const PARTITIONS_MAX: usize = 250_000;
-
-impl Handler for OffsetCommitRequest {
-    async fn handle(mut self, call: &mut Call) -> OffsetCommitResponse {
-        let forbidden = call.take_forbidden(Read, &mut self.topics, |topic| &topic.name);
-        let outcomes = if self.topics.is_empty() && !forbidden.is_empty() {
-            need(call, Read, &self.group_id).map(|()| Vec::new())
-        } else {
-            decide(call, Read, &self.group_id, |group, step| group.commit(step, &client(call), &self, Manner::Plain))
-                .await
-        };
-        let codes = outcomes.map(|all| all.iter().map(code_of_outcome).collect()).map_err(|it| code_of_commit(&it));
-        let topics = answer_each(
-            self.topics,
-            codes,
-            forbidden,
-            |topic| (topic.name, topic.partitions),
-            |asked, error_code| OffsetCommitResponsePartition { partition_index: asked.partition_index, error_code },
-        );
-        let topics = topics.map(|(name, partitions)| OffsetCommitResponseTopic { name, partitions });
-        OffsetCommitResponse { topics: topics.collect(), ..Default::default() }
-    }
-}
-
-/// The answers by topic, with the forbidden ones last. `codes` has one for each permitted partition, or one for all.
-pub fn answer_each<T, P, A>(
-    permitted: Vec<T>,
-    codes: Result<Vec<code::Code>, code::Code>,
-    forbidden: Vec<T>,
-    split: fn(T) -> (String, Vec<P>),
-    answer: fn(P, code::Code) -> A,
-) -> impl Iterator<Item = (String, Vec<A>)> {
-    let of_all = codes.as_ref().err().copied().unwrap_or(code::NONE);
-    let of_forbidden =
-        if of_all == code::GROUP_AUTHORIZATION_FAILED { of_all } else { code::TOPIC_AUTHORIZATION_FAILED };
-    let mut codes = codes.unwrap_or_default().into_iter();
-    let forbidden = forbidden.into_iter().map(move |topic| (topic, of_forbidden));
-    permitted.into_iter().map(move |topic| (topic, of_all)).chain(forbidden).map(move |(topic, otherwise)| {
-        let (name, partitions) = split(topic);
-        (name, partitions.into_iter().map(|asked| answer(asked, codes.next().unwrap_or(otherwise))).collect())
-    })
-}
-
-pub fn code_of_commit(refusal: &Refusal) -> code::Code {
-    match refusal {
-        Refusal::TooLarge | Refusal::MemoryFull => code::INVALID_COMMIT_OFFSET_SIZE,
-        other => code_of(other),
-    }
-}
+/// The first version of OffsetFetch that names topics by their ids.
+const BY_ID: i16 = 10;
 
 impl Handler for OffsetFetchRequest {
     async fn handle(self, call: &mut Call) -> OffsetFetchResponse {
-        let newer =
-            self.groups.iter().flat_map(|group| group.topics.iter().flatten()).map(|it| it.partition_indexes.len());
+        let newer = self
+            .groups
+            .iter()
+            .flat_map(|group| group.topics.iter().flatten())
+            .map(|it| it.partition_indexes.len().max(1));
         if self.topics.iter().flatten().map(|it| it.partition_indexes.len()).chain(newer).sum::<usize>()
             > PARTITIONS_MAX
         {
@@ -92,13 +48,17 @@ impl Handler for OffsetFetchRequest {
             let groups = each_once(self.groups, |group| &group.group_id, answer).await;
             return OffsetFetchResponse { groups, ..Default::default() };
         }
-        let newer =
-            |OffsetFetchRequestTopic { name, partition_indexes }| OffsetFetchRequestTopics { name, partition_indexes };
+        let newer = |OffsetFetchRequestTopic { name, partition_indexes }| OffsetFetchRequestTopics {
+            name,
+            partition_indexes,
+            ..Default::default()
+        };
         let topics = self.topics.clone().map(|topics| topics.into_iter().map(newer).collect());
         let asked = OffsetFetchRequestGroup { group_id: self.group_id, topics, ..Default::default() };
         let found = fetch(call, asked, self.require_stable).await;
+        // Version 1 has no error code for the whole group.
         let topics = if call.version < 2 && found.error_code != code::NONE {
-            self.topics.into_iter().flatten().map(|topic| refuse_each(topic, found.error_code)).collect()
+            self.topics.into_iter().flatten().map(|topic| older(refuse(newer(topic), found.error_code))).collect()
         } else {
             found.topics.into_iter().map(older).collect()
         };
@@ -107,41 +67,63 @@ impl Handler for OffsetFetchRequest {
 }
 
 async fn fetch(call: &Call, mut asked: OffsetFetchRequestGroup, require_stable: bool) -> OffsetFetchResponseGroup {
-    let group_id = asked.group_id.clone();
+    let (group_id, image, by_id) = (asked.group_id.clone(), call.api.broker.image(), call.version >= BY_ID);
+    let unknown = asked.topics.as_mut().filter(|_| by_id).map(|topics| take_unknown(&image, topics));
     let forbidden = asked.topics.as_mut().map(|topics| call.take_forbidden(Describe, topics, |topic| &topic.name));
-    let mut found =
-        decide(call, Describe, &group_id, |group, step| group.fetch_offsets(step, asked, require_stable)).await;
-    let refuse = |OffsetFetchRequestTopics { name, partition_indexes }| {
-        (name, partition_indexes.into_iter().map(|index| (index, Err(Refusal::ForbiddenTopic))).collect())
+    let found = decide(call, Describe, &group_id, |group, step| group.fetch_offsets(step, asked, require_stable)).await;
+    let mut found = match found {
+        Ok(found) => found,
+        Err(refusal) => {
+            return OffsetFetchResponseGroup { group_id, error_code: code_of(&refusal), topics: Vec::new() };
+        }
     };
-    match (&mut found, forbidden) {
-        (Ok(found), Some(forbidden)) => found.extend(forbidden.into_iter().map(refuse)),
-        (Ok(found), None) => found.retain(|(name, _)| call.probe(Describe, Topic, name)),
-        (Err(_), _) => {}
+    if forbidden.is_none() {
+        found.retain(|(name, _)| call.probe(Describe, Topic, name));
     }
-    OffsetFetchResponseGroup {
-        group_id,
-        error_code: code_of_outcome(&found),
-        topics: answers(found.unwrap_or_default()),
+    let mut topics = answers(found);
+    if by_id {
+        topics.retain_mut(|answer| image.topic(&answer.name).map(|topic| answer.topic_id = topic.id).is_some());
+    }
+    for (refused, error_code) in [(forbidden, code::TOPIC_AUTHORIZATION_FAILED), (unknown, code::UNKNOWN_TOPIC_ID)] {
+        topics.extend(refused.into_iter().flatten().map(|topic| refuse(topic, error_code)));
+    }
+    OffsetFetchResponseGroup { group_id, error_code: code::NONE, topics }
+}
+
+/// Gives a name to each topic whose id is known.
+fn take_unknown(image: &Image, topics: &mut Vec<OffsetFetchRequestTopics>) -> Vec<OffsetFetchRequestTopics> {
+    let is_unknown = |asked: &mut OffsetFetchRequestTopics| {
+        image.topic_by_id(asked.topic_id).map(|topic| asked.name = topic.name.to_string()).is_none()
+    };
+    topics.extract_if(.., is_unknown).collect()
+}
+
+fn answer(partition_index: i32, offset: Option<OffsetCommit>, error_code: code::Code) -> OffsetFetchResponsePartitions {
+    OffsetFetchResponsePartitions {
+        partition_index,
+        committed_offset: offset.as_ref().map_or(-1, |offset| offset.offset),
+        committed_leader_epoch: offset.as_ref().map_or(-1, |offset| offset.leader_epoch),
+        metadata: Some(offset.map(|offset| offset.metadata).unwrap_or_default()),
+        error_code,
     }
 }
 
 fn answers(found: Fetched) -> Vec<OffsetFetchResponseTopics> {
-    let answer = |(partition_index, outcome): (i32, Result<Option<OffsetCommit>, Refusal>)| {
-        let (error_code, offset) = (code_of_outcome(&outcome), outcome.unwrap_or_default());
-        OffsetFetchResponsePartitions {
-            partition_index,
-            committed_offset: offset.as_ref().map_or(-1, |offset| offset.offset),
-            committed_leader_epoch: offset.as_ref().map_or(-1, |offset| offset.leader_epoch),
-            metadata: Some(offset.map(|offset| offset.metadata).unwrap_or_default()),
-            error_code,
-        }
+    let answer = |(index, outcome): (i32, Result<Option<OffsetCommit>, Refusal>)| {
+        let error_code = code_of_outcome(&outcome);
+        answer(index, outcome.unwrap_or_default(), error_code)
     };
     let topics = found.into_iter().map(|(name, partitions)| OffsetFetchResponseTopics {
         name,
         partitions: partitions.into_iter().map(answer).collect(),
+        ..Default::default()
     });
     topics.collect()
+}
+
+fn refuse(topic: OffsetFetchRequestTopics, error_code: code::Code) -> OffsetFetchResponseTopics {
+    let partitions = topic.partition_indexes.into_iter().map(|index| answer(index, None, error_code)).collect();
+    OffsetFetchResponseTopics { name: topic.name, topic_id: topic.topic_id, partitions }
 }
 
 fn older(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
@@ -155,18 +137,6 @@ fn older(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
     OffsetFetchResponseTopic { name: topic.name, partitions: topic.partitions.into_iter().map(older).collect() }
 }
 
-/// Version 1 has no error code for the whole group.
-fn refuse_each(topic: OffsetFetchRequestTopic, error_code: code::Code) -> OffsetFetchResponseTopic {
-    let refuse = |partition_index| OffsetFetchResponsePartition {
-        partition_index,
-        committed_offset: -1,
-        metadata: Some(String::new()),
-        error_code,
-        ..Default::default()
-    };
-    OffsetFetchResponseTopic { name: topic.name, partitions: topic.partition_indexes.into_iter().map(refuse).collect() }
-}
-
 impl Handler for OffsetDeleteRequest {
     async fn handle(mut self, call: &mut Call) -> OffsetDeleteResponse {
         if self.topics.iter().map(|topic| topic.partitions.len()).sum::<usize>() > PARTITIONS_MAX {
@@ -178,15 +148,18 @@ impl Handler for OffsetDeleteRequest {
             Ok(outcomes) => outcomes,
             Err(refusal) => return OffsetDeleteResponse { error_code: code_of(&refusal), ..Default::default() },
         };
-        let codes = Ok(outcomes.iter().map(code_of_outcome).collect());
-        let topics = answer_each(
-            self.topics,
-            codes,
-            forbidden,
-            |topic| (topic.name, topic.partitions),
-            |asked, error_code| OffsetDeleteResponsePartition { partition_index: asked.partition_index, error_code },
-        );
-        let topics = topics.map(|(name, partitions)| OffsetDeleteResponseTopic { name, partitions });
+        // The outcomes end where the forbidden topics begin.
+        let mut codes = outcomes.iter().map(code_of_outcome);
+        let topics = self.topics.into_iter().chain(forbidden).map(|topic| {
+            let answer = |asked: OffsetDeleteRequestPartition| OffsetDeleteResponsePartition {
+                partition_index: asked.partition_index,
+                error_code: codes.next().unwrap_or(code::TOPIC_AUTHORIZATION_FAILED),
+            };
+            OffsetDeleteResponseTopic {
+                name: topic.name,
+                partitions: topic.partitions.into_iter().map(answer).collect(),
+            }
+        });
         OffsetDeleteResponse { topics: topics.collect(), ..Default::default() }
     }
 }

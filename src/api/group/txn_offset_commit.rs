@@ -1,6 +1,6 @@
 //! TxnOffsetCommit. Its records are a transactional batch of `__consumer_offsets`, and are checked like any other.
 
-use super::offsets::{answer_each, code_of_commit};
+use super::commit::{code_of_commit, fill_in, sift};
 use super::{client, code_of, code_of_outcome};
 use crate::api::code::{self, Code};
 use crate::api::guard::{Group, Read, TransactionalId, Write};
@@ -9,7 +9,10 @@ use crate::coordinator::{Admission, Unavailable};
 use crate::group::{Groups, Manner, Refusal};
 use crate::model::{ProducerEpoch, ProducerId};
 use crate::relay::{EnlistRefusal, Enlistment};
-use crate::wire::group::offset_commit::{OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use crate::wire::group::offset_commit::{
+    OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic, OffsetCommitResponsePartition,
+    OffsetCommitResponseTopic,
+};
 use crate::wire::transaction::txn_offset_commit::{
     TxnOffsetCommitRequest, TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic, TxnOffsetCommitResponse,
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
@@ -17,6 +20,10 @@ use crate::wire::transaction::txn_offset_commit::{
 
 /// The first version that adds the group's partition to the transaction (KIP-890).
 const ADDS_PARTITION: i16 = 5;
+/// The first version whose clients know TRANSACTION_ABORTABLE.
+const KNOWS_ABORTABLE: i16 = 4;
+/// The first version that names topics by their ids, and whose clients know the codes of KIP-848.
+const BY_ID: i16 = 6;
 
 impl Handler for TxnOffsetCommitRequest {
     async fn handle(self, call: &mut Call) -> TxnOffsetCommitResponse {
@@ -33,23 +40,21 @@ impl Handler for TxnOffsetCommitRequest {
         let (producer, epoch) = (ProducerId(self.producer_id), ProducerEpoch(self.producer_epoch));
         let (transactional_id, adds) = (self.transactional_id, call.version >= ADDS_PARTITION);
         let enlistment = Enlistment { transactional_id, producer, epoch, adds, partitions: Vec::new() };
-        let forbidden =
-            right.map_or(Vec::new(), |()| call.take_forbidden(Read, &mut commit.topics, |topic| &topic.name));
-        let codes = match right {
-            Ok(()) if commit.topics.is_empty() && !forbidden.is_empty() => Ok(Vec::new()),
-            Ok(()) => stage(call, &commit, enlistment).await,
-            Err(code) => Err(code),
-        };
-        let topics = answer_each(
-            commit.topics,
-            codes,
-            forbidden,
-            |topic| (topic.name, topic.partitions),
-            |asked, error_code| TxnOffsetCommitResponsePartition { partition_index: asked.partition_index, error_code },
-        );
-        let topics = topics.map(|(name, partitions)| TxnOffsetCommitResponseTopic { name, partitions });
-        TxnOffsetCommitResponse { topics: topics.collect(), ..Default::default() }
+        let mut answers = sift(call, right, &mut commit.topics, call.version >= BY_ID);
+        if !commit.topics.is_empty() {
+            fill_in(&mut answers, stage(call, &commit, enlistment).await);
+        }
+        TxnOffsetCommitResponse { topics: answers.into_iter().map(transactional).collect(), ..Default::default() }
     }
+}
+
+fn transactional(
+    OffsetCommitResponseTopic { name, topic_id, partitions }: OffsetCommitResponseTopic,
+) -> TxnOffsetCommitResponseTopic {
+    let partitions = partitions.into_iter().map(|OffsetCommitResponsePartition { partition_index, error_code }| {
+        TxnOffsetCommitResponsePartition { partition_index, error_code }
+    });
+    TxnOffsetCommitResponseTopic { name, topic_id, partitions: partitions.collect() }
 }
 
 fn plain(topic: TxnOffsetCommitRequestTopic) -> OffsetCommitRequestTopic {
@@ -59,25 +64,31 @@ fn plain(topic: TxnOffsetCommitRequestTopic) -> OffsetCommitRequestTopic {
         committed_leader_epoch: partition.committed_leader_epoch,
         committed_metadata: partition.committed_metadata,
     };
-    OffsetCommitRequestTopic { name: topic.name, partitions: topic.partitions.into_iter().map(plain).collect() }
+    let partitions = topic.partitions.into_iter().map(plain).collect();
+    OffsetCommitRequestTopic { name: topic.name, topic_id: topic.topic_id, partitions }
 }
 
 /// One code for each partition of the request, in order.
 async fn stage(call: &Call, commit: &OffsetCommitRequest, enlistment: Enlistment) -> Result<Vec<Code>, Code> {
     let (groups, id) = (&call.api.groups, &commit.group_id);
     let Enlistment { producer, epoch, adds, .. } = enlistment;
+    let is_nameless = enlistment.transactional_id.is_empty();
     let unavailable = |cause: Unavailable| code_of(&cause.into());
     let partition = groups.partition_for(id).map_err(unavailable)?;
     let mut clearances = enlisting::clear(&call.api.relay, enlistment, std::slice::from_ref(&partition)).await;
-    let check = clearances.remove(0).map_err(code_of_enlistment)?;
+    let check = clearances.remove(0).map_err(|refusal| match refusal {
+        EnlistRefusal::UnknownProducer if is_nameless => code::INVALID_REQUEST,
+        _ => code_of_enlistment(refusal, call.version),
+    })?;
     let decide = |groups: &mut Groups, turn: &mut _| {
         groups.with(turn, id, |group, step| group.commit(step, &client(call), commit, Manner::Transactional))
     };
     let admission = Admission { producer, epoch, check, is_v2: adds };
     match groups.decide_in_transaction(&partition, admission, decide).await.map_err(unavailable)? {
         Ok(Ok(outcomes)) => Ok(outcomes.iter().map(code_of_outcome).collect()),
-        // A producer does not know the codes of KIP-848.
-        Ok(Err(Refusal::StaleEpoch)) => Err(code::ILLEGAL_GENERATION),
+        Ok(Err(Refusal::StaleEpoch | Refusal::GroupNotFound(_))) if call.version < BY_ID => {
+            Err(code::ILLEGAL_GENERATION)
+        }
         Ok(Err(refusal)) => Err(code_of_commit(&refusal)),
         Err(refusal) => Err(match code::of_append(refusal) {
             code::NOT_LEADER_OR_FOLLOWER => code::NOT_COORDINATOR,
@@ -87,8 +98,8 @@ async fn stage(call: &Call, commit: &OffsetCommitRequest, enlistment: Enlistment
     }
 }
 
-fn code_of_enlistment(refusal: EnlistRefusal) -> Code {
-    match code::of_enlistment(refusal) {
+fn code_of_enlistment(refusal: EnlistRefusal, version: i16) -> Code {
+    match code::of_enlistment(refusal, version >= KNOWS_ABORTABLE) {
         // The client tries again without looking for the group's coordinator, which is not at fault.
         code::NOT_ENOUGH_REPLICAS => code::COORDINATOR_LOAD_IN_PROGRESS,
         other => other,

@@ -3,6 +3,7 @@
 
 mod misdirected;
 mod opening;
+mod refused;
 mod rights;
 mod setbacks;
 
@@ -16,20 +17,22 @@ use bytes::Bytes;
 
 pub use self::misdirected::Misdirected;
 use self::opening::{ADDS_PARTITIONS, Enlisting, Opening};
+use self::refused::Refused;
 use self::rights::Rights;
 pub use self::setbacks::Setbacks;
-use super::code::{self, Code};
+use super::code;
 use super::routing::{self, TopicRef};
 use super::{Api, Caller, Hangup};
 use crate::broker::Broker;
+use crate::config::SEGMENT_BYTES_MIN;
 use crate::host::Charge;
 use crate::model::{Offset, Timestamp, TopicId};
-use crate::partition::{AppendRefusal, Assurance, Doubt, Partition, Receipt};
+use crate::partition::{Assurance, Partition, Receipt};
 use crate::record::{self, CheckedBatch, Rules};
 use crate::relay::EnlistRefusal;
 use crate::wire::produce::{
-    BatchIndexAndErrorMessage, PartitionProduceData, PartitionProduceResponse, ProduceRequest, ProduceResponse,
-    TopicProduceData, TopicProduceResponse,
+    PartitionProduceData, PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceData,
+    TopicProduceResponse,
 };
 use crate::wire::{self, RequestHeader, Writer};
 
@@ -65,67 +68,6 @@ fn topic_of(version: i16, name: &str, id: TopicId) -> TopicRef<'_> {
 fn count(api: &Api, caller: &Caller, frame: &Bytes) -> i32 {
     let (client_id, bytes, clock) = (wire::client_id(frame), size_of::<i32>() + frame.len(), || api.broker.host.now());
     caller.tally.on_produce(&api.meter, caller.principal(), &client_id, bytes, clock).as_millis() as i32
-}
-
-struct Refused {
-    code: Code,
-    message: Option<String>,
-    record_index: Option<i32>,
-}
-
-impl From<Code> for Refused {
-    fn from(code: Code) -> Self {
-        let is_internal = code == code::INVALID_TOPIC_EXCEPTION;
-        Self {
-            code,
-            message: is_internal.then(|| "only the coordinators write to this topic".into()),
-            record_index: None,
-        }
-    }
-}
-
-impl From<record::Refusal> for Refused {
-    fn from(refusal: record::Refusal) -> Self {
-        Self {
-            code: code::of_batch(refusal.kind()),
-            message: Some(refusal.to_string()),
-            record_index: refusal.record_index(),
-        }
-    }
-}
-
-impl From<AppendRefusal> for Refused {
-    fn from(refusal: AppendRefusal) -> Self {
-        Self { code: code::of_append(refusal), message: Some(refusal.to_string()), record_index: None }
-    }
-}
-
-impl From<EnlistRefusal> for Refused {
-    fn from(refusal: EnlistRefusal) -> Self {
-        Self { code: code::of_enlistment(refusal), message: Some(refusal.to_string()), record_index: None }
-    }
-}
-
-impl From<Doubt> for Refused {
-    fn from(doubt: Doubt) -> Self {
-        Self { code: code::of_doubt(doubt), message: Some(doubt.to_string()), record_index: None }
-    }
-}
-
-impl Refused {
-    fn answer(self, broker: &Broker, topic: TopicRef<'_>, index: i32, version: i16) -> PartitionProduceResponse {
-        let blame =
-            |batch_index| BatchIndexAndErrorMessage { batch_index, batch_index_error_message: self.message.clone() };
-        PartitionProduceResponse {
-            index,
-            error_code: if version < 4 { code::without_storage_error(self.code) } else { self.code },
-            base_offset: -1,
-            current_leader: topic.leader_hint(broker, index, self.code).unwrap_or_default(),
-            record_errors: self.record_index.map(blame).into_iter().collect(),
-            error_message: self.message,
-            ..Default::default()
-        }
-    }
 }
 
 impl Producing {
@@ -243,9 +185,14 @@ impl Producing {
             keys_required: config.cleanup.compact,
             codec: config.codec.map(|codec| (codec, config.levels)),
         };
-        let batch = CheckedBatch::parse(records, &rules)?;
+        let batch = CheckedBatch::parse(records, &rules).map_err(|refusal| Refused::of_batch(refusal, partition))?;
+        // The tiny segments of `internal.segment.bytes` take any batch.
+        if batch.len() > config.segment_bytes.max(SEGMENT_BYTES_MIN) as usize {
+            return Err(code::RECORD_LIST_TOO_LARGE.into());
+        }
         let (base, appended_at) = match opening {
-            None => partition.append(batch, now, &self.receipt, self.next_slot)?,
+            None => (partition.append(batch, now, &self.receipt, self.next_slot))
+                .map_err(|refusal| Refused::of_append(refusal, partition))?,
             Some(opening) => self.open(partition, batch, opening, now)?,
         };
         Ok(PartitionProduceResponse {
@@ -271,10 +218,11 @@ impl Producing {
             batch.producer().into_iter().for_each(|first| partition.expect_first(first));
         }
         let is_v2 = self.header.api_version >= ADDS_PARTITIONS;
-        Ok(match clearance? {
-            Some(check) => partition.append_checked(batch, check, is_v2, now, &self.receipt, self.next_slot)?,
-            None => partition.append(batch, now, &self.receipt, self.next_slot)?,
-        })
+        let appended = match clearance.map_err(|refusal| Refused::of_enlistment(refusal, self.header.api_version))? {
+            Some(check) => partition.append_checked(batch, check, is_v2, now, &self.receipt, self.next_slot),
+            None => partition.append(batch, now, &self.receipt, self.next_slot),
+        };
+        appended.map_err(|refusal| Refused::of_append(refusal, partition))
     }
 
     /// Once every batch is assured or in doubt, adds the reply to `replies`, if the client wants one.

@@ -13,7 +13,7 @@ pub struct Rights(Vec<Result<(), Code>>);
 impl Rights {
     pub fn of(api: &Api, caller: &Caller, request: &ProduceRequest, version: i16) -> Self {
         let mut outcomes = Vec::new();
-        if api.guard.is_open() {
+        if api.guard.is_open() && (request.transactional_id.is_some() || !is_transactional(request)) {
             return Self(outcomes);
         }
         caller.denials.borrow_mut().begin_request();
@@ -34,10 +34,14 @@ impl Rights {
     }
 }
 
-fn on_transaction(api: &Api, caller: &Caller, request: &ProduceRequest) -> Result<(), Code> {
+fn is_transactional(request: &ProduceRequest) -> bool {
     let batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
-    let mut headers = batches.filter_map(|data| BatchHeader::view(data.records.as_deref()?));
-    if !headers.any(BatchHeader::is_transactional) {
+    batches.filter_map(|data| BatchHeader::view(data.records.as_deref()?)).any(BatchHeader::is_transactional)
+}
+
+/// A transactional batch without a transactional id is forbidden also where there is no authorizer.
+fn on_transaction(api: &Api, caller: &Caller, request: &ProduceRequest) -> Result<(), Code> {
+    if !is_transactional(request) {
         return Ok(());
     }
     let id = request.transactional_id.as_ref().ok_or(code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED)?;

@@ -76,7 +76,7 @@ async fn codes(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<Code> 
     let (transactions, id) = (&call.api.transactions, &asked.transactional_id);
     let claimed = session(asked.producer_id, asked.producer_epoch);
     let outcome = if asked.verify_only {
-        let absent = if call.version >= 5 { code::TRANSACTION_ABORTABLE } else { code::INVALID_TXN_STATE };
+        let absent = code::TRANSACTION_ABORTABLE;
         let verified = transactions.verify(id, claimed, &partitions).await;
         verified.map(|each| each.into_iter().map(|is_in| if is_in { code::NONE } else { absent }).collect())
     } else {

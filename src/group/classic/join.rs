@@ -46,9 +46,10 @@ impl Classic {
     pub fn join(&mut self, step: &mut Step<'_>, client: Client, request: JoinGroupRequest) -> Joined {
         let holder = request.group_instance_id.as_ref().and_then(|instance| self.instances.get(instance)).cloned();
         let itself = holder.as_ref().unwrap_or(&request.member_id);
-        let others = self.members.iter().filter(|(id, _)| *id != itself).map(|(_, other)| &other.protocols[..]);
+        // As in Kafka, what a member has offered before counts too.
+        let offers = self.members().map(|member| &member.protocols[..]);
         let has_type = self.members.is_empty() || self.protocol_type == request.protocol_type;
-        if !has_type || !shares_a_protocol(&request.protocols, others) {
+        if !has_type || !shares_a_protocol(&request.protocols, offers) {
             return Err(Refusal::InconsistentProtocol);
         }
         let bytes = protocol_bytes(&request.protocols);

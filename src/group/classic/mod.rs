@@ -268,7 +268,7 @@ impl Classic {
         }
     }
 
-    /// As in Kafka, only a stable group shows its protocol, subscriptions and assignments.
+    /// As in Kafka, only a stable group shows its protocol and subscriptions.
     pub fn describe(&self) -> DescribedGroup {
         let protocol = self.protocol.as_deref().filter(|_| self.phase == Phase::Stable);
         let describe = |member: &Member| DescribedGroupMember {
@@ -277,7 +277,7 @@ impl Classic {
             client_id: member.stored.client_id.clone(),
             client_host: member.stored.client_host.clone(),
             member_metadata: metadata_for(&member.protocols, protocol),
-            member_assignment: protocol.map(|_| member.stored.assignment.clone()).unwrap_or_default(),
+            member_assignment: member.stored.assignment.clone(),
         };
         DescribedGroup {
             group_state: self.state().into(),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::member::{self, Progress, by_topic, metadata_bytes, pattern_of, stored_target};
 use super::{Consumer, Current, Member, Partitions, pattern, sorted};
+use crate::config::Assignor;
 use crate::group::change::ConsumerChange;
 use crate::group::step::check_names;
 use crate::group::{Client, Refusal, Sight, Step};
@@ -50,7 +51,8 @@ pub fn check_heartbeat(step: &Step<'_>, client: &Client, request: &Request) -> R
     if request.server_assignor.as_ref().is_some_and(|wish| !assignors().any(|name| name == wish)) {
         return Err(Refusal::UnsupportedAssignor(assignors().collect::<Vec<_>>().join(", ")));
     }
-    request.subscribed_topic_regex.as_deref().filter(|regex| !regex.is_empty()).map_or(Ok(()), pattern::check_syntax)
+    let regex = request.subscribed_topic_regex.as_deref().filter(|_| request.member_epoch >= JOINING);
+    regex.filter(|regex| !regex.is_empty()).map_or(Ok(()), pattern::check_syntax)
 }
 
 /// Whether the log and the memory would take a classic group's `members` together with the one that upgrades it.
@@ -95,10 +97,10 @@ impl Consumer {
         if let Some(pattern) = pattern_of(&metadata) {
             self.check_room_for(pattern)?;
         }
-        self.enrol(step, &id, predecessor, metadata, Some(sight))?;
+        let resubscribes = self.enrol(step, &id, predecessor, metadata, Some(sight))?;
 
         let was_current = self.members[&id].current.epoch == epoch;
-        let has_news = self.reconcile(step, &id, epoch, owned.as_ref());
+        let has_news = self.reconcile(step, &id, epoch, owned.as_ref(), resubscribes);
         let is_waiting = self.is_target_stale() || self.members[&id].current.progress == Progress::Awaiting;
         let member = &mut self.members[&id];
         member.renew_session(step);
@@ -142,7 +144,8 @@ impl Consumer {
         if epoch == current.epoch || missed_a_reply { Ok(None) } else { Err(Refusal::FencedEpoch(current.epoch)) }
     }
 
-    /// Adds the member or updates it, and brings the group's epoch and target up to date.
+    /// Adds the member or updates it, and brings the group's epoch and target up to date. Says whether a known member
+    /// has changed its subscription.
     pub(super) fn enrol(
         &mut self,
         step: &mut Step<'_>,
@@ -150,12 +153,12 @@ impl Consumer {
         predecessor: Option<String>,
         metadata: MemberMetadata,
         sight: Option<Sight<'_>>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<bool, Refusal> {
         let old = self.members.get(predecessor.as_deref().unwrap_or(id)).map(|member| &member.metadata);
-        let is_new = old.is_none();
-        let resubscribes = old.is_some_and(|old| wishes(old) != wishes(&metadata));
+        let (assignor, is_known) = (self.elected_assignor_if(step, old, &metadata), old.is_some());
+        let subscribes = subscription(old.unwrap_or(&Member::blank_metadata())) != subscription(&metadata);
         // A classic member learns of a new target only by joining once more.
-        let is_urgent = resubscribes || self.is_empty() || metadata.classic.is_some() || self.target_epoch() == 0;
+        let is_urgent = is_known && subscribes || self.is_empty() || metadata.classic.is_some();
         if predecessor.is_some() || old != Some(&metadata) {
             self.check_room(step, old, &metadata)?;
             let inheritance = predecessor.map(|old| self.bequeath(step, &old, id));
@@ -163,16 +166,28 @@ impl Consumer {
             inheritance.into_iter().flatten().for_each(|change| self.write(step, change));
         }
         let matches_changed = sight.is_some_and(|sight| self.match_pattern(step, id, sight));
-        self.review(step, is_new || resubscribes || matches_changed);
+        let assignor_changed = assignor.is_some_and(|before| before != self.elected_assignor(step));
+        self.review(step, subscribes || matches_changed || assignor_changed);
         self.retarget(step, is_urgent);
-        Ok(())
+        Ok(is_known && subscribes)
+    }
+
+    /// The assignor as it stands, if this change of a member could change it. Counting the votes visits every member.
+    fn elected_assignor_if(
+        &self,
+        step: &Step<'_>,
+        old: Option<&MemberMetadata>,
+        new: &MemberMetadata,
+    ) -> Option<Assignor> {
+        (old.and_then(|old| old.server_assignor.as_ref()) != new.server_assignor.as_ref())
+            .then(|| self.elected_assignor(step))
     }
 
     fn check_room(&self, step: &Step<'_>, old: Option<&MemberMetadata>, new: &MemberMetadata) -> Result<(), Refusal> {
         step.check_storable(metadata_bytes(new))?;
         match old {
             // Another subscription may bring any number of partitions, so it needs some room even if it is shorter.
-            Some(old) if wishes(old) != wishes(new) => step.check_growth(0, weight(new)),
+            Some(old) if subscription(old) != subscription(new) => step.check_growth(0, weight(new)),
             Some(old) => step.check_growth(weight(old), weight(new)),
             None if self.members.len() >= step.config.consumer.max_size => {
                 Err(Refusal::GroupFull(step.config.consumer.max_size))
@@ -191,13 +206,24 @@ impl Consumer {
     }
 
     /// Takes the next step for a member that believes in `epoch`, and says whether its partitions have changed.
-    pub(super) fn reconcile(&mut self, step: &mut Step<'_>, id: &str, epoch: i32, owned: Option<&Partitions>) -> bool {
+    pub(super) fn reconcile(
+        &mut self,
+        step: &mut Step<'_>,
+        id: &str,
+        epoch: i32,
+        owned: Option<&Partitions>,
+        resubscribes: bool,
+    ) -> bool {
         let Member { current, target, .. } = &self.members[id];
         if current.is_settled_in(self.target_epoch()) || !step.can_log() {
             return false;
         }
         let holders = |partition: &_| self.holders.0.get(partition).copied().unwrap_or(0);
         let mut next = current.advance((self.target_epoch(), target), owned, holders);
+        if resubscribes && next.progress == Progress::Revoking {
+            // It need not finish one revocation to learn of the next.
+            next.revoking.extend(next.assigned.extract_if(.., |partition, _| !target.contains(partition)));
+        }
         if next == *current {
             return false;
         }
@@ -225,14 +251,15 @@ impl Consumer {
     }
 }
 
-/// The state of a static member that is between two lives, and so has given up what it had to.
+/// The state of a static member that is between two lives, and so has given up what it had to. Its next life
+/// has held the rest from the start.
 fn at_rest(member: &Member, epoch: i32) -> Current {
-    Current { epoch, assigned: member.current.assigned.clone(), ..Current::default() }
+    let assigned = member.current.assigned.keys().map(|&partition| (partition, 0)).collect();
+    Current { epoch, assigned, ..Current::default() }
 }
 
-/// All of a member's metadata that the assignment depends on.
-fn wishes(metadata: &MemberMetadata) -> impl PartialEq {
-    (&metadata.subscribed_topic_names, pattern_of(metadata), &metadata.server_assignor)
+fn subscription(metadata: &MemberMetadata) -> (&[String], Option<&String>) {
+    (&metadata.subscribed_topic_names, pattern_of(metadata))
 }
 
 fn updated(known: Option<&MemberMetadata>, client: Client, request: Request) -> MemberMetadata {

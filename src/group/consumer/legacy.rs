@@ -50,9 +50,8 @@ impl Consumer {
     ) -> Result<JoinGroupResponse, Refusal> {
         let (mut id, instance) = (request.member_id, request.group_instance_id);
         let predecessor = instance.as_ref().and_then(|it| self.instances.get(it)).filter(|_| id.is_empty()).cloned();
-        let itself = predecessor.as_ref().unwrap_or(&id);
-        let others = self.members().filter(|(other, _)| *other != itself).filter_map(|(_, other)| other.protocols());
-        if request.protocol_type != PROTOCOL_TYPE || !shares_a_protocol(&request.protocols, others) {
+        let offers = self.members.values().filter_map(Member::protocols);
+        if request.protocol_type != PROTOCOL_TYPE || !shares_a_protocol(&request.protocols, offers) {
             return Err(Refusal::InconsistentProtocol);
         }
         let subscription = Subscription::from_versioned(&request.protocols[0].metadata);
@@ -79,8 +78,8 @@ impl Consumer {
             }),
             ..Default::default()
         };
-        self.enrol(step, &id, predecessor, metadata, None)?;
-        self.reconcile(step, &id, self.members[&id].current.epoch, Some(&owned));
+        let resubscribes = self.enrol(step, &id, predecessor, metadata, None)?;
+        self.reconcile(step, &id, self.members[&id].current.epoch, Some(&owned), resubscribes);
         let member = &mut self.members[&id];
         member.renew_session(step);
         member.action_by = None;
@@ -126,8 +125,11 @@ impl Consumer {
     pub fn classic_heartbeat(&mut self, step: &mut Step<'_>, request: &HeartbeatRequest) -> Result<(), Refusal> {
         let id = &request.member_id;
         self.classic_member(id, request.group_instance_id.as_deref(), request.generation_id)?.renew_session(step);
-        self.review(step, false);
-        self.retarget(step, false);
+        // Any KIP-848 member's heartbeat does this, and there are none only in a group that may not turn back.
+        if self.is_all_classic() {
+            self.review(step, false);
+            self.retarget(step, false);
+        }
         let Member { current, target, .. } = &self.members[id];
         let is_within_reach =
             |partition| current.assigned.contains_key(partition) || !self.holders.0.contains_key(partition);

@@ -198,7 +198,8 @@ impl Member {
             let topic_name = image.topic_by_id(topic_id)?.name.to_string();
             Some(describe::TopicPartitions { topic_id, topic_name, partitions })
         };
-        let assigned = by_topic(self.current.assigned.keys()).filter_map(named).collect();
+        let held: Partitions = self.current.held().copied().collect();
+        let assigned = by_topic(&held).filter_map(named).collect();
         let metadata = self.metadata.clone();
         describe::Member {
             member_id: id.into(),
@@ -208,7 +209,7 @@ impl Member {
             client_id: metadata.client_id,
             client_host: metadata.client_host,
             subscribed_topic_names: metadata.subscribed_topic_names,
-            subscribed_topic_regex: metadata.subscribed_topic_regex,
+            subscribed_topic_regex: Some(metadata.subscribed_topic_regex.unwrap_or_default()),
             assignment: describe::Assignment { topic_partitions: assigned },
             target_assignment: describe::Assignment {
                 topic_partitions: by_topic(&self.target).filter_map(named).collect(),

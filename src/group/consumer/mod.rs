@@ -221,7 +221,7 @@ impl Consumer {
         }
         let (epoch, current) = (request.generation_id_or_member_epoch, &member.current);
         let has_held = |partition| current.held_since(partition).is_some_and(|since| since <= epoch);
-        if epoch < current.epoch && !member.is_classic() && partitions.all(has_held) {
+        if epoch < current.epoch && partitions.all(has_held) {
             return Ok(());
         }
         member.check_epoch(epoch)

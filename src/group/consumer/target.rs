@@ -32,6 +32,9 @@ impl Consumer {
             if members_changed || matches_changed || metadata_hash != self.metadata.metadata_hash {
                 let metadata = ConsumerGroupMetadata { epoch: self.metadata.epoch + 1, metadata_hash };
                 self.write(step, ConsumerChange::Epoch(Some(metadata)));
+                if self.is_empty() {
+                    self.retarget(step, true);
+                }
             }
         }
     }

@@ -228,7 +228,7 @@ fn a_timeout_aborts_and_fences_across_a_restart() {
 
 #[test]
 fn a_write_that_comes_after_its_abort_is_refused() {
-    for (protocol, code) in [(FIRST, code::INVALID_TXN_STATE), (SECOND_PROTOCOL, code::INVALID_PRODUCER_EPOCH)] {
+    for (protocol, code) in [(FIRST, code::TRANSACTION_ABORTABLE), (SECOND_PROTOCOL, code::INVALID_PRODUCER_EPOCH)] {
         story(1, &[], async |cluster| {
             let client = Client(cluster);
             let session = client.begin(protocol, 60 * SECOND).await;

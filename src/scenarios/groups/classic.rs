@@ -155,3 +155,24 @@ fn assignments_that_are_too_large_to_store_are_refused() {
         assert_eq!(link.heartbeat(&joined).await, code::REBALANCE_IN_PROGRESS);
     });
 }
+
+#[test]
+fn a_member_must_name_its_protocol_and_cannot_swap_it_for_another() {
+    story(&[], async |server, link| {
+        let joined = link.join_alone().await;
+        let nameless = SyncGroupRequest { protocol_name: None, ..sync_request(&joined, &[]) };
+        assert_eq!(link.call(5, &nameless).await.error_code, code::INCONSISTENT_GROUP_PROTOCOL);
+        assert_eq!(link.call(4, &nameless).await.error_code, code::NONE);
+        let mut swapped = join_request(&joined.member_id, None, &[]);
+        swapped.protocols[0].name = "sticky".into();
+        assert_eq!(link.call(9, &swapped).await.error_code, code::INCONSISTENT_GROUP_PROTOCOL);
+
+        let _other = newcomer(server, None).await;
+        let request = DescribeGroupsRequest { groups: vec![GROUP.into()], ..Default::default() };
+        let group = link.call(5, &request).await.groups.remove(0);
+        assert_eq!(
+            (&*group.group_state, assigned(&group.members[0].member_assignment)),
+            ("PreparingRebalance", vec![0, 1, 2, 3])
+        );
+    });
+}

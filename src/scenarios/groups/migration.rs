@@ -17,6 +17,8 @@ fn a_live_group_moves_to_the_new_protocol_and_back() {
         assert_eq!((revoked.generation_id, link.sync(&revoked, &[]).await), (2, Ok(vec![0, 1])));
         assert_eq!(given(&link.beat("new", 2).await), Some(vec![2, 3]));
         assert_eq!(link.heartbeat(&revoked).await, code::NONE);
+        assert_eq!(link.commit(id, 1, 2, 6).await, code::ILLEGAL_GENERATION);
+        assert_eq!(link.commit(id, 1, 0, -1).await, code::NONE, "it has held this one since that generation");
 
         link.beat("new", -1).await;
         *link = server.coordinator_after_crash().await;

@@ -113,6 +113,8 @@ fn sync_request(joined: &JoinGroupResponse, shares: &[(&str, &[i32])]) -> SyncGr
         group_id: GROUP.into(),
         generation_id: joined.generation_id,
         member_id: joined.member_id.clone(),
+        protocol_type: Some("consumer".into()),
+        protocol_name: joined.protocol_name.clone(),
         assignments: shares.iter().map(share).collect(),
         ..Default::default()
     }
@@ -156,6 +158,7 @@ fn commit_request(member_id: &str, generation: i32, offsets: &[(i32, i64)]) -> O
         topics: vec![OffsetCommitRequestTopic {
             name: TOPIC.into(),
             partitions: offsets.iter().map(partition).collect(),
+            ..Default::default()
         }],
         ..Default::default()
     }

@@ -1,11 +1,12 @@
 use std::time::Duration;
 
 use super::*;
+use crate::model::Uuid;
 use crate::scenarios::batch;
 use crate::wire::delete_topics::DeleteTopicsRequest;
 use crate::wire::group::delete_groups::DeleteGroupsRequest;
 use crate::wire::group::offset_delete::{OffsetDeleteRequest, OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
-use crate::wire::group::offset_fetch::OffsetFetchRequestGroup;
+use crate::wire::group::offset_fetch::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
 
 const MINUTE: Duration = Duration::from_mins(1);
 
@@ -96,7 +97,7 @@ fn only_unread_offsets_and_empty_groups_can_be_deleted() {
         let deletion = OffsetDeleteRequest { group_id: GROUP.into(), topics };
         assert_eq!(link.call(0, &deletion).await.error_code, code::GROUP_ID_NOT_FOUND);
         link.beat("a", 0).await;
-        assert_eq!(link.commit_with(9, &commit_request("a", 1, &[(0, 5), (1, 6)])).await, code::NONE);
+        assert_eq!(link.commit_with(9, &commit_request("a", 2, &[(0, 5), (1, 6)])).await, code::NONE);
         assert_eq!(link.call(0, &deletion).await.topics[0].partitions[0].error_code, code::GROUP_SUBSCRIBED_TO_TOPIC);
         assert_eq!(delete_group(link).await, code::NON_EMPTY_GROUP);
         link.beat("a", -1).await;
@@ -105,6 +106,8 @@ fn only_unread_offsets_and_empty_groups_can_be_deleted() {
         assert_eq!(delete_group(link).await, code::NONE);
         *link = server.coordinator_after_crash().await;
         assert_eq!((delete_group(link).await, link.committed(2).await), (code::GROUP_ID_NOT_FOUND, vec![-1, -1]));
+        let refused = link.call(3, &DeleteGroupsRequest { groups_names: vec![GROUP.into()] }).await.results.remove(0);
+        assert!(refused.error_message.unwrap().contains("not found"));
     });
 }
 
@@ -119,11 +122,11 @@ fn a_deleted_topic_takes_its_offsets_and_assignments_along() {
 
         server.create(TOPIC, 1, &[]).await;
         assert_eq!(given(&link.beat("a", 0).await), Some(vec![0]));
-        assert_eq!(link.commit("a", 1, 0, 5).await, code::NONE);
+        assert_eq!(link.commit("a", 2, 0, 5).await, code::NONE);
         link.call(5, &delete).await;
         server.create(TOPIC, 2, &[]).await;
         assert_eq!(link.committed(1).await, [-1]);
-        assert_eq!(given(&link.beat_owning("a", 1, &[]).await), Some(vec![0, 1]));
+        assert_eq!(given(&link.beat_owning("a", 2, &[]).await), Some(vec![0, 1]));
     });
 }
 
@@ -186,5 +189,43 @@ fn a_fetch_of_too_many_partitions_is_refused() {
         let topics = Some(vec![OffsetFetchRequestTopic { name: TOPIC.into(), partition_indexes: vec![0; 250_001] }]);
         let reply = link.call(7, &OffsetFetchRequest { group_id: GROUP.into(), topics, ..Default::default() }).await;
         assert_eq!((reply.error_code, reply.topics.len()), (code::INVALID_REQUEST, 0));
+    });
+}
+
+#[test]
+fn a_commit_by_id_never_reaches_the_next_topic_of_that_name() {
+    story(&[], async |server, link| {
+        let old = link.describe(TOPIC).await.topic_id;
+        link.call(5, &DeleteTopicsRequest { topic_names: vec![TOPIC.into()], ..Default::default() }).await;
+        server.create(TOPIC, 1, &[]).await;
+        let new = link.describe(TOPIC).await.topic_id;
+        for (topic_id, offset, code) in [(new, 5, code::NONE), (old, 9, code::UNKNOWN_TOPIC_ID)] {
+            let mut request = commit_request("", -1, &[(0, offset)]);
+            request.topics[0].topic_id = topic_id;
+            assert_eq!(link.commit_with(10, &request).await, code);
+        }
+        let mut fetch = async |ids: Option<[Uuid; 2]>| {
+            let topic =
+                |topic_id| OffsetFetchRequestTopics { topic_id, partition_indexes: vec![0], ..Default::default() };
+            let topics = ids.map(|ids| ids.map(topic).into());
+            let groups = vec![OffsetFetchRequestGroup { group_id: GROUP.into(), topics, ..Default::default() }];
+            let found =
+                link.call(10, &OffsetFetchRequest { groups, ..Default::default() }).await.groups.remove(0).topics;
+            Vec::from_iter(
+                found.iter().map(|it| (it.topic_id, it.partitions[0].committed_offset, it.partitions[0].error_code)),
+            )
+        };
+        assert_eq!(fetch(Some([new, old])).await, [(new, 5, code::NONE), (old, -1, code::UNKNOWN_TOPIC_ID)]);
+        assert_eq!(fetch(None).await, [(new, 5, code::NONE)]);
+    });
+}
+
+#[test]
+fn an_unknown_partition_keeps_its_own_code_in_a_commit_that_is_refused() {
+    story(&[], async |_, link| {
+        link.join_alone().await;
+        let answers = link.call(9, &commit_request("stranger", 1, &[(4, 1), (0, 1)])).await.topics.remove(0).partitions;
+        let expected = [code::UNKNOWN_TOPIC_OR_PARTITION, code::UNKNOWN_MEMBER_ID];
+        assert!(answers.iter().map(|answer| answer.error_code).eq(expected));
     });
 }

@@ -27,7 +27,7 @@ fn staging(writer: &Writer, partition_index: i32, committed_offset: i64) -> TxnO
         group_id: GROUP.into(),
         producer_id: writer.producer,
         producer_epoch: writer.epoch,
-        topics: vec![TxnOffsetCommitRequestTopic { name: TOPIC.into(), partitions }],
+        topics: vec![TxnOffsetCommitRequestTopic { name: TOPIC.into(), partitions, ..Default::default() }],
         ..Default::default()
     }
 }
@@ -81,6 +81,11 @@ fn offsets_outside_an_open_transaction_are_refused() {
         let (version, refusal) =
             if writer.is_v2 { (5, code::INVALID_PRODUCER_EPOCH) } else { (3, code::INVALID_TXN_STATE) };
         assert_eq!(link.call(version, &late).await.topics[0].partitions[0].error_code, refusal);
+        if !writer.is_v2 {
+            assert_eq!(link.call(4, &late).await.topics[0].partitions[0].error_code, code::TRANSACTION_ABORTABLE);
+        }
+        let nameless = TxnOffsetCommitRequest { transactional_id: String::new(), ..late };
+        assert_eq!(link.call(version, &nameless).await.topics[0].partitions[0].error_code, code::INVALID_REQUEST);
         assert_eq!(stable(link, 0).await, Ok(5));
     });
 }
@@ -104,6 +109,10 @@ fn a_kip_848_group_fences_by_epoch_in_a_producers_words() {
     in_each_protocol(&[], async |_, link, writer| {
         let epoch = link.beat("a", 0).await.member_epoch;
         assert_eq!(stage_as(link, writer, "a", epoch + 1).await, code::ILLEGAL_GENERATION);
+        let mut by_id =
+            TxnOffsetCommitRequest { member_id: "a".into(), generation_id: epoch + 1, ..staging(writer, 0, 1) };
+        by_id.topics[0].topic_id = link.describe(TOPIC).await.topic_id;
+        assert_eq!(link.call(6, &by_id).await.topics[0].partitions[0].error_code, code::STALE_MEMBER_EPOCH);
         assert_eq!(stage_as(link, writer, "b", epoch).await, code::UNKNOWN_MEMBER_ID);
         assert_eq!(stage_as(link, writer, "a", epoch).await, code::NONE);
         assert_eq!(stage_as(link, writer, "", -1).await, code::NONE);
@@ -158,6 +167,7 @@ fn pending_offsets_count_against_the_groups_memory_until_their_marker() {
             request.topics = vec![TxnOffsetCommitRequestTopic {
                 name: "wide".into(),
                 partitions: (0..100).map(partition).collect(),
+                ..Default::default()
             }];
             request
         };

@@ -34,8 +34,11 @@ pub fn finding(key_type: i8, key: &str) -> FindCoordinatorRequest {
 
 pub fn commit(group: &str, topics: &[&str], committed_offset: i64) -> OffsetCommitRequest {
     let partitions = vec![OffsetCommitRequestPartition { committed_offset, ..Default::default() }];
-    let topics =
-        topics.iter().map(|&name| OffsetCommitRequestTopic { name: name.into(), partitions: partitions.clone() });
+    let topics = topics.iter().map(|&name| OffsetCommitRequestTopic {
+        name: name.into(),
+        partitions: partitions.clone(),
+        ..Default::default()
+    });
     OffsetCommitRequest { group_id: group.into(), topics: topics.collect(), ..Default::default() }
 }
 
@@ -102,7 +105,7 @@ impl Transactor {
             group_id: group.into(),
             producer_id: self.producer_id,
             producer_epoch: self.producer_epoch,
-            topics: vec![TxnOffsetCommitRequestTopic { name: topic.into(), partitions }],
+            topics: vec![TxnOffsetCommitRequestTopic { name: topic.into(), partitions, ..Default::default() }],
             ..Default::default()
         }
     }

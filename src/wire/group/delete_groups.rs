@@ -6,7 +6,7 @@ use crate::wire::{Request, message};
 
 impl Request for DeleteGroupsRequest {
     const KEY: i16 = 42;
-    const VERSIONS: RangeInclusive<i16> = 0..=2;
+    const VERSIONS: RangeInclusive<i16> = 0..=3;
     const FIRST_FLEXIBLE: i16 = 2;
     type Response = DeleteGroupsResponse;
 }
@@ -24,5 +24,6 @@ message! {
     pub struct DeletableGroupResult {
         group_id: String,
         error_code: i16,
+        error_message: Option<String> [3..],
     }
 }

@@ -2,11 +2,12 @@
 
 use std::ops::RangeInclusive;
 
+use crate::model::TopicId;
 use crate::wire::{Request, message};
 
 impl Request for OffsetCommitRequest {
     const KEY: i16 = 8;
-    const VERSIONS: RangeInclusive<i16> = 2..=9;
+    const VERSIONS: RangeInclusive<i16> = 2..=10;
     const FIRST_FLEXIBLE: i16 = 8;
     type Response = OffsetCommitResponse;
 }
@@ -22,7 +23,8 @@ message! {
     }
 
     pub struct OffsetCommitRequestTopic {
-        name: String,
+        name: String [..=9],
+        topic_id: TopicId [10..],
         partitions: Vec<OffsetCommitRequestPartition>,
     }
 
@@ -39,7 +41,8 @@ message! {
     }
 
     pub struct OffsetCommitResponseTopic {
-        name: String,
+        name: String [..=9],
+        topic_id: TopicId [10..],
         partitions: Vec<OffsetCommitResponsePartition>,
     }
 

@@ -2,11 +2,12 @@
 
 use std::ops::RangeInclusive;
 
+use crate::model::TopicId;
 use crate::wire::{Request, message};
 
 impl Request for OffsetFetchRequest {
     const KEY: i16 = 9;
-    const VERSIONS: RangeInclusive<i16> = 1..=9;
+    const VERSIONS: RangeInclusive<i16> = 1..=10;
     const FIRST_FLEXIBLE: i16 = 6;
     type Response = OffsetFetchResponse;
 }
@@ -32,7 +33,8 @@ message! {
     }
 
     pub struct OffsetFetchRequestTopics {
-        name: String,
+        name: String [..=9],
+        topic_id: TopicId [10..],
         partition_indexes: Vec<i32>,
     }
 
@@ -63,7 +65,8 @@ message! {
     }
 
     pub struct OffsetFetchResponseTopics {
-        name: String,
+        name: String [..=9],
+        topic_id: TopicId [10..],
         partitions: Vec<OffsetFetchResponsePartitions>,
     }
 

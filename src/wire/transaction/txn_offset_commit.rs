@@ -1,12 +1,13 @@
-//! TxnOffsetCommit: stores a group's positions inside a transaction. Version 5 is the second protocol's.
+//! TxnOffsetCommit: stores a group's positions inside a transaction. From version 5 it is the second protocol's.
 
 use std::ops::RangeInclusive;
 
+use crate::model::TopicId;
 use crate::wire::{Request, message};
 
 impl Request for TxnOffsetCommitRequest {
     const KEY: i16 = 28;
-    const VERSIONS: RangeInclusive<i16> = 0..=5;
+    const VERSIONS: RangeInclusive<i16> = 0..=6;
     const FIRST_FLEXIBLE: i16 = 3;
     type Response = TxnOffsetCommitResponse;
 }
@@ -24,7 +25,8 @@ message! {
     }
 
     pub struct TxnOffsetCommitRequestTopic {
-        name: String,
+        name: String [..=5],
+        topic_id: TopicId [6..],
         partitions: Vec<TxnOffsetCommitRequestPartition>,
     }
 
@@ -41,7 +43,8 @@ message! {
     }
 
     pub struct TxnOffsetCommitResponseTopic {
-        name: String,
+        name: String [..=5],
+        topic_id: TopicId [6..],
         partitions: Vec<TxnOffsetCommitResponsePartition>,
     }
 

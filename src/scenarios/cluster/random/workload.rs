@@ -149,7 +149,8 @@ async fn commit(mut client: Client) {
                 }
             };
             let partitions = vec![OffsetCommitRequestPartition { committed_offset, ..Default::default() }];
-            let topics = vec![OffsetCommitRequestTopic { name: PARTITIONS[0].topic.into(), partitions }];
+            let topics =
+                vec![OffsetCommitRequestTopic { name: PARTITIONS[0].topic.into(), partitions, ..Default::default() }];
             let request = OffsetCommitRequest { group_id: group.clone(), topics, ..Default::default() };
             client.checker.borrow_mut().commit_sent(&group, committed_offset);
             let Some(response) = client.call(broker, 8, &request).await else { break };

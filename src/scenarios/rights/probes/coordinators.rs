@@ -51,17 +51,20 @@ pub fn members(Scene { topic, group, consumers, .. }: Scene) -> Vec<Probe> {
     ]
 }
 
-pub fn groups(Scene { topic, group, .. }: Scene) -> Vec<Probe> {
+pub fn groups(Scene { topic, topic_id, group, .. }: Scene) -> Vec<Probe> {
     let fetch = |topic: Option<&str>| OffsetFetchRequest {
         group_id: group.into(),
         topics: topic.map(|name| vec![OffsetFetchRequestTopic { name: name.into(), partition_indexes: vec![0] }]),
         groups: vec![OffsetFetchRequestGroup {
             group_id: group.into(),
-            topics: topic.map(|name| vec![OffsetFetchRequestTopics { name: name.into(), partition_indexes: vec![0] }]),
+            topics: topic
+                .map(|name| vec![OffsetFetchRequestTopics { name: name.into(), topic_id, partition_indexes: vec![0] }]),
             ..Default::default()
         }],
         require_stable: false,
     };
+    let mut commit = commit(group, &[topic], 5);
+    commit.topics[0].topic_id = topic_id;
     let topics = vec![OffsetDeleteRequestTopic { name: topic.into(), partitions: vec![Default::default()] }];
     vec![
         probe(.., ListGroupsRequest::default()).shows(group, [on_group(Describe, group), on_cluster(Describe)]),
@@ -69,8 +72,8 @@ pub fn groups(Scene { topic, group, .. }: Scene) -> Vec<Probe> {
             .needs([on_group(Describe, group)]),
         probe(.., fetch(Some(topic))).needs([on_group(Describe, group)]).needs([on_topic(Describe, topic)]),
         probe(2..=7, fetch(Some(topic))).needs([on_group(Describe, group)]).needs([on_topic(Describe, topic)]),
-        probe(2.., fetch(None)).needs([on_group(Describe, group)]).shows(topic, [on_topic(Describe, topic)]),
-        probe(.., commit(group, &[topic], 5)).needs([on_group(Read, group)]).needs([on_topic(Read, topic)]),
+        probe(2..=9, fetch(None)).needs([on_group(Describe, group)]).shows(topic, [on_topic(Describe, topic)]),
+        probe(.., commit).needs([on_group(Read, group)]).needs([on_topic(Read, topic)]),
         probe(.., OffsetDeleteRequest { group_id: group.into(), topics })
             .needs([on_group(Delete, group)])
             .needs([on_topic(Read, topic)]),
@@ -78,13 +81,15 @@ pub fn groups(Scene { topic, group, .. }: Scene) -> Vec<Probe> {
     ]
 }
 
-pub fn transactions(Scene { topic, group, transactor, .. }: Scene) -> Vec<Probe> {
+pub fn transactions(Scene { topic, topic_id, group, transactor, .. }: Scene) -> Vec<Probe> {
     let Transactor { id, producer_id, producer_epoch } = transactor;
     let (write, describe) = (|| [on_transaction(Write, id)], || [on_transaction(Describe, id)]);
     let offsets =
         AddOffsetsToTxnRequest { transactional_id: id.into(), producer_id, producer_epoch, group_id: group.into() };
     let topics = vec![WritableTxnMarkerTopic { name: topic.into(), partition_indexes: vec![0] }];
     let marker = WritableTxnMarker { producer_id, producer_epoch, topics, ..Default::default() };
+    let mut commit = transactor.committing(group, topic);
+    commit.topics[0].topic_id = topic_id;
     let end = EndTxnRequest { transactional_id: id.into(), producer_id, producer_epoch, committed: false };
     vec![
         probe(1.., finding(1, id)).needs(describe()),
@@ -95,10 +100,7 @@ pub fn transactions(Scene { topic, group, transactor, .. }: Scene) -> Vec<Probe>
         probe(..=3, transactor.adding(&[topic])).needs(write()).needs([on_topic(Write, topic)]),
         probe(4.., transactor.adding(&[topic])).needs([on_cluster(ClusterAction)]),
         probe(.., offsets).needs(write()).needs([on_group(Read, group)]),
-        probe(.., transactor.committing(group, topic))
-            .needs(write())
-            .needs([on_group(Read, group)])
-            .needs([on_topic(Read, topic)]),
+        probe(.., commit).needs(write()).needs([on_group(Read, group)]).needs([on_topic(Read, topic)]),
         probe(.., end).needs(write()),
         probe(.., WriteTxnMarkersRequest { markers: vec![marker] })
             .needs([on_cluster(ClusterAction), on_cluster(Alter)]),

@@ -241,7 +241,8 @@ impl Session {
         }
         self.is_open = true;
         let partitions = vec![TxnOffsetCommitRequestPartition { committed_offset: txn.0.into(), ..Default::default() }];
-        let topics = vec![TxnOffsetCommitRequestTopic { name: PARTITIONS[0].topic.into(), partitions }];
+        let topics =
+            vec![TxnOffsetCommitRequestTopic { name: PARTITIONS[0].topic.into(), partitions, ..Default::default() }];
         let request = TxnOffsetCommitRequest {
             transactional_id,
             group_id,
