@@ -1,0 +1,73 @@
+import java.util.EnumMap;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.function.Function;
+import org.apache.kafka.common.protocol.ApiKeys;
+
+/** Plays scenes on both brokers: KAFKA_PORT RINGMILL_PORT A..B SCENES TRACE */
+final class Main {
+    private static final int STEPS = 250;
+    private static final Map<String, Function<Stage, Scene>> SCENES = new TreeMap<>(Map.of(
+            "topics", TopicScene::new,
+            "log", LogScene::new,
+            "classic", stage -> new GroupScene(stage, 4, 0),
+            "consumer", stage -> new GroupScene(stage, 0, 4),
+            "mixed", stage -> new GroupScene(stage, 1, 1),
+            "transactions", TransactionScene::new,
+            "users", UserScene::new));
+
+    private Main() {}
+
+    public static void main(String[] arguments) {
+        var names = arguments[3].equals("all") ? List.copyOf(SCENES.keySet()) : List.of(arguments[3].split(","));
+        if (!SCENES.keySet().containsAll(names)) {
+            System.err.println("--scenes takes some of " + SCENES.keySet());
+            System.exit(2);
+        }
+        var brokers = List.of(new Broker("Kafka", Integer.parseInt(arguments[0])),
+                new Broker("ringmill", Integer.parseInt(arguments[1])));
+        brokers.forEach(Broker::prepare);
+        var versions = sharedVersions(brokers);
+        var report = new Report(Boolean.parseBoolean(arguments[4]));
+        var seeds = arguments[2].split("\\.\\.");
+        for (int seed = Integer.parseInt(seeds[0]); seed < Integer.parseInt(seeds[1]); seed++) {
+            for (var name : names) {
+                var prefix = seed + "-" + name + "-";
+                try (var pair = new Pair(brokers, "seed " + seed + ", scene " + name, prefix, report)) {
+                    report.played(play(SCENES.get(name).apply(new Stage(pair, prefix, versions))));
+                }
+            }
+        }
+        System.exit(report.finish() ? 0 : 1);
+    }
+
+    private static boolean play(Scene scene) {
+        try {
+            scene.begin();
+            for (int step = 0; step < STEPS; step++) {
+                scene.step();
+            }
+            return true;
+        } catch (Pair.Diverged diverged) {
+            return false;
+        } finally {
+            scene.tidy();
+        }
+    }
+
+    private static Map<ApiKeys, List<Integer>> sharedVersions(List<Broker> brokers) {
+        var offers = brokers.stream().map(it -> it.ask(ApiKeys.API_VERSIONS, 0, Tree.of()).all("api_keys")).toList();
+        var shared = new EnumMap<ApiKeys, List<Integer>>(ApiKeys.class);
+        for (var api : ApiKeys.values()) {
+            shared.put(api, api.allVersions().stream().map(Short::intValue)
+                    .filter(version -> offers.stream().allMatch(offer -> offers(offer, api, version))).toList());
+        }
+        return shared;
+    }
+
+    private static boolean offers(List<Tree> offer, ApiKeys api, int version) {
+        return offer.stream().anyMatch(it ->
+                it.is("api_key", api.id) && it.number("min_version") <= version && version <= it.number("max_version"));
+    }
+}

@@ -1,0 +1,187 @@
+import static org.apache.kafka.common.protocol.ApiKeys.*;
+
+import java.util.List;
+import java.util.stream.IntStream;
+import org.apache.kafka.common.Uuid;
+
+/** Creates, changes, describes and deletes topics. */
+final class TopicScene implements Scene {
+    private static final List<String> SETTINGS = List.of("cleanup.policy=compact", "cleanup.policy=delete",
+            "cleanup.policy=delete,compact", "retention.ms=-1", "retention.ms=86400000", "retention.bytes=1000000",
+            "segment.bytes=1048576", "segment.ms=600000", "max.message.bytes=5000", "compression.type=lz4",
+            "compression.gzip.level=9", "compression.zstd.level=-5", "min.insync.replicas=2", "flush.messages=1",
+            "flush.ms=100", "message.timestamp.type=LogAppendTime", "min.cleanable.dirty.ratio=0.25",
+            "min.compaction.lag.ms=5000", "max.compaction.lag.ms=1000", "delete.retention.ms=0",
+            "unclean.leader.election.enable=true", "segment.jitter.ms=10", "file.delete.delay.ms=0",
+            "message.timestamp.after.max.ms=0", "leader.replication.throttled.replicas=0:1");
+    private static final List<String> ODD_SETTINGS = List.of("cleanup.policy=shred", "cleanup.policy=",
+            "cleanup.policy=compact, delete", "cleanup.policy=compact,compact", "retention.ms=soon", "retention.ms=-2",
+            "retention.ms= 5000000 ", "retention.ms", "retention.bytes=-7", "segment.bytes=1000", "segment.ms=0",
+            "segment.bytes=4294967296", "max.message.bytes=-1", "compression.type=LZ4", "compression.gzip.level=0",
+            "min.insync.replicas=0", "flush.messages=0", "message.timestamp.type=logappendtime", "no.such.setting=1",
+            "min.cleanable.dirty.ratio=1.5", "min.cleanable.dirty.ratio=1", "unclean.leader.election.enable=TRUE",
+            "unclean.leader.election.enable=yes", "leader.replication.throttled.replicas=1");
+
+    private final Stage stage;
+    private final Topics topics;
+
+    TopicScene(Stage stage) {
+        this.stage = stage;
+        topics = new Topics(stage, 4);
+    }
+
+    @Override
+    public void begin() {
+        topics.create(topics.all.get(0), List.of());
+    }
+
+    @Override
+    public void step() {
+        stage.oneOf(Stage.weigh(5, this::create), Stage.weigh(2, this::delete), Stage.weigh(2, this::widen),
+                Stage.weigh(2, this::replaceSettings), Stage.weigh(4, this::changeSettings),
+                Stage.weigh(1, this::reassign), Stage.weigh(10, this::describeSettings), Stage.weigh(6, this::metadata),
+                Stage.weigh(6, this::describePartitions), Stage.weigh(12, this::askTheRest));
+    }
+
+    private List<Object> names() {
+        return stage.stutter(stage.some(2, topics.names()).stream()
+                .map(name -> stage.mostly(name, "", "..", name + "?", name + "x".repeat(250))).toList());
+    }
+
+    private List<Tree> settings() {
+        return stage.stutter(stage.many(3, () -> {
+            var setting = stage.pick(stage.chance(12) ? ODD_SETTINGS : SETTINGS).split("=", -1);
+            return Tree.of("name", setting[0], "value", setting.length > 1 ? setting[1] : null);
+        }));
+    }
+
+    private Object replicas() {
+        return stage.mostly(List.of(1), List.of(), List.of(2), List.of(1, 1), List.of(-1));
+    }
+
+    private Tree creation(Object name) {
+        var topic = Tree.of("name", name, "configs", stage.chance(60) ? settings() : List.of());
+        if (stage.chance(75)) {
+            return topic.with("num_partitions", stage.mostly(stage.any(-1, 1, 3), 0, -2),
+                    "replication_factor", stage.mostly(stage.any(-1, 1), 0, 2, -2));
+        }
+        var assignments = IntStream.range(0, 1 + stage.below(3))
+                .mapToObj(index ->
+                        Tree.of("partition_index", stage.mostly(index, index + 1), "broker_ids", replicas()));
+        return topic.with("num_partitions", stage.mostly(-1, 1), "replication_factor", stage.mostly(-1, 1),
+                "assignments", assignments.toList());
+    }
+
+    private void create() {
+        var wanted = names().stream().map(this::creation).toList();
+        var validates = stage.chance(25);
+        if (validates && stage.chance(20)) {
+            var lacking = Tree.of("name", stage.any("index.interval.bytes", "segment.index.bytes"), "value", "4096");
+            wanted = List.of(wanted.get(0).with("configs", List.of(lacking)));
+        }
+        stage.ask(CREATE_TOPICS,
+                Tree.of("topics", wanted, "timeout_ms", Topics.TIMEOUT_MS, "validate_only", validates));
+        topics.refresh();
+    }
+
+    private void delete() {
+        var names = names();
+        var wanted = names.stream().map(name -> {
+            var topic = topics.find(name);
+            return topic == null || stage.chance(50)
+                    ? Tree.of("name", stage.mostly(name, null), "topic_id", Uuid.ZERO_UUID)
+                    : Tree.of("name", stage.mostly(null, name), "topic_id", topic.id);
+        });
+        stage.ask(DELETE_TOPICS,
+                Tree.of("topic_names", names, "topics", wanted.toList(), "timeout_ms", Topics.TIMEOUT_MS));
+        topics.refresh();
+    }
+
+    private void widen() {
+        var wanted = names().stream().map(name -> {
+            int count = (topics.find(name) == null ? 0 : topics.find(name).partitions) + stage.below(4) - 1;
+            var assignments = stage.chance(30) ? stage.many(2, () -> Tree.of("broker_ids", replicas())) : null;
+            return Tree.of("name", name, "count", count, "assignments", assignments);
+        });
+        stage.ask(CREATE_PARTITIONS, Tree.of(
+                "topics", wanted.toList(), "timeout_ms", Topics.TIMEOUT_MS, "validate_only", stage.chance(25)));
+        topics.refresh();
+    }
+
+    /** No request names one twice: Kafka may never answer that. */
+    private Tree resource(Object name) {
+        return Tree.of("resource_type", 2, "resource_name", name);
+    }
+
+    private void replaceSettings() {
+        var resources = names().stream().distinct().map(name -> resource(name).with("configs", settings()));
+        stage.ask(ALTER_CONFIGS, Tree.of("resources", resources.toList(), "validate_only", stage.chance(20)));
+    }
+
+    private void changeSettings() {
+        var resources = names().stream().distinct()
+                .map(name -> resource(name).with("configs", settings().stream().map(setting -> {
+            var operation = setting.is("name", "cleanup.policy") ? stage.below(4) : stage.any(0, 0, 1);
+            return setting.with("config_operation", stage.mostly(operation, 2, stage.dares() ? 9 : 3));
+        }).toList()));
+        stage.ask(INCREMENTAL_ALTER_CONFIGS,
+                Tree.of("resources", resources.toList(), "validate_only", stage.chance(20)));
+    }
+
+    private void describeSettings() {
+        var resources = names().stream().distinct().map(name -> resource(name).with("configuration_keys",
+                stage.chance(50)
+                ? null : stage.mostly(settings().stream().map(it -> it.get("name")).toList(), List.of())));
+        stage.ask(DESCRIBE_CONFIGS, Tree.of("resources", resources.toList(), "include_synonyms", stage.chance(50)));
+    }
+
+    private void metadata() {
+        int version = stage.version(METADATA);
+        var byId = version >= 10 && stage.chance(30);
+        var wanted = byId
+                ? stage.some(2, topics.all).stream().map(topic -> Tree.of("topic_id", topic.id)).toList()
+                : names().stream().map(name -> Tree.of("name", name, "topic_id", Uuid.ZERO_UUID)).toList();
+        stage.pair.ask(METADATA, version, Tree.of("topics", stage.chance(80) ? wanted : stage.any(null, List.of()),
+                "allow_auto_topic_creation", stage.chance(15), "include_topic_authorized_operations", stage.chance(30),
+                "include_cluster_authorized_operations", stage.chance(30)));
+        topics.refresh();
+    }
+
+    private void describePartitions() {
+        var names = names().stream().distinct().toList();
+        var cursor = Tree.of("topic_name", stage.mostly(stage.pick(names), stage.pick(topics.names())),
+                "partition_index", stage.mostly(stage.below(3), -1));
+        stage.ask(DESCRIBE_TOPIC_PARTITIONS, Tree.of("topics", names.stream().map(it -> Tree.of("name", it)).toList(),
+                "response_partition_limit", stage.mostly(stage.any(1, 2, 3, 2000), 0, -1),
+                "cursor", stage.chance(40) ? cursor : null));
+    }
+
+    private void reassign() {
+        var wanted = Topics.nest(topics.some(2), "name", "partitions",
+                it -> Tree.of("partition_index", it.index(), "replicas", stage.chance(30) ? null : replicas()));
+        stage.ask(ALTER_PARTITION_REASSIGNMENTS, Tree.of("topics", wanted, "timeout_ms", Topics.TIMEOUT_MS,
+                "allow_replication_factor_change", stage.chance(50)));
+    }
+
+    private void askTheRest() {
+        var partitions = Topics.nest(topics.some(3), "topic", "partitions", Topics.Partition::index);
+        switch (stage.below(5)) {
+            case 0 -> stage.ask(ELECT_LEADERS, Tree.of("election_type", stage.below(2),
+                    "topic_partitions", stage.mostly(partitions, null), "timeout_ms", Topics.TIMEOUT_MS));
+            case 1 -> stage.ask(DESCRIBE_LOG_DIRS, Tree.of("topics", partitions));
+            case 2 -> stage.ask(LIST_PARTITION_REASSIGNMENTS, Tree.of("timeout_ms", Topics.TIMEOUT_MS, "topics",
+                    stage.any(null,
+                            Topics.nest(topics.some(3), "name", "partition_indexes", Topics.Partition::index))));
+            case 3 -> stage.ask(DESCRIBE_CLUSTER, Tree.of("include_cluster_authorized_operations", stage.chance(50),
+                    "endpoint_type", stage.mostly(1, 2, 3), "include_fenced_brokers", stage.chance(50)));
+            default -> stage.ask(FIND_COORDINATOR, Tree.of("key", stage.mostly("a", ""),
+                    "key_type", stage.mostly(stage.below(2), 9),
+                    "coordinator_keys", stage.some(3, List.of("a", "b", ""))));
+        }
+    }
+
+    @Override
+    public void tidy() {
+        topics.tidy();
+    }
+}
