@@ -80,7 +80,7 @@ pub struct Caller {
     pub listener: Rc<str>,
     pub address: IpAddr,
     pub tally: Tally,
-    /// Whether it has taken a reply with records.
+    /// Whether it has taken a reply with records before asking for more.
     pub is_reader: Cell<bool>,
     principal: Principal,
     verdicts: verdicts::Verdicts,

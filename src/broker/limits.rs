@@ -72,8 +72,9 @@ pub struct TooFewFiles {
 }
 
 impl Limits {
-    pub fn new(config: &Config, cores: u16, file_limit: u64) -> Result<Self, TooFewFiles> {
-        let (memory, dirs) = (config.core_memory_bytes, config.log_dirs.len());
+    pub fn new(config: &Config, cores: u16, memory: usize, file_limit: u64) -> Result<Self, TooFewFiles> {
+        // What is stored must stay usable on a smaller machine, so its shares do not shrink with that.
+        let (nominal, dirs) = (config.core_memory_bytes, config.log_dirs.len());
         let fixed =
             OTHER_FILES + config.listeners.len() + storage::Limits::FILES_IN_USE + dirs * (2 * JOURNAL_FILES + 1);
         let needed = (fixed + 2 * USEFUL_MIN) * usize::from(cores);
@@ -117,10 +118,10 @@ impl Limits {
             errand_bytes: memory / 128,
             fetch_session_bytes: memory / 64,
             verdict_bytes: memory / 128,
-            group_bytes: memory / 16 - memory / 256,
-            group_write_bytes: memory / 256,
-            transaction_bytes: memory / 32 - memory / 256,
-            transaction_write_bytes: memory / 256,
+            group_bytes: nominal / 16 - nominal / 256,
+            group_write_bytes: nominal / 256,
+            transaction_bytes: nominal / 32 - nominal / 256,
+            transaction_write_bytes: nominal / 256,
         })
     }
 }

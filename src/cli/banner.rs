@@ -5,7 +5,7 @@ use crate::model::ShardId;
 use crate::node::Ready;
 
 pub fn banner(config: &Config, ready: &Ready, cpus: &[usize]) -> String {
-    let Ready { cluster, node, partitions } = ready;
+    let Ready { cluster, node, partitions, core_memory_bytes } = ready;
     let version = env!("CARGO_PKG_VERSION");
     let (id, metadata) = (config.node_id, format!("  metadata  {}", config.metadata_log_dir.display()));
     let peers = config.cluster.controller_listener.iter().filter(|_| config.cluster.is_controller);
@@ -31,7 +31,7 @@ pub fn banner(config: &Config, ready: &Ready, cpus: &[usize]) -> String {
     lines.extend(peers);
     lines.extend(config.log_dirs.iter().map(|dir| format!("  data      {}", dir.display())));
     lines.push(metadata);
-    lines.push(format!("  memory    up to {} MiB for each core", config.core_memory_bytes >> 20));
+    lines.push(format!("  memory    up to {} MiB for each core", core_memory_bytes >> 20));
     let meaning = if config.topic_defaults.syncs_before_ack() {
         "the records are synced to the disk, and survive a power cut"
     } else {

@@ -28,22 +28,20 @@ enum Errand {
 pub fn run(file: Option<&Path>, overrides: &[String]) -> Result<(), Box<dyn Error>> {
     let (stopper, stop) = mailbox::queue(1);
     runtime::on_stop_signal(move || stopper.offer(()));
-    let mut config = load(file, overrides)?;
-    let (cpus, memory) = (choose_cpus(&config)?, runtime::usable_memory());
-    let default_cores = if config.cpu_list.is_some() { cpus.len() } else { cpus.len().min(DEFAULT_CORES_MAX) };
-    config.fit_memory(memory, config.cores.map_or(default_cores, usize::from));
-    let config = Arc::new(config);
+    let config = Arc::new(load(file, overrides)?);
+    let cpus = choose_cpus(&config)?;
     runtime::check_io_uring()?;
     config.log_dirs.iter().chain([&config.metadata_log_dir]).try_for_each(|dir| runtime::check_direct_io(dir))?;
 
     let (ranger, ranger_threads) = config.ranger.as_ref().map(runtime::start_ranger).transpose()?.unzip();
     let (errands, inbox) = mpsc::channel();
+    let default_cores = if config.cpu_list.is_some() { cpus.len() } else { cpus.len().min(DEFAULT_CORES_MAX) };
     let first = first_shard(config.clone(), default_cores as u16, ranger, errands, stop);
     let mut threads = vec![spawn(ShardId(0), &cpus, first)?];
     for errand in inbox {
         match errand {
             Errand::Launch(shard, life) => threads.push(spawn(shard, &cpus, life)?),
-            Errand::Announce(ready) => announce(&config, &ready, &cpus, memory),
+            Errand::Announce(ready) => announce(&config, &ready, &cpus),
             Errand::Finish(Err(NodeError::Unstarted(shard))) => {
                 return Err(why_it_ended(threads.swap_remove(shard.0.into())));
             }
@@ -79,7 +77,8 @@ fn first_shard(
     errands: mpsc::Sender<Errand>,
     stop: mailbox::Receiver<()>,
 ) -> Job {
-    let (file_limit, host_name) = (runtime::raise_file_limit(), runtime::host_name());
+    let (file_limit, usable_memory, host_name) =
+        (runtime::raise_file_limit(), runtime::usable_memory(), runtime::host_name());
     Box::new(move |host| {
         Box::pin(async move {
             // The main thread stops listening only to end the process.
@@ -93,7 +92,7 @@ fn first_shard(
                 return ask(Errand::Finish(Ok(())));
             }
             let ranger = ranger.map(|started| started.ranger);
-            let surroundings = Surroundings { default_cores, file_limit, host_name, ranger, launch };
+            let surroundings = Surroundings { default_cores, file_limit, usable_memory, host_name, ranger, launch };
             ask(Errand::Finish(
                 node::run(&host, config, surroundings, |ready| ask(Errand::Announce(ready)), stop).await,
             ));
@@ -112,12 +111,12 @@ fn why_it_ended(thread: ShardThread) -> Box<dyn Error> {
     thread.join().expect("a panic aborts").expect_err("a shard that starts reports its end").into()
 }
 
-fn announce(config: &Config, ready: &Ready, cpus: &[usize], memory: u64) {
+fn announce(config: &Config, ready: &Ready, cpus: &[usize]) {
     let cores = ready.node.as_ref().map_or(1, |node| node.cores);
     if usize::from(cores) > cpus.len() {
         tracing::warn!("{cores} cores share {} CPUs, which costs speed; set cores={}", cpus.len(), cpus.len());
     }
-    let (budget, usable) = (u64::from(cores) * (config.core_memory_bytes as u64 >> 20), memory >> 20);
+    let (budget, usable) = (u64::from(cores) * (ready.core_memory_bytes as u64 >> 20), runtime::usable_memory() >> 20);
     if budget > usable / 4 * 3 {
         tracing::warn!(
             "the cores may use {budget} MiB of the {usable} MiB that this process can have, and sockets need more; \

@@ -224,13 +224,12 @@ impl Config {
         (self.authorizer.class.is_none() && !self.cluster.is_alone).then(|| only.name.clone())
     }
 
-    /// Unless the cores' budget was set, lowers it until they have half of `usable` together. The other half is for
-    /// socket buffers, and for the frame that may exceed its share.
-    pub fn fit_memory(&mut self, usable: u64, cores: usize) {
-        if !self.given.contains_key(CORE_MEMORY) {
-            let share = usize::try_from(usable / 2).unwrap_or(usize::MAX) / cores / MIB * MIB;
-            self.core_memory_bytes = share.clamp(CORE_MEMORY_MIN, self.core_memory_bytes);
-        }
+    /// Each core's budget. Unless it was set, it shrinks until the cores have half of `usable` together. The other half
+    /// is for socket buffers, and for the frames that may exceed their share.
+    pub fn fitted_memory(&self, usable: u64, cores: u16) -> usize {
+        let share = usize::try_from(usable / 2 / u64::from(cores)).unwrap_or(usize::MAX) / MIB * MIB;
+        let most = if self.given.contains_key(CORE_MEMORY) { usize::MAX } else { share.max(CORE_MEMORY_MIN) };
+        self.core_memory_bytes.min(most)
     }
 
     /// Checks the ports of all `cores` shards, which makes [`ListenerConfig::port_of`] safe to call for them.

@@ -346,9 +346,7 @@ fn a_cluster_whose_clients_could_speak_as_nodes_is_warned() {
 #[test]
 fn the_default_budget_leaves_half_of_the_memory_and_a_set_one_stays() {
     let fitted = |overrides: &[String], usable_mib: u64, cores| {
-        let (mut config, _) = Config::load(None, overrides).unwrap();
-        config.fit_memory(usable_mib << 20, cores);
-        config.core_memory_bytes >> 20
+        Config::load(None, overrides).unwrap().0.fitted_memory(usable_mib << 20, cores) >> 20
     };
     assert_eq!([fitted(&[], 1024, 2), fitted(&[], 65_536, 8), fitted(&[], 256, 8)], [256, 512, 64]);
     assert_eq!(fitted(&["core.memory.bytes=536870912".into()], 1024, 2), 512);

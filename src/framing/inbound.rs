@@ -110,6 +110,10 @@ impl Inbound {
         if self.is_parked { 0 } else { self.memory.amount() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.buffer.is_empty()
+    }
+
     /// For a connection that will not be read for a while. It keeps only the bytes that have come, and those at the
     /// cost of `aside` if they fit there.
     pub fn park(&mut self, aside: &Budget) {

@@ -50,7 +50,7 @@ impl Life<'_> {
         if self.config.cluster.is_broker {
             return self.serve(folders, on_ready).await;
         }
-        on_ready(Ready { cluster, node: None, partitions: 0 });
+        on_ready(Ready { cluster, node: None, partitions: 0, core_memory_bytes: 0 });
         let end = self.unless_ended(future::pending()).await;
         self.seat.step_down().await;
         end
@@ -95,7 +95,8 @@ impl Life<'_> {
         let former = seat.image().node(config.node_id).map(|node| (node.cores, node.folder));
         let cores = config.cores.or(former.map(|(cores, _)| cores)).unwrap_or(self.surroundings.default_cores);
         config.check_ports(cores)?;
-        let limits = Limits::new(config, cores, self.surroundings.file_limit)?;
+        let core_memory_bytes = config.fitted_memory(self.surroundings.usable_memory, cores);
+        let limits = Limits::new(config, cores, core_memory_bytes, self.surroundings.file_limit)?;
         let node = self.describe(cores, folders.id(former.map(|(_, folder)| folder)));
         let stopped_cleanly_as = registration::last_clean_stop(host, config, node.folder).await;
         let registration = Registration { node: node.clone(), stopped_cleanly_as };
@@ -110,7 +111,7 @@ impl Life<'_> {
         seat.publish_to(publishers);
         storage::survey(host, &config.log_dirs, |name, id, index| owner(&image, node.id, name, id, index)).await?;
         let partitions = node.brokers().map(|broker| image.replica_count(broker)).sum();
-        let ready = Ready { cluster: image.cluster_id(), node: Some(node), partitions };
+        let ready = Ready { cluster: image.cluster_id(), node: Some(node), partitions, core_memory_bytes };
         let plan = Plan { config: config.clone(), security: self.security.clone(), image, limits, controller: client };
         let crew = Crew::launch(host, plan, subscribers, &self.surroundings.launch);
         if let Err(error) = crew.open().await {

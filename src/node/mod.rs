@@ -66,6 +66,7 @@ pub struct Surroundings {
     /// For a node that is not told its cores, and has never run.
     pub default_cores: u16,
     pub file_limit: u64,
+    pub usable_memory: u64,
     pub host_name: String,
     /// If the configuration has one. Its threads belong to the process.
     pub ranger: Option<Arc<Ranger>>,
@@ -80,6 +81,7 @@ pub struct Ready {
     /// `None` if it is only a controller.
     pub node: Option<Node>,
     pub partitions: usize,
+    pub core_memory_bytes: usize,
 }
 
 /// Runs the node until `stop` completes.

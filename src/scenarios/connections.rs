@@ -104,6 +104,27 @@ fn a_crowd_that_never_reads_holds_up_no_reader_and_a_newcomer_only_briefly() {
 }
 
 #[test]
+fn a_long_wait_is_not_taken_for_hoarding_while_others_hoard_records() {
+    story(&["cores=1"], async |server| {
+        server.config.core_memory_bytes = 32 << 20;
+        let mut waiting = server.topic("t", &[]).await;
+        server.create("quiet", 1, &[]).await;
+        for _ in 0..10 {
+            waiting.produce("t", batch(&[vec![0; 400_000]])).await.unwrap();
+        }
+        waiting.send(FETCH, &FetchRequest { max_wait_ms: 10_000, ..fetch_request("quiet", &[(0, 0)]) }).await.unwrap();
+        server.pause(6 * SECOND).await;
+        let mut deaf = Vec::new();
+        for nth in 0..40 {
+            let mut link = server.connect(0).await;
+            link.send(FETCH, &fetch_request("t", &[(0, nth % 10)])).await.unwrap();
+            deaf.push(link);
+        }
+        waiting.receive::<FetchRequest>(FETCH).await.expect("the long poll is answered");
+    });
+}
+
+#[test]
 fn idle_connections_are_closed_and_busy_ones_kept() {
     story(&["connections.max.idle.ms=10000"], async |server| {
         let (mut idle, mut busy, host) = (server.connect(0).await, server.topic("t", &[]).await, server.host());

@@ -76,8 +76,14 @@ impl Server {
             let host = process.host();
             host.spawn_boxed(shard(host.clone()));
         });
-        let surroundings =
-            Surroundings { default_cores: 2, file_limit: self.file_limit, host_name, ranger: None, launch };
+        let surroundings = Surroundings {
+            default_cores: 2,
+            file_limit: self.file_limit,
+            usable_memory: u64::MAX,
+            host_name,
+            ranger: None,
+            launch,
+        };
         host.clone().spawn(async move {
             let on_ready = |_| {
                 life.ready.set(true);

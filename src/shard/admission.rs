@@ -22,7 +22,7 @@ impl Shard {
         let complain = || {
             self.complain(format_args!("a handshake has taken over {GRACE:?}, and is closed to make room for others"))
         };
-        self.lobby.enter(self.host(), seat.standing(), complain).await
+        self.lobby.enter(seat.standing(), complain).await
     }
 
     /// The connection has its seat meanwhile, so it counts towards the limits and leaves when it is told to.

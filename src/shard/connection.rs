@@ -306,10 +306,12 @@ impl Connection {
 
     fn note_stall(&mut self, has_sent: bool) {
         let stalled = if self.caller.is_reader.get() { &self.seat.stalled } else { &self.seat.stalled_first };
+        self.seat.hold(&self.seat.sending_records, self.outbound.unsent_bytes());
         match self.outbound.unsent_bytes() {
             0 => {
                 self.seat.hold(stalled, 0);
-                self.caller.is_reader.set(true);
+                // The kernel takes a small reply whether or not the client reads. One that does asks again only then.
+                self.caller.is_reader.update(|was| was || self.inbound.is_empty());
                 self.sends_records = false;
             }
             unsent if has_sent || stalled.is_empty() => stalled.set(unsent, self.shard.host().now()),

@@ -106,7 +106,7 @@ pub async fn serve(broker: &Rc<Broker>, ports: Ports, post: Post, limits: &Limit
         parked: Budget::new(limits.parked_bytes),
         admissions: limits.admissions.clone(),
         roster: Roster::new(broker.host.now(), limits.connections),
-        lobby: Lobby::new(limits.handshakes),
+        lobby: Lobby::new(&broker.host, limits.handshakes),
         complaints: Complaints::every(TICK),
     });
     let duties: [LocalFuture<'_, ()>; _] = [
@@ -183,7 +183,7 @@ impl Shard {
             if self.intake.is_overdrawn() {
                 roster.evict_hoarders(HOARDING_MAX, |seat| &seat.arriving);
             }
-            if api.replies.is_spent() || are_records_short() {
+            if api.replies.is_spent() {
                 roster.evict_hoarders(HOARDING_MAX, |seat| &seat.replying);
             }
             if api.records.is_spent() {
@@ -192,6 +192,7 @@ impl Shard {
             // A buffer is charged to the budget of whoever held it first, so these may hold some of either.
             if are_records_short() {
                 roster.evict_hoarders(STALL_MAX, |seat| &seat.stalled_first);
+                roster.evict_hoarders(HOARDING_MAX, |seat| &seat.sending_records);
             }
         }
     }

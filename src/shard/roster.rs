@@ -44,9 +44,10 @@ impl Holding {
 
 #[derive(Default)]
 pub struct Standing {
-    /// These two count from the start of a frame.
+    /// These three count from the start of a frame.
     pub arriving: Holding,
     pub replying: Holding,
+    pub sending_records: Holding,
     /// These count from when the socket last took any of the records.
     pub stalled: Holding,
     pub stalled_first: Holding,

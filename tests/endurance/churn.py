@@ -34,6 +34,7 @@ class Churn:
         self.brokers = [(str(it.host), it.port) for it in self.admin.list_topics(timeout=PATIENCE).brokers.values()]
         self.writer = Producer(self.settings | {"enable.idempotence": True, "delivery.report.only.error": True})
         self.reader = self.consumer("lasting", "consumer", list(LASTING))
+        self.records_read = 0
 
     def create(self, name: str, partitions: int, settings: dict[str, str]) -> None:
         self.admin.create_topics([NewTopic(name, partitions, config=SMALL_SEGMENTS | settings)])[name].result(PATIENCE)
@@ -53,7 +54,9 @@ class Churn:
             self.writer.produce(COMPACTED, value, str(self.random.randrange(2000)), callback=expect_delivery)
         time.sleep(0.1)
         self.writer.poll(0)
-        self.reader.consume(1000, 0)
+        for message in self.reader.consume(1000, 0):
+            expect_delivery(message.error(), message)
+            self.records_read += 1
 
     def life(self) -> None:
         """A topic, a transactional id and a group, from birth to death. Some are deleted, and some left to expire."""

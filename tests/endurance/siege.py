@@ -26,8 +26,8 @@ from node import HOST, Node, scratch
 
 PORT = 19092
 BACKLOG, FLOOD = "backlog", "flood"
-# For each core, of 500 kB each.
-BACKLOG_RECORDS = 400
+# For each core.
+BACKLOG_RECORDS, BACKLOG_RECORD_BYTES = 400, 500_000
 # A client's library gives a request up after 30 s.
 WAIT_MAX = 30
 PIPELINED = 500
@@ -46,6 +46,14 @@ def parse() -> argparse.Namespace:
     ):
         parser.add_argument(f"--{name}", type=int, default=default, help=f"{meaning} (default: {default})")
     return parser.parse_args()
+
+
+def first_fetch(broker: Address, partition: int) -> float:
+    began = time.monotonic()
+    with closing(Link(broker, WAIT_MAX)) as newcomer:
+        if len(newcomer.call([frames.fetch(BACKLOG, partition, 0, 1)])[0]) < BACKLOG_RECORD_BYTES:
+            raise RuntimeError("a new consumer has got no record")
+    return time.monotonic() - began
 
 
 class Siege:
@@ -71,7 +79,7 @@ class Siege:
             created.result(WAIT_MAX)
         producer = Producer({"bootstrap.servers": f"{HOST}:{PORT}"})
         for number in range(cores * BACKLOG_RECORDS):
-            producer.produce(BACKLOG, bytes(500_000), partition=number % cores)
+            producer.produce(BACKLOG, bytes(BACKLOG_RECORD_BYTES), partition=number % cores)
         if producer.flush(WAIT_MAX):
             raise RuntimeError("the backlog is not written")
         known = admin.list_topics(timeout=WAIT_MAX)
@@ -97,15 +105,14 @@ class Siege:
         ended = time.monotonic()
         while not self.waits_since(ended):
             time.sleep(0.2)
-        for broker in self.leaders[FLOOD].values():
-            with closing(Link(broker, WAIT_MAX)) as newcomer:
-                newcomer.call([frames.api_versions()])
+        newcomers_wait = max(first_fetch(broker, index) for index, broker in self.leaders[BACKLOG].items())
         waits, usage, peaks = self.waits_since(began), self.node.usage(), self.cap.peaks()
         so_far = ", ".join(f"{part} {peak / 1e6:.0f} MB" for part, peak in peaks.items())
         print(f"{name}, {ended - began:.0f} s")
         print(f"  node: {usage.memory / 1e6:.0f} MB resident, {usage.descriptors} descriptors; peaks so far: {so_far}")
         middle = statistics.median(waits)
-        print(f"  healthy client: {len(waits)} rounds, median {middle:.3f} s, longest {max(waits):.3f} s", flush=True)
+        print(f"  healthy client: {len(waits)} rounds, median {middle:.3f} s, longest {max(waits):.3f} s")
+        print(f"  a new consumer's first fetch: {newcomers_wait:.3f} s", flush=True)
         if sum(peaks.values()) > self.options.cap or max(waits) > WAIT_MAX:
             raise RuntimeError("that is more memory than the cap, or a longer wait than a client has patience for")
 
@@ -144,8 +151,8 @@ class Siege:
             ids = map(frames.producer_id_in, link.call([frames.init_producer_id()] * wanted))
             replies = link.call([frames.first_batch(FLOOD, index, it) for it in ids if it is not None])
             codes.update(frames.produce_error_in(reply, FLOOD) for reply in replies)
-        if unexpected := codes.keys() - {0, NOT_ENOUGH_REPLICAS}:
-            raise RuntimeError(f"new producers got the error codes {unexpected}")
+        if not codes[0] or codes.keys() - {0, NOT_ENOUGH_REPLICAS}:
+            raise RuntimeError(f"new producers got the error codes {dict(codes)}")
         return codes
 
 

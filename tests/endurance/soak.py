@@ -80,7 +80,10 @@ def soak(nodes: list[Node], seconds: float) -> list[list[Usage]]:
         worker.result()
     churn.reader.close()
     lives, records, visits = done["life"], STREAMED * done["stream"], done["visit"]
-    print(f"{lives} topics, groups and transactional ids each; {records} streamed records; {visits} rude connections")
+    print(f"{lives} topics, groups and transactional ids each; {visits} rude connections")
+    print(f"{records} records were streamed, and {churn.records_read} read")
+    if churn.records_read < 0.9 * records:
+        raise RuntimeError("the lasting reader has not kept up")
     return readings
 
 

@@ -15,6 +15,7 @@ from history import (
     Commit,
     Committed,
     Crash,
+    End,
     Ended,
     Event,
     Fault,
@@ -168,14 +169,25 @@ def test_offsets_that_part_from_their_transaction(run: Sample, shift: int, goes_
     assert found(run) == {Kind.INEXACT_COPY}
 
 
-@pytest.mark.parametrize(("protocol", "was_slow", "is_excused"), [(1, True, True), (1, False, False), (2, True, False)])
-def test_the_known_hole_needs_the_first_protocol_and_a_slow_call(
-    run: Sample, protocol: int, was_slow: bool, is_excused: bool
+def test_a_read_before_the_commit_was_asked_for(run: Sample) -> None:
+    run.transact(JAVA, "commit")
+    run.consume(clients("member")[0], "ledger-0")
+    run.all(End)[-1].time = run.now + 1
+    assert found(run) == {Kind.EARLY_READ}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "was_slow", "pause", "is_excused"),
+    [(1, True, 0, True), (1, False, 0, False), (2, True, 0, False), (1, True, 31, False)],
+)
+def test_the_known_hole_needs_the_first_protocol_and_a_slow_end_shortly_before(
+    run: Sample, protocol: int, was_slow: bool, pause: int, is_excused: bool
 ) -> None:
     client = RDKAFKA if protocol == 1 else JAVA
     earlier = run.transact(client, "commit", succeeds=False)[0]
     run.now += 3 if was_slow else 0
     run.add(Ended(str(earlier.transaction)))
+    run.now += pause
     run.reveal(run.transact(client, "abort")[0])
     run.close()
     verdict = check(run.events)

@@ -74,7 +74,6 @@ impl Producing {
     /// `memory` is the charge for the frame, which is kept until its batches are written.
     pub fn new(api: &Api, caller: &Caller, frame: &Bytes, mut memory: Charge) -> Result<Self, Hangup> {
         let request = wire::decode_request::<ProduceRequest>(frame)?;
-        caller.setbacks.borrow_mut().on_request();
         let batches: usize = request.topic_data.iter().map(|topic| topic.partition_data.len().max(1)).sum();
         let overhead = batches * BATCH_OVERHEAD_BYTES;
         memory.set(memory.amount() + overhead);
@@ -118,7 +117,6 @@ impl Producing {
             let answer = self
                 .admit(broker, caller, topic, data.index, &records)
                 .and_then(|partition| self.append(broker, &partition, records, opening, now))
-                .map_err(|refused| caller.setbacks.borrow_mut().review(topic, data.index, refused))
                 .unwrap_or_else(|refused| refused.answer(broker, topic, data.index, version));
             self.answers.last_mut().expect("a batch has a topic").partition_responses.push(answer);
             self.next_slot += 1;
@@ -245,8 +243,14 @@ impl Producing {
             }
             for (slot, doubt) in doubts {
                 let (topic, answer) = &mut answers[slot];
-                let refused = caller.setbacks.borrow_mut().review(*topic, answer.index, doubt.into());
-                **answer = refused.answer(broker, *topic, answer.index, self.header.api_version);
+                **answer = Refused::from(doubt).answer(broker, *topic, answer.index, self.header.api_version);
+            }
+        }
+        let mut setbacks = caller.setbacks.borrow_mut();
+        setbacks.begin_reply();
+        for TopicProduceResponse { name, topic_id, partition_responses } in &mut response.responses {
+            for answer in partition_responses.iter_mut().filter(|answer| answer.error_code != code::NONE) {
+                setbacks.review(topic_of(self.header.api_version, name, *topic_id), answer);
             }
         }
         let answers = || response.responses.iter().flat_map(|topic| &topic.partition_responses);

@@ -235,7 +235,7 @@ fn batches_in_flight_behind_a_refused_one_are_told_to_retry_and_a_lasting_gap_is
         assert_eq!(link.produce("t", numbered(7, 1, &["b"])).await, Err(code::NOT_ENOUGH_REPLICAS));
         cluster[N3].start().await;
         cluster.await_full_isr("t", 0).await;
-        for sequence in 2..6 {
+        for sequence in 2..9 {
             assert_eq!(link.produce("t", numbered(7, sequence, &["c"])).await, Err(code::NOT_ENOUGH_REPLICAS));
         }
         assert_eq!(link.produce("t", numbered(7, 2, &["c"])).await, Err(code::OUT_OF_ORDER_SEQUENCE_NUMBER));

@@ -11,6 +11,7 @@ class Kind(StrEnum):
     UNWRITTEN_READ = "read of what nobody wrote"
     TWO_VALUES = "two values at one offset"
     ABORTED_READ = "aborted read"
+    EARLY_READ = "read of an open transaction"
     TORN_TRANSACTION = "torn transaction"
     ZOMBIE_COMMIT = "commit by a fenced producer"
     INEXACT_COPY = "input not copied exactly once"

@@ -44,6 +44,7 @@ def of_cluster(facts: Facts) -> Tally:
     finals = {it.group for it in facts.all(Offsets) if it.is_final}
     return {
         "faults": (len(facts.all(Fault)), 1),
+        "acknowledgements without an offset": (len(facts.acks) - len(facts.acknowledgements), 0),
         "healings of the whole cluster": (len(facts.all(Calm)), 1),
         "partitions whose replicas were compared": (len(compared), len(partitions(*TOPICS))),
         "groups whose last offsets were read": (len(finals), len(groups("member") + groups("transactor"))),

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import cached_property
+from math import inf
 from typing import Any, NamedTuple, TypeVar
 
 from history import Ack, Begin, End, Ended, Event, Poll, Replica, Send
@@ -10,6 +11,8 @@ from workload import COMPACTED, EXPIRING, topic_of
 # A call that took longer may have been retried by its library, whose first attempt can then take effect at any time.
 # The clients give a request up after 3 s.
 PROMPT_SECONDS = 1.0
+# For how long a first attempt can still be on its way once its retry has been answered.
+LATE_SECONDS = 30.0
 
 E = TypeVar("E", bound=Event)
 
@@ -35,6 +38,7 @@ class Facts:
         self.acks = {ack.value: ack for ack in self.all(Ack) if ack.value in self.sends}
         self.begins = {begin.transaction: begin for begin in self.all(Begin)}
         self.intents = {end.transaction: end.intent for end in self.all(End)}
+        self.endings = {end.transaction: end.time for end in self.all(End)}
         self.ended = {ended.transaction: ended.time for ended in self.all(Ended)}
         self.replicas: dict[str, list[Replica]] = defaultdict(list)
         for replica in self.all(Replica):
@@ -111,13 +115,16 @@ class Facts:
 
     @cached_property
     def exposed(self) -> set[str]:
-        """First-protocol transactions that a late request may have hit: a slow one came earlier in their session."""
-        exposed, troubled = set(), set()
+        """First-protocol transactions that a late request may have ended: their session's last slow end was recent."""
+        exposed: set[str] = set()
+        troubled_until: dict[str, float] = {}
         for transaction, begin in self.begins.items():
-            if begin.session in troubled:
+            if begin.time < troubled_until.get(begin.session, -inf):
                 exposed.add(transaction)
-            if begin.protocol == 1 and self.ended.get(transaction, float("inf")) - begin.time > PROMPT_SECONDS:
-                troubled.add(begin.session)
+            if begin.protocol == 1 and transaction in self.endings:
+                ended = self.ended.get(transaction, inf)
+                if ended - self.endings[transaction] > PROMPT_SECONDS:
+                    troubled_until[begin.session] = ended + LATE_SECONDS
         return exposed
 
 

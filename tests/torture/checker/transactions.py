@@ -14,9 +14,11 @@ from workload import PLAIN, clients, groups, partitions
 
 def check(facts: Facts) -> Iterator[Anomaly]:
     for read in facts.reads:
-        if (send := facts.sends.get(read.value)) and not facts.may_count(send):
+        send = facts.sends.get(read.value)
+        if send and send.transaction and (not facts.may_count(send) or read.time < facts.endings[send.transaction]):
             story = f"{read.witness} has {read.value} at {read.partition}@{read.offset}, of {send.transaction}"
-            yield Anomaly(Kind.ABORTED_READ, story, send.time, transactions_of(send))
+            kind = Kind.EARLY_READ if facts.may_count(send) else Kind.ABORTED_READ
+            yield Anomaly(kind, story, send.time, transactions_of(send))
     for transaction, time in facts.ended.items():
         if facts.intents.get(transaction) == "zombie":
             yield Anomaly(Kind.ZOMBIE_COMMIT, f"{transaction} was committed after its successor had started", time)
