@@ -67,6 +67,13 @@ impl BrokerId {
     }
 }
 
+impl Offset {
+    /// Whether a log can have it. None comes near the bound, which leaves room for any sum with a count of records.
+    pub fn is_sound(self) -> bool {
+        (0..3 << 61).contains(&self.0)
+    }
+}
+
 impl Add<i64> for Offset {
     type Output = Self;
 
@@ -85,7 +92,7 @@ impl Sub for Offset {
 
 impl LeaderEpoch {
     pub fn next(self) -> Self {
-        Self(self.0 + 1)
+        Self(self.0.saturating_add(1))
     }
 }
 

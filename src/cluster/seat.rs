@@ -268,7 +268,7 @@ impl Seat {
                     data
                 }
             };
-            metadata::decode(&data)?.into_iter().for_each(|record| image.replay(record));
+            image.replay_stored(&data)?;
         }
         self.image.replace(Arc::new(image));
         self.publishers.borrow().iter().for_each(|publisher| publisher.publish(self.image()));

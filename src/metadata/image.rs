@@ -6,7 +6,7 @@ use rpds::RedBlackTreeMapSync as Tree;
 
 use super::deletions::Deletions;
 use super::partition::Sweep;
-use super::{Load, Node, PartitionState, Record, Standing, Topic, shard_on};
+use super::{BadRecords, Load, Node, PartitionState, Record, Standing, Topic, decode, shard_on};
 use crate::config::{Config, Layers, Overrides, TopicConfig};
 use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
 use crate::security::acl::Acls;
@@ -167,6 +167,32 @@ impl Image {
     /// If so, a topic that is the same in both images has the same [`Self::topic_config`] in both.
     pub fn has_same_defaults(&self, other: &Self) -> bool {
         self.live_settings.ptr_eq(&other.live_settings) || self.live_settings == other.live_settings
+    }
+
+    /// Replays the records of an entry or a snapshot. After an error the image is of no use.
+    pub fn replay_stored(&mut self, data: &[u8]) -> Result<(), BadRecords> {
+        for record in decode(data)? {
+            if !self.admits(&record) {
+                return Err(BadRecords::Misfit(format!("{:.200}", format!("{record:?}"))));
+            }
+            self.replay(record);
+        }
+        Ok(())
+    }
+
+    /// Whether a controller that had this image could have decided on the record.
+    fn admits(&self, record: &Record) -> bool {
+        match record {
+            Record::Standing(id, _) => self.nodes.contains_key(id),
+            Record::NextProducerId(id) => *id >= self.next_producer_id,
+            Record::Topic(topic) => !self.topics.contains_key(&topic.name) && !self.names.contains_key(&topic.id),
+            Record::TopicDeleted(id) | Record::TopicSettings(id, _) | Record::PartitionsAdded(id, _) => {
+                self.names.contains_key(id)
+            }
+            Record::Partition(id, _) => self.partition(*id).is_some(),
+            Record::Swept(sweep) => sweep.fits(self.partitions().map(|(_, _, state)| state)),
+            _ => true,
+        }
     }
 
     pub fn replay(&mut self, record: Record) {

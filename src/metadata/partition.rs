@@ -79,12 +79,22 @@ impl Shift {
         state.isr = brokers(&self.isr);
         state.eligible = brokers(&self.eligible);
         state.last_eligible = brokers(&self.last_eligible);
-        state.leader_epoch.0 += i32::from(self.raises_epoch);
-        state.revision += 1;
+        state.leader_epoch = if self.raises_epoch { state.leader_epoch.next() } else { state.leader_epoch };
+        state.revision = state.revision.saturating_add(1);
     }
 }
 
 impl Sweep {
+    /// Whether it names only shifts that it has, and only replicas that these partitions have.
+    pub(super) fn fits<'a>(&self, states: impl Iterator<Item = &'a PartitionState>) -> bool {
+        let fits = |shift: &Shift, replicas: usize| {
+            let places = shift.isr.iter().chain(&shift.eligible).chain(&shift.last_eligible).copied();
+            places.chain(u16::try_from(shift.leader)).all(|place| usize::from(place) < replicas)
+        };
+        self.runs.as_chunks().0.iter().all(|&[_, number]| usize::from(number) <= self.shifts.len())
+            && states.zip(self.steps()).all(|(state, shift)| shift.is_none_or(|it| fits(it, state.replicas.len())))
+    }
+
     /// What becomes of each partition, in the order of `runs`.
     pub(super) fn steps(&self) -> impl Iterator<Item = Option<&Shift>> {
         let shift = |number: u8| number.checked_sub(1).map(|index| &self.shifts[usize::from(index)]);

@@ -57,6 +57,8 @@ pub enum BadRecords {
     Batch(#[from] StoredError),
     #[error(transparent)]
     Body(#[from] DecodeError),
+    #[error("a record does not fit those before it: {0}")]
+    Misfit(String),
     #[error("a newer ringmill wrote a record of kind {kind} in format {version}, which this one cannot read")]
     Newer { kind: i16, version: i16 },
 }
@@ -361,6 +363,22 @@ mod tests {
             Record::NodeSettings(Some(NodeId(0)), configs),
         ];
         assert_eq!(decode(&encode(records.clone())).unwrap(), records);
+    }
+
+    #[test]
+    fn a_record_that_does_not_fit_the_image_is_an_error() {
+        let (mut image, unknown) = (crate::metadata::Image::default(), Uuid([9; 16]));
+        image.replay_stored(&encode(one_of_each())).unwrap();
+        for record in [
+            one_of_each().remove(2),
+            Record::NextProducerId(ProducerId(0)),
+            Record::TopicDeleted(unknown),
+            Record::Standing(NodeId(2), Standing::Live),
+            Record::Partition(PartitionId { topic: Uuid([7; 16]), index: 1 }, PartitionState::default()),
+            Record::Swept(Sweep { shifts: Vec::new(), runs: vec![1, 1].into() }),
+        ] {
+            assert!(matches!(image.clone().replay_stored(&encode([record])), Err(BadRecords::Misfit(_))));
+        }
     }
 
     #[test]

@@ -63,17 +63,18 @@ impl Tributary {
     }
 
     pub fn on_cut(&mut self, cut: &Cut) {
-        self.reshape(cut.end, |partition| partition.cut(cut.epoch, cut.end));
+        self.reshape(&[cut.end], |partition| partition.cut(cut.epoch, cut.end));
     }
 
     pub fn on_restart(&mut self, restart: &Restart) {
-        self.reshape(restart.start, |partition| partition.restart_at(restart.start, restart.tombstones_gone_below));
+        let Restart { start, tombstones_gone_below, .. } = *restart;
+        self.reshape(&[start, tombstones_gone_below], |partition| partition.restart_at(start, tombstones_gone_below));
     }
 
     /// A replica that will not obey counts as unfit, and so leaves the ISR.
-    fn reshape(&mut self, offset: Offset, begin: impl FnOnce(&Rc<Partition>) -> bool) {
+    fn reshape(&mut self, offsets: &[Offset], begin: impl FnOnce(&Rc<Partition>) -> bool) {
         if let Some(partition) = self.copying().cloned() {
-            if !(Offset(0)..=OFFSET_MAX).contains(&offset) || !begin(&partition) {
+            if !offsets.iter().all(|offset| (Offset(0)..=OFFSET_MAX).contains(offset)) || !begin(&partition) {
                 self.has_refused = true;
                 partition.untie(&self.tie);
             }

@@ -88,16 +88,20 @@ impl Folder {
                 let cause = "it belongs to another log, or to an earlier use of this file".into();
                 return Err(OpenError::Damaged { path: file.path().into(), position: at, cause });
             }
-            at += u64::from(frame.blocks) * BLOCK as u64;
-            if self.snapshot_end.get() == 0 {
-                self.snapshot_end.set(at);
+            let len = u64::from(frame.blocks) * BLOCK as u64;
+            if at == 0 {
+                self.snapshot_end.set(len);
                 if frame.snapshot.roster.is_empty() {
                     frame.snapshot.roster = Roster::founded_by(vec![Peer { node, raft_id, ..Peer::default() }]);
                 }
             }
+            if !(1..=rest.len() as u64).contains(&len) || !log.admits(&frame) {
+                return Err(unreadable(file.path(), at, StoredError::Unsound));
+            }
             log.absorb(frame);
+            at += len;
         }
-        Ok(log)
+        if log.holds_its_commit() { Ok(log) } else { Err(unreadable(file.path(), end, StoredError::Unsound)) }
     }
 
     pub fn raft_id(&self) -> u64 {

@@ -1,5 +1,7 @@
 //! What the quorum stores, in our own encoding. `docs/quorum.md` describes it.
 
+use std::ops::RangeInclusive;
+
 use bytes::Bytes;
 use raft::eraftpb;
 
@@ -8,6 +10,9 @@ use crate::host::BLOCK;
 use crate::model::NodeId;
 use crate::wire::stored::{self, Stored, StoredError};
 use crate::wire::{from_bytes, message, to_bytes};
+
+/// No real term or index comes near this, and sums of those below it do not overflow.
+pub const NUMBER_MAX: u64 = 1 << 62;
 
 message! {
     /// Says whose log this is, and how much of it counts. Everything that it covers was synced before it was written.
@@ -69,11 +74,24 @@ message! {
 impl Stored for Mark {
     const MAGIC: [u8; 4] = *b"RMQM";
     const VERSION: i16 = 0;
+
+    fn is_sound(&self) -> bool {
+        let has_frames = self.raft_id != 0 && self.end != 0 && self.end.is_multiple_of(BLOCK as u64);
+        self.generation < NUMBER_MAX && (self.generation == 0 || has_frames)
+    }
 }
 
 impl Stored for Frame {
     const MAGIC: [u8; 4] = *b"RMQF";
     const VERSION: i16 = 1;
+}
+
+/// Whether Raft can append them after the entry at `index`: in sequence, and with terms that rise within `terms`.
+pub fn can_follow(entries: &[Entry], index: u64, terms: RangeInclusive<u64>) -> bool {
+    let is_sound = |(entry, index): (&Entry, u64)| {
+        entry.index == index && terms.contains(&entry.term) && (entry.roster.is_empty() || entry.roster.is_sound())
+    };
+    entries.iter().zip(index + 1..).all(is_sound) && entries.is_sorted_by_key(|entry| entry.term)
 }
 
 fn seal_in_blocks(value: &impl Stored) -> Vec<u8> {

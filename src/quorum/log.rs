@@ -6,7 +6,7 @@ use bytes::Bytes;
 use raft::{GetEntriesContext, RaftState, Storage, StorageError, eraftpb};
 
 use super::Roster;
-use super::format::{Entry, Frame, HardState, Snapshot};
+use super::format::{Entry, Frame, HardState, NUMBER_MAX, Snapshot, can_follow};
 
 /// Grows only by frames, both while running and in recovery.
 #[derive(Clone, Default)]
@@ -22,6 +22,26 @@ pub struct Log {
 }
 
 impl Log {
+    /// Whether a frame from the disk continues the log.
+    pub fn admits(&self, frame: &Frame) -> bool {
+        let (Frame { snapshot, entries, .. }, term) = (frame, frame.hard_state.term);
+        if (snapshot.index != 0) != (self.snapshot.index == 0) || snapshot.index.max(term) >= NUMBER_MAX {
+            return false;
+        }
+        let (kept, kept_term) = if snapshot.index != 0 {
+            (snapshot.index, Some(snapshot.term).filter(|_| snapshot.roster.is_sound()))
+        } else {
+            let kept = entries.first().map_or(self.last(), |first| first.index.saturating_sub(1));
+            (kept, self.term(kept).ok())
+        };
+        kept_term
+            .is_some_and(|kept_term| (1..=term).contains(&kept_term) && can_follow(entries, kept, kept_term..=term))
+    }
+
+    pub fn holds_its_commit(&self) -> bool {
+        self.commit() <= self.last()
+    }
+
     pub fn absorb(&mut self, frame: Frame) {
         if frame.snapshot.index != 0 {
             self.snapshot = frame.snapshot;

@@ -4,14 +4,12 @@ use bytes::Bytes;
 use raft::eraftpb::{self, MessageType};
 
 use super::Roster;
-use super::format::{Entry, Snapshot};
+use super::format::{Entry, NUMBER_MAX, Snapshot, can_follow};
 use crate::wire::message;
 
 /// A snapshot travels in pieces of this size, between which other messages pass.
 const PIECE_BYTES: usize = 256 << 10;
 const SNAPSHOT_BYTES_MAX: u64 = 1 << 30;
-/// No real term or index comes near this, and sums of those below it do not overflow.
-const NUMBER_MAX: u64 = 1 << 62;
 const CONTEXT_BYTES_MAX: usize = 32;
 
 /// A message's kind is its place here. The crate's other kinds never travel.
@@ -100,12 +98,7 @@ impl Message {
     }
 
     fn has_sound_entries(&self) -> bool {
-        let mut last_term = self.log_term;
-        self.entries.iter().zip(self.index + 1..).all(|(entry, index)| {
-            entry.index == index
-                && (std::mem::replace(&mut last_term, entry.term)..=self.term).contains(&entry.term)
-                && (entry.roster.is_empty() || entry.roster.is_sound())
-        })
+        can_follow(&self.entries, self.index, self.log_term..=self.term)
     }
 
     /// For a sound message, which has all of its snapshot if it has one.

@@ -299,3 +299,25 @@ fn a_log_of_format_0_is_a_quorum_of_one() {
         assert_eq!(Voter::restart(machine).await.unwrap().state, b"abc");
     });
 }
+
+#[test]
+fn a_frame_that_is_intact_but_does_not_continue_the_log_is_damage() {
+    let spoilers: [fn(&mut Frame); 5] = [
+        |frame| frame.blocks = 0,
+        |frame| frame.entries[0].index += 1,
+        |frame| frame.entries[0].term += 1,
+        |frame| frame.hard_state.commit = 1000,
+        |frame| frame.snapshot.index = 1,
+    ];
+    for spoil in spoilers {
+        with_member(async |machine, _| {
+            let mut bytes = machine.read_file(LOG);
+            let mut frame: Frame = stored::open(&bytes[3 * BLOCK..]).unwrap();
+            spoil(&mut frame);
+            let sealed = stored::seal(&frame);
+            bytes[3 * BLOCK..][..sealed.len()].copy_from_slice(&sealed);
+            machine.boot().host().disk().write_file(LOG.as_ref(), bytes).await.unwrap();
+            assert!(refusal(machine).await.contains("its values are impossible"));
+        });
+    }
+}

@@ -42,6 +42,10 @@ message! {
 impl Stored for Page {
     const MAGIC: [u8; 4] = *b"RMAB";
     const VERSION: i16 = 0;
+
+    fn is_sound(&self) -> bool {
+        are_sound(&self.aborted, self.span.first_marker..self.span.end)
+    }
 }
 
 impl Aborted {
@@ -49,6 +53,12 @@ impl Aborted {
     pub fn by(marker: Marker, first: Option<Offset>, offset: Offset) -> Option<Self> {
         first.filter(|_| !marker.is_commit).map(|first| Self { producer: marker.producer, first, marker: offset })
     }
+}
+
+/// Whether each begins before its marker, and the markers rise within `markers`.
+fn are_sound(all: &[Aborted], markers: Range<Offset>) -> bool {
+    all.iter().all(|it| it.first.is_sound() && it.first < it.marker && markers.contains(&it.marker))
+        && all.is_sorted_by(|one, next| one.marker < next.marker)
 }
 
 /// Those of `all` that overlap `offsets`, if their markers count as part of them.
@@ -73,6 +83,17 @@ impl Page {
 }
 
 impl Aborts {
+    /// Whether they can be those of a log that ends at `end`.
+    pub fn are_sound_below(&self, end: Offset) -> bool {
+        let is_sound =
+            |it: &Span| it.opened_from.is_sound() && it.opened_from < it.first_marker && it.first_marker < it.end;
+        let paged_below = self.pages.last().map_or(Offset(0), |last| last.end);
+        self.pages.iter().all(is_sound)
+            && self.pages.is_sorted_by(|one, next| one.end <= next.first_marker)
+            && paged_below <= end
+            && are_sound(&self.latest, paged_below..end)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.pages.is_empty() && self.latest.is_empty()
     }

@@ -7,6 +7,11 @@ use crate::model::{Map, Offset, PartitionId};
 use crate::wire::message;
 use crate::wire::stored::Stored;
 
+/// Both a segment and the batch that overfills it are below 2 GiB.
+const POSITION_MAX: u64 = 1 << 32;
+/// No journal comes near it.
+const LAP_MAX: u64 = 1 << 62;
+
 message! {
     /// A boundary between batches in a log's segments.
     pub struct Mark {
@@ -47,7 +52,17 @@ message! {
     }
 }
 
+impl Mark {
+    pub fn is_sound(&self) -> bool {
+        self.segment.is_sound() && self.offset.is_sound() && self.segment <= self.offset && self.position < POSITION_MAX
+    }
+}
+
 impl Known {
+    fn is_sound(&self) -> bool {
+        self.mark.is_sound() && self.committed.is_sound() && self.start.is_sound()
+    }
+
     pub fn merge_into(self, all: &mut Map<PartitionId, Self>) {
         match all.get_mut(&self.log) {
             Some(other) if other.generation > self.generation => {}
@@ -65,9 +80,17 @@ impl Known {
 impl Stored for Roster {
     const MAGIC: [u8; 4] = *b"RMRO";
     const VERSION: i16 = 0;
+
+    fn is_sound(&self) -> bool {
+        self.logs.iter().all(Known::is_sound)
+    }
 }
 
 impl Stored for Checkpoint {
     const MAGIC: [u8; 4] = *b"RMCP";
     const VERSION: i16 = 0;
+
+    fn is_sound(&self) -> bool {
+        self.logs.iter().all(Known::is_sound) && self.journal.iter().all(|file| file.lap < LAP_MAX)
+    }
 }

@@ -16,6 +16,12 @@ message! {
 }
 
 impl Epochs {
+    /// Whether they can be those of a log that ends at `end`.
+    pub fn are_sound_below(&self, end: Offset) -> bool {
+        self.starts.is_sorted_by_key(|each| each.start)
+            && self.starts.iter().all(|each| (Offset(0)..end).contains(&each.start))
+    }
+
     pub fn latest(&self) -> Option<LeaderEpoch> {
         self.starts.last().map(|last| last.epoch)
     }

@@ -34,6 +34,15 @@ message! {
 impl Stored for Index {
     const MAGIC: [u8; 4] = *b"RMIX";
     const VERSION: i16 = 0;
+
+    /// Its runs follow each other from the start of the segment to its end, and none is empty.
+    fn is_sound(&self) -> bool {
+        let starts = || self.entries.iter().map(|it| (it.offset, it.position)).chain([(self.end, self.size)]);
+        self.end_mark().is_sound()
+            && starts().next() == Some((self.base, 0))
+            && starts().is_sorted_by(|one, next| one.0 < next.0 && one.1 < next.1)
+            && self.entries.is_sorted_by_key(|entry| entry.max_timestamp)
+    }
 }
 
 /// The unit in which a segment is read and cached.

@@ -66,6 +66,21 @@ fn claimed_size(bytes: &[u8]) -> Option<usize> {
     BatchHeader::view(bytes).map(BatchHeader::size).filter(|&size| size >= record::HEADER_BYTES)
 }
 
+/// Reads a run from the start of its first block. A long one ends either in one large batch, or in a damaged stretch,
+/// which may be most of a segment and is not read.
+pub async fn read_run(file: &dyn File, run: &Run) -> io::Result<Slice> {
+    let origin = block_start(run.bytes.start);
+    let (len, end) = ((block_end(run.bytes.end) - origin) as usize, (run.bytes.end - origin) as usize);
+    if len > 2 * UNPROVEN_BYTES_MAX {
+        let head = file.read(origin, UNPROVEN_BYTES_MAX).await?;
+        let after = |&at: &usize| Some(at + claimed_size(head.get(at..)?)?);
+        if !std::iter::successors(Some((run.bytes.start - origin) as usize), after).any(|at| at == end) {
+            return Ok(head);
+        }
+    }
+    file.read(origin, len).await
+}
+
 /// Sorts the bytes of a run, which `memory` holds from the start of its first block, into intact and damaged.
 pub fn check_run(
     run: Run,

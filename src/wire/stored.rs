@@ -17,6 +17,11 @@ pub trait Stored: Wire {
     const MAGIC: [u8; 4];
     /// The version that is written. All earlier ones are read.
     const VERSION: i16;
+
+    /// Whether we could have written it. A checksum does not show a file that a tool, or a bug, has made.
+    fn is_sound(&self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,6 +34,8 @@ pub enum StoredError {
     Checksum,
     #[error("its checksum matches, but {0}")]
     Malformed(#[from] DecodeError),
+    #[error("its checksum matches, but its values are impossible")]
+    Unsound,
     /// The file is intact, so it must be neither repaired nor replaced.
     #[error("a newer ringmill wrote it in format {found}, and this one reads up to format {supported}")]
     Newer { found: i16, supported: i16 },
@@ -53,6 +60,7 @@ impl Seal {
 }
 
 pub fn seal<T: Stored>(value: &T) -> Vec<u8> {
+    debug_assert!(value.is_sound(), "{} would not be read again", T::MAGIC.escape_ascii());
     let mut bytes = append(vec![0; size_of::<Seal>()], value, T::VERSION);
     let (seal, body) = Seal::mut_from_prefix(&mut bytes).expect("the bytes start with room for the seal");
     seal.magic = T::MAGIC;
@@ -76,7 +84,7 @@ pub fn open<T: Stored>(bytes: &[u8]) -> Result<T, StoredError> {
     }
     match seal.version.get() {
         found if found > T::VERSION => Err(StoredError::Newer { found, supported: T::VERSION }),
-        version => Ok(from_bytes(body, version)?),
+        version => Some(from_bytes(body, version)?).filter(T::is_sound).ok_or(StoredError::Unsound),
     }
 }
 

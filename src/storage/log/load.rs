@@ -11,7 +11,7 @@ use crate::model::Offset;
 use crate::storage::cache::{Key, Load, LoadedRun};
 use crate::storage::extent::Extent;
 use crate::storage::index::{Index, Run};
-use crate::storage::{ReadError, block_end, block_start, layout, scan};
+use crate::storage::{ReadError, layout, scan};
 use crate::wire::stored;
 
 impl Log {
@@ -48,10 +48,8 @@ impl Log {
         let _transfer = resources.reading.acquire(resources.transfer_weight(run.len())).await;
         let segment = run.segment;
         let path = || layout::segment(&self.folder, segment);
-        let origin = block_start(run.bytes.start);
-        let len = (block_end(run.bytes.end) - origin) as usize;
         let file = self.segment_file(segment).await?;
-        let memory = file.read(origin, len).await.map_err(|error| at_path(&path())(error))?;
+        let memory = scan::read_run(&*file, &run).await.map_err(|error| at_path(&path())(error))?;
         let has_gaps = segment < self.state.borrow().trimmed.gaps_below;
         let loaded = scan::check_run(
             run,

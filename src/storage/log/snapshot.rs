@@ -65,11 +65,28 @@ message! {
 impl Stored for LogIdentity {
     const MAGIC: [u8; 4] = *b"RMPM";
     const VERSION: i16 = 0;
+
+    fn is_sound(&self) -> bool {
+        let Trimmed { start, gaps_below, clean_below, tombstones_gone_below, ref tombstones } = self.trimmed;
+        let offsets = [self.committed, start, gaps_below, clean_below, tombstones_gone_below];
+        offsets.into_iter().chain(tombstones.iter().map(|seen| seen.below)).all(Offset::is_sound)
+            && self.generation < u32::MAX / 2
+            && self.synced.is_sound()
+            && self
+                .cuts
+                .iter()
+                .all(|&Cut { end, segment, position }| Mark { offset: end, segment, position }.is_sound())
+    }
 }
 
 impl Stored for Snapshot {
     const MAGIC: [u8; 4] = *b"RMPS";
     const VERSION: i16 = 0;
+
+    fn is_sound(&self) -> bool {
+        let end = self.index.end;
+        self.index.is_sound() && self.epochs.are_sound_below(end) && self.aborts.are_sound_below(end)
+    }
 }
 
 impl Log {
