@@ -41,6 +41,8 @@ mod shard;
 #[path = "../bench/mod.rs"]
 pub mod bench;
 pub mod cli;
+#[cfg(test)]
+mod fuzz;
 mod runtime;
 #[cfg(test)]
 mod scenarios;

@@ -11,7 +11,7 @@ mod joining;
 mod link;
 mod links;
 mod probe;
-mod protocol;
+pub mod protocol;
 mod seat;
 #[cfg(test)]
 mod tests;

@@ -3,6 +3,8 @@
 mod authorizer;
 mod cluster;
 mod describe;
+#[cfg(test)]
+pub mod fuzz;
 mod group;
 mod ignored;
 mod jaas;

@@ -37,6 +37,8 @@ pub use self::reassignment::{Reassign, Reassignment};
 pub use self::refusal::Refusal;
 pub use self::scram::{AlterScramUsers, ScramRefusal, SeedScramUsers};
 pub use self::settings::{AlterSettings, Alteration, Edit, Subject};
+#[cfg(test)]
+pub use self::tests::fuzz;
 use crate::config::Config;
 use crate::host::Instant;
 use crate::metadata::Image;

@@ -8,6 +8,8 @@ mod change;
 mod classic;
 mod consumer;
 mod entry;
+#[cfg(test)]
+pub mod fuzz;
 mod migration;
 mod offsets;
 mod pending;
@@ -17,7 +19,7 @@ mod step;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use self::change::Change;
+pub use self::change::Change;
 pub use self::entry::Group;
 pub use self::offsets::{Fetched, Manner};
 pub use self::refusal::Refusal;

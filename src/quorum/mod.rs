@@ -16,6 +16,8 @@ use std::path::PathBuf;
 
 pub use self::folder::Folder;
 pub use self::log::Log;
+#[cfg(test)]
+pub use self::member::tests::fuzz;
 pub use self::member::{Admission, Committed, Member, Position, Progress, Timing, VoterRefusal};
 pub use self::message::{Message, Pieces};
 pub use self::roster::{Address, Peer, Roster};

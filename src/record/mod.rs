@@ -23,7 +23,7 @@ pub use crate::model::Codec;
 pub use restamp::Restamper;
 pub use stored::{Damage, batches, for_each_time, verify};
 #[cfg(test)]
-pub use testing::values;
+pub use testing::{other_layouts, repacked, values};
 
 #[cfg(test)]
 mod testing;

@@ -5,6 +5,7 @@ use std::io::Write;
 use bytes::Bytes;
 use kafka_protocol::records::RecordBatchDecoder;
 
+use super::header::{BatchHeader, HEADER_BYTES};
 use crate::model::{Codec, Levels, Offset};
 
 /// Every record in back-to-back batches, as a decoder that is not ours reads it. A null value reads as empty.
@@ -28,4 +29,23 @@ pub(super) fn lz4(frame: lz4_flex::frame::FrameInfo, plain: &[u8]) -> Vec<u8> {
     let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(frame, Vec::new());
     encoder.write_all(plain).unwrap();
     encoder.finish().unwrap()
+}
+
+/// A batch with the header of `plain`, and with whatever follows that in a stream of `codec`.
+pub fn repacked(plain: &[u8], codec: Codec) -> Vec<u8> {
+    let header = BatchHeader::view(plain).expect("a whole header");
+    super::pack::batch(header, codec, Levels::DEFAULT, &plain[HEADER_BYTES..], |_| ())
+}
+
+/// An uncompressed batch as some clients compress it, and we never do.
+pub fn other_layouts(plain: &[u8]) -> [Vec<u8>; 2] {
+    let records = &plain[HEADER_BYTES..];
+    let frame = lz4_flex::frame::FrameInfo::new().block_checksums(true).content_checksum(true);
+    let frame = frame.content_size(Some(records.len() as u64));
+    [(Codec::Snappy, raw_snappy(records)), (Codec::Lz4, lz4(frame, records))].map(|(codec, body)| {
+        let mut batch = repacked(&[&plain[..HEADER_BYTES], &body].concat(), Codec::None);
+        BatchHeader::view_mut(&mut batch).attributes |= codec as u16;
+        BatchHeader::mend_crc(&mut batch);
+        batch
+    })
 }

@@ -10,6 +10,7 @@ use glommio::io::{DmaBuffer, ReadResult};
 
 use crate::host::{BLOCK, Buffer, Host, Memory, Slice};
 
+#[cfg(not(all(test, feature = "fuzz")))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

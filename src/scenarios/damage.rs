@@ -90,7 +90,38 @@ fn a_damaged_length_does_not_size_a_read() {
         // The first batch now claims some 16 MB.
         server.machine.flip_byte(&server.files("t-0", ".log")[0], 9);
         server.start().await;
-        assert!(server.machine.stats().largest_read <= 4 << 20);
         assert_eq!(server.connect(0).await.fetch("t", 0).await.error_code, code::CORRUPT_MESSAGE);
+        assert!(server.machine.stats().largest_read <= 4 << 20);
     });
+}
+
+#[test]
+fn a_batch_of_many_megabytes_is_read_from_the_disk() {
+    story(&["cores=1"], async |server| {
+        let mut link = server.topic("t", &[("max.message.bytes", "9000000")]).await;
+        let values = [vec![1; 100], vec![2; 5 << 20]];
+        for value in &values {
+            link.produce("t", batch(&[value])).await.unwrap();
+        }
+        server.crash_and_restart().await;
+        assert!(server.connect(0).await.values_of("t", 0).await == values);
+    });
+}
+
+#[test]
+fn a_file_whose_checksum_matches_impossible_values_is_made_anew() {
+    // The high byte of an index's size, of the first offset in a snapshot's, and of the start in `partition.meta`.
+    for (ending, at) in [(".index", 30), (".snapshot", 67), (".meta", 38)] {
+        story(&[], async |server| {
+            write_and_stop(server).await;
+            let path = server.files("t-0", ending).remove(0);
+            let mut bytes = server.machine.read_file(&path);
+            bytes[at] = 0x7f;
+            server.install([(&path, &crate::fuzz::checksums::sealed(&bytes))]).await;
+            server.start().await;
+            let mut link = server.leader("t", 0).await;
+            assert_eq!(link.values_of("t", 0).await.len(), 6);
+            assert_eq!(link.produce("t", batch(&["x"])).await, Ok(6));
+        });
+    }
 }

@@ -1,19 +1,20 @@
 //! Stories about the whole broker, told on the simulator through the wire protocol. Nothing here waits in real time.
 
-mod client;
-mod server;
-mod writer;
+pub mod client;
+pub mod server;
+pub mod writer;
 
 mod admin;
 mod certificates;
-mod cluster;
-mod compaction;
+pub mod cluster;
+pub mod compaction;
 mod connections;
 mod damage;
 mod disk_faults;
 mod fetch;
 mod groups;
 mod isolation;
+mod kept;
 mod metadata;
 mod offsets;
 mod opening;
@@ -21,9 +22,9 @@ mod power_cuts;
 mod produce;
 mod quotas;
 mod retention;
-mod rights;
+pub mod rights;
 mod sasl;
-mod settings;
+pub mod settings;
 mod start;
 
 use std::time::Duration;

@@ -1,6 +1,7 @@
 //! A node on a simulated machine, with what an operator can do to it.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,6 +15,8 @@ use crate::node::{self, Surroundings};
 use crate::sim::{Machine, Process, World};
 
 pub const ADDRESS: &str = "node";
+
+pub type Files = BTreeMap<PathBuf, Vec<u8>>;
 
 /// What a process has let us know.
 #[derive(Default)]
@@ -212,6 +215,19 @@ impl Server {
     pub async fn topic(&self, topic: &str, settings: &[(&str, &str)]) -> Link {
         self.create(topic, 1, settings).await;
         self.leader(topic, 0).await
+    }
+
+    pub fn copy_files(&self) -> Files {
+        self.machine.paths().into_iter().map(|path| (path.clone(), self.machine.read_file(path))).collect()
+    }
+
+    /// Puts files on the machine's disk, before the node starts.
+    pub async fn install(&self, files: impl IntoIterator<Item = (&PathBuf, &Vec<u8>)>) {
+        let host = self.machine.boot().host();
+        for (path, bytes) in files {
+            host.ensure_folder(path.parent().expect("a file lies in a folder")).await.unwrap();
+            host.disk().write_file(path, bytes.clone()).await.unwrap();
+        }
     }
 
     /// The files whose paths hold `part` and end with `ending`, in the order of their names.

@@ -13,7 +13,7 @@ use crate::wire::stored::{self, Stored, StoredError};
 
 message! {
     /// Its version is that of the folder as a whole.
-    struct FolderIdentity {
+    pub struct FolderIdentity {
         cluster: Uuid,
         node: NodeId,
         folder: Uuid,
@@ -21,7 +21,7 @@ message! {
         siblings: Vec<Sibling>,
     }
 
-    struct Sibling {
+    pub struct Sibling {
         folder: Uuid,
         last_path: String,
     }

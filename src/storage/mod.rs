@@ -12,6 +12,8 @@ mod epochs;
 mod extent;
 mod files;
 mod folder;
+#[cfg(test)]
+pub mod fuzz;
 mod index;
 mod journal;
 mod layout;

@@ -3,7 +3,7 @@
 mod admin;
 #[cfg(test)]
 mod tests;
-mod xml;
+pub(super) mod xml;
 
 use std::path::PathBuf;
 use std::time::Duration;

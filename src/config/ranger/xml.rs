@@ -12,7 +12,7 @@ pub fn read(path: &Path) -> Result<Vec<Property>, ConfigError> {
     parse(&text).map_err(|problem| unreadable(std::io::Error::other(problem)))
 }
 
-fn parse(text: &str) -> Result<Vec<Property>, String> {
+pub fn parse(text: &str) -> Result<Vec<Property>, String> {
     // The parser's own words may quote a part of a password.
     let document = roxmltree::Document::parse(text).map_err(|error| format!("its XML is broken at {}", error.pos()))?;
     if !document.root_element().has_tag_name("configuration") {

@@ -1,6 +1,7 @@
 //! Stories told to the rules alone. Commands, replies and records all go through their encodings.
 
 mod elections;
+pub mod fuzz;
 mod membership;
 mod placement;
 mod random;

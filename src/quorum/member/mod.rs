@@ -4,7 +4,7 @@
 mod election;
 mod membership;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod writes;
 
 use std::collections::BTreeMap;

@@ -1,6 +1,6 @@
 //! Stories about several nodes, each on a machine of its own, and the random run that tells them by the thousand.
 
-mod harness;
+pub mod harness;
 
 mod admin;
 mod basics;

@@ -3,9 +3,9 @@
 mod acls;
 mod kafka;
 mod least;
-mod probes;
+pub mod probes;
 mod revocation;
-mod scene;
+pub mod scene;
 pub mod site;
 mod walk;
 
@@ -13,7 +13,7 @@ use self::site::Site;
 use super::Server;
 
 const ACLS: &str = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
-const SETTINGS: [&str; 10] = [
+pub const SETTINGS: [&str; 10] = [
     ACLS,
     "cores=1",
     "super.users=User:ANONYMOUS",

@@ -7,6 +7,8 @@ mod audit;
 mod denials;
 mod download;
 mod engine;
+#[cfg(test)]
+pub mod fuzz;
 mod groups;
 mod source;
 #[cfg(test)]

@@ -6,6 +6,8 @@
 #[cfg(test)]
 pub mod authority;
 mod cipher;
+#[cfg(test)]
+pub mod fuzz;
 mod handshake;
 mod incoming;
 mod outgoing;

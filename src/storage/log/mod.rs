@@ -27,6 +27,8 @@ use std::time::Duration;
 
 use self::gate::{Gate, Shut};
 pub(super) use self::snapshot::LogIdentity;
+#[cfg(test)]
+pub(super) use self::snapshot::Snapshot;
 use self::state::{Active, Closed, Folder, State, Summary};
 use self::tail::Pending;
 use super::aborts::Aborted;

@@ -31,8 +31,8 @@ pub struct Probe {
     pub versions: [i16; 2],
     /// In the order in which they are checked. Any one ACL of each is enough.
     pub needs: Vec<(Lack, Vec<Acl>)>,
-    frame: Box<dyn Fn(i16) -> Vec<u8>>,
-    read: fn(&Bytes, i16) -> String,
+    pub frame: Box<dyn Fn(i16) -> Vec<u8>>,
+    pub read: fn(&Bytes, i16) -> String,
 }
 
 /// The request may fill in the fields of all versions. Each is sent with those that it has.

@@ -1,5 +1,7 @@
 //! Three members without a network or a disk, so that a test decides what arrives and when a write ends.
 
+pub mod fuzz;
+
 use super::*;
 use crate::model::NodeId;
 use crate::quorum::{Address, Peer};
