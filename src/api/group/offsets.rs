@@ -83,6 +83,11 @@ async fn fetch(call: &Call, mut asked: OffsetFetchRequestGroup, require_stable: 
     let mut topics = answers(found);
     if by_id {
         topics.retain_mut(|answer| image.topic(&answer.name).map(|topic| answer.topic_id = topic.id).is_some());
+        // The decision went by names, and may have waited while one passed to another topic.
+        let latest = call.api.broker.image();
+        for deleted in topics.iter_mut().filter(|topic| latest.topic_by_id(topic.topic_id).is_none()) {
+            deleted.partitions.iter_mut().for_each(|it| *it = answer(it.partition_index, None, code::UNKNOWN_TOPIC_ID));
+        }
     }
     for (refused, error_code) in [(forbidden, code::TOPIC_AUTHORIZATION_FAILED), (unknown, code::UNKNOWN_TOPIC_ID)] {
         topics.extend(refused.into_iter().flatten().map(|topic| refuse(topic, error_code)));

@@ -184,7 +184,7 @@ impl Producing {
             codec: config.codec.map(|codec| (codec, config.levels)),
         };
         let batch = CheckedBatch::parse(records, &rules).map_err(|refusal| Refused::of_batch(refusal, partition))?;
-        // The tiny segments of `internal.segment.bytes` take any batch.
+        // The tiny segments of `internal.segment.bytes` take what the smallest ordinary one does.
         if batch.len() > config.segment_bytes.max(SEGMENT_BYTES_MIN) as usize {
             return Err(code::RECORD_LIST_TOO_LARGE.into());
         }

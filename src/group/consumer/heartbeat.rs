@@ -16,7 +16,7 @@ use crate::wire::group::records::MemberMetadata;
 const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
 /// The epoch of a static member that has stopped, and whose partitions wait for its return.
-const AWAY: i32 = -2;
+pub(super) const AWAY: i32 = -2;
 /// How soon a member that waits for partitions or for a target comes back, if the usual interval is longer.
 /// librdkafka also waits no longer than this for a reply.
 const WAITING_INTERVAL: Duration = Duration::from_secs(1);

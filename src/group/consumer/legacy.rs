@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::heartbeat::AWAY;
 use super::member::{Progress, by_topic, ids};
 use super::{Consumer, Member, Partitions, sorted};
 use crate::group::classic::{ID_REQUIRED_FROM, shares_a_protocol};
@@ -125,8 +126,8 @@ impl Consumer {
     pub fn classic_heartbeat(&mut self, step: &mut Step<'_>, request: &HeartbeatRequest) -> Result<(), Refusal> {
         let id = &request.member_id;
         self.classic_member(id, request.group_instance_id.as_deref(), request.generation_id)?.renew_session(step);
-        // Any KIP-848 member's heartbeat does this, and there are none only in a group that may not turn back.
-        if self.is_all_classic() {
+        // As in Kafka, this is left to the heartbeats of KIP-848 members. Unlike there, only while some can be expected.
+        if self.members.values().all(|member| member.is_classic() || member.current.epoch == AWAY) {
             self.review(step, false);
             self.retarget(step, false);
         }

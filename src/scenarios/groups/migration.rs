@@ -1,4 +1,5 @@
 use super::*;
+use crate::wire::create_partitions::{CreatePartitionsRequest, CreatePartitionsTopic};
 
 #[test]
 fn a_live_group_moves_to_the_new_protocol_and_back() {
@@ -27,6 +28,28 @@ fn a_live_group_moves_to_the_new_protocol_and_back() {
         let leading = link.call(9, &join_request(id, None, &[0, 1])).await;
         assert_eq!((leading.generation_id, &leading.leader), (3, id));
         assert_eq!(link.committed(4).await, [-1, -1, -1, 5]);
+    });
+}
+
+#[test]
+fn classic_members_hear_of_new_partitions_while_the_only_other_member_is_away() {
+    story(&[], async |server, link| {
+        let old = link.join_alone().await;
+        let beat =
+            |epoch| ConsumerGroupHeartbeatRequest { instance_id: Some("s".into()), ..beat_request("new", epoch) };
+        assert_eq!(link.call(1, &beat(0)).await.error_code, code::NONE);
+        let revoking = link.call(9, &join_request(&old.member_id, None, &[0, 1, 2, 3])).await;
+        link.sync(&revoking, &[]).await.unwrap();
+        let settled = link.call(9, &join_request(&old.member_id, None, &[])).await;
+        link.sync(&settled, &[]).await.unwrap();
+        assert_eq!(link.call(1, &beat(-2)).await.error_code, code::NONE);
+        server.pause(2 * SECOND).await;
+        assert_eq!(link.heartbeat(&settled).await, code::NONE);
+
+        let topics = vec![CreatePartitionsTopic { name: "t".into(), count: 8, ..Default::default() }];
+        link.call(3, &CreatePartitionsRequest { topics, timeout_ms: 1000, ..Default::default() }).await;
+        server.pause(2 * SECOND).await;
+        assert_eq!(link.heartbeat(&settled).await, code::REBALANCE_IN_PROGRESS);
     });
 }
 
