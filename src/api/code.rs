@@ -125,7 +125,7 @@ pub fn of_append(refusal: AppendRefusal) -> Code {
         AppendRefusal::Producer(producer::Refusal::OldCoordinator { .. }) => TRANSACTION_COORDINATOR_FENCED,
         AppendRefusal::Unwritable => KAFKA_STORAGE_ERROR,
         AppendRefusal::TooFewReplicas => NOT_ENOUGH_REPLICAS,
-        AppendRefusal::NotLeader => NOT_LEADER_OR_FOLLOWER,
+        AppendRefusal::NotLeader | AppendRefusal::OutOfTouch => NOT_LEADER_OR_FOLLOWER,
         // Clients take this one for success, without an offset.
         AppendRefusal::LongStored => DUPLICATE_SEQUENCE_NUMBER,
         AppendRefusal::LongStoredUncommitted => NOT_ENOUGH_REPLICAS_AFTER_APPEND,

@@ -26,6 +26,8 @@ pub enum AppendRefusal {
     LongStored,
     #[error("the batch is stored already, but may not be committed yet")]
     LongStoredUncommitted,
+    #[error("the batch is out of order here, but this leader is out of touch and may have been replaced")]
+    OutOfTouch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -136,10 +138,13 @@ impl Partition {
             // A gap is what our own refusals leave, and a client takes it for lost records.
             (Err(producer::Refusal::OutOfOrder { .. }), Some(hindrance)) => Err(hindrance),
             (Err(refusal @ producer::Refusal::OutOfOrder { .. }), None) => {
-                Err(match self.followers().and_then(|it| producers.stored_below(producer, it.epoch_start())) {
+                let followers = self.followers().ok_or(AppendRefusal::NotLeader)?;
+                Err(match producers.stored_below(producer, followers.epoch_start()) {
                     Some(below) if below <= self.high_watermark() => AppendRefusal::LongStored,
                     Some(_) => AppendRefusal::LongStoredUncommitted,
-                    None => refusal.into(),
+                    None if followers.are_in_touch() => refusal.into(),
+                    // The missing batches may be with its successor, and librdkafka would give up for good.
+                    None => AppendRefusal::OutOfTouch,
                 })
             }
             (verdict, _) => Ok(verdict?),

@@ -146,6 +146,11 @@ impl Followers {
         self.has_enough
     }
 
+    /// Whether every follower that could be elected still follows. If not, one of them may lead without our knowing.
+    pub fn are_in_touch(&self) -> bool {
+        self.all.iter().all(|it| it.standing < Standing::Proposed || it.place.is_some())
+    }
+
     pub fn is_awaited(&self, broker: BrokerId) -> bool {
         self.standing_of(broker) >= Some(Standing::Joining)
     }

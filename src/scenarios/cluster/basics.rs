@@ -49,6 +49,19 @@ fn a_new_leader_knows_a_retry_that_five_batches_have_overtaken() {
 }
 
 #[test]
+fn an_isolated_leader_does_not_take_what_its_successor_has_stored_for_a_gap() {
+    story(3, &[], async |cluster| {
+        cluster.create("orders", 1, &[]).await;
+        let (old, mut link) = (cluster.leader("orders", 0).await, cluster.leader_link("orders", 0).await);
+        assert_eq!(link.produce("orders", numbered(7, 0, &["a"])).await, Ok(0));
+        cluster.isolate(old);
+        assert_eq!(cluster.produce("orders", numbered(7, 1, &["b"])).await, Ok(1));
+        cluster.pause(5 * SECOND).await;
+        assert_eq!(link.produce("orders", numbered(7, 2, &["c"])).await, Err(code::NOT_LEADER_OR_FOLLOWER));
+    });
+}
+
+#[test]
 fn what_an_isolated_leader_took_is_cut() {
     story(3, &[], async |cluster| {
         cluster.create("orders", 1, &[]).await;
