@@ -9,11 +9,10 @@ use anyhow::{Result, ensure};
 
 use super::broker::secured::{Authorizer, Secured};
 use super::broker::{Broker, Launch};
-use super::figures::{Figures, Metric};
-use super::load::Load;
+use super::load::{Load, Pace, Plan};
+use super::metric::{Figures, Metric};
 use super::rules;
-use super::session::Session;
-use super::workload::Traffic;
+use super::traffic::Traffic;
 
 const CONTENDERS: [Authorizer; 3] = [Authorizer::None, Authorizer::Acls, Authorizer::Ranger];
 const REPEATS: usize = 12;
@@ -27,7 +26,7 @@ const ORDERS: [[usize; 3]; 6] = [[0, 1, 2], [1, 2, 0], [2, 0, 1], [0, 2, 1], [2,
 type Rates = [f64; 2];
 
 /// Each contender is measured for about half of `time` in each repeat. Returns also the margins, in words.
-pub fn measure(launch: Launch, traffic: Traffic, time: Duration, room: u64) -> Result<(Figures, String)> {
+pub fn measure(launch: Launch, traffic: &Traffic, time: Duration, room: u64) -> Result<(Figures, String)> {
     let cycles = (time / 2).div_duration_f64(TURN * ORDERS.len() as u32).ceil() as usize;
     let repeats = (0..REPEATS).map(|repeat| race(launch, traffic, repeat, cycles, room)).collect::<Result<Vec<_>>>()?;
     let over_repeats =
@@ -57,38 +56,40 @@ fn mean_and_margin(values: &[f64]) -> (f64, f64) {
 
 struct Contender<'a> {
     load: Load,
-    session: Session,
+    /// The bytes that it may still store.
+    room: u64,
     broker: Broker<'a>,
     records: u64,
     took: Duration,
 }
 
 impl<'a> Contender<'a> {
-    fn start(launch: Launch<'a>, authorizer: Authorizer, traffic: Traffic, room: u64) -> Result<Self> {
+    fn start(launch: Launch<'a>, authorizer: Authorizer, traffic: &Traffic, room: u64) -> Result<Self> {
         let mut broker = Launch { secured: Some(Secured::Login(authorizer)), ..launch }.start()?;
         let endpoint = broker.endpoint();
-        let mut session = Session::new(endpoint.clone(), room);
-        let mut prepare = || {
+        let prepare = || {
             if authorizer == Authorizer::Acls {
                 rules::create_acls(endpoint.address)?;
             }
             endpoint.door.iter().filter(|_| authorizer != Authorizer::None).try_for_each(rules::await_force)?;
-            session.load(traffic)
+            Load::through(endpoint.address, endpoint.door.as_ref(), traffic)
         };
         let load = prepare().map_err(|error| broker.explain(error))?;
-        Ok(Self { load, session, broker, records: 0, took: Duration::ZERO })
+        Ok(Self { load, room, broker, records: 0, took: Duration::ZERO })
     }
 
     fn take_turn(&mut self) -> Result<()> {
         let start = Instant::now();
-        self.records += self.session.run(&mut self.load, TURN, 0).map_err(|error| self.broker.explain(error))?.records;
+        let plan = Plan { bytes: self.room, ..Plan::new(Pace::Flood, TURN) };
+        let work = self.load.run(plan).map_err(|error| self.broker.explain(error))?.acknowledged;
+        (self.records, self.room) = (self.records + work.records, self.room.saturating_sub(work.bytes));
         self.took += start.elapsed();
         Ok(())
     }
 }
 
 /// The rates of the [`CONTENDERS`]. CPU time also counts what each does during the turns of the others.
-fn race(launch: Launch, traffic: Traffic, repeat: usize, cycles: usize, room: u64) -> Result<[Rates; 3]> {
+fn race(launch: Launch, traffic: &Traffic, repeat: usize, cycles: usize, room: u64) -> Result<[Rates; 3]> {
     let places = ORDERS[repeat % ORDERS.len()];
     let start = |&place: &usize| Contender::start(launch, CONTENDERS[place], traffic, room / 3);
     let mut contenders = places.iter().map(start).collect::<Result<Vec<_>>>()?;
@@ -101,9 +102,9 @@ fn race(launch: Launch, traffic: Traffic, repeat: usize, cycles: usize, room: u6
         cpu_before.push(contender.broker.process().cpu_time()?);
     }
     // A cycle that ran out of disk halfway would be unfair, so none begins unless two like the first would fit.
-    let needed = contenders.iter().map(|contender| 2 * (room / 3 - contender.session.room())).max().unwrap_or(0);
+    let needed = contenders.iter().map(|contender| 2 * (room / 3 - contender.room)).max().unwrap_or(0);
     for _ in 0..cycles {
-        if contenders.iter().all(|contender| contender.session.room() >= needed) {
+        if contenders.iter().all(|contender| contender.room >= needed) {
             cycle(&mut contenders)?;
         }
     }

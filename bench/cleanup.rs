@@ -1,23 +1,25 @@
 //! The latency of a quiet topic while another one is compacted or deleted beside it.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
 
 use super::broker::Broker;
-use super::client::{ACKS_ALL, Connection, check};
-use super::figures::{Figures, Metric};
-use super::load::{Limit, Load};
+use super::client::{ACKS_ALL, Connection, check, wall_time};
+use super::load::{Load, Pace, Plan};
+use super::metric::{Figures, Metric};
+use super::suite::Policy;
 use super::topic::Topic;
-use super::workload::{BULK, Cleanup, GB, QUIET};
-use crate::model::Timestamp;
+use super::traffic::{GB, Traffic};
 use crate::record::BatchBuilder;
 use crate::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
 
 /// The active segments hold at most a gigabyte of it, so at least five are cleaned up.
 const WRITTEN: u64 = 6 * GB;
-const SEGMENT_BYTES: u64 = GB / BULK.partitions as u64;
+const SEGMENT_BYTES: u64 = GB / PARTITIONS as u64;
+const PARTITIONS: usize = 16;
+const QUIET: Pace = Pace::Rate(1000.0);
 /// For each partition. About a gigabyte in all is live.
 const KEYS: u32 = 60_000;
 /// The data folder is looked at after each.
@@ -28,19 +30,19 @@ const STILL_ROUNDS: usize = 12;
 const NOISE_BYTES: u64 = 10_000_000;
 const CLEANUP_TIME_MAX: Duration = Duration::from_secs(600);
 
-pub fn measure(broker: &Broker, cleanup: Cleanup, quiet_time: Duration) -> Result<Figures> {
+pub fn measure(broker: &Broker, policy: Policy, quiet_time: Duration) -> Result<Figures> {
     let settings = [("segment.bytes", SEGMENT_BYTES.to_string()), ("file.delete.delay.ms", "0".into())];
-    let topic = Topic::create(broker.endpoint().address, BULK.partitions, 1, &settings)?;
+    let topic = Topic::create(broker.endpoint().address, PARTITIONS, 1, &settings)?;
     fill(&mut Connection::open(broker.endpoint().address)?, &topic)?;
-    let mut load = Load::new(broker.endpoint().address, QUIET, &[])?;
+    let mut load = Load::new(broker.endpoint().address, &Traffic { groups: 1, ..Traffic::default() })?;
     // The first run warms the path, and lets the disk come to rest.
     latencies(&mut load, quiet_time)?;
     let mut quiet = latencies(&mut load, quiet_time / 2)?;
 
     let full = broker.data_bytes()?;
-    match cleanup {
-        Cleanup::Compaction => topic.configure("cleanup.policy", "compact")?,
-        Cleanup::Deletion => topic.configure("retention.ms", "1")?,
+    match policy {
+        Policy::Compact => topic.configure("cleanup.policy", "compact")?,
+        Policy::Delete => topic.configure("retention.ms", "1")?,
     }
     let rounds = watch(broker, &mut load, full)?;
     let mut busy = Histogram::new_from(&quiet);
@@ -58,8 +60,7 @@ pub fn measure(broker: &Broker, cleanup: Cleanup, quiet_time: Duration) -> Resul
 }
 
 fn latencies(load: &mut Load, time: Duration) -> Result<Histogram<u64>> {
-    load.run(Limit { time, bytes: u64::MAX })?;
-    Ok(load.latencies().clone())
+    Ok(load.run(Plan::new(QUIET, time))?.latencies)
 }
 
 /// The latencies of each round from the first in which the folder changed to the last.
@@ -79,13 +80,14 @@ fn watch(broker: &Broker, load: &mut Load, full: u64) -> Result<Vec<Histogram<u6
 }
 
 fn fill(connection: &mut Connection, topic: &Topic) -> Result<()> {
-    let (mut value, mut written) = (vec![0; BULK.value_bytes], 0);
+    let bulk = Traffic::bulk();
+    let (mut value, mut written) = (vec![0; bulk.value_bytes], 0);
     fastrand::fill(&mut value);
     while written < WRITTEN {
-        let now = Timestamp(SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64);
+        let now = wall_time();
         let batch = |index| {
             let mut builder = BatchBuilder::default();
-            for _ in 0..BULK.records {
+            for _ in 0..bulk.records {
                 builder.record(now, Some(format!("key-{}", fastrand::u32(..KEYS)).as_bytes()), Some(&value));
             }
             let records = builder.build();
@@ -94,7 +96,7 @@ fn fill(connection: &mut Connection, topic: &Topic) -> Result<()> {
         };
         let data = TopicProduceData {
             topic_id: topic.id,
-            partition_data: (0..BULK.partitions as i32).map(batch).collect(),
+            partition_data: (0..PARTITIONS as i32).map(batch).collect(),
             ..Default::default()
         };
         let response = connection.call(&ProduceRequest {

@@ -1,10 +1,10 @@
-//! A connection to a broker, and the requests that set a client up. Each request goes in our newest version.
+//! A connection to a broker, and the requests that set a client up. Each goes in the newest version that both know.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, Bytes, BytesMut};
@@ -12,7 +12,8 @@ use rustls::{ClientConfig, ClientConnection};
 use socket2::SockRef;
 
 use crate::api::code;
-use crate::model::{ProducerEpoch, ProducerId};
+use crate::model::{ProducerEpoch, ProducerId, Timestamp};
+use crate::wire::api_versions::{ApiVersion, ApiVersionsRequest};
 use crate::wire::find_coordinator::FindCoordinatorRequest;
 use crate::wire::group::heartbeat::HeartbeatRequest;
 use crate::wire::init_producer_id::InitProducerIdRequest;
@@ -27,6 +28,8 @@ const REPLY_BYTES_MAX: usize = 64 << 20;
 /// So much is encrypted at once, and sent while it is in the CPU's cache.
 const SEALED_BYTES_MAX: usize = 256 << 10;
 const READ_BYTES_MIN: usize = 64 << 10;
+/// A longer read would hold up the thread's other connections, and that would count as the broker's latency.
+const READ_BYTES_MAX: usize = 128 << 10;
 
 pub const USER: &str = "load";
 /// Also of the key store. Both last for one run, on loopback.
@@ -43,13 +46,16 @@ pub enum Door {
 impl Door {
     pub fn open(&self) -> Result<Connection> {
         let (Self::Tls(address, _) | Self::Login(address)) = self;
-        let mut connection = Connection::open(*address)?;
+        let mut connection = Connection::open_bare(*address)?;
         if let Self::Tls(_, config) = self {
             let mut tls = ClientConnection::new(config.clone(), address.ip().into())?;
             tls.set_buffer_limit(None);
             tls.complete_io(&mut connection.stream).context("the TLS handshake failed")?;
-            connection.tls = Some(Box::new(tls));
+            let sealed = BufReader::with_capacity(READ_BYTES_MAX, connection.stream.try_clone()?);
+            connection.tls = Some(Box::new((tls, sealed)));
+            connection.negotiate()?;
         } else {
+            connection.negotiate()?;
             check(connection.call(&SaslHandshakeRequest { mechanism: "PLAIN".into() })?.error_code, "SaslHandshake")?;
             let login = SaslAuthenticateRequest { auth_bytes: format!("\0{USER}\0{PASSWORD}").into() };
             check(connection.call(&login)?.error_code, "SaslAuthenticate")?;
@@ -61,7 +67,10 @@ impl Door {
 /// It blocks until it is told otherwise.
 pub struct Connection {
     pub stream: TcpStream,
-    tls: Option<Box<ClientConnection>>,
+    /// With what has been read and not yet decrypted. rustls alone would read 4 KiB at a time.
+    tls: Option<Box<(ClientConnection, BufReader<TcpStream>)>>,
+    /// The bare server is not asked for any.
+    versions: Vec<ApiVersion>,
     inbox: BytesMut,
     /// The correlation ids of the next request and the next reply.
     sent: i32,
@@ -69,10 +78,14 @@ pub struct Connection {
 }
 
 /// A request with its size.
-pub fn frame<R: Request>(correlation_id: i32, request: &R) -> Vec<u8> {
+pub fn frame<R: Request>(version: i16, correlation_id: i32, request: &R) -> Vec<u8> {
     let mut writer = Writer::default();
-    encode_request(&mut writer, *R::VERSIONS.end(), correlation_id, "ringmill-bench", request);
+    encode_request(&mut writer, version, correlation_id, "ringmill-bench", request);
     writer.finish().0
+}
+
+pub fn wall_time() -> Timestamp {
+    Timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64)
 }
 
 pub fn check(error_code: i16, request: &str) -> Result<()> {
@@ -105,11 +118,34 @@ pub struct Lost;
 
 impl Connection {
     pub fn open(address: SocketAddr) -> Result<Self> {
+        let mut connection = Self::open_bare(address)?;
+        connection.negotiate().map(|()| connection)
+    }
+
+    pub fn open_bare(address: SocketAddr) -> Result<Self> {
         let stream =
             TcpStream::connect_timeout(&address, PATIENCE).with_context(|| format!("cannot connect to {address}"))?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
-        Ok(Self { stream, tls: None, inbox: BytesMut::new(), sent: 0, answered: 0 })
+        Ok(Self { stream, tls: None, versions: Vec::new(), inbox: BytesMut::new(), sent: 0, answered: 0 })
+    }
+
+    fn negotiate(&mut self) -> Result<()> {
+        self.versions = vec![ApiVersion { api_key: ApiVersionsRequest::KEY, min_version: 0, max_version: 0 }];
+        let response = self.call(&ApiVersionsRequest::default())?;
+        self.versions = response.api_keys;
+        check(response.error_code, "ApiVersions")
+    }
+
+    pub fn is_bare(&self) -> bool {
+        self.versions.is_empty()
+    }
+
+    pub fn version<R: Request>(&self) -> Result<i16> {
+        let theirs = self.versions.iter().find(|theirs| theirs.api_key == R::KEY);
+        let newest = theirs.map(|theirs| theirs.max_version.min(*R::VERSIONS.end()));
+        let shared = newest.filter(|newest| R::VERSIONS.contains(newest));
+        shared.with_context(|| format!("the broker knows none of our versions of API {}", R::KEY))
     }
 
     /// Counts a request as sent, and returns its correlation id.
@@ -119,47 +155,56 @@ impl Connection {
         id
     }
 
-    pub fn in_flight(&self) -> usize {
-        self.sent.wrapping_sub(self.answered) as usize
-    }
-
+    /// Returns once the kernel has all of it, even if the socket does not block.
     pub fn send<R: Request>(&mut self, request: &R) -> Result<()> {
-        let frame = frame(self.next_correlation_id(), request);
-        let mut rest = &frame[..];
-        while !rest.is_empty() {
-            rest = &rest[self.write(rest).context(Lost)?..];
+        let frame = frame(self.version::<R>()?, self.next_correlation_id(), request);
+        let (mut rest, mut blocked_since) = (&frame[..], None);
+        loop {
+            match if rest.is_empty() { self.flush().map(|()| None) } else { self.write(rest).map(Some) } {
+                Ok(None) => return Ok(()),
+                Ok(Some(count)) => rest = &rest[count..],
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    ensure!(blocked_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE, Lost);
+                    thread::yield_now();
+                }
+                Err(error) => return Err(error).context(Lost),
+            }
         }
-        self.flush().context(Lost)
     }
 
     /// What it takes may stay here until `flush`.
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.flush()?;
-        match &mut self.tls {
-            Some(tls) => tls.writer().write(&bytes[..bytes.len().min(SEALED_BYTES_MAX)]),
+        match self.tls.as_deref_mut() {
+            Some((tls, _)) => tls.writer().write(&bytes[..bytes.len().min(SEALED_BYTES_MAX)]),
             None => self.stream.write(bytes),
         }
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        while let Some(tls) = self.tls.as_mut().filter(|tls| tls.wants_write()) {
+        while let Some((tls, _)) = self.tls.as_deref_mut().filter(|(tls, _)| tls.wants_write()) {
             tls.write_tls(&mut self.stream)?;
         }
         Ok(())
     }
 
-    /// rustls reads 4 KiB, which holds a whole pipeline's replies to Produce.
     fn receive(&mut self) -> io::Result<usize> {
-        let Some(tls) = &mut self.tls else {
-            let count = SockRef::from(&self.stream).recv(self.inbox.spare_capacity_mut())?;
+        let Some((tls, sealed)) = self.tls.as_deref_mut() else {
+            let spare = self.inbox.spare_capacity_mut();
+            let room = spare.len().min(READ_BYTES_MAX);
+            let count = SockRef::from(&self.stream).recv(&mut spare[..room])?;
             // SAFETY: `recv` has initialised `count` bytes of the spare capacity.
             unsafe { self.inbox.set_len(self.inbox.len() + count) };
             return Ok(count);
         };
-        let (count, len) = (tls.read_tls(&mut self.stream)?, self.inbox.len());
-        self.inbox.resize(len + tls.process_new_packets().map_err(io::Error::other)?.plaintext_bytes_to_read(), 0);
-        tls.reader().read_exact(&mut self.inbox[len..])?;
-        Ok(count)
+        loop {
+            let (count, len) = (tls.read_tls(sealed)?, self.inbox.len());
+            self.inbox.resize(len + tls.process_new_packets().map_err(io::Error::other)?.plaintext_bytes_to_read(), 0);
+            tls.reader().read_exact(&mut self.inbox[len..])?;
+            if sealed.buffer().is_empty() {
+                return Ok(count);
+            }
+        }
     }
 
     /// Reads once. Returns false if nothing came.
@@ -183,15 +228,20 @@ impl Connection {
         Ok(Some(4 + size))
     }
 
-    /// The next reply, if all of it has been read.
-    pub fn take<R: Request>(&mut self) -> Result<Option<R::Response>> {
+    /// The next reply without its size, if all of it has been read.
+    pub fn take_frame(&mut self) -> Result<Option<Bytes>> {
         let Some(length) = self.frame_bytes()?.filter(|&length| length <= self.inbox.len()) else { return Ok(None) };
-        let mut frame: Bytes = self.inbox.split_to(length).freeze();
+        let mut frame = self.inbox.split_to(length).freeze();
         frame.advance(4);
-        let (id, response) = decode_response::<R>(&frame, *R::VERSIONS.end()).context("a reply is malformed")?;
+        let id = i32::from_be_bytes(*frame.first_chunk().context("a reply is malformed")?);
         ensure!(id == self.answered, "the reply to request {id} came in the place of {}", self.answered);
         self.answered = id.wrapping_add(1);
-        Ok(Some(response))
+        Ok(Some(frame))
+    }
+
+    pub fn take<R: Request>(&mut self) -> Result<Option<R::Response>> {
+        let Some(frame) = self.take_frame()? else { return Ok(None) };
+        Ok(Some(decode_response::<R>(&frame, self.version::<R>()?).context("a reply is malformed")?.1))
     }
 
     pub fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {

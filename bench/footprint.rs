@@ -8,10 +8,10 @@ use anyhow::{Result, ensure};
 
 use super::broker::Broker;
 use super::broker::cluster::Cluster;
-use super::figures::{Figures, Metric};
-use super::load::{Limit, Load};
+use super::load::{Load, Pace, Plan};
+use super::metric::{Figures, Metric};
 use super::process::Process;
-use super::workload::{BULK, NODES, Shape, Traffic};
+use super::traffic::{NODES, Traffic};
 
 /// A start or a write leaves work behind. That is over when the broker has used little CPU for this long, which is longer
 /// than ringmill waits before it drains its journal.
@@ -48,8 +48,8 @@ pub fn idle(broker: &Broker) -> Result<Figures> {
 
 /// The kill follows the last acknowledgement at once. The broker is ready when it serves every partition.
 pub fn recovery(broker: &mut Broker, bytes: u64) -> Result<Figures> {
-    let mut load = Load::new(broker.endpoint().address, Traffic::flood(BULK), &[])?;
-    load.run(Limit::bytes(bytes))?;
+    let mut load = Load::new(broker.endpoint().address, &Traffic::bulk())?;
+    load.run(Plan::filling(bytes))?;
     broker.crash()?;
     let ready_after = broker.time_until(|| load.end_offsets().map(drop))?;
     load.audit()?;
@@ -73,10 +73,10 @@ pub fn replicated_partitions(cluster: &Cluster, count: usize) -> Result<Figures>
 /// Each partition gets a record, so that a broker cannot pass by putting off its work.
 fn populate(address: SocketAddr, count: usize, replicas: usize) -> Result<()> {
     let partitions = PARTITIONS_PER_TOPIC;
-    let shape = Shape { partitions, producers: 1, batches: partitions, records: 1, value_bytes: 200 };
+    let traffic = Traffic { partitions, batches: partitions, replicas, ..Traffic::default() };
     for _ in 0..count.div_ceil(partitions) {
-        let mut load = Load::new(address, Traffic { replicas, ..Traffic::flood(shape) }, &[])?;
-        let written = load.ask_each_leader_once()?.records;
+        let mut load = Load::new(address, &traffic)?;
+        let written = load.run(Plan::new(Pace::Once, Duration::ZERO))?.acknowledged.records;
         ensure!(written == partitions as u64, "{written} of {partitions} partitions got a record");
         load.audit()?;
     }

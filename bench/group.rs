@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::client::{Connection, PATIENCE, check};
-use super::figures::{Figures, Metric};
+use super::metric::{Figures, Metric};
 use super::topic::Topic;
 use super::warming::{Warming, Warmth};
 use crate::api::code;
@@ -41,13 +41,7 @@ pub fn measure(address: SocketAddr, members: usize, partitions: usize, warming: 
     let topic = Topic::create(address, partitions, 1, &[])?;
     let mut connections = (0..members).map(|_| Connection::open(address)).collect::<Result<Vec<_>>>()?;
     let mut settle = |protocol| Trial::run(&topic, &mut connections, protocol).map(|time| time.as_secs_f64());
-    let (start, mut scores) = (Instant::now(), Vec::new());
-    let warmth = loop {
-        scores.push((settle(PROTOCOLS[0].1)? * settle(PROTOCOLS[1].1)?).sqrt().recip());
-        if let Some(warmth) = warming.verdict(start.elapsed(), &scores) {
-            break warmth;
-        }
-    };
+    let warmth = warming.run(|| Ok(Some((settle(PROTOCOLS[0].1)? * settle(PROTOCOLS[1].1)?).sqrt().recip())))?;
     let mut figures = Figures::new();
     for (metric, protocol) in PROTOCOLS {
         let mut times = (0..TRIALS).map(|_| settle(protocol)).collect::<Result<Vec<_>>>()?;

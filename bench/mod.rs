@@ -5,40 +5,54 @@ mod authorizers;
 mod broker;
 mod cleanup;
 mod client;
-mod figures;
+mod contest;
+mod direct;
 mod footprint;
 mod group;
 mod load;
 mod machine;
+mod metric;
 mod options;
 mod outage;
 mod plan;
 mod process;
+mod progress;
 mod report;
+mod results;
 mod rules;
 mod scratch;
-mod session;
+mod stage;
+mod suite;
 mod topic;
+mod traffic;
 mod warming;
-mod workload;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use anyhow::{Result, ensure};
 use clap::Parser;
+
+use options::Options;
 
 /// Fails if a workload could not be measured. A missed target is a result, and no failure.
 pub fn main() -> ExitCode {
-    let printed = plan::run(&options::Options::parse()).and_then(|results| {
-        io::stdout().write_all(report::render(&results).as_bytes())?;
-        Ok(results.failures.is_empty())
-    });
-    match printed {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::FAILURE,
-        Err(error) => {
-            eprintln!("ringmill-bench: {error:#}");
-            ExitCode::FAILURE
-        }
+    let Err(error) = run(&Options::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("ringmill-bench: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run(options: &Options) -> Result<()> {
+    if let Some(address) = options.serve_bare.or(options.serve_bare_synced) {
+        return broker::bare::serve(address, &options.dir, options.serve_bare_synced.is_some());
     }
+    if options.list {
+        return Ok(io::stdout().write_all(report::text::listing(&options.suites()?).as_bytes())?);
+    }
+    let results = options.render.as_deref().map_or_else(|| plan::run(options), report::read)?;
+    io::stdout().write_all(report::text::render(&results).as_bytes())?;
+    report::write(&options.report, &results)?;
+    let failed = results.workloads.iter().filter(|outcome| outcome.failure.is_some()).count();
+    ensure!(failed == 0, "{failed} of {} workloads could not be measured", results.workloads.len());
+    Ok(())
 }

@@ -1,41 +1,52 @@
 //! The command line.
 
+use std::fs;
+use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::builder::PossibleValuesParser;
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, value_parser};
 
-use super::figures::Product;
-use super::workload::{GB, WORKLOADS, Workload};
+use super::suite::{self, BUILT_IN, Product, Side, Workload};
+use super::traffic::GB;
 
-/// Stands for all the workloads that need a cluster.
-const CLUSTER: &str = "cluster";
-/// Stands for those of TLS and of the authorizers.
-const SECURITY: &str = "security";
-
-/// Runs ringmill and Apache Kafka in turn on one CPU, drives both from another, and prints their figures side by side.
+/// Runs ringmill and Apache Kafka in turns on one CPU, drives both from another, and reports their figures side by side.
 #[derive(Debug, Parser)]
 #[command(name = "ringmill-bench", version)]
 pub struct Options {
-    /// The workloads to run, with commas; `cluster` is all those of three nodes, and `security` those of TLS and the
-    /// authorizers [default: all others]
-    #[arg(long, value_name = "WORKLOADS", value_delimiter = ',')]
-    #[arg(value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name).chain([CLUSTER, SECURITY])))]
+    /// The workloads and suites to run, with commas, or `all` [default: the suite `core`, or all of --workloads]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     only: Vec<String>,
-    /// The brokers to run, with commas [default: both]
+    /// A file of workloads, in the place of the built-in ones
+    #[arg(long, value_name = "FILE")]
+    workloads: Option<PathBuf>,
+    /// List the suites and their workloads, and run nothing
+    #[arg(long)]
+    pub list: bool,
+    /// The brokers to run, with commas [default: all that a workload names]
     #[arg(long, value_delimiter = ',')]
     brokers: Vec<Product>,
-    /// How long each workload is measured, after its warm-up
-    #[arg(long, default_value_t = 8, value_parser = value_parser!(u64).range(1..=3600))]
-    pub seconds: u64,
-    /// Cut every warm-up to a moment. The figures then say nothing about Kafka
+    /// Where the results go, with `.json` and `.html` added
+    #[arg(long, value_name = "PATH", default_value = "ringmill-bench")]
+    pub report: PathBuf,
+    /// Make the reports from the JSON of an earlier run, and run nothing
+    #[arg(long, value_name = "FILE")]
+    pub render: Option<PathBuf>,
+    /// How long a turn at a set rate is measured. One at the highest rate takes half of that
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=3600))]
+    pub seconds: u32,
+    /// The turns of each kind that each broker gets
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=100))]
+    pub repeats: u32,
+    /// Cut every warm-up to a moment, and skip the machine's floor. The figures then say nothing about Kafka
     #[arg(long)]
     pub cold: bool,
     /// A folder on the disk to measure. The data lies in a new folder inside it, and is removed
     #[arg(long, default_value = ".")]
     pub dir: PathBuf,
-    /// The most data on disk at once, in GB. A measurement that reaches it ends early
-    #[arg(long, value_name = "GB", default_value_t = 20, value_parser = value_parser!(u64).range(12..=1_000_000))]
+    /// The most data on disk at once, in GB. A turn ends early rather than pass it
+    #[arg(long, value_name = "GB", default_value_t = 40, value_parser = value_parser!(u64).range(1..=1_000_000))]
     disk_gb: u64,
     /// The broker's CPU [default: the first that this process may use]
     #[arg(long, value_name = "CPU")]
@@ -52,36 +63,62 @@ pub struct Options {
     /// The Java that runs Kafka [default: the one in JAVA_HOME, else on PATH]
     #[arg(long, value_name = "PATH")]
     pub java: Option<PathBuf>,
-    /// Drive the broker that runs at HOST:PORT, which keeps the data. It is ringmill unless --brokers says kafka
+    /// Drive the cluster that runs at HOST:PORT. It is taken for ringmill unless --brokers says kafka
     #[arg(long, value_name = "ADDRESS")]
     pub bootstrap: Option<String>,
-    /// The process of the broker at --bootstrap, for its CPU time and memory
-    #[arg(long, requires = "bootstrap", value_parser = value_parser!(i32).range(1..))]
-    pub pid: Option<i32>,
+    /// The processes of the cluster at --bootstrap, with commas, for their CPU time and memory
+    #[arg(long, requires = "bootstrap", value_delimiter = ',', value_parser = value_parser!(i32).range(1..))]
+    pub pid: Vec<i32>,
+    /// This program is its own bare server.
+    #[arg(long, hide = true)]
+    pub serve_bare: Option<SocketAddr>,
+    #[arg(long, hide = true)]
+    pub serve_bare_synced: Option<SocketAddr>,
 }
 
 impl Options {
-    pub fn workloads(&self) -> Vec<&'static Workload> {
-        let chosen = |workload: &&Workload| {
-            let set = workload.needs_cluster().then_some(CLUSTER).or(workload.is_secured().then_some(SECURITY));
-            match self.only.as_slice() {
-                [] => set.is_none() && (self.bootstrap.is_none() || !workload.starts_its_broker()),
-                only => only.iter().any(|name| name == workload.name || set == Some(name)),
-            }
+    pub fn suites(&self) -> Result<Vec<(&'static str, Vec<Workload>)>> {
+        let Some(path) = &self.workloads else {
+            return BUILT_IN.iter().map(|&(name, text)| Ok((name, suite::parse(text)?))).collect();
         };
-        WORKLOADS.iter().filter(chosen).collect()
+        let workloads = fs::read_to_string(path).map_err(Into::into).and_then(|text| suite::parse(&text));
+        Ok(vec![("all", workloads.with_context(|| format!("cannot use --workloads {}", path.display()))?)])
     }
 
-    pub fn products(&self) -> Vec<Product> {
-        let chosen = |product: &Product| match self.brokers.as_slice() {
-            [] => self.bootstrap.is_none() || *product == Product::Ringmill,
-            brokers => brokers.contains(product),
-        };
-        Product::BOTH.into_iter().filter(chosen).collect()
+    /// Those to run, and the names of those that were asked for but are left with no side.
+    pub fn workloads(&self) -> Result<(Vec<Workload>, Vec<String>)> {
+        let suites = self.suites()?;
+        let (first, all) =
+            (suites[0].0, suites.into_iter().flat_map(|(suite, all)| all.into_iter().map(move |it| (suite, it))));
+        let mut all: Vec<_> = all.collect();
+        let names = |name: &str, (suite, workload): &(&str, Workload)| ["all", suite, &workload.name].contains(&name);
+        for name in &self.only {
+            ensure!(all.iter().any(|it| names(name, it)), "there is no workload or suite {name:?}: see --list");
+        }
+        all.retain(|it| self.only.iter().any(|name| names(name, it)) || self.only.is_empty() && it.0 == first);
+        let is_one = self.brokers.len() <= 1 && !self.brokers.contains(&Product::Bare);
+        ensure!(self.bootstrap.is_none() || is_one, "with --bootstrap, --brokers is either ringmill or kafka");
+        all.iter_mut().for_each(|(_, workload)| workload.sides.retain(|side| self.runs(side)));
+        let (left_out, chosen): (Vec<_>, Vec<_>) = all.into_iter().map(|it| it.1).partition(|it| it.sides.is_empty());
+        ensure!(!chosen.is_empty(), "none of these workloads runs on the brokers of --brokers or --bootstrap");
+        Ok((chosen, left_out.into_iter().map(|workload| workload.name).collect()))
+    }
+
+    fn runs(&self, side: &Side) -> bool {
+        match self.bootstrap {
+            Some(_) => {
+                side.kind.suits_any_cluster() && side.product == *self.brokers.first().unwrap_or(&Product::Ringmill)
+            }
+            None => self.brokers.is_empty() || self.brokers.contains(&side.product),
+        }
     }
 
     pub fn disk_bytes(&self) -> u64 {
         self.disk_gb * GB
+    }
+
+    pub fn turn(&self) -> Duration {
+        Duration::from_secs(self.seconds.into())
     }
 }
 
@@ -89,19 +126,25 @@ impl Options {
 mod tests {
     use super::*;
 
-    fn chosen(arguments: &[&str]) -> Vec<&'static str> {
-        let options = Options::parse_from(["ringmill-bench"].iter().chain(arguments));
-        options.workloads().iter().map(|workload| workload.name).collect()
+    fn chosen(arguments: &str) -> Result<(Vec<String>, Vec<String>)> {
+        let options = Options::parse_from(["ringmill-bench"].into_iter().chain(arguments.split_whitespace()));
+        options.workloads().map(|(chosen, left_out)| (chosen.into_iter().map(|it| it.name).collect(), left_out))
     }
 
     #[test]
-    fn a_cluster_and_security_run_only_when_they_are_asked_for() {
-        let (clustered, alone): (Vec<_>, Vec<_>) =
-            WORKLOADS.iter().map(|workload| workload.name).partition(|name| name.starts_with("cluster-"));
-        let secured = ["bulk-tls", "keyed-authorized", "single-authorized"];
-        assert_eq!([chosen(&[]), chosen(&["--only", "security"])].concat(), alone);
-        assert_eq!(chosen(&["--only", "security"]), secured);
-        assert_eq!(chosen(&["--only", "cluster"]), clustered);
-        assert_eq!(chosen(&["--only", "cluster-kill,bulk"]), ["bulk", "cluster-kill"]);
+    fn workloads_are_chosen_by_name_or_suite_and_run_in_the_order_of_their_files() {
+        assert_eq!(chosen("").unwrap(), chosen("--only core").unwrap());
+        assert_eq!(chosen("--only cluster-kill,bulk").unwrap().0, ["bulk", "cluster-kill"]);
+        assert_eq!(chosen("--only all").unwrap().0.len(), suite::built_in().len());
+        assert_eq!(
+            chosen("--only bulky").unwrap_err().to_string(),
+            "there is no workload or suite \"bulky\": see --list"
+        );
+    }
+
+    #[test]
+    fn a_running_cluster_is_spared_what_needs_a_broker_of_its_own() {
+        let (chosen, left_out) = chosen("--only bulk,tls,idle --bootstrap localhost:9092").unwrap();
+        assert_eq!((chosen, left_out), (vec!["bulk".into()], vec!["tls".into(), "idle".into()]));
     }
 }

@@ -30,6 +30,10 @@ impl Process {
         Ok(self.number("status", "VmHWM:")? << 10)
     }
 
+    pub fn threads(self) -> Result<u64> {
+        self.number("status", "Threads:")
+    }
+
     /// What it has read from disks, and not from the page cache.
     pub fn disk_read_bytes(self) -> Result<u64> {
         self.number("io", "read_bytes:")

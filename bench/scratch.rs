@@ -5,6 +5,7 @@
 //! child hold open.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -13,10 +14,12 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
+use nix::sys::stat::{major, minor, stat};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use nix::unistd::syncfs;
 use tempfile::TempDir;
 
-use super::workload::GB;
+use super::traffic::GB;
 
 pub struct Scratch {
     path: PathBuf,
@@ -59,6 +62,17 @@ impl Scratch {
     /// A folder that is removed early, when it is dropped.
     pub fn folder(&self) -> io::Result<TempDir> {
         TempDir::with_prefix_in("data-", &self.path)
+    }
+
+    /// Writes out whatever its file system has in the page cache.
+    pub fn sync(&self) -> Result<()> {
+        Ok(syncfs(File::open(&self.path)?)?)
+    }
+
+    /// Where the kernel tells of the block device that holds it. Some file systems have none.
+    pub fn device(&self) -> Option<PathBuf> {
+        let device = stat(&self.path).ok()?.st_dev;
+        Path::new(&format!("/sys/dev/block/{}:{}", major(device), minor(device))).canonicalize().ok()
     }
 
     /// A command whose process dies with this thread.

@@ -10,16 +10,19 @@ use crate::model::{Offset, TopicId};
 use crate::wire::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
 };
+use crate::wire::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
 use crate::wire::incremental_alter_configs::{AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest};
 use crate::wire::list_offsets::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
 use crate::wire::metadata::{MetadataRequest, MetadataRequestTopic, MetadataResponseBroker, MetadataResponsePartition};
+use crate::wire::produce::TopicProduceData;
+
+pub const PREFIX: &str = "bench-";
 
 #[derive(Clone, Debug)]
 pub struct Topic {
     pub name: String,
     pub id: TopicId,
     pub partitions: usize,
-    /// With one, the broker is alone.
     replicas: usize,
     /// The broker that is asked about it.
     bootstrap: SocketAddr,
@@ -69,7 +72,7 @@ impl Topic {
     }
 
     fn submit(bootstrap: SocketAddr, mut wanted: CreatableTopic, partitions: usize, replicas: usize) -> Result<Self> {
-        let name = format!("bench-{:08x}", fastrand::u32(..));
+        let name = format!("{PREFIX}{:08x}", fastrand::u32(..));
         wanted.name = name.clone();
         if replicas > 1 {
             wanted.configs.push(CreatableTopicConfig { name: "min.insync.replicas".into(), value: Some("2".into()) });
@@ -83,17 +86,33 @@ impl Topic {
         Ok(topic)
     }
 
+    pub fn delete(&self) -> Result<()> {
+        let topics = vec![DeleteTopicState { name: Some(self.name.clone()), ..Default::default() }];
+        let (topic_names, timeout_ms) = (vec![self.name.clone()], PATIENCE.as_millis() as i32);
+        let response = self.connect()?.call(&DeleteTopicsRequest { topics, topic_names, timeout_ms })?;
+        response.responses.iter().try_for_each(|answer| check(answer.error_code, "DeleteTopics"))
+    }
+
+    pub fn connect(&self) -> Result<Connection> {
+        Connection::open(self.bootstrap)
+    }
+
+    /// Names it for every version of Produce.
+    pub fn produce_data(&self) -> TopicProduceData {
+        TopicProduceData { name: self.name.clone(), topic_id: self.id, partition_data: Vec::new() }
+    }
+
     pub fn configure(&self, name: &str, value: &str) -> Result<()> {
         const TOPIC: i8 = 2;
         let configs = vec![AlterableConfig { name: name.into(), value: Some(value.into()), ..Default::default() }];
         let resources = vec![AlterConfigsResource { resource_type: TOPIC, resource_name: self.name.clone(), configs }];
         let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
-        let response = Connection::open(self.bootstrap)?.call(&request)?;
+        let response = self.connect()?.call(&request)?;
         response.responses.iter().try_for_each(|answer| check(answer.error_code, "IncrementalAlterConfigs"))
     }
 
     pub fn placement(&self) -> Result<Placement> {
-        self.placement_by(&mut Connection::open(self.bootstrap)?)
+        self.placement_by(&mut self.connect()?)
     }
 
     pub fn placement_by(&self, connection: &mut Connection) -> Result<Placement> {
@@ -108,12 +127,12 @@ impl Topic {
         Ok(Placement { brokers: response.brokers, partitions })
     }
 
-    /// A broker that is alone is not asked: it leads everything, and is reached where it was found.
+    /// A broker that is alone is reached where it was found.
     pub fn leaders(&self) -> Result<Vec<Leader>> {
-        if self.replicas == 1 {
+        let (placement, mut led) = (self.placement()?, BTreeMap::<_, Vec<_>>::new());
+        if placement.brokers.len() == 1 {
             return Ok(vec![Leader { address: self.bootstrap, partitions: (0..self.partitions).collect() }]);
         }
-        let (placement, mut led) = (self.placement()?, BTreeMap::<_, Vec<_>>::new());
         for index in 0..self.partitions {
             led.entry(placement.leader(index)?).or_default().push(index);
         }

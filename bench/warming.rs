@@ -1,6 +1,8 @@
 //! When a warm-up is over.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
 
 /// Scores are compared as sums of this many rounds, because single rounds are noisy.
 const ROUNDS_COMPARED: usize = 3;
@@ -17,20 +19,32 @@ pub struct Warming {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Warmth {
     Steady,
-    /// The time ran out first.
+    /// The time or the disk ran out first.
     Cut,
 }
 
 impl Warming {
-    /// A new JVM, on all the workloads that it will serve. On one CPU it needs a full minute.
+    /// A new JVM, on a mix of loads. On one CPU it needs a full minute.
     pub const JVM: Self = Self::of_millis(4000, 60_000, 150_000);
     /// Three of them, each of which compiles for itself on the same CPU.
     pub const JVM_CLUSTER: Self = Self::of_millis(8000, 180_000, 270_000);
     /// One workload on a warm JVM, which recompiles what the workload uses differently.
-    pub const KAFKA: Self = Self::of_millis(2000, 0, 60_000);
+    pub const KAFKA: Self = Self::of_millis(1500, 0, 60_000);
     /// One workload on ringmill, which has only pools, caches and journal files to fill.
-    pub const RINGMILL: Self = Self::of_millis(400, 0, 20_000);
+    pub const RINGMILL: Self = Self::of_millis(300, 0, 20_000);
     pub const COLD: Self = Self::of_millis(1000, 0, 0);
+
+    /// Plays rounds until they stop improving. A round gives its score, or nothing if there can be no more.
+    pub fn run(&self, mut round: impl FnMut() -> Result<Option<f64>>) -> Result<Warmth> {
+        let (start, mut scores) = (Instant::now(), Vec::new());
+        while let Some(score) = round()? {
+            scores.push(score);
+            if let Some(warmth) = self.verdict(start.elapsed(), &scores) {
+                return Ok(warmth);
+            }
+        }
+        Ok(Warmth::Cut)
+    }
 
     const fn of_millis(round: u64, least: u64, most: u64) -> Self {
         let (least, most) = (Duration::from_millis(least), Duration::from_millis(most));
@@ -38,7 +52,7 @@ impl Warming {
     }
 
     /// `None` while it must go on. Each round has a score, and higher is better.
-    pub fn verdict(&self, elapsed: Duration, scores: &[f64]) -> Option<Warmth> {
+    fn verdict(&self, elapsed: Duration, scores: &[f64]) -> Option<Warmth> {
         let mut sums = scores.rchunks_exact(ROUNDS_COMPARED).map(|rounds| rounds.iter().sum::<f64>());
         match (sums.next(), sums.next()) {
             (Some(last), Some(before)) if elapsed >= self.least && last < before * GAIN_MIN => Some(Warmth::Steady),

@@ -1,18 +1,14 @@
-//! The nodes of a cluster, all on one CPU. Each is a broker and a voter, in a rack of its own.
+//! The nodes of a cluster, or one that is alone, all on one CPU. Each is a broker and a voter, in a rack of its own.
 
 use std::net::SocketAddr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::{Broker, Endpoint, Launch};
 use crate::bench::client::{Connection, check, eventually};
 use crate::bench::topic::check_in_sync;
-use crate::bench::workload::NODES;
-use crate::wire::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
+use crate::bench::traffic::NODES;
 use crate::wire::metadata::{MetadataRequest, MetadataResponseTopic};
-
-/// A folder without topics holds less than this.
-const EMPTY_BYTES_MAX: u64 = 100_000_000;
 
 /// What a node has beyond the settings of one that is alone. Failures are detected as they are by default.
 pub fn properties(id: usize) -> String {
@@ -25,8 +21,12 @@ pub struct Cluster<'a> {
 }
 
 impl<'a> Cluster<'a> {
-    pub fn start(launch: Launch<'a>) -> Result<Self> {
-        Ok(Self { nodes: launch.start_nodes(NODES)? })
+    pub fn start(launch: Launch<'a>, nodes: usize) -> Result<Self> {
+        Ok(Self { nodes: launch.start_nodes(nodes)? })
+    }
+
+    pub fn nodes(&self) -> &[Broker<'a>] {
+        &self.nodes
     }
 
     pub fn node(&mut self, id: i32) -> &mut Broker<'a> {
@@ -38,11 +38,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn endpoint(&self) -> Endpoint {
-        Endpoint {
-            address: self.nodes[0].address,
-            door: None,
-            processes: self.nodes.iter().map(Broker::process).collect(),
-        }
+        Endpoint { processes: self.nodes.iter().map(Broker::process).collect(), ..self.nodes[0].endpoint() }
     }
 
     /// Starts a stopped node, and waits until it is in sync everywhere.
@@ -60,25 +56,6 @@ impl<'a> Cluster<'a> {
             }
         }
         Ok(())
-    }
-
-    /// Deletes every topic, and waits until their files are gone.
-    pub fn clear(&self) -> Result<()> {
-        let address = self.nodes[0].address;
-        let by_name = |topic: MetadataResponseTopic| DeleteTopicState { name: topic.name, ..Default::default() };
-        let topics = topics(address)?.into_iter().map(by_name).collect();
-        let response = Connection::open(address)?.call(&DeleteTopicsRequest {
-            topics,
-            timeout_ms: 60_000,
-            ..Default::default()
-        })?;
-        response.responses.iter().try_for_each(|answer| check(answer.error_code, "DeleteTopics"))?;
-        self.nodes.iter().try_for_each(|node| {
-            eventually(|| {
-                ensure!(node.data_bytes()? < EMPTY_BYTES_MAX, "the files of deleted topics are still there");
-                Ok(())
-            })
-        })
     }
 
     /// Adds each node's last words to an error.

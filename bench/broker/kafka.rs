@@ -7,6 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::REST_MS_MAX;
 use crate::bench::scratch::{Scratch, output_of};
 use crate::model::Uuid;
 
@@ -24,22 +25,20 @@ const JVM_OPTIONS: [&str; 7] = [
 ];
 
 /// Followers too leave their socket buffers to the kernel, and a deleted topic's files go before the next workload.
-const CLUSTER_PROPERTIES: &str = "replica.socket.receive.buffer.bytes=-1\nlog.segment.delete.delay.ms=1000\n";
+const PROPERTIES: &str =
+    "replica.socket.receive.buffer.bytes=-1\nlog.segment.delete.delay.ms=1000\nlog.initial.task.delay.ms=1000\n";
 
 /// On one CPU, one thread of each kind beats the defaults, unless the I/O threads wait for syncs.
-pub fn properties(synced: bool, clustered: bool) -> String {
+pub fn properties(synced: bool, rests: bool) -> String {
     let io_threads = if synced { 8 } else { 1 };
-    let cluster = if clustered { CLUSTER_PROPERTIES } else { "" };
-    format!(
-        "num.network.threads=1\nnum.io.threads={io_threads}\n\
-         log.initial.task.delay.ms=1000\n{cluster}"
-    )
+    let patience = if rests { format!("controller.quorum.fetch.timeout.ms={REST_MS_MAX}\n") } else { String::new() };
+    format!("num.network.threads=1\nnum.io.threads={io_threads}\n{PROPERTIES}{patience}")
 }
 
 pub struct Kafka {
     java: PathBuf,
     libs: PathBuf,
-    /// The versions of Kafka and Java.
+    /// The versions of Kafka and Java, and Java's options.
     pub description: String,
 }
 
@@ -52,7 +51,8 @@ impl Kafka {
             .context("Kafka needs Java 17 or later: give --java, or leave Kafka out with --brokers ringmill")?;
         let libs = libs.map_or_else(|| fetch(scratch), |libs| Ok(libs.to_owned()))?;
         let version = version_in(&libs).with_context(|| format!("cannot find Kafka in {}", libs.display()))?;
-        let description = format!("{version} on {}", runtime.lines().next().unwrap_or_default());
+        let description =
+            format!("{version} on {}, with {}", runtime.lines().next().unwrap_or_default(), JVM_OPTIONS.join(" "));
         Ok(Self { java, libs, description })
     }
 
@@ -65,6 +65,11 @@ impl Kafka {
 
     pub fn server(&self, scratch: &Scratch) -> Result<Command> {
         self.java(scratch, &JVM_OPTIONS, "kafka.Kafka")
+    }
+
+    /// One of the programs behind the scripts in Kafka's `bin`.
+    pub fn tool(&self, scratch: &Scratch, class: &str) -> Result<Command> {
+        self.java(scratch, &["-Xmx512m"], &format!("org.apache.kafka.tools.{class}"))
     }
 
     fn java(&self, scratch: &Scratch, options: &[&str], class: &str) -> Result<Command> {

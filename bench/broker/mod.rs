@@ -1,5 +1,6 @@
 //! A broker's process: started on a fresh folder and one CPU, and killed when it is dropped.
 
+pub mod bare;
 pub mod cluster;
 pub mod kafka;
 pub mod secured;
@@ -19,10 +20,8 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use super::client::{Connection, Door, PATIENCE};
-use super::figures::Product;
 use super::process::{self, Process};
-use super::scratch::{Scratch, last_lines};
-use super::workload::MEMORY_BUDGET;
+use super::scratch::{Scratch, last_lines, output_of};
 use crate::model::Uuid;
 use kafka::Kafka;
 use secured::Secured;
@@ -31,40 +30,29 @@ const START_TIME_MAX: Duration = Duration::from_secs(300);
 const PROPERTIES: &str = "server.properties";
 const OUTPUT: &str = "output.log";
 
-pub enum Program {
-    Ringmill(PathBuf),
-    Kafka(Kafka),
+/// A broker that rests between its turns must not take its peers, or itself, for dead meanwhile.
+const REST_MS_MAX: u32 = 86_400_000;
+
+#[derive(Clone, Copy)]
+pub enum Program<'a> {
+    Ringmill(&'a Path),
+    Kafka(&'a Kafka),
+    Bare,
 }
 
-impl Program {
-    pub fn ringmill(path: Option<&Path>) -> Result<Self> {
-        let path = match path {
-            Some(path) => path.to_owned(),
-            None => env::current_exe()?.with_file_name("ringmill"),
-        };
-        let remedy = "run `cargo build --release`, or give --ringmill";
-        Ok(Self::Ringmill(path.canonicalize().with_context(|| format!("cannot find {}: {remedy}", path.display()))?))
-    }
-
-    pub fn product(&self) -> Product {
-        match self {
-            Self::Ringmill(_) => Product::Ringmill,
-            Self::Kafka(_) => Product::Kafka,
-        }
-    }
-
-    pub fn description(&self) -> String {
-        match self {
-            Self::Ringmill(path) => path.display().to_string(),
-            Self::Kafka(kafka) => kafka.description.clone(),
-        }
-    }
+/// Returns the binary and its version.
+pub fn find_ringmill(path: Option<&Path>, scratch: &Scratch) -> Result<(PathBuf, String)> {
+    let path = path.map_or_else(|| Ok(env::current_exe()?.with_file_name("ringmill")), |it| anyhow::Ok(it.into()))?;
+    let remedy = "run `cargo build --release`, or give --ringmill";
+    let path = path.canonicalize().with_context(|| format!("cannot find {}: {remedy}", path.display()))?;
+    let version = output_of(scratch.command(&path)?.arg("--version"))?;
+    Ok((path, version.trim().into()))
 }
 
 /// How to start a broker.
 #[derive(Clone, Copy)]
 pub struct Launch<'a> {
-    pub program: &'a Program,
+    pub program: Program<'a>,
     pub scratch: &'a Scratch,
     pub cpu: usize,
     /// Tuned for topics with `flush.messages=1`.
@@ -72,6 +60,10 @@ pub struct Launch<'a> {
     /// With none, as many as the system allows.
     pub files_max: Option<u64>,
     pub secured: Option<Secured>,
+    /// All of them share the one CPU.
+    pub cores: u8,
+    /// It will be stopped between its turns.
+    pub rests: bool,
 }
 
 /// A broker or a cluster as a workload sees it, whoever started it.
@@ -95,6 +87,10 @@ pub struct Broker<'a> {
 }
 
 impl<'a> Launch<'a> {
+    pub fn new(program: Program<'a>, scratch: &'a Scratch, cpu: usize) -> Self {
+        Self { program, scratch, cpu, synced: false, files_max: None, secured: None, cores: 1, rests: false }
+    }
+
     /// Returns once the broker is ready.
     pub fn start(self) -> Result<Broker<'a>> {
         Ok(self.start_nodes(1)?.remove(0))
@@ -123,10 +119,10 @@ impl<'a> Launch<'a> {
         drop(held);
         let mut nodes = Vec::new();
         for ((home, door), &address) in homes.into_iter().zip(clients) {
-            let (spawned, child) = (Instant::now(), self.spawn(home.path())?);
+            let (spawned, child) = (Instant::now(), self.spawn(home.path(), address)?);
             nodes.push(Broker { launch: self, address, door, child, spawned, ready_after: Duration::ZERO, home });
         }
-        nodes.iter_mut().try_for_each(|node| node.await_listing(count))?;
+        nodes.iter_mut().try_for_each(|node| node.await_listing(count * usize::from(self.cores)))?;
         Ok(nodes)
     }
 
@@ -134,9 +130,11 @@ impl<'a> Launch<'a> {
     fn properties(&self, id: usize, [clients, door]: [SocketAddr; 2], voters: &[SocketAddr], home: &Path) -> String {
         let (clustered, controller) = (voters.len() > 1, voters[id - 1]);
         let own = match self.program {
-            Program::Ringmill(_) => format!("cores=1\ncpu.list={}\ncore.memory.bytes={MEMORY_BUDGET}\n", self.cpu),
-            Program::Kafka(_) => kafka::properties(self.synced, clustered),
+            Program::Ringmill(_) | Program::Bare => format!("cores={}\n", self.cores),
+            Program::Kafka(_) => kafka::properties(self.synced, self.rests),
         };
+        let rest = format!("broker.session.timeout.ms={REST_MS_MAX}\nreplica.lag.time.max.ms={REST_MS_MAX}\n");
+        let rest = if self.rests { &rest } else { "" };
         let racks = if clustered { cluster::properties(id) } else { String::new() };
         let (replicas, in_sync) = (voters.len(), voters.len().min(2));
         let groups = super::group::properties();
@@ -151,21 +149,21 @@ impl<'a> Launch<'a> {
              controller.listener.names=CONTROLLER\ncontroller.quorum.voters={voters}\nlog.dirs={data}\n\
              socket.send.buffer.bytes=-1\nsocket.receive.buffer.bytes=-1\n\
              transaction.state.log.replication.factor={replicas}\ntransaction.state.log.min.isr={in_sync}\n\
-             log.retention.check.interval.ms=1000\nlog.cleaner.backoff.ms=1000\n{groups}{racks}{own}"
+             log.retention.check.interval.ms=1000\nlog.cleaner.backoff.ms=1000\n{groups}{racks}{rest}{own}"
         )
     }
 
-    fn spawn(&self, home: &Path) -> Result<Child> {
-        let mut command = match self.program {
-            Program::Ringmill(path) => {
-                let mut command = self.scratch.command(path)?;
-                command.arg("serve");
-                command
+    fn spawn(&self, home: &Path, address: SocketAddr) -> Result<Child> {
+        let (mut command, arguments) = match self.program {
+            Program::Ringmill(path) => (self.scratch.command(path)?, vec!["serve".into(), home.join(PROPERTIES)]),
+            Program::Kafka(kafka) => (kafka.server(self.scratch)?, vec![home.join(PROPERTIES)]),
+            Program::Bare => {
+                let flag = format!("--{}={address}", if self.synced { "serve-bare-synced" } else { "serve-bare" });
+                (self.scratch.command(env::current_exe()?)?, vec![flag.into(), "--dir".into(), home.into()])
             }
-            Program::Kafka(kafka) => kafka.server(self.scratch)?,
         };
         let output = File::options().create(true).append(true).open(home.join(OUTPUT))?;
-        command.arg(home.join(PROPERTIES)).stdout(output.try_clone()?).stderr(output);
+        command.args(arguments).stdout(output.try_clone()?).stderr(output);
         let (cpu, files_allowed) = (self.cpu, getrlimit(Resource::RLIMIT_NOFILE)?.1);
         let files = self.files_max.map_or(files_allowed, |files| files.min(files_allowed));
         let confine = move || Ok(process::pin(cpu).and(setrlimit(Resource::RLIMIT_NOFILE, files, files))?);
@@ -185,15 +183,29 @@ fn escaped(path: &Path) -> String {
 }
 
 impl Broker<'_> {
-    /// The lengths of the files in its data folder. Some go while they are counted.
-    pub fn data_bytes(&self) -> Result<u64> {
-        fn bytes(path: &Path) -> u64 {
-            match fs::read_dir(path) {
-                Ok(entries) => entries.flatten().map(|entry| bytes(&entry.path())).sum(),
-                Err(_) => fs::metadata(path).map_or(0, |file| file.len()),
+    /// The files in its data folder. Some go while they are listed.
+    pub fn data_files(&self) -> Vec<PathBuf> {
+        let (mut files, mut unseen) = (Vec::new(), vec![self.home.path().join("data")]);
+        while let Some(path) = unseen.pop() {
+            match fs::read_dir(&path) {
+                Ok(entries) => unseen.extend(entries.flatten().map(|entry| entry.path())),
+                Err(_) => files.push(path),
             }
         }
-        Some(bytes(&self.home.path().join("data"))).filter(|&bytes| bytes > 0).context("the data folder is empty")
+        files
+    }
+
+    pub fn data_bytes(&self) -> Result<u64> {
+        let bytes = self.data_files().iter().map(|path| fs::metadata(path).map_or(0, |file| file.len())).sum();
+        Some(bytes).filter(|&bytes| bytes > 0).context("the data folder is empty")
+    }
+
+    /// Its properties, but for those that only say where things are.
+    pub fn settings(&self) -> Result<String> {
+        let is_place = |key: &str| ["listeners", ".voters", ".dirs", ".location"].iter().any(|it| key.ends_with(it));
+        let properties = fs::read_to_string(self.home.path().join(PROPERTIES))?;
+        let kept = properties.lines().filter(|line| line.split_once('=').is_some_and(|(key, _)| !is_place(key)));
+        Ok(kept.collect::<Vec<_>>().join("\n"))
     }
 
     pub fn process(&self) -> Process {
@@ -226,13 +238,16 @@ impl Broker<'_> {
     /// Starts a stopped broker on the same folder and ports.
     fn respawn(&mut self) -> Result<()> {
         self.spawned = Instant::now();
-        self.child = self.launch.spawn(self.home.path())?;
+        self.child = self.launch.spawn(self.home.path(), self.address)?;
         Ok(())
     }
 
     fn await_listing(&mut self, brokers: usize) -> Result<()> {
-        let address = self.address;
+        let (address, is_bare) = (self.address, matches!(self.launch.program, Program::Bare));
         self.ready_after = self.time_until(|| {
+            if is_bare {
+                return Connection::open_bare(address).map(drop);
+            }
             let listed = Connection::open(address)?.count_brokers()?;
             ensure!(listed == brokers, "Metadata lists {listed} brokers, and not {brokers}");
             Ok(())

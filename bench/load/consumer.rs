@@ -1,14 +1,16 @@
-//! One consumer, which fetches as Kafka's own does by default, and checks that each batch is the next.
+//! A consumer's connection to one broker. It fetches as Kafka's own does by default, and checks that each batch is the
+//! next.
 
-use std::net::SocketAddr;
-use std::ops::Range;
+use std::mem;
+use std::net::TcpStream;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Work;
+use super::work::{Origin, Work};
 use crate::bench::client::{Connection, check, eventually};
-use crate::bench::topic::Topic;
-use crate::model::{Offset, TopicId};
+use crate::bench::topic::{Leader, Topic};
+use crate::bench::traffic::Traffic;
+use crate::model::Offset;
 use crate::record::BatchHeader;
 use crate::wire::fetch::{FetchPartition, FetchRequest, FetchResponse, FetchTopic, Records};
 
@@ -18,32 +20,46 @@ const WAIT_MS_MAX: i32 = 500;
 
 pub struct Consumer {
     connection: Connection,
-    topic_id: TopicId,
-    /// Its `client.rack`, or empty.
-    rack: String,
-    isolation_level: i8,
-    partitions: Range<usize>,
-    positions: Vec<Offset>,
-    bytes_since_start: u64,
-    session_id: i32,
-    session_epoch: i32,
+    topic: FetchTopic,
+    /// The next request, without its topic.
+    request: FetchRequest,
+    /// In the order of the partitions.
+    positions: Vec<(usize, Offset)>,
+    /// The places in `positions` that have changed since the session last heard of them.
+    moved: Vec<usize>,
 }
 
 impl Consumer {
-    pub fn open(address: SocketAddr, topic: &Topic, partitions: Range<usize>) -> Result<Self> {
-        let (connection, positions) = (Connection::open(address)?, vec![Offset(0); partitions.len()]);
-        let (topic_id, rack) = (topic.id, String::new());
-        Ok(Self {
-            connection,
-            topic_id,
-            rack,
-            isolation_level: 0,
-            partitions,
-            positions,
-            bytes_since_start: 0,
-            session_id: 0,
+    fn new(connection: Connection, topic: &Topic, partitions: impl Iterator<Item = usize>) -> Self {
+        let request = FetchRequest {
+            max_wait_ms: WAIT_MS_MAX,
+            min_bytes: 1,
+            max_bytes: FETCH_BYTES_MAX,
             session_epoch: 0,
-        })
+            ..Default::default()
+        };
+        let topic = FetchTopic { topic: topic.name.clone(), topic_id: topic.id, partitions: Vec::new() };
+        let positions = partitions.map(|index| (index, Offset(0))).collect();
+        Self { connection, topic, request, positions, moved: Vec::new() }
+    }
+
+    /// The connections of a group's consumers, among which the partitions are dealt out.
+    pub fn open_group(
+        topic: &Topic,
+        leaders: &[Leader],
+        connect: impl Fn(&Leader) -> Result<Connection>,
+        traffic: &Traffic,
+    ) -> Result<Vec<Self>> {
+        let mut group = Vec::new();
+        for (leader, member) in leaders.iter().flat_map(|it| (0..traffic.consumers).map(move |member| (it, member))) {
+            let mut own = leader.partitions.iter().copied().filter(|it| it % traffic.consumers == member).peekable();
+            if own.peek().is_some() {
+                let mut consumer = Self::new(connect(leader)?, topic, own);
+                consumer.request.isolation_level = i8::from(traffic.transactional);
+                group.push(consumer);
+            }
+        }
+        Ok(group)
     }
 
     /// A consumer of the first partition in a follower's rack, which goes where the leader sends it (KIP-392).
@@ -53,125 +69,122 @@ impl Consumer {
         let follower = partition.replica_nodes.iter().find(|&&id| id != partition.leader_id);
         let follower = *follower.context("the partition has no follower")?;
         let rack = placement.broker(follower)?.rack.clone().context("the follower has no rack")?;
-        let open = |address| Self::open(address, topic, 0..1).map(|consumer| Self { rack: rack.clone(), ..consumer });
+        let ask = |address| {
+            let mut consumer = Self::new(Connection::open(address)?, topic, 0..1);
+            consumer.request.rack_id = rack.clone();
+            let request = consumer.next_request();
+            consumer.connection.call(&request).map(|response| (consumer, response))
+        };
         eventually(|| {
-            let mut asking = open(leader)?;
-            let response = asking.connection.call(&asking.request())?;
+            let (_, response) = ask(leader)?;
             let answer = response.responses.iter().flat_map(|topic| &topic.partitions).next();
             let sent_to = answer.map(|answer| answer.preferred_read_replica);
             ensure!(sent_to == Some(follower), "the leader does not send a consumer in {rack} to broker {follower}");
-            let mut consumer = open(placement.address(follower)?)?;
-            consumer.fetch()?;
+            let (mut consumer, response) = ask(placement.address(follower)?)?;
+            consumer.consume(&response, &mut |_, _| {})?;
             Ok(consumer)
         })
     }
 
-    /// With `isolation.level=read_committed`.
-    pub fn of_committed(self) -> Self {
-        Self { isolation_level: 1, ..self }
+    pub fn stream(&self) -> &TcpStream {
+        &self.connection.stream
     }
 
-    pub fn bytes_since_start(&self) -> u64 {
-        self.bytes_since_start
+    pub fn partitions(&self) -> usize {
+        self.positions.len()
     }
 
     pub fn rewind(&mut self) {
-        self.positions.fill(Offset(0));
-        self.bytes_since_start = 0;
+        self.positions.iter_mut().for_each(|(_, position)| *position = Offset(0));
+        self.request.session_epoch = 0;
     }
 
-    /// Waits for one fetch.
-    pub fn fetch(&mut self) -> Result<Work> {
-        let response = self.connection.call(&self.request())?;
-        self.consume(response)
+    pub fn fetch(&mut self) -> Result<()> {
+        let request = self.next_request();
+        self.connection.send(&request)
     }
 
-    /// Sends a fetch, and leaves the rest to [`poll`](Self::poll).
-    pub fn start_polling(&mut self) -> Result<()> {
-        self.fetch_again()?;
-        Ok(self.connection.stream.set_nonblocking(true)?)
-    }
-
-    /// What a fetch has brought, if one has ended. The next waits for [`fetch_again`](Self::fetch_again).
-    pub fn poll(&mut self) -> Result<Option<Work>> {
+    /// Reads once, and tells of each batch if a fetch has ended. Returns whether one has.
+    pub fn poll(&mut self, arrived: &mut impl FnMut(Origin, Work)) -> Result<bool> {
         self.connection.fill()?;
-        self.connection.take::<FetchRequest>()?.map(|response| self.consume(response)).transpose()
+        let Some(response) = self.connection.take::<FetchRequest>()? else { return Ok(false) };
+        self.consume(&response, arrived).map(|()| true)
     }
 
-    pub fn fetch_again(&mut self) -> Result<()> {
-        self.connection.send(&self.request())
-    }
-
-    fn request(&self) -> FetchRequest {
-        let partition = |(index, position): (usize, &Offset)| FetchPartition {
-            partition: index as i32,
-            fetch_offset: position.0,
+    fn next_request(&mut self) -> FetchRequest {
+        let mut places = mem::take(&mut self.moved);
+        if self.request.session_epoch == 0 {
+            places = (0..self.positions.len()).collect();
+        }
+        let partition = |&place: &usize| FetchPartition {
+            partition: self.positions[place].0 as i32,
+            fetch_offset: self.positions[place].1.0,
             partition_max_bytes: PARTITION_BYTES_MAX,
             ..Default::default()
         };
-        let partitions = self.partitions.clone().zip(&self.positions).map(partition).collect();
-        FetchRequest {
-            max_wait_ms: WAIT_MS_MAX,
-            min_bytes: 1,
-            max_bytes: FETCH_BYTES_MAX,
-            isolation_level: self.isolation_level,
-            session_id: self.session_id,
-            session_epoch: self.session_epoch,
-            topics: vec![FetchTopic { topic: String::new(), topic_id: self.topic_id, partitions }],
-            rack_id: self.rack.clone(),
-            ..Default::default()
-        }
+        let topic = || FetchTopic { partitions: places.iter().map(partition).collect(), ..self.topic.clone() };
+        FetchRequest { topics: Vec::from_iter((!places.is_empty()).then(topic)), ..self.request.clone() }
     }
 
-    fn consume(&mut self, response: FetchResponse) -> Result<Work> {
+    fn consume(&mut self, response: &FetchResponse, arrived: &mut impl FnMut(Origin, Work)) -> Result<()> {
         check(response.error_code, "Fetch")?;
-        self.session_id = response.session_id;
-        self.session_epoch = if self.session_id == 0 { 0 } else { self.session_epoch.checked_add(1).unwrap_or(1) };
-        let mut work = Work::default();
+        let next_epoch = self.request.session_epoch.checked_add(1).unwrap_or(1);
+        self.request.session_id = response.session_id;
+        self.request.session_epoch = if response.session_id == 0 { 0 } else { next_epoch };
         for partition in response.responses.iter().flat_map(|topic| &topic.partitions) {
-            let index = partition.partition_index;
+            let (index, elsewhere) = (partition.partition_index as usize, partition.preferred_read_replica);
             check(partition.error_code, "Fetch").with_context(|| format!("partition {index}"))?;
-            let elsewhere = partition.preferred_read_replica;
             ensure!(elsewhere < 0, "the consumer of partition {index} was sent on to broker {elsewhere}");
             let mut aborted = partition.aborted_transactions.iter().flatten();
             ensure!(aborted.next().is_none(), "partition {index} holds an aborted transaction");
-            let position = self.positions.get_mut((index as usize).wrapping_sub(self.partitions.start));
-            let (Some(position), Records::Inline(batches)) = (position, &partition.records) else {
+            let place = self.positions.binary_search_by_key(&index, |&(index, _)| index);
+            let (Ok(place), Records::Inline(batches)) = (place, &partition.records) else {
                 bail!("Fetch was answered for partition {index}, which it did not name");
             };
-            work += advance(position, batches).with_context(|| format!("partition {index}"))?;
+            let position = &mut self.positions[place];
+            let start = position.1;
+            advance(position, batches, arrived).with_context(|| format!("partition {index}"))?;
+            self.moved.extend((position.1 != start).then_some(place));
         }
-        self.bytes_since_start += work.bytes;
-        Ok(work)
+        Ok(())
     }
 }
 
 /// Moves past the whole batches, of which markers are no work. Kafka may end a reply with a part of one.
-fn advance(position: &mut Offset, mut batches: &[u8]) -> Result<Work> {
-    let mut work = Work::default();
+fn advance(
+    (partition, position): &mut (usize, Offset),
+    mut batches: &[u8],
+    arrived: &mut impl FnMut(Origin, Work),
+) -> Result<()> {
     while let Some(header) = BatchHeader::view(batches).filter(|header| header.size() <= batches.len()) {
         ensure!(header.base_offset() == *position, "offset {} came in the place of {position}", header.base_offset());
         if !header.is_control() {
-            work += Work { records: (header.next_offset() - *position) as u64, bytes: header.size() as u64 };
+            let producer = header.producer().with_context(|| format!("offset {position} has no producer"))?;
+            let origin =
+                Origin { partition: *partition, producer: (producer.id, producer.epoch), first: producer.first };
+            arrived(origin, origin.work((header.next_offset() - *position) as u64, header.size()));
         }
         *position = header.next_offset();
         batches = &batches[header.size()..];
     }
-    Ok(work)
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Timestamp;
+    use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
     use crate::record::BatchBuilder;
 
     #[test]
     fn a_part_of_a_batch_does_not_count_and_a_repeated_one_is_an_error() {
-        let batch = BatchBuilder::default().record(Timestamp(0), None, None).record(Timestamp(0), None, None).build();
-        let (twice, mut position) = (batch.repeat(2), Offset(0));
-        let work = advance(&mut position, &twice[..twice.len() - 1]).unwrap();
-        assert_eq!((work.records, work.bytes, position), (2, batch.len() as u64, Offset(2)));
-        assert_eq!(advance(&mut position, &batch).unwrap_err().to_string(), "offset 0 came in the place of 2");
+        let mut builder = BatchBuilder::default();
+        builder.producer(ProducerId(1), ProducerEpoch(0), Sequence(0));
+        let batch = builder.record(Timestamp(0), None, None).record(Timestamp(0), None, None).build();
+        let (twice, mut position, mut work) = (batch.repeat(2), (0, Offset(0)), Work::default());
+        advance(&mut position, &twice[..twice.len() - 1], &mut |_, more| work += more).unwrap();
+        assert_eq!((work.records, work.bytes, position.1), (2, batch.len() as u64, Offset(2)));
+        let error = advance(&mut position, &batch, &mut |_, _| {}).unwrap_err();
+        assert_eq!(error.to_string(), "offset 0 came in the place of 2");
     }
 }

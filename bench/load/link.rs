@@ -1,79 +1,64 @@
 //! A producer's connection to one leader, which never blocks.
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::TcpStream;
 use std::ops::Range;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Work;
 use super::template::Template;
-use crate::bench::client::{Connection, Lost, check};
-use crate::bench::workload::Shape;
-use crate::model::Timestamp;
-use crate::wire::produce::ProduceRequest;
+use super::work::Work;
+use crate::bench::client::{Connection, Lost, check, wall_time};
+use crate::wire::produce::{ProduceRequest, ProduceResponse};
 
 /// The most that an idempotent client may have.
-pub const IN_FLIGHT_MAX: usize = 5;
+const IN_FLIGHT_MAX: usize = 5;
 
 pub struct Link {
     connection: Connection,
-    template: Template,
-    shape: Shape,
+    pub template: Template,
     /// Copies of the template, back to back, so that one write can fill the pipeline.
     frames: Vec<u8>,
     unsent: Range<usize>,
-    /// Records, for each partition.
-    acknowledged: Vec<i64>,
+    /// The socket took less than it was given.
+    pub is_blocked: bool,
+    in_flight: VecDeque<Work>,
+    /// Since it was opened.
+    pub answered: u64,
 }
 
 impl Link {
-    pub fn open(connection: Connection, template: Template, shape: Shape) -> Result<Self> {
+    pub fn open(connection: Connection, template: Template) -> Result<Self> {
         connection.stream.set_nonblocking(true)?;
-        let frames = template.frame().repeat(IN_FLIGHT_MAX);
-        Ok(Self { connection, template, shape, frames, unsent: 0..0, acknowledged: vec![0; shape.partitions] })
+        let (frames, in_flight) = (template.frame().repeat(IN_FLIGHT_MAX), VecDeque::new());
+        Ok(Self { connection, template, frames, unsent: 0..0, is_blocked: false, in_flight, answered: 0 })
     }
 
     pub fn stream(&self) -> &TcpStream {
         &self.connection.stream
     }
 
-    pub fn in_flight(&self) -> usize {
-        self.connection.in_flight()
-    }
-
-    pub fn acknowledged(&self) -> &[i64] {
-        &self.acknowledged
-    }
-
-    /// What one request carries.
-    pub fn request(&self) -> Work {
-        Work { records: (self.template.batches() * self.shape.records) as u64, bytes: self.template.payload_bytes() }
-    }
-
     /// Writes until the pipeline or the socket is full. Returns how many requests it began, at most `wanted`.
     pub fn send(&mut self, wanted: u64) -> Result<u64> {
         self.flush()?;
-        let count = wanted.min((IN_FLIGHT_MAX - self.in_flight()) as u64);
-        if count == 0 || !self.unsent.is_empty() {
+        let count = wanted.min((IN_FLIGHT_MAX - self.in_flight.len()) as u64);
+        if count == 0 || self.is_blocked {
             return Ok(0);
         }
-        let now = Timestamp(SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64);
-        let frame_bytes = self.template.frame().len();
+        let (now, frame_bytes) = (wall_time(), self.template.frame().len());
         self.unsent = 0..count as usize * frame_bytes;
         for frame in self.frames[self.unsent.clone()].chunks_exact_mut(frame_bytes) {
-            self.template.patch(frame, self.connection.next_correlation_id(), now);
+            self.in_flight.push_back(self.template.patch(frame, self.connection.next_correlation_id(), now));
         }
         self.flush()?;
         Ok(count)
     }
 
     fn flush(&mut self) -> Result<()> {
-        match self.write_unsent() {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(()),
-            outcome => outcome.context(Lost),
-        }
+        let outcome = self.write_unsent();
+        self.is_blocked = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        if self.is_blocked { Ok(()) } else { outcome.context(Lost) }
     }
 
     fn write_unsent(&mut self) -> io::Result<()> {
@@ -83,26 +68,29 @@ impl Link {
         self.connection.flush()
     }
 
-    /// Reads once, which is enough for a whole pipeline's replies. Returns what they acknowledged.
-    pub fn receive(&mut self) -> Result<Work> {
-        let mut work = Work::default();
-        self.connection.fill()?;
-        while let Some(response) = self.connection.take::<ProduceRequest>()? {
-            let mut batches = 0;
-            for partition in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
-                let index = partition.index;
-                check(partition.error_code, "Produce").with_context(|| format!("partition {index}"))?;
-                let acknowledged = self.acknowledged.get_mut(index as usize);
-                *acknowledged.context("Produce was answered for an unknown partition")? += self.shape.records as i64;
-                batches += 1;
-            }
-            ensure!(
-                batches == self.template.batches(),
-                "Produce was answered for {batches} of {}",
-                self.template.batches()
-            );
-            work += self.request();
+    pub fn read(&mut self) -> Result<()> {
+        self.connection.fill().map(drop)
+    }
+
+    /// What the next reply that has been read acknowledges.
+    pub fn take(&mut self) -> Result<Option<Work>> {
+        if self.connection.is_bare() {
+            let Some(_) = self.connection.take_frame()? else { return Ok(None) };
+        } else {
+            let Some(response) = self.connection.take::<ProduceRequest>()? else { return Ok(None) };
+            self.check(&response)?;
         }
-        Ok(work)
+        self.answered += 1;
+        self.in_flight.pop_front().context("a reply came to no request").map(Some)
+    }
+
+    fn check(&self, response: &ProduceResponse) -> Result<()> {
+        let (mut batches, sent) = (0, self.template.batches());
+        for answer in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
+            check(answer.error_code, "Produce").with_context(|| format!("partition {}", answer.index))?;
+            batches += 1;
+        }
+        ensure!(batches == sent, "Produce was answered for {batches} of {sent} partitions");
+        Ok(())
     }
 }

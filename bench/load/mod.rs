@@ -1,146 +1,105 @@
-//! The load generator: a topic with its clients, which can be run again and again.
+//! The load generator: a topic with its clients, which one thread drives in turns.
 
+mod backlog;
 mod consumer;
 mod link;
-mod patterns;
-mod producer;
+mod payload;
+mod producers;
 mod template;
 mod transactions;
 mod transactor;
+mod turn;
+mod work;
+mod writers;
 
 use std::net::SocketAddr;
-use std::ops::AddAssign;
-use std::time::Duration;
+use std::rc::Rc;
 
-use anyhow::{Result, bail};
-use hdrhistogram::Histogram;
+use anyhow::{Context, Result};
+use nix::sys::epoll::{Epoll, EpollCreateFlags};
 
-use super::client::{Door, PATIENCE};
-use super::topic::Topic;
-use super::workload::{BACKLOG_READ, BACKLOG_WRITTEN, Pattern, Traffic};
+use super::client::{Connection, Door, eventually};
+use super::topic::{Leader, Topic};
+use super::traffic::Traffic;
 use crate::model::Offset;
+pub use backlog::WRITTEN as BACKLOG_BYTES;
 use consumer::Consumer;
-use producer::Producer;
+use producers::Producers;
 use transactions::Transactions;
-
-/// A run begins nothing new once it has reached either.
-#[derive(Clone, Copy, Debug)]
-pub struct Limit {
-    pub time: Duration,
-    pub bytes: u64,
-}
-
-impl Limit {
-    pub fn bytes(bytes: u64) -> Self {
-        Self { time: Duration::from_hours(24), bytes }
-    }
-}
-
-/// What was acknowledged or, where there are consumers, received. The bytes are those of whole batches.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Work {
-    pub records: u64,
-    pub bytes: u64,
-}
-
-impl AddAssign for Work {
-    fn add_assign(&mut self, more: Self) {
-        self.records += more.records;
-        self.bytes += more.bytes;
-    }
-}
+use turn::Clients;
+pub use turn::{Pace, Plan, Turn};
 
 pub struct Load {
     pub traffic: Traffic,
-    topic: Topic,
-    producers: Vec<Producer>,
-    consumers: Vec<Consumer>,
-    /// Transactional traffic has these in the place of producers and consumers.
-    transactions: Option<Transactions>,
-    /// Those of the last run, in nanoseconds.
-    latencies: Histogram<u64>,
+    /// The bare server has none.
+    topic: Option<Topic>,
+    backlog: Option<Topic>,
+    clients: Clients,
+}
+
+fn new_epoll() -> Result<Rc<Epoll>> {
+    Ok(Rc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?))
 }
 
 impl Load {
     /// Creates a topic and connects to it. A backlog is written now.
-    pub fn new(address: SocketAddr, traffic: Traffic, topic_settings: &[(&str, String)]) -> Result<Self> {
-        Self::through(address, None, traffic, topic_settings)
+    pub fn new(address: SocketAddr, traffic: &Traffic) -> Result<Self> {
+        Self::through(address, None, traffic)
     }
 
-    /// Likewise, with producers that enter by the door of a broker that is alone.
-    pub fn through(
-        address: SocketAddr,
-        door: Option<&Door>,
-        traffic: Traffic,
-        topic_settings: &[(&str, String)],
-    ) -> Result<Self> {
-        let shape = traffic.shape;
-        let topic = Topic::create(address, shape.partitions, traffic.replicas, topic_settings)?;
-        let latencies = Histogram::new_with_max(PATIENCE.as_nanos() as u64, 3)?;
-        if traffic.transactional {
-            let transactions = Some(Transactions::open(address, &topic, shape, traffic.pattern != Pattern::Flood)?);
-            return Ok(Self { traffic, topic, producers: Vec::new(), consumers: Vec::new(), transactions, latencies });
+    /// Likewise, with clients that enter by the door of a broker that is alone.
+    pub fn through(address: SocketAddr, door: Option<&Door>, traffic: &Traffic) -> Result<Self> {
+        let topic = Topic::create(address, traffic.partitions, traffic.replicas, &traffic.topic_settings())?;
+        let (epoll, leaders) = (new_epoll()?, topic.leaders()?);
+        let connect = |leader: &Leader| door.map_or_else(|| Connection::open(leader.address), Door::open);
+        let mut clients = if traffic.transactional {
+            Clients::new(epoll.clone(), Transactions::open(epoll, &topic, &leaders, traffic)?)
+        } else {
+            Clients::new(epoll.clone(), Producers::open(epoll, &topic, &leaders, connect, traffic)?)
+        };
+        for _ in 0..traffic.groups {
+            clients.add_group(match traffic.from_follower {
+                true => vec![Consumer::open_at_follower(&topic)?],
+                false => Consumer::open_group(&topic, &leaders, connect, traffic)?,
+            })?;
         }
-        let leaders = topic.leaders()?;
-        let producers = (0..shape.producers).map(|place| Producer::open(&topic, &leaders, door, shape, place));
-        let mut producers = producers.collect::<Result<Vec<_>>>()?;
-        let mut consumers = Vec::new();
-        if traffic.from_follower {
-            consumers.push(Consumer::open_at_follower(&topic)?);
-        } else if traffic.pattern != Pattern::Flood {
-            let [leader] = leaders.as_slice() else { bail!("a consumer reads from one leader only") };
-            let each = shape.partitions / shape.producers;
-            for first in (0..shape.partitions).step_by(each) {
-                consumers.push(Consumer::open(leader.address, &topic, first..first + each)?);
-            }
+        let mut backlog = None;
+        if traffic.has_backlog() {
+            let bulk = Traffic { replicas: traffic.replicas, consumers: 4, ..Traffic::bulk() };
+            let mut filling = Self::new(address, &bulk)?;
+            filling.run(Plan::filling(backlog::WRITTEN)).and_then(|_| filling.audit())?;
+            let topic = backlog.insert(filling.topic.context("a backlog has a topic")?);
+            clients.add_backlog(Consumer::open_group(topic, &topic.leaders()?, connect, &bulk)?)?;
         }
-        match traffic.pattern {
-            Pattern::Flood => {}
-            Pattern::Paced(_) => consumers[0].start_polling()?,
-            Pattern::Backlog => _ = patterns::flood(&mut producers, Limit::bytes(BACKLOG_WRITTEN))?,
-        }
-        Ok(Self { traffic, topic, producers, consumers, transactions: None, latencies })
+        Ok(Self { traffic: traffic.clone(), topic: Some(topic), backlog, clients })
     }
 
-    pub fn run(&mut self, limit: Limit) -> Result<Work> {
-        self.latencies.reset();
-        if let Some(transactions) = &mut self.transactions {
-            let Pattern::Paced(interval) = self.traffic.pattern else { return transactions.flood(limit) };
-            return transactions.pace(interval.unwrap_or_default(), limit.time, &mut self.latencies);
-        }
-        match self.traffic.pattern {
-            Pattern::Flood => patterns::flood(&mut self.producers, limit),
-            Pattern::Paced(interval) => {
-                let (producer, consumer) = (&mut self.producers[0], &mut self.consumers[0]);
-                patterns::pace(producer, consumer, interval, limit.time, &mut self.latencies)
-            }
-            Pattern::Backlog => patterns::reread(&mut self.consumers, BACKLOG_READ, limit.time),
-        }
+    /// Sends the same requests to the bare server. It has no consumers, so latency ends at the acknowledgement.
+    pub fn on_bare(address: SocketAddr, traffic: &Traffic) -> Result<Self> {
+        let epoll = new_epoll()?;
+        let clients = Clients::new(epoll.clone(), Producers::open_bare(epoll, address, traffic)?);
+        Ok(Self { traffic: traffic.clone(), topic: None, backlog: None, clients })
     }
 
-    pub fn ask_each_leader_once(&mut self) -> Result<Work> {
-        let leaders = self.producers[0].links.len() as u64;
-        patterns::flood_requests(&mut self.producers[..1], PATIENCE, leaders)
-    }
-
-    /// A quantile of the last run's latencies in seconds, if it took any.
-    pub fn latency(&self, quantile: f64) -> Option<f64> {
-        (!self.latencies.is_empty()).then(|| self.latencies.value_at_quantile(quantile) as f64 / 1e9)
-    }
-
-    pub fn latencies(&self) -> &Histogram<u64> {
-        &self.latencies
+    /// Returns once all that was sent is acknowledged, and every group has read exactly that.
+    pub fn run(&mut self, plan: Plan) -> Result<Turn> {
+        self.clients.run(plan)
     }
 
     pub fn end_offsets(&self) -> Result<Vec<Offset>> {
-        self.topic.end_offsets()
+        self.topic.as_ref().map_or(Ok(Vec::new()), Topic::end_offsets)
     }
 
-    pub fn audit(&mut self) -> Result<()> {
-        if let Some(transactions) = &mut self.transactions {
-            return transactions.audit(&self.topic);
-        }
-        let links = || self.producers.iter().flat_map(|producer| &producer.links);
-        self.topic.audit(|index| links().map(|link| link.acknowledged()[index]).sum())
+    /// Checks that each partition ends where what was acknowledged does.
+    pub fn audit(&self) -> Result<()> {
+        let Some(topic) = &self.topic else { return Ok(()) };
+        let audit = || topic.audit(|index| self.clients.offsets_taken(index));
+        // The last markers follow the replies.
+        if self.traffic.transactional { eventually(audit) } else { audit() }
+    }
+
+    pub fn delete(self) -> Result<()> {
+        drop(self.clients);
+        self.topic.iter().chain(&self.backlog).try_for_each(Topic::delete)
     }
 }

@@ -1,18 +1,20 @@
 //! A producer's request, built once and then patched, so that making one costs nothing for each byte.
 
-use std::iter;
-
 use bytes::Bytes;
 
+use super::payload;
+use super::work::{Origin, Work};
 use crate::bench::client::{self, ACKS_ALL, PATIENCE};
-use crate::bench::workload::Shape;
-use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp, TopicId};
+use crate::bench::traffic::Traffic;
+use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
 use crate::record::{BatchBuilder, Restamper};
-use crate::wire::decode_request;
 use crate::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
+use crate::wire::{Request, decode_request};
 
 /// Behind the size, the API key and the version.
 const CORRELATION_ID_AT: usize = 8;
+/// Sequences count modulo this.
+const SEQUENCES: u64 = 1 << 31;
 
 pub struct Template {
     frame: Bytes,
@@ -20,42 +22,47 @@ pub struct Template {
     slots: Vec<(usize, usize)>,
     batch_bytes: usize,
     restamper: Restamper,
-    records: i32,
-    /// Each partition with its next sequence.
-    partitions: Vec<(usize, Sequence)>,
+    producer: (ProducerId, ProducerEpoch),
+    /// In each batch.
+    records: u64,
+    /// Each partition with the records that it has been sent.
+    partitions: Vec<(usize, u64)>,
+    first: usize,
     next: usize,
 }
 
 impl Template {
     /// The `place` among the topic's producers sets where this one starts its round of the `partitions`.
     pub fn new(
-        topic_id: TopicId,
+        version: i16,
+        topic: TopicProduceData,
         partitions: &[usize],
-        shape: Shape,
-        (id, epoch): (ProducerId, ProducerEpoch),
+        traffic: &Traffic,
+        producer: (ProducerId, ProducerEpoch),
         place: usize,
     ) -> Self {
         let (mut builder, mut rng) = (BatchBuilder::default(), fastrand::Rng::with_seed(place as u64));
-        builder.producer(id, epoch, Sequence(0));
-        for _ in 0..shape.records {
-            let value: Vec<u8> = iter::repeat_with(|| rng.u8(..)).take(shape.value_bytes).collect();
-            builder.record(Timestamp(0), None, Some(&value));
+        builder.producer(producer.0, producer.1, Sequence(0));
+        for _ in 0..traffic.records {
+            builder.record(Timestamp(0), None, Some(&payload::value(&mut rng, traffic.codec, traffic.value_bytes)));
         }
-        let batch = Bytes::from(builder.build());
-        let batches = shape.batches.min(partitions.len());
+        let batch = Bytes::from(builder.packed(traffic.codec));
+        let batches = traffic.batches.min(partitions.len());
         let partition_data = vec![PartitionProduceData { index: 0, records: Some(batch.clone()) }; batches];
-        let topic_data = vec![TopicProduceData { topic_id, partition_data, ..Default::default() }];
+        let topic_data = vec![TopicProduceData { partition_data, ..topic }];
         let timeout_ms = PATIENCE.as_millis() as i32;
         let request = ProduceRequest { transactional_id: None, acks: ACKS_ALL, timeout_ms, topic_data };
-        let frame = Bytes::from(client::frame(0, &request));
+        let (frame, first) = (Bytes::from(client::frame(version, 0, &request)), place * batches % partitions.len());
         Self {
-            slots: slots(&frame),
+            slots: slots(&frame, version),
             frame,
             batch_bytes: batch.len(),
             restamper: Restamper::new(&batch),
-            records: shape.records as i32,
-            partitions: partitions.iter().map(|&index| (index, Sequence(0))).collect(),
-            next: place * batches % partitions.len(),
+            producer,
+            records: traffic.records as u64,
+            partitions: partitions.iter().map(|&index| (index, 0)).collect(),
+            first,
+            next: first,
         }
     }
 
@@ -67,32 +74,48 @@ impl Template {
         self.slots.len()
     }
 
-    /// The bytes of the batches in one request.
-    pub fn payload_bytes(&self) -> u64 {
-        (self.batch_bytes * self.slots.len()) as u64
+    /// In one request.
+    pub fn records(&self) -> u64 {
+        self.records * self.slots.len() as u64
+    }
+
+    pub fn records_sent(&self, place: usize) -> u64 {
+        self.partitions[place].1
+    }
+
+    /// Which request, counted from the first, carried the batch with this sequence to the partition at `place`.
+    pub fn request_of(&self, place: usize, first: Sequence) -> u64 {
+        let (sent, count) = (self.records_sent(place), self.partitions.len());
+        let round = sent.saturating_sub(sent.wrapping_sub(first.0 as u64) % SEQUENCES) / self.records;
+        (round * count as u64 + ((place + count - self.first) % count) as u64) / self.slots.len() as u64
     }
 
     /// Turns a copy of [`frame`](Self::frame), which may have been patched before, into the producer's next request.
-    pub fn patch(&mut self, frame: &mut [u8], correlation_id: i32, now: Timestamp) {
+    pub fn patch(&mut self, frame: &mut [u8], correlation_id: i32, now: Timestamp) -> Work {
+        let mut work = Work::default();
         frame[CORRELATION_ID_AT..][..4].copy_from_slice(&correlation_id.to_be_bytes());
         for &(index_at, batch_at) in &self.slots {
-            let (index, sequence) = &mut self.partitions[self.next];
-            frame[index_at..][..4].copy_from_slice(&(*index as i32).to_be_bytes());
-            self.restamper.restamp(&mut frame[batch_at..], *sequence, now);
-            *sequence = sequence.plus(self.records);
+            let (partition, sent) = &mut self.partitions[self.next];
+            let first = Sequence((*sent % SEQUENCES) as i32);
+            frame[index_at..][..4].copy_from_slice(&(*partition as i32).to_be_bytes());
+            self.restamper.restamp(&mut frame[batch_at..], first, now);
+            work +=
+                Origin { partition: *partition, producer: self.producer, first }.work(self.records, self.batch_bytes);
+            *sent += self.records;
             self.next = (self.next + 1) % self.partitions.len();
         }
+        work
     }
 }
 
 /// Decoded batches share their frame, which tells where they lie. Before each is its length, and before that its index.
-fn slots(frame: &Bytes) -> Vec<(usize, usize)> {
+fn slots(frame: &Bytes, version: i16) -> Vec<(usize, usize)> {
     let request = decode_request::<ProduceRequest>(&frame.slice(4..)).expect("we encoded it");
     let batches = request.topic_data[0].partition_data.iter().flat_map(|partition| &partition.records);
     let slot = |batch: &Bytes| {
         let batch_at = batch.as_ptr().addr() - frame.as_ptr().addr();
         let varint_bytes = (batch.len() + 1).ilog2() as usize / 7 + 1;
-        (batch_at - varint_bytes - 4, batch_at)
+        (batch_at - if version < ProduceRequest::FIRST_FLEXIBLE { 4 } else { varint_bytes } - 4, batch_at)
     };
     batches.map(slot).collect()
 }
@@ -100,43 +123,44 @@ fn slots(frame: &Bytes) -> Vec<(usize, usize)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::workload::WORKLOADS;
+    use crate::model::Codec;
     use crate::record::{CheckedBatch, Rules};
     use crate::wire::RequestHeader;
 
+    fn template(version: i16, partitions: &[usize], traffic: &Traffic) -> Template {
+        Template::new(version, TopicProduceData::default(), partitions, traffic, (ProducerId(7), ProducerEpoch(1)), 3)
+    }
+
     #[test]
-    fn patched_requests_go_round_the_partitions_with_sound_batches_in_sequence() {
-        for shape in WORKLOADS.iter().filter_map(|workload| Some(workload.traffic()?.shape)) {
-            let all: Vec<_> = (0..shape.partitions).collect();
-            let mut template = Template::new(TopicId::default(), &all, shape, (ProducerId(7), ProducerEpoch(1)), 3);
-            let (mut frame, mut written) = (template.frame().to_vec(), vec![0; shape.partitions]);
-            for request in 0..(3 * shape.partitions / shape.batches) as i32 {
+    fn patched_requests_go_round_the_partitions_with_sound_batches_that_tell_their_request() {
+        let keyed = Traffic { partitions: 7, batches: 3, ..Traffic::default() };
+        let packed = |codec| Traffic { codec, ..Traffic::bulk() };
+        for (version, traffic) in [(13, keyed.clone()), (8, keyed), (13, packed(Codec::Lz4)), (9, packed(Codec::Zstd))]
+        {
+            let mut template = template(version, &Vec::from_iter(0..traffic.partitions), &traffic);
+            let (mut frame, mut written) = (template.frame().to_vec(), vec![0; traffic.partitions]);
+            for request in 0..(3 * traffic.partitions / traffic.batches) as i32 {
                 let now = Timestamp(1000 + i64::from(request));
                 template.patch(&mut frame, request, now);
                 let sent = Bytes::copy_from_slice(&frame[4..]);
                 assert_eq!(RequestHeader::peek(&sent).unwrap().correlation_id, request);
-                let (batch_bytes_max, unpacked_bytes_max) = (1 << 20, 1 << 20);
-                let rules = Rules {
-                    unpacked_bytes_max,
-                    before_max_ms: 0,
-                    after_max_ms: 0,
-                    ..Rules::any_up_to(batch_bytes_max, now)
-                };
+                let any = Rules::any_up_to(1 << 20, now);
+                let rules = Rules { unpacked_bytes_max: 1 << 20, before_max_ms: 0, after_max_ms: 0, ..any };
                 for partition in &decode_request::<ProduceRequest>(&sent).unwrap().topic_data[0].partition_data {
                     let batch = CheckedBatch::parse(partition.records.clone().unwrap(), &rules).unwrap();
-                    let (producer, written) = (batch.producer().unwrap(), &mut written[partition.index as usize]);
-                    assert_eq!((producer.id, producer.first), (ProducerId(7), Sequence(*written as i32)));
-                    *written += batch.records();
+                    let (producer, index) = (batch.producer().unwrap(), partition.index as usize);
+                    assert_eq!((producer.id, producer.first), (ProducerId(7), Sequence(written[index] as i32)));
+                    assert_eq!(template.request_of(index, producer.first), request as u64);
+                    written[index] += batch.records();
                 }
             }
-            assert_eq!(written, vec![3 * shape.records as i64; shape.partitions]);
+            assert_eq!(written, vec![3 * traffic.records as i64; traffic.partitions]);
         }
     }
 
     #[test]
     fn a_request_names_only_its_leaders_partitions_and_each_once() {
-        let shape = Shape { partitions: 9, producers: 1, batches: 5, records: 1, value_bytes: 10 };
-        let mut template = Template::new(TopicId::default(), &[1, 4, 7], shape, (ProducerId(7), ProducerEpoch(1)), 0);
+        let mut template = template(13, &[1, 4, 7], &Traffic { partitions: 9, batches: 5, ..Traffic::default() });
         let mut frame = template.frame().to_vec();
         template.patch(&mut frame, 0, Timestamp(0));
         let request = decode_request::<ProduceRequest>(&Bytes::from(frame).slice(4..)).unwrap();

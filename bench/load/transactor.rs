@@ -1,153 +1,160 @@
-//! A transactional producer of the second protocol (KIP-890), which never blocks. A transaction is one Produce with a
-//! batch for each partition, and then EndTxn.
+//! A transactional producer of the second protocol (KIP-890), which never blocks. A transaction is one Produce to each
+//! leader, with a batch for each partition, and then EndTxn.
 
+use std::array;
 use std::net::{SocketAddr, TcpStream};
-use std::time::{Instant, SystemTime};
-use std::{array, iter};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Work;
+use super::payload;
+use super::work::{Origin, Work};
 use crate::api::code;
-use crate::bench::client::{ACKS_ALL, Connection, PATIENCE, check, eventually};
-use crate::bench::topic::Topic;
-use crate::bench::workload::TRANSACTION;
-use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
+use crate::bench::client::{ACKS_ALL, Connection, PATIENCE, check, eventually, resolve, wall_time};
+use crate::bench::topic::{Leader, Topic};
+use crate::bench::traffic::TRANSACTION;
+use crate::model::{Codec, ProducerEpoch, ProducerId, Sequence, Timestamp};
 use crate::record::{BatchBuilder, Restamper};
 use crate::wire::find_coordinator::FindCoordinatorRequest;
 use crate::wire::init_producer_id::InitProducerIdRequest;
-use crate::wire::produce::{PartitionProduceData, ProduceRequest, ProduceResponse, TopicProduceData};
+use crate::wire::produce::{PartitionProduceData, ProduceRequest};
 use crate::wire::transaction::end_txn::EndTxnRequest;
 
 /// FindCoordinator's key type.
 const TRANSACTIONAL_ID: i8 = 1;
 
-/// The reply that it waits for.
-#[derive(Clone, Copy)]
-enum Awaiting {
-    Nothing,
-    Produce,
-    EndTxn,
-}
-
-pub enum Step {
-    /// The records are acknowledged, and EndTxn was sent at this time.
-    Committing(Instant),
-    Committed(Work),
-}
-
 pub struct Transactor {
-    connection: Connection,
-    awaiting: Awaiting,
+    /// The leaders, and the coordinator if it is none of them.
+    brokers: Vec<Broker>,
+    coordinator: usize,
     batches: [(BatchBuilder, Restamper); TRANSACTION.len()],
-    /// With the batches that are not yet acknowledged.
-    produce: ProduceRequest,
     /// With the present producer id and epoch.
     end: EndTxnRequest,
-    /// Those of the transaction's batches.
-    bytes: u64,
-    pub commits: i64,
+    work: Work,
+}
+
+struct Broker {
+    connection: Connection,
+    partitions: Vec<usize>,
+    /// With the batches that are not yet acknowledged.
+    produce: ProduceRequest,
+}
+
+impl Broker {
+    fn is_writing(&self) -> bool {
+        !self.produce.topic_data[0].partition_data.is_empty()
+    }
 }
 
 impl Transactor {
-    /// The broker is alone, so it is the coordinator too.
-    pub fn open(address: SocketAddr, topic: &Topic, value_bytes: usize, place: usize) -> Result<Self> {
-        let (mut connection, transactional_id) = (Connection::open(address)?, format!("{}-{place}", topic.name));
-        let (producer_id, producer_epoch) = eventually(|| init(&mut connection, &transactional_id))?;
-        connection.stream.set_nonblocking(true)?;
+    pub fn open(topic: &Topic, leaders: &[Leader], value_bytes: usize, place: usize) -> Result<Self> {
+        let transactional_id = format!("{}-{place}", topic.name);
+        let (address, producer_id, producer_epoch) = eventually(|| init(topic, &transactional_id))?;
+        let produce = ProduceRequest {
+            transactional_id: Some(transactional_id.clone()),
+            acks: ACKS_ALL,
+            timeout_ms: PATIENCE.as_millis() as i32,
+            topic_data: vec![topic.produce_data()],
+        };
+        let coordinator = leaders.iter().position(|leader| leader.address == address).unwrap_or(leaders.len());
+        let apart = (coordinator == leaders.len()).then_some(Leader { address, partitions: Vec::new() });
+        let broker = |leader: &Leader| {
+            let connection = Connection::open(leader.address)?;
+            connection.stream.set_nonblocking(true)?;
+            Ok(Broker { connection, partitions: leader.partitions.clone(), produce: produce.clone() })
+        };
+        let brokers = leaders.iter().chain(&apart).map(broker).collect::<Result<_>>()?;
         let mut rng = fastrand::Rng::with_seed(place as u64);
         let batches = array::from_fn(|partition| {
             let mut builder = BatchBuilder::default();
             for _ in 0..TRANSACTION[partition] {
-                let value: Vec<u8> = iter::repeat_with(|| rng.u8(..)).take(value_bytes).collect();
+                let value = payload::value(&mut rng, Codec::None, value_bytes);
                 builder.transactional().record(Timestamp(0), None, Some(&value));
             }
             let restamper = Restamper::new(&builder.build());
             (builder, restamper)
         });
-        let produce = ProduceRequest {
-            transactional_id: Some(transactional_id.clone()),
-            acks: ACKS_ALL,
-            timeout_ms: PATIENCE.as_millis() as i32,
-            topic_data: vec![TopicProduceData { topic_id: topic.id, ..Default::default() }],
-        };
         let end = EndTxnRequest { transactional_id, producer_id, producer_epoch, committed: true };
-        Ok(Self { connection, awaiting: Awaiting::Nothing, batches, produce, end, bytes: 0, commits: 0 })
+        Ok(Self { brokers, coordinator, batches, end, work: Work::default() })
     }
 
-    pub fn stream(&self) -> &TcpStream {
-        &self.connection.stream
+    pub fn streams(&self) -> impl Iterator<Item = &TcpStream> {
+        self.brokers.iter().map(|broker| &broker.connection.stream)
+    }
+
+    pub fn identity(&self) -> (ProducerId, ProducerEpoch) {
+        (ProducerId(self.end.producer_id), ProducerEpoch(self.end.producer_epoch))
     }
 
     /// Each transaction has an epoch of its own, so its sequences start at 0.
     pub fn begin(&mut self) -> Result<()> {
-        let now = Timestamp(SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64);
-        let (id, epoch) = (ProducerId(self.end.producer_id), ProducerEpoch(self.end.producer_epoch));
-        self.bytes = 0;
-        for (index, (builder, restamper)) in (0..).zip(&mut self.batches) {
-            let mut batch = builder.producer(id, epoch, Sequence(0)).build();
-            restamper.restamp(&mut batch, Sequence(0), now);
-            self.bytes += batch.len() as u64;
-            self.produce.topic_data[0].partition_data.push(PartitionProduceData { index, records: Some(batch.into()) });
+        let (now, producer, first) = (wall_time(), self.identity(), Sequence(0));
+        self.work = Work::default();
+        for broker in self.brokers.iter_mut().filter(|broker| !broker.partitions.is_empty()) {
+            for &partition in &broker.partitions {
+                let (builder, restamper) = &mut self.batches[partition];
+                let mut batch = builder.producer(producer.0, producer.1, first).build();
+                restamper.restamp(&mut batch, first, now);
+                self.work += Origin { partition, producer, first }.work(TRANSACTION[partition], batch.len());
+                let data = PartitionProduceData { index: partition as i32, records: Some(batch.into()) };
+                broker.produce.topic_data[0].partition_data.push(data);
+            }
+            broker.connection.send(&broker.produce)?;
         }
-        self.awaiting = Awaiting::Produce;
-        self.connection.send(&self.produce)
+        Ok(())
     }
 
-    /// Reads once, and sends what follows. What meets the last transaction's markers is sent again at once, because
-    /// both brokers have by then held it back for a while.
-    pub fn poll(&mut self) -> Result<Option<Step>> {
-        self.connection.fill()?;
-        match self.awaiting {
-            Awaiting::Nothing => Ok(None),
-            Awaiting::Produce => {
-                let Some(response) = self.connection.take::<ProduceRequest>()? else { return Ok(None) };
-                if !self.acknowledge(&response)? {
-                    return self.connection.send(&self.produce).map(|()| None);
-                }
-                self.awaiting = Awaiting::EndTxn;
-                let sent_at = Instant::now();
-                self.connection.send(&self.end).map(|()| Some(Step::Committing(sent_at)))
-            }
-            Awaiting::EndTxn => {
-                let Some(response) = self.connection.take::<EndTxnRequest>()? else { return Ok(None) };
-                if response.error_code == code::CONCURRENT_TRANSACTIONS {
-                    return self.connection.send(&self.end).map(|()| None);
-                }
-                check(response.error_code, "EndTxn")?;
-                let next = (response.producer_id, response.producer_epoch);
-                let has_advanced = next.0 >= 0 && next != (self.end.producer_id, self.end.producer_epoch);
-                ensure!(has_advanced, "EndTxn gave no new epoch: the broker needs transaction.version 2");
-                (self.end.producer_id, self.end.producer_epoch) = next;
-                (self.awaiting, self.commits) = (Awaiting::Nothing, self.commits + 1);
-                Ok(Some(Step::Committed(Work { records: TRANSACTION.iter().sum(), bytes: self.bytes })))
-            }
+    /// Reads once, and sends what follows. Returns the transaction once it is committed.
+    ///
+    /// What meets the last transaction's markers is sent again at once, because both brokers have by then held it back
+    /// for a while.
+    pub fn serve(&mut self, which: usize) -> Result<Option<Work>> {
+        let broker = &mut self.brokers[which];
+        broker.connection.fill()?;
+        if !broker.is_writing() {
+            return self.take_commit(which);
         }
-    }
-
-    /// Returns whether every batch is now acknowledged.
-    fn acknowledge(&mut self, response: &ProduceResponse) -> Result<bool> {
-        let waiting = &mut self.produce.topic_data[0].partition_data;
+        let Some(response) = broker.connection.take::<ProduceRequest>()? else { return Ok(None) };
         for answer in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
             if answer.error_code != code::CONCURRENT_TRANSACTIONS {
                 check(answer.error_code, "Produce").with_context(|| format!("partition {}", answer.index))?;
-                waiting.retain(|batch| batch.index != answer.index);
+                broker.produce.topic_data[0].partition_data.retain(|batch| batch.index != answer.index);
             }
         }
-        Ok(waiting.is_empty())
+        if broker.is_writing() {
+            broker.connection.send(&broker.produce)?;
+        } else if !self.brokers.iter().any(Broker::is_writing) {
+            self.brokers[self.coordinator].connection.send(&self.end)?;
+        }
+        Ok(None)
+    }
+
+    fn take_commit(&mut self, which: usize) -> Result<Option<Work>> {
+        let connection = &mut self.brokers[which].connection;
+        let Some(response) = connection.take::<EndTxnRequest>()? else { return Ok(None) };
+        if response.error_code == code::CONCURRENT_TRANSACTIONS {
+            return connection.send(&self.end).map(|()| None);
+        }
+        check(response.error_code, "EndTxn")?;
+        let next = (response.producer_id, response.producer_epoch);
+        let has_advanced = next.0 >= 0 && next != (self.end.producer_id, self.end.producer_epoch);
+        ensure!(has_advanced, "EndTxn gave no new epoch: the broker needs transaction.version 2");
+        (self.end.producer_id, self.end.producer_epoch) = next;
+        Ok(Some(self.work))
     }
 }
 
-fn init(connection: &mut Connection, transactional_id: &str) -> Result<(i64, i16)> {
-    let coordinator_keys = vec![transactional_id.into()];
+/// Returns the coordinator, and the producer id and epoch that it gave.
+fn init(topic: &Topic, transactional_id: &str) -> Result<(SocketAddr, i64, i16)> {
+    let (mut asking, coordinator_keys) = (topic.connect()?, vec![transactional_id.into()]);
     let request = FindCoordinatorRequest { key_type: TRANSACTIONAL_ID, coordinator_keys, ..Default::default() };
-    let [found] = &connection.call(&request)?.coordinators[..] else { bail!("FindCoordinator did not answer for one") };
+    let [found] = &asking.call(&request)?.coordinators[..] else { bail!("FindCoordinator did not answer for one") };
     check(found.error_code, "FindCoordinator")?;
-    let response = connection.call(&InitProducerIdRequest {
+    let address = resolve(&found.host, found.port)?;
+    let response = Connection::open(address)?.call(&InitProducerIdRequest {
         transactional_id: Some(transactional_id.into()),
         transaction_timeout_ms: PATIENCE.as_millis() as i32,
         ..Default::default()
     })?;
     check(response.error_code, "InitProducerId")?;
-    Ok((response.producer_id, response.producer_epoch))
+    Ok((address, response.producer_id, response.producer_epoch))
 }

@@ -12,9 +12,9 @@ use nix::sys::signal::Signal;
 
 use super::broker::cluster::Cluster;
 use super::client::eventually;
-use super::figures::{Figures, Metric};
+use super::metric::{Figures, Metric};
 use super::topic::Topic;
-use super::workload::NODES;
+use super::traffic::NODES;
 use writer::Writer;
 
 /// The replicas of each partition. Every node leads two, and is the next in line for one of each other node's.

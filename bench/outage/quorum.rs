@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::{Context, Result, ensure};
 
 use crate::bench::client::{Connection, check, eventually};
-use crate::bench::workload::NODES;
+use crate::bench::traffic::NODES;
 use crate::wire::describe_quorum::{DescribeQuorumRequest, asked};
 
 pub fn leader(address: SocketAddr) -> Result<i32> {

@@ -5,15 +5,14 @@ use std::collections::btree_map::Entry;
 use std::net::SocketAddr;
 use std::sync::OnceLock;
 use std::thread;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use crate::api::code::{self, Code};
-use crate::bench::client::{ACKS_ALL, Connection, Lost, PATIENCE, resolve};
+use crate::bench::client::{ACKS_ALL, Connection, Lost, PATIENCE, resolve, wall_time};
 use crate::bench::topic::Topic;
-use crate::bench::workload::QUIET;
-use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
+use crate::model::{ProducerEpoch, ProducerId, Sequence};
 use crate::record::BatchBuilder;
 use crate::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
 
@@ -73,7 +72,7 @@ impl<'a> Writer<'a> {
         let (partition, mut times) = (self.partition, Vec::new());
         while times.last().zip(until.get()).is_none_or(|(last, until)| last < until) {
             let (start, number) = (Instant::now(), times.len());
-            let offset = self.store(&self.request(number)?).with_context(|| format!("partition {partition}"))?;
+            let offset = self.store(&self.request(number)).with_context(|| format!("partition {partition}"))?;
             times.push(Instant::now());
             // A record that was lost or doubled shifts the next.
             ensure!(offset == number as i64, "record {number} of partition {partition} got offset {offset}");
@@ -82,20 +81,15 @@ impl<'a> Writer<'a> {
         Ok(times)
     }
 
-    fn request(&self, number: usize) -> Result<ProduceRequest> {
-        let (mut builder, mut value) = (BatchBuilder::default(), [0; QUIET.shape.value_bytes]);
+    fn request(&self, number: usize) -> ProduceRequest {
+        let (mut builder, mut value) = (BatchBuilder::default(), [0; 200]);
         fastrand::fill(&mut value);
         builder.producer(self.producer.0, self.producer.1, Sequence(number as i32));
-        builder.record(Timestamp(SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64), None, Some(&value));
+        builder.record(wall_time(), None, Some(&value));
         let batch = PartitionProduceData { index: self.partition as i32, records: Some(builder.build().into()) };
         let topic_data =
             vec![TopicProduceData { topic_id: self.topic.id, partition_data: vec![batch], ..Default::default() }];
-        Ok(ProduceRequest {
-            transactional_id: None,
-            acks: ACKS_ALL,
-            timeout_ms: PATIENCE.as_millis() as i32,
-            topic_data,
-        })
+        ProduceRequest { transactional_id: None, acks: ACKS_ALL, timeout_ms: PATIENCE.as_millis() as i32, topic_data }
     }
 
     /// Sends the same batch until it is acknowledged, and returns its offset.

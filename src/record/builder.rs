@@ -4,7 +4,7 @@ use zerocopy::IntoBytes;
 
 use super::checked::CheckedBatch;
 use super::header::{BatchHeader, HEADER_BYTES};
-use crate::model::{Codec, ProducerEpoch, ProducerId, Sequence, Timestamp};
+use crate::model::{Codec, Levels, ProducerEpoch, ProducerId, Sequence, Timestamp};
 
 /// The default one does not compress.
 #[derive(Clone, Debug, Default)]
@@ -74,6 +74,13 @@ impl BatchBuilder {
         #[cfg(test)]
         let body = &super::testing::compress(self.codec, body);
         self.build_around(body)
+    }
+
+    /// Compressed as Kafka's Java client would.
+    pub fn packed(&self, codec: Codec) -> Vec<u8> {
+        let plain = self.build_around(&self.records);
+        let header = BatchHeader::view(&plain).expect("a batch starts with a header");
+        super::pack::batch(header, codec, Levels::DEFAULT, &self.records, |_| {})
     }
 
     /// For a batch of the broker's own, which has a record, and to which no producer's rules apply.

@@ -1,0 +1,155 @@
+//! Idempotent producers, each with a link to each leader. Paced requests go round the links.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use anyhow::Result;
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+
+use super::link::Link;
+use super::template::Template;
+use super::work::{Origin, Work};
+use super::writers::Writers;
+use crate::bench::client::Connection;
+use crate::bench::topic::{Leader, Topic};
+use crate::bench::traffic::Traffic;
+use crate::model::{Map, ProducerEpoch, ProducerId};
+use crate::wire::Request;
+use crate::wire::produce::{ProduceRequest, TopicProduceData};
+
+pub struct Producers {
+    epoll: Rc<Epoll>,
+    /// A producer's lie together, in the order of the leaders.
+    lanes: Vec<Lane>,
+    first_lanes: Map<ProducerId, usize>,
+    /// For each partition: which leader has it, and its place among that leader's.
+    places: Vec<(usize, usize)>,
+    is_flooding: bool,
+    /// Requests that are due or sent, and not yet answered.
+    open: u64,
+}
+
+struct Lane {
+    link: Link,
+    /// Requests that are due, and wait for room in the pipeline.
+    waiting: u64,
+    answered_before_turn: u64,
+}
+
+impl Producers {
+    fn new(epoll: Rc<Epoll>, leaders: &[Leader], partitions: usize) -> Self {
+        let mut places = vec![(0, 0); partitions];
+        for (which, leader) in leaders.iter().enumerate() {
+            leader.partitions.iter().enumerate().for_each(|(place, &index)| places[index] = (which, place));
+        }
+        Self { epoll, lanes: Vec::new(), first_lanes: Map::default(), places, is_flooding: false, open: 0 }
+    }
+
+    pub fn open(
+        epoll: Rc<Epoll>,
+        topic: &Topic,
+        leaders: &[Leader],
+        connect: impl Fn(&Leader) -> Result<Connection>,
+        traffic: &Traffic,
+    ) -> Result<Self> {
+        let (mut producers, mut asking) = (Self::new(epoll, leaders, topic.partitions), topic.connect()?);
+        for place in 0..traffic.producers {
+            let identity = asking.init_producer()?;
+            producers.first_lanes.insert(identity.0, producers.lanes.len());
+            for leader in leaders {
+                let connection = connect(leader)?;
+                let (version, data) = (connection.version::<ProduceRequest>()?, topic.produce_data());
+                producers
+                    .add(connection, Template::new(version, data, &leader.partitions, traffic, identity, place))?;
+            }
+        }
+        Ok(producers)
+    }
+
+    pub fn open_bare(epoll: Rc<Epoll>, address: SocketAddr, traffic: &Traffic) -> Result<Self> {
+        let (mut producers, partitions) = (Self::new(epoll, &[], 0), Vec::from_iter(0..traffic.partitions));
+        for place in 0..traffic.producers {
+            let (version, identity) = (*ProduceRequest::VERSIONS.end(), (ProducerId(place as i64), ProducerEpoch(0)));
+            let template = Template::new(version, TopicProduceData::default(), &partitions, traffic, identity, place);
+            producers.add(Connection::open_bare(address)?, template)?;
+        }
+        Ok(producers)
+    }
+
+    fn add(&mut self, connection: Connection, template: Template) -> Result<()> {
+        let link = Link::open(connection, template)?;
+        self.epoll.add(link.stream(), EpollEvent::new(EpollFlags::EPOLLIN, self.lanes.len() as u64))?;
+        self.lanes.push(Lane { link, waiting: 0, answered_before_turn: 0 });
+        Ok(())
+    }
+
+    fn send(&mut self, token: usize) -> Result<()> {
+        let lane = &mut self.lanes[token];
+        let was_blocked = lane.link.is_blocked;
+        match self.is_flooding {
+            true => self.open += lane.link.send(u64::MAX)?,
+            false => lane.waiting -= lane.link.send(lane.waiting)?,
+        }
+        if lane.link.is_blocked != was_blocked {
+            let room = if was_blocked { EpollFlags::empty() } else { EpollFlags::EPOLLOUT };
+            self.epoll.modify(lane.link.stream(), &mut EpollEvent::new(EpollFlags::EPOLLIN | room, token as u64))?;
+        }
+        Ok(())
+    }
+
+    /// The number of a link's request, from its count since the link was opened.
+    fn number(&self, token: usize, request: u64) -> Option<u64> {
+        Some(request.checked_sub(self.lanes[token].answered_before_turn)? * self.round() + token as u64)
+    }
+}
+
+impl Writers for Producers {
+    fn records_per_request(&self) -> f64 {
+        self.lanes.iter().map(|lane| lane.link.template.records() as f64).sum::<f64>() / self.lanes.len() as f64
+    }
+
+    fn round(&self) -> u64 {
+        self.lanes.len() as u64
+    }
+
+    fn begin_turn(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| lane.answered_before_turn = lane.link.answered);
+    }
+
+    fn offer(&mut self, number: u64) -> Result<()> {
+        let token = (number % self.round()) as usize;
+        self.lanes[token].waiting += 1;
+        self.open += 1;
+        self.send(token)
+    }
+
+    fn flood(&mut self, on: bool) -> Result<()> {
+        self.is_flooding = on;
+        (0..self.lanes.len()).try_for_each(|token| self.send(token))
+    }
+
+    fn serve(&mut self, token: usize, acknowledged: &mut dyn FnMut(u64, Work)) -> Result<()> {
+        self.lanes[token].link.read()?;
+        while let Some(work) = self.lanes[token].link.take()? {
+            self.open -= 1;
+            acknowledged(self.number(token, self.lanes[token].link.answered - 1).expect("it is of this turn"), work);
+        }
+        self.send(token)
+    }
+
+    fn is_idle(&self) -> bool {
+        self.open == 0
+    }
+
+    fn number_of(&self, origin: Origin) -> Option<u64> {
+        let &(leader, place) = self.places.get(origin.partition)?;
+        let token = self.first_lanes.get(&origin.producer.0)? + leader;
+        self.number(token, self.lanes[token].link.template.request_of(place, origin.first))
+    }
+
+    fn offsets_taken(&self, partition: usize) -> i64 {
+        let (leader, place) = self.places[partition];
+        let links = self.first_lanes.values().map(|first| &self.lanes[first + leader].link);
+        links.map(|link| link.template.records_sent(place) as i64).sum()
+    }
+}

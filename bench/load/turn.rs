@@ -1,0 +1,273 @@
+//! One turn of a load: the loop that sends requests when they are due, and times them from then.
+
+use std::rc::Rc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use hdrhistogram::Histogram;
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags, EpollTimeout};
+
+use super::backlog::Backlog;
+use super::consumer::Consumer;
+use super::work::Work;
+use super::writers::Writers;
+use crate::bench::client::PATIENCE;
+
+/// Where the tokens of each kind begin.
+const CONSUMERS: u64 = 1 << 32;
+const BACKLOG: u64 = 2 << 32;
+/// A flood pauses while a group is this far behind, so that its rate is one that the consumers can follow.
+const LAG_BYTES_MAX: u64 = 32 << 20;
+/// A broker that is this far behind the schedule is overloaded, and nothing more becomes due.
+const LAG_MAX: Duration = Duration::from_secs(2);
+/// The schedule is looked at again after so many sockets, or so many requests.
+const STEP: usize = 64;
+const FLOOD_WAIT_MS: u8 = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pace {
+    /// Every pipeline is kept full.
+    Flood,
+    /// So many records a second, evenly spaced, whatever the broker does. So a stall counts against every record that
+    /// it held up, also those that a full pipeline kept from being sent.
+    Rate(f64),
+    /// One request from each producer to each leader.
+    Once,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    pub pace: Pace,
+    /// What is due before this has passed is not timed. If there is one, a backlog is read next, and ends the turn.
+    pub lead_in: Duration,
+    /// Nothing new is begun after this, or once so many bytes are acknowledged.
+    pub time: Duration,
+    pub bytes: u64,
+}
+
+impl Plan {
+    pub fn new(pace: Pace, time: Duration) -> Self {
+        Self { pace, lead_in: Duration::ZERO, time, bytes: u64::MAX }
+    }
+
+    pub fn filling(bytes: u64) -> Self {
+        Self { bytes, ..Self::new(Pace::Flood, Duration::from_hours(24)) }
+    }
+}
+
+pub struct Turn {
+    pub acknowledged: Work,
+    /// Nanoseconds from when a paced batch was due until a consumer had it or, with none, until it was acknowledged.
+    pub latencies: Histogram<u64>,
+    /// The time in which the loop did more than look for work.
+    pub busy: Duration,
+    pub overloaded: bool,
+    /// The bytes that were read of it, and how long that took.
+    pub backlog: Option<(u64, Duration)>,
+}
+
+pub struct Clients {
+    epoll: Rc<Epoll>,
+    writers: Box<dyn Writers>,
+    /// Each with its group. All have a fetch under way.
+    consumers: Vec<(usize, Consumer)>,
+    groups: usize,
+    backlog: Option<Backlog>,
+}
+
+impl Clients {
+    pub fn new(epoll: Rc<Epoll>, writers: impl Writers + 'static) -> Self {
+        Self { epoll, writers: Box::new(writers), consumers: Vec::new(), groups: 0, backlog: None }
+    }
+
+    pub fn add_group(&mut self, consumers: Vec<Consumer>) -> Result<()> {
+        for mut consumer in consumers {
+            self.watch(&consumer, CONSUMERS + self.consumers.len() as u64)?;
+            consumer.fetch()?;
+            self.consumers.push((self.groups, consumer));
+        }
+        self.groups += 1;
+        Ok(())
+    }
+
+    pub fn add_backlog(&mut self, consumers: Vec<Consumer>) -> Result<()> {
+        (BACKLOG..).zip(&consumers).try_for_each(|(token, consumer)| self.watch(consumer, token))?;
+        self.backlog = Some(Backlog::new(consumers));
+        Ok(())
+    }
+
+    fn watch(&self, consumer: &Consumer, token: u64) -> Result<()> {
+        consumer.stream().set_nonblocking(true)?;
+        Ok(self.epoll.add(consumer.stream(), EpollEvent::new(EpollFlags::EPOLLIN, token))?)
+    }
+
+    pub fn offsets_taken(&self, partition: usize) -> i64 {
+        self.writers.offsets_taken(partition)
+    }
+
+    pub fn run(&mut self, plan: Plan) -> Result<Turn> {
+        self.writers.begin_turn();
+        let interval = if let Pace::Rate(rate) = plan.pace { self.writers.records_per_request() / rate } else { 0.0 };
+        let latencies = Histogram::new_with_max(PATIENCE.as_nanos() as u64, 3)?;
+        let (acknowledged, busy) = Default::default();
+        let turn = Turn { acknowledged, latencies, busy, overloaded: false, backlog: None };
+        let (read, clock) = (vec![Work::default(); self.groups], Clock { start: Instant::now(), plan, interval });
+        Loop { clients: self, clock, turn, read, offered: 0, is_flooding: false, backlog_since: None }.run()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Clock {
+    start: Instant,
+    plan: Plan,
+    /// Seconds from one paced request to the next.
+    interval: f64,
+}
+
+impl Clock {
+    fn due(&self, number: u64) -> Duration {
+        Duration::from_secs_f64(number as f64 * self.interval)
+    }
+
+    fn note(&self, number: u64, now: Duration, latencies: &mut Histogram<u64>) {
+        let due = self.due(number);
+        if self.interval > 0.0 && due >= self.plan.lead_in {
+            latencies.saturating_record(now.saturating_sub(due).as_nanos() as u64);
+        }
+    }
+}
+
+struct Loop<'a> {
+    clients: &'a mut Clients,
+    clock: Clock,
+    turn: Turn,
+    /// For each group.
+    read: Vec<Work>,
+    offered: u64,
+    is_flooding: bool,
+    backlog_since: Option<Duration>,
+}
+
+impl Loop<'_> {
+    /// While it is paced it polls and never sleeps, because the time that a CPU takes to wake would count as the broker's.
+    fn run(mut self) -> Result<Turn> {
+        let timeout = if self.clock.plan.pace == Pace::Flood { FLOOD_WAIT_MS.into() } else { EpollTimeout::ZERO };
+        let (mut events, mut is_sending) = ([EpollEvent::empty(); STEP], true);
+        let mut progress = (0, Duration::ZERO);
+        while is_sending || !self.is_settled() {
+            let (now, offered) = (self.clock.start.elapsed(), self.offered);
+            is_sending = is_sending && self.send(now)?;
+            self.mind_backlog(now)?;
+            let ready = match self.clients.epoll.wait(&mut events, timeout) {
+                Err(Errno::EINTR) => 0,
+                ready => ready?,
+            };
+            events[..ready].iter().try_for_each(|event| self.serve(event.data()))?;
+            if ready > 0 || self.offered > offered {
+                self.turn.busy += self.clock.start.elapsed() - now;
+            } else {
+                // The kernel's own threads, which finish the broker's writes, may want this CPU.
+                thread::yield_now();
+            }
+            let moved = self.turn.acknowledged.records + self.least_read().records + self.backlog_bytes();
+            progress = if moved == progress.0 { progress } else { (moved, now) };
+            ensure!(now - progress.1 < PATIENCE, "no record has been acknowledged or read for {PATIENCE:?}");
+        }
+        self.close_account()
+    }
+
+    /// Begins what is due. Returns whether more may follow.
+    fn send(&mut self, now: Duration) -> Result<bool> {
+        let (plan, acknowledged, read) = (self.clock.plan, self.turn.acknowledged, self.least_read());
+        let has_backlog = self.clients.backlog.is_some() && !plan.lead_in.is_zero();
+        let has_time = if has_backlog { self.turn.backlog.is_none() } else { now < plan.lead_in + plan.time };
+        let (goes_on, writers) = (has_time && acknowledged.bytes < plan.bytes, &mut self.clients.writers);
+        match plan.pace {
+            Pace::Once => (0..writers.round()).try_for_each(|number| writers.offer(number)).map(|()| false),
+            Pace::Flood => {
+                let floods = goes_on && acknowledged.bytes < read.bytes + LAG_BYTES_MAX;
+                if floods != std::mem::replace(&mut self.is_flooding, floods) {
+                    writers.flood(floods)?;
+                }
+                Ok(goes_on)
+            }
+            Pace::Rate(rate) => {
+                let carried = Duration::from_secs_f64(read.records as f64 / rate);
+                self.turn.overloaded = now > carried + LAG_MAX;
+                for _ in 0..STEP {
+                    if self.clock.due(self.offered) > now {
+                        break;
+                    }
+                    writers.offer(self.offered)?;
+                    self.offered += 1;
+                }
+                Ok(goes_on && !self.turn.overloaded)
+            }
+        }
+    }
+
+    fn mind_backlog(&mut self, now: Duration) -> Result<()> {
+        let lead_in = self.clock.plan.lead_in;
+        let Some(backlog) = self.clients.backlog.as_mut().filter(|_| !lead_in.is_zero()) else { return Ok(()) };
+        match self.backlog_since {
+            None if now >= lead_in => self.backlog_since = backlog.begin().map(|()| Some(now))?,
+            Some(since) if backlog.is_read() => _ = self.turn.backlog.get_or_insert((backlog.bytes_read, now - since)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn serve(&mut self, token: u64) -> Result<()> {
+        let (clock, turn, mut now) = (self.clock, &mut self.turn, None);
+        let mut note = |number, turn: &mut Turn| {
+            clock.note(number, *now.get_or_insert_with(|| clock.start.elapsed()), &mut turn.latencies);
+        };
+        let Clients { writers, consumers, backlog, .. } = &mut *self.clients;
+        match token {
+            ..CONSUMERS => writers.serve(token as usize, &mut |number, work| {
+                turn.acknowledged += work;
+                if consumers.is_empty() && clock.interval > 0.0 {
+                    note(number, turn);
+                }
+            }),
+            CONSUMERS..BACKLOG => {
+                let (group, consumer) = &mut consumers[(token - CONSUMERS) as usize];
+                let has_ended = consumer.poll(&mut |origin, work| {
+                    self.read[*group] += work;
+                    // A stranger's batch has no number, and spoils the digest.
+                    if let Some(number) = (clock.interval > 0.0).then(|| writers.number_of(origin)).flatten() {
+                        note(number, turn);
+                    }
+                })?;
+                if has_ended { consumer.fetch() } else { Ok(()) }
+            }
+            BACKLOG.. => backlog.as_mut().context("there is no backlog")?.serve((token - BACKLOG) as usize),
+        }
+    }
+
+    /// What the slowest group has read or, with none, what is acknowledged.
+    fn least_read(&self) -> Work {
+        self.read.iter().copied().min_by_key(|work| work.records).unwrap_or(self.turn.acknowledged)
+    }
+
+    fn backlog_bytes(&self) -> u64 {
+        self.clients.backlog.as_ref().map_or(0, |backlog| backlog.bytes_read)
+    }
+
+    fn is_settled(&self) -> bool {
+        let reads_backlog = self.backlog_since.is_some() && self.turn.backlog.is_none();
+        self.clients.writers.is_idle() && self.least_read().records >= self.turn.acknowledged.records && !reads_backlog
+    }
+
+    fn close_account(self) -> Result<Turn> {
+        let sent = self.turn.acknowledged;
+        for read in &self.read {
+            let (acknowledged, count) = (sent.records, read.records);
+            ensure!(count == acknowledged, "{acknowledged} records were acknowledged, and a group read {count}");
+            ensure!(read.digest == sent.digest, "a group read other batches than those that were acknowledged");
+        }
+        Ok(self.turn)
+    }
+}

@@ -1,0 +1,56 @@
+//! The account of what was acknowledged, and of what was read.
+
+use std::ops::AddAssign;
+
+use crate::model::{ProducerEpoch, ProducerId, Sequence};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    pub records: u64,
+    /// Those of whole batches.
+    pub bytes: u64,
+    /// A sum over which batches these are, in any order. One that is lost and one that is doubled do not cancel.
+    pub digest: u64,
+}
+
+/// What tells a batch from every other of its topic.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    pub partition: usize,
+    pub producer: (ProducerId, ProducerEpoch),
+    pub first: Sequence,
+}
+
+impl Origin {
+    pub fn work(self, records: u64, bytes: usize) -> Work {
+        let mix = |sum: u64, part: u64| (sum.rotate_left(29) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let parts = [self.producer.0.0 as u64, self.producer.1.0 as u64, self.partition as u64, self.first.0 as u64, 0];
+        Work { records, bytes: bytes as u64, digest: parts.into_iter().fold(1, mix) }
+    }
+}
+
+impl AddAssign for Work {
+    fn add_assign(&mut self, more: Self) {
+        self.records += more.records;
+        self.bytes += more.bytes;
+        self.digest = self.digest.wrapping_add(more.digest);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_digest_ignores_order_but_not_which_batches_came() {
+        let digest = |sequences: [i32; 3]| {
+            let mut work = Work::default();
+            for first in sequences.map(Sequence) {
+                work += Origin { partition: 0, producer: (ProducerId(0), ProducerEpoch(0)), first }.work(1, 70);
+            }
+            work.digest
+        };
+        assert_eq!(digest([0, 1, 2]), digest([2, 0, 1]));
+        assert_ne!(digest([0, 1, 2]), digest([1, 1, 1]));
+    }
+}

@@ -1,0 +1,81 @@
+//! The results for a terminal: the figures beside their targets, then how each was taken, then whatever qualifies them.
+
+use super::CONDITIONS;
+use crate::bench::metric::{Metric, times};
+use crate::bench::results::{Results, Spread};
+use crate::bench::suite::Workload;
+
+pub fn render(results: &Results) -> String {
+    let floor = results.floor.iter().map(|(metric, &value)| vec![metric.label().into(), metric.show(value)]);
+    let notes = results.workloads.iter().flat_map(|it| it.notes.iter().map(|note| format!("{}: {note}", it.name)));
+    let failures =
+        results.workloads.iter().filter_map(|it| Some(format!("{} failed: {}", it.name, it.failure.as_ref()?)));
+    joined(&[
+        results.setting.clone(),
+        table(&["the machine, with no broker", ""], |column| column == 1, floor.collect()),
+        comparisons(results),
+        conditions(results),
+        notes.collect(),
+        failures.collect(),
+    ])
+}
+
+pub fn listing(suites: &[(&str, Vec<Workload>)]) -> String {
+    let rows =
+        |workloads: &[Workload]| workloads.iter().map(|it| vec![format!("  {}", it.name), it.about.clone()]).collect();
+    joined(&suites.iter().map(|(name, workloads)| table(&[name, ""], |_| false, rows(workloads))).collect::<Vec<_>>())
+}
+
+/// Paragraphs of lines. What a broker or a file says cannot steer the terminal.
+fn joined(parts: &[Vec<String>]) -> String {
+    let parts: Vec<_> = parts.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n") + "\n").collect();
+    let escape = |it: char| if it.is_control() && it != '\n' { it.escape_default().to_string() } else { it.into() };
+    parts.join("\n").chars().map(escape).collect()
+}
+
+fn comparisons(results: &Results) -> Vec<String> {
+    let cells = |figure: Metric, (side, spread): &(String, Spread)| {
+        let (median, range) = spread.show(figure);
+        vec![side.clone(), median, range]
+    };
+    let mut rows = Vec::new();
+    for outcome in &results.workloads {
+        let mut name = outcome.name.clone();
+        for row in &outcome.comparisons {
+            let against = row.against.as_ref().map_or(vec![String::new(); 3], |side| cells(row.figure, side));
+            let ending = [row.ratio.map(times), row.target.clone(), row.verdict.map(|verdict| verdict.word().into())];
+            let (head, ending) =
+                (vec![std::mem::take(&mut name), row.figure.label().into()], ending.map(Option::unwrap_or_default));
+            rows.push([head, cells(row.figure, &row.of), against, ending.into()].concat());
+        }
+    }
+    let head = ["workload", "figure", "of", "median", "range", "against", "median", "range", "ratio", "target", ""];
+    table(&head, |column| [3, 6, 8].contains(&column), rows)
+}
+
+fn conditions(results: &Results) -> Vec<String> {
+    let mut rows = Vec::new();
+    for outcome in &results.workloads {
+        for side in outcome.sides.iter().filter(|side| side.samples.contains_key(&Metric::WarmedFor)) {
+            let cells = CONDITIONS.map(|metric| side.median(metric).map_or("-".into(), |value| metric.show(value)));
+            rows.push([outcome.name.clone(), side.side.clone()].into_iter().chain(cells).collect());
+        }
+    }
+    table(&[&["workload", "side"][..], &CONDITIONS.map(Metric::label)].concat(), |column| column >= 2, rows)
+}
+
+/// Lines of aligned columns, or none if there are no rows.
+fn table(head: &[&str], is_number: impl Fn(usize) -> bool, mut rows: Vec<Vec<String>>) -> Vec<String> {
+    if rows.is_empty() {
+        return Vec::new();
+    }
+    rows.insert(0, head.iter().map(|&title| title.into()).collect());
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..head.len()).map(width).collect();
+    let cell = |(column, (text, &width)): (usize, (&String, &usize))| match is_number(column) {
+        true => format!("{text:>width$}"),
+        false => format!("{text:<width$}"),
+    };
+    let line = |row: &Vec<String>| row.iter().zip(&widths).enumerate().map(cell).collect::<Vec<_>>().join("  ");
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+}

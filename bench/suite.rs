@@ -1,0 +1,310 @@
+//! Workloads as their files give them: what runs, on which sides, and how their figures are compared.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use toml::Table;
+
+use super::metric::Metric;
+use super::traffic::{NODES, Traffic};
+
+/// The first is run unless another is named.
+pub const BUILT_IN: [(&str, &str); 6] = [
+    ("core", include_str!("workloads/core.toml")),
+    ("hard", include_str!("workloads/hard.toml")),
+    ("clients", include_str!("workloads/clients.toml")),
+    ("cluster", include_str!("workloads/cluster.toml")),
+    ("upkeep", include_str!("workloads/upkeep.toml")),
+    ("security", include_str!("workloads/security.toml")),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Product {
+    Ringmill,
+    Kafka,
+    /// A server that only receives, checksums and writes.
+    Bare,
+}
+
+impl fmt::Display for Product {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Ringmill => "ringmill",
+            Self::Kafka => "Kafka",
+            Self::Bare => "bare",
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub name: String,
+    pub about: String,
+    /// Those without a variant come first.
+    pub sides: Vec<Side>,
+    pub rows: Vec<Row>,
+}
+
+/// One broker under one variant of a workload. All the sides of a workload are of one kind.
+#[derive(Clone, Debug)]
+pub struct Side {
+    /// Such as `Kafka`, or `ringmill synced`.
+    pub name: String,
+    pub product: Product,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Kind {
+    Traffic(Traffic),
+    /// Kafka's own ProducerPerformance, ConsumerPerformance and EndToEndLatency.
+    KafkaTools {
+        records: u32,
+    },
+    /// What a client pays for keyed records at a fixed rate, if ringmill advertises so many cores.
+    ClientCost {
+        client: Client,
+        cores: u8,
+        partitions: u16,
+        rate: u32,
+    },
+    /// The same traffic without an authorizer, with ACLs and with Ranger.
+    Authorizers(Traffic),
+    /// Starts on an empty folder, and does nothing.
+    Idle {},
+    /// Stores so much, is killed, and starts again.
+    Recovery {
+        gb: u16,
+    },
+    /// Writes a record to each partition, and then does nothing.
+    Partitions {
+        count: u16,
+        files_max: u64,
+    },
+    /// The same, on a cluster.
+    ReplicatedPartitions {
+        count: u16,
+    },
+    /// Takes the latency of one topic while another is cleaned up.
+    Cleanup {
+        policy: Policy,
+    },
+    /// The members of a group all join at once.
+    Group {
+        members: u16,
+        partitions: u16,
+    },
+    /// Each node of a cluster in turn is stopped, while a client writes.
+    Outage {
+        graceful: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Policy {
+    Compact,
+    Delete,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Client {
+    Java,
+    Librdkafka,
+}
+
+/// A line of the report: one side's figure, beside another's.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Row {
+    pub figure: Metric,
+    /// By default, ringmill.
+    pub of: Option<String>,
+    /// By default, Kafka.
+    pub against: Option<String>,
+    /// These two bound the ratio.
+    pub at_least: Option<f64>,
+    pub at_most: Option<f64>,
+    /// This bounds the figure itself.
+    pub limit: Option<f64>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    workload: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    name: String,
+    about: String,
+    run: Table,
+    brokers: Option<Vec<Product>>,
+    #[serde(default)]
+    variants: BTreeMap<String, Variant>,
+    rows: Vec<Row>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Variant {
+    with: Table,
+    brokers: Option<Vec<Product>>,
+}
+
+pub fn parse(text: &str) -> Result<Vec<Workload>> {
+    let workload = |entry: Entry| entry.workload().with_context(|| format!("in the workload {:?}", entry.name));
+    let workloads = toml::from_str::<File>(text)?.workload.into_iter().map(workload).collect::<Result<Vec<_>>>()?;
+    check_unique(workloads.iter().map(|workload| &workload.name))?;
+    Ok(workloads)
+}
+
+fn check_unique<'a>(names: impl Iterator<Item = &'a String>) -> Result<()> {
+    let mut seen = Vec::new();
+    for name in names {
+        let is_plain = !name.is_empty() && !name.contains(|character: char| character.is_control() || character == ',');
+        ensure!(is_plain, "the name {name:?} is empty, or has a comma or a control character");
+        ensure!(!seen.contains(&name), "{name:?} occurs twice");
+        seen.push(name);
+    }
+    Ok(())
+}
+
+impl Entry {
+    fn workload(&self) -> Result<Workload> {
+        let mut sides = self.sides("", &Table::new(), self.brokers.as_deref())?;
+        for (name, variant) in &self.variants {
+            let more = self.sides(name, &variant.with, variant.brokers.as_deref());
+            sides.extend(more.with_context(|| format!("in the variant {name:?}"))?);
+        }
+        check_unique(sides.iter().map(|side| &side.name))?;
+        let names: Vec<_> = sides.iter().map(|side| &side.name).collect();
+        for row in &self.rows {
+            for name in row.of.iter().chain(&row.against) {
+                ensure!(names.contains(&name), "a row names the side {name:?}, but the sides are {names:?}");
+            }
+            let targets = [row.at_least, row.at_most, row.limit].into_iter().flatten();
+            ensure!(targets.clone().count() <= 1, "a row has more than one of at_least, at_most and limit");
+            ensure!(targets.clone().all(|target| target.is_finite() && target > 0.0), "a target must be above 0");
+        }
+        Ok(Workload { name: self.name.clone(), about: self.about.clone(), sides, rows: self.rows.clone() })
+    }
+
+    fn sides(&self, variant: &str, changes: &Table, brokers: Option<&[Product]>) -> Result<Vec<Side>> {
+        ensure!(!changes.contains_key("kind"), "a variant cannot change the kind");
+        let mut run = Table::from_iter([("kind".to_owned(), "traffic".into())]);
+        run.extend(self.run.clone().into_iter().chain(changes.clone()));
+        let kind: Kind = run.try_into()?;
+        let brokers = brokers.unwrap_or(&[Product::Ringmill, Product::Kafka]);
+        ensure!(!brokers.is_empty(), "brokers is empty");
+        let side = |&product: &Product| {
+            kind.check(product)?;
+            Ok(Side { name: format!("{product} {variant}").trim_end().into(), product, kind: kind.clone() })
+        };
+        brokers.iter().map(side).collect()
+    }
+}
+
+impl Kind {
+    fn check(&self, product: Product) -> Result<()> {
+        let is_positive = match *self {
+            Self::Traffic(ref traffic) | Self::Authorizers(ref traffic) => traffic.check().map(|()| true)?,
+            Self::KafkaTools { records } => records > 0,
+            Self::ClientCost { cores, partitions, rate, .. } => cores > 0 && partitions > 0 && rate > 0,
+            Self::Recovery { gb: count } | Self::Partitions { count, .. } | Self::ReplicatedPartitions { count } => {
+                count > 0
+            }
+            Self::Group { members, partitions } => members > 0 && partitions >= members,
+            Self::Idle {} | Self::Cleanup { .. } | Self::Outage { .. } => true,
+        };
+        ensure!(is_positive, "counts must be above 0, and a group needs a partition for each member");
+        match (self, product) {
+            (Self::Traffic(traffic), Product::Bare) => {
+                let is_plain = !traffic.tls && !traffic.transactional && !traffic.has_backlog();
+                ensure!(is_plain && traffic.replicas == 1, "bare has no tls, transactions, backlog or replicas");
+            }
+            (_, Product::Bare) => anyhow::bail!("bare takes only traffic"),
+            (Self::Authorizers(traffic), _) => {
+                let is_plain = !traffic.tls && !traffic.transactional && traffic.groups == 0 && traffic.replicas == 1;
+                ensure!(is_plain && product == Product::Ringmill, "authorizers takes plain producers, on ringmill");
+            }
+            (Self::ClientCost { cores, .. }, Product::Kafka) => ensure!(*cores == 1, "Kafka is one broker"),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Whether it needs nothing of a broker but its address.
+    pub fn suits_any_cluster(&self) -> bool {
+        match self {
+            Self::Traffic(traffic) => !traffic.tls,
+            kind => matches!(kind, Self::KafkaTools { .. }),
+        }
+    }
+
+    pub fn nodes(&self) -> usize {
+        match self {
+            Self::Traffic(traffic) => traffic.replicas,
+            Self::Outage { .. } | Self::ReplicatedPartitions { .. } => NODES,
+            _ => 1,
+        }
+    }
+}
+
+#[cfg(test)]
+pub fn built_in() -> Vec<Workload> {
+    BUILT_IN.iter().flat_map(|(_, text)| parse(text).unwrap()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parsed(lines: &str) -> Result<Workload, String> {
+        let text = format!("[[workload]]\nname = 'w'\nabout = ''\n{lines}");
+        parse(&text).map(|mut workloads| workloads.remove(0)).map_err(|error| format!("{error:#}"))
+    }
+
+    #[test]
+    fn the_built_in_workloads_and_suites_have_names_of_their_own() {
+        let (workloads, suites) = (built_in(), BUILT_IN.map(|(name, _)| name.to_owned()));
+        check_unique(workloads.iter().map(|workload| &workload.name).chain(&suites)).unwrap();
+    }
+
+    #[test]
+    fn a_variant_changes_only_what_it_names() {
+        let lines = "run = { partitions = 7 }\nrows = []\n\
+                     variants.synced = { with = { synced = true }, brokers = ['kafka'] }";
+        let seen = |side: Side| match side.kind {
+            Kind::Traffic(traffic) => (side.name, traffic.partitions, traffic.synced),
+            kind => panic!("{kind:?}"),
+        };
+        let expected = [("ringmill", 7, false), ("Kafka", 7, false), ("Kafka synced", 7, true)];
+        let sides: Vec<_> = parsed(lines).unwrap().sides.into_iter().map(seen).collect();
+        assert_eq!(sides, expected.map(|(name, partitions, synced)| (name.to_owned(), partitions, synced)));
+    }
+
+    #[test]
+    fn a_mistake_is_named() {
+        for (lines, cause) in [
+            ("run = { partition = 7 }\nrows = []", "unknown field `partition`"),
+            ("run = { kind = 'idle', count = 7 }\nrows = []", "unknown field `count`"),
+            ("run = { batches = 2 }\nrows = []", "batches is 2, and must be from 1 to 1"),
+            ("run = { rate = nan }\nrows = []", "rate must be from 1"),
+            ("run = { tls = true }\nbrokers = ['bare']\nrows = []", "bare has no tls"),
+            ("run = {}\nbrokers = ['kafka', 'kafka']\nrows = []", "\"Kafka\" occurs twice"),
+            ("run = {}\nrows = [{ figure = 'p99', against = 'bare' }]", "a row names the side \"bare\""),
+            ("run = {}\nrows = [{ figure = 'p98' }]", "unknown variant `p98`"),
+        ] {
+            let error = parsed(lines).unwrap_err();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}
