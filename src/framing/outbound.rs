@@ -12,7 +12,11 @@ use crate::wire::Writer;
 
 /// The most parts that Linux takes in one write.
 const PARTS_MAX: usize = 1024;
+/// Pinning pages and hearing of their release costs more than copying less than this, or shorter parts.
+const LOAN_BYTES_MIN: usize = 64 << 10;
+const LOAN_PART_BYTES_MIN: usize = 4 << 10;
 
+#[derive(Clone)]
 pub enum Part {
     Bytes(Bytes),
     Slice(Slice),
@@ -84,11 +88,21 @@ impl Outbound {
     }
 
     pub fn poll_flush(&mut self, cx: &mut Context<'_>, socket: &mut dyn Socket) -> Poll<io::Result<()>> {
+        self.poll_send(cx, socket, false)
+    }
+
+    /// If it `may_lend`, large parts are not copied, and stay in memory until the peer has acknowledged them.
+    pub fn poll_send(&mut self, cx: &mut Context<'_>, socket: &mut dyn Socket, may_lend: bool) -> Poll<io::Result<()>> {
         while let Some(first) = self.parts.front() {
             let rest = self.parts.iter().take(PARTS_MAX).skip(1).map(Part::bytes);
             let slices: SmallVec<[_; 16]> =
                 [&first.bytes()[self.sent..]].into_iter().chain(rest).map(IoSlice::new).collect();
-            let written = ready!(socket.poll_write(cx, &slices))?;
+            let is_large = self.unsent >= LOAN_BYTES_MIN.max(self.parts.len() * LOAN_PART_BYTES_MIN);
+            let written = ready!(if may_lend && is_large && socket.borrows() {
+                socket.poll_lend(cx, &slices, &|bytes| Box::new(self.parts_of(bytes)))
+            } else {
+                socket.poll_write(cx, &slices)
+            })?;
             drop(slices);
             self.unsent -= written;
             self.sent += written;
@@ -101,5 +115,68 @@ impl Outbound {
             self.parts.shrink_to(16);
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// The parts that hold the next `bytes`.
+    fn parts_of(&self, bytes: usize) -> Vec<Part> {
+        let mut start = 0;
+        let is_within = |part: &&Part| {
+            start += part.bytes().len();
+            start - part.bytes().len() < self.sent + bytes
+        };
+        self.parts.iter().take_while(is_within).cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::any::Any;
+    use std::task::Waker;
+
+    use super::*;
+    use crate::host::Keep;
+
+    /// Takes 100 KiB a call.
+    #[derive(Default)]
+    struct Borrower {
+        loans: Vec<Box<dyn Any>>,
+        copied: usize,
+    }
+
+    fn taken(parts: &[IoSlice<'_>]) -> usize {
+        parts.iter().map(|part| part.len()).sum::<usize>().min(100 << 10)
+    }
+
+    impl Socket for Borrower {
+        fn poll_read(&mut self, _: &mut Context<'_>, _: &mut [u8]) -> Poll<io::Result<usize>> {
+            Poll::Pending
+        }
+
+        fn poll_write(&mut self, _: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+            self.copied += taken(parts);
+            Poll::Ready(Ok(taken(parts)))
+        }
+
+        fn borrows(&self) -> bool {
+            true
+        }
+
+        fn poll_lend(&mut self, _: &mut Context<'_>, parts: &[IoSlice<'_>], keep: Keep<'_>) -> Poll<io::Result<usize>> {
+            self.loans.push(keep(taken(parts)));
+            Poll::Ready(Ok(taken(parts)))
+        }
+    }
+
+    #[test]
+    fn a_loan_keeps_exactly_the_parts_that_it_reads_and_a_small_rest_is_copied() {
+        let parts = [60, 60, 60, 40].map(|kib| Bytes::from(vec![0; kib << 10]));
+        let (mut outbound, mut socket) = (Outbound::new(&Budget::new(0)), Borrower::default());
+        outbound.parts.extend(parts.iter().cloned().map(Part::Bytes));
+        outbound.unsent = 220 << 10;
+        assert!(outbound.poll_send(&mut Context::from_waker(Waker::noop()), &mut socket, true).is_ready());
+        assert_eq!((socket.loans.len(), socket.copied), (2, 20 << 10));
+        assert_eq!(parts.each_ref().map(Bytes::is_unique), [false; 4]);
+        socket.loans.remove(0);
+        assert_eq!(parts.each_ref().map(Bytes::is_unique), [true, false, false, false]);
     }
 }

@@ -101,6 +101,13 @@ impl Deref for Slice {
 /// A slice that waits for a slow reader, and is charged for the memory that it keeps from being freed.
 pub struct Held(Slice);
 
+impl Clone for Held {
+    fn clone(&self) -> Self {
+        self.0.shared.holders.update(|holders| holders + 1);
+        Self(self.0.clone())
+    }
+}
+
 impl Deref for Held {
     type Target = [u8];
 

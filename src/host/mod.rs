@@ -22,7 +22,7 @@ pub use self::budget::{Budget, Charge};
 pub use self::buffer::{BLOCK, Buffer, Held, Memory, Slice};
 pub use self::complaints::Complaints;
 pub use self::disk::{Disk, Entry, File, Open, at_path};
-pub use self::net::{Listener, Socket, SocketOptions};
+pub use self::net::{Keep, Listener, Socket, SocketOptions};
 pub use self::sync::{Event, Guard, Mutex, Signal};
 pub use self::time::{Deadlines, Instant, Sleep, TimerId};
 use crate::model::{Timestamp, Uuid};

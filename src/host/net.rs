@@ -1,5 +1,6 @@
 //! Sockets.
 
+use std::any::Any;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::task::{Context, Poll};
@@ -14,6 +15,8 @@ pub struct SocketOptions {
     /// Only a listener has one.
     pub backlog: u32,
 }
+
+pub type Keep<'a> = &'a dyn Fn(usize) -> Box<dyn Any>;
 
 /// A bound port. Dropping it frees the port.
 pub trait Listener {
@@ -34,6 +37,15 @@ pub trait Socket {
     }
     /// Writes a prefix of `parts`. After `Pending` the next call begins with the same bytes: TLS has sealed them.
     fn poll_write(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
+    /// Whether [`Self::poll_lend`] may spare a copy.
+    fn borrows(&self) -> bool {
+        false
+    }
+    /// Like [`Self::poll_write`], but the network card may read `parts` where they lie, long after the call. `keep` is
+    /// then told how many bytes were taken, and returns what keeps them from being freed or changed.
+    fn poll_lend(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>], _keep: Keep<'_>) -> Poll<io::Result<usize>> {
+        self.poll_write(cx, parts)
+    }
     /// Makes the close drop what is unsent. The kernel would keep that for minutes for a peer that does not read.
     fn forsake(&mut self) {}
 }

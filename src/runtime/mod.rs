@@ -9,6 +9,7 @@ mod checks;
 mod clock;
 mod disk;
 mod file;
+mod loans;
 mod memory;
 mod net;
 mod pace;

@@ -14,8 +14,9 @@ use glommio::net::{TcpListener, TcpStream};
 use nix::errno::Errno;
 use socket2::{Domain, SockRef, Type};
 
+use super::loans::Loans;
 use super::{is, off_shard, plain};
-use crate::host::{Listener, Socket, SocketOptions};
+use crate::host::{Keep, Listener, Socket, SocketOptions};
 
 /// The kernel grows a send buffer to megabytes, which a client that does not read would fill. This bounds what waits in
 /// it, and not what is in flight, so a long link stays full.
@@ -53,7 +54,7 @@ pub async fn connect(host: String, port: u16, options: SocketOptions) -> io::Res
     let mut first_error = None;
     for address in addresses {
         match dial(address, options).await {
-            Ok(stream) => return Ok(Box::new(Connection(stream))),
+            Ok(stream) => return Ok(Box::new(Connection::new(stream))),
             Err(error) => _ = first_error.get_or_insert(error),
         }
     }
@@ -116,7 +117,7 @@ impl Listener for Port {
             // A connection that was reset while it waited has no peer any more.
             if let Ok(peer) = stream.peer_addr() {
                 let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-                return Poll::Ready(Ok((Box::new(Connection(stream)), peer)));
+                return Poll::Ready(Ok((Box::new(Connection::new(stream)), peer)));
             }
         }
     }
@@ -125,11 +126,26 @@ impl Listener for Port {
 /// A request costs one `recv` and one `sendmsg`: a read that does not fill its buffer makes the next one wait for
 /// readiness on the ring, without trying first. Receiving on the ring saves the `recv`, but measured no faster, and
 /// takes a copy and a buffer for each connection.
-struct Connection(TcpStream);
+struct Connection {
+    stream: TcpStream,
+    loans: Loans,
+}
+
+impl Connection {
+    fn new(stream: TcpStream) -> Self {
+        Self { stream, loans: Loans::default() }
+    }
+}
+
+fn descriptor(stream: &TcpStream) -> BorrowedFd<'_> {
+    // SAFETY: the stream keeps the descriptor open.
+    unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }
+}
 
 impl Socket for Connection {
     fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_read(cx, into)
+        self.loans.collect(descriptor(&self.stream));
+        Pin::new(&mut self.stream).poll_read(cx, into)
     }
 
     fn poll_append(&mut self, cx: &mut Context<'_>, into: &mut BytesMut) -> Poll<io::Result<usize>> {
@@ -143,12 +159,29 @@ impl Socket for Connection {
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(cx, parts)
+        self.loans.collect(descriptor(&self.stream));
+        Pin::new(&mut self.stream).poll_write_vectored(cx, parts)
+    }
+
+    fn borrows(&self) -> bool {
+        self.loans.are_worthwhile()
+    }
+
+    fn poll_lend(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>], keep: Keep<'_>) -> Poll<io::Result<usize>> {
+        match self.loans.lend(descriptor(&self.stream), parts, keep) {
+            Some(outcome) => Poll::Ready(outcome),
+            None => self.poll_write(cx, parts),
+        }
     }
 
     fn forsake(&mut self) {
-        // SAFETY: the stream keeps the descriptor open.
-        let descriptor = unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) };
-        _ = SockRef::from(&descriptor).set_linger(Some(Duration::ZERO));
+        self.loans.forsake();
+        _ = SockRef::from(&descriptor(&self.stream)).set_linger(Some(Duration::ZERO));
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        std::mem::take(&mut self.loans).outlive(descriptor(&self.stream));
     }
 }

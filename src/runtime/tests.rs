@@ -216,6 +216,55 @@ fn a_writer_waits_for_a_slow_peer_and_fails_when_it_leaves() {
     });
 }
 
+/// Sends `bytes` as loans, each of which holds a clone of the token that is returned.
+async fn lend(socket: &mut dyn Socket, bytes: Vec<u8>) -> Rc<Vec<u8>> {
+    let (bytes, mut sent) = (Rc::new(bytes), 0);
+    while sent < bytes.len() {
+        let parts = [IoSlice::new(&bytes[sent..])];
+        sent += poll_fn(|cx| socket.poll_lend(cx, &parts, &|_| Box::new(bytes.clone()))).await.unwrap();
+    }
+    bytes
+}
+
+#[test]
+fn lent_bytes_arrive_and_come_back_and_loopback_ends_the_lending() {
+    on_shard(|host| async move {
+        let (mut listener, port) = listen(&host).await;
+        let expected: Vec<u8> = (0..8_000_000_u32).map(|at| (at % 251) as u8).collect();
+        let mut client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        let reader = thread::spawn(move || {
+            let mut received = vec![0; 8_000_000];
+            client.read_exact(&mut received).map(|()| received)
+        });
+        let (mut socket, _) = poll_fn(|cx| listener.poll_accept(cx)).await.unwrap();
+        assert!(socket.borrows());
+        let lent = lend(&mut *socket, expected.clone()).await;
+        assert_eq!(poll_fn(|cx| socket.poll_read(cx, &mut [0])).await.unwrap(), 0);
+        assert!(reader.join().unwrap().unwrap() == expected);
+        assert_eq!((Rc::strong_count(&lent), socket.borrows()), (1, false));
+    });
+}
+
+#[test]
+fn a_loan_outlives_its_connection_until_the_peer_has_the_bytes() {
+    on_shard(|host| async move {
+        let (mut listener, port) = listen(&host).await;
+        let client = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+        client.set_recv_buffer_size(4096).unwrap();
+        client.connect(&std::net::SocketAddr::from(([127, 0, 0, 1], port)).into()).unwrap();
+        let (mut socket, _) = poll_fn(|cx| listener.poll_accept(cx)).await.unwrap();
+        let lent = lend(&mut *socket, vec![7; 40_000]).await;
+        drop(socket);
+        assert!(Rc::strong_count(&lent) > 1);
+        let mut received = Vec::new();
+        (&client).read_to_end(&mut received).unwrap();
+        assert!(received == *lent);
+        while Rc::strong_count(&lent) > 1 {
+            host.sleep(Duration::from_millis(1)).await;
+        }
+    });
+}
+
 #[test]
 fn timers_fire_in_order_even_while_a_task_never_rests() {
     struct Note(u64, mailbox::Sender<u64>);
