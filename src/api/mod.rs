@@ -256,6 +256,12 @@ impl Api {
         })
     }
 
+    /// Frees what has lain unused. It is called about once a second.
+    pub fn tidy(&self) {
+        self.broker.tidy();
+        self.sessions.borrow_mut().tidy(self.broker.host.now());
+    }
+
     /// Whether the frame is for [`Producing`], and not for [`Self::serve`].
     pub fn is_produce(frame: &[u8]) -> bool {
         frame.starts_with(&wire::produce::ProduceRequest::KEY.to_be_bytes())

@@ -100,7 +100,7 @@ impl Partition {
                 if has_failed {
                     partition.progress.sever(|_| !partition.is_elected())
                 } else {
-                    partition.progress.ring()
+                    partition.progress.on_new_start()
                 }
             });
         }
@@ -141,6 +141,7 @@ impl Partition {
 
     fn reshape(self: &Rc<Self>, work: impl AsyncFnOnce(&Self) -> io::Result<()> + 'static) {
         assert!(!self.progress.is_cutting.replace(true));
+        self.progress.rouse_readers();
         let partition = self.clone();
         self.progress.commons.add_chore(async move {
             let log = &partition.log;

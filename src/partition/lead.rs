@@ -231,7 +231,7 @@ impl Partition {
             return Err(DeletionRefusal::OutOfRange);
         }
         let (log, progress) = (self.log.clone(), self.progress.clone());
-        let delete = async move { log.delete_before(offset).await.inspect(|()| progress.ring()) };
+        let delete = async move { log.delete_before(offset).await.inspect(|()| progress.on_new_start()) };
         self.progress.commons.host().to_the_end(delete).await.map_err(|_| DeletionRefusal::Unwritable)?;
         Ok(self.start())
     }

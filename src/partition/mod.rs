@@ -232,7 +232,7 @@ impl Partition {
     pub async fn enforce_retention(&self) -> Result<(), ReadError> {
         let (start, outcome) = (self.start(), self.log.enforce_retention().await);
         if self.start() > start {
-            self.progress.ring();
+            self.progress.on_new_start();
         }
         outcome
     }

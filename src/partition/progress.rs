@@ -7,7 +7,7 @@ use std::rc::{Rc, Weak};
 use smallvec::SmallVec;
 
 use super::receipt::{Doubt, Writers};
-use super::watch::Appetite;
+use super::watch::Watcher;
 use super::{Commons, Isolation, Tie};
 use crate::host::Event;
 use crate::model::{BrokerId, LeaderEpoch, Offset, PartitionId};
@@ -52,7 +52,7 @@ pub struct Progress {
     /// The end of the last batch that every replica was asked to sync.
     pub(super) sync_below: Cell<Offset>,
     pub(super) writers: RefCell<Writers>,
-    pub(super) readers: RefCell<Vec<Rc<Appetite>>>,
+    pub(super) readers: RefCell<Vec<Watcher>>,
     pub(super) ties: RefCell<SmallVec<[Rc<Tie>; 2]>>,
     /// For the few who wait for anything else: it follows every commit, new role and report of a follower.
     pub(super) changed: Event,
@@ -105,6 +105,12 @@ impl Progress {
         self.readers.borrow().iter().for_each(|reader| reader.feed(usize::MAX));
     }
 
+    /// Followers learn of it now, and readers with their next reply.
+    pub(super) fn on_new_start(&self) {
+        self.ring();
+        self.readers.borrow().iter().for_each(|reader| reader.feed(0));
+    }
+
     /// Raises the high watermark as far as it may go, and tells those who wait. Readers are first, because a record's
     /// latency ends with them, and followers last.
     pub(super) fn advance(&self) {
@@ -144,7 +150,7 @@ impl Progress {
         self.unstable_bytes.update(|sum| sum + bytes as u64);
         let stable_bytes = take_share(&self.unstable_bytes, stable_before..committed, self.stable());
         for reader in &*self.readers.borrow() {
-            reader.feed(if reader.isolation == Isolation::Committed { stable_bytes } else { bytes });
+            reader.feed(if reader.isolation() == Isolation::Committed { stable_bytes } else { bytes });
         }
     }
 }

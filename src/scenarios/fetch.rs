@@ -102,6 +102,36 @@ fn a_session_sends_only_news_and_waits_on_the_partitions_that_it_implies() {
 }
 
 #[test]
+fn a_session_misses_no_record_while_its_partitions_come_go_and_rest() {
+    story(&["cores=1"], async |server| {
+        server.create("t", 8, &[]).await;
+        let (mut reader, mut writer) = (server.connect(0).await, server.connect(0).await);
+        let session = reader.call(FETCH, &in_session(0, 0, fetch_request("t", &[(0, 0)]))).await.session_id;
+        let (mut random, mut ends, mut asked) = (fastrand::Rng::with_seed(1), [0; 8], [None; 8]);
+        asked[0] = Some(0);
+        for epoch in 1..400 {
+            let (written, moved) = (random.usize(..8), random.usize(..8));
+            writer.produce_to("t", written as i32, batch(&["x"])).await.unwrap();
+            ends[written] += 1;
+            asked[moved] = (moved == 0 || random.bool()).then(|| ends[moved] - random.i64(0..=1.min(ends[moved])));
+            let places = Vec::from_iter(asked[moved].map(|offset| (moved as i32, offset)));
+            let partitions = Vec::from_iter(places.is_empty().then_some(moved as i32));
+            let forgotten_topics_data = vec![ForgottenTopic { topic: "t".into(), partitions, ..Default::default() }];
+            let request = FetchRequest { forgotten_topics_data, max_wait_ms: 1, ..fetch_request("t", &places) };
+            let request = FetchRequest { min_bytes: 1, ..in_session(session, epoch, request) };
+            let mut got = contents(&reader.call(FETCH, &request).await);
+            got.retain(|(_, offsets)| !offsets.is_empty());
+            got.sort();
+            let owed = (0..8).filter_map(|it| Some((it as i32, Vec::from_iter(asked[it]?..ends[it]))));
+            assert_eq!(got, Vec::from_iter(owed.filter(|(_, offsets)| !offsets.is_empty())), "in request {epoch}");
+            if epoch % 100 == 0 {
+                server.pause(3 * SECOND).await;
+            }
+        }
+    });
+}
+
+#[test]
 fn partitions_take_turns_when_a_reply_has_room_for_one() {
     story(&["cores=1"], async |server| {
         server.create("t", 3, &[]).await;

@@ -168,7 +168,7 @@ impl Shard {
     async fn keep_house(&self) {
         loop {
             self.host().sleep(TICK).await;
-            self.api.broker.tidy();
+            self.api.tidy();
         }
     }
 

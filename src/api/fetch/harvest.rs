@@ -1,15 +1,15 @@
-//! One pass over the partitions of a fetch, and the reply that it makes.
+//! One look at those partitions of a fetch that may have news, and the reply that it makes.
 
 use std::rc::Rc;
 
 use super::Reader;
-use super::session::{Place, TopicKey, Wanted};
+use super::wanted::{Bounds, Place, TopicKey, Wanted};
 use crate::api::code::{self, Code};
 use crate::api::guard::{Read, Topic};
 use crate::api::{Api, Call};
-use crate::host::{Budget, Charge, Held};
+use crate::host::{Budget, Charge, Held, Instant};
 use crate::model::{BrokerId, LeaderEpoch, Offset};
-use crate::partition::{Isolation, Partition, Watch};
+use crate::partition::{Isolation, Partition};
 use crate::storage::Aborted;
 use crate::wire::fetch::{
     AbortedTransaction, EpochEndOffset, FetchPartition, FetchableTopicResponse, PartitionData, Records,
@@ -55,9 +55,19 @@ impl Allowance {
     }
 }
 
+/// What has happened to the partitions since a harvest began.
+#[derive(PartialEq, Eq)]
+pub enum Lapse {
+    Quiet,
+    /// Something was committed while the disk was read.
+    Eventful,
+}
+
 pub struct Harvest {
     isolation: Isolation,
-    /// In the order of the wanted partitions.
+    /// The places that were looked at, in the order in which they are served.
+    slots: Vec<usize>,
+    /// One for each of them.
     yields: Vec<Result<Yield, Code>>,
     records: Vec<Held>,
     bytes: usize,
@@ -66,17 +76,20 @@ pub struct Harvest {
 }
 
 impl Harvest {
-    /// Each pass asks for the rights anew, so neither a session nor a wait outlives them.
-    pub async fn reap(call: &Call, reader: &Reader, wanted: &Wanted, max_bytes: usize) -> Self {
+    /// Each look asks for the rights anew, so neither a session nor a wait outlives them.
+    pub async fn reap(call: &Call, reader: &Reader, wanted: &mut Wanted, max_bytes: usize, now: Instant) -> Self {
+        let slots = wanted.take_due(now);
         let mut harvest = Self {
             isolation: reader.isolation,
-            yields: Vec::with_capacity(wanted.places.len()),
+            slots: Vec::new(),
+            yields: Vec::with_capacity(slots.len()),
             records: Vec::new(),
             bytes: 0,
             credit: 0,
         };
         let (api, mut allowance, mut last_topic, mut right) = (&call.api, None, None, Ok(()));
-        for ((topic, index), place) in &wanted.places {
+        for &slot in &slots {
+            let ((topic, index), place) = wanted.places.get_index(slot).expect("each slot has a place");
             if !api.guard.is_open() && last_topic.replace(topic) != Some(topic) {
                 right = reader.right_on(call, topic.as_ref());
             }
@@ -95,7 +108,7 @@ impl Harvest {
             }
             harvest.yields.push(outcome);
         }
-        harvest
+        Self { slots, ..harvest }
     }
 
     async fn read(&mut self, ripe: &mut Yield, asked: &FetchPartition, allowance: &mut Allowance) -> Result<(), Code> {
@@ -138,41 +151,47 @@ impl Harvest {
     /// How many more bytes are worth waiting for.
     pub fn missing(&self, min_bytes: usize) -> usize {
         let is_urgent = |outcome: &Result<Yield, Code>| !outcome.as_ref().is_ok_and(Yield::is_plain);
-        if self.yields.is_empty() || self.yields.iter().any(is_urgent) {
-            0
-        } else {
-            min_bytes.saturating_sub(self.credit)
-        }
+        if self.yields.iter().any(is_urgent) { 0 } else { min_bytes.saturating_sub(self.credit) }
     }
 
-    /// Gives the records back, and watches for more. `None` if a partition has moved on since it was read.
-    pub fn into_watch(self, bytes: usize) -> Option<Watch> {
-        let mut watch = Watch::for_bytes(bytes, self.isolation);
-        for each in self.yields.iter().flatten() {
-            if each.partition.visible_end(self.isolation) != each.visible_end(self.isolation)
-                || !each.partition.serves_readers()
-            {
-                return None;
+    /// Drops the records, and leaves the places with news for the next look.
+    pub fn give_back(self, wanted: &mut Wanted) -> Lapse {
+        let has_moved = |each: &Yield| each.has_moved(self.isolation);
+        let is_eventful = wanted.watch.is_stirred() || self.yields.iter().flatten().any(has_moved);
+        self.keep_watch(wanted);
+        if is_eventful { Lapse::Eventful } else { Lapse::Quiet }
+    }
+
+    /// A place rests until its partition stirs it, once the client has all of its records and knows its bounds.
+    fn keep_watch(&self, wanted: &mut Wanted) {
+        for (&slot, outcome) in self.slots.iter().zip(&self.yields) {
+            match outcome {
+                Ok(each) => wanted.watch.follow(slot, &each.partition),
+                Err(_) => wanted.watch.unfollow(slot),
             }
-            watch.add(&each.partition);
+            let is_known = |each: &Yield| wanted.places[slot].told == Some(each.bounds_now());
+            let rests = |each: &Yield| each.is_quiet() && !each.has_more && !each.has_moved(self.isolation);
+            if !outcome.as_ref().is_ok_and(|each| rests(each) && is_known(each)) {
+                wanted.watch.stir(slot);
+            }
         }
-        Some(watch)
     }
 
     /// The reply's topics, which leave out the partitions of which the client's session has no news.
     pub fn deliver(self, call: &mut Call, wanted: &mut Wanted) -> Vec<FetchableTopicResponse> {
         let mut topics = Vec::<FetchableTopicResponse>::new();
         let mut last_topic = None;
-        for (((topic, index), place), outcome) in wanted.places.iter_mut().zip(&self.yields) {
+        for (&slot, outcome) in self.slots.iter().zip(&self.yields) {
+            let ((topic, index), place) = wanted.places.get_index_mut(slot).expect("each slot has a place");
             if let (TopicKey::Id(id), None) = (topic, &place.name) {
                 place.name = call.api.broker.topic_by_id(*id).map(|found| found.metadata.name.clone());
             }
             let bounds = outcome.as_ref().ok().map(|it| (it.partition.start(), it.last_stable, it.high_watermark));
-            let is_quiet = outcome.as_ref().is_ok_and(|it| it.bytes == 0 && it.is_plain());
-            if std::mem::replace(&mut place.told, bounds) == bounds && is_quiet {
+            if std::mem::replace(&mut place.told, bounds) == bounds && outcome.as_ref().is_ok_and(Yield::is_quiet) {
                 continue;
             }
-            if last_topic.replace(topic) != Some(topic) {
+            if last_topic.as_ref() != Some(topic) {
+                last_topic = Some(topic.clone());
                 topics.push(match topic {
                     TopicKey::Name(name) => FetchableTopicResponse { topic: name.to_string(), ..Default::default() },
                     TopicKey::Id(id) => FetchableTopicResponse { topic_id: *id, ..Default::default() },
@@ -189,16 +208,18 @@ impl Harvest {
                 Err(code) => refusal(call, topic, *index, *code),
             });
         }
-        self.let_the_starved_go_first(wanted);
+        if wanted.session.is_some() {
+            self.let_the_starved_go_first(wanted);
+            self.keep_watch(wanted);
+        }
         call.records = self.records;
         topics
     }
 
     fn let_the_starved_go_first(&self, wanted: &mut Wanted) {
-        if self.yields.len() > 1 && self.yields.iter().flatten().any(|each| each.has_more) {
-            let mut was_served = self.yields.iter().map(|outcome| outcome.as_ref().is_ok_and(|each| each.bytes > 0));
-            let served: Vec<_> = wanted.places.extract_if(.., |_, _| was_served.next() == Some(true)).collect();
-            wanted.places.extend(served);
+        if self.yields.iter().flatten().any(|each| each.has_more) {
+            let served = self.slots.iter().zip(&self.yields).filter(|(_, it)| it.as_ref().is_ok_and(|it| it.bytes > 0));
+            served.for_each(|(&slot, _)| wanted.send_to_the_back(slot));
         }
     }
 }
@@ -206,6 +227,19 @@ impl Harvest {
 impl Yield {
     fn is_plain(&self) -> bool {
         self.diverges.is_none() && self.nearer.is_none()
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.bytes == 0 && self.is_plain()
+    }
+
+    fn bounds_now(&self) -> Bounds {
+        (self.partition.start(), self.partition.last_stable(), self.partition.high_watermark())
+    }
+
+    /// Whether another look would find more, or a refusal.
+    fn has_moved(&self, isolation: Isolation) -> bool {
+        self.partition.visible_end(isolation) != self.visible_end(isolation) || !self.partition.serves_readers()
     }
 
     /// Notes the bounds again, as they are when a read begins.

@@ -3,13 +3,15 @@
 mod harvest;
 mod reader;
 mod session;
+mod wanted;
 
+use std::ops::Range;
 use std::time::Duration;
 
-use self::harvest::Harvest;
+use self::harvest::{Harvest, Lapse};
 use self::reader::Reader;
 pub use self::session::Sessions;
-use self::session::Wanted;
+use self::wanted::Wanted;
 use super::{Call, Handler, routing};
 use crate::host::Instant;
 use crate::partition::Isolation;
@@ -46,8 +48,8 @@ impl Handler for FetchRequest {
             usize::try_from(self.max_bytes).unwrap_or(0).min(call.api.broker.config.fetch_max_bytes).min(bytes_max);
         let min_bytes =
             if wait.is_zero() { 0 } else { usize::try_from(self.min_bytes).unwrap_or(0).min(max_bytes.max(1)) };
-        let harvest =
-            gather(call, &Reader::of(&mut self, call.version), &wanted, min_bytes, max_bytes, now + wait).await;
+        let reader = Reader::of(&mut self, call.version);
+        let harvest = gather(call, &reader, &mut wanted, (min_bytes, max_bytes), now..now + wait).await;
         if turn.is_some() {
             call.caller.tally.on_fetched(&call.api.meter, call.api.broker.host.now(), harvest.bytes());
         }
@@ -65,26 +67,28 @@ fn turn_of(call: &Call, now: Instant) -> Option<FetchTurn> {
     call.caller.tally.on_fetch(meter, call.caller.principal(), &call.client_id, now)
 }
 
+/// The look at the deadline is at every partition.
 async fn gather(
     call: &Call,
     reader: &Reader,
-    wanted: &Wanted,
-    min_bytes: usize,
-    max_bytes: usize,
-    deadline: Instant,
+    wanted: &mut Wanted,
+    (min_bytes, max_bytes): (usize, usize),
+    Range { start: mut now, end: deadline }: Range<Instant>,
 ) -> Harvest {
-    let host = &call.api.broker.host;
+    let (host, mut has_waited) = (&call.api.broker.host, false);
     loop {
-        let harvest = Harvest::reap(call, reader, wanted, max_bytes).await;
+        if now >= deadline {
+            wanted.review_soon();
+        }
+        let harvest = Harvest::reap(call, reader, wanted, max_bytes, now).await;
         let missing = harvest.missing(min_bytes);
-        if missing == 0 || host.now() >= deadline {
+        if missing == 0 || has_waited || now >= deadline || wanted.places.is_empty() {
             return harvest;
         }
-        // Without a watch, something was committed while the disk was read.
-        if let Some(watch) = harvest.into_watch(missing) {
-            host.until(deadline, watch.sated()).await;
-            drop(watch);
-            return Harvest::reap(call, reader, wanted, max_bytes).await;
+        if harvest.give_back(wanted) == Lapse::Quiet {
+            host.until(deadline, wanted.watch.for_bytes(missing)).await;
+            has_waited = true;
         }
+        now = host.now();
     }
 }

@@ -1,15 +1,12 @@
 //! Fetch sessions (KIP-227): a client names its partitions once, and from then on both sides send only what changed.
 
-use std::rc::Rc;
 use std::time::Duration;
 
-use indexmap::map::Entry;
-
+use super::wanted::Wanted;
 use crate::api::code::{self, Code};
-use crate::api::routing::TopicRef;
 use crate::host::{Budget, Charge, Host, Instant};
-use crate::model::{Map, Offset, Set, TopicId, TopicName};
-use crate::wire::fetch::{FetchPartition, FetchRequest};
+use crate::model::Map;
+use crate::wire::fetch::FetchRequest;
 
 /// The epoch of a request that wants a new session.
 const INITIAL_EPOCH: i32 = 0;
@@ -17,77 +14,8 @@ const INITIAL_EPOCH: i32 = 0;
 const FINAL_EPOCH: i32 = -1;
 /// A session that has been idle this long gives its place to a new one.
 const EVICTION_AGE: Duration = Duration::from_secs(120);
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum TopicKey {
-    Name(Rc<str>),
-    Id(TopicId),
-}
-
-impl TopicKey {
-    fn new(name: &str, id: TopicId, by_id: bool) -> Self {
-        if by_id { Self::Id(id) } else { Self::Name(TopicName::clip(name).into()) }
-    }
-
-    pub fn as_ref(&self) -> TopicRef<'_> {
-        match self {
-            Self::Name(name) => TopicRef::Name(name),
-            Self::Id(id) => TopicRef::Id(*id),
-        }
-    }
-
-    fn name_bytes(&self) -> usize {
-        if let Self::Name(name) = self { name.len() } else { 0 }
-    }
-}
-
-/// Where a client stands in one partition.
-pub struct Place {
-    pub asked: FetchPartition,
-    /// The log start, the last stable offset and the high watermark that the client was last told.
-    pub told: Option<(Offset, Offset, Offset)>,
-    /// For a topic that is named by its id, the name that it had when the session first found it.
-    pub name: Option<TopicName>,
-}
-
-/// The partitions of one request, in the order in which they are served.
-pub struct Wanted {
-    pub places: Map<(TopicKey, i32), Place>,
-    /// The session that they go back to, with the epoch of its next request.
-    session: Option<(i32, i32)>,
-}
-
-impl Wanted {
-    fn update(&mut self, request: &mut FetchRequest, by_id: bool) {
-        for topic in std::mem::take(&mut request.topics) {
-            let key = TopicKey::new(&topic.topic, topic.topic_id, by_id);
-            for asked in topic.partitions {
-                match self.places.entry((key.clone(), asked.partition)) {
-                    Entry::Occupied(known) => known.into_mut().asked = asked,
-                    Entry::Vacant(new) => _ = new.insert(Place { asked, told: None, name: None }),
-                }
-            }
-        }
-    }
-
-    fn forget(&mut self, request: &FetchRequest, by_id: bool) {
-        let mut forgotten = Set::default();
-        for topic in &request.forgotten_topics_data {
-            let key = TopicKey::new(&topic.topic, topic.topic_id, by_id);
-            forgotten.extend(
-                topic.partitions.iter().map(|&index| (key.clone(), index)).filter(|it| self.places.contains_key(it)),
-            );
-        }
-        if !forgotten.is_empty() {
-            self.places.retain(|key, _| !forgotten.contains(key));
-        }
-    }
-
-    fn footprint(&self) -> usize {
-        let names: usize = self.places.keys().map(|(topic, _)| topic.name_bytes()).sum();
-        names + self.places.capacity() * size_of::<(u64, u64, (TopicKey, i32), Place)>()
-    }
-}
+/// One that has been idle this long stops following its partitions.
+const WATCH_AGE: Duration = Duration::from_secs(1);
 
 struct Session {
     next_epoch: i32,
@@ -116,7 +44,7 @@ impl Sessions {
             return self.resume(host.now(), request, by_id);
         }
         self.sessions.swap_remove(&request.session_id);
-        let mut wanted = Wanted { places: Map::default(), session: None };
+        let mut wanted = Wanted::new(super::isolation_of(request.isolation_level));
         wanted.update(request, by_id);
         if request.session_epoch == INITIAL_EPOCH && !wanted.places.is_empty() && self.make_room(host.now(), &wanted) {
             let mut ids = std::iter::repeat_with(|| (host.random() >> 33) as i32);
@@ -126,6 +54,11 @@ impl Sessions {
             wanted.session = Some((id, 1));
         }
         Ok(wanted)
+    }
+
+    pub fn tidy(&mut self, now: Instant) {
+        let idle = self.sessions.values_mut().filter(|session| now - session.last_use >= WATCH_AGE);
+        idle.filter_map(|session| session.wanted.as_mut()).for_each(Wanted::stop_watching);
     }
 
     fn make_room(&mut self, now: Instant, wanted: &Wanted) -> bool {

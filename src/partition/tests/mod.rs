@@ -172,18 +172,22 @@ fn a_producer_never_expires_during_its_transaction_even_if_its_records_do() {
 #[test]
 fn a_committed_reader_wakes_when_the_marker_is_committed_and_not_before() {
     story(TopicConfig::default(), OTHER, async |rig| {
-        let [mut patient, mut eager] = [Isolation::Committed, Isolation::Uncommitted].map(|it| Watch::for_bytes(1, it));
-        patient.add(&rig.partition);
-        eager.add(&rig.partition);
+        let watches = [Isolation::Committed, Isolation::Uncommitted].map(|isolation| {
+            let mut watch = Watch::new(isolation);
+            watch.resize(1);
+            watch.follow(0, &rig.partition);
+            watch
+        });
+        let [mut patient, eager] = watches.each_ref().map(|watch| watch.for_bytes(1));
         for batch in [batch(7, 0, 0, "a"), plain("b"), marker(7, 0, true).batch(Timestamp(5))] {
             rig.copy(batch).await;
         }
         rig.partition.on_leaders_marks(Offset(0), Offset(2));
-        assert_eq!((poll_once(patient.sated()).await, poll_once(eager.sated()).await), (None, Some(())));
+        assert_eq!((poll_once(&mut patient).await, poll_once(eager).await), (None, Some(())));
         assert_eq!(rig.partition.latest(Isolation::Committed).offset, Offset(0));
         assert_eq!(rig.partition.find_time(Timestamp(0), Isolation::Committed).await.unwrap(), None);
         rig.partition.on_leaders_marks(Offset(0), Offset(3));
-        assert_eq!((poll_once(patient.sated()).await, rig.partition.last_stable()), (Some(()), Offset(3)));
+        assert_eq!((poll_once(&mut patient).await, rig.partition.last_stable()), (Some(()), Offset(3)));
     });
 }
 
