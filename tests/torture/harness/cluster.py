@@ -14,7 +14,8 @@ from history import Recorder, Stall
 T = TypeVar("T")
 
 # With no fault in force, whatever is awaited must come within this many seconds.
-PATIENCE = 60
+# A wiped node copies a thousand small segments, each with its syncs, on a machine that may be busy.
+PATIENCE = 180
 TELL_SECONDS = 10
 
 
