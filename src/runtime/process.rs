@@ -85,16 +85,17 @@ pub(super) fn ignore_write_signals() {
     }
 }
 
-/// Calls `action` on the first SIGTERM or SIGINT, and exits on the second. Call this before any other thread exists:
-/// threads inherit the blocked signals, and one that does not block them would end the process.
+/// Calls `action`, which must not block, on the first SIGTERM or SIGINT, and exits on the second. Call this before any
+/// other thread exists: threads inherit the blocked signals, and one that does not block them would end
+/// the process.
 pub fn on_stop_signal(action: impl Fn() + Send + 'static) {
     let signals = Signal::SIGTERM | Signal::SIGINT;
     signals.thread_block().expect("these signals can be blocked");
     let wait = |signals: SigSet| signals.wait().expect("these signals can be awaited");
     let watch = move || {
         wait(signals);
-        // On a thread of its own, so that the second signal is heard even if the action blocks.
-        std::thread::spawn(action);
+        // Starting a thread for it would take locks of the process, which a starved spare thread can hold for long.
+        action();
         exit_at_once(128 + wait(signals) as i32);
     };
     std::thread::Builder::new().name("signals".into()).spawn(watch).expect("a process can start its second thread");
