@@ -15,6 +15,8 @@ const PARTS_MAX: usize = 1024;
 /// Pinning pages and hearing of their release costs more than copying less than this, or shorter parts.
 const LOAN_BYTES_MIN: usize = 64 << 10;
 const LOAN_PART_BYTES_MIN: usize = 4 << 10;
+/// A client is sent this much before the shard's other tasks have a turn.
+const TURN_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]
 pub enum Part {
@@ -88,15 +90,35 @@ impl Outbound {
     }
 
     pub fn poll_flush(&mut self, cx: &mut Context<'_>, socket: &mut dyn Socket) -> Poll<io::Result<()>> {
-        self.poll_send(cx, socket, false)
+        self.poll_send(cx, socket, usize::MAX, false)
     }
 
-    /// If it `may_lend`, large parts are not copied, and stay in memory until the peer has acknowledged them.
-    pub fn poll_send(&mut self, cx: &mut Context<'_>, socket: &mut dyn Socket, may_lend: bool) -> Poll<io::Result<()>> {
-        while let Some(first) = self.parts.front() {
-            let rest = self.parts.iter().take(PARTS_MAX).skip(1).map(Part::bytes);
-            let slices: SmallVec<[_; 16]> =
-                [&first.bytes()[self.sent..]].into_iter().chain(rest).map(IoSlice::new).collect();
+    /// Like [`Self::poll_flush`], for replies of any size. If it `may_lend`, large parts are not copied, and stay in
+    /// memory until the peer has acknowledged them.
+    pub fn poll_reply(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &mut dyn Socket,
+        may_lend: bool,
+    ) -> Poll<io::Result<()>> {
+        self.poll_send(cx, socket, TURN_BYTES, may_lend)
+    }
+
+    fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &mut dyn Socket,
+        bytes_max: usize,
+        may_lend: bool,
+    ) -> Poll<io::Result<()>> {
+        let mut room = bytes_max;
+        while !self.parts.is_empty() {
+            if room == 0 {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            // Each write is offered a whole turn's worth, so that none begins with less than one that was pending.
+            let slices = self.slices(bytes_max);
             let is_large = self.unsent >= LOAN_BYTES_MIN.max(self.parts.len() * LOAN_PART_BYTES_MIN);
             let written = ready!(if may_lend && is_large && socket.borrows() {
                 socket.poll_lend(cx, &slices, &|bytes| Box::new(self.parts_of(bytes)))
@@ -104,6 +126,7 @@ impl Outbound {
                 socket.poll_write(cx, &slices)
             })?;
             drop(slices);
+            room = room.saturating_sub(written);
             self.unsent -= written;
             self.sent += written;
             while let Some(done) = self.parts.pop_front_if(|part| part.bytes().len() <= self.sent) {
@@ -115,6 +138,19 @@ impl Outbound {
             self.parts.shrink_to(16);
         }
         Poll::Ready(Ok(()))
+    }
+
+    fn slices(&self, mut bytes_max: usize) -> SmallVec<[IoSlice<'_>; 16]> {
+        let (mut slices, mut skipped) = (SmallVec::new(), self.sent);
+        for part in self.parts.iter().take(PARTS_MAX) {
+            let unsent = &part.bytes()[std::mem::take(&mut skipped)..];
+            slices.push(IoSlice::new(&unsent[..unsent.len().min(bytes_max)]));
+            bytes_max = bytes_max.saturating_sub(unsent.len());
+            if bytes_max == 0 {
+                break;
+            }
+        }
+        slices
     }
 
     /// The parts that hold the next `bytes`.
@@ -173,7 +209,7 @@ mod tests {
         let (mut outbound, mut socket) = (Outbound::new(&Budget::new(0)), Borrower::default());
         outbound.parts.extend(parts.iter().cloned().map(Part::Bytes));
         outbound.unsent = 220 << 10;
-        assert!(outbound.poll_send(&mut Context::from_waker(Waker::noop()), &mut socket, true).is_ready());
+        assert!(outbound.poll_reply(&mut Context::from_waker(Waker::noop()), &mut socket, true).is_ready());
         assert_eq!((socket.loans.len(), socket.copied), (2, 20 << 10));
         assert_eq!(parts.each_ref().map(Bytes::is_unique), [false; 4]);
         socket.loans.remove(0);

@@ -26,6 +26,10 @@ impl Budget {
         self.0.used.get()
     }
 
+    pub fn limit(&self) -> usize {
+        self.0.limit
+    }
+
     pub fn room(&self) -> usize {
         self.0.limit.saturating_sub(self.used())
     }

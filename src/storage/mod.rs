@@ -45,7 +45,7 @@ use self::scrap::Scrap;
 pub use self::store::{Described, Store};
 pub use self::survey::{Owner, survey};
 pub use self::tenancy::Tenancy;
-use crate::host::{BLOCK, Budget, Host};
+use crate::host::{BLOCK, Budget, Charge, Host};
 use crate::wire::stored::StoredError;
 
 /// The sizes and periods of one shard's storage, and the one thing that it shares with the others.
@@ -69,7 +69,7 @@ pub struct Limits {
     pub aborts_per_page: usize,
     /// For the keys of one compaction.
     pub cleaner_bytes: usize,
-    /// Bytes on their way to segments, and as many again on their way from them.
+    /// Bytes on their way to segments, and up to as many on their way from them.
     pub transfer_bytes: usize,
     /// Segment files that stay open between uses.
     pub open_files: usize,
@@ -84,6 +84,8 @@ impl Limits {
 
 /// Reads under way on a shard, and likewise writes.
 const TRANSFERS_MAX: usize = 32;
+/// It keeps a disk busy. A write may have to queue behind it, so more would only delay acknowledgements.
+const READING_BYTES_MAX: usize = 2 << 20;
 /// How many logs a background job works on at once.
 const UPKEEP_WIDTH: usize = 8;
 
@@ -105,7 +107,7 @@ impl Resources {
             files: OpenFiles::new(host, limits.open_files),
             cache: Cache::new(&limits),
             writing: Budget::new(limits.transfer_bytes),
-            reading: Budget::new(limits.transfer_bytes),
+            reading: Budget::new(limits.transfer_bytes.min(READING_BYTES_MAX)),
             scrap: Scrap::new(host),
             limits,
         })
@@ -115,11 +117,11 @@ impl Resources {
     pub fn release_idle(&self) {
         self.cache.expire(self.host.now());
     }
+}
 
-    /// What a transfer of `bytes` counts for. The floor keeps their number at [`TRANSFERS_MAX`].
-    fn transfer_weight(&self, bytes: usize) -> usize {
-        bytes.max(self.limits.transfer_bytes.div_ceil(TRANSFERS_MAX))
-    }
+/// Waits for room for a transfer of `bytes`. The floor on what it counts for keeps their number at [`TRANSFERS_MAX`].
+async fn begin_transfer(budget: &Budget, bytes: usize) -> Charge {
+    budget.acquire(bytes.max(budget.limit().div_ceil(TRANSFERS_MAX))).await
 }
 
 /// Why records cannot be read.

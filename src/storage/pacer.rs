@@ -9,7 +9,7 @@ const REST_MAX: Duration = Duration::from_millis(2);
 
 pub struct Pacer {
     host: Host,
-    haste: Haste,
+    pub haste: Haste,
     since: Instant,
 }
 
@@ -22,7 +22,7 @@ impl Pacer {
     pub async fn rest(&mut self) {
         if self.haste == Haste::Gentle {
             self.host.sleep((self.host.now() - self.since).min(REST_MAX)).await;
-            self.since = self.host.now();
         }
+        self.since = self.host.now();
     }
 }

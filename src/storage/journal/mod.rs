@@ -78,6 +78,8 @@ pub struct Journal {
     /// The laps that would replay, oldest first.
     laps: RefCell<VecDeque<Rc<Lap>>>,
     next_lap: Cell<u64>,
+    /// Counts up for as long as the store runs.
+    written_bytes: Cell<u64>,
     slots: Rc<Slots>,
     /// No lap can be retired for now, so it is no use waiting for a slot.
     stuck: Cell<bool>,
@@ -95,6 +97,7 @@ impl Journal {
             staged: RefCell::default(),
             laps: RefCell::default(),
             next_lap: Cell::new(0),
+            written_bytes: Cell::new(0),
             slots: Slots::new(host, folder, file_bytes, files_max, work.clone()),
             stuck: Cell::new(false),
             work,
@@ -163,6 +166,8 @@ impl Journal {
         self.take_group(lap, entries);
         let (padded, len) = group::encode(&self.host, self.salt, lap.number, entries);
         let outcome = self.write(lap, padded.clone(), entries.iter().any(|staged| staged.sync)).await;
+        self.written_bytes.update(|sum| sum + padded.len() as u64);
+        store.on_disk_write(padded.len() as u64);
         let bytes = self.without_padding(padded, len);
         let mut sync_delay = Duration::MAX;
         for (staged, place) in group::places(entries) {
@@ -203,7 +208,7 @@ impl Journal {
 
     async fn write(&self, lap: &Lap, bytes: Slice, sync: bool) -> io::Result<()> {
         // Replay stops at a hole, so a synced group is only as good as the groups before it.
-        let in_one_step = sync && self.laps.borrow().iter().all(|lap| lap.is_synced());
+        let in_one_step = sync && self.is_synced();
         let end = lap.written.get() + bytes.len() as u64;
         let file = if in_one_step { &lap.slot.syncing_file } else { &lap.slot.file };
         if let Err(error) = file.write(lap.written.get(), bytes).await {
@@ -220,6 +225,21 @@ impl Journal {
             self.sync().await;
         }
         Ok(())
+    }
+
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes.get()
+    }
+
+    /// What its laps hold, and what it can take before it must wait for a drain.
+    pub fn held_and_free_bytes(&self) -> (u64, u64) {
+        let (laps, file_bytes) = (self.laps.borrow(), self.file_bytes as u64);
+        let open: u64 = laps.iter().filter(|lap| !lap.sealed.get()).map(|lap| file_bytes - lap.written.get()).sum();
+        (laps.iter().map(|lap| lap.written.get()).sum(), (self.files_max - laps.len()) as u64 * file_bytes + open)
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.laps.borrow().iter().all(|lap| lap.is_synced())
     }
 
     /// Syncs every group that is written.

@@ -11,7 +11,7 @@ use crate::model::{Map, Offset};
 use crate::record::{self, Marker};
 use crate::storage::aborts::{Aborted, Page, Span};
 use crate::storage::cache::{Load, Prospect};
-use crate::storage::{ReadError, Reading, layout};
+use crate::storage::{ReadError, Reading, begin_transfer, layout};
 use crate::wire::stored;
 
 /// How long a log whose disk has refused a page keeps it in memory before it tries again.
@@ -192,7 +192,7 @@ impl Log {
 
     async fn fetch_page(self: &Rc<Self>, span: Span, truncations: u64) -> Result<Page, ReadError> {
         let (resources, path) = (self.resources(), layout::aborts(&self.folder, span.first_marker));
-        let transfer = resources.reading.acquire(resources.transfer_weight(0)).await;
+        let transfer = begin_transfer(&resources.reading, 0).await;
         let cause = match self.host().read_if_present(&path).await?.map(|bytes| stored::open::<Page>(&bytes)) {
             Some(Ok(page)) if page.covers(self.id, span) => return Ok(page),
             Some(Ok(_)) => "it is for other offsets".to_owned(),

@@ -10,10 +10,10 @@ use crate::host::{BLOCK, File, Open, Slice, at_path};
 use crate::model::{Offset, PartitionId, Timestamp};
 use crate::storage::extent::{BatchEnd, Extent};
 use crate::storage::index::Index;
-use crate::storage::{block_end, block_start, layout};
+use crate::storage::{begin_transfer, block_end, block_start, layout};
 
 /// The most that one write gathers, unless a single batch is larger.
-const WRITE_BYTES_MAX: usize = 1 << 20;
+pub(super) const WRITE_BYTES_MAX: usize = 1 << 20;
 /// A segment file doubles until it grows by this much at a time.
 const RESERVE_BYTES_MAX: u64 = 64 << 20;
 
@@ -50,13 +50,13 @@ impl Rolling {
 
 impl State {
     /// An empty plan means that the active segment takes no more.
-    fn plan(&self, log: PartitionId, config: &TopicConfig, end: Offset) -> Plan {
+    fn plan(&self, log: PartitionId, config: &TopicConfig, end: Offset, bytes_max: usize) -> Plan {
         let mut plan = Plan::default();
         let Some(active) = &self.active else { return plan };
         let (rolling, mut first) = (Rolling::of(config, log, active.index.base), active.index.first_timestamp);
         for batch in self.tail.batches().take_while(|batch| batch.next() <= end) {
             let size = active.index.size + plan.bytes as u64;
-            if !rolling.admits(size, first, batch) || (plan.bytes > 0 && plan.bytes + batch.len() > WRITE_BYTES_MAX) {
+            if !rolling.admits(size, first, batch) || (plan.bytes > 0 && plan.bytes + batch.len() > bytes_max) {
                 break;
             }
             if first == Timestamp::NONE {
@@ -89,7 +89,7 @@ impl Log {
                 }
                 state.direct_end
             };
-            if let Err(error) = self.write_once(end).await {
+            if let Err(error) = self.write_once(end, WRITE_BYTES_MAX).await {
                 self.fail(&error);
             }
         }
@@ -103,6 +103,18 @@ impl Log {
         self.unless_gone(stored)
     }
 
+    /// Like [`Self::store`], but it goes only one step towards `end`, and says whether it has got there.
+    pub(in crate::storage) async fn store_some(self: &Rc<Self>, end: Offset, bytes_max: usize) -> io::Result<bool> {
+        let _writer = self.writer.lock().await;
+        // The log may have been cut since `end` was its end.
+        let is_done = || self.state.borrow().tail.stored() >= end.min(self.end());
+        if self.is_writable() && !is_done() {
+            self.unless_gone(self.write_once(end, bytes_max).await.inspect_err(|error| self.fail(error)))?;
+        }
+        self.state.borrow_mut().tail.shrink();
+        if self.is_writable() { Ok(is_done()) } else { self.unless_gone(Err(rolled_back())).map(|()| true) }
+    }
+
     /// Stores everything appended before the call. The caller holds the writer's lock.
     pub(super) async fn store_all(self: &Rc<Self>) -> io::Result<()> {
         let end = self.end();
@@ -113,18 +125,18 @@ impl Log {
             if self.state.borrow().tail.stored() >= end {
                 return Ok(());
             }
-            self.write_once(end).await.inspect_err(|error| self.fail(error))?;
+            self.write_once(end, WRITE_BYTES_MAX).await.inspect_err(|error| self.fail(error))?;
         }
     }
 
     /// Takes one step towards `end`: a write, or a new segment. The caller holds the writer's lock.
-    pub(super) async fn write_once(self: &Rc<Self>, end: Offset) -> io::Result<()> {
+    pub(super) async fn write_once(self: &Rc<Self>, end: Offset, bytes_max: usize) -> io::Result<()> {
         let (generation, plan) = {
             let state = self.state.borrow();
-            (state.generation, state.plan(self.id, &self.config.borrow(), end))
+            (state.generation, state.plan(self.id, &self.config.borrow(), end, bytes_max))
         };
         let resources = self.resources();
-        let _transfer = resources.writing.acquire(resources.transfer_weight(plan.bytes)).await;
+        let _transfer = begin_transfer(&resources.writing, plan.bytes).await;
         if plan.batches == 0 {
             return self.roll().await;
         }

@@ -11,7 +11,7 @@ use crate::model::Offset;
 use crate::storage::cache::{Key, Load, LoadedRun};
 use crate::storage::extent::Extent;
 use crate::storage::index::{Index, Run};
-use crate::storage::{ReadError, layout, scan};
+use crate::storage::{ReadError, begin_transfer, layout, scan};
 use crate::wire::stored;
 
 impl Log {
@@ -45,7 +45,7 @@ impl Log {
     async fn fetch_run(&self, revision: u64, run: Run) -> Result<LoadedRun, ReadError> {
         let resources = self.resources();
         let _pass = self.enter(revision).await?;
-        let _transfer = resources.reading.acquire(resources.transfer_weight(run.len())).await;
+        let _transfer = begin_transfer(&resources.reading, run.len()).await;
         let segment = run.segment;
         let path = || layout::segment(&self.folder, segment);
         let file = self.segment_file(segment).await?;
@@ -89,7 +89,7 @@ impl Log {
 
     async fn fetch_index(&self, base: Offset) -> io::Result<Index> {
         let resources = self.resources();
-        let _transfer = resources.reading.acquire(resources.transfer_weight(0)).await;
+        let _transfer = begin_transfer(&resources.reading, 0).await;
         let path = layout::index(&self.folder, base);
         let cause = match self.host().read_if_present(&path).await?.map(|bytes| stored::open::<Index>(&bytes)) {
             Some(Ok(index)) if index.base == base => return Ok(index),

@@ -7,6 +7,7 @@ use std::io;
 use std::rc::Rc;
 
 use super::Log;
+use super::flush::WRITE_BYTES_MAX;
 use crate::storage::journal::Staged;
 
 /// The least room that a repair insists on, so that a disk that is all but full does not fail again at once.
@@ -65,7 +66,7 @@ impl Log {
         self.trim().await?;
         // The journal entries of the old generation are about to lose their worth.
         while self.state.borrow().tail.stored() < self.end() {
-            self.write_once(self.end()).await?;
+            self.write_once(self.end(), WRITE_BYTES_MAX).await?;
         }
         if self.state.borrow().active.is_none() {
             self.roll().await?;

@@ -1,8 +1,10 @@
 //! What one shard keeps in one log dir: a journal, and the lists of logs that its background tasks work through.
 
+mod drain;
 mod record;
 mod recover;
 mod rounds;
+mod syncing;
 mod upkeep;
 
 use std::cell::{Cell, RefCell};
@@ -10,7 +12,6 @@ use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
-use std::time::Duration;
 
 pub use self::recover::Described;
 use self::rounds::Rounds;
@@ -20,9 +21,6 @@ use super::tenancy::Serial;
 use super::{Log, Resources, for_all, layout};
 use crate::host::{Event, Instant, Signal};
 use crate::model::{Map, ShardId};
-
-/// A sync begins this long after a write at the latest, so that it ends within a second.
-const SYNC_DELAY_MAX: Duration = Duration::from_millis(750);
 
 pub struct Store {
     resources: Rc<Resources>,
@@ -36,6 +34,11 @@ pub struct Store {
     unsnapshotted_bytes: Cell<u64>,
     failed: RefCell<VecDeque<Weak<Log>>>,
     sync_due: Cell<Option<Instant>>,
+    /// About what the disk has been given since a sync last began.
+    unflushed_bytes: Cell<u64>,
+    /// Counts up for as long as the store runs.
+    stored_bytes: Cell<u64>,
+    last_stored: RefCell<Weak<Log>>,
     /// Something has been synced that the checkpoint on disk does not show.
     checkpoint_is_stale: Cell<bool>,
     /// The logs that have folders.
@@ -85,6 +88,9 @@ impl Store {
             unsnapshotted_bytes: Cell::new(0),
             failed: RefCell::default(),
             sync_due: Cell::new(None),
+            unflushed_bytes: Cell::new(0),
+            stored_bytes: Cell::new(0),
+            last_stored: RefCell::default(),
             checkpoint_is_stale: Cell::new(false),
             roster: RefCell::default(),
             roster_due: Cell::new(None),
@@ -173,17 +179,6 @@ impl Store {
         self.upkeep_work.raise();
     }
 
-    pub(super) fn sync_within(&self, delay: Duration) {
-        if self.sync_due.get().is_some() && delay >= SYNC_DELAY_MAX {
-            return;
-        }
-        let due = self.resources.host.now() + delay.min(SYNC_DELAY_MAX);
-        if self.sync_due.get().is_none_or(|set| due < set) {
-            self.sync_due.set(Some(due));
-            self.sync_work.raise();
-        }
-    }
-
     pub(super) fn on_stored(&self, log: &Rc<Log>, bytes: u64) {
         if !log.listed.unsynced.replace(true) {
             self.unsynced.borrow_mut().push(Rc::downgrade(log));
@@ -196,6 +191,9 @@ impl Store {
         if self.unsnapshotted_bytes.get() > self.resources.limits.unsnapshotted_bytes {
             self.wake_upkeep();
         }
+        self.last_stored.replace(Rc::downgrade(log));
+        self.stored_bytes.update(|sum| sum + bytes);
+        self.on_disk_write(bytes);
         self.sync_within(log.sync_delay());
     }
 

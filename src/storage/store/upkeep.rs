@@ -1,5 +1,5 @@
-//! A store's two background tasks. One only syncs, so that nothing slow can delay it. The other repairs logs, drains
-//! the journal, takes snapshots, and writes the checkpoint and the roster.
+//! A store's task for all that may be slow: it repairs logs, drains the journal, takes snapshots, and writes the
+//! checkpoint and the roster.
 
 use std::cmp::Reverse;
 use std::io;
@@ -12,10 +12,6 @@ use crate::storage::{Log, for_all};
 
 /// How long upkeep rests after the disk has refused it.
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
-/// A disk may serve no write during a sync, which takes the longer the more it finds. So the journal is synced in small
-/// steps ahead of time, unless those take more than one part in [`EARLY_SYNC_REST`] of the time.
-const EARLY_SYNC_PAUSE: Duration = Duration::from_millis(40);
-const EARLY_SYNC_REST: u32 = 50;
 /// A log that stores little gets a snapshot after this long, which takes it out of the checkpoint.
 const SNAPSHOT_AGE: Duration = Duration::from_secs(300);
 /// The snapshots of one round, so that the journal does not wait for thousands of them.
@@ -26,7 +22,7 @@ fn alive(log: &Weak<Log>) -> Option<Rc<Log>> {
 }
 
 impl Store {
-    async fn wait(&self, work: &Signal, deadline: Option<Instant>) {
+    pub(super) async fn wait(&self, work: &Signal, deadline: Option<Instant>) {
         match deadline {
             Some(deadline) => drop(self.resources.host.until(deadline, work.wait()).await),
             None => work.wait().await,
@@ -35,33 +31,6 @@ impl Store {
 
     pub(super) fn is_due(&self, deadline: Option<Instant>) -> bool {
         deadline.is_some_and(|deadline| deadline <= self.resources.host.now())
-    }
-
-    pub(super) async fn keep_synced(&self) {
-        let (host, mut early) = (&self.resources.host, None);
-        while !self.is_stopping() {
-            if self.is_due(self.sync_due.get()) {
-                self.sync_all().await;
-                early = None;
-            } else if self.is_due(early) {
-                let began = host.now();
-                self.journal.sync().await;
-                early = Some(host.now() + EARLY_SYNC_PAUSE.max((host.now() - began) * EARLY_SYNC_REST));
-            } else {
-                early = self.sync_due.get().map(|_| early.unwrap_or_else(|| host.now() + EARLY_SYNC_PAUSE));
-                self.wait(&self.sync_work, early.min(self.sync_due.get())).await;
-            }
-        }
-    }
-
-    pub(super) async fn sync_all(&self) {
-        self.sync_due.set(None);
-        let logs: Vec<_> = self.unsynced.take().iter().filter_map(Weak::upgrade).collect();
-        logs.iter().for_each(|log| log.listed.unsynced.set(false));
-        // A log whose file cannot be opened has failed, and its repair syncs it.
-        let _ = futures_lite::future::zip(self.journal.sync(), for_all(logs, async |log| log.sync().await)).await;
-        self.checkpoint_is_stale.set(true);
-        self.wake_upkeep();
     }
 
     pub(super) async fn keep_tidy(&self) {
@@ -100,23 +69,6 @@ impl Store {
                 log.repair().await.inspect_err(|_| self.failed.borrow_mut().rotate_left(1))?;
             }
             self.failed.borrow_mut().pop_front();
-        }
-        Ok(())
-    }
-
-    fn drain_due(&self) -> Option<Instant> {
-        let is_urgent = self.urgent_lap.get().is_some_and(|lap| lap >= self.first_undrained_lap.get());
-        self.journal.drain_due(if is_urgent { Duration::ZERO } else { self.resources.limits.journal_age })
-    }
-
-    async fn drain(&self) -> io::Result<()> {
-        if self.is_due(self.drain_due()) {
-            let (first_undrained, logs) = self.journal.seal();
-            // A sync empties the disk's cache for every file, so those after the first find little left to do.
-            for_all(&logs, async |log| log.store().await).await?;
-            for_all(&logs, async |log| log.sync().await).await?;
-            self.first_undrained_lap.set(first_undrained);
-            self.checkpoint_is_stale.set(true);
         }
         Ok(())
     }
