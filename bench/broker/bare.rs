@@ -41,7 +41,7 @@ fn relay(mut requests: impl Read, mut replies: impl Write, file: &File, syncs: b
         filled += count;
         let mut whole = 0;
         while let Some(frame) = first_frame(&buffer[whole..filled])? {
-            black_box(crc32c::crc32c(frame));
+            black_box(crc_fast::crc32_iscsi(frame));
             answers.extend_from_slice(&4_u32.to_be_bytes());
             answers.extend_from_slice(&frame[CORRELATION_ID]);
             whole += frame.len();

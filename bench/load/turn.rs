@@ -25,6 +25,8 @@ const LAG_MAX: Duration = Duration::from_secs(2);
 /// The schedule is looked at again after so many sockets, or so many requests.
 const STEP: usize = 64;
 const FLOOD_WAIT_MS: u8 = 20;
+/// A paced loop that has nothing to wait for sleeps until this long before the next request is due.
+const WAKING_TIME: Duration = Duration::from_micros(300);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pace {
@@ -151,7 +153,8 @@ struct Loop<'a> {
 }
 
 impl Loop<'_> {
-    /// While it is paced it polls and never sleeps, because the time that a CPU takes to wake would count as the broker's.
+    /// While a paced record is on its way it polls, because the time that a CPU takes to wake would count as the broker's.
+    /// It sleeps in between, or a machine with a quota on its CPU time would be stopped, and the broker with it.
     fn run(mut self) -> Result<Turn> {
         let timeout = if self.clock.plan.pace == Pace::Flood { FLOOD_WAIT_MS.into() } else { EpollTimeout::ZERO };
         let (mut events, mut is_sending) = ([EpollEvent::empty(); STEP], true);
@@ -167,6 +170,8 @@ impl Loop<'_> {
             events[..ready].iter().try_for_each(|event| self.serve(event.data()))?;
             if ready > 0 || self.offered > offered {
                 self.turn.busy += self.clock.start.elapsed() - now;
+            } else if let Some(lull) = self.lull(now).filter(|_| is_sending) {
+                thread::sleep(lull);
             } else {
                 // The kernel's own threads, which finish the broker's writes, may want this CPU.
                 thread::yield_now();
@@ -176,6 +181,10 @@ impl Loop<'_> {
             ensure!(now - progress.1 < PATIENCE, "no record has been acknowledged or read for {PATIENCE:?}");
         }
         self.close_account()
+    }
+
+    fn lull(&self, now: Duration) -> Option<Duration> {
+        self.clock.due(self.offered).checked_sub(now + WAKING_TIME).filter(|_| self.is_settled())
     }
 
     /// Begins what is due. Returns whether more may follow.
