@@ -31,28 +31,28 @@ impl TopicRef<'_> {
         if partition.is_leader() { Ok(partition) } else { Err(code::NOT_LEADER_OR_FOLLOWER) }
     }
 
-    /// Likewise, if clients may write to it.
-    pub fn writable(self, broker: &Broker, index: i32) -> Result<Rc<Partition>, Code> {
-        let is_internal = |name: &str| name == OFFSETS_TOPIC || name == TRANSACTIONS_TOPIC;
-        let led = self.led(broker, index, -1);
-        let is_internal = match self {
-            Self::Name(name) => is_internal(name),
-            Self::Id(_) => is_internal(self.find(broker)?.metadata.name.as_str()),
-        };
-        if is_internal { Err(code::INVALID_TOPIC_EXCEPTION) } else { led }
-    }
-
     /// Likewise, whatever its role here.
     pub fn replica(self, broker: &Broker, index: i32, believed_epoch: i32) -> Result<Rc<Partition>, Code> {
-        // Another shard may have told the client of a change. A record must not land in a topic that it has deleted.
-        broker.catch_up();
-        let topic = self.find(broker)?;
-        let Some(partition) = topic.partition(index) else {
-            let exists = usize::try_from(index).is_ok_and(|index| index < topic.metadata.partitions.len());
-            return Err(if exists { code::NOT_LEADER_OR_FOLLOWER } else { code::UNKNOWN_TOPIC_OR_PARTITION });
-        };
+        let partition = replica_of(&*self.current(broker)?, index)?.clone();
         partition.check_epoch((believed_epoch != -1).then_some(LeaderEpoch(believed_epoch))).map_err(code::of_epoch)?;
-        Ok(partition.clone())
+        Ok(partition)
+    }
+
+    /// The topic, if clients may write to it. It holds until the caller next awaits.
+    pub fn writable(self, broker: &Broker) -> Result<Writable, Code> {
+        let is_internal = |name: &str| name == OFFSETS_TOPIC || name == TRANSACTIONS_TOPIC;
+        let topic = self.current(broker);
+        let name = match (self, &topic) {
+            (Self::Name(name), _) => name,
+            (Self::Id(_), found) => found.as_ref().map_or("", |topic| topic.metadata.name.as_str()),
+        };
+        if is_internal(name) { Err(code::INVALID_TOPIC_EXCEPTION) } else { topic.map(Writable) }
+    }
+
+    /// Another shard may have told the client of a change. A record must not land in a topic that it has deleted.
+    fn current(self, broker: &Broker) -> Result<Rc<LocalTopic>, Code> {
+        broker.catch_up();
+        self.find(broker)
     }
 
     /// Stands for the partition, whether or not there is one.
@@ -73,6 +73,22 @@ impl TopicRef<'_> {
         let state = topic.metadata.partitions.get(usize::try_from(index).ok()?)?;
         Some(LeaderIdAndEpoch { leader_id: state.leader?.0, leader_epoch: state.leader_epoch.0 })
     }
+}
+
+pub struct Writable(Rc<LocalTopic>);
+
+impl Writable {
+    pub fn led(&self, index: i32) -> Result<&Rc<Partition>, Code> {
+        let partition = replica_of(&self.0, index)?;
+        if partition.is_leader() { Ok(partition) } else { Err(code::NOT_LEADER_OR_FOLLOWER) }
+    }
+}
+
+fn replica_of(topic: &LocalTopic, index: i32) -> Result<&Rc<Partition>, Code> {
+    topic.partition(index).ok_or_else(|| {
+        let exists = usize::try_from(index).is_ok_and(|index| index < topic.metadata.partitions.len());
+        if exists { code::NOT_LEADER_OR_FOLLOWER } else { code::UNKNOWN_TOPIC_OR_PARTITION }
+    })
 }
 
 /// Where clients of `listener` reach a broker, unless it is fenced.

@@ -17,8 +17,11 @@ impl Event {
         }
     }
 
+    #[inline]
     pub fn notify(&self) {
-        self.0.take().into_iter().for_each(Waker::wake);
+        if !self.0.borrow().is_empty() {
+            self.0.take().into_iter().for_each(Waker::wake);
+        }
     }
 
     pub async fn until(&self, mut holds: impl FnMut() -> bool) {

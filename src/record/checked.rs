@@ -134,10 +134,19 @@ impl Refusal {
 pub struct CheckedBatch {
     bytes: Bytes,
     max_timestamp: Timestamp,
+    /// These two are as in the header, which may have left the CPU's cache by the time that it is written.
+    last_offset_delta: i32,
+    is_empty: bool,
     log_append_time: bool,
 }
 
 impl CheckedBatch {
+    fn new(bytes: Bytes, max_timestamp: Timestamp, log_append_time: bool) -> Self {
+        let header = BatchHeader::view(&bytes).expect("a checked batch has a header");
+        let (last_offset_delta, is_empty) = (header.last_offset_delta(), header.record_count.get() == 0);
+        Self { last_offset_delta, is_empty, bytes, max_timestamp, log_append_time }
+    }
+
     /// Checks what a Produce request holds for one partition.
     pub fn parse(mut bytes: Bytes, rules: &Rules) -> Result<Self, Refusal> {
         let size = whole_batch(&bytes)?.ok_or(Refusal::NoBatch)?;
@@ -154,7 +163,7 @@ impl CheckedBatch {
             None => bytes.truncate(size),
         }
         let Rules { now, log_append_time, .. } = *rules;
-        Ok(Self { bytes, max_timestamp: if log_append_time { now } else { max_timestamp }, log_append_time })
+        Ok(Self::new(bytes, if log_append_time { now } else { max_timestamp }, log_append_time))
     }
 
     /// One whole batch of a leader's log. Its records were checked when they were produced, and compaction may have
@@ -165,7 +174,7 @@ impl CheckedBatch {
             return Err(Damage::Length(header.length.get().cast_signed()));
         }
         let (max_timestamp, log_append_time) = (header.max_timestamp(), header.append_time().is_some());
-        Ok(Self { bytes, max_timestamp, log_append_time })
+        Ok(Self::new(bytes, max_timestamp, log_append_time))
     }
 
     /// A batch without a record or a producer, which stands for `offsets` offsets that compaction has left unused.
@@ -177,7 +186,7 @@ impl CheckedBatch {
         header.base_timestamp.set(Timestamp::NONE.0);
         header.max_timestamp.set(Timestamp::NONE.0);
         BatchHeader::mend_crc(&mut bytes);
-        Self { bytes: bytes.into(), max_timestamp: Timestamp::NONE, log_append_time: false }
+        Self::new(bytes.into(), Timestamp::NONE, false)
     }
 
     #[inline]
@@ -193,13 +202,13 @@ impl CheckedBatch {
     /// How many offsets it takes, which is at least one. A copy or a filler may hold fewer records.
     #[inline]
     pub fn records(&self) -> i64 {
-        i64::from(self.header().last_offset_delta()) + 1
+        i64::from(self.last_offset_delta) + 1
     }
 
     /// Taken from the records, because some clients leave the header's field at -1.
     #[inline]
     pub fn max_timestamp(&self) -> Timestamp {
-        if self.header().record_count.get() == 0 { Timestamp::NONE } else { self.max_timestamp }
+        if self.is_empty { Timestamp::NONE } else { self.max_timestamp }
     }
 
     #[cfg(test)]

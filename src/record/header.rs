@@ -68,7 +68,10 @@ impl BatchHeader {
     /// The checksum that a whole batch should carry.
     #[inline]
     pub(super) fn crc_of(batch: &[u8]) -> u32 {
-        crc32c::crc32c(&batch[Self::CRC_END..])
+        /// Carry-less multiplication takes longer to get going than the CRC instruction, and is then much faster.
+        const FOLDED_BYTES_MIN: usize = 8 << 10;
+        let covered = &batch[Self::CRC_END..];
+        if covered.len() < FOLDED_BYTES_MIN { crc32c::crc32c(covered) } else { crc_fast::crc32_iscsi(covered) }
     }
 
     /// The checksum of the header's own part, which `crc32c_append` takes on over the records, and what it must end as.

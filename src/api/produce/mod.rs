@@ -20,8 +20,8 @@ use self::opening::{ADDS_PARTITIONS, Enlisting, Opening};
 use self::refused::Refused;
 use self::rights::Rights;
 pub use self::setbacks::Setbacks;
-use super::code;
-use super::routing::{self, TopicRef};
+use super::code::{self, Code};
+use super::routing::{self, TopicRef, Writable};
 use super::{Api, Caller, Hangup};
 use crate::broker::Broker;
 use crate::config::SEGMENT_BYTES_MIN;
@@ -107,6 +107,8 @@ impl Producing {
             (self.enlisting, self.openings) = (None, openings);
         }
         let (now, mut began, mut untimed) = (broker.host.wall_time(), None, 0);
+        // The topic of the last batch, with its place in the request.
+        let mut found: (usize, Result<Writable, Code>) = (0, Err(code::NONE));
         while let Some(data) = self.next_batch() {
             let records = data.records.unwrap_or_default();
             let is_packed = record::BatchHeader::view(&records).is_some_and(|it| it.codec() != record::Codec::None);
@@ -114,9 +116,13 @@ impl Producing {
             let opening = self.openings.pop_front_if(|opening| opening.slot == self.next_slot);
             let (version, last) = (self.header.api_version, self.answers.last().expect("a batch has a topic"));
             let topic = topic_of(version, &last.name, last.topic_id);
+            if found.0 != self.answers.len() {
+                found = (self.answers.len(), topic.writable(broker));
+            }
+            let led = found.1.as_ref().map_err(|code| *code).and_then(|writable| writable.led(data.index));
             let answer = self
-                .admit(broker, caller, topic, data.index, &records)
-                .and_then(|partition| self.append(broker, &partition, records, opening, now))
+                .admit(caller, topic, data.index, led, &records)
+                .and_then(|partition| self.append(broker, partition, records, opening, now))
                 .unwrap_or_else(|refused| refused.answer(broker, topic, data.index, version));
             self.answers.last_mut().expect("a batch has a topic").partition_responses.push(answer);
             self.next_slot += 1;
@@ -145,20 +151,20 @@ impl Producing {
         }
     }
 
-    fn admit(
+    fn admit<'a>(
         &self,
-        broker: &Broker,
         caller: &Caller,
         topic: TopicRef<'_>,
         index: i32,
+        led: Result<&'a Rc<Partition>, Code>,
         records: &[u8],
-    ) -> Result<Rc<Partition>, Refused> {
+    ) -> Result<&'a Rc<Partition>, Refused> {
         let mut misdirected = caller.misdirected.borrow_mut();
         self.rights.on(self.answers.len() - 1).inspect_err(|_| misdirected.note(topic, index, records))?;
         if !(-1..=1).contains(&self.acks) {
             return Err(code::INVALID_REQUIRED_ACKS.into());
         }
-        let partition = topic.writable(broker, index).inspect_err(|_| misdirected.note(topic, index, records))?;
+        let partition = led.inspect_err(|_| misdirected.note(topic, index, records))?;
         misdirected.take(topic, index).for_each(|first| partition.expect_first(first));
         Ok(partition)
     }

@@ -41,7 +41,8 @@ pub fn enlist(api: &Api, request: &ProduceRequest, rights: &Rights, version: i16
         if let Some(producer) = header.and_then(BatchHeader::producer)
             && rights.on(place).is_ok()
             && *session.get_or_insert((producer.id, producer.epoch)) == (producer.id, producer.epoch)
-            && let partition = topic_of(version, &topic.name, topic.topic_id).writable(&api.broker, data.index).ok()
+            && let topic = topic_of(version, &topic.name, topic.topic_id).writable(&api.broker)
+            && let partition = topic.and_then(|topic| topic.led(data.index).cloned()).ok()
             && partition.as_ref().is_none_or(|it| it.begin_check(producer.id, producer.epoch).is_some())
         {
             partitions.extend(partition.clone());

@@ -28,6 +28,8 @@ impl Pending {
 pub struct Journalled {
     bytes: Slice,
     next: Offset,
+    /// As in its header, which has long left the CPU's cache when the batch is stored.
+    max_timestamp: Timestamp,
 }
 
 #[derive(Clone, Copy)]
@@ -53,7 +55,7 @@ impl Unstored<'_> {
 
     pub fn max_timestamp(self) -> Timestamp {
         match self {
-            Self::Journalled(it) => BatchHeader::view(&it.bytes).expect("a whole batch").max_record_time(),
+            Self::Journalled(it) => it.max_timestamp,
             Self::Pending(it) => it.batch.max_timestamp(),
         }
     }
@@ -106,7 +108,8 @@ impl Tail {
     pub fn push_replayed(&mut self, bytes: Slice, next: Offset) {
         assert!(self.pending.is_empty());
         (self.written, self.end) = (next, next);
-        self.journalled.push_back(Journalled { bytes, next });
+        let max_timestamp = BatchHeader::view(&bytes).expect("a whole batch").max_record_time();
+        self.journalled.push_back(Journalled { bytes, next, max_timestamp });
     }
 
     pub fn batches(&self) -> impl Iterator<Item = Unstored<'_>> {
@@ -146,9 +149,14 @@ impl Tail {
     fn advance(&mut self) -> usize {
         let mut grown = 0;
         while let Some(bytes) = self.pending.front_mut().and_then(|first| first.journalled.take()) {
-            self.written = self.pending.pop_front().expect("just seen").next();
+            let pending = self.pending.pop_front().expect("just seen");
+            self.written = pending.next();
             grown += bytes.len();
-            self.journalled.push_back(Journalled { bytes, next: self.written });
+            self.journalled.push_back(Journalled {
+                bytes,
+                next: self.written,
+                max_timestamp: pending.batch.max_timestamp(),
+            });
         }
         grown
     }
