@@ -11,19 +11,19 @@ use bytes::{Buf, Bytes, BytesMut};
 use rustls::{ClientConfig, ClientConnection};
 use socket2::SockRef;
 
-use crate::api::code;
 use crate::model::{ProducerEpoch, ProducerId, Timestamp};
 use crate::wire::api_versions::{ApiVersion, ApiVersionsRequest};
+use crate::wire::code;
 use crate::wire::find_coordinator::FindCoordinatorRequest;
 use crate::wire::group::heartbeat::HeartbeatRequest;
 use crate::wire::init_producer_id::InitProducerIdRequest;
 use crate::wire::metadata::MetadataRequest;
+pub use crate::wire::produce::ACKS_ALL;
 use crate::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::wire::{Request, Writer, decode_response, encode_request};
 
 /// A broker that is silent for this long has failed.
 pub const PATIENCE: Duration = Duration::from_secs(60);
-pub const ACKS_ALL: i16 = -1;
 const REPLY_BYTES_MAX: usize = 64 << 20;
 /// So much is encrypted at once, and sent while it is in the CPU's cache.
 const SEALED_BYTES_MAX: usize = 256 << 10;
@@ -89,7 +89,8 @@ pub fn wall_time() -> Timestamp {
 }
 
 pub fn check(error_code: i16, request: &str) -> Result<()> {
-    ensure!(error_code == 0, "{request} was answered with error code {error_code}");
+    let name = code::name(error_code).unwrap_or("an error");
+    ensure!(error_code == code::NONE, "{request} was answered with {name} ({error_code})");
     Ok(())
 }
 

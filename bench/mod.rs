@@ -6,7 +6,6 @@ mod broker;
 mod cleanup;
 mod client;
 mod contest;
-mod direct;
 mod footprint;
 mod group;
 mod load;

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::client::{Connection, Door, USER, check, eventually};
-use crate::api::code;
 use crate::security::{Operation, ResourceKind};
+use crate::wire::code;
 use crate::wire::create_acls::{AclCreation, CreateAclsRequest};
 use crate::wire::metadata::{MetadataRequest, MetadataRequestTopic};
 

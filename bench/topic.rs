@@ -12,7 +12,7 @@ use crate::wire::create_topics::{
 };
 use crate::wire::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
 use crate::wire::incremental_alter_configs::{AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest};
-use crate::wire::list_offsets::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
+use crate::wire::list_offsets::{LATEST, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
 use crate::wire::metadata::{MetadataRequest, MetadataRequestTopic, MetadataResponseBroker, MetadataResponsePartition};
 use crate::wire::produce::TopicProduceData;
 
@@ -141,7 +141,6 @@ impl Topic {
 
     /// In the order of the partitions.
     pub fn end_offsets(&self) -> Result<Vec<Offset>> {
-        const LATEST: i64 = -1;
         let latest = |&index: &usize| ListOffsetsPartition {
             partition_index: index as i32,
             timestamp: LATEST,

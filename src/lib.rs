@@ -1,11 +1,17 @@
 //! ringmill, a Kafka-compatible broker. `docs/architecture.md` describes the modules, which import one way: each
-//! group below uses only the groups above it.
+//! uses only its own group and those above it, without cycles.
 
 mod config;
 mod host;
+#[cfg(test)]
+mod manual;
+mod metrics;
 mod model;
+mod pattern;
+mod terminal;
 
 mod record;
+mod tuning;
 mod wire;
 
 mod framing;
@@ -14,13 +20,13 @@ mod security;
 mod metadata;
 mod producer;
 mod quorum;
-mod replication;
 mod storage;
 
 mod controller;
-mod partition;
+mod replication;
 
 mod cluster;
+mod partition;
 
 mod broker;
 
@@ -35,6 +41,7 @@ mod transaction;
 
 mod api;
 
+mod client;
 mod node;
 mod shard;
 

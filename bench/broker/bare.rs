@@ -13,8 +13,8 @@ use std::thread;
 use anyhow::{Result, ensure};
 use nix::fcntl::{FallocateFlags, fallocate};
 
-use crate::bench::direct::{self, Aligned};
 use crate::host::BLOCK;
+use crate::tuning::direct::{self, Aligned};
 
 /// It holds the largest request of a load.
 const BUFFER_BYTES: usize = 4 << 20;
@@ -25,8 +25,8 @@ const CORRELATION_ID: std::ops::Range<usize> = 8..12;
 
 /// Ends only with its process.
 pub fn serve(address: SocketAddr, folder: &Path, syncs: bool) -> Result<()> {
-    for (number, stream) in TcpListener::bind(address)?.incoming().enumerate() {
-        let (stream, file) = (stream?, direct::create(&folder.join(format!("{number}.log")))?);
+    for stream in TcpListener::bind(address)?.incoming() {
+        let (stream, file) = (stream?, direct::create_nameless(folder)?);
         stream.set_nodelay(true)?;
         fallocate(&file, FallocateFlags::empty(), 0, FILE_BYTES as i64)?;
         thread::spawn(move || relay(&stream, &stream, &file, syncs).inspect_err(|error| eprintln!("{error:#}")));

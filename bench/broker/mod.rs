@@ -130,7 +130,7 @@ impl<'a> Launch<'a> {
     fn properties(&self, id: usize, [clients, door]: [SocketAddr; 2], voters: &[SocketAddr], home: &Path) -> String {
         let (clustered, controller) = (voters.len() > 1, voters[id - 1]);
         let own = match self.program {
-            Program::Ringmill(_) | Program::Bare => format!("cores={}\n", self.cores),
+            Program::Ringmill(_) | Program::Bare => format!("cores={}\nmetrics.listener=none\n", self.cores),
             Program::Kafka(_) => kafka::properties(self.synced, self.rests),
         };
         let rest = format!("broker.session.timeout.ms={REST_MS_MAX}\nreplica.lag.time.max.ms={REST_MS_MAX}\n");

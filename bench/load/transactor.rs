@@ -8,12 +8,12 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::payload;
 use super::work::{Origin, Work};
-use crate::api::code;
 use crate::bench::client::{ACKS_ALL, Connection, PATIENCE, check, eventually, resolve, wall_time};
 use crate::bench::topic::{Leader, Topic};
 use crate::bench::traffic::TRANSACTION;
 use crate::model::{Codec, ProducerEpoch, ProducerId, Sequence, Timestamp};
 use crate::record::{BatchBuilder, Restamper};
+use crate::wire::code;
 use crate::wire::find_coordinator::FindCoordinatorRequest;
 use crate::wire::init_producer_id::InitProducerIdRequest;
 use crate::wire::produce::{PartitionProduceData, ProduceRequest};

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::api::code::{self, Code};
 use crate::bench::client::{ACKS_ALL, Connection, Lost, PATIENCE, resolve, wall_time};
 use crate::bench::topic::Topic;
 use crate::model::{ProducerEpoch, ProducerId, Sequence};
 use crate::record::BatchBuilder;
+use crate::wire::code::{self, Code};
 use crate::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
 
 /// From one record to the next, unless its acknowledgement takes longer. The nodes' CPU stays free for the failover.

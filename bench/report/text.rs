@@ -4,6 +4,7 @@ use super::CONDITIONS;
 use crate::bench::metric::{Metric, times};
 use crate::bench::results::{Results, Spread};
 use crate::bench::suite::Workload;
+use crate::terminal;
 
 pub fn render(results: &Results) -> String {
     let floor = results.floor.iter().map(|(metric, &value)| vec![metric.label().into(), metric.show(value)]);
@@ -70,12 +71,5 @@ fn table(head: &[&str], is_number: impl Fn(usize) -> bool, mut rows: Vec<Vec<Str
         return Vec::new();
     }
     rows.insert(0, head.iter().map(|&title| title.into()).collect());
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..head.len()).map(width).collect();
-    let cell = |(column, (text, &width)): (usize, (&String, &usize))| match is_number(column) {
-        true => format!("{text:>width$}"),
-        false => format!("{text:<width$}"),
-    };
-    let line = |row: &Vec<String>| row.iter().zip(&widths).enumerate().map(cell).collect::<Vec<_>>().join("  ");
-    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+    terminal::columns(&rows, is_number)
 }

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::time::Duration;
 
 use super::code::{self, Code};
 use super::guard::{Delete, Topic};
@@ -16,6 +15,7 @@ use crate::wire::delete_records::{
     DeleteRecordsPartition, DeleteRecordsPartitionResult, DeleteRecordsRequest, DeleteRecordsResponse,
     DeleteRecordsTopicResult,
 };
+use crate::wire::millis;
 
 const HIGH_WATERMARK: i64 = -1;
 const ANY_EPOCH: i32 = -1;
@@ -23,7 +23,7 @@ const ANY_EPOCH: i32 = -1;
 impl Handler for DeleteRecordsRequest {
     async fn handle(self, call: &mut Call) -> DeleteRecordsResponse {
         let broker = &call.api.broker;
-        let deadline = broker.host.now() + Duration::from_millis(self.timeout_ms.try_into().unwrap_or(0));
+        let deadline = broker.host.now() + millis(self.timeout_ms);
         // The followers of one partition delete while the next is seen to here.
         let mut deletions = VecDeque::new();
         for topic in &self.topics {

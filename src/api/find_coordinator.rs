@@ -23,12 +23,12 @@ type Absence = (Code, String);
 
 /// Where a kind of coordinator keeps its state.
 #[derive(Clone, Copy)]
-pub enum Ledger {
+pub enum InternalTopic {
     Offsets,
     Transactions,
 }
 
-impl Ledger {
+impl InternalTopic {
     fn topic(self) -> &'static str {
         match self {
             Self::Offsets => OFFSETS_TOPIC,
@@ -39,14 +39,14 @@ impl Ledger {
 
 impl Handler for FindCoordinatorRequest {
     async fn handle(self, call: &mut Call) -> FindCoordinatorResponse {
-        let ledger = if self.key_type == GROUP { Ledger::Offsets } else { Ledger::Transactions };
+        let kind = if self.key_type == GROUP { InternalTopic::Offsets } else { InternalTopic::Transactions };
         let keys = if call.version >= 4 { self.coordinator_keys } else { vec![self.key] };
         let checks: Vec<_> = keys.iter().map(|key| check(call, self.key_type, key)).collect();
-        // Somebody without rights cannot have the ledger created.
+        // Somebody without rights cannot have the kind created.
         let is_wanted = checks.iter().any(Result::is_ok);
-        let image = if is_wanted { image_with(call, ledger).await } else { Ok(call.api.broker.image()) };
+        let image = if is_wanted { image_with(call, kind).await } else { Ok(call.api.broker.image()) };
         let find = |(key, check): (String, Result<(), Absence>)| {
-            let found = check.and(image.clone()).and_then(|image| locate(&image, ledger, &call.caller.listener, &key));
+            let found = check.and(image.clone()).and_then(|image| locate(&image, kind, &call.caller.listener, &key));
             let nobody = |(error_code, message)| Coordinator {
                 node_id: -1,
                 port: -1,
@@ -78,13 +78,13 @@ fn check(call: &Call, key_type: i8, key: &str) -> Result<(), Absence> {
     }
 }
 
-/// An image that has the ledger's topic, unless it is only just being created.
-pub async fn image_with(call: &Call, ledger: Ledger) -> Result<Arc<Image>, Absence> {
-    let (broker, name) = (&call.api.broker, ledger.topic());
+/// An image that has the kind's topic, unless it is only just being created.
+pub async fn image_with(call: &Call, kind: InternalTopic) -> Result<Arc<Image>, Absence> {
+    let (broker, name) = (&call.api.broker, kind.topic());
     if broker.image().topic(name).is_none() {
-        let (topic, settings) = match ledger {
-            Ledger::Offsets => (offsets_topic(&broker.config.groups), "offsets.topic"),
-            Ledger::Transactions => (transactions_topic(&broker.config.transactions), "transaction.state.log"),
+        let (topic, settings) = match kind {
+            InternalTopic::Offsets => (offsets_topic(&broker.config.groups), "offsets.topic"),
+            InternalTopic::Transactions => (transactions_topic(&broker.config.transactions), "transaction.state.log"),
         };
         let creation = broker.controller.create_topics(vec![topic], false);
         let outcomes = broker.host.until(broker.host.now() + CREATION_PATIENCE, creation).await;
@@ -92,9 +92,9 @@ pub async fn image_with(call: &Call, ledger: Ledger) -> Result<Arc<Image>, Absen
         if let Some(refusal) = outcome.err().filter(|refusal| !matches!(refusal, Refusal::TopicExists(_))) {
             let problem = format!("{name} cannot be created with the settings {settings}.*: {refusal}");
             let (now, warning) = (broker.host.now(), format_args!("a client finds no coordinator; {problem}"));
-            match ledger {
-                Ledger::Offsets => call.api.groups.shared().warn(now, warning),
-                Ledger::Transactions => call.api.transactions.commons().warn(now, warning),
+            match kind {
+                InternalTopic::Offsets => call.api.groups.shared().warn(now, warning),
+                InternalTopic::Transactions => call.api.transactions.commons().warn(now, warning),
             }
             return Err((code::COORDINATOR_NOT_AVAILABLE, problem));
         }
@@ -102,8 +102,8 @@ pub async fn image_with(call: &Call, ledger: Ledger) -> Result<Arc<Image>, Absen
     Ok(broker.image())
 }
 
-fn locate(image: &Image, ledger: Ledger, listener: &str, key: &str) -> Result<Coordinator, Absence> {
-    let leader = image.topic(ledger.topic()).and_then(|topic| topic.partitions[partition_of(key, topic)].leader);
+fn locate(image: &Image, kind: InternalTopic, listener: &str, key: &str) -> Result<Coordinator, Absence> {
+    let leader = image.topic(kind.topic()).and_then(|topic| topic.partitions[partition_of(key, topic)].leader);
     let found = leader.and_then(|leader| {
         let NodeEndpoint { node_id, host, port, .. } = routing::address(image, listener, leader)?;
         Some(Coordinator { node_id, host, port, ..Default::default() })

@@ -11,6 +11,7 @@ use super::verdicts::{Asked, Keeper};
 use super::{Api, Call, Caller};
 use crate::broker::{Broker, Limits};
 use crate::host::Instant;
+use crate::metrics;
 use crate::model::TopicName;
 pub(super) use crate::security::Operation::*;
 pub(super) use crate::security::ResourceKind::{Cluster, Group, Topic, TransactionalId};
@@ -91,6 +92,7 @@ impl Api {
         };
         let is_allowed = self.guard.keeper.apply(&caller.verdicts, stamp, asked, decide);
         if !is_allowed {
+            metrics::with(|meters| meters.denials.add(1));
             self.guard.log_denial(self.broker.host.now(), &caller.question(asked));
         }
         is_allowed

@@ -123,7 +123,8 @@ async fn by_name(
         let outcomes = outcomes.await.and_then(Result::ok).unwrap_or_default();
         let mut refusals = missing.iter().zip(outcomes).filter_map(|(name, it)| Some((name, it.err()?)));
         if let Some((name, refusal)) = refusals.find(|(_, refusal)| !matches!(refusal, Refusal::TopicExists(_))) {
-            tracing::warn!("the topic {name} cannot be created on demand: {refusal}");
+            let complaints = &call.api.complaints;
+            complaints.log(&broker.host, format_args!("the topic {name} cannot be created on demand: {refusal}"));
         }
         // As in Kafka, the request that creates a topic does not see it yet.
         topics.extend(missing.into_iter().map(|name| refuse(Some(name), code::UNKNOWN_TOPIC_OR_PARTITION)));

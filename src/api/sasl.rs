@@ -1,7 +1,7 @@
 //! SaslHandshake and SaslAuthenticate where they are out of place. A connection's session takes all others.
 
 use super::{Call, Handler};
-use crate::security::sasl::ILLEGAL_SASL_STATE;
+use crate::wire::code::ILLEGAL_SASL_STATE;
 use crate::wire::sasl::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };

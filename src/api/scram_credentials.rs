@@ -8,7 +8,7 @@ use crate::config::SCRAM_ITERATIONS;
 use crate::controller::ScramRefusal;
 use crate::model::Map;
 use crate::security::Operation;
-use crate::security::sasl::{Account, Credential, Hash, Key, ScramUsers, UNSUPPORTED_SASL_MECHANISM};
+use crate::security::sasl::{Account, Credential, Hash, Key, ScramUsers};
 use crate::wire::scram_credentials::{
     AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse, AlterUserScramCredentialsResult,
     CredentialInfo, DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
@@ -122,7 +122,7 @@ fn account(user: &str, mechanism: i8) -> Outcome<Account> {
     match Hash::ALL.into_iter().find(|hash| hash.number() == mechanism) {
         _ if user.is_empty() => unacceptable("Username must not be empty"),
         Some(hash) => Ok(Account { hash, user: user.into() }),
-        None => Err((UNSUPPORTED_SASL_MECHANISM, "Unknown SCRAM mechanism".into())),
+        None => Err((code::UNSUPPORTED_SASL_MECHANISM, "Unknown SCRAM mechanism".into())),
     }
 }
 

@@ -25,7 +25,7 @@ use crate::cluster;
 use crate::config::Config;
 use crate::controller;
 use crate::host::mailbox::Subscriber;
-use crate::host::{Event, Host, Instant, Mutex, Sleep};
+use crate::host::{Budget, Event, Host, Instant, Mutex, Sleep};
 use crate::metadata::{Image, node_of};
 use crate::model::{BrokerId, Incarnation, PartitionId, ProducerId, TopicId, TopicName};
 use crate::partition::Partition;
@@ -124,6 +124,11 @@ impl Broker {
 
     pub fn topic_by_id(&self, id: TopicId) -> Option<Rc<LocalTopic>> {
         self.replicas.borrow().by_id(id).cloned()
+    }
+
+    /// Counts the entries of the shard's producer tables.
+    pub fn producer_entries(&self) -> Budget {
+        self.replicas.borrow().commons().producer_entries.clone()
     }
 
     pub async fn new_producer_id(&self) -> Result<ProducerId, controller::Refusal> {

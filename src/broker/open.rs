@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::controller::Fault;
 use crate::host::mailbox::Subscriber;
 use crate::host::{Event, Host, Mutex};
-use crate::metadata::{Image, shard_on};
+use crate::metadata::Image;
 use crate::model::{BrokerId, Map, NodeId, PartitionId, Set, ShardId};
 use crate::partition::{Commons, Partition};
 use crate::security::Security;
@@ -44,7 +44,9 @@ impl Recovered {
         let resources = Resources::new(host, limits.storage.clone());
         let commons = Commons::new(host, limits.producer_entries);
         let describe = |id: PartitionId| match image.partition(id).and(image.topic_by_id(id.topic)) {
-            Some(_) if replica_on(&image, config.node_id, id).is_none() => Described::Deleted,
+            Some(_) if image.partition(id).and_then(|state| state.replica_on(config.node_id)).is_none() => {
+                Described::Deleted
+            }
             Some(topic) => {
                 let config = Rc::new(image.topic_config(topic, &config));
                 Described::Exists(replicas::spec(&commons, topic, &config, id.index as usize).0)
@@ -134,10 +136,13 @@ impl Recovered {
 async fn confess(host: &Host, controller: &cluster::Client, image: &Image, node: NodeId, loss: Loss) -> bool {
     let (mut lost, mut has_sole_replica) = (Map::<BrokerId, Vec<_>>::default(), false);
     let fault = if matches!(loss, Loss::Tail(_)) { Fault::Torn } else { Fault::Lost };
-    let mut note = |id: PartitionId| match (replica_on(image, node, id), image.partition(id)) {
-        (Some(replica), Some(state)) if state.replicas.len() > 1 => lost.entry(replica).or_default().push((id, fault)),
-        (replica, _) => has_sole_replica |= replica.is_some(),
-    };
+    let mut note =
+        |id: PartitionId| match (image.partition(id).and_then(|state| state.replica_on(node)), image.partition(id)) {
+            (Some(replica), Some(state)) if state.replicas.len() > 1 => {
+                lost.entry(replica).or_default().push((id, fault))
+            }
+            (replica, _) => has_sole_replica |= replica.is_some(),
+        };
     match loss {
         Loss::Log(id) | Loss::Tail(Some(id)) => note(id),
         // The metadata may have moved replicas between cores since that journal was written.
@@ -151,8 +156,4 @@ async fn confess(host: &Host, controller: &cluster::Client, image: &Image, node:
         }
     }
     !has_sole_replica && !lost.is_empty()
-}
-
-fn replica_on(image: &Image, node: NodeId, id: PartitionId) -> Option<BrokerId> {
-    image.partition(id)?.replicas.iter().copied().find(|&replica| shard_on(node, replica).is_some())
 }

@@ -1,15 +1,19 @@
 //! What a node says about itself once it is ready.
 
+use std::net::SocketAddr;
+
+use crate::client;
 use crate::config::Config;
 use crate::model::ShardId;
 use crate::node::Ready;
 
-pub fn banner(config: &Config, ready: &Ready, cpus: &[usize]) -> String {
+pub fn banner(config: &Config, ready: &Ready, cpus: &[usize], metrics: Option<SocketAddr>) -> String {
     let Ready { cluster, node, partitions, core_memory_bytes } = ready;
     let version = env!("CARGO_PKG_VERSION");
     let (id, metadata) = (config.node_id, format!("  metadata  {}", config.metadata_log_dir.display()));
     let peers = config.cluster.controller_listener.iter().filter(|_| config.cluster.is_controller);
     let peers = peers.map(|it| format!("  quorum    {}://{}", it.name, address(&it.host, it.port)));
+    let peers = peers.chain(metrics.map(|it| format!("  metrics   http://{it}/metrics")));
     let Some(node) = node else {
         let first = format!("ringmill {version} is ready: node {id} of cluster {cluster}, a controller and no broker");
         return [first].into_iter().chain(peers).chain([metadata]).map(|line| line + "\n").collect();
@@ -43,5 +47,5 @@ pub fn banner(config: &Config, ready: &Ready, cpus: &[usize]) -> String {
 }
 
 fn address(host: &str, port: u16) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    client::address(host, port.into())
 }

@@ -26,7 +26,7 @@ struct Node {
     process: Option<Child>,
 }
 
-/// Clients use `port` and the next two, and the quorum the three after those.
+/// Clients use `port` and the next two, the quorum the three after those, and metrics three more.
 pub fn run(dir: &Path, port: u16, overrides: &[String]) -> Result<(), Box<dyn Error>> {
     let (tell, news) = mpsc::channel();
     let tell_stop = tell.clone();
@@ -128,6 +128,7 @@ fn settings(id: u16, port: u16, overrides: &[String]) -> String {
         "controller.listener.names=CONTROLLER".into(),
         format!("controller.quorum.voters={}", voters.join(",")),
         format!("cpu.list={}", cpus[usize::from(id - 1) % cpus.len()]),
+        format!("metrics.listener=127.0.0.1:{}", quorum_port(id) + NODES),
         "log.dirs=data".into(),
         format!("default.replication.factor={NODES}"),
         "min.insync.replicas=2".into(),

@@ -1,17 +1,28 @@
 //! The `ringmill` command.
 
 mod banner;
+mod exit;
+mod host;
+mod inspect;
 mod local;
+mod output;
+mod remote;
 mod serve;
 
+use std::error::Error;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::exit::Status;
+use crate::runtime::{self, LogFormat};
+use crate::terminal;
 
 /// A Kafka-compatible broker for bare-metal Linux.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "ringmill", version)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -19,52 +30,86 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a node until SIGTERM or Ctrl-C.
+    /// Run a node until SIGTERM or Ctrl-C
     Serve {
-        /// Kafka's server.properties. Without it the node listens on 127.0.0.1:9092 and keeps its data in
-        /// ./ringmill-data.
-        file: Option<PathBuf>,
-        /// A setting that wins over the file's. It may be given many times.
-        #[arg(long = "override", value_name = "KEY=VALUE")]
-        overrides: Vec<String>,
+        #[command(flatten)]
+        settings: serve::NodeSettings,
+        #[arg(long, env = "RINGMILL_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+        log_format: LogFormat,
     },
-    /// Run a cluster of three nodes on this machine, for trying things out, until SIGTERM or Ctrl-C.
+    /// Run a cluster of three nodes on this machine, for trying things out, until SIGTERM or Ctrl-C
     Local {
-        /// Where the nodes keep their settings, logs and data.
+        /// Where the nodes keep their settings, logs and data
         #[arg(long, default_value = "ringmill-local")]
         dir: PathBuf,
-        /// The first of six ports on 127.0.0.1: three for clients, and three for the quorum.
-        #[arg(long, default_value_t = 9092, value_parser = clap::value_parser!(u16).range(1..=65_530))]
+        /// The first of nine ports on 127.0.0.1: three for clients, three for the quorum, and three for metrics
+        #[arg(long, default_value_t = 9092, value_parser = clap::value_parser!(u16).range(1..=65_527))]
         port: u16,
-        /// A setting for every node. It may be given many times.
+        /// A setting for every node. It may be given many times
         #[arg(long = "override", value_name = "KEY=VALUE")]
         overrides: Vec<String>,
     },
+    #[command(flatten)]
+    Remote(remote::Command),
+    /// Check this machine and its disks for a node, and say what to change
+    Doctor(host::Doctor),
+    /// Show the kernel's settings that a node would like changed, change them, or change them back
+    Tune(host::Tune),
+    /// Check every checksum in the data folder of a stopped node
+    Inspect(inspect::Options),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
-/// Exits with 1 if the command fails, and with 2 if its arguments make no sense.
 pub fn main() -> ExitCode {
     abort_on_panic();
-    let command = Arguments::parse().command;
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
-    let outcome = match command {
-        Command::Serve { file, overrides } => serve::run(file.as_deref(), &overrides),
-        Command::Local { dir, port, overrides } => local::run(&dir, port, &overrides),
+    let status = match Arguments::parse().command {
+        Command::Serve { settings, log_format } => daemon(log_format, || serve::run(&settings)),
+        Command::Local { dir, port, overrides } => daemon(LogFormat::Text, || local::run(&dir, port, &overrides)),
+        Command::Remote(command) => tool(|| command.run()),
+        Command::Doctor(doctor) => tool(|| doctor.run()),
+        Command::Tune(tune) => tool(|| tune.run()),
+        Command::Inspect(options) => tool(|| options.run()),
+        Command::Completions { shell } => tool(|| {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "ringmill", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }),
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => {
-            tracing::error!("{failure}");
-            ExitCode::FAILURE
-        }
+    ExitCode::from(status as u8)
+}
+
+fn daemon(format: LogFormat, run: impl FnOnce() -> Result<(), Box<dyn Error>>) -> Status {
+    runtime::block_stop_signals();
+    runtime::start_log(format);
+    let status =
+        run().inspect_err(|failure| tracing::error!("{failure}")).map_or(Status::Failure, |()| Status::Success);
+    runtime::flush_log();
+    status
+}
+
+fn tool(run: impl FnOnce() -> anyhow::Result<()>) -> Status {
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(tracing::Level::WARN);
+    log.with_target(false).without_time().log_internal_errors(false).init();
+    let Err(error) = run() else { return Status::Success };
+    let status = Status::of(&error);
+    if status != Status::Success {
+        _ = writeln!(io::stderr(), "ringmill: {}", terminal::tame(&format!("{error:#}")));
     }
+    status
 }
 
 /// No core may outlive another, whichever way the binary was built.
 fn abort_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
+        runtime::flush_log();
         report(panic);
         std::process::abort();
     }));
+}
+
+#[test]
+fn the_arguments_are_consistent() {
+    Arguments::command().debug_assert();
 }

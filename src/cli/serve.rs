@@ -2,18 +2,23 @@
 
 use std::error::Error;
 use std::io::Write;
-use std::path::Path;
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::{Arc, mpsc};
 
 use futures_util::future::{Either, select};
+use sd_notify::NotifyState;
 
 use super::banner::banner;
-use crate::config::Config;
+use crate::config::{Config, ConfigError, METRICS_ADDRESS, MetricsListener};
 use crate::host::{Job, mailbox};
+use crate::metrics::Registry;
 use crate::model::ShardId;
 use crate::node::{self, NodeError, Ready, Surroundings};
 use crate::runtime::{self, StartedRanger};
+use crate::tuning::System;
+use crate::wire::code;
 
 /// Clients pay for each broker that they see, so more than this must be asked for.
 const DEFAULT_CORES_MAX: usize = 8;
@@ -25,23 +30,71 @@ enum Errand {
     Finish(Result<(), NodeError>),
 }
 
-pub fn run(file: Option<&Path>, overrides: &[String]) -> Result<(), Box<dyn Error>> {
-    let (stopper, stop) = mailbox::queue(1);
-    runtime::on_stop_signal(move || stopper.offer(()));
-    let config = Arc::new(load(file, overrides)?);
-    let cpus = choose_cpus(&config)?;
+#[derive(clap::Args)]
+pub struct NodeSettings {
+    /// Kafka's server.properties. Without it the node listens on 127.0.0.1:9092 and keeps its data in ./ringmill-data
+    file: Option<PathBuf>,
+    /// A setting that wins over the file's. It may be given many times
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+}
+
+impl NodeSettings {
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        let (config, notices) = Config::load(self.file.as_deref(), &self.overrides)?;
+        for notice in notices {
+            if notice.is_warning() { tracing::warn!("{notice}") } else { tracing::info!("{notice}") }
+        }
+        Ok(config)
+    }
+}
+
+/// Shard k runs on the k-th of `cpus`.
+pub struct Placement {
+    pub cpus: Vec<usize>,
+    pub default_cores: u16,
+}
+
+impl Placement {
+    pub fn of(config: &Config, system: &System) -> anyhow::Result<Self> {
+        let usable = runtime::usable_cpus();
+        let Some(cpus) = config.cpu_list.clone() else {
+            let (cpus, physical) = system.physical_first(&usable);
+            return Ok(Self { cpus, default_cores: physical.min(DEFAULT_CORES_MAX) as u16 });
+        };
+        if let Some(cpu) = cpus.iter().find(|cpu| !usable.contains(cpu)) {
+            anyhow::bail!("cpu.list names CPU {cpu}, but this process may use only {usable:?}; name those");
+        }
+        Ok(Self { default_cores: cpus.len() as u16, cpus })
+    }
+}
+
+pub fn run(settings: &NodeSettings) -> Result<(), Box<dyn Error>> {
+    let ((stopper, stop), registry) = (mailbox::queue(1), Arc::new(Registry::default()));
+    let watched = registry.clone();
+    runtime::on_stop_signal(move || {
+        watched.set_serving(false);
+        _ = sd_notify::notify(&[NotifyState::Stopping]);
+        stopper.offer(());
+    });
+    let config = Arc::new(settings.load()?);
+    let Placement { cpus, default_cores } = Placement::of(&config, &System::below("/"))?;
     runtime::check_io_uring()?;
     config.log_dirs.iter().chain([&config.metadata_log_dir]).try_for_each(|dir| runtime::check_direct_io(dir))?;
 
     let (ranger, ranger_threads) = config.ranger.as_ref().map(runtime::start_ranger).transpose()?.unzip();
     let (errands, inbox) = mpsc::channel();
-    let default_cores = if config.cpu_list.is_some() { cpus.len() } else { cpus.len().min(DEFAULT_CORES_MAX) };
-    let first = first_shard(config.clone(), default_cores as u16, ranger, errands, stop);
+    let metrics = open_metrics(&config.metrics_listener, &registry)?;
+    let first = first_shard(config.clone(), default_cores, ranger, registry.clone(), errands, stop);
     let mut threads = vec![spawn(ShardId(0), &cpus, first)?];
     for errand in inbox {
         match errand {
             Errand::Launch(shard, life) => threads.push(spawn(shard, &cpus, life)?),
-            Errand::Announce(ready) => announce(&config, &ready, &cpus),
+            Errand::Announce(ready) => {
+                registry.set_serving(true);
+                announce(&config, &ready, &cpus, metrics);
+                _ = sd_notify::notify(&[NotifyState::Ready]);
+            }
             Errand::Finish(Err(NodeError::Unstarted(shard))) => {
                 return Err(why_it_ended(threads.swap_remove(shard.0.into())));
             }
@@ -54,26 +107,30 @@ pub fn run(file: Option<&Path>, overrides: &[String]) -> Result<(), Box<dyn Erro
     Err(why_it_ended(threads.swap_remove(0)))
 }
 
-fn load(file: Option<&Path>, overrides: &[String]) -> Result<Config, Box<dyn Error>> {
-    let (config, notices) = Config::load(file, overrides)?;
-    for notice in notices {
-        if notice.is_warning() { tracing::warn!("{notice}") } else { tracing::info!("{notice}") }
-    }
-    Ok(config)
-}
-
-fn choose_cpus(config: &Config) -> Result<Vec<usize>, String> {
-    let usable = runtime::usable_cpus();
-    match config.cpu_list.iter().flatten().find(|cpu| !usable.contains(cpu)) {
-        Some(cpu) => Err(format!("cpu.list names CPU {cpu}, but this process may use only {usable:?}; name those")),
-        None => Ok(config.cpu_list.clone().unwrap_or(usable)),
-    }
+/// Several nodes on one machine need not know of the usual port, which only the first of them gets.
+fn open_metrics(listener: &MetricsListener, registry: &Arc<Registry>) -> Result<Option<SocketAddr>, Box<dyn Error>> {
+    let port = match listener {
+        MetricsListener::None => return Ok(None),
+        MetricsListener::Usual => match TcpListener::bind(METRICS_ADDRESS) {
+            Ok(port) => port,
+            Err(error) => {
+                tracing::warn!("there are no metrics, because of {METRICS_ADDRESS}: {error}; set metrics.listener");
+                return Ok(None);
+            }
+        },
+        MetricsListener::At(host, port) => runtime::listen_for_metrics(host, *port)
+            .map_err(|error| format!("cannot listen on {host}:{port} for metrics: {error}; change metrics.listener"))?,
+    };
+    let address = port.local_addr()?;
+    runtime::serve_metrics(port, registry.clone(), code::name)?;
+    Ok(Some(address))
 }
 
 fn first_shard(
     config: Arc<Config>,
     default_cores: u16,
     ranger: Option<StartedRanger>,
+    registry: Arc<Registry>,
     errands: mpsc::Sender<Errand>,
     stop: mailbox::Receiver<()>,
 ) -> Job {
@@ -92,7 +149,8 @@ fn first_shard(
                 return ask(Errand::Finish(Ok(())));
             }
             let ranger = ranger.map(|started| started.ranger);
-            let surroundings = Surroundings { default_cores, file_limit, usable_memory, host_name, ranger, launch };
+            let surroundings =
+                Surroundings { default_cores, file_limit, usable_memory, host_name, ranger, registry, launch };
             ask(Errand::Finish(
                 node::run(&host, config, surroundings, |ready| ask(Errand::Announce(ready)), stop).await,
             ));
@@ -111,7 +169,7 @@ fn why_it_ended(thread: ShardThread) -> Box<dyn Error> {
     thread.join().expect("a panic aborts").expect_err("a shard that starts reports its end").into()
 }
 
-fn announce(config: &Config, ready: &Ready, cpus: &[usize]) {
+fn announce(config: &Config, ready: &Ready, cpus: &[usize], metrics: Option<SocketAddr>) {
     let cores = ready.node.as_ref().map_or(1, |node| node.cores);
     if usize::from(cores) > cpus.len() {
         tracing::warn!("{cores} cores share {} CPUs, which costs speed; set cores={}", cpus.len(), cpus.len());
@@ -124,5 +182,5 @@ fn announce(config: &Config, ready: &Ready, cpus: &[usize]) {
         );
     }
     // A closed standard output is no reason to stop serving.
-    let _ = std::io::stdout().write_all(banner(config, ready, cpus).as_bytes());
+    let _ = std::io::stdout().write_all(banner(config, ready, cpus, metrics).as_bytes());
 }

@@ -15,6 +15,7 @@ use super::protocol::{Hello, Identity, PRIVATE_APIS};
 use crate::host::{Listener, Signal, Socket, yield_now};
 use crate::security::{Admitted, Entrance, Principal};
 use crate::wire::api_versions::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse};
+use crate::wire::code::UNSUPPORTED_VERSION;
 use crate::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::wire::{self, Request, RequestHeader, Writer};
 
@@ -23,8 +24,6 @@ const VISITORS_MAX: usize = 32;
 const VISIT_MAX: Duration = Duration::from_secs(10);
 /// The rest after a failed accept, which most likely lacked a file descriptor.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// The one code of Kafka's that is needed outside `api`.
-const UNSUPPORTED_VERSION: i16 = 35;
 
 impl Seat {
     pub(super) async fn keep_door(self: &Rc<Self>, mut listener: Box<dyn Listener>) {

@@ -114,6 +114,7 @@ pub const LISTED: &[Listed] = listed! { config;
     "max.request.partition.size.limit", Int, config.described_partitions_max;
     "metadata.log.dir", String, config.metadata_log_dir.display();
     "metadata.log.max.record.bytes.between.snapshots", Long, config.metadata_snapshot_bytes;
+    "metrics.listener", String, super::METRICS_ADDRESS;
     "node.id", Int, config.node_id.0;
     "num.partitions", Int, config.num_partitions;
     "offset.metadata.max.bytes", Int, config.groups.offset_metadata_max_bytes;

@@ -36,9 +36,31 @@ impl SecurityProtocol {
         }
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
         let found = Self::ALL.into_iter().find(|protocol| protocol.name().eq_ignore_ascii_case(text.trim()));
         found.ok_or_else(|| format!("expected one of {}, not {text}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
+pub const METRICS_ADDRESS: &str = "127.0.0.1:9644";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum MetricsListener {
+    /// [`METRICS_ADDRESS`], if that is free.
+    #[default]
+    Usual,
+    /// An empty host means every interface.
+    At(String, u16),
+    None,
+}
+
+impl MetricsListener {
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        if text == "none" {
+            Ok(Self::None)
+        } else {
+            parse_address(text).map(|(host, port)| Self::At(host.into(), port))
+        }
     }
 }
 

@@ -1,6 +1,7 @@
-//! The node's typed settings, read from Kafka's `server.properties`. `docs/configuration.md` lists them.
+//! The node's typed settings, read from Kafka's `server.properties`. `docs/settings.md` lists them.
 
 mod authorizer;
+mod client;
 mod cluster;
 mod describe;
 #[cfg(test)]
@@ -14,6 +15,8 @@ mod listeners;
 mod properties;
 mod quota;
 mod ranger;
+#[cfg(test)]
+mod reference;
 mod report;
 mod sasl;
 mod secret;
@@ -31,13 +34,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use self::authorizer::{AuthorizerClass, AuthorizerConfig};
+pub use self::client::ClientConfig;
 use self::cluster::Roles;
 pub use self::cluster::{ClusterConfig, Selector, Voter};
 pub use self::describe::{DescribedSetting, Source};
 pub use self::group::{Assignor, GroupConfig};
 pub use self::layers::{Layers, Overrides};
 use self::listeners::Listeners;
-pub use self::listeners::{ListenerConfig, SecurityProtocol};
+pub use self::listeners::{ListenerConfig, METRICS_ADDRESS, MetricsListener, SecurityProtocol};
 pub use self::quota::{ConnectionLimits, QuotaConfig};
 pub use self::ranger::{RangerAdmin, RangerAudit, RangerConfig, RangerLogin, RangerPeople, RangerSource};
 pub use self::report::{ConfigError, Notice};
@@ -72,6 +76,7 @@ pub struct Config {
     pub tls: BTreeMap<String, TlsConfig>,
     pub sasl: SaslConfig,
     pub port_step: u16,
+    pub metrics_listener: MetricsListener,
     pub log_dirs: Vec<PathBuf>,
     pub metadata_log_dir: PathBuf,
     /// How far the metadata log grows before a snapshot replaces it.
@@ -129,8 +134,6 @@ const WITHOUT_FILE: Defaults =
 impl Config {
     /// Reads the file, if any, and then the arguments of `--override`.
     pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<(Self, Vec<Notice>), ConfigError> {
-        let read =
-            |path: &Path| std::fs::read(path).map_err(|cause| ConfigError::Unreadable { path: path.into(), cause });
         Self::parse(file.map(read).transpose()?.as_deref(), file.and_then(Path::parent), overrides)
     }
 
@@ -173,6 +176,7 @@ impl Config {
             listeners: listeners.clients,
             controller_listeners: listeners.controllers,
             port_step: settings.number("core.port.step", 1..=u16::MAX.into())?.unwrap_or(100),
+            metrics_listener: settings.parsed("metrics.listener", MetricsListener::parse)?.unwrap_or_default(),
             metadata_log_dir: metadata_log_dir.unwrap_or_else(|| log_dirs[0].clone()),
             metadata_snapshot_bytes: settings
                 .number("metadata.log.max.record.bytes.between.snapshots", positive())?
@@ -241,6 +245,10 @@ impl Config {
     }
 }
 
+fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
+    std::fs::read(path).map_err(|cause| ConfigError::Unreadable { path: path.into(), cause })
+}
+
 /// `broker.id` is the older name of `node.id`, and -1 there means that it is not set.
 fn take_node_id(settings: &mut Settings) -> Result<NodeId, ConfigError> {
     let highest = i64::from(NodeId::LIMIT) - 1;
@@ -283,7 +291,7 @@ fn parse_folders(text: &str) -> Result<Vec<PathBuf>, String> {
 }
 
 /// A list as `taskset` takes it, such as `2-5,8`.
-fn parse_cpus(text: &str) -> Result<Vec<usize>, String> {
+pub fn parse_cpus(text: &str) -> Result<Vec<usize>, String> {
     let malformed = || format!("expected different CPUs from 0 to {CPU_MAX}, written as in 2-5,8");
     let mut cpus = Vec::new();
     for item in items(text) {

@@ -131,6 +131,20 @@ impl SaslConfig {
     }
 }
 
+impl Login {
+    /// The user is given as for Java, or as for librdkafka.
+    pub(super) fn of_client(settings: &mut Settings) -> Result<Self, ConfigError> {
+        let chosen = settings.take_or("sasl.mechanism", KAFKAS_DEFAULT)?;
+        let mechanism = chosen.parse(Mechanism::parse)?;
+        let mut options = settings.parsed(JAAS, Entry::parse)?.map(|entry| entry.options).unwrap_or_default();
+        let mut take = |key, option| Ok(settings.take(key)?.map(|it| Secret::new(it.value)).or(options.remove(option)));
+        match (take("sasl.username", "username")?, take("sasl.password", "password")?) {
+            (Some(user), Some(password)) => Ok(Self { mechanism, user: user.expose().into(), password }),
+            _ => Err(chosen.refuse(format!("it needs sasl.username and sasl.password, or both in {JAAS}"))),
+        }
+    }
+}
+
 struct Scope<'a> {
     settings: &'a mut Settings,
     listener: &'a str,

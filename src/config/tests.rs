@@ -268,7 +268,10 @@ fn a_node_is_described_with_values_that_would_configure_the_same_node() {
     let described = Layers { file: &file, cluster: &none, node: &none }.describe_node();
     let line = |setting: &DescribedSetting| Some(format!("{}={}\n", setting.name, setting.value.as_ref()?));
     let (again, notices) = load(&described.iter().filter_map(line).collect::<String>(), &[]).unwrap();
-    assert_eq!((Config { given: file.given.clone(), ..again }, notices), (file, vec![]));
+    // An address that is named must be free, and the default need not be.
+    assert_eq!(again.metrics_listener, MetricsListener::At("127.0.0.1".into(), 9644));
+    let again = Config { given: file.given.clone(), metrics_listener: MetricsListener::Usual, ..again };
+    assert_eq!((again, notices), (file, vec![]));
 }
 
 #[test]
@@ -276,7 +279,7 @@ fn every_key_that_works_is_documented_described_and_not_listed_as_unread() {
     let mut settings = Settings::default();
     Config::take(&mut settings, &KAFKAS).unwrap();
     for key in settings.working_keys().chain(topic::accepted_names()) {
-        assert!(include_str!("../../docs/configuration.md").contains(&format!("`{key}`")), "{key}");
+        assert!(include_str!("../../docs/settings.md").contains(&format!("`{key}`")), "{key}");
     }
     let none = Overrides::new();
     let described = Layers { file: &config(""), cluster: &none, node: &none }.describe_node();

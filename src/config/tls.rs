@@ -110,6 +110,21 @@ impl TlsConfig {
     }
 }
 
+/// What the commands need of these settings.
+#[derive(Clone, Debug)]
+pub struct ClientTls {
+    pub keys: Option<Store>,
+    pub trust: Option<Store>,
+    pub checks_host_name: bool,
+}
+
+impl ClientTls {
+    pub(super) fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
+        let mut scope = Scope { settings, listener: "" };
+        Ok(Self { keys: scope.keys()?, trust: scope.trust()?, checks_host_name: scope.checks_host_name()? })
+    }
+}
+
 struct Scope<'a> {
     settings: &'a mut Settings,
     listener: &'a str,

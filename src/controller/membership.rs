@@ -1,11 +1,10 @@
 //! The rules for nodes: registration, sessions, fencing and leaving.
 
 use super::command::Command;
-use super::revision::Revision;
 use super::{Controller, Draft, Refusal, respread};
 use crate::host::Instant;
-use crate::metadata::{Image, Node, PEER_VERSIONS, Record, Standing, node_of};
-use crate::model::{BrokerId, Incarnation, NodeId, Uuid};
+use crate::metadata::{Image, Node, PEER_VERSIONS, Record, Standing};
+use crate::model::{Incarnation, NodeId, Uuid};
 use crate::wire::message;
 
 message! {
@@ -85,7 +84,7 @@ impl Command for Registration {
         let has_other_cores = former.is_none_or(|former| former.cores != self.node.cores);
         controller.heard.remove(&id);
         draft.push(Record::Node(Node { incarnation, standing: Standing::Fenced, ..self.node.clone() }));
-        controller.revise_all(now, draft, |revision| match (replica_on(id, revision), logs) {
+        controller.revise_all(now, draft, |revision| match (revision.state.replica_on(id), logs) {
             (Some(replica), Logs::Doubtful) => revision.doubt(replica),
             (Some(replica), Logs::Gone) => revision.disqualify(replica),
             _ => {}
@@ -126,7 +125,7 @@ impl Command for Unregister {
         draft.image().node(self.node).ok_or(Refusal::UnknownNode)?;
         draft.push(Record::NodeRemoved(self.node));
         controller.revise_all(now, draft, |revision| {
-            replica_on(self.node, revision).into_iter().for_each(|replica| revision.disqualify(replica));
+            revision.state.replica_on(self.node).into_iter().for_each(|replica| revision.disqualify(replica));
         });
         Ok(())
     }
@@ -171,8 +170,4 @@ pub(super) fn current(image: &Image, node: NodeId, incarnation: Incarnation) -> 
     Some(image.node(node).ok_or(Refusal::UnknownNode)?)
         .filter(|node| node.incarnation == incarnation)
         .ok_or(Refusal::StaleIncarnation)
-}
-
-fn replica_on(node: NodeId, revision: &Revision<'_>) -> Option<BrokerId> {
-    revision.state.replicas.iter().copied().find(|&replica| node_of(replica) == node)
 }

@@ -193,6 +193,11 @@ impl<M: Machine> Coordinator<M> {
         Ok(found)
     }
 
+    /// Like [`Self::survey`], at once: it passes over machines that are loading, and sees what is not yet committed.
+    pub fn glance(&self, mut look: impl FnMut(&M)) {
+        self.tenures.borrow().iter().flat_map(BTreeMap::values).for_each(|tenure| tenure.glance(&mut look));
+    }
+
     fn catch_up(&self) -> Arc<Image> {
         let image = self.broker.image();
         let previous = self.image.replace(image.clone());

@@ -95,7 +95,7 @@ impl Outbound {
 
     /// Like [`Self::poll_flush`], for replies of any size. If it `may_lend`, large parts are not copied, and stay in
     /// memory until the peer has acknowledged them.
-    pub fn poll_reply(
+    pub fn poll_send_turn(
         &mut self,
         cx: &mut Context<'_>,
         socket: &mut dyn Socket,
@@ -209,7 +209,7 @@ mod tests {
         let (mut outbound, mut socket) = (Outbound::new(&Budget::new(0)), Borrower::default());
         outbound.parts.extend(parts.iter().cloned().map(Part::Bytes));
         outbound.unsent = 220 << 10;
-        assert!(outbound.poll_reply(&mut Context::from_waker(Waker::noop()), &mut socket, true).is_ready());
+        assert!(outbound.poll_send_turn(&mut Context::from_waker(Waker::noop()), &mut socket, true).is_ready());
         assert_eq!((socket.loans.len(), socket.copied), (2, 20 << 10));
         assert_eq!(parts.each_ref().map(Bytes::is_unique), [false; 4]);
         socket.loans.remove(0);

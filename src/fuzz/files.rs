@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use super::sample::{self, GROUPS, PRODUCER, TRANSACTIONAL_ID, start_with};
 use super::{Part, checksums, joined, pieces};
-use crate::api::code;
 use crate::model::Timestamp;
 use crate::record::{self, BatchBuilder};
 use crate::scenarios::client::{Link, bytes_of, fetch_request, numbered};
 use crate::scenarios::rights::scene::{initiation, joining};
 use crate::scenarios::server::Server;
 use crate::storage;
+use crate::wire::code;
 use crate::wire::fetch::FetchRequest;
 use crate::wire::group::consumer_group_describe::ConsumerGroupDescribeRequest;
 use crate::wire::group::describe_groups::DescribeGroupsRequest;

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::batches::CODECS;
 use super::requests::join;
-use crate::api::code;
 use crate::model::Timestamp;
 use crate::record::BatchBuilder;
 use crate::scenarios::client::{Link, batch, numbered};
@@ -15,6 +14,7 @@ use crate::scenarios::rights::scene::{commit, finding, joining};
 use crate::scenarios::server::{Files, Server};
 use crate::scenarios::writer::Writer;
 use crate::sim::World;
+use crate::wire::code;
 use crate::wire::group::list_groups::ListGroupsRequest;
 use crate::wire::group::sync_group::SyncGroupRequest;
 

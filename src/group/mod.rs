@@ -85,6 +85,10 @@ impl Groups {
         self.groups.iter().map(|(id, group)| group.listed(id))
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Group)> {
+        self.groups.iter().map(|(id, group)| (&**id, group))
+    }
+
     fn index_of(&mut self, id: &str) -> usize {
         let found = self.groups.get_index_of(id);
         found.unwrap_or_else(|| self.groups.insert_full(id.into(), Group::new(self.commons.account(id))).0)

@@ -108,6 +108,18 @@ fn check_metadata(step: &Step<'_>, metadata: &str) -> Result<(), Refusal> {
 }
 
 impl Group {
+    /// Topics, partitions and offsets, and how many there are.
+    pub fn committed_offsets(&self) -> (impl Iterator<Item = (&str, i32, i64)>, usize) {
+        let topics = self.offsets.committed.iter();
+        let count = topics.clone().map(|(_, topic)| topic.partitions.len()).sum();
+        (
+            topics.flat_map(|(name, topic)| {
+                topic.partitions.iter().map(move |(&index, it)| (&**name, index, it.value.offset))
+            }),
+            count,
+        )
+    }
+
     /// One outcome for each partition of the request, in order.
     pub fn commit(
         &mut self,

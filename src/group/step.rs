@@ -161,11 +161,6 @@ pub fn check_names<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<()
     if fit { Ok(()) } else { Err(Refusal::InvalidRequest("a name is longer than 32767 bytes")) }
 }
 
-/// A client's timeout. A negative one counts as none at all.
-pub fn millis(timeout: i32) -> Duration {
-    Duration::from_millis(timeout.try_into().unwrap_or(0))
-}
-
 fn uuid_text(bytes: [u8; 16]) -> String {
     let hex = format!("{:032x}", u128::from_be_bytes(bytes));
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")

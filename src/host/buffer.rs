@@ -23,6 +23,17 @@ pub unsafe trait Memory: Any {
     fn bytes_mut(&mut self) -> &mut [u8];
 }
 
+// SAFETY: nothing here lets the vector grow, so its heap allocation stays where it is.
+unsafe impl Memory for Vec<u8> {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
 /// Memory that is still being filled.
 pub struct Buffer(Box<dyn Memory>);
 

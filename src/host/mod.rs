@@ -17,6 +17,7 @@ use std::ops::Deref;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 pub use self::budget::{Budget, Charge};
 pub use self::buffer::{BLOCK, Buffer, Held, Memory, Slice};
@@ -48,6 +49,10 @@ pub enum Haste {
 pub trait Machine {
     fn now(&self) -> Instant;
     fn wall_time(&self) -> Timestamp;
+    /// What the shard's thread has used.
+    fn cpu_time(&self) -> Duration {
+        Duration::ZERO
+    }
     fn random(&self) -> u64;
     /// Changes when the machine reboots or loses power. While it stays, no write that completed has been lost.
     fn boot_id(&self) -> Uuid;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use crate::model::{BrokerId, LeaderEpoch, Set};
+use crate::model::{BrokerId, LeaderEpoch, NodeId, Set};
 use crate::wire::message;
 
 pub type Replicas = SmallVec<[BrokerId; 3]>;
@@ -27,6 +27,10 @@ pub struct PartitionState {
 }
 
 impl PartitionState {
+    pub fn replica_on(&self, node: NodeId) -> Option<BrokerId> {
+        self.replicas.iter().copied().find(|&replica| super::node_of(replica) == node)
+    }
+
     pub fn is_being_reassigned(&self) -> bool {
         !self.adding.is_empty() || !self.removing.is_empty()
     }

@@ -9,6 +9,7 @@ use crate::config::Config;
 use crate::host::mailbox::{self, Receiver, Sender, Subscriber};
 use crate::host::{Host, Job};
 use crate::metadata::Image;
+use crate::metrics::Registry;
 use crate::model::ShardId;
 use crate::relay::Post;
 use crate::security::Security;
@@ -18,6 +19,7 @@ use crate::shard::{self, Ports};
 pub struct Plan {
     pub config: Arc<Config>,
     pub security: Arc<Security>,
+    pub registry: Arc<Registry>,
     pub image: Arc<Image>,
     pub limits: Limits,
     pub controller: cluster::Client,
@@ -45,7 +47,7 @@ async fn live(
     images: Subscriber<Arc<Image>>,
     link: &Link,
 ) -> Report {
-    let Plan { config, security, image, limits, controller } = plan;
+    let Plan { config, security, registry, image, limits, controller } = plan;
     let ports = Ports::bind(host, &config, shard, PREDECESSOR_PATIENCE).await?;
     let recovered = Recovered::journals(host, shard, config, image, limits.clone(), controller).await?;
     if !link.may_go_on().await {
@@ -53,7 +55,8 @@ async fn live(
     }
     let broker = recovered.open(images, security).await?;
     if link.may_go_on().await {
-        shard::serve(&broker, ports, post, &limits, async { _ = link.orders.receive().await }).await;
+        let stop = async { _ = link.orders.receive().await };
+        shard::serve(&broker, ports, post, registry.enrol(shard), &limits, stop).await;
     }
     broker.stop().await.map_err(NodeError::Stop)
 }

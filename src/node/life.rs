@@ -15,7 +15,8 @@ use crate::config::Config;
 use crate::controller::Registration;
 use crate::host::{Host, mailbox};
 use crate::metadata::{Endpoint, Image, Node, PEER_VERSIONS, node_of};
-use crate::model::{NodeId, TopicId, TopicName, Uuid};
+use crate::metrics::{self, Census, Question};
+use crate::model::{NodeId, ShardId, TopicId, TopicName, Uuid};
 use crate::security::Security;
 use crate::storage::{self, DataFolders, Owner};
 
@@ -29,6 +30,19 @@ impl<E: Into<NodeError>> From<E> for End {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
     }
+}
+
+/// A controller that is no broker has one core, which can get stuck like any other. It never completes.
+async fn answer_without_shards(host: &Host, questions: flume::Receiver<Question>) -> Result<(), NodeError> {
+    while let Ok(question) = questions.recv_async().await {
+        match question {
+            Question::IsLive(answer) => _ = answer.try_send(true),
+            Question::Census(answer) => {
+                _ = answer.try_send(Box::new(Census::new(metrics::with(Clone::clone), host.cpu_time())));
+            }
+        }
+    }
+    future::pending().await
 }
 
 pub struct Life<'a> {
@@ -51,7 +65,8 @@ impl Life<'_> {
             return self.serve(folders, on_ready).await;
         }
         on_ready(Ready { cluster, node: None, partitions: 0, core_memory_bytes: 0 });
-        let end = self.unless_ended(future::pending()).await;
+        let watched = answer_without_shards(self.host, self.surroundings.registry.enrol(ShardId(0)));
+        let end = self.unless_ended(watched).await;
         self.seat.step_down().await;
         end
     }
@@ -112,7 +127,8 @@ impl Life<'_> {
         storage::survey(host, &config.log_dirs, |name, id, index| owner(&image, node.id, name, id, index)).await?;
         let partitions = node.brokers().map(|broker| image.replica_count(broker)).sum();
         let ready = Ready { cluster: image.cluster_id(), node: Some(node), partitions, core_memory_bytes };
-        let plan = Plan { config: config.clone(), security: self.security.clone(), image, limits, controller: client };
+        let (security, registry) = (self.security.clone(), self.surroundings.registry.clone());
+        let plan = Plan { config: config.clone(), security, registry, image, limits, controller: client };
         let crew = Crew::launch(host, plan, subscribers, &self.surroundings.launch);
         if let Err(error) = crew.open().await {
             _ = crew.dismiss().await;

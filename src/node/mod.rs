@@ -18,6 +18,7 @@ use crate::config::{Config, ConfigError};
 use crate::controller;
 use crate::host::{Host, Job, Listener, SocketOptions};
 use crate::metadata::Node;
+use crate::metrics::Registry;
 use crate::model::{NodeId, ShardId, Uuid};
 use crate::security::ranger::Ranger;
 use crate::security::{Security, SecurityError};
@@ -70,6 +71,7 @@ pub struct Surroundings {
     pub host_name: String,
     /// If the configuration has one. Its threads belong to the process.
     pub ranger: Option<Arc<Ranger>>,
+    pub registry: Arc<Registry>,
     /// Starts any shard but 0 on a host of its own.
     pub launch: Box<dyn Fn(ShardId, Job)>,
 }

@@ -12,7 +12,7 @@ const CHORES_MAX: usize = 16;
 
 pub struct Commons {
     host: Host,
-    pub(super) producer_entries: Budget,
+    pub producer_entries: Budget,
     /// Repaired partitions with the epochs under which their writes failed. Each is here once at most.
     spent_epochs: RefCell<VecDeque<(PartitionId, LeaderEpoch)>>,
     repaired: Signal,

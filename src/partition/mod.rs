@@ -28,6 +28,7 @@ pub use self::watch::Watch;
 use crate::config::TopicConfig;
 use crate::host::{Haste, Instant};
 use crate::metadata::PartitionState;
+use crate::metrics;
 use crate::model::{BrokerId, LeaderEpoch, Offset, Timestamp};
 use crate::replication::Followers;
 use crate::storage::{Log, ReadError, Reading};
@@ -95,7 +96,12 @@ impl Partition {
             (Some(leader), Role::Leader(followers)) if leader == broker => {
                 // A revision that was never seen here may have taken a replica away, and another brought it back empty.
                 let trusted = if state.revision > followers.revision() + 1 { &state.isr } else { &state.replicas };
+                let before = followers.listed_in_sync();
                 followers.on_state(now, state, min_in_sync);
+                metrics::with(|meters| {
+                    meters.isr_shrinks.add(before.saturating_sub(followers.listed_in_sync()));
+                    meters.isr_expansions.add(followers.listed_in_sync().saturating_sub(before));
+                });
                 progress.sever(|tie| !trusted.contains(&tie.peer));
                 state.replicas.iter().filter(|it| !trusted.contains(it)).for_each(|&it| followers.on_lost(it, false));
             }

@@ -90,6 +90,7 @@ impl Progress {
         matches!(*self.role.borrow(), Role::Leader(_))
     }
 
+    /// Wakes the connections to the other replicas.
     pub(super) fn ring(&self) {
         self.ties.borrow().iter().for_each(|tie| tie.ring());
     }

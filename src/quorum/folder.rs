@@ -77,31 +77,10 @@ impl Folder {
     }
 
     async fn read_log(&self) -> Result<Log, OpenError> {
-        let Mark { node, raft_id, generation, end } = self.mark.get();
-        let file = &self.logs[parity(generation)];
-        let bytes = file.read_prefix(end).await?;
-        let (mut log, mut at) = (Log::default(), 0);
-        while at < end {
-            let rest = bytes.get(at as usize..).unwrap_or_default();
-            let mut frame: Frame = stored::open(rest).map_err(|cause| unreadable(file.path(), at, cause))?;
-            if (frame.raft_id, frame.generation) != (raft_id, generation) {
-                let cause = "it belongs to another log, or to an earlier use of this file".into();
-                return Err(OpenError::Damaged { path: file.path().into(), position: at, cause });
-            }
-            let len = u64::from(frame.blocks) * BLOCK as u64;
-            if at == 0 {
-                self.snapshot_end.set(len);
-                if frame.snapshot.roster.is_empty() {
-                    frame.snapshot.roster = Roster::founded_by(vec![Peer { node, raft_id, ..Peer::default() }]);
-                }
-            }
-            if !(1..=rest.len() as u64).contains(&len) || !log.admits(&frame) {
-                return Err(unreadable(file.path(), at, StoredError::Unsound));
-            }
-            log.absorb(frame);
-            at += len;
-        }
-        if log.holds_its_commit() { Ok(log) } else { Err(unreadable(file.path(), end, StoredError::Unsound)) }
+        let (mark, file) = (self.mark.get(), &self.logs[parity(self.mark.get().generation)]);
+        let (log, snapshot_end) = parse_log(mark, file.path(), &file.read_prefix(mark.end).await?)?;
+        self.snapshot_end.set(snapshot_end);
+        Ok(log)
     }
 
     pub fn raft_id(&self) -> u64 {
@@ -187,4 +166,46 @@ fn unreadable(path: &Path, position: u64, cause: StoredError) -> OpenError {
         StoredError::Newer { .. } => OpenError::Newer { path, cause },
         _ => OpenError::Damaged { path, position, cause: cause.to_string() },
     }
+}
+
+/// The log that the mark covers, and where its first frame ends.
+fn parse_log(
+    Mark { node, raft_id, generation, end }: Mark,
+    path: &Path,
+    bytes: &[u8],
+) -> Result<(Log, u64), OpenError> {
+    let (mut log, mut at, mut snapshot_end) = (Log::default(), 0, 0);
+    while at < end {
+        let rest = bytes.get(at as usize..).unwrap_or_default();
+        let mut frame: Frame = stored::open(rest).map_err(|cause| unreadable(path, at, cause))?;
+        if (frame.raft_id, frame.generation) != (raft_id, generation) {
+            let cause = "it belongs to another log, or to an earlier use of this file".into();
+            return Err(OpenError::Damaged { path: path.into(), position: at, cause });
+        }
+        let len = u64::from(frame.blocks) * BLOCK as u64;
+        if at == 0 {
+            snapshot_end = len;
+            if frame.snapshot.roster.is_empty() {
+                frame.snapshot.roster = Roster::founded_by(vec![Peer { node, raft_id, ..Peer::default() }]);
+            }
+        }
+        if !(1..=rest.len() as u64).contains(&len) || !log.admits(&frame) {
+            return Err(unreadable(path, at, StoredError::Unsound));
+        }
+        log.absorb(frame);
+        at += len;
+    }
+    if log.holds_its_commit() { Ok((log, snapshot_end)) } else { Err(unreadable(path, end, StoredError::Unsound)) }
+}
+
+/// Checks a folder that no node has open, and returns the length of its log. It blocks, and only reads.
+pub fn inspect(folder: &Path) -> Result<u64, OpenError> {
+    let read = |path: &Path| std::fs::read(path).map_err(at_path(path));
+    let mark_path = folder.join(MARK);
+    let mark = Mark::from_blocks(&read(&mark_path)?).map_err(|cause| unreadable(&mark_path, 0, cause))?;
+    if mark.generation > 0 {
+        let path = folder.join(LOGS[parity(mark.generation)]);
+        parse_log(mark, &path, &read(&path)?)?;
+    }
+    Ok(mark.end)
 }

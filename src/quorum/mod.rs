@@ -15,6 +15,7 @@ use std::io;
 use std::path::PathBuf;
 
 pub use self::folder::Folder;
+pub use self::folder::inspect;
 pub use self::log::Log;
 #[cfg(test)]
 pub use self::member::tests::fuzz;

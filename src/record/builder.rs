@@ -4,6 +4,7 @@ use zerocopy::IntoBytes;
 
 use super::checked::CheckedBatch;
 use super::header::{BatchHeader, HEADER_BYTES};
+use super::records::Header;
 use crate::model::{Codec, Levels, ProducerEpoch, ProducerId, Sequence, Timestamp};
 
 /// The default one does not compress.
@@ -46,21 +47,29 @@ impl BatchBuilder {
     }
 
     pub fn record(&mut self, timestamp: Timestamp, key: Option<&[u8]>, value: Option<&[u8]>) -> &mut Self {
+        self.record_with(timestamp, key, value, &[])
+    }
+
+    pub fn record_with(
+        &mut self,
+        timestamp: Timestamp,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[Header<'_>],
+    ) -> &mut Self {
         if self.count == 0 {
             self.max_timestamp = timestamp;
             if self.flags & BatchHeader::DELETE_HORIZON == 0 {
                 self.base_timestamp = timestamp;
             }
         }
-        let (attributes, header_count) = (0, 0);
+        let attributes = 0;
         let mut fields = vec![attributes];
         put_varint(&mut fields, timestamp.0.wrapping_sub(self.base_timestamp.0));
         put_varint(&mut fields, self.count.into());
-        for bytes in [key, value] {
-            put_varint(&mut fields, bytes.map_or(-1, |bytes| bytes.len() as i64));
-            fields.extend_from_slice(bytes.unwrap_or_default());
-        }
-        put_varint(&mut fields, header_count);
+        [key, value].into_iter().for_each(|bytes| put_bytes(&mut fields, bytes));
+        put_varint(&mut fields, headers.len() as i64);
+        headers.iter().flat_map(|&(name, value)| [Some(name), value]).for_each(|bytes| put_bytes(&mut fields, bytes));
 
         put_varint(&mut self.records, fields.len() as i64);
         self.records.append(&mut fields);
@@ -110,6 +119,11 @@ impl BatchBuilder {
         BatchHeader::mend_crc(&mut batch);
         batch
     }
+}
+
+fn put_bytes(into: &mut Vec<u8>, bytes: Option<&[u8]>) {
+    put_varint(into, bytes.map_or(-1, |bytes| bytes.len() as i64));
+    into.extend_from_slice(bytes.unwrap_or_default());
 }
 
 pub(super) fn put_varint(into: &mut Vec<u8>, value: i64) {

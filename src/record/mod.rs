@@ -17,7 +17,7 @@ pub use builder::BatchBuilder;
 pub use checked::{CheckedBatch, Refusal, RefusalKind, Rules};
 pub use header::{BatchHeader, BatchProducer, HEADER_BYTES};
 pub use marker::Marker;
-pub use records::{Record, Retained, for_each_record, retain};
+pub use records::{Header, Record, Retained, for_each_record, retain};
 
 pub use crate::model::Codec;
 pub use restamp::Restamper;

@@ -16,6 +16,20 @@ pub struct Record<'a> {
     pub value: Option<&'a [u8]>,
     /// The whole record as its batch holds it.
     encoded: &'a [u8],
+    /// Its end: the headers, behind their count.
+    headers: &'a [u8],
+}
+
+/// A name and a value.
+pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
+
+impl<'a> Record<'a> {
+    /// They were checked when the batch was accepted.
+    pub fn headers(self) -> impl Iterator<Item = Header<'a>> {
+        let mut fields = Plain { body: self.headers, at: 0 };
+        let count = fields.varint().unwrap_or(0);
+        (0..count).map_while(move |_| Some((nullable(&mut fields).ok()??, nullable(&mut fields).ok()?)))
+    }
 }
 
 /// Shows `visit` each record of the batch that starts `batch`, whose CRC the caller has checked.
@@ -45,6 +59,7 @@ fn next_record<'a>(header: &BatchHeader, rest: &mut Plain<'a>) -> Result<Record<
         key: nullable(&mut fields)?,
         value: nullable(&mut fields)?,
         encoded: &fields.body[start..],
+        headers: &fields.body[fields.at..],
     })
 }
 

@@ -128,6 +128,11 @@ impl Followers {
         self.all.iter().map(|follower| follower.broker)
     }
 
+    /// How many the metadata has in the ISR.
+    pub fn listed_in_sync(&self) -> u64 {
+        self.all.iter().filter(|follower| follower.listed == Standing::InSync).count() as u64
+    }
+
     pub fn revision(&self) -> i32 {
         self.revision
     }

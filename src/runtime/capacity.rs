@@ -1,4 +1,4 @@
-//! How much memory the process may use.
+//! How much memory the process may use, and uses.
 
 use std::fs;
 use std::path::Path;
@@ -8,6 +8,13 @@ pub fn usable_memory() -> u64 {
     let installed = nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |info| info.ram_total());
     let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     limits(Path::new("/sys/fs/cgroup"), &memberships).fold(installed, u64::min)
+}
+
+pub(super) fn resident_bytes() -> u64 {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+    kib.unwrap_or(0) << 10
 }
 
 /// A container may see only the end of its path, as the root, so a folder that is missing is passed over.

@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use glommio::io::{DmaFile, OpenOptions};
 use nix::errno::Errno;
@@ -13,6 +14,7 @@ use nix::libc::O_DSYNC;
 
 use super::{is, memory, off_shard, plain};
 use crate::host::{File, LocalFuture, Open, Slice};
+use crate::metrics::{self, DiskWork};
 
 /// Dropping it queues a close on the ring.
 struct DirectFile(DmaFile);
@@ -34,18 +36,28 @@ pub fn path_of(file: &fs::File) -> PathBuf {
     Path::new("/proc").join(&*PROCESS).join(format!("fd/{}", file.as_raw_fd()))
 }
 
+async fn timed<T>(work: DiskWork, operation: impl Future<Output = glommio::Result<T, ()>>) -> io::Result<T> {
+    let began = Instant::now();
+    let outcome = operation.await;
+    metrics::with(|meters| meters.on_disk(work, began.elapsed()));
+    outcome.map_err(plain)
+}
+
 impl File for DirectFile {
     fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<Slice>> {
         Box::pin(async move {
-            let read =
-                if len == 0 { Default::default() } else { self.0.read_at_aligned(at, len).await.map_err(plain)? };
+            let read = if len == 0 {
+                Default::default()
+            } else {
+                timed(DiskWork::Read, self.0.read_at_aligned(at, len)).await?
+            };
             Ok(memory::share(read))
         })
     }
 
     fn write(&self, at: u64, whole: Slice) -> LocalFuture<'_, io::Result<()>> {
         Box::pin(async move {
-            let written = self.0.write_rc_at(memory::for_writing(&whole), at).await.map_err(plain)?;
+            let written = timed(DiskWork::Write, self.0.write_rc_at(memory::for_writing(&whole), at)).await?;
             if written < whole.len() {
                 let message = format!("the disk took only {written} of {} bytes", whole.len());
                 return Err(io::Error::new(io::ErrorKind::StorageFull, message));
@@ -55,7 +67,7 @@ impl File for DirectFile {
     }
 
     fn sync(&self) -> LocalFuture<'_, io::Result<()>> {
-        Box::pin(async { self.0.fdatasync().await.map_err(plain) })
+        Box::pin(timed(DiskWork::Sync, self.0.fdatasync()))
     }
 
     fn reserve(&self, len: u64) -> LocalFuture<'_, io::Result<()>> {

@@ -38,19 +38,6 @@ unsafe impl Memory for Allocated {
     }
 }
 
-struct Unaligned(Vec<u8>);
-
-// SAFETY: the vector never grows, so its heap allocation stays where it is.
-unsafe impl Memory for Unaligned {
-    fn bytes(&self) -> &[u8] {
-        &self.0
-    }
-
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.0
-    }
-}
-
 struct Read(ReadResult);
 
 // SAFETY: a `ReadResult` keeps alive the heap buffer of a read that has completed, and offers no way to change it.
@@ -66,7 +53,7 @@ unsafe impl Memory for Read {
 
 pub fn allocate(len: usize) -> Buffer {
     if !len.is_multiple_of(BLOCK) {
-        return Buffer::new(Unaligned(vec![0; len]));
+        return Buffer::new(vec![0; len]);
     }
     Buffer::new(Allocated(Rc::new(glommio::allocate_dma_buffer_global(len))))
 }

@@ -9,7 +9,9 @@ mod checks;
 mod clock;
 mod disk;
 mod file;
+mod http;
 mod loans;
+mod log;
 mod memory;
 mod net;
 mod pace;
@@ -24,17 +26,23 @@ use std::io;
 use std::rc::Rc;
 use std::task::Waker;
 use std::thread::{self, JoinHandle};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use glommio::{GlommioError, LocalExecutorBuilder, Placement, PoolPlacement, TaskQueueHandle};
 use nix::errno::Errno;
+use nix::time::{ClockId, clock_gettime};
 
 use self::aside::Aside;
 pub use self::capacity::usable_memory;
 pub use self::checks::{check_direct_io, check_io_uring};
 use self::clock::Clock;
+pub use self::http::serve_metrics;
+pub use self::log::{LogFormat, flush_log, start_log};
+pub use self::net::listen_for_metrics;
 use self::pace::Pace;
-pub use self::process::{ask_to_stop, host_name, on_stop_signal, raise_file_limit, spawn_dependent, usable_cpus};
+pub use self::process::{
+    ask_to_stop, block_stop_signals, host_name, on_stop_signal, raise_file_limit, spawn_dependent, usable_cpus,
+};
 pub use self::ranger::{StartedRanger, start_ranger};
 use self::spare::Spare;
 use crate::host::{
@@ -113,6 +121,10 @@ impl Machine for Core {
 
     fn wall_time(&self) -> Timestamp {
         wall_time()
+    }
+
+    fn cpu_time(&self) -> Duration {
+        clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Into::into).unwrap_or_default()
     }
 
     fn random(&self) -> u64 {

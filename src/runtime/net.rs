@@ -28,6 +28,11 @@ pub async fn listen(host: String, port: u16, options: SocketOptions) -> io::Resu
     Ok(Box::new(Port(unsafe { TcpListener::from_raw_fd(socket.into_raw_fd()) })))
 }
 
+/// A port that blocks.
+pub fn listen_for_metrics(host: &str, port: u16) -> io::Result<std::net::TcpListener> {
+    bind_host(host, port, SocketOptions { backlog: 128, ..SocketOptions::default() }).map(Into::into)
+}
+
 fn bind_host(host: &str, port: u16, options: SocketOptions) -> io::Result<socket2::Socket> {
     if host.is_empty() {
         return match bind((Ipv6Addr::UNSPECIFIED, port).into(), options) {

@@ -16,8 +16,11 @@ use glommio::io::PollableFd;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use crate::host::{LocalFuture, Signal};
+use crate::metrics;
 
 const SLICE: Duration = Duration::from_micros(500);
+/// A task that holds the shard for longer is counted.
+const STALL: Duration = Duration::from_millis(1);
 
 pub struct Pace {
     used: Cell<Duration>,
@@ -47,7 +50,14 @@ impl Pace {
             }
             let start = Instant::now();
             let outcome = task.as_mut().poll(cx);
-            self.used.set(self.used.get() + start.elapsed());
+            let took = start.elapsed();
+            self.used.set(self.used.get() + took);
+            if took > STALL {
+                metrics::with(|meters| {
+                    meters.stalls.add(1);
+                    meters.stalled_nanos.add(took.as_nanos() as u64);
+                });
+            }
             outcome
         })
     }

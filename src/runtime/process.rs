@@ -47,7 +47,11 @@ pub(super) fn raise_limit(resource: Resource) -> u64 {
     setrlimit(resource, hard, hard).map_or(soft, |()| hard)
 }
 
+/// Its memory then comes from that CPU's NUMA node, whatever policy the process was started with.
 pub(super) fn pin_thread(cpu: usize) -> Result<(), String> {
+    const MPOL_LOCAL: libc::c_int = 4;
+    // SAFETY: this policy takes no mask. A kernel without NUMA refuses the call, and has only local memory.
+    unsafe { libc::syscall(libc::SYS_set_mempolicy, MPOL_LOCAL, std::ptr::null::<libc::c_ulong>(), 0_usize) };
     let mut set = CpuSet::new();
     set.set(cpu).and_then(|()| sched_setaffinity(THIS_THREAD, &set)).map_err(|errno| {
         format!("cannot run on CPU {cpu} ({}); name only CPUs in cpu.list that this process may use", errno.desc())
@@ -85,12 +89,18 @@ pub(super) fn ignore_write_signals() {
     }
 }
 
-/// Calls `action`, which must not block, on the first SIGTERM or SIGINT, and exits on the second. Call this before any
-/// other thread exists: threads inherit the blocked signals, and one that does not block them would end
-/// the process.
-pub fn on_stop_signal(action: impl Fn() + Send + 'static) {
+/// Call this before any other thread exists: threads inherit the blocked signals, and one that does not block them
+/// would end the process.
+pub fn block_stop_signals() -> SigSet {
     let signals = Signal::SIGTERM | Signal::SIGINT;
     signals.thread_block().expect("these signals can be blocked");
+    signals
+}
+
+/// Calls `action`, which must not block, on the first SIGTERM or SIGINT, and exits on the second. Any other thread must
+/// have blocked them.
+pub fn on_stop_signal(action: impl Fn() + Send + 'static) {
+    let signals = block_stop_signals();
     let wait = |signals: SigSet| signals.wait().expect("these signals can be awaited");
     let watch = move || {
         wait(signals);
@@ -103,6 +113,7 @@ pub fn on_stop_signal(action: impl Fn() + Send + 'static) {
 
 /// Ends every thread without running anything more, as a crash would.
 pub(super) fn exit_at_once(status: i32) -> ! {
+    super::log::flush_log();
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }
 }

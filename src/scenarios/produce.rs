@@ -279,3 +279,19 @@ fn a_topic_may_stamp_the_time_and_force_a_codec_and_a_retry_gets_the_first_stamp
         });
     }
 }
+
+#[test]
+fn under_a_steady_load_no_sync_finds_much_to_do() {
+    // The first size goes through the journal and is drained, and the second goes straight to its segment.
+    for size in [30_000, 60_000] {
+        story(&["cores=1", "core.memory.bytes=134217728"], async move |server| {
+            let (mut link, records) = (server.topic("t", &[]).await, batch(&[vec![0; size]]));
+            for _ in 0..20_000_000 / size {
+                link.produce("t", records.clone()).await.unwrap();
+                server.pause(SECOND / 200).await;
+            }
+            let largest = server.machine.stats().largest_flush;
+            assert!(largest < 3 << 20, "{largest} bytes, in batches of {size}");
+        });
+    }
+}

@@ -5,10 +5,9 @@ use bytes::Bytes;
 use super::client::{PRODUCE, frame_of, metadata_request, produce_request};
 use super::*;
 use crate::config::{Login, Mechanism, Secret};
-use crate::security::sasl::{
-    Hash, ILLEGAL_SASL_STATE, Keyring, SASL_AUTHENTICATION_FAILED, UNSUPPORTED_SASL_MECHANISM,
-};
+use crate::security::sasl::{Hash, Keyring};
 use crate::wire::api_versions::ApiVersionsRequest;
+use crate::wire::code::{ILLEGAL_SASL_STATE, SASL_AUTHENTICATION_FAILED, UNSUPPORTED_SASL_MECHANISM};
 use crate::wire::sasl::{SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest};
 use crate::wire::scram_credentials::{
     AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest, ScramCredentialDeletion,

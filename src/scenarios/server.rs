@@ -85,6 +85,7 @@ impl Server {
             usable_memory: u64::MAX,
             host_name,
             ranger: None,
+            registry: Arc::default(),
             launch,
         };
         host.clone().spawn(async move {

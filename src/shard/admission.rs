@@ -9,6 +9,7 @@ use super::lobby::{GRACE, Place};
 use super::roster::Seat;
 use crate::api::Api;
 use crate::host::Socket;
+use crate::metrics;
 use crate::security::Entrance;
 use crate::security::sasl::ScramUsers;
 
@@ -49,6 +50,7 @@ impl Shard {
                 self.host().spawn(Connection::new(self.clone(), listener, peer, admitted, seat).run(peer));
             }
             Some(Err(error)) if !error.is_departure() => {
+                metrics::with(|meters| meters.failed_handshakes.add(1));
                 self.complain(format_args!("a connection from {} to {listener} is closed: {error}", peer.ip()));
             }
             _ => {}

@@ -294,7 +294,7 @@ impl Connection {
         // No patrol sees what the kernel has borrowed, so readers who stall on a loan get half of the budget at most.
         let records = &self.shard.api.records;
         let may_lend = self.caller.is_reader.get() && records.room() > records.used();
-        if unsent > 0 && self.outbound.poll_reply(cx, &mut *self.socket, may_lend)?.is_ready() {
+        if unsent > 0 && self.outbound.poll_send_turn(cx, &mut *self.socket, may_lend)?.is_ready() {
             self.seat.hold(&self.seat.replying, 0);
         }
         let has_sent = self.outbound.unsent_bytes() < unsent;

@@ -1,6 +1,7 @@
 //! One core's service: it accepts connections, and serves their requests until it is told to stop.
 
 mod admission;
+mod census;
 mod connection;
 mod lobby;
 mod quotas;
@@ -24,6 +25,7 @@ use crate::broker::{Broker, Limits};
 use crate::config::{AuthorizerClass, Config, SecurityProtocol};
 use crate::framing::Intake;
 use crate::host::{Budget, Complaints, Host, Listener, LocalFuture, SocketOptions, yield_now};
+use crate::metrics::{self, Question};
 use crate::model::ShardId;
 use crate::peer::Peers;
 use crate::relay::{Post, Relay};
@@ -97,7 +99,14 @@ struct Shard {
 }
 
 /// Serves until `stop` completes. After that nothing is appended to the broker's partitions.
-pub async fn serve(broker: &Rc<Broker>, ports: Ports, post: Post, limits: &Limits, stop: impl Future<Output = ()>) {
+pub async fn serve(
+    broker: &Rc<Broker>,
+    ports: Ports,
+    post: Post,
+    questions: flume::Receiver<Question>,
+    limits: &Limits,
+    stop: impl Future<Output = ()>,
+) {
     let shard = Rc::new(Shard {
         api: Api::new(broker.clone(), Relay::new(broker, post, limits), limits),
         peers: Peers::new(broker, limits),
@@ -117,6 +126,7 @@ pub async fn serve(broker: &Rc<Broker>, ports: Ports, post: Post, limits: &Limit
         Box::pin(shard.api.transactions.run()),
         Box::pin(shard.keep_house()),
         Box::pin(shard.patrol()),
+        Box::pin(shard.answer(questions)),
         Box::pin(shard.keep_accounts()),
     ];
     // Only what is woken is polled, or every errand would cost a system call for each listener.
@@ -154,7 +164,10 @@ impl Shard {
                         self.host()
                             .spawn(Connection::new(self.clone(), listener.clone(), peer, admitted, seat).run(peer));
                     }
-                    Err(reason) => self.complain(format_args!("{peer} is turned away: {reason}")),
+                    Err(reason) => {
+                        metrics::with(|meters| meters.refused_connections.add(1));
+                        self.complain(format_args!("{peer} is turned away: {reason}"));
+                    }
                 },
                 Err(error) => {
                     self.complain(format_args!("cannot accept a connection: {error}"));

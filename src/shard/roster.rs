@@ -88,6 +88,10 @@ impl Roster {
         })
     }
 
+    pub fn len(&self) -> usize {
+        self.seated.borrow().len()
+    }
+
     /// `None` when the shard is full.
     pub fn seat(self: &Rc<Self>, pass: Pass) -> Option<Seat> {
         let mut seated = self.seated.borrow_mut();

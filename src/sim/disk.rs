@@ -75,6 +75,7 @@ impl Drive {
         let mut stats = hardware.stats.borrow_mut();
         stats.writes += 1;
         stats.bytes_written += fitting.len() as u64;
+        stats.bytes_since_sync += fitting.len() as u64;
         match fails {
             true => Err(broken()),
             false if fitting.len() < bytes.len() => Err(ErrorKind::StorageFull.into()),
@@ -89,7 +90,7 @@ impl Drive {
     }
 
     fn begin_sync(&self) -> io::Result<()> {
-        self.hardware().stats.borrow_mut().syncs += 1;
+        self.hardware().stats.borrow_mut().on_sync();
         if self.hardware().fails_next_sync.take() { Err(broken()) } else { Ok(()) }
     }
 }
@@ -120,7 +121,7 @@ impl Disk for Drive {
         Box::pin(async move {
             let file = written.await?;
             self.operate(|_| file.borrow_mut().sync(|_| true)).await;
-            self.hardware().stats.borrow_mut().syncs += 1;
+            self.hardware().stats.borrow_mut().on_sync();
             Ok(())
         })
     }

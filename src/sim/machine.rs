@@ -27,11 +27,21 @@ pub struct Stats {
     pub bytes_written: u64,
     /// Of files and of folders. A write to a file opened for synced writes is not one.
     pub syncs: u64,
+    pub bytes_since_sync: u64,
+    /// The most that any sync has found written since the one before, to whichever file.
+    pub largest_flush: u64,
     /// How many running processes have open now.
     pub open_files: usize,
     pub bytes_sent: u64,
     /// Those of `bytes_sent` that lay in a buffer from `allocate` or `File::read`.
     pub bytes_sent_from_buffers: u64,
+}
+
+impl Stats {
+    pub(super) fn on_sync(&mut self) {
+        self.syncs += 1;
+        self.largest_flush = self.largest_flush.max(std::mem::take(&mut self.bytes_since_sync));
+    }
 }
 
 /// What outlives a process.

@@ -15,6 +15,7 @@ mod folder;
 #[cfg(test)]
 pub mod fuzz;
 mod index;
+mod inspect;
 mod journal;
 mod layout;
 mod log;
@@ -38,6 +39,7 @@ use self::cache::Cache;
 pub use self::extent::Reading;
 use self::files::OpenFiles;
 pub use self::folder::{DataFolders, FolderError};
+pub use self::inspect::{Finding, inspect};
 pub use self::layout::partition_folder_name;
 pub use self::log::{Ledger, Log, LogSpec};
 pub use self::loss::Loss;

@@ -27,8 +27,9 @@ use crate::broker::{Broker, Limits};
 use crate::config::TransactionConfig;
 use crate::controller::NewTopic;
 use crate::coordinator::{Coordinator, Turn, Unavailable};
-use crate::model::{PartitionId, ProducerId};
+use crate::model::{PartitionId, ProducerId, Timestamp};
 use crate::relay::{Relay, TRANSACTIONS_TOPIC};
+use crate::wire::millis;
 
 /// The longest string that a record's key can hold.
 const ID_BYTES_MAX: usize = i16::MAX as usize;
@@ -79,7 +80,7 @@ impl Service {
     /// Begins a session, which fences the last one and aborts what that has left open.
     pub async fn init(&self, id: &str, claimed: Option<Session>, timeout_ms: i32) -> Result<Session, Refusal> {
         check_id(id)?;
-        let timeout = Duration::from_millis(timeout_ms.try_into().unwrap_or(0));
+        let timeout = millis(timeout_ms);
         if timeout.is_zero() || timeout > self.commons().config().max_timeout {
             return Err(Refusal::InvalidTimeout);
         }
@@ -113,6 +114,15 @@ impl Service {
     pub async fn list<T>(&self, pick: impl Fn(&str, &Transaction) -> Option<T>) -> Result<Vec<T>, Refusal> {
         let look = |machine: &Transactions| machine.iter().filter_map(|(id, it)| pick(id, it)).collect::<Vec<_>>();
         Ok(self.machines.survey(look).await?.into_iter().flatten().collect())
+    }
+
+    /// When each transaction began that has not ended on all its partitions.
+    pub fn open_since(&self) -> Vec<Timestamp> {
+        let mut times = Vec::new();
+        self.machines.glance(|machine| {
+            times.extend(machine.iter().filter(|(_, it)| !it.partitions().is_empty()).map(|(_, it)| it.started));
+        });
+        times
     }
 
     /// Takes the step, and again whenever what it lacked has come.

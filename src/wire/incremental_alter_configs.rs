@@ -5,6 +5,10 @@ use std::ops::RangeInclusive;
 use super::alter_configs::AlterConfigsResourceResponse;
 use super::{Request, message};
 
+/// Operations on a setting.
+pub const SET: i8 = 0;
+pub const DELETE: i8 = 1;
+
 impl Request for IncrementalAlterConfigsRequest {
     const KEY: i16 = 44;
     const VERSIONS: RangeInclusive<i16> = 0..=1;

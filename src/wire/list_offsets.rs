@@ -4,6 +4,10 @@ use std::ops::RangeInclusive;
 
 use super::{Request, message};
 
+/// In the place of a time.
+pub const LATEST: i64 = -1;
+pub const EARLIEST: i64 = -2;
+
 impl Request for ListOffsetsRequest {
     const KEY: i16 = 2;
     const VERSIONS: RangeInclusive<i16> = 1..=11;

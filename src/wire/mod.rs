@@ -1,6 +1,7 @@
 //! Kafka's wire encoding. Each message is declared once, with [`message!`], and our own files use the same codec.
 
 mod choice;
+pub mod code;
 mod declare;
 mod field;
 mod frame;
@@ -53,6 +54,11 @@ pub use frame::{Request, RequestHeader, client_id, decode_request, decode_respon
 pub use reader::{DecodeError, Reader};
 pub use stored::{from_bytes, to_bytes};
 pub use writer::Writer;
+
+/// A time in a message. A negative one counts as none at all.
+pub fn millis(time: i32) -> std::time::Duration {
+    std::time::Duration::from_millis(time.try_into().unwrap_or(0))
+}
 
 #[cfg(test)]
 pub mod arbitrary;

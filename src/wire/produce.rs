@@ -8,6 +8,8 @@ use super::leader::{LeaderIdAndEpoch, NodeEndpoint};
 use super::{Request, message};
 use crate::model::Uuid;
 
+pub const ACKS_ALL: i16 = -1;
+
 impl Request for ProduceRequest {
     const KEY: i16 = 0;
     const VERSIONS: RangeInclusive<i16> = 3..=13;

@@ -71,18 +71,25 @@ pub fn seal<T: Stored>(value: &T) -> Vec<u8> {
 }
 
 /// Bytes after the sealed value are ignored, because direct I/O pads a file to whole blocks.
-pub fn open<T: Stored>(bytes: &[u8]) -> Result<T, StoredError> {
+fn unseal(bytes: &[u8], magic: Option<[u8; 4]>) -> Result<(i16, &[u8]), StoredError> {
     let truncated = |body_bytes| StoredError::Truncated { needed: size_of::<Seal>() + body_bytes, found: bytes.len() };
     let (seal, rest) = Seal::ref_from_prefix(bytes).map_err(|_| truncated(0))?;
-    if seal.magic != T::MAGIC {
-        return Err(StoredError::Magic { expected: T::MAGIC, found: seal.magic });
+    if let Some(expected) = magic.filter(|&magic| magic != seal.magic) {
+        return Err(StoredError::Magic { expected, found: seal.magic });
     }
     let body_bytes = seal.body_bytes.get() as usize;
     let body = rest.get(..body_bytes).ok_or(truncated(body_bytes))?;
-    if seal.checksum != seal.checksum_with(body) {
-        return Err(StoredError::Checksum);
-    }
-    match seal.version.get() {
+    if seal.checksum == seal.checksum_with(body) { Ok((seal.version.get(), body)) } else { Err(StoredError::Checksum) }
+}
+
+/// Whether a value of any kind is as it was written.
+pub fn check(bytes: &[u8]) -> Result<(), StoredError> {
+    unseal(bytes, None).map(drop)
+}
+
+pub fn open<T: Stored>(bytes: &[u8]) -> Result<T, StoredError> {
+    let (version, body) = unseal(bytes, Some(T::MAGIC))?;
+    match version {
         found if found > T::VERSION => Err(StoredError::Newer { found, supported: T::VERSION }),
         version => Some(from_bytes(body, version)?).filter(T::is_sound).ok_or(StoredError::Unsound),
     }

@@ -6,10 +6,10 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-/// Six free ports in a row, below those that the kernel hands out.
+/// Nine free ports in a row, below those that the kernel hands out.
 fn free_ports() -> u16 {
-    let are_free = |&first: &u16| (first..first + 6).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok());
-    (20_000 + std::process::id() as u16 % 1000 * 6..30_000).step_by(6).find(are_free).unwrap()
+    let are_free = |&first: &u16| (first..first + 9).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok());
+    (20_000 + std::process::id() as u16 % 1000 * 9..30_000).step_by(9).find(are_free).unwrap()
 }
 
 fn local(dir: &TempDir, port: u16) -> Command {

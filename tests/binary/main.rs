@@ -4,7 +4,10 @@
 
 mod clients;
 mod node;
+mod shell;
 
+mod commands;
 mod librdkafka;
 mod local;
 mod serve;
+mod watching;

@@ -14,6 +14,7 @@ use tempfile::TempDir;
 
 /// Not Kafka's usual port, on which something else may listen for every address.
 pub const PORT: u16 = 19092;
+pub const METRICS_PORT: u16 = 19644;
 
 pub struct Node {
     pub host: String,
@@ -28,9 +29,16 @@ impl Node {
         let [.., high, low] = std::process::id().to_be_bytes();
         let host = format!("127.{}.{low}.{}", high | 0x80, NODES.fetch_add(1, Ordering::Relaxed));
         let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let usual = format!("listeners=PLAINTEXT://{host}:{PORT}\nlog.dirs=data\ncores=2\n");
+        let usual = format!(
+            "listeners=PLAINTEXT://{host}:{PORT}\nlog.dirs=data\ncores=2\nmetrics.listener={host}:{METRICS_PORT}\n"
+        );
         fs::write(folder.path().join("server.properties"), usual + settings).unwrap();
         Self { host, folder, process: None }
+    }
+
+    pub fn add_settings(&mut self, settings: &str) {
+        let path = self.path("server.properties");
+        fs::write(&path, fs::read_to_string(&path).unwrap() + settings).unwrap();
     }
 
     pub fn started(settings: &str) -> Self {

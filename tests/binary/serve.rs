@@ -25,14 +25,18 @@ fn a_node_announces_itself_and_stops_cleanly() {
 
 #[test]
 fn a_bad_value_names_its_key_and_line() {
-    assert_refused(&mut Node::new("num.partitions=many").command(), &["num.partitions=many", "line 4"]);
+    assert_refused(&mut Node::new("num.partitions=many").command(), &["num.partitions=many", "line 5"]);
     assert_refused(Node::new("").command().args(["--override", "cpu.list=1023"]), &["cpu.list", "CPU 1023"]);
 }
 
 #[test]
 fn a_taken_folder_or_port_names_the_remedy() {
     let running = Node::started("");
-    assert_refused(&mut running.command(), &["another process is using the data folder", "log.dirs"]);
+    assert_refused(
+        running.command().args(["--override", "metrics.listener=none"]),
+        &["another process is using the data folder", "log.dirs"],
+    );
+    assert_refused(&mut running.command(), &["for metrics", "metrics.listener"]);
     let node = Node::new("");
     let _squatter = TcpListener::bind((&*node.host, PORT + 100)).unwrap();
     assert_refused(&mut node.command(), &[&format!(":{} for core 1", PORT + 100), "core.port.step", "cores=1"]);

@@ -6,10 +6,10 @@ use crate::api::outcomes::by_subject;
 use crate::api::{Call, Handler, code};
 use crate::controller::{Alteration, Edit, Refusal};
 use crate::wire::alter_configs::{AlterConfigsRequest, AlterConfigsResourceResponse, AlterConfigsResponse};
-use crate::wire::incremental_alter_configs::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
+use crate::wire::incremental_alter_configs::{
+    DELETE, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, SET,
+};
 
-const SET: i8 = 0;
-const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 

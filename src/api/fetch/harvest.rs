@@ -8,6 +8,7 @@ use crate::api::code::{self, Code};
 use crate::api::guard::{Read, Topic};
 use crate::api::{Api, Call};
 use crate::host::{Budget, Charge, Held, Instant};
+use crate::metrics;
 use crate::model::{BrokerId, LeaderEpoch, Offset};
 use crate::partition::{Isolation, Partition};
 use crate::storage::Aborted;
@@ -18,6 +19,8 @@ use crate::wire::fetch::{
 /// One reply takes at most this fraction of what is left of the shard's budget, so that readers who stall get ever
 /// less and leave room for the others.
 const SHARE_OF_ROOM: usize = 4;
+const KNOWS_STORAGE_ERROR: i16 = 6;
+const HINTS_LEADER: i16 = 16;
 
 /// What one partition gave.
 struct Yield {
@@ -212,6 +215,7 @@ impl Harvest {
             self.let_the_starved_go_first(wanted);
             self.keep_watch(wanted);
         }
+        metrics::with(|meters| meters.fetched_bytes.add(self.bytes as u64));
         call.records = self.records;
         topics
     }
@@ -305,10 +309,12 @@ fn is_reused(call: &Call, place: &Place) -> bool {
 }
 
 fn refusal(call: &Call, topic: &TopicKey, partition_index: i32, code: Code) -> PartitionData {
-    let hint = topic.as_ref().leader_hint(&call.api.broker, partition_index, code).filter(|_| call.version >= 16);
+    metrics::with(|meters| meters.on_refusal(code));
+    let hint =
+        topic.as_ref().leader_hint(&call.api.broker, partition_index, code).filter(|_| call.version >= HINTS_LEADER);
     PartitionData {
         partition_index,
-        error_code: if call.version < 6 { code::without_storage_error(code) } else { code },
+        error_code: if call.version < KNOWS_STORAGE_ERROR { code::without_storage_error(code) } else { code },
         high_watermark: -1,
         current_leader: hint.unwrap_or_default(),
         ..Default::default()

@@ -6,7 +6,6 @@ mod session;
 mod wanted;
 
 use std::ops::Range;
-use std::time::Duration;
 
 use self::harvest::{Harvest, Lapse};
 use self::reader::Reader;
@@ -17,6 +16,9 @@ use crate::host::Instant;
 use crate::partition::Isolation;
 use crate::security::quota::FetchTurn;
 use crate::wire::fetch::{FetchRequest, FetchResponse};
+use crate::wire::millis;
+
+const BY_ID: i16 = 13;
 
 pub fn isolation_of(level: i8) -> Isolation {
     if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
@@ -25,12 +27,12 @@ pub fn isolation_of(level: i8) -> Isolation {
 impl Handler for FetchRequest {
     async fn handle(mut self, call: &mut Call) -> FetchResponse {
         let now = call.api.broker.host.now();
-        let opened = call.api.sessions.borrow_mut().open(&call.api.broker.host, &mut self, call.version >= 13);
+        let opened = call.api.sessions.borrow_mut().open(&call.api.broker.host, &mut self, call.version >= BY_ID);
         let mut wanted = match opened {
             Ok(wanted) => wanted,
             Err(error_code) => return FetchResponse { error_code, ..Default::default() },
         };
-        let turn = turn_of(call, now);
+        let turn = turn_by_quota(call, now);
         let bytes_max = match turn {
             None => usize::MAX,
             Some(FetchTurn::Serve { bytes_max }) => bytes_max,
@@ -43,7 +45,7 @@ impl Handler for FetchRequest {
                 };
             }
         };
-        let wait = Duration::from_millis(self.max_wait_ms.try_into().unwrap_or(0));
+        let wait = millis(self.max_wait_ms);
         let max_bytes =
             usize::try_from(self.max_bytes).unwrap_or(0).min(call.api.broker.config.fetch_max_bytes).min(bytes_max);
         let min_bytes =
@@ -62,7 +64,7 @@ impl Handler for FetchRequest {
 }
 
 /// `None` if no quota applies.
-fn turn_of(call: &Call, now: Instant) -> Option<FetchTurn> {
+fn turn_by_quota(call: &Call, now: Instant) -> Option<FetchTurn> {
     let meter = Some(&call.api.meter).filter(|meter| meter.has_quotas())?;
     call.caller.tally.on_fetch(meter, call.caller.principal(), &call.client_id, now)
 }

@@ -25,17 +25,20 @@ use super::routing::{self, TopicRef, Writable};
 use super::{Api, Caller, Hangup};
 use crate::broker::Broker;
 use crate::config::SEGMENT_BYTES_MIN;
-use crate::host::Charge;
+use crate::host::{Charge, Instant};
+use crate::metrics::{self, RequestKind};
 use crate::model::{Offset, Timestamp, TopicId};
 use crate::partition::{Assurance, Partition, Receipt};
 use crate::record::{self, CheckedBatch, Rules};
 use crate::relay::EnlistRefusal;
 use crate::wire::produce::{
-    PartitionProduceData, PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceData,
+    ACKS_ALL, PartitionProduceData, PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceData,
     TopicProduceResponse,
 };
-use crate::wire::{self, RequestHeader, Writer};
+use crate::wire::{self, RequestHeader, Writer, millis};
 
+const KNOWS_ZSTD: i16 = 7;
+const BY_ID: i16 = 13;
 /// What a batch costs beyond its bytes, in the reply and in the queues on its way to the disk.
 const BATCH_OVERHEAD_BYTES: usize = 512;
 /// How long one request may check batches before the shard's other work has a turn. Unpacking can take that long.
@@ -45,6 +48,7 @@ const UNTIMED_BYTES: usize = 256 << 10;
 
 pub struct Producing {
     header: RequestHeader,
+    began: Instant,
     acks: i16,
     throttle_time_ms: i32,
     rights: Rights,
@@ -61,11 +65,11 @@ pub struct Producing {
 }
 
 fn topic_of(version: i16, name: &str, id: TopicId) -> TopicRef<'_> {
-    if version >= 13 { TopicRef::Id(id) } else { TopicRef::Name(name) }
+    if version >= BY_ID { TopicRef::Id(id) } else { TopicRef::Name(name) }
 }
 
 /// Counts the request, with its size field, against its quota. Returns the throttle in milliseconds.
-fn count(api: &Api, caller: &Caller, frame: &Bytes) -> i32 {
+fn charge_quota(api: &Api, caller: &Caller, frame: &Bytes) -> i32 {
     let (client_id, bytes, clock) = (wire::client_id(frame), size_of::<i32>() + frame.len(), || api.broker.host.now());
     caller.tally.on_produce(&api.meter, caller.principal(), &client_id, bytes, clock).as_millis() as i32
 }
@@ -77,17 +81,18 @@ impl Producing {
         let batches: usize = request.topic_data.iter().map(|topic| topic.partition_data.len().max(1)).sum();
         let overhead = batches * BATCH_OVERHEAD_BYTES;
         memory.set(memory.amount() + overhead);
-        let patience = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
-        let assurance = if request.acks == -1 { Assurance::Committed(patience) } else { Assurance::Written };
+        let patience = millis(request.timeout_ms);
+        let assurance = if request.acks == ACKS_ALL { Assurance::Committed(patience) } else { Assurance::Written };
         let header = RequestHeader::peek(frame)?;
         let rights = Rights::of(api, caller, &request, header.api_version);
         Ok(Self {
             header,
+            began: api.broker.host.now(),
             enlisting: opening::enlist(api, &request, &rights, header.api_version, memory.amount()),
             rights,
             openings: VecDeque::new(),
             acks: request.acks,
-            throttle_time_ms: if api.meter.has_quotas() { count(api, caller, frame) } else { 0 },
+            throttle_time_ms: if api.meter.has_quotas() { charge_quota(api, caller, frame) } else { 0 },
             answers: Vec::with_capacity(request.topic_data.len()),
             topics: request.topic_data.into_iter(),
             partitions: vec::IntoIter::default(),
@@ -108,7 +113,7 @@ impl Producing {
         }
         let (now, mut began, mut untimed) = (broker.host.wall_time(), None, 0);
         // The topic of the last batch, with its place in the request.
-        let mut found: (usize, Result<Writable, Code>) = (0, Err(code::NONE));
+        let mut found: Option<(usize, Result<Writable, Code>)> = None;
         while let Some(data) = self.next_batch() {
             let records = data.records.unwrap_or_default();
             let is_packed = record::BatchHeader::view(&records).is_some_and(|it| it.codec() != record::Codec::None);
@@ -116,10 +121,9 @@ impl Producing {
             let opening = self.openings.pop_front_if(|opening| opening.slot == self.next_slot);
             let (version, last) = (self.header.api_version, self.answers.last().expect("a batch has a topic"));
             let topic = topic_of(version, &last.name, last.topic_id);
-            if found.0 != self.answers.len() {
-                found = (self.answers.len(), topic.writable(broker));
-            }
-            let led = found.1.as_ref().map_err(|code| *code).and_then(|writable| writable.led(data.index));
+            found.take_if(|(place, _)| *place != self.answers.len());
+            let (_, writable) = found.get_or_insert_with(|| (self.answers.len(), topic.writable(broker)));
+            let led = writable.as_ref().map_err(|code| *code).and_then(|writable| writable.led(data.index));
             let answer = self
                 .admit(caller, topic, data.index, led, &records)
                 .and_then(|partition| self.append(broker, partition, records, opening, now))
@@ -181,7 +185,7 @@ impl Producing {
         let rules = Rules {
             batch_bytes_max: config.max_message_bytes,
             unpacked_bytes_max: broker.config.batch_unpacked_max_bytes,
-            zstd_allowed: self.header.api_version >= 7,
+            zstd_allowed: self.header.api_version >= KNOWS_ZSTD,
             now,
             before_max_ms: config.timestamp_before_max_ms,
             after_max_ms: config.timestamp_after_max_ms,
@@ -194,11 +198,16 @@ impl Producing {
         if batch.len() > config.segment_bytes.max(SEGMENT_BYTES_MIN) as usize {
             return Err(code::RECORD_LIST_TOO_LARGE.into());
         }
+        let (bytes, count) = (batch.len() as u64, batch.records().unsigned_abs());
         let (base, appended_at) = match opening {
             None => (partition.append(batch, now, &self.receipt, self.next_slot))
                 .map_err(|refusal| Refused::of_append(refusal, partition))?,
             Some(opening) => self.open(partition, batch, opening, now)?,
         };
+        metrics::with(|meters| {
+            meters.produced_bytes.add(bytes);
+            meters.produced_records.add(count);
+        });
         Ok(PartitionProduceResponse {
             index: partition.log().id().index,
             base_offset: base.0,
@@ -252,11 +261,13 @@ impl Producing {
                 **answer = Refused::from(doubt).answer(broker, *topic, answer.index, self.header.api_version);
             }
         }
+        metrics::with(|meters| meters.on_request(RequestKind::Produce, broker.host.now() - self.began));
         let mut setbacks = caller.setbacks.borrow_mut();
         setbacks.begin_reply();
         for TopicProduceResponse { name, topic_id, partition_responses } in &mut response.responses {
             for answer in partition_responses.iter_mut().filter(|answer| answer.error_code != code::NONE) {
                 setbacks.review(topic_of(self.header.api_version, name, *topic_id), answer);
+                metrics::with(|meters| meters.on_refusal(answer.error_code));
             }
         }
         let answers = || response.responses.iter().flat_map(|topic| &topic.partition_responses);

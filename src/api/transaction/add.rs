@@ -2,7 +2,7 @@
 
 use super::{code_for, session};
 use crate::api::code::{self, Code};
-use crate::api::find_coordinator::{Ledger, image_with};
+use crate::api::find_coordinator::{InternalTopic, image_with};
 use crate::api::guard::{ClusterAction, Group, Read, Topic, TransactionalId, Write};
 use crate::api::{Call, Handler};
 use crate::coordinator::partition_of;
@@ -92,7 +92,7 @@ impl Handler for AddOffsetsToTxnRequest {
             return AddOffsetsToTxnResponse { error_code, ..Default::default() };
         }
         // A client may come here before it has looked for its group's coordinator.
-        let image = image_with(call, Ledger::Offsets).await.ok();
+        let image = image_with(call, InternalTopic::Offsets).await.ok();
         let error_code = match image.as_ref().and_then(|image| image.topic(OFFSETS_TOPIC)) {
             Some(topic) => {
                 let partition = PartitionId { topic: topic.id, index: partition_of(&self.group_id, topic) as i32 };

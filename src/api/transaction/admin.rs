@@ -1,21 +1,16 @@
 //! DescribeTransactions and ListTransactions.
 
-use regex::bytes::{Regex, RegexBuilder};
-
 use super::code_of;
 use crate::api::guard::{Describe, Topic, TransactionalId};
 use crate::api::{Call, Handler, code};
 use crate::host::yield_now;
 use crate::model::Set;
+use crate::pattern::whole_names;
 use crate::transaction::{STATE_NAMES, Transaction};
 use crate::wire::transaction::describe_transactions::{
     DescribeTransactionsRequest, DescribeTransactionsResponse, TopicData, TransactionState,
 };
 use crate::wire::transaction::list_transactions::{self, ListTransactionsRequest, ListTransactionsResponse};
-
-// Together these bound the time that a pattern costs.
-const PATTERN_BYTES_MAX: usize = 8 << 10;
-const COMPILED_BYTES_MAX: usize = 512 << 10;
 
 impl Handler for DescribeTransactionsRequest {
     async fn handle(self, call: &mut Call) -> DescribeTransactionsResponse {
@@ -56,7 +51,7 @@ impl Handler for ListTransactionsRequest {
     async fn handle(self, call: &mut Call) -> ListTransactionsResponse {
         let refuse = |error_code| ListTransactionsResponse { error_code, ..Default::default() };
         let pattern = self.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
-        let Ok(pattern) = pattern.map(|pattern| whole_ids(pattern).ok_or(())).transpose() else {
+        let Ok(pattern) = pattern.map(whole_names).transpose() else {
             return refuse(code::INVALID_REGULAR_EXPRESSION);
         };
         let states: Set<_> = self.state_filters.into_iter().collect();
@@ -84,10 +79,4 @@ impl Handler for ListTransactionsRequest {
             Err(refusal) => refuse(code_of(refusal)),
         }
     }
-}
-
-fn whole_ids(pattern: &str) -> Option<Regex> {
-    let build = |pattern: &str| RegexBuilder::new(pattern).unicode(false).size_limit(COMPILED_BYTES_MAX).build().ok();
-    // It must stand alone too, or `a)|(b` would break out of its brackets.
-    (pattern.len() <= PATTERN_BYTES_MAX && build(pattern).is_some()).then(|| build(&format!("^(?:{pattern})$")))?
 }

@@ -96,6 +96,12 @@ impl<M: Machine> Tenure<M> {
         self.await_commit(committed).await.map(|()| outcome)
     }
 
+    pub fn glance(&self, look: impl FnOnce(&M)) {
+        if let State::Serving { machine, .. } = &*self.state.borrow() {
+            look(machine);
+        }
+    }
+
     async fn await_commit(&self, committed: Later<()>) -> Result<(), Unavailable> {
         let host = &self.broker.host;
         host.until(host.now() + COMMIT_PATIENCE, committed).await.unwrap_or(Err(Unavailable::Storage))

@@ -7,9 +7,10 @@ use bytes::Bytes;
 use super::member::{MEMBER_BYTES, protocol_bytes};
 use super::{Classic, Invitation, Member, Phase, elect_protocol, metadata_for, shares_a_protocol};
 use crate::group::entry::at_once;
-use crate::group::step::{check_names, millis};
+use crate::group::step::check_names;
 use crate::group::{Client, Deferred, Refusal, Step};
 use crate::wire::group::join_group::{JoinGroupRequest, JoinGroupResponse, JoinGroupResponseMember};
+use crate::wire::millis;
 
 /// Bounds the work of finding those that all members share. Clients offer a handful.
 const PROTOCOLS_MAX: usize = 32;

@@ -3,12 +3,13 @@
 use bytes::Bytes;
 
 use crate::coordinator::{Promise, promise};
-use crate::group::step::{Account, millis};
+use crate::group::step::Account;
 use crate::group::{Client, Deferred, Refusal, Step};
 use crate::host::{Charge, Instant};
 use crate::wire::group::join_group::{JoinGroupRequest, JoinGroupRequestProtocol as Protocol, JoinGroupResponse};
 use crate::wire::group::records::GroupMember;
 use crate::wire::group::sync_group::SyncGroupResponse;
+use crate::wire::millis;
 
 /// What a member, and each protocol that it offers, costs beyond its strings and bytes.
 pub(super) const MEMBER_BYTES: usize = 512;

@@ -9,12 +9,12 @@ use crate::group::change::ConsumerChange;
 use crate::group::step::check_names;
 use crate::group::{Client, Refusal, Sight, Step};
 use crate::wire::group::consumer_group_heartbeat::{
-    Assignment, ConsumerGroupHeartbeatRequest as Request, ConsumerGroupHeartbeatResponse as Response, TopicPartitions,
+    Assignment, ConsumerGroupHeartbeatRequest as Request, ConsumerGroupHeartbeatResponse as Response, LEAVING,
+    TopicPartitions,
 };
 use crate::wire::group::records::MemberMetadata;
 
 const JOINING: i32 = 0;
-const LEAVING: i32 = -1;
 /// The epoch of a static member that has stopped, and whose partitions wait for its return.
 pub(super) const AWAY: i32 = -2;
 /// How soon a member that waits for partitions or for a target comes back, if the usual interval is longer.

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::group::step::{Account, millis};
+use crate::group::step::Account;
 use crate::group::{Refusal, Step};
 use crate::host::{Charge, Instant};
 use crate::metadata::Image;
 use crate::model::{PartitionId, TopicId};
 use crate::wire::group::consumer_group_describe as describe;
 use crate::wire::group::records::{CurrentAssignment, MemberMetadata, TargetAssignment, TopicPartitions};
+use crate::wire::millis;
 
 /// What a member, a name that it subscribes to, and a partition of its cost beyond their strings, with the indexes.
 const MEMBER_BYTES: usize = 1536;

@@ -1,36 +1,19 @@
-//! Subscriptions by regular expression. The syntax is the `regex` crate's, which is all but that of Kafka's RE2.
+//! Subscriptions by regular expression.
 
 use std::sync::Arc;
-
-use regex::bytes::{Regex, RegexBuilder};
 
 use super::Consumer;
 use super::member::pattern_of;
 use crate::group::change::ConsumerChange;
 use crate::group::{Refusal, Sight, Step};
+use crate::pattern::whole_names;
 use crate::wire::group::records::RegularExpression;
 
-// Together these bound the time that a new image costs a group.
-const PATTERN_BYTES_MAX: usize = 8 << 10;
-const COMPILED_BYTES_MAX: usize = 512 << 10;
+/// Bounds the time that a new image costs a group.
 const PATTERNS_MAX: usize = 64;
 
-/// Topic names are ASCII, and Unicode's classes are large.
-fn build(pattern: &str) -> Result<Regex, regex::Error> {
-    RegexBuilder::new(pattern).unicode(false).size_limit(COMPILED_BYTES_MAX).build()
-}
-
-fn whole_names(pattern: &str) -> Result<Regex, regex::Error> {
-    build(&format!("^(?:{pattern})$"))
-}
-
 pub fn check_syntax(pattern: &str) -> Result<(), Refusal> {
-    if pattern.len() > PATTERN_BYTES_MAX {
-        return Err(Refusal::InvalidPattern(format!("it is longer than {PATTERN_BYTES_MAX} bytes")));
-    }
-    // It must stand alone too, or `a)|(b` would break out of its brackets.
-    let built = build(pattern).and_then(|_| whole_names(pattern));
-    built.map(drop).map_err(|error| Refusal::InvalidPattern(error.to_string()))
+    whole_names(pattern).map(drop).map_err(Refusal::InvalidPattern)
 }
 
 impl Consumer {

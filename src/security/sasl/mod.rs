@@ -11,16 +11,12 @@ use std::sync::Arc;
 
 use self::initial::InitialUsers;
 pub use self::login::{Keyring, LoginError};
-pub use self::scram::{Account, Credential, Hash, Key, ScramChange, ScramUsers};
+pub use self::plain::token as plain_token;
+pub use self::scram::{Account, Credential, Hash, Key, Opening, ScramChange, ScramUsers, random_text};
 pub use self::session::{Cause, Rejection, Session, Step};
 use super::Principal;
 use crate::config::{Mechanism, SaslConfig, SaslListener};
 use crate::host::Host;
-
-// The quorum's listener answers with these too, so they cannot wait for `api`.
-pub const UNSUPPORTED_SASL_MECHANISM: i16 = 33;
-pub const ILLEGAL_SASL_STATE: i16 = 34;
-pub const SASL_AUTHENTICATION_FAILED: i16 = 58;
 
 /// What a node knows of SASL apart from the metadata.
 pub struct Sasl {

@@ -6,11 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::scram::{Challenge, Claim, Hash, ScramUsers, random_text};
-use super::{Denial, ILLEGAL_SASL_STATE, Realm, SASL_AUTHENTICATION_FAILED, UNSUPPORTED_SASL_MECHANISM, plain};
+use super::{Denial, Realm, plain};
 use crate::config::Mechanism;
 use crate::host::Instant;
 use crate::security::Principal;
 use crate::wire::api_versions::ApiVersionsRequest;
+use crate::wire::code::{ILLEGAL_SASL_STATE, SASL_AUTHENTICATION_FAILED, UNSUPPORTED_SASL_MECHANISM};
 use crate::wire::sasl::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };

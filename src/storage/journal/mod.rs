@@ -15,7 +15,7 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 pub use self::group::Entry;
-pub use self::replay::{in_effect, read_entries};
+pub use self::replay::{in_effect, lap_in, read_entries};
 use self::slots::{Slot, Slots};
 use super::checkpoint::{Checkpoint, SyncedJournalFile};
 use super::{Log, Store};
@@ -121,7 +121,7 @@ impl Journal {
             let first = self.staged.borrow().front().map(group::entry_bytes);
             match first {
                 Some(bytes) => match self.lap_with_room(group::HEADER_BYTES + bytes, store) {
-                    Some(lap) => self.commit(&lap, &mut entries, store).await,
+                    Some(lap) => self.write_group(&lap, &mut entries, store).await,
                     None if self.stuck.get() || self.slots.are_short() => self.divert(),
                     None => self.work.wait().await,
                 },
@@ -162,7 +162,7 @@ impl Journal {
         }
     }
 
-    async fn commit(&self, lap: &Lap, entries: &mut Vec<Staged>, store: &Store) {
+    async fn write_group(&self, lap: &Lap, entries: &mut Vec<Staged>, store: &Store) {
         self.take_group(lap, entries);
         let (padded, len) = group::encode(&self.host, self.salt, lap.number, entries);
         let outcome = self.write(lap, padded.clone(), entries.iter().any(|staged| staged.sync)).await;

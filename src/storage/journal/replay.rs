@@ -62,8 +62,6 @@ pub fn in_effect(entries: Vec<Entry>, generation: u32) -> Vec<Slice> {
     batches
 }
 
-/// The groups from the start of the file up to the first that is torn or of an earlier lap, joined into one, and
-/// whether anything follows them that should have replayed.
 async fn read_lap(
     host: &Host,
     path: &Path,
@@ -73,19 +71,24 @@ async fn read_lap(
     if len == 0 {
         return Ok((None, false));
     }
-    let bytes = host.disk().open(path, Open::Existing).await?.read(0, block_end(len) as usize).await?;
+    Ok(lap_in(&host.disk().open(path, Open::Existing).await?.read(0, block_end(len) as usize).await?, checkpoint))
+}
+
+/// The groups from the start of a file up to the first that is torn or of an earlier lap, joined into one, and
+/// whether anything follows them that should have replayed.
+pub fn lap_in(bytes: &Slice, checkpoint: &Checkpoint) -> (Option<group::Group>, bool) {
     let group_at = |at: usize| group::decode(&bytes.slice(at.min(bytes.len())..bytes.len()), checkpoint.salt);
     let is_torn_from = |at: usize| {
         let mut laps = bytes.chunks(BLOCK).skip(at / BLOCK).filter_map(|block| group::lap_of(block, checkpoint.salt));
         laps.any(|lap| lap >= checkpoint.first_lap)
     };
     let Some(mut lap) = group_at(0).filter(|first| first.lap >= checkpoint.first_lap) else {
-        return Ok((None, is_torn_from(0)));
+        return (None, is_torn_from(0));
     };
     while let Some(next) = group_at(lap.len).filter(|next| next.lap == lap.lap) {
         lap.len += next.len;
         lap.entries.extend(next.entries);
     }
     let is_torn = is_torn_from(lap.len);
-    Ok((Some(lap), is_torn))
+    (Some(lap), is_torn)
 }

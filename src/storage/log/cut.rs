@@ -72,7 +72,7 @@ impl Log {
             self.create_folder().await?
         }
         let Some(cut) = &unfinished.cut else {
-            self.trim().await?;
+            self.cut_padding().await?;
             self.state.borrow_mut().unfinished = None;
             return Ok(());
         };

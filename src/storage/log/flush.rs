@@ -278,7 +278,7 @@ impl Log {
     }
 
     async fn close_active(&self) -> io::Result<()> {
-        self.trim().await?;
+        self.cut_padding().await?;
         let index = self.state.borrow_mut().active().index.clone();
         self.keep_index(&index).await;
         self.resources().files.close(self.serial, index.base);
@@ -289,7 +289,7 @@ impl Log {
     }
 
     /// Cuts the active segment's file back to its last stored batch, and syncs it. The caller holds the writer's lock.
-    pub(super) async fn trim(&self) -> io::Result<()> {
+    pub(super) async fn cut_padding(&self) -> io::Result<()> {
         let Some(end) = self.state.borrow().active.as_ref().map(Active::end) else { return Ok(()) };
         let path = layout::segment(&self.folder, end.segment);
         let file = self.segment_file(end.segment).await?;

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::Log;
+use crate::metrics;
 use crate::model::Offset;
 use crate::storage::ReadError;
 use crate::storage::cache::Prospect;
@@ -38,6 +39,7 @@ impl Log {
                 Ok(()) => {}
             }
         }
+        metrics::with(|meters| if from_disk { &meters.reads_from_disk } else { &meters.reads_from_memory }.add(1));
         if from_disk && !self.is_gone() {
             self.read_ahead(reading.next, reading.limit());
         }

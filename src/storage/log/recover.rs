@@ -269,7 +269,7 @@ impl Log {
                 end.position
             );
         }
-        self.trim().await?;
+        self.cut_padding().await?;
         self.host().sync_folder(&self.folder).await;
         self.host().sync_folder(self.store.log_dir()).await;
         Ok(())

@@ -63,7 +63,7 @@ impl Log {
     }
 
     async fn make_room(self: &Rc<Self>, room: u64) -> io::Result<()> {
-        self.trim().await?;
+        self.cut_padding().await?;
         // The journal entries of the old generation are about to lose their worth.
         while self.state.borrow().tail.stored() < self.end() {
             self.write_once(self.end(), WRITE_BYTES_MAX).await?;
@@ -75,7 +75,7 @@ impl Log {
         let base = self.state.borrow_mut().active().index.base;
         if let Err(error) = self.reserve(&*self.segment_file(base).await?, room).await {
             // Leave what room there is to the other logs.
-            return self.trim().await.and(Err(error));
+            return self.cut_padding().await.and(Err(error));
         }
         let generation = self.state.borrow().generation;
         self.state.borrow_mut().kept_generation = generation;

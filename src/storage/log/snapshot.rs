@@ -198,6 +198,6 @@ impl Log {
         }
         let _writer = self.writer.lock().await;
         let padded = self.state.borrow().active.as_ref().is_some_and(|active| active.reserved > active.index.size);
-        if padded { self.trim().await } else { Ok(()) }
+        if padded { self.cut_padding().await } else { Ok(()) }
     }
 }

@@ -5,6 +5,9 @@ use std::ops::RangeInclusive;
 use crate::model::Uuid;
 use crate::wire::{Request, message};
 
+/// In the place of a member's epoch.
+pub const LEAVING: i32 = -1;
+
 impl Request for ConsumerGroupHeartbeatRequest {
     const KEY: i16 = 68;
     const VERSIONS: RangeInclusive<i16> = 0..=1;

@@ -3,15 +3,17 @@
 use std::fs::File;
 use std::io;
 use std::ops::{Deref, DerefMut, Range};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use nix::fcntl::OFlag;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use crate::host::BLOCK;
 
-pub fn create(path: &Path) -> io::Result<File> {
-    File::options().read(true).write(true).create_new(true).custom_flags(OFlag::O_DIRECT.bits()).open(path)
+/// It goes with its process, however that ends.
+pub fn create_nameless(folder: &Path) -> io::Result<File> {
+    let file = tempfile::tempfile_in(folder)?;
+    fcntl(&file, FcntlArg::F_SETFL(OFlag::O_DIRECT))?;
+    Ok(file)
 }
 
 pub struct Aligned {

@@ -1,0 +1,47 @@
+//! The exit status of a command. `docs/commands.md` lists them.
+
+use std::io;
+
+use crate::client;
+use crate::wire::code;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Success = 0,
+    Failure = 1,
+    // clap exits with 2.
+    Unreachable = 3,
+    Denied = 4,
+    NotFound = 5,
+    Exists = 6,
+    /// The command has worked, and what it looked at is in trouble.
+    Unwell = 7,
+}
+
+/// A failure that a command has found by itself.
+#[derive(Debug, thiserror::Error)]
+#[error("{1}")]
+pub struct Failure(pub Status, pub String);
+
+impl Status {
+    pub fn of(error: &anyhow::Error) -> Self {
+        if let Some(Failure(status, _)) = error.downcast_ref() {
+            return *status;
+        }
+        // Whoever reads the output has had enough, as `head` does.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return Self::Success;
+        }
+        let Some(error) = error.downcast_ref::<client::Error>() else { return Self::Failure };
+        match error.code() {
+            _ if error.is_denial() => Self::Denied,
+            _ if error.may_pass() => Self::Unreachable,
+            Some(code::UNKNOWN_TOPIC_OR_PARTITION | code::GROUP_ID_NOT_FOUND | code::RESOURCE_NOT_FOUND) => {
+                Self::NotFound
+            }
+            Some(code::BROKER_ID_NOT_REGISTERED | code::VOTER_NOT_FOUND) => Self::NotFound,
+            Some(code::TOPIC_ALREADY_EXISTS | code::DUPLICATE_VOTER) => Self::Exists,
+            _ => Self::Failure,
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! `ringmill cluster`.
+
+mod moves;
+mod plan;
+mod status;
+mod view;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Subcommand, value_parser};
+use serde_json::json;
+
+use self::moves::{Move, brokers};
+use self::plan::Planner;
+use self::view::View;
+use crate::cli::exit::{Failure, Status};
+use crate::cli::output::{Output, Table, row};
+use crate::client::{Client, check_with};
+use crate::model::Uuid;
+use crate::wire::add_raft_voter::AddRaftVoterRequest;
+use crate::wire::remove_raft_voter::RemoveRaftVoterRequest;
+use crate::wire::unregister_broker::UnregisterBrokerRequest;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the nodes, the quorum and the partitions' health. It exits with 7 if any is in trouble
+    Status,
+    /// Spread replicas and leaders evenly over the live nodes and their cores
+    Rebalance(Pace),
+    /// Move every replica off a node, which may be down
+    Drain {
+        node: u16,
+        #[command(flatten)]
+        pace: Pace,
+    },
+    /// Give up the moves that are under way
+    Cancel,
+    /// Forget a broker that is drained and stopped
+    Remove { node: u16 },
+    /// Give a vote in the quorum to a running node that has the role `controller`
+    AddVoter { node: u16 },
+    /// Take a node's vote in the quorum away
+    RemoveVoter { node: u16 },
+}
+
+#[derive(Args)]
+pub struct Pace {
+    /// Show the moves, and make none
+    #[arg(long)]
+    dry_run: bool,
+    /// How many partitions move at once
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u16).range(1..))]
+    parallel: u16,
+}
+
+impl Command {
+    pub fn run(self, client: &mut Client, output: Output) -> Result<()> {
+        let done = |sentence: String, node| Ok(output.done(&sentence, json!({ "node": node }))?);
+        match self {
+            Self::Status => status::run(client, output),
+            Self::Rebalance(pace) => pace.run(client, output, None).context("cannot rebalance"),
+            Self::Drain { node, pace } => {
+                pace.run(client, output, Some(node.into())).with_context(|| format!("cannot drain node {node}"))
+            }
+            Self::Cancel => {
+                let count = moves::cancel(client).context("cannot cancel")?;
+                Ok(output.done(&format!("Nothing moves (cancelled: {count})."), json!({ "partitions": count }))?)
+            }
+            Self::Remove { node } => {
+                remove(client, node.into()).with_context(|| format!("cannot remove node {node}"))?;
+                done(format!("Node {node} is no broker any more."), node)
+            }
+            Self::AddVoter { node } => {
+                let (voter_id, timeout_ms) = (node.into(), client.patience_ms());
+                let request = AddRaftVoterRequest { cluster_id: None, voter_id, timeout_ms, ..Default::default() };
+                client
+                    .persist(|client| {
+                        client.ask_any(&request).and_then(|it| check_with(it.error_code, it.error_message))
+                    })
+                    .with_context(|| format!("cannot give node {node} a vote"))?;
+                done(format!("Node {node} votes."), node)
+            }
+            Self::RemoveVoter { node } => {
+                let request =
+                    RemoveRaftVoterRequest { cluster_id: None, voter_id: node.into(), voter_directory_id: Uuid::ZERO };
+                client
+                    .persist(|client| {
+                        client.ask_any(&request).and_then(|it| check_with(it.error_code, it.error_message))
+                    })
+                    .with_context(|| format!("cannot take the vote of node {node}"))?;
+                done(format!("Node {node} votes no more."), node)
+            }
+        }
+    }
+}
+
+impl Pace {
+    /// A drain plans again until nothing is left, because new topics may be placed on the node meanwhile.
+    fn run(&self, client: &mut Client, output: Output, drained: Option<i32>) -> Result<()> {
+        let (mut partitions, mut copies) = (0, 0);
+        loop {
+            moves::await_others(client)?;
+            let view = View::of(client)?;
+            drained.map_or(Ok(()), |node| check_sight(client, &view, node))?;
+            let moves = plan(&view, drained)?;
+            if self.dry_run {
+                let rows = moves
+                    .iter()
+                    .map(|it| row![it.to.topic, it.to.index, brokers(&it.from), brokers(&it.to), it.copies()]);
+                return Ok(output.table(&Table::new(&["topic", "partition", "from", "to", "copies"], rows))?);
+            }
+            moves::carry_out(client, &moves, self.parallel.into())?;
+            partitions += moves.len();
+            copies += moves.iter().map(Move::copies).sum::<usize>();
+            if moves.is_empty() || drained.is_none() {
+                break;
+            }
+        }
+        moves::elect_preferred(client)?;
+        let outcome = drained.map_or("The cluster is balanced".into(), |node| format!("Node {node} has no replicas"));
+        let sentence = format!("{outcome} (partitions changed: {partitions}, replicas copied: {copies}).");
+        Ok(output.done(&sentence, json!({ "partitions": partitions, "copies": copies }))?)
+    }
+}
+
+fn plan(view: &View, drained: Option<i32>) -> Result<Vec<Move>> {
+    let (mut sites, before) = (view.sites(), view.placement());
+    let mut after = before.clone();
+    match drained {
+        Some(node) if !view.nodes.contains_key(&node) && view.replicas_on(node) == 0 => return Err(unknown().into()),
+        Some(node) => {
+            sites.remove(&node);
+            Planner::new(&sites, &mut after).drain(node)?;
+        }
+        None => Planner::new(&sites, &mut after).rebalance(),
+    }
+    Ok(Move::between(before, after))
+}
+
+/// Metadata leaves out the topics that the user may not describe, and a drain would leave them behind.
+fn check_sight(client: &mut Client, view: &View, node: i32) -> Result<()> {
+    let Some(node) = view.nodes.get(&node).filter(|node| node.is_live) else { return Ok(()) };
+    let dirs = node.log_dirs(client)?;
+    let mut stored = dirs.iter().flatten().flat_map(|dir| &dir.topics);
+    let is_seen = stored.all(|stored| view.topics.iter().any(|topic| topic.name.as_ref() == Some(&stored.name)));
+    ensure!(is_seen, "it stores a topic that this user may not describe, or that is just being created or deleted");
+    Ok(())
+}
+
+fn unknown() -> Failure {
+    Failure(Status::NotFound, "there is no such broker".into())
+}
+
+fn remove(client: &mut Client, node: i32) -> Result<()> {
+    let view = View::of(client)?;
+    let (known, replicas) = (view.nodes.get(&node).ok_or_else(unknown)?, view.replicas_on(node));
+    ensure!(replicas == 0, "it has {replicas} replicas; run `ringmill cluster drain {node}` first");
+    ensure!(!known.is_live, "it is running as a broker; stop it first");
+    let response = client.ask_any(&UnregisterBrokerRequest { broker_id: node })?;
+    Ok(check_with(response.error_code, response.error_message)?)
+}

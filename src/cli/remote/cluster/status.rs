@@ -1,0 +1,85 @@
+//! `ringmill cluster status`.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::moves;
+use super::view::{Node, View, node_of};
+use crate::cli::exit::{Failure, Status};
+use crate::cli::output::{Output, Table, row};
+use crate::client::{self, Client, Error, check, check_with};
+use crate::controller::METADATA_TOPIC;
+use crate::wire::describe_quorum::{DescribeQuorumRequest, PartitionData, ReplicaState, asked};
+
+pub fn run(client: &mut Client, output: Output) -> Result<()> {
+    let (view, quorum) = (View::of(client)?, quorum(client));
+    let offline = view.partitions().filter(|(_, it)| it.leader_id < 0).count();
+    let behind = view.partitions().filter(|(_, it)| it.isr_nodes.len() < it.replica_nodes.len()).count();
+    let facts = [
+        ("cluster", json!(view.cluster_id)),
+        ("topics", json!(view.topics.len())),
+        ("partitions", json!(view.partitions().count())),
+        ("under_replicated", json!(behind)),
+        ("offline", json!(offline)),
+        ("moving", json!(quorum.as_ref().ok().and_then(|_| moves::under_way(client).ok()).map(|it| it.len()))),
+    ];
+    let nodes = view.nodes.iter().map(|(&id, node)| {
+        let led = view.partitions().filter(|(_, it)| it.leader_id >= 0 && node_of(it.leader_id) == id).count();
+        let (stored, free) = node.is_live.then(|| disk(client, node).ok()).flatten().unzip();
+        let state = if node.is_live { "live" } else { "down" };
+        row![id, state, node.address, node.rack, node.brokers.len(), led, view.replicas_on(id), stored, free]
+    });
+    let columns = &["node", "state", "address", "rack", "cores", "leaders", "replicas", "stored_bytes", "free_bytes"];
+    let nodes = Table::new(columns, nodes);
+    let members = Table::new(&["quorum_member", "role", "lag"], quorum.iter().flat_map(members));
+    output.sheet(&facts, &[("nodes", nodes), ("quorum", members)])?;
+
+    let down = view.nodes.values().filter(|node| !node.is_live).count();
+    let counts = [
+        (down, "nodes down"),
+        (quorum.as_ref().map_or(0, silent_voters), "voters silent"),
+        (offline, "partitions offline"),
+        (behind, "partitions under-replicated"),
+    ];
+    let mut troubles: Vec<_> =
+        counts.iter().filter(|it| it.0 > 0).map(|(count, what)| format!("{what}: {count}")).collect();
+    troubles.extend(quorum.err().filter(|error| !error.is_denial()).map(|error| format!("the quorum: {error}")));
+    if troubles.is_empty() { Ok(()) } else { Err(Failure(Status::Unwell, troubles.join("; ")).into()) }
+}
+
+fn quorum(client: &mut Client) -> client::Result<PartitionData> {
+    let partitions = vec![asked::PartitionData { partition_index: 0 }];
+    let topics = vec![asked::TopicData { topic_name: METADATA_TOPIC.into(), partitions }];
+    let mut response = client.ask_any(&DescribeQuorumRequest { topics })?;
+    check_with(response.error_code, response.error_message)?;
+    let log = response.topics.pop().and_then(|mut topic| topic.partitions.pop()).ok_or(Error::Unanswered)?;
+    check(log.error_code).map(|()| log)
+}
+
+/// A controller that is no broker shows only here.
+fn silent_voters(quorum: &PartitionData) -> usize {
+    const SILENCE_MS_MAX: i64 = 3000;
+    let heard = quorum.current_voters.iter().map(|voter| voter.last_fetch_timestamp);
+    let now = heard.clone().max().unwrap_or(0);
+    heard.filter(|heard| now - heard > SILENCE_MS_MAX).count()
+}
+
+fn members(quorum: &PartitionData) -> Vec<Vec<serde_json::Value>> {
+    let member = |it: &ReplicaState, role| {
+        let role = if it.replica_id == quorum.leader_id { "leader" } else { role };
+        row![it.replica_id, role, (quorum.high_watermark - it.log_end_offset).max(0)]
+    };
+    let voters = quorum.current_voters.iter().map(|it| member(it, "voter"));
+    voters.chain(quorum.observers.iter().map(|it| member(it, "observer"))).collect()
+}
+
+/// The bytes that its cores store, and those that are free on its disks.
+fn disk(client: &mut Client, node: &Node) -> client::Result<(i64, i64)> {
+    let (mut stored, mut free) = (0, 0);
+    for dirs in node.log_dirs(client)? {
+        let partitions = dirs.iter().flat_map(|dir| &dir.topics).flat_map(|topic| &topic.partitions);
+        stored += partitions.map(|it| it.partition_size).sum::<i64>();
+        free = dirs.iter().map(|dir| dir.usable_bytes.max(0)).sum();
+    }
+    Ok((stored, free))
+}

@@ -1,0 +1,79 @@
+//! The cluster as nodes, which clients see as a broker for each core.
+
+use std::collections::BTreeMap;
+
+use super::plan::{Placed, Site};
+use crate::client::{self, Client, address, check, check_with};
+use crate::model::NodeId;
+use crate::wire::describe_cluster::{DescribeClusterBroker, DescribeClusterRequest};
+use crate::wire::describe_log_dirs::{DescribeLogDirsRequest, DescribeLogDirsResult};
+use crate::wire::metadata::{MetadataResponsePartition, MetadataResponseTopic};
+
+pub struct Node {
+    /// That of its first core.
+    pub address: String,
+    pub rack: Option<String>,
+    pub is_live: bool,
+    pub brokers: Vec<i32>,
+}
+
+impl Node {
+    /// Those of each core.
+    pub fn log_dirs(&self, client: &mut Client) -> client::Result<Vec<Vec<DescribeLogDirsResult>>> {
+        let of_core = |&broker: &i32| {
+            let response = client.ask(broker, &DescribeLogDirsRequest::default())?;
+            check(response.error_code).map(|()| response.results)
+        };
+        self.brokers.iter().map(of_core).collect()
+    }
+}
+
+pub struct View {
+    pub cluster_id: String,
+    pub nodes: BTreeMap<i32, Node>,
+    pub topics: Vec<MetadataResponseTopic>,
+}
+
+impl View {
+    pub fn of(client: &mut Client) -> client::Result<Self> {
+        let topics = client.metadata(None)?.topics;
+        let request = DescribeClusterRequest { include_fenced_brokers: true, ..Default::default() };
+        let mut cluster = client.persist(|client| client.ask_any(&request))?;
+        check_with(cluster.error_code, cluster.error_message)?;
+        cluster.brokers.sort_by_key(|broker| broker.broker_id);
+        let mut view = Self { cluster_id: cluster.cluster_id, nodes: BTreeMap::new(), topics };
+        for DescribeClusterBroker { broker_id, host, port, rack, is_fenced } in cluster.brokers {
+            let node = || Node { address: address(&host, port), rack, is_live: !is_fenced, brokers: Vec::new() };
+            view.nodes.entry(node_of(broker_id)).or_insert_with(node).brokers.push(broker_id);
+        }
+        Ok(view)
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (&str, &MetadataResponsePartition)> {
+        self.topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(|it| (topic.name.as_deref().unwrap_or_default(), it)))
+    }
+
+    pub fn placement(&self) -> Vec<Placed> {
+        let placed = |(topic, it): (&str, &MetadataResponsePartition)| Placed {
+            topic: topic.into(),
+            index: it.partition_index,
+            replicas: it.replica_nodes.iter().map(|&broker| (node_of(broker), broker)).collect(),
+        };
+        self.partitions().filter(|(_, it)| !it.replica_nodes.is_empty()).map(placed).collect()
+    }
+
+    pub fn replicas_on(&self, node: i32) -> usize {
+        self.partitions().flat_map(|(_, it)| &it.replica_nodes).filter(|&&broker| node_of(broker) == node).count()
+    }
+
+    pub fn sites(&self) -> BTreeMap<i32, Site> {
+        let site = |node: &Node| Site { rack: node.rack.clone(), is_live: node.is_live, brokers: node.brokers.clone() };
+        self.nodes.iter().map(|(&id, node)| (id, site(node))).collect()
+    }
+}
+
+pub fn node_of(broker: i32) -> i32 {
+    broker % NodeId::LIMIT
+}

@@ -1,0 +1,156 @@
+//! `ringmill consume`.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use serde_json::{Value, json};
+
+use super::values::{START_HELP, start};
+use crate::cli::exit::{Failure, Status};
+use crate::cli::output::Output;
+use crate::client::{Client, Consumer, LATEST, Member, Start, TopicPartition};
+use crate::record::Record;
+use crate::{runtime, terminal};
+
+const UNASSIGNED_PAUSE: Duration = Duration::from_millis(50);
+
+static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+#[derive(clap::Args)]
+pub struct Options {
+    topic: String,
+    #[arg(long, value_name = "WHERE", default_value = "start", allow_hyphen_values = true, value_parser = start)]
+    #[arg(help = format!("{START_HELP}. In a group it counts where nothing is committed"))]
+    from: Start,
+    /// Only these, with commas
+    #[arg(short, long, value_name = "N", value_delimiter = ',', conflicts_with = "group")]
+    partitions: Vec<i32>,
+    /// Join this consumer group, and commit what was printed
+    #[arg(short, long)]
+    group: Option<String>,
+    /// Leave out transactions that are open or aborted
+    #[arg(long)]
+    read_committed: bool,
+    /// Exit after so many records
+    #[arg(short = 'n', long, value_name = "N")]
+    count: Option<u64>,
+    /// Exit after the records that the topic has now, and wait for no more
+    #[arg(short, long)]
+    exit_at_end: bool,
+    /// Print each key, and this text, before its value
+    #[arg(short = 'K', long, value_name = "TEXT")]
+    key_separator: Option<String>,
+}
+
+impl Options {
+    pub fn run(self, client: &mut Client, output: Output) -> Result<()> {
+        if self.group.is_some() {
+            runtime::on_stop_signal(|| IS_INTERRUPTED.store(true, Ordering::Relaxed));
+        }
+        self.consume(client, output).with_context(|| format!("cannot consume the topic {:?}", self.topic))
+    }
+
+    fn consume(&self, client: &mut Client, output: Output) -> Result<()> {
+        let topic = client.topic(&self.topic, false)?;
+        let partitions = self.chosen(topic.partitions.len() as i32)?;
+        let ends =
+            self.exit_at_end.then(|| client.all_offsets_at(&partitions, LATEST, self.read_committed)).transpose()?;
+        let mut consumer = Consumer::new(self.read_committed, ends);
+        let Some(group) = &self.group else {
+            consumer.assign(client.offsets_for(&partitions, self.from, self.read_committed)?);
+            return self.print(client, output, &mut consumer, None);
+        };
+        let mut member = Member::new(group, &self.topic, topic.topic_id, self.from);
+        let printed = self.print(client, output, &mut consumer, Some(&mut member));
+        let left = member.leave(client, &consumer);
+        printed.and(left.map_err(Into::into))
+    }
+
+    fn chosen(&self, count: i32) -> Result<Vec<TopicPartition>, Failure> {
+        if let Some(lacking) = self.partitions.iter().find(|index| !(0..count).contains(index)) {
+            return Err(Failure(
+                Status::NotFound,
+                format!("it has {count} partitions, so there is no number {lacking}"),
+            ));
+        }
+        let chosen = (0..count).filter(|index| self.partitions.is_empty() || self.partitions.contains(index));
+        Ok(chosen.map(|index| (self.topic.clone(), index)).collect())
+    }
+
+    /// The consumer's positions never pass a record that has not been written out.
+    fn print(
+        &self,
+        client: &mut Client,
+        output: Output,
+        consumer: &mut Consumer,
+        mut member: Option<&mut Member>,
+    ) -> Result<()> {
+        let (mut left, is_terminal) = (self.count.unwrap_or(u64::MAX), io::stdout().is_terminal());
+        while left > 0 && !IS_INTERRUPTED.load(Ordering::Relaxed) {
+            member.as_mut().map_or(Ok(()), |member| member.attend(client, consumer))?;
+            if let Some(group) = self.group.as_ref().filter(|_| consumer.positions.is_empty()) {
+                if consumer.is_needless(client, group)? {
+                    break;
+                }
+                thread::sleep(UNASSIGNED_PAUSE);
+                continue;
+            }
+            if consumer.has_finished() {
+                break;
+            }
+            let left_before = left;
+            let (before, mut stdout, mut written) =
+                (consumer.positions.clone(), io::BufWriter::new(io::stdout()), Ok(()));
+            let polled = consumer.poll(client, &mut |partition, record| {
+                // A slow reader must not cost it its place in the group.
+                let must_pause = left < left_before && member.as_ref().is_some_and(|member| member.is_due());
+                let is_wanted = left > 0 && written.is_ok() && !must_pause;
+                if is_wanted {
+                    left -= 1;
+                    written = match output.json {
+                        true => writeln!(stdout, "{}", as_json(partition, record)),
+                        false => self.write_line(&mut stdout, record, is_terminal),
+                    };
+                }
+                is_wanted
+            });
+            written.and_then(|()| stdout.flush()).inspect_err(|_| consumer.positions = before)?;
+            polled?;
+        }
+        Ok(())
+    }
+
+    /// A pipe gets the very bytes.
+    fn write_line(&self, into: &mut impl Write, record: Record<'_>, is_terminal: bool) -> io::Result<()> {
+        let mut write = |bytes: Option<&[u8]>, after: &str| {
+            let bytes = bytes.unwrap_or_default();
+            match is_terminal {
+                true => into.write_all(terminal::tame(&String::from_utf8_lossy(bytes)).as_bytes())?,
+                false => into.write_all(bytes)?,
+            }
+            into.write_all(after.as_bytes())
+        };
+        self.key_separator.iter().try_for_each(|separator| write(record.key, separator))?;
+        write(record.value, "\n")
+    }
+}
+
+fn as_json((topic, partition): &TopicPartition, record: Record<'_>) -> Value {
+    let shown =
+        |bytes: &[u8]| str::from_utf8(bytes).map_or_else(|_| json!({ "base64": BASE64.encode(bytes) }), Value::from);
+    let headers = record.headers().map(|(name, value)| json!({ "name": shown(name), "value": value.map(shown) }));
+    json!({
+        "topic": topic,
+        "partition": partition,
+        "offset": record.offset.0,
+        "timestamp": record.timestamp.0,
+        "key": record.key.map(shown),
+        "value": record.value.map(shown),
+        "headers": Vec::from_iter(headers),
+    })
+}

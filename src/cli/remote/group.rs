@@ -1,0 +1,179 @@
+//! `ringmill group`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use clap::Subcommand;
+use serde_json::json;
+
+use super::values::{START_HELP, start};
+use crate::cli::exit::{Failure, Status};
+use crate::cli::output::{Output, Table, row};
+use crate::client::{self, Client, Error, LATEST, Start, TopicPartition, check, check_with};
+use crate::wire::code;
+use crate::wire::group::Versioned;
+use crate::wire::group::consumer_group_describe::ConsumerGroupDescribeRequest;
+use crate::wire::group::consumer_protocol::{Assignment, PROTOCOL_TYPE};
+use crate::wire::group::delete_groups::DeleteGroupsRequest;
+use crate::wire::group::describe_groups::DescribeGroupsRequest;
+use crate::wire::group::list_groups::{ListGroupsRequest, ListedGroup};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the groups
+    List,
+    /// Show how far a group is behind in each partition, and which member reads it
+    #[command(alias = "describe")]
+    Lag { group: String },
+    /// Move the offsets of a group that has no members
+    Reset {
+        group: String,
+        #[arg(long, value_name = "WHERE", allow_hyphen_values = true, value_parser = start, help = START_HELP)]
+        to: Start,
+        /// With commas [default: those in which it has offsets]
+        #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
+        topics: Vec<String>,
+        /// Show the new offsets, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Delete a group that has no members, and its offsets
+    Delete { group: String },
+}
+
+/// A group under either protocol.
+struct Described {
+    state: String,
+    members: usize,
+    /// Client ids and hosts.
+    readers: BTreeMap<TopicPartition, (String, String)>,
+}
+
+impl Command {
+    pub fn run(self, client: &mut Client, output: Output) -> Result<()> {
+        let about = |verb: &str, name: &str| format!("cannot {verb} the group {name:?}");
+        match self {
+            Self::List => list(client, output),
+            Self::Lag { group } => lag(client, output, &group).with_context(|| about("describe", &group)),
+            Self::Reset { group, to, topics, dry_run } => {
+                reset(client, output, &group, to, topics, dry_run).with_context(|| about("reset", &group))
+            }
+            Self::Delete { group } => {
+                let request = DeleteGroupsRequest { groups_names: vec![group.clone()] };
+                let deleted = client.ask_coordinator(&group, &request, |mut response| {
+                    check(response.results.pop().ok_or(Error::Unanswered)?.error_code)
+                });
+                deleted.with_context(|| about("delete", &group))?;
+                Ok(output.done(&format!("Deleted {group}."), json!({ "group": group }))?)
+            }
+        }
+    }
+}
+
+/// By their ids.
+pub fn all(client: &mut Client) -> client::Result<BTreeMap<String, ListedGroup>> {
+    client.persist(|client| {
+        let mut groups = BTreeMap::new();
+        for broker in client.metadata(Some(&[]))?.brokers {
+            let listed = client.ask(broker.node_id, &ListGroupsRequest::default())?;
+            check(listed.error_code)?;
+            groups.extend(listed.groups.into_iter().map(|group| (group.group_id.clone(), group)));
+        }
+        Ok(groups)
+    })
+}
+
+fn list(client: &mut Client, output: Output) -> Result<()> {
+    let rows = all(client)?.into_values().map(|it| row![it.group_id, it.group_state, it.group_type.to_lowercase()]);
+    Ok(output.table(&Table::new(&["group", "state", "protocol"], rows))?)
+}
+
+fn describe(client: &mut Client, group: &str) -> client::Result<Described> {
+    let request = ConsumerGroupDescribeRequest { group_ids: vec![group.into()], ..Default::default() };
+    let modern = client.ask_coordinator(group, &request, |mut response| {
+        let (found, mut readers) = (response.groups.pop().ok_or(Error::Unanswered)?, BTreeMap::new());
+        check_with(found.error_code, found.error_message)?;
+        for member in &found.members {
+            for topic in &member.assignment.topic_partitions {
+                let reader = || (member.client_id.clone(), member.client_host.clone());
+                readers.extend(topic.partitions.iter().map(|&index| ((topic.topic_name.clone(), index), reader())));
+            }
+        }
+        Ok(Described { state: found.group_state, members: found.members.len(), readers })
+    });
+    match modern {
+        Err(
+            Error::Unsupported(_) | Error::Refused { code: code::GROUP_ID_NOT_FOUND | code::UNSUPPORTED_VERSION, .. },
+        ) => describe_classic(client, group),
+        other => other,
+    }
+}
+
+fn describe_classic(client: &mut Client, group: &str) -> client::Result<Described> {
+    let request = DescribeGroupsRequest { groups: vec![group.into()], ..Default::default() };
+    client.ask_coordinator(group, &request, |mut response| {
+        let (found, mut readers) = (response.groups.pop().ok_or(Error::Unanswered)?, BTreeMap::new());
+        check(if found.error_code == 0 && found.group_state == "Dead" {
+            code::GROUP_ID_NOT_FOUND
+        } else {
+            found.error_code
+        })?;
+        for member in found.members.iter().filter(|_| found.protocol_type == PROTOCOL_TYPE) {
+            // During a rebalance it is empty.
+            for topic in Assignment::from_versioned(&member.member_assignment).unwrap_or_default().assigned_partitions {
+                let reader = || (member.client_id.clone(), member.client_host.clone());
+                readers.extend(topic.partitions.iter().map(|&index| ((topic.topic.clone(), index), reader())));
+            }
+        }
+        Ok(Described { state: found.group_state, members: found.members.len(), readers })
+    })
+}
+
+fn lag(client: &mut Client, output: Output, group: &str) -> Result<()> {
+    let (described, committed) = (describe(client, group)?, client.committed(group, false)?);
+    let partitions = Vec::from_iter(BTreeSet::from_iter(committed.keys().chain(described.readers.keys()).cloned()));
+    let ends = client.offsets_at(&partitions, LATEST, false)?;
+    let lag = |partition| Some((ends.get(partition)? - committed.get(partition)?).max(0));
+    let rows = partitions.iter().map(|it| {
+        let (reader, host) = described.readers.get(it).cloned().unzip();
+        row![it.0, it.1, committed.get(it), ends.get(it), lag(it), reader, host]
+    });
+    let facts = [
+        ("group", json!(group)),
+        ("state", json!(described.state)),
+        ("members", json!(described.members)),
+        ("lag", json!(partitions.iter().filter_map(lag).sum::<i64>())),
+    ];
+    let table = Table::new(&["topic", "partition", "committed", "end", "lag", "client", "host"], rows);
+    Ok(output.sheet(&facts, &[("partitions", table)])?)
+}
+
+fn reset(
+    client: &mut Client,
+    output: Output,
+    group: &str,
+    to: Start,
+    topics: Vec<String>,
+    dry_run: bool,
+) -> Result<()> {
+    match describe(client, group) {
+        Ok(described) if described.members > 0 => return Err(Error::refusal(code::NON_EMPTY_GROUP).into()),
+        Err(error) if error.code() != Some(code::GROUP_ID_NOT_FOUND) => return Err(error.into()),
+        _ => {}
+    }
+    let (before, mut partitions) = (client.committed(group, false)?, Vec::new());
+    let known = before.keys().map(|(topic, _)| topic.clone()).filter(|_| topics.is_empty()).collect();
+    for name in BTreeSet::from_iter([known, topics].concat()) {
+        let topic = client.topic(&name, false).with_context(|| format!("the topic {name:?}"))?;
+        partitions.extend(topic.partitions.iter().map(|it| (name.clone(), it.partition_index)));
+    }
+    if partitions.is_empty() {
+        return Err(Failure(Status::NotFound, "it has no offsets; name its topics with --topics".into()).into());
+    }
+    let after = client.offsets_for(&partitions, to, false)?;
+    if !dry_run {
+        client.commit(group, None, &after)?;
+    }
+    let rows = after.iter().map(|(it, offset)| row![it.0, it.1, before.get(it), offset]);
+    Ok(output.table(&Table::new(&["topic", "partition", "before", "after"], rows))?)
+}

@@ -1,0 +1,110 @@
+//! The commands that speak to a cluster in Kafka's protocol. `docs/commands.md` is their manual.
+#![allow(clippy::disallowed_methods, reason = "they run outside every shard, on the real clock")]
+
+mod acl;
+mod cluster;
+mod consume;
+mod group;
+mod produce;
+mod top;
+mod topic;
+mod user;
+mod values;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand};
+
+use super::output::Output;
+use crate::client::Client;
+use crate::config::ClientConfig;
+
+const USUAL_BOOTSTRAP: &str = "127.0.0.1:9092";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create, list, describe, alter and delete topics
+    Topic(Remote<topic::Command>),
+    /// Send each line of standard input as a record
+    Produce(Lone<produce::Options>),
+    /// Print a topic's records
+    Consume(Lone<consume::Options>),
+    /// List consumer groups, show their lag, reset or delete them
+    Group(Remote<group::Command>),
+    /// Show the cluster's health, rebalance it, and add or remove nodes
+    Cluster(Remote<cluster::Command>),
+    /// List, grant and revoke rights
+    Acl(Remote<acl::Command>),
+    /// List, set and delete SCRAM users
+    User(Remote<user::Command>),
+    /// Watch cores, topics and lag, live
+    Top(Lone<top::Options>),
+}
+
+#[derive(Args)]
+pub struct Remote<C: Subcommand> {
+    #[command(subcommand)]
+    command: C,
+    #[command(flatten)]
+    access: Access,
+}
+
+#[derive(Args)]
+pub struct Lone<O: Args> {
+    #[command(flatten)]
+    options: O,
+    #[command(flatten)]
+    access: Access,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reaching the cluster")]
+struct Access {
+    /// Brokers to ask first, with commas [default: bootstrap.servers, else 127.0.0.1:9092]
+    #[arg(
+        short,
+        long,
+        global = true,
+        env = "RINGMILL_BOOTSTRAP",
+        value_name = "HOST:PORT",
+        alias = "bootstrap-server"
+    )]
+    bootstrap: Option<String>,
+    /// Properties for TLS and SASL, as Kafka's tools take them
+    #[arg(long, global = true, env = "RINGMILL_COMMAND_CONFIG", value_name = "FILE")]
+    command_config: Option<PathBuf>,
+    /// One such property, which wins over the file's. It may be given many times
+    #[arg(short = 'X', long = "property", global = true, value_name = "KEY=VALUE")]
+    properties: Vec<String>,
+    /// How long a request may take, with its retries
+    #[arg(long, global = true, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..=86_400))]
+    timeout: u32,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Access {
+    fn run(self, command: impl FnOnce(&mut Client, Output) -> Result<()>) -> Result<()> {
+        let config = ClientConfig::load(self.command_config.as_deref(), &self.properties)
+            .context("cannot use --command-config or --property")?;
+        let bootstrap = self.bootstrap.or(config.bootstrap.clone()).unwrap_or(USUAL_BOOTSTRAP.into());
+        command(&mut Client::new(&bootstrap, config, Duration::from_secs(self.timeout.into()))?, self.output)
+    }
+}
+
+impl Command {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Topic(it) => it.access.run(|client, output| it.command.run(client, output)),
+            Self::Produce(it) => it.access.run(|client, output| it.options.run(client, output)),
+            Self::Consume(it) => it.access.run(|client, output| it.options.run(client, output)),
+            Self::Group(it) => it.access.run(|client, output| it.command.run(client, output)),
+            Self::Cluster(it) => it.access.run(|client, output| it.command.run(client, output)),
+            Self::Acl(it) => it.access.run(|client, output| it.command.run(client, output)),
+            Self::Top(it) => it.access.run(|client, output| it.options.run(client, output)),
+            Self::User(it) => it.access.run(|client, output| it.command.run(client, output)),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! `ringmill produce`.
+
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use serde_json::json;
+
+use super::values::pair;
+use crate::cli::output::Output;
+use crate::client::{Client, Producer};
+use crate::model::{Codec, Timestamp};
+
+const LINE_BYTES_MAX: usize = 64 << 20;
+/// What one read brings is sent together, so a file goes in large batches and a typed line at once.
+const READ_BYTES: usize = 1 << 20;
+const CODECS: [(&str, Codec); 5] = [
+    ("none", Codec::None),
+    ("gzip", Codec::Gzip),
+    ("snappy", Codec::Snappy),
+    ("lz4", Codec::Lz4),
+    ("zstd", Codec::Zstd),
+];
+
+#[derive(clap::Args)]
+pub struct Options {
+    topic: String,
+    /// The key of every record
+    #[arg(short, long, conflicts_with = "key_separator")]
+    key: Option<String>,
+    /// Each line is a key, this text, and a value
+    #[arg(short = 'K', long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    key_separator: Option<String>,
+    /// A header of every record. It may be given many times
+    #[arg(short = 'H', long = "header", value_name = "NAME=VALUE", value_parser = pair)]
+    headers: Vec<(String, String)>,
+    /// [default: by the key, as Kafka's Java client chooses, or else each in turn]
+    #[arg(short, long, value_name = "N")]
+    partition: Option<usize>,
+    /// Send an empty value as null, which deletes its key from a compacted topic
+    #[arg(long)]
+    tombstones: bool,
+    #[arg(short = 'z', long, default_value = "none", value_parser = codec())]
+    compression: Codec,
+}
+
+fn codec() -> impl TypedValueParser<Value = Codec> {
+    let named = |name: String| CODECS.iter().find(|it| it.0 == name).expect("clap has checked it").1;
+    PossibleValuesParser::new(CODECS.map(|it| it.0)).map(named)
+}
+
+impl Options {
+    pub fn run(self, client: &mut Client, output: Output) -> Result<()> {
+        let about = || format!("cannot produce to the topic {:?}", self.topic);
+        let mut producer = Producer::open(client, &self.topic, self.compression).with_context(about)?;
+        if io::stdin().is_terminal() {
+            eprintln!("Each line is a record. Ctrl-D ends.");
+        }
+        // What came before a bad line is still sent.
+        let outcome = self.feed(&mut producer).and(producer.flush().map_err(Into::into));
+        let count = producer.acknowledged;
+        outcome.with_context(|| format!("{}, which has acknowledged {count} records", about()))?;
+        let sentence = format!("Produced {count} record{} to {}.", if count == 1 { "" } else { "s" }, self.topic);
+        Ok(output.done(&sentence, json!({ "topic": self.topic, "records": count }))?)
+    }
+
+    fn feed(&self, producer: &mut Producer<'_>) -> Result<()> {
+        let headers: Vec<_> =
+            self.headers.iter().map(|(name, value)| (name.as_bytes(), Some(value.as_bytes()))).collect();
+        let (mut input, mut line) = (BufReader::with_capacity(READ_BYTES, io::stdin()), Vec::new());
+        for number in 1_u64.. {
+            if !input.buffer().contains(&b'\n') {
+                producer.flush()?;
+            }
+            line.clear();
+            if (&mut input).take(LINE_BYTES_MAX as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+                break;
+            }
+            let line = line.strip_suffix(b"\n").unwrap_or(&line);
+            ensure!(line.len() <= LINE_BYTES_MAX, "line {number} has more than {LINE_BYTES_MAX} bytes");
+            let (key, value) = self.split(line).with_context(|| format!("line {number} lacks the key separator"))?;
+            let value = Some(value).filter(|value| !(self.tombstones && value.is_empty()));
+            let now = Timestamp(jiff::Timestamp::now().as_millisecond());
+            producer.add(self.partition, now, (key, value), &headers)?;
+        }
+        Ok(())
+    }
+
+    fn split<'a>(&'a self, line: &'a [u8]) -> Option<(Option<&'a [u8]>, &'a [u8])> {
+        let Some(separator) = self.key_separator.as_deref().map(str::as_bytes) else {
+            return Some((self.key.as_deref().map(str::as_bytes), line));
+        };
+        let at = line.windows(separator.len()).position(|window| window == separator)?;
+        Some((Some(&line[..at]), &line[at + separator.len()..]))
+    }
+}

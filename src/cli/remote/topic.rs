@@ -1,0 +1,178 @@
+//! `ringmill topic`.
+
+use anyhow::{Context, Result};
+use clap::{Subcommand, value_parser};
+use serde_json::json;
+
+use super::values::pair;
+use crate::cli::output::{Output, Table, row};
+use crate::client::{self, Client, EARLIEST, Error, LATEST, check, check_with};
+use crate::wire::create_partitions::{CreatePartitionsRequest, CreatePartitionsTopic};
+use crate::wire::create_topics::{CreatableTopic, CreatableTopicConfig, CreateTopicsRequest};
+use crate::wire::delete_topics::DeleteTopicsRequest;
+use crate::wire::describe_configs::{DescribeConfigsRequest, DescribeConfigsResource};
+use crate::wire::incremental_alter_configs::{
+    AlterConfigsResource, AlterableConfig, DELETE, IncrementalAlterConfigsRequest, SET,
+};
+use crate::wire::metadata::MetadataResponseTopic;
+
+/// The numbers of the wire.
+const TOPIC_RESOURCE: i8 = 2;
+const SET_ON_TOPIC: i8 = 1;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create a topic
+    Create {
+        name: String,
+        /// [default: the cluster's num.partitions]
+        #[arg(short, long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+        partitions: Option<i32>,
+        /// [default: the cluster's default.replication.factor]
+        #[arg(short, long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+        replicas: Option<i16>,
+        /// A setting of the topic. It may be given many times
+        #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+        set: Vec<(String, String)>,
+    },
+    /// List the topics
+    List {
+        /// Also those that the cluster keeps for itself
+        #[arg(long)]
+        internal: bool,
+    },
+    /// Show a topic's partitions, offsets and settings
+    Describe {
+        name: String,
+        /// Also the settings that it does not set itself
+        #[arg(long)]
+        all_settings: bool,
+    },
+    /// Add partitions, or change settings
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+    Alter {
+        name: String,
+        /// How many it shall have. Keys then go to other partitions than before
+        #[arg(short, long, group = "change", value_name = "N", value_parser = value_parser!(i32).range(1..))]
+        partitions: Option<i32>,
+        #[arg(long, group = "change", value_name = "KEY=VALUE", value_parser = pair)]
+        set: Vec<(String, String)>,
+        /// A setting that goes back to the cluster's default
+        #[arg(long, group = "change", value_name = "KEY")]
+        unset: Vec<String>,
+    },
+    /// Delete a topic and all its records
+    Delete { name: String },
+}
+
+impl Command {
+    pub fn run(self, client: &mut Client, output: Output) -> Result<()> {
+        let about = |verb: &str, name: &str| format!("cannot {verb} the topic {name:?}");
+        match self {
+            Self::Create { name, partitions, replicas, set } => {
+                let configs = set.into_iter().map(|(name, value)| CreatableTopicConfig { name, value: Some(value) });
+                let topic = CreatableTopic {
+                    name: name.clone(),
+                    num_partitions: partitions.unwrap_or(-1),
+                    replication_factor: replicas.unwrap_or(-1),
+                    configs: configs.collect(),
+                    ..Default::default()
+                };
+                create(client, output, topic).with_context(|| about("create", &name))
+            }
+            Self::List { internal } => list(client, output, internal),
+            Self::Describe { name, all_settings } => {
+                describe(client, output, &name, all_settings).with_context(|| about("describe", &name))
+            }
+            Self::Alter { name, partitions, set, unset } => {
+                alter(client, &name, partitions, set, unset).with_context(|| about("alter", &name))?;
+                Ok(output.done(&format!("Altered {name}."), json!({ "topic": name }))?)
+            }
+            Self::Delete { name } => {
+                delete(client, &name).with_context(|| about("delete", &name))?;
+                Ok(output.done(&format!("Deleted {name}."), json!({ "topic": name }))?)
+            }
+        }
+    }
+}
+
+fn create(client: &mut Client, output: Output, topic: CreatableTopic) -> Result<()> {
+    let request = CreateTopicsRequest { topics: vec![topic], timeout_ms: client.patience_ms(), validate_only: false };
+    let made = client.ask_any(&request)?.topics.pop().ok_or(Error::Unanswered)?;
+    check_with(made.error_code, made.error_message)?;
+    let (name, partitions, replicas) = (made.name, made.num_partitions, made.replication_factor);
+    let sentence = format!("Created {name} (partitions: {partitions}, replicas: {replicas}).");
+    Ok(output.done(&sentence, json!({ "topic": name, "partitions": partitions, "replicas": replicas }))?)
+}
+
+fn list(client: &mut Client, output: Output, internal: bool) -> Result<()> {
+    let topics = client.metadata(None)?.topics.into_iter().filter(|topic| internal || !topic.is_internal);
+    let row = |MetadataResponseTopic { name, partitions, .. }| {
+        let replicas = partitions.iter().map(|it| it.replica_nodes.len()).min();
+        let behind = partitions.iter().filter(|it| it.isr_nodes.len() < it.replica_nodes.len()).count();
+        row![name, partitions.len(), replicas, behind, partitions.iter().filter(|it| it.leader_id < 0).count()]
+    };
+    Ok(output
+        .table(&Table::new(&["topic", "partitions", "replicas", "under_replicated", "offline"], topics.map(row)))?)
+}
+
+fn describe(client: &mut Client, output: Output, name: &str, all_settings: bool) -> Result<()> {
+    let topic = client.topic(name, false)?;
+    let all: Vec<_> = topic.partitions.iter().map(|it| (name.to_owned(), it.partition_index)).collect();
+    let (starts, ends) = (client.offsets_at(&all, EARLIEST, false)?, client.offsets_at(&all, LATEST, false)?);
+    let partitions = topic.partitions.iter().zip(&all).map(|(it, key)| {
+        let leader = Some(it.leader_id).filter(|&id| id >= 0);
+        row![it.partition_index, leader, it.replica_nodes, it.isr_nodes, starts.get(key), ends.get(key)]
+    });
+    let partitions = Table::new(&["partition", "leader", "replicas", "in_sync", "start", "end"], partitions);
+    let resource =
+        DescribeConfigsResource { resource_type: TOPIC_RESOURCE, resource_name: name.into(), ..Default::default() };
+    let request = DescribeConfigsRequest { resources: vec![resource], ..Default::default() };
+    let mut described = client.ask_any(&request)?.results.pop().ok_or(Error::Unanswered)?;
+    if let Err(error) = check(described.error_code) {
+        tracing::warn!("the settings are left out: {error}");
+    }
+    described.configs.retain(|it| all_settings || it.config_source == SET_ON_TOPIC);
+    described.configs.sort_by(|one, other| one.name.cmp(&other.name));
+    let settings = described.configs.iter().map(|it| row![it.name, it.value, it.config_source == SET_ON_TOPIC]);
+    let facts = [("topic", json!(name)), ("id", json!(topic.topic_id.to_string()))];
+    Ok(output.sheet(
+        &facts,
+        &[("partitions", partitions), ("settings", Table::new(&["setting", "value", "own"], settings))],
+    )?)
+}
+
+/// Neither change is made if the other would be refused.
+fn alter(
+    client: &mut Client,
+    name: &str,
+    partitions: Option<i32>,
+    set: Vec<(String, String)>,
+    unset: Vec<String>,
+) -> client::Result<()> {
+    let set = set.into_iter().map(|(name, value)| AlterableConfig { name, config_operation: SET, value: Some(value) });
+    let unset = unset.into_iter().map(|name| AlterableConfig { name, config_operation: DELETE, value: None });
+    let configs: Vec<_> = set.chain(unset).collect();
+    for validate_only in [true, false] {
+        if !configs.is_empty() {
+            let (resource_name, configs) = (name.into(), configs.clone());
+            let resources = vec![AlterConfigsResource { resource_type: TOPIC_RESOURCE, resource_name, configs }];
+            let answer = client.ask_any(&IncrementalAlterConfigsRequest { resources, validate_only })?.responses.pop();
+            answer.ok_or(Error::Unanswered).and_then(|it| check_with(it.error_code, it.error_message))?;
+        }
+        if let Some(count) = partitions {
+            let topics = vec![CreatePartitionsTopic { name: name.into(), count, assignments: None }];
+            let request = CreatePartitionsRequest { topics, timeout_ms: client.patience_ms(), validate_only };
+            let answer = client.ask_any(&request)?.results.pop();
+            answer.ok_or(Error::Unanswered).and_then(|it| check_with(it.error_code, it.error_message))?;
+        }
+    }
+    Ok(())
+}
+
+fn delete(client: &mut Client, name: &str) -> client::Result<()> {
+    let request =
+        DeleteTopicsRequest { topic_names: vec![name.into()], timeout_ms: client.patience_ms(), topics: Vec::new() };
+    let answer = client.ask_any(&request)?.responses.pop().ok_or(Error::Unanswered)?;
+    check_with(answer.error_code, answer.error_message)
+}

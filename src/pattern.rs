@@ -1,0 +1,18 @@
+//! Regular expressions that clients send. The syntax is the `regex` crate's, which is all but that of Kafka's RE2.
+
+use regex::bytes::{Regex, RegexBuilder};
+
+// Together these bound the time that a match takes.
+const PATTERN_BYTES_MAX: usize = 8 << 10;
+const COMPILED_BYTES_MAX: usize = 512 << 10;
+
+/// Matches whole names only. The error says what is wrong with the pattern.
+pub fn whole_names(pattern: &str) -> Result<Regex, String> {
+    if pattern.len() > PATTERN_BYTES_MAX {
+        return Err(format!("it is longer than {PATTERN_BYTES_MAX} bytes"));
+    }
+    // Unicode's classes are large.
+    let build = |pattern: &str| RegexBuilder::new(pattern).unicode(false).size_limit(COMPILED_BYTES_MAX).build();
+    // It must stand alone too, or `a)|(b` would break out of its brackets.
+    build(pattern).and_then(|_| build(&format!("^(?:{pattern})$"))).map_err(|error| error.to_string())
+}

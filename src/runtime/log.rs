@@ -1,0 +1,97 @@
+//! The node's log. A thread of its own writes it, so a terminal or a journal that stalls holds up no shard.
+
+use std::io::{self, Write};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// Further lines are dropped, and counted.
+const LINES_MAX: u64 = 1024;
+/// How long the last lines may keep a process from ending.
+const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// An object on each line
+    Json,
+}
+
+static LINES: OnceLock<SyncSender<Vec<u8>>> = OnceLock::new();
+static UNWRITTEN: AtomicU64 = AtomicU64::new(0);
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+/// It is given each line whole.
+struct Queue;
+
+impl Write for Queue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        UNWRITTEN.fetch_add(1, Ordering::SeqCst);
+        if LINES.get().is_none_or(|lines| lines.try_send(one_line(line)).is_err()) {
+            UNWRITTEN.fetch_sub(1, Ordering::SeqCst);
+            DROPPED.fetch_add(1, Ordering::Relaxed);
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A name that a client has chosen must not begin a line of its own. JSON holds no such bytes.
+fn one_line(line: &[u8]) -> Vec<u8> {
+    let mut escaped = Vec::with_capacity(line.len());
+    for &byte in line.strip_suffix(b"\n").unwrap_or(line) {
+        if byte < b' ' { escaped.extend(byte.escape_ascii()) } else { escaped.push(byte) }
+    }
+    escaped.push(b'\n');
+    escaped
+}
+
+/// Every child of a unit inherits the variable, wherever its output goes.
+fn goes_to_journal() -> bool {
+    let stream = nix::sys::stat::fstat(io::stderr()).map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
+    stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
+}
+
+/// The thread inherits the caller's blocked signals.
+pub fn start_log(format: LogFormat) {
+    let (sender, lines) = mpsc::sync_channel(LINES_MAX as usize);
+    LINES.set(sender).expect("a process has one log");
+    thread::Builder::new().name("log".into()).spawn(|| write_out(lines)).expect("a process can start a few threads");
+    let builder = tracing_subscriber::fmt().with_writer(|| Queue).with_target(false).log_internal_errors(false);
+    match format {
+        LogFormat::Json => builder.json().flatten_event(true).init(),
+        // systemd's journal adds the time itself.
+        LogFormat::Text if goes_to_journal() => builder.without_time().init(),
+        LogFormat::Text => builder.init(),
+    }
+}
+
+fn write_out(lines: Receiver<Vec<u8>>) {
+    for line in lines {
+        _ = io::stderr().write_all(&line);
+        if UNWRITTEN.load(Ordering::SeqCst) < LINES_MAX / 2
+            && let count @ 1.. = DROPPED.swap(0, Ordering::Relaxed)
+        {
+            tracing::warn!("{count} lines of this log were dropped, because it was read too slowly");
+        }
+        UNWRITTEN.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
+/// For a process that is about to end.
+pub fn flush_log() {
+    let began = Instant::now();
+    while UNWRITTEN.load(Ordering::SeqCst) > 0 && began.elapsed() < FLUSH_PATIENCE {
+        thread::sleep(Duration::from_micros(100));
+    }
+}
+
+#[test]
+fn a_name_cannot_forge_a_line() {
+    assert_eq!(one_line("the group é\n<2>ERROR\r\n".as_bytes()), "the group é\\n<2>ERROR\\r\n".as_bytes());
+}

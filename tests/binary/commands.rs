@@ -1,0 +1,167 @@
+use std::fs;
+use std::os::unix::fs::FileExt;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::node::{Node, PORT};
+use crate::shell::Shell;
+
+const LONE: &str = "offsets.topic.replication.factor=1\noffsets.topic.num.partitions=2\n";
+
+#[test]
+fn a_topic_is_created_altered_described_and_deleted() {
+    let node = Node::started("");
+    let shell = Shell::at(&node);
+    shell.run("topic create t -p 2 --set retention.ms=1000");
+    shell.fails("topic create t", 6, "TOPIC_ALREADY_EXISTS");
+    shell.fails("topic alter t -p 1 --set segment.ms=5000", 1, "INVALID_PARTITIONS");
+    shell.run("topic alter t -p 3 --unset retention.ms --set cleanup.policy=compact");
+    let described = shell.json("topic describe t");
+    assert_eq!(described["settings"], json!([{ "setting": "cleanup.policy", "value": "compact", "own": true }]));
+    assert_eq!(described["partitions"][2]["end"], 0);
+    assert_eq!(
+        shell.run("topic list").lines().nth(1).unwrap().split_whitespace().collect::<Vec<_>>(),
+        ["t", "3", "1", "0", "0"]
+    );
+    shell.run("topic delete t");
+    shell.fails("topic describe t", 5, "no such topic");
+    shell.fails("topic alter t", 2, "required");
+    shell.fails(&format!("topic list -b {}:1", node.host), 3, "cannot connect");
+}
+
+#[test]
+fn records_come_back_with_their_keys_and_headers_from_any_start() {
+    let node = Node::started("");
+    let shell = Shell::at(&node);
+    shell.feed("produce t -K : -H from=shop -z zstd --tombstones", b"a:one\nb:\xff:\nc:\n");
+    assert_eq!(shell.output("consume t -e -K =", b"").stdout, b"a=one\nb=\xff:\nc=\n");
+    let second = shell.json("consume t --from 1 -n 1");
+    assert_eq!(
+        (&second["value"], &second["headers"]),
+        (&json!({ "base64": "/zo=" }), &json!([{ "name": "from", "value": "shop" }]))
+    );
+    assert_eq!(shell.json("consume t --from -1 -e")["value"], json!(null));
+    assert_eq!(shell.run("consume t --from 24h -n 1"), "one\n");
+    assert_eq!(shell.run("consume t --from 2999-01-01T00:00:00Z -e"), "");
+    let refused = shell.output("produce t -K :", b"d:four\nfive\n");
+    assert!(String::from_utf8(refused.stderr).unwrap().contains("acknowledged 1 records: line 2 lacks"));
+}
+
+#[test]
+fn a_file_fits_a_topic_with_small_batches_and_comes_back_through_small_replies() {
+    let node = Node::started("fetch.max.bytes=1024\n");
+    let shell = Shell::at(&node);
+    shell.run("topic create t -p 3 --set max.message.bytes=100000");
+    shell.feed("produce t", String::from_iter((0..50_000).map(|it| format!("{it:020}\n"))).as_bytes());
+    let mut numbers: Vec<u32> = shell.run("consume t -e").lines().map(|line| line.parse().unwrap()).collect();
+    numbers.sort_unstable();
+    assert!(numbers.into_iter().eq(0..50_000));
+}
+
+#[test]
+fn a_broker_that_hangs_up_is_passed_over() {
+    let node = Node::started("");
+    let rude = std::net::TcpListener::bind((&*node.host, 0)).unwrap();
+    let arguments = format!("topic list -b {},{}", rude.local_addr().unwrap(), node.address());
+    std::thread::spawn(move || drop(rude.accept()));
+    assert_eq!(Shell::at(&node).json(&arguments), json!([]));
+}
+
+#[test]
+fn keys_go_where_other_clients_put_them_and_aborted_records_stay_hidden() {
+    use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+    let node = Node::started("transaction.state.log.replication.factor=1\ntransaction.state.log.min.isr=1\n");
+    let (shell, patience) = (Shell::at(&node), std::time::Duration::from_secs(60));
+    shell.run("topic create t -p 7");
+    let mut config = rdkafka::ClientConfig::new();
+    config.set("bootstrap.servers", node.address()).set("partitioner", "murmur2").set("transactional.id", "x");
+    let producer: BaseProducer = config.create().unwrap();
+    producer.init_transactions(patience).unwrap();
+    for value in ["aborted", "committed"] {
+        producer.begin_transaction().unwrap();
+        producer.send(BaseRecord::to("t").key("some key").payload(value)).unwrap();
+        producer.flush(patience).unwrap();
+        if value == "aborted" { producer.abort_transaction(patience) } else { producer.commit_transaction(patience) }
+            .unwrap();
+    }
+    shell.feed("produce t -K :", b"some key:ours\n");
+    assert_eq!(shell.run("consume t -n 3"), "aborted\ncommitted\nours\n");
+    assert_eq!(shell.run("consume t -n 2 --read-committed"), "committed\nours\n");
+}
+
+#[test]
+fn a_group_goes_on_where_it_ended_and_can_be_reset() {
+    let node = Node::started(LONE);
+    let shell = Shell::at(&node);
+    shell.feed("produce t", b"1\n2\n3\n");
+    shell.fails("group lag g", 5, "no such group");
+    assert_eq!(shell.run("consume t -g g -n 2"), "1\n2\n");
+    assert_eq!(
+        (shell.json("group lag g")["lag"].clone(), shell.json("top -m 127.0.0.1:1")["groups"][0]["lag"].clone()),
+        (json!(1), json!(1))
+    );
+    shell.run("group reset g --to start --dry-run");
+    assert_eq!(shell.run("consume t -g g -e"), "3\n");
+    assert_eq!(shell.json("group reset g --to -2"), json!([{ "topic": "t", "partition": 0, "before": 3, "after": 1 }]));
+    assert_eq!(shell.run("consume t -g g -e"), "2\n3\n");
+    shell.run("group delete g");
+    assert_eq!(shell.json("group list"), json!([]));
+}
+
+#[test]
+fn a_new_user_logs_in_over_tls_and_has_only_its_rights() {
+    let mut node = Node::new("");
+    let certified = rcgen::generate_simple_self_signed([node.host.clone()]).unwrap();
+    fs::write(node.path("keys.pem"), certified.signing_key.serialize_pem() + &certified.cert.pem()).unwrap();
+    fs::write(node.path("trust.pem"), certified.cert.pem()).unwrap();
+    node.add_settings(&format!(
+        "listeners=SASL_SSL://{}:{PORT}\nssl.keystore.location=keys.pem\nsasl.enabled.mechanisms=SCRAM-SHA-512\n\
+         sasl.scram.initial.users=SCRAM-SHA-512=[name=admin,password=first]\nsuper.users=User:admin\n\
+         authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer\n",
+        node.host
+    ));
+    node.start();
+    let usual = "security.protocol=SASL_SSL\nssl.truststore.location=trust.pem\nsasl.mechanism=SCRAM-SHA-512\n";
+    fs::write(node.path("admin"), format!("{usual}sasl.username=admin\nsasl.password=first\n")).unwrap();
+    fs::write(node.path("ann"), format!("{usual}sasl.username=ann\nsasl.password=open sesame\n")).unwrap();
+    let shell = Shell::at(&node);
+    shell.fails("topic list", 3, "security.protocol");
+    shell.fails("topic list --command-config ann", 4, "the login failed");
+    shell.feed("user set ann --command-config admin", b"open sesame\n");
+    shell.fails("topic create ann-1 --command-config ann", 4, "TOPIC_AUTHORIZATION_FAILED");
+    let rule = "-u ann -o create --topic ann- --prefixed --command-config admin";
+    assert_eq!(shell.json(&format!("acl add {rule}")), shell.json("acl list --command-config admin"));
+    shell.run("topic create ann-1 --command-config ann");
+    shell.run(&format!("acl remove {rule}"));
+    shell.fails(&format!("acl remove {rule}"), 5, "no such ACL");
+    shell.run("user delete ann --command-config admin");
+    assert_eq!(shell.json("user list --command-config admin").as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn an_inspection_passes_a_crash_and_finds_a_flipped_byte_and_a_lost_segment() {
+    let mut node = Node::started("");
+    let shell = Shell::at(&node);
+    shell.feed("produce t", b"1\n2\n3\n");
+    shell.fails("inspect data", 1, "a node is using it");
+    node.end(Signal::SIGKILL);
+    // io_uring may hold the lock for a moment.
+    while shell.output("inspect data", b"").status.code() == Some(1) {}
+    assert_eq!(shell.json("inspect data")["damaged"], 0);
+    node.start();
+    node.end(Signal::SIGTERM);
+    while shell.output("inspect data", b"").status.code() == Some(1) {}
+    assert_eq!(shell.json("inspect data")["partitions"][0]["end"], 3);
+    fs::rename(node.path("data/journal"), node.path("journal")).unwrap();
+    shell.fails("inspect data", 7, "is damaged");
+    fs::rename(node.path("journal"), node.path("data/journal")).unwrap();
+    let segment = node.path("data/t-0/00000000000000000000.log");
+    fs::File::options().write(true).open(&segment).unwrap().write_all_at(b"!", 66).unwrap();
+    let damaged = shell.output("inspect data", b"");
+    assert_eq!(damaged.status.code(), Some(7));
+    assert!(String::from_utf8(damaged.stdout).unwrap().contains("damaged at byte 0: a batch's CRC"));
+    fs::remove_file(segment).unwrap();
+    shell.fails("inspect data", 7, "is damaged");
+    shell.fails("inspect .", 1, "no data folder");
+}
