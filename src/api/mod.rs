@@ -66,6 +66,8 @@ pub struct Api {
     pub records: Budget,
     /// Instead of `records`, until a connection has shown that it reads. Those that never do hold up only each other.
     pub first_records: Budget,
+    /// Instead of that, while the connection asks ahead. No consumer does, so a newcomer does not queue behind those.
+    pub hasty_records: Budget,
     pub relay: Rc<Relay>,
     pub groups: Coordinator<Groups>,
     pub transactions: Service,
@@ -85,6 +87,8 @@ pub struct Caller {
     pub tally: Tally,
     /// Whether it has taken a reply with records before asking for more.
     pub is_reader: Cell<bool>,
+    /// Whether it has sent more behind the request that is being served.
+    pub asks_ahead: Cell<bool>,
     principal: Principal,
     verdicts: verdicts::Verdicts,
     denials: RefCell<Denials>,
@@ -99,6 +103,7 @@ impl Caller {
             address,
             tally: Tally::default(),
             is_reader: Cell::new(false),
+            asks_ahead: Cell::new(false),
             principal,
             verdicts: verdicts::Verdicts::default(),
             denials: RefCell::default(),
@@ -167,9 +172,23 @@ impl Api {
             replies: Budget::new(limits.reply_bytes),
             records: Budget::new(limits.record_bytes),
             first_records: Budget::new(limits.first_record_bytes),
+            hasty_records: Budget::new(limits.first_record_bytes / 2),
             enlisting: Budget::new(limits.accepted_bytes / 4),
             sessions: RefCell::new(sessions),
         })
+    }
+
+    fn records_for(&self, caller: &Caller) -> &Budget {
+        match (caller.is_reader.get(), caller.asks_ahead.get()) {
+            (true, _) => &self.records,
+            (false, false) => &self.first_records,
+            (false, true) => &self.hasty_records,
+        }
+    }
+
+    /// Whether some fetches must wait for memory.
+    pub fn are_records_short(&self) -> bool {
+        [&self.records, &self.first_records, &self.hasty_records].into_iter().any(Budget::is_spent)
     }
 
     /// Frees what has lain unused. It is called about once a second.

@@ -104,6 +104,30 @@ fn a_crowd_that_never_reads_holds_up_no_reader_and_a_newcomer_only_briefly() {
 }
 
 #[test]
+fn a_newcomer_does_not_queue_behind_a_crowd_that_asks_ahead() {
+    story(&["cores=1"], async |server| {
+        server.config.core_memory_bytes = 32 << 20;
+        let (mut writer, host) = (server.topic("t", &[]).await, server.host());
+        for _ in 0..10 {
+            writer.produce("t", batch(&[vec![0; 400_000]])).await.unwrap();
+        }
+        let mut deaf = Vec::new();
+        for _ in 0..100 {
+            deaf.push(server.connect(0).await);
+        }
+        for _ in 0..2 {
+            for (nth, link) in (0..).zip(&mut deaf) {
+                link.send(FETCH, &fetch_request("t", &[(0, nth % 10)])).await.unwrap();
+            }
+            server.pause(SECOND / 10).await;
+        }
+        let began = host.now();
+        assert_eq!(server.connect(0).await.values_of("t", 0).await.len(), 10);
+        assert!(host.now() - began < 2 * SECOND, "{:?}", host.now() - began);
+    });
+}
+
+#[test]
 fn a_long_wait_is_not_taken_for_hoarding_while_others_hoard_records() {
     story(&["cores=1"], async |server| {
         server.config.core_memory_bytes = 32 << 20;

@@ -285,6 +285,7 @@ impl Connection {
         if self.producing.is_empty() {
             self.producing.shrink_to(8);
         }
+        self.caller.asks_ahead.set(!self.inbound.is_empty());
         if let Some(Poll::Ready(reply)) = self.serving.as_mut().map(|serving| serving.reply.as_mut().poll(cx)) {
             self.serving = None;
             self.sends_records |= !reply.records.is_empty();

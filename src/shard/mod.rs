@@ -190,8 +190,7 @@ impl Shard {
         let (api, roster, idle_max) = (&self.api, &self.roster, self.api.broker.config.connections_max_idle);
         let tick = TICK.min(idle_max / 4).max(TICK / 100);
         loop {
-            let are_records_short = || api.records.is_spent() || api.first_records.is_spent();
-            self.host().sleep(if are_records_short() { tick.min(HURRIED_TICK) } else { tick }).await;
+            self.host().sleep(if api.are_records_short() { tick.min(HURRIED_TICK) } else { tick }).await;
             roster.advance(self.host().now(), idle_max);
             if self.intake.is_overdrawn() {
                 roster.evict_hoarders(HOARDING_MAX, |seat| &seat.arriving);
@@ -202,9 +201,9 @@ impl Shard {
             if api.records.is_spent() {
                 roster.evict_hoarders(STALL_MAX, |seat| &seat.stalled);
             }
-            // A buffer is charged to the budget of whoever held it first, so these may hold some of either.
-            if are_records_short() {
-                roster.evict_hoarders(STALL_MAX, |seat| &seat.stalled_first);
+            // A buffer is charged to the budget of whoever held it first, so these may hold some of each.
+            if api.are_records_short() {
+                roster.evict_all_hoarders(STALL_MAX, |seat| &seat.stalled_first);
                 roster.evict_hoarders(HOARDING_MAX, |seat| &seat.sending_records);
             }
         }

@@ -132,6 +132,16 @@ impl Roster {
         }
     }
 
+    /// For memory that a long queue may be waiting for, which moves only as fast as they go.
+    pub fn evict_all_hoarders(&self, patience: Duration, holding: impl Fn(&Standing) -> &Holding) {
+        for standing in self.seated.borrow().values() {
+            let (bytes, since) = holding(standing).0.get();
+            if bytes > 0 && since + patience <= self.now.get() {
+                standing.give(Order::Evict);
+            }
+        }
+    }
+
     pub fn rouse_muted(&self) {
         self.seated.borrow().values().filter(|it| it.is_muted.get()).for_each(|standing| standing.ordered.raise());
     }

@@ -20,9 +20,9 @@ TCP_ESTABLISHED = 1
 Speech = Callable[[], Iterator[bytes]]
 
 
-def never_reading(topic: str, partition: int, end: int) -> Speech:
+def never_reading(topic: str, partition: int, end: int, fetches: int) -> Speech:
     """Each asks for the backlog from a place of its own, so that they share few buffers."""
-    return lambda: repeat(frames.fetch(topic, partition, random.randrange(end), 50 << 20), 20)
+    return lambda: repeat(frames.fetch(topic, partition, random.randrange(end), 50 << 20), fetches)
 
 
 def half_a_frame() -> Iterator[bytes]:

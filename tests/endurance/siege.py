@@ -124,7 +124,11 @@ class Siege:
             idle = [self.greet(broker) for _, broker in zip(range(options.idle), cycle(brokers))]
         with self.stage(f"and {options.crowd} that never read"):
             places = self.leaders[BACKLOG].items()
-            fetching = [(broker, never_reading(BACKLOG, index, BACKLOG_RECORDS)) for index, broker in places]
+            fetching = [
+                (broker, never_reading(BACKLOG, index, BACKLOG_RECORDS, fetches))
+                for index, broker in places
+                for fetches in (1, 20)
+            ]
             crowds = [Crowd(options.crowd, fetching)]
         with self.stage(f"and {options.crowd} that send half a maximal frame"):
             crowds.append(Crowd(options.crowd, [(broker, half_a_frame) for broker in brokers]))

@@ -1,5 +1,6 @@
 //! One look at those partitions of a fetch that may have news, and the reply that it makes.
 
+use std::future::poll_fn;
 use std::rc::Rc;
 
 use super::Reader;
@@ -50,10 +51,11 @@ struct Allowance {
 
 impl Allowance {
     async fn reserve(call: &Call, bytes: usize) -> Self {
-        let budget = if call.caller.is_reader.get() { &call.api.records } else { &call.api.first_records };
-        let mut reserved = budget.acquire(0).await;
+        // Which budget is its own can change while it waits.
+        poll_fn(|cx| call.api.records_for(&call.caller).poll_room(cx)).await;
+        let budget = call.api.records_for(&call.caller);
         let memory = budget.room() / SHARE_OF_ROOM;
-        reserved.set(memory.min(bytes));
+        let reserved = budget.charge(memory.min(bytes));
         Self { bytes, memory, budget: budget.clone(), _reserved: reserved }
     }
 }
