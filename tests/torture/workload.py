@@ -15,7 +15,6 @@ TOPICS: dict[str, dict[str, object]] = {
         "internal.segment.bytes": 64 << 10,
         "cleanup.policy": "compact",
         "min.cleanable.dirty.ratio": 0.01,
-        "delete.retention.ms": 3000,
     },
     EXPIRING: {"internal.segment.bytes": 64 << 10, "retention.ms": RETENTION_SECONDS * 1000},
 }

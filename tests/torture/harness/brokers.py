@@ -42,6 +42,7 @@ class Ringmill:
     stops_without_quorum = True
     # Clients pause this many times as long between their steps.
     slowness = 1
+    tombstone_ms = 3000
 
     def prepare(self, home: Path, node: int, data: Path, cores: int) -> list[str | Path]:
         # With the least memory, caches are small and journals are soon reused.
@@ -55,6 +56,8 @@ class Kafka:
     stops_without_quorum = False
     # Three JVMs that have just started would not keep up on a small machine.
     slowness = 4
+    # A replica that is away for longer misses tombstones, and keeps what they have deleted.
+    tombstone_ms = 600_000
 
     def prepare(self, home: Path, node: int, data: Path, cores: int) -> list[str | Path]:
         settings = write_settings(home, node, data, {"log.initial.task.delay.ms": 1000})

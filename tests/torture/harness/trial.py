@@ -50,8 +50,9 @@ class Trial:
     def set_up(self) -> None:
         self.cluster.await_(self.cluster.expect_whole)
         for topic, settings in TOPICS.items():
-            syncing = {"flush.messages": 1} if topic in self.shape.synced else {}
-            self.cluster.await_(partial(admin.create_topic, 1, topic, {**settings, **syncing}))
+            more = {"delete.retention.ms": self.broker.tombstone_ms}
+            more |= {"flush.messages": 1} if topic in self.shape.synced else {}
+            self.cluster.await_(partial(admin.create_topic, 1, topic, {**settings, **more}))
         self.cluster.await_(self.cluster.expect_whole)
 
     def expect_work(self, since: float) -> None:
