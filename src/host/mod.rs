@@ -48,6 +48,10 @@ pub enum Haste {
 /// What a shard needs of the machine.
 pub trait Machine {
     fn now(&self) -> Instant;
+    /// When the running task was last polled. Unlike `now`, it costs no reading of the clock.
+    fn turn_began(&self) -> Instant {
+        self.now()
+    }
     fn wall_time(&self) -> Timestamp;
     /// What the shard's thread has used.
     fn cpu_time(&self) -> Duration {

@@ -34,7 +34,11 @@ impl Clock {
     }
 
     pub fn now(&self) -> Instant {
-        Instant::default() + self.start.elapsed()
+        self.at(std::time::Instant::now())
+    }
+
+    pub fn at(&self, time: std::time::Instant) -> Instant {
+        Instant::default() + (time - self.start)
     }
 
     pub fn set(&self, at: Instant, waker: Waker) -> TimerId {

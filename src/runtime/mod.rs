@@ -119,6 +119,10 @@ impl Machine for Core {
         self.clock.now()
     }
 
+    fn turn_began(&self) -> Instant {
+        self.clock.at(self.pace.turn_began.get())
+    }
+
     fn wall_time(&self) -> Timestamp {
         wall_time()
     }

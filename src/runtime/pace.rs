@@ -24,6 +24,7 @@ const STALL: Duration = Duration::from_millis(1);
 
 pub struct Pace {
     used: Cell<Duration>,
+    pub turn_began: Cell<Instant>,
     slice_ended: Signal,
     held_back: RefCell<Vec<Waker>>,
     /// Waiting for it takes exactly one turn of the rings.
@@ -35,6 +36,7 @@ impl Pace {
         let always_writable = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
         Ok(Self {
             used: Cell::default(),
+            turn_began: Cell::new(Instant::now()),
             slice_ended: Signal::default(),
             held_back: RefCell::default(),
             always_writable,
@@ -49,6 +51,7 @@ impl Pace {
                 return Poll::Pending;
             }
             let start = Instant::now();
+            self.turn_began.set(start);
             let outcome = task.as_mut().poll(cx);
             let took = start.elapsed();
             self.used.set(self.used.get() + took);

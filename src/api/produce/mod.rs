@@ -87,7 +87,7 @@ impl Producing {
         let rights = Rights::of(api, caller, &request, header.api_version);
         Ok(Self {
             header,
-            began: api.broker.host.now(),
+            began: api.broker.host.turn_began(),
             enlisting: opening::enlist(api, &request, &rights, header.api_version, memory.amount()),
             rights,
             openings: VecDeque::new(),
@@ -261,7 +261,7 @@ impl Producing {
                 **answer = Refused::from(doubt).answer(broker, *topic, answer.index, self.header.api_version);
             }
         }
-        metrics::with(|meters| meters.on_request(RequestKind::Produce, broker.host.now() - self.began));
+        metrics::with(|meters| meters.on_request(RequestKind::Produce, broker.host.turn_began() - self.began));
         let mut setbacks = caller.setbacks.borrow_mut();
         setbacks.begin_reply();
         for TopicProduceResponse { name, topic_id, partition_responses } in &mut response.responses {
