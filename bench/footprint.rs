@@ -14,11 +14,11 @@ use super::process::Process;
 use super::traffic::{NODES, Traffic};
 
 /// A start or a write leaves work behind. That is over when the broker has used little CPU for this long, which is longer
-/// than ringmill waits before it drains its journal.
-const SETTLING: Duration = Duration::from_secs(6);
+/// than ringmill waits before it drains its journal, and then goes gently at it.
+const SETTLING: Duration = Duration::from_secs(10);
 const SETTLED_CPU: f64 = 0.05;
 const SETTLING_MAX: Duration = Duration::from_secs(120);
-const CLUSTER_SETTLING_MAX: Duration = Duration::from_secs(45);
+const CLUSTER_SETTLING_MAX: Duration = Duration::from_secs(60);
 const WATCHING: Duration = Duration::from_secs(5);
 const PARTITIONS_PER_TOPIC: usize = 250;
 
