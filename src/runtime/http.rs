@@ -1,7 +1,7 @@
 //! The HTTP port for `/metrics`, `/healthz` and `/readyz`, on a few threads that are no shards.
 
 use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -86,5 +86,12 @@ fn attend(mut stream: TcpStream, registry: &Registry, names: Names) -> io::Resul
         stream.set_write_timeout(time_left(deadline)?)?;
         rest = &rest[stream.write(rest)?..];
     }
-    Ok(())
+    // A close with unread bytes is a reset, which could take the reply from a client that is still sending.
+    stream.shutdown(Shutdown::Write)?;
+    loop {
+        stream.set_read_timeout(time_left(deadline)?)?;
+        if stream.read(&mut [0; REQUEST_BYTES_MAX])? == 0 {
+            return Ok(());
+        }
+    }
 }

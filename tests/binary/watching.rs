@@ -40,6 +40,7 @@ fn a_scrape_counts_what_has_happened() {
     let statuses =
         ["GET /readyz?x", "GET /healthz", "GET /", "POST /metrics", "\0"].map(|it| get(&node, it)[9..12].to_owned());
     assert_eq!(statuses, ["200", "200", "404", "405", "400"]);
+    assert!(get(&node, &format!("GET /{}", "x".repeat(100_000))).ends_with("malformed, or too long\n"));
 }
 
 #[test]
