@@ -5,11 +5,11 @@ mod config;
 mod host;
 #[cfg(test)]
 mod manual;
-mod metrics;
 mod model;
 mod pattern;
 mod terminal;
 
+mod metrics;
 mod record;
 mod tuning;
 mod wire;

@@ -18,7 +18,6 @@ use crate::model::ShardId;
 use crate::node::{self, NodeError, Ready, Surroundings};
 use crate::runtime::{self, StartedRanger};
 use crate::tuning::System;
-use crate::wire::code;
 
 /// Clients pay for each broker that they see, so more than this must be asked for.
 const DEFAULT_CORES_MAX: usize = 8;
@@ -122,7 +121,7 @@ fn open_metrics(listener: &MetricsListener, registry: &Arc<Registry>) -> Result<
             .map_err(|error| format!("cannot listen on {host}:{port} for metrics: {error}; change metrics.listener"))?,
     };
     let address = port.local_addr()?;
-    runtime::serve_metrics(port, registry.clone(), code::name)?;
+    runtime::serve_metrics(port, registry.clone())?;
     Ok(Some(address))
 }
 

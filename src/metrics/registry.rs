@@ -76,8 +76,8 @@ impl Registry {
         })
     }
 
-    /// In Prometheus's text format. `name_of` names an error code.
-    pub fn scrape(&self, resident_bytes: u64, name_of: fn(i16) -> Option<&'static str>) -> String {
+    /// In Prometheus's text format.
+    pub fn scrape(&self, resident_bytes: u64) -> String {
         let (mut latest, mut answered) = (lock(&self.latest), Vec::new());
         for (shard, census) in self.ask(Question::Census) {
             answered.push((shard, census.is_some()));
@@ -85,6 +85,6 @@ impl Registry {
         }
         let is_ready = answered.iter().all(|it| it.1) && self.readiness().is_ok();
         let cores = latest.iter().map(|(&shard, census)| (shard, &**census)).collect();
-        sheet::render(&NodeFacts { is_ready, resident_bytes, answered, cores, name_of })
+        sheet::render(&NodeFacts { is_ready, resident_bytes, answered, cores })
     }
 }

@@ -11,7 +11,6 @@ pub struct NodeFacts<'a> {
     pub resident_bytes: u64,
     pub answered: Vec<(ShardId, bool)>,
     pub cores: Vec<(ShardId, &'a Census)>,
-    pub name_of: fn(i16) -> Option<&'static str>,
 }
 
 type Labels<'a> = [(&'static str, &'a dyn Display)];
@@ -138,13 +137,13 @@ pub fn render(node: &NodeFacts<'_>) -> String {
     sheet
         .family("oldest_transaction_seconds", "The age of the oldest open transaction.")
         .sample(&[], oldest.as_secs_f64());
-    meters(&mut sheet, &Vec::from_iter(censuses().map(|it| &it.meters)), node.name_of);
+    meters(&mut sheet, &Vec::from_iter(censuses().map(|it| &it.meters)));
     cluster(&mut sheet, censuses().find_map(|it| it.cluster.as_ref()));
     offsets(&mut sheet, &Vec::from_iter(censuses()));
     sheet.text
 }
 
-fn meters(sheet: &mut Sheet, meters: &[&Meters], name_of: fn(i16) -> Option<&'static str>) {
+fn meters(sheet: &mut Sheet, meters: &[&Meters]) {
     let help =
         "From when a request of one `api` begins until its reply is ready. A fetch's wait for records is part of it.";
     sheet.begin("request_seconds", "histogram", help);
@@ -162,7 +161,7 @@ fn meters(sheet: &mut Sheet, meters: &[&Meters], name_of: fn(i16) -> Option<&'st
     sheet.family("refusals_total", "Partitions of Produce and Fetch requests that were answered with an `error`.");
     for code in 0..meters.first().map_or(0, |it| it.refusals.len()) {
         if let (Some(name), count @ 1..) =
-            (name_of(code as i16), meters.iter().map(|it| it.refusals[code].get()).sum::<u64>())
+            (crate::wire::code::name(code as i16), meters.iter().map(|it| it.refusals[code].get()).sum::<u64>())
         {
             sheet.sample(&[("error", &name)], count);
         }
@@ -198,8 +197,7 @@ fn offsets(sheet: &mut Sheet, censuses: &[&Census]) {
 
 #[test]
 fn the_manual_lists_every_metric() {
-    let text =
-        render(&NodeFacts { is_ready: false, resident_bytes: 0, answered: vec![], cores: vec![], name_of: |_| None });
+    let text = render(&NodeFacts { is_ready: false, resident_bytes: 0, answered: vec![], cores: vec![] });
     let words = |prefix| text.lines().filter_map(move |line: &str| line.strip_prefix(prefix)?.split_once(' '));
     let rows = words("# HELP ")
         .zip(words("# TYPE "))

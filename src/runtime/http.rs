@@ -16,18 +16,15 @@ const HEADERS_MAX: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(5);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// Names an error code.
-type Names = fn(i16) -> Option<&'static str>;
-
 /// It serves for as long as the process runs.
-pub fn serve_metrics(port: TcpListener, registry: Arc<Registry>, names: Names) -> io::Result<()> {
+pub fn serve_metrics(port: TcpListener, registry: Arc<Registry>) -> io::Result<()> {
     let port = Arc::new(port);
     (0..THREADS).try_for_each(|_| {
         let (port, registry) = (port.clone(), registry.clone());
         let serve = move || {
             loop {
                 match port.accept() {
-                    Ok((stream, _)) => _ = attend(stream, &registry, names),
+                    Ok((stream, _)) => _ = attend(stream, &registry),
                     Err(_) => thread::sleep(ACCEPT_PAUSE),
                 }
             }
@@ -60,7 +57,7 @@ fn read_request(stream: &mut TcpStream) -> io::Result<Option<(String, String)>> 
     }
 }
 
-fn attend(mut stream: TcpStream, registry: &Registry, names: Names) -> io::Result<()> {
+fn attend(mut stream: TcpStream, registry: &Registry) -> io::Result<()> {
     let request = read_request(&mut stream)?;
     let verdict = |outcome: Result<(), String>| match outcome {
         Ok(()) => ("200 OK", "ok\n".into()),
@@ -69,7 +66,7 @@ fn attend(mut stream: TcpStream, registry: &Registry, names: Names) -> io::Resul
     let asked = request.as_ref().map(|(method, path)| (&**method, path.split('?').next().unwrap_or_default()));
     let (status, body) = match asked {
         None => ("400 Bad Request", "the request is malformed, or too long\n".into()),
-        Some(("GET" | "HEAD", "/metrics")) => ("200 OK", registry.scrape(super::capacity::resident_bytes(), names)),
+        Some(("GET" | "HEAD", "/metrics")) => ("200 OK", registry.scrape(super::capacity::resident_bytes())),
         Some(("GET" | "HEAD", "/healthz")) => verdict(registry.health()),
         Some(("GET" | "HEAD", "/readyz")) => verdict(registry.readiness()),
         Some(("GET" | "HEAD", _)) => ("404 Not Found", "there are /metrics, /healthz and /readyz\n".into()),

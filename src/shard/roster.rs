@@ -119,12 +119,10 @@ impl Roster {
 
     /// Closes the largest of those that have held memory for `patience`, until half of what they hold is free.
     pub fn evict_hoarders(&self, patience: Duration, holding: impl Fn(&Standing) -> &Holding) {
-        let seated = self.seated.borrow();
-        let mut hoarders: Vec<_> = seated.values().map(|standing| (holding(standing).0.get(), standing)).collect();
-        hoarders.retain(|&((bytes, since), _)| bytes > 0 && since + patience <= self.now.get());
-        hoarders.sort_by_key(|&((bytes, _), _)| Reverse(bytes));
-        let mut wanted = hoarders.iter().map(|((bytes, _), _)| bytes).sum::<usize>().div_ceil(2);
-        for ((bytes, _), standing) in hoarders {
+        let mut hoarders = self.hoarders(patience, holding);
+        hoarders.sort_by_key(|&(bytes, _)| Reverse(bytes));
+        let mut wanted = hoarders.iter().map(|(bytes, _)| bytes).sum::<usize>().div_ceil(2);
+        for (bytes, standing) in hoarders {
             if wanted > 0 {
                 standing.give(Order::Evict);
             }
@@ -134,12 +132,16 @@ impl Roster {
 
     /// For memory that a long queue may be waiting for, which moves only as fast as they go.
     pub fn evict_all_hoarders(&self, patience: Duration, holding: impl Fn(&Standing) -> &Holding) {
-        for standing in self.seated.borrow().values() {
+        self.hoarders(patience, holding).iter().for_each(|(_, standing)| standing.give(Order::Evict));
+    }
+
+    /// Each with the bytes that it holds.
+    fn hoarders(&self, patience: Duration, holding: impl Fn(&Standing) -> &Holding) -> Vec<(usize, Rc<Standing>)> {
+        let hoard = |standing: &Rc<Standing>| {
             let (bytes, since) = holding(standing).0.get();
-            if bytes > 0 && since + patience <= self.now.get() {
-                standing.give(Order::Evict);
-            }
-        }
+            (bytes > 0 && since + patience <= self.now.get()).then(|| (bytes, standing.clone()))
+        };
+        self.seated.borrow().values().filter_map(hoard).collect()
     }
 
     pub fn rouse_muted(&self) {

@@ -151,17 +151,8 @@ fn list(client: &mut Client, user: Option<&str>) -> Result<Vec<Acl>> {
 
 fn add(client: &mut Client, acls: Vec<Acl>) -> Result<Vec<Acl>> {
     acls.iter().try_for_each(Acl::check)?;
-    let creation = |acl: Acl| AclCreation {
-        resource_type: acl.resource_type,
-        resource_name: acl.name,
-        resource_pattern_type: acl.pattern_type,
-        principal: acl.principal,
-        host: acl.host,
-        operation: acl.operation,
-        permission_type: acl.permission,
-    };
-    let results =
-        client.ask_any(&CreateAclsRequest { creations: acls.iter().cloned().map(creation).collect() })?.results;
+    let creations = acls.iter().cloned().map(AclCreation::from).collect();
+    let results = client.ask_any(&CreateAclsRequest { creations })?.results;
     results.into_iter().try_for_each(|result| check_with(result.error_code, result.error_message))?;
     Ok(acls)
 }

@@ -51,16 +51,7 @@ pub fn denied(acl: Acl) -> Acl {
 }
 
 pub fn creation(acls: &[Acl]) -> CreateAclsRequest {
-    let creations = acls.iter().cloned().map(|acl| AclCreation {
-        resource_type: acl.resource_type,
-        resource_name: acl.name,
-        resource_pattern_type: acl.pattern_type,
-        principal: acl.principal,
-        host: acl.host,
-        operation: acl.operation,
-        permission_type: acl.permission,
-    });
-    CreateAclsRequest { creations: creations.collect() }
+    CreateAclsRequest { creations: acls.iter().cloned().map(AclCreation::from).collect() }
 }
 
 pub fn any_acl() -> DescribeAclsRequest {

@@ -10,6 +10,7 @@ pub use self::filter::AclFilter;
 use self::hosts::Hosts;
 pub use self::index::Acls;
 use super::{CLUSTER_NAME, ResourceKind};
+use crate::wire::create_acls::AclCreation;
 use crate::wire::message;
 
 /// As a literal name or a host it stands for every one.
@@ -46,6 +47,20 @@ message! {
         host: String,
         operation: i8,
         permission: i8,
+    }
+}
+
+impl From<Acl> for AclCreation {
+    fn from(acl: Acl) -> Self {
+        Self {
+            resource_type: acl.resource_type,
+            resource_name: acl.name,
+            resource_pattern_type: acl.pattern_type,
+            principal: acl.principal,
+            host: acl.host,
+            operation: acl.operation,
+            permission_type: acl.permission,
+        }
     }
 }
 
