@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 pub use self::session::Described;
-use self::session::{Session, StoredSession};
+use self::session::{Session, Step, StoredSession};
 use self::unstable::{Ending, Unstable};
 use crate::host::{Budget, Charge};
 use crate::model::{Map, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
@@ -81,7 +81,31 @@ struct Undo {
     base: Offset,
     /// A marker has no sequences.
     batch: BatchProducer,
-    before: Option<Session>,
+    before: Before,
+}
+
+/// What was known of a producer before one of its batches.
+enum Before {
+    Nothing,
+    /// The usual case, which takes a fraction of a session's room in the CPU's cache.
+    Step(Step),
+    Session(Box<Session>),
+}
+
+impl From<Option<Session>> for Before {
+    fn from(session: Option<Session>) -> Self {
+        session.map_or(Self::Nothing, |session| Self::Session(Box::new(session)))
+    }
+}
+
+impl Before {
+    fn last_batch(&self) -> Option<Offset> {
+        match self {
+            Self::Nothing => None,
+            Self::Step(step) => Some(step.last_batch),
+            Self::Session(session) => Some(session.last_batch()),
+        }
+    }
 }
 
 pub struct ProducerTable {
@@ -201,7 +225,7 @@ impl ProducerTable {
     pub fn on_marked(&mut self, marker: Marker, base: Offset, now: Timestamp) -> Option<Offset> {
         let (before, first, last) = (self.note_marker(marker, base, now), Sequence::NONE, Sequence::NONE);
         let batch = BatchProducer { id: marker.producer, epoch: marker.epoch, first, last, is_transactional: true };
-        self.uncommitted.push_back(Undo { base, batch, before });
+        self.uncommitted.push_back(Undo { base, batch, before: before.into() });
         before?.open_from()
     }
 
@@ -218,8 +242,11 @@ impl ProducerTable {
     }
 
     /// Returns what was known of the producer before.
-    fn note(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) -> Option<Session> {
-        let session = self.sessions.get_mut(&batch.id);
+    fn note(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) -> Before {
+        let mut session = self.sessions.get_mut(&batch.id);
+        if let Some(step) = session.as_mut().and_then(|session| session.step(batch, base, now)) {
+            return Before::Step(step);
+        }
         let before = session.as_deref().copied();
         match session {
             Some(session) => session.record(batch, base, now),
@@ -228,7 +255,7 @@ impl ProducerTable {
         if batch.is_transactional && before.is_none_or(|before| before.open_from().is_none()) {
             self.unstable.on_opened(base);
         }
-        before
+        before.into()
     }
 
     fn note_marker(&mut self, marker: Marker, base: Offset, now: Timestamp) -> Option<Session> {
@@ -284,6 +311,11 @@ impl ProducerTable {
     /// Takes back the last batch, unless it lies below `end`.
     fn undo_last(&mut self, end: Offset) -> Option<BatchProducer> {
         let Undo { base, batch, before } = self.uncommitted.pop_back_if(|undo| undo.base >= end)?;
+        let before = match before {
+            Before::Nothing => None,
+            Before::Step(step) => Some(self.sessions[&batch.id].before(step)),
+            Before::Session(session) => Some(*session),
+        };
         self.unstable.undo(base, before.and_then(|before| before.open_from()));
         match before {
             Some(before) => self.sessions.insert(batch.id, before),
@@ -314,8 +346,8 @@ impl ProducerTable {
     /// The base offset of each producer's last batch, which compaction keeps so that the table can be rebuilt.
     /// That includes those which a cut would make the last again.
     pub fn last_batches(&self) -> impl Iterator<Item = Offset> {
-        let earlier = self.uncommitted.iter().filter_map(|undo| undo.before.as_ref());
-        self.sessions.values().chain(earlier).map(Session::last_batch)
+        let earlier = self.uncommitted.iter().filter_map(|undo| undo.before.last_batch());
+        self.sessions.values().map(Session::last_batch).chain(earlier)
     }
 
     pub fn snapshot(&self) -> Vec<u8> {

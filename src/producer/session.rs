@@ -66,6 +66,13 @@ pub struct Described {
     pub open_from: Option<Offset>,
 }
 
+/// All that a session loses by a batch that merely follows the one before it.
+#[derive(Clone, Copy)]
+pub struct Step {
+    forgotten: Remembered,
+    pub last_batch: Offset,
+}
+
 #[derive(Clone, Copy)]
 pub struct Session {
     epoch: ProducerEpoch,
@@ -186,11 +193,34 @@ impl Session {
         }
     }
 
+    fn is_continued_by(&self, batch: BatchProducer) -> bool {
+        let previous = self.batches[0].last;
+        batch.epoch == self.epoch && previous != Sequence::NONE && batch.first == previous.plus(1)
+    }
+
+    /// Records the batch if it changes nothing but the batches that are remembered.
+    #[inline]
+    pub fn step(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) -> Option<Step> {
+        if !self.is_continued_by(batch) || (batch.is_transactional && self.open_from().is_none()) {
+            return None;
+        }
+        let step = Step { forgotten: self.batches[BATCHES_REMEMBERED - 1], last_batch: self.last_batch() };
+        self.record(batch, base, now);
+        Some(step)
+    }
+
+    /// The session as it was before its last step.
+    pub fn before(mut self, step: Step) -> Self {
+        self.batches.copy_within(1.., 0);
+        self.batches[BATCHES_REMEMBERED - 1] = step.forgotten;
+        self
+    }
+
     /// Recovery may also show it a batch that was accepted after this session had expired, and does not follow it.
+    #[inline]
     pub fn record(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) {
         let newest = Remembered { first: batch.first, last: batch.last, base, appended: now };
-        let previous = self.batches[0].last;
-        if batch.epoch != self.epoch || previous == Sequence::NONE || batch.first != previous.plus(1) {
+        if !self.is_continued_by(batch) {
             self.run = Run::starting_with(newest);
         }
         if batch.epoch == self.epoch {
