@@ -64,7 +64,7 @@ pub fn stored() -> Part {
     };
     Part::new("stored batches", seeds, |input| {
         pieces(input).all(|piece| {
-            let Ok(batch) = CheckedBatch::copied(checksums::batch(piece).into()) else { return false };
+            let Ok(batch) = CheckedBatch::copied(checksums::batch(piece)) else { return false };
             let logged = as_logged(&batch);
             let header = record::verify(&logged).expect("a copy is as sound as its original");
             if let Some(marker) = batch.marker() {

@@ -94,7 +94,7 @@ impl BatchBuilder {
 
     /// For a batch of the broker's own, which has a record, and to which no producer's rules apply.
     pub fn checked(&self) -> CheckedBatch {
-        CheckedBatch::copied(self.build().into()).expect("a batch with a record is sound as it is built")
+        CheckedBatch::copied(self.build()).expect("a batch with a record is sound as it is built")
     }
 
     pub(super) fn build_around(&self, body: &[u8]) -> Vec<u8> {

@@ -7,6 +7,7 @@
 use bytes::Bytes;
 
 use super::builder::BatchBuilder;
+use super::excerpt::Excerpt;
 use super::header::{BatchHeader, BatchProducer, HEADER_BYTES};
 use super::marker::Marker;
 use super::pack;
@@ -132,7 +133,7 @@ impl Refusal {
 /// One batch that may enter a log. It shares the producer's bytes, unless its topic forces another codec.
 #[derive(Clone, Debug)]
 pub struct CheckedBatch {
-    bytes: Bytes,
+    bytes: Excerpt,
     max_timestamp: Timestamp,
     /// These two are as in the header, which may have left the CPU's cache by the time that it is written.
     last_offset_delta: i32,
@@ -141,14 +142,15 @@ pub struct CheckedBatch {
 }
 
 impl CheckedBatch {
-    fn new(bytes: Bytes, max_timestamp: Timestamp, log_append_time: bool) -> Self {
+    fn new(bytes: Excerpt, max_timestamp: Timestamp, log_append_time: bool) -> Self {
         let header = BatchHeader::view(&bytes).expect("a checked batch has a header");
         let (last_offset_delta, is_empty) = (header.last_offset_delta(), header.record_count.get() == 0);
         Self { last_offset_delta, is_empty, bytes, max_timestamp, log_append_time }
     }
 
     /// Checks what a Produce request holds for one partition.
-    pub fn parse(mut bytes: Bytes, rules: &Rules) -> Result<Self, Refusal> {
+    pub fn parse(bytes: impl Into<Excerpt>, rules: &Rules) -> Result<Self, Refusal> {
+        let mut bytes = bytes.into();
         let size = whole_batch(&bytes)?.ok_or(Refusal::NoBatch)?;
         let (batch, rest) = bytes.split_at(size);
         let header = check_format(batch, rules)?;
@@ -168,7 +170,8 @@ impl CheckedBatch {
 
     /// One whole batch of a leader's log. Its records were checked when they were produced, and compaction may have
     /// removed any of them since.
-    pub fn copied(bytes: Bytes) -> Result<Self, Damage> {
+    pub fn copied(bytes: impl Into<Excerpt>) -> Result<Self, Damage> {
+        let bytes = bytes.into();
         let header = verify(&bytes)?;
         if header.size() != bytes.len() {
             return Err(Damage::Length(header.length.get().cast_signed()));
@@ -231,35 +234,39 @@ impl CheckedBatch {
         Marker::read(&self.bytes)
     }
 
-    /// Fills `into`, which is [`len`](Self::len) long, with the batch as the log holds it.
+    /// Fills `into`, which is [`len`](Self::len) long, with the batch as the log holds it, and returns its header. To read
+    /// that back from `into` would wait for the copy.
     #[inline]
-    pub fn copy_to(&self, into: &mut [u8], base: Offset, epoch: LeaderEpoch) {
-        into.copy_from_slice(&self.bytes);
-        self.stamp(BatchHeader::view_mut(into), base, epoch);
+    pub fn copy_to(&self, into: &mut [u8], base: Offset, epoch: LeaderEpoch) -> [u8; HEADER_BYTES] {
+        let header = self.stamped_header(base, epoch);
+        into[..HEADER_BYTES].copy_from_slice(&header);
+        into[HEADER_BYTES..].copy_from_slice(&self.bytes[HEADER_BYTES..]);
+        header
     }
 
     /// The header and the records as the log holds them. The records are not copied.
     #[inline]
     pub fn stamped(&self, base: Offset, epoch: LeaderEpoch) -> ([u8; HEADER_BYTES], Bytes) {
-        let mut header = *self.bytes.first_chunk().expect("a checked batch has a header");
-        self.stamp(BatchHeader::view_mut(&mut header), base, epoch);
-        (header, self.bytes.slice(HEADER_BYTES..))
+        (self.stamped_header(base, epoch), self.bytes.bytes_from(HEADER_BYTES))
     }
 
     #[inline]
-    fn stamp(&self, header: &mut BatchHeader, base: Offset, epoch: LeaderEpoch) {
+    fn stamped_header(&self, base: Offset, epoch: LeaderEpoch) -> [u8; HEADER_BYTES] {
+        let mut bytes = *self.bytes.first_chunk().expect("a checked batch has a header");
+        let (sent, header) = (self.header(), BatchHeader::view_mut(&mut bytes));
         header.base_offset.set(base.0);
         header.leader_epoch.set(epoch.0);
-        if header.max_timestamp() != self.max_timestamp || header.append_time().is_some() != self.log_append_time {
+        if sent.max_timestamp() != self.max_timestamp || sent.append_time().is_some() != self.log_append_time {
             header.max_timestamp.set(self.max_timestamp.0);
             header.attributes &= !BatchHeader::LOG_APPEND_TIME;
             header.attributes |= if self.log_append_time { BatchHeader::LOG_APPEND_TIME } else { 0 };
             header.crc.set(crc32c::crc32c_append(header.crc_so_far().0, &self.bytes[HEADER_BYTES..]));
         }
+        bytes
     }
 }
 
-fn repack(header: &BatchHeader, batch: &[u8], codec: Codec, levels: Levels, rules: &Rules) -> Result<Bytes, Refusal> {
+fn repack(header: &BatchHeader, batch: &[u8], codec: Codec, levels: Levels, rules: &Rules) -> Result<Excerpt, Refusal> {
     let plain = unpacked(header.codec(), &batch[HEADER_BYTES..], rules.unpacked_bytes_max).map_err(Refusal::Records)?;
     let repacked = pack::batch(header, codec, levels, &plain, |_| ());
     if repacked.len() > rules.batch_bytes_max {

@@ -2,6 +2,7 @@
 
 mod builder;
 mod checked;
+mod excerpt;
 mod header;
 mod lz4;
 mod marker;
@@ -15,6 +16,7 @@ mod walk;
 
 pub use builder::BatchBuilder;
 pub use checked::{CheckedBatch, Refusal, RefusalKind, Rules};
+pub use excerpt::Excerpt;
 pub use header::{BatchHeader, BatchProducer, HEADER_BYTES};
 pub use marker::Marker;
 pub use records::{Header, Record, Retained, for_each_record, retain};

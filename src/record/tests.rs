@@ -167,7 +167,7 @@ fn a_copy_is_stored_as_its_leader_stored_it() {
     let (head, body) = original.stamped(header.base_offset(), header.leader_epoch());
     assert_eq!([&head[..], &body].concat(), whole);
     for (bytes, time) in [(whole.clone(), Timestamp(30)), (emptied, Timestamp::NONE)] {
-        let copy = CheckedBatch::copied(bytes.clone().into()).unwrap();
+        let copy = CheckedBatch::copied(bytes.clone()).unwrap();
         assert_eq!((copy.records(), copy.max_timestamp(), stored(&copy)), (3, time, bytes));
     }
     for bad in [
@@ -175,7 +175,7 @@ fn a_copy_is_stored_as_its_leader_stored_it() {
         [&whole[..], &[0]].concat(),
         [&whole[..70], &whole[..whole.len() - 70]].concat(),
     ] {
-        assert!(CheckedBatch::copied(bad.into()).is_err());
+        assert!(CheckedBatch::copied(bad).is_err());
     }
 }
 
@@ -235,7 +235,7 @@ fn faults_get_kafkas_answers_in_kafkas_order() {
 #[test]
 fn codecs_must_be_known_and_allowed() {
     let zstd = with_times(Codec::Zstd, &[1]);
-    let refused = CheckedBatch::parse(zstd.repeat(2).into(), &Rules { zstd_allowed: false, ..RULES });
+    let refused = CheckedBatch::parse(zstd.repeat(2), &Rules { zstd_allowed: false, ..RULES });
     assert_eq!(refused.unwrap_err(), Refusal::ZstdNotAllowed);
     assert_eq!(refusal(&edited(&zstd, |header| header.attributes.set(5))), Refusal::UnknownCodec(5));
 }
@@ -244,7 +244,7 @@ fn codecs_must_be_known_and_allowed() {
 fn the_window_includes_its_ends_and_spares_records_without_a_time() {
     let rules = Rules { before_max_ms: 100, ..RULES };
     for codec in CODECS {
-        let check = |times: &[i64]| CheckedBatch::parse(with_times(codec, times).into(), &rules);
+        let check = |times: &[i64]| CheckedBatch::parse(with_times(codec, times), &rules);
         assert_eq!(check(&[900, -1, 2000]).unwrap().max_timestamp(), Timestamp(2000));
         assert_eq!(check(&[900, 899, 2001]).unwrap_err().record_index(), Some(1));
     }

@@ -215,7 +215,8 @@ impl Connection {
 
     /// Begins the received requests whose turn has come, and says whether there were any.
     fn begin_requests(&mut self, cx: &mut Context<'_>) -> Result<bool, End> {
-        let mut began = false;
+        // They have all arrived by now, so one look at the clock does for all.
+        let (mut began, mut now) = (false, None);
         while let Some(frame) = self.inbound.peek()? {
             let (len, is_produce) = (frame.len(), Api::is_produce(frame));
             if !self.may_begin(cx, is_produce) {
@@ -237,8 +238,9 @@ impl Connection {
                 }
             }
             if is_produce {
-                let mut producing = Producing::new(api, &self.caller, &frame, self.shard.accepted.charge(footprint))?;
-                producing.append_some(cx, &api.broker, &self.caller);
+                let mut producing = Producing::new(api, &self.caller, frame, self.shard.accepted.charge(footprint))?;
+                let now = *now.get_or_insert_with(|| api.broker.host.wall_time());
+                producing.append_some(cx, &api.broker, &self.caller, now);
                 self.producing.push_back(producing);
             } else if is_greeting {
                 // Whoever takes the socket over could not finish a reply that is half sent.
@@ -273,7 +275,7 @@ impl Connection {
     fn answer(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
         let broker = &self.shard.api.broker;
         if let Some(last) = self.producing.back_mut().filter(|last| !last.is_appended()) {
-            last.append_some(cx, broker, &self.caller);
+            last.append_some(cx, broker, &self.caller, broker.host.wall_time());
         }
         let mut frames = Writer::default();
         while let Some(first) = self.producing.front_mut().filter(|first| first.is_appended())

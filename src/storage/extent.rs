@@ -1,5 +1,7 @@
 //! Batches that lie back to back in memory, and cutting a reader's share out of them.
 
+use std::collections::VecDeque;
+
 use crate::host::Slice;
 use crate::model::Offset;
 use crate::record;
@@ -116,5 +118,39 @@ impl Extent {
             return self.serve(reading);
         }
         reading.full |= taken < rest.len();
+    }
+}
+
+/// As [`VecDeque::partition_point`], in steps that double from the back. Most readers are near the end of their log, and
+/// each look at an older entry misses the CPU's cache.
+pub fn count_passed<T>(items: &VecDeque<T>, is_passed: impl Fn(&T) -> bool) -> usize {
+    let (mut low, mut high, mut step) = (0, items.len(), 1);
+    while low < high {
+        let at = high.saturating_sub(step).max(low.midpoint(high));
+        if is_passed(&items[at]) { low = at + 1 } else { (high, step) = (at, step.saturating_mul(2)) }
+    }
+    low
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn a_search_from_the_back_finds_every_place_and_the_last_ones_soonest() {
+        for len in 0..70 {
+            let items = VecDeque::from_iter(0..len);
+            for place in 0..=len {
+                let looks = Cell::new(0);
+                let is_passed = |&item: &usize| {
+                    looks.set(looks.get() + 1);
+                    item < place
+                };
+                assert_eq!(count_passed(&items, is_passed), place);
+                assert!(looks.get() <= if place + 1 >= len { 3 } else { 12 }, "{place} of {len}");
+            }
+        }
     }
 }

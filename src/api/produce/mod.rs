@@ -29,7 +29,7 @@ use crate::host::{Charge, Instant};
 use crate::metrics::{self, RequestKind};
 use crate::model::{Offset, Timestamp, TopicId};
 use crate::partition::{Assurance, Partition, Receipt};
-use crate::record::{self, CheckedBatch, Rules};
+use crate::record::{self, CheckedBatch, Excerpt, Rules};
 use crate::relay::EnlistRefusal;
 use crate::wire::produce::{
     ACKS_ALL, PartitionProduceData, PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceData,
@@ -53,8 +53,10 @@ pub struct Producing {
     throttle_time_ms: i32,
     rights: Rights,
     topics: vec::IntoIter<TopicProduceData>,
-    /// What is left of the last topic in `answers`.
-    partitions: vec::IntoIter<PartitionProduceData>,
+    /// Those of the last topic in `answers`, which shows how many are done. They are dropped together, which is faster.
+    partitions: Vec<PartitionProduceData>,
+    /// Until every batch is appended.
+    frame: Option<Excerpt>,
     answers: Vec<TopicProduceResponse>,
     /// Batches are numbered in the order of the request.
     next_slot: usize,
@@ -76,14 +78,14 @@ fn charge_quota(api: &Api, caller: &Caller, frame: &Bytes) -> i32 {
 
 impl Producing {
     /// `memory` is the charge for the frame, which is kept until its batches are written.
-    pub fn new(api: &Api, caller: &Caller, frame: &Bytes, mut memory: Charge) -> Result<Self, Hangup> {
-        let request = wire::decode_request::<ProduceRequest>(frame)?;
+    pub fn new(api: &Api, caller: &Caller, frame: Bytes, mut memory: Charge) -> Result<Self, Hangup> {
+        let request = wire::decode_request::<ProduceRequest>(&frame)?;
         let batches: usize = request.topic_data.iter().map(|topic| topic.partition_data.len().max(1)).sum();
         let overhead = batches * BATCH_OVERHEAD_BYTES;
         memory.set(memory.amount() + overhead);
         let patience = millis(request.timeout_ms);
         let assurance = if request.acks == ACKS_ALL { Assurance::Committed(patience) } else { Assurance::Written };
-        let header = RequestHeader::peek(frame)?;
+        let header = RequestHeader::peek(&frame)?;
         let rights = Rights::of(api, caller, &request, header.api_version);
         Ok(Self {
             header,
@@ -92,30 +94,30 @@ impl Producing {
             rights,
             openings: VecDeque::new(),
             acks: request.acks,
-            throttle_time_ms: if api.meter.has_quotas() { charge_quota(api, caller, frame) } else { 0 },
+            throttle_time_ms: if api.meter.has_quotas() { charge_quota(api, caller, &frame) } else { 0 },
             answers: Vec::with_capacity(request.topic_data.len()),
             topics: request.topic_data.into_iter(),
-            partitions: vec::IntoIter::default(),
+            partitions: Vec::new(),
+            frame: Some(frame.into()),
             next_slot: 0,
             receipt: Receipt::new(assurance, memory, overhead),
         })
     }
 
     pub fn is_appended(&self) -> bool {
-        self.topics.len() + self.partitions.len() == 0
+        self.frame.is_none()
     }
 
     /// Checks and appends batches until all are done or the turn is over, and arranges to be woken for the rest.
-    pub fn append_some(&mut self, cx: &mut Context<'_>, broker: &Broker, caller: &Caller) {
+    pub fn append_some(&mut self, cx: &mut Context<'_>, broker: &Broker, caller: &Caller, now: Timestamp) {
         if let Some(enlisting) = &mut self.enlisting {
             let Poll::Ready(openings) = enlisting.as_mut().poll(cx) else { return };
             (self.enlisting, self.openings) = (None, openings);
         }
-        let (now, mut began, mut untimed) = (broker.host.wall_time(), None, 0);
+        let (mut began, mut untimed) = (None, 0);
         // The topic of the last batch, with its place in the request.
         let mut found: Option<(usize, Result<Writable, Code>)> = None;
-        while let Some(data) = self.next_batch() {
-            let records = data.records.unwrap_or_default();
+        while let Some((index, records)) = self.next_batch() {
             let is_packed = record::BatchHeader::view(&records).is_some_and(|it| it.codec() != record::Codec::None);
             untimed += if is_packed { UNTIMED_BYTES } else { records.len() + BATCH_OVERHEAD_BYTES };
             let opening = self.openings.pop_front_if(|opening| opening.slot == self.next_slot);
@@ -123,14 +125,14 @@ impl Producing {
             let topic = topic_of(version, &last.name, last.topic_id);
             found.take_if(|(place, _)| *place != self.answers.len());
             let (_, writable) = found.get_or_insert_with(|| (self.answers.len(), topic.writable(broker)));
-            let led = writable.as_ref().map_err(|code| *code).and_then(|writable| writable.led(data.index));
+            let led = writable.as_ref().map_err(|code| *code).and_then(|writable| writable.led(index));
             let answer = self
-                .admit(caller, topic, data.index, led, &records)
+                .admit(caller, topic, index, led, &records)
                 .and_then(|partition| self.append(broker, partition, records, opening, now))
-                .unwrap_or_else(|refused| refused.answer(broker, topic, data.index, version));
+                .unwrap_or_else(|refused| refused.answer(broker, topic, index, version));
             self.answers.last_mut().expect("a batch has a topic").partition_responses.push(answer);
             self.next_slot += 1;
-            if untimed >= UNTIMED_BYTES && !self.is_appended() {
+            if untimed >= UNTIMED_BYTES && (self.topics.len() > 0 || self.next_of_topic().is_some()) {
                 let time = broker.host.now();
                 if time - *began.get_or_insert(time) >= TURN {
                     return cx.waker().wake_by_ref();
@@ -140,18 +142,26 @@ impl Producing {
         }
     }
 
-    fn next_batch(&mut self) -> Option<PartitionProduceData> {
+    fn next_of_topic(&self) -> Option<&PartitionProduceData> {
+        self.partitions.get(self.answers.last()?.partition_responses.len())
+    }
+
+    /// The first batch without an answer, and the index of its partition.
+    fn next_batch(&mut self) -> Option<(i32, Excerpt)> {
         loop {
-            if let Some(data) = self.partitions.next() {
-                return Some(data);
+            if let Some(data) = self.next_of_topic() {
+                return Some((data.index, self.frame.as_ref()?.share(data.records.as_deref().unwrap_or_default())));
             }
-            let TopicProduceData { name, topic_id, partition_data } = self.topics.next()?;
+            let Some(TopicProduceData { name, topic_id, partition_data }) = self.topics.next() else {
+                (self.partitions, self.frame) = (Vec::new(), None);
+                return None;
+            };
             self.answers.push(TopicProduceResponse {
                 name,
                 topic_id,
                 partition_responses: Vec::with_capacity(partition_data.len()),
             });
-            self.partitions = partition_data.into_iter();
+            self.partitions = partition_data;
         }
     }
 
@@ -177,7 +187,7 @@ impl Producing {
         &self,
         broker: &Broker,
         partition: &Rc<Partition>,
-        records: Bytes,
+        records: Excerpt,
         opening: Option<Opening>,
         now: Timestamp,
     ) -> Result<PartitionProduceResponse, Refused> {

@@ -39,6 +39,7 @@ struct EntryHeader {
 pub const HEADER_BYTES: usize = size_of::<GroupHeader>();
 const ENTRY_HEADER_BYTES: usize = size_of::<EntryHeader>();
 const CHECKED_FROM: usize = size_of::<U32>();
+const CHECKED_ENTRY_BYTES: usize = ENTRY_HEADER_BYTES + record::HEADER_BYTES;
 
 pub fn entry_bytes(staged: &Staged) -> usize {
     ENTRY_HEADER_BYTES + staged.batch.len()
@@ -58,13 +59,6 @@ pub fn encode(host: &Host, salt: u64, lap: u64, entries: &[Staged]) -> (Slice, u
     let len = HEADER_BYTES + entries.iter().map(entry_bytes).sum::<usize>();
     let mut buffer = host.allocate(len.next_multiple_of(BLOCK));
     let memory = &mut buffer[..];
-    for (staged, place) in places(entries) {
-        let (topic, partition, generation) = (staged.id.topic.0, staged.id.index.into(), staged.generation.into());
-        let header = EntryHeader { topic, partition, generation };
-        memory[place.start - ENTRY_HEADER_BYTES..place.start].copy_from_slice(header.as_bytes());
-        staged.batch.copy_to(&mut memory[place], staged.base, staged.epoch);
-    }
-    memory[len..].fill(0);
     let header = GroupHeader {
         checksum: U32::ZERO,
         magic: MAGIC,
@@ -74,14 +68,24 @@ pub fn encode(host: &Host, salt: u64, lap: u64, entries: &[Staged]) -> (Slice, u
         salt: salt.into(),
         lap: lap.into(),
     };
+    // What the checksum covers is gathered on the way, for it would be slow to read back.
+    let mut checked = Vec::with_capacity(HEADER_BYTES + entries.len() * CHECKED_ENTRY_BYTES);
+    checked.extend_from_slice(&header.as_bytes()[CHECKED_FROM..]);
+    for (staged, place) in places(entries) {
+        let (topic, partition, generation) = (staged.id.topic.0, staged.id.index.into(), staged.generation.into());
+        let entry = EntryHeader { topic, partition, generation };
+        memory[place.start - ENTRY_HEADER_BYTES..place.start].copy_from_slice(entry.as_bytes());
+        checked.extend_from_slice(entry.as_bytes());
+        checked.extend_from_slice(&staged.batch.copy_to(&mut memory[place], staged.base, staged.epoch));
+    }
+    memory[len..].fill(0);
+    let header = GroupHeader { checksum: crc_fast::crc32_iscsi(&checked).into(), ..header };
     memory[..HEADER_BYTES].copy_from_slice(header.as_bytes());
-    let checksum = checksum(memory, places(entries).map(|(_, place)| place.start));
-    memory[..CHECKED_FROM].copy_from_slice(&checksum.to_be_bytes());
     (buffer.freeze(), len)
 }
 
 fn checksum(group: &[u8], batch_starts: impl Iterator<Item = usize>) -> u32 {
-    let headers = batch_starts.map(|start| &group[start - ENTRY_HEADER_BYTES..start + record::HEADER_BYTES]);
+    let headers = batch_starts.map(|start| &group[start - ENTRY_HEADER_BYTES..][..CHECKED_ENTRY_BYTES]);
     headers.fold(crc32c::crc32c(&group[CHECKED_FROM..HEADER_BYTES]), crc32c::crc32c_append)
 }
 

@@ -25,6 +25,8 @@ use crate::record::CheckedBatch;
 
 /// The most that one write gathers.
 const GROUP_BYTES_MAX: usize = 1 << 20;
+/// A log that has the journal to itself twice running goes past it with this fraction of what any batch needs to.
+const HOT_DIVISOR: usize = 4;
 
 /// An entry with this leader epoch holds no records. It takes back the log's earlier entries from its base offset on.
 const CUT: LeaderEpoch = LeaderEpoch(-1);
@@ -116,12 +118,17 @@ impl Journal {
 
     /// Writes groups until the store stops.
     pub async fn run(&self, store: &Store) {
-        let mut entries = Vec::new();
+        let (mut entries, mut last_lone) = (Vec::new(), None);
         loop {
             let first = self.staged.borrow().front().map(group::entry_bytes);
+            let lone = self.lone_log(store.resources().limits.direct_bytes / HOT_DIVISOR);
             match first {
+                Some(_) if lone.is_some() && lone == last_lone => self.divert(),
                 Some(bytes) => match self.lap_with_room(group::HEADER_BYTES + bytes, store) {
-                    Some(lap) => self.write_group(&lap, &mut entries, store).await,
+                    Some(lap) => {
+                        last_lone = lone;
+                        self.write_group(&lap, &mut entries, store).await;
+                    }
                     None if self.stuck.get() || self.slots.are_short() => self.divert(),
                     None => self.work.wait().await,
                 },
@@ -129,6 +136,15 @@ impl Journal {
                 None => self.work.wait().await,
             }
         }
+    }
+
+    /// The log that has all that is staged, if that is so much that to write it twice costs more than a shared write could
+    /// save. A sync is cheaper in the journal.
+    fn lone_log(&self, bytes_min: usize) -> Option<PartitionId> {
+        let staged = self.staged.borrow();
+        let first = staged.front()?;
+        let is_alone = staged.iter().all(|it| !it.sync && it.log.ptr_eq(&first.log));
+        (is_alone && staged.iter().map(|it| it.batch.len()).sum::<usize>() >= bytes_min).then_some(first.id)
     }
 
     fn lap_with_room(&self, bytes: usize, store: &Store) -> Option<Rc<Lap>> {
@@ -153,11 +169,11 @@ impl Journal {
         Some(lap)
     }
 
-    /// Sends what is staged to the segments instead, which report the disk's trouble if they share it.
+    /// Sends what is staged to the segments instead. If the disk is in trouble, they report it.
     fn divert(&self) {
         for staged in self.staged.take() {
             if let Some(log) = staged.log.upgrade() {
-                log.on_journal_full(&staged);
+                log.on_diverted(&staged);
             }
         }
     }

@@ -243,8 +243,8 @@ impl Log {
         }
     }
 
-    /// The journal has no room for the batch, so it goes to the segment, however small it is.
-    pub(super) fn on_journal_full(self: &Rc<Self>, staged: &Staged) {
+    /// The journal does not take the batch, so it goes to the segment, however small it is.
+    pub(super) fn on_diverted(self: &Rc<Self>, staged: &Staged) {
         if staged.is_cut() {
             return self.on_journal_failed(staged, &std::io::Error::other("the journal has no room"));
         }

@@ -7,7 +7,7 @@ use crate::metrics;
 use crate::model::Offset;
 use crate::storage::ReadError;
 use crate::storage::cache::Prospect;
-use crate::storage::extent::Reading;
+use crate::storage::extent::{Reading, count_passed};
 use crate::storage::index::{Index, Run};
 
 /// How far ahead of a reader the disk works: twice what it takes at a time, up to this.
@@ -53,7 +53,7 @@ impl Log {
         reading.below = reading.below.min(state.tail.written());
         if (state.trimmed.gaps_below..state.tail.stored()).contains(&reading.next) {
             let recent = self.recent.borrow();
-            let first = recent.partition_point(|extent| extent.last().next <= reading.next);
+            let first = count_passed(&recent, |extent| extent.last().next <= reading.next);
             for extent in recent.range(first..) {
                 if !reading.wants_more() || !extent.holds(reading.next) {
                     break;

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use crate::host::Slice;
 use crate::model::{LeaderEpoch, Offset, Timestamp};
 use crate::record::{BatchHeader, CheckedBatch};
-use crate::storage::extent::Reading;
+use crate::storage::extent::{Reading, count_passed};
 
 /// A batch that has its offsets, but is not yet part of the written prefix of the log.
 pub struct Pending {
@@ -67,7 +67,7 @@ impl Unstored<'_> {
     pub fn copy_to(self, into: &mut [u8]) {
         match self {
             Self::Journalled(it) => into.copy_from_slice(&it.bytes),
-            Self::Pending(it) => it.batch.copy_to(into, it.base, it.epoch),
+            Self::Pending(it) => _ = it.batch.copy_to(into, it.base, it.epoch),
         }
     }
 }
@@ -114,6 +114,10 @@ impl Tail {
 
     pub fn batches(&self) -> impl Iterator<Item = Unstored<'_>> {
         self.journalled.iter().map(Unstored::Journalled).chain(self.pending.iter().map(Unstored::Pending))
+    }
+
+    pub fn has_batch_up_to(&self, end: Offset) -> bool {
+        self.batches().next().is_some_and(|first| first.next() <= end)
     }
 
     /// The batches that are not written, from the one that holds `offset`.
@@ -187,7 +191,7 @@ impl Tail {
 
     pub fn serve(&self, reading: &mut Reading) {
         assert!(self.stored <= reading.next && reading.below <= self.written);
-        let first = self.journalled.partition_point(|batch| batch.next <= reading.next);
+        let first = count_passed(&self.journalled, |batch| batch.next <= reading.next);
         for batch in self.journalled.range(first..) {
             if !reading.wants_more() {
                 break;

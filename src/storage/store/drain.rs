@@ -4,11 +4,14 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
+
 use super::Store;
 use super::syncing::STEP_BYTES;
 use crate::host::{Haste, Instant};
+use crate::model::Offset;
 use crate::storage::pacer::Pacer;
-use crate::storage::{Log, for_all};
+use crate::storage::{Log, UPKEEP_WIDTH, for_all};
 
 /// Repairs and snapshots wait for a drain, so after this long it hurries.
 const GENTLE_TIME_MAX: Duration = Duration::from_secs(4);
@@ -18,6 +21,8 @@ const FILLED_MAX: f64 = 0.6;
 const FILLED_AT_EASE: f64 = 0.25;
 /// It is taken to be this much further than it is, or it would be behind from its first step on.
 const HEAD_START: f64 = 0.25;
+/// Logs that have about this much between them share a step, and so its waits for the disk.
+const SHARED_STEP_BYTES: u64 = STEP_BYTES / 2;
 
 impl Store {
     fn is_drain_urgent(&self) -> bool {
@@ -47,9 +52,11 @@ impl Store {
         let (host, (held, room)) = (&self.resources.host, self.journal.held_and_free_bytes());
         let (journalled, stored) = (self.journal.written_bytes(), self.stored_bytes.get());
         let (deadline, mut pacer) = (host.now() + GENTLE_TIME_MAX, Pacer::new(host, Haste::Gentle));
-        for (finished, log) in logs.iter().enumerate() {
-            let (end, left, mut is_done) = (log.end(), &logs[finished..], false);
-            while !is_done {
+        let width = (SHARED_STEP_BYTES * logs.len() as u64 / held.max(1)).clamp(1, UPKEEP_WIDTH as u64) as usize;
+        for finished in (0..logs.len()).step_by(width) {
+            let left = &logs[finished..];
+            let mut behind: Vec<_> = left.iter().take(width).map(|log| (log, log.end())).collect();
+            while !behind.is_empty() {
                 let by_bytes = (self.stored_bytes.get() - stored) as f64 / held as f64;
                 let progress = by_bytes.max(finished as f64 / logs.len() as f64).min(1.0);
                 let filled = (self.journal.written_bytes() - journalled) as f64 / room as f64;
@@ -59,13 +66,21 @@ impl Store {
                 }
                 pacer.haste =
                     if filled > FILLED_AT_EASE * (HEAD_START + progress) { Haste::Hurried } else { Haste::Gentle };
-                let Ok(has_arrived) = log.store_some(end, STEP_BYTES as usize).await else { return left };
-                self.unflushed_bytes.set(0);
-                let Ok(()) = log.sync().await else { return left };
-                is_done = has_arrived;
+                let Ok(()) = self.step(&mut behind).await else { return left };
                 pacer.rest().await;
             }
         }
         &[]
+    }
+
+    /// Stores and syncs each log some way towards its offset, and keeps those that have not got there.
+    async fn step(&self, logs: &mut Vec<(&Rc<Log>, Offset)>) -> io::Result<()> {
+        let bytes = STEP_BYTES as usize / logs.len();
+        let stores = join_all(logs.iter().map(|(log, end)| log.store_some(*end, bytes))).await;
+        let mut arrivals = stores.into_iter().collect::<io::Result<Vec<_>>>()?.into_iter();
+        self.unflushed_bytes.set(0);
+        join_all(logs.iter().map(|(log, _)| log.sync())).await.into_iter().collect::<io::Result<()>>()?;
+        logs.retain(|_| arrivals.next() == Some(false));
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! Storage by itself on the simulator, with the owner's part played by the test.
 
+mod hot;
 mod losses;
 mod model;
 mod moves;
@@ -139,7 +140,7 @@ impl Replica {
             let mut batch = BatchBuilder::default();
             batch.producer(ProducerId(1), ProducerEpoch(0), Sequence(self.log.end().0 as i32));
             batch.record(self.host.wall_time(), Some(b"k"), Some(&vec![tag; size]));
-            self.append(CheckedBatch::copied(batch.build().into()).unwrap(), LeaderEpoch(0));
+            self.append(CheckedBatch::copied(batch.build()).unwrap(), LeaderEpoch(0));
         }
         self.settle().await;
     }

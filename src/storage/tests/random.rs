@@ -101,11 +101,8 @@ impl Player<'_> {
             let value = entry.value.map(|value| value.to_be_bytes().repeat([1, 1, 40, LARGE / 8][value as usize % 4]));
             builder.record(self.node.host.wall_time(), Some(&[entry.key]), value.as_deref());
         }
-        let batch = if entries.is_empty() {
-            CheckedBatch::filler(3)
-        } else {
-            CheckedBatch::copied(builder.build().into()).unwrap()
-        };
+        let batch =
+            if entries.is_empty() { CheckedBatch::filler(3) } else { CheckedBatch::copied(builder.build()).unwrap() };
         model.epoch.0 += i32::from(below(world, 8) == 0);
         let epoch = model.epoch;
         model.batches.push(Batch { base, next: base + batch.records(), epoch, producer: batch.producer(), entries });
