@@ -85,7 +85,7 @@ impl Log {
                 let mut state = self.state.borrow_mut();
                 state.storing = state.failed.is_none() && state.tail.stored() < state.direct_end;
                 if !state.storing {
-                    return;
+                    return state.tail.shrink();
                 }
                 state.direct_end
             };
@@ -106,8 +106,8 @@ impl Log {
     /// Like [`Self::store`], but it goes only one step towards `end`, and says whether it has got there.
     pub(in crate::storage) async fn store_some(self: &Rc<Self>, end: Offset, bytes_max: usize) -> io::Result<bool> {
         let _writer = self.writer.lock().await;
-        // The log may have been cut since `end` was its end.
-        let is_done = || self.state.borrow().tail.stored() >= end.min(self.end());
+        // The log may have been cut since `end` was its end, and a later batch may lie across it.
+        let is_done = || !self.state.borrow().tail.has_batch_up_to(end);
         if self.is_writable() && !is_done() {
             self.unless_gone(self.write_once(end, bytes_max).await.inspect_err(|error| self.fail(error)))?;
         }
@@ -133,6 +133,7 @@ impl Log {
     pub(super) async fn write_once(self: &Rc<Self>, end: Offset, bytes_max: usize) -> io::Result<()> {
         let (generation, plan) = {
             let state = self.state.borrow();
+            assert!(state.tail.has_batch_up_to(end), "or an empty plan would close a segment that has room");
             (state.generation, state.plan(self.id, &self.config.borrow(), end, bytes_max))
         };
         let resources = self.resources();

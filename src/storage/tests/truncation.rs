@@ -26,6 +26,28 @@ fn many_logs_cut_batches_from_the_journal_with_one_sync_and_no_read() {
 }
 
 #[test]
+fn a_drain_ends_before_a_batch_that_has_come_to_lie_across_its_goal() {
+    story(1, &[], async |stage, node| {
+        let replica = node.replica(0);
+        replica.write("abc", SMALL).await;
+        let goal = replica.log.end();
+        replica.log.truncate(Offset(1)).await.unwrap();
+        let mut wide = BatchBuilder::default();
+        for value in [b"x", b"y", b"z"] {
+            wide.record(node.host.wall_time(), None, Some(value));
+        }
+        replica.append(CheckedBatch::copied(wide.build()).unwrap(), LeaderEpoch(0));
+        replica.settle().await;
+        let mut arrivals = Vec::new();
+        for _ in 0..3 {
+            arrivals.push(replica.log.store_some(goal, usize::MAX).await.unwrap());
+        }
+        assert_eq!((arrivals, stage.files(".index").len()), (vec![false, true, true], 0));
+        assert_eq!(replica.tags().await, "axyz");
+    });
+}
+
+#[test]
 fn a_cut_in_the_active_segment_takes_three_syncs_and_replays_nothing() {
     story(1, &[], async |stage, node| {
         let replica = node.replica(0);
@@ -138,7 +160,7 @@ fn a_tombstone_stays_until_every_replica_has_it() {
     story(1, &COMPACT, async |stage, node| {
         let replica = node.replica(0);
         let tombstone = BatchBuilder::default().record(Timestamp(1), Some(b"gone"), None).build();
-        replica.append(CheckedBatch::copied(tombstone.into()).unwrap(), LeaderEpoch(0));
+        replica.append(CheckedBatch::copied(tombstone).unwrap(), LeaderEpoch(0));
         replica.write("abcd", LARGE).await;
         replica.commit(Offset(5));
         for (replicated, tags) in [(0, "-cd"), (0, "-cd"), (1, "cd")] {
