@@ -85,10 +85,10 @@ pub fn run(settings: &NodeSettings) -> Result<(), Box<dyn Error>> {
     let (errands, inbox) = mpsc::channel();
     let metrics = open_metrics(&config.metrics_listener, &registry)?;
     let first = first_shard(config.clone(), default_cores, ranger, registry.clone(), errands, stop);
-    let mut threads = vec![spawn(ShardId(0), &cpus, first)?];
+    let mut threads = vec![spawn(ShardId(0), &cpus, &config, first)?];
     for errand in inbox {
         match errand {
-            Errand::Launch(shard, life) => threads.push(spawn(shard, &cpus, life)?),
+            Errand::Launch(shard, life) => threads.push(spawn(shard, &cpus, &config, life)?),
             Errand::Announce(ready) => {
                 registry.set_serving(true);
                 announce(&config, &ready, &cpus, metrics);
@@ -159,8 +159,8 @@ fn first_shard(
 
 type ShardThread = std::thread::JoinHandle<Result<(), String>>;
 
-fn spawn(shard: ShardId, cpus: &[usize], life: Job) -> Result<ShardThread, String> {
-    runtime::spawn_shard(format!("shard-{shard}"), cpus[usize::from(shard.0) % cpus.len()], life)
+fn spawn(shard: ShardId, cpus: &[usize], config: &Config, life: Job) -> Result<ShardThread, String> {
+    runtime::spawn_shard(format!("shard-{shard}"), cpus[usize::from(shard.0) % cpus.len()], config.core_busy_poll, life)
         .map_err(|error| format!("cannot start a thread for core {shard}: {error}"))
 }
 

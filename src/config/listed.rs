@@ -68,6 +68,7 @@ pub const LISTED: &[Listed] = listed! { config;
     "controller.quorum.election.timeout.ms", Int, config.cluster.election_timeout;
     "controller.quorum.fetch.timeout.ms", Int, config.cluster.fetch_timeout;
     "controller.quorum.voters", List, UNSET;
+    "core.busy.poll.us", Int, config.core_busy_poll.as_micros() as u32;
     "core.memory.bytes", Long, config.core_memory_bytes;
     "core.port.step", Int, config.port_step;
     "cores", Int, config.cores;

@@ -82,6 +82,8 @@ pub struct Config {
     /// How far the metadata log grows before a snapshot replaces it.
     pub metadata_snapshot_bytes: u64,
     pub core_memory_bytes: usize,
+    /// How long a core that has run out of work looks for more before it sleeps.
+    pub core_busy_poll: Duration,
     pub socket_request_max_bytes: usize,
     /// `None` leaves the size to the kernel.
     pub socket_send_buffer_bytes: Option<usize>,
@@ -183,6 +185,7 @@ impl Config {
                 .unwrap_or(20 << 20),
             log_dirs,
             core_memory_bytes: settings.number(CORE_MEMORY, CORE_MEMORY_MIN as i64..=1 << 40)?.unwrap_or(512 * MIB),
+            core_busy_poll: Duration::from_micros(settings.number("core.busy.poll.us", 0..=1_000_000)?.unwrap_or(0)),
             socket_request_max_bytes: settings.number("socket.request.max.bytes", positive())?.unwrap_or(100 * MIB),
             socket_send_buffer_bytes: take_buffer_size(settings, "socket.send.buffer.bytes")?,
             socket_receive_buffer_bytes: take_buffer_size(settings, "socket.receive.buffer.bytes")?,

@@ -34,11 +34,7 @@ impl Clock {
     }
 
     pub fn now(&self) -> Instant {
-        self.at(std::time::Instant::now())
-    }
-
-    pub fn at(&self, time: std::time::Instant) -> Instant {
-        Instant::default() + (time - self.start)
+        Instant::default() + self.start.elapsed()
     }
 
     pub fn set(&self, at: Instant, waker: Waker) -> TimerId {

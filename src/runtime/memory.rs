@@ -1,27 +1,60 @@
 //! The process's allocator, and the buffers for direct I/O.
 //!
-//! Faulting in fresh pages triples the cost of ingest. mimalloc serves as the pool that avoids it: freed pages stay
-//! mapped, and go back to the kernel only after some seconds without use.
+//! Faulting in fresh pages triples the cost of ingest, and giving pages back holds a shard for milliseconds. mimalloc
+//! serves as the pool that avoids both: freed pages stay mapped, and go back to the kernel once the whole node rests.
 
+use std::ffi::c_long;
 use std::rc::Rc;
+use std::sync::Once;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use glommio::io::{DmaBuffer, ReadResult};
+use mimalloc::sys;
 
-use crate::host::{BLOCK, Buffer, Host, Memory, Slice};
+use super::pace::Pace;
+use crate::host::{BLOCK, Buffer, Host, Instant, Memory, Slice};
 
 #[cfg(not(all(test, feature = "fuzz")))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const COLLECT_EVERY: Duration = Duration::from_secs(1);
+/// A thread whose tasks have run for longer between two collections is busy.
+const RESTING_TIME_MAX: Duration = Duration::from_millis(20);
+/// Pages go back when no thread has been busy for this long.
+const REST_SECONDS: u64 = 4;
+/// mimalloc's own schedule is put off by a month. To switch it off would also switch off the purges that we ask for.
+const PURGE_DELAY_MS: c_long = 30 * 86_400_000;
 
-/// mimalloc looks for unused pages only when it is called, which an idle shard would never do.
-pub async fn return_unused(host: Host) {
+/// When a thread was last busy, in seconds of the hosts' shared clock.
+static LAST_BUSY: AtomicU64 = AtomicU64::new(0);
+
+/// mimalloc looks for a thread's unused pages only when it is called, which an idle shard would never do.
+pub async fn return_unused(host: Host, pace: Rc<Pace>) {
+    static UNSCHEDULED: Once = Once::new();
+    UNSCHEDULED.call_once(|| {
+        mimalloc::option_set(sys::mi_option_purge_delay, PURGE_DELAY_MS);
+        // This clears the date that earlier frees have set.
+        purge();
+    });
     loop {
+        let before = pace.task_time();
         host.sleep(COLLECT_EVERY).await;
+        let second = (host.now() - Instant::default()).as_secs();
+        if pace.task_time() - before > RESTING_TIME_MAX {
+            LAST_BUSY.fetch_max(second, Ordering::Relaxed);
+        }
         mimalloc::collect(false);
+        if second >= LAST_BUSY.load(Ordering::Relaxed) + REST_SECONDS {
+            purge();
+        }
     }
+}
+
+fn purge() {
+    // SAFETY: any thread may ask for this at any time.
+    unsafe { sys::mi_arenas_purge() };
 }
 
 /// The `Rc` is cloned only after the buffer is frozen, for as long as the kernel writes it out.

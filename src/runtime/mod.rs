@@ -56,19 +56,26 @@ const RING_DEPTH: usize = 256;
 const BLOCKING_THREADS: usize = 4;
 
 /// Runs `main` on a new thread that is pinned to `cpu`. The thread ends when `main` does. Tasks that remain then are
-/// neither polled nor dropped.
+/// neither polled nor dropped. With nothing to do, it watches its rings for `busy_poll` before it sleeps.
 pub fn spawn_shard(
     name: String,
     cpu: usize,
+    busy_poll: Duration,
     main: impl FnOnce(Host) -> LocalFuture<'static, ()> + Send + 'static,
 ) -> io::Result<JoinHandle<Result<(), String>>> {
     process::ignore_write_signals();
-    thread::Builder::new().name(name).spawn(move || process::pin_thread(cpu).and_then(|()| run_executor(main)))
+    // Unbound threads inherit the pinning, and glommio has no need to understand the machine's topology. But it polls
+    // only on a CPU that it has bound.
+    let placement = if busy_poll.is_zero() { Placement::Unbound } else { Placement::Fixed(cpu) };
+    let builder = LocalExecutorBuilder::new(placement).spin_before_park(busy_poll);
+    thread::Builder::new().name(name).spawn(move || process::pin_thread(cpu).and_then(|()| run_executor(builder, main)))
 }
 
-fn run_executor(main: impl FnOnce(Host) -> LocalFuture<'static, ()> + 'static) -> Result<(), String> {
-    // Unbound threads inherit the pinning, and glommio has no need to understand the machine's topology.
-    let executor = LocalExecutorBuilder::new(Placement::Unbound)
+fn run_executor(
+    builder: LocalExecutorBuilder,
+    main: impl FnOnce(Host) -> LocalFuture<'static, ()> + 'static,
+) -> Result<(), String> {
+    let executor = builder
         .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS))
         .io_memory(0)
         .ring_depth(RING_DEPTH)
@@ -81,7 +88,7 @@ fn run_executor(main: impl FnOnce(Host) -> LocalFuture<'static, ()> + 'static) -
         let host = Host::new(Rc::new(core));
         detach(clock.run());
         detach(pace.clone().run());
-        host.spawn(memory::return_unused(host.clone()));
+        host.spawn(memory::return_unused(host.clone(), pace.clone()));
         pace.govern(Box::pin(async { main(host).await })).await;
     });
     // Dropping it would free buffers that the kernel may still fill, and make a busy blocking thread panic.
@@ -104,9 +111,10 @@ struct Core {
 
 impl Core {
     fn new() -> io::Result<Self> {
+        let clock = Rc::new(Clock::new()?);
         Ok(Self {
-            clock: Rc::new(Clock::new()?),
-            pace: Rc::new(Pace::new()?),
+            pace: Rc::new(Pace::new(clock.clone())?),
+            clock,
             random: fastrand::Rng::new().into(),
             spare: Spare::default(),
             aside: Aside::default(),
@@ -120,7 +128,7 @@ impl Machine for Core {
     }
 
     fn turn_began(&self) -> Instant {
-        self.clock.at(self.pace.turn_began.get())
+        self.pace.turn_began.get()
     }
 
     fn wall_time(&self) -> Timestamp {

@@ -10,12 +10,13 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use glommio::io::PollableFd;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use crate::host::{LocalFuture, Signal};
+use super::clock::Clock;
+use crate::host::{Instant, LocalFuture, Signal};
 use crate::metrics;
 
 const SLICE: Duration = Duration::from_micros(500);
@@ -23,7 +24,10 @@ const SLICE: Duration = Duration::from_micros(500);
 const STALL: Duration = Duration::from_millis(1);
 
 pub struct Pace {
+    clock: Rc<Clock>,
     used: Cell<Duration>,
+    /// The slices that have ended.
+    used_before: Cell<Duration>,
     pub turn_began: Cell<Instant>,
     slice_ended: Signal,
     held_back: RefCell<Vec<Waker>>,
@@ -32,11 +36,13 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(clock: Rc<Clock>) -> io::Result<Self> {
         let always_writable = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
         Ok(Self {
             used: Cell::default(),
-            turn_began: Cell::new(Instant::now()),
+            used_before: Cell::default(),
+            turn_began: Cell::new(clock.now()),
+            clock,
             slice_ended: Signal::default(),
             held_back: RefCell::default(),
             always_writable,
@@ -50,10 +56,10 @@ impl Pace {
                 self.slice_ended.raise();
                 return Poll::Pending;
             }
-            let start = Instant::now();
+            let start = self.clock.now();
             self.turn_began.set(start);
             let outcome = task.as_mut().poll(cx);
-            let took = start.elapsed();
+            let took = self.clock.now() - start;
             self.used.set(self.used.get() + took);
             if took > STALL {
                 metrics::with(|meters| {
@@ -65,13 +71,18 @@ impl Pace {
         })
     }
 
+    /// How long tasks have run. Unlike the thread's CPU time, it leaves out busy polling.
+    pub fn task_time(&self) -> Duration {
+        self.used_before.get() + self.used.get()
+    }
+
     /// Starts each new slice, for as long as the shard runs.
     pub async fn run(self: Rc<Self>) {
         let turn = PollableFd::new(self.always_writable.as_raw_fd()).expect("this runs on an executor");
         loop {
             self.slice_ended.wait().await;
             turn.writable().await.expect("an eventfd can be polled");
-            self.used.set(Duration::ZERO);
+            self.used_before.update(|sum| sum + self.used.take());
             self.held_back.borrow_mut().drain(..).for_each(Waker::wake);
         }
     }

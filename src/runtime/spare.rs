@@ -42,7 +42,8 @@ fn start(role: &str, policy: libc::c_int, niceness: libc::c_int) -> flume::Sende
     let name = format!("{}-{role}", thread::current().name().unwrap_or_default());
     let started = thread::Builder::new().name(name).spawn(move || {
         process::lower_thread(policy, niceness);
-        run_executor(|host| Box::pin(async move { serve(host).await })).unwrap_or_else(|cause| give_up(cause));
+        run_executor(Default::default(), |host| Box::pin(async move { serve(host).await }))
+            .unwrap_or_else(|cause| give_up(cause));
     });
     started.map_or_else(|cause| give_up(cause), |_| sender)
 }

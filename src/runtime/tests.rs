@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::task::Wake;
 use std::time::Duration;
 
+use nix::sys::resource::{UsageWho, getrusage};
 use tempfile::TempDir;
 
 use super::*;
@@ -17,7 +18,7 @@ use crate::host::{BLOCK, Open, Slice, Socket, mailbox, yield_now};
 const OPTIONS: SocketOptions = SocketOptions { send_buffer: None, receive_buffer: None, backlog: 50 };
 
 pub fn on_shard<F: Future<Output = ()> + 'static>(test: impl FnOnce(Host) -> F + Send + 'static) {
-    let shard = spawn_shard("test".into(), usable_cpus()[0], |host| Box::pin(test(host)));
+    let shard = spawn_shard("test".into(), usable_cpus()[0], Duration::ZERO, |host| Box::pin(test(host)));
     shard.unwrap().join().unwrap().unwrap();
 }
 
@@ -315,7 +316,7 @@ fn shards_are_pinned_wake_each_other_and_end_with_their_main() {
             sender.send(off_shard(|| Ok(usable_cpus())).await.unwrap()).await.unwrap();
         })
     };
-    let other = spawn_shard("other".into(), cpu, main).unwrap();
+    let other = spawn_shard("other".into(), cpu, Duration::ZERO, main).unwrap();
     on_shard(move |_| async move {
         assert_eq!(receiver.receive().await.unwrap(), [cpu]);
         assert_eq!(receiver.receive().await.unwrap(), [cpu]);
@@ -324,8 +325,26 @@ fn shards_are_pinned_wake_each_other_and_end_with_their_main() {
 }
 
 #[test]
+fn a_shard_that_polls_does_not_sleep() {
+    let sleeps = || getrusage(UsageWho::RUSAGE_THREAD).unwrap().voluntary_context_switches();
+    let main = move |host: Host| -> LocalFuture<'static, ()> {
+        Box::pin(async move {
+            // It may have to wait for a lock of the kernel's now and then.
+            let mut without_sleep = 0;
+            for _ in 0..50 {
+                let before = sleeps();
+                host.sleep(Duration::from_millis(2)).await;
+                without_sleep += usize::from(sleeps() == before);
+            }
+            assert!(without_sleep > 10, "{without_sleep}");
+        })
+    };
+    spawn_shard("test".into(), usable_cpus()[0], Duration::from_hours(1), main).unwrap().join().unwrap().unwrap();
+}
+
+#[test]
 fn a_cpu_that_does_not_exist_is_named() {
-    let shard = spawn_shard("test".into(), 5000, |_| unreachable!()).unwrap();
+    let shard = spawn_shard("test".into(), 5000, Duration::ZERO, |_| unreachable!()).unwrap();
     assert!(shard.join().unwrap().unwrap_err().contains("CPU 5000"));
 }
 
