@@ -25,7 +25,7 @@ pub fn describe() -> String {
     let [model, kernel] = [("/proc/cpuinfo", "model name"), ("/proc/sys/kernel/osrelease", "")]
         .map(|(path, label)| field(path, label).unwrap_or("unknown".into()));
     let kib = field("/proc/meminfo", "MemTotal").and_then(|text| text.strip_suffix(" kB")?.parse::<u64>().ok());
-    let cpus = process::idleness().map_or(0, |(cpus, _)| cpus);
+    let cpus = process::CpuTimes::read().map_or(0, |times| times.cpus);
     format!("{cpus} CPUs ({model}), {} GiB of memory, Linux {kernel}.", kib.unwrap_or(0) >> 20)
 }
 

@@ -56,6 +56,8 @@ metrics! {
     CpuPerRecord: Time, "paced CPU per record";
     PacedBrokerCpu: Share, "paced broker CPU";
     PacedGeneratorBusy: Share, "paced generator busy";
+    /// The share of the time in which a hypervisor kept the average CPU from its work.
+    PacedStolen: Share, "paced time stolen";
     BacklogBytesPerSecond: ByteRate, "backlog read at";
     /// The bytes that the broker read from the disk, over those of the backlog.
     FromDisk: Share, "read from the disk";

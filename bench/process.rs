@@ -47,13 +47,27 @@ impl Process {
     }
 }
 
-/// The machine's CPUs, and the seconds that they have been idle in sum. The kernel times those, and only samples work.
-pub fn idleness() -> Result<(usize, f64)> {
-    let stat = fs::read_to_string("/proc/stat").context("cannot read /proc/stat")?;
-    let idle_and_iowait = stat.split_whitespace().skip(4).take(2);
-    let ticks: f64 = idle_and_iowait.map(str::parse::<f64>).sum::<Result<_, _>>()?;
-    let ticks_per_second = sysconf(SysconfVar::CLK_TCK)?.context("the kernel's tick is unknown")?;
-    Ok((stat.lines().skip(1).take_while(|line| line.starts_with("cpu")).count(), ticks / ticks_per_second as f64))
+/// How all the machine's CPUs together have spent their seconds. The kernel times these, and only samples work.
+pub struct CpuTimes {
+    pub cpus: usize,
+    pub idle: f64,
+    /// A CPU had work, and its hypervisor did not run it.
+    pub stolen: f64,
+}
+
+impl CpuTimes {
+    pub fn read() -> Result<Self> {
+        let stat = fs::read_to_string("/proc/stat").context("cannot read /proc/stat")?;
+        let ticks_per_second = sysconf(SysconfVar::CLK_TCK)?.context("the kernel's tick is unknown")?;
+        Self::parse(&stat, ticks_per_second as f64).context("cannot understand /proc/stat")
+    }
+
+    fn parse(stat: &str, ticks_per_second: f64) -> Option<Self> {
+        let column = |place| Some(stat.split_whitespace().nth(place)?.parse::<f64>().ok()? / ticks_per_second);
+        let (idle, iowait, stolen) = (column(4)?, column(5)?, column(8)?);
+        let cpus = stat.lines().skip(1).take_while(|line| line.starts_with("cpu")).count();
+        Some(Self { cpus, idle: idle + iowait, stolen })
+    }
 }
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
@@ -68,4 +82,15 @@ pub fn pin(cpu: usize) -> nix::Result<()> {
     let mut set = CpuSet::new();
     set.set(cpu)?;
     sched_setaffinity(THIS_THREAD, &set)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waiting_for_the_disk_is_idling_and_stolen_time_is_not() {
+        let times = CpuTimes::parse("cpu  1 2 3 400 100 6 7 50 0 0\ncpu0 1\ncpu1 1\nintr 9\n", 100.0).unwrap();
+        assert_eq!((times.cpus, times.idle, times.stolen), (2, 5.0, 0.5));
+    }
 }

@@ -10,6 +10,8 @@ use super::suite::{Product, Row};
 pub const FORMAT: u32 = 1;
 /// What is this busy may have been the limit.
 const BUSY: f64 = 0.9;
+/// If a hypervisor stops the machine for more of the time, a hundredth of the records wait for it.
+const STOLEN: f64 = 0.01;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Results {
@@ -120,6 +122,7 @@ impl Measured {
 
     fn caveats(&self) -> impl Iterator<Item = String> {
         let (side, is_busy) = (&self.side, |metric| self.median(metric).is_some_and(|share| share >= BUSY));
+        let is_stopped = self.median(Metric::PacedStolen).is_some_and(|share| share > STOLEN);
         let has_cpu_left = !is_busy(Metric::BrokerCpu);
         [
             (self.cold && self.product == Product::Kafka, "WAS COLD, which flatters ringmill"),
@@ -127,6 +130,7 @@ impl Measured {
             (has_cpu_left && is_busy(Metric::GeneratorCpu), "was held back by the load generator"),
             (has_cpu_left && is_busy(Metric::DiskBusy), "was held back by the disk"),
             (is_busy(Metric::PacedGeneratorBusy), "has latency that is partly the load generator's"),
+            (is_stopped, "has a p99 that may be the machine's, whose hypervisor took over 1% of the time"),
         ]
         .into_iter()
         .filter(|(applies, _)| *applies)
@@ -203,6 +207,12 @@ pub mod tests {
             assert_eq!(outcome.comparisons[0].of.1, Spread { low: 1.0, median: 2.0, high: 90.0 });
             assert_eq!((outcome.comparisons[0].ratio, outcome.notes.len()), (Some(0.5), usize::from(cold)));
         }
+    }
+
+    #[test]
+    fn stolen_time_that_can_reach_the_p99_is_named() {
+        let notes = |share| judged(vec![side(Product::Kafka, &[(PacedStolen, &[share])])], &[]).notes;
+        assert!(notes(0.005).is_empty() && notes(0.04)[0].contains("hypervisor"));
     }
 
     #[test]

@@ -244,7 +244,7 @@ impl Kind {
     /// Whether it needs nothing of a broker but its address.
     pub fn suits_any_cluster(&self) -> bool {
         match self {
-            Self::Traffic(traffic) => !traffic.tls,
+            Self::Traffic(traffic) => !traffic.tls && traffic.busy_poll_us == 0,
             kind => matches!(kind, Self::KafkaTools { .. }),
         }
     }

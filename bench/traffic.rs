@@ -45,6 +45,8 @@ pub struct Traffic {
     /// One for each node.
     pub replicas: usize,
     pub tls: bool,
+    /// ringmill's `core.busy.poll.us`.
+    pub busy_poll_us: u32,
 
     /// Whether the highest rate is measured.
     pub flood: bool,
@@ -94,6 +96,7 @@ impl Default for Traffic {
             retention_mb: None,
             replicas: 1,
             tls: false,
+            busy_poll_us: 0,
             flood: true,
             rate: None,
             share: None,
@@ -136,6 +139,7 @@ impl Traffic {
             ("batches", self.batches, 1, self.partitions),
             ("records", self.records, 1, 100_000),
             ("value_bytes", self.value_bytes, 1, REQUEST_BYTES_MAX),
+            ("busy_poll_us", self.busy_poll_us as usize, 0, 1_000_000),
             ("groups", self.groups, 0, 100),
             ("consumers", self.consumers, 1, self.partitions),
         ] {

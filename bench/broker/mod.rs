@@ -62,6 +62,7 @@ pub struct Launch<'a> {
     pub secured: Option<Secured>,
     /// All of them share the one CPU.
     pub cores: u8,
+    pub busy_poll_us: u32,
     /// It will be stopped between its turns.
     pub rests: bool,
 }
@@ -88,7 +89,17 @@ pub struct Broker<'a> {
 
 impl<'a> Launch<'a> {
     pub fn new(program: Program<'a>, scratch: &'a Scratch, cpu: usize) -> Self {
-        Self { program, scratch, cpu, synced: false, files_max: None, secured: None, cores: 1, rests: false }
+        Self {
+            program,
+            scratch,
+            cpu,
+            synced: false,
+            files_max: None,
+            secured: None,
+            cores: 1,
+            busy_poll_us: 0,
+            rests: false,
+        }
     }
 
     /// Returns once the broker is ready.
@@ -130,7 +141,10 @@ impl<'a> Launch<'a> {
     fn properties(&self, id: usize, [clients, door]: [SocketAddr; 2], voters: &[SocketAddr], home: &Path) -> String {
         let (clustered, controller) = (voters.len() > 1, voters[id - 1]);
         let own = match self.program {
-            Program::Ringmill(_) | Program::Bare => format!("cores={}\nmetrics.listener=none\n", self.cores),
+            Program::Ringmill(_) | Program::Bare => {
+                let polling = (self.busy_poll_us > 0).then(|| format!("core.busy.poll.us={}\n", self.busy_poll_us));
+                format!("cores={}\nmetrics.listener=none\n{}", self.cores, polling.unwrap_or_default())
+            }
             Program::Kafka(_) => kafka::properties(self.synced, self.rests),
         };
         let rest = format!("broker.session.timeout.ms={REST_MS_MAX}\nreplica.lag.time.max.ms={REST_MS_MAX}\n");

@@ -138,6 +138,7 @@ impl<'a> Runner<'a> {
             (Metric::CpuPerRecord, usage.broker_cpu, Some(turn.acknowledged.records as f64)),
             (Metric::PacedBrokerCpu, usage.broker_cpu, Some(usage.time)),
             (Metric::PacedGeneratorBusy, Some(turn.busy.as_secs_f64()), Some(usage.time)),
+            (Metric::PacedStolen, Some(usage.stolen), Some(usage.time)),
             (Metric::BacklogBytesPerSecond, backlog, backlog_time),
             (Metric::FromDisk, usage.disk_read_bytes, backlog),
         ]);

@@ -63,7 +63,8 @@ impl<'a> Venues<'a> {
         let tls = matches!(side.kind, Kind::Traffic(Traffic { tls: true, .. })) || is_shared && stage.needs_tls;
         let cores = if let Kind::ClientCost { cores, .. } = side.kind { cores } else { 1 };
         let secured = (tls && nodes == 1).then_some(Secured::Tls);
-        let launch = Launch { synced, secured, cores, rests: true, ..stage.launch(side.product) };
+        let busy_poll_us = if let Kind::Traffic(traffic) = &side.kind { traffic.busy_poll_us } else { 0 };
+        let launch = Launch { synced, secured, cores, busy_poll_us, rests: true, ..stage.launch(side.product) };
         let cluster = Cluster::start(launch, nodes)?;
         stage.note_settings(side.product, synced && is_shared, &cluster)?;
         let (endpoint, cluster) = (cluster.endpoint(), Some(RefCell::new(cluster)));

@@ -84,7 +84,9 @@ fn section((index, outcome): (usize, &Outcome)) -> Result<Markup> {
     let metrics: std::collections::BTreeSet<_> = outcome.sides.iter().flat_map(|side| side.samples.keys()).collect();
     Ok(html! {
         h2 id={ "w" (index) } { (outcome.name) }
-        p { (outcome.about) }
+        p { @for (place, part) in outcome.about.split('`').enumerate() {
+            @if place % 2 == 1 { code { (part) } } @else { (part) }
+        } }
         @if let Some(failure) = &outcome.failure { pre.missed { (failure) } }
         @if !outcome.comparisons.is_empty() {
             table { tr { (comparison_head()) } @for row in &outcome.comparisons { tr { (comparison(row)) } } }

@@ -13,7 +13,7 @@ use super::metric::Metric;
 use super::results::{FORMAT, Results};
 
 /// How a side's figures came about.
-const CONDITIONS: [Metric; 8] = [
+const CONDITIONS: [Metric; 9] = [
     Metric::WarmedFor,
     Metric::BrokerCpu,
     Metric::GeneratorCpu,
@@ -22,6 +22,7 @@ const CONDITIONS: [Metric; 8] = [
     Metric::Rate,
     Metric::PacedBrokerCpu,
     Metric::PacedGeneratorBusy,
+    Metric::PacedStolen,
 ];
 
 pub fn write(stem: &Path, results: &Results) -> Result<()> {
