@@ -111,7 +111,8 @@ impl Model {
 
     /// Takes over what a start has found, if that is one of the things that it may find.
     pub fn on_recovered(&mut self, log: &Log, had_power: bool) {
-        if let Some(at) = self.restarting.take().filter(|&at| (log.start(), log.end()) == (at, at)) {
+        // A cut down to a start that hides batches looks alike, but a later one may find those.
+        if let Some(at) = self.restarting.take().filter(|&at| (log.start(), log.end(), log.size()) == (at, at, 0)) {
             self.restart(at);
         }
         let promised = if had_power { self.written } else { self.synced };
