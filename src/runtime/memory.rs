@@ -1,7 +1,8 @@
 //! The process's allocator, and the buffers for direct I/O.
 //!
 //! Faulting in fresh pages triples the cost of ingest, and giving pages back holds a shard for milliseconds. mimalloc
-//! serves as the pool that avoids both: freed pages stay mapped, and go back to the kernel once the whole node rests.
+//! serves as the pool that avoids both: freed pages stay mapped, and go back to the kernel once the whole node rests
+//! or takes over half of the memory.
 
 use std::ffi::c_long;
 use std::rc::Rc;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use glommio::io::{DmaBuffer, ReadResult};
 use mimalloc::sys;
 
+use super::capacity::{resident_bytes, usable_memory};
 use super::pace::Pace;
 use crate::host::{BLOCK, Buffer, Host, Instant, Memory, Slice};
 
@@ -38,6 +40,7 @@ pub async fn return_unused(host: Host, pace: Rc<Pace>) {
         // This clears the date that earlier frees have set.
         purge();
     });
+    let ample = usable_memory() / 2;
     loop {
         let before = pace.task_time();
         host.sleep(COLLECT_EVERY).await;
@@ -46,7 +49,7 @@ pub async fn return_unused(host: Host, pace: Rc<Pace>) {
             LAST_BUSY.fetch_max(second, Ordering::Relaxed);
         }
         mimalloc::collect(false);
-        if second >= LAST_BUSY.load(Ordering::Relaxed) + REST_SECONDS {
+        if second >= LAST_BUSY.load(Ordering::Relaxed) + REST_SECONDS || resident_bytes() > ample {
             purge();
         }
     }
