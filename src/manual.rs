@@ -29,7 +29,10 @@ fn has_heading(page: &str, anchor: &str) -> bool {
 fn the_manual_has_no_broken_link() {
     let pages = fs::read_dir(in_project("docs")).unwrap().map(|entry| entry.unwrap().path());
     let mut broken = Vec::new();
-    for page in pages.filter(|it| it.extension().is_some_and(|it| it == "md")).chain([in_project("README.md")]) {
+    for page in pages
+        .filter(|it| it.extension().is_some_and(|it| it == "md"))
+        .chain(["README.md", "CHANGELOG.md"].map(in_project))
+    {
         let text = fs::read_to_string(&page).unwrap();
         for link in
             text.split("](").skip(1).filter_map(|it| Some(it.split_once(')')?.0)).filter(|it| !it.contains("://"))

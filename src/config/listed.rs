@@ -108,6 +108,8 @@ pub const LISTED: &[Listed] = listed! { config;
     "log.retention.minutes", Int, UNSET;
     "log.roll.hours", Int, 168;
     "log.roll.jitter.hours", Int, 0;
+    "log.scrub.bytes.per.second", Long, config.scrub_bytes_per_second;
+    "log.scrub.interval.ms", Long, config.scrub_interval;
     "max.connections", Int, config.connections.node;
     "max.connections.per.ip", Int, config.connections.per_address;
     "max.connections.per.ip.overrides", String, "";

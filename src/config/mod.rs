@@ -115,6 +115,10 @@ pub struct Config {
     pub retention_check_interval: Duration,
     /// How long the cleaner rests when no log needs compacting.
     pub cleaner_backoff: Duration,
+    /// How fast each core verifies its stored data in the background. 0 turns scrubbing off.
+    pub scrub_bytes_per_second: u64,
+    /// The least time from the start of one pass over a core's stored data to the start of the next.
+    pub scrub_interval: Duration,
     /// The settings that work, as the file and the overrides gave them.
     given: BTreeMap<&'static str, String>,
 }
@@ -220,6 +224,8 @@ impl Config {
             transactions: TransactionConfig::take(settings, defaults.internal_replicas)?,
             retention_check_interval: take_span(settings, "log.retention.check.interval.ms", 1, 300_000)?,
             cleaner_backoff: take_span(settings, "log.cleaner.backoff.ms", 0, 15_000)?,
+            scrub_bytes_per_second: settings.number("log.scrub.bytes.per.second", 0..=i64::MAX)?.unwrap_or(4 << 20),
+            scrub_interval: take_span(settings, "log.scrub.interval.ms", 1, 86_400_000)?,
             // Last, when all have been taken.
             given: settings.taken.clone(),
         })

@@ -248,6 +248,22 @@ fn topic_settings_work_or_are_refused_by_name() {
 }
 
 #[test]
+fn a_flush_setting_at_any_level_is_a_policy_even_with_kafkas_default_value() {
+    let (plain, none, never) = (config(""), Overrides::new(), i64::MAX.to_string());
+    let layers = Layers { file: &plain, cluster: &none, node: &none };
+    let only = |key: &str| Overrides::from([(key.into(), never.clone())]);
+    assert!(!layers.topic_config(&only("retention.ms")).has_flush_policy());
+    for (name, key) in [("flush.messages", "log.flush.interval.messages"), ("flush.ms", "log.flush.interval.ms")] {
+        assert!(config(&format!("{key}={never}")).topic_defaults.has_flush_policy());
+        assert!(load("", &[&format!("{key}={never}")]).unwrap().0.topic_defaults.has_flush_policy());
+        assert!(Layers { cluster: &only(key), ..layers }.topic_config(&none).has_flush_policy());
+        assert!(Layers { node: &only(key), ..layers }.topic_config(&none).has_flush_policy());
+        assert!(layers.topic_config(&only(name)).has_flush_policy());
+        assert!(!config(&format!("{key}=")).topic_defaults.has_flush_policy());
+    }
+}
+
+#[test]
 fn a_described_setting_names_its_source() {
     let file = config("log.roll.hours=1\nlog.retention.minutes=2\nlog.retention.hours=-1");
     let (own, none) = (Overrides::from([("flush.messages".into(), "1".into())]), Overrides::new());
@@ -270,7 +286,8 @@ fn a_node_is_described_with_values_that_would_configure_the_same_node() {
     let (again, notices) = load(&described.iter().filter_map(line).collect::<String>(), &[]).unwrap();
     // An address that is named must be free, and the default need not be.
     assert_eq!(again.metrics_listener, MetricsListener::At("127.0.0.1".into(), 9644));
-    let again = Config { given: file.given.clone(), metrics_listener: MetricsListener::Usual, ..again };
+    let mut again = Config { given: file.given.clone(), metrics_listener: MetricsListener::Usual, ..again };
+    again.topic_defaults.is_flush_explicit = false;
     assert_eq!((again, notices), (file, vec![]));
 }
 

@@ -15,6 +15,8 @@ pub struct TopicConfig {
     pub segment_ms: i64,
     pub flush_messages: u64,
     pub flush_ms: u64,
+    /// Whether either of the two above was set, at any level and to any value.
+    pub is_flush_explicit: bool,
     pub max_message_bytes: usize,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
@@ -74,13 +76,18 @@ impl Setting {
     }
 }
 
+/// A row may end with a field that records that the setting was given.
 macro_rules! settings {
-    ($($($field:ident).+: $name:literal, $broker_key:literal, $kind:ident, $domain:expr;)*) => {
+    ($($($field:ident).+: $name:literal, $broker_key:literal, $kind:ident, $domain:expr $(, $explicit:ident)?;)*) => {
         &[$(Setting {
             name: $name,
             broker_key: $broker_key,
             kind: Kind::$kind,
-            set: |config, text| Domain::parse(&$domain, text).map(|value| config.$($field).+ = value),
+            set: |config, text| {
+                config.$($field).+ = Domain::parse(&$domain, text)?;
+                $(config.$explicit = true;)?
+                Ok(())
+            },
             get: |config| Domain::show(&$domain, &config.$($field).+),
         }),*]
     };
@@ -93,8 +100,8 @@ pub(super) const WORKING: &[Setting] = settings! {
     levels.zstd: "compression.zstd.level", "compression.zstd.level", Int, -131_072..=22;
     delete_retention_ms: "delete.retention.ms", "log.cleaner.delete.retention.ms", Long, 0..=i64::MAX;
     file_delete_delay_ms: "file.delete.delay.ms", "log.segment.delete.delay.ms", Long, 0..=i64::MAX;
-    flush_messages: "flush.messages", "log.flush.interval.messages", Long, 1..=i64::MAX;
-    flush_ms: "flush.ms", "log.flush.interval.ms", Long, 0..=i64::MAX;
+    flush_messages: "flush.messages", "log.flush.interval.messages", Long, 1..=i64::MAX, is_flush_explicit;
+    flush_ms: "flush.ms", "log.flush.interval.ms", Long, 0..=i64::MAX, is_flush_explicit;
     max_compaction_lag_ms: "max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", Long, 1..=i64::MAX;
     max_message_bytes: "max.message.bytes", "message.max.bytes", Int, 0..=INT_MAX;
     timestamp_after_max_ms: "message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms", Long, 0..=i64::MAX;
@@ -155,6 +162,7 @@ impl Default for TopicConfig {
             segment_ms: 168 * HOUR_MS,
             flush_messages: i64::MAX.unsigned_abs(),
             flush_ms: i64::MAX.unsigned_abs(),
+            is_flush_explicit: false,
             max_message_bytes: (1 << 20) + 12,
             timestamp_before_max_ms: i64::MAX,
             timestamp_after_max_ms: HOUR_MS,
@@ -182,6 +190,11 @@ impl TopicConfig {
     /// Whether the topic promises that every acknowledged record survives a power cut.
     pub fn syncs_before_ack(&self) -> bool {
         self.flush_messages == 1
+    }
+
+    /// Whether the operator has chosen when to fsync. Kafka's default value counts too, if it was given explicitly.
+    pub fn has_flush_policy(&self) -> bool {
+        self.is_flush_explicit
     }
 
     pub(super) fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
