@@ -2,12 +2,17 @@
 //!
 //! Nothing survives a power cut until it is synced: a file's bytes and length by the file's sync, and its name, new,
 //! changed or removed, by its folder's. Until then each sector of each write may or may not have landed.
+//!
+//! Callers never see EINTR, EAGAIN or a short transfer, unless the kernel makes no progress for about 10 s.
 
 use std::any::Any;
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
 
+use bytes::Bytes;
+
+use super::retry::{RetryingFile, retry, retry_if};
 use super::{Host, LocalFuture, Slice};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,32 +38,76 @@ pub trait File {
     /// Writes a whole frozen [`super::Buffer`]. After an error, any part of it may have been written.
     fn write(&self, at: u64, whole: Slice) -> LocalFuture<'_, io::Result<()>>;
     fn sync(&self) -> LocalFuture<'_, io::Result<()>>;
-    /// Grows the file with zeros to at least `len`, and takes the room for them on the disk.
+    /// Grows the file with zeros to at least `len`, and allocates the growth on the disk.
     fn reserve(&self, len: u64) -> LocalFuture<'_, io::Result<()>>;
     fn truncate(&self, len: u64) -> LocalFuture<'_, io::Result<()>>;
+    /// How many hard links the file has.
+    fn link_count(&self) -> io::Result<u64>;
+    /// Whether any process has the file open through another descriptor. True if the file system cannot tell.
+    fn is_open_elsewhere(&self) -> bool;
 }
 
 /// A full disk is reported as [`io::ErrorKind::StorageFull`].
-pub trait Disk {
-    fn open(&self, path: &Path, how: Open) -> LocalFuture<'_, io::Result<Rc<dyn File>>>;
+#[derive(Clone, Copy)]
+pub struct Disk<'a>(&'a Host);
+
+impl Disk<'_> {
+    pub async fn open(self, path: &Path, how: Open) -> io::Result<Rc<dyn File>> {
+        let raw = retry(self.0, || self.0.raw_disk().open(path, how)).await?;
+        Ok(Rc::new(RetryingFile::new(self.0, raw)))
+    }
+
     /// Reads a small file whole.
-    fn read_file(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<u8>>>;
+    pub async fn read_file(self, path: &Path) -> io::Result<Vec<u8>> {
+        retry(self.0, || self.0.raw_disk().read_file(path)).await
+    }
+
     /// Creates or overwrites a small file and syncs it, but not its folder.
-    fn write_file(&self, path: &Path, bytes: Vec<u8>) -> LocalFuture<'_, io::Result<()>>;
-    fn file_len(&self, path: &Path) -> LocalFuture<'_, io::Result<u64>>;
-    fn rename(&self, from: &Path, to: &Path) -> LocalFuture<'_, io::Result<()>>;
-    fn remove_file(&self, path: &Path) -> LocalFuture<'_, io::Result<()>>;
+    pub async fn write_file(self, path: &Path, bytes: Vec<u8>) -> io::Result<()> {
+        let bytes = Bytes::from(bytes);
+        retry(self.0, || self.0.raw_disk().write_file(path, bytes.clone())).await
+    }
+
+    pub async fn file_len(self, path: &Path) -> io::Result<u64> {
+        retry(self.0, || self.0.raw_disk().file_len(path)).await
+    }
+
+    pub async fn rename(self, from: &Path, to: &Path) -> io::Result<()> {
+        retry(self.0, || self.0.raw_disk().rename(from, to)).await
+    }
+
+    pub async fn remove_file(self, path: &Path) -> io::Result<()> {
+        retry(self.0, || self.0.raw_disk().remove_file(path)).await
+    }
+
     /// Creates one folder. False means that it was there already.
-    fn create_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<bool>>;
+    pub async fn create_folder(self, path: &Path) -> io::Result<bool> {
+        retry(self.0, || self.0.raw_disk().create_folder(path)).await
+    }
+
     /// Removes an empty folder.
-    fn remove_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>>;
+    pub async fn remove_folder(self, path: &Path) -> io::Result<()> {
+        retry(self.0, || self.0.raw_disk().remove_folder(path)).await
+    }
+
     /// The size of the file system that holds `path`, and how many more bytes this user may put on it.
-    fn space(&self, path: &Path) -> LocalFuture<'_, io::Result<(u64, u64)>>;
-    fn sync_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>>;
+    pub async fn space(self, path: &Path) -> io::Result<(u64, u64)> {
+        retry(self.0, || self.0.raw_disk().space(path)).await
+    }
+
+    pub async fn sync_folder(self, path: &Path) -> io::Result<()> {
+        retry(self.0, || self.0.raw_disk().sync_folder(path)).await
+    }
+
     /// A folder's entries, sorted by name.
-    fn list(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<Entry>>>;
+    pub async fn list(self, path: &Path) -> io::Result<Vec<Entry>> {
+        retry(self.0, || self.0.raw_disk().list(path)).await
+    }
+
     /// Creates the file and locks it until the guard is dropped, or fails with [`io::ErrorKind::WouldBlock`].
-    fn lock(&self, path: &Path) -> LocalFuture<'_, io::Result<Box<dyn Any>>>;
+    pub async fn lock(self, path: &Path) -> io::Result<Box<dyn Any>> {
+        retry_if(self.0, |error| error.kind() == io::ErrorKind::Interrupted, || self.0.raw_disk().lock(path)).await
+    }
 }
 
 /// Makes an error name its file, and keeps its kind.
@@ -71,6 +120,10 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 impl Host {
+    pub fn disk(&self) -> Disk<'_> {
+        Disk(self)
+    }
+
     /// Syncs a file or halts: after a failed sync nobody knows what the disk holds.
     pub async fn sync_file(&self, file: &dyn File, path: &Path) {
         if let Err(error) = file.sync().await {

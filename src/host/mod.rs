@@ -9,6 +9,8 @@ mod complaints;
 mod disk;
 pub mod mailbox;
 mod net;
+mod raw_disk;
+mod retry;
 mod sync;
 mod time;
 
@@ -22,8 +24,9 @@ use std::time::Duration;
 pub use self::budget::{Budget, Charge};
 pub use self::buffer::{BLOCK, Buffer, Held, Memory, Slice};
 pub use self::complaints::Complaints;
-pub use self::disk::{Disk, Entry, File, Open, at_path};
+pub use self::disk::{Entry, File, Open, at_path};
 pub use self::net::{Keep, Listener, Socket, SocketOptions};
+pub use self::raw_disk::{RawDisk, RawFile};
 pub use self::sync::{Event, Guard, Mutex, Signal};
 pub use self::time::{Deadlines, Instant, Sleep, TimerId};
 use crate::model::{Timestamp, Uuid};
@@ -74,7 +77,8 @@ pub trait Machine {
 
     /// `len` arbitrary bytes, at least one. They can be written to a [`File`] if they are a multiple of [`BLOCK`].
     fn allocate(&self, len: usize) -> Buffer;
-    fn disk(&self) -> &dyn Disk;
+    /// Everything outside this module uses [`Host::disk`], which retries.
+    fn raw_disk(&self) -> &dyn RawDisk;
 
     /// Binds a port that nobody else may share. An empty `host` means every interface.
     fn listen(

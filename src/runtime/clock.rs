@@ -14,6 +14,7 @@ use std::time::Duration;
 use glommio::io::PollableFd;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
+use super::await_ready;
 use crate::host::{Deadlines, Instant, TimerId};
 
 /// Shared, so that the instants of different shards can be compared.
@@ -53,7 +54,7 @@ impl Clock {
     pub async fn run(self: Rc<Self>) {
         let alarm = PollableFd::new(self.alarm.as_fd().as_raw_fd()).expect("this runs on an executor");
         loop {
-            alarm.readable().await.expect("a timerfd can be polled");
+            await_ready(|| alarm.readable()).await;
             let now = self.now();
             let mut deadlines = self.deadlines.borrow_mut();
             std::iter::from_fn(|| deadlines.pop_due(now)).for_each(Waker::wake);

@@ -4,12 +4,12 @@ use std::any::Any;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
+use bytes::Bytes;
 use nix::fcntl::{Flock, FlockArg};
 
 use super::{file, off_shard};
-use crate::host::{Disk, Entry, File, LocalFuture, Open, at_path};
+use crate::host::{Entry, LocalFuture, Open, RawDisk, RawFile, at_path};
 
 pub struct Folders;
 
@@ -21,8 +21,8 @@ fn on_path<T: Send + 'static>(
     Box::pin(off_shard(move || work(path)))
 }
 
-impl Disk for Folders {
-    fn open(&self, path: &Path, how: Open) -> LocalFuture<'_, io::Result<Rc<dyn File>>> {
+impl RawDisk for Folders {
+    fn open(&self, path: &Path, how: Open) -> LocalFuture<'_, io::Result<Box<dyn RawFile>>> {
         Box::pin(file::open(path.to_owned(), how))
     }
 
@@ -30,7 +30,7 @@ impl Disk for Folders {
         on_path(path, fs::read)
     }
 
-    fn write_file(&self, path: &Path, bytes: Vec<u8>) -> LocalFuture<'_, io::Result<()>> {
+    fn write_file(&self, path: &Path, bytes: Bytes) -> LocalFuture<'_, io::Result<()>> {
         on_path(path, move |path| {
             let mut file = fs::File::create(path)?;
             file.write_all(&bytes)?;

@@ -2,18 +2,21 @@
 
 use std::fs;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use glommio::io::{DmaFile, OpenOptions};
+use glommio::io::{DmaFile, OpenOptions, OwnedDmaFile};
 use nix::errno::Errno;
-use nix::libc::O_DSYNC;
+use nix::fcntl::{FallocateFlags, fallocate};
+use nix::libc::{self, O_DSYNC};
+use nix::sys::stat::fstat;
+use nix::unistd::ftruncate;
 
-use super::{is, memory, off_shard, plain};
-use crate::host::{File, LocalFuture, Open, Slice};
+use super::{memory, off_shard, plain};
+use crate::host::{LocalFuture, Open, RawFile, Slice};
 use crate::metrics::{self, DiskWork};
 
 /// Dropping it queues a close on the ring.
@@ -21,12 +24,12 @@ struct DirectFile(DmaFile);
 
 /// After opening a file, glommio looks its path up again and panics if it has gone. So we open the file first, and
 /// give glommio a path that nobody can remove.
-pub async fn open(path: PathBuf, how: Open) -> io::Result<Rc<dyn File>> {
+pub async fn open(path: PathBuf, how: Open) -> io::Result<Box<dyn RawFile>> {
     let create = how == Open::Create;
     let held = off_shard(move || fs::File::options().read(true).write(true).create(create).open(path)).await?;
     let flags = if how == Open::SyncedWrites { O_DSYNC } else { 0 };
     let file = OpenOptions::new().read(true).write(true).custom_flags(flags).dma_open(path_of(&held)).await;
-    Ok(Rc::new(DirectFile(file.map_err(plain)?)))
+    Ok(Box::new(DirectFile(file.map_err(plain)?)))
 }
 
 /// A path that leads to the file for as long as it is open.
@@ -43,7 +46,7 @@ async fn timed<T>(work: DiskWork, operation: impl Future<Output = glommio::Resul
     outcome.map_err(plain)
 }
 
-impl File for DirectFile {
+impl RawFile for DirectFile {
     fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<Slice>> {
         Box::pin(async move {
             let read = if len == 0 {
@@ -55,38 +58,47 @@ impl File for DirectFile {
         })
     }
 
-    fn write(&self, at: u64, whole: Slice) -> LocalFuture<'_, io::Result<()>> {
-        Box::pin(async move {
-            let written = timed(DiskWork::Write, self.0.write_rc_at(memory::for_writing(&whole), at)).await?;
-            if written < whole.len() {
-                let message = format!("the disk took only {written} of {} bytes", whole.len());
-                return Err(io::Error::new(io::ErrorKind::StorageFull, message));
-            }
-            Ok(())
-        })
+    fn write(&self, at: u64, whole: Slice) -> LocalFuture<'_, io::Result<usize>> {
+        Box::pin(timed(DiskWork::Write, self.0.write_rc_at(memory::for_writing(&whole), at)))
     }
 
     fn sync(&self) -> LocalFuture<'_, io::Result<()>> {
         Box::pin(timed(DiskWork::Sync, self.0.fdatasync()))
     }
 
-    fn reserve(&self, len: u64) -> LocalFuture<'_, io::Result<()>> {
-        Box::pin(async move {
-            if len == 0 {
-                return Ok(());
-            }
-            match self.0.pre_allocate(len, false).await.map_err(plain) {
+    /// glommio's `fallocate` always starts at offset 0, so this one runs on a blocking thread.
+    fn allocate(&self, range: Range<u64>) -> LocalFuture<'_, io::Result<()>> {
+        let file = OwnedDmaFile::from(self.0.clone());
+        Box::pin(off_shard(move || {
+            // SAFETY: `file` shares the descriptor, and keeps it open.
+            let descriptor = unsafe { BorrowedFd::borrow_raw(file.as_raw_fd()) };
+            let (start, end) = (range.start.cast_signed(), range.end.cast_signed());
+            match fallocate(descriptor, FallocateFlags::empty(), start, end - start) {
                 // Such a file system cannot set room aside, but the file still gets its length.
-                Err(error) if is(&error, Errno::EOPNOTSUPP) => {
-                    let is_shorter = self.0.file_size().await.map_err(plain)? < len;
-                    if is_shorter { self.truncate(len).await } else { Ok(()) }
-                }
-                outcome => outcome,
+                Err(Errno::EOPNOTSUPP) if fstat(descriptor)?.st_size < end => Ok(ftruncate(descriptor, end)?),
+                Err(Errno::EOPNOTSUPP) => Ok(()),
+                outcome => Ok(outcome?),
             }
-        })
+        }))
     }
 
     fn truncate(&self, len: u64) -> LocalFuture<'_, io::Result<()>> {
         Box::pin(async move { self.0.truncate(len).await.map_err(plain) })
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(fstat(&self.0)?.st_size.cast_unsigned())
+    }
+
+    #[allow(clippy::useless_conversion, reason = "the field has 32 bits on aarch64")]
+    fn link_count(&self) -> io::Result<u64> {
+        Ok(fstat(&self.0)?.st_nlink.into())
+    }
+
+    /// The kernel grants a write lease only on a file's sole open descriptor.
+    fn is_open_elsewhere(&self) -> bool {
+        // SAFETY: the descriptor is open, and the call takes no pointer.
+        let set_lease = |kind: libc::c_int| unsafe { libc::fcntl(self.0.as_raw_fd(), libc::F_SETLEASE, kind) == 0 };
+        !(set_lease(libc::F_WRLCK) && set_lease(libc::F_UNLCK))
     }
 }

@@ -3,7 +3,7 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, IoSlice};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ use nix::libc;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use socket2::SockRef;
 
-use super::{detach, is};
+use super::{detach, is, is_transient};
 use crate::host::Keep;
 
 /// From `linux/errqueue.h`.
@@ -65,7 +65,7 @@ impl Loans {
         let flags = libc::MSG_ZEROCOPY | libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
         match SockRef::from(&socket).send_vectored_with_flags(parts, flags) {
             // ENOBUFS: the pages would exceed the limit on locked memory.
-            Err(error) if error.kind() == ErrorKind::WouldBlock || is(&error, Errno::ENOBUFS) => None,
+            Err(error) if is_transient(&error) || is(&error, Errno::ENOBUFS) => None,
             Ok(bytes @ 1..) => {
                 self.out.push_back((self.next_number, keep(bytes)));
                 self.next_number = self.next_number.wrapping_add(1);

@@ -46,7 +46,7 @@ pub use self::process::{
 pub use self::ranger::{StartedRanger, start_ranger};
 use self::spare::Spare;
 use crate::host::{
-    Buffer, Computation, Disk, Haste, Host, Instant, Job, Listener, LocalFuture, Machine, Socket, SocketOptions,
+    Buffer, Computation, Haste, Host, Instant, Job, Listener, LocalFuture, Machine, RawDisk, Socket, SocketOptions,
     TimerId,
 };
 use crate::model::{Timestamp, Uuid};
@@ -171,7 +171,7 @@ impl Machine for Core {
         memory::allocate(len)
     }
 
-    fn disk(&self) -> &dyn Disk {
+    fn raw_disk(&self) -> &dyn RawDisk {
         &disk::Folders
     }
 
@@ -209,6 +209,18 @@ fn plain(error: GlommioError<()>) -> io::Error {
         GlommioError::EnhancedIoError { source, .. } => source,
         other => other.into(),
     })
+}
+
+/// Whether an operation has failed with EINTR or EAGAIN, and should be tried again.
+fn is_transient(error: &io::Error) -> bool {
+    is(error, Errno::EINTR) || is(error, Errno::EAGAIN)
+}
+
+/// Waits for a poll on the ring of a descriptor that is always valid.
+async fn await_ready<F: Future<Output = glommio::Result<(), ()>>>(poll: impl Fn() -> F) {
+    while let Err(error) = poll().await.map_err(plain) {
+        assert!(is_transient(&error) || is(&error, Errno::ENOMEM), "cannot poll a timerfd or an eventfd: {error}");
+    }
 }
 
 fn quota_as_full(error: io::Error) -> io::Error {

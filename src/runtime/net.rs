@@ -15,7 +15,7 @@ use nix::errno::Errno;
 use socket2::{Domain, SockRef, Type};
 
 use super::loans::Loans;
-use super::{is, off_shard, plain};
+use super::{is, is_transient, off_shard, plain};
 use crate::host::{Keep, Listener, Socket, SocketOptions};
 
 /// The kernel grows a send buffer to megabytes, which a client that does not read would fill. This bounds what waits in
@@ -71,13 +71,14 @@ async fn dial(address: SocketAddr, options: SocketOptions) -> io::Result<TcpStre
     let socket = new_socket(address, options)?;
     socket.set_nonblocking(true)?;
     match socket.connect(&address.into()) {
-        Err(error) if !is(&error, Errno::EINPROGRESS) => return Err(error),
+        // After EINTR too the handshake goes on.
+        Err(error) if !is(&error, Errno::EINPROGRESS) && !is(&error, Errno::EINTR) => return Err(error),
         _ => {}
     }
     // SAFETY: the descriptor is a TCP socket, and nothing else owns it.
     let mut stream = unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) };
     // Even an empty write waits for the handshake, and reports its failure.
-    poll_fn(|cx| Pin::new(&mut stream).poll_write(cx, &[])).await?;
+    poll_fn(|cx| retry_transient(Pin::new(&mut stream).poll_write(cx, &[]), cx)).await?;
     // Dialling a closed port of this machine can draw that very port as its own, and TCP then connects it to itself.
     if stream.local_addr().map_err(plain)? == address {
         return Err(ErrorKind::ConnectionRefused.into());
@@ -113,12 +114,21 @@ fn bind(address: SocketAddr, options: SocketOptions) -> io::Result<socket2::Sock
     Ok(socket)
 }
 
+/// Turns EINTR and EAGAIN into another poll, after the other ready tasks have run.
+pub(super) fn retry_transient<T>(outcome: Poll<io::Result<T>>, cx: &Context<'_>) -> Poll<io::Result<T>> {
+    if matches!(&outcome, Poll::Ready(Err(error)) if is_transient(error)) {
+        cx.waker().wake_by_ref();
+        return Poll::Pending;
+    }
+    outcome
+}
+
 struct Port(TcpListener);
 
 impl Listener for Port {
     fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(Box<dyn Socket>, SocketAddr)>> {
         loop {
-            let stream = ready!(self.0.poll_accept(cx)).map_err(plain)?;
+            let stream = ready!(retry_transient(self.0.poll_accept(cx).map_err(plain), cx))?;
             // A connection that was reset while it waited has no peer any more.
             if let Ok(peer) = stream.peer_addr() {
                 let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
@@ -150,7 +160,7 @@ fn descriptor(stream: &TcpStream) -> BorrowedFd<'_> {
 impl Socket for Connection {
     fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
         self.loans.collect(descriptor(&self.stream));
-        Pin::new(&mut self.stream).poll_read(cx, into)
+        retry_transient(Pin::new(&mut self.stream).poll_read(cx, into), cx)
     }
 
     fn poll_append(&mut self, cx: &mut Context<'_>, into: &mut BytesMut) -> Poll<io::Result<usize>> {
@@ -165,7 +175,7 @@ impl Socket for Connection {
 
     fn poll_write(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         self.loans.collect(descriptor(&self.stream));
-        Pin::new(&mut self.stream).poll_write_vectored(cx, parts)
+        retry_transient(Pin::new(&mut self.stream).poll_write_vectored(cx, parts), cx)
     }
 
     fn borrows(&self) -> bool {

@@ -15,6 +15,7 @@ use std::time::Duration;
 use glommio::io::PollableFd;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use super::await_ready;
 use super::clock::Clock;
 use crate::host::{Instant, LocalFuture, Signal};
 use crate::metrics;
@@ -81,7 +82,7 @@ impl Pace {
         let turn = PollableFd::new(self.always_writable.as_raw_fd()).expect("this runs on an executor");
         loop {
             self.slice_ended.wait().await;
-            turn.writable().await.expect("an eventfd can be polled");
+            await_ready(|| turn.writable()).await;
             self.used_before.update(|sum| sum + self.used.take());
             self.held_back.borrow_mut().drain(..).for_each(Waker::wake);
         }

@@ -81,9 +81,10 @@ pub(super) fn pin_kernel_workers() {
     }
 }
 
-/// A write to a closed connection, or past the limit on a file's size, is to fail and not to end the process.
+/// A write to a closed connection, or past the limit on a file's size, is to fail and not to end the process. Nor
+/// is another process to end it by opening a file on which we hold a lease.
 pub(super) fn ignore_write_signals() {
-    for ignored in [Signal::SIGPIPE, Signal::SIGXFSZ] {
+    for ignored in [Signal::SIGPIPE, Signal::SIGXFSZ, Signal::SIGIO] {
         // SAFETY: ignoring a signal installs no handler.
         unsafe { signal(ignored, SigHandler::SigIgn) }.expect("these signals can be ignored");
     }

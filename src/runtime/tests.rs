@@ -84,6 +84,23 @@ fn a_file_is_written_reserved_read_and_truncated() {
 }
 
 #[test]
+fn a_file_knows_of_its_other_links_and_readers() {
+    on_shard(|host| async move {
+        let folder = folder();
+        let path = folder.path().join("file");
+        let file = host.disk().open(&path, Open::Create).await.unwrap();
+        // A child that another test has forked holds every descriptor until its exec.
+        while file.is_open_elsewhere() {
+            host.sleep(Duration::from_millis(1)).await;
+        }
+        assert_eq!(file.link_count().unwrap(), 1);
+        std::fs::hard_link(&path, folder.path().join("link")).unwrap();
+        let _reader = std::fs::File::open(&path).unwrap();
+        assert_eq!((file.link_count().unwrap(), file.is_open_elsewhere()), (2, true));
+    });
+}
+
+#[test]
 fn files_are_direct_and_synced_writes_are_dsync() {
     on_shard(|host| async move {
         let folder = folder();
@@ -371,4 +388,14 @@ fn a_blocked_ring_gets_the_remedy_for_its_cause() {
 #[test]
 fn an_exceeded_quota_is_a_full_disk() {
     assert_eq!(plain(GlommioError::IoError(Errno::EDQUOT.into())).kind(), ErrorKind::StorageFull);
+}
+
+#[test]
+fn a_socket_operation_is_polled_again_after_eintr_and_eagain() {
+    let outcome = |errno: Errno| {
+        let mut outcomes = [Err(errno.into()), Ok(7)].into_iter();
+        let operation = poll_fn(|cx| net::retry_transient(std::task::Poll::Ready(outcomes.next().unwrap()), cx));
+        futures_lite::future::block_on(operation).ok()
+    };
+    assert_eq!([Errno::EINTR, Errno::EAGAIN, Errno::ECONNRESET].map(outcome), [Some(7), Some(7), None]);
 }

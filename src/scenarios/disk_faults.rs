@@ -33,6 +33,20 @@ fn a_full_disk_refuses_writes_serves_reads_and_takes_writes_again_when_there_is_
 }
 
 #[test]
+fn short_transfers_eagain_and_eintr_cost_no_record_in_writes_or_in_recovery() {
+    story(&[], async |server| {
+        server.machine.interrupt_disk(Some(4));
+        let mut link = server.topic("t", &[("internal.segment.bytes", "300000")]).await;
+        let sent: Vec<_> = (0..20).map(|nth| vec![nth; [10, 9000, 100_000][usize::from(nth % 3)]]).collect();
+        for (offset, value) in (0..).zip(&sent) {
+            assert_eq!(link.produce("t", batch(std::slice::from_ref(value))).await, Ok(offset));
+        }
+        server.crash_and_restart().await;
+        assert!(server.leader("t", 0).await.values_of("t", 0).await == sent);
+    });
+}
+
+#[test]
 fn a_failed_sync_stops_the_node_and_acknowledges_nothing() {
     for size in [10, 100_000] {
         story(&[], async |server| {

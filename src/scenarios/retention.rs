@@ -1,5 +1,6 @@
 use super::client::offsets_of;
 use super::*;
+use crate::host::Open;
 use crate::model::Timestamp;
 use crate::record::BatchBuilder;
 use crate::wire::delete_topics::DeleteTopicsRequest;
@@ -122,4 +123,38 @@ fn a_topic_may_be_deleted_at_any_moment_of_the_work_on_it_and_its_name_used_agai
         server.pause(10 * SECOND).await;
         assert_eq!(["/t-0/", ".scrap", "stray"].map(|part| server.files(part, "").len()), [0; 3]);
     });
+}
+
+#[test]
+fn a_backup_keeps_the_segments_that_retention_compaction_and_topic_deletion_remove() {
+    for remover in ["retention", "compaction", "topic deletion"] {
+        story(&[CHECKS[0], CHECKS[1], "log.cleaner.backoff.ms=1000"], async |server| {
+            let policy = ("cleanup.policy", if remover == "compaction" { "compact" } else { "delete" });
+            let ages = [("retention.ms", "20000"), ("min.compaction.lag.ms", "20000"), ("file.delete.delay.ms", "0")];
+            let settings = [&ages[..], &[policy, ("internal.segment.bytes", "1")]].concat();
+            let mut link = server.topic("t", &settings).await;
+            for _ in 0..4 {
+                let now = server.host().wall_time();
+                let sent = BatchBuilder::default().record(now, Some(b"key"), Some(&[7; 400_000])).build();
+                link.produce("t", sent.into()).await.unwrap();
+            }
+            let (segments, backup) = (server.files("t-0", ".log"), server.machine.boot().host());
+            let before = [0, 1].map(|nth| server.machine.read_file(&segments[nth]));
+            server.machine.hard_link(&segments[0], "/backup");
+            let being_copied = backup.disk().open(&segments[1], Open::Existing).await.unwrap();
+            if remover == "topic deletion" {
+                delete_topic(server).await;
+            }
+            server.pause(60 * SECOND).await;
+            let kept: u64 = server.files("t-0", ".log").iter().map(|path| server.machine.file_len(path)).sum();
+            assert!(kept < 1_000_000 && server.files(".scrap", "").is_empty(), "{remover}");
+            assert!(server.machine.read_file("/backup") == before[0], "{remover}");
+            assert!(*being_copied.read(0, 1 << 20).await.unwrap() == before[1], "{remover}");
+        });
+    }
+}
+
+async fn delete_topic(server: &Server) {
+    let request = DeleteTopicsRequest { topic_names: vec!["t".into()], ..Default::default() };
+    assert_eq!(server.connect(0).await.call(5, &request).await.responses[0].error_code, code::NONE);
 }

@@ -1,12 +1,13 @@
 //! One file: what a reader sees, what is durable, and the changes that lie between the two.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::executor::Executor;
 use crate::host::{BLOCK, Instant};
 
-const SECTOR: usize = 512;
+pub const SECTOR: usize = 512;
 const BLOCK_BYTES: u64 = BLOCK as u64;
 
 type Block = Rc<[u8]>;
@@ -105,6 +106,9 @@ pub struct Contents {
     durable: Sparse,
     /// From the oldest one that is unsynced.
     changes: Vec<Change>,
+    /// The indexes of the blocks whose reads fail.
+    unreadable: BTreeSet<u64>,
+    pub open_count: usize,
 }
 
 impl Contents {
@@ -128,7 +132,32 @@ impl Contents {
         bytes
     }
 
+    /// The indexes of the file's blocks that hold any of these bytes.
+    fn blocks_of(&self, bytes: Range<u64>) -> Range<u64> {
+        let end = bytes.end.min(self.len());
+        if bytes.start < end { bytes.start / BLOCK_BYTES..end.div_ceil(BLOCK_BYTES) } else { 0..0 }
+    }
+
+    pub fn fail_reads(&mut self, bytes: Range<u64>) {
+        self.unreadable.extend(self.blocks_of(bytes));
+    }
+
+    pub fn clear_read_errors(&mut self) {
+        self.unreadable.clear();
+    }
+
+    pub fn is_readable(&self, bytes: Range<u64>) -> bool {
+        self.unreadable.range(self.blocks_of(bytes)).next().is_none()
+    }
+
     pub fn change(&mut self, edit: Edit, stamp: Stamp) {
+        match &edit {
+            Edit::Write { first, blocks, .. } => {
+                self.unreadable.retain(|index| !(*first..first + blocks.len() as u64).contains(index));
+            }
+            Edit::SetLen(len) => _ = self.unreadable.split_off(&len.div_ceil(BLOCK_BYTES)),
+            Edit::Grow(_) => {}
+        }
         self.visible.apply(&edit);
         self.changes.push(Change { edit, stamp, is_synced: false });
     }
@@ -155,7 +184,8 @@ impl Contents {
         self.changes.iter_mut().for_each(|change| change.stamp.completes = Instant::default());
     }
 
-    pub fn cut_power(&mut self, executor: &Executor) {
+    /// Each unsynced sector and length lands or is lost, as after a power cut or a failed fsync.
+    pub fn tear_unsynced(&mut self, executor: &Executor) {
         if self.changes.is_empty() {
             return;
         }

@@ -4,19 +4,22 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::Path;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use super::contents::{Contents, Edit, Stamp};
+use bytes::Bytes;
+
+use super::contents::{Contents, Edit, SECTOR, Stamp};
 use super::machine::Hardware;
 use super::memory;
 use super::process::Life;
 use super::tree::Tree;
-use crate::host::{BLOCK, Disk, Entry, File, LocalFuture, Open, Slice};
+use crate::host::{BLOCK, Entry, LocalFuture, Open, RawDisk, RawFile, Slice};
 
 /// The usual range of an operation's time, in microseconds.
-const USUAL_MICROS: std::ops::Range<u64> = 20..400;
+const USUAL_MICROS: Range<u64> = 20..400;
 /// One operation in so many takes that many times as long.
 const SLOW: u64 = 20;
 
@@ -43,22 +46,51 @@ impl Drive {
         outcome
     }
 
+    fn is_interrupted(&self) -> bool {
+        let hardware = self.hardware();
+        let is_interrupted = hardware.interrupts_one_in.get().is_some_and(|cases| hardware.executor.one_in(cases));
+        hardware.stats.borrow_mut().interruptions += u64::from(is_interrupted);
+        is_interrupted
+    }
+
+    /// An operation that may fail with EINTR or EAGAIN instead of taking effect.
+    async fn attempt<T>(&self, effect: impl FnOnce(Stamp) -> io::Result<T>) -> io::Result<T> {
+        self.operate(|stamp| match self.is_interrupted() {
+            true if self.0.executor().one_in(2) => Err(ErrorKind::Interrupted.into()),
+            true => Err(ErrorKind::WouldBlock.into()),
+            false => effect(stamp),
+        })
+        .await
+    }
+
+    /// How many of `len` bytes a direct read or write transfers.
+    fn transferred(&self, len: usize) -> usize {
+        if len == 0 || !self.is_interrupted() {
+            return len;
+        }
+        self.0.executor().random(..len.div_ceil(SECTOR) as u64) as usize * SECTOR
+    }
+
     fn on_path<'a, T: 'a>(
         &'a self,
         path: &Path,
-        effect: impl FnOnce(&Tree, &Path, Stamp) -> T + 'a,
-    ) -> LocalFuture<'a, T> {
+        effect: impl FnOnce(&Tree, &Path, Stamp) -> io::Result<T> + 'a,
+    ) -> LocalFuture<'a, io::Result<T>> {
         let path = path.to_owned();
-        Box::pin(self.operate(move |stamp| effect(&self.hardware().tree, &path, stamp)))
+        Box::pin(self.attempt(move |stamp| effect(&self.hardware().tree, &path, stamp)))
     }
 
-    fn read(&self, file: &RefCell<Contents>, at: u64, len: usize) -> Vec<u8> {
-        let bytes = file.borrow().read(at, len);
+    fn read(&self, file: &RefCell<Contents>, at: u64, len: usize) -> io::Result<Vec<u8>> {
         let mut stats = self.hardware().stats.borrow_mut();
+        if !file.borrow().is_readable(at..at.saturating_add(len as u64)) {
+            stats.read_errors += 1;
+            return Err(broken());
+        }
+        let bytes = file.borrow().read(at, len);
         stats.reads += 1;
         stats.largest_read = stats.largest_read.max(bytes.len());
         stats.bytes_read += bytes.len() as u64;
-        bytes
+        Ok(bytes)
     }
 
     /// A write that does not fit leaves the blocks that do.
@@ -99,20 +131,21 @@ fn broken() -> io::Error {
     io::Error::other("simulated input/output error")
 }
 
-impl Disk for Drive {
-    fn open(&self, path: &Path, how: Open) -> LocalFuture<'_, io::Result<Rc<dyn File>>> {
+impl RawDisk for Drive {
+    fn open(&self, path: &Path, how: Open) -> LocalFuture<'_, io::Result<Box<dyn RawFile>>> {
         self.on_path(path, move |tree, path, stamp| {
             let contents = if how == Open::Create { tree.create_file(path, stamp) } else { tree.file(path) }?;
             self.0.open_files.update(|count| count + 1);
-            Ok(Rc::new(OpenFile { drive: self.clone(), contents, how }) as Rc<dyn File>)
+            contents.borrow_mut().open_count += 1;
+            Ok(Box::new(OpenFile { drive: self.clone(), contents, how }) as Box<dyn RawFile>)
         })
     }
 
     fn read_file(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<u8>>> {
-        self.on_path(path, |tree, path, _| Ok(self.read(&*tree.file(path)?, 0, usize::MAX)))
+        self.on_path(path, |tree, path, _| self.read(&*tree.file(path)?, 0, usize::MAX))
     }
 
-    fn write_file(&self, path: &Path, bytes: Vec<u8>) -> LocalFuture<'_, io::Result<()>> {
+    fn write_file(&self, path: &Path, bytes: Bytes) -> LocalFuture<'_, io::Result<()>> {
         let written = self.on_path(path, move |tree, path, stamp| {
             let file = tree.create_file(path, stamp)?;
             file.borrow_mut().change(Edit::SetLen(0), stamp);
@@ -158,7 +191,7 @@ impl Disk for Drive {
         let path = path.to_owned();
         Box::pin(async move {
             let began = self.0.executor().now();
-            self.operate(|_| self.begin_sync().and_then(|()| self.hardware().tree.sync_folder(&path, began))).await
+            self.attempt(|_| self.begin_sync().and_then(|()| self.hardware().tree.sync_folder(&path, began))).await
         })
     }
 
@@ -167,8 +200,13 @@ impl Disk for Drive {
     }
 
     fn lock(&self, path: &Path) -> LocalFuture<'_, io::Result<Box<dyn Any>>> {
-        self.on_path(path, |tree, path, stamp| {
-            let file = tree.create_file(path, stamp)?;
+        let path = path.to_owned();
+        Box::pin(self.operate(move |stamp| {
+            // EAGAIN would mean that the lock is held.
+            if self.is_interrupted() {
+                return Err(ErrorKind::Interrupted.into());
+            }
+            let file = self.hardware().tree.create_file(&path, stamp)?;
             let mut locks = self.hardware().locks.borrow_mut();
             locks.retain(|lock| lock.upgrade().is_some_and(|lock| lock.holder.is_alive()));
             if locks.iter().filter_map(Weak::upgrade).any(|lock| Rc::ptr_eq(&lock.file, &file)) {
@@ -177,7 +215,7 @@ impl Disk for Drive {
             let lock = Rc::new(Lock { file, holder: self.0.clone() });
             locks.push(Rc::downgrade(&lock));
             Ok(Box::new(lock) as Box<dyn Any>)
-        })
+        }))
     }
 }
 
@@ -196,56 +234,94 @@ fn assert_aligned(at: u64, len: usize) {
     assert!(at.is_multiple_of(BLOCK as u64) && len.is_multiple_of(BLOCK), "{len} bytes at {at} are not whole blocks");
 }
 
-impl File for OpenFile {
-    fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<Slice>> {
-        assert_aligned(at, len);
-        let read = move |_| Ok(memory::share(self.drive.hardware(), self.drive.read(&self.contents, at, len)));
-        Box::pin(self.drive.operate(read))
+impl OpenFile {
+    fn begin_sync(&self) -> io::Result<()> {
+        self.drive.begin_sync().inspect_err(|_| self.contents.borrow_mut().tear_unsynced(self.drive.0.executor()))
     }
 
-    fn write(&self, at: u64, whole: Slice) -> LocalFuture<'_, io::Result<()>> {
+    /// Writes the first `len` of `bytes`. The rest of a block that is written in part stays as it was.
+    fn write_prefix(&self, at: u64, bytes: &[u8], len: usize, stamp: Stamp) -> io::Result<()> {
+        if len.is_multiple_of(BLOCK) {
+            return self.drive.write(&self.contents, at, &bytes[..len], stamp);
+        }
+        let mut merged = self.contents.borrow().read(at, len.next_multiple_of(BLOCK));
+        merged.resize(merged.len().max(len), 0);
+        merged[..len].copy_from_slice(&bytes[..len]);
+        self.drive.write(&self.contents, at, &merged, stamp)
+    }
+}
+
+impl RawFile for OpenFile {
+    fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<Slice>> {
+        assert_aligned(at, len);
+        Box::pin(self.drive.attempt(move |_| {
+            let mut bytes = self.drive.read(&self.contents, at, len)?;
+            bytes.truncate(self.drive.transferred(bytes.len()));
+            Ok(memory::share(self.drive.hardware(), bytes))
+        }))
+    }
+
+    fn write(&self, at: u64, whole: Slice) -> LocalFuture<'_, io::Result<usize>> {
         assert_aligned(at, whole.len());
         memory::assert_writable(&whole);
         Box::pin(async move {
-            let write = |stamp| self.drive.write(&self.contents, at, &whole, stamp).map(|()| stamp);
-            let ours = self.drive.operate(write).await?;
+            let write = |stamp| {
+                let len = self.drive.transferred(whole.len());
+                self.write_prefix(at, &whole, len, stamp).map(|()| (stamp, len))
+            };
+            let (ours, len) = self.drive.attempt(write).await?;
             if self.how == Open::SyncedWrites {
-                self.drive.begin_sync()?;
+                self.begin_sync()?;
                 self.contents.borrow_mut().sync(|stamp| stamp.operation == ours.operation);
             }
-            Ok(())
+            Ok(len)
         })
     }
 
     fn sync(&self) -> LocalFuture<'_, io::Result<()>> {
         Box::pin(async {
             let began = self.drive.0.executor().now();
-            self.drive.operate(|_| self.drive.begin_sync()).await?;
+            self.drive.attempt(|_| self.begin_sync()).await?;
             self.contents.borrow_mut().sync(|stamp| stamp.completes <= began);
             Ok(())
         })
     }
 
-    fn reserve(&self, len: u64) -> LocalFuture<'_, io::Result<()>> {
-        Box::pin(self.drive.operate(move |stamp| {
-            if len > self.drive.longest(&self.contents) {
+    /// As on XFS, every whole block of the range counts against the free space, also those that the file has.
+    fn allocate(&self, range: Range<u64>) -> LocalFuture<'_, io::Result<()>> {
+        Box::pin(self.drive.attempt(move |stamp| {
+            let blocks = range.end.div_ceil(BLOCK as u64) - range.start.div_ceil(BLOCK as u64);
+            if blocks > self.drive.hardware().room() / BLOCK as u64 {
                 return Err(ErrorKind::StorageFull.into());
             }
-            self.contents.borrow_mut().change(Edit::Grow(len), stamp);
+            self.contents.borrow_mut().change(Edit::Grow(range.end), stamp);
             Ok(())
         }))
     }
 
     fn truncate(&self, len: u64) -> LocalFuture<'_, io::Result<()>> {
-        Box::pin(self.drive.operate(move |stamp| {
+        Box::pin(self.drive.attempt(move |stamp| {
             self.contents.borrow_mut().change(Edit::SetLen(len), stamp);
             Ok(())
         }))
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.contents.borrow().len())
+    }
+
+    fn link_count(&self) -> io::Result<u64> {
+        Ok(self.drive.hardware().tree.link_count(&self.contents))
+    }
+
+    fn is_open_elsewhere(&self) -> bool {
+        self.contents.borrow().open_count > 1
     }
 }
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
         self.drive.0.open_files.update(|count| count - 1);
+        self.contents.borrow_mut().open_count -= 1;
     }
 }

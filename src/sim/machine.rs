@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
@@ -27,6 +28,10 @@ pub struct Stats {
     pub bytes_written: u64,
     /// Of files and of folders. A write to a file opened for synced writes is not one.
     pub syncs: u64,
+    /// Operations that [`Machine::interrupt_disk`] has failed or cut short.
+    pub interruptions: u64,
+    /// Reads that [`Machine::fail_reads`] has failed.
+    pub read_errors: u64,
     pub bytes_since_sync: u64,
     /// The most that any sync has found written since the one before, to whichever file.
     pub largest_flush: u64,
@@ -65,6 +70,7 @@ pub struct Hardware {
     pub capacity: Cell<Option<u64>>,
     pub fails_writes: Cell<bool>,
     pub fails_next_sync: Cell<bool>,
+    pub interrupts_one_in: Cell<Option<u64>>,
     pub idle_after: Cell<Option<Duration>>,
 }
 
@@ -93,6 +99,7 @@ impl Machine {
             capacity: Cell::new(None),
             fails_writes: Cell::new(false),
             fails_next_sync: Cell::new(false),
+            interrupts_one_in: Cell::new(None),
             idle_after: Cell::new(None),
         };
         let hardware = Rc::new(hardware);
@@ -159,7 +166,27 @@ impl Machine {
         self.hardware.idle_after.set(span);
     }
 
-    /// Makes the next sync of an open file or of a folder fail.
+    /// With `Some(n)`, one disk operation in `n` fails with EINTR or EAGAIN and has no effect. One in `n` of the other
+    /// direct reads and writes is short: it transfers fewer sectors, perhaps none.
+    pub fn interrupt_disk(&self, one_in: Option<u64>) {
+        self.hardware.interrupts_one_in.set(one_in);
+    }
+
+    /// Makes every read fail with EIO that touches a block holding any of these `bytes` of the file, as far as the file
+    /// reaches now. A block recovers when it is written again or truncated away. The errors outlast restarts and power
+    /// cuts, and follow the file through a rename, so a file that replaces it has none.
+    pub fn fail_reads(&self, path: impl AsRef<Path>, bytes: Range<u64>) {
+        self.file(path.as_ref()).borrow_mut().fail_reads(bytes);
+    }
+
+    /// Undoes every [`Self::fail_reads`]. The blocks hold what they held before.
+    pub fn clear_read_errors(&self) {
+        self.hardware.tree.clear_read_errors();
+    }
+
+    /// Makes the next fsync of an open file or of a directory fail, or the next write to a file opened for synced
+    /// writes. As on Linux, each unsynced sector and length of that file is then kept or lost for good, although the
+    /// machine stays up with the same boot id, and the next fsync succeeds. A directory's names stay unsynced.
     pub fn fail_next_sync(&self) {
         self.hardware.fails_next_sync.set(true);
     }
@@ -180,6 +207,12 @@ impl Machine {
     /// Inverts one byte, durably, which also syncs the rest of the file.
     pub fn flip_byte(&self, path: impl AsRef<Path>, at: u64) {
         self.file(path.as_ref()).borrow_mut().flip_byte(at);
+    }
+
+    /// Gives a file another name, durably, in a directory that exists.
+    pub fn hard_link(&self, existing: impl AsRef<Path>, new: impl AsRef<Path>) {
+        let (existing, new) = (existing.as_ref(), new.as_ref());
+        self.hardware.tree.link(existing, new).unwrap_or_else(|error| panic!("{}: {error}", existing.display()));
     }
 
     /// Removes a file or a whole folder, durably, which also syncs the folder that held it.

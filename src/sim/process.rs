@@ -11,7 +11,7 @@ use super::executor::Executor;
 use super::machine::Hardware;
 use super::socket::{self, Close};
 use super::{memory, network};
-use crate::host::{self, Buffer, Disk, Event, Host, Instant, Listener, LocalFuture, Socket, SocketOptions, TimerId};
+use crate::host::{self, Buffer, Event, Host, Instant, Listener, LocalFuture, RawDisk, Socket, SocketOptions, TimerId};
 use crate::model::{Timestamp, Uuid};
 
 /// The wall clock when a world begins: the first moment of 2026.
@@ -193,7 +193,7 @@ impl host::Machine for Shard {
         memory::allocate(&self.life.hardware, len)
     }
 
-    fn disk(&self) -> &dyn Disk {
+    fn raw_disk(&self) -> &dyn RawDisk {
         &self.drive
     }
 

@@ -193,6 +193,127 @@ fn a_full_disk_takes_only_what_was_reserved_and_a_failed_write_leaves_anything()
 }
 
 #[test]
+fn a_file_grows_by_one_block_when_only_one_is_free() {
+    outcomes(async |machine, _, host| {
+        let file = synced_file(host, Open::Existing).await;
+        file.reserve(1 << 20).await.unwrap();
+        machine.set_capacity(Some(machine.used_bytes() + BLOCK as u64));
+        let len = (1 << 20) + BLOCK as u64;
+        let raw = host.raw_disk().open(FILE.as_ref(), Open::Existing).await.unwrap();
+        assert_eq!(raw.allocate(0..len).await.unwrap_err().kind(), ErrorKind::StorageFull);
+        file.reserve(len).await.unwrap();
+        assert_eq!(machine.file_len(FILE), len);
+    });
+}
+
+#[test]
+fn an_interrupted_disk_fails_and_shortens_single_attempts() {
+    let seen = outcomes(async |machine, _, host| {
+        synced_file(host, Open::Existing).await;
+        let raw = host.raw_disk().open(FILE.as_ref(), Open::Existing).await.unwrap();
+        machine.interrupt_disk(Some(2));
+        let read = raw.read(0, BLOCK).await.map(|bytes| bytes.len() == BLOCK);
+        let written = raw.write(0, filled(host, 2, 1)).await;
+        let landed = *written.as_ref().unwrap_or(&0) / 512;
+        assert_eq!(sectors(machine), [vec![2; landed], vec![1; 8 - landed]].concat());
+        [read, written.map(|len| len == BLOCK)].map(|outcome| outcome.map_err(|error| error.kind()))
+    });
+    let each = [Ok(true), Ok(false), Err(ErrorKind::Interrupted), Err(ErrorKind::WouldBlock)];
+    assert_eq!(seen, each.iter().flat_map(|&read| each.map(|written| [read, written])).collect());
+}
+
+#[test]
+fn callers_see_nothing_of_an_interrupted_disk() {
+    outcomes(async |machine, _, host| {
+        machine.interrupt_disk(Some(2));
+        let (disk, path) = (host.disk(), Path::new("/a/file"));
+        host.ensure_folder("/a/b".as_ref()).await.unwrap();
+        let _lock = disk.lock("/lock".as_ref()).await.unwrap();
+        host.replace_file(path, vec![1]).await.unwrap();
+        let (file, mut buffer) = (disk.open(path, Open::SyncedWrites).await.unwrap(), host.allocate(16 * BLOCK));
+        fastrand::Rng::with_seed(host.random()).fill(&mut buffer);
+        let bytes = buffer.freeze();
+        file.reserve(4 * BLOCK as u64).await.unwrap();
+        file.write(0, bytes.clone()).await.unwrap();
+        assert!(*file.read(0, 16 * BLOCK).await.unwrap() == *bytes);
+        assert!(*file.read(BLOCK as u64, 32 * BLOCK).await.unwrap() == bytes[BLOCK..]);
+        let len = 9 * BLOCK + 700;
+        file.truncate(len as u64).await.unwrap();
+        file.sync().await.unwrap();
+        assert!(*file.read(0, 16 * BLOCK).await.unwrap() == bytes[..len]);
+        assert!(file.read(10 * BLOCK as u64, BLOCK).await.unwrap().is_empty());
+        assert!(disk.read_file(path).await.unwrap() == bytes[..len]);
+        assert_eq!(disk.file_len(path).await.unwrap(), len as u64);
+        disk.space(path).await.unwrap();
+        disk.remove_file(path).await.unwrap();
+        disk.remove_folder("/a/b".as_ref()).await.unwrap();
+        assert_eq!(disk.list("/a".as_ref()).await.unwrap(), []);
+        assert!(machine.stats().interruptions > 0);
+    });
+}
+
+#[test]
+fn an_operation_that_never_makes_progress_fails_in_the_end() {
+    outcomes(async |machine, _, host| {
+        let file = synced_file(host, Open::Existing).await;
+        machine.interrupt_disk(Some(1));
+        let kind = file.read(0, BLOCK).await.err().unwrap().kind();
+        assert!(matches!(kind, ErrorKind::Interrupted | ErrorKind::WouldBlock));
+    });
+}
+
+#[test]
+fn read_errors_last_until_their_blocks_are_written_or_the_file_is_replaced() {
+    async fn readable_blocks(host: &Host) -> Vec<bool> {
+        let (file, mut readable) = (host.disk().open(FILE.as_ref(), Open::Existing).await.unwrap(), Vec::new());
+        for block in 0..4 {
+            readable.push(file.read(block * BLOCK as u64, BLOCK).await.is_ok());
+        }
+        assert_eq!(file.read(0, 4 * BLOCK).await.is_ok(), !readable.contains(&false));
+        assert_eq!(host.disk().read_file(FILE.as_ref()).await.is_ok(), !readable.contains(&false));
+        readable
+    }
+    outcomes(async |machine, _, host| {
+        host.replace_file(FILE.as_ref(), vec![1; 4 * BLOCK]).await.unwrap();
+        machine.fail_reads(FILE, 2 * BLOCK as u64 - 1..2 * BLOCK as u64 + 1);
+        machine.cut_power();
+        let host = &machine.boot().host();
+        assert_eq!(readable_blocks(host).await, [true, false, false, true]);
+        let file = host.disk().open(FILE.as_ref(), Open::Existing).await.unwrap();
+        file.write(BLOCK as u64, filled(host, 1, 1)).await.unwrap();
+        assert_eq!(readable_blocks(host).await, [true, true, false, true]);
+        host.replace_file(FILE.as_ref(), vec![2; 4 * BLOCK]).await.unwrap();
+        assert_eq!(readable_blocks(host).await, [true; 4]);
+        machine.fail_reads(FILE, 0..u64::MAX);
+        assert_eq!(readable_blocks(host).await, [false; 4]);
+        machine.clear_read_errors();
+        assert_eq!((readable_blocks(host).await, sectors(machine)), (vec![true; 4], vec![2; 32]));
+    });
+}
+
+#[test]
+fn a_failed_sync_may_lose_or_tear_the_unsynced_writes_of_its_file_within_one_boot() {
+    for how in [Open::Existing, Open::SyncedWrites] {
+        let seen = outcomes(async |machine, _, host| {
+            let (file, boot) = (synced_file(host, how).await, host.boot_id());
+            let other = host.disk().open("/other".as_ref(), Open::Create).await.unwrap();
+            other.write(0, filled(host, 3, 1)).await.unwrap();
+            machine.fail_next_sync();
+            async {
+                file.write(0, filled(host, 2, 1)).await?;
+                file.sync().await
+            }
+            .await
+            .unwrap_err();
+            file.sync().await.unwrap();
+            assert_eq!((machine.boot().host().boot_id(), machine.read_file("/other")), (boot, vec![3; BLOCK]));
+            sectors(machine)
+        });
+        assert!(seen.contains(&vec![1; 8]) && seen.contains(&vec![2; 8]) && seen.len() > 2);
+    }
+}
+
+#[test]
 #[should_panic(expected = "not whole blocks")]
 fn an_unaligned_read_is_a_bug() {
     outcomes(async |_, _, host| synced_file(host, Open::Existing).await.read(512, BLOCK).await.is_ok());

@@ -152,6 +152,28 @@ impl Tree {
         paths
     }
 
+    pub fn link(&self, existing: &Path, new: &Path) -> io::Result<()> {
+        let (file, (folder, name)) = (self.file(existing)?, self.place_of(new)?);
+        let folder = &mut *folder.borrow_mut();
+        folder.visible.insert(name.clone(), Node::File(file.clone()));
+        folder.durable.insert(name, Node::File(file));
+        Ok(())
+    }
+
+    pub fn link_count(&self, file: &Shared<Contents>) -> u64 {
+        let mut count = 0;
+        self.walk(|_, node| count += u64::from(matches!(node, Node::File(other) if Rc::ptr_eq(other, file))));
+        count
+    }
+
+    pub fn clear_read_errors(&self) {
+        self.walk(|_, node| {
+            if let Node::File(file) = node {
+                file.borrow_mut().clear_read_errors();
+            }
+        });
+    }
+
     pub fn used_bytes(&self) -> u64 {
         let mut used = 0;
         self.walk(|_, node| match node {
@@ -173,7 +195,7 @@ impl Tree {
 
     pub fn cut_power(&self, executor: &Executor) {
         self.walk(|_, node| match node {
-            Node::File(file) => file.borrow_mut().cut_power(executor),
+            Node::File(file) => file.borrow_mut().tear_unsynced(executor),
             Node::Folder(folder) => folder.borrow_mut().cut_power(executor),
         });
     }

@@ -127,10 +127,11 @@ async fn remove(host: &Host, path: &Path, step: Option<u64>) -> io::Result<Remov
     Ok(Removal::Done)
 }
 
+/// Leaves alone a file that has another hard link or another reader, such as a backup: they would lose its bytes too.
 async fn cut_down(host: &Host, path: &Path, mut len: u64, step: u64, shift_end: Instant) -> io::Result<Removal> {
     let file = host.disk().open(path, Open::Existing).await?;
     let mut pacer = Pacer::new(host, Haste::Gentle);
-    while len > 0 {
+    while len > 0 && file.link_count()? == 1 && !file.is_open_elsewhere() {
         len = (len - 1) / step * step;
         file.truncate(len).await?;
         if host.now() >= shift_end {
