@@ -19,6 +19,13 @@ impl Hosts {
         if text == WILDCARD { Self::All } else { Self::subnet(text).unwrap_or(Self::None) }
     }
 
+    /// A deny applies to its address in any spelling, so that none is stored to no effect.
+    pub fn parse_denied(text: &str) -> Self {
+        let address =
+            text.trim().trim_start_matches('[').trim_end_matches(']').parse().map(|it: IpAddr| it.to_canonical());
+        address.map_or_else(|_| Self::parse(text), |address| Self::Subnet(address, width(address)))
+    }
+
     fn subnet(text: &str) -> Option<Self> {
         let Some((address, bits)) = text.split_once('/') else {
             // Kafka compares texts, so an ACL in any other spelling has never applied to anybody.

@@ -36,7 +36,8 @@ struct Rule {
 impl Rule {
     fn of(acl: &Acl) -> Self {
         let &Acl { operation, permission, .. } = acl;
-        Self { host: acl.host.clone(), hosts: Hosts::parse(&acl.host), operation, permission }
+        let hosts = if permission == DENY { Hosts::parse_denied(&acl.host) } else { Hosts::parse(&acl.host) };
+        Self { host: acl.host.clone(), hosts, operation, permission }
     }
 
     fn applies(&self, address: IpAddr, asked: Operation) -> bool {

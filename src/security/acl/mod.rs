@@ -7,7 +7,7 @@ mod index;
 mod tests;
 
 pub use self::filter::AclFilter;
-use self::hosts::Hosts;
+pub(super) use self::hosts::Hosts;
 pub use self::index::Acls;
 use super::{CLUSTER_NAME, ResourceKind};
 use crate::wire::create_acls::AclCreation;
@@ -76,6 +76,8 @@ pub enum BadAcl {
     Principal(String),
     #[error("the host {0:?} is not a valid subnet; write it as in 10.0.0.0/8 or 2001:db8::/32")]
     Subnet(String),
+    #[error("the host {0:?} is not an address, so this ACL would deny nobody; write an address, a subnet or *")]
+    DeniedHost(String),
 }
 
 impl Acl {
@@ -100,6 +102,9 @@ impl Acl {
         }
         if self.host.contains('/') && Hosts::parse(&self.host) == Hosts::None {
             return Err(BadAcl::Subnet(self.host.clone()));
+        }
+        if self.permission == number::DENY && Hosts::parse_denied(&self.host) == Hosts::None {
+            return Err(BadAcl::DeniedHost(self.host.clone()));
         }
         Ok(())
     }

@@ -38,6 +38,16 @@ fn only_an_allowance_implies_other_operations() {
 }
 
 #[test]
+fn a_deny_applies_to_its_address_in_any_spelling_and_needs_one() {
+    let deny = |host: &str| Acl { host: host.into(), ..acl(DENY, Read, LITERAL, "t") };
+    assert!(["::1", "[::1]", "0::0:1"].iter().all(|host| Hosts::parse_denied(host).contains("::1".parse().unwrap())));
+    let acls = index(&[acl(ALLOW, Read, LITERAL, "t"), deny("::ffff:10.0.0.1")]);
+    assert_eq!(asking(Read, "t", |question| acls.judge(question)), Some(false));
+    assert_eq!(deny("laptop.example.com").check(), Err(BadAcl::DeniedHost("laptop.example.com".into())));
+    assert_eq!([deny("::1").check(), deny("10.0.0.0/8").check(), deny("*").check()], [Ok(()), Ok(()), Ok(())]);
+}
+
+#[test]
 fn a_host_is_an_address_as_java_writes_it_or_a_subnet() {
     for (host, address, matches) in [
         ("*", "::1", true),
