@@ -85,6 +85,8 @@ shapes! {
         allow_exceptions: Vec<Item>,
         deny_exceptions: Vec<Item>,
         is_deny_all_else: bool,
+        #[serde(flatten)]
+        other_fields: BTreeMap<String, serde::de::IgnoredAny>,
     }
     Resource {
         values: Vec<String>,
@@ -96,6 +98,7 @@ shapes! {
         groups: Vec<String>,
         roles: Vec<String>,
         conditions: Vec<Condition>,
+        delegate_admin: bool,
     }
     Access {
         r#type: String,

@@ -80,7 +80,7 @@ impl Filter {
             resources: (!given.resources.is_empty()).then(|| definition.matchers(&given.resources).collect()),
             people: Some(People::new(&given.users, &given.groups, &given.roles)).filter(|people| !people.is_empty()),
             actions: operations(&given.actions, &Operations::named),
-            accesses: operations(&given.access_types, &|name| definition.operations(name)),
+            accesses: operations(&given.access_types, &|name| definition.operations(name).unwrap_or_default()),
             is_audited: given.is_audited?,
         })
     }

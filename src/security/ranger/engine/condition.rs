@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use super::super::download::{self, ServiceDef};
 use super::failing_closed;
 use super::truth::Truth;
+use crate::security::acl::Hosts;
 use crate::security::as_java_writes;
 
 pub enum Condition {
@@ -17,6 +18,8 @@ pub enum Addresses {
     Exactly(String),
     /// It ends with its separator, so that `10.1.*` does not cover 10.10.0.1.
     Beginning(String),
+    /// A subnet, or an address in another spelling. For Ranger's plugin it matches nothing.
+    Doubtful(Hosts),
 }
 
 impl Condition {
@@ -25,12 +28,8 @@ impl Condition {
         let name = &given.r#type;
         let is_ip_range = match def.map(|def| def.policy_conditions.iter().find(|known| known.name == *name)) {
             Some(Some(known)) => known.evaluator.ends_with(".RangerIpMatcher"),
-            // Ranger's plugin knows this one even if the definition does not list it.
-            Some(None) if name != "_expression" => {
-                doubts.push(format!("the condition {name:?} is not in the service's definition, so it always holds, also where that allows"));
-                return None;
-            }
-            _ => name == "ip-range",
+            Some(None) => false,
+            None => name == "ip-range",
         };
         if !is_ip_range {
             doubts.push(failing_closed(format_args!("the condition {name:?} cannot be evaluated")));
@@ -38,22 +37,24 @@ impl Condition {
         }
         let values = given.values.iter().map(|value| value.trim().to_ascii_lowercase());
         let ranges: Vec<_> = values.filter(|value| !value.is_empty()).map(Addresses::new).collect();
-        if given.values.iter().any(|value| value.contains('/')) {
-            doubts.push(
-                "ip-range does not take CIDR, so such a value matches no address, and a deny on it stops nobody".into(),
-            );
+        if ranges.iter().any(|range| matches!(range, Addresses::Doubtful(_))) {
+            doubts.push(failing_closed(
+                "a value of ip-range is neither an address in full nor a beginning such as 10.1.*",
+            ));
         }
         (!ranges.is_empty()).then_some(Self::Addresses(ranges))
     }
 
     pub fn holds(&self, address: IpAddr) -> Truth {
         let Self::Addresses(ranges) = self else { return Truth::Unknown };
-        let address = as_java_writes(address);
+        let written = as_java_writes(address);
         let covers = |range: &Addresses| match range {
-            Addresses::Exactly(text) => address == *text,
-            Addresses::Beginning(text) => address.starts_with(text),
+            Addresses::Exactly(text) => (written == *text).into(),
+            Addresses::Beginning(text) => written.starts_with(text).into(),
+            Addresses::Doubtful(Hosts::None) => Truth::Unknown,
+            Addresses::Doubtful(hosts) => Truth::from(hosts.contains(address.to_canonical())).min(Truth::Unknown),
         };
-        ranges.iter().any(covers).into()
+        Truth::any(ranges, covers)
     }
 }
 
@@ -62,8 +63,15 @@ impl Addresses {
         let fixed = value.trim_end_matches(['*', '.', ':']).len();
         match value[fixed..].find('*') {
             Some(_) if fixed == 0 => Self::Beginning(String::new()),
-            Some(1) => Self::Beginning(value[..=fixed].into()),
-            _ => Self::Exactly(value),
+            Some(1) if is_beginning(&value[..fixed]) => Self::Beginning(value[..=fixed].into()),
+            _ if value.parse().is_ok_and(|address| as_java_writes(address) == value) => Self::Exactly(value),
+            _ => Self::Doubtful(Hosts::parse_denied(&value)),
         }
     }
+}
+
+/// Whether an address, as Java writes it, can begin with these groups.
+fn is_beginning(text: &str) -> bool {
+    let is_group = |group: &str| u16::from_str_radix(group, 16).is_ok_and(|number| format!("{number:x}") == group);
+    text.split(['.', ':']).all(is_group)
 }

@@ -62,7 +62,7 @@ impl<T> IndexMut<ResourceKind> for PerKind<T> {
 pub struct Operations(u16);
 
 impl Operations {
-    const ALL: Self = Self(u16::MAX);
+    pub const ALL: Self = Self(u16::MAX);
 
     fn of(operation: Operation) -> Self {
         Self(1 << operation as u16)
@@ -97,8 +97,10 @@ pub struct Definition {
     pub syntax: PerKind<Syntax>,
     /// By access type or marker, in lower case.
     grants: Map<String, Operations>,
-    /// What the access types of tag policies begin with.
-    tag_prefix: String,
+    /// The access types of tag policies begin with this and a colon.
+    service_type: String,
+    /// The types of resource that the service has, and that no request here is about.
+    other_resources: Vec<String>,
 }
 
 impl Definition {
@@ -108,8 +110,13 @@ impl Definition {
             Syntax::new(resource.map_or(&Options::default(), |resource| &resource.matcher_options))
         };
         let name = given.map(|def| &*def.name).filter(|name| !name.is_empty()).unwrap_or("kafka");
-        let mut definition =
-            Self { syntax: PerKind(KINDS.map(syntax)), grants: Map::default(), tag_prefix: format!("{name}:") };
+        let resources = given.iter().flat_map(|def| &def.resources).map(|resource| resource.name.clone());
+        let mut definition = Self {
+            syntax: PerKind(KINDS.map(syntax)),
+            grants: Map::default(),
+            service_type: name.into(),
+            other_resources: resources.chain(["delegationtoken".into()]).collect(),
+        };
         match given.filter(|def| !def.access_types.is_empty()) {
             Some(def) => definition.learn(def),
             None => definition.assume_shipped(),
@@ -133,6 +140,7 @@ impl Definition {
         for (operation, name, category, implied) in ACCESS_TYPES {
             self.define(name, category, implied.into_iter().chain([operation]).map(Operations::of).collect());
         }
+        self.define("alter", "manage", Operations::default());
         self.define("kafka_admin", "manage", Operations::ALL);
     }
 
@@ -143,15 +151,31 @@ impl Definition {
         }
     }
 
-    /// With what the access type implies.
-    pub fn operations(&self, access: &str) -> Operations {
-        self.grants.get(&access.to_ascii_lowercase()).copied().unwrap_or_else(|| Operations::named(access))
+    /// With what the access type implies, or `None` if it is unknown.
+    pub fn operations(&self, access: &str) -> Option<Operations> {
+        let named = || Some(Operations::named(access)).filter(|operations| operations.0 != 0);
+        self.grants.get(&access.to_ascii_lowercase()).copied().or_else(named)
     }
 
-    /// A tag policy also lists the access types of other services.
-    pub fn operations_of_tag(&self, access: &str) -> Operations {
-        let ours = access.strip_prefix(&self.tag_prefix).or(access.starts_with('_').then_some(access));
-        ours.map(|access| self.operations(access)).unwrap_or_default()
+    /// Admin lists the access types of all services, each with a prefix. The cache of Ranger's plugin has only this
+    /// service's, without one.
+    pub fn operations_of_tag(&self, access: &str) -> Option<Operations> {
+        let is_ours =
+            |prefix: &str| [&self.service_type, "kafka"].iter().any(|it| prefix.trim().eq_ignore_ascii_case(it));
+        match access.split_once(':') {
+            Some((prefix, access)) if is_ours(prefix) => self.operations(access),
+            Some(_) => Some(Operations::default()),
+            None => self.operations(access),
+        }
+    }
+
+    pub fn knows_resource(&self, resource: &str) -> bool {
+        kind_of(resource).is_some() || self.other_resources.iter().any(|known| known == resource)
+    }
+
+    /// Matchers that may or may not cover any resource.
+    pub fn unknown_matchers(&self) -> impl Iterator<Item = (ResourceKind, Matcher)> {
+        KINDS.into_iter().map(|kind| (kind, Matcher::new(&[], false, &self.syntax[kind])))
     }
 
     pub fn matchers(&self, resources: &Resources) -> impl Iterator<Item = (ResourceKind, Matcher)> {

@@ -13,6 +13,7 @@ use super::policy::{Dialect, Policy};
 use super::truth::Truth;
 use super::{Local, Request, failing_closed, warning, with_service_list};
 use crate::model::{Map, Timestamp};
+use crate::security::ResourceKind;
 
 /// The zone of whatever is in no other.
 const UNZONED: usize = 0;
@@ -48,14 +49,14 @@ impl Policies {
         let dialect = Dialect { def: given.service_def.as_ref(), operations: &operations, local: &local.zone };
         let zoned = given.security_zones.iter().flat_map(|(name, zone)| zone.policies.iter().map(move |it| (name, it)));
         for (zone, policy) in in_order(given.policies.iter().map(|it| (&it.zone_name, it)).chain(zoned)) {
-            let Some(zone) = zones.get_mut(zone) else { continue };
             let mut doubts = Vec::new();
-            let resources = policy.additional_resources.iter().chain([&policy.resources]);
-            for (kind, matcher) in resources.flat_map(|resources| definition.matchers(resources)) {
-                doubts.extend(matcher.is_doubtful().then(|| failing_closed("a resource is a script, or has no value")));
-                zone.by_resource[kind].insert(matcher, all.len());
+            let place = zones.get_index_of(zone);
+            for (kind, matcher) in matchers(policy, &definition, &mut doubts) {
+                zones[place.unwrap_or(UNZONED)].by_resource[kind].insert(matcher, all.len());
             }
-            all.push(compile(policy, &dialect, doubts, warnings));
+            doubts.extend(place.is_none().then(|| failing_closed(format_args!("the zone {zone:?} is unknown"))));
+            let policy = compile(policy, &dialect, doubts, warnings);
+            all.push(if place.is_some() { policy } else { policy.without_allows() });
         }
 
         let tag_service = given.tag_policies.as_ref();
@@ -64,11 +65,16 @@ impl Policies {
             Dialect { def: tag_service.and_then(|it| it.service_def.as_ref()), operations: &operations, ..dialect };
         for (zone, policy) in in_order(tag_service.iter().flat_map(|it| &it.policies).map(|it| (&it.zone_name, it))) {
             let Some(zone) = zones.get_mut(zone) else { continue };
-            for tag in policy.additional_resources.iter().chain([&policy.resources]).filter_map(|it| it.get("tag")) {
-                zone.by_tag.insert(Matcher::new(&tag.values, tag.is_excludes, &Syntax::EXACT), all.len());
+            let mut doubts = Vec::new();
+            for resources in policy.additional_resources.iter().chain([&policy.resources]) {
+                let (values, is_excludes) =
+                    resources.get("tag").map_or((&[][..], false), |it| (&it.values, it.is_excludes));
+                let matcher = Matcher::new(values, is_excludes, &Syntax::EXACT);
+                doubts.extend(matcher.is_doubtful().then(|| failing_closed("its tag is a script, or is missing")));
+                zone.by_tag.insert(matcher, all.len());
             }
             zone.on_tags.push(all.len());
-            all.push(compile(policy, &dialect, Vec::new(), warnings));
+            all.push(compile(policy, &dialect, doubts, warnings));
         }
 
         let list = |ours, key| with_service_list(ours, given, key);
@@ -126,6 +132,31 @@ impl Policies {
     pub fn may_change(&self, from: Timestamp, to: Timestamp) -> bool {
         self.all.iter().any(|policy| policy.validity.may_change(from, to))
     }
+}
+
+/// A policy on an unknown type of resource, or on none, may be about any resource.
+fn matchers(
+    policy: &download::Policy,
+    definition: &Definition,
+    doubts: &mut Vec<String>,
+) -> Vec<(ResourceKind, Matcher)> {
+    let resources = || policy.additional_resources.iter().chain([&policy.resources]);
+    let mut matchers: Vec<_> = resources().flat_map(|resources| definition.matchers(resources)).collect();
+    if matchers.iter().any(|(_, matcher)| matcher.is_doubtful()) {
+        doubts.push(failing_closed("a resource is a script, or has no value"));
+    }
+    let mut types = resources().flat_map(|resources| resources.keys()).peekable();
+    let problem = match types.peek() {
+        None => Some("it names no resource".into()),
+        Some(_) => {
+            types.find(|it| !definition.knows_resource(it)).map(|it| format!("the resource type {it:?} is unknown"))
+        }
+    };
+    if let Some(problem) = problem {
+        doubts.push(failing_closed(problem));
+        matchers.extend(definition.unknown_matchers());
+    }
+    matchers
 }
 
 /// The zones by name, as yet without policies, and the resources that they claim.

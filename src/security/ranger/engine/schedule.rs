@@ -33,8 +33,7 @@ pub struct Validity(Vec<Option<Schedule>>);
 impl Validity {
     /// Recurrences follow the clocks of the zone `local`.
     pub fn new(schedules: &[download::Schedule], local: &TimeZone, doubts: &mut Vec<String>) -> Self {
-        let read =
-            |given| Schedule::new(given, local, doubts).map_err(|problem| doubts.push(failing_closed(problem))).ok();
+        let read = |given| Schedule::new(given, local).map_err(|problem| doubts.push(failing_closed(problem))).ok();
         Self(schedules.iter().map(read).collect())
     }
 
@@ -63,23 +62,20 @@ struct Schedule {
 }
 
 impl Schedule {
-    fn new(given: &download::Schedule, local: &TimeZone, doubts: &mut Vec<String>) -> Result<Self, String> {
+    fn new(given: &download::Schedule, local: &TimeZone) -> Result<Self, String> {
         let name = given.time_zone.trim();
         let zone = zone(name).ok_or_else(|| format!("the time zone {name:?} is not in this machine's database"))?;
-        let mut time = |text: &str, absent| {
-            let Ok(civil) = DateTime::strptime("%Y/%m/%d %H:%M:%S", text.trim()) else {
-                if !text.trim().is_empty() {
-                    doubts.push(format!(
-                        "the time {text:?} is not yyyy/MM/dd HH:mm:ss, so the schedule is open at that end, also where that allows"
-                    ));
-                }
-                return Timestamp(absent);
-            };
+        let time = |text: &str, absent| -> Result<_, String> {
+            if text.trim().is_empty() {
+                return Ok(Timestamp(absent));
+            }
+            let civil = DateTime::strptime("%Y/%m/%d %H:%M:%S", text.trim())
+                .map_err(|_| format!("the time {text:?} is not yyyy/MM/dd HH:mm:ss"))?;
             // The first and the last days of the calendar have no timestamp.
             let beyond = if civil.year() > 0 { i64::MAX } else { i64::MIN };
-            Timestamp(zone.to_timestamp(civil).map_or(beyond, |time| time.as_millisecond()))
+            Ok(Timestamp(zone.to_timestamp(civil).map_or(beyond, |time| time.as_millisecond())))
         };
-        let span = time(&given.start_time, i64::MIN)..=time(&given.end_time, i64::MAX);
+        let span = time(&given.start_time, i64::MIN)?..=time(&given.end_time, i64::MAX)?;
         let recurrences = given.recurrences.iter().map(|recurrence| Recurrence::new(recurrence, local));
         Ok(Self { span, recurrences: recurrences.collect::<Result<_, _>>()? })
     }

@@ -32,6 +32,11 @@ impl Tags {
             warnings.extend(super::warning(format_args!("tag {id} {:?}", tag.r#type), doubts));
         }
         for resource in &given.service_resources {
+            if let Some(unknown) = resource.resource_elements.keys().find(|it| !definition.knows_resource(it)) {
+                let problem = super::failing_closed(format_args!("the resource type {unknown:?} is unknown"));
+                warnings.push(format!("tagged resource {}: {problem}", resource.id));
+                definition.unknown_matchers().for_each(|(kind, it)| all.index[kind].insert(it, all.carried.len()));
+            }
             for (kind, matcher) in definition.matchers(&resource.resource_elements) {
                 all.index[kind].insert(matcher, all.carried.len());
             }

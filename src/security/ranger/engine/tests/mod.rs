@@ -1,6 +1,7 @@
 mod names;
 mod rules;
 mod times;
+mod unknown;
 
 use jiff::tz::{TimeZone, offset};
 use serde_json::{Value, from_value, json};

@@ -130,15 +130,6 @@ fn a_script_never_grants() {
 }
 
 #[test]
-fn a_condition_that_the_definition_lacks_is_ignored_unless_it_is_a_script() {
-    let writes = |name| {
-        let policy = with(open("t"), json!({"conditions": [{"type": name, "values": ["x"]}]}));
-        Trial::new(json!({"serviceDef": {}, "policies": [policy]}), RangerPeople::default()).writes("a", "t")
-    };
-    assert_eq!((writes("gone"), writes("_expression")), (true, false));
-}
-
-#[test]
 fn super_users_beat_every_deny_and_need_no_policies() {
     let people =
         RangerPeople { super_users: vec!["a".into()], super_groups: vec!["wheel".into()], ..Default::default() };
@@ -176,23 +167,4 @@ fn the_audit_follows_policies_then_modes_and_excludes_then_filters() {
 
     let trial = Trial { kind: ResourceKind::Cluster, ..Trial::new(config, RangerPeople::default()) };
     assert_eq!([Create, Alter].map(|it| trial.decide("a", it, "kafka-cluster").is_audited), [false, true]);
-}
-
-#[test]
-fn a_warning_promises_a_denial_only_where_there_is_one() {
-    let condition = |name: &str| json!([{"type": name, "values": ["10.0.0.0/8"]}]);
-    let deny = item("publish", json!({"users": ["a"], "conditions": condition("ip-range")}));
-    let def = json!({"policyConditions": [{"name": "ip-range", "evaluator": "x.RangerIpMatcher"}]});
-    for (change, grants) in [
-        (json!({"conditions": condition("_expression")}), false),
-        (json!({"validitySchedules": [{"timeZone": "Atlantis/Capital"}]}), false),
-        (json!({"conditions": condition("absent")}), true),
-        (json!({"denyPolicyItems": [deny]}), true),
-        (json!({"validitySchedules": [{"endTime": "yesterday"}]}), true),
-    ] {
-        let download = json!({"serviceDef": def, "policies": [with(open("t"), change)]});
-        let trial = Trial::new(download, RangerPeople::default());
-        let [warning] = &trial.warnings[..] else { panic!("one warning") };
-        assert_eq!((trial.writes("a", "t"), warning.contains("never allows")), (grants, !grants), "{warning}");
-    }
 }

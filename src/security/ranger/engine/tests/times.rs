@@ -21,7 +21,7 @@ fn both_ends_count_in_the_schedules_zone() {
         json!({"startTime": "2030/05/01 12:00:00", "endTime": "2030/05/01 13:00:00", "timeZone": "GMT+5:30"});
     let times = ["2030-05-01T06:29:59.999", "2030-05-01T06:30:00", "2030-05-01T07:30:00", "2030-05-01T07:30:00.001"];
     assert_eq!(valid(schedule, times), [false, true, true, false]);
-    let without_zone = json!({"startTime": "2030/05/01 12:00:00", "endTime": "never"});
+    let without_zone = json!({"startTime": "2030/05/01 12:00:00"});
     assert_eq!(valid(without_zone, ["2030-05-01T11:59:59", "2090-01-01T00:00:00"]), [false, true]);
 }
 
