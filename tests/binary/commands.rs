@@ -140,6 +140,53 @@ fn a_new_user_logs_in_over_tls_and_has_only_its_rights() {
 }
 
 #[test]
+fn a_new_password_ends_the_old_one_under_both_mechanisms() {
+    let mut node = Node::new("");
+    node.add_settings(&format!(
+        "listeners=SASL_PLAINTEXT://{}:{PORT}\nsasl.enabled.mechanisms=SCRAM-SHA-256,SCRAM-SHA-512\n\
+         sasl.scram.initial.users=SCRAM-SHA-256=[name=ann,password=old]\n",
+        node.host
+    ));
+    node.start();
+    let login = |bits, password| {
+        format!(
+            "-X security.protocol=SASL_PLAINTEXT -X sasl.mechanism=SCRAM-SHA-{bits} -X sasl.username=ann -X sasl.password={password}"
+        )
+    };
+    let shell = Shell::at(&node);
+    shell.feed(&format!("user set ann {}", login(256, "old")), b"new\n");
+    for bits in [256, 512] {
+        shell.fails(&format!("topic list {}", login(bits, "old")), 4, "the login failed");
+        shell.run(&format!("topic list {}", login(bits, "new")));
+    }
+}
+
+#[test]
+fn at_a_terminal_a_deletion_or_a_reset_is_shown_and_needs_a_yes() {
+    let node = Node::started("offsets.topic.num.partitions=1\n");
+    let shell = Shell::at(&node);
+    shell.feed("produce t", b"1\n2\n3\n");
+    shell.run("group reset g --to 2 -t t");
+    let words = |shown: String| shown.split_whitespace().collect::<Vec<_>>().join(" ");
+    for (command, plan) in [
+        ("group reset g --to start", "t 0 2 0 Move these offsets of the group g? [y/N]"),
+        ("group delete g", "t 0 2 Delete the group g"),
+        ("topic delete t", "t 1 0 3 Delete the topic t"),
+    ] {
+        for typed in ["\n", "no\n"] {
+            let (has_worked, shown) = shell.at_terminal(command, typed);
+            assert!(!has_worked && words(shown.clone()).contains(plan), "{shown}");
+        }
+    }
+    assert_eq!(shell.json("group lag g")["lag"], 1);
+    assert!(shell.at_terminal("group reset g --to start --dry-run", "n\n").0);
+    assert!(shell.at_terminal("group reset g --to start", "y\n").0);
+    assert_eq!(shell.json("group lag g")["lag"], 3);
+    assert!(shell.at_terminal("topic delete t --yes", "n\n").0);
+    shell.fails("topic delete t", 5, "UNKNOWN_TOPIC");
+}
+
+#[test]
 fn an_inspection_passes_a_crash_and_finds_a_flipped_byte_and_a_lost_segment() {
     let mut node = Node::started("");
     let shell = Shell::at(&node);

@@ -1,8 +1,13 @@
 //! Runs the commands as a user would.
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::FromRawFd;
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
+use std::ptr;
+
+use nix::libc;
 
 use crate::node::Node;
 
@@ -17,9 +22,31 @@ impl Shell {
     }
 
     /// The arguments are split at spaces.
-    pub fn output(&self, arguments: &str, input: &[u8]) -> Output {
+    fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_ringmill"));
         command.args(arguments.split(' ')).env("RINGMILL_BOOTSTRAP", &self.bootstrap).current_dir(&self.folder);
+        command
+    }
+
+    /// Whether it succeeds at a terminal where `typed` is typed, and what that terminal then shows.
+    pub fn at_terminal(&self, arguments: &str, typed: &str) -> (bool, String) {
+        let (mut ours, mut theirs) = (0, 0);
+        // SAFETY: the two descriptors are new and nobody else's, and the other arguments may be null.
+        let (mut ours, theirs) = unsafe {
+            assert_eq!(libc::openpty(&mut ours, &mut theirs, ptr::null_mut(), ptr::null(), ptr::null()), 0);
+            (File::from_raw_fd(ours), File::from_raw_fd(theirs))
+        };
+        let terminal = || theirs.try_clone().unwrap();
+        ours.write_all(typed.as_bytes()).unwrap();
+        let status = self.command(arguments).stdin(terminal()).stdout(terminal()).stderr(terminal()).status().unwrap();
+        // Another test's child may have inherited the terminal, so no end of file need come.
+        terminal().write_all(b"\0").unwrap();
+        let shown = std::io::BufReader::new(ours).bytes().map(Result::unwrap).take_while(|&byte| byte != 0);
+        (status.success(), String::from_utf8(shown.collect()).unwrap())
+    }
+
+    pub fn output(&self, arguments: &str, input: &[u8]) -> Output {
+        let mut command = self.command(arguments);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         child.stdin.take().unwrap().write_all(input).unwrap();
         child.wait_with_output().unwrap()

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use clap::Subcommand;
 use serde_json::json;
 
+use super::confirmation::Confirmation;
 use super::values::{START_HELP, start};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
@@ -36,9 +37,15 @@ pub enum Command {
         /// Show the new offsets, and change nothing
         #[arg(long)]
         dry_run: bool,
+        #[command(flatten)]
+        confirmation: Confirmation,
     },
     /// Delete a group that has no members, and its offsets
-    Delete { group: String },
+    Delete {
+        group: String,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
 }
 
 /// A group under either protocol.
@@ -55,10 +62,14 @@ impl Command {
         match self {
             Self::List => list(client, output),
             Self::Lag { group } => lag(client, output, &group).with_context(|| about("describe", &group)),
-            Self::Reset { group, to, topics, dry_run } => {
-                reset(client, output, &group, to, topics, dry_run).with_context(|| about("reset", &group))
+            Self::Reset { group, to, topics, dry_run, confirmation } => {
+                let confirmation = (!dry_run).then_some(confirmation);
+                reset(client, output, &group, to, topics, confirmation).with_context(|| about("reset", &group))
             }
-            Self::Delete { group } => {
+            Self::Delete { group, confirmation } => {
+                confirmation
+                    .ask(output, || deletion_question(client, &group))
+                    .with_context(|| about("delete", &group))?;
                 let request = DeleteGroupsRequest { groups_names: vec![group.clone()] };
                 let deleted = client.ask_coordinator(&group, &request, |mut response| {
                     check(response.results.pop().ok_or(Error::Unanswered)?.error_code)
@@ -148,13 +159,21 @@ fn lag(client: &mut Client, output: Output, group: &str) -> Result<()> {
     Ok(output.sheet(&facts, &[("partitions", table)])?)
 }
 
+fn deletion_question(client: &mut Client, group: &str) -> Result<Vec<String>> {
+    describe(client, group)?;
+    let rows = client.committed(group, false)?.into_iter().map(|((topic, index), offset)| row![topic, index, offset]);
+    let question = format!("Delete the group {group} and these offsets, for good?");
+    Ok([Table::new(&["topic", "partition", "committed"], rows).lines(), vec![question]].concat())
+}
+
+/// Without `confirmation` it is a dry run.
 fn reset(
     client: &mut Client,
     output: Output,
     group: &str,
     to: Start,
     topics: Vec<String>,
-    dry_run: bool,
+    confirmation: Option<Confirmation>,
 ) -> Result<()> {
     match describe(client, group) {
         Ok(described) if described.members > 0 => return Err(Error::refusal(code::NON_EMPTY_GROUP).into()),
@@ -171,9 +190,12 @@ fn reset(
         return Err(Failure(Status::NotFound, "it has no offsets; name its topics with --topics".into()).into());
     }
     let after = client.offsets_for(&partitions, to, false)?;
-    if !dry_run {
+    let rows = after.iter().map(|(it, offset)| row![it.0, it.1, before.get(it), offset]);
+    let table = Table::new(&["topic", "partition", "before", "after"], rows);
+    if let Some(confirmation) = confirmation {
+        let question = format!("Move these offsets of the group {group}?");
+        confirmation.ask(output, || Ok([table.lines(), vec![question]].concat()))?;
         client.commit(group, None, &after)?;
     }
-    let rows = after.iter().map(|(it, offset)| row![it.0, it.1, before.get(it), offset]);
-    Ok(output.table(&Table::new(&["topic", "partition", "before", "after"], rows))?)
+    Ok(output.table(&table)?)
 }

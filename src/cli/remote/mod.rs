@@ -3,6 +3,7 @@
 
 mod acl;
 mod cluster;
+mod confirmation;
 mod consume;
 mod group;
 mod produce;

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use clap::{Subcommand, value_parser};
 use serde_json::json;
 
+use super::confirmation::Confirmation;
 use super::values::pair;
 use crate::cli::output::{Output, Table, row};
 use crate::client::{self, Client, EARLIEST, Error, LATEST, check, check_with};
@@ -28,7 +29,7 @@ pub enum Command {
         /// [default: the cluster's num.partitions]
         #[arg(short, long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
         partitions: Option<i32>,
-        /// [default: the cluster's default.replication.factor]
+        /// [default: the cluster's default.replication.factor, else 3, or one on each node if there are fewer]
         #[arg(short, long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
         replicas: Option<i16>,
         /// A setting of the topic. It may be given many times
@@ -62,7 +63,11 @@ pub enum Command {
         unset: Vec<String>,
     },
     /// Delete a topic and all its records
-    Delete { name: String },
+    Delete {
+        name: String,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
 }
 
 impl Command {
@@ -88,7 +93,10 @@ impl Command {
                 alter(client, &name, partitions, set, unset).with_context(|| about("alter", &name))?;
                 Ok(output.done(&format!("Altered {name}."), json!({ "topic": name }))?)
             }
-            Self::Delete { name } => {
+            Self::Delete { name, confirmation } => {
+                confirmation
+                    .ask(output, || deletion_question(client, &name))
+                    .with_context(|| about("delete", &name))?;
                 delete(client, &name).with_context(|| about("delete", &name))?;
                 Ok(output.done(&format!("Deleted {name}."), json!({ "topic": name }))?)
             }
@@ -168,6 +176,25 @@ fn alter(
         }
     }
     Ok(())
+}
+
+/// A user may have the right to delete a topic and none to describe it, and an offline partition has no known offsets.
+fn deletion_question(client: &mut Client, name: &str) -> Result<Vec<String>> {
+    let question = format!("Delete the topic {name} and all its records, for good?");
+    let partitions = match client.topic(name, false) {
+        Err(error) if error.is_denial() => return Ok(vec![question]),
+        topic => topic?.partitions,
+    };
+    let online = partitions.iter().filter(|it| it.leader_id >= 0).map(|it| (name.to_owned(), it.partition_index));
+    let online: Vec<_> = online.collect();
+    let (starts, ends) = (client.offsets_at(&online, EARLIEST, false)?, client.offsets_at(&online, LATEST, false)?);
+    let records: i64 = ends.iter().filter_map(|(partition, end)| Some(end - starts.get(partition)?)).sum();
+    let offline = partitions.len() - online.len();
+    let table = Table::new(
+        &["topic", "partitions", "offline", "records_at_most"],
+        [row![name, partitions.len(), offline, Some(records).filter(|_| offline == 0)]],
+    );
+    Ok([table.lines(), vec![question]].concat())
 }
 
 fn delete(client: &mut Client, name: &str) -> client::Result<()> {

@@ -11,6 +11,7 @@ use crate::cli::output::{Output, Table, row};
 use crate::client::{self, Client, Error, check_with};
 use crate::config::SCRAM_ITERATIONS;
 use crate::security::sasl::{Hash, random_text};
+use crate::wire::code;
 use crate::wire::scram_credentials::{
     AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResult,
     ScramCredentialDeletion, ScramCredentialUpsertion, UserName,
@@ -25,6 +26,7 @@ pub enum Command {
     /// Create a user or change a password, which is read from standard input
     Set {
         name: String,
+        /// A credential that the user has for the other mechanism gets the new password too
         #[arg(long, default_value = "scram-sha-512", ignore_case = true)]
         mechanism: Mechanism,
         #[arg(long, value_name = "N", default_value_t = *SCRAM_ITERATIONS.start())]
@@ -56,16 +58,7 @@ impl Command {
             }
             Self::Set { name, mechanism, iterations } => {
                 let hash = if matches!(mechanism, Mechanism::Sha256) { Hash::Sha256 } else { Hash::Sha512 };
-                let (password, salt) = (read_password()?, random_text());
-                let key = hash.salted_password(&password, salt.as_bytes(), iterations);
-                let upsertions = vec![ScramCredentialUpsertion {
-                    name: name.clone(),
-                    mechanism: hash.number(),
-                    iterations: iterations as i32,
-                    salt: salt.into(),
-                    salted_password: Bytes::copy_from_slice(key.bytes()),
-                }];
-                alter(client, &AlterUserScramCredentialsRequest { upsertions, deletions: Vec::new() })
+                set(client, &name, &read_password()?, hash, iterations)
                     .with_context(|| format!("cannot set the password of {name:?}"))?;
                 Ok(output.done(&format!("Set the password of {name}."), json!({ "user": name }))?)
             }
@@ -105,6 +98,37 @@ fn describe(client: &mut Client, name: Option<&str>) -> client::Result<Vec<Descr
 fn alter(client: &mut Client, request: &AlterUserScramCredentialsRequest) -> client::Result<()> {
     let result = client.ask_any(request)?.results.pop().ok_or(Error::Unanswered)?;
     check_with(result.error_code, result.error_message)
+}
+
+/// Replaces every credential of the user, so that no mechanism goes on accepting the old password. That takes a request
+/// for each.
+fn set(client: &mut Client, name: &str, password: &str, hash: Hash, iterations: u32) -> Result<()> {
+    let existing = match describe(client, Some(name)) {
+        Err(error) if error.code() == Some(code::RESOURCE_NOT_FOUND) => Vec::new(),
+        users => users?.into_iter().flat_map(|user| user.credential_infos).collect(),
+    };
+    let others = Hash::ALL.into_iter().filter(|&other| other != hash).filter_map(|other| {
+        let credential = existing.iter().find(|it| it.mechanism == other.number())?;
+        let kept = u32::try_from(credential.iterations).unwrap_or(0).min(*SCRAM_ITERATIONS.end());
+        Some((other, kept.max(iterations)))
+    });
+    for (done, (hash, iterations)) in others.chain([(hash, iterations)]).enumerate() {
+        let salt = random_text();
+        let key = hash.salted_password(password, salt.as_bytes(), iterations);
+        let upsertions = vec![ScramCredentialUpsertion {
+            name: name.into(),
+            mechanism: hash.number(),
+            iterations: iterations as i32,
+            salt: salt.into(),
+            salted_password: Bytes::copy_from_slice(key.bytes()),
+        }];
+        let outcome = alter(client, &AlterUserScramCredentialsRequest { upsertions, deletions: Vec::new() });
+        match done {
+            0 => outcome?,
+            _ => outcome.context("only one of its two mechanisms has the new password, so run this again")?,
+        }
+    }
+    Ok(())
 }
 
 /// A request may name a user only once.
