@@ -17,7 +17,10 @@ impl Handler for CreateTopicsRequest {
         let (broker, may_create_any) = (&call.api.broker, call.is_exempt_by(Create));
         let asked = self.topics.into_iter().map(|topic| {
             let right = if may_create_any { Ok(()) } else { call.need(Create, Topic, &topic.name) };
-            (topic.name.clone(), right.map(|()| new_topic(topic)).map_err(Failure::from))
+            (
+                topic.name.clone(),
+                right.map(|()| new_topic(topic).with_defaults_of(&broker.config)).map_err(Failure::from),
+            )
         });
         let outcomes = by_subject(asked, |wanted| broker.controller.create_topics(wanted, self.validate_only)).await;
         let image = broker.image();
@@ -52,9 +55,7 @@ fn result(call: &Call, name: String, outcome: Result<CreatedTopic, Failure>, lay
             topic_id: created.id,
             num_partitions: created.partitions,
             replication_factor: created.replication_factor,
-            configs: Some(
-                layers.describe_topic(&created.configs.into_iter().collect()).into_iter().map(described).collect(),
-            ),
+            configs: Some(settings_of(created, layers)),
             ..Default::default()
         },
         Err(failure) => CreatableTopicResult {
@@ -65,6 +66,11 @@ fn result(call: &Call, name: String, outcome: Result<CreatedTopic, Failure>, lay
             ..Default::default()
         },
     }
+}
+
+fn settings_of(created: CreatedTopic, layers: Layers) -> Vec<CreatableTopicConfigs> {
+    let own = created.configs.into_iter().collect();
+    layers.describe_topic(&own, created.replication_factor as usize).into_iter().map(described).collect()
 }
 
 fn described(setting: DescribedSetting) -> CreatableTopicConfigs {

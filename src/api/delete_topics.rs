@@ -20,7 +20,13 @@ impl Handler for DeleteTopicsRequest {
             let right = if may_delete_any { Ok(()) } else { check(call, &key) };
             (key.clone(), right.map(|()| key))
         });
-        let outcomes = by_subject(asked, |keys| call.api.broker.controller.delete_topics(keys)).await;
+        let broker = &call.api.broker;
+        // A dedicated controller's file may lack the setting.
+        let delete = async |keys| match broker.config.delete_topics {
+            true => broker.controller.delete_topics(keys).await,
+            false => Err(Refusal::DeletionDisabled),
+        };
+        let outcomes = by_subject(asked, delete).await;
         let responses = outcomes.map(|(key, outcome)| result(call, key, outcome));
         DeleteTopicsResponse { responses: responses.collect(), ..Default::default() }
     }

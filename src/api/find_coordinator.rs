@@ -81,10 +81,11 @@ fn check(call: &Call, key_type: i8, key: &str) -> Result<(), Absence> {
 /// An image that has the kind's topic, unless it is only just being created.
 pub async fn image_with(call: &Call, kind: InternalTopic) -> Result<Arc<Image>, Absence> {
     let (broker, name) = (&call.api.broker, kind.topic());
-    if broker.image().topic(name).is_none() {
+    let image = broker.image();
+    if image.topic(name).is_none() {
         let (topic, settings) = match kind {
-            InternalTopic::Offsets => (offsets_topic(&broker.config.groups), "offsets.topic"),
-            InternalTopic::Transactions => (transactions_topic(&broker.config.transactions), "transaction.state.log"),
+            InternalTopic::Offsets => (offsets_topic(&broker.config, &image), "offsets.topic"),
+            InternalTopic::Transactions => (transactions_topic(&broker.config, &image), "transaction.state.log"),
         };
         let creation = broker.controller.create_topics(vec![topic], false);
         let outcomes = broker.host.until(broker.host.now() + CREATION_PATIENCE, creation).await;

@@ -117,7 +117,7 @@ async fn by_name(
         }
     }
     if !missing.is_empty() {
-        let wanted = missing.iter().map(|name| with_defaults(name, &broker.config)).collect();
+        let wanted = missing.iter().map(|name| with_defaults(name, &broker.config, image)).collect();
         let outcomes =
             broker.host.until(broker.host.now() + CREATION_PATIENCE, broker.controller.create_topics(wanted, false));
         let outcomes = outcomes.await.and_then(Result::ok).unwrap_or_default();
@@ -132,14 +132,15 @@ async fn by_name(
     topics
 }
 
-fn with_defaults(name: &str, config: &Config) -> NewTopic {
+fn with_defaults(name: &str, config: &Config, image: &Image) -> NewTopic {
     if name == OFFSETS_TOPIC {
-        return offsets_topic(&config.groups);
+        return offsets_topic(config, image);
     }
     if name == TRANSACTIONS_TOPIC {
-        return transactions_topic(&config.transactions);
+        return transactions_topic(config, image);
     }
-    NewTopic { name: name.into(), partitions: -1, replication_factor: -1, assignments: Vec::new(), configs: Vec::new() }
+    NewTopic { name: name.into(), partitions: -1, replication_factor: -1, ..NewTopic::default() }
+        .with_defaults_of(config)
 }
 
 fn refuse(name: Option<String>, error_code: Code) -> MetadataResponseTopic {

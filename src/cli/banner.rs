@@ -38,6 +38,8 @@ pub fn banner(config: &Config, ready: &Ready, cpus: &[usize], metrics: Option<So
     lines.push(format!("  memory    up to {} MiB for each core", core_memory_bytes >> 20));
     let meaning = if config.topic_defaults.syncs_before_ack() {
         "the records are synced to the disk, and survive a power cut"
+    } else if !config.topic_defaults.has_flush_policy() {
+        "two nodes hold the records, or the only one that does has fsynced them (with acks=all)"
     } else {
         "the records are written to the disk, and survive the death of this process;\n            \
          the sync follows within a second, or comes first with flush.messages=1"

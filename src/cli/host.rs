@@ -6,9 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
+use super::data_dirs;
 use super::exit::{Failure, Status};
 use super::output::{Output, Table, row};
 use super::serve::{NodeSettings, Placement};
+use crate::config::Config;
 use crate::tuning::{self, Change, Finding, Site, System, Verdict};
 use crate::{runtime, terminal};
 
@@ -50,20 +52,27 @@ pub struct Tune {
 }
 
 impl Machine {
-    fn site(&self) -> Result<Site> {
+    fn site(&self, config: &Config) -> Result<Site> {
         ensure!(self.root.is_dir(), "--root {} is no folder", self.root.display());
-        let (config, system) = (self.settings.load()?, System::below(&self.root));
-        let Placement { mut cpus, default_cores } = Placement::of(&config, &system)?;
+        let system = System::below(&self.root);
+        let Placement { mut cpus, default_cores } = Placement::of(config, &system)?;
         cpus.truncate(config.cores.unwrap_or(default_cores).into());
-        Ok(Site { system, cpus, folders: config.log_dirs })
+        Ok(Site { system, cpus, folders: config.log_dirs.clone() })
     }
 }
 
 impl Doctor {
     pub fn run(self) -> Result<()> {
-        let site = self.machine.site()?;
+        let config = self.machine.settings.load()?;
+        let site = self.machine.site(&config)?;
         let mut findings = tuning::examine(&site);
         findings.insert(findings.len().min(1), tried("io_uring", "it works".into(), runtime::check_io_uring()));
+        let unsafe_place = data_dirs::check(&config).err();
+        findings.extend(unsafe_place.map(|text| Finding {
+            subject: "data directory",
+            verdict: Verdict::Problem,
+            text,
+        }));
         for folder in &site.folders {
             // Whoever runs this may not be the node's user, and must not make its folders.
             let absolute = std::path::absolute(folder)?;
@@ -113,7 +122,7 @@ impl Tune {
         if self.undo {
             return report(output, &tuning::undo(&System::below(&self.machine.root)).context("cannot undo")?);
         }
-        let site = self.machine.site()?;
+        let site = self.machine.site(&self.machine.settings.load()?)?;
         let knobs = tuning::knobs(&site);
         if self.apply {
             let changes = tuning::apply(&site.system, &knobs).context("cannot note the way back, which takes root")?;

@@ -1,8 +1,9 @@
 //! `ringmill local`: three nodes on loopback, each a child process, so that any of them can be killed to see what happens.
 
 use std::error::Error;
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
@@ -69,7 +70,8 @@ pub fn run(dir: &Path, port: u16, overrides: &[String]) -> Result<(), Box<dyn Er
 
 impl Node {
     fn launch(id: u16, home: &Path, port: u16, overrides: &[String], tell: mpsc::Sender<News>) -> io::Result<Self> {
-        fs::create_dir_all(home)?;
+        // The overrides may hold passwords.
+        DirBuilder::new().recursive(true).mode(0o700).create(home)?;
         fs::write(home.join(SETTINGS), settings(id, port, overrides))?;
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["serve", SETTINGS]).current_dir(home).stdin(Stdio::null()).stdout(Stdio::piped());
@@ -130,8 +132,6 @@ fn settings(id: u16, port: u16, overrides: &[String]) -> String {
         format!("cpu.list={}", cpus[usize::from(id - 1) % cpus.len()]),
         format!("metrics.listener=127.0.0.1:{}", quorum_port(id) + NODES),
         "log.dirs=data".into(),
-        format!("default.replication.factor={NODES}"),
-        "min.insync.replicas=2".into(),
     ];
     usual.iter().chain(overrides).map(|line| format!("{line}\n")).collect()
 }

@@ -1,6 +1,7 @@
 //! The `ringmill` command.
 
 mod banner;
+mod data_dirs;
 mod exit;
 mod host;
 mod inspect;

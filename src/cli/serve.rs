@@ -11,6 +11,7 @@ use futures_util::future::{Either, select};
 use sd_notify::NotifyState;
 
 use super::banner::banner;
+use super::data_dirs;
 use crate::config::{Config, ConfigError, METRICS_ADDRESS, MetricsListener};
 use crate::host::{Job, mailbox};
 use crate::metrics::Registry;
@@ -78,11 +79,13 @@ pub fn run(settings: &NodeSettings) -> Result<(), Box<dyn Error>> {
     });
     let config = Arc::new(settings.load()?);
     let Placement { cpus, default_cores } = Placement::of(&config, &System::below("/"))?;
+    data_dirs::check(&config)?;
     runtime::check_io_uring()?;
     config.log_dirs.iter().chain([&config.metadata_log_dir]).try_for_each(|dir| runtime::check_direct_io(dir))?;
 
     let (ranger, ranger_threads) = config.ranger.as_ref().map(runtime::start_ranger).transpose()?.unzip();
     let (errands, inbox) = mpsc::channel();
+    registry.set_shows_names(config.metrics_show_names());
     let metrics = open_metrics(&config.metrics_listener, &registry)?;
     let first = first_shard(config.clone(), default_cores, ranger, registry.clone(), errands, stop);
     let mut threads = vec![spawn(ShardId(0), &cpus, &config, first)?];

@@ -3,6 +3,7 @@
 use super::listed::{LISTED, Listed};
 use super::throttle::RATES;
 use super::topic::{FALLBACKS, FIXED, INTERNAL_SEGMENT_BYTES, Setting, THROTTLED, WORKING};
+use super::tuning::TUNING;
 use super::{Kind, Layers, Overrides, TopicConfig};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,9 +56,9 @@ fn by_name(settings: impl Iterator<Item = DescribedSetting>) -> Vec<DescribedSet
 
 impl Layers<'_> {
     /// Every setting of a topic, ordered by name.
-    pub fn describe_topic(&self, own: &Overrides) -> Vec<DescribedSetting> {
+    pub fn describe_topic(&self, own: &Overrides, replication_factor: usize) -> Vec<DescribedSetting> {
         let from_topic = |name| synonym(name, own.get(name), Source::Topic);
-        let working = self.defaults().map(|(setting, mut described)| {
+        let working = self.defaults(replication_factor).map(|(setting, mut described)| {
             let name = setting.name;
             if let Some(mut first) = from_topic(name) {
                 first.value = setting.canonical(first.value);
@@ -67,24 +68,34 @@ impl Layers<'_> {
             DescribedSetting { name, ..described }
         });
         let without_node_key = FIXED.into_iter().chain(THROTTLED.map(|name| (name, Kind::List, "")));
-        let others = without_node_key.map(|(name, kind, default)| {
+        let with_default = |name, kind, own, default: &str| {
             let default = Synonym { name, value: default.into(), source: Source::Default };
-            DescribedSetting::of_synonyms(name, kind, [from_topic(name), Some(default)])
+            DescribedSetting::of_synonyms(name, kind, [own, Some(default)])
+        };
+        let others = without_node_key.map(|(name, kind, default)| with_default(name, kind, from_topic(name), default));
+        let tuning = TUNING.iter().map(|setting| {
+            let value = own.get(setting.name).and_then(|value| setting.canonical(value).ok());
+            let own = synonym(setting.name, value.as_ref(), Source::Topic);
+            with_default(setting.name, setting.kind, own, setting.default)
         });
         let internal = from_topic(INTERNAL_SEGMENT_BYTES)
             .map(|set| DescribedSetting::of_synonyms(INTERNAL_SEGMENT_BYTES, Kind::Int, [Some(set)]));
-        by_name(working.chain(others).chain(internal))
+        by_name(working.chain(others).chain(tuning).chain(internal))
     }
 
-    /// Every key of the node that works, ordered by name.
-    pub fn describe_node(&self) -> Vec<DescribedSetting> {
+    /// Every key of the node that works, ordered by name. Defaults that follow the size of the cluster are those of a
+    /// topic that is created now.
+    pub fn describe_node(&self, registered_nodes: usize) -> Vec<DescribedSetting> {
         let own = LISTED.iter().map(|&Listed { key, kind, get }| {
-            let given = self.in_file(key).or_else(|| synonym(key, get(self.file).as_ref(), Source::Default));
+            let given =
+                self.in_file(key).or_else(|| synonym(key, get(self.file, registered_nodes).as_ref(), Source::Default));
             DescribedSetting { read_only: true, ..DescribedSetting::of_synonyms(key, kind, [given]) }
         });
         let rates = RATES.into_iter().map(|key| DescribedSetting::of_synonyms(key, Kind::Long, self.set_live(key)));
         let rates = rates.filter(|rate| rate.value.is_some());
-        by_name(self.defaults().map(|(_, described)| described).chain(own).chain(rates))
+        let automatic = self.file.automatic_replication_factor(registered_nodes);
+        let factor = self.file.default_replication_factor.unwrap_or(automatic) as usize;
+        by_name(self.defaults(factor).map(|(_, described)| described).chain(own).chain(rates))
     }
 
     /// Only what has been set for the whole cluster.
@@ -97,8 +108,9 @@ impl Layers<'_> {
     }
 
     /// The default of each topic setting, under the node's key.
-    fn defaults(&self) -> impl Iterator<Item = (&'static Setting, DescribedSetting)> {
-        let (effective, built_in) = (self.topic_config(&Overrides::new()), TopicConfig::default());
+    fn defaults(&self, replication_factor: usize) -> impl Iterator<Item = (&'static Setting, DescribedSetting)> {
+        let [effective, built_in] = [self.topic_config(&Overrides::new()), TopicConfig::default()]
+            .map(|config| TopicConfig { min_insync_replicas: config.min_in_sync(replication_factor), ..config });
         WORKING.iter().map(move |setting| {
             let key = setting.broker_key;
             let fallbacks = FALLBACKS.into_iter().rev().filter(|(.., name)| *name == setting.name);

@@ -2,7 +2,7 @@
 
 use super::properties::{self, Property};
 use super::settings::Settings;
-use super::{Config, KAFKAS, Layers, Overrides, ranger, topic};
+use super::{Config, Layers, Overrides, critical, ranger, topic};
 use crate::fuzz::{Part, pieces};
 
 const CLUSTER: &str = "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@a:9093,2@[::1]:9093\n\
@@ -26,7 +26,7 @@ fn load(properties: impl IntoIterator<Item = Property>) -> bool {
     let loaded = Config::parse(Some(&[]), None, &overrides).inspect_err(|error| drop(error.to_string()));
     let Ok((config, notices)) = loaded else { return false };
     notices.iter().for_each(|notice| drop(notice.to_string()));
-    Layers { file: &config, cluster: &Overrides::new(), node: &Overrides::new() }.describe_node();
+    Layers { file: &config, cluster: &Overrides::new(), node: &Overrides::new() }.describe_node(1);
     config.check_ports(2).is_ok()
 }
 
@@ -37,9 +37,14 @@ fn load_text(bytes: &[u8]) -> bool {
 pub fn file() -> Part {
     let seeds = || {
         let mut settings = Settings::default();
-        Config::take(&mut settings, &KAFKAS).unwrap();
-        // Mutations would hardly find the keys. An empty value counts as not given, so each of these is accepted.
-        let keys = Vec::from_iter(settings.working_keys().map(|key| format!("{key}=\n")));
+        Config::take(&mut settings, true).unwrap();
+        // Mutations would hardly find the keys. Each of these is accepted, empty or with its default value.
+        let (file, none) = (Config::load(None, &[]).unwrap().0, Overrides::new());
+        let described = Layers { file: &file, cluster: &none, node: &none }.describe_node(1);
+        let keys = Vec::from_iter(settings.working_keys().filter_map(|key| {
+            let default = described.iter().find(|it| it.name == key).and_then(|it| it.value.as_deref());
+            Some(format!("{key}={}\n", if critical::needs_a_value(key) { default? } else { "" }))
+        }));
         let examples = [CLUSTER, SYNTAX, TLS, ACLS].map(Vec::from);
         keys.chunks(4).map(|keys| keys.concat().into_bytes()).chain(examples).collect()
     };
@@ -85,7 +90,7 @@ pub fn live() -> Part {
         let shown = Overrides::from_iter(topic::WORKING.iter().map(|it| (it.name.into(), (it.get)(&config))));
         let again = plain.topic_config(&shown);
         assert!(topic::WORKING.iter().all(|it| (it.get)(&again) == shown[it.name]), "{shown:?}");
-        layered.describe_topic(&given);
+        layered.describe_topic(&given, 3);
         layered.throttle_rates();
         plain.check_topic(&given).is_ok() | layered.check_defaults().is_ok()
     })

@@ -14,7 +14,8 @@ pub struct GroupConfig {
     pub offsets_retention: Duration,
     pub offsets_retention_check_interval: Duration,
     pub offsets_topic_partitions: i32,
-    pub offsets_topic_replication_factor: i16,
+    /// `None` follows the size of the cluster.
+    pub offsets_topic_replication_factor: Option<i16>,
     pub offsets_topic_segment_bytes: u32,
 }
 
@@ -57,7 +58,7 @@ impl Assignor {
 }
 
 impl GroupConfig {
-    pub(super) fn take(settings: &mut Settings, default_replication_factor: i16) -> Result<Self, ConfigError> {
+    pub(super) fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
         let retention_minutes = settings.number("offsets.retention.minutes", 1..=INT_MAX)?.unwrap_or(7 * 24 * 60);
         Ok(Self {
             classic: ClassicConfig::take(settings)?,
@@ -69,8 +70,7 @@ impl GroupConfig {
             ),
             offsets_topic_partitions: settings.number("offsets.topic.num.partitions", 1..=INT_MAX)?.unwrap_or(50),
             offsets_topic_replication_factor: settings
-                .number("offsets.topic.replication.factor", 1..=i16::MAX.into())?
-                .unwrap_or(default_replication_factor),
+                .number("offsets.topic.replication.factor", 1..=i16::MAX.into())?,
             offsets_topic_segment_bytes: settings
                 .number("offsets.topic.segment.bytes", 1 << 20..=INT_MAX)?
                 .unwrap_or(100 << 20),
@@ -195,12 +195,6 @@ mod tests {
     fn refusal(settings: &[&str]) -> String {
         let settings: Vec<_> = settings.iter().map(|setting| setting.to_string()).collect();
         Config::load(None, &settings).unwrap_err().to_string()
-    }
-
-    #[test]
-    fn the_offsets_topic_has_one_replica_only_without_a_file() {
-        let factor = |file| Config::parse(file, None, &[]).unwrap().0.groups.offsets_topic_replication_factor;
-        assert_eq!((factor(None), factor(Some(b""))), (1, 3));
     }
 
     #[test]

@@ -1,14 +1,16 @@
 //! Judges the settings that nothing reads: which are harmless, which deserve a warning, and which stop the start.
 
+use super::critical::{is_about_data, needs_a_value};
 use super::properties::Property;
 use super::report::{ConfigError, Notice};
 use super::settings::{Settings, nearest};
+use super::topic::node_key_of;
 
 /// The broker settings of Kafka 4.4 that ringmill does not read, one a line.
 const KAFKA_KEYS: &str = include_str!("kafka-keys.txt");
 
 /// Parts of the keys that tune thread pools, queues, checkpoints and reporters which ringmill does not have.
-const JVM_ONLY: [&str; 13] = [
+const JVM_ONLY: [&str; 14] = [
     ".threads",
     ".load.buffer.size",
     ".thread.pool.",
@@ -17,6 +19,7 @@ const JVM_ONLY: [&str; 13] = [
     "kafka.metrics.",
     "metric.reporters",
     "num.replica.fetchers",
+    "log.index.",
     ".checkpoint.interval.ms",
     "controller.performance.",
     "log.initial.task.delay.ms",
@@ -45,26 +48,46 @@ const OF_OTHER_MECHANISMS: [&str; 3] = ["sasl.kerberos.", "sasl.oauthbearer.", "
 
 /// Values that ask for what ringmill does anyway.
 const AS_IT_IS: &[(&str, &str)] = &[
+    ("controller.quorum.auto.join.enable", "false"),
+    ("errors.deadletterqueue.auto.create.topics.enable", "false"),
+    ("follower.fetch.last.tiered.offset.enable", "false"),
+    ("group.share.enable", "false"),
     ("log.cleaner.enable", "true"),
+    ("max.connection.creation.rate", "2147483647"),
+    ("max.decompressed.message.bytes", "2147483639"),
     ("remote.log.storage.system.enable", "false"),
     ("transaction.partition.verification.enable", "true"),
     ("transaction.two.phase.commit.enable", "false"),
 ];
 
-/// Settings that cannot be ignored, because the node would store other data, or elsewhere, than it was told to.
-const ESSENTIAL: [(&str, &str); 3] = [
+/// Settings that cannot be ignored: they switch on something that ringmill lacks, or the node would store other data,
+/// or elsewhere, than it was told to.
+const ESSENTIAL: &[(&str, &str)] = &[
+    ("client.quota.callback.class", "ringmill runs no Java classes; set quotas with kafka-configs.sh"),
+    ("controller.quorum.auto.join.enable", "no controller gets a vote by itself; use `ringmill cluster add-voter`"),
+    ("cordoned.log.dirs", "ringmill places new partitions in every directory of log.dirs"),
+    ("errors.deadletterqueue.auto.create.topics.enable", "ringmill has no share groups, and no dead-letter queues"),
+    ("follower.fetch.last.tiered.offset.enable", "ringmill has no tiered storage"),
+    ("group.share.enable", "ringmill has no share groups"),
+    ("max.connection.creation.rate", "ringmill does not limit the rate of new connections; use max.connections"),
+    ("max.decompressed.message.bytes", "ringmill limits whole batches instead; use batch.unpacked.max.bytes"),
+    ("remote.log.storage.system.enable", "ringmill has no tiered storage"),
+    ("transaction.two.phase.commit.enable", "ringmill has no two-phase commit"),
     ("log.cleaner.enable", "ringmill compacts every topic whose cleanup.policy asks for it"),
     ("config.providers", "ringmill does not fill in ${...}; write the values themselves, or use --override"),
     ("zookeeper.connect", "ringmill keeps its own metadata and cannot join a ZooKeeper cluster"),
 ];
 
 pub fn judge(settings: &Settings) -> Result<Vec<Notice>, ConfigError> {
+    if let Some(empty) = settings.emptied().find(|empty| needs_a_value(without_listener(&empty.key))) {
+        return Err(empty.refuse("this setting cannot be empty; give it a value, or remove it for the default"));
+    }
     let (mut jvm_only, mut no_effect, mut notices) = (Vec::new(), Vec::new(), Vec::new());
     for property in settings.rest().filter(|property| !is_as_it_is(property)) {
         let Property { key, value, origin } = property.clone();
         let general = without_listener(&key);
         let known = KAFKA_KEYS.lines().chain(settings.working_keys());
-        let meant = nearest(general, known);
+        let meant = node_key_of(general).or_else(|| nearest(general, known));
         if !value.is_empty() {
             if is_security(general) || meant.is_some_and(|meant| is_security(meant) || secures_listeners(meant, &value))
             {
@@ -75,8 +98,11 @@ pub fn judge(settings: &Settings) -> Result<Vec<Notice>, ConfigError> {
             }
         }
         if meant != Some(general) {
+            if is_critical(general, meant) {
+                return Err(ConfigError::Misspelt { origin, key, nearest: meant });
+            }
             notices.push(Notice::Unknown { origin, key, nearest: meant });
-        } else if JVM_ONLY.iter().any(|part| general.contains(part)) {
+        } else if is_jvm_only(general) {
             jvm_only.push(key);
         } else if !value.is_empty() {
             no_effect.push(key);
@@ -85,6 +111,19 @@ pub fn judge(settings: &Settings) -> Result<Vec<Notice>, ConfigError> {
     notices.extend((!no_effect.is_empty()).then_some(Notice::NoEffectYet(no_effect)));
     notices.extend((!jvm_only.is_empty()).then_some(Notice::JvmOnly(jvm_only)));
     Ok(notices)
+}
+
+fn is_jvm_only(key: &str) -> bool {
+    JVM_ONLY.iter().any(|part| key.contains(part))
+}
+
+/// Whether an unknown key may stand for one that must not be ignored.
+fn is_critical(unknown: &str, meant: Option<&str>) -> bool {
+    match meant {
+        Some(meant) if is_jvm_only(meant) => false,
+        Some(meant) => is_about_data(unknown) || is_about_data(meant) || ESSENTIAL.iter().any(|it| it.0 == meant),
+        None => is_about_data(unknown),
+    }
 }
 
 fn is_as_it_is(property: &Property) -> bool {

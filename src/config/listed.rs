@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use super::value::Kind;
-use super::{Config, ListenerConfig};
+use super::{Config, ListenerConfig, default_min_insync_replicas};
 
 pub struct Listed {
     pub key: &'static str,
     pub kind: Kind,
-    /// What counts when the key is not given.
-    pub get: fn(&Config) -> Option<String>,
+    /// What counts when the key is not given, in a cluster where so many nodes have registered.
+    pub get: fn(&Config, usize) -> Option<String>,
 }
 
 trait Shown {
@@ -43,12 +43,16 @@ impl<T: Shown> Shown for Option<T> {
 const UNSET: Option<bool> = None;
 
 macro_rules! listed {
-    ($config:ident; $($key:literal, $kind:ident, $value:expr;)*) => {
-        &[$(Listed { key: $key, kind: Kind::$kind, get: |#[allow(unused_variables)] $config| $value.shown() }),*]
+    ($config:ident, $nodes:ident; $($key:literal, $kind:ident, $value:expr;)*) => {
+        &[$(Listed {
+            key: $key,
+            kind: Kind::$kind,
+            get: |#[allow(unused_variables)] $config, #[allow(unused_variables)] $nodes| $value.shown(),
+        }),*]
     };
 }
 
-pub const LISTED: &[Listed] = listed! { config;
+pub const LISTED: &[Listed] = listed! { config, nodes;
     "advertised.listeners", List, UNSET;
     "allow.everyone.if.no.acl.found", Boolean, config.authorizer.allows_uncovered;
     "authorizer.class.name", String, "";
@@ -73,7 +77,7 @@ pub const LISTED: &[Listed] = listed! { config;
     "core.port.step", Int, config.port_step;
     "cores", Int, config.cores;
     "cpu.list", List, UNSET;
-    "default.replication.factor", Int, config.default_replication_factor;
+    "default.replication.factor", Int, config.automatic_replication_factor(nodes);
     "delete.topic.enable", Boolean, config.delete_topics;
     "fetch.max.bytes", Int, config.fetch_max_bytes;
     "group.consumer.assignment.interval.ms", Int, config.groups.consumer.assignment_interval;
@@ -119,12 +123,12 @@ pub const LISTED: &[Listed] = listed! { config;
     "metadata.log.max.record.bytes.between.snapshots", Long, config.metadata_snapshot_bytes;
     "metrics.listener", String, super::METRICS_ADDRESS;
     "node.id", Int, config.node_id.0;
-    "num.partitions", Int, config.num_partitions;
+    "num.partitions", Int, 1;
     "offset.metadata.max.bytes", Int, config.groups.offset_metadata_max_bytes;
     "offsets.retention.check.interval.ms", Long, config.groups.offsets_retention_check_interval;
     "offsets.retention.minutes", Int, (config.groups.offsets_retention.as_secs() / 60);
     "offsets.topic.num.partitions", Int, config.groups.offsets_topic_partitions;
-    "offsets.topic.replication.factor", Int, config.groups.offsets_topic_replication_factor;
+    "offsets.topic.replication.factor", Int, config.internal_replication_factor(nodes);
     "offsets.topic.segment.bytes", Int, config.groups.offsets_topic_segment_bytes;
     "process.roles", List, "broker,controller";
     "producer.id.expiration.check.interval.ms", Int, config.producer_id_expiration_check_interval;
@@ -170,12 +174,16 @@ pub const LISTED: &[Listed] = listed! { config;
     "transaction.abort.timed.out.transaction.cleanup.interval.ms", Int, config.transactions.orphan_check_interval;
     "transaction.max.timeout.ms", Int, config.transactions.max_timeout;
     "transaction.remove.expired.transaction.cleanup.interval.ms", Int, config.transactions.id_expiration_check_interval;
-    "transaction.state.log.min.isr", Int, config.transactions.topic_min_isr;
+    "transaction.state.log.min.isr", Int, default_min_insync_replicas(transactions_factor(config, nodes));
     "transaction.state.log.num.partitions", Int, config.transactions.topic_partitions;
-    "transaction.state.log.replication.factor", Int, config.transactions.topic_replication_factor;
+    "transaction.state.log.replication.factor", Int, config.internal_replication_factor(nodes);
     "transaction.state.log.segment.bytes", Int, config.transactions.topic_segment_bytes;
     "transactional.id.expiration.ms", Int, config.transactions.id_expiration;
 };
+
+fn transactions_factor(config: &Config, nodes: usize) -> usize {
+    config.transactions.topic_replication_factor.unwrap_or(config.internal_replication_factor(nodes)) as usize
+}
 
 fn address(listener: &ListenerConfig) -> String {
     format!("{}://{}:{}", listener.name, listener.host, listener.port)

@@ -3,6 +3,7 @@
 mod authorizer;
 mod client;
 mod cluster;
+mod critical;
 mod describe;
 #[cfg(test)]
 pub mod fuzz;
@@ -17,6 +18,7 @@ mod quota;
 mod ranger;
 #[cfg(test)]
 mod reference;
+mod replication;
 mod report;
 mod sasl;
 mod secret;
@@ -27,6 +29,7 @@ mod throttle;
 mod tls;
 mod topic;
 mod transaction;
+mod tuning;
 mod value;
 
 use std::collections::BTreeMap;
@@ -44,6 +47,7 @@ use self::listeners::Listeners;
 pub use self::listeners::{ListenerConfig, METRICS_ADDRESS, MetricsListener, SecurityProtocol};
 pub use self::quota::{ConnectionLimits, QuotaConfig};
 pub use self::ranger::{RangerAdmin, RangerAudit, RangerConfig, RangerLogin, RangerPeople, RangerSource};
+pub use self::replication::default_min_insync_replicas;
 pub use self::report::{ConfigError, Notice};
 pub use self::sasl::{InitialUser, Login, Mechanism, SASL_FRAME_BYTES_MAX, SCRAM_ITERATIONS, SaslConfig, SaslListener};
 pub use self::secret::Secret;
@@ -78,6 +82,8 @@ pub struct Config {
     pub port_step: u16,
     pub metrics_listener: MetricsListener,
     pub log_dirs: Vec<PathBuf>,
+    /// Whether there is a file, and neither it nor an override says where the data lies.
+    pub file_omits_log_dirs: bool,
     pub metadata_log_dir: PathBuf,
     /// How far the metadata log grows before a snapshot replaces it.
     pub metadata_snapshot_bytes: u64,
@@ -104,8 +110,9 @@ pub struct Config {
     pub delete_topics: bool,
     /// The most partitions in one reply to DescribeTopicPartitions.
     pub described_partitions_max: usize,
-    pub num_partitions: i32,
-    pub default_replication_factor: i16,
+    /// Where a broker has neither of these two, the controller decides.
+    pub num_partitions: Option<i32>,
+    pub default_replication_factor: Option<i16>,
     pub topic_defaults: TopicConfig,
     pub authorizer: AuthorizerConfig,
     /// It is there exactly if the authorizer is Ranger's.
@@ -126,16 +133,9 @@ pub struct Config {
 const CORE_MEMORY: &str = "core.memory.bytes";
 const CORE_MEMORY_MIN: usize = 64 * MIB;
 
-/// The defaults that depend on whether there is a file.
-struct Defaults {
-    listeners: &'static str,
-    log_dir: &'static str,
-    internal_replicas: i16,
-}
-
-const KAFKAS: Defaults = Defaults { listeners: "PLAINTEXT://:9092", log_dir: "/tmp/kafka-logs", internal_replicas: 3 };
-const WITHOUT_FILE: Defaults =
-    Defaults { listeners: "PLAINTEXT://127.0.0.1:9092", log_dir: "./ringmill-data", internal_replicas: 1 };
+const LISTENERS: &str = "PLAINTEXT://:9092";
+const LISTENERS_WITHOUT_FILE: &str = "PLAINTEXT://127.0.0.1:9092";
+const LOG_DIR: &str = "ringmill-data";
 
 impl Config {
     /// Reads the file, if any, and then the arguments of `--override`.
@@ -154,18 +154,21 @@ impl Config {
         }
         let mut settings = Settings::in_folder(folder);
         let mut notices: Vec<_> = given.into_iter().filter_map(|property| settings.set(property)).collect();
-        let config = Self::take(&mut settings, if file.is_some() { &KAFKAS } else { &WITHOUT_FILE })?;
+        let config = Self::take(&mut settings, file.is_some())?;
         notices.extend(ignored::judge(&settings)?);
         notices.extend(config.unguarded_listener().map(Notice::Unguarded));
         Ok((config, notices))
     }
 
-    fn take(settings: &mut Settings, defaults: &Defaults) -> Result<Self, ConfigError> {
+    fn take(settings: &mut Settings, has_file: bool) -> Result<Self, ConfigError> {
         let node_id = take_node_id(settings)?;
         let roles = Roles::take(settings)?;
-        let listeners = Listeners::take(settings, defaults.listeners, roles)?;
-        let log_dir = settings.take_or("log.dir", defaults.log_dir)?;
-        let log_dirs = settings.take("log.dirs")?.unwrap_or(log_dir).parse(parse_folders)?;
+        let listeners = Listeners::take(settings, if has_file { LISTENERS } else { LISTENERS_WITHOUT_FILE }, roles)?;
+        let log_dir = settings.take("log.dir")?;
+        let given_log_dirs = settings.take("log.dirs")?.or(log_dir);
+        // Beside the file, so that a start from another working directory finds the same data.
+        let default_log_dirs = vec![settings.folder.as_deref().unwrap_or(Path::new(".")).join(LOG_DIR)];
+        let log_dirs = given_log_dirs.as_ref().map_or(Ok(default_log_dirs), |given| given.parse(parse_folders))?;
         let metadata_log_dir = settings.parsed("metadata.log.dir", parse_folder)?;
         let authorizer = AuthorizerConfig::take(settings)?;
         let positive = || 1..=INT_MAX;
@@ -188,6 +191,7 @@ impl Config {
                 .number("metadata.log.max.record.bytes.between.snapshots", positive())?
                 .unwrap_or(20 << 20),
             log_dirs,
+            file_omits_log_dirs: has_file && given_log_dirs.is_none(),
             core_memory_bytes: settings.number(CORE_MEMORY, CORE_MEMORY_MIN as i64..=1 << 40)?.unwrap_or(512 * MIB),
             core_busy_poll: Duration::from_micros(settings.number("core.busy.poll.us", 0..=1_000_000)?.unwrap_or(0)),
             socket_request_max_bytes: settings.number("socket.request.max.bytes", positive())?.unwrap_or(100 * MIB),
@@ -213,15 +217,13 @@ impl Config {
             auto_create_topics: settings.parsed("auto.create.topics.enable", boolean)?.unwrap_or(true),
             delete_topics: settings.parsed("delete.topic.enable", boolean)?.unwrap_or(true),
             described_partitions_max: settings.number("max.request.partition.size.limit", positive())?.unwrap_or(2000),
-            num_partitions: settings.number("num.partitions", positive())?.unwrap_or(1),
-            default_replication_factor: settings
-                .number("default.replication.factor", 1..=i16::MAX.into())?
-                .unwrap_or(1),
+            num_partitions: settings.number("num.partitions", positive())?,
+            default_replication_factor: settings.number("default.replication.factor", 1..=i16::MAX.into())?,
             topic_defaults: TopicConfig::take(settings)?,
             ranger: RangerConfig::take(settings, authorizer.class == Some(AuthorizerClass::Ranger))?,
             authorizer,
-            groups: GroupConfig::take(settings, defaults.internal_replicas)?,
-            transactions: TransactionConfig::take(settings, defaults.internal_replicas)?,
+            groups: GroupConfig::take(settings)?,
+            transactions: TransactionConfig::take(settings)?,
             retention_check_interval: take_span(settings, "log.retention.check.interval.ms", 1, 300_000)?,
             cleaner_backoff: take_span(settings, "log.cleaner.backoff.ms", 0, 15_000)?,
             scrub_bytes_per_second: settings.number("log.scrub.bytes.per.second", 0..=i64::MAX)?.unwrap_or(4 << 20),
@@ -239,11 +241,27 @@ impl Config {
         (self.authorizer.class.is_none() && !self.cluster.is_alone).then(|| only.name.clone())
     }
 
+    /// The default port is open to every local user, so it shows no names of topics and groups where clients need a
+    /// right or a login to list them.
+    pub fn metrics_show_names(&self) -> bool {
+        let needs_login = |listener: &ListenerConfig| {
+            let tls = self.tls.get(&listener.name);
+            listener.protocol.has_sasl() || tls.is_some_and(|tls| tls.client_auth == ClientAuth::Required)
+        };
+        let is_open = self.authorizer.class.is_none() && !self.listeners.iter().all(needs_login);
+        is_open || self.metrics_listener != MetricsListener::Usual
+    }
+
+    /// Whether the file or an override gave the key.
+    pub fn is_explicit(&self, key: &str) -> bool {
+        self.given.contains_key(key)
+    }
+
     /// Each core's budget. Unless it was set, it shrinks until the cores have half of `usable` together. The other half
     /// is for socket buffers, and for the frames that may exceed their share.
     pub fn fitted_memory(&self, usable: u64, cores: u16) -> usize {
         let share = usize::try_from(usable / 2 / u64::from(cores)).unwrap_or(usize::MAX) / MIB * MIB;
-        let most = if self.given.contains_key(CORE_MEMORY) { usize::MAX } else { share.max(CORE_MEMORY_MIN) };
+        let most = if self.is_explicit(CORE_MEMORY) { usize::MAX } else { share.max(CORE_MEMORY_MIN) };
         self.core_memory_bytes.min(most)
     }
 

@@ -3,7 +3,8 @@
 //! There, `- keys | meaning` is a row for keys of the node, and `+ keys | meaning` one for settings of a topic. A
 //! default that depends on other things follows the keys, as `= words`. Any other line is kept as it is.
 
-use super::topic::{FALLBACKS, FIXED, WORKING};
+use super::topic::{FALLBACKS, FIXED, node_key_of};
+use super::tuning::TUNING;
 use super::{Config, DescribedSetting, Layers, Overrides};
 
 const HEAD: &str =
@@ -24,7 +25,7 @@ fn shown(key: &str, value: Option<&str>) -> String {
 }
 
 fn node_keys(setting: &str) -> Option<String> {
-    let first = WORKING.iter().find(|it| it.name == setting)?.broker_key;
+    let first = node_key_of(setting)?;
     let fallbacks = FALLBACKS.into_iter().rev().filter(|(.., name)| *name == setting);
     Some(fallbacks.fold(format!("`{first}`"), |keys, (key, ..)| format!("{keys}, else `{key}`")))
 }
@@ -50,7 +51,7 @@ fn row(line: &str, described: &[DescribedSetting], is_of_topic: bool) -> String 
 fn the_manual_lists_every_setting_with_its_default() {
     let (file, none) = (Config::parse(Some(b""), None, &[]).unwrap().0, Overrides::new());
     let layers = Layers { file: &file, node: &none, cluster: &none };
-    let (of_node, of_topic) = (layers.describe_node(), layers.describe_topic(&none));
+    let (of_node, of_topic) = (layers.describe_node(1), layers.describe_topic(&none, 1));
     let (mut page, mut last) = (HEAD.to_owned(), None);
     for line in include_str!("meanings.txt").lines() {
         let (mark, rest) = line.split_at_checked(2).unwrap_or_default();
@@ -64,6 +65,11 @@ fn the_manual_lists_every_setting_with_its_default() {
             _ if line == "@fixed" => {
                 let rows = FIXED.map(|(name, _, value)| format!("| `{name}` | `{value}` |\n"));
                 format!("| topic setting | value |\n|---|---|\n{}", rows.concat())
+            }
+            _ if line == "@tuning" => {
+                let rows =
+                    TUNING.iter().map(|it| format!("| `{}` | {} |\n", it.name, shown(it.name, Some(it.default))));
+                format!("| topic setting | default |\n|---|---|\n{}", String::from_iter(rows))
             }
             _ => format!("{line}\n"),
         };

@@ -38,6 +38,11 @@ pub enum ConfigError {
          was told to; remove the setting to run without it"
     )]
     Security { origin: Origin, key: String },
+    #[error(
+        "{key} ({origin}) is not a known setting, and to ignore it could lose data; {}",
+        nearest.map_or("correct or remove it".into(), |nearest| format!("did you mean {nearest}?"))
+    )]
+    Misspelt { origin: Origin, key: String, nearest: Option<&'static str> },
     #[error("the listener {listener} needs {needs}")]
     Incomplete { listener: String, needs: &'static str },
     #[error(

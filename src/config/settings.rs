@@ -52,6 +52,13 @@ impl Settings {
         Ok(property)
     }
 
+    /// For a key whose empty value means something other than its default.
+    pub fn take_even_if_empty(&mut self, key: &'static str) -> Result<Option<Property>, ConfigError> {
+        let property = self.take(key)?.or_else(|| self.given.get(key).cloned());
+        self.taken.extend(property.as_ref().map(|property| (key, property.value.clone())));
+        Ok(property)
+    }
+
     /// `listener.name.<listener>.<key>`, or else `<key>`. A key that DescribeConfigs lists is also given to `take`.
     pub fn take_for_listener(&mut self, listener: &str, key: &str) -> Result<Option<Property>, ConfigError> {
         let (own, general) = (key_for_listener(listener, key), self.read(key)?);
@@ -103,6 +110,11 @@ impl Settings {
 
     pub fn working_keys(&self) -> impl Iterator<Item = &'static str> {
         self.working.iter().copied()
+    }
+
+    /// The settings that were asked for, and given with an empty value.
+    pub fn emptied(&self) -> impl Iterator<Item = &Property> {
+        self.given.values().filter(|given| given.value.is_empty() && self.read.contains(&given.key))
     }
 
     /// The settings that nobody took.

@@ -38,7 +38,11 @@ fn without_a_file_the_node_stays_on_loopback() {
     assert_eq!((bare.node_id, &*bare.listeners[0].host, bare.listeners[0].port), (NodeId(1), "127.0.0.1", 9092));
     assert_eq!(bare.metadata_log_dir, Path::new("./ringmill-data"));
     assert_eq!(notices, []);
-    assert_eq!((&*config("").listeners[0].host, &*config("").log_dirs[0]), ("", Path::new("/tmp/kafka-logs")));
+    assert_eq!((&*config("").listeners[0].host, &*config("").log_dirs[0]), ("", Path::new("./ringmill-data")));
+    let beside_the_file = Config::parse(Some(b""), Some(Path::new("/srv/a,b")), &[]).unwrap().0;
+    assert_eq!(beside_the_file.log_dirs, [Path::new("/srv/a,b/ringmill-data")]);
+    let omits = [&bare, &config(""), &config("log.dir=/a"), &config("log.dirs=/a")].map(|it| it.file_omits_log_dirs);
+    assert_eq!(omits, [false, true, false, false]);
 }
 
 #[test]
@@ -78,8 +82,100 @@ fn the_last_value_counts() {
 fn a_misspelt_key_gets_the_nearest_name() {
     let expected = "num.partitons (line 1) is not a known setting and is ignored; did you mean num.partitions?";
     assert_eq!(notices("num.partitons=3"), [expected]);
-    assert!(notices("LOG_RETENTION_HOURS=3")[0].ends_with("did you mean log.retention.hours?"));
+    assert!(notices("NUM_PARTITIONS=3")[0].ends_with("did you mean num.partitions?"));
     assert!(notices("colour=blue")[0].ends_with("is ignored"));
+}
+
+#[test]
+fn an_unknown_key_about_data_stops_the_start() {
+    for (key, remedy) in [
+        ("log.retention.hour", "did you mean log.retention.hours?"),
+        ("LOG_RETENSION_MS", "did you mean log.retention.ms?"),
+        ("log.dris", "did you mean log.dirs?"),
+        ("min.insync.replica", "did you mean min.insync.replicas?"),
+        ("log.flush.interval.message", "did you mean log.flush.interval.messages?"),
+        ("delete.topics.enabled", "did you mean delete.topic.enable?"),
+        ("controller.quorum.voter", "did you mean controller.quorum.voters?"),
+        ("remote.log.storage.system.enabled", "did you mean remote.log.storage.system.enable?"),
+        ("retention.ms", "did you mean log.retention.ms?"),
+        ("cleanup.policy", "did you mean log.cleanup.policy?"),
+        ("replication.factor", "correct or remove it"),
+        ("dataDir", "correct or remove it"),
+    ] {
+        for value in ["1", ""] {
+            let error = load(&format!("{key}={value}"), &[]).unwrap_err().to_string();
+            assert!(error.starts_with(&format!("{key} (line 1)")) && error.ends_with(remedy), "{error}");
+        }
+    }
+    let harmless =
+        "num.replica.fetcher=2\nconfluent.license.topic.replication.factor=1\nlog.message.format.version=3.0";
+    assert_eq!(notices(harmless).len(), 3);
+}
+
+#[test]
+fn a_key_that_switches_on_a_missing_feature_stops_the_start() {
+    for key in [
+        "remote.log.storage.system.enable",
+        "transaction.two.phase.commit.enable",
+        "controller.quorum.auto.join.enable",
+    ] {
+        assert!(load(&format!("{key}=true"), &[]).unwrap_err().to_string().starts_with(key));
+        assert_eq!(notices(&format!("{key}=false")), [""; 0]);
+    }
+    assert!(load("cordoned.log.dirs=/a", &[]).is_err() && notices("cordoned.log.dirs=").is_empty());
+}
+
+#[test]
+fn an_empty_cleanup_policy_keeps_everything_at_every_level() {
+    let (plain, emptied, none) = (config(""), config("log.cleanup.policy="), Overrides::new());
+    let empty = |key: &str| Overrides::from([(key.into(), String::new())]);
+    let layers = Layers { file: &plain, cluster: &none, node: &none };
+    for (layers, own, source) in [
+        (Layers { file: &emptied, ..layers }, &none, Source::File),
+        (Layers { cluster: &empty("log.cleanup.policy"), ..layers }, &none, Source::Cluster),
+        (layers, &empty("cleanup.policy"), Source::Topic),
+    ] {
+        assert_eq!(layers.topic_config(own).cleanup, value::CleanupPolicy { compact: false, delete: false });
+        let described = layers.describe_topic(own, 1).into_iter().find(|it| it.name == "cleanup.policy").unwrap();
+        assert_eq!((described.source(), described.value), (source, Some(String::new())));
+    }
+}
+
+#[test]
+fn an_empty_value_is_refused_where_the_default_could_lose_data_or_let_somebody_in() {
+    for key in
+        ["log.dirs", "metadata.log.dir", "log.retention.ms", "min.insync.replicas", "listeners", "ssl.client.auth"]
+    {
+        let error = load(&format!("{key}="), &[]).unwrap_err().to_string();
+        assert!(error.starts_with(&format!("{key}= (line 1): this setting cannot be empty")), "{error}");
+    }
+    let tls = "listeners=SSL://:1\nssl.keystore.location=/k\nssl.truststore.location=/t\nssl.client.auth=required";
+    for key in ["listener.name.ssl.ssl.client.auth", "ssl.principal.mapping.rules"] {
+        assert!(load(tls, &[&format!("{key}=")]).unwrap_err().to_string().contains("cannot be empty"), "{key}");
+    }
+    assert_eq!(notices("controller.quorum.voters=\nbroker.rack=\nnum.partitions=\nssl.cipher.suites="), [""; 0]);
+}
+
+#[test]
+fn a_setting_that_only_tunes_kafka_is_stored_and_described() {
+    let (file, none) = (config(""), Overrides::new());
+    let layers = Layers { file: &file, cluster: &none, node: &none };
+    let own = [("segment.index.bytes", "052428800"), ("preallocate", "TRUE"), ("local.retention.ms", "1")];
+    let own = Overrides::from(own.map(|(name, value)| (name.into(), value.into())));
+    assert_eq!((layers.check_topic(&own), layers.topic_config(&own)), (Ok(()), TopicConfig::default()));
+    let described = layers.describe_topic(&own, 1);
+    let find = |name| described.iter().find(|it| it.name == name).map(|it| (it.value.as_deref().unwrap(), it.source()));
+    assert_eq!(find("segment.index.bytes"), Some(("52428800", Source::Topic)));
+    assert_eq!(find("preallocate"), Some(("true", Source::Topic)));
+    assert_eq!(find("index.interval.bytes"), Some(("4096", Source::Default)));
+}
+
+#[test]
+fn the_default_metrics_port_shows_no_names_that_clients_need_a_right_or_a_login_for() {
+    let acls = "authorizer.class.name=kafka.security.authorizer.AclAuthorizer";
+    let sasl = "listeners=SASL_PLAINTEXT://:1\nsasl.enabled.mechanisms=SCRAM-SHA-256";
+    let files = ["", acls, sasl, &format!("{acls}\nmetrics.listener=127.0.0.1:9644")];
+    assert_eq!(files.map(|file| config(file).metrics_show_names()), [true, false, false, true]);
 }
 
 #[test]
@@ -189,7 +285,7 @@ fn a_nodes_own_rate_wins_over_the_clusters() {
     let (file, cluster) = (config(""), Overrides::from([rate("leader", "1"), rate("follower", "2")]));
     let layers = Layers { file: &file, cluster: &cluster, node: &Overrides::from([rate("leader", "3")]) };
     assert_eq!((layers.check_defaults(), layers.throttle_rates()), (Ok(()), (Some(3), Some(2))));
-    let described = layers.describe_node().into_iter().find(|it| it.name == "leader.replication.throttled.rate");
+    let described = layers.describe_node(1).into_iter().find(|it| it.name == "leader.replication.throttled.rate");
     assert_eq!(described.map(|it| (it.source(), it.value)), Some((Source::Node, Some("3".into()))));
     assert!(Layers { node: &Overrides::from([rate("leader", "fast")]), ..layers }.check_defaults().is_err());
 }
@@ -237,9 +333,9 @@ fn topic_settings_work_or_are_refused_by_name() {
     assert_eq!((topic.segment_bytes, topic.flush_messages), (500, 1));
     for (name, value, cause) in [
         ("segment.bytes", "500", "from 1048576"),
-        ("preallocate", "true", "only with the value 'false'"),
+        ("remote.storage.enable", "true", "only with the value 'false'"),
         ("min.cleanable.dirty.ratio", "NaN", "from 0 to 1"),
-        ("segment.index.bytes", "4", "does not implement"),
+        ("segment.index.bytes", "3", "from 4 to"),
         ("segmnet.ms", "1", "did you mean segment.ms?"),
     ] {
         let error = defaults.with_overrides([(name, value)]).unwrap_err().to_string();
@@ -259,7 +355,6 @@ fn a_flush_setting_at_any_level_is_a_policy_even_with_kafkas_default_value() {
         assert!(Layers { cluster: &only(key), ..layers }.topic_config(&none).has_flush_policy());
         assert!(Layers { node: &only(key), ..layers }.topic_config(&none).has_flush_policy());
         assert!(layers.topic_config(&only(name)).has_flush_policy());
-        assert!(!config(&format!("{key}=")).topic_defaults.has_flush_policy());
     }
 }
 
@@ -267,7 +362,7 @@ fn a_flush_setting_at_any_level_is_a_policy_even_with_kafkas_default_value() {
 fn a_described_setting_names_its_source() {
     let file = config("log.roll.hours=1\nlog.retention.minutes=2\nlog.retention.hours=-1");
     let (own, none) = (Overrides::from([("flush.messages".into(), "1".into())]), Overrides::new());
-    let described = Layers { file: &file, cluster: &none, node: &none }.describe_topic(&own);
+    let described = Layers { file: &file, cluster: &none, node: &none }.describe_topic(&own, 1);
     let find = |name| {
         let found = described.iter().find(|setting| setting.name == name).unwrap();
         (found.value.as_deref().unwrap(), found.source())
@@ -281,25 +376,34 @@ fn a_described_setting_names_its_source() {
 #[test]
 fn a_node_is_described_with_values_that_would_configure_the_same_node() {
     let (file, none) = (Config::load(None, &[]).unwrap().0, Overrides::new());
-    let described = Layers { file: &file, cluster: &none, node: &none }.describe_node();
+    let described = Layers { file: &file, cluster: &none, node: &none }.describe_node(1);
     let line = |setting: &DescribedSetting| Some(format!("{}={}\n", setting.name, setting.value.as_ref()?));
     let (again, notices) = load(&described.iter().filter_map(line).collect::<String>(), &[]).unwrap();
     // An address that is named must be free, and the default need not be.
     assert_eq!(again.metrics_listener, MetricsListener::At("127.0.0.1".into(), 9644));
     let mut again = Config { given: file.given.clone(), metrics_listener: MetricsListener::Usual, ..again };
-    again.topic_defaults.is_flush_explicit = false;
+    // These defaults are rules, and a value that is given takes their place.
+    (again.topic_defaults.is_flush_explicit, again.topic_defaults.is_min_insync_explicit) = (false, false);
+    for count in [
+        &mut again.default_replication_factor,
+        &mut again.groups.offsets_topic_replication_factor,
+        &mut again.transactions.topic_replication_factor,
+    ] {
+        assert_eq!(count.take(), Some(1));
+    }
+    assert_eq!((again.num_partitions.take(), again.transactions.topic_min_isr.take()), (Some(1), Some(1)));
     assert_eq!((again, notices), (file, vec![]));
 }
 
 #[test]
 fn every_key_that_works_is_documented_described_and_not_listed_as_unread() {
     let mut settings = Settings::default();
-    Config::take(&mut settings, &KAFKAS).unwrap();
+    Config::take(&mut settings, true).unwrap();
     for key in settings.working_keys().chain(topic::accepted_names()) {
         assert!(include_str!("../../docs/settings.md").contains(&format!("`{key}`")), "{key}");
     }
     let none = Overrides::new();
-    let described = Layers { file: &config(""), cluster: &none, node: &none }.describe_node();
+    let described = Layers { file: &config(""), cluster: &none, node: &none }.describe_node(1);
     for key in settings.working_keys() {
         assert!(described.iter().any(|setting| setting.name == key), "{key} is missing from listed.rs");
     }
@@ -319,7 +423,7 @@ fn each_listener_has_its_own_tls_settings_over_the_general_ones() {
     assert_eq!(cluster.inter_broker_listener, "SSL");
 
     let (whole, none) = (config(file), Overrides::new());
-    let described = Layers { file: &whole, cluster: &none, node: &none }.describe_node();
+    let described = Layers { file: &whole, cluster: &none, node: &none }.describe_node(1);
     assert!(!format!("{whole:?} {described:?}").contains("sesame"));
     for (setting, cause) in [
         (
@@ -335,6 +439,17 @@ fn each_listener_has_its_own_tls_settings_over_the_general_ones() {
     ] {
         let error = load(file, &[setting]).unwrap_err().to_string();
         assert!(error.contains(cause) && !error.contains("sesame"), "{setting}: {error}");
+    }
+}
+
+#[test]
+fn a_demand_for_client_certificates_that_no_listener_heeds_stops_the_start() {
+    let file = "listeners=SASL_SSL://:1\nsasl.enabled.mechanisms=SCRAM-SHA-256\nssl.keystore.location=/k\n\
+        ssl.truststore.location=/t\nssl.client.auth=required";
+    assert!(load(file, &[]).unwrap_err().to_string().contains("set listener.name.sasl_ssl.ssl.client.auth"));
+    for (own, expected) in [("required", ClientAuth::Required), ("none", ClientAuth::None)] {
+        let config = load(file, &[&format!("listener.name.sasl_ssl.ssl.client.auth={own}")]).unwrap().0;
+        assert_eq!(config.tls["SASL_SSL"].client_auth, expected);
     }
 }
 

@@ -143,7 +143,7 @@ impl Scope<'_> {
             let needs = "ssl.keystore.location, or ssl.keystore.key with ssl.keystore.certificate.chain";
             return Err(ConfigError::Incomplete { listener: self.listener.into(), needs });
         }
-        let client_auth = self.client_auth(has_sasl)?;
+        let client_auth = self.client_auth(listeners, has_sasl)?;
         if is_served && client_auth != ClientAuth::None && trust.is_none() {
             let needs = "ssl.truststore.location or ssl.truststore.certificates, to check the certificates of clients";
             return Err(ConfigError::Incomplete { listener: self.listener.into(), needs });
@@ -187,12 +187,24 @@ impl Scope<'_> {
         Ok(found.map(|(setting, place)| Store { setting, place, password, key_password: None }))
     }
 
-    /// A listener with SASL heeds only its own setting (KIP-684).
-    fn client_auth(&mut self, has_sasl: bool) -> Result<ClientAuth, ConfigError> {
+    /// A listener with SASL heeds only its own setting (KIP-684). If there is no other to heed the general one, that
+    /// was meant for it.
+    fn client_auth(&mut self, listeners: &Listeners, has_sasl: bool) -> Result<ClientAuth, ConfigError> {
         let choices =
             [("none", ClientAuth::None), ("requested", ClientAuth::Requested), ("required", ClientAuth::Required)];
-        let given = self.take("ssl.client.auth")?.filter(|given| !has_sasl || is_for_one_listener(given));
-        given.map_or(Ok(ClientAuth::None), |given| given.parse(|text| one_of(text, &choices)))
+        let Some(given) = self.take("ssl.client.auth")? else { return Ok(ClientAuth::None) };
+        if !has_sasl || is_for_one_listener(&given) {
+            return given.parse(|text| one_of(text, &choices));
+        }
+        let is_heeded = listeners.in_use().any(|(_, protocol)| protocol.has_tls() && !protocol.has_sasl());
+        if given.value.eq_ignore_ascii_case("required") && listeners.serves(self.listener) && !is_heeded {
+            return Err(given.refuse(format!(
+                "a SASL_SSL listener does not heed it, and would ask for no certificate; set \
+                 listener.name.{}.ssl.client.auth to required or none",
+                self.listener.to_ascii_lowercase()
+            )));
+        }
+        Ok(ClientAuth::None)
     }
 
     /// Here an empty value is a choice of its own.

@@ -1,8 +1,10 @@
 //! A topic's settings: the node's defaults, with the topic's own on top.
 
+use super::replication::default_min_insync_replicas;
 use super::report::ConfigError;
 use super::settings::{INT_MAX, Settings, items, nearest, number};
 use super::throttle::{self, FOLLOWER_REPLICAS, LEADER_REPLICAS, Throttled};
+use super::tuning::TUNING;
 use super::value::{self, CleanupPolicy, Domain, Kind, Ratio};
 use crate::model::{Codec, Levels, Set};
 
@@ -20,7 +22,9 @@ pub struct TopicConfig {
     pub max_message_bytes: usize,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
+    /// Unless it is explicit, the replication factor decides: see [`Self::min_in_sync`].
     pub min_insync_replicas: i32,
+    pub is_min_insync_explicit: bool,
     pub unclean_leader_election: bool,
     pub leader_throttled: Throttled,
     pub follower_throttled: Throttled,
@@ -44,8 +48,6 @@ pub struct TopicConfig {
 pub enum TopicConfigError {
     #[error("{name} is not a topic setting{}", nearest.map(|name| format!("; did you mean {name}?")).unwrap_or_default())]
     Unknown { name: String, nearest: Option<&'static str> },
-    #[error("ringmill does not implement the topic setting {0} yet")]
-    Unsupported(&'static str),
     #[error("ringmill implements the topic setting {name} only with the value '{only}' yet")]
     OnlyValue { name: &'static str, only: &'static str },
     #[error("{0} cannot be changed while the node runs; only the defaults of topic settings and the throttles can")]
@@ -110,7 +112,7 @@ pub(super) const WORKING: &[Setting] = settings! {
     log_append_time: "message.timestamp.type", "log.message.timestamp.type", String, value::TIMESTAMP_TYPES;
     min_cleanable_ratio: "min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio", Double, value::Ratios;
     min_compaction_lag_ms: "min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms", Long, 0..=i64::MAX;
-    min_insync_replicas: "min.insync.replicas", "min.insync.replicas", Int, 1..=INT_MAX;
+    min_insync_replicas: "min.insync.replicas", "min.insync.replicas", Int, 1..=INT_MAX, is_min_insync_explicit;
     retention_bytes: "retention.bytes", "log.retention.bytes", Long, i64::MIN..=i64::MAX;
     retention_ms: "retention.ms", "log.retention.ms", Long, -1..=i64::MAX;
     segment_bytes: "segment.bytes", "log.segment.bytes", Int, i64::from(SEGMENT_BYTES_MIN)..=INT_MAX;
@@ -137,22 +139,10 @@ pub(super) const FALLBACKS: [(&str, i64, i64, &str); 5] = [
 /// only where it is set.
 pub(super) const INTERNAL_SEGMENT_BYTES: &str = "internal.segment.bytes";
 
-/// Settings that work with the one value that describes what ringmill does anyway.
-pub(super) const FIXED: [(&str, Kind, &str); 9] = [
-    ("compression.lz4.level", Kind::Int, "9"),
-    ("errors.deadletterqueue.group.enable", Kind::Boolean, "false"),
-    ("local.retention.bytes", Kind::Long, "-2"),
-    ("local.retention.ms", Kind::Long, "-2"),
-    ("max.decompressed.message.bytes", Kind::Int, "2147483639"),
-    ("preallocate", Kind::Boolean, "false"),
-    ("remote.log.copy.disable", Kind::Boolean, "false"),
-    ("remote.log.delete.on.disable", Kind::Boolean, "false"),
-    ("remote.storage.enable", Kind::Boolean, "false"),
-];
-
-/// The rest of Kafka 4.4's topic settings.
-const UNSUPPORTED: [&str; 4] =
-    ["index.interval.bytes", "remote.copy.lag.bytes", "remote.copy.lag.ms", "segment.index.bytes"];
+/// Settings that work with the one value that describes what ringmill does anyway. Any other asks for something that
+/// it lacks.
+pub(super) const FIXED: [(&str, Kind, &str); 2] =
+    [("max.decompressed.message.bytes", Kind::Int, "2147483639"), ("remote.storage.enable", Kind::Boolean, "false")];
 
 impl Default for TopicConfig {
     /// Kafka's defaults.
@@ -167,6 +157,7 @@ impl Default for TopicConfig {
             timestamp_before_max_ms: i64::MAX,
             timestamp_after_max_ms: HOUR_MS,
             min_insync_replicas: 1,
+            is_min_insync_explicit: false,
             unclean_leader_election: false,
             leader_throttled: Throttled::None,
             follower_throttled: Throttled::None,
@@ -197,6 +188,15 @@ impl TopicConfig {
         self.is_flush_explicit
     }
 
+    /// The `min.insync.replicas` that counts for a partition with this replication factor.
+    pub fn min_in_sync(&self, replication_factor: usize) -> i32 {
+        self.explicit_min_in_sync().unwrap_or(default_min_insync_replicas(replication_factor))
+    }
+
+    pub fn explicit_min_in_sync(&self) -> Option<i32> {
+        self.is_min_insync_explicit.then_some(self.min_insync_replicas)
+    }
+
     pub(super) fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
         let mut config = Self::default();
         for (key, unit, least, name) in FALLBACKS {
@@ -205,7 +205,11 @@ impl TopicConfig {
             }
         }
         for setting in WORKING {
-            settings.parsed(setting.broker_key, |text| (setting.set)(&mut config, text))?;
+            // An empty list is a value: an empty cleanup policy keeps everything.
+            let take = if setting.kind == Kind::List { Settings::take_even_if_empty } else { Settings::take };
+            if let Some(given) = take(settings, setting.broker_key)? {
+                given.parse(|text| (setting.set)(&mut config, text))?;
+            }
         }
         config.check_lags().map_err(|_| ConfigError::Lags)?;
         Ok(config)
@@ -255,18 +259,17 @@ impl TopicConfig {
         if let Some(&Setting { name, set, .. }) = WORKING.iter().find(|setting| setting.name == name) {
             return set(self, value).map_err(|problem| TopicConfigError::Value { name, problem });
         }
+        if let Some(setting) = TUNING.iter().find(|setting| setting.name == name) {
+            let bad = |problem| TopicConfigError::Value { name: setting.name, problem };
+            return setting.canonical(value).map(drop).map_err(bad);
+        }
         if let Some((name, _, only)) = FIXED.into_iter().find(|(fixed, ..)| *fixed == name) {
             // Kafka ignores case in booleans alone, and a value stored today must still parse once the setting works.
             let same = value == only || only == "false" && value.eq_ignore_ascii_case(only);
             return same.then_some(()).ok_or(TopicConfigError::OnlyValue { name, only });
         }
-        Err(match UNSUPPORTED.into_iter().find(|known| *known == name) {
-            Some(name) => TopicConfigError::Unsupported(name),
-            None => {
-                let nearest = nearest(name, accepted_names().chain(UNSUPPORTED));
-                TopicConfigError::Unknown { name: name.chars().take(ECHOED_CHARS_MAX).collect(), nearest }
-            }
-        })
+        let nearest = nearest(name, accepted_names());
+        Err(TopicConfigError::Unknown { name: name.chars().take(ECHOED_CHARS_MAX).collect(), nearest })
     }
 }
 
@@ -275,7 +278,13 @@ const ECHOED_CHARS_MAX: usize = 200;
 
 pub(super) fn accepted_names() -> impl Iterator<Item = &'static str> {
     let working = WORKING.iter().map(|setting| setting.name).chain(THROTTLED);
-    working.chain(FIXED.map(|(name, ..)| name)).chain([INTERNAL_SEGMENT_BYTES])
+    let tuning = TUNING.iter().map(|setting| setting.name);
+    working.chain(tuning).chain(FIXED.map(|(name, ..)| name)).chain([INTERNAL_SEGMENT_BYTES])
+}
+
+/// The node's key for the default of a topic setting.
+pub(super) fn node_key_of(name: &str) -> Option<&'static str> {
+    WORKING.iter().find(|setting| setting.name == name).map(|setting| setting.broker_key)
 }
 
 /// Zeros and commas can pad a valid value to any length, and every value that is set live is stored.

@@ -13,13 +13,15 @@ pub struct TransactionConfig {
     pub id_expiration: Duration,
     pub id_expiration_check_interval: Duration,
     pub topic_partitions: i32,
-    pub topic_replication_factor: i16,
-    pub topic_min_isr: i32,
+    /// `None` follows the size of the cluster.
+    pub topic_replication_factor: Option<i16>,
+    /// `None` follows the replication factor.
+    pub topic_min_isr: Option<i32>,
     pub topic_segment_bytes: u32,
 }
 
 impl TransactionConfig {
-    pub(super) fn take(settings: &mut Settings, default_replication_factor: i16) -> Result<Self, ConfigError> {
+    pub(super) fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
         let mut span = |key, default| Ok(Duration::from_millis(settings.number(key, 1..=INT_MAX)?.unwrap_or(default)));
         Ok(Self {
             max_timeout: span("transaction.max.timeout.ms", 900_000)?,
@@ -31,11 +33,8 @@ impl TransactionConfig {
             )?,
             topic_partitions: settings.number("transaction.state.log.num.partitions", 1..=INT_MAX)?.unwrap_or(50),
             topic_replication_factor: settings
-                .number("transaction.state.log.replication.factor", 1..=i16::MAX.into())?
-                .unwrap_or(default_replication_factor),
-            topic_min_isr: settings
-                .number("transaction.state.log.min.isr", 1..=INT_MAX)?
-                .unwrap_or(default_replication_factor.min(2).into()),
+                .number("transaction.state.log.replication.factor", 1..=i16::MAX.into())?,
+            topic_min_isr: settings.number("transaction.state.log.min.isr", 1..=INT_MAX)?,
             topic_segment_bytes: settings
                 .number("transaction.state.log.segment.bytes", 1 << 20..=INT_MAX)?
                 .unwrap_or(100 << 20),

@@ -1,5 +1,6 @@
 //! The types of the values of topic settings, with Kafka's spelling of each.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 
 use super::settings::{boolean, items, number};
@@ -99,6 +100,13 @@ pub struct CleanupPolicy {
     pub delete: bool,
 }
 
+impl fmt::Display for CleanupPolicy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = [self.compact.then_some("compact"), self.delete.then_some("delete")];
+        f.write_str(&names.into_iter().flatten().collect::<Vec<_>>().join(","))
+    }
+}
+
 pub struct CleanupPolicies;
 
 impl Domain<CleanupPolicy> for CleanupPolicies {
@@ -111,8 +119,7 @@ impl Domain<CleanupPolicy> for CleanupPolicies {
     }
 
     fn show(&self, policy: &CleanupPolicy) -> String {
-        let names = [policy.compact.then_some("compact"), policy.delete.then_some("delete")];
-        names.into_iter().flatten().collect::<Vec<_>>().join(",")
+        policy.to_string()
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::command::Command;
 use super::refusal::each_once;
-use super::{Controller, Draft, METADATA_TOPIC, Outcomes, Refusal, placement, settings};
-use crate::config::Overrides;
+use super::{Controller, Draft, METADATA_TOPIC, Outcomes, Refusal, broker_config, placement, settings};
+use crate::config::{Config, Overrides};
 use crate::host::Instant;
 use crate::metadata::{Image, PartitionState, Record, Replicas, Topic};
 use crate::model::{BrokerId, NodeId, PartitionId, Set, TopicId, TopicName, Uuid};
@@ -49,6 +49,19 @@ message! {
 
     pub struct AddPartitions {
         growths: Vec<Growth>,
+    }
+}
+
+impl NewTopic {
+    /// Fills in the explicit defaults of the broker that was asked, which a dedicated controller's file may lack.
+    pub fn with_defaults_of(mut self, broker: &Config) -> Self {
+        if self.assignments.is_empty() && self.partitions == -1 {
+            self.partitions = broker.num_partitions.unwrap_or(-1);
+        }
+        if self.assignments.is_empty() && self.replication_factor == -1 {
+            self.replication_factor = broker.default_replication_factor.unwrap_or(-1);
+        }
+        self
     }
 }
 
@@ -100,7 +113,7 @@ impl Controller {
         let decide = |growth: &Growth| {
             let image = draft.image();
             let (topic, added) = check_growth(image, growth)?;
-            let factor = topic.partitions[0].replicas.len() - topic.partitions[0].adding.len();
+            let factor = topic.partitions[0].replication_factor();
             let layout = match &growth.assignments {
                 None => placement::place(image, &topic.partitions, added, factor)?,
                 Some(given) if given.len() == added => {
@@ -122,7 +135,7 @@ impl Controller {
         let name = check_name(image, &new.name)?;
         let configs = self.check_configs(image, &name, &new.configs)?;
         let layout = if new.assignments.is_empty() {
-            let factor = self.replication_factor(new)?;
+            let factor = self.replication_factor(image, new)?;
             placement::place(image, &[], self.partition_count(new)?, factor)?
         } else {
             check_assignments(image, new)?
@@ -177,23 +190,39 @@ impl Controller {
     fn partition_count(&self, new: &NewTopic) -> Result<usize, Refusal> {
         match new.partitions {
             _ if !new.assignments.is_empty() => Ok(new.assignments.len()),
-            -1 => Ok(self.config.num_partitions as usize),
+            -1 => Ok(self.config.num_partitions.unwrap_or(1) as usize),
             count @ 1.. => Ok(count as usize),
             count => Err(Refusal::InvalidPartitions(format!("a topic needs at least 1 partition, not {count}"))),
         }
     }
 
-    fn replication_factor(&self, new: &NewTopic) -> Result<usize, Refusal> {
-        let factor =
-            if new.replication_factor == -1 { self.config.default_replication_factor } else { new.replication_factor };
+    fn replication_factor(&self, image: &Image, new: &NewTopic) -> Result<usize, Refusal> {
+        let given = Some(new.replication_factor).filter(|&factor| factor != -1);
+        let Some(factor) = given.or(self.config.default_replication_factor) else {
+            return self.automatic_replication_factor(image);
+        };
         let refusal =
             || Refusal::InvalidReplicationFactor(format!("the replication factor must be at least 1, not {factor}"));
         usize::try_from(factor).ok().filter(|&factor| factor > 0).ok_or_else(refusal)
     }
 
+    fn automatic_replication_factor(&self, image: &Image) -> Result<usize, Refusal> {
+        let nodes = image.nodes().len();
+        let factor = self.config.automatic_replication_factor(nodes) as usize;
+        if factor > nodes {
+            return Err(Refusal::InvalidReplicationFactor(format!(
+                "by default a topic gets {factor} replicas here, and the number of nodes that have registered as \
+                 brokers is {nodes}; start the others, give the topic a replication factor, or set \
+                 default.replication.factor"
+            )));
+        }
+        Ok(factor)
+    }
+
     fn check_room(&self, image: &Image, layout: &[Replicas]) -> Result<(), Refusal> {
-        let (mut counts, most) = (BTreeMap::new(), self.config.core_memory_bytes / MEMORY_PER_PARTITION);
+        let mut counts = BTreeMap::new();
         for &broker in layout.iter().flatten() {
+            let most = broker_config::core_memory_bytes(&self.config, image, broker) / MEMORY_PER_PARTITION;
             let count = counts.entry(broker).or_insert_with(|| image.replica_count(broker));
             *count += 1;
             if *count > most {

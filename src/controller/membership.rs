@@ -1,5 +1,6 @@
 //! The rules for nodes: registration, sessions, fencing and leaving.
 
+use super::broker_config::session_timeout;
 use super::command::Command;
 use super::{Controller, Draft, Refusal, respread};
 use crate::host::Instant;
@@ -106,7 +107,8 @@ impl Command for Heartbeat {
             (kept @ Standing::Leaving, Standing::Live) | (kept @ Standing::Fenced, Standing::Leaving) => kept,
             (_, wish) => wish,
         };
-        let expiry = (self.node != controller.config.node_id).then(|| now + controller.config.cluster.session_timeout);
+        let timeout = session_timeout(&controller.config, draft.image(), self.node);
+        let expiry = (self.node != controller.config.node_id).then(|| now + timeout);
         controller.sessions.insert(self.node, expiry);
         let is_news = controller.heard.insert(self.node);
         if !controller.set_standing(now, draft, &[self.node], standing) && is_news {
@@ -140,16 +142,19 @@ impl Controller {
     }
 
     pub(super) fn expire_sessions(&mut self, now: Instant, draft: &mut Draft) {
-        let timeout = self.config.cluster.session_timeout;
-        if now > self.next_tick + timeout / 2 {
-            // It is we who were away, and the heartbeats wait unread.
-            self.sessions.values_mut().flatten().for_each(|expiry| *expiry = now + timeout);
+        let timeout = |id| session_timeout(&self.config, draft.image(), id);
+        // It is we who were away, and the heartbeats wait unread.
+        for (&id, expiry) in self.sessions.iter_mut().filter(|(id, _)| now > self.next_tick + timeout(**id) / 2) {
+            *expiry = expiry.map(|_| now + timeout(id));
         }
         self.sessions.retain(|&id, _| draft.image().node(id).is_some());
-        let mut has_expired = |id| self.sessions.entry(id).or_insert(Some(now + timeout)).is_some_and(|due| due <= now);
+        let mut has_expired =
+            |id| self.sessions.entry(id).or_insert(Some(now + timeout(id))).is_some_and(|due| due <= now);
         let running = draft.image().nodes().filter(|node| !node.is_fenced());
         let silent: Vec<_> = running.map(|node| node.id).filter(|&id| has_expired(id)).collect();
-        silent.iter().for_each(|id| tracing::warn!("fencing node {id}, which has sent no heartbeat for {timeout:?}"));
+        for &id in &silent {
+            tracing::warn!("fencing node {id}, which has sent no heartbeat for {:?}", timeout(id));
+        }
         self.set_standing(now, draft, &silent, Standing::Fenced);
     }
 

@@ -2,6 +2,7 @@
 //! go out on a [`Draft`]. `docs/metadata.md` gives the reasons for the rules.
 
 mod acls;
+mod broker_config;
 mod command;
 mod creation;
 mod deletion;
@@ -70,14 +71,15 @@ pub struct Controller {
 impl Controller {
     /// Every node gets a fresh session, because its heartbeats went to another controller.
     pub fn new(config: &Config, image: &Image, now: Instant, seed: u64) -> Self {
+        let session = |node| (node, Some(now + broker_config::session_timeout(config, image, node)));
         Self {
             config: config.clone(),
             random: fastrand::Rng::with_seed(seed),
-            sessions: image.nodes().map(|node| (node.id, Some(now + config.cluster.session_timeout))).collect(),
+            sessions: image.nodes().map(|node| session(node.id)).collect(),
             heard: BTreeSet::new(),
             reports: Map::default(),
             next_tick: now + TICK.min(config.cluster.session_timeout),
-            next_rebalance: config.cluster.leader_rebalance_interval.map(|interval| now + interval),
+            next_rebalance: broker_config::leader_rebalance_interval(config, image).map(|interval| now + interval),
             has_reviewed: false,
         }
     }
@@ -94,9 +96,11 @@ impl Controller {
             self.revise_all(now, draft, |_| {});
         }
         self.review_reports(now, draft);
+        let interval = broker_config::leader_rebalance_interval(&self.config, draft.image());
+        let latest = interval.map(|interval| now + interval);
+        self.next_rebalance = latest.map(|latest| self.next_rebalance.map_or(latest, |due| due.min(latest)));
         if self.next_rebalance.is_some_and(|due| due <= now) {
             let is_done = self.rebalance(now, draft);
-            let interval = self.config.cluster.leader_rebalance_interval;
             self.next_rebalance = interval.map(|interval| now + if is_done { interval } else { TICK });
         }
         let deadlines = self.sessions.values().chain([&self.next_rebalance]).flatten().filter(|&&due| due > now);

@@ -44,7 +44,7 @@ fn without(brokers: &[BrokerId], others: &[BrokerId]) -> Replicas {
 
 fn begin(revision: &mut Revision<'_>, target: &[BrokerId], may_change_factor: bool) -> Result<(), Refusal> {
     let target = check_replicas(revision.image, target).map_err(Refusal::InvalidAssignment)?;
-    let factor = revision.state.replicas.len() - revision.state.adding.len();
+    let factor = revision.state.replication_factor();
     if !may_change_factor && target.len() != factor {
         let message = format!("the replication factor would change from {factor} to {}", target.len());
         return Err(Refusal::InvalidReplicationFactor(message));

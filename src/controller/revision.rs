@@ -4,21 +4,12 @@
 
 use std::cell::OnceCell;
 
+use super::broker_config::Policy;
 use super::leadership::Reports;
 use super::{Controller, Draft};
-use crate::config::{Layers, Overrides};
 use crate::host::Instant;
-use crate::metadata::{Image, Node, PartitionState, Replicas, Standing, Topic, node_of};
+use crate::metadata::{Image, PartitionState, Replicas, Standing, Topic, node_of};
 use crate::model::{BrokerId, Map, PartitionId};
-
-const MIN_INSYNC: &str = "min.insync.replicas";
-
-/// The settings of a topic that elections go by.
-#[derive(Clone, Copy)]
-struct Policy {
-    min_insync: usize,
-    allows_unclean: bool,
-}
 
 /// The next state of one partition, in the making.
 pub(super) struct Revision<'a> {
@@ -82,21 +73,8 @@ impl Controller {
 }
 
 impl Revision<'_> {
-    /// A leader goes by its own node's `min.insync.replicas`, so the greatest that any node has counts here.
     fn policy(&self) -> Policy {
-        *self.policy.get_or_init(|| {
-            let (own, cluster) = (&self.topic.configs, self.image.live_settings(None));
-            let layers = Layers { node: &Overrides::new(), ..self.image.layers(&self.controller.config) };
-            let config = layers.topic_config(own);
-            let of_node = |node: &Node| {
-                let set = [own, self.image.live_settings(Some(node.id)), cluster]
-                    .into_iter()
-                    .find_map(|it| it.get(MIN_INSYNC));
-                set.and_then(|value| value.parse().ok()).unwrap_or(node.min_insync_replicas)
-            };
-            let min_insync = self.image.nodes().map(of_node).fold(config.min_insync_replicas, i32::max);
-            Policy { min_insync: min_insync as usize, allows_unclean: config.unclean_leader_election }
-        })
+        *self.policy.get_or_init(|| Policy::of(&self.controller.config, self.image, self.topic))
     }
 
     pub fn allows_unclean(&self) -> bool {
@@ -256,7 +234,7 @@ impl Revision<'_> {
         let mut waiting = (those(&state.eligible, &isr), those(&state.last_eligible, &isr));
         // After an outage, members that merely have not been fenced yet may have lost more than those who wait.
         let heard = || isr.iter().filter(|&&member| self.controller.heard.contains(&node_of(member))).count();
-        if waiting != Default::default() && heard() >= self.policy().min_insync.min(state.replicas.len()) {
+        if waiting != Default::default() && heard() >= self.policy().min_insync(state).min(state.replicas.len()) {
             waiting = Default::default();
         }
         (self.state.isr, (self.state.eligible, self.state.last_eligible)) = (isr, waiting);

@@ -2,7 +2,7 @@
 
 use super::command::Command;
 use super::refusal::each_once;
-use super::{Controller, Draft, Outcomes, Refusal};
+use super::{Controller, Draft, Outcomes, Refusal, broker_config};
 use crate::config::{self, DescribedSetting, Kind, Layers, Overrides};
 use crate::host::Instant;
 use crate::metadata::{self, Image, Record};
@@ -97,10 +97,21 @@ impl Controller {
         Ok(own)
     }
 
+    /// The cluster's live defaults over the brokers' cleanup policy. An edit of that list which started from the
+    /// controller's own default would add `delete` to a topic that the brokers only compact.
+    fn cluster_defaults(&self, image: &Image) -> Overrides {
+        let policy = broker_config::cleanup_policy(&self.config, image);
+        let of_brokers = policy.map(|policy| ("log.cleanup.policy".into(), policy.clone()));
+        of_brokers.into_iter().chain(image.live_settings(None).clone()).collect()
+    }
+
     /// There is no record if nothing changes.
     fn alter_topic(&self, image: &Image, name: &str, alteration: &Alteration) -> Result<Option<Record>, Refusal> {
         let topic = image.topic(name).ok_or(Refusal::UnknownTopic)?;
-        let own = alteration.apply(&topic.configs, || image.layers(&self.config).describe_topic(&topic.configs))?;
+        let cluster = self.cluster_defaults(image);
+        let layers = Layers { cluster: &cluster, ..image.layers(&self.config) };
+        let own =
+            alteration.apply(&topic.configs, || layers.describe_topic(&topic.configs, topic.replication_factor()))?;
         let own = self.topic_settings(image, &topic.name, own)?;
         Ok((own != topic.configs).then_some(Record::TopicSettings(topic.id, own)))
     }
@@ -113,7 +124,9 @@ impl Controller {
     ) -> Result<Option<Record>, Refusal> {
         let (before, none) = (image.live_settings(node), Overrides::new());
         let layers = Layers { node: if node.is_some() { before } else { &none }, ..image.layers(&self.config) };
-        let live = alteration.apply(before, || layers.describe_node())?;
+        let live = alteration.apply(before, || {
+            Layers { cluster: &self.cluster_defaults(image), ..layers }.describe_node(image.nodes().len())
+        })?;
         let check = |after: Layers<'_>| {
             // Kafka too blames the request here, and the setting only for a topic.
             after.check_defaults().map_err(|error| Refusal::InvalidRequest(error.to_string()))

@@ -24,7 +24,7 @@ pub use self::entry::Group;
 pub use self::offsets::{Fetched, Manner};
 pub use self::refusal::Refusal;
 pub use self::step::{Client, Commons, Sight, Step};
-use crate::config::GroupConfig;
+use crate::config::Config;
 use crate::controller::NewTopic;
 use crate::coordinator::{Later, Machine, Turn};
 use crate::host::{Charge, Instant};
@@ -43,13 +43,14 @@ const STAGING_BYTES: usize = 512;
 /// The reply to a request that may have to wait for other members.
 pub type Deferred<T> = Later<Result<T, Refusal>>;
 
-pub fn offsets_topic(config: &GroupConfig) -> NewTopic {
+pub fn offsets_topic(node: &Config, image: &Image) -> NewTopic {
+    let (config, automatic) = (&node.groups, node.internal_replication_factor(image.nodes().len()));
     let segment_bytes = config.offsets_topic_segment_bytes.to_string();
     let configs = [("cleanup.policy", "compact"), ("compression.type", "producer"), ("segment.bytes", &segment_bytes)];
     NewTopic {
         name: OFFSETS_TOPIC.into(),
         partitions: config.offsets_topic_partitions,
-        replication_factor: config.offsets_topic_replication_factor,
+        replication_factor: config.offsets_topic_replication_factor.unwrap_or(automatic),
         assignments: Vec::new(),
         configs: configs.map(|(name, value)| (name.into(), Some(value.into()))).into(),
     }

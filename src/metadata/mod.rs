@@ -9,7 +9,7 @@ mod record;
 
 pub use self::image::Image;
 pub use self::load::Load;
-pub use self::node::{Endpoint, Node, PEER_VERSIONS, Standing};
+pub use self::node::{Endpoint, Node, PEER_VERSIONS, Standing, StaticConfig};
 pub use self::partition::{PartitionState, Replicas, Sweeper};
 pub use self::record::{BadRecords, Record, decode, encode};
 use crate::config::Overrides;
@@ -27,6 +27,11 @@ pub struct Topic {
 impl Topic {
     pub fn partition(&self, index: i32) -> Option<&PartitionState> {
         self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    /// The least of its partitions'.
+    pub fn replication_factor(&self) -> usize {
+        self.partitions.iter().map(PartitionState::replication_factor).min().unwrap_or(0)
     }
 
     pub fn is_internal(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use crate::config::Config;
 use crate::model::{BrokerId, Incarnation, NodeId, ShardId, Uuid};
 use crate::wire::{choice, message};
 
@@ -38,8 +39,20 @@ message! {
         process: Uuid [..] tag 4,
         peer_version_min: i16 [..] tag 5 = 0,
         peer_version_max: i16 [..] tag 6 = 0,
-        /// The default of its file.
+        /// The default of its file, or 0 if that sets none.
         min_insync_replicas: i32 [..] tag 7 = 1,
+        /// It is blank if the node, or the controller that registered it, is of a release without this field.
+        static_config: StaticConfig [..] tag 16,
+    }
+
+    /// The settings of a broker's file that the controller acts on. `None` leaves one to the controller's own file.
+    pub struct StaticConfig {
+        unclean_leader_election: Option<bool>,
+        auto_leader_rebalance: Option<bool>,
+        leader_rebalance_seconds: Option<i32>,
+        session_timeout_ms: Option<i32>,
+        core_memory_bytes: Option<i64>,
+        cleanup_policy: Option<String>,
     }
 
     /// The advertised address of one listener on shard 0.
@@ -47,6 +60,25 @@ message! {
         listener: String,
         host: String,
         port: u16,
+    }
+}
+
+impl StaticConfig {
+    pub fn of(config: &Config) -> Self {
+        let (topics, interval) = (&config.topic_defaults, config.cluster.leader_rebalance_interval);
+        Self {
+            unclean_leader_election: Some(topics.unclean_leader_election)
+                .filter(|_| config.is_explicit("unclean.leader.election.enable")),
+            auto_leader_rebalance: Some(interval.is_some())
+                .filter(|_| config.is_explicit("auto.leader.rebalance.enable")),
+            leader_rebalance_seconds: (interval.map(|interval| interval.as_secs() as i32))
+                .filter(|_| config.is_explicit("leader.imbalance.check.interval.seconds")),
+            session_timeout_ms: Some(config.cluster.session_timeout.as_millis() as i32)
+                .filter(|_| config.is_explicit("broker.session.timeout.ms")),
+            // The broker applies these two itself, so its defaults count too.
+            core_memory_bytes: Some(config.core_memory_bytes as i64),
+            cleanup_policy: Some(topics.cleanup.to_string()),
+        }
     }
 }
 

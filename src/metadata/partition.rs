@@ -31,6 +31,11 @@ impl PartitionState {
         self.replicas.iter().copied().find(|&replica| super::node_of(replica) == node)
     }
 
+    /// The replicas that a reassignment adds count only once it is complete.
+    pub fn replication_factor(&self) -> usize {
+        self.replicas.len() - self.adding.len()
+    }
+
     pub fn is_being_reassigned(&self) -> bool {
         !self.adding.is_empty() || !self.removing.is_empty()
     }

@@ -40,6 +40,12 @@ impl Census {
     pub fn new(meters: Meters, cpu_time: Duration) -> Self {
         Self { meters, cpu_time, ..Self::default() }
     }
+
+    /// Drops whatever names a topic or a group.
+    pub fn remove_names(&mut self) {
+        self.ends.clear();
+        self.committed.clear();
+    }
 }
 
 /// One of the shares of a shard's memory.

@@ -27,6 +27,7 @@ pub struct Registry {
     /// Each shard's last census stands in for one that is late, so that no sum over the shards ever falls.
     latest: Mutex<BTreeMap<ShardId, Box<Census>>>,
     is_serving: AtomicBool,
+    shows_names: AtomicBool,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -44,6 +45,11 @@ impl Registry {
     /// From when the node is ready until it is told to stop.
     pub fn set_serving(&self, is_serving: bool) {
         self.is_serving.store(is_serving, Ordering::Relaxed);
+    }
+
+    /// Whether a scrape has the series that are labelled with the names of topics and groups.
+    pub fn set_shows_names(&self, shows_names: bool) {
+        self.shows_names.store(shows_names, Ordering::Relaxed);
     }
 
     fn ask<T>(&self, question: fn(flume::Sender<T>) -> Question) -> BTreeMap<ShardId, Option<T>> {
@@ -83,8 +89,25 @@ impl Registry {
             answered.push((shard, census.is_some()));
             latest.extend(census.map(|census| (shard, census)));
         }
+        if !self.shows_names.load(Ordering::Relaxed) {
+            latest.values_mut().for_each(|census| census.remove_names());
+        }
         let is_ready = answered.iter().all(|it| it.1) && self.readiness().is_ok();
         let cores = latest.iter().map(|(&shard, census)| (shard, &**census)).collect();
         sheet::render(&NodeFacts { is_ready, resident_bytes, answered, cores })
     }
+}
+
+#[test]
+fn a_scrape_names_topics_and_groups_only_if_it_may() {
+    let registry = Registry::default();
+    let (ends, committed) = (vec![("payroll".parse().unwrap(), 0, 7)], vec![("audit".into(), "payroll".into(), 0, 5)]);
+    let shows = |shows_names| {
+        let census = Census { ends: ends.clone(), committed: committed.clone(), groups: 1, ..Census::default() };
+        lock(&registry.latest).insert(ShardId(0), Box::new(census));
+        registry.set_shows_names(shows_names);
+        let scrape = registry.scrape(0);
+        ["payroll", "audit", "ringmill_groups 1"].map(|text| scrape.contains(text))
+    };
+    assert_eq!([shows(true), shows(false)], [[true; 3], [false, false, true]]);
 }

@@ -14,7 +14,7 @@ use crate::cluster::{Client, Seat};
 use crate::config::Config;
 use crate::controller::Registration;
 use crate::host::{Host, mailbox};
-use crate::metadata::{Endpoint, Image, Node, PEER_VERSIONS, node_of};
+use crate::metadata::{Endpoint, Image, Node, PEER_VERSIONS, StaticConfig, node_of};
 use crate::metrics::{self, Census, Question};
 use crate::model::{NodeId, ShardId, TopicId, TopicName, Uuid};
 use crate::security::Security;
@@ -167,7 +167,8 @@ impl Life<'_> {
             port_step: config.port_step,
             endpoints: endpoints.collect(),
             folder,
-            min_insync_replicas: config.topic_defaults.min_insync_replicas,
+            min_insync_replicas: config.topic_defaults.explicit_min_in_sync().unwrap_or(0),
+            static_config: StaticConfig::of(config),
             boot: self.host.boot_id(),
             process: self.host.random_uuid(),
             peer_version_min: *PEER_VERSIONS.start(),

@@ -90,7 +90,8 @@ impl Partition {
         if before < state.leader_epoch || state.leader.is_none() {
             self.resign();
         }
-        let (mut role, min_in_sync) = (progress.role.borrow_mut(), self.config().min_insync_replicas as usize);
+        let (mut role, min_in_sync) =
+            (progress.role.borrow_mut(), self.config().min_in_sync(state.replication_factor()) as usize);
         match (state.leader, &mut *role) {
             (None, _) => {}
             (Some(leader), Role::Leader(followers)) if leader == broker => {

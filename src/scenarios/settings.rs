@@ -31,7 +31,7 @@ async fn setting(link: &mut Link, resource: Resource, key: &str) -> DescribeConf
 }
 
 /// With its source.
-async fn value(link: &mut Link, resource: Resource, key: &str) -> (String, i8) {
+pub async fn value(link: &mut Link, resource: Resource, key: &str) -> (String, i8) {
     let found = setting(link, resource, key).await;
     (found.value.unwrap(), found.config_source)
 }

@@ -40,7 +40,7 @@ pub use self::extent::Reading;
 use self::files::OpenFiles;
 pub use self::folder::{DataFolders, FolderError};
 pub use self::inspect::{Finding, inspect};
-pub use self::layout::partition_folder_name;
+pub use self::layout::{FOLDER_IDENTITY, partition_folder_name};
 pub use self::log::{Ledger, Log, LogSpec};
 pub use self::loss::Loss;
 use self::scrap::Scrap;

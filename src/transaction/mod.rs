@@ -24,9 +24,10 @@ pub use self::refusal::Refusal;
 pub use self::rules::{Ending, Session, Transaction};
 pub use self::stored::STATE_NAMES;
 use crate::broker::{Broker, Limits};
-use crate::config::TransactionConfig;
+use crate::config::{Config, default_min_insync_replicas};
 use crate::controller::NewTopic;
 use crate::coordinator::{Coordinator, Turn, Unavailable};
+use crate::metadata::Image;
 use crate::model::{PartitionId, ProducerId, Timestamp};
 use crate::relay::{Relay, TRANSACTIONS_TOPIC};
 use crate::wire::millis;
@@ -37,20 +38,24 @@ const ID_BYTES_MAX: usize = i16::MAX as usize;
 /// client would pause for far longer than those usually take.
 const HOLD: Duration = Duration::from_secs(1);
 
-pub fn transactions_topic(config: &TransactionConfig) -> NewTopic {
+pub fn transactions_topic(node: &Config, image: &Image) -> NewTopic {
+    let (config, automatic) = (&node.transactions, node.internal_replication_factor(image.nodes().len()));
+    let replication_factor = config.topic_replication_factor.unwrap_or(automatic);
+    // A minimum of 1 is not stored, so that it rises when the topic is given more replicas.
+    let default_min_isr = Some(default_min_insync_replicas(replication_factor as usize)).filter(|&it| it > 1);
+    let min_isr = config.topic_min_isr.or(default_min_isr).map(|it| ("min.insync.replicas", it.to_string()));
     let configs = [
         ("cleanup.policy", "compact".into()),
         ("compression.type", "uncompressed".into()),
-        ("min.insync.replicas", config.topic_min_isr.to_string()),
         ("segment.bytes", config.topic_segment_bytes.to_string()),
         ("unclean.leader.election.enable", "false".into()),
     ];
     NewTopic {
         name: TRANSACTIONS_TOPIC.into(),
         partitions: config.topic_partitions,
-        replication_factor: config.topic_replication_factor,
+        replication_factor,
         assignments: Vec::new(),
-        configs: configs.map(|(name, value)| (name.into(), Some(value))).into(),
+        configs: configs.into_iter().chain(min_isr).map(|(name, value)| (name.into(), Some(value))).collect(),
     }
 }
 

@@ -108,4 +108,4 @@ macro_rules! flagged {
     )*};
 }
 
-flagged!(crate::model::Incarnation, crate::model::Uuid);
+flagged!(bool, i32, i64, crate::model::Incarnation, crate::model::Uuid);

@@ -52,6 +52,9 @@ def test_a_topic_and_a_group_move_over():
         spawn("kafka.Kafka", file)
         wait_until(lambda: ringmill(KAFKA, "topic create orders -p 3 --set retention.ms=86400000"), "Kafka serves")
         assert ringmill(KAFKA, "produce orders -K : -H from=kafka", [f"{it % 50}:{it}" for it in range(1000)])
+        own = "cleanup.policy=compact --set segment.index.bytes=52428800 --set max.decompressed.message.bytes=9999"
+        assert ringmill(KAFKA, f"topic create prices --set {own}")
+        assert ringmill(KAFKA, "produce prices -K :", ["tea:3"])
         assert len(ringmill(KAFKA, "consume orders -g billing -e")) == 1000
 
         (settings,) = pages.blocks("docs/from-kafka.md", "properties")
@@ -69,5 +72,9 @@ def test_a_topic_and_a_group_move_over():
         wait_until(has_arrived, "the group's offsets have arrived")
         (described,) = ringmill(cluster.bootstrap, "topic describe orders")
         assert {"setting": "retention.ms", "value": "86400000", "own": True} in described["settings"]
+        wait_until(lambda: ringmill(cluster.bootstrap, "consume prices -e"), "the compacted topic has arrived")
+        (described,) = ringmill(cluster.bootstrap, "topic describe prices")
+        own = {it["setting"]: it["value"] for it in described["settings"]}
+        assert (own["cleanup.policy"], own["segment.index.bytes"]) == ("compact", "52428800")
         ringmill(cluster.bootstrap, "produce orders", ["after the move"])
         assert [it["value"] for it in ringmill(cluster.bootstrap, "consume orders -g billing -e")] == ["after the move"]

@@ -40,8 +40,11 @@ fn settings_of(call: &Call, resource: &Resource) -> Result<Vec<DescribedSetting>
     let image = broker.image();
     let layers = image.layers(&broker.config);
     Ok(match subject(broker, resource)? {
-        Subject::Topic(name) => layers.describe_topic(&image.topic(&name).ok_or(Refusal::UnknownTopic)?.configs),
-        Subject::Node(node) if node == broker.config.node_id => layers.describe_node(),
+        Subject::Topic(name) => {
+            let topic = image.topic(&name).ok_or(Refusal::UnknownTopic)?;
+            layers.describe_topic(&topic.configs, topic.replication_factor())
+        }
+        Subject::Node(node) if node == broker.config.node_id => layers.describe_node(image.nodes().len()),
         Subject::Node(node) => {
             return Err(Refusal::InvalidRequest(format!("only node {node} knows its own settings")).into());
         }

@@ -1,5 +1,6 @@
 //! Stories told to the rules alone. Commands, replies and records all go through their encodings.
 
+mod defaults;
 mod elections;
 pub mod fuzz;
 mod membership;

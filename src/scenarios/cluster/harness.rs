@@ -77,18 +77,27 @@ impl Cluster {
     /// Nodes numbered from 1, not yet started, whose controllers found the quorum. Topics have three replicas, or one
     /// on each broker if there are fewer, and need two in sync. The times are Kafka's defaults.
     pub fn new(world: &World, roles: &[Role], settings: &[&str]) -> Self {
-        let controllers = (1..).map(NodeId).zip(roles).filter(|(_, role)| **role != Role::Broker);
-        let voters: Vec<_> = controllers.map(|(node, _)| format!("{node}@{}:9093", machine_of(node))).collect();
         let replicas = roles.iter().filter(|role| **role != Role::Controller).count().min(3);
         let usual = [
-            format!("controller.quorum.voters={}", voters.join(",")),
-            "controller.listener.names=CONTROLLER".into(),
             format!("default.replication.factor={replicas}"),
             format!("offsets.topic.replication.factor={replicas}"),
             "offsets.topic.num.partitions=2".into(),
             "min.insync.replicas=2".into(),
         ];
-        let settings = usual.into_iter().chain(settings.iter().map(ToString::to_string)).collect();
+        Self::with_defaults(
+            world,
+            roles,
+            &Vec::from_iter(usual.iter().map(String::as_str).chain(settings.iter().copied())),
+        )
+    }
+
+    /// The same, but nothing about replicas is set.
+    pub fn with_defaults(world: &World, roles: &[Role], settings: &[&str]) -> Self {
+        let controllers = (1..).map(NodeId).zip(roles).filter(|(_, role)| **role != Role::Broker);
+        let voters: Vec<_> = controllers.map(|(node, _)| format!("{node}@{}:9093", machine_of(node))).collect();
+        let quorum =
+            [format!("controller.quorum.voters={}", voters.join(",")), "controller.listener.names=CONTROLLER".into()];
+        let settings = quorum.into_iter().chain(settings.iter().map(ToString::to_string)).collect();
         let mut cluster = Self { world: world.clone(), servers: BTreeMap::new(), settings, isolated: BTreeSet::new() };
         roles.iter().for_each(|role| _ = cluster.add(*role, &[]));
         cluster

@@ -5,6 +5,7 @@ pub mod harness;
 mod admin;
 mod basics;
 mod coordinator;
+mod defaults;
 mod errands;
 mod followers;
 mod isolation;

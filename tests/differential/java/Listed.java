@@ -12,8 +12,6 @@ import java.util.stream.Stream;
 final class Listed {
     /** {@link Aliases} makes up for this one, so that the epochs can still be compared. */
     static final String EPOCHS_GO_ON = "Topics: one that is created again has higher leader epochs";
-    private static final List<String> SETTINGS_WE_LACK =
-            List.of("index.interval.bytes", "segment.index.bytes", "remote.copy.lag.bytes", "remote.copy.lag.ms");
     private static final int CLUSTER_SOURCE = 3;
     private static final int DEFAULT_SOURCE = 5;
 
@@ -84,10 +82,6 @@ final class Listed {
 
     private static List<Rule> topics() {
         return List.of(
-                passing("Settings: four that ringmill lacks are not described",
-                        it -> it.at("configs") && it.ringmill() == null && isLacking(it.surplus())),
-                parting("Settings: four that ringmill lacks are refused",
-                        it -> it.ringmillSays(INVALID_CONFIG) && settingsFor(it).anyMatch(Listed::isLacking)),
                 passing("Settings: the synonym for a built-in default",
                         it -> it.at("synonyms") && it.surplus().is("source", DEFAULT_SOURCE)),
                 passing("Settings: min.insync.replicas is not set for the cluster",
@@ -98,10 +92,6 @@ final class Listed {
                         && it.request().all("resources", "configs").stream().anyMatch(Listed::hasUnknownOperation)),
                 parting("Settings: appending nothing to a list", it -> it.codes(INVALID_CONFIG, NONE)
                         && settingsFor(it).anyMatch(each -> each.is("config_operation", 2) && each.is("value", ""))));
-    }
-
-    private static boolean isLacking(Tree setting) {
-        return setting.has("name") && SETTINGS_WE_LACK.contains(setting.text("name"));
     }
 
     private static boolean spellsAlike(Object given, Object shown) {

@@ -13,14 +13,17 @@ final class TopicScene implements Scene {
             "flush.ms=100", "message.timestamp.type=LogAppendTime", "min.cleanable.dirty.ratio=0.25",
             "min.compaction.lag.ms=5000", "max.compaction.lag.ms=1000", "delete.retention.ms=0",
             "unclean.leader.election.enable=true", "segment.jitter.ms=10", "file.delete.delay.ms=0",
-            "message.timestamp.after.max.ms=0", "leader.replication.throttled.replicas=0:1");
+            "message.timestamp.after.max.ms=0", "leader.replication.throttled.replicas=0:1",
+            "segment.index.bytes=4096", "index.interval.bytes=0", "compression.lz4.level=17", "local.retention.ms=5",
+            "remote.copy.lag.bytes=7", "remote.log.copy.disable=true");
     private static final List<String> ODD_SETTINGS = List.of("cleanup.policy=shred", "cleanup.policy=",
             "cleanup.policy=compact, delete", "cleanup.policy=compact,compact", "retention.ms=soon", "retention.ms=-2",
             "retention.ms= 5000000 ", "retention.ms", "retention.bytes=-7", "segment.bytes=1000", "segment.ms=0",
             "segment.bytes=4294967296", "max.message.bytes=-1", "compression.type=LZ4", "compression.gzip.level=0",
             "min.insync.replicas=0", "flush.messages=0", "message.timestamp.type=logappendtime", "no.such.setting=1",
             "min.cleanable.dirty.ratio=1.5", "min.cleanable.dirty.ratio=1", "unclean.leader.election.enable=TRUE",
-            "unclean.leader.election.enable=yes", "leader.replication.throttled.replicas=1");
+            "unclean.leader.election.enable=yes", "leader.replication.throttled.replicas=1",
+            "segment.index.bytes=3", "compression.lz4.level=18", "preallocate=FALSE");
 
     private final Stage stage;
     private final Topics topics;
@@ -75,10 +78,6 @@ final class TopicScene implements Scene {
     private void create() {
         var wanted = names().stream().map(this::creation).toList();
         var validates = stage.chance(25);
-        if (validates && stage.chance(20)) {
-            var lacking = Tree.of("name", stage.any("index.interval.bytes", "segment.index.bytes"), "value", "4096");
-            wanted = List.of(wanted.get(0).with("configs", List.of(lacking)));
-        }
         stage.ask(CREATE_TOPICS,
                 Tree.of("topics", wanted, "timeout_ms", Topics.TIMEOUT_MS, "validate_only", validates));
         topics.refresh();
