@@ -40,7 +40,7 @@ impl Server for Api {
             let Enlistment { transactional_id: id, producer, epoch, partitions, adds } = enlistment;
             let (transactions, claimed) = (&self.transactions, Session { producer, epoch });
             let outcomes = if adds {
-                transactions.add(&id, claimed, &partitions).await.map(|()| vec![Ok(()); partitions.len()])
+                transactions.add(&id, claimed, &partitions, None).await.map(|()| vec![Ok(()); partitions.len()])
             } else {
                 let outcome = |is_in: bool| is_in.then_some(()).ok_or(EnlistRefusal::NotInTransaction);
                 transactions.verify(&id, claimed, &partitions).await.map(|each| each.into_iter().map(outcome).collect())
@@ -62,6 +62,7 @@ fn for_leader(refusal: Refusal) -> EnlistRefusal {
         Refusal::InvalidId | Refusal::WrongProducer => EnlistRefusal::UnknownProducer,
         Refusal::InvalidTimeout | Refusal::WrongState => EnlistRefusal::NotInTransaction,
         Refusal::TooLarge => EnlistRefusal::TooLarge,
+        Refusal::Superseded => unreachable!("an errand names no client connection"),
     }
 }
 

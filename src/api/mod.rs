@@ -49,12 +49,12 @@ pub use self::produce::Producing;
 use crate::broker::{Broker, Limits};
 use crate::coordinator::Coordinator;
 use crate::group::Groups;
-use crate::host::{Budget, Complaints, Held, LocalFuture};
+use crate::host::{Budget, Complaints, Held, Instant, LocalFuture};
 use crate::relay::Relay;
 use crate::security::Principal;
 use crate::security::quota::{Meter, Tally};
 use crate::security::ranger::Denials;
-use crate::transaction::Service;
+use crate::transaction::{Connection, Service};
 use crate::wire::{self, DecodeError, Request, RequestHeader, Writer};
 
 /// What the requests of one shard share.
@@ -75,6 +75,7 @@ pub struct Api {
     /// Charged for Produce requests while they wait for a coordinator.
     enlisting: Budget,
     sessions: RefCell<fetch::Sessions>,
+    committers: RefCell<group::Committers>,
     guard: guard::Guard,
     complaints: Complaints,
 }
@@ -89,6 +90,10 @@ pub struct Caller {
     pub is_reader: Cell<bool>,
     /// Whether it has sent more behind the request that is being served.
     pub asks_ahead: Cell<bool>,
+    /// Whether a transactional request was refused because the client may have abandoned this connection. It is then
+    /// closed, so that a client which still uses it opens a new one.
+    pub is_superseded: Cell<bool>,
+    connection: Connection,
     principal: Principal,
     verdicts: verdicts::Verdicts,
     denials: RefCell<Denials>,
@@ -97,13 +102,15 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn new(listener: Rc<str>, address: IpAddr, principal: Principal) -> Self {
+    pub fn new(listener: Rc<str>, address: IpAddr, principal: Principal, opened: Instant) -> Self {
         Self {
             listener,
             address,
             tally: Tally::default(),
             is_reader: Cell::new(false),
             asks_ahead: Cell::new(false),
+            is_superseded: Cell::new(false),
+            connection: Connection { opened },
             principal,
             verdicts: verdicts::Verdicts::default(),
             denials: RefCell::default(),
@@ -175,6 +182,7 @@ impl Api {
             hasty_records: Budget::new(limits.first_record_bytes / 2),
             enlisting: Budget::new(limits.accepted_bytes / 4),
             sessions: RefCell::new(sessions),
+            committers: RefCell::default(),
         })
     }
 

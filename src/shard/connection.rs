@@ -43,6 +43,8 @@ enum End {
     Evicted,
     #[error("the node has all the connections that max.connections allows")]
     Crowded,
+    #[error("its transactional producer has gone on through another connection, so its requests may be outdated")]
+    Superseded,
     /// It is no client's, and has sent this greeting.
     #[error("it is a broker's")]
     Peer(Bytes),
@@ -90,10 +92,11 @@ impl Connection {
     pub fn new(shard: Rc<Shard>, listener: Rc<str>, peer: SocketAddr, admitted: Admitted, seat: Seat) -> Self {
         let Admitted { socket, principal, session, member } = admitted;
         let (inbound, outbound) = (shard.intake.inbound(), Outbound::new(&shard.api.replies));
+        let caller = Rc::new(Caller::new(listener, peer.ip().to_canonical(), principal, shard.host().now()));
         Self {
             shard,
             socket,
-            caller: Rc::new(Caller::new(listener, peer.ip().to_canonical(), principal)),
+            caller,
             session,
             _member: member,
             seat,
@@ -168,6 +171,9 @@ impl Connection {
     fn work(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
         for _ in 0..READS_PER_TURN {
             self.answer(cx)?;
+            if self.caller.is_superseded.get() && self.serving.is_none() {
+                return if self.outbound.unsent_bytes() == 0 { Err(End::Superseded) } else { Ok(()) };
+            }
             if self.caller.tally.is_muted() && self.sit_out(cx)? {
                 return Ok(());
             }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::commons::Commons;
 use super::completion::{Completion, Decision, Underway};
+use super::connections::{Connection, ConnectionFence};
 use super::rules::{Ending, Session, State, Transaction};
 use super::{Refusal, stored};
 use crate::coordinator::{Machine, Turn, Unavailable};
@@ -35,7 +36,20 @@ struct Entry {
     alarm: Option<Instant>,
     /// Present while a decision's markers are written.
     underway: Option<Underway>,
+    fence: ConnectionFence,
     memory: Charge,
+}
+
+impl Entry {
+    fn fence_when_loaded(&self, turn: &Turn) -> ConnectionFence {
+        let ended = match self.transaction.state {
+            State::Ongoing(_) => self.transaction.started,
+            State::Decided { ending, .. } | State::Complete(ending) if !ending.is_v2 => self.updated,
+            _ => return ConnectionFence::default(),
+        };
+        let uptime = turn.now - Instant::default();
+        ConnectionFence::loaded(Instant::default() + uptime.saturating_sub(turn.wall_time.since(ended)))
+    }
 }
 
 pub struct Transactions {
@@ -77,6 +91,7 @@ impl Transactions {
         claimed: Option<Session>,
         timeout: Duration,
         fresh: Option<ProducerId>,
+        connection: Connection,
     ) -> Result<Session, Refusal> {
         let next = match self.get(id) {
             Some(known) => known.init(claimed, timeout, fresh)?,
@@ -85,13 +100,25 @@ impl Transactions {
                 Transaction::new(claimed, timeout, fresh)?
             }
         };
+        let fence = self.fence(id).init(connection)?;
         let outcome = if next.state == State::Empty { Ok(next.session) } else { Err(Refusal::Completing) };
-        self.write(turn, id, next).and(outcome)
+        self.write(turn, id, next)?;
+        self.entries[id].fence = fence;
+        outcome
     }
 
-    pub fn add(&mut self, turn: &mut Turn, id: &str, claimed: Session, added: &[PartitionId]) -> Result<(), Refusal> {
+    pub fn add(
+        &mut self,
+        turn: &mut Turn,
+        id: &str,
+        claimed: Session,
+        added: &[PartitionId],
+        connection: Option<Connection>,
+    ) -> Result<(), Refusal> {
         let known = self.known(id)?;
-        let Some(next) = known.add(claimed, added, turn.wall_time)? else { return Ok(()) };
+        let next = known.add(claimed, added, turn.wall_time)?;
+        connection.map_or(Ok(()), |connection| self.fence(id).check(connection))?;
+        let Some(next) = next else { return Ok(()) };
         self.commons.check_growth(turn.now, id, bytes_of(id, &next) - bytes_of(id, known))?;
         self.write(turn, id, next)
     }
@@ -117,15 +144,20 @@ impl Transactions {
         claimed: Session,
         ending: Ending,
         fresh: Option<ProducerId>,
+        connection: Connection,
     ) -> Result<Session, Refusal> {
         let known = self.known(id)?;
-        let Some(next) = known.end(claimed, ending, turn.wall_time, fresh)? else {
+        let next = known.end(claimed, ending, turn.wall_time, fresh)?;
+        let session = next.as_ref().unwrap_or(known).session;
+        // Under version 2 the epoch shows that a request is late.
+        let fence = if ending.is_v2 { self.fence(id) } else { self.fence(id).end(connection, turn.now)? };
+        match next {
+            Some(next) => self.write(turn, id, next)?,
             // A deposed coordinator may take the end of a transaction that it never saw for a retry.
-            let session = known.session;
-            return prove_tenure(turn).map(|()| session);
-        };
-        let session = next.session;
-        self.write(turn, id, next).map(|()| session)
+            None => prove_tenure(turn)?,
+        }
+        self.entries[id].fence = fence;
+        Ok(session)
     }
 
     /// The decision's markers are all committed.
@@ -143,6 +175,10 @@ impl Transactions {
         let open: Map<_, _> = open.map(|(_, it)| (it.signer().producer, it.partitions())).collect();
         let is_claimed = |(producer, id): &_| open.get(producer).is_some_and(|open| open.binary_search(id).is_ok());
         Ok(suspects.iter().map(is_claimed).collect())
+    }
+
+    fn fence(&self, id: &str) -> ConnectionFence {
+        self.entries.get(id).map(|entry| entry.fence).unwrap_or_default()
     }
 
     fn known(&self, id: &str) -> Result<&Transaction, Refusal> {
@@ -176,7 +212,15 @@ impl Transactions {
             return index;
         }
         let memory = self.commons.charge(bytes);
-        let entry = Entry { transaction, updated, due: Instant::default(), alarm: None, underway: None, memory };
+        let entry = Entry {
+            transaction,
+            updated,
+            due: Instant::default(),
+            alarm: None,
+            underway: None,
+            fence: ConnectionFence::default(),
+            memory,
+        };
         self.entries.insert_full(id.into(), entry).0
     }
 
@@ -265,6 +309,7 @@ impl Machine for Transactions {
 
     fn on_loaded(&mut self, turn: &mut Turn) {
         for index in 0..self.entries.len() {
+            self.entries[index].fence = self.entries[index].fence_when_loaded(turn);
             match self.entries[index].transaction.state {
                 State::Decided { .. } => self.wake_by(index, turn.now),
                 _ => self.schedule(turn, index),

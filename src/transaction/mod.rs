@@ -5,6 +5,7 @@
 
 mod commons;
 mod completion;
+mod connections;
 mod machine;
 mod orphans;
 mod refusal;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use futures_lite::future;
 
 use self::commons::Commons;
+pub use self::connections::Connection;
 use self::machine::{Transactions, prove_tenure};
 pub use self::refusal::Refusal;
 pub use self::rules::{Ending, Session, Transaction};
@@ -83,22 +85,35 @@ impl Service {
     }
 
     /// Begins a session, which fences the last one and aborts what that has left open.
-    pub async fn init(&self, id: &str, claimed: Option<Session>, timeout_ms: i32) -> Result<Session, Refusal> {
+    pub async fn init(
+        &self,
+        id: &str,
+        claimed: Option<Session>,
+        timeout_ms: i32,
+        connection: Connection,
+    ) -> Result<Session, Refusal> {
         check_id(id)?;
         let timeout = millis(timeout_ms);
         if timeout.is_zero() || timeout > self.commons().config().max_timeout {
             return Err(Refusal::InvalidTimeout);
         }
-        self.ask(id, |machine, turn, fresh| machine.init(turn, id, claimed, timeout, fresh)).await
+        self.ask(id, |machine, turn, fresh| machine.init(turn, id, claimed, timeout, fresh, connection)).await
     }
 
-    pub async fn add(&self, id: &str, claimed: Session, partitions: &[PartitionId]) -> Result<(), Refusal> {
+    /// `connection` is that of the client, unless a broker asks for it.
+    pub async fn add(
+        &self,
+        id: &str,
+        claimed: Session,
+        partitions: &[PartitionId],
+        connection: Option<Connection>,
+    ) -> Result<(), Refusal> {
         // Knowing of a partition now, this coordinator and every later one can tell when it has been deleted.
         let image = self.broker.image();
         if partitions.iter().any(|&partition| image.partition(partition).is_none()) {
             return Err(Unavailable::Loading.into());
         }
-        self.ask(id, |machine, turn, _| machine.add(turn, id, claimed, partitions)).await
+        self.ask(id, |machine, turn, _| machine.add(turn, id, claimed, partitions, connection)).await
     }
 
     /// Whether each partition is in the open transaction.
@@ -107,8 +122,14 @@ impl Service {
     }
 
     /// Returns the session for the next transaction once the decision is committed. The markers follow.
-    pub async fn end(&self, id: &str, claimed: Session, ending: Ending) -> Result<Session, Refusal> {
-        self.ask(id, |machine, turn, fresh| machine.end(turn, id, claimed, ending, fresh)).await
+    pub async fn end(
+        &self,
+        id: &str,
+        claimed: Session,
+        ending: Ending,
+        connection: Connection,
+    ) -> Result<Session, Refusal> {
+        self.ask(id, |machine, turn, fresh| machine.end(turn, id, claimed, ending, fresh, connection)).await
     }
 
     pub async fn describe(&self, id: &str) -> Result<Option<Transaction>, Refusal> {

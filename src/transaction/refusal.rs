@@ -14,6 +14,8 @@ pub enum Refusal {
     WrongProducer,
     #[error("the producer's epoch is not the current one")]
     Fenced,
+    #[error("the request may be left over from an earlier transaction, because its connection is superseded")]
+    Superseded,
     #[error("no transaction is open, or it has ended the other way")]
     WrongState,
     #[error("the markers of the last transaction are still being written")]

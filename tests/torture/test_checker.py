@@ -190,7 +190,8 @@ def test_the_known_hole_needs_the_first_protocol_and_a_slow_end_shortly_before(
     run.now += pause
     run.reveal(run.transact(client, "abort")[0])
     run.close()
-    verdict = check(run.events)
+    assert [it.kind for it in check(run.events).anomalies] == [Kind.ABORTED_READ]
+    verdict = check(run.events, is_kafka=True)
     kinds = [[it.kind for it in each] for each in (verdict.anomalies, verdict.excused)]
     assert kinds == ([[], [Kind.ABORTED_READ]] if is_excused else [[Kind.ABORTED_READ], []])
 

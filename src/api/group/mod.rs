@@ -2,10 +2,12 @@
 
 mod admin;
 mod commit;
+mod committers;
 mod membership;
 mod offsets;
 mod txn_offset_commit;
 
+pub use self::committers::Committers;
 use super::Call;
 use super::code::{self, Code};
 use super::guard;

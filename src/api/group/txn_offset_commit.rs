@@ -80,16 +80,25 @@ async fn stage(call: &Call, commit: &OffsetCommitRequest, enlistment: Enlistment
         EnlistRefusal::UnknownProducer if is_nameless => code::INVALID_REQUEST,
         _ => code_of_enlistment(refusal, call.version),
     })?;
+    let committer = (producer, partition.log().id());
     let decide = |groups: &mut Groups, turn: &mut _| {
-        groups.with(turn, id, |group, step| group.commit(step, &client(call), commit, Manner::Transactional))
+        // Under version 2 the epoch shows that a request is late.
+        let is_admitted = adds || call.api.committers.borrow_mut().admit(committer, call.caller.connection);
+        is_admitted.then(|| {
+            groups.with(turn, id, |group, step| group.commit(step, &client(call), commit, Manner::Transactional))
+        })
     };
     let admission = Admission { producer, epoch, check, is_v2: adds };
     match groups.decide_in_transaction(&partition, admission, decide).await.map_err(unavailable)? {
-        Ok(Ok(outcomes)) => Ok(outcomes.iter().map(code_of_outcome).collect()),
-        Ok(Err(Refusal::StaleEpoch | Refusal::GroupNotFound(_))) if call.version < BY_ID => {
+        Ok(None) => {
+            call.caller.is_superseded.set(true);
+            Err(code::NOT_COORDINATOR)
+        }
+        Ok(Some(Ok(outcomes))) => Ok(outcomes.iter().map(code_of_outcome).collect()),
+        Ok(Some(Err(Refusal::StaleEpoch | Refusal::GroupNotFound(_)))) if call.version < BY_ID => {
             Err(code::ILLEGAL_GENERATION)
         }
-        Ok(Err(refusal)) => Err(code_of_commit(&refusal)),
+        Ok(Some(Err(refusal))) => Err(code_of_commit(&refusal)),
         Err(refusal) => Err(match code::of_append(refusal) {
             code::NOT_LEADER_OR_FOLLOWER => code::NOT_COORDINATOR,
             code @ (code::INVALID_PRODUCER_EPOCH | code::INVALID_TXN_STATE) => code,

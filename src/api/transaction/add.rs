@@ -1,6 +1,6 @@
 //! AddPartitionsToTxn and AddOffsetsToTxn.
 
-use super::{code_for, session};
+use super::{refuse, session};
 use crate::api::code::{self, Code};
 use crate::api::find_coordinator::{InternalTopic, image_with};
 use crate::api::guard::{ClusterAction, Group, Read, Topic, TransactionalId, Write};
@@ -80,9 +80,10 @@ async fn codes(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<Code> 
         let verified = transactions.verify(id, claimed, &partitions).await;
         verified.map(|each| each.into_iter().map(|is_in| if is_in { code::NONE } else { absent }).collect())
     } else {
-        transactions.add(id, claimed, &partitions).await.map(|()| vec![code::NONE; partitions.len()])
+        let connection = (call.version <= 3).then_some(call.caller.connection);
+        transactions.add(id, claimed, &partitions, connection).await.map(|()| vec![code::NONE; partitions.len()])
     };
-    outcome.unwrap_or_else(|refusal| vec![code_for(refusal, call.version >= 2); partitions.len()])
+    outcome.unwrap_or_else(|refusal| vec![refuse(call, refusal, call.version >= 2); partitions.len()])
 }
 
 impl Handler for AddOffsetsToTxnRequest {
@@ -97,8 +98,12 @@ impl Handler for AddOffsetsToTxnRequest {
             Some(topic) => {
                 let partition = PartitionId { topic: topic.id, index: partition_of(&self.group_id, topic) as i32 };
                 let claimed = session(self.producer_id, self.producer_epoch);
-                let added = call.api.transactions.add(&self.transactional_id, claimed, &[partition]).await;
-                added.map_or_else(|refusal| code_for(refusal, call.version >= 2), |()| code::NONE)
+                let added = call
+                    .api
+                    .transactions
+                    .add(&self.transactional_id, claimed, &[partition], Some(call.caller.connection))
+                    .await;
+                added.map_or_else(|refusal| refuse(call, refusal, call.version >= 2), |()| code::NONE)
             }
             None => code::COORDINATOR_NOT_AVAILABLE,
         };

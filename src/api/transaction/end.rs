@@ -1,6 +1,6 @@
 //! EndTxn.
 
-use super::{code_for, session};
+use super::{refuse, session};
 use crate::api::guard::{TransactionalId, Write};
 use crate::api::{Call, Handler};
 use crate::transaction::Ending;
@@ -13,11 +13,13 @@ impl Handler for EndTxnRequest {
         }
         let claimed = session(self.producer_id, self.producer_epoch);
         let ending = Ending { is_commit: self.committed, is_v2: call.version >= 5 };
-        match call.api.transactions.end(&self.transactional_id, claimed, ending).await {
+        match call.api.transactions.end(&self.transactional_id, claimed, ending, call.caller.connection).await {
             Ok(next) => {
                 EndTxnResponse { producer_id: next.producer.0, producer_epoch: next.epoch.0, ..Default::default() }
             }
-            Err(refusal) => EndTxnResponse { error_code: code_for(refusal, call.version >= 2), ..Default::default() },
+            Err(refusal) => {
+                EndTxnResponse { error_code: refuse(call, refusal, call.version >= 2), ..Default::default() }
+            }
         }
     }
 }

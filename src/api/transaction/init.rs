@@ -1,6 +1,6 @@
 //! InitProducerId. Any broker serves a producer that is only idempotent.
 
-use super::{code_for, session};
+use super::{refuse, session};
 use crate::api::code::{self, Code};
 use crate::api::guard::{IdempotentWrite, Topic, TransactionalId, Write};
 use crate::api::{Call, Handler};
@@ -14,8 +14,9 @@ impl Handler for InitProducerIdRequest {
             Err(code) => Err(code),
             _ if claimed.is_some() != (self.producer_epoch != -1) => Err(code::INVALID_REQUEST),
             Ok(Some(id)) => {
-                let begun = call.api.transactions.init(id, claimed, self.transaction_timeout_ms).await;
-                begun.map(|it| (it.producer, it.epoch.0)).map_err(|refusal| code_for(refusal, call.version >= 4))
+                let begun =
+                    call.api.transactions.init(id, claimed, self.transaction_timeout_ms, call.caller.connection).await;
+                begun.map(|it| (it.producer, it.epoch.0)).map_err(|refusal| refuse(call, refusal, call.version >= 4))
             }
             Ok(None) => {
                 let fresh = call.api.broker.new_producer_id().await;

@@ -5,6 +5,7 @@ mod admin;
 mod end;
 mod init;
 
+use super::Call;
 use super::code::{self, Code};
 use crate::coordinator::Unavailable;
 use crate::model::{ProducerEpoch, ProducerId};
@@ -16,7 +17,7 @@ fn session(producer_id: i64, producer_epoch: i16) -> Session {
 
 fn code_of(refusal: Refusal) -> Code {
     match refusal {
-        Refusal::Unavailable(Unavailable::NotCoordinator) => code::NOT_COORDINATOR,
+        Refusal::Unavailable(Unavailable::NotCoordinator) | Refusal::Superseded => code::NOT_COORDINATOR,
         Refusal::Unavailable(Unavailable::Loading) | Refusal::NeedsProducerId => code::COORDINATOR_LOAD_IN_PROGRESS,
         Refusal::Unavailable(Unavailable::Storage) | Refusal::MemoryFull => code::COORDINATOR_NOT_AVAILABLE,
         Refusal::InvalidId => code::INVALID_REQUEST,
@@ -29,7 +30,11 @@ fn code_of(refusal: Refusal) -> Code {
     }
 }
 
-/// For a request whose older versions do not know PRODUCER_FENCED.
-fn code_for(refusal: Refusal, knows_fenced: bool) -> Code {
+/// Returns the code for a request whose older versions do not know PRODUCER_FENCED, and has a superseded connection
+/// closed after the reply.
+fn refuse(call: &Call, refusal: Refusal, knows_fenced: bool) -> Code {
+    if refusal == Refusal::Superseded {
+        call.caller.is_superseded.set(true);
+    }
     if refusal == Refusal::Fenced && !knows_fenced { code::INVALID_PRODUCER_EPOCH } else { code_of(refusal) }
 }

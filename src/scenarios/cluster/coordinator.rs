@@ -10,6 +10,7 @@ use crate::wire::fetch::FetchRequest;
 use crate::wire::find_coordinator::FindCoordinatorRequest;
 use crate::wire::init_producer_id::InitProducerIdRequest;
 use crate::wire::produce::ProduceRequest;
+use crate::wire::transaction::add_offsets_to_txn::AddOffsetsToTxnRequest;
 use crate::wire::transaction::add_partitions_to_txn::{AddPartitionsToTxnRequest, AddPartitionsToTxnTopic};
 use crate::wire::transaction::describe_transactions::DescribeTransactionsRequest;
 use crate::wire::transaction::end_txn::EndTxnRequest;
@@ -49,6 +50,16 @@ fn init_request(id: &str, timeout: Duration) -> InitProducerIdRequest {
     InitProducerIdRequest { transactional_id: Some(id.into()), transaction_timeout_ms, ..Default::default() }
 }
 
+fn add_request(session: Session, partitions: &[i32]) -> AddPartitionsToTxnRequest {
+    AddPartitionsToTxnRequest {
+        v3_and_below_transactional_id: ID.into(),
+        v3_and_below_producer_id: session.0,
+        v3_and_below_producer_epoch: session.1,
+        v3_and_below_topics: vec![AddPartitionsToTxnTopic { name: TOPIC.into(), partitions: partitions.into() }],
+        ..Default::default()
+    }
+}
+
 fn end_request((producer_id, producer_epoch): Session, committed: bool) -> EndTxnRequest {
     EndTxnRequest { transactional_id: ID.into(), producer_id, producer_epoch, committed }
 }
@@ -81,13 +92,7 @@ impl Client<'_> {
     }
 
     async fn add(&self, version: i16, session: Session, partitions: &[i32]) -> Vec<i16> {
-        let request = AddPartitionsToTxnRequest {
-            v3_and_below_transactional_id: ID.into(),
-            v3_and_below_producer_id: session.0,
-            v3_and_below_producer_epoch: session.1,
-            v3_and_below_topics: vec![AddPartitionsToTxnTopic { name: TOPIC.into(), partitions: partitions.into() }],
-            ..Default::default()
-        };
+        let request = add_request(session, partitions);
         let codes = |response: &<AddPartitionsToTxnRequest as Request>::Response| -> Vec<_> {
             let results = &response.results_by_topic_v3_and_below[0].results_by_partition;
             results.iter().map(|it| it.partition_error_code).collect()
@@ -251,6 +256,95 @@ fn a_late_end_leaves_the_next_transaction_open() {
         assert_eq!(client.await_ends(TOPIC, 0, (2, 3)).await, [0]);
         client.end(5, new, true).await.unwrap();
         assert_eq!(client.await_ends(TOPIC, 0, (4, 4)).await, [0]);
+    });
+}
+
+async fn add_on(link: &mut Link, session: Session, partition: i32) -> i16 {
+    let reply = link.call(3, &add_request(session, &[partition])).await;
+    reply.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code
+}
+
+async fn coordinator_link(cluster: &Cluster) -> Link {
+    let link = cluster.leader_link(TRANSACTIONS_TOPIC, 0).await;
+    cluster.pause(SECOND / 10).await;
+    link
+}
+
+#[test]
+fn late_requests_of_the_first_protocol_on_abandoned_connections_leave_the_next_transaction_alone() {
+    story(1, &[], async |cluster| {
+        let client = Client(cluster);
+        let session = client.begin(FIRST, 60 * SECOND).await;
+        let mut abandoned = Vec::new();
+        for _ in 0..4 {
+            abandoned.push(coordinator_link(cluster).await);
+        }
+        client.end(4, session, true).await.unwrap();
+        client.add(3, session, &[0]).await;
+        assert_eq!(client.write(FIRST, session, TOPIC, 0, 1).await, code::NONE);
+
+        let (transactional_id, group_id, (producer_id, producer_epoch)) = (ID.into(), "g".into(), session);
+        let add_offsets = AddOffsetsToTxnRequest { transactional_id, producer_id, producer_epoch, group_id };
+        let codes = [
+            abandoned[0].call(4, &end_request(session, true)).await.error_code,
+            add_on(&mut abandoned[1], session, 1).await,
+            abandoned[2].call(3, &add_offsets).await.error_code,
+            abandoned[3].call(5, &init_request(ID, 60 * SECOND)).await.error_code,
+        ];
+        assert_eq!(codes, [code::NOT_COORDINATOR; 4]);
+        for link in &mut abandoned {
+            assert!(link.is_closed().await);
+        }
+        client.end(4, session, false).await.unwrap();
+        assert_eq!(client.await_ends(TOPIC, 0, (4, 4)).await, [2]);
+        assert_eq!(client.await_ends(TOPIC, 1, (2, 2)).await, [0; 0]);
+    });
+}
+
+#[test]
+fn a_late_end_is_refused_also_after_its_coordinator_has_loaded_again() {
+    for opens_before_loading in [true, false] {
+        story(3, &[], async |cluster| {
+            let session = Client(cluster).begin(FIRST, 600 * SECOND).await;
+            let mut abandoned = Vec::new();
+            for broker in cluster.await_leader(TRANSACTIONS_TOPIC, 0).await.replica_nodes {
+                abandoned.push((broker, harness::dial(&cluster.host(), broker).await.unwrap()));
+            }
+            cluster.pause(SECOND).await;
+            Client(cluster).end(4, session, true).await.unwrap();
+            Client(cluster).await_outcome(true).await;
+            if opens_before_loading {
+                Client(cluster).add(3, session, &[0]).await;
+            }
+            let former = cluster.leader(TRANSACTIONS_TOPIC, 0).await;
+            cluster[former].kill();
+            let client = Client(cluster);
+            client.add(3, session, &[0]).await;
+            let coordinator = client.coordinator().await.unwrap();
+            let (_, link) = abandoned.iter_mut().find(|(broker, _)| *broker == coordinator).unwrap();
+            assert_eq!(link.call(4, &end_request(session, true)).await.error_code, code::NOT_COORDINATOR);
+            assert_eq!(client.state().await.unwrap(), "Ongoing");
+            client.end(4, session, false).await.unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_client_may_keep_its_connection_or_use_any_that_it_has_opened_since_its_last_transaction() {
+    story(1, &[], async |cluster| {
+        let session = Client(cluster).init(60 * SECOND).await;
+        let mut kept = coordinator_link(cluster).await;
+        for _ in 0..3 {
+            let mut pool = [coordinator_link(cluster).await, coordinator_link(cluster).await];
+            assert_eq!(add_on(&mut pool[1], session, 0).await, code::NONE);
+            assert_eq!(add_on(&mut pool[0], session, 1).await, code::NONE);
+            assert_eq!(kept.call(4, &end_request(session, true)).await.error_code, code::NONE);
+        }
+        let mut successor = coordinator_link(cluster).await;
+        assert_eq!(add_on(&mut kept, session, 0).await, code::NONE);
+        assert_eq!(kept.call(4, &end_request(session, true)).await.error_code, code::NONE);
+        assert_eq!(successor.call(5, &init_request(ID, 60 * SECOND)).await.error_code, code::NONE);
+        assert_eq!(add_on(&mut kept, session, 0).await, code::PRODUCER_FENCED);
     });
 }
 

@@ -73,6 +73,20 @@ fn an_offset_is_unstable_until_its_marker_also_across_a_crash() {
 }
 
 #[test]
+fn a_late_commit_on_an_abandoned_connection_does_not_replace_the_offsets_of_the_next_transaction() {
+    story(&["transaction.state.log.num.partitions=2"], async |server, abandoned| {
+        let (writer, link) = (&mut Writer::init(server, "w", false).await, &mut server.coordinator().await);
+        stage(link, writer, 0, 5).await;
+        end(server, writer, true).await;
+        stage(link, writer, 0, 9).await;
+        assert_eq!(stage_with(abandoned, writer, &staging(writer, 0, 5)).await, code::NOT_COORDINATOR);
+        assert!(abandoned.is_closed().await);
+        end(server, writer, true).await;
+        assert_eq!(stable(link, 0).await, Ok(9));
+    });
+}
+
+#[test]
 fn offsets_outside_an_open_transaction_are_refused() {
     in_each_protocol(&[], async |server, link, writer| {
         let late = staging(writer, 0, 7);

@@ -12,15 +12,15 @@ from history import Event
 class Verdict:
     facts: Facts
     anomalies: list[Anomaly]
-    # What a late request of the first transaction protocol can cause in any broker. These do not fail a run.
+    # What a late request of the first transaction protocol can cause in Kafka. These do not fail its run.
     excused: list[Anomaly]
 
 
-def check(events: list[Event]) -> Verdict:
+def check(events: list[Event], is_kafka: bool = False) -> Verdict:
     facts = Facts(events)
     verdict = Verdict(facts, [], [])
     for subject in (writes, transactions, polls, commits, replicas, progress, effort):
         for anomaly in subject.check(facts):
-            is_excused = not facts.exposed.isdisjoint(anomaly.transactions)
+            is_excused = is_kafka and not facts.exposed.isdisjoint(anomaly.transactions)
             (verdict.excused if is_excused else verdict.anomalies).append(anomaly)
     return verdict

@@ -1,4 +1,4 @@
-"""Checks the history that a run has kept: FOLDER"""
+"""Checks the history that a run has kept: FOLDER [--kafka]"""
 
 import sys
 from pathlib import Path
@@ -8,12 +8,12 @@ from checker.report import report
 from history import Reader
 
 match sys.argv[1:]:
-    case [name] if (Path(name) / "history").is_dir():
+    case [name, *flags] if flags in ([], ["--kafka"]) and (Path(name) / "history").is_dir():
         try:
-            verdict = check(Reader(Path(name) / "history").read())
+            verdict = check(Reader(Path(name) / "history").read(), is_kafka=bool(flags))
         except ValueError as error:
             sys.exit(str(error))
         print(report(verdict, Path(name)))
         sys.exit(1 if verdict.anomalies else 0)
     case _:
-        sys.exit("expected the folder of a run, which has a folder named history in it")
+        sys.exit("expected the folder of a run, which has a folder named history in it, and perhaps --kafka")

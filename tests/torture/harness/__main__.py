@@ -64,7 +64,7 @@ def main() -> int:
     except subprocess.CalledProcessError as error:
         sys.exit(f"cannot make the nodes' network namespaces and disks: {error}")
     trial.run(rounds, None if options.short else options.seconds)
-    verdict = check(trial.history.read())
+    verdict = check(trial.history.read(), is_kafka=bool(options.kafka))
     print(report(verdict, folder), flush=True)
     is_kept = bool(verdict.anomalies or verdict.excused or options.keep)
     trial.close(is_kept)
