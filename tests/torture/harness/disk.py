@@ -8,10 +8,23 @@ from pathlib import Path
 from random import Random
 
 DISK_BYTES = 2 << 30
+# The command that makes each, and the options with which it is mounted.
+FILE_SYSTEMS = {
+    "ext4": (["mkfs.ext4", "-q", "-m0", "-E", "lazy_itable_init,lazy_journal_init"], "loop,noinit_itable"),
+    "xfs": (["mkfs.xfs", "-q"], "loop"),
+}
+
+
+def file_system_of(node: int) -> str:
+    """XFS for the odd nodes, if the kernel has it. The two differ in how much room they need to grow a file."""
+    is_loaded = "xfs" in Path("/proc/filesystems").read_text().split()
+    has_xfs = is_loaded or Path("/lib/modules", os.uname().release, "kernel/fs/xfs").exists()
+    return "xfs" if has_xfs and node % 2 == 1 else "ext4"
 
 
 class Disk:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, file_system: str) -> None:
+        make, mount_options = FILE_SYSTEMS[file_system]
         self.root = root
         self.data = root / "data"
         self.filler = root / "filler"
@@ -20,8 +33,8 @@ class Disk:
         with image.open("wb") as file:
             file.truncate(DISK_BYTES)
         try:
-            subprocess.run(["mkfs.ext4", "-q", "-m0", "-E", "lazy_itable_init,lazy_journal_init", image], check=True)
-            subprocess.run(["mount", "-o", "loop,noinit_itable", image, root], check=True)
+            subprocess.run([*make, image], check=True)
+            subprocess.run(["mount", "-o", mount_options, image, root], check=True)
         finally:
             # The mount keeps it alive, and goes with the run's last process.
             image.unlink()

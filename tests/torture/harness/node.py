@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness import network
 from harness.brokers import Broker
-from harness.disk import Disk
+from harness.disk import Disk, file_system_of
 from history import Crash, Recorder
 
 STOP_SECONDS = 20
@@ -16,7 +16,7 @@ class Node:
     def __init__(self, number: int, home: Path, broker: Broker, cores: int, record: Recorder) -> None:
         self.id, self.home, self.broker, self.cores, self.record = number, home, broker, cores, record
         home.mkdir()
-        self.disk = Disk(home / "disk")
+        self.disk = Disk(home / "disk", file_system_of(number))
         self.process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:

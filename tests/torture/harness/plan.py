@@ -38,6 +38,7 @@ class Round:
 SHORT = (
     Round(("reassign", "kill"), 0.2, 0.5, 0.5),
     Round(("partition",), 0, 4, 0.5),
+    Round(("full-disk",), 0, 2, 0.5),
     Round(("wipe",), 0, 0.5, 0.5),
     Round(("flip-segment",), 0, 0, 0.5),
     Round(("kill-all",), 0, 0, 0),
