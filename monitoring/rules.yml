@@ -64,6 +64,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.folder }} on {{ $labels.instance }} has {{ $value | humanizePercentage }} free."
+      - alert: RingmillCleanupFailing
+        expr: increase(ringmill_cleanup_failures_total[15m]) + increase(ringmill_background_job_stalls_total[15m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Retention or compaction keeps failing or stalling on {{ $labels.instance }}. Its log has the cause."
       - alert: RingmillCoreBusy
         expr: rate(ringmill_core_cpu_seconds_total[5m]) > 0.85
         for: 15m

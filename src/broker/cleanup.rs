@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Broker;
 use crate::host::{Haste, yield_now};
+use crate::metrics;
 use crate::model::{Map, PartitionId};
 use crate::partition::Partition;
 use crate::storage::ReadError;
@@ -39,6 +40,7 @@ impl Broker {
             yield_now().await;
         }
         if let Some(error) = first {
+            metrics::with(|meters| meters.cleanup_failures.add(failures));
             tracing::warn!("{doing} has failed for {failures} partitions, and is tried again later: {error}");
         }
     }
@@ -72,6 +74,7 @@ impl Broker {
                     outcome = partition.compact(haste).await;
                 }
                 if let Err(error) = outcome {
+                    metrics::with(|meters| meters.cleanup_failures.add(1));
                     tracing::warn!("a compaction has failed, and is tried again in {FAILURE_PAUSE:?}: {error}");
                     failed.insert(partition.log().id(), self.host.now());
                 }

@@ -15,7 +15,7 @@ use super::data_dirs;
 use crate::config::{Config, ConfigError, METRICS_ADDRESS, MetricsListener};
 use crate::host::{Job, mailbox};
 use crate::metrics::Registry;
-use crate::model::ShardId;
+use crate::model::{Set, ShardId};
 use crate::node::{self, NodeError, Ready, Surroundings};
 use crate::runtime::{self, StartedRanger};
 use crate::tuning::System;
@@ -81,7 +81,10 @@ pub fn run(settings: &NodeSettings) -> Result<(), Box<dyn Error>> {
     let Placement { cpus, default_cores } = Placement::of(&config, &System::below("/"))?;
     data_dirs::check(&config)?;
     runtime::check_io_uring()?;
-    config.log_dirs.iter().chain([&config.metadata_log_dir]).try_for_each(|dir| runtime::check_direct_io(dir))?;
+    for directory in Set::from_iter(config.log_dirs.iter().chain([&config.metadata_log_dir])) {
+        runtime::check_direct_io(directory)?;
+        runtime::make_private(directory, node::is_data_entry);
+    }
 
     let (ranger, ranger_threads) = config.ranger.as_ref().map(runtime::start_ranger).transpose()?.unzip();
     let (errands, inbox) = mpsc::channel();

@@ -62,7 +62,7 @@ impl Disk<'_> {
         retry(self.0, || self.0.raw_disk().read_file(path)).await
     }
 
-    /// Creates or overwrites a small file and syncs it, but not its folder.
+    /// Creates a small file, in place of any that has the name, and syncs it, but not its folder.
     pub async fn write_file(self, path: &Path, bytes: Vec<u8>) -> io::Result<()> {
         let bytes = Bytes::from(bytes);
         retry(self.0, || self.0.raw_disk().write_file(path, bytes.clone())).await

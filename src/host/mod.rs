@@ -13,6 +13,7 @@ mod raw_disk;
 mod retry;
 mod sync;
 mod time;
+mod watchdog;
 
 use std::cell::Cell;
 use std::ops::Deref;
@@ -29,6 +30,7 @@ pub use self::net::{Keep, Listener, Socket, SocketOptions};
 pub use self::raw_disk::{RawDisk, RawFile};
 pub use self::sync::{Event, Guard, Mutex, Signal};
 pub use self::time::{Deadlines, Instant, Sleep, TimerId};
+pub use self::watchdog::{Stalled, Watchdog};
 use crate::model::{Timestamp, Uuid};
 
 pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
@@ -66,8 +68,10 @@ pub trait Machine {
 
     /// Runs a task to its end. It cannot be cancelled, only told to return.
     fn spawn_boxed(&self, task: LocalFuture<'static, ()>);
-    /// Runs a job to its end on another thread of the shard's CPU.
-    fn spawn_spare(&self, haste: Haste, job: Job);
+    /// Runs a job to its end on another thread of the shard's CPU, where it cannot use sockets. A thread that hangs may
+    /// drop it, so everything outside this module uses [`Host::in_spare_time`].
+    fn spawn_spare(self: Rc<Self>, haste: Haste, job: Job);
+    fn watchdog(&self) -> &Watchdog;
     /// Queues work for another thread, which gets some CPU however busy the shard is. It waits while the queue is
     /// full, and may be dropped.
     fn spawn_aside(&self, work: Computation) -> LocalFuture<'_, ()>;
@@ -123,20 +127,6 @@ impl Host {
         });
         shared.1.wait().await;
         shared.0.take().expect("the signal follows the outcome")
-    }
-
-    /// The outcome of work that must not delay the shard, however long it runs between two awaits.
-    pub async fn in_spare_time<T: Send + 'static>(
-        &self,
-        haste: Haste,
-        work: impl AsyncFnOnce(Host) -> T + Send + 'static,
-    ) -> T {
-        let (sender, outcome) = mailbox::queue(1);
-        self.spawn_spare(haste, Box::new(|host| Box::pin(async move { sender.offer(work(host).await) })));
-        match outcome.receive().await {
-            Ok(outcome) => outcome,
-            Err(mailbox::Closed) => std::future::pending().await,
-        }
     }
 
     /// The outcome of a few milliseconds of computing that a client waits for, and the shard's other clients must not.

@@ -12,6 +12,7 @@ pub const SERIES_MAX: usize = 5000;
 pub struct Census {
     pub meters: Meters,
     pub cpu_time: Duration,
+    pub stalled_jobs: u64,
     pub connections: usize,
     pub shares: Vec<Share>,
     pub replicas: usize,

@@ -74,6 +74,8 @@ const OF_EACH_CORE: &[Figure<Census>] = &[
     ("core_cpu_seconds_total", "The CPU time of the core's thread.", |it| it.cpu_time.as_secs_f64()),
     ("core_stalls_total", "The times that one task held the core for more than 1 ms.", |it| it.meters.stalls.get() as f64),
     ("core_stalled_seconds_total", "The length of those stalls.", |it| seconds(it.meters.stalled_nanos.get())),
+    ("background_job_stalls_total", "The times that a background job, such as a compaction, made no progress for 30 s.", |it| it.stalled_jobs as f64),
+    ("cleanup_failures_total", "The times that retention, compaction or the removal of a file failed. The log has the cause.", |it| it.meters.cleanup_failures.get() as f64),
     ("produced_bytes_total", "The bytes of the batches that producers sent and that were accepted.", |it| it.meters.produced_bytes.get() as f64),
     ("produced_records_total", "The records in them.", |it| it.meters.produced_records.get() as f64),
     ("fetched_bytes_total", "The bytes of the batches that were sent to consumers.", |it| it.meters.fetched_bytes.get() as f64),

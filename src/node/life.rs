@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_lite::future;
 
@@ -124,7 +125,12 @@ impl Life<'_> {
         }
         let (publishers, subscribers) = (0..cores).map(|_| mailbox::latest()).unzip();
         seat.publish_to(publishers);
-        storage::survey(host, &config.log_dirs, |name, id, index| owner(&image, node.id, name, id, index)).await?;
+        let defaults = image.layers(config).topic_config(&Default::default());
+        let delete_delay = Duration::from_millis(defaults.file_delete_delay_ms);
+        storage::survey(host, &config.log_dirs, delete_delay, |name, id, index| {
+            owner(&image, node.id, name, id, index)
+        })
+        .await?;
         let partitions = node.brokers().map(|broker| image.replica_count(broker)).sum();
         let ready = Ready { cluster: image.cluster_id(), node: Some(node), partitions, core_memory_bytes };
         let (security, registry) = (self.security.clone(), self.surroundings.registry.clone());

@@ -86,6 +86,14 @@ pub struct Ready {
     pub core_memory_bytes: usize,
 }
 
+/// Whether a node makes entries with this name at the top of its data directories.
+pub fn is_data_entry(name: &str) -> bool {
+    let name = name.strip_suffix(".tmp").unwrap_or(name);
+    crate::storage::is_log_dir_entry(name)
+        || name.starts_with(crate::controller::METADATA_TOPIC)
+        || name == registration::CLEAN_STOP
+}
+
 /// Runs the node until `stop` completes.
 pub async fn run(
     host: &Host,

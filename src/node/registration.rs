@@ -23,7 +23,7 @@ const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
 /// The last word only saves the controller from finding out by itself.
 const LAST_WORD_PATIENCE: Duration = Duration::from_millis(200);
 
-const CLEAN_STOP: &str = "clean-stop";
+pub const CLEAN_STOP: &str = "clean-stop";
 
 message! {
     /// It is never removed, because it says nothing about any later incarnation.

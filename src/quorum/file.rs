@@ -1,6 +1,6 @@
 //! One file of the quorum's folder, read and written in whole blocks.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -13,7 +13,7 @@ const TRANSFER_BYTES_MAX: usize = 1 << 20;
 pub struct BlockFile {
     host: Host,
     path: PathBuf,
-    file: Rc<dyn File>,
+    file: RefCell<Rc<dyn File>>,
     /// How much of the disk the file is known to own.
     reserved: Cell<u64>,
 }
@@ -21,7 +21,11 @@ pub struct BlockFile {
 impl BlockFile {
     pub async fn open(host: &Host, path: PathBuf, how: Open, len: u64) -> io::Result<Self> {
         let file = host.disk().open(&path, how).await.map_err(at_path(&path))?;
-        Ok(Self { host: host.clone(), path, file, reserved: Cell::new(len) })
+        Ok(Self { host: host.clone(), path, file: RefCell::new(file), reserved: Cell::new(len) })
+    }
+
+    fn file(&self) -> Rc<dyn File> {
+        self.file.borrow().clone()
     }
 
     pub fn path(&self) -> &Path {
@@ -34,7 +38,7 @@ impl BlockFile {
 
     pub async fn reserve(&self, len: u64) -> io::Result<()> {
         if len > self.reserved() {
-            self.file.reserve(len).await.map_err(at_path(&self.path))?;
+            self.file().reserve(len).await.map_err(at_path(&self.path))?;
             self.reserved.set(len.max(self.reserved()));
         }
         Ok(())
@@ -45,7 +49,7 @@ impl BlockFile {
         let mut bytes = Vec::new();
         for at in (0..len).step_by(TRANSFER_BYTES_MAX) {
             let wanted = (len - at).min(TRANSFER_BYTES_MAX as u64) as usize;
-            let part = self.file.read(at, wanted).await.map_err(at_path(&self.path))?;
+            let part = self.file().read(at, wanted).await.map_err(at_path(&self.path))?;
             bytes.extend_from_slice(&part);
             if part.len() < wanted {
                 break;
@@ -54,11 +58,34 @@ impl BlockFile {
         Ok(bytes)
     }
 
+    /// Puts a copy in the place of a file that has another hard link, so that a backup does not change with it.
+    async fn unshare(&self) -> io::Result<()> {
+        let (disk, path) = (self.host.disk(), &self.path);
+        match self.file().link_count()? {
+            1 => return Ok(()),
+            // The copy has taken the name, and opening it has failed.
+            0 => {}
+            _ => match async { self.host.replace_file(path, disk.read_file(path).await?).await }.await {
+                // The quorum must go on when the disk is full, or no topic could be deleted to make room.
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => {
+                    tracing::warn!("a hard link to {} changes with it, for lack of room for a copy", path.display());
+                    return Ok(());
+                }
+                outcome => outcome?,
+            },
+        }
+        let copy = disk.open(path, Open::Existing).await?;
+        self.file.replace(copy);
+        self.reserved.set(self.reserved().min(disk.file_len(path).await?));
+        Ok(())
+    }
+
     pub async fn write_and_sync(&self, mut at: u64, blocks: &[u8]) -> io::Result<()> {
+        self.unshare().await.map_err(at_path(&self.path))?;
         for part in blocks.chunks(TRANSFER_BYTES_MAX) {
             let mut buffer = self.host.allocate(part.len());
             buffer.copy_from_slice(part);
-            self.file.write(at, buffer.freeze()).await.map_err(at_path(&self.path))?;
+            self.file().write(at, buffer.freeze()).await.map_err(at_path(&self.path))?;
             at += part.len() as u64;
         }
         self.sync().await;
@@ -66,6 +93,6 @@ impl BlockFile {
     }
 
     pub async fn sync(&self) {
-        self.host.sync_file(&*self.file, &self.path).await;
+        self.host.sync_file(&*self.file(), &self.path).await;
     }
 }

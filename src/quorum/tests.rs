@@ -259,6 +259,18 @@ fn a_full_disk_refuses_ordinary_entries_and_takes_vital_ones_without_end() {
 }
 
 #[test]
+fn a_backup_of_hard_links_does_not_change_with_the_log() {
+    with_member(async |machine, mut member| {
+        let files = [(MARK, "/mark"), (LOG, "/log")];
+        files.iter().for_each(|(live, backup)| machine.hard_link(live, backup));
+        let before = files.map(|(_, backup)| machine.read_file(backup));
+        member.commit(b"c", Need::Ordinary).await.unwrap();
+        assert!(files.map(|(_, backup)| machine.read_file(backup)) == before);
+        assert_eq!(Voter::restart(machine).await.unwrap().state, b"abc");
+    });
+}
+
+#[test]
 fn a_failed_sync_stops_the_node() {
     with_member(async |machine, _| {
         let process = machine.boot();

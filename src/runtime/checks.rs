@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use io_uring::{IoUring, Probe};
@@ -11,6 +11,7 @@ use nix::libc::O_DIRECT;
 use nix::sys::resource::Resource;
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
+use super::permissions::DIRECTORY_MODE;
 use super::{file, is, process};
 use crate::host::BLOCK;
 
@@ -85,7 +86,7 @@ pub fn check_direct_io(folder: &Path) -> Result<(), String> {
 fn create_durably(folder: &Path) -> io::Result<()> {
     let folder = std::path::absolute(folder)?;
     let missing = folder.ancestors().take_while(|ancestor| !ancestor.exists()).count();
-    fs::create_dir_all(&folder)?;
+    fs::DirBuilder::new().recursive(true).mode(DIRECTORY_MODE).create(&folder)?;
     folder.ancestors().skip(1).take(missing).try_for_each(|parent| fs::File::open(parent)?.sync_all())
 }
 

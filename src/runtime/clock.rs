@@ -20,8 +20,11 @@ use crate::host::{Deadlines, Instant, TimerId};
 /// Shared, so that the instants of different shards can be compared.
 static START: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
 
+pub fn now() -> Instant {
+    Instant::default() + START.elapsed()
+}
+
 pub struct Clock {
-    start: std::time::Instant,
     deadlines: RefCell<Deadlines>,
     alarm: TimerFd,
     /// When the alarm rings, which is no later than any deadline.
@@ -31,11 +34,11 @@ pub struct Clock {
 impl Clock {
     pub fn new() -> io::Result<Self> {
         let alarm = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK)?;
-        Ok(Self { start: *START, deadlines: RefCell::default(), alarm, armed: Cell::new(None) })
+        Ok(Self { deadlines: RefCell::default(), alarm, armed: Cell::new(None) })
     }
 
     pub fn now(&self) -> Instant {
-        Instant::default() + self.start.elapsed()
+        now()
     }
 
     pub fn set(&self, at: Instant, waker: Waker) -> TimerId {

@@ -1,58 +1,78 @@
-//! Folders and small files, on the shard's blocking threads.
+//! Folders and small files.
 
 use std::any::Any;
 use std::fs;
 use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use nix::fcntl::{Flock, FlockArg};
 
-use super::{file, off_shard};
+use super::blocking_file::{self, blocking};
+use super::permissions::{DIRECTORY_MODE, FILE_MODE};
+use super::{descriptor, file, off_shard};
 use crate::host::{Entry, LocalFuture, Open, RawDisk, RawFile, at_path};
 
-pub struct Folders;
+/// Where the system calls run.
+#[derive(Clone, Copy)]
+pub enum Folders {
+    /// On the shard's blocking threads.
+    OffShard,
+    /// On the calling thread, which is a background thread.
+    Blocking,
+}
 
-fn on_path<T: Send + 'static>(
-    path: &Path,
-    work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
-) -> LocalFuture<'static, io::Result<T>> {
-    let path = path.to_owned();
-    Box::pin(off_shard(move || work(path)))
+impl Folders {
+    fn on_path<T: Send + 'static>(
+        self,
+        path: &Path,
+        work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
+    ) -> LocalFuture<'static, io::Result<T>> {
+        let path = path.to_owned();
+        match self {
+            Self::OffShard => Box::pin(off_shard(move || work(path))),
+            Self::Blocking => blocking(move || work(path)),
+        }
+    }
 }
 
 impl RawDisk for Folders {
     fn open(&self, path: &Path, how: Open) -> LocalFuture<'_, io::Result<Box<dyn RawFile>>> {
-        Box::pin(file::open(path.to_owned(), how))
+        let path = path.to_owned();
+        match self {
+            Self::OffShard => Box::pin(file::open(path, how)),
+            Self::Blocking => blocking(move || blocking_file::open(&path, how)),
+        }
     }
 
     fn read_file(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<u8>>> {
-        on_path(path, fs::read)
+        self.on_path(path, fs::read)
     }
 
     fn write_file(&self, path: &Path, bytes: Bytes) -> LocalFuture<'_, io::Result<()>> {
-        on_path(path, move |path| {
-            let mut file = fs::File::create(path)?;
+        self.on_path(path, move |path| {
+            let mut file = create_anew(&path)?;
             file.write_all(&bytes)?;
             file.sync_data()
         })
     }
 
     fn file_len(&self, path: &Path) -> LocalFuture<'_, io::Result<u64>> {
-        on_path(path, |path| Ok(fs::metadata(path)?.len()))
+        self.on_path(path, |path| Ok(fs::metadata(path)?.len()))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> LocalFuture<'_, io::Result<()>> {
         let to = to.to_owned();
-        on_path(from, |from| fs::rename(from, to))
+        self.on_path(from, |from| fs::rename(from, to))
     }
 
     fn remove_file(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
-        on_path(path, fs::remove_file)
+        self.on_path(path, fs::remove_file)
     }
 
     fn create_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<bool>> {
-        on_path(path, |path| match fs::create_dir(&path) {
+        self.on_path(path, |path| match fs::DirBuilder::new().mode(DIRECTORY_MODE).create(&path) {
             Ok(()) => Ok(true),
             Err(_) if path.is_dir() => Ok(false),
             Err(error) => Err(error),
@@ -60,30 +80,39 @@ impl RawDisk for Folders {
     }
 
     fn remove_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
-        on_path(path, fs::remove_dir)
+        self.on_path(path, fs::remove_dir)
     }
 
     fn space(&self, path: &Path) -> LocalFuture<'_, io::Result<(u64, u64)>> {
-        on_path(path, |path| {
+        self.on_path(path, |path| {
             let volume = nix::sys::statvfs::statvfs(&path)?;
             Ok((volume.blocks() * volume.fragment_size(), volume.blocks_available() * volume.fragment_size()))
         })
     }
 
     fn sync_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
-        on_path(path, |path| fs::File::open(path)?.sync_all())
+        self.on_path(path, |path| fs::File::open(path)?.sync_all())
     }
 
     fn list(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<Entry>>> {
-        on_path(path, list)
+        self.on_path(path, list)
     }
 
     fn lock(&self, path: &Path) -> LocalFuture<'_, io::Result<Box<dyn Any>>> {
-        let locked = on_path(path, |path| {
-            let file = fs::File::options().write(true).create(true).truncate(false).open(path)?;
+        let locked = self.on_path(path, |path| {
+            let file = descriptor::options(Open::Create).open(path)?;
             Flock::lock(file, FlockArg::LockExclusiveNonblock).map_err(|(_, errno)| errno.into())
         });
         Box::pin(async { Ok(Box::new(locked.await?) as Box<dyn Any>) })
+    }
+}
+
+/// A file that has the name is unlinked and not overwritten, because it may have another hard link.
+fn create_anew(path: &Path) -> io::Result<fs::File> {
+    let create = || fs::File::options().write(true).create_new(true).mode(FILE_MODE).open(path);
+    match create() {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => fs::remove_file(path).and_then(|()| create()),
+        outcome => outcome,
     }
 }
 

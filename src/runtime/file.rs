@@ -3,19 +3,14 @@
 use std::fs;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Instant;
 
 use glommio::io::{DmaFile, OpenOptions, OwnedDmaFile};
-use nix::errno::Errno;
-use nix::fcntl::{FallocateFlags, fallocate};
-use nix::libc::{self, O_DSYNC};
-use nix::sys::stat::fstat;
-use nix::unistd::ftruncate;
 
-use super::{memory, off_shard, plain};
+use super::{descriptor, memory, off_shard, plain};
 use crate::host::{LocalFuture, Open, RawFile, Slice};
 use crate::metrics::{self, DiskWork};
 
@@ -25,9 +20,8 @@ struct DirectFile(DmaFile);
 /// After opening a file, glommio looks its path up again and panics if it has gone. So we open the file first, and
 /// give glommio a path that nobody can remove.
 pub async fn open(path: PathBuf, how: Open) -> io::Result<Box<dyn RawFile>> {
-    let create = how == Open::Create;
-    let held = off_shard(move || fs::File::options().read(true).write(true).create(create).open(path)).await?;
-    let flags = if how == Open::SyncedWrites { O_DSYNC } else { 0 };
+    let held = off_shard(move || descriptor::options(how).open(path)).await?;
+    let flags = descriptor::sync_flag(how);
     let file = OpenOptions::new().read(true).write(true).custom_flags(flags).dma_open(path_of(&held)).await;
     Ok(Box::new(DirectFile(file.map_err(plain)?)))
 }
@@ -69,17 +63,8 @@ impl RawFile for DirectFile {
     /// glommio's `fallocate` always starts at offset 0, so this one runs on a blocking thread.
     fn allocate(&self, range: Range<u64>) -> LocalFuture<'_, io::Result<()>> {
         let file = OwnedDmaFile::from(self.0.clone());
-        Box::pin(off_shard(move || {
-            // SAFETY: `file` shares the descriptor, and keeps it open.
-            let descriptor = unsafe { BorrowedFd::borrow_raw(file.as_raw_fd()) };
-            let (start, end) = (range.start.cast_signed(), range.end.cast_signed());
-            match fallocate(descriptor, FallocateFlags::empty(), start, end - start) {
-                // Such a file system cannot set room aside, but the file still gets its length.
-                Err(Errno::EOPNOTSUPP) if fstat(descriptor)?.st_size < end => Ok(ftruncate(descriptor, end)?),
-                Err(Errno::EOPNOTSUPP) => Ok(()),
-                outcome => Ok(outcome?),
-            }
-        }))
+        // SAFETY: `file` shares the descriptor, and keeps it open.
+        Box::pin(off_shard(move || descriptor::allocate(unsafe { BorrowedFd::borrow_raw(file.as_raw_fd()) }, range)))
     }
 
     fn truncate(&self, len: u64) -> LocalFuture<'_, io::Result<()>> {
@@ -87,18 +72,14 @@ impl RawFile for DirectFile {
     }
 
     fn size(&self) -> io::Result<u64> {
-        Ok(fstat(&self.0)?.st_size.cast_unsigned())
+        descriptor::size(self.0.as_fd())
     }
 
-    #[allow(clippy::useless_conversion, reason = "the field has 32 bits on aarch64")]
     fn link_count(&self) -> io::Result<u64> {
-        Ok(fstat(&self.0)?.st_nlink.into())
+        descriptor::link_count(self.0.as_fd())
     }
 
-    /// The kernel grants a write lease only on a file's sole open descriptor.
     fn is_open_elsewhere(&self) -> bool {
-        // SAFETY: the descriptor is open, and the call takes no pointer.
-        let set_lease = |kind: libc::c_int| unsafe { libc::fcntl(self.0.as_raw_fd(), libc::F_SETLEASE, kind) == 0 };
-        !(set_lease(libc::F_WRLCK) && set_lease(libc::F_UNLCK))
+        descriptor::is_open_elsewhere(self.0.as_fd())
     }
 }

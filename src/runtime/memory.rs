@@ -14,7 +14,6 @@ use glommio::io::{DmaBuffer, ReadResult};
 use mimalloc::sys;
 
 use super::capacity::{resident_bytes, usable_memory};
-use super::pace::Pace;
 use crate::host::{BLOCK, Buffer, Host, Instant, Memory, Slice};
 
 #[cfg(not(all(test, feature = "fuzz")))]
@@ -32,8 +31,9 @@ const PURGE_DELAY_MS: c_long = 30 * 86_400_000;
 /// When a thread was last busy, in seconds of the hosts' shared clock.
 static LAST_BUSY: AtomicU64 = AtomicU64::new(0);
 
-/// mimalloc looks for a thread's unused pages only when it is called, which an idle shard would never do.
-pub async fn return_unused(host: Host, pace: Rc<Pace>) {
+/// mimalloc looks for a thread's unused pages only when it is called, which an idle shard would never do. `task_time`
+/// is how long the thread's tasks have run.
+pub async fn return_unused(host: Host, task_time: impl Fn() -> Duration) {
     static UNSCHEDULED: Once = Once::new();
     UNSCHEDULED.call_once(|| {
         mimalloc::option_set(sys::mi_option_purge_delay, PURGE_DELAY_MS);
@@ -42,10 +42,10 @@ pub async fn return_unused(host: Host, pace: Rc<Pace>) {
     });
     let ample = usable_memory() / 2;
     loop {
-        let before = pace.task_time();
+        let before = task_time();
         host.sleep(COLLECT_EVERY).await;
         let second = (host.now() - Instant::default()).as_secs();
-        if pace.task_time() - before > RESTING_TIME_MAX {
+        if task_time() - before > RESTING_TIME_MAX {
             LAST_BUSY.fetch_max(second, Ordering::Relaxed);
         }
         mimalloc::collect(false);

@@ -4,9 +4,12 @@
 #![allow(clippy::disallowed_methods, reason = "the real clocks and the real randomness enter here")]
 
 mod aside;
+mod background;
+mod blocking_file;
 mod capacity;
 mod checks;
 mod clock;
+mod descriptor;
 mod disk;
 mod file;
 mod http;
@@ -15,6 +18,7 @@ mod log;
 mod memory;
 mod net;
 mod pace;
+mod permissions;
 mod process;
 mod ranger;
 mod spare;
@@ -40,6 +44,7 @@ pub use self::http::serve_metrics;
 pub use self::log::{LogFormat, flush_log, start_log};
 pub use self::net::listen_for_metrics;
 use self::pace::Pace;
+pub use self::permissions::make_private;
 pub use self::process::{
     ask_to_stop, block_stop_signals, host_name, on_stop_signal, raise_file_limit, spawn_dependent, usable_cpus,
 };
@@ -47,13 +52,17 @@ pub use self::ranger::{StartedRanger, start_ranger};
 use self::spare::Spare;
 use crate::host::{
     Buffer, Computation, Haste, Host, Instant, Job, Listener, LocalFuture, Machine, RawDisk, Socket, SocketOptions,
-    TimerId,
+    TimerId, Watchdog,
 };
 use crate::model::{Timestamp, Uuid};
 
 const RING_DEPTH: usize = 256;
 /// More than one, so that a slow sync of a small file does not hold up every open.
 const BLOCKING_THREADS: usize = 4;
+/// glommio's preemption timer must never fire. It is armed just before the ready tasks run. If the thread loses the CPU
+/// at that point until the timer has fired, glommio runs none of them, takes that to mean that none is ready, and
+/// sleeps. When the clock's task is among them, no timer wakes the thread again. `Pace` does the preempting instead.
+const PREEMPTION_TIMER: Duration = Duration::from_hours(100 * 365 * 24);
 
 /// Runs `main` on a new thread that is pinned to `cpu`. The thread ends when `main` does. Tasks that remain then are
 /// neither polled nor dropped. With nothing to do, it watches its rings for `busy_poll` before it sleeps.
@@ -78,6 +87,7 @@ fn run_executor(
     let executor = builder
         .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS))
         .io_memory(0)
+        .preempt_timer(PREEMPTION_TIMER)
         .ring_depth(RING_DEPTH)
         .make()
         .map_err(|error| checks::explain_ring_failure(&plain(error)))?;
@@ -88,7 +98,8 @@ fn run_executor(
         let host = Host::new(Rc::new(core));
         detach(clock.run());
         detach(pace.clone().run());
-        host.spawn(memory::return_unused(host.clone(), pace.clone()));
+        let measured = pace.clone();
+        host.spawn(memory::return_unused(host.clone(), move || measured.task_time()));
         pace.govern(Box::pin(async { main(host).await })).await;
     });
     // Dropping it would free buffers that the kernel may still fill, and make a busy blocking thread panic.
@@ -106,6 +117,7 @@ struct Core {
     pace: Rc<Pace>,
     random: RefCell<fastrand::Rng>,
     spare: Spare,
+    watchdog: Watchdog,
     aside: Aside,
 }
 
@@ -116,8 +128,9 @@ impl Core {
             pace: Rc::new(Pace::new(clock.clone())?),
             clock,
             random: fastrand::Rng::new().into(),
-            spare: Spare::default(),
-            aside: Aside::default(),
+            spare: Spare::start()?,
+            watchdog: Watchdog::default(),
+            aside: Aside::start()?,
         })
     }
 }
@@ -136,7 +149,7 @@ impl Machine for Core {
     }
 
     fn cpu_time(&self) -> Duration {
-        clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Into::into).unwrap_or_default()
+        cpu_time()
     }
 
     fn random(&self) -> u64 {
@@ -151,8 +164,12 @@ impl Machine for Core {
         detach(self.pace.clone().govern(task));
     }
 
-    fn spawn_spare(&self, haste: Haste, job: Job) {
+    fn spawn_spare(self: Rc<Self>, haste: Haste, job: Job) {
         self.spare.run(haste, job);
+    }
+
+    fn watchdog(&self) -> &Watchdog {
+        &self.watchdog
     }
 
     fn spawn_aside(&self, work: Computation) -> LocalFuture<'_, ()> {
@@ -172,7 +189,7 @@ impl Machine for Core {
     }
 
     fn raw_disk(&self) -> &dyn RawDisk {
-        &disk::Folders
+        &disk::Folders::OffShard
     }
 
     fn listen(&self, host: &str, port: u16, options: SocketOptions) -> LocalFuture<'_, io::Result<Box<dyn Listener>>> {
@@ -189,9 +206,17 @@ impl Machine for Core {
     }
 
     fn stop_node(&self, reason: &str) {
-        tracing::error!("stopping at once: {reason}");
-        process::exit_at_once(1);
+        stop_node(reason);
     }
+}
+
+fn stop_node(reason: &str) -> ! {
+    tracing::error!("stopping at once: {reason}");
+    process::exit_at_once(1)
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Into::into).unwrap_or_default()
 }
 
 fn wall_time() -> Timestamp {

@@ -1,6 +1,6 @@
 //! Keeps ready tasks from shutting out I/O and timers.
 //!
-//! glommio turns to its rings only when no task is ready, or after 100 ms. A shorter preemption timer would do, but it
+//! glommio turns to its rings only when no task is ready, or when its preemption timer fires. A short timer
 //! reprograms the CPU's timer on every turn, which took a tenth of a small request's time. So we count the time that
 //! tasks run, and after each slice hold all of them back until the rings have had a turn.
 

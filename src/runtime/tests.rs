@@ -4,22 +4,39 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::io::{ErrorKind, IoSlice, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::thread::JoinHandleExt;
+use std::panic::AssertUnwindSafe;
 use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Wake;
 use std::time::Duration;
 
+use futures_lite::FutureExt;
+use nix::libc;
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{SigHandler, Signal, signal};
 use tempfile::TempDir;
 
 use super::*;
-use crate::host::{BLOCK, Open, Slice, Socket, mailbox, yield_now};
+use crate::host::{BLOCK, Haste, Open, Slice, Socket, mailbox, yield_now};
 
 const OPTIONS: SocketOptions = SocketOptions { send_buffer: None, receive_buffer: None, backlog: 50 };
 
 pub fn on_shard<F: Future<Output = ()> + 'static>(test: impl FnOnce(Host) -> F + Send + 'static) {
     let shard = spawn_shard("test".into(), usable_cpus()[0], Duration::ZERO, |host| Box::pin(test(host)));
     shard.unwrap().join().unwrap().unwrap();
+}
+
+/// The background job runs on the hurried thread, because the other tests may leave no idle time.
+fn on_shard_and_in_background<F: Future<Output = ()> + 'static>(test: fn(Host) -> F) {
+    on_shard(move |host| async move {
+        test(host.clone()).await;
+        let job = async move |host| AssertUnwindSafe(test(host)).catch_unwind().await;
+        host.in_spare_time(Haste::Hurried, job).await.unwrap();
+    });
 }
 
 /// Beside the test's binary, because /tmp is often tmpfs.
@@ -62,7 +79,7 @@ async fn echo(mut socket: Box<dyn Socket>) {
 
 #[test]
 fn a_file_is_written_reserved_read_and_truncated() {
-    on_shard(|host| async move {
+    on_shard_and_in_background(|host| async move {
         let folder = folder();
         let path = folder.path().join("file");
         let missing = host.disk().open(&path, Open::Existing).await.err().unwrap();
@@ -138,7 +155,7 @@ fn a_file_may_be_removed_while_it_is_being_opened() {
 
 #[test]
 fn folders_small_files_and_locks() {
-    on_shard(|host| async move {
+    on_shard_and_in_background(|host| async move {
         let folder = folder();
         let top = folder.path().join("top");
         host.ensure_folder(&top.join("b")).await.unwrap();
@@ -308,6 +325,90 @@ fn timers_fire_in_order_even_while_a_task_never_rests() {
             assert!(host.now() >= at(millis));
         }
     });
+}
+
+/// A signal is handled when a system call returns, so about one pause in ten comes right after the call that arms
+/// glommio's preemption timer. See [`PREEMPTION_TIMER`].
+#[test]
+fn a_shard_that_loses_its_cpu_for_long_still_fires_its_timers() {
+    static PAUSES: AtomicU64 = AtomicU64::new(0);
+    static TICKS: AtomicU64 = AtomicU64::new(0);
+    const PAUSES_MAX: u64 = 40;
+    extern "C" fn pause(_: libc::c_int) {
+        thread::sleep(Duration::from_millis(105));
+        PAUSES.fetch_add(1, Ordering::SeqCst);
+    }
+    fn await_count(counter: &AtomicU64, count: u64) {
+        for _ in 0..60_000 {
+            if counter.load(Ordering::SeqCst) >= count {
+                return;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        panic!("the shard hangs after pause {}", PAUSES.load(Ordering::SeqCst));
+    }
+    let tick = |host: Host| -> LocalFuture<'static, ()> {
+        Box::pin(async move {
+            while PAUSES.load(Ordering::SeqCst) <= PAUSES_MAX {
+                host.sleep(Duration::from_micros(5)).await;
+                TICKS.fetch_add(1, Ordering::SeqCst);
+            }
+        })
+    };
+    // SAFETY: the handler only sleeps and counts.
+    unsafe { signal(Signal::SIGUSR1, SigHandler::Handler(pause)) }.unwrap();
+    let shard = spawn_shard("test".into(), usable_cpus()[0], Duration::ZERO, tick).unwrap();
+    for pauses in 1..=PAUSES_MAX + 1 {
+        await_count(&TICKS, TICKS.load(Ordering::SeqCst) + 10);
+        // SAFETY: the thread has not been joined, so its id is valid.
+        assert_eq!(unsafe { libc::pthread_kill(shard.as_pthread_t(), libc::SIGUSR1) }, 0);
+        await_count(&PAUSES, pauses);
+    }
+    shard.join().unwrap().unwrap();
+}
+
+#[test]
+fn background_jobs_take_turns_and_sleep() {
+    on_shard(|host| async move {
+        let (sender, receiver) = mailbox::queue(1);
+        let receive = host.in_spare_time(Haste::Hurried, async move |_| receiver.receive().await);
+        let send = host.in_spare_time(Haste::Hurried, async move |host| {
+            let at = host.now() + Duration::from_millis(5);
+            host.sleep_until(at).await;
+            sender.offer(host.now() >= at);
+        });
+        assert_eq!(futures_lite::future::zip(receive, send).await.0, Ok(true));
+    });
+}
+
+/// Mounts a new XFS where only this thread and those that it starts can see it. That needs root and `mkfs.xfs`.
+fn mount_xfs(image: &Path, mount_point: &Path) -> bool {
+    let succeeds = |command: &mut Command| command.output().is_ok_and(|output| output.status.success());
+    std::fs::File::create(image).unwrap().set_len(300 << 20).unwrap();
+    std::fs::create_dir(mount_point).unwrap();
+    unshare(CloneFlags::CLONE_NEWNS).is_ok()
+        && succeeds(Command::new("mount").args(["--make-rprivate", "/"]))
+        && succeeds(Command::new("mkfs.xfs").arg(image))
+        && succeeds(Command::new("mount").args(["-o", "loop"]).args([image, mount_point]))
+}
+
+#[test]
+fn a_file_on_xfs_grows_when_less_is_free_than_it_holds() {
+    let folder = folder();
+    let mount_point = folder.path().join("xfs");
+    if !mount_xfs(&folder.path().join("image"), &mount_point) {
+        return eprintln!("skipped: this test needs root, loop devices and mkfs.xfs");
+    }
+    let path = mount_point.join("file");
+    on_shard(move |host| async move {
+        let file = host.disk().open(&path, Open::Create).await.unwrap();
+        let len = (host.disk().space(&path).await.unwrap().1 - (16 << 20)).next_multiple_of(BLOCK as u64);
+        file.reserve(len).await.unwrap();
+        file.reserve(len + BLOCK as u64).await.unwrap();
+        file.write(len, filled(&host, 7, BLOCK)).await.unwrap();
+        assert_eq!(file.reserve(2 * len).await.unwrap_err().kind(), ErrorKind::StorageFull);
+    });
+    assert!(Command::new("umount").arg("--lazy").arg(mount_point).status().unwrap().success());
 }
 
 #[test]

@@ -116,7 +116,7 @@ fn deleting_a_topic_frees_a_full_disk() {
             spent += 1;
         }
         assert_eq!(delete(&mut big, 5, "big").await, code::NONE);
-        server.pause(5 * SECOND).await;
+        server.pause(Duration::from_millis(server.config.topic_defaults.file_delete_delay_ms) + 5 * SECOND).await;
         assert_eq!(server.topic("next", &[]).await.produce("next", batch(&[vec![0; 500_000]])).await, Ok(0));
     });
 }

@@ -173,6 +173,7 @@ fn a_changed_base_offset_is_noticed_among_gaps_and_never_compacted_into_the_log(
         write(server, &mut link, &["d=1"]).await;
         server.pause(10 * SECOND).await;
         assert_eq!(link.fetch("t", 0).await.error_code, code::CORRUPT_MESSAGE);
+        assert!(crate::metrics::with(|meters| meters.cleanup_failures.get()) > 0);
     });
 }
 

@@ -5,6 +5,7 @@ pub mod server;
 pub mod writer;
 
 mod admin;
+mod background;
 mod certificates;
 pub mod cluster;
 pub mod compaction;

@@ -120,7 +120,7 @@ fn a_topic_may_be_deleted_at_any_moment_of_the_work_on_it_and_its_name_used_agai
                 server.start().await;
             }
         }
-        server.pause(10 * SECOND).await;
+        server.pause(70 * SECOND).await;
         assert_eq!(["/t-0/", ".scrap", "stray"].map(|part| server.files(part, "").len()), [0; 3]);
     });
 }
@@ -145,11 +145,33 @@ fn a_backup_keeps_the_segments_that_retention_compaction_and_topic_deletion_remo
             if remover == "topic deletion" {
                 delete_topic(server).await;
             }
-            server.pause(60 * SECOND).await;
+            server.pause(50 * SECOND).await;
             let kept: u64 = server.files("t-0", ".log").iter().map(|path| server.machine.file_len(path)).sum();
             assert!(kept < 1_000_000 && server.files(".scrap", "").is_empty(), "{remover}");
             assert!(server.machine.read_file("/backup") == before[0], "{remover}");
             assert!(*being_copied.read(0, 1 << 20).await.unwrap() == before[1], "{remover}");
+        });
+    }
+}
+
+#[test]
+fn the_files_of_a_deleted_topic_stay_for_their_delay_also_across_restarts() {
+    for restarts in [0, 2] {
+        story(&CHECKS, async |server| {
+            let mut link = server.topic("t", &[("file.delete.delay.ms", "300000")]).await;
+            write_now(server, &mut link, 400_000).await.unwrap();
+            let end_of_delay = server.host().now() + 300 * SECOND;
+            delete_topic(server).await;
+            server.pause(SECOND).await;
+            for _ in 0..restarts {
+                server.crash_and_restart().await;
+                server.pause(100 * SECOND).await;
+            }
+            server.host().sleep_until(end_of_delay).await;
+            let [segment] = &server.files(".scrap", ".log")[..] else { panic!("the segment has gone") };
+            assert!(server.machine.file_len(segment) > 400_000);
+            server.pause(5 * SECOND).await;
+            assert_eq!(server.files(".scrap", "").len(), 0);
         });
     }
 }

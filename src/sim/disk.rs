@@ -147,6 +147,9 @@ impl RawDisk for Drive {
 
     fn write_file(&self, path: &Path, bytes: Bytes) -> LocalFuture<'_, io::Result<()>> {
         let written = self.on_path(path, move |tree, path, stamp| {
+            if tree.file(path).is_ok() {
+                tree.remove_file(path, stamp)?;
+            }
             let file = tree.create_file(path, stamp)?;
             file.borrow_mut().change(Edit::SetLen(0), stamp);
             self.write(&file, 0, &bytes, stamp).map(|()| file)

@@ -49,6 +49,14 @@ impl Stats {
     }
 }
 
+/// See [`Machine::hang_job`].
+#[derive(Clone, Copy)]
+pub struct JobHang {
+    pub jobs_before: u32,
+    pub polls: u32,
+    pub span: Duration,
+}
+
 /// What outlives a process.
 pub struct Hardware {
     pub name: String,
@@ -72,6 +80,7 @@ pub struct Hardware {
     pub fails_next_sync: Cell<bool>,
     pub interrupts_one_in: Cell<Option<u64>>,
     pub idle_after: Cell<Option<Duration>>,
+    pub job_hang: Cell<Option<JobHang>>,
 }
 
 #[derive(Clone)]
@@ -101,6 +110,7 @@ impl Machine {
             fails_next_sync: Cell::new(false),
             interrupts_one_in: Cell::new(None),
             idle_after: Cell::new(None),
+            job_hang: Cell::new(None),
         };
         let hardware = Rc::new(hardware);
         hardware.network.attach(&hardware);
@@ -164,6 +174,12 @@ impl Machine {
     /// Makes each piece of gentle work wait this long for the CPU.
     pub fn keep_busy(&self, span: Option<Duration>) {
         self.hardware.idle_after.set(span);
+    }
+
+    /// Lets `jobs_before` background jobs start, and makes the next hang for `span` once it has been polled `polls`
+    /// times. Waking it does not help.
+    pub fn hang_job(&self, jobs_before: u32, polls: u32, span: Duration) {
+        self.hardware.job_hang.set(Some(JobHang { jobs_before, polls, span }));
     }
 
     /// With `Some(n)`, one disk operation in `n` fails with EINTR or EAGAIN and has no effect. One in `n` of the other
@@ -239,6 +255,13 @@ fn new_boot_id(executor: &Executor) -> Uuid {
 impl Hardware {
     pub fn port(&self, number: u16) -> Option<Rc<Port>> {
         self.ports.borrow().get(&number)?.upgrade().filter(|port| port.is_open())
+    }
+
+    /// The hang of a background job that starts now.
+    pub fn take_job_hang(&self) -> Option<JobHang> {
+        let hang = self.job_hang.take()?;
+        self.job_hang.set(hang.jobs_before.checked_sub(1).map(|jobs_before| JobHang { jobs_before, ..hang }));
+        (hang.jobs_before == 0).then_some(hang)
     }
 
     /// How many more bytes the disk can take.

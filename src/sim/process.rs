@@ -8,10 +8,12 @@ use std::task::{Poll, Waker};
 
 use super::disk::Drive;
 use super::executor::Executor;
-use super::machine::Hardware;
+use super::machine::{Hardware, JobHang};
 use super::socket::{self, Close};
 use super::{memory, network};
-use crate::host::{self, Buffer, Event, Host, Instant, Listener, LocalFuture, RawDisk, Socket, SocketOptions, TimerId};
+use crate::host::{
+    self, Buffer, Event, Host, Instant, Listener, LocalFuture, RawDisk, Socket, SocketOptions, TimerId, Watchdog,
+};
 use crate::model::{Timestamp, Uuid};
 
 /// The wall clock when a world begins: the first moment of 2026.
@@ -55,7 +57,12 @@ impl Process {
     /// A new host, for one shard. Once the process is dead, its disk operations never complete.
     pub fn host(&self) -> Host {
         let id = self.0.executor().new_id();
-        Host::new(Rc::new(Shard { id, life: self.0.clone(), drive: Drive::new(self.0.clone()) }))
+        Host::new(Rc::new(Shard {
+            id,
+            life: self.0.clone(),
+            drive: Drive::new(self.0.clone()),
+            watchdog: Watchdog::default(),
+        }))
     }
 
     /// As `kill -9` does. Completed writes stay, though unsynced, and each write in flight lands whole or not at all.
@@ -135,6 +142,7 @@ struct Shard {
     id: u64,
     life: Rc<Life>,
     drive: Drive,
+    watchdog: Watchdog,
 }
 
 impl host::Machine for Shard {
@@ -162,16 +170,34 @@ impl host::Machine for Shard {
         }
     }
 
-    fn spawn_spare(&self, haste: host::Haste, job: host::Job) {
+    fn spawn_spare(self: Rc<Self>, haste: host::Haste, job: host::Job) {
         let host = Process(self.life.clone()).host();
         let wait = self.life.hardware.idle_after.get().filter(|_| haste == host::Haste::Gentle);
-        let (wait, job) = (wait.map(|wait| host.sleep(wait)), job(host.clone()));
-        host.spawn(async {
+        let (wait, mut job) = (wait.map(|wait| host.sleep(wait)), job(host.clone()));
+        let hang = self.life.hardware.take_job_hang();
+        host.clone().spawn(async move {
             if let Some(wait) = wait {
                 wait.await;
             }
+            if let Some(JobHang { mut polls, span, .. }) = hang {
+                let first_polls = poll_fn(|cx| match polls.checked_sub(1) {
+                    Some(left) => {
+                        polls = left;
+                        job.as_mut().poll(cx).map(|()| true)
+                    }
+                    None => Poll::Ready(false),
+                });
+                if first_polls.await {
+                    return;
+                }
+                host.sleep(span).await;
+            }
             job.await;
         });
+    }
+
+    fn watchdog(&self) -> &Watchdog {
+        &self.watchdog
     }
 
     fn spawn_aside(&self, work: host::Computation) -> LocalFuture<'_, ()> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::model::{Offset, ShardId, TopicName, Uuid};
+use crate::model::{Offset, ShardId, Timestamp, TopicName, Uuid};
 
 pub const LOCK: &str = ".lock";
 pub const FOLDER_IDENTITY: &str = "ringmill.meta";
@@ -51,8 +51,24 @@ pub fn scrap(log_dir: &Path, id: Uuid) -> PathBuf {
     log_dir.join(format!("{id}.scrap"))
 }
 
-pub fn is_scrap(name: &str) -> bool {
-    name.strip_suffix(".scrap").is_some_and(|id| id.len() == 22)
+/// Like [`scrap`], for one that not even a restart removes before `due`.
+pub fn delayed_scrap(log_dir: &Path, id: Uuid, due: Timestamp) -> PathBuf {
+    log_dir.join(format!("{id}.{}.scrap", due.0))
+}
+
+/// When the scrap with this name may be removed, if it is the name of one.
+pub fn scrap_due(name: &str) -> Option<Timestamp> {
+    let stem = name.strip_suffix(".scrap")?;
+    let (id, due) = stem.split_once('.').unwrap_or((stem, "0"));
+    due.parse().ok().filter(|_| id.len() == 22).map(Timestamp)
+}
+
+/// Whether a node makes entries with this name at the top of a log dir.
+pub fn is_log_dir_entry(name: &str) -> bool {
+    [LOCK, FOLDER_IDENTITY, JOURNALS, STRAYS].contains(&name)
+        || partition_of_folder(name).is_some()
+        || scrap_due(name).is_some()
+        || roster_shard(name).is_some()
 }
 
 fn offset(digits: &str) -> Option<Offset> {

@@ -40,14 +40,14 @@ pub use self::extent::Reading;
 use self::files::OpenFiles;
 pub use self::folder::{DataFolders, FolderError};
 pub use self::inspect::{Finding, inspect};
-pub use self::layout::{FOLDER_IDENTITY, partition_folder_name};
+pub use self::layout::{FOLDER_IDENTITY, is_log_dir_entry, partition_folder_name};
 pub use self::log::{Ledger, Log, LogSpec};
 pub use self::loss::Loss;
 use self::scrap::Scrap;
 pub use self::store::{Described, Store};
 pub use self::survey::{Owner, survey};
 pub use self::tenancy::Tenancy;
-use crate::host::{BLOCK, Budget, Charge, Host};
+use crate::host::{BLOCK, Budget, Charge, Host, Stalled};
 use crate::wire::stored::StoredError;
 
 /// The sizes and periods of one shard's storage, and the one thing that it shares with the others.
@@ -138,9 +138,9 @@ pub enum ReadError {
 }
 
 impl ReadError {
-    /// Whether a gentle compaction has given up, and should be tried again in a hurry.
+    /// Whether a compaction has given up or was abandoned, and should be tried again in a hurry.
     pub fn is_starved(&self) -> bool {
-        matches!(self, Self::Io(error) if error.get_ref().is_some_and(|inner| inner.is::<cleaner::Starved>()))
+        matches!(self, Self::Io(error) if error.get_ref().is_some_and(|inner| inner.is::<cleaner::Starved>() || inner.is::<Stalled>()))
     }
 }
 

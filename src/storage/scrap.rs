@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use super::layout;
 use super::pacer::Pacer;
-use crate::host::{Haste, Host, Instant, Open, Signal, at_path};
+use crate::host::{Haste, Host, Instant, Open, Signal, Stalled, at_path};
+use crate::metrics;
+use crate::model::Timestamp;
 
 /// A file is cut down by this much at a time. Freeing all of it at once holds up the disk.
 const STEP_BYTES: u64 = 128 << 10;
@@ -28,15 +30,26 @@ pub async fn make(host: &Host, path: &Path, log_dir: &Path) -> io::Result<PathBu
     Ok(scrap)
 }
 
-/// Removes the scraps that an earlier process has left.
+/// Like [`make`], for a partition's directory. Its new name says when `delay` ends, so a restart does not shorten that.
+pub async fn make_delayed(host: &Host, path: &Path, log_dir: &Path, delay: Duration) -> io::Result<PathBuf> {
+    let due = host.wall_time().0.saturating_add(i64::try_from(delay.as_millis()).unwrap_or(i64::MAX));
+    let scrap = layout::delayed_scrap(log_dir, host.random_uuid(), Timestamp(due));
+    host.disk().rename(path, &scrap).await.map_err(at_path(path))?;
+    tracing::info!("{} was renamed to {}, and is removed in {delay:?}", path.display(), scrap.display());
+    Ok(scrap)
+}
+
+/// Removes the scraps that an earlier process has left, each when it is due. Their names must be durable.
 pub async fn sweep(host: &Host, log_dir: &Path) -> io::Result<()> {
-    let mut entries = host.disk().list(log_dir).await.map_err(at_path(log_dir))?;
-    entries.retain(|entry| layout::is_scrap(&entry.name));
-    for entry in entries {
-        // A start may need the room. And a rename that a power cut has torn may have left a file under both names, so
-        // these are not cut down.
+    let later = Scrap::new(host);
+    for entry in host.disk().list(log_dir).await.map_err(at_path(log_dir))? {
+        let Some(due) = layout::scrap_due(&entry.name) else { continue };
         let path = log_dir.join(entry.name);
-        remove(host, &path, None).await.map_err(at_path(&path))?;
+        match due.since(host.wall_time()) {
+            // A start may need the room, so these are not cut down.
+            Duration::ZERO => _ = remove(host, &path, None).await.map_err(at_path(&path))?,
+            delay => later.remove_after(delay, path),
+        }
     }
     Ok(())
 }
@@ -82,9 +95,10 @@ impl Heap {
             }
             let (path, step) = (first.1.clone(), self.step_for(first.0));
             let haste = if self.host.now() < first.0 + OVERDUE { Haste::Gentle } else { Haste::Hurried };
-            match self.host.in_spare_time(haste, async move |host| remove(&host, &path, Some(step)).await).await {
-                Ok(Removal::Unfinished) => continue,
-                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            match self.host.try_in_spare_time(haste, async move |host| remove(&host, &path, Some(step)).await).await {
+                Ok(Ok(Removal::Unfinished)) | Err(Stalled) => continue,
+                Ok(Err(error)) if error.kind() != io::ErrorKind::NotFound => {
+                    metrics::with(|meters| meters.cleanup_failures.add(1));
                     tracing::warn!("cannot remove {} before the next start: {error}", first.1.display());
                 }
                 _ => {}

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::log::LogIdentity;
 use super::{FolderError, for_all, layout, scrap};
@@ -23,6 +24,7 @@ pub enum Owner {
 pub async fn survey(
     host: &Host,
     log_dirs: &[PathBuf],
+    delete_delay: Duration,
     owner: impl Fn(&TopicName, Option<TopicId>, i32) -> Owner,
 ) -> Result<(), FolderError> {
     let seen = RefCell::new(Map::default());
@@ -37,7 +39,7 @@ pub async fn survey(
                     Some(other) => Err(FolderError::Twice(other.join(name), path)),
                     None => Ok(()),
                 },
-                Owner::Deleted => Ok(scrap::make(host, &path, dir).await.map(drop)?),
+                Owner::Deleted => Ok(scrap::make_delayed(host, &path, dir, delete_delay).await.map(drop)?),
                 Owner::Unknown => Ok(set_aside(host, dir, name).await?),
             }
         })

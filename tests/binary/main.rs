@@ -7,6 +7,7 @@ mod node;
 mod shell;
 
 mod commands;
+mod data_directory;
 mod librdkafka;
 mod local;
 mod serve;

@@ -79,10 +79,13 @@ impl Node {
 
     /// Makes the kernel refuse to let any of the node's files grow past `bytes`.
     pub fn limit_files_to(&self, bytes: u64) {
-        let limit = libc::rlimit { rlim_cur: bytes, rlim_max: libc::RLIM_INFINITY };
+        self.set_limit(libc::RLIMIT_FSIZE, libc::rlimit { rlim_cur: bytes, rlim_max: libc::RLIM_INFINITY });
+    }
+
+    pub fn set_limit(&self, resource: libc::__rlimit_resource_t, limit: libc::rlimit) {
         let pid = self.process.as_ref().unwrap().id().cast_signed();
         // SAFETY: the limit is valid for the call, and the old one is not asked for.
-        assert_eq!(unsafe { libc::prlimit(pid, libc::RLIMIT_FSIZE, &limit, std::ptr::null_mut()) }, 0);
+        assert_eq!(unsafe { libc::prlimit(pid, resource, &limit, std::ptr::null_mut()) }, 0);
     }
 
     pub fn log(&self) -> String {

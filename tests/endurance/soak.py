@@ -28,6 +28,7 @@ SETTINGS = {
     "default.replication.factor": 3,
     "min.insync.replicas": 2,
     "group.initial.rebalance.delay.ms": 0,
+    "log.segment.delete.delay.ms": 1000,
     "log.retention.check.interval.ms": 5000,
     "log.cleaner.backoff.ms": 5000,
     "log.cleaner.delete.retention.ms": 30_000,

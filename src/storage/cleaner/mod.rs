@@ -10,7 +10,8 @@ mod transactions;
 use std::io;
 use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use self::keys::Keys;
@@ -22,7 +23,7 @@ use super::index::Index;
 use super::pacer::Pacer;
 use super::scan::{Flaw, Scanner};
 use super::{Aborted, ReadError, layout};
-use crate::host::{Haste, Host, Open, Slice, at_path};
+use crate::host::{Haste, Host, Open, Slice, Stalled, at_path};
 use crate::model::{Levels, Offset, Set, Timestamp};
 use crate::record::{self, BatchHeader, Marker, Record, Retained};
 
@@ -62,6 +63,8 @@ pub struct Task {
     pub haste: Haste,
     pub began: Timestamp,
     pub bytes_read: AtomicU64,
+    /// Set once the shard has stopped waiting for the compaction.
+    pub is_abandoned: Arc<AtomicBool>,
 }
 
 pub struct Cleaner {
@@ -96,6 +99,9 @@ pub struct Starved;
 
 impl Task {
     fn keep_pace(&self, host: &Host, bytes: u64) -> io::Result<()> {
+        if self.is_abandoned.load(Ordering::SeqCst) {
+            return Err(Stalled.into());
+        }
         let earned = Duration::from_secs(self.bytes_read.fetch_add(bytes, Ordering::Relaxed) / BYTES_PER_SECOND_MIN);
         let is_starved = self.haste == Haste::Gentle && host.wall_time().since(self.began) > STARVED_AFTER + earned;
         if is_starved { Err(io::Error::other(Starved)) } else { Ok(()) }
@@ -207,8 +213,28 @@ impl Cleaner {
         (self.task.segments[group].iter().map(|segment| segment.offsets.start).collect(), end)
     }
 
+    /// The rewrite that is under way stops at its next step, and removes its file.
+    pub fn abandon(&self) {
+        self.task.is_abandoned.store(true, Ordering::SeqCst);
+    }
+
     /// Writes what stays of a group to a new file, and syncs it.
     pub async fn rewrite(
+        &self,
+        host: &Host,
+        group: Range<usize>,
+        survivors: Survivors,
+        target: &Path,
+    ) -> io::Result<Rewritten> {
+        let outcome = self.write_group(host, group, survivors, target).await;
+        if self.task.is_abandoned.load(Ordering::SeqCst) {
+            // The shard may have tried to remove it before it was created.
+            _ = host.disk().remove_file(target).await;
+        }
+        outcome
+    }
+
+    async fn write_group(
         &self,
         host: &Host,
         group: Range<usize>,

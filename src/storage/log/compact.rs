@@ -3,6 +3,7 @@
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::snapshot::{TombstonesSeen, Trimmed};
@@ -120,8 +121,10 @@ impl Log {
             Err(_) if self.gate.revision() != revision => return Ok(()),
             outcome => outcome?,
         };
-        let learnt = self.host().in_spare_time(haste, async move |host| Cleaner::learn(&host, task).await).await;
-        let cleaner = match learnt {
+        let is_abandoned = task.is_abandoned.clone();
+        let learnt = self.host().try_in_spare_time(haste, async move |host| Cleaner::learn(&host, task).await).await;
+        is_abandoned.store(learnt.is_err(), Ordering::SeqCst);
+        let cleaner = match learnt.map_err(io::Error::from)? {
             Ok(cleaner) => Arc::new(cleaner),
             // Retention has taken a segment from under it.
             Err(_) if self.gate.revision() != revision => return Ok(()),
@@ -171,6 +174,7 @@ impl Log {
             haste,
             began: now,
             bytes_read: 0.into(),
+            is_abandoned: Arc::default(),
             levels: config.levels,
             segment_bytes: config.segment_bytes.into(),
             run_bytes: self.resources().limits.run_bytes,
@@ -185,11 +189,12 @@ impl Log {
         for group in cleaner.groups() {
             let (bases, end) = cleaner.bounds(group.clone());
             let file = layout::scrap(self.store.log_dir(), self.host().random_uuid());
-            let (cleaner, target, before) = (cleaner.clone(), file.clone(), std::mem::take(&mut survivors));
-            let written = self
-                .host()
-                .in_spare_time(cleaner.haste(), async move |host| cleaner.rewrite(&host, group, before, &target).await)
-                .await;
+            let (theirs, target, before) = (cleaner.clone(), file.clone(), std::mem::take(&mut survivors));
+            let rewrite = async move |host| theirs.rewrite(&host, group, before, &target).await;
+            let written = self.host().try_in_spare_time(cleaner.haste(), rewrite).await.unwrap_or_else(|stalled| {
+                cleaner.abandon();
+                Err(stalled.into())
+            });
             let is_there =
                 self.is_uncut(cuts) && self.state.borrow().closed.iter().any(|closed| closed.base == bases[0]);
             let outcome = match written {

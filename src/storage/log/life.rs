@@ -89,10 +89,11 @@ impl Log {
 
     async fn scrap_folder(&self, folder: &Path) -> io::Result<()> {
         let log_dir = folder.parent().expect("it is in a log dir");
-        match scrap::make(self.host(), folder, log_dir).await {
+        let delay = Duration::from_millis(self.config().file_delete_delay_ms);
+        match scrap::make_delayed(self.host(), folder, log_dir, delay).await {
             Ok(scrap) => {
                 self.host().sync_folder(log_dir).await;
-                self.resources().scrap.remove_after(Duration::ZERO, scrap);
+                self.resources().scrap.remove_after(delay, scrap);
                 Ok(())
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -145,7 +146,7 @@ impl Log {
     }
 
     /// The topic has been deleted, or the replica has left the node. Unwritten batches are rolled back at once, and the
-    /// folder goes soon after. So does that of a log which was released, unless it has been adopted.
+    /// folder goes after `file.delete.delay.ms`. So does that of a log which was released, unless it has been adopted.
     pub fn retire(self: &Rc<Self>) {
         if self.is_writable() {
             self.roll_back();

@@ -209,7 +209,7 @@ impl Node {
         for dir in &dirs {
             host.ensure_folder(dir).await?;
         }
-        survey(&host, &dirs, |_, _, _| Owner::Exists).await.unwrap();
+        survey(&host, &dirs, Duration::ZERO, |_, _, _| Owner::Exists).await.unwrap();
         let store = |resources: &Rc<Resources>, core| {
             dirs.iter().map(|dir| Store::new(resources, dir, ShardId(core))).collect()
         };

@@ -1,0 +1,66 @@
+//! Files with direct I/O, through blocking system calls, for background threads.
+
+use std::fs;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+
+use nix::libc::O_DIRECT;
+
+use super::{descriptor, memory, quota_as_full};
+use crate::host::{LocalFuture, Open, RawFile, Slice, yield_now};
+
+struct BlockingFile(fs::File);
+
+pub fn open(path: &Path, how: Open) -> io::Result<Box<dyn RawFile>> {
+    let file = descriptor::options(how).custom_flags(O_DIRECT | descriptor::sync_flag(how)).open(path)?;
+    Ok(Box::new(BlockingFile(file)))
+}
+
+/// The thread's other jobs have a turn before each call, and the watchdog sees that this one makes progress.
+pub fn blocking<'a, T>(call: impl FnOnce() -> io::Result<T> + 'a) -> LocalFuture<'a, io::Result<T>> {
+    Box::pin(async {
+        yield_now().await;
+        call().map_err(quota_as_full)
+    })
+}
+
+impl RawFile for BlockingFile {
+    fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<Slice>> {
+        blocking(move || {
+            let mut buffer = memory::allocate(len.max(1));
+            let read = self.0.read_at(&mut buffer[..len], at)?;
+            Ok(buffer.freeze().slice(0..read))
+        })
+    }
+
+    fn write(&self, at: u64, whole: Slice) -> LocalFuture<'_, io::Result<usize>> {
+        blocking(move || self.0.write_at(&whole, at))
+    }
+
+    fn sync(&self) -> LocalFuture<'_, io::Result<()>> {
+        blocking(|| self.0.sync_data())
+    }
+
+    fn allocate(&self, range: Range<u64>) -> LocalFuture<'_, io::Result<()>> {
+        blocking(|| descriptor::allocate(self.0.as_fd(), range))
+    }
+
+    fn truncate(&self, len: u64) -> LocalFuture<'_, io::Result<()>> {
+        blocking(move || self.0.set_len(len))
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        descriptor::size(self.0.as_fd())
+    }
+
+    fn link_count(&self) -> io::Result<u64> {
+        descriptor::link_count(self.0.as_fd())
+    }
+
+    fn is_open_elsewhere(&self) -> bool {
+        descriptor::is_open_elsewhere(self.0.as_fd())
+    }
+}
