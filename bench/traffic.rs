@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
+use super::broker::KAFKAS_FLUSH_MESSAGES;
 use crate::model::Codec;
 
 pub const GB: u64 = 1_000_000_000;
@@ -120,7 +121,8 @@ impl Traffic {
     }
 
     pub fn topic_settings(&self) -> Vec<(&'static str, String)> {
-        let mut settings = Vec::from_iter(self.synced.then(|| ("flush.messages", "1".to_owned())));
+        let flush_messages = if self.synced { 1 } else { KAFKAS_FLUSH_MESSAGES };
+        let mut settings = vec![("flush.messages", flush_messages.to_string())];
         if let Some(bytes) = self.segment_bytes().map(|bytes| bytes.to_string()) {
             settings.extend([("segment.bytes", bytes.clone()), ("retention.bytes", bytes)]);
             settings.push(("file.delete.delay.ms", "0".into()));

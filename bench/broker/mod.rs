@@ -49,6 +49,9 @@ pub fn find_ringmill(path: Option<&Path>, scratch: &Scratch) -> Result<(PathBuf,
     Ok((path, version.trim().into()))
 }
 
+/// Kafka's default. Given explicitly, it makes ringmill acknowledge a sole replica's batch without an fsync too.
+pub const KAFKAS_FLUSH_MESSAGES: i64 = i64::MAX;
+
 /// How to start a broker.
 #[derive(Clone, Copy)]
 pub struct Launch<'a> {
@@ -163,6 +166,7 @@ impl<'a> Launch<'a> {
              controller.listener.names=CONTROLLER\ncontroller.quorum.voters={voters}\nlog.dirs={data}\n\
              socket.send.buffer.bytes=-1\nsocket.receive.buffer.bytes=-1\n\
              transaction.state.log.replication.factor={replicas}\ntransaction.state.log.min.isr={in_sync}\n\
+             log.flush.interval.messages={KAFKAS_FLUSH_MESSAGES}\n\
              log.retention.check.interval.ms=1000\nlog.cleaner.backoff.ms=1000\n{groups}{racks}{rest}{own}"
         )
     }

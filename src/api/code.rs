@@ -78,7 +78,7 @@ pub fn of_read(error: &ReadError) -> Code {
     match error {
         ReadError::Damaged { .. } => CORRUPT_MESSAGE,
         ReadError::Deleted => OFFSET_OUT_OF_RANGE,
-        ReadError::Io(_) => KAFKA_STORAGE_ERROR,
+        ReadError::Io(_) | ReadError::BeingRepaired(_) => KAFKA_STORAGE_ERROR,
     }
 }
 
@@ -99,7 +99,7 @@ pub fn of_controller(refusal: &controller::Refusal) -> Code {
         Refusal::Storage(_) => KAFKA_STORAGE_ERROR,
         Refusal::Stopping => NOT_CONTROLLER,
         Refusal::Unavailable => REQUEST_TIMED_OUT,
-        Refusal::IdTaken(_) => DUPLICATE_BROKER_REGISTRATION,
+        Refusal::IdTaken(_) | Refusal::AddressTaken(_) => DUPLICATE_BROKER_REGISTRATION,
         Refusal::Incompatible(_) => UNSUPPORTED_VERSION,
         Refusal::StaleIncarnation => STALE_BROKER_EPOCH,
         Refusal::UnknownNode => BROKER_ID_NOT_REGISTERED,

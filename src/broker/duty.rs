@@ -83,10 +83,10 @@ impl Broker {
                 isr,
             });
         }
-        let fault = match (log.damage(), log.is_writable()) {
-            (Some(_), _) => Some(Fault::Damaged),
-            (None, false) => Some(Fault::Unwritable),
-            (None, true) => None,
+        let fault = match (partition.awaits_repair(), log.is_writable()) {
+            (true, _) => Some(Fault::Damaged),
+            (false, false) => Some(Fault::Unwritable),
+            (false, true) => None,
         };
         if fault.is_none() && !partition.is_leaderless() {
             return;

@@ -6,6 +6,7 @@ mod limits;
 mod moves;
 mod open;
 mod replicas;
+mod scrub;
 mod siblings;
 
 use std::cell::{Cell, RefCell};
@@ -27,7 +28,8 @@ use crate::controller;
 use crate::host::mailbox::Subscriber;
 use crate::host::{Budget, Event, Host, Instant, Mutex, Sleep};
 use crate::metadata::{Image, node_of};
-use crate::model::{BrokerId, Incarnation, PartitionId, ProducerId, TopicId, TopicName};
+use crate::metrics::ScrubProgress;
+use crate::model::{BrokerId, Incarnation, PartitionId, ProducerId, Set, TopicId, TopicName};
 use crate::partition::Partition;
 use crate::producer;
 use crate::security::Security;
@@ -50,6 +52,7 @@ pub struct Broker {
     /// The rest of the block that this shard was given. A restart abandons it.
     producer_ids: RefCell<Range<i64>>,
     last_expiry: Cell<Instant>,
+    scrub: Cell<ScrubProgress>,
     stopping: Cell<bool>,
 }
 
@@ -116,6 +119,12 @@ impl Broker {
 
     pub fn partitions_that(&self, holds: impl Fn(&Partition) -> bool) -> Vec<Rc<Partition>> {
         self.replicas.borrow().partitions().filter(|partition| holds(partition)).cloned().collect()
+    }
+
+    /// Waits for partitions in which new corruption has been found. One may still be on its way from another core.
+    pub async fn next_corrupt(&self) -> Set<PartitionId> {
+        let commons = self.replicas.borrow().commons().clone();
+        commons.next_corrupt().await
     }
 
     pub fn topic(&self, name: &str) -> Option<Rc<LocalTopic>> {

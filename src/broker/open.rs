@@ -99,9 +99,11 @@ impl Recovered {
             replicas,
             producer_ids,
             last_expiry,
+            scrub: Cell::default(),
             stopping,
         });
         broker.start_cleanup();
+        broker.host.spawn(broker.clone().keep_scrubbing());
         broker.host.spawn(broker.clone().move_replicas());
         Ok(broker)
     }
@@ -136,17 +138,20 @@ impl Recovered {
 async fn confess(host: &Host, controller: &cluster::Client, image: &Image, node: NodeId, loss: Loss) -> bool {
     let (mut lost, mut has_sole_replica) = (Map::<BrokerId, Vec<_>>::default(), false);
     let fault = if matches!(loss, Loss::Tail(_)) { Fault::Torn } else { Fault::Lost };
-    let mut note =
-        |id: PartitionId| match (image.partition(id).and_then(|state| state.replica_on(node)), image.partition(id)) {
-            (Some(replica), Some(state)) if state.replicas.len() > 1 => {
-                lost.entry(replica).or_default().push((id, fault))
-            }
-            (replica, _) => has_sole_replica |= replica.is_some(),
-        };
+    let mut note = |id: PartitionId| {
+        let Some(state) = image.partition(id) else { return };
+        let Some(replica) = state.replica_on(node) else { return };
+        let is_sole = state.replicas.len() == 1;
+        has_sole_replica |= is_sole;
+        // For any other loss of a sole replica the start fails, and the operator may yet restore the file.
+        if !is_sole || matches!(loss, Loss::Missing(_)) {
+            lost.entry(replica).or_default().push((id, fault));
+        }
+    };
     match loss {
-        Loss::Log(id) | Loss::Tail(Some(id)) => note(id),
+        Loss::Log(id) | Loss::Missing(Some(id)) | Loss::Tail(Some(id)) => note(id),
         // The metadata may have moved replicas between cores since that journal was written.
-        Loss::Journal(_) | Loss::Tail(None) => image.partitions().for_each(|(_, id, _)| note(id)),
+        Loss::Journal(_) | Loss::Missing(None) | Loss::Tail(None) => image.partitions().for_each(|(_, id, _)| note(id)),
     }
     let incarnation = image.node(node).expect("the node has registered").incarnation;
     for (replica, faults) in &lost {

@@ -99,6 +99,10 @@ impl Seat {
             let (began, pokes) = (self.host.now(), self.targets.pokes.get());
             let attempt = self.host.until(began + self.timing.election_max, self.greet(&address)).await;
             let found = match attempt.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into())) {
+                Ok(Ok((link, _))) if self.close_if_revoked(&link) => {
+                    pause = PAUSE_MAX;
+                    Found::Error("it has lost ClusterAction on the cluster".into())
+                }
                 Ok(Ok((link, framed))) => {
                     // A wiped node may have the port again before any dial is refused.
                     if let Some(dead) = last_peer.replace(link.peer.raft_id).filter(|&last| last != link.peer.raft_id) {

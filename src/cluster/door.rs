@@ -64,9 +64,10 @@ impl Seat {
             Some((link?.ok()??, framed, principal, member))
         };
         let Some((link, framed, principal, _member)) = future::or(evicted, visit).await else { return };
+        self.on_authorized(link.peer.process);
         let expel = async {
             self.security.authorizer.until_revoked(&self.host, &principal, || self.lets_in(&principal, address)).await;
-            link.close();
+            self.on_revoked(link.peer.process);
             future::pending().await
         };
         future::or(expel, link.run(self, framed)).await;
@@ -112,6 +113,7 @@ impl Seat {
             match header.api_key {
                 ApiVersionsRequest::KEY => framed.send(offer_versions(header, false)).await?,
                 Hello::KEY if !self.lets_in(principal, address) => {
+                    self.on_refused(wire::decode_request::<Hello>(&frame).map_err(io::Error::other)?.identity.process);
                     let (forbidden, mut reply) =
                         (Identity { is_forbidden: true, ..Identity::default() }, Writer::default());
                     wire::encode_response::<Hello>(&mut reply, header, &forbidden);

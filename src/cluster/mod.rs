@@ -12,6 +12,7 @@ mod link;
 mod links;
 mod probe;
 pub mod protocol;
+mod revocation;
 mod seat;
 #[cfg(test)]
 mod tests;

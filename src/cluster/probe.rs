@@ -41,7 +41,8 @@ impl Seat {
         }
     }
 
-    fn to_probe(&self, id: NodeId) -> Option<Node> {
+    /// The node, if this is the active controller and could fence it.
+    pub(super) fn to_probe(&self, id: NodeId) -> Option<Node> {
         let is_ours_to_judge = self.member.borrow().leads() && id != self.me.node;
         self.image().node(id).filter(|node| is_ours_to_judge && !node.is_fenced()).cloned()
     }

@@ -13,6 +13,7 @@ use super::dial::Targets;
 use super::links::Links;
 use super::probe::Suspects;
 use super::protocol::Identity;
+use super::revocation::Revoked;
 use super::tray::Tray;
 use super::{Client, Failure, OpenError, client};
 use crate::config::Config;
@@ -47,6 +48,7 @@ pub struct Seat {
     pub(super) calls: Calls,
     pub(super) tray: Tray,
     pub(super) suspects: Suspects,
+    pub(super) revoked: Revoked,
     status: Cell<Status>,
     /// Notified when the status or the links change, and for each errand and answer. Never for a mere heartbeat.
     pub(super) changed: Event,
@@ -103,6 +105,7 @@ impl Seat {
             calls: Calls::default(),
             tray: Tray::default(),
             suspects: Suspects::default(),
+            revoked: Revoked::default(),
             status: Cell::default(),
             changed: Event::default(),
             has_write: Signal::default(),

@@ -148,7 +148,7 @@ impl Command for StepAside {
         controller.revise(now, draft, self.faults, |revision, fault| {
             let has_peer = revision.has_live_peer_in_sync(replica);
             match fault {
-                _ if revision.state.replicas.len() == 1 || !revision.state.replicas.contains(&replica) => {}
+                _ if !revision.state.replicas.contains(&replica) => {}
                 Fault::Torn => revision.doubt(replica),
                 Fault::Unwritable if has_peer => revision.leave_isr(replica),
                 Fault::Damaged | Fault::Lost if has_peer || fault == Fault::Lost => {

@@ -5,7 +5,7 @@ use super::command::Command;
 use super::{Controller, Draft, Refusal, respread};
 use crate::host::Instant;
 use crate::metadata::{Image, Node, PEER_VERSIONS, Record, Standing};
-use crate::model::{Incarnation, NodeId, Uuid};
+use crate::model::{Incarnation, NodeId, Set, Uuid};
 use crate::wire::message;
 
 message! {
@@ -32,7 +32,7 @@ message! {
 #[derive(Clone, Copy)]
 enum Logs {
     Intact,
-    /// The machine went down, and with it what had not been synced.
+    /// What had not been synced may be lost: the machine went down, its disk was mounted again, or an fsync failed.
     Doubtful,
     Gone,
 }
@@ -49,6 +49,7 @@ impl Registration {
         if image.node(id).is_some_and(|former| !former.is_fenced() && former.folder != folder) {
             return Err(Refusal::IdTaken(format!("node.id {id} is taken by a running node with other data folders")));
         }
+        check_addresses(image, &self.node)?;
         let others = image.nodes().filter(|other| other.id != id && !other.is_fenced());
         let (lowest, highest) = others.fold(PEER_VERSIONS.into_inner(), |(lowest, highest), other| {
             (lowest.max(other.peer_version_min), highest.min(other.peer_version_max))
@@ -102,7 +103,12 @@ impl Command for Heartbeat {
     type Reply = ();
 
     fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<(), Refusal> {
-        let standing = match (current(draft.image(), self.node, self.incarnation)?.standing, self.wish) {
+        let node = current(draft.image(), self.node, self.incarnation)?;
+        if node.is_fenced() && self.wish == Standing::Live {
+            // Nodes that start together are all fenced when they register.
+            check_addresses(draft.image(), node)?;
+        }
+        let standing = match (node.standing, self.wish) {
             // The first is an old heartbeat that was overtaken, and in the second there is nothing to hand over.
             (kept @ Standing::Leaving, Standing::Live) | (kept @ Standing::Fenced, Standing::Leaving) => kept,
             (_, wish) => wish,
@@ -168,6 +174,21 @@ impl Controller {
         }
         !changed.is_empty()
     }
+}
+
+/// Clients would send both brokers' requests to one of them. A fenced node may have been replaced at its address.
+fn check_addresses(image: &Image, node: &Node) -> Result<(), Refusal> {
+    let ours: Set<_> = node.addresses().collect();
+    for other in image.nodes().filter(|other| other.id != node.id && !other.is_fenced()) {
+        if let Some((host, port)) = other.addresses().find(|address| ours.contains(address)) {
+            return Err(Refusal::AddressTaken(format!(
+                "nodes {} and {} both advertise {host}:{port}, since core k advertises its listener's port + k × \
+                 core.port.step; change advertised.listeners or core.port.step",
+                node.id, other.id
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// The node, unless it has registered again or been removed since it was given `incarnation`.

@@ -57,6 +57,8 @@ choice! {
         NoLiveReplica = 21,
         #[error("the partition is not being reassigned")]
         NoReassignment = 22,
+        #[error("{0}")]
+        AddressTaken(String) = 23,
     }
 }
 

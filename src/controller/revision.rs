@@ -184,20 +184,24 @@ impl Revision<'_> {
         self.state.leader = None;
         if let Some(leader) = self.safe_leader() {
             self.crown(leader);
-        } else if self.reports().is_some_and(|reports| reports.is_ripe(self.now, self.image, &self.state.replicas))
-            && self.allows_unclean()
-        {
+        } else if self.knows_longest_log() && self.allows_unclean() {
             self.elect_uncleanly();
         }
+    }
+
+    /// A sole replica has nobody to be compared with, and reports nothing.
+    fn knows_longest_log(&self) -> bool {
+        let replicas = &self.state.replicas;
+        replicas.len() == 1 || self.reports().is_some_and(|reports| reports.is_ripe(self.now, self.image, replicas))
     }
 
     /// A replica that has all that any replica still has of the committed records.
     fn safe_leader(&self) -> Option<BrokerId> {
         let state = &self.state;
-        if state.replicas.len() == 1 {
-            return self.first_live(&state.replicas);
-        }
         self.first_live(&state.isr).or_else(|| self.first_live(&state.eligible)).or_else(|| {
+            if state.replicas.len() == 1 {
+                return self.first_live(&state.last_eligible);
+            }
             let reports = self.reports().filter(|_| state.eligible.is_empty())?;
             let have_reported = state.last_eligible.iter().all(|&broker| reports.has(self.image, broker));
             reports.longest(self.image, &state.last_eligible).filter(|_| have_reported)

@@ -55,6 +55,7 @@ targets! {
     peers: [
         peers::pushes(),
         peers::reports(),
+        peers::repairs(),
         peers::errands(),
         peers::seat(),
         peers::replies(),

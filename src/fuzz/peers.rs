@@ -19,6 +19,7 @@ use crate::scenarios::cluster::harness::{Cluster, Role};
 use crate::scenarios::writer::Writer;
 use crate::sim::World;
 use crate::wire::errand::{Enlistment, Errand, Errands, Inquiry, MarkerOutcome, Marking, Outcome, Outcomes};
+use crate::wire::repair::RepairRequest;
 use crate::wire::replicate::{
     Ack, Batches, Conversation, Cut, Greeting, Loss, Marks, NOWHERE, Opener, Opening, Position, Push, Report, Restart,
     Update, Welcome,
@@ -133,6 +134,15 @@ pub fn pushes() -> Part {
         ]
     };
     Part::new("pushes", seeds, |input| on_stage(|pair: &mut Pair| pair.converse(input, pair.greet::<Push>())))
+}
+
+pub fn repairs() -> Part {
+    let seeds = || {
+        let Pair { followed, led, .. } = Pair::set();
+        let request = |partition| body(0, &RepairRequest { partition, compact_below: Offset(1), ..Default::default() });
+        vec![joined([request(followed), request(led)])]
+    };
+    Part::new("repairs", seeds, |input| on_stage(|pair: &mut Pair| pair.converse(input, pair.greet::<RepairRequest>())))
 }
 
 /// A pair of its own, in which node 1 dials the input.

@@ -127,14 +127,14 @@ impl Host {
     /// Syncs a file or halts: after a failed sync nobody knows what the disk holds.
     pub async fn sync_file(&self, file: &dyn File, path: &Path) {
         if let Err(error) = file.sync().await {
-            self.halt::<()>(format!("cannot sync {}: {error}", path.display())).await;
+            self.halt_after_failed_fsync::<()>(path, error).await;
         }
     }
 
     /// Makes the names in a folder durable, or halts.
     pub async fn sync_folder(&self, path: &Path) {
         if let Err(error) = self.disk().sync_folder(path).await {
-            self.halt::<()>(format!("cannot sync the folder {}: {error}", path.display())).await;
+            self.halt_after_failed_fsync::<()>(path, error).await;
         }
     }
 

@@ -14,6 +14,7 @@ mod retry;
 mod sync;
 mod time;
 mod watchdog;
+mod write_cache;
 
 use std::cell::Cell;
 use std::ops::Deref;
@@ -31,6 +32,7 @@ pub use self::raw_disk::{RawDisk, RawFile};
 pub use self::sync::{Event, Guard, Mutex, Signal};
 pub use self::time::{Deadlines, Instant, Sleep, TimerId};
 pub use self::watchdog::{Stalled, Watchdog};
+pub use self::write_cache::FSYNC_TOKEN;
 use crate::model::{Timestamp, Uuid};
 
 pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
@@ -63,7 +65,7 @@ pub trait Machine {
         Duration::ZERO
     }
     fn random(&self) -> u64;
-    /// Changes when the machine reboots or loses power. While it stays, no write that completed has been lost.
+    /// Changes when the machine reboots or loses power.
     fn boot_id(&self) -> Uuid;
 
     /// Runs a task to its end. It cannot be cancelled, only told to return.

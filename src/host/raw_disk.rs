@@ -40,6 +40,10 @@ pub trait RawDisk {
     fn space(&self, path: &Path) -> LocalFuture<'_, io::Result<(u64, u64)>>;
     fn sync_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>>;
     fn list(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<Entry>>>;
+    /// Changes when the file system that holds `path` is mounted again.
+    fn mount_id(&self, path: &Path) -> LocalFuture<'_, io::Result<u64>>;
+    /// For a node that is about to halt: no other task of the shard runs before it returns.
+    fn remove_file_blocking(&self, path: &Path) -> io::Result<()>;
     /// Here [`io::ErrorKind::WouldBlock`] means that another process holds the lock.
     fn lock(&self, path: &Path) -> LocalFuture<'_, io::Result<Box<dyn Any>>>;
 }

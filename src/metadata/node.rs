@@ -33,7 +33,7 @@ message! {
         standing: Standing [..] tag 1,
         /// Names the data folders. A node that was wiped has another.
         folder: Uuid [..] tag 2,
-        /// Changes when the machine loses its caches.
+        /// Changes when unsynced writes may have been lost: by a reboot, a new mount or a failed fsync.
         boot: Uuid [..] tag 3,
         /// Drawn at each start, so that a registration which is sent twice counts once.
         process: Uuid [..] tag 4,
@@ -85,6 +85,14 @@ impl StaticConfig {
 impl Node {
     pub fn brokers(&self) -> impl Iterator<Item = BrokerId> {
         (0..self.cores).map(|shard| self.id.broker(ShardId(shard)))
+    }
+
+    /// The advertised host and port of every listener on every core. Host names ignore case.
+    pub fn addresses(&self) -> impl Iterator<Item = (String, u32)> {
+        self.endpoints.iter().flat_map(|endpoint| {
+            let port = |core| u32::from(endpoint.port) + u32::from(core) * u32::from(self.port_step);
+            (0..self.cores).map(move |core| (endpoint.host.to_ascii_lowercase(), port(core)))
+        })
     }
 
     pub fn is_fenced(&self) -> bool {

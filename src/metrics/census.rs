@@ -24,6 +24,7 @@ pub struct Census {
     pub unwritable: usize,
     pub damaged: usize,
     pub stored_bytes: u64,
+    pub scrub: ScrubProgress,
     pub groups: usize,
     pub open_transactions: usize,
     pub oldest_transaction: Duration,
@@ -47,6 +48,15 @@ impl Census {
         self.ends.clear();
         self.committed.clear();
     }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct ScrubProgress {
+    pub passes: u64,
+    /// In all passes.
+    pub verified_bytes: u64,
+    /// What the pass that is under way has yet to verify.
+    pub remaining_bytes: u64,
 }
 
 /// One of the shares of a shard's memory.

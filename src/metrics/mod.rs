@@ -8,6 +8,6 @@ mod meters;
 mod registry;
 mod sheet;
 
-pub use self::census::{Census, ClusterCensus, SERIES_MAX, Share};
+pub use self::census::{Census, ClusterCensus, SERIES_MAX, ScrubProgress, Share};
 pub use self::meters::{DiskWork, RequestKind, with};
 pub use self::registry::{Question, Registry};

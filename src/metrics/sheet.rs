@@ -83,6 +83,9 @@ const OF_EACH_CORE: &[Figure<Census>] = &[
     ("replicas", "The replicas that the core holds.", |it| it.replicas as f64),
     ("leaders", "The partitions that it leads.", |it| it.leaders as f64),
     ("stored_bytes", "The bytes in its replicas.", |it| it.stored_bytes as f64),
+    ("scrubbed_bytes_total", "The bytes that the scrubber has verified.", |it| it.scrub.verified_bytes as f64),
+    ("scrub_remaining_bytes", "What its current pass has yet to verify.", |it| it.scrub.remaining_bytes as f64),
+    ("scrub_passes_total", "The passes that it has finished.", |it| it.scrub.passes as f64),
 ];
 
 #[rustfmt::skip]
@@ -94,7 +97,11 @@ const SUMMED: &[Figure<Census>] = &[
     ("under_replicated_partitions", "Partitions that are led here, with a replica out of sync.", |it| it.under_replicated as f64),
     ("below_min_isr_partitions", "Those that refuse acks=all for it.", |it| it.below_min_in_sync as f64),
     ("unwritable_replicas", "Replicas whose disk refuses writes.", |it| it.unwritable as f64),
-    ("damaged_replicas", "Replicas in which a damaged batch was found.", |it| it.damaged as f64),
+    ("damaged_replicas", "Replicas with a corrupt or unreadable batch that has not been repaired.", |it| it.damaged as f64),
+    ("corrupt_ranges_total", "Ranges of batches that a read, a start or the scrubber found corrupt or unreadable.", |it| it.meters.corrupt_ranges.get() as f64),
+    ("read_errors_total", "Reads of segments that the disk failed.", |it| it.meters.read_errors.get() as f64),
+    ("repaired_segments_total", "Segments that were repaired from other replicas.", |it| it.meters.repaired_segments.get() as f64),
+    ("repaired_bytes_total", "The bytes that were copied for that.", |it| it.meters.repaired_bytes.get() as f64),
     ("groups", "The consumer groups that are coordinated here.", |it| it.groups as f64),
     ("open_transactions", "The transactions that are coordinated here and have not ended.", |it| it.open_transactions as f64),
     ("refused_connections_total", "Connections that a limit turned away.", |it| it.meters.refused_connections.get() as f64),

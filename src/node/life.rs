@@ -113,7 +113,7 @@ impl Life<'_> {
         config.check_ports(cores)?;
         let core_memory_bytes = config.fitted_memory(self.surroundings.usable_memory, cores);
         let limits = Limits::new(config, cores, core_memory_bytes, self.surroundings.file_limit)?;
-        let node = self.describe(cores, folders.id(former.map(|(_, folder)| folder)));
+        let node = self.describe(cores, folders.id(former.map(|(_, folder)| folder))).await;
         let stopped_cleanly_as = registration::last_clean_stop(host, config, node.folder).await;
         let registration = Registration { node: node.clone(), stopped_cleanly_as };
         let registered = self.unless_ended(Registered::new(host, config, seat, &client, registration)).await?;
@@ -159,7 +159,7 @@ impl Life<'_> {
         end
     }
 
-    fn describe(&self, cores: u16, folder: Uuid) -> Node {
+    async fn describe(&self, cores: u16, folder: Uuid) -> Node {
         let (config, host_name) = (self.config, &self.surroundings.host_name);
         let endpoints = config.listeners.iter().map(|listener| Endpoint {
             listener: listener.name.clone(),
@@ -175,7 +175,7 @@ impl Life<'_> {
             folder,
             min_insync_replicas: config.topic_defaults.explicit_min_in_sync().unwrap_or(0),
             static_config: StaticConfig::of(config),
-            boot: self.host.boot_id(),
+            boot: self.host.write_cache_id(&config.log_dirs).await,
             process: self.host.random_uuid(),
             peer_version_min: *PEER_VERSIONS.start(),
             peer_version_max: *PEER_VERSIONS.end(),

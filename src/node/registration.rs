@@ -58,7 +58,7 @@ pub struct Registered<'a> {
 }
 
 impl<'a> Registered<'a> {
-    /// A wiped node's id stays taken until its former self is fenced, so that refusal is not final at once.
+    /// A dead node's id and addresses stay taken until it is fenced, so those refusals are not final at once.
     pub async fn new(
         host: &'a Host,
         config: &'a Config,
@@ -68,10 +68,12 @@ impl<'a> Registered<'a> {
     ) -> Result<Self, NodeError> {
         let Node { id, folder, .. } = registration.node;
         let deadline = host.now() + config.cluster.registration_timeout;
+        let session_end = deadline.min(host.now() + config.cluster.session_timeout + config.cluster.heartbeat_interval);
         loop {
             match client.register(registration.clone()).await {
                 Ok(incarnation) => return Ok(Self { host, config, seat, id, folder, incarnation }),
                 Err(Refusal::IdTaken(_)) if host.now() < deadline => host.sleep(RETRY_PAUSE).await,
+                Err(Refusal::AddressTaken(_)) if host.now() < session_end => host.sleep(RETRY_PAUSE).await,
                 Err(refusal) => bear_with(host, seat, refusal).await?,
             }
         }
@@ -117,7 +119,10 @@ impl<'a> Registered<'a> {
             if is_fenced() {
                 tracing::warn!("the controller has fenced this node, which now asks to be live again");
             }
-            if self.wish(Standing::Live).await.is_err() {
+            if let Err(refusal) = self.wish(Standing::Live).await {
+                if let Refusal::AddressTaken(_) = refusal {
+                    tracing::error!("this node stays fenced: {refusal}");
+                }
                 self.host.sleep(RETRY_PAUSE.max(self.config.cluster.heartbeat_interval / 4)).await;
                 continue;
             }

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use crate::host::{Budget, Event, Host, LocalFuture, Signal};
-use crate::model::{LeaderEpoch, PartitionId};
+use crate::model::{LeaderEpoch, PartitionId, Set};
 
-/// How many logs are cut or trimmed at once. A failover may ask it of thousands.
+/// How many logs are cut, trimmed or synced at once. A failover may ask it of thousands.
 const CHORES_MAX: usize = 16;
 
 pub struct Commons {
@@ -16,7 +16,10 @@ pub struct Commons {
     /// Repaired partitions with the epochs under which their writes failed. Each is here once at most.
     spent_epochs: RefCell<VecDeque<(PartitionId, LeaderEpoch)>>,
     repaired: Signal,
-    /// At most one for each partition.
+    /// Partitions in which corruption has been found since the last look.
+    corrupt: RefCell<Set<PartitionId>>,
+    corruption_found: Signal,
+    /// At most one of each kind for each partition.
     chores: RefCell<VecDeque<LocalFuture<'static, ()>>>,
     workers: Cell<usize>,
     worker_ended: Event,
@@ -29,6 +32,8 @@ impl Commons {
             producer_entries: Budget::new(producer_entries),
             spent_epochs: RefCell::default(),
             repaired: Signal::default(),
+            corrupt: RefCell::default(),
+            corruption_found: Signal::default(),
             chores: RefCell::default(),
             workers: Cell::new(0),
             worker_ended: Event::default(),
@@ -55,6 +60,18 @@ impl Commons {
         }
         let mut spent = self.spent_epochs.borrow_mut();
         std::iter::from_fn(|| spent.pop_front()).take(most).collect()
+    }
+
+    pub(super) fn on_corruption(&self, partition: PartitionId) {
+        self.corrupt.borrow_mut().insert(partition);
+        self.corruption_found.raise();
+    }
+
+    pub async fn next_corrupt(&self) -> Set<PartitionId> {
+        while self.corrupt.borrow().is_empty() {
+            self.corruption_found.wait().await;
+        }
+        self.corrupt.take()
     }
 
     /// Has work on a log's files done to its end, when its turn comes.

@@ -139,7 +139,7 @@ impl Partition {
         may
     }
 
-    fn reshape(self: &Rc<Self>, work: impl AsyncFnOnce(&Self) -> io::Result<()> + 'static) {
+    pub(super) fn reshape(self: &Rc<Self>, work: impl AsyncFnOnce(&Self) -> io::Result<()> + 'static) {
         assert!(!self.progress.is_cutting.replace(true));
         self.progress.rouse_readers();
         let partition = self.clone();
@@ -147,7 +147,7 @@ impl Partition {
             let log = &partition.log;
             partition.progress.changed.until(|| log.written() == log.end()).await;
             if let Err(error) = work(&partition).await {
-                tracing::warn!("{} cannot be brought in line with its leader: {error}", log.folder().display());
+                tracing::warn!("{} cannot be brought in line with the other replicas: {error}", log.folder().display());
             }
             partition.on_reshaped();
         });

@@ -69,6 +69,8 @@ impl Partition {
         match self.followers() {
             None => Some(AppendRefusal::NotLeader),
             Some(followers) if needs_commit && !followers.has_enough() => Some(AppendRefusal::TooFewReplicas),
+            // It could not tell a retry of a batch that it has skipped, and another replica is about to take over.
+            Some(followers) if self.lacks_state() && followers.listed_in_sync() > 0 => Some(AppendRefusal::Unwritable),
             Some(_) if self.log.is_writable() && self.progress.has_fresh_epoch() => None,
             Some(_) => Some(AppendRefusal::Unwritable),
         }
@@ -105,7 +107,8 @@ impl Partition {
                     progress.sync_below.set(self.log.end() + records);
                 }
                 progress.ring();
-                (self.log.append(batch, self.leader_epoch(), receipt.needs_sync()), now)
+                let must_sync = receipt.needs_sync() || (receipt.needs_commit() && progress.fsync_barrier.is_on());
+                (self.log.append(batch, self.leader_epoch(), must_sync), now)
             }
         };
         let reached = (self.high_watermark(), progress.written.get());

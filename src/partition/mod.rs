@@ -2,9 +2,11 @@
 
 mod commons;
 mod follow;
+mod fsync_barrier;
 mod lead;
 mod progress;
 mod receipt;
+mod repair;
 #[cfg(test)]
 mod tests;
 mod tie;
@@ -121,7 +123,9 @@ impl Partition {
                 }
             }
         }
+        let is_only_copy = matches!(*role, Role::Leader(_)) && state.isr.len() == 1;
         drop(role);
+        progress.fsync_barrier.set(is_only_copy && !self.config().has_flush_policy(), self.log.end());
         progress.advance();
     }
 
@@ -129,6 +133,7 @@ impl Partition {
     pub fn resign(&self) {
         let progress = &self.progress;
         progress.role.replace(Role::Idle);
+        progress.fsync_barrier.set(false, self.log.end());
         progress.sever(|_| true);
         progress.writers.borrow_mut().doubt_all(Doubt::Deposed);
         progress.rouse_readers();
@@ -200,7 +205,7 @@ impl Partition {
     /// Committed batches from the one that holds `from`, up to `limit` bytes.
     pub async fn read(&self, from: Offset, limit: usize, at_least_one: bool) -> Result<Reading, ReadError> {
         let mut reading = Reading::new(from, self.high_watermark(), limit, at_least_one);
-        self.log.read(&mut reading).await?;
+        self.log.read(&mut reading).await.map_err(|error| self.for_clients(error))?;
         Ok(reading)
     }
 
@@ -226,13 +231,13 @@ impl Partition {
 
     /// The first visible record of time `target` or later.
     pub async fn find_time(&self, target: Timestamp, isolation: Isolation) -> Result<Option<Found>, ReadError> {
-        let found = self.log.find_time(target, self.visible_end(isolation)).await?;
+        let found = self.log.find_time(target, self.visible_end(isolation)).await.map_err(|it| self.for_clients(it))?;
         Ok(found.map(|(offset, timestamp)| self.found(offset, timestamp)))
     }
 
     /// The first record that has the greatest time.
     pub async fn find_max_time(&self, isolation: Isolation) -> Result<Option<Found>, ReadError> {
-        let found = self.log.find_max_time(self.visible_end(isolation)).await?;
+        let found = self.log.find_max_time(self.visible_end(isolation)).await.map_err(|it| self.for_clients(it))?;
         Ok(found.map(|(offset, timestamp)| self.found(offset, timestamp)))
     }
 

@@ -6,6 +6,7 @@ use std::rc::{Rc, Weak};
 
 use smallvec::SmallVec;
 
+use super::fsync_barrier::FsyncBarrier;
 use super::receipt::{Doubt, Writers};
 use super::watch::Watcher;
 use super::{Commons, Isolation, Tie};
@@ -31,6 +32,7 @@ pub(super) enum Role {
 
 pub struct Progress {
     id: PartitionId,
+    itself: Weak<Self>,
     pub(super) commons: Rc<Commons>,
     /// Unset while the log is recovered.
     pub(super) log: OnceCell<Weak<Log>>,
@@ -51,6 +53,9 @@ pub struct Progress {
     pub(super) unstable_bytes: Cell<u64>,
     /// The end of the last batch that every replica was asked to sync.
     pub(super) sync_below: Cell<Offset>,
+    pub(super) fsync_barrier: FsyncBarrier,
+    /// No replica can supply what is corrupt in this one, which is therefore as fit for the ISR as any.
+    pub(super) is_beyond_repair: Cell<bool>,
     pub(super) writers: RefCell<Writers>,
     pub(super) readers: RefCell<Vec<Watcher>>,
     pub(super) ties: RefCell<SmallVec<[Rc<Tie>; 2]>>,
@@ -60,8 +65,9 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(commons: &Rc<Commons>, id: PartitionId, leader_epoch: LeaderEpoch) -> Rc<Self> {
-        Rc::new(Self {
+        Rc::new_cyclic(|itself| Self {
             id,
+            itself: itself.clone(),
             commons: commons.clone(),
             log: OnceCell::new(),
             role: RefCell::new(Role::Idle),
@@ -75,6 +81,8 @@ impl Progress {
             uncommitted_bytes: Cell::new(0),
             unstable_bytes: Cell::new(0),
             sync_below: Cell::default(),
+            fsync_barrier: FsyncBarrier::default(),
+            is_beyond_repair: Cell::new(false),
             writers: RefCell::default(),
             readers: RefCell::default(),
             ties: RefCell::default(),
@@ -118,7 +126,7 @@ impl Progress {
         let (before, written) = (self.high_watermark.get(), self.written.get());
         let (committed, is_leader) = match &*self.role.borrow() {
             _ if self.is_cutting.get() => (before, false),
-            Role::Leader(followers) => (followers.committable(written).max(before), true),
+            Role::Leader(followers) => (followers.committable(self.durable(before, written)).max(before), true),
             Role::Follower { high_watermark, .. } => (written.min(*high_watermark).max(before), false),
             Role::Idle => (before, false),
         };
@@ -131,6 +139,38 @@ impl Progress {
             self.ties.borrow().iter().filter(|tie| tie.has_readers.get()).for_each(|tie| tie.ring());
         }
         self.changed.notify();
+    }
+
+    /// How much of what a leader has `written` may be committed, as far as its own disk goes. If that is held back for
+    /// an fsync, it begins one.
+    #[inline]
+    fn durable(&self, committed: Offset, written: Offset) -> Offset {
+        if !self.fsync_barrier.holds_back(committed) {
+            return written;
+        }
+        let Some((log, progress)) = self.log.get().and_then(Weak::upgrade).zip(self.itself.upgrade()) else {
+            return committed;
+        };
+        let durable = self.fsync_barrier.durable(log.synced(), written);
+        if durable < written
+            && let Some(fsync) = self.fsync_barrier.begin_fsync(written)
+        {
+            self.commons.add_chore(async move {
+                // A log that cannot be synced has failed, and its repair syncs it.
+                let is_synced = log.sync_written().await.is_ok();
+                progress.fsync_barrier.end_fsync(fsync, is_synced);
+                if is_synced {
+                    progress.advance();
+                }
+            });
+        }
+        durable
+    }
+
+    /// Appends are refused until the controller has given the partition a new leader epoch.
+    pub(super) fn renew_epoch(&self) {
+        self.spent_epoch.set(Some(self.leader_epoch.get()));
+        self.commons.on_epoch_spent(self.id, self.leader_epoch.get());
     }
 
     /// It may lie below the log's start.
@@ -232,6 +272,8 @@ impl Ledger for Progress {
     }
 
     fn on_damage(&self) {
+        self.is_beyond_repair.set(false);
+        self.commons.on_corruption(self.id);
         if !self.has_leader_role() {
             self.sever(|_| true);
         }

@@ -14,7 +14,8 @@ use crate::model::Offset;
 pub enum Assurance {
     /// This replica has written the batch.
     Written,
-    /// Every in-sync replica has, within this time.
+    /// Every in-sync replica has, within this time. If only the leader is in sync, it has also synced the batch, unless
+    /// the topic has a flush setting.
     Committed(Duration),
     /// Every in-sync replica has also synced it and all before it, whatever the topic's `flush.messages` says.
     Synced(Duration),

@@ -126,7 +126,8 @@ impl Partition {
         aborted: &mut Vec<Aborted>,
     ) -> Result<Reading, ReadError> {
         let below = self.last_stable();
-        self.log.read_with_aborted(|| Reading::new(from, below, limit, at_least_one), aborted).await
+        let begin = || Reading::new(from, below, limit, at_least_one);
+        self.log.read_with_aborted(begin, aborted).await.map_err(|error| self.for_clients(error))
     }
 
     pub fn producers(&self) -> Vec<producer::Described> {

@@ -1,5 +1,6 @@
 //! A peer connection's socket and buffers, and its pulse. A machine that loses power closes nothing.
 
+use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -73,6 +74,16 @@ impl Channel {
                 Poll::Pending => return Ok(None),
             }
         }
+    }
+
+    /// Sends what is unsent, and waits for the next frame.
+    pub async fn exchange(&mut self) -> Result<Bytes, Break> {
+        self.excuse_silence();
+        let next = poll_fn(|cx| {
+            let frame = self.flush(cx).and(self.poll_beat(cx)).and_then(|_| self.poll_frame(cx));
+            frame.transpose().map_or(Poll::Pending, Poll::Ready)
+        });
+        Ok(next.await?.0)
     }
 
     /// Says whether nothing is left unsent.

@@ -202,15 +202,15 @@ impl Feed {
             _ => return,
         };
         let (log, &Position { start, end, last_epoch, damage, .. }) = (self.partition.log().clone(), position);
-        let is_dispensable = self.partition.followers().is_some_and(|it| it.is_dispensable(self.tie.peer));
         let is_blank = last_epoch == NO_EPOCH;
         let ours = log.epoch_at(Offset(end.0.saturating_sub(1)));
         let matches = (Offset(0)..=log.end()).contains(&end) && (is_blank || ours == Some(last_epoch));
         let may_lack_tombstones = end < log.tombstones_gone_below() && self.rebuilt != Some(incarnation);
-        if damage != NOWHERE && (!is_dispensable || before_cut == Some(end)) {
+        if self.partition.lacks_state() {
+            // Its own epochs are uncertain until it is repaired.
+            self.on_lost(false);
+        } else if damage != NOWHERE && matches {
             self.on_lost(true);
-        } else if damage != NOWHERE {
-            self.cut(push, Cut { feed: self.number, epoch: last_epoch, end: damage }, end);
         } else if matches && !may_lack_tombstones {
             self.stage = Stage::Flowing(Flow { sent: end, unacked_bytes: 0, reads: VecDeque::new(), told: None });
             self.partition.on_follower_place(now, &self.tie, Place { incarnation, start, written: end });

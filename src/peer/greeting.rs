@@ -68,11 +68,7 @@ pub async fn dial<C: Conversation>(
     let greeting = Greeting { cluster, from, incarnation, to, min_version, max_version };
     wire::encode_request(&mut frame, 0, 0, "", &Opener::<C>(greeting, PhantomData));
     channel.outbound.push_frames(frame);
-    let (reply, _) = poll_fn(|cx| {
-        let reply = channel.flush(cx).and(channel.poll_beat(cx)).and_then(|_| channel.poll_frame(cx));
-        reply.transpose().map_or(Poll::Pending, Poll::Ready)
-    })
-    .await?;
+    let reply = channel.exchange().await?;
     let (_, mut welcome) = wire::decode_response::<Opener<C>>(&reply, 0)?;
     welcome.refusal.take().map_or(Ok((channel, welcome)), |refusal| Err(Break::Refused(refusal)))
 }

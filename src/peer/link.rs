@@ -13,6 +13,7 @@ use super::channel::{BEAT, Break, Channel};
 use super::feed::{Draft, Feed, Need};
 use super::{PUSH_BYTES, Peers, greeting};
 use crate::broker::Direction;
+use crate::metadata::Standing;
 use crate::model::{BrokerId, Map};
 use crate::partition::{Agenda, Partition, Tie};
 use crate::storage::ReadError;
@@ -58,11 +59,7 @@ impl Link {
         let (host, mut pause) = (&peers.broker.host, REDIAL_PAUSE);
         loop {
             let began = host.now();
-            let ended = match greeting::dial::<Push>(&peers.broker, self.follower, |it| {
-                peers.channel(&peers.reports, it)
-            })
-            .await
-            {
+            let ended = match self.dial(peers).await {
                 Ok((channel, welcome)) => Session::new(peers, self, channel, welcome).run().await,
                 Err(cause) => cause,
             };
@@ -75,6 +72,17 @@ impl Link {
             pause = if host.now() - began > BEAT { REDIAL_PAUSE } else { BEAT.min(2 * pause) };
             host.until(host.now() + pause, peers.until_new_image()).await;
         }
+    }
+
+    async fn dial(&self, peers: &Peers) -> Result<(Channel, Welcome), Break> {
+        self.check_unfenced(peers)?;
+        greeting::dial::<Push>(&peers.broker, self.follower, |socket| peers.channel(&peers.reports, socket)).await
+    }
+
+    /// The leader dials, and so never learns the follower's principal. The controller does, and keeps a node fenced
+    /// that lacks ClusterAction.
+    fn check_unfenced(&self, peers: &Peers) -> Result<(), Break> {
+        if peers.broker.image().standing(self.follower) == Standing::Fenced { Err(Break::Closed) } else { Ok(()) }
     }
 
     /// Returns whether any feed is left.
@@ -170,7 +178,7 @@ impl<'a> Session<'a> {
         let image = self.peers.broker.image();
         let node = self.link.follower.split().and_then(|(node, _)| image.node(node));
         let is_replaced = node.is_none_or(|node| node.incarnation > self.welcome.incarnation);
-        if feeds.is_empty() || is_replaced { Err(Break::Closed) } else { Ok(()) }
+        if feeds.is_empty() || is_replaced { Err(Break::Closed) } else { self.link.check_unfenced(self.peers) }
     }
 
     fn serve_agenda(&mut self, feeds: &mut Map<u32, Feed>) {

@@ -1,5 +1,6 @@
 //! Replication's connections. A shard dials each shard that follows it, and one connection carries all their
-//! partitions: a [`Link`](link::Link) at the leader, and a [`Stream`](stream::Stream) at the follower.
+//! partitions: a [`Link`](link::Link) at the leader, and a [`Stream`](stream::Stream) at the follower. A repair has
+//! connections of its own.
 
 mod backlog;
 mod channel;
@@ -7,6 +8,7 @@ mod feed;
 pub mod greeting;
 mod link;
 mod parcel;
+mod repair;
 mod stream;
 mod tributary;
 
@@ -23,6 +25,7 @@ use crate::broker::{Broker, Limits};
 use crate::framing::Intake;
 use crate::host::{Budget, Complaints, Event, Signal, Socket};
 use crate::model::{BrokerId, Map};
+use crate::wire::repair::RepairRequest;
 use crate::wire::replicate::Push;
 
 /// A push has at most this many bytes of records, unless a single batch is larger.
@@ -81,6 +84,7 @@ impl Peers {
             }
         }
         let _stop = Stop(self);
+        self.broker.host.spawn(self.clone().keep_repairing());
         loop {
             for partition in self.broker.next_with_new_state().await {
                 partition.tie_followers(|follower| self.link_to(follower).add_feed(&partition));
@@ -93,11 +97,14 @@ impl Peers {
     }
 
     pub fn is_greeting(frame: &[u8]) -> bool {
-        greeting::opens::<Push>(frame)
+        greeting::opens::<Push>(frame) || greeting::opens::<RepairRequest>(frame)
     }
 
     /// Takes over a connection that has sent this greeting.
     pub async fn follow(self: Rc<Self>, socket: Box<dyn Socket>, origin: Origin, greeting: Bytes) {
+        if greeting::opens::<RepairRequest>(&greeting) {
+            return self.serve_repair(socket, origin, greeting).await;
+        }
         let mut channel = self.channel(&self.pushes, socket);
         let welcomed = greeting::answer::<Push>(&self.broker, &mut channel, &origin, &greeting).await;
         let Some((leader, version)) = welcomed.filter(|_| !self.has_stopped.get()) else { return };

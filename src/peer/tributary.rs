@@ -119,10 +119,13 @@ impl Tributary {
             Stage::Asked(it) | Stage::Copying(it, _) if !self.tie.holds() || !it.log().is_writable() => {
                 return self.lose(report);
             }
+            // Its epochs are uncertain until it is repaired, so they say nothing about where it has diverged.
+            Stage::Asked(partition) if partition.lacks_state() => return self.lose(report),
             Stage::Asked(partition) if partition.is_at_rest() => {
                 let log = partition.log();
                 let (start, end, written_bytes) = (log.start(), log.end(), partition.written_bytes());
-                let (last_epoch, damage) = (log.last_epoch().unwrap_or(NO_EPOCH), log.damage().unwrap_or(NOWHERE));
+                let last_epoch = log.last_epoch().unwrap_or(NO_EPOCH);
+                let damage = log.damage().filter(|_| partition.awaits_repair()).unwrap_or(NOWHERE);
                 if partition.has_readers() {
                     self.tie.ring();
                 }
@@ -160,7 +163,7 @@ impl Tributary {
     pub fn lose(&self, report: &mut Report) -> bool {
         let is_unfit = match &self.stage {
             Stage::Asked(it) | Stage::Copying(it, _) => {
-                self.has_refused || !it.log().is_writable() || it.log().damage().is_some()
+                self.has_refused || !it.log().is_writable() || it.awaits_repair()
             }
             Stage::Awaited => false,
         };

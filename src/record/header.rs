@@ -46,7 +46,7 @@ impl BatchHeader {
     pub(super) const LENGTH_AT: usize = offset_of!(Self, length);
     pub(super) const LENGTH_END: usize = offset_of!(Self, leader_epoch);
     pub(super) const MAGIC_AT: usize = offset_of!(Self, magic);
-    const CRC_END: usize = offset_of!(Self, attributes);
+    pub(super) const CRC_END: usize = offset_of!(Self, attributes);
 
     pub(super) const CODEC: u16 = 0x07;
     pub(super) const LOG_APPEND_TIME: u16 = 0x08;

@@ -23,7 +23,7 @@ pub use records::{Header, Record, Retained, for_each_record, retain};
 
 pub use crate::model::Codec;
 pub use restamp::Restamper;
-pub use stored::{Damage, batches, for_each_time, verify};
+pub use stored::{Damage, batches, for_each_time, is_same_batch, verify};
 #[cfg(test)]
 pub use testing::{other_layouts, repacked, values};
 

@@ -42,6 +42,15 @@ pub fn verify(bytes: &[u8]) -> Result<&BatchHeader, Damage> {
     if header.crc == BatchHeader::crc_of(batch) { Ok(header) } else { Err(Damage::Crc) }
 }
 
+/// Whether `corrupt` was a copy of the verified batch `intact` before one of its three parts changed: the leader epoch,
+/// the CRC, or all that the CRC covers. The base offset and the length are not compared.
+pub fn is_same_batch(intact: &[u8], corrupt: &[u8]) -> bool {
+    let Some((ours, theirs)) = BatchHeader::view(intact).zip(BatchHeader::view(corrupt)) else { return false };
+    let same_content = intact[BatchHeader::CRC_END..] == corrupt[BatchHeader::CRC_END..];
+    let parts = [ours.leader_epoch == theirs.leader_epoch, ours.crc == theirs.crc, same_content];
+    parts.into_iter().filter(|&is_same| is_same).count() >= 2
+}
+
 /// The whole batches that lie back to back in `bytes`, which have been verified.
 pub fn batches(mut bytes: &[u8]) -> impl Iterator<Item = (&BatchHeader, &[u8])> {
     std::iter::from_fn(move || {

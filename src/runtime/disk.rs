@@ -11,7 +11,7 @@ use nix::fcntl::{Flock, FlockArg};
 
 use super::blocking_file::{self, blocking};
 use super::permissions::{DIRECTORY_MODE, FILE_MODE};
-use super::{descriptor, file, off_shard};
+use super::{descriptor, file, mount, off_shard};
 use crate::host::{Entry, LocalFuture, Open, RawDisk, RawFile, at_path};
 
 /// Where the system calls run.
@@ -96,6 +96,14 @@ impl RawDisk for Folders {
 
     fn list(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<Entry>>> {
         self.on_path(path, list)
+    }
+
+    fn mount_id(&self, path: &Path) -> LocalFuture<'_, io::Result<u64>> {
+        self.on_path(path, |path| mount::mount_id(&path))
+    }
+
+    fn remove_file_blocking(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
     }
 
     fn lock(&self, path: &Path) -> LocalFuture<'_, io::Result<Box<dyn Any>>> {

@@ -16,6 +16,7 @@ mod http;
 mod loans;
 mod log;
 mod memory;
+mod mount;
 mod net;
 mod pace;
 mod permissions;

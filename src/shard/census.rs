@@ -28,6 +28,7 @@ impl Shard {
     async fn take_census(&self) -> Census {
         let (api, mut census) = (&self.api, Census::new(metrics::with(Clone::clone), self.host().cpu_time()));
         census.stalled_jobs = self.host().watchdog().stalls();
+        census.scrub = api.broker.scrub_progress();
         census.connections = self.roster.len();
         let share = |(name, budget): (_, &Budget)| Share { name, used: budget.used(), limit: budget.limit() };
         let shares = [("unwritten", &self.accepted), ("replies", &api.replies), ("records", &api.records)];

@@ -202,6 +202,15 @@ impl RawDisk for Drive {
         self.on_path(path, |tree, path, _| tree.list(path))
     }
 
+    fn mount_id(&self, _: &Path) -> LocalFuture<'_, io::Result<u64>> {
+        Box::pin(self.operate(|_| Ok(self.hardware().mounts.get())))
+    }
+
+    fn remove_file_blocking(&self, path: &Path) -> io::Result<()> {
+        let executor = self.0.executor();
+        self.hardware().tree.remove_file(path, Stamp { operation: executor.new_id(), completes: executor.now() })
+    }
+
     fn lock(&self, path: &Path) -> LocalFuture<'_, io::Result<Box<dyn Any>>> {
         let path = path.to_owned();
         Box::pin(self.operate(move |stamp| {

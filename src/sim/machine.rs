@@ -63,6 +63,8 @@ pub struct Hardware {
     pub executor: Rc<Executor>,
     pub network: Rc<Network>,
     pub boot_id: Cell<Uuid>,
+    /// How often the file system has been mounted again.
+    pub mounts: Cell<u64>,
     /// False from a power cut until the next process starts.
     pub has_power: Cell<bool>,
     pub powered: Event,
@@ -97,6 +99,7 @@ impl Machine {
             powered: Event::default(),
             orphans: RefCell::default(),
             clock_error: Cell::new(0),
+            mounts: Cell::new(0),
             boot_id: Cell::new(new_boot_id(&executor)),
             executor,
             network,
@@ -156,6 +159,14 @@ impl Machine {
         self.hardware.boot_id.set(new_boot_id(&self.hardware.executor));
     }
 
+    /// Kills every process, and loses what a power cut would, as when a file system shuts down and is mounted again.
+    /// The machine stays up, with the same boot id.
+    pub fn remount(&self) {
+        self.kill();
+        self.hardware.tree.cut_power(&self.hardware.executor);
+        self.hardware.mounts.update(|mounts| mounts + 1);
+    }
+
     /// Files can grow only while the disk holds less than this. `Some(0)` makes it full at once.
     pub fn set_capacity(&self, bytes: Option<u64>) {
         self.hardware.capacity.set(bytes);
@@ -205,6 +216,14 @@ impl Machine {
     /// machine stays up with the same boot id, and the next fsync succeeds. A directory's names stay unsynced.
     pub fn fail_next_sync(&self) {
         self.hardware.fails_next_sync.set(true);
+    }
+
+    /// Ends every fault of the disk but its read errors. What they have lost stays lost.
+    pub fn mend_disk(&self) {
+        self.fail_writes(false);
+        self.set_capacity(None);
+        self.interrupt_disk(None);
+        self.hardware.fails_next_sync.set(false);
     }
 
     /// Every file, sorted.

@@ -32,6 +32,18 @@ impl Epochs {
         }
     }
 
+    /// Whether a batch of `epoch` at `base` would keep the epochs in order.
+    pub fn admits(&self, epoch: LeaderEpoch, base: Offset) -> bool {
+        let later = self.starts.partition_point(|each| each.start <= base);
+        self.at(base) <= Some(epoch) && self.starts.get(later).is_none_or(|next| epoch <= next.epoch)
+    }
+
+    /// An epoch that [`Self::admits`] has turned out to begin at `start`.
+    pub fn note_missed(&mut self, epoch: LeaderEpoch, start: Offset) {
+        self.starts.retain(|each| each.epoch != epoch && each.start != start);
+        self.starts.insert(self.starts.partition_point(|each| each.start < start), EpochStart { epoch, start });
+    }
+
     pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
         let later = self.starts.partition_point(|each| each.start <= offset);
         Some(self.starts[later.checked_sub(1)?].epoch)

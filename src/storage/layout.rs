@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use crate::host::FSYNC_TOKEN;
 use crate::model::{Offset, ShardId, Timestamp, TopicName, Uuid};
 
 pub const LOCK: &str = ".lock";
@@ -65,7 +66,7 @@ pub fn scrap_due(name: &str) -> Option<Timestamp> {
 
 /// Whether a node makes entries with this name at the top of a log dir.
 pub fn is_log_dir_entry(name: &str) -> bool {
-    [LOCK, FOLDER_IDENTITY, JOURNALS, STRAYS].contains(&name)
+    [LOCK, FOLDER_IDENTITY, FSYNC_TOKEN, JOURNALS, STRAYS].contains(&name)
         || partition_of_folder(name).is_some()
         || scrap_due(name).is_some()
         || roster_shard(name).is_some()

@@ -7,14 +7,16 @@ use crate::model::{PartitionId, ShardId};
 
 /// What recovery tells its hook, before it destroys any evidence. A start that fails later may tell it again.
 ///
-/// The hook answers true once the cluster knows that the replicas are lost, and has others. Recovery then goes on with
-/// what is usable. False means that there is nothing to repair from: the start fails, unless whole files have been
-/// removed in the way that its message advises.
+/// For the first two, the hook answers true once the cluster knows that the replicas are lost, and has others. Recovery
+/// then drops what is unusable. False means that there is nothing to repair from, and the start fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
     Log(PartitionId),
     /// Any replica that this core had when the node last ran may lack records. The core need not exist any more.
     Journal(ShardId),
+    /// The directory of this partition is gone or, with `None`, a part of a journal. Going on destroys nothing more,
+    /// so the answer is not heeded, but no replica that may lack records must lead without an unclean election.
+    Missing(Option<PartitionId>),
     /// A flaw beyond what is known to be synced is about to be cut from this log or, with `None`, from a journal. It
     /// may be a write that did not finish, or damage to one that was acknowledged. The answer is not heeded.
     Tail(Option<PartitionId>),
@@ -35,9 +37,12 @@ impl Loss {
         Ok(())
     }
 
-    /// For what an operator removes in order to start without it.
-    pub(super) async fn report_removal(self, on_loss: &impl AsyncFn(Self) -> bool, path: &Path) {
-        let sequel = if on_loss(self).await { "copied from other replicas" } else { "lost" };
-        tracing::warn!("{} is missing, and its records are {sequel}", path.display());
+    /// `id` is as in [`Self::Missing`].
+    pub(super) async fn report_missing(id: Option<PartitionId>, on_loss: &impl AsyncFn(Self) -> bool, path: &Path) {
+        let sequel = match on_loss(Self::Missing(id)).await {
+            true => "its records are copied from other replicas",
+            false => "a partition that has no other replica stays offline until an unclean election",
+        };
+        tracing::error!("{} is missing; {sequel}", path.display());
     }
 }

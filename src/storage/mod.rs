@@ -8,6 +8,7 @@ mod aborts;
 mod cache;
 mod checkpoint;
 mod cleaner;
+mod corruption;
 mod epochs;
 mod extent;
 mod files;
@@ -41,7 +42,7 @@ use self::files::OpenFiles;
 pub use self::folder::{DataFolders, FolderError};
 pub use self::inspect::{Finding, inspect};
 pub use self::layout::{FOLDER_IDENTITY, is_log_dir_entry, partition_folder_name};
-pub use self::log::{Ledger, Log, LogSpec};
+pub use self::log::{Ledger, Log, LogSpec, RepairError, RepairSource};
 pub use self::loss::Loss;
 use self::scrap::Scrap;
 pub use self::store::{Described, Store};
@@ -131,6 +132,8 @@ async fn begin_transfer(budget: &Budget, bytes: usize) -> Charge {
 pub enum ReadError {
     #[error("{} is damaged at byte {position}: {cause}", path.display())]
     Damaged { path: PathBuf, position: u64, cause: String },
+    #[error("{0}; they are being repaired from another replica")]
+    BeingRepaired(Box<Self>),
     #[error("those records have been deleted")]
     Deleted,
     #[error("{0}")]

@@ -41,6 +41,7 @@ pub mod metadata;
 pub mod offset_for_leader_epoch;
 pub mod produce;
 pub mod remove_raft_voter;
+pub mod repair;
 pub mod replicate;
 pub mod sasl;
 pub mod scram_credentials;

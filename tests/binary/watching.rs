@@ -79,3 +79,46 @@ fn systemd_hears_of_the_start_and_the_stop_and_the_log_can_be_json() {
     let lines: Vec<serde_json::Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(lines.last().unwrap()["message"], "stopped cleanly");
 }
+
+#[test]
+fn the_scrubber_finds_corruption_that_nobody_reads() {
+    let mut node = Node::started("cores=1\nlog.scrub.interval.ms=50\n");
+    Shell::at(&node).feed("produce t", b"a record\n");
+    node.end(Signal::SIGTERM);
+    let segment = node.path("data/t-0/00000000000000000000.log");
+    let mut bytes = std::fs::read(&segment).unwrap();
+    bytes[70] ^= 1;
+    std::fs::write(&segment, &bytes).unwrap();
+    node.start();
+    let value = |scrape: &str, name: &str| -> u64 {
+        scrape.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
+    };
+    let scrapes = std::iter::repeat_with(|| get(&node, "GET /metrics"));
+    let mut scrapes = scrapes.inspect(|_| std::thread::sleep(std::time::Duration::from_millis(10)));
+    let scrape = scrapes.find(|scrape| value(scrape, "ringmill_scrub_passes_total{core=\"0\"}") > 0).unwrap();
+    assert_eq!(["ringmill_corrupt_ranges_total", "ringmill_damaged_replicas"].map(|it| value(&scrape, it)), [1, 1]);
+    assert!(value(&scrape, "ringmill_scrubbed_bytes_total{core=\"0\"}") >= bytes.len() as u64);
+    assert_eq!(node.log().matches("00000000000000000000.log is damaged at byte 0").count(), 1);
+}
+
+#[test]
+fn cluster_status_names_a_lost_sole_replica_until_its_loss_is_accepted() {
+    let mut node = Node::started("");
+    let shell = Shell::at(&node);
+    ["produce lost", "produce whole"].into_iter().for_each(|command| _ = shell.feed(command, b"old\n"));
+    node.end(Signal::SIGTERM);
+    std::fs::remove_dir_all(node.path("data/lost-0")).unwrap();
+    node.start();
+    shell.fails("cluster status", 7, "lost until `ringmill cluster elect-unclean` accepts the loss: 1");
+    let status: serde_json::Value = serde_json::from_slice(&shell.output("cluster status --json", b"").stdout).unwrap();
+    assert_eq!(status["offline_partitions"][0]["offline_topic"], "lost");
+    assert_eq!(shell.run("consume whole -e"), "old\n");
+
+    shell.fails("cluster elect-unclean lots", 5, "there is no topic lots");
+    assert_eq!(shell.json("cluster elect-unclean whole")["partitions"], 0);
+    assert!(!shell.at_terminal("cluster elect-unclean lost", "n\n").0);
+    assert_eq!(shell.json("cluster elect-unclean lost")["partitions"], 1);
+    shell.feed("produce lost", b"new\n");
+    assert_eq!(shell.run("consume lost -e"), "new\n");
+    shell.run("cluster status");
+}

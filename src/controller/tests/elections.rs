@@ -42,7 +42,12 @@ fn what_a_node_went_through_decides_whether_it_may_lead() {
         let sole = desk.assign("sole", &[2]);
         desk.kill(&[1, 2, 3]);
         desk.restart(2, mishap);
-        assert_eq!([desk.show(id), desk.show(sole)], [expected, "2 isr [2]"], "{mishap:?}");
+        assert_eq!(desk.show(id), expected, "{mishap:?}");
+        if mishap == Mishap::Wipe {
+            assert_eq!(desk.show(sole), "none");
+            desk.elect(sole, Election::Unclean).unwrap();
+        }
+        assert_eq!(desk.show(sole), "2 isr [2]", "{mishap:?}");
         assert_eq!(desk.state(sole).leader_epoch, LeaderEpoch(1));
     }
 }
@@ -118,7 +123,7 @@ fn a_faulty_leader_steps_aside_as_far_as_its_fault_demands() {
         desk.propose(id, &[1, 2]);
         desk.fault(alone, 2, Fault::Lost);
         [id, alone, sole].into_iter().for_each(|id| desk.fault(id, 1, fault));
-        assert_eq!([id, alone, sole].map(|id| desk.show(id)), [with_a_peer, without, "1 isr [1]"], "{fault:?}");
+        assert_eq!([id, alone, sole].map(|id| desk.show(id)), [with_a_peer, without, without], "{fault:?}");
     }
 }
 

@@ -111,11 +111,8 @@ impl History {
             let was_trusted =
                 |leader| old.isr.iter().chain(&old.eligible).any(|&broker| node_of(broker) == node_of(leader));
             if let Some(leader) = new.leader.filter(|&leader| old.leader.is_none() && !was_trusted(leader)) {
+                assert!(old.last_eligible.iter().any(|&broker| node_of(broker) == node_of(leader)), "{old:?} {new:?}");
                 if new.replicas.len() > 1 {
-                    assert!(
-                        old.last_eligible.iter().any(|&broker| node_of(broker) == node_of(leader)),
-                        "{old:?} {new:?}"
-                    );
                     assert!(
                         new.eligible.is_empty()
                             && new.last_eligible.iter().all(|&other| logs.of(other) <= logs.of(leader))
@@ -148,7 +145,7 @@ fn check_shape(image: &Image, heard: &BTreeSet<NodeId>, state: &PartitionState) 
             || (eligible.is_empty() && last_eligible.is_empty()),
         "{state:?}"
     );
-    let fit = if replicas.len() == 1 { replicas } else { eligible };
+    let fit = if replicas.len() == 1 { [&eligible[..], last_eligible].concat() } else { eligible.to_vec() };
     assert!(leader.is_some() || !fit.iter().any(|&broker| image.is_live(broker)), "{state:?}");
 }
 

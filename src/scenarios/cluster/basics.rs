@@ -91,3 +91,23 @@ fn a_wiped_broker_is_rebuilt_under_a_controller_of_its_own() {
         assert_eq!(cluster.replica(NodeId(2), "orders", 0).await.texts("orders").await, ["a"]);
     });
 }
+
+#[test]
+fn a_node_whose_cores_would_share_an_advertised_address_with_anothers_is_refused() {
+    for starts_together in [false, true] {
+        story(1, &[], async |cluster| {
+            // Core 1 of the first has the port of the second's core 0.
+            let nodes =
+                ["advertised.listeners=PLAINTEXT://Gateway:9092", "advertised.listeners=PLAINTEXT://gateway:9192"]
+                    .map(|address| cluster.add(Role::Broker, &[address]));
+            for node in nodes {
+                cluster[node].boot();
+                cluster.pause(if starts_together { SECOND / 10_000 } else { SECOND }).await;
+            }
+            let [first, second] = [cluster[nodes[0]].await_ready().await, cluster[nodes[1]].await_ready().await];
+            assert!(first.is_ok() != second.is_ok());
+            let failure = first.and(second).unwrap_err();
+            assert!(failure.contains("both advertise gateway:9192") && failure.contains("core.port.step"), "{failure}");
+        });
+    }
+}

@@ -397,6 +397,7 @@ fn a_transaction_that_its_coordinator_has_lost_is_aborted_and_one_beside_it_is_n
             cluster[NODE].machine.remove(segment.parent().unwrap());
         }
         cluster.start().await;
+        cluster.elect_uncleanly().await;
         let client = Client(cluster);
         assert_eq!(client.state().await, Err(code::TRANSACTIONAL_ID_NOT_FOUND));
         cluster.pause(15 * SECOND).await;
@@ -410,7 +411,9 @@ fn a_transaction_that_its_coordinator_has_lost_is_aborted_and_one_beside_it_is_n
 
 #[test]
 fn a_transaction_that_a_power_cut_took_from_its_coordinator_is_not_committed_with_the_next() {
-    story(3, &["transaction.state.log.replication.factor=1", "transaction.state.log.min.isr=1"], async |cluster| {
+    let settings =
+        ["transaction.state.log.replication.factor=1", "transaction.state.log.min.isr=1", "log.flush.interval.ms=1000"];
+    story(3, &settings, async |cluster| {
         Client(cluster).init(60 * SECOND).await;
         let coordinator = cluster.leader(TRANSACTIONS_TOPIC, 0).await;
         let away = cluster.nodes().into_iter().find(|node| *node != coordinator).unwrap();

@@ -19,6 +19,7 @@ use crate::wire::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
 };
 use crate::wire::describe_quorum::{DescribeQuorumRequest, asked};
+use crate::wire::elect_leaders::ElectLeadersRequest;
 use crate::wire::metadata::MetadataResponsePartition;
 
 /// How long a story waits for what must come, in virtual time.
@@ -287,6 +288,12 @@ impl Cluster {
         for index in 0..partitions {
             self.await_leader(topic, index).await;
         }
+    }
+
+    /// For every partition that has no leader.
+    pub async fn elect_uncleanly(&self) {
+        let request = ElectLeadersRequest { election_type: 1, ..Default::default() };
+        assert_eq!(self[self.witnesses()[0]].connect(0).await.call(2, &request).await.error_code, code::NONE);
     }
 
     /// Writes with acks=all as a client would, following the leader. The base offset, or an error that is final.

@@ -74,23 +74,6 @@ fn a_wiped_node_does_not_lead_even_if_it_is_the_only_one_up() {
 }
 
 #[test]
-fn a_leader_that_finds_damage_steps_aside_and_copies_the_records_again() {
-    data_story(&[], async |cluster| {
-        cluster.place("t", &[&[1, 2, 3]], &[]).await;
-        for value in ["a", "b", "c"] {
-            cluster.produce("t", batch(&[value])).await.unwrap();
-        }
-        cluster.pause(100 * SECOND).await;
-        let segment = cluster[N1].files("/t-0/", ".log").remove(0);
-        cluster[N1].machine.flip_byte(&segment, 69 + 65);
-        assert_eq!(cluster.leader_link("t", 0).await.fetch("t", 1).await.error_code, code::CORRUPT_MESSAGE);
-        cluster.await_partition("t", 0, "another leader", |it| it.leader_id == 2).await;
-        cluster.await_full_isr("t", 0).await;
-        await_texts(cluster, N1, &["a", "b", "c"]).await;
-    });
-}
-
-#[test]
 fn a_replica_that_has_lost_its_files_is_not_believed() {
     for (part, ending) in [("/t-0/", ".log"), ("/t-0/", ""), ("/journal/0/", "checkpoint")] {
         data_story(&[], async |cluster| {

@@ -15,6 +15,7 @@ use crate::scenarios::writer::{Writer, ends};
 use crate::security::acl::Acl;
 use crate::security::tls::authority::Authority;
 use crate::security::{Operation, Security};
+use crate::wire::add_raft_voter::AddRaftVoterRequest;
 use crate::wire::errand::Errands;
 use crate::wire::metadata::MetadataRequest;
 use crate::wire::replicate::{Conversation, Greeting, Opener, Push};
@@ -157,8 +158,8 @@ fn a_node_that_is_refused_says_why_and_unseats_nobody() {
 }
 
 /// A fourth node, whose user is no super user.
-fn add_client_as_node(cluster: &mut Cluster) -> NodeId {
-    cluster.add(Role::Broker, &["listeners=INSIDE://:9092"]);
+fn add_client_as_node(cluster: &mut Cluster, role: Role) -> NodeId {
+    cluster.add(role, if role == Role::Broker { &["listeners=INSIDE://:9092"] } else { &[] });
     for listener in ["INSIDE", "CONTROLLER"] {
         let login = Login { mechanism: CLIENT.0, user: CLIENT.1.into(), password: Secret::new(CLIENT.2) };
         cluster[NodeId(4)].config.sasl.logins.insert(listener.into(), login);
@@ -171,7 +172,7 @@ fn a_node_that_loses_cluster_action_is_cut_off() {
     story(&[WITHOUT_TLS, "broker.session.timeout.ms=600000", "replica.lag.time.max.ms=5000"], async |cluster| {
         let right = Acl { principal: "User:client".into(), ..on_cluster(Operation::ClusterAction) };
         cluster.ask(1, 3, &creation(&[right])).await.unwrap();
-        let node = add_client_as_node(cluster);
+        let node = add_client_as_node(cluster, Role::Broker);
         cluster[node].start().await;
         cluster.place("t", &[&[4, 1]], &[]).await;
         cluster.pause(5 * SECOND).await;
@@ -199,4 +200,41 @@ fn a_controller_that_has_not_caught_up_takes_no_lack_of_acls_for_a_right() {
         cluster.pause(SECOND).await;
         assert!(is_forbidden(cluster, CLIENT).await && !is_forbidden(cluster, NODE).await);
     });
+}
+
+#[test]
+fn a_follower_that_loses_cluster_action_gets_no_more_records_or_metadata_even_as_a_voter() {
+    for role in [Role::Broker, Role::Both] {
+        story(&[WITHOUT_TLS, "broker.session.timeout.ms=600000"], async |cluster| {
+            let right = Acl { principal: "User:client".into(), ..on_cluster(Operation::ClusterAction) };
+            cluster.ask(1, 3, &creation(std::slice::from_ref(&right))).await.unwrap();
+            let node = add_client_as_node(cluster, role);
+            cluster[node].start().await;
+            if role == Role::Both {
+                let request =
+                    AddRaftVoterRequest { cluster_id: None, voter_id: 4, timeout_ms: 30_000, ..Default::default() };
+                assert_eq!(cluster.ask(1, 0, &request).await.unwrap().error_code, code::NONE);
+            }
+            cluster.place("t", &[&[1, 2, 4]], &[]).await;
+            cluster.produce("t", batch(&["replicated"])).await.unwrap();
+
+            cluster.ask(1, 3, &deletion(&[any_acl()])).await.unwrap();
+            cluster.pause(3 * SECOND).await;
+            // A node that starts later has never seen it with the right.
+            cluster[NodeId(3)].crash_and_restart().await;
+            cluster.pause(3 * SECOND).await;
+            let mut leader = cluster.replica(NodeId(1), "t", 0).await;
+            assert_eq!(leader.produce("t", batch(&["secret record"])).await, Ok(1));
+            leader.create_topic("secret-topic", 1, &[]).await;
+            cluster.pause(10 * SECOND).await;
+            let has_secret = |cluster: &Cluster| {
+                cluster[node].copy_files().values().any(|bytes| bytes.windows(6).any(|word| word == b"secret"))
+            };
+            assert!(!has_secret(cluster), "{role:?}");
+
+            cluster.ask(1, 3, &creation(&[right])).await.unwrap();
+            cluster.await_full_isr("t", 0).await;
+            assert!(has_secret(cluster));
+        });
+    }
 }

@@ -148,7 +148,8 @@ fn malformed_heartbeats_are_refused_with_their_cause() {
 
 #[test]
 fn while_nothing_can_be_logged_members_keep_their_partitions_and_their_coordinator() {
-    story(&[], async |server, link| {
+    // A write that fails along with its fsync would stop the node.
+    story(&["log.flush.interval.ms=1000"], async |server, link| {
         link.beat("a", 0).await;
         link.beat("b", 0).await;
         link.beat("a", 2).await;

@@ -132,7 +132,8 @@ fn a_deleted_topic_takes_its_offsets_and_assignments_along() {
 
 #[test]
 fn a_commit_that_the_disk_refuses_is_retriable_and_leaves_no_trace() {
-    story(&[], async |server, link| {
+    // A write that fails along with its fsync would stop the node.
+    story(&["log.flush.interval.ms=1000"], async |server, link| {
         let joined = link.join_alone().await;
         let id = &joined.member_id;
         assert_eq!(link.commit(id, 1, 0, 5).await, code::NONE);

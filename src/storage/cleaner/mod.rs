@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use self::keys::Keys;
-use self::output::Output;
+pub use self::output::Output;
 use self::transactions::{Fate, Outcomes};
 pub use self::transactions::{MarkerRules, Survivors};
 use super::epochs::Epochs;

@@ -229,7 +229,7 @@ impl Journal {
         let file = if in_one_step { &lap.slot.syncing_file } else { &lap.slot.file };
         if let Err(error) = file.write(lap.written.get(), bytes).await {
             if in_one_step && error.kind() != io::ErrorKind::StorageFull {
-                return self.host.halt(format!("cannot sync {}: {error}", lap.slot.path.display())).await;
+                return self.host.halt_after_failed_fsync(&lap.slot.path, error).await;
             }
             lap.sealed.set(true);
             return Err(at_path(&lap.slot.path)(error));

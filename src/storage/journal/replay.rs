@@ -22,7 +22,7 @@ pub async fn read_entries(
 ) -> Result<Vec<Entry>, RecoveryError> {
     let (mut laps, mut trusted_below) = (Vec::new(), u64::MAX);
     for gone in checkpoint.journal.iter().filter(|file| files.iter().all(|&(slot, _)| slot != file.slot)) {
-        loss.report_removal(on_loss, &layout::journal_file(folder, gone.slot)).await;
+        Loss::report_missing(None, on_loss, &layout::journal_file(folder, gone.slot)).await;
         trusted_below = trusted_below.min(gone.lap);
     }
     for &(slot, len) in files {

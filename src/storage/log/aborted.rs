@@ -42,8 +42,10 @@ impl Log {
         }
     }
 
-    /// The ledger has missed the batch at `damage`, which may have been the marker of any transaction that is open.
-    pub(super) fn doubt_outcomes(&self, damage: Offset) {
+    /// The ledger has missed these offsets, which may hold the marker of any transaction that is open.
+    pub(super) fn doubt_outcomes(&self, skipped: Range<Offset>) {
+        let damage = skipped.start;
+        self.note_skipped(skipped);
         let Some(first) = self.ledger.first_unstable() else { return };
         let doubted = &mut self.state.borrow_mut().doubted;
         *doubted = if doubted.is_empty() { first..damage } else { first.min(doubted.start)..damage.max(doubted.end) };
@@ -193,11 +195,11 @@ impl Log {
     async fn fetch_page(self: &Rc<Self>, span: Span, truncations: u64) -> Result<Page, ReadError> {
         let (resources, path) = (self.resources(), layout::aborts(&self.folder, span.first_marker));
         let transfer = begin_transfer(&resources.reading, 0).await;
-        let cause = match self.host().read_if_present(&path).await?.map(|bytes| stored::open::<Page>(&bytes)) {
-            Some(Ok(page)) if page.covers(self.id, span) => return Ok(page),
-            Some(Ok(_)) => "it is for other offsets".to_owned(),
-            Some(Err(error)) => error.to_string(),
-            None => "it is missing".to_owned(),
+        let cause = match self.host().disk().read_file(&path).await.map(|bytes| stored::open::<Page>(&bytes)) {
+            Ok(Ok(page)) if page.covers(self.id, span) => return Ok(page),
+            Ok(Ok(_)) => "it is for other offsets".to_owned(),
+            Ok(Err(error)) => error.to_string(),
+            Err(error) => error.to_string(),
         };
         drop(transfer);
         let is_wanted = || {

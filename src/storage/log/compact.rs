@@ -69,7 +69,8 @@ impl Log {
         }
         let is_overdue =
             |first: Timestamp| first.0 >= 0 && now.0.saturating_sub(first.0) > config.max_compaction_lag_ms;
-        self.roll_if(|active| is_overdue(active.first_timestamp)).await?;
+        let wanted_below = self.state.borrow().compaction_wanted_below;
+        self.roll_if(|active| is_overdue(active.first_timestamp) || active.base < wanted_below).await?;
         self.summarise().await?;
         let state = self.state.borrow();
         let (cleanable, clean) = state.cleanable(&config, now, self.ledger.first_unstable());
@@ -79,9 +80,13 @@ impl Log {
         let has_only_old_tombstones = state.trimmed.tombstones.last().is_some_and(|last| last.below == expired_below);
         let bytes = |segments: &[super::Closed]| segments.iter().map(|closed| closed.size).sum::<u64>() as f64;
         let ratio = bytes(dirty) / bytes(&state.closed[..cleanable]).max(1.0);
-        Ok(if state.failed.is_some() || cleanable == 0 {
+        let is_wanted = state.trimmed.clean_below < wanted_below && !dirty.is_empty();
+        Ok(if state.failed.is_some() || state.corruption.first().is_some() || cleanable == 0 {
             None
-        } else if has_only_old_tombstones || dirty.iter().any(|closed| is_overdue(closed.summary().first_timestamp)) {
+        } else if has_only_old_tombstones
+            || is_wanted
+            || dirty.iter().any(|closed| is_overdue(closed.summary().first_timestamp))
+        {
             Some(1.0 + ratio)
         } else {
             (ratio > config.min_cleanable_ratio.0).then_some(ratio)
@@ -96,7 +101,7 @@ impl Log {
             Err(_) if !self.is_uncut(cuts) => Ok(()),
             Err(ReadError::Io(error)) => {
                 if let Some(unreadable) = error.get_ref().and_then(|inner| inner.downcast_ref::<Unreadable>()) {
-                    self.note_damage(unreadable.from);
+                    self.note_damage(unreadable.from, unreadable);
                 }
                 Err(ReadError::Io(error))
             }
@@ -115,8 +120,7 @@ impl Log {
         let Some(mut task) = self.task(pinned, haste) else { return Ok(()) };
         let (revision, expired_below) = (self.gate.revision(), task.expired_below);
         // No power cut may take the marker of a transaction whose records have superseded others.
-        self.store.journal().sync().await;
-        self.sync().await?;
+        self.sync_written().await?;
         (task.aborted, task.limit) = match self.earliest_aborted(task.limit).await {
             Err(_) if self.gate.revision() != revision => return Ok(()),
             outcome => outcome?,

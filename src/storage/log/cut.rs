@@ -9,10 +9,12 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::flush::WRITE_BYTES_MAX;
 use super::{Folder, Log};
-use crate::host::{Open, at_path};
+use crate::host::{Haste, Open, at_path};
 use crate::model::Offset;
 use crate::storage::checkpoint::Known;
+use crate::storage::cleaner::Output;
 use crate::storage::index::Index;
 use crate::storage::{layout, scrap};
 use crate::wire::message;
@@ -72,6 +74,8 @@ impl Log {
             self.create_folder().await?
         }
         let Some(cut) = &unfinished.cut else {
+            let end = self.state.borrow_mut().active().end();
+            self.unshare(end.segment, end.position).await?;
             self.cut_padding().await?;
             self.state.borrow_mut().unfinished = None;
             return Ok(());
@@ -86,11 +90,38 @@ impl Log {
         self.write_identity().await.inspect_err(|_| self.state.borrow_mut().unfinished = Some(unfinished))
     }
 
+    /// Replaces a segment that has another hard link by a copy of its first `len` bytes, so that a truncation takes
+    /// nothing from a backup. A replica that must truncate to go on matters more than the backup, if the copy fails.
+    async fn unshare(&self, base: Offset, len: u64) -> io::Result<()> {
+        let (host, file, path) = (self.host(), self.segment_file(base).await?, layout::segment(&self.folder, base));
+        if file.link_count()? <= 1 {
+            return Ok(());
+        }
+        let copy = layout::scrap(self.store.log_dir(), host.random_uuid());
+        let replace = async {
+            let mut output = Output::new(host, host.disk().open(&copy, Open::Create).await?, Haste::Hurried);
+            for at in (0..len).step_by(WRITE_BYTES_MAX) {
+                let bytes = file.read(at, WRITE_BYTES_MAX).await?;
+                output.append(&bytes[..bytes.len().min((len - at) as usize)]).await?;
+            }
+            output.finish().await?;
+            host.disk().rename(&copy, &path).await
+        };
+        match replace.await {
+            Ok(()) => host.sync_folder(&self.folder).await,
+            Err(error) => {
+                tracing::warn!("cannot copy {}, so its hard links are truncated too: {error}", path.display())
+            }
+        }
+        self.resources().files.close(self.serial, base);
+        self.resources().scrap.remove_after(Duration::ZERO, copy);
+        Ok(())
+    }
+
     async fn lower_snapshots(&self, kept: &Index) -> io::Result<()> {
         let fallback = self.read_snapshot(layout::FALLBACK).await.map_err(io::Error::other)?;
         if fallback.is_some_and(|fallback| fallback.index.end > kept.end) {
-            self.remove_if_present(&self.folder.join(layout::FALLBACK)).await?;
-            self.host().sync_folder(&self.folder).await;
+            self.remove_fallback_snapshot().await?;
         }
         self.keep_snapshot(kept.clone(), self.derived()).await
     }
@@ -119,6 +150,7 @@ impl Log {
         for base in bases(layout::segment_base) {
             let path = layout::segment(&self.folder, base);
             if base == cut.segment && cut.position > 0 {
+                self.unshare(base, cut.position).await?;
                 let file = self.segment_file(base).await?;
                 file.truncate(cut.position).await.map_err(at_path(&path))?;
                 host.sync_file(&*file, &path).await;

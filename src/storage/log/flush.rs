@@ -146,7 +146,8 @@ impl Log {
         let path = || layout::segment(&self.folder, at.segment);
         let file = self.segment_file(at.segment).await?;
         self.reserve(&*file, plan.bytes as u64).await?;
-        let head = self.last_block(&*file, at.position).await.map_err(|error| at_path(&path())(error))?;
+        let head = self.last_block(&*file, at.position).await.map_err(|error| at_path(&path())(error));
+        let head = head.inspect_err(|error| self.note_read_error(Offset(at.offset.0 - 1), error))?;
         unchanged()?;
         let (extent, sync) = self.gather(&plan, at.position, head.as_deref().unwrap_or_default());
         drop(head);

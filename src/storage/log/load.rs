@@ -7,10 +7,12 @@ use super::gate::Pass;
 use super::walk::rebuild_index;
 use super::{Log, Summary};
 use crate::host::at_path;
+use crate::metrics;
 use crate::model::Offset;
 use crate::storage::cache::{Key, Load, LoadedRun};
 use crate::storage::extent::Extent;
 use crate::storage::index::{Index, Run};
+use crate::storage::scan::Flaw;
 use crate::storage::{ReadError, begin_transfer, layout, scan};
 use crate::wire::stored;
 
@@ -42,30 +44,29 @@ impl Log {
         load
     }
 
-    async fn fetch_run(&self, revision: u64, run: Run) -> Result<LoadedRun, ReadError> {
-        let resources = self.resources();
+    /// Reads and verifies a run, past the cache. What cannot be read counts as corrupt.
+    pub(super) async fn fetch_run(&self, revision: u64, run: Run) -> Result<LoadedRun, ReadError> {
         let _pass = self.enter(revision).await?;
-        let _transfer = begin_transfer(&resources.reading, run.len()).await;
+        let _transfer = begin_transfer(&self.resources().reading, run.len()).await;
         let segment = run.segment;
         let path = || layout::segment(&self.folder, segment);
-        let file = self.segment_file(segment).await?;
-        let memory = scan::read_run(&*file, &run).await.map_err(|error| at_path(&path())(error))?;
+        let read = async {
+            let file = self.segment_file(segment).await?;
+            scan::read_run(&*file, &run).await.map_err(|error| at_path(&path())(error))
+        };
+        let memory = read.await.inspect_err(|error| self.note_read_error(run.offsets.start, error))?;
         let has_gaps = segment < self.state.borrow().trimmed.gaps_below;
-        let loaded = scan::check_run(
-            run,
-            &memory,
-            has_gaps,
-            |batch| self.has_its_epoch(batch),
-            |position, flaw| {
-                let damage = ReadError::Damaged { path: path(), position, cause: flaw.to_string() };
-                tracing::error!("{damage}; those records are not served");
-                damage
-            },
-        );
-        if let Some(offset) = loaded.first_unreadable() {
-            self.note_damage(offset);
+        let damaged = |position, flaw: Flaw| ReadError::Damaged { path: path(), position, cause: flaw.to_string() };
+        let loaded = scan::check_run(run, &memory, has_gaps, |batch| self.has_its_epoch(batch), damaged);
+        if let Some((offset, damage)) = loaded.first_unreadable().zip(loaded.damage.as_ref()) {
+            self.note_damage(offset, damage);
         }
         Ok(loaded)
+    }
+
+    pub(super) fn note_read_error(&self, offset: Offset, error: &io::Error) {
+        metrics::with(|meters| meters.read_errors.add(1));
+        self.note_damage(offset, format_args!("cannot read {error}"));
     }
 
     pub(super) fn load_index(self: &Rc<Self>, base: Offset) -> Rc<Load<Index>> {
@@ -91,14 +92,14 @@ impl Log {
         let resources = self.resources();
         let _transfer = begin_transfer(&resources.reading, 0).await;
         let path = layout::index(&self.folder, base);
-        let cause = match self.host().read_if_present(&path).await?.map(|bytes| stored::open::<Index>(&bytes)) {
-            Some(Ok(index)) if index.base == base => return Ok(index),
-            Some(Ok(_)) => "it is another segment's".to_owned(),
-            Some(Err(error)) => error.to_string(),
-            None => "it is missing".to_owned(),
+        let cause = match self.host().disk().read_file(&path).await.map(|bytes| stored::open::<Index>(&bytes)) {
+            Ok(Ok(index)) if index.base == base => return Ok(index),
+            Ok(Ok(_)) => "it is another segment's".to_owned(),
+            Ok(Err(error)) => error.to_string(),
+            Err(error) => error.to_string(),
         };
         tracing::warn!("{} is rebuilt from the log: {cause}", path.display());
-        let index = rebuild_index(self, base).await?;
+        let index = rebuild_index(self, base).await.inspect_err(|error| self.note_read_error(base, error))?;
         let _writer = self.writer.lock().await;
         self.keep_index(&index).await;
         Ok(index)
@@ -123,10 +124,14 @@ impl Log {
                 let (index, mut state) = (index?, self.state.borrow_mut());
                 state.closed[nth].summary = Some(Summary::of(&index, self.host().wall_time()));
                 let has_hole = base >= state.trimmed.gaps_below && index.end < state.end_of_closed(nth);
+                let (size, path) = (state.closed[nth].size, |base| layout::segment(&self.folder, base));
                 drop(state);
+                if size < index.size {
+                    let cause = format!("{} ends at byte {size} of {}", path(base).display(), index.size);
+                    self.note_damage(index.run_around(size), cause);
+                }
                 if has_hole {
-                    tracing::error!("{} is missing", layout::segment(&self.folder, index.end).display());
-                    self.note_damage(index.end);
+                    self.note_damage(index.end, format_args!("{} is missing", path(index.end).display()));
                 }
             }
         }

@@ -10,9 +10,12 @@ mod load;
 mod read;
 mod recover;
 mod repair;
+mod replay;
 mod replica;
 mod retain;
+mod scrub;
 mod search;
+mod segment_repair;
 mod snapshot;
 mod state;
 mod swap;
@@ -26,6 +29,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use self::gate::{Gate, Shut};
+pub use self::segment_repair::{RepairError, RepairSource};
 pub(super) use self::snapshot::LogIdentity;
 #[cfg(test)]
 pub(super) use self::snapshot::Snapshot;
@@ -64,7 +68,7 @@ pub trait Ledger {
     /// A write failed, and the batches that were not written are forgotten. Appends are refused until `on_repaired`.
     fn on_rolled_back(&self);
     fn on_repaired(&self);
-    /// [`Log::damage`] has been `None` until now.
+    /// Corruption has been found that was not known yet.
     fn on_damage(&self);
 }
 

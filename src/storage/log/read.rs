@@ -14,7 +14,7 @@ use crate::storage::index::{Index, Run};
 const READ_AHEAD_MAX: usize = 8 << 20;
 
 /// Where the search for an offset's run has got to without the disk.
-enum Place {
+pub(super) enum Place {
     Run(Run),
     /// In the closed segment with this base, whose index is not in memory.
     Unindexed(Offset),
@@ -68,30 +68,19 @@ impl Log {
     }
 
     async fn read_disk(self: &Rc<Self>, reading: &mut Reading) -> Result<(), ReadError> {
-        let (offset, revision) = (reading.next, self.gate.revision());
+        let offset = reading.next;
         if offset < self.start() || self.is_gone() {
             return Err(ReadError::Deleted);
         }
-        let mut place = self.locate(offset);
-        if let Place::Unindexed(base) = place {
-            let index = self.load_index(base).outcome().await?;
-            if self.gate.revision() != revision {
-                return Ok(());
-            }
-            place = self.place_in(&index, offset);
-        }
-        let missing = || {
-            self.note_damage(offset);
-            let cause = format!("no segment holds offset {offset}");
-            ReadError::Damaged { path: self.folder.clone(), position: 0, cause }
-        };
-        let run = match place {
-            Place::Run(run) => run,
-            Place::Gap(end) => {
+        let missing = || self.missing(offset);
+        let run = match self.find_run(offset).await? {
+            Some(Place::Run(run)) => run,
+            Some(Place::Gap(end)) => {
                 reading.next = end;
                 return Ok(());
             }
-            Place::Unindexed(_) | Place::Nowhere => return Err(missing()),
+            Some(Place::Unindexed(_) | Place::Nowhere) => return Err(missing()),
+            None => return Ok(()),
         };
         let (key, load) = (self.key(run.offsets.start), self.load_run(&run, offset));
         if load.ready().is_none() {
@@ -106,6 +95,22 @@ impl Log {
         let prospect = if reading.next < loaded.run.offsets.end { Prospect::Awaited } else { Prospect::Spent };
         self.resources().cache.runs.borrow_mut().touch(self.host().now(), key, prospect);
         Ok(())
+    }
+
+    /// Loads the segment's index if need be. `None` if the segments have changed meanwhile.
+    pub(super) async fn find_run(self: &Rc<Self>, offset: Offset) -> Result<Option<Place>, ReadError> {
+        let (revision, place) = (self.gate.revision(), self.locate(offset));
+        let Place::Unindexed(base) = place else { return Ok(Some(place)) };
+        let index = self.load_index(base).outcome().await?;
+        Ok((self.gate.revision() == revision).then(|| self.place_in(&index, offset)))
+    }
+
+    /// Notes that no segment holds an offset of the log.
+    pub(super) fn missing(&self, offset: Offset) -> ReadError {
+        let cause = format!("no segment holds offset {offset}");
+        let error = ReadError::Damaged { path: self.folder.clone(), position: 0, cause };
+        self.note_damage(offset, &error);
+        error
     }
 
     fn locate(&self, offset: Offset) -> Place {

@@ -8,7 +8,7 @@ use super::snapshot::{LogIdentity, Snapshot};
 use super::tail::Tail;
 use super::walk::{Found, NO_END, SegmentFile, index_of, scan, segment_files};
 use super::{Active, Closed, Folder, Log, LogSpec, State};
-use crate::host::{Entry, at_path};
+use crate::host::{Entry, Open, at_path};
 use crate::model::{LeaderEpoch, Offset};
 use crate::record::BatchHeader;
 use crate::storage::checkpoint::{Known, Mark};
@@ -46,6 +46,9 @@ impl Log {
             entries = log.list_folder().await?;
         }
         let mut snapshot = log.latest_snapshot().await?;
+        if log.recreate_missing_segments(&entries).await? {
+            entries = log.list_folder().await?;
+        }
         if log.cut_off_losses(&entries, on_loss).await? {
             (entries, snapshot) = (log.list_folder().await?, None);
         }
@@ -149,7 +152,23 @@ impl Log {
         Ok(None)
     }
 
-    /// If a segment is missing and the hook allows it, ends the log before that segment and returns true.
+    /// A closed segment that is missing gets an empty file, in which all its batches count as corrupt. So the segments
+    /// after it stay, and it can be repaired. Returns whether there was one.
+    async fn recreate_missing_segments(&self, entries: &[Entry]) -> io::Result<bool> {
+        let (files, mut is_any_missing) = (segment_files(entries), false);
+        for base in entries.iter().filter_map(|entry| layout::index_base(&entry.name)) {
+            let Err(next) = files.binary_search_by_key(&base, |file| file.base) else { continue };
+            let Some(next) = files.get(next) else { break };
+            self.note_damage(base, format_args!("{} is missing", layout::segment(&self.folder, base).display()));
+            self.note_skipped(base..next.base);
+            self.resources().files.segment(self.serial, &self.folder, base, Open::Create).await?;
+            self.host().sync_folder(&self.folder).await;
+            is_any_missing = true;
+        }
+        Ok(is_any_missing)
+    }
+
+    /// If the last segments are missing and the hook allows it, ends the log before them and returns true.
     async fn cut_off_losses(
         self: &Rc<Self>,
         entries: &[Entry],
@@ -177,7 +196,8 @@ impl Log {
             let mut state = self.state.borrow_mut();
             state.trimmed.cut(cut.end);
             state.generation += 1;
-            (state.kept_generation, state.synced, state.damage) = (state.generation, Mark::default(), None);
+            (state.kept_generation, state.synced) = (state.generation, Mark::default());
+            state.corruption.truncate(cut.end);
             state.unfinished = Some(Unfinished::at_start(cut));
         }
         self.finish_cut().await?;
@@ -188,9 +208,15 @@ impl Log {
     fn restore(&self, snapshot: Snapshot, files: &[SegmentFile]) -> Option<Active> {
         let file = files.iter().find(|file| file.base == snapshot.index.base)?;
         self.ledger.restore(&snapshot.ledger).then(|| {
-            if snapshot.damage >= files[0].base {
-                self.note_damage(snapshot.damage);
+            let skipped =
+                snapshot.skipped.iter().filter(|(start, end)| *start >= files[0].base || *end > files[0].base);
+            let skipped = Vec::from_iter(skipped.map(|&(start, end)| start.max(files[0].base)..end));
+            for offset in skipped.iter().map(|range| range.start).chain([snapshot.damage]) {
+                if offset >= files[0].base {
+                    self.note_damage(offset, format_args!("{} was corrupt before this start", self.folder.display()));
+                }
             }
+            skipped.into_iter().for_each(|range| self.note_skipped(range));
             let mut state = self.state.borrow_mut();
             state.doubted = snapshot.doubted.0..snapshot.doubted.1;
             (state.epochs, state.aborts, state.snapshot_segment) = (snapshot.epochs, snapshot.aborts, file.base);
@@ -225,13 +251,13 @@ impl Log {
             let before = segment.index.size;
             if file.len < before {
                 let path = layout::segment(&self.folder, file.base);
-                tracing::error!("{} ends at byte {}, but {before} were synced", path.display(), file.len);
-                self.note_damage(segment.index.run_around(file.len));
+                let cause = format_args!("{} ends at byte {}, but {before} were synced", path.display(), file.len);
+                self.note_damage(segment.index.run_around(file.len), cause);
             }
             if before < file.len.max(synced.position) {
                 let note = |found: Found<'_>| match found {
                     Found::Batch(batch) => self.take_note(batch),
-                    Found::Damage(at) => self.doubt_outcomes(at),
+                    Found::Damage(skipped) => self.doubt_outcomes(skipped),
                 };
                 scan(self, &mut segment, &synced, NO_END, epoch_fits, note).await?;
             }
@@ -277,10 +303,8 @@ impl Log {
 
     fn take_note(&self, batch: &[u8]) {
         let header = BatchHeader::view(batch).expect("it was verified");
-        let committed = self.state.borrow().committed;
-        let (aborted, mut state) = (self.ledger.replay(batch, committed), self.state.borrow_mut());
-        state.epochs.note(header.leader_epoch(), header.base_offset());
-        aborted.into_iter().for_each(|aborted| state.aborts.push(aborted));
+        self.replay_batch(batch);
+        self.state.borrow_mut().epochs.note(header.leader_epoch(), header.base_offset());
     }
 
     /// Takes the journal entries that continue the log. One that leaves a gap follows an unsynced write that was lost.

@@ -1,6 +1,11 @@
-//! What replication asks of a log and tells it: epochs, the high watermark, and damage.
+//! What replication asks of a log and tells it: epochs, the high watermark, fsyncs, and corruption.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::{fmt, io};
 
 use super::Log;
+use crate::metrics;
 use crate::model::{LeaderEpoch, Offset};
 use crate::record::CheckedBatch;
 
@@ -58,20 +63,37 @@ impl Log {
         self.state.borrow().trimmed.tombstones_gone_below
     }
 
-    /// The lowest offset that is known to be unreadable.
-    pub fn damage(&self) -> Option<Offset> {
-        self.state.borrow().damage
+    /// Everything below it would survive a power cut. So may more, through the journal.
+    pub fn synced(&self) -> Offset {
+        self.state.borrow().synced.offset
     }
 
-    pub(super) fn note_damage(&self, offset: Offset) {
+    /// Syncs every batch that is written, whether the journal or a segment holds it.
+    pub async fn sync_written(self: &Rc<Self>) -> io::Result<()> {
+        self.store.journal().sync().await;
+        self.sync().await
+    }
+
+    /// The lowest offset that is known to be corrupt or unreadable, or that a replay has skipped for that reason.
+    pub fn damage(&self) -> Option<Offset> {
+        self.state.borrow().corruption.first()
+    }
+
+    /// Each offset is logged once.
+    pub(super) fn note_damage(&self, offset: Offset, cause: impl fmt::Display) {
         // The disk may still hold what an unfinished truncation has taken back.
         if self.state.borrow().unfinished.is_some() && offset >= self.end() {
             return;
         }
-        let known = self.damage();
-        self.state.borrow_mut().damage = Some(known.map_or(offset, |known| known.min(offset)));
-        if known.is_none() {
+        if self.state.borrow_mut().corruption.note_found(offset) {
+            tracing::error!("{cause}; the records at offset {offset} are not served");
+            metrics::with(|meters| meters.corrupt_ranges.add(1));
             self.ledger.on_damage();
         }
+    }
+
+    pub(super) fn note_skipped(&self, offsets: Range<Offset>) {
+        self.state.borrow_mut().corruption.note_skipped(offsets);
+        self.ledger.on_damage();
     }
 }

@@ -95,7 +95,8 @@ impl Log {
         self.host().sync_folder(&self.folder).await;
         let mut state = self.state.borrow_mut();
         state.closed.remove(0);
-        state.damage = state.damage.filter(|&damage| damage >= state.first_stored());
+        let first_stored = state.first_stored();
+        state.corruption.forget_below(first_stored);
         self.resources().scrap.remove_after(Duration::from_millis(self.config().file_delete_delay_ms), scrap);
         Ok(())
     }

@@ -59,6 +59,8 @@ message! {
         aborts: Aborts [0..] tag 2,
         /// From where and up to where the outcomes of transactions are not known.
         doubted: (Offset, Offset) [0..] tag 3,
+        /// Where each range of corrupt batches begins and ends that the fields above know nothing of.
+        skipped: Vec<(Offset, Offset)> [0..] tag 4,
     }
 }
 
@@ -85,7 +87,10 @@ impl Stored for Snapshot {
 
     fn is_sound(&self) -> bool {
         let end = self.index.end;
-        self.index.is_sound() && self.epochs.are_sound_below(end) && self.aborts.are_sound_below(end)
+        self.index.is_sound()
+            && self.epochs.are_sound_below(end)
+            && self.aborts.are_sound_below(end)
+            && self.skipped.iter().all(|&(from, below)| from.is_sound() && from <= below && below.is_sound())
     }
 }
 
@@ -152,6 +157,7 @@ impl Log {
             ledger,
             aborts: state.aborts.clone(),
             doubted: (state.doubted.start, state.doubted.end),
+            skipped: state.corruption.skipped().iter().map(|range| (range.start, range.end)).collect(),
             ..Snapshot::default()
         }
     }
@@ -178,6 +184,12 @@ impl Log {
         let path = self.folder.join(name);
         let Some(bytes) = self.host().read_if_present(&path).await? else { return Ok(None) };
         Ok(unless_damaged(&path, stored::open::<Snapshot>(&bytes))?.filter(|snapshot| snapshot.log == self.id))
+    }
+
+    pub(super) async fn remove_fallback_snapshot(&self) -> io::Result<()> {
+        self.remove_if_present(&self.folder.join(layout::FALLBACK)).await?;
+        self.host().sync_folder(&self.folder).await;
+        Ok(())
     }
 
     /// Compaction takes a new snapshot before it moves any batch that the last one knows, but leaves the fallback.

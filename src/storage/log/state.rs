@@ -9,6 +9,7 @@ use super::tail::Tail;
 use crate::model::{Offset, PartitionId, Timestamp};
 use crate::storage::aborts::Aborts;
 use crate::storage::checkpoint::{Known, Mark};
+use crate::storage::corruption::Corruption;
 use crate::storage::epochs::Epochs;
 use crate::storage::index::Index;
 use crate::storage::tenancy::Lease;
@@ -52,7 +53,9 @@ pub struct State {
     /// The ledger has the batches below it from the disk, and so cannot say what a cut among them would uncover.
     /// Compaction waits until they are committed.
     pub replayed_end: Offset,
-    pub damage: Option<Offset>,
+    pub corruption: Corruption,
+    /// Another replica needs a copy that is compacted this far, for its repair.
+    pub compaction_wanted_below: Offset,
     /// Holds transactions whose markers may lie in the damage that follows it.
     pub doubted: Range<Offset>,
     /// How far the segments are synced.
@@ -92,7 +95,8 @@ impl State {
             committed: Offset(0),
             replicated: Offset(0),
             replayed_end: Offset(0),
-            damage: None,
+            corruption: Corruption::default(),
+            compaction_wanted_below: Offset(0),
             doubted: Default::default(),
             synced: Mark::default(),
             direct_end: Offset(0),

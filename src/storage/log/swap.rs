@@ -1,4 +1,4 @@
-//! Putting a compacted segment in the place of those that it was made from.
+//! Putting a compacted or repaired segment in the place of those that it was made from.
 //!
 //! The swap is decided when the new file, which is synced, has its `.swap` name in the log's folder. From then on a
 //! recovery finishes it by the same steps.
@@ -13,6 +13,7 @@ use super::{Closed, Log};
 use crate::host::at_path;
 use crate::model::Offset;
 use crate::storage::cleaner::Rewritten;
+use crate::storage::index::Index;
 use crate::storage::{layout, scrap};
 
 impl Log {
@@ -39,6 +40,19 @@ impl Log {
             })
             .await?;
         }
+        self.replace_segments(file, index, first, bases, end).await.map(|()| true)
+    }
+
+    /// Puts `file`, which `index` describes, in the place of the closed segments with these `bases`, from the `first`
+    /// on. The caller holds the lock for housework, and no snapshot may end in them.
+    pub(super) async fn replace_segments(
+        &self,
+        file: &Path,
+        index: &Index,
+        first: usize,
+        bases: &[Offset],
+        end: Offset,
+    ) -> io::Result<()> {
         let offsets = index.base..end;
         self.host().disk().rename(file, &layout::swap(&self.folder, &offsets)).await.map_err(at_path(file))?;
         self.host().sync_folder(&self.folder).await;
@@ -47,13 +61,13 @@ impl Log {
         if let Err(error) = self.finish_swap(&offsets, bases).await {
             return self
                 .host()
-                .halt(format!("cannot finish a compaction, which the next start will do: {error}"))
+                .halt(format!("cannot finish replacing a segment, which the next start will do: {error}"))
                 .await;
         }
         let compacted = Closed::new(index, self.host().wall_time());
         self.state.borrow_mut().closed.splice(first..first + bases.len(), [compacted]);
         self.keep_index(index).await;
-        Ok(true)
+        Ok(())
     }
 
     /// `bases` are those of the old segments that are left.
@@ -61,7 +75,11 @@ impl Log {
         let mut scraps = Vec::new();
         self.remove_indexes(bases.iter().copied().chain([offsets.start])).await?;
         for &base in bases {
-            scraps.push(scrap::make(self.host(), &layout::segment(&self.folder, base), self.store.log_dir()).await?);
+            match scrap::make(self.host(), &layout::segment(&self.folder, base), self.store.log_dir()).await {
+                // A repair replaces a segment that has gone missing.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                scrap => scraps.push(scrap?),
+            }
             self.resources().files.close(self.serial, base);
         }
         self.host().sync_folder(&self.folder).await;

@@ -15,7 +15,6 @@ use super::{Active, Closed, Log, State};
 use crate::model::Offset;
 use crate::record::BatchHeader;
 use crate::storage::checkpoint::Mark;
-use crate::storage::epochs::Epochs;
 use crate::storage::index::Index;
 use crate::storage::journal::Staged;
 use crate::storage::{cache, layout, store};
@@ -34,10 +33,11 @@ impl State {
         self.epochs.truncate(end);
         self.has_stray_pages |= self.aborts.truncate(end);
         self.replayed_end = self.replayed_end.min(end);
-        self.damage = self.damage.filter(|&damage| damage < end);
-        if self.damage.is_none() {
+        self.corruption.truncate(end);
+        if self.corruption.first().is_none() {
             self.doubted = Default::default();
         }
+        self.compaction_wanted_below = self.compaction_wanted_below.min(end);
         for offset in [&mut self.committed, &mut self.replicated, &mut self.direct_end, &mut self.lazy_direct_end] {
             *offset = end.min(*offset);
         }
@@ -172,15 +172,7 @@ impl Log {
     }
 
     async fn replay_up_to(&self, end: Offset) -> io::Result<()> {
-        let segments: Vec<_> = {
-            let state = self.state.borrow();
-            let bound = |(nth, it): (usize, &Closed)| Mark {
-                offset: state.end_of_closed(nth),
-                segment: it.base,
-                position: it.size,
-            };
-            state.closed.iter().enumerate().map(bound).chain(state.active.iter().map(Active::end)).collect()
-        };
+        let segments = self.segment_ends();
         let mut known = self.restore_up_to(end, &segments).await?;
         let first = known.as_ref().map_or(Offset(0), |index| index.base);
         for bound in segments.iter().filter(|bound| (first..end).contains(&bound.segment)) {
@@ -190,7 +182,7 @@ impl Log {
             // The aborted transactions below `end` are in the index already.
             let note = |found: Found<'_>| match found {
                 Found::Batch(batch) => _ = self.ledger.replay(batch, self.committed()),
-                Found::Damage(at) => self.doubt_outcomes(at),
+                Found::Damage(skipped) => self.doubt_outcomes(skipped),
             };
             scan(self, &mut segment, bound, end, fits, note).await?;
         }
@@ -237,7 +229,8 @@ impl Log {
             let (before, mut state) = (self.known(), self.state.borrow_mut());
             state.end_with(Active::empty(start), Unfinished { kept: None, cut: Some(Cut::all(start)), before });
             state.has_stray_pages |= state.aborts.truncate(Offset(0));
-            (state.closed, state.epochs, state.damage) = (Vec::new(), Epochs::default(), None);
+            (state.closed, state.epochs, state.corruption) = Default::default();
+            state.doubted = Default::default();
             (state.trimmed, state.committed) = (Trimmed { tombstones_gone_below, ..Trimmed::default() }, start);
         }
         self.finish_cut().await

@@ -1,6 +1,7 @@
 //! Indexing a segment from its batches, as recovery and truncation do.
 
 use std::io;
+use std::ops::Range;
 
 use super::{Active, Log};
 use crate::host::{Entry, at_path};
@@ -26,8 +27,8 @@ pub const NO_END: Offset = Offset(i64::MAX);
 
 pub enum Found<'a> {
     Batch(&'a [u8]),
-    /// The offset at which it begins.
-    Damage(Offset),
+    /// Offsets that had to be skipped.
+    Damage(Range<Offset>),
 }
 
 /// Extends `segment` by the batches that follow it in its file and lie below `end`. A flaw before `synced` is damage,
@@ -42,7 +43,8 @@ pub async fn scan(
 ) -> io::Result<()> {
     let run_bytes = log.resources().limits.run_bytes;
     let path = layout::segment(&log.folder, segment.index.base);
-    let file = log.segment_file(segment.index.base).await?;
+    let file = log.segment_file(segment.index.base).await;
+    let file = file.inspect_err(|error| log.note_read_error(segment.index.end, error))?;
     let has_gaps = segment.index.base < log.state.borrow().trimmed.gaps_below;
     let scanner = Scanner::new(&*file, segment.reserved, segment.index.size, segment.index.end);
     let mut scanner = scanner.with_gaps_below(has_gaps.then_some(synced.offset));
@@ -54,12 +56,17 @@ pub async fn scan(
         }
         run_bytes
     };
+    let mut damaged_from = None;
     while segment.index.end < end {
         let position = scanner.position();
-        match scanner.next(&epoch_fits).await.map_err(at_path(&path))? {
+        let next = scanner.next(&epoch_fits).await.map_err(at_path(&path));
+        match next.inspect_err(|error| log.note_read_error(segment.index.end, error))? {
             Ok(batch) => {
                 let header = BatchHeader::view(&batch).expect("it was verified");
                 let run_bytes = bridge(&mut segment.index, header.base_offset(), position);
+                if let Some(from) = damaged_from.take() {
+                    found(Found::Damage(from..segment.index.end));
+                }
                 if header.next_offset() > end {
                     break;
                 }
@@ -68,16 +75,23 @@ pub async fn scan(
             }
             Err(flaw) if position < synced.position => {
                 let damage = ReadError::Damaged { path: path.clone(), position, cause: flaw.to_string() };
-                tracing::error!("{damage}; those records are not served");
-                log.note_damage(segment.index.end);
-                found(Found::Damage(segment.index.end));
+                log.note_damage(segment.index.end, damage);
+                damaged_from = Some(segment.index.end);
                 scanner.skip_damage(synced.position, synced.offset).await.map_err(at_path(&path))?;
             }
             Err(_) => {
                 bridge(&mut segment.index, synced.offset, position);
+                // The file ends too early, or the next one is missing.
+                if !has_gaps && segment.index.end < synced.offset.min(end) {
+                    log.missing(segment.index.end);
+                    damaged_from = Some(segment.index.end);
+                }
                 break;
             }
         }
+    }
+    if let Some(from) = damaged_from {
+        found(Found::Damage(from..segment.index.end.max(synced.offset.min(end))));
     }
     Ok(())
 }

@@ -157,7 +157,7 @@ impl Store {
                     return Ok(traces.known);
                 }
             }
-            Loss::Log(id).report_removal(&recovery.on_loss, &self.log_dir.join(name)).await;
+            Loss::report_missing(Some(id), &recovery.on_loss, &self.log_dir.join(name)).await;
             return Ok(None);
         }
         if !traces.is_unfinished {
@@ -185,7 +185,7 @@ impl Store {
             None if has_files => "is missing".to_owned(),
             None => {
                 if has_roster {
-                    loss.report_removal(on_loss, folder).await;
+                    Loss::report_missing(None, on_loss, folder).await;
                 }
                 return Ok(None);
             }

@@ -19,21 +19,35 @@ async fn start_despite(stage: &Stage, loss: Loss, message: &str) -> Node {
 }
 
 #[test]
-fn a_log_is_cut_before_a_missing_segment_if_the_hook_agrees() {
-    for (segment, left) in [(0, ""), (1, "abc"), (2, "abcdef")] {
-        for stops in [true, false] {
-            story(2, &[], async |stage, node| {
-                fill(&node).await;
-                if stops {
-                    node.stop().await.unwrap();
-                }
-                stage.machine.remove(&stage.files(".log")[segment]);
-                let node = start_despite(stage, Loss::Log(id(0)), &format!("0{}.log: is missing", 3 * segment)).await;
-                node.replica(0).write("x", SMALL).await;
-                assert_eq!(node.replica(0).tags().await, format!("{left}x"));
-                assert_eq!(node.replica(1).tags().await, "j");
-            });
-        }
+fn a_log_is_cut_before_its_missing_last_segment_if_the_hook_agrees() {
+    for stops in [true, false] {
+        story(2, &[], async |stage, node| {
+            fill(&node).await;
+            if stops {
+                node.stop().await.unwrap();
+            }
+            stage.machine.remove(&stage.files(".log")[2]);
+            let node = start_despite(stage, Loss::Log(id(0)), "06.log: is missing").await;
+            node.replica(0).write("x", SMALL).await;
+            assert_eq!([node.replica(0).tags().await, node.replica(1).tags().await], ["abcdefx", "j"]);
+        });
+    }
+}
+
+#[test]
+fn any_other_missing_segment_is_corruption_and_the_later_ones_stay() {
+    for (segment, stops) in [(0, true), (0, false), (1, true), (1, false)] {
+        story(2, &[], async |stage, node| {
+            fill(&node).await;
+            if stops {
+                node.stop().await.unwrap();
+            }
+            stage.machine.remove(&stage.files(".log")[segment]);
+            let (replica, base) = (stage.start().await.replica(0), Offset(3 * segment as i64));
+            assert_eq!((replica.log.start(), replica.log.damage()), (Offset(0), Some(base)));
+            assert!(replica.read(base + 1).await.is_err());
+            assert_eq!(record::values(&replica.read(base + 3).await.unwrap()).len(), 4 - 3 * segment);
+        });
     }
 }
 
@@ -53,8 +67,9 @@ fn a_damaged_journal_or_checkpoint_is_given_up_if_the_hook_agrees() {
 
 #[test]
 fn what_was_removed_is_noticed_once_and_the_start_goes_on_whatever_the_hook_says() {
-    let journal = Loss::Journal(ShardId(1));
-    let cases = [("/a/t-0", Loss::Log(id(0))), ("/a/journal/1", journal), ("/a/journal/1/0.journal", journal)];
+    let journal = Loss::Missing(None);
+    let cases =
+        [("/a/t-0", Loss::Missing(Some(id(0)))), ("/a/journal/1", journal), ("/a/journal/1/0.journal", journal)];
     for ((path, loss), answer) in cases.into_iter().flat_map(|case| [(case, true), (case, false)]) {
         story(2, &[], async |stage, node| {
             fill(&node).await;
@@ -92,7 +107,7 @@ fn the_roster_knows_an_idle_log_through_a_change_of_cores() {
         stage.machine.remove("/a/t-1");
         stage.cores.set(3);
         stage.try_start(true).await.unwrap();
-        assert_eq!(stage.losses.take(), [Loss::Log(id(1))]);
+        assert_eq!(stage.losses.take(), [Loss::Missing(Some(id(1)))]);
     });
 }
 

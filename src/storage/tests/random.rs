@@ -257,7 +257,7 @@ impl Run<'_> {
         let is_newborn = |id: PartitionId| self.models[id.index as usize].borrow().is_newborn;
         let on_loss = async |loss| match loss {
             Loss::Tail(_) => true,
-            Loss::Log(id) if is_newborn(id) => true,
+            Loss::Log(id) | Loss::Missing(Some(id)) if is_newborn(id) => true,
             _ => panic!("{loss:?} is reported"),
         };
         // A start that dies while logs change cores may lose what only their rosters knew.

@@ -209,3 +209,20 @@ fn a_followers_start_is_durable_and_many_share_one_write() {
         assert_eq!((replica.log.start(), replica.log.committed()), (Offset(1), Offset(2)));
     });
 }
+
+#[test]
+fn a_truncation_takes_nothing_from_another_hard_link_of_the_segment() {
+    for (segment, end, left) in [(0, 2, "abx"), (1, 4, "abcdx")] {
+        story(1, &[], async |stage, node| {
+            node.replica(0).write("abcdef", LARGE).await;
+            node.stop().await.unwrap();
+            stage.machine.hard_link(&stage.files(".log")[segment], "/backup");
+            let (replica, before) = (stage.start().await.replica(0), stage.machine.read_file("/backup"));
+            replica.log.truncate(Offset(end)).await.unwrap();
+            replica.write("x", LARGE).await;
+            replica.host.sleep(2 * SECOND).await;
+            assert_eq!(stage.start().await.replica(0).tags().await, left);
+            assert!(stage.machine.read_file("/backup") == before);
+        });
+    }
+}

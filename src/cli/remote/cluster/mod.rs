@@ -1,6 +1,7 @@
 //! `ringmill cluster`.
 
 mod moves;
+mod offline;
 mod plan;
 mod status;
 mod view;
@@ -10,6 +11,7 @@ use clap::{Args, Subcommand, value_parser};
 use serde_json::json;
 
 use self::moves::{Move, brokers};
+use self::offline::UncleanElection;
 use self::plan::Planner;
 use self::view::View;
 use crate::cli::exit::{Failure, Status};
@@ -34,6 +36,8 @@ pub enum Command {
     },
     /// Give up the moves that are under way
     Cancel,
+    /// Give offline partitions the longest log among their live replicas. Committed records that it lacks are lost
+    ElectUnclean(UncleanElection),
     /// Forget a broker that is drained and stopped
     Remove { node: u16 },
     /// Give a vote in the quorum to a running node that has the role `controller`
@@ -65,6 +69,7 @@ impl Command {
                 let count = moves::cancel(client).context("cannot cancel")?;
                 Ok(output.done(&format!("Nothing moves (cancelled: {count})."), json!({ "partitions": count }))?)
             }
+            Self::ElectUnclean(election) => election.run(client, output).context("cannot elect leaders"),
             Self::Remove { node } => {
                 remove(client, node.into()).with_context(|| format!("cannot remove node {node}"))?;
                 done(format!("Node {node} is no broker any more."), node)

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::moves;
 use super::view::{Node, View, node_of};
+use super::{moves, offline};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
 use crate::client::{self, Client, Error, check, check_with};
@@ -32,13 +32,19 @@ pub fn run(client: &mut Client, output: Output) -> Result<()> {
     let columns = &["node", "state", "address", "rack", "cores", "leaders", "replicas", "stored_bytes", "free_bytes"];
     let nodes = Table::new(columns, nodes);
     let members = Table::new(&["quorum_member", "role", "lag"], quorum.iter().flat_map(members));
-    output.sheet(&facts, &[("nodes", nodes), ("quorum", members)])?;
+    let leaderless = offline::list(client, &view)?;
+    output
+        .sheet(&facts, &[("nodes", nodes), ("quorum", members), ("offline_partitions", offline::table(&leaderless))])?;
 
     let down = view.nodes.values().filter(|node| !node.is_live).count();
     let counts = [
         (down, "nodes down"),
         (quorum.as_ref().map_or(0, silent_voters), "voters silent"),
         (offline, "partitions offline"),
+        (
+            leaderless.iter().filter(|partition| partition.is_lost()).count(),
+            "of those, lost until `ringmill cluster elect-unclean` accepts the loss",
+        ),
         (behind, "partitions under-replicated"),
     ];
     let mut troubles: Vec<_> =

@@ -7,8 +7,9 @@ use fastrand::Rng;
 
 use super::checker::Check;
 use super::client::{Client, uphold};
+use super::corruption;
 use super::losses::{Loss, Losses};
-use super::shape::one_of;
+use super::shape::{PARTITIONS, one_of};
 use super::workload::{self, Workload};
 use crate::host::Instant;
 use crate::model::NodeId;
@@ -32,13 +33,15 @@ enum Fault {
     Terminate,
     FailWrites,
     FillDisk,
+    /// Short transfers, EAGAIN and EINTR.
+    InterruptDisk,
     Lose(Loss),
     Reassign,
     ElectPreferred,
 }
 
 /// Those that are named twice come twice as often.
-const FAULTS: [Fault; 23] = {
+const FAULTS: [Fault; 28] = {
     use Fault::*;
     [
         Isolate,
@@ -62,6 +65,11 @@ const FAULTS: [Fault; 23] = {
         Lose(Loss::PowerEverywhere),
         Lose(Loss::Folder),
         Lose(Loss::Byte),
+        Lose(Loss::ByteEverywhere),
+        Lose(Loss::Fsync),
+        Lose(Loss::Mount),
+        Lose(Loss::Reads),
+        InterruptDisk,
         Reassign,
         ElectPreferred,
     ]
@@ -82,6 +90,8 @@ pub struct Faults {
     /// When a node that does not run may start again.
     down_until: BTreeMap<NodeId, Instant>,
     broken_disks: BTreeSet<NodeId>,
+    /// Those among them whose loss may be yet to come, so that no other node may have one.
+    losing: BTreeSet<NodeId>,
     /// The nodes whose present process has a reason to end with an error.
     excused: BTreeSet<NodeId>,
     pub losses: Losses,
@@ -92,8 +102,8 @@ impl Faults {
         let mut kinds = FAULTS.to_vec();
         rng.shuffle(&mut kinds);
         kinds.truncate(rng.usize(3..=FAULTS.len()));
-        let (remedies, down_until, broken_disks, excused) = Default::default();
-        Self { rng, kinds, remedies, down_until, broken_disks, excused, losses }
+        let (remedies, down_until, broken_disks, losing, excused) = Default::default();
+        Self { rng, kinds, remedies, down_until, broken_disks, losing, excused, losses }
     }
 
     pub fn may_jump_clocks(&self) -> bool {
@@ -108,6 +118,7 @@ impl Faults {
             if host.now() >= next_fault {
                 let (fault, node) = (one_of(&mut self.rng, &self.kinds), one_of(&mut self.rng, &cluster.nodes()));
                 let is_allowed = match fault {
+                    Fault::Lose(_) if cluster.brokers().len() > 1 && !self.losing.is_empty() => false,
                     Fault::Lose(loss) => self.losses.admit(cluster, client, loss, node).await,
                     _ => true,
                 };
@@ -154,8 +165,10 @@ impl Faults {
                     Fault::FailWrites => machine.fail_writes(true),
                     _ => machine.set_capacity(Some(machine.used_bytes() + self.rng.u64(..50_000))),
                 }
-                self.broken_disks.insert(node);
-                self.excused.insert(node);
+                self.break_disk(node, until);
+            }
+            Fault::InterruptDisk => {
+                cluster[node].machine.interrupt_disk(Some(one_of(&mut self.rng, &[3, 20])));
                 self.remedies.push((until, Remedy::MendDisk(node)));
             }
             Fault::Lose(loss) => self.lose(cluster, loss, node, until),
@@ -163,6 +176,12 @@ impl Faults {
             Fault::ElectPreferred => workload.spawn(workload::elect_preferred),
             _ => self.disturb_network(cluster, fault, node, until),
         }
+    }
+
+    fn break_disk(&mut self, node: NodeId, until: Instant) {
+        self.broken_disks.insert(node);
+        self.excused.insert(node);
+        self.remedies.push((until, Remedy::MendDisk(node)));
     }
 
     fn disturb_network(&mut self, cluster: &Cluster, fault: Fault, node: NodeId, until: Instant) {
@@ -210,18 +229,39 @@ impl Faults {
             }
             Loss::Byte => {
                 self.kill(cluster, node, until);
-                let (machine, ending) = (&cluster[node].machine, one_of(&mut self.rng, &[".log", ".log", ""]));
-                let mut files =
-                    ["/plain-", "/synced-", "/compacted-"].map(|it| cluster[node].files(it, ending)).concat();
-                files.retain(|file| machine.file_len(file) > 0);
-                if let Some(file) = self.rng.choice(&files) {
-                    // Much of a file may be room that was only reserved.
-                    let used = machine.read_file(file).iter().rposition(|&byte| byte != 0).unwrap_or(0);
-                    let at = self.rng.u64(..=used as u64);
-                    tracing::info!("  at {at} of {}", file.display());
-                    machine.flip_byte(file, at);
+                corruption::flip_any_byte(&mut self.rng, &cluster[node]);
+            }
+            Loss::ByteEverywhere => {
+                let (partition, mut taken) = (one_of(&mut self.rng, &PARTITIONS[..3]), Vec::new());
+                for node in cluster.brokers() {
+                    self.take_down(cluster, node, Self::kill);
+                    corruption::flip_another_batch(&mut self.rng, &cluster[node], partition, &mut taken);
                 }
             }
+            Loss::Reads => {
+                corruption::fail_some_reads(&mut self.rng, &cluster[node]);
+                self.losing.insert(node);
+                self.break_disk(node, until);
+            }
+            Loss::Fsync => {
+                cluster[node].machine.fail_next_sync();
+                self.losing.insert(node);
+                self.break_disk(node, until);
+                self.perhaps_kill_others(cluster, node, until);
+            }
+            Loss::Mount => {
+                self.take_down(cluster, node, Self::kill);
+                cluster[node].machine.remount();
+                self.perhaps_kill_others(cluster, node, until);
+            }
+        }
+    }
+
+    /// A replica that has lost writes is a candidate for leader only if the intact ones are down.
+    fn perhaps_kill_others(&mut self, cluster: &mut Cluster, node: NodeId, until: Instant) {
+        if self.rng.bool() {
+            let others = cluster.brokers().into_iter().filter(|&other| other != node);
+            others.for_each(|other| self.kill(cluster, other, until));
         }
     }
 
@@ -245,7 +285,11 @@ impl Faults {
     }
 
     fn judge_end(&self, cluster: &Cluster, node: NodeId) {
-        if let Some(failure) = cluster[node].failure().filter(|_| !self.excused.contains(&node)) {
+        let Some(failure) = cluster[node].failure() else { return };
+        if failure.contains("input/output error") && cluster[node].machine.stats().read_errors > 0 {
+            // A start fails if it must scan a bad block, until an operator has seen to the disk.
+            cluster[node].machine.clear_read_errors();
+        } else if !self.excused.contains(&node) {
             uphold(Check::NodesRun.fails(format_args!("node {node} ended: {failure}")));
         }
     }
@@ -266,8 +310,12 @@ impl Faults {
                 Remedy::Thaw(node) if cluster[node].is_running() => cluster[node].thaw(),
                 Remedy::Thaw(_) => {}
                 Remedy::MendDisk(node) => {
-                    cluster[node].machine.fail_writes(false);
-                    cluster[node].machine.set_capacity(None);
+                    cluster[node].machine.mend_disk();
+                    // A bad block stays bad until a repair has replaced its file, which takes another replica.
+                    if cluster.brokers().len() == 1 {
+                        cluster[node].machine.clear_read_errors();
+                    }
+                    self.losing.remove(&node);
                     self.broken_disks.remove(&node);
                 }
             }

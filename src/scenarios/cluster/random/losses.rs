@@ -1,6 +1,7 @@
 //! The fault model. Processes may crash and networks fail in any number at once. But only one node at a time may lose
-//! data, and the next only when that one is back in every ISR and in the quorum. Where every log syncs before it
-//! acknowledges, the power may also go everywhere at once.
+//! data, and the next only when that one is back in every ISR and in the quorum. Every replica may be corrupt at once,
+//! in different batches. A lone node may lose all that it has not synced, and so may every node at once if every log
+//! syncs before it acknowledges.
 
 use std::collections::BTreeMap;
 
@@ -14,9 +15,17 @@ use crate::wire::describe_quorum::PartitionData;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Loss {
     Power,
+    /// The next fsync fails, and loses what it was to sync.
+    Fsync,
+    /// The file system shuts down and is mounted again, without a reboot.
+    Mount,
     PowerEverywhere,
+    /// Some blocks of a partition's files cannot be read.
+    Reads,
     /// One byte of a partition's files is flipped.
     Byte,
+    /// One is flipped on each replica of a partition, in different batches.
+    ByteEverywhere,
     Folder,
 }
 
@@ -35,14 +44,20 @@ impl Losses {
 
     /// Whether the model allows a loss now. If so, it is taken to happen.
     pub async fn admit(&mut self, cluster: &Cluster, client: &mut Client, loss: Loss, node: NodeId) -> bool {
-        let is_harmless = |loss| self.syncs_everything && loss <= Loss::PowerEverywhere;
+        let is_lone = cluster.nodes().len() == 1;
+        let is_harmless =
+            |loss| (self.syncs_everything && loss <= Loss::PowerEverywhere) || (is_lone && loss <= Loss::Reads);
         let voters = cluster.nodes().into_iter().filter(|&node| cluster[node].config.cluster.is_controller).count();
         let wipes_voter = loss == Loss::Folder && cluster[node].config.cluster.is_controller;
         let has_copies = cluster.brokers().len() >= 3 && (voters >= 3 || !wipes_voter);
         if !is_harmless(loss) && (loss == Loss::PowerEverywhere || !has_copies) {
             return false;
         }
-        let victims = if loss == Loss::PowerEverywhere { cluster.nodes() } else { vec![node] };
+        let victims = match loss {
+            Loss::PowerEverywhere => cluster.nodes(),
+            Loss::ByteEverywhere => cluster.brokers(),
+            _ => vec![node],
+        };
         for (other, suffered) in self.open.clone() {
             let may_overlap = is_harmless(loss) && is_harmless(suffered) || victims == [other] && !wipes_voter;
             if !may_overlap {
@@ -81,7 +96,7 @@ impl Losses {
             }
         }
         // A read that succeeds may have come upon damage beside its records, for which the replica leaves the ISR.
-        if loss == Loss::Byte {
+        if (Loss::Reads..Loss::Folder).contains(&loss) {
             client.host.sleep(SECOND / 2).await;
         }
         // Any other node's metadata could be from before the loss.

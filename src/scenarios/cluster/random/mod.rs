@@ -4,6 +4,7 @@
 mod audit;
 mod checker;
 mod client;
+mod corruption;
 mod faults;
 mod losses;
 mod producer;

@@ -33,7 +33,7 @@ const HASTY: [&str; 11] = [
 ];
 
 /// One of each row.
-const CHOICES: [&[&str]; 6] = [
+const CHOICES: [&[&str]; 7] = [
     &["replica.lag.time.max.ms=200", "replica.lag.time.max.ms=500", "replica.lag.time.max.ms=2000"],
     &["auto.leader.rebalance.enable=true", "auto.leader.rebalance.enable=false"],
     &[
@@ -47,6 +47,7 @@ const CHOICES: [&[&str]; 6] = [
     ],
     &["offsets.topic.num.partitions=1", "offsets.topic.num.partitions=2"],
     &["log.dirs=/data", "log.dirs=/data", "log.dirs=/one,/two"],
+    &["log.scrub.interval.ms=1500", "log.scrub.interval.ms=86400000"],
 ];
 
 pub const PARTITIONS: [Partition; 4] = [

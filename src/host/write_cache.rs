@@ -1,0 +1,47 @@
+//! Whether the writes that completed without an fsync can still be relied on.
+//!
+//! They outlive their process, but not a reboot, a new mount of their file system or a failed fsync. A node shows the
+//! controller one id that changes with any of the three, and is not preferred in elections when it has.
+
+use std::hash::Hash;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use siphasher::sip128::{Hasher128, SipHasher};
+
+use super::Host;
+use crate::model::Uuid;
+
+/// In each log dir. It holds a random id, and a failed fsync removes it.
+pub const FSYNC_TOKEN: &str = "ringmill.fsync-ok";
+
+impl Host {
+    /// While it stays the same, no completed write to these directories has been lost.
+    pub async fn write_cache_id(&self, log_dirs: &[PathBuf]) -> Uuid {
+        let mut hasher = SipHasher::new();
+        self.boot_id().hash(&mut hasher);
+        for dir in log_dirs {
+            // What cannot be told counts as changed.
+            self.raw_disk().mount_id(dir).await.unwrap_or_else(|_| self.random()).hash(&mut hasher);
+            self.token(&dir.join(FSYNC_TOKEN)).await.unwrap_or_else(|_| self.random_uuid()).hash(&mut hasher);
+        }
+        Uuid(hasher.finish128().as_bytes())
+    }
+
+    async fn token(&self, path: &Path) -> io::Result<Uuid> {
+        if let Some(Ok(token)) = self.read_if_present(path).await?.map(<[u8; 16]>::try_from) {
+            return Ok(Uuid(token));
+        }
+        let token = self.random_uuid();
+        self.disk().write_file(path, token.0.into()).await.map(|()| token)
+    }
+
+    /// Stops the node, because nobody knows what the disk holds now. It never completes.
+    ///
+    /// The token's removal need not be durable: the id changes anyway if the machine's caches are lost. And a file
+    /// system that refuses it has shut down, and must be mounted again.
+    pub async fn halt_after_failed_fsync<T>(&self, path: &Path, error: io::Error) -> T {
+        path.ancestors().any(|dir| self.raw_disk().remove_file_blocking(&dir.join(FSYNC_TOKEN)).is_ok());
+        self.halt(format!("cannot sync {}: {error}", path.display())).await
+    }
+}
