@@ -35,7 +35,9 @@ impl Seat {
         let is_other = |leader| self.links.to(leader).is_some_and(|link| link.peer.process != process);
         let is_current = self.has_caught_up.get() && (member.leads() || member.leader().is_some_and(is_other));
         drop(member);
-        if is_current {
+        // The refusal of somebody who merely names a node's process says nothing about that node.
+        let is_admitted = self.links.open().iter().any(|link| link.dialled.is_none() && link.peer.process == process);
+        if is_current && !is_admitted {
             self.on_revoked(process);
         }
     }

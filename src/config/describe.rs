@@ -73,10 +73,13 @@ impl Layers<'_> {
             DescribedSetting::of_synonyms(name, kind, [own, Some(default)])
         };
         let others = without_node_key.map(|(name, kind, default)| with_default(name, kind, from_topic(name), default));
-        let tuning = TUNING.iter().map(|setting| {
+        let tuning = TUNING.iter().filter_map(|setting| {
             let value = own.get(setting.name).and_then(|value| setting.canonical(value).ok());
             let own = synonym(setting.name, value.as_ref(), Source::Topic);
-            with_default(setting.name, setting.kind, own, setting.default)
+            match setting.default {
+                Some(default) => Some(with_default(setting.name, setting.kind, own, default)),
+                None => Some(DescribedSetting::of_synonyms(setting.name, setting.kind, [Some(own?)])),
+            }
         });
         let internal = from_topic(INTERNAL_SEGMENT_BYTES)
             .map(|set| DescribedSetting::of_synonyms(INTERNAL_SEGMENT_BYTES, Kind::Int, [Some(set)]));

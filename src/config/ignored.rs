@@ -93,7 +93,7 @@ pub fn judge(settings: &Settings) -> Result<Vec<Notice>, ConfigError> {
             {
                 return Err(ConfigError::Security { origin, key });
             }
-            if let Some((_, problem)) = ESSENTIAL.iter().find(|(essential, _)| *essential == key) {
+            if let Some((_, problem)) = ESSENTIAL.iter().find(|(essential, _)| *essential == general) {
                 return Err(property.refuse(*problem));
             }
         }
@@ -127,7 +127,9 @@ fn is_critical(unknown: &str, meant: Option<&str>) -> bool {
 }
 
 fn is_as_it_is(property: &Property) -> bool {
-    AS_IT_IS.iter().any(|(key, value)| property.key == *key && property.value.eq_ignore_ascii_case(value))
+    AS_IT_IS
+        .iter()
+        .any(|(key, value)| without_listener(&property.key) == *key && property.value.eq_ignore_ascii_case(value))
 }
 
 /// `listener.name.<listener>.<key>` sets a key for one listener.

@@ -128,7 +128,7 @@ pub const LISTED: &[Listed] = listed! { config, nodes;
     "offsets.retention.check.interval.ms", Long, config.groups.offsets_retention_check_interval;
     "offsets.retention.minutes", Int, (config.groups.offsets_retention.as_secs() / 60);
     "offsets.topic.num.partitions", Int, config.groups.offsets_topic_partitions;
-    "offsets.topic.replication.factor", Int, config.internal_replication_factor(nodes);
+    "offsets.topic.replication.factor", Int, super::default_replication_factor(nodes);
     "offsets.topic.segment.bytes", Int, config.groups.offsets_topic_segment_bytes;
     "process.roles", List, "broker,controller";
     "producer.id.expiration.check.interval.ms", Int, config.producer_id_expiration_check_interval;
@@ -176,13 +176,13 @@ pub const LISTED: &[Listed] = listed! { config, nodes;
     "transaction.remove.expired.transaction.cleanup.interval.ms", Int, config.transactions.id_expiration_check_interval;
     "transaction.state.log.min.isr", Int, default_min_insync_replicas(transactions_factor(config, nodes));
     "transaction.state.log.num.partitions", Int, config.transactions.topic_partitions;
-    "transaction.state.log.replication.factor", Int, config.internal_replication_factor(nodes);
+    "transaction.state.log.replication.factor", Int, super::default_replication_factor(nodes);
     "transaction.state.log.segment.bytes", Int, config.transactions.topic_segment_bytes;
     "transactional.id.expiration.ms", Int, config.transactions.id_expiration;
 };
 
 fn transactions_factor(config: &Config, nodes: usize) -> usize {
-    config.transactions.topic_replication_factor.unwrap_or(config.internal_replication_factor(nodes)) as usize
+    config.transactions.topic_replication_factor.unwrap_or(super::default_replication_factor(nodes)) as usize
 }
 
 fn address(listener: &ListenerConfig) -> String {

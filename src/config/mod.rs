@@ -47,7 +47,7 @@ use self::listeners::Listeners;
 pub use self::listeners::{ListenerConfig, METRICS_ADDRESS, MetricsListener, SecurityProtocol};
 pub use self::quota::{ConnectionLimits, QuotaConfig};
 pub use self::ranger::{RangerAdmin, RangerAudit, RangerConfig, RangerLogin, RangerPeople, RangerSource};
-pub use self::replication::default_min_insync_replicas;
+pub use self::replication::{default_min_insync_replicas, default_replication_factor};
 pub use self::report::{ConfigError, Notice};
 pub use self::sasl::{InitialUser, Login, Mechanism, SASL_FRAME_BYTES_MAX, SCRAM_ITERATIONS, SaslConfig, SaslListener};
 pub use self::secret::Secret;

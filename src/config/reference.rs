@@ -67,8 +67,7 @@ fn the_manual_lists_every_setting_with_its_default() {
                 format!("| topic setting | value |\n|---|---|\n{}", rows.concat())
             }
             _ if line == "@tuning" => {
-                let rows =
-                    TUNING.iter().map(|it| format!("| `{}` | {} |\n", it.name, shown(it.name, Some(it.default))));
+                let rows = TUNING.iter().map(|it| format!("| `{}` | {} |\n", it.name, shown(it.name, it.default)));
                 format!("| topic setting | default |\n|---|---|\n{}", String::from_iter(rows))
             }
             _ => format!("{line}\n"),

@@ -160,7 +160,12 @@ fn an_empty_value_is_refused_where_the_default_could_lose_data_or_let_somebody_i
 fn a_setting_that_only_tunes_kafka_is_stored_and_described() {
     let (file, none) = (config(""), Overrides::new());
     let layers = Layers { file: &file, cluster: &none, node: &none };
-    let own = [("segment.index.bytes", "052428800"), ("preallocate", "TRUE"), ("local.retention.ms", "1")];
+    let own = [
+        ("segment.index.bytes", "052428800"),
+        ("preallocate", "TRUE"),
+        ("local.retention.ms", "1"),
+        ("message.format.version", "2.8-IV1"),
+    ];
     let own = Overrides::from(own.map(|(name, value)| (name.into(), value.into())));
     assert_eq!((layers.check_topic(&own), layers.topic_config(&own)), (Ok(()), TopicConfig::default()));
     let described = layers.describe_topic(&own, 1);
@@ -168,6 +173,8 @@ fn a_setting_that_only_tunes_kafka_is_stored_and_described() {
     assert_eq!(find("segment.index.bytes"), Some(("52428800", Source::Topic)));
     assert_eq!(find("preallocate"), Some(("true", Source::Topic)));
     assert_eq!(find("index.interval.bytes"), Some(("4096", Source::Default)));
+    assert_eq!(find("message.format.version"), Some(("2.8-IV1", Source::Topic)));
+    assert_eq!(find("message.downconversion.enable"), None);
 }
 
 #[test]

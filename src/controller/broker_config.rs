@@ -31,9 +31,11 @@ impl Policy {
         let min_insync = |node: &Node| {
             set_live(node, MIN_INSYNC).and_then(|value| value.parse().ok()).unwrap_or(node.min_insync_replicas)
         };
+        let is_forbidden_here = config.is_explicit(UNCLEAN) && !config.topic_defaults.unclean_leader_election;
         let allows_unclean = |node: &Node| {
             let live = set_live(node, UNCLEAN).map(|value| value.eq_ignore_ascii_case("true"));
-            live.or(node.static_config.unclean_leader_election).unwrap_or(own.unclean_leader_election)
+            let in_file = node.static_config.unclean_leader_election.filter(|&allows| !allows || !is_forbidden_here);
+            live.or(in_file).unwrap_or(own.unclean_leader_election)
         };
         Self {
             explicit_min_insync: image.nodes().map(min_insync).fold(own.explicit_min_in_sync().unwrap_or(0), i32::max),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::command::Command;
+use super::coordinator_topics::is_coordinator_topic;
 use super::refusal::each_once;
 use super::{Controller, Draft, METADATA_TOPIC, Outcomes, Refusal, broker_config, placement, settings};
 use crate::config::{Config, Overrides};
@@ -71,6 +72,10 @@ impl Command for CreateTopics {
     fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<Self::Reply, Refusal> {
         let outcomes = controller.create(draft, &self.topics);
         controller.settle_new(now, draft, self.topics.iter().map(|it| it.name.as_str()));
+        // The broker that asks may not have heard of the latest node.
+        if self.topics.iter().zip(&outcomes).any(|(topic, it)| it.is_ok() && is_coordinator_topic(&topic.name)) {
+            controller.grow_coordinator_topics(now, draft);
+        }
         Ok(outcomes)
     }
 }

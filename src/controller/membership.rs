@@ -83,7 +83,7 @@ impl Command for Registration {
             return Ok(same.incarnation);
         }
         let (logs, incarnation) = (self.logs(former), Incarnation(image.last_incarnation().0 + 1));
-        let has_other_cores = former.is_none_or(|former| former.cores != self.node.cores);
+        let (is_new, has_other_cores) = (former.is_none(), former.is_none_or(|former| former.cores != self.node.cores));
         controller.heard.remove(&id);
         draft.push(Record::Node(Node { incarnation, standing: Standing::Fenced, ..self.node.clone() }));
         controller.revise_all(now, draft, |revision| match (revision.state.replica_on(id), logs) {
@@ -94,6 +94,9 @@ impl Command for Registration {
         if has_other_cores {
             let moves = respread::moves(draft.image(), &self.node);
             controller.revise(now, draft, moves, |revision, (from, to)| revision.rename(from, to));
+        }
+        if is_new {
+            controller.grow_coordinator_topics(now, draft);
         }
         Ok(incarnation)
     }

@@ -4,6 +4,7 @@
 mod acls;
 mod broker_config;
 mod command;
+mod coordinator_topics;
 mod creation;
 mod deletion;
 mod draft;

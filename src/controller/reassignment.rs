@@ -42,7 +42,7 @@ fn without(brokers: &[BrokerId], others: &[BrokerId]) -> Replicas {
     brokers.iter().copied().filter(|broker| !others.contains(broker)).collect()
 }
 
-fn begin(revision: &mut Revision<'_>, target: &[BrokerId], may_change_factor: bool) -> Result<(), Refusal> {
+pub(super) fn begin(revision: &mut Revision<'_>, target: &[BrokerId], may_change_factor: bool) -> Result<(), Refusal> {
     let target = check_replicas(revision.image, target).map_err(Refusal::InvalidAssignment)?;
     let factor = revision.state.replication_factor();
     if !may_change_factor && target.len() != factor {

@@ -24,7 +24,7 @@ pub use self::entry::Group;
 pub use self::offsets::{Fetched, Manner};
 pub use self::refusal::Refusal;
 pub use self::step::{Client, Commons, Sight, Step};
-use crate::config::Config;
+use crate::config::{Config, default_replication_factor};
 use crate::controller::NewTopic;
 use crate::coordinator::{Later, Machine, Turn};
 use crate::host::{Charge, Instant};
@@ -44,7 +44,7 @@ const STAGING_BYTES: usize = 512;
 pub type Deferred<T> = Later<Result<T, Refusal>>;
 
 pub fn offsets_topic(node: &Config, image: &Image) -> NewTopic {
-    let (config, automatic) = (&node.groups, node.internal_replication_factor(image.nodes().len()));
+    let (config, automatic) = (&node.groups, default_replication_factor(image.nodes().len()));
     let segment_bytes = config.offsets_topic_segment_bytes.to_string();
     let configs = [("cleanup.policy", "compact"), ("compression.type", "producer"), ("segment.bytes", &segment_bytes)];
     NewTopic {

@@ -53,6 +53,10 @@ message! {
         session_timeout_ms: Option<i32>,
         core_memory_bytes: Option<i64>,
         cleanup_policy: Option<String>,
+        /// Whether it leaves `offsets.topic.replication.factor` unset.
+        has_automatic_offsets_replicas: bool,
+        /// Likewise for `transaction.state.log.replication.factor`.
+        has_automatic_transaction_replicas: bool,
     }
 
     /// The advertised address of one listener on shard 0.
@@ -78,6 +82,8 @@ impl StaticConfig {
             // The broker applies these two itself, so its defaults count too.
             core_memory_bytes: Some(config.core_memory_bytes as i64),
             cleanup_policy: Some(topics.cleanup.to_string()),
+            has_automatic_offsets_replicas: config.groups.offsets_topic_replication_factor.is_none(),
+            has_automatic_transaction_replicas: config.transactions.topic_replication_factor.is_none(),
         }
     }
 }

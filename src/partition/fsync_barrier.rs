@@ -25,12 +25,15 @@ pub struct Fsync {
 }
 
 impl FsyncBarrier {
-    pub fn set(&self, is_on: bool, log_end: Offset) {
-        if is_on != self.is_on() {
+    /// Returns whether that has turned it on.
+    pub fn set(&self, is_on: bool, log_end: Offset) -> bool {
+        let changes = is_on != self.is_on();
+        if changes {
             self.end.set(is_on.then_some(log_end));
             self.synced.set(Offset(0));
             self.generation.update(|generation| generation + 1);
         }
+        changes && is_on
     }
 
     #[inline]

@@ -125,7 +125,11 @@ impl Partition {
         }
         let is_only_copy = matches!(*role, Role::Leader(_)) && state.isr.len() == 1;
         drop(role);
-        progress.fsync_barrier.set(is_only_copy && !self.config().has_flush_policy(), self.log.end());
+        let is_new = progress.fsync_barrier.set(is_only_copy && !self.config().has_flush_policy(), self.log.end());
+        // What is committed already has lost its second copy too.
+        if is_new && self.log.synced() < self.log.written() {
+            progress.begin_fsync(self.log.clone());
+        }
         progress.advance();
     }
 

@@ -148,23 +148,28 @@ impl Progress {
         if !self.fsync_barrier.holds_back(committed) {
             return written;
         }
-        let Some((log, progress)) = self.log.get().and_then(Weak::upgrade).zip(self.itself.upgrade()) else {
-            return committed;
-        };
+        let Some(log) = self.log.get().and_then(Weak::upgrade) else { return committed };
         let durable = self.fsync_barrier.durable(log.synced(), written);
-        if durable < written
-            && let Some(fsync) = self.fsync_barrier.begin_fsync(written)
-        {
-            self.commons.add_chore(async move {
-                // A log that cannot be synced has failed, and its repair syncs it.
-                let is_synced = log.sync_written().await.is_ok();
-                progress.fsync_barrier.end_fsync(fsync, is_synced);
-                if is_synced {
-                    progress.advance();
-                }
-            });
+        if durable < written {
+            self.begin_fsync(log);
         }
         durable
+    }
+
+    /// Does nothing while one is under way.
+    pub(super) fn begin_fsync(&self, log: Rc<Log>) {
+        let Some((progress, fsync)) = self.itself.upgrade().zip(self.fsync_barrier.begin_fsync(self.written.get()))
+        else {
+            return;
+        };
+        self.commons.add_chore(async move {
+            // A log that cannot be synced has failed, and its repair syncs it.
+            let is_synced = log.sync_written().await.is_ok();
+            progress.fsync_barrier.end_fsync(fsync, is_synced);
+            if is_synced {
+                progress.advance();
+            }
+        });
     }
 
     /// Appends are refused until the controller has given the partition a new leader epoch.

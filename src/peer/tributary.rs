@@ -8,6 +8,7 @@ use crate::broker::Broker;
 use crate::model::{Offset, Timestamp};
 use crate::partition::{Allegiance, Partition, Receipt, Tie};
 use crate::record::{BatchHeader, CheckedBatch};
+use crate::storage::Log;
 use crate::wire::replicate::{Ack, Batches, Cut, Loss, NO_EPOCH, NOWHERE, Opening, Position, Report, Restart, Update};
 
 /// No log gets this far, and no sum of offsets below it overflows.
@@ -63,7 +64,9 @@ impl Tributary {
     }
 
     pub fn on_cut(&mut self, cut: &Cut) {
-        self.reshape(&[cut.end], |partition| partition.cut(cut.epoch, cut.end));
+        // A leader of release 0.1 orders a cut at any corruption, which may drop the last copy of a later batch.
+        let drops_intact = |log: &Log| (log.last_epoch(), log.damage()) == (Some(cut.epoch), Some(cut.end));
+        self.reshape(&[cut.end], |partition| !drops_intact(partition.log()) && partition.cut(cut.epoch, cut.end));
     }
 
     pub fn on_restart(&mut self, restart: &Restart) {

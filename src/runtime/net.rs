@@ -16,7 +16,7 @@ use socket2::{Domain, SockRef, Type};
 
 use super::loans::Loans;
 use super::{is, is_transient, off_shard, plain};
-use crate::host::{Keep, Listener, Socket, SocketOptions};
+use crate::host::{Budget, Keep, Listener, Socket, SocketOptions};
 
 /// The kernel grows a send buffer to megabytes, which a client that does not read would fill. This bounds what waits in
 /// it, and not what is in flight, so a long link stays full.
@@ -54,7 +54,7 @@ fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
 pub async fn connect(host: String, port: u16, options: SocketOptions) -> io::Result<Box<dyn Socket>> {
     let addresses = match host.parse::<IpAddr>() {
         Ok(address) => vec![(address, port).into()],
-        Err(_) => off_shard(move || look_up(&host, port)).await?,
+        Err(_) => resolve(host, port).await?,
     };
     let mut first_error = None;
     for address in addresses {
@@ -64,6 +64,19 @@ pub async fn connect(host: String, port: u16, options: SocketOptions) -> io::Res
         }
     }
     Err(first_error.expect("there is an address"))
+}
+
+/// A lookup cannot be cancelled, and a resolver that does not answer holds its thread for many seconds. So lookups get
+/// only some of the shard's blocking threads, which the disk needs too.
+async fn resolve(host: String, port: u16) -> io::Result<Vec<SocketAddr>> {
+    const LOOKUPS_MAX: usize = 2;
+    thread_local!(static LOOKUPS: Budget = Budget::new(LOOKUPS_MAX));
+    let permit = LOOKUPS.with(Budget::clone).acquire(1).await;
+    let lookup = glommio::spawn_local(async move {
+        let _permit = permit;
+        off_shard(move || look_up(&host, port)).await
+    });
+    lookup.detach().await.unwrap_or_else(|| Err(ErrorKind::Interrupted.into()))
 }
 
 /// glommio's own `connect` cannot set the buffers before the handshake, which fixes the scale of the window.

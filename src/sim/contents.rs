@@ -201,10 +201,10 @@ impl Contents {
         self.visible = self.durable.clone();
     }
 
-    pub fn flip_byte(&mut self, at: u64) {
+    pub fn flip_bits(&mut self, at: u64, mask: u8) {
         assert!(at < self.len(), "the file has only {} bytes", self.len());
         let mut block = self.visible.block(at / BLOCK_BYTES);
-        block[(at % BLOCK_BYTES) as usize] ^= 0xff;
+        block[(at % BLOCK_BYTES) as usize] ^= mask;
         self.visible.blocks.insert(at / BLOCK_BYTES, block.into());
         self.changes.clear();
         self.durable = self.visible.clone();

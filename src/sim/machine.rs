@@ -241,7 +241,12 @@ impl Machine {
 
     /// Inverts one byte, durably, which also syncs the rest of the file.
     pub fn flip_byte(&self, path: impl AsRef<Path>, at: u64) {
-        self.file(path.as_ref()).borrow_mut().flip_byte(at);
+        self.flip_bits(path, at, 0xff);
+    }
+
+    /// Like [`Self::flip_byte`], for the bits of `mask`.
+    pub fn flip_bits(&self, path: impl AsRef<Path>, at: u64, mask: u8) {
+        self.file(path.as_ref()).borrow_mut().flip_bits(at, mask);
     }
 
     /// Gives a file another name, durably, in a directory that exists.

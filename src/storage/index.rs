@@ -28,6 +28,8 @@ message! {
         /// The time of the first batch that has one, from which `segment.ms` and `max.compaction.lag.ms` count.
         first_timestamp: Timestamp,
         entries: Vec<IndexEntry>,
+        /// Where the next segment began when this one was closed or written anew. Negative if that is not known.
+        next_segment: Offset [0..] tag 0 = Offset(-1),
     }
 }
 
@@ -62,7 +64,7 @@ impl Run {
 
 impl Index {
     pub fn empty(base: Offset) -> Self {
-        Self { base, end: base, size: 0, first_timestamp: Timestamp::NONE, entries: Vec::new() }
+        Self { base, end: base, size: 0, first_timestamp: Timestamp::NONE, ..Self::default() }
     }
 
     /// Adds the next batch, or a damaged stretch.
@@ -86,6 +88,20 @@ impl Index {
         let mut before = Self { end: run.offsets.start, size: run.bytes.start, entries, ..*self };
         before.first_timestamp = self.first_timestamp.min(before.max_timestamp());
         before
+    }
+
+    /// Where a missing segment began, if the one that follows this closed one begins at `next`. Up to there, any offsets
+    /// after the last batch are a gap that compaction has left.
+    pub fn missing_from(&self, has_gaps: bool, next: Offset) -> Option<Offset> {
+        let is_known = self.next_segment >= Offset(0);
+        let expected = if !has_gaps {
+            self.end
+        } else if is_known {
+            self.next_segment.max(self.end)
+        } else {
+            next
+        };
+        (expected < next).then_some(expected)
     }
 
     pub fn end_mark(&self) -> Mark {

@@ -37,6 +37,10 @@ pub fn index(folder: &Path, base: Offset) -> PathBuf {
     folder.join(format!("{:020}.index", base.0))
 }
 
+pub fn start_marker(folder: &Path, base: Offset) -> PathBuf {
+    folder.join(format!("{:020}.start", base.0))
+}
+
 /// A page of aborted transactions, whose first marker is at `first`.
 pub fn aborts(folder: &Path, first: Offset) -> PathBuf {
     folder.join(format!("{:020}.aborted", first.0))
@@ -82,6 +86,10 @@ pub fn segment_base(name: &str) -> Option<Offset> {
 
 pub fn index_base(name: &str) -> Option<Offset> {
     offset(name.strip_suffix(".index")?)
+}
+
+pub fn start_marker_base(name: &str) -> Option<Offset> {
+    offset(name.strip_suffix(".start")?)
 }
 
 pub fn aborts_first(name: &str) -> Option<Offset> {

@@ -15,7 +15,7 @@ pub enum Loss {
     /// Any replica that this core had when the node last ran may lack records. The core need not exist any more.
     Journal(ShardId),
     /// The directory of this partition is gone or, with `None`, a part of a journal. Going on destroys nothing more,
-    /// so the answer is not heeded, but no replica that may lack records must lead without an unclean election.
+    /// so the start does, but no replica that may lack records must lead without an unclean election.
     Missing(Option<PartitionId>),
     /// A flaw beyond what is known to be synced is about to be cut from this log or, with `None`, from a journal. It
     /// may be a write that did not finish, or damage to one that was acknowledged. The answer is not heeded.
@@ -37,12 +37,18 @@ impl Loss {
         Ok(())
     }
 
-    /// `id` is as in [`Self::Missing`].
-    pub(super) async fn report_missing(id: Option<PartitionId>, on_loss: &impl AsyncFn(Self) -> bool, path: &Path) {
-        let sequel = match on_loss(Self::Missing(id)).await {
+    /// `id` is as in [`Self::Missing`]. Returns whether other replicas have the records.
+    pub(super) async fn report_missing(
+        id: Option<PartitionId>,
+        on_loss: &impl AsyncFn(Self) -> bool,
+        path: &Path,
+    ) -> bool {
+        let has_copies = on_loss(Self::Missing(id)).await;
+        let sequel = match has_copies {
             true => "its records are copied from other replicas",
             false => "a partition that has no other replica stays offline until an unclean election",
         };
         tracing::error!("{} is missing; {sequel}", path.display());
+        has_copies
     }
 }

@@ -109,6 +109,11 @@ pub fn check_run(
                 extents.last_mut().expect("just ensured").ends.push(BatchEnd { next: expected.base, position: at });
             }
             Err(flaw) => {
+                // Among gaps, it may be the batch before whose base offset is corrupt, and too high.
+                if has_gaps && expected.lost_below.is_none() && matches!(flaw, Flaw::Offset { .. }) {
+                    extents.last_mut().and_then(|last| last.ends.pop());
+                    extents.pop_if(|last| last.ends.is_empty());
+                }
                 damage.get_or_insert_with(|| report(origin + at as u64, flaw));
                 let Some(size) = claimed_size(bytes).filter(|_| expected.lost_below.is_none()) else { break };
                 at += size;

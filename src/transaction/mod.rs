@@ -26,7 +26,7 @@ pub use self::refusal::Refusal;
 pub use self::rules::{Ending, Session, Transaction};
 pub use self::stored::STATE_NAMES;
 use crate::broker::{Broker, Limits};
-use crate::config::{Config, default_min_insync_replicas};
+use crate::config::{Config, default_min_insync_replicas, default_replication_factor};
 use crate::controller::NewTopic;
 use crate::coordinator::{Coordinator, Turn, Unavailable};
 use crate::metadata::Image;
@@ -41,7 +41,7 @@ const ID_BYTES_MAX: usize = i16::MAX as usize;
 const HOLD: Duration = Duration::from_secs(1);
 
 pub fn transactions_topic(node: &Config, image: &Image) -> NewTopic {
-    let (config, automatic) = (&node.transactions, node.internal_replication_factor(image.nodes().len()));
+    let (config, automatic) = (&node.transactions, default_replication_factor(image.nodes().len()));
     let replication_factor = config.topic_replication_factor.unwrap_or(automatic);
     // A minimum of 1 is not stored, so that it rises when the topic is given more replicas.
     let default_min_isr = Some(default_min_insync_replicas(replication_factor as usize)).filter(|&it| it > 1);

@@ -39,6 +39,8 @@ message! {
         next_offset: Offset,
         /// The replica's own copy of `from` is corrupt or unreadable.
         is_corrupt: bool,
+        /// It is corrupt anywhere, and so does not compact.
+        has_corruption: bool,
         anchor_epoch: LeaderEpoch = NO_EPOCH,
         /// The batches are at least this compacted, and lack no tombstone from `tombstones_gone_below` on.
         clean_below: Offset,

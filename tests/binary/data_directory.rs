@@ -57,11 +57,14 @@ fn new_data_is_private_and_a_start_makes_old_data_so() {
 fn background_jobs_need_no_locked_memory() {
     let mut node = node_with_a_record("log.segment.delete.delay.ms=0");
     node.set_limit(libc::RLIMIT_MEMLOCK, libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+    // Root is exempt from that limit, so the rings that would count against it are counted too.
+    let rings = node.rings();
     Shell::at(&node).run("topic delete t");
     let is_left = |path: &PathBuf| path.ends_with("t-0") || path.extension().is_some_and(|it| it == "scrap");
     while tree(&node.path("data")).iter().any(is_left) {
         Shell::at(&node).run("topic list");
         std::thread::sleep(Duration::from_millis(20));
     }
+    assert_eq!(node.rings(), rings);
     assert!(node.end(Signal::SIGTERM).success());
 }

@@ -88,6 +88,13 @@ impl Node {
         assert_eq!(unsafe { libc::prlimit(pid, resource, &limit, std::ptr::null_mut()) }, 0);
     }
 
+    /// How many io_uring instances the process has.
+    pub fn rings(&self) -> usize {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.process.as_ref().unwrap().id())).unwrap();
+        let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        targets.filter(|target| target.to_string_lossy().contains("io_uring")).count()
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap_or_default()
     }

@@ -57,9 +57,10 @@ fn a_replica_that_is_being_added_does_not_raise_the_minimum() {
 
 #[test]
 fn an_unclean_election_needs_the_consent_of_every_broker() {
-    let leader = |files: &[&[&str]], controller_allows| {
+    let leader = |files: &[&[&str]], controllers_file: &[&str]| {
         let mut desk = with_brokers(files);
-        desk.config.topic_defaults.unclean_leader_election = controller_allows;
+        let given = ["node.id=99"].iter().chain(controllers_file).map(ToString::to_string);
+        desk.config = Config::load(None, &Vec::from_iter(given)).unwrap().0;
         desk.fail_over();
         let id = desk.assign("t", &[1, 2]);
         desk.wait(SESSION, &[1, 2]);
@@ -71,8 +72,8 @@ fn an_unclean_election_needs_the_consent_of_every_broker() {
     };
     let (yes, no): (&[&str], &[&str]) =
         (&["unclean.leader.election.enable=true"], &["unclean.leader.election.enable=false"]);
-    assert!(leader(&[yes, yes], false) && leader(&[NOTHING, NOTHING], true));
-    assert!(!leader(&[yes, NOTHING], false) && !leader(&[no, NOTHING], true));
+    assert!(leader(&[yes, yes], NOTHING) && leader(&[NOTHING, NOTHING], yes));
+    assert!(!leader(&[yes, NOTHING], NOTHING) && !leader(&[no, NOTHING], yes) && !leader(&[yes, yes], no));
 }
 
 #[test]

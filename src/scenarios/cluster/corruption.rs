@@ -94,6 +94,19 @@ fn replicas_that_are_corrupt_in_different_batches_repair_each_other() {
 }
 
 #[test]
+fn the_batches_behind_a_zeroed_header_stay_though_no_other_replica_can_reach_its_own() {
+    data_story(&NO_SCRUB, async |cluster| {
+        fill(cluster, &[1, 2, 3], &[]).await;
+        for (node, offset) in NODES.into_iter().zip([1, 3, 5]) {
+            let (machine, (file, position)) = (&cluster[node].machine, find_batch(&cluster[node], offset));
+            let bytes = machine.read_file(&file);
+            (position..position + RECORDS).for_each(|at| machine.flip_bits(&file, at, bytes[at as usize]));
+        }
+        await_all_texts(cluster).await;
+    });
+}
+
+#[test]
 fn a_corrupt_replica_drops_nothing_while_no_other_can_be_reached() {
     data_story(&NO_SCRUB, async |cluster| {
         fill(cluster, &[1, 2, 3], &[]).await;
@@ -193,10 +206,10 @@ fn a_leader_that_cannot_read_a_segment_fails_over_and_is_repaired() {
 
 #[test]
 fn replicas_that_each_start_without_another_segment_keep_the_rest() {
-    for (has_index, has_snapshot) in [(true, true), (true, false), (false, false)] {
+    for (has_index, has_snapshot) in [(true, true), (true, false), (false, true), (false, false)] {
         data_story(&NO_SCRUB, async |cluster| {
             fill(cluster, &[1, 2, 3], &[("internal.segment.bytes", "150")]).await;
-            for (node, offset) in NODES.into_iter().zip([2, 4, 6]) {
+            for (node, offset) in NODES.into_iter().zip([0, 4, 6]) {
                 if has_snapshot {
                     cluster[node].stop().await
                 } else {
@@ -224,6 +237,23 @@ fn a_sole_replica_recovers_from_a_read_error_that_passes() {
         assert!(errors() > before);
         cluster[N1].machine.clear_read_errors();
         assert_eq!(cluster.texts("t").await, TEXTS);
+    });
+}
+
+#[test]
+fn a_sole_replica_takes_writes_and_deletes_old_segments_though_some_cannot_be_read() {
+    data_story(&["log.retention.check.interval.ms=1000", NO_SCRUB[0]], async |cluster| {
+        fill(cluster, &[1], &[("internal.segment.bytes", "150"), ("retention.ms", "-1"), ("retention.bytes", "650")])
+            .await;
+        cluster[N1].machine.remove(find_batch(&cluster[N1], 0).0);
+        cluster[N1].machine.fail_reads(find_batch(&cluster[N1], 8).0, 0..1);
+        for offset in 9..12 {
+            assert_eq!(cluster.produce("t", batch(&["j"])).await, Ok(offset));
+        }
+        cluster.pause(20 * SECOND).await;
+        let mut link = cluster.leader_link("t", 0).await;
+        assert_eq!(link.list_offset("t", -2).await.offset, 2);
+        assert_eq!(offsets_of(&link.fetch("t", 9).await)[..3], [9, 10, 11]);
     });
 }
 
@@ -302,6 +332,47 @@ fn a_repair_brings_no_deleted_key_back_whichever_replica_is_more_compacted() {
             cluster.pause(30 * SECOND).await;
             cluster.await_full_isr("t", 0).await;
             assert_eq!(shown(&mut cluster.replica(N2, "t", 0).await).await, "1:a=1 2:b=1 4:c=1 5:d=1 6:e=1");
+        });
+    }
+}
+
+/// All but the first record survive compaction, in segments of up to four batches.
+async fn fill_compacted(cluster: &Cluster) {
+    cluster.place("t", &[&[1, 2, 3]], &[COMPACT[0], COMPACT[2], ("internal.segment.bytes", "340")]).await;
+    let batches =
+        ["a=0", "a=1 b=1", "c=1 d=1", "e=1 f=1", "g=1", "h=1", "i=1", "j=1", "k=1", "l=1", "m=1", "n=1", "o=1"];
+    write_keys(cluster, &batches).await;
+    cluster.pause(100 * SECOND).await;
+}
+
+#[test]
+fn a_compacted_log_neither_serves_nor_keeps_a_shifted_batch_or_a_lost_segment() {
+    type Fault = fn(&Server);
+    let faults: [(Fault, i64); 2] = [
+        // Offsets 1 and 2 become 3 and 4, which the next batch has.
+        (|server| server.machine.flip_bits(find_batch(server, 1).0, BASE_OFFSET, 2), 1),
+        (
+            |server| {
+                let (segment, _) = find_batch(server, 7);
+                [segment.with_extension("index"), segment].iter().for_each(|file| server.machine.remove(file));
+            },
+            7,
+        ),
+    ];
+    for (fault, offset) in faults {
+        data_story(&["log.cleaner.backoff.ms=1000", NO_SCRUB[0]], async |cluster| {
+            fill_compacted(cluster).await;
+            let expected = shown(&mut cluster.replica(N2, "t", 0).await).await;
+            cluster[N1].stop().await;
+            fault(&cluster[N1]);
+            cluster.start().await;
+            let fetch = async || match cluster.replica(N1, "t", 0).await.fetch("t", offset).await {
+                data if data.error_code == code::NONE => Ok(offsets_of(&data)[0]),
+                data => Err(data.error_code),
+            };
+            assert_eq!(cluster.eventually("the batch to be served", fetch).await, offset);
+            cluster.await_full_isr("t", 0).await;
+            assert_eq!(shown(&mut cluster.replica(N1, "t", 0).await).await, expected);
         });
     }
 }

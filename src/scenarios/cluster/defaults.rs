@@ -6,6 +6,7 @@ use crate::scenarios::client::{PRODUCE, metadata_request, produce_request};
 use crate::scenarios::settings::value;
 use crate::wire::delete_topics::DeleteTopicsRequest;
 use crate::wire::find_coordinator::FindCoordinatorRequest;
+use crate::wire::metadata::MetadataResponsePartition;
 
 const OFFSETS: &str = "__consumer_offsets";
 const TRANSACTIONS: &str = "__transaction_state";
@@ -33,14 +34,39 @@ async fn create_on_demand(cluster: &Cluster, broker: i32) -> [Option<usize>; 3] 
 fn a_cluster_that_is_still_forming_creates_no_topic_with_too_few_replicas() {
     unstarted(&[Role::Both, Role::Both, Role::Controller], async |cluster| {
         cluster.start().await;
-        assert_eq!(create_on_demand(cluster, 1).await, [None; 3]);
+        assert_eq!(create_on_demand(cluster, 1).await, [None, Some(2), Some(2)]);
         cluster.add(Role::Broker, &[]);
         cluster.start().await;
         assert_eq!(create_on_demand(cluster, 1).await, [Some(3); 3]);
+        cluster.await_full_isr(TRANSACTIONS, 0).await;
         let mut link = cluster[NodeId(1)].connect(0).await;
         assert_eq!(value(&mut link, (4, "1"), "default.replication.factor").await, ("3".into(), DEFAULT_SOURCE));
         assert_eq!(value(&mut link, (2, TRANSACTIONS), "min.insync.replicas").await.0, "2");
     });
+}
+
+#[test]
+fn the_coordinators_topics_gain_replicas_with_the_cluster_unless_their_factor_is_set() {
+    for (first, settings, replicas) in [
+        (Role::Both, &[][..], [3, 3]),
+        (Role::Controller, &[], [3, 3]),
+        (Role::Controller, &["offsets.topic.replication.factor=1"], [1, 3]),
+    ] {
+        unstarted(&[first], async |cluster| {
+            if first == Role::Controller {
+                cluster.add(Role::Broker, settings);
+            }
+            cluster.start().await;
+            assert_eq!(create_on_demand(cluster, cluster.brokers()[0].0).await, [Some(1); 3]);
+            (0..3).for_each(|_| _ = cluster.add(Role::Broker, settings));
+            cluster.start().await;
+            for (topic, count) in [OFFSETS, TRANSACTIONS].into_iter().zip(replicas) {
+                let is_grown =
+                    |it: &MetadataResponsePartition| [it.replica_nodes.len(), it.isr_nodes.len()] == [count; 2];
+                cluster.await_partition(topic, 0, "its replicas in sync", is_grown).await;
+            }
+        });
+    }
 }
 
 #[test]

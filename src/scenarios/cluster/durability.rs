@@ -124,3 +124,36 @@ fn a_sole_replica_that_has_lost_records_stays_offline_until_an_unclean_election(
         });
     }
 }
+
+#[test]
+fn the_journalled_records_of_a_sole_replica_whose_directory_is_missing_are_set_aside() {
+    data_story(&[], async |cluster| {
+        cluster.place("t", &[&[1]], &[]).await;
+        cluster.produce("t", batch(&["a"])).await.unwrap();
+        cluster.pause(20 * SECOND).await;
+        cluster.produce("t", batch(&["b"])).await.unwrap();
+        cluster[N1].kill();
+        cluster[N1].machine.remove("/data/t-0");
+        cluster.start().await;
+        let kept = cluster[N1].machine.read_file(&cluster[N1].files("/stray/", "/t-0/00000000000000000001.log")[0]);
+        assert_eq!(crate::record::values(&kept), [(crate::model::Offset(1), b"b".to_vec())]);
+    });
+}
+
+#[test]
+fn a_leader_syncs_what_is_committed_as_soon_as_its_last_follower_leaves() {
+    data_story(&["min.insync.replicas=1"], async |cluster| {
+        cluster.place("t", &[&[1, 2]], &[]).await;
+        for count in 1..12 {
+            cluster.await_full_isr("t", 0).await;
+            cluster.produce("t", batch(&["a".repeat(5000)])).await.unwrap();
+            cluster[N2].kill();
+            while cluster.view(N1, "t", 0).await.unwrap().isr_nodes.len() > 1 {}
+            cluster.pause(SECOND / 50).await;
+            cluster[N1].cut_power();
+            cluster[N1].start().await;
+            assert_eq!(cluster.texts("t").await.len(), count);
+            cluster.start().await;
+        }
+    });
+}

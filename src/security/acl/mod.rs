@@ -78,6 +78,8 @@ pub enum BadAcl {
     Subnet(String),
     #[error("the host {0:?} is not an address, so this ACL would deny nobody; write an address, a subnet or *")]
     DeniedHost(String),
+    #[error("every principal begins with User:, so an ACL that denies {0:?} would deny nobody")]
+    DeniedPrincipal(String),
 }
 
 impl Acl {
@@ -99,6 +101,9 @@ impl Acl {
         }
         if !self.principal.contains(':') {
             return Err(BadAcl::Principal(self.principal.clone()));
+        }
+        if self.permission == number::DENY && !self.principal.starts_with("User:") {
+            return Err(BadAcl::DeniedPrincipal(self.principal.clone()));
         }
         if self.host.contains('/') && Hosts::parse(&self.host) == Hosts::None {
             return Err(BadAcl::Subnet(self.host.clone()));

@@ -44,6 +44,8 @@ fn a_deny_applies_to_its_address_in_any_spelling_and_needs_one() {
     let acls = index(&[acl(ALLOW, Read, LITERAL, "t"), deny("::ffff:10.0.0.1")]);
     assert_eq!(asking(Read, "t", |question| acls.judge(question)), Some(false));
     assert_eq!(deny("laptop.example.com").check(), Err(BadAcl::DeniedHost("laptop.example.com".into())));
+    let misspelt = Acl { principal: "user:alice".into(), ..deny("*") };
+    assert_eq!(misspelt.check(), Err(BadAcl::DeniedPrincipal("user:alice".into())));
     assert_eq!([deny("::1").check(), deny("10.0.0.0/8").check(), deny("*").check()], [Ok(()), Ok(()), Ok(())]);
 }
 

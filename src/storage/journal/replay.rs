@@ -35,6 +35,10 @@ pub async fn read_entries(
             trusted_below = trusted_below.min(synced.lap + 1);
         } else if is_torn {
             on_loss(Loss::Tail(None)).await;
+            tracing::warn!(
+                "{} ends in a write that did not finish, and is replayed up to byte {intact}",
+                path.display()
+            );
         }
         laps.extend(lap);
     }

@@ -140,6 +140,12 @@ impl Log {
     async fn cut_segments(&self, cut: &Cut) -> io::Result<()> {
         let (host, files) = (self.host(), &self.resources().files);
         if cut.takes_all() {
+            // A start finishes a cut before it has looked for the marker.
+            let entries = host.disk().list(&self.folder).await.map_err(at_path(&self.folder))?;
+            for marked in entries.iter().filter_map(|entry| layout::start_marker_base(&entry.name)) {
+                self.remove_if_present(&layout::start_marker(&self.folder, marked)).await?;
+            }
+            self.state.borrow_mut().start_marker = None;
             self.remove_snapshots().await?;
         }
         let entries = host.disk().list(&self.folder).await.map_err(at_path(&self.folder))?;

@@ -146,8 +146,14 @@ impl Log {
         let path = || layout::segment(&self.folder, at.segment);
         let file = self.segment_file(at.segment).await?;
         self.reserve(&*file, plan.bytes as u64).await?;
-        let head = self.last_block(&*file, at.position).await.map_err(|error| at_path(&path())(error));
-        let head = head.inspect_err(|error| self.note_read_error(Offset(at.offset.0 - 1), error))?;
+        let head = match self.last_block(&*file, at.position).await {
+            Ok(head) => head,
+            Err(error) => {
+                // A new segment needs nothing of that block.
+                self.note_read_error(Offset(at.offset.0 - 1), &at_path(&path())(error));
+                return self.roll().await;
+            }
+        };
         unchanged()?;
         let (extent, sync) = self.gather(&plan, at.position, head.as_deref().unwrap_or_default());
         drop(head);
@@ -253,6 +259,7 @@ impl Log {
     pub(super) async fn roll(self: &Rc<Self>) -> io::Result<()> {
         if self.state.borrow().active.is_some() {
             self.close_active().await?;
+            self.ensure_start_marker().await;
         }
         if self.state.borrow().folder != Folder::Ready {
             self.create_folder().await?;
@@ -282,6 +289,7 @@ impl Log {
     async fn close_active(&self) -> io::Result<()> {
         self.cut_padding().await?;
         let index = self.state.borrow_mut().active().index.clone();
+        let index = Index { next_segment: index.end, ..index };
         self.keep_index(&index).await;
         self.resources().files.close(self.serial, index.base);
         let mut state = self.state.borrow_mut();

@@ -22,6 +22,10 @@ impl Gate {
         self.revision.get()
     }
 
+    pub fn is_shut(&self) -> bool {
+        self.shut.get()
+    }
+
     /// `None` if the segments are no longer those of `revision`.
     pub async fn enter(&self, revision: u64) -> Option<Pass<'_>> {
         self.changed.until(|| !self.shut.get()).await;

@@ -123,15 +123,15 @@ impl Log {
             if self.gate.revision() == revision {
                 let (index, mut state) = (index?, self.state.borrow_mut());
                 state.closed[nth].summary = Some(Summary::of(&index, self.host().wall_time()));
-                let has_hole = base >= state.trimmed.gaps_below && index.end < state.end_of_closed(nth);
+                let missing_from = index.missing_from(base < state.trimmed.gaps_below, state.end_of_closed(nth));
                 let (size, path) = (state.closed[nth].size, |base| layout::segment(&self.folder, base));
                 drop(state);
                 if size < index.size {
                     let cause = format!("{} ends at byte {size} of {}", path(base).display(), index.size);
                     self.note_damage(index.run_around(size), cause);
                 }
-                if has_hole {
-                    self.note_damage(index.end, format_args!("{} is missing", path(index.end).display()));
+                if let Some(from) = missing_from {
+                    self.note_damage(from, format_args!("{} is missing", path(from).display()));
                 }
             }
         }

@@ -17,6 +17,7 @@ mod scrub;
 mod search;
 mod segment_repair;
 mod snapshot;
+mod start_marker;
 mod state;
 mod swap;
 mod tail;

@@ -133,7 +133,11 @@ impl Log {
         let state = self.state.borrow();
         index.run_at(offset).map(Place::Run).unwrap_or_else(|| {
             match state.closed.binary_search_by_key(&index.base, |closed| closed.base) {
-                Ok(nth) if index.base < state.trimmed.gaps_below => Place::Gap(state.end_of_closed(nth)),
+                Ok(nth) if index.base < state.trimmed.gaps_below => {
+                    let next = state.end_of_closed(nth);
+                    let end = index.missing_from(true, next).unwrap_or(next);
+                    if offset < end { Place::Gap(end) } else { Place::Nowhere }
+                }
                 _ => Place::Nowhere,
             }
         })

@@ -46,6 +46,9 @@ impl Log {
             entries = log.list_folder().await?;
         }
         let mut snapshot = log.latest_snapshot().await?;
+        if log.check_start_marker(&entries, &segment_files(&entries)).await? {
+            entries = log.list_folder().await?;
+        }
         if log.recreate_missing_segments(&entries).await? {
             entries = log.list_folder().await?;
         }
@@ -65,6 +68,7 @@ impl Log {
             if !is_as_snapshot || end.position != last.len || last_cut == Some(end.offset) {
                 log.secure(&end, last.len, on_loss).await?;
             }
+            log.ensure_start_marker().await;
             store.enlist(&log);
         }
         {

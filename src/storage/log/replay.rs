@@ -34,7 +34,10 @@ impl Log {
             (state.truncations, state.stored_cuts) = (state.truncations + 1, state.stored_cuts + 1);
             state.corruption.take_skipped()
         };
-        if let Err(error) = self.replay_segments().await {
+        let outcome = self.replay_segments().await;
+        // So is what a compaction has learnt from the half-built state meanwhile.
+        self.state.borrow_mut().stored_cuts += 1;
+        if let Err(error) = outcome {
             assert!(self.ledger.restore(&before.ledger), "a ledger reads its own snapshot");
             let mut state = self.state.borrow_mut();
             (state.aborts, state.doubted) = (before.aborts, before.doubted.0..before.doubted.1);

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::{Log, State};
 use crate::config::TopicConfig;
 use crate::model::{Offset, Timestamp};
+use crate::storage::ReadError;
 use crate::storage::index::Index;
-use crate::storage::{ReadError, layout, scrap};
 
 /// Kafka's rules for what is deleted, asked about one segment after another from the oldest on.
 struct Retention {
@@ -80,24 +80,26 @@ impl Log {
 
     /// One at a time and each durably, so that no crash leaves a hole in the log.
     async fn delete_oldest(&self) -> io::Result<()> {
-        let base = {
+        let (base, end) = {
             let state = self.state.borrow();
             // A roll has failed halfway, and this file is all that says where the log ends.
             if self.is_gone() || (state.closed.len() == 1 && state.active.is_none()) {
                 return Ok(());
             }
-            state.closed[0].base
+            (state.closed[0].base, state.end_of_closed(0))
         };
         let _shut = self.gate.shut().await;
+        self.move_start_marker(end).await?;
         self.remove_indexes([base]).await?;
-        let scrap = scrap::make(self.host(), &layout::segment(&self.folder, base), self.store.log_dir()).await?;
+        let scrap = self.scrap_segment(base).await?;
         self.resources().files.close(self.serial, base);
         self.host().sync_folder(&self.folder).await;
         let mut state = self.state.borrow_mut();
         state.closed.remove(0);
         let first_stored = state.first_stored();
         state.corruption.forget_below(first_stored);
-        self.resources().scrap.remove_after(Duration::from_millis(self.config().file_delete_delay_ms), scrap);
+        let delay = Duration::from_millis(self.config().file_delete_delay_ms);
+        scrap.into_iter().for_each(|scrap| self.resources().scrap.remove_after(delay, scrap));
         Ok(())
     }
 

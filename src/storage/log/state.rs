@@ -37,6 +37,8 @@ pub struct State {
     /// No snapshot on disk covers a batch from here on.
     pub snapshot_end: Offset,
     pub closed: Vec<Closed>,
+    /// The offset in the name of the start marker, if there is one.
+    pub start_marker: Option<Offset>,
     /// Missing until the first batch is stored, and in the middle of a roll.
     pub active: Option<Active>,
     pub tail: Tail,
@@ -86,6 +88,7 @@ impl State {
             snapshot_segment: Offset(0),
             snapshot_end: Offset(0),
             closed: Vec::new(),
+            start_marker: None,
             active: None,
             tail: Tail::at(Offset(0)),
             epochs: Epochs::default(),

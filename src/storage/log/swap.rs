@@ -5,7 +5,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -66,7 +66,7 @@ impl Log {
         }
         let compacted = Closed::new(index, self.host().wall_time());
         self.state.borrow_mut().closed.splice(first..first + bases.len(), [compacted]);
-        self.keep_index(index).await;
+        self.keep_index(&Index { next_segment: end, ..index.clone() }).await;
         Ok(())
     }
 
@@ -75,11 +75,7 @@ impl Log {
         let mut scraps = Vec::new();
         self.remove_indexes(bases.iter().copied().chain([offsets.start])).await?;
         for &base in bases {
-            match scrap::make(self.host(), &layout::segment(&self.folder, base), self.store.log_dir()).await {
-                // A repair replaces a segment that has gone missing.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                scrap => scraps.push(scrap?),
-            }
+            scraps.extend(self.scrap_segment(base).await?);
             self.resources().files.close(self.serial, base);
         }
         self.host().sync_folder(&self.folder).await;
@@ -88,6 +84,14 @@ impl Log {
         self.host().sync_folder(&self.folder).await;
         scraps.into_iter().for_each(|scrap| self.resources().scrap.remove_after(Duration::ZERO, scrap));
         Ok(())
+    }
+
+    /// `None` if the segment has gone missing.
+    pub(super) async fn scrap_segment(&self, base: Offset) -> io::Result<Option<PathBuf>> {
+        match scrap::make(self.host(), &layout::segment(&self.folder, base), self.store.log_dir()).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            scrap => scrap.map(Some),
+        }
     }
 
     /// Durably, and before their segments go: to a start, an index without its segment means a loss.

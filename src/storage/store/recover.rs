@@ -10,6 +10,7 @@ use std::rc::Rc;
 use super::Store;
 use crate::host::{Entry, at_path};
 use crate::model::{Map, PartitionId, Set, ShardId};
+use crate::record::BatchHeader;
 use crate::storage::checkpoint::{Checkpoint, Known, Roster};
 use crate::storage::{Log, LogSpec, Loss, RecoveryError, for_all, journal, layout, unless_damaged};
 use crate::wire::stored::{self, StoredError};
@@ -157,7 +158,9 @@ impl Store {
                     return Ok(traces.known);
                 }
             }
-            Loss::report_missing(Some(id), &recovery.on_loss, &self.log_dir.join(name)).await;
+            if !Loss::report_missing(Some(id), &recovery.on_loss, &self.log_dir.join(&name)).await {
+                self.set_aside(&name, traces.entries).await?;
+            }
             return Ok(None);
         }
         if !traces.is_unfinished {
@@ -167,6 +170,18 @@ impl Store {
         log.replay(traces.entries);
         log.close().await?;
         Ok(self.roster.borrow().contains_key(&log.serial()).then(|| log.known()))
+    }
+
+    /// Keeps the only copy of batches that have no log to continue, as a segment that Kafka's dump tool reads.
+    async fn set_aside(&self, name: &str, entries: Vec<journal::Entry>) -> io::Result<()> {
+        let (host, batches) = (&self.resources.host, journal::in_effect(entries, 0));
+        let Some(first) = batches.first().and_then(|batch| BatchHeader::view(batch)) else { return Ok(()) };
+        let directory = self.log_dir.join(layout::STRAYS).join(host.random_uuid().to_string()).join(name);
+        let path = layout::segment(&directory, first.base_offset());
+        host.ensure_folder(&directory).await?;
+        host.replace_file(&path, Vec::from_iter(batches.iter().map(|batch| &batch[..])).concat()).await?;
+        tracing::warn!("the last records of {name}, which only the journal held, are kept in {}", path.display());
+        Ok(())
     }
 
     /// `None` if there is none to go by.

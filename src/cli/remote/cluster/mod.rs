@@ -36,7 +36,7 @@ pub enum Command {
     },
     /// Give up the moves that are under way
     Cancel,
-    /// Give offline partitions the longest log among their live replicas. Committed records that it lacks are lost
+    /// Give lost partitions the longest log among their live replicas. Committed records that it lacks are lost
     ElectUnclean(UncleanElection),
     /// Forget a broker that is drained and stopped
     Remove { node: u16 },

@@ -63,12 +63,15 @@ pub fn table(offline: &[OfflinePartition]) -> Table {
 
 #[derive(Args)]
 pub struct UncleanElection {
-    /// The topics whose offline partitions get a leader
+    /// The topics whose lost partitions get a leader
     #[arg(required_unless_present = "all", conflicts_with = "all")]
     topics: Vec<String>,
     /// Those of every topic
     #[arg(long)]
     all: bool,
+    /// Also those that wait for a node which may return with all their records
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     confirmation: Confirmation,
 }
@@ -82,6 +85,7 @@ impl UncleanElection {
         }
         let mut offline = list(client, &view)?;
         offline.retain(|it| self.all || self.topics.contains(&it.topic));
+        let waiting = offline.extract_if(.., |it| !it.is_lost() && !self.force).count();
         if !offline.is_empty() {
             let question = "Elect leaders for these, and lose the committed records that they lack?".to_owned();
             self.confirmation.ask(output, || Ok([table(&offline).lines(), vec![question]].concat()))?;
@@ -99,7 +103,10 @@ impl UncleanElection {
                     .with_context(|| format!("{}-{} stays offline", topic.topic, result.partition_id))?;
             }
         }
-        let sentence = format!("Leaders are elected, and may lack records (partitions: {}).", offline.len());
-        Ok(output.done(&sentence, json!({ "partitions": offline.len() }))?)
+        let mut sentence = format!("Leaders are elected, and may lack records (partitions: {}).", offline.len());
+        if waiting > 0 {
+            sentence += &format!(" Those that wait for a node are left offline, unless you add --force ({waiting}).");
+        }
+        Ok(output.done(&sentence, json!({ "partitions": offline.len(), "waiting": waiting }))?)
     }
 }

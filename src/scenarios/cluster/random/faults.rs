@@ -170,6 +170,10 @@ impl Faults {
             Fault::InterruptDisk => {
                 cluster[node].machine.interrupt_disk(Some(one_of(&mut self.rng, &[3, 20])));
                 self.remedies.push((until, Remedy::MendDisk(node)));
+                // Most reads are those of a start.
+                if self.rng.bool() {
+                    self.kill(cluster, node, Instant::default());
+                }
             }
             Fault::Lose(loss) => self.lose(cluster, loss, node, until),
             Fault::Reassign => workload.spawn(workload::reassign),

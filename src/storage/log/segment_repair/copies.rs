@@ -31,7 +31,7 @@ pub enum Replacement {
 
 pub struct Copy {
     pub replacement: Replacement,
-    /// It is the batch that lies corrupt in this log, so the next one lies right behind that.
+    /// It is the very batch that lies corrupt in this log.
     pub is_identical: bool,
     /// The offset after the last tombstone that it may lack.
     pub tombstones_gone_below: Offset,
@@ -130,7 +130,9 @@ impl<'a, S: RepairSource> Copies<'a, S> {
                     diverged_at = Some(skipped.as_ref().map_or(sought.corrupt_from, |skipped| skipped.start));
                 }
                 Err(Unusable::Lacking | Unusable::OtherHistory) => {}
+                Err(Unusable::LessCompacted(_)) if response.has_corruption => {}
                 Err(Unusable::LessCompacted(compact_below)) => {
+                    failure = RepairError::Unavailable(from);
                     self.source.request(replica, &RepairRequest { compact_below, ..request.clone() }).await;
                 }
                 Err(Unusable::TombstonesGone(below)) => tombstones_gone = tombstones_gone.or(Some(below)),

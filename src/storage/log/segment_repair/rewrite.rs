@@ -17,7 +17,9 @@ use crate::storage::{Log, ReadError, block_end, block_start};
 
 /// A segment that stands for several missing ones may be larger than any other, but its positions must fit 32 bits.
 const SEGMENT_BYTES_MAX: u64 = u32::MAX as u64;
-const SCAN_STEP_BYTES: u64 = 128 << 10;
+const SCAN_STEP_BYTES: u64 = 32 << 10;
+/// How far into unrecognisable bytes the old file is still read for each copied batch, to find intact ones behind them.
+const SEARCH_BYTES: u64 = 64 << 10;
 
 pub struct Repaired {
     pub index: Index,
@@ -108,7 +110,11 @@ impl<'a, 'c, S: RepairSource> Rewrite<'a, 'c, S> {
         let (extents, is_intact) = match self.log.fetch_run(self.segment.revision, run).await {
             Ok(loaded) => (loaded.extents, loaded.damage.is_none()),
             Err(ReadError::Deleted) => return Err(RepairError::Changed),
-            Err(_) => (Vec::new(), false),
+            Err(_) => {
+                // A disk may take seconds to fail each read.
+                position = None;
+                (Vec::new(), false)
+            }
         };
         for extent in extents {
             let (mut from, mut start) = (extent.base, extent.start);
@@ -129,7 +135,8 @@ impl<'a, 'c, S: RepairSource> Rewrite<'a, 'c, S> {
     /// there, the next segment is missing along with its index.
     async fn copy_unindexed(&mut self) -> Result<bool, RepairError> {
         let Segment { offsets, index, size, has_gaps, .. } = self.segment;
-        let is_intact = index.end == offsets.end || (*has_gaps && index.size == *size);
+        // The index is empty if it could not be loaded.
+        let is_intact = index.missing_from(*has_gaps && index.size == *size, offsets.end).is_none();
         if !is_intact {
             self.replace_up_to(offsets.end, None).await?;
         }
@@ -138,9 +145,9 @@ impl<'a, 'c, S: RepairSource> Rewrite<'a, 'c, S> {
 
     /// `position` is where the next batch lies in the old file, if that is known.
     async fn replace_up_to(&mut self, end: Offset, mut position: Option<u64>) -> Result<(), RepairError> {
-        let corrupt_from = self.next;
+        let (corrupt_from, mut search_end) = (self.next, position.unwrap_or(0) + SEARCH_BYTES);
         while self.next < end {
-            position = position.filter(|_| self.next >= self.copy_below);
+            position = position.filter(|&at| self.next >= self.copy_below && at < search_end.min(self.segment.size));
             let old = self.old_file.clone().zip(position);
             let is_identical = async |batch: &[u8]| match &old {
                 Some((file, position)) => lies_corrupt_at(&**file, *position, batch).await,
@@ -149,11 +156,11 @@ impl<'a, 'c, S: RepairSource> Rewrite<'a, 'c, S> {
             let sought = Sought { offsets: self.next..end, corrupt_from, copy_below: self.copy_below, is_identical };
             let copy = self.copies.find(&sought).await?;
             self.repaired.tombstones_gone_below = self.repaired.tombstones_gone_below.max(copy.tombstones_gone_below);
-            position = position.filter(|_| copy.is_identical);
             let batch = match copy.replacement {
                 Replacement::Batch(batch) => batch,
                 Replacement::Gap(end) => {
                     self.fill_up_to(end).await?;
+                    position = None;
                     continue;
                 }
             };
@@ -164,13 +171,18 @@ impl<'a, 'c, S: RepairSource> Rewrite<'a, 'c, S> {
             self.fill_up_to(header.base_offset()).await?;
             self.write(&batch).await?;
             if let Some(corrupt_at) = position {
-                position = Some(self.copy_hidden(corrupt_at + batch.len() as u64, end).await?);
+                let behind = corrupt_at + batch.len() as u64;
+                let after_hidden = self.copy_hidden(behind, end).await?;
+                if copy.is_identical || after_hidden > behind {
+                    search_end = after_hidden + SEARCH_BYTES;
+                }
+                position = Some(after_hidden);
             }
         }
         Ok(())
     }
 
-    /// A corrupt length field hides the intact batches behind it, which may be the last copies. Returns the position
+    /// A corrupt header hides the intact batches behind it, which may be the last copies. Returns the position
     /// after those that lie at `position`.
     async fn copy_hidden(&mut self, mut position: u64, end: Offset) -> io::Result<u64> {
         // Among gaps, nothing would show that a base offset is corrupt too.

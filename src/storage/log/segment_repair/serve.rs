@@ -32,6 +32,7 @@ impl Log {
             batches: Vec::from_iter(reading.parts.iter().map(|part| &part[..])).concat().into(),
             next_offset: reading.next,
             is_corrupt,
+            has_corruption: state.corruption.first().is_some(),
             anchor_epoch: state.epochs.at(request.anchor).filter(|_| is_certain).unwrap_or(NO_EPOCH),
             clean_below,
             tombstones_gone_below: state.trimmed.tombstones_gone_below,
