@@ -12,8 +12,8 @@ use super::metric::{Figures, Metric};
 use super::suite::Policy;
 use super::topic::Topic;
 use super::traffic::{GB, Traffic};
-use crate::record::BatchBuilder;
-use crate::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
+use crate::protocol::record::BatchBuilder;
+use crate::protocol::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
 
 /// The active segments hold at most a gigabyte of it, so at least five are cleaned up.
 const WRITTEN: u64 = 6 * GB;

@@ -12,15 +12,15 @@ use rustls::{ClientConfig, ClientConnection};
 use socket2::SockRef;
 
 use crate::model::{ProducerEpoch, ProducerId, Timestamp};
-use crate::wire::api_versions::{ApiVersion, ApiVersionsRequest};
-use crate::wire::code;
-use crate::wire::find_coordinator::FindCoordinatorRequest;
-use crate::wire::group::heartbeat::HeartbeatRequest;
-use crate::wire::init_producer_id::InitProducerIdRequest;
-use crate::wire::metadata::MetadataRequest;
-pub use crate::wire::produce::ACKS_ALL;
-use crate::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
-use crate::wire::{Request, Writer, decode_response, encode_request};
+use crate::protocol::wire::api_versions::{ApiVersion, ApiVersionsRequest};
+use crate::protocol::wire::code;
+use crate::protocol::wire::find_coordinator::FindCoordinatorRequest;
+use crate::protocol::wire::group::heartbeat::HeartbeatRequest;
+use crate::protocol::wire::init_producer_id::InitProducerIdRequest;
+use crate::protocol::wire::metadata::MetadataRequest;
+pub use crate::protocol::wire::produce::ACKS_ALL;
+use crate::protocol::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
+use crate::protocol::wire::{Request, Writer, decode_response, encode_request};
 
 /// A broker that is silent for this long has failed.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -12,12 +12,12 @@ use super::metric::{Figures, Metric};
 use super::topic::Topic;
 use super::warming::{Warming, Warmth};
 use crate::model::Uuid;
-use crate::wire::code;
-use crate::wire::group::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
-use crate::wire::group::heartbeat::HeartbeatRequest;
-use crate::wire::group::join_group::{JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse};
-use crate::wire::group::leave_group::{LeaveGroupRequest, MemberIdentity};
-use crate::wire::group::sync_group::{SyncGroupRequest, SyncGroupRequestAssignment};
+use crate::protocol::wire::code;
+use crate::protocol::wire::group::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
+use crate::protocol::wire::group::heartbeat::HeartbeatRequest;
+use crate::protocol::wire::group::join_group::{JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse};
+use crate::protocol::wire::group::leave_group::{LeaveGroupRequest, MemberIdentity};
+use crate::protocol::wire::group::sync_group::{SyncGroupRequest, SyncGroupRequestAssignment};
 
 /// With the usual seconds between heartbeats, waiting for the next one would be all that is measured.
 const HEARTBEAT: Duration = Duration::from_millis(100);

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::metric::{Figures, Metric};
 use super::process;
 use super::scratch::Scratch;
-use crate::tuning::{self, direct::Aligned};
+use crate::cli::tuning::{self, direct::Aligned};
 
 const TRANSFER_BYTES: usize = 1 << 20;
 const FILE_MEBIBYTES: u64 = 2000;

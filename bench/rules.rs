@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::client::{Connection, Door, USER, check, eventually};
+use crate::protocol::wire::code;
+use crate::protocol::wire::create_acls::{AclCreation, CreateAclsRequest};
+use crate::protocol::wire::metadata::{MetadataRequest, MetadataRequestTopic};
 use crate::security::{Operation, ResourceKind};
-use crate::wire::code;
-use crate::wire::create_acls::{AclCreation, CreateAclsRequest};
-use crate::wire::metadata::{MetadataRequest, MetadataRequestTopic};
 
 pub const SERVICE: &str = "bench";
 const ACLS: usize = 10_000;

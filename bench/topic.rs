@@ -7,14 +7,18 @@ use anyhow::{Context, Result, ensure};
 
 use super::client::{Connection, PATIENCE, check, eventually, resolve};
 use crate::model::{Offset, TopicId};
-use crate::wire::create_topics::{
+use crate::protocol::wire::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
 };
-use crate::wire::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
-use crate::wire::incremental_alter_configs::{AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest};
-use crate::wire::list_offsets::{LATEST, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
-use crate::wire::metadata::{MetadataRequest, MetadataRequestTopic, MetadataResponseBroker, MetadataResponsePartition};
-use crate::wire::produce::TopicProduceData;
+use crate::protocol::wire::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
+use crate::protocol::wire::incremental_alter_configs::{
+    AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest,
+};
+use crate::protocol::wire::list_offsets::{LATEST, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
+use crate::protocol::wire::metadata::{
+    MetadataRequest, MetadataRequestTopic, MetadataResponseBroker, MetadataResponsePartition,
+};
+use crate::protocol::wire::produce::TopicProduceData;
 
 pub const PREFIX: &str = "bench-";
 

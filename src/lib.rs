@@ -1,57 +1,36 @@
-//! ringmill, a Kafka-compatible broker. `docs/architecture.md` describes the modules, which import one way: each
-//! uses only its own group and those above it, without cycles.
+//! ringmill, a Kafka-compatible broker.
+//!
+//! The modules are declared in layer order: each imports only from those above it. `testing::layers` enforces that,
+//! and `docs/internals/architecture.md` describes them.
+
+mod model;
 
 mod config;
+
 mod host;
-#[cfg(test)]
-mod manual;
-mod model;
-mod pattern;
-mod terminal;
+
+mod protocol;
 
 mod metrics;
-mod record;
-mod tuning;
-mod wire;
 
-mod framing;
 mod security;
 
-mod metadata;
-mod producer;
-mod quorum;
 mod storage;
 
-mod controller;
-mod replication;
-
 mod cluster;
-mod partition;
 
-mod broker;
-
-mod peer;
-
-mod relay;
+mod replica;
 
 mod coordinator;
 
-mod group;
-mod transaction;
+mod server;
 
-mod api;
+mod runtime;
 
-mod client;
-mod node;
-mod shard;
+pub mod cli;
 
 #[path = "../bench/mod.rs"]
 pub mod bench;
-pub mod cli;
+
 #[cfg(test)]
-mod fuzz;
-mod runtime;
-#[cfg(test)]
-mod scenarios;
-#[cfg(test)]
-mod sim;
+mod testing;

@@ -13,8 +13,8 @@ use std::thread;
 use anyhow::{Result, ensure};
 use nix::fcntl::{FallocateFlags, fallocate};
 
+use crate::cli::tuning::direct::{self, Aligned};
 use crate::host::BLOCK;
-use crate::tuning::direct::{self, Aligned};
 
 /// It holds the largest request of a load.
 const BUFFER_BYTES: usize = 4 << 20;

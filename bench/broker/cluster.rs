@@ -8,7 +8,7 @@ use super::{Broker, Endpoint, Launch};
 use crate::bench::client::{Connection, check, eventually};
 use crate::bench::topic::check_in_sync;
 use crate::bench::traffic::NODES;
-use crate::wire::metadata::{MetadataRequest, MetadataResponseTopic};
+use crate::protocol::wire::metadata::{MetadataRequest, MetadataResponseTopic};
 
 /// What a node has beyond the settings of one that is alone. Failures are detected as they are by default.
 pub fn properties(id: usize) -> String {

@@ -11,8 +11,8 @@ use crate::bench::client::{Connection, check, eventually};
 use crate::bench::topic::{Leader, Topic};
 use crate::bench::traffic::Traffic;
 use crate::model::Offset;
-use crate::record::BatchHeader;
-use crate::wire::fetch::{FetchPartition, FetchRequest, FetchResponse, FetchTopic, Records};
+use crate::protocol::record::BatchHeader;
+use crate::protocol::wire::fetch::{FetchPartition, FetchRequest, FetchResponse, FetchTopic, Records};
 
 const PARTITION_BYTES_MAX: i32 = 1 << 20;
 const FETCH_BYTES_MAX: i32 = 50 << 20;
@@ -174,7 +174,7 @@ fn advance(
 mod tests {
     use super::*;
     use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
-    use crate::record::BatchBuilder;
+    use crate::protocol::record::BatchBuilder;
 
     #[test]
     fn a_part_of_a_batch_does_not_count_and_a_repeated_one_is_an_error() {

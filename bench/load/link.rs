@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::template::Template;
 use super::work::Work;
 use crate::bench::client::{Connection, Lost, check, wall_time};
-use crate::wire::produce::{ProduceRequest, ProduceResponse};
+use crate::protocol::wire::produce::{ProduceRequest, ProduceResponse};
 
 /// The most that an idempotent client may have.
 const IN_FLIGHT_MAX: usize = 5;

@@ -14,8 +14,8 @@ use crate::bench::client::Connection;
 use crate::bench::topic::{Leader, Topic};
 use crate::bench::traffic::Traffic;
 use crate::model::{Map, ProducerEpoch, ProducerId};
-use crate::wire::Request;
-use crate::wire::produce::{ProduceRequest, TopicProduceData};
+use crate::protocol::wire::Request;
+use crate::protocol::wire::produce::{ProduceRequest, TopicProduceData};
 
 pub struct Producers {
     epoll: Rc<Epoll>,

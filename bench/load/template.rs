@@ -7,9 +7,9 @@ use super::work::{Origin, Work};
 use crate::bench::client::{self, ACKS_ALL, PATIENCE};
 use crate::bench::traffic::Traffic;
 use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
-use crate::record::{BatchBuilder, Restamper};
-use crate::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
-use crate::wire::{Request, decode_request};
+use crate::protocol::record::{BatchBuilder, Restamper};
+use crate::protocol::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
+use crate::protocol::wire::{Request, decode_request};
 
 /// Behind the size, the API key and the version.
 const CORRELATION_ID_AT: usize = 8;
@@ -124,8 +124,8 @@ fn slots(frame: &Bytes, version: i16) -> Vec<(usize, usize)> {
 mod tests {
     use super::*;
     use crate::model::Codec;
-    use crate::record::{CheckedBatch, Rules};
-    use crate::wire::RequestHeader;
+    use crate::protocol::record::{CheckedBatch, Rules};
+    use crate::protocol::wire::RequestHeader;
 
     fn template(version: i16, partitions: &[usize], traffic: &Traffic) -> Template {
         Template::new(version, TopicProduceData::default(), partitions, traffic, (ProducerId(7), ProducerEpoch(1)), 3)

@@ -12,12 +12,12 @@ use crate::bench::client::{ACKS_ALL, Connection, PATIENCE, check, eventually, re
 use crate::bench::topic::{Leader, Topic};
 use crate::bench::traffic::TRANSACTION;
 use crate::model::{Codec, ProducerEpoch, ProducerId, Sequence, Timestamp};
-use crate::record::{BatchBuilder, Restamper};
-use crate::wire::code;
-use crate::wire::find_coordinator::FindCoordinatorRequest;
-use crate::wire::init_producer_id::InitProducerIdRequest;
-use crate::wire::produce::{PartitionProduceData, ProduceRequest};
-use crate::wire::transaction::end_txn::EndTxnRequest;
+use crate::protocol::record::{BatchBuilder, Restamper};
+use crate::protocol::wire::code;
+use crate::protocol::wire::find_coordinator::FindCoordinatorRequest;
+use crate::protocol::wire::init_producer_id::InitProducerIdRequest;
+use crate::protocol::wire::produce::{PartitionProduceData, ProduceRequest};
+use crate::protocol::wire::transaction::end_txn::EndTxnRequest;
 
 /// FindCoordinator's key type.
 const TRANSACTIONAL_ID: i8 = 1;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::bench::client::{Connection, check, eventually};
 use crate::bench::traffic::NODES;
-use crate::wire::describe_quorum::{DescribeQuorumRequest, asked};
+use crate::protocol::wire::describe_quorum::{DescribeQuorumRequest, asked};
 
 pub fn leader(address: SocketAddr) -> Result<i32> {
     let partitions = vec![asked::PartitionData { partition_index: 0 }];

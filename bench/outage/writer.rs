@@ -12,9 +12,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use crate::bench::client::{ACKS_ALL, Connection, Lost, PATIENCE, resolve, wall_time};
 use crate::bench::topic::Topic;
 use crate::model::{ProducerEpoch, ProducerId, Sequence};
-use crate::record::BatchBuilder;
-use crate::wire::code::{self, Code};
-use crate::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
+use crate::protocol::record::BatchBuilder;
+use crate::protocol::wire::code::{self, Code};
+use crate::protocol::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
 
 /// From one record to the next, unless its acknowledgement takes longer. The nodes' CPU stays free for the failover.
 const INTERVAL: Duration = Duration::from_millis(5);

@@ -4,7 +4,7 @@ use super::CONDITIONS;
 use crate::bench::metric::{Metric, times};
 use crate::bench::results::{Results, Spread};
 use crate::bench::suite::Workload;
-use crate::terminal;
+use crate::cli::terminal;
 
 pub fn render(results: &Results) -> String {
     let floor = results.floor.iter().map(|(metric, &value)| vec![metric.label().into(), metric.show(value)]);

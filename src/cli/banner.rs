@@ -2,10 +2,10 @@
 
 use std::net::SocketAddr;
 
-use crate::client;
+use crate::cli::client;
 use crate::config::Config;
 use crate::model::ShardId;
-use crate::node::Ready;
+use crate::server::node::Ready;
 
 pub fn banner(config: &Config, ready: &Ready, cpus: &[usize], metrics: Option<SocketAddr>) -> String {
     let Ready { cluster, node, partitions, core_memory_bytes } = ready;

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use crate::client;
-use crate::wire::code;
+use crate::cli::client;
+use crate::protocol::wire::code;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {

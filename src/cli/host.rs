@@ -10,9 +10,10 @@ use super::data_dirs;
 use super::exit::{Failure, Status};
 use super::output::{Output, Table, row};
 use super::serve::{NodeSettings, Placement};
+use crate::cli::terminal;
+use crate::cli::tuning::{self, Change, Finding, Site, System, Verdict};
 use crate::config::Config;
-use crate::tuning::{self, Change, Finding, Site, System, Verdict};
-use crate::{runtime, terminal};
+use crate::runtime;
 
 const TRIAL_MEBIBYTES: u64 = 256;
 const TRIAL_STEP: Duration = Duration::from_millis(250);

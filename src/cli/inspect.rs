@@ -8,8 +8,9 @@ use serde_json::json;
 
 use super::exit::{Failure, Status};
 use super::output::{Output, Table, row};
-use crate::controller::METADATA_TOPIC;
-use crate::{quorum, storage};
+use crate::cluster::controller::METADATA_TOPIC;
+use crate::cluster::raft;
+use crate::storage;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,7 +30,7 @@ impl Options {
         })?;
         bar.finish_and_clear();
         let path = self.folder.join(METADATA_TOPIC);
-        let metadata = path.exists().then(|| quorum::inspect(&path));
+        let metadata = path.exists().then(|| raft::inspect(&path));
         if let Some(Err(error)) = &metadata {
             found.findings.push(storage::Finding { path, is_damage: true, text: error.to_string() });
         }

@@ -1,6 +1,7 @@
 //! The `ringmill` command.
 
 mod banner;
+pub(crate) mod client;
 mod data_dirs;
 mod exit;
 mod host;
@@ -9,6 +10,8 @@ mod local;
 mod output;
 mod remote;
 mod serve;
+pub(crate) mod terminal;
+pub(crate) mod tuning;
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -19,7 +22,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::exit::Status;
 use crate::runtime::{self, LogFormat};
-use crate::terminal;
 
 /// A Kafka-compatible broker for bare-metal Linux.
 #[derive(Parser)]

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::{Map, Value};
 
-use crate::terminal;
+use crate::cli::terminal;
 
 /// A column whose name ends in `bytes` is shown with a unit.
 pub struct Table {

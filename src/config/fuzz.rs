@@ -3,7 +3,7 @@
 use super::properties::{self, Property};
 use super::settings::Settings;
 use super::{Config, Layers, Overrides, critical, ranger, topic};
-use crate::fuzz::{Part, pieces};
+use crate::testing::fuzz::{Part, pieces};
 
 const CLUSTER: &str = "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@a:9093,2@[::1]:9093\n\
     listeners=IN://:9092,OUT://0.0.0.0:9094,C://:9093\nadvertised.listeners=IN://a:9092,OUT://b:9094\n\
@@ -56,7 +56,7 @@ pub fn secrets() -> Part {
     let seeds = || {
         let jaas =
             r#"org.apache.kafka.common.security.plain.PlainLoginModule required /* c */ user_a="p\"" user_b='q'; // d"#;
-        vec![crate::fuzz::joined([
+        vec![crate::testing::fuzz::joined([
             jaas,
             r#"SCRAM-SHA-256=[name=a,password=p,iterations=4096],SCRAM-SHA-512=[name="b",password="q"]"#,
         ])]

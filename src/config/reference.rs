@@ -74,5 +74,5 @@ fn the_manual_lists_every_setting_with_its_default() {
         };
         last = Some(mark);
     }
-    crate::manual::expect_page("settings.md", &page);
+    crate::testing::manual::expect_page("settings.md", &page);
 }

@@ -169,9 +169,10 @@ fn meters(sheet: &mut Sheet, meters: &[&Meters]) {
     }
     sheet.family("refusals_total", "Partitions of Produce and Fetch requests that were answered with an `error`.");
     for code in 0..meters.first().map_or(0, |it| it.refusals.len()) {
-        if let (Some(name), count @ 1..) =
-            (crate::wire::code::name(code as i16), meters.iter().map(|it| it.refusals[code].get()).sum::<u64>())
-        {
+        if let (Some(name), count @ 1..) = (
+            crate::protocol::wire::code::name(code as i16),
+            meters.iter().map(|it| it.refusals[code].get()).sum::<u64>(),
+        ) {
             sheet.sample(&[("error", &name)], count);
         }
     }
@@ -213,7 +214,7 @@ fn the_manual_lists_every_metric() {
         .map(|((name, help), (_, kind))| format!("| `{name}` | {kind} | {help} |\n"));
     let head = "# Metrics\n\nWhat a node [serves](monitoring.md) at `/metrics`. Those about a core have its number in the label \
                 `core`.\nHistograms have buckets that double from 16 us to 17 s.\n\n| name | type | meaning |\n|---|---|---|\n";
-    crate::manual::expect_page("metrics.md", &format!("{head}{}", String::from_iter(rows)));
+    crate::testing::manual::expect_page("metrics.md", &format!("{head}{}", String::from_iter(rows)));
 }
 
 #[test]

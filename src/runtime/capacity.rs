@@ -10,7 +10,7 @@ pub fn usable_memory() -> u64 {
     limits(Path::new("/sys/fs/cgroup"), &memberships).fold(installed, u64::min)
 }
 
-pub(super) fn resident_bytes() -> u64 {
+pub fn resident_bytes() -> u64 {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let kib =
         status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());

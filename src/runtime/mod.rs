@@ -12,7 +12,6 @@ mod clock;
 mod descriptor;
 mod disk;
 mod file;
-mod http;
 mod loans;
 mod log;
 mod memory;
@@ -21,10 +20,9 @@ mod net;
 mod pace;
 mod permissions;
 mod process;
-mod ranger;
 mod spare;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::cell::RefCell;
 use std::io;
@@ -38,10 +36,9 @@ use nix::errno::Errno;
 use nix::time::{ClockId, clock_gettime};
 
 use self::aside::Aside;
-pub use self::capacity::usable_memory;
+pub use self::capacity::{resident_bytes, usable_memory};
 pub use self::checks::{check_direct_io, check_io_uring};
 use self::clock::Clock;
-pub use self::http::serve_metrics;
 pub use self::log::{LogFormat, flush_log, start_log};
 pub use self::net::listen_for_metrics;
 use self::pace::Pace;
@@ -49,7 +46,6 @@ pub use self::permissions::make_private;
 pub use self::process::{
     ask_to_stop, block_stop_signals, host_name, on_stop_signal, raise_file_limit, spawn_dependent, usable_cpus,
 };
-pub use self::ranger::{StartedRanger, start_ranger};
 use self::spare::Spare;
 use crate::host::{
     Buffer, Computation, Haste, Host, Instant, Job, Listener, LocalFuture, Machine, RawDisk, Socket, SocketOptions,
@@ -220,7 +216,7 @@ fn cpu_time() -> Duration {
     clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Into::into).unwrap_or_default()
 }
 
-fn wall_time() -> Timestamp {
+pub fn wall_time() -> Timestamp {
     Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64))
 }
 

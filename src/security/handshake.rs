@@ -13,7 +13,7 @@ use super::tls::TlsError;
 use super::{CLUSTER_NAME, Operation, Principal, Question, ResourceKind, Security, turns};
 use crate::config::Config;
 use crate::host::{Host, Instant, Socket, yield_now};
-use crate::wire::{DecodeError, Writer};
+use crate::protocol::wire::{DecodeError, Writer};
 
 /// From the accept to the end of authentication.
 pub const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);

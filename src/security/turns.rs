@@ -6,7 +6,7 @@ use std::io::{self, IoSlice};
 use bytes::Bytes;
 
 use crate::host::{Socket, yield_now};
-use crate::wire::Writer;
+use crate::protocol::wire::Writer;
 
 /// The error is [`io::ErrorKind::InvalidData`] if the frame is larger than `limit`.
 pub async fn receive(socket: &mut dyn Socket, limit: usize) -> io::Result<Bytes> {

@@ -6,9 +6,9 @@
 use std::ops::Range;
 
 use crate::model::{Offset, PartitionId, ProducerId};
-use crate::record::Marker;
-use crate::wire::message;
-use crate::wire::stored::Stored;
+use crate::protocol::record::Marker;
+use crate::protocol::wire::message;
+use crate::protocol::wire::stored::Stored;
 
 message! {
     #[derive(Copy, Eq)]

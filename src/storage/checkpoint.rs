@@ -4,8 +4,8 @@
 //! Bytes that fail their checks beyond these positions are a torn tail. Before them, they are damage.
 
 use crate::model::{Map, Offset, PartitionId};
-use crate::wire::message;
-use crate::wire::stored::Stored;
+use crate::protocol::wire::message;
+use crate::protocol::wire::stored::Stored;
 
 /// Both a segment and the batch that overfills it are below 2 GiB.
 const POSITION_MAX: u64 = 1 << 32;

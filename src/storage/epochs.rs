@@ -1,7 +1,7 @@
 //! Which leader epoch wrote which offsets of a log.
 
 use crate::model::{LeaderEpoch, Offset};
-use crate::wire::message;
+use crate::protocol::wire::message;
 
 message! {
     pub struct EpochStart {

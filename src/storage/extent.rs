@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::host::Slice;
 use crate::model::Offset;
-use crate::record;
+use crate::protocol::record;
 
 /// One reader's progress through a log, and what it has collected.
 pub struct Reading {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::layout;
 use crate::host::{Host, at_path};
 use crate::model::{NodeId, Uuid};
-use crate::wire::message;
-use crate::wire::stored::{self, Stored, StoredError};
+use crate::protocol::wire::message;
+use crate::protocol::wire::stored::{self, Stored, StoredError};
 
 message! {
     /// Its version is that of the folder as a whole.

@@ -7,7 +7,7 @@ use super::checkpoint::{Checkpoint, Roster};
 use super::folder::FolderIdentity;
 use super::index::Index;
 use super::log::{LogIdentity, Snapshot};
-use crate::wire::stored::{self, Stored};
+use crate::protocol::wire::stored::{self, Stored};
 
 /// Checks that sealing it gives the same again.
 fn open<T: Stored + PartialEq + Debug>(bytes: &[u8]) -> Option<T> {

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::checkpoint::Mark;
 use crate::model::{Offset, Timestamp};
-use crate::record::BatchHeader;
-use crate::wire::message;
-use crate::wire::stored::Stored;
+use crate::protocol::record::BatchHeader;
+use crate::protocol::wire::message;
+use crate::protocol::wire::stored::Stored;
 
 message! {
     /// The start of a run.

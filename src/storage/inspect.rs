@@ -10,8 +10,8 @@ use super::log::LogIdentity;
 use super::{journal, layout};
 use crate::host::{Buffer, at_path};
 use crate::model::{Map, NodeId, Offset, PartitionId, Uuid};
-use crate::record::{self, BatchHeader, HEADER_BYTES};
-use crate::wire::stored::{self, Stored};
+use crate::protocol::record::{self, BatchHeader, HEADER_BYTES};
+use crate::protocol::wire::stored::{self, Stored};
 
 const READ_BYTES: usize = 1 << 20;
 /// A length beyond it is taken for damage, so that no garbage decides how much is held.

@@ -49,7 +49,7 @@ pub use self::store::{Described, Store};
 pub use self::survey::{Owner, survey};
 pub use self::tenancy::Tenancy;
 use crate::host::{BLOCK, Budget, Charge, Host, Stalled};
-use crate::wire::stored::StoredError;
+use crate::protocol::wire::stored::StoredError;
 
 /// The sizes and periods of one shard's storage, and the one thing that it shares with the others.
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ use super::index::Run;
 use super::{ReadError, block_end, block_start};
 use crate::host::{File, Slice};
 use crate::model::{LeaderEpoch, Offset};
-use crate::record::{self, BatchHeader, Damage};
+use crate::protocol::record::{self, BatchHeader, Damage};
 
 /// The most that is read at once on the word of a length field.
 const UNPROVEN_BYTES_MAX: usize = 2 << 20;

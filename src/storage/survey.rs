@@ -9,7 +9,7 @@ use super::log::LogIdentity;
 use super::{FolderError, for_all, layout, scrap};
 use crate::host::{Host, at_path};
 use crate::model::{Map, TopicId, TopicName};
-use crate::wire::stored;
+use crate::protocol::wire::stored;
 
 /// What the metadata says of a partition's folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

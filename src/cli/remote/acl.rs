@@ -4,15 +4,15 @@ use anyhow::{Context, Result};
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use serde_json::Value;
 
+use crate::cli::client::{Client, Error, check_with};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
-use crate::client::{Client, Error, check_with};
+use crate::protocol::wire::create_acls::{AclCreation, CreateAclsRequest};
+use crate::protocol::wire::delete_acls::{DeleteAclsFilter, DeleteAclsRequest};
+use crate::protocol::wire::describe_acls::DescribeAclsRequest;
 use crate::security::acl::Acl;
 use crate::security::acl::number::{ALLOW, ANY, DENY, LITERAL, PREFIXED};
 use crate::security::{CLUSTER_NAME, ResourceKind};
-use crate::wire::create_acls::{AclCreation, CreateAclsRequest};
-use crate::wire::delete_acls::{DeleteAclsFilter, DeleteAclsRequest};
-use crate::wire::describe_acls::DescribeAclsRequest;
 
 /// From the number 2 on.
 const RESOURCES: [&str; 6] = ["topic", "group", "cluster", "transactional-id", "delegation-token", "user"];

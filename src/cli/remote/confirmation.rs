@@ -5,7 +5,7 @@ use std::io::{self, BufRead, IsTerminal, Read, Write};
 use anyhow::{Result, ensure};
 
 use crate::cli::output::Output;
-use crate::terminal;
+use crate::cli::terminal;
 
 const ANSWER_BYTES_MAX: u64 = 4096;
 

@@ -11,11 +11,12 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Value, json};
 
 use super::values::{START_HELP, start};
+use crate::cli::client::{Client, Consumer, LATEST, Member, Start, TopicPartition};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::Output;
-use crate::client::{Client, Consumer, LATEST, Member, Start, TopicPartition};
-use crate::record::Record;
-use crate::{runtime, terminal};
+use crate::cli::terminal;
+use crate::protocol::record::Record;
+use crate::runtime;
 
 const UNASSIGNED_PAUSE: Duration = Duration::from_millis(50);
 

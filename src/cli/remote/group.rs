@@ -8,16 +8,16 @@ use serde_json::json;
 
 use super::confirmation::Confirmation;
 use super::values::{START_HELP, start};
+use crate::cli::client::{self, Client, Error, LATEST, Start, TopicPartition, check, check_with};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
-use crate::client::{self, Client, Error, LATEST, Start, TopicPartition, check, check_with};
-use crate::wire::code;
-use crate::wire::group::Versioned;
-use crate::wire::group::consumer_group_describe::ConsumerGroupDescribeRequest;
-use crate::wire::group::consumer_protocol::{Assignment, PROTOCOL_TYPE};
-use crate::wire::group::delete_groups::DeleteGroupsRequest;
-use crate::wire::group::describe_groups::DescribeGroupsRequest;
-use crate::wire::group::list_groups::{ListGroupsRequest, ListedGroup};
+use crate::protocol::wire::code;
+use crate::protocol::wire::group::Versioned;
+use crate::protocol::wire::group::consumer_group_describe::ConsumerGroupDescribeRequest;
+use crate::protocol::wire::group::consumer_protocol::{Assignment, PROTOCOL_TYPE};
+use crate::protocol::wire::group::delete_groups::DeleteGroupsRequest;
+use crate::protocol::wire::group::describe_groups::DescribeGroupsRequest;
+use crate::protocol::wire::group::list_groups::{ListGroupsRequest, ListedGroup};
 
 #[derive(Subcommand)]
 pub enum Command {

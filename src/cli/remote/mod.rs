@@ -19,7 +19,7 @@ use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 
 use super::output::Output;
-use crate::client::Client;
+use crate::cli::client::Client;
 use crate::config::ClientConfig;
 
 const USUAL_BOOTSTRAP: &str = "127.0.0.1:9092";

@@ -7,8 +7,8 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueP
 use serde_json::json;
 
 use super::values::pair;
+use crate::cli::client::{Client, Producer};
 use crate::cli::output::Output;
-use crate::client::{Client, Producer};
 use crate::model::{Codec, Timestamp};
 
 const LINE_BYTES_MAX: usize = 64 << 20;

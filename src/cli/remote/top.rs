@@ -11,10 +11,10 @@ use console::Term;
 use serde_json::json;
 
 use super::group;
+use crate::cli::client::{self, Client, LATEST, Offsets};
 use crate::cli::output::{Output, Table, row};
-use crate::client::{self, Client, LATEST, Offsets};
+use crate::cli::terminal;
 use crate::config::METRICS_ADDRESS;
-use crate::terminal;
 
 /// Each costs a request for each frame, so only the first of them by name are followed.
 const GROUPS_MAX: usize = 200;

@@ -6,16 +6,16 @@ use serde_json::json;
 
 use super::confirmation::Confirmation;
 use super::values::pair;
+use crate::cli::client::{self, Client, EARLIEST, Error, LATEST, check, check_with};
 use crate::cli::output::{Output, Table, row};
-use crate::client::{self, Client, EARLIEST, Error, LATEST, check, check_with};
-use crate::wire::create_partitions::{CreatePartitionsRequest, CreatePartitionsTopic};
-use crate::wire::create_topics::{CreatableTopic, CreatableTopicConfig, CreateTopicsRequest};
-use crate::wire::delete_topics::DeleteTopicsRequest;
-use crate::wire::describe_configs::{DescribeConfigsRequest, DescribeConfigsResource};
-use crate::wire::incremental_alter_configs::{
+use crate::protocol::wire::create_partitions::{CreatePartitionsRequest, CreatePartitionsTopic};
+use crate::protocol::wire::create_topics::{CreatableTopic, CreatableTopicConfig, CreateTopicsRequest};
+use crate::protocol::wire::delete_topics::DeleteTopicsRequest;
+use crate::protocol::wire::describe_configs::{DescribeConfigsRequest, DescribeConfigsResource};
+use crate::protocol::wire::incremental_alter_configs::{
     AlterConfigsResource, AlterableConfig, DELETE, IncrementalAlterConfigsRequest, SET,
 };
-use crate::wire::metadata::MetadataResponseTopic;
+use crate::protocol::wire::metadata::MetadataResponseTopic;
 
 /// The numbers of the wire.
 const TOPIC_RESOURCE: i8 = 2;

@@ -7,15 +7,15 @@ use bytes::Bytes;
 use clap::{Subcommand, ValueEnum, value_parser};
 use serde_json::json;
 
+use crate::cli::client::{self, Client, Error, check_with};
 use crate::cli::output::{Output, Table, row};
-use crate::client::{self, Client, Error, check_with};
 use crate::config::SCRAM_ITERATIONS;
-use crate::security::sasl::{Hash, random_text};
-use crate::wire::code;
-use crate::wire::scram_credentials::{
+use crate::protocol::wire::code;
+use crate::protocol::wire::scram_credentials::{
     AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResult,
     ScramCredentialDeletion, ScramCredentialUpsertion, UserName,
 };
+use crate::security::sasl::{Hash, random_text};
 
 const PASSWORD_BYTES_MAX: usize = 4096;
 

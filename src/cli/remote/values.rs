@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::client::Start;
+use crate::cli::client::Start;
 
 pub const START_HELP: &str = "`start`, `end`, an offset, -N for the last N of each partition, a time such as \
                               2026-01-31T12:00:00Z, or a time ago such as 15m";

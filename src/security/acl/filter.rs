@@ -2,7 +2,7 @@
 
 use super::number::{ALLOW, ANY, LITERAL, MATCH, OPERATIONS, PREFIXED, RESOURCE_TYPES};
 use super::{BadAcl, WILDCARD, check_number};
-use crate::wire::message;
+use crate::protocol::wire::message;
 
 message! {
     /// `None` and [`ANY`] select everything. A principal or host is compared as a text, without wildcards.

@@ -10,8 +10,8 @@ pub use self::filter::AclFilter;
 pub(super) use self::hosts::Hosts;
 pub use self::index::Acls;
 use super::{CLUSTER_NAME, ResourceKind};
-use crate::wire::create_acls::AclCreation;
-use crate::wire::message;
+use crate::protocol::wire::create_acls::AclCreation;
+use crate::protocol::wire::message;
 
 /// As a literal name or a host it stands for every one.
 const WILDCARD: &str = "*";

@@ -2,7 +2,7 @@
 
 use rpds::RedBlackTreeMapSync as Tree;
 
-use crate::wire::{choice, message};
+use crate::protocol::wire::{choice, message};
 
 /// The longest user name or client id that a quota can name.
 pub const NAME_BYTES_MAX: usize = 1024;

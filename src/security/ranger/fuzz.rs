@@ -7,9 +7,9 @@ use serde_json::{Value, from_slice, json};
 
 use super::engine::{Engine, Local};
 use crate::config::RangerPeople;
-use crate::fuzz::{Part, joined, pieces};
 use crate::model::Timestamp;
 use crate::security::{Operation, Principal, Question, ResourceKind};
+use crate::testing::fuzz::{Part, joined, pieces};
 
 /// Monday, 6 May 2030, at 08:00 UTC.
 const NOW: Timestamp = Timestamp(1_904_284_800_000);

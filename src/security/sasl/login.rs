@@ -10,9 +10,9 @@ use super::plain;
 use super::scram::{Hash, Key, Opening, random_text};
 use crate::config::{Login, Mechanism, SASL_FRAME_BYTES_MAX};
 use crate::host::{Host, Socket};
+use crate::protocol::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
+use crate::protocol::wire::{self, DecodeError, Request, Writer};
 use crate::security::turns;
-use crate::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
-use crate::wire::{self, DecodeError, Request, Writer};
 
 /// Once the user is in the metadata, all nodes have the same salt.
 const KEYS_REMEMBERED: usize = 8;

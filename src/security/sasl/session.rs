@@ -9,13 +9,13 @@ use super::scram::{Challenge, Claim, Hash, ScramUsers, random_text};
 use super::{Denial, Realm, plain};
 use crate::config::Mechanism;
 use crate::host::Instant;
-use crate::security::Principal;
-use crate::wire::api_versions::ApiVersionsRequest;
-use crate::wire::code::{ILLEGAL_SASL_STATE, SASL_AUTHENTICATION_FAILED, UNSUPPORTED_SASL_MECHANISM};
-use crate::wire::sasl::{
+use crate::protocol::wire::api_versions::ApiVersionsRequest;
+use crate::protocol::wire::code::{ILLEGAL_SASL_STATE, SASL_AUTHENTICATION_FAILED, UNSUPPORTED_SASL_MECHANISM};
+use crate::protocol::wire::sasl::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
-use crate::wire::{self, DecodeError, Request, RequestHeader, Writer};
+use crate::protocol::wire::{self, DecodeError, Request, RequestHeader, Writer};
+use crate::security::Principal;
 
 /// As in Kafka, a client may begin to authenticate again only this often.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(1);

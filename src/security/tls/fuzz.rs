@@ -9,8 +9,8 @@ use rustls::ConnectionTrafficSecrets::{Aes256Gcm, Chacha20Poly1305};
 use super::cipher::{ALERT, CONTENT_MAX, Cipher, DATA, HANDSHAKE, Schedule};
 use super::incoming::{Incoming, KEY_UPDATE};
 use super::principal::Rules;
-use crate::fuzz::{Part, joined, pieces};
 use crate::host::Socket;
+use crate::testing::fuzz::{Part, joined, pieces};
 
 /// In the place of a record's kind, it has the bytes sent as they are.
 const UNSEALED: u8 = 255;

@@ -25,7 +25,7 @@ use super::scan::{Flaw, Scanner};
 use super::{Aborted, ReadError, layout};
 use crate::host::{Haste, Host, Open, Slice, Stalled, at_path};
 use crate::model::{Levels, Offset, Set, Timestamp};
-use crate::record::{self, BatchHeader, Marker, Record, Retained};
+use crate::protocol::record::{self, BatchHeader, Marker, Record, Retained};
 
 /// The size of a read or a write. Another topic's write may have to wait for one of them.
 const STEP_BYTES: usize = 128 << 10;

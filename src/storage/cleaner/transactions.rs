@@ -1,7 +1,7 @@
 //! What compaction does about transactions: which batches were aborted, and when a marker may go.
 
 use crate::model::{Map, Offset, ProducerId, Timestamp};
-use crate::record::{BatchHeader, Marker};
+use crate::protocol::record::{BatchHeader, Marker};
 use crate::storage::Aborted;
 
 pub struct Outcomes {

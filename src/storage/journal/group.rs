@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use super::Staged;
 use crate::host::{BLOCK, Host, Slice};
 use crate::model::{PartitionId, Uuid};
-use crate::record;
+use crate::protocol::record;
 
 const MAGIC: [u8; 4] = *b"RMJG";
 const VERSION: u16 = 0;

@@ -21,7 +21,7 @@ use super::checkpoint::{Checkpoint, SyncedJournalFile};
 use super::{Log, Store};
 use crate::host::{Host, Instant, Signal, Slice, at_path};
 use crate::model::{LeaderEpoch, Offset, PartitionId};
-use crate::record::CheckedBatch;
+use crate::protocol::record::CheckedBatch;
 
 /// The most that one write gathers.
 const GROUP_BYTES_MAX: usize = 1 << 20;

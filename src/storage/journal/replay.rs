@@ -6,7 +6,7 @@ use super::CUT;
 use super::group::{self, Entry};
 use crate::host::{BLOCK, Host, Open, Slice, at_path};
 use crate::model::Set;
-use crate::record::BatchHeader;
+use crate::protocol::record::BatchHeader;
 use crate::storage::checkpoint::Checkpoint;
 use crate::storage::{Loss, RecoveryError, block_end, layout};
 

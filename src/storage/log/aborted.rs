@@ -8,11 +8,11 @@ use std::time::Duration;
 use super::{Folder, Log, State};
 use crate::host::yield_now;
 use crate::model::{Map, Offset};
-use crate::record::{self, Marker};
+use crate::protocol::record::{self, Marker};
+use crate::protocol::wire::stored;
 use crate::storage::aborts::{Aborted, Page, Span};
 use crate::storage::cache::{Load, Prospect};
 use crate::storage::{ReadError, Reading, begin_transfer, layout};
-use crate::wire::stored;
 
 /// How long a log whose disk has refused a page keeps it in memory before it tries again.
 const RETRY_PAUSE: Duration = Duration::from_secs(10);

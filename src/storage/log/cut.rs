@@ -13,11 +13,11 @@ use super::flush::WRITE_BYTES_MAX;
 use super::{Folder, Log};
 use crate::host::{Haste, Open, at_path};
 use crate::model::Offset;
+use crate::protocol::wire::message;
 use crate::storage::checkpoint::Known;
 use crate::storage::cleaner::Output;
 use crate::storage::index::Index;
 use crate::storage::{layout, scrap};
-use crate::wire::message;
 
 message! {
     /// Of the segments from `segment` on, only its first `position` bytes stay. An empty one then begins at `end`.

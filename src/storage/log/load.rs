@@ -9,12 +9,12 @@ use super::{Log, Summary};
 use crate::host::at_path;
 use crate::metrics;
 use crate::model::Offset;
+use crate::protocol::wire::stored;
 use crate::storage::cache::{Key, Load, LoadedRun};
 use crate::storage::extent::Extent;
 use crate::storage::index::{Index, Run};
 use crate::storage::scan::Flaw;
 use crate::storage::{ReadError, begin_transfer, layout, scan};
-use crate::wire::stored;
 
 impl Log {
     pub(super) fn key(&self, first: Offset) -> Key {

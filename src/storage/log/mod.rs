@@ -45,7 +45,7 @@ use super::{Resources, Store, layout};
 use crate::config::TopicConfig;
 use crate::host::{Guard, Host, Instant, Mutex, Signal, Slice};
 use crate::model::{LeaderEpoch, Offset, PartitionId, TopicName};
-use crate::record::CheckedBatch;
+use crate::protocol::record::CheckedBatch;
 
 /// The state that a log's owner derives from its batches. The log tells it what happens to them, and keeps a snapshot
 /// of it so that recovery need not read every batch. Only `on_written` may call back into the log: to `commit`, to

@@ -10,11 +10,11 @@ use super::walk::{Found, NO_END, SegmentFile, index_of, scan, segment_files};
 use super::{Active, Closed, Folder, Log, LogSpec, State};
 use crate::host::{Entry, Open, at_path};
 use crate::model::{LeaderEpoch, Offset};
-use crate::record::BatchHeader;
+use crate::protocol::record::BatchHeader;
+use crate::protocol::wire::stored;
 use crate::storage::checkpoint::{Known, Mark};
 use crate::storage::scan::Scanner;
 use crate::storage::{Loss, RecoveryError, Store, journal, layout, unless_damaged};
-use crate::wire::stored;
 
 impl State {
     /// Each of a log's small files has a word on these, and the highest holds.

@@ -7,7 +7,7 @@ use std::{fmt, io};
 use super::Log;
 use crate::metrics;
 use crate::model::{LeaderEpoch, Offset};
-use crate::record::CheckedBatch;
+use crate::protocol::record::CheckedBatch;
 
 impl Log {
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::Log;
 use crate::host::yield_now;
 use crate::model::{Offset, Timestamp};
-use crate::record::{self, BatchHeader};
+use crate::protocol::record::{self, BatchHeader};
 use crate::storage::ReadError;
 use crate::storage::extent::Reading;
 

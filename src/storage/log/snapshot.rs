@@ -9,13 +9,13 @@ use super::Log;
 use super::cut::Cut;
 use crate::host::at_path;
 use crate::model::{Offset, PartitionId, Timestamp};
+use crate::protocol::wire::message;
+use crate::protocol::wire::stored::{self, Stored};
 use crate::storage::aborts::Aborts;
 use crate::storage::checkpoint::Mark;
 use crate::storage::epochs::Epochs;
 use crate::storage::index::Index;
 use crate::storage::{RecoveryError, layout, unless_damaged};
-use crate::wire::message;
-use crate::wire::stored::{self, Stored};
 
 message! {
     pub struct LogIdentity {

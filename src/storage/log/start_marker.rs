@@ -9,9 +9,9 @@ use super::Log;
 use super::walk::SegmentFile;
 use crate::host::{Entry, at_path};
 use crate::model::{Offset, Timestamp};
+use crate::protocol::wire::stored;
 use crate::storage::index::Index;
 use crate::storage::layout;
-use crate::wire::stored;
 
 impl Log {
     /// Leaves an index for first segments that are missing along with theirs, and returns whether it has.

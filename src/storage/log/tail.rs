@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::host::Slice;
 use crate::model::{LeaderEpoch, Offset, Timestamp};
-use crate::record::{BatchHeader, CheckedBatch};
+use crate::protocol::record::{BatchHeader, CheckedBatch};
 use crate::storage::extent::{Reading, count_passed};
 
 /// A batch that has its offsets, but is not yet part of the written prefix of the log.

@@ -13,7 +13,7 @@ use super::tail::Tail;
 use super::walk::{Found, scan};
 use super::{Active, Closed, Log, State};
 use crate::model::Offset;
-use crate::record::BatchHeader;
+use crate::protocol::record::BatchHeader;
 use crate::storage::checkpoint::Mark;
 use crate::storage::index::Index;
 use crate::storage::journal::Staged;

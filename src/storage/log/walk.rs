@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::{Active, Log};
 use crate::host::{Entry, at_path};
 use crate::model::{Offset, Timestamp};
-use crate::record::BatchHeader;
+use crate::protocol::record::BatchHeader;
 use crate::storage::checkpoint::Mark;
 use crate::storage::index::Index;
 use crate::storage::scan::Scanner;

@@ -5,9 +5,9 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use super::Store;
+use crate::protocol::wire::stored;
 use crate::storage::checkpoint::{Known, Roster};
 use crate::storage::{Log, layout};
-use crate::wire::stored;
 
 /// How long the roster may be behind on high watermarks and synced positions.
 const ROSTER_DELAY: Duration = Duration::from_secs(5);

@@ -10,10 +10,10 @@ use std::rc::Rc;
 use super::Store;
 use crate::host::{Entry, at_path};
 use crate::model::{Map, PartitionId, Set, ShardId};
-use crate::record::BatchHeader;
+use crate::protocol::record::BatchHeader;
+use crate::protocol::wire::stored::{self, StoredError};
 use crate::storage::checkpoint::{Checkpoint, Known, Roster};
 use crate::storage::{Log, LogSpec, Loss, RecoveryError, for_all, journal, layout, unless_damaged};
-use crate::wire::stored::{self, StoredError};
 
 /// What the metadata says of a log that a journal or a roster names.
 pub enum Described {

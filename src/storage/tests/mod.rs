@@ -16,9 +16,9 @@ use super::*;
 use crate::config::TopicConfig;
 use crate::host::Haste;
 use crate::model::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId, Sequence, ShardId, Timestamp, Uuid};
-use crate::producer::{ProducerTable, Verdict};
-use crate::record::{self, BatchBuilder, BatchHeader, BatchProducer, CheckedBatch};
-use crate::sim::{Machine, Process, World};
+use crate::protocol::record::{self, BatchBuilder, BatchHeader, BatchProducer, CheckedBatch};
+use crate::replica::producer_state::{ProducerTable, Verdict};
+use crate::testing::sim::{Machine, Process, World};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// The size of a value that goes through the journal, and of one that does not.

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use super::model::{Batch, Entry, Model};
 use super::*;
 use crate::host::Event;
-use crate::sim::for_seeds;
+use crate::testing::sim::for_seeds;
 
 const ROUNDS: usize = 12;
 const SETTINGS: [&[(&str, &str)]; 4] = [

@@ -14,13 +14,13 @@ use self::moves::{Move, brokers};
 use self::offline::UncleanElection;
 use self::plan::Planner;
 use self::view::View;
+use crate::cli::client::{Client, check_with};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
-use crate::client::{Client, check_with};
 use crate::model::Uuid;
-use crate::wire::add_raft_voter::AddRaftVoterRequest;
-use crate::wire::remove_raft_voter::RemoveRaftVoterRequest;
-use crate::wire::unregister_broker::UnregisterBrokerRequest;
+use crate::protocol::wire::add_raft_voter::AddRaftVoterRequest;
+use crate::protocol::wire::remove_raft_voter::RemoveRaftVoterRequest;
+use crate::protocol::wire::unregister_broker::UnregisterBrokerRequest;
 
 #[derive(Subcommand)]
 pub enum Command {

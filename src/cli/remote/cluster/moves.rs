@@ -10,13 +10,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::plan::Placed;
 use super::view::node_of;
-use crate::client::{self, Client, TopicPartition, check, check_with};
-use crate::wire::alter_partition_reassignments::{
+use crate::cli::client::{self, Client, TopicPartition, check, check_with};
+use crate::protocol::wire::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
 };
-use crate::wire::code::{self, Code};
-use crate::wire::elect_leaders::ElectLeadersRequest;
-use crate::wire::list_partition_reassignments::ListPartitionReassignmentsRequest;
+use crate::protocol::wire::code::{self, Code};
+use crate::protocol::wire::elect_leaders::ElectLeadersRequest;
+use crate::protocol::wire::list_partition_reassignments::ListPartitionReassignmentsRequest;
 
 const LOOK_PAUSE: Duration = Duration::from_millis(200);
 /// Between two lines of progress, where there is no terminal for a bar.

@@ -5,13 +5,13 @@ use clap::Args;
 use serde_json::json;
 
 use super::view::{View, node_of};
+use crate::cli::client::{self, Client, check, check_with};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
 use crate::cli::remote::confirmation::Confirmation;
-use crate::client::{self, Client, check, check_with};
-use crate::wire::code::ELECTION_NOT_NEEDED;
-use crate::wire::describe_topic_partitions::{DescribeTopicPartitionsRequest, TopicRequest};
-use crate::wire::elect_leaders::{ElectLeadersRequest, TopicPartitions};
+use crate::protocol::wire::code::ELECTION_NOT_NEEDED;
+use crate::protocol::wire::describe_topic_partitions::{DescribeTopicPartitionsRequest, TopicRequest};
+use crate::protocol::wire::elect_leaders::{ElectLeadersRequest, TopicPartitions};
 
 /// In ElectLeaders.
 const UNCLEAN: i8 = 1;

@@ -5,11 +5,11 @@ use serde_json::json;
 
 use super::view::{Node, View, node_of};
 use super::{moves, offline};
+use crate::cli::client::{self, Client, Error, check, check_with};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
-use crate::client::{self, Client, Error, check, check_with};
-use crate::controller::METADATA_TOPIC;
-use crate::wire::describe_quorum::{DescribeQuorumRequest, PartitionData, ReplicaState, asked};
+use crate::cluster::controller::METADATA_TOPIC;
+use crate::protocol::wire::describe_quorum::{DescribeQuorumRequest, PartitionData, ReplicaState, asked};
 
 pub fn run(client: &mut Client, output: Output) -> Result<()> {
     let (view, quorum) = (View::of(client)?, quorum(client));

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::plan::{Placed, Site};
-use crate::client::{self, Client, address, check, check_with};
+use crate::cli::client::{self, Client, address, check, check_with};
 use crate::model::NodeId;
-use crate::wire::describe_cluster::{DescribeClusterBroker, DescribeClusterRequest};
-use crate::wire::describe_log_dirs::{DescribeLogDirsRequest, DescribeLogDirsResult};
-use crate::wire::metadata::{MetadataResponsePartition, MetadataResponseTopic};
+use crate::protocol::wire::describe_cluster::{DescribeClusterBroker, DescribeClusterRequest};
+use crate::protocol::wire::describe_log_dirs::{DescribeLogDirsRequest, DescribeLogDirsResult};
+use crate::protocol::wire::metadata::{MetadataResponsePartition, MetadataResponseTopic};
 
 pub struct Node {
     /// That of its first core.

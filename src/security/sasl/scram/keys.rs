@@ -9,7 +9,7 @@ use ring::{digest, hmac, pbkdf2};
 use subtle::ConstantTimeEq;
 
 use crate::config::Mechanism;
-use crate::wire::{DecodeError, Reader, Wire, Writer, choice, message};
+use crate::protocol::wire::{DecodeError, Reader, Wire, Writer, choice, message};
 
 choice! {
     /// The numbers are those of the wire.

@@ -5,7 +5,7 @@ use rpds::{RedBlackTreeMapSync as Tree, RedBlackTreeSetSync as TreeSet};
 
 use super::{Credential, Hash, Key, RANDOM_TEXT_BYTES, as_text};
 use crate::config::SCRAM_ITERATIONS;
-use crate::wire::{choice, message};
+use crate::protocol::wire::{choice, message};
 
 message! {
     /// A user has at most one credential for each hash.

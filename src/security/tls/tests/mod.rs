@@ -14,7 +14,7 @@ use super::authority::{Authority, Issued, new_key, params};
 use super::*;
 use crate::config::Config;
 use crate::host::SocketOptions;
-use crate::sim::World;
+use crate::testing::sim::World;
 
 const HOST: &str = "broker.test";
 
@@ -46,7 +46,7 @@ fn inline(Issued { key, certificate }: &Issued, trusted: &str) -> [String; 3] {
 async fn plain_pair(world: &World) -> (Box<dyn Socket>, Box<dyn Socket>) {
     let options = SocketOptions { backlog: 1, ..SocketOptions::default() };
     let mut listener = world.host().listen("", 1, options).await.unwrap();
-    let near = world.connect(crate::sim::TESTER, 1).await.unwrap();
+    let near = world.connect(crate::testing::sim::TESTER, 1).await.unwrap();
     (near, poll_fn(|cx| listener.poll_accept(cx)).await.unwrap().0)
 }
 

@@ -9,10 +9,10 @@ use bytes::{Buf, Bytes};
 
 use super::RepairError;
 use crate::model::{LeaderEpoch, Offset};
-use crate::record::{self, BatchHeader};
+use crate::protocol::record::{self, BatchHeader};
+use crate::protocol::wire::repair::{RepairRequest, RepairResponse};
+use crate::protocol::wire::replicate::NOWHERE;
 use crate::storage::Log;
-use crate::wire::repair::{RepairRequest, RepairResponse};
-use crate::wire::replicate::NOWHERE;
 
 /// The other replicas of a partition.
 pub trait RepairSource {

@@ -8,7 +8,7 @@ use super::copies::{Copies, RepairSource, Replacement, Sought};
 use super::{RepairError, Segment};
 use crate::host::{File, Haste, Open, at_path};
 use crate::model::{LeaderEpoch, Offset};
-use crate::record::{self, BatchHeader, CheckedBatch};
+use crate::protocol::record::{self, BatchHeader, CheckedBatch};
 use crate::storage::cleaner::Output;
 use crate::storage::epochs::Epochs;
 use crate::storage::index::{Index, Run};

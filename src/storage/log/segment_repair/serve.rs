@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
+use crate::protocol::wire::repair::{RepairRequest, RepairResponse};
+use crate::protocol::wire::replicate::NO_EPOCH;
 use crate::storage::{Log, ReadError, Reading};
-use crate::wire::repair::{RepairRequest, RepairResponse};
-use crate::wire::replicate::NO_EPOCH;
 
 /// For one response, unless its first batch is larger.
 const RESPONSE_BYTES: usize = 512 << 10;

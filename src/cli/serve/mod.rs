@@ -1,0 +1,195 @@
+//! `ringmill serve`: checks the machine, and gives the node a thread for each of its cores.
+
+mod metrics_server;
+mod ranger_threads;
+
+use std::error::Error;
+use std::io::Write;
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::{Arc, mpsc};
+
+use futures_util::future::{Either, select};
+use sd_notify::NotifyState;
+
+use self::ranger_threads::StartedRanger;
+use super::banner::banner;
+use super::data_dirs;
+use crate::cli::tuning::System;
+use crate::config::{Config, ConfigError, METRICS_ADDRESS, MetricsListener};
+use crate::host::{Job, mailbox};
+use crate::metrics::Registry;
+use crate::model::{Set, ShardId};
+use crate::runtime;
+use crate::server::node::{self, NodeError, Ready, Surroundings};
+
+/// Clients pay for each broker that they see, so more than this must be asked for.
+const DEFAULT_CORES_MAX: usize = 8;
+
+/// What the node asks of the main thread, which is not pinned and so starts every shard alike.
+enum Errand {
+    Launch(ShardId, Job),
+    Announce(Ready),
+    Finish(Result<(), NodeError>),
+}
+
+#[derive(clap::Args)]
+pub struct NodeSettings {
+    /// Kafka's server.properties. Without it the node listens on 127.0.0.1:9092 and keeps its data in ./ringmill-data
+    file: Option<PathBuf>,
+    /// A setting that wins over the file's. It may be given many times
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+}
+
+impl NodeSettings {
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        let (config, notices) = Config::load(self.file.as_deref(), &self.overrides)?;
+        for notice in notices {
+            if notice.is_warning() { tracing::warn!("{notice}") } else { tracing::info!("{notice}") }
+        }
+        Ok(config)
+    }
+}
+
+/// Shard k runs on the k-th of `cpus`.
+pub struct Placement {
+    pub cpus: Vec<usize>,
+    pub default_cores: u16,
+}
+
+impl Placement {
+    pub fn of(config: &Config, system: &System) -> anyhow::Result<Self> {
+        let usable = runtime::usable_cpus();
+        let Some(cpus) = config.cpu_list.clone() else {
+            let (cpus, physical) = system.physical_first(&usable);
+            return Ok(Self { cpus, default_cores: physical.min(DEFAULT_CORES_MAX) as u16 });
+        };
+        if let Some(cpu) = cpus.iter().find(|cpu| !usable.contains(cpu)) {
+            anyhow::bail!("cpu.list names CPU {cpu}, but this process may use only {usable:?}; name those");
+        }
+        Ok(Self { default_cores: cpus.len() as u16, cpus })
+    }
+}
+
+pub fn run(settings: &NodeSettings) -> Result<(), Box<dyn Error>> {
+    let ((stopper, stop), registry) = (mailbox::queue(1), Arc::new(Registry::default()));
+    let watched = registry.clone();
+    runtime::on_stop_signal(move || {
+        watched.set_serving(false);
+        _ = sd_notify::notify(&[NotifyState::Stopping]);
+        stopper.offer(());
+    });
+    let config = Arc::new(settings.load()?);
+    let Placement { cpus, default_cores } = Placement::of(&config, &System::below("/"))?;
+    data_dirs::check(&config)?;
+    runtime::check_io_uring()?;
+    for directory in Set::from_iter(config.log_dirs.iter().chain([&config.metadata_log_dir])) {
+        runtime::check_direct_io(directory)?;
+        runtime::make_private(directory, node::is_data_entry);
+    }
+
+    let (ranger, ranger_threads) = config.ranger.as_ref().map(ranger_threads::start_ranger).transpose()?.unzip();
+    let (errands, inbox) = mpsc::channel();
+    registry.set_shows_names(config.metrics_show_names());
+    let metrics = open_metrics(&config.metrics_listener, &registry)?;
+    let first = first_shard(config.clone(), default_cores, ranger, registry.clone(), errands, stop);
+    let mut threads = vec![spawn(ShardId(0), &cpus, &config, first)?];
+    for errand in inbox {
+        match errand {
+            Errand::Launch(shard, life) => threads.push(spawn(shard, &cpus, &config, life)?),
+            Errand::Announce(ready) => {
+                registry.set_serving(true);
+                announce(&config, &ready, &cpus, metrics);
+                _ = sd_notify::notify(&[NotifyState::Ready]);
+            }
+            Errand::Finish(Err(NodeError::Unstarted(shard))) => {
+                return Err(why_it_ended(threads.swap_remove(shard.0.into())));
+            }
+            Errand::Finish(outcome) => {
+                drop(ranger_threads);
+                return Ok(outcome.inspect(|()| tracing::info!("stopped cleanly"))?);
+            }
+        }
+    }
+    Err(why_it_ended(threads.swap_remove(0)))
+}
+
+/// Several nodes on one machine need not know of the usual port, which only the first of them gets.
+fn open_metrics(listener: &MetricsListener, registry: &Arc<Registry>) -> Result<Option<SocketAddr>, Box<dyn Error>> {
+    let port = match listener {
+        MetricsListener::None => return Ok(None),
+        MetricsListener::Usual => match TcpListener::bind(METRICS_ADDRESS) {
+            Ok(port) => port,
+            Err(error) => {
+                tracing::warn!("there are no metrics, because of {METRICS_ADDRESS}: {error}; set metrics.listener");
+                return Ok(None);
+            }
+        },
+        MetricsListener::At(host, port) => runtime::listen_for_metrics(host, *port)
+            .map_err(|error| format!("cannot listen on {host}:{port} for metrics: {error}; change metrics.listener"))?,
+    };
+    let address = port.local_addr()?;
+    metrics_server::serve_metrics(port, registry.clone())?;
+    Ok(Some(address))
+}
+
+fn first_shard(
+    config: Arc<Config>,
+    default_cores: u16,
+    ranger: Option<StartedRanger>,
+    registry: Arc<Registry>,
+    errands: mpsc::Sender<Errand>,
+    stop: mailbox::Receiver<()>,
+) -> Job {
+    let (file_limit, usable_memory, host_name) =
+        (runtime::raise_file_limit(), runtime::usable_memory(), runtime::host_name());
+    Box::new(move |host| {
+        Box::pin(async move {
+            // The main thread stops listening only to end the process.
+            let ask = move |errand| drop(errands.send(errand));
+            let ask_to_launch = ask.clone();
+            let launch = Box::new(move |shard, life| ask_to_launch(Errand::Launch(shard, life)));
+            let mut stop = pin!(async { _ = stop.receive().await });
+            if let Some(ranger) = &ranger
+                && let Either::Right(_) = select(pin!(ranger.await_first_poll(&host)), &mut stop).await
+            {
+                return ask(Errand::Finish(Ok(())));
+            }
+            let ranger = ranger.map(|started| started.ranger);
+            let surroundings =
+                Surroundings { default_cores, file_limit, usable_memory, host_name, ranger, registry, launch };
+            ask(Errand::Finish(
+                node::run(&host, config, surroundings, |ready| ask(Errand::Announce(ready)), stop).await,
+            ));
+        })
+    })
+}
+
+type ShardThread = std::thread::JoinHandle<Result<(), String>>;
+
+fn spawn(shard: ShardId, cpus: &[usize], config: &Config, life: Job) -> Result<ShardThread, String> {
+    runtime::spawn_shard(format!("shard-{shard}"), cpus[usize::from(shard.0) % cpus.len()], config.core_busy_poll, life)
+        .map_err(|error| format!("cannot start a thread for core {shard}: {error}"))
+}
+
+fn why_it_ended(thread: ShardThread) -> Box<dyn Error> {
+    thread.join().expect("a panic aborts").expect_err("a shard that starts reports its end").into()
+}
+
+fn announce(config: &Config, ready: &Ready, cpus: &[usize], metrics: Option<SocketAddr>) {
+    let cores = ready.node.as_ref().map_or(1, |node| node.cores);
+    if usize::from(cores) > cpus.len() {
+        tracing::warn!("{cores} cores share {} CPUs, which costs speed; set cores={}", cpus.len(), cpus.len());
+    }
+    let (budget, usable) = (u64::from(cores) * (ready.core_memory_bytes as u64 >> 20), runtime::usable_memory() >> 20);
+    if budget > usable / 4 * 3 {
+        tracing::warn!(
+            "the cores may use {budget} MiB of the {usable} MiB that this process can have, and sockets need more; \
+             lower core.memory.bytes or cores"
+        );
+    }
+    // A closed standard output is no reason to stop serving.
+    let _ = std::io::stdout().write_all(banner(config, ready, cpus, metrics).as_bytes());
+}

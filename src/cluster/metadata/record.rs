@@ -1,0 +1,389 @@
+//! The records of the metadata log, and their stored form. `docs/metadata.md` describes it.
+
+use bytes::Bytes;
+
+use super::deletions::PastDeletions;
+use super::partition::Sweep;
+use super::{Node, PartitionState, Standing, Topic};
+use crate::config::Overrides;
+use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
+use crate::protocol::wire::stored::{self, Stored, StoredError};
+use crate::protocol::wire::{DecodeError, Wire, from_bytes, message, to_bytes};
+use crate::security::acl::Acl;
+use crate::security::quota::{Entity, Quota};
+use crate::security::sasl::ScramChange;
+
+/// One change to the [`Image`](super::Image). What a record means never changes, because logs are kept for ever.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Record {
+    Cluster(Uuid),
+    /// Adds a node, or replaces its registration.
+    Node(Node),
+    /// Adds a topic.
+    Topic(Topic),
+    /// Replaces the state of a partition.
+    Partition(PartitionId, PartitionState),
+    /// Raises the epoch of every partition that the node leads. Only older logs hold it.
+    EpochsRaised(NodeId),
+    /// Every producer id below this one has been handed out.
+    NextProducerId(ProducerId),
+    /// Removes a topic, and remembers that it was deleted.
+    TopicDeleted(TopicId),
+    /// Replaces what is remembered of deleted topics. Only a snapshot holds it.
+    PastDeletions(PastDeletions),
+    /// Appends partitions to a topic.
+    PartitionsAdded(TopicId, Vec<PartitionState>),
+    /// Replaces a topic's own settings.
+    TopicSettings(TopicId, Overrides),
+    /// Replaces the live settings of a node or, with `None`, those of the whole cluster.
+    NodeSettings(Option<NodeId>, Overrides),
+    Scram(ScramChange),
+    /// Changes a node's standing, and nothing else.
+    Standing(NodeId, Standing),
+    NodeRemoved(NodeId),
+    /// The highest incarnation so far, which may be that of a removed node. Only a snapshot holds it.
+    LastIncarnation(Incarnation),
+    /// Changes the leaders and sets of many partitions. Being small, it lets a node start on a full disk.
+    Swept(Sweep),
+    AclAdded(Acl),
+    AclRemoved(Acl),
+    /// Replaces the quotas of an entity.
+    Quota(Entity, Quota),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadRecords {
+    #[error(transparent)]
+    Batch(#[from] StoredError),
+    #[error(transparent)]
+    Body(#[from] DecodeError),
+    #[error("a record does not fit those before it: {0}")]
+    Misfit(String),
+    #[error("a newer ringmill wrote a record of kind {kind} in format {version}, which this one cannot read")]
+    Newer { kind: i16, version: i16 },
+}
+
+const CLUSTER: i16 = 0;
+const NODE: i16 = 1;
+const TOPIC: i16 = 2;
+const PARTITION: i16 = 3;
+const EPOCHS_RAISED: i16 = 4;
+const NEXT_PRODUCER_ID: i16 = 5;
+const TOPIC_DELETED: i16 = 6;
+const PAST_DELETIONS: i16 = 7;
+const PARTITIONS_ADDED: i16 = 8;
+const TOPIC_SETTINGS: i16 = 9;
+const NODE_SETTINGS: i16 = 10;
+const STANDING: i16 = 11;
+const NODE_REMOVED: i16 = 12;
+const LAST_INCARNATION: i16 = 13;
+const SWEPT: i16 = 14;
+const ACL_ADDED: i16 = 15;
+const ACL_REMOVED: i16 = 16;
+const QUOTA: i16 = 17;
+const SCRAM: i16 = 20;
+
+/// The version in which every kind is written so far.
+const VERSION: i16 = 0;
+const NO_LEADER: BrokerId = BrokerId(-1);
+const EVERY_NODE: NodeId = NodeId(-1);
+
+message! {
+    struct Batch {
+        records: Vec<Envelope>,
+    }
+
+    struct Envelope {
+        kind: i16,
+        version: i16,
+        body: Bytes,
+    }
+
+    struct StoredTopic {
+        id: TopicId,
+        name: TopicName,
+        configs: Vec<StoredSetting>,
+        partitions: Vec<StoredState>,
+    }
+
+    struct StoredSetting {
+        name: String,
+        value: String,
+    }
+
+    struct StoredTopicSettings {
+        id: TopicId,
+        settings: Vec<StoredSetting>,
+    }
+
+    struct StoredNodeSettings {
+        id: NodeId,
+        settings: Vec<StoredSetting>,
+    }
+
+    struct StoredAddition {
+        id: TopicId,
+        partitions: Vec<StoredState>,
+    }
+
+    struct StoredPartition {
+        id: PartitionId,
+        state: StoredState,
+    }
+
+    struct StoredState {
+        leader: BrokerId,
+        leader_epoch: LeaderEpoch,
+        replicas: Vec<BrokerId>,
+        isr: Vec<BrokerId>,
+        revision: i32 [..] tag 0,
+        eligible: Vec<BrokerId> [..] tag 1,
+        last_eligible: Vec<BrokerId> [..] tag 2,
+        adding: Vec<BrokerId> [..] tag 3,
+        removing: Vec<BrokerId> [..] tag 4,
+    }
+}
+
+impl Stored for Batch {
+    const MAGIC: [u8; 4] = *b"RMMR";
+    const VERSION: i16 = 0;
+}
+
+/// The data of one entry of the log, or of a snapshot.
+pub fn encode(records: impl IntoIterator<Item = Record>) -> Bytes {
+    stored::seal(&Batch { records: records.into_iter().map(Envelope::from).collect() }).into()
+}
+
+pub fn decode(bytes: &[u8]) -> Result<Vec<Record>, BadRecords> {
+    stored::open::<Batch>(bytes)?.records.into_iter().map(Record::try_from).collect()
+}
+
+impl Envelope {
+    fn new(kind: i16, body: &impl Wire) -> Self {
+        Self { kind, version: VERSION, body: to_bytes(body, VERSION).into() }
+    }
+
+    fn read<T: Wire>(&self) -> Result<T, DecodeError> {
+        from_bytes(&self.body, self.version)
+    }
+}
+
+impl From<Record> for Envelope {
+    fn from(record: Record) -> Self {
+        match record {
+            Record::Cluster(id) => Self::new(CLUSTER, &id),
+            Record::Node(node) => Self::new(NODE, &node),
+            Record::Topic(topic) => Self::new(TOPIC, &StoredTopic::from(topic)),
+            Record::Partition(id, state) => Self::new(PARTITION, &StoredPartition { id, state: state.into() }),
+            Record::EpochsRaised(node) => Self::new(EPOCHS_RAISED, &node),
+            Record::NextProducerId(id) => Self::new(NEXT_PRODUCER_ID, &id),
+            Record::TopicDeleted(id) => Self::new(TOPIC_DELETED, &id),
+            Record::PastDeletions(past) => Self::new(PAST_DELETIONS, &past),
+            Record::PartitionsAdded(id, added) => {
+                Self::new(PARTITIONS_ADDED, &StoredAddition { id, partitions: each_into(added) })
+            }
+            Record::TopicSettings(id, own) => {
+                Self::new(TOPIC_SETTINGS, &StoredTopicSettings { id, settings: each_into(own) })
+            }
+            Record::NodeSettings(node, live) => Self::new(
+                NODE_SETTINGS,
+                &StoredNodeSettings { id: node.unwrap_or(EVERY_NODE), settings: each_into(live) },
+            ),
+            Record::Scram(change) => Self::new(SCRAM, &change),
+            Record::Standing(id, standing) => Self::new(STANDING, &(id, standing)),
+            Record::NodeRemoved(id) => Self::new(NODE_REMOVED, &id),
+            Record::LastIncarnation(last) => Self::new(LAST_INCARNATION, &last),
+            Record::Swept(sweep) => Self::new(SWEPT, &sweep),
+            Record::AclAdded(acl) => Self::new(ACL_ADDED, &acl),
+            Record::AclRemoved(acl) => Self::new(ACL_REMOVED, &acl),
+            Record::Quota(entity, quota) => Self::new(QUOTA, &(entity, quota)),
+        }
+    }
+}
+
+impl TryFrom<Envelope> for Record {
+    type Error = BadRecords;
+
+    fn try_from(envelope: Envelope) -> Result<Self, BadRecords> {
+        Ok(match (envelope.kind, envelope.version) {
+            (CLUSTER, VERSION) => Self::Cluster(envelope.read()?),
+            (NODE, VERSION) => Self::Node(envelope.read()?),
+            (TOPIC, VERSION) => Self::Topic(envelope.read::<StoredTopic>()?.into()),
+            (PARTITION, VERSION) => {
+                let StoredPartition { id, state } = envelope.read()?;
+                Self::Partition(id, state.into())
+            }
+            (EPOCHS_RAISED, VERSION) => Self::EpochsRaised(envelope.read()?),
+            (NEXT_PRODUCER_ID, VERSION) => Self::NextProducerId(envelope.read()?),
+            (TOPIC_DELETED, VERSION) => Self::TopicDeleted(envelope.read()?),
+            (PAST_DELETIONS, VERSION) => Self::PastDeletions(envelope.read()?),
+            (PARTITIONS_ADDED, VERSION) => {
+                let StoredAddition { id, partitions } = envelope.read()?;
+                Self::PartitionsAdded(id, each_into(partitions))
+            }
+            (TOPIC_SETTINGS, VERSION) => {
+                let StoredTopicSettings { id, settings } = envelope.read()?;
+                Self::TopicSettings(id, each_into(settings))
+            }
+            (NODE_SETTINGS, VERSION) => {
+                let StoredNodeSettings { id, settings } = envelope.read()?;
+                Self::NodeSettings((id != EVERY_NODE).then_some(id), each_into(settings))
+            }
+            (SCRAM, VERSION) => Self::Scram(envelope.read()?),
+            (STANDING, VERSION) => envelope.read().map(|(id, standing)| Self::Standing(id, standing))?,
+            (NODE_REMOVED, VERSION) => Self::NodeRemoved(envelope.read()?),
+            (LAST_INCARNATION, VERSION) => Self::LastIncarnation(envelope.read()?),
+            (SWEPT, VERSION) => Self::Swept(envelope.read()?),
+            (ACL_ADDED, VERSION) => Self::AclAdded(envelope.read()?),
+            (ACL_REMOVED, VERSION) => Self::AclRemoved(envelope.read()?),
+            (QUOTA, VERSION) => envelope.read().map(|(entity, quota)| Self::Quota(entity, quota))?,
+            (kind, version) => return Err(BadRecords::Newer { kind, version }),
+        })
+    }
+}
+
+fn each_into<T, All: FromIterator<T> + IntoIterator<Item = T>>(items: impl IntoIterator<Item: Into<T>>) -> All {
+    items.into_iter().map(Into::into).collect()
+}
+
+impl From<(String, String)> for StoredSetting {
+    fn from((name, value): (String, String)) -> Self {
+        Self { name, value }
+    }
+}
+
+impl From<StoredSetting> for (String, String) {
+    fn from(setting: StoredSetting) -> Self {
+        (setting.name, setting.value)
+    }
+}
+
+impl From<Topic> for StoredTopic {
+    fn from(Topic { id, name, configs, partitions }: Topic) -> Self {
+        Self { id, name, configs: each_into(configs), partitions: each_into(partitions) }
+    }
+}
+
+impl From<StoredTopic> for Topic {
+    fn from(StoredTopic { id, name, configs, partitions }: StoredTopic) -> Self {
+        Self { id, name, configs: each_into(configs), partitions: each_into(partitions) }
+    }
+}
+
+impl From<PartitionState> for StoredState {
+    fn from(state: PartitionState) -> Self {
+        Self {
+            leader: state.leader.unwrap_or(NO_LEADER),
+            leader_epoch: state.leader_epoch,
+            revision: state.revision,
+            replicas: state.replicas.into_vec(),
+            isr: state.isr.into_vec(),
+            eligible: state.eligible.into_vec(),
+            last_eligible: state.last_eligible.into_vec(),
+            adding: state.adding.into_vec(),
+            removing: state.removing.into_vec(),
+        }
+    }
+}
+
+impl From<StoredState> for PartitionState {
+    fn from(state: StoredState) -> Self {
+        Self {
+            leader: (state.leader != NO_LEADER).then_some(state.leader),
+            leader_epoch: state.leader_epoch,
+            revision: state.revision,
+            replicas: state.replicas[..].into(),
+            isr: state.isr[..].into(),
+            eligible: state.eligible[..].into(),
+            last_eligible: state.last_eligible[..].into(),
+            adding: state.adding[..].into(),
+            removing: state.removing[..].into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use smallvec::smallvec;
+
+    use super::*;
+    use crate::cluster::metadata::Endpoint;
+    use crate::cluster::metadata::deletions::FirstEpoch;
+
+    fn one_of_each() -> Vec<Record> {
+        let (id, broker) = (Uuid([7; 16]), BrokerId(10_001));
+        let led = PartitionState {
+            leader: Some(broker),
+            leader_epoch: LeaderEpoch(2),
+            replicas: smallvec![broker],
+            isr: smallvec![broker],
+            ..PartitionState::default()
+        };
+        let leaderless = PartitionState { leader: None, isr: smallvec![], ..led.clone() };
+        let endpoints = vec![Endpoint { listener: "L".into(), host: "h".into(), port: 9092 }];
+        let configs = [("k".into(), "v".into())].into();
+        vec![
+            Record::Cluster(Uuid([1; 16])),
+            Record::Node(Node {
+                id: NodeId(1),
+                rack: Some("r".into()),
+                cores: 2,
+                port_step: 100,
+                endpoints,
+                ..Node::default()
+            }),
+            Record::Topic(Topic { id, name: "t".parse().unwrap(), configs, partitions: vec![led] }),
+            Record::Partition(PartitionId { topic: id, index: 0 }, leaderless),
+            Record::EpochsRaised(NodeId(1)),
+            Record::NextProducerId(ProducerId(1000)),
+        ]
+    }
+
+    #[test]
+    fn the_first_format_is_still_read() {
+        use base64::Engine;
+        let text = "Uk1NUgAAAAAApvWrviQHAAAAABEBAQEBAQEBAQEBAQEBAQEBAAABAAAUAAAAAQJyAAIAZAICTAJoI4QAAAAAAgAALgcHBwcHBwcH\
+            BwcHBwcHBwcCdAICawJ2AAIAACcRAAAAAgIAACcRAgAAJxEAAAAAAwAAJQcHBwcHBwcHBwcHBwcHBwcAAAAA/////wAAAAICAAAn\
+            EQEAAAAABAAABQAAAAEAAAUAAAkAAAAAAAAD6AAA";
+        let stored = base64::engine::general_purpose::STANDARD.decode(text).unwrap();
+        assert_eq!(decode(&stored).unwrap(), one_of_each());
+        assert_eq!(decode(&encode(one_of_each())).unwrap(), one_of_each());
+    }
+
+    #[test]
+    fn the_records_of_administration_are_read_as_they_were_written() {
+        let Record::Topic(Topic { id, configs, partitions, .. }) = one_of_each().remove(2) else { unreachable!() };
+        let first_epochs = vec![FirstEpoch { name_hash: 9, epoch: LeaderEpoch(3) }];
+        let records = vec![
+            Record::TopicDeleted(id),
+            Record::PastDeletions(PastDeletions { ids: vec![id], first_epochs }),
+            Record::PartitionsAdded(id, partitions),
+            Record::TopicSettings(id, configs.clone()),
+            Record::NodeSettings(None, configs.clone()),
+            Record::NodeSettings(Some(NodeId(0)), configs),
+        ];
+        assert_eq!(decode(&encode(records.clone())).unwrap(), records);
+    }
+
+    #[test]
+    fn a_record_that_does_not_fit_the_image_is_an_error() {
+        let (mut image, unknown) = (crate::cluster::metadata::Image::default(), Uuid([9; 16]));
+        image.replay_stored(&encode(one_of_each())).unwrap();
+        for record in [
+            one_of_each().remove(2),
+            Record::NextProducerId(ProducerId(0)),
+            Record::TopicDeleted(unknown),
+            Record::Standing(NodeId(2), Standing::Live),
+            Record::Partition(PartitionId { topic: Uuid([7; 16]), index: 1 }, PartitionState::default()),
+            Record::Swept(Sweep { shifts: Vec::new(), runs: vec![1, 1].into() }),
+        ] {
+            assert!(matches!(image.clone().replay_stored(&encode([record])), Err(BadRecords::Misfit(_))));
+        }
+    }
+
+    #[test]
+    fn a_record_from_a_newer_release_is_refused() {
+        let batch = stored::seal(&Batch { records: vec![Envelope { kind: TOPIC, version: 1, body: Bytes::new() }] });
+        assert!(matches!(decode(&batch), Err(BadRecords::Newer { kind: TOPIC, version: 1 })));
+    }
+}

@@ -1,0 +1,167 @@
+//! Classic members of a KIP-848 group. Each takes a step by joining, with its epoch for a generation and no leader.
+
+use bytes::Bytes;
+
+use super::heartbeat::AWAY;
+use super::member::{Progress, by_topic, ids};
+use super::{Consumer, Member, Partitions, sorted};
+use crate::cluster::metadata::Image;
+use crate::coordinator::group::classic::{ID_REQUIRED_FROM, shares_a_protocol};
+use crate::coordinator::group::{Client, Refusal, Step};
+use crate::model::PartitionId;
+use crate::protocol::wire::group::consumer_protocol::{
+    Assignment, NEWEST_VERSION, PROTOCOL_TYPE, Subscription, TopicPartition,
+};
+use crate::protocol::wire::group::heartbeat::HeartbeatRequest;
+use crate::protocol::wire::group::join_group::{JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse};
+use crate::protocol::wire::group::leave_group::MemberIdentity;
+use crate::protocol::wire::group::records::{ClassicMemberMetadata, MemberMetadata};
+use crate::protocol::wire::group::sync_group::{SyncGroupRequest, SyncGroupResponse};
+use crate::protocol::wire::group::{Versioned, version_of};
+
+/// Partitions that do not exist are left out.
+pub fn partitions_by_name(image: &Image, topics: &[TopicPartition]) -> Partitions {
+    let known = topics.iter().filter_map(|topic| Some(ids(image.topic(&topic.topic)?.id, &topic.partitions)));
+    known.flatten().filter(|&partition| image.partition(partition).is_some()).collect()
+}
+
+impl Member {
+    fn protocols(&self) -> Option<&[JoinGroupRequestProtocol]> {
+        self.metadata.classic.as_ref().map(|classic| &classic.supported_protocols[..])
+    }
+
+    fn protocol(&self) -> Option<&JoinGroupRequestProtocol> {
+        self.protocols()?.first()
+    }
+
+    /// In the version of the member's subscription, which is one that it can read.
+    pub fn classic_assignment<'a>(&self, image: &Image, partitions: impl Iterator<Item = &'a PartitionId>) -> Bytes {
+        let version = self.protocol().and_then(|protocol| version_of(&protocol.metadata).ok()).unwrap_or(0);
+        let named =
+            |(id, partitions)| Some(TopicPartition { topic: image.topic_by_id(id)?.name.to_string(), partitions });
+        let assigned_partitions = by_topic(partitions).filter_map(named).collect();
+        Assignment { assigned_partitions, user_data: None }.to_versioned(version.clamp(0, NEWEST_VERSION)).into()
+    }
+}
+
+impl Consumer {
+    pub fn join(
+        &mut self,
+        step: &mut Step<'_>,
+        client: Client,
+        request: JoinGroupRequest,
+    ) -> Result<JoinGroupResponse, Refusal> {
+        let (mut id, instance) = (request.member_id, request.group_instance_id);
+        let predecessor = instance.as_ref().and_then(|it| self.instances.get(it)).filter(|_| id.is_empty()).cloned();
+        let offers = self.members.values().filter_map(Member::protocols);
+        if request.protocol_type != PROTOCOL_TYPE || !shares_a_protocol(&request.protocols, offers) {
+            return Err(Refusal::InconsistentProtocol);
+        }
+        let subscription = Subscription::from_versioned(&request.protocols[0].metadata);
+        let subscription = subscription.map_err(|_| Refusal::InconsistentProtocol)?;
+        if id.is_empty() {
+            id = step.new_member_id(instance.as_ref().unwrap_or(&client.id));
+            if instance.is_none() && client.version >= ID_REQUIRED_FROM {
+                return Err(Refusal::MemberIdRequired(id));
+            }
+        } else if instance.is_some() {
+            self.member(&id, instance.as_deref())?;
+        }
+        let owned = partitions_by_name(&step.turn.image, &subscription.owned_partitions);
+        let metadata = MemberMetadata {
+            instance_id: instance,
+            rack_id: subscription.rack_id,
+            client_id: client.id,
+            client_host: client.host,
+            subscribed_topic_names: sorted(subscription.topics),
+            rebalance_timeout_ms: request.rebalance_timeout_ms,
+            classic: Some(ClassicMemberMetadata {
+                session_timeout_ms: request.session_timeout_ms,
+                supported_protocols: request.protocols,
+            }),
+            ..Default::default()
+        };
+        let resubscribes = self.enrol(step, &id, predecessor, metadata, None)?;
+        self.reconcile(step, &id, self.members[&id].current.epoch, Some(&owned), resubscribes);
+        let member = &mut self.members[&id];
+        member.renew_session(step);
+        member.action_by = None;
+        member.demand_action(step);
+        Ok(JoinGroupResponse {
+            generation_id: member.current.epoch,
+            protocol_type: Some(PROTOCOL_TYPE.into()),
+            protocol_name: member.protocol().map(|protocol| protocol.name.clone()),
+            member_id: id,
+            ..Default::default()
+        })
+    }
+
+    fn classic_member(&mut self, id: &str, instance: Option<&str>, generation: i32) -> Result<&mut Member, Refusal> {
+        let member = self.member(id, instance)?;
+        if member.is_classic() { member.check_epoch(generation).map(|()| member) } else { Err(Refusal::UnknownMember) }
+    }
+
+    pub fn sync(&mut self, step: &mut Step<'_>, request: SyncGroupRequest) -> Result<SyncGroupResponse, Refusal> {
+        let target_epoch = self.target_epoch();
+        let member =
+            self.classic_member(&request.member_id, request.group_instance_id.as_deref(), request.generation_id)?;
+        let offers = |name: &String| member.protocols().into_iter().flatten().any(|protocol| protocol.name == *name);
+        if request.protocol_type.is_some_and(|given| given != PROTOCOL_TYPE)
+            || !request.protocol_name.iter().all(offers)
+        {
+            return Err(Refusal::InconsistentProtocol);
+        }
+        // One that has to revoke learns what from this reply.
+        if member.current.epoch < target_epoch && member.current.progress != Progress::Revoking {
+            return Err(Refusal::Rebalancing);
+        }
+        member.renew_session(step);
+        member.action_by = None;
+        Ok(SyncGroupResponse {
+            protocol_type: Some(PROTOCOL_TYPE.into()),
+            protocol_name: request.protocol_name.or(member.protocol().map(|protocol| protocol.name.clone())),
+            assignment: member.classic_assignment(&step.turn.image, member.current.assigned.keys()),
+            ..Default::default()
+        })
+    }
+
+    pub fn classic_heartbeat(&mut self, step: &mut Step<'_>, request: &HeartbeatRequest) -> Result<(), Refusal> {
+        let id = &request.member_id;
+        self.classic_member(id, request.group_instance_id.as_deref(), request.generation_id)?.renew_session(step);
+        // As in Kafka, this is left to the heartbeats of KIP-848 members. Unlike there, only while some can be expected.
+        if self.members.values().all(|member| member.is_classic() || member.current.epoch == AWAY) {
+            self.review(step, false);
+            self.retarget(step, false);
+        }
+        let Member { current, target, .. } = &self.members[id];
+        let is_within_reach =
+            |partition| current.assigned.contains_key(partition) || !self.holders.0.contains_key(partition);
+        let can_step = match current.progress {
+            _ if current.epoch != self.target_epoch() => true,
+            Progress::Settled => false,
+            Progress::Revoking => true,
+            Progress::Awaiting => target.iter().all(is_within_reach),
+        };
+        if can_step {
+            self.members[id].demand_action(step);
+            return Err(Refusal::Rebalancing);
+        }
+        Ok(())
+    }
+
+    /// Operators remove members of either protocol this way, and may name a static one by its instance id alone.
+    pub fn leave(&mut self, step: &mut Step<'_>, leavers: &[MemberIdentity]) -> Vec<Result<(), Refusal>> {
+        let let_go = |leaver: &MemberIdentity| {
+            let instance = leaver.group_instance_id.as_deref();
+            let holder =
+                instance.and_then(|instance| self.instances.get(instance)).filter(|_| leaver.member_id.is_empty());
+            let id = holder.unwrap_or(&leaver.member_id).clone();
+            self.member(&id, instance)?;
+            self.remove(step, &id);
+            Ok(())
+        };
+        let outcomes: Vec<_> = leavers.iter().map(let_go).collect();
+        self.review(step, outcomes.iter().any(Result::is_ok));
+        outcomes
+    }
+}

@@ -1,0 +1,269 @@
+//! The protocol's numbers and names, each with a type that owns its arithmetic.
+
+pub mod pattern;
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::{Add, Sub};
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+
+/// A hash map that iterates in an order set by its history alone, so that a simulation replays exactly.
+pub type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
+/// The set that matches [`Map`].
+pub type Set<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
+
+macro_rules! number {
+    ($($(#[$doc:meta])* $name:ident($inner:ty);)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub $inner);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
+}
+
+number! {
+    /// One process.
+    NodeId(i32);
+    /// One core of a node, counted from 0.
+    ShardId(u16);
+    /// A shard as clients see it.
+    BrokerId(i32);
+    /// One run of a node. It counts registrations in the whole cluster, and is Kafka's broker epoch.
+    Incarnation(i64);
+    /// A record's place in its partition.
+    Offset(i64);
+    /// Counts a partition's leaderships.
+    LeaderEpoch(i32);
+    ProducerId(i64);
+    ProducerEpoch(i16);
+    /// A record's number among those that its producer sent to the partition.
+    Sequence(i32);
+    /// Milliseconds since 1970.
+    Timestamp(i64);
+}
+
+impl NodeId {
+    /// Node ids lie below this, and a node's broker ids lie this far apart.
+    pub const LIMIT: i32 = 10_000;
+
+    pub fn broker(self, shard: ShardId) -> BrokerId {
+        BrokerId(self.0 + Self::LIMIT * i32::from(shard.0))
+    }
+}
+
+impl BrokerId {
+    /// The node and the shard, or `None` for a number that no shard can have.
+    pub fn split(self) -> Option<(NodeId, ShardId)> {
+        let shard = u16::try_from(self.0.div_euclid(NodeId::LIMIT)).ok()?;
+        Some((NodeId(self.0 % NodeId::LIMIT), ShardId(shard)))
+    }
+}
+
+impl Offset {
+    /// Whether a log can have it. None comes near the bound, which leaves room for any sum with a count of records.
+    pub fn is_sound(self) -> bool {
+        (0..3 << 61).contains(&self.0)
+    }
+}
+
+impl Add<i64> for Offset {
+    type Output = Self;
+
+    fn add(self, records: i64) -> Self {
+        Self(self.0 + records)
+    }
+}
+
+impl Sub for Offset {
+    type Output = i64;
+
+    fn sub(self, earlier: Self) -> i64 {
+        self.0 - earlier.0
+    }
+}
+
+impl LeaderEpoch {
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}
+
+impl Sequence {
+    /// That of a batch which a broker writes in a producer's name.
+    pub const NONE: Self = Self(-1);
+
+    /// Zero follows `i32::MAX`, also inside a batch.
+    pub fn plus(self, records: i32) -> Self {
+        Self(self.0.wrapping_add(records) & i32::MAX)
+    }
+
+    /// How many records lie between, counting forwards from `earlier`.
+    pub fn since(self, earlier: Self) -> i32 {
+        self.0.wrapping_sub(earlier.0) & i32::MAX
+    }
+}
+
+impl Timestamp {
+    /// Kafka's "no timestamp", which sorts below every real one.
+    pub const NONE: Self = Self(-1);
+
+    /// The time that has passed since `earlier`, or zero if it is later.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
+    }
+}
+
+/// Names a topic, a cluster or a data folder. It is written as Kafka writes it, in 22 characters of base64.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Uuid(pub [u8; 16]);
+
+/// Tells a topic from an earlier one of the same name.
+pub type TopicId = Uuid;
+
+impl Uuid {
+    pub const ZERO: Self = Self([0; 16]);
+
+    /// A version 4 id. It is never one of Kafka's reserved ids, and its text never starts with a dash.
+    pub fn from_random(high: u64, low: u64) -> Self {
+        let mut bytes = (u128::from(high) << 64 | u128::from(low)).to_be_bytes();
+        bytes[0] &= 0x7f;
+        bytes[6] = bytes[6] & 0x0f | 0x40;
+        bytes[8] = bytes[8] & 0x3f | 0x80;
+        Self(bytes)
+    }
+}
+
+impl fmt::Display for Uuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&URL_SAFE_NO_PAD.encode(self.0))
+    }
+}
+
+impl fmt::Debug for Uuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A name that Kafka allows for a topic, which makes it safe in a path.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicName(Arc<str>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadTopicName {
+    #[error("a topic name cannot be empty")]
+    Empty,
+    #[error("a topic name cannot be \".\" or \"..\"")]
+    Dots,
+    #[error("a topic name has at most {} characters", TopicName::LENGTH_MAX)]
+    TooLong,
+    #[error("a topic name holds only ASCII letters, digits, '.', '_' and '-', not {0:?}")]
+    Character(char),
+}
+
+impl TopicName {
+    const LENGTH_MAX: usize = 249;
+
+    /// A client's text, cut to where it is still too long for a name. That bounds what hashing or echoing it costs.
+    pub fn clip(text: &str) -> &str {
+        &text[..text.ceil_char_boundary(Self::LENGTH_MAX + 1)]
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for TopicName {
+    type Err = BadTopicName;
+
+    fn from_str(name: &str) -> Result<Self, BadTopicName> {
+        if let Some(bad) = name.chars().find(|c| !c.is_ascii_alphanumeric() && !matches!(c, '.' | '_' | '-')) {
+            return Err(BadTopicName::Character(bad));
+        }
+        match name {
+            "" => Err(BadTopicName::Empty),
+            "." | ".." => Err(BadTopicName::Dots),
+            _ if name.len() > Self::LENGTH_MAX => Err(BadTopicName::TooLong),
+            _ => Ok(Self(name.into())),
+        }
+    }
+}
+
+impl Borrow<str> for TopicName {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for TopicName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// How a batch's records are compressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Codec {
+    #[default]
+    None = 0,
+    Gzip = 1,
+    Snappy = 2,
+    Lz4 = 3,
+    Zstd = 4,
+}
+
+/// How hard the broker tries when it compresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Levels {
+    /// -1 is gzip's own default.
+    pub gzip: i32,
+    pub zstd: i32,
+}
+
+impl Levels {
+    pub const DEFAULT: Self = Self { gzip: -1, zstd: 3 };
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PartitionId {
+    pub topic: TopicId,
+    pub index: i32,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sequences_wrap_to_zero() {
+        assert_eq!(Sequence(i32::MAX).plus(1), Sequence(0));
+        assert_eq!(Sequence(i32::MAX - 1).plus(2), Sequence(0));
+        assert_eq!(Sequence(i32::MAX).plus(i32::MAX), Sequence(i32::MAX - 1));
+    }
+
+    #[test]
+    fn a_broker_id_names_its_node_and_shard() {
+        assert_eq!(NodeId(7).broker(ShardId(3)), BrokerId(30_007));
+        assert_eq!(BrokerId(30_007).split(), Some((NodeId(7), ShardId(3))));
+        assert_eq!(BrokerId(-1).split(), None);
+    }
+
+    #[test]
+    fn topic_names_cannot_leave_their_folder() {
+        assert_eq!("..".parse::<TopicName>(), Err(BadTopicName::Dots));
+        assert_eq!("../up".parse::<TopicName>(), Err(BadTopicName::Character('/')));
+        assert_eq!("x".repeat(250).parse::<TopicName>(), Err(BadTopicName::TooLong));
+        assert!("x".repeat(249).parse::<TopicName>().is_ok());
+    }
+}

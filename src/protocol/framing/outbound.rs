@@ -1,0 +1,218 @@
+//! The frames that a connection has yet to send. Records are sent from the buffers in which storage keeps them.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use crate::host::{Budget, Charge, Held, Slice, Socket};
+use crate::protocol::wire::Writer;
+
+/// The most parts that Linux takes in one write.
+const PARTS_MAX: usize = 1024;
+/// Pinning pages and hearing of their release costs more than copying less than this, or shorter parts.
+const LOAN_BYTES_MIN: usize = 64 << 10;
+const LOAN_PART_BYTES_MIN: usize = 4 << 10;
+/// A client is sent this much before the shard's other tasks have a turn.
+const TURN_BYTES: usize = 256 << 10;
+
+#[derive(Clone)]
+pub enum Part {
+    Bytes(Bytes),
+    Slice(Slice),
+    Held(Held),
+}
+
+impl From<Held> for Part {
+    fn from(held: Held) -> Self {
+        Self::Held(held)
+    }
+}
+
+impl Part {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Slice(slice) => slice,
+            Self::Held(held) => held,
+        }
+    }
+}
+
+pub struct Outbound {
+    parts: VecDeque<Part>,
+    /// How much of the first part has been sent.
+    sent: usize,
+    unsent: usize,
+    /// For the frames and the list of parts. Records are charged as they are held.
+    memory: Charge,
+}
+
+impl Outbound {
+    pub fn new(replies: &Budget) -> Self {
+        Self { parts: VecDeque::new(), sent: 0, unsent: 0, memory: replies.charge(0) }
+    }
+
+    pub fn unsent_bytes(&self) -> usize {
+        self.unsent
+    }
+
+    pub fn push_frames(&mut self, frames: Writer) {
+        self.push(frames, Vec::<Part>::new());
+    }
+
+    /// The gaps of `frames` are filled with `records`.
+    pub fn push(&mut self, frames: Writer, records: impl IntoIterator<IntoIter: ExactSizeIterator, Item: Into<Part>>) {
+        let mut records = records.into_iter();
+        let (frame, gaps) = frames.finish();
+        if frame.is_empty() {
+            return;
+        }
+        self.memory.set(self.memory.amount() + frame.capacity() + records.len() * size_of::<Part>());
+        self.unsent += frame.len();
+        let (mut frame, mut cut) = (Bytes::from(frame), 0);
+        for gap in gaps {
+            self.parts.push_back(Part::Bytes(frame.split_to(gap.at - cut)));
+            cut = gap.at;
+            self.unsent += gap.len;
+            let mut missing = gap.len;
+            while missing > 0 {
+                let part = records.next().expect("a frame has the records for its gaps").into();
+                missing = missing.strict_sub(part.bytes().len());
+                self.parts.push_back(part);
+            }
+        }
+        if !frame.is_empty() {
+            self.parts.push_back(Part::Bytes(frame));
+        }
+    }
+
+    pub fn poll_flush(&mut self, cx: &mut Context<'_>, socket: &mut dyn Socket) -> Poll<io::Result<()>> {
+        self.poll_send(cx, socket, usize::MAX, false)
+    }
+
+    /// Like [`Self::poll_flush`], for replies of any size. If it `may_lend`, large parts are not copied, and stay in
+    /// memory until the peer has acknowledged them.
+    pub fn poll_send_turn(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &mut dyn Socket,
+        may_lend: bool,
+    ) -> Poll<io::Result<()>> {
+        self.poll_send(cx, socket, TURN_BYTES, may_lend)
+    }
+
+    fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &mut dyn Socket,
+        bytes_max: usize,
+        may_lend: bool,
+    ) -> Poll<io::Result<()>> {
+        let mut room = bytes_max;
+        while !self.parts.is_empty() {
+            if room == 0 {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            // Each write is offered a whole turn's worth, so that none begins with less than one that was pending.
+            let slices = self.slices(bytes_max);
+            let is_large = self.unsent >= LOAN_BYTES_MIN.max(self.parts.len() * LOAN_PART_BYTES_MIN);
+            let written = ready!(if may_lend && is_large && socket.borrows() {
+                socket.poll_lend(cx, &slices, &|bytes| Box::new(self.parts_of(bytes)))
+            } else {
+                socket.poll_write(cx, &slices)
+            })?;
+            drop(slices);
+            room = room.saturating_sub(written);
+            self.unsent -= written;
+            self.sent += written;
+            while let Some(done) = self.parts.pop_front_if(|part| part.bytes().len() <= self.sent) {
+                self.sent -= done.bytes().len();
+            }
+        }
+        if self.memory.amount() > 0 {
+            self.memory.set(0);
+            self.parts.shrink_to(16);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn slices(&self, mut bytes_max: usize) -> SmallVec<[IoSlice<'_>; 16]> {
+        let (mut slices, mut skipped) = (SmallVec::new(), self.sent);
+        for part in self.parts.iter().take(PARTS_MAX) {
+            let unsent = &part.bytes()[std::mem::take(&mut skipped)..];
+            slices.push(IoSlice::new(&unsent[..unsent.len().min(bytes_max)]));
+            bytes_max = bytes_max.saturating_sub(unsent.len());
+            if bytes_max == 0 {
+                break;
+            }
+        }
+        slices
+    }
+
+    /// The parts that hold the next `bytes`.
+    fn parts_of(&self, bytes: usize) -> Vec<Part> {
+        let mut start = 0;
+        let is_within = |part: &&Part| {
+            start += part.bytes().len();
+            start - part.bytes().len() < self.sent + bytes
+        };
+        self.parts.iter().take_while(is_within).cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::any::Any;
+    use std::task::Waker;
+
+    use super::*;
+    use crate::host::Keep;
+
+    /// Takes 100 KiB a call.
+    #[derive(Default)]
+    struct Borrower {
+        loans: Vec<Box<dyn Any>>,
+        copied: usize,
+    }
+
+    fn taken(parts: &[IoSlice<'_>]) -> usize {
+        parts.iter().map(|part| part.len()).sum::<usize>().min(100 << 10)
+    }
+
+    impl Socket for Borrower {
+        fn poll_read(&mut self, _: &mut Context<'_>, _: &mut [u8]) -> Poll<io::Result<usize>> {
+            Poll::Pending
+        }
+
+        fn poll_write(&mut self, _: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+            self.copied += taken(parts);
+            Poll::Ready(Ok(taken(parts)))
+        }
+
+        fn borrows(&self) -> bool {
+            true
+        }
+
+        fn poll_lend(&mut self, _: &mut Context<'_>, parts: &[IoSlice<'_>], keep: Keep<'_>) -> Poll<io::Result<usize>> {
+            self.loans.push(keep(taken(parts)));
+            Poll::Ready(Ok(taken(parts)))
+        }
+    }
+
+    #[test]
+    fn a_loan_keeps_exactly_the_parts_that_it_reads_and_a_small_rest_is_copied() {
+        let parts = [60, 60, 60, 40].map(|kib| Bytes::from(vec![0; kib << 10]));
+        let (mut outbound, mut socket) = (Outbound::new(&Budget::new(0)), Borrower::default());
+        outbound.parts.extend(parts.iter().cloned().map(Part::Bytes));
+        outbound.unsent = 220 << 10;
+        assert!(outbound.poll_send_turn(&mut Context::from_waker(Waker::noop()), &mut socket, true).is_ready());
+        assert_eq!((socket.loans.len(), socket.copied), (2, 20 << 10));
+        assert_eq!(parts.each_ref().map(Bytes::is_unique), [false; 4]);
+        socket.loans.remove(0);
+        assert_eq!(parts.each_ref().map(Bytes::is_unique), [true, false, false, false]);
+    }
+}

@@ -1,0 +1,79 @@
+//! The messages of consumer groups, and the values that travel inside them or lie in `__consumer_offsets`.
+
+pub mod consumer_group_describe;
+pub mod consumer_group_heartbeat;
+pub mod consumer_protocol;
+pub mod delete_groups;
+pub mod describe_groups;
+pub mod heartbeat;
+pub mod join_group;
+pub mod leave_group;
+pub mod list_groups;
+pub mod offset_commit;
+pub mod offset_delete;
+pub mod offset_fetch;
+pub mod records;
+pub mod sync_group;
+
+use bytes::Bytes;
+
+use super::{DecodeError, Reader, Wire, Writer};
+
+/// A value that is written behind its version, outside any frame.
+pub trait Versioned: Wire {
+    const FIRST_FLEXIBLE: i16 = i16::MAX;
+
+    fn to_versioned(&self, version: i16) -> Vec<u8> {
+        let mut writer = Writer::default();
+        writer.frame(version, version >= Self::FIRST_FLEXIBLE, |writer| {
+            version.encode(writer);
+            self.encode(writer);
+        });
+        writer.finish().0.split_off(size_of::<i32>())
+    }
+
+    /// A version that is newer than ours only adds fields at the end, and those are ignored.
+    fn from_versioned(bytes: &Bytes) -> Result<Self, DecodeError> {
+        Self::decode(&mut after_version::<Self>(bytes)?)
+    }
+
+    /// For a record that we have logged ourselves, which must load however large it is.
+    fn from_logged(bytes: &Bytes) -> Result<Self, DecodeError> {
+        Self::decode(&mut after_version::<Self>(bytes)?.without_allowance())
+    }
+}
+
+fn after_version<T: Versioned>(bytes: &Bytes) -> Result<Reader<'_>, DecodeError> {
+    let version = version_of(bytes)?;
+    let mut reader = Reader::of_frame(bytes, version, version >= T::FIRST_FLEXIBLE);
+    reader.take(size_of::<i16>())?;
+    Ok(reader)
+}
+
+pub fn version_of(bytes: &[u8]) -> Result<i16, DecodeError> {
+    i16::decode(&mut Reader::of_stored(bytes, 0))
+}
+
+/// Lets a struct be null. The byte before it is 1, or else `null`: -1 in a plain field and 0 in a tagged one.
+macro_rules! nullable {
+    ($name:ty, null = $null:literal) => {
+        impl $crate::protocol::wire::Wire for Option<$name> {
+            fn blank() -> Self {
+                None
+            }
+
+            fn encode(&self, writer: &mut $crate::protocol::wire::Writer) {
+                i8::encode(&if self.is_some() { 1 } else { $null }, writer);
+                self.iter().for_each(|value| value.encode(writer));
+            }
+
+            fn decode(
+                reader: &mut $crate::protocol::wire::Reader<'_>,
+            ) -> Result<Self, $crate::protocol::wire::DecodeError> {
+                (i8::decode(reader)? > $null).then(|| <$name>::decode(reader)).transpose()
+            }
+        }
+    };
+}
+
+use nullable;

@@ -1,0 +1,81 @@
+//! ApiVersions.
+
+use bytes::Bytes;
+
+use super::{Call, Handler, Reply, SERVED, code};
+use crate::protocol::wire::api_versions::{
+    ApiVersion, ApiVersionsRequest, ApiVersionsResponse, FinalizedFeatureKey, SupportedFeatureKey,
+};
+use crate::protocol::wire::produce::ProduceRequest;
+use crate::protocol::wire::{self, DecodeError, Request, RequestHeader};
+
+/// Kafka's features that clients go by, each with its level. With `transaction.version` 2 they use KIP-890's second
+/// protocol.
+const FEATURES: [(&str, i16); 1] = [("transaction.version", 2)];
+/// Features cannot be changed. Clients take no notice of them under the epoch -1.
+const FEATURES_EPOCH: i64 = 1;
+
+impl Handler for ApiVersionsRequest {
+    async fn handle(self, call: &mut Call) -> ApiVersionsResponse {
+        self.offer_all(call.version)
+    }
+}
+
+impl ApiVersionsRequest {
+    fn offer_all(&self, version: i16) -> ApiVersionsResponse {
+        if version >= 3 && !(is_label(&self.client_software_name) && is_label(&self.client_software_version)) {
+            return ApiVersionsResponse { error_code: code::INVALID_REQUEST, ..Default::default() };
+        }
+        // Like Kafka we offer Produce from 0 and serve it from 3: older librdkafka compresses only if it sees 0.
+        let produce = (ProduceRequest::KEY, 0..=*ProduceRequest::VERSIONS.end());
+        let mut api_keys: Vec<_> =
+            [&produce].into_iter().chain(SERVED).map(|(key, range)| offer(*key, range)).collect();
+        api_keys.sort_by_key(|api| api.api_key);
+        let supported = |(name, level): (&str, _)| SupportedFeatureKey {
+            name: name.into(),
+            min_version: level,
+            max_version: level,
+        };
+        let finalized = |(name, level): (&str, _)| FinalizedFeatureKey {
+            name: name.into(),
+            min_version_level: level,
+            max_version_level: level,
+        };
+        ApiVersionsResponse {
+            api_keys,
+            supported_features: FEATURES.map(supported).into(),
+            finalized_features_epoch: FEATURES_EPOCH,
+            finalized_features: FEATURES.map(finalized).into(),
+            ..Default::default()
+        }
+    }
+}
+
+pub fn answer(frame: &Bytes) -> Result<Reply, DecodeError> {
+    let header = RequestHeader::peek(frame)?;
+    if let Some(reply) = if_too_new(header) {
+        return Ok(reply);
+    }
+    let response = wire::decode_request::<ApiVersionsRequest>(frame)?.offer_all(header.api_version);
+    Ok(Reply::new::<ApiVersionsRequest>(header, &response, Vec::new()))
+}
+
+/// A client that is newer than we are is answered in the layout of version 0, and tries again on the same connection.
+pub fn if_too_new(header: RequestHeader) -> Option<Reply> {
+    let (key, versions) = (ApiVersionsRequest::KEY, ApiVersionsRequest::VERSIONS);
+    (header.api_key == key && !versions.contains(&header.api_version)).then(|| {
+        let api_keys = vec![offer(key, &versions)];
+        let response = ApiVersionsResponse { error_code: code::UNSUPPORTED_VERSION, api_keys, ..Default::default() };
+        Reply::new::<ApiVersionsRequest>(RequestHeader { api_version: 0, ..header }, &response, Vec::new())
+    })
+}
+
+fn offer(api_key: i16, versions: &std::ops::RangeInclusive<i16>) -> ApiVersion {
+    ApiVersion { api_key, min_version: *versions.start(), max_version: *versions.end() }
+}
+
+/// KIP-511's rule for the name and the version of a client's software.
+fn is_label(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    text.starts_with(is_plain) && text.ends_with(is_plain) && text.chars().all(|c| is_plain(c) || c == '-' || c == '.')
+}

@@ -1,0 +1,51 @@
+//! DescribeLogDirs. Each shard answers for its own partitions, as a broker would, and all share the disk's figures.
+
+use std::collections::BTreeMap;
+
+use super::guard::Describe;
+use super::{Call, Handler, code};
+use crate::model::Set;
+use crate::protocol::wire::describe_log_dirs::{
+    DescribableLogDirTopic, DescribeLogDirsPartition, DescribeLogDirsRequest, DescribeLogDirsResponse,
+    DescribeLogDirsResult, DescribeLogDirsTopic,
+};
+use crate::replica::manager::LogDirUse;
+
+impl Handler for DescribeLogDirsRequest {
+    async fn handle(self, call: &mut Call) -> DescribeLogDirsResponse {
+        if let Err(error_code) = call.need_cluster(Describe) {
+            return DescribeLogDirsResponse { error_code, ..Default::default() };
+        }
+        let dirs = call.api.broker.log_dirs().await;
+        let wanted: Option<Set<_>> = self.topics.as_ref().map(|topics| topics.iter().flat_map(partitions).collect());
+        let is_wanted = |name: &str, index| wanted.as_ref().is_none_or(|wanted| wanted.contains(&(name, index)));
+        let results = dirs.into_iter().map(|dir| describe(dir, is_wanted)).collect();
+        DescribeLogDirsResponse { results, ..Default::default() }
+    }
+}
+
+fn partitions(asked: &DescribableLogDirTopic) -> impl Iterator<Item = (&str, i32)> {
+    asked.partitions.iter().map(|&index| (asked.topic.as_str(), index))
+}
+
+fn describe(dir: LogDirUse, is_wanted: impl Fn(&str, i32) -> bool) -> DescribeLogDirsResult {
+    let mut topics = BTreeMap::<_, Vec<_>>::new();
+    for (name, partition_index, bytes) in dir.partitions {
+        if is_wanted(name.as_str(), partition_index) {
+            let size = DescribeLogDirsPartition { partition_index, partition_size: bytes as i64, ..Default::default() };
+            topics.entry(name).or_default().push(size);
+        }
+    }
+    let topics =
+        topics.into_iter().map(|(name, partitions)| DescribeLogDirsTopic { name: name.to_string(), partitions });
+    let signed = |bytes| i64::try_from(bytes).unwrap_or(i64::MAX);
+    let (total_bytes, usable_bytes) = dir.space.map_or((-1, -1), |(total, usable)| (signed(total), signed(usable)));
+    DescribeLogDirsResult {
+        error_code: code::NONE,
+        log_dir: std::path::absolute(&dir.path).unwrap_or(dir.path).display().to_string(),
+        topics: topics.collect(),
+        total_bytes,
+        usable_bytes,
+        is_cordoned: false,
+    }
+}

@@ -1,0 +1,114 @@
+//! The requests that are served, and the way from an API key to its handler.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+
+use super::{Call, Hangup, Reply};
+use crate::host::LocalFuture;
+use crate::metrics::{self, RequestKind};
+use crate::protocol::wire::{self, Request, RequestHeader};
+
+/// A request that is served once all before it on its connection are answered, and before any after it begins. Its
+/// future may be dropped at any point.
+pub(super) trait Handler: Request {
+    async fn handle(self, call: &mut Call) -> Self::Response;
+}
+
+macro_rules! served {
+    ($($request:ty,)*) => {
+        /// The key and the versions of every request but Produce.
+        pub(super) const SERVED: &[(i16, RangeInclusive<i16>)] = &[$((<$request>::KEY, <$request>::VERSIONS)),*];
+
+        pub(super) fn dispatch(
+            call: Call,
+            header: RequestHeader,
+            frame: &Bytes,
+        ) -> Result<LocalFuture<'static, Reply>, Hangup> {
+            match header.api_key {
+                $(<$request>::KEY => begin::<$request>(call, header, frame),)*
+                other => Err(Hangup::UnknownApi(other)),
+            }
+        }
+    };
+}
+
+served! {
+    wire::fetch::FetchRequest,
+    wire::list_offsets::ListOffsetsRequest,
+    wire::metadata::MetadataRequest,
+    wire::offset_for_leader_epoch::OffsetForLeaderEpochRequest,
+    wire::find_coordinator::FindCoordinatorRequest,
+    wire::group::consumer_group_describe::ConsumerGroupDescribeRequest,
+    wire::group::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest,
+    wire::group::delete_groups::DeleteGroupsRequest,
+    wire::group::describe_groups::DescribeGroupsRequest,
+    wire::group::heartbeat::HeartbeatRequest,
+    wire::group::join_group::JoinGroupRequest,
+    wire::group::leave_group::LeaveGroupRequest,
+    wire::group::list_groups::ListGroupsRequest,
+    wire::group::offset_commit::OffsetCommitRequest,
+    wire::group::offset_delete::OffsetDeleteRequest,
+    wire::group::offset_fetch::OffsetFetchRequest,
+    wire::group::sync_group::SyncGroupRequest,
+    wire::transaction::add_offsets_to_txn::AddOffsetsToTxnRequest,
+    wire::transaction::add_partitions_to_txn::AddPartitionsToTxnRequest,
+    wire::transaction::describe_transactions::DescribeTransactionsRequest,
+    wire::transaction::end_txn::EndTxnRequest,
+    wire::transaction::list_transactions::ListTransactionsRequest,
+    wire::transaction::txn_offset_commit::TxnOffsetCommitRequest,
+    wire::transaction::write_txn_markers::WriteTxnMarkersRequest,
+    wire::api_versions::ApiVersionsRequest,
+    wire::create_acls::CreateAclsRequest,
+    wire::delete_acls::DeleteAclsRequest,
+    wire::describe_acls::DescribeAclsRequest,
+    wire::sasl::SaslHandshakeRequest,
+    wire::sasl::SaslAuthenticateRequest,
+    wire::scram_credentials::AlterUserScramCredentialsRequest,
+    wire::scram_credentials::DescribeUserScramCredentialsRequest,
+    wire::create_topics::CreateTopicsRequest,
+    wire::init_producer_id::InitProducerIdRequest,
+    wire::alter_client_quotas::AlterClientQuotasRequest,
+    wire::describe_client_quotas::DescribeClientQuotasRequest,
+    wire::alter_configs::AlterConfigsRequest,
+    wire::alter_partition_reassignments::AlterPartitionReassignmentsRequest,
+    wire::elect_leaders::ElectLeadersRequest,
+    wire::list_partition_reassignments::ListPartitionReassignmentsRequest,
+    wire::unregister_broker::UnregisterBrokerRequest,
+    wire::create_partitions::CreatePartitionsRequest,
+    wire::delete_records::DeleteRecordsRequest,
+    wire::delete_topics::DeleteTopicsRequest,
+    wire::describe_cluster::DescribeClusterRequest,
+    wire::describe_configs::DescribeConfigsRequest,
+    wire::describe_log_dirs::DescribeLogDirsRequest,
+    wire::transaction::describe_producers::DescribeProducersRequest,
+    wire::describe_quorum::DescribeQuorumRequest,
+    wire::add_raft_voter::AddRaftVoterRequest,
+    wire::remove_raft_voter::RemoveRaftVoterRequest,
+    wire::describe_topic_partitions::DescribeTopicPartitionsRequest,
+    wire::incremental_alter_configs::IncrementalAlterConfigsRequest,
+}
+
+fn begin<R: Handler + 'static>(
+    mut call: Call,
+    header: RequestHeader,
+    frame: &Bytes,
+) -> Result<LocalFuture<'static, Reply>, Hangup> {
+    let request = wire::decode_request::<R>(frame)?;
+    Ok(Box::pin(async move {
+        let began = call.api.broker.host.now();
+        let response = request.handle(&mut call).await;
+        metrics::with(|meters| meters.on_request(kind_of(R::KEY), call.api.broker.host.now() - began));
+        Reply::new::<R>(header, &response, call.records)
+    }))
+}
+
+fn kind_of(key: i16) -> RequestKind {
+    match key {
+        wire::fetch::FetchRequest::KEY => RequestKind::Fetch,
+        wire::metadata::MetadataRequest::KEY => RequestKind::Metadata,
+        wire::group::offset_commit::OffsetCommitRequest::KEY => RequestKind::OffsetCommit,
+        wire::transaction::end_txn::EndTxnRequest::KEY => RequestKind::EndTxn,
+        _ => RequestKind::Other,
+    }
+}

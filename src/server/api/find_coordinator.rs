@@ -1,0 +1,113 @@
+//! FindCoordinator, which also creates the coordinators' topics when they are first needed.
+
+use std::sync::Arc;
+
+use super::code::{self, Code};
+use super::guard::{ClusterAction, Describe, Group, TransactionalId};
+use super::metadata::CREATION_PATIENCE;
+use super::{Call, Handler, routing};
+use crate::cluster::controller::Refusal;
+use crate::cluster::metadata::Image;
+use crate::coordinator::group::{OFFSETS_TOPIC, offsets_topic};
+use crate::coordinator::rpc::TRANSACTIONS_TOPIC;
+use crate::coordinator::runtime::partition_of;
+use crate::coordinator::transaction::transactions_topic;
+use crate::protocol::wire::find_coordinator::{Coordinator, FindCoordinatorRequest, FindCoordinatorResponse};
+use crate::protocol::wire::leader::NodeEndpoint;
+
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+const SHARE: i8 = 2;
+
+type Absence = (Code, String);
+
+/// Where a kind of coordinator keeps its state.
+#[derive(Clone, Copy)]
+pub enum InternalTopic {
+    Offsets,
+    Transactions,
+}
+
+impl InternalTopic {
+    fn topic(self) -> &'static str {
+        match self {
+            Self::Offsets => OFFSETS_TOPIC,
+            Self::Transactions => TRANSACTIONS_TOPIC,
+        }
+    }
+}
+
+impl Handler for FindCoordinatorRequest {
+    async fn handle(self, call: &mut Call) -> FindCoordinatorResponse {
+        let kind = if self.key_type == GROUP { InternalTopic::Offsets } else { InternalTopic::Transactions };
+        let keys = if call.version >= 4 { self.coordinator_keys } else { vec![self.key] };
+        let checks: Vec<_> = keys.iter().map(|key| check(call, self.key_type, key)).collect();
+        // Somebody without rights cannot have the kind created.
+        let is_wanted = checks.iter().any(Result::is_ok);
+        let image = if is_wanted { image_with(call, kind).await } else { Ok(call.api.broker.image()) };
+        let find = |(key, check): (String, Result<(), Absence>)| {
+            let found = check.and(image.clone()).and_then(|image| locate(&image, kind, &call.caller.listener, &key));
+            let nobody = |(error_code, message)| Coordinator {
+                node_id: -1,
+                port: -1,
+                error_code,
+                error_message: Some(message),
+                ..Default::default()
+            };
+            Coordinator { key, ..found.unwrap_or_else(nobody) }
+        };
+        let mut coordinators: Vec<_> = keys.into_iter().zip(checks).map(find).collect();
+        if call.version >= 4 {
+            return FindCoordinatorResponse { coordinators, ..Default::default() };
+        }
+        let Coordinator { node_id, host, port, error_code, error_message, .. } = coordinators.remove(0);
+        FindCoordinatorResponse { node_id, host, port, error_code, error_message, ..Default::default() }
+    }
+}
+
+fn check(call: &Call, key_type: i8, key: &str) -> Result<(), Absence> {
+    let denied = |code| (code, "authorization failed".into());
+    match key_type {
+        GROUP => call.need(Describe, Group, key).map_err(denied),
+        TRANSACTION => call.need(Describe, TransactionalId, key).map_err(denied),
+        SHARE => {
+            call.need_cluster(ClusterAction).map_err(denied)?;
+            Err((code::COORDINATOR_NOT_AVAILABLE, "share groups are not served".into()))
+        }
+        _ => Err((code::INVALID_REQUEST, "the key's type is unknown".into())),
+    }
+}
+
+/// An image that has the kind's topic, unless it is only just being created.
+pub async fn image_with(call: &Call, kind: InternalTopic) -> Result<Arc<Image>, Absence> {
+    let (broker, name) = (&call.api.broker, kind.topic());
+    let image = broker.image();
+    if image.topic(name).is_none() {
+        let (topic, settings) = match kind {
+            InternalTopic::Offsets => (offsets_topic(&broker.config, &image), "offsets.topic"),
+            InternalTopic::Transactions => (transactions_topic(&broker.config, &image), "transaction.state.log"),
+        };
+        let creation = broker.controller.create_topics(vec![topic], false);
+        let outcomes = broker.host.until(broker.host.now() + CREATION_PATIENCE, creation).await;
+        let outcome = outcomes.unwrap_or(Err(Refusal::Unavailable)).and_then(|mut outcomes| outcomes.remove(0));
+        if let Some(refusal) = outcome.err().filter(|refusal| !matches!(refusal, Refusal::TopicExists(_))) {
+            let problem = format!("{name} cannot be created with the settings {settings}.*: {refusal}");
+            let (now, warning) = (broker.host.now(), format_args!("a client finds no coordinator; {problem}"));
+            match kind {
+                InternalTopic::Offsets => call.api.groups.shared().warn(now, warning),
+                InternalTopic::Transactions => call.api.transactions.commons().warn(now, warning),
+            }
+            return Err((code::COORDINATOR_NOT_AVAILABLE, problem));
+        }
+    }
+    Ok(broker.image())
+}
+
+fn locate(image: &Image, kind: InternalTopic, listener: &str, key: &str) -> Result<Coordinator, Absence> {
+    let leader = image.topic(kind.topic()).and_then(|topic| topic.partitions[partition_of(key, topic)].leader);
+    let found = leader.and_then(|leader| {
+        let NodeEndpoint { node_id, host, port, .. } = routing::address(image, listener, leader)?;
+        Some(Coordinator { node_id, host, port, ..Default::default() })
+    });
+    found.ok_or_else(|| (code::COORDINATOR_NOT_AVAILABLE, "the key's partition has no leader".into()))
+}

@@ -1,0 +1,33 @@
+//! The connection on which each producer commits offsets under transaction version 1.
+//!
+//! A TxnOffsetCommit has no sequence number. One that the client has given up could arrive during a later transaction,
+//! and replace its offsets with older ones. The client has gone on through a newer connection by then.
+
+use crate::coordinator::transaction::Connection;
+use crate::model::{Map, PartitionId, ProducerId};
+
+/// Each generation holds at most so many producers. When the current one is full, the previous one is forgotten.
+const GENERATION_MAX: usize = 4096;
+
+/// A producer, and a partition of `__consumer_offsets`.
+type Committer = (ProducerId, PartitionId);
+
+#[derive(Default)]
+pub struct Committers {
+    current: Map<Committer, Connection>,
+    previous: Map<Committer, Connection>,
+}
+
+impl Committers {
+    /// False if the producer has committed on a newer connection.
+    pub fn admit(&mut self, committer: Committer, connection: Connection) -> bool {
+        if self.current.get(&committer).or(self.previous.get(&committer)).is_some_and(|&newest| newest > connection) {
+            return false;
+        }
+        self.current.insert(committer, connection);
+        if self.current.len() == GENERATION_MAX {
+            self.previous = std::mem::take(&mut self.current);
+        }
+        true
+    }
+}

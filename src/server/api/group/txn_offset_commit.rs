@@ -1,0 +1,116 @@
+//! TxnOffsetCommit. Its records are a transactional batch of `__consumer_offsets`, and are checked like any other.
+
+use super::commit::{code_of_commit, fill_in, sift};
+use super::{client, code_of, code_of_outcome};
+use crate::coordinator::group::{Groups, Manner, Refusal};
+use crate::coordinator::rpc::{EnlistRefusal, Enlistment};
+use crate::coordinator::runtime::{Admission, Unavailable};
+use crate::model::{ProducerEpoch, ProducerId};
+use crate::protocol::wire::group::offset_commit::{
+    OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic, OffsetCommitResponsePartition,
+    OffsetCommitResponseTopic,
+};
+use crate::protocol::wire::transaction::txn_offset_commit::{
+    TxnOffsetCommitRequest, TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic, TxnOffsetCommitResponse,
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use crate::server::api::code::{self, Code};
+use crate::server::api::guard::{Group, Read, TransactionalId, Write};
+use crate::server::api::{Call, Handler, enlisting};
+
+/// The first version that adds the group's partition to the transaction (KIP-890).
+const ADDS_PARTITION: i16 = 5;
+/// The first version whose clients know TRANSACTION_ABORTABLE.
+const KNOWS_ABORTABLE: i16 = 4;
+/// The first version that names topics by their ids, and whose clients know the codes of KIP-848.
+const BY_ID: i16 = 6;
+
+impl Handler for TxnOffsetCommitRequest {
+    async fn handle(self, call: &mut Call) -> TxnOffsetCommitResponse {
+        let right = call.need(Write, TransactionalId, &self.transactional_id);
+        let right = right.and_then(|()| call.need(Read, Group, &self.group_id));
+        let mut commit = OffsetCommitRequest {
+            group_id: self.group_id,
+            generation_id_or_member_epoch: self.generation_id,
+            member_id: self.member_id,
+            group_instance_id: self.group_instance_id,
+            topics: self.topics.into_iter().map(plain).collect(),
+            ..Default::default()
+        };
+        let (producer, epoch) = (ProducerId(self.producer_id), ProducerEpoch(self.producer_epoch));
+        let (transactional_id, adds) = (self.transactional_id, call.version >= ADDS_PARTITION);
+        let enlistment = Enlistment { transactional_id, producer, epoch, adds, partitions: Vec::new() };
+        let mut answers = sift(call, right, &mut commit.topics, call.version >= BY_ID);
+        if !commit.topics.is_empty() {
+            fill_in(&mut answers, stage(call, &commit, enlistment).await);
+        }
+        TxnOffsetCommitResponse { topics: answers.into_iter().map(transactional).collect(), ..Default::default() }
+    }
+}
+
+fn transactional(
+    OffsetCommitResponseTopic { name, topic_id, partitions }: OffsetCommitResponseTopic,
+) -> TxnOffsetCommitResponseTopic {
+    let partitions = partitions.into_iter().map(|OffsetCommitResponsePartition { partition_index, error_code }| {
+        TxnOffsetCommitResponsePartition { partition_index, error_code }
+    });
+    TxnOffsetCommitResponseTopic { name, topic_id, partitions: partitions.collect() }
+}
+
+fn plain(topic: TxnOffsetCommitRequestTopic) -> OffsetCommitRequestTopic {
+    let plain = |partition: TxnOffsetCommitRequestPartition| OffsetCommitRequestPartition {
+        partition_index: partition.partition_index,
+        committed_offset: partition.committed_offset,
+        committed_leader_epoch: partition.committed_leader_epoch,
+        committed_metadata: partition.committed_metadata,
+    };
+    let partitions = topic.partitions.into_iter().map(plain).collect();
+    OffsetCommitRequestTopic { name: topic.name, topic_id: topic.topic_id, partitions }
+}
+
+/// One code for each partition of the request, in order.
+async fn stage(call: &Call, commit: &OffsetCommitRequest, enlistment: Enlistment) -> Result<Vec<Code>, Code> {
+    let (groups, id) = (&call.api.groups, &commit.group_id);
+    let Enlistment { producer, epoch, adds, .. } = enlistment;
+    let is_nameless = enlistment.transactional_id.is_empty();
+    let unavailable = |cause: Unavailable| code_of(&cause.into());
+    let partition = groups.partition_for(id).map_err(unavailable)?;
+    let mut clearances = enlisting::clear(&call.api.relay, enlistment, std::slice::from_ref(&partition)).await;
+    let check = clearances.remove(0).map_err(|refusal| match refusal {
+        EnlistRefusal::UnknownProducer if is_nameless => code::INVALID_REQUEST,
+        _ => code_of_enlistment(refusal, call.version),
+    })?;
+    let committer = (producer, partition.log().id());
+    let decide = |groups: &mut Groups, turn: &mut _| {
+        // Under version 2 the epoch shows that a request is late.
+        let is_admitted = adds || call.api.committers.borrow_mut().admit(committer, call.caller.connection);
+        is_admitted.then(|| {
+            groups.with(turn, id, |group, step| group.commit(step, &client(call), commit, Manner::Transactional))
+        })
+    };
+    let admission = Admission { producer, epoch, check, is_v2: adds };
+    match groups.decide_in_transaction(&partition, admission, decide).await.map_err(unavailable)? {
+        Ok(None) => {
+            call.caller.is_superseded.set(true);
+            Err(code::NOT_COORDINATOR)
+        }
+        Ok(Some(Ok(outcomes))) => Ok(outcomes.iter().map(code_of_outcome).collect()),
+        Ok(Some(Err(Refusal::StaleEpoch | Refusal::GroupNotFound(_)))) if call.version < BY_ID => {
+            Err(code::ILLEGAL_GENERATION)
+        }
+        Ok(Some(Err(refusal))) => Err(code_of_commit(&refusal)),
+        Err(refusal) => Err(match code::of_append(refusal) {
+            code::NOT_LEADER_OR_FOLLOWER => code::NOT_COORDINATOR,
+            code @ (code::INVALID_PRODUCER_EPOCH | code::INVALID_TXN_STATE) => code,
+            _ => code::COORDINATOR_NOT_AVAILABLE,
+        }),
+    }
+}
+
+fn code_of_enlistment(refusal: EnlistRefusal, version: i16) -> Code {
+    match code::of_enlistment(refusal, version >= KNOWS_ABORTABLE) {
+        // The client tries again without looking for the group's coordinator, which is not at fault.
+        code::NOT_ENOUGH_REPLICAS => code::COORDINATOR_LOAD_IN_PROGRESS,
+        other => other,
+    }
+}

@@ -1,0 +1,185 @@
+//! Metadata, which also creates the topics that it is asked about if it may.
+
+use std::time::Duration;
+
+use super::code::{self, Code};
+use super::guard::{self, Cluster, Create, Describe};
+use super::placing::Online;
+use super::{Call, Handler};
+use crate::cluster::controller::{NewTopic, Refusal};
+use crate::cluster::metadata::{Image, PartitionState, Topic};
+use crate::config::Config;
+use crate::coordinator::group::{OFFSETS_TOPIC, offsets_topic};
+use crate::coordinator::rpc::TRANSACTIONS_TOPIC;
+use crate::coordinator::transaction::transactions_topic;
+use crate::model::{Set, TopicId, TopicName};
+use crate::protocol::wire::describe_topic_partitions::DescribeTopicPartitionsResponsePartition as DescribedPartition;
+use crate::protocol::wire::leader::NodeEndpoint;
+use crate::protocol::wire::metadata::{
+    MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker, MetadataResponsePartition,
+    MetadataResponseTopic,
+};
+use crate::security::CLUSTER_NAME;
+
+/// How long a request waits for a topic that it creates in passing. Its client needs the reply most during a failover, and
+/// will ask again.
+pub const CREATION_PATIENCE: Duration = Duration::from_secs(1);
+
+impl Handler for MetadataRequest {
+    async fn handle(self, call: &mut Call) -> MetadataResponse {
+        let image = call.api.broker.image();
+        let online = Online::new(&image, &call.caller.listener);
+        let describe = |topic: &Topic| describe(topic, &online, call.version);
+        let is_by_id = |topic: &MetadataRequestTopic| topic.topic_id != TopicId::ZERO;
+        let mut topics = match self.topics.filter(|topics| call.version > 0 || !topics.is_empty()) {
+            None => {
+                let visible = image.topics().filter(|topic| call.probe(Describe, guard::Topic, topic.name.as_str()));
+                visible.map(|topic| describe(topic)).collect()
+            }
+            Some(asked) if call.version < 12 && asked.iter().any(|topic| is_by_id(topic) || topic.name.is_none()) => {
+                let refuse = |MetadataRequestTopic { topic_id, name }| MetadataResponseTopic {
+                    topic_id,
+                    ..refuse(name, code::INVALID_REQUEST)
+                };
+                return MetadataResponse { topics: asked.into_iter().map(refuse).collect(), ..Default::default() };
+            }
+            Some(asked) if asked.iter().any(is_by_id) => {
+                by_id(call, &image, asked.into_iter().filter(is_by_id).map(|topic| topic.topic_id).collect(), describe)
+            }
+            Some(asked) => {
+                let names = asked.into_iter().map(|topic| topic.name.unwrap_or_default()).collect();
+                by_name(call, &image, names, self.allow_auto_topic_creation, describe).await
+            }
+        };
+        if self.include_topic_authorized_operations {
+            for topic in topics.iter_mut().filter(|topic| topic.error_code != code::TOPIC_AUTHORIZATION_FAILED) {
+                let operations = topic.name.as_ref().map(|name| call.operations(guard::Topic, name));
+                topic.topic_authorized_operations = operations.unwrap_or(topic.topic_authorized_operations);
+            }
+        }
+        let mut response = MetadataResponse {
+            cluster_id: Some(image.cluster_id().to_string()),
+            controller_id: online.controller_id(&image, call.api.broker.id),
+            brokers: online.into_endpoints().map(broker).collect(),
+            topics,
+            ..Default::default()
+        };
+        if self.include_cluster_authorized_operations {
+            response.cluster_authorized_operations = call.operations(Cluster, CLUSTER_NAME);
+        }
+        response
+    }
+}
+
+fn broker(NodeEndpoint { node_id, host, port, rack }: NodeEndpoint) -> MetadataResponseBroker {
+    MetadataResponseBroker { node_id, host, port, rack }
+}
+
+fn by_id(
+    call: &Call,
+    image: &Image,
+    ids: Set<TopicId>,
+    describe: impl Fn(&Topic) -> MetadataResponseTopic,
+) -> Vec<MetadataResponseTopic> {
+    let find = |id| {
+        let topic = image.topic_by_id(id).ok_or(code::UNKNOWN_TOPIC_ID)?;
+        call.need(Describe, guard::Topic, topic.name.as_str()).map(|()| describe(topic))
+    };
+    let answer =
+        |topic_id| find(topic_id).unwrap_or_else(|code| MetadataResponseTopic { topic_id, ..refuse(None, code) });
+    ids.into_iter().map(answer).collect()
+}
+
+async fn by_name(
+    call: &Call,
+    image: &Image,
+    names: Set<String>,
+    create: bool,
+    describe: impl Fn(&Topic) -> MetadataResponseTopic,
+) -> Vec<MetadataResponseTopic> {
+    let broker = &call.api.broker;
+    let (mut topics, mut missing) = (Vec::new(), Vec::new());
+    let create = create && broker.config.auto_create_topics;
+    let may_create = |name: &str| call.is_exempt_by(Create) || call.need(Create, guard::Topic, name).is_ok();
+    for name in names {
+        let found = image.topic(&name);
+        if call.need(Describe, guard::Topic, &name).is_err() || (found.is_none() && create && !may_create(&name)) {
+            topics.push(refuse(Some(name), code::TOPIC_AUTHORIZATION_FAILED));
+            continue;
+        }
+        match found {
+            Some(topic) => topics.push(describe(topic)),
+            None if name.parse::<TopicName>().is_err() => {
+                topics.push(refuse(Some(name), code::INVALID_TOPIC_EXCEPTION))
+            }
+            None if create => missing.push(name),
+            None => topics.push(refuse(Some(name), code::UNKNOWN_TOPIC_OR_PARTITION)),
+        }
+    }
+    if !missing.is_empty() {
+        let wanted = missing.iter().map(|name| with_defaults(name, &broker.config, image)).collect();
+        let outcomes =
+            broker.host.until(broker.host.now() + CREATION_PATIENCE, broker.controller.create_topics(wanted, false));
+        let outcomes = outcomes.await.and_then(Result::ok).unwrap_or_default();
+        let mut refusals = missing.iter().zip(outcomes).filter_map(|(name, it)| Some((name, it.err()?)));
+        if let Some((name, refusal)) = refusals.find(|(_, refusal)| !matches!(refusal, Refusal::TopicExists(_))) {
+            let complaints = &call.api.complaints;
+            complaints.log(&broker.host, format_args!("the topic {name} cannot be created on demand: {refusal}"));
+        }
+        // As in Kafka, the request that creates a topic does not see it yet.
+        topics.extend(missing.into_iter().map(|name| refuse(Some(name), code::UNKNOWN_TOPIC_OR_PARTITION)));
+    }
+    topics
+}
+
+fn with_defaults(name: &str, config: &Config, image: &Image) -> NewTopic {
+    if name == OFFSETS_TOPIC {
+        return offsets_topic(config, image);
+    }
+    if name == TRANSACTIONS_TOPIC {
+        return transactions_topic(config, image);
+    }
+    NewTopic { name: name.into(), partitions: -1, replication_factor: -1, ..NewTopic::default() }
+        .with_defaults_of(config)
+}
+
+fn refuse(name: Option<String>, error_code: Code) -> MetadataResponseTopic {
+    MetadataResponseTopic { error_code, name, ..Default::default() }
+}
+
+fn describe(topic: &Topic, online: &Online, version: i16) -> MetadataResponseTopic {
+    let partitions = (0..).zip(&topic.partitions).map(|(index, state)| partition(index, state, online, version));
+    MetadataResponseTopic {
+        name: Some(topic.name.to_string()),
+        topic_id: topic.id,
+        is_internal: topic.is_internal(),
+        partitions: partitions.collect(),
+        ..Default::default()
+    }
+}
+
+fn partition(partition_index: i32, state: &PartitionState, online: &Online, version: i16) -> MetadataResponsePartition {
+    let DescribedPartition { leader_id, leader_epoch, mut replica_nodes, mut isr_nodes, offline_replicas, .. } =
+        online.partition(partition_index, state);
+    // The first clients expect an address for every replica.
+    let hides_replicas = version == 0 && !offline_replicas.is_empty();
+    if hides_replicas {
+        replica_nodes.retain(|id| !offline_replicas.contains(id));
+        isr_nodes.retain(|id| !offline_replicas.contains(id));
+    }
+    let error_code = match leader_id {
+        -1 if state.leader.is_some() && version >= 6 => code::LISTENER_NOT_FOUND,
+        -1 => code::LEADER_NOT_AVAILABLE,
+        _ if hides_replicas => code::REPLICA_NOT_AVAILABLE,
+        _ => code::NONE,
+    };
+    MetadataResponsePartition {
+        error_code,
+        partition_index,
+        leader_id,
+        leader_epoch,
+        replica_nodes,
+        isr_nodes,
+        offline_replicas,
+    }
+}

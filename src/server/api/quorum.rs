@@ -1,0 +1,108 @@
+//! DescribeQuorum, AddRaftVoter and RemoveRaftVoter. They speak of nodes, and not of their shards.
+
+use super::guard::{Alter, Describe};
+use super::{Call, Handler, code};
+use crate::cluster::controller::{METADATA_TOPIC, Refusal};
+use crate::cluster::driver::{MemberState, QuorumState, VoterKey};
+use crate::cluster::raft::VoterRefusal;
+use crate::model::NodeId;
+use crate::protocol::wire::add_raft_voter::{AddRaftVoterRequest, AddRaftVoterResponse};
+use crate::protocol::wire::describe_quorum::{
+    DescribeQuorumRequest, DescribeQuorumResponse, Listener, Node, PartitionData, ReplicaState, TopicData,
+};
+use crate::protocol::wire::remove_raft_voter::{RemoveRaftVoterRequest, RemoveRaftVoterResponse};
+
+impl Handler for DescribeQuorumRequest {
+    async fn handle(self, call: &mut Call) -> DescribeQuorumResponse {
+        if let Err(error_code) = call.need_cluster(Describe) {
+            return DescribeQuorumResponse { error_code, ..Default::default() };
+        }
+        let is_the_log = matches!(&self.topics[..], [topic] if topic.topic_name == METADATA_TOPIC
+            && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0));
+        let broker = &call.api.broker;
+        let state = if is_the_log { broker.controller.describe_quorum().await } else { Err(Refusal::UnknownPartition) };
+        let state = match state {
+            Ok(state) => state,
+            Err(refusal) => {
+                let (error_code, error_message) = code::with_message(Err(refusal));
+                return DescribeQuorumResponse { error_code, error_message, ..Default::default() };
+            }
+        };
+        // The roster has no listener names, and a broker need not have a controller listener of its own.
+        let name = broker.config.cluster.controller_listener.as_ref().map_or("CONTROLLER", |listener| &listener.name);
+        let node = |MemberState { key, address, .. }: &MemberState| Node {
+            node_id: key.node.0,
+            listeners: vec![Listener { name: name.into(), host: address.host.clone(), port: address.port }],
+        };
+        let nodes =
+            state.members.iter().filter(|member| member.votes && !member.address.is_empty()).map(node).collect();
+        let topics = vec![TopicData { topic_name: METADATA_TOPIC.into(), partitions: vec![partition(&state)] }];
+        DescribeQuorumResponse { topics, nodes, ..Default::default() }
+    }
+}
+
+/// Raft counts entries from 1, so the index of the last is the offset after it.
+fn partition(state: &QuorumState) -> PartitionData {
+    let replica = |member: &MemberState| ReplicaState {
+        replica_id: member.key.node.0,
+        replica_directory_id: member.key.directory,
+        log_end_offset: member.matched as i64,
+        last_fetch_timestamp: member.heard.0,
+        last_caught_up_timestamp: member.caught_up.0,
+    };
+    let replicas = |votes| state.members.iter().filter(|member| member.votes == votes).map(replica).collect();
+    PartitionData {
+        leader_id: state.leader.0,
+        leader_epoch: state.term.try_into().unwrap_or(i32::MAX),
+        high_watermark: state.committed as i64,
+        current_voters: replicas(true),
+        observers: replicas(false),
+        ..Default::default()
+    }
+}
+
+/// The listeners of the request are not needed, because the node has told the leader its address when it joined.
+impl Handler for AddRaftVoterRequest {
+    async fn handle(self, call: &mut Call) -> AddRaftVoterResponse {
+        let key = VoterKey { node: NodeId(self.voter_id), directory: self.voter_directory_id };
+        let change = call.api.broker.controller.add_voter(key);
+        let (error_code, error_message) = change_voters(call, self.cluster_id, change).await;
+        AddRaftVoterResponse { error_code, error_message, ..Default::default() }
+    }
+}
+
+impl Handler for RemoveRaftVoterRequest {
+    async fn handle(self, call: &mut Call) -> RemoveRaftVoterResponse {
+        let key = VoterKey { node: NodeId(self.voter_id), directory: self.voter_directory_id };
+        let change = call.api.broker.controller.remove_voter(key);
+        let (error_code, error_message) = change_voters(call, self.cluster_id, change).await;
+        RemoveRaftVoterResponse { error_code, error_message, ..Default::default() }
+    }
+}
+
+async fn change_voters(
+    call: &Call,
+    cluster: Option<String>,
+    change: impl Future<Output = Result<Result<(), VoterRefusal>, Refusal>>,
+) -> (code::Code, Option<String>) {
+    let ours = call.api.broker.image().cluster_id().to_string();
+    if let Err(code) = call.need_cluster(Alter) {
+        (code, None)
+    } else if cluster.is_some_and(|theirs| theirs != ours) {
+        (code::INCONSISTENT_CLUSTER_ID, Some(format!("this is cluster {ours}")))
+    } else {
+        match change.await {
+            Ok(Err(refusal)) => (code_of(refusal), Some(refusal.to_string())),
+            other => code::with_message(other.map(drop)),
+        }
+    }
+}
+
+fn code_of(refusal: VoterRefusal) -> code::Code {
+    match refusal {
+        VoterRefusal::NotYet => code::REQUEST_TIMED_OUT,
+        VoterRefusal::Unknown => code::VOTER_NOT_FOUND,
+        VoterRefusal::Duplicate => code::DUPLICATE_VOTER,
+        VoterRefusal::NoController | VoterRefusal::LastVoter | VoterRefusal::NoMajority => code::INVALID_REQUEST,
+    }
+}

@@ -1,0 +1,82 @@
+//! DescribeTransactions and ListTransactions.
+
+use super::code_of;
+use crate::coordinator::transaction::{STATE_NAMES, Transaction};
+use crate::host::yield_now;
+use crate::model::Set;
+use crate::model::pattern::whole_names;
+use crate::protocol::wire::transaction::describe_transactions::{
+    DescribeTransactionsRequest, DescribeTransactionsResponse, TopicData, TransactionState,
+};
+use crate::protocol::wire::transaction::list_transactions::{self, ListTransactionsRequest, ListTransactionsResponse};
+use crate::server::api::guard::{Describe, Topic, TransactionalId};
+use crate::server::api::{Call, Handler, code};
+
+impl Handler for DescribeTransactionsRequest {
+    async fn handle(self, call: &mut Call) -> DescribeTransactionsResponse {
+        let mut response = DescribeTransactionsResponse::default();
+        // An id is answered once, or a small request could cost any amount of memory.
+        for transactional_id in self.transactional_ids.into_iter().collect::<Set<_>>() {
+            let found = match call.need(Describe, TransactionalId, &transactional_id) {
+                Ok(()) => call.api.transactions.describe(&transactional_id).await.map_err(code_of),
+                Err(code) => Err(code),
+            };
+            let described = match found.and_then(|found| found.ok_or(code::TRANSACTIONAL_ID_NOT_FOUND)) {
+                Ok(transaction) => describe(call, &transaction),
+                Err(error_code) => TransactionState { error_code, ..Default::default() },
+            };
+            response.transaction_states.push(TransactionState { transactional_id, ..described });
+            yield_now().await;
+        }
+        response
+    }
+}
+
+fn describe(call: &Call, transaction: &Transaction) -> TransactionState {
+    let image = call.api.broker.image();
+    let visible =
+        transaction.topics(&image).filter(|it| !it.topic.is_empty() && call.probe(Describe, Topic, &it.topic));
+    TransactionState {
+        transaction_state: transaction.state_name().into(),
+        transaction_timeout_ms: transaction.timeout.as_millis() as i32,
+        transaction_start_time_ms: transaction.started.0,
+        producer_id: transaction.signer().producer.0,
+        producer_epoch: transaction.signer().epoch.0,
+        topics: visible.map(|topic| TopicData { topic: topic.topic, partitions: topic.partition_ids }).collect(),
+        ..Default::default()
+    }
+}
+
+impl Handler for ListTransactionsRequest {
+    async fn handle(self, call: &mut Call) -> ListTransactionsResponse {
+        let refuse = |error_code| ListTransactionsResponse { error_code, ..Default::default() };
+        let pattern = self.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
+        let Ok(pattern) = pattern.map(whole_names).transpose() else {
+            return refuse(code::INVALID_REGULAR_EXPRESSION);
+        };
+        let states: Set<_> = self.state_filters.into_iter().collect();
+        let producers: Set<_> = self.producer_id_filters.into_iter().collect();
+        let now = call.api.broker.host.wall_time();
+        let pick = |id: &str, transaction: &Transaction| {
+            let (producer_id, state) = (transaction.signer().producer.0, transaction.state_name());
+            let is_wanted = (states.is_empty() || states.contains(state))
+                && (producers.is_empty() || producers.contains(&producer_id))
+                && (self.duration_filter < 0 || now.0.saturating_sub(transaction.started.0) > self.duration_filter)
+                && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id.as_bytes()))
+                && call.probe(Describe, TransactionalId, id);
+            is_wanted.then(|| list_transactions::TransactionState {
+                transactional_id: id.into(),
+                producer_id,
+                transaction_state: state.into(),
+            })
+        };
+        match call.api.transactions.list(pick).await {
+            Ok(transaction_states) => ListTransactionsResponse {
+                unknown_state_filters: states.into_iter().filter(|it| !STATE_NAMES.contains(&it.as_str())).collect(),
+                transaction_states,
+                ..Default::default()
+            },
+            Err(refusal) => refuse(code_of(refusal)),
+        }
+    }
+}

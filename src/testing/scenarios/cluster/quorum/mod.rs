@@ -1,0 +1,97 @@
+//! The metadata quorum, as operators and admin clients see it.
+
+mod failover;
+mod founding;
+mod storm;
+mod strangers;
+mod voters;
+
+use super::*;
+use crate::cluster::controller::METADATA_TOPIC;
+use crate::model::{NodeId, Uuid};
+use crate::protocol::wire::create_topics::{CreatableTopic, CreateTopicsRequest};
+use crate::protocol::wire::describe_quorum::{DescribeQuorumRequest, PartitionData, ReplicaState, asked};
+use crate::protocol::wire::metadata::{MetadataRequest, MetadataResponse};
+
+const ONE: NodeId = NodeId(1);
+const TWO: NodeId = NodeId(2);
+const THREE: NodeId = NodeId(3);
+const MILLISECOND: Duration = Duration::from_millis(1);
+const LOG_FOLDER: &str = "/data/__cluster_metadata";
+
+fn ids(replicas: &[ReplicaState]) -> Vec<i32> {
+    let mut ids: Vec<_> = replicas.iter().map(|replica| replica.replica_id).collect();
+    ids.sort_unstable();
+    ids
+}
+
+fn directory_of(replicas: &[ReplicaState], node: NodeId) -> Option<Uuid> {
+    replicas.iter().find(|replica| replica.replica_id == node.0).map(|replica| replica.replica_directory_id)
+}
+
+fn for_stories(seeds: u64, nodes: usize, settings: &[&str], tell: impl AsyncFn(&mut Cluster) + Sync) {
+    for_seeds(0..seeds, |seed| {
+        let world = World::new(seed);
+        world.run(tell(&mut Cluster::new(&world, &vec![Role::Both; nodes], settings)));
+    });
+}
+
+impl Cluster {
+    async fn await_quorum(&self, what: &str, holds: impl Fn(&PartitionData) -> bool) -> PartitionData {
+        let partitions = vec![asked::PartitionData { partition_index: 0 }];
+        let request =
+            DescribeQuorumRequest { topics: vec![asked::TopicData { topic_name: METADATA_TOPIC.into(), partitions }] };
+        let look = async || {
+            let mut response = self.ask(self.witnesses()[0].0, 2, &request).await.ok_or(None)?;
+            let quorum = response.topics.pop().ok_or(None)?.partitions.remove(0);
+            if holds(&quorum) { Ok(quorum) } else { Err(Some(quorum)) }
+        };
+        self.eventually(what, look).await
+    }
+
+    pub(super) async fn quorum(&self) -> PartitionData {
+        self.await_quorum("a quorum", |_| true).await
+    }
+
+    async fn controller(&self) -> NodeId {
+        NodeId(self.quorum().await.leader_id)
+    }
+
+    fn other_than(&self, node: NodeId) -> NodeId {
+        self.witnesses().into_iter().find(|&other| other != node).unwrap()
+    }
+
+    async fn everything(&self, node: NodeId) -> Option<MetadataResponse> {
+        self.ask(node.0, 12, &MetadataRequest { topics: None, ..Default::default() }).await
+    }
+
+    async fn topics(&self, node: NodeId) -> Vec<String> {
+        let mut names: Vec<_> =
+            self.everything(node).await.unwrap().topics.into_iter().flat_map(|it| it.name).collect();
+        names.sort();
+        names
+    }
+
+    /// Waits until `witness` lists just these nodes.
+    async fn await_brokers(&self, witness: NodeId, nodes: &[NodeId]) {
+        let look = async || {
+            let brokers = self.everything(witness).await.ok_or(Vec::new())?.brokers;
+            let mut listed = harness::nodes_of(&Vec::from_iter(brokers.iter().map(|broker| broker.node_id)));
+            listed.dedup();
+            if listed == nodes { Ok(()) } else { Err(listed) }
+        };
+        self.eventually("the brokers", look).await;
+    }
+
+    /// The error code, if there is a reply.
+    async fn create_through(&self, node: NodeId, name: &str) -> Option<i16> {
+        let topic =
+            CreatableTopic { name: name.into(), num_partitions: 1, replication_factor: 1, ..Default::default() };
+        let request = CreateTopicsRequest { topics: vec![topic], timeout_ms: 30_000, ..Default::default() };
+        Some(self.ask(node.0, 7, &request).await?.topics[0].error_code)
+    }
+
+    async fn await_failure(&self, node: NodeId) -> String {
+        self.eventually("the node to fail", async || self[node].failure().ok_or(())).await
+    }
+}

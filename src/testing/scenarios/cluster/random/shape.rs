@@ -1,0 +1,96 @@
+//! What a seed decides before anything runs: the nodes, their settings and the topics.
+
+use fastrand::Rng;
+
+use super::checker::Partition;
+use crate::testing::scenarios::cluster::Role::{self, Both, Broker, Controller};
+use crate::testing::scenarios::cluster::{Cluster, World};
+
+pub const CLUSTERS: &[&[Role]] = &[
+    &[Both; 3],
+    &[Both; 3],
+    &[Both; 3],
+    &[Both, Both, Both, Broker],
+    &[Both; 5],
+    &[Controller, Broker, Broker, Broker],
+    &[Controller, Both, Both, Broker],
+    &[Controller, Controller, Both, Broker, Broker],
+];
+
+/// Times a tenth of the usual ones or less, so that a run of a few seconds sees many of each run out.
+const HASTY: [&str; 11] = [
+    "controller.quorum.election.timeout.ms=150",
+    "controller.quorum.fetch.timeout.ms=300",
+    "broker.heartbeat.interval.ms=150",
+    "broker.session.timeout.ms=600",
+    "leader.imbalance.check.interval.seconds=2",
+    "log.cleaner.backoff.ms=200",
+    "log.cleaner.min.cleanable.ratio=0.01",
+    "log.cleaner.delete.retention.ms=50",
+    "log.segment.delete.delay.ms=100",
+    "auto.create.topics.enable=false",
+    "offsets.topic.segment.bytes=1048576",
+];
+
+/// One of each row.
+const CHOICES: [&[&str]; 7] = [
+    &["replica.lag.time.max.ms=200", "replica.lag.time.max.ms=500", "replica.lag.time.max.ms=2000"],
+    &["auto.leader.rebalance.enable=true", "auto.leader.rebalance.enable=false"],
+    &[
+        "replica.selector.class=",
+        "replica.selector.class=RackAwareReplicaSelector",
+        "replica.selector.class=AzAwareReplicaSelector",
+    ],
+    &[
+        "metadata.log.max.record.bytes.between.snapshots=2000",
+        "metadata.log.max.record.bytes.between.snapshots=1000000",
+    ],
+    &["offsets.topic.num.partitions=1", "offsets.topic.num.partitions=2"],
+    &["log.dirs=/data", "log.dirs=/data", "log.dirs=/one,/two"],
+    &["log.scrub.interval.ms=1500", "log.scrub.interval.ms=86400000"],
+];
+
+pub const PARTITIONS: [Partition; 4] = [
+    Partition { topic: "plain", index: 0, is_compacted: false },
+    Partition { topic: "plain", index: 1, is_compacted: false },
+    Partition { topic: "synced", index: 0, is_compacted: false },
+    Partition { topic: "compacted", index: 0, is_compacted: true },
+];
+
+#[derive(Debug)]
+pub struct Shape {
+    roles: &'static [Role],
+    pub settings: Vec<&'static str>,
+    /// Every log syncs before it acknowledges, so the power may go everywhere at once.
+    pub syncs_everything: bool,
+}
+
+pub fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+impl Shape {
+    pub fn draw(rng: &mut Rng, clusters: &[&'static [Role]]) -> Self {
+        let mut settings = CHOICES.map(|row| one_of(rng, row)).to_vec();
+        let syncs_everything = rng.u8(..4) == 0;
+        settings.extend(syncs_everything.then_some("log.flush.interval.messages=1"));
+        Self { roles: one_of(rng, clusters), settings, syncs_everything }
+    }
+
+    pub fn build(&self, world: &World, rng: &mut Rng) -> Cluster {
+        let mut cluster = Cluster::new(world, self.roles, &[&HASTY, &self.settings[..]].concat());
+        for node in cluster.nodes() {
+            cluster[node].config.cores = Some(rng.u16(1..=2));
+            // Little enough that journals wrap, and followers that are behind must be served from the disk.
+            cluster[node].config.core_memory_bytes = one_of(rng, &[1 << 20, 4 << 20]);
+        }
+        cluster
+    }
+}
+
+pub async fn create_topics(cluster: &Cluster, rng: &mut Rng) {
+    let mut segments = || ("internal.segment.bytes", one_of(rng, &["3000", "50000", "10000000"]));
+    cluster.create("plain", 2, &[segments()]).await;
+    cluster.create("synced", 1, &[segments(), ("flush.messages", "1")]).await;
+    cluster.create("compacted", 1, &[("internal.segment.bytes", "2000"), ("cleanup.policy", "compact")]).await;
+}

@@ -1,0 +1,240 @@
+//! Clusters in which every listener needs TLS and SASL, and only the nodes' own user has any right.
+
+use std::marker::PhantomData;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+
+use super::*;
+use crate::config::{Login, Mechanism, Secret};
+use crate::model::{BrokerId, Incarnation, NodeId, Uuid};
+use crate::protocol::wire::add_raft_voter::AddRaftVoterRequest;
+use crate::protocol::wire::errand::Errands;
+use crate::protocol::wire::metadata::MetadataRequest;
+use crate::protocol::wire::replicate::{Conversation, Greeting, Opener, Push};
+use crate::security::acl::Acl;
+use crate::security::tls::authority::Authority;
+use crate::security::{Operation, Security};
+use crate::testing::scenarios::client::Passport;
+use crate::testing::scenarios::rights::site::{any_acl, creation, deletion, on_cluster};
+use crate::testing::scenarios::sasl::log_in;
+use crate::testing::scenarios::writer::{Writer, ends};
+
+const PLAIN: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
+const SCRAM: &str = "org.apache.kafka.common.security.scram.ScramLoginModule required";
+const NODE: (Mechanism, &str, &str) = (Mechanism::Plain, "node", "n");
+const CLIENT: (Mechanism, &str, &str) = (Mechanism::Plain, "client", "c");
+
+/// The story's own links log in as the nodes do.
+fn story(settings: &[&str], tell: impl AsyncFnOnce(&mut Cluster)) {
+    let own = [
+        format!("sasl.jaas.config={SCRAM} username=node password=n;"),
+        format!("plain.sasl.jaas.config={PLAIN} username=node password=n user_node=n user_client=c;"),
+    ];
+    let usual = [
+        "listeners=INSIDE://:9092,OUTSIDE://:9094,CONTROLLER://:9093",
+        "listener.security.protocol.map=INSIDE:SASL_SSL,OUTSIDE:SASL_SSL,CONTROLLER:SASL_SSL",
+        "inter.broker.listener.name=INSIDE",
+        "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+        "sasl.mechanism.inter.broker.protocol=SCRAM-SHA-512",
+        "sasl.mechanism.controller.protocol=SCRAM-SHA-256",
+        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users=User:node",
+        "transaction.state.log.num.partitions=2",
+        "transaction.state.log.replication.factor=3",
+    ];
+    let (world, tls) = (World::new(1), Authority::new("ours").settings("node", &["node1", "node2", "node3", "node4"]));
+    let all: Vec<_> = own.iter().chain(&tls).map(String::as_str).chain(usual).chain(settings.iter().copied()).collect();
+    let mut cluster = Cluster::new(&world, &[Role::Both; 3], &all);
+    world.run(async {
+        let config = cluster[NodeId(1)].config.clone();
+        let security = Security::load(&world.host(), &config, None).await.unwrap();
+        let _passport = Passport::hold(config, security, "INSIDE");
+        cluster.start().await;
+        tell(&mut cluster).await;
+    });
+}
+
+#[test]
+fn a_secured_cluster_replicates_commits_a_transaction_and_survives_its_leader() {
+    story(&["connections.max.reauth.ms=3000"], async |cluster| {
+        cluster.place("t", &[&[1, 2, 3], &[2, 3, 1], &[3, 1, 2]], &[]).await;
+        let mut writer = Writer::init(&cluster[NodeId(2)], "app", true).await;
+        for index in 0..3 {
+            assert_eq!(writer.write(&mut cluster.leader_link("t", index).await, "t", index, 0).await, Ok(0));
+        }
+        // Several sessions pass, which ends no connection between nodes.
+        cluster.pause(20 * SECOND).await;
+        writer.end(true).await;
+        for index in 0..3 {
+            let ended = async || match ends(&mut cluster.leader_link("t", index).await, "t", index).await {
+                (2, 2) => Ok(()),
+                other => Err(other),
+            };
+            cluster.eventually("the marker", ended).await;
+        }
+        cluster[NodeId(1)].kill();
+        cluster.await_isr("t", 0, &[NodeId(2), NodeId(3)]).await;
+        assert_eq!(cluster.produce("t", batch(&["after"])).await, Ok(2));
+        cluster[NodeId(1)].wipe();
+        cluster.start().await;
+        cluster.await_full_isr("t", 0).await;
+    });
+}
+
+/// A link to node 1 on which somebody has logged in, or nobody.
+async fn visit(cluster: &Cluster, port: u16, who: Option<(Mechanism, &str, &str)>) -> Link {
+    let mut link = Link::dial_without_passport(&cluster.host(), "node1", port).await.unwrap();
+    if let Some(who) = who {
+        log_in(&mut link, &cluster[NodeId(1)], who).await.unwrap();
+    }
+    link
+}
+
+/// Why a greeting in the name of broker 2 is refused.
+async fn refusal<C: Conversation>(cluster: &Cluster, mut link: Link) -> Option<String> {
+    let id = cluster.ask(1, 12, &MetadataRequest::default()).await.unwrap().cluster_id.unwrap();
+    let id = Uuid(URL_SAFE_NO_PAD.decode(id).unwrap().try_into().unwrap());
+    let (from, to, incarnation) = (BrokerId(2), BrokerId(1), Incarnation(1000));
+    let greeting = Greeting { cluster: id, from, to, incarnation, ..Default::default() };
+    let welcome = link.try_call(0, &Opener::<C>(greeting, PhantomData)).await;
+    welcome.map_or(Some("closed".into()), |welcome| welcome.refusal)
+}
+
+const WITHOUT_TLS: &str =
+    "listener.security.protocol.map=INSIDE:SASL_PLAINTEXT,OUTSIDE:SASL_PLAINTEXT,CONTROLLER:SASL_PLAINTEXT";
+
+#[test]
+fn only_a_user_with_cluster_action_is_greeted_and_only_between_brokers() {
+    story(&[WITHOUT_TLS], async |cluster| {
+        for (port, who, words) in [
+            (9092, None, "closed"),
+            (9092, Some(CLIENT), "User:client lacks ClusterAction"),
+            (9094, Some(NODE), "on the listener INSIDE only"),
+            (9093, Some(NODE), "closed"),
+        ] {
+            let pushes = refusal::<Push>(cluster, visit(cluster, port, who).await).await.unwrap();
+            let errands = refusal::<Errands>(cluster, visit(cluster, port, who).await).await.unwrap();
+            assert!(pushes.contains(words) && errands.contains(words), "{port}: {pushes}; {errands}");
+        }
+        assert_eq!(refusal::<Push>(cluster, visit(cluster, 9092, Some(NODE)).await).await, None);
+
+        // The quorum's greeting, which is all zeros, is answered only after a login and only on its own listener.
+        let hello = [&[0, 0, 0, 61, 0x27, 0x10][..], &[0; 59]].concat();
+        for (port, who, is_answered) in [(9093, Some(NODE), true), (9093, None, false), (9092, Some(NODE), false)] {
+            let mut link = visit(cluster, port, who).await;
+            link.write(&hello).await.unwrap();
+            assert_eq!(link.frame().await.is_ok(), is_answered, "{port}");
+        }
+    });
+}
+
+#[test]
+fn a_node_that_is_refused_says_why_and_unseats_nobody() {
+    story(&["initial.broker.registration.timeout.ms=5000"], async |cluster| {
+        cluster.place("t", &[&[1, 2, 3]], &[]).await;
+        let (before, node) = (cluster.await_leader("t", 0).await, NodeId(4));
+        cluster.add(Role::Broker, &["listeners=INSIDE://:9092"]);
+        for (user, password, words) in [
+            ("node", "wrong", "Invalid username or password"),
+            ("client", "c", "does not allow this node's user ClusterAction"),
+        ] {
+            let login = Login { mechanism: Mechanism::Plain, user: user.into(), password: Secret::new(password) };
+            cluster[node].config.sasl.logins.insert("CONTROLLER".into(), login);
+            let failure = cluster[node].try_start().await.unwrap_err();
+            assert!(failure.contains(words) && !failure.contains("wrong"), "{failure}");
+        }
+        assert!(cluster.quorum().await.observers.is_empty());
+
+        // It is let into the quorum, and so is live, but cannot replicate to anybody.
+        let logins = cluster[NodeId(1)].config.sasl.logins.clone();
+        cluster[node].config.sasl.logins = logins;
+        cluster[node].config.sasl.logins.get_mut("INSIDE").unwrap().password = Secret::new("wrong");
+        cluster[node].start().await;
+        cluster.place("u", &[&[4, 1]], &[]).await;
+        cluster.await_isr("u", 0, &[node]).await;
+        assert_eq!(cluster.await_leader("t", 0).await, before);
+    });
+}
+
+/// A fourth node, whose user is no super user.
+fn add_client_as_node(cluster: &mut Cluster, role: Role) -> NodeId {
+    cluster.add(role, if role == Role::Broker { &["listeners=INSIDE://:9092"] } else { &[] });
+    for listener in ["INSIDE", "CONTROLLER"] {
+        let login = Login { mechanism: CLIENT.0, user: CLIENT.1.into(), password: Secret::new(CLIENT.2) };
+        cluster[NodeId(4)].config.sasl.logins.insert(listener.into(), login);
+    }
+    NodeId(4)
+}
+
+#[test]
+fn a_node_that_loses_cluster_action_is_cut_off() {
+    story(&[WITHOUT_TLS, "broker.session.timeout.ms=600000", "replica.lag.time.max.ms=5000"], async |cluster| {
+        let right = Acl { principal: "User:client".into(), ..on_cluster(Operation::ClusterAction) };
+        cluster.ask(1, 3, &creation(&[right])).await.unwrap();
+        let node = add_client_as_node(cluster, Role::Broker);
+        cluster[node].start().await;
+        cluster.place("t", &[&[4, 1]], &[]).await;
+        cluster.pause(5 * SECOND).await;
+        let mut leader = cluster.leader_link("t", 0).await;
+        assert_eq!(leader.produce("t", batch(&["replicated"])).await, Ok(0));
+
+        cluster.ask(1, 3, &deletion(&[any_acl()])).await.unwrap();
+        cluster.pause(3 * SECOND).await;
+        // It can neither push the batch, nor ask the quorum to go on without the follower.
+        assert!(leader.produce("t", batch(&["stranded"])).await.is_err());
+    });
+}
+
+#[test]
+fn a_controller_that_has_not_caught_up_takes_no_lack_of_acls_for_a_right() {
+    story(&[WITHOUT_TLS, "allow.everyone.if.no.acl.found=true"], async |cluster| {
+        let is_forbidden = async |cluster: &Cluster, who| {
+            let hello = crate::cluster::driver::Hello::default();
+            visit(cluster, 9093, Some(who)).await.try_call(0, &hello).await.unwrap().is_forbidden
+        };
+        assert!(!is_forbidden(cluster, CLIENT).await);
+        (1..=3).for_each(|node| cluster[NodeId(node)].kill());
+        cluster[NodeId(1)].wipe();
+        cluster[NodeId(1)].boot();
+        cluster.pause(SECOND).await;
+        assert!(is_forbidden(cluster, CLIENT).await && !is_forbidden(cluster, NODE).await);
+    });
+}
+
+#[test]
+fn a_follower_that_loses_cluster_action_gets_no_more_records_or_metadata_even_as_a_voter() {
+    for role in [Role::Broker, Role::Both] {
+        story(&[WITHOUT_TLS, "broker.session.timeout.ms=600000"], async |cluster| {
+            let right = Acl { principal: "User:client".into(), ..on_cluster(Operation::ClusterAction) };
+            cluster.ask(1, 3, &creation(std::slice::from_ref(&right))).await.unwrap();
+            let node = add_client_as_node(cluster, role);
+            cluster[node].start().await;
+            if role == Role::Both {
+                let request =
+                    AddRaftVoterRequest { cluster_id: None, voter_id: 4, timeout_ms: 30_000, ..Default::default() };
+                assert_eq!(cluster.ask(1, 0, &request).await.unwrap().error_code, code::NONE);
+            }
+            cluster.place("t", &[&[1, 2, 4]], &[]).await;
+            cluster.produce("t", batch(&["replicated"])).await.unwrap();
+
+            cluster.ask(1, 3, &deletion(&[any_acl()])).await.unwrap();
+            cluster.pause(3 * SECOND).await;
+            // A node that starts later has never seen it with the right.
+            cluster[NodeId(3)].crash_and_restart().await;
+            cluster.pause(3 * SECOND).await;
+            let mut leader = cluster.replica(NodeId(1), "t", 0).await;
+            assert_eq!(leader.produce("t", batch(&["secret record"])).await, Ok(1));
+            leader.create_topic("secret-topic", 1, &[]).await;
+            cluster.pause(10 * SECOND).await;
+            let has_secret = |cluster: &Cluster| {
+                cluster[node].copy_files().values().any(|bytes| bytes.windows(6).any(|word| word == b"secret"))
+            };
+            assert!(!has_secret(cluster), "{role:?}");
+
+            cluster.ask(1, 3, &creation(&[right])).await.unwrap();
+            cluster.await_full_isr("t", 0).await;
+            assert!(has_secret(cluster));
+        });
+    }
+}

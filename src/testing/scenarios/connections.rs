@@ -1,0 +1,176 @@
+use super::client::{FETCH, PRODUCE, fetch_request, frame_of, produce_request};
+use super::*;
+use crate::protocol::wire::fetch::FetchRequest;
+
+#[test]
+fn a_bad_frame_costs_only_its_own_connection() {
+    story(&["socket.request.max.bytes=10000"], async |server| {
+        let mut healthy = server.topic("t", &[]).await;
+        let too_large = frame_of(PRODUCE, &produce_request("t", 0, batch(&[[0; 10_000]])));
+        let frames: [&[u8]; 7] = [
+            &too_large,
+            &[0xff, 0xff, 0xff, 0xfb],
+            b"GET / HTTP/1.1\r\n\r\n",
+            &[0, 0, 0, 0],
+            &[0, 0, 0, 10, 0x7f, 0, 0, 0, 0, 0, 0, 1, 0xff, 0xff],
+            &[0, 0, 0, 10, 0, 0, 0, 2, 0, 0, 0, 1, 0xff, 0xff],
+            &[0, 0, 0, 14, 0, 3, 0, 1, 0, 0, 0, 1, 0xff, 0xff, 0x7f, 0xff, 0xff, 0xff],
+        ];
+        for (offset, frame) in (0..).zip(frames) {
+            let mut broken = server.leader("t", 0).await;
+            assert!(broken.write(frame).await.is_err() || broken.is_closed().await);
+            assert_eq!(healthy.produce("t", batch(&["x"])).await, Ok(offset));
+        }
+    });
+}
+
+#[test]
+fn half_sent_frames_take_no_memory_on_their_word_and_hold_up_nobody_for_long() {
+    story(&["cores=1"], async |server| {
+        let (mut healthy, host) = (server.topic("t", &[]).await, server.host());
+        let mut stalled = Vec::new();
+        for _ in 0..20 {
+            let mut link = server.connect(0).await;
+            link.write(&[6, 0, 0, 0, 0, 0]).await.unwrap();
+            stalled.push(link);
+        }
+        let began = host.now();
+        healthy.produce("t", batch(&[vec![0; 1_000_000]])).await.unwrap();
+        assert!(host.now() - began < SECOND);
+
+        // These really send more than the budget for arriving frames, and then stop.
+        for link in &mut stalled[..3] {
+            host.until(host.now() + SECOND / 2, link.write(&vec![0; 1_500_000])).await;
+        }
+        let began = host.now();
+        healthy.produce("t", batch(&["small"])).await.unwrap();
+        healthy.produce("t", batch(&[vec![0; 1_000_000]])).await.unwrap();
+        assert!(host.now() - began < SECOND);
+        assert_eq!(healthy.produce("t", batch(&[vec![0; 3_000_000]])).await, Err(code::MESSAGE_TOO_LARGE));
+        assert!(host.now() - began < 10 * SECOND);
+    });
+}
+
+#[test]
+fn clients_that_never_read_are_slowed_and_at_last_closed_while_others_are_served() {
+    story(&["cores=1"], async |server| {
+        server.config.core_memory_bytes = 8 << 20;
+        let mut link = server.topic("t", &[]).await;
+        for _ in 0..40 {
+            link.produce("t", batch(&[vec![0; 400_000]])).await.unwrap();
+        }
+        server.crash_and_restart().await;
+        let before = server.machine.stats().bytes_read;
+        let mut deaf = Vec::new();
+        for first in 0..20 {
+            let mut link = server.connect(0).await;
+            for offset in first..40 {
+                link.send(FETCH, &fetch_request("t", &[(0, offset)])).await.unwrap();
+            }
+            deaf.push(link);
+        }
+        server.pause(3 * SECOND).await;
+        assert!(server.machine.stats().bytes_read - before < 10_000_000, "they asked for 240 MB");
+        let mut link = server.connect(0).await;
+        assert_eq!(link.produce("t", batch(&["x"])).await, Ok(40));
+        assert_eq!(link.values_of("t", 0).await.len(), 41);
+    });
+}
+
+#[test]
+fn a_crowd_that_never_reads_holds_up_no_reader_and_a_newcomer_only_briefly() {
+    story(&["cores=1"], async |server| {
+        server.config.core_memory_bytes = 32 << 20;
+        let (mut reader, host) = (server.topic("t", &[]).await, server.host());
+        for _ in 0..10 {
+            reader.produce("t", batch(&[vec![0; 400_000]])).await.unwrap();
+        }
+        assert_eq!(reader.values_of("t", 0).await.len(), 10);
+        let mut deaf = Vec::new();
+        for nth in 0..20 {
+            let mut link = server.connect(0).await;
+            link.send(FETCH, &fetch_request("t", &[(0, nth % 10)])).await.unwrap();
+            deaf.push(link);
+        }
+        server.pause(SECOND / 10).await;
+        let began = host.now();
+        assert_eq!(reader.values_of("t", 0).await.len(), 10);
+        let mut newcomer = server.connect(0).await;
+        assert_eq!(newcomer.describe("t").await.error_code, code::NONE);
+        assert!(host.now() - began < SECOND / 2);
+        assert_eq!(newcomer.values_of("t", 0).await.len(), 10);
+        assert!((SECOND / 4..10 * SECOND).contains(&(host.now() - began)), "{:?}", host.now() - began);
+    });
+}
+
+#[test]
+fn a_newcomer_does_not_queue_behind_a_crowd_that_asks_ahead() {
+    story(&["cores=1"], async |server| {
+        server.config.core_memory_bytes = 32 << 20;
+        let (mut writer, host) = (server.topic("t", &[]).await, server.host());
+        for _ in 0..10 {
+            writer.produce("t", batch(&[vec![0; 400_000]])).await.unwrap();
+        }
+        let mut deaf = Vec::new();
+        for _ in 0..100 {
+            deaf.push(server.connect(0).await);
+        }
+        for _ in 0..2 {
+            for (nth, link) in (0..).zip(&mut deaf) {
+                link.send(FETCH, &fetch_request("t", &[(0, nth % 10)])).await.unwrap();
+            }
+            server.pause(SECOND / 10).await;
+        }
+        let began = host.now();
+        assert_eq!(server.connect(0).await.values_of("t", 0).await.len(), 10);
+        assert!(host.now() - began < 2 * SECOND, "{:?}", host.now() - began);
+    });
+}
+
+#[test]
+fn a_long_wait_is_not_taken_for_hoarding_while_others_hoard_records() {
+    story(&["cores=1"], async |server| {
+        server.config.core_memory_bytes = 32 << 20;
+        let mut waiting = server.topic("t", &[]).await;
+        server.create("quiet", 1, &[]).await;
+        for _ in 0..10 {
+            waiting.produce("t", batch(&[vec![0; 400_000]])).await.unwrap();
+        }
+        waiting.send(FETCH, &FetchRequest { max_wait_ms: 10_000, ..fetch_request("quiet", &[(0, 0)]) }).await.unwrap();
+        server.pause(6 * SECOND).await;
+        let mut deaf = Vec::new();
+        for nth in 0..40 {
+            let mut link = server.connect(0).await;
+            link.send(FETCH, &fetch_request("t", &[(0, nth % 10)])).await.unwrap();
+            deaf.push(link);
+        }
+        waiting.receive::<FetchRequest>(FETCH).await.expect("the long poll is answered");
+    });
+}
+
+#[test]
+fn idle_connections_are_closed_and_busy_ones_kept() {
+    story(&["connections.max.idle.ms=10000"], async |server| {
+        let (mut idle, mut busy, host) = (server.connect(0).await, server.topic("t", &[]).await, server.host());
+        for _ in 0..4 {
+            server.pause(2 * SECOND).await;
+            busy.produce("t", batch(&["x"])).await.unwrap();
+        }
+        assert_eq!(host.until(host.now() + SECOND, idle.is_closed()).await, None);
+        assert_eq!(host.until(host.now() + 4 * SECOND, idle.is_closed()).await, Some(true));
+        assert_eq!(busy.produce("t", batch(&["x"])).await, Ok(4));
+    });
+}
+
+#[test]
+fn a_full_core_turns_connections_away_until_a_client_leaves_even_in_a_long_poll() {
+    story(&["cores=1", "max.connections=1"], async |server| {
+        let mut first = server.connect(0).await;
+        first.create_topic("t", 1, &[]).await;
+        first.send(FETCH, &FetchRequest { max_wait_ms: 500_000, ..fetch_request("t", &[(0, 0)]) }).await.unwrap();
+        assert!(server.connect(0).await.is_closed().await);
+        drop(first);
+        server.pause(SECOND).await;
+        assert_eq!(server.connect(0).await.produce("t", batch(&["x"])).await, Ok(0));
+    });
+}

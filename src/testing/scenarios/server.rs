@@ -1,0 +1,241 @@
+//! A node on a simulated machine, with what an operator can do to it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Link, code};
+use crate::config::Config;
+use crate::host::{Event, Host, Job, Signal};
+use crate::model::BrokerId;
+use crate::server::node::{self, Surroundings};
+use crate::testing::sim::{Machine, Process, World};
+
+pub const ADDRESS: &str = "node";
+
+pub type Files = BTreeMap<PathBuf, Vec<u8>>;
+
+/// What a process has let us know.
+#[derive(Default)]
+struct Life {
+    ready: Cell<bool>,
+    is_frozen: Cell<bool>,
+    is_stopping: Cell<bool>,
+    end: RefCell<Option<Result<(), String>>>,
+    changed: Event,
+    stop: Signal,
+}
+
+pub struct Server {
+    pub world: World,
+    pub machine: Machine,
+    /// Both count from the next start. The memory may be less than an operator could set.
+    pub config: Config,
+    pub file_limit: u64,
+    running: Option<(Process, Rc<Life>)>,
+}
+
+impl Server {
+    pub fn new(world: &World, settings: &[&str]) -> Self {
+        Self::on(world, world.machine(ADDRESS), settings)
+    }
+
+    /// A second node on the same machine.
+    pub fn beside(other: &Self, settings: &[&str]) -> Self {
+        Self::on(&other.world, other.machine.clone(), settings)
+    }
+
+    pub fn on(world: &World, machine: Machine, settings: &[&str]) -> Self {
+        let usual = [
+            "listeners=PLAINTEXT://node:9092",
+            "log.dirs=/data",
+            "core.memory.bytes=67108864",
+            "log.retention.check.interval.ms=86400000",
+        ];
+        let settings: Vec<_> = usual.iter().chain(settings).map(|setting| setting.to_string()).collect();
+        let config = Config::load(None, &settings).unwrap().0;
+        Self { world: world.clone(), machine, config, file_limit: 4096, running: None }
+    }
+
+    pub fn host(&self) -> Host {
+        self.world.host()
+    }
+
+    pub async fn pause(&self, span: Duration) {
+        self.host().sleep(span).await;
+    }
+
+    /// Starts the process, and does not wait for it to be ready.
+    pub fn boot(&mut self) {
+        assert!(!self.is_running());
+        let (process, life) = (self.machine.boot(), Rc::new(Life::default()));
+        self.running = Some((process.clone(), life.clone()));
+        let (host, config) = (process.host(), Arc::new(self.config.clone()));
+        let (host_name, itself) = (self.machine.name().into(), process.clone());
+        let launch = Box::new(move |_, shard: Job| {
+            let host = process.host();
+            host.spawn_boxed(shard(host.clone()));
+        });
+        let surroundings = Surroundings {
+            default_cores: 2,
+            file_limit: self.file_limit,
+            usable_memory: u64::MAX,
+            host_name,
+            ranger: None,
+            registry: Arc::default(),
+            launch,
+        };
+        host.clone().spawn(async move {
+            let on_ready = |_| {
+                life.ready.set(true);
+                life.changed.notify();
+            };
+            let end = node::run(&host, config, surroundings, on_ready, life.stop.wait()).await;
+            life.end.replace(Some(end.map_err(|error| error.to_string())));
+            itself.kill();
+        });
+    }
+
+    fn running(&self) -> (Process, Rc<Life>) {
+        self.running.clone().expect("the node was started")
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running.as_ref().is_some_and(|(process, _)| process.is_alive())
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.is_running()
+            && self
+                .running
+                .as_ref()
+                .is_some_and(|(_, life)| life.ready.get() && !life.is_frozen.get() && !life.is_stopping.get())
+    }
+
+    /// Why the process has ended by itself, if it has and something was wrong.
+    pub fn failure(&self) -> Option<String> {
+        self.halted().or_else(|| self.running.as_ref()?.1.end.borrow().clone()?.err())
+    }
+
+    pub async fn await_ready(&mut self) -> Result<(), String> {
+        let (process, life) = self.running();
+        process.run(life.changed.until(|| life.ready.get())).await;
+        self.failure().map_or(Ok(()), Err).inspect_err(|_| self.kill())
+    }
+
+    pub async fn try_start(&mut self) -> Result<(), String> {
+        self.boot();
+        self.await_ready().await
+    }
+
+    pub async fn start(&mut self) {
+        self.try_start().await.unwrap();
+    }
+
+    /// Sends SIGTERM, and does not wait.
+    pub fn terminate(&self) {
+        let life = self.running().1;
+        life.is_stopping.set(true);
+        life.stop.raise();
+    }
+
+    pub async fn try_stop(&mut self) -> Result<(), String> {
+        self.terminate();
+        self.running().0.run(std::future::pending::<()>()).await;
+        let failure = self.failure();
+        self.kill();
+        failure.map_or(Ok(()), Err)
+    }
+
+    pub async fn stop(&mut self) {
+        self.try_stop().await.unwrap();
+    }
+
+    pub fn kill(&mut self) {
+        self.running.take().expect("the node runs").0.kill();
+    }
+
+    pub fn cut_power(&mut self) {
+        self.running = None;
+        self.machine.cut_power();
+    }
+
+    /// Sends SIGSTOP.
+    pub fn freeze(&self) {
+        let (process, life) = self.running();
+        life.is_frozen.set(true);
+        process.freeze();
+    }
+
+    pub fn thaw(&self) {
+        let (process, life) = self.running();
+        life.is_frozen.set(false);
+        process.thaw();
+    }
+
+    /// Removes all that the node has stored, as a new disk would.
+    pub fn wipe(&self) {
+        assert!(!self.is_running());
+        for folder in self.config.log_dirs.iter().chain([&self.config.metadata_log_dir]) {
+            if self.machine.paths().iter().any(|path| path.starts_with(folder)) {
+                self.machine.remove(folder);
+            }
+        }
+    }
+
+    pub async fn crash_and_restart(&mut self) {
+        self.kill();
+        self.start().await;
+    }
+
+    pub fn halted(&self) -> Option<String> {
+        self.running.as_ref()?.0.halted()
+    }
+
+    pub async fn connect(&self, shard: u16) -> Link {
+        Link::dial(&self.host(), self.machine.name(), 9092 + 100 * shard).await.unwrap()
+    }
+
+    pub async fn create(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
+        assert_eq!(self.connect(0).await.create_topic(topic, partitions, settings).await.error_code, code::NONE);
+    }
+
+    pub async fn shard_of(&self, topic: &str, partition: i32) -> u16 {
+        let leader = self.connect(0).await.describe(topic).await.partitions[partition as usize].leader_id;
+        BrokerId(leader).split().unwrap().1.0
+    }
+
+    pub async fn leader(&self, topic: &str, partition: i32) -> Link {
+        self.connect(self.shard_of(topic, partition).await).await
+    }
+
+    /// Creates a topic of one partition, and connects to its leader.
+    pub async fn topic(&self, topic: &str, settings: &[(&str, &str)]) -> Link {
+        self.create(topic, 1, settings).await;
+        self.leader(topic, 0).await
+    }
+
+    pub fn copy_files(&self) -> Files {
+        self.machine.paths().into_iter().map(|path| (path.clone(), self.machine.read_file(path))).collect()
+    }
+
+    /// Puts files on the machine's disk, before the node starts.
+    pub async fn install(&self, files: impl IntoIterator<Item = (&PathBuf, &Vec<u8>)>) {
+        let host = self.machine.boot().host();
+        for (path, bytes) in files {
+            host.ensure_folder(path.parent().expect("a file lies in a folder")).await.unwrap();
+            host.disk().write_file(path, bytes.clone()).await.unwrap();
+        }
+    }
+
+    /// The files whose paths hold `part` and end with `ending`, in the order of their names.
+    pub fn files(&self, part: &str, ending: &str) -> Vec<PathBuf> {
+        let fits = |path: &str| path.contains(part) && path.ends_with(ending);
+        let mut paths: Vec<_> = self.machine.paths().into_iter().filter(|path| fits(path.to_str().unwrap())).collect();
+        paths.sort();
+        paths
+    }
+}
