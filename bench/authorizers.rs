@@ -1,7 +1,7 @@
 //! What an authorizer costs: ringmill with ACLs and with Ranger, against ringmill with neither.
 //!
-//! The machine's pace drifts by more than the cost, so the three run side by side and take short turns. Two processes
-//! of one binary differ too, so that is repeated with new ones, and the error is taken from the repeats.
+//! The machine's speed drifts by more than the cost, so the three run side by side in short turns. Two processes of one
+//! binary differ too, so the run is repeated with new ones, and the error is estimated from the repeats.
 
 use std::time::{Duration, Instant};
 
@@ -14,21 +14,22 @@ use super::metric::{Figures, Metric};
 use super::rules;
 use super::traffic::Traffic;
 
-const CONTENDERS: [Authorizer; 3] = [Authorizer::None, Authorizer::Acls, Authorizer::Ranger];
+const VARIANTS: [Authorizer; 3] = [Authorizer::None, Authorizer::Acls, Authorizer::Ranger];
 const REPEATS: usize = 12;
 /// Student's t for 95% and `REPEATS - 1` degrees of freedom.
 const STUDENT: f64 = 2.201;
 const TURN: Duration = Duration::from_millis(100);
-/// Every order once, so that each has every place, and follows each other, equally often.
+/// Every order once, so that each variant has every position, and follows each other one, equally often.
 const ORDERS: [[usize; 3]; 6] = [[0, 1, 2], [1, 2, 0], [2, 0, 1], [0, 2, 1], [2, 1, 0], [1, 0, 2]];
 
 /// Records for each second, and for each CPU-second.
 type Rates = [f64; 2];
 
-/// Each contender is measured for about half of `time` in each repeat. Returns also the margins, in words.
+/// Each variant is measured for about half of `time` in each repeat. Also returns the error margins, as a sentence.
 pub fn measure(launch: Launch, traffic: &Traffic, time: Duration, room: u64) -> Result<(Figures, String)> {
     let cycles = (time / 2).div_duration_f64(TURN * ORDERS.len() as u32).ceil() as usize;
-    let repeats = (0..REPEATS).map(|repeat| race(launch, traffic, repeat, cycles, room)).collect::<Result<Vec<_>>>()?;
+    let repeats =
+        (0..REPEATS).map(|repeat| run_variants(launch, traffic, repeat, cycles, room)).collect::<Result<Vec<_>>>()?;
     let over_repeats =
         |figure: &dyn Fn(&[Rates; 3]) -> f64| mean_and_margin(&repeats.iter().map(figure).collect::<Vec<_>>());
     let mut figures = Figures::from([
@@ -36,10 +37,10 @@ pub fn measure(launch: Launch, traffic: &Traffic, time: Duration, room: u64) -> 
         (Metric::RecordsPerCpuSecond, over_repeats(&|rates| rates[0][1]).0),
     ]);
     let mut margins = Vec::new();
-    for (metric, contender, rate) in
+    for (metric, variant, rate) in
         [(Metric::AclCost, 1, 0), (Metric::AclCpuCost, 1, 1), (Metric::RangerCost, 2, 0), (Metric::RangerCpuCost, 2, 1)]
     {
-        let (cost, margin) = over_repeats(&|rates| 1.0 - rates[contender][rate] / rates[0][rate]);
+        let (cost, margin) = over_repeats(&|rates| 1.0 - rates[variant][rate] / rates[0][rate]);
         figures.insert(metric, cost);
         margins.push(format!("{:.1}% +-{:.1}", cost * 100.0, margin * 100.0));
     }
@@ -54,7 +55,7 @@ fn mean_and_margin(values: &[f64]) -> (f64, f64) {
     (mean, STUDENT * (variance / count).sqrt())
 }
 
-struct Contender<'a> {
+struct Variant<'a> {
     load: Load,
     /// The bytes that it may still store.
     room: u64,
@@ -63,7 +64,7 @@ struct Contender<'a> {
     took: Duration,
 }
 
-impl<'a> Contender<'a> {
+impl<'a> Variant<'a> {
     fn start(launch: Launch<'a>, authorizer: Authorizer, traffic: &Traffic, room: u64) -> Result<Self> {
         let mut broker = Launch { secured: Some(Secured::Login(authorizer)), ..launch }.start()?;
         let endpoint = broker.endpoint();
@@ -71,8 +72,12 @@ impl<'a> Contender<'a> {
             if authorizer == Authorizer::Acls {
                 rules::create_acls(endpoint.address)?;
             }
-            endpoint.door.iter().filter(|_| authorizer != Authorizer::None).try_for_each(rules::await_force)?;
-            Load::through(endpoint.address, endpoint.door.as_ref(), traffic)
+            endpoint
+                .secured_listener
+                .iter()
+                .filter(|_| authorizer != Authorizer::None)
+                .try_for_each(rules::await_enforcement)?;
+            Load::through(endpoint.address, endpoint.secured_listener.as_ref(), traffic)
         };
         let load = prepare().map_err(|error| broker.explain(error))?;
         Ok(Self { load, room, broker, records: 0, took: Duration::ZERO })
@@ -88,33 +93,32 @@ impl<'a> Contender<'a> {
     }
 }
 
-/// The rates of the [`CONTENDERS`]. CPU time also counts what each does during the turns of the others.
-fn race(launch: Launch, traffic: &Traffic, repeat: usize, cycles: usize, room: u64) -> Result<[Rates; 3]> {
+/// The rates of the [`VARIANTS`]. CPU time includes what each does during the others' turns.
+fn run_variants(launch: Launch, traffic: &Traffic, repeat: usize, cycles: usize, room: u64) -> Result<[Rates; 3]> {
     let places = ORDERS[repeat % ORDERS.len()];
-    let start = |&place: &usize| Contender::start(launch, CONTENDERS[place], traffic, room / 3);
-    let mut contenders = places.iter().map(start).collect::<Result<Vec<_>>>()?;
-    let cycle =
-        |contenders: &mut [Contender]| ORDERS.as_flattened().iter().try_for_each(|&it| contenders[it].take_turn());
-    cycle(&mut contenders)?;
+    let start = |&place: &usize| Variant::start(launch, VARIANTS[place], traffic, room / 3);
+    let mut variants = places.iter().map(start).collect::<Result<Vec<_>>>()?;
+    let cycle = |variants: &mut [Variant]| ORDERS.as_flattened().iter().try_for_each(|&it| variants[it].take_turn());
+    cycle(&mut variants)?;
     let mut cpu_before = Vec::new();
-    for contender in &mut contenders {
-        (contender.records, contender.took) = (0, Duration::ZERO);
-        cpu_before.push(contender.broker.process().cpu_time()?);
+    for variant in &mut variants {
+        (variant.records, variant.took) = (0, Duration::ZERO);
+        cpu_before.push(variant.broker.process().cpu_time()?);
     }
     // A cycle that ran out of disk halfway would be unfair, so none begins unless two like the first would fit.
-    let needed = contenders.iter().map(|contender| 2 * (room / 3 - contender.room)).max().unwrap_or(0);
+    let needed = variants.iter().map(|variant| 2 * (room / 3 - variant.room)).max().unwrap_or(0);
     for _ in 0..cycles {
-        if contenders.iter().all(|contender| contender.room >= needed) {
-            cycle(&mut contenders)?;
+        if variants.iter().all(|variant| variant.room >= needed) {
+            cycle(&mut variants)?;
         }
     }
     let mut rates = [Rates::default(); 3];
-    for ((contender, before), place) in contenders.iter().zip(cpu_before).zip(places) {
-        ensure!(contender.records > 0, "no record got through, or --disk-gb is too small");
-        let cpu = contender.broker.process().cpu_time()? - before;
-        rates[place] = [contender.took, cpu].map(|time| contender.records as f64 / time.as_secs_f64());
+    for ((variant, before), place) in variants.iter().zip(cpu_before).zip(places) {
+        ensure!(variant.records > 0, "no record got through, or --disk-gb is too small");
+        let cpu = variant.broker.process().cpu_time()? - before;
+        rates[place] = [variant.took, cpu].map(|time| variant.records as f64 / time.as_secs_f64());
     }
-    contenders.iter_mut().try_for_each(|contender| contender.load.audit())?;
+    variants.iter_mut().try_for_each(|variant| variant.load.audit())?;
     Ok(rates)
 }
 

@@ -22,9 +22,9 @@ const PARTITIONS: usize = 16;
 const QUIET: Pace = Pace::Rate(1000.0);
 /// For each partition. About a gigabyte in all is live.
 const KEYS: u32 = 60_000;
-/// The data folder is looked at after each.
+/// The data directory's size is checked after each round.
 const ROUND: Duration = Duration::from_millis(250);
-/// Cleanup is over when the folder has shrunk to half and has then stayed as it is for this many rounds.
+/// Cleanup is over when the directory has shrunk to half and has then stayed as it is for this many rounds.
 const STILL_ROUNDS: usize = 12;
 /// The quiet topic and the journal grow by less than this in a round.
 const NOISE_BYTES: u64 = 10_000_000;
@@ -35,7 +35,7 @@ pub fn measure(broker: &Broker, policy: Policy, quiet_time: Duration) -> Result<
     let topic = Topic::create(broker.endpoint().address, PARTITIONS, 1, &settings)?;
     fill(&mut Connection::open(broker.endpoint().address)?, &topic)?;
     let mut load = Load::new(broker.endpoint().address, &Traffic { groups: 1, ..Traffic::default() })?;
-    // The first run warms the path, and lets the disk come to rest.
+    // The first run warms up the path, and lets the disk go idle.
     latencies(&mut load, quiet_time)?;
     let mut quiet = latencies(&mut load, quiet_time / 2)?;
 
@@ -63,7 +63,7 @@ fn latencies(load: &mut Load, time: Duration) -> Result<Histogram<u64>> {
     Ok(load.run(Plan::new(QUIET, time))?.latencies)
 }
 
-/// The latencies of each round from the first in which the folder changed to the last.
+/// The latencies of each round from the first in which the directory changed to the last.
 fn watch(broker: &Broker, load: &mut Load, full: u64) -> Result<Vec<Histogram<u64>>> {
     let (start, mut rounds, mut last, mut still) = (Instant::now(), Vec::new(), full, 0);
     while last > full / 2 || still < STILL_ROUNDS {

@@ -22,10 +22,10 @@ pub use crate::protocol::wire::produce::ACKS_ALL;
 use crate::protocol::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::protocol::wire::{Request, Writer, decode_response, encode_request};
 
-/// A broker that is silent for this long has failed.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// A broker that does not respond for this long has failed.
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 const REPLY_BYTES_MAX: usize = 64 << 20;
-/// So much is encrypted at once, and sent while it is in the CPU's cache.
+/// This much is encrypted at once, and sent while it is in the CPU's cache.
 const SEALED_BYTES_MAX: usize = 256 << 10;
 const READ_BYTES_MIN: usize = 64 << 10;
 /// A longer read would hold up the thread's other connections, and that would count as the broker's latency.
@@ -35,15 +35,15 @@ pub const USER: &str = "load";
 /// Also of the key store. Both last for one run, on loopback.
 pub const PASSWORD: &str = "benchmark";
 
-/// A secured listener, and how to get in.
+/// A secured listener, and how to authenticate to it.
 #[derive(Clone, Debug)]
-pub enum Door {
+pub enum SecuredListener {
     Tls(SocketAddr, Arc<ClientConfig>),
     /// As [`USER`], by PLAIN.
     Login(SocketAddr),
 }
 
-impl Door {
+impl SecuredListener {
     pub fn open(&self) -> Result<Connection> {
         let (Self::Tls(address, _) | Self::Login(address)) = self;
         let mut connection = Connection::open_bare(*address)?;
@@ -100,15 +100,15 @@ pub fn resolve(host: &str, port: i32) -> Result<SocketAddr> {
     address.with_context(|| format!("a broker is said to be at {host}:{port}, which is no address"))
 }
 
-/// Repeats what a broker refuses while it is getting ready. Attempts thin out, because they take its CPU.
+/// Retries what a broker rejects while it is starting. Attempts back off, because they take its CPU.
 pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let start = Instant::now();
     loop {
         match attempt() {
-            Err(error) if !error.is::<Lost>() && start.elapsed() < PATIENCE => {
+            Err(error) if !error.is::<Lost>() && start.elapsed() < TIMEOUT => {
                 thread::sleep((start.elapsed() / 10).max(Duration::from_millis(20)));
             }
-            outcome => return outcome,
+            result => return result,
         }
     }
 }
@@ -125,9 +125,9 @@ impl Connection {
 
     pub fn open_bare(address: SocketAddr) -> Result<Self> {
         let stream =
-            TcpStream::connect_timeout(&address, PATIENCE).with_context(|| format!("cannot connect to {address}"))?;
+            TcpStream::connect_timeout(&address, TIMEOUT).with_context(|| format!("cannot connect to {address}"))?;
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         Ok(Self { stream, tls: None, versions: Vec::new(), inbox: BytesMut::new(), sent: 0, answered: 0 })
     }
 
@@ -165,7 +165,7 @@ impl Connection {
                 Ok(None) => return Ok(()),
                 Ok(Some(count)) => rest = &rest[count..],
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    ensure!(blocked_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE, Lost);
+                    ensure!(blocked_since.get_or_insert_with(Instant::now).elapsed() < TIMEOUT, Lost);
                     thread::yield_now();
                 }
                 Err(error) => return Err(error).context(Lost),
@@ -251,7 +251,7 @@ impl Connection {
             if let Some(response) = self.take::<R>()? {
                 return Ok(response);
             }
-            ensure!(self.fill()?, "the broker has not answered for {PATIENCE:?}");
+            ensure!(self.fill()?, "the broker has not answered for {TIMEOUT:?}");
         }
     }
 

@@ -13,8 +13,8 @@ use super::metric::{Figures, Metric};
 use super::process::Process;
 use super::traffic::{NODES, Traffic};
 
-/// A start or a write leaves work behind. That is over when the broker has used little CPU for this long, which is longer
-/// than ringmill waits before it drains its journal, and then goes gently at it.
+/// Startup or a write leaves background work. That is over when the broker has used little CPU for this long, which is
+/// longer than ringmill waits before it slowly drains its journal.
 const SETTLING: Duration = Duration::from_secs(10);
 const SETTLED_CPU: f64 = 0.05;
 const SETTLING_MAX: Duration = Duration::from_secs(120);
@@ -61,7 +61,7 @@ pub fn partitions(broker: &Broker, count: usize) -> Result<Figures> {
     idle(broker)
 }
 
-/// The replicas must still be in sync afterwards, so that a cluster cannot pass by letting them go.
+/// The replicas must still be in sync afterwards, so that a cluster cannot pass by dropping them from the ISR.
 pub fn replicated_partitions(cluster: &Cluster, count: usize) -> Result<Figures> {
     let endpoint = cluster.endpoint();
     populate(endpoint.address, count, NODES)?;

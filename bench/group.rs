@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::client::{Connection, PATIENCE, check};
+use super::client::{Connection, TIMEOUT, check};
 use super::metric::{Figures, Metric};
 use super::topic::Topic;
-use super::warming::{Warming, Warmth};
+use super::warm_up::{WarmUp, WarmUpResult};
 use crate::model::Uuid;
 use crate::protocol::wire::code;
 use crate::protocol::wire::group::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
@@ -19,9 +19,9 @@ use crate::protocol::wire::group::join_group::{JoinGroupRequest, JoinGroupReques
 use crate::protocol::wire::group::leave_group::{LeaveGroupRequest, MemberIdentity};
 use crate::protocol::wire::group::sync_group::{SyncGroupRequest, SyncGroupRequestAssignment};
 
-/// With the usual seconds between heartbeats, waiting for the next one would be all that is measured.
+/// With the default heartbeat interval of seconds, waiting for the next heartbeat would be all that is measured.
 const HEARTBEAT: Duration = Duration::from_millis(100);
-/// Of each protocol. The median counts.
+/// Trials per protocol. The median is reported.
 const TRIALS: usize = 9;
 
 /// Both brokers get these. Kafka would otherwise also wait a second between two assignments.
@@ -35,20 +35,26 @@ pub fn properties() -> String {
 
 type Protocol = fn(&Trial, usize, &mut Connection) -> Result<()>;
 const PROTOCOLS: [(Metric, Protocol); 2] =
-    [(Metric::SettledClassic, Trial::be_classic_member), (Metric::SettledConsumer, Trial::be_consumer_member)];
+    [(Metric::SettledClassic, Trial::run_classic_member), (Metric::SettledConsumer, Trial::run_consumer_member)];
 
-pub fn measure(address: SocketAddr, members: usize, partitions: usize, warming: Warming) -> Result<(Figures, Warmth)> {
+pub fn measure(
+    address: SocketAddr,
+    members: usize,
+    partitions: usize,
+    warm_up: WarmUp,
+) -> Result<(Figures, WarmUpResult)> {
     let topic = Topic::create(address, partitions, 1, &[])?;
     let mut connections = (0..members).map(|_| Connection::open(address)).collect::<Result<Vec<_>>>()?;
     let mut settle = |protocol| Trial::run(&topic, &mut connections, protocol).map(|time| time.as_secs_f64());
-    let warmth = warming.run(|| Ok(Some((settle(PROTOCOLS[0].1)? * settle(PROTOCOLS[1].1)?).sqrt().recip())))?;
+    let warm_up_result =
+        warm_up.run(|| Ok(Some((settle(PROTOCOLS[0].1)? * settle(PROTOCOLS[1].1)?).sqrt().recip())))?;
     let mut figures = Figures::new();
     for (metric, protocol) in PROTOCOLS {
         let mut times = (0..TRIALS).map(|_| settle(protocol)).collect::<Result<Vec<_>>>()?;
         times.sort_by(f64::total_cmp);
         figures.insert(metric, times[TRIALS / 2]);
     }
-    Ok((figures, warmth))
+    Ok((figures, warm_up_result))
 }
 
 struct Trial {
@@ -56,11 +62,11 @@ struct Trial {
     topic: Topic,
     members: usize,
     start: Barrier,
-    board: Mutex<Board>,
+    assignments_so_far: Mutex<Assignments>,
 }
 
 #[derive(Default)]
-struct Board {
+struct Assignments {
     /// What each member holds.
     shares: Vec<Vec<i32>>,
     began: Option<Instant>,
@@ -71,51 +77,52 @@ impl Trial {
     fn run(topic: &Topic, connections: &mut [Connection], protocol: Protocol) -> Result<Duration> {
         let (group, members) = (format!("bench-{:08x}", fastrand::u32(..)), connections.len());
         connections[0].await_coordinator(&group)?;
-        let board = Mutex::new(Board { shares: vec![Vec::new(); members], ..Board::default() });
-        let trial = &Self { group, topic: topic.clone(), members, start: Barrier::new(members), board };
+        let assignments_so_far =
+            Mutex::new(Assignments { shares: vec![Vec::new(); members], ..Assignments::default() });
+        let trial = &Self { group, topic: topic.clone(), members, start: Barrier::new(members), assignments_so_far };
         thread::scope(|scope| {
             let live = |(member, connection)| {
                 scope.spawn(move || {
                     trial.start.wait();
-                    trial.board().began.get_or_insert_with(Instant::now);
+                    trial.assignments_so_far().began.get_or_insert_with(Instant::now);
                     protocol(trial, member, connection)
                 })
             };
             let threads: Vec<_> = connections.iter_mut().enumerate().map(live).collect();
             threads.into_iter().try_for_each(|thread| thread.join().expect("a panic aborts"))
         })?;
-        Ok(trial.board().settled_after.expect("members leave only a settled group"))
+        Ok(trial.assignments_so_far().settled_after.expect("members leave only a settled group"))
     }
 
-    fn board(&self) -> MutexGuard<'_, Board> {
-        self.board.lock().expect("a panic aborts")
+    fn assignments_so_far(&self) -> MutexGuard<'_, Assignments> {
+        self.assignments_so_far.lock().expect("a panic aborts")
     }
 
     /// The group has settled when every member holds an equal share, and no partition is held twice.
     fn hold(&self, member: usize, share: Vec<i32>) {
-        let mut board = self.board();
-        board.shares[member] = share;
-        if board.settled_after.is_none()
-            && board.shares.iter().all(|it| it.len() == self.topic.partitions / self.members)
+        let mut assignments_so_far = self.assignments_so_far();
+        assignments_so_far.shares[member] = share;
+        if assignments_so_far.settled_after.is_none()
+            && assignments_so_far.shares.iter().all(|it| it.len() == self.topic.partitions / self.members)
         {
-            let mut held = board.shares.concat();
+            let mut held = assignments_so_far.shares.concat();
             held.sort_unstable();
             if held.into_iter().eq(0..self.topic.partitions as i32) {
-                board.settled_after = board.began.map(|began| began.elapsed());
+                assignments_so_far.settled_after = assignments_so_far.began.map(|began| began.elapsed());
             }
         }
     }
 
-    fn goes_on(&self) -> Result<bool> {
-        let board = self.board();
+    fn is_unsettled(&self) -> Result<bool> {
+        let assignments_so_far = self.assignments_so_far();
         ensure!(
-            board.began.is_some_and(|began| began.elapsed() < PATIENCE),
-            "the group has not settled in {PATIENCE:?}"
+            assignments_so_far.began.is_some_and(|began| began.elapsed() < TIMEOUT),
+            "the group has not settled in {TIMEOUT:?}"
         );
-        Ok(board.settled_after.is_none())
+        Ok(assignments_so_far.settled_after.is_none())
     }
 
-    fn be_classic_member(&self, member: usize, connection: &mut Connection) -> Result<()> {
+    fn run_classic_member(&self, member: usize, connection: &mut Connection) -> Result<()> {
         let mut join = JoinGroupRequest {
             group_id: self.group.clone(),
             session_timeout_ms: 45_000,
@@ -124,13 +131,13 @@ impl Trial {
             protocols: vec![JoinGroupRequestProtocol { name: "even".into(), metadata: self.topic.name.clone().into() }],
             ..Default::default()
         };
-        while self.goes_on()? {
+        while self.is_unsettled()? {
             self.hold(member, Vec::new());
             let joined = connection.call(&join)?;
             join.member_id.clone_from(&joined.member_id);
             if joined.error_code != code::MEMBER_ID_REQUIRED {
                 check(joined.error_code, "JoinGroup")?;
-                self.stay_for_a_generation(member, connection, joined)?;
+                self.run_generation(member, connection, joined)?;
             }
         }
         let members = vec![MemberIdentity { member_id: join.member_id, ..Default::default() }];
@@ -140,12 +147,7 @@ impl Trial {
         )
     }
 
-    fn stay_for_a_generation(
-        &self,
-        member: usize,
-        connection: &mut Connection,
-        joined: JoinGroupResponse,
-    ) -> Result<()> {
+    fn run_generation(&self, member: usize, connection: &mut Connection, joined: JoinGroupResponse) -> Result<()> {
         // Only the leader is told the members.
         let (count, partitions) = (joined.members.len(), self.topic.partitions as i32);
         let assignments = (0..).zip(joined.members).map(|(nth, other)| SyncGroupRequestAssignment {
@@ -173,14 +175,14 @@ impl Trial {
         if error_code == code::NONE {
             self.hold(member, synced.assignment.as_chunks().0.iter().copied().map(i32::from_be_bytes).collect());
         }
-        while error_code == code::NONE && self.goes_on()? {
+        while error_code == code::NONE && self.is_unsettled()? {
             thread::sleep(HEARTBEAT);
             error_code = connection.call(&heartbeat)?.error_code;
         }
         if error_code == code::REBALANCE_IN_PROGRESS { Ok(()) } else { check(error_code, "SyncGroup or Heartbeat") }
     }
 
-    fn be_consumer_member(&self, member: usize, connection: &mut Connection) -> Result<()> {
+    fn run_consumer_member(&self, member: usize, connection: &mut Connection) -> Result<()> {
         let member_id = Uuid::from_random(fastrand::u64(..), fastrand::u64(..)).to_string();
         let usual = ConsumerGroupHeartbeatRequest { group_id: self.group.clone(), member_id, ..Default::default() };
         let mut request = ConsumerGroupHeartbeatRequest {
@@ -189,7 +191,7 @@ impl Trial {
             topic_partitions: Some(Vec::new()),
             ..usual.clone()
         };
-        while self.goes_on()? {
+        while self.is_unsettled()? {
             let response = connection.call(&request)?;
             check(response.error_code, "ConsumerGroupHeartbeat")?;
             // As real clients do, it acknowledges a new assignment at once.

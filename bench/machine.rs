@@ -1,4 +1,4 @@
-//! What the disk and loopback TCP carry with no broker, and what the machine is.
+//! Describes the machine, and measures its disk and loopback TCP without a broker.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::metric::{Figures, Metric};
 use super::process;
 use super::scratch::Scratch;
-use crate::cli::tuning::{self, direct::Aligned};
+use crate::cli::tuning::{self, direct::AlignedBuffer};
 
 const TRANSFER_BYTES: usize = 1 << 20;
 const FILE_MEBIBYTES: u64 = 2000;
@@ -38,7 +38,7 @@ pub fn floor(scratch: &Scratch, broker_cpu: usize) -> Result<Figures> {
 }
 
 fn disk(scratch: &Scratch) -> Result<Figures> {
-    let trial = tuning::try_disk(scratch.folder()?.path(), FILE_MEBIBYTES, TRIAL)?;
+    let trial = tuning::measure_disk(scratch.dir()?.path(), FILE_MEBIBYTES, TRIAL)?;
     let at = |is_synced, quantile| trial.block_time(is_synced, quantile).as_secs_f64();
     Ok(Figures::from([
         (Metric::DiskRead, trial.read_rate),
@@ -54,7 +54,7 @@ fn disk(scratch: &Scratch) -> Result<Figures> {
 fn loopback(cpu: usize) -> Result<f64> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let (mut receiver, mut sender) = (TcpStream::connect(listener.local_addr()?)?, listener.accept()?.0);
-    let (sent, mut landing) = (Aligned::random(TRANSFER_BYTES), Aligned::random(TRANSFER_BYTES));
+    let (sent, mut landing) = (AlignedBuffer::random(TRANSFER_BYTES), AlignedBuffer::random(TRANSFER_BYTES));
     let (start, mut received) = (Instant::now(), 0);
     let sending = thread::spawn(move || {
         process::pin(cpu)?;

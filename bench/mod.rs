@@ -5,7 +5,8 @@ mod authorizers;
 mod broker;
 mod cleanup;
 mod client;
-mod contest;
+mod comparison;
+mod environment;
 mod footprint;
 mod group;
 mod load;
@@ -20,11 +21,10 @@ mod report;
 mod results;
 mod rules;
 mod scratch;
-mod stage;
 mod suite;
 mod topic;
 mod traffic;
-mod warming;
+mod warm_up;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -51,7 +51,7 @@ fn run(options: &Options) -> Result<()> {
     let results = options.render.as_deref().map_or_else(|| plan::run(options), report::read)?;
     io::stdout().write_all(report::text::render(&results).as_bytes())?;
     report::write(&options.report, &results)?;
-    let failed = results.workloads.iter().filter(|outcome| outcome.failure.is_some()).count();
+    let failed = results.workloads.iter().filter(|result| result.failure.is_some()).count();
     ensure!(failed == 0, "{failed} of {} workloads could not be measured", results.workloads.len());
     Ok(())
 }

@@ -11,20 +11,22 @@ use clap::{Parser, value_parser};
 use super::suite::{self, BUILT_IN, Product, Side, Workload};
 use super::traffic::GB;
 
-/// Runs ringmill and Apache Kafka in turns on one CPU, drives both from another, and reports their figures side by side.
+/// Runs ringmill and Apache Kafka in alternating turns on one CPU, drives both from another, and reports their figures
+/// side by side.
 #[derive(Debug, Parser)]
 #[command(name = "ringmill-bench", version)]
 pub struct Options {
-    /// The workloads and suites to run, with commas, or `all` [default: the suite `core`, or all of --workloads]
+    /// The workloads and suites to run, separated by commas, or `all` [default: the suite `core`, or all of
+    /// --workloads]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     only: Vec<String>,
-    /// A file of workloads, in the place of the built-in ones
+    /// A file of workloads to use instead of the built-in ones
     #[arg(long, value_name = "FILE")]
     workloads: Option<PathBuf>,
     /// List the suites and their workloads, and run nothing
     #[arg(long)]
     pub list: bool,
-    /// The brokers to run, with commas [default: all that a workload names]
+    /// The brokers to run, separated by commas [default: all that a workload names]
     #[arg(long, value_delimiter = ',')]
     brokers: Vec<Product>,
     /// Where the results go, with `.json` and `.html` added
@@ -42,7 +44,7 @@ pub struct Options {
     /// Cut every warm-up to a moment, and skip the machine's floor. The figures then say nothing about Kafka
     #[arg(long)]
     pub cold: bool,
-    /// A folder on the disk to measure. The data lies in a new folder inside it, and is removed
+    /// A directory on the disk to measure. The data lies in a new directory inside it, and is removed
     #[arg(long, default_value = ".")]
     pub dir: PathBuf,
     /// The most data on disk at once, in GB. A turn ends early rather than pass it
@@ -57,7 +59,7 @@ pub struct Options {
     /// The ringmill binary [default: the one beside this program]
     #[arg(long, value_name = "PATH")]
     pub ringmill: Option<PathBuf>,
-    /// A folder with Kafka's jars [default: fetched once, with mvn]
+    /// A directory with Kafka's jars [default: fetched once, with mvn]
     #[arg(long, value_name = "DIR")]
     pub kafka_libs: Option<PathBuf>,
     /// The Java that runs Kafka [default: the one in JAVA_HOME, else on PATH]
@@ -66,7 +68,7 @@ pub struct Options {
     /// Drive the cluster that runs at HOST:PORT. It is taken for ringmill unless --brokers says kafka
     #[arg(long, value_name = "ADDRESS")]
     pub bootstrap: Option<String>,
-    /// The processes of the cluster at --bootstrap, with commas, for their CPU time and memory
+    /// The process ids of the cluster at --bootstrap, separated by commas, for their CPU time and memory
     #[arg(long, requires = "bootstrap", value_delimiter = ',', value_parser = value_parser!(i32).range(1..))]
     pub pid: Vec<i32>,
     /// This program is its own bare server.

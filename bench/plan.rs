@@ -1,4 +1,4 @@
-//! A run: one workload after another. A failure ends only its own.
+//! Runs the workloads one after another. A failure ends only its own workload.
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -6,16 +6,16 @@ use nix::sys::signal::Signal;
 
 use super::broker::cluster::Cluster;
 use super::broker::{Broker, Launch};
-use super::contest::venue::Venues;
-use super::contest::{client_cost, kafka_tools, traffic};
+use super::comparison::targets::Targets;
+use super::comparison::{client_cost, kafka_tools, traffic};
+use super::environment::Environment;
 use super::metric::Figures;
 use super::options::Options;
-use super::results::{Measured, Outcome, Results};
+use super::results::{Measured, Results, WorkloadResult};
 use super::scratch::Scratch;
-use super::stage::Stage;
 use super::suite::{Kind, Product, Side, Workload};
 use super::traffic::{GB, NODES};
-use super::warming::{Warming, Warmth};
+use super::warm_up::{WarmUp, WarmUpResult};
 use super::{authorizers, cleanup, footprint, group, machine, outage, report};
 
 /// The files of `--report` are written after each workload, so that an interrupted run leaves what it had.
@@ -24,56 +24,57 @@ pub fn run(options: &Options) -> Result<Results> {
     let (_, files_allowed) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, files_allowed, files_allowed)?;
     let scratch = Scratch::new(&options.dir, if options.bootstrap.is_some() { 0 } else { options.disk_bytes() })?;
-    let stage = Stage::new(options, &scratch, &workloads)?;
+    let env = Environment::new(options, &scratch, &workloads)?;
     if !left_out.is_empty() {
-        stage.note(format!("Left out, because they need other brokers: {}.", left_out.join(", ")));
+        env.note(format!("Left out, because they need other brokers: {}.", left_out.join(", ")));
     }
-    report::write(&options.report, &stage.results.borrow())?;
-    if stage.running.is_none() && !options.cold {
-        stage.progress.begin(0, "the machine alone");
-        stage.results.borrow_mut().floor = machine::floor(&scratch, stage.broker_cpu)?;
+    report::write(&options.report, &env.results.borrow())?;
+    if env.running.is_none() && !options.cold {
+        env.progress.begin(0, "the machine alone");
+        env.results.borrow_mut().floor = machine::floor(&scratch, env.broker_cpu)?;
     }
-    let mut venues = Venues::new(&stage);
+    let mut targets = Targets::new(&env);
     for (done, workload) in workloads.iter().enumerate() {
-        stage.progress.begin(done, &workload.name);
-        let outcome = outcome_of(&mut venues, workload);
+        env.progress.begin(done, &workload.name);
+        let result = result_of(&mut targets, workload);
         // A failure may have left a JVM in any state.
-        let rest = if outcome.failure.is_some() { &[] } else { &workloads[done + 1..] };
-        venues.keep_for(rest.iter().flat_map(|workload| &workload.sides));
-        stage.results.borrow_mut().workloads.push(outcome);
-        report::write(&options.report, &stage.results.borrow())?;
+        let rest = if result.failure.is_some() { &[] } else { &workloads[done + 1..] };
+        targets.keep_for(rest.iter().flat_map(|workload| &workload.sides));
+        env.results.borrow_mut().workloads.push(result);
+        report::write(&options.report, &env.results.borrow())?;
     }
-    Ok(stage.results.take())
+    Ok(env.results.take())
 }
 
-fn outcome_of(venues: &mut Venues, workload: &Workload) -> Outcome {
-    let (stage, sides) = (venues.stage, &workload.sides[..]);
-    let mut outcome = Outcome { name: workload.name.clone(), about: workload.about.clone(), ..Outcome::default() };
+fn result_of(targets: &mut Targets, workload: &Workload) -> WorkloadResult {
+    let (env, sides) = (targets.env, &workload.sides[..]);
+    let mut result =
+        WorkloadResult { name: workload.name.clone(), about: workload.about.clone(), ..WorkloadResult::default() };
     let measured = match sides[0].kind {
-        Kind::Traffic(_) => traffic::run(venues, sides),
-        Kind::KafkaTools { .. } => kafka_tools::run(venues, sides),
-        Kind::ClientCost { .. } => client_cost::run(venues, sides),
+        Kind::Traffic(_) => traffic::run(targets, sides),
+        Kind::KafkaTools { .. } => kafka_tools::run(targets, sides),
+        Kind::ClientCost { .. } => client_cost::run(targets, sides),
         _ => {
-            let measure = |side: &Side| alone(stage, side, &mut outcome.notes).with_context(|| side.name.clone());
+            let measure = |side: &Side| run_once(env, side, &mut result.notes).with_context(|| side.name.clone());
             sides.iter().map(measure).collect()
         }
     };
     match measured {
-        Ok(sides) => outcome.sides = sides,
+        Ok(sides) => result.sides = sides,
         Err(error) => {
-            let failure = outcome.failure.insert(format!("{error:#}"));
-            stage.progress.warn(&format!("{} failed: {}", workload.name, failure.lines().next().unwrap_or_default()));
+            let failure = result.failure.insert(format!("{error:#}"));
+            env.progress.warn(&format!("{} failed: {}", workload.name, failure.lines().next().unwrap_or_default()));
         }
     }
-    outcome.judge(&workload.rows);
-    outcome
+    result.evaluate_targets(&workload.rows);
+    result
 }
 
 /// Runs a side once, on processes of its own. These kinds watch a broker start or stop, or have their own repeats.
-fn alone(stage: &Stage, side: &Side, notes: &mut Vec<String>) -> Result<Measured> {
-    stage.progress.step(&side.name);
-    let (launch, mut measured) = (stage.launch(side.product), Measured::new(&side.name, side.product));
-    let (time, is_jvm) = (stage.options.turn(), side.product == Product::Kafka && !stage.options.cold);
+fn run_once(env: &Environment, side: &Side, notes: &mut Vec<String>) -> Result<Measured> {
+    env.progress.step(&side.name);
+    let (launch, mut measured) = (env.launch(side.product), Measured::new(&side.name, side.product));
+    let (time, is_jvm) = (env.options.turn(), side.product == Product::Kafka && !env.options.cold);
     let figures = match side.kind {
         Kind::Traffic(_) | Kind::KafkaTools { .. } | Kind::ClientCost { .. } => unreachable!("these take turns"),
         Kind::Idle {} => on_broker(launch, |broker| footprint::idle(broker)),
@@ -86,14 +87,14 @@ fn alone(stage: &Stage, side: &Side, notes: &mut Vec<String>) -> Result<Measured
         }
         Kind::Cleanup { policy } => on_broker(launch, |broker| cleanup::measure(broker, policy, 2 * time)),
         Kind::Group { members, partitions } => on_broker(launch, |broker| {
-            let warming = if is_jvm { Warming::JVM } else { stage.warming(side.product) };
-            let (figures, warmth) =
-                group::measure(broker.endpoint().address, members.into(), partitions.into(), warming)?;
-            measured.cold = warmth == Warmth::Cut;
+            let warm_up = if is_jvm { WarmUp::JVM } else { env.warm_up(side.product) };
+            let (figures, warm_up_result) =
+                group::measure(broker.endpoint().address, members.into(), partitions.into(), warm_up)?;
+            measured.cold = warm_up_result == WarmUpResult::CutShort;
             Ok(figures)
         }),
         Kind::Authorizers(ref traffic) => {
-            let (figures, margins) = authorizers::measure(launch, traffic, time, stage.options.disk_bytes())?;
+            let (figures, margins) = authorizers::measure(launch, traffic, time, env.options.disk_bytes())?;
             notes.push(format!("In the order of the rows, {margins}"));
             Ok(figures)
         }
@@ -105,7 +106,7 @@ fn alone(stage: &Stage, side: &Side, notes: &mut Vec<String>) -> Result<Measured
         }),
     };
     measured.add(figures?);
-    stage.scratch.sync().map(|()| measured)
+    env.scratch.sync().map(|()| measured)
 }
 
 fn on_broker(launch: Launch, measure: impl FnOnce(&mut Broker) -> Result<Figures>) -> Result<Figures> {

@@ -1,4 +1,4 @@
-//! What the kernel tells of a process, and where it lets one run.
+//! A process's CPU, memory and I/O counters, and its CPU affinity.
 
 use std::fs;
 use std::time::Duration;
@@ -47,7 +47,8 @@ impl Process {
     }
 }
 
-/// How all the machine's CPUs together have spent their seconds. The kernel times these, and only samples work.
+/// The idle and stolen time of all CPUs, in seconds. The kernel measures these exactly, whereas it only samples busy
+/// time.
 pub struct CpuTimes {
     pub cpus: usize,
     pub idle: f64,

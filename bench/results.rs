@@ -1,4 +1,4 @@
-//! What a run found, as its JSON file has it. Both reports are made from this alone.
+//! A run's results, as stored in its JSON file. Both reports are rendered from this alone.
 
 use std::collections::BTreeMap;
 
@@ -8,9 +8,9 @@ use super::metric::{Figures, Metric, times};
 use super::suite::{Product, Row};
 
 pub const FORMAT: u32 = 1;
-/// What is this busy may have been the limit.
+/// A resource that is this busy may have been the bottleneck.
 const BUSY: f64 = 0.9;
-/// If a hypervisor stops the machine for more of the time, a hundredth of the records wait for it.
+/// If a hypervisor steals more of the time, 1% of the records wait for it, which affects the p99.
 const STOLEN: f64 = 0.01;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -22,15 +22,15 @@ pub struct Results {
     pub floor: Figures,
     /// The properties of each kind of broker process.
     pub settings: BTreeMap<String, String>,
-    pub workloads: Vec<Outcome>,
+    pub workloads: Vec<WorkloadResult>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct WorkloadResult {
     pub name: String,
     pub about: String,
     pub sides: Vec<Measured>,
-    pub comparisons: Vec<Comparison>,
+    pub comparisons: Vec<ComparisonRow>,
     /// Sentences that break a figure down, or qualify it.
     pub notes: Vec<String>,
     pub failure: Option<String>,
@@ -60,26 +60,26 @@ pub struct Spread {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Comparison {
+pub struct ComparisonRow {
     pub figure: Metric,
     pub of: (String, Spread),
     pub against: Option<(String, Spread)>,
     /// Of the medians.
     pub ratio: Option<f64>,
     pub target: Option<String>,
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<TargetStatus>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum TargetStatus {
     Met,
     Missed,
     /// Beating a cold Kafka proves nothing.
     Unproven,
 }
 
-impl Verdict {
+impl TargetStatus {
     pub fn word(self) -> &'static str {
         match self {
             Self::Met => "met",
@@ -138,14 +138,14 @@ impl Measured {
     }
 }
 
-impl Outcome {
+impl WorkloadResult {
     /// A row is left out if neither of its sides has the figure.
-    pub fn judge(&mut self, rows: &[Row]) {
+    pub fn evaluate_targets(&mut self, rows: &[Row]) {
         self.comparisons = rows.iter().filter_map(|row| self.compare(row)).collect();
         self.notes.extend(self.sides.iter().flat_map(Measured::caveats));
     }
 
-    fn compare(&self, row: &Row) -> Option<Comparison> {
+    fn compare(&self, row: &Row) -> Option<ComparisonRow> {
         let find = |name: &Option<String>, default: Product| {
             let name = name.clone().unwrap_or_else(|| default.to_string());
             let side = self.sides.iter().find(|side| side.side == name)?;
@@ -154,7 +154,7 @@ impl Outcome {
         let named = |(side, spread): (&Measured, Spread)| (side.side.clone(), spread);
         let (figure, other) = (row.figure, find(&row.against, Product::Kafka));
         let Some(own) = find(&row.of, Product::Ringmill) else {
-            return Some(Comparison {
+            return Some(ComparisonRow {
                 figure,
                 of: named(other?),
                 against: None,
@@ -171,12 +171,12 @@ impl Outcome {
         };
         let is_flattered = row.limit.is_none() && other.is_some_and(|(it, _)| it.cold && it.product == Product::Kafka);
         let (target, is_met) = judged.unzip();
-        let verdict = is_met.map(|is_met| match (is_met, is_flattered) {
-            (false, _) => Verdict::Missed,
-            (true, true) => Verdict::Unproven,
-            (true, false) => Verdict::Met,
+        let decision = is_met.map(|is_met| match (is_met, is_flattered) {
+            (false, _) => TargetStatus::Missed,
+            (true, true) => TargetStatus::Unproven,
+            (true, false) => TargetStatus::Met,
         });
-        Some(Comparison { figure, of: named(own), against: other.map(named), ratio, target, verdict })
+        Some(ComparisonRow { figure, of: named(own), against: other.map(named), ratio, target, verdict: decision })
     }
 }
 
@@ -190,22 +190,22 @@ pub mod tests {
         Measured { samples, ..Measured::new(&product.to_string(), product) }
     }
 
-    pub fn judged(sides: Vec<Measured>, rows: &[&str]) -> Outcome {
-        let mut outcome = Outcome { name: "quiet".into(), sides, ..Outcome::default() };
-        outcome.judge(&rows.iter().map(|row| toml::from_str(row).unwrap()).collect::<Vec<_>>());
-        outcome
+    pub fn judged(sides: Vec<Measured>, rows: &[&str]) -> WorkloadResult {
+        let mut result = WorkloadResult { name: "quiet".into(), sides, ..WorkloadResult::default() };
+        result.evaluate_targets(&rows.iter().map(|row| toml::from_str(row).unwrap()).collect::<Vec<_>>());
+        result
     }
 
     #[test]
     fn medians_are_compared_and_a_win_over_a_cold_kafka_is_unproven() {
         let rows = ["figure = 'p99'\nat_most = 0.5", "figure = 'p99'\nat_most = 0.1", "figure = 'p99'\nlimit = 2"];
-        for (cold, first) in [(false, Verdict::Met), (true, Verdict::Unproven)] {
+        for (cold, first) in [(false, TargetStatus::Met), (true, TargetStatus::Unproven)] {
             let kafka = Measured { cold, ..side(Product::Kafka, &[(P99, &[3.0, 5.0])]) };
-            let outcome = judged(vec![side(Product::Ringmill, &[(P99, &[90.0, 1.0, 2.0])]), kafka], &rows);
-            let verdicts: Vec<_> = outcome.comparisons.iter().map(|it| it.verdict.unwrap()).collect();
-            assert_eq!(verdicts, [first, Verdict::Missed, Verdict::Met]);
-            assert_eq!(outcome.comparisons[0].of.1, Spread { low: 1.0, median: 2.0, high: 90.0 });
-            assert_eq!((outcome.comparisons[0].ratio, outcome.notes.len()), (Some(0.5), usize::from(cold)));
+            let result = judged(vec![side(Product::Ringmill, &[(P99, &[90.0, 1.0, 2.0])]), kafka], &rows);
+            let decisions: Vec<_> = result.comparisons.iter().map(|it| it.verdict.unwrap()).collect();
+            assert_eq!(decisions, [first, TargetStatus::Missed, TargetStatus::Met]);
+            assert_eq!(result.comparisons[0].of.1, Spread { low: 1.0, median: 2.0, high: 90.0 });
+            assert_eq!((result.comparisons[0].ratio, result.notes.len()), (Some(0.5), usize::from(cold)));
         }
     }
 
@@ -217,8 +217,8 @@ pub mod tests {
 
     #[test]
     fn kafka_alone_is_shown_and_not_judged() {
-        let outcome = judged(vec![side(Product::Kafka, &[(P99, &[3.0])])], &["figure = 'p99'\nlimit = 1"]);
-        assert_eq!((outcome.comparisons[0].of.0.as_str(), outcome.comparisons[0].verdict), ("Kafka", None));
+        let result = judged(vec![side(Product::Kafka, &[(P99, &[3.0])])], &["figure = 'p99'\nlimit = 1"]);
+        assert_eq!((result.comparisons[0].of.0.as_str(), result.comparisons[0].verdict), ("Kafka", None));
     }
 
     #[test]

@@ -1,15 +1,15 @@
-//! The ACLs and Ranger policies of a large site, of which one lets the load's user write to the load's topics.
+//! The ACLs and Ranger policies of a large site, one of which lets the load's user write to the load's topics.
 
 use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::client::{Connection, Door, USER, check, eventually};
+use super::client::{Connection, SecuredListener, USER, check, eventually};
 use crate::protocol::wire::code;
 use crate::protocol::wire::create_acls::{AclCreation, CreateAclsRequest};
 use crate::protocol::wire::metadata::{MetadataRequest, MetadataRequestTopic};
-use crate::security::{Operation, ResourceKind};
+use crate::security::{Operation, ResourceType};
 
 pub const SERVICE: &str = "bench";
 const ACLS: usize = 10_000;
@@ -28,7 +28,7 @@ fn acl(number: usize) -> AclCreation {
     let is_last = number == ACLS;
     let is_ours = is_last || (!covers && number.is_multiple_of(7));
     AclCreation {
-        resource_type: ResourceKind::Topic as i8,
+        resource_type: ResourceType::Topic as i8,
         resource_name: if covers { TOPICS.into() } else { format!("{TOPICS}team{number}") },
         resource_pattern_type: if number.is_multiple_of(2) { PREFIXED } else { LITERAL },
         principal: if is_ours { format!("User:{USER}") } else { format!("User:user{number}") },
@@ -66,9 +66,9 @@ pub fn ranger_policies() -> String {
         .to_string()
 }
 
-/// Waits until the rules hold: the user may know of the load's topics, and is no super user.
-pub fn await_force(door: &Door) -> Result<()> {
-    let mut connection = door.open()?;
+/// Waits until the rules are in force: the user may describe the load's topics, and is not a super user.
+pub fn await_enforcement(secured_listener: &SecuredListener) -> Result<()> {
+    let mut connection = secured_listener.open()?;
     let mut is_refused = |name: &str| {
         let topics = Some(vec![MetadataRequestTopic { name: Some(name.into()), ..Default::default() }]);
         let response =

@@ -1,7 +1,7 @@
-//! The run's folder and its children, none of which outlives the run, however it ends.
+//! The run's directory and its children, none of which outlives the run, however it ends.
 //!
 //! A panic aborts and SIGKILL cannot be caught, so neither destructors nor signal handlers would do. The kernel kills
-//! the children when we end. A shell outside our process group removes the folder when a pipe closes, which we and each
+//! the children when we end. A shell outside our process group removes the directory when a pipe closes, which we and each
 //! child hold open.
 
 use std::ffi::OsStr;
@@ -23,26 +23,26 @@ use super::traffic::GB;
 
 pub struct Scratch {
     path: PathBuf,
-    // Fields drop in this order: the janitor ends only once the pipe is closed.
+    // Fields drop in this order: the cleanup process ends only once the pipe is closed.
     alive: PipeWriter,
-    _janitor: Janitor,
+    _cleanup: CleanupProcess,
 }
 
-struct Janitor(Child);
+struct CleanupProcess(Child);
 
-impl Drop for Janitor {
+impl Drop for CleanupProcess {
     fn drop(&mut self) {
         _ = self.0.wait();
     }
 }
 
 impl Scratch {
-    /// Makes a new folder inside `parent`, if its disk has room for `bytes`.
+    /// Makes a new directory inside `parent`, if its disk has room for `bytes`.
     pub fn new(parent: &Path, bytes: u64) -> Result<Self> {
         let shown = parent.display();
         let parent = parent.canonicalize().with_context(|| format!("cannot use --dir {shown}"))?;
         let disk = statfs(&parent)?;
-        ensure!(disk.filesystem_type() != TMPFS_MAGIC, "{shown} lies in memory: give a folder on a disk with --dir");
+        ensure!(disk.filesystem_type() != TMPFS_MAGIC, "{shown} lies in memory: give a directory on a disk with --dir");
         // Journals, indexes and files that are allocated ahead come on top of the records.
         let (free, needed) = (disk.blocks_available() * disk.block_size() as u64, bytes + bytes / 10);
         ensure!(
@@ -51,16 +51,16 @@ impl Scratch {
             free / GB,
             needed.div_ceil(GB),
         );
-        let folder = TempDir::with_prefix_in("ringmill-bench-", parent)?;
+        let dir = TempDir::with_prefix_in("ringmill-bench-", parent)?;
         let (closed, alive) = io::pipe()?;
-        let mut janitor = Command::new("sh");
-        janitor.args(["-c", r#"trap '' HUP INT TERM; read -r line; rm -rf -- "$0""#]).arg(folder.path());
-        let janitor = janitor.stdin(closed).stdout(Stdio::null()).process_group(0).spawn().context("cannot run sh")?;
-        Ok(Self { path: folder.keep(), alive, _janitor: Janitor(janitor) })
+        let mut cleanup = Command::new("sh");
+        cleanup.args(["-c", r#"trap '' HUP INT TERM; read -r line; rm -rf -- "$0""#]).arg(dir.path());
+        let cleanup = cleanup.stdin(closed).stdout(Stdio::null()).process_group(0).spawn().context("cannot run sh")?;
+        Ok(Self { path: dir.keep(), alive, _cleanup: CleanupProcess(cleanup) })
     }
 
-    /// A folder that is removed early, when it is dropped.
-    pub fn folder(&self) -> io::Result<TempDir> {
+    /// A directory that is removed early, when it is dropped.
+    pub fn dir(&self) -> io::Result<TempDir> {
         TempDir::with_prefix_in("data-", &self.path)
     }
 
@@ -69,7 +69,7 @@ impl Scratch {
         Ok(syncfs(File::open(&self.path)?)?)
     }
 
-    /// Where the kernel tells of the block device that holds it. Some file systems have none.
+    /// The sysfs directory of the block device that holds it. Some file systems have none.
     pub fn device(&self) -> Option<PathBuf> {
         let device = stat(&self.path).ok()?.st_dev;
         Path::new(&format!("/sys/dev/block/{}:{}", major(device), minor(device))).canonicalize().ok()

@@ -74,7 +74,7 @@ pub enum Kind {
     },
     /// The same traffic without an authorizer, with ACLs and with Ranger.
     Authorizers(Traffic),
-    /// Starts on an empty folder, and does nothing.
+    /// Starts on an empty directory, and does nothing.
     Idle {},
     /// Stores so much, is killed, and starts again.
     Recovery {
@@ -241,7 +241,7 @@ impl Kind {
         Ok(())
     }
 
-    /// Whether it needs nothing of a broker but its address.
+    /// Whether it needs only a broker's address, and so can run against any cluster.
     pub fn suits_any_cluster(&self) -> bool {
         match self {
             Self::Traffic(traffic) => !traffic.tls && traffic.busy_poll_us == 0,

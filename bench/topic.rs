@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
 
-use super::client::{Connection, PATIENCE, check, eventually, resolve};
+use super::client::{Connection, TIMEOUT, check, eventually, resolve};
 use crate::model::{Offset, TopicId};
 use crate::protocol::wire::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
@@ -28,7 +28,7 @@ pub struct Topic {
     pub id: TopicId,
     pub partitions: usize,
     replicas: usize,
-    /// The broker that is asked about it.
+    /// The broker that its metadata is requested from.
     bootstrap: SocketAddr,
 }
 
@@ -92,7 +92,7 @@ impl Topic {
 
     pub fn delete(&self) -> Result<()> {
         let topics = vec![DeleteTopicState { name: Some(self.name.clone()), ..Default::default() }];
-        let (topic_names, timeout_ms) = (vec![self.name.clone()], PATIENCE.as_millis() as i32);
+        let (topic_names, timeout_ms) = (vec![self.name.clone()], TIMEOUT.as_millis() as i32);
         let response = self.connect()?.call(&DeleteTopicsRequest { topics, topic_names, timeout_ms })?;
         response.responses.iter().try_for_each(|answer| check(answer.error_code, "DeleteTopics"))
     }
@@ -131,7 +131,7 @@ impl Topic {
         Ok(Placement { brokers: response.brokers, partitions })
     }
 
-    /// A broker that is alone is reached where it was found.
+    /// A standalone broker is reached at the bootstrap address.
     pub fn leaders(&self) -> Result<Vec<Leader>> {
         let (placement, mut led) = (self.placement()?, BTreeMap::<_, Vec<_>>::new());
         if placement.brokers.len() == 1 {
@@ -150,7 +150,7 @@ impl Topic {
             timestamp: LATEST,
             ..Default::default()
         };
-        let (timeout_ms, mut ends) = (PATIENCE.as_millis() as i32, Vec::new());
+        let (timeout_ms, mut ends) = (TIMEOUT.as_millis() as i32, Vec::new());
         for leader in self.leaders()? {
             let partitions = leader.partitions.iter().map(latest).collect();
             let topics = vec![ListOffsetsTopic { name: self.name.clone(), partitions }];

@@ -11,7 +11,7 @@ pub const GB: u64 = 1_000_000_000;
 pub const NODES: usize = 3;
 /// The records that a transaction has in each partition.
 pub const TRANSACTION: [u64; 4] = [3, 3, 2, 2];
-/// Kafka's own producer sends no more at once.
+/// Kafka's own producer sends no more in one request.
 const REQUEST_BYTES_MAX: usize = 1 << 20;
 
 /// `docs/benchmark.md` explains each field to those who write workloads.
@@ -19,11 +19,11 @@ const REQUEST_BYTES_MAX: usize = 1 << 20;
 #[serde(default, deny_unknown_fields)]
 pub struct Traffic {
     pub partitions: usize,
-    /// Each has a connection to each leader, whose partitions its requests go round.
+    /// Each has a connection to each leader, and its requests go round that leader's partitions.
     pub producers: usize,
-    /// In each request, unless its leader has fewer partitions.
+    /// Batches per request, unless the leader has fewer partitions.
     pub batches: usize,
-    /// In each batch.
+    /// Records per batch.
     pub records: usize,
     pub value_bytes: usize,
     #[serde(with = "CodecName")]
@@ -31,9 +31,9 @@ pub struct Traffic {
     /// Each request is a [`TRANSACTION`], and is followed by its commit. Each producer is a transactional id.
     pub transactional: bool,
 
-    /// Each reads every record.
+    /// Each group reads every record.
     pub groups: usize,
-    /// In each group.
+    /// Consumers per group.
     pub consumers: usize,
     /// The consumer is in a follower's rack.
     pub from_follower: bool,

@@ -1,4 +1,4 @@
-//! The least that a broker must do: receive requests, checksum them, write them directly, and answer.
+//! The floor: a server that only receives requests, checksums them, writes them with direct I/O, and responds.
 //!
 //! Each connection has a thread and a file. All the requests that have arrived share one write.
 
@@ -13,29 +13,32 @@ use std::thread;
 use anyhow::{Result, ensure};
 use nix::fcntl::{FallocateFlags, fallocate};
 
-use crate::cli::tuning::direct::{self, Aligned};
+use crate::cli::tuning::direct::{self, AlignedBuffer};
 use crate::host::BLOCK;
 
 /// It holds the largest request of a load.
 const BUFFER_BYTES: usize = 4 << 20;
-/// Writes go round a file of this size, so all but the first round find their blocks written, which is fastest.
+/// Writes wrap around in a file of this size, so after the first pass they overwrite allocated blocks, which is
+/// fastest.
 const FILE_BYTES: u64 = 16 << 20;
 /// The size, the API key and the version come before it.
 const CORRELATION_ID: std::ops::Range<usize> = 8..12;
 
-/// Ends only with its process.
-pub fn serve(address: SocketAddr, folder: &Path, syncs: bool) -> Result<()> {
+/// Runs until the process exits.
+pub fn serve(address: SocketAddr, dir: &Path, syncs: bool) -> Result<()> {
     for stream in TcpListener::bind(address)?.incoming() {
-        let (stream, file) = (stream?, direct::create_nameless(folder)?);
+        let (stream, file) = (stream?, direct::create_unlinked(dir)?);
         stream.set_nodelay(true)?;
         fallocate(&file, FallocateFlags::empty(), 0, FILE_BYTES as i64)?;
-        thread::spawn(move || relay(&stream, &stream, &file, syncs).inspect_err(|error| eprintln!("{error:#}")));
+        thread::spawn(move || {
+            serve_connection(&stream, &stream, &file, syncs).inspect_err(|error| eprintln!("{error:#}"))
+        });
     }
     Ok(())
 }
 
-fn relay(mut requests: impl Read, mut replies: impl Write, file: &File, syncs: bool) -> Result<()> {
-    let (mut buffer, mut filled, mut position) = (Aligned::random(BUFFER_BYTES), 0, 0);
+fn serve_connection(mut requests: impl Read, mut replies: impl Write, file: &File, syncs: bool) -> Result<()> {
+    let (mut buffer, mut filled, mut position) = (AlignedBuffer::random(BUFFER_BYTES), 0, 0);
     let mut answers = Vec::new();
     while let count @ 1.. = requests.read(&mut buffer[filled..])? {
         filled += count;
@@ -80,7 +83,7 @@ mod tests {
         let frame = |id: u8| [0, 0, 0, 9, 0, 0, 0, 13, 0, 0, 0, id, b'x'];
         let (sent, file, mut replies) =
             ([frame(1), frame(2), frame(3)].concat(), tempfile::tempfile().unwrap(), vec![]);
-        relay(sent[..20].chain(&sent[20..30]), &mut replies, &file, true).unwrap();
+        serve_connection(sent[..20].chain(&sent[20..30]), &mut replies, &file, true).unwrap();
         assert_eq!(replies, [0, 0, 0, 4, 0, 0, 0, 1, 0, 0, 0, 4, 0, 0, 0, 2]);
         let mut second = [0; 13];
         file.read_exact_at(&mut second, BLOCK as u64).unwrap();

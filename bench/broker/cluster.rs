@@ -1,4 +1,4 @@
-//! The nodes of a cluster, or one that is alone, all on one CPU. Each is a broker and a voter, in a rack of its own.
+//! The nodes of a cluster, or one standalone node, all on one CPU. Each is a broker and a voter, in a rack of its own.
 
 use std::net::SocketAddr;
 
@@ -10,7 +10,7 @@ use crate::bench::topic::check_in_sync;
 use crate::bench::traffic::NODES;
 use crate::protocol::wire::metadata::{MetadataRequest, MetadataResponseTopic};
 
-/// What a node has beyond the settings of one that is alone. Failures are detected as they are by default.
+/// The settings that a cluster node has beyond a standalone one's. Failure detection keeps its defaults.
 pub fn properties(id: usize) -> String {
     format!("broker.rack=rack{id}\nreplica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector\n")
 }
@@ -48,7 +48,7 @@ impl<'a> Cluster<'a> {
         eventually(|| self.check_in_sync()).with_context(|| format!("node {id} did not catch up"))
     }
 
-    /// Checks that every node takes every replica to be in sync.
+    /// Checks that every node reports every replica as in sync.
     pub fn check_in_sync(&self) -> Result<()> {
         for node in &self.nodes {
             for topic in topics(node.address)? {
@@ -58,7 +58,7 @@ impl<'a> Cluster<'a> {
         Ok(())
     }
 
-    /// Adds each node's last words to an error.
+    /// Adds each node's last log lines to an error.
     pub fn explain(&mut self, error: anyhow::Error) -> anyhow::Error {
         self.nodes.iter_mut().fold(error, |error, node| node.explain(error))
     }

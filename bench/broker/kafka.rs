@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::REST_MS_MAX;
+use super::SUSPEND_MS_MAX;
 use crate::bench::scratch::{Scratch, output_of};
 use crate::model::Uuid;
 
@@ -28,11 +28,12 @@ const JVM_OPTIONS: [&str; 7] = [
 const PROPERTIES: &str =
     "replica.socket.receive.buffer.bytes=-1\nlog.segment.delete.delay.ms=1000\nlog.initial.task.delay.ms=1000\n";
 
-/// On one CPU, one thread of each kind beats the defaults, unless the I/O threads wait for syncs.
-pub fn properties(synced: bool, rests: bool) -> String {
+/// On one CPU, one thread of each kind beats the defaults, unless the I/O threads wait for fsyncs.
+pub fn properties(synced: bool, is_suspended: bool) -> String {
     let io_threads = if synced { 8 } else { 1 };
-    let patience = if rests { format!("controller.quorum.fetch.timeout.ms={REST_MS_MAX}\n") } else { String::new() };
-    format!("num.network.threads=1\nnum.io.threads={io_threads}\n{PROPERTIES}{patience}")
+    let timeout =
+        if is_suspended { format!("controller.quorum.fetch.timeout.ms={SUSPEND_MS_MAX}\n") } else { String::new() };
+    format!("num.network.threads=1\nnum.io.threads={io_threads}\n{PROPERTIES}{timeout}")
 }
 
 pub struct Kafka {
@@ -89,7 +90,8 @@ fn version_in(libs: &Path) -> Result<String> {
 /// Returns the cached jars. They get their final name only when all are there.
 fn fetch(scratch: &Scratch) -> Result<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|cache| cache.is_absolute());
-    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache"))).context("no home folder: give --kafka-libs")?;
+    let cache =
+        cache.or_else(|| Some(env::home_dir()?.join(".cache"))).context("no home directory: give --kafka-libs")?;
     let home = cache.join(format!("ringmill-bench/kafka-{VERSION}"));
     let (pom, partial, libs) = (home.join("pom.xml"), home.join("partial"), home.join("libs"));
     if !libs.exists() {

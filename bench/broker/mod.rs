@@ -1,4 +1,4 @@
-//! A broker's process: started on a fresh folder and one CPU, and killed when it is dropped.
+//! A broker process: started on a fresh directory and one CPU, and killed on drop.
 
 pub mod bare;
 pub mod cluster;
@@ -19,7 +19,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use super::client::{Connection, Door, PATIENCE};
+use super::client::{Connection, SecuredListener, TIMEOUT};
 use super::process::{self, Process};
 use super::scratch::{Scratch, last_lines, output_of};
 use crate::model::Uuid;
@@ -30,8 +30,8 @@ const START_TIME_MAX: Duration = Duration::from_secs(300);
 const PROPERTIES: &str = "server.properties";
 const OUTPUT: &str = "output.log";
 
-/// A broker that rests between its turns must not take its peers, or itself, for dead meanwhile.
-const REST_MS_MAX: u32 = 86_400_000;
+/// A broker that is suspended between its turns must not time out its peers, or itself, meanwhile.
+const SUSPEND_MS_MAX: u32 = 86_400_000;
 
 #[derive(Clone, Copy)]
 pub enum Program<'a> {
@@ -60,21 +60,21 @@ pub struct Launch<'a> {
     pub cpu: usize,
     /// Tuned for topics with `flush.messages=1`.
     pub synced: bool,
-    /// With none, as many as the system allows.
+    /// The limit on open files. `None` means as many as the system allows.
     pub files_max: Option<u64>,
     pub secured: Option<Secured>,
     /// All of them share the one CPU.
     pub cores: u8,
     pub busy_poll_us: u32,
-    /// It will be stopped between its turns.
-    pub rests: bool,
+    /// It will be suspended with SIGSTOP between its turns.
+    pub is_suspended: bool,
 }
 
 /// A broker or a cluster as a workload sees it, whoever started it.
 #[derive(Clone, Debug)]
 pub struct Endpoint {
     pub address: SocketAddr,
-    pub door: Option<Door>,
+    pub secured_listener: Option<SecuredListener>,
     /// Those of all its nodes, or none if they are unknown.
     pub processes: Vec<Process>,
 }
@@ -82,7 +82,7 @@ pub struct Endpoint {
 pub struct Broker<'a> {
     launch: Launch<'a>,
     address: SocketAddr,
-    door: Option<Door>,
+    secured_listener: Option<SecuredListener>,
     child: Child,
     spawned: Instant,
     /// From the spawn until it listed itself in Metadata, with the rest of its cluster.
@@ -101,7 +101,7 @@ impl<'a> Launch<'a> {
             secured: None,
             cores: 1,
             busy_poll_us: 0,
-            rests: false,
+            is_suspended: false,
         }
     }
 
@@ -112,56 +112,72 @@ impl<'a> Launch<'a> {
 
     /// Starts the nodes of one cluster, whose ids count from 1. Returns once each lists them all.
     fn start_nodes(self, count: usize) -> Result<Vec<Broker<'a>>> {
-        // The ports are held until the last moment, so that nothing else is given one.
+        // The ports are held until the last moment, so that nothing else takes one.
         let held =
             (0..3 * count).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).collect::<io::Result<Vec<_>>>()?;
         let addresses = held.iter().map(TcpListener::local_addr).collect::<io::Result<Vec<_>>>()?;
-        let [clients, voters, doors] = [0, 1, 2].map(|part| &addresses[part * count..][..count]);
+        let [clients, voters, secured_addresses] = [0, 1, 2].map(|part| &addresses[part * count..][..count]);
         let (cluster, mut homes) = (Uuid::from_random(fastrand::u64(..), fastrand::u64(..)), Vec::new());
         for (id, &address) in (1..).zip(clients) {
-            let home = self.scratch.folder()?;
+            let home = self.scratch.dir()?;
             let properties = home.path().join(PROPERTIES);
-            let secured = self.secured.map(|secured| secured.prepare(self.scratch, home.path(), doors[id - 1]));
-            let (settings, door) = secured.transpose()?.unzip();
-            let general = self.properties(id, [address, doors[id - 1]], voters, home.path());
+            let secured =
+                self.secured.map(|secured| secured.prepare(self.scratch, home.path(), secured_addresses[id - 1]));
+            let (settings, secured_listener) = secured.transpose()?.unzip();
+            let general = self.properties(id, [address, secured_addresses[id - 1]], voters, home.path());
             fs::write(&properties, general + &settings.unwrap_or_default())?;
             if let Program::Kafka(kafka) = self.program {
                 kafka.format(self.scratch, &properties, cluster)?;
             }
-            homes.push((home, door));
+            homes.push((home, secured_listener));
         }
         drop(held);
         let mut nodes = Vec::new();
-        for ((home, door), &address) in homes.into_iter().zip(clients) {
+        for ((home, secured_listener), &address) in homes.into_iter().zip(clients) {
             let (spawned, child) = (Instant::now(), self.spawn(home.path(), address)?);
-            nodes.push(Broker { launch: self, address, door, child, spawned, ready_after: Duration::ZERO, home });
+            nodes.push(Broker {
+                launch: self,
+                address,
+                secured_listener,
+                child,
+                spawned,
+                ready_after: Duration::ZERO,
+                home,
+            });
         }
         nodes.iter_mut().try_for_each(|node| node.await_listing(count * usize::from(self.cores)))?;
         Ok(nodes)
     }
 
     /// Both brokers leave the size of socket buffers to the kernel.
-    fn properties(&self, id: usize, [clients, door]: [SocketAddr; 2], voters: &[SocketAddr], home: &Path) -> String {
+    fn properties(
+        &self,
+        id: usize,
+        [clients, secured_listener]: [SocketAddr; 2],
+        voters: &[SocketAddr],
+        home: &Path,
+    ) -> String {
         let (clustered, controller) = (voters.len() > 1, voters[id - 1]);
         let own = match self.program {
             Program::Ringmill(_) | Program::Bare => {
                 let polling = (self.busy_poll_us > 0).then(|| format!("core.busy.poll.us={}\n", self.busy_poll_us));
                 format!("cores={}\nmetrics.listener=none\n{}", self.cores, polling.unwrap_or_default())
             }
-            Program::Kafka(_) => kafka::properties(self.synced, self.rests),
+            Program::Kafka(_) => kafka::properties(self.synced, self.is_suspended),
         };
-        let rest = format!("broker.session.timeout.ms={REST_MS_MAX}\nreplica.lag.time.max.ms={REST_MS_MAX}\n");
-        let rest = if self.rests { &rest } else { "" };
+        let rest = format!("broker.session.timeout.ms={SUSPEND_MS_MAX}\nreplica.lag.time.max.ms={SUSPEND_MS_MAX}\n");
+        let rest = if self.is_suspended { &rest } else { "" };
         let racks = if clustered { cluster::properties(id) } else { String::new() };
         let (replicas, in_sync) = (voters.len(), voters.len().min(2));
         let groups = super::group::properties();
         let voters = (1..).zip(voters).map(|(id, address)| format!("{id}@{address}")).collect::<Vec<_>>().join(",");
         let data = escaped(&home.join("data"));
-        let door = self.secured.map(|secured| format!(",{}://{door}", secured.listener())).unwrap_or_default();
+        let secured_listener =
+            self.secured.map(|secured| format!(",{}://{secured_listener}", secured.listener())).unwrap_or_default();
         format!(
             "node.id={id}\nprocess.roles=broker,controller\n\
-             listeners=PLAINTEXT://{clients}{door},CONTROLLER://{controller}\n\
-             advertised.listeners=PLAINTEXT://{clients}{door}\n\
+             listeners=PLAINTEXT://{clients}{secured_listener},CONTROLLER://{controller}\n\
+             advertised.listeners=PLAINTEXT://{clients}{secured_listener}\n\
              listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT\n\
              controller.listener.names=CONTROLLER\ncontroller.quorum.voters={voters}\nlog.dirs={data}\n\
              socket.send.buffer.bytes=-1\nsocket.receive.buffer.bytes=-1\n\
@@ -201,7 +217,7 @@ fn escaped(path: &Path) -> String {
 }
 
 impl Broker<'_> {
-    /// The files in its data folder. Some go while they are listed.
+    /// The files in its data directory. Some may be deleted during the listing.
     pub fn data_files(&self) -> Vec<PathBuf> {
         let (mut files, mut unseen) = (Vec::new(), vec![self.home.path().join("data")]);
         while let Some(path) = unseen.pop() {
@@ -215,14 +231,14 @@ impl Broker<'_> {
 
     pub fn data_bytes(&self) -> Result<u64> {
         let bytes = self.data_files().iter().map(|path| fs::metadata(path).map_or(0, |file| file.len())).sum();
-        Some(bytes).filter(|&bytes| bytes > 0).context("the data folder is empty")
+        Some(bytes).filter(|&bytes| bytes > 0).context("the data directory is empty")
     }
 
-    /// Its properties, but for those that only say where things are.
+    /// Its properties, except those that only hold addresses and paths.
     pub fn settings(&self) -> Result<String> {
-        let is_place = |key: &str| ["listeners", ".voters", ".dirs", ".location"].iter().any(|it| key.ends_with(it));
+        let is_location = |key: &str| ["listeners", ".voters", ".dirs", ".location"].iter().any(|it| key.ends_with(it));
         let properties = fs::read_to_string(self.home.path().join(PROPERTIES))?;
-        let kept = properties.lines().filter(|line| line.split_once('=').is_some_and(|(key, _)| !is_place(key)));
+        let kept = properties.lines().filter(|line| line.split_once('=').is_some_and(|(key, _)| !is_location(key)));
         Ok(kept.collect::<Vec<_>>().join("\n"))
     }
 
@@ -231,7 +247,11 @@ impl Broker<'_> {
     }
 
     pub fn endpoint(&self) -> Endpoint {
-        Endpoint { address: self.address, door: self.door.clone(), processes: vec![self.process()] }
+        Endpoint {
+            address: self.address,
+            secured_listener: self.secured_listener.clone(),
+            processes: vec![self.process()],
+        }
     }
 
     /// Sends SIGKILL, and starts it again.
@@ -245,15 +265,15 @@ impl Broker<'_> {
         // A child that has been waited for may have lost its id to another process.
         ensure!(self.child.try_wait()?.is_none(), "the broker has ended by itself");
         kill(self.process().0, signal)?;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while self.child.try_wait()?.is_none() {
-            ensure!(Instant::now() < deadline, "the broker still runs {PATIENCE:?} after {signal}");
+            ensure!(Instant::now() < deadline, "the broker still runs {TIMEOUT:?} after {signal}");
             thread::sleep(Duration::from_millis(1));
         }
         Ok(())
     }
 
-    /// Starts a stopped broker on the same folder and ports.
+    /// Starts a stopped broker on the same directory and ports.
     fn respawn(&mut self) -> Result<()> {
         self.spawned = Instant::now();
         self.child = self.launch.spawn(self.home.path(), self.address)?;
@@ -279,13 +299,13 @@ impl Broker<'_> {
             if self.child.try_wait()?.is_some() || self.spawned.elapsed() > START_TIME_MAX {
                 return Err(self.explain(error.context("the broker did not get ready")));
             }
-            // A probe costs the broker CPU time, so probes thin out. They add at most 2% to a long start.
+            // A probe costs the broker CPU time, so probes back off. They add at most 2% to a long startup.
             thread::sleep((self.spawned.elapsed() / 50).max(Duration::from_millis(1)));
         }
         Ok(self.spawned.elapsed())
     }
 
-    /// Adds the broker's last words to an error.
+    /// Adds the broker's last log lines to an error.
     pub fn explain(&mut self, error: anyhow::Error) -> anyhow::Error {
         let output = fs::read(self.home.path().join(OUTPUT)).unwrap_or_default();
         let ended = self.child.try_wait().ok().flatten().map(|status| format!(" ended with {status}, and"));

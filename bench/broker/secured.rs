@@ -1,4 +1,5 @@
-//! A second listener, by which the measured producers enter. All else goes by the open one, as a super user.
+//! A second, secured listener, which the measured producers use. Everything else uses the plaintext one, as a super
+//! user.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -7,10 +8,10 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::escaped;
-use crate::bench::client::{Door, PASSWORD, USER};
+use crate::bench::client::{PASSWORD, SecuredListener, USER};
 use crate::bench::rules;
 use crate::bench::scratch::{Scratch, output_of};
-use crate::config::Store;
+use crate::config::StoreConfig;
 use crate::security::tls;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,8 +33,8 @@ impl Secured {
         if self == Self::Tls { "SSL" } else { "SASL_PLAINTEXT" }
     }
 
-    /// Writes the files that it needs. Returns the broker's settings, and the way in.
-    pub fn prepare(self, scratch: &Scratch, home: &Path, address: SocketAddr) -> Result<(String, Door)> {
+    /// Writes the files that it needs. Returns the broker's settings, and how to connect.
+    pub fn prepare(self, scratch: &Scratch, home: &Path, address: SocketAddr) -> Result<(String, SecuredListener)> {
         let Self::Login(authorizer) = self else { return with_tls(scratch, home, address) };
         let rules = match authorizer {
             Authorizer::None => String::new(),
@@ -56,11 +57,11 @@ impl Secured {
              org.apache.kafka.common.security.plain.PlainLoginModule required user_{USER}=\"{PASSWORD}\";\n\
              super.users=User:ANONYMOUS\n{rules}\n"
         );
-        Ok((settings, Door::Login(address)))
+        Ok((settings, SecuredListener::Login(address)))
     }
 }
 
-fn with_tls(scratch: &Scratch, home: &Path, address: SocketAddr) -> Result<(String, Door)> {
+fn with_tls(scratch: &Scratch, home: &Path, address: SocketAddr) -> Result<(String, SecuredListener)> {
     let mut openssl = scratch.command("openssl")?;
     openssl
         .current_dir(home)
@@ -76,6 +77,6 @@ fn with_tls(scratch: &Scratch, home: &Path, address: SocketAddr) -> Result<(Stri
          ssl.enabled.protocols=TLSv1.3\nssl.cipher.suites=TLS_AES_256_GCM_SHA384\n",
         escaped(&home.join("keys.p12"))
     );
-    let trust = Store::file("the broker's certificate", home.join("own.pem"), None);
-    Ok((settings, Door::Tls(address, tls::client_config(Some(&trust), None, false)?)))
+    let trust = StoreConfig::file("the broker's certificate", home.join("own.pem"), None);
+    Ok((settings, SecuredListener::Tls(address, tls::client_config(Some(&trust), None, false)?)))
 }

@@ -6,7 +6,7 @@ use super::consumer::Consumer;
 use crate::bench::traffic::GB;
 
 pub const WRITTEN: u64 = 4 * GB;
-/// The rest is twice ringmill's memory, so no byte that is read can still lie in its cache of the tail.
+/// The remainder is twice ringmill's memory, so no byte that is read can still be in its tail cache.
 const READ: u64 = 3 * GB;
 
 pub struct Backlog {

@@ -1,12 +1,12 @@
-//! A consumer's connection to one broker. It fetches as Kafka's own does by default, and checks that each batch is the
-//! next.
+//! A consumer's connection to one broker. It fetches with Kafka's default settings, and checks that batches are
+//! consecutive.
 
 use std::mem;
 use std::net::TcpStream;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::work::{Origin, Work};
+use super::work::{BatchId, Work};
 use crate::bench::client::{Connection, check, eventually};
 use crate::bench::topic::{Leader, Topic};
 use crate::bench::traffic::Traffic;
@@ -25,7 +25,7 @@ pub struct Consumer {
     request: FetchRequest,
     /// In the order of the partitions.
     positions: Vec<(usize, Offset)>,
-    /// The places in `positions` that have changed since the session last heard of them.
+    /// The indexes in `positions` that have changed since the fetch session was last updated.
     moved: Vec<usize>,
 }
 
@@ -43,7 +43,7 @@ impl Consumer {
         Self { connection, topic, request, positions, moved: Vec::new() }
     }
 
-    /// The connections of a group's consumers, among which the partitions are dealt out.
+    /// Opens the connections of a group's consumers, and divides the partitions among them.
     pub fn open_group(
         topic: &Topic,
         leaders: &[Leader],
@@ -104,8 +104,8 @@ impl Consumer {
         self.connection.send(&request)
     }
 
-    /// Reads once, and tells of each batch if a fetch has ended. Returns whether one has.
-    pub fn poll(&mut self, arrived: &mut impl FnMut(Origin, Work)) -> Result<bool> {
+    /// Reads once, and reports each batch if a fetch has completed. Returns whether one has.
+    pub fn poll(&mut self, arrived: &mut impl FnMut(BatchId, Work)) -> Result<bool> {
         self.connection.fill()?;
         let Some(response) = self.connection.take::<FetchRequest>()? else { return Ok(false) };
         self.consume(&response, arrived).map(|()| true)
@@ -126,7 +126,7 @@ impl Consumer {
         FetchRequest { topics: Vec::from_iter((!places.is_empty()).then(topic)), ..self.request.clone() }
     }
 
-    fn consume(&mut self, response: &FetchResponse, arrived: &mut impl FnMut(Origin, Work)) -> Result<()> {
+    fn consume(&mut self, response: &FetchResponse, arrived: &mut impl FnMut(BatchId, Work)) -> Result<()> {
         check(response.error_code, "Fetch")?;
         let next_epoch = self.request.session_epoch.checked_add(1).unwrap_or(1);
         self.request.session_id = response.session_id;
@@ -150,18 +150,18 @@ impl Consumer {
     }
 }
 
-/// Moves past the whole batches, of which markers are no work. Kafka may end a reply with a part of one.
+/// Advances past the whole batches. Markers do not count as work. Kafka may end a response with a partial batch.
 fn advance(
     (partition, position): &mut (usize, Offset),
     mut batches: &[u8],
-    arrived: &mut impl FnMut(Origin, Work),
+    arrived: &mut impl FnMut(BatchId, Work),
 ) -> Result<()> {
     while let Some(header) = BatchHeader::view(batches).filter(|header| header.size() <= batches.len()) {
         ensure!(header.base_offset() == *position, "offset {} came in the place of {position}", header.base_offset());
         if !header.is_control() {
             let producer = header.producer().with_context(|| format!("offset {position} has no producer"))?;
             let origin =
-                Origin { partition: *partition, producer: (producer.id, producer.epoch), first: producer.first };
+                BatchId { partition: *partition, producer: (producer.id, producer.epoch), first: producer.first };
             arrived(origin, origin.work((header.next_offset() - *position) as u64, header.size()));
         }
         *position = header.next_offset();

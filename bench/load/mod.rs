@@ -2,13 +2,13 @@
 
 mod backlog;
 mod consumer;
-mod link;
 mod payload;
+mod producer_connection;
 mod producers;
 mod template;
 mod transactions;
-mod transactor;
 mod turn;
+mod txn_producer;
 mod work;
 mod writers;
 
@@ -18,7 +18,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use nix::sys::epoll::{Epoll, EpollCreateFlags};
 
-use super::client::{Connection, Door, eventually};
+use super::client::{Connection, SecuredListener, eventually};
 use super::topic::{Leader, Topic};
 use super::traffic::Traffic;
 use crate::model::Offset;
@@ -27,7 +27,7 @@ use consumer::Consumer;
 use producers::Producers;
 use transactions::Transactions;
 use turn::Clients;
-pub use turn::{Pace, Plan, Turn};
+pub use turn::{Pace, Plan, TurnResult};
 
 pub struct Load {
     pub traffic: Traffic,
@@ -47,11 +47,12 @@ impl Load {
         Self::through(address, None, traffic)
     }
 
-    /// Likewise, with clients that enter by the door of a broker that is alone.
-    pub fn through(address: SocketAddr, door: Option<&Door>, traffic: &Traffic) -> Result<Self> {
+    /// Like [`Self::new`], with clients that use the secured listener of a standalone broker.
+    pub fn through(address: SocketAddr, secured_listener: Option<&SecuredListener>, traffic: &Traffic) -> Result<Self> {
         let topic = Topic::create(address, traffic.partitions, traffic.replicas, &traffic.topic_settings())?;
         let (epoll, leaders) = (new_epoll()?, topic.leaders()?);
-        let connect = |leader: &Leader| door.map_or_else(|| Connection::open(leader.address), Door::open);
+        let connect =
+            |leader: &Leader| secured_listener.map_or_else(|| Connection::open(leader.address), SecuredListener::open);
         let mut clients = if traffic.transactional {
             Clients::new(epoll.clone(), Transactions::open(epoll, &topic, &leaders, traffic)?)
         } else {
@@ -82,7 +83,7 @@ impl Load {
     }
 
     /// Returns once all that was sent is acknowledged, and every group has read exactly that.
-    pub fn run(&mut self, plan: Plan) -> Result<Turn> {
+    pub fn run(&mut self, plan: Plan) -> Result<TurnResult> {
         self.clients.run(plan)
     }
 

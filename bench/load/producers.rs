@@ -1,4 +1,4 @@
-//! Idempotent producers, each with a link to each leader. Paced requests go round the links.
+//! Idempotent producers, each with a connection to each leader. Paced requests go round the connections.
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -6,9 +6,9 @@ use std::rc::Rc;
 use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 
-use super::link::Link;
+use super::producer_connection::ProducerConnection;
 use super::template::Template;
-use super::work::{Origin, Work};
+use super::work::{BatchId, Work};
 use super::writers::Writers;
 use crate::bench::client::Connection;
 use crate::bench::topic::{Leader, Topic};
@@ -19,18 +19,18 @@ use crate::protocol::wire::produce::{ProduceRequest, TopicProduceData};
 
 pub struct Producers {
     epoll: Rc<Epoll>,
-    /// A producer's lie together, in the order of the leaders.
-    lanes: Vec<Lane>,
-    first_lanes: Map<ProducerId, usize>,
-    /// For each partition: which leader has it, and its place among that leader's.
+    /// One producer's are adjacent, in the order of the leaders.
+    pipelines: Vec<Pipeline>,
+    first_pipelines: Map<ProducerId, usize>,
+    /// For each partition: its leader's index, and its index among that leader's partitions.
     places: Vec<(usize, usize)>,
     is_flooding: bool,
     /// Requests that are due or sent, and not yet answered.
     open: u64,
 }
 
-struct Lane {
-    link: Link,
+struct Pipeline {
+    producer: ProducerConnection,
     /// Requests that are due, and wait for room in the pipeline.
     waiting: u64,
     answered_before_turn: u64,
@@ -42,7 +42,7 @@ impl Producers {
         for (which, leader) in leaders.iter().enumerate() {
             leader.partitions.iter().enumerate().for_each(|(place, &index)| places[index] = (which, place));
         }
-        Self { epoll, lanes: Vec::new(), first_lanes: Map::default(), places, is_flooding: false, open: 0 }
+        Self { epoll, pipelines: Vec::new(), first_pipelines: Map::default(), places, is_flooding: false, open: 0 }
     }
 
     pub fn open(
@@ -55,7 +55,7 @@ impl Producers {
         let (mut producers, mut asking) = (Self::new(epoll, leaders, topic.partitions), topic.connect()?);
         for place in 0..traffic.producers {
             let identity = asking.init_producer()?;
-            producers.first_lanes.insert(identity.0, producers.lanes.len());
+            producers.first_pipelines.insert(identity.0, producers.pipelines.len());
             for leader in leaders {
                 let connection = connect(leader)?;
                 let (version, data) = (connection.version::<ProduceRequest>()?, topic.produce_data());
@@ -77,62 +77,67 @@ impl Producers {
     }
 
     fn add(&mut self, connection: Connection, template: Template) -> Result<()> {
-        let link = Link::open(connection, template)?;
-        self.epoll.add(link.stream(), EpollEvent::new(EpollFlags::EPOLLIN, self.lanes.len() as u64))?;
-        self.lanes.push(Lane { link, waiting: 0, answered_before_turn: 0 });
+        let producer = ProducerConnection::open(connection, template)?;
+        self.epoll.add(producer.stream(), EpollEvent::new(EpollFlags::EPOLLIN, self.pipelines.len() as u64))?;
+        self.pipelines.push(Pipeline { producer, waiting: 0, answered_before_turn: 0 });
         Ok(())
     }
 
     fn send(&mut self, token: usize) -> Result<()> {
-        let lane = &mut self.lanes[token];
-        let was_blocked = lane.link.is_blocked;
+        let pipeline = &mut self.pipelines[token];
+        let was_blocked = pipeline.producer.is_blocked;
         match self.is_flooding {
-            true => self.open += lane.link.send(u64::MAX)?,
-            false => lane.waiting -= lane.link.send(lane.waiting)?,
+            true => self.open += pipeline.producer.send(u64::MAX)?,
+            false => pipeline.waiting -= pipeline.producer.send(pipeline.waiting)?,
         }
-        if lane.link.is_blocked != was_blocked {
+        if pipeline.producer.is_blocked != was_blocked {
             let room = if was_blocked { EpollFlags::empty() } else { EpollFlags::EPOLLOUT };
-            self.epoll.modify(lane.link.stream(), &mut EpollEvent::new(EpollFlags::EPOLLIN | room, token as u64))?;
+            self.epoll
+                .modify(pipeline.producer.stream(), &mut EpollEvent::new(EpollFlags::EPOLLIN | room, token as u64))?;
         }
         Ok(())
     }
 
-    /// The number of a link's request, from its count since the link was opened.
+    /// The turn's number of a request, from its count since the connection was opened.
     fn number(&self, token: usize, request: u64) -> Option<u64> {
-        Some(request.checked_sub(self.lanes[token].answered_before_turn)? * self.round() + token as u64)
+        Some(request.checked_sub(self.pipelines[token].answered_before_turn)? * self.round() + token as u64)
     }
 }
 
 impl Writers for Producers {
     fn records_per_request(&self) -> f64 {
-        self.lanes.iter().map(|lane| lane.link.template.records() as f64).sum::<f64>() / self.lanes.len() as f64
+        self.pipelines.iter().map(|pipeline| pipeline.producer.template.records() as f64).sum::<f64>()
+            / self.pipelines.len() as f64
     }
 
     fn round(&self) -> u64 {
-        self.lanes.len() as u64
+        self.pipelines.len() as u64
     }
 
     fn begin_turn(&mut self) {
-        self.lanes.iter_mut().for_each(|lane| lane.answered_before_turn = lane.link.answered);
+        self.pipelines.iter_mut().for_each(|pipeline| pipeline.answered_before_turn = pipeline.producer.answered);
     }
 
     fn offer(&mut self, number: u64) -> Result<()> {
         let token = (number % self.round()) as usize;
-        self.lanes[token].waiting += 1;
+        self.pipelines[token].waiting += 1;
         self.open += 1;
         self.send(token)
     }
 
     fn flood(&mut self, on: bool) -> Result<()> {
         self.is_flooding = on;
-        (0..self.lanes.len()).try_for_each(|token| self.send(token))
+        (0..self.pipelines.len()).try_for_each(|token| self.send(token))
     }
 
     fn serve(&mut self, token: usize, acknowledged: &mut dyn FnMut(u64, Work)) -> Result<()> {
-        self.lanes[token].link.read()?;
-        while let Some(work) = self.lanes[token].link.take()? {
+        self.pipelines[token].producer.read()?;
+        while let Some(work) = self.pipelines[token].producer.take()? {
             self.open -= 1;
-            acknowledged(self.number(token, self.lanes[token].link.answered - 1).expect("it is of this turn"), work);
+            acknowledged(
+                self.number(token, self.pipelines[token].producer.answered - 1).expect("it is of this turn"),
+                work,
+            );
         }
         self.send(token)
     }
@@ -141,15 +146,15 @@ impl Writers for Producers {
         self.open == 0
     }
 
-    fn number_of(&self, origin: Origin) -> Option<u64> {
+    fn number_of(&self, origin: BatchId) -> Option<u64> {
         let &(leader, place) = self.places.get(origin.partition)?;
-        let token = self.first_lanes.get(&origin.producer.0)? + leader;
-        self.number(token, self.lanes[token].link.template.request_of(place, origin.first))
+        let token = self.first_pipelines.get(&origin.producer.0)? + leader;
+        self.number(token, self.pipelines[token].producer.template.request_of(place, origin.first))
     }
 
     fn offsets_taken(&self, partition: usize) -> i64 {
         let (leader, place) = self.places[partition];
-        let links = self.first_lanes.values().map(|first| &self.lanes[first + leader].link);
-        links.map(|link| link.template.records_sent(place) as i64).sum()
+        let producers = self.first_pipelines.values().map(|first| &self.pipelines[first + leader].producer);
+        producers.map(|producer| producer.template.records_sent(place) as i64).sum()
     }
 }

@@ -1,10 +1,10 @@
-//! A producer's request, built once and then patched, so that making one costs nothing for each byte.
+//! A Produce request that is built once and then patched, so that sending one has no cost per byte.
 
 use bytes::Bytes;
 
 use super::payload;
-use super::work::{Origin, Work};
-use crate::bench::client::{self, ACKS_ALL, PATIENCE};
+use super::work::{BatchId, Work};
+use crate::bench::client::{self, ACKS_ALL, TIMEOUT};
 use crate::bench::traffic::Traffic;
 use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
 use crate::protocol::record::{BatchBuilder, Restamper};
@@ -46,11 +46,11 @@ impl Template {
         for _ in 0..traffic.records {
             builder.record(Timestamp(0), None, Some(&payload::value(&mut rng, traffic.codec, traffic.value_bytes)));
         }
-        let batch = Bytes::from(builder.packed(traffic.codec));
+        let batch = Bytes::from(builder.build_compressed(traffic.codec));
         let batches = traffic.batches.min(partitions.len());
         let partition_data = vec![PartitionProduceData { index: 0, records: Some(batch.clone()) }; batches];
         let topic_data = vec![TopicProduceData { partition_data, ..topic }];
-        let timeout_ms = PATIENCE.as_millis() as i32;
+        let timeout_ms = TIMEOUT.as_millis() as i32;
         let request = ProduceRequest { transactional_id: None, acks: ACKS_ALL, timeout_ms, topic_data };
         let (frame, first) = (Bytes::from(client::frame(version, 0, &request)), place * batches % partitions.len());
         Self {
@@ -100,7 +100,7 @@ impl Template {
             frame[index_at..][..4].copy_from_slice(&(*partition as i32).to_be_bytes());
             self.restamper.restamp(&mut frame[batch_at..], first, now);
             work +=
-                Origin { partition: *partition, producer: self.producer, first }.work(self.records, self.batch_bytes);
+                BatchId { partition: *partition, producer: self.producer, first }.work(self.records, self.batch_bytes);
             *sent += self.records;
             self.next = (self.next + 1) % self.partitions.len();
         }
@@ -108,7 +108,8 @@ impl Template {
     }
 }
 
-/// Decoded batches share their frame, which tells where they lie. Before each is its length, and before that its index.
+/// Decoded batches are slices of their frame, which gives their positions. Each follows its length, and that its
+/// partition index.
 fn slots(frame: &Bytes, version: i16) -> Vec<(usize, usize)> {
     let request = decode_request::<ProduceRequest>(&frame.slice(4..)).expect("we encoded it");
     let batches = request.topic_data[0].partition_data.iter().flat_map(|partition| &partition.records);
@@ -124,7 +125,7 @@ fn slots(frame: &Bytes, version: i16) -> Vec<(usize, usize)> {
 mod tests {
     use super::*;
     use crate::model::Codec;
-    use crate::protocol::record::{CheckedBatch, Rules};
+    use crate::protocol::record::{BatchRules, CheckedBatch};
     use crate::protocol::wire::RequestHeader;
 
     fn template(version: i16, partitions: &[usize], traffic: &Traffic) -> Template {
@@ -144,14 +145,14 @@ mod tests {
                 template.patch(&mut frame, request, now);
                 let sent = Bytes::copy_from_slice(&frame[4..]);
                 assert_eq!(RequestHeader::peek(&sent).unwrap().correlation_id, request);
-                let any = Rules::any_up_to(1 << 20, now);
-                let rules = Rules { unpacked_bytes_max: 1 << 20, before_max_ms: 0, after_max_ms: 0, ..any };
+                let any = BatchRules::any_up_to(1 << 20, now);
+                let rules = BatchRules { decompressed_bytes_max: 1 << 20, before_max_ms: 0, after_max_ms: 0, ..any };
                 for partition in &decode_request::<ProduceRequest>(&sent).unwrap().topic_data[0].partition_data {
                     let batch = CheckedBatch::parse(partition.records.clone().unwrap(), &rules).unwrap();
                     let (producer, index) = (batch.producer().unwrap(), partition.index as usize);
                     assert_eq!((producer.id, producer.first), (ProducerId(7), Sequence(written[index] as i32)));
                     assert_eq!(template.request_of(index, producer.first), request as u64);
-                    written[index] += batch.records();
+                    written[index] += batch.offset_count();
                 }
             }
             assert_eq!(written, vec![3 * traffic.records as i64; traffic.partitions]);

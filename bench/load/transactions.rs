@@ -6,24 +6,24 @@ use std::rc::Rc;
 use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 
-use super::transactor::Transactor;
-use super::work::{Origin, Work};
+use super::txn_producer::TxnProducer;
+use super::work::{BatchId, Work};
 use super::writers::Writers;
 use crate::bench::topic::{Leader, Topic};
 use crate::bench::traffic::{TRANSACTION, Traffic};
 use crate::model::{Map, ProducerEpoch, ProducerId};
 
-/// One in so many ids has a transaction under way. Kafka backs off when a transaction meets the markers of the last,
-/// and with this rest it does not have to.
+/// One in this many ids has a transaction in flight. Kafka backs off when a transaction meets the previous one's
+/// markers, and this idle time avoids that.
 const IDS_PER_TRANSACTION: usize = 4;
 
 pub struct Transactions {
     /// Each with the number of its last transaction.
-    transactors: Vec<(Transactor, u64)>,
-    /// For each token: a transactor, and one of its connections.
+    producers: Vec<(TxnProducer, u64)>,
+    /// For each epoll token: a producer, and one of its connections.
     sockets: Vec<(usize, usize)>,
-    /// Those with no transaction, the longest rested first.
-    resting: VecDeque<usize>,
+    /// The producers without a transaction, longest idle first.
+    idle: VecDeque<usize>,
     /// Those of this turn that were paced. Each transaction has an epoch of its own.
     numbers: Map<(ProducerId, ProducerEpoch), u64>,
     offered: u64,
@@ -34,32 +34,32 @@ pub struct Transactions {
 
 impl Transactions {
     pub fn open(epoll: Rc<Epoll>, topic: &Topic, leaders: &[Leader], traffic: &Traffic) -> Result<Self> {
-        let (mut transactors, mut sockets) = (Vec::new(), Vec::new());
+        let (mut producers, mut sockets) = (Vec::new(), Vec::new());
         for place in 0..traffic.producers {
-            let transactor = Transactor::open(topic, leaders, traffic.value_bytes, place)?;
-            for (which, stream) in transactor.streams().enumerate() {
+            let producer = TxnProducer::open(topic, leaders, traffic.value_bytes, place)?;
+            for (which, stream) in producer.streams().enumerate() {
                 epoll.add(stream, EpollEvent::new(EpollFlags::EPOLLIN, sockets.len() as u64))?;
                 sockets.push((place, which));
             }
-            transactors.push((transactor, 0));
+            producers.push((producer, 0));
         }
-        let (resting, numbers) = ((0..traffic.producers).collect(), Map::default());
-        Ok(Self { transactors, sockets, resting, numbers, offered: 0, begun: 0, is_flooding: false, commits: 0 })
+        let (idle, numbers) = ((0..traffic.producers).collect(), Map::default());
+        Ok(Self { producers, sockets, idle, numbers, offered: 0, begun: 0, is_flooding: false, commits: 0 })
     }
 
     fn begin_what_is_due(&mut self) -> Result<()> {
-        let count = self.transactors.len();
-        while self.resting.len() > count - count.div_ceil(IDS_PER_TRANSACTION) {
+        let count = self.producers.len();
+        while self.idle.len() > count - count.div_ceil(IDS_PER_TRANSACTION) {
             if !self.is_flooding && self.begun == self.offered {
                 break;
             }
-            let (transactor, number) = &mut self.transactors[self.resting.pop_front().expect("most ids rest")];
+            let (producer, number) = &mut self.producers[self.idle.pop_front().expect("most ids rest")];
             if !self.is_flooding {
                 *number = self.begun;
-                self.numbers.insert(transactor.identity(), self.begun);
+                self.numbers.insert(producer.identity(), self.begun);
                 self.begun += 1;
             }
-            transactor.begin()?;
+            producer.begin()?;
         }
         Ok(())
     }
@@ -71,7 +71,7 @@ impl Writers for Transactions {
     }
 
     fn round(&self) -> u64 {
-        self.transactors.len() as u64
+        self.producers.len() as u64
     }
 
     fn begin_turn(&mut self) {
@@ -91,19 +91,19 @@ impl Writers for Transactions {
 
     fn serve(&mut self, token: usize, acknowledged: &mut dyn FnMut(u64, Work)) -> Result<()> {
         let (index, which) = self.sockets[token];
-        let (transactor, number) = &mut self.transactors[index];
-        let Some(work) = transactor.serve(which)? else { return Ok(()) };
+        let (producer, number) = &mut self.producers[index];
+        let Some(work) = producer.serve(which)? else { return Ok(()) };
         acknowledged(*number, work);
         self.commits += 1;
-        self.resting.push_back(index);
+        self.idle.push_back(index);
         self.begin_what_is_due()
     }
 
     fn is_idle(&self) -> bool {
-        self.resting.len() == self.transactors.len()
+        self.idle.len() == self.producers.len()
     }
 
-    fn number_of(&self, origin: Origin) -> Option<u64> {
+    fn number_of(&self, origin: BatchId) -> Option<u64> {
         self.numbers.get(&origin.producer).copied()
     }
 

@@ -1,4 +1,4 @@
-//! One turn of a load: the loop that sends requests when they are due, and times them from then.
+//! One turn of a load: the loop that sends requests when they are due, and measures latency from that time.
 
 use std::rc::Rc;
 use std::thread;
@@ -13,27 +13,27 @@ use super::backlog::Backlog;
 use super::consumer::Consumer;
 use super::work::Work;
 use super::writers::Writers;
-use crate::bench::client::PATIENCE;
+use crate::bench::client::TIMEOUT;
 
-/// Where the tokens of each kind begin.
+/// The first epoll token of each kind of socket.
 const CONSUMERS: u64 = 1 << 32;
 const BACKLOG: u64 = 2 << 32;
-/// A flood pauses while a group is this far behind, so that its rate is one that the consumers can follow.
+/// A flood pauses while a group lags this much, so that its rate is one that the consumers can follow.
 const LAG_BYTES_MAX: u64 = 32 << 20;
 /// A broker that is this far behind the schedule is overloaded, and nothing more becomes due.
 const LAG_MAX: Duration = Duration::from_secs(2);
-/// The schedule is looked at again after so many sockets, or so many requests.
+/// The schedule is checked again after this many sockets, or this many requests.
 const STEP: usize = 64;
 const FLOOD_WAIT_MS: u8 = 20;
-/// A paced loop that has nothing to wait for sleeps until this long before the next request is due.
+/// An idle paced loop sleeps until this long before the next request is due.
 const WAKING_TIME: Duration = Duration::from_micros(300);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pace {
     /// Every pipeline is kept full.
     Flood,
-    /// So many records a second, evenly spaced, whatever the broker does. So a stall counts against every record that
-    /// it held up, also those that a full pipeline kept from being sent.
+    /// A fixed number of records per second, evenly spaced, whatever the broker does. So a stall counts against every
+    /// record that it delayed, including those that a full pipeline kept from being sent.
     Rate(f64),
     /// One request from each producer to each leader.
     Once,
@@ -42,9 +42,9 @@ pub enum Pace {
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
     pub pace: Pace,
-    /// What is due before this has passed is not timed. If there is one, a backlog is read next, and ends the turn.
+    /// Requests due within this time are not measured. If it is not zero, a backlog is read next, and ends the turn.
     pub lead_in: Duration,
-    /// Nothing new is begun after this, or once so many bytes are acknowledged.
+    /// No new request starts after this time, or once this many bytes are acknowledged.
     pub time: Duration,
     pub bytes: u64,
 }
@@ -59,21 +59,21 @@ impl Plan {
     }
 }
 
-pub struct Turn {
+pub struct TurnResult {
     pub acknowledged: Work,
     /// Nanoseconds from when a paced batch was due until a consumer had it or, with none, until it was acknowledged.
     pub latencies: Histogram<u64>,
-    /// The time in which the loop did more than look for work.
+    /// The time in which the loop did more than poll.
     pub busy: Duration,
     pub overloaded: bool,
-    /// The bytes that were read of it, and how long that took.
+    /// The backlog bytes read, and how long that took.
     pub backlog: Option<(u64, Duration)>,
 }
 
 pub struct Clients {
     epoll: Rc<Epoll>,
     writers: Box<dyn Writers>,
-    /// Each with its group. All have a fetch under way.
+    /// Each with its group's index. All have a fetch in flight.
     consumers: Vec<(usize, Consumer)>,
     groups: usize,
     backlog: Option<Backlog>,
@@ -109,31 +109,31 @@ impl Clients {
         self.writers.offsets_taken(partition)
     }
 
-    pub fn run(&mut self, plan: Plan) -> Result<Turn> {
+    pub fn run(&mut self, plan: Plan) -> Result<TurnResult> {
         self.writers.begin_turn();
         let interval = if let Pace::Rate(rate) = plan.pace { self.writers.records_per_request() / rate } else { 0.0 };
-        let latencies = Histogram::new_with_max(PATIENCE.as_nanos() as u64, 3)?;
+        let latencies = Histogram::new_with_max(TIMEOUT.as_nanos() as u64, 3)?;
         let (acknowledged, busy) = Default::default();
-        let turn = Turn { acknowledged, latencies, busy, overloaded: false, backlog: None };
-        let (read, clock) = (vec![Work::default(); self.groups], Clock { start: Instant::now(), plan, interval });
+        let turn = TurnResult { acknowledged, latencies, busy, overloaded: false, backlog: None };
+        let (read, clock) = (vec![Work::default(); self.groups], Schedule { start: Instant::now(), plan, interval });
         Loop { clients: self, clock, turn, read, offered: 0, is_flooding: false, backlog_since: None }.run()
     }
 }
 
 #[derive(Clone, Copy)]
-struct Clock {
+struct Schedule {
     start: Instant,
     plan: Plan,
     /// Seconds from one paced request to the next.
     interval: f64,
 }
 
-impl Clock {
+impl Schedule {
     fn due(&self, number: u64) -> Duration {
         Duration::from_secs_f64(number as f64 * self.interval)
     }
 
-    fn note(&self, number: u64, now: Duration, latencies: &mut Histogram<u64>) {
+    fn record_latency(&self, number: u64, now: Duration, latencies: &mut Histogram<u64>) {
         let due = self.due(number);
         if self.interval > 0.0 && due >= self.plan.lead_in {
             latencies.saturating_record(now.saturating_sub(due).as_nanos() as u64);
@@ -143,8 +143,8 @@ impl Clock {
 
 struct Loop<'a> {
     clients: &'a mut Clients,
-    clock: Clock,
-    turn: Turn,
+    clock: Schedule,
+    turn: TurnResult,
     /// For each group.
     read: Vec<Work>,
     offered: u64,
@@ -153,16 +153,16 @@ struct Loop<'a> {
 }
 
 impl Loop<'_> {
-    /// While a paced record is on its way it polls, because the time that a CPU takes to wake would count as the broker's.
-    /// It sleeps in between, or a machine with a quota on its CPU time would be stopped, and the broker with it.
-    fn run(mut self) -> Result<Turn> {
+    /// While a paced record is in flight the loop polls, because a CPU's wake-up time would count as the broker's. It
+    /// sleeps in between, or a machine with a CPU quota would be throttled, and the broker with it.
+    fn run(mut self) -> Result<TurnResult> {
         let timeout = if self.clock.plan.pace == Pace::Flood { FLOOD_WAIT_MS.into() } else { EpollTimeout::ZERO };
         let (mut events, mut is_sending) = ([EpollEvent::empty(); STEP], true);
         let mut progress = (0, Duration::ZERO);
         while is_sending || !self.is_settled() {
             let (now, offered) = (self.clock.start.elapsed(), self.offered);
             is_sending = is_sending && self.send(now)?;
-            self.mind_backlog(now)?;
+            self.drive_backlog(now)?;
             let ready = match self.clients.epoll.wait(&mut events, timeout) {
                 Err(Errno::EINTR) => 0,
                 ready => ready?,
@@ -170,24 +170,24 @@ impl Loop<'_> {
             events[..ready].iter().try_for_each(|event| self.serve(event.data()))?;
             if ready > 0 || self.offered > offered {
                 self.turn.busy += self.clock.start.elapsed() - now;
-            } else if let Some(lull) = self.lull(now).filter(|_| is_sending) {
-                thread::sleep(lull);
+            } else if let Some(idle_time) = self.idle_time(now).filter(|_| is_sending) {
+                thread::sleep(idle_time);
             } else {
-                // The kernel's own threads, which finish the broker's writes, may want this CPU.
+                // The kernel threads that complete the broker's writes may need this CPU.
                 thread::yield_now();
             }
             let moved = self.turn.acknowledged.records + self.least_read().records + self.backlog_bytes();
             progress = if moved == progress.0 { progress } else { (moved, now) };
-            ensure!(now - progress.1 < PATIENCE, "no record has been acknowledged or read for {PATIENCE:?}");
+            ensure!(now - progress.1 < TIMEOUT, "no record has been acknowledged or read for {TIMEOUT:?}");
         }
-        self.close_account()
+        self.verify()
     }
 
-    fn lull(&self, now: Duration) -> Option<Duration> {
+    fn idle_time(&self, now: Duration) -> Option<Duration> {
         self.clock.due(self.offered).checked_sub(now + WAKING_TIME).filter(|_| self.is_settled())
     }
 
-    /// Begins what is due. Returns whether more may follow.
+    /// Sends the requests that are due. Returns whether more may follow.
     fn send(&mut self, now: Duration) -> Result<bool> {
         let (plan, acknowledged, read) = (self.clock.plan, self.turn.acknowledged, self.least_read());
         let has_backlog = self.clients.backlog.is_some() && !plan.lead_in.is_zero();
@@ -217,7 +217,7 @@ impl Loop<'_> {
         }
     }
 
-    fn mind_backlog(&mut self, now: Duration) -> Result<()> {
+    fn drive_backlog(&mut self, now: Duration) -> Result<()> {
         let lead_in = self.clock.plan.lead_in;
         let Some(backlog) = self.clients.backlog.as_mut().filter(|_| !lead_in.is_zero()) else { return Ok(()) };
         match self.backlog_since {
@@ -230,24 +230,24 @@ impl Loop<'_> {
 
     fn serve(&mut self, token: u64) -> Result<()> {
         let (clock, turn, mut now) = (self.clock, &mut self.turn, None);
-        let mut note = |number, turn: &mut Turn| {
-            clock.note(number, *now.get_or_insert_with(|| clock.start.elapsed()), &mut turn.latencies);
+        let mut record_latency = |number, turn: &mut TurnResult| {
+            clock.record_latency(number, *now.get_or_insert_with(|| clock.start.elapsed()), &mut turn.latencies);
         };
         let Clients { writers, consumers, backlog, .. } = &mut *self.clients;
         match token {
             ..CONSUMERS => writers.serve(token as usize, &mut |number, work| {
                 turn.acknowledged += work;
                 if consumers.is_empty() && clock.interval > 0.0 {
-                    note(number, turn);
+                    record_latency(number, turn);
                 }
             }),
             CONSUMERS..BACKLOG => {
                 let (group, consumer) = &mut consumers[(token - CONSUMERS) as usize];
                 let has_ended = consumer.poll(&mut |origin, work| {
                     self.read[*group] += work;
-                    // A stranger's batch has no number, and spoils the digest.
+                    // A foreign batch has no number, and fails the digest check.
                     if let Some(number) = (clock.interval > 0.0).then(|| writers.number_of(origin)).flatten() {
-                        note(number, turn);
+                        record_latency(number, turn);
                     }
                 })?;
                 if has_ended { consumer.fetch() } else { Ok(()) }
@@ -270,7 +270,7 @@ impl Loop<'_> {
         self.clients.writers.is_idle() && self.least_read().records >= self.turn.acknowledged.records && !reads_backlog
     }
 
-    fn close_account(self) -> Result<Turn> {
+    fn verify(self) -> Result<TurnResult> {
         let sent = self.turn.acknowledged;
         for read in &self.read {
             let (acknowledged, count) = (sent.records, read.records);

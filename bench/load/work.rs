@@ -1,4 +1,4 @@
-//! The account of what was acknowledged, and of what was read.
+//! Counts and digests of what was acknowledged, and of what was read.
 
 use std::ops::AddAssign;
 
@@ -7,21 +7,21 @@ use crate::model::{ProducerEpoch, ProducerId, Sequence};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Work {
     pub records: u64,
-    /// Those of whole batches.
+    /// The size of the whole batches.
     pub bytes: u64,
-    /// A sum over which batches these are, in any order. One that is lost and one that is doubled do not cancel.
+    /// An order-independent sum over the batches' identities. A lost batch and a duplicated one do not cancel out.
     pub digest: u64,
 }
 
-/// What tells a batch from every other of its topic.
+/// Identifies a batch within its topic.
 #[derive(Clone, Copy, Debug)]
-pub struct Origin {
+pub struct BatchId {
     pub partition: usize,
     pub producer: (ProducerId, ProducerEpoch),
     pub first: Sequence,
 }
 
-impl Origin {
+impl BatchId {
     pub fn work(self, records: u64, bytes: usize) -> Work {
         let mix = |sum: u64, part: u64| (sum.rotate_left(29) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let parts = [self.producer.0.0 as u64, self.producer.1.0 as u64, self.partition as u64, self.first.0 as u64, 0];
@@ -46,7 +46,7 @@ mod tests {
         let digest = |sequences: [i32; 3]| {
             let mut work = Work::default();
             for first in sequences.map(Sequence) {
-                work += Origin { partition: 0, producer: (ProducerId(0), ProducerEpoch(0)), first }.work(1, 70);
+                work += BatchId { partition: 0, producer: (ProducerId(0), ProducerEpoch(0)), first }.work(1, 70);
             }
             work.digest
         };

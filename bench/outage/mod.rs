@@ -1,4 +1,4 @@
-//! How long writes pause when a node of a cluster goes.
+//! Measures how long writes pause when a node of a cluster stops.
 
 mod quorum;
 mod writer;
@@ -17,32 +17,33 @@ use super::topic::Topic;
 use super::traffic::NODES;
 use writer::Writer;
 
-/// The replicas of each partition. Every node leads two, and is the next in line for one of each other node's.
+/// The replicas of each partition. Every node leads two, and is the second replica of one of each other node's.
 const REPLICAS: [[i32; NODES]; 6] = [[1, 2, 3], [1, 3, 2], [2, 1, 3], [2, 3, 1], [3, 1, 2], [3, 2, 1]];
 /// Writes run for this long before the signal.
 const LEAD_IN: Duration = Duration::from_secs(3);
-/// The undisturbed gap is taken over this time before the signal. After the process has ended, each partition is
-/// written until it acknowledges a record this much later, so that a reply which was under way is not taken for the end.
+/// The undisturbed gap is measured over this time before the signal. After the process has ended, each partition is
+/// written until it acknowledges a record this much later, so that a response already in flight is not taken for the
+/// recovery.
 const MARGIN: Duration = Duration::from_secs(1);
-/// One for each node, and some more if the quorum's lead keeps moving away.
+/// One for each node, plus spares in case the quorum's leadership keeps moving.
 const TURNS_MAX: usize = 2 * NODES;
 
-/// One node's going.
-pub struct Turn {
+/// The result of stopping one node.
+pub struct Outage {
     node: i32,
     led_quorum: bool,
     pause: Duration,
     undisturbed_gap: Duration,
 }
 
-impl fmt::Display for Turn {
+impl fmt::Display for Outage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let role = if self.led_quorum { " (the quorum's leader)" } else { "" };
         write!(f, "node {}{role} {} ms", self.node, self.pause.as_millis())
     }
 }
 
-pub fn measure(cluster: &mut Cluster, signal: Signal) -> Result<Vec<Turn>> {
+pub fn measure(cluster: &mut Cluster, signal: Signal) -> Result<Vec<Outage>> {
     let (bootstrap, mut turns) = (cluster.endpoint().address, Vec::new());
     while let Some(node) = next_node(&turns, quorum::leader(bootstrap)?) {
         ensure!(turns.len() < TURNS_MAX, "the quorum's lead moves by itself, so its leader could not be stopped");
@@ -51,15 +52,16 @@ pub fn measure(cluster: &mut Cluster, signal: Signal) -> Result<Vec<Turn>> {
     Ok(turns)
 }
 
-/// The quorum's leader goes last. Going first, it could pass the lead to each next node, and no other would be tried.
-fn next_node(turns: &[Turn], quorum_leader: i32) -> Option<i32> {
+/// The quorum's leader is stopped last. Stopped first, it could pass leadership to each next node, and no follower
+/// would be tested.
+fn next_node(turns: &[Outage], quorum_leader: i32) -> Option<i32> {
     let waiting = (1..=NODES as i32).filter(|&node| turns.iter().all(|turn| turn.node != node));
     let leader_is_due = !turns.iter().any(|turn| turn.led_quorum);
     waiting.min_by_key(|&node| node == quorum_leader).or(leader_is_due.then_some(quorum_leader))
 }
 
 /// Each turn has a new topic, because a node that has come back does not lead its old partitions for minutes.
-fn take_turn(cluster: &mut Cluster, node: i32, signal: Signal) -> Result<Turn> {
+fn take_turn(cluster: &mut Cluster, node: i32, signal: Signal) -> Result<Outage> {
     let addresses = cluster.addresses();
     let topic = Topic::create_on(addresses[0], &REPLICAS)?;
     let writers =
@@ -77,11 +79,11 @@ fn take_turn(cluster: &mut Cluster, node: i32, signal: Signal) -> Result<Turn> {
     ensure!(flowed, "a partition acknowledged nothing in the {LEAD_IN:?} before the signal");
 
     cluster.restart(node)?;
-    // A new leader tells no offset until its high watermark has caught up.
+    // A new leader returns no offset until its high watermark has caught up.
     eventually(|| topic.audit(|index| acknowledgements[index].len() as i64))?;
     let pause = longest_gap(&acknowledgements, |end| end >= signalled);
     let undisturbed_gap = longest_gap(&acknowledgements, |end| (signalled - MARGIN..signalled).contains(&end));
-    Ok(Turn { node, led_quorum, pause, undisturbed_gap })
+    Ok(Outage { node, led_quorum, pause, undisturbed_gap })
 }
 
 /// Returns when the signal was sent, and whether the node led the quorum then.
@@ -101,7 +103,7 @@ fn longest_gap(acknowledgements: &[Vec<Instant>], counts: impl Fn(Instant) -> bo
 }
 
 /// Each figure is that of the worst turn.
-pub fn figures(turns: &[Turn]) -> Figures {
+pub fn figures(turns: &[Outage]) -> Figures {
     let mut figures = Figures::new();
     for turn in turns {
         let by_role = if turn.led_quorum { Metric::PauseOfQuorumLeader } else { Metric::PauseOfQuorumFollower };
@@ -119,13 +121,13 @@ pub fn figures(turns: &[Turn]) -> Figures {
 mod tests {
     use super::*;
 
-    /// The nodes that go, if the quorum has these leaders before each turn.
+    /// The order in which nodes are stopped, if the quorum has these leaders before each turn.
     fn order(leaders: &[i32]) -> Vec<i32> {
         let mut turns = Vec::new();
         for &leader in leaders {
             let Some(node) = next_node(&turns, leader) else { break };
             let (pause, undisturbed_gap) = Default::default();
-            turns.push(Turn { node, led_quorum: node == leader, pause, undisturbed_gap });
+            turns.push(Outage { node, led_quorum: node == leader, pause, undisturbed_gap });
         }
         turns.iter().map(|turn| turn.node).collect()
     }

@@ -1,4 +1,4 @@
-//! An idempotent producer of one partition, which retries at once and follows the lead wherever it goes.
+//! An idempotent producer for one partition, which retries at once and follows leader changes.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::bench::client::{ACKS_ALL, Connection, Lost, PATIENCE, resolve, wall_time};
+use crate::bench::client::{ACKS_ALL, Connection, Lost, TIMEOUT, resolve, wall_time};
 use crate::bench::topic::Topic;
 use crate::model::{ProducerEpoch, ProducerId, Sequence};
 use crate::protocol::record::BatchBuilder;
@@ -18,7 +18,7 @@ use crate::protocol::wire::produce::{PartitionProduceData, ProduceRequest, Topic
 
 /// From one record to the next, unless its acknowledgement takes longer. The nodes' CPU stays free for the failover.
 const INTERVAL: Duration = Duration::from_millis(5);
-/// The refusals of a partition that is changing hands. Kafka's own producer retries them all.
+/// The errors of a partition whose leader is changing. Kafka's own producer retries them all.
 const RETRIABLE: [Code; 9] = [
     code::UNKNOWN_TOPIC_OR_PARTITION,
     code::LEADER_NOT_AVAILABLE,
@@ -36,12 +36,12 @@ pub struct Writer<'a> {
     partition: usize,
     nodes: &'a [SocketAddr],
     producer: (ProducerId, ProducerEpoch),
-    leader: Lead,
+    leader: KnownLeader,
     connections: BTreeMap<SocketAddr, Connection>,
 }
 
 #[derive(Clone, Copy)]
-struct Lead {
+struct KnownLeader {
     address: SocketAddr,
     epoch: i32,
 }
@@ -53,7 +53,7 @@ enum Attempt {
     /// The reply may have named the new leader (KIP-951).
     Failed {
         cause: anyhow::Error,
-        hint: Option<Lead>,
+        hint: Option<KnownLeader>,
     },
 }
 
@@ -61,20 +61,21 @@ impl<'a> Writer<'a> {
     pub fn new(topic: &'a Topic, partition: usize, nodes: &'a [SocketAddr]) -> Result<Self> {
         let placement = topic.placement()?;
         let leader =
-            Lead { address: placement.leader(partition)?, epoch: placement.partitions[partition].leader_epoch };
+            KnownLeader { address: placement.leader(partition)?, epoch: placement.partitions[partition].leader_epoch };
         let producer = Connection::open(leader.address)?.init_producer()?;
         let connections = nodes.iter().map(|&node| Ok((node, Connection::open(node)?))).collect::<Result<_>>()?;
         Ok(Self { topic, partition, nodes, producer, leader, connections })
     }
 
-    /// Writes until a record is acknowledged after `until`. Returns when each was, of which there is at least one.
+    /// Writes until a record is acknowledged after `until`. Returns the acknowledgement times, of which there is at
+    /// least one.
     pub fn run(mut self, until: &OnceLock<Instant>) -> Result<Vec<Instant>> {
         let (partition, mut times) = (self.partition, Vec::new());
         while times.last().zip(until.get()).is_none_or(|(last, until)| last < until) {
             let (start, number) = (Instant::now(), times.len());
             let offset = self.store(&self.request(number)).with_context(|| format!("partition {partition}"))?;
             times.push(Instant::now());
-            // A record that was lost or doubled shifts the next.
+            // A lost or duplicated record would shift this offset.
             ensure!(offset == number as i64, "record {number} of partition {partition} got offset {offset}");
             thread::sleep(INTERVAL.saturating_sub(start.elapsed()));
         }
@@ -89,7 +90,7 @@ impl<'a> Writer<'a> {
         let batch = PartitionProduceData { index: self.partition as i32, records: Some(builder.build().into()) };
         let topic_data =
             vec![TopicProduceData { topic_id: self.topic.id, partition_data: vec![batch], ..Default::default() }];
-        ProduceRequest { transactional_id: None, acks: ACKS_ALL, timeout_ms: PATIENCE.as_millis() as i32, topic_data }
+        ProduceRequest { transactional_id: None, acks: ACKS_ALL, timeout_ms: TIMEOUT.as_millis() as i32, topic_data }
     }
 
     /// Sends the same batch until it is acknowledged, and returns its offset.
@@ -98,15 +99,15 @@ impl<'a> Writer<'a> {
         loop {
             let hint = match self.attempt(request)? {
                 Attempt::Stored { offset } => return Ok(offset),
-                Attempt::Failed { hint, .. } if start.elapsed() < PATIENCE => hint,
-                Attempt::Failed { cause, .. } => return Err(cause.context(format!("no write for {PATIENCE:?}"))),
+                Attempt::Failed { hint, .. } if start.elapsed() < TIMEOUT => hint,
+                Attempt::Failed { cause, .. } => return Err(cause.context(format!("no write for {TIMEOUT:?}"))),
             };
             failures += 1;
             let known = self.leader.epoch;
-            let is_news = |lead: &Lead| lead.epoch > known;
-            match hint.filter(is_news).or_else(|| self.ask_for_leader(failures).filter(is_news)) {
+            let is_newer = |lead: &KnownLeader| lead.epoch > known;
+            match hint.filter(is_newer).or_else(|| self.ask_for_leader(failures).filter(is_newer)) {
                 Some(leader) => self.leader = leader,
-                // Retries cost the nodes' CPU, so those that have nowhere new to go thin out. That adds at most 2%.
+                // Retries cost the nodes' CPU, so they back off while no new leader is known. That adds at most 2%.
                 None => thread::sleep((start.elapsed() / 50).max(Duration::from_millis(1))),
             }
         }
@@ -128,27 +129,27 @@ impl<'a> Writer<'a> {
         }
         let named = response.node_endpoints.iter().find(|node| node.node_id == answer.current_leader.leader_id);
         let address = named.map(|node| resolve(&node.host, node.port)).transpose()?;
-        let hint = address.map(|address| Lead { address, epoch: answer.current_leader.leader_epoch });
+        let hint = address.map(|address| KnownLeader { address, epoch: answer.current_leader.leader_epoch });
         Ok(Attempt::Failed { cause, hint })
     }
 
-    /// Asks the nodes in turn, except the one that has just failed us.
-    fn ask_for_leader(&mut self, turn: usize) -> Option<Lead> {
+    /// Asks the nodes in turn, except the one that has just failed.
+    fn ask_for_leader(&mut self, turn: usize) -> Option<KnownLeader> {
         let node = *self.nodes.iter().filter(|&&node| node != self.leader.address).cycle().nth(turn)?;
         let topic = self.topic;
         let placement = self.with_connection(node, |connection| topic.placement_by(connection)).ok()?;
-        Some(Lead {
+        Some(KnownLeader {
             address: placement.leader(self.partition).ok()?,
             epoch: placement.partitions[self.partition].leader_epoch,
         })
     }
 
     /// A connection is kept until something on it fails.
-    fn with_connection<T>(&mut self, node: SocketAddr, talk: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+    fn with_connection<T>(&mut self, node: SocketAddr, act: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         let connection = match self.connections.entry(node) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(Connection::open(node).context(Lost)?),
         };
-        talk(connection).inspect_err(|_| _ = self.connections.remove(&node))
+        act(connection).inspect_err(|_| _ = self.connections.remove(&node))
     }
 }

@@ -5,7 +5,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::plot;
 use crate::bench::metric::{Metric, times};
-use crate::bench::results::{Comparison, Outcome, Results, Spread, Verdict};
+use crate::bench::results::{ComparisonRow, Results, Spread, TargetStatus, WorkloadResult};
 
 pub fn render(results: &Results) -> Result<String> {
     let sections = results.workloads.iter().enumerate().map(section).collect::<Result<Vec<_>>>()?;
@@ -38,17 +38,18 @@ pub fn render(results: &Results) -> Result<String> {
 }
 
 fn targets(results: &Results) -> Markup {
-    let judged = |outcome: &'_ Outcome| outcome.comparisons.iter().filter_map(|row| row.verdict).collect::<Vec<_>>();
-    let verdicts: Vec<_> = results.workloads.iter().flat_map(judged).collect();
-    let met = verdicts.iter().filter(|&&verdict| verdict == Verdict::Met).count();
+    let judged =
+        |result: &'_ WorkloadResult| result.comparisons.iter().filter_map(|row| row.verdict).collect::<Vec<_>>();
+    let decisions: Vec<_> = results.workloads.iter().flat_map(judged).collect();
+    let met = decisions.iter().filter(|&&decision| decision == TargetStatus::Met).count();
     html! {
-        h2 { "Targets" @if !verdicts.is_empty() { ": " (met) " of " (verdicts.len()) " met" } }
+        h2 { "Targets" @if !decisions.is_empty() { ": " (met) " of " (decisions.len()) " met" } }
         table {
             tr { th { "workload" } (comparison_head()) }
-            @for (index, outcome) in results.workloads.iter().enumerate() {
-                @let link = html! { td { a href={ "#w" (index) } { (outcome.name) } } };
-                @if outcome.failure.is_some() { tr { (link) td.missed colspan="8" { "failed" } } }
-                @for row in outcome.comparisons.iter().filter(|row| row.verdict.is_some()) { tr { (link) (comparison(row)) } }
+            @for (index, result) in results.workloads.iter().enumerate() {
+                @let link = html! { td { a href={ "#w" (index) } { (result.name) } } };
+                @if result.failure.is_some() { tr { (link) td.missed colspan="8" { "failed" } } }
+                @for row in result.comparisons.iter().filter(|row| row.verdict.is_some()) { tr { (link) (comparison(row)) } }
             }
         }
     }
@@ -58,14 +59,14 @@ fn comparison_head() -> Markup {
     html! { th { "figure" } th colspan="2" { "of" } th colspan="2" { "against" } th.number { "ratio" } th { "target" } th {} }
 }
 
-fn comparison(row: &Comparison) -> Markup {
+fn comparison(row: &ComparisonRow) -> Markup {
     let side = |side: Option<&(String, Spread)>| {
         html! {
             td { @if let Some((name, _)) = side { (name) } }
             (figure(row.figure, side.map(|side| side.1)))
         }
     };
-    let word = row.verdict.map_or("", Verdict::word);
+    let word = row.verdict.map_or("", TargetStatus::word);
     html! {
         td { (row.figure.label()) } (side(Some(&row.of))) (side(row.against.as_ref()))
         td.number { b { (row.ratio.map(times).unwrap_or_default()) } }
@@ -79,27 +80,27 @@ fn figure(metric: Metric, spread: Option<Spread>) -> Markup {
     html! { td.number { (median) small { (range) } } }
 }
 
-fn section((index, outcome): (usize, &Outcome)) -> Result<Markup> {
-    let plots = [plot::percentiles(&outcome.sides)?, plot::sweep(&outcome.sides)?];
-    let metrics: std::collections::BTreeSet<_> = outcome.sides.iter().flat_map(|side| side.samples.keys()).collect();
+fn section((index, result): (usize, &WorkloadResult)) -> Result<Markup> {
+    let plots = [plot::percentiles(&result.sides)?, plot::sweep(&result.sides)?];
+    let metrics: std::collections::BTreeSet<_> = result.sides.iter().flat_map(|side| side.samples.keys()).collect();
     Ok(html! {
-        h2 id={ "w" (index) } { (outcome.name) }
-        p { @for (place, part) in outcome.about.split('`').enumerate() {
+        h2 id={ "w" (index) } { (result.name) }
+        p { @for (place, part) in result.about.split('`').enumerate() {
             @if place % 2 == 1 { code { (part) } } @else { (part) }
         } }
-        @if let Some(failure) = &outcome.failure { pre.missed { (failure) } }
-        @if !outcome.comparisons.is_empty() {
-            table { tr { (comparison_head()) } @for row in &outcome.comparisons { tr { (comparison(row)) } } }
+        @if let Some(failure) = &result.failure { pre.missed { (failure) } }
+        @if !result.comparisons.is_empty() {
+            table { tr { (comparison_head()) } @for row in &result.comparisons { tr { (comparison(row)) } } }
         }
-        @for note in &outcome.notes { p.note { (note) } }
+        @for note in &result.notes { p.note { (note) } }
         div.plots { @for plot in plots.into_iter().flatten() { (PreEscaped(plot)) } }
         @if !metrics.is_empty() {
             details {
                 summary { "Every figure" }
                 table {
-                    tr { th {} @for side in &outcome.sides { th.number { (side.side) } } }
+                    tr { th {} @for side in &result.sides { th.number { (side.side) } } }
                     @for &metric in metrics {
-                        tr { td { (metric.label()) } @for side in &outcome.sides { (figure(metric, side.spread(metric))) } }
+                        tr { td { (metric.label()) } @for side in &result.sides { (figure(metric, side.spread(metric))) } }
                     }
                 }
             }

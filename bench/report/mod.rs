@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use super::metric::Metric;
 use super::results::{FORMAT, Results};
 
-/// How a side's figures came about.
+/// The metrics that describe the conditions of a side's measurement.
 const CONDITIONS: [Metric; 9] = [
     Metric::WarmedFor,
     Metric::BrokerCpu,
@@ -46,7 +46,7 @@ pub fn read(path: &Path) -> Result<Results> {
 mod tests {
     use super::*;
     use crate::bench::results::tests::{judged, side};
-    use crate::bench::results::{Measured, Outcome};
+    use crate::bench::results::{Measured, WorkloadResult};
     use crate::bench::suite::Product;
 
     fn results() -> Results {
@@ -54,7 +54,11 @@ mod tests {
         let ours = Measured { quantiles, ..side(Product::Ringmill, &[(Metric::P99, &[6e-4, 7e-4, 9e-4])]) };
         let quiet =
             judged(vec![ours, side(Product::Kafka, &[(Metric::P99, &[1e-3])])], &["figure = 'p99'\nat_most = 0.5"]);
-        let failed = Outcome { name: "<b>".into(), failure: Some("<script>\u{1b}[2J".into()), ..Outcome::default() };
+        let failed = WorkloadResult {
+            name: "<b>".into(),
+            failure: Some("<script>\u{1b}[2J".into()),
+            ..WorkloadResult::default()
+        };
         Results { format: FORMAT, workloads: vec![quiet, failed], ..Results::default() }
     }
 
@@ -71,10 +75,10 @@ quiet     p99     ringmill  700 us  600 us to 900 us  Kafka    1.00 ms         0
 
     #[test]
     fn the_page_stands_alone_and_is_made_again_from_the_json() {
-        let folder = tempfile::tempdir().unwrap();
-        write(&folder.path().join("run.1"), &results()).unwrap();
-        let page = fs::read_to_string(folder.path().join("run.1.html")).unwrap();
-        assert_eq!(html::render(&read(&folder.path().join("run.1.json")).unwrap()).unwrap(), page);
+        let dir = tempfile::tempdir().unwrap();
+        write(&dir.path().join("run.1"), &results()).unwrap();
+        let page = fs::read_to_string(dir.path().join("run.1.html")).unwrap();
+        assert_eq!(html::render(&read(&dir.path().join("run.1.json")).unwrap()).unwrap(), page);
         assert!(page.contains("<svg") && page.contains("&lt;script&gt;") && page.contains("MISSED"));
         assert!(!page.contains("<script") && !page.contains("src=") && !page.contains("<link"));
     }

@@ -10,7 +10,7 @@ use crate::bench::suite::Product;
 const SIZE: (u32, u32) = (560, 360);
 const FONT: (&str, u32) = ("sans-serif", 15);
 
-/// Percentiles lie by their count of nines, so that the tail has room.
+/// Percentiles are plotted by their number of nines, so that the tail has room.
 pub fn percentiles(sides: &[Measured]) -> Result<Option<String>> {
     let points = |side: &Measured| side.quantiles.iter().map(|&(at, latency)| (-(1.0 - at).log10(), latency)).collect();
     let label = |&nines: &f64| format!("{:.*}%", (nines - 2.0).max(0.0) as usize, 100.0 - 100.0 * 0.1_f64.powf(nines));
@@ -31,15 +31,15 @@ fn colour(product: Product, variant: usize) -> RGBColor {
     shades[variant % shades.len()]
 }
 
-/// Nothing, if no side has a point.
+/// Returns `None` if no side has a point.
 fn draw(
     sides: &[Measured],
     points: impl Fn(&Measured) -> Vec<(f64, f64)>,
     [across, up]: [&str; 2],
     label: &dyn Fn(&f64) -> String,
 ) -> Result<Option<String>> {
-    let is_sound = |&(x, y): &(f64, f64)| (0.0..1e12).contains(&x) && (1e-9..1e6).contains(&y);
-    let lines: Vec<Vec<_>> = sides.iter().map(|side| points(side).into_iter().filter(is_sound).collect()).collect();
+    let is_valid = |&(x, y): &(f64, f64)| (0.0..1e12).contains(&x) && (1e-9..1e6).contains(&y);
+    let lines: Vec<Vec<_>> = sides.iter().map(|side| points(side).into_iter().filter(is_valid).collect()).collect();
     let all = || lines.iter().flatten();
     let Some(right) = all().map(|point| point.0).reduce(f64::max) else { return Ok(None) };
     let (low, high) = all().fold((f64::MAX, 0.0_f64), |(low, high), point| (low.min(point.1), high.max(point.1)));

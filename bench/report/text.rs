@@ -27,7 +27,7 @@ pub fn listing(suites: &[(&str, Vec<Workload>)]) -> String {
     joined(&suites.iter().map(|(name, workloads)| table(&[name, ""], |_| false, rows(workloads))).collect::<Vec<_>>())
 }
 
-/// Paragraphs of lines. What a broker or a file says cannot steer the terminal.
+/// Joins paragraphs of lines, and escapes control characters from brokers or files.
 fn joined(parts: &[Vec<String>]) -> String {
     let parts: Vec<_> = parts.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n") + "\n").collect();
     let escape = |it: char| if it.is_control() && it != '\n' { it.escape_default().to_string() } else { it.into() };
@@ -40,11 +40,11 @@ fn comparisons(results: &Results) -> Vec<String> {
         vec![side.clone(), median, range]
     };
     let mut rows = Vec::new();
-    for outcome in &results.workloads {
-        let mut name = outcome.name.clone();
-        for row in &outcome.comparisons {
+    for result in &results.workloads {
+        let mut name = result.name.clone();
+        for row in &result.comparisons {
             let against = row.against.as_ref().map_or(vec![String::new(); 3], |side| cells(row.figure, side));
-            let ending = [row.ratio.map(times), row.target.clone(), row.verdict.map(|verdict| verdict.word().into())];
+            let ending = [row.ratio.map(times), row.target.clone(), row.verdict.map(|decision| decision.word().into())];
             let (head, ending) =
                 (vec![std::mem::take(&mut name), row.figure.label().into()], ending.map(Option::unwrap_or_default));
             rows.push([head, cells(row.figure, &row.of), against, ending.into()].concat());
@@ -56,10 +56,10 @@ fn comparisons(results: &Results) -> Vec<String> {
 
 fn conditions(results: &Results) -> Vec<String> {
     let mut rows = Vec::new();
-    for outcome in &results.workloads {
-        for side in outcome.sides.iter().filter(|side| side.samples.contains_key(&Metric::WarmedFor)) {
+    for result in &results.workloads {
+        for side in result.sides.iter().filter(|side| side.samples.contains_key(&Metric::WarmedFor)) {
             let cells = CONDITIONS.map(|metric| side.median(metric).map_or("-".into(), |value| metric.show(value)));
-            rows.push([outcome.name.clone(), side.side.clone()].into_iter().chain(cells).collect());
+            rows.push([result.name.clone(), side.side.clone()].into_iter().chain(cells).collect());
         }
     }
     table(&[&["workload", "side"][..], &CONDITIONS.map(Metric::label)].concat(), |column| column >= 2, rows)

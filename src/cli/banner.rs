@@ -1,4 +1,4 @@
-//! What a node says about itself once it is ready.
+//! The banner that a node prints once it is ready.
 
 use std::net::SocketAddr;
 
@@ -37,12 +37,12 @@ pub fn banner(config: &Config, ready: &Ready, cpus: &[usize], metrics: Option<So
     lines.push(metadata);
     lines.push(format!("  memory    up to {} MiB for each core", core_memory_bytes >> 20));
     let meaning = if config.topic_defaults.syncs_before_ack() {
-        "the records are synced to the disk, and survive a power cut"
+        "the records are fsynced, and survive a power cut"
     } else if !config.topic_defaults.has_flush_policy() {
         "two nodes hold the records, or the only one that does has fsynced them (with acks=all)"
     } else {
         "the records are written to the disk, and survive the death of this process;\n            \
-         the sync follows within a second, or comes first with flush.messages=1"
+         the fsync follows within a second, or comes first with flush.messages=1"
     };
     lines.push(format!("  an ack    means that {meaning}\n"));
     lines.join("\n")

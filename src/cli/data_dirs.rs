@@ -1,25 +1,25 @@
-//! Refuses a start whose data would be wiped with /tmp, or that would leave existing data behind.
+//! Fails startup if the data would be wiped with /tmp, or if existing data would be left behind.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::config::Config;
-use crate::storage::FOLDER_IDENTITY;
+use crate::storage::DIR_IDENTITY;
 
 /// Kafka's default of `log.dirs`, under which an upgraded node may have its data.
 const FORMER_DEFAULT: &str = "/tmp/kafka-logs";
 /// What systemd's `PrivateTmp` and snapd call the directories that they mount over /tmp and /var/tmp.
 const PRIVATE_TMP_NAMES: [&str; 2] = ["/systemd-private-", "/snap-private-tmp/"];
 
-/// It creates nothing.
+/// Checks the configured directories, without creating anything.
 pub fn check(config: &Config) -> Result<(), String> {
-    // Without /proc the check of direct I/O refuses the start.
+    // Without /proc, the direct I/O check fails startup.
     let mounts = fs::read("/proc/self/mountinfo").unwrap_or_default();
     check_with(config, &String::from_utf8_lossy(&mounts), Path::new(FORMER_DEFAULT))
 }
 
 fn check_with(config: &Config, mounts: &str, former_default: &Path) -> Result<(), String> {
-    let holds_data = |directory: &Path| directory.join(FOLDER_IDENTITY).exists();
+    let holds_data = |directory: &Path| directory.join(DIR_IDENTITY).exists();
     let first = &config.log_dirs[0];
     if config.file_omits_log_dirs && holds_data(former_default) && !holds_data(first) {
         let (former, first) = (former_default.display(), first.display());
@@ -63,8 +63,8 @@ fn resolve(directory: &Path) -> PathBuf {
     resolved.unwrap_or(absolute)
 }
 
-/// In `mounts`, the fourth field of a line is the directory that is mounted, and the fifth is where. Of two mounts at
-/// one place the later is on top.
+/// In `mounts`, a line's fourth field is the mounted directory, and its fifth the mount point. Of two mounts at one
+/// point, the later is on top.
 fn is_in_private_tmp(path: &Path, mounts: &str) -> bool {
     let mounts = mounts.lines().filter_map(|line| {
         let mut fields = line.split(' ').skip(3);
@@ -126,7 +126,7 @@ mod tests {
         let (former, explicit) = (tempfile::tempdir().unwrap(), with(&["log.dirs=/srv/ringmill-data"]));
         let by_default = with_default("/srv/ringmill-data");
         assert_eq!(check_with(&by_default, SHARED_TMP, former.path()), Ok(()));
-        fs::write(former.path().join(FOLDER_IDENTITY), "").unwrap();
+        fs::write(former.path().join(DIR_IDENTITY), "").unwrap();
         assert!(check_with(&by_default, SHARED_TMP, former.path()).unwrap_err().contains("move the data"));
         assert_eq!(check_with(&explicit, SHARED_TMP, former.path()), Ok(()));
     }

@@ -14,11 +14,11 @@ pub enum Status {
     Denied = 4,
     NotFound = 5,
     Exists = 6,
-    /// The command has worked, and what it looked at is in trouble.
-    Unwell = 7,
+    /// The command succeeded, but what it inspected is unhealthy.
+    Unhealthy = 7,
 }
 
-/// A failure that a command has found by itself.
+/// A failure that a command detected itself, with its exit status.
 #[derive(Debug, thiserror::Error)]
 #[error("{1}")]
 pub struct Failure(pub Status, pub String);
@@ -28,14 +28,14 @@ impl Status {
         if let Some(Failure(status, _)) = error.downcast_ref() {
             return *status;
         }
-        // Whoever reads the output has had enough, as `head` does.
+        // The reader of stdout has closed it, as `head` does.
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return Self::Success;
         }
         let Some(error) = error.downcast_ref::<client::Error>() else { return Self::Failure };
         match error.code() {
             _ if error.is_denial() => Self::Denied,
-            _ if error.may_pass() => Self::Unreachable,
+            _ if error.is_retriable() => Self::Unreachable,
             Some(code::UNKNOWN_TOPIC_OR_PARTITION | code::GROUP_ID_NOT_FOUND | code::RESOURCE_NOT_FOUND) => {
                 Self::NotFound
             }

@@ -32,25 +32,25 @@ impl Options {
         let path = self.folder.join(METADATA_TOPIC);
         let metadata = path.exists().then(|| raft::inspect(&path));
         if let Some(Err(error)) = &metadata {
-            found.findings.push(storage::Finding { path, is_damage: true, text: error.to_string() });
+            found.findings.push(storage::Finding { path, is_corruption: true, text: error.to_string() });
         }
-        let damaged = found.findings.iter().filter(|finding| finding.is_damage).count();
+        let corrupt = found.findings.iter().filter(|finding| finding.is_corruption).count();
         let facts = [
             ("cluster", json!(found.owner.map(|(cluster, _)| cluster.to_string()))),
             ("node", json!(found.owner.map(|(_, node)| node.0))),
             ("metadata_bytes", json!(metadata.and_then(Result::ok))),
             ("journalled_batches", json!(found.journalled)),
-            ("damaged", json!(damaged)),
+            ("damaged", json!(corrupt)),
         ];
         let logs = found.logs.iter().map(|it| row![it.name, it.segments, it.batches, it.bytes, it.start.0, it.end.0]);
         let logs = Table::new(&["partition", "segments", "batches", "stored_bytes", "start", "end"], logs);
-        let findings = found.findings.iter().map(|it| row![it.path.to_string_lossy(), it.is_damage, it.text]);
+        let findings = found.findings.iter().map(|it| row![it.path.to_string_lossy(), it.is_corruption, it.text]);
         let findings = Table::new(&["path", "damage", "finding"], findings);
-        self.output.sheet(&facts, &[("partitions", logs), ("findings", findings)])?;
-        if damaged == 0 {
+        self.output.report(&facts, &[("partitions", logs), ("findings", findings)])?;
+        if corrupt == 0 {
             Ok(())
         } else {
-            Err(Failure(Status::Unwell, format!("{} is damaged", self.folder.display())).into())
+            Err(Failure(Status::Unhealthy, format!("{} is corrupt", self.folder.display())).into())
         }
     }
 }

@@ -14,13 +14,13 @@ const NODES: u16 = 3;
 const SETTINGS: &str = "server.properties";
 const LOG: &str = "log";
 
-enum News {
+enum NodeEvent {
     Ready,
     Ended(usize),
     Stop,
 }
 
-struct Node {
+struct LocalNode {
     id: u16,
     home: PathBuf,
     /// `None` once it has been waited for.
@@ -29,29 +29,29 @@ struct Node {
 
 /// Clients use `port` and the next two, the quorum the three after those, and metrics three more.
 pub fn run(dir: &Path, port: u16, overrides: &[String]) -> Result<(), Box<dyn Error>> {
-    let (tell, news) = mpsc::channel();
-    let tell_stop = tell.clone();
-    runtime::on_stop_signal(move || _ = tell_stop.send(News::Stop));
+    let (sender, events) = mpsc::channel();
+    let stop_sender = sender.clone();
+    runtime::on_stop_signal(move || _ = stop_sender.send(NodeEvent::Stop));
     let mut nodes = Vec::new();
     for id in 1..=NODES {
         let home = dir.join(format!("node-{id}"));
-        let node = Node::launch(id, &home, port, overrides, tell.clone());
+        let node = LocalNode::launch(id, &home, port, overrides, sender.clone());
         nodes.push(node.map_err(|error| format!("cannot start a node in {}: {error}", home.display()))?);
     }
     let mut starting = nodes.len();
-    for news in news {
-        match news {
-            News::Ready => {
+    for events in events {
+        match events {
+            NodeEvent::Ready => {
                 starting -= 1;
                 if starting == 0 {
                     // A closed standard output is no reason to stop serving.
                     let _ = io::stdout().write_all(banner(&nodes, port).as_bytes());
                 }
             }
-            News::Ended(place) if starting > 0 => return Err(nodes[place].last_words().into()),
-            News::Ended(place) => {
-                nodes[place].wait();
-                let Node { id, home, .. } = &nodes[place];
+            NodeEvent::Ended(index) if starting > 0 => return Err(nodes[index].failure_message().into()),
+            NodeEvent::Ended(index) => {
+                nodes[index].wait();
+                let LocalNode { id, home, .. } = &nodes[index];
                 tracing::warn!(
                     "node {id} has ended; `ringmill serve {SETTINGS}` in {} starts it again",
                     home.display()
@@ -60,56 +60,62 @@ pub fn run(dir: &Path, port: u16, overrides: &[String]) -> Result<(), Box<dyn Er
                     return Err("every node has ended".into());
                 }
             }
-            News::Stop => break,
+            NodeEvent::Stop => break,
         }
     }
-    nodes.iter().for_each(Node::ask_to_stop);
-    let unclean: Vec<_> = nodes.iter_mut().filter_map(|node| (!node.wait()).then(|| node.last_words())).collect();
+    nodes.iter().for_each(LocalNode::send_sigterm);
+    let unclean: Vec<_> = nodes.iter_mut().filter_map(|node| (!node.wait()).then(|| node.failure_message())).collect();
     if unclean.is_empty() { Ok(()) } else { Err(unclean.join("\n").into()) }
 }
 
-impl Node {
-    fn launch(id: u16, home: &Path, port: u16, overrides: &[String], tell: mpsc::Sender<News>) -> io::Result<Self> {
+impl LocalNode {
+    fn launch(
+        id: u16,
+        home: &Path,
+        port: u16,
+        overrides: &[String],
+        sender: mpsc::Sender<NodeEvent>,
+    ) -> io::Result<Self> {
         // The overrides may hold passwords.
         DirBuilder::new().recursive(true).mode(0o700).create(home)?;
         fs::write(home.join(SETTINGS), settings(id, port, overrides))?;
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["serve", SETTINGS]).current_dir(home).stdin(Stdio::null()).stdout(Stdio::piped());
         command.stderr(File::options().create(true).append(true).open(home.join(LOG))?);
-        let mut process = runtime::spawn_dependent(&mut command)?;
+        let mut process = runtime::spawn_child(&mut command)?;
         let output = BufReader::new(process.stdout.take().expect("it is piped"));
         let node = Self { id, home: home.into(), process: Some(process) };
         std::thread::Builder::new().spawn(move || {
             // A node prints nothing but its banner.
             let mut lines = output.lines().map_while(Result::ok);
             if lines.next().is_some() {
-                _ = tell.send(News::Ready);
+                _ = sender.send(NodeEvent::Ready);
             }
             lines.for_each(drop);
-            _ = tell.send(News::Ended(usize::from(id - 1)));
+            _ = sender.send(NodeEvent::Ended(usize::from(id - 1)));
         })?;
         Ok(node)
     }
 
-    fn ask_to_stop(&self) {
-        self.process.iter().for_each(runtime::ask_to_stop);
+    fn send_sigterm(&self) {
+        self.process.iter().for_each(runtime::send_sigterm);
     }
 
-    /// False if it has failed just now.
+    /// Waits for the process to exit. Returns false if it has just exited with a failure.
     fn wait(&mut self) -> bool {
         self.process.take().is_none_or(|mut process| process.wait().is_ok_and(|status| status.success()))
     }
 
-    fn last_words(&self) -> String {
+    fn failure_message(&self) -> String {
         let path = self.home.join(LOG);
         let log = fs::read_to_string(&path).unwrap_or_default();
         format!("node {} has failed, and {} ends with: {}", self.id, path.display(), log.lines().last().unwrap_or(""))
     }
 }
 
-impl Drop for Node {
+impl Drop for LocalNode {
     fn drop(&mut self) {
-        self.ask_to_stop();
+        self.send_sigterm();
         self.wait();
     }
 }
@@ -118,7 +124,7 @@ fn client_port(id: u16, first: u16) -> u16 {
     first + (id - 1)
 }
 
-/// Of two lines with one key the later counts, so the overrides come last.
+/// For a repeated key the later line wins, so the overrides come last.
 fn settings(id: u16, port: u16, overrides: &[String]) -> String {
     let quorum_port = |id| client_port(id, port) + NODES;
     let voters: Vec<_> = (1..=NODES).map(|id| format!("{id}@127.0.0.1:{}", quorum_port(id))).collect();
@@ -136,9 +142,9 @@ fn settings(id: u16, port: u16, overrides: &[String]) -> String {
     usual.iter().chain(overrides).map(|line| format!("{line}\n")).collect()
 }
 
-fn banner(nodes: &[Node], port: u16) -> String {
-    let address = |node: &Node| format!("127.0.0.1:{}", client_port(node.id, port));
-    let line = |node: &Node| {
+fn banner(nodes: &[LocalNode], port: u16) -> String {
+    let address = |node: &LocalNode| format!("127.0.0.1:{}", client_port(node.id, port));
+    let line = |node: &LocalNode| {
         let process = node.process.as_ref().map_or(0, Child::id);
         format!("  node {}  {}, process {process}, in {}\n", node.id, address(node), node.home.display())
     };

@@ -3,8 +3,8 @@
 mod banner;
 pub(crate) mod client;
 mod data_dirs;
+mod doctor;
 mod exit;
-mod host;
 mod inspect;
 mod local;
 mod output;
@@ -40,7 +40,7 @@ enum Command {
         #[arg(long, env = "RINGMILL_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
         log_format: LogFormat,
     },
-    /// Run a cluster of three nodes on this machine, for trying things out, until SIGTERM or Ctrl-C
+    /// Run a three-node test cluster on this machine until SIGTERM or Ctrl-C
     Local {
         /// Where the nodes keep their settings, logs and data
         #[arg(long, default_value = "ringmill-local")]
@@ -48,17 +48,17 @@ enum Command {
         /// The first of nine ports on 127.0.0.1: three for clients, three for the quorum, and three for metrics
         #[arg(long, default_value_t = 9092, value_parser = clap::value_parser!(u16).range(1..=65_527))]
         port: u16,
-        /// A setting for every node. It may be given many times
+        /// A setting for every node. May be repeated
         #[arg(long = "override", value_name = "KEY=VALUE")]
         overrides: Vec<String>,
     },
     #[command(flatten)]
     Remote(remote::Command),
     /// Check this machine and its disks for a node, and say what to change
-    Doctor(host::Doctor),
-    /// Show the kernel's settings that a node would like changed, change them, or change them back
-    Tune(host::Tune),
-    /// Check every checksum in the data folder of a stopped node
+    Doctor(doctor::Doctor),
+    /// Show, apply or undo the kernel settings that suit a node
+    Tune(doctor::Tune),
+    /// Check every checksum in the data directory of a stopped node
     Inspect(inspect::Options),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
@@ -97,12 +97,12 @@ fn tool(run: impl FnOnce() -> anyhow::Result<()>) -> Status {
     let Err(error) = run() else { return Status::Success };
     let status = Status::of(&error);
     if status != Status::Success {
-        _ = writeln!(io::stderr(), "ringmill: {}", terminal::tame(&format!("{error:#}")));
+        _ = writeln!(io::stderr(), "ringmill: {}", terminal::sanitize(&format!("{error:#}")));
     }
     status
 }
 
-/// No core may outlive another, whichever way the binary was built.
+/// No core may outlive another, whatever panic strategy the binary was built with.
 fn abort_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

@@ -12,7 +12,7 @@ pub struct Table {
     rows: Vec<Vec<Value>>,
 }
 
-/// A row, of anything that serde can write.
+/// Builds a row from any values that serde can serialise.
 macro_rules! row {
     ($($cell:expr),* $(,)?) => { vec![$(serde_json::json!($cell)),*] };
 }
@@ -46,7 +46,7 @@ fn show(name: &str, value: &Value) -> String {
     match value {
         Value::Null => "-".into(),
         Value::Bool(holds) => if *holds { "yes" } else { "no" }.into(),
-        Value::String(text) => terminal::tame(text),
+        Value::String(text) => terminal::sanitize(text),
         Value::Number(count) if name.ends_with("bytes") => terminal::bytes(count.as_f64().unwrap_or_default()),
         Value::Array(items) if items.is_empty() => "-".into(),
         Value::Array(items) => items.iter().map(|item| show("", item)).collect::<Vec<_>>().join(","),
@@ -71,13 +71,13 @@ impl Output {
         self.print(|| table.json(), || table.lines())
     }
 
-    /// What a command has done.
+    /// Prints what a command has done.
     pub fn done(self, sentence: &str, json: Value) -> io::Result<()> {
-        self.print(|| json, || vec![terminal::tame(sentence)])
+        self.print(|| json, || vec![terminal::sanitize(sentence)])
     }
 
-    /// Some facts, and then the tables that have rows. In JSON all of them are the fields of one object.
-    pub fn sheet(self, facts: &[(&str, Value)], tables: &[(&str, Table)]) -> io::Result<()> {
+    /// Prints some facts, and then the tables that have rows. In JSON they are all fields of one object.
+    pub fn report(self, facts: &[(&str, Value)], tables: &[(&str, Table)]) -> io::Result<()> {
         let json = || {
             let fields = facts.iter().cloned().chain(tables.iter().map(|(name, table)| (*name, table.json())));
             Value::Object(Map::from_iter(fields.map(|(name, value)| (name.to_owned(), value))))

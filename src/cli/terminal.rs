@@ -1,9 +1,10 @@
-//! Text for a person's terminal.
+//! Formatting for a terminal.
 
-/// What a broker, a client or a file says cannot steer the terminal, or begin a line of its own.
-pub fn tame(text: &str) -> String {
-    let is_steering = |it: char| it.is_control() || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|it| if is_steering(it) { it.escape_default().to_string() } else { it.into() }).collect()
+/// Escapes control characters, so that text from a broker, a client or a file cannot control the terminal or forge a
+/// line.
+pub fn sanitize(text: &str) -> String {
+    let is_control = |it: char| it.is_control() || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|it| if is_control(it) { it.escape_default().to_string() } else { it.into() }).collect()
 }
 
 /// Lines of aligned columns. The rows are as long as the first.
@@ -18,7 +19,7 @@ pub fn columns(rows: &[Vec<String>], is_number: impl Fn(usize) -> bool) -> Vec<S
     rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
 }
 
-/// With three digits, in powers of ten.
+/// Formats a size with three digits, in powers of ten.
 pub fn bytes(count: f64) -> String {
     let (mut value, mut units) = (count, ["B", "kB", "MB", "GB", "TB", "PB"].as_slice());
     while value >= 999.5 && units.len() > 1 {
@@ -29,7 +30,7 @@ pub fn bytes(count: f64) -> String {
 }
 
 #[test]
-fn sizes_have_three_digits_and_strangers_cannot_steer() {
+fn sizes_have_three_digits_and_control_characters_are_escaped() {
     assert_eq!([0.0, 999.0, 999_600.0, 12_340_000.0].map(bytes), ["0 B", "999 B", "1.00 MB", "12.3 MB"]);
-    assert_eq!(tame("é\n\u{1b}[2J"), "é\\n\\u{1b}[2J");
+    assert_eq!(sanitize("é\n\u{1b}[2J"), "é\\n\\u{1b}[2J");
 }

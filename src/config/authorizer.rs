@@ -1,4 +1,4 @@
-//! Which authorizer decides, and who stands above it. `docs/security.md` explains them.
+//! The choice of authorizer, and the super users. `docs/security.md` explains them.
 
 use std::collections::BTreeSet;
 
@@ -20,11 +20,11 @@ const CLASSES: [(&str, AuthorizerClass); 4] = [
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AuthorizerConfig {
-    /// Without one, everybody may do everything.
+    /// Without an authorizer, everything is allowed.
     pub class: Option<AuthorizerClass>,
     /// Each as in `User:alice`.
     pub super_users: BTreeSet<String>,
-    /// Whether a resource that no ACL covers is open to everybody.
+    /// `allow.everyone.if.no.acl.found`.
     pub allows_uncovered: bool,
 }
 
@@ -43,7 +43,7 @@ fn parse_class(text: &str) -> Result<AuthorizerClass, String> {
     found.ok_or_else(|| format!("ringmill loads no classes; expected one of {}", CLASSES.map(|it| it.0).join(", ")))
 }
 
-/// Semicolons part them, because the name in a certificate has commas.
+/// Users are separated by semicolons, because a certificate's subject contains commas.
 fn parse_users(text: &str) -> Result<BTreeSet<String>, String> {
     let users = text.split(';').map(str::trim).filter(|user| !user.is_empty());
     let check = |user: &str| user.contains(':').then(|| user.to_owned());
@@ -62,14 +62,14 @@ mod tests {
     }
 
     #[test]
-    fn the_older_authorizers_mean_acls_and_an_unknown_one_stops_the_start() {
+    fn the_older_authorizers_mean_acls_and_an_unknown_one_fails_startup() {
         let config = load(&["authorizer.class.name=kafka.security.auth.SimpleAclAuthorizer"]).unwrap();
         assert_eq!((config.class, config.allows_uncovered), (Some(AuthorizerClass::Acls), false));
         assert!(load(&["authorizer.class.name=com.example.Own"]).unwrap_err().contains("StandardAuthorizer"));
     }
 
     #[test]
-    fn super_users_are_parted_by_semicolons() {
+    fn super_users_are_separated_by_semicolons() {
         let users = load(&["super.users=User:CN=a,O=b; User:c;"]).unwrap().super_users;
         assert_eq!(Vec::from_iter(users), ["User:CN=a,O=b", "User:c"]);
         assert!(load(&["super.users=alice"]).unwrap_err().contains("User:alice"));

@@ -1,4 +1,4 @@
-//! How the commands reach a cluster, from the properties file that Kafka's own tools take.
+//! The CLI's connection settings, from the properties file that Kafka's own tools take.
 
 use std::path::Path;
 
@@ -17,7 +17,7 @@ pub struct ClientConfig {
 }
 
 impl ClientConfig {
-    /// Such a file is shared with other programs, so keys that mean nothing here are passed over.
+    /// Such a file is shared with other programs, so unknown keys are ignored.
     pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Self, ConfigError> {
         let mut settings = Settings::default();
         let mut given = properties::parse(&file.map(read).transpose()?.unwrap_or_default())?;
@@ -27,8 +27,8 @@ impl ClientConfig {
         given.into_iter().for_each(|property| _ = settings.set(property));
         let chosen = settings.take_or("security.protocol", "PLAINTEXT")?;
         let protocol = chosen.parse(SecurityProtocol::parse)?;
-        let stray = |prefix| settings.rest().find(|given| given.key.starts_with(prefix) && !given.value.is_empty());
-        // Whoever names a trust store or a password does not mean to go without.
+        let stray = |prefix| settings.unread().find(|given| given.key.starts_with(prefix) && !given.value.is_empty());
+        // A user who sets a truststore or a password does not mean to connect without it.
         for (prefix, is_used, needed) in
             [("ssl.", protocol.has_tls(), "SSL"), ("sasl.", protocol.has_sasl(), "SASL_PLAINTEXT")]
         {

@@ -1,4 +1,4 @@
-//! The node's place in its cluster: its roles, the quorum, and the times that decide who counts as gone.
+//! The node's cluster settings: its roles, the controller quorum, and the failure detection timeouts.
 
 use std::time::Duration;
 
@@ -13,17 +13,17 @@ const SELECTORS: &str = "org.apache.kafka.common.replica.";
 pub struct ClusterConfig {
     pub is_broker: bool,
     pub is_controller: bool,
-    /// Those that found the cluster. A controller that is not among them can be added later.
+    /// The voters that bootstrap the cluster. A controller that is not among them can be added later.
     pub voters: Vec<Voter>,
-    /// Where else to ask for the quorum.
+    /// `controller.quorum.bootstrap.servers`: more addresses at which to find the quorum.
     pub bootstrap: Vec<(String, u16)>,
-    /// Neither list names another node, so this one founds a quorum of one.
-    pub is_alone: bool,
-    /// Every controller has one, unless it is alone and also a broker.
+    /// Neither list names another node, so this node bootstraps a quorum of one.
+    pub is_standalone: bool,
+    /// Every controller has one, unless it is standalone and also a broker.
     pub controller_listener: Option<ListenerConfig>,
-    /// The listener by whose settings the controllers are dialled, also on a node that does not serve it.
+    /// The listener whose settings apply to connections to controllers, even on a node that does not serve it.
     pub controller_listener_name: Option<String>,
-    /// The name of the listener on which replicas reach each other.
+    /// The name of the listener that replication uses.
     pub inter_broker_listener: String,
     pub election_timeout: Duration,
     pub fetch_timeout: Duration,
@@ -31,11 +31,11 @@ pub struct ClusterConfig {
     pub session_timeout: Duration,
     pub registration_timeout: Duration,
     pub controlled_shutdown: bool,
-    /// How often leaderships return to the preferred replicas, if they do.
+    /// How often leadership returns to the preferred replicas, if `auto.leader.rebalance.enable` is set.
     pub leader_rebalance_interval: Option<Duration>,
     pub replica_lag_max: Duration,
     /// Without one, consumers read from the leader.
-    pub replica_selector: Option<Selector>,
+    pub replica_selector: Option<ReplicaSelector>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,9 +45,9 @@ pub struct Voter {
     pub port: u16,
 }
 
-/// How the replica that a consumer should read from is chosen.
+/// How the preferred read replica of a consumer is chosen (KIP-392).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Selector {
+pub enum ReplicaSelector {
     Rack,
     Az,
 }
@@ -80,7 +80,7 @@ impl ClusterConfig {
         roles: Roles,
         listeners: &Listeners,
     ) -> Result<Self, ConfigError> {
-        let Quorum { voters, bootstrap, is_alone } = Quorum::take(settings, node, roles, &listeners.controllers)?;
+        let Quorum { voters, bootstrap, is_standalone } = Quorum::take(settings, node, roles, &listeners.controllers)?;
         let own_entry = voters.iter().find(|voter| voter.id == node);
         let mut controller_listener = listeners.controllers.first().cloned();
         if let Some((listener, voter)) = controller_listener.as_mut().zip(own_entry) {
@@ -93,9 +93,9 @@ impl ClusterConfig {
             is_controller: roles.is_controller,
             voters,
             bootstrap,
-            is_alone,
+            is_standalone,
             controller_listener,
-            controller_listener_name: listeners.dialled_controller.clone(),
+            controller_listener_name: listeners.outbound_controller.clone(),
             inter_broker_listener: listeners.inter_broker.clone(),
             election_timeout: take_millis(settings, "controller.quorum.election.timeout.ms", 1000)?,
             fetch_timeout: take_millis(settings, "controller.quorum.fetch.timeout.ms", 2000)?,
@@ -113,7 +113,7 @@ impl ClusterConfig {
 struct Quorum {
     voters: Vec<Voter>,
     bootstrap: Vec<(String, u16)>,
-    is_alone: bool,
+    is_standalone: bool,
 }
 
 impl Quorum {
@@ -125,23 +125,24 @@ impl Quorum {
 
         let is_own = |(host, port): &(String, u16)| own.iter().any(|listener| listener.is_reached_at(host, *port));
         let has_other_voters = voters.iter().any(|voter| voter.id != node);
-        let is_alone = !has_other_voters && bootstrap.iter().all(is_own);
+        let is_standalone = !has_other_voters && bootstrap.iter().all(is_own);
         if !roles.is_controller && voters.iter().any(|voter| voter.id == node) {
             return Err(
                 given_voters.refuse(format!("it names this node, {node}, whose process.roles lacks controller"))
             );
         }
-        if !roles.is_controller && is_alone {
+        if !roles.is_controller && is_standalone {
             return Err(given_voters.refuse(
                 "a node that is only a broker finds its controllers by this or controller.quorum.bootstrap.servers",
             ));
         }
-        if roles.is_controller && !is_alone && own.is_empty() {
+        if roles.is_controller && !is_standalone && own.is_empty() {
             return Err(if has_other_voters { given_voters } else { given_bootstrap }.refuse(
-                "the other controllers could not reach this one; name one of its listeners in controller.listener.names",
+                "the other controllers could not reach this one; name one of its listeners in \
+                 controller.listener.names",
             ));
         }
-        Ok(Self { voters, bootstrap, is_alone })
+        Ok(Self { voters, bootstrap, is_standalone })
     }
 }
 
@@ -171,10 +172,10 @@ fn parse_peer(address: &str) -> Result<(String, u16), String> {
     }
 }
 
-fn parse_selector(class: &str) -> Result<Selector, String> {
+fn parse_selector(class: &str) -> Result<ReplicaSelector, String> {
     match class.strip_prefix(SELECTORS).unwrap_or(class) {
-        "RackAwareReplicaSelector" => Ok(Selector::Rack),
-        "AzAwareReplicaSelector" => Ok(Selector::Az),
+        "RackAwareReplicaSelector" => Ok(ReplicaSelector::Rack),
+        "AzAwareReplicaSelector" => Ok(ReplicaSelector::Az),
         _ => Err(format!("expected RackAwareReplicaSelector or AzAwareReplicaSelector, which may follow {SELECTORS}")),
     }
 }

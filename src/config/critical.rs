@@ -1,6 +1,6 @@
-//! The keys in which a mistake loses data or lets somebody in, and therefore stops the start.
+//! The keys in which a mistake could lose data or grant access, and so fails startup.
 
-/// Parts of the keys about retention, cleanup, deletion, flushing and replication.
+/// Substrings of the keys about retention, cleanup, deletion, flushing and replication.
 const DATA_STEMS: [&str; 14] = [
     "retention",
     "cleanup",
@@ -18,10 +18,10 @@ const DATA_STEMS: [&str; 14] = [
     "director",
 ];
 
-/// The same for words that also occur inside others, as `roll` does in `controller`.
+/// Likewise, but matched as whole words, because `roll` also occurs in `controller`.
 const DATA_WORDS: [&str; 4] = ["roll", "isr", "rack", "roles"];
 
-/// Beginnings of the keys of vendors' additions and plugins, which are no misspellings of Kafka's.
+/// Prefixes of vendors' and plugins' keys, which are not misspellings of Kafka's.
 const FOREIGN: [&str; 5] = ["confluent.", "cruise.control.", "ranger.", "rlmm.config.", "rsm.config."];
 
 /// Keys about data whose empty value means none, in Kafka too.
@@ -33,7 +33,7 @@ const MAY_BE_EMPTY: [&str; 5] = [
     "replica.selector.class",
 ];
 
-/// Keys whose default is more open than anything that Kafka makes of an empty value.
+/// Keys whose default is more permissive than what Kafka makes of an empty value.
 const OPEN_BY_DEFAULT: [&str; 6] = [
     "connections.max.reauth.ms",
     "listeners",
@@ -51,7 +51,7 @@ pub fn is_about_data(key: &str) -> bool {
         && (DATA_STEMS.iter().any(|stem| key.contains(stem)) || key.split(['.', '_', '-']).any(is_data_word))
 }
 
-/// An empty value is often a variable that a template lacked, and for these keys the default is no safe guess.
+/// An empty value is often an unset template variable, and for these keys the default is not a safe guess.
 pub fn needs_a_value(key: &str) -> bool {
     (is_about_data(key) && !MAY_BE_EMPTY.contains(&key)) || OPEN_BY_DEFAULT.contains(&key)
 }

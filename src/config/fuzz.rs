@@ -2,7 +2,7 @@
 
 use super::properties::{self, Property};
 use super::settings::Settings;
-use super::{Config, Layers, Overrides, critical, ranger, topic};
+use super::{Config, ConfigLayers, Overrides, critical, ranger, topic};
 use crate::testing::fuzz::{Part, pieces};
 
 const CLUSTER: &str = "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@a:9093,2@[::1]:9093\n\
@@ -17,7 +17,7 @@ const ACLS: &str =
     "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer\nsuper.users=User:a;User:CN=b\n";
 const RANGER: &str = "authorizer.class.name=org.apache.ranger.authorization.kafka.authorizer.RangerKafkaAuthorizer";
 
-/// Loads them, and shows what has loaded. An input must not choose a file of this machine to be read.
+/// Loads the properties, and formats every resulting message. An input must not be able to name a local file to read.
 fn load(properties: impl IntoIterator<Item = Property>) -> bool {
     let overrides = Vec::from_iter(properties.into_iter().map(|Property { key, value, .. }| format!("{key}={value}")));
     if overrides.iter().any(|setting| setting.contains("config.file")) {
@@ -26,7 +26,7 @@ fn load(properties: impl IntoIterator<Item = Property>) -> bool {
     let loaded = Config::parse(Some(&[]), None, &overrides).inspect_err(|error| drop(error.to_string()));
     let Ok((config, notices)) = loaded else { return false };
     notices.iter().for_each(|notice| drop(notice.to_string()));
-    Layers { file: &config, cluster: &Overrides::new(), node: &Overrides::new() }.describe_node(1);
+    ConfigLayers { file: &config, cluster: &Overrides::new(), node: &Overrides::new() }.describe_node(1);
     config.check_ports(2).is_ok()
 }
 
@@ -38,10 +38,10 @@ pub fn file() -> Part {
     let seeds = || {
         let mut settings = Settings::default();
         Config::take(&mut settings, true).unwrap();
-        // Mutations would hardly find the keys. Each of these is accepted, empty or with its default value.
+        // Mutation would hardly find the keys. Each of these seeds is accepted, empty or with its default value.
         let (file, none) = (Config::load(None, &[]).unwrap().0, Overrides::new());
-        let described = Layers { file: &file, cluster: &none, node: &none }.describe_node(1);
-        let keys = Vec::from_iter(settings.working_keys().filter_map(|key| {
+        let described = ConfigLayers { file: &file, cluster: &none, node: &none }.describe_node(1);
+        let keys = Vec::from_iter(settings.supported_keys().filter_map(|key| {
             let default = described.iter().find(|it| it.name == key).and_then(|it| it.value.as_deref());
             Some(format!("{key}={}\n", if critical::needs_a_value(key) { default? } else { "" }))
         }));
@@ -51,7 +51,7 @@ pub fn file() -> Part {
     Part::new("server.properties", seeds, load_text)
 }
 
-/// The pieces are a JAAS entry and the initial SCRAM users.
+/// The input's pieces are a JAAS entry and the initial SCRAM users.
 pub fn secrets() -> Part {
     let seeds = || {
         let jaas =
@@ -69,12 +69,13 @@ pub fn secrets() -> Part {
     })
 }
 
-/// Lines of `name=value`, as a topic's own settings and as live defaults. What is shown of a setting means the same.
+/// Lines of `name=value`, as topic overrides and as dynamic defaults. A described value must parse to the same setting.
 pub fn live() -> Part {
     let file = Config::load(None, &[]).unwrap().0;
     let defaults = file.topic_defaults.clone();
     let seeds = move || {
-        let each = topic::WORKING.iter().flat_map(|it| [it.name, it.broker_key].map(|key| (key, (it.get)(&defaults))));
+        let each =
+            topic::SUPPORTED.iter().flat_map(|it| [it.name, it.broker_key].map(|key| (key, (it.get)(&defaults))));
         let throttles =
             [(topic::THROTTLED[0], "0:1,2:10001".into()), ("leader.replication.throttled.rate", "10".into())];
         each.chain(throttles).map(|(key, value)| format!("{key}={value}").into_bytes()).collect()
@@ -84,12 +85,14 @@ pub fn live() -> Part {
         let given: Overrides =
             text.lines().filter_map(|it| it.split_once('=')).map(|(a, b)| (a.into(), b.into())).collect();
         let none = &Overrides::new();
-        let (plain, layered) =
-            (Layers { file: &file, cluster: none, node: none }, Layers { file: &file, cluster: &given, node: none });
+        let (plain, layered) = (
+            ConfigLayers { file: &file, cluster: none, node: none },
+            ConfigLayers { file: &file, cluster: &given, node: none },
+        );
         let config = layered.topic_config(&given);
-        let shown = Overrides::from_iter(topic::WORKING.iter().map(|it| (it.name.into(), (it.get)(&config))));
+        let shown = Overrides::from_iter(topic::SUPPORTED.iter().map(|it| (it.name.into(), (it.get)(&config))));
         let again = plain.topic_config(&shown);
-        assert!(topic::WORKING.iter().all(|it| (it.get)(&again) == shown[it.name]), "{shown:?}");
+        assert!(topic::SUPPORTED.iter().all(|it| (it.get)(&again) == shown[it.name]), "{shown:?}");
         layered.describe_topic(&given, 3);
         layered.throttle_rates();
         plain.check_topic(&given).is_ok() | layered.check_defaults().is_ok()

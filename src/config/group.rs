@@ -27,7 +27,7 @@ pub struct ClassicConfig {
     pub max_size: usize,
 }
 
-/// For KIP-848 groups.
+/// The settings of KIP-848 consumer groups.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConsumerConfig {
     pub is_enabled: bool,
@@ -83,8 +83,8 @@ impl ClassicConfig {
         let least = settings.number("group.min.session.timeout.ms", 0..=INT_MAX)?.unwrap_or(6000);
         Ok(Self {
             min_session_timeout: Duration::from_millis(least as u64),
-            max_session_timeout: take_span(settings, "group.max.session.timeout.ms", 1_800_000, least, INT_MAX)?,
-            initial_rebalance_delay: take_span(settings, "group.initial.rebalance.delay.ms", 3000, 0, INT_MAX)?,
+            max_session_timeout: take_duration(settings, "group.max.session.timeout.ms", 1_800_000, least, INT_MAX)?,
+            initial_rebalance_delay: take_duration(settings, "group.initial.rebalance.delay.ms", 3000, 0, INT_MAX)?,
             max_size: settings.number("group.max.size", 1..=INT_MAX)?.unwrap_or(INT_MAX as usize),
         })
     }
@@ -129,7 +129,7 @@ impl ConsumerConfig {
 }
 
 /// The default is checked too, because other settings may have moved the bounds.
-fn take_span(
+fn take_duration(
     settings: &mut Settings,
     key: &'static str,
     default: i64,
@@ -140,17 +140,17 @@ fn take_span(
     property.parse(|text| number(text, least..=most)).map(Duration::from_millis)
 }
 
-/// A span that must lie in `sound`, and between two other settings. Each is given with its default.
+/// Reads a duration that must lie within `valid`, and between two other settings. Each key comes with its default.
 fn take_bounded(
     settings: &mut Settings,
     (min_key, min): (&'static str, i64),
     (key, default): (&'static str, i64),
     (max_key, max): (&'static str, i64),
-    sound: RangeInclusive<i64>,
+    valid: RangeInclusive<i64>,
 ) -> Result<Duration, ConfigError> {
     let min = settings.number(min_key, 0..=INT_MAX)?.unwrap_or(min);
     let max = settings.number(max_key, 0..=INT_MAX)?.unwrap_or(max);
-    settings.take_or(key, &default.to_string())?.parse(|text| match number::<i64>(text, sound)? {
+    settings.take_or(key, &default.to_string())?.parse(|text| match number::<i64>(text, valid)? {
         millis if millis < min => Err(format!("it must be at least {min_key}, which is {min}")),
         millis if millis > max => Err(format!("it must be at most {max_key}, which is {max}")),
         millis => Ok(Duration::from_millis(millis as u64)),
@@ -167,7 +167,8 @@ fn parse_migration(text: &str) -> Result<(bool, bool), String> {
     }
 }
 
-/// Kafka's default list has `streams`, so that and `share` are accepted. Clients see that their requests are missing.
+/// Kafka's default list includes `streams`, so that and `share` are accepted. Clients see from ApiVersions that their
+/// APIs are missing.
 fn has_consumer(text: &str) -> Result<bool, String> {
     let text = text.to_ascii_lowercase();
     let has = |protocol| items(&text).any(|item| item == protocol);
@@ -192,17 +193,19 @@ fn parse_assignors(text: &str) -> Result<Vec<Assignor>, String> {
 mod tests {
     use crate::config::Config;
 
-    fn refusal(settings: &[&str]) -> String {
+    fn error_of(settings: &[&str]) -> String {
         let settings: Vec<_> = settings.iter().map(|setting| setting.to_string()).collect();
         Config::load(None, &settings).unwrap_err().to_string()
     }
 
     #[test]
-    fn a_span_outside_its_bounds_names_the_bound() {
-        assert!(refusal(&["group.consumer.heartbeat.interval.ms=200"]).contains("min.heartbeat.interval.ms, which is"));
+    fn a_duration_outside_its_bounds_names_the_bound() {
+        assert!(
+            error_of(&["group.consumer.heartbeat.interval.ms=200"]).contains("min.heartbeat.interval.ms, which is")
+        );
         let short = ["group.consumer.min.session.timeout.ms=1", "group.consumer.session.timeout.ms=5000"];
-        assert!(refusal(&short).starts_with("group.consumer.heartbeat.interval.ms=5000 (by default)"));
-        assert!(refusal(&["group.max.session.timeout.ms=10"]).contains("from 6000"));
-        assert!(refusal(&["group.consumer.assignors=com.example.Mine"]).contains("Java class"));
+        assert!(error_of(&short).starts_with("group.consumer.heartbeat.interval.ms=5000 (by default)"));
+        assert!(error_of(&["group.max.session.timeout.ms=10"]).contains("from 6000"));
+        assert!(error_of(&["group.consumer.assignors=com.example.Mine"]).contains("Java class"));
     }
 }

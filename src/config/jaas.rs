@@ -1,4 +1,4 @@
-//! The value of `sasl.jaas.config`: a login module, a flag, options, and a semicolon. No error repeats any of it.
+//! Parses `sasl.jaas.config`: a login module, a flag, options, and a semicolon. No error quotes any of it.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use super::secret::Secret;
 
 const FLAGS: [&str; 4] = ["required", "requisite", "sufficient", "optional"];
 
-pub struct Entry {
+pub struct JaasEntry {
     pub module: String,
     pub options: BTreeMap<String, Secret>,
 }
@@ -17,7 +17,7 @@ enum Token {
     End,
 }
 
-impl Entry {
+impl JaasEntry {
     pub fn parse(text: &str) -> Result<Self, String> {
         match &tokens(text)?[..] {
             [Token::Text(module), Token::Text(flag), options @ .., Token::End] if is_flag(flag) => {
@@ -57,7 +57,7 @@ fn tokens(mut text: &str) -> Result<Vec<Token>, &'static str> {
     }
 }
 
-/// What comes before the closing quote, and what after.
+/// Returns the text before the closing quote, and the text after it.
 fn quoted(text: &str, quote: char) -> Result<(String, &str), &'static str> {
     const UNCLOSED: &str = "a quote is not closed";
     let (mut value, mut chars) = (String::new(), text.chars());
@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn options_may_be_bare_or_quoted() {
-        let entry = Entry::parse(r#"a.B REQUIRED x=1 /* y=2 */ user_b = "p;=\"\\ #" z='//' ; // end"#).unwrap();
+        let entry = JaasEntry::parse(r#"a.B REQUIRED x=1 /* y=2 */ user_b = "p;=\"\\ #" z='//' ; // end"#).unwrap();
         let options: Vec<_> = entry.options.iter().map(|(name, value)| (name.as_str(), value.expose())).collect();
         assert_eq!((&*entry.module, options), ("a.B", vec![("user_b", r#"p;="\ #"#), ("x", "1"), ("z", "//")]));
     }
@@ -89,8 +89,8 @@ mod tests {
     #[test]
     fn a_malformed_entry_is_refused_without_being_shown() {
         for text in ["", "M required p=sesame", "M p=sesame;", "M required sesame;", "M required p=\"sesame;"] {
-            assert!(Entry::parse(text).is_err_and(|problem| !problem.contains("sesame")), "{text}");
+            assert!(JaasEntry::parse(text).is_err_and(|problem| !problem.contains("sesame")), "{text}");
         }
-        assert!(Entry::parse("M required; N required;").is_err());
+        assert!(JaasEntry::parse("M required; N required;").is_err());
     }
 }

@@ -1,25 +1,26 @@
-//! Where a topic's settings come from: the node's file, then what was set live for the cluster and for the node, and
-//! last the topic itself.
+//! The layers of a topic's configuration, lowest precedence first: the node's file, the dynamic cluster defaults, the
+//! dynamic node defaults, and the topic's overrides.
 
 use std::collections::BTreeMap;
 
 use super::throttle::{FOLLOWER_RATE, LEADER_RATE, RATES, parse_rate};
 use super::{Config, TopicConfig, TopicConfigError};
 
-/// Settings that were made through the protocol, by name.
+/// Dynamic settings, as set with IncrementalAlterConfigs or CreateTopics, by name.
 pub type Overrides = BTreeMap<String, String>;
 
-/// The defaults of topics on one node. The live ones go by the node's keys, such as `log.retention.ms`.
+/// The topic defaults on one node. The dynamic layers use broker-level keys, such as `log.retention.ms`.
 #[derive(Clone, Copy)]
-pub struct Layers<'a> {
+pub struct ConfigLayers<'a> {
     pub file: &'a Config,
     pub cluster: &'a Overrides,
     pub node: &'a Overrides,
 }
 
-impl Layers<'_> {
-    /// The layers were checked when they were set, but the file may have changed since. Lags that have come to cross
-    /// both take the greater value, so that nothing is compacted sooner than anybody asked.
+impl ConfigLayers<'_> {
+    /// The dynamic layers were validated when they were set, but the file may have changed since. If the minimum
+    /// compaction lag now exceeds the maximum, both take the minimum's value, so that nothing is compacted sooner than
+    /// configured.
     pub fn topic_config(&self, own: &Overrides) -> TopicConfig {
         let mut config = self.file.topic_defaults.clone();
         for (key, value) in self.cluster.iter().chain(self.node) {
@@ -30,7 +31,7 @@ impl Layers<'_> {
         config
     }
 
-    /// The bytes a second that the node's throttled replicas may send as leaders, and take as followers.
+    /// The leader and follower replication throttle rates, in bytes per second.
     pub fn throttle_rates(&self) -> (Option<u64>, Option<u64>) {
         let rate = |key| parse_rate(self.node.get(key).or(self.cluster.get(key))?).ok();
         (rate(LEADER_RATE), rate(FOLLOWER_RATE))

@@ -1,4 +1,4 @@
-//! Listeners and their stepped ports.
+//! Listeners, and the port that each core uses on them.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -46,9 +46,9 @@ pub const METRICS_ADDRESS: &str = "127.0.0.1:9644";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum MetricsListener {
-    /// [`METRICS_ADDRESS`], if that is free.
+    /// [`METRICS_ADDRESS`], if that port is free.
     #[default]
-    Usual,
+    Default,
     /// An empty host means every interface.
     At(String, u16),
     None,
@@ -70,7 +70,7 @@ pub struct ListenerConfig {
     pub protocol: SecurityProtocol,
     /// Empty means every interface.
     pub host: String,
-    /// Shard 0's.
+    /// The port of shard 0.
     pub port: u16,
     /// Empty means this machine's host name.
     pub advertised_host: String,
@@ -79,18 +79,18 @@ pub struct ListenerConfig {
 
 impl ListenerConfig {
     pub fn port_of(&self, shard: ShardId, step: u16) -> u16 {
-        stepped(self.port, shard, step).expect("the ports were checked at the start")
+        stepped(self.port, shard, step).expect("the ports were checked at startup")
     }
 
     pub fn advertised_port_of(&self, shard: ShardId, step: u16) -> u16 {
-        stepped(self.advertised_port, shard, step).expect("the ports were checked at the start")
+        stepped(self.advertised_port, shard, step).expect("the ports were checked at startup")
     }
 
     fn shares_an_address_with(&self, other: &Self) -> bool {
         self.host == other.host || is_wildcard(&self.host) || is_wildcard(&other.host)
     }
 
-    /// Takes an address that others are known to use, in place of one that names no machine.
+    /// Replaces a wildcard advertised address with one that other nodes are known to use.
     pub(super) fn advertise_by_default(&mut self, host: &str, port: u16) {
         if is_wildcard(&self.advertised_host) {
             (self.advertised_host, self.advertised_port) = (host.into(), port);
@@ -121,8 +121,9 @@ pub struct Listeners {
     /// In the order of `controller.listener.names`.
     pub controllers: Vec<ListenerConfig>,
     pub inter_broker: String,
-    /// The controllers are dialled by the settings of the first name, also by a node that does not listen on it.
-    pub dialled_controller: Option<String>,
+    /// The first of `controller.listener.names`. Its settings apply to connections to controllers, even from a node
+    /// that does not listen on it.
+    pub outbound_controller: Option<String>,
     /// Every name that has a protocol, whether or not this node uses it.
     pub declared: BTreeMap<String, SecurityProtocol>,
 }
@@ -145,8 +146,8 @@ impl Listeners {
         for listener in &mut all {
             listener.protocol = protocol_of(&listener.name).map_err(|problem| given.refuse(problem))?;
         }
-        let dialled_controller = items(&names.value).next().map(str::to_ascii_uppercase);
-        dialled_controller.as_deref().map(protocol_of).transpose().map_err(|problem| names.refuse(problem))?;
+        let outbound_controller = items(&names.value).next().map(str::to_ascii_uppercase);
+        outbound_controller.as_deref().map(protocol_of).transpose().map_err(|problem| names.refuse(problem))?;
         let (mut controllers, clients): (Vec<_>, Vec<_>) = all.into_iter().partition(|each| rank(&each.name).is_some());
         controllers.sort_by_key(|listener| rank(&listener.name));
         for listener in controllers.iter_mut().filter(|each| is_unroutable(&each.advertised_host)) {
@@ -157,21 +158,21 @@ impl Listeners {
             return Err(given.refuse(format!("{UNROUTABLE}; give {} an entry in advertised.listeners", listener.name)));
         }
         let inter_broker = take_inter_broker(settings, &clients)?;
-        Ok(Self { clients, controllers, inter_broker, dialled_controller, declared })
+        Ok(Self { clients, controllers, inter_broker, outbound_controller, declared })
     }
 
-    /// The name and protocol of each listener that the node serves or dials.
+    /// The name and protocol of each listener that the node serves or connects to.
     pub fn in_use(&self) -> impl Iterator<Item = (&str, SecurityProtocol)> {
         let declared = self.declared.iter().map(|(name, protocol)| (name.as_str(), *protocol));
-        declared.filter(|(name, _)| self.serves(name) || self.dials(name))
+        declared.filter(|(name, _)| self.serves(name) || self.connects_to(name))
     }
 
     pub fn serves(&self, name: &str) -> bool {
         self.clients.iter().chain(&self.controllers).any(|listener| listener.name == name)
     }
 
-    pub fn dials(&self, name: &str) -> bool {
-        self.dialled_controller.as_deref() == Some(name) || (!self.clients.is_empty() && self.inter_broker == name)
+    pub fn connects_to(&self, name: &str) -> bool {
+        self.outbound_controller.as_deref() == Some(name) || (!self.clients.is_empty() && self.inter_broker == name)
     }
 }
 
@@ -271,7 +272,8 @@ fn parse_protocols(text: &str) -> Result<BTreeMap<String, SecurityProtocol>, Str
     items(text).map(entry).collect()
 }
 
-/// Without a map, each protocol names its listener. Other listeners of controllers are in plaintext unless any is secured.
+/// Without `listener.security.protocol.map`, a listener's name is its protocol. Controller listeners with other names
+/// are plaintext, unless any listener is secured.
 fn default_protocols(listeners: &[ListenerConfig], controller_names: &str) -> BTreeMap<String, SecurityProtocol> {
     let mut names = listeners.iter().map(|listener| listener.name.as_str()).chain(items(controller_names));
     let is_secured = names.any(|name| SecurityProtocol::parse(name).is_ok_and(|it| it != SecurityProtocol::Plaintext));
@@ -282,7 +284,8 @@ fn default_protocols(listeners: &[ListenerConfig], controller_names: &str) -> BT
         .collect()
 }
 
-/// Checks that every shard's ports exist and are its own. Controller listeners do not step.
+/// Checks that every shard's ports are in range and do not collide. Controller listeners have one port for the whole
+/// node.
 pub fn check_ports(
     clients: &[ListenerConfig],
     controllers: &[ListenerConfig],

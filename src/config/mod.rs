@@ -8,11 +8,10 @@ mod describe;
 #[cfg(test)]
 pub mod fuzz;
 mod group;
-mod ignored;
 mod jaas;
 mod layers;
-mod listed;
 mod listeners;
+mod node_keys;
 mod properties;
 mod quota;
 mod ranger;
@@ -30,6 +29,7 @@ mod tls;
 mod topic;
 mod transaction;
 mod tuning;
+mod unread;
 mod value;
 
 use std::collections::BTreeMap;
@@ -39,24 +39,24 @@ use std::time::Duration;
 pub use self::authorizer::{AuthorizerClass, AuthorizerConfig};
 pub use self::client::ClientConfig;
 use self::cluster::Roles;
-pub use self::cluster::{ClusterConfig, Selector, Voter};
-pub use self::describe::{DescribedSetting, Source};
+pub use self::cluster::{ClusterConfig, ReplicaSelector, Voter};
+pub use self::describe::{ConfigSource, DescribedSetting};
 pub use self::group::{Assignor, GroupConfig};
-pub use self::layers::{Layers, Overrides};
+pub use self::layers::{ConfigLayers, Overrides};
 use self::listeners::Listeners;
 pub use self::listeners::{ListenerConfig, METRICS_ADDRESS, MetricsListener, SecurityProtocol};
 pub use self::quota::{ConnectionLimits, QuotaConfig};
-pub use self::ranger::{RangerAdmin, RangerAudit, RangerConfig, RangerLogin, RangerPeople, RangerSource};
+pub use self::ranger::{RangerAdmin, RangerAudit, RangerConfig, RangerLogin, RangerPrincipals, RangerSource};
 pub use self::replication::{default_min_insync_replicas, default_replication_factor};
 pub use self::report::{ConfigError, Notice};
 pub use self::sasl::{InitialUser, Login, Mechanism, SASL_FRAME_BYTES_MAX, SCRAM_ITERATIONS, SaslConfig, SaslListener};
 pub use self::secret::Secret;
 pub use self::settings::items;
 use self::settings::{INT_MAX, Settings, boolean, number};
-pub use self::tls::{ClientAuth, Place, Store, TlsConfig, TlsVersion};
+pub use self::tls::{ClientAuth, StoreConfig, StoreSource, TlsConfig, TlsVersion};
 pub use self::topic::{SEGMENT_BYTES_MIN, TopicConfig, TopicConfigError, value_bytes_max};
 pub use self::transaction::TransactionConfig;
-pub use self::value::Kind;
+pub use self::value::ConfigType;
 use crate::model::NodeId;
 
 const CORES_MAX: i64 = 256;
@@ -71,24 +71,24 @@ pub struct Config {
     pub cluster: ClusterConfig,
     pub cores: Option<u16>,
     pub cpu_list: Option<Vec<usize>>,
-    /// The listeners for clients, of which a node that is only a controller has none.
+    /// The client listeners. A dedicated controller has none.
     pub listeners: Vec<ListenerConfig>,
     controller_listeners: Vec<ListenerConfig>,
-    /// Of every listener that the node serves or dials, by name.
+    /// The protocol of every listener that the node serves or connects to, by name.
     pub protocols: BTreeMap<String, SecurityProtocol>,
-    /// Of those among them that have TLS.
+    /// The TLS settings of those listeners that use TLS.
     pub tls: BTreeMap<String, TlsConfig>,
     pub sasl: SaslConfig,
     pub port_step: u16,
     pub metrics_listener: MetricsListener,
     pub log_dirs: Vec<PathBuf>,
-    /// Whether there is a file, and neither it nor an override says where the data lies.
+    /// Whether there is a properties file, and neither it nor an override sets the log directories.
     pub file_omits_log_dirs: bool,
     pub metadata_log_dir: PathBuf,
     /// How far the metadata log grows before a snapshot replaces it.
     pub metadata_snapshot_bytes: u64,
     pub core_memory_bytes: usize,
-    /// How long a core that has run out of work looks for more before it sleeps.
+    /// How long an idle core busy-polls before it sleeps.
     pub core_busy_poll: Duration,
     pub socket_request_max_bytes: usize,
     /// `None` leaves the size to the kernel.
@@ -99,34 +99,34 @@ pub struct Config {
     pub connections: ConnectionLimits,
     pub quotas: QuotaConfig,
     pub fetch_max_bytes: usize,
-    /// For each core.
+    /// Per core.
     pub fetch_session_slots: usize,
     pub batch_unpacked_max_bytes: usize,
     pub producer_id_expiration: Duration,
     pub producer_id_expiration_check_interval: Duration,
-    /// For each core. `None` leaves it to the memory budget.
+    /// Per core. `None` derives it from the memory budget.
     pub producer_table_max_entries: Option<usize>,
     pub auto_create_topics: bool,
     pub delete_topics: bool,
-    /// The most partitions in one reply to DescribeTopicPartitions.
+    /// The most partitions in one DescribeTopicPartitions response.
     pub described_partitions_max: usize,
-    /// Where a broker has neither of these two, the controller decides.
+    /// If a broker sets neither of these two, the controller's settings apply.
     pub num_partitions: Option<i32>,
     pub default_replication_factor: Option<i16>,
     pub topic_defaults: TopicConfig,
     pub authorizer: AuthorizerConfig,
-    /// It is there exactly if the authorizer is Ranger's.
+    /// Set if and only if the authorizer is Ranger's.
     pub ranger: Option<RangerConfig>,
     pub groups: GroupConfig,
     pub transactions: TransactionConfig,
     pub retention_check_interval: Duration,
-    /// How long the cleaner rests when no log needs compacting.
+    /// How long the cleaner sleeps when no log needs compacting.
     pub cleaner_backoff: Duration,
     /// How fast each core verifies its stored data in the background. 0 turns scrubbing off.
     pub scrub_bytes_per_second: u64,
-    /// The least time from the start of one pass over a core's stored data to the start of the next.
+    /// The minimum time between the starts of two scrub passes over a core's data.
     pub scrub_interval: Duration,
-    /// The settings that work, as the file and the overrides gave them.
+    /// The supported settings, as the file and the overrides gave them.
     given: BTreeMap<&'static str, String>,
 }
 
@@ -145,17 +145,17 @@ impl Config {
 
     fn parse(
         file: Option<&[u8]>,
-        folder: Option<&Path>,
+        dir: Option<&Path>,
         overrides: &[String],
     ) -> Result<(Self, Vec<Notice>), ConfigError> {
         let mut given = properties::parse(file.unwrap_or_default())?;
         for argument in overrides {
             given.push(properties::parse_override(argument)?);
         }
-        let mut settings = Settings::in_folder(folder);
+        let mut settings = Settings::in_dir(dir);
         let mut notices: Vec<_> = given.into_iter().filter_map(|property| settings.set(property)).collect();
         let config = Self::take(&mut settings, file.is_some())?;
-        notices.extend(ignored::judge(&settings)?);
+        notices.extend(unread::check(&settings)?);
         notices.extend(config.unguarded_listener().map(Notice::Unguarded));
         Ok((config, notices))
     }
@@ -166,10 +166,10 @@ impl Config {
         let listeners = Listeners::take(settings, if has_file { LISTENERS } else { LISTENERS_WITHOUT_FILE }, roles)?;
         let log_dir = settings.take("log.dir")?;
         let given_log_dirs = settings.take("log.dirs")?.or(log_dir);
-        // Beside the file, so that a start from another working directory finds the same data.
-        let default_log_dirs = vec![settings.folder.as_deref().unwrap_or(Path::new(".")).join(LOG_DIR)];
-        let log_dirs = given_log_dirs.as_ref().map_or(Ok(default_log_dirs), |given| given.parse(parse_folders))?;
-        let metadata_log_dir = settings.parsed("metadata.log.dir", parse_folder)?;
+        // Beside the properties file, so that starting from another working directory finds the same data.
+        let default_log_dirs = vec![settings.dir.as_deref().unwrap_or(Path::new(".")).join(LOG_DIR)];
+        let log_dirs = given_log_dirs.as_ref().map_or(Ok(default_log_dirs), |given| given.parse(parse_dirs))?;
+        let metadata_log_dir = settings.parsed("metadata.log.dir", parse_dir)?;
         let authorizer = AuthorizerConfig::take(settings)?;
         let positive = || 1..=INT_MAX;
         let cluster = ClusterConfig::take(settings, node_id, roles, &listeners)?;
@@ -180,7 +180,7 @@ impl Config {
             cpu_list: settings.parsed("cpu.list", parse_cpus)?,
             protocols: listeners.in_use().map(|(name, protocol)| (name.into(), protocol)).collect(),
             tls: TlsConfig::take(settings, &listeners)?,
-            sasl: SaslConfig::take(settings, &listeners, cluster.is_alone)?,
+            sasl: SaslConfig::take(settings, &listeners, cluster.is_standalone)?,
             cluster,
             listeners: listeners.clients,
             controller_listeners: listeners.controllers,
@@ -198,7 +198,7 @@ impl Config {
             socket_send_buffer_bytes: take_buffer_size(settings, "socket.send.buffer.bytes")?,
             socket_receive_buffer_bytes: take_buffer_size(settings, "socket.receive.buffer.bytes")?,
             socket_listen_backlog: settings.number("socket.listen.backlog.size", positive())?.unwrap_or(50),
-            connections_max_idle: take_span(settings, "connections.max.idle.ms", -1, 600_000)?,
+            connections_max_idle: take_duration(settings, "connections.max.idle.ms", -1, 600_000)?,
             connections: ConnectionLimits::take(settings)?,
             quotas: QuotaConfig::take(settings)?,
             fetch_max_bytes: settings.number("fetch.max.bytes", 1024..=INT_MAX)?.unwrap_or(55 * MIB),
@@ -206,8 +206,8 @@ impl Config {
                 .number("max.incremental.fetch.session.cache.slots", 0..=INT_MAX)?
                 .unwrap_or(1000),
             batch_unpacked_max_bytes: settings.number("batch.unpacked.max.bytes", positive())?.unwrap_or(64 * MIB),
-            producer_id_expiration: take_span(settings, "producer.id.expiration.ms", 1, 86_400_000)?,
-            producer_id_expiration_check_interval: take_span(
+            producer_id_expiration: take_duration(settings, "producer.id.expiration.ms", 1, 86_400_000)?,
+            producer_id_expiration_check_interval: take_duration(
                 settings,
                 "producer.id.expiration.check.interval.ms",
                 1,
@@ -224,32 +224,33 @@ impl Config {
             authorizer,
             groups: GroupConfig::take(settings)?,
             transactions: TransactionConfig::take(settings)?,
-            retention_check_interval: take_span(settings, "log.retention.check.interval.ms", 1, 300_000)?,
-            cleaner_backoff: take_span(settings, "log.cleaner.backoff.ms", 0, 15_000)?,
+            retention_check_interval: take_duration(settings, "log.retention.check.interval.ms", 1, 300_000)?,
+            cleaner_backoff: take_duration(settings, "log.cleaner.backoff.ms", 0, 15_000)?,
             scrub_bytes_per_second: settings.number("log.scrub.bytes.per.second", 0..=i64::MAX)?.unwrap_or(4 << 20),
-            scrub_interval: take_span(settings, "log.scrub.interval.ms", 1, 86_400_000)?,
-            // Last, when all have been taken.
+            scrub_interval: take_duration(settings, "log.scrub.interval.ms", 1, 86_400_000)?,
+            // Last, after every setting has been taken.
             given: settings.taken.clone(),
         })
     }
 
-    /// The inter-broker listener, if clients have no other secured one and nothing keeps them from greeting on it.
+    /// The inter-broker listener, if it is the clients' only secured listener and no authorizer keeps them from acting
+    /// as brokers.
     fn unguarded_listener(&self) -> Option<String> {
         let mut secured = self.listeners.iter().filter(|it| it.protocol.has_tls() || it.protocol.has_sasl());
         let only =
             secured.next().filter(|it| it.name == self.cluster.inter_broker_listener && secured.next().is_none())?;
-        (self.authorizer.class.is_none() && !self.cluster.is_alone).then(|| only.name.clone())
+        (self.authorizer.class.is_none() && !self.cluster.is_standalone).then(|| only.name.clone())
     }
 
-    /// The default port is open to every local user, so it shows no names of topics and groups where clients need a
-    /// right or a login to list them.
+    /// The default metrics port is open to every local user, so it hides topic and group names if clients need a
+    /// permission or authentication to list them.
     pub fn metrics_show_names(&self) -> bool {
         let needs_login = |listener: &ListenerConfig| {
             let tls = self.tls.get(&listener.name);
             listener.protocol.has_sasl() || tls.is_some_and(|tls| tls.client_auth == ClientAuth::Required)
         };
         let is_open = self.authorizer.class.is_none() && !self.listeners.iter().all(needs_login);
-        is_open || self.metrics_listener != MetricsListener::Usual
+        is_open || self.metrics_listener != MetricsListener::Default
     }
 
     /// Whether the file or an override gave the key.
@@ -257,8 +258,8 @@ impl Config {
         self.given.contains_key(key)
     }
 
-    /// Each core's budget. Unless it was set, it shrinks until the cores have half of `usable` together. The other half
-    /// is for socket buffers, and for the frames that may exceed their share.
+    /// Each core's memory budget. Unless set explicitly, it shrinks until all cores together use half of `usable`. The
+    /// other half is for socket buffers, and for oversized frames.
     pub fn fitted_memory(&self, usable: u64, cores: u16) -> usize {
         let share = usize::try_from(usable / 2 / u64::from(cores)).unwrap_or(usize::MAX) / MIB * MIB;
         let most = if self.is_explicit(CORE_MEMORY) { usize::MAX } else { share.max(CORE_MEMORY_MIN) };
@@ -292,29 +293,34 @@ fn take_buffer_size(settings: &mut Settings, key: &'static str) -> Result<Option
     Ok(settings.number::<i64>(key, -1..=INT_MAX)?.and_then(|size| size.try_into().ok()))
 }
 
-/// Milliseconds, where -1 means for ever.
-fn take_span(settings: &mut Settings, key: &'static str, least: i64, default: i64) -> Result<Duration, ConfigError> {
+/// Reads a duration in milliseconds, where -1 means forever.
+fn take_duration(
+    settings: &mut Settings,
+    key: &'static str,
+    least: i64,
+    default: i64,
+) -> Result<Duration, ConfigError> {
     let millis = settings.number(key, least..=i64::MAX)?.unwrap_or(default);
     Ok(millis.try_into().map_or(Duration::MAX, Duration::from_millis))
 }
 
-fn parse_folder(text: &str) -> Result<PathBuf, String> {
+fn parse_dir(text: &str) -> Result<PathBuf, String> {
     if text.starts_with('~') || text.contains("${") {
         return Err("neither ~ nor ${...} is filled in; write the whole path".into());
     }
     Ok(text.into())
 }
 
-fn parse_folders(text: &str) -> Result<Vec<PathBuf>, String> {
-    let mut folders: Vec<PathBuf> = Vec::new();
+fn parse_dirs(text: &str) -> Result<Vec<PathBuf>, String> {
+    let mut dirs: Vec<PathBuf> = Vec::new();
     for item in items(text) {
-        let folder = parse_folder(item)?;
-        if let Some(other) = folders.iter().find(|other| other.starts_with(&folder) || folder.starts_with(other)) {
+        let dir = parse_dir(item)?;
+        if let Some(other) = dirs.iter().find(|other| other.starts_with(&dir) || dir.starts_with(other)) {
             return Err(format!("{item} overlaps {}", other.display()));
         }
-        folders.push(folder);
+        dirs.push(dir);
     }
-    if folders.is_empty() { Err("expected at least one folder".into()) } else { Ok(folders) }
+    if dirs.is_empty() { Err("expected at least one directory".into()) } else { Ok(dirs) }
 }
 
 /// A list as `taskset` takes it, such as `2-5,8`.

@@ -1,4 +1,4 @@
-//! The syntax of a Java properties file.
+//! Parses Java properties files.
 
 use super::report::{ConfigError, Origin};
 
@@ -9,8 +9,8 @@ pub struct Property {
     pub origin: Origin,
 }
 
-/// Reads a file's properties in order. Unlike Java, it ignores spaces at the end of a line, also after the backslash
-/// that continues it, because nobody can see them.
+/// Reads a file's properties in order. Unlike Java, it ignores trailing spaces, even after a continuation backslash,
+/// because they are invisible.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, ConfigError> {
     let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n");
     let mut lines = text.split(['\n', '\r']).map(str::trim).zip(1..);

@@ -1,4 +1,4 @@
-//! The window of quotas, and the limits on connections. `docs/quotas.md` explains them.
+//! The quota window, and the connection limits. `docs/quotas.md` explains them.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, ToSocketAddrs};
@@ -21,13 +21,13 @@ impl QuotaConfig {
         })
     }
 
-    /// How far a client may get ahead of its rate. Kafka's last window is still filling, and so does not count.
+    /// How far a client may get ahead of its rate. As in Kafka, the last window is still filling, and does not count.
     pub fn burst(self) -> Duration {
         self.window.saturating_mul((self.windows - 1).max(1))
     }
 }
 
-/// For the node as a whole.
+/// The connection limits of the whole node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConnectionLimits {
     pub node: usize,
@@ -51,7 +51,7 @@ impl ConnectionLimits {
     }
 }
 
-/// A name is looked up now, and stands for all its addresses.
+/// A host name is resolved now, and stands for all its addresses.
 fn parse_overrides(text: &str) -> Result<BTreeMap<IpAddr, usize>, String> {
     let mut overrides = BTreeMap::new();
     for item in items(text) {
@@ -82,7 +82,7 @@ mod tests {
     }
 
     #[test]
-    fn limits_that_make_no_sense_stop_the_start() {
+    fn invalid_limits_fail_startup() {
         assert!(limit_of("::1", "0", "").unwrap_err().contains("nobody could connect"));
         assert!(limit_of("::1", "1", "10.0.0.7").unwrap_err().contains("host:count"));
         assert!(limit_of("::1", "1", "10.0.0.7:-1").unwrap_err().contains("whole number"));

@@ -1,16 +1,16 @@
-//! Makes `docs/settings.md` from the code's own keys and defaults, and the words in `meanings.txt`.
+//! Generates `docs/settings.md` from the code's own keys and defaults, and the descriptions in `meanings.txt`.
 //!
-//! There, `- keys | meaning` is a row for keys of the node, and `+ keys | meaning` one for settings of a topic. A
-//! default that depends on other things follows the keys, as `= words`. Any other line is kept as it is.
+//! In that file, `- keys | meaning` is a row for node settings, and `+ keys | meaning` one for topic settings. A
+//! default that depends on other things follows the keys, as `= words`. Any other line is copied unchanged.
 
 use super::topic::{FALLBACKS, FIXED, node_key_of};
 use super::tuning::TUNING;
-use super::{Config, DescribedSetting, Layers, Overrides};
+use super::{Config, ConfigLayers, DescribedSetting, Overrides};
 
 const HEAD: &str =
     "# Settings\n\nEvery key that works, with its default where there is a [file](configuration.md).\n\n";
 
-/// A large number also gets a unit, if it is round in that.
+/// Formats a default. A large round number also gets a readable unit.
 fn shown(key: &str, value: Option<&str>) -> String {
     let Some(value) = value.filter(|value| !value.is_empty()) else { return "none".into() };
     let Ok(number) = value.parse::<i64>() else { return format!("`{value}`") };
@@ -50,7 +50,7 @@ fn row(line: &str, described: &[DescribedSetting], is_of_topic: bool) -> String 
 #[test]
 fn the_manual_lists_every_setting_with_its_default() {
     let (file, none) = (Config::parse(Some(b""), None, &[]).unwrap().0, Overrides::new());
-    let layers = Layers { file: &file, node: &none, cluster: &none };
+    let layers = ConfigLayers { file: &file, node: &none, cluster: &none };
     let (of_node, of_topic) = (layers.describe_node(1), layers.describe_topic(&none, 1));
     let (mut page, mut last) = (HEAD.to_owned(), None);
     for line in include_str!("meanings.txt").lines() {

@@ -1,25 +1,25 @@
-//! How many replicas a topic gets, and how many must be in sync, where nothing is set explicitly.
+//! The default replication factor and `min.insync.replicas`.
 
 use super::Config;
 
-/// A cluster of fewer nodes gets one replica on each.
+/// A cluster of fewer nodes gets one replica per node.
 const REPLICATION_FACTOR: usize = 3;
 
 pub fn default_replication_factor(nodes: usize) -> i16 {
     nodes.clamp(1, REPLICATION_FACTOR) as i16
 }
 
-/// With two replicas a minimum of 2 would refuse writes during every restart.
+/// With two replicas, a minimum of 2 would reject writes during every restart.
 pub fn default_min_insync_replicas(replication_factor: usize) -> i32 {
     if replication_factor >= REPLICATION_FACTOR { 2 } else { 1 }
 }
 
 impl Config {
-    /// For users' topics. The nodes that the quorum's settings name count before they have registered. Otherwise a topic that is created
-    /// while the cluster is forming would keep too few replicas for good.
+    /// The default for user topics. Nodes named in the quorum settings count even before they register. Otherwise a
+    /// topic created while the cluster is forming would have too few replicas permanently.
     pub fn automatic_replication_factor(&self, registered_nodes: usize) -> i16 {
         let cluster = &self.cluster;
-        let named = if cluster.is_alone { 1 } else { cluster.voters.len().max(cluster.bootstrap.len()) };
+        let named = if cluster.is_standalone { 1 } else { cluster.voters.len().max(cluster.bootstrap.len()) };
         default_replication_factor(registered_nodes.max(named))
     }
 }

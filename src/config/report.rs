@@ -1,4 +1,4 @@
-//! What the operator is told about a configuration: errors stop the start, and notices do not.
+//! Configuration errors, which fail startup, and notices, which are only logged.
 
 use std::path::PathBuf;
 use std::{fmt, io};
@@ -8,7 +8,7 @@ use std::{fmt, io};
 pub enum Origin {
     Line(usize),
     Override,
-    /// A line of one of Ranger's files.
+    /// A line of one of Ranger's XML files.
     Xml(usize),
     Default,
 }
@@ -32,7 +32,7 @@ pub enum ConfigError {
     Syntax { origin: Origin, key: String, problem: &'static str },
     #[error("{key}={value} ({origin}): {problem}")]
     Value { origin: Origin, key: String, value: String, problem: String },
-    /// It leaves out the value, which may be a password.
+    /// Omits the value, which may be a password.
     #[error(
         "{key} ({origin}): ringmill does not implement this security setting, and will not run more open than it \
          was told to; remove the setting to run without it"
@@ -70,7 +70,7 @@ pub enum Notice {
         ignored: Origin,
         used: Origin,
     },
-    /// A secured listener on which no authorizer tells nodes from clients.
+    /// A secured inter-broker listener on which no authorizer distinguishes nodes from clients.
     Unguarded(String),
 }
 
@@ -84,11 +84,12 @@ impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::JvmOnly(keys) => {
-                write!(f, "these settings tune Kafka's own machinery and are not needed: {}", keys.join(", "))
+                write!(f, "these settings tune Kafka's JVM internals and are not needed: {}", keys.join(", "))
             }
             Self::Unguarded(listener) => write!(
                 f,
-                "whoever can connect to the listener {listener} can speak as a node; set authorizer.class.name, or keep clients off it"
+                "any client of the listener {listener} can act as a broker; set authorizer.class.name, or keep \
+                 clients off it"
             ),
             Self::NoEffectYet(keys) => {
                 write!(f, "these settings have no effect yet, because ringmill lacks the feature: {}", keys.join(", "))

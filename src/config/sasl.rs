@@ -1,11 +1,11 @@
-//! The `sasl.*` settings: what each listener accepts, and how this node logs in to others.
+//! The `sasl.*` settings: what each listener accepts, and how this node authenticates to others.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::jaas::Entry;
+use super::jaas::JaasEntry;
 use super::listeners::Listeners;
 use super::properties::Property;
 use super::report::{ConfigError, Origin};
@@ -14,7 +14,8 @@ use super::settings::{INT_MAX, Settings, items, number};
 
 /// Kafka's bounds.
 pub const SCRAM_ITERATIONS: RangeInclusive<u32> = 4096..=16_384;
-/// No token of our mechanisms comes near it. Kafka's far larger default is for Kerberos and OAuth.
+/// The limit on a frame before authentication. No token of our mechanisms comes near it. Kafka's far larger default is
+/// for Kerberos and OAuth.
 pub const SASL_FRAME_BYTES_MAX: usize = 8 << 10;
 
 const ENABLED: &str = "sasl.enabled.mechanisms";
@@ -23,7 +24,7 @@ const REAUTH: &str = "connections.max.reauth.ms";
 const RECEIVE_SIZE: &str = "sasl.server.max.receive.size";
 const BETWEEN_BROKERS: &str = "sasl.mechanism.inter.broker.protocol";
 const TO_CONTROLLERS: &str = "sasl.mechanism.controller.protocol";
-/// What Kafka takes wherever no mechanism is named.
+/// Kafka's default wherever no mechanism is set.
 const KAFKAS_DEFAULT: &str = "GSSAPI";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,9 +36,9 @@ pub enum Mechanism {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SaslConfig {
-    /// The listeners with SASL that this node serves, by name.
+    /// The SASL listeners that this node serves, by name.
     pub served: BTreeMap<String, SaslListener>,
-    /// For those that it dials. A node that is alone may lack them.
+    /// The node's credentials for the listeners that it connects to. A standalone node may lack them.
     pub logins: BTreeMap<String, Login>,
     pub initial_users: Vec<InitialUser>,
     pub failure_delay: Duration,
@@ -45,7 +46,7 @@ pub struct SaslConfig {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SaslListener {
-    /// Each with how long its sessions last, unless for ever.
+    /// Each with its session lifetime, or `None` for unlimited.
     pub mechanisms: BTreeMap<Mechanism, Option<Duration>>,
     pub plain_users: BTreeMap<String, Secret>,
     pub frame_bytes_max: usize,
@@ -99,7 +100,11 @@ impl fmt::Display for Mechanism {
 }
 
 impl SaslConfig {
-    pub(super) fn take(settings: &mut Settings, listeners: &Listeners, is_alone: bool) -> Result<Self, ConfigError> {
+    pub(super) fn take(
+        settings: &mut Settings,
+        listeners: &Listeners,
+        is_standalone: bool,
+    ) -> Result<Self, ConfigError> {
         let delay = settings.number("connection.failed.authentication.delay.ms", 0..=INT_MAX)?.unwrap_or(100);
         let mut config = Self {
             initial_users: settings.parsed("sasl.scram.initial.users", parse_initial_users)?.unwrap_or_default(),
@@ -110,18 +115,18 @@ impl SaslConfig {
             settings.take(key)?;
         }
         for (listener, _) in listeners.declared.iter().filter(|(_, protocol)| protocol.has_sasl()) {
-            let mut scope = Scope { settings, listener };
+            let mut scope = ListenerScope { settings, listener };
             scope.take_all()?;
             if listeners.serves(listener) {
                 config.served.insert(listener.clone(), scope.served()?);
             }
-            if listeners.dials(listener) {
-                let is_for_controllers = listeners.dialled_controller.as_ref() == Some(listener);
+            if listeners.connects_to(listener) {
+                let is_for_controllers = listeners.outbound_controller.as_ref() == Some(listener);
                 let key = if is_for_controllers { TO_CONTROLLERS } else { BETWEEN_BROKERS };
                 match scope.login(key, config.served.get(listener)) {
                     Ok(login) => _ = config.logins.insert(listener.clone(), login),
                     Err(_)
-                        if is_alone
+                        if is_standalone
                             && scope.settings.take(key)?.is_none_or(|it| Mechanism::parse(&it.value).is_ok()) => {}
                     Err(error) => return Err(error),
                 }
@@ -132,11 +137,11 @@ impl SaslConfig {
 }
 
 impl Login {
-    /// The user is given as for Java, or as for librdkafka.
+    /// The credentials may be given in Java's or in librdkafka's settings.
     pub(super) fn of_client(settings: &mut Settings) -> Result<Self, ConfigError> {
         let chosen = settings.take_or("sasl.mechanism", KAFKAS_DEFAULT)?;
         let mechanism = chosen.parse(Mechanism::parse)?;
-        let mut options = settings.parsed(JAAS, Entry::parse)?.map(|entry| entry.options).unwrap_or_default();
+        let mut options = settings.parsed(JAAS, JaasEntry::parse)?.map(|entry| entry.options).unwrap_or_default();
         let mut take = |key, option| Ok(settings.take(key)?.map(|it| Secret::new(it.value)).or(options.remove(option)));
         match (take("sasl.username", "username")?, take("sasl.password", "password")?) {
             (Some(user), Some(password)) => Ok(Self { mechanism, user: user.expose().into(), password }),
@@ -145,17 +150,18 @@ impl Login {
     }
 }
 
-struct Scope<'a> {
+struct ListenerScope<'a> {
     settings: &'a mut Settings,
     listener: &'a str,
 }
 
-impl Scope<'_> {
+impl ListenerScope<'_> {
     fn take(&mut self, key: &str) -> Result<Option<Property>, ConfigError> {
         self.settings.take_for_listener(self.listener, key)
     }
 
-    /// Brokers and controllers often share a file, so it may speak of listeners that only the others have.
+    /// Marks this listener's keys as read. Brokers and controllers often share a file, so it may configure listeners
+    /// that only other nodes have.
     fn take_all(&mut self) -> Result<(), ConfigError> {
         let of_mechanisms = Mechanism::ALL.into_iter().flat_map(|it| [it.prefixed(JAAS), it.prefixed(REAUTH)]);
         let mut keys = of_mechanisms.chain([ENABLED, JAAS, REAUTH, RECEIVE_SIZE].map(String::from));
@@ -171,15 +177,17 @@ impl Scope<'_> {
         format!("listener.name.{}.{}", self.listener.to_ascii_lowercase(), mechanism.prefixed(JAAS))
     }
 
-    /// An entry that names no mechanism counts for those of its module.
+    /// A JAAS entry without a mechanism prefix applies to the mechanisms of its login module.
     fn options(&mut self, mechanism: Mechanism) -> Result<Option<BTreeMap<String, Secret>>, ConfigError> {
-        let of_mechanism = |entry: Entry| (entry.module == mechanism.module()).then_some(entry.options);
+        let of_mechanism = |entry: JaasEntry| (entry.module == mechanism.module()).then_some(entry.options);
         match self.take(&mechanism.prefixed(JAAS))? {
             Some(own) => own.parse(|text| {
-                let options = of_mechanism(Entry::parse(text)?);
+                let options = of_mechanism(JaasEntry::parse(text)?);
                 options.map(Some).ok_or_else(|| format!("expected the module {}", mechanism.module()))
             }),
-            None => Ok(self.take(JAAS)?.map(|general| general.parse(Entry::parse)).transpose()?.and_then(of_mechanism)),
+            None => {
+                Ok(self.take(JAAS)?.map(|general| general.parse(JaasEntry::parse)).transpose()?.and_then(of_mechanism))
+            }
         }
     }
 
@@ -221,7 +229,7 @@ impl Scope<'_> {
     }
 }
 
-/// Each is written as for `kafka-storage.sh format --add-scram`, with commas between them.
+/// Each user is written as for `kafka-storage.sh format --add-scram`, with commas between them.
 fn parse_initial_users(text: &str) -> Result<Vec<InitialUser>, String> {
     let (mut users, mut rest) = (Vec::new(), text.trim());
     while !rest.is_empty() {
@@ -275,7 +283,7 @@ mod tests {
     }
 
     #[test]
-    fn the_narrowest_key_counts() {
+    fn the_most_specific_key_wins() {
         let config = load(&[
             "sasl.enabled.mechanisms=GSSAPI",
             "sasl.kerberos.service.name=kafka",
@@ -298,7 +306,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_lacking_stops_the_start_and_shows_no_secret() {
+    fn missing_settings_fail_startup_without_showing_secrets() {
         let (plain, between) = ("sasl.enabled.mechanisms=PLAIN", "sasl.mechanism.inter.broker.protocol=PLAIN");
         for (lines, cause) in [
             (&[][..], "sasl.enabled.mechanisms=GSSAPI (by default): ringmill lacks GSSAPI"),

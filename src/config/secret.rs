@@ -1,10 +1,10 @@
-//! Passwords and private keys, which nothing shows.
+//! Passwords and private keys, which are never logged or shown.
 
 use std::fmt;
 
 use subtle::ConstantTimeEq;
 
-/// What errors and `Debug` show in place of a secret. It is Kafka's word.
+/// What errors and `Debug` show in place of a secret, as in Kafka.
 pub const HIDDEN: &str = "[hidden]";
 
 #[derive(Clone, Default)]
@@ -19,7 +19,7 @@ impl Secret {
         &self.0
     }
 
-    /// Digests are compared, so that the time tells neither a common prefix nor whether the lengths agree.
+    /// Compares digests, so that timing reveals neither a common prefix nor whether the lengths match.
     pub fn matches(&self, guess: &[u8]) -> bool {
         let digest = |bytes| ring::digest::digest(&ring::digest::SHA256, bytes);
         digest(self.0.as_bytes()).as_ref().ct_eq(digest(guess).as_ref()).into()
@@ -40,7 +40,7 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// Whether the value of a setting is hidden, whatever listener or mechanism its key begins with.
+/// Whether a setting's value is hidden, whatever listener or mechanism prefix its key has.
 pub fn is_secret(key: &str) -> bool {
     const ENDINGS: &[&str] = &[
         "password",

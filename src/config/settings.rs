@@ -1,4 +1,4 @@
-//! The settings as they were given, from which each part of the configuration takes its own, typed.
+//! The raw settings, from which each part of the configuration takes and parses its own.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -14,27 +14,27 @@ pub const INT_MAX: i64 = i32::MAX as i64;
 
 #[derive(Default)]
 pub struct Settings {
-    /// That of the properties file.
-    pub folder: Option<PathBuf>,
+    /// The directory of the properties file.
+    pub dir: Option<PathBuf>,
     given: Map<String, Property>,
-    /// Every key that has been asked for, which in the end is every key that works.
-    working: Set<&'static str>,
-    /// Those, and the keys of single listeners.
+    /// Every key that has been requested, which in the end is every supported key.
+    supported: Set<&'static str>,
+    /// The supported keys, plus their listener-prefixed forms.
     read: Set<String>,
-    /// The values of the working keys that were given, without secrets.
+    /// The given values of supported keys, with secrets hidden.
     pub taken: BTreeMap<&'static str, String>,
 }
 
 impl Settings {
-    pub fn in_folder(folder: Option<&Path>) -> Self {
-        Self { folder: folder.map(Into::into), ..Self::default() }
+    pub fn in_dir(dir: Option<&Path>) -> Self {
+        Self { dir: dir.map(Into::into), ..Self::default() }
     }
 
     pub fn set_unless_given(&mut self, property: Property) {
         self.given.entry(property.key.clone()).or_insert(property);
     }
 
-    /// The last value of a key counts, as in Kafka.
+    /// The last value of a key wins, as in Kafka.
     pub fn set(&mut self, property: Property) -> Option<Notice> {
         let earlier = self.given.insert(property.key.clone(), property.clone())?;
         let both_in_file = matches!((earlier.origin, property.origin), (Origin::Line(_), Origin::Line(_)));
@@ -42,9 +42,9 @@ impl Settings {
         (both_in_file && earlier.value != property.value).then_some(repeated)
     }
 
-    /// One with an empty value counts as not given.
+    /// A key with an empty value counts as not set.
     pub fn take(&mut self, key: &'static str) -> Result<Option<Property>, ConfigError> {
-        self.working.insert(key);
+        self.supported.insert(key);
         let property = self.read(key)?;
         if let Some(Property { value, .. }) = &property {
             self.taken.insert(key, if is_secret(key) { HIDDEN.into() } else { value.clone() });
@@ -59,13 +59,14 @@ impl Settings {
         Ok(property)
     }
 
-    /// `listener.name.<listener>.<key>`, or else `<key>`. A key that DescribeConfigs lists is also given to `take`.
+    /// Reads `listener.name.<listener>.<key>`, or else `<key>`. A key that DescribeConfigs lists must also be passed to
+    /// `take`.
     pub fn take_for_listener(&mut self, listener: &str, key: &str) -> Result<Option<Property>, ConfigError> {
         let (own, general) = (key_for_listener(listener, key), self.read(key)?);
         if self.given.contains_key(&own) { self.read(&own) } else { Ok(general) }
     }
 
-    /// Whether what counts for the listener was given with an empty value.
+    /// Whether the key that applies to the listener was set to an empty value.
     pub fn is_emptied_for_listener(&self, listener: &str, key: &str) -> bool {
         let given = self.given.get(&key_for_listener(listener, key)).or_else(|| self.given.get(key));
         given.is_some_and(|given| given.value.is_empty())
@@ -76,7 +77,8 @@ impl Settings {
         let Some(property) = self.given.get(key).filter(|given| !given.value.is_empty()) else {
             return Ok(None);
         };
-        // Java would make either a part of the value, and so of a folder's name. A password may hold anything.
+        // Java would make a trailing comment or quotes part of the value, for example of a directory name. A password
+        // may hold anything.
         if !is_secret(key) && (property.value.contains(" #") || property.value.contains("\t#")) {
             return Err(property.refuse("a comment needs a line of its own"));
         }
@@ -108,17 +110,17 @@ impl Settings {
         self.parsed(key, |text| number(text, range))
     }
 
-    pub fn working_keys(&self) -> impl Iterator<Item = &'static str> {
-        self.working.iter().copied()
+    pub fn supported_keys(&self) -> impl Iterator<Item = &'static str> {
+        self.supported.iter().copied()
     }
 
-    /// The settings that were asked for, and given with an empty value.
+    /// The settings that were read, and have an empty value.
     pub fn emptied(&self) -> impl Iterator<Item = &Property> {
         self.given.values().filter(|given| given.value.is_empty() && self.read.contains(&given.key))
     }
 
-    /// The settings that nobody took.
-    pub fn rest(&self) -> impl Iterator<Item = &Property> {
+    /// The settings that nothing has read.
+    pub fn unread(&self) -> impl Iterator<Item = &Property> {
         self.given.values().filter(|given| !self.read.contains(&given.key))
     }
 }
@@ -151,14 +153,14 @@ pub fn boolean(text: &str) -> Result<bool, String> {
     text.to_ascii_lowercase().parse().map_err(|_| "expected true or false".into())
 }
 
-/// The items of a list with commas.
+/// The items of a comma-separated list.
 pub fn items(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// The candidate that `key` most likely misspells.
 pub fn nearest(key: &str, candidates: impl Iterator<Item = &'static str>) -> Option<&'static str> {
-    /// Comparing takes time in the product of the lengths, and a client chooses the keys of a topic.
+    /// Edit distance takes time in the product of the lengths, and clients choose the keys of a topic.
     const KEY_BYTES_MAX: usize = 100;
     if key.len() > KEY_BYTES_MAX {
         return None;

@@ -1,6 +1,6 @@
-//! Whole configurations, as an operator writes them.
+//! Tests of complete configuration files.
 
-use super::throttle::Throttled;
+use super::throttle::ThrottledReplicas;
 use super::*;
 use crate::model::ShardId;
 
@@ -46,7 +46,7 @@ fn without_a_file_the_node_stays_on_loopback() {
 }
 
 #[test]
-fn a_single_kafka_nodes_file_starts_with_one_warning_and_one_notice() {
+fn a_single_node_kafka_config_starts_with_one_warning_and_one_notice() {
     let (config, notices) = load(SINGLE_NODE, &[]).unwrap();
     let [listener] = &config.listeners[..] else { panic!("one listener is for clients") };
     assert_eq!((listener.port_of(ShardId(2), 100), listener.advertised_port_of(ShardId(2), 100)), (9292, 19292));
@@ -71,7 +71,7 @@ fn values_are_typed() {
 }
 
 #[test]
-fn the_last_value_counts() {
+fn the_last_value_wins() {
     assert_eq!(config("cores=1\ncores=2").cores, Some(2));
     assert_eq!(notices("cores=1\ncores=2"), ["cores is set twice: line 2 is used, not line 1"]);
     let (overridden, notices) = load("cores=1", &["cores=3"]).unwrap();
@@ -87,7 +87,7 @@ fn a_misspelt_key_gets_the_nearest_name() {
 }
 
 #[test]
-fn an_unknown_key_about_data_stops_the_start() {
+fn an_unknown_data_safety_key_fails_startup() {
     for (key, remedy) in [
         ("log.retention.hour", "did you mean log.retention.hours?"),
         ("LOG_RETENSION_MS", "did you mean log.retention.ms?"),
@@ -113,7 +113,7 @@ fn an_unknown_key_about_data_stops_the_start() {
 }
 
 #[test]
-fn a_key_that_switches_on_a_missing_feature_stops_the_start() {
+fn a_key_that_enables_a_missing_feature_fails_startup() {
     for key in [
         "remote.log.storage.system.enable",
         "transaction.two.phase.commit.enable",
@@ -129,11 +129,11 @@ fn a_key_that_switches_on_a_missing_feature_stops_the_start() {
 fn an_empty_cleanup_policy_keeps_everything_at_every_level() {
     let (plain, emptied, none) = (config(""), config("log.cleanup.policy="), Overrides::new());
     let empty = |key: &str| Overrides::from([(key.into(), String::new())]);
-    let layers = Layers { file: &plain, cluster: &none, node: &none };
+    let layers = ConfigLayers { file: &plain, cluster: &none, node: &none };
     for (layers, own, source) in [
-        (Layers { file: &emptied, ..layers }, &none, Source::File),
-        (Layers { cluster: &empty("log.cleanup.policy"), ..layers }, &none, Source::Cluster),
-        (layers, &empty("cleanup.policy"), Source::Topic),
+        (ConfigLayers { file: &emptied, ..layers }, &none, ConfigSource::File),
+        (ConfigLayers { cluster: &empty("log.cleanup.policy"), ..layers }, &none, ConfigSource::Cluster),
+        (layers, &empty("cleanup.policy"), ConfigSource::Topic),
     ] {
         assert_eq!(layers.topic_config(own).cleanup, value::CleanupPolicy { compact: false, delete: false });
         let described = layers.describe_topic(own, 1).into_iter().find(|it| it.name == "cleanup.policy").unwrap();
@@ -142,7 +142,7 @@ fn an_empty_cleanup_policy_keeps_everything_at_every_level() {
 }
 
 #[test]
-fn an_empty_value_is_refused_where_the_default_could_lose_data_or_let_somebody_in() {
+fn an_empty_value_is_rejected_where_the_default_could_lose_data_or_grant_access() {
     for key in
         ["log.dirs", "metadata.log.dir", "log.retention.ms", "min.insync.replicas", "listeners", "ssl.client.auth"]
     {
@@ -159,7 +159,7 @@ fn an_empty_value_is_refused_where_the_default_could_lose_data_or_let_somebody_i
 #[test]
 fn a_setting_that_only_tunes_kafka_is_stored_and_described() {
     let (file, none) = (config(""), Overrides::new());
-    let layers = Layers { file: &file, cluster: &none, node: &none };
+    let layers = ConfigLayers { file: &file, cluster: &none, node: &none };
     let own = [
         ("segment.index.bytes", "052428800"),
         ("preallocate", "TRUE"),
@@ -170,15 +170,15 @@ fn a_setting_that_only_tunes_kafka_is_stored_and_described() {
     assert_eq!((layers.check_topic(&own), layers.topic_config(&own)), (Ok(()), TopicConfig::default()));
     let described = layers.describe_topic(&own, 1);
     let find = |name| described.iter().find(|it| it.name == name).map(|it| (it.value.as_deref().unwrap(), it.source()));
-    assert_eq!(find("segment.index.bytes"), Some(("52428800", Source::Topic)));
-    assert_eq!(find("preallocate"), Some(("true", Source::Topic)));
-    assert_eq!(find("index.interval.bytes"), Some(("4096", Source::Default)));
-    assert_eq!(find("message.format.version"), Some(("2.8-IV1", Source::Topic)));
+    assert_eq!(find("segment.index.bytes"), Some(("52428800", ConfigSource::Topic)));
+    assert_eq!(find("preallocate"), Some(("true", ConfigSource::Topic)));
+    assert_eq!(find("index.interval.bytes"), Some(("4096", ConfigSource::Default)));
+    assert_eq!(find("message.format.version"), Some(("2.8-IV1", ConfigSource::Topic)));
     assert_eq!(find("message.downconversion.enable"), None);
 }
 
 #[test]
-fn the_default_metrics_port_shows_no_names_that_clients_need_a_right_or_a_login_for() {
+fn the_default_metrics_port_hides_names_when_acls_or_sasl_protect_them() {
     let acls = "authorizer.class.name=kafka.security.authorizer.AclAuthorizer";
     let sasl = "listeners=SASL_PLAINTEXT://:1\nsasl.enabled.mechanisms=SCRAM-SHA-256";
     let files = ["", acls, sasl, &format!("{acls}\nmetrics.listener=127.0.0.1:9644")];
@@ -193,7 +193,7 @@ fn a_bad_value_names_its_key_and_line() {
 }
 
 #[test]
-fn what_cannot_be_honoured_stops_the_start() {
+fn invalid_or_unsupported_settings_fail_startup() {
     for (setting, cause) in [
         ("node.id=10000", "from 0 to 9999"),
         ("broker.id=8", "must equal node.id"),
@@ -231,12 +231,14 @@ fn what_cannot_be_honoured_stops_the_start() {
 }
 
 #[test]
-fn a_node_is_alone_only_if_its_file_names_no_other() {
-    let is_alone = |overrides| load(SINGLE_NODE, overrides).unwrap().0.cluster.is_alone;
-    assert!(config("").cluster.is_alone && is_alone(&[]) && is_alone(&["controller.quorum.voters=7@a:1"]));
-    assert!(!is_alone(&["controller.quorum.voters=7@a:1,8@b:1"]));
-    assert!(!is_alone(&["controller.quorum.voters=8@b:1"]));
-    assert!(!is_alone(&["controller.quorum.bootstrap.servers=localhost:9093,other:9093"]));
+fn a_node_is_standalone_only_if_its_config_names_no_other_node() {
+    let is_standalone = |overrides| load(SINGLE_NODE, overrides).unwrap().0.cluster.is_standalone;
+    assert!(
+        config("").cluster.is_standalone && is_standalone(&[]) && is_standalone(&["controller.quorum.voters=7@a:1"])
+    );
+    assert!(!is_standalone(&["controller.quorum.voters=7@a:1,8@b:1"]));
+    assert!(!is_standalone(&["controller.quorum.voters=8@b:1"]));
+    assert!(!is_standalone(&["controller.quorum.bootstrap.servers=localhost:9093,other:9093"]));
 }
 
 #[test]
@@ -267,10 +269,10 @@ fn each_role_needs_only_its_own_listeners() {
 }
 
 #[test]
-fn a_selector_goes_by_its_class_or_its_last_word() {
+fn a_replica_selector_is_named_by_its_full_or_simple_class_name() {
     let selector = |class| config(&format!("replica.selector.class={class}")).cluster.replica_selector;
-    assert_eq!(selector("org.apache.kafka.common.replica.RackAwareReplicaSelector"), Some(Selector::Rack));
-    assert_eq!((selector("AzAwareReplicaSelector"), selector("")), (Some(Selector::Az), None));
+    assert_eq!(selector("org.apache.kafka.common.replica.RackAwareReplicaSelector"), Some(ReplicaSelector::Rack));
+    assert_eq!((selector("AzAwareReplicaSelector"), selector("")), (Some(ReplicaSelector::Az), None));
 }
 
 #[test]
@@ -278,7 +280,7 @@ fn a_throttle_names_nodes_by_any_of_their_cores() {
     let with = |list: &str| TopicConfig::default().with_overrides([("leader.replication.throttled.replicas", list)]);
     let topic = with("0:1, 3:10002").unwrap();
     let covered = [(0, 1), (3, 2), (0, 2)].map(|(index, node)| topic.leader_throttled.covers(index, NodeId(node)));
-    assert_eq!((covered, topic.follower_throttled), ([true, true, false], Throttled::None));
+    assert_eq!((covered, topic.follower_throttled), ([true, true, false], ThrottledReplicas::None));
     assert!(with("*").unwrap().leader_throttled.covers(9, NodeId(9)));
     assert!(with(&"0:1,".repeat(8000)).is_ok());
     for bad in ["*,0:1", "0", "0:-1", &"0:1,".repeat(9000)] {
@@ -290,15 +292,15 @@ fn a_throttle_names_nodes_by_any_of_their_cores() {
 fn a_nodes_own_rate_wins_over_the_clusters() {
     let rate = |side, value: &str| (format!("{side}.replication.throttled.rate"), value.to_owned());
     let (file, cluster) = (config(""), Overrides::from([rate("leader", "1"), rate("follower", "2")]));
-    let layers = Layers { file: &file, cluster: &cluster, node: &Overrides::from([rate("leader", "3")]) };
+    let layers = ConfigLayers { file: &file, cluster: &cluster, node: &Overrides::from([rate("leader", "3")]) };
     assert_eq!((layers.check_defaults(), layers.throttle_rates()), (Ok(()), (Some(3), Some(2))));
     let described = layers.describe_node(1).into_iter().find(|it| it.name == "leader.replication.throttled.rate");
-    assert_eq!(described.map(|it| (it.source(), it.value)), Some((Source::Node, Some("3".into()))));
-    assert!(Layers { node: &Overrides::from([rate("leader", "fast")]), ..layers }.check_defaults().is_err());
+    assert_eq!(described.map(|it| (it.source(), it.value)), Some((ConfigSource::Node, Some("3".into()))));
+    assert!(ConfigLayers { node: &Overrides::from([rate("leader", "fast")]), ..layers }.check_defaults().is_err());
 }
 
 #[test]
-fn a_security_setting_stops_the_start_even_when_misspelt() {
+fn a_security_setting_fails_startup_even_when_misspelt() {
     for setting in [
         "super.user=secret",
         "authoriser.class.name=secret",
@@ -353,14 +355,14 @@ fn topic_settings_work_or_are_refused_by_name() {
 #[test]
 fn a_flush_setting_at_any_level_is_a_policy_even_with_kafkas_default_value() {
     let (plain, none, never) = (config(""), Overrides::new(), i64::MAX.to_string());
-    let layers = Layers { file: &plain, cluster: &none, node: &none };
+    let layers = ConfigLayers { file: &plain, cluster: &none, node: &none };
     let only = |key: &str| Overrides::from([(key.into(), never.clone())]);
     assert!(!layers.topic_config(&only("retention.ms")).has_flush_policy());
     for (name, key) in [("flush.messages", "log.flush.interval.messages"), ("flush.ms", "log.flush.interval.ms")] {
         assert!(config(&format!("{key}={never}")).topic_defaults.has_flush_policy());
         assert!(load("", &[&format!("{key}={never}")]).unwrap().0.topic_defaults.has_flush_policy());
-        assert!(Layers { cluster: &only(key), ..layers }.topic_config(&none).has_flush_policy());
-        assert!(Layers { node: &only(key), ..layers }.topic_config(&none).has_flush_policy());
+        assert!(ConfigLayers { cluster: &only(key), ..layers }.topic_config(&none).has_flush_policy());
+        assert!(ConfigLayers { node: &only(key), ..layers }.topic_config(&none).has_flush_policy());
         assert!(layers.topic_config(&only(name)).has_flush_policy());
     }
 }
@@ -369,27 +371,27 @@ fn a_flush_setting_at_any_level_is_a_policy_even_with_kafkas_default_value() {
 fn a_described_setting_names_its_source() {
     let file = config("log.roll.hours=1\nlog.retention.minutes=2\nlog.retention.hours=-1");
     let (own, none) = (Overrides::from([("flush.messages".into(), "1".into())]), Overrides::new());
-    let described = Layers { file: &file, cluster: &none, node: &none }.describe_topic(&own, 1);
+    let described = ConfigLayers { file: &file, cluster: &none, node: &none }.describe_topic(&own, 1);
     let find = |name| {
         let found = described.iter().find(|setting| setting.name == name).unwrap();
         (found.value.as_deref().unwrap(), found.source())
     };
-    assert_eq!(find("flush.messages"), ("1", Source::Topic));
-    assert_eq!(find("segment.ms"), ("3600000", Source::File));
-    assert_eq!(find("retention.ms"), ("120000", Source::File));
-    assert_eq!(find("cleanup.policy"), ("delete", Source::Default));
+    assert_eq!(find("flush.messages"), ("1", ConfigSource::Topic));
+    assert_eq!(find("segment.ms"), ("3600000", ConfigSource::File));
+    assert_eq!(find("retention.ms"), ("120000", ConfigSource::File));
+    assert_eq!(find("cleanup.policy"), ("delete", ConfigSource::Default));
 }
 
 #[test]
 fn a_node_is_described_with_values_that_would_configure_the_same_node() {
     let (file, none) = (Config::load(None, &[]).unwrap().0, Overrides::new());
-    let described = Layers { file: &file, cluster: &none, node: &none }.describe_node(1);
+    let described = ConfigLayers { file: &file, cluster: &none, node: &none }.describe_node(1);
     let line = |setting: &DescribedSetting| Some(format!("{}={}\n", setting.name, setting.value.as_ref()?));
     let (again, notices) = load(&described.iter().filter_map(line).collect::<String>(), &[]).unwrap();
-    // An address that is named must be free, and the default need not be.
+    // An explicit metrics address must be free, whereas the default one need not be.
     assert_eq!(again.metrics_listener, MetricsListener::At("127.0.0.1".into(), 9644));
-    let mut again = Config { given: file.given.clone(), metrics_listener: MetricsListener::Usual, ..again };
-    // These defaults are rules, and a value that is given takes their place.
+    let mut again = Config { given: file.given.clone(), metrics_listener: MetricsListener::Default, ..again };
+    // These defaults are computed from the cluster's size, unless a value is set.
     (again.topic_defaults.is_flush_explicit, again.topic_defaults.is_min_insync_explicit) = (false, false);
     for count in [
         &mut again.default_replication_factor,
@@ -406,15 +408,15 @@ fn a_node_is_described_with_values_that_would_configure_the_same_node() {
 fn every_key_that_works_is_documented_described_and_not_listed_as_unread() {
     let mut settings = Settings::default();
     Config::take(&mut settings, true).unwrap();
-    for key in settings.working_keys().chain(topic::accepted_names()) {
+    for key in settings.supported_keys().chain(topic::accepted_names()) {
         assert!(include_str!("../../docs/settings.md").contains(&format!("`{key}`")), "{key}");
     }
     let none = Overrides::new();
-    let described = Layers { file: &config(""), cluster: &none, node: &none }.describe_node(1);
-    for key in settings.working_keys() {
+    let described = ConfigLayers { file: &config(""), cluster: &none, node: &none }.describe_node(1);
+    for key in settings.supported_keys() {
         assert!(described.iter().any(|setting| setting.name == key), "{key} is missing from listed.rs");
     }
-    assert!(include_str!("kafka-keys.txt").lines().all(|unread| settings.working_keys().all(|key| key != unread)));
+    assert!(include_str!("kafka-keys.txt").lines().all(|unread| settings.supported_keys().all(|key| key != unread)));
 }
 
 #[test]
@@ -423,14 +425,14 @@ fn each_listener_has_its_own_tls_settings_over_the_general_ones() {
          ssl.keystore.location=/all\nssl.keystore.password=\"sesame #1\nssl.truststore.location=/trust\n\
          ssl.client.auth=required\nlistener.name.ssl.ssl.keystore.location=/own";
     let Config { tls, cluster, .. } = config(file);
-    let facts = |name: &str| (tls[name].keys.clone().unwrap().place, tls[name].client_auth, tls[name].is_dialled);
-    assert_eq!(facts("SSL"), (Place::File("/own".into()), ClientAuth::Required, true));
-    assert_eq!(facts("SASL_SSL"), (Place::File("/all".into()), ClientAuth::None, false));
-    assert_eq!(tls["SSL"].keys.clone().unwrap().password, Some(Secret::new("\"sesame #1")));
+    let facts = |name: &str| (tls[name].keystore.clone().unwrap().source, tls[name].client_auth, tls[name].is_outbound);
+    assert_eq!(facts("SSL"), (StoreSource::File("/own".into()), ClientAuth::Required, true));
+    assert_eq!(facts("SASL_SSL"), (StoreSource::File("/all".into()), ClientAuth::None, false));
+    assert_eq!(tls["SSL"].keystore.clone().unwrap().password, Some(Secret::new("\"sesame #1")));
     assert_eq!(cluster.inter_broker_listener, "SSL");
 
     let (whole, none) = (config(file), Overrides::new());
-    let described = Layers { file: &whole, cluster: &none, node: &none }.describe_node(1);
+    let described = ConfigLayers { file: &whole, cluster: &none, node: &none }.describe_node(1);
     assert!(!format!("{whole:?} {described:?}").contains("sesame"));
     for (setting, cause) in [
         (
@@ -450,7 +452,7 @@ fn each_listener_has_its_own_tls_settings_over_the_general_ones() {
 }
 
 #[test]
-fn a_demand_for_client_certificates_that_no_listener_heeds_stops_the_start() {
+fn required_client_auth_that_no_listener_applies_fails_startup() {
     let file = "listeners=SASL_SSL://:1\nsasl.enabled.mechanisms=SCRAM-SHA-256\nssl.keystore.location=/k\n\
         ssl.truststore.location=/t\nssl.client.auth=required";
     assert!(load(file, &[]).unwrap_err().to_string().contains("set listener.name.sasl_ssl.ssl.client.auth"));
@@ -461,7 +463,7 @@ fn a_demand_for_client_certificates_that_no_listener_heeds_stops_the_start() {
 }
 
 #[test]
-fn a_secured_file_gets_no_open_quorum_and_shows_no_key() {
+fn a_secured_config_needs_an_explicit_controller_protocol_and_errors_hide_keys() {
     let error = |file: &str| load(file, &[]).unwrap_err().to_string();
     let open = "listeners=SSL://:9092,CONTROLLER://:9093\ncontroller.listener.names=CONTROLLER";
     assert!(error(open).contains("CONTROLLER needs an entry in listener.security.protocol.map"));
@@ -477,11 +479,11 @@ fn the_inter_broker_protocol_finds_its_listener_under_any_name() {
 }
 
 #[test]
-fn a_cluster_whose_clients_could_speak_as_nodes_is_warned() {
+fn a_cluster_whose_clients_could_impersonate_nodes_gets_a_warning() {
     let file = "listeners=SSL://:9092,CONTROLLER://:9093\ncontroller.listener.names=CONTROLLER\n\
         listener.security.protocol.map=SSL:SSL,CONTROLLER:SSL\nssl.keystore.location=/node.pem\n\
         controller.quorum.voters=1@a:9093,2@b:9093,3@c:9093\n";
-    assert!(notices(file)[0].contains("the listener SSL can speak as a node"));
+    assert!(notices(file)[0].contains("the listener SSL can act as a broker"));
     assert_eq!(notices(&format!("{file}authorizer.class.name=kafka.security.authorizer.AclAuthorizer")), [""; 0]);
 }
 

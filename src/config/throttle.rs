@@ -1,4 +1,4 @@
-//! The settings by which a reassignment limits its own speed: which replicas, and at what rate.
+//! The settings that throttle reassignment traffic: the throttled replicas and the rates.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,22 +10,22 @@ pub(super) const LEADER_REPLICAS: &str = "leader.replication.throttled.replicas"
 pub(super) const FOLLOWER_REPLICAS: &str = "follower.replication.throttled.replicas";
 pub(super) const LEADER_RATE: &str = "leader.replication.throttled.rate";
 pub(super) const FOLLOWER_RATE: &str = "follower.replication.throttled.rate";
-/// As in Kafka, these can only be set live. The last limits nothing, because no replica moves between folders.
+/// As in Kafka, these are dynamic only. The last has no effect, because replicas never move between log directories.
 pub(super) const RATES: [&str; 3] = [LEADER_RATE, FOLLOWER_RATE, "replica.alter.log.dirs.io.max.bytes.per.second"];
 
-/// The longest string of the protocol's older versions, in which a list must still be described.
+/// The longest string in non-flexible protocol versions. DescribeConfigs must be able to return the list in those too.
 pub(super) const LIST_BYTES_MAX: usize = i16::MAX as usize;
 
-/// The replicas of a topic whose catching up counts against the node's rate.
+/// The replicas of a topic whose catch-up traffic counts against the node's throttle rate.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Throttled {
+pub enum ThrottledReplicas {
     #[default]
     None,
     All,
     Listed(Arc<BTreeSet<(i32, NodeId)>>),
 }
 
-impl Throttled {
+impl ThrottledReplicas {
     pub fn covers(&self, partition: i32, node: NodeId) -> bool {
         match self {
             Self::None => false,
@@ -52,7 +52,7 @@ impl Throttled {
     }
 }
 
-/// In bytes a second.
+/// Parses a rate in bytes per second.
 pub(super) fn parse_rate(text: &str) -> Result<u64, String> {
     number(text, 1..=i64::MAX)
 }

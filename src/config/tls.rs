@@ -1,4 +1,4 @@
-//! The `ssl.*` settings of each listener. `security::tls` opens what they name.
+//! The `ssl.*` settings of each listener. `security::tls` loads the keystores and truststores that they name.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -35,46 +35,51 @@ const KEYS: [&str; 21] = [
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TlsConfig {
-    /// A listener that is only dialled needs none.
-    pub keys: Option<Store>,
-    /// Without one, dialled peers are checked against the machine's authorities.
-    pub trust: Option<Store>,
+    /// The keystore. A listener that this node only connects to needs none.
+    pub keystore: Option<StoreConfig>,
+    /// The truststore. Without one, outbound connections verify the peer against the system's CA certificates.
+    pub truststore: Option<StoreConfig>,
     pub is_served: bool,
-    pub is_dialled: bool,
+    pub is_outbound: bool,
     pub client_auth: ClientAuth,
     pub versions: Vec<TlsVersion>,
-    /// The newest with which peers are dialled.
-    pub dialled_version_max: TlsVersion,
-    /// Java's names. Empty means all.
+    /// The newest TLS version offered on outbound connections (`ssl.protocol`).
+    pub outbound_version_max: TlsVersion,
+    /// Java's cipher suite names. Empty means all.
     pub cipher_suites: Vec<String>,
-    /// Whether a dialled peer's certificate must name its host.
+    /// Whether outbound connections verify the host name in the peer's certificate.
     pub checks_host_name: bool,
     pub principal_rules: String,
-    /// Whether a reloaded certificate may have another subject, and may lose alternative names.
+    /// Whether a reloaded certificate may change its subject, and may drop subject alternative names.
     pub allows_new_subject: bool,
     pub allows_fewer_names: bool,
 }
 
-/// Keys or certificates in PEM or PKCS12, which is told by the content.
+/// A keystore or truststore. Its format, PEM or PKCS12, is detected from the content.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Store {
-    /// The key that names it, for errors.
+pub struct StoreConfig {
+    /// The setting that names the store, for error messages.
     pub setting: String,
-    pub place: Place,
+    pub source: StoreSource,
     pub password: Option<Secret>,
-    /// Of an encrypted key in PEM.
+    /// The password of an encrypted PEM key.
     pub key_password: Option<Secret>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum StoreSource {
     File(PathBuf),
     Inline(Secret),
 }
 
-impl Store {
+impl StoreConfig {
     pub fn file(setting: &str, path: impl Into<PathBuf>, password: Option<Secret>) -> Self {
-        Self { setting: setting.into(), place: Place::File(path.into()), key_password: password.clone(), password }
+        Self {
+            setting: setting.into(),
+            source: StoreSource::File(path.into()),
+            key_password: password.clone(),
+            password,
+        }
     }
 }
 
@@ -92,45 +97,49 @@ pub enum TlsVersion {
 }
 
 impl TlsConfig {
-    /// Of every listener with TLS that this node serves or dials, by name.
+    /// Reads the settings of every TLS listener that this node serves or connects to, keyed by listener name.
     pub(super) fn take(settings: &mut Settings, listeners: &Listeners) -> Result<BTreeMap<String, Self>, ConfigError> {
         for key in KEYS {
             settings.take(key)?;
-            // Brokers and controllers often share a file, so it may speak of listeners that only the others have.
+            // Brokers and controllers often share a file, so it may configure listeners that only other nodes have.
             for (name, _) in listeners.declared.iter().filter(|(_, protocol)| protocol.has_tls()) {
                 settings.take_for_listener(name, key)?;
             }
         }
         let mut configs = BTreeMap::new();
         for (name, protocol) in listeners.in_use().filter(|(_, protocol)| protocol.has_tls()) {
-            let config = Scope { settings, listener: name }.config(listeners, protocol.has_sasl())?;
+            let config = ListenerScope { settings, listener: name }.config(listeners, protocol.has_sasl())?;
             configs.insert(name.to_owned(), config);
         }
         Ok(configs)
     }
 }
 
-/// What the commands need of these settings.
+/// The TLS settings that the CLI's client uses.
 #[derive(Clone, Debug)]
 pub struct ClientTls {
-    pub keys: Option<Store>,
-    pub trust: Option<Store>,
+    pub keystore: Option<StoreConfig>,
+    pub truststore: Option<StoreConfig>,
     pub checks_host_name: bool,
 }
 
 impl ClientTls {
     pub(super) fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
-        let mut scope = Scope { settings, listener: "" };
-        Ok(Self { keys: scope.keys()?, trust: scope.trust()?, checks_host_name: scope.checks_host_name()? })
+        let mut scope = ListenerScope { settings, listener: "" };
+        Ok(Self {
+            keystore: scope.keystore()?,
+            truststore: scope.truststore()?,
+            checks_host_name: scope.checks_host_name()?,
+        })
     }
 }
 
-struct Scope<'a> {
+struct ListenerScope<'a> {
     settings: &'a mut Settings,
     listener: &'a str,
 }
 
-impl Scope<'_> {
+impl ListenerScope<'_> {
     fn config(&mut self, listeners: &Listeners, has_sasl: bool) -> Result<TlsConfig, ConfigError> {
         for key in ["ssl.keystore.type", "ssl.truststore.type"] {
             self.parsed(key, |text| one_of(text, &[("PEM", ()), ("PKCS12", ()), ("JKS", ())]))?;
@@ -138,13 +147,13 @@ impl Scope<'_> {
         for key in ["ssl.keymanager.algorithm", "ssl.trustmanager.algorithm"] {
             self.parsed(key, |text| one_of(text, &[("PKIX", ()), ("SunX509", ()), ("NewSunX509", ())]))?;
         }
-        let (keys, trust, is_served) = (self.keys()?, self.trust()?, listeners.serves(self.listener));
-        if is_served && keys.is_none() {
+        let (keystore, truststore, is_served) = (self.keystore()?, self.truststore()?, listeners.serves(self.listener));
+        if is_served && keystore.is_none() {
             let needs = "ssl.keystore.location, or ssl.keystore.key with ssl.keystore.certificate.chain";
             return Err(ConfigError::Incomplete { listener: self.listener.into(), needs });
         }
         let client_auth = self.client_auth(listeners, has_sasl)?;
-        if is_served && client_auth != ClientAuth::None && trust.is_none() {
+        if is_served && client_auth != ClientAuth::None && truststore.is_none() {
             let needs = "ssl.truststore.location or ssl.truststore.certificates, to check the certificates of clients";
             return Err(ConfigError::Incomplete { listener: self.listener.into(), needs });
         }
@@ -153,13 +162,13 @@ impl Scope<'_> {
         let suites = self.parsed("ssl.cipher.suites", |text| Ok(items(text).map(Into::into).collect()))?;
         let rules = self.take("ssl.principal.mapping.rules")?;
         Ok(TlsConfig {
-            keys,
-            trust,
+            keystore,
+            truststore,
             is_served,
-            is_dialled: listeners.dials(self.listener),
+            is_outbound: listeners.connects_to(self.listener),
             client_auth,
             versions: versions.unwrap_or_else(|| vec![TlsVersion::V12, TlsVersion::V13]),
-            dialled_version_max: self.parsed("ssl.protocol", |text| one_of(text, &newest))?.unwrap_or(TlsVersion::V13),
+            outbound_version_max: self.parsed("ssl.protocol", |text| one_of(text, &newest))?.unwrap_or(TlsVersion::V13),
             cipher_suites: suites.unwrap_or_default(),
             checks_host_name: self.checks_host_name()?,
             principal_rules: rules.map_or_else(|| "DEFAULT".into(), |rules| rules.value),
@@ -168,7 +177,7 @@ impl Scope<'_> {
         })
     }
 
-    fn keys(&mut self) -> Result<Option<Store>, ConfigError> {
+    fn keystore(&mut self) -> Result<Option<StoreConfig>, ConfigError> {
         let (password, key_password) = (self.secret("ssl.keystore.password")?, self.secret("ssl.key.password")?);
         let (key, chain) = (self.pem("ssl.keystore.key")?, self.pem("ssl.keystore.certificate.chain")?);
         let inline = match (key, chain) {
@@ -177,18 +186,18 @@ impl Scope<'_> {
             (None, Some(chain)) => return Err(chain.refuse("it needs ssl.keystore.key")),
             (None, None) => None,
         };
-        let found = place(self.take("ssl.keystore.location")?, inline)?;
-        Ok(found.map(|(setting, place)| Store { setting, place, password, key_password }))
+        let found = store_source(self.take("ssl.keystore.location")?, inline)?;
+        Ok(found.map(|(setting, source)| StoreConfig { setting, source, password, key_password }))
     }
 
-    fn trust(&mut self) -> Result<Option<Store>, ConfigError> {
+    fn truststore(&mut self) -> Result<Option<StoreConfig>, ConfigError> {
         let password = self.secret("ssl.truststore.password")?;
-        let found = place(self.take("ssl.truststore.location")?, self.pem("ssl.truststore.certificates")?)?;
-        Ok(found.map(|(setting, place)| Store { setting, place, password, key_password: None }))
+        let found = store_source(self.take("ssl.truststore.location")?, self.pem("ssl.truststore.certificates")?)?;
+        Ok(found.map(|(setting, source)| StoreConfig { setting, source, password, key_password: None }))
     }
 
-    /// A listener with SASL heeds only its own setting (KIP-684). If there is no other to heed the general one, that
-    /// was meant for it.
+    /// A SASL_SSL listener applies only its own prefixed `ssl.client.auth` (KIP-684). If no other listener applies the
+    /// unprefixed one, the operator meant it for this listener, so startup fails.
     fn client_auth(&mut self, listeners: &Listeners, has_sasl: bool) -> Result<ClientAuth, ConfigError> {
         let choices =
             [("none", ClientAuth::None), ("requested", ClientAuth::Requested), ("required", ClientAuth::Required)];
@@ -196,10 +205,10 @@ impl Scope<'_> {
         if !has_sasl || is_for_one_listener(&given) {
             return given.parse(|text| one_of(text, &choices));
         }
-        let is_heeded = listeners.in_use().any(|(_, protocol)| protocol.has_tls() && !protocol.has_sasl());
-        if given.value.eq_ignore_ascii_case("required") && listeners.serves(self.listener) && !is_heeded {
+        let is_applied = listeners.in_use().any(|(_, protocol)| protocol.has_tls() && !protocol.has_sasl());
+        if given.value.eq_ignore_ascii_case("required") && listeners.serves(self.listener) && !is_applied {
             return Err(given.refuse(format!(
-                "a SASL_SSL listener does not heed it, and would ask for no certificate; set \
+                "a SASL_SSL listener ignores it, and would request no certificate; set \
                  listener.name.{}.ssl.client.auth to required or none",
                 self.listener.to_ascii_lowercase()
             )));
@@ -207,7 +216,7 @@ impl Scope<'_> {
         Ok(ClientAuth::None)
     }
 
-    /// Here an empty value is a choice of its own.
+    /// An empty value is meaningful here: it disables host name verification.
     fn checks_host_name(&mut self) -> Result<bool, ConfigError> {
         const KEY: &str = "ssl.endpoint.identification.algorithm";
         let given = self.parsed(KEY, |text| one_of(text, &[("https", true)]))?;
@@ -218,7 +227,8 @@ impl Scope<'_> {
         self.settings.take_for_listener(self.listener, key)
     }
 
-    /// The further lines of a key that was pasted as it is would be reported, one by one, as unknown settings.
+    /// Rejects a multi-line PEM value pasted without backslashes. Its remaining lines would be logged as unknown
+    /// settings.
     fn pem(&mut self, key: &str) -> Result<Option<Property>, ConfigError> {
         match self.take(key)? {
             Some(given) if !given.value.contains("-----END") => {
@@ -241,10 +251,13 @@ fn is_for_one_listener(given: &Property) -> bool {
     given.key.starts_with("listener.name.")
 }
 
-/// A listener's own store wins over the general one, whichever way either is given.
-fn place(file: Option<Property>, inline: Option<Property>) -> Result<Option<(String, Place)>, ConfigError> {
-    let in_file = |file: Property| (file.key, Place::File(file.value.into()));
-    let in_line = |inline: Property| (inline.key, Place::Inline(Secret::new(inline.value)));
+/// Picks the store's source. A listener-prefixed setting wins over the general one, whether it is a file or inline.
+fn store_source(
+    file: Option<Property>,
+    inline: Option<Property>,
+) -> Result<Option<(String, StoreSource)>, ConfigError> {
+    let in_file = |file: Property| (file.key, StoreSource::File(file.value.into()));
+    let in_line = |inline: Property| (inline.key, StoreSource::Inline(Secret::new(inline.value)));
     match (file, inline) {
         (Some(file), Some(inline)) if is_for_one_listener(&file) == is_for_one_listener(&inline) => {
             Err(file.refuse(format!("{} is set too; give one of them", inline.key)))
@@ -260,10 +273,10 @@ fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     found.map(|(_, choice)| *choice).ok_or_else(|| format!("expected {}", names()))
 }
 
-/// Many files still list the older versions, which Java has turned off too.
+/// Many files still list TLS 1.0 and 1.1. They are ignored, as Java has disabled them too.
 fn parse_versions(text: &str) -> Result<Vec<TlsVersion>, String> {
     let known =
         [("TLSv1.3", Some(TlsVersion::V13)), ("TLSv1.2", Some(TlsVersion::V12)), ("TLSv1.1", None), ("TLSv1", None)];
     let versions: Vec<_> = items(text).filter_map(|item| one_of(item, &known).transpose()).collect::<Result<_, _>>()?;
-    if versions.is_empty() { Err("ringmill speaks only TLSv1.2 and TLSv1.3".into()) } else { Ok(versions) }
+    if versions.is_empty() { Err("ringmill supports only TLSv1.2 and TLSv1.3".into()) } else { Ok(versions) }
 }

@@ -1,12 +1,12 @@
-//! A topic's settings: the node's defaults, with the topic's own on top.
+//! A topic's configuration: the node's defaults plus the topic's overrides (Kafka: `LogConfig`).
 
 use super::replication::default_min_insync_replicas;
 use super::report::ConfigError;
 use super::settings::{INT_MAX, Settings, items, nearest, number};
-use super::throttle::{self, FOLLOWER_REPLICAS, LEADER_REPLICAS, Throttled};
+use super::throttle::{self, FOLLOWER_REPLICAS, LEADER_REPLICAS, ThrottledReplicas};
 use super::tuning::TUNING;
-use super::value::{self, CleanupPolicy, Domain, Kind, Ratio};
-use crate::model::{Codec, Levels, Set};
+use super::value::{self, CleanupPolicy, ConfigType, Ratio, Validator};
+use crate::model::{Codec, CompressionLevels, Set};
 
 const HOUR_MS: i64 = 3_600_000;
 pub const SEGMENT_BYTES_MIN: u32 = 1 << 20;
@@ -17,24 +17,24 @@ pub struct TopicConfig {
     pub segment_ms: i64,
     pub flush_messages: u64,
     pub flush_ms: u64,
-    /// Whether either of the two above was set, at any level and to any value.
+    /// Whether `flush.messages` or `flush.ms` was set, at any level and to any value.
     pub is_flush_explicit: bool,
     pub max_message_bytes: usize,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
-    /// Unless it is explicit, the replication factor decides: see [`Self::min_in_sync`].
+    /// Unless set explicitly, it follows the replication factor: see [`Self::min_isr`].
     pub min_insync_replicas: i32,
     pub is_min_insync_explicit: bool,
     pub unclean_leader_election: bool,
-    pub leader_throttled: Throttled,
-    pub follower_throttled: Throttled,
+    pub leader_throttled: ThrottledReplicas,
+    pub follower_throttled: ThrottledReplicas,
     pub segment_jitter_ms: i64,
     pub log_append_time: bool,
-    /// `None` keeps the producer's.
+    /// `None` keeps the producer's codec.
     pub codec: Option<Codec>,
-    pub levels: Levels,
+    pub levels: CompressionLevels,
     pub cleanup: CleanupPolicy,
-    /// Negative for no limit, as is the next.
+    /// Negative means unlimited, for both retention limits.
     pub retention_ms: i64,
     pub retention_bytes: i64,
     pub file_delete_delay_ms: u64,
@@ -51,28 +51,28 @@ pub enum TopicConfigError {
     #[error("ringmill implements the topic setting {name} only with the value '{only}' yet")]
     OnlyValue { name: &'static str, only: &'static str },
     #[error("{0} cannot be changed while the node runs; only the defaults of topic settings and the throttles can")]
-    NotLive(String),
+    NotDynamic(String),
     #[error("bad value for the setting {name}: {problem}")]
     Value { name: &'static str, problem: String },
     #[error("min.compaction.lag.ms is greater than max.compaction.lag.ms")]
-    Lags,
+    CompactionLags,
 }
 
-/// A setting that works.
-pub(super) struct Setting {
+/// A topic setting that ringmill implements.
+pub(super) struct TopicSetting {
     pub name: &'static str,
     pub broker_key: &'static str,
-    pub kind: Kind,
+    pub kind: ConfigType,
     set: fn(&mut TopicConfig, &str) -> Result<(), String>,
     pub get: fn(&TopicConfig) -> String,
 }
 
-impl Setting {
-    /// A value as Kafka describes it, however it was spelt: `true` for `TRUE`, and a list in its order without repeats.
+impl TopicSetting {
+    /// Normalises a value as Kafka's DescribeConfigs does: `TRUE` becomes `true`, and a list loses its duplicates.
     pub fn canonical(&self, value: String) -> String {
         let mut config = TopicConfig::default();
         match self.kind {
-            Kind::List => Vec::from_iter(items(&value).collect::<Set<_>>()).join(","),
+            ConfigType::List => Vec::from_iter(items(&value).collect::<Set<_>>()).join(","),
             _ => (self.set)(&mut config, value.trim()).map_or(value, |()| (self.get)(&config)),
         }
     }
@@ -81,21 +81,21 @@ impl Setting {
 /// A row may end with a field that records that the setting was given.
 macro_rules! settings {
     ($($($field:ident).+: $name:literal, $broker_key:literal, $kind:ident, $domain:expr $(, $explicit:ident)?;)*) => {
-        &[$(Setting {
+        &[$(TopicSetting {
             name: $name,
             broker_key: $broker_key,
-            kind: Kind::$kind,
+            kind: ConfigType::$kind,
             set: |config, text| {
-                config.$($field).+ = Domain::parse(&$domain, text)?;
+                config.$($field).+ = Validator::parse(&$domain, text)?;
                 $(config.$explicit = true;)?
                 Ok(())
             },
-            get: |config| Domain::show(&$domain, &config.$($field).+),
+            get: |config| Validator::show(&$domain, &config.$($field).+),
         }),*]
     };
 }
 
-pub(super) const WORKING: &[Setting] = settings! {
+pub(super) const SUPPORTED: &[TopicSetting] = settings! {
     cleanup: "cleanup.policy", "log.cleanup.policy", List, value::CleanupPolicies;
     levels.gzip: "compression.gzip.level", "compression.gzip.level", Int, value::GzipLevels;
     codec: "compression.type", "compression.type", String, value::CODECS;
@@ -122,11 +122,11 @@ pub(super) const WORKING: &[Setting] = settings! {
         "unclean.leader.election.enable", "unclean.leader.election.enable", Boolean, value::Booleans;
 };
 
-/// Settings that work, and for which the node has no default.
+/// Supported topic settings that have no broker-level default.
 pub(super) const THROTTLED: [&str; 2] = [LEADER_REPLICAS, FOLLOWER_REPLICAS];
 
-/// The node's keys that count only where a setting's own is not given, the weakest first: the key, its unit in
-/// milliseconds, its least value, and the setting.
+/// Broker keys that apply only when the primary key is unset, lowest precedence first. Each row holds the key, its unit
+/// in milliseconds, its minimum, and the topic setting.
 pub(super) const FALLBACKS: [(&str, i64, i64, &str); 5] = [
     ("log.roll.hours", HOUR_MS, 1, "segment.ms"),
     ("log.roll.jitter.hours", HOUR_MS, 0, "segment.jitter.ms"),
@@ -135,14 +135,15 @@ pub(super) const FALLBACKS: [(&str, i64, i64, &str); 5] = [
     ("log.flush.scheduler.interval.ms", 1, 0, "flush.ms"),
 ];
 
-/// Kafka's way round the least `segment.bytes`, for tests. It wins over `segment.bytes`, and is described
-/// only where it is set.
+/// Kafka's test setting that bypasses the minimum of `segment.bytes`. It wins over `segment.bytes`, and is described
+/// only when set.
 pub(super) const INTERNAL_SEGMENT_BYTES: &str = "internal.segment.bytes";
 
-/// Settings that work with the one value that describes what ringmill does anyway. Any other asks for something that
-/// it lacks.
-pub(super) const FIXED: [(&str, Kind, &str); 2] =
-    [("max.decompressed.message.bytes", Kind::Int, "2147483639"), ("remote.storage.enable", Kind::Boolean, "false")];
+/// Settings accepted with one value only, which matches ringmill's behaviour. Any other value needs a missing feature.
+pub(super) const FIXED: [(&str, ConfigType, &str); 2] = [
+    ("max.decompressed.message.bytes", ConfigType::Int, "2147483639"),
+    ("remote.storage.enable", ConfigType::Boolean, "false"),
+];
 
 impl Default for TopicConfig {
     /// Kafka's defaults.
@@ -159,12 +160,12 @@ impl Default for TopicConfig {
             min_insync_replicas: 1,
             is_min_insync_explicit: false,
             unclean_leader_election: false,
-            leader_throttled: Throttled::None,
-            follower_throttled: Throttled::None,
+            leader_throttled: ThrottledReplicas::None,
+            follower_throttled: ThrottledReplicas::None,
             segment_jitter_ms: 0,
             log_append_time: false,
             codec: None,
-            levels: Levels::DEFAULT,
+            levels: CompressionLevels::DEFAULT,
             cleanup: CleanupPolicy { compact: false, delete: true },
             retention_ms: 168 * HOUR_MS,
             retention_bytes: -1,
@@ -188,12 +189,12 @@ impl TopicConfig {
         self.is_flush_explicit
     }
 
-    /// The `min.insync.replicas` that counts for a partition with this replication factor.
-    pub fn min_in_sync(&self, replication_factor: usize) -> i32 {
-        self.explicit_min_in_sync().unwrap_or(default_min_insync_replicas(replication_factor))
+    /// The effective `min.insync.replicas` of a partition with this replication factor.
+    pub fn min_isr(&self, replication_factor: usize) -> i32 {
+        self.explicit_min_isr().unwrap_or(default_min_insync_replicas(replication_factor))
     }
 
-    pub fn explicit_min_in_sync(&self) -> Option<i32> {
+    pub fn explicit_min_isr(&self) -> Option<i32> {
         self.is_min_insync_explicit.then_some(self.min_insync_replicas)
     }
 
@@ -204,9 +205,9 @@ impl TopicConfig {
                 config.set(name, &(count * unit).max(-1).to_string()).expect("it is within the setting's range");
             }
         }
-        for setting in WORKING {
+        for setting in SUPPORTED {
             // An empty list is a value: an empty cleanup policy keeps everything.
-            let take = if setting.kind == Kind::List { Settings::take_even_if_empty } else { Settings::take };
+            let take = if setting.kind == ConfigType::List { Settings::take_even_if_empty } else { Settings::take };
             if let Some(given) = take(settings, setting.broker_key)? {
                 given.parse(|text| (setting.set)(&mut config, text))?;
             }
@@ -226,10 +227,10 @@ impl TopicConfig {
     }
 
     pub(super) fn check_lags(&self) -> Result<(), TopicConfigError> {
-        (self.min_compaction_lag_ms <= self.max_compaction_lag_ms).then_some(()).ok_or(TopicConfigError::Lags)
+        (self.min_compaction_lag_ms <= self.max_compaction_lag_ms).then_some(()).ok_or(TopicConfigError::CompactionLags)
     }
 
-    /// Sets each as its outcome is asked for.
+    /// Applies the overrides lazily, yielding one result for each.
     pub(super) fn set_each<'a>(
         &mut self,
         own: impl IntoIterator<Item = (&'a str, &'a str)>,
@@ -239,10 +240,11 @@ impl TopicConfig {
         usual.into_iter().chain(internal).map(|(name, value)| self.set(name, value.trim()))
     }
 
-    /// Sets a setting by the node's key for its default.
+    /// Sets a topic default by its broker-level key, such as `log.retention.ms`.
     pub(super) fn set_default(&mut self, key: &str, value: &str) -> Result<(), TopicConfigError> {
-        let setting = WORKING.iter().find(|setting| setting.broker_key == key);
-        let setting = setting.ok_or_else(|| TopicConfigError::NotLive(key.chars().take(ECHOED_CHARS_MAX).collect()))?;
+        let setting = SUPPORTED.iter().find(|setting| setting.broker_key == key);
+        let setting =
+            setting.ok_or_else(|| TopicConfigError::NotDynamic(key.chars().take(ECHOED_CHARS_MAX).collect()))?;
         (setting.set)(self, value).map_err(|problem| TopicConfigError::Value { name: setting.broker_key, problem })
     }
 
@@ -253,10 +255,10 @@ impl TopicConfig {
         }
         if let Some(name) = THROTTLED.into_iter().find(|known| *known == name) {
             let list = if name == LEADER_REPLICAS { &mut self.leader_throttled } else { &mut self.follower_throttled };
-            *list = Throttled::parse(value).map_err(|problem| TopicConfigError::Value { name, problem })?;
+            *list = ThrottledReplicas::parse(value).map_err(|problem| TopicConfigError::Value { name, problem })?;
             return Ok(());
         }
-        if let Some(&Setting { name, set, .. }) = WORKING.iter().find(|setting| setting.name == name) {
+        if let Some(&TopicSetting { name, set, .. }) = SUPPORTED.iter().find(|setting| setting.name == name) {
             return set(self, value).map_err(|problem| TopicConfigError::Value { name, problem });
         }
         if let Some(setting) = TUNING.iter().find(|setting| setting.name == name) {
@@ -273,21 +275,22 @@ impl TopicConfig {
     }
 }
 
-/// An error goes back to the client in a string of limited length.
+/// Limits how much of a name is echoed in an error, because the response's string has a maximum length.
 const ECHOED_CHARS_MAX: usize = 200;
 
 pub(super) fn accepted_names() -> impl Iterator<Item = &'static str> {
-    let working = WORKING.iter().map(|setting| setting.name).chain(THROTTLED);
+    let working = SUPPORTED.iter().map(|setting| setting.name).chain(THROTTLED);
     let tuning = TUNING.iter().map(|setting| setting.name);
     working.chain(tuning).chain(FIXED.map(|(name, ..)| name)).chain([INTERNAL_SEGMENT_BYTES])
 }
 
-/// The node's key for the default of a topic setting.
+/// The broker-level key that holds the default of a topic setting.
 pub(super) fn node_key_of(name: &str) -> Option<&'static str> {
-    WORKING.iter().find(|setting| setting.name == name).map(|setting| setting.broker_key)
+    SUPPORTED.iter().find(|setting| setting.name == name).map(|setting| setting.broker_key)
 }
 
-/// Zeros and commas can pad a valid value to any length, and every value that is set live is stored.
+/// The longest accepted value. Leading zeros and commas can pad a valid value to any length, and dynamic values are
+/// stored.
 pub fn value_bytes_max(name: &str) -> usize {
     if THROTTLED.contains(&name) { throttle::LIST_BYTES_MAX } else { 128 }
 }

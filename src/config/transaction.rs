@@ -1,4 +1,4 @@
-//! The settings of transactions. `docs/transactions.md` explains them.
+//! The transaction settings. `docs/transactions.md` explains them.
 
 use std::time::Duration;
 
@@ -8,8 +8,8 @@ use super::settings::{INT_MAX, Settings};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TransactionConfig {
     pub max_timeout: Duration,
-    /// How often leaders look for transactions that their coordinator has lost.
-    pub orphan_check_interval: Duration,
+    /// How often partition leaders check for hanging transactions, which their coordinator no longer knows.
+    pub hanging_txn_check_interval: Duration,
     pub id_expiration: Duration,
     pub id_expiration_check_interval: Duration,
     pub topic_partitions: i32,
@@ -25,7 +25,7 @@ impl TransactionConfig {
         let mut span = |key, default| Ok(Duration::from_millis(settings.number(key, 1..=INT_MAX)?.unwrap_or(default)));
         Ok(Self {
             max_timeout: span("transaction.max.timeout.ms", 900_000)?,
-            orphan_check_interval: span("transaction.abort.timed.out.transaction.cleanup.interval.ms", 10_000)?,
+            hanging_txn_check_interval: span("transaction.abort.timed.out.transaction.cleanup.interval.ms", 10_000)?,
             id_expiration: span("transactional.id.expiration.ms", 604_800_000)?,
             id_expiration_check_interval: span(
                 "transaction.remove.expired.transaction.cleanup.interval.ms",

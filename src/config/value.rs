@@ -1,4 +1,4 @@
-//! The types of the values of topic settings, with Kafka's spelling of each.
+//! The value types of topic settings, parsed and printed as Kafka does.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -6,9 +6,9 @@ use std::ops::RangeInclusive;
 use super::settings::{boolean, items, number};
 use crate::model::Codec;
 
-/// As DescribeConfigs tells them apart.
+/// A setting's type, as DescribeConfigs reports it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ConfigType {
     Boolean,
     String,
     Int,
@@ -19,13 +19,13 @@ pub enum Kind {
     Password,
 }
 
-/// The values that a setting may have.
-pub trait Domain<T> {
+/// The valid values of a setting (Kafka: `ConfigDef.Validator`).
+pub trait Validator<T> {
     fn parse(&self, text: &str) -> Result<T, String>;
     fn show(&self, value: &T) -> String;
 }
 
-impl<T: TryFrom<i64> + ToString> Domain<T> for RangeInclusive<i64> {
+impl<T: TryFrom<i64> + ToString> Validator<T> for RangeInclusive<i64> {
     fn parse(&self, text: &str) -> Result<T, String> {
         number(text, self.clone())
     }
@@ -37,7 +37,7 @@ impl<T: TryFrom<i64> + ToString> Domain<T> for RangeInclusive<i64> {
 
 pub struct Booleans;
 
-impl Domain<bool> for Booleans {
+impl Validator<bool> for Booleans {
     fn parse(&self, text: &str) -> Result<bool, String> {
         boolean(text)
     }
@@ -55,7 +55,7 @@ impl Eq for Ratio {}
 
 pub struct Ratios;
 
-impl Domain<Ratio> for Ratios {
+impl Validator<Ratio> for Ratios {
     fn parse(&self, text: &str) -> Result<Ratio, String> {
         let ratio = text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
         ratio.map(Ratio).ok_or_else(|| "expected a number from 0 to 1".into())
@@ -66,10 +66,10 @@ impl Domain<Ratio> for Ratios {
     }
 }
 
-/// Each value with its name.
+/// An enumeration: each valid value with its name.
 pub struct OneOf<T: 'static>(pub &'static [(&'static str, T)]);
 
-impl<T: Copy + PartialEq> Domain<T> for OneOf<T> {
+impl<T: Copy + PartialEq> Validator<T> for OneOf<T> {
     fn parse(&self, text: &str) -> Result<T, String> {
         let names = || self.0.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
         let found = self.0.iter().find(|(name, _)| *name == text);
@@ -81,7 +81,7 @@ impl<T: Copy + PartialEq> Domain<T> for OneOf<T> {
     }
 }
 
-/// Whether the broker stamps its own time on a batch.
+/// True for LogAppendTime, where the broker sets each batch's timestamp.
 pub const TIMESTAMP_TYPES: OneOf<bool> = OneOf(&[("CreateTime", false), ("LogAppendTime", true)]);
 
 pub const CODECS: OneOf<Option<Codec>> = OneOf(&[
@@ -93,7 +93,7 @@ pub const CODECS: OneOf<Option<Codec>> = OneOf(&[
     ("zstd", Some(Codec::Zstd)),
 ]);
 
-/// With neither, records are kept for ever.
+/// With neither, records are kept forever.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CleanupPolicy {
     pub compact: bool,
@@ -109,7 +109,7 @@ impl fmt::Display for CleanupPolicy {
 
 pub struct CleanupPolicies;
 
-impl Domain<CleanupPolicy> for CleanupPolicies {
+impl Validator<CleanupPolicy> for CleanupPolicies {
     fn parse(&self, text: &str) -> Result<CleanupPolicy, String> {
         items(text).try_fold(CleanupPolicy::default(), |policy, item| match item {
             "compact" => Ok(CleanupPolicy { compact: true, ..policy }),
@@ -125,7 +125,7 @@ impl Domain<CleanupPolicy> for CleanupPolicies {
 
 pub struct GzipLevels;
 
-impl Domain<i32> for GzipLevels {
+impl Validator<i32> for GzipLevels {
     fn parse(&self, text: &str) -> Result<i32, String> {
         number(text, -1..=-1).or_else(|_| number(text, 1..=9)).map_err(|expected| expected + ", or -1")
     }

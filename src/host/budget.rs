@@ -1,4 +1,4 @@
-//! Counting what a shard has in use against a limit.
+//! Accounts a shard's use of a resource against a limit.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -6,12 +6,12 @@ use std::task::{Context, Poll};
 
 use super::Event;
 
-/// A limit on bytes, or on operations under way. Users wait until there is room and then take what they need, so it
-/// is exceeded by at most one user's need, and a need larger than the limit is still met.
+/// A limit on bytes, or on operations in flight. Callers wait until there is any room and then take all that they need.
+/// So the limit is exceeded by at most one caller's amount, and an amount larger than the limit is still granted.
 #[derive(Clone)]
-pub struct Budget(Rc<Account>);
+pub struct Budget(Rc<BudgetState>);
 
-struct Account {
+struct BudgetState {
     limit: usize,
     used: Cell<usize>,
     freed: Event,
@@ -19,7 +19,7 @@ struct Account {
 
 impl Budget {
     pub fn new(limit: usize) -> Self {
-        Self(Rc::new(Account { limit, used: Cell::new(0), freed: Event::default() }))
+        Self(Rc::new(BudgetState { limit, used: Cell::new(0), freed: Event::default() }))
     }
 
     pub fn used(&self) -> usize {
@@ -34,7 +34,7 @@ impl Budget {
         self.0.limit.saturating_sub(self.used())
     }
 
-    pub fn is_spent(&self) -> bool {
+    pub fn is_exhausted(&self) -> bool {
         self.room() == 0
     }
 
@@ -45,7 +45,7 @@ impl Budget {
     }
 
     pub fn poll_room(&self, cx: &Context<'_>) -> Poll<()> {
-        if self.is_spent() {
+        if self.is_exhausted() {
             self.0.freed.register(cx.waker());
             return Poll::Pending;
         }
@@ -58,7 +58,7 @@ impl Budget {
     }
 }
 
-/// Gives its amount back when dropped.
+/// An amount taken from a [`Budget`], and released on drop.
 pub struct Charge {
     budget: Budget,
     amount: usize,
@@ -71,10 +71,10 @@ impl Charge {
 
     pub fn set(&mut self, amount: usize) {
         let account = &self.budget.0;
-        let was_spent = self.budget.is_spent();
+        let was_exhausted = self.budget.is_exhausted();
         account.used.set(account.used.get() - self.amount + amount);
         self.amount = amount;
-        if was_spent && !self.budget.is_spent() {
+        if was_exhausted && !self.budget.is_exhausted() {
             account.freed.notify();
         }
     }

@@ -11,7 +11,7 @@ use super::{Budget, Charge};
 /// The unit of direct I/O. It suits disks with sectors of either 512 or 4096 bytes.
 pub const BLOCK: usize = 4096;
 
-/// A host's own kind of allocation.
+/// An allocation made by a [`super::Platform`].
 ///
 /// # Safety
 ///
@@ -43,7 +43,7 @@ impl Buffer {
     }
 
     pub fn freeze(self) -> Slice {
-        let shared = Rc::new(Shared { memory: self.0, holders: Cell::new(0), charge: Cell::new(None) });
+        let shared = Rc::new(SharedBuffer { memory: self.0, holders: Cell::new(0), charge: Cell::new(None) });
         Slice { bytes: NonNull::from(shared.memory.bytes()), shared }
     }
 }
@@ -62,16 +62,16 @@ impl DerefMut for Buffer {
     }
 }
 
-struct Shared {
+struct SharedBuffer {
     memory: Box<dyn Memory>,
     holders: Cell<usize>,
     charge: Cell<Option<Charge>>,
 }
 
-/// A part of a frozen buffer, which keeps all of that buffer alive.
+/// A range of a frozen buffer. It keeps the whole buffer alive.
 #[derive(Clone)]
 pub struct Slice {
-    shared: Rc<Shared>,
+    shared: Rc<SharedBuffer>,
     bytes: NonNull<[u8]>,
 }
 
@@ -85,17 +85,17 @@ impl Slice {
         self.shared.memory.bytes().len()
     }
 
-    /// The allocation behind the slice, for the host that made it.
+    /// The underlying allocation, for the platform that made it.
     pub fn memory<M: Memory>(&self) -> Option<&M> {
         (&*self.shared.memory as &dyn Any).downcast_ref()
     }
 
-    /// Charges the whole buffer to `budget`, once, for as long as any part of it is held.
-    pub fn hold(self, budget: &Budget) -> Held {
+    /// Charges the whole buffer to `budget`, once, for as long as any [`ChargedSlice`] of it exists.
+    pub fn charge_to(self, budget: &Budget) -> ChargedSlice {
         if self.shared.holders.replace(self.shared.holders.get() + 1) == 0 {
             self.shared.charge.set(Some(budget.charge(self.footprint())));
         }
-        Held(self)
+        ChargedSlice(self)
     }
 }
 
@@ -109,17 +109,17 @@ impl Deref for Slice {
     }
 }
 
-/// A slice that waits for a slow reader, and is charged for the memory that it keeps from being freed.
-pub struct Held(Slice);
+/// A slice queued for a slow reader. The whole buffer that it keeps alive is charged to a budget.
+pub struct ChargedSlice(Slice);
 
-impl Clone for Held {
+impl Clone for ChargedSlice {
     fn clone(&self) -> Self {
         self.0.shared.holders.update(|holders| holders + 1);
         Self(self.0.clone())
     }
 }
 
-impl Deref for Held {
+impl Deref for ChargedSlice {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -127,7 +127,7 @@ impl Deref for Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for ChargedSlice {
     fn drop(&mut self) {
         let shared = &self.0.shared;
         if shared.holders.replace(shared.holders.get() - 1) == 1 {

@@ -1,7 +1,7 @@
-//! Files and folders.
+//! Files and directories.
 //!
-//! Nothing survives a power cut until it is synced: a file's bytes and length by the file's sync, and its name, new,
-//! changed or removed, by its folder's. Until then each sector of each write may or may not have landed.
+//! Nothing survives a power cut until it is fsynced. A file's data and length need an fsync of the file. Its creation,
+//! rename or removal needs an fsync of its directory. Until then, each sector of each write may or may not be on disk.
 //!
 //! Callers never see EINTR, EAGAIN or a short transfer, unless the kernel makes no progress for about 10 s.
 
@@ -16,18 +16,19 @@ use super::retry::{RetryingFile, retry, retry_if};
 use super::{Host, LocalFuture, Slice};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Open {
+pub enum OpenMode {
     Existing,
     /// Creates the file if it is missing, and keeps its contents otherwise.
     Create,
-    /// An existing file whose writes are synced when they complete. Earlier writes are not synced by them.
-    SyncedWrites,
+    /// Opens an existing file with O_DSYNC: each write is durable when it completes. It does not make earlier writes
+    /// durable.
+    Dsync,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct DirEntry {
     pub name: String,
-    pub is_folder: bool,
+    pub is_dir: bool,
     pub len: u64,
 }
 
@@ -37,9 +38,9 @@ pub trait File {
     fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<Slice>>;
     /// Writes a whole frozen [`super::Buffer`]. After an error, any part of it may have been written.
     fn write(&self, at: u64, whole: Slice) -> LocalFuture<'_, io::Result<()>>;
-    fn sync(&self) -> LocalFuture<'_, io::Result<()>>;
+    fn fsync(&self) -> LocalFuture<'_, io::Result<()>>;
     /// Grows the file with zeros to at least `len`, and allocates the growth on the disk.
-    fn reserve(&self, len: u64) -> LocalFuture<'_, io::Result<()>>;
+    fn fallocate(&self, len: u64) -> LocalFuture<'_, io::Result<()>>;
     fn truncate(&self, len: u64) -> LocalFuture<'_, io::Result<()>>;
     /// How many hard links the file has.
     fn link_count(&self) -> io::Result<u64>;
@@ -52,8 +53,8 @@ pub trait File {
 pub struct Disk<'a>(&'a Host);
 
 impl Disk<'_> {
-    pub async fn open(self, path: &Path, how: Open) -> io::Result<Rc<dyn File>> {
-        let raw = retry(self.0, || self.0.raw_disk().open(path, how)).await?;
+    pub async fn open(self, path: &Path, mode: OpenMode) -> io::Result<Rc<dyn File>> {
+        let raw = retry(self.0, || self.0.raw_disk().open(path, mode)).await?;
         Ok(Rc::new(RetryingFile::new(self.0, raw)))
     }
 
@@ -62,7 +63,7 @@ impl Disk<'_> {
         retry(self.0, || self.0.raw_disk().read_file(path)).await
     }
 
-    /// Creates a small file, in place of any that has the name, and syncs it, but not its folder.
+    /// Creates or overwrites a small file, and fsyncs it. It does not fsync the directory.
     pub async fn write_file(self, path: &Path, bytes: Vec<u8>) -> io::Result<()> {
         let bytes = Bytes::from(bytes);
         retry(self.0, || self.0.raw_disk().write_file(path, bytes.clone())).await
@@ -80,27 +81,27 @@ impl Disk<'_> {
         retry(self.0, || self.0.raw_disk().remove_file(path)).await
     }
 
-    /// Creates one folder. False means that it was there already.
-    pub async fn create_folder(self, path: &Path) -> io::Result<bool> {
-        retry(self.0, || self.0.raw_disk().create_folder(path)).await
+    /// Creates one directory. Returns false if it already existed.
+    pub async fn create_dir(self, path: &Path) -> io::Result<bool> {
+        retry(self.0, || self.0.raw_disk().create_dir(path)).await
     }
 
-    /// Removes an empty folder.
-    pub async fn remove_folder(self, path: &Path) -> io::Result<()> {
-        retry(self.0, || self.0.raw_disk().remove_folder(path)).await
+    /// Removes an empty directory.
+    pub async fn remove_dir(self, path: &Path) -> io::Result<()> {
+        retry(self.0, || self.0.raw_disk().remove_dir(path)).await
     }
 
-    /// The size of the file system that holds `path`, and how many more bytes this user may put on it.
+    /// The total size of the file system that holds `path`, and the bytes still available to this user.
     pub async fn space(self, path: &Path) -> io::Result<(u64, u64)> {
         retry(self.0, || self.0.raw_disk().space(path)).await
     }
 
-    pub async fn sync_folder(self, path: &Path) -> io::Result<()> {
-        retry(self.0, || self.0.raw_disk().sync_folder(path)).await
+    pub async fn fsync_dir(self, path: &Path) -> io::Result<()> {
+        retry(self.0, || self.0.raw_disk().fsync_dir(path)).await
     }
 
-    /// A folder's entries, sorted by name.
-    pub async fn list(self, path: &Path) -> io::Result<Vec<Entry>> {
+    /// A directory's entries, sorted by name.
+    pub async fn list(self, path: &Path) -> io::Result<Vec<DirEntry>> {
         retry(self.0, || self.0.raw_disk().list(path)).await
     }
 
@@ -110,12 +111,12 @@ impl Disk<'_> {
     }
 }
 
-/// Makes an error name its file, and keeps its kind.
+/// Adds the path to an error's message, and keeps its kind.
 pub fn at_path(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
-fn folder_of(path: &Path) -> &Path {
+fn parent_dir(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -124,48 +125,48 @@ impl Host {
         Disk(self)
     }
 
-    /// Syncs a file or halts: after a failed sync nobody knows what the disk holds.
-    pub async fn sync_file(&self, file: &dyn File, path: &Path) {
-        if let Err(error) = file.sync().await {
+    /// Fsyncs a file, or halts the node: after a failed fsync the file's contents on disk are unknown.
+    pub async fn fsync_file(&self, file: &dyn File, path: &Path) {
+        if let Err(error) = file.fsync().await {
             self.halt_after_failed_fsync::<()>(path, error).await;
         }
     }
 
-    /// Makes the names in a folder durable, or halts.
-    pub async fn sync_folder(&self, path: &Path) {
-        if let Err(error) = self.disk().sync_folder(path).await {
+    /// Fsyncs a directory, or halts the node.
+    pub async fn fsync_dir(&self, path: &Path) {
+        if let Err(error) = self.disk().fsync_dir(path).await {
             self.halt_after_failed_fsync::<()>(path, error).await;
         }
     }
 
-    /// Creates a folder and its missing parents, durably.
-    pub async fn ensure_folder(&self, path: &Path) -> io::Result<()> {
-        match self.disk().create_folder(path).await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && folder_of(path) != path => {
-                Box::pin(self.ensure_folder(folder_of(path))).await?;
-                self.disk().create_folder(path).await
+    /// Creates a directory and its missing parents, durably.
+    pub async fn ensure_dir(&self, path: &Path) -> io::Result<()> {
+        match self.disk().create_dir(path).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && parent_dir(path) != path => {
+                Box::pin(self.ensure_dir(parent_dir(path))).await?;
+                self.disk().create_dir(path).await
             }
             other => other,
         }
         .map_err(at_path(path))?;
-        self.sync_folder(folder_of(path)).await;
+        self.fsync_dir(parent_dir(path)).await;
         Ok(())
     }
 
     /// Replaces a small file durably. After a crash it holds the old bytes or the new, never a mix.
     pub async fn replace_file(&self, path: &Path, bytes: Vec<u8>) -> io::Result<()> {
-        let draft = path.with_added_extension("tmp");
-        if let Err(error) = self.disk().write_file(&draft, bytes).await {
-            let _ = self.disk().remove_file(&draft).await;
-            return Err(at_path(&draft)(error));
+        let temporary = path.with_added_extension("tmp");
+        if let Err(error) = self.disk().write_file(&temporary, bytes).await {
+            let _ = self.disk().remove_file(&temporary).await;
+            return Err(at_path(&temporary)(error));
         }
-        self.disk().rename(&draft, path).await.map_err(at_path(path))?;
-        self.sync_folder(folder_of(path)).await;
+        self.disk().rename(&temporary, path).await.map_err(at_path(path))?;
+        self.fsync_dir(parent_dir(path)).await;
         Ok(())
     }
 
-    /// A folder's entries, or `None` if it does not exist.
-    pub async fn list_if_present(&self, path: &Path) -> io::Result<Option<Vec<Entry>>> {
+    /// A directory's entries, or `None` if it does not exist.
+    pub async fn list_if_present(&self, path: &Path) -> io::Result<Option<Vec<DirEntry>>> {
         match self.disk().list(path).await {
             Ok(entries) => Ok(Some(entries)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),

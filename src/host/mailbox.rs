@@ -1,4 +1,4 @@
-//! Messages between shards. Produce and fetch only read one flag of it, which changes when the metadata does.
+//! Channels between shards. The produce and fetch paths only read one atomic flag here, which signals new metadata.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -19,7 +19,7 @@ fn count_message() {
     SENT.set(SENT.get() + 1);
 }
 
-/// The other side has gone, which happens only while the node stops.
+/// The other end has been dropped, which happens only during shutdown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the node is stopping")]
 pub struct Closed;
@@ -44,8 +44,8 @@ impl<T> Sender<T> {
         self.0.send_async(message).await.map_err(|_| Closed)
     }
 
-    /// Drops the message if the queue is full or closed. That suits the one reply to a request, and a wake-up call.
-    pub fn offer(&self, message: T) {
+    /// Drops the message if the queue is full or closed. Use it for the single response to a request, or for a wake-up.
+    pub fn try_send(&self, message: T) {
         count_message();
         let _ = self.0.try_send(message);
     }
@@ -54,7 +54,7 @@ impl<T> Sender<T> {
 pub struct Receiver<T>(flume::Receiver<T>);
 
 impl<T> Receiver<T> {
-    /// Dropping this future loses no message.
+    /// Cancel safe: dropping this future loses no message.
     pub async fn receive(&self) -> Result<T, Closed> {
         self.0.recv_async().await.map_err(|_| Closed)
     }
@@ -64,48 +64,48 @@ impl<T> Receiver<T> {
     }
 }
 
-/// A mailbox that keeps only the newest value, for a reader that needs no earlier one.
+/// A channel that keeps only the latest value, like a watch channel.
 pub fn latest<T: Send>() -> (Publisher<T>, Subscriber<T>) {
-    let value = Arc::new(Newest { value: Mutex::new(None), is_there: AtomicBool::new(false) });
-    let (bell, rung) = queue(1);
-    (Publisher { value: value.clone(), bell }, Subscriber { value, rung })
+    let value = Arc::new(LatestValue { value: Mutex::new(None), has_value: AtomicBool::new(false) });
+    let (wake, woken) = queue(1);
+    (Publisher { value: value.clone(), wake }, Subscriber { value, woken })
 }
 
-struct Newest<T> {
+struct LatestValue<T> {
     value: Mutex<Option<T>>,
-    /// Changed under the lock, and read without it.
-    is_there: AtomicBool,
+    /// Written under the lock, and read without it.
+    has_value: AtomicBool,
 }
 
-impl<T> Newest<T> {
+impl<T> LatestValue<T> {
     fn replace(&self, new: Option<T>) -> Option<T> {
         let mut value = self.value.lock().expect("a panic aborts");
-        self.is_there.store(new.is_some(), Ordering::Release);
+        self.has_value.store(new.is_some(), Ordering::Release);
         std::mem::replace(&mut value, new)
     }
 }
 
 pub struct Publisher<T> {
-    value: Arc<Newest<T>>,
-    bell: Sender<()>,
+    value: Arc<LatestValue<T>>,
+    wake: Sender<()>,
 }
 
 impl<T> Publisher<T> {
     pub fn publish(&self, value: T) {
         self.value.replace(Some(value));
-        self.bell.offer(());
+        self.wake.try_send(());
     }
 }
 
 pub struct Subscriber<T> {
-    value: Arc<Newest<T>>,
-    rung: Receiver<()>,
+    value: Arc<LatestValue<T>>,
+    woken: Receiver<()>,
 }
 
 impl<T> Subscriber<T> {
     /// The newest value, if it has not been taken yet.
     pub fn take(&self) -> Option<T> {
-        self.value.is_there.load(Ordering::Acquire).then(|| self.value.replace(None))?
+        self.value.has_value.load(Ordering::Acquire).then(|| self.value.replace(None))?
     }
 
     pub async fn next(&self) -> Result<T, Closed> {
@@ -113,7 +113,7 @@ impl<T> Subscriber<T> {
             if let Some(value) = self.take() {
                 return Ok(value);
             }
-            self.rung.receive().await?;
+            self.woken.receive().await?;
         }
     }
 }

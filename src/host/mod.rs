@@ -1,14 +1,14 @@
-//! The seam between the broker and the machine. `runtime` implements it on glommio, and `sim` in memory.
+//! The interface between the broker and the machine. `runtime` implements it on glommio, and `testing::sim` in memory.
 //!
-//! A [`Host`] belongs to one shard and never leaves its thread. A future that a host returns for a file or a folder
-//! does nothing until it is polled, and is then polled to its end: code that may be dropped halfway spawns a task.
+//! A [`Host`] belongs to one shard and never leaves its thread. File and directory futures are lazy, and once polled
+//! they must be polled to completion. Code that may be cancelled runs them in a spawned task.
 
 mod budget;
 mod buffer;
-mod complaints;
 mod disk;
 pub mod mailbox;
 mod net;
+mod rate_limited_log;
 mod raw_disk;
 mod retry;
 mod sync;
@@ -24,43 +24,43 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 pub use self::budget::{Budget, Charge};
-pub use self::buffer::{BLOCK, Buffer, Held, Memory, Slice};
-pub use self::complaints::Complaints;
-pub use self::disk::{Entry, File, Open, at_path};
-pub use self::net::{Keep, Listener, Socket, SocketOptions};
+pub use self::buffer::{BLOCK, Buffer, ChargedSlice, Memory, Slice};
+pub use self::disk::{DirEntry, File, OpenMode, at_path};
+pub use self::net::{Listener, RetainBuffers, Socket, SocketOptions};
+pub use self::rate_limited_log::RateLimitedLog;
 pub use self::raw_disk::{RawDisk, RawFile};
-pub use self::sync::{Event, Guard, Mutex, Signal};
-pub use self::time::{Deadlines, Instant, Sleep, TimerId};
+pub use self::sync::{Event, Mutex, MutexGuard, Signal};
+pub use self::time::{Instant, Sleep, TimerId, TimerQueue};
 pub use self::watchdog::{Stalled, Watchdog};
 pub use self::write_cache::FSYNC_TOKEN;
 use crate::model::{Timestamp, Uuid};
 
 pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 
-/// Work that is begun on one thread and done on another, with that thread's host.
-pub type Job = Box<dyn FnOnce(Host) -> LocalFuture<'static, ()> + Send>;
+/// A task that is created on one thread and runs on another, with that thread's host.
+pub type BackgroundJob = Box<dyn FnOnce(Host) -> LocalFuture<'static, ()> + Send>;
 
-/// Work that only computes, on another thread.
-pub type Computation = Box<dyn FnOnce() + Send>;
+/// CPU-bound work for another thread.
+pub type BlockingJob = Box<dyn FnOnce() + Send>;
 
-/// How background work goes about it.
+/// The scheduling priority of background work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Haste {
-    /// So that requests hardly notice. It gets the CPU only while nothing else has a use for it.
-    Gentle,
-    /// The work is falling behind, which in the end fills the disk. It gets some CPU however busy the shard is.
-    Hurried,
+pub enum Priority {
+    /// Runs only while the CPU is otherwise idle, so that request latency is hardly affected.
+    Idle,
+    /// Gets a share of the CPU however busy the shard is. For work that is falling behind, which would fill the disk.
+    Normal,
 }
 
-/// What a shard needs of the machine.
-pub trait Machine {
+/// The clock, timers, tasks, sockets and disk of one shard.
+pub trait Platform {
     fn now(&self) -> Instant;
-    /// When the running task was last polled. Unlike `now`, it costs no reading of the clock.
-    fn turn_began(&self) -> Instant {
+    /// When the current task poll started. Unlike `now`, it does not read the clock.
+    fn poll_started_at(&self) -> Instant {
         self.now()
     }
     fn wall_time(&self) -> Timestamp;
-    /// What the shard's thread has used.
+    /// The CPU time that the shard's thread has used.
     fn cpu_time(&self) -> Duration {
         Duration::ZERO
     }
@@ -68,33 +68,34 @@ pub trait Machine {
     /// Changes when the machine reboots or loses power.
     fn boot_id(&self) -> Uuid;
 
-    /// Runs a task to its end. It cannot be cancelled, only told to return.
+    /// Spawns a task. It cannot be cancelled: it must be signalled to return.
     fn spawn_boxed(&self, task: LocalFuture<'static, ()>);
-    /// Runs a job to its end on another thread of the shard's CPU, where it cannot use sockets. A thread that hangs may
-    /// drop it, so everything outside this module uses [`Host::in_spare_time`].
-    fn spawn_spare(self: Rc<Self>, haste: Haste, job: Job);
+    /// Runs a job on a background thread of the shard's CPU, where it cannot use sockets. The job may be dropped if
+    /// that thread hangs, so code outside this module uses [`Host::spawn_background`].
+    fn submit_background(self: Rc<Self>, priority: Priority, job: BackgroundJob);
     fn watchdog(&self) -> &Watchdog;
-    /// Queues work for another thread, which gets some CPU however busy the shard is. It waits while the queue is
-    /// full, and may be dropped.
-    fn spawn_aside(&self, work: Computation) -> LocalFuture<'_, ()>;
+    /// Queues work for the blocking thread, which gets CPU however busy the shard is. The future waits while the queue
+    /// is full, and is cancel safe.
+    fn submit_blocking(&self, work: BlockingJob) -> LocalFuture<'_, ()>;
     fn set_timer(&self, at: Instant, waker: Waker) -> TimerId;
     /// Does nothing if the timer has fired.
     fn cancel_timer(&self, timer: TimerId);
 
-    /// `len` arbitrary bytes, at least one. They can be written to a [`File`] if they are a multiple of [`BLOCK`].
+    /// Allocates `len` uninitialised bytes, at least one. The buffer can be written to a [`File`] if `len` is a
+    /// multiple of [`BLOCK`].
     fn allocate(&self, len: usize) -> Buffer;
     /// Everything outside this module uses [`Host::disk`], which retries.
     fn raw_disk(&self) -> &dyn RawDisk;
 
-    /// Binds a port that nobody else may share. An empty `host` means every interface.
+    /// Binds a port exclusively. An empty `host` means every interface.
     fn listen(
         &self,
         host: &str,
         port: u16,
         options: SocketOptions,
     ) -> LocalFuture<'_, std::io::Result<Box<dyn Listener>>>;
-    /// Dials a peer, and may be dropped at any point. It has no time limit of its own. The error is
-    /// [`std::io::ErrorKind::ConnectionRefused`] only if the machine answered that nothing listens on the port.
+    /// Connects to a peer. Cancel safe, with no timeout of its own. The error is
+    /// [`std::io::ErrorKind::ConnectionRefused`] only if the remote machine reported that nothing listens on the port.
     fn connect(
         &self,
         host: &str,
@@ -102,53 +103,53 @@ pub trait Machine {
         options: SocketOptions,
     ) -> LocalFuture<'static, std::io::Result<Box<dyn Socket>>>;
 
-    /// Stops every shard of the node at once, as a crash would. The real one does not return.
+    /// Stops every shard of the node at once, as a crash would. In production it does not return.
     fn stop_node(&self, reason: &str);
 }
 
-/// A shard's handle on its machine.
+/// A shard's handle on its [`Platform`].
 #[derive(Clone)]
-pub struct Host(Rc<dyn Machine>);
+pub struct Host(Rc<dyn Platform>);
 
 impl Host {
-    pub fn new(machine: Rc<dyn Machine>) -> Self {
-        Self(machine)
+    pub fn new(platform: Rc<dyn Platform>) -> Self {
+        Self(platform)
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         self.spawn_boxed(Box::pin(task));
     }
 
-    /// Runs `work` as a task, so that it ends even if this future is dropped.
-    pub async fn to_the_end<T: 'static>(&self, work: impl Future<Output = T> + 'static) -> T {
+    /// Runs `work` as a task, so that it completes even if this future is dropped.
+    pub async fn uncancellable<T: 'static>(&self, work: impl Future<Output = T> + 'static) -> T {
         let shared = Rc::new((Cell::new(None), Signal::default()));
         let theirs = shared.clone();
         self.spawn(async move {
             theirs.0.set(Some(work.await));
-            theirs.1.raise();
+            theirs.1.notify();
         });
         shared.1.wait().await;
-        shared.0.take().expect("the signal follows the outcome")
+        shared.0.take().expect("the signal follows the result")
     }
 
-    /// The outcome of a few milliseconds of computing that a client waits for, and the shard's other clients must not.
-    /// If this future is dropped before the work begins, the work is skipped.
-    pub async fn aside<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let (sender, outcome) = flume::bounded(1);
-        self.spawn_aside(Box::new(move || {
+    /// Runs a few milliseconds of CPU-bound work on another thread, so that it does not stall the shard's other
+    /// clients. If this future is dropped before the work starts, the work is skipped.
+    pub async fn spawn_blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let (sender, result) = flume::bounded(1);
+        self.submit_blocking(Box::new(move || {
             if !sender.is_disconnected() {
                 _ = sender.send(work());
             }
         }))
         .await;
-        outcome.recv_async().await.expect("work that is waited for is done")
+        result.recv_async().await.expect("work that is waited for is done")
     }
 
     pub fn random_uuid(&self) -> Uuid {
         Uuid::from_random(self.random(), self.random())
     }
 
-    /// Stops the node, because going on could lose records. It never completes.
+    /// Stops the node, because continuing could lose records. The future never completes.
     pub async fn halt<T>(&self, reason: impl std::fmt::Display) -> T {
         self.stop_node(&reason.to_string());
         std::future::pending().await
@@ -156,7 +157,7 @@ impl Host {
 }
 
 impl Deref for Host {
-    type Target = dyn Machine;
+    type Target = dyn Platform;
 
     fn deref(&self) -> &Self::Target {
         &*self.0

@@ -1,4 +1,4 @@
-//! Sockets.
+//! The socket interface.
 
 use std::any::Any;
 use std::io::{self, IoSlice};
@@ -7,16 +7,16 @@ use std::task::{Context, Poll};
 
 use bytes::BytesMut;
 
-/// What is set on a socket. A buffer size of `None` leaves it to the kernel.
+/// Socket options. A buffer size of `None` keeps the kernel's default.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SocketOptions {
     pub send_buffer: Option<usize>,
     pub receive_buffer: Option<usize>,
-    /// Only a listener has one.
+    /// The listen backlog. Outbound sockets ignore it.
     pub backlog: u32,
 }
 
-pub type Keep<'a> = &'a dyn Fn(usize) -> Box<dyn Any>;
+pub type RetainBuffers<'a> = &'a dyn Fn(usize) -> Box<dyn Any>;
 
 /// A bound port. Dropping it frees the port.
 pub trait Listener {
@@ -27,7 +27,7 @@ pub trait Listener {
 pub trait Socket {
     /// Reads into `into`, which is not empty. Zero means that the peer has closed.
     fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>>;
-    /// Likewise, into the spare capacity of `into`. A host may know a way that does not clear that first.
+    /// Like [`Self::poll_read`], into the spare capacity of `into`. An implementation may avoid zeroing it first.
     fn poll_append(&mut self, cx: &mut Context<'_>, into: &mut BytesMut) -> Poll<io::Result<usize>> {
         let len = into.len();
         into.resize(into.capacity(), 0);
@@ -35,17 +35,24 @@ pub trait Socket {
         into.truncate(len + if let Poll::Ready(Ok(bytes)) = read { bytes } else { 0 });
         read
     }
-    /// Writes a prefix of `parts`. After `Pending` the next call begins with the same bytes: TLS has sealed them.
+    /// Writes a prefix of `parts`. After `Pending`, the next call must start with the same bytes, because TLS has
+    /// encrypted them.
     fn poll_write(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
-    /// Whether [`Self::poll_lend`] may spare a copy.
-    fn borrows(&self) -> bool {
+    /// Whether [`Self::poll_write_zerocopy`] may avoid a copy.
+    fn supports_zerocopy(&self) -> bool {
         false
     }
-    /// Like [`Self::poll_write`], but the network card may read `parts` where they lie, long after the call. `keep` is
-    /// then told how many bytes were taken, and returns what keeps them from being freed or changed.
-    fn poll_lend(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>], _keep: Keep<'_>) -> Poll<io::Result<usize>> {
+    /// Like [`Self::poll_write`], with MSG_ZEROCOPY: the NIC may read `parts` in place, long after the call. `retain`
+    /// is then called with the number of bytes sent, and returns a guard that keeps them from being freed or changed.
+    fn poll_write_zerocopy(
+        &mut self,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+        _retain: RetainBuffers<'_>,
+    ) -> Poll<io::Result<usize>> {
         self.poll_write(cx, parts)
     }
-    /// Makes the close drop what is unsent. The kernel would keep that for minutes for a peer that does not read.
-    fn forsake(&mut self) {}
+    /// Makes the close reset the connection and discard unsent data, which the kernel would keep for minutes if the
+    /// peer does not read.
+    fn abort(&mut self) {}
 }

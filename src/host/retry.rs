@@ -1,15 +1,16 @@
-//! Repeating disk operations that the kernel has left undone: after EINTR, EAGAIN or a short transfer.
+//! Retries disk operations after EINTR, EAGAIN or a short transfer.
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use super::{BLOCK, File, Host, LocalFuture, RawFile, Slice};
 
-/// After so many attempts in a row without progress, which take about 10 s, the operation fails with the last error.
+/// After this many consecutive attempts without progress, which take about 10 s, the operation fails with the last
+/// error.
 const ATTEMPTS_MAX: u32 = 110;
-/// The first retry is immediate. The pause before each later one doubles from the minimum to the maximum.
-const PAUSE_MIN: Duration = Duration::from_micros(100);
-const PAUSE_MAX: Duration = Duration::from_millis(100);
+/// The first retry is immediate. The backoff before each later one doubles from the minimum to the maximum.
+const BACKOFF_MIN: Duration = Duration::from_micros(100);
+const BACKOFF_MAX: Duration = Duration::from_millis(100);
 
 fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock)
@@ -31,13 +32,13 @@ pub(super) async fn retry_if<T, F>(
 where
     F: Future<Output = io::Result<T>>,
 {
-    let mut pause = Duration::ZERO;
+    let mut backoff = Duration::ZERO;
     for _ in 1..ATTEMPTS_MAX {
         match attempt().await {
-            Err(error) if is_retried(&error) => host.sleep(pause).await,
-            outcome => return outcome,
+            Err(error) if is_retried(&error) => host.sleep(backoff).await,
+            result => return result,
         }
-        pause = (2 * pause).clamp(PAUSE_MIN, PAUSE_MAX);
+        backoff = (2 * backoff).clamp(BACKOFF_MIN, BACKOFF_MAX);
     }
     attempt().await
 }
@@ -50,7 +51,7 @@ fn whole_blocks(transferred: usize) -> io::Result<usize> {
     }
 }
 
-/// A file whose reads and writes are whole.
+/// A file whose reads and writes are never short.
 pub(super) struct RetryingFile {
     host: Host,
     raw: Box<dyn RawFile>,
@@ -61,7 +62,7 @@ impl RetryingFile {
         Self { host: host.clone(), raw }
     }
 
-    /// Reads at least one block, or up to the end of the file. Also says whether nothing more is to be read.
+    /// Reads at least one block, or up to the end of the file. Also returns whether the read is complete.
     async fn read_some(&self, at: u64, len: usize) -> io::Result<(Slice, bool)> {
         retry(&self.host, || async {
             let part = self.raw.read(at, len).await?;
@@ -116,14 +117,14 @@ impl File for RetryingFile {
         })
     }
 
-    fn sync(&self) -> LocalFuture<'_, io::Result<()>> {
-        Box::pin(retry(&self.host, || self.raw.sync()))
+    fn fsync(&self) -> LocalFuture<'_, io::Result<()>> {
+        Box::pin(retry(&self.host, || self.raw.fsync()))
     }
 
-    fn reserve(&self, len: u64) -> LocalFuture<'_, io::Result<()>> {
+    fn fallocate(&self, len: u64) -> LocalFuture<'_, io::Result<()>> {
         Box::pin(retry(&self.host, move || async move {
             let size = self.raw.size()?;
-            if size < len { self.raw.allocate(size..len).await } else { Ok(()) }
+            if size < len { self.raw.fallocate(size..len).await } else { Ok(()) }
         }))
     }
 

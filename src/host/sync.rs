@@ -1,15 +1,15 @@
-//! Waiting between the tasks of one shard.
+//! Synchronisation between the tasks of one shard.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::task::{Context, Poll, Waker};
 
-/// Wakes every task that waits for some state to change. The waiters look at that state themselves.
+/// A condition variable: wakes every waiting task, and each rechecks its own condition.
 #[derive(Default)]
 pub struct Event(RefCell<Vec<Waker>>);
 
 impl Event {
-    /// The task stays registered until the next `notify`, so this suits events that are sure to come.
+    /// The task stays registered until the next `notify`, so use this only for events that are sure to come.
     pub fn register(&self, waker: &Waker) {
         let mut waiters = self.0.borrow_mut();
         if !waiters.iter().any(|known| known.will_wake(waker)) {
@@ -36,24 +36,24 @@ impl Event {
     }
 }
 
-/// Wakes one task, and is remembered if that task is busy.
+/// Wakes one task. A notification that arrives while the task is busy is kept for its next wait.
 #[derive(Default)]
 pub struct Signal {
-    raised: Cell<bool>,
+    is_notified: Cell<bool>,
     waiter: Cell<Option<Waker>>,
 }
 
 impl Signal {
-    pub fn raise(&self) {
-        self.raised.set(true);
+    pub fn notify(&self) {
+        self.is_notified.set(true);
         if let Some(waiter) = self.waiter.take() {
             waiter.wake();
         }
     }
 
-    /// Lowers the signal if it is raised.
+    /// Consumes the notification, if there is one.
     pub fn poll(&self, cx: &Context<'_>) -> Poll<()> {
-        if self.raised.replace(false) {
+        if self.is_notified.replace(false) {
             return Poll::Ready(());
         }
         let known = self.waiter.take().filter(|known| known.will_wake(cx.waker()));
@@ -66,8 +66,8 @@ impl Signal {
     }
 }
 
-/// Lets one task at a time through a stretch of code that awaits. Tasks pass in the order in which they came, and
-/// one that is waiting must not be dropped.
+/// An async mutex for the tasks of one shard. It is fair (FIFO), and not cancel safe: a waiting task must not be
+/// dropped.
 #[derive(Default)]
 pub struct Mutex {
     issued: Cell<u64>,
@@ -75,17 +75,17 @@ pub struct Mutex {
     released: Event,
 }
 
-pub struct Guard<'a>(&'a Mutex);
+pub struct MutexGuard<'a>(&'a Mutex);
 
 impl Mutex {
-    pub async fn lock(&self) -> Guard<'_> {
-        let turn = self.issued.replace(self.issued.get() + 1);
-        self.released.until(|| self.served.get() == turn).await;
-        Guard(self)
+    pub async fn lock(&self) -> MutexGuard<'_> {
+        let position = self.issued.replace(self.issued.get() + 1);
+        self.released.until(|| self.served.get() == position).await;
+        MutexGuard(self)
     }
 }
 
-impl Drop for Guard<'_> {
+impl Drop for MutexGuard<'_> {
     fn drop(&mut self) {
         self.0.served.set(self.0.served.get() + 1);
         self.0.released.notify();

@@ -35,12 +35,12 @@ pub struct TimerId(Instant, u64);
 
 /// The timers of one host, in the order in which they fire.
 #[derive(Default)]
-pub struct Deadlines {
+pub struct TimerQueue {
     timers: BTreeMap<TimerId, Waker>,
     issued: u64,
 }
 
-impl Deadlines {
+impl TimerQueue {
     pub fn insert(&mut self, at: Instant, waker: Waker) -> TimerId {
         self.issued += 1;
         let id = TimerId(at, self.issued);
@@ -107,7 +107,7 @@ impl Host {
     }
 
     /// The future's output, or `None` if the deadline comes first.
-    pub async fn until<T>(&self, deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
+    pub async fn timeout_at<T>(&self, deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
         let expiry = async {
             self.sleep_until(deadline).await;
             None
@@ -115,20 +115,20 @@ impl Host {
         futures_lite::future::or(async { Some(future.await) }, expiry).await
     }
 
-    /// Repeats `attempt` while it fails with `kind`, for at most `patience`. io_uring can hold a process's files and
-    /// ports for a moment after its death.
+    /// Retries `attempt` while it fails with `kind`, for at most `timeout`. io_uring can hold a process's files and
+    /// ports for a moment after the process has exited.
     pub async fn retry_while<T, F: Future<Output = io::Result<T>>>(
         &self,
         kind: io::ErrorKind,
-        patience: Duration,
+        timeout: Duration,
         attempt: impl Fn() -> F,
     ) -> io::Result<T> {
-        const PAUSE: Duration = Duration::from_millis(10);
-        let deadline = self.now() + patience;
+        const BACKOFF: Duration = Duration::from_millis(10);
+        let deadline = self.now() + timeout;
         loop {
             match attempt().await {
-                Err(error) if error.kind() == kind && self.now() < deadline => self.sleep(PAUSE).await,
-                outcome => return outcome,
+                Err(error) if error.kind() == kind && self.now() < deadline => self.sleep(BACKOFF).await,
+                result => return result,
             }
         }
     }

@@ -1,5 +1,5 @@
-//! Background jobs, and the shard's watch on them. A job that hangs cannot notice that, so the shard that waits for it
-//! checks whether it is still being polled.
+//! Background jobs and their watchdog. A hung job cannot detect that itself, so the shard that awaits it checks whether
+//! it is still being polled.
 
 use std::any::type_name_of_val;
 use std::cell::{Cell, RefCell};
@@ -13,17 +13,17 @@ use std::time::Duration;
 
 use futures_lite::Stream;
 
-use super::{Haste, Host, Job, mailbox};
+use super::{BackgroundJob, Host, Priority, mailbox};
 
-/// A job that has not been polled for this long has stalled. It is woken, and if it has not started, it is moved to the
-/// hurried thread. So a job must not sleep for this long.
+/// A job that has not been polled for this long has stalled. It is woken or, if it has not started, resubmitted at
+/// normal priority. So a job must not sleep for this long.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
-/// A job that may be abandoned is, after so many timeouts in a row.
+/// An abandonable job is abandoned after this many consecutive timeouts.
 const TIMEOUTS_MAX: u32 = 2;
-/// An abandoned job keeps its memory and its files until it ends. While a shard has so many, it abandons no other.
+/// An abandoned job keeps its memory and its files until it ends. A shard with this many abandons no more.
 const ABANDONED_MAX: usize = 4;
 
-/// The job was abandoned. It may still go on later, and its outcome is then dropped.
+/// The job was abandoned. It may still resume later, and its result is then dropped.
 #[derive(Debug, thiserror::Error)]
 #[error("a background job has made no progress for {:?}", STALL_TIMEOUT * TIMEOUTS_MAX)]
 pub struct Stalled;
@@ -47,7 +47,7 @@ impl Watchdog {
         self.stalls.get()
     }
 
-    /// False if too many abandoned jobs have yet to end.
+    /// Returns false if too many abandoned jobs are still running.
     fn abandon(&self, job: &Arc<JobState>) -> bool {
         let mut abandoned = self.abandoned.borrow_mut();
         abandoned.retain(|job| job.strong_count() > 0);
@@ -62,16 +62,16 @@ impl Watchdog {
 
 /// What a job shares with the shard that waits for it.
 struct JobState {
-    /// The first thread that gets to it takes it.
-    unstarted: Mutex<Option<Job>>,
-    /// Leaves out the polls that the watchdog causes.
+    /// The job itself, until the first thread that dequeues it takes it.
+    unstarted: Mutex<Option<BackgroundJob>>,
+    /// Counts polls, except those that the watchdog forces.
     polls: AtomicU64,
     wakeups: flume::Receiver<()>,
 }
 
 impl JobState {
-    /// It never waits for the lock, whose holder may be a thread that gets no CPU.
-    fn take_unstarted(&self) -> Option<Job> {
+    /// Never waits for the lock, whose holder may be a thread that gets no CPU.
+    fn take_unstarted(&self) -> Option<BackgroundJob> {
         self.unstarted.try_lock().ok()?.take()
     }
 
@@ -79,8 +79,8 @@ impl JobState {
         self.unstarted.try_lock().is_ok_and(|job| job.is_some())
     }
 
-    /// What a thread is given to run the job.
-    fn runner(self: &Arc<Self>) -> Job {
+    /// The closure that a background thread calls to run the job.
+    fn runner(self: &Arc<Self>) -> BackgroundJob {
         let state = self.clone();
         Box::new(|host| Box::pin(async move { state.run(host).await }))
     }
@@ -101,40 +101,40 @@ impl JobState {
 }
 
 impl Host {
-    /// The outcome of work that must not delay the shard, however long it runs between two awaits. If the work stalls,
-    /// that is logged and counted and the work is woken, but the wait goes on.
-    pub async fn in_spare_time<T: Send + 'static>(
+    /// Runs `work` on a background thread, so that it cannot delay the shard however long it runs between awaits. If it
+    /// stalls, it is logged, counted and woken, and the wait continues.
+    pub async fn spawn_background<T: Send + 'static>(
         &self,
-        haste: Haste,
+        priority: Priority,
         work: impl AsyncFnOnce(Host) -> T + Send + 'static,
     ) -> T {
-        self.watch(haste, work, false).await.expect("it is never abandoned")
+        self.run_with_watchdog(priority, work, false).await.expect("it is never abandoned")
     }
 
-    /// Like [`Self::in_spare_time`], but work that stays stalled is abandoned, so that the caller can begin it anew.
-    pub async fn try_in_spare_time<T: Send + 'static>(
+    /// Like [`Self::spawn_background`], but a job that stays stalled is abandoned, so that the caller can restart it.
+    pub async fn try_spawn_background<T: Send + 'static>(
         &self,
-        haste: Haste,
+        priority: Priority,
         work: impl AsyncFnOnce(Host) -> T + Send + 'static,
     ) -> Result<T, Stalled> {
-        self.watch(haste, work, true).await
+        self.run_with_watchdog(priority, work, true).await
     }
 
-    async fn watch<T: Send + 'static>(
+    async fn run_with_watchdog<T: Send + 'static>(
         &self,
-        haste: Haste,
+        priority: Priority,
         work: impl AsyncFnOnce(Host) -> T + Send + 'static,
         may_abandon: bool,
     ) -> Result<T, Stalled> {
         let name = type_name_of_val(&work).trim_end_matches("::{{closure}}");
-        let ((sender, outcome), (wake, wakeups)) = (mailbox::queue(1), flume::bounded(1));
-        let job: Job = Box::new(|host| Box::pin(async move { sender.offer(work(host).await) }));
+        let ((sender, result), (wake, wakeups)) = (mailbox::queue(1), flume::bounded(1));
+        let job: BackgroundJob = Box::new(|host| Box::pin(async move { sender.try_send(work(host).await) }));
         let state = Arc::new(JobState { unstarted: Mutex::new(Some(job)), polls: AtomicU64::new(0), wakeups });
-        self.0.clone().spawn_spare(haste, state.runner());
+        self.0.clone().submit_background(priority, state.runner());
         let (mut polls_seen, mut timeouts) = (0, 0);
         loop {
-            match self.until(self.now() + STALL_TIMEOUT, outcome.receive()).await {
-                Some(Ok(outcome)) => return Ok(outcome),
+            match self.timeout_at(self.now() + STALL_TIMEOUT, result.receive()).await {
+                Some(Ok(result)) => return Ok(result),
                 Some(Err(mailbox::Closed)) => std::future::pending().await,
                 None => {}
             }
@@ -152,7 +152,7 @@ impl Host {
             }
             tracing::warn!("the background job of {name} has made no progress for {idle:?}, and is woken");
             if state.is_unstarted() {
-                self.0.clone().spawn_spare(Haste::Hurried, state.runner());
+                self.0.clone().submit_background(Priority::Normal, state.runner());
             } else {
                 _ = wake.try_send(());
             }

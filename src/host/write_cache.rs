@@ -1,7 +1,8 @@
-//! Whether the writes that completed without an fsync can still be relied on.
+//! Detects whether writes that completed without an fsync may have been lost.
 //!
-//! They outlive their process, but not a reboot, a new mount of their file system or a failed fsync. A node shows the
-//! controller one id that changes with any of the three, and is not preferred in elections when it has.
+//! They survive the process, but not a reboot, a remount of their file system or a failed fsync. A node registers with
+//! an id that changes after any of the three. When it has changed, the controller does not prefer the node's replicas
+//! in elections.
 
 use std::hash::Hash;
 use std::io;
@@ -12,16 +13,16 @@ use siphasher::sip128::{Hasher128, SipHasher};
 use super::Host;
 use crate::model::Uuid;
 
-/// In each log dir. It holds a random id, and a failed fsync removes it.
+/// A file in each log directory. It holds a random id, and is removed after a failed fsync.
 pub const FSYNC_TOKEN: &str = "ringmill.fsync-ok";
 
 impl Host {
-    /// While it stays the same, no completed write to these directories has been lost.
+    /// While this id stays the same, no completed write to these directories has been lost.
     pub async fn write_cache_id(&self, log_dirs: &[PathBuf]) -> Uuid {
         let mut hasher = SipHasher::new();
         self.boot_id().hash(&mut hasher);
         for dir in log_dirs {
-            // What cannot be told counts as changed.
+            // An id that cannot be read counts as changed.
             self.raw_disk().mount_id(dir).await.unwrap_or_else(|_| self.random()).hash(&mut hasher);
             self.token(&dir.join(FSYNC_TOKEN)).await.unwrap_or_else(|_| self.random_uuid()).hash(&mut hasher);
         }
@@ -36,10 +37,10 @@ impl Host {
         self.disk().write_file(path, token.0.into()).await.map(|()| token)
     }
 
-    /// Stops the node, because nobody knows what the disk holds now. It never completes.
+    /// Stops the node, because the disk's contents are unknown after a failed fsync. The future never completes.
     ///
-    /// The token's removal need not be durable: the id changes anyway if the machine's caches are lost. And a file
-    /// system that refuses it has shut down, and must be mounted again.
+    /// The token's removal need not be durable: the id changes anyway if the page cache is lost. A file system that
+    /// refuses the removal has shut down, and must be remounted.
     pub async fn halt_after_failed_fsync<T>(&self, path: &Path, error: io::Error) -> T {
         path.ancestors().any(|dir| self.raw_disk().remove_file_blocking(&dir.join(FSYNC_TOKEN)).is_ok());
         self.halt(format!("cannot sync {}: {error}", path.display())).await

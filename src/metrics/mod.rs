@@ -1,13 +1,13 @@
-//! What a node tells of itself. `docs/metrics.md` lists it.
+//! The node's metrics. `docs/metrics.md` lists them.
 //!
-//! A shard counts in plain cells of its own thread. When somebody asks, it takes a [`Census`], which another thread
-//! turns into text. So a node that nobody watches pays for a few additions and looks at the clock.
+//! A shard counts in thread-local cells. On a scrape it takes a [`MetricsSnapshot`], which another thread renders as
+//! text. So a node that is not scraped pays only for a few additions and clock reads.
 
-mod census;
-mod meters;
+mod counters;
+mod exposition;
 mod registry;
-mod sheet;
+mod snapshot;
 
-pub use self::census::{Census, ClusterCensus, SERIES_MAX, ScrubProgress, Share};
-pub use self::meters::{DiskWork, RequestKind, with};
-pub use self::registry::{Question, Registry};
+pub use self::counters::{DiskOperation, RequestKind, with};
+pub use self::registry::{Query, Registry};
+pub use self::snapshot::{ClusterSnapshot, MemoryPoolUsage, MetricsSnapshot, SERIES_MAX, ScrubProgress};

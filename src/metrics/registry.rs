@@ -1,4 +1,4 @@
-//! How a thread that is no shard asks the shards of its node.
+//! Lets a thread outside the shards, such as the metrics server, query every shard of the node.
 #![allow(clippy::disallowed_methods, reason = "only threads outside the shards wait here, on the real clock")]
 
 use std::collections::BTreeMap;
@@ -6,26 +6,26 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use super::census::Census;
-use super::sheet::{self, NodeFacts};
+use super::exposition::{self, NodeSnapshot};
+use super::snapshot::MetricsSnapshot;
 use crate::model::ShardId;
 
-/// A shard that takes longer over an answer is stuck.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// Beyond it a shard counts as not having answered.
-const QUESTIONS_MAX: usize = 16;
+/// A shard that takes longer than this to respond is stuck.
+const TIMEOUT: Duration = Duration::from_secs(2);
+/// When a shard has this many queries queued, a further one counts as unanswered.
+const QUERIES_MAX: usize = 16;
 
-pub enum Question {
-    /// Whether the controller counts the node as live.
+pub enum Query {
+    /// Whether the node is unfenced.
     IsLive(flume::Sender<bool>),
-    Census(flume::Sender<Box<Census>>),
+    Snapshot(flume::Sender<Box<MetricsSnapshot>>),
 }
 
 #[derive(Default)]
 pub struct Registry {
-    shards: Mutex<BTreeMap<ShardId, flume::Sender<Question>>>,
-    /// Each shard's last census stands in for one that is late, so that no sum over the shards ever falls.
-    latest: Mutex<BTreeMap<ShardId, Box<Census>>>,
+    shards: Mutex<BTreeMap<ShardId, flume::Sender<Query>>>,
+    /// Each shard's last snapshot replaces one that is late, so that counters summed over shards never decrease.
+    latest: Mutex<BTreeMap<ShardId, Box<MetricsSnapshot>>>,
     is_serving: AtomicBool,
     shows_names: AtomicBool,
 }
@@ -35,35 +35,35 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Registry {
-    /// The shard must answer for as long as it keeps the receiver.
-    pub fn enrol(&self, shard: ShardId) -> flume::Receiver<Question> {
-        let (sender, receiver) = flume::bounded(QUESTIONS_MAX);
+    /// Registers a shard, which must answer queries for as long as it keeps the receiver.
+    pub fn register(&self, shard: ShardId) -> flume::Receiver<Query> {
+        let (sender, receiver) = flume::bounded(QUERIES_MAX);
         lock(&self.shards).insert(shard, sender);
         receiver
     }
 
-    /// From when the node is ready until it is told to stop.
+    /// True from the end of startup until shutdown begins.
     pub fn set_serving(&self, is_serving: bool) {
         self.is_serving.store(is_serving, Ordering::Relaxed);
     }
 
-    /// Whether a scrape has the series that are labelled with the names of topics and groups.
+    /// Sets whether scrapes include the series that are labelled with topic and group names.
     pub fn set_shows_names(&self, shows_names: bool) {
         self.shows_names.store(shows_names, Ordering::Relaxed);
     }
 
-    fn ask<T>(&self, question: fn(flume::Sender<T>) -> Question) -> BTreeMap<ShardId, Option<T>> {
-        let ask = |(&shard, questions): (&ShardId, &flume::Sender<Question>)| {
+    fn query_all<T>(&self, query: fn(flume::Sender<T>) -> Query) -> BTreeMap<ShardId, Option<T>> {
+        let query_all = |(&shard, queries): (&ShardId, &flume::Sender<Query>)| {
             let (sender, answer) = flume::bounded(1);
-            _ = questions.try_send(question(sender));
+            _ = queries.try_send(query(sender));
             (shard, answer)
         };
-        let answers: Vec<_> = lock(&self.shards).iter().filter(|it| !it.1.is_disconnected()).map(ask).collect();
-        let deadline = Instant::now() + PATIENCE;
+        let answers: Vec<_> = lock(&self.shards).iter().filter(|it| !it.1.is_disconnected()).map(query_all).collect();
+        let deadline = Instant::now() + TIMEOUT;
         answers.into_iter().map(|(shard, answer)| (shard, answer.recv_deadline(deadline).ok())).collect()
     }
 
-    /// A node that is starting, stopping or fenced is healthy all the same: a restart would not help it.
+    /// A node that is starting, stopping or fenced is still healthy: a restart would not help it.
     pub fn health(&self) -> Result<(), String> {
         self.is_live().map(drop)
     }
@@ -77,24 +77,24 @@ impl Registry {
     }
 
     fn is_live(&self) -> Result<bool, String> {
-        self.ask(Question::IsLive).into_iter().try_fold(true, |all, (shard, is_live)| {
-            Ok(is_live.ok_or_else(|| format!("core {shard} has not answered for {PATIENCE:?}"))? && all)
+        self.query_all(Query::IsLive).into_iter().try_fold(true, |all, (shard, is_live)| {
+            Ok(is_live.ok_or_else(|| format!("core {shard} has not answered for {TIMEOUT:?}"))? && all)
         })
     }
 
-    /// In Prometheus's text format.
+    /// Renders all metrics in Prometheus's text format.
     pub fn scrape(&self, resident_bytes: u64) -> String {
         let (mut latest, mut answered) = (lock(&self.latest), Vec::new());
-        for (shard, census) in self.ask(Question::Census) {
-            answered.push((shard, census.is_some()));
-            latest.extend(census.map(|census| (shard, census)));
+        for (shard, snapshot) in self.query_all(Query::Snapshot) {
+            answered.push((shard, snapshot.is_some()));
+            latest.extend(snapshot.map(|snapshot| (shard, snapshot)));
         }
         if !self.shows_names.load(Ordering::Relaxed) {
-            latest.values_mut().for_each(|census| census.remove_names());
+            latest.values_mut().for_each(|snapshot| snapshot.remove_names());
         }
         let is_ready = answered.iter().all(|it| it.1) && self.readiness().is_ok();
-        let cores = latest.iter().map(|(&shard, census)| (shard, &**census)).collect();
-        sheet::render(&NodeFacts { is_ready, resident_bytes, answered, cores })
+        let cores = latest.iter().map(|(&shard, snapshot)| (shard, &**snapshot)).collect();
+        exposition::render(&NodeSnapshot { is_ready, resident_bytes, answered, cores })
     }
 }
 
@@ -103,8 +103,13 @@ fn a_scrape_names_topics_and_groups_only_if_it_may() {
     let registry = Registry::default();
     let (ends, committed) = (vec![("payroll".parse().unwrap(), 0, 7)], vec![("audit".into(), "payroll".into(), 0, 5)]);
     let shows = |shows_names| {
-        let census = Census { ends: ends.clone(), committed: committed.clone(), groups: 1, ..Census::default() };
-        lock(&registry.latest).insert(ShardId(0), Box::new(census));
+        let snapshot = MetricsSnapshot {
+            high_watermarks: ends.clone(),
+            committed_offsets: committed.clone(),
+            groups: 1,
+            ..MetricsSnapshot::default()
+        };
+        lock(&registry.latest).insert(ShardId(0), Box::new(snapshot));
         registry.set_shows_names(shows_names);
         let scrape = registry.scrape(0);
         ["payroll", "audit", "ringmill_groups 1"].map(|text| scrape.contains(text))

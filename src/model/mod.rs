@@ -1,4 +1,4 @@
-//! The protocol's numbers and names, each with a type that owns its arithmetic.
+//! The protocol's ids, offsets and names, each with a type that owns its arithmetic.
 
 pub mod pattern;
 
@@ -12,7 +12,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-/// A hash map that iterates in an order set by its history alone, so that a simulation replays exactly.
+/// A hash map whose iteration order depends only on its insertions and removals, so that a simulation replays exactly.
 pub type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
 /// The set that matches [`Map`].
 pub type Set<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
@@ -32,28 +32,28 @@ macro_rules! number {
 }
 
 number! {
-    /// One process.
+    /// One ringmill process.
     NodeId(i32);
-    /// One core of a node, counted from 0.
+    /// One core of a node, numbered from 0.
     ShardId(u16);
-    /// A shard as clients see it.
+    /// A shard's id as clients see it: each shard is advertised as a broker.
     BrokerId(i32);
-    /// One run of a node. It counts registrations in the whole cluster, and is Kafka's broker epoch.
-    Incarnation(i64);
-    /// A record's place in its partition.
+    /// Identifies one registration of a node. It increases with every registration in the cluster.
+    BrokerEpoch(i64);
+    /// A record's position in its partition.
     Offset(i64);
-    /// Counts a partition's leaderships.
+    /// Increases with each leader change of a partition.
     LeaderEpoch(i32);
     ProducerId(i64);
     ProducerEpoch(i16);
-    /// A record's number among those that its producer sent to the partition.
+    /// A record's sequence number among those that its producer sent to the partition.
     Sequence(i32);
-    /// Milliseconds since 1970.
+    /// Milliseconds since the Unix epoch.
     Timestamp(i64);
 }
 
 impl NodeId {
-    /// Node ids lie below this, and a node's broker ids lie this far apart.
+    /// Node ids are below this, and the broker ids of one node's shards are this far apart.
     pub const LIMIT: i32 = 10_000;
 
     pub fn broker(self, shard: ShardId) -> BrokerId {
@@ -70,8 +70,9 @@ impl BrokerId {
 }
 
 impl Offset {
-    /// Whether a log can have it. None comes near the bound, which leaves room for any sum with a count of records.
-    pub fn is_sound(self) -> bool {
+    /// Whether a log can contain this offset. The upper bound is far above any real offset, and keeps sums from
+    /// overflowing.
+    pub fn is_valid(self) -> bool {
         (0..3 << 61).contains(&self.0)
     }
 }
@@ -99,15 +100,15 @@ impl LeaderEpoch {
 }
 
 impl Sequence {
-    /// That of a batch which a broker writes in a producer's name.
+    /// The sequence of a batch that a broker writes on a producer's behalf.
     pub const NONE: Self = Self(-1);
 
-    /// Zero follows `i32::MAX`, also inside a batch.
+    /// Wraps from `i32::MAX` to zero, also inside a batch.
     pub fn plus(self, records: i32) -> Self {
         Self(self.0.wrapping_add(records) & i32::MAX)
     }
 
-    /// How many records lie between, counting forwards from `earlier`.
+    /// The number of records from `earlier` to this sequence, allowing for wrap-around.
     pub fn since(self, earlier: Self) -> i32 {
         self.0.wrapping_sub(earlier.0) & i32::MAX
     }
@@ -123,11 +124,11 @@ impl Timestamp {
     }
 }
 
-/// Names a topic, a cluster or a data folder. It is written as Kafka writes it, in 22 characters of base64.
+/// The id of a topic, a cluster or a log directory. It is printed as Kafka prints it, in 22 characters of base64.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Uuid(pub [u8; 16]);
 
-/// Tells a topic from an earlier one of the same name.
+/// Distinguishes a topic from a deleted one of the same name.
 pub type TopicId = Uuid;
 
 impl Uuid {
@@ -174,7 +175,7 @@ pub enum BadTopicName {
 impl TopicName {
     const LENGTH_MAX: usize = 249;
 
-    /// A client's text, cut to where it is still too long for a name. That bounds what hashing or echoing it costs.
+    /// Truncates a client's text to just over the maximum name length, which bounds the cost of hashing or echoing it.
     pub fn clip(text: &str) -> &str {
         &text[..text.ceil_char_boundary(Self::LENGTH_MAX + 1)]
     }
@@ -223,15 +224,15 @@ pub enum Codec {
     Zstd = 4,
 }
 
-/// How hard the broker tries when it compresses.
+/// The compression levels that the broker uses when it recompresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Levels {
+pub struct CompressionLevels {
     /// -1 is gzip's own default.
     pub gzip: i32,
     pub zstd: i32,
 }
 
-impl Levels {
+impl CompressionLevels {
     pub const DEFAULT: Self = Self { gzip: -1, zstd: 3 };
 }
 
@@ -260,7 +261,7 @@ mod tests {
     }
 
     #[test]
-    fn topic_names_cannot_leave_their_folder() {
+    fn topic_names_cannot_leave_their_directory() {
         assert_eq!("..".parse::<TopicName>(), Err(BadTopicName::Dots));
         assert_eq!("../up".parse::<TopicName>(), Err(BadTopicName::Character('/')));
         assert_eq!("x".repeat(250).parse::<TopicName>(), Err(BadTopicName::TooLong));

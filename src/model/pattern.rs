@@ -1,4 +1,4 @@
-//! Regular expressions that clients send. The syntax is the `regex` crate's, which is all but that of Kafka's RE2.
+//! Regular expressions from clients. The syntax is the `regex` crate's, which is nearly the same as Kafka's RE2.
 
 use regex::bytes::{Regex, RegexBuilder};
 
@@ -6,13 +6,13 @@ use regex::bytes::{Regex, RegexBuilder};
 const PATTERN_BYTES_MAX: usize = 8 << 10;
 const COMPILED_BYTES_MAX: usize = 512 << 10;
 
-/// Matches whole names only. The error says what is wrong with the pattern.
+/// Compiles a pattern that must match a whole name. The error says what is wrong with the pattern.
 pub fn whole_names(pattern: &str) -> Result<Regex, String> {
     if pattern.len() > PATTERN_BYTES_MAX {
         return Err(format!("it is longer than {PATTERN_BYTES_MAX} bytes"));
     }
-    // Unicode's classes are large.
+    // Unicode is off because its character classes are large.
     let build = |pattern: &str| RegexBuilder::new(pattern).unicode(false).size_limit(COMPILED_BYTES_MAX).build();
-    // It must stand alone too, or `a)|(b` would break out of its brackets.
+    // The pattern must also compile alone, or `a)|(b` would escape the anchoring group.
     build(pattern).and_then(|_| build(&format!("^(?:{pattern})$"))).map_err(|error| error.to_string())
 }

@@ -9,21 +9,21 @@ use std::path::Path;
 
 use nix::libc::O_DIRECT;
 
-use super::{descriptor, memory, quota_as_full};
-use crate::host::{LocalFuture, Open, RawFile, Slice, yield_now};
+use super::{descriptor, memory, quota_to_storage_full};
+use crate::host::{LocalFuture, OpenMode, RawFile, Slice, yield_now};
 
 struct BlockingFile(fs::File);
 
-pub fn open(path: &Path, how: Open) -> io::Result<Box<dyn RawFile>> {
+pub fn open(path: &Path, how: OpenMode) -> io::Result<Box<dyn RawFile>> {
     let file = descriptor::options(how).custom_flags(O_DIRECT | descriptor::sync_flag(how)).open(path)?;
     Ok(Box::new(BlockingFile(file)))
 }
 
-/// The thread's other jobs have a turn before each call, and the watchdog sees that this one makes progress.
+/// Yields before each call, so that the thread's other jobs run and the watchdog sees progress.
 pub fn blocking<'a, T>(call: impl FnOnce() -> io::Result<T> + 'a) -> LocalFuture<'a, io::Result<T>> {
     Box::pin(async {
         yield_now().await;
-        call().map_err(quota_as_full)
+        call().map_err(quota_to_storage_full)
     })
 }
 
@@ -40,11 +40,11 @@ impl RawFile for BlockingFile {
         blocking(move || self.0.write_at(&whole, at))
     }
 
-    fn sync(&self) -> LocalFuture<'_, io::Result<()>> {
+    fn fsync(&self) -> LocalFuture<'_, io::Result<()>> {
         blocking(|| self.0.sync_data())
     }
 
-    fn allocate(&self, range: Range<u64>) -> LocalFuture<'_, io::Result<()>> {
+    fn fallocate(&self, range: Range<u64>) -> LocalFuture<'_, io::Result<()>> {
         blocking(|| descriptor::allocate(self.0.as_fd(), range))
     }
 

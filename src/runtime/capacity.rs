@@ -1,9 +1,9 @@
-//! How much memory the process may use, and uses.
+//! The process's memory limit and memory use.
 
 use std::fs;
 use std::path::Path;
 
-/// The least of the machine's memory, and the limits of the process's control group and those above it.
+/// The minimum of the machine's memory and the limits of the process's cgroup and its ancestors.
 pub fn usable_memory() -> u64 {
     let installed = nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |info| info.ram_total());
     let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
@@ -17,7 +17,7 @@ pub fn resident_bytes() -> u64 {
     kib.unwrap_or(0) << 10
 }
 
-/// A container may see only the end of its path, as the root, so a folder that is missing is passed over.
+/// A container may see only the end of its cgroup path, as the root, so missing directories are skipped.
 fn limits(root: &Path, memberships: &str) -> impl Iterator<Item = u64> {
     let groups = memberships.lines().filter_map(|line| match line.split_once(':')?.1.split_once(':')? {
         ("", group) => Some((root.to_owned(), group, &["memory.max", "memory.high"][..])),
@@ -25,8 +25,8 @@ fn limits(root: &Path, memberships: &str) -> impl Iterator<Item = u64> {
         _ => None,
     });
     let files = groups.flat_map(|(hierarchy, group, names)| {
-        let folders = Path::new(group.trim_start_matches('/')).ancestors().map(move |it| hierarchy.join(it));
-        folders.flat_map(move |folder| names.iter().map(move |name| folder.join(name)))
+        let dirs = Path::new(group.trim_start_matches('/')).ancestors().map(move |it| hierarchy.join(it));
+        dirs.flat_map(move |dir| names.iter().map(move |name| dir.join(name)))
     });
     files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok())
 }

@@ -1,4 +1,4 @@
-//! What a node needs of the machine, tried before it starts. Each failure gives the cause and the remedy.
+//! Startup checks of the machine. Each failure gives the cause and the remedy.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -12,14 +12,14 @@ use nix::sys::resource::Resource;
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
 use super::permissions::DIRECTORY_MODE;
-use super::{file, is, process};
+use super::{file, has_errno, process};
 use crate::host::BLOCK;
 
 /// glommio refuses to start with less.
 const LOCKED_BYTES_MIN: u64 = 512 << 10;
 const MORE_LOCKED_MEMORY: &str = "raise it with `ulimit -l 8192`, LimitMEMLOCK=8M in a systemd unit, or \
                                   `--ulimit memlock=8388608` for Docker";
-const ANOTHER_FOLDER: &str = "set log.dirs to a folder on a disk with a file system such as XFS or ext4";
+const USE_ANOTHER_DIR: &str = "set log.dirs to a directory on a disk with a file system such as XFS or ext4";
 
 pub fn check_io_uring() -> Result<(), String> {
     let locked = process::raise_limit(Resource::RLIMIT_MEMLOCK);
@@ -54,40 +54,41 @@ pub(super) fn ring_remedy(error: &io::Error, disabled: &str) -> String {
     }
 }
 
-/// Creates the folder if need be, and tries a direct write in it. A full disk passes, because it can still be read.
-pub fn check_direct_io(folder: &Path) -> Result<(), String> {
-    let shown = folder.display();
+/// Creates the directory if it is missing, and tries a direct write in it. A full disk passes, because it can still be
+/// read.
+pub fn check_direct_io(dir: &Path) -> Result<(), String> {
+    let shown = dir.display();
     let unwritable = |error: io::Error| {
-        format!("cannot write in the folder {shown}: {error}; let this user write there, or set log.dirs to another")
+        format!("cannot write in the directory {shown}: {error}; let this user write there, or set log.dirs to another")
     };
-    create_durably(folder).map_err(unwritable)?;
-    // glommio would fall back to the page cache there, without a word.
-    if statfs(folder).is_ok_and(|found| found.filesystem_type() == TMPFS_MAGIC) {
+    create_durably(dir).map_err(unwritable)?;
+    // On tmpfs, glommio would silently fall back to the page cache.
+    if statfs(dir).is_ok_and(|found| found.filesystem_type() == TMPFS_MAGIC) {
         return Err(format!(
-            "{shown} is on tmpfs, which has no direct I/O (O_DIRECT) and keeps nothing; {ANOTHER_FOLDER}"
+            "{shown} is on tmpfs, which has no direct I/O (O_DIRECT) and keeps nothing; {USE_ANOTHER_DIR}"
         ));
     }
-    if !file::path_of(&fs::File::open(folder).map_err(unwritable)?).exists() {
+    if !file::path_of(&fs::File::open(dir).map_err(unwritable)?).exists() {
         return Err("cannot find this process's files in /proc; mount the proc file system there".into());
     }
-    let probe = folder.join(format!(".probe-{}", std::process::id()));
-    let outcome = write_one_block(&probe);
+    let probe = dir.join(format!(".probe-{}", std::process::id()));
+    let result = write_one_block(&probe);
     let _ = fs::remove_file(&probe);
-    match outcome {
+    match result {
         Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => Ok(()),
-        Err(error) if is(&error, Errno::EINVAL) || is(&error, Errno::EOPNOTSUPP) => {
-            Err(format!("the file system of {shown} does not support direct I/O (O_DIRECT); {ANOTHER_FOLDER}"))
+        Err(error) if has_errno(&error, Errno::EINVAL) || has_errno(&error, Errno::EOPNOTSUPP) => {
+            Err(format!("the file system of {shown} does not support direct I/O (O_DIRECT); {USE_ANOTHER_DIR}"))
         }
         other => other.map_err(unwritable),
     }
 }
 
-/// Whoever uses the folder later finds it there, and cannot know which of its parents are new and need a sync.
-fn create_durably(folder: &Path) -> io::Result<()> {
-    let folder = std::path::absolute(folder)?;
-    let missing = folder.ancestors().take_while(|ancestor| !ancestor.exists()).count();
-    fs::DirBuilder::new().recursive(true).mode(DIRECTORY_MODE).create(&folder)?;
-    folder.ancestors().skip(1).take(missing).try_for_each(|parent| fs::File::open(parent)?.sync_all())
+/// Creates the directory and fsyncs the parents of all new ones. Later code cannot know which of them are new.
+fn create_durably(dir: &Path) -> io::Result<()> {
+    let dir = std::path::absolute(dir)?;
+    let missing = dir.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    fs::DirBuilder::new().recursive(true).mode(DIRECTORY_MODE).create(&dir)?;
+    dir.ancestors().skip(1).take(missing).try_for_each(|parent| fs::File::open(parent)?.sync_all())
 }
 
 fn write_one_block(path: &Path) -> io::Result<()> {

@@ -1,7 +1,7 @@
-//! A shard's monotonic clock, and all its timers on one timer of the kernel.
+//! A shard's monotonic clock, and all its timers multiplexed on one timerfd.
 //!
-//! That one is a timerfd, which stays armed while the shard sleeps and wakes. A glommio timer is armed and cancelled
-//! around every sleep, which costs two more system calls for each request of a quiet client.
+//! The timerfd stays armed while the shard sleeps and wakes. A glommio timer is armed and cancelled around every sleep,
+//! which costs two more system calls for each request of a quiet client.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -15,7 +15,7 @@ use glommio::io::PollableFd;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
 use super::await_ready;
-use crate::host::{Deadlines, Instant, TimerId};
+use crate::host::{Instant, TimerId, TimerQueue};
 
 /// Shared, so that the instants of different shards can be compared.
 static START: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
@@ -25,16 +25,16 @@ pub fn now() -> Instant {
 }
 
 pub struct Clock {
-    deadlines: RefCell<Deadlines>,
-    alarm: TimerFd,
-    /// When the alarm rings, which is no later than any deadline.
+    timers: RefCell<TimerQueue>,
+    timerfd: TimerFd,
+    /// When the timerfd fires, which is no later than any deadline.
     armed: Cell<Option<Instant>>,
 }
 
 impl Clock {
     pub fn new() -> io::Result<Self> {
-        let alarm = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK)?;
-        Ok(Self { deadlines: RefCell::default(), alarm, armed: Cell::new(None) })
+        let timerfd = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK)?;
+        Ok(Self { timers: RefCell::default(), timerfd, armed: Cell::new(None) })
     }
 
     pub fn now(&self) -> Instant {
@@ -45,37 +45,37 @@ impl Clock {
         if self.armed.get().is_none_or(|armed| at < armed) {
             self.arm(Some(at));
         }
-        self.deadlines.borrow_mut().insert(at, waker)
+        self.timers.borrow_mut().insert(at, waker)
     }
 
-    /// The alarm stays as it is: ringing once for nothing is cheaper than a system call for each cancelled timer.
+    /// Leaves the timerfd armed: one spurious wake-up is cheaper than a system call for each cancelled timer.
     pub fn cancel(&self, timer: TimerId) {
-        self.deadlines.borrow_mut().remove(timer);
+        self.timers.borrow_mut().remove(timer);
     }
 
     /// Fires the timers for as long as the shard runs.
     pub async fn run(self: Rc<Self>) {
-        let alarm = PollableFd::new(self.alarm.as_fd().as_raw_fd()).expect("this runs on an executor");
+        let timerfd = PollableFd::new(self.timerfd.as_fd().as_raw_fd()).expect("this runs on an executor");
         loop {
-            await_ready(|| alarm.readable()).await;
+            await_ready(|| timerfd.readable()).await;
             let now = self.now();
-            let mut deadlines = self.deadlines.borrow_mut();
-            std::iter::from_fn(|| deadlines.pop_due(now)).for_each(Waker::wake);
-            self.arm(deadlines.earliest());
+            let mut timers = self.timers.borrow_mut();
+            std::iter::from_fn(|| timers.pop_due(now)).for_each(Waker::wake);
+            self.arm(timers.earliest());
         }
     }
 
-    /// This also silences an alarm that has rung, so the timerfd is never read.
+    /// Rearming also clears an expiration, so the timerfd is never read.
     fn arm(&self, at: Option<Instant>) {
         self.armed.set(at);
-        let outcome = match at {
+        let result = match at {
             // A span of zero would disarm it.
             Some(at) => {
                 let span = (at - self.now()).max(Duration::from_nanos(1));
-                self.alarm.set(Expiration::OneShot(span.into()), TimerSetTimeFlags::empty())
+                self.timerfd.set(Expiration::OneShot(span.into()), TimerSetTimeFlags::empty())
             }
-            None => self.alarm.unset(),
+            None => self.timerfd.unset(),
         };
-        outcome.expect("a timerfd takes any span");
+        result.expect("a timerfd takes any span");
     }
 }

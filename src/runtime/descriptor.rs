@@ -1,4 +1,4 @@
-//! The system calls on a file's descriptor that shards and background threads both make without a ring.
+//! System calls on a file descriptor that both shards and background threads make directly, without io_uring.
 
 use std::fs;
 use std::io;
@@ -13,26 +13,26 @@ use nix::sys::stat::fstat;
 use nix::unistd::ftruncate;
 
 use super::permissions::FILE_MODE;
-use crate::host::Open;
+use crate::host::OpenMode;
 
-pub fn options(how: Open) -> fs::OpenOptions {
+pub fn options(mode: OpenMode) -> fs::OpenOptions {
     let mut options = fs::File::options();
-    options.read(true).write(true).create(how == Open::Create).mode(FILE_MODE);
+    options.read(true).write(true).create(mode == OpenMode::Create).mode(FILE_MODE);
     options
 }
 
-pub fn sync_flag(how: Open) -> libc::c_int {
-    if how == Open::SyncedWrites { libc::O_DSYNC } else { 0 }
+pub fn sync_flag(mode: OpenMode) -> libc::c_int {
+    if mode == OpenMode::Dsync { libc::O_DSYNC } else { 0 }
 }
 
 /// It may block.
 pub fn allocate(file: BorrowedFd<'_>, range: Range<u64>) -> io::Result<()> {
     let (start, end) = (range.start.cast_signed(), range.end.cast_signed());
     match fallocate(file, FallocateFlags::empty(), start, end - start) {
-        // Such a file system cannot set room aside, but the file still gets its length.
+        // This file system cannot preallocate, but the file still gets its length.
         Err(Errno::EOPNOTSUPP) if size(file)? < range.end => Ok(ftruncate(file, end)?),
         Err(Errno::EOPNOTSUPP) => Ok(()),
-        outcome => Ok(outcome?),
+        result => Ok(result?),
     }
 }
 
@@ -45,7 +45,7 @@ pub fn link_count(file: BorrowedFd<'_>) -> io::Result<u64> {
     Ok(fstat(file)?.st_nlink.into())
 }
 
-/// The kernel grants a write lease only on a file's sole open descriptor.
+/// Uses the fact that the kernel grants a write lease only on a file's sole open descriptor.
 pub fn is_open_elsewhere(file: BorrowedFd<'_>) -> bool {
     // SAFETY: the descriptor is open, and the call takes no pointer.
     let set_lease = |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) == 0 };

@@ -1,4 +1,4 @@
-//! Folders and small files.
+//! Directory and small-file operations.
 
 use std::any::Any;
 use std::fs;
@@ -11,19 +11,19 @@ use nix::fcntl::{Flock, FlockArg};
 
 use super::blocking_file::{self, blocking};
 use super::permissions::{DIRECTORY_MODE, FILE_MODE};
-use super::{descriptor, file, mount, off_shard};
-use crate::host::{Entry, LocalFuture, Open, RawDisk, RawFile, at_path};
+use super::{descriptor, file, mount, on_blocking_pool};
+use crate::host::{DirEntry, LocalFuture, OpenMode, RawDisk, RawFile, at_path};
 
 /// Where the system calls run.
 #[derive(Clone, Copy)]
-pub enum Folders {
+pub enum SyscallDisk {
     /// On the shard's blocking threads.
-    OffShard,
+    BlockingPool,
     /// On the calling thread, which is a background thread.
-    Blocking,
+    CallingThread,
 }
 
-impl Folders {
+impl SyscallDisk {
     fn on_path<T: Send + 'static>(
         self,
         path: &Path,
@@ -31,18 +31,18 @@ impl Folders {
     ) -> LocalFuture<'static, io::Result<T>> {
         let path = path.to_owned();
         match self {
-            Self::OffShard => Box::pin(off_shard(move || work(path))),
-            Self::Blocking => blocking(move || work(path)),
+            Self::BlockingPool => Box::pin(on_blocking_pool(move || work(path))),
+            Self::CallingThread => blocking(move || work(path)),
         }
     }
 }
 
-impl RawDisk for Folders {
-    fn open(&self, path: &Path, how: Open) -> LocalFuture<'_, io::Result<Box<dyn RawFile>>> {
+impl RawDisk for SyscallDisk {
+    fn open(&self, path: &Path, mode: OpenMode) -> LocalFuture<'_, io::Result<Box<dyn RawFile>>> {
         let path = path.to_owned();
         match self {
-            Self::OffShard => Box::pin(file::open(path, how)),
-            Self::Blocking => blocking(move || blocking_file::open(&path, how)),
+            Self::BlockingPool => Box::pin(file::open(path, mode)),
+            Self::CallingThread => blocking(move || blocking_file::open(&path, mode)),
         }
     }
 
@@ -52,7 +52,7 @@ impl RawDisk for Folders {
 
     fn write_file(&self, path: &Path, bytes: Bytes) -> LocalFuture<'_, io::Result<()>> {
         self.on_path(path, move |path| {
-            let mut file = create_anew(&path)?;
+            let mut file = create_new(&path)?;
             file.write_all(&bytes)?;
             file.sync_data()
         })
@@ -71,7 +71,7 @@ impl RawDisk for Folders {
         self.on_path(path, fs::remove_file)
     }
 
-    fn create_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<bool>> {
+    fn create_dir(&self, path: &Path) -> LocalFuture<'_, io::Result<bool>> {
         self.on_path(path, |path| match fs::DirBuilder::new().mode(DIRECTORY_MODE).create(&path) {
             Ok(()) => Ok(true),
             Err(_) if path.is_dir() => Ok(false),
@@ -79,7 +79,7 @@ impl RawDisk for Folders {
         })
     }
 
-    fn remove_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
+    fn remove_dir(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
         self.on_path(path, fs::remove_dir)
     }
 
@@ -90,11 +90,11 @@ impl RawDisk for Folders {
         })
     }
 
-    fn sync_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
+    fn fsync_dir(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
         self.on_path(path, |path| fs::File::open(path)?.sync_all())
     }
 
-    fn list(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<Entry>>> {
+    fn list(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<DirEntry>>> {
         self.on_path(path, list)
     }
 
@@ -108,33 +108,33 @@ impl RawDisk for Folders {
 
     fn lock(&self, path: &Path) -> LocalFuture<'_, io::Result<Box<dyn Any>>> {
         let locked = self.on_path(path, |path| {
-            let file = descriptor::options(Open::Create).open(path)?;
+            let file = descriptor::options(OpenMode::Create).open(path)?;
             Flock::lock(file, FlockArg::LockExclusiveNonblock).map_err(|(_, errno)| errno.into())
         });
         Box::pin(async { Ok(Box::new(locked.await?) as Box<dyn Any>) })
     }
 }
 
-/// A file that has the name is unlinked and not overwritten, because it may have another hard link.
-fn create_anew(path: &Path) -> io::Result<fs::File> {
+/// An existing file is unlinked rather than overwritten, because it may have another hard link.
+fn create_new(path: &Path) -> io::Result<fs::File> {
     let create = || fs::File::options().write(true).create_new(true).mode(FILE_MODE).open(path);
     match create() {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => fs::remove_file(path).and_then(|()| create()),
-        outcome => outcome,
+        result => result,
     }
 }
 
-/// Follows links, and leaves out an entry that is removed meanwhile.
-fn list(folder: PathBuf) -> io::Result<Vec<Entry>> {
+/// Follows symbolic links, and skips an entry that is removed during the listing.
+fn list(dir: PathBuf) -> io::Result<Vec<DirEntry>> {
     let mut entries = Vec::new();
-    for entry in fs::read_dir(folder)? {
+    for entry in fs::read_dir(dir)? {
         let entry = entry?;
         let metadata = match fs::metadata(entry.path()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound && !entry.path().is_symlink() => continue,
             found => found.map_err(at_path(&entry.path()))?,
         };
         let name = entry.file_name().to_string_lossy().into_owned();
-        entries.push(Entry { name, is_folder: metadata.is_dir(), len: metadata.len() });
+        entries.push(DirEntry { name, is_dir: metadata.is_dir(), len: metadata.len() });
     }
     entries.sort_unstable_by(|one, other| one.name.cmp(&other.name));
     Ok(entries)

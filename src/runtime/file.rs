@@ -10,34 +10,34 @@ use std::time::Instant;
 
 use glommio::io::{DmaFile, OpenOptions, OwnedDmaFile};
 
-use super::{descriptor, memory, off_shard, plain};
-use crate::host::{LocalFuture, Open, RawFile, Slice};
-use crate::metrics::{self, DiskWork};
+use super::{descriptor, memory, on_blocking_pool, to_io_error};
+use crate::host::{LocalFuture, OpenMode, RawFile, Slice};
+use crate::metrics::{self, DiskOperation};
 
 /// Dropping it queues a close on the ring.
 struct DirectFile(DmaFile);
 
-/// After opening a file, glommio looks its path up again and panics if it has gone. So we open the file first, and
-/// give glommio a path that nobody can remove.
-pub async fn open(path: PathBuf, how: Open) -> io::Result<Box<dyn RawFile>> {
-    let held = off_shard(move || descriptor::options(how).open(path)).await?;
-    let flags = descriptor::sync_flag(how);
+/// After opening a file, glommio looks its path up again and panics if it has gone. So we open the file first, and give
+/// glommio its `/proc` path, which cannot be removed.
+pub async fn open(path: PathBuf, mode: OpenMode) -> io::Result<Box<dyn RawFile>> {
+    let held = on_blocking_pool(move || descriptor::options(mode).open(path)).await?;
+    let flags = descriptor::sync_flag(mode);
     let file = OpenOptions::new().read(true).write(true).custom_flags(flags).dma_open(path_of(&held)).await;
-    Ok(Box::new(DirectFile(file.map_err(plain)?)))
+    Ok(Box::new(DirectFile(file.map_err(to_io_error)?)))
 }
 
-/// A path that leads to the file for as long as it is open.
+/// The file's `/proc` path, which is valid for as long as the file is open.
 pub fn path_of(file: &fs::File) -> PathBuf {
     // The ring's workers cannot follow /proc/self before Linux 5.12.
     static PROCESS: LazyLock<PathBuf> = LazyLock::new(|| fs::read_link("/proc/self").unwrap_or_else(|_| "self".into()));
     Path::new("/proc").join(&*PROCESS).join(format!("fd/{}", file.as_raw_fd()))
 }
 
-async fn timed<T>(work: DiskWork, operation: impl Future<Output = glommio::Result<T, ()>>) -> io::Result<T> {
+async fn timed<T>(work: DiskOperation, operation: impl Future<Output = glommio::Result<T, ()>>) -> io::Result<T> {
     let began = Instant::now();
-    let outcome = operation.await;
+    let result = operation.await;
     metrics::with(|meters| meters.on_disk(work, began.elapsed()));
-    outcome.map_err(plain)
+    result.map_err(to_io_error)
 }
 
 impl RawFile for DirectFile {
@@ -46,29 +46,31 @@ impl RawFile for DirectFile {
             let read = if len == 0 {
                 Default::default()
             } else {
-                timed(DiskWork::Read, self.0.read_at_aligned(at, len)).await?
+                timed(DiskOperation::Read, self.0.read_at_aligned(at, len)).await?
             };
             Ok(memory::share(read))
         })
     }
 
     fn write(&self, at: u64, whole: Slice) -> LocalFuture<'_, io::Result<usize>> {
-        Box::pin(timed(DiskWork::Write, self.0.write_rc_at(memory::for_writing(&whole), at)))
+        Box::pin(timed(DiskOperation::Write, self.0.write_rc_at(memory::for_writing(&whole), at)))
     }
 
-    fn sync(&self) -> LocalFuture<'_, io::Result<()>> {
-        Box::pin(timed(DiskWork::Sync, self.0.fdatasync()))
+    fn fsync(&self) -> LocalFuture<'_, io::Result<()>> {
+        Box::pin(timed(DiskOperation::Sync, self.0.fdatasync()))
     }
 
     /// glommio's `fallocate` always starts at offset 0, so this one runs on a blocking thread.
-    fn allocate(&self, range: Range<u64>) -> LocalFuture<'_, io::Result<()>> {
+    fn fallocate(&self, range: Range<u64>) -> LocalFuture<'_, io::Result<()>> {
         let file = OwnedDmaFile::from(self.0.clone());
         // SAFETY: `file` shares the descriptor, and keeps it open.
-        Box::pin(off_shard(move || descriptor::allocate(unsafe { BorrowedFd::borrow_raw(file.as_raw_fd()) }, range)))
+        Box::pin(on_blocking_pool(move || {
+            descriptor::allocate(unsafe { BorrowedFd::borrow_raw(file.as_raw_fd()) }, range)
+        }))
     }
 
     fn truncate(&self, len: u64) -> LocalFuture<'_, io::Result<()>> {
-        Box::pin(async move { self.0.truncate(len).await.map_err(plain) })
+        Box::pin(async move { self.0.truncate(len).await.map_err(to_io_error) })
     }
 
     fn size(&self) -> io::Result<u64> {

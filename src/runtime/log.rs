@@ -1,4 +1,4 @@
-//! The node's log. A thread of its own writes it, so a terminal or a journal that stalls holds up no shard.
+//! The node's log. A dedicated thread writes it, so a stalled terminal or journald blocks no shard.
 
 use std::io::{self, Write};
 use std::sync::OnceLock;
@@ -7,15 +7,15 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// Further lines are dropped, and counted.
+/// The most lines that can be queued. Further lines are dropped, and counted.
 const LINES_MAX: u64 = 1024;
-/// How long the last lines may keep a process from ending.
-const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
+/// How long writing the last lines may delay the process's exit.
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum LogFormat {
     Text,
-    /// An object on each line
+    /// One JSON object per line
     Json,
 }
 
@@ -23,7 +23,7 @@ static LINES: OnceLock<SyncSender<Vec<u8>>> = OnceLock::new();
 static UNWRITTEN: AtomicU64 = AtomicU64::new(0);
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 
-/// It is given each line whole.
+/// The writer that `tracing` calls, once for each whole line.
 struct Queue;
 
 impl Write for Queue {
@@ -41,7 +41,7 @@ impl Write for Queue {
     }
 }
 
-/// A name that a client has chosen must not begin a line of its own. JSON holds no such bytes.
+/// Escapes control characters, so that a client-chosen name cannot forge a log line. JSON output contains none.
 fn one_line(line: &[u8]) -> Vec<u8> {
     let mut escaped = Vec::with_capacity(line.len());
     for &byte in line.strip_suffix(b"\n").unwrap_or(line) {
@@ -51,7 +51,7 @@ fn one_line(line: &[u8]) -> Vec<u8> {
     escaped
 }
 
-/// Every child of a unit inherits the variable, wherever its output goes.
+/// Every child of a systemd unit inherits `JOURNAL_STREAM`, wherever its output goes, so it is compared with stderr.
 fn goes_to_journal() -> bool {
     let stream = nix::sys::stat::fstat(io::stderr()).map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
     stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
@@ -83,10 +83,10 @@ fn write_out(lines: Receiver<Vec<u8>>) {
     }
 }
 
-/// For a process that is about to end.
+/// Waits briefly for queued lines to be written. Call it before the process exits.
 pub fn flush_log() {
     let began = Instant::now();
-    while UNWRITTEN.load(Ordering::SeqCst) > 0 && began.elapsed() < FLUSH_PATIENCE {
+    while UNWRITTEN.load(Ordering::SeqCst) > 0 && began.elapsed() < FLUSH_TIMEOUT {
         thread::sleep(Duration::from_micros(100));
     }
 }

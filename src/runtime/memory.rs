@@ -1,8 +1,8 @@
 //! The process's allocator, and the buffers for direct I/O.
 //!
-//! Faulting in fresh pages triples the cost of ingest, and giving pages back holds a shard for milliseconds. mimalloc
-//! serves as the pool that avoids both: freed pages stay mapped, and go back to the kernel once the whole node rests
-//! or takes over half of the memory.
+//! Faulting in fresh pages triples the cost of ingest, and returning pages blocks a shard for milliseconds. mimalloc
+//! serves as the pool that avoids both: freed pages stay mapped, and are returned to the kernel only when the whole
+//! node is idle or uses more than half of the memory.
 
 use std::ffi::c_long;
 use std::rc::Rc;
@@ -20,36 +20,36 @@ use crate::host::{BLOCK, Buffer, Host, Instant, Memory, Slice};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const COLLECT_EVERY: Duration = Duration::from_secs(1);
-/// A thread whose tasks have run for longer between two collections is busy.
-const RESTING_TIME_MAX: Duration = Duration::from_millis(20);
-/// Pages go back when no thread has been busy for this long.
-const REST_SECONDS: u64 = 4;
-/// mimalloc's own schedule is put off by a month. To switch it off would also switch off the purges that we ask for.
+const COLLECT_INTERVAL: Duration = Duration::from_secs(1);
+/// A thread whose tasks ran for longer than this between two collections counts as busy.
+const IDLE_TASK_TIME_MAX: Duration = Duration::from_millis(20);
+/// Pages are returned when no thread has been busy for this long.
+const IDLE_SECONDS: u64 = 4;
+/// Delays mimalloc's own purges by a month. Disabling them would also disable the purges that we request.
 const PURGE_DELAY_MS: c_long = 30 * 86_400_000;
 
 /// When a thread was last busy, in seconds of the hosts' shared clock.
 static LAST_BUSY: AtomicU64 = AtomicU64::new(0);
 
-/// mimalloc looks for a thread's unused pages only when it is called, which an idle shard would never do. `task_time`
-/// is how long the thread's tasks have run.
+/// Returns unused pages to the kernel. mimalloc looks for a thread's unused pages only when it is called, which an idle
+/// shard would never do. `task_time` is how long the thread's tasks have run.
 pub async fn return_unused(host: Host, task_time: impl Fn() -> Duration) {
     static UNSCHEDULED: Once = Once::new();
     UNSCHEDULED.call_once(|| {
         mimalloc::option_set(sys::mi_option_purge_delay, PURGE_DELAY_MS);
-        // This clears the date that earlier frees have set.
+        // This clears the purge deadline that earlier frees have set.
         purge();
     });
-    let ample = usable_memory() / 2;
+    let resident_max = usable_memory() / 2;
     loop {
         let before = task_time();
-        host.sleep(COLLECT_EVERY).await;
+        host.sleep(COLLECT_INTERVAL).await;
         let second = (host.now() - Instant::default()).as_secs();
-        if task_time() - before > RESTING_TIME_MAX {
+        if task_time() - before > IDLE_TASK_TIME_MAX {
             LAST_BUSY.fetch_max(second, Ordering::Relaxed);
         }
         mimalloc::collect(false);
-        if second >= LAST_BUSY.load(Ordering::Relaxed) + REST_SECONDS || resident_bytes() > ample {
+        if second >= LAST_BUSY.load(Ordering::Relaxed) + IDLE_SECONDS || resident_bytes() > resident_max {
             purge();
         }
     }
@@ -63,7 +63,7 @@ fn purge() {
 /// The `Rc` is cloned only after the buffer is frozen, for as long as the kernel writes it out.
 struct Allocated(Rc<DmaBuffer>);
 
-// SAFETY: the bytes are a heap allocation that the `DmaBuffer` owns, and only `bytes_mut` lends them out for writing.
+// SAFETY: the bytes are a heap allocation that the `DmaBuffer` owns, and only `bytes_mut` gives write access to them.
 unsafe impl Memory for Allocated {
     fn bytes(&self) -> &[u8] {
         self.0.as_bytes()

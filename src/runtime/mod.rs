@@ -1,28 +1,28 @@
-//! The host seam on Linux: a pinned thread for each shard, with glommio's executor and its io_uring. No other module
+//! Implements `host` on Linux: a pinned thread for each shard, with glommio's executor and io_uring. No other module
 //! names glommio.
 
 #![allow(clippy::disallowed_methods, reason = "the real clocks and the real randomness enter here")]
 
-mod aside;
-mod background;
+mod background_platform;
+mod background_threads;
 mod blocking_file;
+mod blocking_thread;
 mod capacity;
 mod checks;
 mod clock;
 mod descriptor;
 mod disk;
 mod file;
-mod loans;
 mod log;
 mod memory;
 mod mount;
 mod net;
-mod pace;
 mod permissions;
 mod process;
-mod spare;
+mod scheduler;
 #[cfg(test)]
 pub mod tests;
+mod zerocopy_sends;
 
 use std::cell::RefCell;
 use std::io;
@@ -35,34 +35,35 @@ use glommio::{GlommioError, LocalExecutorBuilder, Placement, PoolPlacement, Task
 use nix::errno::Errno;
 use nix::time::{ClockId, clock_gettime};
 
-use self::aside::Aside;
+use self::background_threads::BackgroundThreads;
+use self::blocking_thread::BlockingThread;
 pub use self::capacity::{resident_bytes, usable_memory};
 pub use self::checks::{check_direct_io, check_io_uring};
 use self::clock::Clock;
 pub use self::log::{LogFormat, flush_log, start_log};
 pub use self::net::listen_for_metrics;
-use self::pace::Pace;
 pub use self::permissions::make_private;
 pub use self::process::{
-    ask_to_stop, block_stop_signals, host_name, on_stop_signal, raise_file_limit, spawn_dependent, usable_cpus,
+    block_stop_signals, host_name, on_stop_signal, raise_file_limit, send_sigterm, spawn_child, usable_cpus,
 };
-use self::spare::Spare;
+use self::scheduler::Scheduler;
 use crate::host::{
-    Buffer, Computation, Haste, Host, Instant, Job, Listener, LocalFuture, Machine, RawDisk, Socket, SocketOptions,
-    TimerId, Watchdog,
+    BackgroundJob, BlockingJob, Buffer, Host, Instant, Listener, LocalFuture, Platform, Priority, RawDisk, Socket,
+    SocketOptions, TimerId, Watchdog,
 };
 use crate::model::{Timestamp, Uuid};
 
 const RING_DEPTH: usize = 256;
-/// More than one, so that a slow sync of a small file does not hold up every open.
+/// More than one, so that a slow fsync of a small file does not delay every open.
 const BLOCKING_THREADS: usize = 4;
 /// glommio's preemption timer must never fire. It is armed just before the ready tasks run. If the thread loses the CPU
 /// at that point until the timer has fired, glommio runs none of them, takes that to mean that none is ready, and
-/// sleeps. When the clock's task is among them, no timer wakes the thread again. `Pace` does the preempting instead.
+/// sleeps. When the clock's task is among them, no timer wakes the thread again. `Scheduler` does the preempting
+/// instead.
 const PREEMPTION_TIMER: Duration = Duration::from_hours(100 * 365 * 24);
 
-/// Runs `main` on a new thread that is pinned to `cpu`. The thread ends when `main` does. Tasks that remain then are
-/// neither polled nor dropped. With nothing to do, it watches its rings for `busy_poll` before it sleeps.
+/// Runs `main` on a new thread that is pinned to `cpu`. The thread ends when `main` does, and remaining tasks are
+/// neither polled nor dropped. When idle, the thread polls its rings for `busy_poll` before it sleeps.
 pub fn spawn_shard(
     name: String,
     cpu: usize,
@@ -70,8 +71,8 @@ pub fn spawn_shard(
     main: impl FnOnce(Host) -> LocalFuture<'static, ()> + Send + 'static,
 ) -> io::Result<JoinHandle<Result<(), String>>> {
     process::ignore_write_signals();
-    // Unbound threads inherit the pinning, and glommio has no need to understand the machine's topology. But it polls
-    // only on a CPU that it has bound.
+    // With `Unbound`, glommio's threads inherit our pinning and it does not need the machine's topology. But it
+    // busy-polls only on a CPU that it has bound itself.
     let placement = if busy_poll.is_zero() { Placement::Unbound } else { Placement::Fixed(cpu) };
     let builder = LocalExecutorBuilder::new(placement).spin_before_park(busy_poll);
     thread::Builder::new().name(name).spawn(move || process::pin_thread(cpu).and_then(|()| run_executor(builder, main)))
@@ -87,58 +88,58 @@ fn run_executor(
         .preempt_timer(PREEMPTION_TIMER)
         .ring_depth(RING_DEPTH)
         .make()
-        .map_err(|error| checks::explain_ring_failure(&plain(error)))?;
+        .map_err(|error| checks::explain_ring_failure(&to_io_error(error)))?;
     process::pin_kernel_workers();
-    let core = Core::new().map_err(|error| format!("cannot start a shard: {error}"))?;
+    let core = ShardPlatform::new().map_err(|error| format!("cannot start a shard: {error}"))?;
     executor.run(async {
-        let (clock, pace) = (core.clock.clone(), core.pace.clone());
+        let (clock, scheduler) = (core.clock.clone(), core.scheduler.clone());
         let host = Host::new(Rc::new(core));
         detach(clock.run());
-        detach(pace.clone().run());
-        let measured = pace.clone();
+        detach(scheduler.clone().run());
+        let measured = scheduler.clone();
         host.spawn(memory::return_unused(host.clone(), move || measured.task_time()));
-        pace.govern(Box::pin(async { main(host).await })).await;
+        scheduler.schedule(Box::pin(async { main(host).await })).await;
     });
     // Dropping it would free buffers that the kernel may still fill, and make a busy blocking thread panic.
     std::mem::forget(executor);
     Ok(())
 }
 
-/// `spawn_local` would poll the task at once, in the middle of whatever its caller has borrowed.
+/// Spawns a task without polling it. `spawn_local` would poll it at once, while the caller still holds its borrows.
 fn detach(task: impl Future<Output = ()> + 'static) {
     glommio::spawn_local_into(task, TaskQueueHandle::default()).expect("the default queue exists").detach();
 }
 
-struct Core {
+struct ShardPlatform {
     clock: Rc<Clock>,
-    pace: Rc<Pace>,
+    scheduler: Rc<Scheduler>,
     random: RefCell<fastrand::Rng>,
-    spare: Spare,
+    background: BackgroundThreads,
     watchdog: Watchdog,
-    aside: Aside,
+    blocking: BlockingThread,
 }
 
-impl Core {
+impl ShardPlatform {
     fn new() -> io::Result<Self> {
         let clock = Rc::new(Clock::new()?);
         Ok(Self {
-            pace: Rc::new(Pace::new(clock.clone())?),
+            scheduler: Rc::new(Scheduler::new(clock.clone())?),
             clock,
             random: fastrand::Rng::new().into(),
-            spare: Spare::start()?,
+            background: BackgroundThreads::start()?,
             watchdog: Watchdog::default(),
-            aside: Aside::start()?,
+            blocking: BlockingThread::start()?,
         })
     }
 }
 
-impl Machine for Core {
+impl Platform for ShardPlatform {
     fn now(&self) -> Instant {
         self.clock.now()
     }
 
-    fn turn_began(&self) -> Instant {
-        self.pace.turn_began.get()
+    fn poll_started_at(&self) -> Instant {
+        self.scheduler.poll_started_at.get()
     }
 
     fn wall_time(&self) -> Timestamp {
@@ -158,19 +159,19 @@ impl Machine for Core {
     }
 
     fn spawn_boxed(&self, task: LocalFuture<'static, ()>) {
-        detach(self.pace.clone().govern(task));
+        detach(self.scheduler.clone().schedule(task));
     }
 
-    fn spawn_spare(self: Rc<Self>, haste: Haste, job: Job) {
-        self.spare.run(haste, job);
+    fn submit_background(self: Rc<Self>, priority: Priority, job: BackgroundJob) {
+        self.background.run(priority, job);
     }
 
     fn watchdog(&self) -> &Watchdog {
         &self.watchdog
     }
 
-    fn spawn_aside(&self, work: Computation) -> LocalFuture<'_, ()> {
-        Box::pin(self.aside.run(work))
+    fn submit_blocking(&self, work: BlockingJob) -> LocalFuture<'_, ()> {
+        Box::pin(self.blocking.run(work))
     }
 
     fn set_timer(&self, at: Instant, waker: Waker) -> TimerId {
@@ -186,7 +187,7 @@ impl Machine for Core {
     }
 
     fn raw_disk(&self) -> &dyn RawDisk {
-        &disk::Folders::OffShard
+        &disk::SyscallDisk::BlockingPool
     }
 
     fn listen(&self, host: &str, port: u16, options: SocketOptions) -> LocalFuture<'_, io::Result<Box<dyn Listener>>> {
@@ -221,13 +222,13 @@ pub fn wall_time() -> Timestamp {
 }
 
 /// Runs a system call that may block on one of the shard's blocking threads.
-async fn off_shard<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    glommio::executor().spawn_blocking(work).await.map_err(quota_as_full)
+async fn on_blocking_pool<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    glommio::executor().spawn_blocking(work).await.map_err(quota_to_storage_full)
 }
 
-/// The kernel's error, without the path and the descriptor that glommio adds.
-fn plain(error: GlommioError<()>) -> io::Error {
-    quota_as_full(match error {
+/// Extracts the kernel's error, without the path and the descriptor that glommio adds.
+fn to_io_error(error: GlommioError<()>) -> io::Error {
+    quota_to_storage_full(match error {
         GlommioError::EnhancedIoError { source, .. } => source,
         other => other.into(),
     })
@@ -235,20 +236,23 @@ fn plain(error: GlommioError<()>) -> io::Error {
 
 /// Whether an operation has failed with EINTR or EAGAIN, and should be tried again.
 fn is_transient(error: &io::Error) -> bool {
-    is(error, Errno::EINTR) || is(error, Errno::EAGAIN)
+    has_errno(error, Errno::EINTR) || has_errno(error, Errno::EAGAIN)
 }
 
-/// Waits for a poll on the ring of a descriptor that is always valid.
+/// Waits until io_uring reports readiness of a descriptor that is always valid.
 async fn await_ready<F: Future<Output = glommio::Result<(), ()>>>(poll: impl Fn() -> F) {
-    while let Err(error) = poll().await.map_err(plain) {
-        assert!(is_transient(&error) || is(&error, Errno::ENOMEM), "cannot poll a timerfd or an eventfd: {error}");
+    while let Err(error) = poll().await.map_err(to_io_error) {
+        assert!(
+            is_transient(&error) || has_errno(&error, Errno::ENOMEM),
+            "cannot poll a timerfd or an eventfd: {error}"
+        );
     }
 }
 
-fn quota_as_full(error: io::Error) -> io::Error {
-    if is(&error, Errno::EDQUOT) { io::Error::new(io::ErrorKind::StorageFull, error) } else { error }
+fn quota_to_storage_full(error: io::Error) -> io::Error {
+    if has_errno(&error, Errno::EDQUOT) { io::Error::new(io::ErrorKind::StorageFull, error) } else { error }
 }
 
-fn is(error: &io::Error, errno: Errno) -> bool {
+fn has_errno(error: &io::Error, errno: Errno) -> bool {
     error.raw_os_error() == Some(errno as i32)
 }

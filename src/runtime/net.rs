@@ -14,21 +14,21 @@ use glommio::net::{TcpListener, TcpStream};
 use nix::errno::Errno;
 use socket2::{Domain, SockRef, Type};
 
-use super::loans::Loans;
-use super::{is, is_transient, off_shard, plain};
-use crate::host::{Budget, Keep, Listener, Socket, SocketOptions};
+use super::zerocopy_sends::ZeroCopySends;
+use super::{has_errno, is_transient, on_blocking_pool, to_io_error};
+use crate::host::{Budget, Listener, RetainBuffers, Socket, SocketOptions};
 
-/// The kernel grows a send buffer to megabytes, which a client that does not read would fill. This bounds what waits in
-/// it, and not what is in flight, so a long link stays full.
+/// TCP_NOTSENT_LOWAT. The kernel grows a send buffer to megabytes, which a client that does not read would fill. This
+/// bounds unsent bytes only, not bytes in flight, so a link with a long round trip stays full.
 const KERNEL_UNSENT_BYTES_MAX: u32 = 128 << 10;
 
 pub async fn listen(host: String, port: u16, options: SocketOptions) -> io::Result<Box<dyn Listener>> {
-    let socket = off_shard(move || bind_host(&host, port, options)).await?;
+    let socket = on_blocking_pool(move || bind_host(&host, port, options)).await?;
     // SAFETY: the descriptor is a listening TCP socket, and nothing else owns it.
-    Ok(Box::new(Port(unsafe { TcpListener::from_raw_fd(socket.into_raw_fd()) })))
+    Ok(Box::new(TcpAcceptor(unsafe { TcpListener::from_raw_fd(socket.into_raw_fd()) })))
 }
 
-/// A port that blocks.
+/// Binds a blocking listener.
 pub fn listen_for_metrics(host: &str, port: u16) -> io::Result<std::net::TcpListener> {
     bind_host(host, port, SocketOptions { backlog: 128, ..SocketOptions::default() }).map(Into::into)
 }
@@ -36,21 +36,23 @@ pub fn listen_for_metrics(host: &str, port: u16) -> io::Result<std::net::TcpList
 fn bind_host(host: &str, port: u16, options: SocketOptions) -> io::Result<socket2::Socket> {
     if host.is_empty() {
         return match bind((Ipv6Addr::UNSPECIFIED, port).into(), options) {
-            Err(error) if is(&error, Errno::EAFNOSUPPORT) => bind((Ipv4Addr::UNSPECIFIED, port).into(), options),
+            Err(error) if has_errno(&error, Errno::EAFNOSUPPORT) => bind((Ipv4Addr::UNSPECIFIED, port).into(), options),
             bound => bound,
         };
     }
     bind(look_up(host, port)?[0], options)
 }
 
-/// At least one address. Java prefers IPv4, so that is where Kafka listens for a name with both kinds.
+/// Returns at least one address, IPv4 first. Java prefers IPv4, so that is where Kafka listens for a name with both
+/// kinds.
 fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     let mut addresses: Vec<_> = (host, port).to_socket_addrs()?.collect();
     addresses.sort_by_key(SocketAddr::is_ipv6);
     if addresses.is_empty() { Err(io::Error::other(format!("{host} has no address"))) } else { Ok(addresses) }
 }
 
-/// Tries each address of the name. The error is that of the first, where a node of that name would listen.
+/// Tries each address of the name. On failure it returns the first address's error, because a node of that name would
+/// listen there.
 pub async fn connect(host: String, port: u16, options: SocketOptions) -> io::Result<Box<dyn Socket>> {
     let addresses = match host.parse::<IpAddr>() {
         Ok(address) => vec![(address, port).into()],
@@ -58,42 +60,43 @@ pub async fn connect(host: String, port: u16, options: SocketOptions) -> io::Res
     };
     let mut first_error = None;
     for address in addresses {
-        match dial(address, options).await {
-            Ok(stream) => return Ok(Box::new(Connection::new(stream))),
+        match connect_address(address, options).await {
+            Ok(stream) => return Ok(Box::new(TcpSocket::new(stream))),
             Err(error) => _ = first_error.get_or_insert(error),
         }
     }
     Err(first_error.expect("there is an address"))
 }
 
-/// A lookup cannot be cancelled, and a resolver that does not answer holds its thread for many seconds. So lookups get
-/// only some of the shard's blocking threads, which the disk needs too.
+/// A DNS lookup cannot be cancelled, and an unresponsive resolver blocks its thread for many seconds. So lookups may
+/// use only some of the shard's blocking threads, which the disk needs too.
 async fn resolve(host: String, port: u16) -> io::Result<Vec<SocketAddr>> {
     const LOOKUPS_MAX: usize = 2;
     thread_local!(static LOOKUPS: Budget = Budget::new(LOOKUPS_MAX));
     let permit = LOOKUPS.with(Budget::clone).acquire(1).await;
     let lookup = glommio::spawn_local(async move {
         let _permit = permit;
-        off_shard(move || look_up(&host, port)).await
+        on_blocking_pool(move || look_up(&host, port)).await
     });
     lookup.detach().await.unwrap_or_else(|| Err(ErrorKind::Interrupted.into()))
 }
 
-/// glommio's own `connect` cannot set the buffers before the handshake, which fixes the scale of the window.
-async fn dial(address: SocketAddr, options: SocketOptions) -> io::Result<TcpStream> {
+/// glommio's own `connect` cannot set the buffer sizes before the handshake, which fixes the TCP window scale.
+async fn connect_address(address: SocketAddr, options: SocketOptions) -> io::Result<TcpStream> {
     let socket = new_socket(address, options)?;
     socket.set_nonblocking(true)?;
     match socket.connect(&address.into()) {
-        // After EINTR too the handshake goes on.
-        Err(error) if !is(&error, Errno::EINPROGRESS) && !is(&error, Errno::EINTR) => return Err(error),
+        // After EINTR, too, the handshake continues.
+        Err(error) if !has_errno(&error, Errno::EINPROGRESS) && !has_errno(&error, Errno::EINTR) => return Err(error),
         _ => {}
     }
     // SAFETY: the descriptor is a TCP socket, and nothing else owns it.
     let mut stream = unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) };
     // Even an empty write waits for the handshake, and reports its failure.
     poll_fn(|cx| retry_transient(Pin::new(&mut stream).poll_write(cx, &[]), cx)).await?;
-    // Dialling a closed port of this machine can draw that very port as its own, and TCP then connects it to itself.
-    if stream.local_addr().map_err(plain)? == address {
+    // Connecting to a closed local port can pick that same port as the source port, and TCP then connects the socket to
+    // itself.
+    if stream.local_addr().map_err(to_io_error)? == address {
         return Err(ErrorKind::ConnectionRefused.into());
     }
     Ok(stream)
@@ -128,24 +131,24 @@ fn bind(address: SocketAddr, options: SocketOptions) -> io::Result<socket2::Sock
 }
 
 /// Turns EINTR and EAGAIN into another poll, after the other ready tasks have run.
-pub(super) fn retry_transient<T>(outcome: Poll<io::Result<T>>, cx: &Context<'_>) -> Poll<io::Result<T>> {
-    if matches!(&outcome, Poll::Ready(Err(error)) if is_transient(error)) {
+pub(super) fn retry_transient<T>(result: Poll<io::Result<T>>, cx: &Context<'_>) -> Poll<io::Result<T>> {
+    if matches!(&result, Poll::Ready(Err(error)) if is_transient(error)) {
         cx.waker().wake_by_ref();
         return Poll::Pending;
     }
-    outcome
+    result
 }
 
-struct Port(TcpListener);
+struct TcpAcceptor(TcpListener);
 
-impl Listener for Port {
+impl Listener for TcpAcceptor {
     fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(Box<dyn Socket>, SocketAddr)>> {
         loop {
-            let stream = ready!(retry_transient(self.0.poll_accept(cx).map_err(plain), cx))?;
-            // A connection that was reset while it waited has no peer any more.
+            let stream = ready!(retry_transient(self.0.poll_accept(cx).map_err(to_io_error), cx))?;
+            // A connection that was reset in the accept queue has no peer address.
             if let Ok(peer) = stream.peer_addr() {
                 let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-                return Poll::Ready(Ok((Box::new(Connection::new(stream)), peer)));
+                return Poll::Ready(Ok((Box::new(TcpSocket::new(stream)), peer)));
             }
         }
     }
@@ -154,14 +157,14 @@ impl Listener for Port {
 /// A request costs one `recv` and one `sendmsg`: a read that does not fill its buffer makes the next one wait for
 /// readiness on the ring, without trying first. Receiving on the ring saves the `recv`, but measured no faster, and
 /// takes a copy and a buffer for each connection.
-struct Connection {
+struct TcpSocket {
     stream: TcpStream,
-    loans: Loans,
+    zerocopy: ZeroCopySends,
 }
 
-impl Connection {
+impl TcpSocket {
     fn new(stream: TcpStream) -> Self {
-        Self { stream, loans: Loans::default() }
+        Self { stream, zerocopy: ZeroCopySends::default() }
     }
 }
 
@@ -170,9 +173,9 @@ fn descriptor(stream: &TcpStream) -> BorrowedFd<'_> {
     unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }
 }
 
-impl Socket for Connection {
+impl Socket for TcpSocket {
     fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
-        self.loans.collect(descriptor(&self.stream));
+        self.zerocopy.reap_completions(descriptor(&self.stream));
         retry_transient(Pin::new(&mut self.stream).poll_read(cx, into), cx)
     }
 
@@ -187,29 +190,34 @@ impl Socket for Connection {
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        self.loans.collect(descriptor(&self.stream));
+        self.zerocopy.reap_completions(descriptor(&self.stream));
         retry_transient(Pin::new(&mut self.stream).poll_write_vectored(cx, parts), cx)
     }
 
-    fn borrows(&self) -> bool {
-        self.loans.are_worthwhile()
+    fn supports_zerocopy(&self) -> bool {
+        self.zerocopy.is_supported()
     }
 
-    fn poll_lend(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>], keep: Keep<'_>) -> Poll<io::Result<usize>> {
-        match self.loans.lend(descriptor(&self.stream), parts, keep) {
-            Some(outcome) => Poll::Ready(outcome),
+    fn poll_write_zerocopy(
+        &mut self,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+        retain: RetainBuffers<'_>,
+    ) -> Poll<io::Result<usize>> {
+        match self.zerocopy.send(descriptor(&self.stream), parts, retain) {
+            Some(result) => Poll::Ready(result),
             None => self.poll_write(cx, parts),
         }
     }
 
-    fn forsake(&mut self) {
-        self.loans.forsake();
+    fn abort(&mut self) {
+        self.zerocopy.abort();
         _ = SockRef::from(&descriptor(&self.stream)).set_linger(Some(Duration::ZERO));
     }
 }
 
-impl Drop for Connection {
+impl Drop for TcpSocket {
     fn drop(&mut self) {
-        std::mem::take(&mut self.loans).outlive(descriptor(&self.stream));
+        std::mem::take(&mut self.zerocopy).drain_after_close(descriptor(&self.stream));
     }
 }

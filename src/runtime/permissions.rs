@@ -1,4 +1,4 @@
-//! Keeping data directories private to the node's user. They hold the records, and the metadata holds SCRAM keys.
+//! Keeps data directories private to the node's user. They hold the records, and the metadata holds SCRAM keys.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -13,8 +13,9 @@ pub const DIRECTORY_MODE: u32 = 0o700;
 const GROUP_AND_OTHERS: u32 = 0o077;
 const STICKY: u32 = 0o1000;
 
-/// Takes all access from the group and from others, unless they cannot enter `directory`. Only the entries whose names
-/// pass `is_ours` are changed, and the directory itself only if it holds no other: it may be a home directory.
+/// Removes all group and other permissions, unless `directory` is already private. Only entries whose names pass
+/// `is_ours` are changed. The directory itself is changed only if it holds nothing else, because it may be a home
+/// directory.
 pub fn make_private(directory: &Path, is_ours: impl Fn(&str) -> bool) {
     let shown = directory.display();
     match restrict_data_directory(directory, is_ours) {
@@ -29,25 +30,25 @@ pub fn make_private(directory: &Path, is_ours: impl Fn(&str) -> bool) {
     }
 }
 
-/// Returns why the directory itself is left as it is.
+/// Returns the reason if the directory itself is left unchanged.
 fn restrict_data_directory(directory: &Path, is_ours: impl Fn(&str) -> bool) -> io::Result<Option<String>> {
     let mode = fs::metadata(directory)?.permissions().mode();
     if mode & GROUP_AND_OTHERS == 0 {
         return Ok(None);
     }
-    let (mut reason, mut outcome) = ((mode & STICKY != 0).then(|| "it has the sticky bit".to_owned()), Ok(()));
+    let (mut reason, mut result) = ((mode & STICKY != 0).then(|| "it has the sticky bit".to_owned()), Ok(()));
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
         match &*entry.file_name().to_string_lossy() {
             "lost+found" => {}
-            name if is_ours(name) => outcome = outcome.and(restrict_tree(&entry.path())),
+            name if is_ours(name) => result = result.and(restrict_tree(&entry.path())),
             name => reason = reason.or_else(|| Some(format!("it also holds {name:?}"))),
         }
     }
     if reason.is_none() {
         restrict(directory, mode)?;
     }
-    outcome.map(|()| reason)
+    result.map(|()| reason)
 }
 
 /// A directory is changed after its entries, so one that is private needs no second visit. Symbolic links are skipped.
@@ -60,13 +61,13 @@ fn restrict_tree(path: &Path) -> io::Result<()> {
     if metadata.is_symlink() || mode & GROUP_AND_OTHERS == 0 {
         return Ok(());
     }
-    let mut outcome = Ok(());
+    let mut result = Ok(());
     if metadata.is_dir() {
         for entry in fs::read_dir(path).map_err(at_path(path))? {
-            outcome = outcome.and(restrict_tree(&entry?.path()));
+            result = result.and(restrict_tree(&entry?.path()));
         }
     }
-    restrict(path, mode).and(outcome)
+    restrict(path, mode).and(result)
 }
 
 fn restrict(path: &Path, mode: u32) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! The process and its threads: CPUs, limits, signals and the end.
+//! The process and its threads: CPU affinity, resource limits, signals and exit.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
@@ -27,7 +27,8 @@ pub fn host_name() -> String {
     uname().expect("uname cannot fail").nodename().to_string_lossy().into_owned()
 }
 
-/// The kernel's id for this boot. Where it is hidden, each process has a new one, and so fears the worst of the last.
+/// The kernel's boot id. If it is unreadable, each process gets a random one, and so assumes that the machine has
+/// rebooted.
 pub(super) fn boot_id() -> Uuid {
     static BOOT: LazyLock<Uuid> = LazyLock::new(|| {
         let text = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
@@ -47,7 +48,8 @@ pub(super) fn raise_limit(resource: Resource) -> u64 {
     setrlimit(resource, hard, hard).map_or(soft, |()| hard)
 }
 
-/// Its memory then comes from that CPU's NUMA node, whatever policy the process was started with.
+/// Pins the calling thread. Its memory then comes from that CPU's NUMA node, whatever policy the process was started
+/// with.
 pub(super) fn pin_thread(cpu: usize) -> Result<(), String> {
     const MPOL_LOCAL: libc::c_int = 4;
     // SAFETY: this policy takes no mask. A kernel without NUMA refuses the call, and has only local memory.
@@ -58,8 +60,8 @@ pub(super) fn pin_thread(cpu: usize) -> Result<(), String> {
     })
 }
 
-/// Should it fail, the thread is merely less polite.
-pub(super) fn lower_thread(policy: libc::c_int, niceness: libc::c_int) {
+/// Lowers the calling thread's scheduling priority. Failure is harmless: the thread keeps its priority.
+pub(super) fn lower_thread_priority(policy: libc::c_int, niceness: libc::c_int) {
     // SAFETY: the parameter is valid for the call, and on Linux both calls concern this thread alone.
     unsafe {
         libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority: 0 });
@@ -67,22 +69,22 @@ pub(super) fn lower_thread(policy: libc::c_int, niceness: libc::c_int) {
     }
 }
 
-/// Keeps the kernel threads that do this thread's syncs and allocating writes on its own CPU. They belong to the
-/// thread and not to a ring, so any ring can carry the request. Before Linux 5.14 it fails, and they roam.
+/// Pins the io_uring workers that do this thread's fsyncs and allocating writes to its CPU. They belong to the thread
+/// and not to a ring, so any ring can carry the request. Before Linux 5.14 it fails, and they run on any CPU.
 pub(super) fn pin_kernel_workers() {
     // SAFETY: a `cpu_set_t` is an array of integers, and the call fills no more of it than the size that it is given.
-    let (set, outcome) = unsafe {
+    let (set, result) = unsafe {
         let mut set: libc::cpu_set_t = std::mem::zeroed();
-        let outcome = libc::sched_getaffinity(0, size_of_val(&set), &mut set);
-        (set, outcome)
+        let result = libc::sched_getaffinity(0, size_of_val(&set), &mut set);
+        (set, result)
     };
-    if outcome == 0 {
+    if result == 0 {
         let _ = io_uring::IoUring::new(1).and_then(|ring| ring.submitter().register_iowq_aff(&set));
     }
 }
 
-/// A write to a closed connection, or past the limit on a file's size, is to fail and not to end the process. Nor
-/// is another process to end it by opening a file on which we hold a lease.
+/// Ignores SIGPIPE and SIGXFSZ, so that such writes fail instead of killing the process. Also ignores SIGIO, which is
+/// sent when another process opens a file on which we hold a lease.
 pub(super) fn ignore_write_signals() {
     for ignored in [Signal::SIGPIPE, Signal::SIGXFSZ, Signal::SIGIO] {
         // SAFETY: ignoring a signal installs no handler.
@@ -105,33 +107,34 @@ pub fn on_stop_signal(action: impl Fn() + Send + 'static) {
     let wait = |signals: SigSet| signals.wait().expect("these signals can be awaited");
     let watch = move || {
         wait(signals);
-        // Starting a thread for it would take locks of the process, which a starved spare thread can hold for long.
+        // Called directly: starting a thread takes process-wide locks, which a starved background thread can hold for
+        // long.
         action();
         exit_at_once(128 + wait(signals) as i32);
     };
     std::thread::Builder::new().name("signals".into()).spawn(watch).expect("a process can start its second thread");
 }
 
-/// Ends every thread without running anything more, as a crash would.
+/// Exits without running destructors or other threads, as a crash would.
 pub(super) fn exit_at_once(status: i32) -> ! {
     super::log::flush_log();
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }
 }
 
-/// Starts a child that is asked to stop when the calling thread ends, however it ends. It has a process group of its
-/// own, so that Ctrl-C reaches it only once, through us.
-pub fn spawn_dependent(command: &mut Command) -> std::io::Result<Child> {
+/// Starts a child that gets SIGTERM when the calling thread ends, however it ends. It has its own process group, so
+/// that Ctrl-C reaches it only once, through us.
+pub fn spawn_child(command: &mut Command) -> std::io::Result<Child> {
     let parent = nix::unistd::getpid();
-    let tie = move || {
+    let stop_with_parent = move || {
         nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?;
         if nix::unistd::getppid() == parent { Ok(()) } else { Err(nix::errno::Errno::ESRCH.into()) }
     };
     // SAFETY: between fork and exec the closure makes two system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(tie) }.process_group(0).spawn()
+    unsafe { command.pre_exec(stop_with_parent) }.process_group(0).spawn()
 }
 
-/// For a child that has not been waited for, whose id therefore is still its own.
-pub fn ask_to_stop(child: &Child) {
+/// The child must not have been waited for yet, or its pid may have been reused.
+pub fn send_sigterm(child: &Child) {
     let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.id() as i32), Signal::SIGTERM);
 }

@@ -1,4 +1,4 @@
-//! The runtime on the real kernel.
+//! Tests of the runtime on the real kernel.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -21,7 +21,7 @@ use nix::sys::signal::{SigHandler, Signal, signal};
 use tempfile::TempDir;
 
 use super::*;
-use crate::host::{BLOCK, Haste, Open, Slice, Socket, mailbox, yield_now};
+use crate::host::{BLOCK, OpenMode, Priority, Slice, Socket, mailbox, yield_now};
 
 const OPTIONS: SocketOptions = SocketOptions { send_buffer: None, receive_buffer: None, backlog: 50 };
 
@@ -30,17 +30,17 @@ pub fn on_shard<F: Future<Output = ()> + 'static>(test: impl FnOnce(Host) -> F +
     shard.unwrap().join().unwrap().unwrap();
 }
 
-/// The background job runs on the hurried thread, because the other tests may leave no idle time.
+/// The background job runs at normal priority, because the other tests may leave no idle time.
 fn on_shard_and_in_background<F: Future<Output = ()> + 'static>(test: fn(Host) -> F) {
     on_shard(move |host| async move {
         test(host.clone()).await;
         let job = async move |host| AssertUnwindSafe(test(host)).catch_unwind().await;
-        host.in_spare_time(Haste::Hurried, job).await.unwrap();
+        host.spawn_background(Priority::Normal, job).await.unwrap();
     });
 }
 
-/// Beside the test's binary, because /tmp is often tmpfs.
-fn folder() -> TempDir {
+/// A temporary directory beside the test binary, because /tmp is often tmpfs.
+fn temp_dir() -> TempDir {
     tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap()
 }
 
@@ -80,21 +80,21 @@ async fn echo(mut socket: Box<dyn Socket>) {
 #[test]
 fn a_file_is_written_reserved_read_and_truncated() {
     on_shard_and_in_background(|host| async move {
-        let folder = folder();
-        let path = folder.path().join("file");
-        let missing = host.disk().open(&path, Open::Existing).await.err().unwrap();
+        let dir = temp_dir();
+        let path = dir.path().join("file");
+        let missing = host.disk().open(&path, OpenMode::Existing).await.err().unwrap();
         assert_eq!(missing.kind(), ErrorKind::NotFound);
 
-        let file = host.disk().open(&path, Open::Create).await.unwrap();
+        let file = host.disk().open(&path, OpenMode::Create).await.unwrap();
         file.write(0, filled(&host, 7, BLOCK)).await.unwrap();
-        file.reserve(3 * BLOCK as u64).await.unwrap();
-        file.sync().await.unwrap();
-        let synced = host.disk().open(&path, Open::SyncedWrites).await.unwrap();
+        file.fallocate(3 * BLOCK as u64).await.unwrap();
+        file.fsync().await.unwrap();
+        let synced = host.disk().open(&path, OpenMode::Dsync).await.unwrap();
         synced.write(2 * BLOCK as u64, filled(&host, 9, BLOCK)).await.unwrap();
         assert_eq!(*file.read(0, 1 << 20).await.unwrap(), [[7; BLOCK], [0; BLOCK], [9; BLOCK]].concat());
 
         file.truncate(10).await.unwrap();
-        let reopened = host.disk().open(&path, Open::Create).await.unwrap();
+        let reopened = host.disk().open(&path, OpenMode::Create).await.unwrap();
         assert_eq!(*reopened.read(0, BLOCK).await.unwrap(), [7; 10]);
         assert!(reopened.read(BLOCK as u64, BLOCK).await.unwrap().is_empty());
     });
@@ -103,15 +103,15 @@ fn a_file_is_written_reserved_read_and_truncated() {
 #[test]
 fn a_file_knows_of_its_other_links_and_readers() {
     on_shard(|host| async move {
-        let folder = folder();
-        let path = folder.path().join("file");
-        let file = host.disk().open(&path, Open::Create).await.unwrap();
+        let dir = temp_dir();
+        let path = dir.path().join("file");
+        let file = host.disk().open(&path, OpenMode::Create).await.unwrap();
         // A child that another test has forked holds every descriptor until its exec.
         while file.is_open_elsewhere() {
             host.sleep(Duration::from_millis(1)).await;
         }
         assert_eq!(file.link_count().unwrap(), 1);
-        std::fs::hard_link(&path, folder.path().join("link")).unwrap();
+        std::fs::hard_link(&path, dir.path().join("link")).unwrap();
         let _reader = std::fs::File::open(&path).unwrap();
         assert_eq!((file.link_count().unwrap(), file.is_open_elsewhere()), (2, true));
     });
@@ -120,10 +120,10 @@ fn a_file_knows_of_its_other_links_and_readers() {
 #[test]
 fn files_are_direct_and_synced_writes_are_dsync() {
     on_shard(|host| async move {
-        let folder = folder();
-        let path = folder.path().canonicalize().unwrap().join("file");
+        let dir = temp_dir();
+        let path = dir.path().canonicalize().unwrap().join("file");
         std::fs::write(&path, []).unwrap();
-        let _file = host.disk().open(&path, Open::SyncedWrites).await.unwrap();
+        let _file = host.disk().open(&path, OpenMode::Dsync).await.unwrap();
         let descriptors = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
         let ours: Vec<_> = descriptors.filter(|fd| fd.path().read_link().is_ok_and(|to| to == path)).collect();
         assert_eq!(ours.len(), 1);
@@ -137,15 +137,15 @@ fn files_are_direct_and_synced_writes_are_dsync() {
 #[test]
 fn a_file_may_be_removed_while_it_is_being_opened() {
     on_shard(|host| async move {
-        let folder = folder();
-        let path = folder.path().join("file");
+        let dir = temp_dir();
+        let path = dir.path().join("file");
         for head_start in 0..200 {
             std::fs::write(&path, b"x").unwrap();
             let remove = async {
                 host.sleep(Duration::from_micros(head_start)).await;
                 std::fs::remove_file(&path).unwrap();
             };
-            match futures_lite::future::zip(host.disk().open(&path, Open::Existing), remove).await.0 {
+            match futures_lite::future::zip(host.disk().open(&path, OpenMode::Existing), remove).await.0 {
                 Ok(file) => assert_eq!(*file.read(0, BLOCK).await.unwrap(), *b"x"),
                 Err(error) => assert_eq!(error.kind(), ErrorKind::NotFound),
             }
@@ -154,15 +154,15 @@ fn a_file_may_be_removed_while_it_is_being_opened() {
 }
 
 #[test]
-fn folders_small_files_and_locks() {
+fn directories_small_files_and_locks() {
     on_shard_and_in_background(|host| async move {
-        let folder = folder();
-        let top = folder.path().join("top");
-        host.ensure_folder(&top.join("b")).await.unwrap();
-        host.ensure_folder(&top.join("b")).await.unwrap();
+        let dir = temp_dir();
+        let top = dir.path().join("top");
+        host.ensure_dir(&top.join("b")).await.unwrap();
+        host.ensure_dir(&top.join("b")).await.unwrap();
         host.replace_file(&top.join("a"), b"abc".to_vec()).await.unwrap();
         let entries = host.disk().list(&top).await.unwrap();
-        let listed: Vec<_> = entries.iter().map(|entry| (entry.name.as_str(), entry.is_folder)).collect();
+        let listed: Vec<_> = entries.iter().map(|entry| (entry.name.as_str(), entry.is_dir)).collect();
         assert_eq!((listed, entries[0].len), (vec![("a", false), ("b", true)], 3));
         assert_eq!(host.read_if_present(&top.join("a")).await.unwrap().unwrap(), b"abc");
         host.disk().remove_file(&top.join("a")).await.unwrap();
@@ -201,7 +201,7 @@ fn small_and_large_messages_come_back_in_order() {
 }
 
 #[test]
-fn a_dial_connects_or_is_refused_and_may_be_dropped() {
+fn connect_succeeds_or_is_refused_and_is_cancel_safe() {
     on_shard(|host| async move {
         let (mut listener, port) = listen(&host).await;
         let mut dialled = host.connect("localhost", port, OPTIONS).await.unwrap();
@@ -220,7 +220,7 @@ fn a_dial_connects_or_is_refused_and_may_be_dropped() {
 }
 
 #[test]
-fn a_dial_waits_for_a_handshake_that_is_held_up() {
+fn connect_waits_for_a_delayed_handshake() {
     on_shard(|host| async move {
         let listener = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
         listener.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
@@ -228,7 +228,7 @@ fn a_dial_waits_for_a_handshake_that_is_held_up() {
         let port = listener.local_addr().unwrap().as_socket().unwrap().port();
         let _fills_the_backlog = host.connect("127.0.0.1", port, OPTIONS).await.unwrap();
         let mut dial = host.connect("127.0.0.1", port, OPTIONS);
-        assert!(host.until(host.now() + Duration::from_millis(20), &mut dial).await.is_none());
+        assert!(host.timeout_at(host.now() + Duration::from_millis(20), &mut dial).await.is_none());
         drop(listener);
         assert_eq!(dial.await.err().unwrap().kind(), ErrorKind::ConnectionRefused);
     });
@@ -251,18 +251,18 @@ fn a_writer_waits_for_a_slow_peer_and_fails_when_it_leaves() {
     });
 }
 
-/// Sends `bytes` as loans, each of which holds a clone of the token that is returned.
-async fn lend(socket: &mut dyn Socket, bytes: Vec<u8>) -> Rc<Vec<u8>> {
+/// Sends `bytes` with MSG_ZEROCOPY. Each send in flight holds a clone of the returned `Rc`.
+async fn send_zerocopy(socket: &mut dyn Socket, bytes: Vec<u8>) -> Rc<Vec<u8>> {
     let (bytes, mut sent) = (Rc::new(bytes), 0);
     while sent < bytes.len() {
         let parts = [IoSlice::new(&bytes[sent..])];
-        sent += poll_fn(|cx| socket.poll_lend(cx, &parts, &|_| Box::new(bytes.clone()))).await.unwrap();
+        sent += poll_fn(|cx| socket.poll_write_zerocopy(cx, &parts, &|_| Box::new(bytes.clone()))).await.unwrap();
     }
     bytes
 }
 
 #[test]
-fn lent_bytes_arrive_and_come_back_and_loopback_ends_the_lending() {
+fn zerocopy_bytes_arrive_and_are_released_and_loopback_disables_zerocopy() {
     on_shard(|host| async move {
         let (mut listener, port) = listen(&host).await;
         let expected: Vec<u8> = (0..8_000_000_u32).map(|at| (at % 251) as u8).collect();
@@ -272,40 +272,40 @@ fn lent_bytes_arrive_and_come_back_and_loopback_ends_the_lending() {
             client.read_exact(&mut received).map(|()| received)
         });
         let (mut socket, _) = poll_fn(|cx| listener.poll_accept(cx)).await.unwrap();
-        assert!(socket.borrows());
-        let lent = lend(&mut *socket, expected.clone()).await;
+        assert!(socket.supports_zerocopy());
+        let sent_buffer = send_zerocopy(&mut *socket, expected.clone()).await;
         assert_eq!(poll_fn(|cx| socket.poll_read(cx, &mut [0])).await.unwrap(), 0);
         assert!(reader.join().unwrap().unwrap() == expected);
-        assert_eq!((Rc::strong_count(&lent), socket.borrows()), (1, false));
+        assert_eq!((Rc::strong_count(&sent_buffer), socket.supports_zerocopy()), (1, false));
     });
 }
 
 #[test]
-fn a_loan_outlives_its_connection_until_the_peer_has_the_bytes() {
+fn a_zerocopy_buffer_outlives_its_connection_until_the_peer_has_the_bytes() {
     on_shard(|host| async move {
         let (mut listener, port) = listen(&host).await;
         let client = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
         client.set_recv_buffer_size(4096).unwrap();
         client.connect(&std::net::SocketAddr::from(([127, 0, 0, 1], port)).into()).unwrap();
         let (mut socket, _) = poll_fn(|cx| listener.poll_accept(cx)).await.unwrap();
-        let lent = lend(&mut *socket, vec![7; 40_000]).await;
+        let sent_buffer = send_zerocopy(&mut *socket, vec![7; 40_000]).await;
         drop(socket);
-        assert!(Rc::strong_count(&lent) > 1);
+        assert!(Rc::strong_count(&sent_buffer) > 1);
         let mut received = Vec::new();
         (&client).read_to_end(&mut received).unwrap();
-        assert!(received == *lent);
-        while Rc::strong_count(&lent) > 1 {
+        assert!(received == *sent_buffer);
+        while Rc::strong_count(&sent_buffer) > 1 {
             host.sleep(Duration::from_millis(1)).await;
         }
     });
 }
 
 #[test]
-fn timers_fire_in_order_even_while_a_task_never_rests() {
+fn timers_fire_in_order_even_while_a_task_is_always_ready() {
     struct Note(u64, mailbox::Sender<u64>);
     impl Wake for Note {
         fn wake(self: Arc<Self>) {
-            self.1.offer(self.0);
+            self.1.try_send(self.0);
         }
     }
     on_shard(|host| async move {
@@ -371,11 +371,11 @@ fn a_shard_that_loses_its_cpu_for_long_still_fires_its_timers() {
 fn background_jobs_take_turns_and_sleep() {
     on_shard(|host| async move {
         let (sender, receiver) = mailbox::queue(1);
-        let receive = host.in_spare_time(Haste::Hurried, async move |_| receiver.receive().await);
-        let send = host.in_spare_time(Haste::Hurried, async move |host| {
+        let receive = host.spawn_background(Priority::Normal, async move |_| receiver.receive().await);
+        let send = host.spawn_background(Priority::Normal, async move |host| {
             let at = host.now() + Duration::from_millis(5);
             host.sleep_until(at).await;
-            sender.offer(host.now() >= at);
+            sender.try_send(host.now() >= at);
         });
         assert_eq!(futures_lite::future::zip(receive, send).await.0, Ok(true));
     });
@@ -394,19 +394,19 @@ fn mount_xfs(image: &Path, mount_point: &Path) -> bool {
 
 #[test]
 fn a_file_on_xfs_grows_when_less_is_free_than_it_holds() {
-    let folder = folder();
-    let mount_point = folder.path().join("xfs");
-    if !mount_xfs(&folder.path().join("image"), &mount_point) {
+    let dir = temp_dir();
+    let mount_point = dir.path().join("xfs");
+    if !mount_xfs(&dir.path().join("image"), &mount_point) {
         return eprintln!("skipped: this test needs root, loop devices and mkfs.xfs");
     }
     let path = mount_point.join("file");
     on_shard(move |host| async move {
-        let file = host.disk().open(&path, Open::Create).await.unwrap();
+        let file = host.disk().open(&path, OpenMode::Create).await.unwrap();
         let len = (host.disk().space(&path).await.unwrap().1 - (16 << 20)).next_multiple_of(BLOCK as u64);
-        file.reserve(len).await.unwrap();
-        file.reserve(len + BLOCK as u64).await.unwrap();
+        file.fallocate(len).await.unwrap();
+        file.fallocate(len + BLOCK as u64).await.unwrap();
         file.write(len, filled(&host, 7, BLOCK)).await.unwrap();
-        assert_eq!(file.reserve(2 * len).await.unwrap_err().kind(), ErrorKind::StorageFull);
+        assert_eq!(file.fallocate(2 * len).await.unwrap_err().kind(), ErrorKind::StorageFull);
     });
     assert!(Command::new("umount").arg("--lazy").arg(mount_point).status().unwrap().success());
 }
@@ -431,7 +431,7 @@ fn shards_are_pinned_wake_each_other_and_end_with_their_main() {
         Box::pin(async move {
             host.spawn(host.sleep(Duration::MAX));
             sender.send(usable_cpus()).await.unwrap();
-            sender.send(off_shard(|| Ok(usable_cpus())).await.unwrap()).await.unwrap();
+            sender.send(on_blocking_pool(|| Ok(usable_cpus())).await.unwrap()).await.unwrap();
         })
     };
     let other = spawn_shard("other".into(), cpu, Duration::ZERO, main).unwrap();
@@ -467,13 +467,13 @@ fn a_cpu_that_does_not_exist_is_named() {
 }
 
 #[test]
-fn the_direct_io_check_leaves_only_the_folder_and_names_a_bad_one() {
-    let top = folder();
+fn the_direct_io_check_leaves_only_the_directory_and_names_a_bad_one() {
+    let top = temp_dir();
     let data = top.path().join("new/data");
     assert_eq!(check_direct_io(&data), Ok(()));
     assert_eq!(std::fs::read_dir(&data).unwrap().count(), 0);
     std::fs::write(data.join("file"), []).unwrap();
-    assert!(check_direct_io(&data.join("file")).unwrap_err().contains("cannot write in the folder"));
+    assert!(check_direct_io(&data.join("file")).unwrap_err().contains("cannot write in the directory"));
     let in_memory = tempfile::tempdir_in("/dev/shm").unwrap();
     assert!(check_direct_io(in_memory.path()).unwrap_err().contains("tmpfs"));
 }
@@ -488,15 +488,15 @@ fn a_blocked_ring_gets_the_remedy_for_its_cause() {
 
 #[test]
 fn an_exceeded_quota_is_a_full_disk() {
-    assert_eq!(plain(GlommioError::IoError(Errno::EDQUOT.into())).kind(), ErrorKind::StorageFull);
+    assert_eq!(to_io_error(GlommioError::IoError(Errno::EDQUOT.into())).kind(), ErrorKind::StorageFull);
 }
 
 #[test]
 fn a_socket_operation_is_polled_again_after_eintr_and_eagain() {
-    let outcome = |errno: Errno| {
-        let mut outcomes = [Err(errno.into()), Ok(7)].into_iter();
-        let operation = poll_fn(|cx| net::retry_transient(std::task::Poll::Ready(outcomes.next().unwrap()), cx));
+    let result = |errno: Errno| {
+        let mut results = [Err(errno.into()), Ok(7)].into_iter();
+        let operation = poll_fn(|cx| net::retry_transient(std::task::Poll::Ready(results.next().unwrap()), cx));
         futures_lite::future::block_on(operation).ok()
     };
-    assert_eq!([Errno::EINTR, Errno::EAGAIN, Errno::ECONNRESET].map(outcome), [Some(7), Some(7), None]);
+    assert_eq!([Errno::EINTR, Errno::EAGAIN, Errno::ECONNRESET].map(result), [Some(7), Some(7), None]);
 }

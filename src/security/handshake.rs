@@ -1,4 +1,4 @@
-//! How a connection begins on a secured listener: TLS, and then SASL. Clients and peers go the same way.
+//! The handshake on a secured listener: TLS, then SASL. It is the same for clients and for other nodes.
 
 use std::io;
 use std::net::IpAddr;
@@ -7,27 +7,27 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::acl::Acls;
-use super::ranger::Member;
-use super::sasl::{Cause, LoginError, Rejection, ScramUsers, Session, Step};
+use super::ranger::GroupsHandle;
+use super::sasl::{LoginError, SaslAction, SaslError, SaslRejection, SaslSession, ScramUsers};
 use super::tls::TlsError;
-use super::{CLUSTER_NAME, Operation, Principal, Question, ResourceKind, Security, turns};
+use super::{AccessRequest, CLUSTER_NAME, Operation, Principal, ResourceType, Security, handshake_io};
 use crate::config::Config;
 use crate::host::{Host, Instant, Socket, yield_now};
 use crate::protocol::wire::{DecodeError, Writer};
 
-/// From the accept to the end of authentication.
-pub const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+/// The time allowed from accept to the end of authentication.
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum HandshakeError {
-    #[error("it has not authenticated within {HANDSHAKE_PATIENCE:?}")]
-    Late,
+    #[error("it has not authenticated within {HANDSHAKE_TIMEOUT:?}")]
+    TimedOut,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]
-    Rejected(#[from] Cause),
+    Rejected(#[from] SaslError),
     #[error("cannot log in: {0}")]
     Login(#[from] LoginError),
     #[error(
@@ -38,8 +38,8 @@ pub enum HandshakeError {
 }
 
 impl HandshakeError {
-    /// Whether the other end has merely gone, as a probe does, or a node that stops.
-    pub fn is_departure(&self) -> bool {
+    /// Whether the other end just disconnected, as a port probe or a stopping node does.
+    pub fn is_disconnect(&self) -> bool {
         match self {
             Self::Tls(TlsError::Closed) => true,
             Self::Io(error) | Self::Tls(TlsError::Io(error)) | Self::Login(LoginError::Io(error)) => {
@@ -50,76 +50,78 @@ impl HandshakeError {
     }
 }
 
-pub struct Admitted {
+pub struct Authenticated {
     pub socket: Box<dyn Socket>,
     pub principal: Principal,
-    /// Only a session that expires has a say in what follows.
-    pub session: Option<Box<Session>>,
-    /// Keeps the principal's groups known to Ranger.
-    pub member: Option<Member>,
+    /// Set only if the SASL session expires, and so needs re-authentication (KIP-368).
+    pub session: Option<Box<SaslSession>>,
+    /// Keeps the principal's groups in Ranger's group cache.
+    pub member: Option<GroupsHandle>,
 }
 
-/// A listener, as the handshake sees it.
-pub struct Entrance<'a> {
+/// The parts of a listener that the server side of a handshake needs.
+pub struct ListenerSecurity<'a> {
     pub host: &'a Host,
     pub config: &'a Config,
     pub security: &'a Security,
     pub listener: &'a str,
-    /// The SCRAM users of the newest image.
+    /// Returns the SCRAM credentials of the latest metadata image.
     pub users: &'a dyn Fn() -> ScramUsers,
     /// Answers an ApiVersions request.
-    pub offer_versions: &'a dyn Fn(&Bytes) -> Result<Writer, DecodeError>,
+    pub api_versions: &'a dyn Fn(&Bytes) -> Result<Writer, DecodeError>,
 }
 
-impl Entrance<'_> {
-    /// It may be dropped at any point.
-    pub async fn admit(&self, socket: Box<dyn Socket>) -> Result<Admitted, HandshakeError> {
-        let (host, deadline) = (self.host, self.host.now() + HANDSHAKE_PATIENCE);
-        let (mut socket, certified) = match self.security.tls(self.listener) {
-            Some(tls) => host.until(deadline, tls.accept(host, socket)).await.ok_or(HandshakeError::Late)??,
+impl ListenerSecurity<'_> {
+    /// Runs the server side of the handshake. Cancel safe.
+    pub async fn server_handshake(&self, socket: Box<dyn Socket>) -> Result<Authenticated, HandshakeError> {
+        let (host, deadline) = (self.host, self.host.now() + HANDSHAKE_TIMEOUT);
+        let (mut socket, tls_principal) = match self.security.tls(self.listener) {
+            Some(tls) => {
+                host.timeout_at(deadline, tls.accept(host, socket)).await.ok_or(HandshakeError::TimedOut)??
+            }
             None => (socket, Principal::anonymous()),
         };
         let mut session = self.security.sasl.session(self.listener);
         let principal = match &mut session {
             Some(session) => self.authenticate(deadline, &mut *socket, session).await?,
-            None => certified,
+            None => tls_principal,
         };
-        let member = self.security.authorizer.admit(host, &principal).await;
-        Ok(Admitted { socket, principal, session: session.filter(Session::expires).map(Box::new), member })
+        let member = self.security.authorizer.resolve_groups(host, &principal).await;
+        Ok(Authenticated { socket, principal, session: session.filter(SaslSession::expires).map(Box::new), member })
     }
 
     async fn authenticate(
         &self,
         deadline: Instant,
         socket: &mut dyn Socket,
-        session: &mut Session,
+        session: &mut SaslSession,
     ) -> Result<Principal, HandshakeError> {
         let host = self.host;
-        match host.until(deadline, self.converse(socket, session)).await.ok_or(HandshakeError::Late)?? {
+        match host.timeout_at(deadline, self.sasl_exchange(socket, session)).await.ok_or(HandshakeError::TimedOut)?? {
             Ok(principal) => Ok(principal),
-            Err(Rejection { cause, farewell }) => {
-                // A connection that waits here keeps its place, which is what slows the guessing of passwords.
+            Err(SaslRejection { cause, response }) => {
+                // The connection keeps its handshake permit during this delay, which slows password guessing.
                 host.sleep(self.config.sasl.failure_delay).await;
-                host.until(host.now() + HANDSHAKE_PATIENCE, turns::send(socket, farewell)).await;
+                host.timeout_at(host.now() + HANDSHAKE_TIMEOUT, handshake_io::send(socket, response)).await;
                 Err(cause.into())
             }
         }
     }
 
-    async fn converse(
+    async fn sasl_exchange(
         &self,
         socket: &mut dyn Socket,
-        session: &mut Session,
-    ) -> io::Result<Result<Principal, Rejection>> {
+        session: &mut SaslSession,
+    ) -> io::Result<Result<Principal, SaslRejection>> {
         let limit = self.config.sasl.served[self.listener].frame_bytes_max;
         loop {
-            let frame = turns::receive(socket, limit).await?;
+            let frame = handshake_io::receive(socket, limit).await?;
             let reply = session.on_frame(self.host.now(), &frame, self.users).and_then(|step| match step {
-                Step::Serve => Ok((self.offer_versions)(&frame)?),
-                Step::Reply(reply) => Ok(reply),
+                SaslAction::Serve => Ok((self.api_versions)(&frame)?),
+                SaslAction::Reply(reply) => Ok(reply),
             });
             match reply {
-                Ok(reply) => turns::send(socket, reply).await?,
+                Ok(reply) => handshake_io::send(socket, reply).await?,
                 Err(rejection) => return Ok(Err(rejection)),
             }
             if let Some(principal) = session.principal() {
@@ -130,29 +132,29 @@ impl Entrance<'_> {
     }
 }
 
-fn as_peer(principal: &Principal, address: IpAddr) -> Question<'_> {
-    Question {
+fn cluster_action(principal: &Principal, address: IpAddr) -> AccessRequest<'_> {
+    AccessRequest {
         principal,
         address,
         operation: Operation::ClusterAction,
-        kind: ResourceKind::Cluster,
+        kind: ResourceType::Cluster,
         name: CLUSTER_NAME,
     }
 }
 
 impl Security {
-    /// Whether somebody may speak as a node of the cluster.
+    /// Whether the principal has ClusterAction on the cluster, and so may act as a node.
     pub fn allows_as_peer(&self, host: &Host, acls: &Acls, principal: &Principal, address: IpAddr) -> bool {
-        self.authorizer.allows(acls, &as_peer(principal, address), host.wall_time())
+        self.authorizer.allows(acls, &cluster_action(principal, address), host.wall_time())
     }
 
-    /// Whether that is so only for want of an ACL on the cluster.
+    /// Whether it has that permission only because no ACL covers the cluster.
     pub fn allows_as_peer_by_default(&self, acls: &Acls, principal: &Principal, address: IpAddr) -> bool {
-        self.authorizer.allows_by_default(acls, &as_peer(principal, address))
+        self.authorizer.allows_by_default(acls, &cluster_action(principal, address))
     }
 
-    /// Does what `listener` demands of a connection that has been dialled to it on another node. It has no time limit.
-    pub async fn introduce(
+    /// Runs the client side of the handshake, on a connection to `listener` of another node. It has no timeout.
+    pub async fn client_handshake(
         &self,
         host: &Host,
         config: &Config,
@@ -164,8 +166,8 @@ impl Security {
             socket = tls.connect(host, socket, server_name).await?;
         }
         if config.protocols.get(listener).is_some_and(|protocol| protocol.has_sasl()) {
-            let keyring = self.sasl.keyring(listener).ok_or_else(|| HandshakeError::NoLogin(listener.into()))?;
-            keyring.log_in(host, &mut *socket).await?;
+            let keyring = self.sasl.client(listener).ok_or_else(|| HandshakeError::NoLogin(listener.into()))?;
+            keyring.authenticate(host, &mut *socket).await?;
         }
         Ok(socket)
     }

@@ -1,18 +1,18 @@
-//! Who is at the other end of a connection, and what they may do. `docs/security.md` is the operator's view.
+//! Authentication, authorization and quotas. `docs/security.md` is the operator's view.
 
+mod access_request;
 pub mod acl;
 mod authorizer;
 mod handshake;
+mod handshake_io;
 mod node;
-mod question;
 pub mod quota;
 pub mod ranger;
 pub mod sasl;
 pub mod tls;
-mod turns;
 
-pub use self::authorizer::{Authorizer, Verdict};
-pub use self::handshake::{Admitted, Entrance, HANDSHAKE_PATIENCE, HandshakeError};
+use self::access_request::java_address_text;
+pub use self::access_request::{AccessRequest, CLUSTER_NAME, Operation, Principal, ResourceType};
+pub use self::authorizer::{Authorizer, Decision};
+pub use self::handshake::{Authenticated, HANDSHAKE_TIMEOUT, HandshakeError, ListenerSecurity};
 pub use self::node::{Security, SecurityError};
-use self::question::as_java_writes;
-pub use self::question::{CLUSTER_NAME, Operation, Principal, Question, ResourceKind};

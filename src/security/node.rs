@@ -1,4 +1,4 @@
-//! What a node loads at its start, and all of its shards share.
+//! The security state that a node loads at startup, and that all its shards share.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use super::tls::{self, Tls};
 use crate::config::Config;
 use crate::host::Host;
 
-/// How often the files of keys and certificates are read again.
-const RELOAD_PAUSE: Duration = Duration::from_secs(5);
+/// How often keystores and truststores are reread.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SecurityError {
@@ -36,10 +36,10 @@ impl Security {
         Ok(Self { sasl: Sasl::load(host, &config.sasl).await, authorizer: Authorizer::new(config, ranger), tls })
     }
 
-    /// Follows the files of keys and certificates. It never completes, and may be dropped at any point.
-    pub async fn watch<T>(&self, host: &Host) -> T {
+    /// Reloads keystores and truststores as they change. It never completes, and is cancel safe.
+    pub async fn reload_forever<T>(&self, host: &Host) -> T {
         while !self.tls.is_empty() {
-            host.sleep(RELOAD_PAUSE).await;
+            host.sleep(RELOAD_INTERVAL).await;
             for tls in self.tls.values() {
                 _ = tls.reload(host).await;
             }

@@ -1,7 +1,8 @@
-//! A store's two small files. The checkpoint says which journal files count and how far the busy logs are synced. The
-//! roster says the same of every log that has a folder, and is written less often.
+//! The two metadata files of a [`LogDir`](super::LogDir). The checkpoint lists the journal files to replay and the
+//! synced positions of the busy logs. The manifest (`<core>.roster`) lists the synced position of every log that has a
+//! directory, and is written less often.
 //!
-//! Bytes that fail their checks beyond these positions are a torn tail. Before them, they are damage.
+//! Invalid bytes beyond these positions are a torn tail. Invalid bytes before them are corruption.
 
 use crate::model::{Map, Offset, PartitionId};
 use crate::protocol::wire::message;
@@ -9,67 +10,68 @@ use crate::protocol::wire::stored::Stored;
 
 /// Both a segment and the batch that overfills it are below 2 GiB.
 const POSITION_MAX: u64 = 1 << 32;
-/// No journal comes near it.
-const LAP_MAX: u64 = 1 << 62;
+/// A sanity bound that no real journal approaches.
+const CYCLE_MAX: u64 = 1 << 62;
 
 message! {
-    /// A boundary between batches in a log's segments.
-    pub struct Mark {
+    /// A batch boundary in a log's segments.
+    pub struct LogPosition {
         offset: Offset,
         segment: Offset,
         position: u64,
     }
 
-    /// A log that has a folder, and what is synced in it. No offset here lies beyond `mark`.
-    pub struct Known {
+    /// The synced state of a log that has a directory. No offset here is beyond `synced`.
+    pub struct RecoveryPoint {
         log: PartitionId,
-        mark: Mark,
-        /// The rest counts only until the log's own generation passes this one.
+        synced: LogPosition,
+        /// The other fields are valid only until the log's own generation exceeds this one.
         generation: u32 [0..] tag 0 = u32::MAX,
-        committed: Offset [0..] tag 1,
+        high_watermark: Offset [0..] tag 1,
         start: Offset [0..] tag 2,
     }
 
-    pub struct Roster {
-        logs: Vec<Known>,
+    pub struct Manifest {
+        logs: Vec<RecoveryPoint>,
     }
 
     pub struct SyncedJournalFile {
         slot: u32,
-        lap: u64,
+        cycle: u64,
         len: u64,
     }
 
     pub struct Checkpoint {
-        /// Drawn at each start and repeated in each journal group. No client can know it, so no record that a
-        /// recycled file still holds can pass for a group.
+        /// Generated at each startup and repeated in each journal frame. Clients cannot know it, so record data left in
+        /// a recycled file cannot be mistaken for a frame.
         salt: u64,
-        /// Journal files of earlier laps are in their segments, and never replay.
-        first_lap: u64,
+        /// Journal files of earlier cycles have been drained to their segments, and are never replayed.
+        first_cycle: u64,
         journal: Vec<SyncedJournalFile>,
         /// The logs that are synced beyond their own snapshots.
-        logs: Vec<Known>,
+        logs: Vec<RecoveryPoint>,
     }
 }
 
-impl Mark {
-    pub fn is_sound(&self) -> bool {
-        self.segment.is_sound() && self.offset.is_sound() && self.segment <= self.offset && self.position < POSITION_MAX
+impl LogPosition {
+    pub fn is_valid(&self) -> bool {
+        self.segment.is_valid() && self.offset.is_valid() && self.segment <= self.offset && self.position < POSITION_MAX
     }
 }
 
-impl Known {
-    fn is_sound(&self) -> bool {
-        self.mark.is_sound() && self.committed.is_sound() && self.start.is_sound()
+impl RecoveryPoint {
+    fn is_valid(&self) -> bool {
+        self.synced.is_valid() && self.high_watermark.is_valid() && self.start.is_valid()
     }
 
     pub fn merge_into(self, all: &mut Map<PartitionId, Self>) {
         match all.get_mut(&self.log) {
             Some(other) if other.generation > self.generation => {}
             Some(other) if other.generation == self.generation => {
-                (other.committed, other.start) = (other.committed.max(self.committed), other.start.max(self.start));
-                if self.mark.offset > other.mark.offset {
-                    other.mark = self.mark;
+                (other.high_watermark, other.start) =
+                    (other.high_watermark.max(self.high_watermark), other.start.max(self.start));
+                if self.synced.offset > other.synced.offset {
+                    other.synced = self.synced;
                 }
             }
             _ => drop(all.insert(self.log, self)),
@@ -77,12 +79,12 @@ impl Known {
     }
 }
 
-impl Stored for Roster {
+impl Stored for Manifest {
     const MAGIC: [u8; 4] = *b"RMRO";
     const VERSION: i16 = 0;
 
-    fn is_sound(&self) -> bool {
-        self.logs.iter().all(Known::is_sound)
+    fn is_valid(&self) -> bool {
+        self.logs.iter().all(RecoveryPoint::is_valid)
     }
 }
 
@@ -90,7 +92,7 @@ impl Stored for Checkpoint {
     const MAGIC: [u8; 4] = *b"RMCP";
     const VERSION: i16 = 0;
 
-    fn is_sound(&self) -> bool {
-        self.logs.iter().all(Known::is_sound) && self.journal.iter().all(|file| file.lap < LAP_MAX)
+    fn is_valid(&self) -> bool {
+        self.logs.iter().all(RecoveryPoint::is_valid) && self.journal.iter().all(|file| file.cycle < CYCLE_MAX)
     }
 }

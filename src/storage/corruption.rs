@@ -1,23 +1,23 @@
-//! What a log knows of the corruption in its segments.
+//! Tracks the known corruption in a log's segments.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use crate::model::Offset;
 
-/// For each of the two lists. Corruption beyond it is found again by a later read or scrub.
+/// The limit for each of the two lists. Corruption beyond it is detected again by a later read or scrub.
 const ENTRIES_MAX: usize = 1024;
 
 #[derive(Default)]
-pub struct Corruption {
-    /// Offsets that a read has failed at.
+pub struct CorruptionTracker {
+    /// Offsets at which a read has failed.
     found: BTreeSet<Offset>,
-    /// What a replay of the log had to skip, in order. The producer state and the aborted transactions lack those
-    /// batches, and the leader epochs are uncertain within the ranges. An empty range only calls for a new replay.
+    /// The ranges that a log replay had to skip, in order. Their batches are missing from the producer state and the
+    /// aborted transaction index, and their leader epochs are uncertain. An empty range only requests a new replay.
     skipped: Vec<Range<Offset>>,
 }
 
-impl Corruption {
+impl CorruptionTracker {
     pub fn first(&self) -> Option<Offset> {
         self.found.first().copied().into_iter().chain(self.skipped.first().map(|range| range.start)).min()
     }
@@ -66,7 +66,7 @@ impl Corruption {
     }
 
     /// The segments below `start` have been deleted.
-    pub fn forget_below(&mut self, start: Offset) {
+    pub fn remove_below(&mut self, start: Offset) {
         self.found.retain(|&offset| offset >= start);
         self.skipped.retain(|range| range.start >= start || range.end > start);
         self.skipped.iter_mut().for_each(|range| range.start = range.start.max(start));
@@ -79,19 +79,19 @@ mod tests {
 
     #[test]
     fn skipped_ranges_that_touch_are_one_so_that_each_ends_at_an_intact_batch() {
-        let mut corruption = Corruption::default();
+        let mut corruption = CorruptionTracker::default();
         for range in [20..25, 5..8, 8..10, 22..23] {
             corruption.note_skipped(Offset(range.start)..Offset(range.end));
         }
         assert_eq!(corruption.skipped(), [Offset(5)..Offset(10), Offset(20)..Offset(25)]);
         corruption.truncate(Offset(22));
-        corruption.forget_below(Offset(7));
+        corruption.remove_below(Offset(7));
         assert_eq!(corruption.skipped(), [Offset(7)..Offset(10), Offset(20)..Offset(22)]);
     }
 
     #[test]
     fn the_lists_keep_to_their_limit_and_still_cover_the_first_corruption() {
-        let mut corruption = Corruption::default();
+        let mut corruption = CorruptionTracker::default();
         for offset in (0..3 * ENTRIES_MAX as i64).rev() {
             assert!(corruption.note_found(Offset(2 * offset)));
             corruption.note_skipped(Offset(2 * offset)..Offset(2 * offset + 1));

@@ -1,4 +1,4 @@
-//! Which leader epoch wrote which offsets of a log.
+//! Maps leader epochs to the offsets that they wrote. Kafka's counterpart is `LeaderEpochFileCache`.
 
 use crate::model::{LeaderEpoch, Offset};
 use crate::protocol::wire::message;
@@ -9,15 +9,15 @@ message! {
         start: Offset,
     }
 
-    /// The epochs that wrote at least one record, in rising order.
-    pub struct Epochs {
+    /// The epochs that wrote at least one record, in increasing order.
+    pub struct LeaderEpochCache {
         starts: Vec<EpochStart>,
     }
 }
 
-impl Epochs {
-    /// Whether they can be those of a log that ends at `end`.
-    pub fn are_sound_below(&self, end: Offset) -> bool {
+impl LeaderEpochCache {
+    /// Whether the cache is valid for a log that ends at `end`.
+    pub fn is_valid_below(&self, end: Offset) -> bool {
         self.starts.is_sorted_by_key(|each| each.start)
             && self.starts.iter().all(|each| (Offset(0)..end).contains(&each.start))
     }
@@ -26,7 +26,7 @@ impl Epochs {
         self.starts.last().map(|last| last.epoch)
     }
 
-    pub fn note(&mut self, epoch: LeaderEpoch, batch_base: Offset) {
+    pub fn assign(&mut self, epoch: LeaderEpoch, batch_base: Offset) {
         if self.latest() != Some(epoch) {
             self.starts.push(EpochStart { epoch, start: batch_base });
         }
@@ -38,8 +38,8 @@ impl Epochs {
         self.at(base) <= Some(epoch) && self.starts.get(later).is_none_or(|next| epoch <= next.epoch)
     }
 
-    /// An epoch that [`Self::admits`] has turned out to begin at `start`.
-    pub fn note_missed(&mut self, epoch: LeaderEpoch, start: Offset) {
+    /// Records that an epoch accepted by [`Self::admits`] begins at `start`.
+    pub fn insert_missed(&mut self, epoch: LeaderEpoch, start: Offset) {
         self.starts.retain(|each| each.epoch != epoch && each.start != start);
         self.starts.insert(self.starts.partition_point(|each| each.start < start), EpochStart { epoch, start });
     }
@@ -49,13 +49,13 @@ impl Epochs {
         Some(self.starts[later.checked_sub(1)?].epoch)
     }
 
-    /// Where the first epoch that wrote only above `offset` began.
+    /// The start offset of the first epoch that begins after `offset`.
     pub fn next_start(&self, offset: Offset) -> Option<Offset> {
         self.starts.get(self.starts.partition_point(|each| each.start <= offset)).map(|next| next.start)
     }
 
-    /// The last epoch up to `epoch` that wrote a record, or else `epoch` itself, and where the next one began.
-    /// `None` if no later epoch has written.
+    /// The last epoch up to `epoch` that wrote a record, or else `epoch` itself, and the start offset of the next one.
+    /// Returns `None` if no later epoch has written.
     pub fn end_of(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
         let later = self.starts.partition_point(|each| each.epoch <= epoch);
         let found = later.checked_sub(1).map_or(epoch, |last| self.starts[last].epoch);

@@ -1,4 +1,4 @@
-//! Batches that lie back to back in memory, and cutting a reader's share out of them.
+//! Contiguous batches in memory, and the cursor that collects them for a read.
 
 use std::collections::VecDeque;
 
@@ -6,8 +6,8 @@ use crate::host::Slice;
 use crate::model::Offset;
 use crate::protocol::record;
 
-/// One reader's progress through a log, and what it has collected.
-pub struct Reading {
+/// The progress of one read through a log, and the batches that it has collected.
+pub struct ReadCursor {
     /// The first offset that has not been collected.
     pub next: Offset,
     /// Where to stop: the start of a batch, or the end of the log.
@@ -17,30 +17,30 @@ pub struct Reading {
     limit: usize,
     at_least_one: bool,
     full: bool,
-    beginning: Option<Beginning>,
+    initial: Option<InitialState>,
 }
 
-/// A reading as the log first saw it.
+/// The state of the cursor when the log first served it.
 #[derive(Clone, Copy)]
-struct Beginning {
+struct InitialState {
     truncations: u64,
     next: Offset,
     at_least_one: bool,
 }
 
-impl Reading {
+impl ReadCursor {
     /// With `at_least_one`, the first batch that has records is taken even if it is larger than `limit`.
     pub fn new(from: Offset, below: Offset, limit: usize, at_least_one: bool) -> Self {
         let full = limit == 0 && !at_least_one;
-        Self { next: from, below, parts: Vec::new(), bytes: 0, limit, at_least_one, full, beginning: None }
+        Self { next: from, below, parts: Vec::new(), bytes: 0, limit, at_least_one, full, initial: None }
     }
 
-    /// If the log has been truncated since it last looked, it starts over, and takes only what is `committed`.
-    pub(super) fn heed(&mut self, truncations: u64, committed: Offset) {
-        if let Some(first) = self.beginning.filter(|first| first.truncations != truncations) {
+    /// Restarts the read if the log has been truncated since the last call, and then limits it to `committed`.
+    pub(super) fn restart_if_truncated(&mut self, truncations: u64, committed: Offset) {
+        if let Some(first) = self.initial.filter(|first| first.truncations != truncations) {
             *self = Self::new(first.next, self.below.min(committed), self.limit, first.at_least_one);
         }
-        self.beginning.get_or_insert(Beginning { truncations, next: self.next, at_least_one: self.at_least_one });
+        self.initial.get_or_insert(InitialState { truncations, next: self.next, at_least_one: self.at_least_one });
     }
 
     pub(super) fn wants_more(&self) -> bool {
@@ -51,14 +51,14 @@ impl Reading {
         self.limit
     }
 
-    /// How many more bytes it takes, if the next batch has `first` bytes.
+    /// How many more bytes the read accepts, if the next batch is `first` bytes long.
     fn room(&self, first: usize) -> usize {
         let room = self.limit.saturating_sub(self.bytes);
         if self.at_least_one { room.max(first) } else { room }
     }
 
-    /// Takes one batch that ends before `next`, if it fits.
-    pub(super) fn offer(&mut self, batch: &Slice, next: Offset) {
+    /// Takes one batch whose next offset is `next`, if it fits.
+    pub(super) fn try_take(&mut self, batch: &Slice, next: Offset) {
         self.full = batch.len() > self.room(batch.len());
         if !self.full {
             self.collect(batch.clone(), next);
@@ -66,7 +66,7 @@ impl Reading {
     }
 
     fn collect(&mut self, part: Slice, next: Offset) {
-        // Some clients stall on a reply that holds only batches which compaction has emptied.
+        // Some clients stall on a response that contains only batches emptied by compaction.
         self.at_least_one = self.at_least_one && record::batches(&part).all(|(_, it)| it.len() == record::HEADER_BYTES);
         self.bytes += part.len();
         self.parts.push(part);
@@ -82,7 +82,7 @@ pub struct BatchEnd {
     pub position: usize,
 }
 
-/// One or more whole batches, which are all that the log has for a range of offsets.
+/// One or more complete batches: everything that the log has for a range of offsets.
 pub struct Extent {
     /// Starts on a block boundary of the segment, so it also holds the bytes before `start` in that block.
     pub memory: Slice,
@@ -104,26 +104,26 @@ impl Extent {
         size_of::<Self>() + self.memory.footprint() + size_of::<BatchEnd>() * self.ends.capacity()
     }
 
-    /// Gives the reader as many batches as it wants, from the one that holds its next offset.
-    pub fn serve(&self, reading: &mut Reading) {
-        let first = self.ends.partition_point(|end| end.next <= reading.next);
+    /// Adds as many batches as fit to the cursor, starting with the one that contains its next offset.
+    pub fn serve(&self, cursor: &mut ReadCursor) {
+        let first = self.ends.partition_point(|end| end.next <= cursor.next);
         let start = first.checked_sub(1).map_or(self.start, |before| self.ends[before].position);
         let rest = &self.ends[first..];
-        let room = reading.room(rest[0].position - start);
-        let taken = rest.partition_point(|end| end.next <= reading.below && end.position - start <= room);
+        let room = cursor.room(rest[0].position - start);
+        let taken = rest.partition_point(|end| end.next <= cursor.below && end.position - start <= room);
         if let Some(last) = rest[..taken].last() {
-            reading.collect(self.memory.slice(start..last.position), last.next);
+            cursor.collect(self.memory.slice(start..last.position), last.next);
         }
-        if taken > 0 && taken < rest.len() && reading.at_least_one {
-            return self.serve(reading);
+        if taken > 0 && taken < rest.len() && cursor.at_least_one {
+            return self.serve(cursor);
         }
-        reading.full |= taken < rest.len();
+        cursor.full |= taken < rest.len();
     }
 }
 
-/// As [`VecDeque::partition_point`], in steps that double from the back. Most readers are near the end of their log, and
-/// each look at an older entry misses the CPU's cache.
-pub fn count_passed<T>(items: &VecDeque<T>, is_passed: impl Fn(&T) -> bool) -> usize {
+/// Like [`VecDeque::partition_point`], but an exponential search from the back. Most readers are near the log end, and
+/// each probe of an older entry misses the CPU cache.
+pub fn partition_point_from_back<T>(items: &VecDeque<T>, is_passed: impl Fn(&T) -> bool) -> usize {
     let (mut low, mut high, mut step) = (0, items.len(), 1);
     while low < high {
         let at = high.saturating_sub(step).max(low.midpoint(high));
@@ -139,17 +139,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_search_from_the_back_finds_every_place_and_the_last_ones_soonest() {
+    fn a_search_from_the_back_finds_every_index_and_the_last_ones_fastest() {
         for len in 0..70 {
             let items = VecDeque::from_iter(0..len);
             for place in 0..=len {
-                let looks = Cell::new(0);
+                let probes = Cell::new(0);
                 let is_passed = |&item: &usize| {
-                    looks.set(looks.get() + 1);
+                    probes.set(probes.get() + 1);
                     item < place
                 };
-                assert_eq!(count_passed(&items, is_passed), place);
-                assert!(looks.get() <= if place + 1 >= len { 3 } else { 12 }, "{place} of {len}");
+                assert_eq!(partition_point_from_back(&items, is_passed), place);
+                assert!(probes.get() <= if place + 1 >= len { 3 } else { 12 }, "{place} of {len}");
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The segment files that a shard keeps open.
+//! A shard's cache of open segment files.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -6,8 +6,8 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::layout;
-use super::tenancy::Serial;
-use crate::host::{File, Host, Open, at_path};
+use super::leases::LogSerial;
+use crate::host::{File, Host, OpenMode, at_path};
 use crate::model::{Map, Offset};
 
 struct Opened {
@@ -15,14 +15,14 @@ struct Opened {
     last_use: u64,
 }
 
-/// Closes the least recently used file when `limit` is reached. A file that is in use closes when that use ends.
+/// Closes the least recently used file when `limit` is reached. A file that is in use is closed when that use ends.
 pub struct OpenFiles {
     host: Host,
     limit: usize,
     uses: Cell<u64>,
-    /// A file whose opening overlaps a close may have been replaced, so it is not kept.
+    /// Counts closes. A file that was being opened during a close may have been replaced, so it is not cached.
     closes: Cell<u64>,
-    files: RefCell<Map<(Serial, Offset), Opened>>,
+    files: RefCell<Map<(LogSerial, Offset), Opened>>,
 }
 
 impl OpenFiles {
@@ -30,13 +30,13 @@ impl OpenFiles {
         Self { host: host.clone(), limit, uses: Cell::new(0), closes: Cell::new(0), files: RefCell::default() }
     }
 
-    pub async fn segment(&self, log: Serial, folder: &Path, base: Offset, how: Open) -> io::Result<Rc<dyn File>> {
+    pub async fn segment(&self, log: LogSerial, dir: &Path, base: Offset, how: OpenMode) -> io::Result<Rc<dyn File>> {
         let last_use = self.uses.replace(self.uses.get() + 1);
         if let Some(opened) = self.files.borrow_mut().get_mut(&(log, base)) {
             opened.last_use = last_use;
             return Ok(opened.file.clone());
         }
-        let (path, closes) = (layout::segment(folder, base), self.closes.get());
+        let (path, closes) = (layout::segment(dir, base), self.closes.get());
         let file = self.host.disk().open(&path, how).await.map_err(at_path(&path))?;
         if self.closes.get() != closes {
             return Ok(file);
@@ -51,7 +51,7 @@ impl OpenFiles {
         Ok(file)
     }
 
-    pub fn close(&self, log: Serial, base: Offset) {
+    pub fn close(&self, log: LogSerial, base: Offset) {
         self.closes.set(self.closes.get() + 1);
         self.files.borrow_mut().swap_remove(&(log, base));
     }

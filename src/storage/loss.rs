@@ -1,24 +1,26 @@
-//! Records that a start finds to be gone, and who decides whether it goes on.
+//! Data loss that recovery detects, and the hook that decides whether startup continues.
 
 use std::path::Path;
 
 use super::RecoveryError;
 use crate::model::{PartitionId, ShardId};
 
-/// What recovery tells its hook, before it destroys any evidence. A start that fails later may tell it again.
+/// Reported to the recovery hook before any evidence is destroyed. If startup fails later, the same loss may be
+/// reported again.
 ///
-/// For the first two, the hook answers true once the cluster knows that the replicas are lost, and has others. Recovery
-/// then drops what is unusable. False means that there is nothing to repair from, and the start fails.
+/// For `Log` and `Journal`, the hook returns true once the controller knows that the replicas are lost and other
+/// replicas exist. Recovery then drops the unusable data. False means that there is nothing to repair from, and startup
+/// fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
     Log(PartitionId),
-    /// Any replica that this core had when the node last ran may lack records. The core need not exist any more.
+    /// Any replica that this core had when the node last ran may be missing records. The core may no longer exist.
     Journal(ShardId),
-    /// The directory of this partition is gone or, with `None`, a part of a journal. Going on destroys nothing more,
-    /// so the start does, but no replica that may lack records must lead without an unclean election.
+    /// This partition's directory is missing or, with `None`, part of a journal is. Startup continues, because that
+    /// destroys nothing more, but a replica that may be missing records can lead only after an unclean election.
     Missing(Option<PartitionId>),
-    /// A flaw beyond what is known to be synced is about to be cut from this log or, with `None`, from a journal. It
-    /// may be a write that did not finish, or damage to one that was acknowledged. The answer is not heeded.
+    /// Invalid data beyond the synced position is about to be truncated from this log or, with `None`, from a journal.
+    /// It may be an incomplete write, or a corrupted write that was acknowledged. The hook's result is ignored.
     Tail(Option<PartitionId>),
 }
 
@@ -44,11 +46,11 @@ impl Loss {
         path: &Path,
     ) -> bool {
         let has_copies = on_loss(Self::Missing(id)).await;
-        let sequel = match has_copies {
+        let consequence = match has_copies {
             true => "its records are copied from other replicas",
             false => "a partition that has no other replica stays offline until an unclean election",
         };
-        tracing::error!("{} is missing; {sequel}", path.display());
+        tracing::error!("{} is missing; {consequence}", path.display());
         has_copies
     }
 }

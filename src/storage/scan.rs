@@ -1,23 +1,23 @@
-//! Checking the batches that come from a segment file.
+//! Verifies the batches read from a segment file.
 
 use std::io;
 use std::ops::Range;
 
-use super::cache::LoadedRun;
+use super::cache::LoadedChunk;
 use super::extent::{BatchEnd, Extent};
-use super::index::Run;
+use super::index::Chunk;
 use super::{ReadError, block_end, block_start};
 use crate::host::{File, Slice};
 use crate::model::{LeaderEpoch, Offset};
-use crate::protocol::record::{self, BatchHeader, Damage};
+use crate::protocol::record::{self, BatchHeader, CorruptBatch};
 
-/// The most that is read at once on the word of a length field.
-const UNPROVEN_BYTES_MAX: usize = 2 << 20;
+/// The most that is read at once on the basis of an unverified length field.
+const UNVERIFIED_BYTES_MAX: usize = 2 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Flaw {
+pub enum ScanError {
     #[error("{0}")]
-    Batch(#[from] Damage),
+    Batch(#[from] CorruptBatch),
     #[error("a batch has base offset {found} where {expected} belongs")]
     Offset { found: Offset, expected: Offset },
     #[error("a batch has leader epoch {0}, which did not write its offset")]
@@ -26,13 +26,14 @@ pub enum Flaw {
     OffsetSum,
 }
 
-/// What the next batch must look like, in the two fields that its checksum leaves out.
+/// The expected base offset of the next batch. Like the leader epoch, it is not covered by the CRC.
 #[derive(Clone, Copy)]
 struct Expectation {
     base: Offset,
-    /// Set after a damaged batch, whose records are unknown in number: the batch lies above `base` and below this.
+    /// Set after a corrupt batch with an unknown record count: the next batch starts above `base` and below this
+    /// offset.
     lost_below: Option<Offset>,
-    /// Set in a compacted segment: the batch lies at or above `base`, and below this.
+    /// Set in a compacted segment: the next batch starts at or above `base`, and below this offset.
     gaps_below: Option<Offset>,
 }
 
@@ -49,52 +50,52 @@ impl Expectation {
         }
     }
 
-    fn check<'a>(&self, bytes: &'a [u8], fits: impl Fn(&BatchHeader) -> bool) -> Result<&'a BatchHeader, Flaw> {
-        // The offset comes first, so that no read is sized by the length field of mere garbage.
+    fn check<'a>(&self, bytes: &'a [u8], fits: impl Fn(&BatchHeader) -> bool) -> Result<&'a BatchHeader, ScanError> {
+        // Check the offset first, so that the length field of garbage never determines the size of a read.
         if let Some(found) = BatchHeader::view(bytes).map(BatchHeader::base_offset)
             && !self.admits(found)
         {
-            return Err(Flaw::Offset { found, expected: self.base });
+            return Err(ScanError::Offset { found, expected: self.base });
         }
         let header = record::verify(bytes)?;
-        if fits(header) { Ok(header) } else { Err(Flaw::Epoch(header.leader_epoch())) }
+        if fits(header) { Ok(header) } else { Err(ScanError::Epoch(header.leader_epoch())) }
     }
 }
 
-/// The length that a damaged batch claims, which is right unless the damage is in that very field.
+/// The size in a corrupt batch's header, which is correct unless the length field itself is corrupt.
 fn claimed_size(bytes: &[u8]) -> Option<usize> {
     BatchHeader::view(bytes).map(BatchHeader::size).filter(|&size| size >= record::HEADER_BYTES)
 }
 
-/// Reads a run from the start of its first block. A long one ends either in one large batch, or in a damaged stretch,
-/// which may be most of a segment and is not read.
-pub async fn read_run(file: &dyn File, run: &Run) -> io::Result<Slice> {
-    let origin = block_start(run.bytes.start);
-    let (len, end) = ((block_end(run.bytes.end) - origin) as usize, (run.bytes.end - origin) as usize);
-    if len > 2 * UNPROVEN_BYTES_MAX {
-        let head = file.read(origin, UNPROVEN_BYTES_MAX).await?;
+/// Reads a chunk from the start of its first block. A long chunk ends either in one large batch or in a corrupt range.
+/// The latter may be most of a segment, and is not read.
+pub async fn read_chunk(file: &dyn File, chunk: &Chunk) -> io::Result<Slice> {
+    let origin = block_start(chunk.bytes.start);
+    let (len, end) = ((block_end(chunk.bytes.end) - origin) as usize, (chunk.bytes.end - origin) as usize);
+    if len > 2 * UNVERIFIED_BYTES_MAX {
+        let head = file.read(origin, UNVERIFIED_BYTES_MAX).await?;
         let after = |&at: &usize| Some(at + claimed_size(head.get(at..)?)?);
-        if !std::iter::successors(Some((run.bytes.start - origin) as usize), after).any(|at| at == end) {
+        if !std::iter::successors(Some((chunk.bytes.start - origin) as usize), after).any(|at| at == end) {
             return Ok(head);
         }
     }
     file.read(origin, len).await
 }
 
-/// Sorts the bytes of a run, which `memory` holds from the start of its first block, into intact and damaged.
-pub fn check_run(
-    run: Run,
+/// Splits a chunk into intact extents and corruption. `memory` holds the chunk from the start of its first block.
+pub fn check_chunk(
+    chunk: Chunk,
     memory: &Slice,
     has_gaps: bool,
     epoch_fits: impl Fn(&BatchHeader) -> bool,
-    report: impl Fn(u64, Flaw) -> ReadError,
-) -> LoadedRun {
-    let origin = block_start(run.bytes.start);
-    let end = (run.bytes.end - origin) as usize;
-    let mut at = (run.bytes.start - origin) as usize;
+    report: impl Fn(u64, ScanError) -> ReadError,
+) -> LoadedChunk {
+    let origin = block_start(chunk.bytes.start);
+    let end = (chunk.bytes.end - origin) as usize;
+    let mut at = (chunk.bytes.start - origin) as usize;
     let mut expected =
-        Expectation { base: run.offsets.start, lost_below: None, gaps_below: has_gaps.then_some(run.offsets.end) };
-    let (mut extents, mut damage, mut offset_sum) = (Vec::<Extent>::new(), None, 0_i64);
+        Expectation { base: chunk.offsets.start, lost_below: None, gaps_below: has_gaps.then_some(chunk.offsets.end) };
+    let (mut extents, mut corruption, mut offset_sum) = (Vec::<Extent>::new(), None, 0_i64);
     while at < end {
         let bytes = memory.get(at..end.min(memory.len())).unwrap_or_default();
         match expected.check(bytes, &epoch_fits) {
@@ -108,30 +109,31 @@ pub fn check_run(
                 expected = expected.at(header.next_offset());
                 extents.last_mut().expect("just ensured").ends.push(BatchEnd { next: expected.base, position: at });
             }
-            Err(flaw) => {
-                // Among gaps, it may be the batch before whose base offset is corrupt, and too high.
-                if has_gaps && expected.lost_below.is_none() && matches!(flaw, Flaw::Offset { .. }) {
+            Err(error) => {
+                // In a segment with gaps, the corrupt field may instead be the previous batch's base offset, which is
+                // then too high.
+                if has_gaps && expected.lost_below.is_none() && matches!(error, ScanError::Offset { .. }) {
                     extents.last_mut().and_then(|last| last.ends.pop());
                     extents.pop_if(|last| last.ends.is_empty());
                 }
-                damage.get_or_insert_with(|| report(origin + at as u64, flaw));
+                corruption.get_or_insert_with(|| report(origin + at as u64, error));
                 let Some(size) = claimed_size(bytes).filter(|_| expected.lost_below.is_none()) else { break };
                 at += size;
-                expected.lost_below = Some(run.offsets.end);
+                expected.lost_below = Some(chunk.offsets.end);
             }
         }
     }
-    if has_gaps && damage.is_none() && offset_sum != run.offset_sum {
-        (extents, damage) = (Vec::new(), Some(report(run.bytes.start, Flaw::OffsetSum)));
+    if has_gaps && corruption.is_none() && offset_sum != chunk.offset_sum {
+        (extents, corruption) = (Vec::new(), Some(report(chunk.bytes.start, ScanError::OffsetSum)));
     }
-    LoadedRun { run, extents, damage }
+    LoadedChunk { chunk, extents, corruption }
 }
 
-/// Walks a segment from the start of a batch onwards.
+/// Reads a segment's batches sequentially, starting at a batch boundary.
 pub struct Scanner<'a> {
     file: &'a dyn File,
     file_len: u64,
-    /// How much it reads at a time.
+    /// The size of each read.
     window_bytes: u64,
     window: Option<(u64, Slice)>,
     position: u64,
@@ -149,7 +151,7 @@ impl<'a> Scanner<'a> {
         Self { expected: Expectation { gaps_below: bound, ..self.expected }, ..self }
     }
 
-    pub fn in_steps_of(self, window_bytes: u64) -> Self {
+    pub fn with_window(self, window_bytes: u64) -> Self {
         Self { window_bytes, ..self }
     }
 
@@ -157,13 +159,14 @@ impl<'a> Scanner<'a> {
         self.position
     }
 
-    /// Where the last batch ended.
+    /// The offset after the last batch read.
     pub fn offset(&self) -> Offset {
         self.expected.base
     }
 
-    /// The next batch, or what is wrong with the bytes in its place. The end of the file is a truncated batch.
-    pub async fn next(&mut self, epoch_fits: impl Fn(&BatchHeader) -> bool) -> io::Result<Result<Slice, Flaw>> {
+    /// The next batch, or the reason that the bytes there are invalid. The end of the file is reported as a truncated
+    /// batch.
+    pub async fn next(&mut self, epoch_fits: impl Fn(&BatchHeader) -> bool) -> io::Result<Result<Slice, ScanError>> {
         let mut wanted = record::HEADER_BYTES;
         loop {
             let bytes = self.bytes(self.position..self.position + wanted as u64).await?;
@@ -173,22 +176,22 @@ impl<'a> Scanner<'a> {
                     self.expected = self.expected.at(header.next_offset());
                     return Ok(Ok(bytes.as_ref().expect("it holds a batch").slice(0..header.size())));
                 }
-                Err(Flaw::Batch(Damage::Truncated { needed })) if needed > wanted => {
-                    if needed > UNPROVEN_BYTES_MAX && !self.is_intact(needed as u64).await? {
-                        return Ok(Err(Damage::Crc.into()));
+                Err(ScanError::Batch(CorruptBatch::Truncated { needed })) if needed > wanted => {
+                    if needed > UNVERIFIED_BYTES_MAX && !self.is_intact(needed as u64).await? {
+                        return Ok(Err(CorruptBatch::Crc.into()));
                     }
                     wanted = needed;
                 }
-                Err(flaw) => return Ok(Err(flaw)),
+                Err(error) => return Ok(Err(error)),
             }
         }
     }
 
-    /// Checks the CRC of the next batch without holding all of it.
+    /// Verifies the CRC of the next batch without holding all of it in memory.
     async fn is_intact(&mut self, size: u64) -> io::Result<bool> {
         let (mut at, end) = (self.position + record::HEADER_BYTES as u64, self.position + size);
         let header = self.bytes(self.position..at).await?.filter(|_| end <= self.file_len);
-        let Some((mut crc, expected)) = header.as_deref().and_then(BatchHeader::view).map(BatchHeader::crc_so_far)
+        let Some((mut crc, expected)) = header.as_deref().and_then(BatchHeader::view).map(BatchHeader::partial_crc)
         else {
             return Ok(false);
         };
@@ -200,14 +203,14 @@ impl<'a> Scanner<'a> {
         Ok(crc == expected)
     }
 
-    /// Whether anything but the zeros of a reservation stands in the place of the next batch.
+    /// Whether the position of the next batch holds anything but preallocated zeros.
     pub async fn is_torn(&mut self) -> io::Result<bool> {
         let rest = self.bytes(self.position..self.position + 1).await?;
         Ok(rest.is_some_and(|rest| rest.iter().take(record::HEADER_BYTES).any(|&byte| byte != 0)))
     }
 
-    /// Steps over the damaged batch if that can be done, and otherwise to a place that is known to start a batch.
-    pub async fn skip_damage(&mut self, known_position: u64, known_offset: Offset) -> io::Result<()> {
+    /// Skips the corrupt batch if its length is plausible, and otherwise jumps to the given known batch boundary.
+    pub async fn skip_corrupt_batch(&mut self, known_position: u64, known_offset: Offset) -> io::Result<()> {
         let header = self.bytes(self.position..self.position + record::HEADER_BYTES as u64).await?;
         let after = header.as_deref().and_then(claimed_size).map(|size| self.position + size as u64);
         (self.position, self.expected) = match after {
@@ -219,7 +222,7 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    /// At least the bytes of `range`, and more that follow them, or `None` if the file ends before `range` does.
+    /// Returns the bytes of `range` and possibly more after it, or `None` if the file ends before `range` does.
     async fn bytes(&mut self, range: Range<u64>) -> io::Result<Option<Slice>> {
         if range.end > self.file_len {
             return Ok(None);

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::node::{Node, PORT};
 use crate::shell::Shell;
 
-const LONE: &str = "offsets.topic.replication.factor=1\noffsets.topic.num.partitions=2\n";
+const STANDALONE: &str = "offsets.topic.replication.factor=1\noffsets.topic.num.partitions=2\n";
 
 #[test]
 fn a_topic_is_created_altered_described_and_deleted() {
@@ -60,11 +60,11 @@ fn a_file_fits_a_topic_with_small_batches_and_comes_back_through_small_replies()
 }
 
 #[test]
-fn a_broker_that_hangs_up_is_passed_over() {
+fn a_bootstrap_server_that_disconnects_is_skipped() {
     let node = Node::started("");
-    let rude = std::net::TcpListener::bind((&*node.host, 0)).unwrap();
-    let arguments = format!("topic list -b {},{}", rude.local_addr().unwrap(), node.address());
-    std::thread::spawn(move || drop(rude.accept()));
+    let closing = std::net::TcpListener::bind((&*node.host, 0)).unwrap();
+    let arguments = format!("topic list -b {},{}", closing.local_addr().unwrap(), node.address());
+    std::thread::spawn(move || drop(closing.accept()));
     assert_eq!(Shell::at(&node).json(&arguments), json!([]));
 }
 
@@ -72,17 +72,17 @@ fn a_broker_that_hangs_up_is_passed_over() {
 fn keys_go_where_other_clients_put_them_and_aborted_records_stay_hidden() {
     use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
     let node = Node::started("transaction.state.log.replication.factor=1\ntransaction.state.log.min.isr=1\n");
-    let (shell, patience) = (Shell::at(&node), std::time::Duration::from_secs(60));
+    let (shell, timeout) = (Shell::at(&node), std::time::Duration::from_secs(60));
     shell.run("topic create t -p 7");
     let mut config = rdkafka::ClientConfig::new();
     config.set("bootstrap.servers", node.address()).set("partitioner", "murmur2").set("transactional.id", "x");
     let producer: BaseProducer = config.create().unwrap();
-    producer.init_transactions(patience).unwrap();
+    producer.init_transactions(timeout).unwrap();
     for value in ["aborted", "committed"] {
         producer.begin_transaction().unwrap();
         producer.send(BaseRecord::to("t").key("some key").payload(value)).unwrap();
-        producer.flush(patience).unwrap();
-        if value == "aborted" { producer.abort_transaction(patience) } else { producer.commit_transaction(patience) }
+        producer.flush(timeout).unwrap();
+        if value == "aborted" { producer.abort_transaction(timeout) } else { producer.commit_transaction(timeout) }
             .unwrap();
     }
     shell.feed("produce t -K :", b"some key:ours\n");
@@ -91,8 +91,8 @@ fn keys_go_where_other_clients_put_them_and_aborted_records_stay_hidden() {
 }
 
 #[test]
-fn a_group_goes_on_where_it_ended_and_can_be_reset() {
-    let node = Node::started(LONE);
+fn a_group_resumes_at_its_committed_offset_and_can_be_reset() {
+    let node = Node::started(STANDALONE);
     let shell = Shell::at(&node);
     shell.feed("produce t", b"1\n2\n3\n");
     shell.fails("group lag g", 5, "no such group");
@@ -110,7 +110,7 @@ fn a_group_goes_on_where_it_ended_and_can_be_reset() {
 }
 
 #[test]
-fn a_new_user_logs_in_over_tls_and_has_only_its_rights() {
+fn a_new_user_authenticates_over_tls_and_has_only_its_permissions() {
     let mut node = Node::new("");
     let certified = rcgen::generate_simple_self_signed([node.host.clone()]).unwrap();
     fs::write(node.path("keys.pem"), certified.signing_key.serialize_pem() + &certified.cert.pem()).unwrap();
@@ -150,7 +150,8 @@ fn a_new_password_ends_the_old_one_under_both_mechanisms() {
     node.start();
     let login = |bits, password| {
         format!(
-            "-X security.protocol=SASL_PLAINTEXT -X sasl.mechanism=SCRAM-SHA-{bits} -X sasl.username=ann -X sasl.password={password}"
+            "-X security.protocol=SASL_PLAINTEXT -X sasl.mechanism=SCRAM-SHA-{bits} -X sasl.username=ann -X \
+             sasl.password={password}"
         )
     };
     let shell = Shell::at(&node);
@@ -192,23 +193,23 @@ fn an_inspection_passes_a_crash_and_finds_a_flipped_byte_and_a_lost_segment() {
     let shell = Shell::at(&node);
     shell.feed("produce t", b"1\n2\n3\n");
     shell.fails("inspect data", 1, "a node is using it");
-    node.end(Signal::SIGKILL);
+    node.stop_with(Signal::SIGKILL);
     // io_uring may hold the lock for a moment.
     while shell.output("inspect data", b"").status.code() == Some(1) {}
     assert_eq!(shell.json("inspect data")["damaged"], 0);
     node.start();
-    node.end(Signal::SIGTERM);
+    node.stop_with(Signal::SIGTERM);
     while shell.output("inspect data", b"").status.code() == Some(1) {}
     assert_eq!(shell.json("inspect data")["partitions"][0]["end"], 3);
     fs::rename(node.path("data/journal"), node.path("journal")).unwrap();
-    shell.fails("inspect data", 7, "is damaged");
+    shell.fails("inspect data", 7, "is corrupt");
     fs::rename(node.path("journal"), node.path("data/journal")).unwrap();
     let segment = node.path("data/t-0/00000000000000000000.log");
     fs::File::options().write(true).open(&segment).unwrap().write_all_at(b"!", 66).unwrap();
-    let damaged = shell.output("inspect data", b"");
-    assert_eq!(damaged.status.code(), Some(7));
-    assert!(String::from_utf8(damaged.stdout).unwrap().contains("damaged at byte 0: a batch's CRC"));
+    let corrupt = shell.output("inspect data", b"");
+    assert_eq!(corrupt.status.code(), Some(7));
+    assert!(String::from_utf8(corrupt.stdout).unwrap().contains("damaged at byte 0: a batch's CRC"));
     fs::remove_file(segment).unwrap();
-    shell.fails("inspect data", 7, "is damaged");
-    shell.fails("inspect .", 1, "no data folder");
+    shell.fails("inspect data", 7, "is corrupt");
+    shell.fails("inspect .", 1, "no data directory");
 }

@@ -1,4 +1,4 @@
-//! Who can read a node's files, and when they are removed.
+//! The permissions of a node's files, and their removal.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -36,16 +36,16 @@ fn node_with_a_record(settings: &str) -> Node {
 }
 
 #[test]
-fn new_data_is_private_and_a_start_makes_old_data_so() {
+fn new_data_is_private_and_startup_makes_old_data_private() {
     let mut node = node_with_a_record("");
     let data = node.path("data");
-    node.end(Signal::SIGTERM);
+    node.stop_with(Signal::SIGTERM);
     assert_eq!(open_to_others(&data), [""; 0].map(PathBuf::from));
     open_up(&data);
     node.start();
     assert_eq!(open_to_others(&data), [""; 0].map(PathBuf::from));
 
-    node.end(Signal::SIGTERM);
+    node.stop_with(Signal::SIGTERM);
     fs::write(data.join("notes.txt"), "").unwrap();
     open_up(&data);
     node.start();
@@ -66,5 +66,5 @@ fn background_jobs_need_no_locked_memory() {
         std::thread::sleep(Duration::from_millis(20));
     }
     assert_eq!(node.rings(), rings);
-    assert!(node.end(Signal::SIGTERM).success());
+    assert!(node.stop_with(Signal::SIGTERM).success());
 }

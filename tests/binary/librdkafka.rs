@@ -7,7 +7,7 @@ use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use crate::clients::{self, PATIENCE};
+use crate::clients::{self, TIMEOUT};
 use crate::node::Node;
 
 #[test]
@@ -33,10 +33,10 @@ fn records_come_back_whole_in_every_codec_and_are_stored_in_it() {
         }
         let mut times = TopicPartitionList::new();
         times.add_partition_offset(codec, 1, Offset::Offset(1500)).unwrap();
-        let found = clients::consumer(&node).offsets_for_times(times, PATIENCE).unwrap();
+        let found = clients::consumer(&node).offsets_for_times(times, TIMEOUT).unwrap();
         assert_eq!(found.elements()[0].offset(), Offset::Offset(250));
     }
-    assert!(node.end(Signal::SIGTERM).success());
+    assert!(node.stop_with(Signal::SIGTERM).success());
     for (number, codec) in (0..).zip(codecs) {
         let segment = std::fs::read(node.path(&format!("data/{codec}-0/00000000000000000000.log"))).unwrap();
         assert_eq!(segment[22] & 7, number, "{codec}");
@@ -56,13 +56,13 @@ fn every_record_is_stored_once_and_in_order_though_the_node_is_killed_under_load
             let value = format!("{n} {}", "x".repeat([10, 900][n / 1000 % 2]));
             producer.send(BaseRecord::<(), _>::to("t").partition((n % PARTITIONS) as i32).payload(&value)).unwrap();
         }
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while producer.context().delivered.load(Ordering::Relaxed) < sent + PER_ROUND / 3 {
             assert!(Instant::now() < deadline);
             std::thread::sleep(Duration::from_micros(200));
         }
         sent += PER_ROUND;
-        node.end(signal);
+        node.stop_with(signal);
         node.start();
     }
     clients::flush(&producer, sent);
@@ -82,7 +82,7 @@ fn a_producer_gets_through_a_time_in_which_the_kernel_refuses_writes() {
     for n in 0..RECORDS {
         producer.send(BaseRecord::<(), _>::to("t").payload(&format!("{n:01000}"))).unwrap();
     }
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !node.log().contains("refuse appends until they can") {
         assert!(Instant::now() < deadline);
         std::thread::sleep(Duration::from_millis(10));

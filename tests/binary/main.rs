@@ -10,5 +10,5 @@ mod commands;
 mod data_directory;
 mod librdkafka;
 mod local;
+mod monitoring;
 mod serve;
-mod watching;

@@ -1,4 +1,4 @@
-//! A `ringmill serve` process with a folder and a loopback address of its own.
+//! A `ringmill serve` process with a directory and a loopback address of its own.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -12,28 +12,28 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-/// Not Kafka's usual port, on which something else may listen for every address.
+/// Not Kafka's default port, on which something else may listen for every address.
 pub const PORT: u16 = 19092;
 pub const METRICS_PORT: u16 = 19644;
 
 pub struct Node {
     pub host: String,
-    folder: TempDir,
+    dir: TempDir,
     process: Option<Child>,
 }
 
 impl Node {
-    /// The folder is on the build's disk, because /tmp is often a tmpfs, which has no direct I/O.
+    /// The directory is on the build's disk, because /tmp is often a tmpfs, which has no direct I/O.
     pub fn new(settings: &str) -> Self {
         static NODES: AtomicU8 = AtomicU8::new(1);
         let [.., high, low] = std::process::id().to_be_bytes();
         let host = format!("127.{}.{low}.{}", high | 0x80, NODES.fetch_add(1, Ordering::Relaxed));
-        let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let usual = format!(
             "listeners=PLAINTEXT://{host}:{PORT}\nlog.dirs=data\ncores=2\nmetrics.listener={host}:{METRICS_PORT}\n"
         );
-        fs::write(folder.path().join("server.properties"), usual + settings).unwrap();
-        Self { host, folder, process: None }
+        fs::write(dir.path().join("server.properties"), usual + settings).unwrap();
+        Self { host, dir, process: None }
     }
 
     pub fn add_settings(&mut self, settings: &str) {
@@ -52,12 +52,12 @@ impl Node {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.dir.path().join(name)
     }
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_ringmill"));
-        command.args(["serve", "server.properties"]).current_dir(self.folder.path());
+        command.args(["serve", "server.properties"]).current_dir(self.dir.path());
         // SAFETY: prctl is safe to call between fork and exec.
         unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
         command
@@ -71,7 +71,7 @@ impl Node {
         first.unwrap_or_else(|| panic!("the node did not start: {}", self.log())).unwrap()
     }
 
-    pub fn end(&mut self, signal: Signal) -> ExitStatus {
+    pub fn stop_with(&mut self, signal: Signal) -> ExitStatus {
         let mut process = self.process.take().unwrap();
         kill(Pid::from_raw(process.id().cast_signed()), signal).unwrap();
         process.wait().unwrap()
@@ -103,7 +103,7 @@ impl Node {
 impl Drop for Node {
     fn drop(&mut self) {
         if self.process.is_some() {
-            self.end(Signal::SIGKILL);
+            self.stop_with(Signal::SIGKILL);
         }
         if std::thread::panicking() {
             eprintln!("{}", self.log());

@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 
 use crate::node::{Node, PORT};
 
-/// The start fails, and its last line holds every one of `parts`.
+/// Asserts that startup fails, and that the last log line contains all of `parts`.
 fn assert_refused(command: &mut Command, parts: &[&str]) {
     let output = command.output().unwrap();
     let log = String::from_utf8(output.stderr).unwrap();
@@ -19,7 +19,7 @@ fn assert_refused(command: &mut Command, parts: &[&str]) {
 fn a_node_announces_itself_and_stops_cleanly() {
     let mut node = Node::new("node.id=7");
     assert!(node.start().contains("is ready: node 7 of cluster"));
-    assert!(node.end(Signal::SIGTERM).success());
+    assert!(node.stop_with(Signal::SIGTERM).success());
     assert!(node.log().contains("stopped cleanly"));
 }
 
@@ -30,15 +30,15 @@ fn a_bad_value_names_its_key_and_line() {
 }
 
 #[test]
-fn a_taken_folder_or_port_names_the_remedy() {
+fn a_taken_directory_or_port_names_the_remedy() {
     let running = Node::started("");
     assert_refused(
         running.command().args(["--override", "metrics.listener=none"]),
-        &["another process is using the data folder", "log.dirs"],
+        &["another process is using the data directory", "log.dirs"],
     );
     assert_refused(&mut running.command(), &["for metrics", "metrics.listener"]);
     let node = Node::new("");
-    let _squatter = TcpListener::bind((&*node.host, PORT + 100)).unwrap();
+    let _occupied = TcpListener::bind((&*node.host, PORT + 100)).unwrap();
     assert_refused(&mut node.command(), &[&format!(":{} for core 1", PORT + 100), "core.port.step", "cores=1"]);
 }
 

@@ -13,18 +13,18 @@ use crate::node::Node;
 
 pub struct Shell {
     bootstrap: String,
-    folder: PathBuf,
+    dir: PathBuf,
 }
 
 impl Shell {
     pub fn at(node: &Node) -> Self {
-        Self { bootstrap: node.address(), folder: node.path("") }
+        Self { bootstrap: node.address(), dir: node.path("") }
     }
 
     /// The arguments are split at spaces.
     fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_ringmill"));
-        command.args(arguments.split(' ')).env("RINGMILL_BOOTSTRAP", &self.bootstrap).current_dir(&self.folder);
+        command.args(arguments.split(' ')).env("RINGMILL_BOOTSTRAP", &self.bootstrap).current_dir(&self.dir);
         command
     }
 

@@ -1,4 +1,4 @@
-//! One connection to a broker: TLS, the versions that both know, the login, and then requests in order.
+//! One connection to a broker: TLS, version negotiation, SASL, and then requests in order.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -9,7 +9,7 @@ use bytes::Bytes;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConnection, StreamOwned};
 
-use super::{Dialler, Error, Result, check, host_of};
+use super::{Connector, Error, Result, check, host_of};
 use crate::config::Login;
 use crate::protocol::wire::api_versions::{ApiVersion, ApiVersionsRequest};
 use crate::protocol::wire::delete_topics::DeleteTopicsRequest;
@@ -23,13 +23,13 @@ use crate::protocol::wire::metadata::MetadataRequest;
 use crate::protocol::wire::produce::ProduceRequest;
 use crate::protocol::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::protocol::wire::{self, Request, Writer};
-use crate::security::sasl::{self, Hash, Opening};
+use crate::security::sasl::{self, ClientFirst, Hash};
 
 const CLIENT_ID: &str = "ringmill";
 const REPLY_BYTES_MAX: u32 = 256 << 20;
-/// One machine that is down must leave time for the others.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
-/// A broker that takes all the time that a request allows still gets to say so.
+/// The connect timeout is short, so that one host that is down leaves time for the others.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Extra time for the response of a broker that uses the request's whole timeout.
 const REPLY_GRACE: Duration = Duration::from_secs(2);
 
 trait Stream: Read + Write {}
@@ -40,13 +40,13 @@ pub struct Connection {
     stream: Box<dyn Stream>,
     /// The same socket, for its timeouts.
     tcp: TcpStream,
-    patience: Duration,
+    timeout: Duration,
     attempt: Duration,
     versions: Vec<ApiVersion>,
     correlation_id: i32,
 }
 
-/// The versions that name topics and list groups in the one way that the commands use.
+/// The versions in which topics are named, and groups listed, in the one way that the commands use.
 fn usable<R: Request>() -> RangeInclusive<i16> {
     match R::KEY {
         ProduceRequest::KEY => 3..=12,
@@ -59,8 +59,8 @@ fn usable<R: Request>() -> RangeInclusive<i16> {
     }
 }
 
-/// Whether a request does no harm if it is given up and sent again.
-fn is_repeatable<R: Request>() -> bool {
+/// Whether a request can safely be abandoned and sent again.
+fn is_idempotent<R: Request>() -> bool {
     const KEYS: &[i16] = &[
         ApiVersionsRequest::KEY,
         ConsumerGroupHeartbeatRequest::KEY,
@@ -75,19 +75,19 @@ fn is_repeatable<R: Request>() -> bool {
     KEYS.contains(&R::KEY)
 }
 
-fn connect(address: &str, patience: Duration) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::Error::other("the name has no address"));
+fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
+    let mut result = Err(io::Error::other("the name has no address"));
     for candidate in address.to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, patience.min(CONNECT_PATIENCE)));
+        result = result.or_else(|_| TcpStream::connect_timeout(&candidate, timeout.min(CONNECT_TIMEOUT)));
     }
-    let stream = outcome?;
+    let stream = result?;
     stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(patience + REPLY_GRACE))?;
-    stream.set_write_timeout(Some(patience)).map(|()| stream)
+    stream.set_read_timeout(Some(timeout + REPLY_GRACE))?;
+    stream.set_write_timeout(Some(timeout)).map(|()| stream)
 }
 
-fn secure(address: &str, mut tcp: TcpStream, dialler: &Dialler) -> io::Result<Box<dyn Stream>> {
-    let Some(config) = dialler.tls.clone() else { return Ok(Box::new(tcp)) };
+fn secure(address: &str, mut tcp: TcpStream, connector: &Connector) -> io::Result<Box<dyn Stream>> {
+    let Some(config) = connector.tls.clone() else { return Ok(Box::new(tcp)) };
     let name = ServerName::try_from(host_of(address).to_owned()).map_err(io::Error::other)?;
     let mut tls = ClientConnection::new(config, name).map_err(io::Error::other)?;
     tls.complete_io(&mut tcp)?;
@@ -95,31 +95,31 @@ fn secure(address: &str, mut tcp: TcpStream, dialler: &Dialler) -> io::Result<Bo
 }
 
 impl Connection {
-    pub fn open(address: &str, dialler: &Dialler) -> Result<Self> {
-        let (patience, attempt) = (dialler.patience, dialler.attempt());
+    pub fn open(address: &str, connector: &Connector) -> Result<Self> {
+        let (timeout, attempt) = (connector.timeout, connector.attempt_timeout());
         let both = connect(address, attempt).and_then(|tcp| Ok((tcp.try_clone()?, tcp)));
         let (twin, tcp) = both.map_err(|cause| Error::Unreachable { address: address.into(), cause })?;
-        let stream = secure(address, twin, dialler).map_err(|cause| match cause.kind() {
+        let stream = secure(address, twin, connector).map_err(|cause| match cause.kind() {
             ErrorKind::InvalidData | ErrorKind::Other => Error::Handshake { address: address.into(), cause },
-            _ => Error::Rebuffed { address: address.into(), cause },
+            _ => Error::ClosedEarly { address: address.into(), cause },
         })?;
         let versions = vec![ApiVersion { api_key: ApiVersionsRequest::KEY, min_version: 0, max_version: 0 }];
         let mut connection =
-            Self { address: address.into(), stream, tcp, patience, attempt, versions, correlation_id: 0 };
-        connection.greet(dialler.login.as_ref()).map_err(|error| match error {
-            Error::Lost { address, cause } => Error::Rebuffed { address, cause },
+            Self { address: address.into(), stream, tcp, timeout, attempt, versions, correlation_id: 0 };
+        connection.handshake(connector.login.as_ref()).map_err(|error| match error {
+            Error::Lost { address, cause } => Error::ClosedEarly { address, cause },
             other => other,
         })?;
         Ok(connection)
     }
 
-    fn greet(&mut self, login: Option<&Login>) -> Result<()> {
+    fn handshake(&mut self, login: Option<&Login>) -> Result<()> {
         let offer = self.call(&ApiVersionsRequest::default())?;
         check(offer.error_code)?;
         self.versions = offer.api_keys;
         match login {
-            Some(login) => self.log_in(login),
-            // A listener that wants a login says so only by hanging up on any other request.
+            Some(login) => self.authenticate(login),
+            // A SASL listener signals that it needs authentication only by closing the connection on any other request.
             None => {
                 let nothing = MetadataRequest { topics: Some(Vec::new()), ..Default::default() };
                 self.call(&nothing).map(drop)
@@ -127,7 +127,7 @@ impl Connection {
         }
     }
 
-    fn log_in(&mut self, Login { mechanism, user, password }: &Login) -> Result<()> {
+    fn authenticate(&mut self, Login { mechanism, user, password }: &Login) -> Result<()> {
         let chosen = self.call(&SaslHandshakeRequest { mechanism: mechanism.name().into() })?;
         if chosen.error_code != 0 {
             return Err(Error::Login(format!("the listener does not take {mechanism}, but {:?}", chosen.mechanisms)));
@@ -136,11 +136,11 @@ impl Connection {
             return self.exchange(sasl::plain_token(user, password)).map(drop);
         };
         let unproved = || Error::Login("the broker cannot show that it has the user's credential".into());
-        let (opening, claim) = Opening::new(hash, user, sasl::random_text());
+        let (opening, claim) = ClientFirst::new(hash, user, sasl::random_text());
         let challenged = opening.on_challenge(&self.exchange(claim)?).ok_or_else(unproved)?;
         let key = hash.salted_password(password.expose(), &challenged.salt, challenged.iterations);
         let (expected, proof) = challenged.prove(&key);
-        if expected.is_met_by(&self.exchange(proof)?) { Ok(()) } else { Err(unproved()) }
+        if expected.matches(&self.exchange(proof)?) { Ok(()) } else { Err(unproved()) }
     }
 
     fn exchange(&mut self, token: impl Into<Bytes>) -> Result<Bytes> {
@@ -166,7 +166,7 @@ impl Connection {
         Error::Lost { address: self.address.clone(), cause }
     }
 
-    /// Its reply must be received before the next is sent.
+    /// Its response must be received before the next request is sent.
     pub fn send<R: Request>(&mut self, request: &R) -> Result<()> {
         let mut frame = Writer::default();
         self.correlation_id = self.correlation_id.wrapping_add(1);
@@ -175,11 +175,11 @@ impl Connection {
     }
 
     pub fn receive<R: Request>(&mut self) -> Result<R::Response> {
-        let patience = if is_repeatable::<R>() { self.attempt } else { self.patience } + REPLY_GRACE;
-        let frame = self.tcp.set_read_timeout(Some(patience)).and_then(|()| self.read_frame());
+        let timeout = if is_idempotent::<R>() { self.attempt } else { self.timeout } + REPLY_GRACE;
+        let frame = self.tcp.set_read_timeout(Some(timeout)).and_then(|()| self.read_frame());
         let frame = frame.map_err(|cause| self.lost(cause))?;
         let (id, response) = wire::decode_response::<R>(&frame.into(), self.version::<R>()?)?;
-        if id == self.correlation_id { Ok(response) } else { Err(Error::Unanswered) }
+        if id == self.correlation_id { Ok(response) } else { Err(Error::IncompleteResponse) }
     }
 
     fn read_frame(&mut self) -> io::Result<Vec<u8>> {

@@ -1,4 +1,4 @@
-//! Reads a set of partitions from their leaders.
+//! A consumer that reads a set of partitions from their leaders.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
@@ -10,37 +10,37 @@ use crate::protocol::record::{self, Marker, Record};
 use crate::protocol::wire::code;
 use crate::protocol::wire::fetch::{FetchPartition, FetchRequest, FetchResponse, FetchTopic, PartitionData, Records};
 
-/// Leaders are heard one after another, so a quiet one holds up the others' records for this long.
+/// Responses are read one leader after another, so a quiet leader delays the others' records for this long.
 const WAIT_MS: i32 = 100;
 const PARTITION_BYTES_MAX: i32 = 1 << 20;
 const FETCH_BYTES_MAX: i32 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Start {
+pub enum StartOffset {
     Earliest,
     Latest,
-    /// Milliseconds since 1970.
+    /// Milliseconds since the Unix epoch.
     Time(i64),
     Offset(i64),
-    /// So many offsets before the end.
+    /// This many offsets before the end.
     Last(i64),
 }
 
 impl Client {
-    /// An offset that a partition lacks becomes the nearest that it has.
+    /// Resolves `start` to an offset in each partition. An offset out of range is clamped to the nearest one.
     pub fn offsets_for(
         &mut self,
         partitions: &[TopicPartition],
-        start: Start,
+        start: StartOffset,
         committed_only: bool,
     ) -> Result<Offsets> {
         let mut at = |time| self.all_offsets_at(partitions, time, committed_only);
         let (from_end, wanted) = match start {
-            Start::Earliest => return at(EARLIEST),
-            Start::Latest => return at(LATEST),
-            Start::Time(time) => return at(time),
-            Start::Offset(offset) => (false, offset),
-            Start::Last(count) => (true, -count),
+            StartOffset::Earliest => return at(EARLIEST),
+            StartOffset::Latest => return at(LATEST),
+            StartOffset::Time(time) => return at(time),
+            StartOffset::Offset(offset) => (false, offset),
+            StartOffset::Last(count) => (true, -count),
         };
         let (starts, mut offsets) = (at(EARLIEST)?, at(LATEST)?);
         for (partition, end) in &mut offsets {
@@ -55,9 +55,9 @@ pub struct Consumer {
     /// The next offset of each partition that it reads.
     pub positions: Offsets,
     pub committed_only: bool,
-    /// Where it stops, if it does.
+    /// The offsets at which it stops, if any.
     ends: Option<Offsets>,
-    /// Empty when they must be asked for.
+    /// Empty when they must be looked up.
     leaders: BTreeMap<i32, Vec<TopicPartition>>,
     failing_since: Option<Instant>,
 }
@@ -66,7 +66,7 @@ fn is_past(ends: Option<&Offsets>, partition: &TopicPartition, offset: i64) -> b
     ends.is_some_and(|ends| ends.get(partition).is_none_or(|&end| offset >= end))
 }
 
-/// Takes a record, or says that it wants neither that nor any later one for now.
+/// Handles a record. Returning false declines it, and all later ones of this poll.
 pub type Visit<'a> = &'a mut dyn FnMut(&TopicPartition, Record<'_>) -> bool;
 
 impl Consumer {
@@ -80,7 +80,7 @@ impl Consumer {
     }
 
     /// Whether the group's other members have left nothing to read.
-    pub fn is_needless(&self, client: &mut Client, group: &str) -> Result<bool> {
+    pub fn has_nothing_left(&self, client: &mut Client, group: &str) -> Result<bool> {
         let Some(ends) = &self.ends else { return Ok(false) };
         let committed = client.committed(group, false)?;
         Ok(ends.iter().all(|(partition, end)| committed.get(partition).unwrap_or(&0) >= end))
@@ -90,7 +90,7 @@ impl Consumer {
         (self.positions, self.leaders) = (positions, BTreeMap::new());
     }
 
-    /// Fetches once from each leader. A failure that may pass is returned only when it has lasted.
+    /// Fetches once from each leader. A retriable error is returned only once it has outlasted the timeout.
     pub fn poll(&mut self, client: &mut Client, visit: Visit<'_>) -> Result<()> {
         let began = Instant::now();
         let Err(error) = self.fetch(client, visit) else {
@@ -98,7 +98,7 @@ impl Consumer {
             return Ok(());
         };
         self.leaders.clear();
-        client.bear_with(error, *self.failing_since.get_or_insert(began))
+        client.backoff(error, *self.failing_since.get_or_insert(began))
     }
 
     fn fetch(&mut self, client: &mut Client, visit: Visit<'_>) -> Result<()> {
@@ -109,18 +109,18 @@ impl Consumer {
         }
         self.leaders.retain(|_, led| {
             led.retain(|partition| !is_past(self.ends.as_ref(), partition, self.positions[partition]));
-            // A full reply leaves out the last partitions, so they take turns.
+            // A full response omits the last partitions, so their order is rotated.
             let first = led.len().min(1);
             led.rotate_left(first);
             !led.is_empty()
         });
         let send = |(&leader, led): (&i32, &Vec<TopicPartition>)| {
             let address = client.address_of(leader)?;
-            client.with(&address, |connection| connection.send(&self.request(led))).map(|()| address)
+            client.with_connection(&address, |connection| connection.send(&self.request(led))).map(|()| address)
         };
         let sent: Vec<Result<String>> = self.leaders.iter().map(send).collect();
-        // Each reply is taken whatever became of the others, or it would answer a later request.
-        let receive = |address: Result<String>| client.with(&address?, |it| it.receive::<FetchRequest>());
+        // Every response is read, even if others failed, or it would be taken for a later request's.
+        let receive = |address: Result<String>| client.with_connection(&address?, |it| it.receive::<FetchRequest>());
         let replies: Vec<_> = sent.into_iter().map(receive).collect();
         let taken: Vec<_> = replies.into_iter().map(|reply| self.take(client, reply?, visit)).collect();
         taken.into_iter().collect()
@@ -146,38 +146,39 @@ impl Consumer {
 
     fn take(&mut self, client: &mut Client, reply: FetchResponse, visit: Visit<'_>) -> Result<()> {
         check(reply.error_code)?;
-        let mut outcome = Ok(());
+        let mut result = Ok(());
         for topic in reply.responses {
             for data in topic.partitions {
                 let partition = (topic.topic.clone(), data.partition_index);
-                let position = self.positions.get_mut(&partition).ok_or(Error::Unanswered)?;
+                let position = self.positions.get_mut(&partition).ok_or(Error::IncompleteResponse)?;
                 let mut visit = |record: Record<'_>| {
                     !is_past(self.ends.as_ref(), &partition, record.offset.0) && visit(&partition, record)
                 };
                 match data.error_code {
                     code::NONE => read(&data, position, &mut visit)?,
                     code::OFFSET_OUT_OF_RANGE => *position = nearest(client, &partition, *position)?,
-                    other => outcome = outcome.and(check_listed(other, None)),
+                    other => result = result.and(check_listed(other, None)),
                 }
             }
         }
-        outcome
+        result
     }
 }
 
 fn nearest(client: &mut Client, partition @ (topic, index): &TopicPartition, lacking: i64) -> Result<i64> {
-    let found = client.offsets_for(std::slice::from_ref(partition), Start::Offset(lacking), false)?[partition];
+    let found = client.offsets_for(std::slice::from_ref(partition), StartOffset::Offset(lacking), false)?[partition];
     tracing::warn!("partition {index} of {topic} has no offset {lacking}; going on from {found}");
     Ok(found)
 }
 
-/// Shows the records from `position` on that are neither markers nor aborted, and moves past what is done with.
+/// Visits the records from `position` on that are neither markers nor aborted, and advances `position` past those
+/// consumed.
 fn read(data: &PartitionData, position: &mut i64, visit: &mut dyn FnMut(Record<'_>) -> bool) -> Result<()> {
     let Records::Inline(bytes) = &data.records else { return Ok(()) };
     let listed = data.aborted_transactions.iter().flatten();
     let mut coming: BTreeSet<_> = listed.map(|it| (it.first_offset, it.producer_id)).collect();
     let (mut rest, mut aborting) = (&bytes[..], BTreeSet::new());
-    // Kafka may end with a part of a batch.
+    // Kafka may end a response with a partial batch.
     while record::BatchHeader::view(rest).is_some_and(|header| header.size() <= rest.len()) {
         let header = record::verify(rest)?;
         let batch = rest.split_off(..header.size()).expect("it is whole");

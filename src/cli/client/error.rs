@@ -1,8 +1,8 @@
-//! Why a request came to nothing.
+//! The client's errors.
 
 use std::io;
 
-use crate::protocol::record::Damage;
+use crate::protocol::record::CorruptBatch;
 use crate::protocol::wire::DecodeError;
 use crate::protocol::wire::code::{self, Code};
 use crate::security::tls::SetupError;
@@ -16,7 +16,7 @@ pub enum Error {
     #[error("the connection to {address} was lost: {cause}")]
     Lost { address: String, cause: io::Error },
     #[error("{address} ended the connection at once ({cause}); does security.protocol fit its listener?")]
-    Rebuffed { address: String, cause: io::Error },
+    ClosedEarly { address: String, cause: io::Error },
     #[error("the TLS handshake with {address} failed: {cause}")]
     Handshake { address: String, cause: io::Error },
     #[error("the login failed: {0}")]
@@ -25,14 +25,14 @@ pub enum Error {
     Keys(#[from] SetupError),
     #[error("the broker is too old: it lacks a version of request {0} that this command can use")]
     Unsupported(i16),
-    #[error("a reply is malformed: {0}")]
+    #[error("a response is malformed: {0}")]
     Malformed(#[from] DecodeError),
-    #[error("a reply lacks what was asked for")]
-    Unanswered,
-    #[error("a fetched batch is damaged: {0}")]
-    Damaged(#[from] Damage),
+    #[error("a response lacks what was requested")]
+    IncompleteResponse,
+    #[error("a fetched batch is corrupt: {0}")]
+    Corrupt(#[from] CorruptBatch),
     #[error("{}", describe(*code, message.as_deref()))]
-    Refused { code: Code, message: Option<String> },
+    Broker { code: Code, message: Option<String> },
 }
 
 fn describe(code: Code, message: Option<&str>) -> String {
@@ -43,8 +43,8 @@ fn describe(code: Code, message: Option<&str>) -> String {
         code::NON_EMPTY_GROUP => "the group has members; stop them first",
         code::LEADER_NOT_AVAILABLE => "a partition has no leader",
         code::OFFSET_OUT_OF_RANGE => "the partition has no such offset",
-        _ if is_denial(code) => "this user lacks the right",
-        _ => "the broker refuses",
+        _ if is_denial(code) => "this user is not authorized",
+        _ => "the broker rejected the request",
     };
     format!("{} ({name})", message.filter(|message| !message.is_empty()).unwrap_or(usual))
 }
@@ -54,21 +54,21 @@ fn is_denial(code: Code) -> bool {
 }
 
 impl Error {
-    pub fn refusal(code: Code) -> Self {
-        Self::Refused { code, message: None }
+    pub fn from_code(code: Code) -> Self {
+        Self::Broker { code, message: None }
     }
 
     pub fn code(&self) -> Option<Code> {
-        if let Self::Refused { code, .. } = self { Some(*code) } else { None }
+        if let Self::Broker { code, .. } = self { Some(*code) } else { None }
     }
 
     pub fn is_denial(&self) -> bool {
         matches!(self, Self::Login(_) | Self::Handshake { .. }) || self.code().is_some_and(is_denial)
     }
 
-    /// Whether a failover or an election may mend it.
-    pub fn may_pass(&self) -> bool {
-        const PASSING: &[Code] = &[
+    /// Whether a retry may succeed, for example after a failover or an election.
+    pub fn is_retriable(&self) -> bool {
+        const RETRIABLE: &[Code] = &[
             code::LEADER_NOT_AVAILABLE,
             code::NOT_LEADER_OR_FOLLOWER,
             code::REQUEST_TIMED_OUT,
@@ -83,8 +83,8 @@ impl Error {
             code::OFFSET_NOT_AVAILABLE,
             code::UNSTABLE_OFFSET_COMMIT,
         ];
-        matches!(self, Self::Unreachable { .. } | Self::Lost { .. } | Self::Rebuffed { .. })
-            || self.code().is_some_and(|code| PASSING.contains(&code))
+        matches!(self, Self::Unreachable { .. } | Self::Lost { .. } | Self::ClosedEarly { .. })
+            || self.code().is_some_and(|code| RETRIABLE.contains(&code))
     }
 }
 
@@ -93,10 +93,10 @@ pub fn check(code: Code) -> Result<(), Error> {
 }
 
 pub fn check_with(code: Code, message: Option<String>) -> Result<(), Error> {
-    if code == code::NONE { Ok(()) } else { Err(Error::Refused { code, message }) }
+    if code == code::NONE { Ok(()) } else { Err(Error::Broker { code, message }) }
 }
 
-/// For an answer about a partition that the metadata has just listed. Its leader may not have heard of it yet.
+/// Checks the error code of a partition that the metadata has just listed. Its leader may not know of it yet.
 pub(super) fn check_listed(code: Code, message: Option<String>) -> Result<(), Error> {
     check_with(if code == code::UNKNOWN_TOPIC_OR_PARTITION { code::NOT_LEADER_OR_FOLLOWER } else { code }, message)
 }

@@ -1,48 +1,48 @@
-//! Membership of a consumer group, by the protocol of KIP-848, in which the coordinator assigns.
+//! A consumer group member that uses the KIP-848 protocol, in which the coordinator assigns partitions.
 
 use std::time::{Duration, Instant};
 
-use super::{Client, Consumer, Offsets, Result, Start, TopicPartition, check_with};
+use super::{Client, Consumer, Offsets, Result, StartOffset, TopicPartition, check_with};
 use crate::model::{TopicId, Uuid};
 use crate::protocol::wire::code;
 use crate::protocol::wire::group::consumer_group_heartbeat::{ConsumerGroupHeartbeatRequest, LEAVING, TopicPartitions};
 use crate::protocol::wire::millis;
 
 const REBALANCE_TIMEOUT_MS: i32 = 300_000;
-/// A member that waits for partitions asks more often than it must.
-const EAGER_PAUSE: Duration = Duration::from_millis(250);
+/// A member without partitions sends heartbeats this often, to get its assignment sooner.
+const UNASSIGNED_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 
-pub struct Member {
+pub struct GroupMember {
     group: String,
     topic: (String, TopicId),
     /// For partitions that have no committed offset.
-    start: Start,
+    start: StartOffset,
     id: String,
     epoch: i32,
-    next_beat: Instant,
+    next_heartbeat: Instant,
     committed: Offsets,
-    /// How far it had read when the group dropped it.
+    /// Its positions when it was fenced from the group.
     uncommitted: Offsets,
 }
 
-impl Member {
-    pub fn new(group: &str, topic: &str, topic_id: TopicId, start: Start) -> Self {
+impl GroupMember {
+    pub fn new(group: &str, topic: &str, topic_id: TopicId, start: StartOffset) -> Self {
         let (id, topic) =
             (Uuid::from_random(fastrand::u64(..), fastrand::u64(..)).to_string(), (topic.into(), topic_id));
         let (committed, uncommitted) = (Offsets::new(), Offsets::new());
-        Self { group: group.into(), topic, start, id, epoch: 0, next_beat: Instant::now(), committed, uncommitted }
+        Self { group: group.into(), topic, start, id, epoch: 0, next_heartbeat: Instant::now(), committed, uncommitted }
     }
 
     pub fn is_due(&self) -> bool {
-        Instant::now() >= self.next_beat
+        Instant::now() >= self.next_heartbeat
     }
 
     /// When a heartbeat is due, commits the consumer's positions and gives it the partitions that it is assigned.
-    pub fn attend(&mut self, client: &mut Client, consumer: &mut Consumer) -> Result<()> {
+    pub fn poll(&mut self, client: &mut Client, consumer: &mut Consumer) -> Result<()> {
         if !self.is_due() {
             return Ok(());
         }
-        match self.commit(client, consumer).and_then(|()| self.beat(client, consumer)) {
+        match self.commit(client, consumer).and_then(|()| self.heartbeat(client, consumer)) {
             Err(error) if matches!(error.code(), Some(code::UNKNOWN_MEMBER_ID | code::FENCED_MEMBER_EPOCH)) => {
                 tracing::warn!("the group has dropped this consumer, which joins again; others may repeat its records");
                 self.epoch = 0;
@@ -50,13 +50,13 @@ impl Member {
                 consumer.assign(Offsets::new());
                 Ok(())
             }
-            outcome => outcome,
+            result => result,
         }
     }
 
     pub fn leave(mut self, client: &mut Client, consumer: &Consumer) -> Result<()> {
         self.commit(client, consumer)?;
-        client.ask_coordinator(&self.group, &self.request(LEAVING), |_| Ok(()))
+        client.call_coordinator(&self.group, &self.request(LEAVING), |_| Ok(()))
     }
 
     fn commit(&mut self, client: &mut Client, consumer: &Consumer) -> Result<()> {
@@ -72,7 +72,7 @@ impl Member {
         ConsumerGroupHeartbeatRequest { group_id, member_id, member_epoch, ..Default::default() }
     }
 
-    fn beat(&mut self, client: &mut Client, consumer: &mut Consumer) -> Result<()> {
+    fn heartbeat(&mut self, client: &mut Client, consumer: &mut Consumer) -> Result<()> {
         let partitions: Vec<_> = consumer.positions.keys().map(|&(_, index)| index).collect();
         let owned = (!partitions.is_empty()).then_some(TopicPartitions { topic_id: self.topic.1, partitions });
         let request = ConsumerGroupHeartbeatRequest {
@@ -81,25 +81,26 @@ impl Member {
             topic_partitions: Some(Vec::from_iter(owned)),
             ..self.request(self.epoch)
         };
-        let reply = client.ask_coordinator(&self.group, &request, |reply| {
+        let reply = client.call_coordinator(&self.group, &request, |reply| {
             check_with(reply.error_code, reply.error_message.clone()).map(|()| reply)
         })?;
         self.epoch = reply.member_epoch;
-        let mut pause = millis(reply.heartbeat_interval_ms);
+        let mut interval = millis(reply.heartbeat_interval_ms);
         if let Some(assignment) = reply.assignment {
             let indexes = assignment.topic_partitions.into_iter().flat_map(|topic| topic.partitions);
             let assigned: Vec<_> = indexes.map(|index| (self.topic.0.clone(), index)).collect();
-            // The coordinator waits to hear of a change.
-            if self.take_over(client, consumer, assigned)? {
-                pause = Duration::ZERO;
+            // The coordinator is waiting for the new assignment to be acknowledged.
+            if self.apply_assignment(client, consumer, assigned)? {
+                interval = Duration::ZERO;
             }
         }
-        self.next_beat = Instant::now() + if consumer.positions.is_empty() { pause.min(EAGER_PAUSE) } else { pause };
+        self.next_heartbeat = Instant::now()
+            + if consumer.positions.is_empty() { interval.min(UNASSIGNED_HEARTBEAT_INTERVAL) } else { interval };
         Ok(())
     }
 
-    /// Says whether anything has changed.
-    fn take_over(
+    /// Returns whether the assignment has changed.
+    fn apply_assignment(
         &mut self,
         client: &mut Client,
         consumer: &mut Consumer,

@@ -1,4 +1,4 @@
-//! A small Kafka client that blocks, for the commands. It speaks to any broker from Kafka 3.0 on.
+//! A small blocking Kafka client for the commands. It works with any broker from Kafka 3.0 on.
 #![allow(clippy::disallowed_methods, reason = "it runs outside every shard, on the real clock")]
 
 mod connection;
@@ -14,9 +14,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use self::connection::Connection;
-pub use self::consumer::{Consumer, Start};
+pub use self::consumer::{Consumer, StartOffset};
 pub use self::error::{Error, check, check_with};
-pub use self::member::Member;
+pub use self::member::GroupMember;
 pub use self::offsets::{Offsets, TopicPartition};
 pub use self::producer::Producer;
 use crate::config::{ClientConfig, Login, items};
@@ -29,100 +29,101 @@ use crate::security::tls;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// News of a topic takes a moment to reach every node.
-const NEWS_TIME: Duration = Duration::from_secs(1);
+const RETRY_BACKOFF: Duration = Duration::from_millis(100);
+/// A new topic takes a moment to reach every node's metadata.
+const METADATA_PROPAGATION_TIME: Duration = Duration::from_secs(1);
 
-/// What every connection needs.
-struct Dialler {
+/// The settings that every connection needs.
+struct Connector {
     tls: Option<Arc<rustls::ClientConfig>>,
     login: Option<Login>,
-    patience: Duration,
+    timeout: Duration,
 }
 
-impl Dialler {
-    /// For a request that can be repeated. A broker that has fallen silent must leave time for its successor.
-    fn attempt(&self) -> Duration {
-        self.patience / 3
+impl Connector {
+    /// The timeout of one attempt at an idempotent request. An unresponsive broker must leave time for its successor.
+    fn attempt_timeout(&self) -> Duration {
+        self.timeout / 3
     }
 }
 
 pub struct Client {
-    dialler: Dialler,
+    connector: Connector,
     bootstrap: Vec<String>,
-    /// The addresses of the brokers, as last heard.
+    /// The brokers' addresses, from the last metadata.
     brokers: BTreeMap<i32, String>,
     /// By address.
     connections: BTreeMap<String, Connection>,
-    /// Until a broker has answered, a failure to connect is most likely a wrong address, and is not tried again.
-    has_reached: bool,
-    /// The address that failed last. Its machine is the last to be asked.
-    suspect: String,
+    /// Until a broker has responded, a failure to connect is most likely a wrong address, and is not retried.
+    has_connected: bool,
+    /// The address that failed last. Its host is tried last.
+    last_failed: String,
 }
 
 impl Client {
-    /// `patience` bounds each request, and the retries of one that may yet succeed.
-    pub fn new(bootstrap: &str, config: ClientConfig, patience: Duration) -> Result<Self> {
-        let tls = config.tls.map(|it| tls::client_config(it.trust.as_ref(), it.keys.as_ref(), it.checks_host_name));
+    /// `timeout` bounds each request, including its retries.
+    pub fn new(bootstrap: &str, config: ClientConfig, timeout: Duration) -> Result<Self> {
+        let tls =
+            config.tls.map(|it| tls::client_config(it.truststore.as_ref(), it.keystore.as_ref(), it.checks_host_name));
         Ok(Self {
-            dialler: Dialler { tls: tls.transpose()?, login: config.login, patience },
+            connector: Connector { tls: tls.transpose()?, login: config.login, timeout },
             bootstrap: items(bootstrap).map(Into::into).collect(),
             brokers: BTreeMap::new(),
             connections: BTreeMap::new(),
-            has_reached: false,
-            suspect: String::new(),
+            has_connected: false,
+            last_failed: String::new(),
         })
     }
 
-    pub fn patience(&self) -> Duration {
-        self.dialler.patience
+    pub fn timeout(&self) -> Duration {
+        self.connector.timeout
     }
 
-    pub fn patience_ms(&self) -> i32 {
-        self.dialler.patience.as_millis().try_into().unwrap_or(i32::MAX)
+    pub fn timeout_ms(&self) -> i32 {
+        self.connector.timeout.as_millis().try_into().unwrap_or(i32::MAX)
     }
 
-    /// Repeats `attempt` while its failure may pass.
-    pub fn persist<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+    /// Retries while the error is retriable.
+    pub fn retry<T>(&mut self, mut attempt_fn: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         let began = Instant::now();
         loop {
-            match attempt(self) {
-                Err(error) => self.bear_with(error, began)?,
-                outcome => return outcome,
+            match attempt_fn(self) {
+                Err(error) => self.backoff(error, began)?,
+                result => return result,
             }
         }
     }
 
-    /// Pauses before another attempt, or gives the error back.
-    fn bear_with(&self, error: Error, since: Instant) -> Result<()> {
-        if !(error.may_pass() && self.has_reached && since.elapsed() < self.dialler.patience) {
+    /// Sleeps before another attempt, or returns the error if it must not be retried.
+    fn backoff(&self, error: Error, since: Instant) -> Result<()> {
+        if !(error.is_retriable() && self.has_connected && since.elapsed() < self.connector.timeout) {
             return Err(error);
         }
-        thread::sleep(RETRY_PAUSE);
+        thread::sleep(RETRY_BACKOFF);
         Ok(())
     }
 
-    /// A connection on which anything fails is closed, because a reply may still be on its way.
-    fn with<T>(&mut self, address: &str, act: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+    /// A connection on which anything fails is closed, because a response may still be in flight.
+    fn with_connection<T>(&mut self, address: &str, act: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         let known = self.connections.remove(address);
-        let outcome = known.map_or_else(|| Connection::open(address, &self.dialler), Ok).and_then(|mut connection| {
-            self.has_reached = true;
+        let result = known.map_or_else(|| Connection::open(address, &self.connector), Ok).and_then(|mut connection| {
+            self.has_connected = true;
             act(&mut connection).inspect(|_| _ = self.connections.insert(address.into(), connection))
         });
-        outcome.inspect_err(|_| self.suspect = address.into())
+        result.inspect_err(|_| self.last_failed = address.into())
     }
 
     fn address_of(&self, broker: i32) -> Result<String> {
-        self.brokers.get(&broker).cloned().ok_or_else(|| Error::refusal(code::LEADER_NOT_AVAILABLE))
+        self.brokers.get(&broker).cloned().ok_or_else(|| Error::from_code(code::LEADER_NOT_AVAILABLE))
     }
 
-    /// For a broker that the last metadata has listed.
-    pub fn ask<R: Request>(&mut self, broker: i32, request: &R) -> Result<R::Response> {
-        self.with(&self.address_of(broker)?, |connection| connection.call(request))
+    /// Sends a request to a broker that the last metadata listed.
+    pub fn call<R: Request>(&mut self, broker: i32, request: &R) -> Result<R::Response> {
+        self.with_connection(&self.address_of(broker)?, |connection| connection.call(request))
     }
 
     /// The request is sent once, to the first broker that can be reached.
-    pub fn ask_any<R: Request>(&mut self, request: &R) -> Result<R::Response> {
+    pub fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response> {
         let known = self.connections.keys().chain(&self.bootstrap).chain(self.brokers.values());
         let (mut addresses, mut first_failure) = (Vec::<String>::new(), None);
         for address in known {
@@ -130,19 +131,19 @@ impl Client {
                 addresses.push(address.clone());
             }
         }
-        addresses.sort_by_key(|address| (host_of(address) == host_of(&self.suspect), *address == self.suspect));
+        addresses.sort_by_key(|address| (host_of(address) == host_of(&self.last_failed), *address == self.last_failed));
         for address in addresses {
-            match self.with(&address, |connection| connection.call(request)) {
-                Err(error @ (Error::Unreachable { .. } | Error::Rebuffed { .. })) => {
+            match self.with_connection(&address, |connection| connection.call(request)) {
+                Err(error @ (Error::Unreachable { .. } | Error::ClosedEarly { .. })) => {
                     first_failure.get_or_insert(error);
                 }
-                outcome => return outcome,
+                result => return result,
             }
         }
         Err(first_failure.unwrap_or(Error::NoAddress))
     }
 
-    /// Of the named topics, or of all.
+    /// The metadata of the named topics, or of all.
     pub fn metadata(&mut self, topics: Option<&[String]>) -> Result<MetadataResponse> {
         self.metadata_creating(topics, false)
     }
@@ -151,40 +152,41 @@ impl Client {
         let named = |name: &String| MetadataRequestTopic { name: Some(name.clone()), ..Default::default() };
         let topics = topics.map(|names| names.iter().map(named).collect());
         let request = MetadataRequest { topics, allow_auto_topic_creation: may_create, ..Default::default() };
-        let mut response = self.persist(|client| client.ask_any(&request))?;
+        let mut response = self.retry(|client| client.call_any(&request))?;
         self.brokers = response.brokers.iter().map(|it| (it.node_id, address(&it.host, it.port))).collect();
         response.topics.sort_by(|one, other| one.name.cmp(&other.name));
         response.topics.iter_mut().for_each(|topic| topic.partitions.sort_by_key(|it| it.partition_index));
         Ok(response)
     }
 
-    /// It has its partitions in order.
+    /// One topic's metadata, with its partitions in order.
     pub fn topic(&mut self, name: &str, may_create: bool) -> Result<MetadataResponseTopic> {
         let began = Instant::now();
-        self.persist(|client| {
+        self.retry(|client| {
             loop {
                 let topic = client.metadata_creating(Some(&[name.into()]), may_create)?.topics.pop();
-                let topic = topic.ok_or(Error::Unanswered)?;
-                if topic.error_code != code::UNKNOWN_TOPIC_OR_PARTITION || began.elapsed() >= NEWS_TIME {
+                let topic = topic.ok_or(Error::IncompleteResponse)?;
+                if topic.error_code != code::UNKNOWN_TOPIC_OR_PARTITION || began.elapsed() >= METADATA_PROPAGATION_TIME
+                {
                     return check(topic.error_code).map(|()| topic);
                 }
-                thread::sleep(RETRY_PAUSE);
+                thread::sleep(RETRY_BACKOFF);
             }
         })
     }
 
-    /// Asks the group's coordinator, and again while `read` finds a refusal that may pass.
-    pub fn ask_coordinator<R: Request, T>(
+    /// Sends a request to the group's coordinator, and retries while `read` returns a retriable error.
+    pub fn call_coordinator<R: Request, T>(
         &mut self,
         group: &str,
         request: &R,
         read: impl Fn(R::Response) -> Result<T>,
     ) -> Result<T> {
-        self.persist(|client| {
+        self.retry(|client| {
             let search = FindCoordinatorRequest { coordinator_keys: vec![group.into()], ..Default::default() };
-            let found = client.ask_any(&search)?.coordinators.pop().ok_or(Error::Unanswered)?;
+            let found = client.call_any(&search)?.coordinators.pop().ok_or(Error::IncompleteResponse)?;
             check_with(found.error_code, found.error_message)?;
-            read(client.with(&address(&found.host, found.port), |connection| connection.call(request))?)
+            read(client.with_connection(&address(&found.host, found.port), |connection| connection.call(request))?)
         })
     }
 }

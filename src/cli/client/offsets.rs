@@ -1,4 +1,4 @@
-//! The offsets of partitions, and those that groups have committed.
+//! ListOffsets, OffsetFetch and OffsetCommit.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ use crate::protocol::wire::list_offsets::{LATEST, ListOffsetsPartition, ListOffs
 pub type TopicPartition = (String, i32);
 pub type Offsets = BTreeMap<TopicPartition, i64>;
 
-/// Gathers what `partition` makes of each entry under its topic.
+/// Groups the entries by topic, mapping each with `partition`.
 pub(super) fn by_topic<'a, V, P>(
     entries: impl IntoIterator<Item = (&'a TopicPartition, V)>,
     partition: impl Fn(i32, V) -> P,
@@ -27,7 +27,7 @@ pub(super) fn by_topic<'a, V, P>(
 }
 
 impl Client {
-    /// The partitions of each leader. Those that do not exist, or have no leader, are under -1.
+    /// Groups partitions by leader. Those that do not exist, or have no leader, are under -1.
     pub(super) fn by_leader<'a>(
         &mut self,
         partitions: impl Iterator<Item = &'a TopicPartition> + Clone,
@@ -42,9 +42,10 @@ impl Client {
         Ok(leaders)
     }
 
-    /// The first offset of `time` or later, or the end if there is none. Partitions without a leader are left out.
+    /// The first offset at `time` or later, or the end offset if there is none. Partitions without a leader are
+    /// omitted.
     pub fn offsets_at(&mut self, partitions: &[TopicPartition], time: i64, committed_only: bool) -> Result<Offsets> {
-        let mut offsets = self.persist(|client| client.list_offsets(partitions, time, committed_only))?;
+        let mut offsets = self.retry(|client| client.list_offsets(partitions, time, committed_only))?;
         let beyond: Vec<_> = offsets.iter().filter(|(_, offset)| **offset < 0).map(|(it, _)| it.clone()).collect();
         if time >= 0 && !beyond.is_empty() {
             offsets.extend(self.offsets_at(&beyond, LATEST, committed_only)?);
@@ -52,19 +53,19 @@ impl Client {
         Ok(offsets)
     }
 
-    /// Likewise, but it waits for each partition to have a leader.
+    /// Like [`Self::offsets_at`], but waits for each partition to have a leader.
     pub fn all_offsets_at(
         &mut self,
         partitions: &[TopicPartition],
         time: i64,
         committed_only: bool,
     ) -> Result<Offsets> {
-        self.persist(|client| {
+        self.retry(|client| {
             let offsets = client.offsets_at(partitions, time, committed_only)?;
             if offsets.len() == partitions.len() {
                 Ok(offsets)
             } else {
-                Err(Error::refusal(code::LEADER_NOT_AVAILABLE))
+                Err(Error::from_code(code::LEADER_NOT_AVAILABLE))
             }
         })
     }
@@ -78,9 +79,9 @@ impl Client {
                 replica_id: -1,
                 isolation_level: committed_only.into(),
                 topics: topics.map(|(name, partitions)| ListOffsetsTopic { name, partitions }).collect(),
-                timeout_ms: self.patience_ms(),
+                timeout_ms: self.timeout_ms(),
             };
-            for topic in self.ask(leader, &request)?.topics {
+            for topic in self.call(leader, &request)?.topics {
                 for answer in topic.partitions {
                     check_listed(answer.error_code, None)?;
                     offsets.insert((topic.name.clone(), answer.partition_index), answer.offset);
@@ -94,8 +95,8 @@ impl Client {
     pub fn committed(&mut self, group: &str, require_stable: bool) -> Result<Offsets> {
         let groups = vec![OffsetFetchRequestGroup { group_id: group.into(), ..Default::default() }];
         let request = OffsetFetchRequest { groups, require_stable, ..Default::default() };
-        self.ask_coordinator(group, &request, |mut response| {
-            let (group, mut offsets) = (response.groups.pop().ok_or(Error::Unanswered)?, Offsets::new());
+        self.call_coordinator(group, &request, |mut response| {
+            let (group, mut offsets) = (response.groups.pop().ok_or(Error::IncompleteResponse)?, Offsets::new());
             check(group.error_code)?;
             for topic in group.topics {
                 for answer in topic.partitions {
@@ -108,7 +109,7 @@ impl Client {
         })
     }
 
-    /// As a member with its epoch, or else for a group that has none.
+    /// Commits as a member with its epoch, or else for a group without members.
     pub fn commit(&mut self, group: &str, member: Option<(&str, i32)>, offsets: &Offsets) -> Result<()> {
         let partition = |partition_index, &committed_offset: &i64| OffsetCommitRequestPartition {
             partition_index,
@@ -124,7 +125,7 @@ impl Client {
             topics: by_topic(offsets, partition).map(topic).collect(),
             ..Default::default()
         };
-        self.ask_coordinator(group, &request, |response| {
+        self.call_coordinator(group, &request, |response| {
             response.topics.iter().flat_map(|topic| &topic.partitions).try_for_each(|answer| check(answer.error_code))
         })
     }

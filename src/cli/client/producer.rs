@@ -1,4 +1,4 @@
-//! An idempotent producer for one topic, with one request in flight, so that a retry neither doubles nor reorders.
+//! An idempotent producer for one topic. It has one request in flight, so a retry neither duplicates nor reorders.
 
 use std::collections::BTreeMap;
 
@@ -12,17 +12,17 @@ use crate::protocol::wire::code;
 use crate::protocol::wire::init_producer_id::InitProducerIdRequest;
 use crate::protocol::wire::produce::{ACKS_ALL, PartitionProduceData, ProduceRequest, TopicProduceData};
 
-const GATHERED_BYTES_MAX: usize = 512 << 10;
+const BUFFERED_BYTES_MAX: usize = 512 << 10;
 /// Well below what topics usually allow. Only a single record makes a larger batch.
 const BATCH_BYTES_MAX: usize = 64 << 10;
-/// The most that a record takes beside its key, value and headers.
+/// The most bytes that a record takes besides its key, value and headers.
 const RECORD_OVERHEAD_BYTES: usize = 32;
 
 #[derive(Default)]
-struct Lane {
+struct PartitionState {
     leader: i32,
     next: Sequence,
-    /// With the count of its records.
+    /// The batch being built, with its record count.
     open: Option<(BatchBuilder, i32)>,
     open_bytes: usize,
 }
@@ -32,23 +32,33 @@ pub struct Producer<'a> {
     topic: String,
     codec: Codec,
     identity: (ProducerId, ProducerEpoch),
-    lanes: Vec<Lane>,
-    /// Records without a key go there until the next flush.
+    partitions_state: Vec<PartitionState>,
+    /// The sticky partition, which takes records without a key until the next flush.
     sticky: usize,
-    gathered_bytes: usize,
+    buffered_bytes: usize,
     pub acknowledged: u64,
 }
 
 impl<'a> Producer<'a> {
     pub fn open(client: &'a mut Client, topic: &str, codec: Codec) -> Result<Self> {
         let partitions = client.topic(topic, true)?.partitions;
-        let identity = client.persist(|client| {
-            let given = client.ask_any(&InitProducerIdRequest::default())?;
+        let identity = client.retry(|client| {
+            let given = client.call_any(&InitProducerIdRequest::default())?;
             check(given.error_code).map(|()| (ProducerId(given.producer_id), ProducerEpoch(given.producer_epoch)))
         })?;
-        let lanes: Vec<_> = partitions.iter().map(|it| Lane { leader: it.leader_id, ..Lane::default() }).collect();
-        let sticky = (identity.0.0 as usize).checked_rem(lanes.len()).ok_or(Error::Unanswered)?;
-        Ok(Self { client, topic: topic.into(), codec, identity, lanes, sticky, gathered_bytes: 0, acknowledged: 0 })
+        let partitions_state: Vec<_> =
+            partitions.iter().map(|it| PartitionState { leader: it.leader_id, ..PartitionState::default() }).collect();
+        let sticky = (identity.0.0 as usize).checked_rem(partitions_state.len()).ok_or(Error::IncompleteResponse)?;
+        Ok(Self {
+            client,
+            topic: topic.into(),
+            codec,
+            identity,
+            partitions_state,
+            sticky,
+            buffered_bytes: 0,
+            acknowledged: 0,
+        })
     }
 
     /// Without a `partition`, a key goes where Kafka's Java client would put it.
@@ -61,40 +71,40 @@ impl<'a> Producer<'a> {
     ) -> Result<()> {
         let parts = headers.iter().flat_map(|&(name, value)| [Some(name), value]).chain([key, value]);
         let bytes = parts.map(|part| part.map_or(0, <[u8]>::len) + 4).sum::<usize>() + RECORD_OVERHEAD_BYTES;
-        let chosen = partition.or(key.map(|key| partition_of(key, self.lanes.len())));
-        let lane = self.lanes.get(chosen.unwrap_or(self.sticky));
-        let lane = lane.ok_or(Error::refusal(code::UNKNOWN_TOPIC_OR_PARTITION))?;
-        if self.gathered_bytes + bytes > GATHERED_BYTES_MAX || lane.open_bytes + bytes > BATCH_BYTES_MAX {
+        let chosen = partition.or(key.map(|key| partition_of(key, self.partitions_state.len())));
+        let state = self.partitions_state.get(chosen.unwrap_or(self.sticky));
+        let state = state.ok_or(Error::from_code(code::UNKNOWN_TOPIC_OR_PARTITION))?;
+        if self.buffered_bytes + bytes > BUFFERED_BYTES_MAX || state.open_bytes + bytes > BATCH_BYTES_MAX {
             self.flush()?;
         }
-        let lane = &mut self.lanes[chosen.unwrap_or(self.sticky)];
-        lane.open_bytes += bytes;
-        let (batch, count) = lane.open.get_or_insert_default();
-        batch.producer(self.identity.0, self.identity.1, lane.next).record_with(time, key, value, headers);
+        let state = &mut self.partitions_state[chosen.unwrap_or(self.sticky)];
+        state.open_bytes += bytes;
+        let (batch, count) = state.open.get_or_insert_default();
+        batch.producer(self.identity.0, self.identity.1, state.next).record_with(time, key, value, headers);
         *count += 1;
-        self.gathered_bytes += bytes;
+        self.buffered_bytes += bytes;
         Ok(())
     }
 
-    /// Returns once every in-sync replica has all that was added.
+    /// Returns once every in-sync replica has all the added records.
     pub fn flush(&mut self) -> Result<()> {
         let mut unsent = BTreeMap::new();
-        for (index, lane) in (0..).zip(&mut self.lanes) {
-            if let Some((batch, count)) = lane.open.take() {
-                unsent.insert(index, (Bytes::from(batch.packed(self.codec)), count));
-                (lane.next, lane.open_bytes) = (lane.next.plus(count), 0);
+        for (index, state) in (0..).zip(&mut self.partitions_state) {
+            if let Some((batch, count)) = state.open.take() {
+                unsent.insert(index, (Bytes::from(batch.build_compressed(self.codec)), count));
+                (state.next, state.open_bytes) = (state.next.plus(count), 0);
             }
         }
-        (self.gathered_bytes, self.sticky) = (0, (self.sticky + 1) % self.lanes.len());
-        let Self { client, topic, lanes, acknowledged, .. } = self;
+        (self.buffered_bytes, self.sticky) = (0, (self.sticky + 1) % self.partitions_state.len());
+        let Self { client, topic, partitions_state, acknowledged, .. } = self;
         let mut is_retry = false;
-        client.persist(|client| {
+        client.retry(|client| {
             if std::mem::replace(&mut is_retry, true) {
                 let partitions = client.topic(topic, false)?.partitions;
-                lanes.iter_mut().zip(partitions).for_each(|(lane, it)| lane.leader = it.leader_id);
+                partitions_state.iter_mut().zip(partitions).for_each(|(state, it)| state.leader = it.leader_id);
             }
-            while let Some(leader) = unsent.keys().next().map(|&index| lanes[index as usize].leader) {
-                let led = unsent.iter().filter(|(index, _)| lanes[**index as usize].leader == leader);
+            while let Some(leader) = unsent.keys().next().map(|&index| partitions_state[index as usize].leader) {
+                let led = unsent.iter().filter(|(index, _)| partitions_state[**index as usize].leader == leader);
                 let data = led.map(|(&index, (batch, _))| PartitionProduceData { index, records: Some(batch.clone()) });
                 let data = data.collect();
                 let stored = |index| *acknowledged += unsent.remove(&index).map_or(0, |(_, count)| count as u64);
@@ -114,17 +124,17 @@ fn send(
 ) -> Result<()> {
     let count = partition_data.len();
     let topic_data = vec![TopicProduceData { name: topic.into(), partition_data, ..Default::default() }];
-    let timeout_ms = client.dialler.attempt().as_millis().try_into().unwrap_or(i32::MAX);
+    let timeout_ms = client.connector.attempt_timeout().as_millis().try_into().unwrap_or(i32::MAX);
     let request = ProduceRequest { acks: ACKS_ALL, timeout_ms, topic_data, ..Default::default() };
-    let answers = client.ask(leader, &request)?.responses.pop().ok_or(Error::Unanswered)?.partition_responses;
-    let mut outcome = if answers.len() == count { Ok(()) } else { Err(Error::Unanswered) };
+    let answers = client.call(leader, &request)?.responses.pop().ok_or(Error::IncompleteResponse)?.partition_responses;
+    let mut result = if answers.len() == count { Ok(()) } else { Err(Error::IncompleteResponse) };
     for answer in answers {
         match answer.error_code {
             code::NONE | code::DUPLICATE_SEQUENCE_NUMBER => stored(answer.index),
-            other => outcome = outcome.and(check_listed(other, answer.error_message)),
+            other => result = result.and(check_listed(other, answer.error_message)),
         }
     }
-    outcome
+    result
 }
 
 fn partition_of(key: &[u8], partitions: usize) -> usize {

@@ -12,9 +12,9 @@ use crate::protocol::wire::delete_acls::{DeleteAclsFilter, DeleteAclsRequest};
 use crate::protocol::wire::describe_acls::DescribeAclsRequest;
 use crate::security::acl::Acl;
 use crate::security::acl::number::{ALLOW, ANY, DENY, LITERAL, PREFIXED};
-use crate::security::{CLUSTER_NAME, ResourceKind};
+use crate::security::{CLUSTER_NAME, ResourceType};
 
-/// From the number 2 on.
+/// The resource types, from wire code 2 on.
 const RESOURCES: [&str; 6] = ["topic", "group", "cluster", "transactional-id", "delegation-token", "user"];
 
 #[derive(Subcommand)]
@@ -27,7 +27,7 @@ pub enum Command {
     },
     /// Add an ACL for each operation on each resource
     Add(Rules),
-    /// Remove the ACLs that `add` would make of the same arguments
+    /// Remove the ACLs that `add` would create from the same arguments
     Remove(Rules),
 }
 
@@ -37,10 +37,10 @@ pub struct Rules {
     /// `*` is everybody
     #[arg(short, long, value_name = "NAME")]
     user: String,
-    /// With commas
+    /// Separated by commas
     #[arg(short, long, required = true, value_delimiter = ',', ignore_case = true)]
     operations: Vec<Operation>,
-    /// `*` is every one, here and for the next two
+    /// `*` matches every name, here and for the next two
     #[arg(long, group = "resource", value_name = "NAME")]
     topic: Vec<String>,
     #[arg(long, group = "resource", value_name = "NAME")]
@@ -49,18 +49,18 @@ pub struct Rules {
     transactional_id: Vec<String>,
     #[arg(long, group = "resource")]
     cluster: bool,
-    /// The names stand for all that begin with them
+    /// Treat the names as prefixes
     #[arg(long, conflicts_with = "cluster")]
     prefixed: bool,
     /// The client's address, or a subnet
     #[arg(long, default_value = "*")]
     host: String,
-    /// Forbid, which wins over whatever allows
+    /// Deny instead of allow. A deny wins over any allow
     #[arg(long)]
     deny: bool,
 }
 
-/// The numbers are those of the wire.
+/// An ACL operation, with its wire code.
 #[derive(Clone, Copy, ValueEnum)]
 enum Operation {
     All = 2,
@@ -84,13 +84,13 @@ impl Rules {
     fn acls(&self) -> Vec<Acl> {
         let cluster = Vec::from_iter(self.cluster.then(|| CLUSTER_NAME.to_owned()));
         let kinds = [
-            (ResourceKind::Topic, &self.topic),
-            (ResourceKind::Group, &self.group),
-            (ResourceKind::Cluster, &cluster),
-            (ResourceKind::TransactionalId, &self.transactional_id),
+            (ResourceType::Topic, &self.topic),
+            (ResourceType::Group, &self.group),
+            (ResourceType::Cluster, &cluster),
+            (ResourceType::TransactionalId, &self.transactional_id),
         ];
         let resources = kinds.into_iter().flat_map(|(kind, names)| names.iter().map(move |name| (kind, name)));
-        let acl = |(kind, name): (ResourceKind, &String), operation: Operation| Acl {
+        let acl = |(kind, name): (ResourceType, &String), operation: Operation| Acl {
             resource_type: kind as i8,
             name: name.clone(),
             pattern_type: if self.prefixed { PREFIXED } else { LITERAL },
@@ -126,7 +126,7 @@ fn as_row(acl: &Acl) -> Vec<Value> {
 }
 
 fn list(client: &mut Client, user: Option<&str>) -> Result<Vec<Acl>> {
-    let response = client.ask_any(&DescribeAclsRequest {
+    let response = client.call_any(&DescribeAclsRequest {
         resource_type_filter: ANY,
         pattern_type_filter: ANY,
         principal_filter: user.map(principal),
@@ -152,7 +152,7 @@ fn list(client: &mut Client, user: Option<&str>) -> Result<Vec<Acl>> {
 fn add(client: &mut Client, acls: Vec<Acl>) -> Result<Vec<Acl>> {
     acls.iter().try_for_each(Acl::check)?;
     let creations = acls.iter().cloned().map(AclCreation::from).collect();
-    let results = client.ask_any(&CreateAclsRequest { creations })?.results;
+    let results = client.call_any(&CreateAclsRequest { creations })?.results;
     results.into_iter().try_for_each(|result| check_with(result.error_code, result.error_message))?;
     Ok(acls)
 }
@@ -168,7 +168,7 @@ fn remove(client: &mut Client, acls: Vec<Acl>) -> Result<Vec<Acl>> {
         permission_type: acl.permission,
     };
     let results =
-        client.ask_any(&DeleteAclsRequest { filters: acls.iter().cloned().map(filter).collect() })?.filter_results;
+        client.call_any(&DeleteAclsRequest { filters: acls.iter().cloned().map(filter).collect() })?.filter_results;
     let mut removed = Vec::new();
     for (acl, result) in acls.into_iter().zip(results) {
         check_with(result.error_code, result.error_message)?;

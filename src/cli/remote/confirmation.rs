@@ -1,4 +1,4 @@
-//! Asks a person at a terminal before a change that cannot be undone.
+//! Asks for confirmation at a terminal before a change that cannot be undone.
 
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 
@@ -11,18 +11,18 @@ const ANSWER_BYTES_MAX: u64 = 4096;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Confirmation {
-    /// Do not ask first. Without a terminal, or with --json, it never does
+    /// Do not ask for confirmation. Without a terminal, or with --json, it never asks
     #[arg(short, long)]
     yes: bool,
 }
 
 impl Confirmation {
-    /// Fails unless the answer is yes. `question` gives the lines to show, and is not called if nobody is asked.
+    /// Fails unless the answer is yes. `question` returns the lines to show, and is called only if the user is asked.
     pub fn ask(self, output: Output, question: impl FnOnce() -> Result<Vec<String>>) -> Result<()> {
         if self.yes || output.json || !io::stdin().is_terminal() || !io::stderr().is_terminal() {
             return Ok(());
         }
-        let lines: Vec<_> = question()?.iter().map(|line| terminal::tame(line)).collect();
+        let lines: Vec<_> = question()?.iter().map(|line| terminal::sanitize(line)).collect();
         write!(io::stderr(), "{} [y/N] ", lines.join("\n"))?;
         let mut answer = String::new();
         io::stdin().lock().take(ANSWER_BYTES_MAX).read_line(&mut answer)?;

@@ -11,14 +11,14 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Value, json};
 
 use super::values::{START_HELP, start};
-use crate::cli::client::{Client, Consumer, LATEST, Member, Start, TopicPartition};
+use crate::cli::client::{Client, Consumer, GroupMember, LATEST, StartOffset, TopicPartition};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::Output;
 use crate::cli::terminal;
 use crate::protocol::record::Record;
 use crate::runtime;
 
-const UNASSIGNED_PAUSE: Duration = Duration::from_millis(50);
+const UNASSIGNED_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -26,9 +26,9 @@ static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 pub struct Options {
     topic: String,
     #[arg(long, value_name = "WHERE", default_value = "start", allow_hyphen_values = true, value_parser = start)]
-    #[arg(help = format!("{START_HELP}. In a group it counts where nothing is committed"))]
-    from: Start,
-    /// Only these, with commas
+    #[arg(help = format!("{START_HELP}. In a group it applies to partitions without a committed offset"))]
+    from: StartOffset,
+    /// Only these partitions, separated by commas
     #[arg(short, long, value_name = "N", value_delimiter = ',', conflicts_with = "group")]
     partitions: Vec<i32>,
     /// Join this consumer group, and commit what was printed
@@ -37,7 +37,7 @@ pub struct Options {
     /// Leave out transactions that are open or aborted
     #[arg(long)]
     read_committed: bool,
-    /// Exit after so many records
+    /// Exit after this many records
     #[arg(short = 'n', long, value_name = "N")]
     count: Option<u64>,
     /// Exit after the records that the topic has now, and wait for no more
@@ -66,7 +66,7 @@ impl Options {
             consumer.assign(client.offsets_for(&partitions, self.from, self.read_committed)?);
             return self.print(client, output, &mut consumer, None);
         };
-        let mut member = Member::new(group, &self.topic, topic.topic_id, self.from);
+        let mut member = GroupMember::new(group, &self.topic, topic.topic_id, self.from);
         let printed = self.print(client, output, &mut consumer, Some(&mut member));
         let left = member.leave(client, &consumer);
         printed.and(left.map_err(Into::into))
@@ -89,16 +89,16 @@ impl Options {
         client: &mut Client,
         output: Output,
         consumer: &mut Consumer,
-        mut member: Option<&mut Member>,
+        mut member: Option<&mut GroupMember>,
     ) -> Result<()> {
         let (mut left, is_terminal) = (self.count.unwrap_or(u64::MAX), io::stdout().is_terminal());
         while left > 0 && !IS_INTERRUPTED.load(Ordering::Relaxed) {
-            member.as_mut().map_or(Ok(()), |member| member.attend(client, consumer))?;
+            member.as_mut().map_or(Ok(()), |member| member.poll(client, consumer))?;
             if let Some(group) = self.group.as_ref().filter(|_| consumer.positions.is_empty()) {
-                if consumer.is_needless(client, group)? {
+                if consumer.has_nothing_left(client, group)? {
                     break;
                 }
-                thread::sleep(UNASSIGNED_PAUSE);
+                thread::sleep(UNASSIGNED_POLL_INTERVAL);
                 continue;
             }
             if consumer.has_finished() {
@@ -108,7 +108,7 @@ impl Options {
             let (before, mut stdout, mut written) =
                 (consumer.positions.clone(), io::BufWriter::new(io::stdout()), Ok(()));
             let polled = consumer.poll(client, &mut |partition, record| {
-                // A slow reader must not cost it its place in the group.
+                // A slow reader of stdout must not make the member miss its heartbeat.
                 let must_pause = left < left_before && member.as_ref().is_some_and(|member| member.is_due());
                 let is_wanted = left > 0 && written.is_ok() && !must_pause;
                 if is_wanted {
@@ -126,12 +126,12 @@ impl Options {
         Ok(())
     }
 
-    /// A pipe gets the very bytes.
+    /// A pipe gets the exact bytes, and a terminal gets them escaped.
     fn write_line(&self, into: &mut impl Write, record: Record<'_>, is_terminal: bool) -> io::Result<()> {
         let mut write = |bytes: Option<&[u8]>, after: &str| {
             let bytes = bytes.unwrap_or_default();
             match is_terminal {
-                true => into.write_all(terminal::tame(&String::from_utf8_lossy(bytes)).as_bytes())?,
+                true => into.write_all(terminal::sanitize(&String::from_utf8_lossy(bytes)).as_bytes())?,
                 false => into.write_all(bytes)?,
             }
             into.write_all(after.as_bytes())

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::confirmation::Confirmation;
 use super::values::{START_HELP, start};
-use crate::cli::client::{self, Client, Error, LATEST, Start, TopicPartition, check, check_with};
+use crate::cli::client::{self, Client, Error, LATEST, StartOffset, TopicPartition, check, check_with};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
 use crate::protocol::wire::code;
@@ -30,8 +30,8 @@ pub enum Command {
     Reset {
         group: String,
         #[arg(long, value_name = "WHERE", allow_hyphen_values = true, value_parser = start, help = START_HELP)]
-        to: Start,
-        /// With commas [default: those in which it has offsets]
+        to: StartOffset,
+        /// Separated by commas [default: the topics in which it has offsets]
         #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
         topics: Vec<String>,
         /// Show the new offsets, and change nothing
@@ -48,11 +48,11 @@ pub enum Command {
     },
 }
 
-/// A group under either protocol.
+/// A described group, of either protocol.
 struct Described {
     state: String,
     members: usize,
-    /// Client ids and hosts.
+    /// The client id and host of each partition's consumer.
     readers: BTreeMap<TopicPartition, (String, String)>,
 }
 
@@ -71,8 +71,8 @@ impl Command {
                     .ask(output, || deletion_question(client, &group))
                     .with_context(|| about("delete", &group))?;
                 let request = DeleteGroupsRequest { groups_names: vec![group.clone()] };
-                let deleted = client.ask_coordinator(&group, &request, |mut response| {
-                    check(response.results.pop().ok_or(Error::Unanswered)?.error_code)
+                let deleted = client.call_coordinator(&group, &request, |mut response| {
+                    check(response.results.pop().ok_or(Error::IncompleteResponse)?.error_code)
                 });
                 deleted.with_context(|| about("delete", &group))?;
                 Ok(output.done(&format!("Deleted {group}."), json!({ "group": group }))?)
@@ -81,12 +81,12 @@ impl Command {
     }
 }
 
-/// By their ids.
+/// Lists all groups, by id.
 pub fn all(client: &mut Client) -> client::Result<BTreeMap<String, ListedGroup>> {
-    client.persist(|client| {
+    client.retry(|client| {
         let mut groups = BTreeMap::new();
         for broker in client.metadata(Some(&[]))?.brokers {
-            let listed = client.ask(broker.node_id, &ListGroupsRequest::default())?;
+            let listed = client.call(broker.node_id, &ListGroupsRequest::default())?;
             check(listed.error_code)?;
             groups.extend(listed.groups.into_iter().map(|group| (group.group_id.clone(), group)));
         }
@@ -101,8 +101,8 @@ fn list(client: &mut Client, output: Output) -> Result<()> {
 
 fn describe(client: &mut Client, group: &str) -> client::Result<Described> {
     let request = ConsumerGroupDescribeRequest { group_ids: vec![group.into()], ..Default::default() };
-    let modern = client.ask_coordinator(group, &request, |mut response| {
-        let (found, mut readers) = (response.groups.pop().ok_or(Error::Unanswered)?, BTreeMap::new());
+    let modern = client.call_coordinator(group, &request, |mut response| {
+        let (found, mut readers) = (response.groups.pop().ok_or(Error::IncompleteResponse)?, BTreeMap::new());
         check_with(found.error_code, found.error_message)?;
         for member in &found.members {
             for topic in &member.assignment.topic_partitions {
@@ -114,7 +114,7 @@ fn describe(client: &mut Client, group: &str) -> client::Result<Described> {
     });
     match modern {
         Err(
-            Error::Unsupported(_) | Error::Refused { code: code::GROUP_ID_NOT_FOUND | code::UNSUPPORTED_VERSION, .. },
+            Error::Unsupported(_) | Error::Broker { code: code::GROUP_ID_NOT_FOUND | code::UNSUPPORTED_VERSION, .. },
         ) => describe_classic(client, group),
         other => other,
     }
@@ -122,15 +122,15 @@ fn describe(client: &mut Client, group: &str) -> client::Result<Described> {
 
 fn describe_classic(client: &mut Client, group: &str) -> client::Result<Described> {
     let request = DescribeGroupsRequest { groups: vec![group.into()], ..Default::default() };
-    client.ask_coordinator(group, &request, |mut response| {
-        let (found, mut readers) = (response.groups.pop().ok_or(Error::Unanswered)?, BTreeMap::new());
+    client.call_coordinator(group, &request, |mut response| {
+        let (found, mut readers) = (response.groups.pop().ok_or(Error::IncompleteResponse)?, BTreeMap::new());
         check(if found.error_code == 0 && found.group_state == "Dead" {
             code::GROUP_ID_NOT_FOUND
         } else {
             found.error_code
         })?;
         for member in found.members.iter().filter(|_| found.protocol_type == PROTOCOL_TYPE) {
-            // During a rebalance it is empty.
+            // During a rebalance the assignment is empty.
             for topic in Assignment::from_versioned(&member.member_assignment).unwrap_or_default().assigned_partitions {
                 let reader = || (member.client_id.clone(), member.client_host.clone());
                 readers.extend(topic.partitions.iter().map(|&index| ((topic.topic.clone(), index), reader())));
@@ -156,13 +156,13 @@ fn lag(client: &mut Client, output: Output, group: &str) -> Result<()> {
         ("lag", json!(partitions.iter().filter_map(lag).sum::<i64>())),
     ];
     let table = Table::new(&["topic", "partition", "committed", "end", "lag", "client", "host"], rows);
-    Ok(output.sheet(&facts, &[("partitions", table)])?)
+    Ok(output.report(&facts, &[("partitions", table)])?)
 }
 
 fn deletion_question(client: &mut Client, group: &str) -> Result<Vec<String>> {
     describe(client, group)?;
     let rows = client.committed(group, false)?.into_iter().map(|((topic, index), offset)| row![topic, index, offset]);
-    let question = format!("Delete the group {group} and these offsets, for good?");
+    let question = format!("Delete the group {group} and these offsets, permanently?");
     Ok([Table::new(&["topic", "partition", "committed"], rows).lines(), vec![question]].concat())
 }
 
@@ -171,12 +171,12 @@ fn reset(
     client: &mut Client,
     output: Output,
     group: &str,
-    to: Start,
+    to: StartOffset,
     topics: Vec<String>,
     confirmation: Option<Confirmation>,
 ) -> Result<()> {
     match describe(client, group) {
-        Ok(described) if described.members > 0 => return Err(Error::refusal(code::NON_EMPTY_GROUP).into()),
+        Ok(described) if described.members > 0 => return Err(Error::from_code(code::NON_EMPTY_GROUP).into()),
         Err(error) if error.code() != Some(code::GROUP_ID_NOT_FOUND) => return Err(error.into()),
         _ => {}
     }

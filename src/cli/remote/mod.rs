@@ -1,4 +1,4 @@
-//! The commands that speak to a cluster in Kafka's protocol. `docs/commands.md` is their manual.
+//! The commands that talk to a cluster over Kafka's protocol. `docs/commands.md` is their manual.
 #![allow(clippy::disallowed_methods, reason = "they run outside every shard, on the real clock")]
 
 mod acl;
@@ -22,48 +22,48 @@ use super::output::Output;
 use crate::cli::client::Client;
 use crate::config::ClientConfig;
 
-const USUAL_BOOTSTRAP: &str = "127.0.0.1:9092";
+const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Create, list, describe, alter and delete topics
-    Topic(Remote<topic::Command>),
+    Topic(WithSubcommand<topic::Command>),
     /// Send each line of standard input as a record
-    Produce(Lone<produce::Options>),
+    Produce(WithOptions<produce::Options>),
     /// Print a topic's records
-    Consume(Lone<consume::Options>),
+    Consume(WithOptions<consume::Options>),
     /// List consumer groups, show their lag, reset or delete them
-    Group(Remote<group::Command>),
+    Group(WithSubcommand<group::Command>),
     /// Show the cluster's health, rebalance it, and add or remove nodes
-    Cluster(Remote<cluster::Command>),
-    /// List, grant and revoke rights
-    Acl(Remote<acl::Command>),
+    Cluster(WithSubcommand<cluster::Command>),
+    /// List, add and remove ACLs
+    Acl(WithSubcommand<acl::Command>),
     /// List, set and delete SCRAM users
-    User(Remote<user::Command>),
+    User(WithSubcommand<user::Command>),
     /// Watch cores, topics and lag, live
-    Top(Lone<top::Options>),
+    Top(WithOptions<top::Options>),
 }
 
 #[derive(Args)]
-pub struct Remote<C: Subcommand> {
+pub struct WithSubcommand<C: Subcommand> {
     #[command(subcommand)]
     command: C,
     #[command(flatten)]
-    access: Access,
+    access: ConnectionArgs,
 }
 
 #[derive(Args)]
-pub struct Lone<O: Args> {
+pub struct WithOptions<O: Args> {
     #[command(flatten)]
     options: O,
     #[command(flatten)]
-    access: Access,
+    access: ConnectionArgs,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Reaching the cluster")]
-struct Access {
-    /// Brokers to ask first, with commas [default: bootstrap.servers, else 127.0.0.1:9092]
+struct ConnectionArgs {
+    /// Bootstrap servers, separated by commas [default: bootstrap.servers, else 127.0.0.1:9092]
     #[arg(
         short,
         long,
@@ -76,7 +76,7 @@ struct Access {
     /// Properties for TLS and SASL, as Kafka's tools take them
     #[arg(long, global = true, env = "RINGMILL_COMMAND_CONFIG", value_name = "FILE")]
     command_config: Option<PathBuf>,
-    /// One such property, which wins over the file's. It may be given many times
+    /// One such property, which overrides the file's. May be repeated
     #[arg(short = 'X', long = "property", global = true, value_name = "KEY=VALUE")]
     properties: Vec<String>,
     /// How long a request may take, with its retries
@@ -86,11 +86,11 @@ struct Access {
     output: Output,
 }
 
-impl Access {
+impl ConnectionArgs {
     fn run(self, command: impl FnOnce(&mut Client, Output) -> Result<()>) -> Result<()> {
         let config = ClientConfig::load(self.command_config.as_deref(), &self.properties)
             .context("cannot use --command-config or --property")?;
-        let bootstrap = self.bootstrap.or(config.bootstrap.clone()).unwrap_or(USUAL_BOOTSTRAP.into());
+        let bootstrap = self.bootstrap.or(config.bootstrap.clone()).unwrap_or(DEFAULT_BOOTSTRAP.into());
         command(&mut Client::new(&bootstrap, config, Duration::from_secs(self.timeout.into()))?, self.output)
     }
 }

@@ -12,7 +12,7 @@ use crate::cli::output::Output;
 use crate::model::{Codec, Timestamp};
 
 const LINE_BYTES_MAX: usize = 64 << 20;
-/// What one read brings is sent together, so a file goes in large batches and a typed line at once.
+/// The lines of one read are sent together, so a file goes in large batches and a typed line at once.
 const READ_BYTES: usize = 1 << 20;
 const CODECS: [(&str, Codec); 5] = [
     ("none", Codec::None),
@@ -31,10 +31,10 @@ pub struct Options {
     /// Each line is a key, this text, and a value
     #[arg(short = 'K', long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     key_separator: Option<String>,
-    /// A header of every record. It may be given many times
+    /// A header for every record. May be repeated
     #[arg(short = 'H', long = "header", value_name = "NAME=VALUE", value_parser = pair)]
     headers: Vec<(String, String)>,
-    /// [default: by the key, as Kafka's Java client chooses, or else each in turn]
+    /// [default: by the key, as Kafka's Java client chooses, or else round-robin]
     #[arg(short, long, value_name = "N")]
     partition: Option<usize>,
     /// Send an empty value as null, which deletes its key from a compacted topic
@@ -56,10 +56,10 @@ impl Options {
         if io::stdin().is_terminal() {
             eprintln!("Each line is a record. Ctrl-D ends.");
         }
-        // What came before a bad line is still sent.
-        let outcome = self.feed(&mut producer).and(producer.flush().map_err(Into::into));
+        // The lines before a bad one are still sent.
+        let result = self.feed(&mut producer).and(producer.flush().map_err(Into::into));
         let count = producer.acknowledged;
-        outcome.with_context(|| format!("{}, which has acknowledged {count} records", about()))?;
+        result.with_context(|| format!("{}, which has acknowledged {count} records", about()))?;
         let sentence = format!("Produced {count} record{} to {}.", if count == 1 { "" } else { "s" }, self.topic);
         Ok(output.done(&sentence, json!({ "topic": self.topic, "records": count }))?)
     }

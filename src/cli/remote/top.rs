@@ -16,14 +16,14 @@ use crate::cli::output::{Output, Table, row};
 use crate::cli::terminal;
 use crate::config::METRICS_ADDRESS;
 
-/// Each costs a request for each frame, so only the first of them by name are followed.
+/// Each group costs one request per frame, so only this many are shown, in order of name.
 const GROUPS_MAX: usize = 200;
-const SCRAPE_PATIENCE: Duration = Duration::from_secs(3);
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(3);
 const SCRAPE_BYTES_MAX: u64 = 256 << 20;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The nodes whose cores are shown, by their metrics.listener, with commas
+    /// The metrics.listener addresses of the nodes whose cores are shown, separated by commas
     #[arg(short, long, value_name = "HOST:PORT", value_delimiter = ',', default_value = METRICS_ADDRESS)]
     metrics: Vec<String>,
     /// The time between two frames
@@ -35,15 +35,15 @@ pub struct Options {
 }
 
 /// A core's metrics, by name.
-type Figures = BTreeMap<String, f64>;
+type CoreMetrics = BTreeMap<String, f64>;
 
 struct Sample {
     at: Instant,
     /// By the node's address and the core's number.
-    cores: BTreeMap<(String, u16), Figures>,
+    cores: BTreeMap<(String, u16), CoreMetrics>,
     ends: Offsets,
     lags: BTreeMap<String, i64>,
-    troubles: Vec<String>,
+    errors: Vec<String>,
 }
 
 impl Options {
@@ -55,19 +55,19 @@ impl Options {
             let now = self.sample(client)?;
             let tables = [("cores", cores(&before, &now)), ("topics", topics(&before, &now)), ("groups", groups(&now))];
             if !is_live {
-                return Ok(output.sheet(&[("unreachable", json!(now.troubles))], &tables)?);
+                return Ok(output.report(&[("unreachable", json!(now.errors))], &tables)?);
             }
-            draw(&tables.map(|(_, table)| table.lines()), &now.troubles)?;
+            draw(&tables.map(|(_, table)| table.lines()), &now.errors)?;
             before = now;
         }
     }
 
     fn sample(&self, client: &mut Client) -> client::Result<Sample> {
-        let (at, mut cores, mut troubles) = (Instant::now(), BTreeMap::new(), Vec::new());
+        let (at, mut cores, mut errors) = (Instant::now(), BTreeMap::new(), Vec::new());
         for address in &self.metrics {
             match scrape(address) {
                 Ok(text) => cores.extend(by_core(&text).into_iter().map(|(core, it)| ((address.clone(), core), it))),
-                Err(error) => troubles.push(format!("no metrics at {address}: {error}")),
+                Err(error) => errors.push(format!("no metrics at {address}: {error}")),
             }
         }
         let topics = client.metadata(None)?.topics.into_iter().filter(|topic| !topic.is_internal);
@@ -81,25 +81,24 @@ impl Options {
                 .or_else(|error| if error.is_denial() { Ok(Offsets::new()) } else { Err(error) })?;
             lags.insert(name, committed.iter().filter_map(|(it, offset)| Some((ends.get(it)? - offset).max(0))).sum());
         }
-        Ok(Sample { at, cores, ends, lags, troubles })
+        Ok(Sample { at, cores, ends, lags, errors })
     }
 }
 
 fn scrape(address: &str) -> Result<String, ureq::Error> {
-    let agent =
-        ureq::Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(SCRAPE_PATIENCE)).build();
+    let agent = ureq::Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(SCRAPE_TIMEOUT)).build();
     let mut response = agent.new_agent().get(format!("http://{address}/metrics")).call()?;
     response.body_mut().with_config().limit(SCRAPE_BYTES_MAX).read_to_string()
 }
 
 /// The metrics whose only label is the core.
-fn by_core(text: &str) -> BTreeMap<u16, Figures> {
+fn by_core(text: &str) -> BTreeMap<u16, CoreMetrics> {
     let sample = |line: &str| {
         let (name, rest) = line.strip_prefix("ringmill_")?.split_once("{core=\"")?;
         let (core, value) = rest.split_once("\"} ")?;
         Some((core.parse().ok()?, name.to_owned(), value.parse().ok()?))
     };
-    let mut cores = BTreeMap::<u16, Figures>::new();
+    let mut cores = BTreeMap::<u16, CoreMetrics>::new();
     text.lines()
         .filter_map(sample)
         .for_each(|(core, name, value)| _ = cores.entry(core).or_default().insert(name, value));
@@ -153,12 +152,12 @@ fn groups(now: &Sample) -> Table {
     Table::new(&["group", "lag"], lags.iter().map(|(name, lag)| row![name, lag]))
 }
 
-/// Each table gets an equal share of the lines that the ones before it have left. Nothing of the terminal's state is
-/// changed, so Ctrl-C has nothing to restore.
-fn draw(tables: &[Vec<String>], troubles: &[String]) -> io::Result<()> {
+/// Each table gets an equal share of the lines that earlier ones have left. No terminal mode is changed, so Ctrl-C has
+/// nothing to restore.
+fn draw(tables: &[Vec<String>], errors: &[String]) -> io::Result<()> {
     let (height, width) = Term::stdout().size();
     let mut lines = vec![format!("ringmill top, {}. Ctrl-C ends.", jiff::Timestamp::now().strftime("%T UTC"))];
-    lines.extend(troubles.iter().map(|trouble| terminal::tame(trouble)));
+    lines.extend(errors.iter().map(|error| terminal::sanitize(error)));
     for (done, table) in tables.iter().enumerate() {
         let share = usize::from(height).saturating_sub(lines.len() + 1) / (tables.len() - done);
         lines.push(String::new());

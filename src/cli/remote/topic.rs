@@ -17,7 +17,7 @@ use crate::protocol::wire::incremental_alter_configs::{
 };
 use crate::protocol::wire::metadata::MetadataResponseTopic;
 
-/// The numbers of the wire.
+/// Wire codes: the TOPIC resource type, and the DYNAMIC_TOPIC_CONFIG source.
 const TOPIC_RESOURCE: i8 = 2;
 const SET_ON_TOPIC: i8 = 1;
 
@@ -32,20 +32,20 @@ pub enum Command {
         /// [default: the cluster's default.replication.factor, else 3, or one on each node if there are fewer]
         #[arg(short, long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
         replicas: Option<i16>,
-        /// A setting of the topic. It may be given many times
+        /// A topic setting. May be repeated
         #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
         set: Vec<(String, String)>,
     },
     /// List the topics
     List {
-        /// Also those that the cluster keeps for itself
+        /// Include internal topics
         #[arg(long)]
         internal: bool,
     },
     /// Show a topic's partitions, offsets and settings
     Describe {
         name: String,
-        /// Also the settings that it does not set itself
+        /// Include the settings that it does not override
         #[arg(long)]
         all_settings: bool,
     },
@@ -53,12 +53,12 @@ pub enum Command {
     #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
     Alter {
         name: String,
-        /// How many it shall have. Keys then go to other partitions than before
+        /// The new partition count. Keys then map to other partitions than before
         #[arg(short, long, group = "change", value_name = "N", value_parser = value_parser!(i32).range(1..))]
         partitions: Option<i32>,
         #[arg(long, group = "change", value_name = "KEY=VALUE", value_parser = pair)]
         set: Vec<(String, String)>,
-        /// A setting that goes back to the cluster's default
+        /// A setting to reset to the cluster's default
         #[arg(long, group = "change", value_name = "KEY")]
         unset: Vec<String>,
     },
@@ -105,8 +105,8 @@ impl Command {
 }
 
 fn create(client: &mut Client, output: Output, topic: CreatableTopic) -> Result<()> {
-    let request = CreateTopicsRequest { topics: vec![topic], timeout_ms: client.patience_ms(), validate_only: false };
-    let made = client.ask_any(&request)?.topics.pop().ok_or(Error::Unanswered)?;
+    let request = CreateTopicsRequest { topics: vec![topic], timeout_ms: client.timeout_ms(), validate_only: false };
+    let made = client.call_any(&request)?.topics.pop().ok_or(Error::IncompleteResponse)?;
     check_with(made.error_code, made.error_message)?;
     let (name, partitions, replicas) = (made.name, made.num_partitions, made.replication_factor);
     let sentence = format!("Created {name} (partitions: {partitions}, replicas: {replicas}).");
@@ -136,7 +136,7 @@ fn describe(client: &mut Client, output: Output, name: &str, all_settings: bool)
     let resource =
         DescribeConfigsResource { resource_type: TOPIC_RESOURCE, resource_name: name.into(), ..Default::default() };
     let request = DescribeConfigsRequest { resources: vec![resource], ..Default::default() };
-    let mut described = client.ask_any(&request)?.results.pop().ok_or(Error::Unanswered)?;
+    let mut described = client.call_any(&request)?.results.pop().ok_or(Error::IncompleteResponse)?;
     if let Err(error) = check(described.error_code) {
         tracing::warn!("the settings are left out: {error}");
     }
@@ -144,13 +144,13 @@ fn describe(client: &mut Client, output: Output, name: &str, all_settings: bool)
     described.configs.sort_by(|one, other| one.name.cmp(&other.name));
     let settings = described.configs.iter().map(|it| row![it.name, it.value, it.config_source == SET_ON_TOPIC]);
     let facts = [("topic", json!(name)), ("id", json!(topic.topic_id.to_string()))];
-    Ok(output.sheet(
+    Ok(output.report(
         &facts,
         &[("partitions", partitions), ("settings", Table::new(&["setting", "value", "own"], settings))],
     )?)
 }
 
-/// Neither change is made if the other would be refused.
+/// Validates both changes first, so that neither is made if the other would be rejected.
 fn alter(
     client: &mut Client,
     name: &str,
@@ -165,22 +165,22 @@ fn alter(
         if !configs.is_empty() {
             let (resource_name, configs) = (name.into(), configs.clone());
             let resources = vec![AlterConfigsResource { resource_type: TOPIC_RESOURCE, resource_name, configs }];
-            let answer = client.ask_any(&IncrementalAlterConfigsRequest { resources, validate_only })?.responses.pop();
-            answer.ok_or(Error::Unanswered).and_then(|it| check_with(it.error_code, it.error_message))?;
+            let answer = client.call_any(&IncrementalAlterConfigsRequest { resources, validate_only })?.responses.pop();
+            answer.ok_or(Error::IncompleteResponse).and_then(|it| check_with(it.error_code, it.error_message))?;
         }
         if let Some(count) = partitions {
             let topics = vec![CreatePartitionsTopic { name: name.into(), count, assignments: None }];
-            let request = CreatePartitionsRequest { topics, timeout_ms: client.patience_ms(), validate_only };
-            let answer = client.ask_any(&request)?.results.pop();
-            answer.ok_or(Error::Unanswered).and_then(|it| check_with(it.error_code, it.error_message))?;
+            let request = CreatePartitionsRequest { topics, timeout_ms: client.timeout_ms(), validate_only };
+            let answer = client.call_any(&request)?.results.pop();
+            answer.ok_or(Error::IncompleteResponse).and_then(|it| check_with(it.error_code, it.error_message))?;
         }
     }
     Ok(())
 }
 
-/// A user may have the right to delete a topic and none to describe it, and an offline partition has no known offsets.
+/// A user may be allowed to delete a topic but not to describe it, and an offline partition has no known offsets.
 fn deletion_question(client: &mut Client, name: &str) -> Result<Vec<String>> {
-    let question = format!("Delete the topic {name} and all its records, for good?");
+    let question = format!("Delete the topic {name} and all its records, permanently?");
     let partitions = match client.topic(name, false) {
         Err(error) if error.is_denial() => return Ok(vec![question]),
         topic => topic?.partitions,
@@ -199,7 +199,7 @@ fn deletion_question(client: &mut Client, name: &str) -> Result<Vec<String>> {
 
 fn delete(client: &mut Client, name: &str) -> client::Result<()> {
     let request =
-        DeleteTopicsRequest { topic_names: vec![name.into()], timeout_ms: client.patience_ms(), topics: Vec::new() };
-    let answer = client.ask_any(&request)?.responses.pop().ok_or(Error::Unanswered)?;
+        DeleteTopicsRequest { topic_names: vec![name.into()], timeout_ms: client.timeout_ms(), topics: Vec::new() };
+    let answer = client.call_any(&request)?.responses.pop().ok_or(Error::IncompleteResponse)?;
     check_with(answer.error_code, answer.error_message)
 }

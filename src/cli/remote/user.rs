@@ -1,4 +1,4 @@
-//! `ringmill user`. A password is salted here, and never sent.
+//! `ringmill user`. Passwords are salted here, and never sent.
 
 use std::io::{self, BufRead, IsTerminal, Read};
 
@@ -89,18 +89,18 @@ fn read_password() -> Result<String> {
 
 fn describe(client: &mut Client, name: Option<&str>) -> client::Result<Vec<DescribeUserScramCredentialsResult>> {
     let users = name.map(|name| vec![UserName { name: name.into() }]);
-    let response = client.ask_any(&DescribeUserScramCredentialsRequest { users })?;
+    let response = client.call_any(&DescribeUserScramCredentialsRequest { users })?;
     check_with(response.error_code, response.error_message)?;
     response.results.iter().try_for_each(|user| check_with(user.error_code, user.error_message.clone()))?;
     Ok(response.results)
 }
 
 fn alter(client: &mut Client, request: &AlterUserScramCredentialsRequest) -> client::Result<()> {
-    let result = client.ask_any(request)?.results.pop().ok_or(Error::Unanswered)?;
+    let result = client.call_any(request)?.results.pop().ok_or(Error::IncompleteResponse)?;
     check_with(result.error_code, result.error_message)
 }
 
-/// Replaces every credential of the user, so that no mechanism goes on accepting the old password. That takes a request
+/// Replaces every credential of the user, so that no mechanism still accepts the old password. That takes one request
 /// for each.
 fn set(client: &mut Client, name: &str, password: &str, hash: Hash, iterations: u32) -> Result<()> {
     let existing = match describe(client, Some(name)) {
@@ -122,10 +122,10 @@ fn set(client: &mut Client, name: &str, password: &str, hash: Hash, iterations: 
             salt: salt.into(),
             salted_password: Bytes::copy_from_slice(key.bytes()),
         }];
-        let outcome = alter(client, &AlterUserScramCredentialsRequest { upsertions, deletions: Vec::new() });
+        let result = alter(client, &AlterUserScramCredentialsRequest { upsertions, deletions: Vec::new() });
         match done {
-            0 => outcome?,
-            _ => outcome.context("only one of its two mechanisms has the new password, so run this again")?,
+            0 => result?,
+            _ => result.context("only one of its two mechanisms has the new password, so run this again")?,
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! The HTTP port for `/metrics`, `/healthz` and `/readyz`, on a few threads that are no shards.
+//! The HTTP server for `/metrics`, `/healthz` and `/readyz`, on a few threads outside the shards.
 
 #![allow(clippy::disallowed_methods, reason = "these threads never run in the simulator")]
 
@@ -11,15 +11,15 @@ use std::time::{Duration, Instant};
 use crate::metrics::Registry;
 use crate::runtime;
 
-/// So many requests are served at once. Others wait in the port's queue.
+/// This many requests are served at once. Others wait in the accept queue.
 const THREADS: usize = 4;
 const REQUEST_BYTES_MAX: usize = 8 << 10;
 const HEADERS_MAX: usize = 64;
-/// For all of a request, and again for all of its reply.
-const PATIENCE: Duration = Duration::from_secs(5);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// The timeout for reading a whole request, and again for writing its response.
+const TIMEOUT: Duration = Duration::from_secs(5);
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
-/// It serves for as long as the process runs.
+/// Starts the server's threads, which run until the process exits.
 pub fn serve_metrics(port: TcpListener, registry: Arc<Registry>) -> io::Result<()> {
     let port = Arc::new(port);
     (0..THREADS).try_for_each(|_| {
@@ -27,8 +27,8 @@ pub fn serve_metrics(port: TcpListener, registry: Arc<Registry>) -> io::Result<(
         let serve = move || {
             loop {
                 match port.accept() {
-                    Ok((stream, _)) => _ = attend(stream, &registry),
-                    Err(_) => thread::sleep(ACCEPT_PAUSE),
+                    Ok((stream, _)) => _ = handle_connection(stream, &registry),
+                    Err(_) => thread::sleep(ACCEPT_BACKOFF),
                 }
             }
         };
@@ -43,7 +43,7 @@ fn time_left(deadline: Instant) -> io::Result<Option<Duration>> {
 
 /// The method and the path, or `None` if the request is malformed or too long.
 fn read_request(stream: &mut TcpStream) -> io::Result<Option<(String, String)>> {
-    let (mut bytes, mut filled, deadline) = (vec![0; REQUEST_BYTES_MAX], 0, Instant::now() + PATIENCE);
+    let (mut bytes, mut filled, deadline) = (vec![0; REQUEST_BYTES_MAX], 0, Instant::now() + TIMEOUT);
     loop {
         stream.set_read_timeout(time_left(deadline)?)?;
         let count @ 1.. = stream.read(&mut bytes[filled..])? else { return Ok(None) };
@@ -60,18 +60,18 @@ fn read_request(stream: &mut TcpStream) -> io::Result<Option<(String, String)>> 
     }
 }
 
-fn attend(mut stream: TcpStream, registry: &Registry) -> io::Result<()> {
+fn handle_connection(mut stream: TcpStream, registry: &Registry) -> io::Result<()> {
     let request = read_request(&mut stream)?;
-    let verdict = |outcome: Result<(), String>| match outcome {
+    let probe_response = |result: Result<(), String>| match result {
         Ok(()) => ("200 OK", "ok\n".into()),
         Err(cause) => ("503 Service Unavailable", cause + "\n"),
     };
-    let asked = request.as_ref().map(|(method, path)| (&**method, path.split('?').next().unwrap_or_default()));
-    let (status, body) = match asked {
+    let target = request.as_ref().map(|(method, path)| (&**method, path.split('?').next().unwrap_or_default()));
+    let (status, body) = match target {
         None => ("400 Bad Request", "the request is malformed, or too long\n".into()),
         Some(("GET" | "HEAD", "/metrics")) => ("200 OK", registry.scrape(runtime::resident_bytes())),
-        Some(("GET" | "HEAD", "/healthz")) => verdict(registry.health()),
-        Some(("GET" | "HEAD", "/readyz")) => verdict(registry.readiness()),
+        Some(("GET" | "HEAD", "/healthz")) => probe_response(registry.health()),
+        Some(("GET" | "HEAD", "/readyz")) => probe_response(registry.readiness()),
         Some(("GET" | "HEAD", _)) => ("404 Not Found", "there are /metrics, /healthz and /readyz\n".into()),
         Some(_) => ("405 Method Not Allowed", "only GET and HEAD are served\n".into()),
     };
@@ -79,14 +79,14 @@ fn attend(mut stream: TcpStream, registry: &Registry) -> io::Result<()> {
         "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {}\r\n\
          Allow: GET, HEAD\r\nX-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n{}",
         body.len(),
-        if matches!(asked, Some(("HEAD", _))) { "" } else { &body }
+        if matches!(target, Some(("HEAD", _))) { "" } else { &body }
     );
-    let (mut rest, deadline) = (reply.as_bytes(), Instant::now() + PATIENCE);
+    let (mut rest, deadline) = (reply.as_bytes(), Instant::now() + TIMEOUT);
     while !rest.is_empty() {
         stream.set_write_timeout(time_left(deadline)?)?;
         rest = &rest[stream.write(rest)?..];
     }
-    // A close with unread bytes is a reset, which could take the reply from a client that is still sending.
+    // Closing with unread bytes sends a reset, which could discard the response at a client that is still sending.
     stream.shutdown(Shutdown::Write)?;
     loop {
         stream.set_read_timeout(time_left(deadline)?)?;

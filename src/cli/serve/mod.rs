@@ -1,4 +1,4 @@
-//! `ringmill serve`: checks the machine, and gives the node a thread for each of its cores.
+//! `ringmill serve`: checks the machine, and starts a thread for each of the node's cores.
 
 mod metrics_server;
 mod ranger_threads;
@@ -18,18 +18,18 @@ use super::banner::banner;
 use super::data_dirs;
 use crate::cli::tuning::System;
 use crate::config::{Config, ConfigError, METRICS_ADDRESS, MetricsListener};
-use crate::host::{Job, mailbox};
+use crate::host::{BackgroundJob, mailbox};
 use crate::metrics::Registry;
 use crate::model::{Set, ShardId};
 use crate::runtime;
-use crate::server::node::{self, NodeError, Ready, Surroundings};
+use crate::server::node::{self, NodeError, ProcessEnv, Ready};
 
-/// Clients pay for each broker that they see, so more than this must be asked for.
+/// Each broker costs clients a connection, and librdkafka a thread, so more cores than this must be set explicitly.
 const DEFAULT_CORES_MAX: usize = 8;
 
-/// What the node asks of the main thread, which is not pinned and so starts every shard alike.
-enum Errand {
-    Launch(ShardId, Job),
+/// A request from the node to the main thread, which is not pinned and so starts every shard with the same affinity.
+enum MainThreadRequest {
+    Launch(ShardId, BackgroundJob),
     Announce(Ready),
     Finish(Result<(), NodeError>),
 }
@@ -38,7 +38,7 @@ enum Errand {
 pub struct NodeSettings {
     /// Kafka's server.properties. Without it the node listens on 127.0.0.1:9092 and keeps its data in ./ringmill-data
     file: Option<PathBuf>,
-    /// A setting that wins over the file's. It may be given many times
+    /// A setting that overrides the file's. May be repeated
     #[arg(long = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
 }
@@ -53,13 +53,13 @@ impl NodeSettings {
     }
 }
 
-/// Shard k runs on the k-th of `cpus`.
-pub struct Placement {
+/// Shard k runs on the k-th entry of `cpus`.
+pub struct CpuPlacement {
     pub cpus: Vec<usize>,
     pub default_cores: u16,
 }
 
-impl Placement {
+impl CpuPlacement {
     pub fn of(config: &Config, system: &System) -> anyhow::Result<Self> {
         let usable = runtime::usable_cpus();
         let Some(cpus) = config.cpu_list.clone() else {
@@ -79,10 +79,10 @@ pub fn run(settings: &NodeSettings) -> Result<(), Box<dyn Error>> {
     runtime::on_stop_signal(move || {
         watched.set_serving(false);
         _ = sd_notify::notify(&[NotifyState::Stopping]);
-        stopper.offer(());
+        stopper.try_send(());
     });
     let config = Arc::new(settings.load()?);
-    let Placement { cpus, default_cores } = Placement::of(&config, &System::below("/"))?;
+    let CpuPlacement { cpus, default_cores } = CpuPlacement::of(&config, &System::below("/"))?;
     data_dirs::check(&config)?;
     runtime::check_io_uring()?;
     for directory in Set::from_iter(config.log_dirs.iter().chain([&config.metadata_log_dir])) {
@@ -91,39 +91,39 @@ pub fn run(settings: &NodeSettings) -> Result<(), Box<dyn Error>> {
     }
 
     let (ranger, ranger_threads) = config.ranger.as_ref().map(ranger_threads::start_ranger).transpose()?.unzip();
-    let (errands, inbox) = mpsc::channel();
+    let (requests, inbox) = mpsc::channel();
     registry.set_shows_names(config.metrics_show_names());
     let metrics = open_metrics(&config.metrics_listener, &registry)?;
-    let first = first_shard(config.clone(), default_cores, ranger, registry.clone(), errands, stop);
+    let first = first_shard(config.clone(), default_cores, ranger, registry.clone(), requests, stop);
     let mut threads = vec![spawn(ShardId(0), &cpus, &config, first)?];
-    for errand in inbox {
-        match errand {
-            Errand::Launch(shard, life) => threads.push(spawn(shard, &cpus, &config, life)?),
-            Errand::Announce(ready) => {
+    for request in inbox {
+        match request {
+            MainThreadRequest::Launch(shard, main) => threads.push(spawn(shard, &cpus, &config, main)?),
+            MainThreadRequest::Announce(ready) => {
                 registry.set_serving(true);
                 announce(&config, &ready, &cpus, metrics);
                 _ = sd_notify::notify(&[NotifyState::Ready]);
             }
-            Errand::Finish(Err(NodeError::Unstarted(shard))) => {
-                return Err(why_it_ended(threads.swap_remove(shard.0.into())));
+            MainThreadRequest::Finish(Err(NodeError::CoreNotStarted(shard))) => {
+                return Err(thread_error(threads.swap_remove(shard.0.into())));
             }
-            Errand::Finish(outcome) => {
+            MainThreadRequest::Finish(result) => {
                 drop(ranger_threads);
-                return Ok(outcome.inspect(|()| tracing::info!("stopped cleanly"))?);
+                return Ok(result.inspect(|()| tracing::info!("stopped cleanly"))?);
             }
         }
     }
-    Err(why_it_ended(threads.swap_remove(0)))
+    Err(thread_error(threads.swap_remove(0)))
 }
 
-/// Several nodes on one machine need not know of the usual port, which only the first of them gets.
+/// The default metrics port is optional, so that several nodes can run on one machine: only the first gets it.
 fn open_metrics(listener: &MetricsListener, registry: &Arc<Registry>) -> Result<Option<SocketAddr>, Box<dyn Error>> {
     let port = match listener {
         MetricsListener::None => return Ok(None),
-        MetricsListener::Usual => match TcpListener::bind(METRICS_ADDRESS) {
+        MetricsListener::Default => match TcpListener::bind(METRICS_ADDRESS) {
             Ok(port) => port,
             Err(error) => {
-                tracing::warn!("there are no metrics, because of {METRICS_ADDRESS}: {error}; set metrics.listener");
+                tracing::warn!("metrics are off: cannot listen on {METRICS_ADDRESS}: {error}; set metrics.listener");
                 return Ok(None);
             }
         },
@@ -140,28 +140,28 @@ fn first_shard(
     default_cores: u16,
     ranger: Option<StartedRanger>,
     registry: Arc<Registry>,
-    errands: mpsc::Sender<Errand>,
+    requests: mpsc::Sender<MainThreadRequest>,
     stop: mailbox::Receiver<()>,
-) -> Job {
+) -> BackgroundJob {
     let (file_limit, usable_memory, host_name) =
         (runtime::raise_file_limit(), runtime::usable_memory(), runtime::host_name());
     Box::new(move |host| {
         Box::pin(async move {
-            // The main thread stops listening only to end the process.
-            let ask = move |errand| drop(errands.send(errand));
-            let ask_to_launch = ask.clone();
-            let launch = Box::new(move |shard, life| ask_to_launch(Errand::Launch(shard, life)));
+            // The main thread stops receiving only when the process is about to exit.
+            let send = move |request| drop(requests.send(request));
+            let send_launch = send.clone();
+            let launch = Box::new(move |shard, main| send_launch(MainThreadRequest::Launch(shard, main)));
             let mut stop = pin!(async { _ = stop.receive().await });
             if let Some(ranger) = &ranger
                 && let Either::Right(_) = select(pin!(ranger.await_first_poll(&host)), &mut stop).await
             {
-                return ask(Errand::Finish(Ok(())));
+                return send(MainThreadRequest::Finish(Ok(())));
             }
             let ranger = ranger.map(|started| started.ranger);
-            let surroundings =
-                Surroundings { default_cores, file_limit, usable_memory, host_name, ranger, registry, launch };
-            ask(Errand::Finish(
-                node::run(&host, config, surroundings, |ready| ask(Errand::Announce(ready)), stop).await,
+            let process_env =
+                ProcessEnv { default_cores, file_limit, usable_memory, host_name, ranger, registry, launch };
+            send(MainThreadRequest::Finish(
+                node::run(&host, config, process_env, |ready| send(MainThreadRequest::Announce(ready)), stop).await,
             ));
         })
     })
@@ -169,12 +169,12 @@ fn first_shard(
 
 type ShardThread = std::thread::JoinHandle<Result<(), String>>;
 
-fn spawn(shard: ShardId, cpus: &[usize], config: &Config, life: Job) -> Result<ShardThread, String> {
-    runtime::spawn_shard(format!("shard-{shard}"), cpus[usize::from(shard.0) % cpus.len()], config.core_busy_poll, life)
+fn spawn(shard: ShardId, cpus: &[usize], config: &Config, main: BackgroundJob) -> Result<ShardThread, String> {
+    runtime::spawn_shard(format!("shard-{shard}"), cpus[usize::from(shard.0) % cpus.len()], config.core_busy_poll, main)
         .map_err(|error| format!("cannot start a thread for core {shard}: {error}"))
 }
 
-fn why_it_ended(thread: ShardThread) -> Box<dyn Error> {
+fn thread_error(thread: ShardThread) -> Box<dyn Error> {
     thread.join().expect("a panic aborts").expect_err("a shard that starts reports its end").into()
 }
 

@@ -14,65 +14,66 @@ use nix::unistd::{Group, User, getgrouplist};
 use crate::config::RangerConfig;
 use crate::host::Host;
 use crate::runtime::{host_name, wall_time};
-use crate::security::ranger::{Auditor, Duties, Lookup, Ranger, RangerError, Refresher, Whereabouts};
+use crate::security::ranger::{Auditor, GroupLookup, ProcessInfo, Ranger, RangerError, RangerWorkers, Refresher};
 
-/// How late the edge of a schedule takes effect, and how exact the times in the audit are.
+/// The delay before a schedule boundary takes effect, and the precision of audit timestamps.
 const TICK: Duration = Duration::from_millis(100);
-/// More than one, so that a slow user does not hold up the others.
+/// More than one, so that one slow lookup does not delay the others.
 const LOOKUP_THREADS: usize = 4;
-/// How long a start waits for Admin before it goes by the cache.
-const FIRST_POLL_PATIENCE: Duration = Duration::from_secs(5);
-/// How long a stop waits for the audit's disk.
-const AUDIT_PATIENCE: Duration = Duration::from_secs(10);
+/// How long startup waits for Ranger Admin before it uses the cached policies.
+const FIRST_POLL_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long shutdown waits for the audit to be written.
+const AUDIT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Carries nothing, and is closed when something is over.
+/// A channel without messages, which is closed when some activity ends.
 #[derive(Clone)]
-struct Over(flume::Receiver<Infallible>);
+struct Completion(flume::Receiver<Infallible>);
 
-impl Over {
+impl Completion {
     fn new() -> (flume::Sender<Infallible>, Self) {
         let (sender, receiver) = flume::bounded(0);
         (sender, Self(receiver))
     }
 
-    /// Sleeps for at most `span`, and returns whether it still goes on.
-    fn outlasts(&self, span: Duration) -> bool {
+    /// Waits for at most `span`, and returns whether the activity is still running.
+    fn is_pending_after(&self, span: Duration) -> bool {
         self.0.recv_timeout(span) == Err(RecvTimeoutError::Timeout)
     }
 }
 
-/// Dropping it flushes the audit and ends the threads. One that hangs on Admin or a directory is not waited for.
+/// Dropping it flushes the audit and ends the threads. A thread that hangs on Ranger Admin or a group lookup is not
+/// waited for.
 pub struct RangerThreads {
     running: Option<flume::Sender<Infallible>>,
-    auditing: Over,
+    auditing: Completion,
 }
 
-/// What the node gets of them.
+/// The node's handle on a started Ranger authorizer.
 pub struct StartedRanger {
     pub ranger: Arc<Ranger>,
-    first_poll: Over,
+    first_poll: Completion,
 }
 
 impl StartedRanger {
-    /// Gives Admin a moment to answer, so that a start does not bring back the rights of an old cache.
+    /// Waits briefly for Ranger Admin, so that a restart does not restore the permissions of a stale cache.
     pub async fn await_first_poll(&self, host: &Host) {
-        if host.until(host.now() + FIRST_POLL_PATIENCE, self.first_poll.0.recv_async()).await.is_none() {
+        if host.timeout_at(host.now() + FIRST_POLL_TIMEOUT, self.first_poll.0.recv_async()).await.is_none() {
             tracing::warn!("starting before Ranger Admin has answered, with the cached policies if there are any");
         }
     }
 }
 
 pub fn start_ranger(config: &RangerConfig) -> Result<(StartedRanger, RangerThreads), RangerError> {
-    let whereabouts =
-        Whereabouts { host_name: host_name(), zone: jiff::tz::TimeZone::system(), run: fastrand::u128(..) };
-    let (ranger, Duties { refresher, lookups, auditor }) = Ranger::open(config, whereabouts)?;
-    let [(running, run), (polling, first_poll), (writing, auditing)] = std::array::from_fn(|_| Over::new());
+    let process =
+        ProcessInfo { host_name: host_name(), zone: jiff::tz::TimeZone::system(), run_id: fastrand::u128(..) };
+    let (ranger, RangerWorkers { refresher, lookups, auditor }) = Ranger::open(config, process)?;
+    let [(running, run), (polling, first_poll), (writing, auditing)] = std::array::from_fn(|_| Completion::new());
 
     let (interval, its_run) = (config.poll_interval, run.clone());
     spawn("ranger-poll", move || poll(refresher, interval, polling, &its_run))?;
     let (its_ranger, its_run) = (ranger.clone(), run.clone());
-    spawn("ranger-clock", move || keep_time(&its_ranger, &its_run))?;
-    for _ in 0..if config.people.has_system_groups { LOOKUP_THREADS } else { 0 } {
+    spawn("ranger-clock", move || tick_clock(&its_ranger, &its_run))?;
+    for _ in 0..if config.principals.has_system_groups { LOOKUP_THREADS } else { 0 } {
         let (ranger, lookups, run) = (ranger.clone(), lookups.clone(), run.clone());
         spawn("ranger-groups", move || look_up(&ranger, &lookups, &run))?;
     }
@@ -85,7 +86,7 @@ pub fn start_ranger(config: &RangerConfig) -> Result<(StartedRanger, RangerThrea
 impl Drop for RangerThreads {
     fn drop(&mut self) {
         self.running.take();
-        if self.auditing.outlasts(AUDIT_PATIENCE) {
+        if self.auditing.is_pending_after(AUDIT_TIMEOUT) {
             tracing::error!("stopping without the last of Ranger's audit, because its disk does not answer");
         }
     }
@@ -95,31 +96,31 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), RangerE
     thread::Builder::new().name(name.into()).spawn(work).map(drop).map_err(RangerError::Thread)
 }
 
-fn poll(mut refresher: Refresher, interval: Duration, first: flume::Sender<Infallible>, run: &Over) {
-    // The first poll has no retries, so that a start without Admin is as quick as any.
-    refresher.refresh(wall_time(), &|pause| pause.is_zero() && run.outlasts(pause));
+fn poll(mut refresher: Refresher, interval: Duration, first: flume::Sender<Infallible>, run: &Completion) {
+    // The first poll has no retries, so that startup is not delayed when Ranger Admin is down.
+    refresher.refresh(wall_time(), &|pause| pause.is_zero() && run.is_pending_after(pause));
     drop(first);
-    while run.outlasts(interval) {
-        refresher.refresh(wall_time(), &|pause| run.outlasts(pause));
+    while run.is_pending_after(interval) {
+        refresher.refresh(wall_time(), &|pause| run.is_pending_after(pause));
     }
 }
 
-fn keep_time(ranger: &Ranger, run: &Over) {
+fn tick_clock(ranger: &Ranger, run: &Completion) {
     let mut last = wall_time();
-    while run.outlasts(TICK) {
+    while run.is_pending_after(TICK) {
         let now = wall_time();
         ranger.tick(std::mem::replace(&mut last, now), now);
     }
 }
 
-fn audit(mut auditor: Auditor, _writing: flume::Sender<Infallible>, run: &Over) {
-    while run.outlasts(TICK) {
+fn audit(mut auditor: Auditor, _writing: flume::Sender<Infallible>, run: &Completion) {
+    while run.is_pending_after(TICK) {
         auditor.tick(wall_time());
     }
     auditor.finish(wall_time());
 }
 
-fn look_up(ranger: &Ranger, lookups: &flume::Receiver<Lookup>, run: &Over) {
+fn look_up(ranger: &Ranger, lookups: &flume::Receiver<GroupLookup>, run: &Completion) {
     let next = || {
         let stopped = async { run.0.recv_async().await.ok().map(|never| match never {}) };
         futures_lite::future::block_on(futures_lite::future::or(stopped, async { lookups.recv_async().await.ok() }))
@@ -129,7 +130,7 @@ fn look_up(ranger: &Ranger, lookups: &flume::Receiver<Lookup>, run: &Over) {
     }
 }
 
-/// By the name service switch, as `id -Gn` gives them. A name that is no user's has none.
+/// Looks up a user's groups through NSS, as `id -Gn` does. An unknown user has none.
 fn system_groups(user: &str) -> io::Result<Vec<String>> {
     let Ok(name) = CString::new(user) else { return Ok(Vec::new()) };
     let Some(account) = found(User::from_name(user))? else { return Ok(Vec::new()) };
@@ -139,9 +140,9 @@ fn system_groups(user: &str) -> io::Result<Vec<String>> {
     Ok(groups)
 }
 
-/// Some services say "not found" with an error.
-fn found<T>(outcome: nix::Result<Option<T>>) -> io::Result<Option<T>> {
-    match outcome {
+/// Some NSS modules report "not found" as an error.
+fn found<T>(result: nix::Result<Option<T>>) -> io::Result<Option<T>> {
+    match result {
         Err(Errno::ENOENT | Errno::ESRCH) => Ok(None),
         other => Ok(other?),
     }
@@ -156,7 +157,7 @@ mod tests {
     use super::*;
     use crate::config::Config;
     use crate::runtime::tests::on_shard;
-    use crate::security::{Operation, Principal, Question, ResourceKind};
+    use crate::security::{AccessRequest, Operation, Principal, ResourceType};
 
     #[test]
     fn a_name_that_is_no_users_has_no_groups() {
@@ -166,12 +167,12 @@ mod tests {
 
     #[test]
     fn while_admin_hangs_the_cache_decides_by_the_systems_groups_and_a_stop_flushes_the_audit() {
-        let (folder, silent) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let (dir, silent) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
         let item = |group| json!([{"accesses": [{"type": "publish"}], "groups": [group]}]);
         let policy = json!({"resources": {"topic": {"values": ["*"]}}, "policyItems": item("public"), "denyPolicyItems": item("root")});
         let cache = json!({"serviceName": "prod", "policyVersion": 1, "policies": [policy]});
-        std::fs::write(folder.path().join("kafka_prod.json"), cache.to_string()).unwrap();
-        let (path, address) = (folder.path().display(), silent.local_addr().unwrap());
+        std::fs::write(dir.path().join("kafka_prod.json"), cache.to_string()).unwrap();
+        let (path, address) = (dir.path().display(), silent.local_addr().unwrap());
         let settings = [
             "authorizer.class.name=org.apache.ranger.authorization.kafka.authorizer.RangerKafkaAuthorizer".into(),
             "ranger.plugin.kafka.service.name=prod".into(),
@@ -185,15 +186,20 @@ mod tests {
         on_shard(move |host| async move {
             for (user, is_allowed) in [("root", false), ("CN=guest", true)] {
                 let (principal, address) = (&Principal::user(user), address.ip());
-                let _member = started.ranger.admit(&host, principal).await;
-                let question =
-                    Question { principal, address, operation: Operation::Write, kind: ResourceKind::Topic, name: "t" };
-                let verdict = started.ranger.decide(&question, host.wall_time());
-                assert_eq!(verdict.is_allowed, is_allowed, "{user}");
-                verdict.count();
+                let _member = started.ranger.resolve_groups(&host, principal).await;
+                let question = AccessRequest {
+                    principal,
+                    address,
+                    operation: Operation::Write,
+                    kind: ResourceType::Topic,
+                    name: "t",
+                };
+                let decision = started.ranger.decide(&question, host.wall_time());
+                assert_eq!(decision.is_allowed, is_allowed, "{user}");
+                decision.count();
             }
         });
         drop(threads);
-        assert_eq!(std::fs::read_to_string(folder.path().join("audit")).unwrap().lines().count(), 2);
+        assert_eq!(std::fs::read_to_string(dir.path().join("audit")).unwrap().lines().count(), 2);
     }
 }

@@ -1,4 +1,4 @@
-//! Files and buffers for direct I/O, with no runtime beneath.
+//! Files and buffers for direct I/O, without the runtime.
 
 use std::fs::File;
 use std::io;
@@ -9,20 +9,20 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use crate::host::BLOCK;
 
-/// It goes with its process, however that ends.
-pub fn create_nameless(folder: &Path) -> io::Result<File> {
-    let file = tempfile::tempfile_in(folder)?;
+/// Creates an unlinked file, which disappears however the process ends.
+pub fn create_unlinked(dir: &Path) -> io::Result<File> {
+    let file = tempfile::tempfile_in(dir)?;
     fcntl(&file, FcntlArg::F_SETFL(OFlag::O_DIRECT))?;
     Ok(file)
 }
 
-pub struct Aligned {
+pub struct AlignedBuffer {
     bytes: Vec<u8>,
     used: Range<usize>,
 }
 
-impl Aligned {
-    /// No layer below can compress it.
+impl AlignedBuffer {
+    /// Random bytes, so that no layer below can compress them.
     pub fn random(len: usize) -> Self {
         let mut bytes = vec![0; len + BLOCK];
         fastrand::fill(&mut bytes);
@@ -31,7 +31,7 @@ impl Aligned {
     }
 }
 
-impl Deref for Aligned {
+impl Deref for AlignedBuffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -39,7 +39,7 @@ impl Deref for Aligned {
     }
 }
 
-impl DerefMut for Aligned {
+impl DerefMut for AlignedBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.bytes[self.used.clone()]
     }

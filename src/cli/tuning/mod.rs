@@ -1,17 +1,17 @@
-//! The machine as a home for a node: what it has, how it is set, and what it can do. `docs/tuning.md` is the manual.
+//! Inspects, tunes and measures the machine for running a node. `docs/tuning.md` is the manual.
 #![allow(clippy::disallowed_methods, reason = "it measures the real machine")]
 
 mod changes;
 pub mod direct;
+mod disk_benchmark;
 mod doctor;
-mod knobs;
 mod system;
 #[cfg(test)]
 mod tests;
-mod trial;
+mod tunables;
 
 pub use self::changes::{Change, apply, undo};
-pub use self::doctor::{Finding, Verdict, examine};
-pub use self::knobs::{Site, knobs};
+pub use self::disk_benchmark::measure_disk;
+pub use self::doctor::{Finding, Severity, examine};
 pub use self::system::System;
-pub use self::trial::try_disk;
+pub use self::tunables::{Deployment, tunables};

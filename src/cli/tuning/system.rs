@@ -1,4 +1,4 @@
-//! What /sys and /proc say of the machine. They may lie below another root, which stands in for the machine.
+//! Reads the machine's /sys and /proc. Tests put them below another root.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -8,7 +8,7 @@ use nix::sys::stat::{major, minor};
 
 use crate::config::parse_cpus;
 
-/// RAID on encryption on partitions is no deeper.
+/// Enough for RAID on encryption on partitions.
 const DEVICE_LAYERS_MAX: usize = 8;
 
 pub struct System {
@@ -25,13 +25,13 @@ impl System {
         self.root.join(file.trim_start_matches('/'))
     }
 
-    /// With single spaces between its words.
+    /// Reads a file, with its whitespace collapsed to single spaces.
     pub fn read(&self, file: &str) -> Option<String> {
         Some(fs::read_to_string(self.path(file)).ok()?.split_whitespace().collect::<Vec<_>>().join(" "))
     }
 
-    pub fn list(&self, folder: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
+    pub fn list(&self, dir: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(dir)).into_iter().flatten().flatten();
         let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
         names.sort();
         names
@@ -41,13 +41,13 @@ impl System {
         self.read(file).and_then(|list| parse_cpus(&list).ok()).unwrap_or_default()
     }
 
-    /// The hardware threads of its physical core, itself among them.
+    /// The hardware threads of the CPU's physical core, including itself.
     pub fn siblings(&self, cpu: usize) -> Vec<usize> {
         let listed = self.cpus(&format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"));
         if listed.is_empty() { vec![cpu] } else { listed }
     }
 
-    /// `cpus` with one thread of each physical core first, and how many those are.
+    /// Orders `cpus` with one thread of each physical core first, and returns how many those are.
     pub fn physical_first(&self, cpus: &[usize]) -> (Vec<usize>, usize) {
         let is_first = |cpu: &usize| self.siblings(*cpu).iter().find(|it| cpus.contains(it)).is_none_or(|it| it == cpu);
         let (firsts, others): (Vec<_>, Vec<_>) = cpus.iter().copied().partition(is_first);
@@ -60,11 +60,10 @@ impl System {
             .find_map(|it| it.strip_prefix("node")?.parse().ok())
     }
 
-    /// The names, in /sys/block, of the disks that hold `folder` or would hold it.
-    pub fn disks(&self, folder: &Path) -> Vec<String> {
-        let device = std::path::absolute(folder)
-            .ok()
-            .and_then(|it| Some(it.ancestors().find_map(|it| it.metadata().ok())?.dev()));
+    /// The names, in /sys/block, of the disks that hold `dir` or would hold it.
+    pub fn disks(&self, dir: &Path) -> Vec<String> {
+        let device =
+            std::path::absolute(dir).ok().and_then(|it| Some(it.ancestors().find_map(|it| it.metadata().ok())?.dev()));
         let link = device.map(|device| self.path(&format!("/sys/dev/block/{}:{}", major(device), minor(device))));
         link.map(|link| disks_under(&link, DEVICE_LAYERS_MAX)).unwrap_or_default()
     }

@@ -1,4 +1,4 @@
-//! On a stand-in for /sys and /proc: two physical cores of two threads each, a card, and a disk with a partition.
+//! Tests on a fake /sys and /proc: two physical cores of two threads each, a NIC, and a disk with a partition.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -33,7 +33,7 @@ const FILES: &[(&str, &str)] = &[
     ("run/other", ""),
 ];
 
-fn machine() -> (TempDir, Site) {
+fn machine() -> (TempDir, Deployment) {
     let root = tempfile::tempdir().unwrap();
     for (file, text) in FILES {
         let path = root.path().join(file);
@@ -43,26 +43,26 @@ fn machine() -> (TempDir, Site) {
     let device = root.path().metadata().unwrap().dev();
     let link = root.path().join(format!("sys/dev/block/{}:{}", major(device), minor(device)));
     symlink("../../block/nvme0n1/nvme0n1p1", link).unwrap();
-    let site =
-        Site { system: System::below(root.path()), cpus: vec![0], folders: vec![root.path().join("data/unmade")] };
-    (root, site)
+    let deployment =
+        Deployment { system: System::below(root.path()), cpus: vec![0], dirs: vec![root.path().join("data/unmade")] };
+    (root, deployment)
 }
 
-fn plan(site: &Site) -> Vec<(String, String, String)> {
-    knobs(site).into_iter().filter_map(|knob| Some((knob.file, knob.now, knob.wanted?))).collect()
+fn plan(deployment: &Deployment) -> Vec<(String, String, String)> {
+    tunables(deployment).into_iter().filter_map(|tunable| Some((tunable.file, tunable.now, tunable.wanted?))).collect()
 }
 
 #[test]
 fn shards_take_one_thread_of_each_physical_core_first() {
-    let (_root, Site { system, .. }) = machine();
+    let (_root, Deployment { system, .. }) = machine();
     assert_eq!(system.physical_first(&[0, 1, 2, 3]), (vec![0, 2, 1, 3], 2));
     assert_eq!(system.physical_first(&[1, 2, 3]), (vec![1, 2, 3], 2));
 }
 
 #[test]
 fn a_plan_is_applied_once_and_undone_to_the_first_values() {
-    let (_root, site) = machine();
-    let first = plan(&site);
+    let (_root, deployment) = machine();
+    let first = plan(&deployment);
     let expected = [
         ("/proc/sys/net/ipv4/tcp_rmem", "4096 131072 6291456", "4096 131072 16777216"),
         ("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor", "powersave", "performance"),
@@ -70,30 +70,31 @@ fn a_plan_is_applied_once_and_undone_to_the_first_values() {
         ("/proc/irq/40/smp_affinity_list", "0-3", "2,3"),
     ];
     assert_eq!(first, expected.map(|(file, now, wanted)| (file.into(), now.into(), wanted.into())));
-    assert!(apply(&site.system, &knobs(&site)).unwrap().iter().all(|change| change.outcome.is_ok()));
-    assert_eq!(plan(&site), []);
-    fs::write(site.system.path(expected[1].0), "schedutil").unwrap();
-    assert_eq!(apply(&site.system, &knobs(&site)).unwrap().len(), 1);
-    assert_eq!(undo(&site.system).unwrap().len(), 4);
-    assert_eq!((plan(&site), undo(&site.system).unwrap().len()), (first, 0));
+    assert!(apply(&deployment.system, &tunables(&deployment)).unwrap().iter().all(|change| change.result.is_ok()));
+    assert_eq!(plan(&deployment), []);
+    fs::write(deployment.system.path(expected[1].0), "schedutil").unwrap();
+    assert_eq!(apply(&deployment.system, &tunables(&deployment)).unwrap().len(), 1);
+    assert_eq!(undo(&deployment.system).unwrap().len(), 4);
+    assert_eq!((plan(&deployment), undo(&deployment.system).unwrap().len()), (first, 0));
 }
 
 #[test]
-fn nothing_is_changed_without_a_way_back() {
-    let (root, site) = machine();
-    let first = plan(&site);
+fn nothing_is_changed_unless_it_can_be_undone() {
+    let (root, deployment) = machine();
+    let first = plan(&deployment);
     fs::remove_dir_all(root.path().join("run")).unwrap();
-    assert!(apply(&site.system, &knobs(&site)).is_err());
-    assert_eq!(plan(&site), first);
+    assert!(apply(&deployment.system, &tunables(&deployment)).is_err());
+    assert_eq!(plan(&deployment), first);
 }
 
 #[test]
 fn the_doctor_tells_what_stops_a_node_from_what_slows_it() {
-    let (_root, site) = machine();
-    let subjects =
-        |verdict| Vec::from_iter(examine(&site).iter().filter(|it| it.verdict == verdict).map(|it| it.subject));
-    assert_eq!(subjects(Verdict::Problem), ["alignment"]);
-    assert_eq!(subjects(Verdict::Ok), ["locked memory", "cores", "accept queue"]);
+    let (_root, deployment) = machine();
+    let subjects = |decision| {
+        Vec::from_iter(examine(&deployment).iter().filter(|it| it.severity == decision).map(|it| it.subject))
+    };
+    assert_eq!(subjects(Severity::Problem), ["alignment"]);
+    assert_eq!(subjects(Severity::Ok), ["locked memory", "cores", "accept queue"]);
     let advised = [
         "kernel",
         "open files",
@@ -104,5 +105,5 @@ fn the_doctor_tells_what_stops_a_node_from_what_slows_it() {
         "disk scheduler",
         "network interrupts",
     ];
-    assert_eq!(subjects(Verdict::Advice), advised);
+    assert_eq!(subjects(Severity::Advice), advised);
 }

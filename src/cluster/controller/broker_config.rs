@@ -1,51 +1,50 @@
-//! The settings that the controller acts on although they may stand only in the brokers' files, as they do beside
-//! dedicated controllers. A broker's explicit value counts before the controller's own. Where brokers differ, the safer
-//! value does.
+//! Settings that the controller needs but that may be set only in the brokers' config files, as is usual with dedicated
+//! controllers. A broker's explicit value overrides the controller's own. If brokers disagree, the safer value wins.
 
 use std::time::Duration;
 
 use crate::cluster::metadata::{Image, Node, PartitionState, Topic, node_of};
-use crate::config::{Config, Layers, Overrides, default_min_insync_replicas};
+use crate::config::{Config, ConfigLayers, Overrides, default_min_insync_replicas};
 use crate::model::{BrokerId, NodeId};
 
 const MIN_INSYNC: &str = "min.insync.replicas";
 const UNCLEAN: &str = "unclean.leader.election.enable";
 
-/// The settings of a topic that elections go by.
+/// The topic settings that govern leader elections.
 #[derive(Clone, Copy)]
-pub struct Policy {
-    /// The greatest `min.insync.replicas` that is explicit for any node, or 0.
+pub struct ElectionPolicy {
+    /// The highest `min.insync.replicas` that any node sets explicitly, or 0.
     explicit_min_insync: i32,
-    /// Whether some broker has none.
+    /// Whether some broker sets no explicit value.
     has_default_min_insync: bool,
     pub allows_unclean: bool,
 }
 
-impl Policy {
+impl ElectionPolicy {
     pub fn of(config: &Config, image: &Image, topic: &Topic) -> Self {
-        let own = Layers { node: &Overrides::new(), ..image.layers(config) }.topic_config(&topic.configs);
-        let set_live = |node: &Node, key| {
-            let layers = [&topic.configs, image.live_settings(Some(node.id)), image.live_settings(None)];
+        let own = ConfigLayers { node: &Overrides::new(), ..image.layers(config) }.topic_config(&topic.configs);
+        let dynamic_value = |node: &Node, key| {
+            let layers = [&topic.configs, image.dynamic_settings(Some(node.id)), image.dynamic_settings(None)];
             layers.into_iter().find_map(|layer| layer.get(key))
         };
         let min_insync = |node: &Node| {
-            set_live(node, MIN_INSYNC).and_then(|value| value.parse().ok()).unwrap_or(node.min_insync_replicas)
+            dynamic_value(node, MIN_INSYNC).and_then(|value| value.parse().ok()).unwrap_or(node.min_insync_replicas)
         };
         let is_forbidden_here = config.is_explicit(UNCLEAN) && !config.topic_defaults.unclean_leader_election;
         let allows_unclean = |node: &Node| {
-            let live = set_live(node, UNCLEAN).map(|value| value.eq_ignore_ascii_case("true"));
+            let live = dynamic_value(node, UNCLEAN).map(|value| value.eq_ignore_ascii_case("true"));
             let in_file = node.static_config.unclean_leader_election.filter(|&allows| !allows || !is_forbidden_here);
             live.or(in_file).unwrap_or(own.unclean_leader_election)
         };
         Self {
-            explicit_min_insync: image.nodes().map(min_insync).fold(own.explicit_min_in_sync().unwrap_or(0), i32::max),
+            explicit_min_insync: image.nodes().map(min_insync).fold(own.explicit_min_isr().unwrap_or(0), i32::max),
             has_default_min_insync: image.nodes().any(|node| min_insync(node) == 0),
             allows_unclean: image.nodes().all(allows_unclean),
         }
     }
 
-    /// A leader goes by its own node's value. With a lower one the controller would forget eligible replicas while the
-    /// leader still counts on them, so the greatest of any node counts here.
+    /// A leader uses its own node's value. With a lower value the controller would clear the ELR while the leader still
+    /// relies on it, so this is the highest value of any node.
     pub fn min_insync(&self, state: &PartitionState) -> usize {
         let default = self.has_default_min_insync.then(|| default_min_insync_replicas(state.replication_factor()));
         self.explicit_min_insync.max(default.unwrap_or(1)) as usize
@@ -71,7 +70,7 @@ pub fn core_memory_bytes(config: &Config, image: &Image, broker: BrokerId) -> us
     registered.and_then(|bytes| bytes.try_into().ok()).unwrap_or(config.core_memory_bytes)
 }
 
-/// The `log.cleanup.policy` of the brokers' files: that of the controller's own node if it is one of them.
+/// The `log.cleanup.policy` in the brokers' config files. The controller's own node wins if it is a broker.
 pub fn cleanup_policy<'a>(config: &Config, image: &'a Image) -> Option<&'a String> {
     image
         .node(config.node_id)

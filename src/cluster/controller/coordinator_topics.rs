@@ -1,9 +1,9 @@
-//! Giving the coordinators' topics more replicas as a cluster grows.
+//! Raises the replication factor of the coordinator topics as a cluster grows.
 //!
-//! The first client has them created, often while only one node has registered. Nobody chose that number of replicas,
-//! and few operators know that the topics exist.
+//! The first client triggers their creation, often while only one node has registered. Nobody chose that replication
+//! factor, and few operators know that the topics exist.
 
-use super::{Controller, Draft, reassignment};
+use super::{Controller, MetadataDelta, reassignment};
 use crate::cluster::metadata::{Image, StaticConfig, node_of};
 use crate::config::default_replication_factor;
 use crate::host::Instant;
@@ -13,10 +13,10 @@ const OFFSETS: &str = "__consumer_offsets";
 const TRANSACTIONS: &str = "__transaction_state";
 
 impl Controller {
-    /// For when a node first registers or such a topic is created, and at no other time: an operator who takes replicas
-    /// away in order to remove a node must not get them back.
-    pub(super) fn grow_coordinator_topics(&self, now: Instant, draft: &mut Draft) {
-        let (image, own) = (draft.image(), StaticConfig::of(&self.config));
+    /// Call only when a node first registers or a coordinator topic is created. An operator who removes replicas to
+    /// decommission a node must not get them back.
+    pub(super) fn grow_coordinator_topics(&self, now: Instant, delta: &mut MetadataDelta) {
+        let (image, own) = (delta.image(), StaticConfig::of(&self.config));
         let is_automatic = |in_file: fn(&StaticConfig) -> bool| {
             image.nodes().map(|node| &node.static_config).chain([&own]).all(in_file)
         };
@@ -26,7 +26,7 @@ impl Controller {
         ];
         let automatic = topics.into_iter().filter(|&(_, is_automatic)| is_automatic);
         let targets = Vec::from_iter(automatic.flat_map(|(name, _)| targets(image, name)));
-        self.revise(now, draft, targets, |revision, target| _ = reassignment::begin(revision, &target, true));
+        self.change_partitions(now, delta, targets, |builder, target| _ = reassignment::begin(builder, &target, true));
     }
 }
 
@@ -34,7 +34,7 @@ pub(super) fn is_coordinator_topic(name: &str) -> bool {
     [OFFSETS, TRANSACTIONS].contains(&name)
 }
 
-/// The partitions that have too few replicas, each with those that it should have. Nodes and cores take turns.
+/// The partitions that have too few replicas, each with its target replicas. Nodes and cores are picked round-robin.
 fn targets(image: &Image, name: &str) -> Vec<(PartitionId, Vec<BrokerId>)> {
     let Some(topic) = image.topic(name) else { return Vec::new() };
     let (nodes, mut targets) = (Vec::from_iter(image.nodes()), Vec::new());

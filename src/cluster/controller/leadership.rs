@@ -1,37 +1,37 @@
-//! What leaders, replicas and operators may ask about a partition's leadership and ISR.
+//! Commands that change a partition's leader or ISR, from leaders, replicas and operators.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::command::Command;
-use super::membership::current;
-use super::revision::Revision;
-use super::{Controller, Draft, Outcomes, Refusal};
+use super::membership::node_at_epoch;
+use super::partition_change::PartitionChangeBuilder;
+use super::{ChangeResults, Controller, ControllerError, MetadataDelta};
 use crate::cluster::metadata::{Image, PartitionState, node_of};
 use crate::host::Instant;
-use crate::model::{BrokerId, Incarnation, LeaderEpoch, Offset, PartitionId};
+use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId};
 use crate::protocol::wire::{choice, message};
 
 /// How long an unclean election waits for live replicas that have not reported their logs.
-const REPORT_PATIENCE: Duration = Duration::from_secs(5);
-/// How many leaderships go back to their preferred replicas in one tick, since each sends clients for metadata.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The most preferred-leader elections in one tick. Each one makes clients refresh their metadata.
 const REBALANCED_MAX: usize = 1000;
 
 choice! {
     #[derive(Copy)]
-    pub enum Fault {
-        /// Its log is whole, but cannot grow.
+    pub enum ReplicaFault {
+        /// The log is intact, but cannot be appended to.
         Unwritable = 0,
-        /// Its log holds a bad batch.
-        Damaged = 1,
-        /// Its files are gone.
+        /// The log holds a corrupt batch.
+        Corrupt = 1,
+        /// The log's files are gone.
         Lost = 2,
-        /// A start has cut off a flawed tail, which may have been acknowledged.
+        /// Recovery at startup truncated a corrupt tail, which may have been acknowledged.
         Torn = 3,
     }
 
     #[derive(Copy)]
-    pub enum Election {
+    pub enum ElectionType {
         Preferred = 0,
         Unclean = 1,
     }
@@ -39,59 +39,59 @@ choice! {
 
 message! {
     #[derive(Copy, Eq)]
-    pub struct Member {
+    pub struct BrokerAndEpoch {
         broker: BrokerId,
-        incarnation: Incarnation,
+        broker_epoch: BrokerEpoch,
     }
 
-    /// It counts only if the partition is still in the state that it names, and then always raises the revision.
+    /// Applies only if the leader epoch and partition epoch still match, and then always bumps the partition epoch.
     pub struct IsrChange {
         partition: PartitionId,
         leader_epoch: LeaderEpoch,
-        revision: i32,
-        isr: Vec<Member>,
+        partition_epoch: i32,
+        isr: Vec<BrokerAndEpoch>,
     }
 
-    pub struct ChangeIsr {
-        leader: Member,
+    pub struct AlterPartition {
+        leader: BrokerAndEpoch,
         changes: Vec<IsrChange>,
     }
 
-    /// Gives the partition an epoch above `current`, unless it has one already or has been deleted.
-    pub struct RenewEpoch {
+    /// Bumps the leader epoch above `current`, unless it is already higher or the partition has been deleted.
+    pub struct BumpLeaderEpoch {
         partition: PartitionId,
         current: LeaderEpoch,
     }
 
-    pub struct StepAside {
-        replica: Member,
-        faults: Vec<(PartitionId, Fault)>,
+    pub struct ReportReplicaFaults {
+        replica: BrokerAndEpoch,
+        faults: Vec<(PartitionId, ReplicaFault)>,
     }
 
     #[derive(Copy)]
     pub struct LogEnd {
         partition: PartitionId,
-        /// Of the leaderless state.
+        /// The leader epoch of the leaderless state.
         leader_epoch: LeaderEpoch,
-        /// Of the last batch, or -1 if there never was one.
+        /// The leader epoch of the last batch, or -1 if there never was one.
         last_epoch: LeaderEpoch,
         end: Offset,
     }
 
-    pub struct ReportLogs {
-        replica: Member,
+    pub struct ReportLogEnds {
+        replica: BrokerAndEpoch,
         logs: Vec<LogEnd>,
     }
 
     pub struct ElectLeaders {
-        election: Election,
+        election: ElectionType,
         partitions: Vec<PartitionId>,
     }
 }
 
-impl Member {
-    fn check(self, image: &Image) -> Result<(), Refusal> {
-        current(image, node_of(self.broker), self.incarnation).map(drop)
+impl BrokerAndEpoch {
+    fn check(self, image: &Image) -> Result<(), ControllerError> {
+        node_at_epoch(image, node_of(self.broker), self.broker_epoch).map(drop)
     }
 
     fn is_live(self, image: &Image) -> bool {
@@ -99,26 +99,31 @@ impl Member {
     }
 }
 
-impl Command for ChangeIsr {
+impl Command for AlterPartition {
     type Reply = ();
 
-    fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<(), Refusal> {
-        self.leader.check(draft.image())?;
+    fn decide(
+        self,
+        controller: &mut Controller,
+        now: Instant,
+        delta: &mut MetadataDelta,
+    ) -> Result<(), ControllerError> {
+        self.leader.check(delta.image())?;
         let leader = self.leader.broker;
         let changes = self.changes.iter().map(|change| (change.partition, change));
-        controller.revise(now, draft, changes, |revision, change| {
-            let state = &revision.state;
-            if (state.leader, state.leader_epoch, state.revision)
-                != (Some(leader), change.leader_epoch, change.revision)
+        controller.change_partitions(now, delta, changes, |builder, change| {
+            let state = &builder.state;
+            if (state.leader, state.leader_epoch, state.partition_epoch)
+                != (Some(leader), change.leader_epoch, change.partition_epoch)
             {
                 return;
             }
-            revision.is_forced = true;
+            builder.is_forced = true;
             for replica in state.replicas.clone().into_iter().filter(|&replica| replica != leader) {
                 match change.isr.iter().find(|member| member.broker == replica) {
-                    None => revision.leave_isr(replica),
-                    Some(member) if member.is_live(revision.image) && !revision.state.isr.contains(&replica) => {
-                        revision.state.isr.push(replica);
+                    None => builder.leave_isr(replica),
+                    Some(member) if member.is_live(builder.image) && !builder.state.isr.contains(&replica) => {
+                        builder.state.isr.push(replica);
                     }
                     Some(_) => {}
                 }
@@ -128,33 +133,44 @@ impl Command for ChangeIsr {
     }
 }
 
-impl Command for RenewEpoch {
+impl Command for BumpLeaderEpoch {
     type Reply = ();
 
-    fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<(), Refusal> {
-        controller.revise(now, draft, [(self.partition, self.current)], |revision, current| {
-            revision.raises_epoch = revision.state.leader_epoch <= current;
+    fn decide(
+        self,
+        controller: &mut Controller,
+        now: Instant,
+        delta: &mut MetadataDelta,
+    ) -> Result<(), ControllerError> {
+        controller.change_partitions(now, delta, [(self.partition, self.current)], |builder, current| {
+            builder.bumps_leader_epoch = builder.state.leader_epoch <= current;
         });
         Ok(())
     }
 }
 
-impl Command for StepAside {
+impl Command for ReportReplicaFaults {
     type Reply = ();
 
-    fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<(), Refusal> {
-        self.replica.check(draft.image())?;
+    fn decide(
+        self,
+        controller: &mut Controller,
+        now: Instant,
+        delta: &mut MetadataDelta,
+    ) -> Result<(), ControllerError> {
+        self.replica.check(delta.image())?;
         let replica = self.replica.broker;
-        controller.revise(now, draft, self.faults, |revision, fault| {
-            let has_peer = revision.has_live_peer_in_sync(replica);
+        controller.change_partitions(now, delta, self.faults, |builder, fault| {
+            let has_peer = builder.has_other_live_isr_member(replica);
             match fault {
-                _ if !revision.state.replicas.contains(&replica) => {}
-                Fault::Torn => revision.doubt(replica),
-                Fault::Unwritable if has_peer => revision.leave_isr(replica),
-                Fault::Damaged | Fault::Lost if has_peer || fault == Fault::Lost => {
-                    revision.disqualify(replica);
-                    // The leader may be about to admit it, for a log that it no longer has.
-                    revision.is_forced = revision.state.leader.is_some();
+                _ if !builder.state.replicas.contains(&replica) => {}
+                ReplicaFault::Torn => builder.move_to_last_known_elr(replica),
+                ReplicaFault::Unwritable if has_peer => builder.leave_isr(replica),
+                ReplicaFault::Corrupt | ReplicaFault::Lost if has_peer || fault == ReplicaFault::Lost => {
+                    builder.remove_from_isr_and_elr(replica);
+                    // Force a new partition epoch: the leader may be about to add the replica to the ISR, based on a
+                    // log that it no longer has.
+                    builder.is_forced = builder.state.leader.is_some();
                 }
                 _ => {}
             }
@@ -163,21 +179,21 @@ impl Command for StepAside {
     }
 }
 
-/// The logs of a partition's replicas during one time without a leader, in which none of them can grow.
-pub(super) struct Reports {
+/// The log ends that a partition's replicas reported during one leaderless period, in which no log can grow.
+pub(super) struct LogEndReports {
     leader_epoch: LeaderEpoch,
     since: Instant,
-    logs: BTreeMap<BrokerId, (Incarnation, (LeaderEpoch, Offset))>,
+    logs: BTreeMap<BrokerId, (BrokerEpoch, (LeaderEpoch, Offset))>,
 }
 
-impl Reports {
-    pub fn is_about(&self, state: &PartitionState) -> bool {
+impl LogEndReports {
+    pub fn applies_to(&self, state: &PartitionState) -> bool {
         state.leader.is_none() && state.leader_epoch == self.leader_epoch
     }
 
     fn length(&self, image: &Image, broker: BrokerId) -> Option<(LeaderEpoch, Offset)> {
-        let &(incarnation, length) = self.logs.get(&broker)?;
-        Member { broker, incarnation }.is_live(image).then_some(length)
+        let &(broker_epoch, length) = self.logs.get(&broker)?;
+        BrokerAndEpoch { broker, broker_epoch }.is_live(image).then_some(length)
     }
 
     /// Whether the broker is live, and has reported since it last started.
@@ -185,82 +201,92 @@ impl Reports {
         self.length(image, broker).is_some()
     }
 
-    /// Among equals, the first.
+    /// The broker with the longest log. The first one wins a tie.
     pub fn longest(&self, image: &Image, among: &[BrokerId]) -> Option<BrokerId> {
         let lengths = among.iter().rev().filter_map(|&broker| Some((broker, self.length(image, broker)?)));
         lengths.max_by_key(|&(_, length)| length).map(|(broker, _)| broker)
     }
 
-    /// Whether an unclean election has heard all that it is going to.
-    pub fn is_ripe(&self, now: Instant, image: &Image, replicas: &[BrokerId]) -> bool {
+    /// Whether an unclean election may proceed: all live replicas have reported, or the wait has timed out.
+    pub fn is_complete(&self, now: Instant, image: &Image, replicas: &[BrokerId]) -> bool {
         let is_awaited = |&broker: &BrokerId| image.is_live(broker) && !self.has(image, broker);
         self.longest(image, replicas).is_some()
-            && (now >= self.since + REPORT_PATIENCE || !replicas.iter().any(is_awaited))
+            && (now >= self.since + REPORT_TIMEOUT || !replicas.iter().any(is_awaited))
     }
 }
 
-impl Command for ReportLogs {
+impl Command for ReportLogEnds {
     type Reply = ();
 
-    fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<(), Refusal> {
-        self.replica.check(draft.image())?;
-        let Member { broker, incarnation } = self.replica;
+    fn decide(
+        self,
+        controller: &mut Controller,
+        now: Instant,
+        delta: &mut MetadataDelta,
+    ) -> Result<(), ControllerError> {
+        self.replica.check(delta.image())?;
+        let BrokerAndEpoch { broker, broker_epoch } = self.replica;
         for log in &self.logs {
-            let fresh = || Reports { leader_epoch: log.leader_epoch, since: now, logs: BTreeMap::new() };
-            let state = draft.image().partition(log.partition);
-            if state.is_some_and(|state| fresh().is_about(state) && state.replicas.contains(&broker)) {
+            let fresh = || LogEndReports { leader_epoch: log.leader_epoch, since: now, logs: BTreeMap::new() };
+            let state = delta.image().partition(log.partition);
+            if state.is_some_and(|state| fresh().applies_to(state) && state.replicas.contains(&broker)) {
                 let reports = controller.reports.entry(log.partition).or_insert_with(fresh);
                 if reports.leader_epoch != log.leader_epoch {
                     *reports = fresh();
                 }
-                reports.logs.insert(broker, (incarnation, (log.last_epoch, log.end)));
+                reports.logs.insert(broker, (broker_epoch, (log.last_epoch, log.end)));
             }
         }
-        controller.revise(now, draft, self.logs.iter().map(|log| (log.partition, ())), |_, ()| {});
+        controller.change_partitions(now, delta, self.logs.iter().map(|log| (log.partition, ())), |_, ()| {});
         Ok(())
     }
 }
 
 impl Command for ElectLeaders {
-    type Reply = Outcomes<()>;
+    type Reply = ChangeResults<()>;
 
-    fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<Outcomes<()>, Refusal> {
-        let mut outcomes = vec![Err(Refusal::UnknownPartition); self.partitions.len()];
-        controller.revise(now, draft, self.partitions.into_iter().zip(&mut outcomes), |revision, outcome| {
-            *outcome = match self.election {
-                Election::Preferred => elect_preferred(revision),
-                Election::Unclean if revision.state.leader.is_some() => Err(Refusal::ElectionNotNeeded),
-                Election::Unclean => revision.elect_uncleanly().then_some(()).ok_or(Refusal::NoLiveReplica),
+    fn decide(
+        self,
+        controller: &mut Controller,
+        now: Instant,
+        delta: &mut MetadataDelta,
+    ) -> Result<ChangeResults<()>, ControllerError> {
+        let mut results = vec![Err(ControllerError::UnknownPartition); self.partitions.len()];
+        controller.change_partitions(now, delta, self.partitions.into_iter().zip(&mut results), |builder, result| {
+            *result = match self.election {
+                ElectionType::Preferred => elect_preferred(builder),
+                ElectionType::Unclean if builder.state.leader.is_some() => Err(ControllerError::ElectionNotNeeded),
+                ElectionType::Unclean => builder.elect_uncleanly().then_some(()).ok_or(ControllerError::NoLiveReplica),
             };
         });
-        Ok(outcomes)
+        Ok(results)
     }
 }
 
-fn elect_preferred(revision: &mut Revision<'_>) -> Result<(), Refusal> {
-    let preferred = Some(revision.state.replicas[0]);
-    if revision.state.leader == preferred {
-        return Err(Refusal::ElectionNotNeeded);
+fn elect_preferred(builder: &mut PartitionChangeBuilder<'_>) -> Result<(), ControllerError> {
+    let preferred = Some(builder.state.replicas[0]);
+    if builder.state.leader == preferred {
+        return Err(ControllerError::ElectionNotNeeded);
     }
-    if revision.first_live(&revision.state.isr) != preferred {
-        return Err(Refusal::PreferredUnavailable);
+    if builder.first_live(&builder.state.isr) != preferred {
+        return Err(ControllerError::PreferredUnavailable);
     }
-    revision.state.leader = preferred;
+    builder.state.leader = preferred;
     Ok(())
 }
 
 impl Controller {
-    /// Forgets reports that are out of date, and holds the elections that have waited long enough.
-    pub(super) fn review_reports(&mut self, now: Instant, draft: &mut Draft) {
-        self.reports.retain(|&id, reports| draft.image().partition(id).is_some_and(|state| reports.is_about(state)));
-        self.revise(now, draft, self.reports.keys().map(|&id| (id, ())), |_, ()| {});
+    /// Drops stale reports, and runs the elections that have waited long enough.
+    pub(super) fn process_log_reports(&mut self, now: Instant, delta: &mut MetadataDelta) {
+        self.reports.retain(|&id, reports| delta.image().partition(id).is_some_and(|state| reports.applies_to(state)));
+        self.change_partitions(now, delta, self.reports.keys().map(|&id| (id, ())), |_, ()| {});
     }
 
-    /// Gives leaderships back to the preferred replicas. Returns whether that was all of them.
-    pub(super) fn rebalance(&self, now: Instant, draft: &mut Draft) -> bool {
+    /// Moves leadership back to the preferred replicas. Returns `false` if it hit the per-tick limit.
+    pub(super) fn rebalance(&self, now: Instant, delta: &mut MetadataDelta) -> bool {
         let mut left = REBALANCED_MAX;
-        self.revise_all(now, draft, |revision| {
-            if left > 0 && elect_preferred(revision).is_ok() {
+        self.change_all_partitions(now, delta, |builder| {
+            if left > 0 && elect_preferred(builder).is_ok() {
                 left -= 1;
             }
         });

@@ -1,53 +1,55 @@
-//! The rules for nodes: registration, sessions, fencing and leaving.
+//! Broker registration, heartbeat sessions, fencing and controlled shutdown (Kafka's ClusterControlManager).
 
 use super::broker_config::session_timeout;
 use super::command::Command;
-use super::{Controller, Draft, Refusal, respread};
-use crate::cluster::metadata::{Image, Node, PEER_VERSIONS, Record, Standing};
+use super::{Controller, ControllerError, MetadataDelta, core_rebalance};
+use crate::cluster::metadata::{BrokerState, Image, Node, PEER_VERSIONS, Record};
 use crate::host::Instant;
-use crate::model::{Incarnation, NodeId, Set, Uuid};
+use crate::model::{BrokerEpoch, NodeId, Set, Uuid};
 use crate::protocol::wire::message;
 
 message! {
-    /// Announces a start of a node, and leaves it fenced.
-    pub struct Registration {
+    /// Registers a node after startup. The node starts out fenced.
+    pub struct BrokerRegistration {
         node: Node,
-        /// The incarnation under which the node last stopped with everything synced.
-        stopped_cleanly_as: Option<Incarnation>,
+        /// The broker epoch of the node's last clean shutdown, in which everything was fsynced.
+        previous_broker_epoch: Option<BrokerEpoch>,
     }
 
-    pub struct Heartbeat {
+    pub struct BrokerHeartbeat {
         node: NodeId,
-        incarnation: Incarnation,
-        wish: Standing,
+        broker_epoch: BrokerEpoch,
+        wanted_state: BrokerState,
     }
 
-    /// Forgets a node that will not come back.
-    pub struct Unregister {
+    /// Removes a node that will not come back.
+    pub struct UnregisterBroker {
         node: NodeId,
     }
 }
 
-/// What is left of the logs that a node had under its last incarnation.
+/// The state of the logs that a node had under its previous broker epoch.
 #[derive(Clone, Copy)]
-enum Logs {
+enum PreviousLogs {
     Intact,
-    /// What had not been synced may be lost: the machine went down, its disk was mounted again, or an fsync failed.
-    Doubtful,
+    /// Data that was not fsynced may be lost: the machine went down, its disk was remounted, or an fsync failed.
+    UncleanShutdown,
     Gone,
 }
 
-impl Registration {
-    fn check(&self, image: &Image) -> Result<(), Refusal> {
-        let Node { id, cores, folder, peer_version_min: min, peer_version_max: max, .. } = self.node;
+impl BrokerRegistration {
+    fn check(&self, image: &Image) -> Result<(), ControllerError> {
+        let Node { id, cores, directory_id: dir, peer_version_min: min, peer_version_max: max, .. } = self.node;
         if !(0..NodeId::LIMIT).contains(&id.0) || cores == 0 {
-            return Err(Refusal::InvalidRequest(format!("there can be no node {id} with {cores} cores")));
+            return Err(ControllerError::InvalidRequest(format!("there can be no node {id} with {cores} cores")));
         }
         if self.node.process == Uuid::ZERO {
-            return Err(Refusal::InvalidRequest("a registration must name its process".into()));
+            return Err(ControllerError::InvalidRequest("a registration must name its process".into()));
         }
-        if image.node(id).is_some_and(|former| !former.is_fenced() && former.folder != folder) {
-            return Err(Refusal::IdTaken(format!("node.id {id} is taken by a running node with other data folders")));
+        if image.node(id).is_some_and(|previous| !previous.is_fenced() && previous.directory_id != dir) {
+            return Err(ControllerError::IdTaken(format!(
+                "node.id {id} is taken by a running node with other data directories"
+            )));
         }
         check_addresses(image, &self.node)?;
         let others = image.nodes().filter(|other| other.id != id && !other.is_fenced());
@@ -55,136 +57,165 @@ impl Registration {
             (lowest.max(other.peer_version_min), highest.min(other.peer_version_max))
         });
         if min.max(lowest) > max.min(highest) {
-            return Err(Refusal::Incompatible(format!(
+            return Err(ControllerError::Incompatible(format!(
                 "node {id} speaks versions {min} to {max} of the peer protocol, and the cluster {lowest} to {highest}"
             )));
         }
         Ok(())
     }
 
-    fn logs(&self, former: Option<&Node>) -> Logs {
-        match former.filter(|former| former.folder == self.node.folder) {
-            Some(former) if former.boot == self.node.boot => Logs::Intact,
-            Some(former) if self.stopped_cleanly_as == Some(former.incarnation) => Logs::Intact,
-            Some(_) => Logs::Doubtful,
-            None => Logs::Gone,
+    fn logs(&self, previous: Option<&Node>) -> PreviousLogs {
+        match previous.filter(|previous| previous.directory_id == self.node.directory_id) {
+            Some(previous) if previous.boot == self.node.boot => PreviousLogs::Intact,
+            Some(previous) if self.previous_broker_epoch == Some(previous.broker_epoch) => PreviousLogs::Intact,
+            Some(_) => PreviousLogs::UncleanShutdown,
+            None => PreviousLogs::Gone,
         }
     }
 }
 
-impl Command for Registration {
-    type Reply = Incarnation;
+impl Command for BrokerRegistration {
+    type Reply = BrokerEpoch;
 
-    fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<Incarnation, Refusal> {
-        let (image, id) = (draft.image(), self.node.id);
+    fn decide(
+        self,
+        controller: &mut Controller,
+        now: Instant,
+        delta: &mut MetadataDelta,
+    ) -> Result<BrokerEpoch, ControllerError> {
+        let (image, id) = (delta.image(), self.node.id);
         self.check(image)?;
-        let former = image.node(id);
-        if let Some(same) = former.filter(|former| former.process == self.node.process) {
-            return Ok(same.incarnation);
+        let previous = image.node(id);
+        if let Some(same) = previous.filter(|previous| previous.process == self.node.process) {
+            return Ok(same.broker_epoch);
         }
-        let (logs, incarnation) = (self.logs(former), Incarnation(image.last_incarnation().0 + 1));
-        let (is_new, has_other_cores) = (former.is_none(), former.is_none_or(|former| former.cores != self.node.cores));
-        controller.heard.remove(&id);
-        draft.push(Record::Node(Node { incarnation, standing: Standing::Fenced, ..self.node.clone() }));
-        controller.revise_all(now, draft, |revision| match (revision.state.replica_on(id), logs) {
-            (Some(replica), Logs::Doubtful) => revision.doubt(replica),
-            (Some(replica), Logs::Gone) => revision.disqualify(replica),
+        let (logs, broker_epoch) = (self.logs(previous), BrokerEpoch(image.last_broker_epoch().0 + 1));
+        let (is_new, has_other_cores) =
+            (previous.is_none(), previous.is_none_or(|previous| previous.cores != self.node.cores));
+        controller.heartbeated.remove(&id);
+        delta.push(Record::Node(Node { broker_epoch, state: BrokerState::Fenced, ..self.node.clone() }));
+        controller.change_all_partitions(now, delta, |builder| match (builder.state.replica_on(id), logs) {
+            (Some(replica), PreviousLogs::UncleanShutdown) => builder.move_to_last_known_elr(replica),
+            (Some(replica), PreviousLogs::Gone) => builder.remove_from_isr_and_elr(replica),
             _ => {}
         });
         if has_other_cores {
-            let moves = respread::moves(draft.image(), &self.node);
-            controller.revise(now, draft, moves, |revision, (from, to)| revision.rename(from, to));
+            let moves = core_rebalance::moves(delta.image(), &self.node);
+            controller.change_partitions(now, delta, moves, |builder, (from, to)| builder.move_to_core(from, to));
         }
         if is_new {
-            controller.grow_coordinator_topics(now, draft);
+            controller.grow_coordinator_topics(now, delta);
         }
-        Ok(incarnation)
+        Ok(broker_epoch)
     }
 }
 
-impl Command for Heartbeat {
+impl Command for BrokerHeartbeat {
     type Reply = ();
 
-    fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<(), Refusal> {
-        let node = current(draft.image(), self.node, self.incarnation)?;
-        if node.is_fenced() && self.wish == Standing::Live {
-            // Nodes that start together are all fenced when they register.
-            check_addresses(draft.image(), node)?;
+    fn decide(
+        self,
+        controller: &mut Controller,
+        now: Instant,
+        delta: &mut MetadataDelta,
+    ) -> Result<(), ControllerError> {
+        let node = node_at_epoch(delta.image(), self.node, self.broker_epoch)?;
+        if node.is_fenced() && self.wanted_state == BrokerState::Unfenced {
+            // Check again, because nodes that start together are all fenced when they register.
+            check_addresses(delta.image(), node)?;
         }
-        let standing = match (node.standing, self.wish) {
-            // The first is an old heartbeat that was overtaken, and in the second there is nothing to hand over.
-            (kept @ Standing::Leaving, Standing::Live) | (kept @ Standing::Fenced, Standing::Leaving) => kept,
-            (_, wish) => wish,
+        let state = match (node.state, self.wanted_state) {
+            // The first case is a stale, reordered heartbeat. In the second, a fenced node has no leadership to move.
+            (kept @ BrokerState::ControlledShutdown, BrokerState::Unfenced)
+            | (kept @ BrokerState::Fenced, BrokerState::ControlledShutdown) => kept,
+            (_, wanted_state) => wanted_state,
         };
-        let timeout = session_timeout(&controller.config, draft.image(), self.node);
+        let timeout = session_timeout(&controller.config, delta.image(), self.node);
         let expiry = (self.node != controller.config.node_id).then(|| now + timeout);
         controller.sessions.insert(self.node, expiry);
-        let is_news = controller.heard.insert(self.node);
-        if !controller.set_standing(now, draft, &[self.node], standing) && is_news {
-            controller.revise_all(now, draft, |_| {});
+        let is_first_heartbeat = controller.heartbeated.insert(self.node);
+        if !controller.set_broker_state(now, delta, &[self.node], state) && is_first_heartbeat {
+            controller.change_all_partitions(now, delta, |_| {});
         }
-        // This draft may be dropped.
-        controller.has_reviewed &= !is_news;
+        // Reconcile again at the next tick, because this delta may be dropped.
+        controller.has_reconciled &= !is_first_heartbeat;
         Ok(())
     }
 }
 
-impl Command for Unregister {
+impl Command for UnregisterBroker {
     type Reply = ();
 
-    fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<(), Refusal> {
-        draft.image().node(self.node).ok_or(Refusal::UnknownNode)?;
-        draft.push(Record::NodeRemoved(self.node));
-        controller.revise_all(now, draft, |revision| {
-            revision.state.replica_on(self.node).into_iter().for_each(|replica| revision.disqualify(replica));
+    fn decide(
+        self,
+        controller: &mut Controller,
+        now: Instant,
+        delta: &mut MetadataDelta,
+    ) -> Result<(), ControllerError> {
+        delta.image().node(self.node).ok_or(ControllerError::UnknownNode)?;
+        delta.push(Record::NodeRemoved(self.node));
+        controller.change_all_partitions(now, delta, |builder| {
+            builder
+                .state
+                .replica_on(self.node)
+                .into_iter()
+                .for_each(|replica| builder.remove_from_isr_and_elr(replica));
         });
         Ok(())
     }
 }
 
 impl Controller {
-    /// Fences a node whose process is known to be dead. Should that be wrong, its next heartbeat brings it back.
-    pub fn on_gone(&mut self, now: Instant, draft: &mut Draft, node: NodeId, incarnation: Incarnation) {
-        if current(draft.image(), node, incarnation).is_ok() {
-            self.set_standing(now, draft, &[node], Standing::Fenced);
+    /// Fences a node whose process is known to be dead. If that is wrong, its next heartbeat unfences it.
+    pub fn on_process_exit(
+        &mut self,
+        now: Instant,
+        delta: &mut MetadataDelta,
+        node: NodeId,
+        broker_epoch: BrokerEpoch,
+    ) {
+        if node_at_epoch(delta.image(), node, broker_epoch).is_ok() {
+            self.set_broker_state(now, delta, &[node], BrokerState::Fenced);
         }
     }
 
-    pub(super) fn expire_sessions(&mut self, now: Instant, draft: &mut Draft) {
-        let timeout = |id| session_timeout(&self.config, draft.image(), id);
-        // It is we who were away, and the heartbeats wait unread.
+    pub(super) fn expire_sessions(&mut self, now: Instant, delta: &mut MetadataDelta) {
+        let timeout = |id| session_timeout(&self.config, delta.image(), id);
+        // The controller itself stalled, and heartbeats may be waiting unread, so renew the sessions.
         for (&id, expiry) in self.sessions.iter_mut().filter(|(id, _)| now > self.next_tick + timeout(**id) / 2) {
             *expiry = expiry.map(|_| now + timeout(id));
         }
-        self.sessions.retain(|&id, _| draft.image().node(id).is_some());
+        self.sessions.retain(|&id, _| delta.image().node(id).is_some());
         let mut has_expired =
             |id| self.sessions.entry(id).or_insert(Some(now + timeout(id))).is_some_and(|due| due <= now);
-        let running = draft.image().nodes().filter(|node| !node.is_fenced());
-        let silent: Vec<_> = running.map(|node| node.id).filter(|&id| has_expired(id)).collect();
-        for &id in &silent {
+        let running = delta.image().nodes().filter(|node| !node.is_fenced());
+        let expired: Vec<_> = running.map(|node| node.id).filter(|&id| has_expired(id)).collect();
+        for &id in &expired {
             tracing::warn!("fencing node {id}, which has sent no heartbeat for {:?}", timeout(id));
         }
-        self.set_standing(now, draft, &silent, Standing::Fenced);
+        self.set_broker_state(now, delta, &expired, BrokerState::Fenced);
     }
 
-    /// Nodes that go together are fenced together, so that none of them is elected in between. Returns whether any changed.
-    fn set_standing(&self, now: Instant, draft: &mut Draft, nodes: &[NodeId], standing: Standing) -> bool {
-        let changes = |id: &&NodeId| draft.image().node(**id).is_some_and(|node| node.standing != standing);
+    /// Changes all of `nodes` at once, so that none is elected while the others are being fenced. Returns whether any
+    /// changed.
+    fn set_broker_state(&self, now: Instant, delta: &mut MetadataDelta, nodes: &[NodeId], state: BrokerState) -> bool {
+        let changes = |id: &&NodeId| delta.image().node(**id).is_some_and(|node| node.state != state);
         let changed: Vec<_> = nodes.iter().filter(changes).collect();
         if !changed.is_empty() {
-            changed.iter().for_each(|&&id| draft.push(Record::Standing(id, standing)));
-            self.revise_all(now, draft, |_| {});
+            changed.iter().for_each(|&&id| delta.push(Record::BrokerState(id, state)));
+            self.change_all_partitions(now, delta, |_| {});
         }
         !changed.is_empty()
     }
 }
 
-/// Clients would send both brokers' requests to one of them. A fenced node may have been replaced at its address.
-fn check_addresses(image: &Image, node: &Node) -> Result<(), Refusal> {
+/// Rejects an address that an unfenced node advertises, since clients would send both brokers' requests to one of them.
+/// A fenced node may have been replaced at its address.
+fn check_addresses(image: &Image, node: &Node) -> Result<(), ControllerError> {
     let ours: Set<_> = node.addresses().collect();
     for other in image.nodes().filter(|other| other.id != node.id && !other.is_fenced()) {
         if let Some((host, port)) = other.addresses().find(|address| ours.contains(address)) {
-            return Err(Refusal::AddressTaken(format!(
+            return Err(ControllerError::AddressTaken(format!(
                 "nodes {} and {} both advertise {host}:{port}, since core k advertises its listener's port + k × \
                  core.port.step; change advertised.listeners or core.port.step",
                 node.id, other.id
@@ -194,9 +225,9 @@ fn check_addresses(image: &Image, node: &Node) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// The node, unless it has registered again or been removed since it was given `incarnation`.
-pub(super) fn current(image: &Image, node: NodeId, incarnation: Incarnation) -> Result<&Node, Refusal> {
-    Some(image.node(node).ok_or(Refusal::UnknownNode)?)
-        .filter(|node| node.incarnation == incarnation)
-        .ok_or(Refusal::StaleIncarnation)
+/// The node, unless it has registered again or been removed since it got `broker_epoch`.
+pub(super) fn node_at_epoch(image: &Image, node: NodeId, broker_epoch: BrokerEpoch) -> Result<&Node, ControllerError> {
+    Some(image.node(node).ok_or(ControllerError::UnknownNode)?)
+        .filter(|node| node.broker_epoch == broker_epoch)
+        .ok_or(ControllerError::StaleBrokerEpoch)
 }

@@ -1,21 +1,22 @@
-//! The rules by which metadata changes. They read no clock and do no I/O: a command or the time comes in, and records
-//! go out on a [`Draft`]. `docs/metadata.md` gives the reasons for the rules.
+//! The controller's state machine, which decides every metadata change (Kafka's QuorumController). It reads no clock
+//! and does no I/O: a command or the time comes in, and records go out on a [`MetadataDelta`]. `docs/metadata.md` gives
+//! the reasons for the rules.
 
 mod acls;
 mod broker_config;
 mod command;
 mod coordinator_topics;
+mod core_rebalance;
 mod creation;
 mod deletion;
-mod draft;
+mod delta;
+mod error;
 mod leadership;
 mod membership;
+mod partition_change;
 mod placement;
 mod quotas;
 mod reassignment;
-mod refusal;
-mod respread;
-mod revision;
 mod scram;
 mod settings;
 #[cfg(test)]
@@ -25,20 +26,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use self::acls::{CreateAcls, DeleteAcls};
-pub use self::command::{AllocateProducerIds, Numbered, Order, Outcomes, Urgency};
-pub use self::creation::{AddPartitions, CreateTopics, CreatedTopic, Growth, NewTopic};
+pub use self::command::{AllocateProducerIds, ChangeResults, DiskFullPolicy, EncodedCommand, TaggedCommand};
+pub use self::creation::{AddPartitions, CreateTopics, CreatedTopic, NewPartitions, NewTopic};
 pub use self::deletion::{DeleteTopics, DeletedTopic, TopicKey};
-pub use self::draft::Draft;
-use self::leadership::Reports;
+pub use self::delta::MetadataDelta;
+pub use self::error::ControllerError;
+use self::leadership::LogEndReports;
 pub use self::leadership::{
-    ChangeIsr, ElectLeaders, Election, Fault, IsrChange, LogEnd, Member, RenewEpoch, ReportLogs, StepAside,
+    AlterPartition, BrokerAndEpoch, BumpLeaderEpoch, ElectLeaders, ElectionType, IsrChange, LogEnd, ReplicaFault,
+    ReportLogEnds, ReportReplicaFaults,
 };
-pub use self::membership::{Heartbeat, Registration, Unregister};
+pub use self::membership::{BrokerHeartbeat, BrokerRegistration, UnregisterBroker};
 pub use self::quotas::{AlterQuotas, QuotaChange, QuotaEdit};
 pub use self::reassignment::{Reassign, Reassignment};
-pub use self::refusal::Refusal;
-pub use self::scram::{AlterScramUsers, ScramRefusal, SeedScramUsers};
-pub use self::settings::{AlterSettings, Alteration, Edit, Subject};
+pub use self::scram::{AlterScramUsers, ScramAlterError, SeedScramUsers};
+pub use self::settings::{AlterSettings, ConfigChange, ConfigOp, ConfigResource};
 #[cfg(test)]
 pub use self::tests::fuzz;
 use crate::cluster::metadata::Image;
@@ -46,27 +48,28 @@ use crate::config::Config;
 use crate::host::Instant;
 use crate::model::{Map, NodeId, PartitionId};
 
-/// The name of the quorum's folder, which Kafka keeps from being a topic's.
+/// The name of the metadata log's directory. Kafka reserves it, so no topic may use it.
 pub const METADATA_TOPIC: &str = "__cluster_metadata";
 
-/// The longest time between ticks. What a lost draft left undone is decided again at the next.
+/// The longest interval between ticks. The work of a dropped delta is redone at the next tick.
 const TICK: Duration = Duration::from_secs(1);
 
-/// What the active controller knows besides the image. A node makes it anew whenever it comes to lead the quorum.
-/// Nothing in it assumes that a draft was committed, so any draft may be dropped.
+/// The active controller's soft state, which is not in the image. A node rebuilds it each time it becomes the Raft
+/// leader. Nothing in it assumes that a delta was committed, so any delta may be dropped.
 pub struct Controller {
     config: Config,
     random: fastrand::Rng,
-    /// When each node is fenced unless it is heard from. `None` is for our own process, which lives as long as we do.
+    /// When each node's session expires without a heartbeat. `None` for our own process, whose session never expires.
     sessions: BTreeMap<NodeId, Option<Instant>>,
-    /// The nodes whose present incarnations have sent a heartbeat to this controller.
-    heard: BTreeSet<NodeId>,
-    /// What the replicas of leaderless partitions have said of their logs.
-    reports: Map<PartitionId, Reports>,
+    /// The nodes that have sent this controller a heartbeat under their current broker epoch.
+    heartbeated: BTreeSet<NodeId>,
+    /// The log ends that replicas of leaderless partitions have reported.
+    reports: Map<PartitionId, LogEndReports>,
     next_tick: Instant,
     next_rebalance: Option<Instant>,
-    /// Whether the partitions have been judged by this node's settings, and since a node was first heard.
-    has_reviewed: bool,
+    /// Whether all partitions have been re-evaluated with this node's settings, since the last first heartbeat of a
+    /// node.
+    has_reconciled: bool,
 }
 
 impl Controller {
@@ -77,11 +80,11 @@ impl Controller {
             config: config.clone(),
             random: fastrand::Rng::with_seed(seed),
             sessions: image.nodes().map(|node| session(node.id)).collect(),
-            heard: BTreeSet::new(),
+            heartbeated: BTreeSet::new(),
             reports: Map::default(),
             next_tick: now + TICK.min(config.cluster.session_timeout),
             next_rebalance: broker_config::leader_rebalance_interval(config, image).map(|interval| now + interval),
-            has_reviewed: false,
+            has_reconciled: false,
         }
     }
 
@@ -90,18 +93,19 @@ impl Controller {
         self.next_tick
     }
 
-    /// Does what time alone brings about. Its records are [`Urgency::Vital`].
-    pub fn on_tick(&mut self, now: Instant, draft: &mut Draft) {
-        self.expire_sessions(now, draft);
-        if !std::mem::replace(&mut self.has_reviewed, true) {
-            self.revise_all(now, draft, |_| {});
+    /// Runs the time-driven work: session expiry, delayed elections and leader rebalancing. Its records count as
+    /// [`DiskFullPolicy::Allow`].
+    pub fn on_tick(&mut self, now: Instant, delta: &mut MetadataDelta) {
+        self.expire_sessions(now, delta);
+        if !std::mem::replace(&mut self.has_reconciled, true) {
+            self.change_all_partitions(now, delta, |_| {});
         }
-        self.review_reports(now, draft);
-        let interval = broker_config::leader_rebalance_interval(&self.config, draft.image());
+        self.process_log_reports(now, delta);
+        let interval = broker_config::leader_rebalance_interval(&self.config, delta.image());
         let latest = interval.map(|interval| now + interval);
         self.next_rebalance = latest.map(|latest| self.next_rebalance.map_or(latest, |due| due.min(latest)));
         if self.next_rebalance.is_some_and(|due| due <= now) {
-            let is_done = self.rebalance(now, draft);
+            let is_done = self.rebalance(now, delta);
             self.next_rebalance = interval.map(|interval| now + if is_done { interval } else { TICK });
         }
         let deadlines = self.sessions.values().chain([&self.next_rebalance]).flatten().filter(|&&due| due > now);

@@ -1,10 +1,10 @@
-//! Which brokers hold a new partition. Each choice goes to whoever has least of the topic, and among those to whoever has
-//! least in all, so counts stay even for each topic and in total.
+//! Places the replicas of new partitions (Kafka's ReplicaPlacer). Each replica goes to the broker with the fewest of
+//! the topic, then the fewest overall, so counts stay even per topic and in total.
 
 use std::ops::Add;
 
-use super::Refusal;
-use crate::cluster::metadata::{Image, Load, Node, PartitionState, Replicas, Standing};
+use super::ControllerError;
+use crate::cluster::metadata::{BrokerState, Image, Node, PartitionState, ReplicaLoad, Replicas};
 use crate::model::BrokerId;
 
 /// A count within the topic, and in the whole cluster.
@@ -22,101 +22,108 @@ impl Add for Count {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Burden {
+struct ReplicaCounts {
     leaders: Count,
     replicas: Count,
 }
 
-impl Burden {
+impl ReplicaCounts {
     fn with(self, other: Self) -> Self {
         Self { leaders: self.leaders + other.leaders, replicas: self.replicas + other.replicas }
     }
 }
 
-/// A node, with what it has so far.
-struct Site<'a> {
+/// A node, with the replicas that it has so far.
+struct Candidate<'a> {
     node: &'a Node,
-    burden: Burden,
-    cores: Vec<(Burden, BrokerId)>,
-    /// For each site, how many of this one's leaderships would fall to it.
-    heirs: Vec<Count>,
+    counts: ReplicaCounts,
+    cores: Vec<(ReplicaCounts, BrokerId)>,
+    /// For each candidate, how many of this node's leaderships would fail over to it.
+    successors: Vec<Count>,
 }
 
-impl<'a> Site<'a> {
-    fn new(node: &'a Node, image: &Image, topic: &Load) -> Self {
-        let count = |of: &dyn Fn(&Load) -> usize| Count(of(topic), of(image.load()));
-        let burden = |broker| Burden {
-            leaders: count(&|load| load.firsts(broker)),
+impl<'a> Candidate<'a> {
+    fn new(node: &'a Node, image: &Image, topic: &ReplicaLoad) -> Self {
+        let count = |of: &dyn Fn(&ReplicaLoad) -> usize| Count(of(topic), of(image.load()));
+        let counts = |broker| ReplicaCounts {
+            leaders: count(&|load| load.preferred_leaders(broker)),
             replicas: count(&|load| load.replicas(broker)),
         };
-        let cores: Vec<_> = node.brokers().map(|broker| (burden(broker), broker)).collect();
-        let heirs = image.nodes().map(|heir| count(&|load| load.successions(node.id, heir.id))).collect();
-        Self { node, burden: cores.iter().fold(Burden::default(), |sum, core| sum.with(core.0)), cores, heirs }
+        let cores: Vec<_> = node.brokers().map(|broker| (counts(broker), broker)).collect();
+        let successors =
+            image.nodes().map(|successor| count(&|load| load.successions(node.id, successor.id))).collect();
+        Self {
+            node,
+            counts: cores.iter().fold(ReplicaCounts::default(), |sum, core| sum.with(core.0)),
+            cores,
+            successors,
+        }
     }
 
     fn is_live(&self) -> bool {
-        self.node.standing == Standing::Live
+        self.node.state == BrokerState::Unfenced
     }
 
     fn take(&mut self, as_leader: bool) -> BrokerId {
-        let added = Burden { leaders: if as_leader { ONE } else { Count::default() }, replicas: ONE };
-        let rank = |burden: Burden| (as_leader.then_some(burden.leaders), burden.replicas);
-        let (burden, broker) = self.cores.iter_mut().min_by_key(|core| rank(core.0)).expect("a node has a core");
-        (*burden, self.burden) = (burden.with(added), self.burden.with(added));
+        let added = ReplicaCounts { leaders: if as_leader { ONE } else { Count::default() }, replicas: ONE };
+        let rank = |counts: ReplicaCounts| (as_leader.then_some(counts.leaders), counts.replicas);
+        let (counts, broker) = self.cores.iter_mut().min_by_key(|core| rank(core.0)).expect("a node has a core");
+        (*counts, self.counts) = (counts.with(added), self.counts.with(added));
         *broker
     }
 }
 
-/// The replicas of `partitions` new partitions, for a topic that has the `present` ones. As in Kafka, nodes that are
-/// fenced count, but lead nothing.
+/// Places `partitions` new partitions of a topic that already has the `present` ones. As in Kafka, fenced nodes get
+/// replicas but no leadership.
 pub fn place(
     image: &Image,
     present: &[PartitionState],
     partitions: usize,
     factor: usize,
-) -> Result<Vec<Replicas>, Refusal> {
-    let mut topic = Load::default();
+) -> Result<Vec<Replicas>, ControllerError> {
+    let mut topic = ReplicaLoad::default();
     present.iter().for_each(|state| topic.count(&state.replicas, 1));
-    let mut sites: Vec<_> = image.nodes().map(|node| Site::new(node, image, &topic)).collect();
-    if factor > sites.len() {
-        return Err(Refusal::InvalidReplicationFactor(format!(
+    let mut candidates: Vec<_> = image.nodes().map(|node| Candidate::new(node, image, &topic)).collect();
+    if factor > candidates.len() {
+        return Err(ControllerError::InvalidReplicationFactor(format!(
             "a replication factor of {factor} needs as many nodes, and the cluster has {}; the cores of a node appear \
              as brokers, but count as one",
-            sites.len()
+            candidates.len()
         )));
     }
-    if !sites.iter().any(Site::is_live) {
-        return Err(Refusal::InvalidReplicationFactor("every node is fenced or leaving".into()));
+    if !candidates.iter().any(Candidate::is_live) {
+        return Err(ControllerError::InvalidReplicationFactor("every node is fenced or leaving".into()));
     }
-    // All leaders first, then all second replicas and so on, so that each round evens out what the last left uneven.
+    // Place all leaders first, then all second replicas and so on, so that each round evens out the one before.
     let mut layout = vec![(Vec::new(), Replicas::new()); partitions];
     for round in 0..factor {
         for (chosen, replicas) in &mut layout {
-            let site = if round == 0 { next_leader(&sites) } else { next_follower(&sites, chosen) };
+            let candidate = if round == 0 { next_leader(&candidates) } else { next_follower(&candidates, chosen) };
             if let [leader] = chosen[..] {
-                sites[leader].heirs[site] = sites[leader].heirs[site] + ONE;
+                candidates[leader].successors[candidate] = candidates[leader].successors[candidate] + ONE;
             }
-            chosen.push(site);
-            replicas.push(sites[site].take(round == 0));
+            chosen.push(candidate);
+            replicas.push(candidates[candidate].take(round == 0));
         }
     }
     Ok(layout.into_iter().map(|(_, replicas)| replicas).collect())
 }
 
-fn next_leader(sites: &[Site<'_>]) -> usize {
-    let live = (0..sites.len()).filter(|&site| sites[site].is_live());
-    live.min_by_key(|&site| sites[site].burden).expect("a node is live")
+fn next_leader(candidates: &[Candidate<'_>]) -> usize {
+    let live = (0..candidates.len()).filter(|&candidate| candidates[candidate].is_live());
+    live.min_by_key(|&candidate| candidates[candidate].counts).expect("a node is live")
 }
 
-/// Another rack matters most, then being live. The second replica is the leader's heir, and heirs take turns.
-fn next_follower(sites: &[Site<'_>], chosen: &[usize]) -> usize {
-    let rank = |&site: &usize| {
-        let rack = &sites[site].node.rack;
-        let in_rack = chosen.iter().filter(|&&other| rack.is_some() && sites[other].node.rack == *rack).count();
-        let inherited = (chosen.len() == 1).then(|| sites[chosen[0]].heirs[site]);
-        (in_rack, !sites[site].is_live(), inherited, sites[site].burden.replicas)
+/// Prefers another rack, then a live node. The second replica takes over if the leader fails, so those are spread
+/// evenly per leader.
+fn next_follower(candidates: &[Candidate<'_>], chosen: &[usize]) -> usize {
+    let rank = |&candidate: &usize| {
+        let rack = &candidates[candidate].node.rack;
+        let in_rack = chosen.iter().filter(|&&other| rack.is_some() && candidates[other].node.rack == *rack).count();
+        let inherited = (chosen.len() == 1).then(|| candidates[chosen[0]].successors[candidate]);
+        (in_rack, !candidates[candidate].is_live(), inherited, candidates[candidate].counts.replicas)
     };
     let last = chosen[chosen.len() - 1];
-    let others = (last..sites.len()).chain(0..last).filter(|site| !chosen.contains(site));
+    let others = (last..candidates.len()).chain(0..last).filter(|candidate| !chosen.contains(candidate));
     others.min_by_key(rank).expect("there are as many nodes as replicas")
 }

@@ -1,9 +1,9 @@
-//! The rules for moving replicas. A move completes by itself, when its partition settles with the new replicas in sync.
+//! Partition reassignment. A reassignment completes automatically, once the new replicas are in the ISR.
 
 use super::command::Command;
 use super::creation::check_replicas;
-use super::revision::Revision;
-use super::{Controller, Draft, Outcomes, Refusal};
+use super::partition_change::PartitionChangeBuilder;
+use super::{ChangeResults, Controller, ControllerError, MetadataDelta};
 use crate::cluster::metadata::{PartitionState, Replicas, node_of};
 use crate::host::Instant;
 use crate::model::{BrokerId, PartitionId};
@@ -23,18 +23,23 @@ message! {
 }
 
 impl Command for Reassign {
-    type Reply = Outcomes<()>;
+    type Reply = ChangeResults<()>;
 
-    fn decide(self, controller: &mut Controller, now: Instant, draft: &mut Draft) -> Result<Outcomes<()>, Refusal> {
-        let mut outcomes = vec![Err(Refusal::UnknownPartition); self.reassignments.len()];
-        let edits = self.reassignments.iter().zip(&mut outcomes).map(|edit| (edit.0.partition, edit));
-        controller.revise(now, draft, edits, |revision, (reassignment, outcome)| {
-            *outcome = match &reassignment.target {
-                Some(target) => begin(revision, target, self.may_change_factor),
-                None => cancel(revision),
+    fn decide(
+        self,
+        controller: &mut Controller,
+        now: Instant,
+        delta: &mut MetadataDelta,
+    ) -> Result<ChangeResults<()>, ControllerError> {
+        let mut results = vec![Err(ControllerError::UnknownPartition); self.reassignments.len()];
+        let edits = self.reassignments.iter().zip(&mut results).map(|edit| (edit.0.partition, edit));
+        controller.change_partitions(now, delta, edits, |builder, (reassignment, result)| {
+            *result = match &reassignment.target {
+                Some(target) => begin(builder, target, self.may_change_factor),
+                None => cancel(builder),
             };
         });
-        Ok(outcomes)
+        Ok(results)
     }
 }
 
@@ -42,22 +47,26 @@ fn without(brokers: &[BrokerId], others: &[BrokerId]) -> Replicas {
     brokers.iter().copied().filter(|broker| !others.contains(broker)).collect()
 }
 
-pub(super) fn begin(revision: &mut Revision<'_>, target: &[BrokerId], may_change_factor: bool) -> Result<(), Refusal> {
-    let target = check_replicas(revision.image, target).map_err(Refusal::InvalidAssignment)?;
-    let factor = revision.state.replication_factor();
+pub(super) fn begin(
+    builder: &mut PartitionChangeBuilder<'_>,
+    target: &[BrokerId],
+    may_change_factor: bool,
+) -> Result<(), ControllerError> {
+    let target = check_replicas(builder.image, target).map_err(ControllerError::InvalidAssignment)?;
+    let factor = builder.state.replication_factor();
     if !may_change_factor && target.len() != factor {
         let message = format!("the replication factor would change from {factor} to {}", target.len());
-        return Err(Refusal::InvalidReplicationFactor(message));
+        return Err(ControllerError::InvalidReplicationFactor(message));
     }
-    for from in revision.state.replicas.clone() {
+    for from in builder.state.replicas.clone() {
         if let Some(&to) = target.iter().find(|&&to| node_of(to) == node_of(from)) {
-            revision.rename(from, to);
+            builder.move_to_core(from, to);
         }
     }
-    let state = &mut revision.state;
-    // What an earlier reassignment has only begun to add need not wait to be removed.
+    let state = &mut builder.state;
+    // Replicas that an earlier reassignment had only begun to add are removed at once.
     let is_needed = |broker: &BrokerId| {
-        [&target, &state.isr, &state.eligible, &state.last_eligible].iter().any(|set| set.contains(broker))
+        [&target, &state.isr, &state.elr, &state.last_known_elr].iter().any(|set| set.contains(broker))
     };
     state.replicas.retain(|broker| !state.adding.contains(broker) || is_needed(broker));
     state.adding = without(&target, &without(&state.replicas, &state.adding));
@@ -66,18 +75,18 @@ pub(super) fn begin(revision: &mut Revision<'_>, target: &[BrokerId], may_change
     Ok(())
 }
 
-fn cancel(revision: &mut Revision<'_>) -> Result<(), Refusal> {
-    let PartitionState { replicas, isr, eligible, last_eligible, adding, .. } = &revision.state;
-    if !revision.state.is_being_reassigned() {
-        return Err(Refusal::NoReassignment);
+fn cancel(builder: &mut PartitionChangeBuilder<'_>) -> Result<(), ControllerError> {
+    let PartitionState { replicas, isr, elr, last_known_elr, adding, .. } = &builder.state;
+    if !builder.state.is_being_reassigned() {
+        return Err(ControllerError::NoReassignment);
     }
-    let best = [isr, eligible, last_eligible].into_iter().find(|set| !set.is_empty());
-    if best.is_some_and(|best| without(best, adding).is_empty()) && !revision.allows_unclean() {
+    let best = [isr, elr, last_known_elr].into_iter().find(|set| !set.is_empty());
+    if best.is_some_and(|best| without(best, adding).is_empty()) && !builder.allows_unclean() {
         let message = "only the new replicas are known to have all records, so cancelling needs an unclean election";
-        return Err(Refusal::InvalidAssignment(message.into()));
+        return Err(ControllerError::InvalidAssignment(message.into()));
     }
-    revision.state.replicas = without(replicas, adding);
-    std::mem::take(&mut revision.state.adding).into_iter().for_each(|added| revision.disqualify(added));
-    revision.state.removing.clear();
+    builder.state.replicas = without(replicas, adding);
+    std::mem::take(&mut builder.state.adding).into_iter().for_each(|added| builder.remove_from_isr_and_elr(added));
+    builder.state.removing.clear();
     Ok(())
 }

@@ -1,33 +1,34 @@
-//! Changes to the SCRAM users. Whoever asks has checked the names and the credentials.
+//! Changes to the SCRAM users. The sender has already validated the names and credentials.
 
 use super::command::Command;
-use super::{Controller, Draft, Refusal};
+use super::{Controller, ControllerError, MetadataDelta};
 use crate::cluster::metadata::Record;
 use crate::host::Instant;
 use crate::protocol::wire::{choice, message};
-use crate::security::sasl::{Account, Credential, Key, ScramChange};
+use crate::security::sasl::{Credential, Key, ScramAccount, ScramChange};
 
-/// At about 300 bytes each, in the memory of every node.
+/// The limit on credentials. Each takes about 300 bytes of memory on every node.
 const CREDENTIALS_MAX: usize = 100_000;
 
 message! {
     pub struct AlterScramUsers {
-        deletions: Vec<Account>,
-        upsertions: Vec<(Account, Credential)>,
-        /// Taken if the cluster has none yet, because the controller's own random numbers can be foreseen.
+        deletions: Vec<ScramAccount>,
+        upsertions: Vec<(ScramAccount, Credential)>,
+        /// Used if the cluster has none yet. It comes from the sender, because the controller's random numbers are
+        /// predictable.
         decoy_key: Key,
     }
 
     /// Creates those credentials that neither exist nor have been seeded before.
     pub struct SeedScramUsers {
-        initial: Vec<(Account, Credential)>,
+        initial: Vec<(ScramAccount, Credential)>,
         decoy_key: Key,
     }
 }
 
 choice! {
     #[derive(thiserror::Error)]
-    pub enum ScramRefusal {
+    pub enum ScramAlterError {
         #[error("Attempt to delete a user credential that does not exist")]
         NotFound = 0,
         #[error("the cluster has {CREDENTIALS_MAX} SCRAM credentials, which is its limit")]
@@ -36,47 +37,47 @@ choice! {
 }
 
 impl Command for AlterScramUsers {
-    /// For each deletion, and then for each upsertion.
-    type Reply = Vec<Result<(), ScramRefusal>>;
+    /// One result for each deletion, then one for each upsertion.
+    type Reply = Vec<Result<(), ScramAlterError>>;
 
-    fn decide(self, _: &mut Controller, _: Instant, draft: &mut Draft) -> Result<Self::Reply, Refusal> {
-        let mut outcomes: Self::Reply = self.deletions.into_iter().map(|account| delete(draft, account)).collect();
+    fn decide(self, _: &mut Controller, _: Instant, delta: &mut MetadataDelta) -> Result<Self::Reply, ControllerError> {
+        let mut results: Self::Reply = self.deletions.into_iter().map(|account| delete(delta, account)).collect();
         for (account, credential) in self.upsertions {
-            let users = draft.image().scram_users();
+            let users = delta.image().scram_users();
             let has_room = users.credentials().len() < CREDENTIALS_MAX || users.credential(&account).is_some();
-            let set = has_room.then(|| set(draft, account, credential, &self.decoy_key));
-            outcomes.push(set.ok_or(ScramRefusal::TooMany));
+            let set = has_room.then(|| set(delta, account, credential, &self.decoy_key));
+            results.push(set.ok_or(ScramAlterError::TooMany));
         }
-        Ok(outcomes)
+        Ok(results)
     }
 }
 
 impl Command for SeedScramUsers {
     type Reply = ();
 
-    fn decide(self, _: &mut Controller, _: Instant, draft: &mut Draft) -> Result<(), Refusal> {
+    fn decide(self, _: &mut Controller, _: Instant, delta: &mut MetadataDelta) -> Result<(), ControllerError> {
         for (account, credential) in self.initial {
-            if draft.image().scram_users().was_seeded(&account) {
+            if delta.image().scram_users().was_seeded(&account) {
                 continue;
             }
-            if draft.image().scram_users().credential(&account).is_none() {
-                set(draft, account.clone(), credential, &self.decoy_key);
+            if delta.image().scram_users().credential(&account).is_none() {
+                set(delta, account.clone(), credential, &self.decoy_key);
             }
-            draft.push(Record::Scram(ScramChange::Seeded(account)));
+            delta.push(Record::Scram(ScramChange::Seeded(account)));
         }
         Ok(())
     }
 }
 
-fn delete(draft: &mut Draft, account: Account) -> Result<(), ScramRefusal> {
-    draft.image().scram_users().credential(&account).ok_or(ScramRefusal::NotFound)?;
-    draft.push(Record::Scram(ScramChange::Removed(account)));
+fn delete(delta: &mut MetadataDelta, account: ScramAccount) -> Result<(), ScramAlterError> {
+    delta.image().scram_users().credential(&account).ok_or(ScramAlterError::NotFound)?;
+    delta.push(Record::Scram(ScramChange::Removed(account)));
     Ok(())
 }
 
-fn set(draft: &mut Draft, account: Account, credential: Credential, decoy_key: &Key) {
-    if draft.image().scram_users().decoy_key().is_none() {
-        draft.push(Record::Scram(ScramChange::DecoyKey(decoy_key.clone())));
+fn set(delta: &mut MetadataDelta, account: ScramAccount, credential: Credential, decoy_key: &Key) {
+    if delta.image().scram_users().decoy_key().is_none() {
+        delta.push(Record::Scram(ScramChange::DecoyKey(decoy_key.clone())));
     }
-    draft.push(Record::Scram(ScramChange::Set((account, credential))));
+    delta.push(Record::Scram(ScramChange::Set((account, credential))));
 }

@@ -1,71 +1,77 @@
-//! A typed call for each of the controller's commands. An error means that it was refused, or that the outcome is unknown.
+//! A typed call for each controller command. An error means that the command was rejected, or that its result is
+//! unknown.
 
 use std::ops::Range;
 
-use super::Client;
+use super::ControllerClient;
 use crate::cluster::controller::{
-    AddPartitions, AllocateProducerIds, AlterQuotas, AlterScramUsers, AlterSettings, Alteration, ChangeIsr, CreateAcls,
-    CreateTopics, CreatedTopic, DeleteAcls, DeleteTopics, DeletedTopic, ElectLeaders, Election, Fault, Growth,
-    IsrChange, LogEnd, Member, NewTopic, Numbered, Order, Outcomes, QuotaChange, Reassign, Reassignment, Refusal,
-    Registration, RenewEpoch, ReportLogs, ScramRefusal, SeedScramUsers, StepAside, TopicKey, Unregister,
+    AddPartitions, AllocateProducerIds, AlterPartition, AlterQuotas, AlterScramUsers, AlterSettings, BrokerAndEpoch,
+    BrokerRegistration, BumpLeaderEpoch, ChangeResults, ConfigChange, ControllerError, CreateAcls, CreateTopics,
+    CreatedTopic, DeleteAcls, DeleteTopics, DeletedTopic, ElectLeaders, ElectionType, EncodedCommand, IsrChange,
+    LogEnd, NewPartitions, NewTopic, QuotaChange, Reassign, Reassignment, ReplicaFault, ReportLogEnds,
+    ReportReplicaFaults, ScramAlterError, SeedScramUsers, TaggedCommand, TopicKey, UnregisterBroker,
 };
-use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId};
+use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId};
 use crate::security::acl::{Acl, AclFilter};
-use crate::security::sasl::{Account, Credential, Key};
+use crate::security::sasl::{Credential, Key, ScramAccount};
 
-impl Client {
-    async fn call<C: Numbered>(&self, command: C) -> Result<C::Reply, Refusal> {
-        self.call_or_try(command, false).await
+impl ControllerClient {
+    async fn call<C: TaggedCommand>(&self, command: C) -> Result<C::Reply, ControllerError> {
+        self.call_or_validate(command, false).await
     }
 
-    async fn call_or_try<C: Numbered>(&self, command: C, validate_only: bool) -> Result<C::Reply, Refusal> {
-        Order::read_reply::<C>(&self.ask(Order::new(&command, validate_only)).await?)
+    async fn call_or_validate<C: TaggedCommand>(
+        &self,
+        command: C,
+        validate_only: bool,
+    ) -> Result<C::Reply, ControllerError> {
+        EncodedCommand::read_reply::<C>(&self.submit(EncodedCommand::new(&command, validate_only)).await?)
     }
 
-    /// Leaves the node fenced. A retry gets the same incarnation.
-    pub async fn register(&self, registration: Registration) -> Result<Incarnation, Refusal> {
+    /// Leaves the node fenced. A retry gets the same broker epoch.
+    pub async fn register(&self, registration: BrokerRegistration) -> Result<BrokerEpoch, ControllerError> {
         self.call(registration).await
     }
 
-    pub async fn unregister(&self, node: NodeId) -> Result<(), Refusal> {
-        self.call(Unregister { node }).await
+    pub async fn unregister(&self, node: NodeId) -> Result<(), ControllerError> {
+        self.call(UnregisterBroker { node }).await
     }
 
-    /// The image shows what became of each change.
-    pub async fn change_isr(
+    /// The result of each change shows only in the image.
+    pub async fn alter_partition(
         &self,
         broker: BrokerId,
-        incarnation: Incarnation,
+        broker_epoch: BrokerEpoch,
         changes: Vec<IsrChange>,
-    ) -> Result<(), Refusal> {
-        self.call(ChangeIsr { leader: Member { broker, incarnation }, changes }).await
+    ) -> Result<(), ControllerError> {
+        self.call(AlterPartition { leader: BrokerAndEpoch { broker, broker_epoch }, changes }).await
     }
 
-    /// Gives the partition an epoch above `current`, unless it has one already or has been deleted.
-    pub async fn renew_epoch(&self, partition: PartitionId, current: LeaderEpoch) -> Result<(), Refusal> {
-        self.call(RenewEpoch { partition, current }).await
+    /// Bumps the leader epoch above `current`, unless it is already higher or the partition has been deleted.
+    pub async fn bump_leader_epoch(&self, partition: PartitionId, current: LeaderEpoch) -> Result<(), ControllerError> {
+        self.call(BumpLeaderEpoch { partition, current }).await
     }
 
-    pub async fn step_aside(
+    pub async fn report_replica_faults(
         &self,
         broker: BrokerId,
-        incarnation: Incarnation,
-        faults: Vec<(PartitionId, Fault)>,
-    ) -> Result<(), Refusal> {
-        self.call(StepAside { replica: Member { broker, incarnation }, faults }).await
+        broker_epoch: BrokerEpoch,
+        faults: Vec<(PartitionId, ReplicaFault)>,
+    ) -> Result<(), ControllerError> {
+        self.call(ReportReplicaFaults { replica: BrokerAndEpoch { broker, broker_epoch }, faults }).await
     }
 
-    pub async fn report_logs(
+    pub async fn report_log_ends(
         &self,
         broker: BrokerId,
-        incarnation: Incarnation,
+        broker_epoch: BrokerEpoch,
         logs: Vec<LogEnd>,
-    ) -> Result<(), Refusal> {
-        self.call(ReportLogs { replica: Member { broker, incarnation }, logs }).await
+    ) -> Result<(), ControllerError> {
+        self.call(ReportLogEnds { replica: BrokerAndEpoch { broker, broker_epoch }, logs }).await
     }
 
-    /// A block of ids that nobody has had before.
-    pub async fn allocate_producer_ids(&self) -> Result<Range<i64>, Refusal> {
+    /// Allocates a block of unused producer ids.
+    pub async fn allocate_producer_ids(&self) -> Result<Range<i64>, ControllerError> {
         self.call(AllocateProducerIds {}).await.map(|(first, end)| first..end)
     }
 
@@ -73,56 +79,64 @@ impl Client {
         &self,
         topics: Vec<NewTopic>,
         validate_only: bool,
-    ) -> Result<Outcomes<CreatedTopic>, Refusal> {
-        self.call_or_try(CreateTopics { topics }, validate_only).await
+    ) -> Result<ChangeResults<CreatedTopic>, ControllerError> {
+        self.call_or_validate(CreateTopics { topics }, validate_only).await
     }
 
-    pub async fn add_partitions(&self, growths: Vec<Growth>, validate_only: bool) -> Result<Outcomes<()>, Refusal> {
-        self.call_or_try(AddPartitions { growths }, validate_only).await
+    pub async fn add_partitions(
+        &self,
+        additions: Vec<NewPartitions>,
+        validate_only: bool,
+    ) -> Result<ChangeResults<()>, ControllerError> {
+        self.call_or_validate(AddPartitions { additions }, validate_only).await
     }
 
-    pub async fn delete_topics(&self, topics: Vec<TopicKey>) -> Result<Outcomes<DeletedTopic>, Refusal> {
+    pub async fn delete_topics(&self, topics: Vec<TopicKey>) -> Result<ChangeResults<DeletedTopic>, ControllerError> {
         self.call(DeleteTopics { topics }).await
     }
 
     pub async fn alter_settings(
         &self,
-        alterations: Vec<Alteration>,
+        changes: Vec<ConfigChange>,
         validate_only: bool,
-    ) -> Result<Outcomes<()>, Refusal> {
-        self.call_or_try(AlterSettings { alterations }, validate_only).await
+    ) -> Result<ChangeResults<()>, ControllerError> {
+        self.call_or_validate(AlterSettings { changes }, validate_only).await
     }
 
-    pub async fn create_acls(&self, acls: Vec<Acl>) -> Result<Outcomes<()>, Refusal> {
+    pub async fn create_acls(&self, acls: Vec<Acl>) -> Result<ChangeResults<()>, ControllerError> {
         self.call(CreateAcls { acls }).await
     }
 
-    pub async fn delete_acls(&self, filters: Vec<AclFilter>) -> Result<Outcomes<Vec<Acl>>, Refusal> {
+    pub async fn delete_acls(&self, filters: Vec<AclFilter>) -> Result<ChangeResults<Vec<Acl>>, ControllerError> {
         self.call(DeleteAcls { filters }).await
     }
 
-    pub async fn alter_quotas(&self, changes: Vec<QuotaChange>, validate_only: bool) -> Result<Outcomes<()>, Refusal> {
-        self.call_or_try(AlterQuotas { changes }, validate_only).await
+    pub async fn alter_quotas(
+        &self,
+        changes: Vec<QuotaChange>,
+        validate_only: bool,
+    ) -> Result<ChangeResults<()>, ControllerError> {
+        self.call_or_validate(AlterQuotas { changes }, validate_only).await
     }
 
-    /// An outcome for each deletion, and then for each upsertion.
+    /// A result for each deletion, and then for each upsertion.
     pub async fn alter_scram_users(
         &self,
-        deletions: Vec<Account>,
-        upsertions: Vec<(Account, Credential)>,
-    ) -> Result<Vec<Result<(), ScramRefusal>>, Refusal> {
+        deletions: Vec<ScramAccount>,
+        upsertions: Vec<(ScramAccount, Credential)>,
+    ) -> Result<Vec<Result<(), ScramAlterError>>, ControllerError> {
         self.call(AlterScramUsers { deletions, upsertions, decoy_key: Key::random() }).await
     }
 
-    pub async fn seed_scram_users(&self, initial: Vec<(Account, Credential)>) -> Result<(), Refusal> {
+    pub async fn seed_scram_users(&self, initial: Vec<(ScramAccount, Credential)>) -> Result<(), ControllerError> {
         self.call(SeedScramUsers { initial, decoy_key: Key::random() }).await
     }
 
     pub async fn elect_leaders(
         &self,
-        election: Election,
+        election: ElectionType,
         partitions: Vec<PartitionId>,
-    ) -> Result<Outcomes<()>, Refusal> {
+    ) -> Result<ChangeResults<()>, ControllerError> {
         self.call(ElectLeaders { election, partitions }).await
     }
 
@@ -130,7 +144,7 @@ impl Client {
         &self,
         reassignments: Vec<Reassignment>,
         may_change_factor: bool,
-    ) -> Result<Outcomes<()>, Refusal> {
+    ) -> Result<ChangeResults<()>, ControllerError> {
         self.call(Reassign { reassignments, may_change_factor }).await
     }
 }

@@ -1,38 +1,38 @@
-//! How any shard reaches the active controller, wherever it is.
+//! The handle through which any shard reaches the active controller, on whichever node that runs.
 
 use bytes::Bytes;
 
-use super::protocol::Errand;
-use crate::cluster::controller::{Order, Refusal};
+use super::protocol::ControllerRequest;
+use crate::cluster::controller::{ControllerError, EncodedCommand};
 use crate::host::mailbox::{self, Receiver, Sender};
 
 /// Callers wait while this many requests are queued.
 const QUEUED_MAX: usize = 256;
 
-pub(super) struct Request {
-    pub errand: Errand,
-    pub reply: Sender<Result<Bytes, Refusal>>,
+pub(super) struct QueuedRequest {
+    pub request: ControllerRequest,
+    pub reply: Sender<Result<Bytes, ControllerError>>,
 }
 
-pub(super) fn channel() -> (Client, Receiver<Request>) {
+pub(super) fn channel() -> (ControllerClient, Receiver<QueuedRequest>) {
     let (sender, receiver) = mailbox::queue(QUEUED_MAX);
-    (Client(sender), receiver)
+    (ControllerClient(sender), receiver)
 }
 
-/// By the time that a call succeeds, what it changed is committed and has been published to every shard of this node.
-/// A call outlasts a change of controllers by being sent again, so it may be decided twice.
+/// When a call succeeds, its changes are committed and published to every shard of this node. A call is retried after a
+/// controller failover, so it may be decided twice.
 #[derive(Clone)]
-pub struct Client(Sender<Request>);
+pub struct ControllerClient(Sender<QueuedRequest>);
 
-impl Client {
+impl ControllerClient {
     /// The controller's reply, still encoded.
-    pub(super) async fn ask(&self, order: Order) -> Result<Bytes, Refusal> {
-        self.send(Errand::Decide(order)).await
+    pub(super) async fn submit(&self, command: EncodedCommand) -> Result<Bytes, ControllerError> {
+        self.send(ControllerRequest::Decide(command)).await
     }
 
-    pub(super) async fn send(&self, errand: Errand) -> Result<Bytes, Refusal> {
-        let (reply, answer) = mailbox::queue(1);
-        self.0.send(Request { errand, reply }).await?;
-        answer.receive().await?
+    pub(super) async fn send(&self, request: ControllerRequest) -> Result<Bytes, ControllerError> {
+        let (reply, response) = mailbox::queue(1);
+        self.0.send(QueuedRequest { request, reply }).await?;
+        response.receive().await?
     }
 }

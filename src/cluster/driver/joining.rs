@@ -1,78 +1,81 @@
-//! How a node finds its cluster and is taken in, and how a cluster is founded.
+//! Joining an existing cluster, and bootstrapping a new one.
 //!
-//! Only the configured voter with the lowest id founds, and only when every other has just told it that its folders
-//! are empty. The founding names their Raft ids, and they copy it from whoever has it. So a crash at any point leads
-//! to the same cluster or to none yet, and while one voter remembers a cluster there is no second.
+//! Only the configured voter with the lowest id bootstraps, and only after every other voter has just reported that its
+//! directories are empty. The bootstrap snapshot lists their Raft ids, and they copy it from any node that has it. So a
+//! crash at any point leads to the same cluster or to none yet, and no second cluster forms while one voter remembers
+//! the first.
 
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_lite::future;
 
-use super::dial::Found;
-use super::link::Link;
-use super::protocol::{Directions, Errand, Mismatch, Seek, are_at_odds};
-use super::{Failure, Seat};
-use crate::cluster::controller::Refusal;
+use super::connect::TargetState;
+use super::link::QuorumLink;
+use super::protocol::{ControllerRequest, JoinRequest, JoinResponse, PeerMismatch, are_different_clusters};
+use super::{QuorumFailure, RaftDriver};
+use crate::cluster::controller::ControllerError;
 use crate::cluster::metadata::{self, Record};
-use crate::cluster::raft::{Address, Admission, Peer, Roster};
+use crate::cluster::raft::{Address, JoinStatus, Membership, Peer};
 use crate::model::{NodeId, Uuid};
 
-/// A start that waits says so after the first of these, and then after each of the second.
-const FIRST_REPORT: Duration = Duration::from_secs(3);
-const REPORT_PAUSE: Duration = Duration::from_secs(10);
+/// A startup that is waiting logs this after the first delay, and then at each interval.
+const FIRST_REPORT_DELAY: Duration = Duration::from_secs(3);
+const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
-impl Seat {
-    /// Waits until the node is a member, and its image has all that was committed before the call.
-    pub async fn catch_up(self: &Rc<Self>) -> Result<Result<(), Refusal>, Failure> {
+impl RaftDriver {
+    /// Waits until the node is a member, and its image has everything that was committed before the call.
+    pub async fn catch_up(self: &Rc<Self>) -> Result<Result<(), ControllerError>, QuorumFailure> {
         let refused = async {
-            self.changed.until(|| self.refusal().is_some()).await;
-            Err(self.refusal().expect("we have waited for it"))
+            self.changed.until(|| self.join_failure().is_some()).await;
+            Err(self.join_failure().expect("we have waited for it"))
         };
-        let ask = async {
-            // It needs nobody, but may have been pointed at another cluster.
+        let caught_up = async {
+            // A sole voter needs no other node, but its settings may point at another cluster.
             if self.is_sole_voter() {
-                let is_tried = |found: &Found| !matches!(found, Found::NothingYet);
-                self.changed.until(|| self.targets.found.borrow().values().all(is_tried)).await;
+                let is_tried = |state: &TargetState| !matches!(state, TargetState::Pending);
+                self.changed.until(|| self.targets.states.borrow().values().all(is_tried)).await;
             }
             loop {
-                match self.fetch::<()>(Errand::CatchUp).await {
-                    Err(Refusal::Unavailable) => {}
-                    outcome => return Ok(outcome),
+                match self.call::<()>(ControllerRequest::CatchUp).await {
+                    Err(ControllerError::Unavailable) => {}
+                    result => return Ok(result),
                 }
             }
         };
-        let waiting = future::or(self.found_if_alone(), self.report_waiting());
-        let outcome = future::or(refused, future::or(ask, waiting)).await;
-        if matches!(outcome, Ok(Ok(()))) {
+        let waiting = future::or(self.bootstrap_if_only_seed(), self.report_waiting());
+        let result = future::or(refused, future::or(caught_up, waiting)).await;
+        if matches!(result, Ok(Ok(()))) {
             self.has_caught_up.set(true);
         }
-        outcome.inspect(|_| self.warn_of_outdated_settings())
+        result.inspect(|_| self.warn_of_outdated_settings())
     }
 
-    /// The settings may know this node by a name that only a dial shows to be its own. It never completes.
-    async fn found_if_alone<T>(self: &Rc<Self>) -> T {
+    /// Bootstraps a cluster if every seed turns out to be this node, under a name that only connecting reveals. Never
+    /// completes.
+    async fn bootstrap_if_only_seed<T>(self: &Rc<Self>) -> T {
         let (seeds, cluster) = (self.seeds(), &self.config.cluster);
         if cluster.is_controller && !seeds.is_empty() && cluster.voters.is_empty() {
-            let is_myself =
-                |seed| matches!(self.targets.found.borrow().get(seed), Some(Found::Mismatch(Mismatch::Myself)));
+            let is_myself = |seed| {
+                matches!(self.targets.states.borrow().get(seed), Some(TargetState::Mismatch(PeerMismatch::Myself)))
+            };
             self.changed.until(|| seeds.iter().all(is_myself)).await;
             if self.cluster_id() == Uuid::ZERO {
-                self.found(self.host.random_uuid(), vec![self.me.clone()]);
+                self.bootstrap(self.host.random_uuid(), vec![self.me.clone()]);
             }
         }
         future::pending().await
     }
 
     fn warn_of_outdated_settings(&self) {
-        let voters: Vec<_> = self.member.borrow().roster().voters().map(|peer| peer.node).collect();
-        if self.config.cluster.is_alone && voters.iter().any(|&voter| voter != self.me.node) {
+        let voters: Vec<_> = self.member.borrow().membership().voters().map(|peer| peer.node).collect();
+        if self.config.cluster.is_standalone && voters.iter().any(|&voter| voter != self.me.node) {
             tracing::warn!(
                 "the quorum has other voters now; name them in controller.quorum.bootstrap.servers, or this node \
-                 founds a second cluster if it is ever wiped"
+                 bootstraps a second cluster if it is ever wiped"
             );
         }
-        for absent in self.configured().into_iter().filter(|id| !voters.contains(id)) {
+        for absent in self.configured_voters().into_iter().filter(|id| !voters.contains(id)) {
             tracing::warn!(
                 "node {absent} is in controller.quorum.voters but has no vote; unless it is replacing its former self, \
                  give it one with kafka-metadata-quorum.sh add-controller"
@@ -80,175 +83,193 @@ impl Seat {
         }
     }
 
-    /// One node's word is not enough, because it may be that one which is wrong.
-    fn refusal(&self) -> Option<Failure> {
-        let (seeds, found) = (self.seeds(), self.targets.found.borrow());
+    /// Fails only if a majority of the seeds mismatch, because a single mismatching node may be the misconfigured one.
+    fn join_failure(&self) -> Option<QuorumFailure> {
+        let (seeds, state) = (self.seeds(), self.targets.states.borrow());
         let mismatches = || {
-            found.iter().filter_map(|(address, found)| match found {
-                Found::Mismatch(mismatch) => Some((address, *mismatch)),
+            state.iter().filter_map(|(address, state)| match state {
+                TargetState::Mismatch(mismatch) => Some((address, *mismatch)),
                 _ => None,
             })
         };
         let of_seeds = mismatches().filter(|(address, _)| seeds.contains(address));
-        let (myself, others): (Vec<_>, Vec<_>) = of_seeds.partition(|(_, mismatch)| *mismatch == Mismatch::Myself);
+        let (myself, others): (Vec<_>, Vec<_>) = of_seeds.partition(|(_, mismatch)| *mismatch == PeerMismatch::Myself);
         let by_majority = others.first().copied().filter(|_| 2 * others.len() > seeds.len() - myself.len());
-        let (address, mismatch) = by_majority.or(mismatches().find(|(_, mismatch)| *mismatch == Mismatch::Twin))?;
-        Some(Failure::Refused(format!("cannot join the controller at {address}: {mismatch}")))
+        let (address, mismatch) =
+            by_majority.or(mismatches().find(|(_, mismatch)| *mismatch == PeerMismatch::Cloned))?;
+        Some(QuorumFailure::Refused(format!("cannot join the controller at {address}: {mismatch}")))
     }
 
     async fn report_waiting<T>(&self) -> T {
-        self.host.sleep(FIRST_REPORT).await;
+        self.host.sleep(FIRST_REPORT_DELAY).await;
         loop {
-            tracing::warn!("{}", self.whom_it_waits_for());
-            self.host.sleep(REPORT_PAUSE).await;
+            tracing::warn!("{}", self.describe_wait());
+            self.host.sleep(REPORT_INTERVAL).await;
         }
     }
 
-    pub fn whom_it_waits_for(&self) -> String {
-        let describe = |(address, found): (&Address, &Found)| match found {
-            Found::NothingYet => format!("{address} has not answered"),
-            Found::Error(error) => format!("{address}: {error}"),
-            Found::Mismatch(mismatch) => format!("{address}: {mismatch}"),
-            Found::Node(link, said) => {
-                let state = match said.cluster {
-                    Uuid::ZERO if said.configured != self.configured() => "is empty, and lists other voters",
+    pub fn describe_wait(&self) -> String {
+        let describe = |(address, state): (&Address, &TargetState)| match state {
+            TargetState::Pending => format!("{address} has not answered"),
+            TargetState::Error(error) => format!("{address}: {error}"),
+            TargetState::Mismatch(mismatch) => format!("{address}: {mismatch}"),
+            TargetState::Node(link, response) => {
+                let state = match response.cluster {
+                    Uuid::ZERO if response.configured_voters != self.configured_voters() => {
+                        "is empty, and lists other voters"
+                    }
                     Uuid::ZERO => "is empty",
-                    _ if said.roster.votes(link.peer.raft_id) => "is up",
+                    _ if response.membership.votes(link.peer.raft_id) => "is up",
                     _ => "is up, but has no vote",
                 };
                 format!("{address} (node {}) {state}", link.peer.node)
             }
         };
         let what = match self.cluster_id() {
-            Uuid::ZERO if self.configured().is_empty() => {
-                "a cluster to join (to found one, its first start needs controller.quorum.voters)".into()
+            Uuid::ZERO if self.configured_voters().is_empty() => {
+                "a cluster to join (to bootstrap one, its first start needs controller.quorum.voters)".into()
             }
-            Uuid::ZERO => "a cluster to join, or for all of controller.quorum.voters to found one".into(),
+            Uuid::ZERO => "a cluster to join, or for all of controller.quorum.voters to bootstrap one".into(),
             cluster => format!("a majority of the voters of cluster {cluster}"),
         };
-        let found = self.targets.found.borrow();
-        let others = found.iter().filter(|(_, found)| !matches!(found, Found::Mismatch(Mismatch::Myself)));
+        let states = self.targets.states.borrow();
+        let others = states.iter().filter(|(_, states)| !matches!(states, TargetState::Mismatch(PeerMismatch::Myself)));
         format!("waiting for {what}: {}", Vec::from_iter(others.map(describe)).join("; "))
     }
 
-    fn configured(&self) -> Vec<NodeId> {
+    fn configured_voters(&self) -> Vec<NodeId> {
         let mut ids: Vec<_> = self.config.cluster.voters.iter().map(|voter| voter.id).collect();
         ids.sort_unstable();
         ids
     }
 
-    /// Whether it knows no leader, or the roster has its address wrong.
-    pub(super) fn is_seeking(&self) -> bool {
+    /// Whether the node knows no leader, or the membership has the wrong address for it.
+    pub(super) fn needs_to_join(&self) -> bool {
         let member = self.member.borrow();
-        member.leader().is_none() || member.roster().member(member.id()).is_some_and(|me| me.address != self.me.address)
+        member.leader().is_none()
+            || member.membership().member(member.id()).is_some_and(|me| me.address != self.me.address)
     }
 
-    pub(super) fn seek_everywhere(self: &Rc<Self>) {
-        self.links.open().iter().for_each(|link| self.seek(link));
+    pub(super) fn send_join_to_all(self: &Rc<Self>) {
+        self.links.open().iter().for_each(|link| self.send_join(link));
         self.with_member(|member, now| member.admit(now, self.me.clone()));
     }
 
-    /// Tells the others that this node has come to have a log, or has lost its leader.
+    /// Tells the other nodes that this one now has a log, or has lost its leader.
     pub(super) fn announce(&self) {
         for link in self.links.open() {
-            link.send(&self.directions(Admission::Open));
-            self.seek(&link);
+            link.send(&self.join_response(JoinStatus::Open));
+            self.send_join(&link);
         }
     }
 
-    pub(super) fn seek(&self, link: &Link) {
+    pub(super) fn send_join(&self, link: &QuorumLink) {
         let (member, address) = (self.member.borrow(), self.me.address.clone());
-        let patience = self.timing.election_min + self.timing.election_max;
-        let is_last_try = self.targets.taken_since.get().is_some_and(|since| self.host.now() - since > patience);
-        link.send(&Seek {
+        let timeout = self.timing.election_min + self.timing.election_max;
+        let is_final_attempt = self.targets.taken_since.get().is_some_and(|since| self.host.now() - since > timeout);
+        link.send(&JoinRequest {
             cluster: self.cluster_id(),
             address,
             term: member.term(),
             leads: member.leads(),
-            is_last_try,
+            is_final_attempt,
         });
-        link.expect_answer(self.host.now());
+        link.expect_response(self.host.now());
     }
 
-    pub(super) fn on_seek(self: &Rc<Self>, link: &Link, seek: Seek) {
-        if are_at_odds(seek.cluster, self.cluster_id()) {
+    pub(super) fn on_join_request(self: &Rc<Self>, link: &QuorumLink, request: JoinRequest) {
+        if are_different_clusters(request.cluster, self.cluster_id()) {
             return link.close();
         }
         let (node, raft_id) = (link.peer.node, link.peer.raft_id);
         let admission = self.with_member(|member, now| {
-            if !seek.leads {
-                member.on_not_leading(now, raft_id, seek.term);
+            if !request.leads {
+                member.on_not_leading(now, raft_id, request.term);
             }
-            member.admit(now, Peer { node, raft_id, address: seek.address, ..Peer::default() })
+            member.admit(now, Peer { node, raft_id, address: request.address, ..Peer::default() })
         });
-        link.send(&Directions { is_last_try: seek.is_last_try, ..self.directions(admission) });
+        link.send(&JoinResponse { is_final_attempt: request.is_final_attempt, ..self.join_response(admission) });
     }
 
-    fn directions(&self, admission: Admission) -> Directions {
+    fn join_response(&self, admission: JoinStatus) -> JoinResponse {
         let member = self.member.borrow();
-        let roster =
-            Roster { members: member.roster().voters().cloned().collect(), founders: member.roster().founders.clone() };
-        Directions { cluster: self.cluster_id(), configured: self.configured(), roster, admission, is_last_try: false }
+        let membership = Membership {
+            members: member.membership().voters().cloned().collect(),
+            initial_voters: member.membership().initial_voters.clone(),
+        };
+        JoinResponse {
+            cluster: self.cluster_id(),
+            configured_voters: self.configured_voters(),
+            membership,
+            admission,
+            is_final_attempt: false,
+        }
     }
 
-    /// Only a node that we have dialled is believed.
-    pub(super) fn on_directions(self: &Rc<Self>, link: &Rc<Link>, said: Directions) {
-        if are_at_odds(said.cluster, self.cluster_id()) || !(said.roster.is_empty() || said.roster.is_sound()) {
+    /// The response is trusted only on a connection that we initiated.
+    pub(super) fn on_join_response(self: &Rc<Self>, link: &Rc<QuorumLink>, response: JoinResponse) {
+        if are_different_clusters(response.cluster, self.cluster_id())
+            || !(response.membership.is_empty() || response.membership.is_valid())
+        {
             return link.close();
         }
-        let Some(address) = &link.dialled else { return };
-        self.heed(said.admission, said.is_last_try);
-        if said.cluster != Uuid::ZERO {
-            self.rumoured_cluster.set(said.cluster);
-            if !said.roster.is_empty() && said.roster.founders.iter().any(|peer| peer.raft_id == self.me.raft_id) {
-                self.found(said.cluster, said.roster.founders.clone());
+        let Some(address) = &link.outbound_to else { return };
+        self.handle_admission(response.admission, response.is_final_attempt);
+        if response.cluster != Uuid::ZERO {
+            self.provisional_cluster_id.set(response.cluster);
+            if !response.membership.is_empty()
+                && response.membership.initial_voters.iter().any(|peer| peer.raft_id == self.me.raft_id)
+            {
+                self.bootstrap(response.cluster, response.membership.initial_voters.clone());
             }
         }
-        self.targets.note(address, Found::Node(link.clone(), said));
-        if let Some(founders) = self.founders() {
-            self.found(self.host.random_uuid(), founders);
+        self.targets.set_state(address, TargetState::Node(link.clone(), response));
+        if let Some(initial_voters) = self.initial_voters() {
+            self.bootstrap(self.host.random_uuid(), initial_voters);
         }
-        self.dial_targets();
+        self.connect_to_targets();
         self.changed.notify();
     }
 
-    /// A node that has just died still counts as alive for a moment, so its successor is not put off at once, nor by
-    /// an early answer that comes late.
-    fn heed(&self, admission: Admission, is_last_try: bool) {
+    /// A node that has just died still counts as alive for a moment. So its replacement fails only on the response to
+    /// its final attempt, not on the first response or a delayed earlier one.
+    fn handle_admission(&self, admission: JoinStatus, is_final_attempt: bool) {
         let (now, since) = (self.host.now(), &self.targets.taken_since);
         match admission {
-            Admission::Open if self.leadership().is_some() => since.set(None),
-            Admission::Open => {}
-            Admission::Full => self.fail(Failure::Full),
-            Admission::Taken if is_last_try => self.fail(Failure::Taken(self.me.node)),
-            Admission::Taken => since.set(since.get().or(Some(now))),
+            JoinStatus::Open if self.leadership().is_some() => since.set(None),
+            JoinStatus::Open => {}
+            JoinStatus::Full => self.fail(QuorumFailure::ClusterFull),
+            JoinStatus::NodeIdTaken if is_final_attempt => self.fail(QuorumFailure::NodeIdTaken(self.me.node)),
+            JoinStatus::NodeIdTaken => since.set(since.get().or(Some(now))),
         }
     }
 
-    /// All configured voters, if it is for this node to found their cluster now.
-    fn founders(&self) -> Option<Vec<Peer>> {
-        let (configured, found) = (self.configured(), self.targets.found.borrow());
-        if self.cluster_id() != Uuid::ZERO || configured.len() < 2 || configured[0] != self.me.node {
+    /// All configured voters, if this node should bootstrap their cluster now.
+    fn initial_voters(&self) -> Option<Vec<Peer>> {
+        let (configured_voters, states) = (self.configured_voters(), self.targets.states.borrow());
+        if self.cluster_id() != Uuid::ZERO || configured_voters.len() < 2 || configured_voters[0] != self.me.node {
             return None;
         }
-        let founder = |voter: &crate::config::Voter| {
+        let initial_voter = |voter: &crate::config::Voter| {
             let address = Address { host: voter.host.clone(), port: voter.port };
-            match found.get(&address) {
+            match states.get(&address) {
                 _ if voter.id == self.me.node => Some(self.me.clone()),
-                Some(Found::Node(link, said)) if link.peer.node == voter.id && said.configured == configured => {
+                Some(TargetState::Node(link, response))
+                    if link.peer.node == voter.id && response.configured_voters == configured_voters =>
+                {
                     Some(Peer { node: voter.id, raft_id: link.peer.raft_id, address, ..Peer::default() })
                 }
                 _ => None,
             }
         };
-        self.config.cluster.voters.iter().map(founder).collect()
+        self.config.cluster.voters.iter().map(initial_voter).collect()
     }
 
-    /// It does nothing if the node has a log.
-    pub(super) fn found(self: &Rc<Self>, cluster: Uuid, founders: Vec<Peer>) {
-        let roster = Roster::founded_by(founders);
-        if roster.is_sound() {
-            self.with_member(|member, _| member.found(roster, metadata::encode([Record::Cluster(cluster)])));
+    /// Does nothing if the node already has a log.
+    pub(super) fn bootstrap(self: &Rc<Self>, cluster: Uuid, initial_voters: Vec<Peer>) {
+        let membership = Membership::from_initial_voters(initial_voters);
+        if membership.is_valid() {
+            self.with_member(|member, _| member.bootstrap(membership, metadata::encode([Record::Cluster(cluster)])));
         }
     }
 }

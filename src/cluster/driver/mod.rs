@@ -1,30 +1,31 @@
-//! The node's seat in the quorum, on shard 0. It keeps the node's copy of the metadata and publishes each new image,
-//! talks to the other members, takes orders to the active controller, and is that controller while it leads.
+//! The Raft driver, which runs on shard 0. It keeps the node's copy of the metadata and publishes each new image,
+//! exchanges messages with the other quorum members, and forwards commands to the active controller. While this node is
+//! the Raft leader, it also runs that controller.
 
+mod active_controller;
 mod calls;
 mod client;
-mod courier;
-mod desk;
-mod dial;
-mod door;
+mod connect;
+mod forwarding;
 mod joining;
 mod link;
 mod links;
+mod listener;
 mod probe;
 pub mod protocol;
+mod raft_driver;
+mod request_queue;
 mod revocation;
-mod seat;
+mod tasks;
 #[cfg(test)]
 mod tests;
-mod tray;
-mod upkeep;
 mod voters;
 
-pub use self::client::Client;
+pub use self::client::ControllerClient;
 #[cfg(test)]
-pub use self::protocol::Hello;
-pub use self::seat::Seat;
-pub use self::voters::{MemberState, QuorumState, VoterKey};
+pub use self::protocol::QuorumHandshake;
+pub use self::raft_driver::RaftDriver;
+pub use self::voters::{QuorumMemberState, QuorumState, VoterKey};
 use crate::cluster::metadata::BadRecords;
 use crate::cluster::raft;
 use crate::model::NodeId;
@@ -32,27 +33,27 @@ use crate::model::NodeId;
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error(transparent)]
-    Quorum(#[from] raft::OpenError),
+    Quorum(#[from] raft::RaftOpenError),
     #[error(transparent)]
-    Failure(#[from] Failure),
+    QuorumFailure(#[from] QuorumFailure),
 }
 
-/// Why the node cannot stay in its cluster.
+/// A fatal error that stops the node from being part of its cluster.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Failure {
+pub enum QuorumFailure {
     #[error("cannot replay the metadata log: {0}")]
     Records(String),
     #[error("{0}")]
     Refused(String),
     #[error(
-        "node.id {0} is taken by a running node with other data folders; stop that node, or choose another node.id"
+        "node.id {0} is taken by a running node with other data directories; stop that node, or choose another node.id"
     )]
-    Taken(NodeId),
+    NodeIdTaken(NodeId),
     #[error("the cluster has as many nodes as it can take")]
-    Full,
+    ClusterFull,
 }
 
-impl From<BadRecords> for Failure {
+impl From<BadRecords> for QuorumFailure {
     fn from(cause: BadRecords) -> Self {
         Self::Records(cause.to_string())
     }

@@ -1,4 +1,4 @@
-//! The controller on the simulator.
+//! Tests of the driver and controller on the simulator.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,19 +7,21 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::*;
-use crate::cluster::controller::{Alteration, CreatedTopic, Edit, Growth, NewTopic, Registration, Subject, TopicKey};
-use crate::cluster::controller::{Heartbeat, METADATA_TOPIC, Refusal};
+use crate::cluster::controller::{BrokerHeartbeat, ControllerError, METADATA_TOPIC};
+use crate::cluster::controller::{
+    BrokerRegistration, ConfigChange, ConfigOp, ConfigResource, CreatedTopic, NewPartitions, NewTopic, TopicKey,
+};
 use crate::cluster::metadata::Image;
-use crate::cluster::metadata::{Node, Standing, Topic};
+use crate::cluster::metadata::{BrokerState, Node, Topic};
 use crate::config::Config;
 use crate::host::Host;
 use crate::host::mailbox::{self, Subscriber};
 use crate::model::{BrokerId, LeaderEpoch, NodeId, PartitionId};
 use crate::testing::sim::{Machine, World};
 
-/// A node that has registered, as one of its shards sees it.
+/// A registered node, as one of its shards sees it.
 struct Running {
-    client: Client,
+    client: ControllerClient,
     images: Subscriber<Arc<Image>>,
     image: Arc<Image>,
 }
@@ -39,12 +41,15 @@ impl Running {
         let settings: Vec<_> = settings.iter().map(ToString::to_string).collect();
         let config = Arc::new(Config::load(None, &settings).unwrap().0);
         let security = Arc::new(crate::security::Security::load(host, &config, None).await.unwrap());
-        let seat = Seat::open(host, config, security, None, "m").await.unwrap();
-        let (client, (publisher, images), image) = (seat.start(None), mailbox::latest(), seat.image());
-        seat.publish_to(vec![publisher]);
+        let driver = RaftDriver::open(host, config, security, None, "m").await.unwrap();
+        let (client, (publisher, images), image) = (driver.start(None), mailbox::latest(), driver.image());
+        driver.publish_to(vec![publisher]);
         let node = Node { process: host.random_uuid(), ..node(1, cores) };
-        let incarnation = client.register(Registration { node, stopped_cleanly_as: None }).await.unwrap();
-        seat.heartbeat(Heartbeat { node: NodeId(1), incarnation, wish: Standing::Live }).await.unwrap();
+        let broker_epoch = client.register(BrokerRegistration { node, previous_broker_epoch: None }).await.unwrap();
+        driver
+            .heartbeat(BrokerHeartbeat { node: NodeId(1), broker_epoch, wanted_state: BrokerState::Unfenced })
+            .await
+            .unwrap();
         Self { client, images, image }
     }
 
@@ -57,14 +62,14 @@ impl Running {
         self.image().topic(name).expect("the topic has been published").clone()
     }
 
-    async fn create(&self, topic: NewTopic) -> Result<CreatedTopic, Refusal> {
+    async fn create(&self, topic: NewTopic) -> Result<CreatedTopic, ControllerError> {
         self.client.create_topics(vec![topic], false).await?.remove(0)
     }
 }
 
-fn story(story: impl AsyncFnOnce(&Machine)) {
+fn scenario(scenario: impl AsyncFnOnce(&Machine)) {
     let world = World::new(1);
-    world.run(story(&world.machine("m")));
+    world.run(scenario(&world.machine("m")));
 }
 
 fn topic(name: &str, partitions: i32) -> NewTopic {
@@ -102,7 +107,7 @@ fn assert_even(image: &Image, cores: u16) {
 #[test]
 fn a_topic_is_published_before_the_reply_and_survives_under_a_new_epoch() {
     for settings in [&[][..], &["metadata.log.max.record.bytes.between.snapshots=1"]] {
-        story(async |machine| {
+        scenario(async |machine| {
             let mut first = Running::start(machine, 2, settings).await;
             let new = NewTopic { partitions: 3, ..configured("flush.messages", Some(" 1 ")) };
             let created = first.create(new).await.unwrap();
@@ -121,7 +126,7 @@ fn a_topic_is_published_before_the_reply_and_survives_under_a_new_epoch() {
 
 #[test]
 fn a_snapshot_rebuilds_the_same_image_and_keeps_the_log_short() {
-    story(async |machine| {
+    scenario(async |machine| {
         let mut running = Running::start(machine, 3, &["metadata.log.max.record.bytes.between.snapshots=40000"]).await;
         let used = machine.used_bytes();
         for index in 0..300 {
@@ -132,12 +137,13 @@ fn a_snapshot_rebuilds_the_same_image_and_keeps_the_log_short() {
         running.client.delete_topics(vec![TopicKey { name: Some("a.b-0".into()), id: None }]).await.unwrap();
         running
             .client
-            .add_partitions(vec![Growth { name: "a.b-1".into(), count: 5, assignments: None }], false)
+            .add_partitions(vec![NewPartitions { name: "a.b-1".into(), count: 5, assignments: None }], false)
             .await
             .unwrap();
-        let edits = vec![("compression.type".into(), Edit::Set("lz4".into()))];
-        let alterations = [Subject::Cluster, Subject::Node(NodeId(1)), Subject::Topic("a.b-2".into())]
-            .map(|subject| Alteration { subject, replaces: true, edits: edits.clone() });
+        let edits = vec![("compression.type".into(), ConfigOp::Set("lz4".into()))];
+        let alterations =
+            [ConfigResource::Cluster, ConfigResource::Node(NodeId(1)), ConfigResource::Topic("a.b-2".into())]
+                .map(|subject| ConfigChange { subject, replaces: true, edits: edits.clone() });
         assert_eq!(running.client.alter_settings(alterations.into(), false).await.unwrap(), [Ok(()), Ok(()), Ok(())]);
         let mut rebuilt = Image::default();
         running.image().snapshot().for_each(|record| rebuilt.replay(record));
@@ -146,8 +152,8 @@ fn a_snapshot_rebuilds_the_same_image_and_keeps_the_log_short() {
 }
 
 #[test]
-fn defaults_assignments_and_trials() {
-    story(async |machine| {
+fn defaults_assignments_and_validate_only() {
+    scenario(async |machine| {
         let mut running = Running::start(machine, 2, &["num.partitions=5"]).await;
         let tried = running.client.create_topics(vec![topic("plain", -1)], true).await.unwrap();
         assert_eq!(tried[0].as_ref().unwrap().partitions, 5);
@@ -158,72 +164,75 @@ fn defaults_assignments_and_trials() {
 }
 
 #[test]
-fn every_refusal_names_its_cause_and_changes_nothing() {
-    type Kind = fn(String) -> Refusal;
+fn every_error_names_its_cause_and_changes_nothing() {
+    type Kind = fn(String) -> ControllerError;
     let factor = |replication_factor| NewTopic { replication_factor, ..topic("t", 1) };
     let cases: [(NewTopic, Kind, &str); 21] = [
-        (topic("", 1), Refusal::InvalidTopic, "empty"),
-        (topic("a/b", 1), Refusal::InvalidTopic, "'/'"),
-        (topic("a_b", 1), Refusal::InvalidTopic, "collides with the topic a.b"),
-        (topic("a.b", 1), Refusal::TopicExists, "Topic 'a.b' already exists."),
-        (topic(METADATA_TOPIC, 1), Refusal::InvalidRequest, "reserved"),
-        (topic("t", 0), Refusal::InvalidPartitions, "not 0"),
-        (topic("t", -2), Refusal::InvalidPartitions, "not -2"),
-        (topic("t", i32::MAX), Refusal::Policy, "one request may create 10000"),
-        (topic("t", 8192), Refusal::Policy, "more than 4096 partitions"),
-        (factor(0), Refusal::InvalidReplicationFactor, "not 0"),
-        (factor(2), Refusal::InvalidReplicationFactor, "count as one"),
-        (NewTopic { partitions: 1, ..assigned(&[(0, &[1])]) }, Refusal::InvalidRequest, "must both be -1"),
-        (assigned(&[(1, &[1])]), Refusal::InvalidAssignment, "numbered from 0"),
-        (assigned(&[(0, &[1]), (0, &[1])]), Refusal::InvalidAssignment, "each once"),
-        (assigned(&[(0, &[])]), Refusal::InvalidAssignment, "at least 1"),
-        (assigned(&[(0, &[20_001])]), Refusal::InvalidAssignment, "no broker 20001"),
-        (assigned(&[(0, &[-1])]), Refusal::InvalidAssignment, "no broker -1"),
-        (assigned(&[(0, &[1, 10_001])]), Refusal::InvalidAssignment, "two replicas are on node 1"),
-        (configured("segment.bytes", None), Refusal::InvalidConfig, "cannot be null"),
-        (configured("segment.bytes", Some("many")), Refusal::InvalidConfig, "segment.bytes"),
-        (configured("no.such.setting", Some("1")), Refusal::InvalidConfig, "no.such.setting"),
+        (topic("", 1), ControllerError::InvalidTopic, "empty"),
+        (topic("a/b", 1), ControllerError::InvalidTopic, "'/'"),
+        (topic("a_b", 1), ControllerError::InvalidTopic, "collides with the topic a.b"),
+        (topic("a.b", 1), ControllerError::TopicExists, "Topic 'a.b' already exists."),
+        (topic(METADATA_TOPIC, 1), ControllerError::InvalidRequest, "reserved"),
+        (topic("t", 0), ControllerError::InvalidPartitions, "not 0"),
+        (topic("t", -2), ControllerError::InvalidPartitions, "not -2"),
+        (topic("t", i32::MAX), ControllerError::Policy, "one request may create 10000"),
+        (topic("t", 8192), ControllerError::Policy, "more than 4096 partitions"),
+        (factor(0), ControllerError::InvalidReplicationFactor, "not 0"),
+        (factor(2), ControllerError::InvalidReplicationFactor, "count as one"),
+        (NewTopic { partitions: 1, ..assigned(&[(0, &[1])]) }, ControllerError::InvalidRequest, "must both be -1"),
+        (assigned(&[(1, &[1])]), ControllerError::InvalidAssignment, "numbered from 0"),
+        (assigned(&[(0, &[1]), (0, &[1])]), ControllerError::InvalidAssignment, "each once"),
+        (assigned(&[(0, &[])]), ControllerError::InvalidAssignment, "at least 1"),
+        (assigned(&[(0, &[20_001])]), ControllerError::InvalidAssignment, "no broker 20001"),
+        (assigned(&[(0, &[-1])]), ControllerError::InvalidAssignment, "no broker -1"),
+        (assigned(&[(0, &[1, 10_001])]), ControllerError::InvalidAssignment, "two replicas are on node 1"),
+        (configured("segment.bytes", None), ControllerError::InvalidConfig, "cannot be null"),
+        (configured("segment.bytes", Some("many")), ControllerError::InvalidConfig, "segment.bytes"),
+        (configured("no.such.setting", Some("1")), ControllerError::InvalidConfig, "no.such.setting"),
     ];
-    story(async |machine| {
+    scenario(async |machine| {
         let mut running = Running::start(machine, 2, &["core.memory.bytes=67108864"]).await;
         running.create(topic("a.b", 1)).await.unwrap();
         let before = (running.image(), machine.stats().writes);
         for (new, kind, cause) in cases {
-            let refusal = running.create(new).await.unwrap_err();
-            assert!(
-                refusal == kind(refusal.to_string()) && refusal.to_string().contains(cause),
-                "{cause}: {refusal:?}"
-            );
+            let error = running.create(new).await.unwrap_err();
+            assert!(error == kind(error.to_string()) && error.to_string().contains(cause), "{cause}: {error:?}");
         }
         assert_eq!((running.image(), machine.stats().writes), before);
 
         let mixed = vec![topic("twice", 1), topic("once", 1), topic("twice", 1)];
-        let outcomes = running.client.create_topics(mixed, false).await.unwrap();
-        assert!(matches!(outcomes[..], [Err(Refusal::InvalidRequest(_)), Ok(_), Err(Refusal::InvalidRequest(_))]));
+        let results = running.client.create_topics(mixed, false).await.unwrap();
+        assert!(matches!(
+            results[..],
+            [Err(ControllerError::InvalidRequest(_)), Ok(_), Err(ControllerError::InvalidRequest(_))]
+        ));
         machine.cut_power();
-        assert_eq!(running.client.allocate_producer_ids().await, Err(Refusal::Stopping));
+        assert_eq!(running.client.allocate_producer_ids().await, Err(ControllerError::Stopping));
     });
 }
 
 #[test]
 fn requests_that_wait_together_share_a_commit_and_see_each_other() {
-    story(async |machine| {
+    scenario(async |machine| {
         let running = Running::start(machine, 2, &[]).await;
         let writes = machine.stats().writes;
-        let outcomes = join_all((0..20).map(|index| running.create(topic(&format!("t{}", index / 2), 1)))).await;
-        assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 10);
-        assert_eq!(machine.stats().writes - writes, 2, "one frame and one mark");
+        let results = join_all((0..20).map(|index| running.create(topic(&format!("t{}", index / 2), 1)))).await;
+        assert_eq!(results.iter().filter(|result| result.is_ok()).count(), 10);
+        assert_eq!(machine.stats().writes - writes, 2, "one frame and one superblock");
     });
 }
 
 #[test]
-fn a_failed_write_refuses_all_who_shared_it_and_a_retry_passes() {
-    story(async |machine| {
+fn a_failed_write_rejects_its_whole_batch_and_a_retry_succeeds() {
+    scenario(async |machine| {
         let mut running = Running::start(machine, 2, &[]).await;
         machine.fail_writes(true);
-        let outcomes = join_all([topic("t", 1), topic("t", 1)].map(|new| running.create(new))).await;
-        assert!(matches!(outcomes[..], [Err(Refusal::Storage(_)), Err(Refusal::Storage(_))]), "{outcomes:?}");
-        assert!(matches!(running.client.allocate_producer_ids().await, Err(Refusal::Storage(_))));
+        let results = join_all([topic("t", 1), topic("t", 1)].map(|new| running.create(new))).await;
+        assert!(
+            matches!(results[..], [Err(ControllerError::Storage(_)), Err(ControllerError::Storage(_))]),
+            "{results:?}"
+        );
+        assert!(matches!(running.client.allocate_producer_ids().await, Err(ControllerError::Storage(_))));
         assert!(running.image().topic("t").is_none());
         machine.fail_writes(false);
         let created = running.create(topic("t", 1)).await.unwrap();
@@ -232,21 +241,21 @@ fn a_failed_write_refuses_all_who_shared_it_and_a_retry_passes() {
 }
 
 #[test]
-fn a_full_disk_stops_new_topics_but_not_ids_epochs_or_starts() {
-    story(async |machine| {
+fn a_full_disk_stops_new_topics_but_not_ids_epochs_or_startups() {
+    scenario(async |machine| {
         let running = Running::start(machine, 2, &[]).await;
         let partition = PartitionId { topic: running.create(topic("t", 2)).await.unwrap().id, index: 1 };
         machine.set_capacity(Some(0));
-        let mut refusal = None;
+        let mut error = None;
         for index in 0..100 {
-            refusal = running.create(topic(&format!("more-{index}"), 1)).await.err();
+            error = running.create(topic(&format!("more-{index}"), 1)).await.err();
         }
-        assert!(matches!(refusal, Some(Refusal::Storage(_))));
+        assert!(matches!(error, Some(ControllerError::Storage(_))));
         for epoch in 0..600 {
             running.client.allocate_producer_ids().await.unwrap();
-            running.client.renew_epoch(partition, LeaderEpoch(epoch)).await.unwrap();
+            running.client.bump_leader_epoch(partition, LeaderEpoch(epoch)).await.unwrap();
         }
-        running.client.renew_epoch(partition, LeaderEpoch(0)).await.unwrap();
+        running.client.bump_leader_epoch(partition, LeaderEpoch(0)).await.unwrap();
         for _ in 0..199 {
             Running::start(machine, 2, &[]).await;
         }
@@ -259,25 +268,25 @@ fn a_full_disk_stops_new_topics_but_not_ids_epochs_or_starts() {
 
 #[test]
 fn a_full_disk_lets_topics_be_deleted_and_a_few_settings_be_changed() {
-    let shorten = |index| Alteration {
-        subject: Subject::Topic(format!("t{index}")),
+    let shorten = |index| ConfigChange {
+        subject: ConfigResource::Topic(format!("t{index}")),
         replaces: false,
-        edits: vec![("retention.ms".into(), Edit::Set("1".into()))],
+        edits: vec![("retention.ms".into(), ConfigOp::Set("1".into()))],
     };
-    story(async |machine| {
+    scenario(async |machine| {
         let running = Running::start(machine, 2, &[]).await;
         let topics = (0..2000).map(|index| topic(&format!("t{index}"), 1));
         running.client.create_topics(topics.chain([topic("t", 1)]).collect(), false).await.unwrap();
         machine.set_capacity(Some(0));
         while running.create(topic(&machine.stats().writes.to_string(), 1)).await.is_ok() {}
         for (indexes, passes) in [(0..1000, true), (1000..2000, false)] {
-            let outcomes = running.client.alter_settings(indexes.map(shorten).collect(), false).await;
-            assert_eq!(outcomes.is_ok_and(|outcomes| outcomes.iter().all(Result::is_ok)), passes);
+            let results = running.client.alter_settings(indexes.map(shorten).collect(), false).await;
+            assert_eq!(results.is_ok_and(|results| results.iter().all(Result::is_ok)), passes);
         }
         let deleted = running.client.delete_topics(vec![TopicKey { name: Some("t".into()), id: None }]).await;
         let id = deleted.unwrap().remove(0).unwrap().id;
         let image = Running::start(machine, 2, &[]).await.image();
-        assert!(image.topic("t").is_none() && image.was_deleted(id) && !image.has_forgotten_deletions());
+        assert!(image.topic("t").is_none() && image.was_deleted(id) && !image.has_evicted_deletions());
     });
 }
 
@@ -308,7 +317,7 @@ fn power_cuts_at_random_points_lose_no_topic_and_repeat_no_producer_id_or_epoch(
                     topics.insert(name.clone(), (running.create(topic(&name, 2)).await.unwrap().id, 0));
                 }
             };
-            world.run(host.until::<()>(end, work));
+            world.run(host.timeout_at::<()>(end, work));
             machine.cut_power();
         }
     }
@@ -336,7 +345,7 @@ fn partitions_stay_even_as_topics_come_and_cores_change() {
 
 #[test]
 fn a_change_of_cores_moves_only_what_it_must() {
-    story(async |machine| {
+    scenario(async |machine| {
         Running::start(machine, 2, &[]).await.create(topic("t", 6)).await.unwrap();
         let grown = Running::start(machine, 3, &[]).await.topic("t");
         assert_eq!(

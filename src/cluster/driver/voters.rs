@@ -1,10 +1,10 @@
-//! What an operator can see and change of the quorum. Kafka's directory id stands for a Raft id.
+//! DescribeQuorum, AddRaftVoter and RemoveRaftVoter. Kafka's directory id is derived from the Raft id.
 
-use super::courier::read_reply;
-use super::protocol::Errand;
-use super::{Client, Seat};
-use crate::cluster::controller::Refusal;
-use crate::cluster::raft::{Address, Peer, Progress, VoterRefusal};
+use super::forwarding::read_reply;
+use super::protocol::ControllerRequest;
+use super::{ControllerClient, RaftDriver};
+use crate::cluster::controller::ControllerError;
+use crate::cluster::raft::{Address, MemberProgress, Peer, VoterChangeError};
 use crate::host::Instant;
 use crate::model::{NodeId, Timestamp, Uuid};
 use crate::protocol::wire::message;
@@ -13,7 +13,7 @@ message! {
     #[derive(Copy, Eq)]
     pub struct VoterKey {
         node: NodeId,
-        /// Zero fits any.
+        /// Zero matches any directory id.
         directory: Uuid,
     }
 
@@ -21,59 +21,60 @@ message! {
         leader: NodeId,
         term: u64,
         committed: u64,
-        members: Vec<MemberState>,
+        members: Vec<QuorumMemberState>,
     }
 
-    pub struct MemberState {
+    pub struct QuorumMemberState {
         key: VoterKey,
         votes: bool,
         address: Address,
-        /// The index of its last entry. This and the times are what the leader knows.
+        /// The index of the member's last entry. This and the timestamps are the leader's view.
         matched: u64,
-        heard: Timestamp,
-        /// Either is -1 for never.
-        caught_up: Timestamp,
+        last_contact: Timestamp,
+        /// Like `last_contact`, -1 means never.
+        last_caught_up: Timestamp,
     }
 }
 
 impl VoterKey {
-    /// The Raft id is there whole, because a random id's fixed bits fall on different parts of its two copies.
+    /// The UUID keeps the whole Raft id, because its fixed version bits overwrite different parts of the id's two
+    /// copies.
     fn of(peer: &Peer) -> Self {
         Self { node: peer.node, directory: Uuid::from_random(peer.raft_id, peer.raft_id.rotate_left(32)) }
     }
 
-    pub(super) fn fits(self, peer: &Peer) -> bool {
+    pub(super) fn matches(self, peer: &Peer) -> bool {
         self == Self::of(peer) || (self.node, self.directory) == (peer.node, Uuid::ZERO)
     }
 }
 
-impl Client {
-    pub async fn describe_quorum(&self) -> Result<QuorumState, Refusal> {
-        read_reply(&self.send(Errand::DescribeQuorum).await?)
+impl ControllerClient {
+    pub async fn describe_quorum(&self) -> Result<QuorumState, ControllerError> {
+        read_reply(&self.send(ControllerRequest::DescribeQuorum).await?)
     }
 
-    /// It waits for the node to catch up.
-    pub async fn add_voter(&self, key: VoterKey) -> Result<Result<(), VoterRefusal>, Refusal> {
-        read_reply(&self.send(Errand::AddVoter(key)).await?)
+    /// Waits for the node to catch up first.
+    pub async fn add_voter(&self, key: VoterKey) -> Result<Result<(), VoterChangeError>, ControllerError> {
+        read_reply(&self.send(ControllerRequest::AddVoter(key)).await?)
     }
 
-    /// The node goes on following the log.
-    pub async fn remove_voter(&self, key: VoterKey) -> Result<Result<(), VoterRefusal>, Refusal> {
-        read_reply(&self.send(Errand::RemoveVoter(key)).await?)
+    /// The node stays a learner.
+    pub async fn remove_voter(&self, key: VoterKey) -> Result<Result<(), VoterChangeError>, ControllerError> {
+        read_reply(&self.send(ControllerRequest::RemoveVoter(key)).await?)
     }
 }
 
-impl Seat {
+impl RaftDriver {
     pub(super) fn quorum_state(&self) -> QuorumState {
         let (member, now, wall_time) = (self.member.borrow(), self.host.now(), self.host.wall_time());
-        let on_the_wall = |time: Instant| Timestamp(wall_time.0 - (now - time).as_millis() as i64);
-        let state = |Progress { peer, matched, heard, caught_up }| MemberState {
+        let to_wall_time = |time: Instant| Timestamp(wall_time.0 - (now - time).as_millis() as i64);
+        let state = |MemberProgress { peer, matched, last_contact, caught_up: last_caught_up }| QuorumMemberState {
             key: VoterKey::of(&peer),
             votes: peer.votes,
             address: peer.address,
             matched,
-            heard: heard.map_or(Timestamp(-1), on_the_wall),
-            caught_up: caught_up.map_or(Timestamp(-1), on_the_wall),
+            last_contact: last_contact.map_or(Timestamp(-1), to_wall_time),
+            last_caught_up: last_caught_up.map_or(Timestamp(-1), to_wall_time),
         };
         let (committed, progress) = member.progress(now);
         QuorumState {

@@ -1,4 +1,4 @@
-//! What is remembered of deleted topics.
+//! The ids and last leader epochs of deleted topics.
 
 use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
 
@@ -12,7 +12,7 @@ pub struct Deletions {
     /// The oldest first.
     order: QueueSync<TopicId>,
     ids: RedBlackTreeSetSync<TopicId>,
-    /// Names that share a hash share an entry, which bounds the table and only ever starts an epoch higher.
+    /// Keyed by name hash, which bounds the table. A collision only makes an epoch start higher.
     first_epochs: RedBlackTreeMapSync<u16, LeaderEpoch>,
 }
 
@@ -29,7 +29,7 @@ message! {
     }
 }
 
-/// Stored, so it can never change.
+/// The hash is stored, so it can never change.
 fn name_hash(name: &TopicName) -> u16 {
     crc32fast::hash(name.as_str().as_bytes()) as u16
 }
@@ -84,7 +84,7 @@ mod tests {
     use crate::model::Uuid;
 
     #[test]
-    fn the_oldest_id_is_forgotten_first_also_after_a_snapshot_but_no_epoch_is() {
+    fn the_oldest_id_is_evicted_first_even_after_a_snapshot_and_epochs_are_kept() {
         let id = |number: usize| Uuid((number as u128).to_be_bytes());
         let (first, other) = ("first".parse().unwrap(), "other".parse().unwrap());
         let mut deletions = Deletions::default();

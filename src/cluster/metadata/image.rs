@@ -1,14 +1,14 @@
-//! The cluster's metadata at one point of the log.
+//! The cluster's metadata at one point of the log (Kafka's MetadataImage).
 
 use std::sync::Arc;
 
 use rpds::RedBlackTreeMapSync as Tree;
 
 use super::deletions::Deletions;
-use super::partition::Sweep;
-use super::{BadRecords, Load, Node, PartitionState, Record, Standing, Topic, decode, shard_on};
-use crate::config::{Config, Layers, Overrides, TopicConfig};
-use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
+use super::partition::BulkUpdate;
+use super::{BadRecords, BrokerState, Node, PartitionState, Record, ReplicaLoad, Topic, decode, shard_on};
+use crate::config::{Config, ConfigLayers, Overrides, TopicConfig};
+use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
 use crate::security::acl::Acls;
 use crate::security::quota::Quotas;
 use crate::security::sasl::ScramUsers;
@@ -19,19 +19,19 @@ use crate::security::sasl::ScramUsers;
 pub struct Image {
     cluster_id: Uuid,
     nodes: Tree<NodeId, Node>,
-    last_incarnation: Incarnation,
+    last_broker_epoch: BrokerEpoch,
     topics: Tree<TopicName, Arc<Topic>>,
     next_producer_id: ProducerId,
     deletions: Deletions,
     scram_users: ScramUsers,
-    /// For each node, and under `None` for the whole cluster. None is empty.
-    live_settings: Tree<Option<NodeId>, Overrides>,
+    /// Per node, and under `None` for the whole cluster. No entry is empty.
+    dynamic_settings: Tree<Option<NodeId>, Overrides>,
     acls: Acls,
     quotas: Quotas,
     // The rest are indexes of `topics`.
     names: Tree<TopicId, TopicName>,
     names_by_metric_name: Tree<String, TopicName>,
-    load: Load,
+    load: ReplicaLoad,
 }
 
 /// Metrics write a topic's dots as underscores, so Kafka allows only one topic for each such name.
@@ -59,13 +59,13 @@ impl Image {
         self.node(node).filter(|node| shard.0 < node.cores)
     }
 
-    /// That of its node. A broker that does not exist counts as fenced.
-    pub fn standing(&self, broker: BrokerId) -> Standing {
-        self.node_with(broker).map_or(Standing::Fenced, |node| node.standing)
+    /// The state of the broker's node. A broker that does not exist counts as fenced.
+    pub fn broker_state(&self, broker: BrokerId) -> BrokerState {
+        self.node_with(broker).map_or(BrokerState::Fenced, |node| node.state)
     }
 
     pub fn is_live(&self, broker: BrokerId) -> bool {
-        self.standing(broker) == Standing::Live
+        self.broker_state(broker) == BrokerState::Unfenced
     }
 
     /// The host and port that the broker advertises for a listener, whether it is fenced or not.
@@ -75,8 +75,8 @@ impl Image {
         Some((&endpoint.host, endpoint.port.checked_add(shard.0.checked_mul(node.port_step)?)?))
     }
 
-    pub fn last_incarnation(&self) -> Incarnation {
-        self.last_incarnation
+    pub fn last_broker_epoch(&self) -> BrokerEpoch {
+        self.last_broker_epoch
     }
 
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
@@ -112,7 +112,7 @@ impl Image {
         self.load.replicas(broker)
     }
 
-    pub fn load(&self) -> &Load {
+    pub fn load(&self) -> &ReplicaLoad {
         &self.load
     }
 
@@ -133,64 +133,68 @@ impl Image {
         self.deletions.contains(id)
     }
 
-    /// Whether [`Self::was_deleted`] may deny a topic that was.
-    pub fn has_forgotten_deletions(&self) -> bool {
+    /// Whether [`Self::was_deleted`] may return `false` for a deleted topic.
+    pub fn has_evicted_deletions(&self) -> bool {
         self.deletions.is_full()
     }
 
-    /// The epoch for a new partition. It is above all those of deleted topics of that name, because a client that
-    /// ignores topic ids would take a lower one for stale metadata.
+    /// The leader epoch for a new partition. It is above every epoch of deleted topics with that name, because a client
+    /// that ignores topic ids would treat a lower one as stale metadata.
     pub fn first_epoch(&self, name: &TopicName) -> LeaderEpoch {
         self.deletions.first_epoch(name)
     }
 
-    /// What has been set through the protocol for a node or, with `None`, for the whole cluster.
-    pub fn live_settings(&self, node: Option<NodeId>) -> &Overrides {
+    /// The dynamic settings of a node or, with `None`, of the whole cluster.
+    pub fn dynamic_settings(&self, node: Option<NodeId>) -> &Overrides {
         static NONE: Overrides = Overrides::new();
-        self.live_settings.get(&node).unwrap_or(&NONE)
+        self.dynamic_settings.get(&node).unwrap_or(&NONE)
     }
 
     pub fn quotas(&self) -> &Quotas {
         &self.quotas
     }
 
-    /// The defaults of topics on the node whose file is `config`.
-    pub fn layers<'a>(&'a self, config: &'a Config) -> Layers<'a> {
-        Layers { file: config, cluster: self.live_settings(None), node: self.live_settings(Some(config.node_id)) }
+    /// The topic defaults on the node with this `config`.
+    pub fn layers<'a>(&'a self, config: &'a Config) -> ConfigLayers<'a> {
+        ConfigLayers {
+            file: config,
+            cluster: self.dynamic_settings(None),
+            node: self.dynamic_settings(Some(config.node_id)),
+        }
     }
 
-    /// The settings that count for a topic on the node whose file is `config`.
+    /// A topic's effective settings on the node with this `config`.
     pub fn topic_config(&self, topic: &Topic, config: &Config) -> TopicConfig {
         self.layers(config).topic_config(&topic.configs)
     }
 
     /// If so, a topic that is the same in both images has the same [`Self::topic_config`] in both.
     pub fn has_same_defaults(&self, other: &Self) -> bool {
-        self.live_settings.ptr_eq(&other.live_settings) || self.live_settings == other.live_settings
+        self.dynamic_settings.ptr_eq(&other.dynamic_settings) || self.dynamic_settings == other.dynamic_settings
     }
 
-    /// Replays the records of an entry or a snapshot. After an error the image is of no use.
+    /// Replays the records of an entry or a snapshot. After an error the image must be discarded.
     pub fn replay_stored(&mut self, data: &[u8]) -> Result<(), BadRecords> {
         for record in decode(data)? {
-            if !self.admits(&record) {
-                return Err(BadRecords::Misfit(format!("{:.200}", format!("{record:?}"))));
+            if !self.can_apply(&record) {
+                return Err(BadRecords::Inconsistent(format!("{:.200}", format!("{record:?}"))));
             }
             self.replay(record);
         }
         Ok(())
     }
 
-    /// Whether a controller that had this image could have decided on the record.
-    fn admits(&self, record: &Record) -> bool {
+    /// Whether a controller with this image could have produced the record.
+    fn can_apply(&self, record: &Record) -> bool {
         match record {
-            Record::Standing(id, _) => self.nodes.contains_key(id),
+            Record::BrokerState(id, _) => self.nodes.contains_key(id),
             Record::NextProducerId(id) => *id >= self.next_producer_id,
             Record::Topic(topic) => !self.topics.contains_key(&topic.name) && !self.names.contains_key(&topic.id),
             Record::TopicDeleted(id) | Record::TopicSettings(id, _) | Record::PartitionsAdded(id, _) => {
                 self.names.contains_key(id)
             }
             Record::Partition(id, _) => self.partition(*id).is_some(),
-            Record::Swept(sweep) => sweep.fits(self.partitions().map(|(_, _, state)| state)),
+            Record::BulkUpdate(bulk_update) => bulk_update.fits(self.partitions().map(|(_, _, state)| state)),
             _ => true,
         }
     }
@@ -199,18 +203,18 @@ impl Image {
         match record {
             Record::Cluster(id) => self.cluster_id = id,
             Record::Node(node) => {
-                self.last_incarnation = self.last_incarnation.max(node.incarnation);
+                self.last_broker_epoch = self.last_broker_epoch.max(node.broker_epoch);
                 self.nodes.insert_mut(node.id, node);
             }
-            Record::Standing(id, standing) => {
-                self.nodes.get_mut(&id).expect("a record names only nodes that exist").standing = standing;
+            Record::BrokerState(id, state) => {
+                self.nodes.get_mut(&id).expect("a record names only nodes that exist").state = state;
             }
             Record::NodeRemoved(id) => _ = self.nodes.remove_mut(&id),
-            Record::LastIncarnation(last) => self.last_incarnation = last,
-            Record::Swept(sweep) => self.sweep(&sweep),
+            Record::LastBrokerEpoch(last) => self.last_broker_epoch = last,
+            Record::BulkUpdate(bulk_update) => self.bulk_update(&bulk_update),
             Record::Topic(topic) => self.add_topic(topic),
             Record::Partition(id, state) => self.replace_partition(id, state),
-            Record::EpochsRaised(node) => self.raise_epochs(node),
+            Record::LeaderEpochsBumped(node) => self.bump_leader_epochs(node),
             Record::NextProducerId(id) => {
                 assert!(id >= self.next_producer_id, "producer ids are never reused");
                 self.next_producer_id = id;
@@ -226,8 +230,8 @@ impl Image {
             }
             Record::Quota(entity, quota) => self.quotas.set(entity, quota),
             Record::TopicSettings(id, own) => self.topic_mut(id).configs = own,
-            Record::NodeSettings(node, live) if live.is_empty() => _ = self.live_settings.remove_mut(&node),
-            Record::NodeSettings(node, live) => self.live_settings.insert_mut(node, live),
+            Record::NodeSettings(node, dynamic) if dynamic.is_empty() => _ = self.dynamic_settings.remove_mut(&node),
+            Record::NodeSettings(node, dynamic) => self.dynamic_settings.insert_mut(node, dynamic),
         }
     }
 
@@ -235,11 +239,11 @@ impl Image {
     pub fn snapshot(&self) -> impl Iterator<Item = Record> {
         let nodes = self.nodes().cloned().map(Record::Node);
         let topics = self.topics().map(|topic| Record::Topic(Topic::clone(topic)));
-        let settings = self.live_settings.iter().map(|(&node, live)| Record::NodeSettings(node, live.clone()));
+        let settings = self.dynamic_settings.iter().map(|(&node, dynamic)| Record::NodeSettings(node, dynamic.clone()));
         let deletions = Record::PastDeletions((&self.deletions).into());
         [Record::Cluster(self.cluster_id), Record::NextProducerId(self.next_producer_id), deletions]
             .into_iter()
-            .chain([Record::LastIncarnation(self.last_incarnation)])
+            .chain([Record::LastBrokerEpoch(self.last_broker_epoch)])
             .chain(self.scram_users.snapshot().map(Record::Scram))
             .chain(nodes)
             .chain(settings)
@@ -280,15 +284,15 @@ impl Image {
         self.load.count(&old.replicas, -1);
     }
 
-    fn sweep(&mut self, sweep: &Sweep) {
-        let shifts = self.partitions().zip(sweep.steps()).filter_map(|((_, id, _), shift)| Some((id, shift?)));
-        for of_topic in shifts.collect::<Vec<_>>().chunk_by(|(one, _), (next, _)| one.topic == next.topic) {
+    fn bulk_update(&mut self, bulk_update: &BulkUpdate) {
+        let changes = self.partitions().zip(bulk_update.steps()).filter_map(|((_, id, _), change)| Some((id, change?)));
+        for of_topic in changes.collect::<Vec<_>>().chunk_by(|(one, _), (next, _)| one.topic == next.topic) {
             let topic = self.topic_mut(of_topic[0].0.topic);
-            of_topic.iter().for_each(|(id, shift)| shift.apply(&mut topic.partitions[id.index as usize]));
+            of_topic.iter().for_each(|(id, change)| change.apply(&mut topic.partitions[id.index as usize]));
         }
     }
 
-    fn raise_epochs(&mut self, node: NodeId) {
+    fn bump_leader_epochs(&mut self, node: NodeId) {
         let is_led = |partition: &PartitionState| partition.leader.and_then(|leader| shard_on(node, leader)).is_some();
         let topics: Vec<_> =
             self.topics().filter(|topic| topic.partitions.iter().any(is_led)).map(|topic| topic.id).collect();

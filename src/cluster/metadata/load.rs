@@ -1,4 +1,4 @@
-//! Counts of where replicas lie, by which new ones are placed.
+//! Replica counts per broker, which guide the placement of new replicas.
 
 use rpds::RedBlackTreeMapSync as Tree;
 
@@ -8,33 +8,33 @@ use crate::model::{BrokerId, NodeId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Counted {
     Replicas(BrokerId),
-    Firsts(BrokerId),
+    PreferredLeaders(BrokerId),
     Successions(NodeId, NodeId),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Load(Tree<Counted, usize>);
+pub struct ReplicaLoad(Tree<Counted, usize>);
 
-impl Load {
+impl ReplicaLoad {
     pub fn replicas(&self, broker: BrokerId) -> usize {
         self.get(Counted::Replicas(broker))
     }
 
-    /// Of how many partitions the broker is the preferred leader.
-    pub fn firsts(&self, broker: BrokerId) -> usize {
-        self.get(Counted::Firsts(broker))
+    /// The number of partitions whose preferred leader is the broker.
+    pub fn preferred_leaders(&self, broker: BrokerId) -> usize {
+        self.get(Counted::PreferredLeaders(broker))
     }
 
-    /// How many of the leaderships that belong to `leader` fall to `heir` in its absence.
-    pub fn successions(&self, leader: NodeId, heir: NodeId) -> usize {
-        self.get(Counted::Successions(leader, heir))
+    /// How many of `leader`'s preferred leaderships fail over to `successor`.
+    pub fn successions(&self, leader: NodeId, successor: NodeId) -> usize {
+        self.get(Counted::Successions(leader, successor))
     }
 
-    /// Counts a partition in, with a `change` of 1, or out, with -1.
+    /// Adds a partition to the counts with a `change` of 1, or removes it with -1.
     pub fn count(&mut self, replicas: &[BrokerId], change: isize) {
-        let first = replicas.first().map(|&first| Counted::Firsts(first));
+        let first = replicas.first().map(|&first| Counted::PreferredLeaders(first));
         let succession =
-            replicas.first_chunk().map(|&[first, heir]| Counted::Successions(node_of(first), node_of(heir)));
+            replicas.first_chunk().map(|&[first, successor]| Counted::Successions(node_of(first), node_of(successor)));
         for counted in replicas.iter().map(|&broker| Counted::Replicas(broker)).chain(first).chain(succession) {
             match self.get(counted).strict_add_signed(change) {
                 0 => _ = self.0.remove_mut(&counted),

@@ -1,4 +1,4 @@
-//! What the cluster knows about itself: the records of the metadata log, and the image that replaying them builds.
+//! The cluster's metadata: the records of the metadata log, and the image that replaying them builds.
 
 mod deletions;
 mod image;
@@ -8,9 +8,9 @@ mod partition;
 mod record;
 
 pub use self::image::Image;
-pub use self::load::Load;
-pub use self::node::{Endpoint, Node, PEER_VERSIONS, Standing, StaticConfig};
-pub use self::partition::{PartitionState, Replicas, Sweeper};
+pub use self::load::ReplicaLoad;
+pub use self::node::{BrokerState, Endpoint, Node, PEER_VERSIONS, StaticConfig};
+pub use self::partition::{BulkUpdateBuilder, PartitionState, Replicas};
 pub use self::record::{BadRecords, Record, decode, encode};
 use crate::config::Overrides;
 use crate::model::{BrokerId, NodeId, ShardId, TopicId, TopicName};
@@ -29,7 +29,7 @@ impl Topic {
         self.partitions.get(usize::try_from(index).ok()?)
     }
 
-    /// The least of its partitions'.
+    /// The lowest replication factor of any partition.
     pub fn replication_factor(&self) -> usize {
         self.partitions.iter().map(PartitionState::replication_factor).min().unwrap_or(0)
     }
@@ -44,7 +44,7 @@ pub fn is_internal(name: &TopicName) -> bool {
     matches!(name.as_str(), "__consumer_offsets" | "__transaction_state" | "__share_group_state")
 }
 
-/// The node that `broker` belongs to. A negative number gives one that no node has.
+/// The node that `broker` belongs to. A negative broker id gives an id that no node has.
 pub fn node_of(broker: BrokerId) -> NodeId {
     broker.split().map_or(NodeId(-1), |(node, _)| node)
 }

@@ -1,22 +1,22 @@
-//! A node as the cluster knows it.
+//! A node's registration in the cluster metadata.
 
 use std::ops::RangeInclusive;
 
 use crate::config::Config;
-use crate::model::{BrokerId, Incarnation, NodeId, ShardId, Uuid};
+use crate::model::{BrokerEpoch, BrokerId, NodeId, ShardId, Uuid};
 use crate::protocol::wire::{choice, message};
 
-/// The versions of the messages between nodes that this release speaks.
+/// The versions of the inter-node protocol that this release supports.
 pub const PEER_VERSIONS: RangeInclusive<i16> = 0..=0;
 
 choice! {
     #[derive(Copy)]
-    pub enum Standing {
-        /// It is starting, has stopped, or has fallen silent. It leads nothing, and is in no ISR.
+    pub enum BrokerState {
+        /// The node is starting, has stopped, or its session has expired. It leads nothing, and is in no ISR.
         Fenced = 0,
-        Live = 1,
-        /// It is about to stop, and keeps only the leaderships that nobody can take.
-        Leaving = 2,
+        Unfenced = 1,
+        /// The node is about to stop, and keeps only the leaderships that have no successor.
+        ControlledShutdown = 2,
     }
 }
 
@@ -28,24 +28,24 @@ message! {
         cores: u16,
         port_step: u16,
         endpoints: Vec<Endpoint>,
-        /// The controller sets this and the next.
-        incarnation: Incarnation [..] tag 0,
-        standing: Standing [..] tag 1,
-        /// Names the data folders. A node that was wiped has another.
-        folder: Uuid [..] tag 2,
-        /// Changes when unsynced writes may have been lost: by a reboot, a new mount or a failed fsync.
+        /// The controller sets this field and `state`.
+        broker_epoch: BrokerEpoch [..] tag 0,
+        state: BrokerState [..] tag 1,
+        /// Identifies the data directories. It changes when the node is wiped.
+        directory_id: Uuid [..] tag 2,
+        /// Changes when writes that were not fsynced may have been lost: after a reboot, a remount or a failed fsync.
         boot: Uuid [..] tag 3,
-        /// Drawn at each start, so that a registration which is sent twice counts once.
+        /// Random, and new at each startup, which makes a retried registration idempotent.
         process: Uuid [..] tag 4,
         peer_version_min: i16 [..] tag 5 = 0,
         peer_version_max: i16 [..] tag 6 = 0,
-        /// The default of its file, or 0 if that sets none.
+        /// The value in the node's config file, or 0 if it is not set.
         min_insync_replicas: i32 [..] tag 7 = 1,
-        /// It is blank if the node, or the controller that registered it, is of a release without this field.
+        /// Blank if the node, or the controller that registered it, runs a release without this field.
         static_config: StaticConfig [..] tag 16,
     }
 
-    /// The settings of a broker's file that the controller acts on. `None` leaves one to the controller's own file.
+    /// The settings in a broker's config file that the controller uses. `None` means the controller's own value.
     pub struct StaticConfig {
         unclean_leader_election: Option<bool>,
         auto_leader_rebalance: Option<bool>,
@@ -53,9 +53,9 @@ message! {
         session_timeout_ms: Option<i32>,
         core_memory_bytes: Option<i64>,
         cleanup_policy: Option<String>,
-        /// Whether it leaves `offsets.topic.replication.factor` unset.
+        /// Whether `offsets.topic.replication.factor` is unset.
         has_automatic_offsets_replicas: bool,
-        /// Likewise for `transaction.state.log.replication.factor`.
+        /// Whether `transaction.state.log.replication.factor` is unset.
         has_automatic_transaction_replicas: bool,
     }
 
@@ -102,6 +102,6 @@ impl Node {
     }
 
     pub fn is_fenced(&self) -> bool {
-        self.standing == Standing::Fenced
+        self.state == BrokerState::Fenced
     }
 }

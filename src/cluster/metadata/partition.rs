@@ -1,4 +1,4 @@
-//! The state of a partition, and a compact form for changing many at once.
+//! The state of a partition, and a compact encoding for changing many partitions at once.
 
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -13,15 +13,16 @@ pub type Replicas = SmallVec<[BrokerId; 3]>;
 pub struct PartitionState {
     pub leader: Option<BrokerId>,
     pub leader_epoch: LeaderEpoch,
-    /// Rises with every change. Kafka calls it the partition epoch.
-    pub revision: i32,
+    /// Increases with every change.
+    pub partition_epoch: i32,
     /// The preferred leader first, and those that a reassignment removes last.
     pub replicas: Replicas,
     pub isr: Replicas,
-    /// Out of the ISR, but known to hold everything committed (KIP-966). The high watermark stands still for them.
-    pub eligible: Replicas,
-    /// They were eligible, and may since have lost what they had not synced.
-    pub last_eligible: Replicas,
+    /// Eligible leader replicas (KIP-966): out of the ISR, but known to have all committed records. The high watermark
+    /// does not advance while there are any.
+    pub elr: Replicas,
+    /// Former ELR members, which may since have lost data that they had not fsynced.
+    pub last_known_elr: Replicas,
     pub adding: Replicas,
     pub removing: Replicas,
 }
@@ -42,96 +43,98 @@ impl PartitionState {
 }
 
 message! {
-    /// A change that leaves the replicas as they are. It names them by their places in `replicas`, so partitions on
-    /// different brokers share it.
+    /// A change that keeps the replica list. It refers to brokers by their index in `replicas`, so partitions on
+    /// different brokers can share it.
     #[derive(Eq, Hash)]
-    pub struct Shift {
+    pub struct RelativeChange {
         /// -1 for none.
         leader: i16,
-        raises_epoch: bool,
+        bumps_leader_epoch: bool,
         isr: Vec<u16>,
-        eligible: Vec<u16>,
-        last_eligible: Vec<u16>,
+        elr: Vec<u16>,
+        last_known_elr: Vec<u16>,
     }
 
     /// Changes to any number of partitions, in at most two bytes for each partition of the cluster.
-    pub struct Sweep {
-        shifts: Vec<Shift>,
-        /// Goes through all partitions, by topic name and index, in pairs of bytes: a count of partitions, and the
-        /// number of their shift, counted from 1. 0 leaves them alone.
+    pub struct BulkUpdate {
+        changes: Vec<RelativeChange>,
+        /// Run-length encoding over all partitions, ordered by topic name and index. Each pair of bytes is a count of
+        /// partitions and the 1-based number of their change, or 0 for no change.
         runs: Bytes,
     }
 }
 
-impl Shift {
+impl RelativeChange {
     fn between(old: &PartitionState, new: &PartitionState) -> Option<Self> {
-        let place = |broker: &BrokerId| new.replicas.iter().position(|replica| replica == broker);
-        let places = |brokers: &Replicas| brokers.iter().filter_map(place).map(|place| place as u16).collect();
-        let shift = Self {
-            leader: new.leader.as_ref().and_then(place).map_or(-1, |place| place as i16),
-            raises_epoch: new.leader_epoch != old.leader_epoch,
-            isr: places(&new.isr),
-            eligible: places(&new.eligible),
-            last_eligible: places(&new.last_eligible),
+        let position = |broker: &BrokerId| new.replicas.iter().position(|replica| replica == broker);
+        let positions =
+            |brokers: &Replicas| brokers.iter().filter_map(position).map(|position| position as u16).collect();
+        let change = Self {
+            leader: new.leader.as_ref().and_then(position).map_or(-1, |position| position as i16),
+            bumps_leader_epoch: new.leader_epoch != old.leader_epoch,
+            isr: positions(&new.isr),
+            elr: positions(&new.elr),
+            last_known_elr: positions(&new.last_known_elr),
         };
         if old.replicas != new.replicas {
             return None;
         }
-        let mut shifted = old.clone();
-        shift.apply(&mut shifted);
-        (shifted == *new).then_some(shift)
+        let mut changed = old.clone();
+        change.apply(&mut changed);
+        (changed == *new).then_some(change)
     }
 
     pub(super) fn apply(&self, state: &mut PartitionState) {
-        let brokers = |places: &[u16]| places.iter().map(|&place| state.replicas[usize::from(place)]).collect();
-        state.leader = usize::try_from(self.leader).ok().map(|place| state.replicas[place]);
+        let brokers =
+            |positions: &[u16]| positions.iter().map(|&position| state.replicas[usize::from(position)]).collect();
+        state.leader = usize::try_from(self.leader).ok().map(|position| state.replicas[position]);
         state.isr = brokers(&self.isr);
-        state.eligible = brokers(&self.eligible);
-        state.last_eligible = brokers(&self.last_eligible);
-        state.leader_epoch = if self.raises_epoch { state.leader_epoch.next() } else { state.leader_epoch };
-        state.revision = state.revision.saturating_add(1);
+        state.elr = brokers(&self.elr);
+        state.last_known_elr = brokers(&self.last_known_elr);
+        state.leader_epoch = if self.bumps_leader_epoch { state.leader_epoch.next() } else { state.leader_epoch };
+        state.partition_epoch = state.partition_epoch.saturating_add(1);
     }
 }
 
-impl Sweep {
-    /// Whether it names only shifts that it has, and only replicas that these partitions have.
+impl BulkUpdate {
+    /// Whether it refers only to changes that it contains, and to replicas that these partitions have.
     pub(super) fn fits<'a>(&self, states: impl Iterator<Item = &'a PartitionState>) -> bool {
-        let fits = |shift: &Shift, replicas: usize| {
-            let places = shift.isr.iter().chain(&shift.eligible).chain(&shift.last_eligible).copied();
-            places.chain(u16::try_from(shift.leader)).all(|place| usize::from(place) < replicas)
+        let fits = |change: &RelativeChange, replicas: usize| {
+            let positions = change.isr.iter().chain(&change.elr).chain(&change.last_known_elr).copied();
+            positions.chain(u16::try_from(change.leader)).all(|position| usize::from(position) < replicas)
         };
-        self.runs.as_chunks().0.iter().all(|&[_, number]| usize::from(number) <= self.shifts.len())
-            && states.zip(self.steps()).all(|(state, shift)| shift.is_none_or(|it| fits(it, state.replicas.len())))
+        self.runs.as_chunks().0.iter().all(|&[_, number]| usize::from(number) <= self.changes.len())
+            && states.zip(self.steps()).all(|(state, change)| change.is_none_or(|it| fits(it, state.replicas.len())))
     }
 
-    /// What becomes of each partition, in the order of `runs`.
-    pub(super) fn steps(&self) -> impl Iterator<Item = Option<&Shift>> {
-        let shift = |number: u8| number.checked_sub(1).map(|index| &self.shifts[usize::from(index)]);
+    /// The change for each partition, in the order of `runs`.
+    pub(super) fn steps(&self) -> impl Iterator<Item = Option<&RelativeChange>> {
+        let change = |number: u8| number.checked_sub(1).map(|index| &self.changes[usize::from(index)]);
         self.runs
             .as_chunks()
             .0
             .iter()
-            .flat_map(move |&[count, number]| std::iter::repeat_n(shift(number), count.into()))
+            .flat_map(move |&[count, number]| std::iter::repeat_n(change(number), count.into()))
     }
 }
 
-/// Builds a [`Sweep`]. It is told of every partition in turn.
+/// Builds a [`BulkUpdate`]. It must be given every partition, in order.
 #[derive(Default)]
-pub struct Sweeper {
-    shifts: Set<Shift>,
+pub struct BulkUpdateBuilder {
+    changes: Set<RelativeChange>,
     runs: Vec<[u8; 2]>,
 }
 
-impl Sweeper {
-    pub fn pass(&mut self) {
+impl BulkUpdateBuilder {
+    pub fn skip(&mut self) {
         self.step(0);
     }
 
-    /// Passes the partition, and returns false, if a sweep cannot hold its change.
-    pub fn shift(&mut self, old: &PartitionState, new: &PartitionState) -> bool {
-        let shift = Shift::between(old, new);
-        let fitting = shift.filter(|shift| self.shifts.len() < u8::MAX.into() || self.shifts.contains(shift));
-        let number = fitting.map_or(0, |shift| self.shifts.insert_full(shift).0 as u8 + 1);
+    /// Returns `false`, and skips the partition, if a bulk update cannot express its change.
+    pub fn change(&mut self, old: &PartitionState, new: &PartitionState) -> bool {
+        let change = RelativeChange::between(old, new);
+        let fitting = change.filter(|change| self.changes.len() < u8::MAX.into() || self.changes.contains(change));
+        let number = fitting.map_or(0, |change| self.changes.insert_full(change).0 as u8 + 1);
         self.step(number);
         number != 0
     }
@@ -143,8 +146,8 @@ impl Sweeper {
         }
     }
 
-    pub fn finish(self) -> Option<Sweep> {
+    pub fn finish(self) -> Option<BulkUpdate> {
         let last = self.runs.iter().rposition(|&[_, number]| number != 0)?;
-        Some(Sweep { shifts: self.shifts.into_iter().collect(), runs: self.runs[..=last].concat().into() })
+        Some(BulkUpdate { changes: self.changes.into_iter().collect(), runs: self.runs[..=last].concat().into() })
     }
 }

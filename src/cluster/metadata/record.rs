@@ -3,17 +3,17 @@
 use bytes::Bytes;
 
 use super::deletions::PastDeletions;
-use super::partition::Sweep;
-use super::{Node, PartitionState, Standing, Topic};
+use super::partition::BulkUpdate;
+use super::{BrokerState, Node, PartitionState, Topic};
 use crate::config::Overrides;
-use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
+use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
 use crate::protocol::wire::stored::{self, Stored, StoredError};
 use crate::protocol::wire::{DecodeError, Wire, from_bytes, message, to_bytes};
 use crate::security::acl::Acl;
-use crate::security::quota::{Entity, Quota};
+use crate::security::quota::{Quota, QuotaEntity};
 use crate::security::sasl::ScramChange;
 
-/// One change to the [`Image`](super::Image). What a record means never changes, because logs are kept for ever.
+/// One change to the [`Image`](super::Image). What a record means never changes, because logs are kept forever.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
     Cluster(Uuid),
@@ -23,32 +23,32 @@ pub enum Record {
     Topic(Topic),
     /// Replaces the state of a partition.
     Partition(PartitionId, PartitionState),
-    /// Raises the epoch of every partition that the node leads. Only older logs hold it.
-    EpochsRaised(NodeId),
+    /// Bumps the leader epoch of every partition that the node leads. Only older logs contain it.
+    LeaderEpochsBumped(NodeId),
     /// Every producer id below this one has been handed out.
     NextProducerId(ProducerId),
     /// Removes a topic, and remembers that it was deleted.
     TopicDeleted(TopicId),
-    /// Replaces what is remembered of deleted topics. Only a snapshot holds it.
+    /// Replaces the history of deleted topics. Only snapshots contain it.
     PastDeletions(PastDeletions),
     /// Appends partitions to a topic.
     PartitionsAdded(TopicId, Vec<PartitionState>),
     /// Replaces a topic's own settings.
     TopicSettings(TopicId, Overrides),
-    /// Replaces the live settings of a node or, with `None`, those of the whole cluster.
+    /// Replaces the dynamic settings of a node or, with `None`, of the whole cluster.
     NodeSettings(Option<NodeId>, Overrides),
     Scram(ScramChange),
-    /// Changes a node's standing, and nothing else.
-    Standing(NodeId, Standing),
+    /// Changes only a node's state.
+    BrokerState(NodeId, BrokerState),
     NodeRemoved(NodeId),
-    /// The highest incarnation so far, which may be that of a removed node. Only a snapshot holds it.
-    LastIncarnation(Incarnation),
-    /// Changes the leaders and sets of many partitions. Being small, it lets a node start on a full disk.
-    Swept(Sweep),
+    /// The highest broker epoch so far, which may belong to a removed node. Only snapshots contain it.
+    LastBrokerEpoch(BrokerEpoch),
+    /// Changes the leader, ISR and ELR of many partitions. It is small enough to let a node start on a full disk.
+    BulkUpdate(BulkUpdate),
     AclAdded(Acl),
     AclRemoved(Acl),
     /// Replaces the quotas of an entity.
-    Quota(Entity, Quota),
+    Quota(QuotaEntity, Quota),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -58,7 +58,7 @@ pub enum BadRecords {
     #[error(transparent)]
     Body(#[from] DecodeError),
     #[error("a record does not fit those before it: {0}")]
-    Misfit(String),
+    Inconsistent(String),
     #[error("a newer ringmill wrote a record of kind {kind} in format {version}, which this one cannot read")]
     Newer { kind: i16, version: i16 },
 }
@@ -67,23 +67,23 @@ const CLUSTER: i16 = 0;
 const NODE: i16 = 1;
 const TOPIC: i16 = 2;
 const PARTITION: i16 = 3;
-const EPOCHS_RAISED: i16 = 4;
+const LEADER_EPOCHS_BUMPED: i16 = 4;
 const NEXT_PRODUCER_ID: i16 = 5;
 const TOPIC_DELETED: i16 = 6;
 const PAST_DELETIONS: i16 = 7;
 const PARTITIONS_ADDED: i16 = 8;
 const TOPIC_SETTINGS: i16 = 9;
 const NODE_SETTINGS: i16 = 10;
-const STANDING: i16 = 11;
+const BROKER_STATE: i16 = 11;
 const NODE_REMOVED: i16 = 12;
-const LAST_INCARNATION: i16 = 13;
-const SWEPT: i16 = 14;
+const LAST_BROKER_EPOCH: i16 = 13;
+const BULK_UPDATE: i16 = 14;
 const ACL_ADDED: i16 = 15;
 const ACL_REMOVED: i16 = 16;
 const QUOTA: i16 = 17;
 const SCRAM: i16 = 20;
 
-/// The version in which every kind is written so far.
+/// The only version of every record kind so far.
 const VERSION: i16 = 0;
 const NO_LEADER: BrokerId = BrokerId(-1);
 const EVERY_NODE: NodeId = NodeId(-1);
@@ -136,9 +136,9 @@ message! {
         leader_epoch: LeaderEpoch,
         replicas: Vec<BrokerId>,
         isr: Vec<BrokerId>,
-        revision: i32 [..] tag 0,
-        eligible: Vec<BrokerId> [..] tag 1,
-        last_eligible: Vec<BrokerId> [..] tag 2,
+        partition_epoch: i32 [..] tag 0,
+        elr: Vec<BrokerId> [..] tag 1,
+        last_known_elr: Vec<BrokerId> [..] tag 2,
         adding: Vec<BrokerId> [..] tag 3,
         removing: Vec<BrokerId> [..] tag 4,
     }
@@ -175,7 +175,7 @@ impl From<Record> for Envelope {
             Record::Node(node) => Self::new(NODE, &node),
             Record::Topic(topic) => Self::new(TOPIC, &StoredTopic::from(topic)),
             Record::Partition(id, state) => Self::new(PARTITION, &StoredPartition { id, state: state.into() }),
-            Record::EpochsRaised(node) => Self::new(EPOCHS_RAISED, &node),
+            Record::LeaderEpochsBumped(node) => Self::new(LEADER_EPOCHS_BUMPED, &node),
             Record::NextProducerId(id) => Self::new(NEXT_PRODUCER_ID, &id),
             Record::TopicDeleted(id) => Self::new(TOPIC_DELETED, &id),
             Record::PastDeletions(past) => Self::new(PAST_DELETIONS, &past),
@@ -185,15 +185,15 @@ impl From<Record> for Envelope {
             Record::TopicSettings(id, own) => {
                 Self::new(TOPIC_SETTINGS, &StoredTopicSettings { id, settings: each_into(own) })
             }
-            Record::NodeSettings(node, live) => Self::new(
+            Record::NodeSettings(node, dynamic) => Self::new(
                 NODE_SETTINGS,
-                &StoredNodeSettings { id: node.unwrap_or(EVERY_NODE), settings: each_into(live) },
+                &StoredNodeSettings { id: node.unwrap_or(EVERY_NODE), settings: each_into(dynamic) },
             ),
             Record::Scram(change) => Self::new(SCRAM, &change),
-            Record::Standing(id, standing) => Self::new(STANDING, &(id, standing)),
+            Record::BrokerState(id, state) => Self::new(BROKER_STATE, &(id, state)),
             Record::NodeRemoved(id) => Self::new(NODE_REMOVED, &id),
-            Record::LastIncarnation(last) => Self::new(LAST_INCARNATION, &last),
-            Record::Swept(sweep) => Self::new(SWEPT, &sweep),
+            Record::LastBrokerEpoch(last) => Self::new(LAST_BROKER_EPOCH, &last),
+            Record::BulkUpdate(update) => Self::new(BULK_UPDATE, &update),
             Record::AclAdded(acl) => Self::new(ACL_ADDED, &acl),
             Record::AclRemoved(acl) => Self::new(ACL_REMOVED, &acl),
             Record::Quota(entity, quota) => Self::new(QUOTA, &(entity, quota)),
@@ -213,7 +213,7 @@ impl TryFrom<Envelope> for Record {
                 let StoredPartition { id, state } = envelope.read()?;
                 Self::Partition(id, state.into())
             }
-            (EPOCHS_RAISED, VERSION) => Self::EpochsRaised(envelope.read()?),
+            (LEADER_EPOCHS_BUMPED, VERSION) => Self::LeaderEpochsBumped(envelope.read()?),
             (NEXT_PRODUCER_ID, VERSION) => Self::NextProducerId(envelope.read()?),
             (TOPIC_DELETED, VERSION) => Self::TopicDeleted(envelope.read()?),
             (PAST_DELETIONS, VERSION) => Self::PastDeletions(envelope.read()?),
@@ -230,10 +230,10 @@ impl TryFrom<Envelope> for Record {
                 Self::NodeSettings((id != EVERY_NODE).then_some(id), each_into(settings))
             }
             (SCRAM, VERSION) => Self::Scram(envelope.read()?),
-            (STANDING, VERSION) => envelope.read().map(|(id, standing)| Self::Standing(id, standing))?,
+            (BROKER_STATE, VERSION) => envelope.read().map(|(id, state)| Self::BrokerState(id, state))?,
             (NODE_REMOVED, VERSION) => Self::NodeRemoved(envelope.read()?),
-            (LAST_INCARNATION, VERSION) => Self::LastIncarnation(envelope.read()?),
-            (SWEPT, VERSION) => Self::Swept(envelope.read()?),
+            (LAST_BROKER_EPOCH, VERSION) => Self::LastBrokerEpoch(envelope.read()?),
+            (BULK_UPDATE, VERSION) => Self::BulkUpdate(envelope.read()?),
             (ACL_ADDED, VERSION) => Self::AclAdded(envelope.read()?),
             (ACL_REMOVED, VERSION) => Self::AclRemoved(envelope.read()?),
             (QUOTA, VERSION) => envelope.read().map(|(entity, quota)| Self::Quota(entity, quota))?,
@@ -275,11 +275,11 @@ impl From<PartitionState> for StoredState {
         Self {
             leader: state.leader.unwrap_or(NO_LEADER),
             leader_epoch: state.leader_epoch,
-            revision: state.revision,
+            partition_epoch: state.partition_epoch,
             replicas: state.replicas.into_vec(),
             isr: state.isr.into_vec(),
-            eligible: state.eligible.into_vec(),
-            last_eligible: state.last_eligible.into_vec(),
+            elr: state.elr.into_vec(),
+            last_known_elr: state.last_known_elr.into_vec(),
             adding: state.adding.into_vec(),
             removing: state.removing.into_vec(),
         }
@@ -291,11 +291,11 @@ impl From<StoredState> for PartitionState {
         Self {
             leader: (state.leader != NO_LEADER).then_some(state.leader),
             leader_epoch: state.leader_epoch,
-            revision: state.revision,
+            partition_epoch: state.partition_epoch,
             replicas: state.replicas[..].into(),
             isr: state.isr[..].into(),
-            eligible: state.eligible[..].into(),
-            last_eligible: state.last_eligible[..].into(),
+            elr: state.elr[..].into(),
+            last_known_elr: state.last_known_elr[..].into(),
             adding: state.adding[..].into(),
             removing: state.removing[..].into(),
         }
@@ -334,7 +334,7 @@ mod tests {
             }),
             Record::Topic(Topic { id, name: "t".parse().unwrap(), configs, partitions: vec![led] }),
             Record::Partition(PartitionId { topic: id, index: 0 }, leaderless),
-            Record::EpochsRaised(NodeId(1)),
+            Record::LeaderEpochsBumped(NodeId(1)),
             Record::NextProducerId(ProducerId(1000)),
         ]
     }
@@ -342,9 +342,7 @@ mod tests {
     #[test]
     fn the_first_format_is_still_read() {
         use base64::Engine;
-        let text = "Uk1NUgAAAAAApvWrviQHAAAAABEBAQEBAQEBAQEBAQEBAQEBAAABAAAUAAAAAQJyAAIAZAICTAJoI4QAAAAAAgAALgcHBwcHBwcH\
-            BwcHBwcHBwcCdAICawJ2AAIAACcRAAAAAgIAACcRAgAAJxEAAAAAAwAAJQcHBwcHBwcHBwcHBwcHBwcAAAAA/////wAAAAICAAAn\
-            EQEAAAAABAAABQAAAAEAAAUAAAkAAAAAAAAD6AAA";
+        let text = "Uk1NUgAAAAAApvWrviQHAAAAABEBAQEBAQEBAQEBAQEBAQEBAAABAAAUAAAAAQJyAAIAZAICTAJoI4QAAAAAAgAALgcHBwcHBwcHBwcHBwcHBwcCdAICawJ2AAIAACcRAAAAAgIAACcRAgAAJxEAAAAAAwAAJQcHBwcHBwcHBwcHBwcHBwcAAAAA/////wAAAAICAAAnEQEAAAAABAAABQAAAAEAAAUAAAkAAAAAAAAD6AAA";
         let stored = base64::engine::general_purpose::STANDARD.decode(text).unwrap();
         assert_eq!(decode(&stored).unwrap(), one_of_each());
         assert_eq!(decode(&encode(one_of_each())).unwrap(), one_of_each());
@@ -373,11 +371,11 @@ mod tests {
             one_of_each().remove(2),
             Record::NextProducerId(ProducerId(0)),
             Record::TopicDeleted(unknown),
-            Record::Standing(NodeId(2), Standing::Live),
+            Record::BrokerState(NodeId(2), BrokerState::Unfenced),
             Record::Partition(PartitionId { topic: Uuid([7; 16]), index: 1 }, PartitionState::default()),
-            Record::Swept(Sweep { shifts: Vec::new(), runs: vec![1, 1].into() }),
+            Record::BulkUpdate(BulkUpdate { changes: Vec::new(), runs: vec![1, 1].into() }),
         ] {
-            assert!(matches!(image.clone().replay_stored(&encode([record])), Err(BadRecords::Misfit(_))));
+            assert!(matches!(image.clone().replay_stored(&encode([record])), Err(BadRecords::Inconsistent(_))));
         }
     }
 

@@ -1,11 +1,11 @@
-//! One file of the quorum's folder, read and written in whole blocks.
+//! One file of the metadata log directory, read and written in whole blocks.
 
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use crate::host::{File, Host, Open, at_path};
+use crate::host::{File, Host, OpenMode, at_path};
 
 /// A large snapshot passes through buffers of this size.
 const TRANSFER_BYTES_MAX: usize = 1 << 20;
@@ -14,13 +14,13 @@ pub struct BlockFile {
     host: Host,
     path: PathBuf,
     file: RefCell<Rc<dyn File>>,
-    /// How much of the disk the file is known to own.
+    /// How many bytes are known to be allocated to the file.
     reserved: Cell<u64>,
 }
 
 impl BlockFile {
-    pub async fn open(host: &Host, path: PathBuf, how: Open, len: u64) -> io::Result<Self> {
-        let file = host.disk().open(&path, how).await.map_err(at_path(&path))?;
+    pub async fn open(host: &Host, path: PathBuf, mode: OpenMode, len: u64) -> io::Result<Self> {
+        let file = host.disk().open(&path, mode).await.map_err(at_path(&path))?;
         Ok(Self { host: host.clone(), path, file: RefCell::new(file), reserved: Cell::new(len) })
     }
 
@@ -38,7 +38,7 @@ impl BlockFile {
 
     pub async fn reserve(&self, len: u64) -> io::Result<()> {
         if len > self.reserved() {
-            self.file().reserve(len).await.map_err(at_path(&self.path))?;
+            self.file().fallocate(len).await.map_err(at_path(&self.path))?;
             self.reserved.set(len.max(self.reserved()));
         }
         Ok(())
@@ -58,29 +58,29 @@ impl BlockFile {
         Ok(bytes)
     }
 
-    /// Puts a copy in the place of a file that has another hard link, so that a backup does not change with it.
+    /// Replaces a file that has another hard link with a copy, so that a backup does not change with it.
     async fn unshare(&self) -> io::Result<()> {
         let (disk, path) = (self.host.disk(), &self.path);
         match self.file().link_count()? {
             1 => return Ok(()),
-            // The copy has taken the name, and opening it has failed.
+            // The copy has already replaced the file, but opening it failed.
             0 => {}
             _ => match async { self.host.replace_file(path, disk.read_file(path).await?).await }.await {
-                // The quorum must go on when the disk is full, or no topic could be deleted to make room.
+                // The quorum must keep running on a full disk, or no topic could be deleted to free space.
                 Err(error) if error.kind() == io::ErrorKind::StorageFull => {
                     tracing::warn!("a hard link to {} changes with it, for lack of room for a copy", path.display());
                     return Ok(());
                 }
-                outcome => outcome?,
+                result => result?,
             },
         }
-        let copy = disk.open(path, Open::Existing).await?;
+        let copy = disk.open(path, OpenMode::Existing).await?;
         self.file.replace(copy);
         self.reserved.set(self.reserved().min(disk.file_len(path).await?));
         Ok(())
     }
 
-    pub async fn write_and_sync(&self, mut at: u64, blocks: &[u8]) -> io::Result<()> {
+    pub async fn write_and_fsync(&self, mut at: u64, blocks: &[u8]) -> io::Result<()> {
         self.unshare().await.map_err(at_path(&self.path))?;
         for part in blocks.chunks(TRANSFER_BYTES_MAX) {
             let mut buffer = self.host.allocate(part.len());
@@ -88,11 +88,11 @@ impl BlockFile {
             self.file().write(at, buffer.freeze()).await.map_err(at_path(&self.path))?;
             at += part.len() as u64;
         }
-        self.sync().await;
+        self.fsync().await;
         Ok(())
     }
 
-    pub async fn sync(&self) {
-        self.host.sync_file(&*self.file(), &self.path).await;
+    pub async fn fsync(&self) {
+        self.host.fsync_file(&*self.file(), &self.path).await;
     }
 }

@@ -1,35 +1,35 @@
-//! A member's log in memory, for Raft to read.
+//! A member's in-memory log, which implements the Raft library's `Storage`.
 
 use std::cell::Cell;
 
 use bytes::Bytes;
 use raft::{GetEntriesContext, RaftState, Storage, StorageError, eraftpb};
 
-use super::Roster;
-use super::format::{Entry, Frame, HardState, NUMBER_MAX, Snapshot, can_follow};
+use super::Membership;
+use super::format::{HardState, NUMBER_MAX, RaftEntry, RaftFrame, Snapshot, can_follow};
 
 /// Grows only by frames, both while running and in recovery.
 #[derive(Clone, Default)]
-pub struct Log {
+pub struct RaftLog {
     hard_state: HardState,
     snapshot: Snapshot,
-    /// Those after the snapshot.
-    entries: Vec<Entry>,
-    /// The members with which Raft starts.
-    roster: Roster,
-    /// A member needs a snapshot, and would refuse ours, which is from before it joined.
+    /// The entries after the snapshot.
+    entries: Vec<RaftEntry>,
+    /// The membership with which Raft starts.
+    membership: Membership,
+    /// A member needs a snapshot, but would reject ours because it predates that member's joining.
     snapshot_is_too_old: Cell<bool>,
 }
 
-impl Log {
-    /// Whether a frame from the disk continues the log.
-    pub fn admits(&self, frame: &Frame) -> bool {
-        let (Frame { snapshot, entries, .. }, term) = (frame, frame.hard_state.term);
+impl RaftLog {
+    /// Whether a frame read from disk continues the log.
+    pub fn can_append(&self, frame: &RaftFrame) -> bool {
+        let (RaftFrame { snapshot, entries, .. }, term) = (frame, frame.hard_state.term);
         if (snapshot.index != 0) != (self.snapshot.index == 0) || snapshot.index.max(term) >= NUMBER_MAX {
             return false;
         }
         let (kept, kept_term) = if snapshot.index != 0 {
-            (snapshot.index, Some(snapshot.term).filter(|_| snapshot.roster.is_sound()))
+            (snapshot.index, Some(snapshot.term).filter(|_| snapshot.membership.is_valid()))
         } else {
             let kept = entries.first().map_or(self.last(), |first| first.index.saturating_sub(1));
             (kept, self.term(kept).ok())
@@ -38,11 +38,11 @@ impl Log {
             .is_some_and(|kept_term| (1..=term).contains(&kept_term) && can_follow(entries, kept, kept_term..=term))
     }
 
-    pub fn holds_its_commit(&self) -> bool {
+    pub fn contains_commit_index(&self) -> bool {
         self.commit() <= self.last()
     }
 
-    pub fn absorb(&mut self, frame: Frame) {
+    pub fn append_frame(&mut self, frame: RaftFrame) {
         if frame.snapshot.index != 0 {
             self.snapshot = frame.snapshot;
             self.entries = Vec::new();
@@ -50,18 +50,18 @@ impl Log {
         }
         if let Some(first) = frame.entries.first() {
             assert!((self.first()..=self.last() + 1).contains(&first.index), "the log has no holes");
-            self.entries.truncate(self.place_of(first.index));
+            self.entries.truncate(self.slot_of(first.index));
         }
         self.entries.extend(frame.entries);
         self.hard_state = frame.hard_state;
     }
 
-    /// The log from which Raft starts when it has applied the entries up to `applied`, and so has come to `roster`.
-    pub fn resumed_at(&self, applied: u64, roster: &Roster) -> Self {
-        Self { hard_state: self.hard_state_after(applied), roster: roster.clone(), ..self.clone() }
+    /// The log that Raft restarts from, once the entries up to `applied` are applied and have led to `membership`.
+    pub fn resumed_at(&self, applied: u64, membership: &Membership) -> Self {
+        Self { hard_state: self.hard_state_after(applied), membership: membership.clone(), ..self.clone() }
     }
 
-    /// The commit index needs no write of its own: it travels with the next frame, and an election finds it again.
+    /// The commit index needs no write of its own: it is stored with the next frame, and an election recovers it.
     fn hard_state_after(&self, applied: u64) -> HardState {
         HardState { commit: self.hard_state.commit.max(applied), ..self.hard_state }
     }
@@ -82,21 +82,21 @@ impl Log {
         self.snapshot_is_too_old.get()
     }
 
-    /// The one frame that stands for this whole log, given the state and the roster after the entry at `index`.
-    pub fn compacted(&self, index: u64, roster: Roster, data: Bytes) -> Frame {
+    /// The single frame that replaces this whole log, given the state and the membership after the entry at `index`.
+    pub fn compacted(&self, index: u64, membership: Membership, data: Bytes) -> RaftFrame {
         let term = self.term(index).expect("an applied entry is in the log");
-        Frame {
+        RaftFrame {
             hard_state: self.hard_state_after(index),
-            entries: self.entries[self.place_of(index + 1)..].to_vec(),
-            snapshot: Snapshot { term, index, data, roster, ..Snapshot::default() },
-            ..Frame::default()
+            entries: self.entries[self.slot_of(index + 1)..].to_vec(),
+            snapshot: Snapshot { term, index, data, membership, ..Snapshot::default() },
+            ..RaftFrame::default()
         }
     }
 
-    /// Drops the entries that `snapshot` stands for, unless a later one has come meanwhile.
-    pub fn cut(&mut self, snapshot: &Snapshot) {
+    /// Drops the entries that `snapshot` covers, unless a newer snapshot has arrived meanwhile.
+    pub fn truncate_prefix(&mut self, snapshot: &Snapshot) {
         if snapshot.index >= self.snapshot.index {
-            self.entries = self.entries.split_off(self.place_of(snapshot.index + 1));
+            self.entries = self.entries.split_off(self.slot_of(snapshot.index + 1));
             self.snapshot = snapshot.clone();
             self.snapshot_is_too_old.set(false);
         }
@@ -110,14 +110,14 @@ impl Log {
         self.snapshot.index + self.entries.len() as u64
     }
 
-    fn place_of(&self, index: u64) -> usize {
+    fn slot_of(&self, index: u64) -> usize {
         (index - self.first()) as usize
     }
 }
 
-impl Storage for Log {
+impl Storage for RaftLog {
     fn initial_state(&self) -> raft::Result<RaftState> {
-        Ok(RaftState::new((&self.hard_state).into(), self.roster.conf_state()))
+        Ok(RaftState::new((&self.hard_state).into(), self.membership.conf_state()))
     }
 
     fn entries(
@@ -131,9 +131,9 @@ impl Storage for Log {
             return Err(StorageError::Compacted.into());
         }
         let (limit, mut bytes) = (max_size.into().unwrap_or(u64::MAX), 0);
-        let wanted = self.entries[self.place_of(low)..self.place_of(high)].iter().take_while(|entry| {
+        let wanted = self.entries[self.slot_of(low)..self.slot_of(high)].iter().take_while(|entry| {
             let is_first = bytes == 0;
-            bytes += (size_of::<Entry>() + entry.data.len()) as u64;
+            bytes += (size_of::<RaftEntry>() + entry.data.len()) as u64;
             is_first || bytes <= limit
         });
         Ok(wanted.map(Into::into).collect())
@@ -144,7 +144,7 @@ impl Storage for Log {
             _ if index < self.snapshot.index => Err(StorageError::Compacted.into()),
             _ if index == self.snapshot.index => Ok(self.snapshot.term),
             _ if index > self.last() => Err(StorageError::Unavailable.into()),
-            _ => Ok(self.entries[self.place_of(index)].term),
+            _ => Ok(self.entries[self.slot_of(index)].term),
         }
     }
 
@@ -157,7 +157,7 @@ impl Storage for Log {
     }
 
     fn snapshot(&self, at_least: u64, member: u64) -> raft::Result<eraftpb::Snapshot> {
-        if self.snapshot.index < at_least || self.snapshot.roster.member(member).is_none() {
+        if self.snapshot.index < at_least || self.snapshot.membership.member(member).is_none() {
             self.snapshot_is_too_old.set(true);
             return Err(StorageError::SnapshotTemporarilyUnavailable.into());
         }

@@ -1,47 +1,51 @@
-//! A sole voter and its folder on the simulator. Its state here is simply all committed data, joined.
+//! Tests of a sole voter and its log directory on the simulator. The state machine is just all committed data,
+//! concatenated.
 
 use std::io::ErrorKind;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::format::{Frame, Mark};
+use super::format::{RaftFrame, Superblock};
 use super::*;
 use crate::host::{BLOCK, Host};
 use crate::protocol::wire::stored::{self, Stored};
 use crate::protocol::wire::{DecodeError, Reader, Wire, Writer, message};
 use crate::testing::sim::{Machine, World};
 
-const FOLDER: &str = "/data/quorum";
-const MARK: &str = "/data/quorum/mark";
+const DIR: &str = "/data/quorum";
+const SUPERBLOCK: &str = "/data/quorum/mark";
 /// The file of the first generation.
 const LOG: &str = "/data/quorum/odd.log";
 const NODE: NodeId = NodeId(1);
 
 struct Voter {
     host: Host,
-    member: Member,
-    folder: Folder,
+    member: RaftMember,
+    dir: RaftLogDir,
     state: Vec<u8>,
 }
 
 impl Voter {
-    async fn open(host: &Host) -> Result<Self, OpenError> {
-        let (folder, log) = Folder::open(host, FOLDER.as_ref(), NODE, true).await?;
-        let (raft_id, second) = (folder.raft_id(), Duration::from_secs(1));
+    async fn open(host: &Host) -> Result<Self, RaftOpenError> {
+        let (dir, log) = RaftLogDir::open(host, DIR.as_ref(), NODE, true).await?;
+        let (raft_id, second) = (dir.raft_id(), Duration::from_secs(1));
         let mut member =
-            Member::new(raft_id, log, Timing { election_min: second, election_max: 2 * second }, 1, host.now());
-        member.found(Roster::founded_by(vec![Peer { node: NODE, raft_id, ..Peer::default() }]), Bytes::new());
-        let mut voter = Self { host: host.clone(), member, folder, state: Vec::new() };
-        voter.settle().await?;
+            RaftMember::new(raft_id, log, Timing { election_min: second, election_max: 2 * second }, 1, host.now());
+        member.bootstrap(
+            Membership::from_initial_voters(vec![Peer { node: NODE, raft_id, ..Peer::default() }]),
+            Bytes::new(),
+        );
+        let mut voter = Self { host: host.clone(), member, dir, state: Vec::new() };
+        voter.drive().await?;
         Ok(voter)
     }
 
-    /// Lets it lead, and write all that it wants to.
-    async fn settle(&mut self) -> io::Result<()> {
-        self.member.hurry(self.host.now());
+    /// Lets the member become leader and finish all its writes.
+    async fn drive(&mut self) -> io::Result<()> {
+        self.member.start_fast_election(self.host.now());
         while let Some(mut frame) = self.member.take_write(self.host.now()) {
-            self.folder.store(&mut frame).await.inspect_err(|_| self.member.on_failed_write(self.host.now()))?;
+            self.dir.store(&mut frame).await.inspect_err(|_| self.member.on_failed_write(self.host.now()))?;
             self.member.on_written(self.host.now(), frame);
         }
         for Committed::Snapshot(data) | Committed::Entry(data) in self.member.take_committed() {
@@ -50,16 +54,16 @@ impl Voter {
         Ok(())
     }
 
-    async fn restart(machine: &Machine) -> Result<Self, OpenError> {
+    async fn restart(machine: &Machine) -> Result<Self, RaftOpenError> {
         machine.cut_power();
         Self::open(&machine.boot().host()).await
     }
 
-    async fn commit(&mut self, data: &[u8], need: Need) -> io::Result<()> {
-        self.folder.make_room(data.len(), need).await?;
-        self.settle().await?;
+    async fn commit(&mut self, data: &[u8], need: SpaceClass) -> io::Result<()> {
+        self.dir.reserve_space(data.len(), need).await?;
+        self.drive().await?;
         self.member.propose(self.host.now(), Bytes::copy_from_slice(data)).unwrap();
-        self.settle().await
+        self.drive().await
     }
 
     async fn compact(&mut self) -> io::Result<()> {
@@ -68,25 +72,25 @@ impl Voter {
 
     async fn compact_to(&mut self, state: Bytes) -> io::Result<()> {
         let mut frame = self.member.compaction(state);
-        self.folder.store(&mut frame).await?;
+        self.dir.store(&mut frame).await?;
         self.member.on_compacted(frame);
         Ok(())
     }
 }
 
-/// Starts the story with "a" and "b" committed, in the third and the fourth block of the log.
-fn with_member(story: impl AsyncFnOnce(&Machine, Voter)) {
+/// Starts the scenario with "a" and "b" committed, in the third and the fourth block of the log.
+fn with_member(scenario: impl AsyncFnOnce(&Machine, Voter)) {
     let world = World::new(1);
     let machine = world.machine("m");
     world.run(async {
         let mut member = Voter::restart(&machine).await.unwrap();
-        member.commit(b"a", Need::Ordinary).await.unwrap();
-        member.commit(b"b", Need::Ordinary).await.unwrap();
-        story(&machine, member).await;
+        member.commit(b"a", SpaceClass::Ordinary).await.unwrap();
+        member.commit(b"b", SpaceClass::Ordinary).await.unwrap();
+        scenario(&machine, member).await;
     });
 }
 
-async fn refusal(machine: &Machine) -> String {
+async fn startup_error(machine: &Machine) -> String {
     Voter::restart(machine).await.err().expect("the start is refused").to_string()
 }
 
@@ -96,34 +100,34 @@ fn entries_and_snapshots_survive_restarts() {
         let mut member = Voter::restart(machine).await.unwrap();
         assert_eq!(member.state, b"ab");
         member.compact_to("AB".into()).await.unwrap();
-        member.commit(&[b'c'; 3 << 20], Need::Ordinary).await.unwrap();
-        assert!(member.folder.is_due_for_snapshot(1 << 20));
+        member.commit(&[b'c'; 3 << 20], SpaceClass::Ordinary).await.unwrap();
+        assert!(member.dir.is_due_for_snapshot(1 << 20));
 
         let mut member = Voter::restart(machine).await.unwrap();
         assert!(member.state == [&b"AB"[..], &[b'c'; 3 << 20]].concat());
         member.compact_to("ABC".into()).await.unwrap();
-        assert!(!member.folder.is_due_for_snapshot(1));
+        assert!(!member.dir.is_due_for_snapshot(1));
         assert_eq!(Voter::restart(machine).await.unwrap().state, b"ABC");
     });
 }
 
-/// What a recovery may find: all that was acknowledged, and perhaps one of the entries tried since.
+/// What recovery may find: everything that was acknowledged, and perhaps one of the entries attempted since.
 #[derive(Default)]
-struct Promises {
+struct Expected {
     state: Vec<u8>,
-    doubtful: Vec<Vec<u8>>,
+    in_doubt: Vec<Vec<u8>>,
 }
 
-async fn work_for_ever(machine: &Machine, host: &Host, random: &mut fastrand::Rng, promises: &mut Promises) {
+async fn work_forever(machine: &Machine, host: &Host, random: &mut fastrand::Rng, expected: &mut Expected) {
     let mut member = Voter::open(host).await.unwrap();
-    let extra = member.state.strip_prefix(&promises.state[..]).expect("nothing acknowledged is lost");
-    assert!(extra.is_empty() || promises.doubtful.iter().any(|entry| entry == extra), "nothing is made up");
-    *promises = Promises { state: member.state.clone(), doubtful: Vec::new() };
+    let extra = member.state.strip_prefix(&expected.state[..]).expect("nothing acknowledged is lost");
+    assert!(extra.is_empty() || expected.in_doubt.iter().any(|entry| entry == extra), "nothing is made up");
+    *expected = Expected { state: member.state.clone(), in_doubt: Vec::new() };
     loop {
         machine.fail_writes(false);
         let mut entry = vec![0; random.choice([1, 100, 5000]).unwrap()];
         random.fill(&mut entry);
-        promises.doubtful.push(entry.clone());
+        expected.in_doubt.push(entry.clone());
         let (compacts, fault_delay) = (random.u8(..4) == 0, Duration::from_micros(random.u64(..5000)));
         let fault = async {
             host.sleep(fault_delay).await;
@@ -131,11 +135,11 @@ async fn work_for_ever(machine: &Machine, host: &Host, random: &mut fastrand::Rn
             std::future::pending().await
         };
         let work = async {
-            if member.commit(&entry, Need::Ordinary).await.is_ok() {
-                promises.state.extend(&entry);
-                promises.doubtful.clear();
+            if member.commit(&entry, SpaceClass::Ordinary).await.is_ok() {
+                expected.state.extend(&entry);
+                expected.in_doubt.clear();
             }
-            assert!(member.state == promises.state);
+            assert!(member.state == expected.state);
             if compacts {
                 let _ = member.compact().await;
             }
@@ -149,71 +153,71 @@ fn crashes_and_failed_writes_at_random_points_lose_nothing_that_was_committed() 
     let mut committed = 0;
     for seed in 0..150 {
         let world = World::new(seed);
-        let (machine, mut random, mut promises) = (world.machine("m"), world.rng(), Promises::default());
+        let (machine, mut random, mut expected) = (world.machine("m"), world.rng(), Expected::default());
         for _ in 0..12 {
             let process = machine.boot();
             let (host, end) = (process.host(), process.host().now() + Duration::from_micros(random.u64(..25_000)));
-            world.run(host.until(end, work_for_ever(&machine, &host, &mut random, &mut promises)));
+            world.run(host.timeout_at(end, work_forever(&machine, &host, &mut random, &mut expected)));
             machine.fail_writes(false);
             if random.bool() { machine.cut_power() } else { process.kill() }
         }
-        committed += promises.state.len();
+        committed += expected.state.len();
     }
     assert!(committed > 1 << 20, "the crashes left time for work");
 }
 
 #[test]
-fn damage_is_reported_with_its_file_and_position() {
+fn corruption_is_reported_with_its_file_and_position() {
     for (block, byte) in [(0, 0), (2, 7), (3, 30)] {
         with_member(async |machine, _| {
             let position = block * BLOCK as u64;
             machine.flip_byte(LOG, position + byte);
-            let refusal = refusal(machine).await;
-            assert!(refusal.starts_with(&format!("{LOG} is damaged at byte {position}: ")), "{refusal}");
+            let error = startup_error(machine).await;
+            assert!(error.starts_with(&format!("{LOG} is corrupt at byte {position}: ")), "{error}");
         });
     }
 }
 
 #[test]
-fn a_log_that_has_lost_its_last_frame_is_damaged_and_not_torn() {
+fn a_log_that_has_lost_its_last_frame_is_corrupt_and_not_torn() {
     with_member(async |machine, _| {
         let bytes = machine.read_file(LOG)[..3 * BLOCK].to_vec();
         machine.boot().host().replace_file(LOG.as_ref(), bytes).await.unwrap();
-        assert!(refusal(machine).await.contains("odd.log is damaged at byte 12288"));
+        assert!(startup_error(machine).await.contains("odd.log is corrupt at byte 12288"));
     });
 }
 
 #[test]
-fn the_mark_survives_damage_to_one_copy() {
+fn the_superblock_survives_corruption_of_one_copy() {
     with_member(async |machine, _| {
         for copy in [0, BLOCK as u64] {
-            machine.flip_byte(MARK, copy + 20);
+            machine.flip_byte(SUPERBLOCK, copy + 20);
             assert_eq!(Voter::restart(machine).await.unwrap().state, b"ab");
         }
-        machine.flip_byte(MARK, 20);
-        machine.flip_byte(MARK, BLOCK as u64 + 20);
-        assert!(refusal(machine).await.contains("mark is damaged at byte 0: its checksum does not match"));
+        machine.flip_byte(SUPERBLOCK, 20);
+        machine.flip_byte(SUPERBLOCK, BLOCK as u64 + 20);
+        assert!(startup_error(machine).await.contains("mark is corrupt at byte 0: its checksum does not match"));
     });
 }
 
 #[test]
-fn a_lost_file_never_founds_a_new_quorum() {
-    for path in [MARK, LOG] {
+fn a_lost_file_never_bootstraps_a_new_quorum() {
+    for path in [SUPERBLOCK, LOG] {
         with_member(async |machine, _| {
             machine.remove(path);
-            assert!(refusal(machine).await.contains(&format!("has lost its file {path}")));
+            assert!(startup_error(machine).await.contains(&format!("has lost its file {path}")));
         });
     }
 }
 
 #[test]
-fn a_folder_that_is_empty_or_another_nodes_is_refused() {
+fn a_directory_that_is_empty_or_another_nodes_is_refused() {
     with_member(async |machine, _| {
         let host = machine.boot().host();
-        let other = Folder::open(&host, FOLDER.as_ref(), NodeId(2), true).await;
-        assert!(matches!(other, Err(OpenError::OtherNode { owner: NODE, node: NodeId(2), .. })));
-        machine.remove(FOLDER);
-        assert!(matches!(Folder::open(&host, FOLDER.as_ref(), NODE, false).await, Err(OpenError::Empty(_))));
+        let other = RaftLogDir::open(&host, DIR.as_ref(), NodeId(2), true).await;
+        assert!(matches!(other, Err(RaftOpenError::OtherNode { owner: NODE, node: NodeId(2), .. })));
+        machine.remove(DIR);
+        assert!(matches!(RaftLogDir::open(&host, DIR.as_ref(), NODE, false).await, Err(RaftOpenError::Empty(_))));
         assert!(machine.paths().is_empty());
     });
 }
@@ -221,62 +225,62 @@ fn a_folder_that_is_empty_or_another_nodes_is_refused() {
 #[test]
 fn a_newer_format_is_refused_and_left_alone() {
     message! {
-        struct NextMark {
+        struct NextSuperblock {
             anything: i32,
         }
     }
-    impl Stored for NextMark {
-        const MAGIC: [u8; 4] = Mark::MAGIC;
-        const VERSION: i16 = Mark::VERSION + 1;
+    impl Stored for NextSuperblock {
+        const MAGIC: [u8; 4] = Superblock::MAGIC;
+        const VERSION: i16 = Superblock::VERSION + 1;
     }
     with_member(async |machine, _| {
-        let newer = stored::seal(&NextMark::default());
-        machine.boot().host().replace_file(MARK.as_ref(), newer.clone()).await.unwrap();
-        assert!(refusal(machine).await.contains("a newer ringmill wrote it in format 1"));
-        assert_eq!(machine.read_file(MARK), newer);
+        let newer = stored::seal(&NextSuperblock::default());
+        machine.boot().host().replace_file(SUPERBLOCK.as_ref(), newer.clone()).await.unwrap();
+        assert!(startup_error(machine).await.contains("a newer ringmill wrote it in format 1"));
+        assert_eq!(machine.read_file(SUPERBLOCK), newer);
     });
 }
 
 #[test]
-fn a_full_disk_refuses_ordinary_entries_and_takes_vital_ones_without_end() {
+fn a_full_disk_rejects_ordinary_entries_and_keeps_accepting_vital_ones() {
     with_member(async |machine, mut member| {
         machine.set_capacity(Some(0));
-        let refused = member.commit(&[0; 1 << 20], Need::Ordinary).await;
+        let refused = member.commit(&[0; 1 << 20], SpaceClass::Ordinary).await;
         assert_eq!(refused.unwrap_err().kind(), ErrorKind::StorageFull);
         for round in 0..1000 {
             if round % 100 == 0 {
                 member = Voter::restart(machine).await.unwrap();
             }
-            member.commit(b"v", Need::Vital).await.unwrap();
-            if member.folder.is_due_for_snapshot(u64::MAX) {
+            member.commit(b"v", SpaceClass::Vital).await.unwrap();
+            if member.dir.is_due_for_snapshot(u64::MAX) {
                 member.compact().await.unwrap();
             }
         }
         assert_eq!(member.state, [&b"ab"[..], &[b'v'; 1000]].concat());
         machine.set_capacity(None);
-        member.commit(&[0; 1 << 20], Need::Ordinary).await.unwrap();
+        member.commit(&[0; 1 << 20], SpaceClass::Ordinary).await.unwrap();
     });
 }
 
 #[test]
 fn a_backup_of_hard_links_does_not_change_with_the_log() {
     with_member(async |machine, mut member| {
-        let files = [(MARK, "/mark"), (LOG, "/log")];
+        let files = [(SUPERBLOCK, "/mark"), (LOG, "/log")];
         files.iter().for_each(|(live, backup)| machine.hard_link(live, backup));
         let before = files.map(|(_, backup)| machine.read_file(backup));
-        member.commit(b"c", Need::Ordinary).await.unwrap();
+        member.commit(b"c", SpaceClass::Ordinary).await.unwrap();
         assert!(files.map(|(_, backup)| machine.read_file(backup)) == before);
         assert_eq!(Voter::restart(machine).await.unwrap().state, b"abc");
     });
 }
 
 #[test]
-fn a_failed_sync_stops_the_node() {
+fn a_failed_fsync_stops_the_node() {
     with_member(async |machine, _| {
         let process = machine.boot();
         let mut member = Voter::open(&process.host()).await.unwrap();
         machine.fail_next_sync();
-        assert!(process.run(member.commit(b"c", Need::Vital)).await.is_none());
+        assert!(process.run(member.commit(b"c", SpaceClass::Vital)).await.is_none());
         assert!(process.halted().unwrap().starts_with(&format!("cannot sync {LOG}")));
     });
 }
@@ -284,20 +288,20 @@ fn a_failed_sync_stops_the_node() {
 #[test]
 fn a_log_of_format_0_is_a_quorum_of_one() {
     /// The same fields, written as version 0 has them.
-    struct OldFrame(Frame);
+    struct OldFrame(RaftFrame);
     impl Wire for OldFrame {
         fn blank() -> Self {
-            Self(Frame::blank())
+            Self(RaftFrame::blank())
         }
         fn encode(&self, writer: &mut Writer) {
             self.0.encode(writer);
         }
         fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
-            Frame::decode(reader).map(Self)
+            RaftFrame::decode(reader).map(Self)
         }
     }
     impl Stored for OldFrame {
-        const MAGIC: [u8; 4] = Frame::MAGIC;
+        const MAGIC: [u8; 4] = RaftFrame::MAGIC;
         const VERSION: i16 = 0;
     }
     with_member(async |machine, _| {
@@ -307,29 +311,29 @@ fn a_log_of_format_0_is_a_quorum_of_one() {
             block[..old.len()].copy_from_slice(&old);
         }
         machine.boot().host().replace_file(LOG.as_ref(), log).await.unwrap();
-        Voter::restart(machine).await.unwrap().commit(b"c", Need::Ordinary).await.unwrap();
+        Voter::restart(machine).await.unwrap().commit(b"c", SpaceClass::Ordinary).await.unwrap();
         assert_eq!(Voter::restart(machine).await.unwrap().state, b"abc");
     });
 }
 
 #[test]
-fn a_frame_that_is_intact_but_does_not_continue_the_log_is_damage() {
-    let spoilers: [fn(&mut Frame); 5] = [
+fn a_frame_that_is_intact_but_does_not_continue_the_log_is_corruption() {
+    let mutations: [fn(&mut RaftFrame); 5] = [
         |frame| frame.blocks = 0,
         |frame| frame.entries[0].index += 1,
         |frame| frame.entries[0].term += 1,
         |frame| frame.hard_state.commit = 1000,
         |frame| frame.snapshot.index = 1,
     ];
-    for spoil in spoilers {
+    for mutate in mutations {
         with_member(async |machine, _| {
             let mut bytes = machine.read_file(LOG);
-            let mut frame: Frame = stored::open(&bytes[3 * BLOCK..]).unwrap();
-            spoil(&mut frame);
+            let mut frame: RaftFrame = stored::open(&bytes[3 * BLOCK..]).unwrap();
+            mutate(&mut frame);
             let sealed = stored::seal(&frame);
             bytes[3 * BLOCK..][..sealed.len()].copy_from_slice(&sealed);
             machine.boot().host().disk().write_file(LOG.as_ref(), bytes).await.unwrap();
-            assert!(refusal(machine).await.contains("its values are impossible"));
+            assert!(startup_error(machine).await.contains("its values are impossible"));
         });
     }
 }

@@ -1,4 +1,4 @@
-//! How Ranger Admin is reached.
+//! The settings for connecting to Ranger Admin.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,26 +8,26 @@ use ureq::http::Uri;
 use super::super::properties::Property;
 use super::super::report::ConfigError;
 use super::super::settings::{Settings, boolean, items};
-use super::super::{Secret, Store, parse_folder};
+use super::super::{Secret, StoreConfig, parse_dir};
 use super::{key, take_millis, xml};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RangerAdmin {
-    /// Without a slash at the end.
+    /// Without a trailing slash.
     pub urls: Vec<String>,
     pub login: Option<RangerLogin>,
     pub uses_secure_paths: bool,
-    /// The name of the cookie that spares Admin a login for each poll.
+    /// The name of the session cookie, which avoids authenticating on every poll.
     pub session_cookie: Option<String>,
-    pub trust: Option<Store>,
-    pub keys: Option<Store>,
+    pub truststore: Option<StoreConfig>,
+    pub keystore: Option<StoreConfig>,
     pub connect_timeout: Duration,
     pub read_timeout: Duration,
     pub retries: u32,
     pub retry_interval: Duration,
 }
 
-/// A token is read anew for each request, because tokens expire.
+/// A token is reread for each request, because tokens expire.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RangerLogin {
     Basic { user: String, password: Secret },
@@ -47,17 +47,17 @@ impl RangerAdmin {
             uses_secure_paths: login.is_some() || is_forced,
             login,
             session_cookie: has_cookie.then_some(cookie.value),
-            trust: None,
-            keys: None,
+            truststore: None,
+            keystore: None,
             connect_timeout: take_millis(settings, key!("policy.rest.client.connection.timeoutMs"), 120_000)?,
             read_timeout: take_millis(settings, key!("policy.rest.client.read.timeoutMs"), 30_000)?,
             retries: settings.number(key!("policy.rest.client.max.retry.attempts"), 0..=100)?.unwrap_or(3),
             retry_interval: take_millis(settings, key!("policy.rest.client.retry.interval.ms"), 1000)?,
         };
-        // Ranger's installer names this file also where nothing needs it.
+        // Ranger's installer sets this key even when no URL uses HTTPS.
         let ssl_file = settings.take(key!("policy.rest.ssl.config.file"))?.filter(|_| admin.has_https());
         if let Some(file) = ssl_file {
-            [admin.trust, admin.keys] = read_stores(&file.parse(parse_folder)?)?;
+            [admin.truststore, admin.keystore] = read_stores(&file.parse(parse_dir)?)?;
         }
         Ok(Some(admin).filter(|admin| !admin.urls.is_empty()))
     }
@@ -91,7 +91,7 @@ fn take_login(settings: &mut Settings) -> Result<Option<RangerLogin>, ConfigErro
     let user = settings.take(key!("policy.rest.client.username"))?;
     let password = settings.take(key!("policy.rest.client.password"))?;
     let variable = settings.take(key!("policy.rest.client.jwt.env"))?;
-    let file = settings.parsed(key!("policy.rest.client.jwt.file"), parse_folder)?;
+    let file = settings.parsed(key!("policy.rest.client.jwt.file"), parse_dir)?;
     let token = settings.parsed(key!("policy.rest.client.jwt.source"), |source| match source {
         "env" => variable.map(|name| RangerLogin::TokenInVariable(name.value)).ok_or_else(|| "it needs jwt.env".into()),
         "file" => file.map(RangerLogin::TokenInFile).ok_or_else(|| "it needs jwt.file".into()),
@@ -108,7 +108,7 @@ fn take_login(settings: &mut Settings) -> Result<Option<RangerLogin>, ConfigErro
 }
 
 /// The trust store and the key store of a `ranger-policymgr-ssl.xml`.
-fn read_stores(path: &Path) -> Result<[Option<Store>; 2], ConfigError> {
+fn read_stores(path: &Path) -> Result<[Option<StoreConfig>; 2], ConfigError> {
     let properties = xml::read(path)?;
     let get = |key: &str| properties.iter().rfind(|given| given.key == key).filter(|given| !given.value.is_empty());
     let store = |kind| -> Result<_, ConfigError> {
@@ -119,7 +119,7 @@ fn read_stores(path: &Path) -> Result<[Option<Store>; 2], ConfigError> {
             let problem = format!("ringmill reads no credential store of Hadoop; set {key}.password in its place");
             return Err(credentials.refuse(problem));
         }
-        Ok(Some(Store::file(&key, place.parse(parse_folder)?, password)))
+        Ok(Some(StoreConfig::file(&key, place.parse(parse_dir)?, password)))
     };
     Ok([store("truststore")?, store("keystore")?])
 }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use self::admin::{RangerAdmin, RangerLogin};
-use super::parse_folder;
+use super::parse_dir;
 use super::report::ConfigError;
 use super::settings::{INT_MAX, Settings, boolean, items};
 
@@ -22,7 +22,7 @@ use key;
 
 const SECURITY_FILE: &str = "ranger-kafka-security.xml";
 
-/// Keys that tune the plugin, or that Kafka's gives no meaning. Any other that is left over stops the start.
+/// Keys that only tune the plugin, or that Ranger's Kafka plugin ignores. Any other unread key fails startup.
 const HARMLESS: [&str; 12] = [
     key!("supports.policy.deltas"),
     key!("supports.tag.deltas"),
@@ -44,7 +44,7 @@ pub struct RangerConfig {
     pub cluster_name: String,
     pub source: RangerSource,
     pub poll_interval: Duration,
-    pub people: RangerPeople,
+    pub principals: RangerPrincipals,
     pub audit: Option<RangerAudit>,
 }
 
@@ -55,14 +55,14 @@ pub enum RangerSource {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RangerPeople {
+pub struct RangerPrincipals {
     pub super_users: Vec<String>,
     pub super_groups: Vec<String>,
     pub unaudited_users: Vec<String>,
     pub unaudited_groups: Vec<String>,
     pub unaudited_roles: Vec<String>,
     pub has_system_groups: bool,
-    /// Those of Ranger's user store.
+    /// Whether groups also come from Ranger's user store.
     pub has_stored_groups: bool,
 }
 
@@ -70,14 +70,14 @@ pub struct RangerPeople {
 pub struct RangerAudit {
     pub file: PathBuf,
     pub file_bytes_max: u64,
-    /// Besides the one that is written.
+    /// How many rotated files are kept, besides the current one.
     pub files_kept: u32,
     pub summary_interval: Duration,
 }
 
 impl RangerConfig {
-    pub(super) fn take(settings: &mut Settings, is_chosen: bool) -> Result<Option<Self>, ConfigError> {
-        if !is_chosen {
+    pub(super) fn take(settings: &mut Settings, is_enabled: bool) -> Result<Option<Self>, ConfigError> {
+        if !is_enabled {
             let problem =
                 "it has no effect unless authorizer.class.name is Ranger's; choose that, or remove the setting";
             return refuse_rest(settings, problem).map(|()| None);
@@ -93,31 +93,28 @@ impl RangerConfig {
             cluster_name: cluster_name.map(|name| name.value).unwrap_or_default(),
             source,
             poll_interval: take_millis(settings, key!("policy.pollIntervalMs"), interval)?,
-            people: RangerPeople::take(settings)?,
+            principals: RangerPrincipals::take(settings)?,
             audit: RangerAudit::take(settings)?,
         };
         HARMLESS.into_iter().try_for_each(|key| settings.take(key).map(drop))?;
         let problem = "ringmill does not implement this setting of Ranger, and will not run more open than it was told \
-                       to; mend its spelling, or remove it to run without it";
+                       to; correct its spelling, or remove it to run without it";
         refuse_rest(settings, problem).map(|()| Some(config))
     }
 }
 
 fn refuse_rest(settings: &Settings, problem: &'static str) -> Result<(), ConfigError> {
-    let left = settings.rest().find(|given| given.key.starts_with("ranger.") && !given.value.is_empty());
+    let left = settings.unread().find(|given| given.key.starts_with("ranger.") && !given.value.is_empty());
     left.map_or(Ok(()), |given| Err(ConfigError::Syntax { origin: given.origin, key: given.key.clone(), problem }))
 }
 
-/// The properties win over it.
+/// Adds the settings of `ranger-kafka-security.xml`. The properties file wins over it.
 fn add_security_file(settings: &mut Settings) -> Result<(), ConfigError> {
-    let beside = settings
-        .folder
-        .as_ref()
-        .map(|folder| folder.join(SECURITY_FILE))
-        .filter(|path| path.symlink_metadata().is_ok());
-    let Some(path) = settings.parsed(key!("config.file"), parse_folder)?.or(beside) else { return Ok(()) };
+    let beside =
+        settings.dir.as_ref().map(|dir| dir.join(SECURITY_FILE)).filter(|path| path.symlink_metadata().is_ok());
+    let Some(path) = settings.parsed(key!("config.file"), parse_dir)?.or(beside) else { return Ok(()) };
     for property in xml::read(&path)?.into_iter().rev() {
-        // These say how users get their groups.
+        // `hadoop.*` keys configure group mapping, so ignoring one could change who is authorized.
         if property.key.starts_with("hadoop.") && !property.value.is_empty() {
             return Err(ConfigError::Security { origin: property.origin, key: property.key });
         }
@@ -129,12 +126,12 @@ fn add_security_file(settings: &mut Settings) -> Result<(), ConfigError> {
 }
 
 fn take_source(settings: &mut Settings, service: &str) -> Result<RangerSource, ConfigError> {
-    let folder = settings.parsed(key!("policy.cache.dir"), parse_folder)?;
-    let cache = folder.map(|folder| folder.join(format!("kafka_{service}.json")));
+    let dir = settings.parsed(key!("policy.cache.dir"), parse_dir)?;
+    let cache = dir.map(|dir| dir.join(format!("kafka_{service}.json")));
     match (RangerAdmin::take(settings)?, settings.take(key!("policy.file"))?) {
         (Some(_), Some(file)) => Err(file.refuse("policies come either from a file or from policy.rest.url")),
         (Some(admin), None) => Ok(RangerSource::Admin { admin: admin.into(), cache }),
-        (None, Some(file)) => file.parse(parse_folder).map(RangerSource::File),
+        (None, Some(file)) => file.parse(parse_dir).map(RangerSource::File),
         (None, None) => {
             let needs = concat!(key!("policy.rest.url"), " or ", key!("policy.file"));
             cache.map(RangerSource::File).ok_or(ConfigError::Ranger(needs))
@@ -142,7 +139,7 @@ fn take_source(settings: &mut Settings, service: &str) -> Result<RangerSource, C
     }
 }
 
-/// The name is a part of the cache's.
+/// The service name becomes part of the cache file's name.
 fn parse_service(text: &str) -> Result<String, String> {
     if text.contains(['/', '\0']) { Err("a service's name has no slash".into()) } else { Ok(text.into()) }
 }
@@ -151,7 +148,7 @@ fn take_millis(settings: &mut Settings, key: &'static str, default: u64) -> Resu
     Ok(Duration::from_millis(settings.number(key, 1..=INT_MAX)?.unwrap_or(default)))
 }
 
-impl RangerPeople {
+impl RangerPrincipals {
     fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
         let has_stored_groups = settings.parsed(key!("use.rangerGroups"), boolean)?.unwrap_or(false);
         let has_only_those = settings.parsed(key!("use.only.rangerGroups"), boolean)?.unwrap_or(false);
@@ -175,7 +172,7 @@ impl RangerAudit {
         let file_bytes_max = settings.number(key!("audit.file.max.bytes"), 4096..=i64::MAX)?.unwrap_or(100 << 20);
         let files_kept = settings.number(key!("audit.file.max.backups"), 1..=1000)?.unwrap_or(10);
         let summary_interval = take_millis(settings, key!("audit.summary.interval.ms"), 5000)?;
-        let file = settings.parsed(key!("audit.file"), parse_folder)?;
+        let file = settings.parsed(key!("audit.file"), parse_dir)?;
         Ok(file.map(|file| Self { file, file_bytes_max, files_kept, summary_interval }))
     }
 }

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use super::*;
-use crate::config::{Config, Secret, Store};
+use crate::config::{Config, Secret, StoreConfig};
 
 const CLASS: &str = "authorizer.class.name=org.apache.ranger.authorization.kafka.authorizer.RangerKafkaAuthorizer";
 
@@ -15,19 +15,19 @@ fn hadoop(prefix: &str, settings: &[(&str, &str)]) -> String {
     )
 }
 
-/// Each of `settings` lacks the prefix.
-fn load(folder: &Path, settings: &[&str]) -> Result<RangerConfig, String> {
+/// Loads a configuration. Each of `settings` is given without the plugin's key prefix.
+fn load(dir: &Path, settings: &[&str]) -> Result<RangerConfig, String> {
     let lines: String = settings.iter().map(|setting| format!("\n{}{setting}", key!(""))).collect();
-    std::fs::write(folder.join("server.properties"), format!("{CLASS}{lines}")).unwrap();
-    let (config, notices) = Config::load(Some(&folder.join("server.properties")), &[]).map_err(|it| it.to_string())?;
+    std::fs::write(dir.join("server.properties"), format!("{CLASS}{lines}")).unwrap();
+    let (config, notices) = Config::load(Some(&dir.join("server.properties")), &[]).map_err(|it| it.to_string())?;
     assert_eq!(notices, []);
     Ok(config.ranger.unwrap())
 }
 
 #[test]
 fn the_plugins_own_files_are_read_and_the_properties_win() {
-    let folder = tempfile::tempdir().unwrap();
-    let ssl = folder.path().join("ssl.xml");
+    let dir = tempfile::tempdir().unwrap();
+    let ssl = dir.path().join("ssl.xml");
     let security = [
         ("service.name", "test"),
         ("policy.source.impl", "org.apache.ranger.admin.client.RangerAdminRESTClient"),
@@ -38,14 +38,14 @@ fn the_plugins_own_files_are_read_and_the_properties_win() {
         ("policy.rest.client.password", "hunter&amp;2"),
         ("supports.policy.deltas", "true"),
     ];
-    std::fs::write(folder.path().join(SECURITY_FILE), hadoop(key!(""), &security)).unwrap();
+    std::fs::write(dir.path().join(SECURITY_FILE), hadoop(key!(""), &security)).unwrap();
     let mut stores = vec![("truststore", "/trust.p12"), ("truststore.credential.file", "jceks://file/cred.jceks")];
     std::fs::write(&ssl, hadoop("xasecure.policymgr.clientssl.", &stores)).unwrap();
-    assert!(load(folder.path(), &[]).unwrap_err().contains("set xasecure.policymgr.clientssl.truststore.password"));
+    assert!(load(dir.path(), &[]).unwrap_err().contains("set xasecure.policymgr.clientssl.truststore.password"));
     stores.push(("truststore.password", "hunter3"));
     std::fs::write(&ssl, hadoop("xasecure.policymgr.clientssl.", &stores)).unwrap();
 
-    let config = load(folder.path(), &["service.name=prod"]).unwrap();
+    let config = load(dir.path(), &["service.name=prod"]).unwrap();
     assert!(!format!("{config:?}").contains("hunter"));
     let RangerSource::Admin { admin, cache } = config.source else { panic!("there is a URL") };
     assert_eq!(
@@ -53,13 +53,14 @@ fn the_plugins_own_files_are_read_and_the_properties_win() {
         ("https://a:6182 http://b:6080".into(), Some("/cache/kafka_prod.json".into()))
     );
     assert_eq!(admin.login, Some(RangerLogin::Basic { user: "u".into(), password: Secret::new("hunter&2") }));
-    let trust = Store::file("xasecure.policymgr.clientssl.truststore", "/trust.p12", Some(Secret::new("hunter3")));
-    assert_eq!((admin.uses_secure_paths, admin.trust, admin.keys), (true, Some(trust), None));
+    let trust =
+        StoreConfig::file("xasecure.policymgr.clientssl.truststore", "/trust.p12", Some(Secret::new("hunter3")));
+    assert_eq!((admin.uses_secure_paths, admin.truststore, admin.keystore), (true, Some(trust), None));
 }
 
 #[test]
-fn what_cannot_be_honoured_stops_the_start_and_shows_no_secret() {
-    let folder = tempfile::tempdir().unwrap();
+fn invalid_settings_fail_startup_without_showing_secrets() {
+    let dir = tempfile::tempdir().unwrap();
     for (setting, cause) in [
         ("service.name=", "service.name"),
         ("policy.rest.url=", "policy.rest.url or"),
@@ -71,7 +72,7 @@ fn what_cannot_be_honoured_stops_the_start_and_shows_no_secret() {
         ("policy.source.impl=com.example.Mine", "loads no classes"),
         ("ugi.initialize=hunter2", "ugi.initialize (line 4): ringmill does not implement"),
     ] {
-        let error = load(folder.path(), &["service.name=s", "policy.rest.url=http://a", setting]).unwrap_err();
+        let error = load(dir.path(), &["service.name=s", "policy.rest.url=http://a", setting]).unwrap_err();
         assert!(error.contains(cause) && !error.contains("hunter2"), "{setting}: {error}");
     }
     for (text, cause) in [
@@ -79,8 +80,8 @@ fn what_cannot_be_honoured_stops_the_start_and_shows_no_secret() {
         (hadoop("", &[("password", "&hunter2;")]), "XML is broken at 3:"),
         ("<configuration><include href='more.xml'/></configuration>".into(), "not a <property>"),
     ] {
-        std::fs::write(folder.path().join(SECURITY_FILE), text).unwrap();
-        let error = load(folder.path(), &[]).unwrap_err();
+        std::fs::write(dir.path().join(SECURITY_FILE), text).unwrap();
+        let error = load(dir.path(), &[]).unwrap_err();
         assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
     }
     let unchosen = Config::load(None, &[concat!(key!("service.name"), "=prod").into()]).unwrap_err();
@@ -94,7 +95,7 @@ fn every_key_is_in_the_manual() {
         settings.set(crate::config::properties::parse_override(setting).unwrap());
     }
     RangerConfig::take(&mut settings, true).unwrap();
-    for key in settings.working_keys() {
+    for key in settings.supported_keys() {
         assert!(include_str!("../../../docs/ranger.md").contains(&format!("`{}`", &key[key!("").len()..])), "{key}");
     }
 }

@@ -1,11 +1,11 @@
-//! Hadoop's files of settings, in which Ranger's plugin keeps its own.
+//! Parses Hadoop's XML configuration format, which Ranger's plugin uses.
 
 use std::path::Path;
 
 use super::super::properties::Property;
 use super::super::report::{ConfigError, Origin};
 
-/// The properties in order, each with the line that it begins on.
+/// Returns the properties in order, each with its line number.
 pub fn read(path: &Path) -> Result<Vec<Property>, ConfigError> {
     let unreadable = |cause| ConfigError::Unreadable { path: path.into(), cause };
     let text = std::fs::read_to_string(path).map_err(unreadable)?;
@@ -13,7 +13,7 @@ pub fn read(path: &Path) -> Result<Vec<Property>, ConfigError> {
 }
 
 pub fn parse(text: &str) -> Result<Vec<Property>, String> {
-    // The parser's own words may quote a part of a password.
+    // The parser's own message is dropped, because it may quote part of a password.
     let document = roxmltree::Document::parse(text).map_err(|error| format!("its XML is broken at {}", error.pos()))?;
     if !document.root_element().has_tag_name("configuration") {
         return Err("expected <configuration>".into());

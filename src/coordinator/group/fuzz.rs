@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use super::change::{Change, ConsumerChange};
-use super::{Commons, Groups};
+use super::record::{ConsumerGroupRecord, GroupRecord};
+use super::{GroupShared, Groups};
 use crate::config::Config;
-use crate::coordinator::runtime::Machine;
+use crate::coordinator::runtime::CoordinatorStateMachine;
 use crate::model::{ProducerEpoch, ProducerId};
 use crate::protocol::record::Marker;
 use crate::protocol::wire::arbitrary::Arbitrary;
@@ -15,16 +15,17 @@ fn seeds() -> Vec<Vec<u8>> {
     let rng = &mut fastrand::Rng::with_seed(1);
     let one_of_each = |_| {
         let consumer = [
-            ConsumerChange::Epoch(Arbitrary::arbitrary(rng)),
-            ConsumerChange::TargetEpoch(Arbitrary::arbitrary(rng)),
-            ConsumerChange::Member("m".into(), Arbitrary::arbitrary(rng)),
-            ConsumerChange::Target("m".into(), Arbitrary::arbitrary(rng)),
-            ConsumerChange::Current("m".into(), Arbitrary::arbitrary(rng)),
-            ConsumerChange::Pattern("t.*".into(), Arbitrary::arbitrary(rng)),
+            ConsumerGroupRecord::Epoch(Arbitrary::arbitrary(rng)),
+            ConsumerGroupRecord::TargetEpoch(Arbitrary::arbitrary(rng)),
+            ConsumerGroupRecord::Member("m".into(), Arbitrary::arbitrary(rng)),
+            ConsumerGroupRecord::Target("m".into(), Arbitrary::arbitrary(rng)),
+            ConsumerGroupRecord::Current("m".into(), Arbitrary::arbitrary(rng)),
+            ConsumerGroupRecord::Pattern("t.*".into(), Arbitrary::arbitrary(rng)),
         ];
-        let offset = Change::Offset { topic: "t".into(), partition: 0, value: Arbitrary::arbitrary(rng) };
-        let changes =
-            [offset, Change::Classic(Arbitrary::arbitrary(rng))].into_iter().chain(consumer.map(Change::Consumer));
+        let offset = GroupRecord::Offset { topic: "t".into(), partition: 0, value: Arbitrary::arbitrary(rng) };
+        let changes = [offset, GroupRecord::Classic(Arbitrary::arbitrary(rng))]
+            .into_iter()
+            .chain(consumer.map(GroupRecord::Consumer));
         joined(changes.map(|change| change.encode("g")).flat_map(|(key, value)| [key, value.unwrap_or_default()]))
     };
     (0..4).map(one_of_each).collect()
@@ -34,14 +35,17 @@ fn seeds() -> Vec<Vec<u8>> {
 pub fn changes() -> Part {
     let config = Config::load(None, &[]).unwrap().0.groups;
     Part::new("the records of groups", seeds, move |input| {
-        let (mut groups, mut pieces) = (Groups::new(&Rc::new(Commons::new(config.clone(), 1 << 20))), pieces(input));
+        let (mut groups, mut pieces) =
+            (Groups::new(&Rc::new(GroupShared::new(config.clone(), 1 << 20))), pieces(input));
         let (producer, epoch) = (ProducerId(1), ProducerEpoch(0));
         let records = std::iter::from_fn(|| Some((pieces.next()?, pieces.next().filter(|value| !value.is_empty()))));
         for (number, (key, value)) in records.enumerate() {
-            let Ok(Some((id, change))) = Change::decode(key, value) else { return false };
-            // An old version may lack what the one that we write has, so the second encoding is the first to repeat.
+            let Ok(Some((id, change))) = GroupRecord::decode(key, value) else { return false };
+            // An old version may lack fields of the one that we write, so the encoding is stable only from the second
+            // round on.
             let encoded = change.encode(&id);
-            let (_, again) = Change::decode(&encoded.0, encoded.1.as_deref()).unwrap().expect("it is of the same kind");
+            let (_, again) =
+                GroupRecord::decode(&encoded.0, encoded.1.as_deref()).unwrap().expect("it is of the same kind");
             assert_eq!(again.encode(&id), encoded);
             let replayed = if number % 3 == 2 { groups.replay_pending(producer, key, value) } else { Ok(()) };
             replayed.and(groups.replay(key, value)).expect("it was decoded");

@@ -1,12 +1,12 @@
-//! Moving a group between the protocols while its members go on working. Generations and epochs form one sequence.
+//! Online migration of a group between the classic and consumer protocols. Generations and epochs form one sequence.
 
 use bytes::Bytes;
 
-use super::change::ConsumerChange;
-use super::classic::{self, Classic};
-use super::consumer::{self, Consumer, Current, Partitions};
-use super::entry::Membership;
-use super::{Change, Client, Group, Refusal, Step};
+use super::classic::{self, ClassicGroup};
+use super::consumer::{self, ConsumerGroup, CurrentAssignment, Partitions};
+use super::record::ConsumerGroupRecord;
+use super::state::GroupKind;
+use super::{ClientInfo, Group, GroupError, GroupOp, GroupRecord};
 use crate::cluster::metadata::Image;
 use crate::protocol::wire::group::Versioned;
 use crate::protocol::wire::group::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
@@ -16,85 +16,92 @@ use crate::protocol::wire::group::records::{
 };
 
 impl Group {
-    /// Makes a classic group a KIP-848 group, for the member that is about to join it.
+    /// Converts a classic group to a KIP-848 group, for the member that is about to join.
     pub(super) fn upgrade(
         &mut self,
-        step: &mut Step<'_>,
-        client: &Client,
+        op: &mut GroupOp<'_>,
+        client: &ClientInfo,
         joiner: &ConsumerGroupHeartbeatRequest,
-    ) -> Result<(), Refusal> {
-        let Membership::Classic(classic) = &mut self.membership else { return Ok(()) };
-        let changes = as_consumer(step, classic)?;
+    ) -> Result<(), GroupError> {
+        let GroupKind::Classic(classic) = &mut self.kind else { return Ok(()) };
+        let changes = as_consumer(op, classic)?;
         let members = changes.iter().filter_map(|change| match change {
-            ConsumerChange::Member(_, metadata) => metadata.as_ref(),
+            ConsumerGroupRecord::Member(_, metadata) => metadata.as_ref(),
             _ => None,
         });
-        consumer::check_upgrade(step, members, client, joiner)?;
-        classic.dismiss_all(step, &Refusal::Rebalancing);
-        self.bury_membership(step);
-        changes.into_iter().for_each(|change| self.write(step, Change::Consumer(change)));
-        self.resume(step);
+        consumer::check_upgrade(op, members, client, joiner)?;
+        classic.fail_all_waiting(op, &GroupError::Rebalancing);
+        self.tombstone_members(op);
+        changes.into_iter().for_each(|change| self.write(op, GroupRecord::Consumer(change)));
+        self.resume(op);
         Ok(())
     }
 
-    pub(super) fn downgrade_if_all_classic(&mut self, step: &mut Step<'_>) {
-        if let Membership::Consumer(consumer) = &self.membership
-            && step.config.consumer.may_downgrade
-            && step.can_log()
-            && !step.has_pending()
+    pub(super) fn downgrade_if_all_classic(&mut self, op: &mut GroupOp<'_>) {
+        if let GroupKind::Consumer(consumer) = &self.kind
+            && op.config.consumer.may_downgrade
+            && op.can_log()
+            && !op.has_pending()
             && consumer.is_all_classic()
-            && consumer.members().len() <= step.config.classic.max_size
+            && consumer.members().len() <= op.config.classic.max_size
         {
-            self.downgrade(step);
+            self.downgrade(op);
         }
     }
 
-    /// The generation that this logs has no leader, so it is followed by a rebalance, also after a crash.
-    pub(super) fn downgrade(&mut self, step: &mut Step<'_>) {
-        let Membership::Consumer(consumer) = &self.membership else { return };
-        let stored = as_classic(step, consumer);
+    /// The generation that this logs has no leader, so a rebalance follows, even after a crash.
+    pub(super) fn downgrade(&mut self, op: &mut GroupOp<'_>) {
+        let GroupKind::Consumer(consumer) = &self.kind else { return };
+        let stored = as_classic(op, consumer);
         let offers = consumer.members().filter_map(|(id, it)| Some((id.clone(), it.metadata.classic.clone()?)));
         let offers: Vec<_> = offers.collect();
-        self.bury_membership(step);
-        self.write(step, Change::Classic(Some(stored)));
-        if let Membership::Classic(classic) = &mut self.membership {
+        self.tombstone_members(op);
+        self.write(op, GroupRecord::Classic(Some(stored)));
+        if let GroupKind::Classic(classic) = &mut self.kind {
             offers.into_iter().for_each(|(id, offer)| classic.restore_protocols(&id, offer.supported_protocols));
         }
-        self.resume(step);
+        self.resume(op);
     }
 }
 
-fn as_consumer(step: &Step<'_>, classic: &Classic) -> Result<Vec<ConsumerChange>, Refusal> {
-    let refuse = |why: &str| step.not_found(&format!("is a classic group that cannot become a consumer group: {why}"));
+fn as_consumer(op: &GroupOp<'_>, classic: &ClassicGroup) -> Result<Vec<ConsumerGroupRecord>, GroupError> {
+    let refuse = |why: &str| op.not_found(&format!("is a classic group that cannot become a consumer group: {why}"));
     if !classic.is_empty() {
-        if !step.config.consumer.may_upgrade {
+        if !op.config.consumer.may_upgrade {
             return Err(refuse("group.consumer.migration.policy forbids it"));
         }
         if classic.protocol_type() != PROTOCOL_TYPE {
             return Err(refuse("its members are not consumers"));
         }
-        if classic.members().len() >= step.config.consumer.max_size {
-            return Err(Refusal::GroupFull(step.config.consumer.max_size));
+        if classic.members().len() >= op.config.consumer.max_size {
+            return Err(GroupError::GroupFull(op.config.consumer.max_size));
         }
     }
-    // A member can join without raising the epoch, and must not be given the 0 with which it came.
+    // A member can join without bumping the epoch, and must not be given back its joining epoch of 0.
     let epoch = classic.generation().max(1);
     let mut changes = vec![
-        ConsumerChange::Epoch(Some(ConsumerGroupMetadata { epoch, metadata_hash: 0 })),
-        ConsumerChange::TargetEpoch(Some(TargetAssignmentMetadata { assignment_epoch: epoch, ..Default::default() })),
+        ConsumerGroupRecord::Epoch(Some(ConsumerGroupMetadata { epoch, metadata_hash: 0 })),
+        ConsumerGroupRecord::TargetEpoch(Some(TargetAssignmentMetadata {
+            assignment_epoch: epoch,
+            ..Default::default()
+        })),
     ];
     for member in classic.members() {
-        changes.extend(member_changes(&step.turn.image, epoch, member).map_err(refuse)?);
+        changes.extend(member_changes(&op.inner.image, epoch, member).map_err(refuse)?);
     }
     Ok(changes)
 }
 
-fn member_changes(image: &Image, epoch: i32, member: &classic::Member) -> Result<[ConsumerChange; 3], &'static str> {
+fn member_changes(
+    image: &Image,
+    epoch: i32,
+    member: &classic::ClassicMember,
+) -> Result<[ConsumerGroupRecord; 3], &'static str> {
     let stored = &member.stored;
     let subscription = Subscription::from_versioned(&member.protocols[0].metadata);
     let subscription = subscription.map_err(|_| "a member's subscription is malformed")?;
     let assigned = assigned_partitions(image, &stored.assignment)?;
-    // A cooperative member may still be giving up what its last assignment took from it.
+    // A cooperative member may still be revoking partitions that its last assignment removed.
     let revoking = &consumer::partitions_by_name(image, &subscription.owned_partitions) - &assigned;
     let metadata = MemberMetadata {
         instance_id: stored.group_instance_id.clone(),
@@ -111,9 +118,9 @@ fn member_changes(image: &Image, epoch: i32, member: &classic::Member) -> Result
     };
     let id = || stored.member_id.clone();
     Ok([
-        ConsumerChange::Member(id(), Some(metadata)),
-        ConsumerChange::Target(id(), Some(consumer::stored_target(&assigned))),
-        ConsumerChange::Current(id(), Some(Current::inherited(epoch, &assigned, &revoking).stored())),
+        ConsumerGroupRecord::Member(id(), Some(metadata)),
+        ConsumerGroupRecord::Target(id(), Some(consumer::stored_target(&assigned))),
+        ConsumerGroupRecord::Current(id(), Some(CurrentAssignment::from_classic(epoch, &assigned, &revoking).stored())),
     ])
 }
 
@@ -128,10 +135,10 @@ fn assigned_partitions(image: &Image, assignment: &Bytes) -> Result<Partitions, 
     Ok(consumer::partitions_by_name(image, &assignment.assigned_partitions))
 }
 
-fn as_classic(step: &Step<'_>, consumer: &Consumer) -> GroupMetadata {
+fn as_classic(op: &GroupOp<'_>, consumer: &ConsumerGroup) -> GroupMetadata {
     let offers = consumer.members().filter_map(|(_, member)| member.metadata.classic.as_ref());
     let protocol = classic::elect_protocol(offers.map(|offer| &offer.supported_protocols[..]).collect());
-    let member = |(id, member): (&String, &consumer::Member)| {
+    let member = |(id, member): (&String, &consumer::ConsumerMember)| {
         let (metadata, offer) = (&member.metadata, member.metadata.classic.as_ref()?);
         Some(GroupMember {
             member_id: id.clone(),
@@ -141,8 +148,9 @@ fn as_classic(step: &Step<'_>, consumer: &Consumer) -> GroupMetadata {
             rebalance_timeout: metadata.rebalance_timeout_ms,
             session_timeout: offer.session_timeout_ms,
             subscription: classic::metadata_for(&offer.supported_protocols, protocol.as_deref()),
-            // What it has yet to give up counts as its own, in case the group is upgraded again before it rebalances.
-            assignment: member.classic_assignment(&step.turn.image, member.current.held()),
+            // Partitions pending revocation count as assigned, in case the group is upgraded again before it
+            // rebalances.
+            assignment: member.classic_assignment(&op.inner.image, member.current.held()),
         })
     };
     GroupMetadata {
@@ -151,6 +159,6 @@ fn as_classic(step: &Step<'_>, consumer: &Consumer) -> GroupMetadata {
         members: consumer.members().filter_map(member).collect(),
         protocol,
         leader: None,
-        current_state_timestamp: step.turn.wall_time,
+        current_state_timestamp: op.inner.wall_time,
     }
 }

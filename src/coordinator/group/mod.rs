@@ -1,33 +1,34 @@
-//! Consumer groups and their offsets, as a state machine for one partition of `__consumer_offsets`.
+//! The group coordinator: consumer groups and their offsets, as a state machine for one partition of
+//! `__consumer_offsets` (Kafka's GroupCoordinatorShard).
 //!
-//! What is logged changes only by replaying a [`Change`], live as in a load. Deadlines, waiting requests and a classic
-//! rebalance under way are not logged: after a load, every session begins anew.
+//! Logged state changes only by replaying a [`GroupRecord`], both live and during a load. Deadlines, waiting requests
+//! and a classic rebalance in progress are not logged, so every session restarts after a load.
 
 mod assignor;
-mod change;
 mod classic;
 mod consumer;
-mod entry;
+mod error;
 #[cfg(test)]
 pub mod fuzz;
 mod migration;
 mod offsets;
+mod operation;
 mod pending;
-mod refusal;
-mod step;
+mod record;
+mod state;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-pub use self::change::Change;
-pub use self::entry::Group;
-pub use self::offsets::{Fetched, Manner};
-pub use self::refusal::Refusal;
-pub use self::step::{Client, Commons, Sight, Step};
+pub use self::error::GroupError;
+pub use self::offsets::{CommitMode, FetchedOffsets};
+pub use self::operation::{ClientInfo, GroupOp, GroupShared, TopicVisibility};
+pub use self::record::GroupRecord;
+pub use self::state::Group;
 use crate::cluster::controller::NewTopic;
 use crate::cluster::metadata::Image;
 use crate::config::{Config, default_replication_factor};
-use crate::coordinator::runtime::{Later, Machine, Turn};
+use crate::coordinator::runtime::{CoordinatorOp, CoordinatorStateMachine, ReplyFuture};
 use crate::host::{Charge, Instant};
 use crate::model::{Map, ProducerId};
 use crate::protocol::record::Marker;
@@ -35,13 +36,13 @@ use crate::protocol::wire::DecodeError;
 use crate::protocol::wire::group::list_groups::ListedGroup;
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-/// How many groups are looked after before the shard's other tasks have a turn.
-const ALARMS_PER_TURN: usize = 16;
-/// What it costs to remember that a transaction has offsets in a group.
+/// Yield to the shard's other tasks after handling this many groups' timers.
+const TIMERS_PER_YIELD: usize = 16;
+/// The memory charged for tracking that a transaction has offsets in a group.
 const STAGING_BYTES: usize = 512;
 
 /// The reply to a request that may have to wait for other members.
-pub type Deferred<T> = Later<Result<T, Refusal>>;
+pub type Deferred<T> = ReplyFuture<Result<T, GroupError>>;
 
 pub fn offsets_topic(node: &Config, image: &Image) -> NewTopic {
     let (config, automatic) = (&node.groups, default_replication_factor(image.nodes().len()));
@@ -57,29 +58,35 @@ pub fn offsets_topic(node: &Config, image: &Image) -> NewTopic {
 }
 
 pub struct Groups {
-    commons: Rc<Commons>,
+    shared: Rc<GroupShared>,
     groups: Map<Rc<str>, Group>,
-    /// One for each group, at or before its first deadline. A heartbeat only puts a deadline off, so it moves no alarm.
-    alarms: BTreeSet<(Instant, Rc<str>)>,
+    /// One per group, at or before its earliest deadline. A heartbeat only extends a deadline, so it moves no timer.
+    timers: BTreeSet<(Instant, Rc<str>)>,
     /// The groups in which each open transaction has staged offsets.
     staging: Map<ProducerId, Map<Rc<str>, Charge>>,
 }
 
 impl Groups {
-    /// Takes a step with one group. One that does not exist is blank meanwhile, and is kept if the step fills it.
-    pub fn with<T>(&mut self, turn: &mut Turn, id: &str, act: impl FnOnce(&mut Group, &mut Step<'_>) -> T) -> T {
+    /// Runs an operation on one group. A group that does not exist is created blank, and kept only if the operation
+    /// fills it.
+    pub fn with<T>(
+        &mut self,
+        op: &mut CoordinatorOp,
+        id: &str,
+        act: impl FnOnce(&mut Group, &mut GroupOp<'_>) -> T,
+    ) -> T {
         let index = self.index_of(id);
         let (id, group) = self.groups.get_index_mut(index).expect("it was just found");
-        let before = group.alarm;
-        let mut step = Step::new(turn, id, &self.commons);
-        let outcome = act(group, &mut step);
-        group.conclude(&mut step);
-        if group.alarm != before {
-            before.inspect(|&at| _ = self.alarms.remove(&(at, id.clone())));
-            self.alarms.extend(group.alarm.map(|at| (at, id.clone())));
+        let before = group.timer;
+        let mut group_op = GroupOp::new(op, id, &self.shared);
+        let result = act(group, &mut group_op);
+        group.finish_op(&mut group_op);
+        if group.timer != before {
+            before.inspect(|&at| _ = self.timers.remove(&(at, id.clone())));
+            self.timers.extend(group.timer.map(|at| (at, id.clone())));
         }
         self.drop_if_blank(index);
-        outcome
+        result
     }
 
     pub fn list(&self) -> impl Iterator<Item = ListedGroup> {
@@ -92,7 +99,7 @@ impl Groups {
 
     fn index_of(&mut self, id: &str) -> usize {
         let found = self.groups.get_index_of(id);
-        found.unwrap_or_else(|| self.groups.insert_full(id.into(), Group::new(self.commons.account(id))).0)
+        found.unwrap_or_else(|| self.groups.insert_full(id.into(), Group::new(self.shared.account(id))).0)
     }
 
     fn drop_if_blank(&mut self, index: usize) {
@@ -101,23 +108,23 @@ impl Groups {
         }
     }
 
-    /// Has every group look for offsets that have expired or lost their topic.
-    fn sweep_all(&mut self, now: Instant) {
-        self.groups.values_mut().for_each(|group| group.sweep_at_once(now));
-        self.alarms = self.groups.keys().map(|id| (now, id.clone())).collect();
+    /// Makes every group check for offsets that have expired or whose topic was deleted.
+    fn expire_offsets_in_all(&mut self, now: Instant) {
+        self.groups.values_mut().for_each(|group| group.expire_offsets_now(now));
+        self.timers = self.groups.keys().map(|id| (now, id.clone())).collect();
     }
 }
 
-impl Machine for Groups {
+impl CoordinatorStateMachine for Groups {
     const TOPIC: &str = OFFSETS_TOPIC;
-    type Shared = Commons;
+    type Shared = GroupShared;
 
-    fn new(commons: &Rc<Commons>) -> Self {
-        Self { commons: commons.clone(), groups: Map::default(), alarms: BTreeSet::new(), staging: Map::default() }
+    fn new(shared: &Rc<GroupShared>) -> Self {
+        Self { shared: shared.clone(), groups: Map::default(), timers: BTreeSet::new(), staging: Map::default() }
     }
 
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {
-        if let Some((id, change)) = Change::decode(key, value)? {
+        if let Some((id, change)) = GroupRecord::decode(key, value)? {
             let index = self.index_of(&id);
             self.groups[index].replay(change);
             self.drop_if_blank(index);
@@ -126,22 +133,24 @@ impl Machine for Groups {
     }
 
     fn replay_pending(&mut self, producer: ProducerId, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {
-        if let Some((id, Change::Offset { topic, partition, value: Some(value) })) = Change::decode(key, value)? {
+        if let Some((id, GroupRecord::Offset { topic, partition, value: Some(value) })) =
+            GroupRecord::decode(key, value)?
+        {
             let index = self.index_of(&id);
             let (id, group) = self.groups.get_index_mut(index).expect("it was just found");
-            group.offsets.pending.stage(&group.account, producer, (topic, partition), value);
+            group.offsets.pending.env(&group.account, producer, (topic, partition), value);
             self.staging.entry(producer).or_default().insert(id.clone(), group.account.charge(STAGING_BYTES));
         }
         Ok(())
     }
 
-    fn replay_marker(&mut self, marker: Marker, mut turn: Option<&mut Turn>) {
+    fn replay_marker(&mut self, marker: Marker, mut op: Option<&mut CoordinatorOp>) {
         for (id, _) in self.staging.swap_remove(&marker.producer).unwrap_or_default() {
             let end =
                 |group: &mut Group| group.offsets.replay_marker(&group.account, marker.producer, marker.is_commit);
-            if let Some(turn) = &mut turn {
-                // The group may have its first offsets now, and needs an alarm for their expiry.
-                self.with(turn, &id, |group, _| end(group));
+            if let Some(op) = &mut op {
+                // The group may have its first offsets now, and needs a timer for their expiry.
+                self.with(op, &id, |group, _| end(group));
             } else {
                 let index = self.index_of(&id);
                 end(&mut self.groups[index]);
@@ -150,29 +159,29 @@ impl Machine for Groups {
         }
     }
 
-    fn on_loaded(&mut self, turn: &mut Turn) {
+    fn on_loaded(&mut self, op: &mut CoordinatorOp) {
         for (id, group) in &mut self.groups {
-            group.resume(&mut Step::new(turn, id, &self.commons));
+            group.resume(&mut GroupOp::new(op, id, &self.shared));
         }
-        self.sweep_all(turn.now);
+        self.expire_offsets_in_all(op.now);
     }
 
-    fn on_image(&mut self, turn: &mut Turn, previous: &Image) {
-        if !self.groups.is_empty() && previous.topics().any(|topic| turn.image.topic_by_id(topic.id).is_none()) {
-            self.sweep_all(turn.now);
+    fn on_image(&mut self, op: &mut CoordinatorOp, previous: &Image) {
+        if !self.groups.is_empty() && previous.topics().any(|topic| op.image.topic_by_id(topic.id).is_none()) {
+            self.expire_offsets_in_all(op.now);
         }
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        self.alarms.first().map(|(at, _)| *at)
+        self.timers.first().map(|(at, _)| *at)
     }
 
-    fn on_deadline(&mut self, turn: &mut Turn) {
-        for _ in 0..ALARMS_PER_TURN {
-            let Some((_, id)) = self.alarms.first().filter(|(at, _)| *at <= turn.now).cloned() else { return };
-            self.alarms.pop_first();
-            self.groups[&id].alarm = None;
-            self.with(turn, &id, Group::on_alarm);
+    fn on_deadline(&mut self, op: &mut CoordinatorOp) {
+        for _ in 0..TIMERS_PER_YIELD {
+            let Some((_, id)) = self.timers.first().filter(|(at, _)| *at <= op.now).cloned() else { return };
+            self.timers.pop_first();
+            self.groups[&id].timer = None;
+            self.with(op, &id, Group::on_timer);
         }
     }
 }

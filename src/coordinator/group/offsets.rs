@@ -1,11 +1,11 @@
-//! A group's committed offsets: who may change them, and when they go.
+//! A group's committed offsets: commit validation, fetching, deletion and expiry.
 
 use std::time::Duration;
 
-use super::entry::Membership;
-use super::pending::Pending;
-use super::step::{Account, NAME_BYTES_MAX};
-use super::{Change, Client, Group, Refusal, Step};
+use super::operation::{MemoryAccount, NAME_BYTES_MAX};
+use super::pending::PendingOffsets;
+use super::state::GroupKind;
+use super::{ClientInfo, Group, GroupError, GroupOp, GroupRecord};
 use crate::cluster::metadata::Image;
 use crate::host::Charge;
 use crate::model::{Map, PartitionId, ProducerId, Set, Timestamp, TopicId};
@@ -14,52 +14,53 @@ use crate::protocol::wire::group::offset_delete::OffsetDeleteRequest;
 use crate::protocol::wire::group::offset_fetch::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
 use crate::protocol::wire::group::records::OffsetCommit;
 
-/// What an offset costs in memory, and a topic before it has any, beyond their strings.
+/// The memory charged for an offset, and for a topic with no offsets yet, besides their strings.
 const OFFSET_BYTES: usize = 160;
 const TOPIC_BYTES: usize = 512;
-/// What an offset's record takes in a batch, beyond its strings.
+/// The size of an offset's record in a batch, besides its strings.
 const RECORD_BYTES: usize = 64;
-/// The first version of OffsetCommit that knows KIP-848 groups.
+/// The first OffsetCommit version that supports KIP-848 groups.
 const COMMIT_WITH_EPOCHS: i16 = 9;
 
-struct Committed {
+struct CommittedOffset {
     value: OffsetCommit,
     _memory: Charge,
 }
 
 struct TopicOffsets {
-    partitions: Map<i32, Committed>,
+    partitions: Map<i32, CommittedOffset>,
     _memory: Charge,
 }
 
 #[derive(Default)]
 pub struct Offsets {
     committed: Map<String, TopicOffsets>,
-    pub(super) pending: Pending,
+    pub(super) pending: PendingOffsets,
 }
 
 /// How offsets are committed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
+pub enum CommitMode {
     Plain,
-    /// They are pending until the marker. See [`Turn::log_pending`](crate::coordinator::runtime::Turn::log_pending).
+    /// The offsets are pending until the transaction's marker. See
+    /// [`CoordinatorOp::log_pending`](crate::coordinator::runtime::CoordinatorOp::log_pending).
     Transactional,
 }
 
-/// What is found for each partition that OffsetFetch asks for. Those that are not stable have `Err`.
-pub type Fetched = Vec<(String, Vec<(i32, Result<Option<OffsetCommit>, Refusal>)>)>;
+/// The result for each partition of an OffsetFetch. Unstable partitions have `Err`.
+pub type FetchedOffsets = Vec<(String, Vec<(i32, Result<Option<OffsetCommit>, GroupError>)>)>;
 
 impl Offsets {
     pub fn is_empty(&self) -> bool {
         self.committed.is_empty() && self.pending.is_empty()
     }
 
-    pub fn replay(&mut self, account: &Account, topic: String, partition: i32, value: Option<OffsetCommit>) {
+    pub fn replay(&mut self, account: &MemoryAccount, topic: String, partition: i32, value: Option<OffsetCommit>) {
         if let Some(value) = value {
-            self.pending.overtake(&topic, partition);
+            self.pending.supersede(&topic, partition);
             return self.store(account, topic, partition, value);
         }
-        self.pending.forget(&topic, partition);
+        self.pending.remove(&topic, partition);
         if let Some(offsets) = self.committed.get_mut(&topic) {
             offsets.partitions.swap_remove(&partition);
             if offsets.partitions.is_empty() {
@@ -68,14 +69,15 @@ impl Offsets {
         }
     }
 
-    pub fn replay_marker(&mut self, account: &Account, producer: ProducerId, is_commit: bool) {
+    pub fn replay_marker(&mut self, account: &MemoryAccount, producer: ProducerId, is_commit: bool) {
         for ((topic, partition), value) in self.pending.end(producer, is_commit) {
             self.store(account, topic, partition, value);
         }
     }
 
-    fn store(&mut self, account: &Account, topic: String, partition: i32, value: OffsetCommit) {
-        let committed = Committed { _memory: account.charge(OFFSET_BYTES + topic.len() + value.metadata.len()), value };
+    fn store(&mut self, account: &MemoryAccount, topic: String, partition: i32, value: OffsetCommit) {
+        let committed =
+            CommittedOffset { _memory: account.charge(OFFSET_BYTES + topic.len() + value.metadata.len()), value };
         let new = || TopicOffsets { partitions: Map::default(), _memory: account.charge(TOPIC_BYTES) };
         self.committed.entry(topic).or_insert_with(new).partitions.insert(partition, committed);
     }
@@ -89,26 +91,26 @@ impl Offsets {
     }
 }
 
-fn partition_id(image: &Image, topic: &str, index: i32) -> Result<PartitionId, Refusal> {
+fn partition_id(image: &Image, topic: &str, index: i32) -> Result<PartitionId, GroupError> {
     let topic = image.topic(topic).filter(|topic| usize::try_from(index).is_ok_and(|it| it < topic.partitions.len()));
-    topic.map(|topic| PartitionId { topic: topic.id, index }).ok_or(Refusal::UnknownPartition)
+    topic.map(|topic| PartitionId { topic: topic.id, index }).ok_or(GroupError::UnknownPartition)
 }
 
-/// Whether the topic that the offset was committed for still exists. One with an expiry time does not hold the id.
+/// Whether the topic that the offset was committed for still exists. An offset with an expiry time stores no topic id.
 fn has_topic(image: &Image, name: &str, offset: &OffsetCommit) -> bool {
     image.topic(name).is_some_and(|topic| [topic.id, TopicId::ZERO].contains(&offset.topic_id))
 }
 
-fn check_metadata(step: &Step<'_>, metadata: &str) -> Result<(), Refusal> {
-    // In spite of the setting's name, Kafka counts Java's characters.
-    let limit = step.config.offset_metadata_max_bytes;
+fn check_metadata(op: &GroupOp<'_>, metadata: &str) -> Result<(), GroupError> {
+    // Despite the setting's name, Kafka counts UTF-16 code units.
+    let limit = op.config.offset_metadata_max_bytes;
     let fits =
         metadata.len() <= NAME_BYTES_MAX && (metadata.len() <= limit || metadata.encode_utf16().count() <= limit);
-    if fits { Ok(()) } else { Err(Refusal::MetadataTooLarge) }
+    if fits { Ok(()) } else { Err(GroupError::MetadataTooLarge) }
 }
 
 impl Group {
-    /// Topics, partitions and offsets, and how many there are.
+    /// Every (topic, partition, offset), and their count.
     pub fn committed_offsets(&self) -> (impl Iterator<Item = (&str, i32, i64)>, usize) {
         let topics = self.offsets.committed.iter();
         let count = topics.clone().map(|(_, topic)| topic.partitions.len()).sum();
@@ -120,32 +122,32 @@ impl Group {
         )
     }
 
-    /// One outcome for each partition of the request, in order.
+    /// One result for each partition of the request, in order.
     pub fn commit(
         &mut self,
-        step: &mut Step<'_>,
-        client: &Client,
+        op: &mut GroupOp<'_>,
+        client: &ClientInfo,
         request: &OffsetCommitRequest,
-        manner: Manner,
-    ) -> Result<Vec<Result<(), Refusal>>, Refusal> {
+        mode: CommitMode,
+    ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
         // As in Kafka, the empty id is allowed here.
-        if !step.group_id.is_empty() {
-            step.check_group_id()?;
+        if !op.group_id.is_empty() {
+            op.check_group_id()?;
         }
-        let (mut outcomes, mut accepted) = (Vec::new(), Vec::new());
+        let (mut results, mut accepted) = (Vec::new(), Vec::new());
         for topic in &request.topics {
             for partition in &topic.partitions {
-                let id = partition_id(&step.turn.image, &topic.name, partition.partition_index);
-                // The name may have gone to another topic since the id was looked up.
+                let id = partition_id(&op.inner.image, &topic.name, partition.partition_index);
+                // The name may belong to another topic since the id was resolved.
                 let is_meant = |id: &PartitionId| [id.topic, TopicId::ZERO].contains(&topic.topic_id);
-                let id = id.ok().filter(is_meant).ok_or(Refusal::UnknownPartition);
-                let id = id.and_then(|id| check_metadata(step, metadata_of(partition)).map(|()| id));
-                outcomes.push(id.map(|id| accepted.push((topic.name.as_str(), id, partition))));
+                let id = id.ok().filter(is_meant).ok_or(GroupError::UnknownPartition);
+                let id = id.and_then(|id| check_metadata(op, metadata_of(partition)).map(|()| id));
+                results.push(id.map(|id| accepted.push((topic.name.as_str(), id, partition))));
             }
         }
-        self.check_committer(step, client, request, manner, accepted.iter().map(|(_, id, _)| *id))?;
-        self.check_room(step, &accepted, manner)?;
-        let now = step.turn.wall_time;
+        self.validate_commit(op, client, request, mode, accepted.iter().map(|(_, id, _)| *id))?;
+        self.check_capacity(op, &accepted, mode)?;
+        let now = op.inner.wall_time;
         let expiry = Timestamp(now.0.saturating_add(request.retention_time_ms).max(0));
         let expire_timestamp = if request.retention_time_ms == -1 { Timestamp::NONE } else { expiry };
         for (topic, id, partition) in accepted {
@@ -157,145 +159,145 @@ impl Group {
                 expire_timestamp,
                 topic_id: id.topic,
             };
-            let change = Change::Offset { topic: topic.into(), partition: id.index, value: Some(value) };
-            match manner {
-                Manner::Plain => self.write(step, change),
-                Manner::Transactional => step.log_pending(&change),
+            let change = GroupRecord::Offset { topic: topic.into(), partition: id.index, value: Some(value) };
+            match mode {
+                CommitMode::Plain => self.write(op, change),
+                CommitMode::Transactional => op.log_pending(&change),
             }
         }
-        Ok(outcomes)
+        Ok(results)
     }
 
-    fn check_committer(
+    fn validate_commit(
         &mut self,
-        step: &mut Step<'_>,
-        client: &Client,
+        op: &mut GroupOp<'_>,
+        client: &ClientInfo,
         request: &OffsetCommitRequest,
-        manner: Manner,
+        mode: CommitMode,
         partitions: impl Iterator<Item = PartitionId>,
-    ) -> Result<(), Refusal> {
-        // Before KIP-447 a producer does not say which member it works for.
+    ) -> Result<(), GroupError> {
+        // Before KIP-447 a producer does not identify its group member.
         let is_anonymous = request.member_id.is_empty() && request.group_instance_id.is_none();
-        let is_transactional = manner == Manner::Transactional;
+        let is_transactional = mode == CommitMode::Transactional;
         if request.generation_id_or_member_epoch < 0 && (self.is_empty() || is_transactional && is_anonymous) {
             return Ok(());
         }
         if !is_transactional && client.version < COMMIT_WITH_EPOCHS && self.is_blank() {
-            return Err(Refusal::IllegalGeneration);
+            return Err(GroupError::IllegalGeneration);
         }
-        self.check_exists(step)?;
-        match &mut self.membership {
-            Membership::Classic(classic) => classic.check_committer(step, request, manner),
-            Membership::Consumer(consumer) => {
+        self.check_exists(op)?;
+        match &mut self.kind {
+            GroupKind::Classic(classic) => classic.validate_commit(op, request, mode),
+            GroupKind::Consumer(consumer) => {
                 let knows_epochs = is_transactional || client.version >= COMMIT_WITH_EPOCHS;
-                consumer.check_committer(request, knows_epochs, partitions)
+                consumer.validate_commit(request, knows_epochs, partitions)
             }
         }
     }
 
-    fn check_room(
+    fn check_capacity(
         &self,
-        step: &Step<'_>,
+        op: &GroupOp<'_>,
         accepted: &[(&str, PartitionId, &OffsetCommitRequestPartition)],
-        manner: Manner,
-    ) -> Result<(), Refusal> {
+        mode: CommitMode,
+    ) -> Result<(), GroupError> {
         let (mut stored, mut new, mut growth) = (0, 0, 0);
         for (topic, id, partition) in accepted {
             let metadata = metadata_of(partition).len();
-            let strings = step.group_id.len() + topic.len() + metadata;
+            let strings = op.group_id.len() + topic.len() + metadata;
             stored += RECORD_BYTES + strings;
-            if manner == Manner::Transactional {
-                growth += step.group_id.len() + Pending::cost(topic, metadata_of(partition));
+            if mode == CommitMode::Transactional {
+                growth += op.group_id.len() + PendingOffsets::cost(topic, metadata_of(partition));
             }
             match self.offsets.get(topic, id.index) {
                 Some(old) => growth += metadata.saturating_sub(old.metadata.len()),
                 None => new += OFFSET_BYTES + strings,
             }
         }
-        step.check_storable(stored)?;
-        if new > 0 { step.check_newcomer(new + growth) } else { step.check_growth(0, growth) }
+        op.check_storable(stored)?;
+        if new > 0 { op.check_new_entry(new + growth) } else { op.check_growth(0, growth) }
     }
 
-    /// Answers every partition that is asked for, or else all that have an offset.
+    /// Returns the requested partitions or, if there is no list, all that have an offset.
     pub fn fetch_offsets(
         &self,
-        step: &Step<'_>,
+        op: &GroupOp<'_>,
         request: OffsetFetchRequestGroup,
         require_stable: bool,
-    ) -> Result<Fetched, Refusal> {
-        if let Membership::Consumer(consumer) = &self.membership {
-            consumer.check_fetcher(request.member_id.as_deref(), request.member_epoch)?;
+    ) -> Result<FetchedOffsets, GroupError> {
+        if let GroupKind::Consumer(consumer) = &self.kind {
+            consumer.validate_fetch(request.member_id.as_deref(), request.member_epoch)?;
         }
-        // A sweep may be on its way, but a topic that was created again must never see its predecessor's offsets.
+        // Expiry may not have run yet, but a recreated topic must never see its predecessor's offsets.
         let live =
-            |topic: &str, index| self.offsets.get(topic, index).filter(|it| has_topic(&step.turn.image, topic, it));
+            |topic: &str, index| self.offsets.get(topic, index).filter(|it| has_topic(&op.inner.image, topic, it));
         let is_unstable = |topic: &str, index| {
-            require_stable && self.offsets.pending.of(topic, index).any(|it| has_topic(&step.turn.image, topic, it))
+            require_stable && self.offsets.pending.of(topic, index).any(|it| has_topic(&op.inner.image, topic, it))
         };
         let all = || {
-            let asked = self.offsets.committed.iter().map(|(name, offsets)| OffsetFetchRequestTopics {
+            let requested = self.offsets.committed.iter().map(|(name, offsets)| OffsetFetchRequestTopics {
                 name: name.clone(),
                 partition_indexes: offsets.partitions.keys().copied().filter(|&it| live(name, it).is_some()).collect(),
                 ..Default::default()
             });
-            asked.filter(|topic| !topic.partition_indexes.is_empty()).collect()
+            requested.filter(|topic| !topic.partition_indexes.is_empty()).collect()
         };
-        // A partition that is named again is not answered again, or a small request could cost any amount of memory.
-        let mut answered = Set::default();
-        let answer = |topic: OffsetFetchRequestTopics| {
-            let place = self.offsets.committed.get_index_of(&topic.name);
+        // A duplicate partition is returned only once, or a small request could use unbounded memory.
+        let mut returned = Set::default();
+        let fetch_topic = |topic: OffsetFetchRequestTopics| {
+            let topic_index = self.offsets.committed.get_index_of(&topic.name);
             let partitions = topic.partition_indexes.iter().filter_map(|&index| {
                 if is_unstable(&topic.name, index) {
-                    return Some((index, Err(Refusal::Unstable)));
+                    return Some((index, Err(GroupError::Unstable)));
                 }
                 let offset = live(&topic.name, index);
-                (offset.is_none() || answered.insert((place, index))).then(|| (index, Ok(offset.cloned())))
+                (offset.is_none() || returned.insert((topic_index, index))).then(|| (index, Ok(offset.cloned())))
             });
             let partitions = partitions.collect();
             (topic.name, partitions)
         };
-        Ok(request.topics.unwrap_or_else(all).into_iter().map(answer).collect())
+        Ok(request.topics.unwrap_or_else(all).into_iter().map(fetch_topic).collect())
     }
 
-    /// One outcome for each partition of the request, in order.
+    /// One result for each partition of the request, in order.
     pub fn delete_offsets(
         &mut self,
-        step: &mut Step<'_>,
+        op: &mut GroupOp<'_>,
         request: &OffsetDeleteRequest,
-    ) -> Result<Vec<Result<(), Refusal>>, Refusal> {
-        step.check_group_id()?;
-        self.check_exists(step)?;
-        step.check_storable(0)?;
-        let subscribed = self.subscribed_topics().ok_or(Refusal::NotEmpty)?;
-        let mut outcomes = Vec::new();
+    ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
+        op.check_group_id()?;
+        self.check_exists(op)?;
+        op.check_storable(0)?;
+        let subscribed = self.subscribed_topics().ok_or(GroupError::NotEmpty)?;
+        let mut results = Vec::new();
         for topic in &request.topics {
             for partition in topic.partitions.iter().map(|partition| partition.partition_index) {
-                let known = partition_id(&step.turn.image, &topic.name, partition);
-                let outcome =
-                    known.and(if subscribed.contains(&topic.name) { Err(Refusal::Subscribed) } else { Ok(()) });
-                if outcome.is_ok() && self.offsets.has_any(&topic.name, partition) {
-                    self.write(step, Change::Offset { topic: topic.name.clone(), partition, value: None });
+                let known = partition_id(&op.inner.image, &topic.name, partition);
+                let result =
+                    known.and(if subscribed.contains(&topic.name) { Err(GroupError::Subscribed) } else { Ok(()) });
+                if result.is_ok() && self.offsets.has_any(&topic.name, partition) {
+                    self.write(op, GroupRecord::Offset { topic: topic.name.clone(), partition, value: None });
                 }
-                outcomes.push(outcome);
+                results.push(result);
             }
         }
-        Ok(outcomes)
+        Ok(results)
     }
 
-    /// `None` if the group has members and we cannot tell what they read.
+    /// `None` if the group has members whose subscriptions cannot be parsed.
     fn subscribed_topics(&self) -> Option<Set<String>> {
-        match &self.membership {
-            Membership::Classic(classic) => classic.subscribed_topics(),
-            Membership::Consumer(consumer) => Some(consumer.subscribed_topics().into_iter().cloned().collect()),
+        match &self.kind {
+            GroupKind::Classic(classic) => classic.subscribed_topics(),
+            GroupKind::Consumer(consumer) => Some(consumer.subscribed_topics().into_iter().cloned().collect()),
         }
     }
 
-    /// Removes the offsets of deleted topics, and those that nobody has subscribed to or committed for too long.
-    pub(super) fn sweep_offsets(&mut self, step: &mut Step<'_>) {
-        let (image, now, retention) = (step.turn.image.clone(), step.turn.wall_time, step.config.offsets_retention);
-        let emptied = match &self.membership {
-            Membership::Classic(classic) => classic.emptied_at(),
-            Membership::Consumer(_) => Timestamp::NONE,
+    /// Removes the offsets of deleted topics, and unsubscribed offsets whose retention has passed.
+    pub(super) fn expire_offsets(&mut self, op: &mut GroupOp<'_>) {
+        let (image, now, retention) = (op.inner.image.clone(), op.inner.wall_time, op.config.offsets_retention);
+        let emptied = match &self.kind {
+            GroupKind::Classic(classic) => classic.emptied_at(),
+            GroupKind::Consumer(_) => Timestamp::NONE,
         };
         let subscribed = self.subscribed_topics();
         let is_orphaned = |topic: &str, offset: &OffsetCommit| !has_topic(&image, topic, offset);
@@ -303,13 +305,13 @@ impl Group {
             let is_unread = subscribed.as_ref().is_some_and(|subscribed| !subscribed.contains(topic));
             is_orphaned(topic, offset) || is_unread && has_expired(offset, emptied, retention, now)
         };
-        self.bury_offsets(step, is_dead, is_orphaned);
+        self.tombstone_offsets(op, is_dead, is_orphaned);
     }
 
-    /// A tombstone takes a partition's committed offset and all its pending ones, so each of them must be dead.
-    pub(super) fn bury_offsets(
+    /// A tombstone removes a partition's committed offset and all its pending ones, so all of them must be dead.
+    pub(super) fn tombstone_offsets(
         &mut self,
-        step: &mut Step<'_>,
+        op: &mut GroupOp<'_>,
         is_dead: impl Fn(&str, &OffsetCommit) -> bool,
         is_dead_pending: impl Fn(&str, &OffsetCommit) -> bool,
     ) {
@@ -323,9 +325,9 @@ impl Group {
         let tombstones: Vec<_> = dead
             .chain(only_pending)
             .filter(|&(topic, partition)| pending.of(topic, partition).all(|it| is_dead_pending(topic, it)))
-            .map(|(topic, partition)| Change::Offset { topic: topic.into(), partition, value: None })
+            .map(|(topic, partition)| GroupRecord::Offset { topic: topic.into(), partition, value: None })
             .collect();
-        tombstones.into_iter().for_each(|tombstone| self.write(step, tombstone));
+        tombstones.into_iter().for_each(|tombstone| self.write(op, tombstone));
     }
 }
 

@@ -1,16 +1,16 @@
-//! A group's offsets that wait for the ends of their transactions.
+//! A group's transactional offsets that wait for their markers.
 //!
-//! Of two offsets for a partition, the one whose record comes later in the log wins, whichever marker comes first.
+//! Of two offsets for a partition, the one whose record is later in the log wins, whichever marker comes first.
 //! Compaction keeps the same one.
 
 use indexmap::Equivalent;
 
-use super::step::Account;
+use super::operation::MemoryAccount;
 use crate::host::Charge;
 use crate::model::{Map, ProducerId, Set};
 use crate::protocol::wire::group::records::OffsetCommit;
 
-/// What a pending offset costs in memory, beyond its metadata and twice its topic's name.
+/// The memory charged for a pending offset, besides its metadata and two copies of its topic's name.
 const PENDING_BYTES: usize = 768;
 
 type Key = (String, i32);
@@ -28,18 +28,18 @@ struct Staged {
     producer: ProducerId,
     value: OffsetCommit,
     /// A later record has been committed.
-    is_overtaken: bool,
+    is_superseded: bool,
     _memory: Charge,
 }
 
 #[derive(Default)]
-pub struct Pending {
-    /// In the order of the log, with one at most for each producer. None is empty.
+pub struct PendingOffsets {
+    /// In log order, with at most one per producer. No list is empty.
     by_partition: Map<Key, Vec<Staged>>,
     by_producer: Map<ProducerId, Set<Key>>,
 }
 
-impl Pending {
+impl PendingOffsets {
     pub fn cost(topic: &str, metadata: &str) -> usize {
         PENDING_BYTES + 2 * topic.len() + metadata.len()
     }
@@ -56,22 +56,22 @@ impl Pending {
         self.by_partition.keys().map(|(topic, partition)| (topic.as_str(), *partition))
     }
 
-    pub fn stage(&mut self, account: &Account, producer: ProducerId, key: Key, value: OffsetCommit) {
+    pub fn env(&mut self, account: &MemoryAccount, producer: ProducerId, key: Key, value: OffsetCommit) {
         let memory = account.charge(Self::cost(&key.0, &value.metadata));
         self.by_producer.entry(producer).or_default().insert(key.clone());
         let staged = self.by_partition.entry(key).or_insert_with(|| Vec::with_capacity(1));
         staged.retain(|earlier| earlier.producer != producer);
-        staged.push(Staged { producer, value, is_overtaken: false, _memory: memory });
+        staged.push(Staged { producer, value, is_superseded: false, _memory: memory });
     }
 
-    /// An offset outside any transaction has been logged.
-    pub fn overtake(&mut self, topic: &str, partition: i32) {
+    /// Called when a non-transactional offset has been logged.
+    pub fn supersede(&mut self, topic: &str, partition: i32) {
         let staged = self.by_partition.get_mut(&KeyRef(topic, partition));
-        staged.into_iter().flatten().for_each(|staged| staged.is_overtaken = true);
+        staged.into_iter().flatten().for_each(|staged| staged.is_superseded = true);
     }
 
-    /// A tombstone has been logged.
-    pub fn forget(&mut self, topic: &str, partition: i32) {
+    /// Called when a tombstone has been logged.
+    pub fn remove(&mut self, topic: &str, partition: i32) {
         let key = KeyRef(topic, partition);
         for Staged { producer, .. } in self.by_partition.swap_remove(&key).unwrap_or_default() {
             let keys = &mut self.by_producer[&producer];
@@ -82,20 +82,20 @@ impl Pending {
         }
     }
 
-    /// Ends the producer's transaction, and returns the offsets that now stand.
+    /// Ends the producer's transaction, and returns the offsets that take effect.
     pub fn end(&mut self, producer: ProducerId, is_commit: bool) -> Vec<(Key, OffsetCommit)> {
         let mut winners = Vec::new();
         for key in self.by_producer.swap_remove(&producer).unwrap_or_default() {
             let staged = &mut self.by_partition[&key];
-            let place = staged.iter().position(|it| it.producer == producer).expect("the two indexes agree");
-            let Staged { value, is_overtaken, .. } = staged.remove(place);
-            staged[..place].iter_mut().for_each(|earlier| earlier.is_overtaken |= is_commit);
+            let position = staged.iter().position(|it| it.producer == producer).expect("the two indexes agree");
+            let Staged { value, is_superseded, .. } = staged.remove(position);
+            staged[..position].iter_mut().for_each(|earlier| earlier.is_superseded |= is_commit);
             if staged.is_empty() {
                 self.by_partition.swap_remove(&key);
             }
-            winners.extend((is_commit && !is_overtaken).then_some((key, value)));
+            winners.extend((is_commit && !is_superseded).then_some((key, value)));
         }
-        // What the maps have grown to is no longer charged for.
+        // Free the maps' spare capacity, which is no longer charged.
         if self.is_empty() {
             *self = Self::default();
         }

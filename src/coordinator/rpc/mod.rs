@@ -1,13 +1,14 @@
-//! Errands between brokers: markers on their way to partitions, and leaders' questions to transaction coordinators.
+//! Transaction RPC between brokers: markers sent to partition leaders, and leaders' requests to transaction
+//! coordinators.
 //!
-//! An errand goes by a direct call on the same shard, by a mailbox to another core, and by a connection to another
-//! node. It is tried once. A broker's errands to another begin in the order in which they were sent, or never: under
-//! the first protocol, a marker that arrived after its own repeat could end the producer's next transaction.
+//! A request is a direct call on the same shard, uses a mailbox to another core, and uses a connection to another node.
+//! It is attempted once. One broker's requests to another start in the order in which they were sent, or never: under
+//! transaction version 1, a marker that arrived after its own retry could end the producer's next transaction.
 
-mod counter;
-mod courier;
-mod post;
-mod tickets;
+mod client;
+mod cross_core;
+mod in_flight;
+mod server;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -16,234 +17,261 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{Either, join_all};
 
-use self::courier::Courier;
-pub use self::post::Post;
-use self::tickets::Tickets;
+use self::client::RpcClient;
+pub use self::cross_core::CrossCoreQueues;
+use self::in_flight::InFlight;
 use crate::cluster::metadata::Topic;
-use crate::host::{Budget, Charge, Complaints, LocalFuture, Signal, Socket};
+use crate::host::{Budget, Charge, LocalFuture, RateLimitedLog, Signal, Socket};
 use crate::model::{BrokerId, Map, PartitionId, ProducerId};
-use crate::protocol::framing::Intake;
+use crate::protocol::framing::ReceivePool;
 use crate::protocol::record::Marker;
-pub use crate::protocol::wire::errand::{EnlistRefusal, Enlistment, Inquiry, MarkerOutcome, Marking};
-use crate::protocol::wire::errand::{Errand, Outcome};
-use crate::replica::manager::{Broker, Limits};
-use crate::replica::replication::{BEAT, Channel};
+pub use crate::protocol::wire::txn_rpc::{
+    FindHangingTxns, MarkerResult, VerificationError, VerifyOrAddPartitions, WriteMarkers,
+};
+use crate::protocol::wire::txn_rpc::{TxnRequest, TxnResponse};
+use crate::replica::manager::{Limits, ReplicaManager};
+use crate::replica::replication::{KEEPALIVE_INTERVAL, PeerChannel};
 
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
-/// How long an errand may take. It outlasts a coordinator's own wait for its followers.
-const PATIENCE: Duration = Duration::from_secs(6);
-/// More partitions than this take several errands.
+/// The timeout of a request. It is longer than a coordinator's own wait for its followers.
+const RPC_TIMEOUT: Duration = Duration::from_secs(6);
+/// More partitions than this are split over several requests.
 const PARTITIONS_MAX: usize = 4096;
-/// A message takes no further errand beyond this.
+/// No more requests are added to a message of this size.
 const MESSAGE_BYTES: usize = 256 << 10;
 const FRAME_BYTES_MAX: usize = 1 << 20;
-/// What an errand costs while it is served, and each of its partitions. Either is more than it takes in a message.
-const ERRAND_BYTES: usize = 512;
+/// The memory charged for a request while it is served, and for each of its partitions. Both exceed the encoded size.
+const REQUEST_BYTES: usize = 512;
 const PARTITION_BYTES: usize = 32;
 
-/// Serves what arrives. There is one outcome for each partition, in order, and the futures may be dropped at any point.
-pub trait Server {
-    /// The markers have their offsets when this returns.
-    fn mark(self: Rc<Self>, marking: Marking) -> LocalFuture<'static, Vec<MarkerOutcome>>;
-    fn enlist(self: Rc<Self>, enlistment: Enlistment) -> LocalFuture<'static, Vec<Result<(), EnlistRefusal>>>;
-    /// `None` unless the coordinator is sure.
-    fn claim(self: Rc<Self>, inquiry: Inquiry) -> LocalFuture<'static, Option<Vec<bool>>>;
+/// Handles incoming requests. There is one result for each partition, in order, and the futures may be dropped at any
+/// point.
+pub trait TxnRpcHandler {
+    /// The markers have been assigned their offsets when this returns.
+    fn write_markers(self: Rc<Self>, markers: WriteMarkers) -> LocalFuture<'static, Vec<MarkerResult>>;
+    fn verify_or_add(
+        self: Rc<Self>,
+        verification: VerifyOrAddPartitions,
+    ) -> LocalFuture<'static, Vec<Result<(), VerificationError>>>;
+    /// Whether the coordinator knows each transaction, or `None` if it cannot be sure.
+    fn is_known(self: Rc<Self>, query: FindHangingTxns) -> LocalFuture<'static, Option<Vec<bool>>>;
 }
 
-/// One shard's end of all errands.
-pub struct Relay {
-    broker: Rc<Broker>,
-    post: Post,
-    /// `None` unless it runs.
-    server: RefCell<Option<Rc<dyn Server>>>,
-    /// For errands to other cores.
-    posted: Rc<Tickets>,
-    couriers: RefCell<Map<BrokerId, Rc<Courier>>>,
-    /// How to end the connection of each caller, which its next one does.
+/// One shard's client and server for transaction RPC.
+pub struct TxnRpc {
+    broker: Rc<ReplicaManager>,
+    cross_core: CrossCoreQueues,
+    /// `None` unless [`Self::run`] is running.
+    handler: RefCell<Option<Rc<dyn TxnRpcHandler>>>,
+    /// Requests in flight to other cores.
+    cross_core_calls: Rc<InFlight>,
+    clients: RefCell<Map<BrokerId, Rc<RpcClient>>>,
+    /// A signal that closes each caller's connection, which is used when that caller connects again.
     callers: RefCell<Map<BrokerId, Rc<Signal>>>,
-    /// Charged for other brokers' errands while they are served; beyond it they are turned away. Enlistments may wait
-    /// for markers, so they cannot take the markers' room.
-    markings: Budget,
-    enlistments: Budget,
-    intake: Intake,
+    /// Charged for other brokers' requests while they are served. Requests beyond the budget are rejected.
+    /// Verifications may wait for markers, so markers have a separate budget.
+    marker_budget: Budget,
+    verification_budget: Budget,
+    receive_pool: ReceivePool,
     unsent: Budget,
-    complaints: Complaints,
+    warnings: RateLimitedLog,
 }
 
-impl Relay {
-    pub fn new(broker: &Rc<Broker>, post: Post, limits: &Limits) -> Rc<Self> {
-        let share = limits.errand_bytes / 4;
+impl TxnRpc {
+    pub fn new(broker: &Rc<ReplicaManager>, cross_core: CrossCoreQueues, limits: &Limits) -> Rc<Self> {
+        let share_bytes = limits.txn_rpc_bytes / 4;
         Rc::new(Self {
             broker: broker.clone(),
-            post,
-            server: RefCell::default(),
-            posted: Rc::default(),
-            couriers: RefCell::default(),
+            cross_core,
+            handler: RefCell::default(),
+            cross_core_calls: Rc::default(),
+            clients: RefCell::default(),
             callers: RefCell::default(),
-            markings: Budget::new(share),
-            enlistments: Budget::new(share),
-            intake: Intake::new(share, FRAME_BYTES_MAX),
-            unsent: Budget::new(share),
-            complaints: Complaints::every(BEAT),
+            marker_budget: Budget::new(share_bytes),
+            verification_budget: Budget::new(share_bytes),
+            receive_pool: ReceivePool::new(share_bytes, FRAME_BYTES_MAX),
+            unsent: Budget::new(share_bytes),
+            warnings: RateLimitedLog::every(KEEPALIVE_INTERVAL),
         })
     }
 
-    /// Has `server` serve what arrives. It never completes. Once it has been dropped, every errand fails at once.
-    pub async fn run(&self, server: Rc<dyn Server>) {
-        struct Stop<'a>(&'a Relay);
+    /// Serves incoming requests with `handler`. Never completes. Once the future is dropped, every request fails at
+    /// once.
+    pub async fn run(&self, handler: Rc<dyn TxnRpcHandler>) {
+        struct Stop<'a>(&'a TxnRpc);
         impl Drop for Stop<'_> {
             fn drop(&mut self) {
-                self.0.server.take();
-                self.0.posted.void_all();
-                self.0.couriers.take().values().for_each(|courier| courier.dismiss());
-                self.0.callers.take().values().for_each(|end| end.raise());
+                self.0.handler.take();
+                self.0.cross_core_calls.fail_all();
+                self.0.clients.take().values().for_each(|client| client.stop());
+                self.0.callers.take().values().for_each(|end| end.notify());
             }
         }
         let _stop = Stop(self);
-        self.server.replace(Some(server));
-        self.serve_post().await;
+        self.handler.replace(Some(handler));
+        self.serve_cross_core().await;
     }
 
-    /// One attempt to end a transaction that its coordinator no longer knows, in a partition that is led here.
-    pub async fn abort_forgotten(self: &Rc<Self>, abort: Marker, partition: PartitionId) {
+    /// Makes one attempt to abort a transaction that its coordinator no longer knows, in a partition that this shard
+    /// leads.
+    pub async fn abort_hanging(self: &Rc<Self>, abort: Marker, partition: PartitionId) {
         if let Some(topic) = self.broker.image().topic_by_id(partition.topic) {
             let (producer, name, index) = (abort.producer, &topic.name, partition.index);
             tracing::warn!(
                 "no coordinator knows the transaction of producer {producer} in {name}-{index}; it is aborted"
             );
         }
-        let (is_v2, must_sync) = (false, false);
-        self.write_markers(abort, is_v2, must_sync, &[partition]).await;
+        let (is_v2, must_fsync) = (false, false);
+        self.write_markers(abort, is_v2, must_fsync, &[partition]).await;
     }
 
-    /// One attempt at the partitions' present leaders, with one outcome for each partition.
+    /// Makes one attempt at the partitions' current leaders, and returns one result for each partition.
     pub async fn write_markers(
         self: &Rc<Self>,
         marker: Marker,
         is_v2: bool,
-        must_sync: bool,
+        must_fsync: bool,
         partitions: &[PartitionId],
-    ) -> Vec<MarkerOutcome> {
-        let (image, mut outcomes) = (self.broker.image(), vec![MarkerOutcome::Retry; partitions.len()]);
+    ) -> Vec<MarkerResult> {
+        let (image, mut results) = (self.broker.image(), vec![MarkerResult::Retry; partitions.len()]);
         let mut targets = Vec::with_capacity(partitions.len());
         for (slot, &id) in partitions.iter().enumerate() {
             match image.partition(id) {
                 Some(state) => targets.extend(state.leader.map(|leader| (leader, slot, (id, state.leader_epoch)))),
-                None => outcomes[slot] = MarkerOutcome::Gone,
+                None => results[slot] = MarkerResult::TopicDeleted,
             }
         }
-        // Other brokers' errands leave first, so that they work meanwhile.
+        // Send remote requests first, so that they run while we handle the local ones.
         targets.sort_by_key(|&(leader, ..)| (leader == self.broker.id, leader));
-        let shares = || targets.chunk_by(|a, b| a.0 == b.0).flat_map(|led| led.chunks(PARTITIONS_MAX));
+        let chunks = || targets.chunk_by(|a, b| a.0 == b.0).flat_map(|led| led.chunks(PARTITIONS_MAX));
         let Marker { producer, epoch, is_commit, coordinator_epoch } = marker;
-        let errands = shares().map(|share| {
-            let partitions = share.iter().map(|&(.., target)| target).collect();
-            let marking = Marking { producer, epoch, is_commit, coordinator_epoch, is_v2, must_sync, partitions };
-            self.send(share[0].0, Errand::Mark(marking))
+        let requests = chunks().map(|chunk| {
+            let partitions = chunk.iter().map(|&(.., target)| target).collect();
+            let markers = WriteMarkers { producer, epoch, is_commit, coordinator_epoch, is_v2, must_fsync, partitions };
+            self.send(chunk[0].0, TxnRequest::WriteMarkers(markers))
         });
-        for (share, outcome) in shares().zip(join_all(errands).await) {
-            if let Outcome::Marked(marked) = outcome {
-                share.iter().zip(marked).for_each(|(&(_, slot, _), outcome)| outcomes[slot] = outcome);
+        for (chunk, result) in chunks().zip(join_all(requests).await) {
+            if let TxnResponse::MarkersWritten(marked) = result {
+                chunk.iter().zip(marked).for_each(|(&(_, slot, _), result)| results[slot] = result);
             }
         }
-        outcomes
+        results
     }
 
-    /// Asks the coordinator to verify or to add the partitions, with one outcome for each.
-    pub async fn enlist(self: &Rc<Self>, mut enlistment: Enlistment) -> Vec<Result<(), EnlistRefusal>> {
-        let (image, partitions) = (self.broker.image(), std::mem::take(&mut enlistment.partitions));
+    /// Asks the coordinator to verify or to add the partitions, with one result for each.
+    pub async fn verify_or_add(
+        self: &Rc<Self>,
+        mut verification: VerifyOrAddPartitions,
+    ) -> Vec<Result<(), VerificationError>> {
+        let (image, partitions) = (self.broker.image(), std::mem::take(&mut verification.partitions));
         let topic = image.topic(TRANSACTIONS_TOPIC);
-        let coordinator = topic.and_then(|it| it.partitions[partition_of(&enlistment.transactional_id, it)].leader);
-        let mut outcomes = Vec::with_capacity(partitions.len());
-        for share in partitions.chunks(PARTITIONS_MAX) {
-            let (errand, end) =
-                (Enlistment { partitions: share.into(), ..enlistment.clone() }, outcomes.len() + share.len());
+        let coordinator = topic.and_then(|it| it.partitions[partition_of(&verification.transactional_id, it)].leader);
+        let mut results = Vec::with_capacity(partitions.len());
+        for chunk in partitions.chunks(PARTITIONS_MAX) {
+            let (request, end) = (
+                VerifyOrAddPartitions { partitions: chunk.into(), ..verification.clone() },
+                results.len() + chunk.len(),
+            );
             if let Some(coordinator) = coordinator
-                && let Outcome::Enlisted(enlisted) = self.send(coordinator, Errand::Enlist(errand)).await
+                && let TxnResponse::Verified(verified) = self.send(coordinator, TxnRequest::VerifyOrAdd(request)).await
             {
-                outcomes.extend(enlisted);
+                results.extend(verified);
             }
-            outcomes.resize(end, Err(EnlistRefusal::Unavailable));
+            results.resize(end, Err(VerificationError::Unavailable));
         }
-        outcomes
+        results
     }
 
-    /// Whether any coordinator will send each of these producers' markers to that partition. `None` unless all answer.
-    pub async fn inquire(self: &Rc<Self>, suspects: &[(ProducerId, PartitionId)]) -> Option<Vec<bool>> {
-        let (image, mut claimed) = (self.broker.image(), vec![false; suspects.len()]);
-        for (ledger, state) in (0..).zip(&image.topic(TRANSACTIONS_TOPIC)?.partitions) {
-            let errand = Errand::Inquire(Inquiry { ledger, suspects: suspects.into() });
-            match self.send(state.leader?, errand).await {
-                Outcome::Claimed(theirs) if theirs.len() == claimed.len() => {
-                    claimed.iter_mut().zip(theirs).for_each(|(claimed, is_theirs)| *claimed |= is_theirs);
+    /// Whether any coordinator will send each producer's marker to its partition. `None` unless all coordinators
+    /// respond.
+    pub async fn find_hanging(self: &Rc<Self>, candidates: &[(ProducerId, PartitionId)]) -> Option<Vec<bool>> {
+        let (image, mut known) = (self.broker.image(), vec![false; candidates.len()]);
+        for (coordinator_partition, state) in (0..).zip(&image.topic(TRANSACTIONS_TOPIC)?.partitions) {
+            let request =
+                TxnRequest::FindHanging(FindHangingTxns { coordinator_partition, candidates: candidates.into() });
+            match self.send(state.leader?, request).await {
+                TxnResponse::Known(theirs) if theirs.len() == known.len() => {
+                    known.iter_mut().zip(theirs).for_each(|(known, is_theirs)| *known |= is_theirs);
                 }
                 _ => return None,
             }
         }
-        Some(claimed)
+        Some(known)
     }
 
-    /// The errand is on its way when this returns.
-    fn send(self: &Rc<Self>, to: BrokerId, errand: Errand) -> LocalFuture<'static, Outcome> {
-        let outcome: LocalFuture<'static, Outcome> = match to.split() {
-            _ if to == self.broker.id || !self.is_running() => return self.begin(errand, None),
-            Some((node, shard)) if node == self.broker.config.node_id => Box::pin(self.post_to(shard, errand)),
+    /// The request has been sent or queued when this returns.
+    fn send(self: &Rc<Self>, to: BrokerId, request: TxnRequest) -> LocalFuture<'static, TxnResponse> {
+        let result: LocalFuture<'static, TxnResponse> = match to.split() {
+            _ if to == self.broker.id || !self.is_running() => return self.begin(request, None),
+            Some((node, shard)) if node == self.broker.config.node_id => Box::pin(self.send_to_core(shard, request)),
             _ => {
-                let mut couriers = self.couriers.borrow_mut();
-                Box::pin(couriers.entry(to).or_insert_with(|| Courier::start(self, to)).take(errand))
+                let mut clients = self.clients.borrow_mut();
+                Box::pin(clients.entry(to).or_insert_with(|| RpcClient::start(self, to)).submit(request))
             }
         };
         let host = self.broker.host.clone();
-        Box::pin(async move { host.until(host.now() + PATIENCE, outcome).await.unwrap_or(Outcome::Unserved) })
+        Box::pin(
+            async move { host.timeout_at(host.now() + RPC_TIMEOUT, result).await.unwrap_or(TxnResponse::Unavailable) },
+        )
     }
 
-    /// Begins another broker's errand, unless there are too many.
-    fn admit(&self, errand: Errand) -> LocalFuture<'static, Outcome> {
-        let budget = if matches!(errand, Errand::Mark(_)) { &self.markings } else { &self.enlistments };
-        let (partitions, bytes) = bulk_of(&errand);
-        if budget.is_spent() || partitions > PARTITIONS_MAX {
-            return Box::pin(std::future::ready(Outcome::Unserved));
+    /// Starts another broker's request, unless the budget is exhausted.
+    fn admit(&self, request: TxnRequest) -> LocalFuture<'static, TxnResponse> {
+        let budget = if matches!(request, TxnRequest::WriteMarkers(_)) {
+            &self.marker_budget
+        } else {
+            &self.verification_budget
+        };
+        let (partitions, bytes) = size_of_request(&request);
+        if budget.is_exhausted() || partitions > PARTITIONS_MAX {
+            return Box::pin(std::future::ready(TxnResponse::Unavailable));
         }
-        self.begin(errand, Some(budget.charge(bytes)))
+        self.begin(request, Some(budget.charge(bytes)))
     }
 
-    fn begin(&self, errand: Errand, memory: Option<Charge>) -> LocalFuture<'static, Outcome> {
-        let Some(server) = self.server.borrow().clone() else { return Box::pin(std::future::ready(Outcome::Unserved)) };
-        let outcome = match errand {
-            Errand::Mark(marking) => Either::Left(server.mark(marking).map(Outcome::Marked)),
-            Errand::Enlist(enlistment) => Either::Right(Either::Left(server.enlist(enlistment).map(Outcome::Enlisted))),
-            Errand::Inquire(inquiry) => Either::Right(Either::Right(
-                server.claim(inquiry).map(|claimed| claimed.map_or(Outcome::Unserved, Outcome::Claimed)),
+    fn begin(&self, request: TxnRequest, memory: Option<Charge>) -> LocalFuture<'static, TxnResponse> {
+        let Some(handler) = self.handler.borrow().clone() else {
+            return Box::pin(std::future::ready(TxnResponse::Unavailable));
+        };
+        let result = match request {
+            TxnRequest::WriteMarkers(markers) => {
+                Either::Left(handler.write_markers(markers).map(TxnResponse::MarkersWritten))
+            }
+            TxnRequest::VerifyOrAdd(verification) => {
+                Either::Right(Either::Left(handler.verify_or_add(verification).map(TxnResponse::Verified)))
+            }
+            TxnRequest::FindHanging(query) => Either::Right(Either::Right(
+                handler.is_known(query).map(|known| known.map_or(TxnResponse::Unavailable, TxnResponse::Known)),
             )),
         };
         let host = self.broker.host.clone();
         Box::pin(async move {
             let _memory = memory;
-            host.until(host.now() + PATIENCE, outcome).await.unwrap_or(Outcome::Unserved)
+            host.timeout_at(host.now() + RPC_TIMEOUT, result).await.unwrap_or(TxnResponse::Unavailable)
         })
     }
 
     fn is_running(&self) -> bool {
-        self.server.borrow().is_some()
+        self.handler.borrow().is_some()
     }
 
-    fn channel(&self, socket: Box<dyn Socket>) -> Channel {
-        Channel::new(&self.broker.host, &self.intake, &self.unsent, socket)
+    fn channel(&self, socket: Box<dyn Socket>) -> PeerChannel {
+        PeerChannel::new(&self.broker.host, &self.receive_pool, &self.unsent, socket)
     }
 }
 
-/// The partition of an internal topic that holds `key`. It goes by Java's `String.hashCode`, as Kafka does.
+/// The partition of an internal topic that holds `key`. Uses Java's `String.hashCode`, as Kafka does.
 pub fn partition_of(key: &str, topic: &Topic) -> usize {
     let hash = key.encode_utf16().fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
     hash.checked_abs().unwrap_or(0) as usize % topic.partitions.len()
 }
 
-/// How many partitions the errand names, and the bytes that it is reckoned at.
-fn bulk_of(errand: &Errand) -> (usize, usize) {
-    let (partitions, name) = match errand {
-        Errand::Mark(marking) => (marking.partitions.len(), 0),
-        Errand::Enlist(enlistment) => (enlistment.partitions.len(), enlistment.transactional_id.len()),
-        Errand::Inquire(inquiry) => (inquiry.suspects.len(), 0),
+/// The request's number of partitions, and the memory charged for it.
+fn size_of_request(request: &TxnRequest) -> (usize, usize) {
+    let (partitions, name) = match request {
+        TxnRequest::WriteMarkers(markers) => (markers.partitions.len(), 0),
+        TxnRequest::VerifyOrAdd(verification) => (verification.partitions.len(), verification.transactional_id.len()),
+        TxnRequest::FindHanging(query) => (query.candidates.len(), 0),
     };
-    (partitions, ERRAND_BYTES + name + partitions * PARTITION_BYTES)
+    (partitions, REQUEST_BYTES + name + partitions * PARTITION_BYTES)
 }

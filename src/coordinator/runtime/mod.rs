@@ -1,13 +1,15 @@
-//! Runs state machines whose state lies in the partitions of a compacted internal topic.
+//! Runs state machines whose state is stored in the partitions of a compacted internal topic (Kafka's
+//! CoordinatorRuntime).
 //!
-//! A key belongs to one partition, and the shard that leads it is the key's coordinator. A decision changes the machine
-//! at once, so that the next one can build on it, but no reply leaves before all that was logged until then is
-//! committed. If a write fails, the machine is ahead of its log: it is dropped with those replies, and loaded again.
+//! A key belongs to one partition, and the shard that leads it is the key's coordinator. An operation changes the state
+//! machine at once, so that the next one can build on it, but no reply is sent before everything logged until then is
+//! committed. If a write fails, the state machine is ahead of its log: it is dropped together with those replies, and
+//! reloaded.
 
+mod context;
 mod load;
-mod promise;
-mod tenure;
-mod turn;
+mod operation;
+mod reply;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -15,45 +17,46 @@ use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use self::promise::{Later, Promise, promise};
-pub use self::tenure::Admission;
-use self::tenure::Tenure;
-pub use self::turn::Turn;
+use self::context::CoordinatorContext;
+pub use self::context::TxnContext;
+pub use self::operation::CoordinatorOp;
+pub use self::reply::{ReplyFuture, ReplySender, reply_channel};
 use crate::cluster::metadata::Image;
 pub use crate::coordinator::rpc::partition_of;
 use crate::host::{Budget, Instant};
 use crate::model::ProducerId;
 use crate::protocol::record::Marker;
 use crate::protocol::wire::DecodeError;
-use crate::replica::manager::Broker;
-use crate::replica::partition::{AppendRefusal, Partition};
+use crate::replica::manager::ReplicaManager;
+use crate::replica::partition::{AppendError, Partition};
 
-/// The state of one partition. It is synchronous, and learns the time and all else from its [`Turn`].
-pub trait Machine: 'static {
+/// The state of one partition (Kafka's CoordinatorShard). It is synchronous, and gets the time and all other inputs
+/// from a [`CoordinatorOp`].
+pub trait CoordinatorStateMachine: 'static {
     const TOPIC: &str;
-    /// What the machines of one shard have in common.
+    /// The state that all machines of one shard share.
     type Shared;
 
     fn new(shared: &Rc<Self::Shared>) -> Self;
-    /// Applies a record of the log. Compaction may have removed any earlier one that has a successor.
+    /// Applies a log record. Compaction may have removed any earlier record that has a later one with the same key.
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError>;
-    /// Applies a record that counts only if a marker commits its producer's transaction.
+    /// Applies a transactional record, which takes effect only if a marker commits it.
     fn replay_pending(&mut self, _: ProducerId, _key: &[u8], _value: Option<&[u8]>) -> Result<(), DecodeError> {
         Ok(())
     }
-    /// Ends a producer's transaction. There is no turn during a load.
-    fn replay_marker(&mut self, _: Marker, _: Option<&mut Turn>) {}
-    fn on_loaded(&mut self, turn: &mut Turn);
-    fn on_image(&mut self, turn: &mut Turn, previous: &Image);
+    /// Ends a producer's transaction. The operation is `None` during a load.
+    fn replay_marker(&mut self, _: Marker, _: Option<&mut CoordinatorOp>) {}
+    fn on_loaded(&mut self, op: &mut CoordinatorOp);
+    fn on_image(&mut self, op: &mut CoordinatorOp, previous: &Image);
     fn next_deadline(&self) -> Option<Instant>;
-    /// Does a bounded part of what is due. It is called again for as long as the deadline is in the past.
-    fn on_deadline(&mut self, turn: &mut Turn);
+    /// Does a bounded part of the work that is due. It is called again for as long as the deadline is in the past.
+    fn on_deadline(&mut self, op: &mut CoordinatorOp);
 }
 
 /// Clients retry after each of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unavailable {
-    /// Also for a request that was under way when its machine was dropped, and that may have taken effect.
+pub enum CoordinatorUnavailable {
+    /// Also returned for a request that was in flight when its machine was dropped, and that may have taken effect.
     #[error("this broker is not the coordinator")]
     NotCoordinator,
     #[error("the coordinator is loading its state")]
@@ -62,27 +65,27 @@ pub enum Unavailable {
     Storage,
 }
 
-/// One shard's machines, kept in step with the image.
-pub struct Coordinator<M: Machine> {
-    broker: Rc<Broker>,
+/// One shard's state machines, which it loads and unloads as the image changes.
+pub struct CoordinatorRuntime<M: CoordinatorStateMachine> {
+    broker: Rc<ReplicaManager>,
     shared: Rc<M::Shared>,
-    /// Charged for records until they are committed. Requests wait while it is spent.
+    /// Charged for records until they are committed. Requests wait while it is exhausted.
     uncommitted: Budget,
     image: RefCell<Arc<Image>>,
     changes_seen: Cell<Option<u64>>,
     /// By partition. `None` once the shard has stopped.
-    tenures: RefCell<Option<BTreeMap<usize, Rc<Tenure<M>>>>>,
+    contexts: RefCell<Option<BTreeMap<usize, Rc<CoordinatorContext<M>>>>>,
 }
 
-impl<M: Machine> Coordinator<M> {
-    pub fn new(broker: Rc<Broker>, shared: M::Shared, uncommitted_bytes: usize) -> Self {
+impl<M: CoordinatorStateMachine> CoordinatorRuntime<M> {
+    pub fn new(broker: Rc<ReplicaManager>, shared: M::Shared, uncommitted_bytes: usize) -> Self {
         Self {
             broker,
             shared: Rc::new(shared),
             uncommitted: Budget::new(uncommitted_bytes),
             image: RefCell::default(),
             changes_seen: Cell::new(None),
-            tenures: RefCell::new(Some(BTreeMap::new())),
+            contexts: RefCell::new(Some(BTreeMap::new())),
         }
     }
 
@@ -90,12 +93,12 @@ impl<M: Machine> Coordinator<M> {
         &self.shared
     }
 
-    /// Follows the image. It never completes, and nothing is appended once it has been dropped.
+    /// Follows the image. Never completes, and nothing is appended once the future is dropped.
     pub async fn run(&self) {
-        struct Stop<'a, M: Machine>(&'a Coordinator<M>);
-        impl<M: Machine> Drop for Stop<'_, M> {
+        struct Stop<'a, M: CoordinatorStateMachine>(&'a CoordinatorRuntime<M>);
+        impl<M: CoordinatorStateMachine> Drop for Stop<'_, M> {
             fn drop(&mut self) {
-                self.0.tenures.take().iter().flat_map(BTreeMap::values).for_each(|tenure| tenure.end());
+                self.0.contexts.take().iter().flat_map(BTreeMap::values).for_each(|context| context.end());
             }
         }
         let _stop = Stop(self);
@@ -106,114 +109,120 @@ impl<M: Machine> Coordinator<M> {
         }
     }
 
-    /// Has the machine that holds `key` decide something. Dropping the future does not undo the decision.
-    pub async fn decide<T>(&self, key: &str, decide: impl FnOnce(&mut M, &mut Turn) -> T) -> Result<T, Unavailable> {
-        self.await_room().await?;
-        self.tenure_for(key)?.ask(decide).await
+    /// Runs an operation on the machine that holds `key`. Dropping the future does not undo the operation.
+    pub async fn decide<T>(
+        &self,
+        key: &str,
+        decide: impl FnOnce(&mut M, &mut CoordinatorOp) -> T,
+    ) -> Result<T, CoordinatorUnavailable> {
+        self.await_budget().await?;
+        self.context_for(key)?.execute(decide).await
     }
 
     /// Like [`Self::decide`], for the machine of that partition.
     pub async fn decide_in<T>(
         &self,
         index: usize,
-        decide: impl FnOnce(&mut M, &mut Turn) -> T,
-    ) -> Result<T, Unavailable> {
-        self.await_room().await?;
+        decide: impl FnOnce(&mut M, &mut CoordinatorOp) -> T,
+    ) -> Result<T, CoordinatorUnavailable> {
+        self.await_budget().await?;
         self.catch_up();
-        self.tenure_at(index)?.ask(decide).await
+        self.context_at(index)?.execute(decide).await
     }
 
     /// The partition that holds `key`, if this shard is its coordinator.
-    pub fn partition_for(&self, key: &str) -> Result<Rc<Partition>, Unavailable> {
-        Ok(self.tenure_for(key)?.partition().clone())
+    pub fn partition_for(&self, key: &str) -> Result<Rc<Partition>, CoordinatorUnavailable> {
+        Ok(self.context_for(key)?.partition().clone())
     }
 
-    /// Like [`Self::decide`], for a decision that logs pending records. If the partition refuses them, nothing changes.
+    /// Like [`Self::decide`], for an operation that logs transactional records. If the partition rejects them, nothing
+    /// changes.
     pub async fn decide_in_transaction<T>(
         &self,
         partition: &Rc<Partition>,
-        admission: Admission,
-        decide: impl FnOnce(&mut M, &mut Turn) -> T,
-    ) -> Result<Result<T, AppendRefusal>, Unavailable> {
-        self.await_room().await?;
-        self.tenure_of(partition)?.ask_in_transaction(admission, decide).await
+        txn: TxnContext,
+        decide: impl FnOnce(&mut M, &mut CoordinatorOp) -> T,
+    ) -> Result<Result<T, AppendError>, CoordinatorUnavailable> {
+        self.await_budget().await?;
+        self.context_of(partition)?.execute_in_transaction(txn, decide).await
     }
 
-    /// Appends a marker and applies it. It waits for no room, so that markers keep their order.
-    pub fn mark(
+    /// Appends a marker and applies it. It does not wait for the budget, so that markers keep their order.
+    pub fn append_marker(
         &self,
         partition: &Rc<Partition>,
         marker: Marker,
         is_v2: bool,
-        must_sync: bool,
-    ) -> Result<Result<Later<()>, AppendRefusal>, Unavailable> {
-        self.tenure_of(partition)?.mark(marker, is_v2, must_sync)
+        must_fsync: bool,
+    ) -> Result<Result<ReplyFuture<()>, AppendError>, CoordinatorUnavailable> {
+        self.context_of(partition)?.append_marker(marker, is_v2, must_fsync)
     }
 
-    async fn await_room(&self) -> Result<(), Unavailable> {
-        if self.uncommitted.is_spent() {
+    async fn await_budget(&self) -> Result<(), CoordinatorUnavailable> {
+        if self.uncommitted.is_exhausted() {
             let (host, room) = (&self.broker.host, poll_fn(|cx| self.uncommitted.poll_room(cx)));
-            host.until(host.now() + tenure::COMMIT_PATIENCE, room).await.ok_or(Unavailable::Storage)?;
+            host.timeout_at(host.now() + context::COMMIT_TIMEOUT, room).await.ok_or(CoordinatorUnavailable::Storage)?;
         }
         Ok(())
     }
 
-    fn tenure_for(&self, key: &str) -> Result<Rc<Tenure<M>>, Unavailable> {
+    fn context_for(&self, key: &str) -> Result<Rc<CoordinatorContext<M>>, CoordinatorUnavailable> {
         let index = self.catch_up().topic(M::TOPIC).map(|topic| partition_of(key, topic));
-        self.tenure_at(index.ok_or(Unavailable::NotCoordinator)?)
+        self.context_at(index.ok_or(CoordinatorUnavailable::NotCoordinator)?)
     }
 
-    fn tenure_at(&self, index: usize) -> Result<Rc<Tenure<M>>, Unavailable> {
-        self.tenures
+    fn context_at(&self, index: usize) -> Result<Rc<CoordinatorContext<M>>, CoordinatorUnavailable> {
+        self.contexts
             .borrow()
             .as_ref()
-            .and_then(|tenures| tenures.get(&index).cloned())
-            .ok_or(Unavailable::NotCoordinator)
+            .and_then(|contexts| contexts.get(&index).cloned())
+            .ok_or(CoordinatorUnavailable::NotCoordinator)
     }
 
-    fn tenure_of(&self, partition: &Rc<Partition>) -> Result<Rc<Tenure<M>>, Unavailable> {
+    fn context_of(&self, partition: &Rc<Partition>) -> Result<Rc<CoordinatorContext<M>>, CoordinatorUnavailable> {
         self.catch_up();
-        let (tenures, index) = (self.tenures.borrow(), partition.log().id().index as usize);
-        let tenure = tenures.as_ref().and_then(|tenures| tenures.get(&index));
-        tenure.filter(|tenure| tenure.is_of(partition)).cloned().ok_or(Unavailable::NotCoordinator)
+        let (contexts, index) = (self.contexts.borrow(), partition.log().id().index as usize);
+        let context = contexts.as_ref().and_then(|contexts| contexts.get(&index));
+        context.filter(|context| context.is_for(partition)).cloned().ok_or(CoordinatorUnavailable::NotCoordinator)
     }
 
-    /// What `look` finds in each machine of this shard.
-    pub async fn survey<T>(&self, look: impl Fn(&M) -> T) -> Result<Vec<T>, Unavailable> {
+    /// Applies `read` to each machine of this shard, and waits until what it saw is committed.
+    pub async fn read_all<T>(&self, read: impl Fn(&M) -> T) -> Result<Vec<T>, CoordinatorUnavailable> {
         self.catch_up();
-        let tenures: Vec<_> = self.tenures.borrow().iter().flat_map(BTreeMap::values).cloned().collect();
+        let contexts: Vec<_> = self.contexts.borrow().iter().flat_map(BTreeMap::values).cloned().collect();
         let mut found = Vec::new();
-        for tenure in tenures {
-            match tenure.ask(|machine, _| look(machine)).await {
-                Err(Unavailable::NotCoordinator) if tenure.has_ended() => {}
-                Err(Unavailable::NotCoordinator) => return Err(Unavailable::Storage),
+        for context in contexts {
+            match context.execute(|machine, _| read(machine)).await {
+                Err(CoordinatorUnavailable::NotCoordinator) if context.has_ended() => {}
+                Err(CoordinatorUnavailable::NotCoordinator) => return Err(CoordinatorUnavailable::Storage),
                 other => found.push(other?),
             }
         }
         Ok(found)
     }
 
-    /// Like [`Self::survey`], at once: it passes over machines that are loading, and sees what is not yet committed.
-    pub fn glance(&self, mut look: impl FnMut(&M)) {
-        self.tenures.borrow().iter().flat_map(BTreeMap::values).for_each(|tenure| tenure.glance(&mut look));
+    /// Like [`Self::read_all`] without waiting: it skips machines that are loading, and sees uncommitted state.
+    pub fn peek_all(&self, mut read: impl FnMut(&M)) {
+        self.contexts.borrow().iter().flat_map(BTreeMap::values).for_each(|context| context.peek(&mut read));
     }
 
     fn catch_up(&self) -> Arc<Image> {
         let image = self.broker.image();
         let previous = self.image.replace(image.clone());
         if self.changes_seen.replace(Some(self.broker.changes())) != Some(self.broker.changes())
-            && let Some(tenures) = self.tenures.borrow_mut().as_mut()
+            && let Some(contexts) = self.contexts.borrow_mut().as_mut()
         {
             let topic = self.broker.topic(M::TOPIC);
             let led = |index: usize| topic.as_ref()?.partition(index as i32).filter(|partition| partition.is_elected());
-            for (_, over) in tenures.extract_if(.., |&index, tenure| led(index).is_none_or(|it| !tenure.is_of(it))) {
-                over.end();
+            for (_, ended) in contexts.extract_if(.., |&index, context| led(index).is_none_or(|it| !context.is_for(it)))
+            {
+                ended.end();
             }
-            tenures.values().for_each(|tenure| _ = tenure.turn(|machine, turn| machine.on_image(turn, &previous)));
+            contexts.values().for_each(|context| _ = context.run_op(|machine, op| machine.on_image(op, &previous)));
             for index in 0..topic.as_ref().map_or(0, |topic| topic.metadata.partitions.len()) {
                 if let Some(partition) = led(index) {
-                    let begin = || Tenure::begin(&self.broker, partition, &self.shared, &self.uncommitted);
-                    tenures.entry(index).or_insert_with(begin);
+                    let begin = || CoordinatorContext::begin(&self.broker, partition, &self.shared, &self.uncommitted);
+                    contexts.entry(index).or_insert_with(begin);
                 }
             }
         }

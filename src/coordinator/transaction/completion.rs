@@ -1,4 +1,4 @@
-//! From a committed decision to its markers, and back to the machine.
+//! Writes the markers of prepared transactions, and then completes them in the state machine.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -10,110 +10,110 @@ use futures_lite::future;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::Service;
-use crate::coordinator::rpc::MarkerOutcome;
+use super::TxnCoordinator;
+use crate::coordinator::rpc::MarkerResult;
 use crate::host::{Event, Signal};
 use crate::model::PartitionId;
 use crate::protocol::record::Marker;
 
-/// The pause between two attempts doubles from the first of these to the second.
-const PAUSE_MIN: Duration = Duration::from_millis(5);
-const PAUSE_MAX: Duration = Duration::from_millis(250);
+/// The retry backoff doubles from the minimum to the maximum.
+const BACKOFF_MIN: Duration = Duration::from_millis(5);
+const BACKOFF_MAX: Duration = Duration::from_millis(250);
 
-pub struct Decision {
+pub struct PreparedTxn {
     pub id: Rc<str>,
     pub marker: Marker,
     pub is_v2: bool,
-    pub must_sync: bool,
+    pub must_fsync: bool,
     pub partitions: Vec<PartitionId>,
     pub completion: Completion,
 }
 
-/// Is over once its machine has logged the transaction as complete, or has been dropped.
+/// Done once the machine has logged the transaction as complete, or has been dropped.
 #[derive(Clone, Default)]
 pub struct Completion(Rc<(Cell<bool>, Event)>);
 
 impl Completion {
-    pub fn is_over(&self) -> bool {
+    pub fn is_done(&self) -> bool {
         self.0.0.get()
     }
 
-    pub async fn over(&self) {
-        self.0.1.until(|| self.is_over()).await;
+    pub async fn wait(&self) {
+        self.0.1.until(|| self.is_done()).await;
     }
 }
 
-/// The machine's end of a [`Completion`], which is over when this is dropped.
+/// The machine's end of a [`Completion`], which is done when this is dropped.
 #[derive(Default)]
-pub struct Underway(Completion);
+pub struct CompletionGuard(Completion);
 
-impl Underway {
+impl CompletionGuard {
     pub fn completion(&self) -> Completion {
         self.0.clone()
     }
 }
 
-impl Drop for Underway {
+impl Drop for CompletionGuard {
     fn drop(&mut self) {
-        let (is_over, event) = &*self.0.0;
-        is_over.set(true);
+        let (is_done, event) = &*self.0.0;
+        is_done.set(true);
         event.notify();
     }
 }
 
-/// Committed decisions that no one has taken up yet. An id has one at most.
+/// Prepared transactions whose markers have not been started. An id has at most one.
 #[derive(Default)]
-pub struct Decisions {
-    queue: RefCell<Vec<Decision>>,
+pub struct PreparedQueue {
+    queue: RefCell<Vec<PreparedTxn>>,
     arrived: Signal,
 }
 
-impl Decisions {
-    pub fn push(&self, decision: Decision) {
-        self.queue.borrow_mut().push(decision);
-        self.arrived.raise();
+impl PreparedQueue {
+    pub fn push(&self, txn: PreparedTxn) {
+        self.queue.borrow_mut().push(txn);
+        self.arrived.notify();
     }
 }
 
-impl Service {
-    /// It never completes.
-    pub(super) async fn complete_decisions(&self) {
-        let (decisions, mut underway) = (&self.commons().decisions, FuturesUnordered::new());
+impl TxnCoordinator {
+    /// Never completes.
+    pub(super) async fn complete_prepared(&self) {
+        let (prepared, mut in_flight) = (&self.shared().prepared, FuturesUnordered::new());
         poll_fn(|cx| {
-            while decisions.arrived.poll(cx).is_ready() {
-                underway.extend(decisions.queue.borrow_mut().drain(..).map(|decision| self.complete(decision)));
+            while prepared.arrived.poll(cx).is_ready() {
+                in_flight.extend(prepared.queue.borrow_mut().drain(..).map(|txn| self.complete(txn)));
             }
-            while let Poll::Ready(Some(())) = underway.poll_next_unpin(cx) {}
+            while let Poll::Ready(Some(())) = in_flight.poll_next_unpin(cx) {}
             Poll::Pending
         })
         .await
     }
 
-    /// It gives up only with its machine, whose successor finds the decision in the log.
-    async fn complete(&self, mut decision: Decision) {
-        let completion = decision.completion.clone();
+    /// Gives up only when the machine is dropped. Its successor then finds the prepared transaction in the log.
+    async fn complete(&self, mut txn: PreparedTxn) {
+        let completion = txn.completion.clone();
         let attempts = async {
-            let mut pause = PAUSE_MIN;
-            while !self.attempt(&mut decision).await {
-                self.broker.host.sleep(pause).await;
-                pause = PAUSE_MAX.min(2 * pause);
+            let mut backoff = BACKOFF_MIN;
+            while !self.attempt(&mut txn).await {
+                self.broker.host.sleep(backoff).await;
+                backoff = BACKOFF_MAX.min(2 * backoff);
             }
         };
-        future::or(completion.over(), attempts).await;
+        future::or(completion.wait(), attempts).await;
     }
 
-    /// Says whether the transaction is complete, and otherwise keeps the partitions that still lack their markers.
-    async fn attempt(&self, decision: &mut Decision) -> bool {
-        let Decision { ref id, marker, is_v2, must_sync, ref mut partitions, .. } = *decision;
-        let outcomes = self.relay.write_markers(marker, is_v2, must_sync, partitions).await;
-        // If it is this coordinator that is outdated, then it cannot log the completion either.
-        if outcomes.contains(&MarkerOutcome::Fenced) {
+    /// Returns whether the transaction is complete. Otherwise `txn` keeps the partitions that still lack their markers.
+    async fn attempt(&self, txn: &mut PreparedTxn) -> bool {
+        let PreparedTxn { ref id, marker, is_v2, must_fsync, ref mut partitions, .. } = *txn;
+        let results = self.rpc.write_markers(marker, is_v2, must_fsync, partitions).await;
+        // If this coordinator is the stale one, it cannot log the completion either.
+        if results.contains(&MarkerResult::Fenced) {
             let warning = format_args!("a partition has seen later epochs than the marker of {id:.200} has");
-            self.commons().warn(self.broker.host.now(), warning);
+            self.shared().warn(self.broker.host.now(), warning);
         }
-        let mut outcomes = outcomes.into_iter();
-        partitions.retain(|_| outcomes.next() == Some(MarkerOutcome::Retry));
+        let mut results = results.into_iter();
+        partitions.retain(|_| results.next() == Some(MarkerResult::Retry));
         partitions.is_empty()
-            && self.machines.decide(&decision.id, |machine, turn| machine.complete(turn, decision)).await == Ok(Ok(()))
+            && self.machines.decide(&txn.id, |machine, op| machine.complete(op, txn)).await == Ok(Ok(()))
     }
 }

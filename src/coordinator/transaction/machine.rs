@@ -1,72 +1,73 @@
-//! The transactional ids of one partition of `__transaction_state`: it logs what the rules decide, keeps their
-//! deadlines, and hands each decision on once it is committed.
+//! The state machine for one partition of `__transaction_state`. It logs the transitions that `rules` decides, runs the
+//! timeouts, and queues each prepared transaction for its markers once it is committed.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::commons::Commons;
-use super::completion::{Completion, Decision, Underway};
-use super::connections::{Connection, ConnectionFence};
-use super::rules::{Ending, Session, State, Transaction};
-use super::{Refusal, stored};
+use super::completion::{Completion, CompletionGuard, PreparedTxn};
+use super::connections::{ConnectionFence, ConnectionId};
+use super::rules::{ProducerIdAndEpoch, Transaction, TxnResult, TxnState};
+use super::shared::TxnShared;
+use super::{TxnError, stored};
 use crate::cluster::metadata::Image;
 use crate::coordinator::rpc::TRANSACTIONS_TOPIC;
-use crate::coordinator::runtime::{Machine, Turn, Unavailable};
+use crate::coordinator::runtime::{CoordinatorOp, CoordinatorStateMachine, CoordinatorUnavailable};
 use crate::host::{Charge, Instant};
 use crate::model::{Map, PartitionId, ProducerId, Timestamp};
 use crate::protocol::record::Marker;
 use crate::protocol::wire::DecodeError;
 
-/// What an id costs beyond its text, with its places in the map and among the alarms.
+/// The memory charged for an id besides its text, including its map entry and timer.
 const ENTRY_BYTES: usize = 320;
-/// A partition is listed in the entry and in its decision, with the errand that is made of that.
+/// A partition is listed in the entry, in its [`PreparedTxn`], and in the RPC request built from that.
 const PARTITION_BYTES: usize = 4 * size_of::<PartitionId>();
-/// How many ids are looked after before the shard's other tasks have a turn.
-const ALARMS_PER_TURN: usize = 64;
-/// What is due waits this long while the log takes no writes.
-const UNWRITABLE_PAUSE: Duration = Duration::from_millis(500);
+/// Yield to the shard's other tasks after handling this many ids' timers.
+const TIMERS_PER_YIELD: usize = 64;
+/// Work that is due is postponed by this much while the log rejects writes.
+const UNWRITABLE_BACKOFF: Duration = Duration::from_millis(500);
 
-struct Entry {
+struct TxnEntry {
     transaction: Transaction,
     updated: Timestamp,
     /// When an open transaction times out, or an idle id expires.
     due: Instant,
-    /// At or before `due`. It stays where it is when that is put off, so a busy producer seldom moves it.
-    alarm: Option<Instant>,
-    /// Present while a decision's markers are written.
-    underway: Option<Underway>,
+    /// At or before `due`. It does not move when `due` is extended, so a busy producer rarely updates it.
+    timer: Option<Instant>,
+    /// Present while the transaction's markers are being written.
+    completing: Option<CompletionGuard>,
     fence: ConnectionFence,
     memory: Charge,
 }
 
-impl Entry {
-    fn fence_when_loaded(&self, turn: &Turn) -> ConnectionFence {
+impl TxnEntry {
+    fn fence_when_loaded(&self, op: &CoordinatorOp) -> ConnectionFence {
         let ended = match self.transaction.state {
-            State::Ongoing(_) => self.transaction.started,
-            State::Decided { ending, .. } | State::Complete(ending) if !ending.is_v2 => self.updated,
+            TxnState::Ongoing(_) => self.transaction.started,
+            TxnState::Prepare { txn_result, .. } | TxnState::Complete(txn_result) if !txn_result.is_v2 => self.updated,
             _ => return ConnectionFence::default(),
         };
-        let uptime = turn.now - Instant::default();
-        ConnectionFence::loaded(Instant::default() + uptime.saturating_sub(turn.wall_time.since(ended)))
+        let uptime = op.now - Instant::default();
+        ConnectionFence::loaded(Instant::default() + uptime.saturating_sub(op.wall_time.since(ended)))
     }
 }
 
 pub struct Transactions {
-    commons: Rc<Commons>,
-    entries: Map<Rc<str>, Entry>,
-    alarms: BTreeSet<(Instant, Rc<str>)>,
+    shared: Rc<TxnShared>,
+    entries: Map<Rc<str>, TxnEntry>,
+    timers: BTreeSet<(Instant, Rc<str>)>,
 }
 
 fn bytes_of(id: &str, transaction: &Transaction) -> usize {
     ENTRY_BYTES + id.len() + transaction.partitions().len() * PARTITION_BYTES
 }
 
-/// Holds the turn's reply until a write is committed, which alone proves that no successor has taken over.
-pub fn prove_tenure(turn: &mut Turn) -> Result<(), Refusal> {
-    turn.room.ok_or(Unavailable::Storage)?;
+/// Holds the operation's reply until a write is committed, which is the only proof that no other coordinator has taken
+/// over.
+pub fn confirm_leadership(op: &mut CoordinatorOp) -> Result<(), TxnError> {
+    op.max_batch_bytes.ok_or(CoordinatorUnavailable::Storage)?;
     // No client has the empty id.
-    turn.log(&stored::encode_key(""), None);
+    op.log(&stored::encode_key(""), None);
     Ok(())
 }
 
@@ -79,175 +80,179 @@ impl Transactions {
         self.entries.iter().map(|(id, entry)| (&**id, &entry.transaction))
     }
 
-    /// What to wait for after [`Refusal::Completing`].
+    /// The completion to wait for after [`TxnError::Completing`].
     pub fn completion(&self, id: &str) -> Option<Completion> {
-        self.entries.get(id)?.underway.as_ref().map(Underway::completion)
+        self.entries.get(id)?.completing.as_ref().map(CompletionGuard::completion)
     }
 
     pub fn init(
         &mut self,
-        turn: &mut Turn,
+        op: &mut CoordinatorOp,
         id: &str,
-        claimed: Option<Session>,
+        claimed: Option<ProducerIdAndEpoch>,
         timeout: Duration,
         fresh: Option<ProducerId>,
-        connection: Connection,
-    ) -> Result<Session, Refusal> {
+        connection: ConnectionId,
+    ) -> Result<ProducerIdAndEpoch, TxnError> {
         let next = match self.get(id) {
             Some(known) => known.init(claimed, timeout, fresh)?,
             None => {
-                self.commons.check_newcomer(turn.now, id, ENTRY_BYTES + id.len())?;
+                self.shared.check_new_entry(op.now, id, ENTRY_BYTES + id.len())?;
                 Transaction::new(claimed, timeout, fresh)?
             }
         };
         let fence = self.fence(id).init(connection)?;
-        let outcome = if next.state == State::Empty { Ok(next.session) } else { Err(Refusal::Completing) };
-        self.write(turn, id, next)?;
+        let result = if next.state == TxnState::Empty { Ok(next.current) } else { Err(TxnError::Completing) };
+        self.write(op, id, next)?;
         self.entries[id].fence = fence;
-        outcome
+        result
     }
 
     pub fn add(
         &mut self,
-        turn: &mut Turn,
+        op: &mut CoordinatorOp,
         id: &str,
-        claimed: Session,
+        claimed: ProducerIdAndEpoch,
         added: &[PartitionId],
-        connection: Option<Connection>,
-    ) -> Result<(), Refusal> {
+        connection: Option<ConnectionId>,
+    ) -> Result<(), TxnError> {
         let known = self.known(id)?;
-        let next = known.add(claimed, added, turn.wall_time)?;
+        let next = known.add(claimed, added, op.wall_time)?;
         connection.map_or(Ok(()), |connection| self.fence(id).check(connection))?;
         let Some(next) = next else { return Ok(()) };
-        self.commons.check_growth(turn.now, id, bytes_of(id, &next) - bytes_of(id, known))?;
-        self.write(turn, id, next)
+        self.shared.check_growth(op.now, id, bytes_of(id, &next) - bytes_of(id, known))?;
+        self.write(op, id, next)
     }
 
-    /// Whether each partition is in the open transaction. An outdated yes would let a late batch in behind its marker.
+    /// Whether each partition is in the open transaction. A stale `true` would let a late batch in after its marker.
     pub fn verify(
         &self,
-        turn: &mut Turn,
+        op: &mut CoordinatorOp,
         id: &str,
-        claimed: Session,
+        claimed: ProducerIdAndEpoch,
         partitions: &[PartitionId],
-    ) -> Result<Vec<bool>, Refusal> {
-        let open = self.known(id)?.open_to(claimed)?;
-        prove_tenure(turn)?;
+    ) -> Result<Vec<bool>, TxnError> {
+        let open = self.known(id)?.writable_partitions(claimed)?;
+        confirm_leadership(op)?;
         Ok(partitions.iter().map(|partition| open.binary_search(partition).is_ok()).collect())
     }
 
-    /// Returns the session for the next transaction.
+    /// Returns the producer id and epoch for the next transaction.
     pub fn end(
         &mut self,
-        turn: &mut Turn,
+        op: &mut CoordinatorOp,
         id: &str,
-        claimed: Session,
-        ending: Ending,
+        claimed: ProducerIdAndEpoch,
+        txn_result: TxnResult,
         fresh: Option<ProducerId>,
-        connection: Connection,
-    ) -> Result<Session, Refusal> {
+        connection: ConnectionId,
+    ) -> Result<ProducerIdAndEpoch, TxnError> {
         let known = self.known(id)?;
-        let next = known.end(claimed, ending, turn.wall_time, fresh)?;
-        let session = next.as_ref().unwrap_or(known).session;
-        // Under version 2 the epoch shows that a request is late.
-        let fence = if ending.is_v2 { self.fence(id) } else { self.fence(id).end(connection, turn.now)? };
+        let next = known.end(claimed, txn_result, op.wall_time, fresh)?;
+        let current = next.as_ref().unwrap_or(known).current;
+        // Under transaction version 2, the epoch identifies a late request.
+        let fence = if txn_result.is_v2 { self.fence(id) } else { self.fence(id).end(connection, op.now)? };
         match next {
-            Some(next) => self.write(turn, id, next)?,
-            // A deposed coordinator may take the end of a transaction that it never saw for a retry.
-            None => prove_tenure(turn)?,
+            Some(next) => self.write(op, id, next)?,
+            // A deposed coordinator could mistake the end of a transaction that it never saw for a retry.
+            None => confirm_leadership(op)?,
         }
         self.entries[id].fence = fence;
-        Ok(session)
+        Ok(current)
     }
 
-    /// The decision's markers are all committed.
-    pub fn complete(&mut self, turn: &mut Turn, decision: &Decision) -> Result<(), Refusal> {
-        if decision.completion.is_over() {
+    /// Called when all of the transaction's markers are committed.
+    pub fn complete(&mut self, op: &mut CoordinatorOp, txn: &PreparedTxn) -> Result<(), TxnError> {
+        if txn.completion.is_done() {
             return Ok(());
         }
-        self.write(turn, &decision.id, self.known(&decision.id)?.completed())
+        self.write(op, &txn.id, self.known(&txn.id)?.completed())
     }
 
-    /// Which of these producers have a transaction here that will bring a marker to that partition.
-    pub fn claims(&self, turn: &mut Turn, suspects: &[(ProducerId, PartitionId)]) -> Result<Vec<bool>, Refusal> {
-        prove_tenure(turn)?;
+    /// Whether each producer has a transaction here that will send a marker to its partition.
+    pub fn knows(
+        &self,
+        op: &mut CoordinatorOp,
+        candidates: &[(ProducerId, PartitionId)],
+    ) -> Result<Vec<bool>, TxnError> {
+        confirm_leadership(op)?;
         let open = self.iter().filter(|(_, transaction)| !transaction.partitions().is_empty());
-        let open: Map<_, _> = open.map(|(_, it)| (it.signer().producer, it.partitions())).collect();
-        let is_claimed = |(producer, id): &_| open.get(producer).is_some_and(|open| open.binary_search(id).is_ok());
-        Ok(suspects.iter().map(is_claimed).collect())
+        let open: Map<_, _> = open.map(|(_, it)| (it.marker_producer().producer, it.partitions())).collect();
+        let is_known = |(producer, id): &_| open.get(producer).is_some_and(|open| open.binary_search(id).is_ok());
+        Ok(candidates.iter().map(is_known).collect())
     }
 
     fn fence(&self, id: &str) -> ConnectionFence {
         self.entries.get(id).map(|entry| entry.fence).unwrap_or_default()
     }
 
-    fn known(&self, id: &str) -> Result<&Transaction, Refusal> {
-        self.get(id).ok_or(Refusal::WrongProducer)
+    fn known(&self, id: &str) -> Result<&Transaction, TxnError> {
+        self.get(id).ok_or(TxnError::WrongProducer)
     }
 
-    /// Logs the successor, and acts on it.
-    fn write(&mut self, turn: &mut Turn, id: &str, next: Transaction) -> Result<(), Refusal> {
-        let room = turn.room.ok_or(Unavailable::Storage)?;
-        let (key, value) = (stored::encode_key(id), next.encode(&turn.image, turn.wall_time));
-        if matches!(next.state, State::Ongoing(_)) && key.len() + value.len() > room {
-            return Err(Refusal::TooLarge);
+    /// Logs the next state, and acts on it.
+    fn write(&mut self, op: &mut CoordinatorOp, id: &str, next: Transaction) -> Result<(), TxnError> {
+        let room = op.max_batch_bytes.ok_or(CoordinatorUnavailable::Storage)?;
+        let (key, value) = (stored::encode_key(id), next.encode(&op.image, op.wall_time));
+        if matches!(next.state, TxnState::Ongoing(_)) && key.len() + value.len() > room {
+            return Err(TxnError::TooLarge);
         }
-        turn.log(&key, Some(&value));
-        // The list of partitions too: a commit that had lost one of them would be a commit in part.
-        let must_sync = self.commons.any_syncs(&turn.image, next.partitions());
-        if must_sync {
-            turn.sync();
+        op.log(&key, Some(&value));
+        // Fsync the partition list too: losing a partition from it would make the commit partial.
+        let must_fsync = self.shared.any_needs_fsync(&op.image, next.partitions());
+        if must_fsync {
+            op.require_fsync();
         }
-        let index = self.store(id, next, turn.wall_time);
-        self.schedule(turn, index);
-        self.hand_on(turn, index, must_sync);
+        let index = self.store(id, next, op.wall_time);
+        self.schedule(op, index);
+        self.queue_markers(op, index, must_fsync);
         Ok(())
     }
 
     fn store(&mut self, id: &str, transaction: Transaction, updated: Timestamp) -> usize {
         let bytes = bytes_of(id, &transaction);
         if let Some((index, _, entry)) = self.entries.get_full_mut(id) {
-            (entry.transaction, entry.updated, entry.underway) = (transaction, updated, None);
+            (entry.transaction, entry.updated, entry.completing) = (transaction, updated, None);
             entry.memory.set(bytes);
             return index;
         }
-        let memory = self.commons.charge(bytes);
-        let entry = Entry {
+        let memory = self.shared.charge(bytes);
+        let entry = TxnEntry {
             transaction,
             updated,
             due: Instant::default(),
-            alarm: None,
-            underway: None,
+            timer: None,
+            completing: None,
             fence: ConnectionFence::default(),
             memory,
         };
         self.entries.insert_full(id.into(), entry).0
     }
 
-    /// Has the markers written once the decision is committed.
-    fn hand_on(&mut self, turn: &mut Turn, index: usize, must_sync: bool) {
+    /// Queues the markers to be written once the prepare record is committed.
+    fn queue_markers(&mut self, op: &mut CoordinatorOp, index: usize, must_fsync: bool) {
         let (id, entry) = self.entries.get_index_mut(index).expect("it was just stored");
-        let State::Decided { ending, signer, partitions } = &entry.transaction.state else { return };
-        let (Session { producer, epoch }, Ending { is_commit, is_v2 }) = (*signer, *ending);
-        let decision = Decision {
+        let TxnState::Prepare { txn_result, marker_producer, partitions } = &entry.transaction.state else { return };
+        let (ProducerIdAndEpoch { producer, epoch }, TxnResult { is_commit, is_v2 }) = (*marker_producer, *txn_result);
+        let txn = PreparedTxn {
             id: id.clone(),
-            marker: Marker { producer, epoch, is_commit, coordinator_epoch: turn.leader_epoch.0 },
+            marker: Marker { producer, epoch, is_commit, coordinator_epoch: op.leader_epoch.0 },
             is_v2,
-            must_sync,
+            must_fsync,
             partitions: partitions.clone(),
-            completion: entry.underway.insert(Underway::default()).completion(),
+            completion: entry.completing.insert(CompletionGuard::default()).completion(),
         };
-        let commons = self.commons.clone();
-        turn.on_commit(move || commons.decisions.push(decision));
+        let shared = self.shared.clone();
+        op.on_commit(move || shared.prepared.push(txn));
     }
 
-    fn schedule(&mut self, turn: &Turn, index: usize) {
-        let (entry, config) = (&mut self.entries[index], self.commons.config());
-        let after = |since, span: Duration| turn.now + span.saturating_sub(turn.wall_time.since(since));
+    fn schedule(&mut self, op: &CoordinatorOp, index: usize) {
+        let (entry, config) = (&mut self.entries[index], self.shared.config());
+        let after = |since, span: Duration| op.now + span.saturating_sub(op.wall_time.since(since));
         entry.due = match entry.transaction.state {
-            State::Ongoing(_) => after(entry.transaction.started, entry.transaction.timeout),
-            State::Decided { .. } => return,
-            State::Empty | State::Complete(_) => {
+            TxnState::Ongoing(_) => after(entry.transaction.started, entry.transaction.timeout),
+            TxnState::Prepare { .. } => return,
+            TxnState::Empty | TxnState::Complete(_) => {
                 round_up(after(entry.updated, config.id_expiration), config.id_expiration_check_interval)
             }
         };
@@ -256,46 +261,46 @@ impl Transactions {
 
     fn wake_by(&mut self, index: usize, at: Instant) {
         let (id, entry) = self.entries.get_index_mut(index).expect("the index is current");
-        if entry.alarm.is_none_or(|alarm| at < alarm) {
-            entry.alarm.replace(at).inspect(|&later| _ = self.alarms.remove(&(later, id.clone())));
-            self.alarms.insert((at, id.clone()));
+        if entry.timer.is_none_or(|timer| at < timer) {
+            entry.timer.replace(at).inspect(|&later| _ = self.timers.remove(&(later, id.clone())));
+            self.timers.insert((at, id.clone()));
         }
     }
 
-    fn on_alarm(&mut self, turn: &mut Turn, id: &str) {
+    fn on_timer(&mut self, op: &mut CoordinatorOp, id: &str) {
         let (index, _, entry) = self.entries.get_full_mut(id).expect("an alarm has its entry");
-        entry.alarm = None;
+        entry.timer = None;
         let next = match entry.transaction.state {
-            State::Decided { .. } if entry.underway.is_some() => return,
-            _ if turn.room.is_none() => return self.wake_by(index, turn.now + UNWRITABLE_PAUSE),
-            // An earlier coordinator's decision is logged again, because that one may not have lived to sync it.
-            State::Decided { .. } => entry.transaction.clone(),
-            _ if turn.now < entry.due => return self.wake_by(index, self.entries[index].due),
-            State::Ongoing(_) => {
+            TxnState::Prepare { .. } if entry.completing.is_some() => return,
+            _ if op.max_batch_bytes.is_none() => return self.wake_by(index, op.now + UNWRITABLE_BACKOFF),
+            // Log an earlier coordinator's prepare record again, because it may have died before the fsync.
+            TxnState::Prepare { .. } => entry.transaction.clone(),
+            _ if op.now < entry.due => return self.wake_by(index, self.entries[index].due),
+            TxnState::Ongoing(_) => {
                 tracing::info!("the transaction of {id:.200} is aborted, because it has timed out");
                 entry.transaction.timed_out()
             }
-            State::Empty | State::Complete(_) => {
-                turn.log(&stored::encode_key(id), None);
+            TxnState::Empty | TxnState::Complete(_) => {
+                op.log(&stored::encode_key(id), None);
                 return drop(self.entries.swap_remove_index(index));
             }
         };
-        self.write(turn, id, next).expect("the log has room, and only an open transaction can be too large");
+        self.write(op, id, next).expect("the log has room, and only an open transaction can be too large");
     }
 }
 
-/// So that ids expire in bunches, and share a write.
+/// Rounds up so that ids expire in batches, and share a write.
 fn round_up(at: Instant, step: Duration) -> Instant {
     let beyond = (at - Instant::default()).as_nanos() % step.as_nanos();
     at + (step - Duration::from_nanos(beyond as u64))
 }
 
-impl Machine for Transactions {
+impl CoordinatorStateMachine for Transactions {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
-    type Shared = Commons;
+    type Shared = TxnShared;
 
-    fn new(commons: &Rc<Commons>) -> Self {
-        Self { commons: commons.clone(), entries: Map::default(), alarms: BTreeSet::new() }
+    fn new(shared: &Rc<TxnShared>) -> Self {
+        Self { shared: shared.clone(), entries: Map::default(), timers: BTreeSet::new() }
     }
 
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {
@@ -307,27 +312,27 @@ impl Machine for Transactions {
         Ok(())
     }
 
-    fn on_loaded(&mut self, turn: &mut Turn) {
+    fn on_loaded(&mut self, op: &mut CoordinatorOp) {
         for index in 0..self.entries.len() {
-            self.entries[index].fence = self.entries[index].fence_when_loaded(turn);
+            self.entries[index].fence = self.entries[index].fence_when_loaded(op);
             match self.entries[index].transaction.state {
-                State::Decided { .. } => self.wake_by(index, turn.now),
-                _ => self.schedule(turn, index),
+                TxnState::Prepare { .. } => self.wake_by(index, op.now),
+                _ => self.schedule(op, index),
             }
         }
     }
 
-    fn on_image(&mut self, _: &mut Turn, _: &Image) {}
+    fn on_image(&mut self, _: &mut CoordinatorOp, _: &Image) {}
 
     fn next_deadline(&self) -> Option<Instant> {
-        self.alarms.first().map(|(at, _)| *at)
+        self.timers.first().map(|(at, _)| *at)
     }
 
-    fn on_deadline(&mut self, turn: &mut Turn) {
-        for _ in 0..ALARMS_PER_TURN {
-            let Some((_, id)) = self.alarms.first().filter(|(at, _)| *at <= turn.now).cloned() else { return };
-            self.alarms.pop_first();
-            self.on_alarm(turn, &id);
+    fn on_deadline(&mut self, op: &mut CoordinatorOp) {
+        for _ in 0..TIMERS_PER_YIELD {
+            let Some((_, id)) = self.timers.first().filter(|(at, _)| *at <= op.now).cloned() else { return };
+            self.timers.pop_first();
+            self.on_timer(op, &id);
         }
     }
 }

@@ -1,15 +1,16 @@
-//! The coordinator of transactions. `docs/transactions.md` describes what it guarantees.
+//! The transaction coordinator. `docs/transactions.md` describes its guarantees.
 //!
-//! `rules` are those of one transactional id, and `machine` applies them to a partition of `__transaction_state`. Both
-//! are synchronous. [`Service`] is what waits: for commits, for producer ids, and for the markers of `completion`.
+//! `rules` has the state transitions of one transactional id, and `machine` applies them to a partition of
+//! `__transaction_state`. Both are synchronous. [`TxnCoordinator`] does the waiting: for commits, for producer ids, and
+//! for the markers that `completion` writes.
 
-mod commons;
 mod completion;
 mod connections;
+mod error;
+mod hanging;
 mod machine;
-mod orphans;
-mod refusal;
 mod rules;
+mod shared;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -19,26 +20,26 @@ use std::time::Duration;
 
 use futures_lite::future;
 
-use self::commons::Commons;
-pub use self::connections::Connection;
-use self::machine::{Transactions, prove_tenure};
-pub use self::refusal::Refusal;
-pub use self::rules::{Ending, Session, Transaction};
+pub use self::connections::ConnectionId;
+pub use self::error::TxnError;
+use self::machine::{Transactions, confirm_leadership};
+pub use self::rules::{ProducerIdAndEpoch, Transaction, TxnResult};
+use self::shared::TxnShared;
 pub use self::stored::STATE_NAMES;
 use crate::cluster::controller::NewTopic;
 use crate::cluster::metadata::Image;
 use crate::config::{Config, default_min_insync_replicas, default_replication_factor};
-use crate::coordinator::rpc::{Relay, TRANSACTIONS_TOPIC};
-use crate::coordinator::runtime::{Coordinator, Turn, Unavailable};
+use crate::coordinator::rpc::{TRANSACTIONS_TOPIC, TxnRpc};
+use crate::coordinator::runtime::{CoordinatorOp, CoordinatorRuntime, CoordinatorUnavailable};
 use crate::model::{PartitionId, ProducerId, Timestamp};
 use crate::protocol::wire::millis;
-use crate::replica::manager::{Broker, Limits};
+use crate::replica::manager::{Limits, ReplicaManager};
 
 /// The longest string that a record's key can hold.
 const ID_BYTES_MAX: usize = i16::MAX as usize;
-/// How long a request is held for the markers of its last transaction, or for a producer id. Told to come again, a
-/// client would pause for far longer than those usually take.
-const HOLD: Duration = Duration::from_secs(1);
+/// How long a request waits for its previous transaction's markers, or for a producer id. A client that is told to
+/// retry would back off for far longer than those usually take.
+const RETRY_WAIT: Duration = Duration::from_secs(1);
 
 pub fn transactions_topic(node: &Config, image: &Image) -> NewTopic {
     let (config, automatic) = (&node.transactions, default_replication_factor(image.nodes().len()));
@@ -62,130 +63,136 @@ pub fn transactions_topic(node: &Config, image: &Image) -> NewTopic {
 }
 
 /// One shard's part in coordinating transactions. Its futures may be dropped at any point.
-pub struct Service {
-    broker: Rc<Broker>,
-    relay: Rc<Relay>,
-    machines: Coordinator<Transactions>,
+pub struct TxnCoordinator {
+    broker: Rc<ReplicaManager>,
+    rpc: Rc<TxnRpc>,
+    machines: CoordinatorRuntime<Transactions>,
 }
 
-impl Service {
-    pub fn new(broker: &Rc<Broker>, relay: &Rc<Relay>, limits: &Limits) -> Self {
-        let commons = Commons::new(broker.config.clone(), limits.transaction_bytes);
-        let machines = Coordinator::new(broker.clone(), commons, limits.transaction_write_bytes);
-        Self { broker: broker.clone(), relay: relay.clone(), machines }
+impl TxnCoordinator {
+    pub fn new(broker: &Rc<ReplicaManager>, rpc: &Rc<TxnRpc>, limits: &Limits) -> Self {
+        let shared = TxnShared::new(broker.config.clone(), limits.transaction_bytes);
+        let machines = CoordinatorRuntime::new(broker.clone(), shared, limits.transaction_write_bytes);
+        Self { broker: broker.clone(), rpc: rpc.clone(), machines }
     }
 
-    /// It never completes, and nothing is appended once it has been dropped.
+    /// Never completes, and nothing is appended once the future is dropped.
     pub async fn run(&self) {
-        future::zip(self.machines.run(), future::zip(self.complete_decisions(), self.abort_orphans())).await;
+        future::zip(self.machines.run(), future::zip(self.complete_prepared(), self.abort_hanging())).await;
     }
 
-    pub fn commons(&self) -> &Commons {
+    pub fn shared(&self) -> &TxnShared {
         self.machines.shared()
     }
 
-    /// Begins a session, which fences the last one and aborts what that has left open.
+    /// InitProducerId: fences the previous producer epoch, and aborts any transaction that it left open.
     pub async fn init(
         &self,
         id: &str,
-        claimed: Option<Session>,
+        claimed: Option<ProducerIdAndEpoch>,
         timeout_ms: i32,
-        connection: Connection,
-    ) -> Result<Session, Refusal> {
+        connection: ConnectionId,
+    ) -> Result<ProducerIdAndEpoch, TxnError> {
         check_id(id)?;
         let timeout = millis(timeout_ms);
-        if timeout.is_zero() || timeout > self.commons().config().max_timeout {
-            return Err(Refusal::InvalidTimeout);
+        if timeout.is_zero() || timeout > self.shared().config().max_timeout {
+            return Err(TxnError::InvalidTimeout);
         }
-        self.ask(id, |machine, turn, fresh| machine.init(turn, id, claimed, timeout, fresh, connection)).await
+        self.execute(id, |machine, op, fresh| machine.init(op, id, claimed, timeout, fresh, connection)).await
     }
 
-    /// `connection` is that of the client, unless a broker asks for it.
+    /// `connection` is the client's, or `None` if a broker sends the request for it.
     pub async fn add(
         &self,
         id: &str,
-        claimed: Session,
+        claimed: ProducerIdAndEpoch,
         partitions: &[PartitionId],
-        connection: Option<Connection>,
-    ) -> Result<(), Refusal> {
-        // Knowing of a partition now, this coordinator and every later one can tell when it has been deleted.
+        connection: Option<ConnectionId>,
+    ) -> Result<(), TxnError> {
+        // Requiring the partition in the image now lets this and every later coordinator tell when it has been deleted.
         let image = self.broker.image();
         if partitions.iter().any(|&partition| image.partition(partition).is_none()) {
-            return Err(Unavailable::Loading.into());
+            return Err(CoordinatorUnavailable::Loading.into());
         }
-        self.ask(id, |machine, turn, _| machine.add(turn, id, claimed, partitions, connection)).await
+        self.execute(id, |machine, op, _| machine.add(op, id, claimed, partitions, connection)).await
     }
 
     /// Whether each partition is in the open transaction.
-    pub async fn verify(&self, id: &str, claimed: Session, partitions: &[PartitionId]) -> Result<Vec<bool>, Refusal> {
-        self.ask(id, |machine, turn, _| machine.verify(turn, id, claimed, partitions)).await
+    pub async fn verify(
+        &self,
+        id: &str,
+        claimed: ProducerIdAndEpoch,
+        partitions: &[PartitionId],
+    ) -> Result<Vec<bool>, TxnError> {
+        self.execute(id, |machine, op, _| machine.verify(op, id, claimed, partitions)).await
     }
 
-    /// Returns the session for the next transaction once the decision is committed. The markers follow.
+    /// Returns the producer id and epoch for the next transaction, once the decision is committed. The markers follow.
     pub async fn end(
         &self,
         id: &str,
-        claimed: Session,
-        ending: Ending,
-        connection: Connection,
-    ) -> Result<Session, Refusal> {
-        self.ask(id, |machine, turn, fresh| machine.end(turn, id, claimed, ending, fresh, connection)).await
+        claimed: ProducerIdAndEpoch,
+        txn_result: TxnResult,
+        connection: ConnectionId,
+    ) -> Result<ProducerIdAndEpoch, TxnError> {
+        self.execute(id, |machine, op, fresh| machine.end(op, id, claimed, txn_result, fresh, connection)).await
     }
 
-    pub async fn describe(&self, id: &str) -> Result<Option<Transaction>, Refusal> {
-        self.ask(id, |machine, _, _| Ok(machine.get(id).cloned())).await
+    pub async fn describe(&self, id: &str) -> Result<Option<Transaction>, TxnError> {
+        self.execute(id, |machine, _, _| Ok(machine.get(id).cloned())).await
     }
 
-    /// What `pick` makes of the ids that this shard coordinates.
-    pub async fn list<T>(&self, pick: impl Fn(&str, &Transaction) -> Option<T>) -> Result<Vec<T>, Refusal> {
-        let look = |machine: &Transactions| machine.iter().filter_map(|(id, it)| pick(id, it)).collect::<Vec<_>>();
-        Ok(self.machines.survey(look).await?.into_iter().flatten().collect())
+    /// Applies `pick` to the transactional ids that this shard coordinates.
+    pub async fn list<T>(&self, pick: impl Fn(&str, &Transaction) -> Option<T>) -> Result<Vec<T>, TxnError> {
+        let read = |machine: &Transactions| machine.iter().filter_map(|(id, it)| pick(id, it)).collect::<Vec<_>>();
+        Ok(self.machines.read_all(read).await?.into_iter().flatten().collect())
     }
 
-    /// When each transaction began that has not ended on all its partitions.
+    /// The start time of each transaction that has not ended on all its partitions.
     pub fn open_since(&self) -> Vec<Timestamp> {
         let mut times = Vec::new();
-        self.machines.glance(|machine| {
+        self.machines.peek_all(|machine| {
             times.extend(machine.iter().filter(|(_, it)| !it.partitions().is_empty()).map(|(_, it)| it.started));
         });
         times
     }
 
-    /// Takes the step, and again whenever what it lacked has come.
-    async fn ask<T>(
+    /// Runs the operation, and retries it once the markers or the producer id that it lacked have arrived.
+    async fn execute<T>(
         &self,
         id: &str,
-        step: impl Fn(&mut Transactions, &mut Turn, Option<ProducerId>) -> Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
+        operation: impl Fn(&mut Transactions, &mut CoordinatorOp, Option<ProducerId>) -> Result<T, TxnError>,
+    ) -> Result<T, TxnError> {
         check_id(id)?;
         let (host, mut fresh) = (&self.broker.host, None);
-        let deadline = host.now() + HOLD;
+        let deadline = host.now() + RETRY_WAIT;
         loop {
-            let attempt = |machine: &mut Transactions, turn: &mut Turn| {
-                let outcome = match step(machine, turn, fresh) {
-                    // These end a client, whose session a deposed coordinator may never have heard of.
-                    fatal @ Err(Refusal::Fenced | Refusal::WrongProducer | Refusal::WrongState) => {
-                        prove_tenure(turn).and(fatal)
+            let attempt = |machine: &mut Transactions, op: &mut CoordinatorOp| {
+                let result = match operation(machine, op, fresh) {
+                    // These errors are fatal for a client, and a deposed coordinator may not know its epoch, so confirm
+                    // leadership first.
+                    fatal @ Err(TxnError::Fenced | TxnError::WrongProducer | TxnError::WrongState) => {
+                        confirm_leadership(op).and(fatal)
                     }
-                    outcome => outcome,
+                    result => result,
                 };
-                outcome.map_err(|refusal| (refusal, machine.completion(id)))
+                result.map_err(|error| (error, machine.completion(id)))
             };
             match self.machines.decide(id, attempt).await? {
-                Ok(outcome) => return Ok(outcome),
-                Err((refusal @ Refusal::Completing, Some(completion))) => {
-                    host.until(deadline, completion.over()).await.ok_or(refusal)?;
+                Ok(result) => return Ok(result),
+                Err((error @ TxnError::Completing, Some(completion))) => {
+                    host.timeout_at(deadline, completion.wait()).await.ok_or(error)?;
                 }
-                Err((refusal @ Refusal::NeedsProducerId, _)) => {
-                    let id = host.until(host.now() + HOLD, self.broker.new_producer_id()).await;
-                    fresh = Some(id.and_then(Result::ok).ok_or(refusal)?);
+                Err((error @ TxnError::NeedsProducerId, _)) => {
+                    let id = host.timeout_at(host.now() + RETRY_WAIT, self.broker.new_producer_id()).await;
+                    fresh = Some(id.and_then(Result::ok).ok_or(error)?);
                 }
-                Err((refusal, _)) => return Err(refusal),
+                Err((error, _)) => return Err(error),
             }
         }
     }
 }
 
-fn check_id(id: &str) -> Result<(), Refusal> {
-    if (1..=ID_BYTES_MAX).contains(&id.len()) { Ok(()) } else { Err(Refusal::InvalidId) }
+fn check_id(id: &str) -> Result<(), TxnError> {
+    if (1..=ID_BYTES_MAX).contains(&id.len()) { Ok(()) } else { Err(TxnError::InvalidId) }
 }

@@ -1,4 +1,4 @@
-//! Cutting what a connection receives into frames, in memory that follows the bytes that have really come.
+//! Splits received bytes into frames. Memory grows with the bytes that have arrived, not with the announced size.
 
 use std::cell::Cell;
 use std::io;
@@ -10,50 +10,50 @@ use bytes::{Buf, Bytes, BytesMut};
 use crate::host::{Budget, Charge, Event, Socket};
 
 const SIZE_BYTES: usize = 4;
-/// The least that a read asks for, which takes in many small requests at once.
+/// The minimum read size, so that one read takes in many small requests.
 const READ_BYTES: usize = 16 << 10;
-/// The buffer that every connection may have whatever the budget says, so that small requests always pass.
+/// The buffer that every connection may have regardless of the budget, so that small requests always get through.
 const FREE_BYTES: usize = 1 << 10;
-/// A buffer is at most this many times the bytes received of its frame, or as large as the frame before.
+/// A buffer is at most this many times the received part of its frame, or as large as the previous frame.
 const GROWTH: usize = 4;
 
-/// A peer's frames vary in size, and up to this it gets room for one at once, which saves reads and moves.
+/// Peer frames vary in size. Up to this size the whole frame is allocated at once, which saves reads and copies.
 const PEER_FRAME_BYTES: usize = 2 << 20;
 
-/// No client sends a larger frame unless it is told to.
+/// No client sends a larger frame with default settings.
 const USUAL_FRAME_BYTES: usize = 2 << 20;
 
-/// The memory of a shard for frames that have not been taken yet.
-pub struct Intake(Rc<Shared>);
+/// A shard's memory for frames that are being received.
+pub struct ReceivePool(Rc<PoolState>);
 
-struct Shared {
+struct PoolState {
     budget: Budget,
     frame_bytes_max: usize,
-    /// Its connections are few and busy, so they keep their buffers while there is room to spare.
+    /// Peer connections are few and busy, so they keep their buffers while the budget has spare room.
     is_for_peers: bool,
-    /// Halves of frames could fill the budget for good. Usual frames have a way past it apart from huge ones, so that
-    /// they wait for none of those.
-    usual: Rc<Bypass>,
-    huge: Rc<Bypass>,
+    /// Partial frames could fill the budget permanently, so there is a way to exceed it. Normal frames have their own
+    /// slot, so that they never wait for huge ones.
+    usual: Rc<OversizeSlot>,
+    huge: Rc<OversizeSlot>,
 }
 
 /// Lets one connection at a time exceed the budget to finish its frame. Others wait until it has.
 #[derive(Default)]
-struct Bypass {
+struct OversizeSlot {
     is_taken: Cell<bool>,
     freed: Event,
 }
 
-struct Overdraft(Rc<Bypass>);
+struct OversizeGuard(Rc<OversizeSlot>);
 
-impl Drop for Overdraft {
+impl Drop for OversizeGuard {
     fn drop(&mut self) {
         self.0.is_taken.set(false);
         self.0.freed.notify();
     }
 }
 
-impl Intake {
+impl ReceivePool {
     pub fn new(bytes: usize, frame_bytes_max: usize) -> Self {
         Self::of(bytes, frame_bytes_max, false)
     }
@@ -64,11 +64,11 @@ impl Intake {
 
     fn of(bytes: usize, frame_bytes_max: usize, is_for_peers: bool) -> Self {
         let budget = Budget::new(bytes);
-        Self(Rc::new(Shared { budget, frame_bytes_max, is_for_peers, usual: Rc::default(), huge: Rc::default() }))
+        Self(Rc::new(PoolState { budget, frame_bytes_max, is_for_peers, usual: Rc::default(), huge: Rc::default() }))
     }
 
     /// Whether a connection has had to exceed the budget, so that others may be waiting for it.
-    pub fn is_overdrawn(&self) -> bool {
+    pub fn is_over_budget(&self) -> bool {
         self.0.usual.is_taken.get() || self.0.huge.is_taken.get()
     }
 
@@ -79,7 +79,7 @@ impl Intake {
             memory: self.0.budget.charge(0),
             filled: 0,
             last_frame_bytes: 0,
-            overdraft: None,
+            oversize: None,
             is_parked: false,
         }
     }
@@ -93,15 +93,15 @@ pub struct BadSize {
 }
 
 pub struct Inbound {
-    shared: Rc<Shared>,
+    shared: Rc<PoolState>,
     buffer: BytesMut,
     /// The whole allocation behind `buffer`.
     memory: Charge,
-    /// How much of that allocation has been filled.
+    /// How much of the allocation has been filled.
     filled: usize,
     last_frame_bytes: usize,
-    overdraft: Option<Overdraft>,
-    /// Whether `memory` is charged to another budget than the intake's.
+    oversize: Option<OversizeGuard>,
+    /// Whether `memory` is charged to a budget other than the pool's.
     is_parked: bool,
 }
 
@@ -114,17 +114,17 @@ impl Inbound {
         self.buffer.is_empty()
     }
 
-    /// For a connection that will not be read for a while. It keeps only the bytes that have come, and those at the
-    /// cost of `aside` if they fit there.
-    pub fn park(&mut self, aside: &Budget) {
+    /// For a connection that will not be read for a while. Keeps only the received bytes, and charges them to
+    /// `parked_budget` if they fit.
+    pub fn park(&mut self, parked_budget: &Budget) {
         self.move_to(self.buffer.len());
-        self.overdraft = None;
-        if self.buffer.len() <= aside.room() {
-            (self.memory, self.is_parked) = (aside.charge(self.buffer.len()), true);
+        self.oversize = None;
+        if self.buffer.len() <= parked_budget.room() {
+            (self.memory, self.is_parked) = (parked_budget.charge(self.buffer.len()), true);
         }
     }
 
-    /// Whether the peer has closed with nothing left to take. It reads one byte at most.
+    /// Whether the peer has closed and nothing is left to read. Reads at most one byte.
     pub fn has_ended(&mut self, cx: &mut Context<'_>, socket: &mut dyn Socket) -> io::Result<bool> {
         let mut first = [0];
         if self.buffer.is_empty()
@@ -149,22 +149,22 @@ impl Inbound {
         Ok(self.buffer.get(SIZE_BYTES..SIZE_BYTES + size))
     }
 
-    /// Takes the frame of `len` bytes that `peek` has shown, with its share of the memory that it keeps alive.
+    /// Takes the frame of `len` bytes that `peek` returned, with its share of the allocation that it keeps alive.
     pub fn take(&mut self, len: usize) -> (Bytes, usize) {
         self.buffer.advance(SIZE_BYTES);
         self.last_frame_bytes = SIZE_BYTES + len;
-        self.overdraft = None;
+        self.oversize = None;
         (self.buffer.split_to(len).freeze(), self.last_frame_bytes * self.memory.amount() / self.filled)
     }
 
-    /// Reads once, when `peek` has shown no frame. Zero means that the peer has closed.
+    /// Reads once, after `peek` has returned no frame. Zero means that the peer has closed.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>, socket: &mut dyn Socket) -> Poll<io::Result<usize>> {
         let frame_bytes = self.announced().map_or(0, |size| SIZE_BYTES + size as usize);
         let spare = self.buffer.capacity() - self.buffer.len();
-        // Moving the start of a frame now is cheaper than moving most of it later.
-        let is_cramped =
+        // Copying the start of a frame now is cheaper than copying most of it later.
+        let is_too_small =
             frame_bytes > self.buffer.capacity() && self.size_for(frame_bytes) > 2 * self.buffer.capacity();
-        if spare == 0 || is_cramped || (self.buffer.is_empty() && spare < self.last_frame_bytes) {
+        if spare == 0 || is_too_small || (self.buffer.is_empty() && spare < self.last_frame_bytes) {
             std::task::ready!(self.poll_enlarge(cx, frame_bytes));
         }
         let read = socket.poll_append(cx, &mut self.buffer);
@@ -180,28 +180,28 @@ impl Inbound {
         self.shared.is_for_peers && self.shared.budget.room() > self.shared.budget.used()
     }
 
-    /// Leaves room after the frame, which shows how large the next one is.
+    /// Leaves space after the frame, so that the same read also gets the next frame's size.
     fn size_for(&self, frame_bytes: usize) -> usize {
         let trusted = if self.shared.is_for_peers { PEER_FRAME_BYTES } else { 0 };
-        let earned = self.last_frame_bytes.max(GROWTH * self.buffer.len()).max(trusted);
+        let justified = self.last_frame_bytes.max(GROWTH * self.buffer.len()).max(trusted);
         let expected =
-            if frame_bytes == 0 { self.last_frame_bytes.min(64 * READ_BYTES) } else { frame_bytes.min(earned) };
+            if frame_bytes == 0 { self.last_frame_bytes.min(64 * READ_BYTES) } else { frame_bytes.min(justified) };
         READ_BYTES.max(expected + FREE_BYTES)
     }
 
     fn poll_enlarge(&mut self, cx: &Context<'_>, frame_bytes: usize) -> Poll<()> {
         let (shared, size) = (&self.shared, self.size_for(frame_bytes));
-        if size > shared.budget.room() && self.overdraft.is_none() {
+        if size > shared.budget.room() && self.oversize.is_none() {
             if frame_bytes <= FREE_BYTES {
                 self.move_to(FREE_BYTES);
                 return Poll::Ready(());
             }
-            let bypass = if frame_bytes <= USUAL_FRAME_BYTES { &shared.usual } else { &shared.huge };
-            if bypass.is_taken.replace(true) {
-                bypass.freed.register(cx.waker());
+            let slot = if frame_bytes <= USUAL_FRAME_BYTES { &shared.usual } else { &shared.huge };
+            if slot.is_taken.replace(true) {
+                slot.freed.register(cx.waker());
                 return Poll::Pending;
             }
-            self.overdraft = Some(Overdraft(bypass.clone()));
+            self.oversize = Some(OversizeGuard(slot.clone()));
         }
         self.move_to(size);
         Poll::Ready(())

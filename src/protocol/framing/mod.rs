@@ -1,7 +1,7 @@
-//! Frames on a socket, in bounded memory. Clients and peers are framed alike.
+//! Reads and writes length-prefixed frames in bounded memory, for clients and peers alike.
 
 mod inbound;
 mod outbound;
 
-pub use self::inbound::{BadSize, Inbound, Intake};
+pub use self::inbound::{BadSize, Inbound, ReceivePool};
 pub use self::outbound::{Outbound, Part};

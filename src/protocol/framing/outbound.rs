@@ -1,4 +1,4 @@
-//! The frames that a connection has yet to send. Records are sent from the buffers in which storage keeps them.
+//! A connection's unsent frames. Records are sent directly from storage's buffers.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -7,27 +7,27 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use crate::host::{Budget, Charge, Held, Slice, Socket};
+use crate::host::{Budget, Charge, ChargedSlice, Slice, Socket};
 use crate::protocol::wire::Writer;
 
-/// The most parts that Linux takes in one write.
+/// The most buffers that Linux accepts in one write (`IOV_MAX`).
 const PARTS_MAX: usize = 1024;
-/// Pinning pages and hearing of their release costs more than copying less than this, or shorter parts.
-const LOAN_BYTES_MIN: usize = 64 << 10;
-const LOAN_PART_BYTES_MIN: usize = 4 << 10;
-/// A client is sent this much before the shard's other tasks have a turn.
-const TURN_BYTES: usize = 256 << 10;
+/// Below these sizes, copying is cheaper than zero-copy's page pinning and completion notification.
+const ZEROCOPY_BYTES_MIN: usize = 64 << 10;
+const ZEROCOPY_PART_BYTES_MIN: usize = 4 << 10;
+/// Yield to the shard's other tasks after sending this much to a client.
+const YIELD_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]
 pub enum Part {
     Bytes(Bytes),
     Slice(Slice),
-    Held(Held),
+    Charged(ChargedSlice),
 }
 
-impl From<Held> for Part {
-    fn from(held: Held) -> Self {
-        Self::Held(held)
+impl From<ChargedSlice> for Part {
+    fn from(slice: ChargedSlice) -> Self {
+        Self::Charged(slice)
     }
 }
 
@@ -36,7 +36,7 @@ impl Part {
         match self {
             Self::Bytes(bytes) => bytes,
             Self::Slice(slice) => slice,
-            Self::Held(held) => held,
+            Self::Charged(slice) => slice,
         }
     }
 }
@@ -46,7 +46,7 @@ pub struct Outbound {
     /// How much of the first part has been sent.
     sent: usize,
     unsent: usize,
-    /// For the frames and the list of parts. Records are charged as they are held.
+    /// Charged for the frames and the list of parts. Records carry their own charge.
     memory: Charge,
 }
 
@@ -93,15 +93,15 @@ impl Outbound {
         self.poll_send(cx, socket, usize::MAX, false)
     }
 
-    /// Like [`Self::poll_flush`], for replies of any size. If it `may_lend`, large parts are not copied, and stay in
-    /// memory until the peer has acknowledged them.
-    pub fn poll_send_turn(
+    /// Like [`Self::poll_flush`], but yields during large responses. With `allow_zerocopy`, large parts are not copied,
+    /// and stay in memory until the peer has acknowledged them.
+    pub fn poll_send_bounded(
         &mut self,
         cx: &mut Context<'_>,
         socket: &mut dyn Socket,
-        may_lend: bool,
+        allow_zerocopy: bool,
     ) -> Poll<io::Result<()>> {
-        self.poll_send(cx, socket, TURN_BYTES, may_lend)
+        self.poll_send(cx, socket, YIELD_BYTES, allow_zerocopy)
     }
 
     fn poll_send(
@@ -109,7 +109,7 @@ impl Outbound {
         cx: &mut Context<'_>,
         socket: &mut dyn Socket,
         bytes_max: usize,
-        may_lend: bool,
+        allow_zerocopy: bool,
     ) -> Poll<io::Result<()>> {
         let mut room = bytes_max;
         while !self.parts.is_empty() {
@@ -117,11 +117,12 @@ impl Outbound {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            // Each write is offered a whole turn's worth, so that none begins with less than one that was pending.
+            // Always offer the full `bytes_max`, so that a retried write is never shorter than the one that was
+            // pending.
             let slices = self.slices(bytes_max);
-            let is_large = self.unsent >= LOAN_BYTES_MIN.max(self.parts.len() * LOAN_PART_BYTES_MIN);
-            let written = ready!(if may_lend && is_large && socket.borrows() {
-                socket.poll_lend(cx, &slices, &|bytes| Box::new(self.parts_of(bytes)))
+            let is_large = self.unsent >= ZEROCOPY_BYTES_MIN.max(self.parts.len() * ZEROCOPY_PART_BYTES_MIN);
+            let written = ready!(if allow_zerocopy && is_large && socket.supports_zerocopy() {
+                socket.poll_write_zerocopy(cx, &slices, &|bytes| Box::new(self.parts_of(bytes)))
             } else {
                 socket.poll_write(cx, &slices)
             })?;
@@ -170,12 +171,12 @@ mod tests {
     use std::task::Waker;
 
     use super::*;
-    use crate::host::Keep;
+    use crate::host::RetainBuffers;
 
-    /// Takes 100 KiB a call.
+    /// Accepts 100 KiB per call.
     #[derive(Default)]
-    struct Borrower {
-        loans: Vec<Box<dyn Any>>,
+    struct ZeroCopySocket {
+        in_flight: Vec<Box<dyn Any>>,
         copied: usize,
     }
 
@@ -183,7 +184,7 @@ mod tests {
         parts.iter().map(|part| part.len()).sum::<usize>().min(100 << 10)
     }
 
-    impl Socket for Borrower {
+    impl Socket for ZeroCopySocket {
         fn poll_read(&mut self, _: &mut Context<'_>, _: &mut [u8]) -> Poll<io::Result<usize>> {
             Poll::Pending
         }
@@ -193,26 +194,31 @@ mod tests {
             Poll::Ready(Ok(taken(parts)))
         }
 
-        fn borrows(&self) -> bool {
+        fn supports_zerocopy(&self) -> bool {
             true
         }
 
-        fn poll_lend(&mut self, _: &mut Context<'_>, parts: &[IoSlice<'_>], keep: Keep<'_>) -> Poll<io::Result<usize>> {
-            self.loans.push(keep(taken(parts)));
+        fn poll_write_zerocopy(
+            &mut self,
+            _: &mut Context<'_>,
+            parts: &[IoSlice<'_>],
+            keep: RetainBuffers<'_>,
+        ) -> Poll<io::Result<usize>> {
+            self.in_flight.push(keep(taken(parts)));
             Poll::Ready(Ok(taken(parts)))
         }
     }
 
     #[test]
-    fn a_loan_keeps_exactly_the_parts_that_it_reads_and_a_small_rest_is_copied() {
+    fn a_zerocopy_send_keeps_exactly_its_parts_and_a_small_remainder_is_copied() {
         let parts = [60, 60, 60, 40].map(|kib| Bytes::from(vec![0; kib << 10]));
-        let (mut outbound, mut socket) = (Outbound::new(&Budget::new(0)), Borrower::default());
+        let (mut outbound, mut socket) = (Outbound::new(&Budget::new(0)), ZeroCopySocket::default());
         outbound.parts.extend(parts.iter().cloned().map(Part::Bytes));
         outbound.unsent = 220 << 10;
-        assert!(outbound.poll_send_turn(&mut Context::from_waker(Waker::noop()), &mut socket, true).is_ready());
-        assert_eq!((socket.loans.len(), socket.copied), (2, 20 << 10));
+        assert!(outbound.poll_send_bounded(&mut Context::from_waker(Waker::noop()), &mut socket, true).is_ready());
+        assert_eq!((socket.in_flight.len(), socket.copied), (2, 20 << 10));
         assert_eq!(parts.each_ref().map(Bytes::is_unique), [false; 4]);
-        socket.loans.remove(0);
+        socket.in_flight.remove(0);
         assert_eq!(parts.each_ref().map(Bytes::is_unique), [true, false, false, false]);
     }
 }

@@ -5,9 +5,9 @@ use zerocopy::IntoBytes;
 use super::checked::CheckedBatch;
 use super::header::{BatchHeader, HEADER_BYTES};
 use super::records::Header;
-use crate::model::{Codec, Levels, ProducerEpoch, ProducerId, Sequence, Timestamp};
+use crate::model::{Codec, CompressionLevels, ProducerEpoch, ProducerId, Sequence, Timestamp};
 
-/// The default one does not compress.
+/// The default builder does not compress.
 #[derive(Clone, Debug, Default)]
 pub struct BatchBuilder {
     codec: Codec,
@@ -30,7 +30,7 @@ impl BatchBuilder {
         self
     }
 
-    /// It needs a [`Self::producer`]. A coordinator that writes in a producer's name gives [`Sequence::NONE`].
+    /// Requires a [`Self::producer`]. A coordinator that writes on behalf of a producer passes [`Sequence::NONE`].
     pub fn transactional(&mut self) -> &mut Self {
         self.flags |= BatchHeader::TRANSACTIONAL;
         self
@@ -40,7 +40,7 @@ impl BatchBuilder {
         self.flags |= BatchHeader::CONTROL;
     }
 
-    /// It takes the place of the base timestamp, so it comes before any record.
+    /// The delete horizon is stored in the base timestamp field, so call this before adding any record.
     pub(super) fn delete_horizon(&mut self, horizon: Timestamp) {
         self.flags |= BatchHeader::DELETE_HORIZON;
         self.base_timestamp = horizon;
@@ -82,22 +82,23 @@ impl BatchBuilder {
         let body = &self.records;
         #[cfg(test)]
         let body = &super::testing::compress(self.codec, body);
-        self.build_around(body)
+        self.build_with_body(body)
     }
 
-    /// Compressed as Kafka's Java client would.
-    pub fn packed(&self, codec: Codec) -> Vec<u8> {
-        let plain = self.build_around(&self.records);
+    /// Builds the batch, compressed as Kafka's Java client would compress it.
+    pub fn build_compressed(&self, codec: Codec) -> Vec<u8> {
+        let plain = self.build_with_body(&self.records);
         let header = BatchHeader::view(&plain).expect("a batch starts with a header");
-        super::pack::batch(header, codec, Levels::DEFAULT, &self.records, |_| {})
+        super::compress::batch(header, codec, CompressionLevels::DEFAULT, &self.records, |_| {})
     }
 
-    /// For a batch of the broker's own, which has a record, and to which no producer's rules apply.
+    /// Builds a batch that the broker itself writes. It must have a record, and skips the validation of producer
+    /// batches.
     pub fn checked(&self) -> CheckedBatch {
-        CheckedBatch::copied(self.build()).expect("a batch with a record is sound as it is built")
+        CheckedBatch::copied(self.build()).expect("a batch with a record is valid as built")
     }
 
-    pub(super) fn build_around(&self, body: &[u8]) -> Vec<u8> {
+    pub(super) fn build_with_body(&self, body: &[u8]) -> Vec<u8> {
         let (id, epoch, sequence) = self.producer.unwrap_or((ProducerId(-1), ProducerEpoch(-1), Sequence(-1)));
         let length = u32::try_from(HEADER_BYTES - BatchHeader::LENGTH_END + body.len()).expect("a batch fits a frame");
         let header = BatchHeader {
@@ -116,7 +117,7 @@ impl BatchBuilder {
             record_count: self.count.into(),
         };
         let mut batch = [header.as_bytes(), body].concat();
-        BatchHeader::mend_crc(&mut batch);
+        BatchHeader::update_crc(&mut batch);
         batch
     }
 }

@@ -1,4 +1,4 @@
-//! The fixed header of a batch, viewed where it lies.
+//! A zero-copy view of the fixed batch header.
 
 use std::mem::offset_of;
 
@@ -10,7 +10,7 @@ use crate::model::{Codec, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequen
 pub const HEADER_BYTES: usize = size_of::<BatchHeader>();
 const _: () = assert!(HEADER_BYTES == 61);
 
-/// Who sent an idempotent batch, and the sequence numbers of its first and last record.
+/// The producer of an idempotent batch, and the sequence numbers of its first and last records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchProducer {
     pub id: ProducerId,
@@ -20,16 +20,17 @@ pub struct BatchProducer {
     pub is_transactional: bool,
 }
 
-/// No accessor panics, whatever the bytes are: recovery looks at a header before it knows that it is one.
+/// No accessor panics on any bytes, because recovery reads a header before it has been verified.
 #[derive(Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct BatchHeader {
     pub(super) base_offset: I64,
-    /// Counts the bytes after itself.
+    /// The number of bytes after this field.
     pub(super) length: U32,
     pub(super) leader_epoch: I32,
     pub(super) magic: i8,
-    /// Covers the bytes after itself, so a broker can stamp the base offset and the leader epoch for free.
+    /// Covers the bytes after this field, so the broker can set the base offset and the leader epoch without
+    /// recomputing it.
     pub(super) crc: U32,
     pub(super) attributes: U16,
     pub(super) last_offset_delta: I32,
@@ -54,7 +55,7 @@ impl BatchHeader {
     pub(super) const CONTROL: u16 = 0x20;
     pub(super) const DELETE_HORIZON: u16 = 0x40;
 
-    /// The header at the start of `bytes`, unchecked, or `None` if they are too few.
+    /// The unverified header at the start of `bytes`, or `None` if `bytes` is too short.
     #[inline]
     pub fn view(bytes: &[u8]) -> Option<&Self> {
         Self::ref_from_prefix(bytes).ok().map(|(header, _)| header)
@@ -65,21 +66,22 @@ impl BatchHeader {
         Self::mut_from_prefix(batch).expect("a batch starts with a header").0
     }
 
-    /// The checksum that a whole batch should carry.
+    /// Computes the CRC of a complete batch.
     #[inline]
     pub(super) fn crc_of(batch: &[u8]) -> u32 {
-        /// Carry-less multiplication takes longer to get going than the CRC instruction, and is then much faster.
+        /// Carry-less multiplication has a higher startup cost than the CRC instruction, but much higher throughput.
         const FOLDED_BYTES_MIN: usize = 8 << 10;
         let covered = &batch[Self::CRC_END..];
         if covered.len() < FOLDED_BYTES_MIN { crc32c::crc32c(covered) } else { crc_fast::crc32_iscsi(covered) }
     }
 
-    /// The checksum of the header's own part, which `crc32c_append` takes on over the records, and what it must end as.
-    pub fn crc_so_far(&self) -> (u32, u32) {
+    /// Returns the CRC of the header alone, to be extended over the records with `crc32c_append`, and the expected
+    /// final CRC.
+    pub fn partial_crc(&self) -> (u32, u32) {
         (Self::crc_of(self.as_bytes()), self.crc.get())
     }
 
-    pub(super) fn mend_crc(batch: &mut [u8]) {
+    pub(super) fn update_crc(batch: &mut [u8]) {
         let crc = Self::crc_of(batch);
         Self::view_mut(batch).crc.set(crc);
     }
@@ -89,7 +91,7 @@ impl BatchHeader {
         Offset(self.base_offset.get())
     }
 
-    /// The offset after the batch's last.
+    /// The last offset of the batch plus one.
     #[inline]
     pub fn next_offset(&self) -> Offset {
         Offset(self.base_offset.get().saturating_add(i64::from(self.last_offset_delta()) + 1))
@@ -100,7 +102,7 @@ impl BatchHeader {
         self.last_offset_delta.get()
     }
 
-    /// The bytes of the whole batch.
+    /// The size of the whole batch in bytes.
     #[inline]
     pub fn size(&self) -> usize {
         Self::LENGTH_END + self.length.get() as usize
@@ -116,7 +118,7 @@ impl BatchHeader {
         Timestamp(self.max_timestamp.get())
     }
 
-    /// A number that names no codec reads as `None`. No checked or verified batch has one.
+    /// An unknown codec id reads as `Codec::None`. Checked and verified batches never have one.
     #[inline]
     pub fn codec(&self) -> Codec {
         self.known_codec().unwrap_or_default()
@@ -134,13 +136,13 @@ impl BatchHeader {
         }
     }
 
-    /// As [`Self::max_timestamp`], but a batch that compaction has emptied has none.
+    /// Like [`Self::max_timestamp`], but `NONE` for a batch that compaction has emptied.
     #[inline]
     pub fn max_record_time(&self) -> Timestamp {
         if self.record_count.get() == 0 { Timestamp::NONE } else { self.max_timestamp() }
     }
 
-    /// The time that the broker stamped, which then stands for that of every record.
+    /// The `LogAppendTime` set by the broker, which overrides the timestamp of every record.
     #[inline]
     pub fn append_time(&self) -> Option<Timestamp> {
         self.has(Self::LOG_APPEND_TIME).then(|| self.max_timestamp())
@@ -156,7 +158,7 @@ impl BatchHeader {
         self.has(Self::CONTROL)
     }
 
-    /// From when on compaction may remove the batch, if it has said so.
+    /// The time from which compaction may remove the batch, if compaction has set one.
     pub fn delete_horizon(&self) -> Option<Timestamp> {
         self.has(Self::DELETE_HORIZON).then(|| Timestamp(self.base_timestamp.get()))
     }

@@ -6,7 +6,8 @@ use super::header::BatchHeader;
 use super::records::for_each_record;
 use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
 
-/// A control record's key is a version and one of these. A marker's value is a version and the coordinator's epoch.
+/// A control record's key is a version followed by one of these types. A marker's value is a version followed by the
+/// coordinator epoch.
 const ABORT: i16 = 0;
 const COMMIT: i16 = 1;
 const VERSION: [u8; 2] = [0; 2];
@@ -20,7 +21,7 @@ pub struct Marker {
 }
 
 impl Marker {
-    /// `None` unless the verified batch that starts `batch` is a marker.
+    /// Parses the verified batch at the start of `batch`. Returns `None` if it is not a transaction marker.
     #[inline]
     pub fn read(batch: &[u8]) -> Option<Self> {
         BatchHeader::view(batch).filter(|header| header.is_control()).and_then(|header| Self::parse(header, batch))
@@ -42,7 +43,7 @@ impl Marker {
         self.build(BatchBuilder::default(), now).checked()
     }
 
-    /// The marker of the stored batch with this `header`, which now says when compaction may remove it.
+    /// Re-encodes the stored marker batch that has this `header`, adding the time from which compaction may remove it.
     pub fn with_delete_horizon(self, header: &BatchHeader, horizon: Timestamp) -> Vec<u8> {
         let mut builder = BatchBuilder::default();
         builder.delete_horizon(horizon);

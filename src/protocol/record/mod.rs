@@ -1,31 +1,31 @@
-//! Kafka's v2 record batches: checking what producers send, and reading what we stored.
+//! Kafka's v2 record batches: validating what producers send, and reading stored batches.
 
 mod builder;
 mod checked;
-mod excerpt;
+mod compress;
+mod decompress;
 mod header;
+mod local_bytes;
 mod lz4;
 mod marker;
-mod pack;
 mod records;
 mod restamp;
 mod snappy;
 mod stored;
-mod unpack;
 mod walk;
 
 pub use builder::BatchBuilder;
-pub use checked::{CheckedBatch, Refusal, RefusalKind, Rules};
-pub use excerpt::Excerpt;
+pub use checked::{BatchError, BatchErrorKind, BatchRules, CheckedBatch};
 pub use header::{BatchHeader, BatchProducer, HEADER_BYTES};
+pub use local_bytes::LocalBytes;
 pub use marker::Marker;
 pub use records::{Header, Record, Retained, for_each_record, retain};
 
 pub use crate::model::Codec;
 pub use restamp::Restamper;
-pub use stored::{Damage, batches, for_each_time, is_same_batch, verify};
+pub use stored::{CorruptBatch, batches, for_each_time, is_same_batch, verify};
 #[cfg(test)]
-pub use testing::{other_layouts, repacked, values};
+pub use testing::{other_layouts, recompressed, values};
 
 #[cfg(test)]
 mod testing;

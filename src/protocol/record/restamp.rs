@@ -1,11 +1,12 @@
-//! Sends one built batch again and again under new sequences, without reading its records for each checksum.
+//! Reuses one built batch with new sequence numbers, without rereading its records to compute each CRC.
 
 use std::array;
 
 use super::header::{BatchHeader, HEADER_BYTES};
 use crate::model::{Sequence, Timestamp};
 
-/// A CRC is linear, so a batch's is its body's combined with what the body's length makes of each bit of its header's.
+/// A CRC is linear. The CRC of a batch is therefore the body's CRC, XORed with each set bit of the header's CRC shifted
+/// by the body's length.
 #[derive(Clone, Debug)]
 pub struct Restamper {
     body_crc: u32,
@@ -13,7 +14,7 @@ pub struct Restamper {
 }
 
 impl Restamper {
-    /// Serves every batch that has the same body as `batch`, whose records must share one timestamp.
+    /// Works for every batch with the same body as `batch`. All its records must have the same timestamp.
     pub fn new(batch: &[u8]) -> Self {
         let body = &batch[HEADER_BYTES..];
         let shifted_bits = array::from_fn(|bit| crc32c::crc32c_combine(1 << bit, 0, body.len()));

@@ -1,15 +1,15 @@
-//! Snappy's two layouts: one raw block, as librdkafka and Go clients write it, and the xerial blocks of Java.
+//! Decodes Snappy's two formats: a single raw block (librdkafka and Go clients) and xerial blocks (Java).
 
-use super::unpack::{Decoder, Piece};
-use super::walk::Flaw;
+use super::decompress::{DecodeBuffer, Decoder};
+use super::walk::RecordError;
 use crate::model::Codec;
 
 pub(super) const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 /// The magic, a version and the oldest compatible version.
 const XERIAL_HEADER_BYTES: usize = 16;
-/// Snappy's densest element copies 64 bytes and takes 3.
+/// Snappy's densest element encodes a 64-byte copy in 3 bytes.
 const EXPANSION_MAX: usize = 22;
-const BROKEN: Flaw = Flaw::Compression(Codec::Snappy);
+const INVALID_STREAM: RecordError = RecordError::Compression(Codec::Snappy);
 
 pub(super) struct Snappy<'a> {
     rest: &'a [u8],
@@ -17,10 +17,10 @@ pub(super) struct Snappy<'a> {
 }
 
 impl<'a> Snappy<'a> {
-    pub fn new(packed: &'a [u8]) -> Self {
-        match packed.get(XERIAL_HEADER_BYTES..) {
-            Some(blocks) if packed.starts_with(XERIAL_MAGIC) => Self { rest: blocks, is_xerial: true },
-            _ => Self { rest: packed, is_xerial: false },
+    pub fn new(compressed: &'a [u8]) -> Self {
+        match compressed.get(XERIAL_HEADER_BYTES..) {
+            Some(blocks) if compressed.starts_with(XERIAL_MAGIC) => Self { rest: blocks, is_xerial: true },
+            _ => Self { rest: compressed, is_xerial: false },
         }
     }
 
@@ -34,18 +34,18 @@ impl<'a> Snappy<'a> {
 }
 
 impl Decoder for Snappy<'_> {
-    fn next(&mut self, piece: &mut Piece, allowed: usize) -> Result<Option<usize>, Flaw> {
+    fn next(&mut self, buffer: &mut DecodeBuffer, allowed: usize) -> Result<Option<usize>, RecordError> {
         if self.rest.is_empty() {
             return Ok(None);
         }
-        let block = self.block().ok_or(BROKEN)?;
-        let claimed = snap::raw::decompress_len(block).map_err(|_| BROKEN)?;
+        let block = self.block().ok_or(INVALID_STREAM)?;
+        let claimed = snap::raw::decompress_len(block).map_err(|_| INVALID_STREAM)?;
         if claimed > block.len() * EXPANSION_MAX {
-            return Err(BROKEN);
+            return Err(INVALID_STREAM);
         }
         if claimed > allowed {
-            return Err(Flaw::UnpacksTooLarge);
+            return Err(RecordError::DecompressedTooLarge);
         }
-        snap::raw::Decoder::new().decompress(block, piece.room(claimed)).map(Some).map_err(|_| BROKEN)
+        snap::raw::Decoder::new().decompress(block, buffer.get_mut(claimed)).map(Some).map_err(|_| INVALID_STREAM)
     }
 }

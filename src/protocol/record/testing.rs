@@ -1,4 +1,4 @@
-//! What only tests do with batches: compress them, and read their values.
+//! Test helpers that compress batches and read their values.
 
 use std::io::Write;
 
@@ -6,9 +6,9 @@ use bytes::Bytes;
 use kafka_protocol::records::RecordBatchDecoder;
 
 use super::header::{BatchHeader, HEADER_BYTES};
-use crate::model::{Codec, Levels, Offset};
+use crate::model::{Codec, CompressionLevels, Offset};
 
-/// Every record in back-to-back batches, as a decoder that is not ours reads it. A null value reads as empty.
+/// Every record in consecutive batches, as decoded by the `kafka-protocol` crate. A null value reads as empty.
 pub fn values(bytes: &[u8]) -> Vec<(Offset, Vec<u8>)> {
     let batches = RecordBatchDecoder::decode_all(&mut Bytes::copy_from_slice(bytes)).expect("whole, intact batches");
     let records = batches.into_iter().flat_map(|batch| batch.records);
@@ -17,7 +17,7 @@ pub fn values(bytes: &[u8]) -> Vec<(Offset, Vec<u8>)> {
 
 pub(super) fn compress(codec: Codec, plain: &[u8]) -> Vec<u8> {
     let mut packed = Vec::new();
-    super::pack::pack(codec, Levels::DEFAULT, plain, &mut packed);
+    super::compress::compress_into(codec, CompressionLevels::DEFAULT, plain, &mut packed);
     packed
 }
 
@@ -31,21 +31,21 @@ pub(super) fn lz4(frame: lz4_flex::frame::FrameInfo, plain: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// A batch with the header of `plain`, and with whatever follows that in a stream of `codec`.
-pub fn repacked(plain: &[u8], codec: Codec) -> Vec<u8> {
+/// A batch with the header of `plain`, and the bytes after that header compressed with `codec`.
+pub fn recompressed(plain: &[u8], codec: Codec) -> Vec<u8> {
     let header = BatchHeader::view(plain).expect("a whole header");
-    super::pack::batch(header, codec, Levels::DEFAULT, &plain[HEADER_BYTES..], |_| ())
+    super::compress::batch(header, codec, CompressionLevels::DEFAULT, &plain[HEADER_BYTES..], |_| ())
 }
 
-/// An uncompressed batch as some clients compress it, and we never do.
+/// Compresses an uncompressed batch in the formats that some clients write but we never do.
 pub fn other_layouts(plain: &[u8]) -> [Vec<u8>; 2] {
     let records = &plain[HEADER_BYTES..];
     let frame = lz4_flex::frame::FrameInfo::new().block_checksums(true).content_checksum(true);
     let frame = frame.content_size(Some(records.len() as u64));
     [(Codec::Snappy, raw_snappy(records)), (Codec::Lz4, lz4(frame, records))].map(|(codec, body)| {
-        let mut batch = repacked(&[&plain[..HEADER_BYTES], &body].concat(), Codec::None);
+        let mut batch = recompressed(&[&plain[..HEADER_BYTES], &body].concat(), Codec::None);
         BatchHeader::view_mut(&mut batch).attributes |= codec as u16;
-        BatchHeader::mend_crc(&mut batch);
+        BatchHeader::update_crc(&mut batch);
         batch
     })
 }

@@ -1,4 +1,5 @@
-//! Batches in every layout: sound ones, each fault that Kafka names, random damage, and bombs.
+//! Tests batches in every compression format: valid ones, each error that Kafka reports, random corruption, and
+//! decompression bombs.
 
 use bytes::Bytes;
 use fastrand::Rng;
@@ -7,17 +8,20 @@ use lz4_flex::frame::{BlockMode, BlockSize, FrameInfo};
 
 use super::builder::put_varint;
 use super::testing::{compress, lz4, raw_snappy};
-use super::walk::Flaw;
+use super::walk::RecordError;
 use super::*;
 use crate::model::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
 
 const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
-const RULES: Rules =
-    Rules { unpacked_bytes_max: 2 << 20, after_max_ms: 1000, ..Rules::any_up_to(1 << 20, Timestamp(1000)) };
+const RULES: BatchRules = BatchRules {
+    decompressed_bytes_max: 2 << 20,
+    after_max_ms: 1000,
+    ..BatchRules::any_up_to(1 << 20, Timestamp(1000))
+};
 
-type Pack = fn(&[u8]) -> Vec<u8>;
+type Compress = fn(&[u8]) -> Vec<u8>;
 
-const COMPRESSED_LAYOUTS: [(Codec, Pack); 7] = [
+const COMPRESSED_LAYOUTS: [(Codec, Compress); 7] = [
     (Codec::Gzip, |plain| compress(Codec::Gzip, plain)),
     (Codec::Snappy, |plain| compress(Codec::Snappy, plain)),
     (Codec::Snappy, raw_snappy),
@@ -29,11 +33,11 @@ const COMPRESSED_LAYOUTS: [(Codec, Pack); 7] = [
     (Codec::Zstd, |plain| compress(Codec::Zstd, plain)),
 ];
 
-fn parse(batch: &[u8]) -> Result<CheckedBatch, Refusal> {
+fn parse(batch: &[u8]) -> Result<CheckedBatch, BatchError> {
     CheckedBatch::parse(Bytes::copy_from_slice(batch), &RULES)
 }
 
-fn refusal(batch: &[u8]) -> Refusal {
+fn parse_error(batch: &[u8]) -> BatchError {
     parse(batch).unwrap_err()
 }
 
@@ -54,13 +58,13 @@ fn with_times(codec: Codec, times: &[i64]) -> Vec<u8> {
 fn edited(batch: &[u8], edit: impl FnOnce(&mut BatchHeader)) -> Vec<u8> {
     let mut batch = batch.to_vec();
     edit(BatchHeader::view_mut(&mut batch));
-    BatchHeader::mend_crc(&mut batch);
+    BatchHeader::update_crc(&mut batch);
     batch
 }
 
-/// A batch that announces one record, whatever `body` holds.
-fn around(codec: Codec, body: &[u8]) -> Vec<u8> {
-    BatchBuilder::new(codec).record(Timestamp(0), None, None).build_around(body)
+/// A batch whose header declares one record, regardless of what `body` holds.
+fn with_body(codec: Codec, body: &[u8]) -> Vec<u8> {
+    BatchBuilder::new(codec).record(Timestamp(0), None, None).build_with_body(body)
 }
 
 /// The bytes of one record.
@@ -74,14 +78,14 @@ fn varints(values: &[i64]) -> Vec<u8> {
     bytes
 }
 
-/// Sometimes null, and sometimes longer than a piece of any codec.
+/// Sometimes null, and sometimes longer than the decompression buffer of any codec.
 fn random_bytes(rng: &mut Rng) -> Option<Bytes> {
     let length = if rng.u8(..40) == 0 { rng.usize(..70_000) } else { rng.usize(..200) };
     let variety = rng.u8(..);
     (rng.u8(..5) > 0).then(|| (0..length).map(|_| rng.u8(..=variety)).collect())
 }
 
-/// A batch from an encoder that is not ours, and its records.
+/// A batch encoded by the `kafka-protocol` crate, and its records.
 fn reference_batch(rng: &mut Rng, codec: Codec) -> (Vec<u8>, Vec<reference::Record>) {
     let count = rng.i32(1..20);
     let record = |index: i32| reference::Record {
@@ -118,7 +122,7 @@ fn random_batches_are_stored_as_sent_and_found_by_time() {
             checked.producer(),
             Some(BatchProducer { id: ProducerId(9), epoch: ProducerEpoch(2), first, last, is_transactional: false })
         );
-        assert_eq!((checked.records(), checked.codec(), checked.is_transactional()), (count.into(), codec, false));
+        assert_eq!((checked.offset_count(), checked.codec(), checked.is_transactional()), (count.into(), codec, false));
         assert_eq!(Some(checked.max_timestamp().0), records.iter().map(|record| record.timestamp).max());
 
         let stored = stored(&checked);
@@ -158,17 +162,19 @@ fn a_wrong_max_timestamp_or_timestamp_type_is_corrected() {
 }
 
 #[test]
-fn a_copy_is_stored_as_its_leader_stored_it() {
+fn a_replicated_batch_is_stored_as_its_leader_stored_it() {
     let sent = edited(&with_times(Codec::Gzip, &[10, 30, 20]), |header| header.max_timestamp.set(-1));
     let original = parse(&sent).unwrap();
     let whole = stored(&original);
-    let Ok(Retained::Nothing(emptied)) = retain(&whole, crate::model::Levels::DEFAULT, |_| false) else { panic!() };
+    let Ok(Retained::Nothing(emptied)) = retain(&whole, crate::model::CompressionLevels::DEFAULT, |_| false) else {
+        panic!()
+    };
     let header = BatchHeader::view(&whole).unwrap();
     let (head, body) = original.stamped(header.base_offset(), header.leader_epoch());
     assert_eq!([&head[..], &body].concat(), whole);
     for (bytes, time) in [(whole.clone(), Timestamp(30)), (emptied, Timestamp::NONE)] {
         let copy = CheckedBatch::copied(bytes.clone()).unwrap();
-        assert_eq!((copy.records(), copy.max_timestamp(), stored(&copy)), (3, time, bytes));
+        assert_eq!((copy.offset_count(), copy.max_timestamp(), stored(&copy)), (3, time, bytes));
     }
     for bad in [
         whole[..whole.len() - 1].to_vec(),
@@ -182,7 +188,7 @@ fn a_copy_is_stored_as_its_leader_stored_it() {
 #[test]
 fn a_filler_takes_offsets_and_reads_as_empty_to_another_decoder() {
     let filler = CheckedBatch::filler(i32::MAX);
-    assert_eq!((filler.records(), filler.producer()), (i32::MAX.into(), None));
+    assert_eq!((filler.offset_count(), filler.producer()), (i32::MAX.into(), None));
     assert_eq!(values(&stored(&filler)), []);
     for_each_time(&stored(&filler), |_, _| panic!("it has no record")).unwrap();
 }
@@ -195,12 +201,12 @@ fn sequences_wrap_inside_a_batch() {
     assert_eq!(parse(&batch).unwrap().producer().unwrap().last, Sequence(0));
 }
 
-/// Each kind is what Apache Kafka 4.4 answers to the same fault.
+/// Each expected kind is the error that Apache Kafka 4.4 returns for the same batch.
 #[test]
-fn faults_get_kafkas_answers_in_kafkas_order() {
-    use RefusalKind::{Corrupt, Invalid, TooLarge};
+fn invalid_batches_get_kafkas_errors_in_kafkas_order() {
+    use BatchErrorKind::{Corrupt, Invalid, TooLarge};
     let good = with_times(Codec::None, &[1, 2]);
-    let large = around(Codec::None, &one_record(&vec![0; RULES.batch_bytes_max]));
+    let large = with_body(Codec::None, &one_record(&vec![0; RULES.batch_bytes_max]));
     let edit = |edit: fn(&mut BatchHeader)| edited(&good, edit);
     let control = edit(|header| header.attributes |= BatchHeader::CONTROL);
     let bad_crc = |batch: &[u8]| [&batch[..batch.len() - 1], &[0x7f]].concat();
@@ -224,10 +230,10 @@ fn faults_get_kafkas_answers_in_kafkas_order() {
         ("count", edit(|header| header.record_count.set(3)), Invalid),
         ("last offset delta", edit(|header| header.last_offset_delta.set(7)), Invalid),
         ("negative sequence", edit(|header| header.producer_id.set(5)), Invalid),
-        ("future", with_times(Codec::None, &[2001]), RefusalKind::Timestamp),
+        ("future", with_times(Codec::None, &[2001]), BatchErrorKind::Timestamp),
     ];
     for (fault, batch, kind) in cases {
-        assert_eq!(refusal(&batch).kind(), kind, "{fault}");
+        assert_eq!(parse_error(&batch).kind(), kind, "{fault}");
     }
     assert_eq!(parse(&[&good, &good[..30]].concat()).unwrap().len(), good.len());
 }
@@ -235,14 +241,14 @@ fn faults_get_kafkas_answers_in_kafkas_order() {
 #[test]
 fn codecs_must_be_known_and_allowed() {
     let zstd = with_times(Codec::Zstd, &[1]);
-    let refused = CheckedBatch::parse(zstd.repeat(2), &Rules { zstd_allowed: false, ..RULES });
-    assert_eq!(refused.unwrap_err(), Refusal::ZstdNotAllowed);
-    assert_eq!(refusal(&edited(&zstd, |header| header.attributes.set(5))), Refusal::UnknownCodec(5));
+    let refused = CheckedBatch::parse(zstd.repeat(2), &BatchRules { zstd_allowed: false, ..RULES });
+    assert_eq!(refused.unwrap_err(), BatchError::ZstdNotAllowed);
+    assert_eq!(parse_error(&edited(&zstd, |header| header.attributes.set(5))), BatchError::UnknownCodec(5));
 }
 
 #[test]
-fn the_window_includes_its_ends_and_spares_records_without_a_time() {
-    let rules = Rules { before_max_ms: 100, ..RULES };
+fn the_timestamp_window_is_inclusive_and_ignores_records_without_a_timestamp() {
+    let rules = BatchRules { before_max_ms: 100, ..RULES };
     for codec in CODECS {
         let check = |times: &[i64]| CheckedBatch::parse(with_times(codec, times), &rules);
         assert_eq!(check(&[900, -1, 2000]).unwrap().max_timestamp(), Timestamp(2000));
@@ -254,18 +260,22 @@ fn the_window_includes_its_ends_and_spares_records_without_a_time() {
 fn a_malformed_record_is_refused_in_every_codec() {
     // Length, attributes, timestamp delta, offset delta, key length, value length and header count.
     let cases: [(&[i64], _); 8] = [
-        (&[6, 0, 0, 5, -1, -1, 0], Refusal::OffsetDelta { index: 0, delta: 5 }),
-        (&[6, 0, 0, 0, -1, -1, 0, 0], Refusal::Records(Flaw::TrailingBytes)),
-        (&[6, 0, 0, 0, -1, -1], Refusal::Records(Flaw::EndsEarly)),
-        (&[6, 0, 0, 0, -1, 50, 0], Refusal::Records(Flaw::EndsEarly)),
-        (&[7, 0, 0, 0, -1, -1, 0], Refusal::Records(Flaw::RecordLength)),
-        (&[6, 0, 0, 0, -1, -1, -1], Refusal::Records(Flaw::Headers)),
-        (&[8, 0, 0, 0, -1, -1, 1, -1, -1], Refusal::Records(Flaw::Headers)),
-        (&[1 << 40], Refusal::Records(Flaw::Varint)),
+        (&[6, 0, 0, 5, -1, -1, 0], BatchError::OffsetDelta { index: 0, delta: 5 }),
+        (&[6, 0, 0, 0, -1, -1, 0, 0], BatchError::Records(RecordError::TrailingBytes)),
+        (&[6, 0, 0, 0, -1, -1], BatchError::Records(RecordError::EndsEarly)),
+        (&[6, 0, 0, 0, -1, 50, 0], BatchError::Records(RecordError::EndsEarly)),
+        (&[7, 0, 0, 0, -1, -1, 0], BatchError::Records(RecordError::RecordLength)),
+        (&[6, 0, 0, 0, -1, -1, -1], BatchError::Records(RecordError::Headers)),
+        (&[8, 0, 0, 0, -1, -1, 1, -1, -1], BatchError::Records(RecordError::Headers)),
+        (&[1 << 40], BatchError::Records(RecordError::Varint)),
     ];
     for codec in CODECS {
         for (fields, expected) in cases {
-            assert_eq!(refusal(&around(codec, &compress(codec, &varints(fields)))), expected, "{codec:?} {fields:?}");
+            assert_eq!(
+                parse_error(&with_body(codec, &compress(codec, &varints(fields)))),
+                expected,
+                "{codec:?} {fields:?}"
+            );
         }
     }
 }
@@ -275,11 +285,15 @@ fn a_compressed_stream_must_be_whole_and_alone() {
     for (codec, pack) in COMPRESSED_LAYOUTS {
         let packed = pack(&one_record(&b"abc".repeat(100)));
         for length in 0..packed.len() {
-            assert_eq!(refusal(&around(codec, &packed[..length])).kind(), RefusalKind::Invalid, "{codec:?} {length}");
+            assert_eq!(
+                parse_error(&with_body(codec, &packed[..length])).kind(),
+                BatchErrorKind::Invalid,
+                "{codec:?} {length}"
+            );
         }
         let followed = [&packed, &b"something else"[..]].concat();
-        assert_eq!(refusal(&around(codec, &followed)), Refusal::Records(Flaw::Compression(codec)));
-        assert!(parse(&around(codec, &packed)).is_ok(), "{codec:?} still works after those refusals");
+        assert_eq!(parse_error(&with_body(codec, &followed)), BatchError::Records(RecordError::Compression(codec)));
+        assert!(parse(&with_body(codec, &packed)).is_ok(), "{codec:?} still works after those refusals");
     }
 }
 
@@ -293,7 +307,10 @@ fn lz4_frames_that_java_cannot_read_are_refused() {
         frames.last_mut().unwrap()[at] ^= 1;
     }
     for frame in frames {
-        assert_eq!(refusal(&around(Codec::Lz4, &frame)), Refusal::Records(Flaw::Compression(Codec::Lz4)));
+        assert_eq!(
+            parse_error(&with_body(Codec::Lz4, &frame)),
+            BatchError::Records(RecordError::Compression(Codec::Lz4))
+        );
     }
 }
 
@@ -301,69 +318,69 @@ fn lz4_frames_that_java_cannot_read_are_refused() {
 fn a_bomb_is_refused_one_byte_past_the_limit() {
     let record = one_record(&vec![0; 3 << 20]);
     for (codec, pack) in COMPRESSED_LAYOUTS {
-        let batch = Bytes::from(around(codec, &pack(&record)));
-        let check = |limit| CheckedBatch::parse(batch.clone(), &Rules { unpacked_bytes_max: limit, ..RULES });
+        let batch = Bytes::from(with_body(codec, &pack(&record)));
+        let check = |limit| CheckedBatch::parse(batch.clone(), &BatchRules { decompressed_bytes_max: limit, ..RULES });
         assert!(check(record.len()).is_ok(), "{codec:?}");
-        assert_eq!(check(record.len() - 1).unwrap_err(), Refusal::UnpacksTooLarge { limit: record.len() - 1 });
+        assert_eq!(check(record.len() - 1).unwrap_err(), BatchError::DecompressedTooLarge { limit: record.len() - 1 });
     }
 }
 
 #[test]
-fn a_header_cannot_claim_memory() {
+fn a_compression_header_cannot_force_a_large_allocation() {
     let snappy_of_a_mebibyte = [0x80, 0x80, 0x40, 0, b'x'];
-    let refused = refusal(&around(Codec::Snappy, &snappy_of_a_mebibyte));
-    assert_eq!(refused, Refusal::Records(Flaw::Compression(Codec::Snappy)));
+    let refused = parse_error(&with_body(Codec::Snappy, &snappy_of_a_mebibyte));
+    assert_eq!(refused, BatchError::Records(RecordError::Compression(Codec::Snappy)));
 
     let with_window = |log: u8| {
         let mut frame = zstd::encode_all(&one_record(b"value")[..], 1).unwrap();
         frame[5] = (log - 10) << 3;
-        parse(&around(Codec::Zstd, &frame))
+        parse(&with_body(Codec::Zstd, &frame))
     };
     assert!(with_window(25).is_ok());
-    assert_eq!(with_window(26).unwrap_err(), Refusal::Records(Flaw::Compression(Codec::Zstd)));
+    assert_eq!(with_window(26).unwrap_err(), BatchError::Records(RecordError::Compression(Codec::Zstd)));
 }
 
 #[test]
-fn a_mutated_batch_is_refused_or_fit_to_store() {
+fn a_mutated_batch_is_rejected_or_safe_to_store() {
     let mut rng = Rng::with_seed(2);
     let mut accepted = 0;
     for codec in CODECS.repeat(10) {
-        let (sound, _) = reference_batch(&mut rng, codec);
+        let (valid, _) = reference_batch(&mut rng, codec);
         for _ in 0..200 {
-            let mut batch = sound.clone();
+            let mut batch = valid.clone();
             for _ in 0..rng.u8(1..4) {
                 let reach = if rng.bool() { batch.len().min(100) } else { batch.len() };
                 batch[rng.usize(..reach)] = [0, 1, 0x7f, 0x80, 0xff, rng.u8(..)][rng.usize(..6)];
             }
-            BatchHeader::mend_crc(&mut batch);
+            BatchHeader::update_crc(&mut batch);
             let Ok(checked) = parse(&batch) else {
                 let _ = first_at_or_after(&batch, Timestamp(0));
                 continue;
             };
             accepted += 1;
             let stored = stored(&checked);
-            assert_eq!(verify(&stored).unwrap().next_offset(), Offset(50) + checked.records());
+            assert_eq!(verify(&stored).unwrap().next_offset(), Offset(50) + checked.offset_count());
             let latest = first_at_or_after(&stored, checked.max_timestamp()).unwrap();
             assert_eq!(latest.map_or(Timestamp::NONE, |(_, time)| time), checked.max_timestamp());
         }
     }
-    assert!((1000..9000).contains(&accepted), "both outcomes are exercised: {accepted}");
+    assert!((1000..9000).contains(&accepted), "both results are exercised: {accepted}");
 }
 
 #[test]
-fn verifying_tells_a_cut_from_damage() {
+fn verify_distinguishes_truncation_from_corruption() {
     let batch = with_times(Codec::None, &[1, 2]);
     for length in 0..batch.len() {
         let needed = if length < HEADER_BYTES { HEADER_BYTES } else { batch.len() };
-        assert_eq!(verify(&batch[..length]).unwrap_err(), Damage::Truncated { needed });
+        assert_eq!(verify(&batch[..length]).unwrap_err(), CorruptBatch::Truncated { needed });
     }
     for bit in BatchHeader::MAGIC_AT * 8..batch.len() * 8 {
-        let mut damaged = batch.clone();
-        damaged[bit / 8] ^= 1 << (bit % 8);
-        assert!(!matches!(verify(&damaged), Ok(_) | Err(Damage::Truncated { .. })));
+        let mut corrupt = batch.clone();
+        corrupt[bit / 8] ^= 1 << (bit % 8);
+        assert!(!matches!(verify(&corrupt), Ok(_) | Err(CorruptBatch::Truncated { .. })));
     }
-    assert_eq!(verify(&[0; 100]).unwrap_err(), Damage::Length(0));
-    assert_eq!(verify(&[0xff; 100]).unwrap_err(), Damage::Length(-1));
+    assert_eq!(verify(&[0; 100]).unwrap_err(), CorruptBatch::Length(0));
+    assert_eq!(verify(&[0xff; 100]).unwrap_err(), CorruptBatch::Length(-1));
     assert_eq!(verify(&batch.repeat(2)).unwrap().size(), batch.len());
     let last = edited(&batch, |header| header.base_offset.set(i64::MAX));
     assert_eq!(verify(&last).unwrap().next_offset(), Offset(i64::MAX));
@@ -389,21 +406,24 @@ fn a_restamped_batch_equals_one_built_afresh() {
     }
 }
 
-fn first_at_or_after(batch: &[u8], target: Timestamp) -> Result<Option<(Offset, Timestamp)>, Damage> {
+fn first_at_or_after(batch: &[u8], target: Timestamp) -> Result<Option<(Offset, Timestamp)>, CorruptBatch> {
     let mut found = None;
     for_each_time(batch, |offset, time| found = found.or((time >= target).then_some((offset, time))))?;
     Ok(found)
 }
 
 #[test]
-fn a_marker_is_kafkas_control_record_and_keeps_its_place_and_time_under_a_delete_horizon() {
+fn a_marker_is_kafkas_control_record_and_keeps_its_offset_and_timestamp_under_a_delete_horizon() {
     for (is_commit, kind) in [(false, 0), (true, 1)] {
         let marker = Marker { producer: ProducerId(9), epoch: ProducerEpoch(2), is_commit, coordinator_epoch: 258 };
         let mut stored = vec![0; marker.batch(Timestamp(1000)).len()];
         marker.batch(Timestamp(1000)).copy_to(&mut stored, Offset(40), LeaderEpoch(6));
-        let doomed = marker.with_delete_horizon(verify(&stored).unwrap(), Timestamp(7000));
-        assert_eq!([&stored, &doomed].map(|it| verify(it).unwrap().delete_horizon()), [None, Some(Timestamp(7000))]);
-        for batch in [stored, doomed] {
+        let with_horizon = marker.with_delete_horizon(verify(&stored).unwrap(), Timestamp(7000));
+        assert_eq!(
+            [&stored, &with_horizon].map(|it| verify(it).unwrap().delete_horizon()),
+            [None, Some(Timestamp(7000))]
+        );
+        for batch in [stored, with_horizon] {
             assert_eq!(Marker::read(&batch), Some(marker));
             let decoded = kafka_protocol::records::RecordBatchDecoder::decode_all(&mut &batch[..]).unwrap();
             let it = &decoded[0].records[0];

@@ -1,12 +1,12 @@
-//! One pass over a batch's records, which checks their structure and skips their keys and values.
+//! A single pass over a batch's records that validates their structure and skips their keys and values.
 
+use super::decompress;
 use super::header::BatchHeader;
-use super::unpack;
 use crate::model::{Codec, Timestamp};
 
 /// Why a batch's records cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Flaw {
+pub enum RecordError {
     #[error("the batch ends before its last record does")]
     EndsEarly,
     #[error("bytes follow the batch's last record")]
@@ -20,34 +20,38 @@ pub enum Flaw {
     #[error("the records are not a valid {0:?} stream")]
     Compression(Codec),
     #[error("the records unpack to more than the limit")]
-    UnpacksTooLarge,
+    DecompressedTooLarge,
 }
 
-/// What the broker needs to know of a record.
+/// The fields of a record that validation needs.
 #[derive(Clone, Copy)]
-pub(super) struct Record {
+pub(super) struct RecordInfo {
     pub index: i32,
     pub offset_delta: i32,
     pub timestamp: Timestamp,
     pub has_key: bool,
 }
 
-/// Shows `visit` each record in `body`, the bytes after `header`.
+/// Calls `visit` for each record in `body`, the bytes after `header`.
 #[inline]
 pub(super) fn walk(
     header: &BatchHeader,
     body: &[u8],
-    unpacked_bytes_max: usize,
-    visit: impl FnMut(Record),
-) -> Result<(), Flaw> {
+    decompressed_bytes_max: usize,
+    visit: impl FnMut(RecordInfo),
+) -> Result<(), RecordError> {
     match header.codec() {
-        Codec::None => records(header, &mut Plain { body, at: 0 }, visit),
-        codec => unpack::with_stream(codec, body, unpacked_bytes_max, |stream| records(header, stream, visit)),
+        Codec::None => records(header, &mut Uncompressed { body, at: 0 }, visit),
+        codec => decompress::with_stream(codec, body, decompressed_bytes_max, |stream| records(header, stream, visit)),
     }
 }
 
 #[inline]
-fn records(header: &BatchHeader, source: &mut impl Source, mut visit: impl FnMut(Record)) -> Result<(), Flaw> {
+fn records(
+    header: &BatchHeader,
+    source: &mut impl RecordSource,
+    mut visit: impl FnMut(RecordInfo),
+) -> Result<(), RecordError> {
     let base_timestamp = header.base_timestamp.get();
     for index in 0..header.record_count.get() {
         let length = source.varint()?;
@@ -59,35 +63,35 @@ fn records(header: &BatchHeader, source: &mut impl Source, mut visit: impl FnMut
         let _has_value = source.skip_nullable()?;
         skip_headers(source)?;
         if usize::try_from(length) != Ok(source.position() - start) {
-            return Err(Flaw::RecordLength);
+            return Err(RecordError::RecordLength);
         }
-        visit(Record { index, offset_delta, timestamp, has_key });
+        visit(RecordInfo { index, offset_delta, timestamp, has_key });
     }
-    if source.is_at_end()? { Ok(()) } else { Err(Flaw::TrailingBytes) }
+    if source.is_at_end()? { Ok(()) } else { Err(RecordError::TrailingBytes) }
 }
 
 #[inline(always)]
-fn skip_headers(source: &mut impl Source) -> Result<(), Flaw> {
-    for _ in 0..u32::try_from(source.varint()?).map_err(|_| Flaw::Headers)? {
+fn skip_headers(source: &mut impl RecordSource) -> Result<(), RecordError> {
+    for _ in 0..u32::try_from(source.varint()?).map_err(|_| RecordError::Headers)? {
         if !source.skip_nullable()? {
-            return Err(Flaw::Headers);
+            return Err(RecordError::Headers);
         }
         source.skip_nullable()?;
     }
     Ok(())
 }
 
-/// The bytes of the records, uncompressed. The small methods are always inlined, which keeps the position in a
-/// register for the whole walk.
-pub(super) trait Source {
-    fn byte(&mut self) -> Result<u8, Flaw>;
-    fn skip(&mut self, count: usize) -> Result<(), Flaw>;
+/// The uncompressed bytes of the records. The small methods are always inlined, which keeps the position in a register
+/// for the whole walk.
+pub(super) trait RecordSource {
+    fn byte(&mut self) -> Result<u8, RecordError>;
+    fn skip(&mut self, count: usize) -> Result<(), RecordError>;
     fn position(&self) -> usize;
-    fn is_at_end(&mut self) -> Result<bool, Flaw>;
+    fn is_at_end(&mut self) -> Result<bool, RecordError>;
 
-    /// Bits beyond `BITS` in the last byte are dropped later, as Kafka drops them.
+    /// Bits beyond `BITS` in the last byte are discarded by the caller, as in Kafka.
     #[inline(always)]
-    fn unsigned<const BITS: u32>(&mut self) -> Result<u64, Flaw> {
+    fn unsigned<const BITS: u32>(&mut self) -> Result<u64, RecordError> {
         let (mut value, mut shift) = (0, 0);
         while shift < BITS {
             let byte = self.byte()?;
@@ -97,24 +101,24 @@ pub(super) trait Source {
             }
             shift += 7;
         }
-        Err(Flaw::Varint)
+        Err(RecordError::Varint)
     }
 
     #[inline(always)]
-    fn varint(&mut self) -> Result<i32, Flaw> {
+    fn varint(&mut self) -> Result<i32, RecordError> {
         let zigzag = self.unsigned::<32>()? as u32;
         Ok((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
     }
 
     #[inline(always)]
-    fn varlong(&mut self) -> Result<i64, Flaw> {
+    fn varlong(&mut self) -> Result<i64, RecordError> {
         let zigzag = self.unsigned::<64>()?;
         Ok((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
     }
 
     /// Skips a length and its bytes. Returns false for null, which is any negative length.
     #[inline(always)]
-    fn skip_nullable(&mut self) -> Result<bool, Flaw> {
+    fn skip_nullable(&mut self) -> Result<bool, RecordError> {
         match usize::try_from(self.varint()?) {
             Ok(length) => self.skip(length).map(|()| true),
             Err(_) => Ok(false),
@@ -122,23 +126,23 @@ pub(super) trait Source {
     }
 }
 
-pub(super) struct Plain<'a> {
+pub(super) struct Uncompressed<'a> {
     pub body: &'a [u8],
     pub at: usize,
 }
 
-impl Source for Plain<'_> {
+impl RecordSource for Uncompressed<'_> {
     #[inline(always)]
-    fn byte(&mut self) -> Result<u8, Flaw> {
-        let byte = *self.body.get(self.at).ok_or(Flaw::EndsEarly)?;
+    fn byte(&mut self) -> Result<u8, RecordError> {
+        let byte = *self.body.get(self.at).ok_or(RecordError::EndsEarly)?;
         self.at += 1;
         Ok(byte)
     }
 
     #[inline(always)]
-    fn skip(&mut self, count: usize) -> Result<(), Flaw> {
+    fn skip(&mut self, count: usize) -> Result<(), RecordError> {
         self.at += count;
-        if self.at <= self.body.len() { Ok(()) } else { Err(Flaw::EndsEarly) }
+        if self.at <= self.body.len() { Ok(()) } else { Err(RecordError::EndsEarly) }
     }
 
     #[inline(always)]
@@ -147,7 +151,7 @@ impl Source for Plain<'_> {
     }
 
     #[inline(always)]
-    fn is_at_end(&mut self) -> Result<bool, Flaw> {
+    fn is_at_end(&mut self) -> Result<bool, RecordError> {
         Ok(self.at == self.body.len())
     }
 }

@@ -1,4 +1,4 @@
-//! AddRaftVoter: gives a controller a vote (KIP-853).
+//! AddRaftVoter: makes a controller a voter (KIP-853).
 
 use std::ops::RangeInclusive;
 

@@ -1,4 +1,4 @@
-//! AlterPartitionReassignments: begins or cancels moves of replicas.
+//! AlterPartitionReassignments: starts or cancels reassignments.
 
 use std::ops::RangeInclusive;
 

@@ -1,9 +1,9 @@
-//! Enums, pairs and outcomes, which Kafka's messages lack and our own use.
+//! Enums, pairs and results, which Kafka's messages lack and our own use.
 
 use super::{DecodeError, Reader, Wire, Writer};
 
 /// Declares an enum that implements [`Wire`]: the variant's number in one byte, then its value if it has one. The first
-/// variant is the blank one.
+/// variant is the [`Wire::blank`] value.
 macro_rules! choice {
     ($(
         $(#[$meta:meta])*
@@ -89,7 +89,7 @@ impl<T: Wire, E: Wire> Wire for Result<T, E> {
     }
 }
 
-/// For types without a length that could say null: a flag, and then the value if there is one.
+/// `Option` for types that have no length to encode null: a flag, and then the value if there is one.
 macro_rules! flagged {
     ($($type:ty),*) => {$(
         impl Wire for Option<$type> {
@@ -108,4 +108,4 @@ macro_rules! flagged {
     )*};
 }
 
-flagged!(bool, i32, i64, crate::model::Incarnation, crate::model::Uuid);
+flagged!(bool, i32, i64, crate::model::BrokerEpoch, crate::model::Uuid);

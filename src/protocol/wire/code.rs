@@ -6,7 +6,7 @@ macro_rules! codes {
     ($($name:ident = $number:literal,)*) => {
         $(pub const $name: Code = $number;)*
 
-        /// Kafka's name for it.
+        /// Kafka's name for the code.
         pub fn name(code: Code) -> Option<&'static str> {
             match code {
                 $($name => Some(stringify!($name)),)*

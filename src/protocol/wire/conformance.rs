@@ -21,7 +21,7 @@ const MUTATIONS: usize = 25;
 /// Fields of versions that only one of the two codecs has. Each holds a single value.
 type Unserved = &'static [&'static str];
 
-/// The names and values in a message's debug text, without what the two codecs merely spell differently.
+/// The names and values in a message's debug text, ignoring what the two codecs only format differently.
 fn fields(message: &impl Debug, unserved: Unserved) -> Vec<String> {
     let mut text = format!("{message:?}").replace("unknown_tagged_fields: {}", "");
     // Our nullable fields default to null and theirs to empty. Comparing the bytes still tells the two apart.
@@ -54,7 +54,7 @@ pub(super) fn frame(write: impl FnOnce(&mut Writer)) -> Bytes {
     frame
 }
 
-/// Has the reference read a frame and write it again.
+/// Decodes and re-encodes a frame with the reference codec.
 fn through_reference<Header, Body>(frame: &Bytes, version: i16) -> (Header, Body)
 where
     Header: Decodable + Encodable,
@@ -69,8 +69,8 @@ where
     (header, body)
 }
 
-/// A cut frame is refused. A mutated one may mean something else, but it must not panic.
-fn damage<T>(rng: &mut Rng, frame: &Bytes, decode: impl Fn(&Bytes) -> Result<T, DecodeError>) {
+/// A truncated frame must be rejected. A mutated one may decode to something else, but must not panic.
+fn check_mutations<T>(rng: &mut Rng, frame: &Bytes, decode: impl Fn(&Bytes) -> Result<T, DecodeError>) {
     for _ in 0..MUTATIONS {
         assert!(decode(&frame.slice(..rng.usize(..frame.len()))).is_err());
         let mut mutated = frame.to_vec();
@@ -97,7 +97,7 @@ where
     assert_eq!(RequestHeader::peek(&sent), Ok(header));
     assert_eq!(fields(&ours, unserved), fields(&theirs, unserved), "version {version}");
     assert_eq!(encode(&ours), sent);
-    damage(rng, &sent, decode_request::<R>);
+    check_mutations(rng, &sent, decode_request::<R>);
 }
 
 fn check_response<R, Theirs>(rng: &mut Rng, header: RequestHeader, unserved: Unserved)
@@ -114,7 +114,7 @@ where
     assert_eq!([correlation_id, their_header.correlation_id], [header.correlation_id; 2]);
     assert_eq!(fields(&ours, unserved), fields(&theirs, unserved), "version {version}");
     assert_eq!(encode(&ours), sent);
-    damage(rng, &sent, |frame| decode_response::<R>(frame, version));
+    check_mutations(rng, &sent, |frame| decode_response::<R>(frame, version));
 }
 
 fn check<R, Theirs>(unserved: Unserved)

@@ -82,7 +82,7 @@ macro_rules! message {
             }
         }
 
-        // The `for` puts off the bounds until a test needs them, so a field may have any type.
+        // The `for` defers the bounds until a test needs them, so a field may have any type.
         #[cfg(test)]
         impl $crate::protocol::wire::arbitrary::Arbitrary for $name
         where

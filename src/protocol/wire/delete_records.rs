@@ -1,4 +1,4 @@
-//! DeleteRecords: moves the start of partitions forward.
+//! DeleteRecords: advances the log start offset of partitions.
 
 use std::ops::RangeInclusive;
 

@@ -1,4 +1,4 @@
-//! DescribeLogDirs: the room in each log dir, and the size of its partitions.
+//! DescribeLogDirs: the free space in each log dir, and the size of its partitions.
 
 use std::ops::RangeInclusive;
 

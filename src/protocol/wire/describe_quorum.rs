@@ -1,4 +1,4 @@
-//! DescribeQuorum: the leader of the metadata quorum, and how far each member has come.
+//! DescribeQuorum: the leader of the metadata quorum, and each member's progress.
 
 use std::ops::RangeInclusive;
 
@@ -12,7 +12,7 @@ impl Request for DescribeQuorumRequest {
     type Response = DescribeQuorumResponse;
 }
 
-/// Kafka gives these the names that the response uses too.
+/// Kafka gives these request types the same names as the response's.
 pub mod asked {
     crate::protocol::wire::message! {
         pub struct TopicData {

@@ -107,7 +107,7 @@ message! {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Records {
     Inline(Bytes),
-    /// So many bytes, which the sender puts into a gap of the frame.
+    /// A length. The sender splices that many bytes into a gap in the frame.
     Spliced(usize),
 }
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::{DecodeError, Reader, Writer};
 use crate::model::{
-    BrokerId, Incarnation, LeaderEpoch, NodeId, Offset, PartitionId, ProducerEpoch, ProducerId, Sequence, ShardId,
+    BrokerEpoch, BrokerId, LeaderEpoch, NodeId, Offset, PartitionId, ProducerEpoch, ProducerId, Sequence, ShardId,
     Timestamp, TopicName, Uuid,
 };
 
@@ -61,7 +61,7 @@ macro_rules! newtypes {
 }
 
 newtypes!(NodeId, ShardId, BrokerId, Offset, LeaderEpoch, ProducerId, ProducerEpoch, Sequence, Timestamp, Uuid);
-newtypes!(Incarnation);
+newtypes!(BrokerEpoch);
 
 impl<const N: usize> Wire for [u8; N] {
     #[inline]
@@ -180,7 +180,7 @@ fn encode_array<T: Wire>(elements: &[T], writer: &mut Writer) {
 }
 
 impl Wire for TopicName {
-    /// No topic's name is empty, so this is the nearest thing.
+    /// A topic name cannot be empty, so this is a placeholder.
     fn blank() -> Self {
         "_".parse().expect("an underscore is a valid name")
     }

@@ -1,10 +1,10 @@
-//! ListOffsets: finds a partition's first offset, its last, or the one at a time.
+//! ListOffsets: finds a partition's earliest offset, its latest, or the offset for a timestamp.
 
 use std::ops::RangeInclusive;
 
 use super::{Request, message};
 
-/// In the place of a time.
+/// Special values of the timestamp.
 pub const LATEST: i64 = -1;
 pub const EARLIEST: i64 = -2;
 

@@ -28,7 +28,6 @@ pub mod describe_log_dirs;
 pub mod describe_quorum;
 pub mod describe_topic_partitions;
 pub mod elect_leaders;
-pub mod errand;
 pub mod fetch;
 pub mod find_coordinator;
 pub mod group;
@@ -46,6 +45,7 @@ pub mod replicate;
 pub mod sasl;
 pub mod scram_credentials;
 pub mod transaction;
+pub mod txn_rpc;
 pub mod unregister_broker;
 
 pub(crate) use choice::choice;
@@ -56,7 +56,7 @@ pub use reader::{DecodeError, Reader};
 pub use stored::{from_bytes, to_bytes};
 pub use writer::Writer;
 
-/// A time in a message. A negative one counts as none at all.
+/// Converts a message's milliseconds. A negative value counts as zero.
 pub fn millis(time: i32) -> std::time::Duration {
     std::time::Duration::from_millis(time.try_into().unwrap_or(0))
 }

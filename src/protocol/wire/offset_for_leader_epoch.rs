@@ -1,4 +1,5 @@
-//! OffsetForLeaderEpoch: where an epoch ended, by which a consumer learns whether what it has read was cut.
+//! OffsetForLeaderEpoch: the end offset of an epoch, from which a consumer learns whether records that it read were
+//! truncated.
 
 use std::ops::RangeInclusive;
 

@@ -1,4 +1,4 @@
-//! A reader that trusts no length: it bounds both the bytes that it touches and the memory that it fills.
+//! A decoder that trusts no length: it bounds both the bytes that it reads and the memory that it allocates.
 
 use std::ops::RangeBounds;
 
@@ -17,7 +17,7 @@ pub enum DecodeError {
     Varint,
     #[error("a field that cannot be null is null")]
     Null,
-    /// As in Kafka, also where the encoding could carry it.
+    /// As in Kafka, this applies even where the encoding could carry a longer string.
     #[error("a string has {0} bytes, and may have 32767")]
     LongString(usize),
     #[error("a string is not UTF-8")]
@@ -47,7 +47,7 @@ impl<'a> Reader<'a> {
     /// limit on a frame's size is not enough. Byte fields share the frame and cost nothing.
     pub const FRAME_ALLOWANCE: usize = 32 << 20;
 
-    /// For what came over the network.
+    /// For bytes received from the network.
     #[inline]
     pub(super) fn of_frame(frame: &'a Bytes, version: i16, flexible: bool) -> Self {
         Self { rest: frame, frame: Some(frame), version, flexible, allowance: Self::FRAME_ALLOWANCE, spent: 0 }
@@ -57,7 +57,7 @@ impl<'a> Reader<'a> {
         Self { allowance: usize::MAX, ..self }
     }
 
-    /// For what we wrote ourselves, which was in memory once and so fits again.
+    /// For bytes that we wrote ourselves, which were in memory once and so need no limit.
     pub(super) fn of_stored(bytes: &'a [u8], version: i16) -> Self {
         Self { rest: bytes, frame: None, version, flexible: true, allowance: usize::MAX, spent: 0 }
     }
@@ -121,7 +121,7 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub(super) fn string(&mut self, length: usize) -> Result<String, DecodeError> {
-        /// An allocator hands out no smaller block, however short the string.
+        /// The allocator's smallest block, however short the string.
         const GRAIN: usize = 8;
         if self.frame.is_some() && length > i16::MAX as usize {
             return Err(DecodeError::LongString(length));
@@ -144,7 +144,7 @@ impl<'a> Reader<'a> {
         }
         let element_bytes = size_of::<T>().max(1);
         self.spend(count.saturating_mul(element_bytes))?;
-        // The count is only a claim. Start with no more memory than the bytes in hand, and grow as elements arrive.
+        // The count is untrusted. Allocate no more than the remaining bytes justify, and grow as elements are decoded.
         let mut elements = Vec::with_capacity(count.min(self.rest.len() / element_bytes));
         for done in 0..count {
             let element = T::decode(self)?;
@@ -164,7 +164,7 @@ impl<'a> Reader<'a> {
         if self.is_in(versions) { Wire::decode(self) } else { T::decode(self).map(Some) }
     }
 
-    /// Shows `field` each tagged field that ends a struct, and skips what it leaves unread.
+    /// Calls `field` for each tagged field at the end of a struct, and skips whatever it leaves unread.
     #[inline]
     pub fn tagged_fields(
         &mut self,

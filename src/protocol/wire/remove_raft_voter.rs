@@ -1,4 +1,4 @@
-//! RemoveRaftVoter: takes a controller's vote away (KIP-853).
+//! RemoveRaftVoter: removes a controller from the voters (KIP-853).
 
 use std::ops::RangeInclusive;
 

@@ -1,15 +1,16 @@
-//! How a replica asks another for batches that are corrupt in its own log. `docs/replication.md` has the rules.
+//! The messages with which a replica fetches batches that are corrupt in its own log. `docs/replication.md` has the
+//! rules.
 
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
-use super::replicate::{Conversation, NO_EPOCH};
+use super::replicate::{NO_EPOCH, PeerProtocol};
 use super::{Request, message};
 use crate::model::{LeaderEpoch, Offset, PartitionId};
 
-impl Conversation for RepairRequest {
-    const GREETING_KEY: i16 = 10_014;
+impl PeerProtocol for RepairRequest {
+    const HANDSHAKE_KEY: i16 = 10_014;
     const NAME: &str = "repair";
 }
 
@@ -39,7 +40,7 @@ message! {
         next_offset: Offset,
         /// The replica's own copy of `from` is corrupt or unreadable.
         is_corrupt: bool,
-        /// It is corrupt anywhere, and so does not compact.
+        /// The replica has corruption somewhere in its log, and so does not compact.
         has_corruption: bool,
         anchor_epoch: LeaderEpoch = NO_EPOCH,
         /// The batches are at least this compacted, and lack no tombstone from `tombstones_gone_below` on.
@@ -47,7 +48,7 @@ message! {
         tombstones_gone_below: Offset,
         /// The replica leads under the request's leader epoch.
         is_leader: bool,
-        /// It is also sure of its epochs, and the requester is neither in the ISR nor eligible.
+        /// The leader's epochs are reliable too, and the requester is in neither the ISR nor the ELR.
         allows_truncation: bool,
     }
 }

@@ -1,7 +1,7 @@
-//! What a leader and a follower say to each other. `docs/replication.md` describes the exchange.
+//! The replication protocol between a leader and a follower. `docs/replication.md` describes the exchange.
 //!
-//! A greeting turns a connection into a stream of pushes one way and of reports the other, which answer nothing in
-//! particular. Each partition is a *feed*, which has a number on its connection.
+//! After a handshake, the leader sends pushes and the follower sends reports, which are not responses to any one push.
+//! Each partition is a *stream*, with an id on its connection.
 
 use std::marker::PhantomData;
 use std::ops::RangeInclusive;
@@ -10,25 +10,25 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::{DecodeError, Reader, Request, Wire, Writer, message};
-use crate::model::{BrokerId, Incarnation, LeaderEpoch, Offset, PartitionId, Uuid};
+use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, Uuid};
 
-/// The message that a connection between brokers carries once it has been greeted.
-pub trait Conversation: Request {
-    const GREETING_KEY: i16;
+/// The message type that a connection between brokers carries after its handshake.
+pub trait PeerProtocol: Request {
+    const HANDSHAKE_KEY: i16;
     const NAME: &str;
 }
 
-impl Conversation for Push {
-    const GREETING_KEY: i16 = 10_010;
+impl PeerProtocol for Push {
+    const HANDSHAKE_KEY: i16 = 10_010;
     const NAME: &str = "replication";
 }
 
-/// The greeting that opens a conversation of `C`.
-pub struct Opener<C>(pub Greeting, pub PhantomData<C>);
+/// The handshake that opens a connection of protocol `C`.
+pub struct Handshake<C>(pub HandshakeRequest, pub PhantomData<C>);
 
-impl<C> Wire for Opener<C> {
+impl<C> Wire for Handshake<C> {
     fn blank() -> Self {
-        Self(Greeting::blank(), PhantomData)
+        Self(HandshakeRequest::blank(), PhantomData)
     }
 
     fn encode(&self, writer: &mut Writer) {
@@ -36,18 +36,18 @@ impl<C> Wire for Opener<C> {
     }
 
     fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
-        Ok(Self(Greeting::decode(reader)?, PhantomData))
+        Ok(Self(HandshakeRequest::decode(reader)?, PhantomData))
     }
 }
 
-impl<C: Conversation> Request for Opener<C> {
-    const KEY: i16 = C::GREETING_KEY;
+impl<C: PeerProtocol> Request for Handshake<C> {
+    const KEY: i16 = C::HANDSHAKE_KEY;
     const VERSIONS: RangeInclusive<i16> = 0..=0;
     const FIRST_FLEXIBLE: i16 = 0;
-    type Response = Welcome;
+    type Response = HandshakeResponse;
 }
 
-/// Its version is the one that the greeting has settled.
+/// Uses the version negotiated in the handshake.
 impl Request for Push {
     const KEY: i16 = 10_011;
     const VERSIONS: RangeInclusive<i16> = 0..=0;
@@ -56,108 +56,108 @@ impl Request for Push {
 }
 
 /// Stands for no offset.
-pub const NOWHERE: Offset = Offset(-1);
-/// The epoch of a log that has had no batch.
+pub const NO_OFFSET: Offset = Offset(-1);
+/// The epoch of a log that has never had a batch.
 pub const NO_EPOCH: LeaderEpoch = LeaderEpoch(-1);
 
 message! {
-    pub struct Greeting {
+    pub struct HandshakeRequest {
         cluster: Uuid,
         from: BrokerId,
-        incarnation: Incarnation,
+        broker_epoch: BrokerEpoch,
         to: BrokerId,
         min_version: i16,
         max_version: i16,
     }
 
-    pub struct Welcome {
-        refusal: Option<String>,
-        incarnation: Incarnation,
+    pub struct HandshakeResponse {
+        error: Option<String>,
+        broker_epoch: BrokerEpoch,
         version: i16,
     }
 
-    /// The lists take effect in this order. An opening, a cut and a restart are each answered with a position.
+    /// The lists take effect in this order. The follower answers each open, truncation and restart with its log state.
     pub struct Push {
         closed: Vec<u32>,
-        openings: Vec<Opening>,
-        cuts: Vec<Cut>,
+        opens: Vec<OpenStream>,
+        truncations: Vec<Truncate>,
         restarts: Vec<Restart>,
         updates: Vec<Update>,
     }
 
-    /// It waits until the follower's metadata has come this far.
-    pub struct Opening {
-        feed: u32,
+    /// Takes effect once the follower's metadata has reached these epochs.
+    pub struct OpenStream {
+        stream_id: u32,
         partition: PartitionId,
         leader_epoch: LeaderEpoch,
-        revision: i32,
-        /// The leader no longer knows the producers that last wrote below it.
-        forgotten_below: Offset,
+        partition_epoch: i32,
+        /// The leader has expired the producers whose last write is below this offset.
+        producers_expired_below: Offset,
     }
 
-    /// Keep nothing from `end` on, and nothing of an epoch after `epoch`.
-    pub struct Cut {
-        feed: u32,
+    /// Truncates everything from `end` on, and every epoch after `epoch`.
+    pub struct Truncate {
+        stream_id: u32,
         epoch: LeaderEpoch,
         end: Offset,
     }
 
-    /// Drop everything, and go on from `start`.
+    /// Deletes the whole log, and continues from `start`.
     pub struct Restart {
-        feed: u32,
+        stream_id: u32,
         start: Offset,
         tombstones_gone_below: Offset,
     }
 
     pub struct Update {
-        feed: u32,
+        stream_id: u32,
         leader_epoch: LeaderEpoch,
-        marks: Marks,
-        /// Nobody waits for these batches, so a throttle may delay them.
+        offsets: LeaderOffsets,
+        /// No produce waits for these batches, so a throttle may delay them.
         is_backlog: bool,
         batches: Batches,
     }
 
     #[derive(Copy)]
-    pub struct Marks {
+    pub struct LeaderOffsets {
         start: Offset,
-        /// Every replica holds the records below it.
-        everywhere: Offset,
+        /// Every replica has the records below this offset.
+        fully_replicated_offset: Offset,
         high_watermark: Offset,
-        /// The batches below it count as written only once they are synced.
-        sync_below: Offset,
+        /// Batches below this offset count as written only once they are fsynced.
+        fsync_below: Offset,
     }
 
     /// The lists take effect in this order.
     pub struct Report {
         acks: Vec<Ack>,
-        losses: Vec<Loss>,
-        positions: Vec<Position>,
+        resets: Vec<StreamReset>,
+        positions: Vec<FollowerLogState>,
     }
 
     pub struct Ack {
-        feed: u32,
+        stream_id: u32,
         start: Offset,
         written: Offset,
-        /// Written since the last ack, which the leader may now send again.
+        /// The bytes written since the last ack, which are returned to the leader's send window.
         bytes: u64,
         /// Consumers fetch from the follower, so it wants each new high watermark at once.
         has_readers: bool,
     }
 
-    /// The follower has forgotten the feed, and ignores it until it is opened again.
-    pub struct Loss {
-        feed: u32,
+    /// The follower has dropped the stream, and ignores it until it is opened again.
+    pub struct StreamReset {
+        stream_id: u32,
         is_unfit: bool,
     }
 
-    /// A log with no write under way.
-    pub struct Position {
-        feed: u32,
+    /// The state of the follower's log, taken with no write in flight.
+    pub struct FollowerLogState {
+        stream_id: u32,
         start: Offset,
         end: Offset,
         last_epoch: LeaderEpoch,
-        damage: Offset,
+        corruption: Offset,
     }
 }
 
@@ -165,17 +165,17 @@ message! {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Batches {
     Received(Bytes),
-    Sent(SmallVec<[Piece; 1]>),
+    Sent(SmallVec<[SplicedBatches; 1]>),
 }
 
-/// Bytes that the sender puts into a gap of the frame, behind a batch's header if they lack theirs.
+/// Bytes that the sender splices into a gap in the frame, after `header` if they lack their own batch header.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Piece {
+pub struct SplicedBatches {
     pub header: Option<[u8; 61]>,
     pub spliced: usize,
 }
 
-impl Piece {
+impl SplicedBatches {
     pub fn len(&self) -> usize {
         self.header.as_ref().map_or(0, |header| header.len()) + self.spliced
     }
@@ -190,7 +190,7 @@ impl Wire for Batches {
         match self {
             Self::Received(bytes) => bytes.encode(writer),
             Self::Sent(pieces) => {
-                writer.length::<i32>(Some(pieces.iter().map(Piece::len).sum()));
+                writer.length::<i32>(Some(pieces.iter().map(SplicedBatches::len).sum()));
                 for piece in pieces {
                     piece.header.iter().for_each(|header| writer.put(header));
                     writer.gap(piece.spliced);

@@ -18,8 +18,9 @@ pub trait Stored: Wire {
     /// The version that is written. All earlier ones are read.
     const VERSION: i16;
 
-    /// Whether we could have written it. A checksum does not show a file that a tool, or a bug, has made.
-    fn is_sound(&self) -> bool {
+    /// Whether the values are ones that we could have written. A checksum does not detect a file produced by a tool or
+    /// a bug.
+    fn is_valid(&self) -> bool {
         true
     }
 }
@@ -35,7 +36,7 @@ pub enum StoredError {
     #[error("its checksum matches, but {0}")]
     Malformed(#[from] DecodeError),
     #[error("its checksum matches, but its values are impossible")]
-    Unsound,
+    Invalid,
     /// The file is intact, so it must be neither repaired nor replaced.
     #[error("a newer ringmill wrote it in format {found}, and this one reads up to format {supported}")]
     Newer { found: i16, supported: i16 },
@@ -60,7 +61,7 @@ impl Seal {
 }
 
 pub fn seal<T: Stored>(value: &T) -> Vec<u8> {
-    debug_assert!(value.is_sound(), "{} would not be read again", T::MAGIC.escape_ascii());
+    debug_assert!(value.is_valid(), "{} would not be read again", T::MAGIC.escape_ascii());
     let mut bytes = append(vec![0; size_of::<Seal>()], value, T::VERSION);
     let (seal, body) = Seal::mut_from_prefix(&mut bytes).expect("the bytes start with room for the seal");
     seal.magic = T::MAGIC;
@@ -82,7 +83,7 @@ fn unseal(bytes: &[u8], magic: Option<[u8; 4]>) -> Result<(i16, &[u8]), StoredEr
     if seal.checksum == seal.checksum_with(body) { Ok((seal.version.get(), body)) } else { Err(StoredError::Checksum) }
 }
 
-/// Whether a value of any kind is as it was written.
+/// Verifies the checksum of a sealed value of any kind.
 pub fn check(bytes: &[u8]) -> Result<(), StoredError> {
     unseal(bytes, None).map(drop)
 }
@@ -91,7 +92,7 @@ pub fn open<T: Stored>(bytes: &[u8]) -> Result<T, StoredError> {
     let (version, body) = unseal(bytes, Some(T::MAGIC))?;
     match version {
         found if found > T::VERSION => Err(StoredError::Newer { found, supported: T::VERSION }),
-        version => Some(from_bytes(body, version)?).filter(T::is_sound).ok_or(StoredError::Unsound),
+        version => Some(from_bytes(body, version)?).filter(T::is_valid).ok_or(StoredError::Invalid),
     }
 }
 

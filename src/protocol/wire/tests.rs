@@ -24,13 +24,13 @@ fn decode_body<R: Request>(version: i16, body: &[u8]) -> Result<R, DecodeError> 
 
 #[test]
 fn a_bad_body_is_refused_with_its_cause() {
-    let refusal = |version, body: &[u8]| decode_body::<MetadataRequest>(version, body).unwrap_err();
-    assert_eq!(refusal(1, &i32::MAX.to_be_bytes()), DecodeError::Truncated { needed: i32::MAX as usize, left: 0 });
-    assert_eq!(refusal(1, &(-2_i32).to_be_bytes()), DecodeError::NegativeLength(-2));
-    assert_eq!(refusal(1, &[0, 0, 0, 1, 0, 1, 0xff]), DecodeError::NotUtf8);
-    assert_eq!(refusal(9, &[0xff; 5]), DecodeError::Varint);
-    assert_eq!(refusal(9, &[0xff, 0xff, 0xff, 0xff, 0x10]), DecodeError::Varint);
-    assert_eq!(refusal(14, &[]), DecodeError::Version { key: 3, version: 14 });
+    let error = |version, body: &[u8]| decode_body::<MetadataRequest>(version, body).unwrap_err();
+    assert_eq!(error(1, &i32::MAX.to_be_bytes()), DecodeError::Truncated { needed: i32::MAX as usize, left: 0 });
+    assert_eq!(error(1, &(-2_i32).to_be_bytes()), DecodeError::NegativeLength(-2));
+    assert_eq!(error(1, &[0, 0, 0, 1, 0, 1, 0xff]), DecodeError::NotUtf8);
+    assert_eq!(error(9, &[0xff; 5]), DecodeError::Varint);
+    assert_eq!(error(9, &[0xff, 0xff, 0xff, 0xff, 0x10]), DecodeError::Varint);
+    assert_eq!(error(14, &[]), DecodeError::Version { key: 3, version: 14 });
 }
 
 #[test]
@@ -47,8 +47,8 @@ fn tiny_elements_cannot_outgrow_the_allowance() {
     let most = Reader::FRAME_ALLOWANCE / size_of::<MetadataRequestTopic>();
     let topics = decode_body::<MetadataRequest>(1, &empty_names(most)).unwrap().topics.unwrap();
     assert_eq!((topics.len(), topics.capacity()), (most, most));
-    let refusal = decode_body::<MetadataRequest>(1, &empty_names(most + 1)).unwrap_err();
-    assert_eq!(refusal, DecodeError::TooLarge { allowance: Reader::FRAME_ALLOWANCE });
+    let error = decode_body::<MetadataRequest>(1, &empty_names(most + 1)).unwrap_err();
+    assert_eq!(error, DecodeError::TooLarge { allowance: Reader::FRAME_ALLOWANCE });
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn filled_gaps_give_the_same_frames_as_inline_records() {
 }
 
 #[test]
-fn a_string_too_long_for_a_frame_is_cut_between_characters() {
+fn a_string_too_long_for_a_frame_is_truncated_at_a_character_boundary() {
     let response = FindCoordinatorResponse { error_message: Some("é".repeat(40_000)), port: 9, ..Default::default() };
     for version in [2, 3] {
         let header = header::<FindCoordinatorRequest>(version);
@@ -132,22 +132,22 @@ fn a_sealed_value_survives_padding_and_keeps_long_strings() {
 }
 
 #[test]
-fn an_older_file_is_read_and_a_newer_one_is_told_from_damage() {
+fn an_older_file_is_read_and_a_newer_one_is_told_from_corruption() {
     let old = Old { name: new().name, note: "old".into() };
     assert_eq!(open(&seal(&old)), Ok(New { name: new().name, note: "old".into(), ..Default::default() }));
     assert_eq!(open::<Old>(&seal(&new())), Err(StoredError::Newer { found: 1, supported: 0 }));
 }
 
 #[test]
-fn every_cut_and_every_flipped_bit_of_a_file_is_damage() {
+fn every_truncation_and_every_flipped_bit_of_a_file_is_corruption() {
     let sealed = seal(&new());
     for length in 0..sealed.len() {
         assert!(matches!(open::<New>(&sealed[..length]), Err(StoredError::Truncated { .. })));
     }
     for bit in 0..sealed.len() * 8 {
-        let mut damaged = sealed.clone();
-        damaged[bit / 8] ^= 1 << (bit % 8);
-        let error = open::<New>(&damaged).unwrap_err();
+        let mut corrupt = sealed.clone();
+        corrupt[bit / 8] ^= 1 << (bit % 8);
+        let error = open::<New>(&corrupt).unwrap_err();
         assert!(matches!(error, StoredError::Magic { .. } | StoredError::Truncated { .. } | StoredError::Checksum));
     }
 }
@@ -160,6 +160,6 @@ fn unknown_tags_are_skipped() {
 
 #[test]
 fn a_stored_topic_name_is_validated() {
-    let refusal = from_bytes::<TopicName>(&to_bytes(&"../up".to_owned(), 0), 0);
-    assert_eq!(refusal, Err(DecodeError::TopicName(BadTopicName::Character('/'))));
+    let error = from_bytes::<TopicName>(&to_bytes(&"../up".to_owned(), 0), 0);
+    assert_eq!(error, Err(DecodeError::TopicName(BadTopicName::Character('/'))));
 }

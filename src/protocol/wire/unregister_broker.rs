@@ -1,4 +1,4 @@
-//! UnregisterBroker: makes the cluster forget a node.
+//! UnregisterBroker: removes a node from the cluster.
 
 use std::ops::RangeInclusive;
 

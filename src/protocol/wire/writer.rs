@@ -1,4 +1,4 @@
-//! A writer that appends frames to one buffer, and leaves gaps for records that are sent from where they lie.
+//! An encoder that appends frames to one buffer, and leaves gaps for records that are sent without copying.
 
 use std::ops::RangeBounds;
 
@@ -31,7 +31,7 @@ impl Writer {
     /// Clients refuse a longer string even where the encoding could carry it.
     const FRAME_STRING_BYTES_MAX: usize = i16::MAX as usize;
 
-    /// For our own files, whose strings are never cut.
+    /// For our own files, whose strings are never truncated.
     pub(super) fn of_stored(bytes: Vec<u8>, version: i16) -> Self {
         Self { bytes, gaps: Vec::new(), version, flexible: true, string_bytes_max: usize::MAX }
     }
@@ -41,7 +41,7 @@ impl Writer {
         (self.bytes, self.gaps)
     }
 
-    /// Appends what `content` writes, behind a size that counts its gaps too.
+    /// Appends what `content` writes, after a size that includes its gaps.
     #[inline]
     pub(super) fn frame(&mut self, version: i16, flexible: bool, content: impl FnOnce(&mut Self)) {
         (self.version, self.flexible, self.string_bytes_max) = (version, flexible, Self::FRAME_STRING_BYTES_MAX);
@@ -98,7 +98,8 @@ impl Writer {
         length.encode(self);
     }
 
-    /// A reply may echo a client's own text, so what is too long for a frame is cut and not asserted against.
+    /// A response may echo a client's own text, so a string that is too long for a frame is truncated instead of
+    /// asserted against.
     #[inline]
     pub(super) fn fitting<'a>(&self, text: &'a str) -> &'a [u8] {
         &text.as_bytes()[..text.floor_char_boundary(self.string_bytes_max)]
@@ -140,7 +141,7 @@ impl TaggedFields<'_> {
         let writer = &mut *self.writer;
         writer.bytes[self.count_at] += 1;
         writer.varint(tag as usize);
-        // The size comes first but is known last: write it behind the value, and turn it to the front.
+        // The size comes first but is known last: write it after the value, and rotate it to the front.
         let start = writer.bytes.len();
         value.encode(writer);
         let size = writer.bytes.len() - start;

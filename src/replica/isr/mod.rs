@@ -1,10 +1,10 @@
-//! The rules of in-sync replication, without I/O: what a leader makes of its followers' progress, and which replica
-//! a consumer should read from. `docs/replication.md` gives the reasons.
+//! ISR rules, without I/O: how a leader tracks its followers' progress, and which replica a consumer should fetch from.
+//! `docs/replication.md` explains the design.
 
 mod followers;
 mod selector;
 #[cfg(test)]
 mod tests;
 
-pub use self::followers::{Followers, Place, Proposal};
-pub use self::selector::choose;
+pub use self::followers::{FollowerPosition, Followers, IsrProposal};
+pub use self::selector::select_read_replica;

@@ -1,37 +1,39 @@
-//! Which replica a consumer is sent to (KIP-392).
+//! Selects the preferred read replica for a consumer (KIP-392). Kafka's counterpart is `ReplicaSelector`.
 
-use crate::config::Selector;
+use crate::config::ReplicaSelector;
 use crate::model::{BrokerId, Offset};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Nearness {
+enum Proximity {
     Far,
     Zone,
     Rack,
 }
 
-fn nearness(selector: Selector, client: &str, rack: Option<&str>) -> Nearness {
+fn proximity(selector: ReplicaSelector, client: &str, rack: Option<&str>) -> Proximity {
     match rack {
-        Some(rack) if rack == client => Nearness::Rack,
-        Some(rack) if selector == Selector::Az && zone(rack).is_some() && zone(rack) == zone(client) => Nearness::Zone,
-        _ => Nearness::Far,
+        Some(rack) if rack == client => Proximity::Rack,
+        Some(rack) if selector == ReplicaSelector::Az && zone(rack).is_some() && zone(rack) == zone(client) => {
+            Proximity::Zone
+        }
+        _ => Proximity::Far,
     }
 }
 
-/// `AZ1` of `/AZ1/rack1`.
+/// Returns `AZ1` for `/AZ1/rack1`.
 fn zone(rack: &str) -> Option<&str> {
     rack.split('/').find(|segment| !segment.is_empty())
 }
 
-/// The follower that is nearer to the `client` rack than the leader is, and of those the most caught up. `followers`
-/// are in sync and hold the offset, and come with their racks and ends.
-pub fn choose<'a>(
-    selector: Selector,
+/// Selects the follower closest to the `client` rack, if it is closer than the leader. Ties go to the most caught-up
+/// one. `followers` must be in sync and hold the fetch offset; each comes with its rack and log end offset.
+pub fn select_read_replica<'a>(
+    selector: ReplicaSelector,
     client: &str,
     leader_rack: Option<&str>,
     followers: impl Iterator<Item = (BrokerId, Option<&'a str>, Offset)>,
 ) -> Option<BrokerId> {
-    let ranked = followers.map(|(broker, rack, end)| (nearness(selector, client, rack), end, broker));
+    let ranked = followers.map(|(broker, rack, end)| (proximity(selector, client, rack), end, broker));
     let (best, _, broker) = ranked.max().filter(|_| !client.is_empty())?;
-    (best > nearness(selector, client, leader_rack)).then_some(broker)
+    (best > proximity(selector, client, leader_rack)).then_some(broker)
 }

@@ -1,38 +1,42 @@
-//! A shard's two tasks that go round its partitions: one enforces retention, and the other compacts.
+//! A shard's two periodic cleanup tasks: retention and compaction.
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::Broker;
-use crate::host::{Haste, yield_now};
+use super::ReplicaManager;
+use crate::host::{Priority, yield_now};
 use crate::metrics;
 use crate::model::{Map, PartitionId};
 use crate::replica::partition::Partition;
 use crate::storage::ReadError;
 
-/// How many partitions are looked at before the shard's other tasks have a turn.
-const PER_TURN: usize = 64;
-/// However the settings go, a round that found nothing to do is followed by a rest.
-const REST_MIN: Duration = Duration::from_millis(10);
-/// A log whose compaction has failed is left alone this long, so that it keeps neither the others nor the disk busy.
-const FAILURE_PAUSE: Duration = Duration::from_secs(300);
+/// How many partitions are processed before yielding to the shard's other tasks.
+const PARTITIONS_PER_YIELD: usize = 64;
+/// The minimum sleep between rounds, regardless of the settings.
+const INTERVAL_MIN: Duration = Duration::from_millis(10);
+/// The backoff after a log's compaction fails, so that it neither blocks other logs nor keeps the disk busy.
+const FAILURE_BACKOFF: Duration = Duration::from_secs(300);
 
-/// The cleaner is falling behind if a round has taken this long, and the next finds work at once.
+/// The cleaner is considered to be falling behind if a round takes this long and the next one finds work immediately.
 const LONG_ROUND: Duration = Duration::from_secs(30);
 
-impl Broker {
-    /// The tasks end when the broker stops. What they leave half done, a start finishes as it would after a crash.
+impl ReplicaManager {
+    /// The tasks end at shutdown. The next startup finishes any interrupted work, as it would after a crash.
     pub(super) fn start_cleanup(self: &Rc<Self>) {
-        self.host.spawn(self.clone().keep_retention());
-        self.host.spawn(self.clone().keep_compacted());
+        self.host.spawn(self.clone().run_retention());
+        self.host.spawn(self.clone().run_compaction());
     }
 
-    /// Reports the first failure of a round, and how many there were.
-    async fn go_round(&self, doing: &str, mut job: impl AsyncFnMut(&Rc<Partition>) -> Result<(), ReadError>) {
+    /// Runs `job` on every partition. Logs the first failure and the number of failures.
+    async fn for_each_partition(
+        &self,
+        task_name: &str,
+        mut job: impl AsyncFnMut(&Rc<Partition>) -> Result<(), ReadError>,
+    ) {
         let partitions: Vec<_> = self.replicas.borrow().partitions().cloned().collect();
         let (mut first, mut failures) = (None, 0);
-        for some in partitions.chunks(PER_TURN).take_while(|_| !self.stopping.get()) {
-            for partition in some {
+        for chunk in partitions.chunks(PARTITIONS_PER_YIELD).take_while(|_| !self.stopping.get()) {
+            for partition in chunk {
                 if let Err(error) = job(partition).await {
                     (first, failures) = (first.or(Some(error)), failures + 1);
                 }
@@ -41,46 +45,46 @@ impl Broker {
         }
         if let Some(error) = first {
             metrics::with(|meters| meters.cleanup_failures.add(failures));
-            tracing::warn!("{doing} has failed for {failures} partitions, and is tried again later: {error}");
+            tracing::warn!("{task_name} has failed for {failures} partitions, and is tried again later: {error}");
         }
     }
 
-    async fn keep_retention(self: Rc<Self>) {
+    async fn run_retention(self: Rc<Self>) {
         while !self.stopping.get() {
-            self.host.sleep(self.config.retention_check_interval.max(REST_MIN)).await;
-            self.go_round("retention", async |partition| partition.enforce_retention().await).await;
+            self.host.sleep(self.config.retention_check_interval.max(INTERVAL_MIN)).await;
+            self.for_each_partition("retention", async |partition| partition.enforce_retention().await).await;
         }
     }
 
     /// Compacts the logs that need it, the dirtiest first.
-    async fn keep_compacted(self: Rc<Self>) {
-        let (mut failed, mut haste) = (Map::<PartitionId, _>::default(), Haste::Gentle);
+    async fn run_compaction(self: Rc<Self>) {
+        let (mut failed, mut priority) = (Map::<PartitionId, _>::default(), Priority::Idle);
         while !self.stopping.get() {
-            failed.retain(|_, &mut since| self.host.now() - since < FAILURE_PAUSE);
+            failed.retain(|_, &mut since| self.host.now() - since < FAILURE_BACKOFF);
             let (mut due, began) = (Vec::new(), self.host.now());
-            let look = async |partition: &Rc<Partition>| {
+            let collect_due = async |partition: &Rc<Partition>| {
                 if !failed.contains_key(&partition.log().id()) {
                     due.extend(partition.dirtiness().await?.map(|dirtiness| (dirtiness, partition.clone())));
                 }
                 Ok(())
             };
-            self.go_round("looking for what to compact", look).await;
+            self.for_each_partition("looking for what to compact", collect_due).await;
             due.sort_by(|(one, _), (other, _)| other.total_cmp(one));
-            let rest = if due.is_empty() { self.config.cleaner_backoff } else { Duration::ZERO };
+            let backoff = if due.is_empty() { self.config.cleaner_backoff } else { Duration::ZERO };
             for (_, partition) in due.into_iter().take_while(|_| !self.stopping.get()) {
-                let mut outcome = partition.compact(haste).await;
-                if outcome.as_ref().is_err_and(ReadError::is_starved) {
-                    haste = Haste::Hurried;
-                    outcome = partition.compact(haste).await;
+                let mut result = partition.compact(priority).await;
+                if result.as_ref().is_err_and(ReadError::is_starved) {
+                    priority = Priority::Normal;
+                    result = partition.compact(priority).await;
                 }
-                if let Err(error) = outcome {
+                if let Err(error) = result {
                     metrics::with(|meters| meters.cleanup_failures.add(1));
-                    tracing::warn!("a compaction has failed, and is tried again in {FAILURE_PAUSE:?}: {error}");
+                    tracing::warn!("a compaction has failed, and is tried again in {FAILURE_BACKOFF:?}: {error}");
                     failed.insert(partition.log().id(), self.host.now());
                 }
             }
-            haste = if self.host.now() - began >= LONG_ROUND { Haste::Hurried } else { Haste::Gentle };
-            self.host.sleep(rest.max(REST_MIN)).await;
+            priority = if self.host.now() - began >= LONG_ROUND { Priority::Normal } else { Priority::Idle };
+            self.host.sleep(backoff.max(INTERVAL_MIN)).await;
         }
     }
 }

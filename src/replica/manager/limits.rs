@@ -1,60 +1,62 @@
-//! How one shard's memory and its share of the process's files are divided. `docs/architecture.md` has the table.
+//! Divides a shard's memory and its share of the process's file descriptors into budgets. `docs/architecture.md` has
+//! the table.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::siblings::Siblings;
+use super::node_shared::NodeShared;
 use crate::config::Config;
 use crate::replica::producer_state;
-use crate::security::quota::{Admissions, Ledger};
+use crate::security::quota::{ConnectionLimiter, NodeUsage};
 use crate::storage;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
-/// What an idle connection costs us, with room to spare.
+/// The memory of an idle connection, with a margin.
 const CONNECTION_BYTES: usize = 2 * KIB;
-/// What a stranger can make us hold.
+/// The memory that an unauthenticated client can make us hold.
 const HANDSHAKE_BYTES: usize = 80 * KIB;
 const JOURNAL_FILES: usize = 8;
-/// Rings, event descriptors, and small files while they are read or written.
+/// io_uring instances, eventfds, and small files while they are being read or written.
 const OTHER_FILES: usize = 40;
-/// The fewest connections, handshakes and open segments with which a shard is of any use.
+/// The minimum number of connections, handshakes and open segments that a shard needs to be useful.
 const USEFUL_MIN: usize = 32;
 
 #[derive(Clone)]
 pub struct Limits {
     pub storage: storage::Limits,
-    /// One for all the clones of these limits, and so for the node.
-    pub(super) siblings: Arc<Siblings>,
-    /// Likewise.
-    pub ledger: Arc<Ledger>,
-    pub admissions: Arc<Admissions>,
+    /// Shared by all clones of these limits, and therefore by the whole node.
+    pub(super) node_shared: Arc<NodeShared>,
+    /// Also shared by the whole node.
+    pub quota_usage: Arc<NodeUsage>,
+    pub admissions: Arc<ConnectionLimiter>,
     pub producer_entries: usize,
     pub connections: usize,
-    /// Requests that have been received in part, or wait for their turn.
+    /// Requests that are partly received or still queued.
     pub arriving_bytes: usize,
-    /// What had been received of them when their connection was muted.
+    /// The received part of such requests on muted connections.
     pub parked_bytes: usize,
     /// Produce requests whose batches are not yet written.
     pub accepted_bytes: usize,
-    /// Other requests while they are served, and replies until the kernel has taken them.
+    /// Other requests while they are handled, and responses until the kernel has accepted them.
     pub reply_bytes: usize,
-    /// The records in replies, to connections that have taken such a reply before.
+    /// Records in responses to connections that have already read such a response.
     pub record_bytes: usize,
-    /// Likewise, to the others.
+    /// Records in responses to all other connections.
     pub first_record_bytes: usize,
     /// Connections that have not yet authenticated.
     pub handshakes: usize,
-    /// What leaders have sent, until it is written.
-    pub copying_bytes: usize,
-    /// Other brokers' markers and enlistments while they are served, and the buffers of their connections.
-    pub errand_bytes: usize,
+    /// Batches received from leaders, until they are written.
+    pub replication_bytes: usize,
+    /// Transaction RPCs from other brokers (markers and partition verification) while they are handled, and their
+    /// connection buffers.
+    pub txn_rpc_bytes: usize,
     pub fetch_session_bytes: usize,
-    /// What connections remember of the authorizer's verdicts.
-    pub verdict_bytes: usize,
+    /// The connections' caches of authorization decisions.
+    pub authz_cache_bytes: usize,
     /// Groups, with their members and offsets.
     pub group_bytes: usize,
-    /// Their records until they are committed.
+    /// Group records until they are committed.
     pub group_write_bytes: usize,
     /// Transactional ids, with the partitions of their transactions.
     pub transaction_bytes: usize,
@@ -74,7 +76,8 @@ pub struct TooFewFiles {
 
 impl Limits {
     pub fn new(config: &Config, cores: u16, memory: usize, file_limit: u64) -> Result<Self, TooFewFiles> {
-        // What is stored must stay usable on a smaller machine, so its shares do not shrink with that.
+        // Stored state must still load on a smaller machine, so its budgets use the configured memory rather than the
+        // available memory.
         let (nominal, dirs) = (config.core_memory_bytes, config.log_dirs.len());
         let fixed =
             OTHER_FILES + config.listeners.len() + storage::Limits::FILES_IN_USE + dirs * (2 * JOURNAL_FILES + 1);
@@ -88,7 +91,7 @@ impl Limits {
         Ok(Self {
             storage: storage::Limits {
                 direct_bytes: 32 * KIB,
-                run_bytes: (memory / 128).min(512 * KIB) as u64,
+                chunk_bytes: (memory / 128).min(512 * KIB) as u64,
                 journal_file_bytes,
                 journal_files: JOURNAL_FILES,
                 journal_age: Duration::from_secs(5),
@@ -101,10 +104,10 @@ impl Limits {
                 aborts_per_page: (memory / (32 * KIB)).min(1024),
                 transfer_bytes: memory / 64,
                 open_files,
-                tenancy: storage::Tenancy::default(),
+                leases: storage::LogLeases::default(),
             },
-            siblings: Arc::new(Siblings::new(cores)),
-            ledger: Arc::default(),
+            node_shared: Arc::new(NodeShared::new(cores)),
+            quota_usage: Arc::default(),
             admissions: Arc::default(),
             producer_entries: config.producer_table_max_entries.unwrap_or(memory / 16 / producer_state::ENTRY_BYTES),
             connections: (files - open_files).min(memory / 16 / CONNECTION_BYTES),
@@ -115,10 +118,10 @@ impl Limits {
             record_bytes: memory / 16,
             first_record_bytes: memory / 32,
             handshakes: (memory / 32 / HANDSHAKE_BYTES).max(USEFUL_MIN),
-            copying_bytes: memory / 32,
-            errand_bytes: memory / 128,
+            replication_bytes: memory / 32,
+            txn_rpc_bytes: memory / 128,
             fetch_session_bytes: memory / 64,
-            verdict_bytes: memory / 128,
+            authz_cache_bytes: memory / 128,
             group_bytes: nominal / 16 - nominal / 256,
             group_write_bytes: nominal / 256,
             transaction_bytes: nominal / 32 - nominal / 256,

@@ -1,13 +1,14 @@
-//! One shard as a broker: the metadata that it knows, and the partitions that it has.
+//! The replica manager of one shard: it owns the shard's metadata image and its partitions. Kafka's counterpart is
+//! `ReplicaManager`.
 
 mod cleanup;
-mod duty;
+mod isr_monitor;
 mod limits;
 mod moves;
+mod node_shared;
 mod open;
 mod replicas;
 mod scrub;
-mod siblings;
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -17,11 +18,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use self::limits::{Limits, TooFewFiles};
-pub use self::open::Recovered;
+use self::node_shared::NodeShared;
+pub use self::node_shared::ThrottleDirection;
+pub use self::open::RecoveredShard;
 pub use self::replicas::LocalTopic;
 use self::replicas::Replicas;
-pub use self::siblings::Direction;
-use self::siblings::Siblings;
 use crate::cluster::controller;
 use crate::cluster::driver;
 use crate::cluster::metadata::{Image, node_of};
@@ -29,56 +30,56 @@ use crate::config::Config;
 use crate::host::mailbox::Subscriber;
 use crate::host::{Budget, Event, Host, Instant, Mutex, Sleep};
 use crate::metrics::ScrubProgress;
-use crate::model::{BrokerId, Incarnation, PartitionId, ProducerId, Set, TopicId, TopicName};
+use crate::model::{BrokerEpoch, BrokerId, PartitionId, ProducerId, Set, TopicId, TopicName};
 use crate::replica::partition::Partition;
 use crate::replica::producer_state;
 use crate::security::Security;
 
-pub struct Broker {
+pub struct ReplicaManager {
     pub host: Host,
     pub id: BrokerId,
-    pub incarnation: Incarnation,
+    pub broker_epoch: BrokerEpoch,
     pub config: Arc<Config>,
     pub security: Arc<Security>,
-    pub controller: driver::Client,
+    pub controller: driver::ControllerClient,
     /// Notified after each image that is applied, and when a replica arrives from another core.
     pub new_image: Event,
     changes: Cell<u64>,
-    siblings: Arc<Siblings>,
-    /// Held while logs are closed for another core, or opened.
+    node_shared: Arc<NodeShared>,
+    /// Held while logs are closed or opened for a move between cores.
     moving: Mutex,
     images: Subscriber<Arc<Image>>,
     replicas: RefCell<Replicas>,
-    /// The rest of the block that this shard was given. A restart abandons it.
+    /// The unused part of this shard's producer id block. It is discarded on restart.
     producer_ids: RefCell<Range<i64>>,
     last_expiry: Cell<Instant>,
     scrub: Cell<ScrubProgress>,
     stopping: Cell<bool>,
 }
 
-/// What one shard keeps in a log dir.
-pub struct LogDirUse {
+/// One shard's usage of a log dir.
+pub struct LogDirUsage {
     pub path: PathBuf,
-    /// The file system's size, and what is left of it for this user.
+    /// The total and the usable bytes of the file system.
     pub space: Option<(u64, u64)>,
-    /// Each with its bytes.
+    /// The topic, index and size in bytes of each partition.
     pub partitions: Vec<(TopicName, i32, u64)>,
 }
 
-impl Broker {
-    /// The newest metadata, which the partitions here have caught up with.
+impl ReplicaManager {
+    /// Applies any pending metadata to the local partitions, and returns the newest image.
     pub fn image(&self) -> Arc<Image> {
-        self.catch_up();
+        self.apply_pending_image();
         self.applied_image()
     }
 
-    /// Unlike [`Self::image`] it changes nothing, so it may be called in the middle of a decision.
+    /// Unlike [`Self::image`], this changes nothing, so it is safe to call in the middle of an operation.
     pub fn applied_image(&self) -> Arc<Image> {
         self.replicas.borrow().image().clone()
     }
 
-    /// Applies what the controller has published.
-    pub fn catch_up(&self) {
+    /// Applies the latest image that the controller has published, if there is a new one.
+    pub fn apply_pending_image(&self) {
         if let Some(image) = self.images.take() {
             self.apply(image);
         }
@@ -96,35 +97,37 @@ impl Broker {
         self.new_image.notify();
     }
 
-    /// Rises whenever `new_image` is notified.
+    /// Incremented whenever `new_image` is notified.
     pub fn changes(&self) -> u64 {
         self.changes.get()
     }
 
-    /// Waits for led partitions that may have followers without a feed.
-    pub async fn next_with_new_state(&self) -> Vec<Rc<Partition>> {
-        let mut restated = Vec::new();
+    /// Waits for leader partitions whose state has changed, and which may therefore have followers without a
+    /// `PartitionSender`.
+    pub async fn next_changed_leaders(&self) -> Vec<Rc<Partition>> {
+        let mut changed = Vec::new();
         self.new_image
             .until(|| {
-                restated = self.replicas.borrow_mut().take_restated();
-                !restated.is_empty()
+                changed = self.replicas.borrow_mut().take_changed_leaders();
+                !changed.is_empty()
             })
             .await;
-        restated
+        changed
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<Rc<Partition>> {
         self.replicas.borrow().by_id(id.topic)?.partition(id.index).cloned()
     }
 
-    pub fn partitions_that(&self, holds: impl Fn(&Partition) -> bool) -> Vec<Rc<Partition>> {
-        self.replicas.borrow().partitions().filter(|partition| holds(partition)).cloned().collect()
+    pub fn partitions_where(&self, predicate: impl Fn(&Partition) -> bool) -> Vec<Rc<Partition>> {
+        self.replicas.borrow().partitions().filter(|partition| predicate(partition)).cloned().collect()
     }
 
-    /// Waits for partitions in which new corruption has been found. One may still be on its way from another core.
+    /// Waits for partitions in which new corruption has been found. Such a partition may still be moving here from
+    /// another core.
     pub async fn next_corrupt(&self) -> Set<PartitionId> {
-        let commons = self.replicas.borrow().commons().clone();
-        commons.next_corrupt().await
+        let shared = self.replicas.borrow().shared().clone();
+        shared.next_corrupt().await
     }
 
     pub fn topic(&self, name: &str) -> Option<Rc<LocalTopic>> {
@@ -137,10 +140,10 @@ impl Broker {
 
     /// Counts the entries of the shard's producer tables.
     pub fn producer_entries(&self) -> Budget {
-        self.replicas.borrow().commons().producer_entries.clone()
+        self.replicas.borrow().shared().producer_entries.clone()
     }
 
-    pub async fn new_producer_id(&self) -> Result<ProducerId, controller::Refusal> {
+    pub async fn new_producer_id(&self) -> Result<ProducerId, controller::ControllerError> {
         loop {
             if let Some(id) = self.producer_ids.borrow_mut().next() {
                 return Ok(ProducerId(id));
@@ -152,83 +155,84 @@ impl Broker {
         }
     }
 
-    pub async fn log_dirs(&self) -> Vec<LogDirUse> {
-        let mut dirs = self.replicas.borrow().uses();
+    pub async fn log_dirs(&self) -> Vec<LogDirUsage> {
+        let mut dirs = self.replicas.borrow().log_dir_usage();
         for dir in &mut dirs {
             let (host, path) = (self.host.clone(), dir.path.clone());
-            dir.space = self.host.to_the_end(async move { host.disk().space(&path).await.ok() }).await;
+            dir.space = self.host.uncancellable(async move { host.disk().space(&path).await.ok() }).await;
         }
         dirs
     }
 
-    /// Follows the controller. It never completes, and may be dropped at any point.
+    /// Applies metadata updates and monitors the ISRs. Never completes, and is cancel-safe.
     pub async fn run(&self) {
         let follow = async {
             while let Ok(image) = self.images.next().await {
                 self.apply(image);
             }
         };
-        futures_lite::future::zip(follow, self.do_duty()).await;
+        futures_lite::future::zip(follow, self.run_isr_monitor()).await;
     }
 
-    /// Whether the topic lists a replica for a throttle, which holds while it is behind or feeds one that is.
-    pub fn is_throttled(&self, partition: &Partition, direction: Direction, replica: BrokerId) -> bool {
+    /// Whether the topic lists the replica as throttled. The throttle applies while the replica is out of sync, or
+    /// sends to one that is.
+    pub fn is_throttled(&self, partition: &Partition, direction: ThrottleDirection, replica: BrokerId) -> bool {
         let config = partition.config();
         let replicas = match direction {
-            Direction::Sending => &config.leader_throttled,
-            Direction::Receiving => &config.follower_throttled,
+            ThrottleDirection::Sending => &config.leader_throttled,
+            ThrottleDirection::Receiving => &config.follower_throttled,
         };
         replicas.covers(partition.log().id().index, node_of(replica))
     }
 
-    pub fn count_throttled(&self, direction: Direction, bytes: usize) {
+    pub fn count_throttled(&self, direction: ThrottleDirection, bytes: usize) {
         if let Some(rate) = self.throttle_rate(direction) {
-            self.siblings.count(direction, self.host.wall_time(), bytes, rate);
+            self.node_shared.record_bytes(direction, self.host.wall_time(), bytes, rate);
         }
     }
 
-    /// What to wait for before asking again, unless the node is within its rate.
-    pub fn throttle_pause(&self, direction: Direction) -> Option<Sleep> {
+    /// The delay before checking again, or `None` if the node is within its replication rate.
+    pub fn throttle_delay(&self, direction: ThrottleDirection) -> Option<Sleep> {
         self.throttle_rate(direction)?;
-        self.siblings.pause(direction, self.host.wall_time()).map(|pause| self.host.sleep(pause))
+        self.node_shared.delay(direction, self.host.wall_time()).map(|delay| self.host.sleep(delay))
     }
 
-    fn throttle_rate(&self, direction: Direction) -> Option<u64> {
+    fn throttle_rate(&self, direction: ThrottleDirection) -> Option<u64> {
         let (sending, receiving) = self.replicas.borrow().image().layers(&self.config).throttle_rates();
         match direction {
-            Direction::Sending => sending,
-            Direction::Receiving => receiving,
+            ThrottleDirection::Sending => sending,
+            ThrottleDirection::Receiving => receiving,
         }
     }
 
-    /// Frees what has lain unused. It is called about once a second.
-    pub fn tidy(&self) {
+    /// Frees idle caches and expires producers. Called about once a second.
+    pub fn release_idle(&self) {
         let replicas = self.replicas.borrow();
         replicas.resources().release_idle();
-        let (now, crowded) = (self.host.now(), replicas.commons().producer_tables_are_full());
-        if crowded || now - self.last_expiry.get() >= self.config.producer_id_expiration_check_interval {
+        let (now, is_full) = (self.host.now(), replicas.shared().producer_tables_are_full());
+        if is_full || now - self.last_expiry.get() >= self.config.producer_id_expiration_check_interval {
             self.last_expiry.set(now);
-            let silence = self.config.producer_id_expiration;
-            let silence = if crowded { silence.min(producer_state::RETRY_WINDOW) } else { silence };
+            let expiration = self.config.producer_id_expiration;
+            let expiration = if is_full { expiration.min(producer_state::RETRY_WINDOW) } else { expiration };
             let wall_time = self.host.wall_time();
-            replicas.partitions().for_each(|partition| partition.expire_producers(wall_time, silence));
+            replicas.partitions().for_each(|partition| partition.expire_producers(wall_time, expiration));
         }
     }
 
-    /// Follows the controller no further, and answers whoever waits for other replicas.
-    pub fn withdraw(&self) {
+    /// Stops applying metadata, and completes the requests that are waiting for other replicas.
+    pub fn begin_shutdown(&self) {
         self.stopping.set(true);
         self.replicas.borrow().replicated().for_each(|partition| partition.resign());
         self.new_image.notify();
     }
 
-    /// Stores and syncs every partition. Nothing may be appended from now on.
-    pub async fn stop(&self) -> io::Result<()> {
-        self.withdraw();
-        let (_moving, commons) = (self.moving.lock().await, self.replicas.borrow().commons().clone());
-        commons.finish_chores().await;
-        let stores = self.replicas.borrow().logs_by_store();
-        let stops = stores.into_iter().map(|(store, logs)| async move { store.stop(logs).await });
-        futures_util::future::join_all(stops).await.into_iter().collect()
+    /// Stores and fsyncs every partition. Nothing may be appended after this call.
+    pub async fn shutdown(&self) -> io::Result<()> {
+        self.begin_shutdown();
+        let (_moving, shared) = (self.moving.lock().await, self.replicas.borrow().shared().clone());
+        shared.wait_for_log_tasks().await;
+        let log_dirs = self.replicas.borrow().logs_by_log_dir();
+        let shutdowns = log_dirs.into_iter().map(|(log_dir, logs)| async move { log_dir.shutdown(logs).await });
+        futures_util::future::join_all(shutdowns).await.into_iter().collect()
     }
 }

@@ -1,17 +1,17 @@
-//! The partitions that the metadata gives to this shard, and which log dir each is in.
+//! The partitions that the metadata assigns to this shard, and the log dir of each.
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::LogDirUse;
-use super::siblings::{Claim, Siblings};
+use super::LogDirUsage;
+use super::node_shared::{Claim, NodeShared};
 use crate::cluster::metadata::{Image, Topic, shard_on};
 use crate::config::{Config, TopicConfig};
 use crate::model::{BrokerId, Map, PartitionId, Set, ShardId, TopicId, TopicName};
-use crate::replica::partition::{Commons, Partition, Progress};
-use crate::storage::{Log, LogSpec, Resources, Store};
+use crate::replica::partition::{Partition, PartitionShared, ReplicaState};
+use crate::storage::{Log, LogDir, LogSpec, Resources};
 
-/// A topic of the cluster, with those of its partitions that have a replica here.
+/// A topic, with those of its partitions that have a replica on this shard.
 pub struct LocalTopic {
     pub metadata: Arc<Topic>,
     partitions: Vec<Option<Rc<Partition>>>,
@@ -23,85 +23,93 @@ impl LocalTopic {
     }
 }
 
-/// What a move between cores needs done on the disk.
+/// The disk operation needed to move a replica between cores.
 pub enum Move {
     Close(Rc<Partition>),
-    Open(Rc<Store>, LogSpec, Rc<Progress>),
+    Open(Rc<LogDir>, LogSpec, Rc<ReplicaState>),
 }
 
-struct LogDir {
-    store: Rc<Store>,
+struct LogDirLoad {
+    log_dir: Rc<LogDir>,
     logs: usize,
 }
 
 pub struct Replicas {
     broker: BrokerId,
     config: Arc<Config>,
-    commons: Rc<Commons>,
+    shared: Rc<PartitionShared>,
     resources: Rc<Resources>,
-    dirs: Vec<LogDir>,
+    dirs: Vec<LogDirLoad>,
     image: Arc<Image>,
     by_name: Map<TopicName, Rc<LocalTopic>>,
     by_id: Map<TopicId, Rc<LocalTopic>>,
-    siblings: Arc<Siblings>,
-    /// Partitions that were found on disk, until an image takes them.
+    node_shared: Arc<NodeShared>,
+    /// Partitions opened from disk that no metadata image has claimed yet.
     opened: Map<PartitionId, Rc<Partition>>,
-    /// Replicas that have moved here from another core, which still has them.
+    /// Replicas reassigned to this shard that another core still owns.
     awaited: Set<PartitionId>,
-    /// Those that it has let go of, while they are opened.
-    arriving: Set<PartitionId>,
-    /// Replicas that have moved to another core, while they are closed.
-    leaving: Map<PartitionId, Rc<Partition>>,
-    /// Those that are closed. If no core takes one, it is still this one's to delete.
-    left: Map<PartitionId, Rc<Partition>>,
+    /// Replicas that the other core has released, while they are being opened.
+    opening: Set<PartitionId>,
+    /// Replicas reassigned to another core, while they are being closed.
+    closing: Map<PartitionId, Rc<Partition>>,
+    /// Replicas that have been closed for another core. If no core claims one, this shard must still delete it.
+    closed: Map<PartitionId, Rc<Partition>>,
     moves: Vec<Move>,
-    /// Led partitions that may have followers without a feed.
-    restated: Map<PartitionId, Rc<Partition>>,
+    /// Leader partitions that may have followers without a `PartitionSender`.
+    changed_leaders: Map<PartitionId, Rc<Partition>>,
 }
 
-/// What a partition's log is opened with.
-pub fn spec(commons: &Rc<Commons>, topic: &Topic, config: &Rc<TopicConfig>, index: usize) -> (LogSpec, Rc<Progress>) {
+/// Builds the arguments for opening a partition's log.
+pub fn spec(
+    shared: &Rc<PartitionShared>,
+    topic: &Topic,
+    config: &Rc<TopicConfig>,
+    index: usize,
+) -> (LogSpec, Rc<ReplicaState>) {
     let id = PartitionId { topic: topic.id, index: index as i32 };
     let leader_epoch = topic.partitions[index].leader_epoch;
-    let progress = Progress::new(commons, id, leader_epoch);
+    let replica = ReplicaState::new(shared, id, leader_epoch);
     (
-        LogSpec { id, topic: topic.name.clone(), config: config.clone(), leader_epoch, ledger: progress.clone() },
-        progress,
+        LogSpec { id, topic: topic.name.clone(), config: config.clone(), leader_epoch, listener: replica.clone() },
+        replica,
     )
 }
 
 impl Replicas {
-    /// `stores` come with the partitions that were opened in them.
+    /// Each of `log_dirs` comes with the partitions that were opened in it.
     pub fn new(
         broker: BrokerId,
         config: Arc<Config>,
-        commons: Rc<Commons>,
+        shared: Rc<PartitionShared>,
         resources: Rc<Resources>,
-        siblings: Arc<Siblings>,
-        stores: Vec<(Rc<Store>, Vec<Rc<Partition>>)>,
+        node_shared: Arc<NodeShared>,
+        log_dirs: Vec<(Rc<LogDir>, Vec<Rc<Partition>>)>,
     ) -> Self {
-        let dirs = stores.iter().map(|(store, opened)| LogDir { store: store.clone(), logs: opened.len() }).collect();
+        let dirs = log_dirs
+            .iter()
+            .map(|(log_dir, opened)| LogDirLoad { log_dir: log_dir.clone(), logs: opened.len() })
+            .collect();
         let opened: Map<_, _> =
-            stores.into_iter().flat_map(|(_, opened)| opened).map(|each| (each.log().id(), each)).collect();
-        opened.keys().for_each(|&id| assert_eq!(siblings.claim(id), Claim::New));
-        let (image, by_name, by_id, awaited, arriving, leaving, left, moves, restated) = Default::default();
+            log_dirs.into_iter().flat_map(|(_, opened)| opened).map(|each| (each.log().id(), each)).collect();
+        opened.keys().for_each(|&id| assert_eq!(node_shared.claim(id), Claim::New));
+        let (image, by_name, by_id, awaited, opening, closing, closed, moves, changed_leaders) = Default::default();
         Self {
             broker,
             config,
-            commons,
+            shared,
             resources,
             dirs,
             image,
             by_name,
             by_id,
-            siblings,
+            node_shared,
             opened,
             awaited,
-            arriving,
-            leaving,
-            left,
+            opening,
+            closing,
+            closed,
             moves,
-            restated,
+            changed_leaders,
         }
     }
 
@@ -109,8 +117,8 @@ impl Replicas {
         &self.image
     }
 
-    pub fn commons(&self) -> &Rc<Commons> {
-        &self.commons
+    pub fn shared(&self) -> &Rc<PartitionShared> {
+        &self.shared
     }
 
     pub fn resources(&self) -> &Resources {
@@ -134,69 +142,69 @@ impl Replicas {
         all.filter(|(_, state)| state.replicas.len() > 1).filter_map(|(partition, _)| partition.as_ref())
     }
 
-    pub fn take_restated(&mut self) -> Vec<Rc<Partition>> {
-        std::mem::take(&mut self.restated).into_values().collect()
+    pub fn take_changed_leaders(&mut self) -> Vec<Rc<Partition>> {
+        std::mem::take(&mut self.changed_leaders).into_values().collect()
     }
 
     pub fn take_moves(&mut self) -> Vec<Move> {
         std::mem::take(&mut self.moves)
     }
 
-    pub fn logs_by_store(&self) -> Vec<(Rc<Store>, Vec<Rc<Log>>)> {
-        let logs_in = |store| {
+    pub fn logs_by_log_dir(&self) -> Vec<(Rc<LogDir>, Vec<Rc<Log>>)> {
+        let logs_in = |log_dir| {
             self.partitions()
-                .chain(self.leaving.values())
+                .chain(self.closing.values())
                 .map(|it| it.log())
-                .filter(|log| log.is_in(store))
+                .filter(|log| log.is_in(log_dir))
                 .cloned()
                 .collect()
         };
-        self.dirs.iter().map(|dir| (dir.store.clone(), logs_in(&dir.store))).collect()
+        self.dirs.iter().map(|dir| (dir.log_dir.clone(), logs_in(&dir.log_dir))).collect()
     }
 
-    pub fn uses(&self) -> Vec<LogDirUse> {
-        let describe = |store: &Rc<Store>| {
+    pub fn log_dir_usage(&self) -> Vec<LogDirUsage> {
+        let describe = |log_dir: &Rc<LogDir>| {
             let topics = self.by_id.values();
             let all =
                 topics.flat_map(|topic| topic.partitions.iter().flatten().map(|it| (&topic.metadata.name, it.log())));
             let partitions =
-                all.filter(|(_, log)| log.is_in(store)).map(|(name, log)| (name.clone(), log.id().index, log.size()));
-            LogDirUse { path: store.log_dir().to_owned(), space: None, partitions: partitions.collect() }
+                all.filter(|(_, log)| log.is_in(log_dir)).map(|(name, log)| (name.clone(), log.id().index, log.size()));
+            LogDirUsage { path: log_dir.path().to_owned(), space: None, partitions: partitions.collect() }
         };
-        self.dirs.iter().map(|dir| describe(&dir.store)).collect()
+        self.dirs.iter().map(|dir| describe(&dir.log_dir)).collect()
     }
 
-    /// Waits for no I/O: a log gets its folder only with its first records, and gives it up in the background.
+    /// Does no I/O: a log's directory is created with its first records, and is deleted in the background.
     pub fn apply(&mut self, image: Arc<Image>) {
         let has_same_defaults = image.has_same_defaults(&self.image);
         self.image = image.clone();
         let deleted: Vec<_> = self.by_id.extract_if(.., |&id, _| image.topic_by_id(id).is_none()).collect();
         for (_, topic) in deleted {
             self.by_name.swap_remove(&topic.metadata.name);
-            topic.partitions.iter().flatten().for_each(|partition| self.let_go(partition));
+            topic.partitions.iter().flatten().for_each(|partition| self.remove_partition(partition));
         }
         for topic in image.topics() {
             let known = self.by_id.get(&topic.id);
             if !has_same_defaults || known.is_none_or(|known| !Arc::ptr_eq(&known.metadata, topic)) {
-                self.localise(topic);
+                self.apply_topic(topic);
             }
         }
-        self.settle();
+        self.advance_moves();
     }
 
-    fn localise(&mut self, topic: &Arc<Topic>) {
-        let (known, now) = (self.by_id.get(&topic.id).cloned(), self.commons.host().now());
+    fn apply_topic(&mut self, topic: &Arc<Topic>) {
+        let (known, now) = (self.by_id.get(&topic.id).cloned(), self.shared.host().now());
         let config = Rc::new(self.image.topic_config(topic, &self.config));
         let mut partitions = vec![None; topic.partitions.len()];
         for (index, state) in topic.partitions.iter().enumerate() {
             let existing = known.as_ref().and_then(|known| known.partition(index as i32).cloned());
             if !state.replicas.contains(&self.broker) {
-                existing.iter().for_each(|partition| self.let_go(partition));
+                existing.iter().for_each(|partition| self.remove_partition(partition));
             } else if let Some(partition) = existing.or_else(|| self.acquire(topic, &config, index)) {
                 partition.log().configure(&config);
-                partition.assume(now, self.broker, state);
+                partition.apply_leadership(now, self.broker, state);
                 if partition.is_elected() && state.replicas.len() > 1 {
-                    self.restated.insert(partition.log().id(), partition.clone());
+                    self.changed_leaders.insert(partition.log().id(), partition.clone());
                 }
                 partitions[index] = Some(partition);
             }
@@ -206,71 +214,71 @@ impl Replicas {
         self.by_id.insert(topic.id, local);
     }
 
-    /// `None` while the replica is on its way from another core.
+    /// Returns `None` while the replica is moving here from another core.
     fn acquire(&mut self, topic: &Topic, config: &Rc<TopicConfig>, index: usize) -> Option<Rc<Partition>> {
         let id = PartitionId { topic: topic.id, index: index as i32 };
-        if self.opened.contains_key(&id) || self.arriving.contains(&id) {
+        if self.opened.contains_key(&id) || self.opening.contains(&id) {
             return self.opened.swap_remove(&id);
         }
-        let (spec, progress) = spec(&self.commons, topic, config, index);
-        match self.siblings.claim(id) {
+        let (spec, replica) = spec(&self.shared, topic, config, index);
+        match self.node_shared.claim(id) {
             Claim::New => {
-                // Like Kafka, takes the log dir with the fewest partitions.
+                // As in Kafka, use the log dir with the fewest partitions.
                 let dir = self.dirs.iter_mut().min_by_key(|dir| dir.logs).expect("log.dirs is never empty");
                 dir.logs += 1;
-                return Some(Partition::new(Log::empty(&dir.store, spec), progress));
+                return Some(Partition::new(Log::empty(&dir.log_dir, spec), replica));
             }
-            Claim::Left { dir } => {
+            Claim::Released { dir } => {
                 self.dirs[dir].logs += 1;
-                self.arriving.insert(id);
-                self.moves.push(Move::Open(self.dirs[dir].store.clone(), spec, progress));
+                self.opening.insert(id);
+                self.moves.push(Move::Open(self.dirs[dir].log_dir.clone(), spec, replica));
             }
-            Claim::Refused => _ = self.awaited.insert(id),
+            Claim::InUse => _ = self.awaited.insert(id),
         }
         None
     }
 
-    fn let_go(&mut self, partition: &Rc<Partition>) {
+    fn remove_partition(&mut self, partition: &Rc<Partition>) {
         let (id, dir) = (partition.log().id(), self.dir_of(partition));
         self.dirs[dir].logs -= 1;
         if self.is_on_this_node(id) {
             partition.resign();
-            self.leaving.insert(id, partition.clone());
+            self.closing.insert(id, partition.clone());
             self.moves.push(Move::Close(partition.clone()));
         } else {
-            partition.retire();
-            self.siblings.abandon(id);
+            partition.delete();
+            self.node_shared.remove(id);
         }
     }
 
     pub fn on_closed(&mut self, id: PartitionId) {
-        let partition = self.leaving.swap_remove(&id).expect("it was being closed");
-        self.siblings.leave(id, self.dir_of(&partition), self.shard());
-        self.left.insert(id, partition);
+        let partition = self.closing.swap_remove(&id).expect("it was being closed");
+        self.node_shared.release(id, self.dir_of(&partition), self.shard());
+        self.closed.insert(id, partition);
     }
 
     pub fn on_opened(&mut self, partition: Rc<Partition>) {
         let id = partition.log().id();
-        self.arriving.swap_remove(&id);
+        self.opening.swap_remove(&id);
         self.awaited.insert(id);
         self.opened.insert(id, partition);
     }
 
-    /// Takes the moves between cores as far as they can go now. Returns whether any was under way.
-    pub fn settle(&mut self) -> bool {
+    /// Advances the moves between cores as far as possible. Returns whether any was in progress.
+    pub fn advance_moves(&mut self) -> bool {
         let (image, shard) = (self.image.clone(), self.shard());
         let topics: Set<_> = std::mem::take(&mut self.awaited).into_iter().map(|id| id.topic).collect();
-        topics.iter().filter_map(|&id| image.topic_by_id(id)).for_each(|topic| self.localise(topic));
-        // The metadata has moved on while these were opened.
-        std::mem::take(&mut self.opened).values().for_each(|partition| self.let_go(partition));
-        for (id, partition) in std::mem::take(&mut self.left) {
+        topics.iter().filter_map(|&id| image.topic_by_id(id)).for_each(|topic| self.apply_topic(topic));
+        // The metadata changed while these were being opened, and no longer assigns them to this shard.
+        std::mem::take(&mut self.opened).values().for_each(|partition| self.remove_partition(partition));
+        for (id, partition) in std::mem::take(&mut self.closed) {
             let is_orphaned = !self.is_on_this_node(id);
-            match self.siblings.is_left_by(id, shard, is_orphaned) {
+            match self.node_shared.is_released_by(id, shard, is_orphaned) {
                 true if is_orphaned => {
-                    partition.retire();
-                    self.siblings.abandon(id);
+                    partition.delete();
+                    self.node_shared.remove(id);
                 }
-                true => _ = self.left.insert(id, partition),
+                true => _ = self.closed.insert(id, partition),
                 false => {}
             }
         }
@@ -289,7 +297,7 @@ impl Replicas {
     fn dir_of(&self, partition: &Partition) -> usize {
         self.dirs
             .iter()
-            .position(|dir| partition.log().is_in(&dir.store))
-            .expect("a log is in one of its shard's stores")
+            .position(|dir| partition.log().is_in(&dir.log_dir))
+            .expect("a log is in one of its shard's log dirs")
     }
 }

@@ -1,33 +1,33 @@
-//! A shard's scrubber, which reads and verifies all that the shard stores, so that corruption is repaired before a
-//! second fault can make it a loss.
+//! A shard's scrubber. It reads and verifies all stored data, so that corruption is repaired before a second fault
+//! turns it into data loss.
 
 use std::ops::Range;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use super::Broker;
+use super::ReplicaManager;
 use crate::metrics::ScrubProgress;
 use crate::model::Offset;
 use crate::storage::Log;
 
-/// A node that has just started has followers to catch up and caches to fill.
+/// Delays the first pass, because after startup followers need to catch up and caches need to fill.
 const FIRST_PASS_DELAY: Duration = Duration::from_secs(60);
-/// A read counts as at least this large, so that many small logs do not take many reads a second.
+/// Each read is charged at least this size, so that many small logs do not cause a high read rate.
 const READ_BYTES_MIN: usize = 64 << 10;
 
-impl Broker {
+impl ReplicaManager {
     pub fn scrub_progress(&self) -> ScrubProgress {
         self.scrub.get()
     }
 
-    /// It ends when the broker stops.
-    pub(super) async fn keep_scrubbing(self: Rc<Self>) {
-        let mut pause = FIRST_PASS_DELAY.min(self.config.scrub_interval);
+    /// Runs until shutdown.
+    pub(super) async fn run_scrubber(self: Rc<Self>) {
+        let mut delay = FIRST_PASS_DELAY.min(self.config.scrub_interval);
         while self.config.scrub_bytes_per_second > 0 && !self.stopping.get() {
-            self.host.sleep(pause).await;
+            self.host.sleep(delay).await;
             let began = self.host.now();
             self.scrub_all().await;
-            pause = self.config.scrub_interval.saturating_sub(self.host.now() - began);
+            delay = self.config.scrub_interval.saturating_sub(self.host.now() - began);
         }
     }
 
@@ -37,7 +37,8 @@ impl Broker {
             log.segments().into_iter().map(move |(offsets, size)| (log_ref.clone(), offsets, size))
         };
         let mut segments = Vec::from_iter(self.replicas.borrow().partitions().flat_map(|it| segments_of(it.log())));
-        // A node that restarts more often than a pass takes would otherwise never verify the later ones.
+        // Start at a random segment. Otherwise a node that restarts more often than a pass takes would never verify the
+        // later ones.
         let first = self.host.random() as usize % segments.len().max(1);
         segments.rotate_left(first);
         let mut remaining_bytes = segments.iter().map(|(.., size)| size).sum();

@@ -1,55 +1,61 @@
-//! A partition as a follower: it copies what its leader sends, and cuts what the leader lacks.
+//! The follower side of a partition: appends the leader's batches, and truncates records that the leader does not have.
 
 use std::io;
 use std::rc::Rc;
 
-use super::progress::Role;
-use super::{Partition, Receipt, Tie};
+use super::replica_state::Role;
+use super::{DelayedProduce, Partition, ReplicationHandle};
 use crate::model::{LeaderEpoch, Offset, Timestamp};
 use crate::protocol::record::CheckedBatch;
 
-/// Whether a replica follows the leader that asks.
+/// Whether this replica follows the leader that is connecting to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Allegiance {
-    Given,
-    /// The leader knows of metadata that has yet to arrive here.
-    NotYet,
-    Over,
+pub enum LeaderCheck {
+    Current,
+    /// The leader has metadata that has not arrived here yet.
+    Unknown,
+    Fenced,
 }
 
 impl Partition {
-    /// If the allegiance is given, `tie` replaces any other.
-    pub fn tie_leader(&self, tie: &Rc<Tie>, epoch: LeaderEpoch, leaders_revision: i32) -> Allegiance {
-        match *self.progress.role.borrow() {
-            _ if self.leader_epoch() < epoch => return Allegiance::NotYet,
-            Role::Follower { leader, revision, .. } if leader == tie.peer && self.leader_epoch() == epoch => {
-                // One of the revisions between may take this replica away, and with it what it would report.
-                if revision < leaders_revision {
-                    return Allegiance::NotYet;
+    /// If the result is `Current`, `handle` replaces any previous one.
+    pub fn attach_leader(
+        &self,
+        handle: &Rc<ReplicationHandle>,
+        epoch: LeaderEpoch,
+        leader_partition_epoch: i32,
+    ) -> LeaderCheck {
+        match *self.replica.role.borrow() {
+            _ if self.leader_epoch() < epoch => return LeaderCheck::Unknown,
+            Role::Follower { leader, partition_epoch, .. } if leader == handle.peer && self.leader_epoch() == epoch => {
+                // An intermediate partition epoch may remove this replica, which would invalidate the position that it
+                // reports.
+                if partition_epoch < leader_partition_epoch {
+                    return LeaderCheck::Unknown;
                 }
             }
-            _ => return Allegiance::Over,
+            _ => return LeaderCheck::Fenced,
         }
-        self.progress.sever(|_| true);
-        self.progress.ties.borrow_mut().push(tie.clone());
-        Allegiance::Given
+        self.replica.fence_handles(|_| true);
+        self.replica.handles.borrow_mut().push(handle.clone());
+        LeaderCheck::Current
     }
 
-    pub fn untie(&self, tie: &Tie) {
-        self.progress.sever(|other| std::ptr::eq(other, tie));
+    pub fn detach(&self, handle: &ReplicationHandle) {
+        self.replica.fence_handles(|other| std::ptr::eq(other, handle));
         if !self.serves_readers() {
-            self.progress.rouse_readers();
+            self.replica.wake_fetches();
         }
     }
 
-    /// Whether no write and no cut is under way. The leader's tie is rung when one ends.
-    pub fn is_at_rest(&self) -> bool {
-        !self.progress.is_cutting.get() && self.log.written() == self.log.end()
+    /// Whether no write or truncation is in progress. The leader's handle is woken when one finishes.
+    pub fn is_quiescent(&self) -> bool {
+        !self.replica.is_truncating.get() && self.log.written() == self.log.log_end_offset()
     }
 
     pub fn on_reader(&self) {
         if !self.has_readers.replace(true) {
-            self.progress.ring();
+            self.replica.wake_peers();
         }
     }
 
@@ -58,111 +64,120 @@ impl Partition {
     }
 
     pub fn written_bytes(&self) -> u64 {
-        self.progress.written_bytes.get()
+        self.replica.written_bytes.get()
     }
 
-    /// Appends the batch that comes next in the leader's log. The receipt keeps its memory charged until it is written.
-    pub fn copy(&self, batch: CheckedBatch, epoch: LeaderEpoch, time: Timestamp, receipt: &Rc<Receipt>) {
-        let (progress, base) = (&self.progress, self.log.end());
-        assert!(!progress.has_leader_role() && !progress.is_cutting.get());
+    /// Appends the next batch of the leader's log. `delayed` keeps the batch's memory charged until it is written.
+    pub fn append_as_follower(
+        &self,
+        batch: CheckedBatch,
+        epoch: LeaderEpoch,
+        time: Timestamp,
+        delayed: &Rc<DelayedProduce>,
+    ) {
+        let (replica, base) = (&self.replica, self.log.log_end_offset());
+        assert!(!replica.has_leader_role() && !replica.is_truncating.get());
         if let Some(marker) = batch.marker() {
             self.note_marker(marker, time);
         } else if let Some(producer) = batch.producer() {
-            progress.producers.borrow_mut().on_appended(producer, base, time);
+            replica.producers.borrow_mut().on_appended(producer, base, time);
         }
-        let end = base + batch.records();
-        self.log.append(batch, epoch, base < progress.sync_below.get());
-        progress.writers.borrow_mut().add(end, (self.high_watermark(), progress.written.get()), receipt, 0);
+        let end = base + batch.offset_count();
+        self.log.append(batch, epoch, base < replica.sync_below.get());
+        replica.produce_waiters.borrow_mut().add(end, (self.high_watermark(), replica.written.get()), delayed, 0);
     }
 
-    /// The leader wants the batches below `offset` synced. It says so before it sends them.
-    pub fn follow_syncs(&self, offset: Offset) {
-        self.progress.sync_below.set(offset);
+    /// The leader requires an fsync of the batches below `offset`. It announces this before it sends them.
+    pub fn set_sync_below(&self, offset: Offset) {
+        self.replica.sync_below.set(offset);
     }
 
-    /// Only for a log that has been matched with the leader's.
-    pub fn on_leaders_marks(&self, everywhere: Offset, committed: Offset) {
-        if let Role::Follower { high_watermark, .. } = &mut *self.progress.role.borrow_mut() {
+    /// May only be called once the log has been matched with the leader's.
+    pub fn on_leader_offsets(&self, fully_replicated: Offset, committed: Offset) {
+        if let Role::Follower { high_watermark, .. } = &mut *self.replica.role.borrow_mut() {
             *high_watermark = committed;
         }
-        self.log.set_replicated(everywhere);
-        self.progress.advance();
+        self.log.set_fully_replicated_offset(fully_replicated);
+        self.replica.advance_high_watermark();
     }
 
-    /// Deletes what the leader has deleted, once it is committed here. The leader's tie is rung when that is done.
-    pub fn follow_start(self: &Rc<Self>, start: Offset) {
-        if self.start() < start && start <= self.high_watermark() && !self.is_trimming.replace(true) {
+    /// Advances the log start offset to the leader's, once it is committed here. Wakes the leader's handle when done.
+    pub fn follow_log_start(self: &Rc<Self>, start: Offset) {
+        if self.log_start_offset() < start && start <= self.high_watermark() && !self.is_advancing_start.replace(true) {
             let partition = self.clone();
-            self.progress.commons.add_chore(async move {
-                let may = start <= partition.high_watermark() && !partition.progress.is_cutting.get();
-                let has_failed = may && partition.log.follow_start(start).await.is_err();
-                partition.is_trimming.set(false);
+            self.replica.shared.spawn_log_task(async move {
+                let is_allowed = start <= partition.high_watermark() && !partition.replica.is_truncating.get();
+                let has_failed = is_allowed && partition.log.follow_log_start(start).await.is_err();
+                partition.is_advancing_start.set(false);
                 if has_failed {
-                    partition.progress.sever(|_| !partition.is_elected())
+                    partition.replica.fence_handles(|_| !partition.is_elected())
                 } else {
-                    partition.progress.on_new_start()
+                    partition.replica.on_log_start_changed()
                 }
             });
         }
     }
 
-    /// `None` while it is being moved, since a crash could still take it back.
-    pub fn recorded_start(&self) -> Option<Offset> {
-        (!self.is_trimming.get()).then(|| self.start())
+    /// The log start offset, or `None` while it is being advanced, because a crash could still revert it.
+    pub fn durable_log_start(&self) -> Option<Offset> {
+        (!self.is_advancing_start.get()).then(|| self.log_start_offset())
     }
 
-    /// An in-sync replica can be elected at any moment, so it gives up nothing that it knows to be committed.
-    fn may_end_at(&self, end: Offset) -> bool {
-        end >= self.high_watermark() || !matches!(*self.progress.role.borrow(), Role::Follower { is_in_sync: true, .. })
+    /// An in-sync replica can be elected at any time, so it never truncates records that it knows are committed.
+    fn may_truncate_to(&self, end: Offset) -> bool {
+        end >= self.high_watermark() || !matches!(*self.replica.role.borrow(), Role::Follower { is_in_sync: true, .. })
     }
 
-    /// Begins to drop the records from `end` on, and those of epochs after `epoch`. Returns false if it will not.
-    pub fn cut(self: &Rc<Self>, epoch: LeaderEpoch, end: Offset) -> bool {
-        let end = self.log.end_of_epoch(epoch).map_or(self.log.end(), |(_, its_end)| its_end).min(end);
-        if !self.may_end_at(end) {
+    /// Starts truncating the records from `log_end_offset` on, and those of epochs after `epoch`. Returns false if it
+    /// refuses.
+    pub fn start_truncation(self: &Rc<Self>, epoch: LeaderEpoch, end: Offset) -> bool {
+        let end = self.log.end_of_epoch(epoch).map_or(self.log.log_end_offset(), |(_, its_end)| its_end).min(end);
+        if !self.may_truncate_to(end) {
             return false;
         }
-        if end < self.high_watermark() && self.log.damage().is_none() {
-            let (name, committed) = (self.log.folder().display(), self.high_watermark());
+        if end < self.high_watermark() && self.log.first_corrupt_offset().is_none() {
+            let (name, committed) = (self.log.dir().display(), self.high_watermark());
             tracing::warn!("{name} drops committed records from {end} to {committed}, which its leader lacks");
         }
-        self.reshape(async move |partition| partition.log.truncate(end).await);
+        self.start_log_change(async move |partition| partition.log.truncate(end).await);
         true
     }
 
-    /// Begins to drop every record, and to go on from `start`. Returns false if it will not.
-    pub fn restart_at(self: &Rc<Self>, start: Offset, tombstones_gone_below: Offset) -> bool {
-        let may = self.may_end_at(start);
-        if may {
-            self.reshape(async move |partition| partition.log.restart_at(start, tombstones_gone_below).await);
+    /// Starts truncating the whole log, to continue at `log_start_offset`. Returns false if it refuses.
+    pub fn start_full_truncation(self: &Rc<Self>, start: Offset, tombstones_gone_below: Offset) -> bool {
+        let is_allowed = self.may_truncate_to(start);
+        if is_allowed {
+            self.start_log_change(async move |partition| {
+                partition.log.truncate_fully(start, tombstones_gone_below).await
+            });
         }
-        may
+        is_allowed
     }
 
-    pub(super) fn reshape(self: &Rc<Self>, work: impl AsyncFnOnce(&Self) -> io::Result<()> + 'static) {
-        assert!(!self.progress.is_cutting.replace(true));
-        self.progress.rouse_readers();
+    pub(super) fn start_log_change(self: &Rc<Self>, work: impl AsyncFnOnce(&Self) -> io::Result<()> + 'static) {
+        assert!(!self.replica.is_truncating.replace(true));
+        self.replica.wake_fetches();
         let partition = self.clone();
-        self.progress.commons.add_chore(async move {
+        self.replica.shared.spawn_log_task(async move {
             let log = &partition.log;
-            partition.progress.changed.until(|| log.written() == log.end()).await;
+            partition.replica.changed.until(|| log.written() == log.log_end_offset()).await;
             if let Err(error) = work(&partition).await {
-                tracing::warn!("{} cannot be brought in line with the other replicas: {error}", log.folder().display());
+                tracing::warn!("{} cannot be brought in line with the other replicas: {error}", log.dir().display());
             }
-            partition.on_reshaped();
+            partition.on_log_changed();
         });
     }
 
-    fn on_reshaped(&self) {
-        let progress = &self.progress;
-        progress.is_cutting.set(false);
-        self.read_marks();
-        match &mut *progress.role.borrow_mut() {
-            Role::Leader(followers) => followers.begin_at(self.log.end()),
+    fn on_log_changed(&self) {
+        let replica = &self.replica;
+        replica.is_truncating.set(false);
+        self.load_offsets();
+        match &mut *replica.role.borrow_mut() {
+            Role::Leader(followers) => followers.set_epoch_start(self.log.log_end_offset()),
             Role::Follower { high_watermark, .. } => *high_watermark = Offset(0),
             Role::Idle => {}
         }
-        progress.advance();
-        progress.ring();
+        replica.advance_high_watermark();
+        replica.wake_peers();
     }
 }

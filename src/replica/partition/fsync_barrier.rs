@@ -1,7 +1,8 @@
-//! The rule that `acks=all` is answered once two nodes hold a batch, or the only one that holds it has fsynced it.
+//! Enforces that `acks=all` is acknowledged only once two nodes hold a batch, or its only holder has fsynced it.
 //!
-//! While only the leader is in sync, each such batch is synced as it is written. That leaves the batches that were
-//! appended while a follower was still expected to copy them. The high watermark waits until those are synced too.
+//! While the leader is the only in-sync replica, each such batch is fsynced as it is written. That does not cover
+//! batches appended while a follower was still expected to replicate them, so the high watermark waits until those are
+//! fsynced too.
 
 use std::cell::Cell;
 
@@ -9,23 +10,23 @@ use crate::model::Offset;
 
 #[derive(Default)]
 pub struct FsyncBarrier {
-    /// While the leader has the only copy: where its log ended when that began.
+    /// Set while the leader has the only copy, to the log end offset at the start of that period.
     end: Cell<Option<Offset>>,
-    /// How far the barrier's own fsyncs have come since.
+    /// The offset that the barrier's own fsyncs have reached since it was enabled.
     synced: Cell<Offset>,
-    /// Counts the times that it was turned on, since the log may have been truncated between them.
+    /// Incremented on every toggle, because the log may have been truncated between two enabled periods.
     generation: Cell<u64>,
     is_syncing: Cell<bool>,
 }
 
-/// An fsync that is under way.
+/// An fsync in progress.
 pub struct Fsync {
     generation: u64,
     end: Offset,
 }
 
 impl FsyncBarrier {
-    /// Returns whether that has turned it on.
+    /// Returns whether this call enabled the barrier.
     pub fn set(&self, is_on: bool, log_end: Offset) -> bool {
         let changes = is_on != self.is_on();
         if changes {
@@ -46,13 +47,13 @@ impl FsyncBarrier {
         self.end.get().is_some_and(|end| high_watermark < end)
     }
 
-    /// How much of what is `written` may be committed, if the log is known to be `synced` that far.
+    /// The part of `written` that may be committed, given that the log is fsynced up to `synced`.
     pub fn durable(&self, synced: Offset, written: Offset) -> Offset {
         let synced = synced.max(self.synced.get());
         if self.holds_back(synced) { synced.min(written) } else { written }
     }
 
-    /// `None` while another is under way.
+    /// Returns `None` while another fsync is in progress.
     pub fn begin_fsync(&self, written: Offset) -> Option<Fsync> {
         (!self.is_syncing.replace(true)).then(|| Fsync { generation: self.generation.get(), end: written })
     }

@@ -1,37 +1,37 @@
-//! A partition as its leader: appends, followers, and the deletion of records.
+//! The leader side of a partition: appends, follower tracking and DeleteRecords.
 
 use std::cell::{Ref, RefMut};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::progress::Role;
-use super::{Partition, Receipt, Tie};
+use super::replica_state::Role;
+use super::{DelayedProduce, Partition, ReplicationHandle};
 use crate::host::Instant;
-use crate::model::{BrokerId, Incarnation, Offset, Timestamp};
+use crate::model::{BrokerEpoch, BrokerId, Offset, Timestamp};
 use crate::protocol::record::{BatchProducer, CheckedBatch};
-use crate::replica::isr::{Followers, Place, Proposal};
-use crate::replica::producer_state::{self, Leave, Verdict};
+use crate::replica::isr::{FollowerPosition, Followers, IsrProposal};
+use crate::replica::producer_state::{self, AppendDecision, Verified};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum AppendRefusal {
+pub enum AppendError {
     #[error(transparent)]
-    Producer(#[from] producer_state::Refusal),
+    Producer(#[from] producer_state::SequenceError),
     #[error("the partition's disk refuses writes")]
     Unwritable,
     #[error("fewer replicas than min.insync.replicas are in sync")]
-    TooFewReplicas,
+    NotEnoughReplicas,
     #[error("this broker does not lead the partition")]
     NotLeader,
     #[error("the batch is stored already, and too many have followed it to tell where")]
-    LongStored,
+    OldDuplicate,
     #[error("the batch is stored already, but may not be committed yet")]
-    LongStoredUncommitted,
+    OldDuplicateUncommitted,
     #[error("the batch is out of order here, but this leader is out of touch and may have been replaced")]
-    OutOfTouch,
+    PossiblyStaleLeader,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum DeletionRefusal {
+pub enum DeleteRecordsError {
     #[error("the offset is negative, or beyond the high watermark")]
     OutOfRange,
     #[error("the topic's cleanup.policy is only compact")]
@@ -39,7 +39,7 @@ pub enum DeletionRefusal {
     #[error("the partition's disk refuses writes")]
     Unwritable,
     #[error("this broker has ceased to lead the partition")]
-    Deposed,
+    NotLeader,
 }
 
 impl Partition {
@@ -49,199 +49,210 @@ impl Partition {
 
     /// `None` unless this replica leads.
     pub fn followers(&self) -> Option<Ref<'_, Followers>> {
-        let followers = Ref::filter_map(self.progress.role.borrow(), |role| match role {
+        let followers = Ref::filter_map(self.replica.role.borrow(), |role| match role {
             Role::Leader(followers) => Some(followers),
             _ => None,
         });
-        followers.ok().filter(|_| !self.progress.is_cutting.get())
+        followers.ok().filter(|_| !self.replica.is_truncating.get())
     }
 
     fn followers_mut(&self) -> Option<RefMut<'_, Followers>> {
-        let followers = RefMut::filter_map(self.progress.role.borrow_mut(), |role| match role {
+        let followers = RefMut::filter_map(self.replica.role.borrow_mut(), |role| match role {
             Role::Leader(followers) => Some(followers),
             _ => None,
         });
-        followers.ok().filter(|_| !self.progress.is_cutting.get())
+        followers.ok().filter(|_| !self.replica.is_truncating.get())
     }
 
-    /// What keeps the partition from taking a batch now, if its writer `needs_commit`.
-    pub fn hindrance(&self, needs_commit: bool) -> Option<AppendRefusal> {
+    /// The error that prevents an append right now, if any. `needs_commit` is true for `acks=all`.
+    pub fn check_append(&self, needs_commit: bool) -> Option<AppendError> {
         match self.followers() {
-            None => Some(AppendRefusal::NotLeader),
-            Some(followers) if needs_commit && !followers.has_enough() => Some(AppendRefusal::TooFewReplicas),
-            // It could not tell a retry of a batch that it has skipped, and another replica is about to take over.
-            Some(followers) if self.lacks_state() && followers.listed_in_sync() > 0 => Some(AppendRefusal::Unwritable),
-            Some(_) if self.log.is_writable() && self.progress.has_fresh_epoch() => None,
-            Some(_) => Some(AppendRefusal::Unwritable),
+            None => Some(AppendError::NotLeader),
+            Some(followers) if needs_commit && !followers.has_min_isr() => Some(AppendError::NotEnoughReplicas),
+            // The leader could not detect a retry of a batch that recovery skipped, and another replica is about to
+            // take over.
+            Some(followers) if self.has_incomplete_state() && followers.committed_isr_count() > 0 => {
+                Some(AppendError::Unwritable)
+            }
+            Some(_) if self.log.is_writable() && self.replica.has_fresh_epoch() => None,
+            Some(_) => Some(AppendError::Unwritable),
         }
     }
 
-    /// Returns the batch's base offset and when it got it. The receipt learns its fate under `slot`. A retry shares the
-    /// fate of the original, which may still be on its way to the disk or to the followers. To open a transaction takes
-    /// [`Self::append_checked`].
+    /// Returns the batch's base offset and append time. The result is reported to `delayed` under `slot`. A duplicate
+    /// gets the result of the original, which may not be written or replicated yet. Use [`Self::append_verified`] to
+    /// open a transaction.
     pub fn append(
         &self,
         batch: CheckedBatch,
         now: Timestamp,
-        receipt: &Rc<Receipt>,
+        delayed: &Rc<DelayedProduce>,
         slot: usize,
-    ) -> Result<(Offset, Timestamp), AppendRefusal> {
-        let verdict = self.admit(&batch, None, now, self.hindrance(receipt.needs_commit()))?;
-        Ok(self.carry_out(verdict, batch, now, receipt, slot))
+    ) -> Result<(Offset, Timestamp), AppendError> {
+        let decision = self.validate_append(&batch, None, now, self.check_append(delayed.needs_commit()))?;
+        Ok(self.apply_decision(decision, batch, now, delayed, slot))
     }
 
     #[inline]
-    pub(super) fn carry_out(
+    pub(super) fn apply_decision(
         &self,
-        verdict: Verdict,
+        decision: AppendDecision,
         batch: CheckedBatch,
         now: Timestamp,
-        receipt: &Rc<Receipt>,
+        delayed: &Rc<DelayedProduce>,
         slot: usize,
     ) -> (Offset, Timestamp) {
-        let (progress, records) = (&self.progress, batch.records());
-        let (base, time) = match verdict {
-            Verdict::Duplicate(base, time) => (base, time),
-            Verdict::Append => {
-                if receipt.needs_sync() {
-                    progress.sync_below.set(self.log.end() + records);
+        let (replica, records) = (&self.replica, batch.offset_count());
+        let (base, time) = match decision {
+            AppendDecision::Duplicate(base, time) => (base, time),
+            AppendDecision::Append => {
+                if delayed.needs_sync() {
+                    replica.sync_below.set(self.log.log_end_offset() + records);
                 }
-                progress.ring();
-                let must_sync = receipt.needs_sync() || (receipt.needs_commit() && progress.fsync_barrier.is_on());
+                replica.wake_peers();
+                let must_sync = delayed.needs_sync() || (delayed.needs_commit() && replica.fsync_barrier.is_on());
                 (self.log.append(batch, self.leader_epoch(), must_sync), now)
             }
         };
-        let reached = (self.high_watermark(), progress.written.get());
-        progress.writers.borrow_mut().add(base + records, reached, receipt, slot);
+        let reached = (self.high_watermark(), replica.written.get());
+        replica.produce_waiters.borrow_mut().add(base + records, reached, delayed, slot);
         (base, time)
     }
 
     #[inline]
-    pub(super) fn admit(
+    pub(super) fn validate_append(
         &self,
         batch: &CheckedBatch,
-        leave: Option<Leave>,
+        verified: Option<Verified>,
         now: Timestamp,
-        hindrance: Option<AppendRefusal>,
-    ) -> Result<Verdict, AppendRefusal> {
-        let Some(producer) = batch.producer().filter(|_| hindrance != Some(AppendRefusal::NotLeader)) else {
-            let nameless = batch.is_transactional().then_some(producer_state::Refusal::NoTransaction.into());
-            return hindrance.or(nameless).map_or(Ok(Verdict::Append), Err);
+        blocking_error: Option<AppendError>,
+    ) -> Result<AppendDecision, AppendError> {
+        let Some(producer) = batch.producer().filter(|_| blocking_error != Some(AppendError::NotLeader)) else {
+            let missing_producer =
+                batch.is_transactional().then_some(producer_state::SequenceError::NoTransaction.into());
+            return blocking_error.or(missing_producer).map_or(Ok(AppendDecision::Append), Err);
         };
-        let (mut producers, end) = (self.progress.producers.borrow_mut(), self.log.end());
-        match (producers.judge(producer, end, leave), hindrance) {
-            (Ok(Verdict::Append), None) => {
+        let (mut producers, end) = (self.replica.producers.borrow_mut(), self.log.log_end_offset());
+        match (producers.validate(producer, end, verified), blocking_error) {
+            (Ok(AppendDecision::Append), None) => {
                 producers.on_appended(producer, end, now);
-                Ok(Verdict::Append)
+                Ok(AppendDecision::Append)
             }
-            (Ok(Verdict::Append) | Err(producer_state::Refusal::TableFull), _) => {
-                producers.on_turned_away(producer);
-                Err(hindrance.unwrap_or(producer_state::Refusal::TableFull.into()))
+            (Ok(AppendDecision::Append) | Err(producer_state::SequenceError::TableFull), _) => {
+                producers.on_rejected(producer);
+                Err(blocking_error.unwrap_or(producer_state::SequenceError::TableFull.into()))
             }
-            // A gap is what our own refusals leave, and a client takes it for lost records.
-            (Err(producer_state::Refusal::OutOfOrder { .. }), Some(hindrance)) => Err(hindrance),
-            (Err(refusal @ producer_state::Refusal::OutOfOrder { .. }), None) => {
-                let followers = self.followers().ok_or(AppendRefusal::NotLeader)?;
+            // Our own rejections leave sequence gaps, and a client would interpret OUT_OF_ORDER_SEQUENCE_NUMBER as data
+            // loss.
+            (Err(producer_state::SequenceError::OutOfOrder { .. }), Some(blocking_error)) => Err(blocking_error),
+            (Err(error @ producer_state::SequenceError::OutOfOrder { .. }), None) => {
+                let followers = self.followers().ok_or(AppendError::NotLeader)?;
                 Err(match producers.stored_below(producer, followers.epoch_start()) {
-                    Some(below) if below <= self.high_watermark() => AppendRefusal::LongStored,
-                    Some(_) => AppendRefusal::LongStoredUncommitted,
-                    None if followers.are_in_touch() => refusal.into(),
-                    // The missing batches may be with its successor, and librdkafka would give up for good.
-                    None => AppendRefusal::OutOfTouch,
+                    Some(below) if below <= self.high_watermark() => AppendError::OldDuplicate,
+                    Some(_) => AppendError::OldDuplicateUncommitted,
+                    None if followers.are_electable_connected() => error.into(),
+                    // A new leader may have the missing batches, and librdkafka treats an out-of-order error as fatal.
+                    None => AppendError::PossiblyStaleLeader,
                 })
             }
-            (verdict, _) => Ok(verdict?),
+            (decision, _) => Ok(decision?),
         }
     }
 
-    /// A producer's batch was refused before this replica could judge it, and no later one may overtake it.
-    pub fn expect_first(&self, batch: BatchProducer) {
-        self.progress.producers.borrow_mut().on_unjudged(batch);
+    /// Records that a producer's batch was rejected before its sequence was validated, so that no later batch overtakes
+    /// it.
+    pub fn note_unvalidated(&self, batch: BatchProducer) {
+        self.replica.producers.borrow_mut().on_unvalidated(batch);
     }
 
-    /// Ties each follower that has no tie yet to the connection that `connect` finds for it.
-    pub fn tie_followers(&self, mut connect: impl FnMut(BrokerId) -> Rc<Tie>) {
-        if let Role::Leader(followers) = &*self.progress.role.borrow() {
-            let mut ties = self.progress.ties.borrow_mut();
+    /// Calls `connect` for each follower that has no replication handle yet.
+    pub fn attach_followers(&self, mut connect: impl FnMut(BrokerId) -> Rc<ReplicationHandle>) {
+        if let Role::Leader(followers) = &*self.replica.role.borrow() {
+            let mut handles = self.replica.handles.borrow_mut();
             for broker in followers.brokers() {
-                if ties.iter().all(|tie| tie.peer != broker) {
-                    ties.push(connect(broker));
+                if handles.iter().all(|handle| handle.peer != broker) {
+                    handles.push(connect(broker));
                 }
             }
         }
     }
 
-    pub fn on_follower_place(&self, now: Instant, tie: &Tie, place: Place) {
-        if let Some(mut followers) = self.followers_mut().filter(|_| tie.holds()) {
-            followers.on_place(now, tie.peer, place, self.log.end());
+    pub fn on_follower_position(&self, now: Instant, handle: &ReplicationHandle, position: FollowerPosition) {
+        if let Some(mut followers) = self.followers_mut().filter(|_| handle.is_valid()) {
+            followers.on_position(now, handle.peer, position, self.log.log_end_offset());
         }
-        self.progress.advance();
+        self.replica.advance_high_watermark();
     }
 
-    pub fn on_follower_lost(&self, tie: &Tie, is_unfit: bool) {
-        if let Some(mut followers) = self.followers_mut().filter(|_| tie.holds()) {
-            followers.on_lost(tie.peer, is_unfit);
+    pub fn on_follower_disconnected(&self, handle: &ReplicationHandle, is_faulty: bool) {
+        if let Some(mut followers) = self.followers_mut().filter(|_| handle.is_valid()) {
+            followers.on_disconnected(handle.peer, is_faulty);
         }
-        self.progress.advance();
+        self.replica.advance_high_watermark();
     }
 
-    pub fn producers_forgotten_below(&self) -> Offset {
-        self.progress.producers.borrow().last_batches().min().unwrap_or(self.log.end())
+    pub fn oldest_producer_batch(&self) -> Offset {
+        self.replica.producers.borrow().last_batches().min().unwrap_or(self.log.log_end_offset())
     }
 
-    /// What every replica is known to hold. Only compaction asks, so other topics spare their followers the news.
-    pub fn everywhere(&self) -> Option<Offset> {
+    /// The offset that every replica is known to have reached. Only compaction needs it, so it stays 0 for other
+    /// topics, which saves updates to their followers.
+    pub fn fully_replicated_offset(&self) -> Option<Offset> {
         let limit = if self.config().cleanup.compact { self.high_watermark() } else { Offset(0) };
-        self.followers().map(|followers| followers.everywhere(limit))
+        self.followers().map(|followers| followers.fully_replicated_offset(limit))
     }
 
-    /// Followers sync the batches below it before they report them.
+    /// Followers fsync the batches below this offset before they acknowledge them.
     pub fn sync_below(&self) -> Offset {
-        self.progress.sync_below.get()
+        self.replica.sync_below.get()
     }
 
-    /// Keeps the time of a leader. Returns the ISR to ask the controller for, if it should change.
-    pub fn review(
+    /// The leader's periodic check: expires delayed produces, and returns the ISR to propose to the controller if it
+    /// should change.
+    pub fn check_isr(
         &self,
         now: Instant,
         lag_max: Duration,
-        is_live: impl Fn(BrokerId, Incarnation) -> bool,
-    ) -> Option<Proposal> {
+        is_live: impl Fn(BrokerId, BrokerEpoch) -> bool,
+    ) -> Option<IsrProposal> {
         let mut followers = self.followers_mut()?;
-        let proposal = followers.review(now, lag_max, (self.high_watermark(), self.log.end()), is_live).cloned();
-        self.progress.writers.borrow_mut().review(now, !followers.has_enough());
+        let proposal = followers
+            .maybe_propose_isr(now, lag_max, (self.high_watermark(), self.log.log_end_offset()), is_live)
+            .cloned();
+        self.replica.produce_waiters.borrow_mut().expire(now, !followers.has_min_isr());
         drop(followers);
-        self.progress.advance();
-        let marks = (self.high_watermark(), self.everywhere());
-        if self.reviewed.replace(marks) != marks {
-            self.progress.ring();
+        self.replica.advance_high_watermark();
+        let offsets = (self.high_watermark(), self.fully_replicated_offset());
+        if self.last_checked_offsets.replace(offsets) != offsets {
+            self.replica.wake_peers();
         }
         proposal
     }
 
-    /// Waits until this replica leads, and all that its log holds is committed.
-    pub async fn settled(&self) {
-        self.progress.changed.until(|| self.is_leader() && self.high_watermark() == self.log.end()).await;
+    /// Waits until this replica is the leader and its whole log is committed.
+    pub async fn wait_until_committed(&self) {
+        self.replica.changed.until(|| self.is_leader() && self.high_watermark() == self.log.log_end_offset()).await;
     }
 
-    /// Moves the start of the log up to `offset`, or to the high watermark, and returns the new start.
-    pub async fn delete_before(&self, offset: Option<Offset>) -> Result<Offset, DeletionRefusal> {
+    /// Advances the log start offset to `offset`, or to the high watermark for `None`, and returns the new log start
+    /// offset.
+    pub async fn delete_before(&self, offset: Option<Offset>) -> Result<Offset, DeleteRecordsError> {
         let (cleanup, offset) = (self.config().cleanup, offset.unwrap_or(self.high_watermark()));
         if cleanup.compact && !cleanup.delete {
-            return Err(DeletionRefusal::Policy);
+            return Err(DeleteRecordsError::Policy);
         }
         if !(Offset(0)..=self.high_watermark()).contains(&offset) {
-            return Err(DeletionRefusal::OutOfRange);
+            return Err(DeleteRecordsError::OutOfRange);
         }
-        let (log, progress) = (self.log.clone(), self.progress.clone());
-        let delete = async move { log.delete_before(offset).await.inspect(|()| progress.on_new_start()) };
-        self.progress.commons.host().to_the_end(delete).await.map_err(|_| DeletionRefusal::Unwritable)?;
-        Ok(self.start())
+        let (log, replica) = (self.log.clone(), self.replica.clone());
+        let delete = async move { log.delete_before(offset).await.inspect(|()| replica.on_log_start_changed()) };
+        self.replica.shared.host().uncancellable(delete).await.map_err(|_| DeleteRecordsError::Unwritable)?;
+        Ok(self.log_start_offset())
     }
 
-    /// Waits until no failover can bring the records below `start` back.
-    pub async fn followed_to(&self, start: Offset) -> Result<(), DeletionRefusal> {
-        self.progress.changed.until(|| self.followers().is_none_or(|it| it.have_deleted_before(start))).await;
-        if self.is_leader() { Ok(()) } else { Err(DeletionRefusal::Deposed) }
+    /// Waits until no failover can bring the records below `log_start_offset` back.
+    pub async fn wait_for_followers_to_delete(&self, start: Offset) -> Result<(), DeleteRecordsError> {
+        self.replica.changed.until(|| self.followers().is_none_or(|it| it.have_deleted_before(start))).await;
+        if self.is_leader() { Ok(()) } else { Err(DeleteRecordsError::NotLeader) }
     }
 }

@@ -1,50 +1,51 @@
-//! One replica of a partition: its log, its producers, its role, its high watermark, and those who wait for it to rise.
+//! One replica of a partition: its log, producer state, role and high watermark, and the requests that wait for the
+//! high watermark. Kafka's counterpart is `Partition`.
 
-mod commons;
+mod delayed_fetch;
+mod delayed_produce;
 mod follow;
 mod fsync_barrier;
 mod lead;
-mod progress;
-mod receipt;
 mod repair;
+mod replica_state;
+mod replication_handle;
+mod shared;
 #[cfg(test)]
 mod tests;
-mod tie;
-mod transact;
-mod watch;
+mod transactions;
 
 use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-pub use self::commons::Commons;
-pub use self::follow::Allegiance;
-pub use self::lead::{AppendRefusal, DeletionRefusal};
-pub use self::progress::Progress;
-use self::progress::Role;
-pub use self::receipt::{Assurance, Doubt, Receipt};
-pub use self::tie::{Agenda, Tie};
-pub use self::transact::{Check, Isolation};
-pub use self::watch::Watch;
+pub use self::delayed_fetch::DelayedFetch;
+pub use self::delayed_produce::{AckError, AckLevel, DelayedProduce};
+pub use self::follow::LeaderCheck;
+pub use self::lead::{AppendError, DeleteRecordsError};
+pub use self::replica_state::ReplicaState;
+use self::replica_state::Role;
+pub use self::replication_handle::{ReadyQueue, ReplicationHandle};
+pub use self::shared::PartitionShared;
+pub use self::transactions::{Isolation, VerificationGuard};
 use crate::cluster::metadata::PartitionState;
 use crate::config::TopicConfig;
-use crate::host::{Haste, Instant};
+use crate::host::{Instant, Priority};
 use crate::metrics;
 use crate::model::{BrokerId, LeaderEpoch, Offset, Timestamp};
 use crate::replica::isr::Followers;
-use crate::storage::{Log, ReadError, Reading};
+use crate::storage::{Log, ReadCursor, ReadError};
 
-/// How a client's idea of the leader's epoch differs from ours.
+/// How the leader epoch in a request compares with the current one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EpochMismatch {
     Older,
     Newer,
 }
 
-/// A record, or a place between records.
+/// The result of an offset lookup: a record, or a position between records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Found {
+pub struct TimestampAndOffset {
     pub offset: Offset,
     pub timestamp: Timestamp,
     pub epoch: LeaderEpoch,
@@ -52,120 +53,129 @@ pub struct Found {
 
 pub struct Partition {
     log: Rc<Log>,
-    progress: Rc<Progress>,
-    /// Its start is being moved up to the leader's.
-    is_trimming: Cell<bool>,
-    /// A consumer has fetched from it as a follower.
+    replica: Rc<ReplicaState>,
+    /// The log start offset is being advanced to the leader's.
+    is_advancing_start: Cell<bool>,
+    /// A consumer has fetched from this replica while it was a follower.
     has_readers: Cell<bool>,
-    /// The high watermark, and what was everywhere, at the last review.
-    reviewed: Cell<(Offset, Option<Offset>)>,
+    /// The high watermark and the fully replicated offset at the last ISR check.
+    last_checked_offsets: Cell<(Offset, Option<Offset>)>,
 }
 
 impl Partition {
-    /// `progress` is the ledger that the log was opened with. The partition has no role yet.
-    pub fn new(log: Rc<Log>, progress: Rc<Progress>) -> Rc<Self> {
-        progress.log.get_or_init(|| Rc::downgrade(&log));
+    /// `replica` must be the listener that the log was opened with. The partition has no role yet.
+    pub fn new(log: Rc<Log>, replica: Rc<ReplicaState>) -> Rc<Self> {
+        replica.log.get_or_init(|| Rc::downgrade(&log));
         let partition = Self {
             log,
-            progress,
-            is_trimming: Cell::new(false),
+            replica,
+            is_advancing_start: Cell::new(false),
             has_readers: Cell::new(false),
-            reviewed: Cell::default(),
+            last_checked_offsets: Cell::default(),
         };
-        partition.read_marks();
+        partition.load_offsets();
         Rc::new(partition)
     }
 
-    fn read_marks(&self) {
-        self.progress.written.set(self.log.written());
-        self.progress.high_watermark.set(self.log.committed());
-        self.progress.producers.borrow_mut().on_committed(self.log.committed());
-        self.progress.uncommitted_bytes.set(0);
-        self.progress.unstable_bytes.set(0);
+    fn load_offsets(&self) {
+        self.replica.written.set(self.log.written());
+        self.replica.high_watermark.set(self.log.high_watermark());
+        self.replica.producers.borrow_mut().on_committed(self.log.high_watermark());
+        self.replica.uncommitted_bytes.set(0);
+        self.replica.unstable_bytes.set(0);
     }
 
-    /// Takes the role that the metadata gives to `broker`, which this replica belongs to.
-    pub fn assume(&self, now: Instant, broker: BrokerId, state: &PartitionState) {
-        let progress = &self.progress;
-        let before = progress.leader_epoch.replace(state.leader_epoch);
+    /// Takes the role that the metadata assigns to `broker`, the owner of this replica.
+    pub fn apply_leadership(&self, now: Instant, broker: BrokerId, state: &PartitionState) {
+        let replica = &self.replica;
+        let before = replica.leader_epoch.replace(state.leader_epoch);
         assert!(before <= state.leader_epoch);
         if before < state.leader_epoch || state.leader.is_none() {
             self.resign();
         }
-        let (mut role, min_in_sync) =
-            (progress.role.borrow_mut(), self.config().min_in_sync(state.replication_factor()) as usize);
+        let (mut role, min_isr) =
+            (replica.role.borrow_mut(), self.config().min_isr(state.replication_factor()) as usize);
         match (state.leader, &mut *role) {
             (None, _) => {}
             (Some(leader), Role::Leader(followers)) if leader == broker => {
-                // A revision that was never seen here may have taken a replica away, and another brought it back empty.
-                let trusted = if state.revision > followers.revision() + 1 { &state.isr } else { &state.replicas };
-                let before = followers.listed_in_sync();
-                followers.on_state(now, state, min_in_sync);
+                // If we skipped partition epochs, one may have removed a replica and a later one re-added it with an
+                // empty log.
+                let trusted =
+                    if state.partition_epoch > followers.partition_epoch() + 1 { &state.isr } else { &state.replicas };
+                let before = followers.committed_isr_count();
+                followers.on_partition_state(now, state, min_isr);
                 metrics::with(|meters| {
-                    meters.isr_shrinks.add(before.saturating_sub(followers.listed_in_sync()));
-                    meters.isr_expansions.add(followers.listed_in_sync().saturating_sub(before));
+                    meters.isr_shrinks.add(before.saturating_sub(followers.committed_isr_count()));
+                    meters.isr_expansions.add(followers.committed_isr_count().saturating_sub(before));
                 });
-                progress.sever(|tie| !trusted.contains(&tie.peer));
-                state.replicas.iter().filter(|it| !trusted.contains(it)).for_each(|&it| followers.on_lost(it, false));
+                replica.fence_handles(|handle| !trusted.contains(&handle.peer));
+                state
+                    .replicas
+                    .iter()
+                    .filter(|it| !trusted.contains(it))
+                    .for_each(|&it| followers.on_disconnected(it, false));
             }
             (Some(leader), role) if leader == broker => {
-                let mut followers = Followers::new(self.log.end());
-                followers.on_state(now, state, min_in_sync);
+                let mut followers = Followers::new(self.log.log_end_offset());
+                followers.on_partition_state(now, state, min_isr);
                 *role = Role::Leader(followers);
             }
             (Some(leader), role) => {
                 let high_watermark =
                     if let Role::Follower { high_watermark, .. } = role { *high_watermark } else { Offset(0) };
                 let is_in_sync = state.isr.contains(&broker);
-                *role = Role::Follower { leader, revision: state.revision, is_in_sync, high_watermark };
+                *role = Role::Follower { leader, partition_epoch: state.partition_epoch, is_in_sync, high_watermark };
                 if !is_in_sync {
-                    progress.rouse_readers();
+                    replica.wake_fetches();
                 }
             }
         }
         let is_only_copy = matches!(*role, Role::Leader(_)) && state.isr.len() == 1;
         drop(role);
-        let is_new = progress.fsync_barrier.set(is_only_copy && !self.config().has_flush_policy(), self.log.end());
-        // What is committed already has lost its second copy too.
+        let is_new =
+            replica.fsync_barrier.set(is_only_copy && !self.config().has_flush_policy(), self.log.log_end_offset());
+        // Records that are already committed have lost their second copy too.
         if is_new && self.log.synced() < self.log.written() {
-            progress.begin_fsync(self.log.clone());
+            replica.begin_fsync(self.log.clone());
         }
-        progress.advance();
+        replica.advance_high_watermark();
     }
 
-    /// Gives up its role. Whoever waits for the partition is answered.
+    /// Gives up the leader or follower role, and completes all requests that wait on the partition.
     pub fn resign(&self) {
-        let progress = &self.progress;
-        progress.role.replace(Role::Idle);
-        progress.fsync_barrier.set(false, self.log.end());
-        progress.sever(|_| true);
-        progress.writers.borrow_mut().doubt_all(Doubt::Deposed);
-        progress.rouse_readers();
-        progress.changed.notify();
+        let replica = &self.replica;
+        replica.role.replace(Role::Idle);
+        replica.fsync_barrier.set(false, self.log.log_end_offset());
+        replica.fence_handles(|_| true);
+        replica.produce_waiters.borrow_mut().fail_all(AckError::NotLeader);
+        replica.wake_fetches();
+        replica.changed.notify();
     }
 
     /// Whether the metadata names this replica as the leader, though it may not be ready to lead.
     pub fn is_elected(&self) -> bool {
-        self.progress.has_leader_role()
+        self.replica.has_leader_role()
     }
 
     pub fn is_leaderless(&self) -> bool {
-        matches!(*self.progress.role.borrow(), Role::Idle)
+        matches!(*self.replica.role.borrow(), Role::Idle)
     }
 
-    /// A follower that has fallen behind, or has lost touch with its leader, sends its consumers back.
+    /// A follower that is out of sync or disconnected from its leader redirects its consumers to the leader.
     pub fn serves_readers(&self) -> bool {
-        let is_current = match *self.progress.role.borrow() {
+        let is_current = match *self.replica.role.borrow() {
             Role::Leader(_) => true,
-            Role::Follower { is_in_sync, .. } => is_in_sync && !self.progress.ties.borrow().is_empty(),
+            Role::Follower { is_in_sync, .. } => is_in_sync && !self.replica.handles.borrow().is_empty(),
             Role::Idle => false,
         };
-        is_current && !self.progress.is_cutting.get()
+        is_current && !self.replica.is_truncating.get()
     }
 
-    /// False for a new leader until it has committed all that an earlier one may have (KIP-207).
+    /// False for a new leader until its high watermark covers everything that an earlier leader may have committed
+    /// (KIP-207).
     pub fn knows_high_watermark(&self) -> bool {
-        self.followers().is_some_and(|followers| self.high_watermark() >= followers.epoch_start().min(self.log.end()))
+        self.followers()
+            .is_some_and(|followers| self.high_watermark() >= followers.epoch_start().min(self.log.log_end_offset()))
     }
 
     pub fn log(&self) -> &Rc<Log> {
@@ -177,45 +187,45 @@ impl Partition {
     }
 
     pub fn leader_epoch(&self) -> LeaderEpoch {
-        self.progress.leader_epoch.get()
+        self.replica.leader_epoch.get()
     }
 
-    pub fn check_epoch(&self, believed: Option<LeaderEpoch>) -> Result<(), EpochMismatch> {
-        match believed {
-            Some(believed) if believed < self.leader_epoch() => Err(EpochMismatch::Older),
-            Some(believed) if believed > self.leader_epoch() => Err(EpochMismatch::Newer),
+    pub fn check_epoch(&self, requested: Option<LeaderEpoch>) -> Result<(), EpochMismatch> {
+        match requested {
+            Some(requested) if requested < self.leader_epoch() => Err(EpochMismatch::Older),
+            Some(requested) if requested > self.leader_epoch() => Err(EpochMismatch::Newer),
             _ => Ok(()),
         }
     }
 
-    pub fn start(&self) -> Offset {
-        self.log.start()
+    pub fn log_start_offset(&self) -> Offset {
+        self.log.log_start_offset()
     }
 
-    /// Readers see the records below it.
+    /// Consumers see the records below this offset.
     pub fn high_watermark(&self) -> Offset {
-        self.progress.high_watermark.get()
+        self.replica.high_watermark.get()
     }
 
-    pub fn expire_producers(&self, now: Timestamp, silence: Duration) {
-        self.progress.producers.borrow_mut().expire(now, silence);
+    pub fn expire_producers(&self, now: Timestamp, expiration: Duration) {
+        self.replica.producers.borrow_mut().expire(now, expiration);
     }
 
-    /// Whether a reader may stand at `offset`. Between the high watermark and the end it waits.
-    pub fn has_place(&self, offset: Offset) -> bool {
-        (self.start()..=self.log.end()).contains(&offset)
+    /// Whether `offset` is a valid fetch offset. A fetch between the high watermark and the log end offset waits.
+    pub fn is_in_range(&self, offset: Offset) -> bool {
+        (self.log_start_offset()..=self.log.log_end_offset()).contains(&offset)
     }
 
-    /// Committed batches from the one that holds `from`, up to `limit` bytes.
-    pub async fn read(&self, from: Offset, limit: usize, at_least_one: bool) -> Result<Reading, ReadError> {
-        let mut reading = Reading::new(from, self.high_watermark(), limit, at_least_one);
-        self.log.read(&mut reading).await.map_err(|error| self.for_clients(error))?;
+    /// Reads up to `limit` bytes of committed batches, starting with the one that contains `from`.
+    pub async fn read(&self, from: Offset, limit: usize, at_least_one: bool) -> Result<ReadCursor, ReadError> {
+        let mut reading = ReadCursor::new(from, self.high_watermark(), limit, at_least_one);
+        self.log.read(&mut reading).await.map_err(|error| self.to_client_error(error))?;
         Ok(reading)
     }
 
-    /// The last epoch up to `epoch` that the log knows, and where it ended. `None` for an epoch that is yet to come.
+    /// The last known epoch up to `epoch`, and its end offset. Returns `None` for a future epoch.
     pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
-        let end = self.log.end();
+        let end = self.log.log_end_offset();
         match epoch.cmp(&self.leader_epoch()) {
             std::cmp::Ordering::Greater => None,
             std::cmp::Ordering::Equal => Some((epoch, end)),
@@ -225,59 +235,68 @@ impl Partition {
         }
     }
 
-    pub fn earliest(&self) -> Found {
-        self.found(self.start(), Timestamp::NONE)
+    pub fn earliest(&self) -> TimestampAndOffset {
+        self.with_epoch(self.log_start_offset(), Timestamp::NONE)
     }
 
-    pub fn latest(&self, isolation: Isolation) -> Found {
-        Found { offset: self.visible_end(isolation), timestamp: Timestamp::NONE, epoch: self.leader_epoch() }
+    pub fn latest(&self, isolation: Isolation) -> TimestampAndOffset {
+        TimestampAndOffset {
+            offset: self.visible_end(isolation),
+            timestamp: Timestamp::NONE,
+            epoch: self.leader_epoch(),
+        }
     }
 
-    /// The first visible record of time `target` or later.
-    pub async fn find_time(&self, target: Timestamp, isolation: Isolation) -> Result<Option<Found>, ReadError> {
-        let found = self.log.find_time(target, self.visible_end(isolation)).await.map_err(|it| self.for_clients(it))?;
-        Ok(found.map(|(offset, timestamp)| self.found(offset, timestamp)))
+    /// The first visible record with a timestamp of `target` or later.
+    pub async fn find_time(
+        &self,
+        target: Timestamp,
+        isolation: Isolation,
+    ) -> Result<Option<TimestampAndOffset>, ReadError> {
+        let found =
+            self.log.find_time(target, self.visible_end(isolation)).await.map_err(|it| self.to_client_error(it))?;
+        Ok(found.map(|(offset, timestamp)| self.with_epoch(offset, timestamp)))
     }
 
-    /// The first record that has the greatest time.
-    pub async fn find_max_time(&self, isolation: Isolation) -> Result<Option<Found>, ReadError> {
-        let found = self.log.find_max_time(self.visible_end(isolation)).await.map_err(|it| self.for_clients(it))?;
-        Ok(found.map(|(offset, timestamp)| self.found(offset, timestamp)))
+    /// The first record with the largest timestamp.
+    pub async fn find_max_time(&self, isolation: Isolation) -> Result<Option<TimestampAndOffset>, ReadError> {
+        let found = self.log.find_max_time(self.visible_end(isolation)).await.map_err(|it| self.to_client_error(it))?;
+        Ok(found.map(|(offset, timestamp)| self.with_epoch(offset, timestamp)))
     }
 
     pub async fn enforce_retention(&self) -> Result<(), ReadError> {
-        let (start, outcome) = (self.start(), self.log.enforce_retention().await);
-        if self.start() > start {
-            self.progress.on_new_start();
+        let (old_start, result) = (self.log_start_offset(), self.log.enforce_retention().await);
+        if self.log_start_offset() > old_start {
+            self.replica.on_log_start_changed();
         }
-        outcome
+        result
     }
 
-    /// How much a compaction would gain, if one is due.
+    /// The log's dirty ratio, if a compaction is due.
     pub async fn dirtiness(&self) -> Result<Option<f64>, ReadError> {
-        self.everywhere().into_iter().for_each(|offset| self.log.set_replicated(offset));
+        self.fully_replicated_offset().into_iter().for_each(|offset| self.log.set_fully_replicated_offset(offset));
         self.log.dirtiness().await
     }
 
-    pub async fn compact(&self, haste: Haste) -> Result<(), ReadError> {
-        self.everywhere().into_iter().for_each(|offset| self.log.set_replicated(offset));
-        let pinned = self.progress.producers.borrow().last_batches().collect();
-        self.log.compact(pinned, haste).await
+    pub async fn compact(&self, priority: Priority) -> Result<(), ReadError> {
+        self.fully_replicated_offset().into_iter().for_each(|offset| self.log.set_fully_replicated_offset(offset));
+        let pinned = self.replica.producers.borrow().last_batches().collect();
+        self.log.compact(pinned, priority).await
     }
 
-    /// Leaves the log for another shard to open. The partition has resigned.
+    /// Closes the log so that another shard can open it. The partition must have resigned.
     pub async fn release(&self) -> io::Result<()> {
-        self.progress.changed.until(|| !self.progress.is_cutting.get()).await;
+        self.replica.changed.until(|| !self.replica.is_truncating.get()).await;
         self.log.release().await
     }
 
-    /// The topic has been deleted, or the replica has moved to another node.
-    pub fn retire(&self) {
+    /// Called when the topic is deleted, or the replica moves to another node.
+    pub fn delete(&self) {
         self.resign();
-        self.log.retire();
+        self.log.delete();
     }
 
-    fn found(&self, offset: Offset, timestamp: Timestamp) -> Found {
-        Found { offset, timestamp, epoch: self.log.epoch_at(offset).unwrap_or(self.leader_epoch()) }
+    fn with_epoch(&self, offset: Offset, timestamp: Timestamp) -> TimestampAndOffset {
+        TimestampAndOffset { offset, timestamp, epoch: self.log.epoch_at(offset).unwrap_or(self.leader_epoch()) }
     }
 }

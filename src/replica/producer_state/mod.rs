@@ -1,7 +1,7 @@
-//! What a partition knows of the idempotent producers that write to it, so that a retry is stored once, and of their
-//! transactions.
+//! A partition's producer state: deduplicates retries from idempotent producers, and tracks their transactions. Kafka's
+//! counterpart is `ProducerStateManager`.
 
-mod session;
+mod entry;
 #[cfg(test)]
 mod tests;
 mod unstable;
@@ -9,33 +9,33 @@ mod unstable;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-pub use self::session::Described;
-use self::session::{Session, Step, StoredSession};
-use self::unstable::{Ending, Unstable};
+pub use self::entry::ProducerDescription;
+use self::entry::{EntryDelta, ProducerStateEntry, StoredProducer};
+use self::unstable::{EndingTxn, UnstableTxns};
 use crate::host::{Budget, Charge};
 use crate::model::{Map, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
 use crate::protocol::record::{BatchProducer, Marker};
 use crate::protocol::wire::message;
 use crate::protocol::wire::stored::{self, Stored};
 
-/// A producer that has written this lately may still retry, so a full table does not evict it.
+/// A producer that wrote within this window may still retry, so a full table does not evict it.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(15 * 60);
-/// What one producer on one partition costs, with the slack of its hash table.
-pub const ENTRY_BYTES: usize = 2 * size_of::<(u64, ProducerId, Session)>();
-/// For each partition. Beyond it the oldest is forgotten, and that producer is as unknown as it is to Kafka.
-const TURNED_AWAY_MAX: usize = 32;
-/// How many written batches of a partition can be taken back. A cut that goes further has the table rebuilt from the log.
+/// The memory of one producer on one partition, including hash table overhead.
+pub const ENTRY_BYTES: usize = 2 * size_of::<(u64, ProducerId, ProducerStateEntry)>();
+/// Per partition. Beyond this the oldest is dropped, and that producer is treated as unknown, as it would be in Kafka.
+const REJECTED_FIRST_MAX: usize = 32;
+/// How many written batches per partition can be undone. A deeper truncation rebuilds the table from the log.
 const UNCOMMITTED_MAX: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum AppendDecision {
     Append,
-    /// The batch is in the log already, from this offset on and since this time.
+    /// The batch is already in the log, with this base offset and append time.
     Duplicate(Offset, Timestamp),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum SequenceError {
     #[error("the batch starts at sequence {found}, and {expected} comes next")]
     OutOfOrder { found: Sequence, expected: Sequence },
     #[error("the batch has producer epoch {found}, and the partition has seen {current}")]
@@ -45,7 +45,7 @@ pub enum Refusal {
     #[error("the producer has no transaction that includes the partition")]
     NoTransaction,
     #[error("a transaction of the producer has ended since its coordinator was asked")]
-    CheckVoid,
+    StaleVerification,
     #[error("the batch is not transactional, and its producer has a transaction open")]
     InTransaction,
     #[error("the marker has coordinator epoch {found}, and the partition has seen {current}")]
@@ -54,20 +54,20 @@ pub enum Refusal {
     LateMarker,
 }
 
-/// The coordinator's word that a batch may open a transaction.
+/// The coordinator's confirmation that a batch may open a transaction.
 #[derive(Clone, Copy, Debug)]
-pub struct Leave {
-    /// Where the log ended before the coordinator was asked.
-    pub asked_at: Offset,
+pub struct Verified {
+    /// The log end offset when verification started.
+    pub started_at: Offset,
     pub is_v2: bool,
 }
 
 message! {
     pub struct StoredTable {
-        sessions: Vec<StoredSession>,
-        ending: Vec<Ending> [0..] tag 0,
-        /// Every batch that the table has seen starts below it.
-        noted_below: Offset [0..] tag 1,
+        producers: Vec<StoredProducer>,
+        ending: Vec<EndingTxn> [0..] tag 0,
+        /// Every batch that the table has seen starts below this offset.
+        seen_below: Offset [0..] tag 1,
     }
 }
 
@@ -76,50 +76,50 @@ impl Stored for StoredTable {
     const VERSION: i16 = 0;
 }
 
-/// How to take back a batch that is not committed yet.
+/// The information needed to undo an uncommitted batch.
 struct Undo {
     base: Offset,
     /// A marker has no sequences.
     batch: BatchProducer,
-    before: Before,
+    before: PriorState,
 }
 
-/// What was known of a producer before one of its batches.
-enum Before {
-    Nothing,
-    /// The usual case, which takes a fraction of a session's room in the CPU's cache.
-    Step(Step),
-    Session(Box<Session>),
+/// A producer's state before one of its batches was applied.
+enum PriorState {
+    Absent,
+    /// The common case, which takes much less CPU cache than a full entry.
+    Delta(EntryDelta),
+    Full(Box<ProducerStateEntry>),
 }
 
-impl From<Option<Session>> for Before {
-    fn from(session: Option<Session>) -> Self {
-        session.map_or(Self::Nothing, |session| Self::Session(Box::new(session)))
+impl From<Option<ProducerStateEntry>> for PriorState {
+    fn from(entry: Option<ProducerStateEntry>) -> Self {
+        entry.map_or(Self::Absent, |entry| Self::Full(Box::new(entry)))
     }
 }
 
-impl Before {
+impl PriorState {
     fn last_batch(&self) -> Option<Offset> {
         match self {
-            Self::Nothing => None,
-            Self::Step(step) => Some(step.last_batch),
-            Self::Session(session) => Some(session.last_batch()),
+            Self::Absent => None,
+            Self::Delta(delta) => Some(delta.last_batch),
+            Self::Full(entry) => Some(entry.last_batch()),
         }
     }
 }
 
 pub struct ProducerTable {
-    sessions: Map<ProducerId, Session>,
-    unstable: Unstable,
+    producers: Map<ProducerId, ProducerStateEntry>,
+    unstable: UnstableTxns,
     /// Oldest first.
     uncommitted: VecDeque<Undo>,
     written: Offset,
-    /// Every batch from here on has its [`Undo`].
+    /// Every batch from this offset on has an [`Undo`].
     undoable_from: Offset,
-    /// The first batches of unknown producers that were told to retry. An unknown producer may start at any sequence,
-    /// so without this its second batch could overtake the first, which could then never be stored.
-    turned_away: Vec<BatchProducer>,
-    /// Counts the sessions of all of a shard's tables.
+    /// The first batches of unknown producers that were rejected with a retriable error. An unknown producer may start
+    /// at any sequence, so without this its second batch could overtake the first, which could then never be appended.
+    rejected_first: Vec<BatchProducer>,
+    /// Counts the entries in all of a shard's tables.
     entries: Budget,
     charge: Charge,
 }
@@ -127,62 +127,71 @@ pub struct ProducerTable {
 impl ProducerTable {
     pub fn new(entries: &Budget) -> Self {
         Self {
-            sessions: Map::default(),
-            unstable: Unstable::default(),
+            producers: Map::default(),
+            unstable: UnstableTxns::default(),
             uncommitted: VecDeque::new(),
             written: Offset(0),
             undoable_from: Offset(0),
-            turned_away: Vec::new(),
+            rejected_first: Vec::new(),
             entries: entries.clone(),
             charge: entries.charge(0),
         }
     }
 
-    /// Decides on a batch for a log that ends at `end`.
-    pub fn judge(&self, batch: BatchProducer, end: Offset, leave: Option<Leave>) -> Result<Verdict, Refusal> {
-        if let Some(session) = self.sessions.get(&batch.id) {
-            return session.judge(batch, leave);
+    /// Validates a batch against the producer state. `end` is the log end offset.
+    pub fn validate(
+        &self,
+        batch: BatchProducer,
+        end: Offset,
+        verified: Option<Verified>,
+    ) -> Result<AppendDecision, SequenceError> {
+        if let Some(entry) = self.producers.get(&batch.id) {
+            return entry.validate(batch, verified);
         }
-        let awaited = self.turned_away.iter().find(|first| (first.id, first.epoch) == (batch.id, batch.epoch));
-        // A log that has never held a record cannot have forgotten the producer's earlier ones, and under the second
-        // protocol each transaction has an epoch of its own.
-        let is_first = end == Offset(0) || leave.is_some_and(|leave| leave.is_v2);
+        let awaited = self.rejected_first.iter().find(|first| (first.id, first.epoch) == (batch.id, batch.epoch));
+        // The sequence must start at 0 if the log has never held a record, because no earlier state can have expired,
+        // and with transaction version 2, where each transaction has its own epoch.
+        let is_first = end == Offset(0) || verified.is_some_and(|verified| verified.is_v2);
         let expected = if is_first { Some(Sequence(0)) } else { awaited.map(|first| first.first) };
         match expected.filter(|_| batch.first != Sequence::NONE) {
-            Some(expected) if batch.first != expected => Err(Refusal::OutOfOrder { found: batch.first, expected }),
-            _ if batch.is_transactional && leave.is_none() => Err(Refusal::NoTransaction),
-            _ if self.entries.is_spent() => Err(Refusal::TableFull),
-            _ => Ok(Verdict::Append),
+            Some(expected) if batch.first != expected => {
+                Err(SequenceError::OutOfOrder { found: batch.first, expected })
+            }
+            _ if batch.is_transactional && verified.is_none() => Err(SequenceError::NoTransaction),
+            _ if self.entries.is_exhausted() => Err(SequenceError::TableFull),
+            _ => Ok(AppendDecision::Append),
         }
     }
 
-    /// For a batch that [`Self::judge`] finds out of order: an offset below which it is stored, if it is a late retry
-    /// from before the leader that began at `leader_start`.
+    /// For a batch that [`Self::validate`] reports as out of order: if it is a late retry of a batch sent before the
+    /// leader epoch that began at `leader_start`, returns an offset below which it is stored.
     pub fn stored_below(&self, batch: BatchProducer, leader_start: Offset) -> Option<Offset> {
-        self.sessions.get(&batch.id)?.stored_below(batch, leader_start)
+        self.producers.get(&batch.id)?.stored_below(batch, leader_start)
     }
 
-    /// A full table takes a marker all the same, because its transaction could not end otherwise.
-    pub fn judge_marker(&self, marker: Marker, is_v2: bool) -> Result<Verdict, Refusal> {
-        self.sessions.get(&marker.producer).map_or(Ok(Verdict::Append), |session| session.judge_marker(marker, is_v2))
+    /// Even a full table accepts a marker, because its transaction could not end otherwise.
+    pub fn validate_marker(&self, marker: Marker, is_v2: bool) -> Result<AppendDecision, SequenceError> {
+        self.producers
+            .get(&marker.producer)
+            .map_or(Ok(AppendDecision::Append), |entry| entry.validate_marker(marker, is_v2))
     }
 
-    /// Whether a marker of this producer would make the table outgrow its limit.
+    /// Whether a marker for this producer would grow the table beyond its limit.
     pub fn is_full_for(&self, producer: ProducerId) -> bool {
-        self.entries.is_spent() && !self.sessions.contains_key(&producer)
+        self.entries.is_exhausted() && !self.producers.contains_key(&producer)
     }
 
-    pub fn voids(&self, producer: ProducerId, leave: Leave) -> bool {
-        self.sessions.get(&producer).is_some_and(|session| session.voids(leave))
+    pub fn invalidates(&self, producer: ProducerId, verified: Verified) -> bool {
+        self.producers.get(&producer).is_some_and(|entry| entry.invalidates(verified))
     }
 
-    /// What aborts the producer's transaction, if that is open under an epoch before `epoch`.
+    /// The marker that aborts the producer's transaction, if one is open under an epoch before `epoch`.
     pub fn abort_before(&self, producer: ProducerId, epoch: ProducerEpoch) -> Option<Marker> {
-        self.sessions.get(&producer)?.abort_before(producer, epoch)
+        self.producers.get(&producer)?.abort_before(producer, epoch)
     }
 
     pub fn is_open(&self, producer: ProducerId, epoch: ProducerEpoch) -> bool {
-        self.sessions.get(&producer).is_some_and(|session| session.is_open_under(epoch))
+        self.producers.get(&producer).is_some_and(|entry| entry.is_open_under(epoch))
     }
 
     /// The first offset of the oldest transaction whose marker is not committed.
@@ -191,66 +200,66 @@ impl ProducerTable {
         self.unstable.first()
     }
 
-    pub fn describe(&self) -> Vec<Described> {
-        self.sessions.iter().map(|(&id, session)| session.describe(id)).collect()
+    pub fn describe(&self) -> Vec<ProducerDescription> {
+        self.producers.iter().map(|(&id, entry)| entry.describe(id)).collect()
     }
 
-    /// The batch could not be taken for now, and may itself lie behind one that was turned away.
-    pub fn on_unjudged(&mut self, batch: BatchProducer) {
+    /// The batch was rejected before validation, so it may come after another batch that was rejected.
+    pub fn on_unvalidated(&mut self, batch: BatchProducer) {
         let is_before = |it: &BatchProducer| it.id == batch.id && (it.epoch, it.first) <= (batch.epoch, batch.first);
-        if !self.turned_away.iter().any(is_before) {
-            self.on_turned_away(batch);
+        if !self.rejected_first.iter().any(is_before) {
+            self.on_rejected(batch);
         }
     }
 
-    /// The batch was in order, but could not be taken for now.
-    pub fn on_turned_away(&mut self, batch: BatchProducer) {
-        if self.sessions.contains_key(&batch.id) || batch.first == Sequence::NONE {
+    /// The batch was in sequence, but was rejected with a retriable error.
+    pub fn on_rejected(&mut self, batch: BatchProducer) {
+        if self.producers.contains_key(&batch.id) || batch.first == Sequence::NONE {
             return;
         }
-        self.turned_away.retain(|earlier| earlier.id != batch.id);
-        if self.turned_away.len() == TURNED_AWAY_MAX {
-            self.turned_away.remove(0);
+        self.rejected_first.retain(|earlier| earlier.id != batch.id);
+        if self.rejected_first.len() == REJECTED_FIRST_MAX {
+            self.rejected_first.remove(0);
         }
-        self.turned_away.push(batch);
+        self.rejected_first.push(batch);
     }
 
-    /// A follower notes its copies without judging them, however full the table is.
+    /// A follower applies replicated batches without validation, even if the table is full.
     pub fn on_appended(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) {
-        let before = self.note(batch, base, now);
+        let before = self.apply_batch(batch, base, now);
         self.uncommitted.push_back(Undo { base, batch, before });
     }
 
-    /// Returns the first offset of the transaction that the marker ends, if that has written here.
-    pub fn on_marked(&mut self, marker: Marker, base: Offset, now: Timestamp) -> Option<Offset> {
-        let (before, first, last) = (self.note_marker(marker, base, now), Sequence::NONE, Sequence::NONE);
+    /// Returns the first offset of the transaction that the marker ends, if it wrote to this partition.
+    pub fn on_marker_appended(&mut self, marker: Marker, base: Offset, now: Timestamp) -> Option<Offset> {
+        let (before, first, last) = (self.apply_marker(marker, base, now), Sequence::NONE, Sequence::NONE);
         let batch = BatchProducer { id: marker.producer, epoch: marker.epoch, first, last, is_transactional: true };
         self.uncommitted.push_back(Undo { base, batch, before: before.into() });
         before?.open_from()
     }
 
-    /// As [`Self::on_marked`], for a marker that was found in the log.
+    /// Like [`Self::on_marker_appended`], for a marker replayed from the log.
     pub fn replay_marker(&mut self, marker: Marker, base: Offset, now: Timestamp) -> Option<Offset> {
         self.undoable_from = base + 1;
-        self.note_marker(marker, base, now)?.open_from()
+        self.apply_marker(marker, base, now)?.open_from()
     }
 
-    /// Takes note of a batch that was found in the log.
+    /// Applies a batch replayed from the log.
     pub fn replay(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) {
-        self.note(batch, base, now);
+        self.apply_batch(batch, base, now);
         self.undoable_from = base + 1;
     }
 
-    /// Returns what was known of the producer before.
-    fn note(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) -> Before {
-        let mut session = self.sessions.get_mut(&batch.id);
-        if let Some(step) = session.as_mut().and_then(|session| session.step(batch, base, now)) {
-            return Before::Step(step);
+    /// Returns the producer's previous state.
+    fn apply_batch(&mut self, batch: BatchProducer, base: Offset, now: Timestamp) -> PriorState {
+        let mut entry = self.producers.get_mut(&batch.id);
+        if let Some(delta) = entry.as_mut().and_then(|entry| entry.record_delta(batch, base, now)) {
+            return PriorState::Delta(delta);
         }
-        let before = session.as_deref().copied();
-        match session {
-            Some(session) => session.record(batch, base, now),
-            None => self.insert(batch.id, Session::begin(batch, base, now)),
+        let before = entry.as_deref().copied();
+        match entry {
+            Some(entry) => entry.record(batch, base, now),
+            None => self.insert(batch.id, ProducerStateEntry::begin(batch, base, now)),
         }
         if batch.is_transactional && before.is_none_or(|before| before.open_from().is_none()) {
             self.unstable.on_opened(base);
@@ -258,48 +267,48 @@ impl ProducerTable {
         before.into()
     }
 
-    fn note_marker(&mut self, marker: Marker, base: Offset, now: Timestamp) -> Option<Session> {
-        let before = self.sessions.get(&marker.producer).copied();
-        self.insert(marker.producer, Session::marked(before, marker, base, now));
+    fn apply_marker(&mut self, marker: Marker, base: Offset, now: Timestamp) -> Option<ProducerStateEntry> {
+        let before = self.producers.get(&marker.producer).copied();
+        self.insert(marker.producer, ProducerStateEntry::after_marker(before, marker, base, now));
         if let Some(first) = before.and_then(|before| before.open_from()) {
-            self.unstable.on_ended(Ending { first, marker: base });
+            self.unstable.on_ended(EndingTxn { first, marker: base });
         }
         before
     }
 
-    fn insert(&mut self, id: ProducerId, session: Session) {
-        self.turned_away.retain(|first| first.id != id);
-        self.sessions.insert(id, session);
-        self.charge.set(self.sessions.len());
+    fn insert(&mut self, id: ProducerId, entry: ProducerStateEntry) {
+        self.rejected_first.retain(|first| first.id != id);
+        self.producers.insert(id, entry);
+        self.charge.set(self.producers.len());
     }
 
     pub fn on_written(&mut self, end: Offset) {
         self.written = end;
         if let Some(excess) = self.uncommitted.len().checked_sub(UNCOMMITTED_MAX) {
-            self.forget_undos(self.uncommitted[excess].base.min(end));
+            self.discard_undos(self.uncommitted[excess].base.min(end));
         }
     }
 
     pub fn on_committed(&mut self, end: Offset) {
         self.unstable.on_committed(end);
-        self.forget_undos(end);
+        self.discard_undos(end);
     }
 
-    fn forget_undos(&mut self, end: Offset) {
+    fn discard_undos(&mut self, end: Offset) {
         while let Some(undo) = self.uncommitted.pop_front_if(|undo| undo.base < end) {
             self.undoable_from = undo.base + 1;
         }
     }
 
-    /// Forgets the batches that are not written.
+    /// Undoes the batches that were not written.
     pub fn roll_back(&mut self) {
         while let Some(batch) = self.undo_last(self.written) {
-            self.on_turned_away(batch);
+            self.on_rejected(batch);
         }
     }
 
-    /// Forgets the batches from `end` on. Returns false, having changed nothing, if it no longer knows how.
-    pub fn cut(&mut self, end: Offset) -> bool {
+    /// Undoes the batches from `end` on. Returns false, and changes nothing, if their undo records are gone.
+    pub fn truncate(&mut self, end: Offset) -> bool {
         if end < self.undoable_from {
             return false;
         }
@@ -308,20 +317,20 @@ impl ProducerTable {
         true
     }
 
-    /// Takes back the last batch, unless it lies below `end`.
+    /// Undoes the last batch, unless it is below `end`.
     fn undo_last(&mut self, end: Offset) -> Option<BatchProducer> {
         let Undo { base, batch, before } = self.uncommitted.pop_back_if(|undo| undo.base >= end)?;
         let before = match before {
-            Before::Nothing => None,
-            Before::Step(step) => Some(self.sessions[&batch.id].before(step)),
-            Before::Session(session) => Some(*session),
+            PriorState::Absent => None,
+            PriorState::Delta(delta) => Some(self.producers[&batch.id].undo(delta)),
+            PriorState::Full(entry) => Some(*entry),
         };
         self.unstable.undo(base, before.and_then(|before| before.open_from()));
         match before {
-            Some(before) => self.sessions.insert(batch.id, before),
-            None => self.sessions.swap_remove(&batch.id),
+            Some(before) => self.producers.insert(batch.id, before),
+            None => self.producers.swap_remove(&batch.id),
         };
-        self.charge.set(self.sessions.len());
+        self.charge.set(self.producers.len());
         Some(batch)
     }
 
@@ -329,44 +338,45 @@ impl ProducerTable {
         *self = Self::new(&self.entries);
     }
 
-    /// Forgets the producers that have been silent for `silence`, by the broker's clock and not by their records'.
-    /// One with an open transaction stays.
-    pub fn expire(&mut self, now: Timestamp, silence: Duration) {
+    /// Removes producers that have not written for `expiration`, by the broker's clock rather than record timestamps.
+    /// Producers with an open transaction are kept.
+    pub fn expire(&mut self, now: Timestamp, expiration: Duration) {
         let is_writing = |id: &ProducerId| self.uncommitted.iter().any(|undo| undo.batch.id == *id);
-        self.sessions
-            .retain(|id, it| now.since(it.last_write()) < silence || it.open_from().is_some() || is_writing(id));
-        if self.sessions.len() < self.charge.amount() {
-            self.sessions.shrink_to_fit();
-            self.charge.set(self.sessions.len());
+        self.producers
+            .retain(|id, it| now.since(it.last_write()) < expiration || it.open_from().is_some() || is_writing(id));
+        if self.producers.len() < self.charge.amount() {
+            self.producers.shrink_to_fit();
+            self.charge.set(self.producers.len());
         }
         self.uncommitted.shrink_to_fit();
         self.unstable.shrink();
     }
 
-    /// The base offset of each producer's last batch, which compaction keeps so that the table can be rebuilt.
-    /// That includes those which a cut would make the last again.
+    /// The base offset of each producer's last batch, which compaction retains so that the table can be rebuilt.
+    /// Includes batches that a truncation would make the last ones again.
     pub fn last_batches(&self) -> impl Iterator<Item = Offset> {
         let earlier = self.uncommitted.iter().filter_map(|undo| undo.before.last_batch());
-        self.sessions.values().map(Session::last_batch).chain(earlier)
+        self.producers.values().map(ProducerStateEntry::last_batch).chain(earlier)
     }
 
     pub fn snapshot(&self) -> Vec<u8> {
         stored::seal(&StoredTable {
-            sessions: self.sessions.iter().map(|(&id, session)| session.store(id)).collect(),
+            producers: self.producers.iter().map(|(&id, entry)| entry.store(id)).collect(),
             ending: self.unstable.ending(),
-            noted_below: self.uncommitted.back().map_or(self.undoable_from, |last| last.base + 1),
+            seen_below: self.uncommitted.back().map_or(self.undoable_from, |last| last.base + 1),
         })
     }
 
-    /// Returns false, having changed nothing, if the bytes are no snapshot.
+    /// Returns false, and changes nothing, if the bytes are not a valid snapshot.
     pub fn restore(&mut self, snapshot: &[u8]) -> bool {
         let Ok(table) = stored::open::<StoredTable>(snapshot) else { return false };
-        let Some(sessions) = table.sessions.iter().map(Session::load).collect() else { return false };
+        let Some(producers) = table.producers.iter().map(ProducerStateEntry::load).collect() else { return false };
         self.clear();
-        self.sessions = sessions;
-        self.unstable = Unstable::new(self.sessions.values().filter_map(Session::open_from), table.ending);
-        self.undoable_from = self.last_batches().map(|base| base + 1).fold(table.noted_below, Offset::max);
-        self.charge.set(self.sessions.len());
+        self.producers = producers;
+        self.unstable =
+            UnstableTxns::new(self.producers.values().filter_map(ProducerStateEntry::open_from), table.ending);
+        self.undoable_from = self.last_batches().map(|base| base + 1).fold(table.seen_below, Offset::max);
+        self.charge.set(self.producers.len());
         true
     }
 }

@@ -1,4 +1,4 @@
-//! The transactions that hold a partition's last stable offset back: those without a committed marker.
+//! Tracks the transactions without a committed marker, which hold back a partition's last stable offset.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -6,60 +6,61 @@ use crate::model::Offset;
 use crate::protocol::wire::message;
 
 message! {
-    /// A transaction whose marker a cut could still take back.
+    /// A transaction whose marker is not committed yet, and could still be truncated.
     #[derive(Copy)]
-    pub struct Ending {
+    pub struct EndingTxn {
         first: Offset,
         marker: Offset,
     }
 }
 
 #[derive(Default)]
-pub struct Unstable {
-    /// The first offsets of the open transactions and of the ending ones.
-    firsts: BTreeSet<Offset>,
+pub struct UnstableTxns {
+    /// The first offsets of the open and the ending transactions.
+    first_offsets: BTreeSet<Offset>,
     /// In the order of their markers.
-    ending: VecDeque<Ending>,
+    ending: VecDeque<EndingTxn>,
 }
 
-impl Unstable {
-    pub fn new(open: impl Iterator<Item = Offset>, ending: Vec<Ending>) -> Self {
-        Self { firsts: open.chain(ending.iter().map(|it| it.first)).collect(), ending: ending.into() }
+impl UnstableTxns {
+    pub fn new(open: impl Iterator<Item = Offset>, ending: Vec<EndingTxn>) -> Self {
+        Self { first_offsets: open.chain(ending.iter().map(|it| it.first)).collect(), ending: ending.into() }
     }
 
     #[inline]
     pub fn first(&self) -> Option<Offset> {
-        self.firsts.first().copied()
+        self.first_offsets.first().copied()
     }
 
-    pub fn ending(&self) -> Vec<Ending> {
+    pub fn ending(&self) -> Vec<EndingTxn> {
         self.ending.iter().copied().collect()
     }
 
     pub fn on_opened(&mut self, first: Offset) {
-        self.firsts.insert(first);
+        self.first_offsets.insert(first);
     }
 
-    pub fn on_ended(&mut self, ending: Ending) {
+    pub fn on_ended(&mut self, ending: EndingTxn) {
         self.ending.push_back(ending);
     }
 
     #[inline]
     pub fn on_committed(&mut self, end: Offset) {
         while let Some(ended) = self.ending.pop_front_if(|it| it.marker < end) {
-            self.firsts.remove(&ended.first);
+            self.first_offsets.remove(&ended.first);
         }
     }
 
-    /// Takes back the last batch, which lay at `base`, and found its producer's transaction open from `open_before`.
+    /// Undoes the last batch, at offset `base`. `open_before` is the first offset of the transaction that its producer
+    /// had open before it.
     pub fn undo(&mut self, base: Offset, open_before: Option<Offset>) {
         self.ending.pop_back_if(|it| it.marker == base);
-        self.firsts.remove(&base);
-        self.firsts.extend(open_before);
+        self.first_offsets.remove(&base);
+        self.first_offsets.extend(open_before);
     }
 
     pub fn shrink(&mut self) {
-        if self.firsts.is_empty() {
+        if self.first_offsets.is_empty() {
             *self = Self::default();
         }
     }

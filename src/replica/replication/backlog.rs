@@ -1,4 +1,4 @@
-//! The reads from the log for one connection's followers that are behind, and whose turn it is.
+//! Schedules log reads for the partitions of one connection whose follower is behind.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -7,15 +7,15 @@ use std::task::{Context, Poll};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::feed::Feed;
+use super::sender::PartitionSender;
 use crate::host::{Budget, Charge, LocalFuture, Sleep};
 use crate::model::{Map, Offset};
-use crate::replica::manager::{Broker, Direction};
-use crate::storage::{ReadError, Reading};
+use crate::replica::manager::{ReplicaManager, ThrottleDirection};
+use crate::storage::{ReadCursor, ReadError};
 
 pub const READ_BYTES: usize = 512 << 10;
 
-/// Each has a limit of its own on what is read or sent and not yet written, so that none holds up another.
+/// Each lane has its own limit on bytes that are read or sent but not yet written, so that none blocks another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     /// The high watermark waits for the follower.
@@ -36,27 +36,27 @@ impl Lane {
     }
 }
 
-/// Where a feed stands with the backlog.
+/// The state of a sender's backlog read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub enum ReadState {
     NotNeeded,
     Waiting(Lane),
     Reading,
 }
 
-pub struct Read {
-    pub feed: u32,
+pub struct BacklogRead {
+    pub stream_id: u32,
     pub from: Offset,
     pub lane: Lane,
-    /// Against the lane's limit.
+    /// Charged against the lane's limit.
     pub charge: Charge,
-    pub outcome: Result<Reading, ReadError>,
+    pub result: Result<ReadCursor, ReadError>,
 }
 
 pub struct Backlog {
     lanes: [(VecDeque<u32>, Budget); 3],
     throttle: Option<Sleep>,
-    reads: FuturesUnordered<LocalFuture<'static, Read>>,
+    reads: FuturesUnordered<LocalFuture<'static, BacklogRead>>,
 }
 
 impl Backlog {
@@ -65,37 +65,49 @@ impl Backlog {
         Self { lanes, throttle: None, reads: FuturesUnordered::new() }
     }
 
-    /// A feed that waits already may change its lane, and its old place is then skipped.
-    pub fn add(&mut self, broker: &Broker, number: u32, feed: &mut Feed) {
-        let lane = if feed.is_awaited() {
+    /// A sender that is already waiting may change lanes. Its old queue entry is then skipped.
+    pub fn add(&mut self, broker: &ReplicaManager, stream_id: u32, sender: &mut PartitionSender) {
+        let lane = if sender.is_awaited() {
             Lane::Awaited
-        } else if broker.is_throttled(&feed.partition, Direction::Sending, broker.id)
-            || broker.is_throttled(&feed.partition, Direction::Receiving, feed.tie.peer)
+        } else if broker.is_throttled(&sender.partition, ThrottleDirection::Sending, broker.id)
+            || broker.is_throttled(&sender.partition, ThrottleDirection::Receiving, sender.handle.peer)
         {
             Lane::Throttled
         } else {
             Lane::CatchingUp
         };
-        if feed.turn != Turn::Reading && std::mem::replace(&mut feed.turn, Turn::Waiting(lane)) != Turn::Waiting(lane) {
-            self.lanes[lane as usize].0.push_back(number);
+        if sender.read_state != ReadState::Reading
+            && std::mem::replace(&mut sender.read_state, ReadState::Waiting(lane)) != ReadState::Waiting(lane)
+        {
+            self.lanes[lane as usize].0.push_back(stream_id);
         }
     }
 
-    /// Begins the reads that there is room for, and returns one that has ended. An ack makes room, and so needs no wake-up.
-    pub fn poll_read(&mut self, cx: &mut Context<'_>, broker: &Broker, feeds: &mut Map<u32, Feed>) -> Option<Read> {
+    /// Starts the reads that the budgets allow, and returns one that has completed. An ack frees budget while the task
+    /// runs, so it needs no wakeup.
+    pub fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        broker: &ReplicaManager,
+        senders: &mut Map<u32, PartitionSender>,
+    ) -> Option<BacklogRead> {
         for lane in Lane::ALL {
             while let (queue, budget) = &mut self.lanes[lane as usize]
-                && !budget.is_spent()
-                && let Some(&number) = queue.front()
+                && !budget.is_exhausted()
+                && let Some(&stream_id) = queue.front()
             {
-                if let Some(feed) = feeds.get_mut(&number).filter(|feed| feed.turn == Turn::Waiting(lane)) {
-                    if lane == Lane::Throttled && broker.is_throttled(&feed.partition, Direction::Sending, broker.id) {
-                        self.throttle = broker.throttle_pause(Direction::Sending);
+                if let Some(sender) =
+                    senders.get_mut(&stream_id).filter(|sender| sender.read_state == ReadState::Waiting(lane))
+                {
+                    if lane == Lane::Throttled
+                        && broker.is_throttled(&sender.partition, ThrottleDirection::Sending, broker.id)
+                    {
+                        self.throttle = broker.throttle_delay(ThrottleDirection::Sending);
                         if self.throttle.as_mut().is_some_and(|pause| Pin::new(pause).poll(cx).is_pending()) {
                             break;
                         }
                     }
-                    self.reads.extend(begin(number, feed, lane, budget));
+                    self.reads.extend(begin(stream_id, sender, lane, budget));
                 }
                 queue.pop_front();
             }
@@ -107,16 +119,21 @@ impl Backlog {
     }
 }
 
-fn begin(number: u32, feed: &mut Feed, lane: Lane, budget: &Budget) -> Option<LocalFuture<'static, Read>> {
-    let Some(mut reading) = feed.backlog(READ_BYTES) else {
-        feed.turn = Turn::NotNeeded;
-        feed.tie.ring();
+fn begin(
+    stream_id: u32,
+    sender: &mut PartitionSender,
+    lane: Lane,
+    budget: &Budget,
+) -> Option<LocalFuture<'static, BacklogRead>> {
+    let Some(mut reading) = sender.backlog(READ_BYTES) else {
+        sender.read_state = ReadState::NotNeeded;
+        sender.handle.wake();
         return None;
     };
-    feed.turn = Turn::Reading;
-    let (log, from, charge) = (feed.partition.log().clone(), reading.next, budget.charge(READ_BYTES));
+    sender.read_state = ReadState::Reading;
+    let (log, from, charge) = (sender.partition.log().clone(), reading.next, budget.charge(READ_BYTES));
     Some(Box::pin(async move {
-        let outcome = log.read(&mut reading).await.map(|()| reading);
-        Read { feed: number, from, lane, charge, outcome }
+        let result = log.read(&mut reading).await.map(|()| reading);
+        BacklogRead { stream_id, from, lane, charge, result }
     }))
 }

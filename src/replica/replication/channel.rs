@@ -1,4 +1,5 @@
-//! A peer connection's socket and buffers, and its pulse. A machine that loses power closes nothing.
+//! A peer connection's socket, buffers and keepalive. The keepalive detects a machine that lost power without closing
+//! its connections.
 
 use std::future::poll_fn;
 use std::io;
@@ -9,22 +10,22 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::host::{Budget, Host, Sleep, Socket};
-use crate::protocol::framing::{BadSize, Inbound, Intake, Outbound};
+use crate::protocol::framing::{BadSize, Inbound, Outbound, ReceivePool};
 use crate::protocol::wire::DecodeError;
 use crate::security::HandshakeError;
 
-/// Each end says something at least this often.
-pub const BEAT: Duration = Duration::from_secs(1);
-/// A connection is given up after this many beats without a byte from the other end.
-const SILENT_BEATS_MAX: u8 = 4;
+/// Each end sends something at least this often.
+pub const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);
+/// A connection is closed after this many keepalive intervals without a byte from the other end.
+const MISSED_KEEPALIVES_MAX: u8 = 4;
 
 /// Why a peer connection has ended.
 #[derive(Debug, thiserror::Error)]
-pub enum Break {
+pub enum Disconnect {
     #[error("it was closed")]
     Closed,
     #[error("the peer has fallen silent")]
-    Silent,
+    TimedOut,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -37,73 +38,74 @@ pub enum Break {
     Refused(String),
 }
 
-impl Break {
-    /// The others are what any stop or failure of a node looks like, which the controller reports.
-    pub fn is_worth_a_complaint(&self) -> bool {
+impl Disconnect {
+    /// Closes and I/O errors are not logged. Any shutdown or failure of a node causes them, and the controller reports
+    /// that.
+    pub fn should_log(&self) -> bool {
         match self {
-            Self::Handshake(error) => !error.is_departure(),
+            Self::Handshake(error) => !error.is_disconnect(),
             _ => !matches!(self, Self::Closed | Self::Io(_)),
         }
     }
 }
 
-pub struct Channel {
+pub struct PeerChannel {
     host: Host,
     socket: Box<dyn Socket>,
     inbound: Inbound,
     pub outbound: Outbound,
-    beat: Sleep,
-    silent_beats: u8,
+    keepalive: Sleep,
+    missed_keepalives: u8,
 }
 
-impl Channel {
-    pub fn new(host: &Host, intake: &Intake, unsent: &Budget, socket: Box<dyn Socket>) -> Self {
-        let (host, inbound, outbound) = (host.clone(), intake.inbound(), Outbound::new(unsent));
-        Self { beat: host.sleep(BEAT), host, socket, inbound, outbound, silent_beats: 0 }
+impl PeerChannel {
+    pub fn new(host: &Host, receive_pool: &ReceivePool, unsent: &Budget, socket: Box<dyn Socket>) -> Self {
+        let (host, inbound, outbound) = (host.clone(), receive_pool.inbound(), Outbound::new(unsent));
+        Self { keepalive: host.sleep(KEEPALIVE_INTERVAL), host, socket, inbound, outbound, missed_keepalives: 0 }
     }
 
     /// The next frame, with the memory that it keeps alive.
-    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Result<Option<(Bytes, usize)>, Break> {
+    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Result<Option<(Bytes, usize)>, Disconnect> {
         loop {
             if let Some(len) = self.inbound.peek()?.map(<[u8]>::len) {
                 return Ok(Some(self.inbound.take(len)));
             }
             match self.inbound.poll_fill(cx, &mut *self.socket)? {
-                Poll::Ready(0) => return Err(Break::Closed),
-                Poll::Ready(_) => self.silent_beats = 0,
+                Poll::Ready(0) => return Err(Disconnect::Closed),
+                Poll::Ready(_) => self.missed_keepalives = 0,
                 Poll::Pending => return Ok(None),
             }
         }
     }
 
     /// Sends what is unsent, and waits for the next frame.
-    pub async fn exchange(&mut self) -> Result<Bytes, Break> {
-        self.excuse_silence();
+    pub async fn exchange(&mut self) -> Result<Bytes, Disconnect> {
+        self.reset_keepalive();
         let next = poll_fn(|cx| {
-            let frame = self.flush(cx).and(self.poll_beat(cx)).and_then(|_| self.poll_frame(cx));
+            let frame = self.flush(cx).and(self.poll_keepalive(cx)).and_then(|_| self.poll_frame(cx));
             frame.transpose().map_or(Poll::Pending, Poll::Ready)
         });
         Ok(next.await?.0)
     }
 
-    /// Says whether nothing is left unsent.
-    pub fn flush(&mut self, cx: &mut Context<'_>) -> Result<bool, Break> {
+    /// Returns whether everything has been sent.
+    pub fn flush(&mut self, cx: &mut Context<'_>) -> Result<bool, Disconnect> {
         Ok(self.outbound.poll_flush(cx, &mut *self.socket)?.is_ready())
     }
 
-    /// Silence says nothing while we do not read.
-    pub fn excuse_silence(&mut self) {
-        self.silent_beats = 0;
+    /// Resets the keepalive timeout, for times when we are not reading.
+    pub fn reset_keepalive(&mut self) {
+        self.missed_keepalives = 0;
     }
 
-    /// Whether it is time to say something.
-    pub fn poll_beat(&mut self, cx: &mut Context<'_>) -> Result<bool, Break> {
-        let mut has_beaten = false;
-        while Pin::new(&mut self.beat).poll(cx).is_ready() {
-            self.beat = self.host.sleep(BEAT);
-            self.silent_beats += 1;
-            has_beaten = true;
+    /// Returns whether a keepalive is due, or an error if the peer has timed out.
+    pub fn poll_keepalive(&mut self, cx: &mut Context<'_>) -> Result<bool, Disconnect> {
+        let mut is_due = false;
+        while Pin::new(&mut self.keepalive).poll(cx).is_ready() {
+            self.keepalive = self.host.sleep(KEEPALIVE_INTERVAL);
+            self.missed_keepalives += 1;
+            is_due = true;
         }
-        if self.silent_beats > SILENT_BEATS_MAX { Err(Break::Silent) } else { Ok(has_beaten) }
+        if self.missed_keepalives > MISSED_KEEPALIVES_MAX { Err(Disconnect::TimedOut) } else { Ok(is_due) }
     }
 }

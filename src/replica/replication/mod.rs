@@ -1,16 +1,16 @@
-//! Replication's connections. A shard dials each shard that follows it, and one connection carries all their
-//! partitions: a [`Link`](link::Link) at the leader, and a [`Stream`](stream::Stream) at the follower. A repair has
-//! connections of its own.
+//! Replication connections. A shard connects to each shard that follows it, and one connection carries all their
+//! partitions: a [`LeaderConnection`](leader::LeaderConnection) at the leader, and a
+//! [`FollowerConnection`](follower::FollowerConnection) at the follower. Repairs use separate connections.
 
 mod backlog;
+mod batch_span;
 mod channel;
-mod feed;
-pub mod greeting;
-mod link;
-mod parcel;
+mod follower;
+pub mod handshake;
+mod leader;
+mod receiver;
 mod repair;
-mod stream;
-mod tributary;
+mod sender;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -18,102 +18,107 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub use self::channel::{BEAT, Break, Channel};
-use self::greeting::Origin;
-use self::link::Link;
-use crate::host::{Budget, Complaints, Event, Signal, Socket};
+pub use self::channel::{Disconnect, KEEPALIVE_INTERVAL, PeerChannel};
+use self::handshake::PeerOrigin;
+use self::leader::LeaderConnection;
+use crate::host::{Budget, Event, RateLimitedLog, Signal, Socket};
 use crate::model::{BrokerId, Map};
-use crate::protocol::framing::Intake;
+use crate::protocol::framing::ReceivePool;
 use crate::protocol::wire::repair::RepairRequest;
 use crate::protocol::wire::replicate::Push;
-use crate::replica::manager::{Broker, Limits};
+use crate::replica::manager::{Limits, ReplicaManager};
 
 /// A push has at most this many bytes of records, unless a single batch is larger.
 const PUSH_BYTES: usize = 1 << 20;
 /// A coordinator's batch may be this large, however small a client's must be.
 const BATCH_BYTES_MIN: usize = 64 << 20;
 
-/// A core has 16 KiB for each partition, and this leaves room for old feeds beside new ones.
-const FEED_BYTES: usize = 4 << 10;
+/// Limits the streams per connection. A core has 16 KiB for each partition, so this leaves room for old streams beside
+/// new ones.
+const STREAM_BYTES: usize = 4 << 10;
 
-/// What the links and streams of one shard share.
-pub struct Peers {
-    broker: Rc<Broker>,
-    /// Each has its own, so that reports never wait for room behind pushes.
-    pushes: Intake,
-    reports: Intake,
-    /// Charged for pushes until their batches are written. Streams read no more while it is
-    /// spent, and TCP slows their leaders.
+/// The state that a shard's replication connections share.
+pub struct Replication {
+    broker: Rc<ReplicaManager>,
+    /// Pushes and reports have separate pools, so that reports never wait for memory behind pushes.
+    pushes: ReceivePool,
+    reports: ReceivePool,
+    /// Charged for pushes until their batches are written. While it is exhausted, followers stop reading and TCP slows
+    /// their leaders.
     memory: Budget,
-    /// On one stream.
-    feeds_max: usize,
-    links: RefCell<Map<BrokerId, Rc<Link>>>,
-    /// How to end the stream of each leader, which its next one does.
-    streams: RefCell<Map<BrokerId, Rc<Signal>>>,
+    /// The most streams on one connection.
+    streams_max: usize,
+    leader_connections: RefCell<Map<BrokerId, Rc<LeaderConnection>>>,
+    /// A signal that closes each leader's connection, which is used when that leader connects again.
+    follower_connections: RefCell<Map<BrokerId, Rc<Signal>>>,
     has_stopped: Cell<bool>,
     stopped: Event,
-    complaints: Complaints,
+    warnings: RateLimitedLog,
 }
 
-impl Peers {
-    pub fn new(broker: &Rc<Broker>, limits: &Limits) -> Rc<Self> {
+impl Replication {
+    pub fn new(broker: &Rc<ReplicaManager>, limits: &Limits) -> Rc<Self> {
         let frame_bytes_max = broker.config.socket_request_max_bytes.max(BATCH_BYTES_MIN) + 4 * PUSH_BYTES;
         Rc::new(Self {
             broker: broker.clone(),
-            pushes: Intake::for_peers(limits.copying_bytes / 2, frame_bytes_max),
-            reports: Intake::for_peers(limits.copying_bytes / 8, frame_bytes_max),
-            memory: Budget::new(limits.copying_bytes / 2),
-            feeds_max: broker.config.core_memory_bytes / FEED_BYTES,
-            links: RefCell::default(),
-            streams: RefCell::default(),
+            pushes: ReceivePool::for_peers(limits.replication_bytes / 2, frame_bytes_max),
+            reports: ReceivePool::for_peers(limits.replication_bytes / 8, frame_bytes_max),
+            memory: Budget::new(limits.replication_bytes / 2),
+            streams_max: broker.config.core_memory_bytes / STREAM_BYTES,
+            leader_connections: RefCell::default(),
+            follower_connections: RefCell::default(),
             has_stopped: Cell::new(false),
             stopped: Event::default(),
-            complaints: Complaints::every(BEAT),
+            warnings: RateLimitedLog::every(KEEPALIVE_INTERVAL),
         })
     }
 
-    /// Gives every follower of a partition that is led here a feed. It never completes, and nothing is appended once it
-    /// has been dropped.
+    /// Starts a sender for every follower of each partition that this shard leads. Never completes, and nothing is
+    /// appended once the future is dropped.
     pub async fn run(self: &Rc<Self>) {
-        struct Stop<'a>(&'a Peers);
+        struct Stop<'a>(&'a Replication);
         impl Drop for Stop<'_> {
             fn drop(&mut self) {
                 self.0.has_stopped.set(true);
                 self.0.stopped.notify();
-                self.0.streams.take().values().for_each(|end| end.raise());
+                self.0.follower_connections.take().values().for_each(|end| end.notify());
             }
         }
         let _stop = Stop(self);
-        self.broker.host.spawn(self.clone().keep_repairing());
+        self.broker.host.spawn(self.clone().run_repairs());
         loop {
-            for partition in self.broker.next_with_new_state().await {
-                partition.tie_followers(|follower| self.link_to(follower).add_feed(&partition));
+            for partition in self.broker.next_changed_leaders().await {
+                partition.attach_followers(|follower| self.connection_to(follower).add_sender(&partition));
             }
         }
     }
 
-    fn link_to(self: &Rc<Self>, follower: BrokerId) -> Rc<Link> {
-        self.links.borrow_mut().entry(follower).or_insert_with(|| Link::start(self, follower)).clone()
+    fn connection_to(self: &Rc<Self>, follower: BrokerId) -> Rc<LeaderConnection> {
+        self.leader_connections
+            .borrow_mut()
+            .entry(follower)
+            .or_insert_with(|| LeaderConnection::start(self, follower))
+            .clone()
     }
 
-    pub fn is_greeting(frame: &[u8]) -> bool {
-        greeting::opens::<Push>(frame) || greeting::opens::<RepairRequest>(frame)
+    pub fn is_handshake(frame: &[u8]) -> bool {
+        handshake::is_handshake::<Push>(frame) || handshake::is_handshake::<RepairRequest>(frame)
     }
 
-    /// Takes over a connection that has sent this greeting.
-    pub async fn follow(self: Rc<Self>, socket: Box<dyn Socket>, origin: Origin, greeting: Bytes) {
-        if greeting::opens::<RepairRequest>(&greeting) {
-            return self.serve_repair(socket, origin, greeting).await;
+    /// Takes over a connection that has sent this handshake.
+    pub async fn serve_connection(self: Rc<Self>, socket: Box<dyn Socket>, origin: PeerOrigin, handshake: Bytes) {
+        if handshake::is_handshake::<RepairRequest>(&handshake) {
+            return self.serve_repair(socket, origin, handshake).await;
         }
         let mut channel = self.channel(&self.pushes, socket);
-        let welcomed = greeting::answer::<Push>(&self.broker, &mut channel, &origin, &greeting).await;
-        let Some((leader, version)) = welcomed.filter(|_| !self.has_stopped.get()) else { return };
+        let accepted = handshake::accept::<Push>(&self.broker, &mut channel, &origin, &handshake).await;
+        let Some((leader, version)) = accepted.filter(|_| !self.has_stopped.get()) else { return };
         let end = Rc::new(Signal::default());
-        if let Some(earlier) = self.streams.borrow_mut().insert(leader, end.clone()) {
-            earlier.raise();
+        if let Some(earlier) = self.follower_connections.borrow_mut().insert(leader, end.clone()) {
+            earlier.notify();
         }
-        stream::run(&self, channel, &origin, leader, version, &end).await;
-        self.streams.borrow_mut().retain(|_, theirs| !Rc::ptr_eq(theirs, &end));
+        follower::run(&self, channel, &origin, leader, version, &end).await;
+        self.follower_connections.borrow_mut().retain(|_, theirs| !Rc::ptr_eq(theirs, &end));
     }
 
     async fn until_new_image(&self) {
@@ -121,12 +126,12 @@ impl Peers {
         self.broker.new_image.until(|| !Arc::ptr_eq(&image, &self.broker.image())).await;
     }
 
-    fn channel(&self, intake: &Intake, socket: Box<dyn Socket>) -> Channel {
-        // It holds one frame at a time. To count that against what may be read would let two peers wait for each other.
-        Channel::new(&self.broker.host, intake, &Budget::new(usize::MAX), socket)
+    fn channel(&self, receive_pool: &ReceivePool, socket: Box<dyn Socket>) -> PeerChannel {
+        // A channel holds one unsent frame at a time. Charging that to the receive budget could deadlock two peers.
+        PeerChannel::new(&self.broker.host, receive_pool, &Budget::new(usize::MAX), socket)
     }
 
-    fn complain(&self, complaint: std::fmt::Arguments<'_>) {
-        self.complaints.log(&self.broker.host, complaint);
+    fn warn(&self, message: std::fmt::Arguments<'_>) {
+        self.warnings.warn(&self.broker.host, message);
     }
 }

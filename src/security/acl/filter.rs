@@ -5,7 +5,7 @@ use super::{BadAcl, WILDCARD, check_number};
 use crate::protocol::wire::message;
 
 message! {
-    /// `None` and [`ANY`] select everything. A principal or host is compared as a text, without wildcards.
+    /// `None` and [`ANY`] match everything. A principal or host is compared as text, without wildcards.
     pub struct AclFilter {
         resource_type: i8 = ANY,
         name: Option<String>,

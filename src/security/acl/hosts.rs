@@ -1,16 +1,16 @@
-//! The addresses that the host of an ACL stands for.
+//! The addresses that an ACL's host matches.
 
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::WILDCARD;
-use crate::security::as_java_writes;
+use crate::security::java_address_text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hosts {
     All,
     /// The addresses that share this many leading bits with this one.
     Subnet(IpAddr, u32),
-    /// Kafka stores any text, and looks up no name.
+    /// Matches nothing. Kafka stores any text as a host, and does not resolve names.
     None,
 }
 
@@ -19,7 +19,7 @@ impl Hosts {
         if text == WILDCARD { Self::All } else { Self::subnet(text).unwrap_or(Self::None) }
     }
 
-    /// A deny applies to its address in any spelling, so that none is stored to no effect.
+    /// A deny matches its address in any spelling, so that no stored deny is ineffective.
     pub fn parse_denied(text: &str) -> Self {
         let address =
             text.trim().trim_start_matches('[').trim_end_matches(']').parse().map(|it: IpAddr| it.to_canonical());
@@ -28,8 +28,8 @@ impl Hosts {
 
     fn subnet(text: &str) -> Option<Self> {
         let Some((address, bits)) = text.split_once('/') else {
-            // Kafka compares texts, so an ACL in any other spelling has never applied to anybody.
-            let address = text.parse().ok().filter(|address| as_java_writes(*address) == text)?;
+            // Kafka compares addresses as text, so an allow in any other spelling matches nobody.
+            let address = text.parse().ok().filter(|address| java_address_text(*address) == text)?;
             return Some(Self::Subnet(address, width(address)));
         };
         let (address, bits) = (address.parse().ok()?, bits.parse().ok()?);

@@ -1,4 +1,4 @@
-//! All ACLs of the cluster, arranged so that a question visits only those which can answer it.
+//! All ACLs of the cluster, indexed so that a request visits only those that can match it.
 
 use std::cell::Cell;
 use std::net::IpAddr;
@@ -8,14 +8,14 @@ use rpds::{RedBlackTreeMapSync as Tree, RedBlackTreeSetSync as TreeSet};
 
 use super::number::{ALL_OPERATIONS, ALLOW, DENY, LITERAL, PREFIXED};
 use super::{Acl, AclFilter, Hosts, WILDCARD};
-use crate::security::{Operation, Principal, Question, ResourceKind};
+use crate::security::{AccessRequest, Operation, Principal, ResourceType};
 
 const EVERY_USER: &str = "User:*";
 
 /// By resource type and pattern type, and then by name.
 type Patterns<T> = Tree<(i8, i8), Tree<String, T>>;
 
-/// A clone takes constant time. No entry of any tree is empty.
+/// Cloning takes constant time. No tree has an empty entry.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Acls {
     by_principal: Tree<String, Patterns<TreeSet<Rule>>>,
@@ -34,28 +34,28 @@ struct Rule {
 }
 
 impl Rule {
-    fn of(acl: &Acl) -> Self {
+    fn from_acl(acl: &Acl) -> Self {
         let &Acl { operation, permission, .. } = acl;
         let hosts = if permission == DENY { Hosts::parse_denied(&acl.host) } else { Hosts::parse(&acl.host) };
         Self { host: acl.host.clone(), hosts, operation, permission }
     }
 
-    fn applies(&self, address: IpAddr, asked: Operation) -> bool {
-        let implying: &[Operation] = match asked {
+    fn applies(&self, address: IpAddr, requested: Operation) -> bool {
+        let implying: &[Operation] = match requested {
             _ if self.permission == DENY => &[],
             Operation::Describe => &[Operation::Read, Operation::Write, Operation::Delete, Operation::Alter],
             Operation::DescribeConfigs => &[Operation::AlterConfigs],
             _ => &[],
         };
         let is_named = |operation: &Operation| *operation as i8 == self.operation;
-        (self.operation == ALL_OPERATIONS || is_named(&asked) || implying.iter().any(is_named))
+        (self.operation == ALL_OPERATIONS || is_named(&requested) || implying.iter().any(is_named))
             && self.hosts.contains(address)
     }
 }
 
 impl Acls {
     pub const COUNT_MAX: usize = 100_000;
-    /// Of all names, principals and hosts.
+    /// The limit on the total length of all names, principals and hosts.
     pub const TEXT_BYTES_MAX: usize = 16 << 20;
 
     pub fn has_room_for(&self, acl: &Acl) -> bool {
@@ -65,13 +65,13 @@ impl Acls {
     pub fn contains(&self, acl: &Acl) -> bool {
         let names =
             self.by_principal.get(&acl.principal).and_then(|own| own.get(&(acl.resource_type, acl.pattern_type)));
-        names.and_then(|names| names.get(&acl.name)).is_some_and(|rules| rules.contains(&Rule::of(acl)))
+        names.and_then(|names| names.get(&acl.name)).is_some_and(|rules| rules.contains(&Rule::from_acl(acl)))
     }
 
     pub fn insert(&mut self, acl: &Acl) {
         if !self.contains(acl) {
             self.edit(acl, |rules, count| {
-                rules.insert_mut(Rule::of(acl));
+                rules.insert_mut(Rule::from_acl(acl));
                 *count += 1;
             });
             self.count += 1;
@@ -82,7 +82,7 @@ impl Acls {
     pub fn remove(&mut self, acl: &Acl) {
         if self.contains(acl) {
             self.edit(acl, |rules, count| {
-                rules.remove_mut(&Rule::of(acl));
+                rules.remove_mut(&Rule::from_acl(acl));
                 *count -= 1;
             });
             self.count -= 1;
@@ -125,10 +125,10 @@ impl Acls {
         self.select(&AclFilter::default(), &Cell::default()).collect()
     }
 
-    /// Whether the ACLs allow it, or `None` if not one of them covers the resource, for anybody.
-    pub fn judge(&self, question: &Question<'_>) -> Option<bool> {
-        let &Question { principal, address, operation, kind, name } = question;
-        let rules = self.of(principal).flat_map(|own| covering(own, kind, name)).flatten();
+    /// Whether the ACLs allow the request, or `None` if no ACL of any principal covers the resource.
+    pub fn authorize(&self, request: &AccessRequest<'_>) -> Option<bool> {
+        let &AccessRequest { principal, address, operation, kind, name } = request;
+        let rules = self.of_principal(principal).flat_map(|own| covering(own, kind, name)).flatten();
         let mut is_allowed = false;
         for rule in rules.filter(|rule| rule.applies(address, operation)) {
             if rule.permission == DENY {
@@ -139,28 +139,31 @@ impl Acls {
         (is_allowed || covering(&self.counts, kind, name).next().is_some()).then_some(is_allowed)
     }
 
-    /// Whether some pattern of the question's kind allows it, and is not wholly overruled. The name is ignored.
-    pub fn allow_some(&self, question: &Question<'_>) -> bool {
-        let &Question { principal, address, operation, kind, .. } = question;
-        let says = |rules: &TreeSet<Rule>, permission| {
+    /// Whether some pattern of the request's resource type allows it, and is not entirely covered by a deny. The name
+    /// is ignored.
+    pub fn allows_by_resource_type(&self, request: &AccessRequest<'_>) -> bool {
+        let &AccessRequest { principal, address, operation, kind, .. } = request;
+        let has_rule = |rules: &TreeSet<Rule>, permission| {
             rules.iter().any(|rule| rule.permission == permission && rule.applies(address, operation))
         };
-        let stands = |pattern_type, name: &str| {
-            self.of(principal).all(|own| match pattern_type {
-                LITERAL if name == WILDCARD => !wildcard(own, kind).is_some_and(|rules| says(rules, DENY)),
-                LITERAL => !covering(own, kind, name).any(|rules| says(rules, DENY)),
-                _ => !wildcard(own, kind).into_iter().chain(prefixes(own, kind, name)).any(|rules| says(rules, DENY)),
+        let is_not_denied = |pattern_type, name: &str| {
+            self.of_principal(principal).all(|own| match pattern_type {
+                LITERAL if name == WILDCARD => !wildcard(own, kind).is_some_and(|rules| has_rule(rules, DENY)),
+                LITERAL => !covering(own, kind, name).any(|rules| has_rule(rules, DENY)),
+                _ => {
+                    !wildcard(own, kind).into_iter().chain(prefixes(own, kind, name)).any(|rules| has_rule(rules, DENY))
+                }
             })
         };
-        self.of(principal).any(|own| {
+        self.of_principal(principal).any(|own| {
             [LITERAL, PREFIXED].into_iter().any(|pattern_type| {
                 let mut names = own.get(&(kind as i8, pattern_type)).into_iter().flatten();
-                names.any(|(name, rules)| says(rules, ALLOW) && stands(pattern_type, name))
+                names.any(|(name, rules)| has_rule(rules, ALLOW) && is_not_denied(pattern_type, name))
             })
         })
     }
 
-    fn of(&self, principal: &Principal) -> impl Iterator<Item = &Patterns<TreeSet<Rule>>> {
+    fn of_principal(&self, principal: &Principal) -> impl Iterator<Item = &Patterns<TreeSet<Rule>>> {
         [self.by_principal.get(principal.as_str()), self.by_principal.get(EVERY_USER)].into_iter().flatten()
     }
 }
@@ -170,17 +173,18 @@ fn one_or_all<'a, T>(tree: &'a Tree<String, T>, key: Option<&'a str>) -> impl It
     tree.range::<str, _>((bound, bound))
 }
 
-fn covering<'a, T>(patterns: &'a Patterns<T>, kind: ResourceKind, name: &'a str) -> impl Iterator<Item = &'a T> {
+fn covering<'a, T>(patterns: &'a Patterns<T>, kind: ResourceType, name: &'a str) -> impl Iterator<Item = &'a T> {
     let literal = patterns.get(&(kind as i8, LITERAL)).and_then(|names| names.get(name));
     literal.into_iter().chain(wildcard(patterns, kind)).chain(prefixes(patterns, kind, name))
 }
 
-fn wildcard<T>(patterns: &Patterns<T>, kind: ResourceKind) -> Option<&T> {
+fn wildcard<T>(patterns: &Patterns<T>, kind: ResourceType) -> Option<&T> {
     patterns.get(&(kind as i8, LITERAL))?.get(WILDCARD)
 }
 
-/// The longest first. The last key up to a name is its longest prefix, or else shows how long that can be at most.
-fn prefixes<'a, T>(patterns: &'a Patterns<T>, kind: ResourceKind, mut name: &'a str) -> impl Iterator<Item = &'a T> {
+/// Yields the prefixed patterns that match `name`, longest first. The last key up to a name is its longest prefix, or
+/// else bounds that prefix's length.
+fn prefixes<'a, T>(patterns: &'a Patterns<T>, kind: ResourceType, mut name: &'a str) -> impl Iterator<Item = &'a T> {
     let names = patterns.get(&(kind as i8, PREFIXED));
     std::iter::from_fn(move || {
         while !name.is_empty() {
@@ -200,7 +204,7 @@ fn edit_pattern<T: Clone + Default + PartialEq>(patterns: &mut Patterns<T>, acl:
     edit(patterns, &(acl.resource_type, acl.pattern_type), |names| edit(names, &acl.name, change));
 }
 
-/// An absent value counts as the default, and the other way round.
+/// An absent value is treated as the default, and a default value is removed.
 fn edit<K: Ord + Clone, V: Clone + Default + PartialEq>(tree: &mut Tree<K, V>, key: &K, change: impl FnOnce(&mut V)) {
     let mut value = tree.get(key).cloned().unwrap_or_default();
     change(&mut value);

@@ -9,14 +9,14 @@ mod tests;
 pub use self::filter::AclFilter;
 pub(super) use self::hosts::Hosts;
 pub use self::index::Acls;
-use super::{CLUSTER_NAME, ResourceKind};
+use super::{CLUSTER_NAME, ResourceType};
 use crate::protocol::wire::create_acls::AclCreation;
 use crate::protocol::wire::message;
 
-/// As a literal name or a host it stands for every one.
+/// As a literal resource name or a host, it matches everything.
 const WILDCARD: &str = "*";
 
-/// The numbers of the wire that have no place in a [`Question`](super::Question).
+/// Wire codes of ACL fields that do not occur in an [`AccessRequest`](super::AccessRequest).
 pub mod number {
     use std::ops::RangeInclusive;
 
@@ -30,14 +30,14 @@ pub mod number {
     pub const DENY: i8 = 2;
     pub const ALLOW: i8 = 3;
 
-    /// With delegation tokens and users, which nothing here asks about.
+    /// Includes delegation tokens and users, which ringmill never authorizes.
     pub(super) const RESOURCE_TYPES: RangeInclusive<i8> = 2..=7;
-    /// With those on tokens, and TwoPhaseCommit.
+    /// Includes the token operations and TwoPhaseCommit.
     pub(super) const OPERATIONS: RangeInclusive<i8> = ALL_OPERATIONS..=15;
 }
 
 message! {
-    /// One ACL in the numbers of the wire. The metadata log stores it in this form.
+    /// One ACL, in wire codes. The metadata log stores it in this form.
     #[derive(Eq, PartialOrd, Ord)]
     pub struct Acl {
         resource_type: i8,
@@ -83,7 +83,7 @@ pub enum BadAcl {
 }
 
 impl Acl {
-    /// For each of name, principal and host.
+    /// The limit for each of name, principal and host.
     const TEXT_BYTES_MAX: usize = 1024;
 
     pub fn check(&self) -> Result<(), BadAcl> {
@@ -96,7 +96,7 @@ impl Acl {
                 return Err(BadAcl::Length(what));
             }
         }
-        if self.resource_type == ResourceKind::Cluster as i8 && self.name != CLUSTER_NAME {
+        if self.resource_type == ResourceType::Cluster as i8 && self.name != CLUSTER_NAME {
             return Err(BadAcl::ClusterName);
         }
         if !self.principal.contains(':') {

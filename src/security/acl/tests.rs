@@ -5,10 +5,10 @@ use fastrand::Rng;
 use super::number::{ALL_OPERATIONS, ALLOW, DENY, LITERAL, PREFIXED};
 use super::*;
 use crate::security::Operation::{self, *};
-use crate::security::{Principal, Question};
+use crate::security::{AccessRequest, Principal};
 
 fn acl(permission: i8, operation: Operation, pattern_type: i8, name: &str) -> Acl {
-    let (resource_type, name, operation) = (ResourceKind::Topic as i8, name.into(), operation as i8);
+    let (resource_type, name, operation) = (ResourceType::Topic as i8, name.into(), operation as i8);
     Acl { resource_type, name, pattern_type, principal: "User:alice".into(), host: "*".into(), operation, permission }
 }
 
@@ -18,23 +18,23 @@ fn index<'a>(acls: impl IntoIterator<Item = &'a Acl>) -> Acls {
     index
 }
 
-fn asking<T>(operation: Operation, name: &str, ask: impl FnOnce(&Question<'_>) -> T) -> T {
+fn with_request<T>(operation: Operation, name: &str, check: impl FnOnce(&AccessRequest<'_>) -> T) -> T {
     let (principal, address) = (&Principal::user("alice"), [10, 0, 0, 1].into());
-    ask(&Question { principal, address, operation, kind: ResourceKind::Topic, name })
+    check(&AccessRequest { principal, address, operation, kind: ResourceType::Topic, name })
 }
 
 #[test]
-fn only_an_allowance_implies_other_operations() {
-    let judge = |acls: &[Acl], operation| asking(operation, "t", |question| index(acls).judge(question));
+fn only_an_allow_implies_other_operations() {
+    let authorize = |acls: &[Acl], operation| with_request(operation, "t", |request| index(acls).authorize(request));
     for (held, implied) in
         [(Read, Describe), (Write, Describe), (Delete, Describe), (Alter, Describe), (AlterConfigs, DescribeConfigs)]
     {
-        assert_eq!(judge(&[acl(ALLOW, held, LITERAL, "t")], implied), Some(true));
-        assert_eq!(judge(&[acl(ALLOW, implied, LITERAL, "t")], held), Some(false));
-        assert_eq!(judge(&[acl(ALLOW, implied, LITERAL, "t"), acl(DENY, held, LITERAL, "t")], implied), Some(true));
+        assert_eq!(authorize(&[acl(ALLOW, held, LITERAL, "t")], implied), Some(true));
+        assert_eq!(authorize(&[acl(ALLOW, implied, LITERAL, "t")], held), Some(false));
+        assert_eq!(authorize(&[acl(ALLOW, implied, LITERAL, "t"), acl(DENY, held, LITERAL, "t")], implied), Some(true));
     }
-    assert_eq!(judge(&[acl(ALLOW, Create, LITERAL, "t")], Describe), Some(false));
-    assert_eq!(judge(&[acl(ALLOW, Read, LITERAL, "T"), acl(ALLOW, Read, PREFIXED, "*")], Read), None);
+    assert_eq!(authorize(&[acl(ALLOW, Create, LITERAL, "t")], Describe), Some(false));
+    assert_eq!(authorize(&[acl(ALLOW, Read, LITERAL, "T"), acl(ALLOW, Read, PREFIXED, "*")], Read), None);
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn a_deny_applies_to_its_address_in_any_spelling_and_needs_one() {
     let deny = |host: &str| Acl { host: host.into(), ..acl(DENY, Read, LITERAL, "t") };
     assert!(["::1", "[::1]", "0::0:1"].iter().all(|host| Hosts::parse_denied(host).contains("::1".parse().unwrap())));
     let acls = index(&[acl(ALLOW, Read, LITERAL, "t"), deny("::ffff:10.0.0.1")]);
-    assert_eq!(asking(Read, "t", |question| acls.judge(question)), Some(false));
+    assert_eq!(with_request(Read, "t", |request| acls.authorize(request)), Some(false));
     assert_eq!(deny("laptop.example.com").check(), Err(BadAcl::DeniedHost("laptop.example.com".into())));
     let misspelt = Acl { principal: "user:alice".into(), ..deny("*") };
     assert_eq!(misspelt.check(), Err(BadAcl::DeniedPrincipal("user:alice".into())));
@@ -70,7 +70,7 @@ fn a_host_is_an_address_as_java_writes_it_or_a_subnet() {
 }
 
 #[test]
-fn a_right_on_some_topic_is_one_that_no_denial_wholly_overrules() {
+fn access_by_resource_type_needs_an_allow_that_no_deny_fully_covers() {
     let (literal, prefixed) = (|name| (LITERAL, name), |name| (PREFIXED, name));
     for (allowed, denied, stands) in [
         (literal("ab"), literal("ab"), false),
@@ -85,8 +85,12 @@ fn a_right_on_some_topic_is_one_that_no_denial_wholly_overrules() {
     ] {
         let denial = Acl { principal: "User:*".into(), ..acl(DENY, Write, denied.0, denied.1) };
         let acls = index(&[acl(ALLOW, Write, allowed.0, allowed.1), denial]);
-        assert_eq!(asking(Write, "", |question| acls.allow_some(question)), stands, "{allowed:?} and {denied:?}");
-        assert!(!asking(Read, "", |question| acls.allow_some(question)));
+        assert_eq!(
+            with_request(Write, "", |request| acls.allows_by_resource_type(request)),
+            stands,
+            "{allowed:?} and {denied:?}"
+        );
+        assert!(!with_request(Read, "", |request| acls.allows_by_resource_type(request)));
     }
 }
 
@@ -107,7 +111,7 @@ fn random_acl(rng: &mut Rng) -> Acl {
     }
 }
 
-fn judge_by_scanning(acls: &BTreeSet<Acl>, name: &str) -> Option<bool> {
+fn authorize_by_scanning(acls: &BTreeSet<Acl>, name: &str) -> Option<bool> {
     let covers = |acl: &&Acl| match acl.pattern_type {
         LITERAL => acl.name == name || acl.name == "*",
         _ => name.starts_with(&acl.name),
@@ -121,7 +125,7 @@ fn judge_by_scanning(acls: &BTreeSet<Acl>, name: &str) -> Option<bool> {
 #[test]
 fn the_index_agrees_with_a_scan_while_acls_come_and_go() {
     let (mut rng, mut acls, mut plain) = (Rng::with_seed(7), Acls::default(), BTreeSet::new());
-    let mut outcomes = BTreeSet::new();
+    let mut results = BTreeSet::new();
     for _ in 0..2000 {
         if plain.len() > rng.usize(..80) {
             let acl = plain.iter().nth(rng.usize(..plain.len())).cloned().unwrap();
@@ -133,11 +137,11 @@ fn the_index_agrees_with_a_scan_while_acls_come_and_go() {
             plain.insert(acl);
         }
         let name = random_name(&mut rng);
-        let outcome = asking(Read, &name, |question| acls.judge(question));
-        assert_eq!(outcome, judge_by_scanning(&plain, &name), "{name} under {plain:?}");
-        outcomes.insert(outcome);
+        let result = with_request(Read, &name, |request| acls.authorize(request));
+        assert_eq!(result, authorize_by_scanning(&plain, &name), "{name} under {plain:?}");
+        results.insert(result);
     }
-    assert_eq!(outcomes.len(), 3);
+    assert_eq!(results.len(), 3);
     assert_eq!(BTreeSet::from_iter(acls.all()), plain);
     assert_eq!(acls, index(&plain));
 }

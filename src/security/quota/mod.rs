@@ -1,17 +1,16 @@
-//! How many bytes a second a client may move, and how many connections it may open. `docs/quotas.md` is the
-//! operator's view.
+//! Client byte-rate quotas and connection limits. `docs/quotas.md` is the operator's view.
 
-mod account;
-mod admission;
-mod ledger;
-mod meter;
+mod bucket;
+mod connection_limits;
+mod connection_quota;
+mod node_usage;
+mod shard_usage;
 mod table;
-mod tally;
 #[cfg(test)]
 mod tests;
 
-pub use self::admission::{Admissions, Crowded, Pass};
-pub use self::ledger::Ledger;
-pub use self::meter::Meter;
-pub use self::table::{Entity, Flow, NAME_BYTES_MAX, Name, Quota, Quotas};
-pub use self::tally::{FetchTurn, Tally};
+pub use self::connection_limits::{ConnectionLimitError, ConnectionLimiter, ConnectionPermit};
+pub use self::connection_quota::{ConnectionQuota, FetchQuota};
+pub use self::node_usage::NodeUsage;
+pub use self::shard_usage::ShardUsage;
+pub use self::table::{EntityName, NAME_BYTES_MAX, Quota, QuotaEntity, QuotaType, Quotas};

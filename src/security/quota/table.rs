@@ -1,4 +1,4 @@
-//! The quotas that are set, and which of them applies to a client.
+//! The configured quotas, and which of them applies to a client.
 
 use rpds::RedBlackTreeMapSync as Tree;
 
@@ -8,12 +8,12 @@ use crate::protocol::wire::{choice, message};
 pub const NAME_BYTES_MAX: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Flow {
+pub enum QuotaType {
     Produce,
     Fetch,
 }
 
-impl Flow {
+impl QuotaType {
     pub const ALL: [Self; 2] = [Self::Produce, Self::Fetch];
 
     pub fn key(self) -> &'static str {
@@ -25,12 +25,12 @@ impl Flow {
 }
 
 choice! {
-    /// What an entity says of the user, or of the client id.
+    /// The user or client id component of a quota entity.
     #[derive(PartialOrd, Ord, Hash)]
-    pub enum Name {
-        /// All of them share the quota.
+    pub enum EntityName {
+        /// The component is not specified: all users, or all client ids, share the quota.
         Absent = 0,
-        /// Each has the quota to itself.
+        /// `<default>`: each user, or each client id, has the quota to itself.
         Default = 1,
         Exact(String) = 2,
     }
@@ -38,12 +38,12 @@ choice! {
 
 message! {
     #[derive(Eq, PartialOrd, Ord, Hash)]
-    pub struct Entity {
-        user: Name,
-        client: Name,
+    pub struct QuotaEntity {
+        user: EntityName,
+        client: EntityName,
     }
 
-    /// In bytes a second. Zero stands for none.
+    /// In bytes per second. Zero means no quota.
     #[derive(Copy, Eq)]
     pub struct Quota {
         produce: u64,
@@ -52,32 +52,32 @@ message! {
 }
 
 impl Quota {
-    pub fn rate(self, flow: Flow) -> Option<u64> {
-        Some(if flow == Flow::Produce { self.produce } else { self.fetch }).filter(|&rate| rate > 0)
+    pub fn rate(self, quota_type: QuotaType) -> Option<u64> {
+        Some(if quota_type == QuotaType::Produce { self.produce } else { self.fetch }).filter(|&rate| rate > 0)
     }
 
-    pub fn set(&mut self, flow: Flow, rate: Option<u64>) {
-        *(if flow == Flow::Produce { &mut self.produce } else { &mut self.fetch }) = rate.unwrap_or(0);
+    pub fn set(&mut self, quota_type: QuotaType, rate: Option<u64>) {
+        *(if quota_type == QuotaType::Produce { &mut self.produce } else { &mut self.fetch }) = rate.unwrap_or(0);
     }
 }
 
-/// A clone takes constant time.
+/// Cloning takes constant time.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Quotas {
-    /// None is empty.
-    entities: Tree<Entity, Quota>,
+    /// No entry is empty.
+    entities: Tree<QuotaEntity, Quota>,
 }
 
 impl Quotas {
-    pub fn of(&self, entity: &Entity) -> Quota {
+    pub fn of(&self, entity: &QuotaEntity) -> Quota {
         self.entities.get(entity).copied().unwrap_or_default()
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Entity, &Quota)> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&QuotaEntity, &Quota)> {
         self.entities.iter()
     }
 
-    pub fn set(&mut self, entity: Entity, quota: Quota) {
+    pub fn set(&mut self, entity: QuotaEntity, quota: Quota) {
         if quota == Quota::default() {
             self.entities.remove_mut(&entity);
         } else {
@@ -90,11 +90,11 @@ impl Quotas {
         self.entities.ptr_eq(&other.entities)
     }
 
-    /// The first entity with a rate for `flow`, in Kafka's order: the user decides, and then the client id.
-    pub(super) fn applying_to(&self, flow: Flow, user: &str, client: &str) -> Option<(Entity, u64)> {
-        let levels = |name: &str| [Name::Exact(name.into()), Name::Default, Name::Absent].into_iter();
+    /// The first entity with a rate of this type, in Kafka's order of precedence: by user, then by client id.
+    pub(super) fn applying_to(&self, quota_type: QuotaType, user: &str, client: &str) -> Option<(QuotaEntity, u64)> {
+        let levels = |name: &str| [EntityName::Exact(name.into()), EntityName::Default, EntityName::Absent].into_iter();
         levels(user)
-            .flat_map(|user| levels(client).map(move |client| Entity { user: user.clone(), client }))
-            .find_map(|entity| self.of(&entity).rate(flow).map(|rate| (entity, rate)))
+            .flat_map(|user| levels(client).map(move |client| QuotaEntity { user: user.clone(), client }))
+            .find_map(|entity| self.of(&entity).rate(quota_type).map(|rate| (entity, rate)))
     }
 }

@@ -1,48 +1,52 @@
-//! Limits what the denials of one connection cost the shard and the audit, since they take no right to provoke.
+//! Limits what one connection's denied requests cost the shard and the audit, since any client can cause denials.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::audit::Tally;
-use super::engine::Decision;
-use super::{Ranger, Verdict};
+use super::audit::AuditCounter;
+use super::engine::Evaluation;
+use super::{AuditedDecision, Ranger};
 use crate::model::Timestamp;
-use crate::security::{Operation, Question, ResourceKind};
+use crate::security::{AccessRequest, Operation, ResourceType};
 
-/// Once a request has had either, the rest of its questions are refused without a look at the policies.
+/// Once a request reaches either limit, its remaining resources are denied without evaluating policies.
 pub(super) const IN_REQUEST_MAX: usize = 1000;
 pub(super) const NAME_BYTES_IN_REQUEST_MAX: usize = 128 << 10;
-/// The others of an interval are audited under [`UNNAMED`].
+/// The most denials per interval that are audited by resource name. The rest are audited under [`UNNAMED`].
 pub(super) const NAMED_MAX: usize = 100;
 const INTERVAL: Duration = Duration::from_secs(5);
 const UNNAMED: &str = "(too many to name)";
 
 #[derive(Default)]
-pub struct Denials {
+pub struct DenialLimiter {
     in_request: usize,
     name_bytes_in_request: usize,
     interval_start: Timestamp,
     named: usize,
-    unnamed: Vec<((Operation, ResourceKind), Arc<Tally>)>,
+    unnamed: Vec<((Operation, ResourceType), Arc<AuditCounter>)>,
 }
 
-impl Denials {
+impl DenialLimiter {
     pub fn begin_request(&mut self) {
         (self.in_request, self.name_bytes_in_request) = (0, 0);
     }
 
     /// As [`Ranger::decide`], within the limits.
-    pub fn decide(&mut self, ranger: &Ranger, question: &Question<'_>, now: Timestamp) -> Verdict {
+    pub fn decide(&mut self, ranger: &Ranger, request: &AccessRequest<'_>, now: Timestamp) -> AuditedDecision {
         if self.in_request >= IN_REQUEST_MAX || self.name_bytes_in_request >= NAME_BYTES_IN_REQUEST_MAX {
-            return self.deny_unnamed(ranger, question);
+            return self.deny_unnamed(ranger, request);
         }
-        let verdict = ranger.decide(question, now);
-        if verdict.is_allowed {
-            return verdict;
+        let decision = ranger.decide(request, now);
+        if decision.is_allowed {
+            return decision;
         }
         self.in_request += 1;
-        self.name_bytes_in_request += question.name.len();
-        if verdict.tally.is_none() || self.take_name(now) { verdict } else { self.deny_unnamed(ranger, question) }
+        self.name_bytes_in_request += request.name.len();
+        if decision.audit_counter.is_none() || self.take_name(now) {
+            decision
+        } else {
+            self.deny_unnamed(ranger, request)
+        }
     }
 
     fn take_name(&mut self, now: Timestamp) -> bool {
@@ -53,16 +57,17 @@ impl Denials {
         self.named <= NAMED_MAX
     }
 
-    fn deny_unnamed(&mut self, ranger: &Ranger, question: &Question<'_>) -> Verdict {
-        let key = (question.operation, question.kind);
-        let tally = ranger.audit.as_ref().map(|queue| {
-            let place = self.unnamed.iter().position(|(other, _)| *other == key).unwrap_or_else(|| {
-                let tally = Tally::new(queue, &Question { name: UNNAMED, ..*question }, Decision::default());
-                self.unnamed.push((key, tally));
+    fn deny_unnamed(&mut self, ranger: &Ranger, request: &AccessRequest<'_>) -> AuditedDecision {
+        let key = (request.operation, request.kind);
+        let counter = ranger.audit.as_ref().map(|queue| {
+            let index = self.unnamed.iter().position(|(other, _)| *other == key).unwrap_or_else(|| {
+                let counter =
+                    AuditCounter::new(queue, &AccessRequest { name: UNNAMED, ..*request }, Evaluation::default());
+                self.unnamed.push((key, counter));
                 self.unnamed.len() - 1
             });
-            self.unnamed[place].1.clone()
+            self.unnamed[index].1.clone()
         });
-        Verdict { is_allowed: false, is_reusable: false, tally }
+        AuditedDecision { is_allowed: false, is_cacheable: false, audit_counter: counter }
     }
 }

@@ -1,11 +1,11 @@
-//! The JSON that Ranger Admin serves, as far as it bears on a verdict. Any field may be absent or null.
+//! The parts of Ranger Admin's JSON that affect decisions. Any field may be absent or null.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-macro_rules! shapes {
+macro_rules! json_structs {
     ($($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)* })*) => {$(
         $(#[$doc])*
         #[derive(Default, Deserialize)]
@@ -23,7 +23,7 @@ fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D)
 /// Values by the type of resource, such as `topic`.
 pub type Resources = BTreeMap<String, Resource>;
 
-shapes! {
+json_structs! {
     ServicePolicies {
         service_name: Option<String>,
         policy_version: Option<i64>,
@@ -184,7 +184,7 @@ shapes! {
     }
 }
 
-/// Settings whose values may be written as strings or as what they mean.
+/// Options whose values may be JSON strings or typed values.
 #[derive(Default, Deserialize)]
 pub struct Options(BTreeMap<String, Value>);
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use jiff::tz::{TimeZone, offset};
 use serde_json::{Value, from_slice, json};
 
-use super::engine::{Engine, Local};
-use crate::config::RangerPeople;
+use super::engine::{Engine, LocalSettings};
+use crate::config::RangerPrincipals;
 use crate::model::Timestamp;
-use crate::security::{Operation, Principal, Question, ResourceKind};
+use crate::security::{AccessRequest, Operation, Principal, ResourceType};
 use crate::testing::fuzz::{Part, joined, pieces};
 
 /// Monday, 6 May 2030, at 08:00 UTC.
@@ -21,7 +21,7 @@ fn policy(topic: &str, more: Value) -> Value {
     policy
 }
 
-/// Small ones, since most mutations of a long text only break its syntax.
+/// The seeds are small, since most mutations of a long text only break its syntax.
 fn seeds() -> Vec<Vec<u8>> {
     let deny = json!([{"accesses": [{"type": "consume", "isAllowed": true}], "groups": ["public"]}]);
     let ranges = json!([{"type": "ip-range", "values": ["10.0.0.0/8", "10.1.*", "::1", "1:2:*"]}]);
@@ -35,7 +35,8 @@ fn seeds() -> Vec<Vec<u8>> {
         "markerAccessTypes": [{"name": "_ALL", "impliedGrants": ["publish"]}],
         "policyConditions": [{"name": "ip-range", "evaluator": "x.RangerIpMatcher"}],
     });
-    let filters = "[{'accessResult': 'DENIED', 'isAudited': true}, {'users': ['ann'], 'actions': ['publish'], 'isAudited': false}]";
+    let filters = "[{'accessResult': 'DENIED', 'isAudited': true}, {'users': ['ann'], 'actions': ['publish'], 'isAudited': \
+         false}]";
     let zone = json!({"resources": [{"topic": ["or*"]}], "policies": [policy("*", json!({}))], "containsAssociatedTagService": true});
     let on_tag = policy("", json!({"resources": {"tag": {"values": ["PII"]}}, "policyPriority": 1}));
     let tags = json!({
@@ -62,11 +63,12 @@ fn seeds() -> Vec<Vec<u8>> {
     downloads.map(|parts| joined(["orders.ann".into()].into_iter().chain(parts.iter().map(Value::to_string)))).into()
 }
 
-/// The pieces are a resource's name, and the policies, tags, roles and user store, as far as they go.
+/// The input's pieces are a resource name, then the policies, tags, roles and user store, as far as present.
 pub fn downloads() -> Part {
     Part::new("Ranger's downloads", seeds, |input| {
-        let people = RangerPeople { has_stored_groups: true, ..RangerPeople::default() };
-        let (mut engine, mut pieces) = (Engine::new(Local { people, zone: TimeZone::fixed(offset(2)) }), pieces(input));
+        let people = RangerPrincipals { has_stored_groups: true, ..RangerPrincipals::default() };
+        let (mut engine, mut pieces) =
+            (Engine::new(LocalSettings { principals: people, zone: TimeZone::fixed(offset(2)) }), pieces(input));
         let name = String::from_utf8_lossy(pieces.next().unwrap_or_default());
         let is_read = pieces.enumerate().all(|(place, json)| match place {
             0 => from_slice(json).map(|policies| engine.set_policies(&policies)).is_ok(),
@@ -76,13 +78,13 @@ pub fn downloads() -> Part {
         });
         engine.may_change(NOW, Timestamp(NOW.0 + 1000));
         let questions = [
-            (Operation::Write, ResourceKind::Topic, "10.1.2.3"),
-            (Operation::Read, ResourceKind::Group, "::1"),
-            (Operation::Describe, ResourceKind::Topic, "1:2::3"),
+            (Operation::Write, ResourceType::Topic, "10.1.2.3"),
+            (Operation::Read, ResourceType::Group, "::1"),
+            (Operation::Describe, ResourceType::Topic, "1:2::3"),
         ];
         for (operation, kind, address) in questions {
             let (principal, address) = (&Principal::user("ann"), address.parse().unwrap());
-            let question = &Question { principal, address, operation, kind, name: &name };
+            let question = &AccessRequest { principal, address, operation, kind, name: &name };
             let is_allowed = |groups, is_super_user| engine.decide(question, groups, is_super_user, NOW).is_allowed;
             assert!(is_allowed(None, true), "a super user may do anything");
             let groups = ["ops".into()];

@@ -1,7 +1,7 @@
-//! Apache Ranger's policies as an authorizer. `docs/ranger.md` is the operator's view.
+//! An authorizer that applies Apache Ranger's policies. `docs/ranger.md` is the operator's view.
 //!
-//! Shards use [`Ranger`] alone, which never waits for I/O. All that blocks is in the [`Duties`], for which `runtime`
-//! has threads and the clock.
+//! Shards use only [`Ranger`], which never waits for I/O. All blocking work is in [`RangerWorkers`], for which
+//! `cli::serve` provides the threads and the clock.
 
 mod audit;
 mod denials;
@@ -21,19 +21,19 @@ use std::sync::{Arc, RwLock};
 
 use jiff::tz::TimeZone;
 
+use self::audit::AuditCounter;
 pub use self::audit::Auditor;
-use self::audit::Tally;
-pub use self::denials::Denials;
-use self::engine::{Engine, Local};
-use self::groups::Groups;
-pub use self::groups::{Lookup, Member};
+pub use self::denials::DenialLimiter;
+use self::engine::{Engine, LocalSettings};
+use self::groups::GroupCache;
+pub use self::groups::{GroupLookup, GroupsHandle};
 pub use self::source::Refresher;
-use super::{Principal, Question, tls};
+use super::{AccessRequest, Principal, tls};
 use crate::config::RangerConfig;
 use crate::host::Host;
 use crate::model::Timestamp;
 
-/// A verdict that was begun before the edge of a schedule may reach a cache this much after it.
+/// A decision that began before a schedule's start or end may reach a cache this long after it.
 const EDGE_MARGIN_MS: i64 = 1000;
 
 #[derive(Debug, thiserror::Error)]
@@ -42,127 +42,128 @@ pub enum RangerError {
     Audit(PathBuf, io::Error),
     #[error("cannot keep Ranger's policies in {}: {}", .0.display(), .1)]
     Cache(PathBuf, io::Error),
-    #[error("cannot use TLS towards Ranger Admin: {0}")]
+    #[error("cannot set up TLS for Ranger Admin: {0}")]
     Tls(#[from] tls::SetupError),
     #[error("cannot start a thread for Ranger: {0}")]
     Thread(io::Error),
 }
 
-/// What Ranger needs to know of the process.
-pub struct Whereabouts {
+/// The facts about the process that Ranger needs.
+pub struct ProcessInfo {
     pub host_name: String,
     pub zone: TimeZone,
-    /// Sets this run's audit records apart from all others.
-    pub run: u128,
+    /// Distinguishes this process's audit records from all others.
+    pub run_id: u128,
 }
 
 pub struct Ranger {
-    /// Written only to swap in one that is ready.
+    /// Write-locked only to swap in a fully built engine.
     engine: RwLock<Engine>,
     version: AtomicU64,
-    /// `None` if the operating system's do not count.
-    groups: Option<Groups>,
-    audit: Option<Arc<audit::Queue>>,
+    /// `None` if the operating system's groups are not used.
+    groups: Option<GroupCache>,
+    audit: Option<Arc<audit::AuditQueue>>,
 }
 
-/// The work that must go on beside the shards.
-pub struct Duties {
+/// The blocking work that must run on threads outside the shards.
+pub struct RangerWorkers {
     pub refresher: Refresher,
-    /// Each is for [`Ranger::look_up`].
-    pub lookups: flume::Receiver<Lookup>,
+    /// Group lookups, each to be passed to [`Ranger::look_up`].
+    pub lookups: flume::Receiver<GroupLookup>,
     pub auditor: Option<Auditor>,
 }
 
-/// An answer, which holds for as long as [`Ranger::version`] stays what it was before the question.
-pub struct Verdict {
+/// A decision. It stays valid for as long as [`Ranger::version`] has the value that it had before the request.
+pub struct AuditedDecision {
     pub is_allowed: bool,
-    /// False for one that is owed to the limits of [`Denials`].
-    pub is_reusable: bool,
-    tally: Option<Arc<Tally>>,
+    /// False for a denial that was forced by the limits of [`DenialLimiter`].
+    pub is_cacheable: bool,
+    audit_counter: Option<Arc<AuditCounter>>,
 }
 
-impl Verdict {
-    /// Counts one use towards the audit: the first, and each from a cache. It takes no lock and reads no clock.
+impl AuditedDecision {
+    /// Counts one access for the audit. Call it for the first use and for each cache hit. It takes no lock and reads no
+    /// clock.
     pub fn count(&self) {
-        if let Some(tally) = &self.tally {
-            tally.count();
+        if let Some(audit_counter) = &self.audit_counter {
+            audit_counter.count();
         }
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.tally.as_deref().map_or(0, Tally::bytes)
+        self.audit_counter.as_deref().map_or(0, AuditCounter::bytes)
     }
 }
 
 impl Ranger {
-    /// It reads the cache or the policy file, and does not ask Admin yet.
-    pub fn open(config: &RangerConfig, whereabouts: Whereabouts) -> Result<(Arc<Self>, Duties), RangerError> {
-        let auditing = config.audit.as_ref().map(|audit| Auditor::open(audit, config, &whereabouts)).transpose()?;
+    /// Loads the cache or the policy file. It does not contact Ranger Admin yet.
+    pub fn open(config: &RangerConfig, process: ProcessInfo) -> Result<(Arc<Self>, RangerWorkers), RangerError> {
+        let auditing = config.audit.as_ref().map(|audit| Auditor::open(audit, config, &process)).transpose()?;
         let (audit, auditor) = auditing.unzip();
-        let (groups, lookups) = Groups::new();
-        let engine = Engine::new(Local { people: config.people.clone(), zone: whereabouts.zone });
-        let groups = config.people.has_system_groups.then_some(groups);
+        let (groups, lookups) = GroupCache::new();
+        let engine = Engine::new(LocalSettings { principals: config.principals.clone(), zone: process.zone });
+        let groups = config.principals.has_system_groups.then_some(groups);
         let ranger = Arc::new(Self { engine: engine.clone().into(), version: AtomicU64::new(0), groups, audit });
-        let refresher = Refresher::open(config, &whereabouts.host_name, engine, ranger.clone())?;
-        Ok((ranger, Duties { refresher, lookups, auditor }))
+        let refresher = Refresher::open(config, &process.host_name, engine, ranger.clone())?;
+        Ok((ranger, RangerWorkers { refresher, lookups, auditor }))
     }
 
-    /// Waits for the groups of a user who has just authenticated. While they are unknown, every deny on a group
-    /// applies to him, and no allow.
-    pub async fn admit(&self, host: &Host, principal: &Principal) -> Option<Member> {
-        Some(self.groups.as_ref()?.admit(host, principal).await)
+    /// Waits for the groups of a user who has just authenticated. While they are unknown, every deny on a group applies
+    /// to the user, and no allow does.
+    pub async fn resolve_groups(&self, host: &Host, principal: &Principal) -> Option<GroupsHandle> {
+        Some(self.groups.as_ref()?.resolve(host, principal).await)
     }
 
-    /// This audits nothing: see [`Verdict::count`].
-    pub fn decide(&self, question: &Question<'_>, now: Timestamp) -> Verdict {
-        self.verdict(question, false, now)
+    /// This audits nothing: see [`AuditedDecision::count`].
+    pub fn decide(&self, request: &AccessRequest<'_>, now: Timestamp) -> AuditedDecision {
+        self.evaluate(request, false, now)
     }
 
-    /// The verdict for one of Kafka's `super.users`, who is allowed everything and audited like anybody else.
-    pub fn allow_super_user(&self, question: &Question<'_>, now: Timestamp) -> Verdict {
-        self.verdict(question, true, now)
+    /// The decision for one of Kafka's `super.users`, who is allowed everything and audited like any other user.
+    pub fn allow_super_user(&self, request: &AccessRequest<'_>, now: Timestamp) -> AuditedDecision {
+        self.evaluate(request, true, now)
     }
 
-    /// Rises whenever a verdict may have changed.
+    /// Increases whenever a decision may have changed.
     pub fn version(&self) -> u64 {
         self.version.load(Ordering::Acquire)
     }
 
-    /// To be called several times a second, with the time of the last call.
+    /// Call this several times a second, with the time of the previous call.
     pub fn tick(&self, last: Timestamp, now: Timestamp) {
         let engine = self.engine.read().expect("a panic aborts").clone();
-        let has_lost_a_doubt = self.groups.as_ref().is_some_and(|groups| groups.sweep(now));
-        if has_lost_a_doubt || engine.may_change(Timestamp(last.min(now).0 - EDGE_MARGIN_MS), last.max(now)) {
-            self.void_verdicts();
+        let dropped_unresolved_user = self.groups.as_ref().is_some_and(|groups| groups.sweep(now));
+        if dropped_unresolved_user || engine.may_change(Timestamp(last.min(now).0 - EDGE_MARGIN_MS), last.max(now)) {
+            self.invalidate_decisions();
         }
     }
 
-    /// `find` gives the operating system's groups of a user, and may block.
-    pub fn look_up(&self, lookup: &Lookup, now: Timestamp, find: impl FnOnce(&str) -> io::Result<Vec<String>>) {
+    /// Performs one group lookup. `find` returns a user's operating system groups, and may block.
+    pub fn look_up(&self, lookup: &GroupLookup, now: Timestamp, find: impl FnOnce(&str) -> io::Result<Vec<String>>) {
         if self.groups.as_ref().is_some_and(|groups| groups.look_up(lookup, now, find)) {
-            self.void_verdicts();
+            self.invalidate_decisions();
         }
     }
 
-    fn verdict(&self, question: &Question<'_>, is_super_user: bool, now: Timestamp) -> Verdict {
-        let groups = self.groups.as_ref().map_or_else(|| Some(Arc::default()), |groups| groups.of(question.principal));
-        let decision =
-            self.engine.read().expect("a panic aborts").decide(question, groups.as_deref(), is_super_user, now);
-        let queue = self.audit.as_ref().filter(|_| decision.is_audited);
-        Verdict {
-            is_allowed: decision.is_allowed,
-            is_reusable: true,
-            tally: queue.map(|queue| Tally::new(queue, question, decision)),
+    fn evaluate(&self, request: &AccessRequest<'_>, is_super_user: bool, now: Timestamp) -> AuditedDecision {
+        let groups = self.groups.as_ref().map_or_else(|| Some(Arc::default()), |groups| groups.of(request.principal));
+        let evaluation =
+            self.engine.read().expect("a panic aborts").decide(request, groups.as_deref(), is_super_user, now);
+        let queue = self.audit.as_ref().filter(|_| evaluation.is_audited);
+        AuditedDecision {
+            is_allowed: evaluation.is_allowed,
+            is_cacheable: true,
+            audit_counter: queue.map(|queue| AuditCounter::new(queue, request, evaluation)),
         }
     }
 
-    fn enforce(&self, engine: Engine) {
-        // The old one is freed here, after the lock.
+    fn install(&self, engine: Engine) {
+        // The old engine is freed here, after the lock is released.
         let _old = std::mem::replace(&mut *self.engine.write().expect("a panic aborts"), engine);
-        self.void_verdicts();
+        self.invalidate_decisions();
     }
 
-    fn void_verdicts(&self) {
+    fn invalidate_decisions(&self) {
         self.version.fetch_add(1, Ordering::Release);
     }
 }

@@ -1,20 +1,20 @@
-//! The SCRAM users that a node's settings name. They count until the metadata has taken them in, so that the nodes of a
-//! new cluster can log in to each other.
+//! The SCRAM users named in a node's settings. They are valid until the metadata has been seeded with them, so that the
+//! nodes of a new cluster can authenticate to each other.
 
 use std::collections::BTreeMap;
 
-use super::scram::{Account, Credential, Hash, Key, ScramUsers, random_text};
+use super::scram::{Credential, Hash, Key, ScramAccount, ScramUsers, random_text};
 use crate::config::{InitialUser, SCRAM_ITERATIONS, SaslConfig};
 use crate::host::Host;
 
 pub struct InitialUsers {
-    credentials: BTreeMap<Account, Credential>,
-    /// For as long as the cluster has none.
+    credentials: BTreeMap<ScramAccount, Credential>,
+    /// Used until the cluster's metadata has a decoy key.
     decoy_key: Key,
 }
 
 impl InitialUsers {
-    /// The users as which the node itself logs in are among them.
+    /// Derives their credentials, including those of the users that the node itself authenticates as.
     pub(super) async fn derive(host: &Host, config: &SaslConfig) -> Self {
         let iterations = *SCRAM_ITERATIONS.start();
         let own = config.logins.values().map(|login| InitialUser { login: login.clone(), iterations });
@@ -30,19 +30,19 @@ impl InitialUsers {
                     iterations,
                 )
             };
-            credentials.insert(Account { hash, user: login.user }, host.aside(derive).await);
+            credentials.insert(ScramAccount { hash, user: login.user }, host.spawn_blocking(derive).await);
         }
         Self { credentials, decoy_key: Key::random() }
     }
 
-    pub fn unseeded(&self, users: &ScramUsers) -> Vec<(Account, Credential)> {
+    pub fn unseeded(&self, users: &ScramUsers) -> Vec<(ScramAccount, Credential)> {
         let unseeded = self.credentials.iter().filter(|(account, _)| !users.was_seeded(account));
         unseeded.map(|(account, credential)| (account.clone(), credential.clone())).collect()
     }
 
-    /// The decoy is made for every user, so that the time does not tell who exists.
+    /// The decoy is computed for every user, so that timing does not reveal which users exist.
     pub(super) fn credential(&self, users: &ScramUsers, hash: Hash, user: &str) -> Credential {
-        let account = Account { hash, user: user.into() };
+        let account = ScramAccount { hash, user: user.into() };
         let decoy = users.decoy(&account, &self.decoy_key);
         let initial = self.credentials.get(&account).filter(|_| !users.was_seeded(&account));
         users.credential(&account).or(initial).cloned().unwrap_or(decoy)

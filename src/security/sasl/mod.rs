@@ -1,7 +1,7 @@
-//! SASL with PLAIN and SCRAM, for connections that are accepted and for those that are dialled. See `docs/sasl.md`.
+//! SASL with PLAIN and SCRAM, for inbound and outbound connections. See `docs/sasl.md`.
 
+mod client;
 mod initial;
-mod login;
 mod plain;
 mod scram;
 mod session;
@@ -9,24 +9,24 @@ mod session;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::client::{LoginError, SaslClient};
 use self::initial::InitialUsers;
-pub use self::login::{Keyring, LoginError};
 pub use self::plain::token as plain_token;
-pub use self::scram::{Account, Credential, Hash, Key, Opening, ScramChange, ScramUsers, random_text};
-pub use self::session::{Cause, Rejection, Session, Step};
+pub use self::scram::{ClientFirst, Credential, Hash, Key, ScramAccount, ScramChange, ScramUsers, random_text};
+pub use self::session::{SaslAction, SaslError, SaslRejection, SaslSession};
 use super::Principal;
 use crate::config::{Mechanism, SaslConfig, SaslListener};
 use crate::host::Host;
 
-/// What a node knows of SASL apart from the metadata.
+/// The node's SASL state that comes from its settings rather than from the metadata.
 pub struct Sasl {
-    realms: BTreeMap<String, Arc<Realm>>,
-    keyrings: BTreeMap<String, Keyring>,
+    listeners: BTreeMap<String, Arc<ListenerSasl>>,
+    clients: BTreeMap<String, SaslClient>,
     pub initial: Arc<InitialUsers>,
 }
 
-/// Whom one listener lets in.
-pub struct Realm {
+/// One listener's mechanisms and users.
+pub struct ListenerSasl {
     config: SaslListener,
     initial: Arc<InitialUsers>,
 }
@@ -34,27 +34,28 @@ pub struct Realm {
 impl Sasl {
     pub async fn load(host: &Host, config: &SaslConfig) -> Self {
         let initial = Arc::new(InitialUsers::derive(host, config).await);
-        let realm = |config: &SaslListener| Arc::new(Realm { config: config.clone(), initial: initial.clone() });
+        let listener_sasl =
+            |config: &SaslListener| Arc::new(ListenerSasl { config: config.clone(), initial: initial.clone() });
         Self {
-            realms: config.served.iter().map(|(name, config)| (name.clone(), realm(config))).collect(),
-            keyrings: config.logins.iter().map(|(name, login)| (name.clone(), Keyring::new(login.clone()))).collect(),
+            listeners: config.served.iter().map(|(name, config)| (name.clone(), listener_sasl(config))).collect(),
+            clients: config.logins.iter().map(|(name, login)| (name.clone(), SaslClient::new(login.clone()))).collect(),
             initial,
         }
     }
 
     /// `None` if the listener has no SASL.
-    pub fn session(&self, listener: &str) -> Option<Session> {
-        self.realms.get(listener).cloned().map(Session::new)
+    pub fn session(&self, listener: &str) -> Option<SaslSession> {
+        self.listeners.get(listener).cloned().map(SaslSession::new)
     }
 
-    pub fn keyring(&self, listener: &str) -> Option<&Keyring> {
-        self.keyrings.get(listener)
+    pub fn client(&self, listener: &str) -> Option<&SaslClient> {
+        self.clients.get(listener)
     }
 }
 
-/// Why a client is not let in. Its text is for the log, and holds nothing of a token but the name.
+/// Why authentication failed. Its text is for the log, and holds nothing from a token but the user name.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Denial {
+pub enum AuthError {
     #[error("{0}")]
     Malformed(&'static str),
     #[error("the user \"{:.100}\" is unknown or has another password", user.escape_debug().to_string())]
@@ -67,9 +68,9 @@ pub enum Denial {
     OtherMechanism(Mechanism),
 }
 
-impl Denial {
-    /// In Kafka's words, which some clients show and people search for.
-    fn for_client(&self, mechanism: Mechanism, is_renewal: bool) -> String {
+impl AuthError {
+    /// The message for the client, in Kafka's words, which some clients show and people search for.
+    fn for_client(&self, mechanism: Mechanism, is_reauthentication: bool) -> String {
         match (self, mechanism) {
             (Self::OtherPrincipal(..) | Self::OtherMechanism(_), _) => self.to_string(),
             (Self::Credentials { .. }, Mechanism::Plain) => {
@@ -77,8 +78,9 @@ impl Denial {
             }
             (Self::Impersonation, _) | (_, Mechanism::Plain) => format!("Authentication failed: {self}"),
             _ => format!(
-                "Authentication failed during {}authentication due to invalid credentials with SASL mechanism {mechanism}",
-                if is_renewal { "re-" } else { "" }
+                "Authentication failed during {}authentication due to invalid credentials with SASL mechanism \
+                 {mechanism}",
+                if is_reauthentication { "re-" } else { "" }
             ),
         }
     }

@@ -2,30 +2,30 @@
 
 use std::collections::BTreeMap;
 
-use super::Denial;
+use super::AuthError;
 use crate::config::Secret;
 
 pub fn token(user: &str, password: &Secret) -> Vec<u8> {
     format!("\0{user}\0{}", password.expose()).into()
 }
 
-/// The user, if the password is theirs.
-pub fn verify<'a>(token: &'a [u8], users: &BTreeMap<String, Secret>) -> Result<&'a str, Denial> {
-    let text = str::from_utf8(token).map_err(|_| Denial::Malformed("a PLAIN token is not UTF-8"))?;
+/// Returns the user name if the password is right.
+pub fn verify<'a>(token: &'a [u8], users: &BTreeMap<String, Secret>) -> Result<&'a str, AuthError> {
+    let text = str::from_utf8(token).map_err(|_| AuthError::Malformed("a PLAIN token is not UTF-8"))?;
     let [acting_as, user, password] = text.splitn(4, '\0').collect::<Vec<_>>()[..] else {
-        return Err(Denial::Malformed("a PLAIN token needs three parts"));
+        return Err(AuthError::Malformed("a PLAIN token needs three parts"));
     };
     if user.is_empty() {
-        return Err(Denial::Malformed("username not specified"));
+        return Err(AuthError::Malformed("username not specified"));
     }
     if password.is_empty() {
-        return Err(Denial::Malformed("password not specified"));
+        return Err(AuthError::Malformed("password not specified"));
     }
-    // An unknown user takes as long as any other, and has the empty password, which was refused above.
+    // An unknown user takes as long as any other. It is compared with the empty password, which was rejected above.
     if !users.get(user).unwrap_or(&Secret::default()).matches(password.as_bytes()) {
-        return Err(Denial::Credentials { user: user.into() });
+        return Err(AuthError::Credentials { user: user.into() });
     }
-    if acting_as.is_empty() || acting_as == user { Ok(user) } else { Err(Denial::Impersonation) }
+    if acting_as.is_empty() || acting_as == user { Ok(user) } else { Err(AuthError::Impersonation) }
 }
 
 #[cfg(test)]
@@ -38,11 +38,11 @@ mod tests {
         let verify = |token: &[u8]| verify(token, &users).map(String::from);
         assert_eq!(verify(&token("alice", &Secret::new("a"))), Ok("alice".into()));
         assert_eq!(verify(b"alice\0alice\0a"), Ok("alice".into()));
-        assert_eq!(verify(b"root\0alice\0a"), Err(Denial::Impersonation));
-        assert_eq!(verify(b"\0alice\0aa"), Err(Denial::Credentials { user: "alice".into() }));
-        assert_eq!(verify(b"\0eve\0a"), Err(Denial::Credentials { user: "eve".into() }));
+        assert_eq!(verify(b"root\0alice\0a"), Err(AuthError::Impersonation));
+        assert_eq!(verify(b"\0alice\0aa"), Err(AuthError::Credentials { user: "alice".into() }));
+        assert_eq!(verify(b"\0eve\0a"), Err(AuthError::Credentials { user: "eve".into() }));
         for token in [&b""[..], b"\0open\0", b"\0eve\0", b"\0\0a", b"\0alice\0a\0", b"alice\0a", b"\0alice\0\xff"] {
-            assert!(matches!(verify(token), Err(Denial::Malformed(_))), "{token:?}");
+            assert!(matches!(verify(token), Err(AuthError::Malformed(_))), "{token:?}");
         }
     }
 }

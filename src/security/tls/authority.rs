@@ -45,7 +45,7 @@ impl Authority {
         Issued { certificate: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
     }
 
-    /// The settings of a node that has a new certificate of this authority's, and trusts it.
+    /// The settings of a node that has a new certificate from this CA, and trusts it.
     pub fn settings(&self, common_name: &str, hosts: &[&str]) -> [String; 3] {
         let Issued { key, certificate } = self.issue(common_name, hosts);
         [

@@ -1,4 +1,5 @@
-//! The protection of records in one direction, in place: RFC 8446 5.2 for TLS 1.3, and RFC 5288 and 7905 for 1.2.
+//! Encrypts or decrypts the records of one direction, in place: RFC 8446 5.2 for TLS 1.3, and RFC 5288 and 7905 for
+//! 1.2.
 
 use std::io;
 
@@ -25,20 +26,20 @@ pub struct Cipher {
     iv: [u8; NONCE_LEN],
     sequence: u64,
     is_tls13: bool,
-    /// How much of the nonce each record carries.
+    /// How many bytes of the nonce each record carries.
     explicit_bytes: usize,
     bytes_left: u64,
 }
 
-pub fn bad(what: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
+pub fn invalid_data(what: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what)
 }
 
-/// The length of the record with which `bytes` begin, once its header is there.
+/// The length of the record at the start of `bytes`, once its header is complete.
 pub fn record_len(bytes: &[u8]) -> io::Result<Option<usize>> {
     let Some(&[_, _, _, high, low]) = bytes.first_chunk() else { return Ok(None) };
     let len = HEADER_BYTES + usize::from(u16::from_be_bytes([high, low]));
-    if len > RECORD_MAX { Err(bad(format!("a TLS record announces {len} bytes"))) } else { Ok(Some(len)) }
+    if len > RECORD_MAX { Err(invalid_data(format!("a TLS record announces {len} bytes"))) } else { Ok(Some(len)) }
 }
 
 fn header(kind: u8, len: usize) -> [u8; HEADER_BYTES] {
@@ -64,17 +65,17 @@ impl Cipher {
         self.is_tls13
     }
 
-    /// Whether the key should seal no more than one last write.
-    pub fn is_worn(&self) -> bool {
+    /// Whether the key has reached its usage limit, and must be replaced before the next write.
+    pub fn is_exhausted(&self) -> bool {
         self.bytes_left == 0
     }
 
     #[cfg(test)]
-    pub fn wear_out(&mut self) {
+    pub fn exhaust(&mut self) {
         self.bytes_left = 0;
     }
 
-    /// By how much a sealed record is longer than its content.
+    /// How much longer an encrypted record is than its content.
     pub fn overhead(&self) -> usize {
         HEADER_BYTES + self.explicit_bytes + usize::from(self.is_tls13) + TAG_BYTES
     }
@@ -91,7 +92,7 @@ impl Cipher {
         out.extend(self.is_tls13.then_some(kind));
         let header = header(if self.is_tls13 { DATA } else { kind }, len + self.overhead() - HEADER_BYTES);
         out[start..start + HEADER_BYTES].copy_from_slice(&header);
-        let old = self.old_associated_data(kind, len);
+        let old = self.tls12_associated_data(kind, len);
         let associated = Aad::from(if self.is_tls13 { &header[..] } else { &old });
         let tag =
             self.key.seal_in_place_separate_tag(Nonce::assume_unique_for_key(nonce), associated, &mut out[content..]);
@@ -100,27 +101,27 @@ impl Cipher {
         self.bytes_left = self.bytes_left.saturating_sub((len + 2 * TAG_BYTES) as u64);
     }
 
-    /// Opens the record that is `bytes[start..]`, and moves its content to the front of `bytes` in the same pass.
-    /// Returns its kind and length.
+    /// Decrypts the record `bytes[start..]`, and moves its content to the front of `bytes` in the same pass. Returns
+    /// its content type and length.
     pub fn open(&mut self, bytes: &mut [u8], start: usize) -> io::Result<(u8, usize)> {
-        let forged = || bad("a TLS record does not decrypt");
+        let forged = || invalid_data("a TLS record does not decrypt");
         let sealed = start + HEADER_BYTES + self.explicit_bytes;
         let len = bytes.len().checked_sub(sealed + TAG_BYTES).ok_or_else(forged)?;
         let header: [u8; HEADER_BYTES] = *bytes[start..].first_chunk().expect("a record has a header");
         let mut nonce = self.nonce();
         nonce[NONCE_LEN - self.explicit_bytes..].copy_from_slice(&bytes[start + HEADER_BYTES..sealed]);
-        let old = self.old_associated_data(header[0], len);
+        let old = self.tls12_associated_data(header[0], len);
         let associated = Aad::from(if self.is_tls13 { &header[..] } else { &old });
         let content = self.key.open_within(Nonce::assume_unique_for_key(nonce), associated, bytes, sealed..);
         let content = content.map_err(|_| forged())?;
         self.sequence = self.sequence.strict_add(1);
         let (kind, len) = if self.is_tls13 {
             let end = content.iter().rposition(|&byte| byte != 0).filter(|_| header[0] == DATA);
-            end.map(|end| (content[end], end)).ok_or_else(|| bad("a TLS record is of no kind"))?
+            end.map(|end| (content[end], end)).ok_or_else(|| invalid_data("a TLS record is of no kind"))?
         } else {
             (header[0], len)
         };
-        if len > CONTENT_MAX { Err(bad(format!("a TLS record holds {len} bytes"))) } else { Ok((kind, len)) }
+        if len > CONTENT_MAX { Err(invalid_data(format!("a TLS record holds {len} bytes"))) } else { Ok((kind, len)) }
     }
 
     fn nonce(&self) -> [u8; NONCE_LEN] {
@@ -129,7 +130,7 @@ impl Cipher {
         nonce
     }
 
-    fn old_associated_data(&self, kind: u8, len: usize) -> [u8; 8 + HEADER_BYTES] {
+    fn tls12_associated_data(&self, kind: u8, len: usize) -> [u8; 8 + HEADER_BYTES] {
         let mut data = [0; 8 + HEADER_BYTES];
         data[..8].copy_from_slice(&self.sequence.to_be_bytes());
         data[8..].copy_from_slice(&header(kind, len));
@@ -137,8 +138,8 @@ impl Cipher {
     }
 }
 
-/// rustls's side of a connection after the handshake, which derives the next keys of TLS 1.3.
-pub trait Schedule {
+/// The key schedule that rustls keeps after the handshake, which derives the next TLS 1.3 traffic keys.
+pub trait KeySchedule {
     fn next_for_sending(&mut self) -> io::Result<Cipher>;
     fn next_for_receiving(&mut self) -> io::Result<Cipher>;
     fn is_client(&self) -> bool;
@@ -146,13 +147,13 @@ pub trait Schedule {
 
 macro_rules! schedule {
     ($data:ty, $is_client:literal) => {
-        impl Schedule for rustls::kernel::KernelConnection<$data> {
+        impl KeySchedule for rustls::kernel::KernelConnection<$data> {
             fn next_for_sending(&mut self) -> io::Result<Cipher> {
-                Ok(Cipher::new(self.update_tx_secret().map_err(bad)?, true))
+                Ok(Cipher::new(self.update_tx_secret().map_err(invalid_data)?, true))
             }
 
             fn next_for_receiving(&mut self) -> io::Result<Cipher> {
-                Ok(Cipher::new(self.update_rx_secret().map_err(bad)?, true))
+                Ok(Cipher::new(self.update_rx_secret().map_err(invalid_data)?, true))
             }
 
             fn is_client(&self) -> bool {

@@ -6,13 +6,13 @@ use std::task::{Context, Poll, Waker};
 use bytes::BytesMut;
 use rustls::ConnectionTrafficSecrets::{Aes256Gcm, Chacha20Poly1305};
 
-use super::cipher::{ALERT, CONTENT_MAX, Cipher, DATA, HANDSHAKE, Schedule};
+use super::cipher::{ALERT, CONTENT_MAX, Cipher, DATA, HANDSHAKE, KeySchedule};
 use super::incoming::{Incoming, KEY_UPDATE};
 use super::principal::Rules;
 use crate::host::Socket;
 use crate::testing::fuzz::{Part, joined, pieces};
 
-/// In the place of a record's kind, it has the bytes sent as they are.
+/// As a record's content type, this sends the bytes unencrypted.
 const UNSEALED: u8 = 255;
 
 /// Keys that count up.
@@ -32,7 +32,7 @@ impl Keys {
     }
 }
 
-impl Schedule for Keys {
+impl KeySchedule for Keys {
     fn next_for_sending(&mut self) -> io::Result<Cipher> {
         unreachable!("it only receives")
     }
@@ -46,7 +46,7 @@ impl Schedule for Keys {
     }
 }
 
-/// Delivers its bytes so many at a time.
+/// Delivers a fixed number of bytes per read.
 struct Trickle<'a>(&'a [u8], usize);
 
 impl Socket for Trickle<'_> {
@@ -87,7 +87,7 @@ fn seal(mut keys: Keys, records: &[u8]) -> (Vec<u8>, Vec<u8>) {
     (stream, data)
 }
 
-/// Three bytes choose the keys and the sizes of reads. What is delivered is the data, or what came of it before an end.
+/// Three input bytes choose the keys and the read sizes. The bytes delivered must be the data, or a prefix of it.
 pub fn records() -> Part {
     let seeds = || {
         let (text, close) = (vec![DATA, 200, b'a', b'b'], vec![ALERT, 1, 1, 0]);

@@ -1,4 +1,4 @@
-//! The handshake. The shard moves its bytes, and every step of rustls runs beside the shard.
+//! The TLS handshake. The shard does the socket I/O, and every rustls step runs on its blocking thread.
 
 use std::future::poll_fn;
 use std::io;
@@ -9,14 +9,14 @@ use rustls::server::UnbufferedServerConnection;
 use rustls::unbuffered::{ConnectionState, EncodeError, UnbufferedStatus};
 use rustls::{CommonState, ProtocolVersion};
 
-use super::cipher::{ALERT, Cipher, HANDSHAKE, Schedule, record_len};
+use super::cipher::{ALERT, Cipher, HANDSHAKE, KeySchedule, record_len};
 use super::incoming::Incoming;
 use super::outgoing::Outgoing;
 use super::socket::TlsSocket;
 use crate::host::{Host, Socket};
-use crate::security::turns;
+use crate::security::handshake_io;
 
-/// All that a stranger may send before the handshake has ended.
+/// The most bytes that a peer may send before the handshake completes.
 const RECEIVED_MAX: usize = 64 << 10;
 const READ_BYTES: usize = 4 << 10;
 
@@ -32,7 +32,7 @@ pub enum TlsError {
     NotTls,
     #[error("the peer's TLS handshake is longer than {RECEIVED_MAX} bytes")]
     TooLong,
-    #[error("{0:?} is no name that a certificate can have")]
+    #[error("{0:?} is not a valid server name for a certificate")]
     Name(String),
     #[error("the subject of the client's certificate cannot be read")]
     Subject,
@@ -47,7 +47,7 @@ pub enum Side {
 
 pub struct Established {
     pub socket: Box<dyn Socket>,
-    /// The peer's, which has been verified.
+    /// The peer's verified certificate.
     pub certificate: Option<CertificateDer<'static>>,
 }
 
@@ -56,17 +56,18 @@ pub async fn run(
     mut socket: Box<dyn Socket>,
     begin: impl FnOnce() -> Result<Side, rustls::Error> + Send + 'static,
 ) -> Result<Established, TlsError> {
-    let (mut handshake, mut outcome) = host.aside(|| begin().map(|side| Handshake::new(side).advance())).await?;
+    let (mut handshake, mut result) =
+        host.spawn_blocking(|| begin().map(|side| Handshake::new(side).advance())).await?;
     loop {
         // After a failure this is the alert, from which the peer learns the cause.
-        let sent = turns::write(&mut *socket, &std::mem::take(&mut handshake.to_send)).await;
-        let is_done = outcome?;
+        let sent = handshake_io::write(&mut *socket, &std::mem::take(&mut handshake.to_send)).await;
+        let is_done = result?;
         sent?;
         if is_done {
             return handshake.finish(socket);
         }
         handshake.receive(&mut *socket).await?;
-        (handshake, outcome) = host.aside(move || handshake.advance()).await;
+        (handshake, result) = host.spawn_blocking(move || handshake.advance()).await;
     }
 }
 
@@ -74,7 +75,8 @@ struct Handshake {
     side: Side,
     received: Vec<u8>,
     received_in_all: usize,
-    /// How much of `received` rustls may see. It gets one record at a time, so that it takes none after its last.
+    /// How much of `received` rustls may see. It gets one record at a time, so that it consumes nothing after the
+    /// handshake.
     shown: usize,
     to_send: Vec<u8>,
 }
@@ -116,14 +118,14 @@ impl Handshake {
         Ok(())
     }
 
-    /// Goes as far as the received records allow. True means that the handshake has ended.
+    /// Processes the received records. Returns true once the handshake is complete.
     fn advance(mut self: Box<Self>) -> (Box<Self>, Result<bool, TlsError>) {
-        let outcome = self.take_records();
-        if outcome.is_err() {
+        let result = self.take_records();
+        if result.is_err() {
             self.shown = 0;
             while self.common().wants_write() && matches!(self.step(), Ok(true)) {}
         }
-        (self, outcome)
+        (self, result)
     }
 
     fn take_records(&mut self) -> Result<bool, TlsError> {
@@ -137,22 +139,22 @@ impl Handshake {
         }
     }
 
-    /// False once rustls waits for the peer.
+    /// Returns false once rustls needs more data from the peer.
     fn step(&mut self) -> Result<bool, TlsError> {
         let shown = &mut self.received[..self.shown];
-        let (discard, goes_on) = match &mut self.side {
-            Side::Client(connection) => act(connection.process_tls_records(shown), &mut self.to_send),
-            Side::Server(connection) => act(connection.process_tls_records(shown), &mut self.to_send),
+        let (discard, can_continue) = match &mut self.side {
+            Side::Client(connection) => handle_state(connection.process_tls_records(shown), &mut self.to_send),
+            Side::Server(connection) => handle_state(connection.process_tls_records(shown), &mut self.to_send),
         };
         self.received.drain(..discard);
         self.shown -= discard;
-        goes_on
+        can_continue
     }
 
     fn finish(self, plain: Box<dyn Socket>) -> Result<Established, TlsError> {
         let certificate = self.common().peer_certificates().and_then(|chain| chain.first()).cloned();
         let is_tls13 = self.common().protocol_version() == Some(ProtocolVersion::TLSv1_3);
-        let (secrets, schedule): (_, Box<dyn Schedule>) = match self.side {
+        let (secrets, schedule): (_, Box<dyn KeySchedule>) = match self.side {
             Side::Client(it) => {
                 it.dangerous_into_kernel_connection().map(|(keys, rest)| (keys, Box::new(rest) as _))?
             }
@@ -166,8 +168,11 @@ impl Handshake {
     }
 }
 
-fn act<Data>(status: UnbufferedStatus<'_, '_, Data>, to_send: &mut Vec<u8>) -> (usize, Result<bool, TlsError>) {
-    let goes_on = match status.state {
+fn handle_state<Data>(
+    status: UnbufferedStatus<'_, '_, Data>,
+    to_send: &mut Vec<u8>,
+) -> (usize, Result<bool, TlsError>) {
+    let can_continue = match status.state {
         Ok(ConnectionState::EncodeTlsData(mut record)) => {
             if let Err(EncodeError::InsufficientSize(size)) = record.encode(&mut []) {
                 let start = to_send.len();
@@ -184,5 +189,5 @@ fn act<Data>(status: UnbufferedStatus<'_, '_, Data>, to_send: &mut Vec<u8>) -> (
         Ok(_) => Err(TlsError::Closed),
         Err(error) => Err(error.into()),
     };
-    (status.discard, goes_on)
+    (status.discard, can_continue)
 }

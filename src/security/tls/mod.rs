@@ -1,7 +1,7 @@
-//! TLS on a listener, for the connections that it accepts and those that are dialled to it on other nodes.
+//! TLS for one listener: its inbound connections, and outbound connections to that listener on other nodes.
 //!
-//! rustls does the handshake, beside the shard. It then hands over the keys, as it would to the kernel's TLS, and
-//! [`socket`] protects the records where they lie.
+//! rustls does the handshake, on the shard's blocking thread. It then hands over the keys, as it would to kTLS, and
+//! [`socket`] encrypts and decrypts records in place.
 
 #[cfg(test)]
 pub mod authority;
@@ -29,11 +29,11 @@ use rustls::server::UnbufferedServerConnection;
 pub use self::handshake::TlsError;
 use self::handshake::{Established, Side};
 use self::principal::Rules;
-use self::setup::Setup;
+use self::setup::TlsContext;
 pub use self::setup::{SetupError, client_config};
-use self::store::Contents;
+use self::store::StoreContents;
 use super::Principal;
-use crate::config::{Place, Store, TlsConfig};
+use crate::config::{StoreConfig, StoreSource, TlsConfig};
 use crate::host::{Host, Socket};
 use crate::model::Timestamp;
 
@@ -41,41 +41,41 @@ pub struct Tls {
     listener: String,
     config: Arc<TlsConfig>,
     rules: Arc<Rules>,
-    /// It is held for a moment by each handshake, and never on the data path.
-    state: Mutex<State>,
+    /// Locked briefly by each handshake, and never on the data path.
+    state: Mutex<TlsState>,
 }
 
-struct State {
-    setup: Arc<Setup>,
-    /// What `setup` was made from.
-    contents: Contents,
-    /// What the last reload refused, and why.
-    refused: Option<(Option<Contents>, SetupError)>,
-    has_warned_of_dates: bool,
+struct TlsState {
+    setup: Arc<TlsContext>,
+    /// The store contents that `setup` was built from.
+    contents: StoreContents,
+    /// The contents that the last reload rejected, and why.
+    rejected: Option<(Option<StoreContents>, SetupError)>,
+    has_warned_of_validity: bool,
 }
 
 impl Tls {
     pub async fn load(host: &Host, listener: &str, config: &TlsConfig) -> Result<Self, SetupError> {
         let rules = Rules::parse(&config.principal_rules)
             .map_err(|problem| SetupError::in_setting("ssl.principal.mapping.rules", listener, problem))?;
-        let contents = Contents::read(host, config).await?;
-        let setup = Arc::new(Setup::new(listener, config, &contents)?);
-        setup::warn_of_lacking_suites(listener, config);
-        let state = Mutex::new(State { setup, contents, refused: None, has_warned_of_dates: false });
+        let contents = StoreContents::read(host, config).await?;
+        let setup = Arc::new(TlsContext::new(listener, config, &contents)?);
+        setup::warn_of_unsupported_suites(listener, config);
+        let state = Mutex::new(TlsState { setup, contents, rejected: None, has_warned_of_validity: false });
         let tls = Self { listener: listener.into(), config: Arc::new(config.clone()), rules: Arc::new(rules), state };
-        tls.warn_of_dates(host.wall_time());
+        tls.warn_of_validity(host.wall_time());
         Ok(tls)
     }
 
-    /// The principal is that of the client's certificate, or anonymous. Like `connect`, it has no time limit of its
-    /// own, and may be dropped at any point.
+    /// The principal is that of the client's certificate, or anonymous. Like `connect`, it has no timeout of its own,
+    /// and is cancel safe.
     pub async fn accept(&self, host: &Host, socket: Box<dyn Socket>) -> Result<(Box<dyn Socket>, Principal), TlsError> {
         let config = self.state().setup.server.clone().expect("a listener that is served has keys");
         let begin = || UnbufferedServerConnection::new(config).map(Side::Server);
         let Established { socket, certificate } = handshake::run(host, socket, begin).await?;
         let Some(certificate) = certificate else { return Ok((socket, Principal::anonymous())) };
         let rules = self.rules.clone();
-        let name = host.aside(move || {
+        let name = host.spawn_blocking(move || {
             let subject = subject::of(&certificate).ok_or(TlsError::Subject)?;
             rules.apply(&subject).ok_or(TlsError::NoRule(subject))
         });
@@ -88,7 +88,7 @@ impl Tls {
         socket: Box<dyn Socket>,
         server_name: &str,
     ) -> Result<Box<dyn Socket>, TlsError> {
-        let config = self.state().setup.client.clone().expect("the listener is one that is dialled");
+        let config = self.state().setup.client.clone().expect("the node connects to this listener");
         let name = ServerName::try_from(server_name.to_owned()).map_err(|_| TlsError::Name(server_name.into()))?;
         let begin = || UnbufferedClientConnection::new(config, name).map(Side::Client);
         Ok(handshake::run(host, socket, begin).await?.socket)
@@ -97,42 +97,47 @@ impl Tls {
     /// The file that `ssl.keystore.location` or `ssl.truststore.location` names.
     pub fn file(&self, key: &str) -> Option<&std::path::Path> {
         let store = match key {
-            "ssl.keystore.location" => &self.config.keys,
-            "ssl.truststore.location" => &self.config.trust,
+            "ssl.keystore.location" => &self.config.keystore,
+            "ssl.truststore.location" => &self.config.truststore,
             _ => &None,
         };
         match store {
-            Some(Store { place: Place::File(path), .. }) => Some(path),
+            Some(StoreConfig { source: StoreSource::File(path), .. }) => Some(path),
             _ => None,
         }
     }
 
-    /// Takes up changed files, for new connections. If they are bad the old keys stay, and that is logged once.
+    /// Applies changed files to new connections. If they are invalid the old keys stay, and that is logged once.
     pub async fn reload(&self, host: &Host) -> Result<(), SetupError> {
-        let (contents, outcome) = match Contents::read(host, &self.config).await {
-            Ok(contents) => (Some(contents.clone()), self.take_up(host, contents).await),
+        let (contents, result) = match StoreContents::read(host, &self.config).await {
+            Ok(contents) => (Some(contents.clone()), self.apply(host, contents).await),
             Err(error) => (None, Err(error)),
         };
-        let refused = outcome.clone().err().map(|error| (contents, error));
-        let before = std::mem::replace(&mut self.state().refused, refused).map(|(_, error)| error);
-        if let Some(error) = outcome.as_ref().err().filter(|error| before.as_ref() != Some(error)) {
+        let rejected = result.clone().err().map(|error| (contents, error));
+        let before = std::mem::replace(&mut self.state().rejected, rejected).map(|(_, error)| error);
+        if let Some(error) = result.as_ref().err().filter(|error| before.as_ref() != Some(error)) {
             tracing::warn!("the listener {} keeps its old certificates: {error}", self.listener);
         }
-        self.warn_of_dates(host.wall_time());
-        outcome
+        self.warn_of_validity(host.wall_time());
+        result
     }
 
-    async fn take_up(&self, host: &Host, contents: Contents) -> Result<(), SetupError> {
+    async fn apply(&self, host: &Host, contents: StoreContents) -> Result<(), SetupError> {
         let old = match &*self.state() {
-            State { contents: known, .. } if *known == contents => return Ok(()),
-            State { refused: Some((Some(known), error)), .. } if *known == contents => return Err(error.clone()),
-            State { setup, .. } => setup.clone(),
+            TlsState { contents: known, .. } if *known == contents => return Ok(()),
+            TlsState { rejected: Some((Some(known), error)), .. } if *known == contents => return Err(error.clone()),
+            TlsState { setup, .. } => setup.clone(),
         };
         let (listener, config) = (self.listener.clone(), self.config.clone());
-        let made = host.aside(move || {
-            let setup = Setup::new(&listener, &config, &contents)?;
-            setup.check_succession(&old, &config)?;
-            Ok::<_, SetupError>(State { setup: Arc::new(setup), contents, refused: None, has_warned_of_dates: false })
+        let made = host.spawn_blocking(move || {
+            let setup = TlsContext::new(&listener, &config, &contents)?;
+            setup.check_replacement(&old, &config)?;
+            Ok::<_, SetupError>(TlsState {
+                setup: Arc::new(setup),
+                contents,
+                rejected: None,
+                has_warned_of_validity: false,
+            })
         });
         let state = made.await?;
         *self.state() = state;
@@ -140,16 +145,16 @@ impl Tls {
         Ok(())
     }
 
-    fn warn_of_dates(&self, now: Timestamp) {
+    fn warn_of_validity(&self, now: Timestamp) {
         let mut state = self.state();
-        if let Some((problem, store)) = state.setup.bad_date(now).zip(self.config.keys.as_ref())
-            && !std::mem::replace(&mut state.has_warned_of_dates, true)
+        if let Some((problem, store)) = state.setup.validity_problem(now).zip(self.config.keystore.as_ref())
+            && !std::mem::replace(&mut state.has_warned_of_validity, true)
         {
             tracing::warn!("{}", SetupError::in_store(store, problem));
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, TlsState> {
         self.state.lock().expect("a panic ends the process")
     }
 }

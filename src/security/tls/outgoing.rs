@@ -1,107 +1,107 @@
-//! Sending. The caller's bytes are shared, so they are copied once, into a buffer of the shard's, and sealed there
-//! while they are in the CPU's cache. A connection keeps that buffer only while the kernel has no room for it.
+//! The send side of a TLS connection. The caller's bytes are shared, so they are copied once, into the shard's send
+//! buffer, and encrypted there while in the CPU's cache. A connection keeps that buffer only while the socket is full.
 
 use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll, Waker, ready};
 
-use super::cipher::{ALERT, CONTENT_MAX, Cipher, DATA, HANDSHAKE, OVERHEAD_MAX, Schedule};
+use super::cipher::{ALERT, CONTENT_MAX, Cipher, DATA, HANDSHAKE, KeySchedule, OVERHEAD_MAX};
 use super::incoming::KEY_UPDATE;
 use crate::host::Socket;
 
-/// For one system call.
+/// The most records per system call.
 const RECORDS_MAX: usize = 16;
-/// So many connections of a shard can wait with a whole buffer, which makes 8 MiB. Others wait with one record.
-const LENT_MAX: usize = 32;
+/// This many connections of a shard can wait with a full-size buffer, which makes 8 MiB. Others wait with one record.
+const LARGE_BUFFERS_MAX: usize = 32;
 
 thread_local! {
-    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-    static LENT: Cell<usize> = const { Cell::new(0) };
+    static FREE_BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    static LARGE_BUFFERS: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Records that have not all reached the kernel.
-struct Batch {
+/// Encrypted records that the kernel has not fully accepted yet.
+struct PendingRecords {
     bytes: Vec<u8>,
     sent: usize,
     /// How much of the caller's data they hold.
     data_bytes: usize,
-    is_lent: bool,
+    is_large: bool,
 }
 
-impl Batch {
+impl PendingRecords {
     fn new() -> Self {
-        let is_lent = LENT.get() < LENT_MAX;
-        LENT.set(LENT.get() + usize::from(is_lent));
-        let mut batch =
-            Self { bytes: if is_lent { SPARE.take() } else { Vec::new() }, sent: 0, data_bytes: 0, is_lent };
-        // A change of key may come first.
-        batch.bytes.reserve_exact(batch.records_max() * (CONTENT_MAX + OVERHEAD_MAX) + 2 * OVERHEAD_MAX);
-        batch
+        let is_large = LARGE_BUFFERS.get() < LARGE_BUFFERS_MAX;
+        LARGE_BUFFERS.set(LARGE_BUFFERS.get() + usize::from(is_large));
+        let mut pending =
+            Self { bytes: if is_large { FREE_BUFFER.take() } else { Vec::new() }, sent: 0, data_bytes: 0, is_large };
+        // A KeyUpdate may come first.
+        pending.bytes.reserve_exact(pending.records_max() * (CONTENT_MAX + OVERHEAD_MAX) + 2 * OVERHEAD_MAX);
+        pending
     }
 
     fn records_max(&self) -> usize {
-        if self.is_lent { RECORDS_MAX } else { 1 }
+        if self.is_large { RECORDS_MAX } else { 1 }
     }
 }
 
-impl Drop for Batch {
+impl Drop for PendingRecords {
     fn drop(&mut self) {
-        if self.is_lent {
-            LENT.set(LENT.get() - 1);
+        if self.is_large {
+            LARGE_BUFFERS.set(LARGE_BUFFERS.get() - 1);
             self.bytes.clear();
             // The thread may be ending.
-            _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.bytes)));
+            _ = FREE_BUFFER.try_with(|free| free.set(std::mem::take(&mut self.bytes)));
         }
     }
 }
 
 pub struct Outgoing {
     pub cipher: Cipher,
-    batch: Option<Batch>,
+    pending: Option<PendingRecords>,
 }
 
 impl Outgoing {
     pub fn new(cipher: Cipher) -> Self {
-        Self { cipher, batch: None }
+        Self { cipher, pending: None }
     }
 
-    /// Data counts as written only once its whole batch is with the kernel, so nothing ever needs a flush. Until
-    /// then the caller offers it again.
+    /// Data counts as written only once the kernel has accepted all its records, so no flush is ever needed. Until then
+    /// the caller must pass the same data again.
     pub fn poll_write(
         &mut self,
         cx: &mut Context<'_>,
         socket: &mut dyn Socket,
-        schedule: &mut dyn Schedule,
-        wants_new_key: &mut bool,
+        schedule: &mut dyn KeySchedule,
+        key_update_requested: &mut bool,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let offered = parts.iter().map(|part| part.len()).sum();
-        if self.batch.is_none() && offered > 0 {
-            let mut batch = Batch::new();
-            if std::mem::take(wants_new_key) || self.cipher.is_worn() {
-                self.change_key(schedule, &mut batch)?;
+        if self.pending.is_none() && offered > 0 {
+            let mut pending = PendingRecords::new();
+            if std::mem::take(key_update_requested) || self.cipher.is_exhausted() {
+                self.update_key(schedule, &mut pending)?;
             }
-            batch.data_bytes = usize::min(offered, batch.records_max() * CONTENT_MAX);
-            self.seal(parts, &mut batch);
-            self.batch = Some(batch);
+            pending.data_bytes = usize::min(offered, pending.records_max() * CONTENT_MAX);
+            self.seal(parts, &mut pending);
+            self.pending = Some(pending);
         }
-        let Some(batch) = &mut self.batch else { return Poll::Ready(Ok(0)) };
-        if batch.data_bytes > offered {
+        let Some(pending) = &mut self.pending else { return Poll::Ready(Ok(0)) };
+        if pending.data_bytes > offered {
             return Poll::Ready(Err(io::Error::other("a write that had to wait was abandoned")));
         }
-        while batch.sent < batch.bytes.len() {
-            batch.sent += ready!(socket.poll_write(cx, &[IoSlice::new(&batch.bytes[batch.sent..])]))?;
+        while pending.sent < pending.bytes.len() {
+            pending.sent += ready!(socket.poll_write(cx, &[IoSlice::new(&pending.bytes[pending.sent..])]))?;
         }
-        let written = batch.data_bytes;
-        self.batch = None;
+        let written = pending.data_bytes;
+        self.pending = None;
         Poll::Ready(Ok(written))
     }
 
-    fn seal(&mut self, parts: &[IoSlice<'_>], batch: &mut Batch) {
+    fn seal(&mut self, parts: &[IoSlice<'_>], pending: &mut PendingRecords) {
         let (mut parts, mut part) = (parts.iter(), &[][..]);
-        for start in (0..batch.data_bytes).step_by(CONTENT_MAX) {
-            let mut missing = CONTENT_MAX.min(batch.data_bytes - start);
-            self.cipher.seal(DATA, &mut batch.bytes, |out| {
+        for start in (0..pending.data_bytes).step_by(CONTENT_MAX) {
+            let mut missing = CONTENT_MAX.min(pending.data_bytes - start);
+            self.cipher.seal(DATA, &mut pending.bytes, |out| {
                 while missing > 0 {
                     if part.is_empty() {
                         part = parts.next().expect("the parts hold the batch");
@@ -114,19 +114,19 @@ impl Outgoing {
         }
     }
 
-    fn change_key(&mut self, schedule: &mut dyn Schedule, batch: &mut Batch) -> io::Result<()> {
+    fn update_key(&mut self, schedule: &mut dyn KeySchedule, pending: &mut PendingRecords) -> io::Result<()> {
         if !self.cipher.is_tls13() {
             return Err(io::Error::other("the connection has sent all that is safe under one key of TLS 1.2"));
         }
         let next = schedule.next_for_sending()?;
-        self.cipher.seal(HANDSHAKE, &mut batch.bytes, |out| out.extend([KEY_UPDATE, 0, 0, 1, 0]));
+        self.cipher.seal(HANDSHAKE, &mut pending.bytes, |out| out.extend([KEY_UPDATE, 0, 0, 1, 0]));
         self.cipher = next;
         Ok(())
     }
 
-    /// Says close_notify, if that needs no waiting.
+    /// Sends close_notify, if the socket can take it without waiting.
     pub fn close(&mut self, socket: &mut dyn Socket) {
-        if self.batch.is_none() {
+        if self.pending.is_none() {
             let mut record = Vec::new();
             self.cipher.seal(ALERT, &mut record, |out| out.extend([1, 0]));
             let (mut rest, mut cx) = (&record[..], Context::from_waker(Waker::noop()));

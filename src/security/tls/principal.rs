@@ -2,7 +2,7 @@
 
 use regex::{Captures, Regex};
 
-/// The first that matches counts.
+/// The first matching rule wins.
 pub struct Rules(Vec<Rule>);
 
 enum Rule {
@@ -59,7 +59,7 @@ impl Rule {
         Ok((Self::Replace { whole, anywhere, replacement, case }, rest))
     }
 
-    /// Kafka asks whether the pattern matches all of the subject, and then replaces each match that a search finds.
+    /// Kafka checks that the pattern matches the whole subject, and then replaces every match that a search finds.
     fn apply(&self, subject: &str) -> Option<String> {
         let Self::Replace { whole, anywhere, replacement, case } = self else { return Some(subject.into()) };
         if !whole.is_match(subject) {
@@ -99,7 +99,7 @@ fn until_slash(text: &str) -> Option<(&str, &str)> {
     }
 }
 
-/// In Java these classes know only ASCII.
+/// In Java these character classes match only ASCII.
 fn with_ascii_classes(pattern: &str) -> String {
     let (mut translated, mut characters) = (String::new(), pattern.chars());
     while let Some(character) = characters.next() {
@@ -118,8 +118,8 @@ fn with_ascii_classes(pattern: &str) -> String {
     translated
 }
 
-/// Java's: `$1`, `${name}`, and a backslash before a character that stands for itself. Kafka leaves a number that is
-/// no group's as it is written.
+/// Parses Java's replacement syntax: `$1`, `${name}`, and backslash escapes. Kafka leaves a number that names no group
+/// as literal text.
 fn parse_replacement(mut text: &str, pattern: &Regex) -> Result<Vec<Piece>, String> {
     let mut pieces = Vec::new();
     while let Some(first) = text.chars().next() {

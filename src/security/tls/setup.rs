@@ -1,4 +1,4 @@
-//! rustls's configurations, from a listener's settings and the contents of its stores.
+//! Builds rustls's configurations from a listener's settings and the contents of its stores.
 
 use std::sync::Arc;
 
@@ -10,27 +10,27 @@ use rustls::{ClientConfig, ServerConfig, SupportedCipherSuite, SupportedProtocol
 use x509_parser::certificate::X509Certificate;
 use x509_parser::prelude::FromDer;
 
-use super::store::{self, Contents, MACHINE_BUNDLES};
+use super::store::{self, SYSTEM_CA_BUNDLES, StoreContents};
 use super::subject;
 use super::trust::{self, Trust};
-use crate::config::{ClientAuth, Place, Store, TlsConfig, TlsVersion};
+use crate::config::{ClientAuth, StoreConfig, StoreSource, TlsConfig, TlsVersion};
 use crate::model::Timestamp;
 
-/// It names the setting, the file and the cause, and never a secret.
+/// Its message names the setting, the file and the cause, and never a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct SetupError(String);
 
 impl SetupError {
-    pub(super) fn in_store(store: &Store, problem: impl std::fmt::Display) -> Self {
-        match &store.place {
-            Place::File(path) => Self(format!("{}={}: {problem}", store.setting, path.display())),
-            Place::Inline(_) => Self(format!("{}: {problem}", store.setting)),
+    pub(super) fn in_store(store: &StoreConfig, problem: impl std::fmt::Display) -> Self {
+        match &store.source {
+            StoreSource::File(path) => Self(format!("{}={}: {problem}", store.setting, path.display())),
+            StoreSource::Inline(_) => Self(format!("{}: {problem}", store.setting)),
         }
     }
 
     pub(super) fn no_trust() -> Self {
-        Self("this machine has no bundle of authorities in /etc/ssl; set ssl.truststore.location".into())
+        Self("this machine has no CA bundle in /etc/ssl; set ssl.truststore.location".into())
     }
 
     pub(super) fn in_setting(key: &str, listener: &str, problem: impl std::fmt::Display) -> Self {
@@ -38,18 +38,18 @@ impl SetupError {
     }
 }
 
-pub struct Setup {
+pub struct TlsContext {
     pub server: Option<Arc<ServerConfig>>,
     pub client: Option<Arc<ClientConfig>>,
     keys: Option<Arc<CertifiedKey>>,
 }
 
-impl Setup {
-    pub fn new(listener: &str, config: &TlsConfig, contents: &Contents) -> Result<Self, SetupError> {
+impl TlsContext {
+    pub fn new(listener: &str, config: &TlsConfig, contents: &StoreContents) -> Result<Self, SetupError> {
         let provider = Arc::new(CryptoProvider { cipher_suites: suites(config), ..provider() });
-        let keys = config.keys.as_ref().map(|store| open_keys(store, &contents.keys)).transpose()?;
-        let needs_trust = config.is_dialled || config.trust.is_some();
-        let trust = needs_trust.then(|| Trust::open(config.trust.as_ref(), &contents.trust)).transpose()?;
+        let keys = config.keystore.as_ref().map(|store| open_keys(store, &contents.keys)).transpose()?;
+        let needs_trust = config.is_outbound || config.truststore.is_some();
+        let trust = needs_trust.then(|| Trust::open(config.truststore.as_ref(), &contents.trust)).transpose()?;
         let no_suite = |_| {
             let names: Vec<_> = ring::ALL_CIPHER_SUITES.iter().map(java_name).collect();
             let problem =
@@ -57,10 +57,10 @@ impl Setup {
             SetupError::in_setting("ssl.cipher.suites", listener, problem)
         };
         let server = keys.clone().filter(|_| config.is_served);
-        let server = server.map(|keys| serving(config, provider.clone(), keys, trust.clone()));
-        let client = trust.filter(|_| config.is_dialled).map(|trust| {
-            let versions = versions(config, &provider, config.dialled_version_max);
-            dialling(provider, &versions, keys.clone(), trust.checking_host_name(config.checks_host_name))
+        let server = server.map(|keys| server_config(config, provider.clone(), keys, trust.clone()));
+        let client = trust.filter(|_| config.is_outbound).map(|trust| {
+            let versions = versions(config, &provider, config.outbound_version_max);
+            outbound_config(provider, &versions, keys.clone(), trust.checking_host_name(config.checks_host_name))
         });
         Ok(Self { server: server.transpose().map_err(no_suite)?, client: client.transpose().map_err(no_suite)?, keys })
     }
@@ -70,9 +70,9 @@ impl Setup {
         chain.filter_map(|der| Some(X509Certificate::from_der(der).ok()?.1))
     }
 
-    pub fn bad_date(&self, now: Timestamp) -> Option<String> {
+    pub fn validity_problem(&self, now: Timestamp) -> Option<String> {
         self.chain().find_map(|certificate| {
-            let (validity, subject) = (certificate.validity(), subject::written(certificate.subject()));
+            let (validity, subject) = (certificate.validity(), subject::format_name(certificate.subject()));
             if now.0 / 1000 > validity.not_after.timestamp() {
                 return Some(format!("the certificate of {subject} expired on {}", validity.not_after));
             }
@@ -81,12 +81,13 @@ impl Setup {
         })
     }
 
-    /// As in Kafka: another subject is another user to the peers, and clients rely on each alternative name.
-    pub fn check_succession(&self, old: &Self, config: &TlsConfig) -> Result<(), SetupError> {
-        let (Some(new), Some(old), Some(store)) = (self.chain().next(), old.chain().next(), &config.keys) else {
+    /// As in Kafka, a reload may not change the subject, which peers would see as another user, or drop an alternative
+    /// name that clients rely on.
+    pub fn check_replacement(&self, old: &Self, config: &TlsConfig) -> Result<(), SetupError> {
+        let (Some(new), Some(old), Some(store)) = (self.chain().next(), old.chain().next(), &config.keystore) else {
             return Ok(());
         };
-        let (is, was) = (subject::written(new.subject()), subject::written(old.subject()));
+        let (is, was) = (subject::format_name(new.subject()), subject::format_name(old.subject()));
         if !config.allows_new_subject && !is.eq_ignore_ascii_case(&was) {
             let problem = format!("the subject was {was} and is {is}, which needs ssl.allow.dn.changes=true");
             return Err(SetupError::in_store(store, problem));
@@ -101,36 +102,36 @@ impl Setup {
     }
 }
 
-/// rustls would dial with P-384, which is by far the slowest.
+/// By default rustls would offer P-384 first, which is by far the slowest.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, as docs/tls.md says")]
 pub fn provider() -> CryptoProvider {
     let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1, ring::kx_group::SECP384R1];
     CryptoProvider { kx_groups, ..ring::default_provider() }
 }
 
-/// For a client that blocks. Without a trust store it trusts the machine's authorities.
+/// For a blocking client. Without a truststore it trusts the system's CAs.
 pub fn client_config(
-    trust: Option<&Store>,
-    keys: Option<&Store>,
+    trust: Option<&StoreConfig>,
+    keys: Option<&StoreConfig>,
     checks_host_name: bool,
 ) -> Result<Arc<ClientConfig>, SetupError> {
-    let of_machine = || MACHINE_BUNDLES.iter().find_map(|bundle| std::fs::read(bundle).ok()).unwrap_or_default();
-    let trusted = trust.map(store::read_now).transpose()?.unwrap_or_else(of_machine);
+    let of_machine = || SYSTEM_CA_BUNDLES.iter().find_map(|bundle| std::fs::read(bundle).ok()).unwrap_or_default();
+    let trusted = trust.map(store::read_blocking).transpose()?.unwrap_or_else(of_machine);
     let trust = Trust::open(trust, &trusted)?.checking_host_name(checks_host_name);
-    let keys = keys.map(|store| open_keys(store, &store::read_now(store)?)).transpose()?;
+    let keys = keys.map(|store| open_keys(store, &store::read_blocking(store)?)).transpose()?;
     let provider = Arc::new(provider());
-    Ok(dialling(provider, rustls::ALL_VERSIONS, keys, trust).expect("the provider has suites for every version"))
+    Ok(outbound_config(provider, rustls::ALL_VERSIONS, keys, trust).expect("the provider has suites for every version"))
 }
 
-/// No session is resumed: connections last long, and each new one is checked against today's trust.
-fn serving(
+/// Sessions are never resumed: connections are long-lived, and each new one is verified against the current truststore.
+fn server_config(
     config: &TlsConfig,
     provider: Arc<CryptoProvider>,
     keys: Arc<CertifiedKey>,
     trust: Option<Trust>,
 ) -> Result<Arc<ServerConfig>, rustls::Error> {
     let versions = versions(config, &provider, TlsVersion::V13);
-    // Whatever our order, rustls would ask every client that knows P-384 for a second hello with it.
+    // Whatever our order, rustls would send a HelloRetryRequest for P-384 to every client that supports it.
     let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1];
     let provider = Arc::new(CryptoProvider { kx_groups, ..Arc::unwrap_or_clone(provider) });
     let builder = ServerConfig::builder_with_provider(provider).with_protocol_versions(&versions)?;
@@ -149,7 +150,7 @@ fn serving(
     Ok(Arc::new(server))
 }
 
-fn dialling(
+fn outbound_config(
     provider: Arc<CryptoProvider>,
     versions: &[&'static SupportedProtocolVersion],
     keys: Option<Arc<CertifiedKey>>,
@@ -166,11 +167,11 @@ fn dialling(
     Ok(Arc::new(client))
 }
 
-fn open_keys(store: &Store, bytes: &[u8]) -> Result<Arc<CertifiedKey>, SetupError> {
+fn open_keys(store: &StoreConfig, bytes: &[u8]) -> Result<Arc<CertifiedKey>, SetupError> {
     let refuse = |problem: String| SetupError::in_store(store, problem);
     let (key, chain) = store::keys(store, bytes).map_err(refuse)?;
-    // rustls's own comparison would refuse a certificate of X.509 version 1, which many clients take from a server.
-    let (_, own) = X509Certificate::from_der(&chain[0]).map_err(|_| refuse("its certificate is damaged".into()))?;
+    // rustls's own check would reject an X.509 version 1 certificate, which many clients accept from a server.
+    let (_, own) = X509Certificate::from_der(&chain[0]).map_err(|_| refuse("its certificate is corrupt".into()))?;
     let completed = store::with_public_point(&key, &own.public_key().subject_public_key.data);
     let key = ring::sign::any_supported_type(completed.as_ref().unwrap_or(&key)).map_err(|_| {
         let or_foreign = if completed.is_some() { ", or does not belong to its first certificate" } else { "" };
@@ -198,15 +199,15 @@ fn suites(config: &TlsConfig) -> Vec<SupportedCipherSuite> {
     }
 }
 
-pub fn warn_of_lacking_suites(listener: &str, config: &TlsConfig) {
-    let lacking: Vec<_> = config.cipher_suites.iter().filter(|name| suite_named(name).is_none()).cloned().collect();
-    if !lacking.is_empty() {
-        let problem = format!("ringmill lacks {}, and offers the others", lacking.join(", "));
+pub fn warn_of_unsupported_suites(listener: &str, config: &TlsConfig) {
+    let unsupported: Vec<_> = config.cipher_suites.iter().filter(|name| suite_named(name).is_none()).cloned().collect();
+    if !unsupported.is_empty() {
+        let problem = format!("ringmill lacks {}, and offers the others", unsupported.join(", "));
         tracing::warn!("{}", SetupError::in_setting("ssl.cipher.suites", listener, problem));
     }
 }
 
-/// As in Java, a version without a suite is off.
+/// As in Java, a TLS version without a cipher suite is disabled.
 fn versions(
     config: &TlsConfig,
     provider: &CryptoProvider,

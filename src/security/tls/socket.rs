@@ -1,18 +1,18 @@
-//! A connection after its handshake.
+//! An established TLS connection.
 
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll};
 
 use bytes::BytesMut;
 
-use super::cipher::Schedule;
+use super::cipher::KeySchedule;
 use super::incoming::Incoming;
 use super::outgoing::Outgoing;
 use crate::host::Socket;
 
 pub struct TlsSocket {
     pub plain: Box<dyn Socket>,
-    pub schedule: Box<dyn Schedule>,
+    pub schedule: Box<dyn KeySchedule>,
     pub incoming: Incoming,
     pub outgoing: Outgoing,
 }
@@ -28,11 +28,17 @@ impl Socket for TlsSocket {
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        self.outgoing.poll_write(cx, &mut *self.plain, &mut *self.schedule, &mut self.incoming.wants_new_key, parts)
+        self.outgoing.poll_write(
+            cx,
+            &mut *self.plain,
+            &mut *self.schedule,
+            &mut self.incoming.key_update_requested,
+            parts,
+        )
     }
 
-    fn forsake(&mut self) {
-        self.plain.forsake();
+    fn abort(&mut self) {
+        self.plain.abort();
     }
 }
 

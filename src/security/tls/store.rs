@@ -1,4 +1,4 @@
-//! Reading keys and certificates from PEM and PKCS12.
+//! Reads keys and certificates from PEM and PKCS12.
 
 use std::io;
 use std::path::Path;
@@ -9,17 +9,17 @@ use p12_keystore::{KeyStore, Pkcs12Archive, Pkcs12ImportPolicy};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::SetupError;
-use crate::config::{Place, Store, TlsConfig};
+use crate::config::{StoreConfig, StoreSource, TlsConfig};
 use crate::host::Host;
 
-/// A machine's whole bundle of authorities has a quarter of a MiB.
+/// A system CA bundle is about 256 KiB.
 const FILE_BYTES_MAX: u64 = 16 << 20;
 const JKS: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 const JCEKS: [u8; 4] = [0xce, 0xce, 0xce, 0xce];
 const DER_SEQUENCE: u8 = 0x30;
 
-/// Where Debian, Red Hat, SUSE and Alpine keep the machine's authorities.
-pub const MACHINE_BUNDLES: [&str; 4] = [
+/// The paths of the system CA bundle on Debian, Red Hat, SUSE and Alpine.
+pub const SYSTEM_CA_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
@@ -28,28 +28,30 @@ pub const MACHINE_BUNDLES: [&str; 4] = [
 
 /// The bytes of a listener's stores.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Contents {
+pub struct StoreContents {
     pub keys: Vec<u8>,
-    /// The machine's bundle, if the listener is dialled and has no trust store.
+    /// The system CA bundle, if the node connects to this listener and has no truststore.
     pub trust: Vec<u8>,
 }
 
-impl Contents {
+impl StoreContents {
     pub async fn read(host: &Host, config: &TlsConfig) -> Result<Self, SetupError> {
         let (host, config) = (host.clone(), config.clone());
         host.clone()
-            .to_the_end(async move {
+            .uncancellable(async move {
                 let mut contents = Self::default();
-                for (store, bytes) in [(&config.keys, &mut contents.keys), (&config.trust, &mut contents.trust)] {
+                for (store, bytes) in
+                    [(&config.keystore, &mut contents.keys), (&config.truststore, &mut contents.trust)]
+                {
                     *bytes = match store {
-                        Some(store @ Store { place: Place::File(path), .. }) => {
+                        Some(store @ StoreConfig { source: StoreSource::File(path), .. }) => {
                             read_file(&host, path).await.map_err(|cause| unreadable(store, &cause))?
                         }
-                        Some(Store { place: Place::Inline(text), .. }) => text.expose().into(),
+                        Some(StoreConfig { source: StoreSource::Inline(text), .. }) => text.expose().into(),
                         None => Vec::new(),
                     };
                 }
-                for bundle in MACHINE_BUNDLES.iter().filter(|_| config.trust.is_none() && config.is_dialled) {
+                for bundle in SYSTEM_CA_BUNDLES.iter().filter(|_| config.truststore.is_none() && config.is_outbound) {
                     if contents.trust.is_empty() {
                         contents.trust = read_file(&host, Path::new(bundle)).await.unwrap_or_default();
                     }
@@ -66,13 +68,13 @@ async fn read_file(host: &Host, path: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// For a thread that may block.
-pub fn read_now(store: &Store) -> Result<Vec<u8>, SetupError> {
-    match &store.place {
-        Place::File(path) => std::fs::metadata(path)
+pub fn read_blocking(store: &StoreConfig) -> Result<Vec<u8>, SetupError> {
+    match &store.source {
+        StoreSource::File(path) => std::fs::metadata(path)
             .and_then(|file| check_len(file.len()))
             .and_then(|()| std::fs::read(path))
             .map_err(|cause| unreadable(store, &cause)),
-        Place::Inline(text) => Ok(text.expose().into()),
+        StoreSource::Inline(text) => Ok(text.expose().into()),
     }
 }
 
@@ -84,14 +86,14 @@ fn check_len(len: u64) -> io::Result<()> {
     }
 }
 
-fn unreadable(store: &Store, cause: &io::Error) -> SetupError {
+fn unreadable(store: &StoreConfig, cause: &io::Error) -> SetupError {
     SetupError::in_store(store, format!("cannot read it: {cause}"))
 }
 
 pub type Chain = Vec<CertificateDer<'static>>;
 
-/// The private key, and its certificates from its own upwards.
-pub fn keys(store: &Store, bytes: &[u8]) -> Result<(PrivateKeyDer<'static>, Chain), String> {
+/// Returns the private key and its certificate chain, leaf first.
+pub fn keys(store: &StoreConfig, bytes: &[u8]) -> Result<(PrivateKeyDer<'static>, Chain), String> {
     if let Some(blocks) = pem(store, bytes)? {
         let mut keys = blocks.iter().filter(|(label, _)| label.ends_with("PRIVATE KEY"));
         return match (keys.next(), keys.next()) {
@@ -107,8 +109,8 @@ pub fn keys(store: &Store, bytes: &[u8]) -> Result<(PrivateKeyDer<'static>, Chai
     Ok((PrivateKeyDer::Pkcs8(entry.key().as_der().to_vec().into()), chain))
 }
 
-/// Java writes an elliptic key without its public point, which ring needs, and checks against the key. This is the key
-/// with the certificate's `point` (RFC 5915), if it is such a one.
+/// Java writes an EC key without its public point, which ring needs and checks against the key. Returns such a key with
+/// the certificate's `point` added (RFC 5915), and `None` for any other key.
 pub fn with_public_point(key: &PrivateKeyDer<'_>, point: &[u8]) -> Option<PrivateKeyDer<'static>> {
     let info = pkcs8::PrivateKeyInfoRef::try_from(key.secret_der()).ok()?;
     let [DER_SEQUENCE, _, 2, 1, 1, 4, len, scalar @ ..] = info.private_key.as_bytes() else { return None };
@@ -121,9 +123,9 @@ pub fn with_public_point(key: &PrivateKeyDer<'_>, point: &[u8]) -> Option<Privat
     Some(PrivateKeyDer::Sec1(element(DER_SEQUENCE, &fields).filter(|_| scalar.len() == usize::from(*len))?.into()))
 }
 
-/// Of a PKCS12 file that holds a key too, Java trusts the marked entries and the key's own certificate, but not the
-/// rest of its chain. Without a key nothing needs a mark, which openssl does not set.
-pub fn trusted(store: &Store, bytes: &[u8]) -> Result<Chain, String> {
+/// In a PKCS12 file that also holds a key, Java trusts the entries marked as trusted and the key's own certificate, but
+/// not the rest of its chain. Without a key every certificate is trusted, because openssl sets no marks.
+pub fn trusted(store: &StoreConfig, bytes: &[u8]) -> Result<Chain, String> {
     if let Some(blocks) = pem(store, bytes)? {
         return certificates_in(blocks);
     }
@@ -132,14 +134,14 @@ pub fn trusted(store: &Store, bytes: &[u8]) -> Result<Chain, String> {
     at_least_one(bags.map(|bag| bag.cert.as_der().to_vec().into()).collect())
 }
 
-fn password(store: &Store) -> &str {
+fn password(store: &StoreConfig) -> &str {
     store.password.as_ref().map_or("", |password| password.expose())
 }
 
-fn explain_pkcs12(store: &Store, error: &p12_keystore::error::Error) -> String {
+fn explain_pkcs12(store: &StoreConfig, error: &p12_keystore::error::Error) -> String {
     match error {
         p12_keystore::error::Error::MacError(_) if store.password.is_none() => "it needs its password".into(),
-        p12_keystore::error::Error::MacError(_) => "the password is wrong, or the file is damaged".into(),
+        p12_keystore::error::Error::MacError(_) => "the password is wrong, or the file is corrupt".into(),
         other => format!("it cannot be read as PKCS12: {other}"),
     }
 }
@@ -152,7 +154,7 @@ fn at_least_one(certificates: Chain) -> Result<Chain, String> {
     if certificates.is_empty() { Err("it holds no certificate".into()) } else { Ok(certificates) }
 }
 
-fn private_key(store: &Store, label: &str, der: Vec<u8>) -> Result<PrivateKeyDer<'static>, String> {
+fn private_key(store: &StoreConfig, label: &str, der: Vec<u8>) -> Result<PrivateKeyDer<'static>, String> {
     match label {
         "PRIVATE KEY" => Ok(PrivateKeyDer::Pkcs8(der.into())),
         "RSA PRIVATE KEY" => Ok(PrivateKeyDer::Pkcs1(der.into())),
@@ -177,9 +179,9 @@ const OLD_ENCRYPTION: &str =
 /// A label and its bytes.
 type Block = (String, Vec<u8>);
 
-/// `None` means PKCS12. A properties file joins continued lines, so this PEM needs no line breaks.
-fn pem(store: &Store, bytes: &[u8]) -> Result<Option<Vec<Block>>, String> {
-    if let (Place::File(path), Some(&(JKS | JCEKS))) = (&store.place, bytes.first_chunk()) {
+/// Returns `None` for PKCS12. A properties file joins continued lines, so this parser needs no line breaks.
+fn pem(store: &StoreConfig, bytes: &[u8]) -> Result<Option<Vec<Block>>, String> {
+    if let (StoreSource::File(path), Some(&(JKS | JCEKS))) = (&store.source, bytes.first_chunk()) {
         return Err(format!(
             "it is in Java's own format; convert it with: keytool -importkeystore -srckeystore {} -destkeystore {} \
              -deststoretype PKCS12",
@@ -196,13 +198,13 @@ fn pem(store: &Store, bytes: &[u8]) -> Result<Option<Vec<Block>>, String> {
         };
     }
     let block = |(number, text): (usize, &str)| {
-        let damaged = || format!("its PEM block {number} is cut short or damaged");
-        let (label, rest) = text.split_once("-----").ok_or_else(damaged)?;
-        let (body, _) = rest.split_once(&format!("-----END {label}-----")).ok_or_else(damaged)?;
+        let corrupt = || format!("its PEM block {number} is cut short or corrupt");
+        let (label, rest) = text.split_once("-----").ok_or_else(corrupt)?;
+        let (body, _) = rest.split_once(&format!("-----END {label}-----")).ok_or_else(corrupt)?;
         if body.contains("DEK-Info:") {
             return Err(OLD_ENCRYPTION.into());
         }
-        Ok((label.into(), STANDARD.decode(body.split_whitespace().collect::<String>()).map_err(|_| damaged())?))
+        Ok((label.into(), STANDARD.decode(body.split_whitespace().collect::<String>()).map_err(|_| corrupt())?))
     };
     text.split("-----BEGIN ").enumerate().skip(1).map(block).collect::<Result<_, _>>().map(Some)
 }

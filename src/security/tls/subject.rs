@@ -1,4 +1,4 @@
-//! A certificate's subject as Java's `X500Principal.getName()` writes it (RFC 2253), which is what ACLs name.
+//! Formats a certificate's subject as Java's `X500Principal.getName()` does (RFC 2253), which is what ACLs name.
 
 use std::fmt::Write;
 
@@ -20,29 +20,30 @@ const KEYWORDS: [(&str, &str); 9] = [
 ];
 
 pub fn of(certificate: &[u8]) -> Option<String> {
-    Some(written(X509Certificate::from_der(certificate).ok()?.1.subject()))
+    Some(format_name(X509Certificate::from_der(certificate).ok()?.1.subject()))
 }
 
-/// The most specific part comes first, against the order in the certificate.
-pub fn written(name: &X509Name<'_>) -> String {
+/// The most specific part comes first, the reverse of the order in the certificate.
+pub fn format_name(name: &X509Name<'_>) -> String {
     let mut parts: Vec<_> = name.iter().map(|part| part.iter().map(attribute).collect::<Vec<_>>().join("+")).collect();
     parts.reverse();
     parts.join(",")
 }
 
-/// What has no keyword or is no text, such as an e-mail address, is its number and its encoding in hexadecimal.
+/// An attribute without a keyword or a text value, such as an e-mail address, is its OID and its encoding in
+/// hexadecimal.
 fn attribute(attribute: &AttributeTypeAndValue<'_>) -> String {
     let (number, value) = (attribute.attr_type().to_id_string(), attribute.attr_value());
     let keyword = KEYWORDS.iter().find(|(known, _)| *known == number).map(|(_, keyword)| *keyword);
     if let Some((keyword, text)) = keyword.zip(text(value.tag(), value.data)) {
         return format!("{keyword}={}", escaped(&text));
     }
-    let mut written = format!("{}=#", keyword.unwrap_or(&number));
-    value.to_der_vec().unwrap_or_default().iter().for_each(|byte| _ = write!(written, "{byte:02x}"));
-    written
+    let mut text_form = format!("{}=#", keyword.unwrap_or(&number));
+    value.to_der_vec().unwrap_or_default().iter().for_each(|byte| _ = write!(text_form, "{byte:02x}"));
+    text_form
 }
 
-/// Bytes that are no text of their kind count as none, so that two subjects never read the same.
+/// Bytes that are invalid for their string type are not treated as text, so that two subjects never format the same.
 fn text(tag: Tag, bytes: &[u8]) -> Option<String> {
     match tag {
         Tag::Utf8String | Tag::PrintableString | Tag::Ia5String | Tag::GeneralString => {

@@ -1,6 +1,6 @@
-//! Whose certificates are believed. webpki checks chains and signatures. Two habits of Java's are added, on which
-//! Kafka's clusters rely: a certificate that is itself in the trust store needs no chain, and one without alternative
-//! host names is for the host in its common name.
+//! Certificate verification. webpki checks chains and signatures. Two Java behaviours that Kafka clusters rely on are
+//! added: a certificate that is itself in the truststore needs no chain, and one without alternative host names is
+//! valid for the host in its common name.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use x509_parser::x509::X509Version;
 use super::SetupError;
 use super::setup::provider;
 use super::store::{self, Chain};
-use crate::config::Store;
+use crate::config::StoreConfig;
 
 #[derive(Clone, Debug)]
 pub struct Trust {
@@ -30,12 +30,12 @@ pub struct Trust {
 }
 
 impl Trust {
-    /// Without a store, `bytes` are the machine's bundle.
-    pub fn open(store: Option<&Store>, bytes: &[u8]) -> Result<Self, SetupError> {
+    /// Without a store, `bytes` are the system CA bundle.
+    pub fn open(store: Option<&StoreConfig>, bytes: &[u8]) -> Result<Self, SetupError> {
         if store.is_none() && bytes.is_empty() {
             return Err(SetupError::no_trust());
         }
-        let of_machine = Store::file("authorities", "the machine's own", None);
+        let of_machine = StoreConfig::file("authorities", "the machine's own", None);
         let store = store.unwrap_or(&of_machine);
         let refuse = |problem| SetupError::in_store(store, problem);
         let (certificates, mut roots) = (store::trusted(store, bytes).map_err(refuse)?, RootCertStore::empty());
@@ -43,7 +43,7 @@ impl Trust {
         if parsed().next().is_none() {
             return Err(refuse("none of its certificates can be read".into()));
         }
-        // webpki lets every root sign. A client whose own certificate is in the store must not make other users.
+        // webpki lets every root sign. A client whose own certificate is in the store must not be able to issue others.
         let authorities =
             parsed().filter(|(_, it)| it.is_ca() || (it.version() == X509Version::V1 && it.issuer() == it.subject()));
         roots.add_parsable_certificates(authorities.map(|(der, _)| der.clone()));
@@ -60,7 +60,7 @@ impl Trust {
         let parsed = self.certificates.iter().filter_map(|der| Some(X509Certificate::from_der(der).ok()?.1));
         let issuers =
             parsed.map(|it| if it.is_ca() { it.subject() } else { it.issuer() }.as_raw().to_vec().into()).collect();
-        Arc::new(Clients { trust: self, chains: chains.build().ok(), issuers, is_required })
+        Arc::new(ClientVerifier { trust: self, chains: chains.build().ok(), issuers, is_required })
     }
 
     /// Whether it is in the store itself, and valid now.
@@ -74,7 +74,7 @@ impl Trust {
     }
 }
 
-/// Both of rustls's verifiers ask for the same three methods.
+/// Both of rustls's verifier traits need the same three methods.
 macro_rules! checks_signatures {
     ($($algorithms:ident).+) => {
         fn verify_tls12_signature(
@@ -105,14 +105,14 @@ impl ServerCertVerifier for Trust {
     fn verify_server_cert(
         &self,
         own: &CertificateDer<'_>,
-        above: &[CertificateDer<'_>],
+        intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         _stapled: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let parsed = ParsedCertificate::try_from(own)?;
         if !self.holds(own, now) {
-            verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, above, now, self.algorithms.all)?;
+            verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, self.algorithms.all)?;
         }
         if self.checks_host_name && !is_named_in_subject(own, name) {
             verify_server_name(&parsed, name)?;
@@ -124,16 +124,16 @@ impl ServerCertVerifier for Trust {
 }
 
 #[derive(Debug)]
-struct Clients {
+struct ClientVerifier {
     trust: Trust,
-    /// `None` if the store holds no authority.
+    /// `None` if the store holds no CA.
     chains: Option<Arc<dyn ClientCertVerifier>>,
-    /// A Java client shows only a certificate that one of these has signed.
+    /// A Java client presents only a certificate issued by one of these.
     issuers: Vec<DistinguishedName>,
     is_required: bool,
 }
 
-impl ClientCertVerifier for Clients {
+impl ClientCertVerifier for ClientVerifier {
     fn client_auth_mandatory(&self) -> bool {
         self.is_required
     }
@@ -145,13 +145,13 @@ impl ClientCertVerifier for Clients {
     fn verify_client_cert(
         &self,
         own: &CertificateDer<'_>,
-        above: &[CertificateDer<'_>],
+        intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         if self.trust.holds(own, now) {
             return Ok(ClientCertVerified::assertion());
         }
-        self.chains.as_ref().ok_or(CertificateError::UnknownIssuer)?.verify_client_cert(own, above, now)
+        self.chains.as_ref().ok_or(CertificateError::UnknownIssuer)?.verify_client_cert(own, intermediates, now)
     }
 
     checks_signatures!(trust.algorithms);
@@ -179,14 +179,16 @@ fn is_named_in_subject(certificate: &CertificateDer<'_>, name: &ServerName<'_>) 
         && certificate.subject().iter_common_name().last().is_some_and(|common| common.as_str().is_ok_and(covers))
 }
 
-/// rustls's words, but for the causes that operators meet most.
+/// Returns rustls's message, reworded for the causes that operators meet most.
 pub fn explain(error: &Error) -> String {
     match error {
-        Error::NoCertificatesPresented => "the client has shown no certificate, and ssl.client.auth is required".into(),
-        Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
-            "the peer's certificate is signed by nobody in the trust store".into()
+        Error::NoCertificatesPresented => {
+            "the client has presented no certificate, and ssl.client.auth is required".into()
         }
-        // webpki's error has no type here but its name.
+        Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
+            "the peer's certificate is not signed by any CA in the truststore".into()
+        }
+        // webpki's error can be recognised here only by its name.
         Error::InvalidCertificate(CertificateError::Other(other)) if other.to_string() == "UnsupportedCertVersion" => {
             "the peer's certificate is of X.509 version 1; issue it again with an extension, such as subjectAltName"
                 .into()

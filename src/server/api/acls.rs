@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use super::code::{self, Failure};
-use super::guard::{Alter, Describe};
+use super::authorize::{Alter, Describe};
+use super::code::{self, ApiError};
 use super::{Call, Handler};
-use crate::cluster::controller::{Outcomes, Refusal};
+use crate::cluster::controller::{ChangeResults, ControllerError};
 use crate::config::AuthorizerClass;
 use crate::protocol::wire::create_acls::{AclCreation, AclCreationResult, CreateAclsRequest, CreateAclsResponse};
 use crate::protocol::wire::delete_acls::{
@@ -18,28 +18,28 @@ use crate::protocol::wire::describe_acls::{
 use crate::security::Operation;
 use crate::security::acl::{Acl, AclFilter};
 
-fn admit(call: &Call, operation: Operation) -> Result<(), Failure> {
-    call.need_cluster(operation)?;
+fn authorize(call: &Call, operation: Operation) -> Result<(), ApiError> {
+    call.authorize_cluster(operation)?;
     let why = match call.api.broker.config.authorizer.class {
         Some(AuthorizerClass::Acls) => return Ok(()),
         Some(AuthorizerClass::Ranger) => "Ranger decides here, and its policies are kept in Ranger Admin",
         None => "there are no ACLs unless authorizer.class.name is set",
     };
-    Err(Failure { code: code::SECURITY_DISABLED, message: Some(why.into()) })
+    Err(ApiError { code: code::SECURITY_DISABLED, message: Some(why.into()) })
 }
 
-/// One outcome for each of `count` changes.
+/// One result for each of `count` changes.
 async fn alter<T: Clone>(
     call: &Call,
     count: usize,
-    change: impl Future<Output = Result<Outcomes<T>, Refusal>>,
-) -> Vec<Result<T, Failure>> {
-    let outcomes = match admit(call, Alter) {
-        Ok(()) => change.await.map_err(Failure::from),
+    change: impl Future<Output = Result<ChangeResults<T>, ControllerError>>,
+) -> Vec<Result<T, ApiError>> {
+    let results = match authorize(call, Alter) {
+        Ok(()) => change.await.map_err(ApiError::from),
         Err(failure) => Err(failure),
     };
-    match outcomes {
-        Ok(outcomes) => outcomes.into_iter().map(|outcome| Ok(outcome?)).collect(),
+    match results {
+        Ok(results) => results.into_iter().map(|result| Ok(result?)).collect(),
         Err(failure) => vec![Err(failure); count],
     }
 }
@@ -48,23 +48,23 @@ impl Handler for CreateAclsRequest {
     async fn handle(self, call: &mut Call) -> CreateAclsResponse {
         let count = self.creations.len();
         let creation = call.api.broker.controller.create_acls(self.creations.into_iter().map(acl).collect());
-        let results = alter(call, count, creation).await.into_iter().map(|outcome| {
-            let (error_code, error_message) = code::with_message(outcome);
+        let results = alter(call, count, creation).await.into_iter().map(|result| {
+            let (error_code, error_message) = code::with_message(result);
             AclCreationResult { error_code, error_message }
         });
         CreateAclsResponse { results: results.collect(), ..Default::default() }
     }
 }
 
-fn acl(asked: AclCreation) -> Acl {
+fn acl(requested: AclCreation) -> Acl {
     Acl {
-        resource_type: asked.resource_type,
-        name: asked.resource_name,
-        pattern_type: asked.resource_pattern_type,
-        principal: asked.principal,
-        host: asked.host,
-        operation: asked.operation,
-        permission: asked.permission_type,
+        resource_type: requested.resource_type,
+        name: requested.resource_name,
+        pattern_type: requested.resource_pattern_type,
+        principal: requested.principal,
+        host: requested.host,
+        operation: requested.operation,
+        permission: requested.permission_type,
     }
 }
 
@@ -79,8 +79,10 @@ impl Handler for DescribeAclsRequest {
             operation: self.operation,
             permission: self.permission_type,
         };
-        if let Err(failure) = admit(call, Describe).and_then(|()| Ok(filter.check().map_err(Refusal::from)?)) {
-            let Failure { code: error_code, message: error_message } = failure;
+        if let Err(failure) =
+            authorize(call, Describe).and_then(|()| Ok(filter.check().map_err(ControllerError::from)?))
+        {
+            let ApiError { code: error_code, message: error_message } = failure;
             return DescribeAclsResponse { error_code, error_message, ..Default::default() };
         }
         let mut by_pattern = BTreeMap::<_, Vec<_>>::new();
@@ -100,11 +102,11 @@ impl Handler for DeleteAclsRequest {
     async fn handle(self, call: &mut Call) -> DeleteAclsResponse {
         let count = self.filters.len();
         let deletion = call.api.broker.controller.delete_acls(self.filters.into_iter().map(filter).collect());
-        let results = alter(call, count, deletion).await.into_iter().map(|outcome| match outcome {
+        let results = alter(call, count, deletion).await.into_iter().map(|result| match result {
             Ok(acls) => {
                 DeleteAclsFilterResult { matching_acls: acls.into_iter().map(deleted).collect(), ..Default::default() }
             }
-            Err(Failure { code, message }) => {
+            Err(ApiError { code, message }) => {
                 DeleteAclsFilterResult { error_code: code, error_message: message, ..Default::default() }
             }
         });
@@ -112,15 +114,15 @@ impl Handler for DeleteAclsRequest {
     }
 }
 
-fn filter(asked: DeleteAclsFilter) -> AclFilter {
+fn filter(requested: DeleteAclsFilter) -> AclFilter {
     AclFilter {
-        resource_type: asked.resource_type_filter,
-        name: asked.resource_name_filter,
-        pattern_type: asked.pattern_type_filter,
-        principal: asked.principal_filter,
-        host: asked.host_filter,
-        operation: asked.operation,
-        permission: asked.permission_type,
+        resource_type: requested.resource_type_filter,
+        name: requested.resource_name_filter,
+        pattern_type: requested.pattern_type_filter,
+        principal: requested.principal_filter,
+        host: requested.host_filter,
+        operation: requested.operation,
+        permission: requested.permission_type,
     }
 }
 

@@ -9,27 +9,27 @@ use crate::protocol::wire::api_versions::{
 use crate::protocol::wire::produce::ProduceRequest;
 use crate::protocol::wire::{self, DecodeError, Request, RequestHeader};
 
-/// Kafka's features that clients go by, each with its level. With `transaction.version` 2 they use KIP-890's second
-/// protocol.
+/// The features that clients check, each with its level. Level 2 of `transaction.version` enables transaction version 2
+/// (KIP-890).
 const FEATURES: [(&str, i16); 1] = [("transaction.version", 2)];
-/// Features cannot be changed. Clients take no notice of them under the epoch -1.
+/// Features cannot be changed. Clients ignore them if the epoch is -1.
 const FEATURES_EPOCH: i64 = 1;
 
 impl Handler for ApiVersionsRequest {
     async fn handle(self, call: &mut Call) -> ApiVersionsResponse {
-        self.offer_all(call.version)
+        self.response(call.version)
     }
 }
 
 impl ApiVersionsRequest {
-    fn offer_all(&self, version: i16) -> ApiVersionsResponse {
+    fn response(&self, version: i16) -> ApiVersionsResponse {
         if version >= 3 && !(is_label(&self.client_software_name) && is_label(&self.client_software_version)) {
             return ApiVersionsResponse { error_code: code::INVALID_REQUEST, ..Default::default() };
         }
         // Like Kafka we offer Produce from 0 and serve it from 3: older librdkafka compresses only if it sees 0.
         let produce = (ProduceRequest::KEY, 0..=*ProduceRequest::VERSIONS.end());
         let mut api_keys: Vec<_> =
-            [&produce].into_iter().chain(SERVED).map(|(key, range)| offer(*key, range)).collect();
+            [&produce].into_iter().chain(SERVED).map(|(key, range)| api_version(*key, range)).collect();
         api_keys.sort_by_key(|api| api.api_key);
         let supported = |(name, level): (&str, _)| SupportedFeatureKey {
             name: name.into(),
@@ -51,26 +51,26 @@ impl ApiVersionsRequest {
     }
 }
 
-pub fn answer(frame: &Bytes) -> Result<Reply, DecodeError> {
+pub fn respond(frame: &Bytes) -> Result<Reply, DecodeError> {
     let header = RequestHeader::peek(frame)?;
     if let Some(reply) = if_too_new(header) {
         return Ok(reply);
     }
-    let response = wire::decode_request::<ApiVersionsRequest>(frame)?.offer_all(header.api_version);
+    let response = wire::decode_request::<ApiVersionsRequest>(frame)?.response(header.api_version);
     Ok(Reply::new::<ApiVersionsRequest>(header, &response, Vec::new()))
 }
 
-/// A client that is newer than we are is answered in the layout of version 0, and tries again on the same connection.
+/// A client that is newer than we are gets a version 0 response, and retries on the same connection.
 pub fn if_too_new(header: RequestHeader) -> Option<Reply> {
     let (key, versions) = (ApiVersionsRequest::KEY, ApiVersionsRequest::VERSIONS);
     (header.api_key == key && !versions.contains(&header.api_version)).then(|| {
-        let api_keys = vec![offer(key, &versions)];
+        let api_keys = vec![api_version(key, &versions)];
         let response = ApiVersionsResponse { error_code: code::UNSUPPORTED_VERSION, api_keys, ..Default::default() };
         Reply::new::<ApiVersionsRequest>(RequestHeader { api_version: 0, ..header }, &response, Vec::new())
     })
 }
 
-fn offer(api_key: i16, versions: &std::ops::RangeInclusive<i16>) -> ApiVersion {
+fn api_version(api_key: i16, versions: &std::ops::RangeInclusive<i16>) -> ApiVersion {
     ApiVersion { api_key, min_version: *versions.start(), max_version: *versions.end() }
 }
 

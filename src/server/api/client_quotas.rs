@@ -2,14 +2,14 @@
 
 use super::code::{self, Code};
 use super::{Call, Handler};
-use crate::cluster::controller::{QuotaChange, QuotaEdit, Refusal};
+use crate::cluster::controller::{ControllerError, QuotaChange, QuotaEdit};
 use crate::model::Map;
 use crate::protocol::wire::alter_client_quotas::{self as alter, AlterClientQuotasRequest, AlterClientQuotasResponse};
 use crate::protocol::wire::describe_client_quotas::{
     ComponentData, DescribeClientQuotasRequest, DescribeClientQuotasResponse, EntityData, EntryData, ValueData,
 };
 use crate::security::Operation;
-use crate::security::quota::{Entity, Flow, Name, Quota};
+use crate::security::quota::{EntityName, Quota, QuotaEntity, QuotaType};
 
 const USER: &str = "user";
 const CLIENT_ID: &str = "client-id";
@@ -19,9 +19,9 @@ const MATCH_EXACT: i8 = 0;
 const MATCH_DEFAULT: i8 = 1;
 const MATCH_ANY: i8 = 2;
 
-/// For each type that an entity must have, its name, or `None` if any will do.
+/// For each entity type that must be present, its name, or `None` to match any.
 struct Filter<'a> {
-    names: Map<&'a str, Option<Name>>,
+    names: Map<&'a str, Option<EntityName>>,
     is_strict: bool,
 }
 
@@ -34,8 +34,8 @@ impl<'a> Filter<'a> {
                 return Err((code, unknown_type(entity_type)));
             }
             let name = match (*match_type, name) {
-                (MATCH_EXACT, Some(name)) => Some(Name::Exact(name.clone())),
-                (MATCH_DEFAULT, None) => Some(Name::Default),
+                (MATCH_EXACT, Some(name)) => Some(EntityName::Exact(name.clone())),
+                (MATCH_DEFAULT, None) => Some(EntityName::Default),
                 (MATCH_ANY, None) => None,
                 (MATCH_EXACT..=MATCH_ANY, _) => {
                     return invalid("an exact match needs a name, and no other has one".into());
@@ -52,13 +52,13 @@ impl<'a> Filter<'a> {
         Ok(Self { names, is_strict: request.strict })
     }
 
-    fn matches(&self, entity: &Entity) -> bool {
-        let fits = |(entity_type, name): (&str, &Name)| match self.names.get(entity_type) {
+    fn matches(&self, entity: &QuotaEntity) -> bool {
+        let fits = |(entity_type, name): (&str, &EntityName)| match self.names.get(entity_type) {
             Some(Some(wanted)) => name == wanted,
-            Some(None) => *name != Name::Absent,
-            None => *name == Name::Absent || !self.is_strict,
+            Some(None) => *name != EntityName::Absent,
+            None => *name == EntityName::Absent || !self.is_strict,
         };
-        [(USER, &entity.user), (CLIENT_ID, &entity.client), (IP, &Name::Absent)].into_iter().all(fits)
+        [(USER, &entity.user), (CLIENT_ID, &entity.client), (IP, &EntityName::Absent)].into_iter().all(fits)
     }
 }
 
@@ -66,35 +66,35 @@ fn unknown_type(entity_type: &str) -> String {
     format!("there is no entity type '{entity_type:.200}'; quotas are for user and client-id")
 }
 
-fn entry_of((entity, quota): (&Entity, &Quota)) -> EntryData {
-    let part = |(entity_type, name): (&str, &Name)| {
+fn entry_of((entity, quota): (&QuotaEntity, &Quota)) -> EntryData {
+    let part = |(entity_type, name): (&str, &EntityName)| {
         let entity_name = match name {
-            Name::Absent => return None,
-            Name::Default => None,
-            Name::Exact(name) => Some(name.clone()),
+            EntityName::Absent => return None,
+            EntityName::Default => None,
+            EntityName::Exact(name) => Some(name.clone()),
         };
         Some(EntityData { entity_type: entity_type.into(), entity_name })
     };
-    let value = |flow: Flow| Some(ValueData { key: flow.key().into(), value: quota.rate(flow)? as f64 });
+    let value = |flow: QuotaType| Some(ValueData { key: flow.key().into(), value: quota.rate(flow)? as f64 });
     EntryData {
         entity: [(USER, &entity.user), (CLIENT_ID, &entity.client)].into_iter().filter_map(part).collect(),
-        values: Flow::ALL.into_iter().filter_map(value).collect(),
+        values: QuotaType::ALL.into_iter().filter_map(value).collect(),
     }
 }
 
 impl Handler for DescribeClientQuotasRequest {
     async fn handle(self, call: &mut Call) -> DescribeClientQuotasResponse {
-        let refusal = |error_code, error_message| DescribeClientQuotasResponse {
+        let error_response = |error_code, error_message| DescribeClientQuotasResponse {
             error_code,
             error_message,
             ..Default::default()
         };
-        if call.need_cluster(Operation::DescribeConfigs).is_err() {
-            return refusal(code::CLUSTER_AUTHORIZATION_FAILED, None);
+        if call.authorize_cluster(Operation::DescribeConfigs).is_err() {
+            return error_response(code::CLUSTER_AUTHORIZATION_FAILED, None);
         }
         let filter = match Filter::of(&self) {
             Ok(filter) => filter,
-            Err((code, problem)) => return refusal(code, Some(problem)),
+            Err((code, problem)) => return error_response(code, Some(problem)),
         };
         let image = call.api.broker.image();
         let entries = image.quotas().iter().filter(|(entity, _)| filter.matches(entity)).map(entry_of);
@@ -102,52 +102,51 @@ impl Handler for DescribeClientQuotasRequest {
     }
 }
 
-/// Of a type that is named twice the last mention counts, as in Kafka.
-fn entity_of(parts: &[EntityData]) -> Result<Entity, Refusal> {
-    let mut entity = Entity::default();
+/// If an entity type appears twice, the last one wins, as in Kafka.
+fn entity_of(parts: &[EntityData]) -> Result<QuotaEntity, ControllerError> {
+    let mut entity = QuotaEntity::default();
     for EntityData { entity_type, entity_name } in parts {
         let name = match entity_type.as_str() {
             USER => &mut entity.user,
             CLIENT_ID => &mut entity.client,
             IP => {
-                return Err(Refusal::InvalidRequest(
+                return Err(ControllerError::InvalidRequest(
                     "quotas by ip are not enforced; see max.connections.per.ip".into(),
                 ));
             }
-            other => return Err(Refusal::InvalidRequest(unknown_type(other))),
+            other => return Err(ControllerError::InvalidRequest(unknown_type(other))),
         };
-        *name = entity_name.clone().map_or(Name::Default, Name::Exact);
+        *name = entity_name.clone().map_or(EntityName::Default, EntityName::Exact);
     }
     Ok(entity)
 }
 
-fn change_of(entry: &alter::EntryData) -> Result<QuotaChange, Refusal> {
+fn change_of(entry: &alter::EntryData) -> Result<QuotaChange, ControllerError> {
     let edit = |op: &alter::OpData| QuotaEdit { key: op.key.clone(), value: op.value, removes: op.remove };
     Ok(QuotaChange { entity: entity_of(&entry.entity)?, edits: entry.ops.iter().map(edit).collect() })
 }
 
 impl Handler for AlterClientQuotasRequest {
     async fn handle(self, call: &mut Call) -> AlterClientQuotasResponse {
-        let answers = if call.need_cluster(Operation::AlterConfigs).is_ok() {
+        let codes = if call.authorize_cluster(Operation::AlterConfigs).is_ok() {
             alter_all(call, &self).await.into_iter().map(code::with_message).collect()
         } else {
             vec![(code::CLUSTER_AUTHORIZATION_FAILED, None); self.entries.len()]
         };
-        let entries = self.entries.into_iter().zip(answers).map(|(entry, (error_code, error_message))| {
+        let entries = self.entries.into_iter().zip(codes).map(|(entry, (error_code, error_message))| {
             alter::response::EntryData { error_code, error_message, entity: entry.entity }
         });
         AlterClientQuotasResponse { entries: entries.collect(), ..Default::default() }
     }
 }
 
-/// One outcome for each entry.
-async fn alter_all(call: &Call, request: &AlterClientQuotasRequest) -> Vec<Result<(), Refusal>> {
+/// One result for each entry.
+async fn alter_all(call: &Call, request: &AlterClientQuotasRequest) -> Vec<Result<(), ControllerError>> {
     let mut changes = Vec::new();
-    let mut outcomes: Vec<_> =
-        request.entries.iter().map(|entry| change_of(entry).map(|it| changes.push(it))).collect();
+    let mut results: Vec<_> = request.entries.iter().map(|entry| change_of(entry).map(|it| changes.push(it))).collect();
     let count = changes.len();
     let decided = call.api.broker.controller.alter_quotas(changes, request.validate_only).await;
-    let decided = decided.unwrap_or_else(|refusal| vec![Err(refusal); count]);
-    outcomes.iter_mut().filter(|outcome| outcome.is_ok()).zip(decided).for_each(|(outcome, it)| *outcome = it);
-    outcomes
+    let decided = decided.unwrap_or_else(|error_response| vec![Err(error_response); count]);
+    results.iter_mut().filter(|result| result.is_ok()).zip(decided).for_each(|(result, it)| *result = it);
+    results
 }

@@ -1,12 +1,12 @@
 //! CreateTopics.
 
-use super::code::{self, Failure};
+use super::authorize::{Create, DescribeConfigs, Topic};
+use super::code::{self, ApiError};
 use super::configs::source_code;
-use super::guard::{Create, DescribeConfigs, Topic};
-use super::outcomes::by_subject;
+use super::controller_results::by_subject;
 use super::{Call, Handler};
 use crate::cluster::controller::{CreatedTopic, NewTopic};
-use crate::config::{DescribedSetting, Layers};
+use crate::config::{ConfigLayers, DescribedSetting};
 use crate::model::BrokerId;
 use crate::protocol::wire::create_topics::{
     CreatableTopic, CreatableTopicConfigs, CreatableTopicResult, CreateTopicsRequest, CreateTopicsResponse,
@@ -14,18 +14,18 @@ use crate::protocol::wire::create_topics::{
 
 impl Handler for CreateTopicsRequest {
     async fn handle(self, call: &mut Call) -> CreateTopicsResponse {
-        let (broker, may_create_any) = (&call.api.broker, call.is_exempt_by(Create));
-        let asked = self.topics.into_iter().map(|topic| {
-            let right = if may_create_any { Ok(()) } else { call.need(Create, Topic, &topic.name) };
+        let (broker, may_create_any) = (&call.api.broker, call.has_cluster_override(Create));
+        let requested = self.topics.into_iter().map(|topic| {
+            let authorized = if may_create_any { Ok(()) } else { call.authorize(Create, Topic, &topic.name) };
             (
                 topic.name.clone(),
-                right.map(|()| new_topic(topic).with_defaults_of(&broker.config)).map_err(Failure::from),
+                authorized.map(|()| new_topic(topic).with_defaults_of(&broker.config)).map_err(ApiError::from),
             )
         });
-        let outcomes = by_subject(asked, |wanted| broker.controller.create_topics(wanted, self.validate_only)).await;
+        let results = by_subject(requested, |wanted| broker.controller.create_topics(wanted, self.validate_only)).await;
         let image = broker.image();
         let layers = image.layers(&broker.config);
-        let topics = outcomes.map(|(name, outcome)| result(call, name, outcome, layers)).collect();
+        let topics = results.map(|(name, result)| topic_result(call, name, result, layers)).collect();
         CreateTopicsResponse { topics, ..Default::default() }
     }
 }
@@ -41,9 +41,14 @@ fn new_topic(topic: CreatableTopic) -> NewTopic {
     }
 }
 
-fn result(call: &Call, name: String, outcome: Result<CreatedTopic, Failure>, layers: Layers) -> CreatableTopicResult {
-    match outcome {
-        Ok(created) if !call.probe(DescribeConfigs, Topic, &name) => CreatableTopicResult {
+fn topic_result(
+    call: &Call,
+    name: String,
+    result: Result<CreatedTopic, ApiError>,
+    layers: ConfigLayers,
+) -> CreatableTopicResult {
+    match result {
+        Ok(created) if !call.is_authorized(DescribeConfigs, Topic, &name) => CreatableTopicResult {
             name,
             topic_id: created.id,
             topic_config_error_code: code::TOPIC_AUTHORIZATION_FAILED,
@@ -68,7 +73,7 @@ fn result(call: &Call, name: String, outcome: Result<CreatedTopic, Failure>, lay
     }
 }
 
-fn settings_of(created: CreatedTopic, layers: Layers) -> Vec<CreatableTopicConfigs> {
+fn settings_of(created: CreatedTopic, layers: ConfigLayers) -> Vec<CreatableTopicConfigs> {
     let own = created.configs.into_iter().collect();
     layers.describe_topic(&own, created.replication_factor as usize).into_iter().map(described).collect()
 }

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use super::authorize::{Delete, Topic};
 use super::code::{self, Code};
-use super::guard::{Delete, Topic};
 use super::routing::TopicRef;
 use super::{Call, Handler};
 use crate::host::Instant;
@@ -14,7 +14,7 @@ use crate::protocol::wire::delete_records::{
     DeleteRecordsTopicResult,
 };
 use crate::protocol::wire::millis;
-use crate::replica::manager::Broker;
+use crate::replica::manager::ReplicaManager;
 use crate::replica::partition::Partition;
 
 const HIGH_WATERMARK: i64 = -1;
@@ -24,13 +24,13 @@ impl Handler for DeleteRecordsRequest {
     async fn handle(self, call: &mut Call) -> DeleteRecordsResponse {
         let broker = &call.api.broker;
         let deadline = broker.host.now() + millis(self.timeout_ms);
-        // The followers of one partition delete while the next is seen to here.
+        // Start all deletions before waiting for any, so that the followers work in parallel.
         let mut deletions = VecDeque::new();
         for topic in &self.topics {
-            let right = call.need(Delete, Topic, &topic.name);
-            for asked in &topic.partitions {
-                deletions.push_back(match right {
-                    Ok(()) => delete(broker, &topic.name, asked).await,
+            let authorized = call.authorize(Delete, Topic, &topic.name);
+            for requested in &topic.partitions {
+                deletions.push_back(match authorized {
+                    Ok(()) => delete(broker, &topic.name, requested).await,
                     Err(code) => Err(code),
                 });
             }
@@ -52,21 +52,21 @@ impl Handler for DeleteRecordsRequest {
     }
 }
 
-/// A partition, and its new start.
+/// A partition, and its new log start offset.
 type Deletion = Result<(Rc<Partition>, Offset), Code>;
 
-async fn delete(broker: &Broker, topic: &str, asked: &DeleteRecordsPartition) -> Deletion {
+async fn delete(broker: &ReplicaManager, topic: &str, requested: &DeleteRecordsPartition) -> Deletion {
     if broker.image().topic(topic).is_some_and(|topic| topic.is_internal()) {
         return Err(code::INVALID_TOPIC_EXCEPTION);
     }
-    let partition = TopicRef::Name(topic).led(broker, asked.partition_index, ANY_EPOCH)?;
-    let offset = (asked.offset != HIGH_WATERMARK).then_some(Offset(asked.offset));
+    let partition = TopicRef::Name(topic).led(broker, requested.partition_index, ANY_EPOCH)?;
+    let offset = (requested.offset != HIGH_WATERMARK).then_some(Offset(requested.offset));
     let start = partition.delete_before(offset).await.map_err(code::of_deletion)?;
     Ok((partition, start))
 }
 
-async fn await_followers(broker: &Broker, deletion: Deletion, deadline: Instant) -> Result<Offset, Code> {
+async fn await_followers(broker: &ReplicaManager, deletion: Deletion, deadline: Instant) -> Result<Offset, Code> {
     let (partition, start) = deletion?;
-    let followed = broker.host.until(deadline, partition.followed_to(start)).await;
+    let followed = broker.host.timeout_at(deadline, partition.wait_for_followers_to_delete(start)).await;
     followed.ok_or(code::REQUEST_TIMED_OUT)?.map(|()| start).map_err(code::of_deletion)
 }

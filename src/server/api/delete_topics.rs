@@ -1,10 +1,10 @@
 //! DeleteTopics.
 
-use super::code::{self, Failure};
-use super::guard::{Delete, Describe, Topic};
-use super::outcomes::by_subject;
+use super::authorize::{Delete, Describe, Topic};
+use super::code::{self, ApiError};
+use super::controller_results::by_subject;
 use super::{Call, Handler};
-use crate::cluster::controller::{DeletedTopic, Refusal, TopicKey};
+use crate::cluster::controller::{ControllerError, DeletedTopic, TopicKey};
 use crate::model::TopicId;
 use crate::protocol::wire::delete_topics::{DeletableTopicResult, DeleteTopicsRequest, DeleteTopicsResponse};
 
@@ -15,36 +15,36 @@ impl Handler for DeleteTopicsRequest {
             name: topic.name,
             id: (topic.topic_id != TopicId::ZERO).then_some(topic.topic_id),
         });
-        let may_delete_any = call.is_exempt_by(Delete);
-        let asked = named.chain(either).map(|key| {
-            let right = if may_delete_any { Ok(()) } else { check(call, &key) };
-            (key.clone(), right.map(|()| key))
+        let may_delete_any = call.has_cluster_override(Delete);
+        let requested = named.chain(either).map(|key| {
+            let authorized = if may_delete_any { Ok(()) } else { check(call, &key) };
+            (key.clone(), authorized.map(|()| key))
         });
         let broker = &call.api.broker;
         // A dedicated controller's file may lack the setting.
         let delete = async |keys| match broker.config.delete_topics {
             true => broker.controller.delete_topics(keys).await,
-            false => Err(Refusal::DeletionDisabled),
+            false => Err(ControllerError::DeletionDisabled),
         };
-        let outcomes = by_subject(asked, delete).await;
-        let responses = outcomes.map(|(key, outcome)| result(call, key, outcome));
+        let results = by_subject(requested, delete).await;
+        let responses = results.map(|(key, result)| topic_result(call, key, result));
         DeleteTopicsResponse { responses: responses.collect(), ..Default::default() }
     }
 }
 
-/// Only somebody who may describe a name learns that no topic has it.
-fn check(call: &Call, key: &TopicKey) -> Result<(), Failure> {
+/// Only a principal that may describe a name learns that no topic has it.
+fn check(call: &Call, key: &TopicKey) -> Result<(), ApiError> {
     let image = call.api.broker.image();
     match (&key.name, key.id) {
         (Some(name), None) => {
-            call.need(Describe, Topic, name)?;
+            call.authorize(Describe, Topic, name)?;
             let is_unknown = image.topic(name).is_none();
-            call.need(Delete, Topic, name)
-                .map_err(|code| if is_unknown { Refusal::UnknownTopic.into() } else { code.into() })
+            call.authorize(Delete, Topic, name)
+                .map_err(|code| if is_unknown { ControllerError::UnknownTopic.into() } else { code.into() })
         }
         (None, Some(id)) => {
-            let topic = image.topic_by_id(id).ok_or(Refusal::UnknownTopicId)?;
-            Ok(call.need(Delete, Topic, topic.name.as_str())?)
+            let topic = image.topic_by_id(id).ok_or(ControllerError::UnknownTopicId)?;
+            Ok(call.authorize(Delete, Topic, topic.name.as_str())?)
         }
         _ => Err(TopicKey::ambiguous().into()),
     }
@@ -52,11 +52,11 @@ fn check(call: &Call, key: &TopicKey) -> Result<(), Failure> {
 
 fn visible_name(call: &Call, id: TopicId) -> Option<String> {
     let name = call.api.broker.image().topic_by_id(id)?.name.to_string();
-    call.probe(Describe, Topic, &name).then_some(name)
+    call.is_authorized(Describe, Topic, &name).then_some(name)
 }
 
-fn result(call: &Call, key: TopicKey, outcome: Result<DeletedTopic, Failure>) -> DeletableTopicResult {
-    match outcome {
+fn topic_result(call: &Call, key: TopicKey, result: Result<DeletedTopic, ApiError>) -> DeletableTopicResult {
+    match result {
         Ok(deleted) => {
             DeletableTopicResult { name: Some(deleted.name.to_string()), topic_id: deleted.id, ..Default::default() }
         }

@@ -1,7 +1,7 @@
 //! DescribeCluster.
 
-use super::guard::Cluster;
-use super::placing::Online;
+use super::authorize::Cluster;
+use super::broker_listing::OnlineBrokers;
 use super::{Call, Handler, code};
 use crate::cluster::metadata::{Image, Node};
 use crate::model::BrokerId;
@@ -26,12 +26,12 @@ impl Handler for DescribeClusterRequest {
         let brokers = nodes.flat_map(|node| node.brokers().filter_map(|id| describe(&image, listener, node, id)));
         let mut response = DescribeClusterResponse {
             cluster_id: image.cluster_id().to_string(),
-            controller_id: Online::new(&image, listener).controller_id(&image, call.api.broker.id),
+            controller_id: OnlineBrokers::new(&image, listener).controller_id(&image, call.api.broker.id),
             brokers: brokers.collect(),
             ..Default::default()
         };
         if self.include_cluster_authorized_operations {
-            response.cluster_authorized_operations = call.operations(Cluster, CLUSTER_NAME);
+            response.cluster_authorized_operations = call.authorized_operations(Cluster, CLUSTER_NAME);
         }
         response
     }

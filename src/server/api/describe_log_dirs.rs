@@ -1,19 +1,19 @@
-//! DescribeLogDirs. Each shard answers for its own partitions, as a broker would, and all share the disk's figures.
+//! DescribeLogDirs. Each shard reports its own partitions, as a broker would, and all report the same disk totals.
 
 use std::collections::BTreeMap;
 
-use super::guard::Describe;
+use super::authorize::Describe;
 use super::{Call, Handler, code};
 use crate::model::Set;
 use crate::protocol::wire::describe_log_dirs::{
     DescribableLogDirTopic, DescribeLogDirsPartition, DescribeLogDirsRequest, DescribeLogDirsResponse,
     DescribeLogDirsResult, DescribeLogDirsTopic,
 };
-use crate::replica::manager::LogDirUse;
+use crate::replica::manager::LogDirUsage;
 
 impl Handler for DescribeLogDirsRequest {
     async fn handle(self, call: &mut Call) -> DescribeLogDirsResponse {
-        if let Err(error_code) = call.need_cluster(Describe) {
+        if let Err(error_code) = call.authorize_cluster(Describe) {
             return DescribeLogDirsResponse { error_code, ..Default::default() };
         }
         let dirs = call.api.broker.log_dirs().await;
@@ -24,11 +24,11 @@ impl Handler for DescribeLogDirsRequest {
     }
 }
 
-fn partitions(asked: &DescribableLogDirTopic) -> impl Iterator<Item = (&str, i32)> {
-    asked.partitions.iter().map(|&index| (asked.topic.as_str(), index))
+fn partitions(requested: &DescribableLogDirTopic) -> impl Iterator<Item = (&str, i32)> {
+    requested.partitions.iter().map(|&index| (requested.topic.as_str(), index))
 }
 
-fn describe(dir: LogDirUse, is_wanted: impl Fn(&str, i32) -> bool) -> DescribeLogDirsResult {
+fn describe(dir: LogDirUsage, is_wanted: impl Fn(&str, i32) -> bool) -> DescribeLogDirsResult {
     let mut topics = BTreeMap::<_, Vec<_>>::new();
     for (name, partition_index, bytes) in dir.partitions {
         if is_wanted(name.as_str(), partition_index) {

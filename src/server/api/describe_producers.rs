@@ -1,34 +1,39 @@
 //! DescribeProducers. Any replica answers for itself, as in Kafka.
 
+use super::authorize::{Read, Topic};
 use super::code::{self, Code};
-use super::guard::{Read, Topic};
 use super::routing::TopicRef;
 use super::{Call, Handler};
 use crate::model::{Set, TopicName};
 use crate::protocol::wire::transaction::describe_producers::{
     DescribeProducersRequest, DescribeProducersResponse, PartitionResponse, ProducerState, TopicResponse,
 };
-use crate::replica::manager::Broker;
-use crate::replica::producer_state::Described;
+use crate::replica::manager::ReplicaManager;
+use crate::replica::producer_state::ProducerDescription;
 
 impl Handler for DescribeProducersRequest {
     async fn handle(self, call: &mut Call) -> DescribeProducersResponse {
         let (mut topics, mut described) = (Vec::new(), Set::default());
         for topic in &self.topics {
-            // A partition is described once, so that no reply outgrows the shard's producer tables.
+            // A partition is described once, so that no response outgrows the shard's producer state.
             let is_new = |&&index: &&i32| described.insert((TopicName::clip(&topic.name), index));
             let indexes = topic.partition_indexes.iter().filter(is_new);
-            let right = call.need(Read, Topic, &topic.name);
-            let partitions = indexes.map(|&index| answer(&call.api.broker, right, &topic.name, index)).collect();
+            let authorized = call.authorize(Read, Topic, &topic.name);
+            let partitions = indexes.map(|&index| respond(&call.api.broker, authorized, &topic.name, index)).collect();
             topics.push(TopicResponse { name: topic.name.clone(), partitions });
         }
         DescribeProducersResponse { topics, ..Default::default() }
     }
 }
 
-fn answer(broker: &Broker, right: Result<(), Code>, topic: &str, partition_index: i32) -> PartitionResponse {
+fn respond(
+    broker: &ReplicaManager,
+    authorized: Result<(), Code>,
+    topic: &str,
+    partition_index: i32,
+) -> PartitionResponse {
     let nothing = PartitionResponse { partition_index, ..Default::default() };
-    match right.and_then(|()| TopicRef::Name(topic).replica(broker, partition_index, -1)) {
+    match authorized.and_then(|()| TopicRef::Name(topic).replica(broker, partition_index, -1)) {
         Ok(partition) => {
             PartitionResponse { active_producers: partition.producers().into_iter().map(state).collect(), ..nothing }
         }
@@ -39,7 +44,7 @@ fn answer(broker: &Broker, right: Result<(), Code>, topic: &str, partition_index
     }
 }
 
-fn state(producer: Described) -> ProducerState {
+fn state(producer: ProducerDescription) -> ProducerState {
     ProducerState {
         producer_id: producer.id.0,
         producer_epoch: producer.epoch.0.into(),

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use super::authorize::{self, Describe};
+use super::broker_listing::OnlineBrokers;
 use super::code::{self, Code};
-use super::guard::{self, Describe};
-use super::placing::Online;
 use super::{Call, Handler};
 use crate::cluster::metadata::{Image, Topic};
 use crate::model::TopicName;
@@ -19,18 +19,25 @@ impl Handler for DescribeTopicPartitionsRequest {
         let (image, most) = (call.api.broker.image(), call.api.broker.config.described_partitions_max);
         let limit = most.min(self.response_partition_limit.max(1) as usize);
         let names: BTreeSet<_> = self.topics.iter().map(|topic| topic.name.as_str()).collect();
-        let is_lost =
+        let is_invalid =
             |cursor: &Cursor| cursor.partition_index < 0 || !(names.is_empty() || names.contains(&*cursor.topic_name));
-        if self.cursor.as_ref().is_some_and(is_lost) {
+        if self.cursor.as_ref().is_some_and(is_invalid) {
             let topics = names.iter().map(|name| refuse(name, code::INVALID_REQUEST)).collect();
             return DescribeTopicPartitionsResponse { topics, ..Default::default() };
         }
-        let online = Online::new(&image, &call.caller.listener);
+        let online = OnlineBrokers::new(&image, &call.caller.listener);
         let from = self.cursor.unwrap_or_default();
         let is_behind = |name: &&str| *name < from.topic_name.as_str();
         if names.is_empty() {
             let names = image.topics().map(|topic| topic.name.as_str()).skip_while(is_behind);
-            page(call, &image, &online, names.filter(|name| call.probe(Describe, guard::Topic, name)), &from, limit)
+            page(
+                call,
+                &image,
+                &online,
+                names.filter(|name| call.is_authorized(Describe, authorize::Topic, name)),
+                &from,
+                limit,
+            )
         } else {
             let mut names: Vec<_> = names.into_iter().skip_while(is_behind).collect();
             let forbidden = call.take_forbidden(Describe, &mut names, |name| name);
@@ -45,7 +52,7 @@ impl Handler for DescribeTopicPartitionsRequest {
 fn page<'a>(
     call: &Call,
     image: &Image,
-    online: &Online,
+    online: &OnlineBrokers,
     names: impl Iterator<Item = &'a str>,
     from: &Cursor,
     mut room: usize,
@@ -60,9 +67,10 @@ fn page<'a>(
             let is_valid = name.parse::<TopicName>().is_ok();
             let refused =
                 refuse(name, if is_valid { code::UNKNOWN_TOPIC_OR_PARTITION } else { code::INVALID_TOPIC_EXCEPTION });
-            response
-                .topics
-                .push(DescribedTopic { topic_authorized_operations: call.operations(guard::Topic, name), ..refused });
+            response.topics.push(DescribedTopic {
+                topic_authorized_operations: call.authorized_operations(authorize::Topic, name),
+                ..refused
+            });
             continue;
         };
         let first = if name == from.topic_name { from.partition_index as usize } else { 0 };
@@ -81,13 +89,13 @@ fn refuse(name: &str, error_code: Code) -> DescribedTopic {
     DescribedTopic { error_code, name: Some(name.into()), ..Default::default() }
 }
 
-fn describe(call: &Call, topic: &Topic, indexes: Range<usize>, online: &Online) -> DescribedTopic {
+fn describe(call: &Call, topic: &Topic, indexes: Range<usize>, online: &OnlineBrokers) -> DescribedTopic {
     DescribedTopic {
         error_code: code::NONE,
         name: Some(topic.name.to_string()),
         topic_id: topic.id,
         is_internal: topic.is_internal(),
         partitions: indexes.map(|index| online.partition(index as i32, &topic.partitions[index])).collect(),
-        topic_authorized_operations: call.operations(guard::Topic, topic.name.as_str()),
+        topic_authorized_operations: call.authorized_operations(authorize::Topic, topic.name.as_str()),
     }
 }

@@ -1,16 +1,16 @@
-//! The requests that are served, and the way from an API key to its handler.
+//! The supported requests, and dispatch from an API key to its handler.
 
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
-use super::{Call, Hangup, Reply};
+use super::{Call, CloseReason, Reply};
 use crate::host::LocalFuture;
 use crate::metrics::{self, RequestKind};
 use crate::protocol::wire::{self, Request, RequestHeader};
 
-/// A request that is served once all before it on its connection are answered, and before any after it begins. Its
-/// future may be dropped at any point.
+/// A request that is served after all earlier ones on its connection have been answered, and before any later one
+/// starts. Its future may be dropped at any point.
 pub(super) trait Handler: Request {
     async fn handle(self, call: &mut Call) -> Self::Response;
 }
@@ -24,10 +24,10 @@ macro_rules! served {
             call: Call,
             header: RequestHeader,
             frame: &Bytes,
-        ) -> Result<LocalFuture<'static, Reply>, Hangup> {
+        ) -> Result<LocalFuture<'static, Reply>, CloseReason> {
             match header.api_key {
                 $(<$request>::KEY => begin::<$request>(call, header, frame),)*
-                other => Err(Hangup::UnknownApi(other)),
+                other => Err(CloseReason::UnknownApi(other)),
             }
         }
     };
@@ -93,7 +93,7 @@ fn begin<R: Handler + 'static>(
     mut call: Call,
     header: RequestHeader,
     frame: &Bytes,
-) -> Result<LocalFuture<'static, Reply>, Hangup> {
+) -> Result<LocalFuture<'static, Reply>, CloseReason> {
     let request = wire::decode_request::<R>(frame)?;
     Ok(Box::pin(async move {
         let began = call.api.broker.host.now();

@@ -1,10 +1,10 @@
 //! ElectLeaders.
 
+use super::authorize::Alter;
 use super::code::{self, Code};
-use super::guard::Alter;
-use super::outcomes::by_partition;
+use super::controller_results::by_partition;
 use super::{Call, Handler};
-use crate::cluster::controller::{Election, Refusal};
+use crate::cluster::controller::{ControllerError, ElectionType};
 use crate::cluster::metadata::{Image, PartitionState};
 use crate::protocol::wire::elect_leaders::{
     ElectLeadersRequest, ElectLeadersResponse, PartitionResult, ReplicaElectionResult,
@@ -12,28 +12,29 @@ use crate::protocol::wire::elect_leaders::{
 
 impl Handler for ElectLeadersRequest {
     async fn handle(self, call: &mut Call) -> ElectLeadersResponse {
-        if let Err(error_code) = call.need_cluster(Alter) {
+        if let Err(error_code) = call.authorize_cluster(Alter) {
             return refuse(self, error_code);
         }
         let election = match self.election_type {
-            0 => Election::Preferred,
-            1 => Election::Unclean,
+            0 => ElectionType::Preferred,
+            1 => ElectionType::Unclean,
             _ => return ElectLeadersResponse { error_code: code::INVALID_REQUEST, ..Default::default() },
         };
         let (broker, is_for_all) = (&call.api.broker, self.topic_partitions.is_none());
         let image = broker.image();
         let topics = match self.topic_partitions {
-            Some(asked) => asked.into_iter().map(|asked| (asked.topic, asked.partitions)).collect(),
-            None => in_need(&image, election),
+            Some(requested) => requested.into_iter().map(|requested| (requested.topic, requested.partitions)).collect(),
+            None => partitions_needing_election(&image, election),
         };
-        let asked = topics.into_iter().map(|(name, indexes)| (name, indexes.into_iter().map(|index| (index, ()))));
+        let requested = topics.into_iter().map(|(name, indexes)| (name, indexes.into_iter().map(|index| (index, ()))));
         let elect =
             |found: Vec<_>| broker.controller.elect_leaders(election, found.into_iter().map(|(id, ())| id).collect());
-        let (whole, topics) = by_partition(&image, asked, elect).await;
+        let (whole, topics) = by_partition(&image, requested, elect).await;
         let results = topics.into_iter().map(|(topic, outcomes)| {
-            let told =
-                outcomes.into_iter().filter(|(_, outcome)| !is_for_all || *outcome != Err(Refusal::ElectionNotNeeded));
-            ReplicaElectionResult { topic, partition_result: told.map(result).collect() }
+            let reported = outcomes
+                .into_iter()
+                .filter(|(_, result)| !is_for_all || *result != Err(ControllerError::ElectionNotNeeded));
+            ReplicaElectionResult { topic, partition_result: reported.map(result).collect() }
         });
         let (error_code, _) = code::with_message(whole);
         ElectLeadersResponse { error_code, replica_election_results: results.collect(), ..Default::default() }
@@ -43,24 +44,24 @@ impl Handler for ElectLeadersRequest {
 /// Version 0 has no code for the whole request.
 fn refuse(request: ElectLeadersRequest, error_code: Code) -> ElectLeadersResponse {
     let refuse = |partition_id| PartitionResult { partition_id, error_code, error_message: None };
-    let results = request.topic_partitions.into_iter().flatten().map(|asked| ReplicaElectionResult {
-        topic: asked.topic,
-        partition_result: asked.partitions.into_iter().map(refuse).collect(),
+    let results = request.topic_partitions.into_iter().flatten().map(|requested| ReplicaElectionResult {
+        topic: requested.topic,
+        partition_result: requested.partitions.into_iter().map(refuse).collect(),
     });
     ElectLeadersResponse { error_code, replica_election_results: results.collect(), ..Default::default() }
 }
 
-/// A request for all partitions hears only of those that needed the election.
-fn in_need(image: &Image, election: Election) -> Vec<(String, Vec<i32>)> {
+/// A request for all partitions reports only those that needed the election.
+fn partitions_needing_election(image: &Image, election: ElectionType) -> Vec<(String, Vec<i32>)> {
     let needs = |state: &PartitionState| match election {
-        Election::Preferred => state.leader != Some(state.replicas[0]),
-        Election::Unclean => state.leader.is_none(),
+        ElectionType::Preferred => state.leader != Some(state.replicas[0]),
+        ElectionType::Unclean => state.leader.is_none(),
     };
     let indexes = |states| (0..).zip(states).filter(|&(_, state)| needs(state)).map(|(index, _)| index).collect();
     image.topics().map(|topic| (topic.name.to_string(), indexes(&topic.partitions))).collect()
 }
 
-fn result((partition_id, outcome): (i32, Result<(), Refusal>)) -> PartitionResult {
-    let (error_code, error_message) = code::with_message(outcome);
+fn result((partition_id, result): (i32, Result<(), ControllerError>)) -> PartitionResult {
+    let (error_code, error_message) = code::with_message(result);
     PartitionResult { partition_id, error_code, error_message }
 }

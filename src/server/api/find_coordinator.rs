@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use super::authorize::{ClusterAction, Describe, Group, TransactionalId};
 use super::code::{self, Code};
-use super::guard::{ClusterAction, Describe, Group, TransactionalId};
-use super::metadata::CREATION_PATIENCE;
+use super::metadata::CREATION_TIMEOUT;
 use super::{Call, Handler, routing};
-use crate::cluster::controller::Refusal;
+use crate::cluster::controller::ControllerError;
 use crate::cluster::metadata::Image;
 use crate::coordinator::group::{OFFSETS_TOPIC, offsets_topic};
 use crate::coordinator::rpc::TRANSACTIONS_TOPIC;
@@ -19,9 +19,9 @@ const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 const SHARE: i8 = 2;
 
-type Absence = (Code, String);
+type NoCoordinator = (Code, String);
 
-/// Where a kind of coordinator keeps its state.
+/// The topic in which a kind of coordinator stores its state.
 #[derive(Clone, Copy)]
 pub enum InternalTopic {
     Offsets,
@@ -42,19 +42,19 @@ impl Handler for FindCoordinatorRequest {
         let kind = if self.key_type == GROUP { InternalTopic::Offsets } else { InternalTopic::Transactions };
         let keys = if call.version >= 4 { self.coordinator_keys } else { vec![self.key] };
         let checks: Vec<_> = keys.iter().map(|key| check(call, self.key_type, key)).collect();
-        // Somebody without rights cannot have the kind created.
+        // An unauthorized client cannot trigger the topic's creation.
         let is_wanted = checks.iter().any(Result::is_ok);
         let image = if is_wanted { image_with(call, kind).await } else { Ok(call.api.broker.image()) };
-        let find = |(key, check): (String, Result<(), Absence>)| {
+        let find = |(key, check): (String, Result<(), NoCoordinator>)| {
             let found = check.and(image.clone()).and_then(|image| locate(&image, kind, &call.caller.listener, &key));
-            let nobody = |(error_code, message)| Coordinator {
+            let not_found = |(error_code, message)| Coordinator {
                 node_id: -1,
                 port: -1,
                 error_code,
                 error_message: Some(message),
                 ..Default::default()
             };
-            Coordinator { key, ..found.unwrap_or_else(nobody) }
+            Coordinator { key, ..found.unwrap_or_else(not_found) }
         };
         let mut coordinators: Vec<_> = keys.into_iter().zip(checks).map(find).collect();
         if call.version >= 4 {
@@ -65,21 +65,22 @@ impl Handler for FindCoordinatorRequest {
     }
 }
 
-fn check(call: &Call, key_type: i8, key: &str) -> Result<(), Absence> {
+fn check(call: &Call, key_type: i8, key: &str) -> Result<(), NoCoordinator> {
     let denied = |code| (code, "authorization failed".into());
     match key_type {
-        GROUP => call.need(Describe, Group, key).map_err(denied),
-        TRANSACTION => call.need(Describe, TransactionalId, key).map_err(denied),
+        GROUP => call.authorize(Describe, Group, key).map_err(denied),
+        TRANSACTION => call.authorize(Describe, TransactionalId, key).map_err(denied),
         SHARE => {
-            call.need_cluster(ClusterAction).map_err(denied)?;
+            call.authorize_cluster(ClusterAction).map_err(denied)?;
             Err((code::COORDINATOR_NOT_AVAILABLE, "share groups are not served".into()))
         }
         _ => Err((code::INVALID_REQUEST, "the key's type is unknown".into())),
     }
 }
 
-/// An image that has the kind's topic, unless it is only just being created.
-pub async fn image_with(call: &Call, kind: InternalTopic) -> Result<Arc<Image>, Absence> {
+/// Returns an image that has the kind's topic, creating it if necessary. The topic may be missing if its creation has
+/// only just begun.
+pub async fn image_with(call: &Call, kind: InternalTopic) -> Result<Arc<Image>, NoCoordinator> {
     let (broker, name) = (&call.api.broker, kind.topic());
     let image = broker.image();
     if image.topic(name).is_none() {
@@ -88,14 +89,14 @@ pub async fn image_with(call: &Call, kind: InternalTopic) -> Result<Arc<Image>, 
             InternalTopic::Transactions => (transactions_topic(&broker.config, &image), "transaction.state.log"),
         };
         let creation = broker.controller.create_topics(vec![topic], false);
-        let outcomes = broker.host.until(broker.host.now() + CREATION_PATIENCE, creation).await;
-        let outcome = outcomes.unwrap_or(Err(Refusal::Unavailable)).and_then(|mut outcomes| outcomes.remove(0));
-        if let Some(refusal) = outcome.err().filter(|refusal| !matches!(refusal, Refusal::TopicExists(_))) {
-            let problem = format!("{name} cannot be created with the settings {settings}.*: {refusal}");
+        let results = broker.host.timeout_at(broker.host.now() + CREATION_TIMEOUT, creation).await;
+        let result = results.unwrap_or(Err(ControllerError::Unavailable)).and_then(|mut results| results.remove(0));
+        if let Some(error) = result.err().filter(|error| !matches!(error, ControllerError::TopicExists(_))) {
+            let problem = format!("{name} cannot be created with the settings {settings}.*: {error}");
             let (now, warning) = (broker.host.now(), format_args!("a client finds no coordinator; {problem}"));
             match kind {
                 InternalTopic::Offsets => call.api.groups.shared().warn(now, warning),
-                InternalTopic::Transactions => call.api.transactions.commons().warn(now, warning),
+                InternalTopic::Transactions => call.api.transactions.shared().warn(now, warning),
             }
             return Err((code::COORDINATOR_NOT_AVAILABLE, problem));
         }
@@ -103,7 +104,7 @@ pub async fn image_with(call: &Call, kind: InternalTopic) -> Result<Arc<Image>, 
     Ok(broker.image())
 }
 
-fn locate(image: &Image, kind: InternalTopic, listener: &str, key: &str) -> Result<Coordinator, Absence> {
+fn locate(image: &Image, kind: InternalTopic, listener: &str, key: &str) -> Result<Coordinator, NoCoordinator> {
     let leader = image.topic(kind.topic()).and_then(|topic| topic.partitions[partition_of(key, topic)].leader);
     let found = leader.and_then(|leader| {
         let NodeEndpoint { node_id, host, port, .. } = routing::address(image, listener, leader)?;

@@ -1,8 +1,8 @@
 //! ListOffsets.
 
+use super::authorize::{Describe, Topic};
 use super::code::{self, Code};
 use super::fetch::isolation_of;
-use super::guard::{Describe, Topic};
 use super::routing::TopicRef;
 use super::{Call, Handler};
 use crate::host::yield_now;
@@ -11,7 +11,7 @@ use crate::protocol::wire::list_offsets::{
     EARLIEST, LATEST, ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest, ListOffsetsResponse,
     ListOffsetsTopicResponse,
 };
-use crate::replica::partition::{Found, Isolation, Partition};
+use crate::replica::partition::{Isolation, Partition, TimestampAndOffset};
 
 const MAX_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
@@ -22,22 +22,22 @@ impl Handler for ListOffsetsRequest {
     async fn handle(self, call: &mut Call) -> ListOffsetsResponse {
         let mut mentions = Map::<_, usize>::default();
         for topic in &self.topics {
-            for asked in &topic.partitions {
-                *mentions.entry((TopicName::clip(&topic.name), asked.partition_index)).or_default() += 1;
+            for requested in &topic.partitions {
+                *mentions.entry((TopicName::clip(&topic.name), requested.partition_index)).or_default() += 1;
             }
         }
         let (mut topics, isolation) = (Vec::new(), isolation_of(self.isolation_level));
         for topic in &self.topics {
-            let (mut partitions, right) = (Vec::new(), call.need(Describe, Topic, &topic.name));
-            for asked in &topic.partitions {
-                let key = (TopicName::clip(&topic.name), asked.partition_index);
-                let Some(is_alone) = mentions.swap_remove(&key).map(|count| count == 1) else { continue };
-                let found = match right {
-                    Ok(()) if is_alone => find(call, &topic.name, asked, isolation).await,
+            let (mut partitions, authorized) = (Vec::new(), call.authorize(Describe, Topic, &topic.name));
+            for requested in &topic.partitions {
+                let key = (TopicName::clip(&topic.name), requested.partition_index);
+                let Some(is_unique) = mentions.swap_remove(&key).map(|count| count == 1) else { continue };
+                let found = match authorized {
+                    Ok(()) if is_unique => find(call, &topic.name, requested, isolation).await,
                     Ok(()) => Err(code::INVALID_REQUEST),
                     Err(code) => Err(code),
                 };
-                partitions.push(answer(asked.partition_index, found));
+                partitions.push(respond(requested.partition_index, found));
             }
             topics.push(ListOffsetsTopicResponse { name: topic.name.clone(), partitions });
         }
@@ -48,22 +48,26 @@ impl Handler for ListOffsetsRequest {
 async fn find(
     call: &Call,
     topic: &str,
-    asked: &ListOffsetsPartition,
+    requested: &ListOffsetsPartition,
     isolation: Isolation,
-) -> Result<Option<Found>, Code> {
-    let partition = || TopicRef::Name(topic).led(&call.api.broker, asked.partition_index, asked.current_leader_epoch);
-    let searched = match (asked.timestamp, call.version) {
-        (LATEST, _) => return partition().and_then(|it| if_known(call, &it).map(|()| Some(it.latest(isolation)))),
+) -> Result<Option<TimestampAndOffset>, Code> {
+    let partition =
+        || TopicRef::Name(topic).led(&call.api.broker, requested.partition_index, requested.current_leader_epoch);
+    let searched = match (requested.timestamp, call.version) {
+        (LATEST, _) => {
+            return partition()
+                .and_then(|it| check_high_watermark_known(call, &it).map(|()| Some(it.latest(isolation))));
+        }
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => return Ok(Some(partition()?.earliest())),
         (LATEST_TIERED, 9..) | (EARLIEST_PENDING_UPLOAD, 11..) => return partition().map(|_| None),
         (MAX_TIMESTAMP, 7..) => {
             let partition = partition()?;
-            if_known(call, &partition)?;
+            check_high_watermark_known(call, &partition)?;
             partition.find_max_time(isolation).await
         }
         (time @ 0.., _) => {
             let partition = partition()?;
-            let is_known = if_known(call, &partition);
+            let is_known = check_high_watermark_known(call, &partition);
             match partition.find_time(Timestamp(time), isolation).await {
                 Ok(None) => is_known.map(|()| Ok(None))?,
                 other => other,
@@ -71,13 +75,13 @@ async fn find(
         }
         _ => return Err(code::UNSUPPORTED_VERSION),
     };
-    // A search unpacks a batch.
+    // Yield, because a search decompresses a batch.
     yield_now().await;
     searched.map_err(|error| code::of_read(&error))
 }
 
-/// A new leader's high watermark may lie behind what its predecessor has told.
-fn if_known(call: &Call, partition: &Partition) -> Result<(), Code> {
+/// A new leader's high watermark may be behind what its predecessor reported (KIP-207).
+fn check_high_watermark_known(call: &Call, partition: &Partition) -> Result<(), Code> {
     match call.version {
         _ if partition.knows_high_watermark() => Ok(()),
         5.. => Err(code::OFFSET_NOT_AVAILABLE),
@@ -85,10 +89,10 @@ fn if_known(call: &Call, partition: &Partition) -> Result<(), Code> {
     }
 }
 
-fn answer(partition_index: i32, found: Result<Option<Found>, Code>) -> ListOffsetsPartitionResponse {
+fn respond(partition_index: i32, found: Result<Option<TimestampAndOffset>, Code>) -> ListOffsetsPartitionResponse {
     let nothing = ListOffsetsPartitionResponse { partition_index, ..Default::default() };
     match found {
-        Ok(Some(Found { offset, timestamp, epoch })) => {
+        Ok(Some(TimestampAndOffset { offset, timestamp, epoch })) => {
             ListOffsetsPartitionResponse { offset: offset.0, timestamp: timestamp.0, leader_epoch: epoch.0, ..nothing }
         }
         Ok(None) => nothing,

@@ -1,12 +1,12 @@
-//! Metadata, which also creates the topics that it is asked about if it may.
+//! Metadata, which also auto-creates requested topics if that is allowed.
 
 use std::time::Duration;
 
+use super::authorize::{self, Cluster, Create, Describe};
+use super::broker_listing::OnlineBrokers;
 use super::code::{self, Code};
-use super::guard::{self, Cluster, Create, Describe};
-use super::placing::Online;
 use super::{Call, Handler};
-use crate::cluster::controller::{NewTopic, Refusal};
+use crate::cluster::controller::{ControllerError, NewTopic};
 use crate::cluster::metadata::{Image, PartitionState, Topic};
 use crate::config::Config;
 use crate::coordinator::group::{OFFSETS_TOPIC, offsets_topic};
@@ -21,39 +21,45 @@ use crate::protocol::wire::metadata::{
 };
 use crate::security::CLUSTER_NAME;
 
-/// How long a request waits for a topic that it creates in passing. Its client needs the reply most during a failover, and
-/// will ask again.
-pub const CREATION_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a request waits for a topic that it auto-creates. The wait is short, because a client needs the response
+/// most during a failover, and will retry.
+pub const CREATION_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Handler for MetadataRequest {
     async fn handle(self, call: &mut Call) -> MetadataResponse {
         let image = call.api.broker.image();
-        let online = Online::new(&image, &call.caller.listener);
+        let online = OnlineBrokers::new(&image, &call.caller.listener);
         let describe = |topic: &Topic| describe(topic, &online, call.version);
         let is_by_id = |topic: &MetadataRequestTopic| topic.topic_id != TopicId::ZERO;
         let mut topics = match self.topics.filter(|topics| call.version > 0 || !topics.is_empty()) {
             None => {
-                let visible = image.topics().filter(|topic| call.probe(Describe, guard::Topic, topic.name.as_str()));
+                let visible =
+                    image.topics().filter(|topic| call.is_authorized(Describe, authorize::Topic, topic.name.as_str()));
                 visible.map(|topic| describe(topic)).collect()
             }
-            Some(asked) if call.version < 12 && asked.iter().any(|topic| is_by_id(topic) || topic.name.is_none()) => {
+            Some(requested)
+                if call.version < 12 && requested.iter().any(|topic| is_by_id(topic) || topic.name.is_none()) =>
+            {
                 let refuse = |MetadataRequestTopic { topic_id, name }| MetadataResponseTopic {
                     topic_id,
                     ..refuse(name, code::INVALID_REQUEST)
                 };
-                return MetadataResponse { topics: asked.into_iter().map(refuse).collect(), ..Default::default() };
+                return MetadataResponse { topics: requested.into_iter().map(refuse).collect(), ..Default::default() };
             }
-            Some(asked) if asked.iter().any(is_by_id) => {
-                by_id(call, &image, asked.into_iter().filter(is_by_id).map(|topic| topic.topic_id).collect(), describe)
-            }
-            Some(asked) => {
-                let names = asked.into_iter().map(|topic| topic.name.unwrap_or_default()).collect();
+            Some(requested) if requested.iter().any(is_by_id) => by_id(
+                call,
+                &image,
+                requested.into_iter().filter(is_by_id).map(|topic| topic.topic_id).collect(),
+                describe,
+            ),
+            Some(requested) => {
+                let names = requested.into_iter().map(|topic| topic.name.unwrap_or_default()).collect();
                 by_name(call, &image, names, self.allow_auto_topic_creation, describe).await
             }
         };
         if self.include_topic_authorized_operations {
             for topic in topics.iter_mut().filter(|topic| topic.error_code != code::TOPIC_AUTHORIZATION_FAILED) {
-                let operations = topic.name.as_ref().map(|name| call.operations(guard::Topic, name));
+                let operations = topic.name.as_ref().map(|name| call.authorized_operations(authorize::Topic, name));
                 topic.topic_authorized_operations = operations.unwrap_or(topic.topic_authorized_operations);
             }
         }
@@ -65,7 +71,7 @@ impl Handler for MetadataRequest {
             ..Default::default()
         };
         if self.include_cluster_authorized_operations {
-            response.cluster_authorized_operations = call.operations(Cluster, CLUSTER_NAME);
+            response.cluster_authorized_operations = call.authorized_operations(Cluster, CLUSTER_NAME);
         }
         response
     }
@@ -83,11 +89,11 @@ fn by_id(
 ) -> Vec<MetadataResponseTopic> {
     let find = |id| {
         let topic = image.topic_by_id(id).ok_or(code::UNKNOWN_TOPIC_ID)?;
-        call.need(Describe, guard::Topic, topic.name.as_str()).map(|()| describe(topic))
+        call.authorize(Describe, authorize::Topic, topic.name.as_str()).map(|()| describe(topic))
     };
-    let answer =
+    let respond =
         |topic_id| find(topic_id).unwrap_or_else(|code| MetadataResponseTopic { topic_id, ..refuse(None, code) });
-    ids.into_iter().map(answer).collect()
+    ids.into_iter().map(respond).collect()
 }
 
 async fn by_name(
@@ -100,10 +106,13 @@ async fn by_name(
     let broker = &call.api.broker;
     let (mut topics, mut missing) = (Vec::new(), Vec::new());
     let create = create && broker.config.auto_create_topics;
-    let may_create = |name: &str| call.is_exempt_by(Create) || call.need(Create, guard::Topic, name).is_ok();
+    let may_create =
+        |name: &str| call.has_cluster_override(Create) || call.authorize(Create, authorize::Topic, name).is_ok();
     for name in names {
         let found = image.topic(&name);
-        if call.need(Describe, guard::Topic, &name).is_err() || (found.is_none() && create && !may_create(&name)) {
+        if call.authorize(Describe, authorize::Topic, &name).is_err()
+            || (found.is_none() && create && !may_create(&name))
+        {
             topics.push(refuse(Some(name), code::TOPIC_AUTHORIZATION_FAILED));
             continue;
         }
@@ -118,13 +127,14 @@ async fn by_name(
     }
     if !missing.is_empty() {
         let wanted = missing.iter().map(|name| with_defaults(name, &broker.config, image)).collect();
-        let outcomes =
-            broker.host.until(broker.host.now() + CREATION_PATIENCE, broker.controller.create_topics(wanted, false));
-        let outcomes = outcomes.await.and_then(Result::ok).unwrap_or_default();
-        let mut refusals = missing.iter().zip(outcomes).filter_map(|(name, it)| Some((name, it.err()?)));
-        if let Some((name, refusal)) = refusals.find(|(_, refusal)| !matches!(refusal, Refusal::TopicExists(_))) {
-            let complaints = &call.api.complaints;
-            complaints.log(&broker.host, format_args!("the topic {name} cannot be created on demand: {refusal}"));
+        let results = broker
+            .host
+            .timeout_at(broker.host.now() + CREATION_TIMEOUT, broker.controller.create_topics(wanted, false));
+        let results = results.await.and_then(Result::ok).unwrap_or_default();
+        let mut errors = missing.iter().zip(results).filter_map(|(name, it)| Some((name, it.err()?)));
+        if let Some((name, error)) = errors.find(|(_, error)| !matches!(error, ControllerError::TopicExists(_))) {
+            let warnings = &call.api.warnings;
+            warnings.warn(&broker.host, format_args!("the topic {name} cannot be created on demand: {error}"));
         }
         // As in Kafka, the request that creates a topic does not see it yet.
         topics.extend(missing.into_iter().map(|name| refuse(Some(name), code::UNKNOWN_TOPIC_OR_PARTITION)));
@@ -147,7 +157,7 @@ fn refuse(name: Option<String>, error_code: Code) -> MetadataResponseTopic {
     MetadataResponseTopic { error_code, name, ..Default::default() }
 }
 
-fn describe(topic: &Topic, online: &Online, version: i16) -> MetadataResponseTopic {
+fn describe(topic: &Topic, online: &OnlineBrokers, version: i16) -> MetadataResponseTopic {
     let partitions = (0..).zip(&topic.partitions).map(|(index, state)| partition(index, state, online, version));
     MetadataResponseTopic {
         name: Some(topic.name.to_string()),
@@ -158,10 +168,15 @@ fn describe(topic: &Topic, online: &Online, version: i16) -> MetadataResponseTop
     }
 }
 
-fn partition(partition_index: i32, state: &PartitionState, online: &Online, version: i16) -> MetadataResponsePartition {
+fn partition(
+    partition_index: i32,
+    state: &PartitionState,
+    online: &OnlineBrokers,
+    version: i16,
+) -> MetadataResponsePartition {
     let DescribedPartition { leader_id, leader_epoch, mut replica_nodes, mut isr_nodes, offline_replicas, .. } =
         online.partition(partition_index, state);
-    // The first clients expect an address for every replica.
+    // Version 0 clients expect an address for every replica.
     let hides_replicas = version == 0 && !offline_replicas.is_empty();
     if hides_replicas {
         replica_nodes.retain(|id| !offline_replicas.contains(id));

@@ -1,10 +1,14 @@
-//! Kafka's requests, one file for each. Refusals get their error codes here.
+//! The handlers of Kafka's requests, one file for each (Kafka's KafkaApis). Internal errors get their wire codes here.
 
 mod acls;
 mod api_versions;
+mod authorize;
+mod authz_cache;
+mod broker_listing;
 mod client_quotas;
 pub mod code;
 mod configs;
+mod controller_results;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
@@ -15,17 +19,12 @@ mod describe_producers;
 mod describe_topic_partitions;
 mod dispatch;
 mod elect_leaders;
-mod enlisting;
-mod errands;
 mod fetch;
 mod find_coordinator;
 mod group;
-mod guard;
 mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
-mod outcomes;
-mod placing;
 mod produce;
 mod quorum;
 mod reassignments;
@@ -33,8 +32,9 @@ mod routing;
 mod sasl;
 mod scram_credentials;
 mod transaction;
+mod txn_rpc;
+mod txn_verification;
 mod unregister_broker;
-mod verdicts;
 mod write_txn_markers;
 
 use std::cell::{Cell, RefCell};
@@ -45,60 +45,62 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use self::dispatch::{Handler, SERVED, dispatch};
-pub use self::produce::Producing;
+pub use self::produce::PendingProduce;
 use crate::coordinator::group::Groups;
-use crate::coordinator::rpc::Relay;
-use crate::coordinator::runtime::Coordinator;
-use crate::coordinator::transaction::{Connection, Service};
-use crate::host::{Budget, Complaints, Held, Instant, LocalFuture};
+use crate::coordinator::rpc::TxnRpc;
+use crate::coordinator::runtime::CoordinatorRuntime;
+use crate::coordinator::transaction::{ConnectionId, TxnCoordinator};
+use crate::host::{Budget, ChargedSlice, Instant, LocalFuture, RateLimitedLog};
 use crate::protocol::wire::{self, DecodeError, Request, RequestHeader, Writer};
-use crate::replica::manager::{Broker, Limits};
+use crate::replica::manager::{Limits, ReplicaManager};
 use crate::security::Principal;
-use crate::security::quota::{Meter, Tally};
-use crate::security::ranger::Denials;
+use crate::security::quota::{ConnectionQuota, ShardUsage};
+use crate::security::ranger::DenialLimiter;
 
-/// What the requests of one shard share.
+/// The state that a shard's request handlers share.
 pub struct Api {
-    pub broker: Rc<Broker>,
-    /// Charged for replies until the kernel has taken them.
+    pub broker: Rc<ReplicaManager>,
+    /// Charged for responses until the kernel has taken them.
     pub replies: Budget,
-    /// Likewise for their records, so that readers who stall hold up no other request.
+    /// Charged for the records in responses, so that stalled consumers block no other request.
     pub records: Budget,
-    /// Instead of `records`, until a connection has shown that it reads. Those that never do hold up only each other.
-    pub first_records: Budget,
-    /// Instead of that, while the connection asks ahead. No consumer does, so a newcomer does not queue behind those.
-    pub hasty_records: Budget,
-    pub relay: Rc<Relay>,
-    pub groups: Coordinator<Groups>,
-    pub transactions: Service,
-    pub meter: Meter,
+    /// Used instead of `records` until a connection has shown that it reads its responses. Those that never do block
+    /// only each other.
+    pub first_fetch_bytes: Budget,
+    /// Used instead of `first_fetch_bytes` while the connection pipelines requests. No consumer does, so a new consumer
+    /// does not queue behind such connections.
+    pub pipelined_fetch_bytes: Budget,
+    pub rpc: Rc<TxnRpc>,
+    pub groups: CoordinatorRuntime<Groups>,
+    pub transactions: TxnCoordinator,
+    pub quota_usage: ShardUsage,
     /// Charged for Produce requests while they wait for a coordinator.
-    enlisting: Budget,
-    sessions: RefCell<fetch::Sessions>,
+    verification_budget: Budget,
+    sessions: RefCell<fetch::FetchSessionCache>,
     committers: RefCell<group::Committers>,
-    guard: guard::Guard,
-    complaints: Complaints,
+    authz: authorize::AuthzState,
+    warnings: RateLimitedLog,
 }
 
-/// The other end of a connection.
+/// The client at the other end of a connection.
 pub struct Caller {
-    /// The name of the listener that it came in by.
+    /// The name of the listener that the client connected to.
     pub listener: Rc<str>,
     pub address: IpAddr,
-    pub tally: Tally,
-    /// Whether it has taken a reply with records before asking for more.
-    pub is_reader: Cell<bool>,
-    /// Whether it has sent more behind the request that is being served.
-    pub asks_ahead: Cell<bool>,
+    pub quota: ConnectionQuota,
+    /// Whether the client has read a response with records before sending its next request.
+    pub has_read_records: Cell<bool>,
+    /// Whether the client has sent more requests behind the one being served.
+    pub is_pipelining: Cell<bool>,
     /// Whether a transactional request was refused because the client may have abandoned this connection. It is then
     /// closed, so that a client which still uses it opens a new one.
     pub is_superseded: Cell<bool>,
-    connection: Connection,
+    connection: ConnectionId,
     principal: Principal,
-    verdicts: verdicts::Verdicts,
-    denials: RefCell<Denials>,
-    misdirected: RefCell<produce::Misdirected>,
-    setbacks: RefCell<produce::Setbacks>,
+    authz_cache: authz_cache::AuthzCache,
+    denials: RefCell<DenialLimiter>,
+    early_first_batches: RefCell<produce::EarlyFirstBatches>,
+    retriable_errors: RefCell<produce::RecentRetriableErrors>,
 }
 
 impl Caller {
@@ -106,16 +108,16 @@ impl Caller {
         Self {
             listener,
             address,
-            tally: Tally::default(),
-            is_reader: Cell::new(false),
-            asks_ahead: Cell::new(false),
+            quota: ConnectionQuota::default(),
+            has_read_records: Cell::new(false),
+            is_pipelining: Cell::new(false),
             is_superseded: Cell::new(false),
-            connection: Connection { opened },
+            connection: ConnectionId { opened },
             principal,
-            verdicts: verdicts::Verdicts::default(),
+            authz_cache: authz_cache::AuthzCache::default(),
             denials: RefCell::default(),
-            misdirected: RefCell::default(),
-            setbacks: RefCell::default(),
+            early_first_batches: RefCell::default(),
+            retriable_errors: RefCell::default(),
         }
     }
 
@@ -130,19 +132,19 @@ struct Call {
     caller: Rc<Caller>,
     version: i16,
     client_id: Bytes,
-    /// The batches for the gaps of the reply, in order.
-    records: Vec<Held>,
+    /// The batches for the gaps in the response, in order.
+    records: Vec<ChargedSlice>,
 }
 
 /// A frame whose gaps are to be filled with `records`.
 pub struct Reply {
     pub frame: Writer,
-    pub records: Vec<Held>,
+    pub records: Vec<ChargedSlice>,
 }
 
 /// Why a connection is closed instead of answered.
 #[derive(Debug, thiserror::Error)]
-pub enum Hangup {
+pub enum CloseReason {
     #[error("a request is malformed: {0}")]
     Malformed(#[from] DecodeError),
     #[error("a request has the API key {0}, which is not served")]
@@ -153,7 +155,7 @@ pub enum Hangup {
 }
 
 impl Reply {
-    fn new<R: Request>(header: RequestHeader, response: &R::Response, records: Vec<Held>) -> Self {
+    fn new<R: Request>(header: RequestHeader, response: &R::Response, records: Vec<ChargedSlice>) -> Self {
         let mut frame = Writer::default();
         wire::encode_response::<R>(&mut frame, header, response);
         Self { frame, records }
@@ -161,67 +163,77 @@ impl Reply {
 }
 
 impl Api {
-    pub fn new(broker: Rc<Broker>, relay: Rc<Relay>, limits: &Limits) -> Rc<Self> {
-        let sessions = fetch::Sessions::new(broker.config.fetch_session_slots, limits.fetch_session_bytes);
-        let commons = crate::coordinator::group::Commons::new(broker.config.groups.clone(), limits.group_bytes);
-        let groups = Coordinator::new(broker.clone(), commons, limits.group_write_bytes);
-        let transactions = Service::new(&broker, &relay, limits);
-        let meter = Meter::new(limits.ledger.clone(), broker.config.quotas, broker.host.now(), broker.host.wall_time());
-        meter.follow(broker.image().quotas());
+    pub fn new(broker: Rc<ReplicaManager>, rpc: Rc<TxnRpc>, limits: &Limits) -> Rc<Self> {
+        let sessions = fetch::FetchSessionCache::new(broker.config.fetch_session_slots, limits.fetch_session_bytes);
+        let group_shared =
+            crate::coordinator::group::GroupShared::new(broker.config.groups.clone(), limits.group_bytes);
+        let groups = CoordinatorRuntime::new(broker.clone(), group_shared, limits.group_write_bytes);
+        let transactions = TxnCoordinator::new(&broker, &rpc, limits);
+        let quota_usage = ShardUsage::new(
+            limits.quota_usage.clone(),
+            broker.config.quotas,
+            broker.host.now(),
+            broker.host.wall_time(),
+        );
+        quota_usage.update_quotas(broker.image().quotas());
         Rc::new(Self {
-            guard: guard::Guard::new(&broker, limits),
-            complaints: Complaints::every(Duration::from_secs(1)),
+            authz: authorize::AuthzState::new(&broker, limits),
+            warnings: RateLimitedLog::every(Duration::from_secs(1)),
             broker,
-            relay,
+            rpc,
             groups,
             transactions,
-            meter,
+            quota_usage,
             replies: Budget::new(limits.reply_bytes),
             records: Budget::new(limits.record_bytes),
-            first_records: Budget::new(limits.first_record_bytes),
-            hasty_records: Budget::new(limits.first_record_bytes / 2),
-            enlisting: Budget::new(limits.accepted_bytes / 4),
+            first_fetch_bytes: Budget::new(limits.first_record_bytes),
+            pipelined_fetch_bytes: Budget::new(limits.first_record_bytes / 2),
+            verification_budget: Budget::new(limits.accepted_bytes / 4),
             sessions: RefCell::new(sessions),
             committers: RefCell::default(),
         })
     }
 
     fn records_for(&self, caller: &Caller) -> &Budget {
-        match (caller.is_reader.get(), caller.asks_ahead.get()) {
+        match (caller.has_read_records.get(), caller.is_pipelining.get()) {
             (true, _) => &self.records,
-            (false, false) => &self.first_records,
-            (false, true) => &self.hasty_records,
+            (false, false) => &self.first_fetch_bytes,
+            (false, true) => &self.pipelined_fetch_bytes,
         }
     }
 
     /// Whether some fetches must wait for memory.
-    pub fn are_records_short(&self) -> bool {
-        [&self.records, &self.first_records, &self.hasty_records].into_iter().any(Budget::is_spent)
+    pub fn is_fetch_memory_exhausted(&self) -> bool {
+        [&self.records, &self.first_fetch_bytes, &self.pipelined_fetch_bytes].into_iter().any(Budget::is_exhausted)
     }
 
-    /// Frees what has lain unused. It is called about once a second.
-    pub fn tidy(&self) {
-        self.broker.tidy();
-        self.sessions.borrow_mut().tidy(self.broker.host.now());
+    /// Frees unused caches and sessions. Called about once a second.
+    pub fn run_maintenance(&self) {
+        self.broker.release_idle();
+        self.sessions.borrow_mut().unwatch_idle(self.broker.host.now());
     }
 
-    /// Whether the frame is for [`Producing`], and not for [`Self::serve`].
+    /// Whether the frame is for [`PendingProduce`], and not for [`Self::serve`].
     pub fn is_produce(frame: &[u8]) -> bool {
         frame.starts_with(&wire::produce::ProduceRequest::KEY.to_be_bytes())
     }
 
-    /// Answers ApiVersions for somebody who is no [`Caller`] yet.
-    pub fn offer_versions(frame: &Bytes) -> Result<Writer, DecodeError> {
-        api_versions::answer(frame).map(|reply| reply.frame)
+    /// Responds to ApiVersions on a connection that has not authenticated yet.
+    pub fn api_versions_response(frame: &Bytes) -> Result<Writer, DecodeError> {
+        api_versions::respond(frame).map(|reply| reply.frame)
     }
 
-    pub fn serve(self: &Rc<Self>, caller: &Rc<Caller>, frame: &Bytes) -> Result<LocalFuture<'static, Reply>, Hangup> {
+    pub fn serve(
+        self: &Rc<Self>,
+        caller: &Rc<Caller>,
+        frame: &Bytes,
+    ) -> Result<LocalFuture<'static, Reply>, CloseReason> {
         let header = RequestHeader::peek(frame)?;
         if let Some(reply) = api_versions::if_too_new(header) {
             return Ok(Box::pin(std::future::ready(reply)));
         }
-        // A right that was revoked before this request must not serve it.
-        self.broker.catch_up();
+        // Apply the latest image, so that a permission revoked before this request cannot authorize it.
+        self.broker.apply_pending_image();
         caller.denials.borrow_mut().begin_request();
         let (version, client_id) = (header.api_version, wire::client_id(frame));
         let call = Call { api: self.clone(), caller: caller.clone(), version, client_id, records: Vec::new() };

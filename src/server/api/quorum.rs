@@ -1,10 +1,10 @@
-//! DescribeQuorum, AddRaftVoter and RemoveRaftVoter. They speak of nodes, and not of their shards.
+//! DescribeQuorum, AddRaftVoter and RemoveRaftVoter. They use node ids, not the broker ids of shards.
 
-use super::guard::{Alter, Describe};
+use super::authorize::{Alter, Describe};
 use super::{Call, Handler, code};
-use crate::cluster::controller::{METADATA_TOPIC, Refusal};
-use crate::cluster::driver::{MemberState, QuorumState, VoterKey};
-use crate::cluster::raft::VoterRefusal;
+use crate::cluster::controller::{ControllerError, METADATA_TOPIC};
+use crate::cluster::driver::{QuorumMemberState, QuorumState, VoterKey};
+use crate::cluster::raft::VoterChangeError;
 use crate::model::NodeId;
 use crate::protocol::wire::add_raft_voter::{AddRaftVoterRequest, AddRaftVoterResponse};
 use crate::protocol::wire::describe_quorum::{
@@ -14,23 +14,24 @@ use crate::protocol::wire::remove_raft_voter::{RemoveRaftVoterRequest, RemoveRaf
 
 impl Handler for DescribeQuorumRequest {
     async fn handle(self, call: &mut Call) -> DescribeQuorumResponse {
-        if let Err(error_code) = call.need_cluster(Describe) {
+        if let Err(error_code) = call.authorize_cluster(Describe) {
             return DescribeQuorumResponse { error_code, ..Default::default() };
         }
         let is_the_log = matches!(&self.topics[..], [topic] if topic.topic_name == METADATA_TOPIC
             && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0));
         let broker = &call.api.broker;
-        let state = if is_the_log { broker.controller.describe_quorum().await } else { Err(Refusal::UnknownPartition) };
+        let state =
+            if is_the_log { broker.controller.describe_quorum().await } else { Err(ControllerError::UnknownPartition) };
         let state = match state {
             Ok(state) => state,
-            Err(refusal) => {
-                let (error_code, error_message) = code::with_message(Err(refusal));
+            Err(error) => {
+                let (error_code, error_message) = code::with_message(Err(error));
                 return DescribeQuorumResponse { error_code, error_message, ..Default::default() };
             }
         };
-        // The roster has no listener names, and a broker need not have a controller listener of its own.
+        // The membership has no listener names, and a broker need not have a controller listener of its own.
         let name = broker.config.cluster.controller_listener.as_ref().map_or("CONTROLLER", |listener| &listener.name);
-        let node = |MemberState { key, address, .. }: &MemberState| Node {
+        let node = |QuorumMemberState { key, address, .. }: &QuorumMemberState| Node {
             node_id: key.node.0,
             listeners: vec![Listener { name: name.into(), host: address.host.clone(), port: address.port }],
         };
@@ -41,14 +42,14 @@ impl Handler for DescribeQuorumRequest {
     }
 }
 
-/// Raft counts entries from 1, so the index of the last is the offset after it.
+/// Raft indexes start at 1, so the last index equals the log end offset.
 fn partition(state: &QuorumState) -> PartitionData {
-    let replica = |member: &MemberState| ReplicaState {
+    let replica = |member: &QuorumMemberState| ReplicaState {
         replica_id: member.key.node.0,
         replica_directory_id: member.key.directory,
         log_end_offset: member.matched as i64,
-        last_fetch_timestamp: member.heard.0,
-        last_caught_up_timestamp: member.caught_up.0,
+        last_fetch_timestamp: member.last_contact.0,
+        last_caught_up_timestamp: member.last_caught_up.0,
     };
     let replicas = |votes| state.members.iter().filter(|member| member.votes == votes).map(replica).collect();
     PartitionData {
@@ -61,7 +62,7 @@ fn partition(state: &QuorumState) -> PartitionData {
     }
 }
 
-/// The listeners of the request are not needed, because the node has told the leader its address when it joined.
+/// The request's listeners are ignored, because the node gave the leader its address when it joined.
 impl Handler for AddRaftVoterRequest {
     async fn handle(self, call: &mut Call) -> AddRaftVoterResponse {
         let key = VoterKey { node: NodeId(self.voter_id), directory: self.voter_directory_id };
@@ -83,26 +84,28 @@ impl Handler for RemoveRaftVoterRequest {
 async fn change_voters(
     call: &Call,
     cluster: Option<String>,
-    change: impl Future<Output = Result<Result<(), VoterRefusal>, Refusal>>,
+    change: impl Future<Output = Result<Result<(), VoterChangeError>, ControllerError>>,
 ) -> (code::Code, Option<String>) {
     let ours = call.api.broker.image().cluster_id().to_string();
-    if let Err(code) = call.need_cluster(Alter) {
+    if let Err(code) = call.authorize_cluster(Alter) {
         (code, None)
     } else if cluster.is_some_and(|theirs| theirs != ours) {
         (code::INCONSISTENT_CLUSTER_ID, Some(format!("this is cluster {ours}")))
     } else {
         match change.await {
-            Ok(Err(refusal)) => (code_of(refusal), Some(refusal.to_string())),
+            Ok(Err(error)) => (code_of(error), Some(error.to_string())),
             other => code::with_message(other.map(drop)),
         }
     }
 }
 
-fn code_of(refusal: VoterRefusal) -> code::Code {
-    match refusal {
-        VoterRefusal::NotYet => code::REQUEST_TIMED_OUT,
-        VoterRefusal::Unknown => code::VOTER_NOT_FOUND,
-        VoterRefusal::Duplicate => code::DUPLICATE_VOTER,
-        VoterRefusal::NoController | VoterRefusal::LastVoter | VoterRefusal::NoMajority => code::INVALID_REQUEST,
+fn code_of(error: VoterChangeError) -> code::Code {
+    match error {
+        VoterChangeError::NotYet => code::REQUEST_TIMED_OUT,
+        VoterChangeError::Unknown => code::VOTER_NOT_FOUND,
+        VoterChangeError::Duplicate => code::DUPLICATE_VOTER,
+        VoterChangeError::NoController | VoterChangeError::LastVoter | VoterChangeError::NoMajority => {
+            code::INVALID_REQUEST
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Finding the partition that a request names, and telling a client where it is instead.
+//! Resolves the partition that a request names, and redirects a client to its leader.
 
 use std::rc::Rc;
 
@@ -8,7 +8,7 @@ use crate::coordinator::group::OFFSETS_TOPIC;
 use crate::coordinator::rpc::TRANSACTIONS_TOPIC;
 use crate::model::{BrokerId, LeaderEpoch, Set, TopicId, TopicName};
 use crate::protocol::wire::leader::{LeaderIdAndEpoch, NodeEndpoint};
-use crate::replica::manager::{Broker, LocalTopic};
+use crate::replica::manager::{LocalTopic, ReplicaManager};
 use crate::replica::partition::Partition;
 
 #[derive(Clone, Copy)]
@@ -18,28 +18,28 @@ pub enum TopicRef<'a> {
 }
 
 impl TopicRef<'_> {
-    fn find(self, broker: &Broker) -> Result<Rc<LocalTopic>, Code> {
+    fn find(self, broker: &ReplicaManager) -> Result<Rc<LocalTopic>, Code> {
         match self {
             Self::Name(name) => broker.topic(name).ok_or(code::UNKNOWN_TOPIC_OR_PARTITION),
             Self::Id(id) => broker.topic_by_id(id).ok_or(code::UNKNOWN_TOPIC_ID),
         }
     }
 
-    /// The partition, if it is led here under the epoch that the client believes, which is -1 for any.
-    pub fn led(self, broker: &Broker, index: i32, believed_epoch: i32) -> Result<Rc<Partition>, Code> {
-        let partition = self.replica(broker, index, believed_epoch)?;
+    /// The partition, if this shard leads it under the client's leader epoch, where -1 matches any.
+    pub fn led(self, broker: &ReplicaManager, index: i32, expected_epoch: i32) -> Result<Rc<Partition>, Code> {
+        let partition = self.replica(broker, index, expected_epoch)?;
         if partition.is_leader() { Ok(partition) } else { Err(code::NOT_LEADER_OR_FOLLOWER) }
     }
 
-    /// Likewise, whatever its role here.
-    pub fn replica(self, broker: &Broker, index: i32, believed_epoch: i32) -> Result<Rc<Partition>, Code> {
+    /// Like [`Self::led`], for a replica in any role.
+    pub fn replica(self, broker: &ReplicaManager, index: i32, expected_epoch: i32) -> Result<Rc<Partition>, Code> {
         let partition = replica_of(&*self.current(broker)?, index)?.clone();
-        partition.check_epoch((believed_epoch != -1).then_some(LeaderEpoch(believed_epoch))).map_err(code::of_epoch)?;
+        partition.check_epoch((expected_epoch != -1).then_some(LeaderEpoch(expected_epoch))).map_err(code::of_epoch)?;
         Ok(partition)
     }
 
-    /// The topic, if clients may write to it. It holds until the caller next awaits.
-    pub fn writable(self, broker: &Broker) -> Result<Writable, Code> {
+    /// The topic, if clients may write to it. The result is valid until the caller next awaits.
+    pub fn writable(self, broker: &ReplicaManager) -> Result<Writable, Code> {
         let is_internal = |name: &str| name == OFFSETS_TOPIC || name == TRANSACTIONS_TOPIC;
         let topic = self.current(broker);
         let name = match (self, &topic) {
@@ -49,13 +49,14 @@ impl TopicRef<'_> {
         if is_internal(name) { Err(code::INVALID_TOPIC_EXCEPTION) } else { topic.map(Writable) }
     }
 
-    /// Another shard may have told the client of a change. A record must not land in a topic that it has deleted.
-    fn current(self, broker: &Broker) -> Result<Rc<LocalTopic>, Code> {
-        broker.catch_up();
+    /// Applies the latest image first, because another shard may have told the client of a change. A record must not
+    /// land in a topic that the client has deleted.
+    fn current(self, broker: &ReplicaManager) -> Result<Rc<LocalTopic>, Code> {
+        broker.apply_pending_image();
         self.find(broker)
     }
 
-    /// Stands for the partition, whether or not there is one.
+    /// A hash that identifies the partition, whether or not it exists.
     pub fn fingerprint(self, index: i32) -> u64 {
         let hash = |bytes| twox_hash::XxHash64::oneshot(index as u64, bytes);
         match &self {
@@ -64,8 +65,8 @@ impl TopicRef<'_> {
         }
     }
 
-    /// The leader to name in a refusal with `code`, which saves the client a round for metadata (KIP-951).
-    pub fn leader_hint(self, broker: &Broker, index: i32, code: Code) -> Option<LeaderIdAndEpoch> {
+    /// The leader to include with the error `code`, which saves the client a Metadata request (KIP-951).
+    pub fn leader_hint(self, broker: &ReplicaManager, index: i32, code: Code) -> Option<LeaderIdAndEpoch> {
         if !matches!(code, code::NOT_LEADER_OR_FOLLOWER | code::FENCED_LEADER_EPOCH) {
             return None;
         }
@@ -102,8 +103,8 @@ pub fn address(image: &Image, listener: &str, broker: BrokerId) -> Option<NodeEn
     })
 }
 
-/// The addresses of the leaders that a reply hints at, each once. -1 stands for no hint.
-pub fn addresses(broker: &Broker, listener: &str, leaders: impl Iterator<Item = i32>) -> Vec<NodeEndpoint> {
+/// The distinct addresses of the leaders that a response hints at. -1 means no hint.
+pub fn addresses(broker: &ReplicaManager, listener: &str, leaders: impl Iterator<Item = i32>) -> Vec<NodeEndpoint> {
     let leaders: Set<_> = leaders.filter(|&id| id >= 0).collect();
     leaders.into_iter().filter_map(|id| address(&broker.image(), listener, BrokerId(id))).collect()
 }

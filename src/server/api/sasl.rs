@@ -1,4 +1,5 @@
-//! SaslHandshake and SaslAuthenticate where they are out of place. A connection's session takes all others.
+//! Rejects SaslHandshake and SaslAuthenticate on a connection that expects neither. Its SASL session handles all
+//! others.
 
 use super::{Call, Handler};
 use crate::protocol::wire::code::ILLEGAL_SASL_STATE;

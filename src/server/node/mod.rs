@@ -1,41 +1,41 @@
-//! One process: it claims its folders, joins its cluster, starts a shard on each core, and stops them again.
+//! One broker process: it locks its directories, joins its cluster, starts a shard on each core, and stops them again.
 //!
-//! All of that is done on shard 0, which also has the node's seat in the quorum.
+//! All of that runs on shard 0, which also runs the node's Raft driver.
 
-mod crew;
-mod life;
+mod lifecycle;
 mod registration;
+mod shard_threads;
 
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::life::{End, Life};
+use self::lifecycle::{Interrupted, Lifecycle};
 use crate::cluster::controller;
-use crate::cluster::driver::{self, Seat};
+use crate::cluster::driver::{self, RaftDriver};
 use crate::cluster::metadata::Node;
 use crate::config::{Config, ConfigError};
-use crate::host::{Host, Job, Listener, SocketOptions};
+use crate::host::{BackgroundJob, Host, Listener, SocketOptions};
 use crate::metrics::Registry;
 use crate::model::{NodeId, ShardId, Uuid};
 use crate::replica::manager::TooFewFiles;
 use crate::security::ranger::Ranger;
 use crate::security::{Security, SecurityError};
 use crate::server::shard::BindError;
-use crate::storage::{DataFolders, FolderError, RecoveryError};
+use crate::storage::{DataDirError, DataDirs, RecoveryError};
 
 /// io_uring can hold the lock and the ports of a process for a moment after its death.
-const PREDECESSOR_PATIENCE: Duration = Duration::from_secs(2);
+const PREDECESSOR_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
     #[error(transparent)]
-    Folder(#[from] FolderError),
+    Dir(#[from] DataDirError),
     #[error(transparent)]
     Metadata(#[from] driver::OpenError),
     #[error(transparent)]
-    Membership(#[from] driver::Failure),
+    Membership(#[from] driver::QuorumFailure),
     #[error("giving up after initial.broker.registration.timeout.ms of {0}")]
     NoQuorum(String),
     #[error("another process has registered as node {0}; give each node a node.id of its own")]
@@ -51,32 +51,32 @@ pub enum NodeError {
     #[error(transparent)]
     Files(#[from] TooFewFiles),
     #[error(transparent)]
-    Registration(#[from] controller::Refusal),
+    Registration(#[from] controller::ControllerError),
     #[error(transparent)]
     Bind(#[from] BindError),
     #[error(transparent)]
     Recovery(#[from] RecoveryError),
     #[error("core {0} did not start")]
-    Unstarted(ShardId),
-    #[error("the stop left records in the journal, for the next start to recover: {0}")]
+    CoreNotStarted(ShardId),
+    #[error("the shutdown left records in the journal, for the next startup to recover: {0}")]
     Stop(io::Error),
 }
 
-/// What the node needs to know of its process.
-pub struct Surroundings {
-    /// For a node that is not told its cores, and has never run.
+/// What the node needs from its process environment.
+pub struct ProcessEnv {
+    /// Used if `cores` is not configured and the node has never run.
     pub default_cores: u16,
     pub file_limit: u64,
     pub usable_memory: u64,
     pub host_name: String,
-    /// If the configuration has one. Its threads belong to the process.
+    /// The Ranger authorizer, if one is configured. Its threads belong to the process.
     pub ranger: Option<Arc<Ranger>>,
     pub registry: Arc<Registry>,
-    /// Starts any shard but 0 on a host of its own.
-    pub launch: Box<dyn Fn(ShardId, Job)>,
+    /// Starts any shard but 0 on its own host.
+    pub launch: Box<dyn Fn(ShardId, BackgroundJob)>,
 }
 
-/// What a node that has started serves.
+/// Describes a node that has finished starting.
 #[derive(Clone, Debug)]
 pub struct Ready {
     pub cluster: Uuid,
@@ -91,33 +91,32 @@ pub fn is_data_entry(name: &str) -> bool {
     let name = name.strip_suffix(".tmp").unwrap_or(name);
     crate::storage::is_log_dir_entry(name)
         || name.starts_with(crate::cluster::controller::METADATA_TOPIC)
-        || name == registration::CLEAN_STOP
+        || name == registration::CLEAN_SHUTDOWN_FILE
 }
 
 /// Runs the node until `stop` completes.
 pub async fn run(
     host: &Host,
     config: Arc<Config>,
-    surroundings: Surroundings,
+    env: ProcessEnv,
     on_ready: impl FnOnce(Ready),
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
-    let security = Arc::new(Security::load(host, &config, surroundings.ranger.clone()).await?);
+    let security = Arc::new(Security::load(host, &config, env.ranger.clone()).await?);
     let mut paths = config.log_dirs.clone();
     let metadata_alone = Some(&*config.metadata_log_dir).filter(|_| !paths.contains(&config.metadata_log_dir));
     paths.extend(metadata_alone.map(Into::into));
-    let replaceable = metadata_alone.filter(|_| !config.cluster.is_alone);
-    let mut folders = DataFolders::claim(host, &paths, replaceable, config.node_id, PREDECESSOR_PATIENCE).await?;
+    let replaceable = metadata_alone.filter(|_| !config.cluster.is_standalone);
+    let mut dirs = DataDirs::claim(host, &paths, replaceable, config.node_id, PREDECESSOR_TIMEOUT).await?;
     let listener = listen_for_peers(host, &config).await?;
-    let seat = Seat::open(host, config.clone(), security.clone(), folders.cluster(), &surroundings.host_name).await?;
-    let (client, stop) = (seat.start(listener), pin!(stop));
-    let life =
-        Life { host, config: &config, security: &security, surroundings: &surroundings, seat: &seat, client, stop };
-    let end = futures_lite::future::or(life.run(&mut folders, on_ready), security.watch(host)).await;
-    seat.stop().await;
+    let raft = RaftDriver::open(host, config.clone(), security.clone(), dirs.cluster(), &env.host_name).await?;
+    let (client, stop) = (raft.start(listener), pin!(stop));
+    let lifecycle = Lifecycle { host, config: &config, security: &security, env: &env, driver: &raft, client, stop };
+    let end = futures_lite::future::or(lifecycle.run(&mut dirs, on_ready), security.reload_forever(host)).await;
+    raft.stop().await;
     match end {
-        Ok(()) | Err(End::Stopped) => Ok(()),
-        Err(End::Failed(error)) => Err(error),
+        Ok(()) | Err(Interrupted::Stopped) => Ok(()),
+        Err(Interrupted::Failed(error)) => Err(error),
     }
 }
 
@@ -127,6 +126,6 @@ async fn listen_for_peers(host: &Host, config: &Config) -> Result<Option<Box<dyn
     };
     let options = SocketOptions { send_buffer: None, receive_buffer: None, backlog: config.socket_listen_backlog };
     let listen = || host.listen(&listener.host, listener.port, options);
-    let bound = host.retry_while(io::ErrorKind::AddrInUse, PREDECESSOR_PATIENCE, listen).await;
+    let bound = host.retry_while(io::ErrorKind::AddrInUse, PREDECESSOR_TIMEOUT, listen).await;
     bound.map(Some).map_err(|cause| NodeError::ControllerPort(listener.host.clone(), listener.port, cause))
 }

@@ -1,4 +1,5 @@
-//! A broker's standing with the controller: it registers, becomes live, stays so, and takes its leave.
+//! A broker's lifecycle with the controller: registration, unfencing, heartbeats and controlled shutdown (Kafka's
+//! BrokerLifecycleManager).
 
 use std::io;
 use std::path::PathBuf;
@@ -8,180 +9,187 @@ use std::time::Duration;
 use futures_lite::future;
 
 use super::NodeError;
-use crate::cluster::controller::{Heartbeat, Refusal, Registration};
-use crate::cluster::driver::{Client, Seat};
-use crate::cluster::metadata::{Node, Standing};
+use crate::cluster::controller::{BrokerHeartbeat, BrokerRegistration, ControllerError};
+use crate::cluster::driver::{ControllerClient, RaftDriver};
+use crate::cluster::metadata::{BrokerState, Node};
 use crate::config::Config;
 use crate::host::Host;
-use crate::model::{Incarnation, NodeId, Uuid};
+use crate::model::{BrokerEpoch, NodeId, Uuid};
 use crate::protocol::wire::message;
 use crate::protocol::wire::stored::{self, Stored};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// How long a stop waits for its leaderships to be taken over. An election after a timeout fits in it.
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
-/// The last word only saves the controller from finding out by itself.
-const LAST_WORD_PATIENCE: Duration = Duration::from_millis(200);
+const RETRY_BACKOFF: Duration = Duration::from_millis(100);
+/// How long a shutdown waits for its leaderships to move. It is long enough for a Raft election after a timeout.
+const CONTROLLED_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+/// The final heartbeat only saves the controller from detecting the shutdown by itself.
+const FINAL_HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(200);
 
-pub const CLEAN_STOP: &str = "clean-stop";
+pub const CLEAN_SHUTDOWN_FILE: &str = "clean-stop";
 
 message! {
-    /// It is never removed, because it says nothing about any later incarnation.
-    struct CleanStop {
-        folder: Uuid,
-        incarnation: Incarnation,
+    /// The file is never removed, because it says nothing about any later broker epoch.
+    struct CleanShutdown {
+        directory_id: Uuid,
+        broker_epoch: BrokerEpoch,
     }
 }
 
-impl Stored for CleanStop {
+impl Stored for CleanShutdown {
     const MAGIC: [u8; 4] = *b"RMCS";
     const VERSION: i16 = 0;
 }
 
-fn clean_stop_path(config: &Config) -> PathBuf {
-    config.metadata_log_dir.join(CLEAN_STOP)
+fn clean_shutdown_path(config: &Config) -> PathBuf {
+    config.metadata_log_dir.join(CLEAN_SHUTDOWN_FILE)
 }
 
-/// A file that cannot be read counts as none, which errs on the safe side.
-pub async fn last_clean_stop(host: &Host, config: &Config, folder: Uuid) -> Option<Incarnation> {
-    let bytes = host.read_if_present(&clean_stop_path(config)).await.ok()??;
-    stored::open::<CleanStop>(&bytes).ok().filter(|stop| stop.folder == folder).map(|stop| stop.incarnation)
+/// An unreadable file counts as an unclean shutdown, which is the safe choice.
+pub async fn last_clean_shutdown(host: &Host, config: &Config, directory_id: Uuid) -> Option<BrokerEpoch> {
+    let bytes = host.read_if_present(&clean_shutdown_path(config)).await.ok()??;
+    stored::open::<CleanShutdown>(&bytes)
+        .ok()
+        .filter(|stop| stop.directory_id == directory_id)
+        .map(|stop| stop.broker_epoch)
 }
 
-pub struct Registered<'a> {
+pub struct RegisteredBroker<'a> {
     host: &'a Host,
     config: &'a Config,
-    seat: &'a Rc<Seat>,
+    driver: &'a Rc<RaftDriver>,
     id: NodeId,
-    folder: Uuid,
-    incarnation: Incarnation,
+    directory_id: Uuid,
+    broker_epoch: BrokerEpoch,
 }
 
-impl<'a> Registered<'a> {
-    /// A dead node's id and addresses stay taken until it is fenced, so those refusals are not final at once.
+impl<'a> RegisteredBroker<'a> {
+    /// A dead node's id and addresses stay taken until it is fenced, so those errors are retried for a while.
     pub async fn new(
         host: &'a Host,
         config: &'a Config,
-        seat: &'a Rc<Seat>,
-        client: &Client,
-        registration: Registration,
+        driver: &'a Rc<RaftDriver>,
+        client: &ControllerClient,
+        registration: BrokerRegistration,
     ) -> Result<Self, NodeError> {
-        let Node { id, folder, .. } = registration.node;
+        let Node { id, directory_id, .. } = registration.node;
         let deadline = host.now() + config.cluster.registration_timeout;
         let session_end = deadline.min(host.now() + config.cluster.session_timeout + config.cluster.heartbeat_interval);
         loop {
             match client.register(registration.clone()).await {
-                Ok(incarnation) => return Ok(Self { host, config, seat, id, folder, incarnation }),
-                Err(Refusal::IdTaken(_)) if host.now() < deadline => host.sleep(RETRY_PAUSE).await,
-                Err(Refusal::AddressTaken(_)) if host.now() < session_end => host.sleep(RETRY_PAUSE).await,
-                Err(refusal) => bear_with(host, seat, refusal).await?,
+                Ok(broker_epoch) => return Ok(Self { host, config, driver, id, directory_id, broker_epoch }),
+                Err(ControllerError::IdTaken(_)) if host.now() < deadline => host.sleep(RETRY_BACKOFF).await,
+                Err(ControllerError::AddressTaken(_)) if host.now() < session_end => host.sleep(RETRY_BACKOFF).await,
+                Err(error) => back_off_or_fail(host, driver, error).await?,
             }
         }
     }
 
-    async fn wish(&self, wish: Standing) -> Result<(), Refusal> {
-        self.seat.heartbeat(Heartbeat { node: self.id, incarnation: self.incarnation, wish }).await
+    async fn wish(&self, wish: BrokerState) -> Result<(), ControllerError> {
+        self.driver
+            .heartbeat(BrokerHeartbeat { node: self.id, broker_epoch: self.broker_epoch, wanted_state: wish })
+            .await
     }
 
-    fn standing(&self) -> Result<Standing, NodeError> {
-        match self.seat.image().node(self.id) {
-            Some(node) if node.incarnation == self.incarnation => Ok(node.standing),
+    fn state(&self) -> Result<BrokerState, NodeError> {
+        match self.driver.image().node(self.id) {
+            Some(node) if node.broker_epoch == self.broker_epoch => Ok(node.state),
             Some(_) => Err(NodeError::Superseded(self.id)),
             None => Err(NodeError::Unregistered(self.id)),
         }
     }
 
-    pub async fn become_live(&self) -> Result<(), NodeError> {
-        while self.standing()? != Standing::Live {
-            if let Err(refusal) = self.wish(Standing::Live).await {
-                self.standing()?;
-                bear_with(self.host, self.seat, refusal).await?;
+    pub async fn unfence(&self) -> Result<(), NodeError> {
+        while self.state()? != BrokerState::Unfenced {
+            if let Err(error) = self.wish(BrokerState::Unfenced).await {
+                self.state()?;
+                back_off_or_fail(self.host, self.driver, error).await?;
             }
         }
         Ok(())
     }
 
-    /// Sends heartbeats until the registration is void.
-    pub async fn stay_live(&self) -> NodeError {
-        let void = async {
-            self.seat.until(|| self.standing().is_err()).await;
-            self.standing().expect_err("we have waited for it")
+    /// Sends heartbeats until the registration is superseded or removed.
+    pub async fn keep_unfenced(&self) -> NodeError {
+        let invalidated = async {
+            self.driver.until(|| self.state().is_err()).await;
+            self.state().expect_err("we have waited for it")
         };
-        future::or(void, self.beat()).await
+        future::or(invalidated, self.heartbeat_loop()).await
     }
 
-    async fn beat<T>(&self) -> T {
-        let is_fenced = || matches!(self.standing(), Ok(Standing::Fenced));
+    async fn heartbeat_loop<T>(&self) -> T {
+        let is_fenced = || matches!(self.state(), Ok(BrokerState::Fenced));
         loop {
-            // A node that would not learn of its leaderships had better be fenced.
-            self.seat.until(|| !self.seat.is_left_behind()).await;
-            let (leadership, sent) = (self.seat.leadership(), self.host.now());
+            // Pause heartbeats while the image lags: a node that cannot learn of its leaderships should be fenced.
+            self.driver.until(|| !self.driver.is_lagging()).await;
+            let (leadership, sent) = (self.driver.leadership(), self.host.now());
             if is_fenced() {
                 tracing::warn!("the controller has fenced this node, which now asks to be live again");
             }
-            if let Err(refusal) = self.wish(Standing::Live).await {
-                if let Refusal::AddressTaken(_) = refusal {
-                    tracing::error!("this node stays fenced: {refusal}");
+            if let Err(error) = self.wish(BrokerState::Unfenced).await {
+                if let ControllerError::AddressTaken(_) = error {
+                    tracing::error!("this node stays fenced: {error}");
                 }
-                self.host.sleep(RETRY_PAUSE.max(self.config.cluster.heartbeat_interval / 4)).await;
+                self.host.sleep(RETRY_BACKOFF.max(self.config.cluster.heartbeat_interval / 4)).await;
                 continue;
             }
-            let news = self.seat.until(|| is_fenced() || self.seat.leadership() != leadership);
+            let changed = self.driver.until(|| is_fenced() || self.driver.leadership() != leadership);
             match leadership {
-                // A controller needs to hear from its own process only once.
-                Some((_, true)) => news.await,
-                _ => _ = self.host.until(sent + self.config.cluster.heartbeat_interval, news).await,
+                // The active controller needs only one heartbeat from its own process.
+                Some((_, true)) => changed.await,
+                _ => _ = self.host.timeout_at(sent + self.config.cluster.heartbeat_interval, changed).await,
             }
         }
     }
 
-    /// Returns when the image shows that others have taken what they can, or when that cannot be had.
-    pub async fn hand_over(&self) {
+    /// Returns when the image shows that every movable leadership has moved, or when that is not possible.
+    pub async fn controlled_shutdown(&self) {
         if self.config.cluster.controlled_shutdown
-            && self.has_company()
-            && !self.tell(Standing::Leaving, HANDOVER_PATIENCE).await
+            && self.has_peers()
+            && !self.try_heartbeat(BrokerState::ControlledShutdown, CONTROLLED_SHUTDOWN_TIMEOUT).await
         {
             tracing::warn!("stopping without handing the partitions over, because no controller has answered");
         }
     }
 
-    /// For a node whose shards have stopped with everything synced.
-    pub async fn sign_off(&self) {
-        if let Err(error) = self.note_clean_stop().await {
-            tracing::warn!("cannot note the clean stop, so a reboot will count as a power cut: {error}");
+    /// Call after all shards have stopped with everything fsynced.
+    pub async fn record_clean_shutdown(&self) {
+        if let Err(error) = self.write_clean_shutdown().await {
+            tracing::warn!("cannot record the clean shutdown, so a reboot will count as a power cut: {error}");
         }
-        if self.has_company() {
-            self.tell(Standing::Fenced, LAST_WORD_PATIENCE).await;
+        if self.has_peers() {
+            self.try_heartbeat(BrokerState::Fenced, FINAL_HEARTBEAT_TIMEOUT).await;
         }
     }
 
-    async fn note_clean_stop(&self) -> io::Result<()> {
-        let stop = CleanStop { folder: self.folder, incarnation: self.incarnation };
-        self.host.replace_file(&clean_stop_path(self.config), stored::seal(&stop)).await
+    async fn write_clean_shutdown(&self) -> io::Result<()> {
+        let stop = CleanShutdown { directory_id: self.directory_id, broker_epoch: self.broker_epoch };
+        self.host.replace_file(&clean_shutdown_path(self.config), stored::seal(&stop)).await
     }
 
-    fn has_company(&self) -> bool {
-        !self.seat.is_sole_voter() || self.seat.image().nodes().any(|node| node.id != self.id && !node.is_fenced())
+    fn has_peers(&self) -> bool {
+        !self.driver.is_sole_voter() || self.driver.image().nodes().any(|node| node.id != self.id && !node.is_fenced())
     }
 
-    async fn tell(&self, wish: Standing, patience: Duration) -> bool {
-        let hopeless = async {
-            self.seat
-                .until(|| self.seat.leadership().is_none_or(|(_, is_ours)| is_ours) && !self.seat.has_quorum_in_reach())
+    async fn try_heartbeat(&self, wanted_state: BrokerState, timeout: Duration) -> bool {
+        let no_quorum = async {
+            self.driver
+                .until(|| {
+                    self.driver.leadership().is_none_or(|(_, is_ours)| is_ours) && !self.driver.can_reach_majority()
+                })
                 .await;
             false
         };
-        let told = future::or(hopeless, async { self.wish(wish).await.is_ok() });
-        self.host.until(self.host.now() + patience, told).await == Some(true)
+        let sent = future::or(no_quorum, async { self.wish(wanted_state).await.is_ok() });
+        self.host.timeout_at(self.host.now() + timeout, sent).await == Some(true)
     }
 }
 
-/// Pauses if the refusal may pass, and fails otherwise.
-pub async fn bear_with(host: &Host, seat: &Seat, refusal: Refusal) -> Result<(), NodeError> {
-    match refusal {
-        Refusal::Unavailable => tracing::warn!("{}", seat.whom_it_waits_for()),
-        Refusal::Storage(_) if !seat.is_sole_voter() => host.sleep(RETRY_PAUSE).await,
-        _ => return Err(refusal.into()),
+/// Backs off if the error may be transient, and fails otherwise.
+pub async fn back_off_or_fail(host: &Host, driver: &RaftDriver, error: ControllerError) -> Result<(), NodeError> {
+    match error {
+        ControllerError::Unavailable => tracing::warn!("{}", driver.describe_wait()),
+        ControllerError::Storage(_) if !driver.is_sole_voter() => host.sleep(RETRY_BACKOFF).await,
+        _ => return Err(error.into()),
     }
     Ok(())
 }

@@ -1,15 +1,15 @@
-//! What a connection goes through before it is served: the listener's handshake, if it has one.
+//! Runs the listener's TLS and SASL handshake, if it has one, before a connection is served.
 
 use std::net::SocketAddr;
 use std::rc::Rc;
 
 use super::Shard;
-use super::connection::Connection;
-use super::lobby::{GRACE, Place};
-use super::roster::Seat;
+use super::connection::ClientConnection;
+use super::connection_table::ConnectionHandle;
+use super::handshake_limiter::{GRACE, HandshakePermit};
 use crate::host::Socket;
 use crate::metrics;
-use crate::security::Entrance;
+use crate::security::ListenerSecurity;
 use crate::security::sasl::ScramUsers;
 use crate::server::api::Api;
 
@@ -18,40 +18,39 @@ impl Shard {
         self.api.broker.image().scram_users().clone()
     }
 
-    /// The listener accepts nobody meanwhile.
-    pub(super) async fn enter_lobby(&self, seat: &Seat) -> Place {
-        let complain = || {
-            self.complain(format_args!("a handshake has taken over {GRACE:?}, and is closed to make room for others"))
-        };
-        self.lobby.enter(seat.standing(), complain).await
+    /// The listener accepts no connections while this waits.
+    pub(super) async fn acquire_handshake_permit(&self, handle: &ConnectionHandle) -> HandshakePermit {
+        let warn =
+            || self.warn(format_args!("a handshake has taken over {GRACE:?}, and is closed to make room for others"));
+        self.handshakes.acquire(handle.usage(), warn).await
     }
 
-    /// The connection has its seat meanwhile, so it counts towards the limits and leaves when it is told to.
-    pub(super) async fn shake_hands(
+    /// The connection is registered during the handshake, so it counts towards the limits and can be closed.
+    pub(super) async fn run_handshake(
         self: Rc<Self>,
         listener: Rc<str>,
         socket: Box<dyn Socket>,
         peer: SocketAddr,
-        seat: Seat,
-        _place: Place,
+        handle: ConnectionHandle,
+        _permit: HandshakePermit,
     ) {
         let broker = &self.api.broker;
-        let entrance = Entrance {
+        let listener_security = ListenerSecurity {
             host: &broker.host,
             config: &broker.config,
             security: &broker.security,
             listener: &listener,
             users: &|| self.scram_users(),
-            offer_versions: &Api::offer_versions,
+            api_versions: &Api::api_versions_response,
         };
-        match seat.unless_dismissed(entrance.admit(socket)).await {
+        match handle.unless_closed(listener_security.server_handshake(socket)).await {
             Some(Ok(admitted)) => {
-                // A task of its own is smaller than this one.
-                self.host().spawn(Connection::new(self.clone(), listener, peer, admitted, seat).run(peer));
+                // Spawn a new task, which is smaller than this one with its handshake state.
+                self.host().spawn(ClientConnection::new(self.clone(), listener, peer, admitted, handle).run(peer));
             }
-            Some(Err(error)) if !error.is_departure() => {
+            Some(Err(error)) if !error.is_disconnect() => {
                 metrics::with(|meters| meters.failed_handshakes.add(1));
-                self.complain(format_args!("a connection from {} to {listener} is closed: {error}", peer.ip()));
+                self.warn(format_args!("a connection from {} to {listener} is closed: {error}", peer.ip()));
             }
             _ => {}
         }

@@ -1,7 +1,7 @@
-//! One client's connection. Its requests take effect, and are answered, in the order in which they came.
+//! One client's connection. Its requests take effect, and are answered, in the order in which they arrived.
 //!
-//! Produce requests overlap, because the order of their batches is settled when they begin. Any other request runs
-//! alone, as every request does in Kafka.
+//! Produce requests overlap, because the order of their batches is fixed when they start. Any other request runs alone,
+//! as every request does in Kafka.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -14,53 +14,53 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 
 use super::Shard;
-use super::roster::{Order, Seat};
-use crate::coordinator::rpc::Relay;
+use super::connection_table::{ConnectionHandle, Directive};
+use crate::coordinator::rpc::TxnRpc;
 use crate::host::{Charge, LocalFuture, Sleep, Socket};
 use crate::protocol::framing::{BadSize, Inbound, Outbound};
 use crate::protocol::wire::Writer;
-use crate::replica::replication::Peers;
-use crate::replica::replication::greeting::Origin;
-use crate::security::ranger::Member;
-use crate::security::sasl::{Rejection, Session, Step};
-use crate::security::{Admitted, HANDSHAKE_PATIENCE};
-use crate::server::api::{Api, Caller, Hangup, Producing, Reply};
+use crate::replica::replication::Replication;
+use crate::replica::replication::handshake::PeerOrigin;
+use crate::security::ranger::GroupsHandle;
+use crate::security::sasl::{SaslAction, SaslRejection, SaslSession};
+use crate::security::{Authenticated, HANDSHAKE_TIMEOUT};
+use crate::server::api::{Api, Caller, CloseReason, PendingProduce, Reply};
 
 const PRODUCING_MAX: usize = 1024;
-/// With more than this unsent we begin no request, and TCP slows a client that does not read.
+/// With more than this unsent, no new request starts, and TCP slows a client that does not read.
 const UNSENT_BYTES_MAX: usize = 64 << 10;
-/// How often a connection reads before the shard's other tasks have a turn.
-const READS_PER_TURN: usize = 8;
-/// How many times its size a request is reckoned to take once it is decoded.
+/// Yield to the shard's other tasks after this many reads.
+const READS_PER_YIELD: usize = 8;
+/// The estimated size of a decoded request, as a multiple of its frame.
 const DECODED_FACTOR: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
-enum End {
-    /// Nobody is at fault, or nobody that we can tell.
+enum ConnectionEnd {
+    /// A normal close, or one whose cause we cannot tell.
     #[error("it is over")]
-    Quiet,
+    Closed,
     #[error("it has held memory that other clients need for too long")]
     Evicted,
     #[error("the node has all the connections that max.connections allows")]
-    Crowded,
+    TooManyConnections,
     #[error("its transactional producer has gone on through another connection, so its requests may be outdated")]
     Superseded,
-    /// It is no client's, and has sent this greeting.
+    /// The connection is from a broker, and has sent this handshake.
     #[error("it is a broker's")]
     Peer(Bytes),
-    #[error("it greets as a broker, and has not read its replies")]
-    LateGreeting,
+    #[error("it sent a broker handshake before reading its responses")]
+    LateHandshake,
     #[error("{}", .0.cause)]
-    Rejected(Box<Rejection>),
+    Rejected(Box<SaslRejection>),
     #[error(transparent)]
     Size(#[from] BadSize),
     #[error(transparent)]
-    Request(#[from] Hangup),
+    Request(#[from] CloseReason),
 }
 
-impl From<io::Error> for End {
+impl From<io::Error> for ConnectionEnd {
     fn from(_: io::Error) -> Self {
-        Self::Quiet
+        Self::Closed
     }
 }
 
@@ -69,29 +69,35 @@ struct Serving {
     memory: Charge,
 }
 
-pub struct Connection {
+pub struct ClientConnection {
     shard: Rc<Shard>,
     socket: Box<dyn Socket>,
     caller: Rc<Caller>,
     /// A SASL session that expires.
-    session: Option<Box<Session>>,
-    _member: Option<Member>,
-    seat: Seat,
+    session: Option<Box<SaslSession>>,
+    _member: Option<GroupsHandle>,
+    handle: ConnectionHandle,
     inbound: Inbound,
     /// Empty while there is a request in `serving`.
-    producing: VecDeque<Producing>,
+    producing: VecDeque<PendingProduce>,
     serving: Option<Serving>,
     outbound: Outbound,
     /// Whether `outbound` has had records since it was last empty.
     sends_records: bool,
-    /// Ends with the throttle of a quota.
-    mute: Option<Sleep>,
+    /// Ends when a quota's throttle does.
+    throttle: Option<Sleep>,
 }
 
-impl Connection {
-    pub fn new(shard: Rc<Shard>, listener: Rc<str>, peer: SocketAddr, admitted: Admitted, seat: Seat) -> Self {
-        let Admitted { socket, principal, session, member } = admitted;
-        let (inbound, outbound) = (shard.intake.inbound(), Outbound::new(&shard.api.replies));
+impl ClientConnection {
+    pub fn new(
+        shard: Rc<Shard>,
+        listener: Rc<str>,
+        peer: SocketAddr,
+        admitted: Authenticated,
+        handle: ConnectionHandle,
+    ) -> Self {
+        let Authenticated { socket, principal, session, member } = admitted;
+        let (inbound, outbound) = (shard.receive_pool.inbound(), Outbound::new(&shard.api.replies));
         let caller = Rc::new(Caller::new(listener, peer.ip().to_canonical(), principal, shard.host().now()));
         Self {
             shard,
@@ -99,94 +105,94 @@ impl Connection {
             caller,
             session,
             _member: member,
-            seat,
+            handle,
             inbound,
             producing: VecDeque::new(),
             serving: None,
             outbound,
             sends_records: false,
-            mute: None,
+            throttle: None,
         }
     }
 
     pub async fn run(mut self, peer: SocketAddr) {
         let end = poll_fn(|cx| self.advance(cx).map_or_else(Poll::Ready, |()| Poll::Pending)).await;
         match end {
-            End::Quiet => {}
-            End::Peer(greeting) => {
+            ConnectionEnd::Closed => {}
+            ConnectionEnd::Peer(first_frame) => {
                 let Self { shard, socket, caller, .. } = self;
                 let (listener, principal) = (caller.listener.clone(), caller.principal().clone());
-                let origin = Origin { listener, principal, address: caller.address };
-                if Relay::is_greeting(&greeting) {
-                    shard.host().spawn(shard.api.relay.clone().attend(socket, origin, greeting));
+                let origin = PeerOrigin { listener, principal, address: caller.address };
+                if TxnRpc::is_handshake(&first_frame) {
+                    shard.host().spawn(shard.api.rpc.clone().serve_connection(socket, origin, first_frame));
                 } else {
-                    shard.host().spawn(shard.peers.clone().follow(socket, origin, greeting));
+                    shard.host().spawn(shard.replication.clone().serve_connection(socket, origin, first_frame));
                 }
             }
             _ => {
-                self.shard.complain(format_args!("the connection from {peer} is closed: {end}"));
+                self.shard.warn(format_args!("the connection from {peer} is closed: {end}"));
                 match end {
-                    End::Rejected(rejection) => Box::pin(self.turn_out(rejection.farewell)).await,
-                    End::Evicted => self.socket.forsake(),
+                    ConnectionEnd::Rejected(rejection) => Box::pin(self.reject(rejection.response)).await,
+                    ConnectionEnd::Evicted => self.socket.abort(),
                     _ => {}
                 }
             }
         }
     }
 
-    /// Sends why a re-authentication has failed, as late as for a first one.
-    async fn turn_out(&mut self, farewell: Writer) {
+    /// Sends the error of a failed re-authentication, with the same delay as for a first authentication.
+    async fn reject(&mut self, response: Writer) {
         let (broker, unsent) = (&self.shard.api.broker, self.outbound.unsent_bytes());
-        self.outbound.push_frames(farewell);
+        self.outbound.push_frames(response);
         if self.outbound.unsent_bytes() > unsent {
             let sending = async {
                 broker.host.sleep(broker.config.sasl.failure_delay).await;
                 let flush = poll_fn(|cx| self.outbound.poll_flush(cx, &mut *self.socket));
-                broker.host.until(broker.host.now() + HANDSHAKE_PATIENCE, flush).await;
+                broker.host.timeout_at(broker.host.now() + HANDSHAKE_TIMEOUT, flush).await;
             };
-            self.seat.unless_dismissed(sending).await;
+            self.handle.unless_closed(sending).await;
         }
     }
 
     /// Does what can be done now, and arranges to be woken for more.
-    fn advance(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
-        match self.seat.order(cx) {
-            Order::Serve => self.work(cx)?,
-            Order::Drain => {
+    fn advance(&mut self, cx: &mut Context<'_>) -> Result<(), ConnectionEnd> {
+        match self.handle.directive(cx) {
+            Directive::Serve => self.work(cx)?,
+            Directive::Drain => {
                 self.serving = None;
-                self.answer(cx)?;
+                self.poll_responses(cx)?;
                 if self.producing.is_empty() && self.outbound.unsent_bytes() == 0 {
-                    return Err(End::Quiet);
+                    return Err(ConnectionEnd::Closed);
                 }
             }
-            Order::Close => return Err(End::Quiet),
-            Order::Evict => return Err(End::Evicted),
+            Directive::Close => return Err(ConnectionEnd::Closed),
+            Directive::Evict => return Err(ConnectionEnd::Evicted),
         }
         let serving = self.serving.as_ref().map_or(0, |serving| serving.memory.amount());
-        self.seat.hold(&self.seat.replying, serving + self.outbound.unsent_bytes());
-        self.seat.hold(&self.seat.arriving, self.inbound.held_bytes());
+        self.handle.hold(&self.handle.replying, serving + self.outbound.unsent_bytes());
+        self.handle.hold(&self.handle.arriving, self.inbound.held_bytes());
         Ok(())
     }
 
-    fn work(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
-        for _ in 0..READS_PER_TURN {
-            self.answer(cx)?;
+    fn work(&mut self, cx: &mut Context<'_>) -> Result<(), ConnectionEnd> {
+        for _ in 0..READS_PER_YIELD {
+            self.poll_responses(cx)?;
             if self.caller.is_superseded.get() && self.serving.is_none() {
-                return if self.outbound.unsent_bytes() == 0 { Err(End::Superseded) } else { Ok(()) };
+                return if self.outbound.unsent_bytes() == 0 { Err(ConnectionEnd::Superseded) } else { Ok(()) };
             }
-            if self.caller.tally.is_muted() && self.sit_out(cx)? {
+            if self.caller.quota.is_muted() && self.poll_throttle(cx)? {
                 return Ok(());
             }
             if self.begin_requests(cx)? {
                 continue;
             }
-            // Reading goes on behind a request that waits, which is how we learn that its client has left.
+            // Keep reading behind a waiting request, which is how we notice that its client has left.
             if self.inbound.peek()?.is_some() || !self.is_appended() {
                 return Ok(());
             }
             match self.inbound.poll_fill(cx, &mut *self.socket)? {
-                Poll::Ready(0) => return Err(End::Quiet),
-                Poll::Ready(_) => self.seat.mark_active(),
+                Poll::Ready(0) => return Err(ConnectionEnd::Closed),
+                Poll::Ready(_) => self.handle.mark_active(),
                 Poll::Pending => return Ok(()),
             }
             self.begin_requests(cx)?;
@@ -195,65 +201,76 @@ impl Connection {
         Ok(())
     }
 
-    /// Waits for a throttle to end, and says whether it still holds.
-    fn sit_out(&mut self, cx: &mut Context<'_>) -> Result<bool, End> {
+    /// Waits for a throttle to end, and returns whether it still applies.
+    fn poll_throttle(&mut self, cx: &mut Context<'_>) -> Result<bool, ConnectionEnd> {
         let host = self.shard.host();
-        let end = self.caller.tally.review_mute(&self.shard.api.meter, self.caller.principal(), host.now());
-        self.seat.is_muted.set(end.is_some());
+        let end = self.caller.quota.muted_until(&self.shard.api.quota_usage, self.caller.principal(), host.now());
+        self.handle.is_muted.set(end.is_some());
         let Some(end) = end else {
-            self.mute = None;
-            self.seat.mark_active();
+            self.throttle = None;
+            self.handle.mark_active();
             return Ok(false);
         };
-        let mute = self.mute.get_or_insert_with(|| {
+        let throttle = self.throttle.get_or_insert_with(|| {
             self.inbound.park(&self.shard.parked);
             host.sleep_until(end)
         });
-        if mute.poll_unpin(cx).is_ready() {
+        if throttle.poll_unpin(cx).is_ready() {
             cx.waker().wake_by_ref();
         }
-        if self.is_appended() && self.inbound.has_ended(cx, &mut *self.socket)? { Err(End::Quiet) } else { Ok(true) }
+        if self.is_appended() && self.inbound.has_ended(cx, &mut *self.socket)? {
+            Err(ConnectionEnd::Closed)
+        } else {
+            Ok(true)
+        }
     }
 
     fn is_appended(&self) -> bool {
-        self.producing.back().is_none_or(Producing::is_appended)
+        self.producing.back().is_none_or(PendingProduce::is_appended)
     }
 
-    /// Begins the received requests whose turn has come, and says whether there were any.
-    fn begin_requests(&mut self, cx: &mut Context<'_>) -> Result<bool, End> {
-        // They have all arrived by now, so one look at the clock does for all.
+    /// Starts the received requests that may run now, and returns whether there were any.
+    fn begin_requests(&mut self, cx: &mut Context<'_>) -> Result<bool, ConnectionEnd> {
+        // They have all arrived by now, so one clock reading serves for all.
         let (mut began, mut now) = (false, None);
         while let Some(frame) = self.inbound.peek()? {
             let (len, is_produce) = (frame.len(), Api::is_produce(frame));
             if !self.may_begin(cx, is_produce) {
                 break;
             }
-            let is_greeting = !is_produce && (Peers::is_greeting(frame) || Relay::is_greeting(frame));
-            if self.seat.pass.is_on_trial && !is_greeting {
-                return Err(End::Crowded);
+            let is_handshake = !is_produce && (Replication::is_handshake(frame) || TxnRpc::is_handshake(frame));
+            if self.handle.permit.is_provisional && !is_handshake {
+                return Err(ConnectionEnd::TooManyConnections);
             }
             let (frame, footprint) = self.inbound.take(len);
-            self.seat.hold(&self.seat.arriving, 0);
+            self.handle.hold(&self.handle.arriving, 0);
             began = true;
             let api = &self.shard.api;
             if let Some(session) = &mut self.session {
                 let step = session.on_frame(api.broker.host.now(), &frame, || self.shard.scram_users());
-                if let Step::Reply(reply) = step.map_err(|rejection| End::Rejected(Box::new(rejection)))? {
+                if let SaslAction::Reply(reply) =
+                    step.map_err(|rejection| ConnectionEnd::Rejected(Box::new(rejection)))?
+                {
                     self.outbound.push_frames(reply);
                     continue;
                 }
             }
             if is_produce {
-                let mut producing = Producing::new(api, &self.caller, frame, self.shard.accepted.charge(footprint))?;
+                let mut producing =
+                    PendingProduce::new(api, &self.caller, frame, self.shard.accepted.charge(footprint))?;
                 let now = *now.get_or_insert_with(|| api.broker.host.wall_time());
                 producing.append_some(cx, &api.broker, &self.caller, now);
                 self.producing.push_back(producing);
-            } else if is_greeting {
-                // Whoever takes the socket over could not finish a reply that is half sent.
+            } else if is_handshake {
+                // The task that takes over the socket could not finish a half-sent response.
                 let is_first = self.outbound.unsent_bytes() == 0;
-                return Err(if is_first { End::Peer(Bytes::copy_from_slice(&frame)) } else { End::LateGreeting });
+                return Err(if is_first {
+                    ConnectionEnd::Peer(Bytes::copy_from_slice(&frame))
+                } else {
+                    ConnectionEnd::LateHandshake
+                });
             } else {
-                // What the request keeps of its frame must not keep the whole buffer.
+                // Copy the frame, so that what the request keeps of it does not keep the whole buffer alive.
                 let reply = api.serve(&self.caller, &Bytes::copy_from_slice(&frame))?;
                 self.serving = Some(Serving { reply, memory: api.replies.charge(DECODED_FACTOR * len) });
             }
@@ -263,11 +280,11 @@ impl Connection {
 
     fn may_begin(&self, cx: &Context<'_>, is_produce: bool) -> bool {
         let (replies, unsent) = (&self.shard.api.replies, self.outbound.unsent_bytes());
-        // Clients that are behind with their replies leave half of the budget to those that are not.
+        // Clients that are behind on reading responses leave half of the budget to those that are not.
         if self.serving.is_some() || unsent > UNSENT_BYTES_MAX || (unsent > 0 && replies.room() < replies.used()) {
             return false;
         }
-        if self.caller.tally.is_muted() {
+        if self.caller.quota.is_muted() {
             return false;
         }
         if is_produce {
@@ -277,8 +294,8 @@ impl Connection {
         }
     }
 
-    /// Moves the requests on, and sends the replies that are ready.
-    fn answer(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+    /// Advances the requests, and sends the responses that are ready.
+    fn poll_responses(&mut self, cx: &mut Context<'_>) -> Result<(), ConnectionEnd> {
         let broker = &self.shard.api.broker;
         if let Some(last) = self.producing.back_mut().filter(|last| !last.is_appended()) {
             last.append_some(cx, broker, &self.caller, broker.host.wall_time());
@@ -293,37 +310,39 @@ impl Connection {
         if self.producing.is_empty() {
             self.producing.shrink_to(8);
         }
-        self.caller.asks_ahead.set(!self.inbound.is_empty());
+        self.caller.is_pipelining.set(!self.inbound.is_empty());
         if let Some(Poll::Ready(reply)) = self.serving.as_mut().map(|serving| serving.reply.as_mut().poll(cx)) {
             self.serving = None;
             self.sends_records |= !reply.records.is_empty();
             self.outbound.push(reply.frame, reply.records);
         }
         let unsent = self.outbound.unsent_bytes();
-        // No patrol sees what the kernel has borrowed, so readers who stall on a loan get half of the budget at most.
+        // Eviction cannot see zero-copy buffers in flight, so they may use only half of the fetch budget.
         let records = &self.shard.api.records;
-        let may_lend = self.caller.is_reader.get() && records.room() > records.used();
-        if unsent > 0 && self.outbound.poll_send_turn(cx, &mut *self.socket, may_lend)?.is_ready() {
-            self.seat.hold(&self.seat.replying, 0);
+        let allow_zerocopy = self.caller.has_read_records.get() && records.room() > records.used();
+        if unsent > 0 && self.outbound.poll_send_bounded(cx, &mut *self.socket, allow_zerocopy)?.is_ready() {
+            self.handle.hold(&self.handle.replying, 0);
         }
         let has_sent = self.outbound.unsent_bytes() < unsent;
         if has_sent {
-            self.seat.mark_active();
+            self.handle.mark_active();
         }
         if self.sends_records {
-            self.note_stall(has_sent);
+            self.track_stall(has_sent);
         }
         Ok(())
     }
 
-    fn note_stall(&mut self, has_sent: bool) {
-        let stalled = if self.caller.is_reader.get() { &self.seat.stalled } else { &self.seat.stalled_first };
-        self.seat.hold(&self.seat.sending_records, self.outbound.unsent_bytes());
+    fn track_stall(&mut self, has_sent: bool) {
+        let stalled =
+            if self.caller.has_read_records.get() { &self.handle.stalled } else { &self.handle.stalled_first };
+        self.handle.hold(&self.handle.sending_records, self.outbound.unsent_bytes());
         match self.outbound.unsent_bytes() {
             0 => {
-                self.seat.hold(stalled, 0);
-                // The kernel takes a small reply whether or not the client reads. One that does asks again only then.
-                self.caller.is_reader.update(|was| was || self.inbound.is_empty());
+                self.handle.hold(stalled, 0);
+                // The kernel accepts a small response whether or not the client reads. A client that does read sends
+                // its next request only afterwards.
+                self.caller.has_read_records.update(|was| was || self.inbound.is_empty());
                 self.sends_records = false;
             }
             unsent if has_sent || stalled.is_empty() => stalled.set(unsent, self.shard.host().now()),

@@ -1,11 +1,11 @@
-//! One core's service: it accepts connections, and serves their requests until it is told to stop.
+//! One core's server: it accepts connections, and serves their requests until it is told to stop.
 
 mod admission;
-mod census;
 mod connection;
-mod lobby;
+mod connection_table;
+mod handshake_limiter;
+mod metrics_snapshot;
 mod quotas;
-mod roster;
 
 use std::future::poll_fn;
 use std::io;
@@ -17,32 +17,32 @@ use futures_lite::future;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use self::connection::Connection;
-use self::lobby::Lobby;
-use self::roster::Roster;
+use self::connection::ClientConnection;
+use self::connection_table::ConnectionTable;
+use self::handshake_limiter::HandshakeLimiter;
 use crate::config::{AuthorizerClass, Config, SecurityProtocol};
-use crate::coordinator::rpc::{Post, Relay};
-use crate::host::{Budget, Complaints, Host, Listener, LocalFuture, SocketOptions, yield_now};
-use crate::metrics::{self, Question};
+use crate::coordinator::rpc::{CrossCoreQueues, TxnRpc};
+use crate::host::{Budget, Host, Listener, LocalFuture, RateLimitedLog, SocketOptions, yield_now};
+use crate::metrics::{self, Query};
 use crate::model::ShardId;
-use crate::protocol::framing::Intake;
-use crate::replica::manager::{Broker, Limits};
-use crate::replica::replication::Peers;
-use crate::security::quota::Admissions;
-use crate::security::{Admitted, Principal};
+use crate::protocol::framing::ReceivePool;
+use crate::replica::manager::{Limits, ReplicaManager};
+use crate::replica::replication::Replication;
+use crate::security::quota::ConnectionLimiter;
+use crate::security::{Authenticated, Principal};
 use crate::server::api::Api;
 
 const TICK: Duration = Duration::from_secs(1);
-/// While fetches wait for memory.
-const HURRIED_TICK: Duration = Duration::from_millis(100);
-/// How long a connection may take over one frame while the budget for that is spent.
-const HOARDING_MAX: Duration = Duration::from_secs(5);
-/// How long a connection may take none of its records while fetches wait for their memory.
-const STALL_MAX: Duration = Duration::from_millis(500);
-/// How long a stop waits for clients to take the replies that they are owed.
-const FAREWELL: Duration = Duration::from_secs(2);
-/// The rest after a failed accept, which most likely lacked a file descriptor.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// The tick interval while fetches wait for memory.
+const FAST_TICK: Duration = Duration::from_millis(100);
+/// How long a connection may hold one frame while the budget for frames is exhausted.
+const FRAME_HOLD_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a connection may read none of its records while other fetches wait for memory.
+const STALL_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a shutdown waits for clients to read their outstanding responses.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+/// The backoff after a failed accept, which most likely ran out of file descriptors.
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {host}:{port} for core {shard}: {cause}; {}", remedy(.cause))]
@@ -67,7 +67,7 @@ fn remedy(cause: &io::Error) -> &'static str {
 pub struct Ports(Vec<(Rc<str>, Box<dyn Listener>)>);
 
 impl Ports {
-    pub async fn bind(host: &Host, config: &Config, shard: ShardId, patience: Duration) -> Result<Self, BindError> {
+    pub async fn bind(host: &Host, config: &Config, shard: ShardId, timeout: Duration) -> Result<Self, BindError> {
         let options = SocketOptions {
             send_buffer: config.socket_send_buffer_bytes,
             receive_buffer: config.socket_receive_buffer_bytes,
@@ -77,7 +77,7 @@ impl Ports {
         for listener in &config.listeners {
             let port = listener.port_of(shard, config.port_step);
             let bound =
-                host.retry_while(io::ErrorKind::AddrInUse, patience, || host.listen(&listener.host, port, options));
+                host.retry_while(io::ErrorKind::AddrInUse, timeout, || host.listen(&listener.host, port, options));
             let bound = bound.await.map_err(|cause| BindError { host: listener.host.clone(), port, shard, cause })?;
             ports.push((listener.name.as_str().into(), bound));
         }
@@ -88,56 +88,56 @@ impl Ports {
 /// What the connections of one shard share.
 struct Shard {
     api: Rc<Api>,
-    peers: Rc<Peers>,
-    intake: Intake,
+    replication: Rc<Replication>,
+    receive_pool: ReceivePool,
     accepted: Budget,
     parked: Budget,
-    admissions: Arc<Admissions>,
-    roster: Rc<Roster>,
-    lobby: Rc<Lobby>,
-    complaints: Complaints,
+    admissions: Arc<ConnectionLimiter>,
+    connections: Rc<ConnectionTable>,
+    handshakes: Rc<HandshakeLimiter>,
+    warnings: RateLimitedLog,
 }
 
 /// Serves until `stop` completes. After that nothing is appended to the broker's partitions.
 pub async fn serve(
-    broker: &Rc<Broker>,
+    broker: &Rc<ReplicaManager>,
     ports: Ports,
-    post: Post,
-    questions: flume::Receiver<Question>,
+    cross_core: CrossCoreQueues,
+    queries: flume::Receiver<Query>,
     limits: &Limits,
     stop: impl Future<Output = ()>,
 ) {
     let shard = Rc::new(Shard {
-        api: Api::new(broker.clone(), Relay::new(broker, post, limits), limits),
-        peers: Peers::new(broker, limits),
-        intake: Intake::new(limits.arriving_bytes, broker.config.socket_request_max_bytes),
+        api: Api::new(broker.clone(), TxnRpc::new(broker, cross_core, limits), limits),
+        replication: Replication::new(broker, limits),
+        receive_pool: ReceivePool::new(limits.arriving_bytes, broker.config.socket_request_max_bytes),
         accepted: Budget::new(limits.accepted_bytes),
         parked: Budget::new(limits.parked_bytes),
         admissions: limits.admissions.clone(),
-        roster: Roster::new(broker.host.now(), limits.connections),
-        lobby: Lobby::new(&broker.host, limits.handshakes),
-        complaints: Complaints::every(TICK),
+        connections: ConnectionTable::new(broker.host.now(), limits.connections),
+        handshakes: HandshakeLimiter::new(&broker.host, limits.handshakes),
+        warnings: RateLimitedLog::every(TICK),
     });
-    let duties: [LocalFuture<'_, ()>; _] = [
+    let tasks: [LocalFuture<'_, ()>; _] = [
         Box::pin(broker.run()),
-        Box::pin(shard.peers.run()),
+        Box::pin(shard.replication.run()),
         Box::pin(shard.api.groups.run()),
-        Box::pin(shard.api.relay.run(shard.api.clone())),
+        Box::pin(shard.api.rpc.run(shard.api.clone())),
         Box::pin(shard.api.transactions.run()),
-        Box::pin(shard.keep_house()),
-        Box::pin(shard.patrol()),
-        Box::pin(shard.answer(questions)),
-        Box::pin(shard.keep_accounts()),
+        Box::pin(shard.run_maintenance()),
+        Box::pin(shard.reap_connections()),
+        Box::pin(shard.answer(queries)),
+        Box::pin(shard.run_quotas()),
     ];
-    // Only what is woken is polled, or every errand would cost a system call for each listener.
-    let work = FuturesUnordered::from_iter(duties);
+    // Poll only the tasks that were woken, or every RPC would cost a system call for each listener.
+    let work = FuturesUnordered::from_iter(tasks);
     ports.0.into_iter().for_each(|(name, port)| work.push(Box::pin(shard.accept(name, port))));
     future::or(stop, work.collect::<()>()).await;
-    broker.withdraw();
-    shard.roster.drain();
-    if broker.host.until(broker.host.now() + FAREWELL, shard.roster.emptied()).await.is_none() {
-        shard.roster.evict_all();
-        shard.roster.emptied().await;
+    broker.begin_shutdown();
+    shard.connections.drain();
+    if broker.host.timeout_at(broker.host.now() + SHUTDOWN_GRACE, shard.connections.emptied()).await.is_none() {
+        shard.connections.evict_all();
+        shard.connections.emptied().await;
     }
 }
 
@@ -154,63 +154,64 @@ impl Shard {
         loop {
             match poll_fn(|cx| port.poll_accept(cx)).await {
                 Ok((socket, peer)) => match self.admit(&listener, peer) {
-                    Ok(seat) if has_handshake => {
-                        let place = self.enter_lobby(&seat).await;
-                        self.host().spawn(self.clone().shake_hands(listener.clone(), socket, peer, seat, place));
+                    Ok(handle) if has_handshake => {
+                        let permit = self.acquire_handshake_permit(&handle).await;
+                        self.host().spawn(self.clone().run_handshake(listener.clone(), socket, peer, handle, permit));
                     }
-                    Ok(seat) => {
+                    Ok(handle) => {
                         let admitted =
-                            Admitted { socket, principal: Principal::anonymous(), session: None, member: None };
-                        self.host()
-                            .spawn(Connection::new(self.clone(), listener.clone(), peer, admitted, seat).run(peer));
+                            Authenticated { socket, principal: Principal::anonymous(), session: None, member: None };
+                        self.host().spawn(
+                            ClientConnection::new(self.clone(), listener.clone(), peer, admitted, handle).run(peer),
+                        );
                     }
                     Err(reason) => {
                         metrics::with(|meters| meters.refused_connections.add(1));
-                        self.complain(format_args!("{peer} is turned away: {reason}"));
+                        self.warn(format_args!("{peer} is rejected: {reason}"));
                     }
                 },
                 Err(error) => {
-                    self.complain(format_args!("cannot accept a connection: {error}"));
-                    self.host().sleep(ACCEPT_PAUSE).await;
+                    self.warn(format_args!("cannot accept a connection: {error}"));
+                    self.host().sleep(ACCEPT_BACKOFF).await;
                 }
             }
             yield_now().await;
         }
     }
 
-    async fn keep_house(&self) {
+    async fn run_maintenance(&self) {
         loop {
             self.host().sleep(TICK).await;
-            self.api.tidy();
+            self.api.run_maintenance();
         }
     }
 
     /// Closes the connections that are idle, or that hold memory which others are waiting for.
-    async fn patrol(&self) {
-        let (api, roster, idle_max) = (&self.api, &self.roster, self.api.broker.config.connections_max_idle);
+    async fn reap_connections(&self) {
+        let (api, connections, idle_max) = (&self.api, &self.connections, self.api.broker.config.connections_max_idle);
         let tick = TICK.min(idle_max / 4).max(TICK / 100);
         loop {
-            self.host().sleep(if api.are_records_short() { tick.min(HURRIED_TICK) } else { tick }).await;
-            roster.advance(self.host().now(), idle_max);
-            if self.intake.is_overdrawn() {
-                roster.evict_hoarders(HOARDING_MAX, |seat| &seat.arriving);
+            self.host().sleep(if api.is_fetch_memory_exhausted() { tick.min(FAST_TICK) } else { tick }).await;
+            connections.advance(self.host().now(), idle_max);
+            if self.receive_pool.is_over_budget() {
+                connections.evict_slow_clients(FRAME_HOLD_TIMEOUT, |handle| &handle.arriving);
             }
-            if api.replies.is_spent() {
-                roster.evict_hoarders(HOARDING_MAX, |seat| &seat.replying);
+            if api.replies.is_exhausted() {
+                connections.evict_slow_clients(FRAME_HOLD_TIMEOUT, |handle| &handle.replying);
             }
-            if api.records.is_spent() {
-                roster.evict_hoarders(STALL_MAX, |seat| &seat.stalled);
+            if api.records.is_exhausted() {
+                connections.evict_slow_clients(STALL_TIMEOUT, |handle| &handle.stalled);
             }
-            // A buffer is charged to the budget of whoever held it first, so these may hold some of each.
-            if api.are_records_short() {
-                roster.evict_all_hoarders(STALL_MAX, |seat| &seat.stalled_first);
-                roster.evict_hoarders(HOARDING_MAX, |seat| &seat.sending_records);
+            // A buffer is charged to the budget of its first holder, so these connections may hold some of each budget.
+            if api.is_fetch_memory_exhausted() {
+                connections.evict_all_slow_clients(STALL_TIMEOUT, |handle| &handle.stalled_first);
+                connections.evict_slow_clients(FRAME_HOLD_TIMEOUT, |handle| &handle.sending_records);
             }
         }
     }
 
-    /// Logs what a client has caused, at most once a second.
-    fn complain(&self, complaint: std::fmt::Arguments<'_>) {
-        self.complaints.log(self.host(), complaint);
+    /// Logs a warning that a client caused, at most once a second.
+    fn warn(&self, message: std::fmt::Arguments<'_>) {
+        self.warnings.warn(self.host(), message);
     }
 }

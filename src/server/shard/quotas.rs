@@ -1,4 +1,4 @@
-//! A shard's part in the node's limits: it admits connections, and keeps its meter in step with the metadata and with
+//! A shard's part in the node's limits: it admits connections, and keeps its quota usage in step with the metadata and
 //! the other shards.
 
 use std::net::SocketAddr;
@@ -7,39 +7,39 @@ use std::time::Duration;
 use futures_lite::future;
 
 use super::Shard;
-use super::roster::Seat;
-use crate::security::quota::Crowded;
+use super::connection_table::ConnectionHandle;
+use crate::security::quota::ConnectionLimitError;
 
-/// The least time between two visits to the ledger, however many accounts are urgent.
-const REST: Duration = Duration::from_millis(1);
+/// The minimum interval between two reconciliations with the node's usage, however many buckets are urgent.
+const RECONCILE_INTERVAL_MIN: Duration = Duration::from_millis(1);
 
 impl Shard {
-    pub(super) fn admit(&self, listener: &str, peer: SocketAddr) -> Result<Seat, Crowded> {
-        let pass = self.admissions.admit(&self.api.broker.config, listener, peer.ip().to_canonical())?;
-        self.roster.seat(pass).ok_or(Crowded::Core)
+    pub(super) fn admit(&self, listener: &str, peer: SocketAddr) -> Result<ConnectionHandle, ConnectionLimitError> {
+        let permit = self.admissions.admit(&self.api.broker.config, listener, peer.ip().to_canonical())?;
+        self.connections.register(permit).ok_or(ConnectionLimitError::Core)
     }
 
-    pub(super) async fn keep_accounts(&self) {
+    pub(super) async fn run_quotas(&self) {
         future::zip(self.follow_quotas(), self.reconcile()).await;
     }
 
     async fn follow_quotas(&self) {
-        let (broker, meter) = (&self.api.broker, &self.api.meter);
+        let (broker, usage) = (&self.api.broker, &self.api.quota_usage);
         loop {
-            broker.new_image.until(|| meter.follow(broker.image().quotas())).await;
-            self.roster.rouse_muted();
+            broker.new_image.until(|| usage.update_quotas(broker.image().quotas())).await;
+            self.connections.wake_muted();
         }
     }
 
     async fn reconcile(&self) {
-        let (host, meter) = (self.host(), &self.api.meter);
+        let (host, usage) = (self.host(), &self.api.quota_usage);
         loop {
-            match meter.next_deadline() {
-                Some(deadline) => _ = host.until(deadline, meter.urgency.wait()).await,
-                None => meter.urgency.wait().await,
+            match usage.next_deadline() {
+                Some(deadline) => _ = host.timeout_at(deadline, usage.reconcile_requested.wait()).await,
+                None => usage.reconcile_requested.wait().await,
             }
-            meter.reconcile(host.now());
-            host.sleep(REST).await;
+            usage.reconcile(host.now());
+            host.sleep(RECONCILE_INTERVAL_MIN).await;
         }
     }
 }

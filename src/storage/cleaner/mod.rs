@@ -1,9 +1,10 @@
-//! Compaction's reading and writing. It runs beside the shard, shares nothing with the log, and changes none of its files.
+//! The I/O of compaction (Kafka: `Cleaner`). It runs in the background, shares no state with the log, and modifies none
+//! of its files.
 //!
-//! First it learns the last offset of each key in the dirty part of the log, as far as its memory goes. Then it rewrites
-//! the log up to there, a group of segments at a time.
+//! It first maps each key in the dirty part of the log to its last offset, as far as memory allows. It then rewrites
+//! the log up to that point, one group of segments at a time.
 
-mod keys;
+mod key_map;
 mod output;
 mod transactions;
 
@@ -14,53 +15,53 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use self::keys::Keys;
-pub use self::output::Output;
-use self::transactions::{Fate, Outcomes};
-pub use self::transactions::{MarkerRules, Survivors};
-use super::epochs::Epochs;
+use self::key_map::KeyMap;
+pub use self::output::SegmentWriter;
+use self::transactions::{AbortedTxnLookup, MarkerAction};
+pub use self::transactions::{MarkerRules, RetainedTxns};
+use super::epochs::LeaderEpochCache;
 use super::index::Index;
 use super::pacer::Pacer;
-use super::scan::{Flaw, Scanner};
-use super::{Aborted, ReadError, layout};
-use crate::host::{Haste, Host, Open, Slice, Stalled, at_path};
-use crate::model::{Levels, Offset, Set, Timestamp};
+use super::scan::{ScanError, Scanner};
+use super::{AbortedTxn, ReadError, layout};
+use crate::host::{Host, OpenMode, Priority, Slice, Stalled, at_path};
+use crate::model::{CompressionLevels, Offset, Set, Timestamp};
 use crate::protocol::record::{self, BatchHeader, Marker, Record, Retained};
 
-/// The size of a read or a write. Another topic's write may have to wait for one of them.
+/// The size of each read or write. A write to another topic may have to wait behind one.
 const STEP_BYTES: usize = 128 << 10;
 
-/// A gentle compaction gives up once it is this far behind the slowest pace that a CPU with idle time would allow.
+/// An idle-priority compaction gives up once it is this far behind the minimum rate expected of a CPU with idle time.
 const STARVED_AFTER: Duration = Duration::from_secs(10);
 const BYTES_PER_SECOND_MIN: u64 = 2 << 20;
 
-pub struct Segment {
+pub struct CleanableSegment {
     pub offsets: Range<Offset>,
     pub size: u64,
-    /// For one that may have gaps, what its index says of its base offsets.
+    /// For a segment that may have gaps: the sum of its base offsets according to its index.
     pub offset_sum: Option<i64>,
 }
 
-pub struct Task {
-    pub folder: PathBuf,
-    /// At least one, from the log's first on.
-    pub segments: Vec<Segment>,
-    pub epochs: Epochs,
+pub struct CleanerTask {
+    pub dir: PathBuf,
+    /// Not empty, and starts with the log's first segment.
+    pub segments: Vec<CleanableSegment>,
+    pub epochs: LeaderEpochCache,
     pub start: Offset,
     pub dirty_from: Offset,
-    /// The tombstones below it go.
+    /// Tombstones below this offset are removed.
     pub expired_below: Offset,
-    /// Where to stop at the latest.
+    /// Compaction stops at or before this offset.
     pub limit: Offset,
     /// The aborted transactions that may have records below `limit`.
-    pub aborted: Vec<Aborted>,
+    pub aborted: Vec<AbortedTxn>,
     pub markers: MarkerRules,
     pub pinned: Set<Offset>,
-    pub levels: Levels,
+    pub levels: CompressionLevels,
     pub segment_bytes: u64,
-    pub run_bytes: u64,
+    pub chunk_bytes: u64,
     pub key_bytes: usize,
-    pub haste: Haste,
+    pub priority: Priority,
     pub began: Timestamp,
     pub bytes_read: AtomicU64,
     /// Set once the shard has stopped waiting for the compaction.
@@ -68,23 +69,23 @@ pub struct Task {
 }
 
 pub struct Cleaner {
-    task: Task,
-    keys: Keys,
-    outcomes: Outcomes,
+    task: CleanerTask,
+    keys: KeyMap,
+    aborted_txns: AbortedTxnLookup,
     horizon: Offset,
 }
 
-pub struct Rewritten {
+pub struct RewrittenSegment {
     pub index: Index,
     pub is_different: bool,
     pub has_new_tombstones: bool,
-    /// Past the last marker that was removed, or tombstone without a later record of its key.
+    /// The offset after the last removed marker, or the last removed tombstone whose key has no later record.
     pub tombstones_gone_below: Offset,
-    /// For the next group.
-    pub survivors: Survivors,
+    /// Carried over to the next group.
+    pub survivors: RetainedTxns,
 }
 
-/// What the cleaner's error holds if it has met damage.
+/// The payload of the cleaner's I/O error when it finds corruption.
 #[derive(Debug, thiserror::Error)]
 #[error("{what}")]
 pub struct Unreadable {
@@ -92,53 +93,59 @@ pub struct Unreadable {
     what: String,
 }
 
-/// What the cleaner's error holds if it has given up for want of CPU time.
+/// The payload of the cleaner's I/O error when it gives up for lack of CPU time.
 #[derive(Debug, thiserror::Error)]
 #[error("the compaction gets too little of the CPU")]
 pub struct Starved;
 
-impl Task {
-    fn keep_pace(&self, host: &Host, bytes: u64) -> io::Result<()> {
+impl CleanerTask {
+    fn check_progress(&self, host: &Host, bytes: u64) -> io::Result<()> {
         if self.is_abandoned.load(Ordering::SeqCst) {
             return Err(Stalled.into());
         }
-        let earned = Duration::from_secs(self.bytes_read.fetch_add(bytes, Ordering::Relaxed) / BYTES_PER_SECOND_MIN);
-        let is_starved = self.haste == Haste::Gentle && host.wall_time().since(self.began) > STARVED_AFTER + earned;
+        let allowance = Duration::from_secs(self.bytes_read.fetch_add(bytes, Ordering::Relaxed) / BYTES_PER_SECOND_MIN);
+        let is_starved =
+            self.priority == Priority::Idle && host.wall_time().since(self.began) > STARVED_AFTER + allowance;
         if is_starved { Err(io::Error::other(Starved)) } else { Ok(()) }
     }
 
-    /// Shows `visit` each batch of a segment. Damage is an error of the kind `InvalidData`.
+    /// Calls `visit` for each batch of a segment. Corruption is reported as an error of kind `InvalidData`.
     async fn scan(
         &self,
         host: &Host,
-        segment: &Segment,
-        mut visit: impl AsyncFnMut(&BatchHeader, &Slice) -> io::Result<Result<ControlFlow<()>, record::Damage>>,
+        segment: &CleanableSegment,
+        mut visit: impl AsyncFnMut(&BatchHeader, &Slice) -> io::Result<Result<ControlFlow<()>, record::CorruptBatch>>,
     ) -> io::Result<()> {
-        let path = layout::segment(&self.folder, segment.offsets.start);
-        let damaged = |(from, position), flaw: Flaw| {
-            let what = ReadError::Damaged { path: path.clone(), position, cause: flaw.to_string() }.to_string();
+        let path = layout::segment(&self.dir, segment.offsets.start);
+        let corruption_error = |(from, position), error: ScanError| {
+            let what = ReadError::Corrupt { path: path.clone(), position, cause: error.to_string() }.to_string();
             io::Error::new(io::ErrorKind::InvalidData, Unreadable { from, what })
         };
-        self.keep_pace(host, 0)?;
-        let file = host.disk().open(&path, Open::Existing).await.map_err(at_path(&path))?;
-        let scanner = Scanner::new(&*file, segment.size, 0, segment.offsets.start).in_steps_of(STEP_BYTES as u64);
+        self.check_progress(host, 0)?;
+        let file = host.disk().open(&path, OpenMode::Existing).await.map_err(at_path(&path))?;
+        let scanner = Scanner::new(&*file, segment.size, 0, segment.offsets.start).with_window(STEP_BYTES as u64);
         let mut scanner = scanner.with_gaps_below(segment.offset_sum.map(|_| segment.offsets.end));
         let epoch_fits = |batch: &BatchHeader| self.epochs.at(batch.base_offset()) == Some(batch.leader_epoch());
-        let (mut offset_sum, mut pacer, mut rested_at) = (0_i64, Pacer::new(host, self.haste), 0);
+        let (mut offset_sum, mut pacer, mut paused_at) = (0_i64, Pacer::new(host, self.priority), 0);
         while let position = scanner.position()
             && position < segment.size
         {
-            if position - rested_at >= STEP_BYTES as u64 {
-                pacer.rest().await;
-                self.keep_pace(host, position - rested_at)?;
-                rested_at = position;
+            if position - paused_at >= STEP_BYTES as u64 {
+                pacer.pause().await;
+                self.check_progress(host, position - paused_at)?;
+                paused_at = position;
             }
-            let place = (scanner.offset(), position);
-            let batch = scanner.next(epoch_fits).await.map_err(at_path(&path))?.map_err(|flaw| damaged(place, flaw))?;
+            let location = (scanner.offset(), position);
+            let batch = scanner
+                .next(epoch_fits)
+                .await
+                .map_err(at_path(&path))?
+                .map_err(|error| corruption_error(location, error))?;
             let header = BatchHeader::view(&batch).expect("it was verified");
             offset_sum = offset_sum.wrapping_add(header.base_offset().0);
-            let flow = visit(header, &batch).await?.map_err(|damage| damaged(place, damage.into()))?;
-            // A segment with gaps is read to its end, so that nothing is learnt from offsets that do not add up.
+            let flow = visit(header, &batch).await?.map_err(|error| corruption_error(location, error.into()))?;
+            // Always read a segment with gaps to its end, so that its offset sum is verified before its offsets are
+            // trusted.
             if flow.is_break() && segment.offset_sum.is_none() {
                 return Ok(());
             }
@@ -146,52 +153,55 @@ impl Task {
         if segment.offset_sum.is_none_or(|sum| sum == offset_sum) {
             Ok(())
         } else {
-            Err(damaged((segment.offsets.start, 0), Flaw::OffsetSum))
+            Err(corruption_error((segment.offsets.start, 0), ScanError::OffsetSum))
         }
     }
 }
 
 impl Cleaner {
-    pub async fn learn(host: &Host, mut task: Task) -> io::Result<Self> {
+    pub async fn build_key_map(host: &Host, mut task: CleanerTask) -> io::Result<Self> {
         let end = task.segments.last().expect("a task has a segment").offsets.end;
         let records = usize::try_from(end - task.dirty_from).unwrap_or(0);
-        let mut keys = Keys::new((host.random(), host.random()), task.key_bytes, records);
-        let (outcomes, mut unlearnt) = (Outcomes::new(std::mem::take(&mut task.aborted)), None);
+        let mut keys = KeyMap::new((host.random(), host.random()), task.key_bytes, records);
+        let (aborted_txns, mut first_unmapped) = (AbortedTxnLookup::new(std::mem::take(&mut task.aborted)), None);
         for segment in task.segments.iter().filter(|segment| segment.offsets.end > task.dirty_from) {
-            let learn = async |header: &BatchHeader, batch: &Slice| {
-                let mut learnt = Ok(());
-                unlearnt = unlearnt.or((header.base_offset() >= task.limit).then_some(task.limit));
-                let has_keys = !header.is_control() && !outcomes.is_aborted(header);
-                if header.next_offset() > task.dirty_from && unlearnt.is_none() && has_keys {
-                    learnt = record::for_each_record(batch, |Record { offset, key, .. }| {
-                        if unlearnt.is_none()
+            let build_key_map = async |header: &BatchHeader, batch: &Slice| {
+                let mut mapped = Ok(());
+                first_unmapped = first_unmapped.or((header.base_offset() >= task.limit).then_some(task.limit));
+                let has_keys = !header.is_control() && !aborted_txns.is_aborted(header);
+                if header.next_offset() > task.dirty_from && first_unmapped.is_none() && has_keys {
+                    mapped = record::for_each_record(batch, |Record { offset, key, .. }| {
+                        if first_unmapped.is_none()
                             && offset >= task.dirty_from
-                            && !key.is_none_or(|key| keys.note(key, offset))
+                            && !key.is_none_or(|key| keys.insert(key, offset))
                         {
-                            unlearnt = Some(offset);
+                            first_unmapped = Some(offset);
                         }
                     });
                 }
-                Ok(learnt.map(|()| if unlearnt.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }))
+                Ok(mapped.map(|()| {
+                    if first_unmapped.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+                }))
             };
-            task.scan(host, segment, learn).await?;
-            if unlearnt.is_some() {
+            task.scan(host, segment, build_key_map).await?;
+            if first_unmapped.is_some() {
                 break;
             }
         }
-        Ok(Self { task, keys, outcomes, horizon: unlearnt.unwrap_or(end) })
+        Ok(Self { task, keys, aborted_txns, horizon: first_unmapped.unwrap_or(end) })
     }
 
-    pub fn haste(&self) -> Haste {
-        self.task.haste
+    pub fn priority(&self) -> Priority {
+        self.task.priority
     }
 
-    /// The keys of the records from here on are not known, and those records all stay.
+    /// The key map does not cover the records from this offset on, so all of them are retained.
     pub fn horizon(&self) -> Offset {
         self.horizon
     }
 
-    /// The runs of segments that are each to become one, because they would fit in one as they are.
+    /// Groups consecutive segments that would fit in one segment even without compaction. Each group becomes one
+    /// segment.
     pub fn groups(&self) -> Vec<Range<usize>> {
         let (mut groups, mut size) = (Vec::<Range<usize>>::new(), 0);
         for (nth, segment) in self.task.segments.iter().take_while(|it| it.offsets.start < self.horizon).enumerate() {
@@ -207,45 +217,45 @@ impl Cleaner {
         groups
     }
 
-    /// The bases of a group's segments, and where the last one ends.
+    /// The base offsets of a group's segments, and the end offset of the last one.
     pub fn bounds(&self, group: Range<usize>) -> (Vec<Offset>, Offset) {
         let end = self.task.segments[group.end - 1].offsets.end;
         (self.task.segments[group].iter().map(|segment| segment.offsets.start).collect(), end)
     }
 
-    /// The rewrite that is under way stops at its next step, and removes its file.
+    /// Makes the rewrite in progress stop at its next step and delete its file.
     pub fn abandon(&self) {
         self.task.is_abandoned.store(true, Ordering::SeqCst);
     }
 
-    /// Writes what stays of a group to a new file, and syncs it.
+    /// Writes the retained records of a group to a new file, and fsyncs it.
     pub async fn rewrite(
         &self,
         host: &Host,
         group: Range<usize>,
-        survivors: Survivors,
+        survivors: RetainedTxns,
         target: &Path,
-    ) -> io::Result<Rewritten> {
-        let outcome = self.write_group(host, group, survivors, target).await;
+    ) -> io::Result<RewrittenSegment> {
+        let result = self.write_group(host, group, survivors, target).await;
         if self.task.is_abandoned.load(Ordering::SeqCst) {
-            // The shard may have tried to remove it before it was created.
+            // The shard may have tried to delete the file before it was created.
             _ = host.disk().remove_file(target).await;
         }
-        outcome
+        result
     }
 
     async fn write_group(
         &self,
         host: &Host,
         group: Range<usize>,
-        survivors: Survivors,
+        survivors: RetainedTxns,
         target: &Path,
-    ) -> io::Result<Rewritten> {
+    ) -> io::Result<RewrittenSegment> {
         let segments = &self.task.segments[group];
-        let file = host.disk().open(target, Open::Create).await.map_err(at_path(target))?;
-        let mut output = Output::new(host, file, self.task.haste);
+        let file = host.disk().open(target, OpenMode::Create).await.map_err(at_path(target))?;
+        let mut output = SegmentWriter::new(host, file, self.task.priority);
         let index = Index::empty(segments[0].offsets.start);
-        let mut rewritten = Rewritten {
+        let mut rewritten = RewrittenSegment {
             index,
             is_different: segments.len() > 1,
             has_new_tombstones: false,
@@ -254,20 +264,20 @@ impl Cleaner {
         };
         for segment in segments {
             let copy = async |header: &BatchHeader, batch: &Slice| {
-                let kept = match self.sift(header, batch, &mut rewritten) {
+                let kept = match self.filter_batch(header, batch, &mut rewritten) {
                     Ok(kept) => kept,
-                    Err(damage) => return Ok(Err(damage)),
+                    Err(error) => return Ok(Err(error)),
                 };
                 let bytes = match &kept {
                     Retained::All => &batch[..],
                     Retained::Some(fewer) => fewer,
-                    Retained::Nothing(empty) if self.pins(header) => empty,
+                    Retained::Nothing(empty) if self.must_keep(header) => empty,
                     Retained::Nothing(_) => &[],
                 };
                 rewritten.survivors.note(header, !bytes.is_empty());
                 rewritten.is_different |= !matches!(kept, Retained::All) && bytes != &batch[..];
                 if let Some(header) = BatchHeader::view(bytes) {
-                    rewritten.index.push_batch(header, self.task.run_bytes);
+                    rewritten.index.push_batch(header, self.task.chunk_bytes);
                 }
                 output.append(bytes).await.map_err(at_path(target))?;
                 Ok(Ok(ControlFlow::Continue(())))
@@ -278,39 +288,45 @@ impl Cleaner {
         Ok(rewritten)
     }
 
-    /// A producer's last batch stays, and so does the last batch of all, by which a reader gets to the end.
-    fn pins(&self, batch: &BatchHeader) -> bool {
+    /// Each producer's last batch is retained even if empty. So is the very last batch, which lets a consumer reach the
+    /// end.
+    fn must_keep(&self, batch: &BatchHeader) -> bool {
         batch.next_offset() >= self.horizon || self.task.pinned.contains(&batch.base_offset())
     }
 
-    /// Markers all have one key, and do not supersede each other.
-    fn sift_marker(&self, header: &BatchHeader, batch: &[u8], rewritten: &mut Rewritten) -> Retained {
+    /// All markers have the same key, but do not supersede each other.
+    fn filter_marker(&self, header: &BatchHeader, batch: &[u8], rewritten: &mut RewrittenSegment) -> Retained {
         let Some(marker) = Marker::read(batch) else { return Retained::All };
-        match rewritten.survivors.fate(marker, header, &self.task.markers) {
-            Fate::Doomed(horizon) => Retained::Some(marker.with_delete_horizon(header, horizon)),
-            Fate::Goes if !self.pins(header) => {
+        match rewritten.survivors.marker_action(marker, header, &self.task.markers) {
+            MarkerAction::SetDeleteHorizon(horizon) => Retained::Some(marker.with_delete_horizon(header, horizon)),
+            MarkerAction::Remove if !self.must_keep(header) => {
                 rewritten.tombstones_gone_below = header.next_offset();
                 Retained::Nothing(Vec::new())
             }
-            Fate::Goes | Fate::Stays => Retained::All,
+            MarkerAction::Remove | MarkerAction::Keep => Retained::All,
         }
     }
 
-    fn sift(&self, header: &BatchHeader, batch: &[u8], rewritten: &mut Rewritten) -> Result<Retained, record::Damage> {
+    fn filter_batch(
+        &self,
+        header: &BatchHeader,
+        batch: &[u8],
+        rewritten: &mut RewrittenSegment,
+    ) -> Result<Retained, record::CorruptBatch> {
         if header.base_offset() >= self.horizon {
             return Ok(Retained::All);
         }
         if header.is_control() {
-            return Ok(self.sift_marker(header, batch, rewritten));
+            return Ok(self.filter_marker(header, batch, rewritten));
         }
-        if self.outcomes.is_aborted(header) {
+        if self.aborted_txns.is_aborted(header) {
             return record::retain(batch, self.task.levels, |_| false);
         }
         record::retain(batch, self.task.levels, |Record { offset, key, value, .. }| {
             if offset >= self.horizon {
                 return true;
             }
-            // As in Kafka, a record from before the topic was compacted goes if it has no key.
+            // As in Kafka, a record without a key, written before the topic became compacted, is removed.
             let is_last = offset >= self.task.start && key.is_some_and(|key| !self.keys.occurs_after(key, offset));
             let is_tombstone = is_last && value.is_none();
             rewritten.has_new_tombstones |= is_tombstone && offset >= self.task.dirty_from;

@@ -1,27 +1,27 @@
-//! Writing a new segment from start to end, in small direct writes.
+//! Writes a new segment sequentially, in small direct writes.
 
 use std::io;
 use std::rc::Rc;
 
 use super::STEP_BYTES;
-use crate::host::{BLOCK, Buffer, File, Haste, Host};
+use crate::host::{BLOCK, Buffer, File, Host, Priority};
 
-/// In a hurry the file is synced whenever it has grown by this much. Otherwise that follows each write, because a disk
-/// may serve nothing else while it empties its cache.
-const HURRIED_SYNC_BYTES: u64 = 16 << 20;
+/// At normal priority the file is fsynced each time it grows by this much. At idle priority it is fsynced after every
+/// write, because a disk may serve no other I/O while it flushes its cache.
+const FSYNC_INTERVAL_BYTES: u64 = 16 << 20;
 
-pub struct Output {
+pub struct SegmentWriter {
     host: Host,
     file: Rc<dyn File>,
-    haste: Haste,
+    priority: Priority,
     written: u64,
     buffer: Buffer,
     filled: usize,
 }
 
-impl Output {
-    pub fn new(host: &Host, file: Rc<dyn File>, haste: Haste) -> Self {
-        Self { host: host.clone(), file, haste, written: 0, buffer: host.allocate(STEP_BYTES), filled: 0 }
+impl SegmentWriter {
+    pub fn new(host: &Host, file: Rc<dyn File>, priority: Priority) -> Self {
+        Self { host: host.clone(), file, priority, written: 0, buffer: host.allocate(STEP_BYTES), filled: 0 }
     }
 
     pub async fn append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
@@ -33,15 +33,15 @@ impl Output {
                 let full = std::mem::replace(&mut self.buffer, self.host.allocate(STEP_BYTES));
                 self.file.write(self.written, full.freeze()).await?;
                 (self.written, self.filled) = (self.written + STEP_BYTES as u64, 0);
-                if self.haste == Haste::Gentle || self.written.is_multiple_of(HURRIED_SYNC_BYTES) {
-                    self.file.sync().await?;
+                if self.priority == Priority::Idle || self.written.is_multiple_of(FSYNC_INTERVAL_BYTES) {
+                    self.file.fsync().await?;
                 }
             }
         }
         Ok(())
     }
 
-    /// A sync that fails here loses nothing, because the file is then thrown away.
+    /// A failed fsync loses no data here, because the file is then discarded.
     pub async fn finish(self) -> io::Result<()> {
         if self.filled > 0 {
             let mut last = self.host.allocate(self.filled.next_multiple_of(BLOCK));
@@ -50,6 +50,6 @@ impl Output {
             self.file.write(self.written, last.freeze()).await?;
             self.file.truncate(self.written + self.filled as u64).await?;
         }
-        self.file.sync().await
+        self.file.fsync().await
     }
 }

@@ -1,16 +1,16 @@
-//! What compaction does about transactions: which batches were aborted, and when a marker may go.
+//! Transaction handling in compaction: which batches were aborted, and when a marker can be removed.
 
 use crate::model::{Map, Offset, ProducerId, Timestamp};
 use crate::protocol::record::{BatchHeader, Marker};
-use crate::storage::Aborted;
+use crate::storage::AbortedTxn;
 
-pub struct Outcomes {
-    /// By producer, and then by offset.
-    aborted: Vec<Aborted>,
+pub struct AbortedTxnLookup {
+    /// Sorted by producer, then by offset.
+    aborted: Vec<AbortedTxn>,
 }
 
-impl Outcomes {
-    pub fn new(mut aborted: Vec<Aborted>) -> Self {
+impl AbortedTxnLookup {
+    pub fn new(mut aborted: Vec<AbortedTxn>) -> Self {
         aborted.sort_unstable_by_key(|it| (it.producer, it.marker));
         Self { aborted }
     }
@@ -23,40 +23,45 @@ impl Outcomes {
 }
 
 pub struct MarkerRules {
-    /// Every replica has the markers below it, and no reader is told of their transactions any more. One that was told
-    /// of an aborted transaction and found no marker would skip the producer's next.
+    /// Every replica has the markers below this offset, and their transactions are no longer reported to consumers. A
+    /// consumer that was told of an aborted transaction but found no marker would also skip the producer's next
+    /// transaction.
     pub removable_below: Offset,
     pub now: Timestamp,
-    /// From when on a marker may go whose last batch goes now.
+    /// The delete horizon for a marker whose last data batch is removed in this compaction.
     pub horizon: Timestamp,
 }
 
-pub enum Fate {
-    Stays,
-    /// It stays until this time, for those who have read its batches and need their outcome.
-    Doomed(Timestamp),
-    Goes,
+pub enum MarkerAction {
+    Keep,
+    /// Keep the marker until this time, for consumers that have read its batches and need the result.
+    SetDeleteHorizon(Timestamp),
+    Remove,
 }
 
-/// For each transaction that the rewriting has met a batch of and no marker yet, whether one of its batches stays.
+/// For each transaction whose batches the rewrite has seen but whose marker it has not: whether any batch was retained.
 #[derive(Default)]
-pub struct Survivors(Map<ProducerId, bool>);
+pub struct RetainedTxns(Map<ProducerId, bool>);
 
-impl Survivors {
-    pub fn note(&mut self, batch: &BatchHeader, stays: bool) {
+impl RetainedTxns {
+    pub fn note(&mut self, batch: &BatchHeader, is_retained: bool) {
         if let Some(sender) = batch.producer().filter(|sender| sender.is_transactional && !batch.is_control()) {
-            *self.0.entry(sender.id).or_default() |= stays;
+            *self.0.entry(sender.id).or_default() |= is_retained;
         }
     }
 
-    /// Even a batch without a record keeps its marker, because a rebuilt producer table would take it for open.
-    pub fn fate(&mut self, marker: Marker, batch: &BatchHeader, rules: &MarkerRules) -> Fate {
+    /// Even an empty batch keeps its marker, because a rebuilt producer table would otherwise consider the transaction
+    /// open.
+    pub fn marker_action(&mut self, marker: Marker, batch: &BatchHeader, rules: &MarkerRules) -> MarkerAction {
         match (self.0.swap_remove(&marker.producer), batch.delete_horizon()) {
-            (Some(true), _) => Fate::Stays,
-            // The horizon may be another replica's, which lost the batches earlier.
-            (Some(false), _) | (None, None) => Fate::Doomed(rules.horizon),
-            (None, Some(horizon)) if horizon <= rules.now && batch.base_offset() < rules.removable_below => Fate::Goes,
-            (None, Some(_)) => Fate::Stays,
+            (Some(true), _) => MarkerAction::Keep,
+            // An existing horizon may have been set by another replica, which removed the batches earlier, so set a new
+            // one.
+            (Some(false), _) | (None, None) => MarkerAction::SetDeleteHorizon(rules.horizon),
+            (None, Some(horizon)) if horizon <= rules.now && batch.base_offset() < rules.removable_below => {
+                MarkerAction::Remove
+            }
+            (None, Some(_)) => MarkerAction::Keep,
         }
     }
 }

@@ -1,38 +1,38 @@
-//! Reading back what a journal holds.
+//! Reads a journal's entries back during recovery.
 
 use std::path::Path;
 
-use super::CUT;
-use super::group::{self, Entry};
-use crate::host::{BLOCK, Host, Open, Slice, at_path};
+use super::TRUNCATION_EPOCH;
+use super::frame::{self, JournalEntry};
+use crate::host::{BLOCK, Host, OpenMode, Slice, at_path};
 use crate::model::Set;
 use crate::protocol::record::BatchHeader;
 use crate::storage::checkpoint::Checkpoint;
 use crate::storage::{Loss, RecoveryError, block_end, layout};
 
-/// The entries of the laps that the checkpoint has not retired, in the order in which they were written.
-/// `files` are the slots in the folder, with their lengths.
+/// The entries of the cycles that the checkpoint has not retired, in write order. `files` are the slots in the
+/// directory, with their lengths.
 pub async fn read_entries(
     host: &Host,
-    folder: &Path,
+    dir: &Path,
     files: &[(u32, u64)],
     checkpoint: &Checkpoint,
     loss: Loss,
     on_loss: &impl AsyncFn(Loss) -> bool,
-) -> Result<Vec<Entry>, RecoveryError> {
-    let (mut laps, mut trusted_below) = (Vec::new(), u64::MAX);
+) -> Result<Vec<JournalEntry>, RecoveryError> {
+    let (mut cycles, mut trusted_below) = (Vec::new(), u64::MAX);
     for gone in checkpoint.journal.iter().filter(|file| files.iter().all(|&(slot, _)| slot != file.slot)) {
-        Loss::report_missing(None, on_loss, &layout::journal_file(folder, gone.slot)).await;
-        trusted_below = trusted_below.min(gone.lap);
+        Loss::report_missing(None, on_loss, &layout::journal_file(dir, gone.slot)).await;
+        trusted_below = trusted_below.min(gone.cycle);
     }
     for &(slot, len) in files {
-        let path = layout::journal_file(folder, slot);
-        let (lap, is_torn) = read_lap(host, &path, len, checkpoint).await.map_err(at_path(&path))?;
-        let intact = lap.as_ref().map_or(0, |lap| lap.len as u64);
+        let path = layout::journal_file(dir, slot);
+        let (cycle, is_torn) = read_cycle(host, &path, len, checkpoint).await.map_err(at_path(&path))?;
+        let intact = cycle.as_ref().map_or(0, |cycle| cycle.len as u64);
         if let Some(synced) = checkpoint.journal.iter().find(|synced| synced.slot == slot && synced.len > intact) {
-            let problem = format!("is damaged at byte {intact}, within records that were synced");
+            let problem = format!("is corrupt at byte {intact}, within records that were synced");
             loss.report(on_loss, &path, &problem, "restore it, or move it away to start without them").await?;
-            trusted_below = trusted_below.min(synced.lap + 1);
+            trusted_below = trusted_below.min(synced.cycle + 1);
         } else if is_torn {
             on_loss(Loss::Tail(None)).await;
             tracing::warn!(
@@ -40,24 +40,26 @@ pub async fn read_entries(
                 path.display()
             );
         }
-        laps.extend(lap);
+        cycles.extend(cycle);
     }
-    laps.sort_by_key(|lap| lap.lap);
-    let (before, after): (Vec<_>, Vec<_>) = laps.into_iter().partition(|lap| lap.lap < trusted_below);
-    let mut entries: Vec<_> = before.into_iter().flat_map(|lap| lap.entries).collect();
-    // What is lost may have been a cut, so a log with entries before the loss must not go on with those after it.
+    cycles.sort_by_key(|cycle| cycle.cycle);
+    let (before, after): (Vec<_>, Vec<_>) = cycles.into_iter().partition(|cycle| cycle.cycle < trusted_below);
+    let mut entries: Vec<_> = before.into_iter().flat_map(|cycle| cycle.entries).collect();
+    // The lost part may have contained a truncation, so a log with entries before the loss must not replay those after
+    // it.
     let begun: Set<_> = entries.iter().map(|entry| entry.log).filter(|_| !after.is_empty()).collect();
-    entries.extend(after.into_iter().flat_map(|lap| lap.entries).filter(|entry| !begun.contains(&entry.log)));
+    entries.extend(after.into_iter().flat_map(|cycle| cycle.entries).filter(|entry| !begun.contains(&entry.log)));
     Ok(entries)
 }
 
-/// The batches among one log's entries that no cut and no later generation has taken back. `generation` is the log's.
-pub fn in_effect(entries: Vec<Entry>, generation: u32) -> Vec<Slice> {
+/// The batches in one log's entries that no truncation or later generation has invalidated. `generation` is the log's
+/// generation.
+pub fn live_batches(entries: Vec<JournalEntry>, generation: u32) -> Vec<Slice> {
     let latest = entries.iter().map(|entry| entry.generation).fold(generation, u32::max);
     let base = |batch: &Slice| BatchHeader::view(batch).expect("the journal holds whole batches").base_offset();
     let mut batches = Vec::new();
-    for Entry { batch, .. } in entries.into_iter().filter(|entry| entry.generation == latest) {
-        if BatchHeader::view(&batch).is_some_and(|header| header.leader_epoch() == CUT) {
+    for JournalEntry { batch, .. } in entries.into_iter().filter(|entry| entry.generation == latest) {
+        if BatchHeader::view(&batch).is_some_and(|header| header.leader_epoch() == TRUNCATION_EPOCH) {
             while batches.pop_if(|last| base(last) >= base(&batch)).is_some() {}
         } else {
             batches.push(batch);
@@ -66,33 +68,37 @@ pub fn in_effect(entries: Vec<Entry>, generation: u32) -> Vec<Slice> {
     batches
 }
 
-async fn read_lap(
+async fn read_cycle(
     host: &Host,
     path: &Path,
     len: u64,
     checkpoint: &Checkpoint,
-) -> std::io::Result<(Option<group::Group>, bool)> {
+) -> std::io::Result<(Option<frame::JournalFrame>, bool)> {
     if len == 0 {
         return Ok((None, false));
     }
-    Ok(lap_in(&host.disk().open(path, Open::Existing).await?.read(0, block_end(len) as usize).await?, checkpoint))
+    Ok(decode_cycle(
+        &host.disk().open(path, OpenMode::Existing).await?.read(0, block_end(len) as usize).await?,
+        checkpoint,
+    ))
 }
 
-/// The groups from the start of a file up to the first that is torn or of an earlier lap, joined into one, and
-/// whether anything follows them that should have replayed.
-pub fn lap_in(bytes: &Slice, checkpoint: &Checkpoint) -> (Option<group::Group>, bool) {
-    let group_at = |at: usize| group::decode(&bytes.slice(at.min(bytes.len())..bytes.len()), checkpoint.salt);
+/// Merges the frames from the start of a file up to the first that is torn or belongs to an earlier cycle. Also returns
+/// whether any later data should have been replayed.
+pub fn decode_cycle(bytes: &Slice, checkpoint: &Checkpoint) -> (Option<frame::JournalFrame>, bool) {
+    let frame_at = |at: usize| frame::decode(&bytes.slice(at.min(bytes.len())..bytes.len()), checkpoint.salt);
     let is_torn_from = |at: usize| {
-        let mut laps = bytes.chunks(BLOCK).skip(at / BLOCK).filter_map(|block| group::lap_of(block, checkpoint.salt));
-        laps.any(|lap| lap >= checkpoint.first_lap)
+        let mut cycles =
+            bytes.chunks(BLOCK).skip(at / BLOCK).filter_map(|block| frame::cycle_of(block, checkpoint.salt));
+        cycles.any(|cycle| cycle >= checkpoint.first_cycle)
     };
-    let Some(mut lap) = group_at(0).filter(|first| first.lap >= checkpoint.first_lap) else {
+    let Some(mut cycle) = frame_at(0).filter(|first| first.cycle >= checkpoint.first_cycle) else {
         return (None, is_torn_from(0));
     };
-    while let Some(next) = group_at(lap.len).filter(|next| next.lap == lap.lap) {
-        lap.len += next.len;
-        lap.entries.extend(next.entries);
+    while let Some(next) = frame_at(cycle.len).filter(|next| next.cycle == cycle.cycle) {
+        cycle.len += next.len;
+        cycle.entries.extend(next.entries);
     }
-    let is_torn = is_torn_from(lap.len);
-    (Some(lap), is_torn)
+    let is_torn = is_torn_from(cycle.len);
+    (Some(cycle), is_torn)
 }

@@ -1,11 +1,9 @@
-//! One partition's log, and appending to it.
+//! One partition's log and its append path. Kafka's counterpart is `UnifiedLog`.
 
 mod aborted;
 mod compact;
-mod cut;
 mod flush;
-mod gate;
-mod life;
+mod lifecycle;
 mod load;
 mod read;
 mod recover;
@@ -15,6 +13,7 @@ mod replica;
 mod retain;
 mod scrub;
 mod search;
+mod segment_lock;
 mod segment_repair;
 mod snapshot;
 mod start_marker;
@@ -22,6 +21,7 @@ mod state;
 mod swap;
 mod tail;
 mod truncate;
+mod truncate_files;
 mod walk;
 
 use std::cell::{Cell, RefCell};
@@ -29,111 +29,113 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use self::gate::{Gate, Shut};
+use self::segment_lock::{SegmentLock, WriteGuard};
 pub use self::segment_repair::{RepairError, RepairSource};
 pub(super) use self::snapshot::LogIdentity;
 #[cfg(test)]
 pub(super) use self::snapshot::Snapshot;
-use self::state::{Active, Closed, Folder, State, Summary};
-use self::tail::Pending;
-use super::aborts::Aborted;
+use self::state::{ActiveSegment, ClosedSegment, DirState, LogState, SegmentSummary};
+use self::tail::PendingBatch;
+use super::aborted_index::AbortedTxn;
 use super::cache::RecentExtents;
-use super::checkpoint::Known;
-use super::journal::Staged;
-use super::tenancy::Serial;
-use super::{Resources, Store, layout};
+use super::checkpoint::RecoveryPoint;
+use super::journal::StagedBatch;
+use super::leases::LogSerial;
+use super::{LogDir, Resources, layout};
 use crate::config::TopicConfig;
-use crate::host::{Guard, Host, Instant, Mutex, Signal, Slice};
+use crate::host::{Host, Instant, Mutex, MutexGuard, Signal, Slice};
 use crate::model::{LeaderEpoch, Offset, PartitionId, TopicName};
 use crate::protocol::record::CheckedBatch;
 
-/// The state that a log's owner derives from its batches. The log tells it what happens to them, and keeps a snapshot
-/// of it so that recovery need not read every batch. Only `on_written` may call back into the log: to `commit`, to
-/// `set_replicated`, and to look at it.
-pub trait Ledger {
+/// State that a log's owner derives from its batches. The log notifies it of events, and snapshots it so that recovery
+/// need not read every batch. Only `on_written` may call back into the log, and only `commit`,
+/// `set_fully_replicated_offset` and read-only methods.
+pub trait LogListener {
     /// The state after every batch appended so far.
     fn snapshot(&self) -> Vec<u8>;
-    /// Returns false, having changed nothing, if it cannot read the bytes.
+    /// Returns false, and changes nothing, if the bytes are not a valid snapshot.
     fn restore(&self, snapshot: &[u8]) -> bool;
-    /// A batch that recovery found after the snapshot, in a log that is known to be `committed` that far. Returns the
-    /// transaction that it aborts.
-    fn replay(&self, batch: &[u8], committed: Offset) -> Option<Aborted>;
-    /// Where the oldest transaction begins whose outcome is not committed. Compaction stays below it.
+    /// Applies a batch that recovery found after the snapshot. `committed` is the known high watermark. Returns the
+    /// transaction that the batch aborts, if any.
+    fn replay(&self, batch: &[u8], committed: Offset) -> Option<AbortedTxn>;
+    /// The first offset of the oldest transaction without a committed marker. Compaction stays below it.
     fn first_unstable(&self) -> Option<Offset>;
-    /// Takes back the batches from `end` on. If it returns false, the log rebuilds it by `restore` or `clear`, and `replay`.
-    fn cut(&self, end: Offset) -> bool;
-    /// Back to the state before any batch.
+    /// Undoes the batches from `end` on. If this returns false, the log rebuilds the state with `restore` or `clear`,
+    /// followed by `replay`.
+    fn truncate(&self, end: Offset) -> bool;
+    /// Resets to the state of an empty log.
     fn clear(&self);
-    /// Everything below `end` is written, and synced where the topic asks for that. It is `bytes` more than before.
+    /// Everything below `end` is written, and fsynced if the topic requires it. `bytes` is the amount added since the
+    /// last call.
     fn on_written(&self, end: Offset, bytes: usize);
-    /// A write failed, and the batches that were not written are forgotten. Appends are refused until `on_repaired`.
+    /// A write failed, and the unwritten batches were discarded. Appends are rejected until `on_repaired`.
     fn on_rolled_back(&self);
     fn on_repaired(&self);
-    /// Corruption has been found that was not known yet.
-    fn on_damage(&self);
+    /// New corruption has been found.
+    fn on_corruption(&self);
 }
 
-/// Which log is meant, and whose it is.
+/// The identity, configuration and listener of a log.
 #[derive(Clone)]
 pub struct LogSpec {
     pub id: PartitionId,
     pub topic: TopicName,
     pub config: Rc<TopicConfig>,
-    /// No batch of the log has a later one.
+    /// No batch in the log has a later epoch.
     pub leader_epoch: LeaderEpoch,
-    pub ledger: Rc<dyn Ledger>,
+    pub listener: Rc<dyn LogListener>,
 }
 
 pub struct Log {
     id: PartitionId,
-    serial: Serial,
-    folder: PathBuf,
+    serial: LogSerial,
+    dir: PathBuf,
     config: RefCell<Rc<TopicConfig>>,
-    store: Rc<Store>,
-    ledger: Rc<dyn Ledger>,
-    /// Held by whoever changes the segment files. Consecutive writes share a block, so they must not overlap in time.
+    log_dir: Rc<LogDir>,
+    listener: Rc<dyn LogListener>,
+    /// Held while modifying the segment files. Consecutive writes share a block, so they must not run concurrently.
     writer: Mutex,
-    /// Held while closed segments are removed or replaced. Locks are taken in this order: `housework`, `snapshotting`,
-    /// `gate`, `writer`.
-    housework: Mutex,
+    /// Held while closed segments are deleted or replaced. The lock order is `maintenance`, `snapshotting`,
+    /// `segment_lock`, `writer`.
+    maintenance: Mutex,
     snapshotting: Mutex,
-    gate: Gate,
-    state: RefCell<State>,
+    segment_lock: SegmentLock,
+    state: RefCell<LogState>,
     recent: Rc<RecentExtents>,
-    /// The journal is done with the entry that a truncation gave it, for better or worse.
-    cut_ended: Signal,
-    pub(super) listed: Listed,
+    /// Notified when the journal has written a truncation entry, or has failed to.
+    truncation_written: Signal,
+    pub(super) listed: ListMembership,
 }
 
-/// Which of the store's lists hold this log, so that it joins each once.
+/// Which of the log dir's lists contain this log, so that it is added to each only once.
 #[derive(Default)]
-pub(super) struct Listed {
-    pub journal_lap: Cell<Option<u64>>,
+pub(super) struct ListMembership {
+    pub journal_cycle: Cell<Option<u64>>,
     pub unsynced: Cell<bool>,
-    /// Since when it has stored bytes that its snapshot does not cover.
+    /// Since when the log has had stored bytes that its snapshot does not cover.
     pub unsnapshotted: Cell<Option<Instant>>,
 }
 
 impl Log {
-    /// A log without records. It gets its folder when its first batch is stored.
-    pub fn empty(store: &Rc<Store>, spec: LogSpec) -> Rc<Self> {
-        let tenancy = &store.resources().limits.tenancy;
-        let state = State::empty(tenancy.lease_vacant(spec.id));
+    /// An empty log. Its directory is created when its first batch is stored.
+    pub fn empty(log_dir: &Rc<LogDir>, spec: LogSpec) -> Rc<Self> {
+        let leases = &log_dir.resources().limits.leases;
+        let state = LogState::empty(leases.lease_vacant(spec.id));
         Rc::new(Self {
             id: spec.id,
-            serial: tenancy.next_serial(),
-            folder: store.log_dir().join(layout::partition_folder_name(&spec.topic, spec.id.index)),
+            serial: leases.next_serial(),
+            dir: log_dir.path().join(layout::partition_dir_name(&spec.topic, spec.id.index)),
             config: RefCell::new(spec.config),
-            store: store.clone(),
-            ledger: spec.ledger,
+            log_dir: log_dir.clone(),
+            listener: spec.listener,
             writer: Mutex::default(),
-            housework: Mutex::default(),
+            maintenance: Mutex::default(),
             snapshotting: Mutex::default(),
-            gate: Gate::default(),
+            segment_lock: SegmentLock::default(),
             state: RefCell::new(state),
             recent: Rc::default(),
-            cut_ended: Signal::default(),
-            listed: Listed::default(),
+            truncation_written: Signal::default(),
+            listed: ListMembership::default(),
         })
     }
 
@@ -141,36 +143,36 @@ impl Log {
         self.id
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.folder
+    pub fn dir(&self) -> &Path {
+        &self.dir
     }
 
-    pub fn is_in(&self, store: &Rc<Store>) -> bool {
-        Rc::ptr_eq(&self.store, store)
+    pub fn is_in(&self, log_dir: &Rc<LogDir>) -> bool {
+        Rc::ptr_eq(&self.log_dir, log_dir)
     }
 
     pub fn config(&self) -> Rc<TopicConfig> {
         self.config.borrow().clone()
     }
 
-    /// It counts from the next append, write or cleanup on.
+    /// Takes effect with the next append, write or cleanup.
     pub fn configure(&self, config: &Rc<TopicConfig>) {
         self.config.replace(config.clone());
     }
 
-    /// The bytes of its written batches.
+    /// The total size of the written batches.
     pub fn size(&self) -> u64 {
         let state = self.state.borrow();
         let journalled = state.tail.batches().take_while(|batch| batch.next() <= state.tail.written());
         state.stored_bytes() + journalled.map(|batch| batch.len() as u64).sum::<u64>()
     }
 
-    pub fn start(&self) -> Offset {
-        self.state.borrow().start()
+    pub fn log_start_offset(&self) -> Offset {
+        self.state.borrow().log_start_offset()
     }
 
     /// The offset that the next record gets.
-    pub fn end(&self) -> Offset {
+    pub fn log_end_offset(&self) -> Offset {
         self.state.borrow().tail.end()
     }
 
@@ -183,27 +185,28 @@ impl Log {
         self.state.borrow().failed.is_none()
     }
 
-    /// Starts writing the batch, and returns its base offset, which was the log's end. The ledger hears of the outcome.
-    /// With `must_sync` the batch counts as written only once the log is synced that far, whatever the topic says.
+    /// Starts writing the batch, and returns its base offset, the previous log end offset. The result is reported to
+    /// the listener. With `must_fsync` the batch counts as written only once it is fsynced, regardless of the topic
+    /// config.
     pub fn append(self: &Rc<Self>, batch: CheckedBatch, epoch: LeaderEpoch, must_sync: bool) -> Offset {
         let mut state = self.state.borrow_mut();
         assert!(state.failed.is_none());
         let base = state.tail.end();
-        state.epochs.note(epoch, base);
-        state.records_since_sync += batch.records().unsigned_abs();
+        state.epochs.assign(epoch, base);
+        state.records_since_sync += batch.offset_count().unsigned_abs();
         let sync = must_sync || state.records_since_sync >= self.config.borrow().flush_messages;
         if sync {
             state.records_since_sync = 0;
         }
-        // A sync of the journal would not cover earlier batches that are only in the segment. And it is on the way to
-        // its first segment that a log waits for its lease.
+        // An fsync of the journal would not cover earlier batches that are only in the segment. A log without a lease
+        // also bypasses the journal, because it acquires the lease when it creates its first segment.
         let direct = batch.len() >= self.resources().limits.direct_bytes
             || (sync && state.lazy_direct_end > state.synced.offset)
             || state.lease.is_none();
         if !direct {
             let generation = state.generation;
             let log = Rc::downgrade(self);
-            self.store.journal().stage(Staged {
+            self.log_dir.journal().env(StagedBatch {
                 log,
                 id: self.id,
                 generation,
@@ -213,7 +216,7 @@ impl Log {
                 sync,
             });
         }
-        state.tail.push(Pending { batch, base, epoch, sync, journalled: None });
+        state.tail.push(PendingBatch { batch, base, epoch, sync, journalled: None });
         if direct {
             let end = state.tail.end();
             self.store_directly(&mut state, end, sync);
@@ -221,7 +224,7 @@ impl Log {
         base
     }
 
-    fn store_directly(self: &Rc<Self>, state: &mut State, end: Offset, sync: bool) {
+    fn store_directly(self: &Rc<Self>, state: &mut LogState, end: Offset, sync: bool) {
         state.direct_end = state.direct_end.max(end);
         if !sync {
             state.lazy_direct_end = state.lazy_direct_end.max(end);
@@ -232,9 +235,9 @@ impl Log {
     }
 
     /// The journal has written the batch.
-    pub(super) fn on_journalled(&self, staged: &Staged, bytes: Slice) {
-        if staged.is_cut() {
-            return self.cut_ended.raise();
+    pub(super) fn on_journalled(&self, staged: &StagedBatch, bytes: Slice) {
+        if staged.is_truncation() {
+            return self.truncation_written.notify();
         }
         let mut state = self.state.borrow_mut();
         if staged.generation != state.generation {
@@ -244,38 +247,43 @@ impl Log {
         let written = state.tail.written();
         drop(state);
         if grown > 0 {
-            self.ledger.on_written(written, grown);
+            self.listener.on_written(written, grown);
         }
     }
 
-    /// The journal does not take the batch, so it goes to the segment, however small it is.
-    pub(super) fn on_diverted(self: &Rc<Self>, staged: &Staged) {
-        if staged.is_cut() {
+    /// The journal cannot take the batch, so it goes to the segment regardless of its size.
+    pub(super) fn on_diverted(self: &Rc<Self>, staged: &StagedBatch) {
+        if staged.is_truncation() {
             return self.on_journal_failed(staged, &std::io::Error::other("the journal has no room"));
         }
         let mut state = self.state.borrow_mut();
         if staged.generation == state.generation {
-            // It may be in the segment already, and then a sync that it asked for has happened.
-            self.store_directly(&mut state, staged.base + staged.batch.records(), staged.sync);
+            // The batch may already be in the segment, in which case any fsync that it requested has been done.
+            self.store_directly(&mut state, staged.base + staged.batch.offset_count(), staged.sync);
         }
     }
 
-    /// How soon after a write its sync must begin.
+    /// How soon after a write its fsync must start (`flush.ms`).
     pub(super) fn sync_delay(&self) -> Duration {
         Duration::from_millis(self.config.borrow().flush_ms)
     }
 
-    pub(super) fn serial(&self) -> Serial {
+    pub(super) fn serial(&self) -> LogSerial {
         self.serial
     }
 
-    pub(super) fn known(&self) -> Known {
-        self.state.borrow().known(self.id)
+    pub(super) fn recovery_point(&self) -> RecoveryPoint {
+        self.state.borrow().recovery_point(self.id)
     }
 
-    /// Keeps out everything that reads or changes the log's files.
-    async fn lock_all(&self) -> (Guard<'_>, Guard<'_>, Shut<'_>, Guard<'_>) {
-        (self.housework.lock().await, self.snapshotting.lock().await, self.gate.shut().await, self.writer.lock().await)
+    /// Excludes everything that reads or modifies the log's files.
+    async fn lock_all(&self) -> (MutexGuard<'_>, MutexGuard<'_>, WriteGuard<'_>, MutexGuard<'_>) {
+        (
+            self.maintenance.lock().await,
+            self.snapshotting.lock().await,
+            self.segment_lock.write().await,
+            self.writer.lock().await,
+        )
     }
 
     pub(super) fn unsnapshotted_bytes(&self) -> u64 {
@@ -283,7 +291,7 @@ impl Log {
     }
 
     fn resources(&self) -> &Resources {
-        self.store.resources()
+        self.log_dir.resources()
     }
 
     fn host(&self) -> &Host {

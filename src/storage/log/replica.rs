@@ -1,4 +1,4 @@
-//! What replication asks of a log and tells it: epochs, the high watermark, fsyncs, and corruption.
+//! The log's interface to replication: leader epochs, the high watermark, fsyncs and corruption.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -14,86 +14,86 @@ impl Log {
         self.state.borrow().epochs.at(offset)
     }
 
-    /// The first offset that a later epoch than `epoch` wrote, and the last epoch up to `epoch` that wrote any.
+    /// The last epoch up to `epoch` that wrote a record, and the first offset written by a later epoch.
     pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
         self.state.borrow().epochs.end_of(epoch)
     }
 
-    /// The epoch of the last batch, also if retention has deleted that.
+    /// The epoch of the last batch, even if retention has deleted it.
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {
         self.state.borrow().epochs.latest()
     }
 
-    /// Where the epoch that wrote `offset` ends, or else the log does.
+    /// The end offset of the epoch that wrote `offset`, or the log end offset for the latest epoch.
     pub fn epoch_end(&self, offset: Offset) -> Offset {
         let state = self.state.borrow();
         state.epochs.next_start(offset).unwrap_or(state.tail.end())
     }
 
-    /// Shows `take` the batches that are not written yet, from the one that holds `from`, until it returns false.
+    /// Calls `take` for each unwritten batch, starting with the one that contains `from`, until it returns false.
     pub fn unwritten(&self, from: Offset, mut take: impl FnMut(&CheckedBatch, Offset, LeaderEpoch) -> bool) {
         let state = self.state.borrow();
         assert!(from >= state.tail.written());
         state.tail.pending_from(from).all(|pending| take(&pending.batch, pending.base, pending.epoch));
     }
 
-    /// Raises the high watermark. Only a truncation lowers it.
+    /// Advances the high watermark. Only a truncation lowers it.
     pub fn commit(&self, offset: Offset) {
         let mut state = self.state.borrow_mut();
         assert!(offset <= state.tail.written());
-        // Only what is synced is kept, and a sync outdates the roster too.
-        if state.committed < offset.min(state.synced.offset) {
-            self.store.outdate_roster();
+        // The persisted high watermark is capped at the synced offset, and an fsync also marks the manifest as stale.
+        if state.high_watermark < offset.min(state.synced.offset) {
+            self.log_dir.mark_manifest_stale();
         }
-        state.committed = state.committed.max(offset);
+        state.high_watermark = state.high_watermark.max(offset);
     }
 
-    /// A clean stop keeps it exactly. After a crash it may be some seconds old.
-    pub fn committed(&self) -> Offset {
-        self.state.borrow().committed()
+    /// Exact after a clean shutdown. After a crash it may be a few seconds old.
+    pub fn high_watermark(&self) -> Offset {
+        self.state.borrow().high_watermark()
     }
 
-    /// Every replica has the records below `offset`, so their tombstones may go.
-    pub fn set_replicated(&self, offset: Offset) {
-        self.state.borrow_mut().replicated = offset;
+    /// Every replica has the records below `offset`, so their tombstones may be removed.
+    pub fn set_fully_replicated_offset(&self, offset: Offset) {
+        self.state.borrow_mut().fully_replicated_offset = offset;
     }
 
-    /// A replica that ends below it may hold keys whose tombstones this log no longer has.
+    /// A replica whose log ends below this offset may hold keys whose tombstones this log has removed.
     pub fn tombstones_gone_below(&self) -> Offset {
-        self.state.borrow().trimmed.tombstones_gone_below
+        self.state.borrow().cleanup_state.tombstones_gone_below
     }
 
-    /// Everything below it would survive a power cut. So may more, through the journal.
+    /// Everything below this offset survives power loss. Later records may too, through the journal.
     pub fn synced(&self) -> Offset {
         self.state.borrow().synced.offset
     }
 
-    /// Syncs every batch that is written, whether the journal or a segment holds it.
+    /// Fsyncs every written batch, whether it is in the journal or a segment.
     pub async fn sync_written(self: &Rc<Self>) -> io::Result<()> {
-        self.store.journal().sync().await;
+        self.log_dir.journal().sync().await;
         self.sync().await
     }
 
     /// The lowest offset that is known to be corrupt or unreadable, or that a replay has skipped for that reason.
-    pub fn damage(&self) -> Option<Offset> {
+    pub fn first_corrupt_offset(&self) -> Option<Offset> {
         self.state.borrow().corruption.first()
     }
 
     /// Each offset is logged once.
-    pub(super) fn note_damage(&self, offset: Offset, cause: impl fmt::Display) {
-        // The disk may still hold what an unfinished truncation has taken back.
-        if self.state.borrow().unfinished.is_some() && offset >= self.end() {
+    pub(super) fn note_corruption(&self, offset: Offset, cause: impl fmt::Display) {
+        // The disk may still hold data that a pending truncation has removed.
+        if self.state.borrow().pending_truncation.is_some() && offset >= self.log_end_offset() {
             return;
         }
         if self.state.borrow_mut().corruption.note_found(offset) {
             tracing::error!("{cause}; the records at offset {offset} are not served");
             metrics::with(|meters| meters.corrupt_ranges.add(1));
-            self.ledger.on_damage();
+            self.listener.on_corruption();
         }
     }
 
     pub(super) fn note_skipped(&self, offsets: Range<Offset>) {
         self.state.borrow_mut().corruption.note_skipped(offsets);
-        self.ledger.on_damage();
+        self.listener.on_corruption();
     }
 }

@@ -1,10 +1,10 @@
-//! Verifying stored batches that no reader has asked for. What is found is noted as by any read.
+//! Verifies stored batches in the background. Corruption is recorded as in any other read.
 
 use std::ops::Range;
 use std::rc::Rc;
 
 use super::Log;
-use super::read::Place;
+use super::read::ChunkLookup;
 use crate::model::Offset;
 
 impl Log {
@@ -15,22 +15,22 @@ impl Log {
         closed.chain(state.active.iter().map(|it| (it.index.base..it.index.end, it.index.size))).collect()
     }
 
-    /// Reads the run that holds `offset` from the disk, past the cache, and verifies it. Returns the offset to go on
-    /// from, and the bytes that it has read. `None` means that nothing more of that segment can be read.
+    /// Reads and verifies the chunk that contains `offset`, bypassing the cache. Returns the next offset to scrub and
+    /// the bytes read, or `None` if nothing more can be read from that segment.
     pub async fn scrub(self: &Rc<Self>, offset: Offset) -> Option<(Offset, usize)> {
-        let revision = self.gate.revision();
-        match self.find_run(offset).await.ok()? {
-            Some(Place::Run(run)) => {
-                let step = (run.offsets.end, run.len());
-                let _ = self.fetch_run(revision, run).await;
-                Some(if self.gate.revision() == revision { step } else { (offset, step.1) })
+        let version = self.segment_lock.version();
+        match self.find_chunk(offset).await.ok()? {
+            Some(ChunkLookup::Chunk(chunk)) => {
+                let step = (chunk.offsets.end, chunk.len());
+                let _ = self.fetch_chunk(version, chunk).await;
+                Some(if self.segment_lock.version() == version { step } else { (offset, step.1) })
             }
-            Some(Place::Gap(end)) => Some((end, 0)),
-            Some(Place::Unindexed(_) | Place::Nowhere) => {
+            Some(ChunkLookup::Gap(end)) => Some((end, 0)),
+            Some(ChunkLookup::Unindexed(_) | ChunkLookup::Missing) => {
                 let state = self.state.borrow();
-                let is_stored = (state.first_stored()..state.tail.stored()).contains(&offset) && state.is_settled();
+                let is_stored = (state.first_stored()..state.tail.stored()).contains(&offset) && state.is_stable();
                 drop(state);
-                is_stored.then(|| self.missing(offset));
+                is_stored.then(|| self.report_missing(offset));
                 None
             }
             None => Some((offset, 0)),

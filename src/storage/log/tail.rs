@@ -5,40 +5,40 @@ use std::collections::VecDeque;
 use crate::host::Slice;
 use crate::model::{LeaderEpoch, Offset, Timestamp};
 use crate::protocol::record::{BatchHeader, CheckedBatch};
-use crate::storage::extent::{Reading, count_passed};
+use crate::storage::extent::{ReadCursor, partition_point_from_back};
 
-/// A batch that has its offsets, but is not yet part of the written prefix of the log.
-pub struct Pending {
+/// A batch that has been assigned offsets, but is not yet in the written prefix of the log.
+pub struct PendingBatch {
     pub batch: CheckedBatch,
     pub base: Offset,
     pub epoch: LeaderEpoch,
-    /// Whether it counts as written only once it is synced.
+    /// Whether the batch counts as written only once it is fsynced.
     pub sync: bool,
-    /// Its copy in the journal, once that is written. It still waits for the batches before it.
+    /// Set once the batch is in the journal, while it still waits for earlier batches.
     pub journalled: Option<Slice>,
 }
 
-impl Pending {
+impl PendingBatch {
     fn next(&self) -> Offset {
-        self.base + self.batch.records()
+        self.base + self.batch.offset_count()
     }
 }
 
-/// A written batch, pinned in the memory of its journal group.
-pub struct Journalled {
+/// A written batch, which pins the memory of its journal frame.
+pub struct JournalledBatch {
     bytes: Slice,
     next: Offset,
-    /// As in its header, which has long left the CPU's cache when the batch is stored.
+    /// Copied from the header, which has long left the CPU cache by the time the batch is stored.
     max_timestamp: Timestamp,
 }
 
 #[derive(Clone, Copy)]
-pub enum Unstored<'a> {
-    Journalled(&'a Journalled),
-    Pending(&'a Pending),
+pub enum UnstoredBatch<'a> {
+    Journalled(&'a JournalledBatch),
+    Pending(&'a PendingBatch),
 }
 
-impl Unstored<'_> {
+impl UnstoredBatch<'_> {
     pub fn len(self) -> usize {
         match self {
             Self::Journalled(it) => it.bytes.len(),
@@ -72,13 +72,14 @@ impl Unstored<'_> {
     }
 }
 
-/// `stored <= written <= end`. The journalled batches lie between the first two, the pending ones between the last.
+/// Invariant: `stored <= written <= end`. The journalled batches are in `stored..written`, and the pending ones in
+/// `written..end`.
 pub struct Tail {
     stored: Offset,
     written: Offset,
     end: Offset,
-    journalled: VecDeque<Journalled>,
-    pending: VecDeque<Pending>,
+    journalled: VecDeque<JournalledBatch>,
+    pending: VecDeque<PendingBatch>,
 }
 
 impl Tail {
@@ -98,7 +99,7 @@ impl Tail {
         self.end
     }
 
-    pub fn push(&mut self, pending: Pending) {
+    pub fn push(&mut self, pending: PendingBatch) {
         assert_eq!(pending.base, self.end);
         self.end = pending.next();
         self.pending.push_back(pending);
@@ -109,25 +110,25 @@ impl Tail {
         assert!(self.pending.is_empty());
         (self.written, self.end) = (next, next);
         let max_timestamp = BatchHeader::view(&bytes).expect("a whole batch").max_record_time();
-        self.journalled.push_back(Journalled { bytes, next, max_timestamp });
+        self.journalled.push_back(JournalledBatch { bytes, next, max_timestamp });
     }
 
-    pub fn batches(&self) -> impl Iterator<Item = Unstored<'_>> {
-        self.journalled.iter().map(Unstored::Journalled).chain(self.pending.iter().map(Unstored::Pending))
+    pub fn batches(&self) -> impl Iterator<Item = UnstoredBatch<'_>> {
+        self.journalled.iter().map(UnstoredBatch::Journalled).chain(self.pending.iter().map(UnstoredBatch::Pending))
     }
 
     pub fn has_batch_up_to(&self, end: Offset) -> bool {
         self.batches().next().is_some_and(|first| first.next() <= end)
     }
 
-    /// The batches that are not written, from the one that holds `offset`.
-    pub fn pending_from(&self, offset: Offset) -> impl Iterator<Item = &Pending> {
+    /// The unwritten batches, starting with the one that contains `offset`.
+    pub fn pending_from(&self, offset: Offset) -> impl Iterator<Item = &PendingBatch> {
         self.pending.range(self.pending.partition_point(|pending| pending.next() <= offset)..)
     }
 
     /// The journal has written the batch at `base`. Returns by how many bytes the written prefix grew.
     pub fn on_journalled(&mut self, base: Offset, bytes: Slice) -> usize {
-        // It is gone if a write to the segment carried it along and finished first.
+        // The batch is no longer pending if a segment write included it and finished first.
         let is_first = self.pending.front().is_some_and(|first| first.base == base);
         if let Ok(at) = if is_first { Ok(0) } else { self.pending.binary_search_by_key(&base, |pending| pending.base) }
         {
@@ -156,7 +157,7 @@ impl Tail {
             let pending = self.pending.pop_front().expect("just seen");
             self.written = pending.next();
             grown += bytes.len();
-            self.journalled.push_back(Journalled {
+            self.journalled.push_back(JournalledBatch {
                 bytes,
                 next: self.written,
                 max_timestamp: pending.batch.max_timestamp(),
@@ -165,38 +166,39 @@ impl Tail {
         grown
     }
 
-    /// Forgets what is not written, and returns its size.
+    /// Discards the unwritten batches, and returns their total size.
     pub fn roll_back(&mut self) -> usize {
         self.end = self.written;
         std::mem::take(&mut self.pending).iter().map(|pending| pending.batch.len()).sum()
     }
 
-    /// The last boundary between batches up to `end`, if that is not stored. Every batch must be written.
+    /// The last batch boundary at or before `end`, or `None` if `end` is in the stored part. Every batch must be
+    /// written.
     pub fn boundary(&self, end: Offset) -> Option<Offset> {
         let last_kept = self.journalled.iter().rfind(|batch| batch.next <= end);
         (end >= self.stored).then(|| last_kept.map_or(self.stored, |batch| batch.next))
     }
 
-    /// `end` is such a boundary.
-    pub fn cut(&mut self, end: Offset) {
+    /// `end` must come from [`Self::boundary`].
+    pub fn truncate(&mut self, end: Offset) {
         assert!(self.pending.is_empty() && end >= self.stored);
         while self.journalled.pop_back_if(|batch| batch.next > end).is_some() {}
         (self.written, self.end) = (end, end);
     }
 
-    /// Gives back the room of a burst.
+    /// Frees the capacity left over from a burst.
     pub fn shrink(&mut self) {
         self.pending.shrink_to_fit();
     }
 
-    pub fn serve(&self, reading: &mut Reading) {
-        assert!(self.stored <= reading.next && reading.below <= self.written);
-        let first = count_passed(&self.journalled, |batch| batch.next <= reading.next);
+    pub fn serve(&self, cursor: &mut ReadCursor) {
+        assert!(self.stored <= cursor.next && cursor.below <= self.written);
+        let first = partition_point_from_back(&self.journalled, |batch| batch.next <= cursor.next);
         for batch in self.journalled.range(first..) {
-            if !reading.wants_more() {
+            if !cursor.wants_more() {
                 break;
             }
-            reading.offer(&batch.bytes, batch.next);
+            cursor.try_take(&batch.bytes, batch.next);
         }
     }
 }

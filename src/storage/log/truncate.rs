@@ -1,142 +1,157 @@
-//! Taking a log's last batches back, or all of them: finding the place, and what that does in memory.
+//! Truncates a log, partly or fully: finds the truncation point and updates the in-memory state.
 //!
-//! Batches that only the journal holds are cut by an entry in it, so one sync serves all logs that are cut at once.
-//! Anything else changes the memory in one step, and then has [`super::cut`] bring the files into line.
+//! Batches that are only in the journal are truncated by a journal entry, so one fsync serves all logs that truncate at
+//! the same time. Any other truncation updates memory atomically, and [`super::truncate_files`] then applies it to the
+//! files.
 
 use std::io;
 use std::rc::Rc;
 
-use super::cut::{Cut, Unfinished};
 use super::flush::rolled_back;
-use super::snapshot::Trimmed;
+use super::snapshot::CleanupState;
 use super::tail::Tail;
-use super::walk::{Found, scan};
-use super::{Active, Closed, Log, State};
+use super::truncate_files::{PendingTruncation, TruncationPoint};
+use super::walk::{ScanItem, scan};
+use super::{ActiveSegment, ClosedSegment, Log, LogState};
 use crate::model::Offset;
 use crate::protocol::record::BatchHeader;
-use crate::storage::checkpoint::Mark;
+use crate::storage::checkpoint::LogPosition;
 use crate::storage::index::Index;
-use crate::storage::journal::Staged;
-use crate::storage::{cache, layout, store};
+use crate::storage::journal::StagedBatch;
+use crate::storage::{cache, layout, log_dir};
 
-impl Trimmed {
-    pub(super) fn cut(&mut self, end: Offset) {
+impl CleanupState {
+    pub(super) fn truncate(&mut self, end: Offset) {
         let seen = self.tombstones.iter_mut().map(|seen| &mut seen.below);
         let own = [&mut self.start, &mut self.gaps_below, &mut self.clean_below, &mut self.tombstones_gone_below];
         seen.chain(own).for_each(|offset| *offset = end.min(*offset));
     }
 }
 
-impl State {
-    fn forget_from(&mut self, end: Offset) {
+impl LogState {
+    fn truncate_state(&mut self, end: Offset) {
         self.truncations += 1;
         self.epochs.truncate(end);
         self.has_stray_pages |= self.aborts.truncate(end);
         self.replayed_end = self.replayed_end.min(end);
         self.corruption.truncate(end);
         if self.corruption.first().is_none() {
-            self.doubted = Default::default();
+            self.uncertain_txns = Default::default();
         }
         self.compaction_wanted_below = self.compaction_wanted_below.min(end);
-        for offset in [&mut self.committed, &mut self.replicated, &mut self.direct_end, &mut self.lazy_direct_end] {
+        for offset in [
+            &mut self.high_watermark,
+            &mut self.fully_replicated_offset,
+            &mut self.direct_end,
+            &mut self.lazy_direct_end,
+        ] {
             *offset = end.min(*offset);
         }
     }
 
-    /// The log now ends with `active`, all of which is synced.
-    fn end_with(&mut self, active: Active, unfinished: Unfinished) {
-        self.forget_from(active.index.end);
-        self.trimmed.cut(active.index.end);
-        self.stored_cuts += 1;
+    /// Makes `active`, which is fully synced, the end of the log.
+    fn end_with(&mut self, active: ActiveSegment, pending: PendingTruncation) {
+        self.truncate_state(active.index.end);
+        self.cleanup_state.truncate(active.index.end);
+        self.invalidations += 1;
         self.generation += 1;
-        self.kept_generation = self.generation;
+        self.persisted_generation = self.generation;
         (self.tail, self.synced) = (Tail::at(active.index.end), active.end());
-        (self.active, self.unfinished) = (Some(active), Some(unfinished));
+        (self.active, self.pending_truncation) = (Some(active), Some(pending));
     }
 }
 
 impl Log {
-    /// Durably cuts the log at the last boundary between batches up to `end`. If that is before its first segment, the
-    /// log is then empty and starts there. Nothing may be appended meanwhile.
+    /// Durably truncates the log at the last batch boundary at or before `end`. If that is before the first segment,
+    /// the log becomes empty and starts there. Nothing may be appended meanwhile.
     ///
-    /// After an error the log has failed. It may have its old end or the new, and can be asked again once repaired.
+    /// After an error the log is marked as failed. It may have the old or the new end, and the call can be retried
+    /// after the repair.
     pub async fn truncate(self: &Rc<Self>, end: Offset) -> io::Result<()> {
-        self.change(async move |log| if log.cut_tail(end).await? { Ok(()) } else { log.cut_stored(end).await }).await
+        self.run_truncation(
+            async move |log| if log.truncate_tail(end).await? { Ok(()) } else { log.truncate_stored(end).await },
+        )
+        .await
     }
 
-    /// Durably empties the log and its ledger, and has it start at `start`. Otherwise like [`Self::truncate`].
-    pub async fn restart_at(self: &Rc<Self>, start: Offset, tombstones_gone_below: Offset) -> io::Result<()> {
-        self.change(async move |log| {
+    /// Durably empties the log and its listener, and sets the log start offset to `start`. Otherwise like
+    /// [`Self::truncate`].
+    pub async fn truncate_fully(self: &Rc<Self>, start: Offset, tombstones_gone_below: Offset) -> io::Result<()> {
+        self.run_truncation(async move |log| {
             let _locks = log.lock_all().await;
             log.finish_writing().await?;
-            log.restart(start, tombstones_gone_below).await
+            log.reset_to(start, tombstones_gone_below).await
         })
         .await
     }
 
-    async fn change(self: &Rc<Self>, work: impl AsyncFnOnce(&Rc<Self>) -> io::Result<()> + 'static) -> io::Result<()> {
+    async fn run_truncation(
+        self: &Rc<Self>,
+        work: impl AsyncFnOnce(&Rc<Self>) -> io::Result<()> + 'static,
+    ) -> io::Result<()> {
         let log = self.clone();
-        let change = async move {
-            let outcome = work(&log).await.inspect_err(|error| log.fail(error));
-            log.unless_gone(outcome.and_then(|()| log.check_writable()))
+        let run_truncation = async move {
+            let result = work(&log).await.inspect_err(|error| log.fail(error));
+            log.ignore_if_closed(result.and_then(|()| log.check_writable()))
         };
-        self.host().to_the_end(change).await
+        self.host().uncancellable(run_truncation).await
     }
 
     fn check_writable(&self) -> io::Result<()> {
         if self.is_writable() { Ok(()) } else { Err(rolled_back()) }
     }
 
-    /// No write is under way after this. The caller holds the writer's lock.
+    /// Ensures that no write is in progress. The caller holds the writer lock.
     async fn finish_writing(self: &Rc<Self>) -> io::Result<()> {
-        if self.written() < self.end() { self.store_all().await } else { self.check_writable() }
+        if self.written() < self.log_end_offset() { self.store_all().await } else { self.check_writable() }
     }
 
-    /// Returns false if it takes more than that, and then the batches up to `end` are stored.
-    async fn cut_tail(self: &Rc<Self>, end: Offset) -> io::Result<bool> {
+    /// Truncates with a journal entry. Returns false if that is not enough, in which case the batches up to `end` are
+    /// stored.
+    async fn truncate_tail(self: &Rc<Self>, end: Offset) -> io::Result<bool> {
         let writer = self.writer.lock().await;
-        if end >= self.end() {
+        if end >= self.log_end_offset() {
             return Ok(true);
         }
         self.finish_writing().await?;
         let Some(end) = self.state.borrow().tail.boundary(end) else { return Ok(false) };
-        if self.store.is_stopping() {
-            return Err(store::stopping());
+        if self.log_dir.is_stopping() {
+            return Err(log_dir::stopping());
         }
-        if !self.ledger.cut(end) {
+        if !self.listener.truncate(end) {
             return self.store_all().await.map(|()| false);
         }
         {
             let mut state = self.state.borrow_mut();
-            state.tail.cut(end);
-            state.forget_from(end);
-            self.store.journal().stage(Staged::cut(self, state.generation, end));
+            state.tail.truncate(end);
+            state.truncate_state(end);
+            self.log_dir.journal().env(StagedBatch::truncation(self, state.generation, end));
         }
         // The journal may have to be drained before it has room.
         drop(writer);
-        self.cut_ended.wait().await;
+        self.truncation_written.wait().await;
         Ok(true)
     }
 
-    async fn cut_stored(self: &Rc<Self>, end: Offset) -> io::Result<()> {
-        let _locks = (self.housework.lock().await, self.snapshotting.lock().await);
+    async fn truncate_stored(self: &Rc<Self>, end: Offset) -> io::Result<()> {
+        let _locks = (self.maintenance.lock().await, self.snapshotting.lock().await);
         self.check_writable()?;
         if end < self.state.borrow().first_stored() {
-            let _more = (self.gate.shut().await, self.writer.lock().await);
-            return self.restart(end, self.tombstones_gone_below().min(end)).await;
+            let _more = (self.segment_lock.write().await, self.writer.lock().await);
+            return self.reset_to(end, self.tombstones_gone_below().min(end)).await;
         }
-        // What stays can no longer count on the journal.
+        // The retained batches can no longer rely on the journal.
         self.sync().await?;
         let kept = self.index_up_to(end).await?;
-        if !self.ledger.cut(kept.end) {
-            self.rebuild_ledger(kept.end).await?;
+        if !self.listener.truncate(kept.end) {
+            self.rebuild_listener(kept.end).await?;
         }
-        let _more = (self.gate.shut().await, self.writer.lock().await);
+        let _more = (self.segment_lock.write().await, self.writer.lock().await);
         self.end_at(kept);
-        self.finish_cut().await
+        self.finish_truncation().await
     }
 
-    /// The index of the segment that holds `end`, as far as its batches lie below that. It reads one run at most.
+    /// The index of the segment that contains `end`, limited to the batches below `end`. Reads at most one chunk.
     async fn index_up_to(self: &Rc<Self>, end: Offset) -> io::Result<Index> {
         let closed = {
             let state = self.state.borrow();
@@ -146,29 +161,29 @@ impl Log {
         };
         let index = match closed {
             Ok(active) => active,
-            Err(base) => self.load_index(base).outcome().await.map_err(|error| io::Error::other(error.to_string()))?,
+            Err(base) => self.load_index(base).wait().await.map_err(|error| io::Error::other(error.to_string()))?,
         };
-        let Some(run) = index.run_at(end) else { return Ok(Index::clone(&index)) };
-        let mut segment = Active { index: index.before(&run), reserved: run.bytes.end };
-        let bound = Mark { offset: run.offsets.end, segment: run.segment, position: run.bytes.end };
-        scan(self, &mut segment, &bound, end, |batch| self.has_its_epoch(batch), |_| ()).await?;
+        let Some(chunk) = index.chunk_at(end) else { return Ok(Index::clone(&index)) };
+        let mut segment = ActiveSegment { index: index.before(&chunk), reserved: chunk.bytes.end };
+        let bound = LogPosition { offset: chunk.offsets.end, segment: chunk.segment, position: chunk.bytes.end };
+        scan(self, &mut segment, &bound, end, |batch| self.has_expected_epoch(batch), |_| ()).await?;
         Ok(segment.index)
     }
 
-    pub(super) fn has_its_epoch(&self, batch: &BatchHeader) -> bool {
+    pub(super) fn has_expected_epoch(&self, batch: &BatchHeader) -> bool {
         self.state.borrow().epochs.at(batch.base_offset()) == Some(batch.leader_epoch())
     }
 
-    /// Gives the ledger the state that it had at `end`. After an error it has the state that it had before.
-    async fn rebuild_ledger(&self, end: Offset) -> io::Result<()> {
-        let (before, old_end) = (self.ledger.snapshot(), self.end());
+    /// Restores the listener to its state at `end`. After an error its state is unchanged.
+    async fn rebuild_listener(&self, end: Offset) -> io::Result<()> {
+        let (before, old_end) = (self.listener.snapshot(), self.log_end_offset());
         self.state.borrow_mut().replayed_end = old_end;
-        let outcome = self.replay_up_to(end).await;
-        if outcome.is_err() {
-            assert!(self.ledger.restore(&before), "a ledger reads its own snapshot");
-            self.state.borrow_mut().stored_cuts += 1;
+        let result = self.replay_up_to(end).await;
+        if result.is_err() {
+            assert!(self.listener.restore(&before), "a listener reads its own snapshot");
+            self.state.borrow_mut().invalidations += 1;
         }
-        outcome
+        result
     }
 
     async fn replay_up_to(&self, end: Offset) -> io::Result<()> {
@@ -178,61 +193,69 @@ impl Log {
         for bound in segments.iter().filter(|bound| (first..end).contains(&bound.segment)) {
             let index = known.take().unwrap_or(Index::empty(bound.segment));
             let (mut segment, fits) =
-                (Active { index, reserved: bound.position }, |it: &BatchHeader| self.has_its_epoch(it));
+                (ActiveSegment { index, reserved: bound.position }, |it: &BatchHeader| self.has_expected_epoch(it));
             // The aborted transactions below `end` are in the index already.
-            let note = |found: Found<'_>| match found {
-                Found::Batch(batch) => _ = self.ledger.replay(batch, self.committed()),
-                Found::Damage(skipped) => self.doubt_outcomes(skipped),
+            let note = |item: ScanItem<'_>| match item {
+                ScanItem::Batch(batch) => _ = self.listener.replay(batch, self.high_watermark()),
+                ScanItem::Skipped(skipped) => self.mark_txns_uncertain(skipped),
             };
             scan(self, &mut segment, bound, end, fits, note).await?;
         }
         Ok(())
     }
 
-    /// Gives the ledger the latest snapshot that ends by `end` and returns its index, or else clears the ledger.
-    async fn restore_up_to(&self, end: Offset, segments: &[Mark]) -> io::Result<Option<Index>> {
+    /// Restores the listener from the latest snapshot that ends at or before `end`, and returns its index. Clears the
+    /// listener if there is none.
+    async fn restore_up_to(&self, end: Offset, segments: &[LogPosition]) -> io::Result<Option<Index>> {
         for name in [layout::SNAPSHOT, layout::FALLBACK] {
             if let Some(snapshot) = self.read_snapshot(name).await.map_err(io::Error::other)?
                 && snapshot.index.end <= end
                 && segments.iter().any(|it| it.segment == snapshot.index.base)
                 && !self.is_outdated(name, &snapshot)
-                && self.ledger.restore(&snapshot.ledger)
+                && self.listener.restore(&snapshot.listener_state)
             {
                 return Ok(Some(snapshot.index));
             }
         }
-        self.ledger.clear();
+        self.listener.clear();
         Ok(None)
     }
 
-    /// Only the active segment is cut in place. Any other is left closed, because it may have gaps.
+    /// Only the active segment is truncated in place. Any other stays closed, because it may have gaps.
     fn end_at(&self, kept: Index) {
-        let (before, mut state) = (self.known(), self.state.borrow_mut());
-        cache::cut_recent(&self.recent, kept.end);
+        let (before, mut state) = (self.recovery_point(), self.state.borrow_mut());
+        cache::truncate_recent(&self.recent, kept.end);
         if let Some(active) =
-            state.active.as_ref().filter(|it| it.index.base == kept.base && state.trimmed.start <= kept.end)
+            state.active.as_ref().filter(|it| it.index.base == kept.base && state.cleanup_state.start <= kept.end)
         {
-            let active = Active { index: kept.clone(), reserved: active.reserved };
-            return state.end_with(active, Unfinished { kept: Some(kept), cut: None, before });
+            let active = ActiveSegment { index: kept.clone(), reserved: active.reserved };
+            return state.end_with(active, PendingTruncation { kept: Some(kept), point: None, before });
         }
         self.recent.take();
         state.closed.retain(|closed| closed.base < kept.base);
-        state.closed.extend((kept.size > 0).then(|| Closed::new(&kept, self.host().wall_time())));
-        state.end_with(Active::empty(kept.end), Unfinished { cut: Some(Cut::after(&kept)), kept: Some(kept), before });
+        state.closed.extend((kept.size > 0).then(|| ClosedSegment::new(&kept, self.host().wall_time())));
+        state.end_with(
+            ActiveSegment::empty(kept.end),
+            PendingTruncation { point: Some(TruncationPoint::after(&kept)), kept: Some(kept), before },
+        );
     }
 
     /// The caller holds every lock.
-    async fn restart(self: &Rc<Self>, start: Offset, tombstones_gone_below: Offset) -> io::Result<()> {
-        self.ledger.clear();
+    async fn reset_to(self: &Rc<Self>, start: Offset, tombstones_gone_below: Offset) -> io::Result<()> {
+        self.listener.clear();
         self.recent.take();
         {
-            let (before, mut state) = (self.known(), self.state.borrow_mut());
-            state.end_with(Active::empty(start), Unfinished { kept: None, cut: Some(Cut::all(start)), before });
+            let (before, mut state) = (self.recovery_point(), self.state.borrow_mut());
+            state.end_with(
+                ActiveSegment::empty(start),
+                PendingTruncation { kept: None, point: Some(TruncationPoint::all(start)), before },
+            );
             state.has_stray_pages |= state.aborts.truncate(Offset(0));
             (state.closed, state.epochs, state.corruption) = Default::default();
-            state.doubted = Default::default();
-            (state.trimmed, state.committed) = (Trimmed { tombstones_gone_below, ..Trimmed::default() }, start);
+            state.uncertain_txns = Default::default();
+            (state.cleanup_state, state.high_watermark) =
+                (CleanupState { tombstones_gone_below, ..CleanupState::default() }, start);
         }
-        self.finish_cut().await
+        self.finish_truncation().await
     }
 }

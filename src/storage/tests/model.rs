@@ -1,53 +1,53 @@
-//! What one log should hold, and the checks of a real one against that.
+//! A model of one log's expected content, and checks of a real log against it.
 
 use super::*;
 use crate::model::Map;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Entry {
+pub struct ModelRecord {
     pub offset: Offset,
     pub key: u8,
-    /// No two records have the same. `None` is a tombstone.
+    /// Unique per record. `None` is a tombstone.
     pub value: Option<u64>,
 }
 
-pub struct Batch {
+pub struct ModelBatch {
     pub base: Offset,
     pub next: Offset,
     pub epoch: LeaderEpoch,
     pub producer: Option<BatchProducer>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ModelRecord>,
 }
 
 #[derive(Default)]
 pub struct Model {
     pub is_compacted: bool,
-    /// Where the first batch begins.
+    /// The base offset of the first batch.
     pub origin: Offset,
-    /// All that may be in the log, from the call of `append` until a truncation has returned.
-    pub batches: Vec<Batch>,
+    /// Every batch that may be in the log, from the call to `append` until a truncation has returned.
+    pub batches: Vec<ModelBatch>,
     pub epoch: LeaderEpoch,
     pub committed: Offset,
     pub replicated: Offset,
-    /// The start that has been promised.
+    /// The log start offset that is guaranteed to be durable.
     pub start: Offset,
-    /// The log ends here at least, after a crash and after a power cut.
+    /// The minimum log end offset after a crash (`written`) and after power loss (`synced`).
     pub written: Offset,
     pub synced: Offset,
-    /// Below it, compaction may have acted on records that an unclean cut has taken back since.
+    /// Below this offset, compaction may have acted on records that an unclean truncation has since removed.
     pub unclean_below: Offset,
-    /// A restart at this offset is under way.
+    /// A full truncation to this offset is in progress.
     pub restarting: Option<Offset>,
-    /// The log has yet to write, so a start may find a former life of it.
-    pub is_newborn: bool,
+    /// The log has not written anything yet, so recovery may find the partition's previous log.
+    pub is_unwritten: bool,
 }
 
-fn entries(bytes: &[u8]) -> Vec<Entry> {
+fn entries(bytes: &[u8]) -> Vec<ModelRecord> {
     let mut entries = Vec::new();
     for (_, batch) in record::batches(bytes) {
         let note = |record: record::Record<'_>| {
             let value = record.value.map(|value| u64::from_be_bytes(*value.first_chunk().unwrap()));
-            entries.push(Entry { offset: record.offset, key: record.key.unwrap()[0], value });
+            entries.push(ModelRecord { offset: record.offset, key: record.key.unwrap()[0], value });
         };
         record::for_each_record(batch, note).unwrap();
     }
@@ -67,15 +67,15 @@ impl Model {
         self.batches.iter().rev().find_map(|batch| Some((batch.producer.filter(|it| it.id == id)?, batch.base)))
     }
 
-    /// Nothing from `end` on is promised any more.
-    pub fn unpromise(&mut self, end: Offset) {
+    /// Withdraws all guarantees from `end` on.
+    pub fn lower_guarantees(&mut self, end: Offset) {
         for offset in [&mut self.written, &mut self.synced, &mut self.start] {
             *offset = end.min(*offset);
         }
     }
 
-    pub fn cut(&mut self, end: Offset) {
-        self.unpromise(end);
+    pub fn truncate(&mut self, end: Offset) {
+        self.lower_guarantees(end);
         self.batches.retain(|batch| batch.next <= end);
         self.origin = if self.batches.is_empty() { end } else { self.origin };
         for offset in [&mut self.committed, &mut self.replicated, &mut self.unclean_below] {
@@ -97,11 +97,11 @@ impl Model {
         };
     }
 
-    fn all(&self) -> impl Iterator<Item = &Entry> {
+    fn all(&self) -> impl Iterator<Item = &ModelRecord> {
         self.batches.iter().flat_map(|batch| &batch.entries)
     }
 
-    /// Every record that was read is one of the model's, and in order.
+    /// Checks that every record read is in the model, and in order.
     pub fn check_read(&self, bytes: &[u8]) {
         let mut all = self.all();
         for entry in entries(bytes) {
@@ -109,28 +109,41 @@ impl Model {
         }
     }
 
-    /// Takes over what a start has found, if that is one of the things that it may find.
+    /// Checks that recovery produced an allowed state, and adopts that state.
     pub fn on_recovered(&mut self, log: &Log, had_power: bool) {
-        // A cut down to a start that hides batches looks alike, but a later one may find those.
-        if let Some(at) = self.restarting.take().filter(|&at| (log.start(), log.end(), log.size()) == (at, at, 0)) {
+        // A truncation down to a log start offset that hides batches looks the same, but a later recovery may find
+        // those batches.
+        if let Some(at) = self
+            .restarting
+            .take()
+            .filter(|&at| (log.log_start_offset(), log.log_end_offset(), log.size()) == (at, at, 0))
+        {
             self.restart(at);
         }
-        let promised = if had_power { self.written } else { self.synced };
-        assert!(log.end() >= promised, "the log ends at {}, and {promised} was promised", log.end());
-        assert_eq!(log.end(), self.boundary(log.end()), "the log ends within a batch, or beyond the last");
-        assert!(log.committed() <= self.committed.max(log.start()));
-        self.cut(log.end());
-        (self.written, self.synced) = (log.end(), log.end());
+        let guaranteed = if had_power { self.written } else { self.synced };
+        assert!(
+            log.log_end_offset() >= guaranteed,
+            "the log ends at {}, and {guaranteed} was promised",
+            log.log_end_offset()
+        );
+        assert_eq!(
+            log.log_end_offset(),
+            self.boundary(log.log_end_offset()),
+            "the log ends within a batch, or beyond the last"
+        );
+        assert!(log.high_watermark() <= self.committed.max(log.log_start_offset()));
+        self.truncate(log.log_end_offset());
+        (self.written, self.synced) = (log.log_end_offset(), log.log_end_offset());
     }
 
-    /// `bytes` are all that the log has, from `start` on.
+    /// `bytes` is the log's whole content from `start` on.
     pub fn check(&self, replica: &Replica, start: Offset, bytes: &[u8]) {
         let log = &replica.log;
-        assert_eq!((log.end(), log.damage()), (self.end(), None));
+        assert_eq!((log.log_end_offset(), log.first_corrupt_offset()), (self.end(), None));
         assert!(
-            (self.start..=self.committed.max(self.origin)).contains(&log.start()),
+            (self.start..=self.committed.max(self.origin)).contains(&log.log_start_offset()),
             "it starts at {}, not {}",
-            log.start(),
+            log.log_start_offset(),
             self.start
         );
         self.check_read(bytes);
@@ -142,7 +155,7 @@ impl Model {
         if let Some(last) = self.batches.last().filter(|last| last.base >= start.max(self.unclean_below)) {
             assert_eq!(log.last_epoch(), Some(last.epoch));
         }
-        assert!(replica.keeper.producers.borrow().last_batches().all(|base| base < log.end()));
+        assert!(replica.listener.producers.borrow().last_batches().all(|base| base < log.log_end_offset()));
         for (batch, base) in (0..3).filter_map(|id| self.last_of(ProducerId(id))) {
             assert!(
                 base < start.max(self.unclean_below) || replica.ends_with(batch, base),
@@ -151,11 +164,12 @@ impl Model {
         }
     }
 
-    /// A record is missing only for a committed one of its key, or as a tombstone that the log admits to have removed.
-    fn check_gaps(&self, log: &Log, start: Offset, found: &[Entry]) {
+    /// A record may be missing only if a later committed record has its key, or if it is a tombstone that the log
+    /// reports as removed.
+    fn check_gaps(&self, log: &Log, start: Offset, found: &[ModelRecord]) {
         let latest: Map<_, _> =
             self.all().filter(|it| it.offset < self.committed).map(|it| (it.key, it.offset)).collect();
-        let is_found = |entry: &Entry| found.binary_search_by_key(&entry.offset, |it| it.offset).is_ok();
+        let is_found = |entry: &ModelRecord| found.binary_search_by_key(&entry.offset, |it| it.offset).is_ok();
         for gone in self.all().filter(|entry| entry.offset >= start.max(self.unclean_below) && !is_found(entry)) {
             let is_superseded = latest.get(&gone.key).is_some_and(|&latest| latest > gone.offset);
             let has_expired = gone.value.is_none() && gone.offset < log.tombstones_gone_below().min(self.replicated);

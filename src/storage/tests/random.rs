@@ -1,9 +1,9 @@
-//! Everything that an owner can do to its logs, at random and at once, with crashes and power cuts in the middle of it.
+//! Runs every log operation at random and concurrently, interrupted by crashes and power loss.
 
 use futures_lite::future::{or, zip};
 use futures_util::future::join_all;
 
-use super::model::{Batch, Entry, Model};
+use super::model::{Model, ModelBatch, ModelRecord};
 use super::*;
 use crate::host::Event;
 use crate::testing::sim::for_seeds;
@@ -16,8 +16,8 @@ const SETTINGS: [&[(&str, &str)]; 4] = [
     &[("flush.messages", "1"), ("cleanup.policy", "compact,delete"), ("retention.bytes", "20000")],
 ];
 
-/// The owner of one partition, during one process.
-struct Player<'a> {
+/// The owner of one partition for the lifetime of one process.
+struct LogDriver<'a> {
     world: &'a World,
     node: &'a Node,
     index: usize,
@@ -28,12 +28,12 @@ fn below(world: &World, bound: u64) -> u64 {
     world.random() % bound
 }
 
-/// From microseconds to seconds, so that it ends in the middle of anything.
+/// Sleeps for microseconds to seconds, so that it can end in the middle of any operation.
 async fn pause(world: &World, longest: u64) {
     world.host().sleep(Duration::from_micros(below(world, 1 << below(world, longest + 1)))).await;
 }
 
-impl Player<'_> {
+impl LogDriver<'_> {
     fn replica(&self) -> Replica {
         self.node.replica(self.index)
     }
@@ -43,7 +43,7 @@ impl Player<'_> {
     }
 
     fn core(&self) -> usize {
-        below(self.world, self.node.stores.len() as u64) as usize
+        below(self.world, self.node.log_dirs.len() as u64) as usize
     }
 
     async fn step(&self) {
@@ -56,7 +56,7 @@ impl Player<'_> {
             78..80 => self.restart().await,
             80..84 => self.follow_start().await,
             84..88 => self.change_core().await,
-            88..89 => self.leave_and_return(),
+            88..89 => self.delete_and_recreate(),
             89..94 => self.check().await,
             _ => pause(self.world, 23).await,
         }
@@ -67,17 +67,17 @@ impl Player<'_> {
     fn note_progress(&self) {
         let (log, mut model) = (self.replica().log, self.model.borrow_mut());
         model.written = log.written();
-        model.is_newborn &= log.written() == Offset(0);
-        let synced = if log.config().flush_messages == 1 { log.written() } else { log.known().mark.offset };
+        model.is_unwritten &= log.written() == Offset(0);
+        let synced = if log.config().flush_messages == 1 { log.written() } else { log.recovery_point().synced.offset };
         model.synced = model.synced.max(synced);
     }
 
-    /// Until then, a crash may bring back what a failed write has rolled back.
+    /// Until the repair, a crash may bring back batches that a failed write rolled back.
     async fn await_repair(&self) {
         self.await_writable().await;
         let log = self.replica().log;
-        if log.end() < self.model.borrow().end() {
-            self.model.borrow_mut().cut(log.end());
+        if log.log_end_offset() < self.model.borrow().end() {
+            self.model.borrow_mut().truncate(log.log_end_offset());
         }
     }
 
@@ -91,7 +91,7 @@ impl Player<'_> {
                 model.last_of(id).map_or(Sequence(0), |(last, _)| last.last.plus(1)),
             );
         }
-        let entry = |n| Entry {
+        let entry = |n| ModelRecord {
             offset: base + n,
             key: below(world, 12) as u8,
             value: Some(world.random()).filter(|it| it % 5 > 0),
@@ -105,7 +105,13 @@ impl Player<'_> {
             if entries.is_empty() { CheckedBatch::filler(3) } else { CheckedBatch::copied(builder.build()).unwrap() };
         model.epoch.0 += i32::from(below(world, 8) == 0);
         let epoch = model.epoch;
-        model.batches.push(Batch { base, next: base + batch.records(), epoch, producer: batch.producer(), entries });
+        model.batches.push(ModelBatch {
+            base,
+            next: base + batch.offset_count(),
+            epoch,
+            producer: batch.producer(),
+            entries,
+        });
         assert_eq!(self.replica().append(batch, epoch), base);
     }
 
@@ -114,22 +120,22 @@ impl Player<'_> {
         model.committed = model.boundary(self.between(model.committed, replica.log.written()));
         model.replicated = self.between(model.replicated, model.committed);
         replica.commit(model.committed);
-        replica.log.set_replicated(model.replicated);
+        replica.log.set_fully_replicated_offset(model.replicated);
     }
 
     async fn truncate(&self, may_be_unclean: bool) {
         let log = self.replica().log;
         let (end, expected, is_exact) = {
             let mut model = self.model.borrow_mut();
-            let end = self.between(if may_be_unclean { Offset(0) } else { model.committed }, log.end());
-            // In a gap the last batch that is left may end further down.
+            let end = self.between(if may_be_unclean { Offset(0) } else { model.committed }, log.log_end_offset());
+            // In a compaction gap, the last remaining batch may end lower.
             let is_exact = end >= model.committed || !model.is_compacted;
             let expected = model.boundary(end);
-            model.unpromise(if is_exact { expected } else { Offset(0) });
+            model.lower_guarantees(if is_exact { expected } else { Offset(0) });
             if end < model.committed {
                 model.unclean_below = model.committed;
             }
-            // It may lie before the first segment.
+            // The offset may be before the first segment.
             model.restarting = may_be_unclean.then_some(end);
             (end, expected, is_exact)
         };
@@ -137,16 +143,21 @@ impl Player<'_> {
             self.await_writable().await;
         }
         let mut model = self.model.borrow_mut();
-        if model.restarting.take().is_some() && (log.start(), log.end(), log.last_epoch()) == (end, end, None) {
-            let is_newborn = model.is_newborn;
+        if model.restarting.take().is_some()
+            && (log.log_start_offset(), log.log_end_offset(), log.last_epoch()) == (end, end, None)
+        {
+            let is_unwritten = model.is_unwritten;
             model.restart(end);
-            model.is_newborn = is_newborn;
+            model.is_unwritten = is_unwritten;
             return;
         }
-        // A write that failed meanwhile may have taken more.
-        assert!(log.end() == expected || (log.end() < expected && (!is_exact || log.end() >= model.written)));
-        model.cut(log.end());
-        assert!(log.committed() <= log.end());
+        // A write that failed meanwhile may have rolled back more.
+        assert!(
+            log.log_end_offset() == expected
+                || (log.log_end_offset() < expected && (!is_exact || log.log_end_offset() >= model.written))
+        );
+        model.truncate(log.log_end_offset());
+        assert!(log.high_watermark() <= log.log_end_offset());
     }
 
     async fn await_writable(&self) {
@@ -157,20 +168,23 @@ impl Player<'_> {
 
     async fn restart(&self) {
         let log = self.replica().log;
-        let at = self.between(Offset(0), log.end() + 50);
+        let at = self.between(Offset(0), log.log_end_offset() + 50);
         self.model.borrow_mut().restarting = Some(at);
-        while log.restart_at(at, at + 5).await.is_err() {
+        while log.truncate_fully(at, at + 5).await.is_err() {
             self.await_writable().await;
         }
         self.model.borrow_mut().restart(at);
-        assert_eq!((log.start(), log.end(), log.committed(), log.tombstones_gone_below()), (at, at, at, at + 5));
+        assert_eq!(
+            (log.log_start_offset(), log.log_end_offset(), log.high_watermark(), log.tombstones_gone_below()),
+            (at, at, at, at + 5)
+        );
     }
 
     async fn follow_start(&self) {
         let log = self.replica().log;
-        let start = self.between(log.start(), log.committed());
-        let was_lower = log.start() < start;
-        if log.follow_start(start).await.is_ok() && was_lower {
+        let start = self.between(log.log_start_offset(), log.high_watermark());
+        let was_lower = log.log_start_offset() < start;
+        if log.follow_log_start(start).await.is_ok() && was_lower {
             self.model.borrow_mut().start = start;
         }
     }
@@ -180,56 +194,61 @@ impl Player<'_> {
         while log.release().await.is_err() {
             self.node.host.sleep(SECOND / 10).await;
         }
-        self.model.borrow_mut().cut(log.end());
-        self.model.borrow_mut().synced = log.end();
+        self.model.borrow_mut().truncate(log.log_end_offset());
+        self.model.borrow_mut().synced = log.log_end_offset();
         while self.node.adopt(self.index, self.core()).await.is_err() {
             self.node.host.sleep(SECOND / 10).await;
         }
-        assert_eq!((self.replica().log.end(), self.replica().log.committed()), (log.end(), log.committed()));
+        assert_eq!(
+            (self.replica().log.log_end_offset(), self.replica().log.high_watermark()),
+            (log.log_end_offset(), log.high_watermark())
+        );
     }
 
-    fn leave_and_return(&self) {
-        self.replica().log.retire();
-        self.node.begin_anew(self.index, (self.core(), below(self.world, 2) as usize));
+    fn delete_and_recreate(&self) {
+        self.replica().log.delete();
+        self.node.recreate(self.index, (self.core(), below(self.world, 2) as usize));
         let mut model = self.model.borrow_mut();
         model.restart(Offset(0));
-        model.is_newborn = true;
+        model.is_unwritten = true;
     }
 
     async fn check(&self) {
         let replica = self.replica();
-        replica.settle().await;
+        replica.wait_until_written().await;
         self.await_repair().await;
         loop {
-            let start = replica.log.start();
+            let start = replica.log.log_start_offset();
             match replica.read(start).await {
-                // Retention has come between.
-                _ if replica.log.start() > start => {}
+                // Retention ran during the read.
+                _ if replica.log.log_start_offset() > start => {}
                 bytes => return self.model.borrow().check(&replica, start, &bytes.unwrap()),
             }
         }
     }
 
-    /// Reads and cleans up, whatever the owner is in the middle of.
-    async fn meddle(&self, steps: &Steps) {
+    /// Reads and cleans the log concurrently with the owner's operations.
+    async fn read_and_clean(&self, steps: &Steps) {
         loop {
             let left = steps.left.get();
             steps.taken.until(|| steps.left.get() < left).await;
             pause(self.world, 14).await;
             let replica = self.replica();
-            let outcome = match below(self.world, 4) {
+            let result = match below(self.world, 4) {
                 0 => replica.log.enforce_retention().await,
-                1 if replica.log.dirtiness().await.is_ok_and(|dirt| dirt.is_some()) => replica.compact().await,
-                2 => replica.log.find_max_time(replica.log.committed()).await.map(drop),
-                _ => replica.read(self.between(replica.log.start(), replica.log.written())).await.map(|bytes| {
-                    if Rc::ptr_eq(&replica.log, &self.replica().log) {
-                        self.model.borrow().check_read(&bytes);
-                    }
-                }),
+                1 if replica.log.dirtiness().await.is_ok_and(|ratio| ratio.is_some()) => replica.compact().await,
+                2 => replica.log.find_max_time(replica.log.high_watermark()).await.map(drop),
+                _ => replica.read(self.between(replica.log.log_start_offset(), replica.log.written())).await.map(
+                    |bytes| {
+                        if Rc::ptr_eq(&replica.log, &self.replica().log) {
+                            self.model.borrow().check_read(&bytes);
+                        }
+                    },
+                ),
             };
             assert!(
-                !matches!(outcome, Err(ReadError::Damaged { .. })) && replica.log.damage().is_none(),
-                "{outcome:?}"
+                !matches!(result, Err(ReadError::Corrupt { .. })) && replica.log.first_corrupt_offset().is_none(),
+                "{result:?}"
             );
         }
     }
@@ -240,53 +259,57 @@ struct Steps {
     taken: Event,
 }
 
-struct Run<'a> {
+struct RandomRun<'a> {
     world: &'a World,
     machine: Machine,
     configs: Vec<Rc<TopicConfig>>,
     models: Vec<RefCell<Model>>,
-    /// Since the last start that got to its end.
+    /// Whether the power has stayed on since the last completed startup.
     had_power: Cell<bool>,
-    /// What the logs had committed at a clean stop.
+    /// The logs' high watermarks at the last clean shutdown.
     committed: RefCell<Vec<Offset>>,
     checks: Cell<usize>,
 }
 
-impl Run<'_> {
+impl RandomRun<'_> {
     async fn start(&self, process: &Process) -> Node {
-        let is_newborn = |id: PartitionId| self.models[id.index as usize].borrow().is_newborn;
+        let is_unwritten = |id: PartitionId| self.models[id.index as usize].borrow().is_unwritten;
         let on_loss = async |loss| match loss {
             Loss::Tail(_) => true,
-            Loss::Log(id) | Loss::Missing(Some(id)) if is_newborn(id) => true,
+            Loss::Log(id) | Loss::Missing(Some(id)) if is_unwritten(id) => true,
             _ => panic!("{loss:?} is reported"),
         };
-        // A start that dies while logs change cores may lose what only their rosters knew.
+        // A startup that crashes while logs change cores may lose state that only their manifests held.
         let committed = self.committed.take();
         let starts: Vec<_> = self.models.iter().map(|model| std::mem::take(&mut model.borrow_mut().start)).collect();
         let node = Node::start(process, 1 + below(self.world, 3) as u16, &self.configs, on_loss).await.unwrap();
         let had_power = self.had_power.replace(true);
-        for player in self.players(&node) {
-            let log = player.replica().log;
-            player.model.borrow_mut().start = starts[player.index];
-            if player.model.borrow().is_newborn {
-                player.leave_and_return();
+        for driver in self.drivers(&node) {
+            let log = driver.replica().log;
+            driver.model.borrow_mut().start = starts[driver.index];
+            if driver.model.borrow().is_unwritten {
+                driver.delete_and_recreate();
             } else {
-                player.model.borrow_mut().on_recovered(&log, had_power);
-                assert!(committed.get(player.index).is_none_or(|&exact| exact == log.committed()));
+                driver.model.borrow_mut().on_recovered(&log, had_power);
+                assert!(committed.get(driver.index).is_none_or(|&exact| exact == log.high_watermark()));
             }
         }
-        for player in self.players(&node) {
-            player.check().await;
-            self.checks.update(|count| count + usize::from(!player.model.borrow().batches.is_empty()));
+        for driver in self.drivers(&node) {
+            driver.check().await;
+            self.checks.update(|count| count + usize::from(!driver.model.borrow().batches.is_empty()));
         }
         node
     }
 
-    fn players<'a>(&'a self, node: &'a Node) -> Vec<Player<'a>> {
-        self.models.iter().enumerate().map(|(index, model)| Player { world: self.world, node, index, model }).collect()
+    fn drivers<'a>(&'a self, node: &'a Node) -> Vec<LogDriver<'a>> {
+        self.models
+            .iter()
+            .enumerate()
+            .map(|(index, model)| LogDriver { world: self.world, node, index, model })
+            .collect()
     }
 
-    async fn spoil_writes(&self) {
+    async fn inject_write_faults(&self) {
         pause(self.world, 22).await;
         if below(self.world, 3) == 0 {
             if below(self.world, 2) == 0 {
@@ -295,60 +318,62 @@ impl Run<'_> {
                 self.machine.set_capacity(Some(0))
             }
             pause(self.world, 21).await;
-            self.mend_disk();
+            self.clear_disk_faults();
         }
     }
 
-    fn mend_disk(&self) {
+    fn clear_disk_faults(&self) {
         self.machine.fail_writes(false);
         self.machine.set_capacity(None);
     }
 
-    /// Ends with a clean stop, or in the middle of its last steps.
-    async fn live(&self, process: &Process) {
+    /// Ends with a clean shutdown, or in the middle of the last steps.
+    async fn run_process(&self, process: &Process) {
         let node = self.start(process).await;
-        let players = self.players(&node);
+        let drivers = self.drivers(&node);
         let steps = Steps { left: Cell::new(1 + below(self.world, 200)), taken: Event::default() };
-        let play = join_all(players.iter().map(async |player| {
+        let drive = join_all(drivers.iter().map(async |driver| {
             while steps.left.get() > 0 {
                 steps.left.update(|left| left - 1);
                 steps.taken.notify();
-                player.step().await;
+                driver.step().await;
             }
         }));
         let last_step = async {
             steps.taken.until(|| steps.left.get() == 0).await;
             pause(self.world, 15).await;
         };
-        let meddle = async { drop(join_all(players.iter().map(|player| player.meddle(&steps))).await) };
-        let mut busy = std::pin::pin!(zip(play, self.spoil_writes()));
-        let mut meddle = std::pin::pin!(meddle);
+        let read_and_clean = async { drop(join_all(drivers.iter().map(|driver| driver.read_and_clean(&steps))).await) };
+        let mut busy = std::pin::pin!(zip(drive, self.inject_write_faults()));
+        let mut read_and_clean = std::pin::pin!(read_and_clean);
         if below(self.world, 4) > 0 {
-            return or(or(last_step, async { drop((&mut busy).await) }), &mut meddle).await;
+            return or(or(last_step, async { drop((&mut busy).await) }), &mut read_and_clean).await;
         }
         let stop = async {
             busy.await;
             if node.stop().await.is_ok() {
-                self.committed.replace(players.iter().map(|player| player.replica().log.committed()).collect());
-                players.iter().for_each(|player| player.model.borrow_mut().synced = player.replica().log.end());
+                self.committed.replace(drivers.iter().map(|driver| driver.replica().log.high_watermark()).collect());
+                drivers
+                    .iter()
+                    .for_each(|driver| driver.model.borrow_mut().synced = driver.replica().log.log_end_offset());
             }
         };
-        or(stop, meddle).await;
+        or(stop, read_and_clean).await;
     }
 
     async fn round(&self) {
         let process = self.machine.boot();
-        let early_death = async {
+        let early_kill = async {
             if below(self.world, 4) > 0 {
                 self.world.host().sleep(1000 * SECOND).await;
                 panic!("the logs are stuck");
             }
             pause(self.world, 18).await;
         };
-        // A synced write that fails halts it too.
-        process.run(or(self.live(&process), early_death)).await;
+        // A failed synchronous write also halts the process.
+        process.run(or(self.run_process(&process), early_kill)).await;
         process.kill();
-        self.mend_disk();
+        self.clear_disk_faults();
         if below(self.world, 2) == 0 {
             self.machine.cut_power();
             self.had_power.set(false);
@@ -356,7 +381,7 @@ impl Run<'_> {
     }
 }
 
-/// Returns how many logs with records it has checked after a start.
+/// Returns how many non-empty logs it checked after a startup.
 fn run(seed: u64) -> usize {
     let world = World::new(seed);
     let configs: Vec<_> = SETTINGS.into_iter().map(config).collect();
@@ -364,7 +389,7 @@ fn run(seed: u64) -> usize {
         |config: &Rc<TopicConfig>| RefCell::new(Model { is_compacted: config.cleanup.compact, ..Model::default() });
     let (machine, models) = (world.machine("node"), configs.iter().map(model).collect());
     let (had_power, committed, checks) = (Cell::new(true), RefCell::default(), Cell::new(0));
-    let run = Run { world: &world, machine, configs, models, had_power, committed, checks };
+    let run = RandomRun { world: &world, machine, configs, models, had_power, committed, checks };
     for _ in 0..ROUNDS {
         world.run(run.round());
     }
@@ -372,7 +397,7 @@ fn run(seed: u64) -> usize {
 }
 
 #[test]
-fn every_start_finds_the_records_epochs_and_producers_of_the_model() {
+fn every_recovery_finds_the_records_epochs_and_producers_of_the_model() {
     let checks = for_seeds(0..24, run);
     assert!(checks.iter().sum::<usize>() > 10 * checks.len(), "{checks:?}");
 }

@@ -5,135 +5,138 @@ use super::*;
 const COMPACT: [(&str, &str); 2] = [("cleanup.policy", "compact"), ("delete.retention.ms", "0")];
 
 #[test]
-fn many_logs_cut_batches_from_the_journal_with_one_sync_and_no_read() {
-    story(200, &[], async |stage, node| {
+fn many_logs_truncate_journalled_batches_with_one_fsync_and_no_read() {
+    scenario(200, &[], async |fixture, node| {
         let replicas: Vec<_> = (0..200).step_by(2).map(|index| node.replica(index)).collect();
         join_all(replicas.iter().map(|replica| replica.write("abc", SMALL))).await;
         node.host.sleep(2 * SECOND).await;
-        let before = stage.machine.stats();
+        let before = fixture.machine.stats();
         join_all(replicas.iter().map(async |replica| replica.log.truncate(Offset(1)).await.unwrap())).await;
-        let after = stage.machine.stats();
+        let after = fixture.machine.stats();
         assert!(
             after.reads == before.reads && after.writes + after.syncs <= before.writes + before.syncs + 4,
             "{after:?}"
         );
 
-        let node = stage.start().await;
+        let node = fixture.start().await;
         for replica in (0..200).step_by(2).map(|index| node.replica(index)) {
-            assert!(replica.tags().await == "a" && replica.knows_its_producer());
+            assert!(replica.tags().await == "a" && replica.has_producer_state());
         }
     });
 }
 
 #[test]
-fn a_drain_ends_before_a_batch_that_has_come_to_lie_across_its_goal() {
-    story(1, &[], async |stage, node| {
+fn a_drain_stops_before_a_newer_batch_that_straddles_its_target() {
+    scenario(1, &[], async |fixture, node| {
         let replica = node.replica(0);
         replica.write("abc", SMALL).await;
-        let goal = replica.log.end();
+        let target = replica.log.log_end_offset();
         replica.log.truncate(Offset(1)).await.unwrap();
         let mut wide = BatchBuilder::default();
         for value in [b"x", b"y", b"z"] {
             wide.record(node.host.wall_time(), None, Some(value));
         }
         replica.append(CheckedBatch::copied(wide.build()).unwrap(), LeaderEpoch(0));
-        replica.settle().await;
-        let mut arrivals = Vec::new();
+        replica.wait_until_written().await;
+        let mut finished = Vec::new();
         for _ in 0..3 {
-            arrivals.push(replica.log.store_some(goal, usize::MAX).await.unwrap());
+            finished.push(replica.log.store_some(target, usize::MAX).await.unwrap());
         }
-        assert_eq!((arrivals, stage.files(".index").len()), (vec![false, true, true], 0));
+        assert_eq!((finished, fixture.files(".index").len()), (vec![false, true, true], 0));
         assert_eq!(replica.tags().await, "axyz");
     });
 }
 
 #[test]
-fn a_cut_in_the_active_segment_takes_three_syncs_and_replays_nothing() {
-    story(1, &[], async |stage, node| {
+fn truncating_the_active_segment_takes_three_fsyncs_and_replays_nothing() {
+    scenario(1, &[], async |fixture, node| {
         let replica = node.replica(0);
         replica.write("abc", LARGE).await;
         node.host.sleep(20 * SECOND).await;
-        let before = stage.machine.stats().syncs;
+        let before = fixture.machine.stats().syncs;
         replica.log.truncate(Offset(1)).await.unwrap();
-        assert_eq!((stage.machine.stats().syncs - before, replica.keeper.replayed.get()), (3, 0));
-        assert_eq!(stage.start().await.replica(0).tags().await, "a");
+        assert_eq!((fixture.machine.stats().syncs - before, replica.listener.replayed.get()), (3, 0));
+        assert_eq!(fixture.start().await.replica(0).tags().await, "a");
     });
 }
 
 #[test]
 fn a_snapshot_of_uncommitted_batches_leaves_an_earlier_one_to_rebuild_from() {
-    story(1, &[], async |stage, node| {
+    scenario(1, &[], async |fixture, node| {
         node.replica(0).write("abcdefgh", LARGE).await;
         node.replica(0).commit(Offset(8));
         node.stop().await.unwrap();
         for tags in ["ij", "kl"] {
-            let node = stage.start().await;
+            let node = fixture.start().await;
             node.replica(0).write(tags, SMALL).await;
             node.stop().await.unwrap();
         }
-        let replica = stage.start().await.replica(0);
-        assert_eq!(replica.log.committed(), Offset(8));
+        let replica = fixture.start().await.replica(0);
+        assert_eq!(replica.log.high_watermark(), Offset(8));
         replica.log.truncate(Offset(9)).await.unwrap();
-        assert!(replica.knows_its_producer() && replica.keeper.replayed.get() == 1);
-        let replica = stage.start().await.replica(0);
-        assert!(replica.tags().await == "abcdefghi" && replica.knows_its_producer());
+        assert!(replica.has_producer_state() && replica.listener.replayed.get() == 1);
+        let replica = fixture.start().await.replica(0);
+        assert!(replica.tags().await == "abcdefghi" && replica.has_producer_state());
     });
 }
 
 #[test]
-fn damage_is_reported_once_and_a_cut_removes_it() {
+fn corruption_is_reported_once_and_truncation_removes_it() {
     for segment in [0, 1] {
-        story(1, &[], async |stage, node| {
+        scenario(1, &[], async |fixture, node| {
             node.replica(0).write("abcdef", LARGE).await;
             node.replica(0).commit(Offset(6));
             node.stop().await.unwrap();
-            stage.machine.flip_byte(&stage.files(".log")[segment], 3000);
-            let (replica, damaged) = (stage.start().await.replica(0), Offset(3 * segment as i64 + 1));
-            assert!(replica.read(damaged).await.is_err() && replica.read(damaged).await.is_err());
-            assert_eq!((replica.log.damage(), replica.keeper.damage_reports.get()), (Some(damaged), 1));
-            replica.log.truncate(damaged).await.unwrap();
-            assert_eq!((replica.log.damage(), replica.log.committed()), (None, damaged));
+            fixture.machine.flip_byte(&fixture.files(".log")[segment], 3000);
+            let (replica, corrupt) = (fixture.start().await.replica(0), Offset(3 * segment as i64 + 1));
+            assert!(replica.read(corrupt).await.is_err() && replica.read(corrupt).await.is_err());
+            assert_eq!(
+                (replica.log.first_corrupt_offset(), replica.listener.corruption_reports.get()),
+                (Some(corrupt), 1)
+            );
+            replica.log.truncate(corrupt).await.unwrap();
+            assert_eq!((replica.log.first_corrupt_offset(), replica.log.high_watermark()), (None, corrupt));
             replica.write("x", LARGE).await;
-            assert!(replica.tags().await == ["ax", "abcdx"][segment] && replica.knows_its_producer());
+            assert!(replica.tags().await == ["ax", "abcdx"][segment] && replica.has_producer_state());
         });
     }
 }
 
 #[test]
-fn damage_that_the_first_step_of_recovery_finds_is_known_after_the_second() {
-    story(1, &[], async |stage, node| {
+fn corruption_found_in_the_first_phase_of_recovery_is_known_after_the_second() {
+    scenario(1, &[], async |fixture, node| {
         node.replica(0).write("abc", LARGE).await;
         node.host.sleep(2 * SECOND).await;
-        stage.machine.flip_byte(&stage.files(".log")[0], 3000);
-        assert_eq!(stage.start().await.replica(0).log.damage(), Some(Offset(1)));
+        fixture.machine.flip_byte(&fixture.files(".log")[0], 3000);
+        assert_eq!(fixture.start().await.replica(0).log.first_corrupt_offset(), Some(Offset(1)));
     });
 }
 
 #[test]
-fn a_reading_that_spans_a_truncation_keeps_only_what_is_committed() {
-    story(1, &[], async |_, node| {
+fn a_read_that_spans_a_truncation_keeps_only_committed_batches() {
+    scenario(1, &[], async |_, node| {
         let replica = node.replica(0);
         replica.write("abc", SMALL).await;
         replica.commit(Offset(1));
-        let mut reading = Reading::new(Offset(0), Offset(3), usize::MAX, true);
-        assert!(!replica.log.read_recent(&mut reading));
+        let mut cursor = ReadCursor::new(Offset(0), Offset(3), usize::MAX, true);
+        assert!(!replica.log.read_recent(&mut cursor));
         replica.log.truncate(Offset(1)).await.unwrap();
         replica.write("x", SMALL).await;
-        replica.log.read(&mut reading).await.unwrap();
-        assert_eq!((reading.next, reading.parts.len()), (Offset(1), 1));
+        replica.log.read(&mut cursor).await.unwrap();
+        assert_eq!((cursor.next, cursor.parts.len()), (Offset(1), 1));
     });
 }
 
 #[test]
 fn cleanup_stays_below_the_high_watermark() {
-    story(1, &[("retention.bytes", "0")], async |_, node| {
+    scenario(1, &[("retention.bytes", "0")], async |_, node| {
         let replica = node.replica(0);
         replica.write("abcdefg", LARGE).await;
         replica.commit(Offset(5));
         replica.log.enforce_retention().await.unwrap();
         assert_eq!(replica.tags().await, "defg");
     });
-    story(1, &COMPACT, async |_, node| {
+    scenario(1, &COMPACT, async |_, node| {
         let replica = node.replica(0);
         replica.write("abcdefg", LARGE).await;
         replica.commit(Offset(5));
@@ -143,12 +146,12 @@ fn cleanup_stays_below_the_high_watermark() {
 }
 
 #[test]
-fn after_a_start_compaction_waits_until_what_was_found_is_committed() {
-    story(1, &COMPACT, async |stage, node| {
+fn after_startup_compaction_waits_until_the_recovered_batches_are_committed() {
+    scenario(1, &COMPACT, async |fixture, node| {
         node.replica(0).write("abcde", LARGE).await;
         node.replica(0).commit(Offset(4));
         node.stop().await.unwrap();
-        let replica = stage.start().await.replica(0);
+        let replica = fixture.start().await.replica(0);
         assert_eq!(replica.log.dirtiness().await.unwrap(), None);
         replica.commit(Offset(5));
         assert_eq!(replica.log.dirtiness().await.unwrap(), Some(1.0));
@@ -157,14 +160,14 @@ fn after_a_start_compaction_waits_until_what_was_found_is_committed() {
 
 #[test]
 fn a_tombstone_stays_until_every_replica_has_it() {
-    story(1, &COMPACT, async |stage, node| {
+    scenario(1, &COMPACT, async |fixture, node| {
         let replica = node.replica(0);
         let tombstone = BatchBuilder::default().record(Timestamp(1), Some(b"gone"), None).build();
         replica.append(CheckedBatch::copied(tombstone).unwrap(), LeaderEpoch(0));
         replica.write("abcd", LARGE).await;
         replica.commit(Offset(5));
         for (replicated, tags) in [(0, "-cd"), (0, "-cd"), (1, "cd")] {
-            replica.log.set_replicated(Offset(replicated));
+            replica.log.set_fully_replicated_offset(Offset(replicated));
             replica.compact().await.unwrap();
             assert_eq!(
                 (replica.tags().await.as_str(), replica.log.tombstones_gone_below()),
@@ -172,20 +175,20 @@ fn a_tombstone_stays_until_every_replica_has_it() {
             );
             assert_eq!(replica.log.dirtiness().await.unwrap(), None);
         }
-        assert_eq!(stage.start().await.replica(0).log.tombstones_gone_below(), Offset(1));
+        assert_eq!(fixture.start().await.replica(0).log.tombstones_gone_below(), Offset(1));
     });
 }
 
 #[test]
 fn fillers_have_no_time_and_are_compacted_away() {
-    story(1, &COMPACT, async |_, node| {
+    scenario(1, &COMPACT, async |_, node| {
         let (replica, now) = (node.replica(0), node.host.wall_time());
         replica.append(CheckedBatch::filler(100), LeaderEpoch(0));
-        replica.settle().await;
+        replica.wait_until_written().await;
         assert_eq!(replica.log.find_max_time(Offset(100)).await.unwrap(), None);
         replica.write("abcd", LARGE).await;
         replica.append(CheckedBatch::filler(100), LeaderEpoch(0));
-        replica.settle().await;
+        replica.wait_until_written().await;
         assert_eq!(replica.log.find_time(now, Offset(204)).await.unwrap().unwrap().0, Offset(100));
         replica.commit(Offset(204));
         replica.compact().await.unwrap();
@@ -196,33 +199,33 @@ fn fillers_have_no_time_and_are_compacted_away() {
 }
 
 #[test]
-fn a_followers_start_is_durable_and_many_share_one_write() {
-    story(40, &[], async |stage, node| {
+fn a_followers_log_start_offset_is_durable_and_many_share_one_write() {
+    scenario(40, &[], async |fixture, node| {
         let replicas: Vec<_> = (0..40).step_by(2).map(|index| node.replica(index)).collect();
         join_all(replicas.iter().map(|replica| replica.write("ab", SMALL))).await;
         replicas.iter().for_each(|replica| replica.commit(Offset(2)));
         node.host.sleep(20 * SECOND).await;
-        let before = stage.machine.stats().syncs;
-        join_all(replicas.iter().map(async |replica| replica.log.follow_start(Offset(1)).await.unwrap())).await;
-        assert!(stage.machine.stats().syncs <= before + 4);
-        let replica = stage.start().await.replica(38);
-        assert_eq!((replica.log.start(), replica.log.committed()), (Offset(1), Offset(2)));
+        let before = fixture.machine.stats().syncs;
+        join_all(replicas.iter().map(async |replica| replica.log.follow_log_start(Offset(1)).await.unwrap())).await;
+        assert!(fixture.machine.stats().syncs <= before + 4);
+        let replica = fixture.start().await.replica(38);
+        assert_eq!((replica.log.log_start_offset(), replica.log.high_watermark()), (Offset(1), Offset(2)));
     });
 }
 
 #[test]
-fn a_truncation_takes_nothing_from_another_hard_link_of_the_segment() {
+fn truncation_does_not_modify_another_hard_link_of_the_segment() {
     for (segment, end, left) in [(0, 2, "abx"), (1, 4, "abcdx")] {
-        story(1, &[], async |stage, node| {
+        scenario(1, &[], async |fixture, node| {
             node.replica(0).write("abcdef", LARGE).await;
             node.stop().await.unwrap();
-            stage.machine.hard_link(&stage.files(".log")[segment], "/backup");
-            let (replica, before) = (stage.start().await.replica(0), stage.machine.read_file("/backup"));
+            fixture.machine.hard_link(&fixture.files(".log")[segment], "/backup");
+            let (replica, before) = (fixture.start().await.replica(0), fixture.machine.read_file("/backup"));
             replica.log.truncate(Offset(end)).await.unwrap();
             replica.write("x", LARGE).await;
             replica.host.sleep(2 * SECOND).await;
-            assert_eq!(stage.start().await.replica(0).tags().await, left);
-            assert!(stage.machine.read_file("/backup") == before);
+            assert_eq!(fixture.start().await.replica(0).tags().await, left);
+            assert!(fixture.machine.read_file("/backup") == before);
         });
     }
 }

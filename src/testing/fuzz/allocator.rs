@@ -1,4 +1,4 @@
-//! Without a sanitizer libFuzzer sees no allocation, so this counts them.
+//! Counts allocations, because libFuzzer cannot see them without a sanitizer.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::backtrace::Backtrace;
@@ -10,11 +10,11 @@ use mimalloc::MiMalloc;
 static ALLOCATOR: Counting = Counting;
 
 thread_local! {
-    /// How much more this thread may take, if it is watched.
+    /// How many more bytes this thread may allocate, if it is limited.
     static LEFT: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-/// Aborts the process if `work` ever holds more than `bytes` beyond what was held before it.
+/// Aborts the process if `work` ever grows the thread's live allocations by more than `bytes`.
 pub fn within<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     LEFT.set(Some(bytes));
     let outcome = work();
@@ -22,7 +22,7 @@ pub fn within<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     outcome
 }
 
-/// For the report of a panic, which loads the program's symbols.
+/// Lifts the limit for a panic report, which loads the program's symbols.
 pub fn stop_watching() {
     LEFT.set(None);
 }
@@ -38,23 +38,23 @@ fn count(taken: usize, freed: usize) {
     }
 }
 
-// SAFETY: every call goes to mimalloc as it came.
+// SAFETY: every call is forwarded to mimalloc unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         count(layout.size(), 0);
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: the caller upholds the same contract.
         unsafe { MiMalloc.alloc(layout) }
     }
 
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         count(size, layout.size());
-        // SAFETY: likewise.
+        // SAFETY: the caller upholds the same contract.
         unsafe { MiMalloc.realloc(memory, layout, size) }
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
         count(0, layout.size());
-        // SAFETY: likewise.
+        // SAFETY: the caller upholds the same contract.
         unsafe { MiMalloc.dealloc(memory, layout) }
     }
 }

@@ -1,14 +1,14 @@
-//! Record batches, in every codec.
+//! Fuzzes record batches in every codec.
 
 use bytes::Bytes;
 
 use super::{Part, checksums, joined, pieces};
-use crate::model::{LeaderEpoch, Levels, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
-use crate::protocol::record::{self, BatchBuilder, CheckedBatch, Codec, HEADER_BYTES, Marker, Retained, Rules};
+use crate::model::{CompressionLevels, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
+use crate::protocol::record::{self, BatchBuilder, BatchRules, CheckedBatch, Codec, HEADER_BYTES, Marker, Retained};
 
 pub const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
 const NOW: Timestamp = Timestamp(1000);
-const RULES: Rules = Rules { unpacked_bytes_max: 1 << 20, ..Rules::any_up_to(1 << 20, NOW) };
+const RULES: BatchRules = BatchRules { decompressed_bytes_max: 1 << 20, ..BatchRules::any_up_to(1 << 20, NOW) };
 
 fn example(codec: Codec) -> Vec<u8> {
     let mut builder = BatchBuilder::new(codec);
@@ -17,7 +17,7 @@ fn example(codec: Codec) -> Vec<u8> {
     builder.record(Timestamp(1010), Some(b""), Some(b"")).build()
 }
 
-/// The first byte holds the topic's rules, and the rest is what a producer sent.
+/// The first byte selects the topic's rules, and the rest is the producer's data.
 pub fn produced() -> Part {
     let seeds = || {
         let plain = example(Codec::None);
@@ -28,8 +28,10 @@ pub fn produced() -> Part {
         let Some((&bits, sent)) = input.split_first() else { return false };
         let sent = if bits & 0x80 == 0 { checksums::batch(sent) } else { checksums::with_batches(sent) };
         let window = if bits & 0x40 == 0 { i64::MAX } else { 100 };
-        let rules = Rules {
-            codec: usize::from(bits & 7).checked_sub(1).and_then(|at| Some((*CODECS.get(at)?, Levels::DEFAULT))),
+        let rules = BatchRules {
+            codec: usize::from(bits & 7)
+                .checked_sub(1)
+                .and_then(|at| Some((*CODECS.get(at)?, CompressionLevels::DEFAULT))),
             keys_required: bits & 0x08 != 0,
             zstd_allowed: bits & 0x10 == 0,
             log_append_time: bits & 0x20 != 0,
@@ -41,21 +43,22 @@ pub fn produced() -> Part {
     })
 }
 
-/// Mutated records in a sound stream of the codec that the first byte names, which mutated streams seldom are.
+/// Mutates the records and then compresses them with the codec selected by the first byte, because a mutated stream is
+/// rarely valid.
 pub fn records() -> Part {
     let seeds = || (0..5).map(|codec| [&[codec], &example(Codec::None)[..]].concat()).collect();
     Part::new("packed records", seeds, |input| {
         let Some((&codec, plain)) = input.split_first().filter(|(_, it)| it.len() >= HEADER_BYTES) else {
             return false;
         };
-        let is_accepted = |codec| accept(record::repacked(plain, codec), &RULES);
-        let verdict = is_accepted(CODECS[usize::from(codec) % CODECS.len()]);
-        assert_eq!(verdict, is_accepted(Codec::None), "the codec does not change the verdict");
-        verdict
+        let is_accepted = |codec| accept(record::recompressed(plain, codec), &RULES);
+        let accepted = is_accepted(CODECS[usize::from(codec) % CODECS.len()]);
+        assert_eq!(accepted, is_accepted(Codec::None), "the codec does not change the result");
+        accepted
     })
 }
 
-/// Batches from a disk or from a leader, of which nothing but the header and the CRC is checked beforehand.
+/// Batches from disk or from a leader, of which only the header and the CRC are verified beforehand.
 pub fn stored() -> Part {
     let seeds = || {
         let marker = Marker { producer: ProducerId(7), epoch: ProducerEpoch(1), is_commit: true, coordinator_epoch: 2 };
@@ -66,12 +69,12 @@ pub fn stored() -> Part {
         pieces(input).all(|piece| {
             let Ok(batch) = CheckedBatch::copied(checksums::batch(piece)) else { return false };
             let logged = as_logged(&batch);
-            let header = record::verify(&logged).expect("a copy is as sound as its original");
+            let header = record::verify(&logged).expect("a copy is as valid as its original");
             if let Some(marker) = batch.marker() {
                 assert_eq!(Marker::read(&marker.with_delete_horizon(header, NOW)), Some(marker));
             }
             let has_times = record::for_each_time(&logged, |_, _| ()).is_ok();
-            record::retain(&logged, Levels::DEFAULT, |record| record.value.is_some()).is_ok() && has_times
+            record::retain(&logged, CompressionLevels::DEFAULT, |record| record.value.is_some()).is_ok() && has_times
         })
     })
 }
@@ -82,23 +85,23 @@ fn as_logged(batch: &CheckedBatch) -> Vec<u8> {
     bytes
 }
 
-/// What is accepted can be walked in both ways, to the same records, and compacted.
-fn accept(sent: Vec<u8>, rules: &Rules) -> bool {
+/// Checks that both iterators yield the same records for an accepted batch, and that it can be compacted.
+fn accept(sent: Vec<u8>, rules: &BatchRules) -> bool {
     let Ok(batch) = CheckedBatch::parse(Bytes::from(sent), rules) else { return false };
     let logged = as_logged(&batch);
     let times = times_of(&logged);
-    assert!(times.iter().map(|(offset, _)| offset.0).eq(100..100 + batch.records()));
+    assert!(times.iter().map(|(offset, _)| offset.0).eq(100..100 + batch.offset_count()));
     assert_eq!(times.iter().map(|&(_, time)| time).fold(Timestamp::NONE, Ord::max), batch.max_timestamp());
 
     let mut seen = Vec::new();
-    let retained = record::retain(&logged, Levels::DEFAULT, |record| {
+    let retained = record::retain(&logged, CompressionLevels::DEFAULT, |record| {
         seen.push((record.offset, record.timestamp));
         record.offset.0 % 2 == 0
     });
     assert_eq!(seen, times);
     match retained.expect("an accepted batch has its records") {
         Retained::Some(fewer) => assert!(times_of(&fewer).into_iter().eq(times.into_iter().step_by(2))),
-        Retained::All => assert_eq!(batch.records(), 1),
+        Retained::All => assert_eq!(batch.offset_count(), 1),
         Retained::Nothing(_) => panic!("the first record is kept"),
     }
     true

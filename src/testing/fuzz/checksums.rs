@@ -1,10 +1,10 @@
-//! Makes the checksums of mutated bytes right again, by the layouts in `docs/storage.md`.
+//! Recomputes the checksums of mutated bytes, following the formats in `docs/storage.md`.
 
 use crate::host::BLOCK;
 use crate::protocol::record::{self, HEADER_BYTES};
 
 const SEAL_BYTES: usize = 14;
-const GROUP_HEADER_BYTES: usize = 32;
+const JOURNAL_HEADER_BYTES: usize = 32;
 const ENTRY_HEADER_BYTES: usize = 24;
 
 fn length_at(bytes: &[u8], at: usize) -> Option<usize> {
@@ -15,7 +15,7 @@ fn put(bytes: &mut [u8], at: usize, value: u32) {
     bytes[at..at + 4].copy_from_slice(&value.to_be_bytes());
 }
 
-/// The input as a sealed value of just its length. Sealed values within it get their checksums too.
+/// Fixes the input's length and checksum as a sealed value. Nested sealed values get their checksums fixed too.
 pub fn sealed(input: &[u8]) -> Vec<u8> {
     let mut bytes = input.to_vec();
     let Some(body_bytes) = bytes.len().checked_sub(SEAL_BYTES) else { return bytes };
@@ -30,7 +30,7 @@ pub fn sealed(input: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// The input with the right CRC in whatever looks like a batch, wherever that lies.
+/// Fixes the CRC of everything in the input that looks like a batch, at any position.
 pub fn with_batches(input: &[u8]) -> Vec<u8> {
     let (mut bytes, mut at) = (input.to_vec(), 0);
     while at + HEADER_BYTES <= bytes.len() {
@@ -46,7 +46,7 @@ pub fn with_batches(input: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// The input as one batch of just its length.
+/// Fixes the input's length and CRC as a single batch.
 pub fn batch(input: &[u8]) -> Vec<u8> {
     let mut bytes = input.to_vec();
     if bytes.len() >= HEADER_BYTES {
@@ -55,12 +55,12 @@ pub fn batch(input: &[u8]) -> Vec<u8> {
     with_batches(&bytes)
 }
 
-/// The input as a group of the journal, of just its length.
-pub fn group(input: &[u8]) -> Vec<u8> {
-    let Some((header, entries)) = input.split_at_checked(GROUP_HEADER_BYTES) else { return input.into() };
+/// Fixes the input's length and checksums as a journal frame.
+pub fn journal_frame(input: &[u8]) -> Vec<u8> {
+    let Some((header, entries)) = input.split_at_checked(JOURNAL_HEADER_BYTES) else { return input.into() };
     let mut bytes = [header, &with_batches(entries)].concat();
     put(&mut bytes, 12, input.len() as u32);
-    let (mut checksum, mut at) = (crc32c::crc32c(&bytes[4..GROUP_HEADER_BYTES]), GROUP_HEADER_BYTES);
+    let (mut checksum, mut at) = (crc32c::crc32c(&bytes[4..JOURNAL_HEADER_BYTES]), JOURNAL_HEADER_BYTES);
     while let Some(Ok(header)) = bytes.get(at + ENTRY_HEADER_BYTES..).map(record::verify) {
         checksum = crc32c::crc32c_append(checksum, &bytes[at..at + ENTRY_HEADER_BYTES + HEADER_BYTES]);
         at += ENTRY_HEADER_BYTES + header.size();
@@ -74,13 +74,13 @@ pub fn padded(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes
 }
 
-/// The groups of a journal file, without their padding.
-pub fn groups(file: &[u8]) -> impl Iterator<Item = &[u8]> {
-    unpadded(file, |group| length_at(group, 12).filter(|_| group[4..].starts_with(b"RMJG")))
+/// The frames of a journal file, without their padding.
+pub fn journal_frames(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    unpadded(file, |frame| length_at(frame, 12).filter(|_| frame[4..].starts_with(b"RMJG")))
 }
 
-/// Likewise for the quorum's files.
-pub fn frames(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+/// The frames of a Raft log file, without their padding.
+pub fn raft_frames(file: &[u8]) -> impl Iterator<Item = &[u8]> {
     unpadded(file, |frame| length_at(frame, 6).filter(|_| frame.starts_with(b"RMQ")).map(|len| SEAL_BYTES + len))
 }
 

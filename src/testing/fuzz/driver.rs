@@ -1,4 +1,4 @@
-//! Hands a target to libFuzzer. `tests/fuzz/run` builds this with coverage, and sets its environment.
+//! Runs a target under libFuzzer. `tests/fuzz/run` builds this with coverage and sets its environment.
 
 use std::backtrace::Backtrace;
 use std::cell::{Cell, RefCell};
@@ -13,7 +13,7 @@ use nix::sys::signal::{SigSet, Signal};
 
 use super::{Target, allocator, round};
 
-/// What one input may hold at a time, with the simulated machines that it runs on.
+/// The memory limit for one input, including the simulated machines that it runs on.
 const MEMORY_BYTES_MAX: usize = 32 << 20;
 const KEEP: c_int = 0;
 const REJECT: c_int = -1;
@@ -26,7 +26,7 @@ unsafe extern "C" {
     ) -> c_int;
 }
 
-/// libfuzzer-sys wants it for its own `main`, which is not used.
+/// libfuzzer-sys requires this symbol for its own `main`, which is unused.
 #[unsafe(no_mangle)]
 fn rust_fuzzer_test_input(_: &[u8]) -> i32 {
     unreachable!("the driver is given a callback")
@@ -35,9 +35,9 @@ fn rust_fuzzer_test_input(_: &[u8]) -> i32 {
 thread_local! {
     static TARGET: RefCell<Target> = const { RefCell::new(Target(Vec::new())) };
     static ROUND: RefCell<Vec<Vec<u8>>> = RefCell::default();
-    /// The places that have panicked. The run goes on, and reports each once.
+    /// The source locations that have panicked. The run continues, and reports each once.
     static PLACES: RefCell<BTreeSet<String>> = RefCell::default();
-    /// Whatever panics while this is set only follows from the first.
+    /// While this is set, further panics are only consequences of the first.
     static IS_UNWINDING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -65,7 +65,7 @@ fn report(panic: &PanicHookInfo<'_>) {
 }
 
 unsafe extern "C" fn run(data: *const u8, len: usize) -> c_int {
-    // SAFETY: libFuzzer lends `len` bytes until this returns.
+    // SAFETY: libFuzzer keeps `len` bytes valid until this returns.
     let input = unsafe { std::slice::from_raw_parts(data, len) };
     let Some((&choice, rest)) = input.split_first() else { return REJECT };
     ROUND.with_borrow_mut(|inputs| inputs.push(input.into()));
@@ -94,13 +94,13 @@ fn drive() {
     save(&folder("seeds"), &Vec::from_iter(seeds));
     TARGET.set(target);
     std::panic::set_hook(Box::new(report));
-    // libFuzzer notices a hang only if its alarm comes to this thread, so the script has blocked it for all.
+    // libFuzzer detects a hang only if SIGALRM reaches this thread, so the script blocks it for all threads.
     SigSet::from(Signal::SIGALRM).thread_unblock().unwrap();
 
     let words = variable("RINGMILL_FUZZ_ARGUMENTS");
     let words = Vec::from_iter(["fuzz"].into_iter().chain(words.lines()).map(|word| CString::new(word).unwrap()));
     let mut pointers = Vec::from_iter(words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]));
     let (mut count, mut arguments) = (words.len() as c_int, pointers.as_mut_ptr());
-    // SAFETY: the arguments are `count` strings that outlive the call, and a null.
+    // SAFETY: the arguments are `count` strings that outlive the call, followed by a null pointer.
     assert_eq!(unsafe { LLVMFuzzerRunDriver(&mut count, &mut arguments, run) }, 0);
 }

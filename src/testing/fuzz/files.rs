@@ -1,4 +1,4 @@
-//! The files of a log dir. Each input takes the place of one in the [`sample`], on which a node then starts.
+//! Fuzzes the files of a log dir. Each input replaces one file of the [`sample`], and a node then starts on it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,50 +16,52 @@ use crate::protocol::wire::offset_for_leader_epoch::{OffsetForLeaderEpochRequest
 use crate::protocol::wire::transaction::describe_producers::{DescribeProducersRequest, TopicRequest};
 use crate::protocol::wire::transaction::describe_transactions::DescribeTransactionsRequest;
 use crate::storage;
-use crate::testing::scenarios::client::{Link, bytes_of, fetch_request, numbered};
-use crate::testing::scenarios::rights::scene::{initiation, joining};
+use crate::testing::scenarios::authorization::resources::{consumer_join_request, init_producer_id_request};
+use crate::testing::scenarios::client::{TestConnection, bytes_of, fetch_request, numbered};
 use crate::testing::scenarios::server::Server;
 
-/// The first file whose path holds `name`.
+/// Fuzzes the first file whose path contains `name`.
 pub fn sealed(name: &'static str) -> Part {
     let file = move || sample::files(name).next().unwrap_or_else(|| panic!("the sample has no {name}"));
     let run = move |input: &[u8]| {
-        // A start takes a thousand times as long, and goes the same way for all files that do not open.
+        // Starting a node takes a thousand times longer than parsing, and takes the same path for all files that fail
+        // to parse.
         let bytes = checksums::sealed(input);
         (storage::fuzz::opens(&bytes) || crc32fast::hash(input).is_multiple_of(256))
-            && start_with(file().0, bytes, use_the_log)
+            && start_with(file().0, bytes, exercise_log)
     };
     Part { mutations: 12, ..Part::new(name, move || vec![file().1.clone()], run) }
 }
 
-/// Each piece is a group of the file that was written last.
+/// Each piece is a frame of the most recently written journal file.
 pub fn journal() -> Part {
-    let lap = |file: &[u8]| checksums::groups(file).next().map(|group| group[24..32].to_vec());
-    let file = move || sample::files(".journal").max_by_key(|(_, bytes)| lap(bytes)).expect("the sample has a journal");
+    let cycle = |file: &[u8]| checksums::journal_frames(file).next().map(|frame| frame[24..32].to_vec());
+    let file =
+        move || sample::files(".journal").max_by_key(|(_, bytes)| cycle(bytes)).expect("the sample has a journal");
     let run = move |input: &[u8]| {
-        let groups = pieces(input).take(16).flat_map(|piece| checksums::padded(checksums::group(piece)));
-        start_with(file().0, groups.collect(), use_the_log)
+        let frames = pieces(input).take(16).flat_map(|piece| checksums::padded(checksums::journal_frame(piece)));
+        start_with(file().0, frames.collect(), exercise_log)
     };
-    Part::new("the journal", move || vec![joined(checksums::groups(file().1))], run).slow()
+    Part::new("the journal", move || vec![joined(checksums::journal_frames(file().1))], run).slow()
 }
 
-/// The folder's active segment, without the room that it has reserved.
-fn active_segment(folder: &str) -> (&'static PathBuf, Vec<u8>) {
-    let (path, bytes) = sample::files(folder).rfind(|(path, _)| path.extension() == Some("log".as_ref())).unwrap();
+/// The directory's active segment, without its preallocated space.
+fn active_segment(dir: &str) -> (&'static PathBuf, Vec<u8>) {
+    let (path, bytes) = sample::files(dir).rfind(|(path, _)| path.extension() == Some("log".as_ref())).unwrap();
     let batches = record::batches(bytes).map(|(_, batch)| batch).take_while(|batch| record::verify(batch).is_ok());
     (path, batches.collect::<Vec<_>>().concat())
 }
 
 pub fn segment() -> Part {
-    let run = |input: &[u8]| start_with(active_segment("t-0/").0, checksums::with_batches(input), use_the_log);
+    let run = |input: &[u8]| start_with(active_segment("t-0/").0, checksums::with_batches(input), exercise_log);
     Part::new("a segment", || vec![active_segment("t-0/").1], run).slow()
 }
 
-/// The pieces are keys and values, which follow those that a coordinator has logged. An empty value is a tombstone.
-pub fn logged(folder: &'static str) -> Part {
+/// The pieces are keys and values, appended after a coordinator's existing records. An empty value is a tombstone.
+pub fn logged(dir: &'static str) -> Part {
     let seeds = move || {
         let mut records = Vec::new();
-        for (_, batch) in record::batches(&active_segment(folder).1) {
+        for (_, batch) in record::batches(&active_segment(dir).1) {
             let piece = |it: record::Record<'_>| joined([it.key, it.value].map(Option::unwrap_or_default));
             record::for_each_record(batch, |record| records.push(piece(record))).unwrap();
         }
@@ -70,23 +72,23 @@ pub fn logged(folder: &'static str) -> Part {
         while let Some(key) = pieces.next() {
             builder.record(Timestamp(1000), Some(key), pieces.next().filter(|value| !value.is_empty()));
         }
-        let ((path, before), batch) = (active_segment(folder), builder.checked());
+        let ((path, before), batch) = (active_segment(dir), builder.checked());
         let (last, _) = record::batches(&before).last().expect("the coordinator has logged something");
         let (header, records) = batch.stamped(last.next_offset(), last.leader_epoch());
-        start_with(path, [&before[..], &header, &records].concat(), use_the_coordinators)
+        start_with(path, [&before[..], &header, &records].concat(), exercise_coordinators)
     };
-    Part::new(folder, seeds, run).slow()
+    Part::new(dir, seeds, run).slow()
 }
 
-/// Reads it from end to end, asks about it and adds to it. Whatever is served must be sound and in order.
-async fn use_the_log(_: &Server, link: &mut Link) -> bool {
-    let mut is_whole = true;
+/// Reads the whole log, queries it and appends to it. Every batch served must be valid and in order.
+async fn exercise_log(_: &Server, link: &mut TestConnection) -> bool {
+    let mut is_intact = true;
     for isolation_level in [0, 1] {
         let mut next = link.list_offset("t", -2).await.offset;
         for _ in 0..8 {
             let request = FetchRequest { isolation_level, ..fetch_request("t", &[(0, next)]) };
             let data = link.fetch_with(&request).await.remove(0);
-            is_whole &= data.error_code == code::NONE;
+            is_intact &= data.error_code == code::NONE;
             for (header, batch) in record::batches(bytes_of(&data)) {
                 assert!(record::verify(batch).is_ok() && header.next_offset().0 > next, "a bad batch is served");
                 next = header.next_offset().0;
@@ -97,28 +99,28 @@ async fn use_the_log(_: &Server, link: &mut Link) -> bool {
         }
     }
     for time in [-1, -3, 1000, 2000] {
-        is_whole &= link.list_offset("t", time).await.error_code == code::NONE;
+        is_intact &= link.list_offset("t", time).await.error_code == code::NONE;
     }
     let topics = vec![OffsetForLeaderTopic { topic: "t".into(), partitions: vec![Default::default()] }];
     link.call(4, &OffsetForLeaderEpochRequest { topics, ..Default::default() }).await;
     let topics = vec![TopicRequest { name: "t".into(), partition_indexes: vec![0] }];
     link.call(0, &DescribeProducersRequest { topics }).await;
-    // This aborts the transaction that is open.
-    link.call(4, &initiation(TRANSACTIONAL_ID)).await;
-    is_whole & link.produce("t", numbered(PRODUCER, 5, &["next"])).await.is_ok()
+    // This aborts the open transaction.
+    link.call(4, &init_producer_id_request(TRANSACTIONAL_ID)).await;
+    is_intact & link.produce("t", numbered(PRODUCER, 5, &["next"])).await.is_ok()
 }
 
-async fn use_the_coordinators(server: &Server, link: &mut Link) -> bool {
+async fn exercise_coordinators(server: &Server, link: &mut TestConnection) -> bool {
     server.pause(Duration::from_millis(200)).await;
     let groups = Vec::from(GROUPS.map(String::from));
     link.call(5, &DescribeGroupsRequest { groups: groups.clone(), ..Default::default() }).await;
     link.call(0, &ConsumerGroupDescribeRequest { group_ids: groups, ..Default::default() }).await;
     for group in GROUPS {
-        link.call(1, &joining(group, &["t"])).await;
+        link.call(1, &consumer_join_request(group, &["t"])).await;
     }
     let offsets = link.call(7, &OffsetFetchRequest { group_id: GROUPS[0].into(), ..Default::default() }).await;
     let described =
         link.call(0, &DescribeTransactionsRequest { transactional_ids: vec![TRANSACTIONAL_ID.into()] }).await;
-    link.call(4, &initiation(TRANSACTIONAL_ID)).await;
+    link.call(4, &init_producer_id_request(TRANSACTIONAL_ID)).await;
     (offsets.error_code, described.transaction_states[0].error_code) == (code::NONE, code::NONE)
 }

@@ -1,33 +1,35 @@
-//! The metadata log's files, and the records of its entries and snapshots.
+//! Fuzzes the metadata log's files, and the records in its entries and snapshots.
 
 use std::path::Path;
 use std::time::Duration;
 
 use super::{Part, checksums, joined, pieces, sample};
 use crate::cluster::metadata::{self, Image};
-use crate::cluster::raft::{Committed, Folder, Member, Timing};
+use crate::cluster::raft::{Committed, RaftLogDir, RaftMember, Timing};
 use crate::model::NodeId;
 use crate::testing::sim::World;
 
-/// The first piece is the mark, and each of the others a frame. A member starts on them, and leads if it can.
+/// The first piece is the `mark` file, and each of the others is a log frame. A Raft member starts on them, and becomes
+/// leader if it can.
 pub fn log() -> Part {
     let seeds = || {
-        let frames = |name| checksums::frames(sample::files(name).next().expect("the sample has a metadata log").1);
+        let frames =
+            |name| checksums::raft_frames(sample::files(name).next().expect("the sample has a metadata log").1);
         vec![joined(frames("/mark").take(1).chain(frames("/odd.log")))]
     };
     let part = Part::new("the metadata log", seeds, |input| {
         let mut blocks = pieces(input).take(64).map(|piece| checksums::padded(checksums::sealed(piece)));
-        let (world, folder) = (World::new(1), Path::new("/"));
+        let (world, dir) = (World::new(1), Path::new("/"));
         let (host, mark) = (world.host(), blocks.next().unwrap_or_default());
         world.run(async {
-            host.disk().write_file(&folder.join("mark"), mark).await.unwrap();
-            host.disk().write_file(&folder.join("odd.log"), Vec::from_iter(blocks).concat()).await.unwrap();
-            let Ok((folder, log)) = Folder::open(&host, folder, NodeId(1), false).await else { return false };
+            host.disk().write_file(&dir.join("mark"), mark).await.unwrap();
+            host.disk().write_file(&dir.join("odd.log"), Vec::from_iter(blocks).concat()).await.unwrap();
+            let Ok((dir, log)) = RaftLogDir::open(&host, dir, NodeId(1), false).await else { return false };
             let timing = Timing { election_min: Duration::from_secs(1), election_max: Duration::from_secs(2) };
-            let mut member = Member::new(folder.raft_id(), log, timing, 1, host.now());
-            member.hurry(host.now());
+            let mut member = RaftMember::new(dir.raft_id(), log, timing, 1, host.now());
+            member.start_fast_election(host.now());
             while let Some(mut frame) = member.take_write(host.now()) {
-                folder.store(&mut frame).await.unwrap();
+                dir.store(&mut frame).await.unwrap();
                 member.on_written(host.now(), frame);
             }
             let (mut image, committed) = (Image::default(), member.take_committed());
@@ -38,7 +40,7 @@ pub fn log() -> Part {
     Part { mutations: 50, ..part }
 }
 
-/// Each piece is an entry. The image that they build must come back from its snapshot.
+/// Each piece is a log entry. The resulting image must survive a snapshot round trip.
 pub fn records() -> Part {
     let seeds = || {
         let (entries, mut image) = (crate::cluster::controller::fuzz::entries(), Image::default());

@@ -1,7 +1,7 @@
-//! Fuzz targets for the parsers that we wrote. `tests/fuzz/README.md` says how to run them.
+//! Fuzz targets for our own parsers. `tests/fuzz/README.md` explains how to run them.
 //!
-//! A target has several [`Part`]s, and an input's first byte chooses one. A part that needs the private items of a
-//! module lies in that module's `fuzz.rs`.
+//! A target has several [`Part`]s, and the first byte of an input selects one. A part that needs a module's private
+//! items lives in that module's `fuzz.rs`.
 
 #[cfg(feature = "fuzz")]
 mod allocator;
@@ -26,7 +26,7 @@ use crate::coordinator::group;
 use crate::protocol::wire::{Wire, from_bytes, to_bytes};
 use crate::security::{ranger, tls};
 
-/// Divides an input into messages. Unlike a length, it is still right after a mutation has added or removed bytes.
+/// Separates the messages in an input. Unlike a length prefix, it stays valid when a mutation adds or removes bytes.
 const SEPARATOR: &[u8] = b"\xfe|\xfd";
 
 macro_rules! targets {
@@ -59,11 +59,11 @@ targets! {
         peers::pushes(),
         peers::reports(),
         peers::repairs(),
-        peers::errands(),
-        peers::seat(),
+        peers::txn_requests(),
+        peers::raft_listener(),
         peers::replies(),
         raft::fuzz::messages(),
-        controller::fuzz::orders(),
+        controller::fuzz::commands(),
         tls::fuzz::records(),
     ],
     journal: [files::journal(), files::segment(), metadata::log()],
@@ -79,14 +79,14 @@ targets! {
     policies: [ranger::fuzz::downloads(), config::fuzz::ranger_xml()],
 }
 
-type Run = dyn Fn(&[u8]) -> bool;
+type RunFn = dyn Fn(&[u8]) -> bool;
 
 pub struct Part {
     name: &'static str,
     seeds: Box<dyn Fn() -> Vec<Vec<u8>>>,
-    /// Says whether the input was accepted, as every seed must be.
-    run: Box<Run>,
-    /// How many `cargo test` tries.
+    /// Returns whether the input was accepted. Every seed must be.
+    run: Box<RunFn>,
+    /// How many mutations `cargo test` tries.
     mutations: usize,
 }
 
@@ -99,7 +99,7 @@ impl Part {
         Self { name, seeds: Box::new(seeds), run: Box::new(run), mutations: 200 }
     }
 
-    /// For one that starts a node for each input.
+    /// For a part that starts a node for each input.
     fn slow(self) -> Self {
         Self { mutations: 8, ..self }
     }
@@ -121,7 +121,7 @@ pub fn joined(pieces: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<u8> {
     Vec::from_iter(pieces.into_iter().map(|piece| piece.as_ref().to_vec())).join(SEPARATOR)
 }
 
-/// Decodes a value, and checks that its encoding gives the same again.
+/// Decodes a value, and checks that it survives a round trip.
 pub fn decoded<T: Wire + PartialEq + Debug>(bytes: &[u8]) -> Option<T> {
     let value = from_bytes(bytes, 0).ok()?;
     assert_eq!(from_bytes(&to_bytes(&value, 0), 0).as_ref(), Ok(&value));

@@ -1,51 +1,56 @@
-//! What nodes say to each other. Node 1 runs, and the input speaks for node 2.
+//! Fuzzes the protocols between nodes. Node 1 runs, and the input impersonates node 2.
 
 use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::time::Duration;
 
 use super::requests::{body, framed};
-use super::round::{Stage, on_stage};
+use super::round::{Fixture, with_fixture};
 use super::{Part, checksums, decoded, joined, pieces};
-use crate::cluster::controller::{AllocateProducerIds, Order};
-use crate::cluster::driver::protocol::{self, Answer, Ask, Directions, Hello, Identity, RaftMessage, Seek};
+use crate::cluster::controller::{AllocateProducerIds, EncodedCommand};
+use crate::cluster::driver::protocol::{
+    self, Forward, ForwardResponse, JoinRequest, JoinResponse, NodeIdentity, QuorumHandshake, RaftMessage,
+};
 use crate::cluster::metadata::PEER_VERSIONS;
 use crate::cluster::raft::Address;
 use crate::host::{Listener, SocketOptions};
-use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, Offset, PartitionId, ProducerEpoch, ProducerId, Uuid};
+use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, Offset, PartitionId, ProducerEpoch, ProducerId, Uuid};
 use crate::protocol::record::CheckedBatch;
-use crate::protocol::wire::errand::{Enlistment, Errand, Errands, Inquiry, MarkerOutcome, Marking, Outcome, Outcomes};
 use crate::protocol::wire::repair::RepairRequest;
 use crate::protocol::wire::replicate::{
-    Ack, Batches, Conversation, Cut, Greeting, Loss, Marks, NOWHERE, Opener, Opening, Position, Push, Report, Restart,
-    Update, Welcome,
+    Ack, Batches, FollowerLogState, Handshake, HandshakeRequest, HandshakeResponse, LeaderOffsets, NO_OFFSET,
+    OpenStream, PeerProtocol, Push, Report, Restart, StreamReset, Truncate, Update,
+};
+use crate::protocol::wire::txn_rpc::{
+    FindHangingTxns, MarkerResult, TxnRequest, TxnRequests, TxnResponse, TxnResponses, VerifyOrAddPartitions,
+    WriteMarkers,
 };
 use crate::protocol::wire::{RequestHeader, encode_response, to_bytes};
-use crate::testing::scenarios::client::{Link, batch, metadata_request, numbered, produce_request};
+use crate::testing::scenarios::client::{TestConnection, batch, metadata_request, numbered, produce_request};
 use crate::testing::scenarios::cluster::harness::{Cluster, Role};
-use crate::testing::scenarios::writer::Writer;
+use crate::testing::scenarios::txn_producer::TxnProducer;
 use crate::testing::sim::World;
 
 const ONE: NodeId = NodeId(1);
 const TWO: NodeId = NodeId(2);
-const INCARNATION: Incarnation = Incarnation(2);
-/// Enough for a write and its sync.
-const PAUSE: Duration = Duration::from_millis(30);
-const PATIENCE: Duration = Duration::from_secs(3);
+const BROKER_EPOCH: BrokerEpoch = BrokerEpoch(2);
+/// Long enough for a write and its fsync.
+const STEP_DELAY: Duration = Duration::from_millis(30);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 struct Pair {
     cluster: Cluster,
     id: Uuid,
-    /// Node 2 leads the first, and node 1 the second. Each has a record.
+    /// Node 2 leads `followed`, and node 1 leads `led`. Each has one record.
     followed: PartitionId,
     led: PartitionId,
-    writer: Writer,
-    /// In the place of node 2, which is dead or else frozen.
+    writer: TxnProducer,
+    /// Listens in place of node 2, which is killed in that case and otherwise frozen.
     listener: Option<Box<dyn Listener>>,
 }
 
-impl Stage for Pair {
-    fn set() -> Self {
+impl Fixture for Pair {
+    fn set_up() -> Self {
         let settings = [
             "cores=1",
             "min.insync.replicas=1",
@@ -58,7 +63,7 @@ impl Stage for Pair {
         cluster[ONE].config.core_memory_bytes = 4 << 20;
         world.run(async {
             cluster.start().await;
-            let writer = Writer::init(&cluster[ONE], "w", true).await;
+            let writer = TxnProducer::init(&cluster[ONE], "w", true).await;
             cluster.add(Role::Broker, &[]);
             cluster[TWO].config.core_memory_bytes = 4 << 20;
             cluster.start().await;
@@ -75,90 +80,99 @@ impl Stage for Pair {
         })
     }
 
-    /// A peer can tell a node things that stop it, or that make it wait for ever. None may make it panic.
-    fn strike(&mut self) {
+    /// A peer can send messages that halt a node or make it wait forever, but none may make it panic.
+    fn tear_down(&mut self) {
         let (host, world, node) = (self.cluster.host(), self.cluster.world.clone(), &mut self.cluster[ONE]);
         node.kill();
-        world.run(host.until(host.now() + PATIENCE, node.try_start()));
+        world.run(host.timeout_at(host.now() + TIMEOUT, node.try_start()));
     }
 }
 
 impl Pair {
-    /// Sends each piece as a frame, on the link that `open` gives, and says whether anything came back.
-    fn converse(&self, input: &[u8], open: impl Future<Output = Option<Link>>) -> bool {
+    /// Sends each piece as a frame on the connection from `open`, and returns whether there was any response.
+    fn send_frames(&self, input: &[u8], open: impl Future<Output = Option<TestConnection>>) -> bool {
         let host = self.cluster.host();
         let exchange = async {
             let mut link = open.await?;
             for piece in pieces(input).take(32) {
                 link.write(&framed(&checksums::with_batches(piece))).await.ok()?;
-                host.sleep(PAUSE).await;
+                host.sleep(STEP_DELAY).await;
             }
             link.frame().await.ok()
         };
-        self.cluster.world.run(host.until(host.now() + PATIENCE, exchange)).flatten().is_some()
+        self.cluster.world.run(host.timeout_at(host.now() + TIMEOUT, exchange)).flatten().is_some()
     }
 
-    async fn dial(&self, port: u16) -> Option<Link> {
-        Link::dial(&self.cluster.host(), "node1", port).await.ok()
+    async fn dial(&self, port: u16) -> Option<TestConnection> {
+        TestConnection::dial(&self.cluster.host(), "node1", port).await.ok()
     }
 
-    async fn greet<C: Conversation>(&self) -> Option<Link> {
+    async fn handshake<C: PeerProtocol>(&self) -> Option<TestConnection> {
         let (from, to) = (BrokerId(2), BrokerId(1));
-        let greeting = Greeting { cluster: self.id, from, to, incarnation: INCARNATION, ..Default::default() };
+        let handshake =
+            HandshakeRequest { cluster: self.id, from, to, broker_epoch: BROKER_EPOCH, ..Default::default() };
         let mut link = self.dial(9092).await?;
-        link.try_call(0, &Opener::<C>(greeting, PhantomData)).await.ok()?.refusal.is_none().then_some(link)
+        link.try_call(0, &Handshake::<C>(handshake, PhantomData)).await.ok()?.error.is_none().then_some(link)
     }
 }
 
 pub fn pushes() -> Part {
     let seeds = || {
-        let opening = Opening { partition: Pair::set().followed, ..Default::default() };
-        let open = body(0, &Push { openings: vec![opening], ..Default::default() });
+        let opening = OpenStream { partition: Pair::set_up().followed, ..Default::default() };
+        let open = body(0, &Push { opens: vec![opening], ..Default::default() });
         let update = |base: i64| {
             let batch = CheckedBatch::copied(numbered(5, 0, &["a", "b"])).unwrap();
             let (header, records) = batch.stamped(Offset(base), LeaderEpoch(0));
             let batches = Batches::Received([&header[..], &records].concat().into());
-            let marks = Marks { high_watermark: Offset(1), sync_below: Offset(base + 1), ..Default::default() };
-            body(0, &Push { updates: vec![Update { marks, batches, ..Default::default() }], ..Default::default() })
+            let marks =
+                LeaderOffsets { high_watermark: Offset(1), fsync_below: Offset(base + 1), ..Default::default() };
+            body(
+                0,
+                &Push { updates: vec![Update { offsets: marks, batches, ..Default::default() }], ..Default::default() },
+            )
         };
-        let cut = Push { cuts: vec![Cut { end: Offset(1), ..Default::default() }], ..Default::default() };
+        let cut = Push { truncations: vec![Truncate { end: Offset(1), ..Default::default() }], ..Default::default() };
         let restart = Push { restarts: vec![Restart { start: Offset(9), ..Default::default() }], ..Default::default() };
-        // A follower must refuse this one, or it would write a `partition.meta` that it cannot read.
-        let unsound = Restart { start: Offset(20), tombstones_gone_below: Offset(-1), ..Default::default() };
-        let unsound = Push { restarts: vec![unsound], ..Default::default() };
+        // A follower must reject this, or it would write a `partition.meta` that it cannot read.
+        let invalid = Restart { start: Offset(20), tombstones_gone_below: Offset(-1), ..Default::default() };
+        let invalid = Push { restarts: vec![invalid], ..Default::default() };
         let close = Push { closed: vec![0], ..Default::default() };
         vec![
             joined([open.clone(), body(0, &cut), update(1), update(3)]),
             joined([open.clone(), body(0, &restart), update(9), body(0, &close)]),
-            joined([open, body(0, &unsound)]),
+            joined([open, body(0, &invalid)]),
         ]
     };
-    Part::new("pushes", seeds, |input| on_stage(|pair: &mut Pair| pair.converse(input, pair.greet::<Push>())))
+    Part::new("pushes", seeds, |input| {
+        with_fixture(|pair: &mut Pair| pair.send_frames(input, pair.handshake::<Push>()))
+    })
 }
 
 pub fn repairs() -> Part {
     let seeds = || {
-        let Pair { followed, led, .. } = Pair::set();
+        let Pair { followed, led, .. } = Pair::set_up();
         let request = |partition| body(0, &RepairRequest { partition, compact_below: Offset(1), ..Default::default() });
         vec![joined([request(followed), request(led)])]
     };
-    Part::new("repairs", seeds, |input| on_stage(|pair: &mut Pair| pair.converse(input, pair.greet::<RepairRequest>())))
+    Part::new("repairs", seeds, |input| {
+        with_fixture(|pair: &mut Pair| pair.send_frames(input, pair.handshake::<RepairRequest>()))
+    })
 }
 
-/// A pair of its own, in which node 1 dials the input.
-struct Dialling(Pair);
+/// A separate pair, in which node 1 connects to the fuzzer.
+struct OutboundPair(Pair);
 
-impl Stage for Dialling {
-    fn set() -> Self {
-        let mut pair = Pair::set();
+impl Fixture for OutboundPair {
+    fn set_up() -> Self {
+        let mut pair = Pair::set_up();
         pair.cluster[TWO].kill();
         let (host, options) = (pair.cluster[TWO].machine.boot().host(), SocketOptions::default());
         pair.listener = Some(pair.cluster.world.run(host.listen("", 9092, options)).unwrap());
         Self(pair)
     }
 
-    fn strike(&mut self) {
-        self.0.strike();
+    fn tear_down(&mut self) {
+        self.0.tear_down();
     }
 }
 
@@ -169,110 +183,119 @@ pub fn reports() -> Part {
         frame.finish().0.split_off(4)
     }
     let seeds = || {
-        let position = |end| Position { end: Offset(end), damage: NOWHERE, ..Default::default() };
+        let position = |end| FollowerLogState { end: Offset(end), corruption: NO_OFFSET, ..Default::default() };
         let at = |end| reply::<Push>(&Report { positions: vec![position(end)], ..Default::default() });
         let ack = Ack { written: Offset(2), bytes: 69, ..Default::default() };
         let acked = reply::<Push>(&Report { acks: vec![ack], ..Default::default() });
-        let lost = reply::<Push>(&Report { losses: vec![Loss::default()], ..Default::default() });
+        let lost = reply::<Push>(&Report { resets: vec![StreamReset::default()], ..Default::default() });
         vec![joined([at(1), acked]), joined([at(50), at(0), lost])]
     };
     let part = Part::new("reports", seeds, |input| {
-        on_stage(|Dialling(pair): &mut Dialling| {
-            let mut listener = pair.listener.take().expect("the stage has one");
-            let welcome = async {
+        with_fixture(|OutboundPair(pair): &mut OutboundPair| {
+            let mut listener = pair.listener.take().expect("the fixture has a listener");
+            let handshake_response = async {
                 let request = produce_request("led", 0, batch(&["next"]));
                 pair.dial(9092).await?.send(11, &request).await.ok()?;
                 loop {
-                    let mut link = Link::over(poll_fn(|cx| listener.poll_accept(cx)).await.ok()?.0);
-                    if link.frame().await.is_ok_and(|frame| frame.starts_with(&Push::GREETING_KEY.to_be_bytes())) {
-                        let welcome = Welcome { incarnation: INCARNATION, ..Default::default() };
-                        link.write(&framed(&reply::<Opener<Push>>(&welcome))).await.ok()?;
-                        pair.cluster.pause(PAUSE).await;
+                    let mut link = TestConnection::over(poll_fn(|cx| listener.poll_accept(cx)).await.ok()?.0);
+                    if link.frame().await.is_ok_and(|frame| frame.starts_with(&Push::HANDSHAKE_KEY.to_be_bytes())) {
+                        let handshake_response = HandshakeResponse { broker_epoch: BROKER_EPOCH, ..Default::default() };
+                        link.write(&framed(&reply::<Handshake<Push>>(&handshake_response))).await.ok()?;
+                        pair.cluster.pause(STEP_DELAY).await;
                         return Some(link);
                     }
                 }
             };
-            let is_fed = pair.converse(input, welcome);
+            let got_response = pair.send_frames(input, handshake_response);
             pair.listener = Some(listener);
-            is_fed
+            got_response
         })
     });
     Part { mutations: 20, ..part }
 }
 
-pub fn errands() -> Part {
+pub fn txn_requests() -> Part {
     let seeds = || {
-        let Pair { led, writer, .. } = Pair::set();
+        let Pair { led, writer, .. } = Pair::set_up();
         let (producer, epoch) = (ProducerId(writer.producer), ProducerEpoch(writer.epoch));
-        let errands = [
-            Errand::Enlist(Enlistment {
+        let txn_requests = [
+            TxnRequest::VerifyOrAdd(VerifyOrAddPartitions {
                 transactional_id: writer.id,
                 producer,
                 epoch,
                 partitions: vec![led],
                 adds: true,
             }),
-            Errand::Inquire(Inquiry { ledger: 0, suspects: vec![(producer, led)] }),
-            Errand::Mark(Marking { producer, epoch, partitions: vec![(led, LeaderEpoch(0))], ..Default::default() }),
+            TxnRequest::FindHanging(FindHangingTxns { coordinator_partition: 0, candidates: vec![(producer, led)] }),
+            TxnRequest::WriteMarkers(WriteMarkers {
+                producer,
+                epoch,
+                partitions: vec![(led, LeaderEpoch(0))],
+                ..Default::default()
+            }),
         ];
-        errands.map(|errand| body(0, &Errands { errands: vec![(7, errand)] })).into()
+        txn_requests.map(|request| body(0, &TxnRequests { requests: vec![(7, request)] })).into()
     };
-    let run = |input: &[u8]| on_stage(|pair: &mut Pair| pair.converse(input, pair.greet::<Errands>()));
-    Part { mutations: 50, ..Part::new("errands", seeds, run) }
+    let run = |input: &[u8]| with_fixture(|pair: &mut Pair| pair.send_frames(input, pair.handshake::<TxnRequests>()));
+    Part { mutations: 50, ..Part::new("transaction RPCs", seeds, run) }
 }
 
-/// The controller listener, as a third node that has been greeted.
-pub fn seat() -> Part {
+/// Fuzzes the controller listener, as a third node that has completed the handshake.
+pub fn raft_listener() -> Part {
     let seeds = || {
-        let (cluster, address) = (Pair::set().id, Address { host: "node3".into(), port: 9093 });
-        let seek = body(0, &Seek { cluster, address, ..Default::default() });
-        let errands = [
-            protocol::Errand::Decide(Order::new(&AllocateProducerIds {}, false)),
-            protocol::Errand::DescribeQuorum,
-            protocol::Errand::AddVoter(Default::default()),
-            protocol::Errand::RemoveVoter(Default::default()),
+        let (cluster, address) = (Pair::set_up().id, Address { host: "node3".into(), port: 9093 });
+        let seek = body(0, &JoinRequest { cluster, address, ..Default::default() });
+        let requests = [
+            protocol::ControllerRequest::Decide(EncodedCommand::new(&AllocateProducerIds {}, false)),
+            protocol::ControllerRequest::DescribeQuorum,
+            protocol::ControllerRequest::AddVoter(Default::default()),
+            protocol::ControllerRequest::RemoveVoter(Default::default()),
         ];
         let others = [
-            body(0, &Directions { cluster, configured: vec![ONE], ..Default::default() }),
+            body(0, &JoinResponse { cluster, configured_voters: vec![ONE], ..Default::default() }),
             body(0, &RaftMessage { cluster, ..Default::default() }),
-            body(0, &Answer { id: 1, outcome: protocol::Outcome::Done((1, "reply".into())) }),
+            body(0, &ForwardResponse { id: 1, result: protocol::ForwardResult::Done((1, "reply".into())) }),
         ];
-        let asks = errands.map(|errand| body(0, &Ask { id: 1, errand }));
-        asks.into_iter().chain(others).map(|message| joined([&seek, &message])).collect()
+        let forwards = requests.map(|request| body(0, &Forward { id: 1, request }));
+        forwards.into_iter().chain(others).map(|message| joined([&seek, &message])).collect()
     };
     let part = Part::new("the quorum's listener", seeds, |input| {
-        on_stage(|pair: &mut Pair| {
-            let greet = async {
+        with_fixture(|pair: &mut Pair| {
+            let handshake = async {
                 let ((version_min, version_max), node) = (PEER_VERSIONS.into_inner(), NodeId(3));
                 let identity =
-                    Identity { node, raft_id: 3, process: 3, version_min, version_max, ..Default::default() };
+                    NodeIdentity { node, raft_id: 3, process: 3, version_min, version_max, ..Default::default() };
                 let serial = pair.cluster.host().wall_time().0.cast_unsigned();
                 let mut link = pair.dial(9093).await?;
-                link.try_call(0, &Hello { identity, serial }).await.ok().map(|_| link)
+                link.try_call(0, &QuorumHandshake { identity, serial }).await.ok().map(|_| link)
             };
-            pair.converse(input, greet)
+            pair.send_frames(input, handshake)
         })
     });
     Part { mutations: 50, ..part }
 }
 
-/// Greetings, and the replies that the parts above never send.
+/// Fuzzes handshakes, and the responses that the parts above never send.
 pub fn replies() -> Part {
     let seeds = || {
-        let outcomes = [Outcome::Marked(vec![MarkerOutcome::Done]), Outcome::Enlisted(vec![Ok(())]), Outcome::Unserved];
-        let welcome = Welcome { refusal: Some("no".into()), ..Default::default() };
-        let outcomes = Outcomes { outcomes: (0..).zip(outcomes).collect() };
+        let results = [
+            TxnResponse::MarkersWritten(vec![MarkerResult::Done]),
+            TxnResponse::Verified(vec![Ok(())]),
+            TxnResponse::Unavailable,
+        ];
+        let handshake_response = HandshakeResponse { error: Some("no".into()), ..Default::default() };
+        let results = TxnResponses { results: (0..).zip(results).collect() };
         vec![
-            to_bytes(&outcomes, 0),
-            to_bytes(&welcome, 0),
-            to_bytes(&Greeting::default(), 0),
-            to_bytes(&Hello::default(), 0),
+            to_bytes(&results, 0),
+            to_bytes(&handshake_response, 0),
+            to_bytes(&HandshakeRequest::default(), 0),
+            to_bytes(&QuorumHandshake::default(), 0),
         ]
     };
-    Part::new("greetings and outcomes", seeds, |input| {
-        decoded::<Outcomes>(input).is_some()
-            | decoded::<Welcome>(input).is_some()
-            | decoded::<Greeting>(input).is_some()
-            | decoded::<Hello>(input).is_some()
+    Part::new("handshakes and responses", seeds, |input| {
+        decoded::<TxnResponses>(input).is_some()
+            | decoded::<HandshakeResponse>(input).is_some()
+            | decoded::<HandshakeRequest>(input).is_some()
+            | decoded::<QuorumHandshake>(input).is_some()
     })
 }

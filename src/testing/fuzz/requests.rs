@@ -1,11 +1,11 @@
-//! What clients send, to a whole node on which there is something of every kind.
+//! Fuzzes client requests against a full node that has resources of every kind.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::batches::CODECS;
-use super::round::{Stage, on_stage};
+use super::round::{Fixture, with_fixture};
 use super::{Part, checksums, joined, pieces};
 use crate::model::Timestamp;
 use crate::protocol::record::BatchBuilder;
@@ -19,55 +19,57 @@ use crate::protocol::wire::group::join_group::{JoinGroupRequest, JoinGroupReques
 use crate::protocol::wire::group::sync_group::{SyncGroupRequest, SyncGroupRequestAssignment};
 use crate::protocol::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::protocol::wire::{Request, RequestHeader};
-use crate::testing::scenarios::client::{Link, fetch_request, frame_of, metadata_request, numbered, produce_request};
-use crate::testing::scenarios::compaction::{BRISK, keyed};
-use crate::testing::scenarios::rights::SETTINGS;
-use crate::testing::scenarios::rights::probes::{Probe, probes};
-use crate::testing::scenarios::rights::scene::{Scene, commit, joining};
-use crate::testing::scenarios::rights::site::Site;
+use crate::testing::scenarios::authorization::SETTINGS;
+use crate::testing::scenarios::authorization::probes::{Probe, probes};
+use crate::testing::scenarios::authorization::resources::{TestResources, commit, consumer_join_request};
+use crate::testing::scenarios::authorization::test_broker::TestBroker;
+use crate::testing::scenarios::client::{
+    TestConnection, fetch_request, frame_of, metadata_request, numbered, produce_request,
+};
+use crate::testing::scenarios::compaction::{FAST_CLEANUP, keyed};
 use crate::testing::scenarios::server::Server;
 use crate::testing::scenarios::settings::{SET, edits};
 use crate::testing::sim::World;
 
 const OPEN_PORT: u16 = 9092;
 const SASL_PORT: u16 = 9094;
-/// A request may wait for as long as it likes, so the next one then takes a new connection.
-const PATIENCE: Duration = Duration::from_millis(200);
+/// A request may wait indefinitely, so after this timeout the next one uses a new connection.
+const TIMEOUT: Duration = Duration::from_millis(200);
 
 struct Node {
     server: Server,
-    scene: Scene,
+    scene: TestResources,
     probes: Vec<Probe>,
-    /// The one member of a classic group, which has joined and not yet synced.
+    /// The only member of a classic group. It has joined, but not sent SyncGroup yet.
     member_id: String,
 }
 
-impl Stage for Node {
-    fn set() -> Self {
+impl Fixture for Node {
+    fn set_up() -> Self {
         let own = [
             "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256",
             "sasl.scram.initial.users=SCRAM-SHA-256=[name=alice,password=a]",
         ];
         let world = World::new(1);
-        let mut server = Server::new(&world, &[&SETTINGS[..], &BRISK, &own].concat());
+        let mut server = Server::new(&world, &[&SETTINGS[..], &FAST_CLEANUP, &own].concat());
         server.config.core_memory_bytes = 4 << 20;
         world.run(async {
             server.start().await;
-            let mut site = Site::of(&server).await;
-            let scene = Scene::set(&mut site).await;
+            let mut site = TestBroker::of(&server).await;
+            let scene = TestResources::create(&mut site).await;
             let member_id = site.admin.call(3, &join("classic", scene.topic)).await.member_id;
             Self { server, scene, probes: probes(scene), member_id }
         })
     }
 
-    /// Whatever the node has accepted, it can clean up, and load again.
-    fn strike(&mut self) {
+    /// Checks that the node can clean up and reload whatever it has accepted.
+    fn tear_down(&mut self) {
         self.server.world.clone().run(async {
             self.server.pause(Duration::from_millis(1500)).await;
             self.server.kill();
-            // A client may have unregistered the node, which then stops and says so.
+            // A client may have unregistered the node, which then refuses to start.
             if self.server.try_start().await.is_ok() {
-                self.server.pause(PATIENCE).await;
+                self.server.pause(TIMEOUT).await;
             }
             assert_eq!(self.server.failure(), None);
         });
@@ -75,19 +77,22 @@ impl Stage for Node {
 }
 
 impl Node {
-    /// Sends each piece as a frame, and returns how many were not answered.
-    fn converse(&self, port: u16, input: &[u8]) -> usize {
+    /// Sends each piece as a frame, and returns how many got no response.
+    fn send_frames(&self, port: u16, input: &[u8]) -> usize {
         let (world, host) = (&self.server.world, self.server.host());
         world.run(async {
-            let (mut kept, mut unanswered) = (None, 0);
+            let (mut connection, mut unanswered) = (None, 0);
             for piece in pieces(input) {
                 let exchange = async {
-                    let mut link =
-                        if let Some(link) = kept.take() { link } else { Link::open(world, port).await.ok()? };
+                    let mut link = if let Some(link) = connection.take() {
+                        link
+                    } else {
+                        TestConnection::open(world, port).await.ok()?
+                    };
                     link.write(&framed(&checksums::with_batches(piece))).await.ok()?;
-                    link.frame().await.ok().inspect(|_| kept = Some(link))
+                    link.frame().await.ok().inspect(|_| connection = Some(link))
                 };
-                match host.until(host.now() + PATIENCE, exchange).await.flatten() {
+                match host.timeout_at(host.now() + TIMEOUT, exchange).await.flatten() {
                     Some(reply) if port == OPEN_PORT => self.check(piece, &reply),
                     Some(_) => {}
                     None => unanswered += 1,
@@ -97,7 +102,7 @@ impl Node {
         })
     }
 
-    /// A reply is that of its request, and can be decoded.
+    /// Checks that a response matches its request and can be decoded.
     fn check(&self, request: &[u8], reply: &Bytes) {
         let header = RequestHeader::peek(request).expect("it was answered");
         assert!(reply.starts_with(&header.correlation_id.to_be_bytes()));
@@ -107,35 +112,37 @@ impl Node {
     }
 
     fn requests(&self) -> Vec<Vec<u8>> {
-        let Scene { topic, consumers, .. } = self.scene;
+        let TestResources { topic, consumers, .. } = self.scene;
         let probed = self.probes.iter().flat_map(|it| it.versions.map(|version| (it.frame)(version).split_off(4)));
         let produce = |records| body(11, &produce_request(topic, 0, records));
-        let packed = CODECS.map(|codec| produce(keyed(BatchBuilder::new(codec), Timestamp(5), "a=1 b a=2")));
+        let compressed = CODECS.map(|codec| produce(keyed(BatchBuilder::new(codec), Timestamp(5), "a=1 b a=2")));
         let (group_id, member_id) = ("classic".to_owned(), self.member_id.clone());
         let assignment = assignment(topic).to_versioned(1).into();
         let assignments = vec![SyncGroupRequestAssignment { member_id: member_id.clone(), assignment }];
-        let beat = HeartbeatRequest { group_id, generation_id: 1, member_id, group_instance_id: None };
-        let (group_id, member_id) = (beat.group_id.clone(), beat.member_id.clone());
+        let heartbeat = HeartbeatRequest { group_id, generation_id: 1, member_id, group_instance_id: None };
+        let (group_id, member_id) = (heartbeat.group_id.clone(), heartbeat.member_id.clone());
         let sync = SyncGroupRequest { group_id, generation_id: 1, member_id, assignments, ..Default::default() };
-        let pattern =
-            ConsumerGroupHeartbeatRequest { subscribed_topic_regex: Some("or.*".into()), ..joining("re", &[]) };
-        let owning = ConsumerGroupHeartbeatRequest { member_epoch: 2, ..joining(consumers, &[topic]) };
+        let pattern = ConsumerGroupHeartbeatRequest {
+            subscribed_topic_regex: Some("or.*".into()),
+            ..consumer_join_request("re", &[])
+        };
+        let owning = ConsumerGroupHeartbeatRequest { member_epoch: 2, ..consumer_join_request(consumers, &[topic]) };
         let session = |session_epoch| FetchRequest { session_epoch, ..fetch_request(topic, &[(0, 0)]) };
         let settings = [("segment.ms", SET, "1"), ("retention.bytes", SET, "100"), ("cleanup.policy", 2, "compact")];
-        let stories = [
-            joined([body(5, &sync), body(4, &beat), body(1, &joining("classic", &[topic]))]),
+        let sequences = [
+            joined([body(5, &sync), body(4, &heartbeat), body(1, &consumer_join_request("classic", &[topic]))]),
             joined([body(1, &pattern), body(1, &owning), body(9, &commit(consumers, &[topic], 3))]),
             joined([body(12, &session(0)), body(12, &session(1))]),
             joined([produce(numbered(5, 0, &["a", "b"])), produce(numbered(5, 2, &["c"]))]),
-            joined([body(1, &edits((2, topic), &settings)), packed[0].clone(), packed[1].clone()]),
+            joined([body(1, &edits((2, topic), &settings)), compressed[0].clone(), compressed[1].clone()]),
             body(9, &JoinGroupRequest { group_instance_id: Some("i".into()), ..join(consumers, topic) }),
             body(3, &ApiVersionsRequest::default()),
         ];
-        stories.into_iter().chain(packed).chain(probed).collect()
+        sequences.into_iter().chain(compressed).chain(probed).collect()
     }
 }
 
-/// A frame without its size.
+/// A frame without its size prefix.
 pub fn body<R: Request>(version: i16, request: &R) -> Vec<u8> {
     frame_of(version, request).split_off(4)
 }
@@ -171,31 +178,31 @@ pub fn join(group: &str, topic: &str) -> JoinGroupRequest {
 pub fn frames() -> Part {
     // A JoinGroup may wait for the other members.
     let waiting = |input: &[u8]| usize::from(input.starts_with(&JoinGroupRequest::KEY.to_be_bytes()));
-    let run = move |input: &[u8]| on_stage(|node: &mut Node| node.converse(OPEN_PORT, input) <= waiting(input));
-    Part::new("frames", || Node::set().requests(), run)
+    let run = move |input: &[u8]| with_fixture(|node: &mut Node| node.send_frames(OPEN_PORT, input) <= waiting(input));
+    Part::new("frames", || Node::set_up().requests(), run)
 }
 
-/// The bytes go out as they are, sizes included, and without waiting for replies.
+/// Sends the bytes unchanged, including size prefixes, without waiting for responses.
 pub fn stream() -> Part {
     let seeds = || {
         let produce = frame_of(11, &produce_request("orders", 0, numbered(5, 0, &["a"])));
         vec![[&produce[..], &frame_of(12, &fetch_request("orders", &[(0, 0)])), &produce].concat()]
     };
     Part::new("a stream", seeds, |input| {
-        on_stage(|Node { server, .. }: &mut Node| {
+        with_fixture(|Node { server, .. }: &mut Node| {
             let exchange = async {
-                let mut link = Link::open(&server.world, OPEN_PORT).await.ok()?;
+                let mut link = TestConnection::open(&server.world, OPEN_PORT).await.ok()?;
                 link.write(&checksums::with_batches(input)).await.ok()?;
-                server.pause(PATIENCE / 10).await;
+                server.pause(TIMEOUT / 10).await;
                 link.frame().await.ok()
             };
             let host = server.host();
-            server.world.run(host.until(host.now() + PATIENCE, exchange)).flatten().is_some()
+            server.world.run(host.timeout_at(host.now() + TIMEOUT, exchange)).flatten().is_some()
         })
     })
 }
 
-/// The port that needs a login. Behind it is a user without rights.
+/// Fuzzes the SASL listener. Its only user has no permissions.
 pub fn sasl() -> Part {
     let seeds = || {
         let choose = |version, mechanism: &str| body(version, &SaslHandshakeRequest { mechanism: mechanism.into() });
@@ -210,8 +217,8 @@ pub fn sasl() -> Part {
             joined(scram),
         ]
     };
-    // A refusal comes late on purpose.
-    Part::new("logins", seeds, |input| on_stage(|node: &mut Node| node.converse(SASL_PORT, input) <= 1))
+    // An authentication failure is delayed on purpose.
+    Part::new("logins", seeds, |input| with_fixture(|node: &mut Node| node.send_frames(SASL_PORT, input) <= 1))
 }
 
 pub fn consumer_protocol() -> Part {

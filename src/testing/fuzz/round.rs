@@ -1,36 +1,36 @@
-//! A running node takes too long to set up for each input, so one serves a *round* of them. The simulator replays
-//! exactly, and so the inputs of a round bring back whatever they found.
+//! Starting a node for each input is too slow, so one node serves a *round* of inputs. The simulator is deterministic,
+//! so replaying a round's inputs reproduces any finding.
 
 use std::any::Any;
 use std::cell::RefCell;
 
 pub const INPUTS: usize = 32;
 
-pub trait Stage: Any {
-    fn set() -> Self
+pub trait Fixture: Any {
+    fn set_up() -> Self
     where
         Self: Sized;
 
-    /// Checks what the round has left behind.
-    fn strike(&mut self);
+    /// Checks the state that the round has left behind.
+    fn tear_down(&mut self);
 }
 
 thread_local! {
-    static STAGES: RefCell<Vec<Box<dyn Stage>>> = RefCell::default();
+    static FIXTURES: RefCell<Vec<Box<dyn Fixture>>> = RefCell::default();
 }
 
-/// The stages are out of their place meanwhile, so a panic drops them all.
-pub fn on_stage<S: Stage>(play: impl FnOnce(&mut S) -> bool) -> bool {
-    let mut stages = STAGES.take();
-    let place = stages.iter().position(|stage| (&**stage as &dyn Any).is::<S>()).unwrap_or_else(|| {
-        stages.push(Box::new(S::set()));
-        stages.len() - 1
+/// The fixtures are moved out of the thread-local during the call, so a panic drops all of them.
+pub fn with_fixture<S: Fixture>(run: impl FnOnce(&mut S) -> bool) -> bool {
+    let mut fixtures = FIXTURES.take();
+    let index = fixtures.iter().position(|fixture| (&**fixture as &dyn Any).is::<S>()).unwrap_or_else(|| {
+        fixtures.push(Box::new(S::set_up()));
+        fixtures.len() - 1
     });
-    let outcome = play((&mut *stages[place] as &mut dyn Any).downcast_mut().expect("it was found by its type"));
-    STAGES.set(stages);
-    outcome
+    let result = run((&mut *fixtures[index] as &mut dyn Any).downcast_mut().expect("it was found by its type"));
+    FIXTURES.set(fixtures);
+    result
 }
 
 pub fn end() {
-    STAGES.take().iter_mut().for_each(|stage| stage.strike());
+    FIXTURES.take().iter_mut().for_each(|fixture| fixture.tear_down());
 }

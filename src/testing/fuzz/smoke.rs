@@ -1,4 +1,4 @@
-//! What `cargo test` does with each target, so that neither it nor its seeds can rot.
+//! The smoke test that `cargo test` runs for each target, so that targets and seeds keep working.
 
 use fastrand::Rng;
 
@@ -26,12 +26,12 @@ pub fn test(target: &Target) {
 
 fn mutate(rng: &mut Rng, input: &mut Vec<u8>) {
     let start = rng.usize(..=input.len());
-    let stretch = start..input.len().min(start + (1 << rng.u8(..4)));
+    let range = start..input.len().min(start + (1 << rng.u8(..4)));
     match rng.u8(..6) {
-        0 => drop(input.drain(stretch)),
+        0 => drop(input.drain(range)),
         1 => input.insert(start, rng.u8(..)),
-        2 => input[stretch].fill(0xff),
-        3 => input[stretch].fill(0),
-        _ => input[stretch].iter_mut().take(1).for_each(|byte| *byte ^= 1 << rng.u8(..8)),
+        2 => input[range].fill(0xff),
+        3 => input[range].fill(0),
+        _ => input[range].iter_mut().take(1).for_each(|byte| *byte ^= 1 << rng.u8(..8)),
     }
 }

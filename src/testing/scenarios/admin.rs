@@ -1,4 +1,4 @@
-//! The life of a topic, and what an operator can ask about it.
+//! Topic lifecycle and admin requests.
 
 use super::client::fetch_request;
 use super::*;
@@ -14,13 +14,13 @@ use crate::protocol::wire::describe_topic_partitions::{Cursor, DescribeTopicPart
 use crate::protocol::wire::fetch::FetchRequest;
 use crate::protocol::wire::metadata::MetadataRequest;
 
-async fn delete(link: &mut Link, version: i16, name: &str) -> i16 {
+async fn delete(link: &mut TestConnection, version: i16, name: &str) -> i16 {
     let request = DeleteTopicsRequest { topic_names: vec![name.into()], ..Default::default() };
     link.call(version, &request).await.responses[0].error_code
 }
 
-/// The new start, or the error code.
-async fn delete_before(link: &mut Link, name: &str, partition_index: i32, offset: i64) -> Result<i64, i16> {
+/// The new log start offset, or the error code.
+async fn delete_before(link: &mut TestConnection, name: &str, partition_index: i32, offset: i64) -> Result<i64, i16> {
     let partitions = vec![DeleteRecordsPartition { partition_index, offset }];
     let topics = vec![DeleteRecordsTopic { name: name.into(), partitions }];
     let answer =
@@ -28,24 +28,24 @@ async fn delete_before(link: &mut Link, name: &str, partition_index: i32, offset
     if answer.error_code == code::NONE { Ok(answer.low_watermark) } else { Err(answer.error_code) }
 }
 
-fn growth(name: &str, count: i32, assigned: Option<&[&[i32]]>) -> CreatePartitionsRequest {
+fn grow_request(name: &str, count: i32, assigned: Option<&[&[i32]]>) -> CreatePartitionsRequest {
     let assignment = |ids: &&[i32]| CreatePartitionsAssignment { broker_ids: ids.to_vec() };
     let assignments = assigned.map(|all| all.iter().map(assignment).collect());
     let topics = vec![CreatePartitionsTopic { name: name.into(), count, assignments }];
     CreatePartitionsRequest { topics, ..Default::default() }
 }
 
-async fn grow(link: &mut Link, request: &CreatePartitionsRequest) -> i16 {
+async fn grow(link: &mut TestConnection, request: &CreatePartitionsRequest) -> i16 {
     link.call(3, request).await.results[0].error_code
 }
 
-async fn leaders(link: &mut Link, topic: &str) -> Vec<i32> {
+async fn leaders(link: &mut TestConnection, topic: &str) -> Vec<i32> {
     link.describe(topic).await.partitions.iter().map(|partition| partition.leader_id).collect()
 }
 
 #[test]
-fn each_topic_of_a_deletion_is_judged_by_itself() {
-    story(&[], async |server| {
+fn each_topic_of_a_deletion_gets_its_own_result() {
+    scenario(&[], async |server| {
         let (mut link, mut ids) = (server.connect(1).await, Vec::new());
         for name in ["by.name", "by-id", "both-ways", "both-at-once"] {
             ids.push(link.create_topic(name, 1, &[]).await.topic_id);
@@ -76,7 +76,7 @@ fn each_topic_of_a_deletion_is_judged_by_itself() {
 
 #[test]
 fn a_topic_that_is_created_again_has_a_new_id_higher_epochs_and_no_records() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         server.topic("t", &[]).await.produce("t", batch(&["old"])).await.unwrap();
         server.crash_and_restart().await;
         server.crash_and_restart().await;
@@ -96,7 +96,7 @@ fn a_topic_that_is_created_again_has_a_new_id_higher_epochs_and_no_records() {
         for (request, expected) in [(in_session, code::INCONSISTENT_TOPIC_ID), (by_old_id, code::UNKNOWN_TOPIC_ID)] {
             assert_eq!(link.call(13, &request).await.responses[0].partitions[0].error_code, expected);
         }
-        assert_eq!(grow(&mut link, &growth("t", 2, None)).await, code::NONE);
+        assert_eq!(grow(&mut link, &grow_request("t", 2, None)).await, code::NONE);
         let new = link.describe("t").await;
         let epochs = [&old.partitions[0], &new.partitions[0], &new.partitions[1]].map(|state| state.leader_epoch);
         assert!(new.topic_id != old.topic_id && epochs == [2, 3, 3], "{epochs:?}");
@@ -109,7 +109,7 @@ fn a_topic_that_is_created_again_has_a_new_id_higher_epochs_and_no_records() {
 
 #[test]
 fn deleting_a_topic_frees_a_full_disk() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         let mut big = server.topic("big", &[]).await;
         server.machine.set_capacity(Some(server.machine.used_bytes() + (20 << 20)));
         while big.produce("big", batch(&[vec![0; 500_000]])).await.is_ok() {}
@@ -126,18 +126,18 @@ fn deleting_a_topic_frees_a_full_disk() {
 #[test]
 fn an_internal_topic_keeps_its_partitions_and_records() {
     const INTERNAL: &str = "__consumer_offsets";
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         let mut link = server.connect(0).await;
         assert_eq!(link.create_topic(INTERNAL, -1, &[]).await.error_code, code::NONE);
         assert_eq!(delete(&mut link, 5, INTERNAL).await, code::INVALID_TOPIC_EXCEPTION);
-        assert_eq!(grow(&mut link, &growth(INTERNAL, 99, None)).await, code::INVALID_TOPIC_EXCEPTION);
+        assert_eq!(grow(&mut link, &grow_request(INTERNAL, 99, None)).await, code::INVALID_TOPIC_EXCEPTION);
         assert_eq!(delete_before(&mut link, INTERNAL, 0, -1).await, Err(code::INVALID_TOPIC_EXCEPTION));
     });
 }
 
 #[test]
 fn records_are_deleted_up_to_an_offset_and_stay_deleted() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         let mut link = server.topic("t", &[("retention.ms", "-1")]).await;
         link.produce("t", batch(&["x"; 10])).await.unwrap();
         let beyond = Err(code::OFFSET_OUT_OF_RANGE);
@@ -164,8 +164,8 @@ fn records_are_deleted_up_to_an_offset_and_stay_deleted() {
 }
 
 #[test]
-fn each_core_tells_the_sizes_of_its_own_partitions_in_each_log_dir() {
-    story(&["log.dirs=/a,/b"], async |server| {
+fn each_core_reports_the_sizes_of_its_own_partitions_in_each_log_dir() {
+    scenario(&["log.dirs=/a,/b"], async |server| {
         server.machine.set_capacity(Some(1 << 30));
         server.create("t", 4, &[]).await;
         let (mut link, records) = (server.connect(1).await, batch(&["x"]));
@@ -189,7 +189,7 @@ fn each_core_tells_the_sizes_of_its_own_partitions_in_each_log_dir() {
 
 #[test]
 fn deletion_can_be_forbidden() {
-    story(&["delete.topic.enable=false"], async |server| {
+    scenario(&["delete.topic.enable=false"], async |server| {
         let mut link = server.topic("t", &[]).await;
         assert_eq!(delete(&mut link, 3, "t").await, code::TOPIC_DELETION_DISABLED);
         assert_eq!(delete(&mut link, 2, "t").await, code::INVALID_REQUEST);
@@ -199,14 +199,14 @@ fn deletion_can_be_forbidden() {
 
 #[test]
 fn added_partitions_keep_the_topic_even_and_take_records_at_once() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         let mut link = server.topic("t", &[]).await;
         server.create("other", 1, &[]).await;
         link.produce("t", batch(&["old"])).await.unwrap();
-        let trial = CreatePartitionsRequest { validate_only: true, ..growth("t", 9, None) };
-        assert_eq!(grow(&mut link, &trial).await, code::NONE);
-        assert_eq!(grow(&mut link, &growth("t", 2, None)).await, code::NONE);
-        assert_eq!(grow(&mut link, &growth("t", 4, Some(&[&[10_001], &[10_001]]))).await, code::NONE);
+        let dry_run = CreatePartitionsRequest { validate_only: true, ..grow_request("t", 9, None) };
+        assert_eq!(grow(&mut link, &dry_run).await, code::NONE);
+        assert_eq!(grow(&mut link, &grow_request("t", 2, None)).await, code::NONE);
+        assert_eq!(grow(&mut link, &grow_request("t", 4, Some(&[&[10_001], &[10_001]]))).await, code::NONE);
         assert_eq!(server.connect(1).await.produce_to("t", 3, batch(&["new"])).await, Ok(0));
 
         server.crash_and_restart().await;
@@ -218,20 +218,20 @@ fn added_partitions_keep_the_topic_even_and_take_records_at_once() {
 }
 
 #[test]
-fn a_bad_growth_gets_kafkas_code_and_changes_nothing() {
-    story(&[], async |server| {
+fn a_bad_create_partitions_gets_kafkas_code_and_changes_nothing() {
+    scenario(&[], async |server| {
         let mut link = server.topic("t", &[]).await;
-        let mut twice = growth("t", 2, None);
-        twice.topics.extend(growth("t", 3, None).topics);
+        let mut twice = grow_request("t", 2, None);
+        twice.topics.extend(grow_request("t", 3, None).topics);
         for (request, expected) in [
-            (growth("absent", 2, None), code::UNKNOWN_TOPIC_OR_PARTITION),
-            (growth("t", 1, None), code::INVALID_PARTITIONS),
-            (growth("t", i32::MIN, None), code::INVALID_PARTITIONS),
-            (growth("t", i32::MAX, None), code::POLICY_VIOLATION),
-            (growth("t", 9000, None), code::POLICY_VIOLATION),
-            (growth("t", 3, Some(&[&[1]])), code::INVALID_REPLICA_ASSIGNMENT),
-            (growth("t", 2, Some(&[&[2]])), code::INVALID_REPLICA_ASSIGNMENT),
-            (growth("t", 2, Some(&[&[1, 10_001]])), code::INVALID_REPLICA_ASSIGNMENT),
+            (grow_request("absent", 2, None), code::UNKNOWN_TOPIC_OR_PARTITION),
+            (grow_request("t", 1, None), code::INVALID_PARTITIONS),
+            (grow_request("t", i32::MIN, None), code::INVALID_PARTITIONS),
+            (grow_request("t", i32::MAX, None), code::POLICY_VIOLATION),
+            (grow_request("t", 9000, None), code::POLICY_VIOLATION),
+            (grow_request("t", 3, Some(&[&[1]])), code::INVALID_REPLICA_ASSIGNMENT),
+            (grow_request("t", 2, Some(&[&[2]])), code::INVALID_REPLICA_ASSIGNMENT),
+            (grow_request("t", 2, Some(&[&[1, 10_001]])), code::INVALID_REPLICA_ASSIGNMENT),
             (twice, code::INVALID_REQUEST),
         ] {
             assert_eq!(grow(&mut link, &request).await, expected, "{request:?}");
@@ -241,7 +241,12 @@ fn a_bad_growth_gets_kafkas_code_and_changes_nothing() {
 }
 
 /// Each topic as `name:indexes` or `name!error`, and the cursor that follows.
-async fn page(link: &mut Link, names: &[&str], limit: i32, cursor: Option<Cursor>) -> (String, Option<Cursor>) {
+async fn page(
+    link: &mut TestConnection,
+    names: &[&str],
+    limit: i32,
+    cursor: Option<Cursor>,
+) -> (String, Option<Cursor>) {
     let topics = names.iter().map(|&name| TopicRequest { name: name.into() }).collect();
     let response =
         link.call(0, &DescribeTopicPartitionsRequest { topics, response_partition_limit: limit, cursor }).await;
@@ -256,8 +261,8 @@ async fn page(link: &mut Link, names: &[&str], limit: i32, cursor: Option<Cursor
 }
 
 #[test]
-fn a_cursor_leads_through_every_partition_once() {
-    story(&["max.request.partition.size.limit=3"], async |server| {
+fn a_cursor_visits_every_partition_once() {
+    scenario(&["max.request.partition.size.limit=3"], async |server| {
         for (name, partitions) in [("c", 2), ("a", 4), ("b", 2)] {
             server.create(name, partitions, &[]).await;
         }
@@ -280,7 +285,7 @@ fn a_cursor_leads_through_every_partition_once() {
 
 #[test]
 fn the_cluster_is_described_as_metadata_describes_it() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         let mut link = server.connect(1).await;
         let cluster = link.call(2, &DescribeClusterRequest::default()).await;
         let brokers: Vec<_> = cluster.brokers.iter().map(|broker| (broker.broker_id, broker.port)).collect();
@@ -295,7 +300,7 @@ fn the_cluster_is_described_as_metadata_describes_it() {
 
 #[test]
 fn an_internal_topic_is_compacted_whoever_creates_it() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         let mut link = server.connect(0).await;
         let refused = link.create_topic("__consumer_offsets", 1, &[("cleanup.policy", "compact,delete")]).await;
         assert_eq!(refused.error_code, code::INVALID_CONFIG);

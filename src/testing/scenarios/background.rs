@@ -1,22 +1,22 @@
-//! Background jobs that hang, and the watchdog.
+//! Tests hanging background jobs and the watchdog.
 
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 
-use super::compaction::{BRISK, COMPACT, keyed};
+use super::compaction::{COMPACT, FAST_CLEANUP, keyed};
 use super::*;
-use crate::host::{Haste, Host};
+use crate::host::{Host, Priority};
 use crate::protocol::record::BatchBuilder;
 use crate::testing::sim::Machine;
 
 const HOUR: Duration = Duration::from_hours(1);
 
-fn on_machine(tell: impl AsyncFnOnce(&Machine, &Host)) {
+fn on_machine(test: impl AsyncFnOnce(&Machine, &Host)) {
     let world = World::new(1);
     let machine = world.machine("m");
-    world.run(tell(&machine, &machine.boot().host()));
+    world.run(test(&machine, &machine.boot().host()));
 }
 
 #[test]
@@ -24,16 +24,16 @@ fn a_job_that_has_lost_its_wakeup_is_woken() {
     on_machine(async |_, host| {
         let mut is_first_poll = true;
         let unwoken = poll_fn(move |_| if std::mem::take(&mut is_first_poll) { Poll::Pending } else { Poll::Ready(7) });
-        assert_eq!(host.in_spare_time(Haste::Gentle, async |_| unwoken.await).await, 7);
+        assert_eq!(host.spawn_background(Priority::Idle, async |_| unwoken.await).await, 7);
         assert_eq!(host.watchdog().stalls(), 1);
     });
 }
 
 #[test]
-fn a_job_that_the_gentle_thread_never_starts_moves_to_the_hurried_one() {
+fn a_job_that_never_starts_at_idle_priority_moves_to_normal_priority() {
     on_machine(async |machine, host| {
         machine.keep_busy(Some(Duration::MAX));
-        assert_eq!(host.in_spare_time(Haste::Gentle, async |_| 7).await, 7);
+        assert_eq!(host.spawn_background(Priority::Idle, async |_| 7).await, 7);
         assert_eq!(host.watchdog().stalls(), 1);
     });
 }
@@ -46,7 +46,7 @@ fn a_long_job_that_makes_progress_is_left_alone() {
                 host.sleep(20 * SECOND).await;
             }
         };
-        host.try_in_spare_time(Haste::Gentle, work).await.unwrap();
+        host.try_spawn_background(Priority::Idle, work).await.unwrap();
         assert_eq!(host.watchdog().stalls(), 0);
     });
 }
@@ -61,16 +61,16 @@ fn only_a_few_hung_jobs_are_abandoned_at_a_time() {
                 host.sleep(HOUR).await;
                 has_ended.store(true, Ordering::Relaxed);
             };
-            host.try_in_spare_time(Haste::Gentle, work).await.unwrap_err();
+            host.try_spawn_background(Priority::Idle, work).await.unwrap_err();
             assert_eq!(has_one_ended.load(Ordering::Relaxed), nth == 5);
         }
     });
 }
 
 #[test]
-fn a_compaction_that_hangs_in_any_of_its_jobs_is_begun_anew() {
+fn a_compaction_that_hangs_in_any_of_its_jobs_is_restarted() {
     for (jobs_before, polls) in [(0, 0), (0, 3), (1, 0), (1, 1), (1, 4), (3, 2)] {
-        story(&BRISK, async |server| {
+        scenario(&FAST_CLEANUP, async |server| {
             let settings = [COMPACT[0], COMPACT[1], COMPACT[2], ("min.compaction.lag.ms", "20000")];
             let (mut link, now) = (server.topic("t", &settings).await, server.host().wall_time());
             for _ in 0..10 {

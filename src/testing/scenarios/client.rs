@@ -1,4 +1,4 @@
-//! A bare client, which sends exactly what a story tells it to.
+//! A minimal client connection, which sends exactly what a scenario tells it to.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -59,16 +59,16 @@ pub fn produce_request(topic: &str, index: i32, records: Bytes) -> ProduceReques
     }
 }
 
-/// Asks for a megabyte from each of `places`, which are partitions with their offsets, and does not wait.
-pub fn fetch_request(topic: &str, places: &[(i32, i64)]) -> FetchRequest {
-    let place = |&(partition, fetch_offset)| FetchPartition {
+/// Fetches up to a megabyte from each of `positions`, which are partitions with their offsets, without waiting.
+pub fn fetch_request(topic: &str, positions: &[(i32, i64)]) -> FetchRequest {
+    let position = |&(partition, fetch_offset)| FetchPartition {
         partition,
         fetch_offset,
         partition_max_bytes: 1 << 20,
         ..Default::default()
     };
     let topic =
-        FetchTopic { topic: topic.into(), partitions: places.iter().map(place).collect(), ..Default::default() };
+        FetchTopic { topic: topic.into(), partitions: positions.iter().map(position).collect(), ..Default::default() };
     FetchRequest { min_bytes: 1, topics: vec![topic], ..Default::default() }
 }
 
@@ -92,44 +92,47 @@ pub fn frame_of<R: Request>(version: i16, request: &R) -> Vec<u8> {
     writer.finish().0
 }
 
-/// A node's settings, what it has loaded by them, and the name of a listener.
-type Papers = (Config, Security, &'static str);
+/// A node's config, the security state loaded from it, and the name of a listener.
+type CredentialsState = (Config, Security, &'static str);
 
 thread_local! {
-    static PASSPORT: RefCell<Option<Rc<Papers>>> = RefCell::default();
+    static CREDENTIALS: RefCell<Option<Rc<CredentialsState>>> = RefCell::default();
 }
 
-/// While a story holds one, each link that it dials goes through a listener's handshake as a node would.
-pub struct Passport;
+/// While a scenario holds this, each connection that it opens authenticates to the listener as a node would.
+pub struct TestCredentials;
 
-impl Passport {
-    pub fn hold(config: Config, security: Security, listener: &'static str) -> Self {
-        PASSPORT.set(Some(Rc::new((config, security, listener))));
+impl TestCredentials {
+    pub fn install(config: Config, security: Security, listener: &'static str) -> Self {
+        CREDENTIALS.set(Some(Rc::new((config, security, listener))));
         Self
     }
 }
 
-impl Drop for Passport {
+impl Drop for TestCredentials {
     fn drop(&mut self) {
-        PASSPORT.take();
+        CREDENTIALS.take();
     }
 }
 
-pub struct Link(Box<dyn Socket>);
+pub struct TestConnection(Box<dyn Socket>);
 
-impl Link {
+impl TestConnection {
     pub async fn open(world: &World, port: u16) -> io::Result<Self> {
         world.connect(ADDRESS, port).await.map(Self)
     }
 
     pub async fn dial(host: &Host, machine: &str, port: u16) -> io::Result<Self> {
-        let link = Self::dial_without_passport(host, machine, port).await?;
-        let Some(passport) = PASSPORT.with_borrow(Clone::clone) else { return Ok(link) };
-        let (config, security, listener) = &*passport;
-        Box::pin(security.introduce(host, config, listener, link.0, machine)).await.map(Self).map_err(io::Error::other)
+        let link = Self::dial_unauthenticated(host, machine, port).await?;
+        let Some(credentials) = CREDENTIALS.with_borrow(Clone::clone) else { return Ok(link) };
+        let (config, security, listener) = &*credentials;
+        Box::pin(security.client_handshake(host, config, listener, link.0, machine))
+            .await
+            .map(Self)
+            .map_err(io::Error::other)
     }
 
-    pub async fn dial_without_passport(host: &Host, machine: &str, port: u16) -> io::Result<Self> {
+    pub async fn dial_unauthenticated(host: &Host, machine: &str, port: u16) -> io::Result<Self> {
         host.connect(machine, port, SocketOptions::default()).await.map(Self)
     }
 
@@ -172,7 +175,7 @@ impl Link {
         Ok(self.read(size as usize).await?.into())
     }
 
-    /// The correlation id of a request is its key, so a reply out of turn shows.
+    /// A request's correlation id is its API key, so an out-of-order response is detected.
     pub async fn receive<R: Request>(&mut self, version: i16) -> io::Result<R::Response> {
         let (id, response) = wire::decode_response::<R>(&self.frame().await?, version).unwrap();
         assert_eq!(id, i32::from(R::KEY));

@@ -11,17 +11,17 @@ use crate::model::{Map, ProducerEpoch, ProducerId, Sequence, Timestamp};
 use crate::protocol::record::{self, BatchBuilder, Codec};
 use crate::protocol::wire::fetch::FetchRequest;
 
-pub const BRISK: [&str; 3] =
+pub const FAST_CLEANUP: [&str; 3] =
     ["log.cleaner.backoff.ms=1000", "log.retention.check.interval.ms=1000", "connections.max.idle.ms=-1"];
-/// Each batch has a segment of its own.
+/// Each batch gets its own segment.
 pub const COMPACT: [(&str, &str); 3] =
     [("cleanup.policy", "compact"), ("internal.segment.bytes", "1"), ("min.cleanable.dirty.ratio", "0")];
 const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
 
 /// An offset, a key and a value.
-type Entry = (i64, String, Option<String>);
+type KeyedRecord = (i64, String, Option<String>);
 
-/// From text such as `a=1 b`, in which `b` is a tombstone.
+/// Builds a batch from text such as `a=1 b`, where `b` is a tombstone.
 pub fn keyed(mut builder: BatchBuilder, time: Timestamp, text: &str) -> Bytes {
     for word in text.split(' ') {
         let (key, value) = word.split_once('=').map_or((word, None), |(key, value)| (key, Some(value.as_bytes())));
@@ -30,14 +30,14 @@ pub fn keyed(mut builder: BatchBuilder, time: Timestamp, text: &str) -> Bytes {
     builder.build().into()
 }
 
-async fn write(server: &Server, link: &mut Link, batches: &[&str]) {
+async fn write(server: &Server, link: &mut TestConnection, batches: &[&str]) {
     for text in batches {
         link.produce("t", keyed(BatchBuilder::default(), server.host().wall_time(), text)).await.unwrap();
     }
 }
 
-/// Reads from the start to the end as a consumer does, with a decoder that is not ours.
-async fn read(link: &mut Link, bytes: i32) -> io::Result<Vec<Entry>> {
+/// Reads the whole log as a consumer would, decoding with the `kafka-protocol` crate.
+async fn read(link: &mut TestConnection, bytes: i32) -> io::Result<Vec<KeyedRecord>> {
     let (mut entries, mut next) = (Vec::new(), 0);
     loop {
         link.send(FETCH, &FetchRequest { max_bytes: bytes, ..fetch_request("t", &[(0, next)]) }).await?;
@@ -58,37 +58,38 @@ async fn read(link: &mut Link, bytes: i32) -> io::Result<Vec<Entry>> {
     }
 }
 
-/// As in `0:a=1 1:b`.
-pub async fn shown(link: &mut Link) -> String {
-    let show =
-        |(offset, key, value): Entry| format!("{offset}:{key}{}", value.map(|it| format!("={it}")).unwrap_or_default());
+/// The log formatted as `0:a=1 1:b`.
+pub async fn log_summary(link: &mut TestConnection) -> String {
+    let show = |(offset, key, value): KeyedRecord| {
+        format!("{offset}:{key}{}", value.map(|it| format!("={it}")).unwrap_or_default())
+    };
     read(link, 1).await.unwrap().into_iter().map(show).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
 fn each_keys_last_value_stays_at_its_offset_in_its_codec_and_a_tombstone_only_for_a_while() {
     for codec in CODECS {
-        story(&BRISK, async |server| {
+        scenario(&FAST_CLEANUP, async |server| {
             let mut link = server.topic("t", &[&COMPACT[..], &[("delete.retention.ms", "60000")]].concat()).await;
             assert_eq!(link.produce("t", batch(&["no key"])).await, Err(code::INVALID_RECORD));
             for text in ["a=1 b=1 c=1 d=1", "a=2 d=2", "a=3 b d=3", "d=4"] {
                 link.produce("t", keyed(BatchBuilder::new(codec), Timestamp(5), text)).await.unwrap();
             }
             server.pause(50 * SECOND).await;
-            assert_eq!(shown(&mut link).await, "2:c=1 6:a=3 7:b 8:d=3 9:d=4");
+            assert_eq!(log_summary(&mut link).await, "2:c=1 6:a=3 7:b 8:d=3 9:d=4");
             assert_eq!(record::verify(bytes_of(&link.fetch("t", 0).await)).unwrap().codec(), codec);
             assert_eq!(offsets_of(&link.fetch("t", 4).await)[0], 6);
             assert_eq!(link.list_offset("t", 0).await.offset, 2);
             server.crash_and_restart().await;
             server.pause(20 * SECOND).await;
-            assert_eq!(shown(&mut server.leader("t", 0).await).await, "2:c=1 6:a=3 8:d=3 9:d=4");
+            assert_eq!(log_summary(&mut server.leader("t", 0).await).await, "2:c=1 6:a=3 8:d=3 9:d=4");
         });
     }
 }
 
 #[test]
-fn a_producers_last_batch_stays_empty_so_that_even_the_bare_log_knows_it() {
-    story(&BRISK, async |server| {
+fn a_producers_last_batch_is_kept_empty_so_that_its_state_can_be_rebuilt_from_segments() {
+    scenario(&FAST_CLEANUP, async |server| {
         let mut link = server.topic("t", &COMPACT).await;
         let numbered = |sequence, text| {
             let mut builder = BatchBuilder::default();
@@ -115,22 +116,22 @@ fn a_producers_last_batch_stays_empty_so_that_even_the_bare_log_knows_it() {
 }
 
 #[test]
-fn the_lags_and_the_ratio_say_when() {
+fn the_compaction_lags_and_the_dirty_ratio_decide_when_to_compact() {
     let compact = ("cleanup.policy", "compact");
     for (settings, seconds) in [
         (&[&COMPACT[..], &[("min.compaction.lag.ms", "100000")]].concat(), 100),
         (&vec![compact, ("min.cleanable.dirty.ratio", "1"), ("max.compaction.lag.ms", "200000")], 200),
     ] {
-        story(&BRISK, async |server| {
+        scenario(&FAST_CLEANUP, async |server| {
             let mut link = server.topic("t", settings).await;
             write(server, &mut link, &["a=1", "a=2", "b=1"]).await;
             server.pause((seconds - 2) * SECOND).await;
-            assert_eq!(shown(&mut link).await, "0:a=1 1:a=2 2:b=1");
+            assert_eq!(log_summary(&mut link).await, "0:a=1 1:a=2 2:b=1");
             server.pause(5 * SECOND).await;
-            assert_eq!(shown(&mut link).await, "1:a=2 2:b=1");
+            assert_eq!(log_summary(&mut link).await, "1:a=2 2:b=1");
         });
     }
-    story(&BRISK, async |server| {
+    scenario(&FAST_CLEANUP, async |server| {
         let mut link = server.topic("t", &COMPACT[..2]).await;
         write(server, &mut link, &["a=1", "b=1", "c=1", "a=2"]).await;
         for (more, expected) in [("a=3", 5), ("a=4", 6), ("a=5", 7), ("a=6", 4)] {
@@ -144,28 +145,28 @@ fn the_lags_and_the_ratio_say_when() {
 
 #[test]
 fn a_topic_that_compacts_and_deletes_does_both() {
-    story(&BRISK, async |server| {
+    scenario(&FAST_CLEANUP, async |server| {
         let both = [("cleanup.policy", "compact,delete"), COMPACT[1], COMPACT[2], ("retention.ms", "100000")];
         let mut link = server.topic("t", &both).await;
         write(server, &mut link, &["old=1"]).await;
         server.pause(60 * SECOND).await;
         write(server, &mut link, &["a=1", "a=2", "b=1"]).await;
         server.pause(20 * SECOND).await;
-        assert_eq!(shown(&mut link).await, "0:old=1 2:a=2 3:b=1");
+        assert_eq!(log_summary(&mut link).await, "0:old=1 2:a=2 3:b=1");
         server.pause(30 * SECOND).await;
-        assert_eq!(shown(&mut link).await, "2:a=2 3:b=1");
+        assert_eq!(log_summary(&mut link).await, "2:a=2 3:b=1");
     });
 }
 
 #[test]
 fn a_changed_base_offset_is_noticed_among_gaps_and_never_compacted_into_the_log() {
-    story(&BRISK, async |server| {
+    scenario(&FAST_CLEANUP, async |server| {
         let mut link = server.topic("t", &[COMPACT[0], ("segment.ms", "1000"), COMPACT[2]]).await;
         write(server, &mut link, &[&["a=1"][..], &["b=1"; 300]].concat()).await;
         server.pause(2 * SECOND).await;
         write(server, &mut link, &["c=1"]).await;
         server.pause(10 * SECOND).await;
-        assert_eq!(shown(&mut link).await, "0:a=1 300:b=1 301:c=1");
+        assert_eq!(log_summary(&mut link).await, "0:a=1 300:b=1 301:c=1");
         server.stop().await;
         server.machine.flip_byte(&server.files("t-0", ".log")[0], 7);
         server.start().await;
@@ -179,26 +180,26 @@ fn a_changed_base_offset_is_noticed_among_gaps_and_never_compacted_into_the_log(
 
 #[test]
 fn cleanup_keeps_up_on_a_cpu_that_is_hardly_ever_idle() {
-    story(&BRISK, async |server| {
+    scenario(&FAST_CLEANUP, async |server| {
         server.machine.keep_busy(Some(20 * SECOND));
         let mut link = server.topic("t", &COMPACT).await;
         write(server, &mut link, &["a=1"; 30]).await;
         server.pause(100 * SECOND).await;
-        assert_eq!(shown(&mut link).await, "28:a=1 29:a=1");
+        assert_eq!(log_summary(&mut link).await, "28:a=1 29:a=1");
         assert_eq!(server.files("", ".scrap").len(), 0);
     });
 }
 
 #[test]
 fn a_reader_misses_nothing_at_any_moment_of_a_merge() {
-    story(&BRISK, async |server| {
+    scenario(&FAST_CLEANUP, async |server| {
         let settings = [COMPACT[0], COMPACT[2], ("segment.ms", "100"), ("min.compaction.lag.ms", "20000")];
         let mut link = server.topic("t", &settings).await;
         for text in ["a=1", "b=1", "c=1", "d=1"] {
             write(server, &mut link, &[text]).await;
             server.pause(SECOND / 5).await;
         }
-        // From now on the reader is served from runs and indexes that it has had loaded.
+        // From now on, reads are served from chunks and indexes loaded into the cache.
         server.crash_and_restart().await;
         let mut link = server.leader("t", 0).await;
         while server.files("", ".scrap").is_empty() {
@@ -206,27 +207,27 @@ fn a_reader_misses_nothing_at_any_moment_of_a_merge() {
         }
         let end = server.host().now() + SECOND / 10;
         while server.host().now() < end {
-            assert_eq!(shown(&mut link).await, "0:a=1 1:b=1 2:c=1 3:d=1");
+            assert_eq!(log_summary(&mut link).await, "0:a=1 1:b=1 2:c=1 3:d=1");
         }
         assert!(server.files("t-0", ".log").len() < 4);
     });
 }
 
-/// Every record that was sent, in the order of their offsets, and how many batches of them were acknowledged.
+/// Every record sent, in offset order, and how many batches and records were acknowledged.
 #[derive(Default)]
 struct History {
-    entries: Vec<Entry>,
+    entries: Vec<KeyedRecord>,
     batches: Vec<Bytes>,
     acknowledged: (usize, usize),
 }
 
 impl History {
-    /// Whatever a reader has met on its way through the log, applying it gives what applying everything would.
-    /// `known` records were acknowledged before it began.
-    fn check(&self, read: &[Entry], known: usize) {
+    /// Checks that applying the records read gives the same state as applying all records. `known` records were
+    /// acknowledged before the read began.
+    fn check(&self, read: &[KeyedRecord], known: usize) {
         assert!(read.iter().all(|entry| *entry == self.entries[entry.0 as usize]) && read.is_sorted());
         let end = read.last().map_or(0, |last| last.0 as usize + 1).max(known);
-        let state = |entries: &[Entry]| {
+        let state = |entries: &[KeyedRecord]| {
             let mut state: Map<_, _> = entries.iter().map(|(_, key, value)| (key.clone(), value.clone())).collect();
             state.retain(|_, value| value.is_some());
             state
@@ -235,7 +236,12 @@ impl History {
     }
 }
 
-async fn keep_writing(host: Host, mut link: Link, history: Rc<RefCell<History>>, keys: u64) -> io::Result<()> {
+async fn keep_writing(
+    host: Host,
+    mut link: TestConnection,
+    history: Rc<RefCell<History>>,
+    keys: u64,
+) -> io::Result<()> {
     loop {
         let batch = {
             let history = &mut *history.borrow_mut();
@@ -261,7 +267,7 @@ async fn keep_writing(host: Host, mut link: Link, history: Rc<RefCell<History>>,
     }
 }
 
-async fn keep_reading(host: Host, mut link: Link, history: Rc<RefCell<History>>) -> io::Result<()> {
+async fn keep_reading(host: Host, mut link: TestConnection, history: Rc<RefCell<History>>) -> io::Result<()> {
     loop {
         let known = history.borrow().acknowledged.1;
         let entries = read(&mut link, 5000).await?;
@@ -270,10 +276,10 @@ async fn keep_reading(host: Host, mut link: Link, history: Rc<RefCell<History>>)
     }
 }
 
-/// Returns how many of the crashes came in the middle of a swap.
+/// Returns how many of the crashes happened during a swap.
 fn crash_while_compacting(seed: u64) -> usize {
     let world = World::new(seed);
-    let (mut server, host) = (Server::new(&world, &[&BRISK[..], &["cores=1"]].concat()), world.host());
+    let (mut server, host) = (Server::new(&world, &[&FAST_CLEANUP[..], &["cores=1"]].concat()), world.host());
     // The cleaner has room for 448 keys.
     server.config.core_memory_bytes = 256 << 10;
     let (history, keys, mut swaps) = (Rc::new(RefCell::new(History::default())), [30, 3000][seed as usize % 2], 0);
@@ -286,7 +292,7 @@ fn crash_while_compacting(seed: u64) -> usize {
             let reader = keep_reading(host.clone(), server.connect(0).await, history.clone());
             host.spawn(async { drop(futures_lite::future::zip(writer, reader).await) });
             server.pause(Duration::from_millis(world.random() % 8000)).await;
-            // The crash comes some syncs after the cleaner has begun to write.
+            // Crash a few fsyncs after the cleaner has started writing.
             let deadline = host.now() + 10 * SECOND;
             while server.files("", ".scrap").is_empty() && host.now() < deadline {
                 server.pause(SECOND / 500).await;

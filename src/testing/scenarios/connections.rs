@@ -4,7 +4,7 @@ use crate::protocol::wire::fetch::FetchRequest;
 
 #[test]
 fn a_bad_frame_costs_only_its_own_connection() {
-    story(&["socket.request.max.bytes=10000"], async |server| {
+    scenario(&["socket.request.max.bytes=10000"], async |server| {
         let mut healthy = server.topic("t", &[]).await;
         let too_large = frame_of(PRODUCE, &produce_request("t", 0, batch(&[[0; 10_000]])));
         let frames: [&[u8]; 7] = [
@@ -25,8 +25,8 @@ fn a_bad_frame_costs_only_its_own_connection() {
 }
 
 #[test]
-fn half_sent_frames_take_no_memory_on_their_word_and_hold_up_nobody_for_long() {
-    story(&["cores=1"], async |server| {
+fn partial_frames_get_no_memory_for_their_announced_size_and_block_nobody_for_long() {
+    scenario(&["cores=1"], async |server| {
         let (mut healthy, host) = (server.topic("t", &[]).await, server.host());
         let mut stalled = Vec::new();
         for _ in 0..20 {
@@ -38,9 +38,9 @@ fn half_sent_frames_take_no_memory_on_their_word_and_hold_up_nobody_for_long() {
         healthy.produce("t", batch(&[vec![0; 1_000_000]])).await.unwrap();
         assert!(host.now() - began < SECOND);
 
-        // These really send more than the budget for arriving frames, and then stop.
+        // These actually send more than the receive budget, and then stop.
         for link in &mut stalled[..3] {
-            host.until(host.now() + SECOND / 2, link.write(&vec![0; 1_500_000])).await;
+            host.timeout_at(host.now() + SECOND / 2, link.write(&vec![0; 1_500_000])).await;
         }
         let began = host.now();
         healthy.produce("t", batch(&["small"])).await.unwrap();
@@ -53,7 +53,7 @@ fn half_sent_frames_take_no_memory_on_their_word_and_hold_up_nobody_for_long() {
 
 #[test]
 fn clients_that_never_read_are_slowed_and_at_last_closed_while_others_are_served() {
-    story(&["cores=1"], async |server| {
+    scenario(&["cores=1"], async |server| {
         server.config.core_memory_bytes = 8 << 20;
         let mut link = server.topic("t", &[]).await;
         for _ in 0..40 {
@@ -61,13 +61,13 @@ fn clients_that_never_read_are_slowed_and_at_last_closed_while_others_are_served
         }
         server.crash_and_restart().await;
         let before = server.machine.stats().bytes_read;
-        let mut deaf = Vec::new();
+        let mut non_readers = Vec::new();
         for first in 0..20 {
             let mut link = server.connect(0).await;
             for offset in first..40 {
                 link.send(FETCH, &fetch_request("t", &[(0, offset)])).await.unwrap();
             }
-            deaf.push(link);
+            non_readers.push(link);
         }
         server.pause(3 * SECOND).await;
         assert!(server.machine.stats().bytes_read - before < 10_000_000, "they asked for 240 MB");
@@ -78,19 +78,19 @@ fn clients_that_never_read_are_slowed_and_at_last_closed_while_others_are_served
 }
 
 #[test]
-fn a_crowd_that_never_reads_holds_up_no_reader_and_a_newcomer_only_briefly() {
-    story(&["cores=1"], async |server| {
+fn clients_that_never_read_block_no_consumer_and_a_new_one_only_briefly() {
+    scenario(&["cores=1"], async |server| {
         server.config.core_memory_bytes = 32 << 20;
         let (mut reader, host) = (server.topic("t", &[]).await, server.host());
         for _ in 0..10 {
             reader.produce("t", batch(&[vec![0; 400_000]])).await.unwrap();
         }
         assert_eq!(reader.values_of("t", 0).await.len(), 10);
-        let mut deaf = Vec::new();
+        let mut non_readers = Vec::new();
         for nth in 0..20 {
             let mut link = server.connect(0).await;
             link.send(FETCH, &fetch_request("t", &[(0, nth % 10)])).await.unwrap();
-            deaf.push(link);
+            non_readers.push(link);
         }
         server.pause(SECOND / 10).await;
         let began = host.now();
@@ -104,19 +104,19 @@ fn a_crowd_that_never_reads_holds_up_no_reader_and_a_newcomer_only_briefly() {
 }
 
 #[test]
-fn a_newcomer_does_not_queue_behind_a_crowd_that_asks_ahead() {
-    story(&["cores=1"], async |server| {
+fn a_new_consumer_does_not_queue_behind_clients_that_pipeline_fetches() {
+    scenario(&["cores=1"], async |server| {
         server.config.core_memory_bytes = 32 << 20;
         let (mut writer, host) = (server.topic("t", &[]).await, server.host());
         for _ in 0..10 {
             writer.produce("t", batch(&[vec![0; 400_000]])).await.unwrap();
         }
-        let mut deaf = Vec::new();
+        let mut non_readers = Vec::new();
         for _ in 0..100 {
-            deaf.push(server.connect(0).await);
+            non_readers.push(server.connect(0).await);
         }
         for _ in 0..2 {
-            for (nth, link) in (0..).zip(&mut deaf) {
+            for (nth, link) in (0..).zip(&mut non_readers) {
                 link.send(FETCH, &fetch_request("t", &[(0, nth % 10)])).await.unwrap();
             }
             server.pause(SECOND / 10).await;
@@ -128,8 +128,8 @@ fn a_newcomer_does_not_queue_behind_a_crowd_that_asks_ahead() {
 }
 
 #[test]
-fn a_long_wait_is_not_taken_for_hoarding_while_others_hoard_records() {
-    story(&["cores=1"], async |server| {
+fn a_long_poll_is_not_evicted_while_slow_clients_hold_records() {
+    scenario(&["cores=1"], async |server| {
         server.config.core_memory_bytes = 32 << 20;
         let mut waiting = server.topic("t", &[]).await;
         server.create("quiet", 1, &[]).await;
@@ -138,11 +138,11 @@ fn a_long_wait_is_not_taken_for_hoarding_while_others_hoard_records() {
         }
         waiting.send(FETCH, &FetchRequest { max_wait_ms: 10_000, ..fetch_request("quiet", &[(0, 0)]) }).await.unwrap();
         server.pause(6 * SECOND).await;
-        let mut deaf = Vec::new();
+        let mut non_readers = Vec::new();
         for nth in 0..40 {
             let mut link = server.connect(0).await;
             link.send(FETCH, &fetch_request("t", &[(0, nth % 10)])).await.unwrap();
-            deaf.push(link);
+            non_readers.push(link);
         }
         waiting.receive::<FetchRequest>(FETCH).await.expect("the long poll is answered");
     });
@@ -150,21 +150,21 @@ fn a_long_wait_is_not_taken_for_hoarding_while_others_hoard_records() {
 
 #[test]
 fn idle_connections_are_closed_and_busy_ones_kept() {
-    story(&["connections.max.idle.ms=10000"], async |server| {
+    scenario(&["connections.max.idle.ms=10000"], async |server| {
         let (mut idle, mut busy, host) = (server.connect(0).await, server.topic("t", &[]).await, server.host());
         for _ in 0..4 {
             server.pause(2 * SECOND).await;
             busy.produce("t", batch(&["x"])).await.unwrap();
         }
-        assert_eq!(host.until(host.now() + SECOND, idle.is_closed()).await, None);
-        assert_eq!(host.until(host.now() + 4 * SECOND, idle.is_closed()).await, Some(true));
+        assert_eq!(host.timeout_at(host.now() + SECOND, idle.is_closed()).await, None);
+        assert_eq!(host.timeout_at(host.now() + 4 * SECOND, idle.is_closed()).await, Some(true));
         assert_eq!(busy.produce("t", batch(&["x"])).await, Ok(4));
     });
 }
 
 #[test]
-fn a_full_core_turns_connections_away_until_a_client_leaves_even_in_a_long_poll() {
-    story(&["cores=1", "max.connections=1"], async |server| {
+fn a_full_core_rejects_connections_until_a_client_leaves_even_in_a_long_poll() {
+    scenario(&["cores=1", "max.connections=1"], async |server| {
         let mut first = server.connect(0).await;
         first.create_topic("t", 1, &[]).await;
         first.send(FETCH, &FetchRequest { max_wait_ms: 500_000, ..fetch_request("t", &[(0, 0)]) }).await.unwrap();

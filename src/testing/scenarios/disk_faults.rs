@@ -4,18 +4,18 @@ use super::*;
 #[test]
 fn a_full_disk_refuses_writes_serves_reads_and_takes_writes_again_when_there_is_room() {
     for size in [2000, 100_000] {
-        story(&[], async |server| {
+        scenario(&[], async |server| {
             let mut link = server.topic("t", &[]).await;
             server.machine.set_capacity(Some(6 << 20));
             let sent = |sequence: i32| numbered(9, sequence, &[vec![sequence as u8; size]]);
             let mut written = 0;
-            let refusal = loop {
+            let error_code = loop {
                 match link.produce("t", sent(written)).await {
                     Ok(_) => written += 1,
                     Err(code) => break code,
                 }
             };
-            assert_eq!(refusal, code::KAFKA_STORAGE_ERROR);
+            assert_eq!(error_code, code::KAFKA_STORAGE_ERROR);
             server.pause(20 * SECOND).await;
             assert_eq!(link.values_of("t", 0).await.len(), written as usize);
             assert_eq!(link.produce("t", sent(written)).await, Err(code::KAFKA_STORAGE_ERROR));
@@ -34,7 +34,7 @@ fn a_full_disk_refuses_writes_serves_reads_and_takes_writes_again_when_there_is_
 
 #[test]
 fn short_transfers_eagain_and_eintr_cost_no_record_in_writes_or_in_recovery() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         server.machine.interrupt_disk(Some(4));
         let mut link = server.topic("t", &[("internal.segment.bytes", "300000")]).await;
         let sent: Vec<_> = (0..20).map(|nth| vec![nth; [10, 9000, 100_000][usize::from(nth % 3)]]).collect();
@@ -47,9 +47,9 @@ fn short_transfers_eagain_and_eintr_cost_no_record_in_writes_or_in_recovery() {
 }
 
 #[test]
-fn a_failed_sync_stops_the_node_and_acknowledges_nothing() {
+fn a_failed_fsync_halts_the_node_and_acknowledges_nothing() {
     for size in [10, 100_000] {
-        story(&[], async |server| {
+        scenario(&[], async |server| {
             let mut link = server.topic("t", &[("flush.messages", "1")]).await;
             link.produce("t", batch(&[vec![0; size]])).await.unwrap();
             server.pause(20 * SECOND).await;

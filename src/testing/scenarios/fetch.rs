@@ -8,7 +8,7 @@ fn in_session(session_id: i32, session_epoch: i32, request: FetchRequest) -> Fet
     FetchRequest { session_id, session_epoch, ..request }
 }
 
-/// The partitions of a reply, each with the offsets of its records.
+/// The partitions in a response, each with the offsets of its records.
 fn contents(response: &FetchResponse) -> Vec<(i32, Vec<i64>)> {
     let partitions = response.responses.iter().flat_map(|topic| &topic.partitions);
     partitions.map(|data| (data.partition_index, offsets_of(data))).collect()
@@ -16,14 +16,14 @@ fn contents(response: &FetchResponse) -> Vec<(i32, Vec<i64>)> {
 
 #[test]
 fn a_fetch_starts_at_the_batch_that_holds_its_offset_wherever_that_is_kept() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         let mut link = server.topic("t", &[("internal.segment.bytes", "100")]).await;
         for _ in 0..2 {
             link.produce("t", batch(&["a", "b"])).await.unwrap();
         }
-        for place in ["journal", "cache", "disk"] {
-            assert_eq!(offsets_of(&link.fetch("t", 1).await), [0, 1, 2, 3], "{place}");
-            assert_eq!(offsets_of(&link.fetch("t", 3).await), [2, 3], "{place}");
+        for source in ["journal", "cache", "disk"] {
+            assert_eq!(offsets_of(&link.fetch("t", 1).await), [0, 1, 2, 3], "{source}");
+            assert_eq!(offsets_of(&link.fetch("t", 3).await), [2, 3], "{source}");
             let at_end = link.fetch("t", 4).await;
             assert_eq!((at_end.error_code, at_end.high_watermark, bytes_of(&at_end)), (code::NONE, 4, &[][..]));
             assert_eq!(link.fetch("t", 5).await.error_code, code::OFFSET_OUT_OF_RANGE);
@@ -35,7 +35,7 @@ fn a_fetch_starts_at_the_batch_that_holds_its_offset_wherever_that_is_kept() {
 
 #[test]
 fn only_the_first_partition_with_records_may_exceed_the_limits() {
-    story(&["cores=1"], async |server| {
+    scenario(&["cores=1"], async |server| {
         server.create("t", 3, &[]).await;
         let mut link = server.connect(0).await;
         for index in [1, 1, 2] {
@@ -44,16 +44,17 @@ fn only_the_first_partition_with_records_may_exceed_the_limits() {
         let mut request = fetch_request("t", &[(0, 0), (1, 0), (2, 0)]);
         let one_batch = [(0, vec![]), (1, vec![0]), (2, vec![])];
         assert_eq!(contents(&link.call(FETCH, &FetchRequest { max_bytes: 1, ..request.clone() }).await), one_batch);
-        request.topics[0].partitions.iter_mut().for_each(|asked| asked.partition_max_bytes = 1);
+        request.topics[0].partitions.iter_mut().for_each(|requested| requested.partition_max_bytes = 1);
         assert_eq!(contents(&link.call(FETCH, &request).await), one_batch);
     });
 }
 
 #[test]
 fn a_fetch_waits_for_its_minimum_or_its_deadline_but_not_on_an_error() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         let (mut reader, mut writer) = (server.topic("t", &[]).await, server.leader("t", 0).await);
-        let waiting = |places, min_bytes| FetchRequest { max_wait_ms: 10_000, min_bytes, ..fetch_request("t", places) };
+        let waiting =
+            |positions, min_bytes| FetchRequest { max_wait_ms: 10_000, min_bytes, ..fetch_request("t", positions) };
         let host = server.host();
         for (request, seconds) in
             [(waiting(&[(0, 0)], 1), 10), (waiting(&[(0, 0), (9, 0)], 1), 0), (waiting(&[], 1), 0)]
@@ -74,13 +75,13 @@ fn a_fetch_waits_for_its_minimum_or_its_deadline_but_not_on_an_error() {
 }
 
 #[test]
-fn a_session_sends_only_news_and_waits_on_the_partitions_that_it_implies() {
-    story(&["cores=1"], async |server| {
+fn a_session_sends_only_changes_and_waits_on_its_cached_partitions() {
+    scenario(&["cores=1"], async |server| {
         server.create("t", 2, &[]).await;
         let (mut reader, mut writer) = (server.connect(0).await, server.connect(0).await);
         let full = reader.call(FETCH, &in_session(0, 0, fetch_request("t", &[(0, 0), (1, 0)]))).await;
         assert_eq!(contents(&full), [(0, vec![]), (1, vec![])]);
-        let next = |epoch, places| in_session(full.session_id, epoch, fetch_request("t", places));
+        let next = |epoch, positions| in_session(full.session_id, epoch, fetch_request("t", positions));
         assert_eq!(contents(&reader.call(FETCH, &next(1, &[])).await), []);
 
         reader.send(FETCH, &FetchRequest { max_wait_ms: 60_000, ..next(2, &[]) }).await.unwrap();
@@ -102,28 +103,28 @@ fn a_session_sends_only_news_and_waits_on_the_partitions_that_it_implies() {
 }
 
 #[test]
-fn a_session_misses_no_record_while_its_partitions_come_go_and_rest() {
-    story(&["cores=1"], async |server| {
+fn a_session_misses_no_record_while_partitions_are_added_removed_and_idle() {
+    scenario(&["cores=1"], async |server| {
         server.create("t", 8, &[]).await;
         let (mut reader, mut writer) = (server.connect(0).await, server.connect(0).await);
         let session = reader.call(FETCH, &in_session(0, 0, fetch_request("t", &[(0, 0)]))).await.session_id;
-        let (mut random, mut ends, mut asked) = (fastrand::Rng::with_seed(1), [0; 8], [None; 8]);
-        asked[0] = Some(0);
+        let (mut random, mut ends, mut requested) = (fastrand::Rng::with_seed(1), [0; 8], [None; 8]);
+        requested[0] = Some(0);
         for epoch in 1..400 {
             let (written, moved) = (random.usize(..8), random.usize(..8));
             writer.produce_to("t", written as i32, batch(&["x"])).await.unwrap();
             ends[written] += 1;
-            asked[moved] = (moved == 0 || random.bool()).then(|| ends[moved] - random.i64(0..=1.min(ends[moved])));
-            let places = Vec::from_iter(asked[moved].map(|offset| (moved as i32, offset)));
-            let partitions = Vec::from_iter(places.is_empty().then_some(moved as i32));
+            requested[moved] = (moved == 0 || random.bool()).then(|| ends[moved] - random.i64(0..=1.min(ends[moved])));
+            let positions = Vec::from_iter(requested[moved].map(|offset| (moved as i32, offset)));
+            let partitions = Vec::from_iter(positions.is_empty().then_some(moved as i32));
             let forgotten_topics_data = vec![ForgottenTopic { topic: "t".into(), partitions, ..Default::default() }];
-            let request = FetchRequest { forgotten_topics_data, max_wait_ms: 1, ..fetch_request("t", &places) };
+            let request = FetchRequest { forgotten_topics_data, max_wait_ms: 1, ..fetch_request("t", &positions) };
             let request = FetchRequest { min_bytes: 1, ..in_session(session, epoch, request) };
             let mut got = contents(&reader.call(FETCH, &request).await);
             got.retain(|(_, offsets)| !offsets.is_empty());
             got.sort();
-            let owed = (0..8).filter_map(|it| Some((it as i32, Vec::from_iter(asked[it]?..ends[it]))));
-            assert_eq!(got, Vec::from_iter(owed.filter(|(_, offsets)| !offsets.is_empty())), "in request {epoch}");
+            let expected = (0..8).filter_map(|it| Some((it as i32, Vec::from_iter(requested[it]?..ends[it]))));
+            assert_eq!(got, Vec::from_iter(expected.filter(|(_, offsets)| !offsets.is_empty())), "in request {epoch}");
             if epoch % 100 == 0 {
                 server.pause(3 * SECOND).await;
             }
@@ -133,20 +134,20 @@ fn a_session_misses_no_record_while_its_partitions_come_go_and_rest() {
 
 #[test]
 fn partitions_take_turns_when_a_reply_has_room_for_one() {
-    story(&["cores=1"], async |server| {
+    scenario(&["cores=1"], async |server| {
         server.create("t", 3, &[]).await;
         let mut link = server.connect(0).await;
         for index in [0, 1, 2, 0, 1, 2] {
             link.produce_to("t", index, batch(&["x"])).await.unwrap();
         }
-        let (mut id, mut places, mut served) = (0, vec![(0, 0), (1, 0), (2, 0)], Vec::<(i32, i64)>::new());
+        let (mut id, mut positions, mut served) = (0, vec![(0, 0), (1, 0), (2, 0)], Vec::<(i32, i64)>::new());
         for epoch in 0..3 {
-            let request = FetchRequest { max_bytes: 1, ..in_session(id, epoch, fetch_request("t", &places)) };
+            let request = FetchRequest { max_bytes: 1, ..in_session(id, epoch, fetch_request("t", &positions)) };
             let response = link.call(FETCH, &request).await;
             id = response.session_id;
-            places =
+            positions =
                 contents(&response).iter().filter(|(_, offsets)| !offsets.is_empty()).map(|it| (it.0, 1)).collect();
-            served.extend(&places);
+            served.extend(&positions);
         }
         assert_eq!(served, [(0, 1), (1, 1), (2, 1)]);
     });
@@ -154,7 +155,7 @@ fn partitions_take_turns_when_a_reply_has_room_for_one() {
 
 #[test]
 fn a_full_cache_gives_no_session_until_one_has_been_idle() {
-    story(&["max.incremental.fetch.session.cache.slots=1"], async |server| {
+    scenario(&["max.incremental.fetch.session.cache.slots=1"], async |server| {
         let mut link = server.topic("t", &[]).await;
         let request = in_session(0, 0, fetch_request("t", &[(0, 0)]));
         assert_ne!(link.call(FETCH, &request).await.session_id, 0);
@@ -166,7 +167,7 @@ fn a_full_cache_gives_no_session_until_one_has_been_idle() {
 
 #[test]
 fn topic_ids_and_leader_epochs_are_checked() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         server.topic("t", &[]).await.produce("t", batch(&["x"])).await.unwrap();
         server.crash_and_restart().await;
         let mut link = server.leader("t", 0).await;
@@ -191,12 +192,12 @@ fn topic_ids_and_leader_epochs_are_checked() {
 
 #[test]
 fn produce_and_fetch_copy_no_record_on_the_way_out_and_send_no_message_between_shards() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         server.create("t", 2, &[]).await;
         let mut links = [server.leader("t", 0).await, server.leader("t", 1).await];
         let (messages, before) = (mailbox::messages_sent(), server.machine.stats());
         let mut fetched = 0;
-        // First from the journal's buffers and the cache, and after the pause from the disk.
+        // Served first from the journal's buffers and the cache, and after the pause from disk.
         for pause in [0, 100] {
             for (index, link) in (0..).zip(&mut links) {
                 for size in [100_000, 100] {
@@ -215,7 +216,7 @@ fn produce_and_fetch_copy_no_record_on_the_way_out_and_send_no_message_between_s
 
 #[test]
 fn a_reader_of_a_backlog_does_not_send_the_readers_of_the_tail_to_the_disk() {
-    story(&["cores=1"], async |server| {
+    scenario(&["cores=1"], async |server| {
         server.config.core_memory_bytes = 2 << 20;
         let mut link = server.topic("old", &[]).await;
         for _ in 0..60 {
@@ -233,7 +234,7 @@ fn a_reader_of_a_backlog_does_not_send_the_readers_of_the_tail_to_the_disk() {
 
 #[test]
 fn a_fetch_of_many_lagging_partitions_reads_and_holds_little_more_than_it_sends() {
-    story(&["cores=1"], async |server| {
+    scenario(&["cores=1"], async |server| {
         server.create("t", 40, &[]).await;
         let mut link = server.connect(0).await;
         for index in 0..40 {
@@ -244,11 +245,11 @@ fn a_fetch_of_many_lagging_partitions_reads_and_holds_little_more_than_it_sends(
         server.stop().await;
         server.start().await;
         let mut link = server.connect(0).await;
-        // The first is limited by its own size, and the second by the memory that its records keep from being freed.
+        // The first fetch is limited by `max_bytes`, and the second by the memory that its records pin.
         for (max_bytes, first, read_max) in [(100_000, 0, 2_000_000), (i32::MAX, 10, 4_000_000)] {
-            let places: Vec<_> = (first..40).map(|index| (index, 0)).collect();
-            let mut request = FetchRequest { max_bytes, ..fetch_request("t", &places) };
-            request.topics[0].partitions.iter_mut().for_each(|asked| asked.partition_max_bytes = 50_000);
+            let positions: Vec<_> = (first..40).map(|index| (index, 0)).collect();
+            let mut request = FetchRequest { max_bytes, ..fetch_request("t", &positions) };
+            request.topics[0].partitions.iter_mut().for_each(|requested| requested.partition_max_bytes = 50_000);
             let before = server.machine.stats().bytes_read;
             assert!(link.fetch_with(&request).await[..2].iter().all(|data| offsets_of(data) == [0]));
             assert!(server.machine.stats().bytes_read - before < read_max);
@@ -258,13 +259,13 @@ fn a_fetch_of_many_lagging_partitions_reads_and_holds_little_more_than_it_sends(
 
 #[test]
 fn a_name_that_no_topic_can_have_is_not_echoed_for_each_partition() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         let mut link = server.topic("t", &[]).await;
         let id = link.call(FETCH, &in_session(0, 0, fetch_request("t", &[(0, 0)]))).await.session_id;
-        let (names, places) =
+        let (names, positions) =
             (["a", "b"].map(|letter| letter.repeat(30_000)), Vec::from_iter((0..100).map(|index| (index, 0))));
-        let mut request = in_session(id, 1, fetch_request(&names[0], &places));
-        request.topics.extend(fetch_request(&names[1], &places).topics);
+        let mut request = in_session(id, 1, fetch_request(&names[0], &positions));
+        request.topics.extend(fetch_request(&names[1], &positions).topics);
         let partitions = (0..100).step_by(2).collect();
         request.forgotten_topics_data =
             vec![ForgottenTopic { topic: names[0].clone(), partitions, ..Default::default() }];

@@ -1,7 +1,7 @@
-//! What readers and operators see of transactions.
+//! Tests how transactions appear to consumers and operators.
 
 use super::client::{FETCH, fetch_request, offsets_of};
-use super::writer::{Writer, ends};
+use super::txn_producer::{TxnProducer, stable_offset_and_high_watermark};
 use super::*;
 use crate::protocol::wire::fetch::{FetchRequest, PartitionData};
 use crate::protocol::wire::list_offsets::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
@@ -15,28 +15,28 @@ pub fn committed(offset: i64) -> FetchRequest {
     FetchRequest { isolation_level: 1, ..fetch_request("t", &[(0, offset)]) }
 }
 
-/// The first offsets of the aborted transactions that a reply lists.
+/// The first offsets of the aborted transactions in a response.
 pub fn aborted(data: &PartitionData) -> Vec<i64> {
     data.aborted_transactions.as_ref().expect("there is a list").iter().map(|it| it.first_offset).collect()
 }
 
-async fn committed_offset_at(link: &mut Link, timestamp: i64) -> i64 {
+async fn committed_offset_at(link: &mut TestConnection, timestamp: i64) -> i64 {
     let partitions = vec![ListOffsetsPartition { timestamp, ..Default::default() }];
     let topics = vec![ListOffsetsTopic { name: "t".into(), partitions }];
     let request = ListOffsetsRequest { isolation_level: 1, topics, ..Default::default() };
     link.call(10, &request).await.topics[0].partitions[0].offset
 }
 
-async fn describe(link: &mut Link, topic: &str, indexes: &[i32]) -> Vec<PartitionResponse> {
+async fn describe(link: &mut TestConnection, topic: &str, indexes: &[i32]) -> Vec<PartitionResponse> {
     let topics = vec![TopicRequest { name: topic.into(), partition_indexes: indexes.into() }];
     link.call(0, &DescribeProducersRequest { topics }).await.topics.remove(0).partitions
 }
 
 #[test]
 fn each_reply_lists_the_aborts_that_overlap_it_also_from_later_segments_and_after_a_crash() {
-    story(&SETTINGS, async |server| {
+    scenario(&SETTINGS, async |server| {
         let link = &mut server.topic("t", &[("internal.segment.bytes", "1")]).await;
-        let mut writer = Writer::init(server, "w", true).await;
+        let mut writer = TxnProducer::init(server, "w", true).await;
         for is_commit in [false, true, false] {
             for sequence in 0..2 {
                 writer.write(link, "t", 0, sequence).await.unwrap();
@@ -61,9 +61,9 @@ fn each_reply_lists_the_aborts_that_overlap_it_also_from_later_segments_and_afte
 
 #[test]
 fn an_open_transaction_bounds_fetches_and_lookups_and_its_end_wakes_a_waiting_reader() {
-    story(&SETTINGS, async |server| {
+    scenario(&SETTINGS, async |server| {
         let (link, reader) = (&mut server.topic("t", &[]).await, &mut server.leader("t", 0).await);
-        let mut writer = Writer::init(server, "w", true).await;
+        let mut writer = TxnProducer::init(server, "w", true).await;
         reader.send(FETCH, &FetchRequest { max_wait_ms: 60_000, ..committed(0) }).await.unwrap();
         writer.write(link, "t", 0, 0).await.unwrap();
         link.produce("t", batch(&["plain"])).await.unwrap();
@@ -88,9 +88,9 @@ fn an_open_transaction_bounds_fetches_and_lookups_and_its_end_wakes_a_waiting_re
 
 #[test]
 fn a_session_is_quiet_while_a_transaction_is_open_and_then_gets_its_records_and_its_abort() {
-    story(&SETTINGS, async |server| {
+    scenario(&SETTINGS, async |server| {
         let link = &mut server.topic("t", &[]).await;
-        let mut writer = Writer::init(server, "w", true).await;
+        let mut writer = TxnProducer::init(server, "w", true).await;
         writer.write(link, "t", 0, 0).await.unwrap();
         let session_id = link.call(FETCH, &FetchRequest { session_epoch: 0, ..committed(0) }).await.session_id;
         let next = |session_epoch| FetchRequest { session_id, session_epoch, topics: Vec::new(), ..committed(0) };
@@ -103,10 +103,10 @@ fn a_session_is_quiet_while_a_transaction_is_open_and_then_gets_its_records_and_
 
 #[test]
 fn an_operator_sees_where_a_producers_transaction_begins() {
-    story(&SETTINGS, async |server| {
+    scenario(&SETTINGS, async |server| {
         let link = &mut server.topic("t", &[]).await;
         link.produce("t", batch(&["plain"])).await.unwrap();
-        let mut writer = Writer::init(server, "w", false).await;
+        let mut writer = TxnProducer::init(server, "w", false).await;
         writer.add("t", &[0]).await;
         for sequence in 0..2 {
             writer.write(link, "t", 0, sequence).await.unwrap();
@@ -116,7 +116,7 @@ fn an_operator_sees_where_a_producers_transaction_begins() {
         let [known, unknown] = describe(link, "t", &[0, 0, 1]).await.try_into().unwrap();
         let [open] = known.active_producers.try_into().unwrap();
         assert_eq!((open.producer_id, open.last_sequence, open.coordinator_epoch), (writer.producer, 1, -1));
-        assert_eq!((open.current_txn_start_offset, ends(link, "t", 0).await), (1, (1, 3)));
+        assert_eq!((open.current_txn_start_offset, stable_offset_and_high_watermark(link, "t", 0).await), (1, (1, 3)));
         assert_eq!(unknown.error_code, code::UNKNOWN_TOPIC_OR_PARTITION);
         assert_eq!(describe(link, "no name", &[0]).await[0].error_code, code::INVALID_TOPIC_EXCEPTION);
 

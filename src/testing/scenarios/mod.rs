@@ -1,16 +1,17 @@
-//! Stories about the whole broker, told on the simulator through the wire protocol. Nothing here waits in real time.
+//! Whole-broker scenarios that run in the simulator and use the wire protocol. Nothing here waits in real time.
 
 pub mod client;
 pub mod server;
-pub mod writer;
+pub mod txn_producer;
 
 mod admin;
+pub mod authorization;
 mod background;
 mod certificates;
 pub mod cluster;
 pub mod compaction;
 mod connections;
-mod damage;
+mod corruption;
 mod disk_faults;
 mod fetch;
 mod format_compat;
@@ -18,31 +19,30 @@ mod groups;
 mod isolation;
 mod metadata;
 mod offsets;
-mod opening;
 mod power_cuts;
 mod produce;
 mod quotas;
 mod retention;
-pub mod rights;
 mod sasl;
 pub mod settings;
-mod start;
+mod startup;
+mod txn_verification;
 
 use std::time::Duration;
 
-use self::client::{Link, batch, numbered};
+use self::client::{TestConnection, batch, numbered};
 use self::server::Server;
 use crate::server::api::code;
 use crate::testing::sim::{World, for_seeds};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// Tells a story about a running node of two cores, whose `settings` win over the usual ones.
-fn story(settings: &[&str], tell: impl AsyncFnOnce(&mut Server)) {
+/// Runs a scenario against a started two-core node. `settings` override the defaults.
+fn scenario(settings: &[&str], test: impl AsyncFnOnce(&mut Server)) {
     let world = World::new(1);
     let mut server = Server::new(&world, settings);
     world.run(async {
         server.start().await;
-        tell(&mut server).await;
+        test(&mut server).await;
     });
 }

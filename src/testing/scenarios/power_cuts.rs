@@ -1,4 +1,4 @@
-//! Seeded runs that write, break the node at a random point, and check what recovery brings back.
+//! Seeded runs that write, crash the node at a random point, and check the recovered logs.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -16,19 +16,19 @@ const PARTITIONS: i32 = 2;
 const PRODUCERS: usize = 2;
 const TOPICS: [(&str, &str); 3] = [("lazy", "1000000000"), ("now-and-then", "7"), ("synced", "1")];
 
-/// A batch that was sent. Each of its records names the producer and its own sequence number.
+/// A batch that was sent. Each record encodes its producer and sequence number.
 struct Sent {
     sequence: i32,
     values: Vec<Vec<u8>>,
     acknowledged: Option<(i64, Instant)>,
 }
 
-/// All that is known of one partition.
+/// The history of one partition.
 struct History {
     topic: &'static str,
     index: i32,
     sent: [Vec<Sent>; PRODUCERS],
-    /// What the last recovery brought back, and what readers have seen since, with the time when they did.
+    /// The records from the last recovery and those read since, each with the time it was seen.
     seen: Vec<(Vec<u8>, Instant)>,
 }
 
@@ -36,7 +36,7 @@ impl History {
     fn extend(&mut self, producer: usize, host: &Host) {
         let sent = &mut self.sent[producer];
         let sequence = sent.last().map_or(0, |last| last.sequence + last.values.len() as i32);
-        // Some go through the journal, some past it, and some are larger than a segment.
+        // Some batches go through the journal, some bypass it, and some are larger than a segment.
         let size = [30, 30, 30, 700, 700, 5000, 5000, 40_000][host.random() as usize % 8];
         let value = |sequence: i32| {
             let mut value = [&[producer as u8][..], &sequence.to_be_bytes()].concat();
@@ -47,7 +47,7 @@ impl History {
         sent.push(Sent { sequence, values, acknowledged: None });
     }
 
-    /// Checks a recovered log. What was acknowledged or read up to `safe_until` must be in it.
+    /// Checks a recovered log. It must contain everything acknowledged or read up to `safe_until`.
     fn check(&mut self, log: Vec<Vec<u8>>, safe_until: Instant, now: Instant) {
         let name = format!("{}-{}", self.topic, self.index);
         for (offset, (value, _)) in self.seen.iter().enumerate().filter(|(_, (_, at))| *at <= safe_until) {
@@ -72,8 +72,8 @@ impl History {
     }
 }
 
-/// Keeps five batches in flight, and resends them in order after a refusal, until the connection breaks.
-async fn write(host: Host, mut link: Link, history: Rc<RefCell<History>>, producer: usize) -> io::Result<()> {
+/// Keeps up to five batches in flight, and resends them in order after an error, until the connection breaks.
+async fn write(host: Host, mut link: TestConnection, history: Rc<RefCell<History>>, producer: usize) -> io::Result<()> {
     let (topic, index) = (history.borrow().topic, history.borrow().index);
     loop {
         let unacknowledged = history.borrow().sent[producer].iter().position(|sent| sent.acknowledged.is_none());
@@ -92,23 +92,23 @@ async fn write(host: Host, mut link: Link, history: Rc<RefCell<History>>, produc
         }
         let mut refused = false;
         for at in in_flight {
-            let answer = link.acknowledgement().await?;
-            match answer.error_code {
+            let response = link.acknowledgement().await?;
+            match response.error_code {
                 code::NONE => {
                     let acknowledged = &mut history.borrow_mut().sent[producer][at].acknowledged;
-                    assert_eq!(acknowledged.get_or_insert((answer.base_offset, host.now())).0, answer.base_offset);
+                    assert_eq!(acknowledged.get_or_insert((response.base_offset, host.now())).0, response.base_offset);
                 }
                 code::KAFKA_STORAGE_ERROR => refused = true,
                 code::NOT_ENOUGH_REPLICAS if refused => {}
-                other => panic!("{topic}-{index} refused a batch with {other}: {:?}", answer.error_message),
+                other => panic!("{topic}-{index} refused a batch with {other}: {:?}", response.error_message),
             }
         }
-        let rest = if refused || host.random().is_multiple_of(3) { 2_000_000 } else { 2000 };
-        host.sleep(Duration::from_micros(host.random() % rest)).await;
+        let delay_max = if refused || host.random().is_multiple_of(3) { 2_000_000 } else { 2000 };
+        host.sleep(Duration::from_micros(host.random() % delay_max)).await;
     }
 }
 
-async fn follow(host: Host, mut link: Link, history: Rc<RefCell<History>>) -> io::Result<()> {
+async fn consume(host: Host, mut link: TestConnection, history: Rc<RefCell<History>>) -> io::Result<()> {
     let (topic, index) = (history.borrow().topic, history.borrow().index);
     loop {
         let next = history.borrow().seen.len() as i64;
@@ -122,13 +122,13 @@ async fn follow(host: Host, mut link: Link, history: Rc<RefCell<History>>) -> io
     }
 }
 
-struct Run {
+struct RandomRun {
     server: Server,
     host: Host,
     histories: Vec<Rc<RefCell<History>>>,
 }
 
-impl Run {
+impl RandomRun {
     fn below(&self, bound: u64) -> u64 {
         self.host.random() % bound
     }
@@ -155,7 +155,7 @@ impl Run {
                     write(self.host.clone(), self.server.leader(topic, index).await, history.clone(), producer);
                 self.host.spawn(async { drop(writer.await) });
             }
-            let reader = follow(self.host.clone(), self.server.leader(topic, index).await, history.clone());
+            let reader = consume(self.host.clone(), self.server.leader(topic, index).await, history.clone());
             self.host.spawn(async { drop(reader.await) });
         }
         for _ in 0..self.below(3) {
@@ -168,26 +168,26 @@ impl Run {
             self.pause_up_to(SECOND).await;
         }
         if self.below(2) == 0 {
-            self.mend_disk();
+            self.clear_disk_faults();
             self.pause_up_to(6 * SECOND).await;
         }
-        // Most of the time nothing is under way, so the end comes just after some write.
+        // The disk is idle most of the time, so time the crash to follow a write.
         let (writes, deadline) = (self.server.machine.stats().writes + self.below(20), self.host.now() + 2 * SECOND);
         while self.server.machine.stats().writes < writes && self.host.now() < deadline {
             self.pause_up_to(SECOND / 500).await;
         }
     }
 
-    fn mend_disk(&self) {
+    fn clear_disk_faults(&self) {
         self.server.machine.set_capacity(None);
         self.server.machine.fail_writes(false);
     }
 
-    /// Ends the process, and some of its successors while they recover. Says whether the power was cut.
-    async fn break_down(&mut self) -> bool {
+    /// Ends the process, and sometimes its successors during their recovery. Returns whether the power was cut.
+    async fn crash(&mut self) -> bool {
         let mut power_was_cut = false;
         if self.below(6) == 0 && self.server.halted().is_none() {
-            self.mend_disk();
+            self.clear_disk_faults();
             self.server.stop().await;
             self.server.cut_power();
             return false;
@@ -199,7 +199,7 @@ impl Run {
             } else {
                 self.server.kill();
             }
-            self.mend_disk();
+            self.clear_disk_faults();
             self.server.config.cores = Some(1 + self.below(3) as u16);
             if self.below(3) > 0 {
                 return power_was_cut;
@@ -212,10 +212,10 @@ impl Run {
     async fn round(&mut self) {
         let began = self.host.now();
         self.load().await;
-        // A node that has halted synced nothing from then on, and we do not know when that was.
+        // A halted node has fsynced nothing since it halted, and we do not know when that was.
         let a_second_ago = Instant::default() + (self.host.now() - Instant::default()).saturating_sub(SECOND);
         let synced_until = if self.server.halted().is_some() { began } else { began.max(a_second_ago) };
-        let power_was_cut = self.break_down().await;
+        let power_was_cut = self.crash().await;
         self.server.pause(SECOND).await;
         self.server.start().await;
         for history in &self.histories {
@@ -227,13 +227,13 @@ impl Run {
     }
 }
 
-/// Returns how many records the logs hold in the end, and a digest of the run.
+/// Returns the final number of records in the logs, and a digest of the run.
 fn run(seed: u64) -> (usize, u64) {
     let world = World::new(seed);
     let mut server = Server::new(&world, &["log.dirs=/one,/two"]);
-    // Little enough that caches evict, the journal wraps and snapshots are taken all the time.
+    // Small enough that caches evict, the journal wraps and snapshots are taken constantly.
     server.config.core_memory_bytes = [1 << 20, 4 << 20, 64 << 20][seed as usize % 3];
-    let mut run = Run { server, host: world.host(), histories: Vec::new() };
+    let mut run = RandomRun { server, host: world.host(), histories: Vec::new() };
     world.run(async {
         run.server.start().await;
         run.create_topics().await;
@@ -245,7 +245,7 @@ fn run(seed: u64) -> (usize, u64) {
 }
 
 #[test]
-fn what_was_promised_is_there_after_every_recovery_once_and_in_order() {
+fn acknowledged_records_survive_every_recovery_once_and_in_order() {
     let records = for_seeds(0..24, |seed| run(seed).0);
     assert!(records.iter().sum::<usize>() > 1000 * records.len(), "the runs wrote only {records:?} records");
 }

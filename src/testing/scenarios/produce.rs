@@ -8,7 +8,7 @@ use crate::protocol::wire::fetch::FetchRequest;
 use crate::protocol::wire::metadata::MetadataRequest;
 use crate::protocol::wire::produce::ProduceRequest;
 
-/// The batch with other bytes from `at` on, and a checksum to match.
+/// The batch with `bytes` written at `at`, and its CRC updated.
 fn patched(batch: &[u8], at: usize, bytes: &[u8]) -> Bytes {
     let mut batch = batch.to_vec();
     batch[at..at + bytes.len()].copy_from_slice(bytes);
@@ -25,7 +25,7 @@ fn timed(codec: Codec, times: &[i64]) -> Bytes {
 
 #[test]
 fn the_broker_stamps_its_own_epoch_and_the_true_max_timestamp() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         server.create("t", 1, &[]).await;
         server.crash_and_restart().await;
         let mut link = server.leader("t", 0).await;
@@ -41,7 +41,7 @@ fn the_broker_stamps_its_own_epoch_and_the_true_max_timestamp() {
 
 #[test]
 fn every_codec_is_stored_as_the_producer_sent_it() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         let mut link = server.topic("t", &[]).await;
         for codec in [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd] {
             let sent = timed(codec, &[1, 2]);
@@ -53,7 +53,7 @@ fn every_codec_is_stored_as_the_producer_sent_it() {
 
 #[test]
 fn bad_batches_get_kafkas_codes_and_leave_no_trace() {
-    story(&["batch.unpacked.max.bytes=100000"], async |server| {
+    scenario(&["batch.unpacked.max.bytes=100000"], async |server| {
         let mut link = server.topic("t", &[("max.message.bytes", "50000")]).await;
         let good = batch(&["one", "two"]);
         let bomb = BatchBuilder::new(Codec::Zstd).record(Timestamp(1), None, Some(&[0; 200_000])).build();
@@ -75,8 +75,8 @@ fn bad_batches_get_kafkas_codes_and_leave_no_trace() {
             assert_eq!(link.produce("t", records).await, Err(code));
         }
         let zstd = produce_request("t", 0, timed(Codec::Zstd, &[1]));
-        let answer = link.call(6, &zstd).await.responses.remove(0).partition_responses.remove(0);
-        assert_eq!(answer.error_code, code::UNSUPPORTED_COMPRESSION_TYPE);
+        let result = link.call(6, &zstd).await.responses.remove(0).partition_responses.remove(0);
+        assert_eq!(result.error_code, code::UNSUPPORTED_COMPRESSION_TYPE);
         link.send(PRODUCE, &ProduceRequest { acks: 7, ..zstd }).await.unwrap();
         assert_eq!(link.acknowledgement().await.unwrap().error_code, code::INVALID_REQUIRED_ACKS);
         assert_eq!(link.produce_to("t", 1, good.clone()).await, Err(code::UNKNOWN_TOPIC_OR_PARTITION));
@@ -85,29 +85,29 @@ fn bad_batches_get_kafkas_codes_and_leave_no_trace() {
 }
 
 #[test]
-fn a_batch_must_fit_in_a_segment_and_a_wrong_sequence_is_told_where_the_log_starts() {
-    story(&[], async |server| {
+fn a_batch_must_fit_in_a_segment_and_a_sequence_error_reports_the_log_start_offset() {
+    scenario(&[], async |server| {
         let mut link = server.topic("t", &[("max.message.bytes", "2000000"), ("segment.bytes", "1048576")]).await;
         for (records, expected) in [
             (batch(&[vec![0; 1 << 20]]), (code::RECORD_LIST_TOO_LARGE, -1)),
             (numbered(5, 1, &["x"]), (code::OUT_OF_ORDER_SEQUENCE_NUMBER, 0)),
         ] {
             let reply = link.call(PRODUCE, &produce_request("t", 0, records)).await.responses.remove(0);
-            let answer = &reply.partition_responses[0];
-            assert_eq!((answer.error_code, answer.log_start_offset), expected);
+            let result = &reply.partition_responses[0];
+            assert_eq!((result.error_code, result.log_start_offset), expected);
         }
     });
 }
 
 #[test]
 fn another_core_refuses_the_partition_and_names_its_leader() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         server.create("t", 1, &[]).await;
         let owner = server.shard_of("t", 0).await;
         let mut response = server.connect(1 - owner).await.call(PRODUCE, &produce_request("t", 0, batch(&["x"]))).await;
-        let answer = response.responses.remove(0).partition_responses.remove(0);
+        let result = response.responses.remove(0).partition_responses.remove(0);
         let leader = 1 + 10_000 * i32::from(owner);
-        assert_eq!((answer.error_code, answer.current_leader.leader_id), (code::NOT_LEADER_OR_FOLLOWER, leader));
+        assert_eq!((result.error_code, result.current_leader.leader_id), (code::NOT_LEADER_OR_FOLLOWER, leader));
         let endpoint = &response.node_endpoints[0];
         assert_eq!((endpoint.node_id, endpoint.port), (leader, 9092 + 100 * i32::from(owner)));
     });
@@ -115,7 +115,7 @@ fn another_core_refuses_the_partition_and_names_its_leader() {
 
 #[test]
 fn replies_keep_their_order_and_acks_0_gets_none() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         let mut link = server.topic("t", &[]).await;
         let silent = ProduceRequest { acks: 0, ..produce_request("t", 0, batch(&["silent"])) };
         link.send(FETCH, &FetchRequest { max_wait_ms: 300, ..fetch_request("t", &[(0, 0)]) }).await.unwrap();
@@ -131,8 +131,8 @@ fn replies_keep_their_order_and_acks_0_gets_none() {
 }
 
 #[test]
-fn what_a_client_sends_with_acks_0_before_it_leaves_is_stored() {
-    story(&[], async |server| {
+fn acks_0_batches_sent_before_a_disconnect_are_stored() {
+    scenario(&[], async |server| {
         let mut link = server.topic("t", &[]).await;
         let silent = ProduceRequest { acks: 0, ..produce_request("t", 0, batch(&["x"])) };
         link.write(&frame_of(PRODUCE, &silent).repeat(3000)).await.unwrap();
@@ -143,8 +143,8 @@ fn what_a_client_sends_with_acks_0_before_it_leaves_is_stored() {
 }
 
 #[test]
-fn a_retry_behind_its_original_is_answered_only_once_that_is_safe() {
-    story(&[], async |server| {
+fn a_retry_is_acknowledged_only_once_its_original_is_durable() {
+    scenario(&[], async |server| {
         let mut first = server.topic("t", &[("flush.messages", "1")]).await;
         let mut second = server.leader("t", 0).await;
         let request = produce_request("t", 0, numbered(9, 0, &["once"]));
@@ -158,8 +158,8 @@ fn a_retry_behind_its_original_is_answered_only_once_that_is_safe() {
 }
 
 #[test]
-fn duplicates_are_known_after_any_kind_of_stop_and_ids_are_never_reused() {
-    story(&[], async |server| {
+fn duplicates_are_detected_after_any_kind_of_restart_and_ids_are_never_reused() {
+    scenario(&[], async |server| {
         let mut ids = vec![server.topic("t", &[]).await.producer_id().await];
         for round in 0..3 {
             let mut link = server.leader("t", 0).await;
@@ -185,8 +185,8 @@ fn duplicates_are_known_after_any_kind_of_stop_and_ids_are_never_reused() {
 }
 
 #[test]
-fn a_producer_that_has_expired_goes_on_where_it_was() {
-    story(&["producer.id.expiration.ms=5000", "producer.id.expiration.check.interval.ms=1000"], async |server| {
+fn an_expired_producer_continues_at_any_sequence() {
+    scenario(&["producer.id.expiration.ms=5000", "producer.id.expiration.check.interval.ms=1000"], async |server| {
         let mut link = server.topic("t", &[]).await;
         assert_eq!(link.produce("t", numbered(9, 17, &["x"])).await, Err(code::OUT_OF_ORDER_SEQUENCE_NUMBER));
         assert_eq!(link.produce("t", numbered(9, 0, &["x"])).await, Ok(0));
@@ -197,8 +197,8 @@ fn a_producer_that_has_expired_goes_on_where_it_was() {
 }
 
 #[test]
-fn a_full_table_keeps_who_may_still_retry_and_makes_newcomers_wait() {
-    story(&["producer.table.max.entries=1", "connections.max.idle.ms=-1"], async |server| {
+fn a_full_table_keeps_producers_that_may_retry_and_makes_new_ones_wait() {
+    scenario(&["producer.table.max.entries=1", "connections.max.idle.ms=-1"], async |server| {
         let mut link = server.topic("t", &[]).await;
         assert_eq!(link.produce("t", numbered(1, 0, &["old"])).await, Ok(0));
         server.pause(14 * 60 * SECOND).await;
@@ -210,8 +210,8 @@ fn a_full_table_keeps_who_may_still_retry_and_makes_newcomers_wait() {
 }
 
 #[test]
-fn segments_roll_by_size_and_by_age_and_a_clean_stop_leaves_no_padding() {
-    story(&[], async |server| {
+fn segments_roll_by_size_and_by_age_and_a_clean_shutdown_leaves_no_padding() {
+    scenario(&[], async |server| {
         let mut link = server.topic("sized", &[("internal.segment.bytes", "250")]).await;
         let sent = batch(&[[7; 40]]);
         for _ in 0..5 {
@@ -233,7 +233,7 @@ fn segments_roll_by_size_and_by_age_and_a_clean_stop_leaves_no_padding() {
 
 #[test]
 fn small_appends_to_many_partitions_share_one_write() {
-    story(&["cores=1"], async |server| {
+    scenario(&["cores=1"], async |server| {
         server.create("t", 50, &[]).await;
         let mut link = server.connect(0).await;
         link.produce("t", batch(&["makes the journal's first files"])).await.unwrap();
@@ -243,9 +243,9 @@ fn small_appends_to_many_partitions_share_one_write() {
             .topic_data
             .extend((0..50).flat_map(|index| produce_request("t", index, batch(&[[1; 1000]])).topic_data));
         let before = server.machine.stats().writes;
-        let answers = link.call(PRODUCE, &request).await.responses;
-        assert!(answers.iter().all(|topic| topic.partition_responses[0].error_code == code::NONE));
-        assert_eq!((answers.len(), server.machine.stats().writes - before), (50, 1));
+        let results = link.call(PRODUCE, &request).await.responses;
+        assert!(results.iter().all(|topic| topic.partition_responses[0].error_code == code::NONE));
+        assert_eq!((results.len(), server.machine.stats().writes - before), (50, 1));
     });
 }
 
@@ -254,7 +254,7 @@ fn a_topic_may_stamp_the_time_and_force_a_codec_and_a_retry_gets_the_first_stamp
     for (name, codec) in
         [("uncompressed", Codec::None), ("gzip", Codec::Gzip), ("snappy", Codec::Snappy), ("lz4", Codec::Lz4)]
     {
-        story(&[], async |server| {
+        scenario(&[], async |server| {
             let mut link =
                 server.topic("t", &[("message.timestamp.type", "LogAppendTime"), ("compression.type", name)]).await;
             let mut builder = BatchBuilder::new(Codec::Zstd);
@@ -281,10 +281,10 @@ fn a_topic_may_stamp_the_time_and_force_a_codec_and_a_retry_gets_the_first_stamp
 }
 
 #[test]
-fn under_a_steady_load_no_sync_finds_much_to_do() {
+fn under_a_steady_load_every_fsync_flushes_little() {
     // The first size goes through the journal and is drained, and the second goes straight to its segment.
     for size in [30_000, 60_000] {
-        story(&["cores=1", "core.memory.bytes=134217728"], async move |server| {
+        scenario(&["cores=1", "core.memory.bytes=134217728"], async move |server| {
             let (mut link, records) = (server.topic("t", &[]).await, batch(&[vec![0; size]]));
             for _ in 0..20_000_000 / size {
                 link.produce("t", records.clone()).await.unwrap();

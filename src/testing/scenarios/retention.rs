@@ -1,6 +1,6 @@
 use super::client::offsets_of;
 use super::*;
-use crate::host::Open;
+use crate::host::OpenMode;
 use crate::model::Timestamp;
 use crate::protocol::record::BatchBuilder;
 use crate::protocol::wire::delete_topics::DeleteTopicsRequest;
@@ -8,14 +8,14 @@ use crate::protocol::wire::delete_topics::DeleteTopicsRequest;
 const CHECKS: [&str; 2] = ["log.retention.check.interval.ms=1000", "connections.max.idle.ms=-1"];
 const EARLIEST: i64 = -2;
 
-async fn write_now(server: &Server, link: &mut Link, size: usize) -> Result<i64, i16> {
+async fn write_now(server: &Server, link: &mut TestConnection, size: usize) -> Result<i64, i16> {
     let record = BatchBuilder::default().record(server.host().wall_time(), None, Some(&vec![0; size])).build();
     link.produce("t", record.into()).await
 }
 
 #[test]
 fn retention_by_size_keeps_at_least_that_much_and_removes_the_files_after_their_delay() {
-    story(&CHECKS, async |server| {
+    scenario(&CHECKS, async |server| {
         let settings =
             [("internal.segment.bytes", "100000"), ("retention.bytes", "200000"), ("file.delete.delay.ms", "9000")];
         let mut link = server.topic("t", &settings).await;
@@ -33,8 +33,8 @@ fn retention_by_size_keeps_at_least_that_much_and_removes_the_files_after_their_
 }
 
 #[test]
-fn retention_by_age_may_take_everything_and_leaves_the_end_and_the_producers() {
-    story(&CHECKS, async |server| {
+fn retention_by_age_may_delete_everything_but_keeps_the_end_offset_and_producer_state() {
+    scenario(&CHECKS, async |server| {
         let mut link = server.topic("t", &[("retention.ms", "60000")]).await;
         let mut builder = BatchBuilder::default();
         builder.producer(Default::default(), Default::default(), Default::default());
@@ -55,7 +55,7 @@ fn retention_by_age_may_take_everything_and_leaves_the_end_and_the_producers() {
 
 #[test]
 fn records_without_a_time_and_topics_that_only_compact_are_not_deleted_at_once() {
-    story(&CHECKS, async |server| {
+    scenario(&CHECKS, async |server| {
         for (topic, policy, time) in [("timeless", "delete", Timestamp::NONE), ("compacted", "compact", Timestamp(1))] {
             let settings = [("internal.segment.bytes", "1"), ("retention.ms", "60000"), ("cleanup.policy", policy)];
             let mut link = server.topic(topic, &settings).await;
@@ -75,7 +75,7 @@ fn records_without_a_time_and_topics_that_only_compact_are_not_deleted_at_once()
 #[test]
 fn retention_frees_a_full_disk_also_of_active_segments() {
     for segment_bytes in ["1048576", "1073741824"] {
-        story(&CHECKS, async |server| {
+        scenario(&CHECKS, async |server| {
             let settings = [("segment.bytes", segment_bytes), ("retention.ms", "60000"), ("file.delete.delay.ms", "0")];
             let mut link = server.topic("t", &settings).await;
             server.machine.set_capacity(Some(8 << 20));
@@ -92,8 +92,8 @@ fn retention_frees_a_full_disk_also_of_active_segments() {
 }
 
 #[test]
-fn a_topic_may_be_deleted_at_any_moment_of_the_work_on_it_and_its_name_used_again() {
-    story(&["log.retention.check.interval.ms=10", "log.cleaner.backoff.ms=10"], async |server| {
+fn a_topic_may_be_deleted_during_any_operation_and_its_name_reused() {
+    scenario(&["log.retention.check.interval.ms=10", "log.cleaner.backoff.ms=10"], async |server| {
         server.config.core_memory_bytes = 256 << 10;
         let settings =
             [("internal.segment.bytes", "50000"), ("cleanup.policy", "compact,delete"), ("retention.bytes", "900000")];
@@ -128,7 +128,7 @@ fn a_topic_may_be_deleted_at_any_moment_of_the_work_on_it_and_its_name_used_agai
 #[test]
 fn a_backup_keeps_the_segments_that_retention_compaction_and_topic_deletion_remove() {
     for remover in ["retention", "compaction", "topic deletion"] {
-        story(&[CHECKS[0], CHECKS[1], "log.cleaner.backoff.ms=1000"], async |server| {
+        scenario(&[CHECKS[0], CHECKS[1], "log.cleaner.backoff.ms=1000"], async |server| {
             let policy = ("cleanup.policy", if remover == "compaction" { "compact" } else { "delete" });
             let ages = [("retention.ms", "20000"), ("min.compaction.lag.ms", "20000"), ("file.delete.delay.ms", "0")];
             let settings = [&ages[..], &[policy, ("internal.segment.bytes", "1")]].concat();
@@ -141,7 +141,7 @@ fn a_backup_keeps_the_segments_that_retention_compaction_and_topic_deletion_remo
             let (segments, backup) = (server.files("t-0", ".log"), server.machine.boot().host());
             let before = [0, 1].map(|nth| server.machine.read_file(&segments[nth]));
             server.machine.hard_link(&segments[0], "/backup");
-            let being_copied = backup.disk().open(&segments[1], Open::Existing).await.unwrap();
+            let being_copied = backup.disk().open(&segments[1], OpenMode::Existing).await.unwrap();
             if remover == "topic deletion" {
                 delete_topic(server).await;
             }
@@ -157,7 +157,7 @@ fn a_backup_keeps_the_segments_that_retention_compaction_and_topic_deletion_remo
 #[test]
 fn the_files_of_a_deleted_topic_stay_for_their_delay_also_across_restarts() {
     for restarts in [0, 2] {
-        story(&CHECKS, async |server| {
+        scenario(&CHECKS, async |server| {
             let mut link = server.topic("t", &[("file.delete.delay.ms", "300000")]).await;
             write_now(server, &mut link, 400_000).await.unwrap();
             let end_of_delay = server.host().now() + 300 * SECOND;

@@ -1,4 +1,4 @@
-//! A node on a simulated machine, with what an operator can do to it.
+//! A node on a simulated machine, with the operations available to an operator.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -7,20 +7,20 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Link, code};
+use super::{TestConnection, code};
 use crate::config::Config;
-use crate::host::{Event, Host, Job, Signal};
+use crate::host::{BackgroundJob, Event, Host, Signal};
 use crate::model::BrokerId;
-use crate::server::node::{self, Surroundings};
+use crate::server::node::{self, ProcessEnv};
 use crate::testing::sim::{Machine, Process, World};
 
 pub const ADDRESS: &str = "node";
 
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;
 
-/// What a process has let us know.
+/// The observed status of a node process.
 #[derive(Default)]
-struct Life {
+struct ProcessStatus {
     ready: Cell<bool>,
     is_frozen: Cell<bool>,
     is_stopping: Cell<bool>,
@@ -32,10 +32,10 @@ struct Life {
 pub struct Server {
     pub world: World,
     pub machine: Machine,
-    /// Both count from the next start. The memory may be less than an operator could set.
+    /// Both take effect at the next startup. The memory may be below the minimum that an operator could set.
     pub config: Config,
     pub file_limit: u64,
-    running: Option<(Process, Rc<Life>)>,
+    running: Option<(Process, Rc<ProcessStatus>)>,
 }
 
 impl Server {
@@ -44,7 +44,7 @@ impl Server {
     }
 
     /// A second node on the same machine.
-    pub fn beside(other: &Self, settings: &[&str]) -> Self {
+    pub fn on_same_machine(other: &Self, settings: &[&str]) -> Self {
         Self::on(&other.world, other.machine.clone(), settings)
     }
 
@@ -68,18 +68,18 @@ impl Server {
         self.host().sleep(span).await;
     }
 
-    /// Starts the process, and does not wait for it to be ready.
+    /// Starts the process without waiting for it to be ready.
     pub fn boot(&mut self) {
         assert!(!self.is_running());
-        let (process, life) = (self.machine.boot(), Rc::new(Life::default()));
-        self.running = Some((process.clone(), life.clone()));
+        let (process, status) = (self.machine.boot(), Rc::new(ProcessStatus::default()));
+        self.running = Some((process.clone(), status.clone()));
         let (host, config) = (process.host(), Arc::new(self.config.clone()));
-        let (host_name, itself) = (self.machine.name().into(), process.clone());
-        let launch = Box::new(move |_, shard: Job| {
+        let (host_name, own_process) = (self.machine.name().into(), process.clone());
+        let launch = Box::new(move |_, shard: BackgroundJob| {
             let host = process.host();
             host.spawn_boxed(shard(host.clone()));
         });
-        let surroundings = Surroundings {
+        let env = ProcessEnv {
             default_cores: 2,
             file_limit: self.file_limit,
             usable_memory: u64::MAX,
@@ -90,16 +90,16 @@ impl Server {
         };
         host.clone().spawn(async move {
             let on_ready = |_| {
-                life.ready.set(true);
-                life.changed.notify();
+                status.ready.set(true);
+                status.changed.notify();
             };
-            let end = node::run(&host, config, surroundings, on_ready, life.stop.wait()).await;
-            life.end.replace(Some(end.map_err(|error| error.to_string())));
-            itself.kill();
+            let end = node::run(&host, config, env, on_ready, status.stop.wait()).await;
+            status.end.replace(Some(end.map_err(|error| error.to_string())));
+            own_process.kill();
         });
     }
 
-    fn running(&self) -> (Process, Rc<Life>) {
+    fn running(&self) -> (Process, Rc<ProcessStatus>) {
         self.running.clone().expect("the node was started")
     }
 
@@ -112,17 +112,17 @@ impl Server {
             && self
                 .running
                 .as_ref()
-                .is_some_and(|(_, life)| life.ready.get() && !life.is_frozen.get() && !life.is_stopping.get())
+                .is_some_and(|(_, status)| status.ready.get() && !status.is_frozen.get() && !status.is_stopping.get())
     }
 
-    /// Why the process has ended by itself, if it has and something was wrong.
+    /// The error with which the process exited on its own, if any.
     pub fn failure(&self) -> Option<String> {
         self.halted().or_else(|| self.running.as_ref()?.1.end.borrow().clone()?.err())
     }
 
     pub async fn await_ready(&mut self) -> Result<(), String> {
-        let (process, life) = self.running();
-        process.run(life.changed.until(|| life.ready.get())).await;
+        let (process, status) = self.running();
+        process.run(status.changed.until(|| status.ready.get())).await;
         self.failure().map_or(Ok(()), Err).inspect_err(|_| self.kill())
     }
 
@@ -135,11 +135,11 @@ impl Server {
         self.try_start().await.unwrap();
     }
 
-    /// Sends SIGTERM, and does not wait.
+    /// Sends SIGTERM without waiting.
     pub fn terminate(&self) {
-        let life = self.running().1;
-        life.is_stopping.set(true);
-        life.stop.raise();
+        let status = self.running().1;
+        status.is_stopping.set(true);
+        status.stop.notify();
     }
 
     pub async fn try_stop(&mut self) -> Result<(), String> {
@@ -165,23 +165,23 @@ impl Server {
 
     /// Sends SIGSTOP.
     pub fn freeze(&self) {
-        let (process, life) = self.running();
-        life.is_frozen.set(true);
+        let (process, status) = self.running();
+        status.is_frozen.set(true);
         process.freeze();
     }
 
     pub fn thaw(&self) {
-        let (process, life) = self.running();
-        life.is_frozen.set(false);
+        let (process, status) = self.running();
+        status.is_frozen.set(false);
         process.thaw();
     }
 
-    /// Removes all that the node has stored, as a new disk would.
+    /// Deletes all of the node's data, as if its disk were replaced.
     pub fn wipe(&self) {
         assert!(!self.is_running());
-        for folder in self.config.log_dirs.iter().chain([&self.config.metadata_log_dir]) {
-            if self.machine.paths().iter().any(|path| path.starts_with(folder)) {
-                self.machine.remove(folder);
+        for dir in self.config.log_dirs.iter().chain([&self.config.metadata_log_dir]) {
+            if self.machine.paths().iter().any(|path| path.starts_with(dir)) {
+                self.machine.remove(dir);
             }
         }
     }
@@ -195,8 +195,8 @@ impl Server {
         self.running.as_ref()?.0.halted()
     }
 
-    pub async fn connect(&self, shard: u16) -> Link {
-        Link::dial(&self.host(), self.machine.name(), 9092 + 100 * shard).await.unwrap()
+    pub async fn connect(&self, shard: u16) -> TestConnection {
+        TestConnection::dial(&self.host(), self.machine.name(), 9092 + 100 * shard).await.unwrap()
     }
 
     pub async fn create(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
@@ -208,12 +208,12 @@ impl Server {
         BrokerId(leader).split().unwrap().1.0
     }
 
-    pub async fn leader(&self, topic: &str, partition: i32) -> Link {
+    pub async fn leader(&self, topic: &str, partition: i32) -> TestConnection {
         self.connect(self.shard_of(topic, partition).await).await
     }
 
-    /// Creates a topic of one partition, and connects to its leader.
-    pub async fn topic(&self, topic: &str, settings: &[(&str, &str)]) -> Link {
+    /// Creates a single-partition topic, and connects to its leader.
+    pub async fn topic(&self, topic: &str, settings: &[(&str, &str)]) -> TestConnection {
         self.create(topic, 1, settings).await;
         self.leader(topic, 0).await
     }
@@ -222,18 +222,18 @@ impl Server {
         self.machine.paths().into_iter().map(|path| (path.clone(), self.machine.read_file(path))).collect()
     }
 
-    /// Puts files on the machine's disk, before the node starts.
+    /// Writes files to the machine's disk before the node starts.
     pub async fn install(&self, files: impl IntoIterator<Item = (&PathBuf, &Vec<u8>)>) {
         let host = self.machine.boot().host();
         for (path, bytes) in files {
-            host.ensure_folder(path.parent().expect("a file lies in a folder")).await.unwrap();
+            host.ensure_dir(path.parent().expect("a file lies in a directory")).await.unwrap();
             host.disk().write_file(path, bytes.clone()).await.unwrap();
         }
     }
 
-    /// The files whose paths hold `part` and end with `ending`, in the order of their names.
-    pub fn files(&self, part: &str, ending: &str) -> Vec<PathBuf> {
-        let fits = |path: &str| path.contains(part) && path.ends_with(ending);
+    /// The files whose paths contain `part` and end with `suffix`, sorted by path.
+    pub fn files(&self, part: &str, suffix: &str) -> Vec<PathBuf> {
+        let fits = |path: &str| path.contains(part) && path.ends_with(suffix);
         let mut paths: Vec<_> = self.machine.paths().into_iter().filter(|path| fits(path.to_str().unwrap())).collect();
         paths.sort();
         paths

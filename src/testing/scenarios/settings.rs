@@ -18,20 +18,20 @@ const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
-async fn describe(link: &mut Link, (resource_type, name): Resource, keys: &[&str]) -> DescribeConfigsResult {
+async fn describe(link: &mut TestConnection, (resource_type, name): Resource, keys: &[&str]) -> DescribeConfigsResult {
     let configuration_keys = Some(keys.iter().map(ToString::to_string).collect());
     let resources = vec![DescribeConfigsResource { resource_type, resource_name: name.into(), configuration_keys }];
     let request = DescribeConfigsRequest { resources, include_synonyms: true, ..Default::default() };
     link.call(4, &request).await.results.remove(0)
 }
 
-async fn setting(link: &mut Link, resource: Resource, key: &str) -> DescribeConfigsResourceResult {
+async fn setting(link: &mut TestConnection, resource: Resource, key: &str) -> DescribeConfigsResourceResult {
     let [found] = describe(link, resource, &[key]).await.configs.try_into().unwrap();
     found
 }
 
-/// With its source.
-pub async fn value(link: &mut Link, resource: Resource, key: &str) -> (String, i8) {
+/// The setting's value and its source.
+pub async fn value(link: &mut TestConnection, resource: Resource, key: &str) -> (String, i8) {
     let found = setting(link, resource, key).await;
     (found.value.unwrap(), found.config_source)
 }
@@ -50,14 +50,14 @@ pub fn edits(
     incremental::IncrementalAlterConfigsRequest { resources, validate_only: false }
 }
 
-pub async fn edit(link: &mut Link, resource: Resource, key: &str, operation: i8, value: &str) {
+pub async fn edit(link: &mut TestConnection, resource: Resource, key: &str, operation: i8, value: &str) {
     let answer = link.call(1, &edits(resource, &[(key, operation, value)])).await.responses.remove(0);
     assert_eq!((answer.error_code, answer.error_message), (code::NONE, None));
 }
 
 #[test]
 fn each_layer_hides_the_one_below_until_it_is_deleted() {
-    story(&["log.retention.hours=2"], async |server| {
+    scenario(&["log.retention.hours=2"], async |server| {
         let mut link = server.topic("t", &[]).await;
         let layers = [
             (TOPIC, "retention.ms", "10", 1),
@@ -85,12 +85,12 @@ fn each_layer_hides_the_one_below_until_it_is_deleted() {
 }
 
 #[test]
-fn a_change_counts_for_the_next_batch_on_every_core() {
-    story(&[], async |server| {
+fn a_change_applies_to_the_next_batch_on_every_core() {
+    scenario(&[], async |server| {
         server.create("t", 2, &[]).await;
         let (mut admin, mut links) =
             (server.connect(0).await, [server.leader("t", 0).await, server.leader("t", 1).await]);
-        for (resource, key, operation, limit, refusal) in [
+        for (resource, key, operation, limit, error) in [
             (CLUSTER, "message.max.bytes", SET, "500", Some(code::MESSAGE_TOO_LARGE)),
             (NODE, "message.max.bytes", SET, "5000", None),
             (TOPIC, "max.message.bytes", SET, "500", Some(code::MESSAGE_TOO_LARGE)),
@@ -98,15 +98,15 @@ fn a_change_counts_for_the_next_batch_on_every_core() {
         ] {
             edit(&mut admin, resource, key, operation, limit).await;
             for (index, link) in (0..).zip(&mut links) {
-                assert_eq!(link.produce_to("t", index, batch(&[[0; 1000]])).await.err(), refusal, "{resource:?}");
+                assert_eq!(link.produce_to("t", index, batch(&[[0; 1000]])).await.err(), error, "{resource:?}");
             }
         }
     });
 }
 
 #[test]
-fn a_node_lists_what_tools_ask_of_it() {
-    story(&["num.partitions=3"], async |server| {
+fn a_node_describes_the_settings_that_tools_need() {
+    scenario(&["num.partitions=3"], async |server| {
         let mut link = server.connect(0).await;
         for (key, expected, source, kind, read_only) in [
             ("num.partitions", "3", 4, 3, true),
@@ -134,8 +134,8 @@ fn a_node_lists_what_tools_ask_of_it() {
 }
 
 #[test]
-fn a_list_is_edited_from_the_value_that_counts() {
-    story(&[], async |server| {
+fn a_list_is_edited_from_its_effective_value() {
+    scenario(&[], async |server| {
         let mut link = server.topic("t", &[]).await;
         edit(&mut link, CLUSTER, "log.cleanup.policy", APPEND, "compact").await;
         for (operation, items, expected) in [
@@ -150,8 +150,8 @@ fn a_list_is_edited_from_the_value_that_counts() {
 }
 
 #[test]
-fn the_older_request_drops_what_it_does_not_name() {
-    story(&[], async |server| {
+fn alter_configs_deletes_the_settings_that_it_does_not_name() {
+    scenario(&[], async |server| {
         let mut link = server.topic("t", &[("segment.ms", "5")]).await;
         let configs = vec![whole::AlterableConfig { name: "retention.ms".into(), value: Some("6".into()) }];
         let resources = vec![whole::AlterConfigsResource { resource_type: 2, resource_name: "t".into(), configs }];
@@ -165,8 +165,8 @@ fn the_older_request_drops_what_it_does_not_name() {
 }
 
 #[test]
-fn a_bad_change_is_refused_whole_and_by_name() {
-    story(&[], async |server| {
+fn a_bad_change_is_rejected_atomically_and_names_the_setting() {
+    scenario(&[], async |server| {
         let mut link = server.topic("t", &[("max.compaction.lag.ms", "5")]).await;
         edit(&mut link, NODE, "log.cleaner.max.compaction.lag.ms", SET, "5").await;
         let (writes, padded) = (server.machine.stats().writes, format!("{:0>200}", 5));
@@ -212,7 +212,7 @@ fn the_topics_of_streams_and_connect_read_back_as_they_were_created() {
         ("windowed", &[("cleanup.policy", "compact,delete"), ("retention.ms", "172800000")]),
         ("versioned", &[("cleanup.policy", "compact"), ("min.compaction.lag.ms", "86460000")]),
     ];
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         for expected in [code::NONE, code::TOPIC_ALREADY_EXISTS] {
             let mut link = server.connect(1).await;
             for (name, own) in topics {
@@ -228,8 +228,8 @@ fn the_topics_of_streams_and_connect_read_back_as_they_were_created() {
 }
 
 #[test]
-fn a_value_is_described_in_one_spelling() {
-    story(&[], async |server| {
+fn a_value_is_described_in_canonical_form() {
+    scenario(&[], async |server| {
         let mut link = server.topic("t", &[]).await;
         for (key, given, shown) in [
             ("cleanup.policy", "delete, compact,delete", "delete,compact"),

@@ -1,4 +1,4 @@
-//! One file: what a reader sees, what is durable, and the changes that lie between the two.
+//! One simulated file: its visible content, its durable content, and the unsynced changes between them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -12,22 +12,22 @@ const BLOCK_BYTES: u64 = BLOCK as u64;
 
 type Block = Rc<[u8]>;
 
-/// Blocks that are absent hold zeros, so a reserved file costs nothing.
+/// Absent blocks read as zeros, so a preallocated file costs no memory.
 #[derive(Clone, Default)]
-struct Sparse {
+struct SparseFile {
     len: u64,
     blocks: BTreeMap<u64, Block>,
 }
 
-impl Sparse {
+impl SparseFile {
     fn block(&self, index: u64) -> Vec<u8> {
         self.blocks.get(&index).map_or_else(|| vec![0; BLOCK], |block| block.to_vec())
     }
 
-    /// The block at `index` after some of the sectors of `new` have landed on it.
-    fn torn(&self, index: u64, new: &[u8], mut lands: impl FnMut() -> bool) -> Block {
+    /// The block at `index` after only some sectors of `new` have been written to it.
+    fn torn(&self, index: u64, new: &[u8], mut persists: impl FnMut() -> bool) -> Block {
         let mut block = self.block(index);
-        for (old, new) in block.chunks_mut(SECTOR).zip(new.chunks(SECTOR)).filter(|_| lands()) {
+        for (old, new) in block.chunks_mut(SECTOR).zip(new.chunks(SECTOR)).filter(|_| persists()) {
             old.copy_from_slice(new);
         }
         block.into()
@@ -52,15 +52,15 @@ impl Sparse {
         }
     }
 
-    fn apply_by_chance(&mut self, edit: &Edit, mut lands: impl FnMut() -> bool) {
+    fn apply_by_chance(&mut self, edit: &Edit, mut persists: impl FnMut() -> bool) {
         match edit {
             Edit::Write { first, blocks, end } => {
                 for (index, block) in (*first..).zip(blocks) {
-                    self.blocks.insert(index, self.torn(index, block, &mut lands));
+                    self.blocks.insert(index, self.torn(index, block, &mut persists));
                 }
-                self.apply_by_chance(&Edit::Grow(*end), lands);
+                self.apply_by_chance(&Edit::Grow(*end), persists);
             }
-            _ if lands() => self.apply(edit),
+            _ if persists() => self.apply(edit),
             _ => {}
         }
     }
@@ -73,7 +73,7 @@ pub enum Edit {
 }
 
 impl Edit {
-    /// `at` is the start of a block. A last block that is partly filled must be the file's last.
+    /// `at` must be block-aligned. A partial last block must be the last block of the file.
     pub fn write(at: u64, bytes: &[u8]) -> Self {
         let padded = |part: &[u8]| match BLOCK - part.len() {
             0 => Block::from(part),
@@ -87,24 +87,25 @@ impl Edit {
     }
 }
 
-/// When the operation that made a change completes. A sync covers only what had completed when it began.
+/// Identifies the operation that made a change, and when it completes. An fsync covers only operations that completed
+/// before it began.
 #[derive(Clone, Copy)]
-pub struct Stamp {
+pub struct OpStamp {
     pub operation: u64,
     pub completes: Instant,
 }
 
 struct Change {
     edit: Edit,
-    stamp: Stamp,
+    stamp: OpStamp,
     is_synced: bool,
 }
 
 #[derive(Default)]
 pub struct Contents {
-    visible: Sparse,
-    durable: Sparse,
-    /// From the oldest one that is unsynced.
+    visible: SparseFile,
+    durable: SparseFile,
+    /// Starts at the oldest unsynced change.
     changes: Vec<Change>,
     /// The indexes of the blocks whose reads fail.
     unreadable: BTreeSet<u64>,
@@ -120,7 +121,7 @@ impl Contents {
         self.len().next_multiple_of(BLOCK_BYTES)
     }
 
-    /// `at` is the start of a block.
+    /// `at` must be block-aligned.
     pub fn read(&self, at: u64, len: usize) -> Vec<u8> {
         let mut bytes = vec![0; self.len().saturating_sub(at).min(len as u64) as usize];
         let first = at / BLOCK_BYTES;
@@ -132,7 +133,7 @@ impl Contents {
         bytes
     }
 
-    /// The indexes of the file's blocks that hold any of these bytes.
+    /// The indexes of the blocks that contain any of these bytes.
     fn blocks_of(&self, bytes: Range<u64>) -> Range<u64> {
         let end = bytes.end.min(self.len());
         if bytes.start < end { bytes.start / BLOCK_BYTES..end.div_ceil(BLOCK_BYTES) } else { 0..0 }
@@ -150,7 +151,7 @@ impl Contents {
         self.unreadable.range(self.blocks_of(bytes)).next().is_none()
     }
 
-    pub fn change(&mut self, edit: Edit, stamp: Stamp) {
+    pub fn change(&mut self, edit: Edit, stamp: OpStamp) {
         match &edit {
             Edit::Write { first, blocks, .. } => {
                 self.unreadable.retain(|index| !(*first..first + blocks.len() as u64).contains(index));
@@ -162,41 +163,41 @@ impl Contents {
         self.changes.push(Change { edit, stamp, is_synced: false });
     }
 
-    /// What is left of a write that fails.
-    pub fn garble(&self, mut edit: Edit, executor: &Executor) -> Edit {
+    /// The partial effect of a failed write.
+    pub fn tear_failed_write(&self, mut edit: Edit, executor: &Executor) -> Edit {
         if let Edit::Write { first, blocks, .. } = &mut edit {
-            let mut lands = luck(executor);
+            let mut persists = random_persistence(executor);
             for (index, block) in (*first..).zip(blocks) {
-                *block = self.visible.torn(index, block, &mut lands);
+                *block = self.visible.torn(index, block, &mut persists);
             }
         }
         edit
     }
 
-    pub fn sync(&mut self, covers: impl Fn(Stamp) -> bool) {
+    pub fn sync(&mut self, covers: impl Fn(OpStamp) -> bool) {
         self.changes.iter_mut().for_each(|change| change.is_synced |= covers(change.stamp));
-        let settled = self.changes.iter().take_while(|change| change.is_synced).count();
-        self.changes.drain(..settled).for_each(|change| self.durable.apply(&change.edit));
+        let synced = self.changes.iter().take_while(|change| change.is_synced).count();
+        self.changes.drain(..synced).for_each(|change| self.durable.apply(&change.edit));
     }
 
-    /// The kernel completes what a dead process had under way, so the next sync covers it.
+    /// The kernel completes a dead process's in-flight writes, so the next fsync covers them.
     pub fn finish_writes(&mut self) {
         self.changes.iter_mut().for_each(|change| change.stamp.completes = Instant::default());
     }
 
-    /// Each unsynced sector and length lands or is lost, as after a power cut or a failed fsync.
+    /// Randomly keeps or loses each unsynced sector and length change, as after power loss or a failed fsync.
     pub fn tear_unsynced(&mut self, executor: &Executor) {
         if self.changes.is_empty() {
             return;
         }
-        let mut lands = luck(executor);
+        let mut persists = random_persistence(executor);
         for change in self.changes.drain(..) {
             match change.is_synced {
                 true => self.durable.apply(&change.edit),
-                false => self.durable.apply_by_chance(&change.edit, &mut lands),
+                false => self.durable.apply_by_chance(&change.edit, &mut persists),
             }
         }
-        // Sectors may have landed past a length that did not.
+        // Sectors may have persisted beyond a length change that was lost.
         self.durable.set_len(self.durable.len);
         self.visible = self.durable.clone();
     }
@@ -211,9 +212,9 @@ impl Contents {
     }
 }
 
-/// Decides whether each of a series of things lands. The odds vary from series to series, because at even odds a
-/// large write would never survive whole, nor lack just one sector.
-pub fn luck(executor: &Executor) -> impl FnMut() -> bool {
+/// Decides whether each of a series of changes persists. The probability varies between series, because at 50% a large
+/// write would never survive whole, or lose just one sector.
+pub fn random_persistence(executor: &Executor) -> impl FnMut() -> bool {
     const PERCENT: [u64; 6] = [0, 10, 50, 90, 99, 100];
     let percent = PERCENT[executor.random(..PERCENT.len() as u64) as usize];
     move || executor.random(..100) < percent

@@ -1,5 +1,5 @@
-//! A process's operations on its machine's disk. Each takes effect at some moment between its start and its
-//! completion, so operations overtake each other, and a crash can come on either side of the effect.
+//! A process's operations on its machine's disk. Each takes effect at a random moment between its start and its
+//! completion, so operations can be reordered, and a crash can come before or after the effect.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -11,39 +11,39 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::contents::{Contents, Edit, SECTOR, Stamp};
+use super::contents::{Contents, Edit, OpStamp, SECTOR};
 use super::machine::Hardware;
 use super::memory;
-use super::process::Life;
+use super::process::ProcessState;
 use super::tree::Tree;
-use crate::host::{BLOCK, Entry, LocalFuture, Open, RawDisk, RawFile, Slice};
+use crate::host::{BLOCK, DirEntry, LocalFuture, OpenMode, RawDisk, RawFile, Slice};
 
-/// The usual range of an operation's time, in microseconds.
+/// The normal latency range of an operation, in microseconds.
 const USUAL_MICROS: Range<u64> = 20..400;
-/// One operation in so many takes that many times as long.
-const SLOW: u64 = 20;
+/// One in this many operations takes this many times as long.
+const SLOW_FACTOR: u64 = 20;
 
 #[derive(Clone)]
-pub struct Drive(Rc<Life>);
+pub struct SimDisk(Rc<ProcessState>);
 
-impl Drive {
-    pub fn new(life: Rc<Life>) -> Self {
-        Self(life)
+impl SimDisk {
+    pub fn new(process: Rc<ProcessState>) -> Self {
+        Self(process)
     }
 
     fn hardware(&self) -> &Rc<Hardware> {
         &self.0.hardware
     }
 
-    async fn operate<T>(&self, effect: impl FnOnce(Stamp) -> T) -> T {
+    async fn operate<T>(&self, effect: impl FnOnce(OpStamp) -> T) -> T {
         let executor = self.0.executor();
-        let micros = executor.random(USUAL_MICROS) * if executor.one_in(SLOW) { SLOW } else { 1 };
+        let micros = executor.random(USUAL_MICROS) * if executor.one_in(SLOW_FACTOR) { SLOW_FACTOR } else { 1 };
         let delay = if executor.one_in(2) { 0 } else { executor.random(..micros) };
         let [takes_effect, completes] = [delay, micros].map(|micros| executor.now() + Duration::from_micros(micros));
-        self.0.survive_until(takes_effect).await;
-        let outcome = effect(Stamp { operation: executor.new_id(), completes });
-        self.0.survive_until(completes).await;
-        outcome
+        self.0.sleep_until_if_alive(takes_effect).await;
+        let result = effect(OpStamp { operation: executor.new_id(), completes });
+        self.0.sleep_until_if_alive(completes).await;
+        result
     }
 
     fn is_interrupted(&self) -> bool {
@@ -54,7 +54,7 @@ impl Drive {
     }
 
     /// An operation that may fail with EINTR or EAGAIN instead of taking effect.
-    async fn attempt<T>(&self, effect: impl FnOnce(Stamp) -> io::Result<T>) -> io::Result<T> {
+    async fn attempt<T>(&self, effect: impl FnOnce(OpStamp) -> io::Result<T>) -> io::Result<T> {
         self.operate(|stamp| match self.is_interrupted() {
             true if self.0.executor().one_in(2) => Err(ErrorKind::Interrupted.into()),
             true => Err(ErrorKind::WouldBlock.into()),
@@ -74,7 +74,7 @@ impl Drive {
     fn on_path<'a, T: 'a>(
         &'a self,
         path: &Path,
-        effect: impl FnOnce(&Tree, &Path, Stamp) -> io::Result<T> + 'a,
+        effect: impl FnOnce(&Tree, &Path, OpStamp) -> io::Result<T> + 'a,
     ) -> LocalFuture<'a, io::Result<T>> {
         let path = path.to_owned();
         Box::pin(self.attempt(move |stamp| effect(&self.hardware().tree, &path, stamp)))
@@ -84,7 +84,7 @@ impl Drive {
         let mut stats = self.hardware().stats.borrow_mut();
         if !file.borrow().is_readable(at..at.saturating_add(len as u64)) {
             stats.read_errors += 1;
-            return Err(broken());
+            return Err(io_error());
         }
         let bytes = file.borrow().read(at, len);
         stats.reads += 1;
@@ -93,15 +93,15 @@ impl Drive {
         Ok(bytes)
     }
 
-    /// A write that does not fit leaves the blocks that do.
-    fn write(&self, file: &RefCell<Contents>, at: u64, bytes: &[u8], stamp: Stamp) -> io::Result<()> {
+    /// A write that does not fit still writes the blocks that do.
+    fn write(&self, file: &RefCell<Contents>, at: u64, bytes: &[u8], stamp: OpStamp) -> io::Result<()> {
         let hardware = self.hardware();
-        let room = self.longest(file).saturating_sub(at);
+        let room = self.max_len(file).saturating_sub(at);
         let fitting = &bytes[..room.min(bytes.len() as u64) as usize];
         let fails = hardware.fails_writes.get();
         if !fitting.is_empty() {
             let (mut file, edit) = (file.borrow_mut(), Edit::write(at, fitting));
-            let edit = if fails { file.garble(edit, &hardware.executor) } else { edit };
+            let edit = if fails { file.tear_failed_write(edit, &hardware.executor) } else { edit };
             file.change(edit, stamp);
         }
         let mut stats = hardware.stats.borrow_mut();
@@ -109,35 +109,35 @@ impl Drive {
         stats.bytes_written += fitting.len() as u64;
         stats.bytes_since_sync += fitting.len() as u64;
         match fails {
-            true => Err(broken()),
+            true => Err(io_error()),
             false if fitting.len() < bytes.len() => Err(ErrorKind::StorageFull.into()),
             false => Ok(()),
         }
     }
 
-    /// The length to which the file has room to grow.
-    fn longest(&self, file: &RefCell<Contents>) -> u64 {
-        let room = self.hardware().room();
+    /// The maximum length to which the file can grow.
+    fn max_len(&self, file: &RefCell<Contents>) -> u64 {
+        let room = self.hardware().free_bytes();
         file.borrow().used_bytes().saturating_add(room - room % BLOCK as u64)
     }
 
     fn begin_sync(&self) -> io::Result<()> {
         self.hardware().stats.borrow_mut().on_sync();
-        if self.hardware().fails_next_sync.take() { Err(broken()) } else { Ok(()) }
+        if self.hardware().fails_next_sync.take() { Err(io_error()) } else { Ok(()) }
     }
 }
 
-fn broken() -> io::Error {
+fn io_error() -> io::Error {
     io::Error::other("simulated input/output error")
 }
 
-impl RawDisk for Drive {
-    fn open(&self, path: &Path, how: Open) -> LocalFuture<'_, io::Result<Box<dyn RawFile>>> {
+impl RawDisk for SimDisk {
+    fn open(&self, path: &Path, mode: OpenMode) -> LocalFuture<'_, io::Result<Box<dyn RawFile>>> {
         self.on_path(path, move |tree, path, stamp| {
-            let contents = if how == Open::Create { tree.create_file(path, stamp) } else { tree.file(path) }?;
+            let contents = if mode == OpenMode::Create { tree.create_file(path, stamp) } else { tree.file(path) }?;
             self.0.open_files.update(|count| count + 1);
             contents.borrow_mut().open_count += 1;
-            Ok(Box::new(OpenFile { drive: self.clone(), contents, how }) as Box<dyn RawFile>)
+            Ok(Box::new(OpenFile { disk: self.clone(), contents, mode }) as Box<dyn RawFile>)
         })
     }
 
@@ -175,30 +175,32 @@ impl RawDisk for Drive {
         self.on_path(path, Tree::remove_file)
     }
 
-    fn remove_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
-        self.on_path(path, Tree::remove_folder)
+    fn remove_dir(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
+        self.on_path(path, Tree::remove_dir)
     }
 
     fn space(&self, path: &Path) -> LocalFuture<'_, io::Result<(u64, u64)>> {
         self.on_path(path, |tree, _, _| {
-            let usable = self.hardware().room().min(1 << 40);
+            let usable = self.hardware().free_bytes().min(1 << 40);
             Ok((tree.used_bytes() + usable, usable))
         })
     }
 
-    fn create_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<bool>> {
-        self.on_path(path, |tree, path, stamp| tree.create_folder(path, self.hardware().room() >= BLOCK as u64, stamp))
-    }
-
-    fn sync_folder(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
-        let path = path.to_owned();
-        Box::pin(async move {
-            let began = self.0.executor().now();
-            self.attempt(|_| self.begin_sync().and_then(|()| self.hardware().tree.sync_folder(&path, began))).await
+    fn create_dir(&self, path: &Path) -> LocalFuture<'_, io::Result<bool>> {
+        self.on_path(path, |tree, path, stamp| {
+            tree.create_dir(path, self.hardware().free_bytes() >= BLOCK as u64, stamp)
         })
     }
 
-    fn list(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<Entry>>> {
+    fn fsync_dir(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {
+        let path = path.to_owned();
+        Box::pin(async move {
+            let began = self.0.executor().now();
+            self.attempt(|_| self.begin_sync().and_then(|()| self.hardware().tree.sync_dir(&path, began))).await
+        })
+    }
+
+    fn list(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<DirEntry>>> {
         self.on_path(path, |tree, path, _| tree.list(path))
     }
 
@@ -208,7 +210,7 @@ impl RawDisk for Drive {
 
     fn remove_file_blocking(&self, path: &Path) -> io::Result<()> {
         let executor = self.0.executor();
-        self.hardware().tree.remove_file(path, Stamp { operation: executor.new_id(), completes: executor.now() })
+        self.hardware().tree.remove_file(path, OpStamp { operation: executor.new_id(), completes: executor.now() })
     }
 
     fn lock(&self, path: &Path) -> LocalFuture<'_, io::Result<Box<dyn Any>>> {
@@ -233,13 +235,13 @@ impl RawDisk for Drive {
 
 pub struct Lock {
     file: Rc<RefCell<Contents>>,
-    holder: Rc<Life>,
+    holder: Rc<ProcessState>,
 }
 
 struct OpenFile {
-    drive: Drive,
+    disk: SimDisk,
     contents: Rc<RefCell<Contents>>,
-    how: Open,
+    mode: OpenMode,
 }
 
 fn assert_aligned(at: u64, len: usize) {
@@ -248,28 +250,28 @@ fn assert_aligned(at: u64, len: usize) {
 
 impl OpenFile {
     fn begin_sync(&self) -> io::Result<()> {
-        self.drive.begin_sync().inspect_err(|_| self.contents.borrow_mut().tear_unsynced(self.drive.0.executor()))
+        self.disk.begin_sync().inspect_err(|_| self.contents.borrow_mut().tear_unsynced(self.disk.0.executor()))
     }
 
-    /// Writes the first `len` of `bytes`. The rest of a block that is written in part stays as it was.
-    fn write_prefix(&self, at: u64, bytes: &[u8], len: usize, stamp: Stamp) -> io::Result<()> {
+    /// Writes the first `len` of `bytes`. The rest of a partly written block is unchanged.
+    fn write_prefix(&self, at: u64, bytes: &[u8], len: usize, stamp: OpStamp) -> io::Result<()> {
         if len.is_multiple_of(BLOCK) {
-            return self.drive.write(&self.contents, at, &bytes[..len], stamp);
+            return self.disk.write(&self.contents, at, &bytes[..len], stamp);
         }
         let mut merged = self.contents.borrow().read(at, len.next_multiple_of(BLOCK));
         merged.resize(merged.len().max(len), 0);
         merged[..len].copy_from_slice(&bytes[..len]);
-        self.drive.write(&self.contents, at, &merged, stamp)
+        self.disk.write(&self.contents, at, &merged, stamp)
     }
 }
 
 impl RawFile for OpenFile {
     fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<Slice>> {
         assert_aligned(at, len);
-        Box::pin(self.drive.attempt(move |_| {
-            let mut bytes = self.drive.read(&self.contents, at, len)?;
-            bytes.truncate(self.drive.transferred(bytes.len()));
-            Ok(memory::share(self.drive.hardware(), bytes))
+        Box::pin(self.disk.attempt(move |_| {
+            let mut bytes = self.disk.read(&self.contents, at, len)?;
+            bytes.truncate(self.disk.transferred(bytes.len()));
+            Ok(memory::share(self.disk.hardware(), bytes))
         }))
     }
 
@@ -278,11 +280,11 @@ impl RawFile for OpenFile {
         memory::assert_writable(&whole);
         Box::pin(async move {
             let write = |stamp| {
-                let len = self.drive.transferred(whole.len());
+                let len = self.disk.transferred(whole.len());
                 self.write_prefix(at, &whole, len, stamp).map(|()| (stamp, len))
             };
-            let (ours, len) = self.drive.attempt(write).await?;
-            if self.how == Open::SyncedWrites {
+            let (ours, len) = self.disk.attempt(write).await?;
+            if self.mode == OpenMode::Dsync {
                 self.begin_sync()?;
                 self.contents.borrow_mut().sync(|stamp| stamp.operation == ours.operation);
             }
@@ -290,20 +292,20 @@ impl RawFile for OpenFile {
         })
     }
 
-    fn sync(&self) -> LocalFuture<'_, io::Result<()>> {
+    fn fsync(&self) -> LocalFuture<'_, io::Result<()>> {
         Box::pin(async {
-            let began = self.drive.0.executor().now();
-            self.drive.attempt(|_| self.begin_sync()).await?;
+            let began = self.disk.0.executor().now();
+            self.disk.attempt(|_| self.begin_sync()).await?;
             self.contents.borrow_mut().sync(|stamp| stamp.completes <= began);
             Ok(())
         })
     }
 
-    /// As on XFS, every whole block of the range counts against the free space, also those that the file has.
-    fn allocate(&self, range: Range<u64>) -> LocalFuture<'_, io::Result<()>> {
-        Box::pin(self.drive.attempt(move |stamp| {
+    /// As on XFS, every whole block in the range counts against the free space, even if the file already has it.
+    fn fallocate(&self, range: Range<u64>) -> LocalFuture<'_, io::Result<()>> {
+        Box::pin(self.disk.attempt(move |stamp| {
             let blocks = range.end.div_ceil(BLOCK as u64) - range.start.div_ceil(BLOCK as u64);
-            if blocks > self.drive.hardware().room() / BLOCK as u64 {
+            if blocks > self.disk.hardware().free_bytes() / BLOCK as u64 {
                 return Err(ErrorKind::StorageFull.into());
             }
             self.contents.borrow_mut().change(Edit::Grow(range.end), stamp);
@@ -312,7 +314,7 @@ impl RawFile for OpenFile {
     }
 
     fn truncate(&self, len: u64) -> LocalFuture<'_, io::Result<()>> {
-        Box::pin(self.drive.attempt(move |stamp| {
+        Box::pin(self.disk.attempt(move |stamp| {
             self.contents.borrow_mut().change(Edit::SetLen(len), stamp);
             Ok(())
         }))
@@ -323,7 +325,7 @@ impl RawFile for OpenFile {
     }
 
     fn link_count(&self) -> io::Result<u64> {
-        Ok(self.drive.hardware().tree.link_count(&self.contents))
+        Ok(self.disk.hardware().tree.link_count(&self.contents))
     }
 
     fn is_open_elsewhere(&self) -> bool {
@@ -333,7 +335,7 @@ impl RawFile for OpenFile {
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
-        self.drive.0.open_files.update(|count| count - 1);
+        self.disk.0.open_files.update(|count| count - 1);
         self.contents.borrow_mut().open_count -= 1;
     }
 }

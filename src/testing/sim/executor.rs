@@ -1,5 +1,5 @@
-//! Runs tasks in virtual time. Those of one host run in the order in which they were woken, as on a real shard, and
-//! hosts interleave at random.
+//! Runs tasks in virtual time. The tasks of one host run in wake order, as on a real shard, and hosts interleave at
+//! random.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -10,20 +10,21 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use crate::host::{Deadlines, Instant, LocalFuture, TimerId};
+use crate::host::{Instant, LocalFuture, TimerId, TimerQueue};
 
-/// Running takes time, or a task that keeps yielding would keep every timer from firing.
+/// Each poll advances the clock. Otherwise a task that keeps yielding would prevent every timer from firing.
 const POLL_TIME: Duration = Duration::from_micros(1);
-/// Periodic tasks keep a stuck world busy for ever, so this many polls without one of the test count as a deadlock.
+/// Periodic tasks keep a stuck simulation busy forever, so this many polls without one of the main future count as a
+/// deadlock.
 const POLLS_WITHOUT_PROGRESS_MAX: u32 = 5_000_000;
-/// A timer further off than this stands for "never".
+/// A timer further away than this means "never".
 const HORIZON: Duration = Duration::from_secs(100 * 365 * 86_400);
-/// The id, and the host, of the future that is given to `run`.
+/// The task id and host id of the future passed to `run`.
 const MAIN: u64 = 0;
 
-type Ready = Mutex<VecDeque<Arc<Bell>>>;
+type Ready = Mutex<VecDeque<Arc<TaskWaker>>>;
 
-struct Bell {
+struct TaskWaker {
     task: u64,
     slot: usize,
     host: u64,
@@ -31,7 +32,7 @@ struct Bell {
     ready: std::sync::Weak<Ready>,
 }
 
-impl Wake for Bell {
+impl Wake for TaskWaker {
     fn wake(self: Arc<Self>) {
         if let Some(ready) = self.ready.upgrade().filter(|_| !self.is_queued.swap(true, Relaxed)) {
             ready.lock().unwrap().push_back(self);
@@ -49,19 +50,19 @@ pub struct Executor {
     seed: u64,
     random: RefCell<fastrand::Rng>,
     now: Cell<Instant>,
-    deadlines: RefCell<Deadlines>,
+    deadlines: RefCell<TimerQueue>,
     ready: Arc<Ready>,
-    /// All but the one that is being polled. A slot is used again, so a bell also knows the id of its task.
+    /// All tasks except the one being polled. Slots are reused, so a waker also records its task id.
     tasks: RefCell<Vec<Option<Task>>>,
     free_slots: RefCell<Vec<usize>>,
     /// The machine of each process.
     machines: RefCell<BTreeMap<u64, String>>,
     /// The process whose task is being polled.
     running: Cell<Option<u64>>,
-    /// The processes that get no turn, and those of their tasks that are due one.
-    frozen: RefCell<BTreeMap<u64, Vec<Arc<Bell>>>>,
+    /// The frozen processes, each with the wakers of its tasks that are ready to run.
+    frozen: RefCell<BTreeMap<u64, Vec<Arc<TaskWaker>>>>,
     is_in_task: Cell<bool>,
-    /// Processes whose tasks are yet to be dropped.
+    /// Dead processes whose tasks have not been dropped yet.
     dead: RefCell<Vec<u64>>,
     last_id: Cell<u64>,
     last_halt: RefCell<Option<String>>,
@@ -141,18 +142,19 @@ impl Executor {
         self.frozen.borrow_mut().remove(&process).into_iter().flatten().for_each(Wake::wake);
     }
 
-    /// Lets tasks be dropped after one of them has panicked.
-    pub fn recover(&self) {
+    /// Allows tasks to be dropped after one of them has panicked.
+    pub fn reset_after_panic(&self) {
         self.is_in_task.set(false);
     }
 
-    /// Kept to explain the deadlock of a test that did not expect the halt.
+    /// Records the reason, to explain the deadlock of a test that did not expect the halt.
     pub fn note_halt(&self, reason: &str) {
         self.last_halt.replace(Some(reason.into()));
     }
 
-    /// Drops the tasks of a process. If a task is running, that waits for it: it may hold what their destructors need.
-    pub fn bury(&self, process: u64) {
+    /// Drops the tasks of a process. This is deferred while a task is running, because it may hold something that their
+    /// destructors need.
+    pub fn kill_process(&self, process: u64) {
         self.dead.borrow_mut().push(process);
         if !self.is_in_task.get() {
             self.drop_dead_tasks();
@@ -160,7 +162,7 @@ impl Executor {
     }
 
     pub fn run<T>(&self, future: impl Future<Output = T>) -> T {
-        let _seed = NamedOnPanic(self.seed);
+        let _seed = PrintSeedOnPanic(self.seed);
         let mut future = pin!(future);
         self.wake_first(MAIN, 0, MAIN);
         loop {
@@ -173,25 +175,25 @@ impl Executor {
     }
 
     fn wake_first(&self, task: u64, slot: usize, host: u64) {
-        Arc::new(Bell { task, slot, host, is_queued: false.into(), ready: Arc::downgrade(&self.ready) }).wake();
+        Arc::new(TaskWaker { task, slot, host, is_queued: false.into(), ready: Arc::downgrade(&self.ready) }).wake();
     }
 
-    /// Polls one task, or returns the waker of the main future if it is that one's turn.
+    /// Polls one task, or returns the main future's waker if that future is next.
     fn step(&self) -> Option<Waker> {
-        let bell = self.next_ready();
-        if bell.task == MAIN {
-            return Some(bell.into());
+        let task_waker = self.next_ready();
+        if task_waker.task == MAIN {
+            return Some(task_waker.into());
         }
-        let slot = bell.slot;
-        let mut task = self.tasks.borrow_mut()[slot].take_if(|task| task.id == bell.task)?;
+        let slot = task_waker.slot;
+        let mut task = self.tasks.borrow_mut()[slot].take_if(|task| task.id == task_waker.task)?;
         if let Some(due) = self.frozen.borrow_mut().get_mut(&task.process) {
-            due.push(bell);
+            due.push(task_waker);
             self.tasks.borrow_mut()[slot] = Some(task);
             return None;
         }
         self.is_in_task.set(true);
         self.running.set(Some(task.process));
-        match task.future.as_mut().poll(&mut Context::from_waker(&bell.into())) {
+        match task.future.as_mut().poll(&mut Context::from_waker(&task_waker.into())) {
             Poll::Ready(()) => {
                 drop(task);
                 self.free_slots.borrow_mut().push(slot);
@@ -203,25 +205,25 @@ impl Executor {
         None
     }
 
-    fn next_ready(&self) -> Arc<Bell> {
+    fn next_ready(&self) -> Arc<TaskWaker> {
         self.advance_to(self.now() + POLL_TIME);
         loop {
-            if let Some(bell) = self.pick() {
-                bell.is_queued.store(false, Relaxed);
-                return bell;
+            if let Some(task_waker) = self.pick() {
+                task_waker.is_queued.store(false, Relaxed);
+                return task_waker;
             }
             let next = self.deadlines.borrow().earliest().filter(|&at| at - self.now() < HORIZON);
             self.advance_to(next.unwrap_or_else(|| self.deadlock("no task is ready and no timer is set")));
         }
     }
 
-    fn pick(&self) -> Option<Arc<Bell>> {
+    fn pick(&self) -> Option<Arc<TaskWaker>> {
         let mut ready = self.ready.lock().unwrap();
         if ready.len() <= 1 {
             return ready.pop_front();
         }
         let host = ready[self.random(..ready.len() as u64) as usize].host;
-        let first = ready.iter().position(|bell| bell.host == host)?;
+        let first = ready.iter().position(|task_waker| task_waker.host == host)?;
         ready.remove(first)
     }
 
@@ -233,7 +235,7 @@ impl Executor {
         }
     }
 
-    /// Destructors may spawn more tasks, which die in their turn.
+    /// Destructors may spawn more tasks, which are dropped in turn.
     fn drop_dead_tasks(&self) {
         self.is_in_task.set(true);
         while !self.dead.borrow().is_empty() {
@@ -253,9 +255,9 @@ impl Executor {
     }
 }
 
-struct NamedOnPanic(u64);
+struct PrintSeedOnPanic(u64);
 
-impl Drop for NamedOnPanic {
+impl Drop for PrintSeedOnPanic {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("the simulation's seed was {}", self.0);

@@ -1,4 +1,4 @@
-//! A machine as a test sees it: its power, its clock, its disk's faults, and what lies on that disk.
+//! A test's handle to a simulated machine: its power, its clock, its disk faults and its disk contents.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -18,7 +18,7 @@ use super::tree::Tree;
 use crate::host::Event;
 use crate::model::Uuid;
 
-/// Counts since the machine was made. Small files count as well as direct ones.
+/// Counters since the machine was created. They include both small-file and direct I/O.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
     pub reads: u64,
@@ -26,19 +26,19 @@ pub struct Stats {
     pub bytes_read: u64,
     pub largest_read: usize,
     pub bytes_written: u64,
-    /// Of files and of folders. A write to a file opened for synced writes is not one.
+    /// Fsyncs of files and directories. Synchronous writes are not counted.
     pub syncs: u64,
-    /// Operations that [`Machine::interrupt_disk`] has failed or cut short.
+    /// Operations that [`Machine::interrupt_disk`] has failed or shortened.
     pub interruptions: u64,
     /// Reads that [`Machine::fail_reads`] has failed.
     pub read_errors: u64,
     pub bytes_since_sync: u64,
-    /// The most that any sync has found written since the one before, to whichever file.
+    /// The most bytes written, to any file, between two consecutive fsyncs.
     pub largest_flush: u64,
-    /// How many running processes have open now.
+    /// The number of files that running processes have open.
     pub open_files: usize,
     pub bytes_sent: u64,
-    /// Those of `bytes_sent` that lay in a buffer from `allocate` or `File::read`.
+    /// The part of `bytes_sent` that was sent without a copy from a buffer returned by `allocate` or `File::read`.
     pub bytes_sent_from_buffers: u64,
 }
 
@@ -57,18 +57,18 @@ pub struct JobHang {
     pub span: Duration,
 }
 
-/// What outlives a process.
+/// The machine state that outlives a process.
 pub struct Hardware {
     pub name: String,
     pub executor: Rc<Executor>,
     pub network: Rc<Network>,
     pub boot_id: Cell<Uuid>,
-    /// How often the file system has been mounted again.
+    /// How many times the file system has been remounted.
     pub mounts: Cell<u64>,
-    /// False from a power cut until the next process starts.
+    /// False from power loss until the next process starts.
     pub has_power: Cell<bool>,
     pub powered: Event,
-    /// The connections that were open when the power went.
+    /// The connections that were open at power loss.
     pub orphans: RefCell<Vec<Rc<Pipe>>>,
     /// How far the wall clock is ahead, in milliseconds.
     pub clock_error: Cell<i64>,
@@ -120,20 +120,20 @@ impl Machine {
         Self { hardware, processes: Rc::default() }
     }
 
-    /// Starts a process. Any that are still running go on, and keep their locks and ports.
+    /// Starts a process. Any running ones continue, and keep their locks and ports.
     pub fn boot(&self) -> Process {
         self.power_on();
         let process = Process::start(self.hardware.clone());
         let mut processes = self.processes.borrow_mut();
-        processes.retain(|process| process.life().is_alive());
+        processes.retain(|process| process.state().is_alive());
         processes.push(process.clone());
         process
     }
 
-    /// Brings the machine back from a power cut. It resets the connections that it had, and refuses new ones.
+    /// Restores power. The machine resets its old connections, and refuses new ones until a process listens.
     pub fn power_on(&self) {
         self.hardware.has_power.set(true);
-        self.hardware.orphans.take().iter().for_each(|pipe| pipe.disown());
+        self.hardware.orphans.take().iter().for_each(|pipe| pipe.reset_after_reboot());
         self.hardware.powered.notify();
     }
 
@@ -141,7 +141,7 @@ impl Machine {
         &self.hardware.name
     }
 
-    /// Moves the wall clock, forward or back. The monotonic clock does not notice.
+    /// Steps the wall clock forward or back. The monotonic clock is unaffected.
     pub fn jump_clock(&self, millis: i64) {
         self.hardware.clock_error.update(|error| error + millis);
     }
@@ -150,8 +150,8 @@ impl Machine {
         self.processes.take().iter().for_each(Process::kill);
     }
 
-    /// Kills every process. Each unsynced sector, length and name then lands or is lost, whatever the others do.
-    /// Peers hear nothing until the machine is back.
+    /// Kills every process. Each unsynced sector, length and directory entry then independently persists or is lost.
+    /// Peers notice nothing until the machine is back.
     pub fn cut_power(&self) {
         self.hardware.has_power.set(false);
         self.kill();
@@ -159,8 +159,8 @@ impl Machine {
         self.hardware.boot_id.set(new_boot_id(&self.hardware.executor));
     }
 
-    /// Kills every process, and loses what a power cut would, as when a file system shuts down and is mounted again.
-    /// The machine stays up, with the same boot id.
+    /// Kills every process and loses unsynced data as power loss would, as when a file system shuts down and is
+    /// remounted. The machine stays up, with the same boot id.
     pub fn remount(&self) {
         self.kill();
         self.hardware.tree.cut_power(&self.hardware.executor);
@@ -172,7 +172,7 @@ impl Machine {
         self.hardware.capacity.set(bytes);
     }
 
-    /// What counts against the capacity: each file's length in whole blocks, and a block for each folder.
+    /// The usage that counts against the capacity: each file's length in whole blocks, plus one block per directory.
     pub fn used_bytes(&self) -> u64 {
         self.hardware.tree.used_bytes()
     }
@@ -182,7 +182,7 @@ impl Machine {
         self.hardware.fails_writes.set(is_on);
     }
 
-    /// Makes each piece of gentle work wait this long for the CPU.
+    /// Makes each idle-priority job wait this long for the CPU.
     pub fn keep_busy(&self, span: Option<Duration>) {
         self.hardware.idle_after.set(span);
     }
@@ -193,33 +193,33 @@ impl Machine {
         self.hardware.job_hang.set(Some(JobHang { jobs_before, polls, span }));
     }
 
-    /// With `Some(n)`, one disk operation in `n` fails with EINTR or EAGAIN and has no effect. One in `n` of the other
-    /// direct reads and writes is short: it transfers fewer sectors, perhaps none.
+    /// With `Some(n)`, one in `n` disk operations fails with EINTR or EAGAIN and has no effect. One in `n` of the
+    /// remaining direct reads and writes is short: it transfers fewer sectors, possibly none.
     pub fn interrupt_disk(&self, one_in: Option<u64>) {
         self.hardware.interrupts_one_in.set(one_in);
     }
 
-    /// Makes every read fail with EIO that touches a block holding any of these `bytes` of the file, as far as the file
-    /// reaches now. A block recovers when it is written again or truncated away. The errors outlast restarts and power
-    /// cuts, and follow the file through a rename, so a file that replaces it has none.
+    /// Fails with EIO every read of a block that contains any of these `bytes`, up to the file's current length. A
+    /// block recovers when it is overwritten or truncated away. The errors survive restarts and power loss, and follow
+    /// the file through a rename, so a file that replaces it has none.
     pub fn fail_reads(&self, path: impl AsRef<Path>, bytes: Range<u64>) {
         self.file(path.as_ref()).borrow_mut().fail_reads(bytes);
     }
 
-    /// Undoes every [`Self::fail_reads`]. The blocks hold what they held before.
+    /// Undoes every [`Self::fail_reads`]. The blocks keep their content.
     pub fn clear_read_errors(&self) {
         self.hardware.tree.clear_read_errors();
     }
 
-    /// Makes the next fsync of an open file or of a directory fail, or the next write to a file opened for synced
-    /// writes. As on Linux, each unsynced sector and length of that file is then kept or lost for good, although the
-    /// machine stays up with the same boot id, and the next fsync succeeds. A directory's names stay unsynced.
+    /// Fails the next fsync of an open file or a directory, or the next synchronous write. As on Linux, each unsynced
+    /// sector and length of that file is then permanently kept or lost, although the machine stays up with the same
+    /// boot id and the next fsync succeeds. A directory's entries stay unsynced.
     pub fn fail_next_sync(&self) {
         self.hardware.fails_next_sync.set(true);
     }
 
-    /// Ends every fault of the disk but its read errors. What they have lost stays lost.
-    pub fn mend_disk(&self) {
+    /// Clears all disk faults except read errors. Data that they have lost stays lost.
+    pub fn clear_disk_faults(&self) {
         self.fail_writes(false);
         self.set_capacity(None);
         self.interrupt_disk(None);
@@ -239,7 +239,7 @@ impl Machine {
         self.file(path.as_ref()).borrow().read(0, usize::MAX)
     }
 
-    /// Inverts one byte, durably, which also syncs the rest of the file.
+    /// Durably inverts one byte. This also makes the rest of the file durable.
     pub fn flip_byte(&self, path: impl AsRef<Path>, at: u64) {
         self.flip_bits(path, at, 0xff);
     }
@@ -249,13 +249,13 @@ impl Machine {
         self.file(path.as_ref()).borrow_mut().flip_bits(at, mask);
     }
 
-    /// Gives a file another name, durably, in a directory that exists.
+    /// Durably creates a hard link in an existing directory.
     pub fn hard_link(&self, existing: impl AsRef<Path>, new: impl AsRef<Path>) {
         let (existing, new) = (existing.as_ref(), new.as_ref());
         self.hardware.tree.link(existing, new).unwrap_or_else(|error| panic!("{}: {error}", existing.display()));
     }
 
-    /// Removes a file or a whole folder, durably, which also syncs the folder that held it.
+    /// Durably removes a file or a whole directory. This also makes its parent directory durable.
     pub fn remove(&self, path: impl AsRef<Path>) {
         let path = path.as_ref();
         self.hardware.tree.destroy(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
@@ -263,8 +263,8 @@ impl Machine {
 
     pub fn stats(&self) -> Stats {
         let processes = self.processes.borrow();
-        let running = processes.iter().map(Process::life).filter(|life| life.is_alive());
-        Stats { open_files: running.map(|life| life.open_files.get()).sum(), ..*self.hardware.stats.borrow() }
+        let running = processes.iter().map(Process::state).filter(|state| state.is_alive());
+        Stats { open_files: running.map(|state| state.open_files.get()).sum(), ..*self.hardware.stats.borrow() }
     }
 
     fn file(&self, path: &Path) -> Rc<RefCell<Contents>> {
@@ -281,15 +281,15 @@ impl Hardware {
         self.ports.borrow().get(&number)?.upgrade().filter(|port| port.is_open())
     }
 
-    /// The hang of a background job that starts now.
+    /// The hang, if any, for a background job that starts now.
     pub fn take_job_hang(&self) -> Option<JobHang> {
         let hang = self.job_hang.take()?;
         self.job_hang.set(hang.jobs_before.checked_sub(1).map(|jobs_before| JobHang { jobs_before, ..hang }));
         (hang.jobs_before == 0).then_some(hang)
     }
 
-    /// How many more bytes the disk can take.
-    pub fn room(&self) -> u64 {
+    /// The free space on the disk.
+    pub fn free_bytes(&self) -> u64 {
         self.capacity.get().map_or(u64::MAX, |capacity| capacity.saturating_sub(self.tree.used_bytes()))
     }
 }

@@ -1,4 +1,4 @@
-//! Buffers that start full of garbage, and whose addresses are known, so that a test can tell a copy from its source.
+//! Buffers that start out filled with garbage. Their addresses are tracked, so that a test can detect copies.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::machine::Hardware;
 use crate::host::{BLOCK, Buffer, Memory, Slice};
 
-/// The start and the end of each buffer that exists.
+/// The start and end address of each live buffer.
 #[derive(Default)]
 pub struct Buffers(RefCell<BTreeMap<usize, usize>>);
 

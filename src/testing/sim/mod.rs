@@ -1,8 +1,8 @@
-//! The host seam in memory. Every shard of every node runs on one thread, in virtual time, and one seed decides every
-//! delay, interleaving and torn sector, so a run replays exactly.
+//! A deterministic in-memory implementation of `host`. Every shard of every node runs on one thread in virtual time.
+//! One seed determines every delay, interleaving and torn sector, so a run replays exactly.
 //!
-//! A [`World`] holds [`Machine`]s, each with one disk and one address, on which a test boots a [`Process`].
-//! A [`Route`] leads from each to each.
+//! A [`World`] holds [`Machine`]s, each with one disk and one address, on which a test boots a [`Process`]. There is a
+//! [`Route`] from every machine to every other.
 
 mod contents;
 mod disk;
@@ -37,13 +37,13 @@ use crate::host::{Host, Socket, SocketOptions};
 pub const TESTER: &str = "tester";
 
 #[derive(Clone)]
-pub struct World(Rc<Parts>);
+pub struct World(Rc<WorldInner>);
 
-struct Parts {
+struct WorldInner {
     executor: Rc<Executor>,
     network: Rc<Network>,
     machines: RefCell<BTreeMap<String, Machine>>,
-    /// Where test code runs, on a machine that nothing crashes.
+    /// The process that runs test code, on a machine that never crashes.
     tester: Process,
     _trace: Option<DefaultGuard>,
 }
@@ -53,7 +53,7 @@ impl World {
         let executor = Rc::new(Executor::new(seed));
         let network = Rc::new(Network::new(executor.clone()));
         let tester = Machine::new(TESTER, executor.clone(), network.clone()).boot();
-        Self(Rc::new(Parts {
+        Self(Rc::new(WorldInner {
             _trace: trace::begin(&executor),
             executor,
             network,
@@ -62,12 +62,12 @@ impl World {
         }))
     }
 
-    /// Runs the world until `future` completes, and panics if it never can. Other tasks go on in the next call.
+    /// Runs the simulation until `future` completes, and panics on deadlock. Other tasks continue in the next call.
     pub fn run<T>(&self, future: impl Future<Output = T>) -> T {
         self.0.executor.run(future)
     }
 
-    /// A host for test code, which outlives every crash.
+    /// A host for test code, which survives every crash.
     pub fn host(&self) -> Host {
         self.0.tester.host()
     }
@@ -76,12 +76,12 @@ impl World {
         self.0.executor.random(..)
     }
 
-    /// A generator for a test's own choices, seeded from the world's.
+    /// A random generator for the test's own choices, seeded from the world's.
     pub fn rng(&self) -> fastrand::Rng {
         fastrand::Rng::with_seed(self.random())
     }
 
-    /// The machine of that name, which starts with an empty disk.
+    /// The machine with this name, created with an empty disk on first use.
     pub fn machine(&self, name: &str) -> Machine {
         let mut machines = self.0.machines.borrow_mut();
         machines
@@ -90,12 +90,12 @@ impl World {
             .clone()
     }
 
-    /// The way from one machine to another, by their names. Test code runs on [`TESTER`].
+    /// The route from one machine to another, by name. Test code runs on [`TESTER`].
     pub fn route(&self, from: &str, to: &str) -> Rc<Route> {
         self.0.network.route(from, to)
     }
 
-    /// Breaks every connection between two machines. Both ends learn of it at once, and what was under way is lost.
+    /// Resets every connection between two machines. Both ends notice immediately, and data in flight is lost.
     pub fn reset(&self, one: &str, other: &str) {
         self.route(one, other).reset();
         self.route(other, one).reset();
@@ -112,15 +112,15 @@ impl World {
     }
 }
 
-/// Tasks hold hosts and hosts hold the executor, so nothing is freed until the tasks are dropped.
-impl Drop for Parts {
+/// Tasks hold hosts, and hosts hold the executor, so nothing is freed until the tasks are dropped.
+impl Drop for WorldInner {
     fn drop(&mut self) {
         let end = || {
-            self.executor.recover();
+            self.executor.reset_after_panic();
             self.machines.take().values().for_each(Machine::kill);
             self.tester.kill();
         };
-        // Other seeds run after one that failed, and need the memory. Its destructors may well fail too.
+        // Other seeds run after a failed one and need the memory. The failed run's destructors may panic too.
         if std::thread::panicking() { drop(catch_unwind(AssertUnwindSafe(end))) } else { end() }
     }
 }

@@ -1,4 +1,4 @@
-//! What lies between the machines: a route from each to each, which a test can cut, delay and reset.
+//! The simulated network: a route from every machine to every other, which a test can cut, delay and reset.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::executor::Executor;
 use super::machine::Hardware;
-use super::process::Life;
+use super::process::ProcessState;
 use super::socket::Pipe;
 use crate::host::{Event, Instant, Socket};
 
@@ -19,7 +19,7 @@ pub struct Network {
     routes: RefCell<BTreeMap<(String, String), Rc<Route>>>,
 }
 
-/// The way from one machine to another. The way back is a route of its own.
+/// One direction between two machines. The reverse direction is a separate route.
 pub struct Route {
     executor: Rc<Executor>,
     cut_since: Cell<Option<Instant>>,
@@ -59,35 +59,35 @@ impl Network {
     }
 }
 
-/// The handshake needs both routes and a machine with power, and waits for as long as it lacks one of them.
-pub async fn connect(life: Rc<Life>, host: String, port: u16) -> io::Result<Box<dyn Socket>> {
-    let (own, network) = (&life.hardware, &life.hardware.network);
+/// The TCP handshake waits until both routes are up and the peer has power.
+pub async fn connect(process: Rc<ProcessState>, host: String, port: u16) -> io::Result<Box<dyn Socket>> {
+    let (own, network) = (&process.hardware, &process.hardware.network);
     let peer = network.look_up(&host, own)?;
-    let (there, back) = (network.route(&own.name, &peer.name), network.route(&peer.name, &own.name));
+    let (outbound, inbound) = (network.route(&own.name, &peer.name), network.route(&peer.name, &own.name));
     loop {
-        life.survive_until(there.arrival() + back.delay.get()).await;
-        if let Some(cut) = [&there, &back].into_iter().find(|route| route.is_cut()) {
+        process.sleep_until_if_alive(outbound.arrival() + inbound.delay.get()).await;
+        if let Some(cut) = [&outbound, &inbound].into_iter().find(|route| route.is_cut()) {
             cut.healed.until(|| !cut.is_cut()).await;
         } else if !peer.has_power.get() {
             peer.powered.until(|| peer.has_power.get()).await;
         } else {
-            return Ok(peer.port(port).ok_or(ErrorKind::ConnectionRefused)?.connect(&life, there, back));
+            return Ok(peer.port(port).ok_or(ErrorKind::ConnectionRefused)?.connect(&process, outbound, inbound));
         }
     }
 }
 
 impl Route {
-    /// Holds back all that has not arrived yet, as TCP would. Nobody is told.
+    /// Holds back all data that has not arrived yet, as TCP retransmission would. Neither end is notified.
     pub fn cut(&self) {
         self.cut_since.update(|since| since.or(Some(self.executor.now())));
     }
 
-    /// Adds to the time that whatever is sent from now on takes.
+    /// Adds latency to everything sent from now on.
     pub fn delay(&self, by: Duration) {
         self.delay.set(by);
     }
 
-    /// Ends a cut and a delay. What was held back arrives.
+    /// Removes any cut and delay. Data that was held back arrives.
     pub fn heal(&self) {
         self.cut_since.set(None);
         self.delay.take();
@@ -99,7 +99,7 @@ impl Route {
         self.healed.notify();
     }
 
-    pub(super) fn carry(&self, pipe: &Rc<Pipe>) {
+    pub(super) fn register_pipe(&self, pipe: &Rc<Pipe>) {
         let mut pipes = self.pipes.borrow_mut();
         if pipes.len() == pipes.capacity() {
             pipes.retain(|pipe| pipe.strong_count() > 0);
@@ -111,7 +111,7 @@ impl Route {
         self.cut_since.get().is_some()
     }
 
-    /// When bytes that are sent now arrive, unless the route is cut by then.
+    /// The arrival time of bytes sent now, unless the route is cut before then.
     pub(super) fn arrival(&self) -> Instant {
         self.soonest_arrival() + Duration::from_micros(self.executor.random(5..100))
     }

@@ -1,4 +1,4 @@
-//! One run of a program on a machine, and the hosts of its shards.
+//! A simulated process on a machine, and the hosts of its shards.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -6,7 +6,7 @@ use std::io;
 use std::rc::{Rc, Weak};
 use std::task::{Poll, Waker};
 
-use super::disk::Drive;
+use super::disk::SimDisk;
 use super::executor::Executor;
 use super::machine::{Hardware, JobHang};
 use super::socket::{self, Close};
@@ -16,29 +16,29 @@ use crate::host::{
 };
 use crate::model::{Timestamp, Uuid};
 
-/// The wall clock when a world begins: the first moment of 2026.
+/// The wall-clock time at which a simulation starts: 2026-01-01T00:00:00Z.
 const EPOCH: Timestamp = Timestamp(1_767_225_600_000);
 
 /// Dropping this handle does not end the process.
 #[derive(Clone)]
-pub struct Process(Rc<Life>);
+pub struct Process(Rc<ProcessState>);
 
-pub struct Life {
+pub struct ProcessState {
     id: u64,
     pub hardware: Rc<Hardware>,
-    /// Where its own clock begins, so an instant means nothing to another process.
+    /// The origin of the process's monotonic clock, so that its instants are meaningless to other processes.
     began: Instant,
     is_alive: Cell<bool>,
     died: Event,
     halted: RefCell<Option<String>>,
-    /// What the kernel closes at the end, whoever still holds it.
+    /// The sockets that the kernel closes at exit, even if something still holds them.
     sockets: RefCell<Vec<Weak<dyn Close>>>,
     pub open_files: Cell<usize>,
 }
 
 impl Process {
     pub(super) fn start(hardware: Rc<Hardware>) -> Self {
-        Self(Rc::new(Life {
+        Self(Rc::new(ProcessState {
             id: hardware.executor.new_process(&hardware.name),
             began: hardware.executor.now(),
             hardware,
@@ -50,27 +50,28 @@ impl Process {
         }))
     }
 
-    pub(super) fn life(&self) -> &Rc<Life> {
+    pub(super) fn state(&self) -> &Rc<ProcessState> {
         &self.0
     }
 
     /// A new host, for one shard. Once the process is dead, its disk operations never complete.
     pub fn host(&self) -> Host {
         let id = self.0.executor().new_id();
-        Host::new(Rc::new(Shard {
+        Host::new(Rc::new(SimPlatform {
             id,
-            life: self.0.clone(),
-            drive: Drive::new(self.0.clone()),
+            state: self.0.clone(),
+            disk: SimDisk::new(self.0.clone()),
             watchdog: Watchdog::default(),
         }))
     }
 
-    /// As `kill -9` does. Completed writes stay, though unsynced, and each write in flight lands whole or not at all.
+    /// Like `kill -9`. Completed writes remain, although unsynced, and each write in flight is applied fully or not at
+    /// all.
     pub fn kill(&self) {
         self.0.end();
     }
 
-    /// As SIGSTOP does. Its clock goes on, and the kernel still takes connections and bytes for it.
+    /// Like SIGSTOP. The clock keeps running, and the kernel still accepts connections and data for the process.
     pub fn freeze(&self) {
         self.0.executor().freeze(self.0.id);
     }
@@ -83,7 +84,7 @@ impl Process {
         self.0.is_alive()
     }
 
-    /// Why the process stopped itself, if it did.
+    /// The reason that the process halted itself, if it did.
     pub fn halted(&self) -> Option<String> {
         self.0.halted.borrow().clone()
     }
@@ -98,7 +99,7 @@ impl Process {
     }
 }
 
-impl Life {
+impl ProcessState {
     pub fn executor(&self) -> &Executor {
         &self.hardware.executor
     }
@@ -107,7 +108,7 @@ impl Life {
         self.is_alive.get()
     }
 
-    pub fn close_at_death(&self, socket: Weak<dyn Close>) {
+    pub fn close_on_exit(&self, socket: Weak<dyn Close>) {
         let mut sockets = self.sockets.borrow_mut();
         if sockets.len() == sockets.capacity() {
             sockets.retain(|socket| socket.strong_count() > 0);
@@ -115,8 +116,9 @@ impl Life {
         sockets.push(socket);
     }
 
-    /// Waits until `at` of the world's clock, and for ever if the process is dead by then, so that nothing more of it reaches the machine.
-    pub async fn survive_until(&self, at: Instant) {
+    /// Sleeps until `at` on the world's clock. Never returns if the process is dead by then, so that it has no further
+    /// effect on the machine.
+    pub async fn sleep_until_if_alive(&self, at: Instant) {
         poll_fn(|cx| {
             match self.is_alive() {
                 true if self.executor().now() >= at => return Poll::Ready(()),
@@ -133,48 +135,48 @@ impl Life {
             self.sockets.take().iter().filter_map(Weak::upgrade).for_each(|socket| socket.close());
             self.hardware.tree.finish_writes();
             self.died.notify();
-            self.executor().bury(self.id);
+            self.executor().kill_process(self.id);
         }
     }
 }
 
-struct Shard {
+struct SimPlatform {
     id: u64,
-    life: Rc<Life>,
-    drive: Drive,
+    state: Rc<ProcessState>,
+    disk: SimDisk,
     watchdog: Watchdog,
 }
 
-impl host::Machine for Shard {
+impl host::Platform for SimPlatform {
     fn now(&self) -> Instant {
-        Instant::default() + (self.life.executor().now() - self.life.began)
+        Instant::default() + (self.state.executor().now() - self.state.began)
     }
 
     fn wall_time(&self) -> Timestamp {
-        let passed = self.life.executor().now() - Instant::default();
-        Timestamp(EPOCH.0 + passed.as_millis() as i64 + self.life.hardware.clock_error.get())
+        let passed = self.state.executor().now() - Instant::default();
+        Timestamp(EPOCH.0 + passed.as_millis() as i64 + self.state.hardware.clock_error.get())
     }
 
     fn random(&self) -> u64 {
-        self.life.executor().random(..)
+        self.state.executor().random(..)
     }
 
     fn boot_id(&self) -> Uuid {
-        self.life.hardware.boot_id.get()
+        self.state.hardware.boot_id.get()
     }
 
     fn spawn_boxed(&self, task: LocalFuture<'static, ()>) {
-        self.life.executor().spawn(self.life.id, self.id, task);
-        if !self.life.is_alive() {
-            self.life.executor().bury(self.life.id);
+        self.state.executor().spawn(self.state.id, self.id, task);
+        if !self.state.is_alive() {
+            self.state.executor().kill_process(self.state.id);
         }
     }
 
-    fn spawn_spare(self: Rc<Self>, haste: host::Haste, job: host::Job) {
-        let host = Process(self.life.clone()).host();
-        let wait = self.life.hardware.idle_after.get().filter(|_| haste == host::Haste::Gentle);
+    fn submit_background(self: Rc<Self>, priority: host::Priority, job: host::BackgroundJob) {
+        let host = Process(self.state.clone()).host();
+        let wait = self.state.hardware.idle_after.get().filter(|_| priority == host::Priority::Idle);
         let (wait, mut job) = (wait.map(|wait| host.sleep(wait)), job(host.clone()));
-        let hang = self.life.hardware.take_job_hang();
+        let hang = self.state.hardware.take_job_hang();
         host.clone().spawn(async move {
             if let Some(wait) = wait {
                 wait.await;
@@ -200,7 +202,7 @@ impl host::Machine for Shard {
         &self.watchdog
     }
 
-    fn spawn_aside(&self, work: host::Computation) -> LocalFuture<'_, ()> {
+    fn submit_blocking(&self, work: host::BlockingJob) -> LocalFuture<'_, ()> {
         Box::pin(async move {
             host::yield_now().await;
             work();
@@ -208,37 +210,37 @@ impl host::Machine for Shard {
     }
 
     fn set_timer(&self, at: Instant, waker: Waker) -> TimerId {
-        self.life.executor().set_timer(self.life.began + (at - Instant::default()), waker)
+        self.state.executor().set_timer(self.state.began + (at - Instant::default()), waker)
     }
 
     fn cancel_timer(&self, timer: TimerId) {
-        self.life.executor().cancel_timer(timer);
+        self.state.executor().cancel_timer(timer);
     }
 
     fn allocate(&self, len: usize) -> Buffer {
-        memory::allocate(&self.life.hardware, len)
+        memory::allocate(&self.state.hardware, len)
     }
 
     fn raw_disk(&self) -> &dyn RawDisk {
-        &self.drive
+        &self.disk
     }
 
     fn listen(&self, _host: &str, port: u16, _: SocketOptions) -> LocalFuture<'_, io::Result<Box<dyn Listener>>> {
         Box::pin(async move {
-            self.life.survive_until(Instant::default()).await;
-            socket::listen(&self.life, port)
+            self.state.sleep_until_if_alive(Instant::default()).await;
+            socket::listen(&self.state, port)
         })
     }
 
     fn connect(&self, host: &str, port: u16, _: SocketOptions) -> LocalFuture<'static, io::Result<Box<dyn Socket>>> {
-        Box::pin(network::connect(self.life.clone(), host.into(), port))
+        Box::pin(network::connect(self.state.clone(), host.into(), port))
     }
 
     fn stop_node(&self, reason: &str) {
-        if self.life.is_alive() {
-            self.life.halted.replace(Some(reason.into()));
-            self.life.executor().note_halt(reason);
-            self.life.end();
+        if self.state.is_alive() {
+            self.state.halted.replace(Some(reason.into()));
+            self.state.executor().note_halt(reason);
+            self.state.end();
         }
     }
 }

@@ -1,7 +1,7 @@
-//! Ports, and connections that deliver in random pieces after random delays, through bounded buffers.
+//! Ports and connections. A connection delivers data in random pieces after random delays, through a bounded buffer.
 //!
-//! When a process dies, its peers read what it had sent and then the end. When a machine loses power they hear nothing
-//! at all, until it is back and resets them.
+//! When a process dies, its peers read what it had sent, followed by EOF. When a machine loses power they notice
+//! nothing until it is back and resets the connections.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -14,37 +14,41 @@ use bytes::{Buf, Bytes};
 
 use super::executor::Executor;
 use super::network::Route;
-use super::process::Life;
+use super::process::ProcessState;
 use crate::host::{Event, Instant, Listener, Socket};
 
-/// A writer waits while this many of its bytes are unread.
+/// A writer blocks while this many of its bytes are unread.
 const UNREAD_BYTES_MAX: usize = 128 << 10;
 
 pub trait Close {
     fn close(&self);
 }
 
-/// Usually all of `len`, and otherwise a part, which is as likely to be a few bytes as a few thousand.
+/// Usually `len`, and otherwise a smaller length that is as likely to be a few bytes as a few thousand.
 fn piece_of(executor: &Executor, len: usize) -> usize {
     if executor.one_in(4) { len.min(executor.random(1..=1 << executor.random(..17)) as usize) } else { len }
 }
 
 pub struct Port {
-    owner: Rc<Life>,
+    owner: Rc<ProcessState>,
     is_open: Cell<bool>,
-    waiting: RefCell<VecDeque<Connection>>,
+    waiting: RefCell<VecDeque<SimConnection>>,
     arrived: Event,
 }
 
-pub fn listen(life: &Rc<Life>, number: u16) -> io::Result<Box<dyn Listener>> {
-    if life.hardware.port(number).is_some() {
+pub fn listen(process: &Rc<ProcessState>, number: u16) -> io::Result<Box<dyn Listener>> {
+    if process.hardware.port(number).is_some() {
         return Err(ErrorKind::AddrInUse.into());
     }
-    let port =
-        Port { owner: life.clone(), is_open: Cell::new(true), waiting: RefCell::default(), arrived: Event::default() };
+    let port = Port {
+        owner: process.clone(),
+        is_open: Cell::new(true),
+        waiting: RefCell::default(),
+        arrived: Event::default(),
+    };
     let port = Rc::new(port);
-    life.hardware.ports.borrow_mut().insert(number, Rc::downgrade(&port));
-    life.close_at_death(Rc::downgrade(&port) as Weak<dyn Close>);
+    process.hardware.ports.borrow_mut().insert(number, Rc::downgrade(&port));
+    process.close_on_exit(Rc::downgrade(&port) as Weak<dyn Close>);
     Ok(Box::new(port))
 }
 
@@ -53,11 +57,11 @@ impl Port {
         self.is_open.get()
     }
 
-    pub fn connect(&self, client: &Rc<Life>, up: Rc<Route>, down: Rc<Route>) -> Box<dyn Socket> {
+    pub fn connect(&self, client: &Rc<ProcessState>, up: Rc<Route>, down: Rc<Route>) -> Box<dyn Socket> {
         let (up, down) = (Pipe::along(up), Pipe::along(down));
-        self.waiting.borrow_mut().push_back(Connection::new(&self.owner, up.clone(), down.clone()));
+        self.waiting.borrow_mut().push_back(SimConnection::new(&self.owner, up.clone(), down.clone()));
         self.arrived.notify();
-        Box::new(Connection::new(client, down, up))
+        Box::new(SimConnection::new(client, down, up))
     }
 }
 
@@ -80,7 +84,7 @@ impl Listener for Rc<Port> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Ending {
+enum CloseKind {
     Close,
     Reset,
 }
@@ -88,13 +92,14 @@ enum Ending {
 /// One direction of a connection.
 pub struct Pipe {
     route: Rc<Route>,
-    /// With the time at which each arrives, unless one before it is later.
+    /// Each piece with its arrival time. A piece is never delivered before an earlier one.
     pieces: RefCell<VecDeque<(Instant, Bytes)>>,
     unread: Cell<usize>,
-    /// Set when the writer has gone, with the time at which the news arrives.
-    ending: Cell<Option<(Instant, Ending)>>,
+    /// Set when the writer closes or resets, with the time at which the reader learns of it.
+    close_kind: Cell<Option<(Instant, CloseKind)>>,
     readable: Event,
-    /// For those who wait for something else, such as room in the other direction, and must learn of the ending too.
+    /// Wakes tasks that wait for something else, such as buffer space in the other direction, and must also learn of
+    /// the close.
     ended: Event,
     writable: Event,
 }
@@ -105,12 +110,12 @@ impl Pipe {
             route,
             pieces: RefCell::default(),
             unread: Cell::new(0),
-            ending: Cell::new(None),
+            close_kind: Cell::new(None),
             readable: Event::default(),
             ended: Event::default(),
             writable: Event::default(),
         });
-        pipe.route.carry(&pipe);
+        pipe.route.register_pipe(&pipe);
         pipe
     }
 
@@ -128,16 +133,16 @@ impl Pipe {
         len
     }
 
-    fn end(&self, arrival: Instant, ending: Ending) {
-        self.ending.set(Some((arrival, ending)));
+    fn end(&self, arrival: Instant, close_kind: CloseKind) {
+        self.close_kind.set(Some((arrival, close_kind)));
         self.readable.notify();
         self.ended.notify();
     }
 
-    fn poll_ending(&self, cx: &Context<'_>, changed: &Event) -> Poll<Ending> {
+    fn poll_closed(&self, cx: &Context<'_>, changed: &Event) -> Poll<CloseKind> {
         changed.register(cx.waker());
-        let Some((arrival, ending)) = self.ending.get() else { return Poll::Pending };
-        self.route.poll_delivery(arrival, cx).map(|()| ending)
+        let Some((arrival, close_kind)) = self.close_kind.get() else { return Poll::Pending };
+        self.route.poll_delivery(arrival, cx).map(|()| close_kind)
     }
 
     fn lose_undelivered(&self) {
@@ -148,32 +153,32 @@ impl Pipe {
 
     pub fn reset_at(&self, arrival: Instant) {
         self.pieces.take();
-        self.end(arrival, Ending::Reset);
+        self.end(arrival, CloseKind::Reset);
     }
 
-    /// What the writer's machine does when it is back, and knows nothing of the connection.
-    pub fn disown(&self) {
-        if self.ending.get().is_none() {
+    /// Resets the connection, as the writer's machine does after a reboot, when it no longer knows it.
+    pub fn reset_after_reboot(&self) {
+        if self.close_kind.get().is_none() {
             self.reset_at(self.route.soonest_arrival());
         }
     }
 }
 
-struct End {
-    owner: Rc<Life>,
+struct Endpoint {
+    owner: Rc<ProcessState>,
     is_open: Cell<bool>,
     incoming: Rc<Pipe>,
     outgoing: Rc<Pipe>,
 }
 
-impl Close for End {
+impl Close for Endpoint {
     fn close(&self) {
         let (pipe, hardware) = (&self.outgoing, &self.owner.hardware);
-        if !self.is_open.replace(false) || pipe.ending.get().is_some() {
+        if !self.is_open.replace(false) || pipe.close_kind.get().is_some() {
             return;
         }
         if hardware.has_power.get() {
-            pipe.end(pipe.route.soonest_arrival(), Ending::Close);
+            pipe.end(pipe.route.soonest_arrival(), CloseKind::Close);
         } else {
             pipe.lose_undelivered();
             hardware.orphans.borrow_mut().push(pipe.clone());
@@ -181,29 +186,33 @@ impl Close for End {
     }
 }
 
-struct Connection(Rc<End>);
+struct SimConnection(Rc<Endpoint>);
 
-impl Connection {
-    fn new(owner: &Rc<Life>, incoming: Rc<Pipe>, outgoing: Rc<Pipe>) -> Self {
-        let end = Rc::new(End { owner: owner.clone(), is_open: Cell::new(true), incoming, outgoing });
-        owner.close_at_death(Rc::downgrade(&end) as Weak<dyn Close>);
+impl SimConnection {
+    fn new(owner: &Rc<ProcessState>, incoming: Rc<Pipe>, outgoing: Rc<Pipe>) -> Self {
+        let end = Rc::new(Endpoint { owner: owner.clone(), is_open: Cell::new(true), incoming, outgoing });
+        owner.close_on_exit(Rc::downgrade(&end) as Weak<dyn Close>);
         Self(end)
     }
 }
 
-impl Drop for Connection {
+impl Drop for SimConnection {
     fn drop(&mut self) {
         self.0.close();
     }
 }
 
-impl Socket for Connection {
+impl Socket for SimConnection {
     fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
         assert!(!into.is_empty(), "a read needs room");
         let pipe = &self.0.incoming;
         let Some(arrival) = pipe.pieces.borrow().front().map(|&(arrival, _)| arrival) else {
-            let ending = ready!(pipe.poll_ending(cx, &pipe.readable));
-            return Poll::Ready(if ending == Ending::Close { Ok(0) } else { Err(ErrorKind::ConnectionReset.into()) });
+            let close_kind = ready!(pipe.poll_closed(cx, &pipe.readable));
+            return Poll::Ready(if close_kind == CloseKind::Close {
+                Ok(0)
+            } else {
+                Err(ErrorKind::ConnectionReset.into())
+            });
         };
         if pipe.route.poll_delivery(arrival, cx).is_pending() {
             pipe.ended.register(cx.waker());
@@ -215,15 +224,16 @@ impl Socket for Connection {
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        let End { owner, is_open, incoming, outgoing: pipe } = &*self.0;
+        let Endpoint { owner, is_open, incoming, outgoing: pipe } = &*self.0;
         let hardware = &owner.hardware;
-        if !is_open.get() || incoming.ending.get().is_some_and(|(arrival, _)| incoming.route.has_delivered(arrival)) {
+        if !is_open.get() || incoming.close_kind.get().is_some_and(|(arrival, _)| incoming.route.has_delivered(arrival))
+        {
             return Poll::Ready(Err(ErrorKind::BrokenPipe.into()));
         }
         let room = piece_of(&hardware.executor, UNREAD_BYTES_MAX - pipe.unread.get());
         if room == 0 {
             pipe.writable.register(cx.waker());
-            return incoming.poll_ending(cx, &incoming.ended).map(|_| Err(ErrorKind::BrokenPipe.into()));
+            return incoming.poll_closed(cx, &incoming.ended).map(|_| Err(ErrorKind::BrokenPipe.into()));
         }
         let (mut piece, mut stats) = (Vec::new(), hardware.stats.borrow_mut());
         for part in parts {

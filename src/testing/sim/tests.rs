@@ -1,4 +1,4 @@
-//! What the simulator promises to the tests that rely on it.
+//! Tests the guarantees of the simulator that other tests rely on.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_lite::future::{poll_once, zip};
 
 use super::*;
-use crate::host::{BLOCK, File, Open, Slice, SocketOptions};
+use crate::host::{BLOCK, File, OpenMode, Slice, SocketOptions};
 
 const OPTIONS: SocketOptions = SocketOptions { send_buffer: None, receive_buffer: None, backlog: 50 };
 const FILE: &str = "/file";
@@ -22,20 +22,20 @@ fn filled(host: &Host, byte: u8, blocks: usize) -> Slice {
 }
 
 /// A durable file with one block of ones.
-async fn synced_file(host: &Host, how: Open) -> Rc<dyn File> {
+async fn synced_file(host: &Host, mode: OpenMode) -> Rc<dyn File> {
     host.replace_file(FILE.as_ref(), vec![1; BLOCK]).await.unwrap();
-    host.disk().open(FILE.as_ref(), how).await.unwrap()
+    host.disk().open(FILE.as_ref(), mode).await.unwrap()
 }
 
-/// The different results that a story has under many seeds.
-fn outcomes<T: Ord>(story: impl AsyncFn(&Machine, &Process, &Host) -> T) -> BTreeSet<T> {
-    let tell = |seed| {
+/// The distinct results of a scenario over many seeds.
+fn results<T: Ord>(scenario: impl AsyncFn(&Machine, &Process, &Host) -> T) -> BTreeSet<T> {
+    let run = |seed| {
         let world = World::new(seed);
         let machine = world.machine("m");
         let process = machine.boot();
-        world.run(story(&machine, &process, &process.host()))
+        world.run(scenario(&machine, &process, &process.host()))
     };
-    (0..300).map(tell).collect()
+    (0..300).map(run).collect()
 }
 
 /// The byte that fills each sector.
@@ -76,8 +76,8 @@ fn a_deadlock_names_its_seed() {
 
 #[test]
 fn a_power_cut_tears_unsynced_writes_by_the_sector_and_may_lose_their_length() {
-    let seen = outcomes(async |machine, _, host| {
-        let file = synced_file(host, Open::Existing).await;
+    let seen = results(async |machine, _, host| {
+        let file = synced_file(host, OpenMode::Existing).await;
         file.write(0, filled(host, 2, 2)).await.unwrap();
         machine.cut_power();
         sectors(machine)
@@ -88,11 +88,11 @@ fn a_power_cut_tears_unsynced_writes_by_the_sector_and_may_lose_their_length() {
 }
 
 #[test]
-fn a_sync_covers_the_writes_that_had_completed_when_it_began() {
-    let seen = outcomes(async |machine, _, host| {
-        let file = synced_file(host, Open::Existing).await;
+fn an_fsync_covers_the_writes_that_had_completed_when_it_began() {
+    let seen = results(async |machine, _, host| {
+        let file = synced_file(host, OpenMode::Existing).await;
         file.write(BLOCK as u64, filled(host, 2, 1)).await.unwrap();
-        let (written, synced) = zip(file.write(0, filled(host, 3, 1)), file.sync()).await;
+        let (written, synced) = zip(file.write(0, filled(host, 3, 1)), file.fsync()).await;
         written.and(synced).unwrap();
         machine.cut_power();
         (sectors(machine)[0], sectors(machine)[8..].to_vec())
@@ -102,9 +102,9 @@ fn a_sync_covers_the_writes_that_had_completed_when_it_began() {
 
 #[test]
 fn a_synced_write_covers_itself_alone() {
-    let seen = outcomes(async |machine, _, host| {
-        let synced = synced_file(host, Open::SyncedWrites).await;
-        let plain = host.disk().open(FILE.as_ref(), Open::Existing).await.unwrap();
+    let seen = results(async |machine, _, host| {
+        let synced = synced_file(host, OpenMode::Dsync).await;
+        let plain = host.disk().open(FILE.as_ref(), OpenMode::Existing).await.unwrap();
         plain.write(0, filled(host, 2, 2)).await.unwrap();
         synced.write(BLOCK as u64, filled(host, 3, 1)).await.unwrap();
         machine.cut_power();
@@ -114,9 +114,9 @@ fn a_synced_write_covers_itself_alone() {
 }
 
 #[test]
-fn unsynced_names_land_independently_and_a_rename_is_atomic() {
-    let seen = outcomes(async |machine, _, host| {
-        synced_file(host, Open::Existing).await;
+fn unsynced_directory_entries_persist_independently_and_a_rename_is_atomic() {
+    let seen = results(async |machine, _, host| {
+        synced_file(host, OpenMode::Existing).await;
         host.disk().write_file("/new".as_ref(), vec![2]).await.unwrap();
         host.disk().rename(FILE.as_ref(), "/moved".as_ref()).await.unwrap();
         machine.cut_power();
@@ -127,14 +127,14 @@ fn unsynced_names_land_independently_and_a_rename_is_atomic() {
 
 #[test]
 fn a_kill_keeps_completed_writes_and_perhaps_one_in_flight() {
-    let seen = outcomes(async |machine, process, host| {
-        let file = synced_file(host, Open::Existing).await;
+    let seen = results(async |machine, process, host| {
+        let file = synced_file(host, OpenMode::Existing).await;
         file.write(0, filled(host, 2, 1)).await.unwrap();
         assert!(poll_once(file.write(0, filled(host, 3, 1))).await.is_none());
         process.kill();
         let survived = sectors(machine);
         let next = machine.boot().host();
-        next.disk().open(FILE.as_ref(), Open::Existing).await.unwrap().sync().await.unwrap();
+        next.disk().open(FILE.as_ref(), OpenMode::Existing).await.unwrap().fsync().await.unwrap();
         machine.cut_power();
         assert_eq!(sectors(machine), survived);
         survived
@@ -143,23 +143,23 @@ fn a_kill_keeps_completed_writes_and_perhaps_one_in_flight() {
 }
 
 #[test]
-fn a_dead_process_frees_what_it_held_and_its_destructors_reach_nothing() {
-    struct Vandal(Host);
-    impl Drop for Vandal {
+fn a_dead_process_frees_its_resources_and_its_destructors_have_no_effect() {
+    struct DeletesOnDrop(Host);
+    impl Drop for DeletesOnDrop {
         fn drop(&mut self) {
             let host = self.0.clone();
             assert!(futures_lite::future::block_on(poll_once(host.disk().remove_file(FILE.as_ref()))).is_none());
             self.0.spawn(async move { host.disk().remove_file(FILE.as_ref()).await.unwrap() });
         }
     }
-    let seen = outcomes(async |machine, process, host| {
-        let file = synced_file(host, Open::Existing).await;
+    let seen = results(async |machine, process, host| {
+        let file = synced_file(host, OpenMode::Existing).await;
         let _held = (host.disk().lock(FILE.as_ref()).await.unwrap(), host.listen("", 1, OPTIONS).await.unwrap());
         let next = machine.boot().host();
         assert_eq!(next.disk().lock(FILE.as_ref()).await.unwrap_err().kind(), ErrorKind::WouldBlock);
         assert_eq!(next.listen("", 1, OPTIONS).await.err().unwrap().kind(), ErrorKind::AddrInUse);
-        let vandal = Vandal(host.clone());
-        host.spawn(async move { vandal.0.sync_file(&*file, FILE.as_ref()).await });
+        let guard = DeletesOnDrop(host.clone());
+        host.spawn(async move { guard.0.fsync_file(&*file, FILE.as_ref()).await });
         machine.fail_next_sync();
         assert_eq!(process.run(std::future::pending::<()>()).await, None);
 
@@ -173,14 +173,14 @@ fn a_dead_process_frees_what_it_held_and_its_destructors_reach_nothing() {
 
 #[test]
 fn a_full_disk_takes_only_what_was_reserved_and_a_failed_write_leaves_anything() {
-    let seen = outcomes(async |machine, _, host| {
-        let file = synced_file(host, Open::Existing).await;
-        file.reserve(1 << 30).await.unwrap();
+    let seen = results(async |machine, _, host| {
+        let file = synced_file(host, OpenMode::Existing).await;
+        file.fallocate(1 << 30).await.unwrap();
         assert_eq!(machine.file_len(FILE), 1 << 30);
         machine.set_capacity(Some(machine.used_bytes()));
         file.write(1 << 29, filled(host, 2, 1)).await.unwrap();
         assert_eq!(file.write(1 << 30, filled(host, 2, 1)).await.unwrap_err().kind(), ErrorKind::StorageFull);
-        assert_eq!(file.reserve(2 << 30).await.unwrap_err().kind(), ErrorKind::StorageFull);
+        assert_eq!(file.fallocate(2 << 30).await.unwrap_err().kind(), ErrorKind::StorageFull);
         machine.fail_writes(true);
         file.write(0, filled(host, 2, 1)).await.unwrap_err();
         machine.fail_writes(false);
@@ -194,29 +194,29 @@ fn a_full_disk_takes_only_what_was_reserved_and_a_failed_write_leaves_anything()
 
 #[test]
 fn a_file_grows_by_one_block_when_only_one_is_free() {
-    outcomes(async |machine, _, host| {
-        let file = synced_file(host, Open::Existing).await;
-        file.reserve(1 << 20).await.unwrap();
+    results(async |machine, _, host| {
+        let file = synced_file(host, OpenMode::Existing).await;
+        file.fallocate(1 << 20).await.unwrap();
         machine.set_capacity(Some(machine.used_bytes() + BLOCK as u64));
         let len = (1 << 20) + BLOCK as u64;
-        let raw = host.raw_disk().open(FILE.as_ref(), Open::Existing).await.unwrap();
-        assert_eq!(raw.allocate(0..len).await.unwrap_err().kind(), ErrorKind::StorageFull);
-        file.reserve(len).await.unwrap();
+        let raw = host.raw_disk().open(FILE.as_ref(), OpenMode::Existing).await.unwrap();
+        assert_eq!(raw.fallocate(0..len).await.unwrap_err().kind(), ErrorKind::StorageFull);
+        file.fallocate(len).await.unwrap();
         assert_eq!(machine.file_len(FILE), len);
     });
 }
 
 #[test]
 fn an_interrupted_disk_fails_and_shortens_single_attempts() {
-    let seen = outcomes(async |machine, _, host| {
-        synced_file(host, Open::Existing).await;
-        let raw = host.raw_disk().open(FILE.as_ref(), Open::Existing).await.unwrap();
+    let seen = results(async |machine, _, host| {
+        synced_file(host, OpenMode::Existing).await;
+        let raw = host.raw_disk().open(FILE.as_ref(), OpenMode::Existing).await.unwrap();
         machine.interrupt_disk(Some(2));
         let read = raw.read(0, BLOCK).await.map(|bytes| bytes.len() == BLOCK);
         let written = raw.write(0, filled(host, 2, 1)).await;
         let landed = *written.as_ref().unwrap_or(&0) / 512;
         assert_eq!(sectors(machine), [vec![2; landed], vec![1; 8 - landed]].concat());
-        [read, written.map(|len| len == BLOCK)].map(|outcome| outcome.map_err(|error| error.kind()))
+        [read, written.map(|len| len == BLOCK)].map(|result| result.map_err(|error| error.kind()))
     });
     let each = [Ok(true), Ok(false), Err(ErrorKind::Interrupted), Err(ErrorKind::WouldBlock)];
     assert_eq!(seen, each.iter().flat_map(|&read| each.map(|written| [read, written])).collect());
@@ -224,29 +224,29 @@ fn an_interrupted_disk_fails_and_shortens_single_attempts() {
 
 #[test]
 fn callers_see_nothing_of_an_interrupted_disk() {
-    outcomes(async |machine, _, host| {
+    results(async |machine, _, host| {
         machine.interrupt_disk(Some(2));
         let (disk, path) = (host.disk(), Path::new("/a/file"));
-        host.ensure_folder("/a/b".as_ref()).await.unwrap();
+        host.ensure_dir("/a/b".as_ref()).await.unwrap();
         let _lock = disk.lock("/lock".as_ref()).await.unwrap();
         host.replace_file(path, vec![1]).await.unwrap();
-        let (file, mut buffer) = (disk.open(path, Open::SyncedWrites).await.unwrap(), host.allocate(16 * BLOCK));
+        let (file, mut buffer) = (disk.open(path, OpenMode::Dsync).await.unwrap(), host.allocate(16 * BLOCK));
         fastrand::Rng::with_seed(host.random()).fill(&mut buffer);
         let bytes = buffer.freeze();
-        file.reserve(4 * BLOCK as u64).await.unwrap();
+        file.fallocate(4 * BLOCK as u64).await.unwrap();
         file.write(0, bytes.clone()).await.unwrap();
         assert!(*file.read(0, 16 * BLOCK).await.unwrap() == *bytes);
         assert!(*file.read(BLOCK as u64, 32 * BLOCK).await.unwrap() == bytes[BLOCK..]);
         let len = 9 * BLOCK + 700;
         file.truncate(len as u64).await.unwrap();
-        file.sync().await.unwrap();
+        file.fsync().await.unwrap();
         assert!(*file.read(0, 16 * BLOCK).await.unwrap() == bytes[..len]);
         assert!(file.read(10 * BLOCK as u64, BLOCK).await.unwrap().is_empty());
         assert!(disk.read_file(path).await.unwrap() == bytes[..len]);
         assert_eq!(disk.file_len(path).await.unwrap(), len as u64);
         disk.space(path).await.unwrap();
         disk.remove_file(path).await.unwrap();
-        disk.remove_folder("/a/b".as_ref()).await.unwrap();
+        disk.remove_dir("/a/b".as_ref()).await.unwrap();
         assert_eq!(disk.list("/a".as_ref()).await.unwrap(), []);
         assert!(machine.stats().interruptions > 0);
     });
@@ -254,8 +254,8 @@ fn callers_see_nothing_of_an_interrupted_disk() {
 
 #[test]
 fn an_operation_that_never_makes_progress_fails_in_the_end() {
-    outcomes(async |machine, _, host| {
-        let file = synced_file(host, Open::Existing).await;
+    results(async |machine, _, host| {
+        let file = synced_file(host, OpenMode::Existing).await;
         machine.interrupt_disk(Some(1));
         let kind = file.read(0, BLOCK).await.err().unwrap().kind();
         assert!(matches!(kind, ErrorKind::Interrupted | ErrorKind::WouldBlock));
@@ -265,7 +265,7 @@ fn an_operation_that_never_makes_progress_fails_in_the_end() {
 #[test]
 fn read_errors_last_until_their_blocks_are_written_or_the_file_is_replaced() {
     async fn readable_blocks(host: &Host) -> Vec<bool> {
-        let (file, mut readable) = (host.disk().open(FILE.as_ref(), Open::Existing).await.unwrap(), Vec::new());
+        let (file, mut readable) = (host.disk().open(FILE.as_ref(), OpenMode::Existing).await.unwrap(), Vec::new());
         for block in 0..4 {
             readable.push(file.read(block * BLOCK as u64, BLOCK).await.is_ok());
         }
@@ -273,13 +273,13 @@ fn read_errors_last_until_their_blocks_are_written_or_the_file_is_replaced() {
         assert_eq!(host.disk().read_file(FILE.as_ref()).await.is_ok(), !readable.contains(&false));
         readable
     }
-    outcomes(async |machine, _, host| {
+    results(async |machine, _, host| {
         host.replace_file(FILE.as_ref(), vec![1; 4 * BLOCK]).await.unwrap();
         machine.fail_reads(FILE, 2 * BLOCK as u64 - 1..2 * BLOCK as u64 + 1);
         machine.cut_power();
         let host = &machine.boot().host();
         assert_eq!(readable_blocks(host).await, [true, false, false, true]);
-        let file = host.disk().open(FILE.as_ref(), Open::Existing).await.unwrap();
+        let file = host.disk().open(FILE.as_ref(), OpenMode::Existing).await.unwrap();
         file.write(BLOCK as u64, filled(host, 1, 1)).await.unwrap();
         assert_eq!(readable_blocks(host).await, [true, true, false, true]);
         host.replace_file(FILE.as_ref(), vec![2; 4 * BLOCK]).await.unwrap();
@@ -292,20 +292,20 @@ fn read_errors_last_until_their_blocks_are_written_or_the_file_is_replaced() {
 }
 
 #[test]
-fn a_failed_sync_may_lose_or_tear_the_unsynced_writes_of_its_file_within_one_boot() {
-    for how in [Open::Existing, Open::SyncedWrites] {
-        let seen = outcomes(async |machine, _, host| {
-            let (file, boot) = (synced_file(host, how).await, host.boot_id());
-            let other = host.disk().open("/other".as_ref(), Open::Create).await.unwrap();
+fn a_failed_fsync_may_lose_or_tear_the_unsynced_writes_of_its_file_within_one_boot() {
+    for mode in [OpenMode::Existing, OpenMode::Dsync] {
+        let seen = results(async |machine, _, host| {
+            let (file, boot) = (synced_file(host, mode).await, host.boot_id());
+            let other = host.disk().open("/other".as_ref(), OpenMode::Create).await.unwrap();
             other.write(0, filled(host, 3, 1)).await.unwrap();
             machine.fail_next_sync();
             async {
                 file.write(0, filled(host, 2, 1)).await?;
-                file.sync().await
+                file.fsync().await
             }
             .await
             .unwrap_err();
-            file.sync().await.unwrap();
+            file.fsync().await.unwrap();
             assert_eq!((machine.boot().host().boot_id(), machine.read_file("/other")), (boot, vec![3; BLOCK]));
             sectors(machine)
         });
@@ -316,7 +316,7 @@ fn a_failed_sync_may_lose_or_tear_the_unsynced_writes_of_its_file_within_one_boo
 #[test]
 #[should_panic(expected = "not whole blocks")]
 fn an_unaligned_read_is_a_bug() {
-    outcomes(async |_, _, host| synced_file(host, Open::Existing).await.read(512, BLOCK).await.is_ok());
+    results(async |_, _, host| synced_file(host, OpenMode::Existing).await.read(512, BLOCK).await.is_ok());
 }
 
 #[test]
@@ -357,7 +357,7 @@ fn a_connection_is_bounded_delivers_everything_in_pieces_and_tells_copies_apart(
     });
 }
 
-/// A connection from the tester to the machine `m`: the process that accepted it, the tester's end, and that one's.
+/// Connects the tester to machine `m`. Returns the accepting process, the tester's socket and that process's socket.
 async fn connected(world: &World) -> (Process, Box<dyn Socket>, Box<dyn Socket>) {
     let process = world.machine("m").boot();
     let mut listener = process.host().listen("", 1, OPTIONS).await.unwrap();
@@ -365,17 +365,26 @@ async fn connected(world: &World) -> (Process, Box<dyn Socket>, Box<dyn Socket>)
     (process, near, poll_fn(|cx| listener.poll_accept(cx)).await.unwrap().0)
 }
 
-async fn say(socket: &mut Box<dyn Socket>, byte: u8) {
+async fn send_byte(socket: &mut Box<dyn Socket>, byte: u8) {
     poll_fn(|cx| socket.poll_write(cx, &[IoSlice::new(&[byte])])).await.unwrap();
 }
 
-/// What comes of `future` within a second, with the kind of its error.
-async fn soon<T>(world: &World, future: impl Future<Output = io::Result<T>>) -> Option<Result<T, ErrorKind>> {
-    Some(world.host().until(world.host().now() + Duration::from_secs(1), future).await?.map_err(|error| error.kind()))
+/// The result of `future` if it completes within a second, with errors reduced to their kind.
+async fn within_a_second<T>(
+    world: &World,
+    future: impl Future<Output = io::Result<T>>,
+) -> Option<Result<T, ErrorKind>> {
+    Some(
+        world
+            .host()
+            .timeout_at(world.host().now() + Duration::from_secs(1), future)
+            .await?
+            .map_err(|error| error.kind()),
+    )
 }
 
-/// The next byte, or 0 at the end.
-async fn hear(socket: &mut Box<dyn Socket>) -> io::Result<u8> {
+/// The next byte, or 0 at EOF.
+async fn recv_byte(socket: &mut Box<dyn Socket>) -> io::Result<u8> {
     let mut byte = [0];
     poll_fn(|cx| socket.poll_read(cx, &mut byte)).await.map(|_| byte[0])
 }
@@ -385,45 +394,48 @@ async fn dial(world: &World) -> io::Result<()> {
 }
 
 #[test]
-fn a_cut_route_holds_bytes_the_end_and_handshakes_until_it_heals() {
+fn a_cut_route_holds_back_data_eof_and_handshakes_until_it_heals() {
     let world = World::new(1);
     world.run(async {
         let (process, mut near, mut far) = connected(&world).await;
         world.route("m", TESTER).cut();
-        say(&mut near, 1).await;
-        say(&mut far, 2).await;
-        assert_eq!(soon(&world, hear(&mut far)).await, Some(Ok(1)));
+        send_byte(&mut near, 1).await;
+        send_byte(&mut far, 2).await;
+        assert_eq!(within_a_second(&world, recv_byte(&mut far)).await, Some(Ok(1)));
         process.kill();
-        assert_eq!((soon(&world, hear(&mut near)).await, soon(&world, dial(&world)).await), (None, None));
-        say(&mut near, 3).await;
+        assert_eq!(
+            (within_a_second(&world, recv_byte(&mut near)).await, within_a_second(&world, dial(&world)).await),
+            (None, None)
+        );
+        send_byte(&mut near, 3).await;
 
-        let (heard, ()) = zip(zip(hear(&mut near), soon(&world, dial(&world))), async {
+        let (received, ()) = zip(zip(recv_byte(&mut near), within_a_second(&world, dial(&world))), async {
             world.host().sleep(Duration::from_millis(1)).await;
             world.heal();
         })
         .await;
-        assert_eq!((heard.0.unwrap(), heard.1), (2, Some(Err(ErrorKind::ConnectionRefused))));
-        assert_eq!(soon(&world, hear(&mut near)).await, Some(Ok(0)));
+        assert_eq!((received.0.unwrap(), received.1), (2, Some(Err(ErrorKind::ConnectionRefused))));
+        assert_eq!(within_a_second(&world, recv_byte(&mut near)).await, Some(Ok(0)));
     });
 }
 
 #[test]
-fn a_delay_keeps_the_order_and_a_reset_loses_what_was_under_way() {
+fn a_delay_keeps_the_order_and_a_reset_loses_data_in_flight() {
     let world = World::new(1);
     world.run(async {
         let (_, mut near, mut far) = connected(&world).await;
         world.route("m", TESTER).delay(Duration::from_millis(1500));
-        say(&mut far, 1).await;
+        send_byte(&mut far, 1).await;
         world.heal();
-        say(&mut far, 2).await;
+        send_byte(&mut far, 2).await;
         for expected in [None, Some(Ok(1)), Some(Ok(2))] {
-            assert_eq!(soon(&world, hear(&mut near)).await, expected);
+            assert_eq!(within_a_second(&world, recv_byte(&mut near)).await, expected);
         }
         world.route("m", TESTER).cut();
-        say(&mut far, 3).await;
+        send_byte(&mut far, 3).await;
         world.reset(TESTER, "m");
         for end in [&mut near, &mut far] {
-            assert_eq!(soon(&world, hear(end)).await, Some(Err(ErrorKind::ConnectionReset)));
+            assert_eq!(within_a_second(&world, recv_byte(end)).await, Some(Err(ErrorKind::ConnectionReset)));
         }
     });
 }
@@ -436,11 +448,14 @@ fn a_machine_without_power_is_silent_and_comes_back_as_another_boot() {
         let (machine, boot) = (world.machine("m"), process.host().boot_id());
         assert_eq!(machine.boot().host().boot_id(), boot);
         machine.cut_power();
-        say(&mut near, 1).await;
-        assert_eq!((soon(&world, hear(&mut near)).await, soon(&world, dial(&world)).await), (None, None));
+        send_byte(&mut near, 1).await;
+        assert_eq!(
+            (within_a_second(&world, recv_byte(&mut near)).await, within_a_second(&world, dial(&world)).await),
+            (None, None)
+        );
         assert_ne!(machine.boot().host().boot_id(), boot);
-        assert_eq!(soon(&world, hear(&mut near)).await, Some(Err(ErrorKind::ConnectionReset)));
-        assert_eq!(soon(&world, dial(&world)).await, Some(Err(ErrorKind::ConnectionRefused)));
+        assert_eq!(within_a_second(&world, recv_byte(&mut near)).await, Some(Err(ErrorKind::ConnectionReset)));
+        assert_eq!(within_a_second(&world, dial(&world)).await, Some(Err(ErrorKind::ConnectionRefused)));
     });
 }
 

@@ -1,4 +1,5 @@
-//! The folders of a disk: the names that a reader sees, those that are durable, and the changes between the two.
+//! The directory tree of a simulated disk: the visible entries, the durable entries, and the unsynced changes between
+//! them.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -6,9 +7,9 @@ use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
-use super::contents::{Contents, Stamp, luck};
+use super::contents::{Contents, OpStamp, random_persistence};
 use super::executor::Executor;
-use crate::host::{BLOCK, Entry, Instant};
+use crate::host::{BLOCK, DirEntry, Instant};
 
 type Shared<T> = Rc<RefCell<T>>;
 type Names = BTreeMap<String, Node>;
@@ -16,17 +17,17 @@ type Names = BTreeMap<String, Node>;
 #[derive(Clone)]
 enum Node {
     File(Shared<Contents>),
-    Folder(Shared<Folder>),
+    Dir(Shared<Dir>),
 }
 
-/// Lands whole or not at all, so a rename within one folder is atomic.
-struct Change {
+/// Persists fully or not at all, so a rename within one directory is atomic.
+struct DirChange {
     removed: Option<String>,
     added: Option<(String, Node)>,
     completes: Instant,
 }
 
-impl Change {
+impl DirChange {
     fn apply(&self, names: &mut Names) {
         if let Some(name) = &self.removed {
             names.remove(name);
@@ -36,87 +37,87 @@ impl Change {
 }
 
 #[derive(Default)]
-struct Folder {
+struct Dir {
     visible: Names,
     durable: Names,
-    unsynced: Vec<Change>,
+    unsynced: Vec<DirChange>,
 }
 
-impl Folder {
-    fn change(&mut self, removed: Option<String>, added: Option<(String, Node)>, stamp: Stamp) {
-        let change = Change { removed, added, completes: stamp.completes };
+impl Dir {
+    fn change(&mut self, removed: Option<String>, added: Option<(String, Node)>, stamp: OpStamp) {
+        let change = DirChange { removed, added, completes: stamp.completes };
         change.apply(&mut self.visible);
         self.unsynced.push(change);
     }
 
-    /// Also syncs whatever came before the last change that is covered, so that changes to one name keep their order.
+    /// Also persists all changes before the last covered one, so that changes to one name keep their order.
     fn sync(&mut self, began: Instant) {
         let covered = self.unsynced.iter().rposition(|change| change.completes <= began).map_or(0, |last| last + 1);
         self.unsynced.drain(..covered).for_each(|change| change.apply(&mut self.durable));
     }
 
     fn cut_power(&mut self, executor: &Executor) {
-        let mut lands = luck(executor);
-        self.unsynced.drain(..).filter(|_| lands()).for_each(|change| change.apply(&mut self.durable));
+        let mut persists = random_persistence(executor);
+        self.unsynced.drain(..).filter(|_| persists()).for_each(|change| change.apply(&mut self.durable));
         self.visible = self.durable.clone();
     }
 }
 
-/// Relative paths start from the root too.
+/// Relative paths are also resolved from the root.
 #[derive(Default)]
-pub struct Tree(Shared<Folder>);
+pub struct Tree(Shared<Dir>);
 
 impl Tree {
     pub fn file(&self, path: &Path) -> io::Result<Shared<Contents>> {
         match self.find(path)? {
             Node::File(file) => Ok(file),
-            Node::Folder(_) => Err(ErrorKind::IsADirectory.into()),
+            Node::Dir(_) => Err(ErrorKind::IsADirectory.into()),
         }
     }
 
-    pub fn create_file(&self, path: &Path, stamp: Stamp) -> io::Result<Shared<Contents>> {
+    pub fn create_file(&self, path: &Path, stamp: OpStamp) -> io::Result<Shared<Contents>> {
         if self.find(path).is_err() {
             self.add(path, Node::File(Rc::default()), stamp)?;
         }
         self.file(path)
     }
 
-    pub fn create_folder(&self, path: &Path, has_room: bool, stamp: Stamp) -> io::Result<bool> {
+    pub fn create_dir(&self, path: &Path, has_room: bool, stamp: OpStamp) -> io::Result<bool> {
         match self.find(path) {
-            Ok(Node::Folder(_)) => Ok(false),
+            Ok(Node::Dir(_)) => Ok(false),
             Ok(Node::File(_)) => Err(ErrorKind::AlreadyExists.into()),
-            Err(_) if has_room => self.add(path, Node::Folder(Rc::default()), stamp).map(|()| true),
-            Err(_) => self.place_of(path).and(Err(ErrorKind::StorageFull.into())),
+            Err(_) if has_room => self.add(path, Node::Dir(Rc::default()), stamp).map(|()| true),
+            Err(_) => self.parent_and_name(path).and(Err(ErrorKind::StorageFull.into())),
         }
     }
 
-    pub fn remove_file(&self, path: &Path, stamp: Stamp) -> io::Result<()> {
+    pub fn remove_file(&self, path: &Path, stamp: OpStamp) -> io::Result<()> {
         self.file(path)?;
-        let (folder, name) = self.place_of(path)?;
-        folder.borrow_mut().change(Some(name), None, stamp);
+        let (dir, name) = self.parent_and_name(path)?;
+        dir.borrow_mut().change(Some(name), None, stamp);
         Ok(())
     }
 
-    pub fn remove_folder(&self, path: &Path, stamp: Stamp) -> io::Result<()> {
-        if !self.folder(path)?.borrow().visible.is_empty() {
+    pub fn remove_dir(&self, path: &Path, stamp: OpStamp) -> io::Result<()> {
+        if !self.dir(path)?.borrow().visible.is_empty() {
             return Err(ErrorKind::DirectoryNotEmpty.into());
         }
-        let (parent, name) = self.place_of(path)?;
+        let (parent, name) = self.parent_and_name(path)?;
         parent.borrow_mut().change(Some(name), None, stamp);
         Ok(())
     }
 
-    pub fn rename(&self, from: &Path, to: &Path, stamp: Stamp) -> io::Result<()> {
+    pub fn rename(&self, from: &Path, to: &Path, stamp: OpStamp) -> io::Result<()> {
         let node = self.find(from)?;
         match (&node, self.find(to)) {
-            (Node::File(_), Ok(Node::Folder(_))) => return Err(ErrorKind::IsADirectory.into()),
-            (Node::Folder(_), Ok(Node::File(_))) => return Err(ErrorKind::NotADirectory.into()),
-            (_, Ok(Node::Folder(old))) if !old.borrow().visible.is_empty() => {
+            (Node::File(_), Ok(Node::Dir(_))) => return Err(ErrorKind::IsADirectory.into()),
+            (Node::Dir(_), Ok(Node::File(_))) => return Err(ErrorKind::NotADirectory.into()),
+            (_, Ok(Node::Dir(old))) if !old.borrow().visible.is_empty() => {
                 return Err(ErrorKind::DirectoryNotEmpty.into());
             }
             _ => {}
         }
-        let ((source, old_name), (target, new_name)) = (self.place_of(from)?, self.place_of(to)?);
+        let ((source, old_name), (target, new_name)) = (self.parent_and_name(from)?, self.parent_and_name(to)?);
         let mut removed = Some(old_name);
         if !Rc::ptr_eq(&source, &target) {
             source.borrow_mut().change(removed.take(), None, stamp);
@@ -126,24 +127,24 @@ impl Tree {
     }
 
     pub fn destroy(&self, path: &Path) -> io::Result<()> {
-        let (folder, name) = self.place_of(path)?;
-        let folder = &mut *folder.borrow_mut();
-        folder.visible.remove(&name).ok_or(ErrorKind::NotFound)?;
-        folder.unsynced.clear();
-        folder.durable = folder.visible.clone();
+        let (dir, name) = self.parent_and_name(path)?;
+        let dir = &mut *dir.borrow_mut();
+        dir.visible.remove(&name).ok_or(ErrorKind::NotFound)?;
+        dir.unsynced.clear();
+        dir.durable = dir.visible.clone();
         Ok(())
     }
 
-    pub fn sync_folder(&self, path: &Path, began: Instant) -> io::Result<()> {
-        self.folder(path).map(|folder| folder.borrow_mut().sync(began))
+    pub fn sync_dir(&self, path: &Path, began: Instant) -> io::Result<()> {
+        self.dir(path).map(|dir| dir.borrow_mut().sync(began))
     }
 
-    pub fn list(&self, path: &Path) -> io::Result<Vec<Entry>> {
+    pub fn list(&self, path: &Path) -> io::Result<Vec<DirEntry>> {
         let entry = |(name, node): (&String, &Node)| match node {
-            Node::File(file) => Entry { name: name.clone(), is_folder: false, len: file.borrow().len() },
-            Node::Folder(_) => Entry { name: name.clone(), is_folder: true, len: BLOCK as u64 },
+            Node::File(file) => DirEntry { name: name.clone(), is_dir: false, len: file.borrow().len() },
+            Node::Dir(_) => DirEntry { name: name.clone(), is_dir: true, len: BLOCK as u64 },
         };
-        Ok(self.folder(path)?.borrow().visible.iter().map(entry).collect())
+        Ok(self.dir(path)?.borrow().visible.iter().map(entry).collect())
     }
 
     pub fn paths(&self) -> Vec<PathBuf> {
@@ -153,10 +154,10 @@ impl Tree {
     }
 
     pub fn link(&self, existing: &Path, new: &Path) -> io::Result<()> {
-        let (file, (folder, name)) = (self.file(existing)?, self.place_of(new)?);
-        let folder = &mut *folder.borrow_mut();
-        folder.visible.insert(name.clone(), Node::File(file.clone()));
-        folder.durable.insert(name, Node::File(file));
+        let (file, (dir, name)) = (self.file(existing)?, self.parent_and_name(new)?);
+        let dir = &mut *dir.borrow_mut();
+        dir.visible.insert(name.clone(), Node::File(file.clone()));
+        dir.durable.insert(name, Node::File(file));
         Ok(())
     }
 
@@ -178,17 +179,17 @@ impl Tree {
         let mut used = 0;
         self.walk(|_, node| match node {
             Node::File(file) => used += file.borrow().used_bytes(),
-            Node::Folder(_) => used += BLOCK as u64,
+            Node::Dir(_) => used += BLOCK as u64,
         });
         used
     }
 
-    /// The kernel completes what a dead process had under way, so the next sync covers it.
+    /// The kernel completes a dead process's in-flight operations, so the next fsync covers them.
     pub fn finish_writes(&self) {
         self.walk(|_, node| match node {
             Node::File(file) => file.borrow_mut().finish_writes(),
-            Node::Folder(folder) => {
-                folder.borrow_mut().unsynced.iter_mut().for_each(|change| change.completes = Instant::default());
+            Node::Dir(dir) => {
+                dir.borrow_mut().unsynced.iter_mut().for_each(|change| change.completes = Instant::default());
             }
         });
     }
@@ -196,49 +197,48 @@ impl Tree {
     pub fn cut_power(&self, executor: &Executor) {
         self.walk(|_, node| match node {
             Node::File(file) => file.borrow_mut().tear_unsynced(executor),
-            Node::Folder(folder) => folder.borrow_mut().cut_power(executor),
+            Node::Dir(dir) => dir.borrow_mut().cut_power(executor),
         });
     }
 
-    /// Visits each folder before it looks at what that holds.
+    /// Visits each directory before reading its entries.
     fn walk(&self, mut visit: impl FnMut(&Path, &Node)) {
-        let mut waiting = vec![(PathBuf::from("/"), Node::Folder(self.0.clone()))];
+        let mut waiting = vec![(PathBuf::from("/"), Node::Dir(self.0.clone()))];
         while let Some((path, node)) = waiting.pop() {
             visit(&path, &node);
-            if let Node::Folder(folder) = node {
-                waiting
-                    .extend(folder.borrow().visible.iter().rev().map(|(name, node)| (path.join(name), node.clone())));
+            if let Node::Dir(dir) = node {
+                waiting.extend(dir.borrow().visible.iter().rev().map(|(name, node)| (path.join(name), node.clone())));
             }
         }
     }
 
     fn find(&self, path: &Path) -> io::Result<Node> {
         let mut names = path.components().filter(|part| matches!(part, Component::Normal(_)));
-        names.try_fold(Node::Folder(self.0.clone()), |node, name| match node {
+        names.try_fold(Node::Dir(self.0.clone()), |node, name| match node {
             Node::File(_) => Err(ErrorKind::NotADirectory.into()),
-            Node::Folder(folder) => {
-                let found = folder.borrow().visible.get(&*name.as_os_str().to_string_lossy()).cloned();
+            Node::Dir(dir) => {
+                let found = dir.borrow().visible.get(&*name.as_os_str().to_string_lossy()).cloned();
                 found.ok_or(ErrorKind::NotFound.into())
             }
         })
     }
 
-    fn folder(&self, path: &Path) -> io::Result<Shared<Folder>> {
+    fn dir(&self, path: &Path) -> io::Result<Shared<Dir>> {
         match self.find(path)? {
             Node::File(_) => Err(ErrorKind::NotADirectory.into()),
-            Node::Folder(folder) => Ok(folder),
+            Node::Dir(dir) => Ok(dir),
         }
     }
 
-    /// The folder that holds `path`, and its name there.
-    fn place_of(&self, path: &Path) -> io::Result<(Shared<Folder>, String)> {
+    /// The parent directory of `path`, and its file name.
+    fn parent_and_name(&self, path: &Path) -> io::Result<(Shared<Dir>, String)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
-        Ok((self.folder(parent)?, name.to_string_lossy().into_owned()))
+        Ok((self.dir(parent)?, name.to_string_lossy().into_owned()))
     }
 
-    fn add(&self, path: &Path, node: Node, stamp: Stamp) -> io::Result<()> {
-        let (folder, name) = self.place_of(path)?;
-        folder.borrow_mut().change(None, Some((name, node)), stamp);
+    fn add(&self, path: &Path, node: Node, stamp: OpStamp) -> io::Result<()> {
+        let (dir, name) = self.parent_and_name(path)?;
+        dir.borrow_mut().change(None, Some((name, node)), stamp);
         Ok(())
     }
 }

@@ -1,8 +1,8 @@
 //! `ringmill cluster`.
 
-mod moves;
 mod offline;
 mod plan;
+mod reassign;
 mod status;
 mod view;
 
@@ -10,10 +10,10 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand, value_parser};
 use serde_json::json;
 
-use self::moves::{Move, brokers};
 use self::offline::UncleanElection;
 use self::plan::Planner;
-use self::view::View;
+use self::reassign::{Move, brokers};
+use self::view::ClusterView;
 use crate::cli::client::{Client, check_with};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
@@ -24,30 +24,30 @@ use crate::protocol::wire::unregister_broker::UnregisterBrokerRequest;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show the nodes, the quorum and the partitions' health. It exits with 7 if any is in trouble
+    /// Show the nodes, the quorum and the partitions' health. Exits with 7 if any is unhealthy
     Status,
     /// Spread replicas and leaders evenly over the live nodes and their cores
-    Rebalance(Pace),
+    Rebalance(ReassignOptions),
     /// Move every replica off a node, which may be down
     Drain {
         node: u16,
         #[command(flatten)]
-        pace: Pace,
+        pace: ReassignOptions,
     },
-    /// Give up the moves that are under way
+    /// Cancel the reassignments in progress
     Cancel,
     /// Give lost partitions the longest log among their live replicas. Committed records that it lacks are lost
     ElectUnclean(UncleanElection),
-    /// Forget a broker that is drained and stopped
+    /// Unregister a broker that is drained and stopped
     Remove { node: u16 },
-    /// Give a vote in the quorum to a running node that has the role `controller`
+    /// Add a running node that has the role `controller` to the quorum's voters
     AddVoter { node: u16 },
-    /// Take a node's vote in the quorum away
+    /// Remove a node from the quorum's voters
     RemoveVoter { node: u16 },
 }
 
 #[derive(Args)]
-pub struct Pace {
+pub struct ReassignOptions {
     /// Show the moves, and make none
     #[arg(long)]
     dry_run: bool,
@@ -66,7 +66,7 @@ impl Command {
                 pace.run(client, output, Some(node.into())).with_context(|| format!("cannot drain node {node}"))
             }
             Self::Cancel => {
-                let count = moves::cancel(client).context("cannot cancel")?;
+                let count = reassign::cancel(client).context("cannot cancel")?;
                 Ok(output.done(&format!("Nothing moves (cancelled: {count})."), json!({ "partitions": count }))?)
             }
             Self::ElectUnclean(election) => election.run(client, output).context("cannot elect leaders"),
@@ -75,11 +75,11 @@ impl Command {
                 done(format!("Node {node} is no broker any more."), node)
             }
             Self::AddVoter { node } => {
-                let (voter_id, timeout_ms) = (node.into(), client.patience_ms());
+                let (voter_id, timeout_ms) = (node.into(), client.timeout_ms());
                 let request = AddRaftVoterRequest { cluster_id: None, voter_id, timeout_ms, ..Default::default() };
                 client
-                    .persist(|client| {
-                        client.ask_any(&request).and_then(|it| check_with(it.error_code, it.error_message))
+                    .retry(|client| {
+                        client.call_any(&request).and_then(|it| check_with(it.error_code, it.error_message))
                     })
                     .with_context(|| format!("cannot give node {node} a vote"))?;
                 done(format!("Node {node} votes."), node)
@@ -88,8 +88,8 @@ impl Command {
                 let request =
                     RemoveRaftVoterRequest { cluster_id: None, voter_id: node.into(), voter_directory_id: Uuid::ZERO };
                 client
-                    .persist(|client| {
-                        client.ask_any(&request).and_then(|it| check_with(it.error_code, it.error_message))
+                    .retry(|client| {
+                        client.call_any(&request).and_then(|it| check_with(it.error_code, it.error_message))
                     })
                     .with_context(|| format!("cannot take the vote of node {node}"))?;
                 done(format!("Node {node} votes no more."), node)
@@ -98,14 +98,14 @@ impl Command {
     }
 }
 
-impl Pace {
-    /// A drain plans again until nothing is left, because new topics may be placed on the node meanwhile.
+impl ReassignOptions {
+    /// A drain replans until nothing is left, because new topics may be placed on the node meanwhile.
     fn run(&self, client: &mut Client, output: Output, drained: Option<i32>) -> Result<()> {
         let (mut partitions, mut copies) = (0, 0);
         loop {
-            moves::await_others(client)?;
-            let view = View::of(client)?;
-            drained.map_or(Ok(()), |node| check_sight(client, &view, node))?;
+            reassign::await_others(client)?;
+            let view = ClusterView::of(client)?;
+            drained.map_or(Ok(()), |node| check_all_topics_visible(client, &view, node))?;
             let moves = plan(&view, drained)?;
             if self.dry_run {
                 let rows = moves
@@ -113,22 +113,22 @@ impl Pace {
                     .map(|it| row![it.to.topic, it.to.index, brokers(&it.from), brokers(&it.to), it.copies()]);
                 return Ok(output.table(&Table::new(&["topic", "partition", "from", "to", "copies"], rows))?);
             }
-            moves::carry_out(client, &moves, self.parallel.into())?;
+            reassign::execute(client, &moves, self.parallel.into())?;
             partitions += moves.len();
             copies += moves.iter().map(Move::copies).sum::<usize>();
             if moves.is_empty() || drained.is_none() {
                 break;
             }
         }
-        moves::elect_preferred(client)?;
-        let outcome = drained.map_or("The cluster is balanced".into(), |node| format!("Node {node} has no replicas"));
-        let sentence = format!("{outcome} (partitions changed: {partitions}, replicas copied: {copies}).");
+        reassign::elect_preferred(client)?;
+        let result = drained.map_or("The cluster is balanced".into(), |node| format!("Node {node} has no replicas"));
+        let sentence = format!("{result} (partitions changed: {partitions}, replicas copied: {copies}).");
         Ok(output.done(&sentence, json!({ "partitions": partitions, "copies": copies }))?)
     }
 }
 
-fn plan(view: &View, drained: Option<i32>) -> Result<Vec<Move>> {
-    let (mut sites, before) = (view.sites(), view.placement());
+fn plan(view: &ClusterView, drained: Option<i32>) -> Result<Vec<Move>> {
+    let (mut sites, before) = (view.node_infos(), view.placement());
     let mut after = before.clone();
     match drained {
         Some(node) if !view.nodes.contains_key(&node) && view.replicas_on(node) == 0 => return Err(unknown().into()),
@@ -141,8 +141,8 @@ fn plan(view: &View, drained: Option<i32>) -> Result<Vec<Move>> {
     Ok(Move::between(before, after))
 }
 
-/// Metadata leaves out the topics that the user may not describe, and a drain would leave them behind.
-fn check_sight(client: &mut Client, view: &View, node: i32) -> Result<()> {
+/// Metadata omits the topics that the user may not describe, and a drain would leave them behind.
+fn check_all_topics_visible(client: &mut Client, view: &ClusterView, node: i32) -> Result<()> {
     let Some(node) = view.nodes.get(&node).filter(|node| node.is_live) else { return Ok(()) };
     let dirs = node.log_dirs(client)?;
     let mut stored = dirs.iter().flatten().flat_map(|dir| &dir.topics);
@@ -156,10 +156,10 @@ fn unknown() -> Failure {
 }
 
 fn remove(client: &mut Client, node: i32) -> Result<()> {
-    let view = View::of(client)?;
+    let view = ClusterView::of(client)?;
     let (known, replicas) = (view.nodes.get(&node).ok_or_else(unknown)?, view.replicas_on(node));
     ensure!(replicas == 0, "it has {replicas} replicas; run `ringmill cluster drain {node}` first");
     ensure!(!known.is_live, "it is running as a broker; stop it first");
-    let response = client.ask_any(&UnregisterBrokerRequest { broker_id: node })?;
+    let response = client.call_any(&UnregisterBrokerRequest { broker_id: node })?;
     Ok(check_with(response.error_code, response.error_message)?)
 }

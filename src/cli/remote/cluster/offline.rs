@@ -1,10 +1,10 @@
-//! Partitions that have no leader: what each waits for, and the unclean election that ends the wait.
+//! Offline partitions: what each is waiting for, and the unclean election that ends the wait.
 
 use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::json;
 
-use super::view::{View, node_of};
+use super::view::{ClusterView, node_of};
 use crate::cli::client::{self, Client, check, check_with};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
@@ -13,7 +13,7 @@ use crate::protocol::wire::code::ELECTION_NOT_NEEDED;
 use crate::protocol::wire::describe_topic_partitions::{DescribeTopicPartitionsRequest, TopicRequest};
 use crate::protocol::wire::elect_leaders::{ElectLeadersRequest, TopicPartitions};
 
-/// In ElectLeaders.
+/// ElectLeaders' election type.
 const UNCLEAN: i8 = 1;
 
 pub struct OfflinePartition {
@@ -29,14 +29,14 @@ impl OfflinePartition {
     }
 }
 
-pub fn list(client: &mut Client, view: &View) -> client::Result<Vec<OfflinePartition>> {
+pub fn list(client: &mut Client, view: &ClusterView) -> client::Result<Vec<OfflinePartition>> {
     let mut names = Vec::from_iter(view.partitions().filter(|(_, it)| it.leader_id < 0).map(|(topic, _)| topic));
     names.dedup();
     let topics = Vec::from_iter(names.into_iter().map(|name| TopicRequest { name: name.into() }));
     let (mut request, mut offline) = (DescribeTopicPartitionsRequest { topics, ..Default::default() }, Vec::new());
-    // No topic at all would stand for every topic.
+    // An empty topic list would mean every topic.
     while !request.topics.is_empty() {
-        let response = client.ask_any(&request)?;
+        let response = client.call_any(&request)?;
         for topic in response.topics {
             for partition in topic.partitions.into_iter().filter(|partition| partition.leader_id < 0) {
                 let awaited = [partition.eligible_leader_replicas, partition.last_known_elr].into_iter().flatten();
@@ -66,10 +66,10 @@ pub struct UncleanElection {
     /// The topics whose lost partitions get a leader
     #[arg(required_unless_present = "all", conflicts_with = "all")]
     topics: Vec<String>,
-    /// Those of every topic
+    /// The lost partitions of every topic
     #[arg(long)]
     all: bool,
-    /// Also those that wait for a node which may return with all their records
+    /// Also partitions that wait for a node which may return with all their records
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -78,7 +78,7 @@ pub struct UncleanElection {
 
 impl UncleanElection {
     pub fn run(self, client: &mut Client, output: Output) -> Result<()> {
-        let view = View::of(client)?;
+        let view = ClusterView::of(client)?;
         for name in &self.topics {
             let is_known = view.topics.iter().any(|topic| topic.name.as_ref() == Some(name));
             is_known.then_some(()).ok_or_else(|| Failure(Status::NotFound, format!("there is no topic {name}")))?;
@@ -94,8 +94,9 @@ impl UncleanElection {
             topic: partitions[0].topic.clone(),
             partitions: partitions.iter().map(|it| it.index).collect(),
         });
-        let (topic_partitions, timeout_ms) = (Some(topics.collect()), client.patience_ms());
-        let response = client.ask_any(&ElectLeadersRequest { election_type: UNCLEAN, topic_partitions, timeout_ms })?;
+        let (topic_partitions, timeout_ms) = (Some(topics.collect()), client.timeout_ms());
+        let response =
+            client.call_any(&ElectLeadersRequest { election_type: UNCLEAN, topic_partitions, timeout_ms })?;
         check(response.error_code)?;
         for topic in response.replica_election_results {
             for result in topic.partition_result.into_iter().filter(|it| it.error_code != ELECTION_NOT_NEEDED) {

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::view::{Node, View, node_of};
-use super::{moves, offline};
+use super::view::{ClusterView, Node, node_of};
+use super::{offline, reassign};
 use crate::cli::client::{self, Client, Error, check, check_with};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
@@ -12,16 +12,16 @@ use crate::cluster::controller::METADATA_TOPIC;
 use crate::protocol::wire::describe_quorum::{DescribeQuorumRequest, PartitionData, ReplicaState, asked};
 
 pub fn run(client: &mut Client, output: Output) -> Result<()> {
-    let (view, quorum) = (View::of(client)?, quorum(client));
+    let (view, quorum) = (ClusterView::of(client)?, quorum(client));
     let offline = view.partitions().filter(|(_, it)| it.leader_id < 0).count();
-    let behind = view.partitions().filter(|(_, it)| it.isr_nodes.len() < it.replica_nodes.len()).count();
+    let under_replicated = view.partitions().filter(|(_, it)| it.isr_nodes.len() < it.replica_nodes.len()).count();
     let facts = [
         ("cluster", json!(view.cluster_id)),
         ("topics", json!(view.topics.len())),
         ("partitions", json!(view.partitions().count())),
-        ("under_replicated", json!(behind)),
+        ("under_replicated", json!(under_replicated)),
         ("offline", json!(offline)),
-        ("moving", json!(quorum.as_ref().ok().and_then(|_| moves::under_way(client).ok()).map(|it| it.len()))),
+        ("moving", json!(quorum.as_ref().ok().and_then(|_| reassign::in_progress(client).ok()).map(|it| it.len()))),
     ];
     let nodes = view.nodes.iter().map(|(&id, node)| {
         let led = view.partitions().filter(|(_, it)| it.leader_id >= 0 && node_of(it.leader_id) == id).count();
@@ -33,8 +33,10 @@ pub fn run(client: &mut Client, output: Output) -> Result<()> {
     let nodes = Table::new(columns, nodes);
     let members = Table::new(&["quorum_member", "role", "lag"], quorum.iter().flat_map(members));
     let leaderless = offline::list(client, &view)?;
-    output
-        .sheet(&facts, &[("nodes", nodes), ("quorum", members), ("offline_partitions", offline::table(&leaderless))])?;
+    output.report(
+        &facts,
+        &[("nodes", nodes), ("quorum", members), ("offline_partitions", offline::table(&leaderless))],
+    )?;
 
     let down = view.nodes.values().filter(|node| !node.is_live).count();
     let counts = [
@@ -45,24 +47,24 @@ pub fn run(client: &mut Client, output: Output) -> Result<()> {
             leaderless.iter().filter(|partition| partition.is_lost()).count(),
             "of those, lost until `ringmill cluster elect-unclean` accepts the loss",
         ),
-        (behind, "partitions under-replicated"),
+        (under_replicated, "partitions under-replicated"),
     ];
-    let mut troubles: Vec<_> =
+    let mut problems: Vec<_> =
         counts.iter().filter(|it| it.0 > 0).map(|(count, what)| format!("{what}: {count}")).collect();
-    troubles.extend(quorum.err().filter(|error| !error.is_denial()).map(|error| format!("the quorum: {error}")));
-    if troubles.is_empty() { Ok(()) } else { Err(Failure(Status::Unwell, troubles.join("; ")).into()) }
+    problems.extend(quorum.err().filter(|error| !error.is_denial()).map(|error| format!("the quorum: {error}")));
+    if problems.is_empty() { Ok(()) } else { Err(Failure(Status::Unhealthy, problems.join("; ")).into()) }
 }
 
 fn quorum(client: &mut Client) -> client::Result<PartitionData> {
     let partitions = vec![asked::PartitionData { partition_index: 0 }];
     let topics = vec![asked::TopicData { topic_name: METADATA_TOPIC.into(), partitions }];
-    let mut response = client.ask_any(&DescribeQuorumRequest { topics })?;
+    let mut response = client.call_any(&DescribeQuorumRequest { topics })?;
     check_with(response.error_code, response.error_message)?;
-    let log = response.topics.pop().and_then(|mut topic| topic.partitions.pop()).ok_or(Error::Unanswered)?;
+    let log = response.topics.pop().and_then(|mut topic| topic.partitions.pop()).ok_or(Error::IncompleteResponse)?;
     check(log.error_code).map(|()| log)
 }
 
-/// A controller that is no broker shows only here.
+/// Counts the voters that have not fetched recently. A dedicated controller shows up only here.
 fn silent_voters(quorum: &PartitionData) -> usize {
     const SILENCE_MS_MAX: i64 = 3000;
     let heard = quorum.current_voters.iter().map(|voter| voter.last_fetch_timestamp);
@@ -79,7 +81,7 @@ fn members(quorum: &PartitionData) -> Vec<Vec<serde_json::Value>> {
     voters.chain(quorum.observers.iter().map(|it| member(it, "observer"))).collect()
 }
 
-/// The bytes that its cores store, and those that are free on its disks.
+/// The bytes that the node's cores store, and the bytes free on its disks.
 fn disk(client: &mut Client, node: &Node) -> client::Result<(i64, i64)> {
     let (mut stored, mut free) = (0, 0);
     for dirs in node.log_dirs(client)? {

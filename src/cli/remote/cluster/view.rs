@@ -1,8 +1,8 @@
-//! The cluster as nodes, which clients see as a broker for each core.
+//! The cluster's brokers grouped into nodes, since clients see one broker per core.
 
 use std::collections::BTreeMap;
 
-use super::plan::{Placed, Site};
+use super::plan::{Assignment, NodeInfo};
 use crate::cli::client::{self, Client, address, check, check_with};
 use crate::model::NodeId;
 use crate::protocol::wire::describe_cluster::{DescribeClusterBroker, DescribeClusterRequest};
@@ -10,7 +10,7 @@ use crate::protocol::wire::describe_log_dirs::{DescribeLogDirsRequest, DescribeL
 use crate::protocol::wire::metadata::{MetadataResponsePartition, MetadataResponseTopic};
 
 pub struct Node {
-    /// That of its first core.
+    /// The address of its first core.
     pub address: String,
     pub rack: Option<String>,
     pub is_live: bool,
@@ -18,27 +18,27 @@ pub struct Node {
 }
 
 impl Node {
-    /// Those of each core.
+    /// The log directories, as each core reports them.
     pub fn log_dirs(&self, client: &mut Client) -> client::Result<Vec<Vec<DescribeLogDirsResult>>> {
         let of_core = |&broker: &i32| {
-            let response = client.ask(broker, &DescribeLogDirsRequest::default())?;
+            let response = client.call(broker, &DescribeLogDirsRequest::default())?;
             check(response.error_code).map(|()| response.results)
         };
         self.brokers.iter().map(of_core).collect()
     }
 }
 
-pub struct View {
+pub struct ClusterView {
     pub cluster_id: String,
     pub nodes: BTreeMap<i32, Node>,
     pub topics: Vec<MetadataResponseTopic>,
 }
 
-impl View {
+impl ClusterView {
     pub fn of(client: &mut Client) -> client::Result<Self> {
         let topics = client.metadata(None)?.topics;
         let request = DescribeClusterRequest { include_fenced_brokers: true, ..Default::default() };
-        let mut cluster = client.persist(|client| client.ask_any(&request))?;
+        let mut cluster = client.retry(|client| client.call_any(&request))?;
         check_with(cluster.error_code, cluster.error_message)?;
         cluster.brokers.sort_by_key(|broker| broker.broker_id);
         let mut view = Self { cluster_id: cluster.cluster_id, nodes: BTreeMap::new(), topics };
@@ -55,8 +55,8 @@ impl View {
             .flat_map(|topic| topic.partitions.iter().map(|it| (topic.name.as_deref().unwrap_or_default(), it)))
     }
 
-    pub fn placement(&self) -> Vec<Placed> {
-        let placed = |(topic, it): (&str, &MetadataResponsePartition)| Placed {
+    pub fn placement(&self) -> Vec<Assignment> {
+        let placed = |(topic, it): (&str, &MetadataResponsePartition)| Assignment {
             topic: topic.into(),
             index: it.partition_index,
             replicas: it.replica_nodes.iter().map(|&broker| (node_of(broker), broker)).collect(),
@@ -68,8 +68,9 @@ impl View {
         self.partitions().flat_map(|(_, it)| &it.replica_nodes).filter(|&&broker| node_of(broker) == node).count()
     }
 
-    pub fn sites(&self) -> BTreeMap<i32, Site> {
-        let site = |node: &Node| Site { rack: node.rack.clone(), is_live: node.is_live, brokers: node.brokers.clone() };
+    pub fn node_infos(&self) -> BTreeMap<i32, NodeInfo> {
+        let site =
+            |node: &Node| NodeInfo { rack: node.rack.clone(), is_live: node.is_live, brokers: node.brokers.clone() };
         self.nodes.iter().map(|(&id, node)| (id, site(node))).collect()
     }
 }

@@ -1,22 +1,22 @@
-//! What counts where nothing is set, and where it is set only in the brokers' files.
+//! Tests of defaults, both when nothing is set and when it is set only in the brokers' config files.
 
 use super::*;
 use crate::cluster::metadata::StaticConfig;
 
-/// A dedicated controller without settings, and a broker for each of the files.
-fn with_brokers(files: &[&[&str]]) -> Desk {
-    let mut desk = Desk::new(&[], &[]);
+/// A dedicated controller with no settings, and one broker for each of `files`.
+fn with_brokers(files: &[&[&str]]) -> Fixture {
+    let mut fixture = Fixture::new(&[], &[]);
     for (id, file) in (1..).zip(files) {
         let config = Config::load(None, &Vec::from_iter(file.iter().map(ToString::to_string))).unwrap().0;
-        desk.join(Node {
+        fixture.join(Node {
             id: NodeId(id),
             cores: 1,
-            min_insync_replicas: config.topic_defaults.explicit_min_in_sync().unwrap_or(0),
+            min_insync_replicas: config.topic_defaults.explicit_min_isr().unwrap_or(0),
             static_config: StaticConfig::of(&config),
             ..Node::default()
         });
     }
-    desk
+    fixture
 }
 
 const NOTHING: &[&str] = &[];
@@ -25,16 +25,19 @@ const NOTHING: &[&str] = &[];
 fn a_topic_gets_a_replica_on_each_node_up_to_three() {
     let factor = |nodes| with_brokers(&vec![NOTHING; nodes]).create("t", 1, -1).unwrap().replication_factor;
     assert_eq!([1, 2, 3, 4].map(factor), [1, 2, 3, 3]);
-    assert_eq!(Desk::new(&[1; 3], &["default.replication.factor=1"]).create("t", 1, -1).unwrap().replication_factor, 1);
+    assert_eq!(
+        Fixture::new(&[1; 3], &["default.replication.factor=1"]).create("t", 1, -1).unwrap().replication_factor,
+        1
+    );
 }
 
 #[test]
-fn three_replicas_need_two_in_sync_unless_the_brokers_say_otherwise() {
+fn min_isr_defaults_to_two_for_three_replicas_unless_brokers_set_it() {
     let after_losing = |files: &[&[&str]], replicas: &[i32]| {
-        let mut desk = with_brokers(files);
-        let id = desk.assign("t", replicas);
-        replicas[1..].iter().for_each(|&node| desk.kill(&[node]));
-        desk.show(id)
+        let mut fixture = with_brokers(files);
+        let id = fixture.assign("t", replicas);
+        replicas[1..].iter().for_each(|&node| fixture.kill(&[node]));
+        fixture.show(id)
     };
     let one: &[&str] = &["min.insync.replicas=1"];
     assert_eq!(after_losing(&[NOTHING; 3], &[1, 2, 3]), "1 isr [1] eligible [3]");
@@ -44,31 +47,31 @@ fn three_replicas_need_two_in_sync_unless_the_brokers_say_otherwise() {
 }
 
 #[test]
-fn a_replica_that_is_being_added_does_not_raise_the_minimum() {
-    let mut desk = with_brokers(&[NOTHING; 3]);
-    let id = desk.assign("t", &[1, 2]);
-    desk.reassign(id, Some(&[1, 2, 3])).unwrap();
-    desk.propose(id, &[1]);
-    assert_eq!(desk.show(id), "1 isr [1] adding [3]");
-    desk.propose(id, &[1, 2, 3]);
-    desk.propose(id, &[1]);
-    assert_eq!(desk.show(id), "1 isr [1] eligible [2, 3]");
+fn an_adding_replica_does_not_raise_min_isr() {
+    let mut fixture = with_brokers(&[NOTHING; 3]);
+    let id = fixture.assign("t", &[1, 2]);
+    fixture.reassign(id, Some(&[1, 2, 3])).unwrap();
+    fixture.propose(id, &[1]);
+    assert_eq!(fixture.show(id), "1 isr [1] adding [3]");
+    fixture.propose(id, &[1, 2, 3]);
+    fixture.propose(id, &[1]);
+    assert_eq!(fixture.show(id), "1 isr [1] eligible [2, 3]");
 }
 
 #[test]
-fn an_unclean_election_needs_the_consent_of_every_broker() {
+fn an_unclean_election_must_be_enabled_on_every_broker() {
     let leader = |files: &[&[&str]], controllers_file: &[&str]| {
-        let mut desk = with_brokers(files);
+        let mut fixture = with_brokers(files);
         let given = ["node.id=99"].iter().chain(controllers_file).map(ToString::to_string);
-        desk.config = Config::load(None, &Vec::from_iter(given)).unwrap().0;
-        desk.fail_over();
-        let id = desk.assign("t", &[1, 2]);
-        desk.wait(SESSION, &[1, 2]);
-        desk.propose(id, &[1]);
-        desk.kill(&[1]);
-        desk.report(id, 2, 0, 7);
-        desk.wait(SESSION, &[2]);
-        desk.state(id).leader.is_some()
+        fixture.config = Config::load(None, &Vec::from_iter(given)).unwrap().0;
+        fixture.fail_over();
+        let id = fixture.assign("t", &[1, 2]);
+        fixture.wait(SESSION, &[1, 2]);
+        fixture.propose(id, &[1]);
+        fixture.kill(&[1]);
+        fixture.report(id, 2, 0, 7);
+        fixture.wait(SESSION, &[2]);
+        fixture.state(id).leader.is_some()
     };
     let (yes, no): (&[&str], &[&str]) =
         (&["unclean.leader.election.enable=true"], &["unclean.leader.election.enable=false"]);
@@ -77,14 +80,14 @@ fn an_unclean_election_needs_the_consent_of_every_broker() {
 }
 
 #[test]
-fn the_brokers_decide_whether_and_when_leaderships_return() {
+fn broker_settings_control_leader_rebalancing() {
     let leader = |file: &[&str], seconds| {
-        let mut desk = with_brokers(&[file, file]);
-        let id = desk.assign("t", &[1, 2]);
-        desk.restart(1, Mishap::Crash);
-        desk.propose(id, &[1, 2]);
-        desk.wait(Duration::from_secs(seconds), &[1, 2]);
-        desk.state(id).leader.unwrap().0
+        let mut fixture = with_brokers(&[file, file]);
+        let id = fixture.assign("t", &[1, 2]);
+        fixture.restart(1, RestartKind::Crash);
+        fixture.propose(id, &[1, 2]);
+        fixture.wait(Duration::from_secs(seconds), &[1, 2]);
+        fixture.state(id).leader.unwrap().0
     };
     assert_eq!([leader(NOTHING, 10), leader(NOTHING, 310)], [2, 1]);
     assert_eq!(leader(&["leader.imbalance.check.interval.seconds=5"], 10), 1);
@@ -93,25 +96,25 @@ fn the_brokers_decide_whether_and_when_leaderships_return() {
 
 #[test]
 fn a_broker_is_fenced_after_its_own_session_timeout() {
-    let mut desk = with_brokers(&[NOTHING, &["broker.session.timeout.ms=30000"]]);
-    desk.wait(Duration::from_secs(20), &[]);
-    assert_eq!([1, 2].map(|id| desk.node(id).is_fenced()), [true, false]);
-    desk.wait(Duration::from_secs(11), &[]);
-    assert!(desk.node(2).is_fenced());
+    let mut fixture = with_brokers(&[NOTHING, &["broker.session.timeout.ms=30000"]]);
+    fixture.wait(Duration::from_secs(20), &[]);
+    assert_eq!([1, 2].map(|id| fixture.node(id).is_fenced()), [true, false]);
+    fixture.wait(Duration::from_secs(11), &[]);
+    assert!(fixture.node(2).is_fenced());
 }
 
 #[test]
 fn a_core_takes_as_many_partitions_as_its_own_memory_allows() {
-    let mut desk = with_brokers(&[&["core.memory.bytes=67108864"]]);
-    assert!(desk.create("t", 4097, 1).unwrap_err().to_string().contains("more than 4096 partitions"));
+    let mut fixture = with_brokers(&[&["core.memory.bytes=67108864"]]);
+    assert!(fixture.create("t", 4097, 1).unwrap_err().to_string().contains("more than 4096 partitions"));
 }
 
 #[test]
 fn an_edit_of_the_cleanup_policy_starts_from_the_brokers_default() {
-    let mut desk = with_brokers(&[&["log.cleanup.policy="]]);
-    desk.assign("t", &[1]);
-    let edits = vec![("cleanup.policy".into(), Edit::Append("compact".into()))];
-    let alteration = Alteration { subject: Subject::Topic("t".into()), replaces: false, edits };
-    assert_eq!(desk.ask(AlterSettings { alterations: vec![alteration] }), Ok(vec![Ok(())]));
-    assert_eq!(desk.image.topic("t").unwrap().configs["cleanup.policy"], "compact");
+    let mut fixture = with_brokers(&[&["log.cleanup.policy="]]);
+    fixture.assign("t", &[1]);
+    let edits = vec![("cleanup.policy".into(), ConfigOp::Append("compact".into()))];
+    let change = ConfigChange { subject: ConfigResource::Topic("t".into()), replaces: false, edits };
+    assert_eq!(fixture.submit(AlterSettings { changes: vec![change] }), Ok(vec![Ok(())]));
+    assert_eq!(fixture.image.topic("t").unwrap().configs["cleanup.policy"], "compact");
 }

@@ -1,4 +1,4 @@
-//! Stories told to the rules alone. Commands, replies and records all go through their encodings.
+//! Tests of the controller's state machine alone. Commands, replies and records all go through their encodings.
 
 mod defaults;
 mod elections;
@@ -9,26 +9,26 @@ mod random;
 mod reassignment;
 
 use super::*;
-use crate::cluster::metadata::{self, Node, PartitionState, Standing, node_of};
-use crate::model::{BrokerId, Incarnation, LeaderEpoch, Offset, Uuid};
+use crate::cluster::metadata::{self, BrokerState, Node, PartitionState, node_of};
+use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, Uuid};
 
 const SESSION: Duration = Duration::from_secs(9);
 
-/// A controller whose every draft commits at once.
-struct Desk {
+/// A controller that commits every delta immediately.
+struct Fixture {
     config: Config,
     controller: Controller,
     image: Image,
     now: Instant,
-    /// The size of the last draft's entry, or 0 if it was empty.
+    /// The size of the last delta's log entry, or 0 if it was empty.
     entry_bytes: usize,
-    drops_drafts: bool,
-    ids_drawn: u64,
+    drops_deltas: bool,
+    ids_generated: u64,
 }
 
-/// What a node went through before it starts again.
+/// What happened to a node before it restarts.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Mishap {
+enum RestartKind {
     Crash,
     CleanReboot,
     PowerCut,
@@ -39,127 +39,146 @@ fn brokers(ids: &[i32]) -> Vec<BrokerId> {
     ids.iter().copied().map(BrokerId).collect()
 }
 
-impl Desk {
+impl Fixture {
     /// Nodes 1 and up, live, with these numbers of cores. The controller is none of them.
     fn new(cores: &[u16], settings: &[&str]) -> Self {
         let given = ["node.id=99", "broker.session.timeout.ms=9000"].iter().chain(settings).map(ToString::to_string);
         let (config, image, now) =
             (Config::load(None, &given.collect::<Vec<_>>()).unwrap().0, Image::default(), Instant::default());
         let controller = Controller::new(&config, &image, now, 0);
-        let mut desk = Self { config, controller, image, now, entry_bytes: 0, drops_drafts: false, ids_drawn: 0 };
-        (1..).zip(cores).for_each(|(id, &cores)| desk.join(Node { id: NodeId(id), cores, ..Node::default() }));
-        desk
+        let mut fixture =
+            Self { config, controller, image, now, entry_bytes: 0, drops_deltas: false, ids_generated: 0 };
+        (1..).zip(cores).for_each(|(id, &cores)| fixture.join(Node { id: NodeId(id), cores, ..Node::default() }));
+        fixture
     }
 
     /// Three nodes, and the partition `[1, 2, 3]`.
     fn with_partition(min_insync: usize) -> (Self, PartitionId) {
-        let mut desk = Self::new(&[2, 2, 2], &[&format!("min.insync.replicas={min_insync}")]);
-        let id = desk.assign("t", &[1, 2, 3]);
-        (desk, id)
+        let mut fixture = Self::new(&[2, 2, 2], &[&format!("min.insync.replicas={min_insync}")]);
+        let id = fixture.assign("t", &[1, 2, 3]);
+        (fixture, id)
     }
 
-    fn draft<T>(&mut self, decide: impl FnOnce(&mut Controller, Instant, &mut Draft) -> T) -> T {
-        let mut draft = Draft::on(&self.image);
-        let outcome = decide(&mut self.controller, self.now, &mut draft);
-        let records = draft.into_records();
+    fn delta<T>(&mut self, decide: impl FnOnce(&mut Controller, Instant, &mut MetadataDelta) -> T) -> T {
+        let mut delta = MetadataDelta::on(&self.image);
+        let result = decide(&mut self.controller, self.now, &mut delta);
+        let records = delta.into_records();
         self.entry_bytes = 0;
-        if !records.is_empty() && !self.drops_drafts {
+        if !records.is_empty() && !self.drops_deltas {
             let entry = metadata::encode(records);
             self.entry_bytes = entry.len();
             metadata::decode(&entry).unwrap().into_iter().for_each(|record| self.image.replay(record));
         }
-        outcome
+        result
     }
 
-    fn ask<C: Numbered>(&mut self, command: C) -> Result<C::Reply, Refusal> {
-        Order::read_reply::<C>(
-            &self.draft(|controller, now, draft| controller.decide(now, draft, &Order::new(&command, false))),
+    fn submit<C: TaggedCommand>(&mut self, command: C) -> Result<C::Reply, ControllerError> {
+        EncodedCommand::read_reply::<C>(
+            &self.delta(|controller, now, delta| controller.decide(now, delta, &EncodedCommand::new(&command, false))),
         )
     }
 
     fn fail_over(&mut self) {
-        self.ids_drawn += 1;
-        self.controller = Controller::new(&self.config, &self.image, self.now, self.ids_drawn);
+        self.ids_generated += 1;
+        self.controller = Controller::new(&self.config, &self.image, self.now, self.ids_generated);
     }
 
-    /// Lets time pass, during which only the nodes `beating` send heartbeats.
-    fn wait(&mut self, span: Duration, beating: &[i32]) {
+    /// Advances time. Only the nodes in `heartbeating` send heartbeats meanwhile.
+    fn wait(&mut self, span: Duration, heartbeating: &[i32]) {
         let end = self.now + span;
         while self.controller.next_deadline() <= end {
             self.now = self.controller.next_deadline();
-            beating.iter().for_each(|&node| self.wish(node, Standing::Live));
-            self.draft(Controller::on_tick);
+            heartbeating.iter().for_each(|&node| self.heartbeat(node, BrokerState::Unfenced));
+            self.delta(Controller::on_tick);
         }
         self.now = end;
     }
 
-    fn draw(&mut self) -> Uuid {
-        self.ids_drawn += 1;
-        Uuid::from_random(0, self.ids_drawn)
+    fn next_uuid(&mut self) -> Uuid {
+        self.ids_generated += 1;
+        Uuid::from_random(0, self.ids_generated)
     }
 
     fn node(&self, id: i32) -> Node {
         self.image.node(NodeId(id)).unwrap().clone()
     }
 
-    fn member(&self, broker: BrokerId) -> Member {
-        Member {
+    fn member(&self, broker: BrokerId) -> BrokerAndEpoch {
+        BrokerAndEpoch {
             broker,
-            incarnation: self.image.node(node_of(broker)).map(|node| node.incarnation).unwrap_or_default(),
+            broker_epoch: self.image.node(node_of(broker)).map(|node| node.broker_epoch).unwrap_or_default(),
         }
     }
 
-    fn register(&mut self, node: Node, stopped_cleanly_as: Option<Incarnation>) -> Result<Incarnation, Refusal> {
-        let process = self.draw();
-        self.ask(Registration { node: Node { process, ..node }, stopped_cleanly_as })
+    fn register(
+        &mut self,
+        node: Node,
+        previous_broker_epoch: Option<BrokerEpoch>,
+    ) -> Result<BrokerEpoch, ControllerError> {
+        let process = self.next_uuid();
+        self.submit(BrokerRegistration { node: Node { process, ..node }, previous_broker_epoch })
     }
 
     fn join(&mut self, node: Node) {
         let id = node.id.0;
         self.register(node, None).unwrap();
-        self.wish(id, Standing::Live);
+        self.heartbeat(id, BrokerState::Unfenced);
     }
 
-    fn wish(&mut self, node: i32, wish: Standing) {
-        self.ask(Heartbeat { node: NodeId(node), incarnation: self.node(node).incarnation, wish }).unwrap();
+    fn heartbeat(&mut self, node: i32, heartbeat: BrokerState) {
+        self.submit(BrokerHeartbeat {
+            node: NodeId(node),
+            broker_epoch: self.node(node).broker_epoch,
+            wanted_state: heartbeat,
+        })
+        .unwrap();
     }
 
     fn kill(&mut self, nodes: &[i32]) {
         for &node in nodes {
-            let Node { id, incarnation, .. } = self.node(node);
-            self.draft(|controller, now, draft| controller.on_gone(now, draft, id, incarnation));
+            let Node { id, broker_epoch, .. } = self.node(node);
+            self.delta(|controller, now, delta| controller.on_process_exit(now, delta, id, broker_epoch));
         }
     }
 
     /// Leaves the node fenced.
-    fn register_after(&mut self, id: i32, mishap: Mishap) -> Result<Incarnation, Refusal> {
-        let former = self.node(id);
-        let boot = if mishap == Mishap::Crash { former.boot } else { self.draw() };
-        let folder = if mishap == Mishap::Wipe { self.draw() } else { former.folder };
-        let stopped_cleanly_as = (mishap == Mishap::CleanReboot).then_some(former.incarnation);
-        self.register(Node { boot, folder, ..former }, stopped_cleanly_as)
+    fn register_after(&mut self, id: i32, kind: RestartKind) -> Result<BrokerEpoch, ControllerError> {
+        let previous = self.node(id);
+        let boot = if kind == RestartKind::Crash { previous.boot } else { self.next_uuid() };
+        let dir = if kind == RestartKind::Wipe { self.next_uuid() } else { previous.directory_id };
+        let previous_broker_epoch = (kind == RestartKind::CleanReboot).then_some(previous.broker_epoch);
+        self.register(Node { boot, directory_id: dir, ..previous }, previous_broker_epoch)
     }
 
-    fn restart(&mut self, id: i32, mishap: Mishap) {
-        self.register_after(id, mishap).unwrap();
-        self.wish(id, Standing::Live);
+    fn restart(&mut self, id: i32, kind: RestartKind) {
+        self.register_after(id, kind).unwrap();
+        self.heartbeat(id, BrokerState::Unfenced);
     }
 
-    fn create(&mut self, name: &str, partitions: i32, replication_factor: i16) -> Result<CreatedTopic, Refusal> {
+    fn create(
+        &mut self,
+        name: &str,
+        partitions: i32,
+        replication_factor: i16,
+    ) -> Result<CreatedTopic, ControllerError> {
         let topic = NewTopic { name: name.into(), partitions, replication_factor, ..NewTopic::default() };
-        self.ask(CreateTopics { topics: vec![topic] })?.remove(0)
+        self.submit(CreateTopics { topics: vec![topic] })?.remove(0)
     }
 
     fn assign(&mut self, name: &str, replicas: &[i32]) -> PartitionId {
         let assignments = vec![(0, brokers(replicas))];
         let topic =
             NewTopic { name: name.into(), partitions: -1, replication_factor: -1, assignments, configs: vec![] };
-        PartitionId { topic: self.ask(CreateTopics { topics: vec![topic] }).unwrap().remove(0).unwrap().id, index: 0 }
+        PartitionId {
+            topic: self.submit(CreateTopics { topics: vec![topic] }).unwrap().remove(0).unwrap().id,
+            index: 0,
+        }
     }
 
-    fn set(&mut self, subject: Subject, name: &str, value: &str) {
-        let alteration = Alteration { subject, replaces: false, edits: vec![(name.into(), Edit::Set(value.into()))] };
-        assert_eq!(self.ask(AlterSettings { alterations: vec![alteration] }), Ok(vec![Ok(())]));
+    fn set(&mut self, subject: ConfigResource, name: &str, value: &str) {
+        let alteration =
+            ConfigChange { subject, replaces: false, edits: vec![(name.into(), ConfigOp::Set(value.into()))] };
+        assert_eq!(self.submit(AlterSettings { changes: vec![alteration] }), Ok(vec![Ok(())]));
     }
 
     fn state(&self, id: PartitionId) -> PartitionState {
@@ -168,7 +187,8 @@ impl Desk {
 
     /// The leader, and each set that is not empty.
     fn show(&self, id: PartitionId) -> String {
-        let PartitionState { leader, isr, eligible, last_eligible, adding, removing, .. } = self.state(id);
+        let PartitionState { leader, isr, elr: eligible, last_known_elr: last_eligible, adding, removing, .. } =
+            self.state(id);
         let sets =
             [("isr", isr), ("eligible", eligible), ("last", last_eligible), ("adding", adding), ("removing", removing)];
         let sets = sets.iter().filter(|(_, set)| !set.is_empty());
@@ -177,51 +197,52 @@ impl Desk {
         leader.map_or("none".into(), |leader| leader.to_string()) + &sets.collect::<String>()
     }
 
-    fn proposal(&self, partition: PartitionId, isr: &[BrokerId]) -> ChangeIsr {
-        let PartitionState { leader, leader_epoch, revision, .. } = self.state(partition);
+    fn proposal(&self, partition: PartitionId, isr: &[BrokerId]) -> AlterPartition {
+        let PartitionState { leader, leader_epoch, partition_epoch, .. } = self.state(partition);
         let isr = isr.iter().map(|&broker| self.member(broker)).collect();
-        ChangeIsr {
+        AlterPartition {
             leader: self.member(leader.unwrap()),
-            changes: vec![IsrChange { partition, leader_epoch, revision, isr }],
+            changes: vec![IsrChange { partition, leader_epoch, partition_epoch, isr }],
         }
     }
 
     fn propose(&mut self, partition: PartitionId, isr: &[i32]) {
-        self.ask(self.proposal(partition, &brokers(isr))).unwrap();
+        self.submit(self.proposal(partition, &brokers(isr))).unwrap();
     }
 
     fn report(&mut self, partition: PartitionId, broker: i32, last_epoch: i32, end: i64) {
         let leader_epoch = self.state(partition).leader_epoch;
         let log = LogEnd { partition, leader_epoch, last_epoch: LeaderEpoch(last_epoch), end: Offset(end) };
-        self.ask(ReportLogs { replica: self.member(BrokerId(broker)), logs: vec![log] }).unwrap();
+        self.submit(ReportLogEnds { replica: self.member(BrokerId(broker)), logs: vec![log] }).unwrap();
     }
 
-    fn fault(&mut self, partition: PartitionId, broker: i32, fault: Fault) {
-        self.ask(StepAside { replica: self.member(BrokerId(broker)), faults: vec![(partition, fault)] }).unwrap();
+    fn fault(&mut self, partition: PartitionId, broker: i32, fault: ReplicaFault) {
+        self.submit(ReportReplicaFaults { replica: self.member(BrokerId(broker)), faults: vec![(partition, fault)] })
+            .unwrap();
     }
 
-    fn elect(&mut self, partition: PartitionId, election: Election) -> Result<(), Refusal> {
-        self.ask(ElectLeaders { election, partitions: vec![partition] })?.remove(0)
+    fn elect(&mut self, partition: PartitionId, election: ElectionType) -> Result<(), ControllerError> {
+        self.submit(ElectLeaders { election, partitions: vec![partition] })?.remove(0)
     }
 
-    fn reassign(&mut self, partition: PartitionId, target: Option<&[i32]>) -> Result<(), Refusal> {
+    fn reassign(&mut self, partition: PartitionId, target: Option<&[i32]>) -> Result<(), ControllerError> {
         let reassignments = vec![Reassignment { partition, target: target.map(brokers) }];
-        self.ask(Reassign { reassignments, may_change_factor: true })?.remove(0)
+        self.submit(Reassign { reassignments, may_change_factor: true })?.remove(0)
     }
 }
 
 #[test]
-fn an_order_that_cannot_be_read_is_refused_and_changes_nothing() {
-    let mut desk = Desk::new(&[1], &[]);
-    let order = Order::new(&Unregister { node: NodeId(1) }, false);
+fn an_unreadable_command_is_rejected_and_changes_nothing() {
+    let mut fixture = Fixture::new(&[1], &[]);
+    let encoded = EncodedCommand::new(&UnregisterBroker { node: NodeId(1) }, false);
     let cases = [
-        (Order { kind: 999, ..order.clone() }, "does not know command 999"),
-        (Order { version: 1, ..order.clone() }, "in version 1"),
-        (Order { body: order.body.slice(..2), ..order }, "cannot read the command"),
+        (EncodedCommand { kind: 999, ..encoded.clone() }, "does not know command 999"),
+        (EncodedCommand { version: 1, ..encoded.clone() }, "in version 1"),
+        (EncodedCommand { body: encoded.body.slice(..2), ..encoded }, "cannot read the command"),
     ];
-    for (order, cause) in cases {
-        let reply = desk.draft(|controller, now, draft| controller.decide(now, draft, &order));
-        let refusal = Order::read_reply::<Unregister>(&reply).unwrap_err();
-        assert!(refusal.to_string().contains(cause) && desk.entry_bytes == 0, "{refusal}");
+    for (encoded, cause) in cases {
+        let reply = fixture.delta(|controller, now, delta| controller.decide(now, delta, &encoded));
+        let error = EncodedCommand::read_reply::<UnregisterBroker>(&reply).unwrap_err();
+        assert!(error.to_string().contains(cause) && fixture.entry_bytes == 0, "{error}");
     }
 }

@@ -1,4 +1,4 @@
-//! Where new partitions go.
+//! Tests of replica placement.
 
 use super::*;
 
@@ -8,21 +8,25 @@ fn spread(counts: impl IntoIterator<Item = usize>) -> usize {
 }
 
 #[test]
-fn leaders_replicas_and_heirs_are_even_in_one_topic_or_many() {
+fn leaders_replicas_and_successors_are_even_in_one_topic_or_many() {
     for (cores, factor) in [(&[1, 2, 4][..], 3), (&[3, 3, 3], 2), (&[2, 2, 1, 3, 2], 3), (&[2; 4], 1)] {
         for (topics, partitions) in [(1, 12), (1, 120), (120, 1), (17, 7)] {
-            let mut desk = Desk::new(cores, &[]);
-            (0..topics).for_each(|index| _ = desk.create(&format!("t{index}"), partitions, factor).unwrap());
-            let (load, nodes) = (desk.image.load(), || desk.image.nodes());
-            let leaders = |node: &Node| node.brokers().map(|broker| load.firsts(broker)).collect::<Vec<_>>();
+            let mut fixture = Fixture::new(cores, &[]);
+            (0..topics).for_each(|index| _ = fixture.create(&format!("t{index}"), partitions, factor).unwrap());
+            let (load, nodes) = (fixture.image.load(), || fixture.image.nodes());
+            let leaders = |node: &Node| node.brokers().map(|broker| load.preferred_leaders(broker)).collect::<Vec<_>>();
             let replicas = |node: &Node| node.brokers().map(|broker| load.replicas(broker)).collect::<Vec<_>>();
-            let heirs = |node: &Node| {
-                spread(nodes().filter(|heir| heir.id != node.id).map(|heir| load.successions(node.id, heir.id)))
+            let successors = |node: &Node| {
+                spread(
+                    nodes()
+                        .filter(|successor| successor.id != node.id)
+                        .map(|successor| load.successions(node.id, successor.id)),
+                )
             };
             let spreads = [
                 spread(nodes().map(|node| leaders(node).iter().sum())),
                 nodes().map(|node| spread(leaders(node))).max().unwrap(),
-                nodes().map(heirs).max().unwrap(),
+                nodes().map(successors).max().unwrap(),
                 spread(nodes().map(|node| replicas(node).iter().sum())),
                 nodes().map(|node| spread(replicas(node))).max().unwrap(),
             ];
@@ -33,17 +37,17 @@ fn leaders_replicas_and_heirs_are_even_in_one_topic_or_many() {
 }
 
 #[test]
-fn replicas_lie_in_as_many_racks_as_there_are() {
-    let mut desk = Desk::new(&[], &[]);
+fn replicas_are_spread_over_all_racks() {
+    let mut fixture = Fixture::new(&[], &[]);
     for (id, rack) in (1..).map(NodeId).zip(["a", "a", "a", "b", "b", "c"]) {
-        desk.join(Node { id, rack: Some(rack.into()), cores: 2, ..Node::default() });
+        fixture.join(Node { id, rack: Some(rack.into()), cores: 2, ..Node::default() });
     }
-    (2..=5).for_each(|factor| _ = desk.create(&format!("t{factor}"), 30, factor).unwrap());
-    for (_, _, state) in desk.image.partitions() {
+    (2..=5).for_each(|factor| _ = fixture.create(&format!("t{factor}"), 30, factor).unwrap());
+    for (_, _, state) in fixture.image.partitions() {
         let nodes: BTreeMap<_, _> = state
             .replicas
             .iter()
-            .map(|&broker| desk.node(node_of(broker).0))
+            .map(|&broker| fixture.node(node_of(broker).0))
             .map(|node| (node.id, node.rack))
             .collect();
         let racks: std::collections::BTreeSet<_> = nodes.values().collect();
@@ -53,15 +57,15 @@ fn replicas_lie_in_as_many_racks_as_there_are() {
 
 #[test]
 fn a_fenced_node_counts_but_is_used_last_and_starts_out_of_sync() {
-    let mut desk = Desk::new(&[1, 1, 1], &[]);
-    desk.kill(&[1]);
-    desk.create("two", 6, 2).unwrap();
-    assert_eq!(desk.image.replica_count(BrokerId(1)), 0);
-    let topic = desk.create("three", 2, 3).unwrap().id;
-    assert_eq!([0, 1].map(|index| desk.show(PartitionId { topic, index })), ["2 isr [2, 3]", "3 isr [3, 2]"]);
-    let id = desk.assign("assigned", &[1, 3]);
-    assert_eq!(desk.show(id), "3 isr [3]");
-    assert!(matches!(desk.create("four", 1, 4), Err(Refusal::InvalidReplicationFactor(_))));
-    desk.kill(&[2, 3]);
-    assert!(matches!(desk.create("one", 1, 1), Err(Refusal::InvalidReplicationFactor(_))));
+    let mut fixture = Fixture::new(&[1, 1, 1], &[]);
+    fixture.kill(&[1]);
+    fixture.create("two", 6, 2).unwrap();
+    assert_eq!(fixture.image.replica_count(BrokerId(1)), 0);
+    let topic = fixture.create("three", 2, 3).unwrap().id;
+    assert_eq!([0, 1].map(|index| fixture.show(PartitionId { topic, index })), ["2 isr [2, 3]", "3 isr [3, 2]"]);
+    let id = fixture.assign("assigned", &[1, 3]);
+    assert_eq!(fixture.show(id), "3 isr [3]");
+    assert!(matches!(fixture.create("four", 1, 4), Err(ControllerError::InvalidReplicationFactor(_))));
+    fixture.kill(&[2, 3]);
+    assert!(matches!(fixture.create("one", 1, 1), Err(ControllerError::InvalidReplicationFactor(_))));
 }

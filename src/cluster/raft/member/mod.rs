@@ -1,8 +1,8 @@
-//! One member's Raft, as a state machine. Messages, the time and finished writes go in. Messages, frames to write and
-//! committed data come out.
+//! One member's Raft state machine, wrapping the `raft` crate. Messages, the time and write completions go in.
+//! Messages, frames to write and committed data come out.
 
 mod election;
-mod membership;
+mod reconfiguration;
 #[cfg(test)]
 pub mod tests;
 mod writes;
@@ -14,23 +14,24 @@ use bytes::Bytes;
 use raft::eraftpb::{self, MessageType};
 use raft::{RawNode, SnapshotStatus, StateRole};
 
-use self::election::Haste;
-use self::membership::Contact;
-pub use self::membership::{Admission, Progress, VoterRefusal};
+use self::election::FastElection;
+use self::reconfiguration::Contact;
+pub use self::reconfiguration::{JoinStatus, MemberProgress, VoterChangeError};
 use self::writes::Writes;
-use super::format::{Entry, Snapshot};
-use super::message::Assembly;
-use super::{Log, Message, Roster};
+use super::format::{RaftEntry, Snapshot};
+use super::message::SnapshotAssembler;
+use super::{Membership, Message, RaftLog};
 use crate::host::Instant;
 
-/// Ticks are what an idle cluster costs, so they are few. Each node has its own phase, which keeps timeouts apart.
+/// Ticks are the cost of an idle cluster, so there are few. Each node ticks at its own phase, which spreads out the
+/// timeouts.
 const ELECTION_TICKS: usize = 5;
 const HEARTBEAT_TICKS: usize = 1;
-/// A larger entry travels alone.
+/// A larger entry is sent on its own.
 const APPEND_BYTES_MAX: u64 = 512 << 10;
 const APPENDS_IN_FLIGHT_MAX: usize = 16;
 
-/// A voter that hears no leader campaigns after a random time between these two.
+/// A voter that hears from no leader campaigns after a random time between these two.
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
     pub election_min: Duration,
@@ -50,70 +51,70 @@ impl Timing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position {
+pub struct LogPosition {
     pub term: u64,
     pub index: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Committed {
-    /// It takes the place of all that came before.
+    /// Replaces all earlier state.
     Snapshot(Bytes),
     Entry(Bytes),
 }
 
-pub struct Member {
+pub struct RaftMember {
     id: u64,
     timing: Timing,
     random: fastrand::Rng,
     /// The time of the latest input.
     now: Instant,
-    /// Its log runs ahead of the disk by what `writes` holds.
-    raft: RawNode<Log>,
-    durable: Log,
+    /// Its log is ahead of the disk by the contents of `writes`.
+    raft: RawNode<RaftLog>,
+    durable: RaftLog,
     writes: Writes,
-    /// The last entry that has been put in `committed`, and the members as of that entry.
-    applied: Position,
-    roster: Roster,
+    /// The last entry that has been added to `committed`, and the membership as of that entry.
+    applied: LogPosition,
+    membership: Membership,
     committed: Vec<Committed>,
     outbox: Vec<Message>,
-    assembly: Assembly,
+    assembler: SnapshotAssembler,
     next_tick: Instant,
     election_ticks: usize,
-    haste: Option<Haste>,
-    /// It does not campaign before this, because it has failed as a leader would, or is stopping.
+    fast_election: Option<FastElection>,
+    /// The member does not campaign before this time, because its disk has failed or it is shutting down.
     abstains_until: Instant,
-    /// An order to campaign, which waits for the disk.
-    summons: Option<eraftpb::Message>,
-    /// What a leader knows of the others.
+    /// A `MsgTimeoutNow` that waits for pending writes.
+    deferred_timeout_now: Option<eraftpb::Message>,
+    /// The leader's last contact with each other member.
     contacts: BTreeMap<u64, Contact>,
-    confirmations_asked: u64,
+    confirmations_requested: u64,
     confirmed: u64,
 }
 
-impl Member {
-    pub fn new(id: u64, durable: Log, timing: Timing, seed: u64, now: Instant) -> Self {
-        let Snapshot { term, index, data, roster, .. } = durable.last_snapshot().clone();
+impl RaftMember {
+    pub fn new(id: u64, durable: RaftLog, timing: Timing, seed: u64, now: Instant) -> Self {
+        let Snapshot { term, index, data, membership, .. } = durable.last_snapshot().clone();
         let mut random = fastrand::Rng::with_seed(seed);
         let mut member = Self {
             id,
             timing,
             now,
-            raft: start_raft(id, durable.resumed_at(index, &roster), index, timing),
+            raft: start_raft(id, durable.resumed_at(index, &membership), index, timing),
             durable,
             writes: Writes::default(),
-            applied: Position { term, index },
-            roster,
+            applied: LogPosition { term, index },
+            membership,
             committed: Vec::from_iter((index != 0).then_some(Committed::Snapshot(data))),
             outbox: Vec::new(),
-            assembly: Assembly::default(),
+            assembler: SnapshotAssembler::default(),
             next_tick: now + timing.tick().mul_f64(random.f64()),
             election_ticks: ELECTION_TICKS,
-            haste: None,
+            fast_election: None,
             abstains_until: now,
-            summons: None,
+            deferred_timeout_now: None,
             contacts: BTreeMap::new(),
-            confirmations_asked: 0,
+            confirmations_requested: 0,
             confirmed: 0,
             random,
         };
@@ -134,31 +135,32 @@ impl Member {
         Some(self.raft.raft.leader_id).filter(|&leader| leader != raft::INVALID_ID)
     }
 
-    pub fn roster(&self) -> &Roster {
-        &self.roster
+    pub fn membership(&self) -> &Membership {
+        &self.membership
     }
 
-    pub fn applied(&self) -> Position {
+    pub fn applied(&self) -> LogPosition {
         self.applied
     }
 
-    /// Whether it has no log yet. Until it has one it stores nothing, promises nothing and does not vote.
+    /// Whether the member has no log yet. Until then it stores nothing, acknowledges nothing and does not vote.
     pub fn is_blank(&self) -> bool {
         self.applied.index == 0
     }
 
     pub fn is_sole_voter(&self) -> bool {
-        self.roster.voters().map(|peer| peer.raft_id).eq([self.id])
+        self.membership.voters().map(|peer| peer.raft_id).eq([self.id])
     }
 
     pub fn leads(&self) -> bool {
         self.raft.raft.state == StateRole::Leader
     }
 
-    /// The term in which it leads, if it has applied everything from before that term and is not handing over.
-    pub fn reign(&self) -> Option<u64> {
-        let is_settled = self.applied.term == self.term() && self.raft.raft.lead_transferee.is_none();
-        (self.leads() && is_settled).then(|| self.term())
+    /// The current term, if this member leads, has applied everything from earlier terms, and is not transferring
+    /// leadership.
+    pub fn active_term(&self) -> Option<u64> {
+        let is_ready = self.applied.term == self.term() && self.raft.raft.lead_transferee.is_none();
+        (self.leads() && is_ready).then(|| self.term())
     }
 
     pub fn take_messages(&mut self) -> Vec<Message> {
@@ -170,54 +172,56 @@ impl Member {
         std::mem::take(&mut self.committed)
     }
 
-    /// Appends an entry if it reigns. The entry is committed if its index is applied while the reign lasts.
-    pub fn propose(&mut self, now: Instant, data: Bytes) -> Option<Position> {
+    /// Appends an entry if there is an [`Self::active_term`]. The entry is committed if its index is applied within
+    /// that term.
+    pub fn propose(&mut self, now: Instant, data: Bytes) -> Option<LogPosition> {
         self.now = now;
-        self.reign()?;
+        self.active_term()?;
         self.raft.propose(Vec::new(), data.into()).ok()?;
         Some(self.appended())
     }
 
-    fn appended(&mut self) -> Position {
-        let position = Position { term: self.term(), index: self.raft.raft.raft_log.last_index() };
+    fn appended(&mut self) -> LogPosition {
+        let position = LogPosition { term: self.term(), index: self.raft.raft.raft_log.last_index() };
         self.advance();
         position
     }
 
-    /// Asks the voters whether it still leads. They have said so once [`Member::confirmed`] reaches the result.
+    /// Asks the voters to confirm its leadership (Raft's ReadIndex). They have done so once [`RaftMember::confirmed`]
+    /// reaches the result.
     pub fn confirm(&mut self) -> Option<u64> {
-        self.reign()?;
-        self.confirmations_asked += 1;
-        self.raft.read_index(self.confirmations_asked.to_be_bytes().into());
+        self.active_term()?;
+        self.confirmations_requested += 1;
+        self.raft.read_index(self.confirmations_requested.to_be_bytes().into());
         self.advance();
-        Some(self.confirmations_asked)
+        Some(self.confirmations_requested)
     }
 
     pub fn confirmed(&self) -> u64 {
         self.confirmed
     }
 
-    /// Takes a message from the member `from`. One that makes no sense is dropped, as if it had been lost.
+    /// Handles a message from the member `from`. An invalid message is dropped, as if it had been lost.
     pub fn step(&mut self, now: Instant, from: u64, message: Message) {
         self.now = now;
         if from == self.id || from == raft::INVALID_ID || !self.accepts(&message) {
             return;
         }
-        let whole = if message.is_snapshot() { self.assembly.add(message) } else { Some(message) };
+        let whole = if message.is_snapshot() { self.assembler.add(message) } else { Some(message) };
         let Some(message) = whole.map(|message| message.into_raft(from)) else { return };
-        let Some(message) = self.referee(message) else { return };
-        // The crate refuses only what is meant for a member that it has forgotten.
+        let Some(message) = self.filter_election_message(message) else { return };
+        // The library rejects only messages that concern a member that it no longer tracks.
         let _ = self.raft.step(message);
         self.advance();
-        self.note_contact(from);
+        self.record_contact(from);
     }
 
     fn accepts(&self, message: &Message) -> bool {
         let last = self.raft.raft.raft_log.last_index();
         let is_current = message.term >= self.term();
         message.to == self.id
-            && message.is_sound()
-            && !self.writes.is_founding()
+            && message.is_valid()
+            && !self.writes.is_bootstrapping()
             && match message.message_type() {
                 Some(MessageType::MsgHeartbeat) => !is_current || message.commit <= last,
                 Some(MessageType::MsgAppend | MessageType::MsgSnapshot) => self.writes.have_room(),
@@ -226,7 +230,7 @@ impl Member {
             }
     }
 
-    /// Whether the sender has seen this member hold more than it does, as when a folder is restored from a copy.
+    /// Whether the sender has seen this member hold more entries than it does now, as after a restore from a copy.
     pub fn has_lost_entries_known_to(&self, message: &Message) -> bool {
         message.message_type() == Some(MessageType::MsgHeartbeat)
             && (message.to, message.term >= self.term()) == (self.id, true)
@@ -243,7 +247,7 @@ impl Member {
         self.raft.report_snapshot(peer, SnapshotStatus::Finish);
     }
 
-    /// Does what Raft asks until it asks nothing more.
+    /// Processes Raft's `Ready` states until there are none left.
     fn advance(&mut self) {
         while self.raft.has_ready() {
             let mut ready = self.raft.ready();
@@ -259,10 +263,10 @@ impl Member {
         }
     }
 
-    fn apply(&mut self, entry: Entry) {
-        self.applied = Position { term: entry.term, index: entry.index };
-        if !entry.roster.is_empty() {
-            self.adopt(entry.roster);
+    fn apply(&mut self, entry: RaftEntry) {
+        self.applied = LogPosition { term: entry.term, index: entry.index };
+        if !entry.membership.is_empty() {
+            self.apply_membership(entry.membership);
             self.store_commit(entry.index);
         }
         // Each new leader commits an empty entry.
@@ -270,16 +274,17 @@ impl Member {
         self.raft.advance_apply_to(entry.index);
     }
 
-    /// Raft cannot take back what it has asked to be stored, but it does survive a crash. This is one.
+    /// Restarts Raft from the durable log. Raft cannot withdraw a write that it has requested, but it does survive a
+    /// crash, which this simulates.
     fn restart(&mut self) {
-        let log = self.durable.resumed_at(self.applied.index, &self.roster);
+        let log = self.durable.resumed_at(self.applied.index, &self.membership);
         self.raft = start_raft(self.id, log, self.applied.index, self.timing);
-        self.summons = None;
+        self.deferred_timeout_now = None;
         self.on_new_role();
     }
 }
 
-fn start_raft(id: u64, log: Log, applied: u64, timing: Timing) -> RawNode<Log> {
+fn start_raft(id: u64, log: RaftLog, applied: u64, timing: Timing) -> RawNode<RaftLog> {
     let config = raft::Config {
         id,
         applied,

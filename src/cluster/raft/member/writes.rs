@@ -1,74 +1,75 @@
-//! What a member has yet to make durable, and the messages that wait for it. Raft goes on while the disk works.
+//! A member's pending writes, and the messages that wait for them. Raft keeps running while the disk writes.
 
 use bytes::Bytes;
 use raft::Ready;
 use raft::eraftpb::MessageType;
 
-use super::{Committed, Member, Position};
-use crate::cluster::raft::format::{Frame, HardState, Snapshot};
-use crate::cluster::raft::{Message, Roster};
+use super::{Committed, LogPosition, RaftMember};
+use crate::cluster::raft::format::{HardState, RaftFrame, Snapshot};
+use crate::cluster::raft::{Membership, Message};
 use crate::host::Instant;
 
-/// Past either of these a follower takes no entries until its disk has caught up, and the leader sends them again.
+/// Beyond either limit a follower drops entries until its disk catches up, and the leader resends them.
 const WAITING_BYTES_MAX: usize = 16 << 20;
 const HELD_MESSAGES_MAX: usize = 1024;
-/// A write hangs when it has taken this many of the longest election timeouts.
+/// A write counts as hung after this many maximum election timeouts.
 const SLOW_WRITE_TIMEOUTS: u32 = 2;
 
 #[derive(Default)]
 pub struct Writes {
-    /// All that Raft has asked for since the write under way began.
-    waiting: Option<Frame>,
-    /// The last of Raft's rounds that the write under way covers, and when it began.
-    under_way: Option<(u64, Instant)>,
+    /// Everything that Raft has asked to store since the in-flight write began.
+    waiting: Option<RaftFrame>,
+    /// The last `Ready` number that the in-flight write covers, and when it began.
+    in_flight: Option<(u64, Instant)>,
     last_round: u64,
-    /// Each is a promise, and leaves once its round is durable.
+    /// Votes and acknowledgements, each of which is sent once its `Ready` is durable.
     held: Vec<(u64, Message)>,
-    is_founding: bool,
+    is_bootstrapping: bool,
     has_failed: bool,
 }
 
 impl Writes {
     pub fn are_done(&self) -> bool {
-        self.waiting.is_none() && self.under_way.is_none()
+        self.waiting.is_none() && self.in_flight.is_none()
     }
 
     pub fn have_room(&self) -> bool {
         self.waiting.as_ref().is_none_or(|frame| frame.data_bytes() < WAITING_BYTES_MAX)
     }
 
-    pub fn is_founding(&self) -> bool {
-        self.is_founding
+    pub fn is_bootstrapping(&self) -> bool {
+        self.is_bootstrapping
     }
 }
 
-impl Member {
-    /// Begins a blank member's log with the snapshot that all founders share. It stays blank until that is durable.
-    pub fn found(&mut self, roster: Roster, data: Bytes) {
+impl RaftMember {
+    /// Starts a blank member's log with the snapshot that all initial voters share. The member stays blank until that
+    /// is durable.
+    pub fn bootstrap(&mut self, membership: Membership, data: Bytes) {
         if self.is_blank() && self.writes.are_done() {
-            let snapshot = Snapshot { term: 1, index: 1, roster, data, ..Snapshot::default() };
+            let snapshot = Snapshot { term: 1, index: 1, membership, data, ..Snapshot::default() };
             let hard_state = HardState { term: 1, vote: 0, commit: 1 };
-            self.writes.waiting = Some(Frame { hard_state, snapshot, ..Frame::default() });
-            self.writes.is_founding = true;
+            self.writes.waiting = Some(RaftFrame { hard_state, snapshot, ..RaftFrame::default() });
+            self.writes.is_bootstrapping = true;
         }
     }
 
-    /// Takes over one of Raft's rounds.
+    /// Queues the writes and messages of one Raft `Ready`.
     pub(super) fn queue(&mut self, mut ready: Ready) {
         let round = ready.number();
         let has_log = self.raft.raft.raft_log.last_index() != 0;
         if ready.must_sync() && has_log {
-            let frame = Frame {
+            let frame = RaftFrame {
                 hard_state: (&self.raft.raft.hard_state()).into(),
                 entries: ready.entries().iter().map(Into::into).collect(),
                 snapshot: if ready.snapshot().is_empty() { Snapshot::default() } else { ready.snapshot().into() },
-                ..Frame::default()
+                ..RaftFrame::default()
             };
-            self.raft.mut_store().absorb(frame.clone());
+            self.raft.mut_store().append_frame(frame.clone());
             self.writes.waiting.get_or_insert_default().extend(frame);
         }
-        // A leader's own write overlaps its followers'. But a sole voter leads before its term is durable, and after a
-        // crash would use that term again for other entries.
+        // A leader sends entries while its own write is in flight. But a sole voter leads before its term is durable,
+        // and after a crash would reuse that term for other entries.
         let is_established = self.leads() && self.durable.current_term() == self.term();
         for message in ready.take_messages().into_iter().chain(ready.take_persisted_messages()) {
             if is_established || self.writes.are_done() || message.msg_type == MessageType::MsgHeartbeatResponse {
@@ -84,11 +85,11 @@ impl Member {
         }
     }
 
-    /// A commit index is otherwise stored only along with something else. But a start must find a change of the
-    /// members committed, or it could wait for the vote of one that has been scrapped since.
+    /// The commit index is normally stored only with another write. But startup must see a membership change as
+    /// committed, or it could wait for the vote of a member that has since been decommissioned.
     pub(super) fn store_commit(&mut self, index: u64) {
         if self.durable.commit() < index {
-            let frame = Frame { hard_state: (&self.raft.raft.hard_state()).into(), ..Frame::default() };
+            let frame = RaftFrame { hard_state: (&self.raft.raft.hard_state()).into(), ..RaftFrame::default() };
             self.writes.waiting.get_or_insert_default().extend(frame);
         }
     }
@@ -97,43 +98,44 @@ impl Member {
         self.writes.waiting.is_some()
     }
 
-    /// The next frame to store. [`Member::on_written`] or [`Member::on_failed_write`] follows before the next call.
-    pub fn take_write(&mut self, now: Instant) -> Option<Frame> {
+    /// The next frame to store. [`RaftMember::on_written`] or [`RaftMember::on_failed_write`] follows before the next
+    /// call.
+    pub fn take_write(&mut self, now: Instant) -> Option<RaftFrame> {
         let frame = self.writes.waiting.take()?;
-        self.writes.under_way = Some((self.writes.last_round, now));
+        self.writes.in_flight = Some((self.writes.last_round, now));
         Some(frame)
     }
 
-    pub fn on_written(&mut self, now: Instant, frame: Frame) {
+    pub fn on_written(&mut self, now: Instant, frame: RaftFrame) {
         self.now = now;
-        let (covered, _) = self.writes.under_way.take().expect("a write was under way");
+        let (covered, _) = self.writes.in_flight.take().expect("a write was under way");
         let round = if self.writes.are_done() { self.writes.last_round } else { covered };
-        let Snapshot { term, index, data, roster, .. } = frame.snapshot.clone();
-        self.durable.absorb(frame);
+        let Snapshot { term, index, data, membership, .. } = frame.snapshot.clone();
+        self.durable.append_frame(frame);
         self.writes.has_failed = false;
         if index != 0 {
-            (self.applied, self.roster) = (Position { term, index }, roster);
+            (self.applied, self.membership) = (LogPosition { term, index }, membership);
             self.committed.push(Committed::Snapshot(data));
         }
-        if std::mem::take(&mut self.writes.is_founding) {
+        if std::mem::take(&mut self.writes.is_bootstrapping) {
             self.restart();
-            return self.hurry(now);
+            return self.start_fast_election(now);
         }
         self.raft.on_persist_ready(round);
-        // A later snapshot may have made Raft forget this one.
+        // A later snapshot may have superseded this one in Raft.
         if index != 0 && self.raft.raft.raft_log.persisted >= index {
             self.raft.advance_apply_to(index);
         }
         let due = self.writes.held.partition_point(|&(its_round, _)| its_round <= round);
         self.outbox.extend(self.writes.held.drain(..due).map(|(_, message)| message));
         self.advance();
-        if let Some(summons) = self.summons.take_if(|_| self.writes.are_done()) {
-            let _ = self.raft.step(summons);
+        if let Some(timeout_now) = self.deferred_timeout_now.take_if(|_| self.writes.are_done()) {
+            let _ = self.raft.step(timeout_now);
             self.advance();
         }
     }
 
-    /// Forgets all that is not durable, with the promises that waited for it. A leader thereby yields.
+    /// Discards everything that is not durable, and the messages that waited for it. A leader thereby steps down.
     pub fn on_failed_write(&mut self, now: Instant) {
         self.now = now;
         self.writes = Writes { has_failed: true, ..Writes::default() };
@@ -141,14 +143,14 @@ impl Member {
         self.abstain(2 * self.timing.election_max);
     }
 
-    /// Whether its last write has failed, or the present one seems to hang.
-    pub fn lags_for_its_disk(&self, now: Instant) -> bool {
+    /// Whether the last write failed, or the current one appears to hang.
+    pub fn is_disk_stalled(&self, now: Instant) -> bool {
         let hangs = |(_, began)| now - began > SLOW_WRITE_TIMEOUTS * self.timing.election_max;
-        self.writes.has_failed || self.writes.under_way.is_some_and(hangs)
+        self.writes.has_failed || self.writes.in_flight.is_some_and(hangs)
     }
 
     /// Whether a member waits for a snapshot that this one has yet to take.
-    pub fn owes_snapshot(&self) -> bool {
+    pub fn needs_snapshot(&self) -> bool {
         self.raft.store().needs_newer_snapshot()
     }
 
@@ -156,19 +158,19 @@ impl Member {
         self.applied.index > self.durable.last_snapshot().index
     }
 
-    /// The frame that replaces the applied entries, all of which must have been taken, with the `state` that they lead
-    /// to. It is stored between two writes, and nothing is lost if that fails.
-    pub fn compaction(&self, state: Bytes) -> Frame {
-        assert!(self.committed.is_empty() && self.writes.under_way.is_none());
-        self.durable.compacted(self.applied.index, self.roster.clone(), state)
+    /// The frame that replaces the applied entries with the resulting `state`. All of them must have been taken. It is
+    /// stored between two writes, and nothing is lost if that fails.
+    pub fn compaction(&self, state: Bytes) -> RaftFrame {
+        assert!(self.committed.is_empty() && self.writes.in_flight.is_none());
+        self.durable.compacted(self.applied.index, self.membership.clone(), state)
     }
 
-    pub fn on_compacted(&mut self, frame: Frame) {
-        let was_owed = self.owes_snapshot();
-        self.raft.mut_store().cut(&frame.snapshot);
-        self.durable.absorb(frame);
-        if was_owed {
-            self.greet_followers();
+    pub fn on_compacted(&mut self, frame: RaftFrame) {
+        let was_needed = self.needs_snapshot();
+        self.raft.mut_store().truncate_prefix(&frame.snapshot);
+        self.durable.append_frame(frame);
+        if was_needed {
+            self.ping_followers();
         }
     }
 }

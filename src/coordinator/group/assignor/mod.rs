@@ -1,4 +1,4 @@
-//! The broker's assignors. Each gives every partition that somebody subscribes to to exactly one such member.
+//! The server-side assignors. Each assigns every subscribed partition to exactly one of its subscribers.
 
 mod range;
 #[cfg(test)]
@@ -11,37 +11,41 @@ use super::consumer::Partitions;
 use crate::config::Assignor;
 use crate::model::TopicId;
 
-/// Topics with their numbers of partitions. Most groups have one, which all members share.
+/// Topics with their partition counts. In most groups all members share one subscription.
 pub type Subscription = BTreeMap<TopicId, i32>;
 
-pub struct Candidate<'a> {
-    /// Its instance id if it has one, which outlasts a restart.
+pub struct MemberSpec<'a> {
+    /// The instance id if there is one, since it survives a restart. Otherwise the member id.
     pub name: &'a str,
     /// An index into the subscriptions.
     pub subscription: usize,
-    /// Its last target.
+    /// The member's previous target assignment.
     pub previous: &'a Partitions,
 }
 
-/// A target for each of `candidates`, in their order. Each subscription is that of at least one.
-pub fn assign(assignor: Assignor, subscriptions: &[Subscription], candidates: &[Candidate<'_>]) -> Vec<Partitions> {
+/// Returns a target for each of `candidates`, in order. Every subscription must belong to at least one of them.
+pub fn assign(assignor: Assignor, subscriptions: &[Subscription], candidates: &[MemberSpec<'_>]) -> Vec<Partitions> {
     match assignor {
         Assignor::Uniform => uniform::assign(subscriptions, candidates),
         Assignor::Range => range::assign(subscriptions, candidates),
     }
 }
 
-struct Demand {
+struct TopicSubscribers {
     partitions: i32,
     /// The indexes of the subscriptions that have the topic.
     subscriptions: Vec<usize>,
 }
 
-fn demands(subscriptions: &[Subscription]) -> BTreeMap<TopicId, Demand> {
+fn demands(subscriptions: &[Subscription]) -> BTreeMap<TopicId, TopicSubscribers> {
     let mut demands = BTreeMap::new();
     for (index, subscription) in subscriptions.iter().enumerate() {
         for (&topic, &partitions) in subscription {
-            demands.entry(topic).or_insert(Demand { partitions, subscriptions: Vec::new() }).subscriptions.push(index);
+            demands
+                .entry(topic)
+                .or_insert(TopicSubscribers { partitions, subscriptions: Vec::new() })
+                .subscriptions
+                .push(index);
         }
     }
     demands

@@ -1,14 +1,14 @@
-//! The range assignor cuts each topic into runs, for its subscribers in one order. So members with one subscription get
-//! the same partitions of topics of the same size, which a join of those topics needs.
+//! The range assignor splits each topic into ranges, with the same member order for every topic. So members with the
+//! same subscription get the same partitions of equally sized topics, which joins need.
 
-use super::{Candidate, Partitions, Subscription, demands};
+use super::{MemberSpec, Partitions, Subscription, demands};
 use crate::model::PartitionId;
 
-pub fn assign(subscriptions: &[Subscription], candidates: &[Candidate<'_>]) -> Vec<Partitions> {
-    // Members keep the order of their runs, and newcomers go last, so each run shifts as little as it can.
-    let place = |candidate: &Candidate<'_>| candidate.previous.iter().map(|partition| partition.index).min();
+pub fn assign(subscriptions: &[Subscription], candidates: &[MemberSpec<'_>]) -> Vec<Partitions> {
+    // Members keep the order of their ranges, and new members go last, so each range shifts as little as possible.
+    let first_index = |candidate: &MemberSpec<'_>| candidate.previous.iter().map(|partition| partition.index).min();
     let mut order: Vec<_> = (0..candidates.len()).collect();
-    order.sort_by_cached_key(|&member| (place(&candidates[member]).unwrap_or(i32::MAX), candidates[member].name));
+    order.sort_by_cached_key(|&member| (first_index(&candidates[member]).unwrap_or(i32::MAX), candidates[member].name));
 
     let mut targets = vec![Partitions::new(); candidates.len()];
     for (topic, demand) in demands(subscriptions) {

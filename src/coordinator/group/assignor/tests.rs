@@ -14,7 +14,7 @@ fn all_of(counts: &[i32]) -> Subscription {
 /// Member i has subscription i modulo their number. Checks that each partition has one owner, who subscribes to it.
 fn reassign(assignor: Assignor, subscriptions: &[Subscription], previous: &[Partitions]) -> Vec<Partitions> {
     let names: Vec<_> = (0..previous.len()).map(|member| format!("{member:04}")).collect();
-    let candidate = |(member, previous): (usize, _)| Candidate {
+    let candidate = |(member, previous): (usize, _)| MemberSpec {
         name: names[member].as_str(),
         subscription: member % subscriptions.len(),
         previous,
@@ -22,8 +22,9 @@ fn reassign(assignor: Assignor, subscriptions: &[Subscription], previous: &[Part
     let targets = assign(assignor, subscriptions, &previous.iter().enumerate().map(candidate).collect::<Vec<_>>());
     let mut given: Vec<_> = targets.iter().flatten().copied().collect();
     given.sort_unstable();
-    let every =
-        |(topic, demand): (TopicId, Demand)| (0..demand.partitions).map(move |index| PartitionId { topic, index });
+    let every = |(topic, demand): (TopicId, TopicSubscribers)| {
+        (0..demand.partitions).map(move |index| PartitionId { topic, index })
+    };
     assert!(demands(subscriptions).into_iter().flat_map(every).eq(given));
     for (target, subscription) in targets.iter().zip(subscriptions.iter().cycle()) {
         assert!(target.iter().all(|partition| subscription.contains_key(&partition.topic)));

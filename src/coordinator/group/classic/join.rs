@@ -1,155 +1,161 @@
-//! The first half of a classic rebalance: members join, until all are there or time is up.
+//! The join phase of a classic rebalance, which lasts until all members have joined or the rebalance timeout expires.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::member::{MEMBER_BYTES, protocol_bytes};
-use super::{Classic, Invitation, Member, Phase, elect_protocol, metadata_for, shares_a_protocol};
-use crate::coordinator::group::entry::at_once;
-use crate::coordinator::group::step::check_names;
-use crate::coordinator::group::{Client, Deferred, Refusal, Step};
+use super::{
+    ClassicGroup, ClassicGroupState, ClassicMember, PendingMember, elect_protocol, metadata_for, shares_a_protocol,
+};
+use crate::coordinator::group::operation::check_names;
+use crate::coordinator::group::state::immediate_reply;
+use crate::coordinator::group::{ClientInfo, Deferred, GroupError, GroupOp};
 use crate::protocol::wire::group::join_group::{JoinGroupRequest, JoinGroupResponse, JoinGroupResponseMember};
 use crate::protocol::wire::millis;
 
-/// Bounds the work of finding those that all members share. Clients offer a handful.
+/// Bounds the work of finding the protocols that all members share. Clients offer only a few.
 const PROTOCOLS_MAX: usize = 32;
-/// The first version whose clients come back with the id that they are given (KIP-394).
+/// The first version in which clients rejoin with the member id that they are given (KIP-394).
 pub const ID_REQUIRED_FROM: i16 = 4;
 /// The first version in which a leader can be told not to assign (KIP-814).
 const SKIP_ASSIGNMENT_FROM: i16 = 9;
-/// The least that a group of absent static members waits before it looks for a leader again.
-const LEADERLESS_PAUSE: Duration = Duration::from_secs(1);
+/// The minimum wait before a group with only absent static members looks for a leader again.
+const LEADERLESS_BACKOFF: Duration = Duration::from_secs(1);
 
-/// What any group demands of a JoinGroup request.
-pub fn check_join(step: &Step<'_>, mut request: JoinGroupRequest) -> Result<JoinGroupRequest, Refusal> {
-    step.check_group_id()?;
-    let bounds = step.config.classic.min_session_timeout..=step.config.classic.max_session_timeout;
+/// Validates a JoinGroup request, for either kind of group.
+pub fn check_join(op: &GroupOp<'_>, mut request: JoinGroupRequest) -> Result<JoinGroupRequest, GroupError> {
+    op.check_group_id()?;
+    let bounds = op.config.classic.min_session_timeout..=op.config.classic.max_session_timeout;
     if request.session_timeout_ms < 0 || !bounds.contains(&millis(request.session_timeout_ms)) {
-        return Err(Refusal::InvalidSessionTimeout);
+        return Err(GroupError::InvalidSessionTimeout);
     }
     if request.protocol_type.is_empty() || !(1..=PROTOCOLS_MAX).contains(&request.protocols.len()) {
-        return Err(Refusal::InconsistentProtocol);
+        return Err(GroupError::InconsistentProtocol);
     }
     let protocols = request.protocols.iter().map(|protocol| &protocol.name);
     check_names(protocols.chain([&request.member_id, &request.protocol_type]).chain(&request.group_instance_id))?;
     if request.rebalance_timeout_ms < 0 {
         request.rebalance_timeout_ms = request.session_timeout_ms;
     }
-    // A slice would keep the whole frame.
+    // Copy, because a slice would keep the whole request frame alive.
     request.protocols.iter_mut().for_each(|protocol| protocol.metadata = Bytes::copy_from_slice(&protocol.metadata));
     Ok(request)
 }
 
-type Joined = Result<Deferred<JoinGroupResponse>, Refusal>;
+type Joined = Result<Deferred<JoinGroupResponse>, GroupError>;
 
-impl Classic {
-    pub fn join(&mut self, step: &mut Step<'_>, client: Client, request: JoinGroupRequest) -> Joined {
+impl ClassicGroup {
+    pub fn join(&mut self, op: &mut GroupOp<'_>, client: ClientInfo, request: JoinGroupRequest) -> Joined {
         let holder = request.group_instance_id.as_ref().and_then(|instance| self.instances.get(instance)).cloned();
-        let itself = holder.as_ref().unwrap_or(&request.member_id);
-        // As in Kafka, what a member has offered before counts too.
+        let own_id = holder.as_ref().unwrap_or(&request.member_id);
+        // As in Kafka, the member's own previous protocols count too.
         let offers = self.members().map(|member| &member.protocols[..]);
         let has_type = self.members.is_empty() || self.protocol_type == request.protocol_type;
         if !has_type || !shares_a_protocol(&request.protocols, offers) {
-            return Err(Refusal::InconsistentProtocol);
+            return Err(GroupError::InconsistentProtocol);
         }
         let bytes = protocol_bytes(&request.protocols);
-        match self.members.get(itself) {
-            Some(known) => step.check_growth(protocol_bytes(&known.protocols), bytes)?,
-            None if self.members.len() >= step.config.classic.max_size => {
-                self.invitations.swap_remove(&request.member_id);
-                return Err(Refusal::GroupFull(step.config.classic.max_size));
+        match self.members.get(own_id) {
+            Some(known) => op.check_growth(protocol_bytes(&known.protocols), bytes)?,
+            None if self.members.len() >= op.config.classic.max_size => {
+                self.pending_members.swap_remove(&request.member_id);
+                return Err(GroupError::GroupFull(op.config.classic.max_size));
             }
-            None => step.check_newcomer(MEMBER_BYTES + bytes)?,
+            None => op.check_new_entry(MEMBER_BYTES + bytes)?,
         }
         if !request.member_id.is_empty() {
-            let is_invited =
-                request.group_instance_id.is_none() && self.invitations.swap_remove(&request.member_id).is_some();
-            return if is_invited {
-                Ok(self.admit(step, request.member_id.clone(), client, request))
+            let is_pending =
+                request.group_instance_id.is_none() && self.pending_members.swap_remove(&request.member_id).is_some();
+            return if is_pending {
+                Ok(self.add_member(op, request.member_id.clone(), client, request))
             } else {
-                self.rejoin(step, request)
+                self.rejoin(op, request)
             };
         }
-        let id = step.new_member_id(request.group_instance_id.as_ref().unwrap_or(&client.id));
+        let id = op.new_member_id(request.group_instance_id.as_ref().unwrap_or(&client.id));
         match holder {
-            Some(old) => self.replace(step, &old, id, client, request),
+            Some(old) => self.replace_static_member(op, &old, id, client, request),
             None if request.group_instance_id.is_none() && client.version >= ID_REQUIRED_FROM => {
-                let deadline = step.deadline(millis(request.session_timeout_ms));
-                self.invitations
-                    .insert(id.clone(), Invitation { deadline, _memory: self.account.charge(MEMBER_BYTES) });
-                Err(Refusal::MemberIdRequired(id))
+                let deadline = op.deadline(millis(request.session_timeout_ms));
+                self.pending_members
+                    .insert(id.clone(), PendingMember { deadline, _memory: self.account.charge(MEMBER_BYTES) });
+                Err(GroupError::MemberIdRequired(id))
             }
-            None => Ok(self.admit(step, id, client, request)),
+            None => Ok(self.add_member(op, id, client, request)),
         }
     }
 
-    fn admit(
+    fn add_member(
         &mut self,
-        step: &mut Step<'_>,
+        op: &mut GroupOp<'_>,
         id: String,
-        client: Client,
+        client: ClientInfo,
         request: JoinGroupRequest,
     ) -> Deferred<JoinGroupResponse> {
         self.protocol_type.clone_from(&request.protocol_type);
-        let mut member = Member::new(&self.account, id, client, request);
-        let reply = member.await_join(step);
+        let mut member = ClassicMember::new(&self.account, id, client, request);
+        let reply = member.await_join(op);
         self.insert(member);
-        if let Phase::Gathering { quiet_at, .. } = &mut self.phase {
-            *quiet_at = step.now() + step.config.classic.initial_rebalance_delay;
+        if let ClassicGroupState::InitialDelay { delay_ends, .. } = &mut self.state {
+            *delay_ends = op.now() + op.config.classic.initial_rebalance_delay;
         }
-        self.rebalance(step);
+        self.rebalance(op);
         reply
     }
 
-    fn rejoin(&mut self, step: &mut Step<'_>, request: JoinGroupRequest) -> Joined {
+    fn rejoin(&mut self, op: &mut GroupOp<'_>, request: JoinGroupRequest) -> Joined {
         let id = request.member_id.clone();
         let member = self.member(&id, request.group_instance_id.as_deref())?;
-        member.renew_session(step);
+        member.renew_session(op);
         let is_unchanged = member.protocols == request.protocols;
-        // It has missed our reply. But the leader of a stable group joins when it has seen the topics change.
-        if is_unchanged && (self.phase == Phase::Syncing || self.phase == Phase::Stable && !self.is_leader(&id)) {
-            return Ok(at_once(step, self.welcome(&id)));
+        // The member missed our response, so repeat it. But the leader of a stable group rejoins to trigger a rebalance
+        // when topics change.
+        if is_unchanged
+            && (self.state == ClassicGroupState::CompletingRebalance
+                || self.state == ClassicGroupState::Stable && !self.is_leader(&id))
+        {
+            return Ok(immediate_reply(op, self.join_response(&id)));
         }
         let member = &mut self.members[&id];
         member.update(&self.account, request);
-        let reply = member.await_join(step);
-        self.rebalance(step);
+        let reply = member.await_join(op);
+        self.rebalance(op);
         Ok(reply)
     }
 
-    /// A static member has restarted. It takes over from its old self, with no rebalance if the group is stable.
-    fn replace(
+    /// Replaces a restarted static member's old id, with no rebalance if the group is stable.
+    fn replace_static_member(
         &mut self,
-        step: &mut Step<'_>,
+        op: &mut GroupOp<'_>,
         old_id: &str,
         id: String,
-        client: Client,
+        client: ClientInfo,
         request: JoinGroupRequest,
     ) -> Joined {
-        step.check_storable(protocol_bytes(&request.protocols))?;
-        let (old, version) = (self.remove(step, old_id, &Refusal::FencedInstance), client.version);
-        let mut member = Member::new(&self.account, id.clone(), client, request);
+        op.check_storable(protocol_bytes(&request.protocols))?;
+        let (old, version) = (self.remove(op, old_id, &GroupError::FencedInstance), client.version);
+        let mut member = ClassicMember::new(&self.account, id.clone(), client, request);
         member.stored.assignment = old.stored.assignment;
-        let reply = member.await_join(step);
+        let reply = member.await_join(op);
         self.insert(member);
         if self.is_leader(old_id) {
             self.leader = Some(id.clone());
         }
-        // In the sync phase the leader is assigning to the old id.
-        if self.phase != Phase::Stable || self.elected_protocol() != self.protocol {
-            self.rebalance(step);
+        // During CompletingRebalance the leader is assigning to the old id.
+        if self.state != ClassicGroupState::Stable || self.elected_protocol() != self.protocol {
+            self.rebalance(op);
             return Ok(reply);
         }
-        self.write(step, self.snapshot(step));
-        let mut welcome = self.welcome(&id);
+        self.write(op, self.snapshot(op));
+        let mut join_response = self.join_response(&id);
         if self.is_leader(&id) && version >= SKIP_ASSIGNMENT_FROM {
-            welcome.skip_assignment = true;
+            join_response.skip_assignment = true;
         } else if self.is_leader(&id) {
-            // An older client would assign anew if it knew that it leads, and nobody would collect that.
-            (welcome.leader, welcome.members) = (old_id.into(), Vec::new());
+            // An older client would compute a new assignment if it knew that it leads, and no member would fetch it.
+            (join_response.leader, join_response.members) = (old_id.into(), Vec::new());
         }
-        self.members[&id].answer_join(step, Ok(welcome));
+        self.members[&id].respond_to_join(op, Ok(join_response));
         Ok(reply)
     }
 
@@ -165,60 +171,72 @@ impl Classic {
         millis(self.members().map(|member| member.stored.rebalance_timeout).max().unwrap_or(0))
     }
 
-    /// Begins the join phase, unless that is under way, and ends it if nobody is missing.
-    pub(super) fn rebalance(&mut self, step: &mut Step<'_>) {
+    /// Starts the join phase unless it is in progress, and completes it if all members have joined.
+    pub(super) fn rebalance(&mut self, op: &mut GroupOp<'_>) {
         if !self.is_joining() {
-            let deadline = step.now() + self.rebalance_timeout();
-            let quiet_at = step.now() + step.config.classic.initial_rebalance_delay;
-            self.phase =
-                if self.is_empty() { Phase::Gathering { quiet_at, deadline } } else { Phase::Joining { deadline } };
+            let deadline = op.now() + self.rebalance_timeout();
+            let delay_ends = op.now() + op.config.classic.initial_rebalance_delay;
+            self.state = if self.is_empty() {
+                ClassicGroupState::InitialDelay { delay_ends, deadline }
+            } else {
+                ClassicGroupState::PreparingRebalance { deadline }
+            };
             for member in self.members.values_mut() {
                 member.sync_by = None;
-                member.answer_sync(step, Err(Refusal::Rebalancing));
+                member.respond_to_sync(op, Err(GroupError::Rebalancing));
             }
         }
-        self.complete_join_if_due(step);
+        self.complete_join_if_due(op);
     }
 
-    pub(super) fn complete_join_if_due(&mut self, step: &mut Step<'_>) {
-        let due = match self.phase {
-            Phase::Gathering { .. } | Phase::Joining { .. } if self.members.is_empty() => step.now(),
-            Phase::Gathering { quiet_at, deadline } => quiet_at.min(deadline),
-            Phase::Joining { .. } if self.invitations.is_empty() && self.members().all(Member::has_joined) => {
-                step.now()
+    pub(super) fn complete_join_if_due(&mut self, op: &mut GroupOp<'_>) {
+        let due = match self.state {
+            ClassicGroupState::InitialDelay { .. } | ClassicGroupState::PreparingRebalance { .. }
+                if self.members.is_empty() =>
+            {
+                op.now()
             }
-            Phase::Joining { deadline } => deadline,
-            Phase::Empty { .. } | Phase::Syncing | Phase::Stable => return,
+            ClassicGroupState::InitialDelay { delay_ends, deadline } => delay_ends.min(deadline),
+            ClassicGroupState::PreparingRebalance { .. }
+                if self.pending_members.is_empty() && self.members().all(ClassicMember::has_joined) =>
+            {
+                op.now()
+            }
+            ClassicGroupState::PreparingRebalance { deadline } => deadline,
+            ClassicGroupState::Empty { .. } | ClassicGroupState::CompletingRebalance | ClassicGroupState::Stable => {
+                return;
+            }
         };
-        if due <= step.now() { self.complete_join(step) } else { step.wake_at(due) }
+        if due <= op.now() { self.complete_join(op) } else { op.wake_at(due) }
     }
 
-    /// Static members stay until their sessions end, whether they have joined or not.
-    fn complete_join(&mut self, step: &mut Step<'_>) {
-        self.expel(step, |member| !member.has_joined() && member.stored.group_instance_id.is_none());
+    /// Static members stay until their sessions expire, even if they have not rejoined.
+    fn complete_join(&mut self, op: &mut GroupOp<'_>) {
+        self.remove_timed_out(op, |member| !member.has_joined() && member.stored.group_instance_id.is_none());
         let timeout = self.rebalance_timeout();
         let incumbent = self.leader.as_ref().and_then(|leader| self.members.get(leader));
         let leader = incumbent.into_iter().chain(self.members()).find(|member| member.has_joined());
         if leader.is_none() && !self.members.is_empty() {
-            self.phase = Phase::Joining { deadline: step.deadline(timeout.max(LEADERLESS_PAUSE)) };
+            self.state =
+                ClassicGroupState::PreparingRebalance { deadline: op.deadline(timeout.max(LEADERLESS_BACKOFF)) };
             return;
         }
         self.leader = leader.map(|leader| leader.stored.member_id.clone());
         self.protocol = self.elected_protocol();
         self.generation += 1;
         if self.members.is_empty() {
-            return self.write(step, self.snapshot(step));
+            return self.write(op, self.snapshot(op));
         }
-        self.phase = Phase::Syncing;
+        self.state = ClassicGroupState::CompletingRebalance;
         for index in 0..self.members.len() {
-            let welcome = self.welcome(&self.members[index].stored.member_id);
-            self.members[index].sync_by = Some(step.deadline(timeout));
-            self.members[index].answer_join(step, Ok(welcome));
+            let join_response = self.join_response(&self.members[index].stored.member_id);
+            self.members[index].sync_by = Some(op.deadline(timeout));
+            self.members[index].respond_to_join(op, Ok(join_response));
         }
     }
 
-    fn welcome(&self, id: &str) -> JoinGroupResponse {
-        let introduce = |member: &Member| JoinGroupResponseMember {
+    fn join_response(&self, id: &str) -> JoinGroupResponse {
+        let to_response_member = |member: &ClassicMember| JoinGroupResponseMember {
             member_id: member.stored.member_id.clone(),
             group_instance_id: member.stored.group_instance_id.clone(),
             metadata: metadata_for(&member.protocols, self.protocol.as_deref()),
@@ -229,7 +247,7 @@ impl Classic {
             protocol_name: self.protocol.clone(),
             leader: self.leader.clone().unwrap_or_default(),
             member_id: id.into(),
-            members: if self.is_leader(id) { self.members().map(introduce).collect() } else { Vec::new() },
+            members: if self.is_leader(id) { self.members().map(to_response_member).collect() } else { Vec::new() },
             ..Default::default()
         }
     }

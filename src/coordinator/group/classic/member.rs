@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 
-use crate::coordinator::group::step::Account;
-use crate::coordinator::group::{Client, Deferred, Refusal, Step};
-use crate::coordinator::runtime::{Promise, promise};
+use crate::coordinator::group::operation::MemoryAccount;
+use crate::coordinator::group::{ClientInfo, Deferred, GroupError, GroupOp};
+use crate::coordinator::runtime::{ReplySender, reply_channel};
 use crate::host::{Charge, Instant};
 use crate::protocol::wire::group::join_group::{
     JoinGroupRequest, JoinGroupRequestProtocol as Protocol, JoinGroupResponse,
@@ -13,27 +13,32 @@ use crate::protocol::wire::group::records::GroupMember;
 use crate::protocol::wire::group::sync_group::SyncGroupResponse;
 use crate::protocol::wire::millis;
 
-/// What a member, and each protocol that it offers, costs beyond its strings and bytes.
+/// The memory charged for a member, and for each of its protocols, besides their strings and bytes.
 pub(super) const MEMBER_BYTES: usize = 512;
 const PROTOCOL_BYTES: usize = 96;
 
-type Waiting<T> = Option<Promise<Result<T, Refusal>>>;
+type Waiting<T> = Option<ReplySender<Result<T, GroupError>>>;
 
-pub struct Member {
+pub struct ClassicMember {
     /// The assignment is that of the last logged generation.
     pub stored: GroupMember,
-    /// In the order of its preference, and never empty. A load brings back only the one that was chosen.
+    /// In order of preference, and never empty. A load restores only the selected protocol.
     pub protocols: Vec<Protocol>,
     session_end: Instant,
-    /// Heartbeats do not keep a member that never collects its assignment.
+    /// The SyncGroup deadline. Heartbeats do not keep a member that never fetches its assignment.
     pub(super) sync_by: Option<Instant>,
     joining: Waiting<JoinGroupResponse>,
     syncing: Waiting<SyncGroupResponse>,
     memory: Charge,
 }
 
-impl Member {
-    pub(super) fn new(account: &Account, member_id: String, client: Client, request: JoinGroupRequest) -> Self {
+impl ClassicMember {
+    pub(super) fn new(
+        account: &MemoryAccount,
+        member_id: String,
+        client: ClientInfo,
+        request: JoinGroupRequest,
+    ) -> Self {
         let stored = GroupMember {
             member_id,
             group_instance_id: request.group_instance_id.clone(),
@@ -46,37 +51,37 @@ impl Member {
         member
     }
 
-    pub(super) fn replayed(account: &Account, mut stored: GroupMember, protocol: Option<&str>) -> Self {
-        // Slices would keep the whole record, also after the other members have left.
+    pub(super) fn replayed(account: &MemoryAccount, mut stored: GroupMember, protocol: Option<&str>) -> Self {
+        // Copy, because slices would keep the whole record alive even after the other members have left.
         stored.subscription = Bytes::copy_from_slice(&stored.subscription);
         stored.assignment = Bytes::copy_from_slice(&stored.assignment);
         let protocols =
             vec![Protocol { name: protocol.unwrap_or_default().into(), metadata: stored.subscription.clone() }];
         let (session_end, memory) = (Instant::default(), account.charge(0));
         let mut member = Self { stored, protocols, session_end, sync_by: None, joining: None, syncing: None, memory };
-        member.weigh(account);
+        member.recharge(account);
         member
     }
 
-    pub(super) fn with_stored(mut self, account: &Account, stored: GroupMember) -> Self {
+    pub(super) fn with_stored(mut self, account: &MemoryAccount, stored: GroupMember) -> Self {
         self.stored = stored;
-        self.weigh(account);
+        self.recharge(account);
         self
     }
 
-    pub(super) fn update(&mut self, account: &Account, request: JoinGroupRequest) {
+    pub(super) fn update(&mut self, account: &MemoryAccount, request: JoinGroupRequest) {
         self.stored.session_timeout = request.session_timeout_ms;
         self.stored.rebalance_timeout = request.rebalance_timeout_ms;
-        self.offer(account, request.protocols);
+        self.set_protocols(account, request.protocols);
     }
 
-    pub(super) fn offer(&mut self, account: &Account, protocols: Vec<Protocol>) {
+    pub(super) fn set_protocols(&mut self, account: &MemoryAccount, protocols: Vec<Protocol>) {
         self.protocols = protocols;
         self.stored.subscription = Bytes::new();
-        self.weigh(account);
+        self.recharge(account);
     }
 
-    fn weigh(&mut self, account: &Account) {
+    fn recharge(&mut self, account: &MemoryAccount) {
         let bytes =
             MEMBER_BYTES + 2 * self.names_bytes() + protocol_bytes(&self.protocols) + self.stored.assignment.len();
         self.memory = account.charge(bytes);
@@ -91,11 +96,11 @@ impl Member {
         GroupMember { subscription: metadata_for(&self.protocols, protocol), ..self.stored.clone() }
     }
 
-    pub(super) fn renew_session(&mut self, step: &mut Step<'_>) {
-        self.session_end = step.deadline(millis(self.stored.session_timeout));
+    pub(super) fn renew_session(&mut self, op: &mut GroupOp<'_>) {
+        self.session_end = op.deadline(millis(self.stored.session_timeout));
     }
 
-    /// A member cannot send heartbeats while it waits for a reply.
+    /// `None` while the member waits for a response, because it cannot send heartbeats then.
     pub(super) fn deadline(&self) -> Option<Instant> {
         let is_waiting = self.joining.is_some() || self.syncing.is_some();
         (!is_waiting).then(|| self.sync_by.map_or(self.session_end, |sync_by| sync_by.min(self.session_end)))
@@ -105,38 +110,38 @@ impl Member {
         self.joining.is_some()
     }
 
-    /// A request that this one replaces is told to try again.
-    pub(super) fn await_join(&mut self, step: &mut Step<'_>) -> Deferred<JoinGroupResponse> {
-        self.dismiss(step, &Refusal::Rebalancing);
-        let (promise, later) = promise();
-        self.joining = Some(promise);
-        later
+    /// An earlier waiting request fails with REBALANCE_IN_PROGRESS, so that the client retries.
+    pub(super) fn await_join(&mut self, op: &mut GroupOp<'_>) -> Deferred<JoinGroupResponse> {
+        self.fail_waiting(op, &GroupError::Rebalancing);
+        let (sender, future) = reply_channel();
+        self.joining = Some(sender);
+        future
     }
 
-    pub(super) fn await_sync(&mut self, step: &mut Step<'_>) -> Deferred<SyncGroupResponse> {
-        self.dismiss(step, &Refusal::Rebalancing);
-        let (promise, later) = promise();
-        self.syncing = Some(promise);
-        later
+    pub(super) fn await_sync(&mut self, op: &mut GroupOp<'_>) -> Deferred<SyncGroupResponse> {
+        self.fail_waiting(op, &GroupError::Rebalancing);
+        let (sender, future) = reply_channel();
+        self.syncing = Some(sender);
+        future
     }
 
-    pub(super) fn answer_join(&mut self, step: &mut Step<'_>, reply: Result<JoinGroupResponse, Refusal>) {
-        if let Some(promise) = self.joining.take() {
-            step.turn.reply(promise, reply);
-            self.renew_session(step);
+    pub(super) fn respond_to_join(&mut self, op: &mut GroupOp<'_>, reply: Result<JoinGroupResponse, GroupError>) {
+        if let Some(sender) = self.joining.take() {
+            op.inner.reply(sender, reply);
+            self.renew_session(op);
         }
     }
 
-    pub(super) fn answer_sync(&mut self, step: &mut Step<'_>, reply: Result<SyncGroupResponse, Refusal>) {
-        if let Some(promise) = self.syncing.take() {
-            step.turn.reply(promise, reply);
-            self.renew_session(step);
+    pub(super) fn respond_to_sync(&mut self, op: &mut GroupOp<'_>, reply: Result<SyncGroupResponse, GroupError>) {
+        if let Some(sender) = self.syncing.take() {
+            op.inner.reply(sender, reply);
+            self.renew_session(op);
         }
     }
 
-    pub(super) fn dismiss(&mut self, step: &mut Step<'_>, refusal: &Refusal) {
-        self.answer_join(step, Err(refusal.clone()));
-        self.answer_sync(step, Err(refusal.clone()));
+    pub(super) fn fail_waiting(&mut self, op: &mut GroupOp<'_>, error: &GroupError) {
+        self.respond_to_join(op, Err(error.clone()));
+        self.respond_to_sync(op, Err(error.clone()));
     }
 }
 
@@ -149,23 +154,23 @@ pub fn metadata_for(protocols: &[Protocol], name: Option<&str>) -> Bytes {
     found.map(|protocol| protocol.metadata.clone()).unwrap_or_default()
 }
 
-/// The names in `offer` that all of `others` offer too.
-fn common<'a, 'b>(offer: &'a [Protocol], others: impl IntoIterator<Item = &'b [Protocol]>) -> Vec<&'a str> {
-    let mut names: Vec<_> = offer.iter().map(|protocol| protocol.name.as_str()).collect();
+/// The protocol names in `offered` that all of `others` support too.
+fn common<'a, 'b>(offered: &'a [Protocol], others: impl IntoIterator<Item = &'b [Protocol]>) -> Vec<&'a str> {
+    let mut names: Vec<_> = offered.iter().map(|protocol| protocol.name.as_str()).collect();
     others.into_iter().for_each(|other| names.retain(|name| other.iter().any(|protocol| protocol.name == *name)));
     names
 }
 
-pub fn shares_a_protocol<'a>(offer: &[Protocol], others: impl IntoIterator<Item = &'a [Protocol]>) -> bool {
-    !common(offer, others).is_empty()
+pub fn shares_a_protocol<'a>(offered: &[Protocol], others: impl IntoIterator<Item = &'a [Protocol]>) -> bool {
+    !common(offered, others).is_empty()
 }
 
-/// Each member votes for its favourite among the protocols that all offer. The first member's order settles a tie.
+/// Each member votes for its first choice among the protocols that all support. The first member's order breaks a tie.
 pub fn elect_protocol(offers: Vec<&[Protocol]>) -> Option<String> {
     let candidates = common(offers.first()?, offers.iter().copied());
     let mut votes = vec![0; candidates.len()];
-    for offer in &offers {
-        votes[offer.iter().find_map(|protocol| candidates.iter().position(|name| *name == protocol.name))?] += 1;
+    for offered in &offers {
+        votes[offered.iter().find_map(|protocol| candidates.iter().position(|name| *name == protocol.name))?] += 1;
     }
     candidates.into_iter().zip(votes).rev().max_by_key(|(_, votes)| *votes).map(|(name, _)| name.into())
 }

@@ -1,16 +1,16 @@
-//! The classic protocol: all members join, their leader assigns, and all collect their shares.
+//! The classic group protocol: all members join, their leader computes the assignment, and all fetch it with SyncGroup.
 //!
-//! A generation is logged when its leader's assignments come in, or when it is empty. Nobody sees an assignment before
-//! that, so a generation that a crash undoes has never owned anything.
+//! A generation is logged when its leader's assignment arrives, or when it is empty. No member sees an assignment
+//! before that, so a generation that is lost in a crash has never owned anything.
 
 mod join;
 mod member;
 mod sync;
 
 pub use self::join::{ID_REQUIRED_FROM, check_join};
-pub use self::member::{Member, elect_protocol, metadata_for, shares_a_protocol};
-use super::step::Account;
-use super::{Change, Manner, Refusal, Step};
+pub use self::member::{ClassicMember, elect_protocol, metadata_for, shares_a_protocol};
+use super::operation::MemoryAccount;
+use super::{CommitMode, GroupError, GroupOp, GroupRecord};
 use crate::host::{Charge, Instant};
 use crate::model::{Map, Set, Timestamp};
 use crate::protocol::wire::group::Versioned;
@@ -23,67 +23,67 @@ use crate::protocol::wire::group::offset_commit::OffsetCommitRequest;
 use crate::protocol::wire::group::records::GroupMetadata;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
+enum ClassicGroupState {
     Empty {
         since: Timestamp,
     },
-    /// The first members of an empty group wait for more until `quiet_at`, which each newcomer puts off.
-    Gathering {
-        quiet_at: Instant,
+    /// The first members of an empty group wait for more until `delay_ends`, which each new member extends.
+    InitialDelay {
+        delay_ends: Instant,
         deadline: Instant,
     },
-    Joining {
+    PreparingRebalance {
         deadline: Instant,
     },
-    Syncing,
+    CompletingRebalance,
     Stable,
 }
 
-/// A member id that has been handed out, and that nobody has joined with yet.
-struct Invitation {
+/// A member id that has been issued, but not yet used to join.
+struct PendingMember {
     deadline: Instant,
     _memory: Charge,
 }
 
-pub struct Classic {
-    phase: Phase,
+pub struct ClassicGroup {
+    state: ClassicGroupState,
     generation: i32,
     /// Empty until the group has had a member.
     protocol_type: String,
     protocol: Option<String>,
     leader: Option<String>,
-    members: Map<String, Member>,
+    members: Map<String, ClassicMember>,
     /// The member id of each static member's instance id.
     instances: Map<String, String>,
-    invitations: Map<String, Invitation>,
-    account: Account,
+    pending_members: Map<String, PendingMember>,
+    account: MemoryAccount,
 }
 
-impl Classic {
-    pub fn new(account: Account) -> Self {
+impl ClassicGroup {
+    pub fn new(account: MemoryAccount) -> Self {
         Self {
-            phase: Phase::Empty { since: Timestamp::NONE },
+            state: ClassicGroupState::Empty { since: Timestamp::NONE },
             generation: 0,
             protocol_type: String::new(),
             protocol: None,
             leader: None,
             members: Map::default(),
             instances: Map::default(),
-            invitations: Map::default(),
+            pending_members: Map::default(),
             account,
         }
     }
 
     pub fn is_blank(&self) -> bool {
-        self.protocol_type.is_empty() && self.invitations.is_empty()
+        self.protocol_type.is_empty() && self.pending_members.is_empty()
     }
 
     pub fn is_empty(&self) -> bool {
-        matches!(self.phase, Phase::Empty { .. })
+        matches!(self.state, ClassicGroupState::Empty { .. })
     }
 
     pub fn emptied_at(&self) -> Timestamp {
-        if let Phase::Empty { since } = self.phase { since } else { Timestamp::NONE }
+        if let ClassicGroupState::Empty { since } = self.state { since } else { Timestamp::NONE }
     }
 
     pub fn generation(&self) -> i32 {
@@ -94,80 +94,81 @@ impl Classic {
         &self.protocol_type
     }
 
-    pub fn members(&self) -> impl ExactSizeIterator<Item = &Member> {
+    pub fn members(&self) -> impl ExactSizeIterator<Item = &ClassicMember> {
         self.members.values()
     }
 
-    /// A member that is here already keeps what is not logged: its deadlines, its other protocols, and its request.
+    /// An existing member keeps its unlogged state: its deadlines, its other protocols, and its waiting request.
     pub fn replay(&mut self, stored: GroupMetadata) {
         let mut known = std::mem::take(&mut self.members);
         self.instances.clear();
         for logged in stored.members {
             let member = match known.swap_remove(&logged.member_id) {
                 Some(member) => member.with_stored(&self.account, logged),
-                None => Member::replayed(&self.account, logged, stored.protocol.as_deref()),
+                None => ClassicMember::replayed(&self.account, logged, stored.protocol.as_deref()),
             };
             self.insert(member);
         }
         let since = stored.current_state_timestamp;
-        self.phase = if self.members.is_empty() { Phase::Empty { since } } else { Phase::Stable };
+        self.state =
+            if self.members.is_empty() { ClassicGroupState::Empty { since } } else { ClassicGroupState::Stable };
         (self.generation, self.protocol_type) = (stored.generation, stored.protocol_type);
         (self.protocol, self.leader) = (stored.protocol, stored.leader);
     }
 
     /// The present generation, as it would be logged.
-    fn snapshot(&self, step: &Step<'_>) -> GroupMetadata {
+    fn snapshot(&self, op: &GroupOp<'_>) -> GroupMetadata {
         GroupMetadata {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
             protocol: self.protocol.clone(),
             leader: self.leader.clone(),
-            current_state_timestamp: step.turn.wall_time,
+            current_state_timestamp: op.inner.wall_time,
             members: self.members().map(|member| member.snapshot(self.protocol.as_deref())).collect(),
         }
     }
 
-    fn write(&mut self, step: &mut Step<'_>, stored: GroupMetadata) {
-        step.log(&Change::Classic(Some(stored.clone())));
+    fn write(&mut self, op: &mut GroupOp<'_>, stored: GroupMetadata) {
+        op.log(&GroupRecord::Classic(Some(stored.clone())));
         self.replay(stored);
     }
 
     pub fn restore_protocols(&mut self, id: &str, protocols: Vec<JoinGroupRequestProtocol>) {
-        self.members[id].offer(&self.account, protocols);
+        self.members[id].set_protocols(&self.account, protocols);
     }
 
-    pub fn resume(&mut self, step: &mut Step<'_>) {
-        self.members.values_mut().for_each(|member| member.renew_session(step));
+    pub fn resume(&mut self, op: &mut GroupOp<'_>) {
+        self.members.values_mut().for_each(|member| member.renew_session(op));
         if self.leader.is_none() && !self.is_empty() {
-            self.rebalance(step);
+            self.rebalance(op);
         }
     }
 
-    fn insert(&mut self, member: Member) {
+    fn insert(&mut self, member: ClassicMember) {
         let id = member.stored.member_id.clone();
         self.instances.extend(member.stored.group_instance_id.clone().map(|instance| (instance, id.clone())));
         self.members.insert(id, member);
     }
 
-    /// The caller sees to the rebalance. A request that the member has waiting is answered with `refusal`.
-    fn remove(&mut self, step: &mut Step<'_>, id: &str, refusal: &Refusal) -> Member {
+    /// The caller must trigger the rebalance. A waiting request of the member fails with `error`.
+    fn remove(&mut self, op: &mut GroupOp<'_>, id: &str, error: &GroupError) -> ClassicMember {
         let mut member = self.members.swap_remove(id).expect("only members are removed");
-        member.dismiss(step, refusal);
+        member.fail_waiting(op, error);
         member.stored.group_instance_id.as_ref().inspect(|instance| _ = self.instances.swap_remove(*instance));
         member
     }
 
-    pub fn dismiss_all(&mut self, step: &mut Step<'_>, refusal: &Refusal) {
-        self.members.values_mut().for_each(|member| member.dismiss(step, refusal));
+    pub fn fail_all_waiting(&mut self, op: &mut GroupOp<'_>, error: &GroupError) {
+        self.members.values_mut().for_each(|member| member.fail_waiting(op, error));
     }
 
-    fn member(&mut self, id: &str, instance: Option<&str>) -> Result<&mut Member, Refusal> {
+    fn member(&mut self, id: &str, instance: Option<&str>) -> Result<&mut ClassicMember, GroupError> {
         if let Some(instance) = instance
-            && self.instances.get(instance).ok_or(Refusal::UnknownMember)? != id
+            && self.instances.get(instance).ok_or(GroupError::UnknownMember)? != id
         {
-            return Err(Refusal::FencedInstance);
+            return Err(GroupError::FencedInstance);
         }
-        self.members.get_mut(id).ok_or(Refusal::UnknownMember)
+        self.members.get_mut(id).ok_or(GroupError::UnknownMember)
     }
 
     fn member_of_generation(
@@ -175,81 +176,81 @@ impl Classic {
         id: &str,
         instance: Option<&str>,
         generation: i32,
-    ) -> Result<&mut Member, Refusal> {
+    ) -> Result<&mut ClassicMember, GroupError> {
         let is_current = generation == self.generation;
         self.member(id, instance)
-            .and_then(|member| if is_current { Ok(member) } else { Err(Refusal::IllegalGeneration) })
+            .and_then(|member| if is_current { Ok(member) } else { Err(GroupError::IllegalGeneration) })
     }
 
     fn is_joining(&self) -> bool {
-        matches!(self.phase, Phase::Gathering { .. } | Phase::Joining { .. })
+        matches!(self.state, ClassicGroupState::InitialDelay { .. } | ClassicGroupState::PreparingRebalance { .. })
     }
 
-    pub fn heartbeat(&mut self, step: &mut Step<'_>, request: &HeartbeatRequest) -> Result<(), Refusal> {
+    pub fn heartbeat(&mut self, op: &mut GroupOp<'_>, request: &HeartbeatRequest) -> Result<(), GroupError> {
         let instance = request.group_instance_id.as_deref();
-        self.member_of_generation(&request.member_id, instance, request.generation_id)?.renew_session(step);
-        if self.is_joining() { Err(Refusal::Rebalancing) } else { Ok(()) }
+        self.member_of_generation(&request.member_id, instance, request.generation_id)?.renew_session(op);
+        if self.is_joining() { Err(GroupError::Rebalancing) } else { Ok(()) }
     }
 
-    /// Members commit while others join, because that is when they give up their partitions.
-    pub fn check_committer(
+    /// Commits are allowed during PreparingRebalance, because that is when members revoke their partitions.
+    pub fn validate_commit(
         &mut self,
-        step: &mut Step<'_>,
+        op: &mut GroupOp<'_>,
         request: &OffsetCommitRequest,
-        manner: Manner,
-    ) -> Result<(), Refusal> {
+        mode: CommitMode,
+    ) -> Result<(), GroupError> {
         let (instance, generation) = (request.group_instance_id.as_deref(), request.generation_id_or_member_epoch);
         let member = self.member_of_generation(&request.member_id, instance, generation)?;
-        // A producer says nothing of its consumer's health, and need not wait for an assignment.
-        if manner == Manner::Transactional {
+        // A producer's commit does not show that its consumer is alive, and need not wait for an assignment.
+        if mode == CommitMode::Transactional {
             return Ok(());
         }
-        member.renew_session(step);
-        if self.phase == Phase::Syncing { Err(Refusal::Rebalancing) } else { Ok(()) }
+        member.renew_session(op);
+        if self.state == ClassicGroupState::CompletingRebalance { Err(GroupError::Rebalancing) } else { Ok(()) }
     }
 
-    pub fn leave(&mut self, step: &mut Step<'_>, leavers: &[MemberIdentity]) -> Vec<Result<(), Refusal>> {
+    pub fn leave(&mut self, op: &mut GroupOp<'_>, leaving: &[MemberIdentity]) -> Vec<Result<(), GroupError>> {
         let before = self.members.len();
-        let outcomes = leavers.iter().map(|leaver| self.let_go(step, leaver)).collect();
-        self.after_departures(step, before);
-        outcomes
+        let results = leaving.iter().map(|leaver| self.remove_leaving(op, leaver)).collect();
+        self.after_departures(op, before);
+        results
     }
 
     /// An operator may name a static member by its instance id alone.
-    fn let_go(&mut self, step: &mut Step<'_>, leaver: &MemberIdentity) -> Result<(), Refusal> {
-        if self.invitations.swap_remove(&leaver.member_id).is_none() {
+    fn remove_leaving(&mut self, op: &mut GroupOp<'_>, leaver: &MemberIdentity) -> Result<(), GroupError> {
+        if self.pending_members.swap_remove(&leaver.member_id).is_none() {
             let instance = leaver.group_instance_id.as_deref();
             let holder =
                 instance.and_then(|instance| self.instances.get(instance)).filter(|_| leaver.member_id.is_empty());
             let id = holder.unwrap_or(&leaver.member_id).clone();
             self.member(&id, instance)?;
-            self.remove(step, &id, &Refusal::UnknownMember);
+            self.remove(op, &id, &GroupError::UnknownMember);
         }
         Ok(())
     }
 
-    pub fn on_alarm(&mut self, step: &mut Step<'_>) {
-        let (now, before) = (step.now(), self.members.len());
-        self.invitations.retain(|_, invitation| invitation.deadline > now);
-        self.invitations.values().for_each(|invitation| step.wake_at(invitation.deadline));
-        self.expel(step, |member| member.deadline().is_some_and(|deadline| deadline <= now));
-        self.members().filter_map(Member::deadline).for_each(|deadline| step.wake_at(deadline));
-        self.after_departures(step, before);
+    pub fn on_timer(&mut self, op: &mut GroupOp<'_>) {
+        let (now, before) = (op.now(), self.members.len());
+        self.pending_members.retain(|_, pending| pending.deadline > now);
+        self.pending_members.values().for_each(|pending| op.wake_at(pending.deadline));
+        self.remove_timed_out(op, |member| member.deadline().is_some_and(|deadline| deadline <= now));
+        self.members().filter_map(ClassicMember::deadline).for_each(|deadline| op.wake_at(deadline));
+        self.after_departures(op, before);
     }
 
-    fn expel(&mut self, step: &mut Step<'_>, is_late: impl Fn(&Member) -> bool) {
+    fn remove_timed_out(&mut self, op: &mut GroupOp<'_>, is_late: impl Fn(&ClassicMember) -> bool) {
         let late: Vec<_> = self.members().filter(|it| is_late(it)).map(|it| it.stored.member_id.clone()).collect();
         for id in late {
-            tracing::info!("the group {:.200} removes {id:.200}, which has timed out", step.group_id);
-            self.remove(step, &id, &Refusal::UnknownMember);
+            tracing::info!("the group {:.200} removes {id:.200}, which has timed out", op.group_id);
+            self.remove(op, &id, &GroupError::UnknownMember);
         }
     }
 
-    fn after_departures(&mut self, step: &mut Step<'_>, members_before: usize) {
-        if self.members.len() < members_before { self.rebalance(step) } else { self.complete_join_if_due(step) }
+    fn after_departures(&mut self, op: &mut GroupOp<'_>, members_before: usize) {
+        if self.members.len() < members_before { self.rebalance(op) } else { self.complete_join_if_due(op) }
     }
 
-    /// `None` if there are members whose subscriptions we cannot read.
+    /// `None` if some member's subscription cannot be parsed.
     pub fn subscribed_topics(&self) -> Option<Set<String>> {
         let mut topics = Set::default();
         for member in self.members() {
@@ -260,18 +261,20 @@ impl Classic {
     }
 
     pub fn state(&self) -> &'static str {
-        match self.phase {
-            Phase::Empty { .. } => "Empty",
-            Phase::Gathering { .. } | Phase::Joining { .. } => "PreparingRebalance",
-            Phase::Syncing => "CompletingRebalance",
-            Phase::Stable => "Stable",
+        match self.state {
+            ClassicGroupState::Empty { .. } => "Empty",
+            ClassicGroupState::InitialDelay { .. } | ClassicGroupState::PreparingRebalance { .. } => {
+                "PreparingRebalance"
+            }
+            ClassicGroupState::CompletingRebalance => "CompletingRebalance",
+            ClassicGroupState::Stable => "Stable",
         }
     }
 
     /// As in Kafka, only a stable group shows its protocol and subscriptions.
     pub fn describe(&self) -> DescribedGroup {
-        let protocol = self.protocol.as_deref().filter(|_| self.phase == Phase::Stable);
-        let describe = |member: &Member| DescribedGroupMember {
+        let protocol = self.protocol.as_deref().filter(|_| self.state == ClassicGroupState::Stable);
+        let describe = |member: &ClassicMember| DescribedGroupMember {
             member_id: member.stored.member_id.clone(),
             group_instance_id: member.stored.group_instance_id.clone(),
             client_id: member.stored.client_id.clone(),

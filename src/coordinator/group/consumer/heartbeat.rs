@@ -1,13 +1,13 @@
-//! ConsumerGroupHeartbeat, with which a member joins, changes its subscription, takes its next step, and leaves.
+//! ConsumerGroupHeartbeat, with which a member joins, changes its subscription, reconciles its assignment, and leaves.
 
 use std::time::Duration;
 
-use super::member::{self, Progress, by_topic, metadata_bytes, pattern_of, stored_target};
-use super::{Consumer, Current, Member, Partitions, pattern, sorted};
+use super::member::{self, MemberState, by_topic, metadata_bytes, pattern_of, stored_target};
+use super::{ConsumerGroup, ConsumerMember, CurrentAssignment, Partitions, pattern, sorted};
 use crate::config::Assignor;
-use crate::coordinator::group::change::ConsumerChange;
-use crate::coordinator::group::step::check_names;
-use crate::coordinator::group::{Client, Refusal, Sight, Step};
+use crate::coordinator::group::operation::check_names;
+use crate::coordinator::group::record::ConsumerGroupRecord;
+use crate::coordinator::group::{ClientInfo, GroupError, GroupOp, TopicVisibility};
 use crate::protocol::wire::group::consumer_group_heartbeat::{
     Assignment, ConsumerGroupHeartbeatRequest as Request, ConsumerGroupHeartbeatResponse as Response, LEAVING,
     TopicPartitions,
@@ -15,17 +15,17 @@ use crate::protocol::wire::group::consumer_group_heartbeat::{
 use crate::protocol::wire::group::records::MemberMetadata;
 
 const JOINING: i32 = 0;
-/// The epoch of a static member that has stopped, and whose partitions wait for its return.
-pub(super) const AWAY: i32 = -2;
-/// How soon a member that waits for partitions or for a target comes back, if the usual interval is longer.
-/// librdkafka also waits no longer than this for a reply.
+/// The epoch of a static member that has stopped, and whose partitions are kept for its return.
+pub(super) const STATIC_LEAVE: i32 = -2;
+/// The heartbeat interval for a member that waits for partitions or for a target, if the normal one is longer.
+/// librdkafka also uses it as its response timeout.
 const WAITING_INTERVAL: Duration = Duration::from_secs(1);
 
-/// What any group demands of the request.
-pub fn check_heartbeat(step: &Step<'_>, client: &Client, request: &Request) -> Result<(), Refusal> {
-    let config = &step.config.consumer;
+/// Validates the request, for either kind of group.
+pub fn check_heartbeat(op: &GroupOp<'_>, client: &ClientInfo, request: &Request) -> Result<(), GroupError> {
+    let config = &op.config.consumer;
     if !config.is_enabled {
-        return Err(Refusal::UnsupportedVersion("group.coordinator.rebalance.protocols does not include consumer"));
+        return Err(GroupError::UnsupportedVersion("group.coordinator.rebalance.protocols does not include consumer"));
     }
     let is_joining = request.member_epoch == JOINING;
     let is_empty = |text: &Option<String>| text.as_ref().is_some_and(|text| text.trim().is_empty());
@@ -39,189 +39,205 @@ pub fn check_heartbeat(step: &Step<'_>, client: &Client, request: &Request) -> R
         (is_joining && request.rebalance_timeout_ms == -1, "a member that joins must give its rebalance timeout"),
         (is_joining && !owns_nothing, "a member that joins must give an empty list of partitions"),
         (is_joining && !has_subscription, "a member that joins must give topic names or a regular expression"),
-        (request.member_epoch == AWAY && request.instance_id.is_none(), "only a static member leaves with epoch -2"),
-        (request.member_epoch < AWAY, "the member epoch is below -2"),
+        (
+            request.member_epoch == STATIC_LEAVE && request.instance_id.is_none(),
+            "only a static member leaves with epoch -2",
+        ),
+        (request.member_epoch < STATIC_LEAVE, "the member epoch is below -2"),
     ];
     if let Some((_, fault)) = faults.into_iter().find(|(is_so, _)| *is_so) {
-        return Err(Refusal::InvalidRequest(fault));
+        return Err(GroupError::InvalidRequest(fault));
     }
     let names = request.subscribed_topic_names.iter().flatten().chain(&request.instance_id).chain(&request.rack_id);
     check_names(names.chain([&request.group_id, &request.member_id]))?;
     let assignors = || config.assignors.iter().map(|assignor| assignor.name());
-    if request.server_assignor.as_ref().is_some_and(|wish| !assignors().any(|name| name == wish)) {
-        return Err(Refusal::UnsupportedAssignor(assignors().collect::<Vec<_>>().join(", ")));
+    if request.server_assignor.as_ref().is_some_and(|requested| !assignors().any(|name| name == requested)) {
+        return Err(GroupError::UnsupportedAssignor(assignors().collect::<Vec<_>>().join(", ")));
     }
     let regex = request.subscribed_topic_regex.as_deref().filter(|_| request.member_epoch >= JOINING);
     regex.filter(|regex| !regex.is_empty()).map_or(Ok(()), pattern::check_syntax)
 }
 
-/// Whether the log and the memory would take a classic group's `members` together with the one that upgrades it.
+/// Checks that the log and the memory budget have space for a classic group's `members` plus the member that upgrades
+/// it.
 pub fn check_upgrade<'a>(
-    step: &Step<'_>,
+    op: &GroupOp<'_>,
     members: impl Iterator<Item = &'a MemberMetadata>,
-    client: &Client,
+    client: &ClientInfo,
     joiner: &Request,
-) -> Result<(), Refusal> {
-    let weigh = |metadata: &MemberMetadata| step.check_storable(metadata_bytes(metadata)).map(|()| weight(metadata));
-    let joiner = weigh(&updated(None, client.clone(), joiner.clone()))?;
-    step.check_newcomer(joiner + members.map(weigh).sum::<Result<usize, _>>()?)
+) -> Result<(), GroupError> {
+    let cost_of =
+        |metadata: &MemberMetadata| op.check_storable(metadata_bytes(metadata)).map(|()| memory_cost(metadata));
+    let joiner = cost_of(&updated(None, client.clone(), joiner.clone()))?;
+    op.check_new_entry(joiner + members.map(cost_of).sum::<Result<usize, _>>()?)
 }
 
-fn weight(metadata: &MemberMetadata) -> usize {
+fn memory_cost(metadata: &MemberMetadata) -> usize {
     2 * metadata_bytes(metadata) + member::names_bytes(&metadata.subscribed_topic_names)
 }
 
-impl Consumer {
+impl ConsumerGroup {
     pub fn heartbeat(
         &mut self,
-        step: &mut Step<'_>,
-        client: Client,
-        sight: Sight<'_>,
+        op: &mut GroupOp<'_>,
+        client: ClientInfo,
+        visibility: TopicVisibility<'_>,
         mut request: Request,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Response, GroupError> {
         let (epoch, mut id) = (request.member_epoch, std::mem::take(&mut request.member_id));
         if id.is_empty() {
-            id = step.turn.random_uuid().to_string();
+            id = op.inner.random_uuid().to_string();
         }
         if epoch < JOINING {
-            self.depart(step, &id, &request)?;
+            self.leave_by_heartbeat(op, &id, &request)?;
             return Ok(Response { member_id: Some(id), member_epoch: epoch, ..Default::default() });
         }
         let owned = request.topic_partitions.as_deref().map(owned_partitions);
-        let is_whole = request.rebalance_timeout_ms != -1
+        let is_full_request = request.rebalance_timeout_ms != -1
             && owned.is_some()
             && (request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some());
-        let predecessor = self.check_caller(&id, &request, owned.as_ref())?;
+        let predecessor = self.validate_member(&id, &request, owned.as_ref())?;
         let known = self.members.get(predecessor.as_ref().unwrap_or(&id));
         let metadata = updated(known.map(|member| &member.metadata), client, request);
         if let Some(pattern) = pattern_of(&metadata) {
-            self.check_room_for(pattern)?;
+            self.check_pattern_limit(pattern)?;
         }
-        let resubscribes = self.enrol(step, &id, predecessor, metadata, Some(sight))?;
+        let resubscribes = self.upsert_member(op, &id, predecessor, metadata, Some(visibility))?;
 
         let was_current = self.members[&id].current.epoch == epoch;
-        let has_news = self.reconcile(step, &id, epoch, owned.as_ref(), resubscribes);
-        let is_waiting = self.is_target_stale() || self.members[&id].current.progress == Progress::Awaiting;
+        let assignment_changed = self.reconcile(op, &id, epoch, owned.as_ref(), resubscribes);
+        let is_waiting = self.is_target_stale() || self.members[&id].current.state == MemberState::UnreleasedPartitions;
         let member = &mut self.members[&id];
-        member.renew_session(step);
+        member.renew_session(op);
         member.has_acknowledged = match owned {
             Some(owned) => owned.iter().eq(member.current.assigned.keys()),
-            None => member.has_acknowledged && !has_news,
+            None => member.has_acknowledged && !assignment_changed,
         };
-        if member.current.progress == Progress::Revoking {
-            member.demand_action(step);
+        if member.current.state == MemberState::UnrevokedPartitions {
+            member.start_rebalance_timer(op);
         }
-        let usual = step.config.consumer.heartbeat_interval;
+        let usual = op.config.consumer.heartbeat_interval;
         let interval = if is_waiting && member.has_acknowledged { usual.min(WAITING_INTERVAL) } else { usual };
         Ok(Response {
             member_id: Some(id),
             member_epoch: member.current.epoch,
             heartbeat_interval_ms: interval.as_millis() as i32,
-            assignment: (has_news || is_whole || !was_current || !member.has_acknowledged)
+            assignment: (assignment_changed || is_full_request || !was_current || !member.has_acknowledged)
                 .then(|| assignment_of(member)),
             ..Default::default()
         })
     }
 
-    /// Returns the id of the static member whose place the caller takes, if it does.
-    fn check_caller(
+    /// Returns the id of the static member that the caller replaces, if any.
+    fn validate_member(
         &mut self,
         id: &str,
         request: &Request,
         owned: Option<&Partitions>,
-    ) -> Result<Option<String>, Refusal> {
+    ) -> Result<Option<String>, GroupError> {
         let (epoch, instance) = (request.member_epoch, request.instance_id.as_deref());
         if epoch == JOINING {
-            // A member whose first reply was lost finds itself here.
+            // A member whose first response was lost is already the holder.
             let other = instance.and_then(|instance| self.instances.get(instance)).filter(|holder| *holder != id);
             let is_present =
-                |other| self.members.get(other).is_some_and(|it| it.current.epoch != AWAY && !it.is_classic());
-            return if other.is_some_and(is_present) { Err(Refusal::UnreleasedInstance) } else { Ok(other.cloned()) };
+                |other| self.members.get(other).is_some_and(|it| it.current.epoch != STATIC_LEAVE && !it.is_classic());
+            return if other.is_some_and(is_present) {
+                Err(GroupError::UnreleasedInstance)
+            } else {
+                Ok(other.cloned())
+            };
         }
         let current = &self.member(id, instance)?.current;
         let owns_no_more = owned.is_some_and(|owned| owned.iter().all(|&it| current.held_since(it).is_some()));
         let missed_a_reply = epoch == current.previous_epoch && epoch < current.epoch && owns_no_more;
-        if epoch == current.epoch || missed_a_reply { Ok(None) } else { Err(Refusal::FencedEpoch(current.epoch)) }
+        if epoch == current.epoch || missed_a_reply { Ok(None) } else { Err(GroupError::FencedEpoch(current.epoch)) }
     }
 
-    /// Adds the member or updates it, and brings the group's epoch and target up to date. Says whether a known member
-    /// has changed its subscription.
-    pub(super) fn enrol(
+    /// Adds or updates the member, and updates the group epoch and target. Returns whether an existing member changed
+    /// its subscription.
+    pub(super) fn upsert_member(
         &mut self,
-        step: &mut Step<'_>,
+        op: &mut GroupOp<'_>,
         id: &str,
         predecessor: Option<String>,
         metadata: MemberMetadata,
-        sight: Option<Sight<'_>>,
-    ) -> Result<bool, Refusal> {
+        visibility: Option<TopicVisibility<'_>>,
+    ) -> Result<bool, GroupError> {
         let old = self.members.get(predecessor.as_deref().unwrap_or(id)).map(|member| &member.metadata);
-        let (assignor, is_known) = (self.elected_assignor_if(step, old, &metadata), old.is_some());
-        let subscribes = subscription(old.unwrap_or(&Member::blank_metadata())) != subscription(&metadata);
-        // A classic member learns of a new target only by joining once more.
+        let (assignor, is_known) = (self.elected_assignor_if(op, old, &metadata), old.is_some());
+        let subscribes = subscription(old.unwrap_or(&ConsumerMember::blank_metadata())) != subscription(&metadata);
+        // A classic member learns of a new target only by rejoining.
         let is_urgent = is_known && subscribes || self.is_empty() || metadata.classic.is_some();
         if predecessor.is_some() || old != Some(&metadata) {
-            self.check_room(step, old, &metadata)?;
-            let inheritance = predecessor.map(|old| self.bequeath(step, &old, id));
-            self.write(step, ConsumerChange::Member(id.into(), Some(metadata)));
-            inheritance.into_iter().flatten().for_each(|change| self.write(step, change));
+            self.check_capacity(op, old, &metadata)?;
+            let transferred = predecessor.map(|old| self.replace_static_member(op, &old, id));
+            self.write(op, ConsumerGroupRecord::Member(id.into(), Some(metadata)));
+            transferred.into_iter().flatten().for_each(|change| self.write(op, change));
         }
-        let matches_changed = sight.is_some_and(|sight| self.match_pattern(step, id, sight));
-        let assignor_changed = assignor.is_some_and(|before| before != self.elected_assignor(step));
-        self.review(step, subscribes || matches_changed || assignor_changed);
-        self.retarget(step, is_urgent);
+        let matches_changed = visibility.is_some_and(|visibility| self.match_pattern(op, id, visibility));
+        let assignor_changed = assignor.is_some_and(|before| before != self.elected_assignor(op));
+        self.maybe_bump_epoch(op, subscribes || matches_changed || assignor_changed);
+        self.maybe_update_target(op, is_urgent);
         Ok(is_known && subscribes)
     }
 
-    /// The assignor as it stands, if this change of a member could change it. Counting the votes visits every member.
+    /// The current assignor, if this member's change could affect it. Otherwise `None`, because counting the votes
+    /// visits every member.
     fn elected_assignor_if(
         &self,
-        step: &Step<'_>,
+        op: &GroupOp<'_>,
         old: Option<&MemberMetadata>,
         new: &MemberMetadata,
     ) -> Option<Assignor> {
         (old.and_then(|old| old.server_assignor.as_ref()) != new.server_assignor.as_ref())
-            .then(|| self.elected_assignor(step))
+            .then(|| self.elected_assignor(op))
     }
 
-    fn check_room(&self, step: &Step<'_>, old: Option<&MemberMetadata>, new: &MemberMetadata) -> Result<(), Refusal> {
-        step.check_storable(metadata_bytes(new))?;
+    fn check_capacity(
+        &self,
+        op: &GroupOp<'_>,
+        old: Option<&MemberMetadata>,
+        new: &MemberMetadata,
+    ) -> Result<(), GroupError> {
+        op.check_storable(metadata_bytes(new))?;
         match old {
-            // Another subscription may bring any number of partitions, so it needs some room even if it is shorter.
-            Some(old) if subscription(old) != subscription(new) => step.check_growth(0, weight(new)),
-            Some(old) => step.check_growth(weight(old), weight(new)),
-            None if self.members.len() >= step.config.consumer.max_size => {
-                Err(Refusal::GroupFull(step.config.consumer.max_size))
+            // A new subscription may add any number of partitions, so it needs free memory even if it is shorter.
+            Some(old) if subscription(old) != subscription(new) => op.check_growth(0, memory_cost(new)),
+            Some(old) => op.check_growth(memory_cost(old), memory_cost(new)),
+            None if self.members.len() >= op.config.consumer.max_size => {
+                Err(GroupError::GroupFull(op.config.consumer.max_size))
             }
-            None => step.check_newcomer(weight(new)),
+            None => op.check_new_entry(memory_cost(new)),
         }
     }
 
-    /// Removes a static member, and returns the records that give its partitions to `heir`.
-    fn bequeath(&mut self, step: &mut Step<'_>, id: &str, heir: &str) -> [ConsumerChange; 2] {
+    /// Removes a static member, and returns the records that give its partitions to `new_id`.
+    fn replace_static_member(&mut self, op: &mut GroupOp<'_>, id: &str, new_id: &str) -> [ConsumerGroupRecord; 2] {
         let member = &self.members[id];
-        let target = ConsumerChange::Target(heir.into(), Some(stored_target(&member.target)));
-        let current = ConsumerChange::Current(heir.into(), Some(at_rest(member, JOINING).stored()));
-        self.remove(step, id);
+        let target = ConsumerGroupRecord::Target(new_id.into(), Some(stored_target(&member.target)));
+        let current =
+            ConsumerGroupRecord::Current(new_id.into(), Some(static_leave_assignment(member, JOINING).stored()));
+        self.remove(op, id);
         [target, current]
     }
 
-    /// Takes the next step for a member that believes in `epoch`, and says whether its partitions have changed.
+    /// Advances the assignment of a member that reported `epoch`, and returns whether its partitions changed.
     pub(super) fn reconcile(
         &mut self,
-        step: &mut Step<'_>,
+        op: &mut GroupOp<'_>,
         id: &str,
         epoch: i32,
         owned: Option<&Partitions>,
         resubscribes: bool,
     ) -> bool {
-        let Member { current, target, .. } = &self.members[id];
-        if current.is_settled_in(self.target_epoch()) || !step.can_log() {
+        let ConsumerMember { current, target, .. } = &self.members[id];
+        if current.is_stable_in(self.target_epoch()) || !op.can_log() {
             return false;
         }
         let holders = |partition: &_| self.holders.0.get(partition).copied().unwrap_or(0);
         let mut next = current.advance((self.target_epoch(), target), owned, holders);
-        if resubscribes && next.progress == Progress::Revoking {
-            // It need not finish one revocation to learn of the next.
+        if resubscribes && next.state == MemberState::UnrevokedPartitions {
+            // Extend the revocation in progress, so the member need not finish one to learn of the next.
             next.revoking.extend(next.assigned.extract_if(.., |partition, _| !target.contains(partition)));
         }
         if next == *current {
@@ -231,40 +247,40 @@ impl Consumer {
             next.previous_epoch = epoch;
         }
         let has_changed = next.assigned != current.assigned;
-        self.write(step, ConsumerChange::Current(id.into(), Some(next.stored())));
-        self.members[id].action_by = None;
+        self.write(op, ConsumerGroupRecord::Current(id.into(), Some(next.stored())));
+        self.members[id].rebalance_deadline = None;
         has_changed
     }
 
-    fn depart(&mut self, step: &mut Step<'_>, id: &str, request: &Request) -> Result<(), Refusal> {
+    fn leave_by_heartbeat(&mut self, op: &mut GroupOp<'_>, id: &str, request: &Request) -> Result<(), GroupError> {
         let member = self.member(id, request.instance_id.as_deref())?;
-        step.check_storable(0)?;
+        op.check_storable(0)?;
         if request.member_epoch == LEAVING {
-            self.remove(step, id);
-            self.review(step, true);
+            self.remove(op, id);
+            self.maybe_bump_epoch(op, true);
         } else {
-            member.action_by = None;
-            let away = at_rest(member, AWAY).stored();
-            self.write(step, ConsumerChange::Current(id.into(), Some(away)));
+            member.rebalance_deadline = None;
+            let away = static_leave_assignment(member, STATIC_LEAVE).stored();
+            self.write(op, ConsumerGroupRecord::Current(id.into(), Some(away)));
         }
         Ok(())
     }
 }
 
-/// The state of a static member that is between two lives, and so has given up what it had to. Its next life
-/// has held the rest from the start.
-fn at_rest(member: &Member, epoch: i32) -> Current {
+/// The assignment of a static member between restarts. Pending revocations are complete, and the restarted member
+/// counts as having held the rest since epoch 0.
+fn static_leave_assignment(member: &ConsumerMember, epoch: i32) -> CurrentAssignment {
     let assigned = member.current.assigned.keys().map(|&partition| (partition, 0)).collect();
-    Current { epoch, assigned, ..Current::default() }
+    CurrentAssignment { epoch, assigned, ..CurrentAssignment::default() }
 }
 
 fn subscription(metadata: &MemberMetadata) -> (&[String], Option<&String>) {
     (&metadata.subscribed_topic_names, pattern_of(metadata))
 }
 
-fn updated(known: Option<&MemberMetadata>, client: Client, request: Request) -> MemberMetadata {
-    // One that joins says everything, and keeps nothing of an earlier life.
-    let old = known.filter(|_| request.member_epoch != JOINING).cloned().unwrap_or_else(Member::blank_metadata);
+fn updated(known: Option<&MemberMetadata>, client: ClientInfo, request: Request) -> MemberMetadata {
+    // A joining member sends all fields, and keeps nothing from before.
+    let old = known.filter(|_| request.member_epoch != JOINING).cloned().unwrap_or_else(ConsumerMember::blank_metadata);
     MemberMetadata {
         instance_id: request.instance_id.or(old.instance_id),
         rack_id: request.rack_id.or(old.rack_id),
@@ -286,7 +302,7 @@ fn owned_partitions(topics: &[TopicPartitions]) -> Partitions {
     topics.iter().flat_map(|topic| member::ids(topic.topic_id, &topic.partitions)).collect()
 }
 
-fn assignment_of(member: &Member) -> Assignment {
+fn assignment_of(member: &ConsumerMember) -> Assignment {
     let topics = by_topic(member.current.assigned.keys());
     Assignment {
         topic_partitions: topics.map(|(topic_id, partitions)| TopicPartitions { topic_id, partitions }).collect(),

@@ -1,13 +1,14 @@
-//! Classic members of a KIP-848 group. Each takes a step by joining, with its epoch for a generation and no leader.
+//! Classic members of a KIP-848 group. Each reconciles by rejoining, with its member epoch as the generation and no
+//! leader.
 
 use bytes::Bytes;
 
-use super::heartbeat::AWAY;
-use super::member::{Progress, by_topic, ids};
-use super::{Consumer, Member, Partitions, sorted};
+use super::heartbeat::STATIC_LEAVE;
+use super::member::{MemberState, by_topic, ids};
+use super::{ConsumerGroup, ConsumerMember, Partitions, sorted};
 use crate::cluster::metadata::Image;
 use crate::coordinator::group::classic::{ID_REQUIRED_FROM, shares_a_protocol};
-use crate::coordinator::group::{Client, Refusal, Step};
+use crate::coordinator::group::{ClientInfo, GroupError, GroupOp};
 use crate::model::PartitionId;
 use crate::protocol::wire::group::consumer_protocol::{
     Assignment, NEWEST_VERSION, PROTOCOL_TYPE, Subscription, TopicPartition,
@@ -25,7 +26,7 @@ pub fn partitions_by_name(image: &Image, topics: &[TopicPartition]) -> Partition
     known.flatten().filter(|&partition| image.partition(partition).is_some()).collect()
 }
 
-impl Member {
+impl ConsumerMember {
     fn protocols(&self) -> Option<&[JoinGroupRequestProtocol]> {
         self.metadata.classic.as_ref().map(|classic| &classic.supported_protocols[..])
     }
@@ -34,7 +35,7 @@ impl Member {
         self.protocols()?.first()
     }
 
-    /// In the version of the member's subscription, which is one that it can read.
+    /// Encoded in the version of the member's subscription, which the member is known to support.
     pub fn classic_assignment<'a>(&self, image: &Image, partitions: impl Iterator<Item = &'a PartitionId>) -> Bytes {
         let version = self.protocol().and_then(|protocol| version_of(&protocol.metadata).ok()).unwrap_or(0);
         let named =
@@ -44,30 +45,30 @@ impl Member {
     }
 }
 
-impl Consumer {
+impl ConsumerGroup {
     pub fn join(
         &mut self,
-        step: &mut Step<'_>,
-        client: Client,
+        op: &mut GroupOp<'_>,
+        client: ClientInfo,
         request: JoinGroupRequest,
-    ) -> Result<JoinGroupResponse, Refusal> {
+    ) -> Result<JoinGroupResponse, GroupError> {
         let (mut id, instance) = (request.member_id, request.group_instance_id);
         let predecessor = instance.as_ref().and_then(|it| self.instances.get(it)).filter(|_| id.is_empty()).cloned();
-        let offers = self.members.values().filter_map(Member::protocols);
+        let offers = self.members.values().filter_map(ConsumerMember::protocols);
         if request.protocol_type != PROTOCOL_TYPE || !shares_a_protocol(&request.protocols, offers) {
-            return Err(Refusal::InconsistentProtocol);
+            return Err(GroupError::InconsistentProtocol);
         }
         let subscription = Subscription::from_versioned(&request.protocols[0].metadata);
-        let subscription = subscription.map_err(|_| Refusal::InconsistentProtocol)?;
+        let subscription = subscription.map_err(|_| GroupError::InconsistentProtocol)?;
         if id.is_empty() {
-            id = step.new_member_id(instance.as_ref().unwrap_or(&client.id));
+            id = op.new_member_id(instance.as_ref().unwrap_or(&client.id));
             if instance.is_none() && client.version >= ID_REQUIRED_FROM {
-                return Err(Refusal::MemberIdRequired(id));
+                return Err(GroupError::MemberIdRequired(id));
             }
         } else if instance.is_some() {
             self.member(&id, instance.as_deref())?;
         }
-        let owned = partitions_by_name(&step.turn.image, &subscription.owned_partitions);
+        let owned = partitions_by_name(&op.inner.image, &subscription.owned_partitions);
         let metadata = MemberMetadata {
             instance_id: instance,
             rack_id: subscription.rack_id,
@@ -81,12 +82,12 @@ impl Consumer {
             }),
             ..Default::default()
         };
-        let resubscribes = self.enrol(step, &id, predecessor, metadata, None)?;
-        self.reconcile(step, &id, self.members[&id].current.epoch, Some(&owned), resubscribes);
+        let resubscribes = self.upsert_member(op, &id, predecessor, metadata, None)?;
+        self.reconcile(op, &id, self.members[&id].current.epoch, Some(&owned), resubscribes);
         let member = &mut self.members[&id];
-        member.renew_session(step);
-        member.action_by = None;
-        member.demand_action(step);
+        member.renew_session(op);
+        member.rebalance_deadline = None;
+        member.start_rebalance_timer(op);
         Ok(JoinGroupResponse {
             generation_id: member.current.epoch,
             protocol_type: Some(PROTOCOL_TYPE.into()),
@@ -96,12 +97,21 @@ impl Consumer {
         })
     }
 
-    fn classic_member(&mut self, id: &str, instance: Option<&str>, generation: i32) -> Result<&mut Member, Refusal> {
+    fn classic_member(
+        &mut self,
+        id: &str,
+        instance: Option<&str>,
+        generation: i32,
+    ) -> Result<&mut ConsumerMember, GroupError> {
         let member = self.member(id, instance)?;
-        if member.is_classic() { member.check_epoch(generation).map(|()| member) } else { Err(Refusal::UnknownMember) }
+        if member.is_classic() {
+            member.check_epoch(generation).map(|()| member)
+        } else {
+            Err(GroupError::UnknownMember)
+        }
     }
 
-    pub fn sync(&mut self, step: &mut Step<'_>, request: SyncGroupRequest) -> Result<SyncGroupResponse, Refusal> {
+    pub fn sync(&mut self, op: &mut GroupOp<'_>, request: SyncGroupRequest) -> Result<SyncGroupResponse, GroupError> {
         let target_epoch = self.target_epoch();
         let member =
             self.classic_member(&request.member_id, request.group_instance_id.as_deref(), request.generation_id)?;
@@ -109,59 +119,60 @@ impl Consumer {
         if request.protocol_type.is_some_and(|given| given != PROTOCOL_TYPE)
             || !request.protocol_name.iter().all(offers)
         {
-            return Err(Refusal::InconsistentProtocol);
+            return Err(GroupError::InconsistentProtocol);
         }
-        // One that has to revoke learns what from this reply.
-        if member.current.epoch < target_epoch && member.current.progress != Progress::Revoking {
-            return Err(Refusal::Rebalancing);
+        // A member that must revoke partitions learns which ones from this response.
+        if member.current.epoch < target_epoch && member.current.state != MemberState::UnrevokedPartitions {
+            return Err(GroupError::Rebalancing);
         }
-        member.renew_session(step);
-        member.action_by = None;
+        member.renew_session(op);
+        member.rebalance_deadline = None;
         Ok(SyncGroupResponse {
             protocol_type: Some(PROTOCOL_TYPE.into()),
             protocol_name: request.protocol_name.or(member.protocol().map(|protocol| protocol.name.clone())),
-            assignment: member.classic_assignment(&step.turn.image, member.current.assigned.keys()),
+            assignment: member.classic_assignment(&op.inner.image, member.current.assigned.keys()),
             ..Default::default()
         })
     }
 
-    pub fn classic_heartbeat(&mut self, step: &mut Step<'_>, request: &HeartbeatRequest) -> Result<(), Refusal> {
+    pub fn classic_heartbeat(&mut self, op: &mut GroupOp<'_>, request: &HeartbeatRequest) -> Result<(), GroupError> {
         let id = &request.member_id;
-        self.classic_member(id, request.group_instance_id.as_deref(), request.generation_id)?.renew_session(step);
-        // As in Kafka, this is left to the heartbeats of KIP-848 members. Unlike there, only while some can be expected.
-        if self.members.values().all(|member| member.is_classic() || member.current.epoch == AWAY) {
-            self.review(step, false);
-            self.retarget(step, false);
+        self.classic_member(id, request.group_instance_id.as_deref(), request.generation_id)?.renew_session(op);
+        // As in Kafka, the heartbeats of KIP-848 members do this work. Unlike Kafka, classic heartbeats do it when
+        // there are no such members.
+        if self.members.values().all(|member| member.is_classic() || member.current.epoch == STATIC_LEAVE) {
+            self.maybe_bump_epoch(op, false);
+            self.maybe_update_target(op, false);
         }
-        let Member { current, target, .. } = &self.members[id];
-        let is_within_reach =
+        let ConsumerMember { current, target, .. } = &self.members[id];
+        let is_available =
             |partition| current.assigned.contains_key(partition) || !self.holders.0.contains_key(partition);
-        let can_step = match current.progress {
+        let must_rejoin = match current.state {
             _ if current.epoch != self.target_epoch() => true,
-            Progress::Settled => false,
-            Progress::Revoking => true,
-            Progress::Awaiting => target.iter().all(is_within_reach),
+            MemberState::Stable => false,
+            MemberState::UnrevokedPartitions => true,
+            MemberState::UnreleasedPartitions => target.iter().all(is_available),
         };
-        if can_step {
-            self.members[id].demand_action(step);
-            return Err(Refusal::Rebalancing);
+        if must_rejoin {
+            self.members[id].start_rebalance_timer(op);
+            return Err(GroupError::Rebalancing);
         }
         Ok(())
     }
 
-    /// Operators remove members of either protocol this way, and may name a static one by its instance id alone.
-    pub fn leave(&mut self, step: &mut Step<'_>, leavers: &[MemberIdentity]) -> Vec<Result<(), Refusal>> {
-        let let_go = |leaver: &MemberIdentity| {
+    /// Operators remove members of either protocol this way, and may name a static member by its instance id alone.
+    pub fn leave(&mut self, op: &mut GroupOp<'_>, leaving: &[MemberIdentity]) -> Vec<Result<(), GroupError>> {
+        let remove_leaving = |leaver: &MemberIdentity| {
             let instance = leaver.group_instance_id.as_deref();
             let holder =
                 instance.and_then(|instance| self.instances.get(instance)).filter(|_| leaver.member_id.is_empty());
             let id = holder.unwrap_or(&leaver.member_id).clone();
             self.member(&id, instance)?;
-            self.remove(step, &id);
+            self.remove(op, &id);
             Ok(())
         };
-        let outcomes: Vec<_> = leavers.iter().map(let_go).collect();
-        self.review(step, outcomes.iter().any(Result::is_ok));
-        outcomes
+        let results: Vec<_> = leaving.iter().map(remove_leaving).collect();
+        self.maybe_bump_epoch(op, results.iter().any(Result::is_ok));
+        results
     }
 }

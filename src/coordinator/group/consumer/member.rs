@@ -1,54 +1,57 @@
-//! A member of a KIP-848 group, and each step of its way to its target.
+//! A member of a KIP-848 group, and the reconciliation of its assignment (Kafka's CurrentAssignmentBuilder).
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::cluster::metadata::Image;
-use crate::coordinator::group::step::Account;
-use crate::coordinator::group::{Refusal, Step};
+use crate::coordinator::group::operation::MemoryAccount;
+use crate::coordinator::group::{GroupError, GroupOp};
 use crate::host::{Charge, Instant};
 use crate::model::{PartitionId, TopicId};
 use crate::protocol::wire::group::consumer_group_describe as describe;
-use crate::protocol::wire::group::records::{CurrentAssignment, MemberMetadata, TargetAssignment, TopicPartitions};
+use crate::protocol::wire::group::records::{
+    CurrentMemberAssignment, MemberMetadata, TargetAssignment, TopicPartitions,
+};
 use crate::protocol::wire::millis;
 
-/// What a member, a name that it subscribes to, and a partition of its cost beyond their strings, with the indexes.
+/// The memory charged for a member, a subscribed topic name and a partition, with their indexes and without their
+/// strings.
 const MEMBER_BYTES: usize = 1536;
 const NAME_BYTES: usize = 64;
 const PARTITION_BYTES: usize = 64;
-/// A partition is in a member's target, and twice in what it holds.
+/// A partition is charged once in a member's target, and twice in its current assignment.
 pub(super) const ASSIGNED_PARTITION_BYTES: usize = 3 * PARTITION_BYTES;
 
 pub type Partitions = BTreeSet<PartitionId>;
-/// Each partition with the epoch in which the member got it.
-type Holdings = BTreeMap<PartitionId, i32>;
+/// Each partition with the epoch in which it was assigned to the member.
+type AssignedEpochs = BTreeMap<PartitionId, i32>;
 
-/// The numbers are those of Kafka's records.
+/// The numbers match Kafka's records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Progress {
+pub enum MemberState {
     #[default]
-    Settled = 0,
-    /// It stays in its old epoch until it has given up `revoking`.
-    Revoking = 1,
-    /// Others still hold a part of its target.
-    Awaiting = 2,
+    Stable = 0,
+    /// The member stays in its old epoch until it has revoked `revoking`.
+    UnrevokedPartitions = 1,
+    /// Other members still hold part of its target.
+    UnreleasedPartitions = 2,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Current {
+pub struct CurrentAssignment {
     pub epoch: i32,
-    /// The epoch that the member still has if our reply was lost.
+    /// The epoch that the member still has if our response was lost.
     pub previous_epoch: i32,
-    pub progress: Progress,
-    pub assigned: Holdings,
-    pub revoking: Holdings,
+    pub state: MemberState,
+    pub assigned: AssignedEpochs,
+    pub revoking: AssignedEpochs,
 }
 
-impl Current {
+impl CurrentAssignment {
     /// For a member of a classic group.
-    pub fn inherited(epoch: i32, assigned: &Partitions, revoking: &Partitions) -> Self {
-        let progress = if revoking.is_empty() { Progress::Settled } else { Progress::Revoking };
+    pub fn from_classic(epoch: i32, assigned: &Partitions, revoking: &Partitions) -> Self {
+        let state = if revoking.is_empty() { MemberState::Stable } else { MemberState::UnrevokedPartitions };
         let since_now = |partitions: &Partitions| partitions.iter().map(|&partition| (partition, epoch)).collect();
-        Self { epoch, previous_epoch: epoch, progress, assigned: since_now(assigned), revoking: since_now(revoking) }
+        Self { epoch, previous_epoch: epoch, state, assigned: since_now(assigned), revoking: since_now(revoking) }
     }
 
     pub fn held(&self) -> impl Iterator<Item = &PartitionId> {
@@ -59,56 +62,57 @@ impl Current {
         self.assigned.get(&partition).or(self.revoking.get(&partition)).copied()
     }
 
-    pub fn is_settled_in(&self, epoch: i32) -> bool {
-        self.epoch == epoch && self.progress == Progress::Settled
+    pub fn is_stable_in(&self, epoch: i32) -> bool {
+        self.epoch == epoch && self.state == MemberState::Stable
     }
 
-    /// The next state on the way to `target`. `owned` is what the member says that it has, if it says anything.
+    /// The next state on the way to `target`. `owned` is the partitions that the member reported, if any.
     pub fn advance(
         &self,
         (target_epoch, target): (i32, &Partitions),
         owned: Option<&Partitions>,
         holders: impl Fn(&PartitionId) -> usize,
     ) -> Self {
-        let may_own = |partitions: &Holdings| partitions.keys().any(|it| owned.is_none_or(|owned| owned.contains(it)));
+        let may_own =
+            |partitions: &AssignedEpochs| partitions.keys().any(|it| owned.is_none_or(|owned| owned.contains(it)));
         if may_own(&self.revoking) {
             return self.clone();
         }
-        let (mut assigned, revoking): (Holdings, Holdings) =
+        let (mut assigned, revoking): (AssignedEpochs, AssignedEpochs) =
             self.assigned.iter().partition(|(partition, _)| target.contains(partition));
         if may_own(&revoking) {
-            return Self { progress: Progress::Revoking, assigned, revoking, ..*self };
+            return Self { state: MemberState::UnrevokedPartitions, assigned, revoking, ..*self };
         }
         for partition in target {
             if holders(partition) == usize::from(self.revoking.contains_key(partition)) {
                 assigned.entry(*partition).or_insert(target_epoch);
             }
         }
-        let progress = if assigned.len() < target.len() { Progress::Awaiting } else { Progress::Settled };
+        let state = if assigned.len() < target.len() { MemberState::UnreleasedPartitions } else { MemberState::Stable };
         let previous_epoch = if target_epoch == self.epoch { self.previous_epoch } else { self.epoch };
-        Self { epoch: target_epoch, previous_epoch, progress, assigned, revoking: Holdings::new() }
+        Self { epoch: target_epoch, previous_epoch, state, assigned, revoking: AssignedEpochs::new() }
     }
 
-    pub fn stored(&self) -> CurrentAssignment {
-        let stored = |holdings: &Holdings| {
+    pub fn stored(&self) -> CurrentMemberAssignment {
+        let stored = |holdings: &AssignedEpochs| {
             let topic = |(topic_id, partitions): (TopicId, Vec<i32>)| {
                 let epochs = partitions.iter().map(|&index| holdings[&PartitionId { topic: topic_id, index }]);
                 TopicPartitions { topic_id, assignment_epochs: Some(epochs.collect()), partitions }
             };
             by_topic(holdings.keys()).map(topic).collect()
         };
-        CurrentAssignment {
+        CurrentMemberAssignment {
             member_epoch: self.epoch,
             previous_member_epoch: self.previous_epoch,
-            state: self.progress as i8,
+            state: self.state as i8,
             assigned_partitions: stored(&self.assigned),
             partitions_pending_revocation: stored(&self.revoking),
         }
     }
 }
 
-impl From<CurrentAssignment> for Current {
-    fn from(stored: CurrentAssignment) -> Self {
+impl From<CurrentMemberAssignment> for CurrentAssignment {
+    fn from(stored: CurrentMemberAssignment) -> Self {
         let holdings = |topics: &[TopicPartitions]| {
             let epochs = topics.iter().flat_map(|topic| {
                 let given = topic.assignment_epochs.iter().flatten().copied();
@@ -119,10 +123,10 @@ impl From<CurrentAssignment> for Current {
         Self {
             epoch: stored.member_epoch,
             previous_epoch: stored.previous_member_epoch,
-            progress: match stored.state {
-                0 => Progress::Settled,
-                1 => Progress::Revoking,
-                _ => Progress::Awaiting,
+            state: match stored.state {
+                0 => MemberState::Stable,
+                1 => MemberState::UnrevokedPartitions,
+                _ => MemberState::UnreleasedPartitions,
             },
             assigned: holdings(&stored.assigned_partitions),
             revoking: holdings(&stored.partitions_pending_revocation),
@@ -130,27 +134,27 @@ impl From<CurrentAssignment> for Current {
     }
 }
 
-pub struct Member {
+pub struct ConsumerMember {
     pub metadata: MemberMetadata,
     pub target: Partitions,
-    pub current: Current,
+    pub current: CurrentAssignment,
     session_end: Instant,
-    /// Heartbeats do not keep a member that fails to revoke, or as a classic one to join or to sync.
-    pub(super) action_by: Option<Instant>,
-    /// Whether the last partitions that it has reported are those that it is assigned. Until then each reply repeats
-    /// them: a client that loses a reply does not always ask for everything again.
+    /// Heartbeats do not keep a member that fails to revoke in time or, if it is classic, to join or sync.
+    pub(super) rebalance_deadline: Option<Instant>,
+    /// Whether the member's last reported partitions equal its assignment. Until then every response repeats the
+    /// assignment, because a client that loses a response does not always send a full request.
     pub(super) has_acknowledged: bool,
     memory: Charge,
 }
 
-impl Member {
-    pub(super) fn new(account: &Account) -> Self {
+impl ConsumerMember {
+    pub(super) fn new(account: &MemoryAccount) -> Self {
         Self {
             metadata: Self::blank_metadata(),
             target: Partitions::new(),
-            current: Current::default(),
+            current: CurrentAssignment::default(),
             session_end: Instant::default(),
-            action_by: None,
+            rebalance_deadline: None,
             has_acknowledged: false,
             memory: account.charge(0),
         }
@@ -160,37 +164,37 @@ impl Member {
         MemberMetadata { classic: None, ..Default::default() }
     }
 
-    pub(super) fn weigh(&mut self, account: &Account, id: &str) {
+    pub(super) fn recharge(&mut self, account: &MemoryAccount, id: &str) {
         let partitions = self.target.len() + 2 * (self.current.assigned.len() + self.current.revoking.len());
         let names = self.metadata.subscribed_topic_names.len();
         let fixed = MEMBER_BYTES + NAME_BYTES * names + PARTITION_BYTES * partitions;
         self.memory = account.charge(fixed + 2 * (id.len() + metadata_bytes(&self.metadata)));
     }
 
-    /// Whether it speaks the classic protocol.
+    /// Whether the member uses the classic protocol.
     pub fn is_classic(&self) -> bool {
         self.metadata.classic.is_some()
     }
 
-    pub(super) fn renew_session(&mut self, step: &mut Step<'_>) {
+    pub(super) fn renew_session(&mut self, op: &mut GroupOp<'_>) {
         let own = self.metadata.classic.as_ref().map(|classic| millis(classic.session_timeout_ms));
-        self.session_end = step.deadline(own.unwrap_or(step.config.consumer.session_timeout));
+        self.session_end = op.deadline(own.unwrap_or(op.config.consumer.session_timeout));
     }
 
-    /// Gives the member its rebalance timeout, unless that is running already.
-    pub(super) fn demand_action(&mut self, step: &mut Step<'_>) {
-        self.action_by.get_or_insert_with(|| step.deadline(millis(self.metadata.rebalance_timeout_ms)));
+    /// Starts the member's rebalance timeout, unless it is already running.
+    pub(super) fn start_rebalance_timer(&mut self, op: &mut GroupOp<'_>) {
+        self.rebalance_deadline.get_or_insert_with(|| op.deadline(millis(self.metadata.rebalance_timeout_ms)));
     }
 
     pub(super) fn deadline(&self) -> Instant {
-        self.action_by.map_or(self.session_end, |action_by| action_by.min(self.session_end))
+        self.rebalance_deadline.map_or(self.session_end, |rebalance_deadline| rebalance_deadline.min(self.session_end))
     }
 
-    pub(super) fn check_epoch(&self, epoch: i32) -> Result<(), Refusal> {
+    pub(super) fn check_epoch(&self, epoch: i32) -> Result<(), GroupError> {
         match epoch == self.current.epoch {
             true => Ok(()),
-            false if self.is_classic() => Err(Refusal::IllegalGeneration),
-            false => Err(Refusal::StaleEpoch),
+            false if self.is_classic() => Err(GroupError::IllegalGeneration),
+            false => Err(GroupError::StaleEpoch),
         }
     }
 
@@ -220,7 +224,7 @@ impl Member {
     }
 }
 
-/// The empty expression is how a member takes its last one back.
+/// A member unsubscribes from its regular expression by sending an empty one.
 pub(super) fn pattern_of(metadata: &MemberMetadata) -> Option<&String> {
     metadata.subscribed_topic_regex.as_ref().filter(|pattern| !pattern.is_empty())
 }
@@ -229,7 +233,7 @@ pub(super) fn names_bytes(names: &[String]) -> usize {
     names.iter().map(|name| NAME_BYTES + name.len()).sum()
 }
 
-/// The bytes of its strings, which is about the size of its record.
+/// The total size of the strings, which approximates the size of the record.
 pub(super) fn metadata_bytes(metadata: &MemberMetadata) -> usize {
     let MemberMetadata { instance_id, rack_id, subscribed_topic_regex: pattern, client_id, .. } = metadata;
     let strings = metadata.subscribed_topic_names.iter().chain(instance_id).chain(rack_id).chain(pattern);

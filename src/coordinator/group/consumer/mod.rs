@@ -1,7 +1,9 @@
-//! KIP-848 groups: the broker assigns, and each member moves towards its target at its own pace.
+//! KIP-848 consumer groups: the broker computes the assignment, and each member reconciles towards its target
+//! independently.
 //!
-//! Any change of members, subscriptions or topics raises the group's epoch. A target assignment is computed for that
-//! epoch. A member enters it once it has given up what it loses, and gets a partition once nobody else holds it.
+//! Any change of members, subscriptions or topics bumps the group epoch, and a target assignment is computed for that
+//! epoch. A member advances to it once it has revoked the partitions that it loses, and gets a partition once no other
+//! member holds it.
 
 mod heartbeat;
 mod legacy;
@@ -13,11 +15,11 @@ use std::sync::Weak;
 
 pub use self::heartbeat::{check_heartbeat, check_upgrade};
 pub use self::legacy::partitions_by_name;
-use self::member::Progress;
-pub use self::member::{Current, Member, Partitions, sorted, stored_target};
-use super::change::ConsumerChange;
-use super::step::Account;
-use super::{Change, Refusal, Step};
+use self::member::MemberState;
+pub use self::member::{ConsumerMember, CurrentAssignment, Partitions, sorted, stored_target};
+use super::operation::MemoryAccount;
+use super::record::ConsumerGroupRecord;
+use super::{GroupError, GroupOp, GroupRecord};
 use crate::cluster::metadata::Image;
 use crate::host::Charge;
 use crate::model::{Map, PartitionId, Set};
@@ -26,17 +28,17 @@ use crate::protocol::wire::group::offset_commit::OffsetCommitRequest;
 use crate::protocol::wire::group::records::{ConsumerGroupMetadata, MemberMetadata, TargetAssignmentMetadata};
 
 /// The topics that a regular expression matches.
-struct Matches {
+struct ResolvedPattern {
     topics: Vec<String>,
-    /// The image and the version of the rights that they were last checked against.
-    seen: (Weak<Image>, u64),
+    /// The image and the authorization version that the topics were last checked against.
+    checked_against: (Weak<Image>, u64),
     _memory: Charge,
 }
 
-/// How many members have each thing.
-struct Tally<K>(Map<K, usize>);
+/// The number of members that have each key.
+struct RefCounts<K>(Map<K, usize>);
 
-impl<K: Clone + Eq + std::hash::Hash> Tally<K> {
+impl<K: Clone + Eq + std::hash::Hash> RefCounts<K> {
     fn count<'a>(&mut self, keys: impl IntoIterator<Item = &'a K>, change: isize)
     where
         K: 'a,
@@ -51,34 +53,34 @@ impl<K: Clone + Eq + std::hash::Hash> Tally<K> {
     }
 }
 
-pub struct Consumer {
+pub struct ConsumerGroup {
     metadata: ConsumerGroupMetadata,
     target: TargetAssignmentMetadata,
-    members: Map<String, Member>,
-    matches: Map<String, Matches>,
-    // These follow from `members`.
+    members: Map<String, ConsumerMember>,
+    matches: Map<String, ResolvedPattern>,
+    // These are derived from `members`.
     instances: Map<String, String>,
-    names: Tally<String>,
-    patterns: Tally<String>,
-    /// A partition can have two holders while a compacted log is replayed, or if a classic leader has erred.
-    holders: Tally<PartitionId>,
+    names: RefCounts<String>,
+    patterns: RefCounts<String>,
+    /// A partition can have two holders while a compacted log is replayed, or if a classic leader assigned it twice.
+    holders: RefCounts<PartitionId>,
     /// The last image that `metadata` was checked against.
-    seen: Weak<Image>,
-    account: Account,
+    checked_against: Weak<Image>,
+    account: MemoryAccount,
 }
 
-impl Consumer {
-    pub fn new(account: Account) -> Self {
+impl ConsumerGroup {
+    pub fn new(account: MemoryAccount) -> Self {
         Self {
             metadata: ConsumerGroupMetadata::default(),
             target: TargetAssignmentMetadata::default(),
             members: Map::default(),
             matches: Map::default(),
             instances: Map::default(),
-            names: Tally(Map::default()),
-            patterns: Tally(Map::default()),
-            holders: Tally(Map::default()),
-            seen: Weak::new(),
+            names: RefCounts(Map::default()),
+            patterns: RefCounts(Map::default()),
+            holders: RefCounts(Map::default()),
+            checked_against: Weak::new(),
             account,
         }
     }
@@ -88,10 +90,10 @@ impl Consumer {
     }
 
     pub fn is_all_classic(&self) -> bool {
-        !self.is_empty() && self.members.values().all(Member::is_classic)
+        !self.is_empty() && self.members.values().all(ConsumerMember::is_classic)
     }
 
-    pub fn members(&self) -> impl ExactSizeIterator<Item = (&String, &Member)> {
+    pub fn members(&self) -> impl ExactSizeIterator<Item = (&String, &ConsumerMember)> {
         self.members.iter()
     }
 
@@ -103,46 +105,50 @@ impl Consumer {
         self.names.0.keys().chain(self.matches.values().flat_map(|matches| &matches.topics)).collect()
     }
 
-    fn write(&mut self, step: &mut Step<'_>, change: ConsumerChange) {
-        step.log(&Change::Consumer(change.clone()));
+    fn write(&mut self, op: &mut GroupOp<'_>, change: ConsumerGroupRecord) {
+        op.log(&GroupRecord::Consumer(change.clone()));
         self.replay(change);
     }
 
     /// After compaction any of a member's records may come first. The tombstone of its metadata is always its last.
-    pub fn replay(&mut self, change: ConsumerChange) {
+    pub fn replay(&mut self, change: ConsumerGroupRecord) {
         let is_tombstone = change.is_tombstone();
         match change {
-            ConsumerChange::Epoch(value) => self.metadata = value.unwrap_or_default(),
-            ConsumerChange::TargetEpoch(value) => self.target = value.unwrap_or_default(),
-            ConsumerChange::Pattern(pattern, None) => _ = self.matches.swap_remove(&pattern),
-            ConsumerChange::Pattern(pattern, Some(value)) => {
+            ConsumerGroupRecord::Epoch(value) => self.metadata = value.unwrap_or_default(),
+            ConsumerGroupRecord::TargetEpoch(value) => self.target = value.unwrap_or_default(),
+            ConsumerGroupRecord::Pattern(pattern, None) => _ = self.matches.swap_remove(&pattern),
+            ConsumerGroupRecord::Pattern(pattern, Some(value)) => {
                 let memory = self.account.charge(pattern.len() + member::names_bytes(&value.topics));
-                self.matches
-                    .insert(pattern, Matches { topics: value.topics, seen: Default::default(), _memory: memory });
+                self.matches.insert(
+                    pattern,
+                    ResolvedPattern { topics: value.topics, checked_against: Default::default(), _memory: memory },
+                );
             }
-            ConsumerChange::Member(id, _) | ConsumerChange::Target(id, _) | ConsumerChange::Current(id, _)
+            ConsumerGroupRecord::Member(id, _)
+            | ConsumerGroupRecord::Target(id, _)
+            | ConsumerGroupRecord::Current(id, _)
                 if is_tombstone && !self.members.contains_key(&id) => {}
-            ConsumerChange::Member(id, Some(metadata)) => self.replay_metadata(&id, metadata),
-            ConsumerChange::Member(id, None) => {
-                self.replay_current(&id, Current::default());
-                self.replay_metadata(&id, Member::blank_metadata());
+            ConsumerGroupRecord::Member(id, Some(metadata)) => self.replay_metadata(&id, metadata),
+            ConsumerGroupRecord::Member(id, None) => {
+                self.replay_current(&id, CurrentAssignment::default());
+                self.replay_metadata(&id, ConsumerMember::blank_metadata());
                 self.members.swap_remove(&id);
             }
-            ConsumerChange::Target(id, value) => {
+            ConsumerGroupRecord::Target(id, value) => {
                 let target = member::partitions_of(value.iter().flat_map(|value| &value.topic_partitions));
                 self.edit(&id, |member| member.target = target);
             }
-            ConsumerChange::Current(id, value) => {
-                self.replay_current(&id, value.map(Current::from).unwrap_or_default())
+            ConsumerGroupRecord::Current(id, value) => {
+                self.replay_current(&id, value.map(CurrentAssignment::from).unwrap_or_default())
             }
         }
     }
 
-    fn edit<T>(&mut self, id: &str, edit: impl FnOnce(&mut Member) -> T) -> T {
-        let member = self.members.entry(id.into()).or_insert_with(|| Member::new(&self.account));
-        let outcome = edit(member);
-        member.weigh(&self.account, id);
-        outcome
+    fn edit<T>(&mut self, id: &str, edit: impl FnOnce(&mut ConsumerMember) -> T) -> T {
+        let member = self.members.entry(id.into()).or_insert_with(|| ConsumerMember::new(&self.account));
+        let result = edit(member);
+        member.recharge(&self.account, id);
+        result
     }
 
     fn replay_metadata(&mut self, id: &str, metadata: MemberMetadata) {
@@ -159,65 +165,65 @@ impl Consumer {
         self.instances.extend(new.instance_id.clone().map(|instance| (instance, id.into())));
     }
 
-    fn replay_current(&mut self, id: &str, current: Current) {
+    fn replay_current(&mut self, id: &str, current: CurrentAssignment) {
         self.holders.count(current.held(), 1);
         let old = self.edit(id, |member| std::mem::replace(&mut member.current, current));
         self.holders.count(old.held(), -1);
     }
 
     /// The records that remove the whole group.
-    pub fn tombstones(&self) -> impl Iterator<Item = ConsumerChange> {
-        let patterns = self.matches.keys().map(|pattern| ConsumerChange::Pattern(pattern.clone(), None));
+    pub fn tombstones(&self) -> impl Iterator<Item = ConsumerGroupRecord> {
+        let patterns = self.matches.keys().map(|pattern| ConsumerGroupRecord::Pattern(pattern.clone(), None));
         let members = self.members.keys().flat_map(|id| member_tombstones(id));
-        members.chain(patterns).chain([ConsumerChange::TargetEpoch(None), ConsumerChange::Epoch(None)])
+        members.chain(patterns).chain([ConsumerGroupRecord::TargetEpoch(None), ConsumerGroupRecord::Epoch(None)])
     }
 
-    /// The caller raises the epoch.
-    fn remove(&mut self, step: &mut Step<'_>, id: &str) {
-        member_tombstones(id).into_iter().for_each(|tombstone| self.write(step, tombstone));
+    /// The caller must bump the group epoch.
+    fn remove(&mut self, op: &mut GroupOp<'_>, id: &str) {
+        member_tombstones(id).into_iter().for_each(|tombstone| self.write(op, tombstone));
     }
 
-    pub fn resume(&mut self, step: &mut Step<'_>) {
+    pub fn resume(&mut self, op: &mut GroupOp<'_>) {
         for member in self.members.values_mut() {
-            member.renew_session(step);
-            if member.current.progress == Progress::Revoking {
-                member.demand_action(step);
+            member.renew_session(op);
+            if member.current.state == MemberState::UnrevokedPartitions {
+                member.start_rebalance_timer(op);
             }
         }
     }
 
-    pub fn on_alarm(&mut self, step: &mut Step<'_>) {
-        let late = self.members.iter().filter(|(_, member)| member.deadline() <= step.now());
+    pub fn on_timer(&mut self, op: &mut GroupOp<'_>) {
+        let late = self.members.iter().filter(|(_, member)| member.deadline() <= op.now());
         let late: Vec<_> = late.map(|(id, _)| id.clone()).collect();
         for id in &late {
-            tracing::info!("the group {:.200} removes {id:.200}, which has timed out", step.group_id);
-            self.remove(step, id);
+            tracing::info!("the group {:.200} removes {id:.200}, which has timed out", op.group_id);
+            self.remove(op, id);
         }
-        self.members.values().for_each(|member| step.wake_at(member.deadline()));
+        self.members.values().for_each(|member| op.wake_at(member.deadline()));
         if !late.is_empty() {
-            self.review(step, true);
+            self.maybe_bump_epoch(op, true);
         }
     }
 
-    fn member(&mut self, id: &str, instance: Option<&str>) -> Result<&mut Member, Refusal> {
+    fn member(&mut self, id: &str, instance: Option<&str>) -> Result<&mut ConsumerMember, GroupError> {
         if let Some(instance) = instance
-            && self.instances.get(instance).ok_or(Refusal::UnknownMember)? != id
+            && self.instances.get(instance).ok_or(GroupError::UnknownMember)? != id
         {
-            return Err(Refusal::FencedInstance);
+            return Err(GroupError::FencedInstance);
         }
-        self.members.get_mut(id).ok_or(Refusal::UnknownMember)
+        self.members.get_mut(id).ok_or(GroupError::UnknownMember)
     }
 
-    /// An older epoch will do for partitions that the member has held ever since (KIP-1251).
-    pub fn check_committer(
+    /// An older epoch is accepted for partitions that the member has held since then (KIP-1251).
+    pub fn validate_commit(
         &mut self,
         request: &OffsetCommitRequest,
         knows_epochs: bool,
         mut partitions: impl Iterator<Item = PartitionId>,
-    ) -> Result<(), Refusal> {
-        let member = self.members.get(&request.member_id).ok_or(Refusal::UnknownMember)?;
+    ) -> Result<(), GroupError> {
+        let member = self.members.get(&request.member_id).ok_or(GroupError::UnknownMember)?;
         if !member.is_classic() && !knows_epochs {
-            return Err(Refusal::UnsupportedVersion("a member of a consumer group needs version 9 of OffsetCommit"));
+            return Err(GroupError::UnsupportedVersion("a member of a consumer group needs version 9 of OffsetCommit"));
         }
         let (epoch, current) = (request.generation_id_or_member_epoch, &member.current);
         let has_held = |partition| current.held_since(partition).is_some_and(|since| since <= epoch);
@@ -227,11 +233,11 @@ impl Consumer {
         member.check_epoch(epoch)
     }
 
-    pub fn check_fetcher(&self, id: Option<&str>, epoch: i32) -> Result<(), Refusal> {
+    pub fn validate_fetch(&self, id: Option<&str>, epoch: i32) -> Result<(), GroupError> {
         if id.is_none() && epoch < 0 {
             return Ok(());
         }
-        self.members.get(id.unwrap_or_default()).ok_or(Refusal::UnknownMember)?.check_epoch(epoch)
+        self.members.get(id.unwrap_or_default()).ok_or(GroupError::UnknownMember)?.check_epoch(epoch)
     }
 
     pub fn state(&self) -> &'static str {
@@ -239,29 +245,29 @@ impl Consumer {
             "Empty"
         } else if self.metadata.epoch > self.target_epoch() {
             "Assigning"
-        } else if self.members.values().all(|member| member.current.is_settled_in(self.target_epoch())) {
+        } else if self.members.values().all(|member| member.current.is_stable_in(self.target_epoch())) {
             "Stable"
         } else {
             "Reconciling"
         }
     }
 
-    pub fn describe(&self, step: &Step<'_>) -> DescribedGroup {
+    pub fn describe(&self, op: &GroupOp<'_>) -> DescribedGroup {
         DescribedGroup {
             group_state: self.state().into(),
             group_epoch: self.metadata.epoch,
             assignment_epoch: self.target_epoch(),
-            assignor_name: self.elected_assignor(step).name().into(),
-            members: self.members().map(|(id, member)| member.describe(id, &step.turn.image)).collect(),
+            assignor_name: self.elected_assignor(op).name().into(),
+            members: self.members().map(|(id, member)| member.describe(id, &op.inner.image)).collect(),
             ..Default::default()
         }
     }
 }
 
-fn member_tombstones(id: &str) -> [ConsumerChange; 3] {
+fn member_tombstones(id: &str) -> [ConsumerGroupRecord; 3] {
     [
-        ConsumerChange::Current(id.into(), None),
-        ConsumerChange::Target(id.into(), None),
-        ConsumerChange::Member(id.into(), None),
+        ConsumerGroupRecord::Current(id.into(), None),
+        ConsumerGroupRecord::Target(id.into(), None),
+        ConsumerGroupRecord::Member(id.into(), None),
     ]
 }

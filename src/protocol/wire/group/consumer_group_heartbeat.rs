@@ -1,11 +1,11 @@
-//! ConsumerGroupHeartbeat: all that a member of a KIP-848 group says and is told. Null means "as before".
+//! ConsumerGroupHeartbeat: the only request of a KIP-848 group's member. Null means "unchanged".
 
 use std::ops::RangeInclusive;
 
 use crate::model::Uuid;
 use crate::protocol::wire::{Request, message};
 
-/// In the place of a member's epoch.
+/// A special value of the member epoch.
 pub const LEAVING: i32 = -1;
 
 impl Request for ConsumerGroupHeartbeatRequest {

@@ -1,4 +1,4 @@
-//! What the members of a classic group of the type `consumer` put into its opaque bytes.
+//! The subscription and assignment formats of classic groups with the protocol type `consumer`.
 
 use bytes::Bytes;
 

@@ -1,4 +1,4 @@
-//! JoinGroup: a classic member asks for a place in the next generation.
+//! JoinGroup: a classic member joins the next generation.
 
 use std::ops::RangeInclusive;
 

@@ -1,4 +1,4 @@
-//! The messages of consumer groups, and the values that travel inside them or lie in `__consumer_offsets`.
+//! The messages of consumer groups, and the values that they carry or that are stored in `__consumer_offsets`.
 
 pub mod consumer_group_describe;
 pub mod consumer_group_heartbeat;
@@ -19,7 +19,7 @@ use bytes::Bytes;
 
 use super::{DecodeError, Reader, Wire, Writer};
 
-/// A value that is written behind its version, outside any frame.
+/// A value that is prefixed with its version, outside any frame.
 pub trait Versioned: Wire {
     const FIRST_FLEXIBLE: i16 = i16::MAX;
 

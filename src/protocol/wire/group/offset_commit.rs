@@ -1,4 +1,4 @@
-//! OffsetCommit: stores a group's positions.
+//! OffsetCommit: stores a group's offsets.
 
 use std::ops::RangeInclusive;
 

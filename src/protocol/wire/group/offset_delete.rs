@@ -1,4 +1,4 @@
-//! OffsetDelete: forgets some of a group's positions.
+//! OffsetDelete: deletes some of a group's offsets.
 
 use std::ops::RangeInclusive;
 

@@ -1,4 +1,4 @@
-//! OffsetFetch: the committed positions of one group, or from version 8 of several.
+//! OffsetFetch: the committed offsets of one group, or from version 8 of several.
 
 use std::ops::RangeInclusive;
 

@@ -26,7 +26,7 @@ flexible_from! {
     MemberMetadata: 0,
     TargetAssignmentMetadata: 0,
     TargetAssignment: 0,
-    CurrentAssignment: 0,
+    CurrentMemberAssignment: 0,
     RegularExpression: 0,
 }
 
@@ -93,7 +93,7 @@ message! {
         subscribed_topic_regex: Option<String>,
         rebalance_timeout_ms: i32 = -1,
         server_assignor: Option<String>,
-        /// Kafka takes an absent tag for an empty struct, so null is spelt out.
+        /// Kafka reads an absent tag as an empty struct, so null is written explicitly.
         classic: Option<ClassicMemberMetadata> [..] tag 0 = Some(ClassicMemberMetadata::default()),
     }
 
@@ -111,7 +111,7 @@ message! {
         topic_partitions: Vec<TopicPartitions>,
     }
 
-    pub struct CurrentAssignment {
+    pub struct CurrentMemberAssignment {
         member_epoch: i32,
         previous_member_epoch: i32,
         state: i8,

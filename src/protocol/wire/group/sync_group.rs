@@ -1,4 +1,4 @@
-//! SyncGroup: a classic group's leader hands in the assignments, and each member collects its own.
+//! SyncGroup: a classic group's leader submits the assignments, and each member fetches its own.
 
 use std::ops::RangeInclusive;
 

@@ -1,4 +1,4 @@
-//! EndTxn: commits or aborts. Version 5 is the second protocol's, and raises the producer's epoch.
+//! EndTxn: commits or aborts. Version 5 belongs to transaction version 2 (KIP-890), and bumps the producer's epoch.
 
 use std::ops::RangeInclusive;
 

@@ -1,4 +1,5 @@
-//! TxnOffsetCommit: stores a group's positions inside a transaction. From version 5 it is the second protocol's.
+//! TxnOffsetCommit: stores a group's offsets inside a transaction. From version 5 it belongs to transaction version 2
+//! (KIP-890).
 
 use std::ops::RangeInclusive;
 

@@ -1,4 +1,4 @@
-//! The audit's file, and the older ones behind it: `NAME.1` is the newest of those.
+//! The audit file and its rotation. `NAME.1` is the newest rotated file.
 
 use std::fmt;
 use std::fs::{self, File};
@@ -10,7 +10,7 @@ use crate::config::RangerAudit;
 
 const WRITE_BYTES: usize = 1 << 20;
 
-/// It is opened for each summary, so that others may move it away.
+/// The file is reopened for each summary, so that external tools may rotate it.
 pub struct AuditFile(RangerAudit);
 
 impl AuditFile {
@@ -21,11 +21,11 @@ impl AuditFile {
         Ok(file)
     }
 
-    /// Each write holds whole lines, so that a reader never meets half of one.
+    /// Each write holds whole lines, so that a reader never sees half of one.
     pub fn append(&self, lines: impl Iterator<Item = Vec<u8>>) -> io::Result<()> {
         let (mut file, mut pending) = (self.current()?, Vec::new());
         let mut len = file.metadata()?.len();
-        // A link or a device, such as the standard output, is neither rotated nor synced.
+        // A symbolic link or a device, such as stdout, is neither rotated nor fsynced.
         let is_regular = self.0.file.symlink_metadata()?.is_file();
         for line in lines {
             if is_regular && len > 0 && len + line.len() as u64 > self.0.file_bytes_max {
@@ -69,7 +69,7 @@ impl fmt::Display for AuditFile {
     }
 }
 
-/// A write that fails halfway is taken back.
+/// A partial write is undone by truncating the file.
 fn write(mut file: &File, pending: &mut Vec<u8>) -> io::Result<()> {
     let len = file.metadata()?.len();
     file.write_all(&std::mem::take(pending)).inspect_err(|_| _ = file.set_len(len))

@@ -1,7 +1,7 @@
-//! Counts decisions on the shards, and writes their summaries elsewhere.
+//! Ranger's audit log: counts decisions on the shards, and writes summaries on another thread.
 //!
-//! A verdict has a counter that only its connection raises. Raising it from zero puts it in a queue, and the auditor
-//! sets it back when he writes it. So a verdict that is used all the time is queued once for each summary.
+//! Each decision has a counter that only its connection increments. Incrementing it from zero queues it, and the
+//! auditor resets it when it writes it. So a decision in constant use is queued once per summary.
 
 mod file;
 mod record;
@@ -11,34 +11,35 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use self::file::AuditFile;
-use self::record::{Event, Recorder, Summary};
-use super::engine::Decision;
-use super::{RangerError, Whereabouts};
+use self::record::{AuditEvent, AuditSummary, Recorder};
+use super::engine::Evaluation;
+use super::{ProcessInfo, RangerError};
 use crate::config::{RangerAudit, RangerConfig};
 use crate::model::{Map, Timestamp};
-use crate::security::Question;
+use crate::security::AccessRequest;
 
-/// Beyond it, decisions are dropped and counted. A summary that has as many is written early.
+/// Beyond this many queued counters, decisions are dropped and counted. A summary that reaches this size is written
+/// early.
 pub(super) const QUEUED_MAX: usize = 1 << 16;
 
-pub struct Queue {
-    /// Nobody ever waits to receive, so sending takes no lock and makes no system call.
-    sender: mpsc::SyncSender<Arc<Tally>>,
+pub struct AuditQueue {
+    /// The receiver never blocks, so sending takes no lock and makes no system call.
+    sender: mpsc::SyncSender<Arc<AuditCounter>>,
     pub(super) dropped: AtomicU64,
 }
 
-pub struct Tally {
-    event: Event,
+pub struct AuditCounter {
+    event: AuditEvent,
     uses: AtomicU64,
-    queue: Arc<Queue>,
+    queue: Arc<AuditQueue>,
 }
 
-impl Tally {
-    pub fn new(queue: &Arc<Queue>, question: &Question<'_>, decision: Decision) -> Arc<Self> {
-        Arc::new(Self { event: Event::new(question, decision), uses: AtomicU64::new(0), queue: queue.clone() })
+impl AuditCounter {
+    pub fn new(queue: &Arc<AuditQueue>, request: &AccessRequest<'_>, decision: Evaluation) -> Arc<Self> {
+        Arc::new(Self { event: AuditEvent::new(request, decision), uses: AtomicU64::new(0), queue: queue.clone() })
     }
 
-    /// With the two counters of its `Arc`.
+    /// Its size, including the two counts of its `Arc`.
     pub fn bytes(&self) -> usize {
         size_of::<(usize, usize, Self)>() + self.event.heap_bytes()
     }
@@ -51,10 +52,10 @@ impl Tally {
 }
 
 pub struct Auditor {
-    queue: Arc<Queue>,
-    queued: mpsc::Receiver<Arc<Tally>>,
-    /// What the next summary holds, oldest first.
-    open: Vec<(Arc<Tally>, Summary)>,
+    queue: Arc<AuditQueue>,
+    queued: mpsc::Receiver<Arc<AuditCounter>>,
+    /// The contents of the next summary, oldest first.
+    open: Vec<(Arc<AuditCounter>, AuditSummary)>,
     interval: Duration,
     written: Timestamp,
     recorder: Recorder,
@@ -65,25 +66,25 @@ impl Auditor {
     pub(super) fn open(
         audit: &RangerAudit,
         config: &RangerConfig,
-        whereabouts: &Whereabouts,
-    ) -> Result<(Arc<Queue>, Self), RangerError> {
+        process: &ProcessInfo,
+    ) -> Result<(Arc<AuditQueue>, Self), RangerError> {
         let (sender, queued) = mpsc::sync_channel(QUEUED_MAX);
-        let queue = Arc::new(Queue { sender, dropped: AtomicU64::new(0) });
+        let queue = Arc::new(AuditQueue { sender, dropped: AtomicU64::new(0) });
         let auditor = Self {
             queue: queue.clone(),
             queued,
             open: Vec::new(),
             interval: audit.summary_interval,
             written: Timestamp::default(),
-            recorder: Recorder::new(config, whereabouts),
+            recorder: Recorder::new(config, process),
             file: AuditFile::open(audit).map_err(|cause| RangerError::Audit(audit.file.clone(), cause))?,
         };
         Ok((queue, auditor))
     }
 
-    /// To be called several times a second: the times in the records are those of these calls.
+    /// Call this several times a second: the records' timestamps are the times of these calls.
     pub fn tick(&mut self, now: Timestamp) {
-        self.gather(now);
+        self.collect(now);
         if self.open.len() >= QUEUED_MAX || now < self.written || now.since(self.written) >= self.interval {
             self.write(now);
         }
@@ -91,15 +92,15 @@ impl Auditor {
 
     /// Writes all that has been counted.
     pub fn finish(mut self, now: Timestamp) {
-        self.gather(now);
+        self.collect(now);
         self.write(now);
     }
 
-    fn gather(&mut self, now: Timestamp) {
+    fn collect(&mut self, now: Timestamp) {
         let new = self.queued.try_iter().take(QUEUED_MAX);
-        self.open.extend(new.map(|tally| (tally, Summary { first: now, last: now, count: 0 })));
-        for (tally, summary) in &mut self.open {
-            let count = tally.uses.load(Ordering::Relaxed);
+        self.open.extend(new.map(|counter| (counter, AuditSummary { first: now, last: now, count: 0 })));
+        for (counter, summary) in &mut self.open {
+            let count = counter.uses.load(Ordering::Relaxed);
             if count != summary.count {
                 (summary.count, summary.last) = (count, now);
             }
@@ -109,10 +110,10 @@ impl Auditor {
     fn write(&mut self, now: Timestamp) {
         self.written = now;
         let open = std::mem::take(&mut self.open);
-        let mut merged = Map::<&Event, Summary>::default();
-        for (tally, summary) in &open {
-            let sum = merged.entry(&tally.event).or_insert(Summary { count: 0, ..*summary });
-            sum.count += tally.uses.swap(0, Ordering::Relaxed);
+        let mut merged = Map::<&AuditEvent, AuditSummary>::default();
+        for (counter, summary) in &open {
+            let sum = merged.entry(&counter.event).or_insert(AuditSummary { count: 0, ..*summary });
+            sum.count += counter.uses.swap(0, Ordering::Relaxed);
             sum.last = sum.last.max(summary.last);
         }
         if !merged.is_empty() {

@@ -1,34 +1,34 @@
-//! A line of the audit, with the fields of Ranger's `AuthzAuditEvent`.
+//! One audit line, with the fields of Ranger's `AuthzAuditEvent`.
 
 use std::net::IpAddr;
 
 use serde::Serialize;
 
-use super::super::Whereabouts;
-use super::super::engine::{Decision, access_type, resource_type};
+use super::super::ProcessInfo;
+use super::super::engine::{Evaluation, access_type, resource_type};
 use crate::config::RangerConfig;
 use crate::model::Timestamp;
-use crate::security::{Operation, Principal, Question, ResourceKind, as_java_writes};
+use crate::security::{AccessRequest, Operation, Principal, ResourceType, java_address_text};
 
-/// A client chooses the name of a resource. A longer one is cut.
+/// Clients choose resource names, so longer ones are truncated.
 const NAME_BYTES_MAX: usize = 1024;
-/// The id of Kafka's definition in Ranger.
+/// The id of Kafka's service definition in Ranger.
 const REPO_TYPE: u8 = 9;
 
-/// Decisions that agree in all of this are summarized in one line.
+/// Decisions that agree in all these fields are summarised in one line.
 #[derive(PartialEq, Eq, Hash)]
-pub struct Event {
+pub struct AuditEvent {
     principal: Principal,
     address: IpAddr,
     operation: Operation,
-    kind: ResourceKind,
+    kind: ResourceType,
     name: Box<str>,
-    decision: Decision,
+    decision: Evaluation,
 }
 
-impl Event {
-    pub fn new(question: &Question<'_>, decision: Decision) -> Self {
-        let Question { principal, address, operation, kind, name } = *question;
+impl AuditEvent {
+    pub fn new(request: &AccessRequest<'_>, decision: Evaluation) -> Self {
+        let AccessRequest { principal, address, operation, kind, name } = *request;
         let name = name[..name.floor_char_boundary(NAME_BYTES_MAX)].into();
         Self { principal: principal.clone(), address, operation, kind, name, decision }
     }
@@ -39,14 +39,14 @@ impl Event {
 }
 
 #[derive(Clone, Copy)]
-pub struct Summary {
+pub struct AuditSummary {
     pub first: Timestamp,
     pub last: Timestamp,
     pub count: u64,
 }
 
 #[derive(Serialize)]
-struct Record<'a> {
+struct AuditRecord<'a> {
     #[serde(rename = "repoType")]
     repo_type: u8,
     repo: &'a str,
@@ -88,27 +88,27 @@ pub struct Recorder {
     cluster_name: String,
     host_name: String,
     /// Written as a UUID.
-    run: String,
+    run_id: String,
     lines: u64,
 }
 
 impl Recorder {
-    pub fn new(config: &RangerConfig, whereabouts: &Whereabouts) -> Self {
-        let hex = format!("{:032x}", whereabouts.run);
+    pub fn new(config: &RangerConfig, process: &ProcessInfo) -> Self {
+        let hex = format!("{:032x}", process.run_id);
         Self {
             service: config.service.clone(),
             cluster_name: config.cluster_name.clone(),
-            host_name: whereabouts.host_name.clone(),
-            run: [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"),
+            host_name: process.host_name.clone(),
+            run_id: [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"),
             lines: 0,
         }
     }
 
-    pub fn line(&mut self, event: &Event, summary: &Summary) -> Vec<u8> {
+    pub fn line(&mut self, event: &AuditEvent, summary: &AuditSummary) -> Vec<u8> {
         let (decision, access) = (&event.decision, access_type(event.operation));
         let time = jiff::Timestamp::from_millisecond(summary.first.0).unwrap_or_default();
         let (policy, policy_version) = decision.policy.unwrap_or((-1, None));
-        let record = Record {
+        let record = AuditRecord {
             repo_type: REPO_TYPE,
             repo: &self.service,
             user: event.principal.name(),
@@ -122,11 +122,11 @@ impl Recorder {
             policy,
             policy_version,
             enforcer: "ranger-acl",
-            address: as_java_writes(event.address),
+            address: java_address_text(event.address),
             data: &event.name,
             host: &self.host_name,
             log_type: "RangerAudit",
-            id: format!("{}-{}", self.run, self.lines),
+            id: format!("{}-{}", self.run_id, self.lines),
             seq_num: self.lines,
             event_count: summary.count,
             event_dur_ms: summary.last.since(summary.first).as_millis(),

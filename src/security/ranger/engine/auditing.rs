@@ -1,34 +1,39 @@
 //! Which decisions are audited.
 
 use super::super::download::{AuditFilter, ServicePolicies};
-use super::definition::{Definition, Operations};
+use super::definition::{Operations, ServiceDefinition};
 use super::matcher::Matcher;
-use super::people::People;
+use super::principals::PrincipalSet;
 use super::truth::Truth;
-use super::{Local, Request, with_service_list};
-use crate::security::{Operation, ResourceKind};
+use super::{LocalSettings, PolicyRequest, with_service_list};
+use crate::security::{Operation, ResourceType};
 
 const FILTERS: &str = "ranger.plugin.audit.filters";
 
 pub struct Auditing {
-    /// `None` leaves it to the policies.
+    /// `None` lets each policy decide.
     mode: Option<bool>,
-    excluded: People,
+    excluded: PrincipalSet,
     filters: Vec<Filter>,
 }
 
-/// Each `None` matches everything.
+/// A field that is `None` matches everything.
 struct Filter {
     is_allowed: Option<bool>,
-    resources: Option<Vec<(ResourceKind, Matcher)>>,
-    people: Option<People>,
+    resources: Option<Vec<(ResourceType, Matcher)>>,
+    principals: Option<PrincipalSet>,
     actions: Option<Operations>,
     accesses: Option<Operations>,
     is_audited: bool,
 }
 
 impl Auditing {
-    pub fn new(given: &ServicePolicies, definition: &Definition, local: &Local, warnings: &mut Vec<String>) -> Self {
+    pub fn new(
+        given: &ServicePolicies,
+        definition: &ServiceDefinition,
+        local: &LocalSettings,
+        warnings: &mut Vec<String>,
+    ) -> Self {
         let list = |ours, what| with_service_list(ours, given, &format!("ranger.plugin.audit.exclude.{what}"));
         let text = given.service_config.text(FILTERS).filter(|text| !text.trim().is_empty()).unwrap_or("[]");
         let filters = serde_json::from_str(text).or_else(|_| serde_json::from_str(&text.replace('\'', "\"")));
@@ -40,32 +45,32 @@ impl Auditing {
             mode: [("audit-all", true), ("audit-none", false)]
                 .into_iter()
                 .find_map(|(mode, is_audited)| given.audit_mode.eq_ignore_ascii_case(mode).then_some(is_audited)),
-            excluded: People::new(
-                &list(&local.people.unaudited_users, "users"),
-                &list(&local.people.unaudited_groups, "groups"),
-                &list(&local.people.unaudited_roles, "roles"),
+            excluded: PrincipalSet::new(
+                &list(&local.principals.unaudited_users, "users"),
+                &list(&local.principals.unaudited_groups, "groups"),
+                &list(&local.principals.unaudited_roles, "roles"),
             ),
             filters: filters.iter().filter_map(|filter| Filter::new(filter, definition)).collect(),
         }
     }
 
-    pub fn covers(&self, request: &Request<'_>, is_allowed: bool, by_policies: bool) -> bool {
-        // Whoever creates a topic is first tried on the cluster, so that refusal says nothing.
-        if !is_allowed
-            && (request.question.operation, request.question.kind) == (Operation::Create, ResourceKind::Cluster)
+    pub fn covers(&self, request: &PolicyRequest<'_>, is_allowed: bool, by_policies: bool) -> bool {
+        // Topic creation is first authorized on the cluster and then on the topic, so that first denial is not worth
+        // auditing.
+        if !is_allowed && (request.access.operation, request.access.kind) == (Operation::Create, ResourceType::Cluster)
         {
             return false;
         }
         match self.filters.iter().find(|filter| filter.matches(request, is_allowed)) {
             Some(filter) => filter.is_audited,
-            None => self.mode.unwrap_or(by_policies) && self.excluded.include(&request.person) != Truth::Yes,
+            None => self.mode.unwrap_or(by_policies) && self.excluded.include(&request.subject) != Truth::Yes,
         }
     }
 }
 
 impl Filter {
-    /// `None` for one that changes nothing. No result is left undetermined in Kafka.
-    fn new(given: &AuditFilter, definition: &Definition) -> Option<Self> {
+    /// Returns `None` for a filter without effect. In Kafka no access result is ever undetermined.
+    fn new(given: &AuditFilter, definition: &ServiceDefinition) -> Option<Self> {
         let is_allowed = match given.access_result.as_deref() {
             None => None,
             Some("ALLOWED") => Some(true),
@@ -78,20 +83,21 @@ impl Filter {
         Some(Self {
             is_allowed,
             resources: (!given.resources.is_empty()).then(|| definition.matchers(&given.resources).collect()),
-            people: Some(People::new(&given.users, &given.groups, &given.roles)).filter(|people| !people.is_empty()),
+            principals: Some(PrincipalSet::new(&given.users, &given.groups, &given.roles))
+                .filter(|principals| !principals.is_empty()),
             actions: operations(&given.actions, &Operations::named),
             accesses: operations(&given.access_types, &|name| definition.operations(name).unwrap_or_default()),
             is_audited: given.is_audited?,
         })
     }
 
-    fn matches(&self, request: &Request<'_>, is_allowed: bool) -> bool {
-        let is_meant = |(kind, matcher): &(ResourceKind, Matcher)| {
-            *kind == request.question.kind && matcher.matches(&request.name) == Truth::Yes
+    fn matches(&self, request: &PolicyRequest<'_>, is_allowed: bool) -> bool {
+        let is_meant = |(kind, matcher): &(ResourceType, Matcher)| {
+            *kind == request.access.kind && matcher.matches(&request.name) == Truth::Yes
         };
         self.is_allowed.is_none_or(|wanted| wanted == is_allowed)
-            && [self.actions, self.accesses].into_iter().flatten().all(|set| set.has(request.question.operation))
-            && self.people.as_ref().is_none_or(|people| people.include(&request.person) == Truth::Yes)
+            && [self.actions, self.accesses].into_iter().flatten().all(|set| set.has(request.access.operation))
+            && self.principals.as_ref().is_none_or(|principals| principals.include(&request.subject) == Truth::Yes)
             && self.resources.as_ref().is_none_or(|resources| resources.iter().any(is_meant))
     }
 }

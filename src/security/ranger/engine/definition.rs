@@ -1,13 +1,13 @@
-//! Ranger's words for Kafka's operations and resources, and what a service's definition makes of them.
+//! Ranger's names for Kafka's operations and resource types, and the service definition that gives them meaning.
 
 use std::ops::{BitOr, Index, IndexMut};
 
 use super::super::download::{AccessDef, Options, Resources, ServiceDef};
 use super::matcher::{Matcher, Syntax};
 use crate::model::Map;
-use crate::security::{Operation, ResourceKind};
+use crate::security::{Operation, ResourceType};
 
-/// Each access type that is ever asked for, with the category and the implication that Ranger ships it with.
+/// Each access type that ringmill checks, with its category and implied operation in Ranger's stock definition.
 const ACCESS_TYPES: [(Operation, &str, &str, Option<Operation>); 10] = [
     (Operation::Read, "consume", "read", Some(Operation::Describe)),
     (Operation::Write, "publish", "update", Some(Operation::Describe)),
@@ -21,39 +21,39 @@ const ACCESS_TYPES: [(Operation, &str, &str, Option<Operation>); 10] = [
     (Operation::IdempotentWrite, "idempotent_write", "update", None),
 ];
 
-const KINDS: [ResourceKind; 4] =
-    [ResourceKind::Topic, ResourceKind::Group, ResourceKind::Cluster, ResourceKind::TransactionalId];
+const KINDS: [ResourceType; 4] =
+    [ResourceType::Topic, ResourceType::Group, ResourceType::Cluster, ResourceType::TransactionalId];
 
 pub fn access_type(operation: Operation) -> &'static str {
     ACCESS_TYPES.iter().find(|(known, ..)| *known == operation).expect("every operation is listed").1
 }
 
-pub fn resource_type(kind: ResourceKind) -> &'static str {
+pub fn resource_type(kind: ResourceType) -> &'static str {
     match kind {
-        ResourceKind::Topic => "topic",
-        ResourceKind::Group => "consumergroup",
-        ResourceKind::Cluster => "cluster",
-        ResourceKind::TransactionalId => "transactionalid",
+        ResourceType::Topic => "topic",
+        ResourceType::Group => "consumergroup",
+        ResourceType::Cluster => "cluster",
+        ResourceType::TransactionalId => "transactionalid",
     }
 }
 
-pub fn kind_of(resource: &str) -> Option<ResourceKind> {
+pub fn kind_of(resource: &str) -> Option<ResourceType> {
     KINDS.into_iter().find(|kind| resource_type(*kind) == resource)
 }
 
 #[derive(Default)]
-pub struct PerKind<T>([T; KINDS.len()]);
+pub struct PerResourceType<T>([T; KINDS.len()]);
 
-impl<T> Index<ResourceKind> for PerKind<T> {
+impl<T> Index<ResourceType> for PerResourceType<T> {
     type Output = T;
 
-    fn index(&self, kind: ResourceKind) -> &T {
+    fn index(&self, kind: ResourceType) -> &T {
         &self.0[kind as usize - KINDS[0] as usize]
     }
 }
 
-impl<T> IndexMut<ResourceKind> for PerKind<T> {
-    fn index_mut(&mut self, kind: ResourceKind) -> &mut T {
+impl<T> IndexMut<ResourceType> for PerResourceType<T> {
+    fn index_mut(&mut self, kind: ResourceType) -> &mut T {
         &mut self.0[kind as usize - KINDS[0] as usize]
     }
 }
@@ -68,7 +68,7 @@ impl Operations {
         Self(1 << operation as u16)
     }
 
-    /// Without what the access type implies.
+    /// The operation with this access type, without those that it implies.
     pub fn named(name: &str) -> Self {
         ACCESS_TYPES.iter().filter(|known| known.1.eq_ignore_ascii_case(name)).map(|known| Self::of(known.0)).collect()
     }
@@ -92,18 +92,18 @@ impl FromIterator<Self> for Operations {
     }
 }
 
-/// The definition of a Kafka service. Where a download has none, it is the one that Ranger ships.
-pub struct Definition {
-    pub syntax: PerKind<Syntax>,
+/// The definition of a Kafka service. If a download has none, Ranger's stock definition is used.
+pub struct ServiceDefinition {
+    pub syntax: PerResourceType<Syntax>,
     /// By access type or marker, in lower case.
     grants: Map<String, Operations>,
     /// The access types of tag policies begin with this and a colon.
     service_type: String,
-    /// The types of resource that the service has, and that no request here is about.
+    /// The service's resource types that ringmill never authorizes.
     other_resources: Vec<String>,
 }
 
-impl Definition {
+impl ServiceDefinition {
     pub fn new(given: Option<&ServiceDef>) -> Self {
         let syntax = |kind| {
             let resource = given.and_then(|def| def.resources.iter().find(|it| it.name == resource_type(kind)));
@@ -112,19 +112,19 @@ impl Definition {
         let name = given.map(|def| &*def.name).filter(|name| !name.is_empty()).unwrap_or("kafka");
         let resources = given.iter().flat_map(|def| &def.resources).map(|resource| resource.name.clone());
         let mut definition = Self {
-            syntax: PerKind(KINDS.map(syntax)),
+            syntax: PerResourceType(KINDS.map(syntax)),
             grants: Map::default(),
             service_type: name.into(),
             other_resources: resources.chain(["delegationtoken".into()]).collect(),
         };
         match given.filter(|def| !def.access_types.is_empty()) {
-            Some(def) => definition.learn(def),
-            None => definition.assume_shipped(),
+            Some(def) => definition.load(def),
+            None => definition.load_stock(),
         }
         definition
     }
 
-    fn learn(&mut self, def: &ServiceDef) {
+    fn load(&mut self, def: &ServiceDef) {
         let granted = |access: &AccessDef| -> Operations {
             access.implied_grants.iter().chain([&access.name]).map(|name| Operations::named(name)).collect()
         };
@@ -136,7 +136,7 @@ impl Definition {
         }
     }
 
-    fn assume_shipped(&mut self) {
+    fn load_stock(&mut self) {
         for (operation, name, category, implied) in ACCESS_TYPES {
             self.define(name, category, implied.into_iter().chain([operation]).map(Operations::of).collect());
         }
@@ -157,8 +157,8 @@ impl Definition {
         self.grants.get(&access.to_ascii_lowercase()).copied().or_else(named)
     }
 
-    /// Admin lists the access types of all services, each with a prefix. The cache of Ranger's plugin has only this
-    /// service's, without one.
+    /// Ranger Admin lists the access types of all services, each with a prefix. The plugin's cache file has only this
+    /// service's, without a prefix.
     pub fn operations_of_tag(&self, access: &str) -> Option<Operations> {
         let is_ours =
             |prefix: &str| [&self.service_type, "kafka"].iter().any(|it| prefix.trim().eq_ignore_ascii_case(it));
@@ -173,12 +173,12 @@ impl Definition {
         kind_of(resource).is_some() || self.other_resources.iter().any(|known| known == resource)
     }
 
-    /// Matchers that may or may not cover any resource.
-    pub fn unknown_matchers(&self) -> impl Iterator<Item = (ResourceKind, Matcher)> {
+    /// Matchers that evaluate to [`Truth::Unknown`] for every resource.
+    pub fn unknown_matchers(&self) -> impl Iterator<Item = (ResourceType, Matcher)> {
         KINDS.into_iter().map(|kind| (kind, Matcher::new(&[], false, &self.syntax[kind])))
     }
 
-    pub fn matchers(&self, resources: &Resources) -> impl Iterator<Item = (ResourceKind, Matcher)> {
+    pub fn matchers(&self, resources: &Resources) -> impl Iterator<Item = (ResourceType, Matcher)> {
         resources.iter().filter_map(|(resource, given)| {
             let kind = kind_of(resource)?;
             Some((kind, Matcher::new(&given.values, given.is_excludes, &self.syntax[kind])))

@@ -1,11 +1,11 @@
-//! The values of one resource in a policy, and whether a name is among them.
+//! Matches resource names against the values in a policy.
 
 use std::borrow::Cow;
 
 use super::super::download::Options;
 use super::truth::Truth;
 
-/// How a type of resource writes its values.
+/// How the values of one resource type are interpreted.
 #[derive(Clone)]
 pub struct Syntax {
     has_wildcards: bool,
@@ -21,7 +21,7 @@ struct Tokens {
 }
 
 impl Syntax {
-    /// That of tags.
+    /// The syntax of tags.
     pub const EXACT: Self = Self { has_wildcards: false, ignores_case: false, tokens: None };
 
     pub fn new(options: &Options) -> Self {
@@ -37,8 +37,8 @@ impl Syntax {
         }
     }
 
-    pub fn name<'a>(&self, name: &'a str, user: &'a str) -> Name<'a> {
-        Name { text: self.fold(name), user: self.fold(user) }
+    pub fn name<'a>(&self, name: &'a str, user: &'a str) -> FoldedName<'a> {
+        FoldedName { text: self.fold(name), user: self.fold(user) }
     }
 
     fn fold<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -83,8 +83,8 @@ impl Syntax {
     }
 }
 
-/// The name that is asked for and the user who asks, in the case in which patterns are kept.
-pub struct Name<'a> {
+/// The requested resource name and the user's name, case-folded like the patterns.
+pub struct FoldedName<'a> {
     pub text: Cow<'a, str>,
     user: Cow<'a, str>,
 }
@@ -92,7 +92,7 @@ pub struct Name<'a> {
 #[derive(PartialEq)]
 enum Piece {
     Text(String),
-    /// The user's name as it is: a `*` in it is no wildcard.
+    /// The user's name, literally: a `*` in it is not a wildcard.
     User,
     One,
     Any,
@@ -101,8 +101,8 @@ enum Piece {
 struct Pattern(Vec<Piece>);
 
 impl Pattern {
-    /// Only the last `*` ever takes more, which bounds the time by the product of the two lengths.
-    fn matches(&self, name: &Name<'_>) -> bool {
+    /// Backtracks only to the last `*`, which bounds the time by the product of the two lengths.
+    fn matches(&self, name: &FoldedName<'_>) -> bool {
         let (mut pieces, mut rest) = (&self.0[..], &*name.text);
         let mut retry = None;
         loop {
@@ -139,8 +139,8 @@ fn without_first(text: &str) -> Option<&str> {
     letters.next().map(|_| letters.as_str())
 }
 
-/// What a name must be like to have a chance with a matcher.
-pub enum Key<'a> {
+/// What a name must equal or start with for a matcher to possibly match it.
+pub enum IndexKey<'a> {
     Whole(&'a str),
     Prefix(&'a str),
 }
@@ -148,39 +148,39 @@ pub enum Key<'a> {
 pub struct Matcher {
     patterns: Vec<Pattern>,
     is_excludes: bool,
-    /// A value is a script, or there is none.
-    is_doubtful: bool,
+    /// A value is a script, or there are no values.
+    is_ambiguous: bool,
 }
 
 impl Matcher {
     pub fn new(values: &[String], is_excludes: bool, syntax: &Syntax) -> Self {
         let is_script = |value: &&String| value.contains("${{");
         let patterns: Vec<_> = values.iter().filter(|it| !is_script(it)).map(|value| syntax.pattern(value)).collect();
-        Self { is_doubtful: patterns.len() < values.len().max(1), patterns, is_excludes }
+        Self { is_ambiguous: patterns.len() < values.len().max(1), patterns, is_excludes }
     }
 
-    pub fn is_doubtful(&self) -> bool {
-        self.is_doubtful
+    pub fn is_ambiguous(&self) -> bool {
+        self.is_ambiguous
     }
 
-    pub fn matches(&self, name: &Name<'_>) -> Truth {
-        // Ranger takes these two names for "every resource", which no list but `*` covers, even as a list of excludes.
+    pub fn matches(&self, name: &FoldedName<'_>) -> Truth {
+        // Ranger treats these two names as "every resource", which only `*` covers, even in a list of excludes.
         if matches!(&*name.text, "" | "*") {
             return (!self.is_excludes && self.patterns.iter().any(|pattern| pattern.0 == [Piece::Any])).into();
         }
-        let otherwise = if self.is_doubtful { Truth::Unknown } else { Truth::No };
+        let otherwise = if self.is_ambiguous { Truth::Unknown } else { Truth::No };
         let is_listed = Truth::from(self.patterns.iter().any(|pattern| pattern.matches(name))).max(otherwise);
         if self.is_excludes { !is_listed } else { is_listed }
     }
 
-    pub fn keys(&self) -> Vec<Key<'_>> {
-        if self.is_excludes || self.is_doubtful {
-            return vec![Key::Prefix("")];
+    pub fn keys(&self) -> Vec<IndexKey<'_>> {
+        if self.is_excludes || self.is_ambiguous {
+            return vec![IndexKey::Prefix("")];
         }
         let keys = self.patterns.iter().map(|pattern| match &pattern.0[..] {
-            [Piece::Text(text)] => Key::Whole(text),
-            [Piece::Text(text), ..] => Key::Prefix(text),
-            _ => Key::Prefix(""),
+            [Piece::Text(text)] => IndexKey::Whole(text),
+            [Piece::Text(text), ..] => IndexKey::Prefix(text),
+            _ => IndexKey::Prefix(""),
         });
         keys.collect()
     }

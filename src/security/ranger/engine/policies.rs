@@ -1,87 +1,92 @@
-//! A download of policies, compiled: sorted into zones, and indexed by resource and by tag.
+//! A compiled policy download: grouped by security zone, and indexed by resource and by tag.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::super::download::{self, ServicePolicies};
 use super::auditing::Auditing;
-use super::definition::{Definition, PerKind, kind_of};
-use super::index::Index;
+use super::definition::{PerResourceType, ServiceDefinition, kind_of};
+use super::index::MatcherIndex;
 use super::matcher::{Matcher, Syntax};
-use super::people::People;
-use super::policy::{Dialect, Policy};
+use super::policy::{CompileContext, Policy};
+use super::principals::PrincipalSet;
 use super::truth::Truth;
-use super::{Local, Request, failing_closed, warning, with_service_list};
+use super::{LocalSettings, PolicyRequest, failing_closed, warning, with_service_list};
 use crate::model::{Map, Timestamp};
-use crate::security::ResourceKind;
+use crate::security::ResourceType;
 
-/// The zone of whatever is in no other.
+/// The zone of resources that are in no security zone.
 const UNZONED: usize = 0;
 
 pub struct Policies {
-    pub definition: Definition,
-    pub super_users: People,
+    pub definition: ServiceDefinition,
+    pub super_users: PrincipalSet,
     pub auditing: Auditing,
     pub has_tag_service: bool,
-    /// What the indexes of the zones point to.
+    /// All policies. The zones' indexes point into this list.
     all: Vec<Policy>,
     zones: Vec<Zone>,
-    zone_index: PerKind<Index>,
+    zone_index: PerResourceType<MatcherIndex>,
 }
 
 #[derive(Default)]
 pub struct Zone {
     pub name: Option<Arc<str>>,
-    by_resource: PerKind<Index>,
-    by_tag: Index,
-    /// Everything in `by_tag`.
+    by_resource: PerResourceType<MatcherIndex>,
+    by_tag: MatcherIndex,
+    /// Every policy in `by_tag`.
     on_tags: Vec<usize>,
     has_tag_service: bool,
 }
 
 impl Policies {
-    pub fn new(given: &ServicePolicies, local: &Local, warnings: &mut Vec<String>) -> Self {
-        let definition = Definition::new(given.service_def.as_ref());
+    pub fn new(given: &ServicePolicies, local: &LocalSettings, warnings: &mut Vec<String>) -> Self {
+        let definition = ServiceDefinition::new(given.service_def.as_ref());
         let (mut zones, zone_index) = zones(given, &definition);
         let mut all = Vec::new();
 
         let operations = |access: &str| definition.operations(access);
-        let dialect = Dialect { def: given.service_def.as_ref(), operations: &operations, local: &local.zone };
+        let dialect = CompileContext { def: given.service_def.as_ref(), operations: &operations, local: &local.zone };
         let zoned = given.security_zones.iter().flat_map(|(name, zone)| zone.policies.iter().map(move |it| (name, it)));
         for (zone, policy) in in_order(given.policies.iter().map(|it| (&it.zone_name, it)).chain(zoned)) {
-            let mut doubts = Vec::new();
-            let place = zones.get_index_of(zone);
-            for (kind, matcher) in matchers(policy, &definition, &mut doubts) {
-                zones[place.unwrap_or(UNZONED)].by_resource[kind].insert(matcher, all.len());
+            let mut problems = Vec::new();
+            let zone_index_of_policy = zones.get_index_of(zone);
+            for (kind, matcher) in matchers(policy, &definition, &mut problems) {
+                zones[zone_index_of_policy.unwrap_or(UNZONED)].by_resource[kind].insert(matcher, all.len());
             }
-            doubts.extend(place.is_none().then(|| failing_closed(format_args!("the zone {zone:?} is unknown"))));
-            let policy = compile(policy, &dialect, doubts, warnings);
-            all.push(if place.is_some() { policy } else { policy.without_allows() });
+            problems.extend(
+                zone_index_of_policy.is_none().then(|| failing_closed(format_args!("the zone {zone:?} is unknown"))),
+            );
+            let policy = compile(policy, &dialect, problems, warnings);
+            all.push(if zone_index_of_policy.is_some() { policy } else { policy.without_allows() });
         }
 
         let tag_service = given.tag_policies.as_ref();
         let operations = |access: &str| definition.operations_of_tag(access);
-        let dialect =
-            Dialect { def: tag_service.and_then(|it| it.service_def.as_ref()), operations: &operations, ..dialect };
+        let dialect = CompileContext {
+            def: tag_service.and_then(|it| it.service_def.as_ref()),
+            operations: &operations,
+            ..dialect
+        };
         for (zone, policy) in in_order(tag_service.iter().flat_map(|it| &it.policies).map(|it| (&it.zone_name, it))) {
             let Some(zone) = zones.get_mut(zone) else { continue };
-            let mut doubts = Vec::new();
+            let mut problems = Vec::new();
             for resources in policy.additional_resources.iter().chain([&policy.resources]) {
                 let (values, is_excludes) =
                     resources.get("tag").map_or((&[][..], false), |it| (&it.values, it.is_excludes));
                 let matcher = Matcher::new(values, is_excludes, &Syntax::EXACT);
-                doubts.extend(matcher.is_doubtful().then(|| failing_closed("its tag is a script, or is missing")));
+                problems.extend(matcher.is_ambiguous().then(|| failing_closed("its tag is a script, or is missing")));
                 zone.by_tag.insert(matcher, all.len());
             }
             zone.on_tags.push(all.len());
-            all.push(compile(policy, &dialect, doubts, warnings));
+            all.push(compile(policy, &dialect, problems, warnings));
         }
 
         let list = |ours, key| with_service_list(ours, given, key);
         Self {
-            super_users: People::new(
-                &list(&local.people.super_users, "ranger.plugin.super.users"),
-                &list(&local.people.super_groups, "ranger.plugin.super.groups"),
+            super_users: PrincipalSet::new(
+                &list(&local.principals.super_users, "ranger.plugin.super.users"),
+                &list(&local.principals.super_groups, "ranger.plugin.super.groups"),
                 &[],
             ),
             auditing: Auditing::new(given, &definition, local, warnings),
@@ -101,19 +106,19 @@ impl Policies {
         self.all.iter().any(Policy::names_roles)
     }
 
-    /// A resource that several zones claim is in none.
-    pub fn zone_of(&self, request: &Request<'_>) -> &Zone {
-        let claims = self.zone_index[request.question.kind].find(&request.name);
+    /// A resource that several zones claim is unzoned.
+    pub fn zone_of(&self, request: &PolicyRequest<'_>) -> &Zone {
+        let claims = self.zone_index[request.access.kind].find(&request.name);
         let mut zones = claims.filter(|(_, claim)| *claim == Truth::Yes).map(|(zone, _)| zone);
         &self.zones[zones.next().filter(|first| zones.all(|other| other == *first)).unwrap_or(UNZONED)]
     }
 
-    /// Shows `visit` each policy that may cover the resource: those on its tags first. With `None` for the tags,
-    /// the resource may have any.
+    /// Calls `visit` with each policy that may cover the resource, tag policies first. If `tags` is `None`, the
+    /// resource may have any tag.
     pub fn visit<'a>(
         &'a self,
         zone: &Zone,
-        request: &Request<'_>,
+        request: &PolicyRequest<'_>,
         tags: Option<&Map<&str, Truth>>,
         mut visit: impl FnMut(&'a Policy, Truth),
     ) {
@@ -125,7 +130,7 @@ impl Policies {
             let name = Syntax::EXACT.name(tag, "");
             tag_zone.by_tag.find(&name).for_each(|(policy, covers)| visit(&self.all[policy], covers.min(is_carried)));
         }
-        let on_resource = zone.by_resource[request.question.kind].find(&request.name);
+        let on_resource = zone.by_resource[request.access.kind].find(&request.name);
         on_resource.for_each(|(policy, covers)| visit(&self.all[policy], covers));
     }
 
@@ -134,16 +139,16 @@ impl Policies {
     }
 }
 
-/// A policy on an unknown type of resource, or on none, may be about any resource.
+/// A policy on an unknown resource type, or on none, may apply to any resource.
 fn matchers(
     policy: &download::Policy,
-    definition: &Definition,
-    doubts: &mut Vec<String>,
-) -> Vec<(ResourceKind, Matcher)> {
+    definition: &ServiceDefinition,
+    problems: &mut Vec<String>,
+) -> Vec<(ResourceType, Matcher)> {
     let resources = || policy.additional_resources.iter().chain([&policy.resources]);
     let mut matchers: Vec<_> = resources().flat_map(|resources| definition.matchers(resources)).collect();
-    if matchers.iter().any(|(_, matcher)| matcher.is_doubtful()) {
-        doubts.push(failing_closed("a resource is a script, or has no value"));
+    if matchers.iter().any(|(_, matcher)| matcher.is_ambiguous()) {
+        problems.push(failing_closed("a resource is a script, or has no value"));
     }
     let mut types = resources().flat_map(|resources| resources.keys()).peekable();
     let problem = match types.peek() {
@@ -153,15 +158,18 @@ fn matchers(
         }
     };
     if let Some(problem) = problem {
-        doubts.push(failing_closed(problem));
+        problems.push(failing_closed(problem));
         matchers.extend(definition.unknown_matchers());
     }
     matchers
 }
 
-/// The zones by name, as yet without policies, and the resources that they claim.
-fn zones<'a>(given: &'a ServicePolicies, definition: &Definition) -> (Map<&'a str, Zone>, PerKind<Index>) {
-    let (mut zones, mut index) = (Map::from_iter([("", Zone::default())]), PerKind::<Index>::default());
+/// Builds the zones by name, still without policies, and the index of the resources that they claim.
+fn zones<'a>(
+    given: &'a ServicePolicies,
+    definition: &ServiceDefinition,
+) -> (Map<&'a str, Zone>, PerResourceType<MatcherIndex>) {
+    let (mut zones, mut index) = (Map::from_iter([("", Zone::default())]), PerResourceType::<MatcherIndex>::default());
     for (name, zone) in given.security_zones.iter().filter(|(name, _)| !name.is_empty()) {
         for (resource, values) in zone.resources.iter().flatten() {
             let Some(kind) = kind_of(resource) else { continue };
@@ -173,7 +181,7 @@ fn zones<'a>(given: &'a ServicePolicies, definition: &Definition) -> (Map<&'a st
     (zones, index)
 }
 
-/// The enabled policies on access, each with its zone. Of two that agree, the audit names the first.
+/// The enabled access policies, each with its zone. When two agree, the audit names the first.
 fn in_order<'a>(
     policies: impl Iterator<Item = (&'a String, &'a download::Policy)>,
 ) -> Vec<(&'a str, &'a download::Policy)> {
@@ -185,11 +193,11 @@ fn in_order<'a>(
 
 fn compile(
     given: &download::Policy,
-    dialect: &Dialect<'_>,
-    mut doubts: Vec<String>,
+    dialect: &CompileContext<'_>,
+    mut problems: Vec<String>,
     warnings: &mut Vec<String>,
 ) -> Policy {
-    let policy = Policy::new(given, dialect, &mut doubts);
-    warnings.extend(warning(format_args!("policy {} {:?}", policy.id, given.name), doubts));
+    let policy = Policy::new(given, dialect, &mut problems);
+    warnings.extend(warning(format_args!("policy {} {:?}", policy.id, given.name), problems));
     policy
 }

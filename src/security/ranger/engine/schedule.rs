@@ -1,4 +1,4 @@
-//! When a policy or a tag is valid.
+//! The validity schedules of policies and tags.
 
 use std::ops::RangeInclusive;
 
@@ -12,7 +12,7 @@ use super::truth::Truth;
 use crate::model::Timestamp;
 
 const MINUTE_MS: i64 = 60_000;
-/// A verdict looks back over a recurrence's interval, a day at a time.
+/// Bounds a recurrence's interval, because a decision scans back over it a day at a time.
 const INTERVAL_DAYS_MAX: i64 = 3660;
 
 /// Java's own short names, which the system's database lacks.
@@ -27,13 +27,13 @@ const JAVA_ZONES: [(&str, &str); 8] = [
     ("AET", "Australia/Sydney"),
 ];
 
-/// Any one of some schedules, or always if there is none. `None` is one that could not be read.
+/// Valid during any of its schedules, or always if it has none. A `None` is a schedule that could not be parsed.
 pub struct Validity(Vec<Option<Schedule>>);
 
 impl Validity {
-    /// Recurrences follow the clocks of the zone `local`.
-    pub fn new(schedules: &[download::Schedule], local: &TimeZone, doubts: &mut Vec<String>) -> Self {
-        let read = |given| Schedule::new(given, local).map_err(|problem| doubts.push(failing_closed(problem))).ok();
+    /// Recurrences are evaluated in the time zone `local`.
+    pub fn new(schedules: &[download::Schedule], local: &TimeZone, problems: &mut Vec<String>) -> Self {
+        let read = |given| Schedule::new(given, local).map_err(|problem| problems.push(failing_closed(problem))).ok();
         Self(schedules.iter().map(read).collect())
     }
 
@@ -46,7 +46,7 @@ impl Validity {
         Truth::from(self.0.is_empty()).or(|| Truth::any(&self.0, holds))
     }
 
-    /// Whether [`Self::holds`] may give two answers within this time.
+    /// Whether the result of [`Self::holds`] may change between the two times.
     pub fn may_change(&self, from: Timestamp, to: Timestamp) -> bool {
         self.0.iter().flatten().any(|Schedule { span, recurrences }| {
             let passes_a_minute = (from.0 - 1).div_euclid(MINUTE_MS) != to.0.div_euclid(MINUTE_MS);
@@ -71,7 +71,7 @@ impl Schedule {
             }
             let civil = DateTime::strptime("%Y/%m/%d %H:%M:%S", text.trim())
                 .map_err(|_| format!("the time {text:?} is not yyyy/MM/dd HH:mm:ss"))?;
-            // The first and the last days of the calendar have no timestamp.
+            // The first and last days of the calendar have no timestamp.
             let beyond = if civil.year() > 0 { i64::MAX } else { i64::MIN };
             Ok(Timestamp(zone.to_timestamp(civil).map_or(beyond, |time| time.as_millisecond())))
         };
@@ -108,10 +108,10 @@ struct Recurrence {
     days_of_week: Field,
     months: Field,
     years: Field,
-    /// Days of the calendar, which may have 23 or 25 hours.
+    /// Calendar days, which may have 23 or 25 hours.
     days: Span,
     time: SignedDuration,
-    /// No beginning that lies more days back still counts. `None` is an empty interval, which Ranger takes for always.
+    /// How many days back a start can lie and still count. `None` is an empty interval, which Ranger treats as always.
     reach: Option<usize>,
     zone: TimeZone,
 }
@@ -157,7 +157,7 @@ impl Recurrence {
         })
     }
 
-    /// Either field of days is enough, so a `*` in one of them means every day.
+    /// A match in either day field is enough, so a `*` in one of them means every day.
     fn begins_on(&self, day: Date) -> bool {
         self.years.has(day.year())
             && self.months.has(day.month())

@@ -1,11 +1,11 @@
-//! Which resources carry which tags.
+//! The tags attached to resources.
 
 use jiff::tz::TimeZone;
 
 use super::super::download::{self, ServiceTags};
-use super::Request;
-use super::definition::{Definition, PerKind};
-use super::index::Index;
+use super::PolicyRequest;
+use super::definition::{PerResourceType, ServiceDefinition};
+use super::index::MatcherIndex;
 use super::schedule::Validity;
 use super::truth::Truth;
 use crate::model::{Map, Timestamp};
@@ -15,7 +15,7 @@ pub struct Tags {
     tags: Map<i64, Tag>,
     /// The ids of the tags of each resource in the index.
     carried: Vec<Vec<i64>>,
-    index: PerKind<Index>,
+    index: PerResourceType<MatcherIndex>,
 }
 
 struct Tag {
@@ -24,12 +24,17 @@ struct Tag {
 }
 
 impl Tags {
-    pub fn new(given: &ServiceTags, definition: &Definition, local: &TimeZone, warnings: &mut Vec<String>) -> Self {
+    pub fn new(
+        given: &ServiceTags,
+        definition: &ServiceDefinition,
+        local: &TimeZone,
+        warnings: &mut Vec<String>,
+    ) -> Self {
         let mut all = Self::default();
         for (&id, tag) in &given.tags {
-            let mut doubts = Vec::new();
-            all.tags.insert(id, Tag { name: tag.r#type.clone(), validity: validity(tag, local, &mut doubts) });
-            warnings.extend(super::warning(format_args!("tag {id} {:?}", tag.r#type), doubts));
+            let mut problems = Vec::new();
+            all.tags.insert(id, Tag { name: tag.r#type.clone(), validity: validity(tag, local, &mut problems) });
+            warnings.extend(super::warning(format_args!("tag {id} {:?}", tag.r#type), problems));
         }
         for resource in &given.service_resources {
             if let Some(unknown) = resource.resource_elements.keys().find(|it| !definition.knows_resource(it)) {
@@ -45,9 +50,9 @@ impl Tags {
         all
     }
 
-    pub fn on(&self, request: &Request<'_>) -> Map<&str, Truth> {
+    pub fn on(&self, request: &PolicyRequest<'_>) -> Map<&str, Truth> {
         let mut found = Map::default();
-        for (resource, is_meant) in self.index[request.question.kind].find(&request.name) {
+        for (resource, is_meant) in self.index[request.access.kind].find(&request.name) {
             for tag in self.carried[resource].iter().filter_map(|id| self.tags.get(id)) {
                 let is_carried = is_meant.and(|| tag.validity.holds(request.now));
                 if is_carried > found.get(&*tag.name).copied().unwrap_or(Truth::No) {
@@ -63,14 +68,14 @@ impl Tags {
     }
 }
 
-/// Admin gives a tag's periods either in a field or as JSON within an option.
-fn validity(tag: &download::Tag, local: &TimeZone, doubts: &mut Vec<String>) -> Validity {
+/// Ranger Admin sends a tag's validity periods either in a field or as JSON inside an option.
+fn validity(tag: &download::Tag, local: &TimeZone, problems: &mut Vec<String>) -> Validity {
     let option = tag.options.text("TAG_VALIDITY_PERIODS").filter(|text| !text.is_empty());
     match option.filter(|_| tag.validity_periods.is_empty()).map(serde_json::from_str::<Vec<_>>) {
-        None => Validity::new(&tag.validity_periods, local, doubts),
-        Some(Ok(periods)) => Validity::new(&periods, local, doubts),
+        None => Validity::new(&tag.validity_periods, local, problems),
+        Some(Ok(periods)) => Validity::new(&periods, local, problems),
         Some(Err(error)) => {
-            doubts.push(super::failing_closed(format_args!("its periods cannot be read ({error})")));
+            problems.push(super::failing_closed(format_args!("its periods cannot be read ({error})")));
             Validity::unknown()
         }
     }

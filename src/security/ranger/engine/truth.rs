@@ -1,8 +1,8 @@
-//! Logic with a third value, for what ringmill cannot evaluate or does not know yet.
+//! Three-valued logic, for what ringmill cannot evaluate or has not loaded yet.
 
 use std::ops::Not;
 
-/// An allow needs `Yes`, and a deny only more than `No`. So what is unknown never lets anybody in.
+/// An allow needs `Yes`, while a deny needs only `Unknown`. So what is unknown never grants access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Truth {
     No,

@@ -1,4 +1,4 @@
-//! Asks Ranger Admin for a download. Every call blocks.
+//! The HTTP client for Ranger Admin. Every call blocks.
 
 use std::time::Duration;
 
@@ -10,27 +10,27 @@ use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{Connector, TcpConnector};
 
 use super::https::Https;
-use super::part::{BYTES_MAX, Download, Part};
+use super::kind::{BYTES_MAX, Download, DownloadKind};
 use crate::config::{RangerAdmin, RangerConfig, RangerLogin};
 use crate::model::Timestamp;
 use crate::security::tls::{self, SetupError};
 
 const PLUGIN_ID_CHARS_MAX: usize = 255;
 
-/// What we have of a download. Admin shows both in its list of plugins.
+/// The version of a download that we have, and when it was activated. Ranger Admin shows both in its list of plugins.
 #[derive(Clone, Copy)]
-pub struct Had {
+pub struct KnownVersion {
     pub version: i64,
     pub since: Timestamp,
 }
 
-impl Default for Had {
+impl Default for KnownVersion {
     fn default() -> Self {
         Self { version: -1, since: Timestamp(0) }
     }
 }
 
-pub enum Answer {
+pub enum AdminResponse {
     New { download: Download, version: i64, body: Vec<u8> },
     Unchanged,
     ServiceIsGone,
@@ -38,35 +38,36 @@ pub enum Answer {
 
 struct Failure {
     cause: String,
-    /// Whether the same request may well succeed in a moment.
-    is_passing: bool,
+    /// Whether the same request may succeed if retried.
+    is_transient: bool,
 }
 
 impl Failure {
-    fn lasting(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), is_passing: false }
+    fn permanent(cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), is_transient: false }
     }
 }
 
 impl From<ureq::Error> for Failure {
     fn from(error: ureq::Error) -> Self {
-        Self { is_passing: !matches!(error, ureq::Error::BodyExceedsLimit(_)), cause: error.to_string() }
+        Self { is_transient: !matches!(error, ureq::Error::BodyExceedsLimit(_)), cause: error.to_string() }
     }
 }
 
-pub struct Admin {
+pub struct AdminClient {
     config: RangerAdmin,
     service: String,
     cluster_name: String,
     plugin_id: String,
     agent: Agent,
-    /// Each URL with its session's cookie. The one that answered last is first.
+    /// Each URL with its session cookie. The one that responded last comes first.
     servers: Vec<(String, Option<HeaderValue>)>,
 }
 
-impl Admin {
+impl AdminClient {
     pub fn new(admin: &RangerAdmin, config: &RangerConfig, host_name: &str) -> Result<Self, SetupError> {
-        let tls = admin.has_https().then(|| tls::client_config(admin.trust.as_ref(), admin.keys.as_ref(), true));
+        let tls =
+            admin.has_https().then(|| tls::client_config(admin.truststore.as_ref(), admin.keystore.as_ref(), true));
         if admin.login.is_some() && admin.urls.iter().any(|url| url.starts_with("http:")) {
             tracing::warn!("the login to Ranger Admin is sent without encryption; use an https URL");
         }
@@ -93,72 +94,88 @@ impl Admin {
         })
     }
 
-    /// Tries each URL until one gives a good answer. Only policies are worth a retry before the next poll. `pause`
-    /// returns false once the node stops.
-    pub fn fetch(&mut self, part: Part, had: Had, pause: &dyn Fn(Duration) -> bool) -> Result<Answer, String> {
-        let mut retries = if part == Part::Policies { self.config.retries } else { 0 };
+    /// Tries each URL until one responds well. Only policies are retried before the next poll. `sleep` returns false
+    /// once the node is stopping.
+    pub fn fetch(
+        &mut self,
+        part: DownloadKind,
+        known_version: KnownVersion,
+        sleep: &dyn Fn(Duration) -> bool,
+    ) -> Result<AdminResponse, String> {
+        let mut retries = if part == DownloadKind::Policies { self.config.retries } else { 0 };
         loop {
-            let (mut causes, mut is_passing) = (Vec::new(), false);
+            let (mut causes, mut is_transient) = (Vec::new(), false);
             for server in 0..self.servers.len() {
-                match self.ask(server, part, had) {
-                    Ok(answer) => {
+                match self.download(server, part, known_version) {
+                    Ok(result) => {
                         self.servers.rotate_left(server);
-                        return Ok(answer);
+                        return Ok(result);
                     }
                     Err(failure) => {
                         causes.push(format!("{}: {}", self.servers[server].0, failure.cause));
-                        is_passing |= failure.is_passing;
+                        is_transient |= failure.is_transient;
                     }
                 }
             }
-            if !is_passing || retries == 0 || !pause(self.config.retry_interval) {
+            if !is_transient || retries == 0 || !sleep(self.config.retry_interval) {
                 return Err(causes.join("; "));
             }
             retries -= 1;
         }
     }
 
-    fn ask(&mut self, server: usize, part: Part, had: Had) -> Result<Answer, Failure> {
-        let mut request = self.agent.get(format!("{}{}", self.servers[server].0, self.path(part, had)));
+    fn download(
+        &mut self,
+        server: usize,
+        part: DownloadKind,
+        known_version: KnownVersion,
+    ) -> Result<AdminResponse, Failure> {
+        let mut request = self.agent.get(format!("{}{}", self.servers[server].0, self.path(part, known_version)));
         if let Some(login) = &self.config.login {
-            request = request.header(header::AUTHORIZATION, authorization(login).map_err(Failure::lasting)?);
+            request = request.header(header::AUTHORIZATION, authorization(login).map_err(Failure::permanent)?);
         }
-        // A failure ends the session.
+        // A failure discards the session cookie.
         let session = self.servers[server].1.take();
         if let Some(cookie) = &session {
             request = request.header(header::COOKIE, cookie);
         }
         let mut response = request.call()?;
-        let answer = self.understand(part, &mut response)?;
+        let result = self.parse_response(part, &mut response)?;
         self.servers[server].1 = self.session_in(&response).or(session);
-        Ok(answer)
+        Ok(result)
     }
 
-    fn path(&self, part: Part, Had { version, since }: Had) -> String {
+    fn path(&self, part: DownloadKind, KnownVersion { version, since }: KnownVersion) -> String {
         let [head, tail, known] = part.endpoint();
         let secure = if self.config.uses_secure_paths { "/secure" } else { "" };
         let [service, plugin, cluster] = [&self.service, &self.plugin_id, &self.cluster_name].map(|it| encoded(it));
         let rest = match part {
-            Part::Policies => format!("clusterName={cluster}&supportsPolicyDeltas=false"),
-            Part::Roles | Part::UserStore => format!("clusterName={cluster}"),
-            Part::Tags => "supportsTagDeltas=false".into(),
+            DownloadKind::Policies => format!("clusterName={cluster}&supportsPolicyDeltas=false"),
+            DownloadKind::Roles | DownloadKind::UserStore => format!("clusterName={cluster}"),
+            DownloadKind::Tags => "supportsTagDeltas=false".into(),
         };
         format!("{head}{secure}{tail}/{service}?{known}={version}&lastActivationTime={since}&pluginId={plugin}&{rest}")
     }
 
-    fn understand(&self, part: Part, response: &mut Response<ureq::Body>) -> Result<Answer, Failure> {
+    fn parse_response(
+        &self,
+        part: DownloadKind,
+        response: &mut Response<ureq::Body>,
+    ) -> Result<AdminResponse, Failure> {
         let status = response.status();
         let mut body = || response.body_mut().with_config().limit(BYTES_MAX).read_to_vec();
         let gone = format!("\"RANGER_ERROR_SERVICE_NOT_FOUND: ServiceName={}\"", self.service);
         match status.as_u16() {
             200 => {
                 let body = body()?;
-                let refuse = |problem| Failure::lasting(format!("its answer is refused: {problem}"));
+                let refuse = |problem| Failure::permanent(format!("its answer is refused: {problem}"));
                 let (download, version) = part.parse(&body, &self.service).map_err(refuse)?;
-                Ok(Answer::New { download, version, body })
+                Ok(AdminResponse::New { download, version, body })
             }
-            204 | 304 => Ok(Answer::Unchanged),
-            404 if part == Part::Policies && body()?.starts_with(gone.as_bytes()) => Ok(Answer::ServiceIsGone),
+            204 | 304 => Ok(AdminResponse::Unchanged),
+            404 if part == DownloadKind::Policies && body()?.starts_with(gone.as_bytes()) => {
+                Ok(AdminResponse::ServiceIsGone)
+            }
             code => {
                 let hint = match code {
                     300..400 => ", and redirects are not followed",
@@ -166,7 +183,7 @@ impl Admin {
                     403 => ", so the login is not among the service's download.auth.users",
                     _ => "",
                 };
-                Err(Failure { cause: format!("it answered {status}{hint}"), is_passing: status.is_server_error() })
+                Err(Failure { cause: format!("it answered {status}{hint}"), is_transient: status.is_server_error() })
             }
         }
     }

@@ -1,10 +1,10 @@
-//! Downloads as files: the cache, and an operator's own.
+//! Downloads stored as files: the cache, and an operator's own policy file.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use super::part::BYTES_MAX;
+use super::kind::BYTES_MAX;
 
 /// `None` if there is no such file.
 pub fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
@@ -19,31 +19,31 @@ pub fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
     Ok(Some(body))
 }
 
-/// After a crash the file is the old one or the new one, even if several nodes share the folder.
+/// Replaces the file atomically, even if several nodes share the directory.
 pub fn replace(path: &Path, body: &[u8]) -> io::Result<()> {
-    let mut new = tempfile::NamedTempFile::new_in(folder_of(path))?;
+    let mut new = tempfile::NamedTempFile::new_in(parent_dir(path))?;
     new.write_all(body)?;
     new.as_file().sync_all()?;
     new.persist(path)?;
-    File::open(folder_of(path))?.sync_all()
+    File::open(parent_dir(path))?.sync_all()
 }
 
-/// Keeps the file under a name that nothing reads.
-pub fn set_aside(path: &Path, mark: i64) -> io::Result<()> {
-    let mut aside = path.as_os_str().to_owned();
-    aside.push(format!("_{mark}"));
-    match fs::rename(path, aside) {
+/// Renames the file to a name that nothing reads.
+pub fn archive(path: &Path, mark: i64) -> io::Result<()> {
+    let mut archived = path.as_os_str().to_owned();
+    archived.push(format!("_{mark}"));
+    match fs::rename(path, archived) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        renamed => renamed.and_then(|()| File::open(folder_of(path))?.sync_all()),
+        renamed => renamed.and_then(|()| File::open(parent_dir(path))?.sync_all()),
     }
 }
 
-/// Makes the file's folder, and checks that it can be written.
+/// Creates the file's directory, and checks that it is writable.
 pub fn prepare(path: &Path) -> io::Result<()> {
-    fs::create_dir_all(folder_of(path))?;
-    tempfile::NamedTempFile::new_in(folder_of(path)).map(drop)
+    fs::create_dir_all(parent_dir(path))?;
+    tempfile::NamedTempFile::new_in(parent_dir(path)).map(drop)
 }
 
-pub fn folder_of(path: &Path) -> &Path {
-    path.parent().expect("the cache is a file in a folder")
+pub fn parent_dir(path: &Path) -> &Path {
+    path.parent().expect("the cache is a file in a directory")
 }

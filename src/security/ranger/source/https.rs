@@ -1,4 +1,4 @@
-//! TLS for the HTTP client, by the same stores and rules as the node's other connections.
+//! TLS for the HTTP client, with the same stores and verification as the node's other connections.
 
 use std::io::{Read, Write};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use ureq::unversioned::transport::{
     Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport, TransportAdapter,
 };
 
-/// Without a configuration it serves only `http:`.
+/// Without a TLS configuration it supports only `http:`.
 #[derive(Debug)]
 pub struct Https(pub Option<Arc<ClientConfig>>);
 
@@ -32,7 +32,7 @@ impl<Plain: Transport> Connector<Plain> for Https {
     }
 }
 
-/// The handshake is a part of the first write, and has its time limit.
+/// The handshake is part of the first write, and shares its timeout.
 struct Encrypted {
     stream: StreamOwned<ClientConnection, TransportAdapter>,
     buffers: LazyBuffers,
@@ -62,7 +62,7 @@ impl Transport for Encrypted {
         Ok(len > 0)
     }
 
-    /// So no connection is kept: polls are far apart.
+    /// Always false, so that no connection is pooled: polls are far apart.
     fn is_open(&mut self) -> bool {
         false
     }

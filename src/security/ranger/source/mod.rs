@@ -1,58 +1,60 @@
-//! Keeps the engine up to date, from Ranger Admin or from files. Whatever fails, the last good download holds.
+//! Keeps the engine up to date, from Ranger Admin or from files. After any failure, the last good download stays in
+//! force.
 
 mod admin;
 mod disk;
 mod https;
-mod part;
+mod kind;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::admin::{Admin, Answer, Had};
-use self::part::{Download, Part};
+use self::admin::{AdminClient, AdminResponse, KnownVersion};
+use self::kind::{Download, DownloadKind};
 use super::engine::Engine;
 use super::{Ranger, RangerError};
 use crate::config::{RangerConfig, RangerSource};
 use crate::model::{Set, Timestamp};
 
-/// Beyond it they are forgotten, and may be logged again.
+/// Beyond this many, remembered warnings are cleared, and may be logged again.
 const WARNINGS_KEPT_MAX: usize = 100_000;
 
 pub struct Refresher {
     source: Source,
-    known: Knowledge,
+    state: RefreshState,
 }
 
 enum Source {
-    /// `cache` is the file of the policies, as is `File`.
+    /// `cache` is the path of the policy file, as in `File`.
     Admin {
-        admin: Box<Admin>,
+        admin: Box<AdminClient>,
         cache: Option<PathBuf>,
     },
     File(PathBuf),
 }
 
-struct Knowledge {
+struct RefreshState {
     ranger: Arc<Ranger>,
     service: String,
     has_user_store: bool,
     engine: Engine,
-    /// Whether the shards have yet to get `engine`.
-    is_ahead: bool,
-    parts: [Progress; Part::ALL.len()],
+    /// Whether `engine` has changes that the shards have not got yet.
+    is_unpublished: bool,
+    parts: [DownloadState; DownloadKind::ALL.len()],
     warned: Set<String>,
 }
 
 #[derive(Default)]
-struct Progress {
+struct DownloadState {
     is_loaded: bool,
-    /// Only what Admin has told this process, so that a cache of another Admin is not taken for current.
-    had: Had,
-    /// Of the file that was last loaded.
+    /// Set only from what Ranger Admin has sent this process, so that another Admin's cache file is not taken as
+    /// current.
+    known_version: KnownVersion,
+    /// The checksum of the file that was last loaded.
     checksum: Option<u64>,
-    /// What was last logged, so that a lasting failure is logged once.
-    trouble: Option<String>,
+    /// The last error logged, so that a persistent failure is logged once.
+    last_error: Option<String>,
 }
 
 impl Refresher {
@@ -62,117 +64,124 @@ impl Refresher {
         engine: Engine,
         ranger: Arc<Ranger>,
     ) -> Result<Self, RangerError> {
-        let mut known = Knowledge {
+        let mut state = RefreshState {
             ranger,
             service: config.service.clone(),
-            has_user_store: config.people.has_stored_groups,
+            has_user_store: config.principals.has_stored_groups,
             engine,
-            is_ahead: false,
+            is_unpublished: false,
             parts: Default::default(),
             warned: Set::default(),
         };
         let source = match &config.source {
             RangerSource::File(path) => {
-                known.update(|known, part| known.follow_file(part, path));
+                state.update(|state, part| state.poll_file(part, path));
                 Source::File(path.clone())
             }
             RangerSource::Admin { admin, cache } => {
-                let admin = Admin::new(admin, config, host_name)?.into();
+                let admin = AdminClient::new(admin, config, host_name)?.into();
                 if let Some(path) = cache {
-                    disk::prepare(path).map_err(|cause| RangerError::Cache(disk::folder_of(path).into(), cause))?;
-                    known.update(|known, part| known.load_file(part, path).map(drop));
+                    disk::prepare(path).map_err(|cause| RangerError::Cache(disk::parent_dir(path).into(), cause))?;
+                    state.update(|state, part| state.load_file(part, path).map(drop));
                 }
                 Source::Admin { admin, cache: cache.clone() }
             }
         };
-        Ok(Self { source, known })
+        Ok(Self { source, state })
     }
 
-    /// One poll, which blocks. `pause` waits, and returns false once the node stops.
-    pub fn refresh(&mut self, now: Timestamp, pause: &dyn Fn(Duration) -> bool) {
+    /// Polls once, and blocks. `sleep` waits, and returns false once the node is stopping.
+    pub fn refresh(&mut self, now: Timestamp, sleep: &dyn Fn(Duration) -> bool) {
         match &mut self.source {
-            Source::File(path) => self.known.update(|known, part| known.follow_file(part, path)),
-            Source::Admin { admin, cache } => self.known.update(|known, part| {
-                if !pause(Duration::ZERO) {
+            Source::File(path) => self.state.update(|state, part| state.poll_file(part, path)),
+            Source::Admin { admin, cache } => self.state.update(|state, part| {
+                if !sleep(Duration::ZERO) {
                     return Ok(());
                 }
-                let answer = admin.fetch(part, known.parts[part as usize].had, pause)?;
-                known.accept(part, answer, cache.as_deref().map(|path| part.file(path)), now)
+                let response = admin.fetch(part, state.parts[part as usize].known_version, sleep)?;
+                state.accept(part, response, cache.as_deref().map(|path| part.file(path)), now)
             }),
         }
     }
 }
 
-impl Knowledge {
-    fn update(&mut self, mut step: impl FnMut(&mut Self, Part) -> Result<(), String>) {
-        for part in Part::ALL {
+impl RefreshState {
+    fn update(&mut self, mut step: impl FnMut(&mut Self, DownloadKind) -> Result<(), String>) {
+        for part in DownloadKind::ALL {
             match part {
-                Part::UserStore if !self.has_user_store => continue,
-                Part::Tags if !self.engine.has_tag_service() => continue,
-                // New policies wait for the tags only if there are none to go by.
-                Part::Tags if self.parts[part as usize].is_loaded => self.publish(),
+                DownloadKind::UserStore if !self.has_user_store => continue,
+                DownloadKind::Tags if !self.engine.has_tag_service() => continue,
+                // New policies wait for the tags only if no tags have been loaded yet.
+                DownloadKind::Tags if self.parts[part as usize].is_loaded => self.publish(),
                 _ => {}
             }
-            let outcome = step(self, part);
-            self.report(part, outcome.err());
+            let result = step(self, part);
+            self.report(part, result.err());
         }
         self.publish();
     }
 
     fn publish(&mut self) {
-        if std::mem::take(&mut self.is_ahead) {
-            self.ranger.enforce(self.engine.clone());
+        if std::mem::take(&mut self.is_unpublished) {
+            self.ranger.install(self.engine.clone());
         }
     }
 
-    fn report(&mut self, part: Part, trouble: Option<String>) {
-        let progress = &mut self.parts[part as usize];
-        let meanwhile = match (progress.is_loaded, part) {
-            (true, _) => "the last good ones hold",
-            (false, Part::Policies) => "all but super users are denied",
+    fn report(&mut self, part: DownloadKind, last_error: Option<String>) {
+        let download_state = &mut self.parts[part as usize];
+        let meanwhile = match (download_state.is_loaded, part) {
+            (true, _) => "the last good ones stay in force",
+            (false, DownloadKind::Policies) => "all but super users are denied",
             (false, _) => "denies that depend on them apply to everybody",
         };
-        match &trouble {
-            _ if trouble == progress.trouble => {}
-            Some(cause) => tracing::warn!("trouble with Ranger's {part}, so {meanwhile}: {cause}"),
-            None => tracing::info!("the trouble with Ranger's {part} is over"),
+        match &last_error {
+            _ if last_error == download_state.last_error => {}
+            Some(cause) => tracing::warn!("cannot refresh Ranger's {part}, so {meanwhile}: {cause}"),
+            None => tracing::info!("the cannot refresh Ranger's {part} is over"),
         }
-        progress.trouble = trouble;
+        download_state.last_error = last_error;
     }
 
-    fn accept(&mut self, part: Part, answer: Answer, cache: Option<PathBuf>, now: Timestamp) -> Result<(), String> {
+    fn accept(
+        &mut self,
+        part: DownloadKind,
+        response: AdminResponse,
+        cache: Option<PathBuf>,
+        now: Timestamp,
+    ) -> Result<(), String> {
         let unwritable = |path: &Path, error| format!("cannot write {}: {error}", path.display());
-        match answer {
-            Answer::Unchanged if self.assume_empty(part) => Ok(()),
-            Answer::Unchanged => Err("Admin sends none".into()),
-            Answer::New { download, version, body } => {
+        match response {
+            AdminResponse::Unchanged if self.assume_empty(part) => Ok(()),
+            AdminResponse::Unchanged => Err("Admin sends none".into()),
+            AdminResponse::New { download, version, body } => {
                 self.load(part, download, version, "Admin");
-                // If this fails the version stays, so that the next poll brings the download again.
+                // If this fails the known version stays, so that the next poll downloads it again.
                 cache.map_or(Ok(()), |path| disk::replace(&path, &body).map_err(|error| unwritable(&path, error)))?;
-                self.parts[part as usize].had = Had { version, since: now };
+                self.parts[part as usize].known_version = KnownVersion { version, since: now };
                 Ok(())
             }
-            Answer::ServiceIsGone => {
-                let progress = &mut self.parts[part as usize];
-                progress.had = Had::default();
-                if std::mem::take(&mut progress.is_loaded) {
-                    self.engine.forget_policies();
-                    self.is_ahead = true;
+            AdminResponse::ServiceIsGone => {
+                let download_state = &mut self.parts[part as usize];
+                download_state.known_version = KnownVersion::default();
+                if std::mem::take(&mut download_state.is_loaded) {
+                    self.engine.clear_policies();
+                    self.is_unpublished = true;
                 }
-                cache.map_or(Ok(()), |path| disk::set_aside(&path, now.0).map_err(|error| unwritable(&path, error)))?;
+                cache.map_or(Ok(()), |path| disk::archive(&path, now.0).map_err(|error| unwritable(&path, error)))?;
                 Err(format!("Admin has no service {:?}", self.service))
             }
         }
     }
 
-    /// A missing file says nothing: what it holds stays unknown, or as it was. Only roles are asked for without need.
-    fn follow_file(&mut self, part: Part, policies: &Path) -> Result<(), String> {
-        let is_good = self.load_file(part, policies)? || (part == Part::Roles && !self.engine.names_roles());
+    /// A missing file changes nothing: its contents stay unknown, or as last loaded. It is an error, except for roles
+    /// that no policy names.
+    fn poll_file(&mut self, part: DownloadKind, policies: &Path) -> Result<(), String> {
+        let is_good = self.load_file(part, policies)? || (part == DownloadKind::Roles && !self.engine.names_roles());
         is_good.then_some(()).ok_or_else(|| format!("there is no {}", part.file(policies).display()))
     }
 
-    /// Returns whether there is such a file.
-    fn load_file(&mut self, part: Part, policies: &Path) -> Result<bool, String> {
+    /// Returns whether the file exists.
+    fn load_file(&mut self, part: DownloadKind, policies: &Path) -> Result<bool, String> {
         let path = part.file(policies);
         let body = disk::read(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         let Some(body) = body else { return Ok(false) };
@@ -186,20 +195,21 @@ impl Knowledge {
         Ok(true)
     }
 
-    /// Unless something is loaded. Returns whether something is now.
-    fn assume_empty(&mut self, part: Part) -> bool {
-        let progress = &mut self.parts[part as usize];
-        if let Some(empty) = part.empty().filter(|_| !progress.is_loaded) {
+    /// Treats a download as empty unless one is loaded. Returns whether one is loaded now.
+    fn assume_empty(&mut self, part: DownloadKind) -> bool {
+        let download_state = &mut self.parts[part as usize];
+        if let Some(empty) = part.empty().filter(|_| !download_state.is_loaded) {
             empty.apply(&mut self.engine);
-            (progress.is_loaded, self.is_ahead) = (true, true);
+            (download_state.is_loaded, self.is_unpublished) = (true, true);
         }
-        progress.is_loaded
+        download_state.is_loaded
     }
 
-    fn load(&mut self, part: Part, download: Download, version: i64, origin: &str) {
+    fn load(&mut self, part: DownloadKind, download: Download, version: i64, origin: &str) {
         let warnings = download.apply(&mut self.engine);
-        (self.parts[part as usize].is_loaded, self.is_ahead) = (true, true);
-        let count = if part == Part::Policies { format!("{} ", self.engine.policy_count()) } else { String::new() };
+        (self.parts[part as usize].is_loaded, self.is_unpublished) = (true, true);
+        let count =
+            if part == DownloadKind::Policies { format!("{} ", self.engine.policy_count()) } else { String::new() };
         tracing::info!("loaded Ranger's {count}{part} of version {version} from {origin}");
         if self.warned.len() > WARNINGS_KEPT_MAX {
             self.warned.clear();

@@ -1,4 +1,4 @@
-//! A stand-in for Ranger Admin, on loopback.
+//! A mock Ranger Admin, on loopback.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -10,7 +10,7 @@ use crate::model::Map;
 
 #[derive(Default)]
 struct State {
-    /// By a part of the path. Anything else is answered with 304.
+    /// Keyed by a substring of the path. Any other request gets 304.
     replies: Map<&'static str, String>,
     requests: Vec<String>,
     is_closed: bool,
@@ -48,7 +48,7 @@ impl MockAdmin {
         self.state.lock().unwrap().replies.insert(path, reply);
     }
 
-    /// The heads of those since the last call.
+    /// The request heads received since the last call.
     pub fn requests(&self) -> Vec<String> {
         std::mem::take(&mut self.state.lock().unwrap().requests)
     }

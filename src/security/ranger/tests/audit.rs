@@ -3,16 +3,15 @@ use super::super::denials::{IN_REQUEST_MAX, NAME_BYTES_IN_REQUEST_MAX, NAMED_MAX
 use super::*;
 use crate::config::RangerAudit;
 
-fn audited(folder: &Path, file_bytes_max: u64) -> (Plugin, Auditor) {
+fn audited(dir: &Path, file_bytes_max: u64) -> (Plugin, Auditor) {
     let audit = RangerAudit {
-        file: folder.join("audit"),
+        file: dir.join("audit"),
         file_bytes_max,
         files_kept: 2,
         summary_interval: Duration::from_secs(5),
     };
-    let mut plugin =
-        Plugin::open(&RangerConfig { audit: Some(audit), ..config_with_file(folder, &download(1, &["a"])) });
-    let mut auditor = plugin.duties.auditor.take().unwrap();
+    let mut plugin = Plugin::open(&RangerConfig { audit: Some(audit), ..config_with_file(dir, &download(1, &["a"])) });
+    let mut auditor = plugin.workers.auditor.take().unwrap();
     auditor.tick(NOW);
     (plugin, auditor)
 }
@@ -23,19 +22,19 @@ fn lines(path: PathBuf) -> Vec<Value> {
 
 #[test]
 fn like_decisions_of_all_connections_make_one_line_in_rangers_format() {
-    let folder = tempfile::tempdir().unwrap();
-    let (plugin, mut auditor) = audited(folder.path(), 1 << 20);
+    let dir = tempfile::tempdir().unwrap();
+    let (plugin, mut auditor) = audited(dir.path(), 1 << 20);
     let [cached, other, denied, _unused] = ["a", "a", "b\n", "c"].map(|user| plugin.decide(user, "t"));
-    for (millis, verdicts) in [(100, vec![&cached, &cached]), (400, vec![&other, &cached, &denied]), (4900, vec![])] {
-        verdicts.into_iter().for_each(Verdict::count);
+    for (millis, decisions) in [(100, vec![&cached, &cached]), (400, vec![&other, &cached, &denied]), (4900, vec![])] {
+        decisions.into_iter().for_each(AuditedDecision::count);
         auditor.tick(Timestamp(NOW.0 + millis));
     }
-    assert!(lines(folder.path().join("audit")).is_empty());
+    assert!(lines(dir.path().join("audit")).is_empty());
     auditor.tick(Timestamp(NOW.0 + 5000));
     cached.count();
     auditor.finish(Timestamp(NOW.0 + 5001));
 
-    let [allowed, denied, last] = &lines(folder.path().join("audit"))[..] else { panic!("three lines") };
+    let [allowed, denied, last] = &lines(dir.path().join("audit"))[..] else { panic!("three lines") };
     let expected = json!({
         "repoType": 9, "repo": "prod", "reqUser": "a", "evtTime": "2030-03-17 17:46:40.100", "access": "publish",
         "resource": "t", "resType": "topic", "action": "publish", "result": 1, "agent": "kafka", "policy": 7,
@@ -50,21 +49,21 @@ fn like_decisions_of_all_connections_make_one_line_in_rangers_format() {
 
 #[test]
 fn files_are_rotated_within_their_limits() {
-    let folder = tempfile::tempdir().unwrap();
-    let (plugin, auditor) = audited(folder.path(), 4096);
+    let dir = tempfile::tempdir().unwrap();
+    let (plugin, auditor) = audited(dir.path(), 4096);
     (0..50).for_each(|topic| plugin.decide("a", &topic.to_string()).count());
     plugin.decide("a", &"é".repeat(16_000)).count();
     auditor.finish(NOW);
-    let files = ["audit.2", "audit.1", "audit"].map(|name| folder.path().join(name));
-    assert!(files.iter().all(|file| file.metadata().unwrap().len() <= 4096) && !folder.path().join("audit.3").exists());
+    let files = ["audit.2", "audit.1", "audit"].map(|name| dir.path().join(name));
+    assert!(files.iter().all(|file| file.metadata().unwrap().len() <= 4096) && !dir.path().join("audit.3").exists());
     let numbers: Vec<_> = files.into_iter().flat_map(lines).map(|line| line["seq_num"].as_u64().unwrap()).collect();
     assert_eq!(numbers, Vec::from_iter(numbers[0]..=50));
 }
 
 #[test]
 fn a_full_queue_drops_and_counts() {
-    let folder = tempfile::tempdir().unwrap();
-    let (plugin, mut auditor) = audited(folder.path(), 1 << 20);
+    let dir = tempfile::tempdir().unwrap();
+    let (plugin, mut auditor) = audited(dir.path(), 1 << 20);
     (0..QUEUED_MAX).for_each(|_| plugin.decide("a", "t").count());
     let late = plugin.decide("b", "t");
     (0..3).for_each(|_| late.count());
@@ -72,17 +71,17 @@ fn a_full_queue_drops_and_counts() {
     auditor.tick(NOW);
     late.count();
     auditor.finish(NOW);
-    let counts: Vec<_> = lines(folder.path().join("audit")).iter().map(|line| line["event_count"].clone()).collect();
+    let counts: Vec<_> = lines(dir.path().join("audit")).iter().map(|line| line["event_count"].clone()).collect();
     assert_eq!(counts, [QUEUED_MAX, 1]);
 }
 
 #[test]
 fn a_flood_of_denials_makes_few_lines_and_displaces_nobody() {
-    let folder = tempfile::tempdir().unwrap();
-    let ((plugin, auditor), mut denials) = (audited(folder.path(), 1 << 20), Denials::default());
+    let dir = tempfile::tempdir().unwrap();
+    let ((plugin, auditor), mut denials) = (audited(dir.path(), 1 << 20), DenialLimiter::default());
     let mut deny = |name: &str, now| {
-        let verdict = plugin.decide_by("b", name, |question| denials.decide(&plugin.ranger, question, now));
-        verdict.count();
+        let decision = plugin.decide_by("b", name, |question| denials.decide(&plugin.ranger, question, now));
+        decision.count();
         if name == "last" {
             denials.begin_request();
         }
@@ -93,20 +92,20 @@ fn a_flood_of_denials_makes_few_lines_and_displaces_nobody() {
     deny("later", Timestamp(NOW.0 + 5000));
     plugin.decide("a", "t").count();
     auditor.finish(NOW);
-    let lines = lines(folder.path().join("audit"));
+    let lines = lines(dir.path().join("audit"));
     let rest: Vec<_> = lines[NAMED_MAX..].iter().map(|line| json!([line["resource"], line["event_count"]])).collect();
     assert_eq!(json!(rest), json!([["(too many to name)", QUEUED_MAX + 2 - NAMED_MAX], ["later", 1], ["t", 1]]));
 }
 
 #[test]
 fn a_request_with_too_many_denials_is_refused_the_rest() {
-    let folder = tempfile::tempdir().unwrap();
-    let (plugin, _auditor) = audited(folder.path(), 1 << 20);
+    let dir = tempfile::tempdir().unwrap();
+    let (plugin, _auditor) = audited(dir.path(), 1 << 20);
     for (count, name) in [(IN_REQUEST_MAX, "t".into()), (8, "t".repeat(NAME_BYTES_IN_REQUEST_MAX / 8))] {
-        let mut denials = Denials::default();
-        let ask = |denials: &mut Denials, user| {
-            let verdict = plugin.decide_by(user, &name, |question| denials.decide(&plugin.ranger, question, NOW));
-            (verdict.is_allowed, verdict.is_reusable)
+        let mut denials = DenialLimiter::default();
+        let ask = |denials: &mut DenialLimiter, user| {
+            let decision = plugin.decide_by(user, &name, |question| denials.decide(&plugin.ranger, question, NOW));
+            (decision.is_allowed, decision.is_cacheable)
         };
         assert!((0..count).all(|_| ask(&mut denials, "a").0 && !ask(&mut denials, "b").0));
         assert_eq!(ask(&mut denials, "a"), (false, false));

@@ -3,7 +3,7 @@ use rustls::pki_types::PrivateKeyDer;
 
 use super::admin::MockAdmin;
 use super::*;
-use crate::config::{RangerAdmin, RangerLogin, Secret, Store};
+use crate::config::{RangerAdmin, RangerLogin, Secret, StoreConfig};
 
 const POLICIES: &str = "/policies/download/prod?";
 
@@ -13,8 +13,8 @@ fn reaching(admins: &[&MockAdmin]) -> RangerAdmin {
         login: None,
         uses_secure_paths: false,
         session_cookie: Some("SESSION".into()),
-        trust: None,
-        keys: None,
+        truststore: None,
+        keystore: None,
         connect_timeout: Duration::from_secs(60),
         read_timeout: Duration::from_secs(60),
         retries: 2,
@@ -23,13 +23,13 @@ fn reaching(admins: &[&MockAdmin]) -> RangerAdmin {
 }
 
 fn polling(admin: RangerAdmin, cache: Option<&Path>) -> RangerConfig {
-    config(RangerSource::Admin { admin: admin.into(), cache: cache.map(|folder| folder.join("kafka_prod.json")) })
+    config(RangerSource::Admin { admin: admin.into(), cache: cache.map(|dir| dir.join("kafka_prod.json")) })
 }
 
 #[test]
 fn the_last_good_policies_outlast_nonsense_and_a_restart() {
-    let (admin, elsewhere, folder) = (MockAdmin::start(None), MockAdmin::start(None), tempfile::tempdir().unwrap());
-    let config = polling(reaching(&[&admin]), Some(folder.path()));
+    let (admin, elsewhere, dir) = (MockAdmin::start(None), MockAdmin::start(None), tempfile::tempdir().unwrap());
+    let config = polling(reaching(&[&admin]), Some(dir.path()));
     let mut plugin = Plugin::open(&config);
     assert_eq!(plugin.poll(), "");
     admin.answer(POLICIES, "200 OK", download(5, &["a"]));
@@ -77,21 +77,21 @@ fn a_download_beyond_the_limit_is_refused() {
 
 #[test]
 fn a_deleted_service_takes_its_policies_with_it() {
-    let (admin, folder) = (MockAdmin::start(None), tempfile::tempdir().unwrap());
-    let config = polling(reaching(&[&admin]), Some(folder.path()));
+    let (admin, dir) = (MockAdmin::start(None), tempfile::tempdir().unwrap());
+    let config = polling(reaching(&[&admin]), Some(dir.path()));
     let mut plugin = Plugin::open(&config);
     admin.answer(POLICIES, "200 OK", download(1, &["a"]));
     assert_eq!(plugin.poll(), "a");
     admin.answer(POLICIES, "404 Not Found", "\"RANGER_ERROR_SERVICE_NOT_FOUND: ServiceName=prod\"");
     assert_eq!([plugin.poll(), Plugin::open(&config).writers()], ["", ""]);
-    assert!(folder.path().join(format!("kafka_prod.json_{NOW}")).exists());
+    assert!(dir.path().join(format!("kafka_prod.json_{NOW}")).exists());
 }
 
 #[test]
 fn roles_users_and_tags_are_downloaded_and_cached() {
-    let (admin, folder) = (MockAdmin::start(None), tempfile::tempdir().unwrap());
-    let mut config = polling(reaching(&[&admin]), Some(folder.path()));
-    config.people.has_stored_groups = true;
+    let (admin, dir) = (MockAdmin::start(None), tempfile::tempdir().unwrap());
+    let mut config = polling(reaching(&[&admin]), Some(dir.path()));
+    config.principals.has_stored_groups = true;
     let item = json!({"accesses": [{"type": "kafka:publish"}], "roles": ["r"]});
     let mut policies = download(1, &[]);
     policies["tagPolicies"] = json!({"policies": [{"resources": {"tag": {"values": ["T"]}}, "policyItems": [item]}]});
@@ -124,7 +124,7 @@ fn the_next_url_is_tried_and_then_preferred() {
 
 #[test]
 fn a_login_goes_to_the_secure_paths_with_its_session() {
-    let (admin, folder) = (MockAdmin::start(None), tempfile::tempdir().unwrap());
+    let (admin, dir) = (MockAdmin::start(None), tempfile::tempdir().unwrap());
     let with = |login| {
         Plugin::open(&polling(RangerAdmin { login: Some(login), uses_secure_paths: true, ..reaching(&[&admin]) }, None))
     };
@@ -137,9 +137,9 @@ fn a_login_goes_to_the_secure_paths_with_its_session() {
         assert!(head.contains(expected), "{expected} in {head}");
     }
 
-    let mut plugin = with(RangerLogin::TokenInFile(folder.path().join("jwt")));
+    let mut plugin = with(RangerLogin::TokenInFile(dir.path().join("jwt")));
     for token in ["first", "renewed"] {
-        std::fs::write(folder.path().join("jwt"), format!("{token}\n")).unwrap();
+        std::fs::write(dir.path().join("jwt"), format!("{token}\n")).unwrap();
         plugin.poll();
         assert!(admin.requests()[0].contains(&format!("authorization: Bearer {token}")));
     }
@@ -147,18 +147,18 @@ fn a_login_goes_to_the_secure_paths_with_its_session() {
 
 #[test]
 fn over_https_admin_must_show_a_trusted_certificate_for_its_name() {
-    let folder = tempfile::tempdir().unwrap();
+    let dir = tempfile::tempdir().unwrap();
     let writers = |name: &str, is_trusted: bool| {
         let [shown, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed([name.into()]).unwrap());
         let key = PrivateKeyDer::Pkcs8(shown.signing_key.serialize_der().into());
-        std::fs::write(folder.path().join("ca.pem"), if is_trusted { &shown } else { &other }.cert.pem()).unwrap();
-        let trust = Some(Store::file("truststore", folder.path().join("ca.pem"), None));
+        std::fs::write(dir.path().join("ca.pem"), if is_trusted { &shown } else { &other }.cert.pem()).unwrap();
+        let trust = Some(StoreConfig::file("truststore", dir.path().join("ca.pem"), None));
         let provider = tls::client_config(trust.as_ref(), None, true).unwrap().crypto_provider().clone();
         let server = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
         let server = server.with_no_client_auth().with_single_cert(vec![shown.cert.der().clone()], key).unwrap();
         let admin = MockAdmin::start(Some(server.into()));
         admin.answer(POLICIES, "200 OK", download(1, &["a"]).to_string() + &" ".repeat(1 << 20));
-        Plugin::open(&polling(RangerAdmin { trust, ..reaching(&[&admin]) }, None)).poll()
+        Plugin::open(&polling(RangerAdmin { truststore: trust, ..reaching(&[&admin]) }, None)).poll()
     };
     assert_eq!([writers("127.0.0.1", true), writers("127.0.0.1", false), writers("ranger", true)], ["a", "", ""]);
 }

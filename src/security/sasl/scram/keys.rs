@@ -1,4 +1,4 @@
-//! The keys that SCRAM makes of a password, and the two of them that a server keeps.
+//! The keys that SCRAM derives from a password, and the two that a server stores.
 
 use std::fmt;
 use std::num::NonZeroU32;
@@ -12,7 +12,7 @@ use crate::config::Mechanism;
 use crate::protocol::wire::{DecodeError, Reader, Wire, Writer, choice, message};
 
 choice! {
-    /// The numbers are those of the wire.
+    /// A SCRAM hash function, with its wire code.
     #[derive(Copy, PartialOrd, Ord)]
     pub enum Hash {
         Sha256 = 1,
@@ -25,7 +25,7 @@ choice! {
 pub struct Key(Bytes);
 
 message! {
-    /// It verifies a password, and does not suffice to log in.
+    /// It can verify a password, but is not enough to authenticate.
     #[derive(Eq)]
     pub struct Credential {
         salt: Bytes,
@@ -102,8 +102,8 @@ impl Key {
         Self(Bytes::copy_from_slice(bytes))
     }
 
-    /// From the kernel, because a host's random numbers can be foreseen. No decision depends on their value, so a
-    /// simulation still replays.
+    /// Uses the kernel's randomness, because a host's is predictable. No decision depends on the value, so a simulation
+    /// still replays.
     pub fn random() -> Self {
         let mut bytes = [0; 32];
         SystemRandom::new().fill(&mut bytes).expect("the kernel has random bytes");

@@ -1,4 +1,4 @@
-//! SCRAM (RFC 5802 and 7677) as Kafka speaks it: without channel binding, and with names and passwords as they are.
+//! SCRAM (RFC 5802 and 7677) as Kafka implements it: without channel binding, and without SASLprep.
 
 mod client;
 mod keys;
@@ -10,20 +10,20 @@ mod users;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
-pub use self::client::Opening;
+pub use self::client::ClientFirst;
 pub use self::keys::{Credential, Hash, Key};
-pub use self::server::{Challenge, Claim};
-pub use self::users::{Account, ScramChange, ScramUsers};
+pub use self::server::{Challenge, ClientFirstMessage};
+pub use self::users::{ScramAccount, ScramChange, ScramUsers};
 
-/// As long as the nonces and salts of Kafka's own client.
+/// The length of the nonces and salts of Kafka's own client.
 const RANDOM_TEXT_BYTES: usize = 26;
 
-/// Digits and small letters, which is what Kafka's client makes its nonces and salts of.
+/// Digits and lower-case letters, as in the nonces and salts of Kafka's client.
 fn as_text(random: u8) -> char {
     char::from_digit(u32::from(random) % 36, 36).expect("it is below the radix")
 }
 
-/// More than 128 bits that nobody can foresee.
+/// More than 128 unpredictable bits.
 pub fn random_text() -> String {
     Key::random().bytes()[..RANDOM_TEXT_BYTES].iter().copied().map(as_text).collect()
 }

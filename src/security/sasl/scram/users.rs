@@ -10,7 +10,7 @@ use crate::protocol::wire::{choice, message};
 message! {
     /// A user has at most one credential for each hash.
     #[derive(Eq, PartialOrd, Ord)]
-    pub struct Account {
+    pub struct ScramAccount {
         hash: Hash,
         user: String,
     }
@@ -19,33 +19,33 @@ message! {
 choice! {
     /// A record of the metadata log.
     pub enum ScramChange {
-        Set((Account, Credential)) = 0,
-        Removed(Account) = 1,
-        /// A node's settings have named it as an initial one, and will not be heeded again.
-        Seeded(Account) = 2,
+        Set((ScramAccount, Credential)) = 0,
+        Removed(ScramAccount) = 1,
+        /// The user was created from a node's initial users setting, which is ignored for it from now on.
+        Seeded(ScramAccount) = 2,
         DecoyKey(Key) = 3,
     }
 }
 
-/// A clone takes constant time.
+/// Cloning takes constant time.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ScramUsers {
-    credentials: Tree<Account, Credential>,
-    seeded: TreeSet<Account>,
-    /// It comes with the first credential, and never changes.
+    credentials: Tree<ScramAccount, Credential>,
+    seeded: TreeSet<ScramAccount>,
+    /// Set with the first credential, and never changed.
     decoy_key: Option<Key>,
 }
 
 impl ScramUsers {
-    pub fn credential(&self, account: &Account) -> Option<&Credential> {
+    pub fn credential(&self, account: &ScramAccount) -> Option<&Credential> {
         self.credentials.get(account)
     }
 
-    pub fn credentials(&self) -> impl ExactSizeIterator<Item = (&Account, &Credential)> {
+    pub fn credentials(&self) -> impl ExactSizeIterator<Item = (&ScramAccount, &Credential)> {
         self.credentials.iter()
     }
 
-    pub fn was_seeded(&self, account: &Account) -> bool {
+    pub fn was_seeded(&self, account: &ScramAccount) -> bool {
         self.seeded.contains(account)
     }
 
@@ -53,11 +53,11 @@ impl ScramUsers {
         self.decoy_key.as_ref()
     }
 
-    /// What stands in for the credential of a user who has none. It is the same at each try on every node, is shaped
-    /// like a real one, and matches no password.
-    pub fn decoy(&self, account: &Account, fallback_key: &Key) -> Credential {
-        let Account { hash, user } = account;
-        let first = self.credentials.range(Account { hash: *hash, user: String::new() }..).next();
+    /// A fake credential for an unknown user. It is the same on every attempt and every node, is shaped like a real
+    /// one, and matches no password.
+    pub fn decoy(&self, account: &ScramAccount, fallback_key: &Key) -> Credential {
+        let ScramAccount { hash, user } = account;
+        let first = self.credentials.range(ScramAccount { hash: *hash, user: String::new() }..).next();
         let model = first.filter(|(its, _)| its.hash == *hash).map(|(_, credential)| credential);
         let key = self.decoy_key().unwrap_or(fallback_key);
         let block = |nth: usize| Hash::Sha512.sign(key, &format!("{},{nth},{user}", hash.number())).bytes().to_vec();
@@ -80,7 +80,7 @@ impl ScramUsers {
         }
     }
 
-    /// The changes that build it from nothing.
+    /// The changes that rebuild this state from empty.
     pub fn snapshot(&self) -> impl Iterator<Item = ScramChange> {
         let set =
             self.credentials().map(|(account, credential)| ScramChange::Set((account.clone(), credential.clone())));

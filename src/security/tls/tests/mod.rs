@@ -1,4 +1,4 @@
-//! TLS by itself, on the simulator, whose sockets cut reads and writes at random.
+//! Tests of TLS alone, on the simulator, whose sockets split reads and writes at random.
 
 mod names;
 mod records;
@@ -28,9 +28,9 @@ async fn node(world: &World, settings: &[String], more: &[&str]) -> Tls {
     Tls::load(&world.host(), "SSL", &config(settings, more)).await.unwrap()
 }
 
-/// One that trusts `authority`, and has no certificate.
-async fn stranger(world: &World, authority: &Authority) -> Tls {
-    let config = TlsConfig { keys: None, is_served: false, ..config(&authority.settings("", &[]), &[]) };
+/// A client that trusts `authority`, and has no certificate.
+async fn anonymous_client(world: &World, authority: &Authority) -> Tls {
+    let config = TlsConfig { keystore: None, is_served: false, ..config(&authority.settings("", &[]), &[]) };
     Tls::load(&world.host(), "SSL", &config).await.unwrap()
 }
 
@@ -42,7 +42,7 @@ fn inline(Issued { key, certificate }: &Issued, trusted: &str) -> [String; 3] {
     ]
 }
 
-/// The dialling end, and the accepted one.
+/// Returns the client end and the server end.
 async fn plain_pair(world: &World) -> (Box<dyn Socket>, Box<dyn Socket>) {
     let options = SocketOptions { backlog: 1, ..SocketOptions::default() };
     let mut listener = world.host().listen("", 1, options).await.unwrap();
@@ -52,14 +52,14 @@ async fn plain_pair(world: &World) -> (Box<dyn Socket>, Box<dyn Socket>) {
 
 type Ends = (Result<Box<dyn Socket>, TlsError>, Result<(Box<dyn Socket>, Principal), TlsError>);
 
-async fn shake(world: &World, client: &Tls, server: &Tls) -> Ends {
+async fn handshake(world: &World, client: &Tls, server: &Tls) -> Ends {
     let (host, (near, far)) = (world.host(), plain_pair(world).await);
     zip(client.connect(&host, near, HOST), server.accept(&host, far)).await
 }
 
-/// The client's name, or the first reason for the failure.
-async fn meet(world: &World, client: &Tls, server: &Tls) -> String {
-    match shake(world, client, server).await {
+/// The client's principal name, or the first cause of failure.
+async fn handshake_result(world: &World, client: &Tls, server: &Tls) -> String {
+    match handshake(world, client, server).await {
         (Ok(_), Ok((_, principal))) => principal.name().into(),
         (Err(error), _) if !error.to_string().contains("alert") => error.to_string(),
         (_, Err(error)) | (Err(error), _) => error.to_string(),
@@ -85,34 +85,34 @@ fn assert_says(text: impl ToString, part: &str) {
 }
 
 #[test]
-fn a_client_is_whom_its_certificate_names_if_the_listener_asks() {
+fn the_principal_is_the_certificates_subject_if_the_listener_asks_for_one() {
     let (world, ours, theirs) = (World::new(1), Authority::new("ours"), Authority::new("theirs"));
     world.run(async {
         let carol = node(&world, &ours.settings("Carol", &[]), &[]).await;
         let forger = node(&world, &inline(&theirs.issue("Carol", &[]), &ours.pem()), &[]).await;
-        let nobody = stranger(&world, &ours).await;
+        let nobody = anonymous_client(&world, &ours).await;
         for (setting, expected) in [
             ("ssl.client.auth=none", ["ANONYMOUS", "ANONYMOUS", "ANONYMOUS"]),
-            ("ssl.client.auth=requested", ["CN=Carol", "signed by nobody", "ANONYMOUS"]),
-            ("listener.name.ssl.ssl.client.auth=required", ["CN=Carol", "signed by nobody", "no certificate"]),
+            ("ssl.client.auth=requested", ["CN=Carol", "not signed by any CA", "ANONYMOUS"]),
+            ("listener.name.ssl.ssl.client.auth=required", ["CN=Carol", "not signed by any CA", "no certificate"]),
         ] {
             for version in ["ssl.enabled.protocols=TLSv1.3", "ssl.enabled.protocols=TLSv1.2,TLSv1.1"] {
                 let server = node(&world, &ours.settings("broker", &[HOST]), &[setting, version]).await;
                 for (client, expected) in [&carol, &forger, &nobody].into_iter().zip(expected) {
-                    assert_says(meet(&world, client, &server).await, expected);
+                    assert_says(handshake_result(&world, client, &server).await, expected);
                 }
             }
         }
         for (rules, expected) in [("RULE:CN=(.*)/$1@here/L", "carol@here"), ("RULE:OU=.*/x/", "matches the subject")] {
             let more = ["ssl.client.auth=required", &format!("ssl.principal.mapping.rules={rules}")];
             let server = node(&world, &ours.settings("broker", &[HOST]), &more).await;
-            assert_says(meet(&world, &carol, &server).await, expected);
+            assert_says(handshake_result(&world, &carol, &server).await, expected);
         }
     });
 }
 
 #[test]
-fn a_certificate_in_the_trust_store_is_believed_but_cannot_sign_others() {
+fn a_certificate_in_the_truststore_is_trusted_but_cannot_sign_others() {
     let (world, ours) = (World::new(2), Authority::new("ours"));
     let (own, key, admins_key) = (params("carol", &[]), new_key(), new_key());
     let carol = Issued { certificate: own.self_signed(&key).unwrap().pem(), key: key.serialize_pem() };
@@ -121,14 +121,17 @@ fn a_certificate_in_the_trust_store_is_believed_but_cannot_sign_others() {
     world.run(async {
         let settings = inline(&ours.issue("broker", &[HOST]), &carol.certificate);
         let server = node(&world, &settings, &["ssl.client.auth=required"]).await;
-        for (issued, expected) in [(&carol, "CN=carol"), (&admin, "signed by nobody")] {
-            assert_says(meet(&world, &node(&world, &inline(issued, &ours.pem()), &[]).await, &server).await, expected);
+        for (issued, expected) in [(&carol, "CN=carol"), (&admin, "not signed by any CA")] {
+            assert_says(
+                handshake_result(&world, &node(&world, &inline(issued, &ours.pem()), &[]).await, &server).await,
+                expected,
+            );
         }
     });
 }
 
 #[test]
-fn a_dialled_peer_needs_a_trusted_and_current_certificate_for_its_host() {
+fn a_server_needs_a_trusted_and_current_certificate_for_its_host() {
     let (world, ours, theirs) = (World::new(3), Authority::new("ours"), Authority::new("theirs"));
     let mut expired: CertificateParams = params("broker", &[HOST]);
     expired.not_after = rcgen::date_time_ymd(1999, 1, 1);
@@ -139,16 +142,16 @@ fn a_dialled_peer_needs_a_trusted_and_current_certificate_for_its_host() {
             (ours.issue("broker", &[HOST]), ["ANONYMOUS", "ANONYMOUS"]),
             (ours.issue(HOST, &[]), ["ANONYMOUS", "ANONYMOUS"]),
             (ours.issue(HOST, &["other.test"]), ["not valid for name", "ANONYMOUS"]),
-            (theirs.issue("broker", &[HOST]), ["signed by nobody", "signed by nobody"]),
+            (theirs.issue("broker", &[HOST]), ["not signed by any CA", "not signed by any CA"]),
             (ours.sign(&expired), ["expired", "expired"]),
         ] {
             let server = node(&world, &inline(&issued, &ours.pem()), &[]).await;
             for (client, expected) in [&strict, &lax].into_iter().zip(expected) {
-                assert_says(meet(&world, client, &server).await, expected);
+                assert_says(handshake_result(&world, client, &server).await, expected);
             }
         }
         let server = node(&world, &inline(&ours.sign(&expired), &ours.pem()), &[]).await;
-        assert_says(server.state().setup.bad_date(Timestamp(1 << 40)).unwrap(), "CN=broker expired on Jan  1");
+        assert_says(server.state().setup.validity_problem(Timestamp(1 << 40)).unwrap(), "CN=broker expired on Jan  1");
     });
 }
 
@@ -158,7 +161,7 @@ fn ends_without_a_common_version_tell_each_other() {
     world.run(async {
         let client = node(&world, &ours.settings("client", &[]), &["ssl.protocol=TLSv1.2"]).await;
         let only_new = ["ssl.cipher.suites=TLS_AES_128_GCM_SHA256,TLS_RSA_WITH_AES_128_CBC_SHA"];
-        let ends = shake(&world, &client, &node(&world, &ours.settings("broker", &[HOST]), &only_new).await).await;
+        let ends = handshake(&world, &client, &node(&world, &ours.settings("broker", &[HOST]), &only_new).await).await;
         assert_says(ends.0.err().unwrap(), "ProtocolVersion");
         assert_says(ends.1.err().unwrap(), "incompatible");
     });

@@ -1,22 +1,22 @@
-//! Our records against rustls's own.
+//! Tests our record layer against rustls's own.
 
 use std::io::{Read, Write};
 
 use bytes::BytesMut;
 use rustls::{ClientConnection, Connection, ServerConnection};
 
-use super::super::cipher::{Cipher, Schedule};
+use super::super::cipher::{Cipher, KeySchedule};
 use super::super::incoming::Incoming;
 use super::super::outgoing::Outgoing;
 use super::*;
 
-/// An end that is rustls throughout.
-struct Judge {
+/// A peer that uses rustls's own record layer.
+struct RustlsPeer {
     tls: Connection,
     socket: Box<dyn Socket>,
 }
 
-impl Judge {
+impl RustlsPeer {
     fn sealed(&mut self) -> Vec<u8> {
         let mut bytes = Vec::new();
         while self.tls.wants_write() {
@@ -31,10 +31,10 @@ impl Judge {
         write(&mut *self.socket, &sealed).await;
     }
 
-    /// True at the peer's close_notify.
+    /// Returns true once close_notify has arrived.
     async fn receive(&mut self, data: &mut Vec<u8>) -> bool {
         let mut bytes = &read(&mut *self.socket).await.unwrap()[..];
-        assert!(!bytes.is_empty(), "the connection ended without a word");
+        assert!(!bytes.is_empty(), "the connection ended without close_notify");
         let mut is_closed = false;
         while !bytes.is_empty() {
             self.tls.read_tls(&mut bytes).unwrap();
@@ -45,13 +45,13 @@ impl Judge {
     }
 }
 
-/// The judge's first data follows its last message of the handshake in one write.
-async fn with_judge(world: &World, suite: &str, we_dial: bool) -> (Box<dyn Socket>, Judge) {
+/// The peer's first data follows its last handshake message in one write.
+async fn with_rustls_peer(world: &World, suite: &str, is_client: bool) -> (Box<dyn Socket>, RustlsPeer) {
     let settings = Authority::new("ours").settings("broker", &[HOST]);
     let tls = node(world, &settings, &[&format!("ssl.cipher.suites={suite}")]).await;
     let setup = tls.state().setup.clone();
     let (host, (near, far)) = (world.host(), plain_pair(world).await);
-    let theirs: Connection = if we_dial {
+    let theirs: Connection = if is_client {
         let mut config = (*setup.server.clone().unwrap()).clone();
         (config.send_tls13_tickets, config.ticketer) = (2, rustls::crypto::ring::Ticketer::new().unwrap());
         config.max_fragment_size = Some(64).filter(|_| suite.contains("128"));
@@ -59,22 +59,22 @@ async fn with_judge(world: &World, suite: &str, we_dial: bool) -> (Box<dyn Socke
     } else {
         ClientConnection::new(setup.client.clone().unwrap(), HOST.try_into().unwrap()).unwrap().into()
     };
-    let mut judge = Judge { tls: theirs, socket: far };
-    judge.tls.set_buffer_limit(None);
+    let mut peer = RustlsPeer { tls: theirs, socket: far };
+    peer.tls.set_buffer_limit(None);
     let ours = async {
-        if we_dial { tls.connect(&host, near, HOST).await.unwrap() } else { tls.accept(&host, near).await.unwrap().0 }
+        if is_client { tls.connect(&host, near, HOST).await.unwrap() } else { tls.accept(&host, near).await.unwrap().0 }
     };
     let greet = async {
-        judge.send(b"hello").await;
-        while judge.tls.is_handshaking() {
-            judge.receive(&mut Vec::new()).await;
-            judge.send(&[]).await;
+        peer.send(b"hello").await;
+        while peer.tls.is_handshaking() {
+            peer.receive(&mut Vec::new()).await;
+            peer.send(&[]).await;
         }
     };
-    (zip(ours, greet).await.0, judge)
+    (zip(ours, greet).await.0, peer)
 }
 
-/// With room of every size, as `Inbound` may offer it.
+/// Reads with buffers of every size, as `Inbound` may offer them.
 async fn take(world: &World, socket: &mut dyn Socket, len: usize) -> io::Result<Vec<u8>> {
     let (mut all, mut rng) = (Vec::new(), world.rng());
     while all.len() < len {
@@ -101,44 +101,44 @@ fn every_cipher_agrees_with_rustls_in_both_directions_and_through_changes_of_key
         "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
         "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256",
     ];
-    for (seed, (suite, we_dial)) in (0..).zip(suites.into_iter().flat_map(|suite| [(suite, true), (suite, false)])) {
+    for (seed, (suite, is_client)) in (0..).zip(suites.into_iter().flat_map(|suite| [(suite, true), (suite, false)])) {
         let world = World::new(seed);
         world.run(async {
-            let (mut ours, mut judge) = with_judge(&world, suite, we_dial).await;
-            assert_eq!(judge.tls.negotiated_key_exchange_group().unwrap().name(), rustls::NamedGroup::X25519);
+            let (mut ours, mut peer) = with_rustls_peer(&world, suite, is_client).await;
+            assert_eq!(peer.tls.negotiated_key_exchange_group().unwrap().name(), rustls::NamedGroup::X25519);
             assert_eq!(take(&world, &mut *ours, 5).await.unwrap(), b"hello");
             for len in [1, 16_384, 16_385, 600_000] {
                 let (mut data, mut echo) = (vec![0; len], Vec::new());
                 world.rng().fill(&mut data);
-                assert_eq!(judge.tls.refresh_traffic_keys().is_err(), suite.contains("WITH"));
-                assert!(zip(judge.send(&data), take(&world, &mut *ours, len)).await.1.unwrap() == data, "{suite}");
+                assert_eq!(peer.tls.refresh_traffic_keys().is_err(), suite.contains("WITH"));
+                assert!(zip(peer.send(&data), take(&world, &mut *ours, len)).await.1.unwrap() == data, "{suite}");
                 let listen = async {
                     while echo.len() < len {
-                        judge.receive(&mut echo).await;
+                        peer.receive(&mut echo).await;
                     }
                 };
                 zip(write(&mut *ours, &data), listen).await;
                 assert!(echo == data, "{suite}");
             }
             drop(ours);
-            while !judge.receive(&mut Vec::new()).await {}
+            while !peer.receive(&mut Vec::new()).await {}
         });
     }
 }
 
 #[test]
 fn a_bad_record_ends_the_connection_after_the_data_before_it() {
-    type Spoil = fn(&mut Judge, Vec<u8>) -> Vec<u8>;
+    type Spoil = fn(&mut RustlsPeer, Vec<u8>) -> Vec<u8>;
     let cases: [(Spoil, &str); 5] = [
         (|_, record| [&record[..], &record].concat(), "does not decrypt"),
         (|_, record| [&record[..], &[23, 3, 3, 0, 1, 0]].concat(), "does not decrypt"),
         (|_, record| [&record[..], &[21, 3, 3, 0, 2, 1, 0]].concat(), "does not decrypt"),
         (|_, record| [&record[..], &[23, 3, 3, 255, 255]].concat(), "announces"),
         (
-            |judge, mut record| {
+            |peer, mut record| {
                 for _ in 0..40 {
-                    judge.tls.refresh_traffic_keys().unwrap();
-                    record.extend(judge.sealed());
+                    peer.tls.refresh_traffic_keys().unwrap();
+                    record.extend(peer.sealed());
                 }
                 record
             },
@@ -148,11 +148,11 @@ fn a_bad_record_ends_the_connection_after_the_data_before_it() {
     for (seed, (spoil, expected)) in (0..).zip(cases) {
         let world = World::new(seed);
         world.run(async {
-            let (mut ours, mut judge) = with_judge(&world, "TLS_AES_256_GCM_SHA384", false).await;
-            judge.tls.writer().write_all(b" once").unwrap();
-            let record = judge.sealed();
-            let spoilt = spoil(&mut judge, record);
-            write(&mut *judge.socket, &spoilt).await;
+            let (mut ours, mut peer) = with_rustls_peer(&world, "TLS_AES_256_GCM_SHA384", false).await;
+            peer.tls.writer().write_all(b" once").unwrap();
+            let record = peer.sealed();
+            let spoilt = spoil(&mut peer, record);
+            write(&mut *peer.socket, &spoilt).await;
             assert_eq!(take(&world, &mut *ours, 10).await.unwrap(), b"hello once");
             assert_says(read(&mut *ours).await.unwrap_err(), expected);
         });
@@ -170,7 +170,7 @@ impl Counted {
     }
 }
 
-impl Schedule for Counted {
+impl KeySchedule for Counted {
     fn next_for_sending(&mut self) -> io::Result<Cipher> {
         Ok(self.next(true))
     }
@@ -196,7 +196,7 @@ fn changes_of_key_that_bring_next_to_no_data_end_the_connection() {
         let (near, far) = plain_pair(&world).await;
         let (mut near, mut far) = (counted(near, true), counted(far, true));
         for count in 1..=33 {
-            near.outgoing.cipher.wear_out();
+            near.outgoing.cipher.exhaust();
             write(&mut near, b"x").await;
             assert_eq!(read(&mut far).await.is_ok(), count <= 32);
         }
@@ -215,17 +215,17 @@ fn a_write_that_is_abandoned_halfway_fails_the_next() {
 }
 
 #[test]
-fn a_worn_key_is_changed_or_else_ends_the_connection() {
+fn an_exhausted_key_is_updated_or_else_ends_the_connection() {
     let world = World::new(6);
     world.run(async {
         let (near, far) = plain_pair(&world).await;
         let (mut near, mut far) = (counted(near, true), counted(far, true));
-        near.outgoing.cipher.wear_out();
+        near.outgoing.cipher.exhaust();
         write(&mut near, b"new").await;
-        assert!(!near.outgoing.cipher.is_worn() && read(&mut far).await.unwrap() == b"new");
+        assert!(!near.outgoing.cipher.is_exhausted() && read(&mut far).await.unwrap() == b"new");
 
         let mut old = counted(plain_pair(&world).await.0, false);
-        old.outgoing.cipher.wear_out();
+        old.outgoing.cipher.exhaust();
         assert_says(poll_fn(|cx| old.poll_write(cx, &[IoSlice::new(b"x")])).await.unwrap_err(), "TLS 1.2");
     });
 }

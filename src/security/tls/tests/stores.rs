@@ -1,4 +1,4 @@
-//! Files of keys, good and bad, and their reload.
+//! Keystore and truststore files, valid and invalid, and their reload.
 
 use std::path::Path;
 
@@ -70,12 +70,12 @@ fn stores_open_by_their_content_or_say_why_not() {
             put(&world, "/keys", keys).await;
             let more = [setting, "ssl.truststore.password=sesame", "ssl.client.auth=required"];
             let config = config(&FILES.map(Into::into), &more);
-            let outcome = match Tls::load(&world.host(), "SSL", &config).await {
-                Ok(tls) => meet(&world, &tls, &tls).await,
+            let result = match Tls::load(&world.host(), "SSL", &config).await {
+                Ok(tls) => handshake_result(&world, &tls, &tls).await,
                 Err(error) => error.to_string(),
             };
-            assert_says(&outcome, expected);
-            assert!(!format!("{outcome} {config:?}").contains("sesame"));
+            assert_says(&result, expected);
+            assert!(!format!("{result} {config:?}").contains("sesame"));
         }
     });
 }
@@ -96,13 +96,13 @@ fn an_elliptic_key_as_java_writes_it_gets_its_public_point_from_the_certificate(
             let certificate = params(HOST, &[]).self_signed(owner).unwrap().pem();
             let own =
                 Issued { key: format!("-----BEGIN PRIVATE KEY-----{text}-----END PRIVATE KEY-----"), certificate };
-            let outcome = world.run(async {
+            let result = world.run(async {
                 match Tls::load(&world.host(), "SSL", &config(&inline(&own, &own.certificate), &[])).await {
-                    Ok(tls) => meet(&world, &tls, &tls).await,
+                    Ok(tls) => handshake_result(&world, &tls, &tls).await,
                     Err(error) => error.to_string(),
                 }
             });
-            assert_says(outcome, expected);
+            assert_says(result, expected);
         }
     }
 }
@@ -117,7 +117,7 @@ fn new_files_count_for_new_connections_and_bad_ones_change_nothing() {
         let server = node(&world, &FILES.map(Into::into), &["ssl.client.auth=required"]).await;
         let (ann, ben) = (old.settings("ann", &[]), new.settings("ben", &[]));
         let (ann, ben) = (node(&world, &ann, &[]).await, node(&world, &ben, &[]).await);
-        let (Ok(mut near), Ok((mut far, _))) = shake(&world, &ann, &server).await else { panic!("ann is let in") };
+        let (Ok(mut near), Ok((mut far, _))) = handshake(&world, &ann, &server).await else { panic!("ann is let in") };
 
         for (keys, cause) in [
             (renewed[..100].to_owned(), "cut short"),
@@ -127,13 +127,13 @@ fn new_files_count_for_new_connections_and_bad_ones_change_nothing() {
             put(&world, "/keys", keys).await;
             assert_says(server.reload(&host).await.unwrap_err(), cause);
             assert_says(server.reload(&host).await.unwrap_err(), cause);
-            assert_eq!(meet(&world, &ann, &server).await, "CN=ann");
+            assert_eq!(handshake_result(&world, &ann, &server).await, "CN=ann");
         }
         put(&world, "/keys", renewed).await;
         put(&world, "/trust", new.pem()).await;
         server.reload(&host).await.unwrap();
-        assert_eq!(meet(&world, &ben, &server).await, "CN=ben");
-        assert_says(meet(&world, &ann, &server).await, "signed by nobody");
+        assert_eq!(handshake_result(&world, &ben, &server).await, "CN=ben");
+        assert_says(handshake_result(&world, &ann, &server).await, "not signed by any CA");
         write(&mut *near, b"still").await;
         assert_eq!(read(&mut *far).await.unwrap(), b"still");
     });

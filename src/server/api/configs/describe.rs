@@ -1,32 +1,34 @@
 //! DescribeConfigs.
 
-use super::{Resource, need, source_code, subject};
-use crate::cluster::controller::{Refusal, Subject};
-use crate::config::{DescribedSetting, Kind};
+use super::{Resource, authorize, resolve, source_code};
+use crate::cluster::controller::{ConfigResource, ControllerError};
+use crate::config::{ConfigType, DescribedSetting};
 use crate::host::yield_now;
 use crate::model::Map;
 use crate::protocol::wire::describe_configs::{
     DescribeConfigsRequest, DescribeConfigsResourceResult, DescribeConfigsResponse, DescribeConfigsResult,
     DescribeConfigsSynonym,
 };
-use crate::server::api::code::{self, Failure};
-use crate::server::api::guard::DescribeConfigs;
+use crate::server::api::authorize::DescribeConfigs;
+use crate::server::api::code::{self, ApiError};
 use crate::server::api::{Call, Handler};
 
 impl Handler for DescribeConfigsRequest {
     async fn handle(self, call: &mut Call) -> DescribeConfigsResponse {
-        // Answering each resource once keeps a reply in proportion to the metadata, whatever the request repeats.
-        let asked: Map<_, _> = (self.resources.into_iter())
-            .map(|asked| ((asked.resource_type, asked.resource_name), asked.configuration_keys.unwrap_or_default()))
+        // Describing each resource once keeps the response proportional to the metadata, whatever the request repeats.
+        let requested: Map<_, _> = (self.resources.into_iter())
+            .map(|requested| {
+                ((requested.resource_type, requested.resource_name), requested.configuration_keys.unwrap_or_default())
+            })
             .collect();
         let mut results = Vec::new();
-        for (resource, keys) in asked {
+        for (resource, keys) in requested {
             let is_wanted = |setting: &DescribedSetting| keys.is_empty() || keys.iter().any(|key| key == setting.name);
             let mut configs = Vec::new();
-            let outcome = settings_of(call, &resource).map(|settings| {
+            let result = settings_of(call, &resource).map(|settings| {
                 configs.extend(settings.into_iter().filter(is_wanted).map(|each| entry(each, self.include_synonyms)));
             });
-            let ((error_code, error_message), (resource_type, resource_name)) = (code::with_message(outcome), resource);
+            let ((error_code, error_message), (resource_type, resource_name)) = (code::with_message(result), resource);
             results.push(DescribeConfigsResult { error_code, error_message, resource_type, resource_name, configs });
             yield_now().await;
         }
@@ -34,27 +36,27 @@ impl Handler for DescribeConfigsRequest {
     }
 }
 
-fn settings_of(call: &Call, resource: &Resource) -> Result<Vec<DescribedSetting>, Failure> {
-    need(call, DescribeConfigs, resource)?;
+fn settings_of(call: &Call, resource: &Resource) -> Result<Vec<DescribedSetting>, ApiError> {
+    authorize(call, DescribeConfigs, resource)?;
     let broker = &call.api.broker;
     let image = broker.image();
     let layers = image.layers(&broker.config);
-    Ok(match subject(broker, resource)? {
-        Subject::Topic(name) => {
-            let topic = image.topic(&name).ok_or(Refusal::UnknownTopic)?;
+    Ok(match resolve(broker, resource)? {
+        ConfigResource::Topic(name) => {
+            let topic = image.topic(&name).ok_or(ControllerError::UnknownTopic)?;
             layers.describe_topic(&topic.configs, topic.replication_factor())
         }
-        Subject::Node(node) if node == broker.config.node_id => layers.describe_node(image.nodes().len()),
-        Subject::Node(node) => {
-            return Err(Refusal::InvalidRequest(format!("only node {node} knows its own settings")).into());
+        ConfigResource::Node(node) if node == broker.config.node_id => layers.describe_node(image.nodes().len()),
+        ConfigResource::Node(node) => {
+            return Err(ControllerError::InvalidRequest(format!("only node {node} knows its own settings")).into());
         }
-        Subject::Cluster => layers.describe_cluster(),
+        ConfigResource::Cluster => layers.describe_cluster(),
     })
 }
 
 fn entry(setting: DescribedSetting, with_synonyms: bool) -> DescribeConfigsResourceResult {
     let config_source = source_code(setting.source());
-    let is_sensitive = setting.kind == Kind::Password;
+    let is_sensitive = setting.kind == ConfigType::Password;
     let synonyms = setting.synonyms.into_iter().filter(|_| with_synonyms).map(|synonym| DescribeConfigsSynonym {
         name: synonym.name.into(),
         value: Some(synonym.value).filter(|_| !is_sensitive),
@@ -72,14 +74,14 @@ fn entry(setting: DescribedSetting, with_synonyms: bool) -> DescribeConfigsResou
     }
 }
 
-fn type_code(kind: Kind) -> i8 {
+fn type_code(kind: ConfigType) -> i8 {
     match kind {
-        Kind::Boolean => 1,
-        Kind::String => 2,
-        Kind::Int => 3,
-        Kind::Long => 5,
-        Kind::Double => 6,
-        Kind::List => 7,
-        Kind::Password => 9,
+        ConfigType::Boolean => 1,
+        ConfigType::String => 2,
+        ConfigType::Int => 3,
+        ConfigType::Long => 5,
+        ConfigType::Double => 6,
+        ConfigType::List => 7,
+        ConfigType::Password => 9,
     }
 }

@@ -1,16 +1,16 @@
-//! What the requests about settings share: how they name a topic or a broker, and a setting's source.
+//! What the config requests share: resolving a topic or broker resource, and a setting's source code.
 
 mod alter;
 mod describe;
 mod reload;
 
 use super::Call;
+use super::authorize::{Group, Topic};
 use super::code::Code;
-use super::guard::{Group, Topic};
-use crate::cluster::controller::{Refusal, Subject};
-use crate::config::Source;
+use crate::cluster::controller::{ConfigResource, ControllerError};
+use crate::config::ConfigSource;
 use crate::model::{BrokerId, TopicName};
-use crate::replica::manager::Broker;
+use crate::replica::manager::ReplicaManager;
 use crate::security::Operation;
 
 const TOPIC: i8 = 2;
@@ -22,26 +22,26 @@ const GROUP: i8 = 32;
 /// A resource's type and name.
 type Resource = (i8, String);
 
-fn need(call: &Call, operation: Operation, (kind, name): &Resource) -> Result<(), Code> {
+fn authorize(call: &Call, operation: Operation, (kind, name): &Resource) -> Result<(), Code> {
     match *kind {
-        TOPIC => call.need(operation, Topic, name),
-        GROUP => call.need(operation, Group, name),
-        _ => call.need_cluster(operation),
+        TOPIC => call.authorize(operation, Topic, name),
+        GROUP => call.authorize(operation, Group, name),
+        _ => call.authorize_cluster(operation),
     }
 }
 
-/// The id of any shard stands for its node.
-fn subject(broker: &Broker, (kind, name): &Resource) -> Result<Subject, Refusal> {
+/// The broker id of any shard identifies its node.
+fn resolve(broker: &ReplicaManager, (kind, name): &Resource) -> Result<ConfigResource, ControllerError> {
     match *kind {
         TOPIC => match name.parse::<TopicName>() {
-            Ok(_) => Ok(Subject::Topic(name.clone())),
-            Err(bad) => Err(Refusal::InvalidTopic(bad.to_string())),
+            Ok(_) => Ok(ConfigResource::Topic(name.clone())),
+            Err(bad) => Err(ControllerError::InvalidTopic(bad.to_string())),
         },
-        BROKER if name.is_empty() => Ok(Subject::Cluster),
+        BROKER if name.is_empty() => Ok(ConfigResource::Cluster),
         BROKER => {
             let node = name.parse().ok().and_then(|id| Some(broker.image().node_with(BrokerId(id))?.id));
-            node.map(Subject::Node)
-                .ok_or_else(|| Refusal::InvalidRequest(format!("{name:.200} is not the id of a broker")))
+            node.map(ConfigResource::Node)
+                .ok_or_else(|| ControllerError::InvalidRequest(format!("{name:.200} is not the id of a broker")))
         }
         other => {
             let what = match other {
@@ -50,17 +50,19 @@ fn subject(broker: &Broker, (kind, name): &Resource) -> Result<Subject, Refusal>
                 GROUP => "single groups".into(),
                 _ => format!("resources of type {other}"),
             };
-            Err(Refusal::InvalidRequest(format!("ringmill has settings for topics and brokers, but not for {what}")))
+            Err(ControllerError::InvalidRequest(format!(
+                "ringmill has settings for topics and brokers, but not for {what}"
+            )))
         }
     }
 }
 
-pub fn source_code(source: Source) -> i8 {
+pub fn source_code(source: ConfigSource) -> i8 {
     match source {
-        Source::Topic => 1,
-        Source::Node => 2,
-        Source::Cluster => 3,
-        Source::File => 4,
-        Source::Default => 5,
+        ConfigSource::Topic => 1,
+        ConfigSource::Node => 2,
+        ConfigSource::Cluster => 3,
+        ConfigSource::File => 4,
+        ConfigSource::Default => 5,
     }
 }

@@ -1,18 +1,19 @@
-//! Kafka's way to reload certificates: a listener's store is set, for one broker, to the file that it has already.
+//! Kafka's way to reload certificates: setting a listener's keystore or truststore, for one broker, to its current
+//! file.
 
 use std::path::Path;
 
-use crate::cluster::controller::{Alteration, Edit, Refusal, Subject};
-use crate::replica::manager::Broker;
+use crate::cluster::controller::{ConfigChange, ConfigOp, ConfigResource, ControllerError};
+use crate::replica::manager::ReplicaManager;
 
-/// Carries out such edits, which are not stored, and leaves the others.
-pub async fn take_from(
-    broker: &Broker,
-    mut alteration: Alteration,
+/// Performs the reload edits, which are not stored, and returns the remaining edits.
+pub async fn apply_reloads(
+    broker: &ReplicaManager,
+    mut change: ConfigChange,
     validate_only: bool,
-) -> Result<Alteration, Refusal> {
+) -> Result<ConfigChange, ControllerError> {
     let mut others = Vec::new();
-    for (name, edit) in std::mem::take(&mut alteration.edits) {
+    for (name, edit) in std::mem::take(&mut change.edits) {
         let store = name.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
         let store = store.and_then(|(listener, key)| {
             let tls = broker.security.tls(&listener.to_ascii_uppercase())?;
@@ -22,16 +23,18 @@ pub async fn take_from(
             others.push((name, edit));
             continue;
         };
-        if !matches!(alteration.subject, Subject::Node(node) if node == broker.config.node_id) {
-            return Err(Refusal::InvalidRequest(format!("{name} must be set for one broker, and sent to that broker")));
+        if !matches!(change.subject, ConfigResource::Node(node) if node == broker.config.node_id) {
+            return Err(ControllerError::InvalidRequest(format!(
+                "{name} must be set for one broker, and sent to that broker"
+            )));
         }
-        if !matches!(&edit, Edit::Set(path) if Path::new(path) == file) {
+        if !matches!(&edit, ConfigOp::Set(path) if Path::new(path) == file) {
             let problem = format!("{name} can only be set to {}, which reloads that file", file.display());
-            return Err(Refusal::InvalidRequest(problem));
+            return Err(ControllerError::InvalidRequest(problem));
         }
         if !validate_only {
-            tls.reload(&broker.host).await.map_err(|error| Refusal::InvalidRequest(error.to_string()))?;
+            tls.reload(&broker.host).await.map_err(|error| ControllerError::InvalidRequest(error.to_string()))?;
         }
     }
-    Ok(Alteration { edits: others, ..alteration })
+    Ok(ConfigChange { edits: others, ..change })
 }

@@ -1,22 +1,22 @@
-//! Fetch: read, wait if that was too little, and read again.
+//! Fetch: reads, waits if that was less than `min_bytes`, and reads again.
 
-mod harvest;
+mod context;
+mod read;
 mod reader;
 mod session;
-mod wanted;
 
 use std::ops::Range;
 
-use self::harvest::{Harvest, Lapse};
-use self::reader::Reader;
-pub use self::session::Sessions;
-use self::wanted::Wanted;
+use self::context::FetchContext;
+use self::read::{ChangedDuringRead, FetchResult};
+use self::reader::FetchClient;
+pub use self::session::FetchSessionCache;
 use super::{Call, Handler, routing};
 use crate::host::Instant;
 use crate::protocol::wire::fetch::{FetchRequest, FetchResponse};
 use crate::protocol::wire::millis;
 use crate::replica::partition::Isolation;
-use crate::security::quota::FetchTurn;
+use crate::security::quota::FetchQuota;
 
 const BY_ID: i16 = 13;
 
@@ -28,16 +28,16 @@ impl Handler for FetchRequest {
     async fn handle(mut self, call: &mut Call) -> FetchResponse {
         let now = call.api.broker.host.now();
         let opened = call.api.sessions.borrow_mut().open(&call.api.broker.host, &mut self, call.version >= BY_ID);
-        let mut wanted = match opened {
-            Ok(wanted) => wanted,
+        let mut context = match opened {
+            Ok(context) => context,
             Err(error_code) => return FetchResponse { error_code, ..Default::default() },
         };
-        let turn = turn_by_quota(call, now);
-        let bytes_max = match turn {
+        let quota = check_quota(call, now);
+        let bytes_max = match quota {
             None => usize::MAX,
-            Some(FetchTurn::Serve { bytes_max }) => bytes_max,
-            Some(FetchTurn::Throttle(throttle)) => {
-                let session_id = call.api.sessions.borrow_mut().put_back_unserved(wanted, &self);
+            Some(FetchQuota::Serve { bytes_max }) => bytes_max,
+            Some(FetchQuota::Throttle(throttle)) => {
+                let session_id = call.api.sessions.borrow_mut().put_back_unserved(context, &self);
                 return FetchResponse {
                     throttle_time_ms: throttle.as_millis() as i32,
                     session_id,
@@ -50,13 +50,13 @@ impl Handler for FetchRequest {
             usize::try_from(self.max_bytes).unwrap_or(0).min(call.api.broker.config.fetch_max_bytes).min(bytes_max);
         let min_bytes =
             if wait.is_zero() { 0 } else { usize::try_from(self.min_bytes).unwrap_or(0).min(max_bytes.max(1)) };
-        let reader = Reader::of(&mut self, call.version);
-        let harvest = gather(call, &reader, &mut wanted, (min_bytes, max_bytes), now..now + wait).await;
-        if turn.is_some() {
-            call.caller.tally.on_fetched(&call.api.meter, call.api.broker.host.now(), harvest.bytes());
+        let reader = FetchClient::of(&mut self, call.version);
+        let fetched = read_or_wait(call, &reader, &mut context, (min_bytes, max_bytes), now..now + wait).await;
+        if quota.is_some() {
+            call.caller.quota.on_fetched(&call.api.quota_usage, call.api.broker.host.now(), fetched.bytes());
         }
-        let responses = harvest.deliver(call, &mut wanted);
-        let session_id = call.api.sessions.borrow_mut().put_back(wanted);
+        let responses = fetched.into_response(call, &mut context);
+        let session_id = call.api.sessions.borrow_mut().put_back(context);
         let leaders = responses.iter().flat_map(|topic| &topic.partitions).map(|it| it.current_leader.leader_id);
         let node_endpoints = routing::addresses(&call.api.broker, &call.caller.listener, leaders);
         FetchResponse { session_id, responses, node_endpoints, ..Default::default() }
@@ -64,31 +64,31 @@ impl Handler for FetchRequest {
 }
 
 /// `None` if no quota applies.
-fn turn_by_quota(call: &Call, now: Instant) -> Option<FetchTurn> {
-    let meter = Some(&call.api.meter).filter(|meter| meter.has_quotas())?;
-    call.caller.tally.on_fetch(meter, call.caller.principal(), &call.client_id, now)
+fn check_quota(call: &Call, now: Instant) -> Option<FetchQuota> {
+    let usage = Some(&call.api.quota_usage).filter(|usage| usage.has_quotas())?;
+    call.caller.quota.on_fetch(usage, call.caller.principal(), &call.client_id, now)
 }
 
-/// The look at the deadline is at every partition.
-async fn gather(
+/// When `max.wait.ms` expires, every partition is read again, not only the changed ones.
+async fn read_or_wait(
     call: &Call,
-    reader: &Reader,
-    wanted: &mut Wanted,
+    reader: &FetchClient,
+    context: &mut FetchContext,
     (min_bytes, max_bytes): (usize, usize),
     Range { start: mut now, end: deadline }: Range<Instant>,
-) -> Harvest {
+) -> FetchResult {
     let (host, mut has_waited) = (&call.api.broker.host, false);
     loop {
         if now >= deadline {
-            wanted.review_soon();
+            context.force_full_pass();
         }
-        let harvest = Harvest::reap(call, reader, wanted, max_bytes, now).await;
-        let missing = harvest.missing(min_bytes);
-        if missing == 0 || has_waited || now >= deadline || wanted.places.is_empty() {
-            return harvest;
+        let fetched = FetchResult::read_partitions(call, reader, context, max_bytes, now).await;
+        let missing = fetched.missing(min_bytes);
+        if missing == 0 || has_waited || now >= deadline || context.partitions.is_empty() {
+            return fetched;
         }
-        if harvest.give_back(wanted) == Lapse::Quiet {
-            host.until(deadline, wanted.watch.for_bytes(missing)).await;
+        if fetched.discard(context) == ChangedDuringRead::No {
+            host.timeout_at(deadline, context.delayed.wait_for_bytes(missing)).await;
             has_waited = true;
         }
         now = host.now();

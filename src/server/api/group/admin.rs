@@ -1,7 +1,7 @@
 //! ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
 
-use super::{code_of, code_of_outcome, decide, each_once};
-use crate::coordinator::group::{Groups, Refusal};
+use super::{code_of, code_of_result, decide, each_once};
+use crate::coordinator::group::{GroupError, Groups};
 use crate::model::Set;
 use crate::protocol::wire::group::consumer_group_describe::{
     self, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse,
@@ -9,11 +9,11 @@ use crate::protocol::wire::group::consumer_group_describe::{
 use crate::protocol::wire::group::delete_groups::{DeletableGroupResult, DeleteGroupsRequest, DeleteGroupsResponse};
 use crate::protocol::wire::group::describe_groups::{self, DescribeGroupsRequest, DescribeGroupsResponse};
 use crate::protocol::wire::group::list_groups::{ListGroupsRequest, ListGroupsResponse, ListedGroup};
-use crate::server::api::guard::{Delete, Describe, Group, Topic};
+use crate::server::api::authorize::{Delete, Describe, Group, Topic};
 use crate::server::api::{Call, Handler, code};
 
 fn operations(call: &Call, group_id: &str, are_wanted: bool) -> i32 {
-    if are_wanted { call.operations(Group, group_id) } else { i32::MIN }
+    if are_wanted { call.authorized_operations(Group, group_id) } else { i32::MIN }
 }
 
 impl Handler for ListGroupsRequest {
@@ -22,13 +22,13 @@ impl Handler for ListGroupsRequest {
         let passes =
             |filter: &Set<String>, word: &str| filter.is_empty() || filter.contains(&word.to_ascii_lowercase());
         let (states, types) = (filter(&self.states_filter), filter(&self.types_filter));
-        let sees_all = call.is_exempt_by(Describe);
+        let sees_all = call.has_cluster_override(Describe);
         let is_wanted = |group: &ListedGroup| {
             passes(&states, &group.group_state)
                 && passes(&types, &group.group_type)
-                && (sees_all || call.probe(Describe, Group, &group.group_id))
+                && (sees_all || call.is_authorized(Describe, Group, &group.group_id))
         };
-        match call.api.groups.survey(|groups: &Groups| groups.list().filter(is_wanted).collect::<Vec<_>>()).await {
+        match call.api.groups.read_all(|groups: &Groups| groups.list().filter(is_wanted).collect::<Vec<_>>()).await {
             Ok(found) => ListGroupsResponse { groups: found.into_iter().flatten().collect(), ..Default::default() },
             Err(unavailable) => ListGroupsResponse { error_code: code_of(&unavailable.into()), ..Default::default() },
         }
@@ -38,18 +38,18 @@ impl Handler for ListGroupsRequest {
 impl Handler for DescribeGroupsRequest {
     async fn handle(self, call: &mut Call) -> DescribeGroupsResponse {
         use describe_groups::DescribedGroup;
-        let refuse = |refusal: Refusal| {
-            // Before version 6, a group that does not exist is dead and no error.
-            let is_dead = matches!(refusal, Refusal::GroupNotFound(_));
+        let refuse = |error: GroupError| {
+            // Before version 6, a group that does not exist is reported as Dead, with no error.
+            let is_dead = matches!(error, GroupError::GroupNotFound(_));
             DescribedGroup {
-                error_code: if is_dead && call.version < 6 { code::NONE } else { code_of(&refusal) },
-                error_message: Some(refusal.to_string()),
+                error_code: if is_dead && call.version < 6 { code::NONE } else { code_of(&error) },
+                error_message: Some(error.to_string()),
                 group_state: if is_dead { "Dead".into() } else { String::new() },
                 ..Default::default()
             }
         };
         let describe = async |group_id: String| {
-            let found = decide(call, Describe, &group_id, |group, step| group.describe_classic(step)).await;
+            let found = decide(call, Describe, &group_id, |group, op| group.describe_classic(op)).await;
             let described = found.unwrap_or_else(refuse);
             let are_wanted = self.include_authorized_operations && described.error_code == code::NONE;
             DescribedGroup { authorized_operations: operations(call, &group_id, are_wanted), group_id, ..described }
@@ -61,13 +61,13 @@ impl Handler for DescribeGroupsRequest {
 impl Handler for ConsumerGroupDescribeRequest {
     async fn handle(self, call: &mut Call) -> ConsumerGroupDescribeResponse {
         use consumer_group_describe::DescribedGroup;
-        let refuse = |refusal: Refusal| DescribedGroup {
-            error_code: code_of(&refusal),
-            error_message: Some(refusal.to_string()),
+        let refuse = |error: GroupError| DescribedGroup {
+            error_code: code_of(&error),
+            error_message: Some(error.to_string()),
             ..Default::default()
         };
         let describe = async |group_id: String| {
-            let found = decide(call, Describe, &group_id, |group, step| group.describe_consumer(step)).await;
+            let found = decide(call, Describe, &group_id, |group, op| group.describe_consumer(op)).await;
             let found = found.and_then(|group| check_topics(call, &group.members).map(|()| group));
             let authorized_operations =
                 operations(call, &group_id, self.include_authorized_operations && found.is_ok());
@@ -78,22 +78,22 @@ impl Handler for ConsumerGroupDescribeRequest {
     }
 }
 
-fn check_topics(call: &Call, members: &[consumer_group_describe::Member]) -> Result<(), Refusal> {
+fn check_topics(call: &Call, members: &[consumer_group_describe::Member]) -> Result<(), GroupError> {
     let assignments = members.iter().flat_map(|member| [&member.assignment, &member.target_assignment]);
     let mut topics = assignments.flat_map(|assignment| &assignment.topic_partitions);
-    if topics.all(|topic| call.need(Describe, Topic, &topic.topic_name).is_ok()) {
+    if topics.all(|topic| call.authorize(Describe, Topic, &topic.topic_name).is_ok()) {
         Ok(())
     } else {
-        Err(Refusal::ForbiddenTopic)
+        Err(GroupError::ForbiddenTopic)
     }
 }
 
 impl Handler for DeleteGroupsRequest {
     async fn handle(self, call: &mut Call) -> DeleteGroupsResponse {
         let delete = async |group_id: String| {
-            let outcome = decide(call, Delete, &group_id, |group, step| group.delete(step)).await;
-            let error_message = outcome.as_ref().err().map(Refusal::to_string);
-            DeletableGroupResult { group_id, error_code: code_of_outcome(&outcome), error_message }
+            let result = decide(call, Delete, &group_id, |group, op| group.delete(op)).await;
+            let error_message = result.as_ref().err().map(GroupError::to_string);
+            DeletableGroupResult { group_id, error_code: code_of_result(&result), error_message }
         };
         DeleteGroupsResponse {
             results: each_once(self.groups_names, String::as_str, delete).await,

@@ -1,7 +1,7 @@
 //! JoinGroup, SyncGroup, Heartbeat, LeaveGroup and ConsumerGroupHeartbeat.
 
-use super::{client, code_of, code_of_outcome, decide, need};
-use crate::coordinator::group::{Deferred, Refusal, Sight};
+use super::{authorize, client, code_of, code_of_result, decide};
+use crate::coordinator::group::{Deferred, GroupError, TopicVisibility};
 use crate::protocol::wire::group::consumer_group_heartbeat::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
 };
@@ -11,21 +11,21 @@ use crate::protocol::wire::group::leave_group::{
     LeaveGroupRequest, LeaveGroupResponse, MemberIdentity, MemberResponse,
 };
 use crate::protocol::wire::group::sync_group::{SyncGroupRequest, SyncGroupResponse};
+use crate::server::api::authorize::{Describe, Read, Topic};
 use crate::server::api::code::{self, Code};
-use crate::server::api::guard::{Describe, Read, Topic};
 use crate::server::api::{Call, Handler};
 
-async fn outcome<T>(decided: Result<Deferred<T>, Refusal>) -> Result<T, Refusal> {
+async fn await_reply<T>(decided: Result<Deferred<T>, GroupError>) -> Result<T, GroupError> {
     decided?.await?
 }
 
 impl Handler for JoinGroupRequest {
     async fn handle(self, call: &mut Call) -> JoinGroupResponse {
         let (group_id, member_id) = (self.group_id.clone(), self.member_id.clone());
-        let joined = decide(call, Read, &group_id, |group, step| group.join(step, client(call), self)).await;
-        outcome(joined).await.unwrap_or_else(|refusal| JoinGroupResponse {
-            error_code: code_of(&refusal),
-            member_id: if let Refusal::MemberIdRequired(given) = refusal { given } else { member_id },
+        let joined = decide(call, Read, &group_id, |group, op| group.join(op, client(call), self)).await;
+        await_reply(joined).await.unwrap_or_else(|error| JoinGroupResponse {
+            error_code: code_of(&error),
+            member_id: if let GroupError::MemberIdRequired(given) = error { given } else { member_id },
             ..Default::default()
         })
     }
@@ -36,9 +36,9 @@ impl Handler for SyncGroupRequest {
         if call.version >= 5 && (self.protocol_type.is_none() || self.protocol_name.is_none()) {
             return SyncGroupResponse { error_code: code::INCONSISTENT_GROUP_PROTOCOL, ..Default::default() };
         }
-        let synced = decide(call, Read, &self.group_id.clone(), |group, step| group.sync(step, self)).await;
-        outcome(synced).await.unwrap_or_else(|refusal| SyncGroupResponse {
-            error_code: unless_loading(code_of(&refusal), code::REBALANCE_IN_PROGRESS),
+        let synced = decide(call, Read, &self.group_id.clone(), |group, op| group.sync(op, self)).await;
+        await_reply(synced).await.unwrap_or_else(|error| SyncGroupResponse {
+            error_code: unless_loading(code_of(&error), code::REBALANCE_IN_PROGRESS),
             ..Default::default()
         })
     }
@@ -46,12 +46,12 @@ impl Handler for SyncGroupRequest {
 
 impl Handler for HeartbeatRequest {
     async fn handle(self, call: &mut Call) -> HeartbeatResponse {
-        let outcome = decide(call, Read, &self.group_id, |group, step| group.classic_heartbeat(step, &self)).await;
-        HeartbeatResponse { error_code: unless_loading(code_of_outcome(&outcome), code::NONE), ..Default::default() }
+        let await_reply = decide(call, Read, &self.group_id, |group, op| group.classic_heartbeat(op, &self)).await;
+        HeartbeatResponse { error_code: unless_loading(code_of_result(&await_reply), code::NONE), ..Default::default() }
     }
 }
 
-/// The Java client takes COORDINATOR_LOAD_IN_PROGRESS for fatal in these replies, so Kafka never sends it there.
+/// The Java client treats COORDINATOR_LOAD_IN_PROGRESS as fatal in these responses, so Kafka never sends it there.
 fn unless_loading(code: Code, instead: Code) -> Code {
     if code == code::COORDINATOR_LOAD_IN_PROGRESS { instead } else { code }
 }
@@ -59,24 +59,24 @@ fn unless_loading(code: Code, instead: Code) -> Code {
 impl Handler for LeaveGroupRequest {
     async fn handle(self, call: &mut Call) -> LeaveGroupResponse {
         let is_single = call.version < 3;
-        let leavers = if is_single {
+        let leaving = if is_single {
             vec![MemberIdentity { member_id: self.member_id, ..Default::default() }]
         } else {
             self.members
         };
-        match decide(call, Read, &self.group_id, |group, step| group.leave(step, &leavers)).await {
-            Err(refusal) => LeaveGroupResponse { error_code: code_of(&refusal), ..Default::default() },
-            Ok(outcomes) if is_single => {
-                LeaveGroupResponse { error_code: code_of_outcome(&outcomes[0]), ..Default::default() }
+        match decide(call, Read, &self.group_id, |group, op| group.leave(op, &leaving)).await {
+            Err(error) => LeaveGroupResponse { error_code: code_of(&error), ..Default::default() },
+            Ok(results) if is_single => {
+                LeaveGroupResponse { error_code: code_of_result(&results[0]), ..Default::default() }
             }
-            Ok(outcomes) => {
-                let answer = |(MemberIdentity { member_id, group_instance_id, .. }, outcome)| MemberResponse {
+            Ok(results) => {
+                let to_response = |(MemberIdentity { member_id, group_instance_id, .. }, await_reply)| MemberResponse {
                     member_id,
                     group_instance_id,
-                    error_code: code_of_outcome(outcome),
+                    error_code: code_of_result(await_reply),
                 };
                 LeaveGroupResponse {
-                    members: leavers.into_iter().zip(&outcomes).map(answer).collect(),
+                    members: leaving.into_iter().zip(&results).map(to_response).collect(),
                     ..Default::default()
                 }
             }
@@ -86,9 +86,9 @@ impl Handler for LeaveGroupRequest {
 
 impl Handler for ConsumerGroupHeartbeatRequest {
     async fn handle(self, call: &mut Call) -> ConsumerGroupHeartbeatResponse {
-        consumer_heartbeat(call, self).await.unwrap_or_else(|refusal| ConsumerGroupHeartbeatResponse {
-            error_code: code_of(&refusal),
-            error_message: Some(refusal.to_string()),
+        consumer_heartbeat(call, self).await.unwrap_or_else(|error| ConsumerGroupHeartbeatResponse {
+            error_code: code_of(&error),
+            error_message: Some(error.to_string()),
             ..Default::default()
         })
     }
@@ -97,12 +97,13 @@ impl Handler for ConsumerGroupHeartbeatRequest {
 async fn consumer_heartbeat(
     call: &Call,
     request: ConsumerGroupHeartbeatRequest,
-) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+) -> Result<ConsumerGroupHeartbeatResponse, GroupError> {
     let group_id = request.group_id.clone();
-    if !request.subscribed_topic_names.iter().flatten().all(|name| call.need(Describe, Topic, name).is_ok()) {
-        return need(call, Read, &group_id).and(Err(Refusal::ForbiddenTopic));
+    if !request.subscribed_topic_names.iter().flatten().all(|name| call.authorize(Describe, Topic, name).is_ok()) {
+        return authorize(call, Read, &group_id).and(Err(GroupError::ForbiddenTopic));
     }
-    let sees = |name: &str| call.probe(Describe, Topic, name);
-    let sight = Sight { sees: &sees, version: call.api.broker.security.authorizer.version() };
-    decide(call, Read, &group_id, |group, step| group.consumer_heartbeat(step, client(call), sight, request)).await
+    let may_describe = |name: &str| call.is_authorized(Describe, Topic, name);
+    let visibility =
+        TopicVisibility { may_describe: &may_describe, version: call.api.broker.security.authorizer.version() };
+    decide(call, Read, &group_id, |group, op| group.consumer_heartbeat(op, client(call), visibility, request)).await
 }

@@ -9,83 +9,83 @@ mod txn_offset_commit;
 
 pub use self::committers::Committers;
 use super::Call;
+use super::authorize;
 use super::code::{self, Code};
-use super::guard;
-use crate::coordinator::group::{Client, Group, Refusal, Step};
-use crate::coordinator::runtime::Unavailable;
+use crate::coordinator::group::{ClientInfo, Group, GroupError, GroupOp};
+use crate::coordinator::runtime::CoordinatorUnavailable;
 use crate::host::yield_now;
 use crate::model::Set;
 use crate::security::Operation;
 
-fn need(call: &Call, operation: Operation, group_id: &str) -> Result<(), Refusal> {
-    call.need(operation, guard::Group, group_id).map_err(|_| Refusal::Forbidden)
+fn authorize(call: &Call, operation: Operation, group_id: &str) -> Result<(), GroupError> {
+    call.authorize(operation, authorize::Group, group_id).map_err(|_| GroupError::Forbidden)
 }
 
-/// If the caller has the right, has the group's coordinator take a step, and waits until what that rests on is committed.
+/// Authorizes the client, runs an operation on the group's coordinator, and waits until the state that it saw is
+/// committed.
 async fn decide<T>(
     call: &Call,
     operation: Operation,
     group_id: &str,
-    act: impl FnOnce(&mut Group, &mut Step<'_>) -> Result<T, Refusal>,
-) -> Result<T, Refusal> {
-    need(call, operation, group_id)?;
-    call.api.groups.decide(group_id, |groups, turn| groups.with(turn, group_id, act)).await?
+    act: impl FnOnce(&mut Group, &mut GroupOp<'_>) -> Result<T, GroupError>,
+) -> Result<T, GroupError> {
+    authorize(call, operation, group_id)?;
+    call.api.groups.decide(group_id, |groups, op| groups.with(op, group_id, act)).await?
 }
 
-/// Answers for one group after the other. One that is named again is not answered again, because a small request could
-/// then cost any amount of memory.
-async fn each_once<A, T>(asked: Vec<A>, id: impl Fn(&A) -> &str, answer: impl AsyncFn(A) -> T) -> Vec<T> {
-    let (mut seen, mut answers) = (Set::default(), Vec::new());
-    for group in asked.into_iter().filter(|group| seen.insert(id(group).to_owned())) {
-        if !answers.is_empty() {
+/// Handles the groups one at a time. A duplicate is answered only once, or a small request could use unbounded memory.
+async fn each_once<A, T>(requested: Vec<A>, id: impl Fn(&A) -> &str, respond: impl AsyncFn(A) -> T) -> Vec<T> {
+    let (mut seen, mut responses) = (Set::default(), Vec::new());
+    for group in requested.into_iter().filter(|group| seen.insert(id(group).to_owned())) {
+        if !responses.is_empty() {
             yield_now().await;
         }
-        answers.push(answer(group).await);
+        responses.push(respond(group).await);
     }
-    answers
+    responses
 }
 
-fn client(call: &Call) -> Client {
-    // Kafka prints a Java address here, and monitors expect its slash.
+fn client(call: &Call) -> ClientInfo {
+    // Kafka prints a Java address here, and monitoring tools expect its slash.
     let host = format!("/{}", call.caller.address);
     let mut id = String::from_utf8_lossy(&call.client_id).into_owned();
     id.truncate(id.floor_char_boundary(i16::MAX as usize));
-    Client { id, host, version: call.version }
+    ClientInfo { id, host, version: call.version }
 }
 
-fn code_of_outcome<T>(outcome: &Result<T, Refusal>) -> Code {
-    outcome.as_ref().err().map_or(code::NONE, code_of)
+fn code_of_result<T>(result: &Result<T, GroupError>) -> Code {
+    result.as_ref().err().map_or(code::NONE, code_of)
 }
 
-fn code_of(refusal: &Refusal) -> Code {
-    match refusal {
-        Refusal::Unavailable(Unavailable::NotCoordinator) => code::NOT_COORDINATOR,
-        Refusal::Unavailable(Unavailable::Loading) => code::COORDINATOR_LOAD_IN_PROGRESS,
-        Refusal::Unavailable(Unavailable::Storage) => code::COORDINATOR_NOT_AVAILABLE,
-        Refusal::InvalidRequest(_) => code::INVALID_REQUEST,
-        Refusal::Forbidden => code::GROUP_AUTHORIZATION_FAILED,
-        Refusal::ForbiddenTopic => code::TOPIC_AUTHORIZATION_FAILED,
-        Refusal::InvalidGroupId => code::INVALID_GROUP_ID,
-        Refusal::GroupNotFound(_) => code::GROUP_ID_NOT_FOUND,
-        Refusal::NotEmpty => code::NON_EMPTY_GROUP,
-        Refusal::GroupFull(_) | Refusal::MemoryFull => code::GROUP_MAX_SIZE_REACHED,
-        Refusal::TooLarge => code::MESSAGE_TOO_LARGE,
-        Refusal::UnknownMember => code::UNKNOWN_MEMBER_ID,
-        Refusal::MemberIdRequired(_) => code::MEMBER_ID_REQUIRED,
-        Refusal::FencedInstance => code::FENCED_INSTANCE_ID,
-        Refusal::UnreleasedInstance => code::UNRELEASED_INSTANCE_ID,
-        Refusal::InvalidSessionTimeout => code::INVALID_SESSION_TIMEOUT,
-        Refusal::InconsistentProtocol => code::INCONSISTENT_GROUP_PROTOCOL,
-        Refusal::IllegalGeneration => code::ILLEGAL_GENERATION,
-        Refusal::Rebalancing => code::REBALANCE_IN_PROGRESS,
-        Refusal::UnsupportedVersion(_) => code::UNSUPPORTED_VERSION,
-        Refusal::FencedEpoch(_) => code::FENCED_MEMBER_EPOCH,
-        Refusal::StaleEpoch => code::STALE_MEMBER_EPOCH,
-        Refusal::UnsupportedAssignor(_) => code::UNSUPPORTED_ASSIGNOR,
-        Refusal::InvalidPattern(_) => code::INVALID_REGULAR_EXPRESSION,
-        Refusal::UnknownPartition => code::UNKNOWN_TOPIC_OR_PARTITION,
-        Refusal::MetadataTooLarge => code::OFFSET_METADATA_TOO_LARGE,
-        Refusal::Unstable => code::UNSTABLE_OFFSET_COMMIT,
-        Refusal::Subscribed => code::GROUP_SUBSCRIBED_TO_TOPIC,
+fn code_of(error: &GroupError) -> Code {
+    match error {
+        GroupError::Unavailable(CoordinatorUnavailable::NotCoordinator) => code::NOT_COORDINATOR,
+        GroupError::Unavailable(CoordinatorUnavailable::Loading) => code::COORDINATOR_LOAD_IN_PROGRESS,
+        GroupError::Unavailable(CoordinatorUnavailable::Storage) => code::COORDINATOR_NOT_AVAILABLE,
+        GroupError::InvalidRequest(_) => code::INVALID_REQUEST,
+        GroupError::Forbidden => code::GROUP_AUTHORIZATION_FAILED,
+        GroupError::ForbiddenTopic => code::TOPIC_AUTHORIZATION_FAILED,
+        GroupError::InvalidGroupId => code::INVALID_GROUP_ID,
+        GroupError::GroupNotFound(_) => code::GROUP_ID_NOT_FOUND,
+        GroupError::NotEmpty => code::NON_EMPTY_GROUP,
+        GroupError::GroupFull(_) | GroupError::MemoryFull => code::GROUP_MAX_SIZE_REACHED,
+        GroupError::TooLarge => code::MESSAGE_TOO_LARGE,
+        GroupError::UnknownMember => code::UNKNOWN_MEMBER_ID,
+        GroupError::MemberIdRequired(_) => code::MEMBER_ID_REQUIRED,
+        GroupError::FencedInstance => code::FENCED_INSTANCE_ID,
+        GroupError::UnreleasedInstance => code::UNRELEASED_INSTANCE_ID,
+        GroupError::InvalidSessionTimeout => code::INVALID_SESSION_TIMEOUT,
+        GroupError::InconsistentProtocol => code::INCONSISTENT_GROUP_PROTOCOL,
+        GroupError::IllegalGeneration => code::ILLEGAL_GENERATION,
+        GroupError::Rebalancing => code::REBALANCE_IN_PROGRESS,
+        GroupError::UnsupportedVersion(_) => code::UNSUPPORTED_VERSION,
+        GroupError::FencedEpoch(_) => code::FENCED_MEMBER_EPOCH,
+        GroupError::StaleEpoch => code::STALE_MEMBER_EPOCH,
+        GroupError::UnsupportedAssignor(_) => code::UNSUPPORTED_ASSIGNOR,
+        GroupError::InvalidPattern(_) => code::INVALID_REGULAR_EXPRESSION,
+        GroupError::UnknownPartition => code::UNKNOWN_TOPIC_OR_PARTITION,
+        GroupError::MetadataTooLarge => code::OFFSET_METADATA_TOO_LARGE,
+        GroupError::Unstable => code::UNSTABLE_OFFSET_COMMIT,
+        GroupError::Subscribed => code::GROUP_SUBSCRIBED_TO_TOPIC,
     }
 }

@@ -1,8 +1,8 @@
 //! OffsetFetch and OffsetDelete.
 
-use super::{code_of, code_of_outcome, decide, each_once};
+use super::{code_of, code_of_result, decide, each_once};
 use crate::cluster::metadata::Image;
-use crate::coordinator::group::{Fetched, Refusal};
+use crate::coordinator::group::{FetchedOffsets, GroupError};
 use crate::protocol::wire::group::offset_delete::{
     OffsetDeleteRequest, OffsetDeleteRequestPartition, OffsetDeleteResponse, OffsetDeleteResponsePartition,
     OffsetDeleteResponseTopic,
@@ -13,10 +13,11 @@ use crate::protocol::wire::group::offset_fetch::{
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
 use crate::protocol::wire::group::records::OffsetCommit;
-use crate::server::api::guard::{Delete, Describe, Read, Topic};
+use crate::server::api::authorize::{Delete, Describe, Read, Topic};
 use crate::server::api::{Call, Handler, code};
 
-/// For OffsetFetch and OffsetDelete, in which a partition takes four bytes and its answer twenty times that.
+/// The limit for OffsetFetch and OffsetDelete, in which a partition takes four bytes and its response twenty times
+/// that.
 const PARTITIONS_MAX: usize = 250_000;
 /// The first version of OffsetFetch that names topics by their ids.
 const BY_ID: i16 = 10;
@@ -32,8 +33,8 @@ impl Handler for OffsetFetchRequest {
             > PARTITIONS_MAX
         {
             let error_code = code::INVALID_REQUEST;
-            let refuse = |asked: OffsetFetchRequestGroup| OffsetFetchResponseGroup {
-                group_id: asked.group_id,
+            let refuse = |requested: OffsetFetchRequestGroup| OffsetFetchResponseGroup {
+                group_id: requested.group_id,
                 error_code,
                 topics: Vec::new(),
             };
@@ -44,8 +45,8 @@ impl Handler for OffsetFetchRequest {
             };
         }
         if call.version >= 8 {
-            let answer = async |group| fetch(call, group, self.require_stable).await;
-            let groups = each_once(self.groups, |group| &group.group_id, answer).await;
+            let partition_response = async |group| fetch(call, group, self.require_stable).await;
+            let groups = each_once(self.groups, |group| &group.group_id, partition_response).await;
             return OffsetFetchResponse { groups, ..Default::default() };
         }
         let newer = |OffsetFetchRequestTopic { name, partition_indexes }| OffsetFetchRequestTopics {
@@ -54,8 +55,8 @@ impl Handler for OffsetFetchRequest {
             ..Default::default()
         };
         let topics = self.topics.clone().map(|topics| topics.into_iter().map(newer).collect());
-        let asked = OffsetFetchRequestGroup { group_id: self.group_id, topics, ..Default::default() };
-        let found = fetch(call, asked, self.require_stable).await;
+        let requested = OffsetFetchRequestGroup { group_id: self.group_id, topics, ..Default::default() };
+        let found = fetch(call, requested, self.require_stable).await;
         // Version 1 has no error code for the whole group.
         let topics = if call.version < 2 && found.error_code != code::NONE {
             self.topics.into_iter().flatten().map(|topic| older(refuse(newer(topic), found.error_code))).collect()
@@ -66,27 +67,32 @@ impl Handler for OffsetFetchRequest {
     }
 }
 
-async fn fetch(call: &Call, mut asked: OffsetFetchRequestGroup, require_stable: bool) -> OffsetFetchResponseGroup {
-    let (group_id, image, by_id) = (asked.group_id.clone(), call.api.broker.image(), call.version >= BY_ID);
-    let unknown = asked.topics.as_mut().filter(|_| by_id).map(|topics| take_unknown(&image, topics));
-    let forbidden = asked.topics.as_mut().map(|topics| call.take_forbidden(Describe, topics, |topic| &topic.name));
-    let found = decide(call, Describe, &group_id, |group, step| group.fetch_offsets(step, asked, require_stable)).await;
+async fn fetch(call: &Call, mut requested: OffsetFetchRequestGroup, require_stable: bool) -> OffsetFetchResponseGroup {
+    let (group_id, image, by_id) = (requested.group_id.clone(), call.api.broker.image(), call.version >= BY_ID);
+    let unknown = requested.topics.as_mut().filter(|_| by_id).map(|topics| take_unknown(&image, topics));
+    let forbidden = requested.topics.as_mut().map(|topics| call.take_forbidden(Describe, topics, |topic| &topic.name));
+    let found = decide(call, Describe, &group_id, |group, op| group.fetch_offsets(op, requested, require_stable)).await;
     let mut found = match found {
         Ok(found) => found,
-        Err(refusal) => {
-            return OffsetFetchResponseGroup { group_id, error_code: code_of(&refusal), topics: Vec::new() };
+        Err(error) => {
+            return OffsetFetchResponseGroup { group_id, error_code: code_of(&error), topics: Vec::new() };
         }
     };
     if forbidden.is_none() {
-        found.retain(|(name, _)| call.probe(Describe, Topic, name));
+        found.retain(|(name, _)| call.is_authorized(Describe, Topic, name));
     }
-    let mut topics = answers(found);
+    let mut topics = topic_responses(found);
     if by_id {
-        topics.retain_mut(|answer| image.topic(&answer.name).map(|topic| answer.topic_id = topic.id).is_some());
-        // The decision went by names, and may have waited while one passed to another topic.
+        topics.retain_mut(|partition_response| {
+            image.topic(&partition_response.name).map(|topic| partition_response.topic_id = topic.id).is_some()
+        });
+        // The lookup was by name, and a name may have passed to another topic during the wait.
         let latest = call.api.broker.image();
         for deleted in topics.iter_mut().filter(|topic| latest.topic_by_id(topic.topic_id).is_none()) {
-            deleted.partitions.iter_mut().for_each(|it| *it = answer(it.partition_index, None, code::UNKNOWN_TOPIC_ID));
+            deleted
+                .partitions
+                .iter_mut()
+                .for_each(|it| *it = partition_response(it.partition_index, None, code::UNKNOWN_TOPIC_ID));
         }
     }
     for (refused, error_code) in [(forbidden, code::TOPIC_AUTHORIZATION_FAILED), (unknown, code::UNKNOWN_TOPIC_ID)] {
@@ -95,15 +101,19 @@ async fn fetch(call: &Call, mut asked: OffsetFetchRequestGroup, require_stable: 
     OffsetFetchResponseGroup { group_id, error_code: code::NONE, topics }
 }
 
-/// Gives a name to each topic whose id is known.
+/// Fills in the name of each topic whose id is known, and removes and returns the others.
 fn take_unknown(image: &Image, topics: &mut Vec<OffsetFetchRequestTopics>) -> Vec<OffsetFetchRequestTopics> {
-    let is_unknown = |asked: &mut OffsetFetchRequestTopics| {
-        image.topic_by_id(asked.topic_id).map(|topic| asked.name = topic.name.to_string()).is_none()
+    let is_unknown = |requested: &mut OffsetFetchRequestTopics| {
+        image.topic_by_id(requested.topic_id).map(|topic| requested.name = topic.name.to_string()).is_none()
     };
     topics.extract_if(.., is_unknown).collect()
 }
 
-fn answer(partition_index: i32, offset: Option<OffsetCommit>, error_code: code::Code) -> OffsetFetchResponsePartitions {
+fn partition_response(
+    partition_index: i32,
+    offset: Option<OffsetCommit>,
+    error_code: code::Code,
+) -> OffsetFetchResponsePartitions {
     OffsetFetchResponsePartitions {
         partition_index,
         committed_offset: offset.as_ref().map_or(-1, |offset| offset.offset),
@@ -113,21 +123,22 @@ fn answer(partition_index: i32, offset: Option<OffsetCommit>, error_code: code::
     }
 }
 
-fn answers(found: Fetched) -> Vec<OffsetFetchResponseTopics> {
-    let answer = |(index, outcome): (i32, Result<Option<OffsetCommit>, Refusal>)| {
-        let error_code = code_of_outcome(&outcome);
-        answer(index, outcome.unwrap_or_default(), error_code)
+fn topic_responses(found: FetchedOffsets) -> Vec<OffsetFetchResponseTopics> {
+    let partition_response = |(index, result): (i32, Result<Option<OffsetCommit>, GroupError>)| {
+        let error_code = code_of_result(&result);
+        partition_response(index, result.unwrap_or_default(), error_code)
     };
     let topics = found.into_iter().map(|(name, partitions)| OffsetFetchResponseTopics {
         name,
-        partitions: partitions.into_iter().map(answer).collect(),
+        partitions: partitions.into_iter().map(partition_response).collect(),
         ..Default::default()
     });
     topics.collect()
 }
 
 fn refuse(topic: OffsetFetchRequestTopics, error_code: code::Code) -> OffsetFetchResponseTopics {
-    let partitions = topic.partition_indexes.into_iter().map(|index| answer(index, None, error_code)).collect();
+    let partitions =
+        topic.partition_indexes.into_iter().map(|index| partition_response(index, None, error_code)).collect();
     OffsetFetchResponseTopics { name: topic.name, topic_id: topic.topic_id, partitions }
 }
 
@@ -148,21 +159,20 @@ impl Handler for OffsetDeleteRequest {
             return OffsetDeleteResponse { error_code: code::INVALID_REQUEST, ..Default::default() };
         }
         let forbidden = call.take_forbidden(Read, &mut self.topics, |topic| &topic.name);
-        let outcomes = match decide(call, Delete, &self.group_id, |group, step| group.delete_offsets(step, &self)).await
-        {
-            Ok(outcomes) => outcomes,
-            Err(refusal) => return OffsetDeleteResponse { error_code: code_of(&refusal), ..Default::default() },
+        let results = match decide(call, Delete, &self.group_id, |group, op| group.delete_offsets(op, &self)).await {
+            Ok(results) => results,
+            Err(error) => return OffsetDeleteResponse { error_code: code_of(&error), ..Default::default() },
         };
-        // The outcomes end where the forbidden topics begin.
-        let mut codes = outcomes.iter().map(code_of_outcome);
+        // The results end where the forbidden topics begin.
+        let mut codes = results.iter().map(code_of_result);
         let topics = self.topics.into_iter().chain(forbidden).map(|topic| {
-            let answer = |asked: OffsetDeleteRequestPartition| OffsetDeleteResponsePartition {
-                partition_index: asked.partition_index,
+            let partition_response = |requested: OffsetDeleteRequestPartition| OffsetDeleteResponsePartition {
+                partition_index: requested.partition_index,
                 error_code: codes.next().unwrap_or(code::TOPIC_AUTHORIZATION_FAILED),
             };
             OffsetDeleteResponseTopic {
                 name: topic.name,
-                partitions: topic.partitions.into_iter().map(answer).collect(),
+                partitions: topic.partitions.into_iter().map(partition_response).collect(),
             }
         });
         OffsetDeleteResponse { topics: topics.collect(), ..Default::default() }

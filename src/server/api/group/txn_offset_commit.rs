@@ -1,10 +1,10 @@
 //! TxnOffsetCommit. Its records are a transactional batch of `__consumer_offsets`, and are checked like any other.
 
-use super::commit::{code_of_commit, fill_in, sift};
-use super::{client, code_of, code_of_outcome};
-use crate::coordinator::group::{Groups, Manner, Refusal};
-use crate::coordinator::rpc::{EnlistRefusal, Enlistment};
-use crate::coordinator::runtime::{Admission, Unavailable};
+use super::commit::{code_of_commit, fill_in, filter_partitions};
+use super::{client, code_of, code_of_result};
+use crate::coordinator::group::{CommitMode, GroupError, Groups};
+use crate::coordinator::rpc::{VerificationError, VerifyOrAddPartitions};
+use crate::coordinator::runtime::{CoordinatorUnavailable, TxnContext};
 use crate::model::{ProducerEpoch, ProducerId};
 use crate::protocol::wire::group::offset_commit::{
     OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic, OffsetCommitResponsePartition,
@@ -14,9 +14,9 @@ use crate::protocol::wire::transaction::txn_offset_commit::{
     TxnOffsetCommitRequest, TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic, TxnOffsetCommitResponse,
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
+use crate::server::api::authorize::{Group, Read, TransactionalId, Write};
 use crate::server::api::code::{self, Code};
-use crate::server::api::guard::{Group, Read, TransactionalId, Write};
-use crate::server::api::{Call, Handler, enlisting};
+use crate::server::api::{Call, Handler, txn_verification};
 
 /// The first version that adds the group's partition to the transaction (KIP-890).
 const ADDS_PARTITION: i16 = 5;
@@ -27,8 +27,8 @@ const BY_ID: i16 = 6;
 
 impl Handler for TxnOffsetCommitRequest {
     async fn handle(self, call: &mut Call) -> TxnOffsetCommitResponse {
-        let right = call.need(Write, TransactionalId, &self.transactional_id);
-        let right = right.and_then(|()| call.need(Read, Group, &self.group_id));
+        let authorized = call.authorize(Write, TransactionalId, &self.transactional_id);
+        let authorized = authorized.and_then(|()| call.authorize(Read, Group, &self.group_id));
         let mut commit = OffsetCommitRequest {
             group_id: self.group_id,
             generation_id_or_member_epoch: self.generation_id,
@@ -39,12 +39,12 @@ impl Handler for TxnOffsetCommitRequest {
         };
         let (producer, epoch) = (ProducerId(self.producer_id), ProducerEpoch(self.producer_epoch));
         let (transactional_id, adds) = (self.transactional_id, call.version >= ADDS_PARTITION);
-        let enlistment = Enlistment { transactional_id, producer, epoch, adds, partitions: Vec::new() };
-        let mut answers = sift(call, right, &mut commit.topics, call.version >= BY_ID);
+        let verification = VerifyOrAddPartitions { transactional_id, producer, epoch, adds, partitions: Vec::new() };
+        let mut responses = filter_partitions(call, authorized, &mut commit.topics, call.version >= BY_ID);
         if !commit.topics.is_empty() {
-            fill_in(&mut answers, stage(call, &commit, enlistment).await);
+            fill_in(&mut responses, env(call, &commit, verification).await);
         }
-        TxnOffsetCommitResponse { topics: answers.into_iter().map(transactional).collect(), ..Default::default() }
+        TxnOffsetCommitResponse { topics: responses.into_iter().map(transactional).collect(), ..Default::default() }
     }
 }
 
@@ -69,37 +69,41 @@ fn plain(topic: TxnOffsetCommitRequestTopic) -> OffsetCommitRequestTopic {
 }
 
 /// One code for each partition of the request, in order.
-async fn stage(call: &Call, commit: &OffsetCommitRequest, enlistment: Enlistment) -> Result<Vec<Code>, Code> {
+async fn env(
+    call: &Call,
+    commit: &OffsetCommitRequest,
+    verification: VerifyOrAddPartitions,
+) -> Result<Vec<Code>, Code> {
     let (groups, id) = (&call.api.groups, &commit.group_id);
-    let Enlistment { producer, epoch, adds, .. } = enlistment;
-    let is_nameless = enlistment.transactional_id.is_empty();
-    let unavailable = |cause: Unavailable| code_of(&cause.into());
+    let VerifyOrAddPartitions { producer, epoch, adds, .. } = verification;
+    let is_nameless = verification.transactional_id.is_empty();
+    let unavailable = |cause: CoordinatorUnavailable| code_of(&cause.into());
     let partition = groups.partition_for(id).map_err(unavailable)?;
-    let mut clearances = enlisting::clear(&call.api.relay, enlistment, std::slice::from_ref(&partition)).await;
-    let check = clearances.remove(0).map_err(|refusal| match refusal {
-        EnlistRefusal::UnknownProducer if is_nameless => code::INVALID_REQUEST,
-        _ => code_of_enlistment(refusal, call.version),
+    let mut results = txn_verification::verify(&call.api.rpc, verification, std::slice::from_ref(&partition)).await;
+    let guard = results.remove(0).map_err(|error| match error {
+        VerificationError::UnknownProducer if is_nameless => code::INVALID_REQUEST,
+        _ => code_of_verification(error, call.version),
     })?;
     let committer = (producer, partition.log().id());
-    let decide = |groups: &mut Groups, turn: &mut _| {
-        // Under version 2 the epoch shows that a request is late.
+    let decide = |groups: &mut Groups, op: &mut _| {
+        // Under transaction version 2, the epoch identifies a late request.
         let is_admitted = adds || call.api.committers.borrow_mut().admit(committer, call.caller.connection);
         is_admitted.then(|| {
-            groups.with(turn, id, |group, step| group.commit(step, &client(call), commit, Manner::Transactional))
+            groups.with(op, id, |group, op| group.commit(op, &client(call), commit, CommitMode::Transactional))
         })
     };
-    let admission = Admission { producer, epoch, check, is_v2: adds };
-    match groups.decide_in_transaction(&partition, admission, decide).await.map_err(unavailable)? {
+    let txn = TxnContext { producer, epoch, guard, is_v2: adds };
+    match groups.decide_in_transaction(&partition, txn, decide).await.map_err(unavailable)? {
         Ok(None) => {
             call.caller.is_superseded.set(true);
             Err(code::NOT_COORDINATOR)
         }
-        Ok(Some(Ok(outcomes))) => Ok(outcomes.iter().map(code_of_outcome).collect()),
-        Ok(Some(Err(Refusal::StaleEpoch | Refusal::GroupNotFound(_)))) if call.version < BY_ID => {
+        Ok(Some(Ok(results))) => Ok(results.iter().map(code_of_result).collect()),
+        Ok(Some(Err(GroupError::StaleEpoch | GroupError::GroupNotFound(_)))) if call.version < BY_ID => {
             Err(code::ILLEGAL_GENERATION)
         }
-        Ok(Some(Err(refusal))) => Err(code_of_commit(&refusal)),
-        Err(refusal) => Err(match code::of_append(refusal) {
+        Ok(Some(Err(error))) => Err(code_of_commit(&error)),
+        Err(error) => Err(match code::of_append(error) {
             code::NOT_LEADER_OR_FOLLOWER => code::NOT_COORDINATOR,
             code @ (code::INVALID_PRODUCER_EPOCH | code::INVALID_TXN_STATE) => code,
             _ => code::COORDINATOR_NOT_AVAILABLE,
@@ -107,9 +111,9 @@ async fn stage(call: &Call, commit: &OffsetCommitRequest, enlistment: Enlistment
     }
 }
 
-fn code_of_enlistment(refusal: EnlistRefusal, version: i16) -> Code {
-    match code::of_enlistment(refusal, version >= KNOWS_ABORTABLE) {
-        // The client tries again without looking for the group's coordinator, which is not at fault.
+fn code_of_verification(error: VerificationError, version: i16) -> Code {
+    match code::of_verification(error, version >= KNOWS_ABORTABLE) {
+        // This makes the client retry without looking for the group's coordinator, which is not at fault.
         code::NOT_ENOUGH_REPLICAS => code::COORDINATOR_LOAD_IN_PROGRESS,
         other => other,
     }

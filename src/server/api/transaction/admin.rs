@@ -9,15 +9,15 @@ use crate::protocol::wire::transaction::describe_transactions::{
     DescribeTransactionsRequest, DescribeTransactionsResponse, TopicData, TransactionState,
 };
 use crate::protocol::wire::transaction::list_transactions::{self, ListTransactionsRequest, ListTransactionsResponse};
-use crate::server::api::guard::{Describe, Topic, TransactionalId};
+use crate::server::api::authorize::{Describe, Topic, TransactionalId};
 use crate::server::api::{Call, Handler, code};
 
 impl Handler for DescribeTransactionsRequest {
     async fn handle(self, call: &mut Call) -> DescribeTransactionsResponse {
         let mut response = DescribeTransactionsResponse::default();
-        // An id is answered once, or a small request could cost any amount of memory.
+        // A duplicate id is answered only once, or a small request could use unbounded memory.
         for transactional_id in self.transactional_ids.into_iter().collect::<Set<_>>() {
-            let found = match call.need(Describe, TransactionalId, &transactional_id) {
+            let found = match call.authorize(Describe, TransactionalId, &transactional_id) {
                 Ok(()) => call.api.transactions.describe(&transactional_id).await.map_err(code_of),
                 Err(code) => Err(code),
             };
@@ -35,13 +35,13 @@ impl Handler for DescribeTransactionsRequest {
 fn describe(call: &Call, transaction: &Transaction) -> TransactionState {
     let image = call.api.broker.image();
     let visible =
-        transaction.topics(&image).filter(|it| !it.topic.is_empty() && call.probe(Describe, Topic, &it.topic));
+        transaction.topics(&image).filter(|it| !it.topic.is_empty() && call.is_authorized(Describe, Topic, &it.topic));
     TransactionState {
         transaction_state: transaction.state_name().into(),
         transaction_timeout_ms: transaction.timeout.as_millis() as i32,
         transaction_start_time_ms: transaction.started.0,
-        producer_id: transaction.signer().producer.0,
-        producer_epoch: transaction.signer().epoch.0,
+        producer_id: transaction.marker_producer().producer.0,
+        producer_epoch: transaction.marker_producer().epoch.0,
         topics: visible.map(|topic| TopicData { topic: topic.topic, partitions: topic.partition_ids }).collect(),
         ..Default::default()
     }
@@ -58,12 +58,12 @@ impl Handler for ListTransactionsRequest {
         let producers: Set<_> = self.producer_id_filters.into_iter().collect();
         let now = call.api.broker.host.wall_time();
         let pick = |id: &str, transaction: &Transaction| {
-            let (producer_id, state) = (transaction.signer().producer.0, transaction.state_name());
+            let (producer_id, state) = (transaction.marker_producer().producer.0, transaction.state_name());
             let is_wanted = (states.is_empty() || states.contains(state))
                 && (producers.is_empty() || producers.contains(&producer_id))
                 && (self.duration_filter < 0 || now.0.saturating_sub(transaction.started.0) > self.duration_filter)
                 && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id.as_bytes()))
-                && call.probe(Describe, TransactionalId, id);
+                && call.is_authorized(Describe, TransactionalId, id);
             is_wanted.then(|| list_transactions::TransactionState {
                 transactional_id: id.into(),
                 producer_id,
@@ -76,7 +76,7 @@ impl Handler for ListTransactionsRequest {
                 transaction_states,
                 ..Default::default()
             },
-            Err(refusal) => refuse(code_of(refusal)),
+            Err(error) => refuse(code_of(error)),
         }
     }
 }

@@ -1,29 +1,29 @@
 //! InitProducerId. Any broker serves a producer that is only idempotent.
 
-use super::{refuse, session};
+use super::{id_and_epoch, refuse};
 use crate::protocol::wire::init_producer_id::{InitProducerIdRequest, InitProducerIdResponse};
+use crate::server::api::authorize::{IdempotentWrite, Topic, TransactionalId, Write};
 use crate::server::api::code::{self, Code};
-use crate::server::api::guard::{IdempotentWrite, Topic, TransactionalId, Write};
 use crate::server::api::{Call, Handler};
 
 impl Handler for InitProducerIdRequest {
     async fn handle(self, call: &mut Call) -> InitProducerIdResponse {
-        let claimed = (self.producer_id != -1).then(|| session(self.producer_id, self.producer_epoch));
+        let claimed = (self.producer_id != -1).then(|| id_and_epoch(self.producer_id, self.producer_epoch));
         let id = self.transactional_id.as_deref();
-        let outcome = match need(call, id).map(|()| id) {
+        let result = match authorize(call, id).map(|()| id) {
             Err(code) => Err(code),
             _ if claimed.is_some() != (self.producer_epoch != -1) => Err(code::INVALID_REQUEST),
             Ok(Some(id)) => {
                 let begun =
                     call.api.transactions.init(id, claimed, self.transaction_timeout_ms, call.caller.connection).await;
-                begun.map(|it| (it.producer, it.epoch.0)).map_err(|refusal| refuse(call, refusal, call.version >= 4))
+                begun.map(|it| (it.producer, it.epoch.0)).map_err(|error| refuse(call, error, call.version >= 4))
             }
             Ok(None) => {
                 let fresh = call.api.broker.new_producer_id().await;
                 fresh.map(|id| (id, 0)).map_err(|_| code::COORDINATOR_LOAD_IN_PROGRESS)
             }
         };
-        match outcome {
+        match result {
             Ok((id, producer_epoch)) => {
                 InitProducerIdResponse { producer_id: id.0, producer_epoch, ..Default::default() }
             }
@@ -32,11 +32,11 @@ impl Handler for InitProducerIdRequest {
     }
 }
 
-/// Producers are idempotent by default, so the right to write to any one topic is enough for that (KIP-679).
-fn need(call: &Call, transactional_id: Option<&str>) -> Result<(), Code> {
+/// Producers are idempotent by default, so Write permission on any one topic is enough (KIP-679).
+fn authorize(call: &Call, transactional_id: Option<&str>) -> Result<(), Code> {
     match transactional_id {
-        Some(id) => call.need(Write, TransactionalId, id),
-        None if call.probe_any(Write, Topic) => Ok(()),
-        None => call.need_cluster(IdempotentWrite),
+        Some(id) => call.authorize(Write, TransactionalId, id),
+        None if call.is_authorized_on_any(Write, Topic) => Ok(()),
+        None => call.authorize_cluster(IdempotentWrite),
     }
 }

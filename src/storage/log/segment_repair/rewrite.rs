@@ -1,55 +1,60 @@
-//! Writing a segment anew from its intact batches, and from other replicas' copies of the rest.
+//! Rewrites a segment from its intact batches, and from other replicas' copies of the rest.
 
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
 
-use super::copies::{Copies, RepairSource, Replacement, Sought};
-use super::{RepairError, Segment};
-use crate::host::{File, Haste, Open, at_path};
+use super::copies::{CopyFetcher, CopyQuery, RepairSource, Replacement};
+use super::{CorruptSegment, RepairError};
+use crate::host::{File, OpenMode, Priority, at_path};
 use crate::model::{LeaderEpoch, Offset};
 use crate::protocol::record::{self, BatchHeader, CheckedBatch};
-use crate::storage::cleaner::Output;
-use crate::storage::epochs::Epochs;
-use crate::storage::index::{Index, Run};
+use crate::storage::cleaner::SegmentWriter;
+use crate::storage::epochs::LeaderEpochCache;
+use crate::storage::index::{Chunk, Index};
 use crate::storage::scan::Scanner;
 use crate::storage::{Log, ReadError, block_end, block_start};
 
-/// A segment that stands for several missing ones may be larger than any other, but its positions must fit 32 bits.
+/// A segment that replaces several missing ones may be unusually large, but its positions must fit in 32 bits.
 const SEGMENT_BYTES_MAX: u64 = u32::MAX as u64;
 const SCAN_STEP_BYTES: u64 = 32 << 10;
-/// How far into unrecognisable bytes the old file is still read for each copied batch, to find intact ones behind them.
+/// How far into unparseable data the old file is probed after each copied batch, to find intact batches behind it.
 const SEARCH_BYTES: u64 = 64 << 10;
 
-pub struct Repaired {
+pub struct RepairedSegment {
     pub index: Index,
-    /// Leader epochs that begin in batches which a replay had skipped, and where.
+    /// The leader epochs that begin in batches skipped by a replay, with their start offsets.
     pub missed_epochs: Vec<(LeaderEpoch, Offset)>,
     pub tombstones_gone_below: Offset,
-    /// It may have gained records of a transaction that the list of aborted ones lacks.
+    /// The segment may have gained records of a transaction that is missing from the aborted transaction index.
     pub needs_replay: bool,
     pub copied_bytes: u64,
 }
 
-pub struct Rewrite<'a, 'c, S> {
+pub struct SegmentRewrite<'a, 'c, S> {
     log: &'a Rc<Log>,
-    segment: &'a Segment,
-    copies: &'a mut Copies<'c, S>,
+    segment: &'a CorruptSegment,
+    copies: &'a mut CopyFetcher<'c, S>,
     copy_below: Offset,
-    /// `None` if it cannot be opened.
+    /// `None` if the file cannot be opened.
     old_file: Option<Rc<dyn File>>,
     /// `None` in a dry run.
-    output: Option<Output>,
-    /// Where the new segment ends so far.
+    output: Option<SegmentWriter>,
+    /// The current end offset of the new segment.
     next: Offset,
-    epochs: Epochs,
-    repaired: Repaired,
+    epochs: LeaderEpochCache,
+    repaired: RepairedSegment,
 }
 
-impl<'a, 'c, S: RepairSource> Rewrite<'a, 'c, S> {
-    async fn new(log: &'a Rc<Log>, segment: &'a Segment, copy_below: Offset, copies: &'a mut Copies<'c, S>) -> Self {
+impl<'a, 'c, S: RepairSource> SegmentRewrite<'a, 'c, S> {
+    async fn new(
+        log: &'a Rc<Log>,
+        segment: &'a CorruptSegment,
+        copy_below: Offset,
+        copies: &'a mut CopyFetcher<'c, S>,
+    ) -> Self {
         let (next, epochs) = (segment.offsets.start, log.state.borrow().epochs.clone());
-        let repaired = Repaired {
+        let repaired = RepairedSegment {
             index: Index::empty(next),
             missed_epochs: Vec::new(),
             tombstones_gone_below: Offset(0),
@@ -60,21 +65,21 @@ impl<'a, 'c, S: RepairSource> Rewrite<'a, 'c, S> {
         Self { log, segment, copies, copy_below, old_file, output: None, next, epochs, repaired }
     }
 
-    /// Finds a copy of all that is known to be corrupt in the segment, and writes nothing. Returns whether anything
-    /// is: a run that can be read by now is taken for intact again.
+    /// Checks that all known corruption in the segment has a copy, without writing. Returns whether any corruption
+    /// remains: a chunk that is now readable is marked as intact again.
     pub async fn dry_run(
         log: &'a Rc<Log>,
-        segment: &'a Segment,
-        copies: &'a mut Copies<'c, S>,
+        segment: &'a CorruptSegment,
+        copies: &'a mut CopyFetcher<'c, S>,
     ) -> Result<bool, RepairError> {
         let (mut rewrite, mut is_corrupt) = (Self::new(log, segment, Offset(0), copies).await, false);
         let next_found = |from| log.state.borrow().corruption.found().range(from..segment.offsets.end).next().copied();
         while let Some(offset) = next_found(rewrite.next) {
-            let run = segment.index.run_at(offset);
-            let offsets = run.as_ref().map_or(segment.index.end..segment.offsets.end, |run| run.offsets.clone());
+            let chunk = segment.index.chunk_at(offset);
+            let offsets = chunk.as_ref().map_or(segment.index.end..segment.offsets.end, |chunk| chunk.offsets.clone());
             rewrite.next = offsets.start;
-            let is_intact = match run {
-                Some(run) => rewrite.copy_run(run).await?,
+            let is_intact = match chunk {
+                Some(chunk) => rewrite.copy_chunk(chunk).await?,
                 None => rewrite.copy_unindexed().await?,
             };
             if is_intact {
@@ -85,33 +90,33 @@ impl<'a, 'c, S: RepairSource> Rewrite<'a, 'c, S> {
         Ok(is_corrupt)
     }
 
-    /// Writes the whole segment to `path`, and syncs it. Below `copy_below` it keeps no batch of its own.
+    /// Writes the whole segment to `path`, and fsyncs it. Below `copy_below` it uses only batches from other replicas.
     pub async fn into_file(
         log: &'a Rc<Log>,
-        segment: &'a Segment,
+        segment: &'a CorruptSegment,
         copy_below: Offset,
-        copies: &'a mut Copies<'c, S>,
+        copies: &'a mut CopyFetcher<'c, S>,
         path: &Path,
-    ) -> Result<Repaired, RepairError> {
-        let file = log.host().disk().open(path, Open::Create).await.map_err(at_path(path))?;
+    ) -> Result<RepairedSegment, RepairError> {
+        let file = log.host().disk().open(path, OpenMode::Create).await.map_err(at_path(path))?;
         let mut rewrite = Self::new(log, segment, copy_below, copies).await;
-        rewrite.output = Some(Output::new(log.host(), file, Haste::Hurried));
-        while let Some(run) = segment.index.run_at(rewrite.next) {
-            rewrite.copy_run(run).await?;
+        rewrite.output = Some(SegmentWriter::new(log.host(), file, Priority::Normal));
+        while let Some(chunk) = segment.index.chunk_at(rewrite.next) {
+            rewrite.copy_chunk(chunk).await?;
         }
         rewrite.copy_unindexed().await?;
         rewrite.output.expect("it was set above").finish().await.map_err(at_path(path))?;
         Ok(rewrite.repaired)
     }
 
-    /// Returns whether the run was intact.
-    async fn copy_run(&mut self, run: Run) -> Result<bool, RepairError> {
-        let (end, origin, mut position) = (run.offsets.end, block_start(run.bytes.start), Some(run.bytes.start));
-        let (extents, is_intact) = match self.log.fetch_run(self.segment.revision, run).await {
-            Ok(loaded) => (loaded.extents, loaded.damage.is_none()),
+    /// Returns whether the chunk was intact.
+    async fn copy_chunk(&mut self, chunk: Chunk) -> Result<bool, RepairError> {
+        let (end, origin, mut position) = (chunk.offsets.end, block_start(chunk.bytes.start), Some(chunk.bytes.start));
+        let (extents, is_intact) = match self.log.fetch_chunk(self.segment.version, chunk).await {
+            Ok(loaded) => (loaded.extents, loaded.corruption.is_none()),
             Err(ReadError::Deleted) => return Err(RepairError::Changed),
             Err(_) => {
-                // A disk may take seconds to fail each read.
+                // Stop reading the old file here, because a disk may take seconds to fail each read.
                 position = None;
                 (Vec::new(), false)
             }
@@ -131,10 +136,10 @@ impl<'a, 'c, S: RepairSource> Rewrite<'a, 'c, S> {
         Ok(is_intact)
     }
 
-    /// Covers what follows the last run, and returns whether that is as it should be. Unless compaction has left a gap
-    /// there, the next segment is missing along with its index.
+    /// Handles the offsets after the last chunk, and returns whether they were intact. Unless compaction left a gap
+    /// there, they belong to a segment that is missing along with its index.
     async fn copy_unindexed(&mut self) -> Result<bool, RepairError> {
-        let Segment { offsets, index, size, has_gaps, .. } = self.segment;
+        let CorruptSegment { offsets, index, size, has_gaps, .. } = self.segment;
         // The index is empty if it could not be loaded.
         let is_intact = index.missing_from(*has_gaps && index.size == *size, offsets.end).is_none();
         if !is_intact {
@@ -143,18 +148,18 @@ impl<'a, 'c, S: RepairSource> Rewrite<'a, 'c, S> {
         Ok(is_intact)
     }
 
-    /// `position` is where the next batch lies in the old file, if that is known.
+    /// `position` is the position of the next batch in the old file, if known.
     async fn replace_up_to(&mut self, end: Offset, mut position: Option<u64>) -> Result<(), RepairError> {
         let (corrupt_from, mut search_end) = (self.next, position.unwrap_or(0) + SEARCH_BYTES);
         while self.next < end {
             position = position.filter(|&at| self.next >= self.copy_below && at < search_end.min(self.segment.size));
             let old = self.old_file.clone().zip(position);
             let is_identical = async |batch: &[u8]| match &old {
-                Some((file, position)) => lies_corrupt_at(&**file, *position, batch).await,
+                Some((file, position)) => matches_corrupt_batch(&**file, *position, batch).await,
                 None => false,
             };
-            let sought = Sought { offsets: self.next..end, corrupt_from, copy_below: self.copy_below, is_identical };
-            let copy = self.copies.find(&sought).await?;
+            let query = CopyQuery { offsets: self.next..end, corrupt_from, copy_below: self.copy_below, is_identical };
+            let copy = self.copies.find(&query).await?;
             self.repaired.tombstones_gone_below = self.repaired.tombstones_gone_below.max(copy.tombstones_gone_below);
             let batch = match copy.replacement {
                 Replacement::Batch(batch) => batch,
@@ -182,12 +187,12 @@ impl<'a, 'c, S: RepairSource> Rewrite<'a, 'c, S> {
         Ok(())
     }
 
-    /// A corrupt header hides the intact batches behind it, which may be the last copies. Returns the position
-    /// after those that lie at `position`.
+    /// Copies the intact batches at `position`, and returns the position after them. A corrupt header hides the batches
+    /// behind it, and they may be the last copies.
     async fn copy_hidden(&mut self, mut position: u64, end: Offset) -> io::Result<u64> {
-        // Among gaps, nothing would show that a base offset is corrupt too.
+        // In a segment with gaps, a corrupt base offset could not be detected.
         let Some(file) = self.old_file.clone().filter(|_| !self.segment.has_gaps) else { return Ok(position) };
-        let mut scanner = Scanner::new(&*file, self.segment.size, position, self.next).in_steps_of(SCAN_STEP_BYTES);
+        let mut scanner = Scanner::new(&*file, self.segment.size, position, self.next).with_window(SCAN_STEP_BYTES);
         while self.next < end
             && let Ok(Ok(batch)) = scanner.next(|batch| batch.next_offset() <= end && self.may_have_epoch(batch)).await
         {
@@ -205,7 +210,7 @@ impl<'a, 'c, S: RepairSource> Rewrite<'a, 'c, S> {
         }
     }
 
-    /// With empty batches, one for each leader epoch, as a follower has them where its leader has a gap.
+    /// Fills the gap with empty batches, one per leader epoch, as a follower does where its leader has a gap.
     async fn fill_up_to(&mut self, end: Offset) -> io::Result<()> {
         while self.next < end {
             let epoch_end = self.epochs.next_start(self.next).unwrap_or(end).min(end);
@@ -220,12 +225,12 @@ impl<'a, 'c, S: RepairSource> Rewrite<'a, 'c, S> {
         let header = BatchHeader::view(batch).expect("it was verified");
         let (base, epoch) = (header.base_offset(), header.leader_epoch());
         if self.epochs.at(base) != Some(epoch) {
-            self.epochs.note_missed(epoch, base);
+            self.epochs.insert_missed(epoch, base);
             self.repaired.missed_epochs.push((epoch, base));
         }
         self.next = header.next_offset();
         let Some(output) = &mut self.output else { return Ok(()) };
-        self.repaired.index.push_batch(header, self.log.resources().limits.run_bytes);
+        self.repaired.index.push_batch(header, self.log.resources().limits.chunk_bytes);
         if self.repaired.index.size > SEGMENT_BYTES_MAX {
             let remedy = "stop the node and remove the partition's directory, so that it is copied whole";
             return Err(io::Error::other(format!("over 4 GiB of segments are missing in a row; {remedy}")));
@@ -234,7 +239,7 @@ impl<'a, 'c, S: RepairSource> Rewrite<'a, 'c, S> {
     }
 }
 
-async fn lies_corrupt_at(file: &dyn File, position: u64, batch: &[u8]) -> bool {
+async fn matches_corrupt_batch(file: &dyn File, position: u64, batch: &[u8]) -> bool {
     let (origin, end) = (block_start(position), position + batch.len() as u64);
     let Ok(blocks) = file.read(origin, (block_end(end) - origin) as usize).await else { return false };
     let stored = blocks.get((position - origin) as usize..(end - origin) as usize);

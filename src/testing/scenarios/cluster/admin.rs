@@ -1,4 +1,4 @@
-//! What an operator asks of a cluster, and what it tells of nodes that are away.
+//! Admin requests to a cluster, and what it reports about offline nodes.
 
 use super::harness::nodes_of;
 use super::*;
@@ -15,9 +15,9 @@ use crate::protocol::wire::unregister_broker::UnregisterBrokerRequest;
 const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
 
-/// A controller of its own, so that any number of the brokers 2, 3 and 4 can be away.
-fn story_of_brokers(tell: impl AsyncFnOnce(&mut Cluster)) {
-    story_of(&[Role::Controller, Role::Broker, Role::Broker, Role::Broker], &[], tell);
+/// Uses a dedicated controller, so that any number of the brokers 2, 3 and 4 can be offline.
+fn scenario_of_brokers(body: impl AsyncFnOnce(&mut Cluster)) {
+    scenario_of(&[Role::Controller, Role::Broker, Role::Broker, Role::Broker], &[], body);
 }
 
 /// The code for each partition in the reply. `None` asks for all partitions.
@@ -40,21 +40,21 @@ async fn reassign(cluster: &Cluster, broker: i32, topic: &str, target: Option<&[
     cluster.ask(broker, 1, &request).await.unwrap().responses[0].partitions[0].error_code
 }
 
-/// What is being added and removed.
+/// The adding and removing replicas of each reassignment.
 async fn moves(cluster: &Cluster, broker: i32) -> Vec<(Vec<i32>, Vec<i32>)> {
     let topics = cluster.ask(broker, 0, &ListPartitionReassignmentsRequest::default()).await.unwrap().topics;
     topics.into_iter().flat_map(|topic| topic.partitions).map(|it| (it.adding_replicas, it.removing_replicas)).collect()
 }
 
-/// Each with whether it is fenced.
+/// Each broker, with whether it is fenced.
 async fn brokers(cluster: &Cluster, broker: i32, include_fenced_brokers: bool) -> Vec<(i32, bool)> {
     let request = DescribeClusterRequest { include_fenced_brokers, ..Default::default() };
     cluster.ask(broker, 2, &request).await.unwrap().brokers.iter().map(|it| (it.broker_id, it.is_fenced)).collect()
 }
 
 #[test]
-fn nodes_that_are_away_are_offline_until_they_are_unregistered() {
-    story_of_brokers(async |cluster| {
+fn stopped_nodes_are_reported_offline_until_they_are_unregistered() {
+    scenario_of_brokers(async |cluster| {
         cluster.place("orders", &[&[2, 10_003]], &[]).await;
         cluster[NodeId(2)].stop().await;
         cluster[NodeId(3)].stop().await;
@@ -79,8 +79,8 @@ fn nodes_that_are_away_are_offline_until_they_are_unregistered() {
 }
 
 #[test]
-fn an_operator_gives_a_leadership_back() {
-    story_of_brokers(async |cluster| {
+fn a_preferred_election_moves_leadership_back() {
+    scenario_of_brokers(async |cluster| {
         cluster.place("orders", &[&[2, 3, 4], &[3, 4, 2]], &[]).await;
         cluster[NodeId(2)].stop().await;
         let expected = [
@@ -98,8 +98,8 @@ fn an_operator_gives_a_leadership_back() {
 }
 
 #[test]
-fn an_operator_gives_up_what_only_a_dead_node_has() {
-    story_of_brokers(async |cluster| {
+fn an_unclean_election_loses_what_only_a_dead_node_has() {
+    scenario_of_brokers(async |cluster| {
         cluster.place("orders", &[&[2, 3]], &[("min.insync.replicas", "1")]).await;
         assert_eq!(cluster.produce("orders", batch(&["shared"])).await, Ok(0));
         cluster[NodeId(3)].stop().await;
@@ -118,7 +118,7 @@ fn an_operator_gives_up_what_only_a_dead_node_has() {
 
 #[test]
 fn a_partition_moves_with_its_records_between_nodes_and_cores() {
-    story_of_brokers(async |cluster| {
+    scenario_of_brokers(async |cluster| {
         cluster.place("orders", &[&[2]], &[("min.insync.replicas", "1")]).await;
         let mut written = Vec::new();
         for target in [&[10_002][..], &[3, 4], &[10_004, 10_003], &[2]] {
@@ -135,8 +135,8 @@ fn a_partition_moves_with_its_records_between_nodes_and_cores() {
 }
 
 #[test]
-fn a_move_to_a_node_that_is_away_is_listed_until_it_is_cancelled() {
-    story_of_brokers(async |cluster| {
+fn a_reassignment_to_an_offline_node_is_listed_until_it_is_cancelled() {
+    scenario_of_brokers(async |cluster| {
         cluster.place("orders", &[&[2, 3]], &[]).await;
         cluster[NodeId(4)].stop().await;
         assert_eq!(reassign(cluster, 2, "other", Some(&[2])).await, code::UNKNOWN_TOPIC_OR_PARTITION);
@@ -154,7 +154,7 @@ fn a_move_to_a_node_that_is_away_is_listed_until_it_is_cancelled() {
 
 #[test]
 fn without_a_controller_metadata_still_comes_and_changes_may_be_retried() {
-    story_of_brokers(async |cluster| {
+    scenario_of_brokers(async |cluster| {
         cluster.place("orders", &[&[2, 3]], &[]).await;
         cluster[NodeId(1)].kill();
         let metadata = cluster.ask(2, 12, &client::metadata_request("new", true)).await.unwrap();

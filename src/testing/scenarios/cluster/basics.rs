@@ -1,11 +1,11 @@
-//! The plainest things that a cluster must survive.
+//! The most basic failures that a cluster must survive.
 
 use super::*;
 use crate::model::NodeId;
 
 #[test]
-fn a_cluster_of_one_keeps_what_it_synced() {
-    story(1, &[], async |cluster| {
+fn a_single_node_keeps_what_it_fsynced() {
+    scenario(1, &[], async |cluster| {
         cluster.place("orders", &[&[10_001]], &[("flush.messages", "1")]).await;
         assert_eq!(cluster.produce("orders", batch(&["a"])).await, Ok(0));
         let leader = cluster.leader("orders", 0).await;
@@ -17,8 +17,8 @@ fn a_cluster_of_one_keeps_what_it_synced() {
 }
 
 #[test]
-fn a_new_leader_knows_a_retry() {
-    story(3, &[], async |cluster| {
+fn a_new_leader_deduplicates_a_retry() {
+    scenario(3, &[], async |cluster| {
         cluster.create("orders", 1, &[]).await;
         assert_eq!(cluster.produce("orders", numbered(7, 0, &["a"])).await, Ok(0));
         let (leader, followers) = (cluster.leader("orders", 0).await, cluster.followers("orders", 0).await);
@@ -29,10 +29,11 @@ fn a_new_leader_knows_a_retry() {
     });
 }
 
-/// Java's limit of five is for each connection, so it goes on at the new leader while the old one owes it an answer.
+/// The Java client's limit of five in-flight requests is per connection, so it continues at the new leader while a
+/// response from the old one is outstanding.
 #[test]
-fn a_new_leader_knows_a_retry_that_five_batches_have_overtaken() {
-    story(3, &[], async |cluster| {
+fn a_new_leader_recognizes_a_retry_that_five_batches_have_overtaken() {
+    scenario(3, &[], async |cluster| {
         cluster.create("orders", 1, &[]).await;
         let nth = |n: i32| numbered(7, n, &[n.to_string()]);
         assert_eq!(cluster.produce("orders", nth(0)).await, Ok(0));
@@ -49,8 +50,8 @@ fn a_new_leader_knows_a_retry_that_five_batches_have_overtaken() {
 }
 
 #[test]
-fn an_isolated_leader_does_not_take_what_its_successor_has_stored_for_a_gap() {
-    story(3, &[], async |cluster| {
+fn an_isolated_leader_reports_no_sequence_gap_for_what_its_successor_stored() {
+    scenario(3, &[], async |cluster| {
         cluster.create("orders", 1, &[]).await;
         let (old, mut link) = (cluster.leader("orders", 0).await, cluster.leader_link("orders", 0).await);
         assert_eq!(link.produce("orders", numbered(7, 0, &["a"])).await, Ok(0));
@@ -62,8 +63,8 @@ fn an_isolated_leader_does_not_take_what_its_successor_has_stored_for_a_gap() {
 }
 
 #[test]
-fn what_an_isolated_leader_took_is_cut() {
-    story(3, &[], async |cluster| {
+fn an_isolated_leaders_uncommitted_records_are_truncated() {
+    scenario(3, &[], async |cluster| {
         cluster.create("orders", 1, &[]).await;
         let (old, mut link) = (cluster.leader("orders", 0).await, cluster.leader_link("orders", 0).await);
         cluster.isolate(old);
@@ -78,8 +79,8 @@ fn what_an_isolated_leader_took_is_cut() {
 }
 
 #[test]
-fn a_wiped_broker_is_rebuilt_under_a_controller_of_its_own() {
-    story_of(&[Role::Controller, Role::Broker, Role::Broker, Role::Broker], &[], async |cluster| {
+fn a_wiped_broker_is_rebuilt_under_a_dedicated_controller() {
+    scenario_of(&[Role::Controller, Role::Broker, Role::Broker, Role::Broker], &[], async |cluster| {
         cluster.place("orders", &[&[2, 3, 4]], &[]).await;
         assert_eq!(cluster.produce("orders", batch(&["a"])).await, Ok(0));
         cluster[NodeId(2)].kill();
@@ -95,7 +96,7 @@ fn a_wiped_broker_is_rebuilt_under_a_controller_of_its_own() {
 #[test]
 fn a_node_whose_cores_would_share_an_advertised_address_with_anothers_is_refused() {
     for starts_together in [false, true] {
-        story(1, &[], async |cluster| {
+        scenario(1, &[], async |cluster| {
             // Core 1 of the first has the port of the second's core 0.
             let nodes =
                 ["advertised.listeners=PLAINTEXT://Gateway:9092", "advertised.listeners=PLAINTEXT://gateway:9192"]

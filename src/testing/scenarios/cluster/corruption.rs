@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::replication::{N1, N2, N3, await_texts, data_story};
+use super::replication::{N1, N2, N3, await_texts, data_scenario};
 use super::*;
 use crate::metrics;
 use crate::model::{NodeId, Timestamp};
 use crate::protocol::record::{self, BatchBuilder};
 use crate::testing::scenarios::client::offsets_of;
-use crate::testing::scenarios::compaction::{BRISK, COMPACT, keyed, shown};
+use crate::testing::scenarios::compaction::{COMPACT, FAST_CLEANUP, keyed, log_summary};
 
 const NODES: [NodeId; 3] = [N1, N2, N3];
 const TEXTS: [&str; 9] = ["a", "b", "c", "d", "e", "f", "g", "h", "i"];
@@ -71,9 +71,9 @@ async fn await_all_texts(cluster: &Cluster) {
 #[test]
 fn replicas_that_are_corrupt_in_different_batches_repair_each_other() {
     for field in [BASE_OFFSET, LENGTH, LEADER_EPOCH, CRC, RECORDS] {
-        // After a kill it is the start that finds the corruption, and the producer's last batches are among it.
+        // After a kill, startup finds the corruption, which includes the producer's last batches.
         for is_killed in [false, true] {
-            data_story(&NO_SCRUB, async |cluster| {
+            data_scenario(&NO_SCRUB, async |cluster| {
                 fill(cluster, &[1, 2, 3], &[]).await;
                 for (node, offset) in NODES.into_iter().zip([8, 5, 7]) {
                     if is_killed {
@@ -95,7 +95,7 @@ fn replicas_that_are_corrupt_in_different_batches_repair_each_other() {
 
 #[test]
 fn the_batches_behind_a_zeroed_header_stay_though_no_other_replica_can_reach_its_own() {
-    data_story(&NO_SCRUB, async |cluster| {
+    data_scenario(&NO_SCRUB, async |cluster| {
         fill(cluster, &[1, 2, 3], &[]).await;
         for (node, offset) in NODES.into_iter().zip([1, 3, 5]) {
             let (machine, (file, position)) = (&cluster[node].machine, find_batch(&cluster[node], offset));
@@ -108,7 +108,7 @@ fn the_batches_behind_a_zeroed_header_stay_though_no_other_replica_can_reach_its
 
 #[test]
 fn a_corrupt_replica_drops_nothing_while_no_other_can_be_reached() {
-    data_story(&NO_SCRUB, async |cluster| {
+    data_scenario(&NO_SCRUB, async |cluster| {
         fill(cluster, &[1, 2, 3], &[]).await;
         [N3, N2, N1].into_iter().for_each(|node| cluster[node].kill());
         corrupt(&cluster[N2], 2, RECORDS);
@@ -124,9 +124,9 @@ fn a_corrupt_replica_drops_nothing_while_no_other_can_be_reached() {
 }
 
 #[test]
-fn a_power_cut_at_any_moment_of_a_repair_leaves_the_replica_whole_in_the_end() {
+fn a_replica_is_repaired_despite_a_power_cut_at_any_moment_of_the_repair() {
     for millis in 0..16 {
-        data_story(&NO_SCRUB, async |cluster| {
+        data_scenario(&NO_SCRUB, async |cluster| {
             fill(cluster, &[1, 2, 3], &[]).await;
             corrupt(&cluster[N1], 1, RECORDS);
             corrupt(&cluster[N2], 6, RECORDS);
@@ -142,7 +142,7 @@ fn a_power_cut_at_any_moment_of_a_repair_leaves_the_replica_whole_in_the_end() {
 
 #[test]
 fn the_scrubber_repairs_what_nobody_reads() {
-    data_story(&["log.scrub.interval.ms=150000"], async |cluster| {
+    data_scenario(&["log.scrub.interval.ms=150000"], async |cluster| {
         fill(cluster, &[1, 2, 3], &[("internal.segment.bytes", "1")]).await;
         NODES.into_iter().zip([1, 4, 8]).for_each(|(node, offset)| corrupt(&cluster[node], offset, RECORDS));
         let counts = || metrics::with(|meters| (meters.corrupt_ranges.get(), meters.repaired_segments.get()));
@@ -155,7 +155,7 @@ fn the_scrubber_repairs_what_nobody_reads() {
 
 #[test]
 fn the_scrubber_keeps_to_its_rate_and_its_interval() {
-    data_story(&["log.scrub.bytes.per.second=100000"], async |cluster| {
+    data_scenario(&["log.scrub.bytes.per.second=100000"], async |cluster| {
         cluster.place("t", &[&[1]], &[]).await;
         for _ in 0..30 {
             cluster.produce("t", batch(&[[7; 100_000]])).await.unwrap();
@@ -171,7 +171,7 @@ fn the_scrubber_keeps_to_its_rate_and_its_interval() {
 
 #[test]
 fn scrubbing_is_on_by_default() {
-    data_story(&[], async |cluster| {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         cluster.produce("t", batch(&["a"])).await.unwrap();
         cluster.pause(20 * SECOND).await;
@@ -190,10 +190,10 @@ fn a_leader_that_cannot_read_a_segment_fails_over_and_is_repaired() {
         |server, segment| [segment.with_extension("index"), segment].iter().for_each(|it| server.machine.remove(it)),
     ];
     for fault in faults {
-        data_story(&NO_SCRUB, async |cluster| {
+        data_scenario(&NO_SCRUB, async |cluster| {
             fill(cluster, &[1, 2, 3], &[("internal.segment.bytes", "220")]).await;
             fault(&cluster[N1], find_batch(&cluster[N1], 3).0);
-            // The repair waits, so that only the failover can help.
+            // Block the repair, so that only the failover can help.
             [N2, N3].into_iter().for_each(|node| cluster.cut(N1, node));
             assert_eq!(cluster.leader_link("t", 0).await.fetch("t", 4).await.error_code, code::KAFKA_STORAGE_ERROR);
             cluster.await_partition("t", 0, "another leader", |it| it.leader_id == 2).await;
@@ -207,7 +207,7 @@ fn a_leader_that_cannot_read_a_segment_fails_over_and_is_repaired() {
 #[test]
 fn replicas_that_each_start_without_another_segment_keep_the_rest() {
     for (has_index, has_snapshot) in [(true, true), (true, false), (false, true), (false, false)] {
-        data_story(&NO_SCRUB, async |cluster| {
+        data_scenario(&NO_SCRUB, async |cluster| {
             fill(cluster, &[1, 2, 3], &[("internal.segment.bytes", "150")]).await;
             for (node, offset) in NODES.into_iter().zip([0, 4, 6]) {
                 if has_snapshot {
@@ -227,8 +227,8 @@ fn replicas_that_each_start_without_another_segment_keep_the_rest() {
 }
 
 #[test]
-fn a_sole_replica_recovers_from_a_read_error_that_passes() {
-    data_story(&NO_SCRUB, async |cluster| {
+fn a_sole_replica_recovers_from_a_transient_read_error() {
+    data_scenario(&NO_SCRUB, async |cluster| {
         fill(cluster, &[1], &[]).await;
         let (errors, segment) = (|| metrics::with(|meters| meters.read_errors.get()), find_batch(&cluster[N1], 0).0);
         let before = errors();
@@ -242,7 +242,7 @@ fn a_sole_replica_recovers_from_a_read_error_that_passes() {
 
 #[test]
 fn a_sole_replica_takes_writes_and_deletes_old_segments_though_some_cannot_be_read() {
-    data_story(&["log.retention.check.interval.ms=1000", NO_SCRUB[0]], async |cluster| {
+    data_scenario(&["log.retention.check.interval.ms=1000", NO_SCRUB[0]], async |cluster| {
         fill(cluster, &[1], &[("internal.segment.bytes", "150"), ("retention.ms", "-1"), ("retention.bytes", "650")])
             .await;
         cluster[N1].machine.remove(find_batch(&cluster[N1], 0).0);
@@ -259,7 +259,7 @@ fn a_sole_replica_takes_writes_and_deletes_old_segments_though_some_cannot_be_re
 
 #[test]
 fn a_batch_that_is_corrupt_on_every_replica_costs_only_itself() {
-    data_story(&[], async |cluster| {
+    data_scenario(&[], async |cluster| {
         fill(cluster, &[1, 2, 3], &[]).await;
         for node in NODES {
             cluster[node].kill();
@@ -277,7 +277,7 @@ fn a_batch_that_is_corrupt_on_every_replica_costs_only_itself() {
 
 #[test]
 fn a_corrupt_tail_that_the_leader_never_had_is_truncated() {
-    data_story(&NO_SCRUB, async |cluster| {
+    data_scenario(&NO_SCRUB, async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         cluster.produce("t", batch(&["a"])).await.unwrap();
         [N2, N3].into_iter().for_each(|node| cluster.cut(N1, node));
@@ -313,15 +313,15 @@ async fn compact_only_on(cluster: &mut Cluster, node: NodeId) {
     cluster.place("t", &[&[1, 2]], &[COMPACT[0], COMPACT[1], ("delete.retention.ms", "1000")]).await;
     write_keys(cluster, &["k=1 a=1", "b=1", "k c=1", "d=1", "e=1"]).await;
     cluster.pause(100 * SECOND).await;
-    assert_eq!(shown(&mut cluster.replica(node, "t", 0).await).await, "1:a=1 2:b=1 4:c=1 5:d=1 6:e=1");
-    assert!(shown(&mut cluster.replica(other, "t", 0).await).await.starts_with("0:k=1"));
+    assert_eq!(log_summary(&mut cluster.replica(node, "t", 0).await).await, "1:a=1 2:b=1 4:c=1 5:d=1 6:e=1");
+    assert!(log_summary(&mut cluster.replica(other, "t", 0).await).await.starts_with("0:k=1"));
 }
 
 #[test]
 fn a_repair_brings_no_deleted_key_back_whichever_replica_is_more_compacted() {
     // Either node 2 loses the tombstone and keeps the value, or it loses the batch that the value was removed from.
     for (compacted, offset) in [(N1, 3), (N2, 0)] {
-        data_story(&[&BRISK[..], &NO_SCRUB].concat(), async |cluster| {
+        data_scenario(&[&FAST_CLEANUP[..], &NO_SCRUB].concat(), async |cluster| {
             compact_only_on(cluster, compacted).await;
             cluster[N2].stop().await;
             corrupt(&cluster[N2], offset, RECORDS);
@@ -331,7 +331,7 @@ fn a_repair_brings_no_deleted_key_back_whichever_replica_is_more_compacted() {
             cluster.replica(N2, "t", 0).await.fetch("t", offset).await;
             cluster.pause(30 * SECOND).await;
             cluster.await_full_isr("t", 0).await;
-            assert_eq!(shown(&mut cluster.replica(N2, "t", 0).await).await, "1:a=1 2:b=1 4:c=1 5:d=1 6:e=1");
+            assert_eq!(log_summary(&mut cluster.replica(N2, "t", 0).await).await, "1:a=1 2:b=1 4:c=1 5:d=1 6:e=1");
         });
     }
 }
@@ -360,9 +360,9 @@ fn a_compacted_log_neither_serves_nor_keeps_a_shifted_batch_or_a_lost_segment() 
         ),
     ];
     for (fault, offset) in faults {
-        data_story(&["log.cleaner.backoff.ms=1000", NO_SCRUB[0]], async |cluster| {
+        data_scenario(&["log.cleaner.backoff.ms=1000", NO_SCRUB[0]], async |cluster| {
             fill_compacted(cluster).await;
-            let expected = shown(&mut cluster.replica(N2, "t", 0).await).await;
+            let expected = log_summary(&mut cluster.replica(N2, "t", 0).await).await;
             cluster[N1].stop().await;
             fault(&cluster[N1]);
             cluster.start().await;
@@ -372,7 +372,7 @@ fn a_compacted_log_neither_serves_nor_keeps_a_shifted_batch_or_a_lost_segment() 
             };
             assert_eq!(cluster.eventually("the batch to be served", fetch).await, offset);
             cluster.await_full_isr("t", 0).await;
-            assert_eq!(shown(&mut cluster.replica(N1, "t", 0).await).await, expected);
+            assert_eq!(log_summary(&mut cluster.replica(N1, "t", 0).await).await, expected);
         });
     }
 }

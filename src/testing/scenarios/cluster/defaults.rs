@@ -1,4 +1,4 @@
-//! The replicas that a cluster keeps when it is told nothing, or when only its brokers are told.
+//! The default replication factors when nothing is configured, or when only the brokers are.
 
 use super::*;
 use crate::model::NodeId;
@@ -13,13 +13,13 @@ const TRANSACTIONS: &str = "__transaction_state";
 const DEFAULT_SOURCE: i8 = 5;
 
 /// The nodes have no file, only overrides, and are not yet started.
-fn unstarted(roles: &[Role], tell: impl AsyncFnOnce(&mut Cluster)) {
+fn unstarted(roles: &[Role], body: impl AsyncFnOnce(&mut Cluster)) {
     let (world, few) = (World::new(1), ["offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1"]);
     let mut cluster = Cluster::with_defaults(&world, roles, &few);
-    world.run(async { tell(&mut cluster).await });
+    world.run(async { body(&mut cluster).await });
 }
 
-/// Asks for a topic and for both coordinators, as clients do. The replicas that each of the three topics then has.
+/// Requests a topic and both coordinators, as clients do. Returns the number of replicas of each of the three topics.
 async fn create_on_demand(cluster: &Cluster, broker: i32) -> [Option<usize>; 3] {
     cluster.ask(broker, 12, &metadata_request("orders", true)).await.unwrap();
     for key_type in [0, 1] {

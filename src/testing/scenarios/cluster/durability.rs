@@ -1,12 +1,12 @@
-//! What an acknowledgement survives under default settings, and which replicas may lead after a loss.
+//! What an acknowledged write survives under default settings, and which replicas may lead after data loss.
 
 use super::client::{PRODUCE, produce_request};
-use super::replication::{N1, N2, data_story};
+use super::replication::{N1, N2, data_scenario};
 use super::*;
 use crate::protocol::wire::produce::ProduceRequest;
 
-/// The fsyncs that node 1 has done by the time that each of five writes is acknowledged. The batches are so large that
-/// they go to the segment.
+/// The number of fsyncs that node 1 does while five writes are acknowledged. The batches are large enough to go
+/// directly to the segment.
 async fn fsyncs_before_acks(cluster: &Cluster, acks: i16) -> u64 {
     let (mut link, fsyncs) = (cluster.leader_link("t", 0).await, || cluster[N1].machine.stats().syncs);
     let request = ProduceRequest { acks, ..produce_request("t", 0, batch(&[[7; 40_000]])) };
@@ -32,7 +32,7 @@ fn only_acks_all_on_the_only_copy_waits_for_an_fsync_and_any_flush_setting_repla
         (&[1, 2], -1, &[], &[("flush.messages", "1")], 5),
     ];
     for (replicas, acks, node_settings, topic_settings, expected) in cases {
-        data_story(node_settings, async |cluster| {
+        data_scenario(node_settings, async |cluster| {
             cluster.place("t", &[replicas], topic_settings).await;
             let fsyncs = fsyncs_before_acks(cluster, acks).await;
             assert_eq!(fsyncs, expected, "{replicas:?} {acks} {node_settings:?} {topic_settings:?}");
@@ -42,7 +42,7 @@ fn only_acks_all_on_the_only_copy_waits_for_an_fsync_and_any_flush_setting_repla
 
 #[test]
 fn a_sole_replica_keeps_every_acknowledged_record_through_a_power_cut() {
-    story(1, &[], async |cluster| {
+    scenario(1, &[], async |cluster| {
         cluster.create("t", 1, &[]).await;
         let texts = Vec::from_iter((0..12).map(|nth| "x".repeat([1, 40_000, 9000][nth % 3])));
         for (offset, text) in (0..).zip(&texts) {
@@ -55,8 +55,8 @@ fn a_sole_replica_keeps_every_acknowledged_record_through_a_power_cut() {
 }
 
 #[test]
-fn a_batch_that_waited_for_the_last_follower_is_synced_before_it_is_acknowledged() {
-    data_story(&["min.insync.replicas=1"], async |cluster| {
+fn a_batch_that_waited_for_the_last_follower_is_fsynced_before_it_is_acknowledged() {
+    data_scenario(&["min.insync.replicas=1"], async |cluster| {
         cluster.place("t", &[&[1, 2]], &[]).await;
         for offset in 0..12 {
             cluster.await_full_isr("t", 0).await;
@@ -75,9 +75,9 @@ fn a_batch_that_waited_for_the_last_follower_is_synced_before_it_is_acknowledged
 }
 
 #[test]
-fn a_replica_is_not_taken_for_intact_after_a_failed_fsync_or_a_new_mount() {
+fn a_replica_is_not_trusted_after_a_failed_fsync_or_a_remount() {
     for (fails_fsync, remounts) in [(false, false), (true, false), (false, true)] {
-        data_story(&[], async |cluster| {
+        data_scenario(&[], async |cluster| {
             cluster.place("t", &[&[1, 2]], &[]).await;
             cluster.produce("t", batch(&["a"])).await.unwrap();
             cluster.pause(20 * SECOND).await;
@@ -105,7 +105,7 @@ fn a_replica_is_not_taken_for_intact_after_a_failed_fsync_or_a_new_mount() {
 #[test]
 fn a_sole_replica_that_has_lost_records_stays_offline_until_an_unclean_election() {
     for lost in ["/data", "/data/t-0", "/data/journal/0"] {
-        data_story(&[], async |cluster| {
+        data_scenario(&[], async |cluster| {
             cluster.place("t", &[&[1]], &[]).await;
             cluster.place("reckless", &[&[1]], &[("unclean.leader.election.enable", "true")]).await;
             cluster.produce("t", batch(&["a"])).await.unwrap();
@@ -127,7 +127,7 @@ fn a_sole_replica_that_has_lost_records_stays_offline_until_an_unclean_election(
 
 #[test]
 fn the_journalled_records_of_a_sole_replica_whose_directory_is_missing_are_set_aside() {
-    data_story(&[], async |cluster| {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[1]], &[]).await;
         cluster.produce("t", batch(&["a"])).await.unwrap();
         cluster.pause(20 * SECOND).await;
@@ -141,8 +141,8 @@ fn the_journalled_records_of_a_sole_replica_whose_directory_is_missing_are_set_a
 }
 
 #[test]
-fn a_leader_syncs_what_is_committed_as_soon_as_its_last_follower_leaves() {
-    data_story(&["min.insync.replicas=1"], async |cluster| {
+fn a_leader_fsyncs_committed_records_as_soon_as_its_last_follower_leaves() {
+    data_scenario(&["min.insync.replicas=1"], async |cluster| {
         cluster.place("t", &[&[1, 2]], &[]).await;
         for count in 1..12 {
             cluster.await_full_isr("t", 0).await;

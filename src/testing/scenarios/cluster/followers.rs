@@ -1,18 +1,18 @@
 //! Fetching from followers.
 
 use super::client::{FETCH, bytes_of, fetch_request, offsets_of};
-use super::replication::{N1, N2, N3, await_texts, data_story};
+use super::replication::{N1, N2, N3, await_texts, data_scenario};
 use super::*;
 use crate::protocol::wire::fetch::{FetchRequest, PartitionData};
 
-async fn fetch_from_rack(link: &mut Link, rack: &str, offset: i64) -> PartitionData {
+async fn fetch_from_rack(link: &mut TestConnection, rack: &str, offset: i64) -> PartitionData {
     let request = FetchRequest { rack_id: rack.into(), max_wait_ms: 100, ..fetch_request("t", &[(0, offset)]) };
     link.fetch_with(&request).await.remove(0)
 }
 
 #[test]
 fn the_leader_sends_a_consumer_to_an_in_sync_replica_near_it_at_once_and_without_records() {
-    data_story(&["replica.selector.class=AzAwareReplicaSelector"], async |cluster| {
+    data_scenario(&["replica.selector.class=AzAwareReplicaSelector"], async |cluster| {
         cluster.place("t", &[&[1, 10_002, 3]], &[]).await;
         cluster.produce("t", batch(&["a"])).await.unwrap();
         let mut link = cluster.leader_link("t", 0).await;
@@ -36,7 +36,7 @@ fn the_leader_sends_a_consumer_to_an_in_sync_replica_near_it_at_once_and_without
 
 #[test]
 fn a_redirect_is_not_left_out_of_a_sessions_reply() {
-    data_story(&["replica.selector.class=RackAwareReplicaSelector"], async |cluster| {
+    data_scenario(&["replica.selector.class=RackAwareReplicaSelector"], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         cluster.produce("t", batch(&["a"])).await.unwrap();
         let (mut link, rack_id) = (cluster.leader_link("t", 0).await, String::from("/az3/rack3"));
@@ -49,7 +49,7 @@ fn a_redirect_is_not_left_out_of_a_sessions_reply() {
 
 #[test]
 fn a_follower_serves_up_to_its_high_watermark_and_wakes_its_reader_at_once() {
-    data_story(&["replica.lag.time.max.ms=5000"], async |cluster| {
+    data_scenario(&["replica.lag.time.max.ms=5000"], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         let (mut reader, mut writer) = (cluster.replica(N2, "t", 0).await, cluster.leader_link("t", 0).await);
         reader.send(FETCH, &FetchRequest { max_wait_ms: 60_000, ..fetch_request("t", &[(0, 0)]) }).await.unwrap();
@@ -70,7 +70,7 @@ fn a_follower_serves_up_to_its_high_watermark_and_wakes_its_reader_at_once() {
         let old = reader.call(10, &fetch_request("t", &[(0, 0)])).await;
         assert_eq!(old.responses[0].partitions[0].error_code, code::NOT_LEADER_OR_FOLLOWER);
 
-        // Whoever waits at the stalled follower is sent back when it leaves the ISR.
+        // A fetch that waits at the stalled follower fails when the follower leaves the ISR.
         let waiting = FetchRequest { max_wait_ms: 60_000, ..fetch_request("t", &[(0, 1)]) };
         let data = cluster.replica(N3, "t", 0).await.fetch_with(&waiting).await.remove(0);
         assert_eq!(data.error_code, code::NOT_LEADER_OR_FOLLOWER);

@@ -1,4 +1,4 @@
-//! A cluster as a story sees it. `cluster[node]` is the [`Server`], which can be started, stopped, killed, frozen,
+//! The cluster fixture for scenarios. `cluster[node]` is the [`Server`], which can be started, stopped, killed, frozen,
 //! wiped and have its power cut.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,15 +19,16 @@ use crate::protocol::wire::elect_leaders::ElectLeadersRequest;
 use crate::protocol::wire::metadata::MetadataResponsePartition;
 use crate::server::api::code;
 use crate::testing::scenarios::client::{PRODUCE, metadata_request, produce_request};
-use crate::testing::scenarios::{Link, SECOND, Server};
+use crate::testing::scenarios::{SECOND, Server, TestConnection};
 use crate::testing::sim::World;
 
-/// How long a story waits for what must come, in virtual time.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long a scenario waits for an expected event, in virtual time.
+const TIMEOUT: Duration = Duration::from_secs(120);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// What a client retries a write after: UNKNOWN_TOPIC_OR_PARTITION, LEADER_NOT_AVAILABLE, NOT_LEADER_OR_FOLLOWER,
-/// REQUEST_TIMED_OUT, NOT_ENOUGH_REPLICAS, NOT_ENOUGH_REPLICAS_AFTER_APPEND and KAFKA_STORAGE_ERROR.
+/// The error codes after which a client retries a write: UNKNOWN_TOPIC_OR_PARTITION, LEADER_NOT_AVAILABLE,
+/// NOT_LEADER_OR_FOLLOWER, REQUEST_TIMED_OUT, NOT_ENOUGH_REPLICAS, NOT_ENOUGH_REPLICAS_AFTER_APPEND and
+/// KAFKA_STORAGE_ERROR.
 pub const RETRIABLE: [i16; 7] = [3, 5, 6, 7, 19, 20, 56];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,9 +57,9 @@ pub fn nodes_of(brokers: &[i32]) -> Vec<NodeId> {
     nodes
 }
 
-pub async fn dial(host: &Host, broker: i32) -> std::io::Result<Link> {
+pub async fn dial(host: &Host, broker: i32) -> std::io::Result<TestConnection> {
     let (node, shard) = BrokerId(broker).split().expect("a broker's id");
-    Link::dial(host, &machine_of(node), 9092 + 100 * shard.0).await
+    TestConnection::dial(host, &machine_of(node), 9092 + 100 * shard.0).await
 }
 
 pub fn describe_quorum() -> DescribeQuorumRequest {
@@ -69,14 +70,14 @@ pub fn describe_quorum() -> DescribeQuorumRequest {
 pub struct Cluster {
     pub world: World,
     servers: BTreeMap<NodeId, Server>,
-    /// What every node is told.
+    /// The settings of every node.
     settings: Vec<String>,
     isolated: BTreeSet<NodeId>,
 }
 
 impl Cluster {
-    /// Nodes numbered from 1, not yet started, whose controllers found the quorum. Topics have three replicas, or one
-    /// on each broker if there are fewer, and need two in sync. The times are Kafka's defaults.
+    /// Nodes numbered from 1, not yet started, whose controllers bootstrap the quorum. Topics have three replicas, or
+    /// one on each broker if there are fewer, and `min.insync.replicas=2`. The timeouts are Kafka's defaults.
     pub fn new(world: &World, roles: &[Role], settings: &[&str]) -> Self {
         let replicas = roles.iter().filter(|role| **role != Role::Controller).count().min(3);
         let usual = [
@@ -92,7 +93,7 @@ impl Cluster {
         )
     }
 
-    /// The same, but nothing about replicas is set.
+    /// Like [`Self::new`], without the replication settings.
     pub fn with_defaults(world: &World, roles: &[Role], settings: &[&str]) -> Self {
         let controllers = (1..).map(NodeId).zip(roles).filter(|(_, role)| **role != Role::Broker);
         let voters: Vec<_> = controllers.map(|(node, _)| format!("{node}@{}:9093", machine_of(node))).collect();
@@ -104,7 +105,7 @@ impl Cluster {
         cluster
     }
 
-    /// One more machine, whose node is not yet started and is none of the first voters.
+    /// Adds a machine, whose node is not yet started and is not an initial voter.
     pub fn add(&mut self, role: Role, settings: &[&str]) -> NodeId {
         let node = NodeId(self.servers.len() as i32 + 1);
         let name = machine_of(node);
@@ -150,12 +151,12 @@ impl Cluster {
         }
     }
 
-    /// Holds back what one node sends to another, and not the other way round.
+    /// Blocks traffic from one node to another, in that direction only.
     pub fn cut(&self, from: NodeId, to: NodeId) {
         self.world.route(&machine_of(from), &machine_of(to)).cut();
     }
 
-    /// Cuts a node off from all others, both ways. Clients still reach it.
+    /// Partitions a node from all others, in both directions. Clients still reach it.
     pub fn isolate(&mut self, node: NodeId) {
         self.isolated.insert(node);
         for other in self.nodes().into_iter().filter(|&other| other != node) {
@@ -169,28 +170,28 @@ impl Cluster {
         self.world.heal();
     }
 
-    /// The brokers that can be expected to follow events: they serve, and are neither frozen nor isolated.
-    pub fn witnesses(&self) -> Vec<NodeId> {
+    /// The brokers that can be expected to be up to date: they are serving, and are neither frozen nor isolated.
+    pub fn reachable_brokers(&self) -> Vec<NodeId> {
         self.brokers().into_iter().filter(|node| self[*node].is_serving() && !self.isolated.contains(node)).collect()
     }
 
-    /// Looks again and again until `look` gives a result, and in the end panics with its last complaint.
-    pub async fn eventually<T, E: Debug>(&self, what: &str, look: impl AsyncFn() -> Result<T, E>) -> T {
-        let deadline = self.host().now() + PATIENCE;
+    /// Polls `check` until it succeeds. On timeout, panics with its last error.
+    pub async fn eventually<T, E: Debug>(&self, what: &str, check: impl AsyncFn() -> Result<T, E>) -> T {
+        let deadline = self.host().now() + TIMEOUT;
         loop {
-            match look().await {
+            match check().await {
                 Ok(found) => return found,
-                Err(last) => assert!(self.host().now() < deadline, "waited in vain for {what}: {last:?}"),
+                Err(last) => assert!(self.host().now() < deadline, "timed out waiting for {what}: {last:?}"),
             }
             self.pause(POLL_INTERVAL).await;
         }
     }
 
-    /// One request on a connection of its own. `None` if that breaks, or no reply comes within some seconds.
+    /// Sends one request on a new connection. Returns `None` if that fails, or no response comes within five seconds.
     pub async fn ask<R: Request>(&self, broker: i32, version: i16, request: &R) -> Option<R::Response> {
         let host = self.host();
         let exchange = async { dial(&host, broker).await?.try_call(version, request).await };
-        host.until(host.now() + 5 * SECOND, exchange).await?.ok()
+        host.timeout_at(host.now() + 5 * SECOND, exchange).await?.ok()
     }
 
     /// A partition as one node describes it, if it does.
@@ -199,7 +200,7 @@ impl Cluster {
         metadata.topics.remove(0).partitions.into_iter().find(|partition| partition.partition_index == index)
     }
 
-    /// Waits until all witnesses describe a partition alike, and in a way that `holds`.
+    /// Waits until all reachable brokers describe a partition identically, and the description satisfies `holds`.
     pub async fn await_partition(
         &self,
         topic: &str,
@@ -207,9 +208,9 @@ impl Cluster {
         what: &str,
         holds: impl Fn(&MetadataResponsePartition) -> bool,
     ) -> MetadataResponsePartition {
-        let look = async || {
+        let check = async || {
             let mut views = Vec::new();
-            for node in self.witnesses() {
+            for node in self.reachable_brokers() {
                 views.push(self.view(node, topic, index).await);
             }
             views.dedup();
@@ -218,13 +219,13 @@ impl Cluster {
                 _ => Err(views),
             }
         };
-        self.eventually(&format!("{topic}-{index} to have {what}"), look).await
+        self.eventually(&format!("{topic}-{index} to have {what}"), check).await
     }
 
-    /// Waits until a witness leads the partition.
+    /// Waits until a reachable broker leads the partition.
     pub async fn await_leader(&self, topic: &str, index: i32) -> MetadataResponsePartition {
         let is_led = |partition: &MetadataResponsePartition| {
-            partition.leader_id >= 0 && self.witnesses().contains(&node_of(partition.leader_id))
+            partition.leader_id >= 0 && self.reachable_brokers().contains(&node_of(partition.leader_id))
         };
         self.await_partition(topic, index, "a leader", is_led).await
     }
@@ -252,13 +253,13 @@ impl Cluster {
     }
 
     /// Connects to the core that holds a node's replica of a partition.
-    pub async fn replica(&self, node: NodeId, topic: &str, index: i32) -> Link {
+    pub async fn replica(&self, node: NodeId, topic: &str, index: i32) -> TestConnection {
         let replicas = self.view(node, topic, index).await.expect("the node knows the partition").replica_nodes;
         let broker = replicas.into_iter().find(|&broker| node_of(broker) == node).expect("the node has a replica");
         dial(&self.host(), broker).await.unwrap()
     }
 
-    pub async fn leader_link(&self, topic: &str, index: i32) -> Link {
+    pub async fn leader_link(&self, topic: &str, index: i32) -> TestConnection {
         self.replica(self.leader(topic, index).await, topic, index).await
     }
 
@@ -283,20 +284,20 @@ impl Cluster {
             settings.iter().map(|&(name, value)| CreatableTopicConfig { name: name.into(), value: Some(value.into()) });
         let asked = CreatableTopic { name: topic.into(), replication_factor: -1, configs: configs.collect(), ..shape };
         let request = CreateTopicsRequest { topics: vec![asked], timeout_ms: 30_000, ..Default::default() };
-        let result = self[self.witnesses()[0]].connect(0).await.call(7, &request).await.topics.remove(0);
+        let result = self[self.reachable_brokers()[0]].connect(0).await.call(7, &request).await.topics.remove(0);
         assert_eq!(result.error_code, code::NONE, "{topic} was not created: {:?}", result.error_message);
         for index in 0..partitions {
             self.await_leader(topic, index).await;
         }
     }
 
-    /// For every partition that has no leader.
+    /// Runs an unclean election for every partition that has no leader.
     pub async fn elect_uncleanly(&self) {
         let request = ElectLeadersRequest { election_type: 1, ..Default::default() };
-        assert_eq!(self[self.witnesses()[0]].connect(0).await.call(2, &request).await.error_code, code::NONE);
+        assert_eq!(self[self.reachable_brokers()[0]].connect(0).await.call(2, &request).await.error_code, code::NONE);
     }
 
-    /// Writes with acks=all as a client would, following the leader. The base offset, or an error that is final.
+    /// Writes with acks=all as a client would, following the leader. Returns the base offset, or a non-retriable error.
     pub async fn produce_to(&self, topic: &str, index: i32, records: Bytes) -> Result<i64, i16> {
         let request = produce_request(topic, index, records);
         let attempt = async || {
@@ -316,7 +317,7 @@ impl Cluster {
         self.produce_to(topic, 0, records).await
     }
 
-    /// The values of partition 0, once its leader knows how far they are committed.
+    /// The values of partition 0, once its leader knows its high watermark.
     pub async fn texts(&self, topic: &str) -> Vec<String> {
         let settled = async || {
             let mut link = self.leader_link(topic, 0).await;

@@ -1,31 +1,32 @@
-//! What every replica knows of transactions.
+//! The transaction state that every replica keeps.
 
 use super::moves::reassign;
-use super::replication::{N1, N2, N3, data_story};
+use super::replication::{N1, N2, N3, data_scenario};
 use super::*;
 use crate::model::{NodeId, ProducerEpoch, ProducerId, Sequence, Timestamp};
 use crate::protocol::record::BatchBuilder;
 use crate::protocol::wire::delete_records::{DeleteRecordsPartition, DeleteRecordsRequest, DeleteRecordsTopic};
 use crate::protocol::wire::produce::ProduceRequest;
 use crate::testing::scenarios::client::{offsets_of, produce_request};
-use crate::testing::scenarios::compaction::{BRISK, COMPACT, keyed};
+use crate::testing::scenarios::compaction::{COMPACT, FAST_CLEANUP, keyed};
 use crate::testing::scenarios::isolation::{aborted, committed};
-use crate::testing::scenarios::writer::Writer;
+use crate::testing::scenarios::txn_producer::TxnProducer;
 
 const SETTINGS: [&str; 2] = ["transaction.state.log.num.partitions=2", "transaction.state.log.replication.factor=3"];
 
-/// Waits until a replica has these ends. Returns what a committed reader at `from` gets, and the aborts that come along.
+/// Waits until a replica has this last stable offset and high watermark. Returns the offsets and aborted transactions
+/// that a read_committed fetch at `from` gets.
 async fn await_ends(cluster: &Cluster, node: NodeId, from: i64, ends: (i64, i64)) -> (Vec<i64>, Vec<i64>) {
-    let look = async || {
+    let check = async || {
         let data = cluster.replica(node, "t", 0).await.fetch_with(&committed(from)).await.remove(0);
         let found = (data.last_stable_offset, data.high_watermark);
         if found == ends { Ok((offsets_of(&data), aborted(&data))) } else { Err((data.error_code, found)) }
     };
-    cluster.eventually("a replica's last stable offset", look).await
+    cluster.eventually("a replica's last stable offset", check).await
 }
 
 /// Writes `text`, as [`keyed`] reads it, in a transaction of its own, which it leaves open.
-async fn begin(cluster: &Cluster, writer: &Writer, topic: &str, text: &str) {
+async fn begin(cluster: &Cluster, writer: &TxnProducer, topic: &str, text: &str) {
     let mut builder = BatchBuilder::default();
     builder.producer(ProducerId(writer.producer), ProducerEpoch(writer.epoch), Sequence(0)).transactional();
     let request = produce_request(topic, 0, keyed(builder, Timestamp(5), text));
@@ -39,9 +40,9 @@ async fn begin(cluster: &Cluster, writer: &Writer, topic: &str, text: &str) {
 
 #[test]
 fn followers_hold_readers_back_and_a_transaction_outlasts_its_leader_and_its_core() {
-    data_story(&SETTINGS, async |cluster| {
+    data_scenario(&SETTINGS, async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
-        let mut writer = Writer::init(&cluster[N2], "w", true).await;
+        let mut writer = TxnProducer::init(&cluster[N2], "w", true).await;
         begin(cluster, &writer, "t", "a=1").await;
         writer.end(false).await;
         begin(cluster, &writer, "t", "a=2").await;
@@ -61,10 +62,10 @@ fn followers_hold_readers_back_and_a_transaction_outlasts_its_leader_and_its_cor
 }
 
 #[test]
-fn a_follower_that_starts_anew_in_the_middle_of_a_transaction_knows_the_rest_of_it() {
-    data_story(&SETTINGS, async |cluster| {
+fn a_follower_whose_log_restarts_in_the_middle_of_a_transaction_tracks_the_rest_of_it() {
+    data_scenario(&SETTINGS, async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
-        let mut writer = Writer::init(&cluster[N1], "w", true).await;
+        let mut writer = TxnProducer::init(&cluster[N1], "w", true).await;
         begin(cluster, &writer, "t", "a=1").await;
         cluster[N3].stop().await;
         cluster.pause(10 * SECOND).await;
@@ -84,9 +85,9 @@ fn a_follower_that_starts_anew_in_the_middle_of_a_transaction_knows_the_rest_of_
 
 #[test]
 fn a_marker_waits_for_an_absent_replica_that_holds_its_records() {
-    data_story(&[&SETTINGS[..], &BRISK].concat(), async |cluster| {
+    data_scenario(&[&SETTINGS[..], &FAST_CLEANUP].concat(), async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[&COMPACT[..], &[("delete.retention.ms", "1000")]].concat()).await;
-        let mut writer = Writer::init(&cluster[N1], "w", true).await;
+        let mut writer = TxnProducer::init(&cluster[N1], "w", true).await;
         begin(cluster, &writer, "t", "k=1").await;
         writer.end(true).await;
         begin(cluster, &writer, "t", "k=2").await;
@@ -112,11 +113,11 @@ fn a_marker_waits_for_an_absent_replica_that_holds_its_records() {
 }
 
 #[test]
-fn one_topic_that_syncs_makes_the_followers_of_the_others_sync_the_transaction() {
-    data_story(&SETTINGS, async |cluster| {
+fn one_topic_that_fsyncs_makes_the_followers_of_the_others_fsync_the_transaction() {
+    data_scenario(&SETTINGS, async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         cluster.place("synced", &[&[10_002, 10_003]], &[("flush.messages", "1")]).await;
-        let mut writer = Writer::init(&cluster[N2], "w", true).await;
+        let mut writer = TxnProducer::init(&cluster[N2], "w", true).await;
         for topic in ["t", "synced"] {
             begin(cluster, &writer, topic, "a=1").await;
         }

@@ -1,4 +1,5 @@
-//! Stories about several nodes, each on a machine of its own, and the random run that tells them by the thousand.
+//! Scenarios with several nodes, each on its own simulated machine, and the randomized run that generates thousands
+//! more.
 
 pub mod harness;
 
@@ -8,7 +9,6 @@ mod coordinator;
 mod corruption;
 mod defaults;
 mod durability;
-mod errands;
 mod followers;
 mod isolation;
 mod moves;
@@ -18,20 +18,21 @@ mod random;
 mod repair;
 mod replication;
 mod secured;
+mod txn_rpc;
 
 use self::harness::{Cluster, Role};
 use super::*;
 
-/// Tells a story about a running cluster whose nodes, numbered from 1, have both roles and two cores.
-fn story(nodes: usize, settings: &[&str], tell: impl AsyncFnOnce(&mut Cluster)) {
-    story_of(&vec![Role::Both; nodes], settings, tell);
+/// Runs a scenario on a started cluster whose nodes, numbered from 1, have both roles and two cores.
+fn scenario(nodes: usize, settings: &[&str], body: impl AsyncFnOnce(&mut Cluster)) {
+    scenario_of(&vec![Role::Both; nodes], settings, body);
 }
 
-fn story_of(roles: &[Role], settings: &[&str], tell: impl AsyncFnOnce(&mut Cluster)) {
+fn scenario_of(roles: &[Role], settings: &[&str], body: impl AsyncFnOnce(&mut Cluster)) {
     let world = World::new(1);
     let mut cluster = Cluster::new(&world, roles, settings);
     world.run(async {
         cluster.start().await;
-        tell(&mut cluster).await;
+        body(&mut cluster).await;
     });
 }

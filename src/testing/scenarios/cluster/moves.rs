@@ -1,6 +1,6 @@
-//! Replicas on their way to other nodes and other cores.
+//! Reassignment of replicas to other nodes and other cores.
 
-use super::replication::{N1, N2, N3, await_texts, data_story};
+use super::replication::{N1, N2, N3, await_texts, data_scenario};
 use super::*;
 use crate::protocol::wire::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
@@ -11,7 +11,7 @@ pub async fn reassign(cluster: &Cluster, replicas: &[i32]) {
     let partitions = vec![ReassignablePartition { partition_index: 0, replicas: Some(replicas.to_vec()) }];
     let topics = vec![ReassignableTopic { name: "t".into(), partitions }];
     let request = AlterPartitionReassignmentsRequest { topics, ..Default::default() };
-    let response = cluster.ask(cluster.witnesses()[0].0, 1, &request).await.unwrap();
+    let response = cluster.ask(cluster.reachable_brokers()[0].0, 1, &request).await.unwrap();
     assert_eq!(response.responses[0].partitions[0].error_code, code::NONE);
 }
 
@@ -22,7 +22,7 @@ async fn await_replicas(cluster: &Cluster, replicas: &[i32]) {
 
 #[test]
 fn a_replica_moves_to_another_node_and_back_and_leaves_no_files() {
-    data_story(&[], async |cluster| {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[1]], &[("min.insync.replicas", "1")]).await;
         assert_eq!(cluster.produce("t", numbered(7, 0, &["a"])).await, Ok(0));
         cluster.pause(10 * SECOND).await;
@@ -39,7 +39,7 @@ fn a_replica_moves_to_another_node_and_back_and_leaves_no_files() {
 
 #[test]
 fn replicas_move_between_cores_without_a_copy() {
-    data_story(&[], async |cluster| {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         let large = "x".repeat(500_000);
         let mut texts = vec![large.as_str()];
@@ -62,8 +62,8 @@ fn replicas_move_between_cores_without_a_copy() {
 }
 
 #[test]
-fn a_node_returns_with_other_cores() {
-    data_story(&[], async |cluster| {
+fn a_node_restarts_with_a_different_core_count() {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[10_001, 2, 3]], &[]).await;
         cluster.produce("t", batch(&["a"])).await.unwrap();
         cluster[N1].kill();
@@ -78,7 +78,7 @@ fn a_node_returns_with_other_cores() {
 #[test]
 fn either_throttle_slows_a_move_to_its_rate() {
     for (side, node) in [("leader", "1"), ("follower", "2")] {
-        data_story(&[], async |cluster| {
+        data_scenario(&[], async |cluster| {
             cluster.place("t", &[&[1]], &[("min.insync.replicas", "1")]).await;
             let mut link = cluster.leader_link("t", 0).await;
             for _ in 0..100 {

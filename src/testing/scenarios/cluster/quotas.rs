@@ -1,4 +1,4 @@
-//! The limits on clients do not hold up other nodes.
+//! Limits on clients do not slow down other nodes.
 
 use super::*;
 use crate::model::NodeId;
@@ -7,7 +7,7 @@ use crate::testing::scenarios::quotas::{PRODUCER, set_quota};
 
 #[test]
 fn replication_is_not_counted() {
-    story(3, &[], async |cluster| {
+    scenario(3, &[], async |cluster| {
         cluster.create("orders", 1, &[]).await;
         for key in [PRODUCER, "consumer_byte_rate"] {
             set_quota(&cluster[NodeId(1)], "user", key, Some(100_000.0)).await;
@@ -29,7 +29,7 @@ fn replication_is_not_counted() {
 
 #[test]
 fn a_node_that_clients_have_filled_still_follows_its_leaders() {
-    story(3, &["max.connections=8"], async |cluster| {
+    scenario(3, &["max.connections=8"], async |cluster| {
         let (host, mut held) = (cluster.host(), Vec::new());
         loop {
             let mut link = cluster[NodeId(3)].connect(0).await;
@@ -40,7 +40,7 @@ fn a_node_that_clients_have_filled_still_follows_its_leaders() {
         }
         assert_eq!(held.len(), 8);
         let mut silent = cluster[NodeId(3)].connect(1).await;
-        assert_eq!(host.until(host.now() + 20 * SECOND, silent.is_closed()).await, Some(true));
+        assert_eq!(host.timeout_at(host.now() + 20 * SECOND, silent.is_closed()).await, Some(true));
 
         let mut link = cluster[NodeId(1)].connect(0).await;
         link.create_topic("orders", 3, &[("min.insync.replicas", "3")]).await;

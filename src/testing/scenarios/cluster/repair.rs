@@ -1,10 +1,10 @@
-//! Replicas that come back with less than they had, or after a long time.
+//! Replicas that come back with data missing, or after a long time.
 
-use super::replication::{N1, N2, N3, await_texts, data_story};
+use super::replication::{N1, N2, N3, await_texts, data_scenario};
 use super::*;
 use crate::model::Timestamp;
 use crate::protocol::record::BatchBuilder;
-use crate::testing::scenarios::compaction::{BRISK, COMPACT, keyed, shown};
+use crate::testing::scenarios::compaction::{COMPACT, FAST_CLEANUP, keyed, log_summary};
 
 async fn write_keys(cluster: &Cluster, batches: &[&str]) {
     for text in batches {
@@ -19,27 +19,27 @@ async fn place_compacted(cluster: &Cluster) {
 
 #[test]
 fn a_tombstone_waits_for_an_absent_replica() {
-    data_story(&BRISK, async |cluster| {
+    data_scenario(&FAST_CLEANUP, async |cluster| {
         place_compacted(cluster).await;
         write_keys(cluster, &["k=1"]).await;
         cluster[N3].stop().await;
         write_keys(cluster, &["k", "a=1", "a=2"]).await;
         cluster.pause(30 * SECOND).await;
         for node in [N1, N2] {
-            assert_eq!(shown(&mut cluster.replica(node, "t", 0).await).await, "1:k 2:a=1 3:a=2");
+            assert_eq!(log_summary(&mut cluster.replica(node, "t", 0).await).await, "1:k 2:a=1 3:a=2");
         }
         cluster.start().await;
         cluster.await_full_isr("t", 0).await;
         write_keys(cluster, &["a=3"]).await;
         cluster.pause(30 * SECOND).await;
         [N1, N2].into_iter().for_each(|node| cluster[node].kill());
-        assert_eq!(shown(&mut cluster.leader_link("t", 0).await).await, "3:a=2 4:a=3");
+        assert_eq!(log_summary(&mut cluster.leader_link("t", 0).await).await, "3:a=2 4:a=3");
     });
 }
 
 #[test]
 fn a_wiped_node_copies_a_compacted_log_with_its_gaps_and_epochs() {
-    data_story(&BRISK, async |cluster| {
+    data_scenario(&FAST_CLEANUP, async |cluster| {
         place_compacted(cluster).await;
         write_keys(cluster, &["a=1", "b=1", "k=1"]).await;
         cluster[N1].crash_and_restart().await;
@@ -53,13 +53,13 @@ fn a_wiped_node_copies_a_compacted_log_with_its_gaps_and_epochs() {
         [N1, N2].into_iter().for_each(|node| cluster[node].kill());
         write_keys(cluster, &["e=1"]).await;
         let mut link = cluster.leader_link("t", 0).await;
-        assert_eq!(shown(&mut link).await, "1:b=1 4:a=2 6:c=2 7:d=1 8:e=1");
+        assert_eq!(log_summary(&mut link).await, "1:b=1 4:a=2 6:c=2 7:d=1 8:e=1");
     });
 }
 
 #[test]
 fn a_wiped_node_does_not_lead_even_if_it_is_the_only_one_up() {
-    data_story(&[], async |cluster| {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[1, 2]], &[]).await;
         cluster.produce("t", batch(&["a"])).await.unwrap();
         [N1, N2].into_iter().for_each(|node| cluster[node].kill());
@@ -74,9 +74,9 @@ fn a_wiped_node_does_not_lead_even_if_it_is_the_only_one_up() {
 }
 
 #[test]
-fn a_replica_that_has_lost_its_files_is_not_believed() {
+fn a_replica_that_has_lost_its_files_is_not_elected() {
     for (part, ending) in [("/t-0/", ".log"), ("/t-0/", ""), ("/journal/0/", "checkpoint")] {
-        data_story(&[], async |cluster| {
+        data_scenario(&[], async |cluster| {
             cluster.place("t", &[&[1, 2]], &[]).await;
             cluster.produce("t", batch(&["a"])).await.unwrap();
             cluster[N2].stop().await;
@@ -95,7 +95,7 @@ fn a_replica_that_has_lost_its_files_is_not_believed() {
 #[test]
 fn a_replica_whose_disk_refuses_writes_is_not_waited_for() {
     for node in [N1, N2] {
-        data_story(&[], async |cluster| {
+        data_scenario(&[], async |cluster| {
             cluster.place("t", &[&[1, 2, 3]], &[]).await;
             cluster.produce("t", numbered(7, 0, &["a"])).await.unwrap();
             cluster[node].machine.fail_writes(true);
@@ -115,8 +115,8 @@ fn a_replica_whose_disk_refuses_writes_is_not_waited_for() {
 }
 
 #[test]
-fn after_a_power_cut_everywhere_the_longest_synced_log_leads() {
-    story(3, &[], async |cluster| {
+fn after_a_power_cut_everywhere_the_longest_fsynced_log_leads() {
+    scenario(3, &[], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[("flush.messages", "1")]).await;
         for value in ["a", "b"] {
             cluster.produce("t", batch(&[value])).await.unwrap();
@@ -129,7 +129,7 @@ fn after_a_power_cut_everywhere_the_longest_synced_log_leads() {
 
 #[test]
 fn after_an_outage_the_replica_that_kept_its_power_leads_whoever_returns_first() {
-    story(3, &["min.insync.replicas=1"], async |cluster| {
+    scenario(3, &["min.insync.replicas=1"], async |cluster| {
         cluster.place("t", &[&[2, 3, 1]], &[]).await;
         cluster.produce("t", batch(&["a"])).await.unwrap();
         cluster[N1].kill();
@@ -143,7 +143,7 @@ fn after_an_outage_the_replica_that_kept_its_power_leads_whoever_returns_first()
 }
 
 #[test]
-fn the_brokers_minimum_counts_though_the_controllers_file_lacks_it() {
+fn the_brokers_min_isr_applies_though_the_controllers_config_lacks_it() {
     let world = World::new(1);
     let mut cluster = Cluster::new(&world, &[Role::Broker, Role::Broker, Role::Controller], &[]);
     cluster[N3].config.topic_defaults.min_insync_replicas = 1;
@@ -161,10 +161,10 @@ fn the_brokers_minimum_counts_though_the_controllers_file_lacks_it() {
 }
 
 #[test]
-fn damage_that_looks_like_a_torn_tail_costs_a_replica_its_claim_to_lead() {
+fn corruption_that_looks_like_a_torn_tail_makes_a_replica_ineligible() {
     let large = "x".repeat(40_000);
     for (value, part, ending) in [(large.as_str(), "/t-0/", ".log"), ("a", "/journal/0/", ".journal")] {
-        data_story(&[], async |cluster| {
+        data_scenario(&[], async |cluster| {
             cluster.place("t", &[&[1, 2]], &[]).await;
             cluster.produce("t", batch(&[value])).await.unwrap();
             [N1, N2].into_iter().for_each(|node| cluster[node].kill());
@@ -181,7 +181,7 @@ fn damage_that_looks_like_a_torn_tail_costs_a_replica_its_claim_to_lead() {
 
 #[test]
 fn a_topic_that_was_made_while_one_replica_was_up_outlives_that_replica() {
-    data_story(&[], async |cluster| {
+    data_scenario(&[], async |cluster| {
         [N2, N3].into_iter().for_each(|node| cluster[node].kill());
         cluster.pause(SECOND).await;
         cluster.place("t", &[&[1, 2, 3]], &[]).await;

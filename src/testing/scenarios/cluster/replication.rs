@@ -1,4 +1,4 @@
-//! Commits, and what a change of leader means for writers and readers.
+//! The high watermark, and what a leader change means for producers and consumers.
 
 use std::marker::PhantomData;
 
@@ -8,7 +8,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use super::client::{FETCH, PRODUCE, fetch_request, metadata_request, offsets_of, produce_request};
 use super::harness::dial;
 use super::*;
-use crate::model::{BrokerId, Incarnation, LeaderEpoch, NodeId, Offset, PartitionId, Timestamp, Uuid};
+use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, Offset, PartitionId, Timestamp, Uuid};
 use crate::protocol::record::BatchBuilder;
 use crate::protocol::wire;
 use crate::protocol::wire::delete_records::{DeleteRecordsPartition, DeleteRecordsRequest, DeleteRecordsTopic};
@@ -17,20 +17,20 @@ use crate::protocol::wire::offset_for_leader_epoch::{
     OffsetForLeaderEpochRequest, OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
 use crate::protocol::wire::produce::ProduceRequest;
-use crate::protocol::wire::replicate::{Greeting, Opener, Opening, Push, Report, Restart};
+use crate::protocol::wire::replicate::{Handshake, HandshakeRequest, OpenStream, Push, Report, Restart};
 
 pub const N1: NodeId = NodeId(1);
 pub const N2: NodeId = NodeId(2);
 pub const N3: NodeId = NodeId(3);
 
-/// Nodes 1 to 3 hold the data, and no fault of theirs touches the quorum, which is node 4.
-pub fn data_story(settings: &[&str], tell: impl AsyncFnOnce(&mut Cluster)) {
-    story_of(&[Role::Broker, Role::Broker, Role::Broker, Role::Controller], settings, tell);
+/// Nodes 1 to 3 hold the data. Their faults do not affect the quorum, which is node 4 alone.
+pub fn data_scenario(settings: &[&str], body: impl AsyncFnOnce(&mut Cluster)) {
+    scenario_of(&[Role::Broker, Role::Broker, Role::Broker, Role::Controller], settings, body);
 }
 
 /// Waits until a node's replica of `t` serves these values.
 pub async fn await_texts(cluster: &Cluster, node: NodeId, texts: &[&str]) {
-    let look = async || {
+    let check = async || {
         let mut link = cluster.replica(node, "t", 0).await;
         let data = link.fetch("t", 0).await;
         if data.error_code != code::NONE || data.high_watermark != texts.len() as i64 {
@@ -38,10 +38,10 @@ pub async fn await_texts(cluster: &Cluster, node: NodeId, texts: &[&str]) {
         }
         Ok(link.texts("t").await)
     };
-    assert_eq!(cluster.eventually("a replica to have every record", look).await, texts);
+    assert_eq!(cluster.eventually("a replica to have every record", check).await, texts);
 }
 
-async fn produce_with(link: &mut Link, acks: i16, timeout_ms: i32, value: &str) -> (i16, i64) {
+async fn produce_with(link: &mut TestConnection, acks: i16, timeout_ms: i32, value: &str) -> (i16, i64) {
     link.send(PRODUCE, &ProduceRequest { acks, timeout_ms, ..produce_request("t", 0, batch(&[value])) }).await.unwrap();
     let answer = link.acknowledgement().await.unwrap();
     (answer.error_code, answer.base_offset)
@@ -49,7 +49,7 @@ async fn produce_with(link: &mut Link, acks: i16, timeout_ms: i32, value: &str) 
 
 #[test]
 fn a_silent_follower_holds_back_readers_and_acks_all_until_it_leaves_the_isr() {
-    data_story(&["replica.lag.time.max.ms=10000"], async |cluster| {
+    data_scenario(&["replica.lag.time.max.ms=10000"], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         let mut link = cluster.leader_link("t", 0).await;
         assert_eq!(link.produce("t", batch(&["a"])).await, Ok(0));
@@ -67,7 +67,7 @@ fn a_silent_follower_holds_back_readers_and_acks_all_until_it_leaves_the_isr() {
 
 #[test]
 fn with_too_few_in_sync_nothing_is_committed_and_acks_all_is_refused() {
-    data_story(&["replica.lag.time.max.ms=3000"], async |cluster| {
+    data_scenario(&["replica.lag.time.max.ms=3000"], async |cluster| {
         cluster.place("t", &[&[1, 2]], &[]).await;
         let mut link = cluster.leader_link("t", 0).await;
         cluster.cut(N1, N2);
@@ -82,8 +82,8 @@ fn with_too_few_in_sync_nothing_is_committed_and_acks_all_is_refused() {
 }
 
 #[test]
-fn a_deposed_leader_answers_those_who_wait_and_names_its_successor() {
-    data_story(&[], async |cluster| {
+fn a_deposed_leader_fails_waiting_produces_and_names_its_successor() {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         let (mut writer, epoch) = (cluster.leader_link("t", 0).await, cluster.await_leader("t", 0).await.leader_epoch);
         cluster.cut(N1, N3);
@@ -94,16 +94,16 @@ fn a_deposed_leader_answers_those_who_wait_and_names_its_successor() {
         let answer = response.responses.remove(0).partition_responses.remove(0);
         assert_eq!((answer.error_code, answer.current_leader.leader_id), (code::NOT_LEADER_OR_FOLLOWER, 2));
         assert_eq!((answer.current_leader.leader_epoch, &*response.node_endpoints[0].host), (epoch + 1, "node2"));
-        let mut heir = dial(&cluster.host(), 2).await.unwrap();
+        let mut successor = dial(&cluster.host(), 2).await.unwrap();
         cluster.pause(SECOND).await;
-        assert_eq!(heir.produce("t", numbered(7, 0, &["a"])).await, Ok(0));
-        assert_eq!(heir.texts("t").await, ["a"]);
+        assert_eq!(successor.produce("t", numbered(7, 0, &["a"])).await, Ok(0));
+        assert_eq!(successor.texts("t").await, ["a"]);
     });
 }
 
 #[test]
-fn a_follower_that_is_ahead_of_the_new_leader_forgets_the_batch_and_its_sequence() {
-    data_story(&[], async |cluster| {
+fn a_follower_that_is_ahead_of_the_new_leader_truncates_the_batch_and_its_sequence() {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[("min.insync.replicas", "1")]).await;
         assert_eq!(cluster.produce("t", numbered(7, 0, &["a"])).await, Ok(0));
         let mut link = cluster.leader_link("t", 0).await;
@@ -119,8 +119,8 @@ fn a_follower_that_is_ahead_of_the_new_leader_forgets_the_batch_and_its_sequence
 }
 
 #[test]
-fn a_new_leader_does_not_tell_the_end_until_it_has_committed_what_it_inherited() {
-    data_story(&[], async |cluster| {
+fn a_new_leader_reports_no_latest_offset_until_it_has_committed_what_it_inherited() {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         let mut link = cluster.leader_link("t", 0).await;
         cluster.cut(N3, N1);
@@ -138,7 +138,11 @@ fn a_new_leader_does_not_tell_the_end_until_it_has_committed_what_it_inherited()
     });
 }
 
-async fn end_of_epoch(link: &mut Link, current_leader_epoch: i32, leader_epoch: i32) -> Result<(i32, i64), i16> {
+async fn end_of_epoch(
+    link: &mut TestConnection,
+    current_leader_epoch: i32,
+    leader_epoch: i32,
+) -> Result<(i32, i64), i16> {
     let partitions = vec![OffsetForLeaderPartition { partition: 0, current_leader_epoch, leader_epoch }];
     let topics = vec![OffsetForLeaderTopic { topic: "t".into(), partitions }];
     let mut response = link.call(4, &OffsetForLeaderEpochRequest { replica_id: -1, topics }).await;
@@ -148,7 +152,7 @@ async fn end_of_epoch(link: &mut Link, current_leader_epoch: i32, leader_epoch: 
 
 #[test]
 fn only_the_leader_says_where_an_epoch_ended() {
-    data_story(&[], async |cluster| {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         cluster.produce("t", batch(&["x"; 10])).await.unwrap();
         for node in [N1, N2] {
@@ -170,7 +174,7 @@ fn only_the_leader_says_where_an_epoch_ended() {
 
 #[test]
 fn the_greatest_time_is_found_after_a_failover_and_a_restart() {
-    data_story(&[], async |cluster| {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         let mut builder = BatchBuilder::new(crate::protocol::record::Codec::Gzip);
         [100, 300, 200, 300].into_iter().for_each(|time| _ = builder.record(Timestamp(time), None, Some(b"x")));
@@ -188,7 +192,7 @@ fn the_greatest_time_is_found_after_a_failover_and_a_restart() {
 
 #[test]
 fn deleted_records_stay_deleted_under_the_next_leader() {
-    data_story(&[], async |cluster| {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         cluster[N3].kill();
         for values in [["a", "b"], ["c", "d"]] {
@@ -201,7 +205,7 @@ fn deleted_records_stay_deleted_under_the_next_leader() {
         cluster[N1].kill();
         assert_eq!(cluster.leader_link("t", 0).await.list_offset("t", -2).await.offset, 3);
 
-        // The log of node 3 begins anew in the middle of a batch.
+        // The log of node 3 restarts in the middle of a batch.
         cluster.start().await;
         cluster.await_full_isr("t", 0).await;
         cluster.pause(SECOND).await;
@@ -211,8 +215,8 @@ fn deleted_records_stay_deleted_under_the_next_leader() {
 }
 
 #[test]
-fn a_producers_second_batch_cannot_overtake_one_that_came_before_the_lead() {
-    data_story(&[], async |cluster| {
+fn a_producers_second_batch_cannot_overtake_one_that_came_before_the_leadership() {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         cluster.produce("t", batch(&["old"])).await.unwrap();
         let mut link = cluster.replica(N2, "t", 0).await;
@@ -226,7 +230,7 @@ fn a_producers_second_batch_cannot_overtake_one_that_came_before_the_lead() {
 
 #[test]
 fn batches_in_flight_behind_a_refused_one_are_told_to_retry_and_a_lasting_gap_is_reported() {
-    data_story(&[], async |cluster| {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[("min.insync.replicas", "3")]).await;
         let mut link = cluster.leader_link("t", 0).await;
         assert_eq!(link.produce("t", numbered(7, 0, &["a"])).await, Ok(0));
@@ -244,8 +248,8 @@ fn batches_in_flight_behind_a_refused_one_are_told_to_retry_and_a_lasting_gap_is
 }
 
 #[test]
-fn a_session_hears_of_a_lost_lead_at_once() {
-    data_story(&[], async |cluster| {
+fn a_fetch_session_learns_of_a_lost_leadership_at_once() {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         let mut link = cluster.leader_link("t", 0).await;
         let mut request = FetchRequest { session_epoch: 0, ..fetch_request("t", &[(0, 0)]) };
@@ -256,14 +260,15 @@ fn a_session_hears_of_a_lost_lead_at_once() {
         link.send(FETCH, &waiting).await.unwrap();
         cluster.pause(SECOND).await;
         super::moves::reassign(cluster, &[2, 3]).await;
-        let response = cluster.host().until(cluster.host().now() + SECOND, link.receive::<FetchRequest>(FETCH)).await;
+        let response =
+            cluster.host().timeout_at(cluster.host().now() + SECOND, link.receive::<FetchRequest>(FETCH)).await;
         assert_eq!(response.unwrap().unwrap().responses[0].partitions[0].error_code, code::NOT_LEADER_OR_FOLLOWER);
     });
 }
 
 #[test]
 fn records_reach_followers_without_a_copy_and_idle_partitions_send_nothing() {
-    data_story(&["cores=1"], async |cluster| {
+    data_scenario(&["cores=1"], async |cluster| {
         cluster.place("t", &[&[1, 2, 3][..]; 100], &[]).await;
         cluster[N3].kill();
         for _ in 0..20 {
@@ -281,45 +286,45 @@ fn records_reach_followers_without_a_copy_and_idle_partitions_send_nothing() {
 }
 
 #[test]
-fn a_follower_refuses_a_leader_of_another_cluster_and_an_order_to_drop_what_is_committed() {
-    data_story(&[], async |cluster| {
+fn a_follower_rejects_a_leader_of_another_cluster_and_a_request_to_drop_committed_records() {
+    data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         cluster.produce("t", batch(&["a"])).await.unwrap();
         await_texts(cluster, N2, &["a"]).await;
         let metadata = cluster.ask(2, 12, &metadata_request("t", false)).await.unwrap();
         let id = Uuid(URL_SAFE_NO_PAD.decode(metadata.cluster_id.unwrap()).unwrap().try_into().unwrap());
-        let (from, to, incarnation) = (BrokerId(1), BrokerId(2), Incarnation(i64::MAX));
-        let greeting = Greeting { cluster: id, from, to, incarnation, ..Default::default() };
-        let opener = |greeting| Opener::<Push>(greeting, PhantomData);
+        let (from, to, broker_epoch) = (BrokerId(1), BrokerId(2), BrokerEpoch(i64::MAX));
+        let handshake = HandshakeRequest { cluster: id, from, to, broker_epoch, ..Default::default() };
+        let to_request = |handshake| Handshake::<Push>(handshake, PhantomData);
         for wrong in [
-            Greeting { cluster: Uuid::ZERO, ..greeting.clone() },
-            Greeting { to: BrokerId(3), ..greeting.clone() },
-            Greeting { incarnation: Incarnation(-1), ..greeting.clone() },
-            Greeting { min_version: 9, max_version: 9, ..greeting.clone() },
+            HandshakeRequest { cluster: Uuid::ZERO, ..handshake.clone() },
+            HandshakeRequest { to: BrokerId(3), ..handshake.clone() },
+            HandshakeRequest { broker_epoch: BrokerEpoch(-1), ..handshake.clone() },
+            HandshakeRequest { min_version: 9, max_version: 9, ..handshake.clone() },
         ] {
-            assert!(cluster.ask(2, 0, &opener(wrong.clone())).await.unwrap().refusal.is_some(), "{wrong:?}");
+            assert!(cluster.ask(2, 0, &to_request(wrong.clone())).await.unwrap().error.is_some(), "{wrong:?}");
         }
 
-        // The real leader would dial again, and take the connection's place.
+        // Otherwise the real leader would reconnect, and replace this connection.
         cluster.cut(N1, N2);
         let mut link = dial(&cluster.host(), 2).await.unwrap();
-        assert_eq!(link.call(0, &opener(greeting)).await.refusal, None);
+        assert_eq!(link.call(0, &to_request(handshake)).await.error, None);
         let partition = PartitionId { topic: metadata.topics[0].topic_id, index: 0 };
         for start in [0, -5, i64::MAX].map(Offset) {
-            let openings = vec![Opening { partition, leader_epoch: LeaderEpoch(0), ..Default::default() }];
-            link.send(0, &Push { openings, ..Default::default() }).await.unwrap();
+            let openings = vec![OpenStream { partition, leader_epoch: LeaderEpoch(0), ..Default::default() }];
+            link.send(0, &Push { opens: openings, ..Default::default() }).await.unwrap();
             assert_eq!(link.report(|report| report.positions.pop()).await.end, Offset(1));
             let restarts = vec![Restart { start, ..Default::default() }];
             link.send(0, &Push { restarts, ..Default::default() }).await.unwrap();
-            assert!(link.report(|report| report.losses.pop()).await.is_unfit);
+            assert!(link.report(|report| report.resets.pop()).await.is_unfit);
         }
         cluster.heal();
         await_texts(cluster, N2, &["a"]).await;
     });
 }
 
-impl Link {
-    /// Reads a follower's reports until one holds what is looked for.
+impl TestConnection {
+    /// Reads a follower's reports until `find` matches one.
     async fn report<T>(&mut self, find: impl Fn(&mut Report) -> Option<T>) -> T {
         loop {
             let (_, mut report) = wire::decode_response::<Push>(&self.frame().await.unwrap(), 0).unwrap();

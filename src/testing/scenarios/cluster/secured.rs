@@ -1,4 +1,4 @@
-//! Clusters in which every listener needs TLS and SASL, and only the nodes' own user has any right.
+//! Clusters in which every listener requires TLS and SASL, and only the nodes' own user has any permissions.
 
 use std::marker::PhantomData;
 
@@ -7,26 +7,28 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use super::*;
 use crate::config::{Login, Mechanism, Secret};
-use crate::model::{BrokerId, Incarnation, NodeId, Uuid};
+use crate::model::{BrokerEpoch, BrokerId, NodeId, Uuid};
 use crate::protocol::wire::add_raft_voter::AddRaftVoterRequest;
-use crate::protocol::wire::errand::Errands;
 use crate::protocol::wire::metadata::MetadataRequest;
-use crate::protocol::wire::replicate::{Conversation, Greeting, Opener, Push};
+use crate::protocol::wire::replicate::{Handshake, HandshakeRequest, PeerProtocol, Push};
+use crate::protocol::wire::txn_rpc::TxnRequests;
 use crate::security::acl::Acl;
 use crate::security::tls::authority::Authority;
 use crate::security::{Operation, Security};
-use crate::testing::scenarios::client::Passport;
-use crate::testing::scenarios::rights::site::{any_acl, creation, deletion, on_cluster};
-use crate::testing::scenarios::sasl::log_in;
-use crate::testing::scenarios::writer::{Writer, ends};
+use crate::testing::scenarios::authorization::test_broker::{
+    any_acl, create_acls_request, delete_acls_request, on_cluster,
+};
+use crate::testing::scenarios::client::TestCredentials;
+use crate::testing::scenarios::sasl::authenticate;
+use crate::testing::scenarios::txn_producer::{TxnProducer, stable_offset_and_high_watermark};
 
 const PLAIN: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
 const SCRAM: &str = "org.apache.kafka.common.security.scram.ScramLoginModule required";
 const NODE: (Mechanism, &str, &str) = (Mechanism::Plain, "node", "n");
 const CLIENT: (Mechanism, &str, &str) = (Mechanism::Plain, "client", "c");
 
-/// The story's own links log in as the nodes do.
-fn story(settings: &[&str], tell: impl AsyncFnOnce(&mut Cluster)) {
+/// The scenario's own connections authenticate as the nodes do.
+fn scenario(settings: &[&str], body: impl AsyncFnOnce(&mut Cluster)) {
     let own = [
         format!("sasl.jaas.config={SCRAM} username=node password=n;"),
         format!("plain.sasl.jaas.config={PLAIN} username=node password=n user_node=n user_client=c;"),
@@ -49,28 +51,31 @@ fn story(settings: &[&str], tell: impl AsyncFnOnce(&mut Cluster)) {
     world.run(async {
         let config = cluster[NodeId(1)].config.clone();
         let security = Security::load(&world.host(), &config, None).await.unwrap();
-        let _passport = Passport::hold(config, security, "INSIDE");
+        let _credentials = TestCredentials::install(config, security, "INSIDE");
         cluster.start().await;
-        tell(&mut cluster).await;
+        body(&mut cluster).await;
     });
 }
 
 #[test]
 fn a_secured_cluster_replicates_commits_a_transaction_and_survives_its_leader() {
-    story(&["connections.max.reauth.ms=3000"], async |cluster| {
+    scenario(&["connections.max.reauth.ms=3000"], async |cluster| {
         cluster.place("t", &[&[1, 2, 3], &[2, 3, 1], &[3, 1, 2]], &[]).await;
-        let mut writer = Writer::init(&cluster[NodeId(2)], "app", true).await;
+        let mut writer = TxnProducer::init(&cluster[NodeId(2)], "app", true).await;
         for index in 0..3 {
             assert_eq!(writer.write(&mut cluster.leader_link("t", index).await, "t", index, 0).await, Ok(0));
         }
-        // Several sessions pass, which ends no connection between nodes.
+        // Several SASL session lifetimes pass, which ends no connection between nodes.
         cluster.pause(20 * SECOND).await;
         writer.end(true).await;
         for index in 0..3 {
-            let ended = async || match ends(&mut cluster.leader_link("t", index).await, "t", index).await {
-                (2, 2) => Ok(()),
-                other => Err(other),
-            };
+            let ended =
+                async || match stable_offset_and_high_watermark(&mut cluster.leader_link("t", index).await, "t", index)
+                    .await
+                {
+                    (2, 2) => Ok(()),
+                    other => Err(other),
+                };
             cluster.eventually("the marker", ended).await;
         }
         cluster[NodeId(1)].kill();
@@ -82,56 +87,57 @@ fn a_secured_cluster_replicates_commits_a_transaction_and_survives_its_leader() 
     });
 }
 
-/// A link to node 1 on which somebody has logged in, or nobody.
-async fn visit(cluster: &Cluster, port: u16, who: Option<(Mechanism, &str, &str)>) -> Link {
-    let mut link = Link::dial_without_passport(&cluster.host(), "node1", port).await.unwrap();
+/// A connection to node 1, authenticated as `who` if that is given.
+async fn connect_as(cluster: &Cluster, port: u16, who: Option<(Mechanism, &str, &str)>) -> TestConnection {
+    let mut link = TestConnection::dial_unauthenticated(&cluster.host(), "node1", port).await.unwrap();
     if let Some(who) = who {
-        log_in(&mut link, &cluster[NodeId(1)], who).await.unwrap();
+        authenticate(&mut link, &cluster[NodeId(1)], who).await.unwrap();
     }
     link
 }
 
-/// Why a greeting in the name of broker 2 is refused.
-async fn refusal<C: Conversation>(cluster: &Cluster, mut link: Link) -> Option<String> {
+/// Why a handshake that claims to be from broker 2 is rejected.
+async fn handshake_error<C: PeerProtocol>(cluster: &Cluster, mut link: TestConnection) -> Option<String> {
     let id = cluster.ask(1, 12, &MetadataRequest::default()).await.unwrap().cluster_id.unwrap();
     let id = Uuid(URL_SAFE_NO_PAD.decode(id).unwrap().try_into().unwrap());
-    let (from, to, incarnation) = (BrokerId(2), BrokerId(1), Incarnation(1000));
-    let greeting = Greeting { cluster: id, from, to, incarnation, ..Default::default() };
-    let welcome = link.try_call(0, &Opener::<C>(greeting, PhantomData)).await;
-    welcome.map_or(Some("closed".into()), |welcome| welcome.refusal)
+    let (from, to, broker_epoch) = (BrokerId(2), BrokerId(1), BrokerEpoch(1000));
+    let handshake = HandshakeRequest { cluster: id, from, to, broker_epoch, ..Default::default() };
+    let response = link.try_call(0, &Handshake::<C>(handshake, PhantomData)).await;
+    response.map_or(Some("closed".into()), |response| response.error)
 }
 
 const WITHOUT_TLS: &str =
     "listener.security.protocol.map=INSIDE:SASL_PLAINTEXT,OUTSIDE:SASL_PLAINTEXT,CONTROLLER:SASL_PLAINTEXT";
 
 #[test]
-fn only_a_user_with_cluster_action_is_greeted_and_only_between_brokers() {
-    story(&[WITHOUT_TLS], async |cluster| {
+fn a_broker_handshake_needs_cluster_action_and_the_inter_broker_listener() {
+    scenario(&[WITHOUT_TLS], async |cluster| {
         for (port, who, words) in [
             (9092, None, "closed"),
             (9092, Some(CLIENT), "User:client lacks ClusterAction"),
             (9094, Some(NODE), "on the listener INSIDE only"),
             (9093, Some(NODE), "closed"),
         ] {
-            let pushes = refusal::<Push>(cluster, visit(cluster, port, who).await).await.unwrap();
-            let errands = refusal::<Errands>(cluster, visit(cluster, port, who).await).await.unwrap();
-            assert!(pushes.contains(words) && errands.contains(words), "{port}: {pushes}; {errands}");
+            let pushes = handshake_error::<Push>(cluster, connect_as(cluster, port, who).await).await.unwrap();
+            let rpcs = handshake_error::<TxnRequests>(cluster, connect_as(cluster, port, who).await).await.unwrap();
+            assert!(pushes.contains(words) && rpcs.contains(words), "{port}: {pushes}; {rpcs}");
         }
-        assert_eq!(refusal::<Push>(cluster, visit(cluster, 9092, Some(NODE)).await).await, None);
+        assert_eq!(handshake_error::<Push>(cluster, connect_as(cluster, 9092, Some(NODE)).await).await, None);
 
-        // The quorum's greeting, which is all zeros, is answered only after a login and only on its own listener.
-        let hello = [&[0, 0, 0, 61, 0x27, 0x10][..], &[0; 59]].concat();
+        // The quorum handshake, here all zeros, is answered only after authentication and only on the controller
+        // listener.
+        let handshake = [&[0, 0, 0, 61, 0x27, 0x10][..], &[0; 59]].concat();
         for (port, who, is_answered) in [(9093, Some(NODE), true), (9093, None, false), (9092, Some(NODE), false)] {
-            let mut link = visit(cluster, port, who).await;
-            link.write(&hello).await.unwrap();
+            let mut link = connect_as(cluster, port, who).await;
+            link.write(&handshake).await.unwrap();
             assert_eq!(link.frame().await.is_ok(), is_answered, "{port}");
         }
     });
 }
 
 #[test]
-fn a_node_that_is_refused_says_why_and_unseats_nobody() {
-    story(&["initial.broker.registration.timeout.ms=5000"], async |cluster| {
+fn a_rejected_node_says_why_and_causes_no_leader_change() {
+    scenario(&["initial.broker.registration.timeout.ms=5000"], async |cluster| {
         cluster.place("t", &[&[1, 2, 3]], &[]).await;
         let (before, node) = (cluster.await_leader("t", 0).await, NodeId(4));
         cluster.add(Role::Broker, &["listeners=INSIDE://:9092"]);
@@ -146,7 +152,7 @@ fn a_node_that_is_refused_says_why_and_unseats_nobody() {
         }
         assert!(cluster.quorum().await.observers.is_empty());
 
-        // It is let into the quorum, and so is live, but cannot replicate to anybody.
+        // The node joins the quorum, and so is unfenced, but cannot replicate to any other.
         let logins = cluster[NodeId(1)].config.sasl.logins.clone();
         cluster[node].config.sasl.logins = logins;
         cluster[node].config.sasl.logins.get_mut("INSIDE").unwrap().password = Secret::new("wrong");
@@ -169,9 +175,9 @@ fn add_client_as_node(cluster: &mut Cluster, role: Role) -> NodeId {
 
 #[test]
 fn a_node_that_loses_cluster_action_is_cut_off() {
-    story(&[WITHOUT_TLS, "broker.session.timeout.ms=600000", "replica.lag.time.max.ms=5000"], async |cluster| {
-        let right = Acl { principal: "User:client".into(), ..on_cluster(Operation::ClusterAction) };
-        cluster.ask(1, 3, &creation(&[right])).await.unwrap();
+    scenario(&[WITHOUT_TLS, "broker.session.timeout.ms=600000", "replica.lag.time.max.ms=5000"], async |cluster| {
+        let permission = Acl { principal: "User:client".into(), ..on_cluster(Operation::ClusterAction) };
+        cluster.ask(1, 3, &create_acls_request(&[permission])).await.unwrap();
         let node = add_client_as_node(cluster, Role::Broker);
         cluster[node].start().await;
         cluster.place("t", &[&[4, 1]], &[]).await;
@@ -179,19 +185,19 @@ fn a_node_that_loses_cluster_action_is_cut_off() {
         let mut leader = cluster.leader_link("t", 0).await;
         assert_eq!(leader.produce("t", batch(&["replicated"])).await, Ok(0));
 
-        cluster.ask(1, 3, &deletion(&[any_acl()])).await.unwrap();
+        cluster.ask(1, 3, &delete_acls_request(&[any_acl()])).await.unwrap();
         cluster.pause(3 * SECOND).await;
-        // It can neither push the batch, nor ask the quorum to go on without the follower.
+        // It can neither push the batch, nor ask the controller to shrink the ISR.
         assert!(leader.produce("t", batch(&["stranded"])).await.is_err());
     });
 }
 
 #[test]
-fn a_controller_that_has_not_caught_up_takes_no_lack_of_acls_for_a_right() {
-    story(&[WITHOUT_TLS, "allow.everyone.if.no.acl.found=true"], async |cluster| {
+fn a_controller_that_has_not_caught_up_does_not_treat_missing_acls_as_permission() {
+    scenario(&[WITHOUT_TLS, "allow.everyone.if.no.acl.found=true"], async |cluster| {
         let is_forbidden = async |cluster: &Cluster, who| {
-            let hello = crate::cluster::driver::Hello::default();
-            visit(cluster, 9093, Some(who)).await.try_call(0, &hello).await.unwrap().is_forbidden
+            let handshake = crate::cluster::driver::QuorumHandshake::default();
+            connect_as(cluster, 9093, Some(who)).await.try_call(0, &handshake).await.unwrap().is_forbidden
         };
         assert!(!is_forbidden(cluster, CLIENT).await);
         (1..=3).for_each(|node| cluster[NodeId(node)].kill());
@@ -205,9 +211,9 @@ fn a_controller_that_has_not_caught_up_takes_no_lack_of_acls_for_a_right() {
 #[test]
 fn a_follower_that_loses_cluster_action_gets_no_more_records_or_metadata_even_as_a_voter() {
     for role in [Role::Broker, Role::Both] {
-        story(&[WITHOUT_TLS, "broker.session.timeout.ms=600000"], async |cluster| {
-            let right = Acl { principal: "User:client".into(), ..on_cluster(Operation::ClusterAction) };
-            cluster.ask(1, 3, &creation(std::slice::from_ref(&right))).await.unwrap();
+        scenario(&[WITHOUT_TLS, "broker.session.timeout.ms=600000"], async |cluster| {
+            let permission = Acl { principal: "User:client".into(), ..on_cluster(Operation::ClusterAction) };
+            cluster.ask(1, 3, &create_acls_request(std::slice::from_ref(&permission))).await.unwrap();
             let node = add_client_as_node(cluster, role);
             cluster[node].start().await;
             if role == Role::Both {
@@ -218,9 +224,9 @@ fn a_follower_that_loses_cluster_action_gets_no_more_records_or_metadata_even_as
             cluster.place("t", &[&[1, 2, 4]], &[]).await;
             cluster.produce("t", batch(&["replicated"])).await.unwrap();
 
-            cluster.ask(1, 3, &deletion(&[any_acl()])).await.unwrap();
+            cluster.ask(1, 3, &delete_acls_request(&[any_acl()])).await.unwrap();
             cluster.pause(3 * SECOND).await;
-            // A node that starts later has never seen it with the right.
+            // A node that starts later has never seen it with the permission.
             cluster[NodeId(3)].crash_and_restart().await;
             cluster.pause(3 * SECOND).await;
             let mut leader = cluster.replica(NodeId(1), "t", 0).await;
@@ -232,7 +238,7 @@ fn a_follower_that_loses_cluster_action_gets_no_more_records_or_metadata_even_as
             };
             assert!(!has_secret(cluster), "{role:?}");
 
-            cluster.ask(1, 3, &creation(&[right])).await.unwrap();
+            cluster.ask(1, 3, &create_acls_request(&[permission])).await.unwrap();
             cluster.await_full_isr("t", 0).await;
             assert!(has_secret(cluster));
         });

@@ -1,4 +1,5 @@
-//! The data folders that releases have written, in `tests/fixtures/releases`. Each lies beside a text of what it holds.
+//! Tests compatibility with the data directories written by past releases, in `tests/fixtures/releases`. Each has a
+//! text file that describes its content.
 
 mod reading;
 mod writing;
@@ -14,7 +15,7 @@ use bytes::Bytes;
 use super::cluster::harness::{Cluster, Role};
 use super::server::Files;
 use crate::cluster::metadata::{self, BadRecords};
-use crate::coordinator::group::{Change, OFFSETS_TOPIC};
+use crate::coordinator::group::{GroupRecord, OFFSETS_TOPIC};
 use crate::model::NodeId;
 use crate::protocol::record;
 use crate::protocol::wire::message;
@@ -22,8 +23,8 @@ use crate::protocol::wire::stored::{self, Stored};
 use crate::testing::sim::World;
 
 const NODE: NodeId = NodeId(1);
-/// Every world begins at the same time of day. A folder is written before this much has passed, and read after it, so
-/// nothing in it expires as the years go by.
+/// Every simulation starts at the same wall-clock time. A directory is written before this much time has passed and
+/// read after it, so nothing in it ever expires.
 const WRITING_TIME: Duration = Duration::from_secs(180);
 const ARCHIVE: &str = ".tar.gz";
 
@@ -31,13 +32,14 @@ fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-fn kept(release: &str, ending: &str) -> PathBuf {
-    root().join(format!("tests/fixtures/releases/{release}{ending}"))
+fn fixture_path(release: &str, suffix: &str) -> PathBuf {
+    root().join(format!("tests/fixtures/releases/{release}{suffix}"))
 }
 
 /// Oldest first.
 fn releases() -> Vec<String> {
-    let names = fs::read_dir(kept("", "")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let names =
+        fs::read_dir(fixture_path("", "")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let mut releases = Vec::from_iter(names.filter_map(|name| name.strip_suffix(ARCHIVE).map(String::from)));
     releases.sort_by_key(|release| Vec::from_iter(release.split('.').map(|number| number.parse::<u32>().unwrap())));
     releases
@@ -61,65 +63,67 @@ fn password_of(user: &str) -> String {
     format!("{user}-secret")
 }
 
-/// Each file under `folder`, by its path from there.
-fn read_tree(folder: &Path) -> Files {
-    let (mut files, mut left) = (Files::new(), vec![folder.to_owned()]);
+/// Each file under `dir`, keyed by its relative path.
+fn read_tree(dir: &Path) -> Files {
+    let (mut files, mut left) = (Files::new(), vec![dir.to_owned()]);
     while let Some(path) = left.pop() {
         if path.is_dir() {
             left.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
         } else {
-            files.insert(Path::new("/").join(path.strip_prefix(folder).unwrap()), fs::read(path).unwrap());
+            files.insert(Path::new("/").join(path.strip_prefix(dir).unwrap()), fs::read(path).unwrap());
         }
     }
     files
 }
 
-fn tar(action: &str, release: &str, folder: &Path, more: &[&str]) {
-    let status = Command::new("tar").arg(action).arg(kept(release, ARCHIVE)).arg("-C").arg(folder).args(more).status();
+fn tar(action: &str, release: &str, dir: &Path, more: &[&str]) {
+    let status =
+        Command::new("tar").arg(action).arg(fixture_path(release, ARCHIVE)).arg("-C").arg(dir).args(more).status();
     assert!(status.expect("tar is installed").success());
 }
 
 fn unpack(release: &str) -> Files {
-    let folder = tempfile::tempdir().unwrap();
-    tar("-xzf", release, folder.path(), &[]);
-    read_tree(folder.path())
+    let dir = tempfile::tempdir().unwrap();
+    tar("-xzf", release, dir.path(), &[]);
+    read_tree(dir.path())
 }
 
 #[test]
-#[ignore = "it adds this release's folder to tests/fixtures/releases"]
-fn write_the_folder_of_this_release() {
-    let (release, folder) = (env!("CARGO_PKG_VERSION"), tempfile::tempdir().unwrap());
-    assert!(!kept(release, ARCHIVE).exists(), "{release} has its folder, which is never written again");
-    let files = writing::folder();
+#[ignore = "it adds this release's directory to tests/fixtures/releases"]
+fn write_the_directory_of_this_release() {
+    let (release, dir) = (env!("CARGO_PKG_VERSION"), tempfile::tempdir().unwrap());
+    assert!(!fixture_path(release, ARCHIVE).exists(), "{release} has its directory, which is never written again");
+    let files = writing::write_data_dir();
     for (path, bytes) in &files {
-        let path = folder.path().join(path.strip_prefix("/").unwrap());
+        let path = dir.path().join(path.strip_prefix("/").unwrap());
         fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, bytes)).unwrap();
     }
     tar(
         "-czf",
         release,
-        folder.path(),
+        dir.path(),
         &["--sort=name", "--mtime=@0", "--owner=0", "--group=0", "--numeric-owner", "data"],
     );
-    fs::write(kept(release, ".txt"), reading::facts(&files).join("\n") + "\n").unwrap();
+    fs::write(fixture_path(release, ".txt"), reading::facts(&files).join("\n") + "\n").unwrap();
 }
 
-/// A later release may find out more than the text says, and nothing less or else.
+/// A later release may report more facts than the text lists, but must report each listed one unchanged.
 #[test]
-fn every_kept_folder_holds_what_its_text_says() {
+fn every_release_dir_matches_its_description() {
     for release in releases() {
-        let (found, text) = (reading::facts(&unpack(&release)), fs::read_to_string(kept(&release, ".txt")).unwrap());
+        let (found, text) =
+            (reading::facts(&unpack(&release)), fs::read_to_string(fixture_path(&release, ".txt")).unwrap());
         for line in text.lines() {
             let subject = line.split_inclusive(": ").next().expect("no line is empty");
             let fact = found.iter().find(|fact| fact.starts_with(subject));
-            assert_eq!(fact.map(String::as_str), Some(line), "in the folder of {release}");
+            assert_eq!(fact.map(String::as_str), Some(line), "in the directory of {release}");
         }
     }
 }
 
 message! {
-    /// An entry of the metadata log, with its records left as they are.
-    struct Entry {
+    /// A metadata log entry with its records left undecoded.
+    struct RawEntry {
         records: Vec<Envelope>,
     }
 
@@ -130,26 +134,28 @@ message! {
     }
 }
 
-impl Stored for Entry {
+impl Stored for RawEntry {
     const MAGIC: [u8; 4] = *b"RMMR";
     const VERSION: i16 = 0;
 }
 
-/// What follows each place at which `bytes` have `start`.
-fn from_each<'a>(bytes: &'a [u8], start: &[u8]) -> impl Iterator<Item = &'a [u8]> {
+/// The suffixes of `bytes` that begin with `start`.
+fn suffixes_starting_with<'a>(bytes: &'a [u8], start: &[u8]) -> impl Iterator<Item = &'a [u8]> {
     (0..bytes.len()).filter(|&at| bytes[at] == start[0] && bytes[at..].starts_with(start)).map(|at| &bytes[at..])
 }
 
 #[test]
-fn the_newest_folder_has_every_kind_of_file_and_record() {
-    let files = unpack(&releases().pop().expect("a folder is kept"));
+fn the_newest_directory_has_every_kind_of_file_and_record() {
+    let files = unpack(&releases().pop().expect("a release fixture exists"));
     let within = |part: &'static str| files.iter().filter(move |(path, _)| path.to_str().unwrap().contains(part));
     for name in [".lock", ".scrap", ".swap", "stray/", "partition.fallback", "even.log", "odd.log"] {
         assert!(within(name).next().is_some(), "no file is named {name}");
     }
 
-    // Any other file shows itself by a magic that the source declares.
-    let magics = BTreeSet::from_iter(files.values().flat_map(|bytes| from_each(bytes, b"RM")).map(|it| it.get(..4)));
+    // Every other kind of file is identified by a magic that the source declares.
+    let magics = BTreeSet::from_iter(
+        files.values().flat_map(|bytes| suffixes_starting_with(bytes, b"RM")).map(|it| it.get(..4)),
+    );
     for (path, source) in read_tree(&root().join("src")) {
         for line in String::from_utf8(source).unwrap().lines().filter(|line| line.trim().starts_with("const MAGIC")) {
             let Some((_, magic)) = line.split_once("*b\"RM") else { continue };
@@ -158,13 +164,13 @@ fn the_newest_folder_has_every_kind_of_file_and_record() {
         }
     }
 
-    // The first is read from older logs, and no longer written.
+    // These kinds are still read from older logs, but are no longer written.
     let (epochs_raised, legacy_offset) = (4, 0);
-    let entries = within("__cluster_metadata/").flat_map(|(_, bytes)| from_each(bytes, &Entry::MAGIC));
-    let records = entries.flat_map(|bytes| stored::open::<Entry>(bytes).unwrap().records);
+    let entries = within("__cluster_metadata/").flat_map(|(_, bytes)| suffixes_starting_with(bytes, &RawEntry::MAGIC));
+    let records = entries.flat_map(|bytes| stored::open::<RawEntry>(bytes).unwrap().records);
     let kinds = BTreeSet::from_iter(records.map(|record| record.kind).chain([epochs_raised]));
     for kind in (0..256).filter(|kind| !kinds.contains(kind)) {
-        let entry = stored::seal(&Entry { records: vec![Envelope { kind, ..Envelope::default() }] });
+        let entry = stored::seal(&RawEntry { records: vec![Envelope { kind, ..Envelope::default() }] });
         assert!(
             matches!(metadata::decode(&entry), Err(BadRecords::Newer { .. })),
             "no metadata record is of kind {kind}"
@@ -179,6 +185,6 @@ fn the_newest_folder_has_every_kind_of_file_and_record() {
         }
     }
     for kind in (0..=255).filter(|kind| !kinds.contains(kind)) {
-        assert_eq!(Change::decode(&[0, kind], None), Ok(None), "no record of a group is of kind {kind}");
+        assert_eq!(GroupRecord::decode(&[0, kind], None), Ok(None), "no record of a group is of kind {kind}");
     }
 }

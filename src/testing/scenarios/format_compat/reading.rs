@@ -1,4 +1,4 @@
-//! All that clients can find out of a node that starts on a folder, as lines of `subject: fact`.
+//! Starts a node on a data directory, and reports everything that clients can observe as `subject: fact` lines.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -27,16 +27,16 @@ use crate::protocol::wire::transaction::end_txn::EndTxnRequest;
 use crate::protocol::wire::transaction::list_transactions::ListTransactionsRequest;
 use crate::server::api::code;
 use crate::testing::scenarios::SECOND;
-use crate::testing::scenarios::client::{Link, bytes_of, fetch_request};
+use crate::testing::scenarios::authorization::resources::find_coordinator_request;
+use crate::testing::scenarios::authorization::test_broker::any_acl;
+use crate::testing::scenarios::client::{TestConnection, bytes_of, fetch_request};
 use crate::testing::scenarios::cluster::harness::{Cluster, dial};
 use crate::testing::scenarios::compaction::keyed;
-use crate::testing::scenarios::rights::scene::finding;
-use crate::testing::scenarios::rights::site::any_acl;
-use crate::testing::scenarios::sasl::log_in;
+use crate::testing::scenarios::sasl::authenticate;
 use crate::testing::scenarios::server::Files;
 use crate::testing::sim::World;
 
-/// The kinds of resource that have settings, each with the source of those that are its own.
+/// The resource types that have configs, each with the config source of its own overrides.
 const TOPIC: (i8, i8) = (2, 1);
 const ONE_NODE: (i8, i8) = (4, 2);
 const EVERY_NODE: (i8, i8) = (4, 3);
@@ -50,7 +50,7 @@ pub fn facts(files: &Files) -> Vec<String> {
         cluster.start().await;
         let mut reader = Reader { cluster: &cluster, admin: cluster[NODE].connect(0).await, facts: Vec::new() };
         let partitions = reader.metadata().await;
-        reader.rights().await;
+        reader.acls_and_quotas().await;
         reader.users().await;
         for (topic, index) in &partitions {
             reader.partition(topic, *index).await;
@@ -69,10 +69,10 @@ pub fn facts(files: &Files) -> Vec<String> {
     })
 }
 
-/// The coordinator of groups for 0, and of transactions for 1, once it has loaded.
-pub async fn coordinator(cluster: &Cluster, kind: i8) -> Link {
-    let look = async || {
-        let found = cluster[NODE].connect(0).await.call(3, &finding(kind, "any")).await;
+/// Connects to the group coordinator (0) or the transaction coordinator (1), once it has loaded.
+pub async fn coordinator(cluster: &Cluster, kind: i8) -> TestConnection {
+    let find = async || {
+        let found = cluster[NODE].connect(0).await.call(3, &find_coordinator_request(kind, "any")).await;
         if found.error_code != code::NONE {
             return Err(found.error_code);
         }
@@ -83,10 +83,10 @@ pub async fn coordinator(cluster: &Cluster, kind: i8) -> Link {
         };
         if code == code::NONE { Ok(link) } else { Err(code) }
     };
-    cluster.eventually("a coordinator", look).await
+    cluster.eventually("a coordinator", find).await
 }
 
-/// Sorted, since a release may list things in any order.
+/// Sorts the items, because releases may list them in any order.
 fn listed(items: impl IntoIterator<Item: Display>) -> String {
     let mut items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
     items.sort();
@@ -101,7 +101,7 @@ fn text(bytes: Option<&[u8]>) -> String {
     }
 }
 
-fn shown(header: &BatchHeader, batch: &[u8]) -> String {
+fn describe_batch(header: &BatchHeader, batch: &[u8]) -> String {
     let mut words = vec![format!("epoch {}", header.leader_epoch()), format!("{:?}", header.codec())];
     if let Some(it) = header.producer() {
         let kind = if it.is_transactional { "transactional" } else { "idempotent" };
@@ -119,7 +119,7 @@ fn shown(header: &BatchHeader, batch: &[u8]) -> String {
 
 struct Reader<'a> {
     cluster: &'a Cluster,
-    admin: Link,
+    admin: TestConnection,
     facts: Vec<String>,
 }
 
@@ -136,7 +136,7 @@ impl Reader<'_> {
         listed(own.map(|it| format!("{}={}", it.name, it.value.unwrap_or_default())))
     }
 
-    /// Returns the partitions of the topics that are not internal.
+    /// Returns the partitions of the non-internal topics.
     async fn metadata(&mut self) -> Vec<(String, i32)> {
         let (metadata, mut partitions) = (self.admin.call(12, &MetadataRequest::default()).await, Vec::new());
         self.note("cluster", metadata.cluster_id.unwrap());
@@ -157,7 +157,7 @@ impl Reader<'_> {
         partitions
     }
 
-    async fn rights(&mut self) {
+    async fn acls_and_quotas(&mut self) {
         let resources = self.admin.call(3, &any_acl()).await.resources;
         let acls = resources.iter().flat_map(|on| {
             let resource = format!("{} of type {} and pattern {}", on.resource_name, on.resource_type, on.pattern_type);
@@ -181,8 +181,8 @@ impl Reader<'_> {
         for found in self.admin.call(0, &DescribeUserScramCredentialsRequest::default()).await.results {
             for info in found.credential_infos {
                 let mechanism = if info.mechanism == 1 { Mechanism::ScramSha256 } else { Mechanism::ScramSha512 };
-                let link = &mut Link::dial(&server.host(), server.machine.name(), 9094).await.unwrap();
-                log_in(link, server, (mechanism, &found.user, &password_of(&found.user))).await.unwrap();
+                let link = &mut TestConnection::dial(&server.host(), server.machine.name(), 9094).await.unwrap();
+                authenticate(link, server, (mechanism, &found.user, &password_of(&found.user))).await.unwrap();
                 users.push(format!("{} logs in by {mechanism} with {} iterations", found.user, info.iterations));
             }
         }
@@ -203,10 +203,10 @@ impl Reader<'_> {
                 break (data.last_stable_offset, data.high_watermark);
             };
             next = record::verify(batch).unwrap().next_offset().0;
-            batches.push((header.base_offset(), shown(header, batch), batch.to_vec()));
+            batches.push((header.base_offset(), describe_batch(header, batch), batch.to_vec()));
         };
         self.note(&name, format!("{} batches from {start} to {end}, stable below {stable}", batches.len()));
-        batches.iter().for_each(|(base, shown, _)| self.note(format!("{name} at {base}"), shown));
+        batches.iter().for_each(|(base, describe_batch, _)| self.note(format!("{name} at {base}"), describe_batch));
         self.note(format!("{name} aborted"), format!("{:?}", Vec::from_iter(aborted)));
 
         let headers = || batches.iter().map(|(_, _, batch)| BatchHeader::view(batch).unwrap());
@@ -241,7 +241,7 @@ impl Reader<'_> {
         self.note(format!("{topic}-{index} next offset"), base);
     }
 
-    /// Returns their names.
+    /// Returns the group ids.
     async fn groups(&mut self) -> Vec<String> {
         let link = &mut coordinator(self.cluster, 0).await;
         let mut groups = link.call(5, &ListGroupsRequest::default()).await.groups;
@@ -263,26 +263,27 @@ impl Reader<'_> {
 
     async fn offsets(&mut self, subject: &str, group: &str) {
         let link = &mut coordinator(self.cluster, 0).await;
-        for (manner, require_stable) in [("", false), (", if stable", true)] {
+        for (suffix, require_stable) in [("", false), (", if stable", true)] {
             let request = OffsetFetchRequest { group_id: group.into(), require_stable, ..Default::default() };
             let topics = link.call(7, &request).await.topics;
             let offsets = topics.iter().flat_map(|topic| {
                 topic.partitions.iter().map(|it| {
-                    let (place, note) = (format!("{}-{}", topic.name, it.partition_index), it.metadata.as_deref());
+                    let (partition_name, note) =
+                        (format!("{}-{}", topic.name, it.partition_index), it.metadata.as_deref());
                     match it.error_code {
                         code::NONE => format!(
-                            "{place} at {} in epoch {} {note:?}",
+                            "{partition_name} at {} in epoch {} {note:?}",
                             it.committed_offset, it.committed_leader_epoch
                         ),
-                        code => format!("{place} has error {code}"),
+                        code => format!("{partition_name} has error {code}"),
                     }
                 })
             });
-            self.note(format!("{subject}{manner}"), listed(offsets));
+            self.note(format!("{subject}{suffix}"), listed(offsets));
         }
     }
 
-    /// Those that are open are then committed.
+    /// Also commits the open transactions.
     async fn transactions(&mut self) {
         let link = &mut coordinator(self.cluster, 1).await;
         let all = link.call(0, &ListTransactionsRequest::default()).await.transaction_states;
@@ -305,7 +306,7 @@ impl Reader<'_> {
     }
 }
 
-async fn classic_members(link: &mut Link, group: &str) -> String {
+async fn classic_members(link: &mut TestConnection, group: &str) -> String {
     let request = DescribeGroupsRequest { groups: vec![group.into()], ..Default::default() };
     let found = link.call(5, &request).await.groups.remove(0);
     listed(found.members.iter().map(|it| {
@@ -320,7 +321,7 @@ async fn classic_members(link: &mut Link, group: &str) -> String {
     }))
 }
 
-async fn consumer_members(link: &mut Link, group: &str) -> String {
+async fn consumer_members(link: &mut TestConnection, group: &str) -> String {
     let request = ConsumerGroupDescribeRequest { group_ids: vec![group.into()], ..Default::default() };
     listed(link.call(0, &request).await.groups.remove(0).members.iter().map(|it| {
         let [assigned, target] = [&it.assignment, &it.target_assignment].map(|assignment| {

@@ -1,4 +1,4 @@
-//! The life of a node that leaves something of every kind on its disk, and is killed in the middle of a compaction.
+//! Runs a node so that it leaves every kind of data on its disk, and kills it in the middle of a compaction.
 
 use std::time::Duration;
 
@@ -29,18 +29,20 @@ use crate::security::Operation::{Describe, Read, Write};
 use crate::security::sasl::Hash;
 use crate::server::api::code;
 use crate::testing::scenarios::SECOND;
-use crate::testing::scenarios::client::{Link, PRODUCE, batch, numbered, produce_request};
+use crate::testing::scenarios::authorization::resources::{TxnIdentity, commit, consumer_join_request};
+use crate::testing::scenarios::authorization::test_broker::{
+    any_acl, create_acls_request, delete_acls_request, denied, on_group, on_topic,
+};
+use crate::testing::scenarios::client::{PRODUCE, TestConnection, batch, numbered, produce_request};
 use crate::testing::scenarios::cluster::harness::{Cluster, Role};
 use crate::testing::scenarios::compaction::{COMPACT, keyed};
 use crate::testing::scenarios::quotas::{PRODUCER, set_quota};
-use crate::testing::scenarios::rights::scene::{Transactor, commit, joining};
-use crate::testing::scenarios::rights::site::{any_acl, creation, deletion, denied, on_group, on_topic};
 use crate::testing::scenarios::server::Files;
 use crate::testing::scenarios::settings::{SET, edit};
-use crate::testing::scenarios::writer::Writer;
+use crate::testing::scenarios::txn_producer::TxnProducer;
 use crate::testing::sim::World;
 
-pub fn folder() -> Files {
+pub fn write_data_dir() -> Files {
     let world = World::new(1);
     let settings = [
         "sasl.scram.initial.users=SCRAM-SHA-512=[name=founder,password=founder-secret]",
@@ -52,7 +54,7 @@ pub fn folder() -> Files {
     let (mut cluster, began) = (cluster(&world, &settings), world.host().now());
     let cluster = &mut cluster;
     world.run(async {
-        // With so little, a page holds 16 aborted transactions, and an index has an entry for each 4 KiB.
+        // With this little memory, a page holds 16 aborted transactions, and an index has an entry per 4 KiB.
         cluster[NODE].config.core_memory_bytes = 512 << 10;
         cluster.start().await;
         fill_topics(cluster).await;
@@ -108,7 +110,7 @@ async fn fill_topics(cluster: &Cluster) {
     cluster.pause(10 * SECOND).await;
 }
 
-async fn write_in(cluster: &Cluster, writer: &Writer, sequence: i32) {
+async fn write_in(cluster: &Cluster, writer: &TxnProducer, sequence: i32) {
     writer.add("payments", &[0]).await;
     let write = async || writer.write(&mut cluster.leader_link("payments", 0).await, "payments", 0, sequence).await;
     cluster.eventually("a transaction to begin", write).await;
@@ -116,17 +118,17 @@ async fn write_in(cluster: &Cluster, writer: &Writer, sequence: i32) {
 
 async fn end_transactions(cluster: &Cluster) {
     cluster.create("payments", 1, &[]).await;
-    let mut first = Writer::init(&cluster[NODE], "committed-by-the-first-protocol", false).await;
+    let mut first = TxnProducer::init(&cluster[NODE], "committed-by-the-first-protocol", false).await;
     write_in(cluster, &first, 0).await;
     first.end(true).await;
-    // A page needs the partition's folder, which comes when the journal is drained.
+    // A page needs the partition's directory, which is created when the journal is drained.
     cluster.pause(12 * SECOND).await;
-    let mut second = Writer::init(&cluster[NODE], "aborted-by-the-second-protocol", true).await;
+    let mut second = TxnProducer::init(&cluster[NODE], "aborted-by-the-second-protocol", true).await;
     for _ in 0..19 {
         write_in(cluster, &second, 0).await;
         second.end(false).await;
     }
-    Writer::init(&cluster[NODE], "unused", true).await;
+    TxnProducer::init(&cluster[NODE], "unused", true).await;
     cluster.pause(6 * SECOND).await;
 }
 
@@ -136,7 +138,7 @@ async fn delete_a_topic(cluster: &Cluster, name: &str) {
     cluster[NODE].connect(0).await.call(5, &request).await;
 }
 
-async fn change_users(link: &mut Link, added: &[&str], removed: &[&str]) {
+async fn change_users(link: &mut TestConnection, added: &[&str], removed: &[&str]) {
     let upsertion = |&name: &&str| {
         let salted = Hash::Sha256.salted_password(&password_of(name), b"salt", 4100);
         let (salt, salted_password) = ("salt".into(), Bytes::copy_from_slice(salted.bytes()));
@@ -149,17 +151,17 @@ async fn change_users(link: &mut Link, added: &[&str], removed: &[&str]) {
 
 async fn administer_before_the_snapshot(cluster: &Cluster) {
     let link = &mut cluster[NODE].connect(0).await;
-    link.call(3, &creation(&[on_topic(Read, "orders"), on_topic(Describe, "revoked")])).await;
+    link.call(3, &create_acls_request(&[on_topic(Read, "orders"), on_topic(Describe, "revoked")])).await;
     change_users(link, &["alice", "mallory"], &[]).await;
     set_quota(&cluster[NODE], "user=alice", PRODUCER, Some(1_000_000.0)).await;
     edit(link, (4, ""), "message.max.bytes", SET, "2000000").await;
     cluster.create("deleted-early", 1, &[]).await;
     delete_a_topic(cluster, "deleted-early").await;
-    // With so many, a restart changes their leaders by a sweep.
+    // With this many partitions, a restart changes their leaders with one bulk record.
     cluster.create("deleted-late", 16, &[]).await;
 }
 
-/// A new member needs a snapshot of the metadata. While it is away, a batch stays uncommitted through a stop.
+/// Adding a node forces a metadata snapshot. While that node is down, a batch stays uncommitted across a shutdown.
 async fn gain_and_lose_a_node(cluster: &mut Cluster) {
     let other = cluster.add(Role::Broker, &["listeners=PLAINTEXT://node2:9092,SASL_PLAINTEXT://node2:9094"]);
     cluster.start().await;
@@ -184,8 +186,12 @@ async fn gain_and_lose_a_node(cluster: &mut Cluster) {
 
 async fn administer_after_the_snapshot(cluster: &Cluster) {
     let link = &mut cluster[NODE].connect(0).await;
-    link.call(3, &creation(&[denied(on_topic(Write, "pay*")), on_group(Read, "*")])).await;
-    link.call(3, &deletion(&[DescribeAclsRequest { resource_name_filter: Some("revoked".into()), ..any_acl() }])).await;
+    link.call(3, &create_acls_request(&[denied(on_topic(Write, "pay*")), on_group(Read, "*")])).await;
+    link.call(
+        3,
+        &delete_acls_request(&[DescribeAclsRequest { resource_name_filter: Some("revoked".into()), ..any_acl() }]),
+    )
+    .await;
     change_users(link, &["bob"], &["mallory"]).await;
     set_quota(&cluster[NODE], "user=bob client-id", "consumer_byte_rate", Some(2_000_000.0)).await;
     edit(link, (4, "1"), "log.segment.delete.delay.ms", SET, "300000").await;
@@ -215,12 +221,15 @@ async fn form_groups(cluster: &Cluster) {
     assert_eq!(link.call(3, &sync).await.error_code, code::NONE);
 
     let (subscribed_topic_regex, rack_id) = (Some("co.*".into()), Some("rack".into()));
-    let mut beat =
-        ConsumerGroupHeartbeatRequest { subscribed_topic_regex, rack_id, ..joining("consumers", &["orders"]) };
+    let mut heartbeat = ConsumerGroupHeartbeatRequest {
+        subscribed_topic_regex,
+        rack_id,
+        ..consumer_join_request("consumers", &["orders"])
+    };
     for _ in 0..3 {
-        let reply = link.call(1, &beat).await;
-        beat.member_epoch = reply.member_epoch;
-        beat.topic_partitions = reply.assignment.map(|it| it.topic_partitions).or(beat.topic_partitions);
+        let reply = link.call(1, &heartbeat).await;
+        heartbeat.member_epoch = reply.member_epoch;
+        heartbeat.topic_partitions = reply.assignment.map(|it| it.topic_partitions).or(heartbeat.topic_partitions);
         cluster.pause(SECOND).await;
     }
 
@@ -233,15 +242,15 @@ async fn form_groups(cluster: &Cluster) {
 }
 
 async fn leave_transactions_open(cluster: &Cluster) {
-    let writer = Writer::init(&cluster[NODE], "open", false).await;
+    let writer = TxnProducer::init(&cluster[NODE], "open", false).await;
     write_in(cluster, &writer, 0).await;
     writer.add_group("billing").await;
-    let transactor = Transactor { id: "open", producer_id: writer.producer, producer_epoch: writer.epoch };
-    super::reading::coordinator(cluster, 0).await.call(3, &transactor.committing("billing", "orders")).await;
+    let transactor = TxnIdentity { id: "open", producer_id: writer.producer, producer_epoch: writer.epoch };
+    super::reading::coordinator(cluster, 0).await.call(3, &transactor.offset_commit_request("billing", "orders")).await;
 }
 
-/// The last batches are only in the journal, an expired segment waits for its removal, and a compacted one has not yet
-/// taken the place of the old ones.
+/// Crashes while the last batches are only in the journal, an expired segment awaits deletion, and a compacted segment
+/// has not yet replaced the old ones.
 async fn crash(cluster: &mut Cluster) {
     cluster.create("expired", 1, &[("retention.ms", "1000")]).await;
     produce(cluster, "expired", plain(1000, "too=old")).await;
@@ -252,7 +261,7 @@ async fn crash(cluster: &mut Cluster) {
     cluster.pause(15 * SECOND).await;
     produce(cluster, "codecs", plain(7000, "only-in=the-journal")).await;
     let producer = cluster[NODE].connect(0).await.producer_id().await;
-    cluster.produce_to("orders", 1, numbered(producer, 0, &["without a folder"])).await.unwrap();
+    cluster.produce_to("orders", 1, numbered(producer, 0, &["without a directory"])).await.unwrap();
     edit(&mut cluster[NODE].connect(0).await, (2, "swapping"), "cleanup.policy", SET, "compact").await;
     let deadline = cluster.host().now() + 3 * SECOND;
     while cluster[NODE].files("swapping", ".swap").is_empty() {

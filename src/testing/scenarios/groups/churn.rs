@@ -1,5 +1,5 @@
 //! Seeded runs in which members join, leave, die and return during rebalances, while the node crashes and its disk
-//! fails. The [`Register`] checks safety all along, and the end checks that the group settles.
+//! fails. The [`OwnershipChecker`] checks safety throughout, and the run finally checks that the group stabilizes.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -7,41 +7,41 @@ use std::time::Duration;
 
 use futures_lite::future;
 
-use super::member::{Kind, Member, Register};
+use super::member::{MemberProtocol, OwnershipChecker, SimMember};
 use super::*;
 use crate::host::Signal;
 use crate::testing::sim::{World, for_seeds};
 
 const PARTITIONS: i32 = 7;
-const SEATS: usize = 6;
+const SLOTS: usize = 6;
 const EVENTS: usize = 40;
 
-/// How to end one life of a member.
+/// Stops one instance of a member.
 #[derive(Default)]
-struct Fate {
-    ends: Signal,
-    says_goodbye: Cell<bool>,
+struct MemberControl {
+    stop: Signal,
+    sends_leave: Cell<bool>,
 }
 
-struct Run {
+struct ChurnRun {
     server: Server,
-    register: Rc<RefCell<Register>>,
-    kinds: Vec<Kind>,
-    /// The members in odd seats are static.
-    seats: [Option<Rc<Fate>>; SEATS],
+    checker: Rc<RefCell<OwnershipChecker>>,
+    kinds: Vec<MemberProtocol>,
+    /// The members in odd slots are static.
+    slots: [Option<Rc<MemberControl>>; SLOTS],
     rng: fastrand::Rng,
 }
 
-impl Run {
-    fn seat(&mut self, seat: usize) {
-        let (is_static, fate) = (seat % 2 == 1, Rc::new(Fate::default()));
-        let name = if is_static { format!("static-{seat}") } else { format!("dynamic-{}", self.rng.u64(..)) };
+impl ChurnRun {
+    fn slot(&mut self, slot: usize) {
+        let (is_static, control) = (slot % 2 == 1, Rc::new(MemberControl::default()));
+        let name = if is_static { format!("static-{slot}") } else { format!("dynamic-{}", self.rng.u64(..)) };
         let kind = self.kinds[self.rng.usize(..self.kinds.len())];
-        let mut member = Member::new(&self.server.world, &self.register, kind, name, is_static);
-        self.seats[seat] = Some(fate.clone());
+        let mut member = SimMember::new(&self.server.world, &self.checker, kind, name, is_static);
+        self.slots[slot] = Some(control.clone());
         self.server.host().spawn(async move {
-            future::or(fate.ends.wait(), member.work(PARTITIONS)).await;
-            if fate.says_goodbye.get() {
+            future::or(control.stop.wait(), member.work(PARTITIONS)).await;
+            if control.sends_leave.get() {
                 member.leave().await;
             }
         });
@@ -52,18 +52,18 @@ impl Run {
     }
 
     async fn check_commits(&self) {
-        let acknowledged = self.register.borrow().acknowledged.clone();
+        let acknowledged = self.checker.borrow().acknowledged.clone();
         for (partition, found) in (0..).zip(self.server.coordinator().await.committed(PARTITIONS).await) {
             let least = acknowledged.get(&partition).copied().unwrap_or(-1);
             assert!(
-                (least..=self.register.borrow().last_offset).contains(&found),
+                (least..=self.checker.borrow().last_offset).contains(&found),
                 "{partition} is at {found}, not {least}"
             );
         }
     }
 
     async fn crash(&mut self) {
-        // Most of the time nothing is under way, so the end comes just after some write.
+        // The disk is idle most of the time, so time the crash to follow a write.
         let (writes, host) = (self.server.machine.stats().writes, self.server.host());
         let deadline = host.now() + SECOND / 2;
         while self.server.machine.stats().writes == writes && host.now() < deadline {
@@ -82,13 +82,13 @@ impl Run {
     }
 
     async fn event(&mut self) {
-        match self.rng.usize(..SEATS + 2) {
-            SEATS => self.crash().await,
-            seat @ ..SEATS => match self.seats[seat].take() {
-                None => self.seat(seat),
-                Some(fate) => {
-                    fate.says_goodbye.set(self.rng.bool());
-                    fate.ends.raise();
+        match self.rng.usize(..SLOTS + 2) {
+            SLOTS => self.crash().await,
+            slot @ ..SLOTS => match self.slots[slot].take() {
+                None => self.slot(slot),
+                Some(control) => {
+                    control.sends_leave.set(self.rng.bool());
+                    control.stop.notify();
                 }
             },
             _ if self.rng.u8(..3) == 0 => {
@@ -106,21 +106,21 @@ impl Run {
         self.pause_up_to(longest).await;
     }
 
-    async fn settle(&mut self) {
-        if self.seats.iter().all(Option::is_none) {
-            self.seat(0);
+    async fn check_stabilizes(&mut self) {
+        if self.slots.iter().all(Option::is_none) {
+            self.slot(0);
         }
         self.server.pause(30 * SECOND).await;
         let mut loads = std::collections::BTreeMap::<String, usize>::new();
-        self.register.borrow().owners.values().for_each(|owner| *loads.entry(owner.clone()).or_default() += 1);
+        self.checker.borrow().owners.values().for_each(|owner| *loads.entry(owner.clone()).or_default() += 1);
         assert_eq!(loads.values().sum::<usize>(), PARTITIONS as usize, "every partition is owned: {loads:?}");
-        assert_eq!(loads.len(), self.seats.iter().flatten().count(), "every member has work: {loads:?}");
+        assert_eq!(loads.len(), self.slots.iter().flatten().count(), "every member has work: {loads:?}");
         assert!(self.server.coordinator().await.listed().await[0].ends_with("Stable"));
         self.crash().await;
     }
 }
 
-fn churn(kinds: impl Fn(u64) -> Vec<Kind> + Sync) {
+fn churn(kinds: impl Fn(u64) -> Vec<MemberProtocol> + Sync) {
     for_seeds(0..24, |seed| {
         let settings = [
             "offsets.topic.num.partitions=2",
@@ -129,32 +129,32 @@ fn churn(kinds: impl Fn(u64) -> Vec<Kind> + Sync) {
             "group.consumer.session.timeout.ms=6000",
             "group.consumer.min.heartbeat.interval.ms=1000",
             "group.consumer.heartbeat.interval.ms=1000",
-            // Loads then meet logs that are compacted in part.
+            // These make coordinators load partly compacted logs.
             "log.roll.ms=5000",
             "log.cleaner.backoff.ms=3000",
             if seed % 3 == 0 { "log.flush.interval.messages=1" } else { "log.flush.interval.messages=1000" },
         ];
         let world = World::new(seed);
         let (server, rng) = (Server::new(&world, &settings), world.rng());
-        let mut run = Run { server, register: Rc::default(), kinds: kinds(seed), seats: Default::default(), rng };
+        let mut run = ChurnRun { server, checker: Rc::default(), kinds: kinds(seed), slots: Default::default(), rng };
         world.run(async {
             run.server.start().await;
             run.server.create(TOPIC, PARTITIONS, &[]).await;
-            // A group with no offsets is forgotten when it is empty, and its generations begin again.
+            // An empty group without offsets is deleted, and its generations would restart.
             assert_eq!(run.server.coordinator().await.commit("", -1, 0, 0).await, code::NONE);
             for _ in 0..EVENTS {
                 run.event().await;
             }
-            run.settle().await;
-            run.seats.iter().flatten().for_each(|fate| fate.ends.raise());
+            run.check_stabilizes().await;
+            run.slots.iter().flatten().for_each(|control| control.stop.notify());
             run.server.pause(SECOND).await;
         });
-        assert_eq!(run.register.borrow().acknowledged.len(), PARTITIONS as usize);
+        assert_eq!(run.checker.borrow().acknowledged.len(), PARTITIONS as usize);
     });
 }
 
-fn classic(seed: u64) -> Kind {
-    [Kind::Eager, Kind::Cooperative][seed as usize % 2]
+fn classic(seed: u64) -> MemberProtocol {
+    [MemberProtocol::Eager, MemberProtocol::Cooperative][seed as usize % 2]
 }
 
 #[test]
@@ -164,32 +164,37 @@ fn classic_members_never_share_a_partition_and_settle() {
 
 #[test]
 fn kip_848_members_never_share_a_partition_and_settle() {
-    churn(|_| vec![Kind::Modern("uniform"), Kind::Modern("range")]);
+    churn(|_| vec![MemberProtocol::Consumer("uniform"), MemberProtocol::Consumer("range")]);
 }
 
 #[test]
 fn members_of_both_protocols_never_share_a_partition_and_settle() {
-    churn(|seed| vec![classic(seed), classic(seed), Kind::Modern("uniform")]);
+    churn(|seed| vec![classic(seed), classic(seed), MemberProtocol::Consumer("uniform")]);
 }
 
 #[test]
 fn two_hundred_members_settle_within_two_heartbeats_and_a_few_records_each() {
     for assignor in ["uniform", "range"] {
-        crate::testing::scenarios::story(
+        crate::testing::scenarios::scenario(
             &["offsets.topic.num.partitions=1", "core.memory.bytes=536870912"],
             async |server| {
                 server.create(TOPIC, 2000, &[]).await;
-                let register = Rc::default();
+                let checker = Rc::default();
                 let work = async |number: u32| {
-                    let mut member =
-                        Member::new(&server.world, &register, Kind::Modern(assignor), number.to_string(), false);
+                    let mut member = SimMember::new(
+                        &server.world,
+                        &checker,
+                        MemberProtocol::Consumer(assignor),
+                        number.to_string(),
+                        false,
+                    );
                     member.commits = false;
                     server.pause(number * SECOND / 100).await;
                     member.work(2000).await;
                 };
                 let check = async {
                     server.pause(2 * SECOND + 10 * SECOND).await;
-                    let mut owners: Vec<_> = register.borrow().owners.values().cloned().collect();
+                    let mut owners: Vec<_> = checker.borrow().owners.values().cloned().collect();
                     owners.sort();
                     assert!(owners.chunk_by(|one, next| one == next).map(<[_]>::len).eq([10; 200]));
                     let records = server.group_records().await;

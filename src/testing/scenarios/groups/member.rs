@@ -1,4 +1,5 @@
-//! Simulated consumers, which do what Kafka's clients do and report each partition that they take to a [`Register`].
+//! Simulated consumers that behave like Kafka's clients, and report each partition that they own to an
+//! [`OwnershipChecker`].
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -13,41 +14,41 @@ use crate::testing::sim::World;
 const BACKOFF: Duration = Duration::from_millis(200);
 const CLASSIC_HEARTBEAT: Duration = Duration::from_millis(700);
 
-/// What the members of a group have done, which panics at the first thing that must not happen.
+/// Tracks partition ownership in a group, and panics on the first violation.
 #[derive(Default)]
-pub struct Register {
-    /// Who works on each partition now.
+pub struct OwnershipChecker {
+    /// The current owner of each partition.
     pub owners: BTreeMap<i32, String>,
-    /// Who was given each partition in each generation or epoch.
+    /// The owner of each partition in each generation or epoch.
     claims: BTreeMap<(i32, i32), String>,
-    /// Each commit has a higher offset than all before it.
+    /// Each commit uses a higher offset than all earlier ones.
     pub last_offset: i64,
     pub acknowledged: BTreeMap<i32, i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum MemberProtocol {
     Eager,
     Cooperative,
-    /// KIP-848, with the assignor that it asks for.
-    Modern(&'static str),
+    /// KIP-848, with the requested assignor.
+    Consumer(&'static str),
 }
 
-pub struct Member {
+pub struct SimMember {
     world: World,
-    register: Rc<RefCell<Register>>,
-    kind: Kind,
-    /// The instance id of a static member. No two others have the same.
+    checker: Rc<RefCell<OwnershipChecker>>,
+    kind: MemberProtocol,
+    /// Unique, except that a static member's name is its instance id, which it keeps across restarts.
     name: String,
     instance: Option<String>,
     pub commits: bool,
-    link: Option<Link>,
+    link: Option<TestConnection>,
     id: String,
     epoch: i32,
     owned: Vec<i32>,
 }
 
-impl Drop for Member {
+impl Drop for SimMember {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             self.own(Vec::new());
@@ -55,21 +56,27 @@ impl Drop for Member {
     }
 }
 
-impl Member {
-    pub fn new(world: &World, register: &Rc<RefCell<Register>>, kind: Kind, name: String, is_static: bool) -> Self {
-        let id = if matches!(kind, Kind::Modern(_)) { world.random().to_string() } else { String::new() };
-        let (world, register, instance) = (world.clone(), register.clone(), is_static.then(|| name.clone()));
-        Self { world, register, kind, name, instance, commits: true, link: None, id, epoch: 0, owned: Vec::new() }
+impl SimMember {
+    pub fn new(
+        world: &World,
+        checker: &Rc<RefCell<OwnershipChecker>>,
+        kind: MemberProtocol,
+        name: String,
+        is_static: bool,
+    ) -> Self {
+        let id = if matches!(kind, MemberProtocol::Consumer(_)) { world.random().to_string() } else { String::new() };
+        let (world, checker, instance) = (world.clone(), checker.clone(), is_static.then(|| name.clone()));
+        Self { world, checker, kind, name, instance, commits: true, link: None, id, epoch: 0, owned: Vec::new() }
     }
 
     fn own(&mut self, partitions: Vec<i32>) {
-        let mut register = self.register.borrow_mut();
-        self.owned.iter().for_each(|partition| _ = register.owners.remove(partition));
+        let mut checker = self.checker.borrow_mut();
+        self.owned.iter().for_each(|partition| _ = checker.owners.remove(partition));
         for &partition in &partitions {
             let (name, epoch) = (&self.name, self.epoch);
-            let rival = register.owners.insert(partition, name.clone());
-            assert_eq!(rival, None, "{name} is given partition {partition} while another works on it");
-            let claimant = register.claims.entry((epoch, partition)).or_insert_with(|| name.clone());
+            let other_owner = checker.owners.insert(partition, name.clone());
+            assert_eq!(other_owner, None, "{name} is given partition {partition} while another works on it");
+            let claimant = checker.claims.entry((epoch, partition)).or_insert_with(|| name.clone());
             assert_eq!(claimant, name, "partition {partition} has two owners in generation {epoch}");
         }
         self.owned = partitions;
@@ -79,14 +86,14 @@ impl Member {
         self.world.host().sleep(span).await;
     }
 
-    async fn connect(&self) -> Option<Link> {
-        let mut bootstrap = Link::open(&self.world, 9092).await.ok()?;
+    async fn connect(&self) -> Option<TestConnection> {
+        let mut bootstrap = TestConnection::open(&self.world, 9092).await.ok()?;
         bootstrap.send(3, &find_request(GROUP)).await.ok()?;
         let found = bootstrap.receive::<FindCoordinatorRequest>(3).await.ok()?;
-        Link::open(&self.world, found.port.try_into().ok()?).await.ok()
+        TestConnection::open(&self.world, found.port.try_into().ok()?).await.ok()
     }
 
-    /// Repeats the request until a coordinator decides it.
+    /// Retries the request until a coordinator returns a non-retriable result.
     async fn call<R: Request>(&mut self, version: i16, request: &R, code: impl Fn(&R::Response) -> i16) -> R::Response {
         const RETRIABLE: [i16; 3] =
             [code::COORDINATOR_LOAD_IN_PROGRESS, code::COORDINATOR_NOT_AVAILABLE, code::NOT_COORDINATOR];
@@ -104,11 +111,11 @@ impl Member {
         }
     }
 
-    /// A refused commit is simply overtaken by the next, as with automatic commits.
+    /// A rejected commit is not retried but superseded by the next, as with auto-commit.
     async fn commit(&mut self) {
         let Some(link) = self.link.as_mut().filter(|_| self.commits && !self.owned.is_empty()) else { return };
-        self.register.borrow_mut().last_offset += 1;
-        let offset = self.register.borrow().last_offset;
+        self.checker.borrow_mut().last_offset += 1;
+        let offset = self.checker.borrow().last_offset;
         let offsets: Vec<_> = self.owned.iter().map(|&partition| (partition, offset)).collect();
         let request = OffsetCommitRequest {
             group_instance_id: self.instance.clone(),
@@ -118,23 +125,23 @@ impl Member {
             && let Ok(reply) = link.receive::<OffsetCommitRequest>(9).await
             && reply.topics[0].partitions[0].error_code == code::NONE
         {
-            self.register.borrow_mut().acknowledged.extend(offsets);
+            self.checker.borrow_mut().acknowledged.extend(offsets);
         }
     }
 
-    /// It never completes, and may be dropped at any point.
+    /// Never completes, and is cancel-safe.
     pub async fn work(&mut self, partitions: i32) {
         loop {
             let code = match self.kind {
-                Kind::Modern(assignor) => self.beat(assignor).await,
-                Kind::Eager | Kind::Cooperative => self.take_part(partitions).await,
+                MemberProtocol::Consumer(assignor) => self.run_consumer_protocol(assignor).await,
+                MemberProtocol::Eager | MemberProtocol::Cooperative => self.run_classic_protocol(partitions).await,
             };
             match code {
                 code::NONE | code::REBALANCE_IN_PROGRESS | code::MEMBER_ID_REQUIRED => continue,
                 code::ILLEGAL_GENERATION | code::FENCED_MEMBER_EPOCH | code::UNRELEASED_INSTANCE_ID => {}
-                // A real client stops at the last two, and is started again.
+                // A real client exits on the last two, and is then restarted.
                 code::UNKNOWN_MEMBER_ID | code::FENCED_INSTANCE_ID | code::GROUP_ID_NOT_FOUND => {
-                    self.id.retain(|_| matches!(self.kind, Kind::Modern(_)));
+                    self.id.retain(|_| matches!(self.kind, MemberProtocol::Consumer(_)));
                 }
                 other => panic!("{} is answered with error code {other}", self.name),
             }
@@ -147,8 +154,8 @@ impl Member {
     pub async fn leave(mut self) {
         self.own(Vec::new());
         self.link = None;
-        if let Kind::Modern(_) = self.kind {
-            let request = beat_request(&self.id, if self.instance.is_some() { -2 } else { -1 });
+        if let MemberProtocol::Consumer(_) = self.kind {
+            let request = consumer_heartbeat_request(&self.id, if self.instance.is_some() { -2 } else { -1 });
             let request = ConsumerGroupHeartbeatRequest { instance_id: self.instance.clone(), ..request };
             self.call(1, &request, |reply| reply.error_code).await;
         } else if self.instance.is_none() {
@@ -157,8 +164,9 @@ impl Member {
         }
     }
 
-    /// Sends heartbeats until one fails. After a new assignment the next goes at once, and says what the member owns.
-    async fn beat(&mut self, assignor: &str) -> i16 {
+    /// Sends heartbeats until one fails. After a new assignment, the next is sent immediately and reports the owned
+    /// partitions.
+    async fn run_consumer_protocol(&mut self, assignor: &str) -> i16 {
         let mut topic_partitions = Some(Vec::new());
         loop {
             let request = ConsumerGroupHeartbeatRequest {
@@ -167,7 +175,7 @@ impl Member {
                 topic_partitions: topic_partitions.clone(),
                 rebalance_timeout_ms: 10_000,
                 subscribed_topic_names: Some(vec![TOPIC.into()]),
-                ..beat_request(&self.id, self.epoch)
+                ..consumer_heartbeat_request(&self.id, self.epoch)
             };
             let reply = self.call(1, &request, |reply| reply.error_code).await;
             if reply.error_code != code::NONE {
@@ -175,7 +183,7 @@ impl Member {
             }
             self.epoch = reply.member_epoch;
             let before = self.owned.clone();
-            self.own(given(&reply).unwrap_or(before.clone()));
+            self.own(assigned_partitions(&reply).unwrap_or(before.clone()));
             topic_partitions = reply.assignment.map(|it| it.topic_partitions).or(topic_partitions);
             if self.owned == before {
                 self.commit().await;
@@ -184,9 +192,9 @@ impl Member {
         }
     }
 
-    /// Joins, syncs, and sends heartbeats until it has to join again.
-    async fn take_part(&mut self, partitions: i32) -> i16 {
-        if self.kind == Kind::Eager {
+    /// Joins, syncs, and sends heartbeats until it has to rejoin.
+    async fn run_classic_protocol(&mut self, partitions: i32) -> i16 {
+        if self.kind == MemberProtocol::Eager {
             self.commit().await;
             self.own(Vec::new());
         }
@@ -200,7 +208,7 @@ impl Member {
         let group_instance_id = self.instance.clone();
         let request = SyncGroupRequest {
             group_instance_id,
-            assignments: deal(&joined, partitions),
+            assignments: assign_round_robin(&joined, partitions),
             ..sync_request(&joined, &[])
         };
         let synced = self.call(5, &request, |reply| reply.error_code).await;
@@ -224,8 +232,9 @@ impl Member {
     }
 }
 
-/// A leader's round robin. A partition that another member still owns goes to nobody until the next generation.
-fn deal(joined: &JoinGroupResponse, partitions: i32) -> Vec<SyncGroupRequestAssignment> {
+/// The group leader's round-robin assignment. A partition that another member still owns stays unassigned until the
+/// next generation.
+fn assign_round_robin(joined: &JoinGroupResponse, partitions: i32) -> Vec<SyncGroupRequestAssignment> {
     let owned = |metadata| Subscription::from_versioned(metadata).unwrap().owned_partitions.remove(0).partitions;
     let members: BTreeMap<_, _> = joined.members.iter().map(|it| (&it.member_id, owned(&it.metadata))).collect();
     let share = |(rank, (id, own)): (i32, (&&String, &Vec<i32>))| {

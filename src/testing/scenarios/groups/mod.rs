@@ -1,4 +1,4 @@
-//! Stories about groups, and seeded runs in which their members come and go.
+//! Consumer group scenarios, and seeded runs in which members join and leave.
 
 mod churn;
 mod classic;
@@ -10,7 +10,7 @@ mod pending;
 
 use bytes::Bytes;
 
-use super::{Link, SECOND, Server, code};
+use super::{SECOND, Server, TestConnection, code};
 use crate::coordinator::group::OFFSETS_TOPIC;
 use crate::model::BrokerId;
 use crate::protocol::wire::find_coordinator::FindCoordinatorRequest;
@@ -33,12 +33,12 @@ const TOPIC: &str = "t";
 const SETTINGS: [&str; 3] =
     ["offsets.topic.num.partitions=2", "group.initial.rebalance.delay.ms=0", "group.consumer.assignment.interval.ms=0"];
 
-/// A story with a topic of four partitions, and a link to the group's coordinator.
-fn story(settings: &[&str], tell: impl AsyncFnOnce(&mut Server, &mut Link)) {
-    super::story(&[&SETTINGS, settings].concat(), async |server| {
+/// Runs a scenario with a four-partition topic, and a connection to the group's coordinator.
+fn scenario(settings: &[&str], test: impl AsyncFnOnce(&mut Server, &mut TestConnection)) {
+    super::scenario(&[&SETTINGS, settings].concat(), async |server| {
         server.create(TOPIC, 4, &[]).await;
         let mut link = server.coordinator().await;
-        tell(server, &mut link).await;
+        test(server, &mut link).await;
     });
 }
 
@@ -47,8 +47,8 @@ fn find_request(group: &str) -> FindCoordinatorRequest {
 }
 
 impl Server {
-    /// Connects to the group's coordinator, once that has loaded.
-    async fn coordinator(&self) -> Link {
+    /// Connects to the group's coordinator, once it has loaded.
+    async fn coordinator(&self) -> TestConnection {
         let found = self.connect(0).await.call(3, &find_request(GROUP)).await;
         assert_eq!(found.error_code, code::NONE);
         let mut link = self.connect(BrokerId(found.node_id).split().unwrap().1.0).await;
@@ -58,7 +58,7 @@ impl Server {
         link
     }
 
-    async fn coordinator_after_crash(&mut self) -> Link {
+    async fn coordinator_after_crash(&mut self) -> TestConnection {
         self.crash_and_restart().await;
         self.coordinator().await
     }
@@ -106,8 +106,8 @@ fn join_request(member_id: &str, instance: Option<&str>, owned: &[i32]) -> JoinG
     }
 }
 
-fn sync_request(joined: &JoinGroupResponse, shares: &[(&str, &[i32])]) -> SyncGroupRequest {
-    let share = |(id, partitions): &(&str, &[i32])| SyncGroupRequestAssignment {
+fn sync_request(joined: &JoinGroupResponse, assignments: &[(&str, &[i32])]) -> SyncGroupRequest {
+    let to_assignment = |(id, partitions): &(&str, &[i32])| SyncGroupRequestAssignment {
         member_id: (*id).into(),
         assignment: assignment(partitions),
     };
@@ -117,7 +117,7 @@ fn sync_request(joined: &JoinGroupResponse, shares: &[(&str, &[i32])]) -> SyncGr
         member_id: joined.member_id.clone(),
         protocol_type: Some("consumer".into()),
         protocol_name: joined.protocol_name.clone(),
-        assignments: shares.iter().map(share).collect(),
+        assignments: assignments.iter().map(to_assignment).collect(),
         ..Default::default()
     }
 }
@@ -128,7 +128,7 @@ fn heartbeat_request(joined: &JoinGroupResponse) -> HeartbeatRequest {
 }
 
 /// A KIP-848 member's heartbeat. With epoch 0 it subscribes to the topic.
-fn beat_request(member_id: &str, member_epoch: i32) -> ConsumerGroupHeartbeatRequest {
+fn consumer_heartbeat_request(member_id: &str, member_epoch: i32) -> ConsumerGroupHeartbeatRequest {
     let is_joining = member_epoch == 0;
     ConsumerGroupHeartbeatRequest {
         group_id: GROUP.into(),
@@ -141,8 +141,8 @@ fn beat_request(member_id: &str, member_epoch: i32) -> ConsumerGroupHeartbeatReq
     }
 }
 
-/// The partitions in a reply, if it has an assignment.
-fn given(reply: &ConsumerGroupHeartbeatResponse) -> Option<Vec<i32>> {
+/// The partitions in a response, if it has an assignment.
+fn assigned_partitions(reply: &ConsumerGroupHeartbeatResponse) -> Option<Vec<i32>> {
     let topics = &reply.assignment.as_ref()?.topic_partitions;
     Some(topics.iter().flat_map(|topic| topic.partitions.clone()).collect())
 }
@@ -166,16 +166,16 @@ fn commit_request(member_id: &str, generation: i32, offsets: &[(i32, i64)]) -> O
     }
 }
 
-impl Link {
-    /// Version 3 needs no second request to get a member id.
+impl TestConnection {
+    /// Joins as the only member. JoinGroup version 3 needs no second request to get a member id.
     async fn join_alone(&mut self) -> JoinGroupResponse {
         let joined = self.call(3, &join_request("", None, &[])).await;
         assert_eq!(self.sync(&joined, &[(&joined.member_id, &[0, 1, 2, 3])]).await, Ok(vec![0, 1, 2, 3]));
         joined
     }
 
-    async fn sync(&mut self, joined: &JoinGroupResponse, shares: &[(&str, &[i32])]) -> Result<Vec<i32>, i16> {
-        let reply = self.call(5, &sync_request(joined, shares)).await;
+    async fn sync(&mut self, joined: &JoinGroupResponse, assignments: &[(&str, &[i32])]) -> Result<Vec<i32>, i16> {
+        let reply = self.call(5, &sync_request(joined, assignments)).await;
         if reply.error_code == code::NONE { Ok(assigned(&reply.assignment)) } else { Err(reply.error_code) }
     }
 
@@ -183,14 +183,21 @@ impl Link {
         self.call(4, &heartbeat_request(joined)).await.error_code
     }
 
-    async fn beat(&mut self, member_id: &str, epoch: i32) -> ConsumerGroupHeartbeatResponse {
-        self.call(1, &beat_request(member_id, epoch)).await
+    async fn consumer_heartbeat(&mut self, member_id: &str, epoch: i32) -> ConsumerGroupHeartbeatResponse {
+        self.call(1, &consumer_heartbeat_request(member_id, epoch)).await
     }
 
-    async fn beat_owning(&mut self, member_id: &str, epoch: i32, owned: &[i32]) -> ConsumerGroupHeartbeatResponse {
+    async fn consumer_heartbeat_owning(
+        &mut self,
+        member_id: &str,
+        epoch: i32,
+        owned: &[i32],
+    ) -> ConsumerGroupHeartbeatResponse {
         let owned = TopicPartitions { topic_id: self.describe(TOPIC).await.topic_id, partitions: owned.into() };
-        let request =
-            ConsumerGroupHeartbeatRequest { topic_partitions: Some(vec![owned]), ..beat_request(member_id, epoch) };
+        let request = ConsumerGroupHeartbeatRequest {
+            topic_partitions: Some(vec![owned]),
+            ..consumer_heartbeat_request(member_id, epoch)
+        };
         self.call(1, &request).await
     }
 
@@ -202,7 +209,7 @@ impl Link {
         self.commit_with(9, &commit_request(member_id, generation, &[(partition, offset)])).await
     }
 
-    /// The committed offsets of the topic's first partitions.
+    /// The committed offsets of the topic's first `partitions` partitions.
     async fn committed(&mut self, partitions: i32) -> Vec<i64> {
         let topics =
             Some(vec![OffsetFetchRequestTopic { name: TOPIC.into(), partition_indexes: (0..partitions).collect() }]);
@@ -211,7 +218,7 @@ impl Link {
         reply.topics[0].partitions.iter().map(|partition| partition.committed_offset).collect()
     }
 
-    /// The type and the state of each group of this broker.
+    /// The type and state of each group on this broker.
     async fn listed(&mut self) -> Vec<String> {
         let groups = self.call(5, &ListGroupsRequest::default()).await.groups;
         groups.iter().map(|group| format!("{} {}", group.group_type, group.group_state)).collect()

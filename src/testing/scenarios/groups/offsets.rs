@@ -12,21 +12,21 @@ use crate::testing::scenarios::batch;
 
 const MINUTE: Duration = Duration::from_mins(1);
 
-async fn delete_group(link: &mut Link) -> i16 {
+async fn delete_group(link: &mut TestConnection) -> i16 {
     link.call(2, &DeleteGroupsRequest { groups_names: vec![GROUP.into()] }).await.results[0].error_code
 }
 
 #[test]
 fn a_commit_is_fetched_whole_after_a_crash_by_list_and_by_null() {
-    story(&[], async |server, link| {
+    scenario(&[], async |server, link| {
         assert_eq!(link.committed(2).await, [-1, -1], "an unknown group is no error");
         let mut request = commit_request("anyone", -1, &[(0, 7), (1, 8), (4, 9)]);
         let partitions = &mut request.topics[0].partitions;
         (partitions[0].committed_leader_epoch, partitions[0].committed_metadata) = (3, Some("état".into()));
         partitions[1].committed_metadata = Some("x".repeat(4097));
-        let answers = link.call(8, &request).await.topics.remove(0).partitions;
+        let results = link.call(8, &request).await.topics.remove(0).partitions;
         let expected = [code::NONE, code::OFFSET_METADATA_TOO_LARGE, code::UNKNOWN_TOPIC_OR_PARTITION];
-        assert!(answers.iter().map(|answer| answer.error_code).eq(expected));
+        assert!(results.iter().map(|result| result.error_code).eq(expected));
 
         *link = server.coordinator_after_crash().await;
         assert_eq!(link.committed(2).await, [7, -1]);
@@ -45,11 +45,11 @@ fn a_commit_is_fetched_whole_after_a_crash_by_list_and_by_null() {
 }
 
 #[test]
-fn a_group_lies_in_kafkas_partition_of_an_internal_topic() {
-    story(&["offsets.topic.num.partitions=50"], async |server, link| {
+fn a_group_maps_to_the_same_offsets_partition_as_in_kafka() {
+    scenario(&["offsets.topic.num.partitions=50"], async |server, link| {
         let topic = link.describe(OFFSETS_TOPIC).await;
         assert!(topic.is_internal && !link.describe(TOPIC).await.is_internal);
-        // Their hashes in Java are 99162322, -2147483648 and 1772899.
+        // Their Java hash codes are 99162322, -2147483648 and 1772899.
         for (group, index) in [("hello", 22), ("polygenelubricants", 0), ("😀", 49)] {
             assert_eq!(link.call(3, &find_request(group)).await.node_id, topic.partitions[index].leader_id);
             let mut leader = server.leader(OFFSETS_TOPIC, index as i32).await;
@@ -64,7 +64,7 @@ fn a_group_lies_in_kafkas_partition_of_an_internal_topic() {
 
 #[test]
 fn too_many_replicas_for_the_internal_topic_are_named_as_the_cause() {
-    crate::testing::scenarios::story(&["offsets.topic.replication.factor=3"], async |server| {
+    crate::testing::scenarios::scenario(&["offsets.topic.replication.factor=3"], async |server| {
         let found = server.connect(0).await.call(3, &find_request(GROUP)).await;
         assert_eq!(found.error_code, code::COORDINATOR_NOT_AVAILABLE);
         assert!(found.error_message.unwrap().contains("replication factor of 3"));
@@ -72,8 +72,8 @@ fn too_many_replicas_for_the_internal_topic_are_named_as_the_cause() {
 }
 
 #[test]
-fn offsets_expire_only_when_nobody_subscribes_and_take_their_group_along() {
-    story(&["offsets.retention.minutes=2", "offsets.retention.check.interval.ms=10000"], async |server, link| {
+fn offsets_expire_only_without_subscribers_and_the_group_expires_with_them() {
+    scenario(&["offsets.retention.minutes=2", "offsets.retention.check.interval.ms=10000"], async |server, link| {
         let request = JoinGroupRequest { session_timeout_ms: 300_000, ..join_request("", None, &[]) };
         let joined = link.call(3, &request).await;
         link.sync(&joined, &[]).await.unwrap();
@@ -93,16 +93,16 @@ fn offsets_expire_only_when_nobody_subscribes_and_take_their_group_along() {
 
 #[test]
 fn only_unread_offsets_and_empty_groups_can_be_deleted() {
-    story(&[], async |server, link| {
+    scenario(&[], async |server, link| {
         let partitions = vec![OffsetDeleteRequestPartition { partition_index: 0 }];
         let topics = vec![OffsetDeleteRequestTopic { name: TOPIC.into(), partitions }];
         let deletion = OffsetDeleteRequest { group_id: GROUP.into(), topics };
         assert_eq!(link.call(0, &deletion).await.error_code, code::GROUP_ID_NOT_FOUND);
-        link.beat("a", 0).await;
+        link.consumer_heartbeat("a", 0).await;
         assert_eq!(link.commit_with(9, &commit_request("a", 2, &[(0, 5), (1, 6)])).await, code::NONE);
         assert_eq!(link.call(0, &deletion).await.topics[0].partitions[0].error_code, code::GROUP_SUBSCRIBED_TO_TOPIC);
         assert_eq!(delete_group(link).await, code::NON_EMPTY_GROUP);
-        link.beat("a", -1).await;
+        link.consumer_heartbeat("a", -1).await;
         assert_eq!(link.call(0, &deletion).await.topics[0].partitions[0].error_code, code::NONE);
         assert_eq!(link.committed(2).await, [-1, 6]);
         assert_eq!(delete_group(link).await, code::NONE);
@@ -114,8 +114,8 @@ fn only_unread_offsets_and_empty_groups_can_be_deleted() {
 }
 
 #[test]
-fn a_deleted_topic_takes_its_offsets_and_assignments_along() {
-    story(&[], async |server, link| {
+fn deleting_a_topic_removes_its_offsets_and_assignments() {
+    scenario(&[], async |server, link| {
         let delete = DeleteTopicsRequest { topic_names: vec![TOPIC.into()], ..Default::default() };
         assert_eq!(link.commit("", -1, 0, 5).await, code::NONE);
         link.call(5, &delete).await;
@@ -123,19 +123,19 @@ fn a_deleted_topic_takes_its_offsets_and_assignments_along() {
         assert_eq!((link.listed().await, server.group_records().await), (vec![], 2), "a tombstone follows the commit");
 
         server.create(TOPIC, 1, &[]).await;
-        assert_eq!(given(&link.beat("a", 0).await), Some(vec![0]));
+        assert_eq!(assigned_partitions(&link.consumer_heartbeat("a", 0).await), Some(vec![0]));
         assert_eq!(link.commit("a", 2, 0, 5).await, code::NONE);
         link.call(5, &delete).await;
         server.create(TOPIC, 2, &[]).await;
         assert_eq!(link.committed(1).await, [-1]);
-        assert_eq!(given(&link.beat_owning("a", 2, &[]).await), Some(vec![0, 1]));
+        assert_eq!(assigned_partitions(&link.consumer_heartbeat_owning("a", 2, &[]).await), Some(vec![0, 1]));
     });
 }
 
 #[test]
 fn a_commit_that_the_disk_refuses_is_retriable_and_leaves_no_trace() {
-    // A write that fails along with its fsync would stop the node.
-    story(&["log.flush.interval.ms=1000"], async |server, link| {
+    // A failed synchronous write would halt the node.
+    scenario(&["log.flush.interval.ms=1000"], async |server, link| {
         let joined = link.join_alone().await;
         let id = &joined.member_id;
         assert_eq!(link.commit(id, 1, 0, 5).await, code::NONE);
@@ -153,7 +153,7 @@ fn a_commit_that_the_disk_refuses_is_retriable_and_leaves_no_trace() {
 
 #[test]
 fn full_memory_refuses_new_offsets_and_members_but_not_those_that_exist() {
-    story(&[], async |server, link| {
+    scenario(&[], async |server, link| {
         server.create("wide", 2000, &[]).await;
         let bulky = |first: i32, count: i32| {
             let mut request =
@@ -176,7 +176,8 @@ fn full_memory_refuses_new_offsets_and_members_but_not_those_that_exist() {
         assert!((800..850).contains(&stored), "{stored} offsets fill 7/8 of 3.75 MiB");
         assert_eq!(link.commit_with(9, &bulky(0, 100)).await, code::NONE);
         let names = Some(vec!["x".repeat(5000)]);
-        let joining = ConsumerGroupHeartbeatRequest { subscribed_topic_names: names, ..beat_request("a", 0) };
+        let joining =
+            ConsumerGroupHeartbeatRequest { subscribed_topic_names: names, ..consumer_heartbeat_request("a", 0) };
         let refused = link.call(1, &joining).await;
         assert!(
             refused.error_code == code::GROUP_MAX_SIZE_REACHED && refused.error_message.unwrap().contains("memory")
@@ -188,7 +189,7 @@ fn full_memory_refuses_new_offsets_and_members_but_not_those_that_exist() {
 
 #[test]
 fn a_fetch_of_too_many_partitions_is_refused() {
-    story(&[], async |_, link| {
+    scenario(&[], async |_, link| {
         let topics = Some(vec![OffsetFetchRequestTopic { name: TOPIC.into(), partition_indexes: vec![0; 250_001] }]);
         let reply = link.call(7, &OffsetFetchRequest { group_id: GROUP.into(), topics, ..Default::default() }).await;
         assert_eq!((reply.error_code, reply.topics.len()), (code::INVALID_REQUEST, 0));
@@ -197,7 +198,7 @@ fn a_fetch_of_too_many_partitions_is_refused() {
 
 #[test]
 fn a_commit_by_id_never_reaches_the_next_topic_of_that_name() {
-    story(&[], async |server, link| {
+    scenario(&[], async |server, link| {
         let old = link.describe(TOPIC).await.topic_id;
         link.call(5, &DeleteTopicsRequest { topic_names: vec![TOPIC.into()], ..Default::default() }).await;
         server.create(TOPIC, 1, &[]).await;
@@ -225,10 +226,10 @@ fn a_commit_by_id_never_reaches_the_next_topic_of_that_name() {
 
 #[test]
 fn an_unknown_partition_keeps_its_own_code_in_a_commit_that_is_refused() {
-    story(&[], async |_, link| {
+    scenario(&[], async |_, link| {
         link.join_alone().await;
-        let answers = link.call(9, &commit_request("stranger", 1, &[(4, 1), (0, 1)])).await.topics.remove(0).partitions;
+        let results = link.call(9, &commit_request("stranger", 1, &[(4, 1), (0, 1)])).await.topics.remove(0).partitions;
         let expected = [code::UNKNOWN_TOPIC_OR_PARTITION, code::UNKNOWN_MEMBER_ID];
-        assert!(answers.iter().map(|answer| answer.error_code).eq(expected));
+        assert!(results.iter().map(|result| result.error_code).eq(expected));
     });
 }

@@ -1,4 +1,4 @@
-//! Offsets in transactions.
+//! Tests transactional offset commits.
 
 use super::*;
 use crate::protocol::wire::delete_topics::DeleteTopicsRequest;
@@ -6,21 +6,21 @@ use crate::protocol::wire::group::delete_groups::DeleteGroupsRequest;
 use crate::protocol::wire::transaction::txn_offset_commit::{
     TxnOffsetCommitRequest, TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
-use crate::testing::scenarios::writer::Writer;
+use crate::testing::scenarios::txn_producer::TxnProducer;
 use crate::testing::sim::for_seeds;
 
 const UNSTABLE: Result<i64, i16> = Err(code::UNSTABLE_OFFSET_COMMIT);
 
-fn in_each_protocol(settings: &[&str], tell: impl AsyncFn(&mut Server, &mut Link, &mut Writer)) {
+fn for_each_txn_version(settings: &[&str], test: impl AsyncFn(&mut Server, &mut TestConnection, &mut TxnProducer)) {
     for is_v2 in [false, true] {
-        story(&[settings, &["transaction.state.log.num.partitions=2"]].concat(), async |server, link| {
-            let mut writer = Writer::init(server, "w", is_v2).await;
-            tell(server, link, &mut writer).await;
+        scenario(&[settings, &["transaction.state.log.num.partitions=2"]].concat(), async |server, link| {
+            let mut writer = TxnProducer::init(server, "w", is_v2).await;
+            test(server, link, &mut writer).await;
         });
     }
 }
 
-fn staging(writer: &Writer, partition_index: i32, committed_offset: i64) -> TxnOffsetCommitRequest {
+fn staging(writer: &TxnProducer, partition_index: i32, committed_offset: i64) -> TxnOffsetCommitRequest {
     let partitions = vec![TxnOffsetCommitRequestPartition { partition_index, committed_offset, ..Default::default() }];
     TxnOffsetCommitRequest {
         transactional_id: writer.id.clone(),
@@ -32,26 +32,26 @@ fn staging(writer: &Writer, partition_index: i32, committed_offset: i64) -> TxnO
     }
 }
 
-async fn stage_with(link: &mut Link, writer: &Writer, request: &TxnOffsetCommitRequest) -> i16 {
+async fn stage_with(link: &mut TestConnection, writer: &TxnProducer, request: &TxnOffsetCommitRequest) -> i16 {
     writer.add_group(GROUP).await;
     link.call(if writer.is_v2 { 5 } else { 3 }, request).await.topics[0].partitions[0].error_code
 }
 
-async fn stage(link: &mut Link, writer: &Writer, partition: i32, offset: i64) {
+async fn env(link: &mut TestConnection, writer: &TxnProducer, partition: i32, offset: i64) {
     assert_eq!(stage_with(link, writer, &staging(writer, partition, offset)).await, code::NONE);
 }
 
-async fn stage_as(link: &mut Link, writer: &Writer, member_id: &str, generation_id: i32) -> i16 {
+async fn stage_as(link: &mut TestConnection, writer: &TxnProducer, member_id: &str, generation_id: i32) -> i16 {
     let request = TxnOffsetCommitRequest { member_id: member_id.into(), generation_id, ..staging(writer, 0, 1) };
     stage_with(link, writer, &request).await
 }
 
-async fn end(server: &Server, writer: &mut Writer, is_commit: bool) {
+async fn end(server: &Server, writer: &mut TxnProducer, is_commit: bool) {
     writer.end(is_commit).await;
     server.pause(SECOND).await;
 }
 
-async fn stable(link: &mut Link, partition: i32) -> Result<i64, i16> {
+async fn stable(link: &mut TestConnection, partition: i32) -> Result<i64, i16> {
     let topics = Some(vec![OffsetFetchRequestTopic { name: TOPIC.into(), partition_indexes: vec![partition] }]);
     let request = OffsetFetchRequest { group_id: GROUP.into(), topics, require_stable: true, ..Default::default() };
     let found = link.call(7, &request).await.topics.remove(0).partitions.remove(0);
@@ -60,9 +60,9 @@ async fn stable(link: &mut Link, partition: i32) -> Result<i64, i16> {
 
 #[test]
 fn an_offset_is_unstable_until_its_marker_also_across_a_crash() {
-    in_each_protocol(&[], async |server, link, writer| {
+    for_each_txn_version(&[], async |server, link, writer| {
         for (offset, is_commit, before, after) in [(3, false, -1, -1), (5, true, -1, 5), (9, false, 5, 5)] {
-            stage(link, writer, 0, offset).await;
+            env(link, writer, 0, offset).await;
             *link = server.coordinator_after_crash().await;
             assert_eq!((stable(link, 0).await, stable(link, 1).await), (UNSTABLE, Ok(-1)));
             assert_eq!(link.committed(1).await, [before]);
@@ -74,11 +74,11 @@ fn an_offset_is_unstable_until_its_marker_also_across_a_crash() {
 
 #[test]
 fn a_late_commit_on_an_abandoned_connection_does_not_replace_the_offsets_of_the_next_transaction() {
-    story(&["transaction.state.log.num.partitions=2"], async |server, abandoned| {
-        let (writer, link) = (&mut Writer::init(server, "w", false).await, &mut server.coordinator().await);
-        stage(link, writer, 0, 5).await;
+    scenario(&["transaction.state.log.num.partitions=2"], async |server, abandoned| {
+        let (writer, link) = (&mut TxnProducer::init(server, "w", false).await, &mut server.coordinator().await);
+        env(link, writer, 0, 5).await;
         end(server, writer, true).await;
-        stage(link, writer, 0, 9).await;
+        env(link, writer, 0, 9).await;
         assert_eq!(stage_with(abandoned, writer, &staging(writer, 0, 5)).await, code::NOT_COORDINATOR);
         assert!(abandoned.is_closed().await);
         end(server, writer, true).await;
@@ -88,13 +88,13 @@ fn a_late_commit_on_an_abandoned_connection_does_not_replace_the_offsets_of_the_
 
 #[test]
 fn offsets_outside_an_open_transaction_are_refused() {
-    in_each_protocol(&[], async |server, link, writer| {
+    for_each_txn_version(&[], async |server, link, writer| {
         let late = staging(writer, 0, 7);
-        stage(link, writer, 0, 5).await;
+        env(link, writer, 0, 5).await;
         end(server, writer, true).await;
-        let (version, refusal) =
+        let (version, expected) =
             if writer.is_v2 { (5, code::INVALID_PRODUCER_EPOCH) } else { (3, code::INVALID_TXN_STATE) };
-        assert_eq!(link.call(version, &late).await.topics[0].partitions[0].error_code, refusal);
+        assert_eq!(link.call(version, &late).await.topics[0].partitions[0].error_code, expected);
         if !writer.is_v2 {
             assert_eq!(link.call(4, &late).await.topics[0].partitions[0].error_code, code::TRANSACTION_ABORTABLE);
         }
@@ -106,7 +106,7 @@ fn offsets_outside_an_open_transaction_are_refused() {
 
 #[test]
 fn a_classic_group_fences_by_generation_and_takes_anonymous_offsets() {
-    in_each_protocol(&[], async |_, link, writer| {
+    for_each_txn_version(&[], async |_, link, writer| {
         assert_eq!(stage_as(link, writer, "a", 1).await, code::ILLEGAL_GENERATION, "there is no group");
         let joined = link.call(3, &join_request("", None, &[])).await;
         let (member, generation) = (&joined.member_id, joined.generation_id);
@@ -119,9 +119,9 @@ fn a_classic_group_fences_by_generation_and_takes_anonymous_offsets() {
 }
 
 #[test]
-fn a_kip_848_group_fences_by_epoch_in_a_producers_words() {
-    in_each_protocol(&[], async |_, link, writer| {
-        let epoch = link.beat("a", 0).await.member_epoch;
+fn a_kip_848_group_fences_by_epoch_with_codes_that_producers_know() {
+    for_each_txn_version(&[], async |_, link, writer| {
+        let epoch = link.consumer_heartbeat("a", 0).await.member_epoch;
         assert_eq!(stage_as(link, writer, "a", epoch + 1).await, code::ILLEGAL_GENERATION);
         let mut by_id =
             TxnOffsetCommitRequest { member_id: "a".into(), generation_id: epoch + 1, ..staging(writer, 0, 1) };
@@ -134,16 +134,16 @@ fn a_kip_848_group_fences_by_epoch_in_a_producers_words() {
 }
 
 #[test]
-fn nothing_expires_under_a_pending_offset_and_what_it_leaves_expires_in_turn() {
-    in_each_protocol(
+fn an_offset_does_not_expire_while_one_is_pending_and_committed_ones_expire() {
+    for_each_txn_version(
         &["offsets.retention.minutes=1", "offsets.retention.check.interval.ms=10000"],
         async |server, link, writer| {
-            stage(link, writer, 0, 4).await;
+            env(link, writer, 0, 4).await;
             end(server, writer, true).await;
             server.pause(80 * SECOND).await;
             assert!(link.listed().await.is_empty());
             assert_eq!(link.commit_with(9, &commit_request("", -1, &[(0, 5), (1, 6)])).await, code::NONE);
-            stage(link, writer, 0, 7).await;
+            env(link, writer, 0, 7).await;
             server.pause(80 * SECOND).await;
             assert_eq!((link.committed(2).await, stable(link, 0).await), (vec![5, -1], UNSTABLE));
         },
@@ -151,16 +151,16 @@ fn nothing_expires_under_a_pending_offset_and_what_it_leaves_expires_in_turn() {
 }
 
 #[test]
-fn deleting_a_group_or_a_topic_takes_pending_offsets_along() {
-    in_each_protocol(&[], async |server, link, writer| {
-        stage(link, writer, 0, 5).await;
+fn deleting_a_group_or_a_topic_removes_pending_offsets() {
+    for_each_txn_version(&[], async |server, link, writer| {
+        env(link, writer, 0, 5).await;
         let deleted = link.call(2, &DeleteGroupsRequest { groups_names: vec![GROUP.into()] }).await;
         assert_eq!((deleted.results[0].error_code, stable(link, 0).await), (code::NONE, Ok(-1)));
-        stage(link, writer, 1, 6).await;
+        env(link, writer, 1, 6).await;
         link.call(5, &DeleteTopicsRequest { topic_names: vec![TOPIC.into()], ..Default::default() }).await;
         server.create(TOPIC, 4, &[]).await;
         assert_eq!(stable(link, 1).await, Ok(-1));
-        stage(link, writer, 2, 7).await;
+        env(link, writer, 2, 7).await;
         end(server, writer, true).await;
         assert_eq!(link.committed(3).await, [-1, -1, 7]);
         *link = server.coordinator_after_crash().await;
@@ -170,8 +170,8 @@ fn deleting_a_group_or_a_topic_takes_pending_offsets_along() {
 
 #[test]
 fn pending_offsets_count_against_the_groups_memory_until_their_marker() {
-    in_each_protocol(&[], async |server, link, first| {
-        let large = |writer: &Writer| {
+    for_each_txn_version(&[], async |server, link, first| {
+        let large = |writer: &TxnProducer| {
             let mut request = staging(writer, 0, 1);
             let partition = |partition_index| TxnOffsetCommitRequestPartition {
                 partition_index,
@@ -188,7 +188,7 @@ fn pending_offsets_count_against_the_groups_memory_until_their_marker() {
         server.create("wide", 100, &[]).await;
         assert_eq!(stage_with(link, first, &large(first)).await, code::NONE);
         for number in 0.. {
-            let writer = Writer::init(server, &format!("w{number}"), first.is_v2).await;
+            let writer = TxnProducer::init(server, &format!("w{number}"), first.is_v2).await;
             let code = stage_with(link, &writer, &large(&writer)).await;
             if code != code::NONE {
                 assert_eq!(code, code::INVALID_COMMIT_OFFSET_SIZE);
@@ -200,7 +200,7 @@ fn pending_offsets_count_against_the_groups_memory_until_their_marker() {
     });
 }
 
-/// The model keeps the log of each partition's offsets, in which the last committed record wins.
+/// The model keeps a log of each partition's offsets, in which the last committed record wins.
 #[test]
 fn the_later_record_wins_live_after_a_load_and_after_compaction() {
     let settings = [
@@ -212,10 +212,10 @@ fn the_later_record_wins_live_after_a_load_and_after_compaction() {
         "log.cleaner.delete.retention.ms=1000",
     ];
     for_seeds(0..4, |seed| {
-        story(&settings, async |server, link| {
+        scenario(&settings, async |server, link| {
             let mut random = fastrand::Rng::with_seed(seed);
-            let mut writers = [Writer::init(server, "a", false).await, Writer::init(server, "b", true).await];
-            // Each record has its partition, its offset, and its writer for as long as it is pending.
+            let mut writers = [TxnProducer::init(server, "a", false).await, TxnProducer::init(server, "b", true).await];
+            // Each record has its partition, its offset, and its producer while it is pending.
             let mut log: Vec<(i32, i64, Option<usize>)> = Vec::new();
             for offset in 0..120 {
                 let (partition, who) = (random.i32(0..3), random.usize(0..2));
@@ -225,7 +225,7 @@ fn the_later_record_wins_live_after_a_load_and_after_compaction() {
                         log.push((partition, offset, None));
                     }
                     3..9 => {
-                        stage(link, &writers[who], partition, offset).await;
+                        env(link, &writers[who], partition, offset).await;
                         log.push((partition, offset, Some(who)));
                     }
                     9..15 if log.iter().any(|record| record.2 == Some(who)) => {
@@ -235,7 +235,7 @@ fn the_later_record_wins_live_after_a_load_and_after_compaction() {
                     }
                     15 => {
                         *link = server.coordinator_after_crash().await;
-                        // The writers' coordinator loads too.
+                        // Wait for the transaction coordinator to load too.
                         server.pause(SECOND).await;
                     }
                     _ => server.pause(SECOND).await,

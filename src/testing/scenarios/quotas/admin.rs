@@ -1,7 +1,7 @@
 use super::*;
 use crate::protocol::wire::describe_client_quotas::{ComponentData, DescribeClientQuotasRequest};
 
-/// The matching entities, each written with its values, or the error code.
+/// The matching entities, each formatted with its values, or the error code.
 async fn describe(server: &Server, filter: &[(&str, i8, Option<&str>)], strict: bool) -> Result<Vec<String>, i16> {
     let component = |&(entity_type, match_type, name): &(&str, i8, Option<&str>)| ComponentData {
         entity_type: entity_type.into(),
@@ -20,7 +20,7 @@ async fn describe(server: &Server, filter: &[(&str, i8, Option<&str>)], strict: 
 
 #[test]
 fn a_filter_finds_entities_by_name_by_default_and_by_type() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         for entity in ["client-id=app", "user", "user=ann", "user=ann client-id", "client-id=app user=bob"] {
             set_quota(server, entity, PRODUCER, Some(1.0)).await;
         }
@@ -53,7 +53,7 @@ fn a_filter_finds_entities_by_name_by_default_and_by_type() {
 
 #[test]
 fn what_would_not_be_enforced_is_refused_and_never_stored() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         let (fine, long) = ((PRODUCER, Some(5.0)), format!("user={}", "x".repeat(1025)));
         let refused = [
             (entry("", &[fine]), "needs a user"),
@@ -74,11 +74,11 @@ fn what_would_not_be_enforced_is_refused_and_never_stored() {
         let entries: Vec<_> = refused.iter().map(|(entry, _)| entry.clone()).chain([valid]).collect();
         for (validate_only, stored) in [(true, &[][..]), (false, &["valid p=5"][..])] {
             let request = AlterClientQuotasRequest { entries: entries.clone(), validate_only };
-            let mut answers = server.connect(0).await.call(0, &request).await.entries;
-            assert_eq!(answers.pop().unwrap().error_code, code::NONE);
-            for (answer, (entry, reason)) in answers.iter().zip(&refused) {
-                assert_eq!((answer.error_code, &answer.entity), (code::INVALID_REQUEST, &entry.entity));
-                assert!(answer.error_message.as_ref().unwrap().contains(reason), "{answer:?}");
+            let mut results = server.connect(0).await.call(0, &request).await.entries;
+            assert_eq!(results.pop().unwrap().error_code, code::NONE);
+            for (result, (entry, reason)) in results.iter().zip(&refused) {
+                assert_eq!((result.error_code, &result.entity), (code::INVALID_REQUEST, &entry.entity));
+                assert!(result.error_message.as_ref().unwrap().contains(reason), "{result:?}");
             }
             assert_eq!(describe(server, &[], false).await.unwrap(), stored);
         }

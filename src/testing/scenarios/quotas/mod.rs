@@ -1,4 +1,4 @@
-//! Stories about quotas and the limits on connections. Every client here is the anonymous user.
+//! Scenarios for quotas and connection limits. Every client here is the anonymous user.
 
 mod admin;
 mod admission;
@@ -11,7 +11,8 @@ use crate::protocol::wire::describe_client_quotas::EntityData;
 pub const PRODUCER: &str = "producer_byte_rate";
 const CONSUMER: &str = "consumer_byte_rate";
 
-/// `entity` is written as in `user=alice client-id`, where the latter is the default. `None` removes a key.
+/// `entity` has the form `user=alice client-id`, where a type without a name is the default entity. `None` removes a
+/// key.
 fn entry(entity: &str, ops: &[(&str, Option<f64>)]) -> EntryData {
     let part = |part: &str| {
         let (entity_type, name) = part.split_once('=').map_or((part, None), |(kind, name)| (kind, Some(name)));

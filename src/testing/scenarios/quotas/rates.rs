@@ -16,12 +16,13 @@ fn request_of(partition: i32, bytes: usize) -> ProduceRequest {
     produce_request("t", partition, batch(&[vec![0; bytes]]))
 }
 
-async fn throttle_of(link: &mut Link, bytes: usize) -> Duration {
+async fn throttle_of(link: &mut TestConnection, bytes: usize) -> Duration {
     Duration::from_millis(link.call(PRODUCE, &request_of(0, bytes)).await.throttle_time_ms as u64)
 }
 
-/// Ignores throttles, rests after each reply, and returns the bytes that were acknowledged before `end`.
-async fn push(server: &Server, partition: i32, bytes: usize, rest: Duration, end: Instant) -> f64 {
+/// Produces while ignoring throttle times, sleeping for `delay` after each response. Returns the bytes acknowledged
+/// before `end`.
+async fn push(server: &Server, partition: i32, bytes: usize, delay: Duration, end: Instant) -> f64 {
     let (mut link, frame) = (server.leader("t", partition).await, frame_of(PRODUCE, &request_of(partition, bytes)));
     let mut sent = 0;
     let work = async {
@@ -29,10 +30,10 @@ async fn push(server: &Server, partition: i32, bytes: usize, rest: Duration, end
             link.write(&frame).await.unwrap();
             assert_eq!(link.acknowledgement().await.unwrap().error_code, code::NONE);
             sent += frame.len();
-            server.pause(rest).await;
+            server.pause(delay).await;
         }
     };
-    server.host().until::<()>(end, work).await;
+    server.host().timeout_at::<()>(end, work).await;
     sent as f64
 }
 
@@ -43,7 +44,7 @@ fn assert_near(found: f64, expected: f64) {
 
 #[test]
 fn a_producer_gets_its_burst_and_then_its_rate() {
-    story(&["cores=1", "quota.window.num=4", "quota.window.size.seconds=2"], async |server| {
+    scenario(&["cores=1", "quota.window.num=4", "quota.window.size.seconds=2"], async |server| {
         server.create("t", 1, &[]).await;
         set_quota(server, "client-id=story", PRODUCER, Some(RATE)).await;
         for seconds_of_rate in [66.0, 60.0] {
@@ -57,13 +58,14 @@ fn a_producer_gets_its_burst_and_then_its_rate() {
 
 #[test]
 fn cores_share_one_quota_however_unevenly_they_are_loaded() {
-    story(&["cores=4"], async |server| {
+    scenario(&["cores=4"], async |server| {
         server.create("t", 4, &[]).await;
         set_quota(server, "user", PRODUCER, Some(RATE)).await;
         let loads = [(0, 8000, Duration::ZERO), (0, 3000, Duration::ZERO), (1, 2000, SECOND / 10), (2, 100, SECOND)];
         for expected in [BURST + 60.0 * RATE, 60.0 * RATE] {
             let end = server.host().now() + MINUTE;
-            let sent = join_all(loads.map(|(partition, bytes, rest)| push(server, partition, bytes, rest, end))).await;
+            let sent =
+                join_all(loads.map(|(partition, bytes, delay)| push(server, partition, bytes, delay, end))).await;
             assert_near(sent.iter().sum(), expected);
             assert!(sent[3] > 4000.0, "the modest one is not starved: {sent:?}");
         }
@@ -71,8 +73,8 @@ fn cores_share_one_quota_however_unevenly_they_are_loaded() {
 }
 
 #[test]
-fn the_nearest_quota_applies_as_they_change_and_after_a_restart() {
-    story(&["cores=1"], async |server| {
+fn the_most_specific_quota_applies_after_changes_and_a_restart() {
+    scenario(&["cores=1"], async |server| {
         server.create("t", 1, &[]).await;
         let holds_to = async |server: &Server, rate: f64| {
             assert_near(push(server, 0, 2000, Duration::ZERO, server.host().now() + MINUTE / 2).await, 40.0 * rate);
@@ -91,8 +93,8 @@ fn the_nearest_quota_applies_as_they_change_and_after_a_restart() {
 }
 
 #[test]
-fn a_muted_connection_is_not_idle_and_is_heard_again_when_its_quota_goes() {
-    story(&["connections.max.idle.ms=5000"], async |server| {
+fn a_muted_connection_is_not_idle_and_is_unmuted_when_its_quota_is_removed() {
+    scenario(&["connections.max.idle.ms=5000"], async |server| {
         let (mut link, host) = (server.topic("t", &[]).await, server.host());
         set_quota(server, "user", PRODUCER, Some(1000.0)).await;
         let began = host.now();
@@ -104,16 +106,16 @@ fn a_muted_connection_is_not_idle_and_is_heard_again_when_its_quota_goes() {
 
         link.send(PRODUCE, &request_of(0, 70_000)).await.unwrap();
         set_quota(server, "user=another", PRODUCER, Some(1.0)).await;
-        assert!(host.until(host.now() + 10 * SECOND, link.frame()).await.is_none());
+        assert!(host.timeout_at(host.now() + 10 * SECOND, link.frame()).await.is_none());
         set_quota(server, "user", PRODUCER, None).await;
-        let reply = host.until(host.now() + SECOND, link.receive::<ProduceRequest>(PRODUCE)).await;
+        let reply = host.timeout_at(host.now() + SECOND, link.receive::<ProduceRequest>(PRODUCE)).await;
         assert_eq!(reply.unwrap().unwrap().throttle_time_ms, 0);
     });
 }
 
 #[test]
-fn an_old_client_that_pipelines_and_wants_no_replies_is_held_too() {
-    story(&["cores=1"], async |server| {
+fn an_old_client_that_pipelines_with_acks_0_is_throttled_too() {
+    scenario(&["cores=1"], async |server| {
         let (mut link, host) = (server.topic("t", &[]).await, server.host());
         set_quota(server, "client-id", PRODUCER, Some(RATE)).await;
         let (frame, began) = (frame_of(3, &ProduceRequest { acks: 0, ..request_of(0, 1000) }), host.now());
@@ -124,8 +126,8 @@ fn an_old_client_that_pipelines_and_wants_no_replies_is_held_too() {
 }
 
 #[test]
-fn muted_connections_keep_no_memory_from_others_and_no_place_for_clients_that_left() {
-    story(&["cores=1", "max.connections=13"], async |server| {
+fn muted_connections_do_not_starve_others_of_memory_and_are_freed_on_disconnect() {
+    scenario(&["cores=1", "max.connections=13"], async |server| {
         let (mut healthy, host) = (server.topic("t", &[]).await, server.host());
         set_quota(server, "client-id=story", PRODUCER, Some(1000.0)).await;
         let (frame, mut muted) = (frame_of(PRODUCE, &request_of(0, 400_000)), Vec::new());
@@ -135,7 +137,8 @@ fn muted_connections_keep_no_memory_from_others_and_no_place_for_clients_that_le
             link.acknowledgement().await.unwrap();
             muted.push(link);
         }
-        // If the budget were spent, this would take the one overdraft and the next request would have to wait.
+        // If the receive budget were exhausted, this request would take the only oversize slot, and the next would have
+        // to wait.
         let mut slow = server.connect(0).await;
         slow.write(&frame[..50_000]).await.unwrap();
         server.pause(SECOND).await;
@@ -149,19 +152,19 @@ fn muted_connections_keep_no_memory_from_others_and_no_place_for_clients_that_le
         server.pause(20 * SECOND).await;
         assert_eq!(server.connect(0).await.list_offset("t", -1).await.offset, 12);
         for link in &mut muted {
-            assert_eq!(host.until(host.now() + SECOND, link.is_closed()).await, None);
+            assert_eq!(host.timeout_at(host.now() + SECOND, link.is_closed()).await, None);
         }
     });
 }
 
-/// Reads a partition in one session, ignoring throttles, and returns the bytes that came.
+/// Reads a partition in one fetch session, ignoring throttle times, and returns the bytes received.
 async fn drain(server: &Server, partition: i32, batches: i64) -> f64 {
     let (mut link, mut session, mut epoch) = (server.leader("t", partition).await, 0, 0);
-    let (mut offset, mut told, mut bytes) = (0, None, 0);
+    let (mut offset, mut last_sent, mut bytes) = (0, None, 0);
     while offset < batches {
         let mut request = fetch_request("t", &[(partition, offset)]);
-        // A throttled request has moved the session on too, so the next need not repeat it.
-        if told.replace(offset) == Some(offset) && epoch > 0 {
+        // A throttled request also updates the session, so the next one need not repeat the partition.
+        if last_sent.replace(offset) == Some(offset) && epoch > 0 {
             request.topics.clear();
         }
         let reply = link.call(FETCH, &FetchRequest { session_id: session, session_epoch: epoch, ..request }).await;
@@ -184,7 +187,7 @@ async fn drain(server: &Server, partition: i32, batches: i64) -> f64 {
 
 #[test]
 fn consumers_on_two_cores_share_their_rate_and_keep_their_sessions() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         server.create("t", 2, &[]).await;
         for (partition, batches) in [(0, 300), (1, 60)] {
             let mut link = server.leader("t", partition).await;
@@ -201,13 +204,13 @@ fn consumers_on_two_cores_share_their_rate_and_keep_their_sessions() {
 
 #[test]
 fn a_batch_larger_than_the_whole_window_is_still_fetched() {
-    story(&[], async |server| {
+    scenario(&[], async |server| {
         let (mut link, host) = (server.topic("t", &[]).await, server.host());
         for _ in 0..3 {
             link.produce("t", batch(&[[0; 100_000]])).await.unwrap();
         }
         set_quota(server, "client-id", CONSUMER, Some(1000.0)).await;
-        // The second begins in debt, and so its request for a session is throttled.
+        // The second read starts over quota, so its request to create a session is throttled.
         for seconds in [190.0, 300.0] {
             let began = host.now();
             drain(server, 0, 3).await;

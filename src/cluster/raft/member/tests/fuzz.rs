@@ -4,7 +4,8 @@ use super::*;
 use crate::protocol::wire::to_bytes;
 use crate::testing::fuzz::{Part, decoded, joined, pieces};
 
-/// The first byte of each piece is the sender. The message goes to whom it names, and what that answers is lost.
+/// The first byte of each piece is the sender. The message goes to the member that it names, and the responses are
+/// dropped.
 pub fn messages() -> Part {
     let seeds = || {
         let (mut trio, mut said) = (Trio::new(), Vec::new());
@@ -13,14 +14,14 @@ pub fn messages() -> Part {
             said.push([&[from], &to_bytes(message, 0)[..]].concat());
         };
         trio.members[0].propose(trio.now, "a".into());
-        trio.pass(SECOND / 5, &mut note);
+        trio.run_for(SECOND / 5, &mut note);
         trio.members[0].remove_voter(trio.now, |peer| peer.raft_id == 3).ok();
-        trio.pass(SECOND / 5, &mut note);
-        trio.members[0].hand_over(|_| true);
-        trio.pass(SECOND / 5, &mut note);
+        trio.run_for(SECOND / 5, &mut note);
+        trio.members[0].transfer_leadership(|_| true);
+        trio.run_for(SECOND / 5, &mut note);
         let mut snapshot = Message { kind: 8, to: 2, term: 5, index: 9, log_term: 5, ..Message::default() };
-        (snapshot.piece.roster, snapshot.piece.total) = (trio.members[0].roster().clone(), 1);
-        snapshot.piece.data = "s".into();
+        (snapshot.chunk.membership, snapshot.chunk.total) = (trio.members[0].membership().clone(), 1);
+        snapshot.chunk.data = "s".into();
         note(&mut snapshot);
         said.chunks(4).map(joined).collect()
     };

@@ -6,11 +6,11 @@ mod unknown;
 use jiff::tz::{TimeZone, offset};
 use serde_json::{Value, from_value, json};
 
-use super::{Decision, Engine, Local};
-use crate::config::RangerPeople;
+use super::{Engine, Evaluation, LocalSettings};
+use crate::config::RangerPrincipals;
 use crate::model::Timestamp;
 use crate::security::Operation::{self, *};
-use crate::security::{Principal, Question, ResourceKind};
+use crate::security::{AccessRequest, Principal, ResourceType};
 
 fn item(access: &str, whom: Value) -> Value {
     with(json!({"accesses": [{"type": access}]}), whom)
@@ -41,32 +41,32 @@ fn at(time: &str) -> Timestamp {
     Timestamp(format!("{time}Z").parse::<jiff::Timestamp>().unwrap().as_millisecond())
 }
 
-/// An engine, and the circumstances of the next question. Its own clocks are two hours ahead of UTC.
-struct Trial {
+/// An engine, and the context of the next request. Its local time is two hours ahead of UTC.
+struct Fixture {
     engine: Engine,
     warnings: Vec<String>,
     groups: Option<Vec<String>>,
     address: &'static str,
-    kind: ResourceKind,
+    kind: ResourceType,
     now: Timestamp,
 }
 
-impl Trial {
-    fn new(download: Value, people: RangerPeople) -> Self {
-        let mut engine = Engine::new(Local { people, zone: TimeZone::fixed(offset(2)) });
+impl Fixture {
+    fn new(download: Value, principals: RangerPrincipals) -> Self {
+        let mut engine = Engine::new(LocalSettings { principals, zone: TimeZone::fixed(offset(2)) });
         let warnings = engine.set_policies(&from_value(download).unwrap());
         Self {
             engine,
             warnings,
             groups: Some(vec![]),
             address: "10.1.2.3",
-            kind: ResourceKind::Topic,
+            kind: ResourceType::Topic,
             now: Timestamp(0),
         }
     }
 
     fn of(policies: Value) -> Self {
-        Self::new(json!({"policies": policies}), RangerPeople::default())
+        Self::new(json!({"policies": policies}), RangerPrincipals::default())
     }
 
     fn in_group(&mut self, group: &str) -> &mut Self {
@@ -85,10 +85,10 @@ impl Trial {
         self.engine.set_tags(std::sync::Arc::new(from_value(all).unwrap()));
     }
 
-    fn decide(&self, user: &str, operation: Operation, name: &str) -> Decision {
+    fn decide(&self, user: &str, operation: Operation, name: &str) -> Evaluation {
         let (principal, address) = (&Principal::user(user), self.address.parse().unwrap());
-        let question = Question { principal, address, operation, kind: self.kind, name };
-        self.engine.decide(&question, self.groups.as_deref(), false, self.now)
+        let request = AccessRequest { principal, address, operation, kind: self.kind, name };
+        self.engine.decide(&request, self.groups.as_deref(), false, self.now)
     }
 
     fn writes(&self, user: &str, topic: &str) -> bool {

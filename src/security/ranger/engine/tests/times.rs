@@ -2,12 +2,12 @@
 
 use super::*;
 
-fn during(schedule: &Value) -> Trial {
-    Trial::of(json!([with(open("t"), json!({"validitySchedules": [schedule]}))]))
+fn during(schedule: &Value) -> Fixture {
+    Fixture::of(json!([with(open("t"), json!({"validitySchedules": [schedule]}))]))
 }
 
 fn valid<const N: usize>(schedule: Value, times: [&str; N]) -> [bool; N] {
-    times.map(|time| Trial { now: at(time), ..during(&schedule) }.writes("a", "t"))
+    times.map(|time| Fixture { now: at(time), ..during(&schedule) }.writes("a", "t"))
 }
 
 fn recurring(fields: Value, interval: Value) -> Value {
@@ -55,12 +55,12 @@ fn a_schedule_that_cannot_be_read_keeps_only_the_denies() {
     for schedule in [json!({"timeZone": "Atlantis/Capital"}), recurring(json!({"hour": "noon"}), json!({})), endless] {
         assert_eq!((during(&schedule).warnings.len(), during(&schedule).writes("a", "t")), (1, false));
         let deny = on("t", json!({"denyPolicyItems": users("publish", &["a"]), "validitySchedules": [schedule]}));
-        assert_eq!(Trial::of(json!([open("t"), deny])).writers("t"), "bcd");
+        assert_eq!(Fixture::of(json!([open("t"), deny])).writers("t"), "bcd");
     }
 }
 
 #[test]
-fn verdicts_may_change_only_at_an_edge() {
+fn decisions_may_change_only_at_a_schedule_boundary() {
     let changes = |schedule: &Value, from, to| during(schedule).engine.may_change(at(from), at(to));
     let ending = json!({"endTime": "2030/05/01 12:00:30"});
     assert!(changes(&ending, "2030-05-01T12:00:30", "2030-05-01T12:00:31"));
@@ -73,7 +73,7 @@ fn verdicts_may_change_only_at_an_edge() {
 #[test]
 fn the_last_day_of_the_calendar_is_far_away() {
     for (edge, is_valid) in [("startTime", false), ("endTime", true)] {
-        let trial = during(&json!({edge: "9999/12/31 23:59:59"}));
-        assert_eq!((trial.writes("a", "t"), trial.warnings.len()), (is_valid, 0));
+        let fixture = during(&json!({edge: "9999/12/31 23:59:59"}));
+        assert_eq!((fixture.writes("a", "t"), fixture.warnings.len()), (is_valid, 0));
     }
 }

@@ -1,19 +1,19 @@
-//! What cannot be understood denies, never allows, and is named in a warning.
+//! Whatever cannot be evaluated denies, never allows, and is named in a warning.
 
 use super::*;
 
-/// Who may write to `t` beside a policy that lets everybody, and who may by this policy's allow items alone.
+/// Who may write to `t` alongside a policy that allows everybody, and who may by this policy's allow items alone.
 fn writers(policy: &Value, named: &str) -> (String, String) {
     let def = json!({"policyConditions": [{"name": "ip-range", "evaluator": "x.RangerIpMatcher"}]});
-    let trial = |policies| {
-        let trial = Trial::new(json!({"serviceDef": def, "policies": policies}), RangerPeople::default());
-        let [warning] = &trial.warnings[..] else { panic!("{named}: {:?}", trial.warnings) };
+    let fixture = |policies| {
+        let fixture = Fixture::new(json!({"serviceDef": def, "policies": policies}), RangerPrincipals::default());
+        let [warning] = &fixture.warnings[..] else { panic!("{named}: {:?}", fixture.warnings) };
         assert!(warning.starts_with("policy 7 ") && warning.contains(named), "{warning}");
-        trial.writers("t")
+        fixture.writers("t")
     };
     let policy = with(policy.clone(), json!({"id": 7}));
     let allowing = with(policy.clone(), json!({"policyItems": policy["denyPolicyItems"], "denyPolicyItems": []}));
-    (trial(json!([open("t"), policy])), trial(json!([allowing])))
+    (fixture(json!([open("t"), policy])), fixture(json!([allowing])))
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn a_policy_that_cannot_be_understood_denies_and_never_allows() {
 
 #[test]
 fn an_unknown_access_type_widens_an_allow_exception_and_voids_a_deny_exception() {
-    let writers = |change| Trial::of(json!([with(open("t"), change)])).writers("t");
+    let writers = |change| Fixture::of(json!([with(open("t"), change)])).writers("t");
     assert_eq!(writers(json!({"allowExceptions": users("write", &["a"])})), "bcd");
     let excepted = json!({"denyPolicyItems": users("publish", &["a"]), "denyExceptions": users("write", &["a"])});
     assert_eq!(writers(excepted), "bcd");
@@ -64,25 +64,25 @@ fn what_is_known_and_never_asked_for_denies_nothing() {
     let tokens = json!({"resources": {"delegationtoken": {"values": ["*"]}}, "denyPolicyItems": everybody("_ALL")});
     let delegation = json!([{"users": ["a"], "delegateAdmin": true}]);
     let denying = |items| on("t", json!({"denyPolicyItems": items}));
-    let trial = Trial::of(json!([open("t"), tokens, denying(everybody("alter")), denying(delegation)]));
-    assert_eq!((trial.writers("t"), trial.warnings), ("abcd".into(), vec![]));
+    let fixture = Fixture::of(json!([open("t"), tokens, denying(everybody("alter")), denying(delegation)]));
+    assert_eq!((fixture.writers("t"), fixture.warnings), ("abcd".into(), vec![]));
 }
 
 #[test]
 fn a_tag_policy_denies_with_or_without_the_services_prefix() {
-    let judge = |resource: &str, access| {
+    let evaluate = |resource: &str, access| {
         let policy = json!({"resources": {resource: {"values": ["PII"]}}, "denyPolicyItems": users(access, &["a"])});
         let download = json!({"policies": [open("*")], "tagPolicies": {"policies": [policy]}});
-        let mut trial = Trial::new(download, RangerPeople::default());
-        trial.tag(&[("t", json!({"type": "PII"}))]);
-        assert_eq!(trial.writers("untagged"), "abcd");
-        (trial.writers("t"), trial.warnings.len())
+        let mut fixture = Fixture::new(download, RangerPrincipals::default());
+        fixture.tag(&[("t", json!({"type": "PII"}))]);
+        assert_eq!(fixture.writers("untagged"), "abcd");
+        (fixture.writers("t"), fixture.warnings.len())
     };
     for access in ["kafka:publish", "publish", "Kafka:Publish"] {
-        assert_eq!(judge("tag", access), ("bcd".into(), 0), "{access}");
+        assert_eq!(evaluate("tag", access), ("bcd".into(), 0), "{access}");
     }
-    assert_eq!(judge("tag", "hive:update"), ("abcd".into(), 0));
+    assert_eq!(evaluate("tag", "hive:update"), ("abcd".into(), 0));
     for (resource, access) in [("tag", "kafka:write"), ("tag", "write"), ("tags", "publish")] {
-        assert_eq!(judge(resource, access), ("bcd".into(), 1), "{resource} {access}");
+        assert_eq!(evaluate(resource, access), ("bcd".into(), 1), "{resource} {access}");
     }
 }

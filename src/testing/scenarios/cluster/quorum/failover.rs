@@ -1,4 +1,4 @@
-//! All times here are virtual, and so the same on any machine.
+//! Controller failover. All times are virtual, and so the same on any machine.
 
 use super::*;
 
@@ -9,7 +9,7 @@ fn all_but(cluster: &Cluster, node: NodeId) -> Vec<NodeId> {
 #[test]
 fn a_killed_controller_is_replaced_and_fenced_at_once() {
     for nodes in [3, 5] {
-        for_stories(10, nodes, &["cores=1"], async |cluster| {
+        for_scenarios(10, nodes, &["cores=1"], async |cluster| {
             for round in 0..3 {
                 cluster.start().await;
                 cluster.pause(SECOND).await;
@@ -27,14 +27,14 @@ fn a_killed_controller_is_replaced_and_fenced_at_once() {
 
 #[test]
 fn a_frozen_controller_is_replaced_after_the_timeout_and_comes_back_by_itself() {
-    story(3, &[], async |cluster| {
+    scenario(3, &[], async |cluster| {
         let (old, began) = (cluster.controller().await, cluster.host().now());
         let other = cluster.other_than(old);
         cluster[old].freeze();
         assert_eq!(cluster.create_through(other, "t").await, Some(code::NONE));
         assert!(cluster.host().now() - began < 2500 * MILLISECOND);
         cluster.await_brokers(other, &all_but(cluster, old)).await;
-        assert!(cluster.host().now() - began > 9 * SECOND, "only a refused dial fences early");
+        assert!(cluster.host().now() - began > 9 * SECOND, "only a refused connection fences early");
         let term = cluster.quorum().await.leader_epoch;
         cluster[old].thaw();
         cluster.await_brokers(other, &cluster.nodes()).await;
@@ -44,7 +44,7 @@ fn a_frozen_controller_is_replaced_after_the_timeout_and_comes_back_by_itself() 
 
 #[test]
 fn broken_connections_and_idle_time_change_nothing() {
-    story(3, &[], async |cluster| {
+    scenario(3, &[], async |cluster| {
         cluster.pause(SECOND).await;
         let before = cluster.quorum().await;
         for (one, other) in [("node1", "node2"), ("node2", "node3"), ("node3", "node1")] {
@@ -58,7 +58,7 @@ fn broken_connections_and_idle_time_change_nothing() {
 
 #[test]
 fn a_controller_that_is_cut_off_gives_no_answer_from_its_stale_image() {
-    story(3, &[], async |cluster| {
+    scenario(3, &[], async |cluster| {
         let old = cluster.controller().await;
         assert_eq!(cluster.create_through(old, "t").await, Some(code::NONE));
         cluster.isolate(old);
@@ -71,8 +71,8 @@ fn a_controller_that_is_cut_off_gives_no_answer_from_its_stale_image() {
 }
 
 #[test]
-fn a_controller_that_cannot_write_yields_and_is_fenced_until_it_can() {
-    story(3, &[], async |cluster| {
+fn a_controller_that_cannot_write_steps_down_and_is_fenced_until_it_can() {
+    scenario(3, &[], async |cluster| {
         let old = cluster.controller().await;
         let other = cluster.other_than(old);
         cluster[old].machine.fail_writes(true);
@@ -87,8 +87,8 @@ fn a_controller_that_cannot_write_yields_and_is_fenced_until_it_can() {
 }
 
 #[test]
-fn a_controller_that_stops_hands_over_first() {
-    story(3, &[], async |cluster| {
+fn a_controller_transfers_leadership_before_it_stops() {
+    scenario(3, &[], async |cluster| {
         let (old, began) = (cluster.controller().await, cluster.host().now());
         cluster[old].stop().await;
         assert_ne!(cluster.controller().await, old);
@@ -99,7 +99,7 @@ fn a_controller_that_stops_hands_over_first() {
 
 #[test]
 fn a_whole_cluster_stops_at_once_or_in_turn_without_hanging() {
-    for_stories(12, 3, &[], async |cluster| {
+    for_scenarios(12, 3, &[], async |cluster| {
         let mut random = cluster.world.rng();
         for gap in [0, 3, 200] {
             cluster.start().await;
@@ -119,7 +119,7 @@ fn a_whole_cluster_stops_at_once_or_in_turn_without_hanging() {
 
 #[test]
 fn a_node_that_is_unregistered_stops_and_says_why() {
-    story(3, &[], async |cluster| {
+    scenario(3, &[], async |cluster| {
         let request = crate::protocol::wire::unregister_broker::UnregisterBrokerRequest { broker_id: 3 };
         assert_eq!(cluster.ask(1, 0, &request).await.unwrap().error_code, code::NONE);
         assert!(cluster.await_failure(THREE).await.contains("node 3 has been unregistered"));
@@ -128,7 +128,7 @@ fn a_node_that_is_unregistered_stops_and_says_why() {
 
 #[test]
 fn a_controller_that_comes_back_wiped_before_the_election_is_fenced_at_once() {
-    story(3, &[], async |cluster| {
+    scenario(3, &[], async |cluster| {
         let (old, began) = (cluster.controller().await, cluster.host().now());
         let other = cluster.other_than(old);
         cluster[old].kill();
@@ -140,8 +140,8 @@ fn a_controller_that_comes_back_wiped_before_the_election_is_fenced_at_once() {
 }
 
 #[test]
-fn a_clean_stop_is_trusted_after_a_reboot() {
-    story(3, &[], async |cluster| {
+fn a_clean_shutdown_is_trusted_after_a_reboot() {
+    scenario(3, &[], async |cluster| {
         cluster.place("t", &[&[1, 2]], &[]).await;
         assert_eq!(cluster.produce("t", batch(&["a"])).await, Ok(0));
         for node in cluster.nodes() {
@@ -150,6 +150,6 @@ fn a_clean_stop_is_trusted_after_a_reboot() {
         }
         cluster[THREE].boot();
         cluster[ONE].start().await;
-        assert_eq!(cluster.leader("t", 0).await, ONE, "a replica in doubt would wait for the other");
+        assert_eq!(cluster.leader("t", 0).await, ONE, "after an unclean shutdown it would wait for the other");
     });
 }

@@ -1,9 +1,9 @@
 //! The metadata quorum, as operators and admin clients see it.
 
+mod bootstrap;
 mod failover;
-mod founding;
-mod storm;
-mod strangers;
+mod foreign_nodes;
+mod random_faults;
 mod voters;
 
 use super::*;
@@ -17,7 +17,7 @@ const ONE: NodeId = NodeId(1);
 const TWO: NodeId = NodeId(2);
 const THREE: NodeId = NodeId(3);
 const MILLISECOND: Duration = Duration::from_millis(1);
-const LOG_FOLDER: &str = "/data/__cluster_metadata";
+const LOG_DIR: &str = "/data/__cluster_metadata";
 
 fn ids(replicas: &[ReplicaState]) -> Vec<i32> {
     let mut ids: Vec<_> = replicas.iter().map(|replica| replica.replica_id).collect();
@@ -29,10 +29,10 @@ fn directory_of(replicas: &[ReplicaState], node: NodeId) -> Option<Uuid> {
     replicas.iter().find(|replica| replica.replica_id == node.0).map(|replica| replica.replica_directory_id)
 }
 
-fn for_stories(seeds: u64, nodes: usize, settings: &[&str], tell: impl AsyncFn(&mut Cluster) + Sync) {
+fn for_scenarios(seeds: u64, nodes: usize, settings: &[&str], body: impl AsyncFn(&mut Cluster) + Sync) {
     for_seeds(0..seeds, |seed| {
         let world = World::new(seed);
-        world.run(tell(&mut Cluster::new(&world, &vec![Role::Both; nodes], settings)));
+        world.run(body(&mut Cluster::new(&world, &vec![Role::Both; nodes], settings)));
     });
 }
 
@@ -41,12 +41,12 @@ impl Cluster {
         let partitions = vec![asked::PartitionData { partition_index: 0 }];
         let request =
             DescribeQuorumRequest { topics: vec![asked::TopicData { topic_name: METADATA_TOPIC.into(), partitions }] };
-        let look = async || {
-            let mut response = self.ask(self.witnesses()[0].0, 2, &request).await.ok_or(None)?;
+        let check = async || {
+            let mut response = self.ask(self.reachable_brokers()[0].0, 2, &request).await.ok_or(None)?;
             let quorum = response.topics.pop().ok_or(None)?.partitions.remove(0);
             if holds(&quorum) { Ok(quorum) } else { Err(Some(quorum)) }
         };
-        self.eventually(what, look).await
+        self.eventually(what, check).await
     }
 
     pub(super) async fn quorum(&self) -> PartitionData {
@@ -58,29 +58,29 @@ impl Cluster {
     }
 
     fn other_than(&self, node: NodeId) -> NodeId {
-        self.witnesses().into_iter().find(|&other| other != node).unwrap()
+        self.reachable_brokers().into_iter().find(|&other| other != node).unwrap()
     }
 
-    async fn everything(&self, node: NodeId) -> Option<MetadataResponse> {
+    async fn all_metadata(&self, node: NodeId) -> Option<MetadataResponse> {
         self.ask(node.0, 12, &MetadataRequest { topics: None, ..Default::default() }).await
     }
 
     async fn topics(&self, node: NodeId) -> Vec<String> {
         let mut names: Vec<_> =
-            self.everything(node).await.unwrap().topics.into_iter().flat_map(|it| it.name).collect();
+            self.all_metadata(node).await.unwrap().topics.into_iter().flat_map(|it| it.name).collect();
         names.sort();
         names
     }
 
-    /// Waits until `witness` lists just these nodes.
-    async fn await_brokers(&self, witness: NodeId, nodes: &[NodeId]) {
-        let look = async || {
-            let brokers = self.everything(witness).await.ok_or(Vec::new())?.brokers;
+    /// Waits until `observer` lists exactly these nodes.
+    async fn await_brokers(&self, observer: NodeId, nodes: &[NodeId]) {
+        let check = async || {
+            let brokers = self.all_metadata(observer).await.ok_or(Vec::new())?.brokers;
             let mut listed = harness::nodes_of(&Vec::from_iter(brokers.iter().map(|broker| broker.node_id)));
             listed.dedup();
             if listed == nodes { Ok(()) } else { Err(listed) }
         };
-        self.eventually("the brokers", look).await;
+        self.eventually("the brokers", check).await;
     }
 
     /// The error code, if there is a reply.

@@ -4,18 +4,18 @@ use crate::protocol::wire::remove_raft_voter::RemoveRaftVoterRequest;
 
 async fn add(cluster: &Cluster, node: NodeId, voter_directory_id: Uuid) -> i16 {
     let request = AddRaftVoterRequest { cluster_id: None, voter_id: node.0, voter_directory_id, ..Default::default() };
-    cluster.ask(cluster.witnesses()[0].0, 0, &request).await.unwrap().error_code
+    cluster.ask(cluster.reachable_brokers()[0].0, 0, &request).await.unwrap().error_code
 }
 
 async fn remove(cluster: &Cluster, node: NodeId) -> i16 {
     let voter_directory_id = directory_of(&cluster.quorum().await.current_voters, node).unwrap_or_default();
     let request = RemoveRaftVoterRequest { cluster_id: None, voter_id: node.0, voter_directory_id };
-    cluster.ask(cluster.witnesses()[0].0, 0, &request).await.unwrap().error_code
+    cluster.ask(cluster.reachable_brokers()[0].0, 0, &request).await.unwrap().error_code
 }
 
 #[test]
-fn a_quorum_of_one_grows_to_three_and_outlives_its_founder() {
-    story(1, &[], async |cluster| {
+fn a_quorum_of_one_grows_to_three_and_outlives_its_first_voter() {
+    scenario(1, &[], async |cluster| {
         cluster.create_through(ONE, "old").await.unwrap();
         assert_eq!(remove(cluster, ONE).await, code::INVALID_REQUEST);
         let through =
@@ -41,7 +41,7 @@ fn a_quorum_of_one_grows_to_three_and_outlives_its_founder() {
 
 #[test]
 fn a_change_that_cannot_work_is_refused() {
-    story_of(&[Role::Both, Role::Both, Role::Both, Role::Broker], &[], async |cluster| {
+    scenario_of(&[Role::Both, Role::Both, Role::Both, Role::Broker], &[], async |cluster| {
         assert_eq!(add(cluster, NodeId(4), Uuid::ZERO).await, code::INVALID_REQUEST);
         assert_eq!(remove(cluster, NodeId(4)).await, code::VOTER_NOT_FOUND);
         let request = RemoveRaftVoterRequest { cluster_id: Some("other".into()), voter_id: 1, ..Default::default() };
@@ -60,7 +60,7 @@ fn a_change_that_cannot_work_is_refused() {
 
 #[test]
 fn a_restart_remembers_that_a_voter_was_removed() {
-    story_of(&[Role::Both, Role::Controller], &[], async |cluster| {
+    scenario_of(&[Role::Both, Role::Controller], &[], async |cluster| {
         assert_eq!(remove(cluster, TWO).await, code::NONE);
         cluster.pause(SECOND).await;
         cluster[TWO].kill();
@@ -73,7 +73,7 @@ fn a_restart_remembers_that_a_voter_was_removed() {
 
 #[test]
 fn a_new_metadata_disk_costs_a_voter_no_replica() {
-    story(3, &["metadata.log.dir=/metadata"], async |cluster| {
+    scenario(3, &["metadata.log.dir=/metadata"], async |cluster| {
         cluster.place("t", &[&[1]], &[]).await;
         cluster.produce("t", batch(&["a"])).await.unwrap();
         cluster[ONE].stop().await;
@@ -84,10 +84,10 @@ fn a_new_metadata_disk_costs_a_voter_no_replica() {
 }
 
 #[test]
-fn a_node_that_finds_only_itself_at_its_bootstrap_address_founds_a_quorum() {
+fn a_node_that_finds_only_itself_at_its_bootstrap_address_bootstraps_a_quorum() {
     let settings = ["controller.quorum.voters=", "controller.quorum.bootstrap.servers=node1:9093"];
-    story(1, &[&settings[..], &["listeners=PLAINTEXT://node1:9092,CONTROLLER://:9093"]].concat(), async |cluster| {
-        assert!(!cluster[ONE].config.cluster.is_alone);
+    scenario(1, &[&settings[..], &["listeners=PLAINTEXT://node1:9092,CONTROLLER://:9093"]].concat(), async |cluster| {
+        assert!(!cluster[ONE].config.cluster.is_standalone);
         assert_eq!(cluster.create_through(ONE, "new").await, Some(code::NONE));
     });
 }

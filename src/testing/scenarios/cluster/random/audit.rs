@@ -1,4 +1,4 @@
-//! What must come true once the faults have ended. Each function says what is still amiss, and is called again.
+//! Conditions that must hold once the faults have ended. Each function returns what is still wrong, and is retried.
 
 use super::checker::Partition;
 use super::client::Client;
@@ -10,7 +10,7 @@ use crate::protocol::wire::group::offset_fetch::{OffsetFetchRequest, OffsetFetch
 use crate::protocol::wire::metadata::MetadataResponse;
 use crate::testing::scenarios::cluster::Cluster;
 
-/// The metadata, if every core has the same, and by it all brokers are there and all replicas in sync.
+/// The metadata, provided that all cores agree on it, and it lists all brokers and has all replicas in sync.
 pub async fn agreed_metadata(cluster: &Cluster, client: &mut Client) -> Result<MetadataResponse, String> {
     if let Some(node) = cluster.nodes().into_iter().find(|&node| !cluster[node].is_serving()) {
         return Err(format!("node {node} does not serve"));
@@ -22,7 +22,8 @@ pub async fn agreed_metadata(cluster: &Cluster, client: &mut Client) -> Result<M
     let mut agreed: Option<MetadataResponse> = None;
     for &broker in &brokers {
         let metadata = client.metadata(broker).await.ok_or_else(|| format!("broker {broker} gives no metadata"))?;
-        check_health(&metadata, &brokers).map_err(|flaw| format!("by the metadata of broker {broker}, {flaw}"))?;
+        check_health(&metadata, &brokers)
+            .map_err(|problem| format!("by the metadata of broker {broker}, {problem}"))?;
         let first = agreed.get_or_insert_with(|| metadata.clone());
         if (&first.cluster_id, &first.topics) != (&metadata.cluster_id, &metadata.topics) {
             return Err(format!("the metadata of brokers {} and {broker} differ", brokers[0]));
@@ -38,7 +39,7 @@ fn check_health(metadata: &MetadataResponse, brokers: &[i32]) -> Result<(), Stri
         return Err(format!("the brokers are {listed:?}, and not {brokers:?}"));
     }
     for (topic, it) in metadata.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it))) {
-        // More than three are a reassignment that has not ended.
+        // More than three replicas mean that a reassignment is still in progress.
         if it.leader_id < 0 || it.isr_nodes.len() < it.replica_nodes.len() || it.replica_nodes.len() > 3 {
             return Err(format!("{} has {it:?}", topic.name.as_deref().unwrap_or_default()));
         }
@@ -46,25 +47,25 @@ fn check_health(metadata: &MetadataResponse, brokers: &[i32]) -> Result<(), Stri
     Ok(())
 }
 
-/// Has one more batch acknowledged, and returns where it ends.
+/// Writes one more batch, and returns its end offset once it is acknowledged.
 pub async fn write_last(producer: &mut Producer) -> Result<i64, String> {
     if producer.is_idle() {
         producer.write(1).await;
     }
-    // The first attempt may only find the leader.
+    // The first attempt may only discover the leader.
     for _ in 0..2 {
         if !producer.is_idle() {
             producer.attempt().await;
         }
     }
-    Some(producer.end).filter(|&end| end > 0).ok_or_else(|| producer.trouble())
+    Some(producer.end).filter(|&end| end > 0).ok_or_else(|| producer.stuck_reason())
 }
 
-/// Reads every replica of a partition whole, up to its last record at least.
+/// Reads every replica of a partition in full, at least up to `end`.
 pub async fn audit_replicas(client: &mut Client, partition: Partition, end: i64) -> Result<(), String> {
     let broker = client.any_node().0;
     let metadata = client.metadata(broker).await.ok_or_else(|| format!("broker {broker} gives no metadata"))?;
-    client.learn(partition, broker, &metadata);
+    client.update_view(partition, broker, &metadata);
     for replica in client.view(partition).ok_or("the partition is unknown")?.replicas {
         let (entries, high_watermark) = client.read_replica(partition, replica).await?;
         if high_watermark < end {
@@ -77,8 +78,8 @@ pub async fn audit_replicas(client: &mut Client, partition: Partition, end: i64)
 
 pub async fn audit_commit(client: &mut Client, group: &str) -> Result<(), String> {
     let broker = find_coordinator(client, group).await.ok_or_else(|| format!("{group} has no coordinator"))?;
-    let asked = OffsetFetchRequestTopic { name: PARTITIONS[0].topic.into(), partition_indexes: vec![0] };
-    let request = OffsetFetchRequest { group_id: group.into(), topics: Some(vec![asked]), ..Default::default() };
+    let topic = OffsetFetchRequestTopic { name: PARTITIONS[0].topic.into(), partition_indexes: vec![0] };
+    let request = OffsetFetchRequest { group_id: group.into(), topics: Some(vec![topic]), ..Default::default() };
     let response = client.call(broker, 7, &request).await.ok_or_else(|| format!("broker {broker} does not answer"))?;
     if !client.succeeded(broker, "OffsetFetch", response.error_code) {
         return Err(format!("broker {broker} answers OffsetFetch for {group} with {}", response.error_code));

@@ -1,5 +1,5 @@
-//! What all clients of a random run have in common: connections that break, timeouts, and a view of the leaders that
-//! may be stale. Whatever they hear goes to the checker.
+//! The base of all clients in a randomized run: connections that can break, timeouts, and a possibly stale view of the
+//! leaders. Every response is passed to the checker.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::checker::{Check, Checker, Content, Entry, Partition, RecordId, Verdict};
+use super::checker::{Check, CheckResult, Checker, Content, Partition, ReadRecord, RecordId};
 use super::shape::one_of;
 use crate::host::Host;
 use crate::model::NodeId;
@@ -19,17 +19,17 @@ use crate::protocol::wire::fetch::{FetchRequest, PartitionData};
 use crate::protocol::wire::leader::LeaderIdAndEpoch;
 use crate::protocol::wire::metadata::{MetadataRequest, MetadataResponse};
 use crate::server::api::code;
-use crate::testing::scenarios::Link;
+use crate::testing::scenarios::TestConnection;
 use crate::testing::scenarios::client::{FETCH, bytes_of, fetch_request, metadata_request};
 use crate::testing::scenarios::cluster::harness::dial;
 
-/// What a request gives the broker. The client itself waits a little longer.
+/// The timeout in requests. The client itself waits slightly longer.
 pub const TIMEOUT_MS: i32 = 700;
-const PATIENCE: Duration = Duration::from_millis(900);
+const CLIENT_TIMEOUT: Duration = Duration::from_millis(900);
 
-/// Ends the run if a check has failed.
-pub fn uphold(verdict: Verdict) {
-    if let Err(violation) = verdict {
+/// Panics if a check has failed.
+pub fn assert_check(result: CheckResult) {
+    if let Err(violation) = result {
         tracing::error!("{violation}");
         panic!("{violation}");
     }
@@ -40,7 +40,7 @@ pub fn content_of(key: Option<&[u8]>, value: Option<&[u8]>) -> Content {
 }
 
 #[derive(Clone)]
-pub struct View {
+pub struct PartitionView {
     pub leader: Option<i32>,
     pub epoch: i32,
     pub replicas: Vec<i32>,
@@ -52,8 +52,8 @@ pub struct Client {
     pub checker: Rc<RefCell<Checker>>,
     /// The nodes that are brokers.
     pub nodes: Vec<NodeId>,
-    links: BTreeMap<i32, Link>,
-    views: BTreeMap<Partition, View>,
+    links: BTreeMap<i32, TestConnection>,
+    views: BTreeMap<Partition, PartitionView>,
 }
 
 impl Client {
@@ -62,23 +62,23 @@ impl Client {
         Self { host, rng, checker, nodes, links: BTreeMap::new(), views: BTreeMap::new() }
     }
 
-    /// One that shares only the checker.
-    pub fn another(&self, host: Host) -> Self {
+    /// A new client that shares only the checker with this one.
+    pub fn fork(&self, host: Host) -> Self {
         Self::new(host, self.nodes.clone(), self.checker.clone())
     }
 
-    pub fn check(&self, judge: impl FnOnce(&mut Checker) -> Verdict) {
-        let verdict = judge(&mut self.checker.borrow_mut());
-        uphold(verdict);
+    pub fn check(&self, check: impl FnOnce(&mut Checker) -> CheckResult) {
+        let result = check(&mut self.checker.borrow_mut());
+        assert_check(result);
     }
 
-    /// Whether a code means success.
+    /// Reports the error code to the checker, and returns whether it means success.
     pub fn succeeded(&self, broker: i32, request: &str, code: i16) -> bool {
-        self.check(|checker| checker.answered(broker, request, code));
+        self.check(|checker| checker.on_response(broker, request, code));
         code == code::NONE
     }
 
-    pub async fn rest(&mut self, millis_max: u64) {
+    pub async fn sleep_up_to(&mut self, millis_max: u64) {
         self.host.sleep(Duration::from_micros(self.rng.u64(..millis_max * 1000))).await;
     }
 
@@ -86,23 +86,27 @@ impl Client {
         one_of(&mut self.rng, &self.nodes)
     }
 
-    /// `None` if the connection breaks or time runs out. The connection is then closed, whatever is still in it.
-    pub async fn converse<T>(&mut self, broker: i32, talk: impl AsyncFnOnce(&mut Link) -> io::Result<T>) -> Option<T> {
+    /// Returns `None` on a connection error or timeout. The connection is then closed, discarding any pending data.
+    pub async fn with_connection<T>(
+        &mut self,
+        broker: i32,
+        exchange: impl AsyncFnOnce(&mut TestConnection) -> io::Result<T>,
+    ) -> Option<T> {
         let (known, host) = (self.links.remove(&broker), &self.host);
         let attempt = async {
             let mut link = if let Some(link) = known { link } else { dial(host, broker).await? };
-            talk(&mut link).await.map(|outcome| (link, outcome))
+            exchange(&mut link).await.map(|result| (link, result))
         };
-        let (link, outcome) = host.until(host.now() + PATIENCE, attempt).await?.ok()?;
+        let (link, result) = host.timeout_at(host.now() + CLIENT_TIMEOUT, attempt).await?.ok()?;
         self.links.insert(broker, link);
-        Some(outcome)
+        Some(result)
     }
 
     pub async fn call<R: Request>(&mut self, broker: i32, version: i16, request: &R) -> Option<R::Response> {
-        self.converse(broker, async |link| link.try_call(version, request).await).await
+        self.with_connection(broker, async |link| link.try_call(version, request).await).await
     }
 
-    /// Every topic, on a new connection if the old one has broken.
+    /// Fetches the metadata of all topics, retrying on a new connection if the old one is broken.
     pub async fn metadata(&mut self, broker: i32) -> Option<MetadataResponse> {
         let (request, was_connected) = (MetadataRequest::default(), self.links.contains_key(&broker));
         match self.call(broker, 12, &request).await {
@@ -111,18 +115,19 @@ impl Client {
         }
     }
 
-    /// Takes note of what a broker says of a partition, unless a later epoch is known, and returns the epoch.
-    pub fn learn(&mut self, partition: Partition, broker: i32, metadata: &MetadataResponse) -> Option<i32> {
+    /// Updates the view of a partition from a broker's metadata, unless a later epoch is known. Returns the epoch in
+    /// the metadata.
+    pub fn update_view(&mut self, partition: Partition, broker: i32, metadata: &MetadataResponse) -> Option<i32> {
         let topic = metadata.topics.iter().find(|topic| topic.name.as_deref() == Some(partition.topic))?;
         self.succeeded(broker, "Metadata", topic.error_code);
         let described = topic.partitions.iter().find(|described| described.partition_index == partition.index)?;
         self.succeeded(broker, "Metadata", described.error_code);
         let (leader, epoch) = (Some(described.leader_id).filter(|&leader| leader >= 0), described.leader_epoch);
-        self.adopt(partition, View { leader, epoch, replicas: described.replica_nodes.clone() });
+        self.adopt(partition, PartitionView { leader, epoch, replicas: described.replica_nodes.clone() });
         Some(epoch)
     }
 
-    fn adopt(&mut self, partition: Partition, view: View) {
+    fn adopt(&mut self, partition: Partition, view: PartitionView) {
         if let Some(leader) = view.leader {
             self.check(|checker| checker.leads(partition, view.epoch, leader));
         }
@@ -131,50 +136,53 @@ impl Client {
         }
     }
 
-    pub fn view(&self, partition: Partition) -> Option<View> {
+    pub fn view(&self, partition: Partition) -> Option<PartitionView> {
         self.views.get(&partition).cloned()
     }
 
-    /// Goes at once to a newer leader that a reply names (KIP-951). Otherwise it backs off and asks any node.
-    pub async fn reorient(&mut self, partition: Partition, hint: Option<&LeaderIdAndEpoch>) {
+    /// Switches immediately to a newer leader named in a response (KIP-951). Otherwise backs off and refreshes the
+    /// metadata from any node.
+    pub async fn refresh_leader(&mut self, partition: Partition, hint: Option<&LeaderIdAndEpoch>) {
         if let (Some(&LeaderIdAndEpoch { leader_id: leader @ 0.., leader_epoch: epoch }), Some(known)) =
             (hint, self.view(partition))
         {
-            let is_news = epoch > known.epoch;
-            self.adopt(partition, View { leader: Some(leader), epoch, ..known });
-            if is_news {
+            let is_newer = epoch > known.epoch;
+            self.adopt(partition, PartitionView { leader: Some(leader), epoch, ..known });
+            if is_newer {
                 return;
             }
         }
-        self.rest(120).await;
+        self.sleep_up_to(120).await;
         let broker = self.any_node().0;
         if let Some(metadata) = self.call(broker, 12, &metadata_request(partition.topic, false)).await {
-            self.learn(partition, broker, &metadata);
+            self.update_view(partition, broker, &metadata);
         }
     }
 
-    /// The reply to a fetch of one partition, with its records and the offset after them.
+    /// Fetches one partition. Returns the response, its records and the offset after them.
     pub async fn fetch(
         &mut self,
         partition: Partition,
         broker: i32,
         request: &FetchRequest,
-    ) -> Option<(PartitionData, Vec<Entry>, i64)> {
+    ) -> Option<(PartitionData, Vec<ReadRecord>, i64)> {
         let mut response = self.call(broker, FETCH, request).await?;
         self.succeeded(broker, "Fetch", response.error_code);
         let data = response.responses.pop()?.partitions.pop()?;
         self.succeeded(broker, "Fetch", data.error_code);
         let from = request.topics[0].partitions[0].fetch_offset;
-        let (entries, next) = entries_of(bytes_of(&data)).unwrap_or_else(|damage| {
-            uphold(Check::NoneInvented.fails(format_args!("in {partition} on broker {broker}, from {from}, {damage}")));
+        let (entries, next) = entries_of(bytes_of(&data)).unwrap_or_else(|corruption| {
+            assert_check(
+                Check::NoneInvented.fails(format_args!("in {partition} on broker {broker}, from {from}, {corruption}")),
+            );
             unreachable!()
         });
         self.check(|checker| checker.read(partition, broker, from, &entries));
         Some((data, entries, next.max(from)))
     }
 
-    /// All that a replica serves, and its high watermark.
-    pub async fn read_replica(&mut self, partition: Partition, broker: i32) -> Result<(Vec<Entry>, i64), String> {
+    /// Every record that a replica serves, and its high watermark.
+    pub async fn read_replica(&mut self, partition: Partition, broker: i32) -> Result<(Vec<ReadRecord>, i64), String> {
         let (mut all, mut position) = (Vec::new(), 0);
         loop {
             let request = fetch_request(partition.topic, &[(partition.index, position)]);
@@ -185,7 +193,7 @@ impl Client {
             match data.error_code {
                 code::NONE if next >= data.high_watermark => return Ok((all, data.high_watermark)),
                 code::NONE if next > position => position = next,
-                // An audit tells whether anything that mattered lay before it.
+                // The final audit checks whether any required record was below the log start offset.
                 code::OFFSET_OUT_OF_RANGE if data.log_start_offset > position => position = data.log_start_offset,
                 code => return Err(failure(&format!("no records and the code {code}"))),
             }
@@ -193,18 +201,18 @@ impl Client {
     }
 }
 
-fn entries_of(bytes: &[u8]) -> Result<(Vec<Entry>, i64), record::Damage> {
+fn entries_of(bytes: &[u8]) -> Result<(Vec<ReadRecord>, i64), record::CorruptBatch> {
     let (mut entries, mut next) = (Vec::new(), 0);
     for (header, batch) in record::batches(bytes) {
         record::verify(batch)?;
         next = header.next_offset().0;
-        // These have a checker of their own.
+        // Transactional batches have their own checker.
         if header.is_transactional() {
             continue;
         }
         let (producer, first) = header.producer().map_or((-1, -1), |producer| (producer.id.0, producer.first.0));
         record::for_each_record(batch, |record| {
-            entries.push(Entry {
+            entries.push(ReadRecord {
                 offset: record.offset.0,
                 epoch: header.leader_epoch().0,
                 id: RecordId { producer, sequence: first + (record.offset - header.base_offset()) as i32 },

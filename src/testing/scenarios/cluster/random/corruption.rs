@@ -1,4 +1,4 @@
-//! Faults in the files of partitions: flipped bytes, and blocks that cannot be read.
+//! Injects faults into partition files: flipped bytes and unreadable blocks.
 
 use std::path::PathBuf;
 
@@ -10,12 +10,12 @@ use crate::model::Offset;
 use crate::protocol::record;
 use crate::testing::scenarios::Server;
 
-/// Any file of a topic whose name ends so, and a position in it that holds data.
-fn any_place(rng: &mut Rng, server: &Server, ending: &str) -> Option<(PathBuf, u64)> {
-    let mut files = ["/plain-", "/synced-", "/compacted-"].map(|topic| server.files(topic, ending)).concat();
+/// A random topic file whose name ends with `suffix`, and a position in it that holds data.
+fn random_position(rng: &mut Rng, server: &Server, suffix: &str) -> Option<(PathBuf, u64)> {
+    let mut files = ["/plain-", "/synced-", "/compacted-"].map(|topic| server.files(topic, suffix)).concat();
     files.retain(|file| server.machine.file_len(file) > 0);
     let file = rng.choice(files)?;
-    // Much of a file may be room that was only reserved.
+    // Much of a file may be preallocated zeros.
     let used = server.machine.read_file(&file).iter().rposition(|&byte| byte != 0).unwrap_or(0);
     let position = rng.u64(..=used as u64);
     tracing::info!("  at {position} of {}", file.display());
@@ -23,21 +23,21 @@ fn any_place(rng: &mut Rng, server: &Server, ending: &str) -> Option<(PathBuf, u
 }
 
 pub fn flip_any_byte(rng: &mut Rng, server: &Server) {
-    let ending = one_of(rng, &[".log", ".log", ""]);
-    if let Some((file, position)) = any_place(rng, server, ending) {
+    let suffix = one_of(rng, &[".log", ".log", ""]);
+    if let Some((file, position)) = random_position(rng, server, suffix) {
         server.machine.flip_byte(file, position);
     }
 }
 
 pub fn fail_some_reads(rng: &mut Rng, server: &Server) {
-    let ending = one_of(rng, &[".log", ".log", ".log", ".index"]);
-    if let Some((file, position)) = any_place(rng, server, ending) {
+    let suffix = one_of(rng, &[".log", ".log", ".log", ".index"]);
+    if let Some((file, position)) = random_position(rng, server, suffix) {
         server.machine.fail_reads(file, position..position + one_of(rng, &[1, 100_000]));
     }
 }
 
-/// Flips a byte in a batch that shares no offset with those in `taken`, and adds its own. It keeps to closed segments,
-/// because a flaw in bytes that were not known to be synced is a torn write, which only one node may have at a time.
+/// Flips a byte in a batch that overlaps no range in `taken`, and adds its range. Only closed segments are used,
+/// because corruption in data not known to be synced counts as a torn write, which only one node may have at a time.
 pub fn flip_another_batch(rng: &mut Rng, server: &Server, partition: Partition, taken: &mut Vec<(Offset, Offset)>) {
     let mut segments = server.files(&format!("/{}-{}/", partition.topic, partition.index), ".log");
     segments.pop();
@@ -52,7 +52,7 @@ pub fn flip_another_batch(rng: &mut Rng, server: &Server, partition: Partition, 
             position += header.size();
         }
     }
-    // Neighbours in one run are the hard case, and so are the fields by which the next batch is found.
+    // Favor the hard cases: neighboring batches in one chunk, and the header fields that locate the next batch.
     batches.truncate(one_of(rng, &[8, usize::MAX]));
     let Some((file, position, size, offsets)) = rng.choice(batches) else { return };
     let span = one_of(rng, &[16, size]);

@@ -1,4 +1,5 @@
-//! Breaks things at random, and mends each after a while. Whatever loses data must first be allowed by [`Losses`].
+//! Injects random faults, and clears each after a while. A fault that loses data must first be allowed by
+//! [`LossModel`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -6,9 +7,9 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::checker::Check;
-use super::client::{Client, uphold};
+use super::client::{Client, assert_check};
 use super::corruption;
-use super::losses::{Loss, Losses};
+use super::losses::{LossKind, LossModel};
 use super::shape::{PARTITIONS, one_of};
 use super::workload::{self, Workload};
 use crate::host::Instant;
@@ -19,7 +20,7 @@ use crate::testing::scenarios::cluster::harness::machine_of;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fault {
     Isolate,
-    /// Nothing reaches the node, or nothing leaves it.
+    /// Cuts either all inbound or all outbound traffic of the node.
     IsolateOneWay,
     Cut,
     CutOneWay,
@@ -35,12 +36,12 @@ enum Fault {
     FillDisk,
     /// Short transfers, EAGAIN and EINTR.
     InterruptDisk,
-    Lose(Loss),
+    Lose(LossKind),
     Reassign,
     ElectPreferred,
 }
 
-/// Those that are named twice come twice as often.
+/// Faults listed twice are twice as likely.
 const FAULTS: [Fault; 28] = {
     use Fault::*;
     [
@@ -60,15 +61,15 @@ const FAULTS: [Fault; 28] = {
         Terminate,
         FailWrites,
         FillDisk,
-        Lose(Loss::Power),
-        Lose(Loss::Power),
-        Lose(Loss::PowerEverywhere),
-        Lose(Loss::Folder),
-        Lose(Loss::Byte),
-        Lose(Loss::ByteEverywhere),
-        Lose(Loss::Fsync),
-        Lose(Loss::Mount),
-        Lose(Loss::Reads),
+        Lose(LossKind::Power),
+        Lose(LossKind::Power),
+        Lose(LossKind::PowerEverywhere),
+        Lose(LossKind::Wipe),
+        Lose(LossKind::Byte),
+        Lose(LossKind::ByteEverywhere),
+        Lose(LossKind::Fsync),
+        Lose(LossKind::Mount),
+        Lose(LossKind::Reads),
         InterruptDisk,
         Reassign,
         ElectPreferred,
@@ -79,41 +80,47 @@ const FAULTS: [Fault; 28] = {
 enum Remedy {
     Heal(String, String),
     Thaw(NodeId),
-    MendDisk(NodeId),
+    ClearDiskFaults(NodeId),
 }
 
 pub struct Faults {
     rng: Rng,
-    /// A run has only some kinds, so that the others do not drown out what they lead to.
+    /// Each run uses only some kinds of fault, so that their effects are not masked by the others.
     kinds: Vec<Fault>,
     remedies: Vec<(Instant, Remedy)>,
-    /// When a node that does not run may start again.
+    /// When each stopped node may be restarted.
     down_until: BTreeMap<NodeId, Instant>,
     broken_disks: BTreeSet<NodeId>,
-    /// Those among them whose loss may be yet to come, so that no other node may have one.
+    /// The nodes with a broken disk whose data loss may not have happened yet. No other node may lose data meanwhile.
     losing: BTreeSet<NodeId>,
-    /// The nodes whose present process has a reason to end with an error.
-    excused: BTreeSet<NodeId>,
-    pub losses: Losses,
+    /// The nodes whose current process is allowed to exit with an error.
+    may_fail: BTreeSet<NodeId>,
+    pub losses: LossModel,
 }
 
 impl Faults {
-    pub fn new(mut rng: Rng, losses: Losses) -> Self {
+    pub fn new(mut rng: Rng, losses: LossModel) -> Self {
         let mut kinds = FAULTS.to_vec();
         rng.shuffle(&mut kinds);
         kinds.truncate(rng.usize(3..=FAULTS.len()));
-        let (remedies, down_until, broken_disks, losing, excused) = Default::default();
-        Self { rng, kinds, remedies, down_until, broken_disks, losing, excused, losses }
+        let (remedies, down_until, broken_disks, losing, may_fail) = Default::default();
+        Self { rng, kinds, remedies, down_until, broken_disks, losing, may_fail, losses }
     }
 
     pub fn may_jump_clocks(&self) -> bool {
         self.kinds.contains(&Fault::JumpClock)
     }
 
-    /// Injects faults for a while, and then mends all that is still broken.
-    pub async fn rage(&mut self, cluster: &mut Cluster, workload: &Workload, client: &mut Client, span: Duration) {
+    /// Injects faults for `duration`, and then schedules all remaining remedies immediately.
+    pub async fn inject_for(
+        &mut self,
+        cluster: &mut Cluster,
+        workload: &Workload,
+        client: &mut Client,
+        duration: Duration,
+    ) {
         let host = cluster.host();
-        let (end, mut next_fault) = (host.now() + span, host.now());
+        let (end, mut next_fault) = (host.now() + duration, host.now());
         while host.now() < end {
             if host.now() >= next_fault {
                 let (fault, node) = (one_of(&mut self.rng, &self.kinds), one_of(&mut self.rng, &cluster.nodes()));
@@ -125,26 +132,26 @@ impl Faults {
                 if is_allowed {
                     self.inject(cluster, workload, fault, node);
                 }
-                next_fault = host.now() + self.span(&[10, 300, 1200]);
+                next_fault = host.now() + self.random_duration(&[10, 300, 1200]);
             }
-            self.tend(cluster);
-            host.sleep_until(next_fault.min(host.now() + self.span(&[40]))).await;
+            self.supervise(cluster);
+            host.sleep_until(next_fault.min(host.now() + self.random_duration(&[40]))).await;
         }
         tracing::info!("the faults end");
         self.remedies.iter_mut().for_each(|(at, _)| *at = Instant::default());
         self.down_until.clear();
     }
 
-    /// Up to one of so many milliseconds.
-    fn span(&mut self, scales: &[u64]) -> Duration {
+    /// A random duration of up to one of `scales` milliseconds.
+    fn random_duration(&mut self, scales: &[u64]) -> Duration {
         let scale = one_of(&mut self.rng, scales);
         Duration::from_micros(self.rng.u64(..scale * 1000))
     }
 
     fn inject(&mut self, cluster: &mut Cluster, workload: &Workload, fault: Fault, node: NodeId) {
-        let span = self.span(&[50, 600, 2000]);
-        let until = cluster.host().now() + span;
-        tracing::info!("fault: {fault:?} of node {node} for {span:.1?}");
+        let duration = self.random_duration(&[50, 600, 2000]);
+        let until = cluster.host().now() + duration;
+        tracing::info!("fault: {fault:?} of node {node} for {duration:.1?}");
         match fault {
             Fault::Freeze if cluster[node].is_running() => {
                 cluster[node].freeze();
@@ -155,7 +162,7 @@ impl Faults {
             Fault::KillAll => cluster.nodes().into_iter().for_each(|node| self.take_down(cluster, node, Self::kill)),
             Fault::Terminate if cluster[node].is_running() => {
                 cluster[node].terminate();
-                self.excused.insert(node);
+                self.may_fail.insert(node);
                 self.down_until.insert(node, until);
             }
             Fault::Freeze | Fault::Terminate => {}
@@ -169,8 +176,8 @@ impl Faults {
             }
             Fault::InterruptDisk => {
                 cluster[node].machine.interrupt_disk(Some(one_of(&mut self.rng, &[3, 20])));
-                self.remedies.push((until, Remedy::MendDisk(node)));
-                // Most reads are those of a start.
+                self.remedies.push((until, Remedy::ClearDiskFaults(node)));
+                // Most reads happen during startup.
                 if self.rng.bool() {
                     self.kill(cluster, node, Instant::default());
                 }
@@ -184,8 +191,8 @@ impl Faults {
 
     fn break_disk(&mut self, node: NodeId, until: Instant) {
         self.broken_disks.insert(node);
-        self.excused.insert(node);
-        self.remedies.push((until, Remedy::MendDisk(node)));
+        self.may_fail.insert(node);
+        self.remedies.push((until, Remedy::ClearDiskFaults(node)));
     }
 
     fn disturb_network(&mut self, cluster: &Cluster, fault: Fault, node: NodeId, until: Instant) {
@@ -205,7 +212,7 @@ impl Faults {
             Fault::IsolateOneWay | Fault::CutOneWay => one_of(&mut self.rng, &[[true, false], [false, true]]),
             _ => one_of(&mut self.rng, &[[true, false], [false, true], [true, true]]),
         };
-        let (own, delay) = (machine_of(node), self.span(&[5, 50, 400]));
+        let (own, delay) = (machine_of(node), self.random_duration(&[5, 50, 400]));
         tracing::info!("  with {peers:?}, [out, in] = {ways:?}");
         if fault == Fault::Reset {
             return peers.iter().for_each(|peer| cluster.world.reset(&own, peer));
@@ -221,48 +228,48 @@ impl Faults {
         }
     }
 
-    fn lose(&mut self, cluster: &mut Cluster, loss: Loss, node: NodeId, until: Instant) {
+    fn lose(&mut self, cluster: &mut Cluster, loss: LossKind, node: NodeId, until: Instant) {
         match loss {
-            Loss::Power => self.cut_power(cluster, node, until),
-            Loss::PowerEverywhere => {
+            LossKind::Power => self.cut_power(cluster, node, until),
+            LossKind::PowerEverywhere => {
                 cluster.nodes().into_iter().for_each(|node| self.take_down(cluster, node, Self::cut_power));
             }
-            Loss::Folder => {
+            LossKind::Wipe => {
                 self.kill(cluster, node, until);
                 cluster[node].wipe();
             }
-            Loss::Byte => {
+            LossKind::Byte => {
                 self.kill(cluster, node, until);
                 corruption::flip_any_byte(&mut self.rng, &cluster[node]);
             }
-            Loss::ByteEverywhere => {
+            LossKind::ByteEverywhere => {
                 let (partition, mut taken) = (one_of(&mut self.rng, &PARTITIONS[..3]), Vec::new());
                 for node in cluster.brokers() {
                     self.take_down(cluster, node, Self::kill);
                     corruption::flip_another_batch(&mut self.rng, &cluster[node], partition, &mut taken);
                 }
             }
-            Loss::Reads => {
+            LossKind::Reads => {
                 corruption::fail_some_reads(&mut self.rng, &cluster[node]);
                 self.losing.insert(node);
                 self.break_disk(node, until);
             }
-            Loss::Fsync => {
+            LossKind::Fsync => {
                 cluster[node].machine.fail_next_sync();
                 self.losing.insert(node);
                 self.break_disk(node, until);
-                self.perhaps_kill_others(cluster, node, until);
+                self.maybe_kill_others(cluster, node, until);
             }
-            Loss::Mount => {
+            LossKind::Mount => {
                 self.take_down(cluster, node, Self::kill);
                 cluster[node].machine.remount();
-                self.perhaps_kill_others(cluster, node, until);
+                self.maybe_kill_others(cluster, node, until);
             }
         }
     }
 
-    /// A replica that has lost writes is a candidate for leader only if the intact ones are down.
-    fn perhaps_kill_others(&mut self, cluster: &mut Cluster, node: NodeId, until: Instant) {
+    /// A replica that has lost writes is a leader candidate only if the intact replicas are down.
+    fn maybe_kill_others(&mut self, cluster: &mut Cluster, node: NodeId, until: Instant) {
         if self.rng.bool() {
             let others = cluster.brokers().into_iter().filter(|&other| other != node);
             others.for_each(|other| self.kill(cluster, other, until));
@@ -270,12 +277,12 @@ impl Faults {
     }
 
     fn take_down(&mut self, cluster: &mut Cluster, node: NodeId, how: fn(&mut Self, &mut Cluster, NodeId, Instant)) {
-        let until = cluster.host().now() + self.span(&[50, 600]);
+        let until = cluster.host().now() + self.random_duration(&[50, 600]);
         how(self, cluster, node, until);
     }
 
     fn kill(&mut self, cluster: &mut Cluster, node: NodeId, until: Instant) {
-        self.judge_end(cluster, node);
+        self.check_exit(cluster, node);
         if cluster[node].is_running() {
             cluster[node].kill();
         }
@@ -283,29 +290,29 @@ impl Faults {
     }
 
     fn cut_power(&mut self, cluster: &mut Cluster, node: NodeId, until: Instant) {
-        self.judge_end(cluster, node);
+        self.check_exit(cluster, node);
         cluster[node].cut_power();
         self.down_until.insert(node, until);
     }
 
-    fn judge_end(&self, cluster: &Cluster, node: NodeId) {
+    fn check_exit(&self, cluster: &Cluster, node: NodeId) {
         let Some(failure) = cluster[node].failure() else { return };
         if failure.contains("input/output error") && cluster[node].machine.stats().read_errors > 0 {
-            // A start fails if it must scan a bad block, until an operator has seen to the disk.
+            // Startup fails if it must scan a bad block, until an operator repairs the disk.
             cluster[node].machine.clear_read_errors();
-        } else if !self.excused.contains(&node) {
-            uphold(Check::NodesRun.fails(format_args!("node {node} ended: {failure}")));
+        } else if !self.may_fail.contains(&node) {
+            assert_check(Check::NodesRun.fails(format_args!("node {node} ended: {failure}")));
         }
     }
 
-    /// Applies the remedies that are due, and starts the nodes that should run, as their supervisors would.
-    pub fn tend(&mut self, cluster: &mut Cluster) {
+    /// Applies the remedies that are due, and restarts stopped nodes as a process supervisor would.
+    pub fn supervise(&mut self, cluster: &mut Cluster) {
         let now = cluster.host().now();
         for (_, remedy) in self.remedies.extract_if(.., |(at, _)| *at <= now) {
             tracing::info!("remedy: {remedy:?}");
             match remedy {
                 Remedy::Heal(from, to) => {
-                    // After a long silence, TCP may have given up.
+                    // After a long outage, TCP may have timed out.
                     if self.rng.u8(..5) == 0 {
                         cluster.world.reset(&from, &to);
                     }
@@ -313,9 +320,9 @@ impl Faults {
                 }
                 Remedy::Thaw(node) if cluster[node].is_running() => cluster[node].thaw(),
                 Remedy::Thaw(_) => {}
-                Remedy::MendDisk(node) => {
-                    cluster[node].machine.mend_disk();
-                    // A bad block stays bad until a repair has replaced its file, which takes another replica.
+                Remedy::ClearDiskFaults(node) => {
+                    cluster[node].machine.clear_disk_faults();
+                    // A bad block stays bad until a repair replaces its file, which requires another replica.
                     if cluster.brokers().len() == 1 {
                         cluster[node].machine.clear_read_errors();
                     }
@@ -332,7 +339,7 @@ impl Faults {
     }
 
     fn restart(&mut self, cluster: &mut Cluster, node: NodeId) {
-        self.judge_end(cluster, node);
+        self.check_exit(cluster, node);
         let server = &mut cluster[node];
         if self.rng.u8(..5) == 0 {
             server.config.cores = Some(self.rng.u16(1..=2));
@@ -342,9 +349,9 @@ impl Faults {
         server.boot();
         self.down_until.insert(node, server.host().now() + Duration::from_millis(100));
         if self.broken_disks.contains(&node) {
-            self.excused.insert(node);
+            self.may_fail.insert(node);
         } else {
-            self.excused.remove(&node);
+            self.may_fail.remove(&node);
         }
     }
 }

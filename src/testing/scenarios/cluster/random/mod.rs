@@ -1,5 +1,6 @@
-//! The random run. A seed draws a cluster, and clients and faults for it. The checker judges all that the clients see,
-//! and when the faults have ended the cluster must recover. `docs/simulation.md` says how to run and trace seeds.
+//! The randomized cluster test. A seed picks a cluster, its clients and its faults. The checker validates everything
+//! that the clients observe, and the cluster must recover once the faults end. `docs/simulation.md` explains how to run
+//! and trace seeds.
 
 mod audit;
 mod checker;
@@ -15,39 +16,43 @@ mod workload;
 use std::rc::Rc;
 use std::time::Duration;
 
-use self::checker::{Check, Tally};
-use self::client::{Client, uphold};
+use self::checker::{Check, Coverage};
+use self::client::{Client, assert_check};
 use self::faults::Faults;
-use self::losses::Losses;
+use self::losses::LossModel;
 use self::producer::Producer;
 use self::shape::{CLUSTERS, PARTITIONS, Shape};
 use self::workload::Workload;
 use super::{Cluster, Role, SECOND, World, for_seeds};
 
-/// How long each step of the recovery may take.
+/// The time limit for each step of the recovery.
 const RECOVERY_MAX: Duration = Duration::from_secs(30);
 
-struct Run {
+struct RandomRun {
     cluster: Cluster,
     faults: Faults,
-    /// The run's own, which no fault cuts off.
+    /// The run's own client, which is not affected by network faults.
     client: Client,
 }
 
-impl Run {
+impl RandomRun {
     async fn eventually<T>(&mut self, attempt: impl AsyncFnMut(&mut Self) -> Result<T, String>) -> T {
-        self.in_time(Check::Recovers, attempt).await
+        self.retry_until_ok(Check::Recovers, attempt).await
     }
 
-    /// Tries until nothing is amiss, while nodes that end are started again. `check` fails if that takes too long.
-    async fn in_time<T>(&mut self, check: Check, mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, String>) -> T {
+    /// Retries `attempt` until it succeeds, restarting nodes that exit. Fails `check` on timeout.
+    async fn retry_until_ok<T>(
+        &mut self,
+        check: Check,
+        mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, String>,
+    ) -> T {
         let deadline = self.client.host.now() + RECOVERY_MAX;
         loop {
-            self.faults.tend(&mut self.cluster);
+            self.faults.supervise(&mut self.cluster);
             match attempt(self).await {
-                Ok(outcome) => return outcome,
-                Err(amiss) if self.client.host.now() >= deadline => uphold(check.fails(amiss)),
-                Err(amiss) => tracing::debug!("not recovered yet: {amiss}"),
+                Ok(result) => return result,
+                Err(problem) if self.client.host.now() >= deadline => assert_check(check.fails(problem)),
+                Err(problem) => tracing::debug!("not recovered yet: {problem}"),
             }
             self.cluster.pause(SECOND / 10).await;
         }
@@ -58,14 +63,14 @@ impl Run {
     }
 
     async fn recover(&mut self, workload: Workload) {
-        // From here on nothing new is written, which keeps a slow recovery cheap.
+        // Stop new writes from here on, so that a slow recovery stays cheap.
         let _ = workload.drain();
         self.await_health().await;
         self.eventually(async |_| workload.drain()).await;
         workload.end();
         self.eventually(async |run| run.faults.losses.check_voters(&mut run.client).await).await;
         for partition in PARTITIONS {
-            let mut producer = Producer::new(self.client.another(self.cluster.host()), partition);
+            let mut producer = Producer::new(self.client.fork(self.cluster.host()), partition);
             let end = self.eventually(async |_| audit::write_last(&mut producer).await).await;
             self.eventually(async |run| audit::audit_replicas(&mut run.client, partition, end).await).await;
         }
@@ -73,35 +78,36 @@ impl Run {
         for group in groups {
             self.eventually(async |run| audit::audit_commit(&mut run.client, &group).await).await;
         }
-        // Reading may have brought damage to light.
+        // The reads may have detected corruption.
         self.await_health().await;
     }
 }
 
-/// Returns what the run has put to the test, and a digest of all that happened in it.
-fn run(seed: u64, clusters: &[&'static [Role]]) -> (Tally, u64) {
+/// Returns the run's coverage counts, and a digest of everything that happened in it.
+fn run(seed: u64, clusters: &[&'static [Role]]) -> (Coverage, u64) {
     let world = World::new(seed);
     let mut rng = world.rng();
     let shape = Shape::draw(&mut rng, clusters);
     tracing::info!("seed {seed}: {shape:?}");
     let cluster = shape.build(&world, &mut rng);
     let client = Client::new(world.host(), cluster.brokers(), Rc::default());
-    let mut run = Run { cluster, faults: Faults::new(world.rng(), Losses::new(shape.syncs_everything)), client };
+    let mut run =
+        RandomRun { cluster, faults: Faults::new(world.rng(), LossModel::new(shape.syncs_everything)), client };
     world.run(async {
         run.cluster.start().await;
         shape::create_topics(&run.cluster, &mut rng).await;
         let workload = Workload::start(&world, &run.client);
-        run.faults.rage(&mut run.cluster, &workload, &mut run.client, rng.u32(3..=8) * SECOND).await;
+        run.faults.inject_for(&mut run.cluster, &workload, &mut run.client, rng.u32(3..=8) * SECOND).await;
         run.recover(workload).await;
     });
-    let tally = run.client.checker.borrow().tally();
+    let tally = run.client.checker.borrow().coverage();
     (tally, world.random())
 }
 
-/// Checks that pass say little if the faults left the clients nothing to do.
-fn assert_busy(runs: &[(Tally, u64)]) {
+/// Asserts that the clients made progress, because passing checks mean little otherwise.
+fn assert_busy(runs: &[(Coverage, u64)]) {
     let mean =
-        |count: fn(&Tally) -> usize| runs.iter().map(|(it, _)| count(it)).sum::<usize>() as f64 / runs.len() as f64;
+        |count: fn(&Coverage) -> usize| runs.iter().map(|(it, _)| count(it)).sum::<usize>() as f64 / runs.len() as f64;
     let (acknowledged, read, commits) = (mean(|it| it.acknowledged), mean(|it| it.read), mean(|it| it.commits));
     let (leaderships, tombstones) = (mean(|it| it.leaderships), mean(|it| it.tombstones_removed));
     println!(
@@ -109,7 +115,7 @@ fn assert_busy(runs: &[(Tally, u64)]) {
          commits, {leaderships:.0} leaderships and {tombstones:.1} tombstones removed",
         runs.len()
     );
-    // A few seeds may well be quiet ones.
+    // With only a few seeds, all of them may be quiet.
     if runs.len() >= 20 {
         assert!(acknowledged > 100.0 && read > 100.0 && commits > 3.0 && tombstones > 0.0);
         assert!(leaderships > PARTITIONS.len() as f64);

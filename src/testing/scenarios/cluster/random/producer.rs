@@ -1,4 +1,4 @@
-//! An idempotent producer of one partition, which keeps several batches in flight and retries them for ever.
+//! An idempotent producer for one partition, which keeps several batches in flight and retries them forever.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -10,15 +10,15 @@ use crate::protocol::record::BatchBuilder;
 use crate::protocol::wire::init_producer_id::InitProducerIdRequest;
 use crate::protocol::wire::produce::{PartitionProduceResponse, ProduceRequest};
 use crate::server::api::code;
-use crate::testing::scenarios::Link;
+use crate::testing::scenarios::TestConnection;
 use crate::testing::scenarios::client::{PRODUCE, frame_of, produce_request};
 use crate::testing::scenarios::cluster::harness::RETRIABLE;
 
 const IN_FLIGHT_MAX: usize = 5;
-/// Enough for a batch to go past the journal.
+/// Large enough for a batch to bypass the journal.
 const LARGE_BYTES: usize = 33 << 10;
 
-struct Batch {
+struct PendingBatch {
     sequences: Range<i32>,
     frame: Vec<u8>,
     attempts: u32,
@@ -30,41 +30,41 @@ pub struct Producer {
     partition: Partition,
     id: Option<i64>,
     next_sequence: i32,
-    /// From the oldest that is not acknowledged.
-    window: VecDeque<Batch>,
-    /// Where the last acknowledged batch ends.
+    /// Starts at the oldest unacknowledged batch.
+    window: VecDeque<PendingBatch>,
+    /// The end offset of the last acknowledged batch.
     pub end: i64,
     /// Why the last attempt failed.
-    trouble: String,
+    last_error: String,
 }
 
 impl Producer {
     pub fn new(client: Client, partition: Partition) -> Self {
-        let (window, trouble) = (VecDeque::new(), String::new());
-        Self { client, partition, id: None, next_sequence: 0, window, end: 0, trouble }
+        let (window, last_error) = (VecDeque::new(), String::new());
+        Self { client, partition, id: None, next_sequence: 0, window, end: 0, last_error }
     }
 
-    pub fn trouble(&self) -> String {
-        format!("producer {:?} of {} is stuck: {}", self.id, self.partition, self.trouble)
+    pub fn stuck_reason(&self) -> String {
+        format!("producer {:?} of {} is stuck: {}", self.id, self.partition, self.last_error)
     }
 
     pub fn is_idle(&self) -> bool {
         self.window.is_empty()
     }
 
-    /// Becomes another producer, as after a restart of its program.
-    pub fn begin_anew(&mut self) {
+    /// Becomes a new producer, as after an application restart.
+    pub fn reset(&mut self) {
         assert!(self.is_idle());
         (self.id, self.next_sequence) = (None, 0);
     }
 
-    /// Adds batches to those that wait, as far as there is room, once it has an id.
+    /// Gets a producer id if necessary, and then adds up to `batches` batches to the window.
     pub async fn write(&mut self, batches: usize) {
         if self.id.is_none() {
-            self.id = self.ask_for_id().await;
+            self.id = self.init_producer_id().await;
         }
         let Some(producer) = self.id else { return };
-        // A replica that is rebuilt from a compacted log knows only a producer's last batch, in Kafka too.
+        // A replica rebuilt from a compacted log knows only each producer's last batch, as in Kafka.
         let room = if self.partition.is_compacted { 1 } else { IN_FLIGHT_MAX } - self.window.len();
         for _ in 0..batches.min(room) {
             let batch = self.make_batch(producer);
@@ -72,25 +72,25 @@ impl Producer {
         }
     }
 
-    async fn ask_for_id(&mut self) -> Option<i64> {
+    async fn init_producer_id(&mut self) -> Option<i64> {
         let broker = self.client.any_node().0;
         let response = self.client.call(broker, 4, &InitProducerIdRequest::default()).await;
-        self.trouble = format!("broker {broker} answered InitProducerId with {response:?}");
+        self.last_error = format!("broker {broker} answered InitProducerId with {response:?}");
         let given = response.filter(|response| self.client.succeeded(broker, "InitProducerId", response.error_code))?;
         self.client.check(|checker| checker.issued(given.producer_id));
         Some(given.producer_id)
     }
 
-    fn make_batch(&mut self, producer: i64) -> Batch {
+    fn make_batch(&mut self, producer: i64) -> PendingBatch {
         let Client { rng, host, checker, .. } = &mut self.client;
         let is_compacted = self.partition.is_compacted;
         let sequences = self.next_sequence..self.next_sequence + rng.i32(1..=3);
         let mut builder = BatchBuilder::default();
         builder.producer(ProducerId(producer), ProducerEpoch(0), Sequence(sequences.start));
         for sequence in sequences.clone() {
-            // The keys drift, so that many are deleted for good in the middle of a run.
+            // The key range drifts, so that many keys are permanently deleted during a run.
             let key = is_compacted.then(|| (self.end / 4 + rng.i64(0..8)).to_be_bytes());
-            // The cleaner sees small batches only once they have left the journal, which a large one brings about.
+            // The cleaner sees small batches only after they leave the journal, which a large batch forces.
             let is_large = rng.u8(..if is_compacted { 20 } else { 60 }) == 0;
             let mut value = rng.u64(..).to_be_bytes().to_vec();
             value.extend(vec![0x55; if is_large { LARGE_BYTES } else { rng.usize(..300) }]);
@@ -101,39 +101,41 @@ impl Producer {
         self.next_sequence = sequences.end;
         let request = produce_request(self.partition.topic, self.partition.index, builder.build().into());
         let frame = frame_of(PRODUCE, &ProduceRequest { timeout_ms: TIMEOUT_MS, ..request });
-        Batch { sequences, frame, attempts: 0, is_acknowledged: false }
+        PendingBatch { sequences, frame, attempts: 0, is_acknowledged: false }
     }
 
-    /// Sends all that waits to whom it takes for the leader, and looks for another if anything fails.
+    /// Sends all unacknowledged batches to the presumed leader, and refreshes the leader if anything fails.
     pub async fn attempt(&mut self) {
         let Some(leader) = self.client.view(self.partition).and_then(|view| view.leader) else {
-            self.trouble = "no leader is known".into();
-            return self.client.reorient(self.partition, None).await;
+            self.last_error = "no leader is known".into();
+            return self.client.refresh_leader(self.partition, None).await;
         };
-        let (window, mut answers) = (&mut self.window, Vec::new());
-        let talk = async |link: &mut Link| {
+        let (window, mut responses) = (&mut self.window, Vec::new());
+        let exchange = async |link: &mut TestConnection| {
             let waiting: Vec<_> = (0..window.len()).filter(|&at| !window[at].is_acknowledged).collect();
             for &at in &waiting {
                 window[at].attempts += 1;
                 link.write(&window[at].frame).await?;
             }
             for at in waiting {
-                answers.push((at, link.acknowledgement().await?));
+                responses.push((at, link.acknowledgement().await?));
             }
             Ok(())
         };
-        if self.client.converse(leader, talk).await.is_none() {
-            self.trouble = format!("broker {leader} did not answer");
+        if self.client.with_connection(leader, exchange).await.is_none() {
+            self.last_error = format!("broker {leader} did not answer");
         }
-        answers.iter().rev().filter(|(_, answer)| answer.error_code != code::NONE).for_each(|(_, answer)| {
-            self.on_refusal(leader, answer);
+        responses.iter().rev().filter(|(_, response)| response.error_code != code::NONE).for_each(|(_, response)| {
+            self.on_error(leader, response);
         });
-        for (at, answer) in answers.iter().filter(|(_, answer)| answer.error_code == code::NONE) {
-            self.on_acknowledgement(leader, *at, answer.base_offset);
+        for (at, response) in responses.iter().filter(|(_, response)| response.error_code == code::NONE) {
+            self.on_acknowledgement(leader, *at, response.base_offset);
         }
         while self.window.pop_front_if(|batch| batch.is_acknowledged).is_some() {}
         if !self.is_idle() {
-            self.client.reorient(self.partition, answers.last().map(|(_, answer)| &answer.current_leader)).await;
+            self.client
+                .refresh_leader(self.partition, responses.last().map(|(_, response)| &response.current_leader))
+                .await;
         }
     }
 
@@ -148,12 +150,12 @@ impl Producer {
         batch.is_acknowledged = true;
     }
 
-    /// A batch is out of order after one that was refused, and also at a deposed leader that lacks those before it.
-    fn on_refusal(&mut self, broker: i32, answer: &PartitionProduceResponse) {
-        let code = answer.error_code;
+    /// A batch is out of order after an earlier one was rejected, or at a stale leader that lacks the earlier ones.
+    fn on_error(&mut self, broker: i32, response: &PartitionProduceResponse) {
+        let code = response.error_code;
         if !RETRIABLE.contains(&code) && code != code::OUT_OF_ORDER_SEQUENCE_NUMBER {
-            self.client.check(|checker| checker.refused_for_good(broker, "Produce", code));
+            self.client.check(|checker| checker.on_fatal_error(broker, "Produce", code));
         }
-        self.trouble = format!("broker {broker} answered {code}, {:?}", answer.error_message);
+        self.last_error = format!("broker {broker} answered {code}, {:?}", response.error_message);
     }
 }

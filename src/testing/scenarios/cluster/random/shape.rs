@@ -1,4 +1,4 @@
-//! What a seed decides before anything runs: the nodes, their settings and the topics.
+//! The configuration that a seed picks before the run starts: nodes, settings and topics.
 
 use fastrand::Rng;
 
@@ -17,8 +17,8 @@ pub const CLUSTERS: &[&[Role]] = &[
     &[Controller, Controller, Both, Broker, Broker],
 ];
 
-/// Times a tenth of the usual ones or less, so that a run of a few seconds sees many of each run out.
-const HASTY: [&str; 11] = [
+/// Timeouts at a tenth of their defaults or less, so that each expires many times in a run of a few seconds.
+const SHORT_TIMEOUTS: [&str; 11] = [
     "controller.quorum.election.timeout.ms=150",
     "controller.quorum.fetch.timeout.ms=300",
     "broker.heartbeat.interval.ms=150",
@@ -32,7 +32,7 @@ const HASTY: [&str; 11] = [
     "offsets.topic.segment.bytes=1048576",
 ];
 
-/// One of each row.
+/// One setting is picked from each row.
 const CHOICES: [&[&str]; 7] = [
     &["replica.lag.time.max.ms=200", "replica.lag.time.max.ms=500", "replica.lag.time.max.ms=2000"],
     &["auto.leader.rebalance.enable=true", "auto.leader.rebalance.enable=false"],
@@ -61,7 +61,7 @@ pub const PARTITIONS: [Partition; 4] = [
 pub struct Shape {
     roles: &'static [Role],
     pub settings: Vec<&'static str>,
-    /// Every log syncs before it acknowledges, so the power may go everywhere at once.
+    /// Every log fsyncs before it acknowledges, so all nodes may lose power at once.
     pub syncs_everything: bool,
 }
 
@@ -78,10 +78,10 @@ impl Shape {
     }
 
     pub fn build(&self, world: &World, rng: &mut Rng) -> Cluster {
-        let mut cluster = Cluster::new(world, self.roles, &[&HASTY, &self.settings[..]].concat());
+        let mut cluster = Cluster::new(world, self.roles, &[&SHORT_TIMEOUTS, &self.settings[..]].concat());
         for node in cluster.nodes() {
             cluster[node].config.cores = Some(rng.u16(1..=2));
-            // Little enough that journals wrap, and followers that are behind must be served from the disk.
+            // Small enough that journals wrap, and lagging followers must be served from disk.
             cluster[node].config.core_memory_bytes = one_of(rng, &[1 << 20, 4 << 20]);
         }
         cluster

@@ -1,4 +1,4 @@
-//! The clients that run beside the faults, on a machine of their own.
+//! The clients that run during the faults, on their own machine.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -27,49 +27,49 @@ use crate::testing::sim::{Process, World};
 pub const MACHINE: &str = "clients";
 
 #[derive(Default)]
-struct Progress {
+struct WorkloadState {
     is_ending: Cell<bool>,
-    /// The producers that have not finished, each with what holds it up.
+    /// The unfinished producers, each with the reason that it is blocked.
     busy: RefCell<BTreeMap<usize, String>>,
 }
 
 pub struct Workload {
     process: Process,
-    model: Client,
-    progress: Rc<Progress>,
+    template: Client,
+    state: Rc<WorkloadState>,
 }
 
 impl Workload {
-    /// Only a producer for each of `partitions`.
-    pub fn writing(world: &World, model: &Client, partitions: impl IntoIterator<Item = Partition>) -> Self {
+    /// A workload with only one producer for each of `partitions`.
+    pub fn producers_only(world: &World, template: &Client, partitions: impl IntoIterator<Item = Partition>) -> Self {
         let process = world.machine(MACHINE).boot();
-        let workload = Self { model: model.another(process.host()), process, progress: Rc::default() };
+        let workload = Self { template: template.fork(process.host()), process, state: Rc::default() };
         for (number, partition) in partitions.into_iter().enumerate() {
-            let progress = workload.progress.clone();
-            workload.spawn(move |client| produce(Producer::new(client, partition), number, progress));
+            let state = workload.state.clone();
+            workload.spawn(move |client| produce(Producer::new(client, partition), number, state));
         }
         workload
     }
 
-    pub fn start(world: &World, model: &Client) -> Self {
+    pub fn start(world: &World, template: &Client) -> Self {
         // One partition has two producers.
-        let workload = Self::writing(world, model, PARTITIONS.into_iter().chain([PARTITIONS[0]]));
+        let workload = Self::producers_only(world, template, PARTITIONS.into_iter().chain([PARTITIONS[0]]));
         PARTITIONS.into_iter().for_each(|partition| workload.spawn(move |client| consume(client, partition)));
         workload.spawn(commit);
         workload.spawn(watch_epochs);
-        workload.spawn(watch_ends);
+        workload.spawn(watch_end_offsets);
         workload
     }
 
-    pub fn spawn<F: Future<Output = ()> + 'static>(&self, life: impl FnOnce(Client) -> F) {
+    pub fn spawn<F: Future<Output = ()> + 'static>(&self, task: impl FnOnce(Client) -> F) {
         let host = self.process.host();
-        host.spawn(life(self.model.another(host.clone())));
+        host.spawn(task(self.template.fork(host.clone())));
     }
 
-    /// Has the producers finish what they have begun, and says what holds them up until they have.
+    /// Tells the producers to finish their pending batches. Returns why one is blocked, until all are done.
     pub fn drain(&self) -> Result<(), String> {
-        self.progress.is_ending.set(true);
-        self.progress.busy.borrow().values().next().cloned().map_or(Ok(()), Err)
+        self.state.is_ending.set(true);
+        self.state.busy.borrow().values().next().cloned().map_or(Ok(()), Err)
     }
 
     pub fn end(self) {
@@ -77,10 +77,10 @@ impl Workload {
     }
 }
 
-async fn produce(mut producer: Producer, number: usize, progress: Rc<Progress>) {
-    while !(progress.is_ending.get() && producer.is_idle()) {
-        progress.busy.borrow_mut().insert(number, producer.trouble());
-        if !progress.is_ending.get() {
+async fn produce(mut producer: Producer, number: usize, state: Rc<WorkloadState>) {
+    while !(state.is_ending.get() && producer.is_idle()) {
+        state.busy.borrow_mut().insert(number, producer.stuck_reason());
+        if !state.is_ending.get() {
             let batches = producer.client.rng.usize(1..=5);
             producer.write(batches).await;
         }
@@ -89,22 +89,22 @@ async fn produce(mut producer: Producer, number: usize, progress: Rc<Progress>) 
         }
         if producer.is_idle() {
             let pause = one_of(&mut producer.client.rng, &[2, 200, 700]);
-            producer.client.rest(pause).await;
+            producer.client.sleep_up_to(pause).await;
             if producer.client.rng.u8(..30) == 0 {
-                producer.begin_anew();
+                producer.reset();
             }
         }
     }
-    progress.busy.borrow_mut().remove(&number);
+    state.busy.borrow_mut().remove(&number);
 }
 
-/// Reads from the leader, from where that sends it, or from any replica, and now and then goes back.
+/// Reads from the leader, its preferred read replica or a random replica, and occasionally seeks backwards.
 async fn consume(mut client: Client, partition: Partition) {
     let (rack_id, mut position, mut chosen) = (rack_of(client.any_node()), 0, None);
     loop {
         let view = client.view(partition);
         let Some((broker, view)) = chosen.or(view.as_ref().and_then(|view| view.leader)).zip(view) else {
-            client.reorient(partition, None).await;
+            client.refresh_leader(partition, None).await;
             continue;
         };
         let mut request = fetch_request(partition.topic, &[(partition.index, position)]);
@@ -120,13 +120,13 @@ async fn consume(mut client: Client, partition: Partition) {
                 chosen = None;
                 let data = failed.map(|(data, ..)| data);
                 position = position.max(data.as_ref().map_or(0, |data| data.log_start_offset));
-                client.reorient(partition, data.as_ref().map(|data| &data.current_leader)).await;
+                client.refresh_leader(partition, data.as_ref().map(|data| &data.current_leader)).await;
             }
         }
         match client.rng.u8(..60) {
             0 => position = client.rng.i64((position - 50).max(0)..=position),
             1..8 => chosen = Some(one_of(&mut client.rng, &view.replicas)),
-            8..20 => client.rest(200).await,
+            8..20 => client.sleep_up_to(200).await,
             _ => {}
         }
     }
@@ -138,13 +138,14 @@ pub async fn find_coordinator(client: &mut Client, group: &str) -> Option<i32> {
     client.succeeded(broker, "FindCoordinator", response.error_code).then_some(response.node_id)
 }
 
-/// Commits rising offsets. A commit without a reply may yet land after a later one, so it is its group's last.
+/// Commits increasing offsets. A commit without a response may still be applied after a later one, so the client then
+/// moves to a new group.
 async fn commit(mut client: Client) {
     for group in (0..).map(|number| format!("group-{number}")) {
         let mut coordinator = None;
         for committed_offset in 0..8 {
             let broker = loop {
-                client.rest(200).await;
+                client.sleep_up_to(200).await;
                 match coordinator {
                     Some(broker) => break broker,
                     None => coordinator = find_coordinator(&mut client, &group).await,
@@ -167,43 +168,44 @@ async fn commit(mut client: Client) {
 
 async fn watch_epochs(mut client: Client) {
     loop {
-        client.rest(150).await;
+        client.sleep_up_to(150).await;
         let broker = client.any_node().broker(ShardId(client.rng.u16(..2))).0;
         let Some(metadata) = client.metadata(broker).await else { continue };
         for partition in PARTITIONS {
-            if let Some(epoch) = client.learn(partition, broker, &metadata) {
+            if let Some(epoch) = client.update_view(partition, broker, &metadata) {
                 client.check(|checker| checker.described(partition, broker, epoch));
             }
         }
     }
 }
 
-/// Stays with one partition for a while, so as to be the first at its new leader.
-async fn watch_ends(mut client: Client) {
+/// Polls one partition many times in a row, in order to reach its new leader early.
+async fn watch_end_offsets(mut client: Client) {
     for partition in PARTITIONS.into_iter().flat_map(|partition| [partition; 20]).cycle() {
         if list_latest(&mut client, partition).await.is_some() {
-            client.rest(60).await;
+            client.sleep_up_to(60).await;
         } else {
-            client.reorient(partition, None).await;
+            client.refresh_leader(partition, None).await;
         }
     }
 }
 
 async fn list_latest(client: &mut Client, partition: Partition) -> Option<()> {
     let view = client.view(partition)?;
-    let asked =
+    let query =
         ListOffsetsPartition { partition_index: partition.index, current_leader_epoch: view.epoch, timestamp: -1 };
-    let topics = vec![ListOffsetsTopic { name: partition.topic.into(), partitions: vec![asked] }];
+    let topics = vec![ListOffsetsTopic { name: partition.topic.into(), partitions: vec![query] }];
     let (leader, request) = (view.leader?, ListOffsetsRequest { replica_id: -1, topics, ..Default::default() });
-    let answer = client.call(leader, 7, &request).await?.topics.remove(0).partitions.remove(0);
-    let is_answered = client.succeeded(leader, "ListOffsets", answer.error_code);
-    is_answered.then(|| client.check(|checker| checker.listed_latest(partition, leader, answer.offset)))
+    let result = client.call(leader, 7, &request).await?.topics.remove(0).partitions.remove(0);
+    let is_ok = client.succeeded(leader, "ListOffsets", result.error_code);
+    is_ok.then(|| client.check(|checker| checker.listed_latest(partition, leader, result.offset)))
 }
 
-/// Moves a partition to other nodes, or only to other cores, or cancels such a move. It may name a core that is gone.
+/// Reassigns a partition to other nodes or only to other cores, or cancels a reassignment. The target may be a core
+/// that no longer exists.
 pub async fn reassign(mut client: Client) {
     let partition = one_of(&mut client.rng, &PARTITIONS);
-    client.reorient(partition, None).await;
+    client.refresh_leader(partition, None).await;
     let Some(view) = client.view(partition) else { return };
     let mut nodes = client.nodes.clone();
     client.rng.shuffle(&mut nodes);
@@ -218,7 +220,7 @@ pub async fn reassign(mut client: Client) {
     let request = AlterPartitionReassignmentsRequest { timeout_ms: TIMEOUT_MS, topics, ..Default::default() };
     let broker = client.any_node().0;
     let Some(response) = client.call(broker, 0, &request).await else { return };
-    let codes = response.responses.iter().flat_map(|topic| &topic.partitions).map(|answer| answer.error_code);
+    let codes = response.responses.iter().flat_map(|topic| &topic.partitions).map(|result| result.error_code);
     codes.chain([response.error_code]).for_each(|code| _ = client.succeeded(broker, "a reassignment", code));
 }
 

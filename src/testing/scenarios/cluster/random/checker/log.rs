@@ -1,12 +1,12 @@
-//! The one log that a partition must turn out to have, pieced together from acknowledgements and reads.
+//! The expected log of a partition, reconstructed from acknowledgements and reads.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
-use super::{Check, Partition, Verdict, Violation};
+use super::{Check, CheckResult, Partition, Violation};
 
-/// Tombstones have no value to be known by, but every batch names its producer and its sequences.
+/// Identifies a record by producer and sequence, because tombstones have no value to identify them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RecordId {
     pub producer: i64,
@@ -19,7 +19,7 @@ impl fmt::Display for RecordId {
     }
 }
 
-/// Digests of the key and of the value, which a tombstone lacks.
+/// Digests of the key and the value. A tombstone has no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Content {
     pub key: Option<u32>,
@@ -28,7 +28,7 @@ pub struct Content {
 
 /// A record as it was read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct ReadRecord {
     pub offset: i64,
     pub epoch: i32,
     pub id: RecordId,
@@ -41,13 +41,13 @@ struct Slot {
     id: RecordId,
     is_acknowledged: bool,
     appender: Option<i32>,
-    /// The first broker that served it, and the epoch that it had there.
+    /// The first broker that served the record, and the leader epoch that it had there.
     read: Option<(i32, i32)>,
 }
 
-pub struct Log {
+pub struct ExpectedLog {
     partition: Partition,
-    /// They take up offsets of which nothing is known here.
+    /// Transactions occupy offsets that this checker knows nothing about.
     has_transactions: bool,
     sent: BTreeMap<RecordId, Content>,
     slots: BTreeMap<i64, Slot>,
@@ -55,7 +55,7 @@ pub struct Log {
     leaders: BTreeMap<i32, i32>,
 }
 
-impl Log {
+impl ExpectedLog {
     pub fn new(partition: Partition, has_transactions: bool) -> Self {
         Self {
             partition,
@@ -67,7 +67,7 @@ impl Log {
         }
     }
 
-    fn breaks(&self, check: Check, evidence: fmt::Arguments<'_>) -> Verdict {
+    fn violation(&self, check: Check, evidence: fmt::Arguments<'_>) -> CheckResult {
         check.fails(format_args!("in {}, {evidence}", self.partition))
     }
 
@@ -75,10 +75,10 @@ impl Log {
         self.leaders.len()
     }
 
-    pub fn leads(&mut self, epoch: i32, broker: i32) -> Verdict {
+    pub fn leads(&mut self, epoch: i32, broker: i32) -> CheckResult {
         match *self.leaders.entry(epoch).or_insert(broker) {
             same if same == broker => Ok(()),
-            other => self.breaks(Check::OneLeader, format_args!("brokers {other} and {broker} led epoch {epoch}")),
+            other => self.violation(Check::OneLeader, format_args!("brokers {other} and {broker} led epoch {epoch}")),
         }
     }
 
@@ -86,21 +86,22 @@ impl Log {
         self.sent.insert(id, content);
     }
 
-    pub fn acknowledged(&mut self, id: RecordId, offset: i64, appender: Option<i32>) -> Verdict {
+    pub fn acknowledged(&mut self, id: RecordId, offset: i64, appender: Option<i32>) -> CheckResult {
         if let Some(slot) = self.slots.get(&offset).filter(|slot| slot.id != id) {
-            return self.gone(offset, slot, format_args!("then {id} was acknowledged there"));
+            return self.missing_record(offset, slot, format_args!("then {id} was acknowledged there"));
         }
-        let slot = self.place(id, offset)?;
+        let slot = self.slot_for(id, offset)?;
         (slot.is_acknowledged, slot.appender) = (true, slot.appender.or(appender));
         self.check_appender(offset)
     }
 
-    pub fn read(&mut self, broker: i32, from: i64, entries: &[Entry]) -> Verdict {
+    pub fn read(&mut self, broker: i32, from: i64, entries: &[ReadRecord]) -> CheckResult {
         let mut next = entries.first().map_or(from, |first| first.offset.min(from));
         for entry in entries {
             if entry.offset < next {
                 let (offset, before) = (entry.offset, next - 1);
-                return self.breaks(Check::OrderKept, format_args!("broker {broker} served {offset} after {before}"));
+                return self
+                    .violation(Check::OrderKept, format_args!("broker {broker} served {offset} after {before}"));
             }
             self.check_gap(broker, next..entry.offset)?;
             self.read_one(broker, entry)?;
@@ -109,73 +110,75 @@ impl Log {
         Ok(())
     }
 
-    fn read_one(&mut self, broker: i32, &Entry { offset, epoch, id, content }: &Entry) -> Verdict {
+    fn read_one(&mut self, broker: i32, &ReadRecord { offset, epoch, id, content }: &ReadRecord) -> CheckResult {
         if self.sent.get(&id) != Some(&content) {
             let evidence = format_args!("broker {broker} has at {offset} a {id} that was never sent like that");
-            return self.breaks(Check::NoneInvented, evidence);
+            return self.violation(Check::NoneInvented, evidence);
         }
         match self.slots.get(&offset) {
             Some(slot) if slot.id != id && slot.is_acknowledged => {
-                return self.gone(offset, slot, format_args!("broker {broker} has {id} there"));
+                return self.missing_record(offset, slot, format_args!("broker {broker} has {id} there"));
             }
             Some(&Slot { id: known, read: Some((first, its_epoch)), .. }) if (known, its_epoch) != (id, epoch) => {
                 let evidence = format_args!(
                     "offset {offset} was {known} in epoch {its_epoch} on broker {first}, and is {id} in epoch {epoch} \
                      on broker {broker}"
                 );
-                return self.breaks(if first == broker { Check::ReadsStay } else { Check::PrefixesEqual }, evidence);
+                return self.violation(if first == broker { Check::ReadsStay } else { Check::PrefixesEqual }, evidence);
             }
             _ => {}
         }
-        self.place(id, offset)?.read.get_or_insert((broker, epoch));
+        self.slot_for(id, offset)?.read.get_or_insert((broker, epoch));
         self.check_appender(offset)
     }
 
-    /// The slot of an offset that is free, or holds this record already.
-    fn place(&mut self, id: RecordId, offset: i64) -> Result<&mut Slot, Violation> {
+    /// The slot for `offset`, which must be free or already hold this record.
+    fn slot_for(&mut self, id: RecordId, offset: i64) -> Result<&mut Slot, Violation> {
         match self.offsets.insert(id, offset) {
             Some(known) if known == offset => {}
-            Some(other) => self.breaks(Check::NoneDoubled, format_args!("{id} was at {other}, and is at {offset}"))?,
+            Some(other) => {
+                self.violation(Check::NoneDoubled, format_args!("{id} was at {other}, and is at {offset}"))?
+            }
             None => self.check_order(id, offset)?,
         }
         Ok(self.slots.entry(offset).or_insert(Slot { id, is_acknowledged: false, appender: None, read: None }))
     }
 
-    fn check_order(&self, id: RecordId, offset: i64) -> Verdict {
+    fn check_order(&self, id: RecordId, offset: i64) -> CheckResult {
         let earlier = self.offsets.range(..id).next_back().filter(|(_, at)| **at > offset);
         let later = self.offsets.range(id..).nth(1).filter(|(_, at)| **at < offset);
         match earlier.into_iter().chain(later).find(|(other, _)| other.producer == id.producer) {
-            Some((other, at)) => self.breaks(Check::OrderKept, format_args!("{id} is at {offset}, {other} at {at}")),
+            Some((other, at)) => self.violation(Check::OrderKept, format_args!("{id} is at {offset}, {other} at {at}")),
             None => Ok(()),
         }
     }
 
-    /// Whoever appended a record led the epoch that it is stamped with.
-    fn check_appender(&mut self, offset: i64) -> Verdict {
+    /// The broker that appended a record must be the leader of the record's epoch.
+    fn check_appender(&mut self, offset: i64) -> CheckResult {
         let Slot { appender: Some(broker), read: Some((_, epoch)), .. } = self.slots[&offset] else { return Ok(()) };
         self.leads(epoch, broker)
     }
 
-    /// What compaction may leave out can only be told in the end.
-    fn check_gap(&self, broker: i32, gap: Range<i64>) -> Verdict {
+    /// Gaps in a compacted log can only be checked by the final audit.
+    fn check_gap(&self, broker: i32, gap: Range<i64>) -> CheckResult {
         if self.partition.is_compacted || gap.is_empty() {
             return Ok(());
         }
         match self.slots.range(gap.clone()).next() {
-            Some((&offset, slot)) => self.gone(offset, slot, format_args!("broker {broker} lacks it")),
+            Some((&offset, slot)) => self.missing_record(offset, slot, format_args!("broker {broker} lacks it")),
             None if self.has_transactions => Ok(()),
-            None => self.breaks(Check::PrefixesEqual, format_args!("broker {broker} lacks the offsets {gap:?}")),
+            None => self.violation(Check::PrefixesEqual, format_args!("broker {broker} lacks the offsets {gap:?}")),
         }
     }
 
-    fn gone(&self, offset: i64, slot: &Slot, fate: fmt::Arguments<'_>) -> Verdict {
+    fn missing_record(&self, offset: i64, slot: &Slot, detail: fmt::Arguments<'_>) -> CheckResult {
         let (check, seen) =
             if slot.is_acknowledged { (Check::NoneLost, "acknowledged") } else { (Check::ReadsStay, "read") };
-        self.breaks(check, format_args!("{} was {seen} at {offset}, and {fate}", slot.id))
+        self.violation(check, format_args!("{} was {seen} at {offset}, and {detail}", slot.id))
     }
 
-    /// Returns how many of the keys' last tombstones the replica has removed.
-    pub fn audit(&mut self, broker: i32, entries: &[Entry]) -> Result<usize, Violation> {
+    /// Returns for how many keys the replica has removed the final tombstone.
+    pub fn audit(&mut self, broker: i32, entries: &[ReadRecord]) -> Result<usize, Violation> {
         self.read(broker, 0, entries)?;
         if !self.partition.is_compacted {
             let known_end = self.slots.last_key_value().map_or(0, |(last, _)| last + 1);
@@ -189,12 +192,14 @@ impl Log {
             match held.get(&key) {
                 Some(entry) if entry.offset == offset || is_deleted && entry.content.value.is_none() => {}
                 None if is_deleted => removed += 1,
-                Some(Entry { offset: old, .. }) if is_deleted => {
+                Some(ReadRecord { offset: old, .. }) if is_deleted => {
                     let evidence =
                         format_args!("broker {broker} has the value at {old} without its tombstone at {offset}");
-                    self.breaks(Check::DeletedStays, evidence)?;
+                    self.violation(Check::DeletedStays, evidence)?;
                 }
-                _ => self.gone(offset, slot, format_args!("broker {broker} lacks it, the last of its key"))?,
+                _ => {
+                    self.missing_record(offset, slot, format_args!("broker {broker} lacks it, the last of its key"))?
+                }
             }
         }
         Ok(removed)

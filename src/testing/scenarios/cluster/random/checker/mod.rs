@@ -1,4 +1,4 @@
-//! Judges what the clients of a cluster have seen. It knows nothing of the broker, the network or time.
+//! Validates what a cluster's clients have observed. It is independent of the broker, the network and time.
 
 mod log;
 #[cfg(test)]
@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use self::log::Log;
-pub use self::log::{Content, Entry, RecordId};
+use self::log::ExpectedLog;
+pub use self::log::{Content, ReadRecord, RecordId};
 
 const UNKNOWN_SERVER_ERROR: i16 = -1;
 
@@ -64,10 +64,10 @@ pub struct Violation {
     pub evidence: String,
 }
 
-pub type Verdict = Result<(), Violation>;
+pub type CheckResult = Result<(), Violation>;
 
 impl Check {
-    pub fn fails(self, evidence: impl fmt::Display) -> Verdict {
+    pub fn fails(self, evidence: impl fmt::Display) -> CheckResult {
         Err(Violation { check: self, evidence: evidence.to_string() })
     }
 }
@@ -85,54 +85,54 @@ impl fmt::Display for Partition {
     }
 }
 
-/// How much a run has put to the test.
+/// How much a run has exercised.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct Coverage {
     pub acknowledged: usize,
     pub read: usize,
     pub commits: usize,
     pub leaderships: usize,
-    /// Of those that an audit no longer found.
+    /// The tombstones that an audit no longer found.
     pub tombstones_removed: usize,
 }
 
 #[derive(Default)]
 pub struct Checker {
     has_transactions: bool,
-    logs: BTreeMap<Partition, Log>,
-    /// The highest that each broker has described.
+    logs: BTreeMap<Partition, ExpectedLog>,
+    /// The highest leader epoch that each broker has reported for each partition.
     epochs: BTreeMap<(Partition, i32), i32>,
     latest: BTreeMap<Partition, i64>,
     producers: BTreeSet<i64>,
-    /// For each group, from its last acknowledged offset to its last sent one.
+    /// For each group, the range from its last acknowledged offset to its last sent one.
     commits: BTreeMap<String, RangeInclusive<i64>>,
-    tally: Tally,
+    coverage: Coverage,
 }
 
 impl Checker {
-    /// For partitions that also hold the records and markers of transactions, which it is not shown.
-    pub fn beside_transactions() -> Self {
+    /// For partitions that also hold transactional records and markers, which this checker does not see.
+    pub fn with_transactions() -> Self {
         Self { has_transactions: true, ..Self::default() }
     }
 
-    fn log(&mut self, partition: Partition) -> &mut Log {
-        self.logs.entry(partition).or_insert_with(|| Log::new(partition, self.has_transactions))
+    fn log(&mut self, partition: Partition) -> &mut ExpectedLog {
+        self.logs.entry(partition).or_insert_with(|| ExpectedLog::new(partition, self.has_transactions))
     }
 
-    pub fn tally(&self) -> Tally {
-        Tally { leaderships: self.logs.values().map(Log::leaderships).sum(), ..self.tally }
+    pub fn coverage(&self) -> Coverage {
+        Coverage { leaderships: self.logs.values().map(ExpectedLog::leaderships).sum(), ..self.coverage }
     }
 
-    pub fn answered(&self, broker: i32, request: &str, code: i16) -> Verdict {
-        if code == UNKNOWN_SERVER_ERROR { self.refused_for_good(broker, request, code) } else { Ok(()) }
+    pub fn on_response(&self, broker: i32, request: &str, code: i16) -> CheckResult {
+        if code == UNKNOWN_SERVER_ERROR { self.on_fatal_error(broker, request, code) } else { Ok(()) }
     }
 
-    /// A request that was in order got an error which clients do not retry.
-    pub fn refused_for_good(&self, broker: i32, request: &str, code: i16) -> Verdict {
+    /// A valid request got a non-retriable error.
+    pub fn on_fatal_error(&self, broker: i32, request: &str, code: i16) -> CheckResult {
         Check::NoFatalError.fails(format_args!("broker {broker} answered {request} with {code}"))
     }
 
-    pub fn issued(&mut self, producer: i64) -> Verdict {
+    pub fn issued(&mut self, producer: i64) -> CheckResult {
         if self.producers.insert(producer) { Ok(()) } else { Check::IdsUnique.fails(format_args!("{producer} was")) }
     }
 
@@ -140,31 +140,37 @@ impl Checker {
         self.log(partition).sent(id, content);
     }
 
-    /// `appender` is the broker that acknowledged, if the record was sent only once, and so cannot have been a duplicate.
-    pub fn acknowledged(&mut self, partition: Partition, id: RecordId, offset: i64, appender: Option<i32>) -> Verdict {
-        self.tally.acknowledged += 1;
+    /// `appender` is the acknowledging broker, if the record was sent only once and so cannot have been a duplicate.
+    pub fn acknowledged(
+        &mut self,
+        partition: Partition,
+        id: RecordId,
+        offset: i64,
+        appender: Option<i32>,
+    ) -> CheckResult {
+        self.coverage.acknowledged += 1;
         self.log(partition).acknowledged(id, offset, appender)
     }
 
-    /// All that a broker gave for a fetch from `from`, which may begin before that.
-    pub fn read(&mut self, partition: Partition, broker: i32, from: i64, entries: &[Entry]) -> Verdict {
-        self.tally.read += entries.len();
+    /// The records that a broker returned for a fetch at `from`. They may start before `from`.
+    pub fn read(&mut self, partition: Partition, broker: i32, from: i64, entries: &[ReadRecord]) -> CheckResult {
+        self.coverage.read += entries.len();
         self.log(partition).read(broker, from, entries)
     }
 
-    /// The whole of a replica, once every record is acknowledged and nothing more is written.
-    pub fn audit(&mut self, partition: Partition, broker: i32, entries: &[Entry]) -> Verdict {
-        self.tally.tombstones_removed += self.log(partition).audit(broker, entries)?;
+    /// Checks a replica's whole content, once every record is acknowledged and writes have stopped.
+    pub fn audit(&mut self, partition: Partition, broker: i32, entries: &[ReadRecord]) -> CheckResult {
+        self.coverage.tombstones_removed += self.log(partition).audit(broker, entries)?;
         Ok(())
     }
 
-    /// Somebody says that `broker` leads in `epoch`, or it has acted as if it did.
-    pub fn leads(&mut self, partition: Partition, epoch: i32, broker: i32) -> Verdict {
+    /// Records that `broker` is the leader in `epoch`, according to metadata or to its own behavior.
+    pub fn leads(&mut self, partition: Partition, epoch: i32, broker: i32) -> CheckResult {
         self.log(partition).leads(epoch, broker)
     }
 
-    /// Each broker is asked by one client, one request at a time, or replies could overtake each other.
-    pub fn described(&mut self, partition: Partition, broker: i32, epoch: i32) -> Verdict {
+    /// Only one client may query each broker, one request at a time, or responses could be reordered.
+    pub fn described(&mut self, partition: Partition, broker: i32, epoch: i32) -> CheckResult {
         match self.epochs.insert((partition, broker), epoch) {
             Some(before) if before > epoch => {
                 Check::EpochsRise.fails(format_args!("broker {broker} gave {partition} epoch {before}, then {epoch}"))
@@ -173,8 +179,9 @@ impl Checker {
         }
     }
 
-    /// As one client hears it, which never returns to an older epoch: a deposed leader may well be behind.
-    pub fn listed_latest(&mut self, partition: Partition, broker: i32, offset: i64) -> Verdict {
+    /// The offsets must come from one client that never returns to an older epoch, because a stale leader may be
+    /// behind.
+    pub fn listed_latest(&mut self, partition: Partition, broker: i32, offset: i64) -> CheckResult {
         match self.latest.insert(partition, offset) {
             Some(before) if before > offset => Check::LatestRises
                 .fails(format_args!("{partition} ended at {before}, and then at {offset} on broker {broker}")),
@@ -182,14 +189,14 @@ impl Checker {
         }
     }
 
-    /// A group's offsets rise from 0, and each is sent when the one before has been answered.
+    /// A group's offsets increase from 0, and each is sent after the previous one got a response.
     pub fn commit_sent(&mut self, group: &str, offset: i64) {
         let possible = self.commits.entry(group.into()).or_insert(-1..=-1);
         *possible = *possible.start()..=offset;
     }
 
     pub fn commit_acknowledged(&mut self, group: &str, offset: i64) {
-        self.tally.commits += 1;
+        self.coverage.commits += 1;
         self.commits.insert(group.into(), offset..=offset);
     }
 
@@ -197,7 +204,7 @@ impl Checker {
         self.commits.keys().cloned().collect()
     }
 
-    pub fn commit_fetched(&self, group: &str, offset: i64) -> Verdict {
+    pub fn commit_fetched(&self, group: &str, offset: i64) -> CheckResult {
         match &self.commits[group] {
             possible if possible.contains(&offset) => Ok(()),
             possible => Check::CommitsSurvive.fails(format_args!("{group} is at {offset}, and not in {possible:?}")),

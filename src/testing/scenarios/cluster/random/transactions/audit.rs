@@ -1,7 +1,7 @@
-//! What must come true of transactions once the faults have ended. Each function says what is still amiss.
+//! Conditions on transactions that must hold once the faults have ended. Each function returns what is still wrong.
 
-use super::Stage;
-use super::history::Seen;
+use super::TxnRunState;
+use super::history::SeenRecord;
 use super::reader::{self, READ_COMMITTED};
 use crate::protocol::wire::list_offsets::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
 use crate::server::api::code;
@@ -11,34 +11,34 @@ use crate::testing::scenarios::cluster::random::workload::find_coordinator;
 
 async fn latest(client: &mut Client, partition: Partition, isolation_level: i8) -> Result<i64, String> {
     let leader = client.view(partition).and_then(|view| view.leader).ok_or(format!("{partition} has no leader"))?;
-    let asked = ListOffsetsPartition { partition_index: partition.index, timestamp: -1, ..Default::default() };
-    let topics = vec![ListOffsetsTopic { name: partition.topic.into(), partitions: vec![asked] }];
+    let query = ListOffsetsPartition { partition_index: partition.index, timestamp: -1, ..Default::default() };
+    let topics = vec![ListOffsetsTopic { name: partition.topic.into(), partitions: vec![query] }];
     let request = ListOffsetsRequest { replica_id: -1, isolation_level, topics, ..Default::default() };
     let response = client.call(leader, 7, &request).await.ok_or(format!("broker {leader} does not answer"))?;
-    let answer = &response.topics[0].partitions[0];
-    let is_answered = client.succeeded(leader, "ListOffsets", answer.error_code);
-    is_answered.then_some(answer.offset).ok_or(format!("ListOffsets of {partition} gets {}", answer.error_code))
+    let result = &response.topics[0].partitions[0];
+    let is_ok = client.succeeded(leader, "ListOffsets", result.error_code);
+    is_ok.then_some(result.offset).ok_or(format!("ListOffsets of {partition} gets {}", result.error_code))
 }
 
-/// Where a partition ends, if its leader has nothing open before that.
+/// A partition's end offset, provided that its leader has no open transaction before it.
 pub async fn stable_end(client: &mut Client, partition: Partition) -> Result<i64, String> {
-    client.reorient(partition, None).await;
+    client.refresh_leader(partition, None).await;
     let (end, stable) = (latest(client, partition, 0).await?, latest(client, partition, READ_COMMITTED).await?);
     if stable >= end { Ok(end) } else { Err(format!("{partition} ends at {end}, but is stable only to {stable}")) }
 }
 
-/// Each replica with all that a read_committed consumer gets from it.
+/// Each replica, with everything that a `read_committed` consumer gets from it.
 pub async fn read_replicas(
     client: &mut Client,
-    stage: &Stage,
+    shared: &TxnRunState,
     partition: Partition,
-) -> Result<Vec<(i32, Vec<Seen>)>, String> {
+) -> Result<Vec<(i32, Vec<SeenRecord>)>, String> {
     let (end, mut replicas) = (stable_end(client, partition).await?, Vec::new());
     for broker in client.view(partition).expect("it has a leader").replicas {
         let (mut all, mut position) = (Vec::new(), 0);
         while position < end {
             let failure = |what: &str| format!("{partition} ends at {end}, but from {position} broker {broker} {what}");
-            let fetched = reader::fetch(client, stage, (partition, broker), position, 0).await;
+            let fetched = reader::fetch(client, shared, (partition, broker), position, 0).await;
             let (data, seen, next) = fetched.ok_or_else(|| failure("does not answer"))?;
             all.extend(seen);
             position = match data.error_code {

@@ -1,5 +1,5 @@
-//! The random run of transactions, on the same clusters and under the same faults as the other. Two idempotent
-//! producers write between the transactions, and the other run's checks go on holding for them.
+//! The randomized transaction test, with the same clusters and faults as the parent module. Two idempotent producers
+//! write between the transactions, and the parent's checks apply to them.
 
 mod application;
 mod audit;
@@ -13,19 +13,19 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 
-use self::history::{History, SessionId, Tally};
-use super::Run;
-use super::checker::{Check, Checker, Verdict};
-use super::client::{Client, uphold};
+use self::history::{History, SessionId, TxnCoverage};
+use super::RandomRun;
+use super::checker::{Check, CheckResult, Checker};
+use super::client::{Client, assert_check};
 use super::faults::Faults;
-use super::losses::Losses;
+use super::losses::LossModel;
 use super::shape::{self, CLUSTERS, PARTITIONS, Shape, one_of};
 use super::workload::Workload;
 use crate::testing::scenarios::cluster::{Role, SECOND, World, for_seeds};
 
 const TRANSACTIONAL_IDS: [&str; 3] = ["ann", "bob", "eve"];
 
-/// One of each row.
+/// One setting is picked from each row.
 const SETTINGS: [&[&str]; 3] = [
     &["transaction.state.log.num.partitions=1", "transaction.state.log.num.partitions=2"],
     &["transaction.state.log.segment.bytes=1048576"],
@@ -35,26 +35,26 @@ const SETTINGS: [&[&str]; 3] = [
     ],
 ];
 
-/// What the transactional clients of a run share.
+/// State shared by the transactional clients of a run.
 #[derive(Default)]
-struct Stage {
+struct TxnRunState {
     history: RefCell<History>,
-    /// A jump may end a transaction before its time.
+    /// A clock jump may time out a transaction early.
     may_jump_clocks: bool,
     is_ending: Cell<bool>,
-    /// The sessions that live, each with what last held it up.
+    /// The live sessions, each with the last reason that it was blocked.
     busy: RefCell<BTreeMap<SessionId, String>>,
 }
 
-impl Stage {
-    fn check(&self, judge: impl FnOnce(&mut History) -> Verdict) {
-        let verdict = judge(&mut self.history.borrow_mut());
-        uphold(verdict);
+impl TxnRunState {
+    fn check(&self, check: impl FnOnce(&mut History) -> CheckResult) {
+        let result = check(&mut self.history.borrow_mut());
+        assert_check(result);
     }
 
-    fn note(&self, session: SessionId, trouble: fmt::Arguments<'_>) {
-        tracing::info!("{session}: {trouble}");
-        self.busy.borrow_mut().insert(session, trouble.to_string());
+    fn note(&self, session: SessionId, status: fmt::Arguments<'_>) {
+        tracing::info!("{session}: {status}");
+        self.busy.borrow_mut().insert(session, status.to_string());
     }
 
     fn leave(&self, session: SessionId) {
@@ -66,74 +66,75 @@ impl Stage {
         self.busy.borrow().contains_key(&session)
     }
 
-    /// Says what holds a session up, until all have ended.
+    /// Returns why a session is blocked, until all have ended.
     fn drained(&self) -> Result<(), String> {
         let busy = self.busy.borrow();
-        busy.first_key_value().map_or(Ok(()), |(session, trouble)| Err(format!("{session} is stuck: {trouble}")))
+        busy.first_key_value().map_or(Ok(()), |(session, status)| Err(format!("{session} is stuck: {status}")))
     }
 }
 
-fn start_clients(world: &World, model: &Client, stage: &Rc<Stage>) -> Workload {
-    let workload = Workload::writing(world, model, [PARTITIONS[0], PARTITIONS[3]]);
+fn start_clients(world: &World, template: &Client, shared: &Rc<TxnRunState>) -> Workload {
+    let workload = Workload::producers_only(world, template, [PARTITIONS[0], PARTITIONS[3]]);
     for name in TRANSACTIONAL_IDS {
-        workload.spawn(|client| application::supervise(client, stage.clone(), name));
+        workload.spawn(|client| application::supervise(client, shared.clone(), name));
     }
     for partition in PARTITIONS {
-        workload.spawn(|client| reader::consume(client, stage.clone(), partition));
+        workload.spawn(|client| reader::consume(client, shared.clone(), partition));
     }
-    workload.spawn(|client| reader::watch_offsets(client, stage.clone()));
+    workload.spawn(|client| reader::watch_offsets(client, shared.clone()));
     workload
 }
 
-impl Run {
-    async fn settle_transactions(&mut self, workload: Workload, stage: &Rc<Stage>) {
-        stage.is_ending.set(true);
+impl RandomRun {
+    async fn settle_transactions(&mut self, workload: Workload, shared: &Rc<TxnRunState>) {
+        shared.is_ending.set(true);
         let _ = workload.drain();
-        self.eventually(async |_| stage.drained()).await;
+        self.eventually(async |_| shared.drained()).await;
         self.recover(workload).await;
-        // No new session may have helped: what the last ones left open must time out.
+        // Start no new sessions yet: the transactions left open must be ended by their timeouts.
         for partition in PARTITIONS {
-            self.in_time(Check::StableMoves, async |run| audit::stable_end(&mut run.client, partition).await).await;
+            self.retry_until_ok(Check::StableMoves, async |run| audit::stable_end(&mut run.client, partition).await)
+                .await;
         }
-        self.stable_offsets(stage).await;
+        self.stable_offsets(shared).await;
         for name in TRANSACTIONAL_IDS {
             let host = self.cluster.host();
-            host.spawn(application::commit_last(self.client.another(host.clone()), stage.clone(), name));
+            host.spawn(application::commit_last(self.client.fork(host.clone()), shared.clone(), name));
         }
         self.cluster.pause(SECOND / 10).await;
-        self.eventually(async |_| stage.drained()).await;
+        self.eventually(async |_| shared.drained()).await;
     }
 
-    async fn stable_offsets(&mut self, stage: &Stage) -> Vec<(String, i64)> {
-        let (groups, mut offsets) = (stage.history.borrow().groups(), Vec::new());
+    async fn stable_offsets(&mut self, shared: &TxnRunState) -> Vec<(String, i64)> {
+        let (groups, mut offsets) = (shared.history.borrow().groups(), Vec::new());
         for group in groups {
             let fetch = async |run: &mut Self| audit::stable_offset(&mut run.client, &group).await;
-            let offset = self.in_time(Check::StableMoves, fetch).await;
-            stage.check(|history| history.offset_fetched(&group, offset, None));
+            let offset = self.retry_until_ok(Check::StableMoves, fetch).await;
+            shared.check(|history| history.offset_fetched(&group, offset, None));
             offsets.push((group, offset));
         }
         offsets
     }
 
-    /// Everything is read first, because any of it may show that a transaction in doubt was committed.
-    async fn audit_transactions(&mut self, stage: &Stage) {
+    /// Reads everything first, because any read may show that an in-doubt transaction was committed.
+    async fn audit_transactions(&mut self, shared: &TxnRunState) {
         let mut logs = Vec::new();
         for partition in PARTITIONS {
-            let read = async |run: &mut Self| audit::read_replicas(&mut run.client, stage, partition).await;
-            let replicas = self.in_time(Check::StableMoves, read).await;
+            let read = async |run: &mut Self| audit::read_replicas(&mut run.client, shared, partition).await;
+            let replicas = self.retry_until_ok(Check::StableMoves, read).await;
             logs.extend(replicas.into_iter().map(|(broker, records)| (partition, broker, records)));
         }
-        for (group, offset) in self.stable_offsets(stage).await {
-            stage.check(|history| history.offset_fetched(&group, offset, history.last_committed(&group)));
+        for (group, offset) in self.stable_offsets(shared).await {
+            shared.check(|history| history.offset_fetched(&group, offset, history.last_committed(&group)));
         }
         for (partition, broker, records) in logs {
-            stage.check(|history| history.audit(partition, broker, &records));
+            shared.check(|history| history.audit(partition, broker, &records));
         }
     }
 }
 
-/// Returns what the run has put to the test, and a digest of all that happened in it.
-fn run(seed: u64, clusters: &[&'static [Role]]) -> (Tally, u64) {
+/// Returns the run's coverage counts, and a digest of everything that happened in it.
+fn run(seed: u64, clusters: &[&'static [Role]]) -> (TxnCoverage, u64) {
     let world = World::new(seed);
     let mut rng = world.rng();
     let mut shape = Shape::draw(&mut rng, clusters);
@@ -144,28 +145,30 @@ fn run(seed: u64, clusters: &[&'static [Role]]) -> (Tally, u64) {
     tracing::info!("seed {seed}: {shape:?}");
     let mut cluster = shape.build(&world, &mut rng);
     for node in cluster.nodes() {
-        // Each transaction has a group of its own.
+        // The transactions use many groups, which need more memory.
         cluster[node].config.core_memory_bytes *= 4;
     }
-    let client = Client::new(world.host(), cluster.brokers(), Rc::new(Checker::beside_transactions().into()));
-    let mut run = Run { cluster, faults: Faults::new(world.rng(), Losses::new(shape.syncs_everything)), client };
-    let stage = Rc::new(Stage { may_jump_clocks: run.faults.may_jump_clocks(), ..Stage::default() });
+    let client = Client::new(world.host(), cluster.brokers(), Rc::new(Checker::with_transactions().into()));
+    let mut run =
+        RandomRun { cluster, faults: Faults::new(world.rng(), LossModel::new(shape.syncs_everything)), client };
+    let shared = Rc::new(TxnRunState { may_jump_clocks: run.faults.may_jump_clocks(), ..TxnRunState::default() });
     world.run(async {
         run.cluster.start().await;
         shape::create_topics(&run.cluster, &mut rng).await;
-        let workload = start_clients(&world, &run.client, &stage);
-        run.faults.rage(&mut run.cluster, &workload, &mut run.client, rng.u32(3..=8) * SECOND).await;
-        run.settle_transactions(workload, &stage).await;
-        run.audit_transactions(&stage).await;
+        let workload = start_clients(&world, &run.client, &shared);
+        run.faults.inject_for(&mut run.cluster, &workload, &mut run.client, rng.u32(3..=8) * SECOND).await;
+        run.settle_transactions(workload, &shared).await;
+        run.audit_transactions(&shared).await;
     });
-    let tally = stage.history.borrow().tally();
+    let tally = shared.history.borrow().coverage();
     (tally, world.random())
 }
 
-/// Checks that pass say little if the faults left the clients nothing to do.
-fn assert_busy(runs: &[(Tally, u64)]) {
-    let mean =
-        |count: fn(&Tally) -> usize| runs.iter().map(|(it, _)| count(it)).sum::<usize>() as f64 / runs.len() as f64;
+/// Asserts that the clients made progress, because passing checks mean little otherwise.
+fn assert_busy(runs: &[(TxnCoverage, u64)]) {
+    let mean = |count: fn(&TxnCoverage) -> usize| {
+        runs.iter().map(|(it, _)| count(it)).sum::<usize>() as f64 / runs.len() as f64
+    };
     let (commits, aborts, in_doubt) = (mean(|it| it.commits), mean(|it| it.aborts), mean(|it| it.in_doubt));
     let (fencings, delivered, skipped) = (mean(|it| it.fencings), mean(|it| it.delivered), mean(|it| it.skipped));
     println!(
@@ -173,7 +176,7 @@ fn assert_busy(runs: &[(Tally, u64)]) {
          doubt, {fencings:.1} sessions fenced, {delivered:.0} records delivered and {skipped:.0} skipped",
         runs.len()
     );
-    // A few seeds may well be quiet ones.
+    // With only a few seeds, all of them may be quiet.
     if runs.len() >= 20 {
         assert!(commits > 10.0 && aborts > 2.0 && in_doubt > 1.0 && fencings > 1.0);
         assert!(delivered > 100.0 && skipped > 20.0);

@@ -1,10 +1,11 @@
-//! Reading as read_committed consumers do: the broker sends aborted records too, and a list by which to skip them.
+//! Reads as `read_committed` consumers do: the broker also sends aborted records, with a list of the transactions to
+//! skip.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::Stage;
-use super::history::{Seen, Stamp, Txn};
+use super::TxnRunState;
+use super::history::{RecordTag, SeenRecord, Txn};
 use crate::protocol::record;
 use crate::protocol::wire::fetch::{FetchRequest, PartitionData};
 use crate::protocol::wire::group::offset_fetch::{OffsetFetchRequest, OffsetFetchRequestTopic};
@@ -19,17 +20,18 @@ pub const READ_COMMITTED: i8 = 1;
 /// The key of an abort marker: version 0 and type 0.
 const ABORT: [u8; 4] = [0; 4];
 
-pub fn value_of(stamp: Stamp, padding: usize) -> Vec<u8> {
+pub fn value_of(stamp: RecordTag, padding: usize) -> Vec<u8> {
     [&stamp.txn.0.to_be_bytes()[..], &stamp.index.to_be_bytes(), &vec![0x55; padding]].concat()
 }
 
-fn stamp_of(value: Option<&[u8]>) -> Stamp {
+fn stamp_of(value: Option<&[u8]>) -> RecordTag {
     let both = u64::from_be_bytes(*value.and_then(|value| value.first_chunk()).expect("a value has a stamp"));
-    Stamp { txn: Txn((both >> 32) as u32), index: both as u32 }
+    RecordTag { txn: Txn((both >> 32) as u32), index: both as u32 }
 }
 
-/// The transactional records from `from` on. A producer's are skipped from where the list says until its abort marker.
-fn sift(data: &PartitionData, from: i64) -> Vec<Seen> {
+/// The transactional records from `from` on. A producer's records are skipped from the listed first offset until its
+/// abort marker.
+fn filter_aborted(data: &PartitionData, from: i64) -> Vec<SeenRecord> {
     let mut listed: Vec<_> = data.aborted_transactions.iter().flatten().collect();
     let (mut aborting, mut seen) = (BTreeSet::new(), Vec::new());
     for (header, batch) in record::batches(bytes_of(data)).filter(|(header, _)| header.is_transactional()) {
@@ -41,7 +43,7 @@ fn sift(data: &PartitionData, from: i64) -> Vec<Seen> {
                 aborting.remove(&producer);
             } else if !header.is_control() && record.offset.0 >= from {
                 let (stamp, is_delivered) = (stamp_of(record.value), !aborting.contains(&producer));
-                seen.push(Seen { offset: record.offset.0, stamp, is_delivered });
+                seen.push(SeenRecord { offset: record.offset.0, stamp, is_delivered });
             }
         };
         record::for_each_record(batch, visit).expect("the batch was verified");
@@ -49,44 +51,44 @@ fn sift(data: &PartitionData, from: i64) -> Vec<Seen> {
     seen
 }
 
-/// One fetch, of one of several sizes. Returns its reply, its transactional records and the offset after them.
+/// One fetch of a random size. Returns the response, its transactional records and the offset after them.
 pub async fn fetch(
     client: &mut Client,
-    stage: &Stage,
+    shared: &TxnRunState,
     (partition, broker): (Partition, i32),
     from: i64,
     max_wait_ms: i32,
-) -> Option<(PartitionData, Vec<Seen>, i64)> {
+) -> Option<(PartitionData, Vec<SeenRecord>, i64)> {
     let mut request = fetch_request(partition.topic, &[(partition.index, from)]);
     request.topics[0].partitions[0].partition_max_bytes = one_of(&mut client.rng, &[1000, 10_000, 100_000]);
     let request = FetchRequest { max_wait_ms, isolation_level: READ_COMMITTED, ..request };
     let (data, _, next) = client.fetch(partition, broker, &request).await?;
-    let seen = sift(&data, from);
-    stage.check(|history| history.read(partition, broker, data.last_stable_offset, &seen));
+    let seen = filter_aborted(&data, from);
+    shared.check(|history| history.read(partition, broker, data.last_stable_offset, &seen));
     Some((data, seen, next))
 }
 
-/// Reads from the leader or from any replica, and now and then goes back, into the middle of a transaction too.
-pub async fn consume(mut client: Client, stage: Rc<Stage>, partition: Partition) {
+/// Reads from the leader or a random replica, and occasionally seeks backwards, also into the middle of a transaction.
+pub async fn consume(mut client: Client, shared: Rc<TxnRunState>, partition: Partition) {
     let (mut position, mut chosen) = (0, None);
     loop {
         let view = client.view(partition);
         let Some((broker, view)) = chosen.or(view.as_ref().and_then(|view| view.leader)).zip(view) else {
-            client.reorient(partition, None).await;
+            client.refresh_leader(partition, None).await;
             continue;
         };
-        match fetch(&mut client, &stage, (partition, broker), position, 400).await {
+        match fetch(&mut client, &shared, (partition, broker), position, 400).await {
             Some((data, _, next)) if data.error_code == code::NONE => position = next,
             failed => {
                 chosen = None;
                 position = position.max(failed.map_or(0, |(data, ..)| data.log_start_offset));
-                client.reorient(partition, None).await;
+                client.refresh_leader(partition, None).await;
             }
         }
         match client.rng.u8(..60) {
             0..3 => position = client.rng.i64((position - 60).max(0)..=position),
             3..10 => chosen = Some(one_of(&mut client.rng, &view.replicas)),
-            10..25 => client.rest(300).await,
+            10..25 => client.sleep_up_to(300).await,
             _ => {}
         }
     }
@@ -96,22 +98,22 @@ pub async fn fetch_offset(client: &mut Client, broker: i32, group: &str, require
     let topics = Some(vec![OffsetFetchRequestTopic { name: PARTITIONS[0].topic.into(), partition_indexes: vec![0] }]);
     let request = OffsetFetchRequest { group_id: group.into(), topics, require_stable, ..Default::default() };
     let response = client.call(broker, 7, &request).await.ok_or_else(|| format!("broker {broker} does not answer"))?;
-    let answers = || response.topics.iter().flat_map(|topic| &topic.partitions);
-    let mut codes = [response.error_code].into_iter().chain(answers().map(|answer| answer.error_code));
+    let partitions = || response.topics.iter().flat_map(|topic| &topic.partitions);
+    let mut codes = [response.error_code].into_iter().chain(partitions().map(|partition| partition.error_code));
     match codes.find(|&code| !client.succeeded(broker, "OffsetFetch", code)) {
         Some(code) => Err(format!("broker {broker} answers OffsetFetch for {group} with {code}")),
-        None => Ok(answers().next().expect("the partition is answered").committed_offset),
+        None => Ok(partitions().next().expect("the partition is answered").committed_offset),
     }
 }
 
-/// Even a client that does not ask for stable offsets must see none that is pending or aborted.
-pub async fn watch_offsets(mut client: Client, stage: Rc<Stage>) {
+/// Even without `require_stable`, a client must never see a pending or aborted offset.
+pub async fn watch_offsets(mut client: Client, shared: Rc<TxnRunState>) {
     loop {
-        client.rest(300).await;
-        let Some(group) = stage.history.borrow().latest_group() else { continue };
+        client.sleep_up_to(300).await;
+        let Some(group) = shared.history.borrow().latest_group() else { continue };
         let Some(broker) = find_coordinator(&mut client, &group).await else { continue };
         if let Ok(offset) = fetch_offset(&mut client, broker, &group, false).await {
-            stage.check(|history| history.offset_fetched(&group, offset, None));
+            shared.check(|history| history.offset_fetched(&group, offset, None));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a transactional client must know of each request that it sends to a coordinator.
+//! Describes each request that a transactional client sends to a coordinator.
 
 use crate::protocol::wire::Request;
 use crate::protocol::wire::init_producer_id::{InitProducerIdRequest, InitProducerIdResponse};
@@ -9,76 +9,76 @@ use crate::protocol::wire::transaction::add_partitions_to_txn::{
 use crate::protocol::wire::transaction::end_txn::{EndTxnRequest, EndTxnResponse};
 use crate::protocol::wire::transaction::txn_offset_commit::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
-/// What a copy of a request can do that arrives late.
+/// The effect of a delayed duplicate of a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Straggler {
+pub enum LateDuplicate {
     IsHarmless,
-    /// Under the first protocol, nothing tells it from a request of the next transaction.
-    HitsTheNext,
-    /// It starts a session that nobody lives.
+    /// With transaction version 1, it is indistinguishable from a request of the next transaction.
+    AffectsNextTxn,
+    /// It starts a session that no client owns, and fences the current one.
     Fences,
 }
 
-pub trait Coordinated: Request + Clone + 'static {
+pub trait CoordinatorRequest: Request + Clone + 'static {
     const NAME: &str;
-    /// Under the first protocol and under the second.
-    const SENT_AS: [i16; 2];
+    /// The API version to use with transaction version 1 and 2.
+    const VERSION_BY_TXN_VERSION: [i16; 2];
 
     fn code(response: &Self::Response) -> i16;
 
-    fn straggler(&self) -> Straggler {
-        Straggler::IsHarmless
+    fn late_duplicate(&self) -> LateDuplicate {
+        LateDuplicate::IsHarmless
     }
 
-    /// The group whose coordinator it goes to, if not to that of the transactional id.
+    /// The group whose coordinator receives the request, or `None` for the transaction coordinator.
     fn group(&self) -> Option<&str> {
         None
     }
 }
 
-impl Coordinated for InitProducerIdRequest {
+impl CoordinatorRequest for InitProducerIdRequest {
     const NAME: &str = "InitProducerId";
-    const SENT_AS: [i16; 2] = [4, 5];
+    const VERSION_BY_TXN_VERSION: [i16; 2] = [4, 5];
 
     fn code(response: &InitProducerIdResponse) -> i16 {
         response.error_code
     }
 
-    fn straggler(&self) -> Straggler {
-        if self.producer_id < 0 { Straggler::Fences } else { Straggler::IsHarmless }
+    fn late_duplicate(&self) -> LateDuplicate {
+        if self.producer_id < 0 { LateDuplicate::Fences } else { LateDuplicate::IsHarmless }
     }
 }
 
-impl Coordinated for AddPartitionsToTxnRequest {
+impl CoordinatorRequest for AddPartitionsToTxnRequest {
     const NAME: &str = "AddPartitionsToTxn";
-    const SENT_AS: [i16; 2] = [3, 3];
+    const VERSION_BY_TXN_VERSION: [i16; 2] = [3, 3];
 
-    /// The partitions share one, unless the others say that they were not attempted.
+    /// All partitions have the same code, except those that report OPERATION_NOT_ATTEMPTED.
     fn code(response: &AddPartitionsToTxnResponse) -> i16 {
         let results = response.results_by_topic_v3_and_below.iter().flat_map(|topic| &topic.results_by_partition);
         results.map(|result| result.partition_error_code).min().expect("a partition was named")
     }
 }
 
-impl Coordinated for AddOffsetsToTxnRequest {
+impl CoordinatorRequest for AddOffsetsToTxnRequest {
     const NAME: &str = "AddOffsetsToTxn";
-    const SENT_AS: [i16; 2] = [3, 4];
+    const VERSION_BY_TXN_VERSION: [i16; 2] = [3, 4];
 
     fn code(response: &AddOffsetsToTxnResponse) -> i16 {
         response.error_code
     }
 }
 
-impl Coordinated for TxnOffsetCommitRequest {
+impl CoordinatorRequest for TxnOffsetCommitRequest {
     const NAME: &str = "TxnOffsetCommit";
-    const SENT_AS: [i16; 2] = [3, 5];
+    const VERSION_BY_TXN_VERSION: [i16; 2] = [3, 5];
 
     fn code(response: &TxnOffsetCommitResponse) -> i16 {
         response.topics[0].partitions[0].error_code
     }
 
-    fn straggler(&self) -> Straggler {
-        Straggler::HitsTheNext
+    fn late_duplicate(&self) -> LateDuplicate {
+        LateDuplicate::AffectsNextTxn
     }
 
     fn group(&self) -> Option<&str> {
@@ -86,15 +86,15 @@ impl Coordinated for TxnOffsetCommitRequest {
     }
 }
 
-impl Coordinated for EndTxnRequest {
+impl CoordinatorRequest for EndTxnRequest {
     const NAME: &str = "EndTxn";
-    const SENT_AS: [i16; 2] = [3, 5];
+    const VERSION_BY_TXN_VERSION: [i16; 2] = [3, 5];
 
     fn code(response: &EndTxnResponse) -> i16 {
         response.error_code
     }
 
-    fn straggler(&self) -> Straggler {
-        Straggler::HitsTheNext
+    fn late_duplicate(&self) -> LateDuplicate {
+        LateDuplicate::AffectsNextTxn
     }
 }

@@ -1,14 +1,15 @@
-//! Which session of each transactional id was given which epoch, and whether one had cause to be turned away.
+//! Tracks which session of each transactional id was granted which epoch, and whether fencing a session was justified.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use crate::testing::scenarios::cluster::random::checker::{Check, Verdict};
+use crate::testing::scenarios::cluster::random::checker::{Check, CheckResult};
 
 /// INVALID_PRODUCER_EPOCH, INVALID_TXN_STATE, PRODUCER_FENCED and TRANSACTION_ABORTABLE.
 const FENCING: [i16; 4] = [47, 48, 90, 120];
 
-/// One life of a producer. The next of its transactional id begins only after it has been given its first epoch.
+/// One instance of a producer. The next instance with its transactional id starts only after this one has its first
+/// epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SessionId {
     pub name: &'static str,
@@ -26,19 +27,20 @@ struct TransactionalId {
     sessions: u32,
     producer: Option<i64>,
     holders: BTreeMap<i16, SessionId>,
-    /// Requests for a new session that got no reply. Each may yet arrive, and fence whoever holds the id then.
+    /// InitProducerId requests for a new session that got no response. Each may still arrive, and fence the current
+    /// holder of the id.
     lost_starts: u32,
 }
 
 #[derive(Default)]
-pub struct Sessions {
+pub struct SessionHistory {
     ids: BTreeMap<&'static str, TransactionalId>,
-    /// Those that were turned away with cause, and have had no epoch since.
-    excused: BTreeSet<SessionId>,
+    /// The sessions that were fenced for a valid reason, and have not been granted an epoch since.
+    fenced: BTreeSet<SessionId>,
     fencings: usize,
 }
 
-impl Sessions {
+impl SessionHistory {
     pub fn fencings(&self) -> usize {
         self.fencings
     }
@@ -57,9 +59,10 @@ impl Sessions {
         self.id_of(session).lost_starts += 1;
     }
 
-    /// By InitProducerId, or by EndTxn under the second protocol. No run is long enough to exhaust the epochs.
-    pub fn granted(&mut self, session: SessionId, producer: i64, epoch: i16) -> Verdict {
-        self.excused.remove(&session);
+    /// Records an epoch granted by InitProducerId, or by EndTxn with transaction version 2. No run is long enough to
+    /// exhaust the epochs.
+    pub fn granted(&mut self, session: SessionId, producer: i64, epoch: i16) -> CheckResult {
+        self.fenced.remove(&session);
         let id = self.id_of(session);
         if let Some(former) = id.producer.replace(producer).filter(|&former| former != producer) {
             return Check::FencesHold.fails(format_args!("{session} is producer {producer}, and fences no {former}"));
@@ -77,15 +80,15 @@ impl Sessions {
         self.ids[session.name].holders.last_key_value().is_some_and(|(&latest, _)| latest > epoch)
     }
 
-    /// A code that clients do not retry. `is_overdue` says that the session's transaction may have timed out.
-    pub fn refused(&mut self, session: SessionId, request: &str, code: i16, is_overdue: bool) -> Verdict {
-        let (is_known, id) = (self.excused.contains(&session), self.id_of(session));
+    /// Checks a non-retriable error. `is_overdue` means that the session's transaction may have timed out.
+    pub fn on_fatal_error(&mut self, session: SessionId, request: &str, code: i16, is_overdue: bool) -> CheckResult {
+        let (is_known, id) = (self.fenced.contains(&session), self.id_of(session));
         let is_explained = is_known || is_overdue || id.sessions > session.number;
         if !FENCING.contains(&code) || !is_explained && id.lost_starts == 0 {
             return Check::FatalHasCause.fails(format_args!("{request} of {session} was answered with {code}"));
         }
         id.lost_starts -= u32::from(!is_explained);
-        self.fencings += usize::from(self.excused.insert(session));
+        self.fencings += usize::from(self.fenced.insert(session));
         Ok(())
     }
 }

@@ -1,0 +1,157 @@
+//! The brokers that sides run on. Only the one whose turn it is runs, and it starts with an idle disk.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use nix::sys::signal::{Signal, kill};
+
+use crate::bench::broker::cluster::Cluster;
+use crate::bench::broker::secured::Secured;
+use crate::bench::broker::{Endpoint, Launch};
+use crate::bench::client::eventually;
+use crate::bench::environment::Environment;
+use crate::bench::load::{Load, Pace, Plan};
+use crate::bench::suite::{Kind, Product, Side};
+use crate::bench::topic;
+use crate::bench::traffic::Traffic;
+use crate::bench::warm_up::{WarmUp, WarmUpResult};
+
+pub struct Target<'a> {
+    env: &'a Environment<'a>,
+    pub endpoint: Endpoint,
+    /// `None` if it was already running.
+    cluster: Option<RefCell<Cluster<'a>>>,
+    /// Whether later workloads use it too.
+    is_shared: bool,
+    pub is_cold: bool,
+}
+
+/// Whether a Kafka is tuned for fsyncs, and how many nodes it has.
+type Tuning = (bool, usize);
+
+/// ringmill starts afresh for each side. Warming up a JVM takes long, so one serves all the workloads that it is tuned
+/// for.
+pub struct Targets<'a> {
+    pub env: &'a Environment<'a>,
+    kafkas: Vec<(Tuning, Rc<Target<'a>>)>,
+}
+
+fn tuning(kind: &Kind) -> Tuning {
+    (matches!(kind, Kind::Traffic(Traffic { synced: true, .. })), kind.nodes())
+}
+
+impl<'a> Targets<'a> {
+    pub fn new(env: &'a Environment<'a>) -> Self {
+        Self { env, kafkas: Vec::new() }
+    }
+
+    pub fn find(&mut self, side: &Side) -> Result<Rc<Target<'a>>> {
+        let (env, tuning @ (synced, nodes)) = (self.env, tuning(&side.kind));
+        if let Some(endpoint) = env.running.clone() {
+            return Ok(Rc::new(Target { env, endpoint, cluster: None, is_shared: true, is_cold: false }));
+        }
+        let is_shared = side.product == Product::Kafka;
+        if let Some((_, target)) = self.kafkas.iter().find(|(known, _)| is_shared && *known == tuning) {
+            return Ok(target.clone());
+        }
+        env.progress.step(&format!("{}, starting", side.name));
+        let tls = matches!(side.kind, Kind::Traffic(Traffic { tls: true, .. })) || is_shared && env.needs_tls;
+        let cores = if let Kind::ClientCost { cores, .. } = side.kind { cores } else { 1 };
+        let secured = (tls && nodes == 1).then_some(Secured::Tls);
+        let busy_poll_us = if let Kind::Traffic(traffic) = &side.kind { traffic.busy_poll_us } else { 0 };
+        let launch = Launch { synced, secured, cores, busy_poll_us, is_suspended: true, ..env.launch(side.product) };
+        let cluster = Cluster::start(launch, nodes)?;
+        env.note_settings(side.product, synced && is_shared, &cluster)?;
+        let (endpoint, cluster) = (cluster.endpoint(), Some(RefCell::new(cluster)));
+        let mut target = Target { env, endpoint, cluster, is_shared, is_cold: is_shared };
+        if is_shared && !env.options.cold {
+            target.is_cold = target.while_resumed(|| target.warm_jvm(nodes))? == WarmUpResult::CutShort;
+        }
+        let target = Rc::new(target);
+        self.kafkas.extend(is_shared.then(|| (tuning, target.clone())));
+        Ok(target)
+    }
+
+    /// Ends the JVMs that none of these sides will need.
+    pub fn keep_for<'s>(&mut self, sides: impl Iterator<Item = &'s Side> + Clone) {
+        let takes_turns =
+            |kind: &Kind| matches!(kind, Kind::Traffic(_) | Kind::KafkaTools { .. } | Kind::ClientCost { .. });
+        let wanted = sides.filter(|side| side.product == Product::Kafka && takes_turns(&side.kind));
+        self.kafkas.retain(|(known, _)| wanted.clone().any(|side| tuning(&side.kind) == *known));
+    }
+}
+
+impl Target<'_> {
+    /// Resumes the broker for `act`. Afterwards it is suspended and its page cache is written back, so that it leaves
+    /// no work for another's turn.
+    pub fn while_resumed<T>(&self, act: impl FnOnce() -> Result<T>) -> Result<T> {
+        let Some(cluster) = &self.cluster else { return act() };
+        let signal = |signal| self.endpoint.processes.iter().try_for_each(|process| kill(process.0, signal));
+        signal(Signal::SIGCONT)?;
+        let result = act().map_err(|error| cluster.borrow_mut().explain(error))?;
+        signal(Signal::SIGSTOP)?;
+        self.env.scratch.sync()?;
+        Ok(result)
+    }
+
+    /// Drops its files from the page cache, as far as they are ours to reach.
+    pub fn evict(&self) -> Result<()> {
+        for file in self.files().iter().filter_map(|path| File::open(path).ok()) {
+            posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+        }
+        Ok(())
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        let files =
+            |cluster: &RefCell<Cluster>| cluster.borrow().nodes().iter().flat_map(|it| it.data_files()).collect();
+        self.cluster.as_ref().map(files).unwrap_or_default()
+    }
+
+    /// Runs `delete` if the broker outlives the workload, and waits until the deleted topics' files are gone.
+    pub fn clear(&self, delete: impl FnOnce() -> Result<()>) -> Result<()> {
+        if !self.is_shared {
+            return Ok(());
+        }
+        delete()?;
+        let is_deleted = |path: &PathBuf| {
+            let dir = path.parent().and_then(|dir| dir.file_name()?.to_str());
+            dir.is_some_and(|name| name.starts_with(topic::PREFIX) && name.ends_with("-delete"))
+        };
+        // A broker learns of a deletion a moment after the controller has responded.
+        thread::sleep(Duration::from_millis(500));
+        eventually(|| {
+            ensure!(!self.files().iter().any(is_deleted), "the files of deleted topics are still there");
+            Ok(())
+        })
+    }
+
+    /// The JIT compiler counts calls, so this load waits for no disk and no clock.
+    fn warm_jvm(&self, replicas: usize) -> Result<WarmUpResult> {
+        let single = Traffic { partitions: 16, producers: 50, groups: 1, replicas, ..Traffic::default() };
+        let keyed = Traffic { partitions: 200, producers: 4, batches: 50, ..single.clone() };
+        let bulk = Traffic { retention_mb: Some(1000), replicas, ..Traffic::bulk() };
+        let lone = Traffic { groups: 1, replicas, ..Traffic::default() };
+        let loads = [single, keyed, bulk, lone].map(|traffic| Load::new(self.endpoint.address, &traffic));
+        let mut loads = loads.into_iter().collect::<Result<Vec<_>>>()?;
+        let (warm_up, start) = (if replicas > 1 { WarmUp::JVM_CLUSTER } else { WarmUp::JVM }, Instant::now());
+        let (plan, count) = (Plan::new(Pace::Flood, warm_up.round / loads.len() as u32), loads.len() as f64);
+        let warm_up_result = warm_up.run(|| {
+            self.env.progress.step(&format!("Kafka, warming its JVM for {:.0?}", start.elapsed()));
+            let rate = |load: &mut Load| {
+                let began = Instant::now();
+                anyhow::Ok(load.run(plan)?.acknowledged.records as f64 / began.elapsed().as_secs_f64())
+            };
+            Ok(Some(loads.iter_mut().map(rate).product::<Result<f64>>()?.powf(count.recip())))
+        })?;
+        self.env.note(format!("A Kafka of {replicas} JVM(s) first ran for {:.0?} on a mix of loads.", start.elapsed()));
+        self.clear(|| loads.into_iter().try_for_each(|load| load.audit().and_then(|()| load.delete())))?;
+        Ok(warm_up_result)
+    }
+}

@@ -1,0 +1,96 @@
+//! A producer's non-blocking connection to one leader.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::net::TcpStream;
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+
+use super::template::Template;
+use super::work::Work;
+use crate::bench::client::{Connection, Lost, check, wall_time};
+use crate::protocol::wire::produce::{ProduceRequest, ProduceResponse};
+
+/// The most requests that an idempotent producer may have in flight.
+const IN_FLIGHT_MAX: usize = 5;
+
+pub struct ProducerConnection {
+    connection: Connection,
+    pub template: Template,
+    /// Copies of the template, back to back, so that one write can fill the pipeline.
+    frames: Vec<u8>,
+    unsent: Range<usize>,
+    /// The socket took less than it was given.
+    pub is_blocked: bool,
+    in_flight: VecDeque<Work>,
+    /// The responses received since it was opened.
+    pub answered: u64,
+}
+
+impl ProducerConnection {
+    pub fn open(connection: Connection, template: Template) -> Result<Self> {
+        connection.stream.set_nonblocking(true)?;
+        let (frames, in_flight) = (template.frame().repeat(IN_FLIGHT_MAX), VecDeque::new());
+        Ok(Self { connection, template, frames, unsent: 0..0, is_blocked: false, in_flight, answered: 0 })
+    }
+
+    pub fn stream(&self) -> &TcpStream {
+        &self.connection.stream
+    }
+
+    /// Writes until the pipeline or the socket is full. Returns how many requests it began, at most `wanted`.
+    pub fn send(&mut self, wanted: u64) -> Result<u64> {
+        self.flush()?;
+        let count = wanted.min((IN_FLIGHT_MAX - self.in_flight.len()) as u64);
+        if count == 0 || self.is_blocked {
+            return Ok(0);
+        }
+        let (now, frame_bytes) = (wall_time(), self.template.frame().len());
+        self.unsent = 0..count as usize * frame_bytes;
+        for frame in self.frames[self.unsent.clone()].chunks_exact_mut(frame_bytes) {
+            self.in_flight.push_back(self.template.patch(frame, self.connection.next_correlation_id(), now));
+        }
+        self.flush()?;
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let result = self.write_unsent();
+        self.is_blocked = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        if self.is_blocked { Ok(()) } else { result.context(Lost) }
+    }
+
+    fn write_unsent(&mut self) -> io::Result<()> {
+        while !self.unsent.is_empty() {
+            self.unsent.start += self.connection.write(&self.frames[self.unsent.clone()])?;
+        }
+        self.connection.flush()
+    }
+
+    pub fn read(&mut self) -> Result<()> {
+        self.connection.fill().map(drop)
+    }
+
+    /// Takes the next buffered response, and returns what it acknowledges.
+    pub fn take(&mut self) -> Result<Option<Work>> {
+        if self.connection.is_bare() {
+            let Some(_) = self.connection.take_frame()? else { return Ok(None) };
+        } else {
+            let Some(response) = self.connection.take::<ProduceRequest>()? else { return Ok(None) };
+            self.check(&response)?;
+        }
+        self.answered += 1;
+        self.in_flight.pop_front().context("a reply came to no request").map(Some)
+    }
+
+    fn check(&self, response: &ProduceResponse) -> Result<()> {
+        let (mut batches, sent) = (0, self.template.batches());
+        for answer in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
+            check(answer.error_code, "Produce").with_context(|| format!("partition {}", answer.index))?;
+            batches += 1;
+        }
+        ensure!(batches == sent, "Produce was answered for {batches} of {sent} partitions");
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! Classifies the settings that nothing has read: harmless, worth a warning, or fatal to startup.
+
+use super::critical::{is_about_data, needs_a_value};
+use super::properties::Property;
+use super::report::{ConfigError, Notice};
+use super::settings::{Settings, nearest};
+use super::topic::node_key_of;
+
+/// The broker settings of Kafka 4.4 that ringmill does not read, one per line.
+const KAFKA_KEYS: &str = include_str!("kafka-keys.txt");
+
+/// Substrings of the keys that tune thread pools, queues, checkpoints and reporters that ringmill does not have.
+const JVM_ONLY: [&str; 14] = [
+    ".threads",
+    ".load.buffer.size",
+    ".thread.pool.",
+    ".purgatory.",
+    "queued.max.",
+    "kafka.metrics.",
+    "metric.reporters",
+    "num.replica.fetchers",
+    "log.index.",
+    ".checkpoint.interval.ms",
+    "controller.performance.",
+    "log.initial.task.delay.ms",
+    "log.cleaner.dedupe.",
+    "log.cleaner.io.buffer.",
+];
+
+/// Prefixes of the keys that restrict access. With a limit of 0, `max.connections.per.ip` makes an allow-list.
+const SECURITY: [&str; 12] = [
+    "ssl.",
+    "sasl.",
+    "security.",
+    "authorizer.",
+    "principal.",
+    "super.users",
+    "allow.everyone.",
+    "delegation.token.",
+    "connections.max.reauth.",
+    "max.connections.per.ip",
+    "create.topic.policy.",
+    "alter.config.policy.",
+];
+
+/// Prefixes of the keys that only Kerberos and OAuth read. Enabling either fails startup, so these are harmless.
+const OTHER_MECHANISMS: [&str; 3] = ["sasl.kerberos.", "sasl.oauthbearer.", "sasl.login.refresh."];
+
+/// Values that match what ringmill does anyway.
+const MATCHING_VALUES: &[(&str, &str)] = &[
+    ("controller.quorum.auto.join.enable", "false"),
+    ("errors.deadletterqueue.auto.create.topics.enable", "false"),
+    ("follower.fetch.last.tiered.offset.enable", "false"),
+    ("group.share.enable", "false"),
+    ("log.cleaner.enable", "true"),
+    ("max.connection.creation.rate", "2147483647"),
+    ("max.decompressed.message.bytes", "2147483639"),
+    ("remote.log.storage.system.enable", "false"),
+    ("transaction.partition.verification.enable", "true"),
+    ("transaction.two.phase.commit.enable", "false"),
+];
+
+/// Settings that cannot be ignored: they enable a feature that ringmill lacks, or the node would store different data,
+/// or elsewhere, than the operator asked.
+const UNSUPPORTED: &[(&str, &str)] = &[
+    ("client.quota.callback.class", "ringmill runs no Java classes; set quotas with kafka-configs.sh"),
+    (
+        "controller.quorum.auto.join.enable",
+        "controllers do not become voters automatically; use `ringmill cluster add-voter`",
+    ),
+    ("cordoned.log.dirs", "ringmill places new partitions in every directory of log.dirs"),
+    ("errors.deadletterqueue.auto.create.topics.enable", "ringmill has no share groups, and no dead-letter queues"),
+    ("follower.fetch.last.tiered.offset.enable", "ringmill has no tiered storage"),
+    ("group.share.enable", "ringmill has no share groups"),
+    ("max.connection.creation.rate", "ringmill does not limit the rate of new connections; use max.connections"),
+    ("max.decompressed.message.bytes", "ringmill limits whole batches instead; use batch.unpacked.max.bytes"),
+    ("remote.log.storage.system.enable", "ringmill has no tiered storage"),
+    ("transaction.two.phase.commit.enable", "ringmill has no two-phase commit"),
+    ("log.cleaner.enable", "ringmill compacts every topic whose cleanup.policy asks for it"),
+    ("config.providers", "ringmill does not fill in ${...}; write the values themselves, or use --override"),
+    ("zookeeper.connect", "ringmill keeps its own metadata and cannot join a ZooKeeper cluster"),
+];
+
+pub fn check(settings: &Settings) -> Result<Vec<Notice>, ConfigError> {
+    if let Some(empty) = settings.emptied().find(|empty| needs_a_value(without_listener(&empty.key))) {
+        return Err(empty.refuse("this setting cannot be empty; give it a value, or remove it for the default"));
+    }
+    let (mut jvm_only, mut no_effect, mut notices) = (Vec::new(), Vec::new(), Vec::new());
+    for property in settings.unread().filter(|property| !matches_behaviour(property)) {
+        let Property { key, value, origin } = property.clone();
+        let general = without_listener(&key);
+        let known = KAFKA_KEYS.lines().chain(settings.supported_keys());
+        let meant = node_key_of(general).or_else(|| nearest(general, known));
+        if !value.is_empty() {
+            if is_security(general) || meant.is_some_and(|meant| is_security(meant) || secures_listeners(meant, &value))
+            {
+                return Err(ConfigError::Security { origin, key });
+            }
+            if let Some((_, problem)) = UNSUPPORTED.iter().find(|(unsupported, _)| *unsupported == general) {
+                return Err(property.refuse(*problem));
+            }
+        }
+        if meant != Some(general) {
+            if is_critical(general, meant) {
+                return Err(ConfigError::Misspelt { origin, key, nearest: meant });
+            }
+            notices.push(Notice::Unknown { origin, key, nearest: meant });
+        } else if is_jvm_only(general) {
+            jvm_only.push(key);
+        } else if !value.is_empty() {
+            no_effect.push(key);
+        }
+    }
+    notices.extend((!no_effect.is_empty()).then_some(Notice::NoEffectYet(no_effect)));
+    notices.extend((!jvm_only.is_empty()).then_some(Notice::JvmOnly(jvm_only)));
+    Ok(notices)
+}
+
+fn is_jvm_only(key: &str) -> bool {
+    JVM_ONLY.iter().any(|part| key.contains(part))
+}
+
+/// Whether an unknown key may be a misspelling of one that must not be ignored.
+fn is_critical(unknown: &str, meant: Option<&str>) -> bool {
+    match meant {
+        Some(meant) if is_jvm_only(meant) => false,
+        Some(meant) => is_about_data(unknown) || is_about_data(meant) || UNSUPPORTED.iter().any(|it| it.0 == meant),
+        None => is_about_data(unknown),
+    }
+}
+
+fn matches_behaviour(property: &Property) -> bool {
+    MATCHING_VALUES
+        .iter()
+        .any(|(key, value)| without_listener(&property.key) == *key && property.value.eq_ignore_ascii_case(value))
+}
+
+/// `listener.name.<listener>.<key>` sets a key for one listener.
+fn without_listener(key: &str) -> &str {
+    key.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.')).map_or(key, |(_, general)| general)
+}
+
+/// A mechanism's name may come first, as in `plain.sasl.jaas.config`.
+fn is_security(key: &str) -> bool {
+    let begins = |starts: &[&str]| starts.iter().any(|start| key.starts_with(start));
+    !begins(&OTHER_MECHANISMS) && (begins(&SECURITY) || key.contains(".sasl.") || key.contains(".ssl."))
+}
+
+/// Ignoring a misspelt `listeners=SSL://...` would open the default plaintext listener in its place.
+fn secures_listeners(meant: &str, value: &str) -> bool {
+    let value = value.to_ascii_uppercase();
+    meant.starts_with("listener") && (value.contains("SSL") || value.contains("SASL"))
+}

@@ -1,0 +1,274 @@
+//! One group: its offsets, and its members under the classic or the consumer protocol. Every group request enters here.
+
+use std::time::Duration;
+
+use super::classic::{self, ClassicGroup};
+use super::consumer::{self, ConsumerGroup};
+use super::offsets::Offsets;
+use super::operation::MemoryAccount;
+use super::record::ConsumerGroupRecord;
+use super::{ClientInfo, Deferred, GroupError, GroupOp, GroupRecord, TopicVisibility};
+use crate::coordinator::runtime::reply_channel;
+use crate::host::{Charge, Instant};
+use crate::protocol::wire::group::consumer_group_heartbeat::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
+};
+use crate::protocol::wire::group::heartbeat::HeartbeatRequest;
+use crate::protocol::wire::group::join_group::{JoinGroupRequest, JoinGroupResponse};
+use crate::protocol::wire::group::leave_group::MemberIdentity;
+use crate::protocol::wire::group::list_groups::ListedGroup;
+use crate::protocol::wire::group::sync_group::{SyncGroupRequest, SyncGroupResponse};
+use crate::protocol::wire::group::{consumer_group_describe, consumer_protocol, describe_groups};
+
+/// The memory charged for a group with no members or offsets.
+const GROUP_BYTES: usize = 1024;
+/// How long a deadline is postponed while the log accepts no writes.
+const POSTPONEMENT: Duration = Duration::from_secs(1);
+
+pub(super) enum GroupKind {
+    /// Also used for a group that only stores offsets, or nothing yet.
+    Classic(Box<ClassicGroup>),
+    Consumer(Box<ConsumerGroup>),
+}
+
+pub struct Group {
+    pub(super) kind: GroupKind,
+    pub(super) offsets: Offsets,
+    pub(super) timer: Option<Instant>,
+    /// When to check for offsets that have expired or whose topic was deleted.
+    next_offset_expiry: Option<Instant>,
+    pub(super) account: MemoryAccount,
+    _memory: Charge,
+}
+
+/// Wraps a reply that is available at once, for a request type that may have to wait.
+pub(super) fn immediate_reply<T: 'static>(op: &mut GroupOp<'_>, reply: T) -> Deferred<T> {
+    let (sender, future) = reply_channel();
+    op.inner.reply(sender, Ok(reply));
+    future
+}
+
+impl Group {
+    pub(super) fn new(account: MemoryAccount) -> Self {
+        Self {
+            kind: GroupKind::Classic(Box::new(ClassicGroup::new(account.clone()))),
+            offsets: Offsets::default(),
+            timer: None,
+            next_offset_expiry: None,
+            _memory: account.charge(GROUP_BYTES),
+            account,
+        }
+    }
+
+    /// Whether the group holds nothing, and so does not exist.
+    pub(super) fn is_blank(&self) -> bool {
+        self.offsets.is_empty() && matches!(&self.kind, GroupKind::Classic(classic) if classic.is_blank())
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        match &self.kind {
+            GroupKind::Classic(classic) => classic.is_empty(),
+            GroupKind::Consumer(consumer) => consumer.is_empty(),
+        }
+    }
+
+    pub(super) fn write(&mut self, op: &mut GroupOp<'_>, change: GroupRecord) {
+        op.log(&change);
+        self.replay(change);
+    }
+
+    /// A non-tombstone record determines the group's protocol. Compaction can leave the other protocol's tombstones
+    /// before it.
+    pub(super) fn replay(&mut self, change: GroupRecord) {
+        let blank = || Box::new(ClassicGroup::new(self.account.clone()));
+        match (change, &mut self.kind) {
+            (GroupRecord::Offset { topic, partition, value }, _) => {
+                self.offsets.replay(&self.account, topic, partition, value);
+            }
+            (GroupRecord::Classic(None), GroupKind::Classic(_))
+            | (GroupRecord::Consumer(ConsumerGroupRecord::Epoch(None)), GroupKind::Consumer(_)) => {
+                self.kind = GroupKind::Classic(blank());
+            }
+            (GroupRecord::Classic(Some(stored)), GroupKind::Classic(classic)) => classic.replay(stored),
+            (GroupRecord::Consumer(change), GroupKind::Consumer(consumer)) => consumer.replay(change),
+            (change @ GroupRecord::Classic(Some(_)), GroupKind::Consumer(_)) => {
+                self.kind = GroupKind::Classic(blank());
+                self.replay(change);
+            }
+            (GroupRecord::Consumer(change), GroupKind::Classic(_)) if !change.is_tombstone() => {
+                self.kind = GroupKind::Consumer(Box::new(ConsumerGroup::new(self.account.clone())));
+                self.replay(GroupRecord::Consumer(change));
+            }
+            (GroupRecord::Classic(None) | GroupRecord::Consumer(_), _) => {}
+        }
+    }
+
+    /// Starts the sessions of replayed members.
+    pub(super) fn resume(&mut self, op: &mut GroupOp<'_>) {
+        match &mut self.kind {
+            GroupKind::Classic(classic) => classic.resume(op),
+            GroupKind::Consumer(consumer) => consumer.resume(op),
+        }
+    }
+
+    pub(super) fn expire_offsets_now(&mut self, now: Instant) {
+        (self.timer, self.next_offset_expiry) = (Some(now), Some(now));
+    }
+
+    /// Handles the deadlines that have passed, and registers the others with `op`.
+    pub(super) fn on_timer(&mut self, op: &mut GroupOp<'_>) {
+        if !op.can_log() {
+            self.next_offset_expiry = self.next_offset_expiry.max(Some(op.deadline(POSTPONEMENT)));
+            return;
+        }
+        match &mut self.kind {
+            GroupKind::Classic(classic) => classic.on_timer(op),
+            GroupKind::Consumer(consumer) => consumer.on_timer(op),
+        }
+        if self.next_offset_expiry.take_if(|at| *at <= op.now()).is_some() {
+            self.expire_offsets(op);
+            if self.is_empty() && self.offsets.is_empty() {
+                self.tombstone_members(op);
+            }
+        }
+    }
+
+    /// Runs at the end of every operation.
+    pub(super) fn finish_op(&mut self, op: &mut GroupOp<'_>) {
+        self.downgrade_if_all_classic(op);
+        if self.is_blank() {
+            self.timer = None;
+            return;
+        }
+        let interval = op.config.offsets_retention_check_interval;
+        op.wake_at(*self.next_offset_expiry.get_or_insert(op.now() + interval));
+        self.timer = self.timer.into_iter().chain(op.timer).min();
+    }
+
+    pub(super) fn tombstone_members(&mut self, op: &mut GroupOp<'_>) {
+        let tombstones = match &self.kind {
+            GroupKind::Classic(classic) if classic.is_blank() => Vec::new(),
+            GroupKind::Classic(_) => vec![GroupRecord::Classic(None)],
+            GroupKind::Consumer(consumer) => consumer.tombstones().map(GroupRecord::Consumer).collect(),
+        };
+        tombstones.into_iter().for_each(|tombstone| self.write(op, tombstone));
+    }
+
+    pub fn join(
+        &mut self,
+        op: &mut GroupOp<'_>,
+        client: ClientInfo,
+        request: JoinGroupRequest,
+    ) -> Result<Deferred<JoinGroupResponse>, GroupError> {
+        let request = classic::check_join(op, request)?;
+        if self.is_empty() && matches!(self.kind, GroupKind::Consumer(_)) {
+            if !request.member_id.is_empty() {
+                return Err(GroupError::UnknownMember);
+            }
+            op.check_storable(0)?;
+            self.downgrade(op);
+        }
+        match &mut self.kind {
+            GroupKind::Classic(classic) => classic.join(op, client, request),
+            GroupKind::Consumer(consumer) => consumer.join(op, client, request).map(|reply| immediate_reply(op, reply)),
+        }
+    }
+
+    pub fn sync(
+        &mut self,
+        op: &mut GroupOp<'_>,
+        request: SyncGroupRequest,
+    ) -> Result<Deferred<SyncGroupResponse>, GroupError> {
+        op.check_group_id()?;
+        match &mut self.kind {
+            GroupKind::Classic(classic) => classic.sync(op, request),
+            GroupKind::Consumer(consumer) => consumer.sync(op, request).map(|reply| immediate_reply(op, reply)),
+        }
+    }
+
+    pub fn classic_heartbeat(&mut self, op: &mut GroupOp<'_>, request: &HeartbeatRequest) -> Result<(), GroupError> {
+        op.check_group_id()?;
+        match &mut self.kind {
+            GroupKind::Classic(classic) => classic.heartbeat(op, request),
+            GroupKind::Consumer(consumer) => consumer.classic_heartbeat(op, request),
+        }
+    }
+
+    /// Returns one result for each of `leaving`.
+    pub fn leave(
+        &mut self,
+        op: &mut GroupOp<'_>,
+        leaving: &[MemberIdentity],
+    ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
+        op.check_group_id()?;
+        op.check_storable(0)?;
+        Ok(match &mut self.kind {
+            GroupKind::Classic(classic) => classic.leave(op, leaving),
+            GroupKind::Consumer(consumer) => consumer.leave(op, leaving),
+        })
+    }
+
+    pub fn consumer_heartbeat(
+        &mut self,
+        op: &mut GroupOp<'_>,
+        client: ClientInfo,
+        visibility: TopicVisibility<'_>,
+        request: ConsumerGroupHeartbeatRequest,
+    ) -> Result<ConsumerGroupHeartbeatResponse, GroupError> {
+        consumer::check_heartbeat(op, &client, &request)?;
+        if request.member_epoch == 0 {
+            self.upgrade(op, &client, &request)?;
+        }
+        let is_blank = self.is_blank();
+        match &mut self.kind {
+            GroupKind::Consumer(consumer) => consumer.heartbeat(op, client, visibility, request),
+            GroupKind::Classic(_) if is_blank => Err(op.not_found("not found")),
+            GroupKind::Classic(_) => Err(op.not_found("is not a consumer group")),
+        }
+    }
+
+    pub fn delete(&mut self, op: &mut GroupOp<'_>) -> Result<(), GroupError> {
+        self.check_exists(op)?;
+        if !self.is_empty() {
+            return Err(GroupError::NotEmpty);
+        }
+        op.check_storable(0)?;
+        self.tombstone_offsets(op, |_, _| true, |_, _| true);
+        self.tombstone_members(op);
+        Ok(())
+    }
+
+    pub(super) fn check_exists(&self, op: &GroupOp<'_>) -> Result<(), GroupError> {
+        if self.is_blank() { Err(op.not_found("not found")) } else { Ok(()) }
+    }
+
+    pub fn describe_classic(&self, op: &GroupOp<'_>) -> Result<describe_groups::DescribedGroup, GroupError> {
+        self.check_exists(op)?;
+        match &self.kind {
+            GroupKind::Classic(classic) => Ok(classic.describe()),
+            GroupKind::Consumer(_) => Err(op.not_found("is not a classic group")),
+        }
+    }
+
+    pub fn describe_consumer(&self, op: &GroupOp<'_>) -> Result<consumer_group_describe::DescribedGroup, GroupError> {
+        op.check_group_id()?;
+        self.check_exists(op)?;
+        match &self.kind {
+            GroupKind::Consumer(consumer) => Ok(consumer.describe(op)),
+            GroupKind::Classic(_) => Err(op.not_found("is not a consumer group")),
+        }
+    }
+
+    pub(super) fn listed(&self, id: &str) -> ListedGroup {
+        let (group_type, protocol_type, state) = match &self.kind {
+            GroupKind::Classic(classic) => ("classic", classic.protocol_type(), classic.state()),
+            GroupKind::Consumer(consumer) => ("consumer", consumer_protocol::PROTOCOL_TYPE, consumer.state()),
+        };
+        ListedGroup {
+            group_id: id.into(),
+            protocol_type: protocol_type.into(),
+            group_state: state.into(),
+            group_type: group_type.into(),
+        }
+    }
+}

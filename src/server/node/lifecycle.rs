@@ -1,0 +1,203 @@
+//! A node's lifecycle between starting its Raft driver and stopping it.
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_lite::future;
+
+use super::registration::{self, RegisteredBroker};
+use super::shard_threads::{ShardPlan, ShardThreads};
+use super::{NodeError, ProcessEnv, Ready};
+use crate::cluster::controller::BrokerRegistration;
+use crate::cluster::driver::{ControllerClient, RaftDriver};
+use crate::cluster::metadata::{Endpoint, Image, Node, PEER_VERSIONS, StaticConfig, node_of};
+use crate::config::Config;
+use crate::host::{Host, mailbox};
+use crate::metrics::{self, MetricsSnapshot, Query};
+use crate::model::{NodeId, ShardId, TopicId, TopicName, Uuid};
+use crate::replica::manager::Limits;
+use crate::security::Security;
+use crate::storage::{self, DataDirs, DirStatus};
+
+/// Why a lifecycle step was interrupted.
+pub enum Interrupted {
+    Stopped,
+    Failed(NodeError),
+}
+
+impl<E: Into<NodeError>> From<E> for Interrupted {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+/// Answers health and metrics queries on a controller-only node, whose one core can stall like any other. Never
+/// completes.
+async fn serve_queries_without_shards(host: &Host, queries: flume::Receiver<Query>) -> Result<(), NodeError> {
+    while let Ok(query) = queries.recv_async().await {
+        match query {
+            Query::IsLive(reply) => _ = reply.try_send(true),
+            Query::Snapshot(reply) => {
+                _ = reply.try_send(Box::new(MetricsSnapshot::new(metrics::with(Clone::clone), host.cpu_time())));
+            }
+        }
+    }
+    future::pending().await
+}
+
+pub struct Lifecycle<'a> {
+    pub host: &'a Host,
+    pub config: &'a Arc<Config>,
+    pub security: &'a Arc<Security>,
+    pub env: &'a ProcessEnv,
+    pub driver: &'a Rc<RaftDriver>,
+    pub client: ControllerClient,
+    pub stop: Pin<&'a mut dyn Future<Output = ()>>,
+}
+
+impl Lifecycle<'_> {
+    /// Always ends with an [`Interrupted`].
+    pub async fn run(mut self, dirs: &mut DataDirs, on_ready: impl FnOnce(Ready)) -> Result<(), Interrupted> {
+        self.join().await?;
+        let cluster = self.driver.image().cluster_id();
+        dirs.join(self.host, cluster, self.config.node_id).await?;
+        if self.config.cluster.is_broker {
+            return self.serve(dirs, on_ready).await;
+        }
+        on_ready(Ready { cluster, node: None, partitions: 0, core_memory_bytes: 0 });
+        let watched = serve_queries_without_shards(self.host, self.env.registry.register(ShardId(0)));
+        let end = self.unless_interrupted(watched).await;
+        self.driver.step_down().await;
+        end
+    }
+
+    /// Runs `work` until a stop or a quorum failure. `work` may be dropped at any point.
+    async fn unless_interrupted<T>(
+        &mut self,
+        work: impl Future<Output = Result<T, NodeError>>,
+    ) -> Result<T, Interrupted> {
+        let stop = async {
+            self.stop.as_mut().await;
+            Err(Interrupted::Stopped)
+        };
+        let failure = async { Err(self.driver.failure().await.into()) };
+        future::or(stop, future::or(failure, async { Ok(work.await?) })).await
+    }
+
+    /// A controller waits forever, because the others may need it for a majority.
+    async fn join(&mut self) -> Result<(), Interrupted> {
+        let (host, driver, cluster) = (self.host, self.driver, &self.config.cluster);
+        let (client, initial) = (self.client.clone(), &self.security.sasl.initial);
+        let caught_up = async {
+            while let Err(error) = driver.catch_up().await? {
+                registration::back_off_or_fail(host, driver, error).await?;
+            }
+            let unseeded = initial.unseeded(driver.image().scram_users());
+            while !unseeded.is_empty()
+                && let Err(error) = client.seed_scram_users(unseeded.clone()).await
+            {
+                registration::back_off_or_fail(host, driver, error).await?;
+            }
+            Ok(())
+        };
+        if cluster.is_controller {
+            return self.unless_interrupted(caught_up).await;
+        }
+        let in_time = host.timeout_at(host.now() + cluster.registration_timeout, caught_up);
+        self.unless_interrupted(async {
+            in_time.await.unwrap_or_else(|| Err(NodeError::NoQuorum(driver.describe_wait())))
+        })
+        .await
+    }
+
+    async fn serve(&mut self, dirs: &DataDirs, on_ready: impl FnOnce(Ready)) -> Result<(), Interrupted> {
+        let (host, config, driver, client) = (self.host, self.config, self.driver, self.client.clone());
+        let previous = driver.image().node(config.node_id).map(|node| (node.cores, node.directory_id));
+        let cores = config.cores.or(previous.map(|(cores, _)| cores)).unwrap_or(self.env.default_cores);
+        config.check_ports(cores)?;
+        let core_memory_bytes = config.fitted_memory(self.env.usable_memory, cores);
+        let limits = Limits::new(config, cores, core_memory_bytes, self.env.file_limit)?;
+        let node = self.describe(cores, dirs.id(previous.map(|(_, dir)| dir))).await;
+        let previous_broker_epoch = registration::last_clean_shutdown(host, config, node.directory_id).await;
+        let registration = BrokerRegistration { node: node.clone(), previous_broker_epoch };
+        let registered =
+            self.unless_interrupted(RegisteredBroker::new(host, config, driver, &client, registration)).await?;
+
+        // This image has the registration, and so is newer than any that the node has ever served or acted on.
+        let image = driver.image();
+        if image.node(node.id).is_none_or(|known| known.process != node.process) {
+            return Err(NodeError::Superseded(node.id).into());
+        }
+        let (publishers, subscribers) = (0..cores).map(|_| mailbox::latest()).unzip();
+        driver.publish_to(publishers);
+        let defaults = image.layers(config).topic_config(&Default::default());
+        let delete_delay = Duration::from_millis(defaults.file_delete_delay_ms);
+        storage::sweep_stray_dirs(host, &config.log_dirs, delete_delay, |name, id, index| {
+            owner(&image, node.id, name, id, index)
+        })
+        .await?;
+        let partitions = node.brokers().map(|broker| image.replica_count(broker)).sum();
+        let ready = Ready { cluster: image.cluster_id(), node: Some(node), partitions, core_memory_bytes };
+        let (security, registry) = (self.security.clone(), self.env.registry.clone());
+        let plan = ShardPlan { config: config.clone(), security, registry, image, limits, controller: client };
+        let threads = ShardThreads::launch(host, plan, subscribers, &self.env.launch);
+        if let Err(error) = threads.open().await {
+            _ = threads.stop().await;
+            return Err(error.into());
+        }
+
+        let mut end = self.unless_interrupted(registered.unfence()).await;
+        if end.is_ok() {
+            threads.advance();
+            on_ready(ready);
+            end = self.unless_interrupted(async { Err(registered.keep_unfenced().await) }).await;
+        }
+        if matches!(end, Err(Interrupted::Stopped)) {
+            registered.controlled_shutdown().await;
+        }
+        driver.step_down().await;
+        match (threads.stop().await, &end) {
+            (Ok(()), _) => registered.record_clean_shutdown().await,
+            (Err(error), Err(Interrupted::Stopped)) => return Err(error.into()),
+            (Err(error), _) => tracing::warn!("{error}"),
+        }
+        end
+    }
+
+    async fn describe(&self, cores: u16, dir: Uuid) -> Node {
+        let (config, host_name) = (self.config, &self.env.host_name);
+        let endpoints = config.listeners.iter().map(|listener| Endpoint {
+            listener: listener.name.clone(),
+            host: if listener.advertised_host.is_empty() { host_name } else { &listener.advertised_host }.to_owned(),
+            port: listener.advertised_port,
+        });
+        Node {
+            id: config.node_id,
+            rack: config.rack.clone(),
+            cores,
+            port_step: config.port_step,
+            endpoints: endpoints.collect(),
+            directory_id: dir,
+            min_insync_replicas: config.topic_defaults.explicit_min_isr().unwrap_or(0),
+            static_config: StaticConfig::of(config),
+            boot: self.host.write_cache_id(&config.log_dirs).await,
+            process: self.host.random_uuid(),
+            peer_version_min: *PEER_VERSIONS.start(),
+            peer_version_max: *PEER_VERSIONS.end(),
+            ..Node::default()
+        }
+    }
+}
+
+/// A replica that has moved to other nodes counts as deleted.
+fn owner(image: &Image, node: NodeId, name: &TopicName, id: Option<TopicId>, index: i32) -> DirStatus {
+    let topic = image.topic(name.as_str()).filter(|topic| id.is_none_or(|id| id == topic.id));
+    match topic.and_then(|topic| topic.partition(index)) {
+        Some(state) if state.replicas.iter().any(|&replica| node_of(replica) == node) => DirStatus::Exists,
+        Some(_) if id.is_some() => DirStatus::Deleted,
+        _ if id.is_some_and(|id| image.was_deleted(id)) => DirStatus::Deleted,
+        _ => DirStatus::Unknown,
+    }
+}

@@ -1,0 +1,96 @@
+//! Answers a shard's health and metrics queries.
+
+use std::time::Duration;
+
+use super::Shard;
+use crate::host::{Budget, yield_now};
+use crate::metrics::{self, ClusterSnapshot, MemoryPoolUsage, MetricsSnapshot, Query, SERIES_MAX};
+use crate::model::ShardId;
+use crate::replica::partition::Partition;
+
+/// Yield to the shard's other tasks after inspecting this many partitions.
+const PARTITIONS_PER_YIELD: usize = 128;
+const LABEL_BYTES_MAX: usize = 255;
+
+impl Shard {
+    /// Never completes.
+    pub(super) async fn answer(&self, queries: flume::Receiver<Query>) {
+        let broker = &self.api.broker;
+        while let Ok(query) = queries.recv_async().await {
+            match query {
+                Query::IsLive(answer) => _ = answer.try_send(broker.image().is_live(broker.id)),
+                Query::Snapshot(answer) => _ = answer.try_send(Box::new(self.take_snapshot().await)),
+            }
+        }
+        std::future::pending().await
+    }
+
+    async fn take_snapshot(&self) -> MetricsSnapshot {
+        let (api, mut snapshot) =
+            (&self.api, MetricsSnapshot::new(metrics::with(Clone::clone), self.host().cpu_time()));
+        snapshot.stalled_jobs = self.host().watchdog().stalls();
+        snapshot.scrub = api.broker.scrub_progress();
+        snapshot.connections = self.connections.len();
+        let share = |(name, budget): (_, &Budget)| MemoryPoolUsage { name, used: budget.used(), limit: budget.limit() };
+        let shares = [("unwritten", &self.accepted), ("replies", &api.replies), ("records", &api.records)];
+        snapshot.memory_pools =
+            shares.into_iter().chain([("producers", &api.broker.producer_entries())]).map(share).collect();
+        for some in api.broker.partitions_where(|_| true).chunks(PARTITIONS_PER_YIELD) {
+            some.iter().for_each(|partition| self.count_partition(partition, &mut snapshot));
+            yield_now().await;
+        }
+        self.count_groups(&mut snapshot);
+        let began = api.transactions.open_since();
+        snapshot.open_transactions = began.len();
+        snapshot.oldest_transaction =
+            began.into_iter().min().map_or(Duration::ZERO, |it| self.host().wall_time().since(it));
+        if api.broker.id.split().is_some_and(|(_, shard)| shard == ShardId(0)) {
+            snapshot.cluster = Some(self.cluster_snapshot().await);
+        }
+        snapshot
+    }
+
+    fn count_partition(&self, partition: &Partition, snapshot: &mut MetricsSnapshot) {
+        let (log, image) = (partition.log(), self.api.broker.applied_image());
+        snapshot.replicas += 1;
+        snapshot.stored_bytes += log.size();
+        snapshot.unwritable += usize::from(!log.is_writable());
+        snapshot.corrupt += usize::from(log.first_corrupt_offset().is_some());
+        let known = image.topic_by_id(log.id().topic).zip(image.partition(log.id()));
+        let Some((followers, (topic, state))) = partition.followers().zip(known) else { return };
+        snapshot.leaders += 1;
+        snapshot.under_replicated += usize::from(state.isr.len() + state.adding.len() < state.replicas.len());
+        snapshot.under_min_isr += usize::from(!followers.has_min_isr());
+        match snapshot.high_watermarks.len() {
+            SERIES_MAX => snapshot.omitted_series += 1,
+            _ => snapshot.high_watermarks.push((topic.name.clone(), log.id().index, partition.high_watermark().0)),
+        }
+    }
+
+    fn count_groups(&self, snapshot: &mut MetricsSnapshot) {
+        self.api.groups.peek_all(|groups| {
+            for (id, group) in groups.iter() {
+                let (offsets, count) = group.committed_offsets();
+                let room = if id.len() > LABEL_BYTES_MAX { 0 } else { SERIES_MAX - snapshot.committed_offsets.len() };
+                snapshot
+                    .committed_offsets
+                    .extend(offsets.take(room).map(|(topic, index, at)| (id.into(), topic.into(), index, at)));
+                snapshot.omitted_series += count.saturating_sub(room);
+                snapshot.groups += 1;
+            }
+        });
+    }
+
+    async fn cluster_snapshot(&self) -> ClusterSnapshot {
+        let (broker, mut disks) = (&self.api.broker, Vec::new());
+        for path in broker.config.log_dirs.clone() {
+            let (host, name) = (broker.host.clone(), path.display().to_string());
+            let space = broker.host.uncancellable(async move { host.disk().space(&path).await }).await;
+            disks.extend(space.map(|(size, free)| (name, size, free)));
+        }
+        let image = broker.image();
+        let fenced_nodes = image.nodes().filter(|node| node.is_fenced()).count();
+        let offline_partitions = image.partitions().filter(|(.., state)| state.leader.is_none()).count();
+        ClusterSnapshot { live_nodes: image.nodes().len() - fenced_nodes, fenced_nodes, offline_partitions, disks }
+    }
+}

@@ -1,0 +1,132 @@
+//! The format of one journal write: a header, the entries, and zero padding to the end of the block.
+
+use std::ops::Range;
+
+use zerocopy::big_endian::{I32, U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::StagedBatch;
+use crate::host::{BLOCK, Host, Slice};
+use crate::model::{PartitionId, Uuid};
+use crate::protocol::record;
+
+const MAGIC: [u8; 4] = *b"RMJG";
+const VERSION: u16 = 0;
+
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct FrameHeader {
+    /// Covers the rest of this header, and each entry up to the end of its batch header. The batch's own CRC covers the
+    /// rest.
+    checksum: U32,
+    magic: [u8; 4],
+    version: U16,
+    reserved: U16,
+    /// From the start of the header to the end of the last entry.
+    len: U32,
+    salt: U64,
+    cycle: U64,
+}
+
+/// Followed by a batch, which encodes its own length.
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct EntryHeader {
+    topic: [u8; 16],
+    partition: I32,
+    generation: U32,
+}
+
+pub const HEADER_BYTES: usize = size_of::<FrameHeader>();
+const ENTRY_HEADER_BYTES: usize = size_of::<EntryHeader>();
+const CHECKED_FROM: usize = size_of::<U32>();
+const CHECKED_ENTRY_BYTES: usize = ENTRY_HEADER_BYTES + record::HEADER_BYTES;
+
+pub fn entry_bytes(staged: &StagedBatch) -> usize {
+    ENTRY_HEADER_BYTES + staged.batch.len()
+}
+
+/// Each entry with the byte range of its batch in the frame.
+pub fn batch_ranges(entries: &[StagedBatch]) -> impl Iterator<Item = (&StagedBatch, Range<usize>)> {
+    entries.iter().scan(HEADER_BYTES, |at, staged| {
+        let start = *at + ENTRY_HEADER_BYTES;
+        *at = start + staged.batch.len();
+        Some((staged, start..*at))
+    })
+}
+
+/// Returns the frame, and its length without padding.
+pub fn encode(host: &Host, salt: u64, cycle: u64, entries: &[StagedBatch]) -> (Slice, usize) {
+    let len = HEADER_BYTES + entries.iter().map(entry_bytes).sum::<usize>();
+    let mut buffer = host.allocate(len.next_multiple_of(BLOCK));
+    let memory = &mut buffer[..];
+    let header = FrameHeader {
+        checksum: U32::ZERO,
+        magic: MAGIC,
+        version: VERSION.into(),
+        reserved: U16::ZERO,
+        len: u32::try_from(len).expect("a frame is smaller than its file").into(),
+        salt: salt.into(),
+        cycle: cycle.into(),
+    };
+    // Collect the checksummed bytes while encoding, because reading them back would be slow.
+    let mut checked = Vec::with_capacity(HEADER_BYTES + entries.len() * CHECKED_ENTRY_BYTES);
+    checked.extend_from_slice(&header.as_bytes()[CHECKED_FROM..]);
+    for (staged, range) in batch_ranges(entries) {
+        let (topic, partition, generation) = (staged.id.topic.0, staged.id.index.into(), staged.generation.into());
+        let entry = EntryHeader { topic, partition, generation };
+        memory[range.start - ENTRY_HEADER_BYTES..range.start].copy_from_slice(entry.as_bytes());
+        checked.extend_from_slice(entry.as_bytes());
+        checked.extend_from_slice(&staged.batch.copy_to(&mut memory[range], staged.base, staged.epoch));
+    }
+    memory[len..].fill(0);
+    let header = FrameHeader { checksum: crc_fast::crc32_iscsi(&checked).into(), ..header };
+    memory[..HEADER_BYTES].copy_from_slice(header.as_bytes());
+    (buffer.freeze(), len)
+}
+
+fn checksum(frame: &[u8], batch_starts: impl Iterator<Item = usize>) -> u32 {
+    let headers = batch_starts.map(|start| &frame[start - ENTRY_HEADER_BYTES..][..CHECKED_ENTRY_BYTES]);
+    headers.fold(crc32c::crc32c(&frame[CHECKED_FROM..HEADER_BYTES]), crc32c::crc32c_append)
+}
+
+pub struct JournalEntry {
+    pub log: PartitionId,
+    pub generation: u32,
+    pub batch: Slice,
+}
+
+pub struct JournalFrame {
+    pub cycle: u64,
+    /// Includes the padding.
+    pub len: usize,
+    pub entries: Vec<JournalEntry>,
+}
+
+/// Decodes the frame at the start of `bytes`, if it is intact and has this salt. A release that changes this format
+/// also writes a newer checkpoint version, which fails startup before the journal is read.
+pub fn decode(bytes: &Slice, salt: u64) -> Option<JournalFrame> {
+    let (header, _) = FrameHeader::ref_from_prefix(bytes).ok()?;
+    let len = header.len.get() as usize;
+    let ours = header.magic == MAGIC && header.version.get() == VERSION && header.salt.get() == salt;
+    if !ours || !(HEADER_BYTES..=bytes.len()).contains(&len) {
+        return None;
+    }
+    let (mut at, mut entries, mut starts) = (HEADER_BYTES, Vec::new(), Vec::new());
+    while at < len {
+        let (entry, rest) = EntryHeader::ref_from_prefix(&bytes[at..len]).ok()?;
+        let start = at + ENTRY_HEADER_BYTES;
+        at = start + record::verify(rest).ok()?.size();
+        let log = PartitionId { topic: Uuid(entry.topic), index: entry.partition.get() };
+        entries.push(JournalEntry { log, generation: entry.generation.get(), batch: bytes.slice(start..at) });
+        starts.push(start);
+    }
+    let intact = checksum(bytes, starts.into_iter()) == header.checksum.get();
+    intact.then(|| JournalFrame { cycle: header.cycle.get(), len: len.next_multiple_of(BLOCK), entries })
+}
+
+/// The cycle in the header at the start of `bytes`, even if the frame is not intact.
+pub fn cycle_of(bytes: &[u8], salt: u64) -> Option<u64> {
+    let (header, _) = FrameHeader::ref_from_prefix(bytes).ok()?;
+    (header.salt.get() == salt).then(|| header.cycle.get())
+}

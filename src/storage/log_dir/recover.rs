@@ -1,0 +1,238 @@
+//! Recovery, in two phases with a barrier between them. First every journal is replayed into its logs, regardless of
+//! which shard wrote it. Then any shard can open any log, so the number of cores may change between restarts.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::LogDir;
+use crate::host::{DirEntry, at_path};
+use crate::model::{Map, PartitionId, Set, ShardId};
+use crate::protocol::record::BatchHeader;
+use crate::protocol::wire::stored::{self, StoredError};
+use crate::storage::checkpoint::{Checkpoint, Manifest, RecoveryPoint};
+use crate::storage::{Log, LogSpec, Loss, RecoveryError, for_each_concurrent, ignore_if_corrupt, journal, layout};
+
+/// The metadata's view of a log that a journal or manifest refers to.
+pub enum LogStatus {
+    Exists(LogSpec),
+    /// Its topic has been deleted, or its replica has left this node.
+    Deleted,
+    Unknown,
+}
+
+/// The inputs of the first phase.
+struct Recovery<'a, D, L> {
+    log_dirs: &'a [PathBuf],
+    /// The names of the directories in this log dir.
+    subdirs: Set<String>,
+    describe: D,
+    on_loss: L,
+}
+
+/// The state that one shard's files record for a log.
+#[derive(Default)]
+struct RecoveredState {
+    known: Option<RecoveryPoint>,
+    /// Whether the journal or the checkpoint refers to the log.
+    needs_replay: bool,
+    entries: Vec<journal::JournalEntry>,
+}
+
+impl LogDir {
+    async fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
+        Ok(self.resources.host.list_if_present(dir).await?.unwrap_or_default())
+    }
+
+    /// Replays this shard's share of the log dir's journals, including those of shards that no longer exist, and checks
+    /// that the directories in their manifests exist. `log_dirs` are all of the node's log dirs.
+    pub async fn recover_journals(
+        self: &Rc<Self>,
+        cores: u16,
+        log_dirs: &[PathBuf],
+        describe: impl Fn(PartitionId) -> LogStatus,
+        on_loss: impl AsyncFn(Loss) -> bool,
+    ) -> Result<(), RecoveryError> {
+        let recovery = Recovery { log_dirs, subdirs: self.subdirs().await?, describe, on_loss };
+        let (mut all, mut unchanged, mut obsolete) = (Map::default(), true, Vec::new());
+        for writer in self.writers(cores).await? {
+            // Use a temporary `LogDir`, so that its lists of logs are dropped along with those logs.
+            let former = Self::new(&self.resources, &self.path, writer);
+            let manifest = former.read_manifest().await?;
+            let known = former.recover_journal(&recovery, manifest.as_deref()).await?;
+            if manifest.is_some() && writer != self.shard {
+                obsolete.push(layout::manifest(&self.path, writer));
+            }
+            unchanged &= known == manifest.filter(|_| writer == self.shard).unwrap_or_default();
+            known.into_iter().for_each(|known| known.merge_into(&mut all));
+        }
+        if !unchanged {
+            self.write_manifest(all.values().cloned().collect()).await?;
+        }
+        for path in obsolete {
+            self.resources.host.disk().remove_file(&path).await.map_err(at_path(&path))?;
+            self.resources.host.fsync_dir(&self.path).await;
+        }
+        self.resources.limits.leases.save_recovery_points(all.into_values());
+        Ok(())
+    }
+
+    /// The shards whose files this shard recovers. If there are any, it includes this shard, which takes over their
+    /// manifests.
+    async fn writers(&self, cores: u16) -> io::Result<BTreeSet<ShardId>> {
+        let (journals, files) = (self.list(&self.path.join(layout::JOURNALS)).await?, self.list(&self.path).await?);
+        let journals = journals.iter().filter_map(|it| it.name.parse().ok().map(ShardId));
+        let all = journals.chain(files.iter().filter_map(|it| layout::manifest_shard(&it.name)));
+        Ok(all.filter(|writer| writer.0 % cores == self.shard.0).flat_map(|writer| [self.shard, writer]).collect())
+    }
+
+    /// Returns `None` if the shard has never had a manifest. A corrupt one reads as empty.
+    async fn read_manifest(&self) -> Result<Option<Vec<RecoveryPoint>>, RecoveryError> {
+        let path = layout::manifest(&self.path, self.shard);
+        let Some(bytes) = self.resources.host.read_if_present(&path).await? else { return Ok(None) };
+        Ok(Some(ignore_if_corrupt(&path, stored::open::<Manifest>(&bytes))?.unwrap_or_default().logs))
+    }
+
+    /// Returns the updated manifest.
+    async fn recover_journal(
+        self: &Rc<Self>,
+        recovery: &Recovery<'_, impl Fn(PartitionId) -> LogStatus, impl AsyncFn(Loss) -> bool>,
+        manifest: Option<&[RecoveryPoint]>,
+    ) -> Result<Vec<RecoveryPoint>, RecoveryError> {
+        let (host, on_loss, loss) = (&self.resources.host, &recovery.on_loss, Loss::Journal(self.shard));
+        let dir = layout::journal_dir(&self.path, self.shard);
+        let files: Vec<_> =
+            self.list(&dir).await?.iter().filter_map(|it| Some((layout::journal_slot(&it.name)?, it.len))).collect();
+        let checkpoint = self.read_checkpoint(&dir, !files.is_empty(), manifest.is_some(), on_loss).await?;
+        let is_empty =
+            files.is_empty() && checkpoint.as_ref().is_some_and(|it| it.logs.is_empty() && it.journal.is_empty());
+        let (mut logs, mut known) = (Map::<PartitionId, RecoveredState>::default(), Map::default());
+        manifest.into_iter().flatten().for_each(|listed| listed.clone().merge_into(&mut known));
+        if let Some(checkpoint) = checkpoint {
+            for entry in journal::read_entries(host, &dir, &files, &checkpoint, loss, on_loss).await? {
+                logs.entry(entry.log).or_default().entries.push(entry);
+            }
+            logs.values_mut().for_each(|recovered| recovered.needs_replay = true);
+            for ahead in checkpoint.logs {
+                logs.entry(ahead.log).or_default().needs_replay = true;
+                ahead.merge_into(&mut known);
+            }
+        }
+        known.into_iter().for_each(|(id, known)| logs.entry(id).or_default().known = Some(known));
+        let manifest = RefCell::new(Vec::new());
+        let recover = async |(id, recovered)| {
+            self.recover_log(recovery, id, recovered).await.map(|known| manifest.borrow_mut().extend(known))
+        };
+        for_each_concurrent(logs, recover).await?;
+        if !is_empty {
+            self.begin_journal(Vec::new()).await?;
+        }
+        for (slot, _) in files {
+            let path = layout::journal_file(&dir, slot);
+            host.disk().remove_file(&path).await.map_err(at_path(&path))?;
+        }
+        Ok(manifest.into_inner())
+    }
+
+    async fn recover_log(
+        self: &Rc<Self>,
+        recovery: &Recovery<'_, impl Fn(PartitionId) -> LogStatus, impl AsyncFn(Loss) -> bool>,
+        id: PartitionId,
+        recovered: RecoveredState,
+    ) -> Result<Option<RecoveryPoint>, RecoveryError> {
+        let spec = match (recovery.describe)(id) {
+            LogStatus::Exists(spec) => spec,
+            LogStatus::Unknown if recovered.needs_replay => {
+                let problem = format!("names topic id {}, which the metadata lacks; check metadata.log.dir", id.topic);
+                return Err(RecoveryError::unusable(&layout::journal_dir(&self.path, self.shard), problem));
+            }
+            LogStatus::Deleted | LogStatus::Unknown => return Ok(None),
+        };
+        let name = layout::partition_dir_name(&spec.topic, id.index);
+        if recovered.known.is_some() && !recovery.subdirs.contains(&name) {
+            for dir in recovery.log_dirs.iter().filter(|_| recovered.entries.is_empty()) {
+                // An operator has moved the directory to another log dir.
+                if self.resources.host.list_if_present(&dir.join(&name)).await?.is_some() {
+                    return Ok(recovered.known);
+                }
+            }
+            if !Loss::report_missing(Some(id), &recovery.on_loss, &self.path.join(&name)).await {
+                self.save_to_strays(&name, recovered.entries).await?;
+            }
+            return Ok(None);
+        }
+        if !recovered.needs_replay {
+            return Ok(recovered.known);
+        }
+        let log = Log::open(self, spec, recovered.known, &recovery.on_loss).await?;
+        log.replay(recovered.entries);
+        log.close().await?;
+        Ok(self.manifest.borrow().contains_key(&log.serial()).then(|| log.recovery_point()))
+    }
+
+    /// Saves the only copy of batches whose log is missing, as a segment that Kafka's dump tool can read.
+    async fn save_to_strays(&self, name: &str, entries: Vec<journal::JournalEntry>) -> io::Result<()> {
+        let (host, batches) = (&self.resources.host, journal::live_batches(entries, 0));
+        let Some(first) = batches.first().and_then(|batch| BatchHeader::view(batch)) else { return Ok(()) };
+        let directory = self.path.join(layout::STRAYS).join(host.random_uuid().to_string()).join(name);
+        let path = layout::segment(&directory, first.base_offset());
+        host.ensure_dir(&directory).await?;
+        host.replace_file(&path, Vec::from_iter(batches.iter().map(|batch| &batch[..])).concat()).await?;
+        tracing::warn!("the last records of {name}, which only the journal held, are kept in {}", path.display());
+        Ok(())
+    }
+
+    /// Returns `None` if there is no usable checkpoint.
+    async fn read_checkpoint(
+        &self,
+        dir: &Path,
+        has_files: bool,
+        has_manifest: bool,
+        on_loss: &impl AsyncFn(Loss) -> bool,
+    ) -> Result<Option<Checkpoint>, RecoveryError> {
+        let (path, loss) = (dir.join(layout::CHECKPOINT), Loss::Journal(self.shard));
+        let problem = match self.resources.host.read_if_present(&path).await?.map(|bytes| stored::open(&bytes)) {
+            Some(Ok(checkpoint)) => return Ok(Some(checkpoint)),
+            Some(Err(newer @ StoredError::Newer { .. })) => return Err(RecoveryError::unusable(&path, newer)),
+            Some(Err(error)) => error.to_string(),
+            None if has_files => "is missing".to_owned(),
+            None => {
+                if has_manifest {
+                    Loss::report_missing(None, on_loss, dir).await;
+                }
+                return Ok(None);
+            }
+        };
+        let remedy = "restore it, or move its directory away to start without the records that only the journal holds";
+        loss.report(on_loss, &path, &problem, remedy).await.map(|()| None)
+    }
+
+    /// The names of the directories in the log dir.
+    pub async fn subdirs(&self) -> io::Result<Set<String>> {
+        Ok(self.list(&self.path).await?.into_iter().filter(|it| it.is_dir).map(|it| it.name).collect())
+    }
+
+    /// Opens logs that have directories here.
+    pub async fn open_logs(
+        self: &Rc<Self>,
+        specs: Vec<LogSpec>,
+        on_loss: impl AsyncFn(Loss) -> bool,
+    ) -> Result<Vec<Rc<Log>>, RecoveryError> {
+        let opened = RefCell::new(Vec::new());
+        let open = async |spec: LogSpec| {
+            let known = self.resources.limits.leases.take_recovery_point(spec.id);
+            Log::open(self, spec, known, &on_loss).await.map(|log| opened.borrow_mut().push(log))
+        };
+        for_each_concurrent(specs, open).await?;
+        Ok(opened.into_inner())
+    }
+
+    /// Opens, at runtime, a log that some shard has released in this log dir or is about to release. Can be retried
+    /// after an error.
+    pub async fn adopt(self: &Rc<Self>, spec: LogSpec) -> Result<Rc<Log>, RecoveryError> {
+        let log_dir = self.clone();
+        self.resources.host.uncancellable(async move { Log::open(&log_dir, spec, None, &async |_| false).await }).await
+    }
+}
