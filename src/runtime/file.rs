@@ -63,8 +63,8 @@ impl RawFile for DirectFile {
     /// glommio's `fallocate` always starts at offset 0, so this one runs on a blocking thread.
     fn fallocate(&self, range: Range<u64>) -> LocalFuture<'_, io::Result<()>> {
         let file = OwnedDmaFile::from(self.0.clone());
-        // SAFETY: `file` shares the descriptor, and keeps it open.
         Box::pin(on_blocking_pool(move || {
+            // SAFETY: `file` shares the descriptor, and keeps it open.
             descriptor::allocate(unsafe { BorrowedFd::borrow_raw(file.as_raw_fd()) }, range)
         }))
     }

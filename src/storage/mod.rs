@@ -1,4 +1,4 @@
-//! Partition logs on disk and in memory. `docs/storage.md` describes the files and the design.
+//! Partition logs on disk and in memory. `docs/internals/storage.md` describes the files and the design.
 //!
 //! A shard has one [`LogDir`] for each entry of `log.dirs`, which owns a journal and fsyncs its [`Log`]s. Three terms
 //! describe the progress of an append: it is *written* once a direct write to the journal or its segment has completed,

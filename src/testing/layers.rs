@@ -45,7 +45,7 @@ fn layer_of(module: &str) -> Option<usize> {
 /// The paths in `source` that lead from `module` to a higher layer, or to no single layer.
 fn upward_imports(module: &str, source: &str) -> Vec<String> {
     let own = layer_of(module).unwrap_or_else(|| panic!("{module} is in no layer: add it to LAYERS"));
-    let test_item = Regex::new(r"(?m)^#\[cfg\(test\)\]\n(?:[^{;]*;|(?s:.*?)\n\})").unwrap();
+    let test_item = Regex::new(r"(?m)^#\[(?:cfg\(test\)|test)\]\n(?:[^{;]*;|(?s:.*?)\n\})").unwrap();
     let path = Regex::new(r"(?-u)\b(?:crate|super)::[\w:]*").unwrap();
     let source = test_item.replace_all(source, "");
     let resolve = |path: &str| {

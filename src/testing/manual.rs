@@ -27,12 +27,10 @@ fn has_heading(page: &str, anchor: &str) -> bool {
 
 #[test]
 fn the_manual_has_no_broken_link() {
-    let pages = fs::read_dir(in_project("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let in_dir = |dir| fs::read_dir(in_project(dir)).unwrap().map(|entry| entry.unwrap().path());
+    let files = [".", "docs", "docs/internals"].into_iter().flat_map(in_dir);
     let mut broken = Vec::new();
-    for page in pages
-        .filter(|it| it.extension().is_some_and(|it| it == "md"))
-        .chain(["README.md", "CHANGELOG.md"].map(in_project))
-    {
+    for page in files.filter(|file| file.extension().is_some_and(|extension| extension == "md")) {
         let text = fs::read_to_string(&page).unwrap();
         for link in
             text.split("](").skip(1).filter_map(|it| Some(it.split_once(')')?.0)).filter(|it| !it.contains("://"))

@@ -1,4 +1,4 @@
-//! The records of the metadata log, and their stored form. `docs/metadata.md` describes it.
+//! The records of the metadata log, and their stored form. `docs/internals/metadata.md` describes it.
 
 use bytes::Bytes;
 

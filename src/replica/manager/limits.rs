@@ -1,4 +1,4 @@
-//! Divides a shard's memory and its share of the process's file descriptors into budgets. `docs/architecture.md` has
+//! Divides a shard's memory and its share of the process's file descriptors into budgets. `docs/internals/architecture.md` has
 //! the table.
 
 use std::sync::Arc;

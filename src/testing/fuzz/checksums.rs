@@ -1,4 +1,4 @@
-//! Recomputes the checksums of mutated bytes, following the formats in `docs/storage.md`.
+//! Recomputes the checksums of mutated bytes, following the formats in `docs/internals/storage.md`.
 
 use crate::host::BLOCK;
 use crate::protocol::record::{self, HEADER_BYTES};

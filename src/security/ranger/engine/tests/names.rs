@@ -18,7 +18,7 @@ fn wildcards_and_the_user_match_in_any_case() {
     {
         assert!(!covers(value, "Ann", name), "{value} {name}");
     }
-    assert!(covers("\\{USER}-{REMOTE}", "ann", "{user}-{other}"));
+    assert!(covers("\\{USER}-{OTHER}", "ann", "{user}-{other}"));
     assert!(!covers("{USER}.*", "*", "bob.x"), "a user's name is no pattern");
 }
 

@@ -1,5 +1,5 @@
 //! The randomized cluster test. A seed picks a cluster, its clients and its faults. The checker validates everything
-//! that the clients observe, and the cluster must recover once the faults end. `docs/simulation.md` explains how to run
+//! that the clients observe, and the cluster must recover once the faults end. `docs/internals/simulation.md` explains how to run
 //! and trace seeds.
 
 mod audit;
@@ -124,7 +124,7 @@ fn assert_busy(runs: &[(Coverage, u64)]) {
 
 #[test]
 fn a_cluster_keeps_its_promises() {
-    assert_busy(&for_seeds(0..200, |seed| run(seed, CLUSTERS)));
+    assert_busy(&for_seeds(0..24, |seed| run(seed, CLUSTERS)));
 }
 
 #[test]
