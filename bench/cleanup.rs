@@ -4,16 +4,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
+use ringmill::internal::BatchBuilder;
+use ringmill::internal::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
 
 use super::broker::Broker;
-use super::client::{ACKS_ALL, Connection, check, wall_time};
+use super::client::{self, ACKS_ALL, Connection, check, wall_time};
 use super::load::{Load, Pace, Plan};
 use super::metric::{Figures, Metric};
 use super::suite::Policy;
 use super::topic::Topic;
 use super::traffic::{GB, Traffic};
-use crate::protocol::record::BatchBuilder;
-use crate::protocol::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
 
 /// The active segments hold at most a gigabyte of it, so at least five are cleaned up.
 const WRITTEN: u64 = 6 * GB;
@@ -33,7 +33,7 @@ const CLEANUP_TIME_MAX: Duration = Duration::from_secs(600);
 pub fn measure(broker: &Broker, policy: Policy, quiet_time: Duration) -> Result<Figures> {
     let settings = [("segment.bytes", SEGMENT_BYTES.to_string()), ("file.delete.delay.ms", "0".into())];
     let topic = Topic::create(broker.endpoint().address, PARTITIONS, 1, &settings)?;
-    fill(&mut Connection::open(broker.endpoint().address)?, &topic)?;
+    fill(&mut client::connect(broker.endpoint().address)?, &topic)?;
     let mut load = Load::new(broker.endpoint().address, &Traffic { groups: 1, ..Traffic::default() })?;
     // The first run warms up the path, and lets the disk go idle.
     latencies(&mut load, quiet_time)?;

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use super::broker::cluster::Cluster;
 use super::broker::kafka::Kafka;
 use super::broker::{Endpoint, Launch, Program, find_ringmill};
-use super::client::Connection;
+use super::client::{self};
 use super::machine;
 use super::options::Options;
 use super::process::{self, Process};
@@ -117,7 +117,7 @@ impl<'a> Environment<'a> {
 }
 
 fn choose_cpus(options: &Options) -> Result<(usize, usize)> {
-    let allowed = process::allowed_cpus()?;
+    let allowed = ringmill::internal::usable_cpus();
     let broker = options.broker_cpu.or_else(|| allowed.iter().copied().find(|&cpu| Some(cpu) != options.load_cpu));
     let load = options.load_cpu.or_else(|| allowed.iter().copied().rfind(|&cpu| Some(cpu) != broker));
     match broker.zip(load) {
@@ -130,7 +130,7 @@ fn choose_cpus(options: &Options) -> Result<(usize, usize)> {
 
 fn reach(address: &str, pids: &[i32]) -> Result<Endpoint> {
     let mut resolved = address.to_socket_addrs().with_context(|| format!("cannot use --bootstrap {address}"))?;
-    let found = resolved.find(|&address| Connection::open(address).is_ok());
+    let found = resolved.find(|&address| client::connect(address).is_ok());
     let address = found.with_context(|| format!("no broker answers in plaintext at {address}"))?;
     let processes: Vec<_> = pids.iter().map(|&pid| Process(Pid::from_raw(pid))).collect();
     processes.iter().try_for_each(|process| process.cpu_time().map(drop))?;

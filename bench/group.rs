@@ -6,18 +6,18 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use ringmill::internal::Uuid;
+use ringmill::internal::wire::code;
+use ringmill::internal::wire::group::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
+use ringmill::internal::wire::group::heartbeat::HeartbeatRequest;
+use ringmill::internal::wire::group::join_group::{JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse};
+use ringmill::internal::wire::group::leave_group::{LeaveGroupRequest, MemberIdentity};
+use ringmill::internal::wire::group::sync_group::{SyncGroupRequest, SyncGroupRequestAssignment};
 
-use super::client::{Connection, TIMEOUT, check};
+use super::client::{self, Connection, TIMEOUT, check};
 use super::metric::{Figures, Metric};
 use super::topic::Topic;
 use super::warm_up::{WarmUp, WarmUpResult};
-use crate::model::Uuid;
-use crate::protocol::wire::code;
-use crate::protocol::wire::group::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
-use crate::protocol::wire::group::heartbeat::HeartbeatRequest;
-use crate::protocol::wire::group::join_group::{JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse};
-use crate::protocol::wire::group::leave_group::{LeaveGroupRequest, MemberIdentity};
-use crate::protocol::wire::group::sync_group::{SyncGroupRequest, SyncGroupRequestAssignment};
 
 /// With the default heartbeat interval of seconds, waiting for the next heartbeat would be all that is measured.
 const HEARTBEAT: Duration = Duration::from_millis(100);
@@ -44,7 +44,7 @@ pub fn measure(
     warm_up: WarmUp,
 ) -> Result<(Figures, WarmUpResult)> {
     let topic = Topic::create(address, partitions, 1, &[])?;
-    let mut connections = (0..members).map(|_| Connection::open(address)).collect::<Result<Vec<_>>>()?;
+    let mut connections = (0..members).map(|_| client::connect(address)).collect::<Result<Vec<_>>>()?;
     let mut settle = |protocol| Trial::run(&topic, &mut connections, protocol).map(|time| time.as_secs_f64());
     let warm_up_result =
         warm_up.run(|| Ok(Some((settle(PROTOCOLS[0].1)? * settle(PROTOCOLS[1].1)?).sqrt().recip())))?;
@@ -76,7 +76,7 @@ struct Assignments {
 impl Trial {
     fn run(topic: &Topic, connections: &mut [Connection], protocol: Protocol) -> Result<Duration> {
         let (group, members) = (format!("bench-{:08x}", fastrand::u32(..)), connections.len());
-        connections[0].await_coordinator(&group)?;
+        client::await_coordinator(&mut connections[0], &group)?;
         let assignments_so_far =
             Mutex::new(Assignments { shares: vec![Vec::new(); members], ..Assignments::default() });
         let trial = &Self { group, topic: topic.clone(), members, start: Barrier::new(members), assignments_so_far };

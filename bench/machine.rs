@@ -7,11 +7,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use ringmill::internal::tuning::{self, direct::AlignedBuffer};
 
 use super::metric::{Figures, Metric};
 use super::process;
 use super::scratch::Scratch;
-use crate::cli::tuning::{self, direct::AlignedBuffer};
 
 const TRANSFER_BYTES: usize = 1 << 20;
 const FILE_MEBIBYTES: u64 = 2000;

@@ -4,9 +4,10 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::errno::Errno;
 use nix::time::clock_getcpuclockid;
 use nix::unistd::{Pid, SysconfVar, sysconf};
+use ringmill::internal::pin_to_cpu;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Process(pub Pid);
@@ -71,18 +72,9 @@ impl CpuTimes {
     }
 }
 
-const THIS_THREAD: Pid = Pid::from_raw(0);
-
-pub fn allowed_cpus() -> nix::Result<Vec<usize>> {
-    let allowed = sched_getaffinity(THIS_THREAD)?;
-    Ok((0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect())
-}
-
-/// Pins this thread, and the threads and processes that it will start.
+/// Pins this thread, and the threads and processes that it will start. It neither allocates nor locks.
 pub fn pin(cpu: usize) -> nix::Result<()> {
-    let mut set = CpuSet::new();
-    set.set(cpu)?;
-    sched_setaffinity(THIS_THREAD, &set)
+    pin_to_cpu(cpu).then_some(()).ok_or(Errno::EINVAL)
 }
 
 #[cfg(test)]

@@ -3,13 +3,13 @@
 use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
+use ringmill::internal::wire::code;
+use ringmill::internal::wire::create_acls::{AclCreation, CreateAclsRequest};
+use ringmill::internal::wire::metadata::{MetadataRequest, MetadataRequestTopic};
+use ringmill::internal::{Operation, ResourceType};
 use serde_json::json;
 
-use super::client::{Connection, SecuredListener, USER, check, eventually};
-use crate::protocol::wire::code;
-use crate::protocol::wire::create_acls::{AclCreation, CreateAclsRequest};
-use crate::protocol::wire::metadata::{MetadataRequest, MetadataRequestTopic};
-use crate::security::{Operation, ResourceType};
+use super::client::{self, SecuredListener, USER, check, eventually};
 
 pub const SERVICE: &str = "bench";
 const ACLS: usize = 10_000;
@@ -39,7 +39,7 @@ fn acl(number: usize) -> AclCreation {
 }
 
 pub fn create_acls(address: SocketAddr) -> Result<()> {
-    let mut connection = Connection::open(address)?;
+    let mut connection = client::connect(address)?;
     for creations in (1..=ACLS).map(acl).collect::<Vec<_>>().chunks(1000) {
         let response = connection.call(&CreateAclsRequest { creations: creations.into() })?;
         response.results.iter().try_for_each(|result| check(result.error_code, "CreateAcls"))?;

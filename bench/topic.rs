@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
-
-use super::client::{Connection, TIMEOUT, check, eventually, resolve};
-use crate::model::{Offset, TopicId};
-use crate::protocol::wire::create_topics::{
+use ringmill::internal::wire::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
 };
-use crate::protocol::wire::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
-use crate::protocol::wire::incremental_alter_configs::{
+use ringmill::internal::wire::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
+use ringmill::internal::wire::incremental_alter_configs::{
     AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest,
 };
-use crate::protocol::wire::list_offsets::{LATEST, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
-use crate::protocol::wire::metadata::{
+use ringmill::internal::wire::list_offsets::{LATEST, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
+use ringmill::internal::wire::metadata::{
     MetadataRequest, MetadataRequestTopic, MetadataResponseBroker, MetadataResponsePartition,
 };
-use crate::protocol::wire::produce::TopicProduceData;
+use ringmill::internal::wire::produce::TopicProduceData;
+use ringmill::internal::{Offset, TopicId};
+
+use super::client::{self, Connection, TIMEOUT, check, eventually, resolve};
 
 pub const PREFIX: &str = "bench-";
 
@@ -82,7 +82,7 @@ impl Topic {
             wanted.configs.push(CreatableTopicConfig { name: "min.insync.replicas".into(), value: Some("2".into()) });
         }
         let request = CreateTopicsRequest { topics: vec![wanted], ..Default::default() };
-        let created = Connection::open(bootstrap)?.call(&request)?.topics.into_iter().next();
+        let created = client::connect(bootstrap)?.call(&request)?.topics.into_iter().next();
         let created = created.context("CreateTopics was answered with no topic")?;
         check(created.error_code, "CreateTopics").with_context(|| created.error_message.unwrap_or_default())?;
         let topic = Self { name, id: created.topic_id, partitions, replicas, bootstrap };
@@ -98,7 +98,7 @@ impl Topic {
     }
 
     pub fn connect(&self) -> Result<Connection> {
-        Connection::open(self.bootstrap)
+        client::connect(self.bootstrap)
     }
 
     /// Names it for every version of Produce.
@@ -155,7 +155,7 @@ impl Topic {
             let partitions = leader.partitions.iter().map(latest).collect();
             let topics = vec![ListOffsetsTopic { name: self.name.clone(), partitions }];
             let request = ListOffsetsRequest { replica_id: -1, isolation_level: 0, topics, timeout_ms };
-            let response = Connection::open(leader.address)?.call(&request)?;
+            let response = client::connect(leader.address)?.call(&request)?;
             ends.extend(response.topics.into_iter().flat_map(|topic| topic.partitions));
         }
         ensure!(ends.len() == self.partitions, "ListOffsets was answered for {} partitions", ends.len());

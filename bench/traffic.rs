@@ -1,10 +1,10 @@
 //! What a load sends, who reads it, and how fast it goes.
 
 use anyhow::{Result, ensure};
+use ringmill::internal::Codec;
 use serde::Deserialize;
 
 use super::broker::KAFKAS_FLUSH_MESSAGES;
-use crate::model::Codec;
 
 pub const GB: u64 = 1_000_000_000;
 /// A cluster has this many nodes, and each holds a replica of every partition.

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    ringmill::cli::main()
+    ringmill::main()
 }

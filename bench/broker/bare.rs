@@ -12,9 +12,8 @@ use std::thread;
 
 use anyhow::{Result, ensure};
 use nix::fcntl::{FallocateFlags, fallocate};
-
-use crate::cli::tuning::direct::{self, AlignedBuffer};
-use crate::host::BLOCK;
+use ringmill::internal::BLOCK;
+use ringmill::internal::tuning::direct::{self, AlignedBuffer};
 
 /// It holds the largest request of a load.
 const BUFFER_BYTES: usize = 4 << 20;

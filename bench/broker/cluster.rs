@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
+use ringmill::internal::wire::metadata::{MetadataRequest, MetadataResponseTopic};
 
 use super::{Broker, Endpoint, Launch};
-use crate::bench::client::{Connection, check, eventually};
-use crate::bench::topic::check_in_sync;
-use crate::bench::traffic::NODES;
-use crate::protocol::wire::metadata::{MetadataRequest, MetadataResponseTopic};
+use crate::client::{self, check, eventually};
+use crate::topic::check_in_sync;
+use crate::traffic::NODES;
 
 /// The settings that a cluster node has beyond a standalone one's. Failure detection keeps its defaults.
 pub fn properties(id: usize) -> String {
@@ -65,7 +65,7 @@ impl<'a> Cluster<'a> {
 }
 
 fn topics(address: SocketAddr) -> Result<Vec<MetadataResponseTopic>> {
-    let response = Connection::open(address)?.call(&MetadataRequest { topics: None, ..Default::default() })?;
+    let response = client::connect(address)?.call(&MetadataRequest { topics: None, ..Default::default() })?;
     check(response.error_code, "Metadata")?;
     Ok(response.topics.into_iter().filter(|topic| !topic.is_internal).collect())
 }

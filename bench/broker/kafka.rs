@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use ringmill::internal::Uuid;
 
 use super::SUSPEND_MS_MAX;
-use crate::bench::scratch::{Scratch, output_of};
-use crate::model::Uuid;
+use crate::scratch::{Scratch, output_of};
 
 const VERSION: &str = "4.4.0";
 

@@ -17,12 +17,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use ringmill::internal::Uuid;
 use tempfile::TempDir;
 
-use super::client::{Connection, SecuredListener, TIMEOUT};
+use super::client::{self, SecuredListener, TIMEOUT};
 use super::process::{self, Process};
 use super::scratch::{Scratch, last_lines, output_of};
-use crate::model::Uuid;
 use kafka::Kafka;
 use secured::Secured;
 
@@ -284,9 +284,9 @@ impl Broker<'_> {
         let (address, is_bare) = (self.address, matches!(self.launch.program, Program::Bare));
         self.ready_after = self.time_until(|| {
             if is_bare {
-                return Connection::open_bare(address).map(drop);
+                return client::connect_to_bare(address).map(drop);
             }
-            let listed = Connection::open(address)?.count_brokers()?;
+            let listed = client::count_brokers(&mut client::connect(address)?)?;
             ensure!(listed == brokers, "Metadata lists {listed} brokers, and not {brokers}");
             Ok(())
         })?;

@@ -6,13 +6,12 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::Result;
+use ringmill::internal::{StoreConfig, tls_client_config};
 
 use super::escaped;
-use crate::bench::client::{PASSWORD, SecuredListener, USER};
-use crate::bench::rules;
-use crate::bench::scratch::{Scratch, output_of};
-use crate::config::StoreConfig;
-use crate::security::tls;
+use crate::client::{PASSWORD, SecuredListener, USER};
+use crate::rules;
+use crate::scratch::{Scratch, output_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Secured {
@@ -78,5 +77,5 @@ fn with_tls(scratch: &Scratch, home: &Path, address: SocketAddr) -> Result<(Stri
         escaped(&home.join("keys.p12"))
     );
     let trust = StoreConfig::file("the broker's certificate", home.join("own.pem"), None);
-    Ok((settings, SecuredListener::Tls(address, tls::client_config(Some(&trust), None, false)?)))
+    Ok((settings, SecuredListener::Tls(address, tls_client_config(Some(&trust), None, false)?)))
 }

@@ -9,11 +9,11 @@ use super::Comparison;
 use super::kafka_tools::{check_stored, tool};
 use super::program::{self, ProgramRun};
 use super::targets::{Target, Targets};
-use crate::bench::environment::Environment;
-use crate::bench::metric::{Figures, Metric};
-use crate::bench::results::Measured;
-use crate::bench::suite::{Client, Kind, Side};
-use crate::bench::topic::Topic;
+use crate::environment::Environment;
+use crate::metric::{Figures, Metric};
+use crate::results::Measured;
+use crate::suite::{Client, Kind, Side};
+use crate::topic::Topic;
 
 const KEYS: u32 = 1_000_000;
 const VALUE_BYTES: usize = 200;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::bench::process::{CpuTimes, Process};
+use crate::process::{CpuTimes, Process};
 
 /// Times are in seconds. A value is `None` where the kernel does not report it.
 #[derive(Clone, Copy)]

@@ -5,11 +5,11 @@ use anyhow::{Result, ensure};
 use super::program::{self, ProgramRun};
 use super::targets::{Target, Targets};
 use super::{Comparison, counters};
-use crate::bench::environment::Environment;
-use crate::bench::metric::{Figures, Metric};
-use crate::bench::results::Measured;
-use crate::bench::suite::{Kind, Side};
-use crate::bench::topic::Topic;
+use crate::environment::Environment;
+use crate::metric::{Figures, Metric};
+use crate::results::Measured;
+use crate::suite::{Kind, Side};
+use crate::topic::Topic;
 
 const PARTITIONS: usize = 16;
 const VALUE_BYTES: usize = 1024;

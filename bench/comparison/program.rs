@@ -11,8 +11,8 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 
-use crate::bench::process::Process;
-use crate::bench::scratch::{Scratch, last_lines};
+use crate::process::Process;
+use crate::scratch::{Scratch, last_lines};
 
 /// Its threads are counted and its input is written this often.
 const TICK: Duration = Duration::from_millis(2);

@@ -11,16 +11,16 @@ use anyhow::{Result, ensure};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sys::signal::{Signal, kill};
 
-use crate::bench::broker::cluster::Cluster;
-use crate::bench::broker::secured::Secured;
-use crate::bench::broker::{Endpoint, Launch};
-use crate::bench::client::eventually;
-use crate::bench::environment::Environment;
-use crate::bench::load::{Load, Pace, Plan};
-use crate::bench::suite::{Kind, Product, Side};
-use crate::bench::topic;
-use crate::bench::traffic::Traffic;
-use crate::bench::warm_up::{WarmUp, WarmUpResult};
+use crate::broker::cluster::Cluster;
+use crate::broker::secured::Secured;
+use crate::broker::{Endpoint, Launch};
+use crate::client::eventually;
+use crate::environment::Environment;
+use crate::load::{Load, Pace, Plan};
+use crate::suite::{Kind, Product, Side};
+use crate::topic;
+use crate::traffic::Traffic;
+use crate::warm_up::{WarmUp, WarmUpResult};
 
 pub struct Target<'a> {
     env: &'a Environment<'a>,

@@ -8,13 +8,13 @@ use hdrhistogram::Histogram;
 use super::Comparison;
 use super::counters::{self, Usage};
 use super::targets::{Target, Targets};
-use crate::bench::environment::Environment;
-use crate::bench::load::{BACKLOG_BYTES, Load, Pace, Plan, TurnResult};
-use crate::bench::metric::{Figures, Metric};
-use crate::bench::results::Measured;
-use crate::bench::suite::{Kind, Product, Side};
-use crate::bench::traffic::{Backlog, TRANSACTION, Traffic};
-use crate::bench::warm_up::WarmUpResult;
+use crate::environment::Environment;
+use crate::load::{BACKLOG_BYTES, Load, Pace, Plan, TurnResult};
+use crate::metric::{Figures, Metric};
+use crate::results::Measured;
+use crate::suite::{Kind, Product, Side};
+use crate::traffic::{Backlog, TRANSACTION, Traffic};
+use crate::warm_up::WarmUpResult;
 
 /// A broker that resumes catches up on its timers in this time.
 const LEAD_IN: Duration = Duration::from_secs(1);

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::consumer::Consumer;
-use crate::bench::traffic::GB;
+use crate::traffic::GB;
 
 pub const WRITTEN: u64 = 4 * GB;
 /// The remainder is twice ringmill's memory, so no byte that is read can still be in its tail cache.

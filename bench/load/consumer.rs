@@ -5,14 +5,13 @@ use std::mem;
 use std::net::TcpStream;
 
 use anyhow::{Context, Result, bail, ensure};
+use ringmill::internal::wire::fetch::{FetchPartition, FetchRequest, FetchResponse, FetchTopic, Records};
+use ringmill::internal::{BatchHeader, Offset};
 
 use super::work::{BatchId, Work};
-use crate::bench::client::{Connection, check, eventually};
-use crate::bench::topic::{Leader, Topic};
-use crate::bench::traffic::Traffic;
-use crate::model::Offset;
-use crate::protocol::record::BatchHeader;
-use crate::protocol::wire::fetch::{FetchPartition, FetchRequest, FetchResponse, FetchTopic, Records};
+use crate::client::{self, Connection, check, eventually};
+use crate::topic::{Leader, Topic};
+use crate::traffic::Traffic;
 
 const PARTITION_BYTES_MAX: i32 = 1 << 20;
 const FETCH_BYTES_MAX: i32 = 50 << 20;
@@ -70,10 +69,11 @@ impl Consumer {
         let follower = *follower.context("the partition has no follower")?;
         let rack = placement.broker(follower)?.rack.clone().context("the follower has no rack")?;
         let ask = |address| {
-            let mut consumer = Self::new(Connection::open(address)?, topic, 0..1);
+            let mut consumer = Self::new(client::connect(address)?, topic, 0..1);
             consumer.request.rack_id = rack.clone();
             let request = consumer.next_request();
-            consumer.connection.call(&request).map(|response| (consumer, response))
+            let response = consumer.connection.call(&request)?;
+            anyhow::Ok((consumer, response))
         };
         eventually(|| {
             let (_, response) = ask(leader)?;
@@ -87,7 +87,7 @@ impl Consumer {
     }
 
     pub fn stream(&self) -> &TcpStream {
-        &self.connection.stream
+        self.connection.socket()
     }
 
     pub fn partitions(&self) -> usize {
@@ -101,7 +101,7 @@ impl Consumer {
 
     pub fn fetch(&mut self) -> Result<()> {
         let request = self.next_request();
-        self.connection.send(&request)
+        Ok(self.connection.send(&request)?)
     }
 
     /// Reads once, and reports each batch if a fetch has completed. Returns whether one has.
@@ -173,8 +173,8 @@ fn advance(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
-    use crate::protocol::record::BatchBuilder;
+    use ringmill::internal::BatchBuilder;
+    use ringmill::internal::{ProducerEpoch, ProducerId, Sequence, Timestamp};
 
     #[test]
     fn a_part_of_a_batch_does_not_count_and_a_repeated_one_is_an_error() {

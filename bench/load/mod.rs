@@ -17,11 +17,11 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use nix::sys::epoll::{Epoll, EpollCreateFlags};
+use ringmill::internal::Offset;
 
-use super::client::{Connection, SecuredListener, eventually};
+use super::client::{self, SecuredListener, eventually};
 use super::topic::{Leader, Topic};
 use super::traffic::Traffic;
-use crate::model::Offset;
 pub use backlog::WRITTEN as BACKLOG_BYTES;
 use consumer::Consumer;
 use producers::Producers;
@@ -52,7 +52,7 @@ impl Load {
         let topic = Topic::create(address, traffic.partitions, traffic.replicas, &traffic.topic_settings())?;
         let (epoll, leaders) = (new_epoll()?, topic.leaders()?);
         let connect =
-            |leader: &Leader| secured_listener.map_or_else(|| Connection::open(leader.address), SecuredListener::open);
+            |leader: &Leader| secured_listener.map_or_else(|| client::connect(leader.address), SecuredListener::open);
         let mut clients = if traffic.transactional {
             Clients::new(epoll.clone(), Transactions::open(epoll, &topic, &leaders, traffic)?)
         } else {

@@ -4,8 +4,7 @@ use std::io::Write;
 use std::iter;
 
 use fastrand::Rng;
-
-use crate::model::Codec;
+use ringmill::internal::Codec;
 
 /// Random bytes, which no layer below can shrink, or, for a codec to work on, events in JSON.
 pub fn value(rng: &mut Rng, codec: Codec, bytes: usize) -> Vec<u8> {

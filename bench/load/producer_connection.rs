@@ -1,16 +1,16 @@
 //! A producer's non-blocking connection to one leader.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::net::TcpStream;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use ringmill::internal::wire::produce::{ProduceRequest, ProduceResponse};
 
 use super::template::Template;
 use super::work::Work;
-use crate::bench::client::{Connection, Lost, check, wall_time};
-use crate::protocol::wire::produce::{ProduceRequest, ProduceResponse};
+use crate::client::{Connection, check, wall_time};
 
 /// The most requests that an idempotent producer may have in flight.
 const IN_FLIGHT_MAX: usize = 5;
@@ -30,13 +30,13 @@ pub struct ProducerConnection {
 
 impl ProducerConnection {
     pub fn open(connection: Connection, template: Template) -> Result<Self> {
-        connection.stream.set_nonblocking(true)?;
+        connection.socket().set_nonblocking(true)?;
         let (frames, in_flight) = (template.frame().repeat(IN_FLIGHT_MAX), VecDeque::new());
         Ok(Self { connection, template, frames, unsent: 0..0, is_blocked: false, in_flight, answered: 0 })
     }
 
     pub fn stream(&self) -> &TcpStream {
-        &self.connection.stream
+        self.connection.socket()
     }
 
     /// Writes until the pipeline or the socket is full. Returns how many requests it began, at most `wanted`.
@@ -58,23 +58,23 @@ impl ProducerConnection {
     fn flush(&mut self) -> Result<()> {
         let result = self.write_unsent();
         self.is_blocked = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
-        if self.is_blocked { Ok(()) } else { result.context(Lost) }
+        if self.is_blocked { Ok(()) } else { Ok(result.map_err(|cause| self.connection.lost(cause))?) }
     }
 
     fn write_unsent(&mut self) -> io::Result<()> {
         while !self.unsent.is_empty() {
-            self.unsent.start += self.connection.write(&self.frames[self.unsent.clone()])?;
+            self.unsent.start += self.connection.writer().write(&self.frames[self.unsent.clone()])?;
         }
-        self.connection.flush()
+        self.connection.writer().flush()
     }
 
     pub fn read(&mut self) -> Result<()> {
-        self.connection.fill().map(drop)
+        Ok(self.connection.fill()?)
     }
 
     /// Takes the next buffered response, and returns what it acknowledges.
     pub fn take(&mut self) -> Result<Option<Work>> {
-        if self.connection.is_bare() {
+        if !self.connection.has_negotiated() {
             let Some(_) = self.connection.take_frame()? else { return Ok(None) };
         } else {
             let Some(response) = self.connection.take::<ProduceRequest>()? else { return Ok(None) };

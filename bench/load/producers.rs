@@ -5,17 +5,17 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use ringmill::internal::wire::Request;
+use ringmill::internal::wire::produce::{ProduceRequest, TopicProduceData};
+use ringmill::internal::{Map, ProducerEpoch, ProducerId};
 
 use super::producer_connection::ProducerConnection;
 use super::template::Template;
 use super::work::{BatchId, Work};
 use super::writers::Writers;
-use crate::bench::client::Connection;
-use crate::bench::topic::{Leader, Topic};
-use crate::bench::traffic::Traffic;
-use crate::model::{Map, ProducerEpoch, ProducerId};
-use crate::protocol::wire::Request;
-use crate::protocol::wire::produce::{ProduceRequest, TopicProduceData};
+use crate::client::{self, Connection};
+use crate::topic::{Leader, Topic};
+use crate::traffic::Traffic;
 
 pub struct Producers {
     epoll: Rc<Epoll>,
@@ -54,7 +54,7 @@ impl Producers {
     ) -> Result<Self> {
         let (mut producers, mut asking) = (Self::new(epoll, leaders, topic.partitions), topic.connect()?);
         for place in 0..traffic.producers {
-            let identity = asking.init_producer()?;
+            let identity = client::init_producer(&mut asking)?;
             producers.first_pipelines.insert(identity.0, producers.pipelines.len());
             for leader in leaders {
                 let connection = connect(leader)?;
@@ -71,7 +71,7 @@ impl Producers {
         for place in 0..traffic.producers {
             let (version, identity) = (*ProduceRequest::VERSIONS.end(), (ProducerId(place as i64), ProducerEpoch(0)));
             let template = Template::new(version, TopicProduceData::default(), &partitions, traffic, identity, place);
-            producers.add(Connection::open_bare(address)?, template)?;
+            producers.add(client::connect_to_bare(address)?, template)?;
         }
         Ok(producers)
     }

@@ -1,15 +1,14 @@
 //! A Produce request that is built once and then patched, so that sending one has no cost per byte.
 
 use bytes::Bytes;
+use ringmill::internal::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
+use ringmill::internal::wire::{Request, decode_request};
+use ringmill::internal::{BatchBuilder, ProducerEpoch, ProducerId, Restamper, Sequence, Timestamp};
 
 use super::payload;
 use super::work::{BatchId, Work};
-use crate::bench::client::{self, ACKS_ALL, TIMEOUT};
-use crate::bench::traffic::Traffic;
-use crate::model::{ProducerEpoch, ProducerId, Sequence, Timestamp};
-use crate::protocol::record::{BatchBuilder, Restamper};
-use crate::protocol::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
-use crate::protocol::wire::{Request, decode_request};
+use crate::client::{self, ACKS_ALL, TIMEOUT};
+use crate::traffic::Traffic;
 
 /// Behind the size, the API key and the version.
 const CORRELATION_ID_AT: usize = 8;
@@ -123,17 +122,17 @@ fn slots(frame: &Bytes, version: i16) -> Vec<(usize, usize)> {
 
 #[cfg(test)]
 mod tests {
+    use ringmill::internal::wire::RequestHeader;
+    use ringmill::internal::{Codec, for_each_record, verify_batch};
+
     use super::*;
-    use crate::model::Codec;
-    use crate::protocol::record::{BatchRules, CheckedBatch};
-    use crate::protocol::wire::RequestHeader;
 
     fn template(version: i16, partitions: &[usize], traffic: &Traffic) -> Template {
         Template::new(version, TopicProduceData::default(), partitions, traffic, (ProducerId(7), ProducerEpoch(1)), 3)
     }
 
     #[test]
-    fn patched_requests_go_round_the_partitions_with_sound_batches_that_tell_their_request() {
+    fn patched_requests_go_round_the_partitions_with_valid_batches_that_identify_their_request() {
         let keyed = Traffic { partitions: 7, batches: 3, ..Traffic::default() };
         let packed = |codec| Traffic { codec, ..Traffic::bulk() };
         for (version, traffic) in [(13, keyed.clone()), (8, keyed), (13, packed(Codec::Lz4)), (9, packed(Codec::Zstd))]
@@ -145,14 +144,17 @@ mod tests {
                 template.patch(&mut frame, request, now);
                 let sent = Bytes::copy_from_slice(&frame[4..]);
                 assert_eq!(RequestHeader::peek(&sent).unwrap().correlation_id, request);
-                let any = BatchRules::any_up_to(1 << 20, now);
-                let rules = BatchRules { decompressed_bytes_max: 1 << 20, before_max_ms: 0, after_max_ms: 0, ..any };
                 for partition in &decode_request::<ProduceRequest>(&sent).unwrap().topic_data[0].partition_data {
-                    let batch = CheckedBatch::parse(partition.records.clone().unwrap(), &rules).unwrap();
-                    let (producer, index) = (batch.producer().unwrap(), partition.index as usize);
+                    let batch = partition.records.as_ref().unwrap();
+                    let header = verify_batch(batch).unwrap();
+                    let (producer, index) = (header.producer().unwrap(), partition.index as usize);
                     assert_eq!((producer.id, producer.first), (ProducerId(7), Sequence(written[index] as i32)));
                     assert_eq!(template.request_of(index, producer.first), request as u64);
-                    written[index] += batch.offset_count();
+                    for_each_record(batch, |record| {
+                        assert_eq!(record.timestamp, now);
+                        written[index] += 1;
+                    })
+                    .unwrap();
                 }
             }
             assert_eq!(written, vec![3 * traffic.records as i64; traffic.partitions]);

@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use ringmill::internal::{Map, ProducerEpoch, ProducerId};
 
 use super::txn_producer::TxnProducer;
 use super::work::{BatchId, Work};
 use super::writers::Writers;
-use crate::bench::topic::{Leader, Topic};
-use crate::bench::traffic::{TRANSACTION, Traffic};
-use crate::model::{Map, ProducerEpoch, ProducerId};
+use crate::topic::{Leader, Topic};
+use crate::traffic::{TRANSACTION, Traffic};
 
 /// One in this many ids has a transaction in flight. Kafka backs off when a transaction meets the previous one's
 /// markers, and this idle time avoids that.

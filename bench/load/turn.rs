@@ -13,7 +13,7 @@ use super::backlog::Backlog;
 use super::consumer::Consumer;
 use super::work::Work;
 use super::writers::Writers;
-use crate::bench::client::TIMEOUT;
+use crate::client::TIMEOUT;
 
 /// The first epoll token of each kind of socket.
 const CONSUMERS: u64 = 1 << 32;

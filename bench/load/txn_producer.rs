@@ -5,19 +5,18 @@ use std::array;
 use std::net::{SocketAddr, TcpStream};
 
 use anyhow::{Context, Result, bail, ensure};
+use ringmill::internal::wire::code;
+use ringmill::internal::wire::find_coordinator::FindCoordinatorRequest;
+use ringmill::internal::wire::init_producer_id::InitProducerIdRequest;
+use ringmill::internal::wire::produce::{PartitionProduceData, ProduceRequest};
+use ringmill::internal::wire::transaction::end_txn::EndTxnRequest;
+use ringmill::internal::{BatchBuilder, Codec, ProducerEpoch, ProducerId, Restamper, Sequence, Timestamp};
 
 use super::payload;
 use super::work::{BatchId, Work};
-use crate::bench::client::{ACKS_ALL, Connection, TIMEOUT, check, eventually, resolve, wall_time};
-use crate::bench::topic::{Leader, Topic};
-use crate::bench::traffic::TRANSACTION;
-use crate::model::{Codec, ProducerEpoch, ProducerId, Sequence, Timestamp};
-use crate::protocol::record::{BatchBuilder, Restamper};
-use crate::protocol::wire::code;
-use crate::protocol::wire::find_coordinator::FindCoordinatorRequest;
-use crate::protocol::wire::init_producer_id::InitProducerIdRequest;
-use crate::protocol::wire::produce::{PartitionProduceData, ProduceRequest};
-use crate::protocol::wire::transaction::end_txn::EndTxnRequest;
+use crate::client::{self, ACKS_ALL, Connection, TIMEOUT, check, eventually, resolve, wall_time};
+use crate::topic::{Leader, Topic};
+use crate::traffic::TRANSACTION;
 
 /// FindCoordinator's key type.
 const TRANSACTIONAL_ID: i8 = 1;
@@ -58,8 +57,8 @@ impl TxnProducer {
         let coordinator = leaders.iter().position(|leader| leader.address == address).unwrap_or(leaders.len());
         let apart = (coordinator == leaders.len()).then_some(Leader { address, partitions: Vec::new() });
         let broker = |leader: &Leader| {
-            let connection = Connection::open(leader.address)?;
-            connection.stream.set_nonblocking(true)?;
+            let connection = client::connect(leader.address)?;
+            connection.socket().set_nonblocking(true)?;
             Ok(BrokerConnection { connection, partitions: leader.partitions.clone(), produce: produce.clone() })
         };
         let brokers = leaders.iter().chain(&apart).map(broker).collect::<Result<_>>()?;
@@ -78,7 +77,7 @@ impl TxnProducer {
     }
 
     pub fn streams(&self) -> impl Iterator<Item = &TcpStream> {
-        self.brokers.iter().map(|broker| &broker.connection.stream)
+        self.brokers.iter().map(|broker| broker.connection.socket())
     }
 
     pub fn identity(&self) -> (ProducerId, ProducerEpoch) {
@@ -132,7 +131,8 @@ impl TxnProducer {
         let connection = &mut self.brokers[which].connection;
         let Some(response) = connection.take::<EndTxnRequest>()? else { return Ok(None) };
         if response.error_code == code::CONCURRENT_TRANSACTIONS {
-            return connection.send(&self.end).map(|()| None);
+            connection.send(&self.end)?;
+            return Ok(None);
         }
         check(response.error_code, "EndTxn")?;
         let next = (response.producer_id, response.producer_epoch);
@@ -150,7 +150,7 @@ fn init(topic: &Topic, transactional_id: &str) -> Result<(SocketAddr, i64, i16)>
     let [found] = &asking.call(&request)?.coordinators[..] else { bail!("FindCoordinator did not answer for one") };
     check(found.error_code, "FindCoordinator")?;
     let address = resolve(&found.host, found.port)?;
-    let response = Connection::open(address)?.call(&InitProducerIdRequest {
+    let response = client::connect(address)?.call(&InitProducerIdRequest {
         transactional_id: Some(transactional_id.into()),
         transaction_timeout_ms: TIMEOUT.as_millis() as i32,
         ..Default::default()

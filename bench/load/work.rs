@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use crate::model::{ProducerEpoch, ProducerId, Sequence};
+use ringmill::internal::{ProducerEpoch, ProducerId, Sequence};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Work {

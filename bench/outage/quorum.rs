@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
+use ringmill::internal::wire::describe_quorum::{DescribeQuorumRequest, asked};
 
-use crate::bench::client::{Connection, check, eventually};
-use crate::bench::traffic::NODES;
-use crate::protocol::wire::describe_quorum::{DescribeQuorumRequest, asked};
+use crate::client::{self, check, eventually};
+use crate::traffic::NODES;
 
 pub fn leader(address: SocketAddr) -> Result<i32> {
     let partitions = vec![asked::PartitionData { partition_index: 0 }];
@@ -14,7 +14,7 @@ pub fn leader(address: SocketAddr) -> Result<i32> {
         topics: vec![asked::TopicData { topic_name: "__cluster_metadata".into(), partitions }],
     };
     eventually(|| {
-        let response = Connection::open(address)?.call(&request).context("DescribeQuorum failed")?;
+        let response = client::connect(address)?.call(&request).context("DescribeQuorum failed")?;
         check(response.error_code, "DescribeQuorum")?;
         let quorum = response.topics.iter().flat_map(|topic| &topic.partitions).next();
         let quorum = quorum.context("DescribeQuorum was answered with no partition")?;

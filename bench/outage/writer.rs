@@ -8,13 +8,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use ringmill::internal::wire::code::{self, Code};
+use ringmill::internal::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
+use ringmill::internal::{BatchBuilder, ProducerEpoch, ProducerId, Sequence};
 
-use crate::bench::client::{ACKS_ALL, Connection, Lost, TIMEOUT, resolve, wall_time};
-use crate::bench::topic::Topic;
-use crate::model::{ProducerEpoch, ProducerId, Sequence};
-use crate::protocol::record::BatchBuilder;
-use crate::protocol::wire::code::{self, Code};
-use crate::protocol::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
+use crate::client::{self, ACKS_ALL, Connection, TIMEOUT, resolve, wall_time};
+use crate::topic::Topic;
 
 /// From one record to the next, unless its acknowledgement takes longer. The nodes' CPU stays free for the failover.
 const INTERVAL: Duration = Duration::from_millis(5);
@@ -62,8 +61,8 @@ impl<'a> Writer<'a> {
         let placement = topic.placement()?;
         let leader =
             KnownLeader { address: placement.leader(partition)?, epoch: placement.partitions[partition].leader_epoch };
-        let producer = Connection::open(leader.address)?.init_producer()?;
-        let connections = nodes.iter().map(|&node| Ok((node, Connection::open(node)?))).collect::<Result<_>>()?;
+        let producer = client::init_producer(&mut client::connect(leader.address)?)?;
+        let connections = nodes.iter().map(|&node| Ok((node, client::connect(node)?))).collect::<Result<_>>()?;
         Ok(Self { topic, partition, nodes, producer, leader, connections })
     }
 
@@ -114,8 +113,8 @@ impl<'a> Writer<'a> {
     }
 
     fn attempt(&mut self, request: &ProduceRequest) -> Result<Attempt> {
-        let response = match self.with_connection(self.leader.address, |connection| connection.call(request)) {
-            Err(cause) if cause.is::<Lost>() => return Ok(Attempt::Failed { cause, hint: None }),
+        let response = match self.with_connection(self.leader.address, |connection| Ok(connection.call(request)?)) {
+            Err(cause) if client::is_disconnect(&cause) => return Ok(Attempt::Failed { cause, hint: None }),
             response => response?,
         };
         let answer = response.responses.iter().flat_map(|topic| &topic.partition_responses).next();
@@ -148,7 +147,7 @@ impl<'a> Writer<'a> {
     fn with_connection<T>(&mut self, node: SocketAddr, act: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         let connection = match self.connections.entry(node) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Connection::open(node).context(Lost)?),
+            Entry::Vacant(entry) => entry.insert(client::connect(node)?),
         };
         act(connection).inspect_err(|_| _ = self.connections.remove(&node))
     }

@@ -4,8 +4,8 @@ use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::plot;
-use crate::bench::metric::{Metric, times};
-use crate::bench::results::{ComparisonRow, Results, Spread, TargetStatus, WorkloadResult};
+use crate::metric::{Metric, times};
+use crate::results::{ComparisonRow, Results, Spread, TargetStatus, WorkloadResult};
 
 pub fn render(results: &Results) -> Result<String> {
     let sections = results.workloads.iter().enumerate().map(section).collect::<Result<Vec<_>>>()?;

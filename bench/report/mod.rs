@@ -45,9 +45,9 @@ pub fn read(path: &Path) -> Result<Results> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::results::tests::{judged, side};
-    use crate::bench::results::{Measured, WorkloadResult};
-    use crate::bench::suite::Product;
+    use crate::results::tests::{judged, side};
+    use crate::results::{Measured, WorkloadResult};
+    use crate::suite::Product;
 
     fn results() -> Results {
         let quantiles = vec![(0.5, 2e-4), (0.99, 7e-4)];

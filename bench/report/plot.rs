@@ -3,9 +3,9 @@
 use anyhow::Result;
 use plotters::prelude::*;
 
-use crate::bench::metric::{Metric, grouped};
-use crate::bench::results::Measured;
-use crate::bench::suite::Product;
+use crate::metric::{Metric, grouped};
+use crate::results::Measured;
+use crate::suite::Product;
 
 const SIZE: (u32, u32) = (560, 360);
 const FONT: (&str, u32) = ("sans-serif", 15);

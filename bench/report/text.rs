@@ -1,10 +1,11 @@
 //! The results for a terminal: the figures beside their targets, then how each was taken, then whatever qualifies them.
 
+use ringmill::internal::terminal;
+
 use super::CONDITIONS;
-use crate::bench::metric::{Metric, times};
-use crate::bench::results::{Results, Spread};
-use crate::bench::suite::Workload;
-use crate::cli::terminal;
+use crate::metric::{Metric, times};
+use crate::results::{Results, Spread};
+use crate::suite::Workload;
 
 pub fn render(results: &Results) -> String {
     let floor = results.floor.iter().map(|(metric, &value)| vec![metric.label().into(), metric.show(value)]);

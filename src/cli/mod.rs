@@ -1,7 +1,7 @@
 //! The `ringmill` command.
 
 mod banner;
-pub(crate) mod client;
+pub mod client;
 mod data_dirs;
 mod doctor;
 mod exit;
@@ -10,8 +10,8 @@ mod local;
 mod output;
 mod remote;
 mod serve;
-pub(crate) mod terminal;
-pub(crate) mod tuning;
+pub mod terminal;
+pub mod tuning;
 
 use std::error::Error;
 use std::io::{self, Write};

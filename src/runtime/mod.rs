@@ -44,7 +44,7 @@ pub use self::log::{LogFormat, flush_log, start_log};
 pub use self::net::listen_for_metrics;
 pub use self::permissions::make_private;
 pub use self::process::{
-    block_stop_signals, host_name, on_stop_signal, raise_file_limit, send_sigterm, spawn_child, usable_cpus,
+    block_stop_signals, host_name, on_stop_signal, pin_to_cpu, raise_file_limit, send_sigterm, spawn_child, usable_cpus,
 };
 use self::scheduler::Scheduler;
 use crate::host::{
@@ -75,7 +75,7 @@ pub fn spawn_shard(
     // busy-polls only on a CPU that it has bound itself.
     let placement = if busy_poll.is_zero() { Placement::Unbound } else { Placement::Fixed(cpu) };
     let builder = LocalExecutorBuilder::new(placement).spin_before_park(busy_poll);
-    thread::Builder::new().name(name).spawn(move || process::pin_thread(cpu).and_then(|()| run_executor(builder, main)))
+    thread::Builder::new().name(name).spawn(move || process::pin_shard(cpu).and_then(|()| run_executor(builder, main)))
 }
 
 fn run_executor(

@@ -5,22 +5,22 @@ use std::process::{Child, Command};
 
 use std::sync::LazyLock;
 
+use core_affinity::CoreId;
 use nix::libc;
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sched::CpuSet;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::utsname::uname;
-use nix::unistd::Pid;
 
 use crate::model::Uuid;
-
-const THIS_THREAD: Pid = Pid::from_raw(0);
 
 /// The CPUs that the calling thread may run on, in order.
 pub fn usable_cpus() -> Vec<usize> {
     // The call fails only on a machine with more CPUs than a `CpuSet` can name.
-    let set = sched_getaffinity(THIS_THREAD).ok();
-    (0..CpuSet::count()).filter(|&cpu| set.is_none_or(|set| set.is_set(cpu) == Ok(true))).collect()
+    match core_affinity::get_core_ids() {
+        Some(cores) => cores.iter().map(|core| core.id).collect(),
+        None => (0..CpuSet::count()).collect(),
+    }
 }
 
 pub fn host_name() -> String {
@@ -48,16 +48,20 @@ pub(super) fn raise_limit(resource: Resource) -> u64 {
     setrlimit(resource, hard, hard).map_or(soft, |()| hard)
 }
 
+/// Pins the calling thread, and the threads and processes that it starts later. It neither allocates nor locks.
+pub fn pin_to_cpu(cpu: usize) -> bool {
+    // `core_affinity` panics on a CPU that its set cannot name.
+    cpu < CpuSet::count() && core_affinity::set_for_current(CoreId { id: cpu })
+}
+
 /// Pins the calling thread. Its memory then comes from that CPU's NUMA node, whatever policy the process was started
 /// with.
-pub(super) fn pin_thread(cpu: usize) -> Result<(), String> {
+pub(super) fn pin_shard(cpu: usize) -> Result<(), String> {
     const MPOL_LOCAL: libc::c_int = 4;
     // SAFETY: this policy takes no mask. A kernel without NUMA refuses the call, and has only local memory.
     unsafe { libc::syscall(libc::SYS_set_mempolicy, MPOL_LOCAL, std::ptr::null::<libc::c_ulong>(), 0_usize) };
-    let mut set = CpuSet::new();
-    set.set(cpu).and_then(|()| sched_setaffinity(THIS_THREAD, &set)).map_err(|errno| {
-        format!("cannot run on CPU {cpu} ({}); name only CPUs in cpu.list that this process may use", errno.desc())
-    })
+    let refusal = || format!("cannot run on CPU {cpu}; name only CPUs in cpu.list that this process may use");
+    pin_to_cpu(cpu).then_some(()).ok_or_else(refusal)
 }
 
 /// Lowers the calling thread's scheduling priority. Failure is harmless: the thread keeps its priority.

@@ -208,7 +208,7 @@ fn an_inspection_passes_a_crash_and_finds_a_flipped_byte_and_a_lost_segment() {
     fs::File::options().write(true).open(&segment).unwrap().write_all_at(b"!", 66).unwrap();
     let corrupt = shell.output("inspect data", b"");
     assert_eq!(corrupt.status.code(), Some(7));
-    assert!(String::from_utf8(corrupt.stdout).unwrap().contains("damaged at byte 0: a batch's CRC"));
+    assert!(String::from_utf8(corrupt.stdout).unwrap().contains("corrupt at byte 0: a batch's CRC"));
     fs::remove_file(segment).unwrap();
     shell.fails("inspect data", 7, "is corrupt");
     shell.fails("inspect .", 1, "no data directory");

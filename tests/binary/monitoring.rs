@@ -90,8 +90,9 @@ fn the_scrubber_finds_corruption_that_nobody_reads() {
     bytes[70] ^= 1;
     std::fs::write(&segment, &bytes).unwrap();
     node.start();
+    // A core has no series until it has answered a scrape in time.
     let value = |scrape: &str, name: &str| -> u64 {
-        scrape.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
+        scrape.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap_or(0)
     };
     let scrapes = std::iter::repeat_with(|| get(&node, "GET /metrics"));
     let mut scrapes = scrapes.inspect(|_| std::thread::sleep(std::time::Duration::from_millis(10)));

@@ -1,18 +1,21 @@
 //! One connection to a broker: TLS, version negotiation, SASL, and then requests in order.
+//!
+//! The commands use [`Connection::call`], which blocks. The benchmark also pipelines requests on non-blocking sockets,
+//! with [`Connection::fill`] and [`Connection::take`].
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io::{self, ErrorKind, Write};
+use std::net::TcpStream;
 use std::ops::RangeInclusive;
-use std::time::Duration;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use rustls::pki_types::ServerName;
-use rustls::{ClientConnection, StreamOwned};
 
-use super::{Connector, Error, Result, check, host_of};
+use super::stream::FrameStream;
+use super::{Error, Result, check, host_of};
 use crate::config::Login;
 use crate::protocol::wire::api_versions::{ApiVersion, ApiVersionsRequest};
-use crate::protocol::wire::delete_topics::DeleteTopicsRequest;
 use crate::protocol::wire::fetch::FetchRequest;
 use crate::protocol::wire::find_coordinator::FindCoordinatorRequest;
 use crate::protocol::wire::group::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
@@ -25,38 +28,34 @@ use crate::protocol::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest}
 use crate::protocol::wire::{self, Request, Writer};
 use crate::security::sasl::{self, ClientFirst, Hash};
 
-const CLIENT_ID: &str = "ringmill";
-const REPLY_BYTES_MAX: u32 = 256 << 20;
 /// The connect timeout is short, so that one host that is down leaves time for the others.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Extra time for the response of a broker that uses the request's whole timeout.
-const REPLY_GRACE: Duration = Duration::from_secs(2);
+const RESPONSE_GRACE: Duration = Duration::from_secs(2);
 
-trait Stream: Read + Write {}
-impl<S: Read + Write> Stream for S {}
+/// The settings that every connection of a client shares.
+#[derive(Clone, Debug)]
+pub struct Connector {
+    pub client_id: &'static str,
+    pub tls: Option<Arc<rustls::ClientConfig>>,
+    pub login: Option<Login>,
+    /// The API keys of which the client can use only some versions. Otherwise the newest common version is used.
+    pub version_limits: &'static [(i16, RangeInclusive<i16>)],
+    pub timeout: Duration,
+    /// The timeout of an idempotent request, which the client may abandon and send to another broker.
+    pub attempt_timeout: Duration,
+}
 
 pub struct Connection {
     address: String,
-    stream: Box<dyn Stream>,
-    /// The same socket, for its timeouts.
-    tcp: TcpStream,
-    timeout: Duration,
-    attempt: Duration,
+    connector: Connector,
+    stream: FrameStream,
+    /// The broker's versions. Empty until the handshake.
     versions: Vec<ApiVersion>,
-    correlation_id: i32,
-}
-
-/// The versions in which topics are named, and groups listed, in the one way that the commands use.
-fn usable<R: Request>() -> RangeInclusive<i16> {
-    match R::KEY {
-        ProduceRequest::KEY => 3..=12,
-        FetchRequest::KEY => 4..=12,
-        OffsetCommitRequest::KEY => 2..=9,
-        OffsetFetchRequest::KEY => 8..=9,
-        FindCoordinatorRequest::KEY => 4..=*R::VERSIONS.end(),
-        DeleteTopicsRequest::KEY => 1..=5,
-        _ => R::VERSIONS,
-    }
+    /// The correlation id of the next request.
+    next_request: i32,
+    /// The correlation id of the next response.
+    next_response: i32,
 }
 
 /// Whether a request can safely be abandoned and sent again.
@@ -75,45 +74,44 @@ fn is_idempotent<R: Request>() -> bool {
     KEYS.contains(&R::KEY)
 }
 
-fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
-    let mut result = Err(io::Error::other("the name has no address"));
-    for candidate in address.to_socket_addrs()? {
-        result = result.or_else(|_| TcpStream::connect_timeout(&candidate, timeout.min(CONNECT_TIMEOUT)));
-    }
-    let stream = result?;
-    stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(timeout + REPLY_GRACE))?;
-    stream.set_write_timeout(Some(timeout)).map(|()| stream)
-}
-
-fn secure(address: &str, mut tcp: TcpStream, connector: &Connector) -> io::Result<Box<dyn Stream>> {
-    let Some(config) = connector.tls.clone() else { return Ok(Box::new(tcp)) };
-    let name = ServerName::try_from(host_of(address).to_owned()).map_err(io::Error::other)?;
-    let mut tls = ClientConnection::new(config, name).map_err(io::Error::other)?;
-    tls.complete_io(&mut tcp)?;
-    Ok(Box::new(StreamOwned::new(tls, tcp)))
-}
-
-impl Connection {
-    pub fn open(address: &str, connector: &Connector) -> Result<Self> {
-        let (timeout, attempt) = (connector.timeout, connector.attempt_timeout());
-        let both = connect(address, attempt).and_then(|tcp| Ok((tcp.try_clone()?, tcp)));
-        let (twin, tcp) = both.map_err(|cause| Error::Unreachable { address: address.into(), cause })?;
-        let stream = secure(address, twin, connector).map_err(|cause| match cause.kind() {
-            ErrorKind::InvalidData | ErrorKind::Other => Error::Handshake { address: address.into(), cause },
-            _ => Error::ClosedEarly { address: address.into(), cause },
-        })?;
-        let versions = vec![ApiVersion { api_key: ApiVersionsRequest::KEY, min_version: 0, max_version: 0 }];
-        let mut connection =
-            Self { address: address.into(), stream, tcp, timeout, attempt, versions, correlation_id: 0 };
-        connection.handshake(connector.login.as_ref()).map_err(|error| match error {
+impl Connector {
+    /// Connects, negotiates versions, and authenticates.
+    pub fn open(&self, address: &str) -> Result<Connection> {
+        let mut connection = self.open_without_handshake(address)?;
+        if let Some(config) = self.tls.clone() {
+            connection.stream.start_tls(config, host_of(address)).map_err(|cause| match cause.kind() {
+                ErrorKind::InvalidData | ErrorKind::Other => Error::Handshake { address: address.into(), cause },
+                _ => Error::ClosedEarly { address: address.into(), cause },
+            })?;
+        }
+        connection.handshake(self.login.as_ref()).map_err(|error| match error {
             Error::Lost { address, cause } => Error::ClosedEarly { address, cause },
             other => other,
         })?;
         Ok(connection)
     }
 
+    /// A connection that can carry only encoded frames, for a server that is not a broker.
+    pub fn open_without_handshake(&self, address: &str) -> Result<Connection> {
+        let connect = || {
+            let stream = FrameStream::connect(address, self.attempt_timeout.min(CONNECT_TIMEOUT))?;
+            stream.socket().set_read_timeout(Some(self.attempt_timeout + RESPONSE_GRACE))?;
+            stream.socket().set_write_timeout(Some(self.attempt_timeout)).map(|()| stream)
+        };
+        Ok(Connection {
+            stream: connect().map_err(|cause| Error::Unreachable { address: address.into(), cause })?,
+            address: address.into(),
+            connector: self.clone(),
+            versions: Vec::new(),
+            next_request: 0,
+            next_response: 0,
+        })
+    }
+}
+
+impl Connection {
     fn handshake(&mut self, login: Option<&Login>) -> Result<()> {
+        self.versions = vec![ApiVersion { api_key: ApiVersionsRequest::KEY, min_version: 0, max_version: 0 }];
         let offer = self.call(&ApiVersionsRequest::default())?;
         check(offer.error_code)?;
         self.versions = offer.api_keys;
@@ -151,46 +149,101 @@ impl Connection {
         }
     }
 
-    fn version<R: Request>(&self) -> Result<i16> {
-        let theirs = self.versions.iter().find(|theirs| theirs.api_key == R::KEY);
-        let newest = theirs.map(|theirs| theirs.max_version.min(*usable::<R>().end()));
-        newest.filter(|newest| usable::<R>().contains(newest)).ok_or(Error::Unsupported(R::KEY))
+    pub fn has_negotiated(&self) -> bool {
+        !self.versions.is_empty()
     }
 
-    fn lost(&self, cause: io::Error) -> Error {
+    /// The version in which `R` is sent.
+    pub fn version<R: Request>(&self) -> Result<i16> {
+        let limit = self.connector.version_limits.iter().find(|(key, _)| *key == R::KEY);
+        let usable = limit.map_or(R::VERSIONS, |(_, versions)| versions.clone());
+        let theirs = self.versions.iter().find(|theirs| theirs.api_key == R::KEY);
+        let newest = theirs.map(|theirs| theirs.max_version.min(*usable.end()));
+        newest.filter(|newest| usable.contains(newest)).ok_or(Error::Unsupported(R::KEY))
+    }
+
+    pub fn socket(&self) -> &TcpStream {
+        self.stream.socket()
+    }
+
+    /// The error for a failure of the socket.
+    pub fn lost(&self, cause: io::Error) -> Error {
         let cause = match cause.kind() {
-            ErrorKind::WouldBlock => io::Error::new(ErrorKind::TimedOut, "it has not answered in time"),
+            ErrorKind::WouldBlock => io::Error::new(ErrorKind::TimedOut, "it has not responded in time"),
             ErrorKind::UnexpectedEof => io::Error::new(ErrorKind::UnexpectedEof, "the broker has closed it"),
             _ => cause,
         };
         Error::Lost { address: self.address.clone(), cause }
     }
 
-    /// Its response must be received before the next request is sent.
+    /// Counts a request as sent, and returns its correlation id.
+    pub fn next_correlation_id(&mut self) -> i32 {
+        let id = self.next_request;
+        self.next_request = id.wrapping_add(1);
+        id
+    }
+
+    /// For requests that the caller has encoded, each with an id from [`Self::next_correlation_id`].
+    pub fn writer(&mut self) -> &mut impl Write {
+        &mut self.stream
+    }
+
+    /// Returns once the kernel has the whole request, even if the socket is non-blocking.
     pub fn send<R: Request>(&mut self, request: &R) -> Result<()> {
-        let mut frame = Writer::default();
-        self.correlation_id = self.correlation_id.wrapping_add(1);
-        wire::encode_request(&mut frame, self.version::<R>()?, self.correlation_id, CLIENT_ID, request);
-        self.stream.write_all(&frame.finish().0).and_then(|()| self.stream.flush()).map_err(|cause| self.lost(cause))
-    }
-
-    pub fn receive<R: Request>(&mut self) -> Result<R::Response> {
-        let timeout = if is_idempotent::<R>() { self.attempt } else { self.timeout } + REPLY_GRACE;
-        let frame = self.tcp.set_read_timeout(Some(timeout)).and_then(|()| self.read_frame());
-        let frame = frame.map_err(|cause| self.lost(cause))?;
-        let (id, response) = wire::decode_response::<R>(&frame.into(), self.version::<R>()?)?;
-        if id == self.correlation_id { Ok(response) } else { Err(Error::IncompleteResponse) }
-    }
-
-    fn read_frame(&mut self) -> io::Result<Vec<u8>> {
-        let (mut size, mut frame) = ([0; 4], Vec::new());
-        self.stream.read_exact(&mut size)?;
-        let size = u32::from_be_bytes(size);
-        if size > REPLY_BYTES_MAX {
-            return Err(io::Error::other(format!("a reply announces {size} bytes, so this is not Kafka's protocol")));
+        let (mut frame, version, id) = (Writer::default(), self.version::<R>()?, self.next_correlation_id());
+        wire::encode_request(&mut frame, version, id, self.connector.client_id, request);
+        let frame = frame.finish().0;
+        let (mut rest, mut progressed_at) = (&frame[..], Instant::now());
+        loop {
+            let result = if rest.is_empty() { self.stream.flush().map(|()| 0) } else { self.stream.write(rest) };
+            match result {
+                Ok(_) if rest.is_empty() => return Ok(()),
+                Ok(count) => (rest, progressed_at) = (&rest[count..], Instant::now()),
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+                        && progressed_at.elapsed() < self.connector.attempt_timeout =>
+                {
+                    thread::yield_now();
+                }
+                Err(error) => return Err(self.lost(error)),
+            }
         }
-        let read = (&mut self.stream).take(size.into()).read_to_end(&mut frame)?;
-        if read == size as usize { Ok(frame) } else { Err(ErrorKind::UnexpectedEof.into()) }
+    }
+
+    /// Reads once from a non-blocking socket, which may have nothing to read.
+    pub fn fill(&mut self) -> Result<()> {
+        match self.stream.fill() {
+            Err(error) if error.kind() != ErrorKind::WouldBlock => Err(self.lost(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The next response without its size, if all of it has been read.
+    pub fn take_frame(&mut self) -> Result<Option<Bytes>> {
+        let Some(frame) = self.stream.take_frame().map_err(|cause| self.lost(cause))? else { return Ok(None) };
+        if !frame.starts_with(&self.next_response.to_be_bytes()) {
+            return Err(Error::OutOfOrder);
+        }
+        self.next_response = self.next_response.wrapping_add(1);
+        Ok(Some(frame))
+    }
+
+    /// The next response, if all of it has been read.
+    pub fn take<R: Request>(&mut self) -> Result<Option<R::Response>> {
+        let Some(frame) = self.take_frame()? else { return Ok(None) };
+        Ok(Some(wire::decode_response::<R>(&frame, self.version::<R>()?)?.1))
+    }
+
+    /// Waits for the next response.
+    pub fn receive<R: Request>(&mut self) -> Result<R::Response> {
+        let timeout = if is_idempotent::<R>() { self.connector.attempt_timeout } else { self.connector.timeout };
+        self.socket().set_read_timeout(Some(timeout + RESPONSE_GRACE)).map_err(|cause| self.lost(cause))?;
+        loop {
+            if let Some(response) = self.take::<R>()? {
+                return Ok(response);
+            }
+            self.stream.fill().map_err(|cause| self.lost(cause))?;
+        }
     }
 
     pub fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {

@@ -29,6 +29,8 @@ pub enum Error {
     Malformed(#[from] DecodeError),
     #[error("a response lacks what was requested")]
     IncompleteResponse,
+    #[error("a response has the wrong correlation id")]
+    OutOfOrder,
     #[error("a fetched batch is corrupt: {0}")]
     Corrupt(#[from] CorruptBatch),
     #[error("{}", describe(*code, message.as_deref()))]
@@ -66,6 +68,11 @@ impl Error {
         matches!(self, Self::Login(_) | Self::Handshake { .. }) || self.code().is_some_and(is_denial)
     }
 
+    /// Whether the broker could not be reached, or the connection to it broke.
+    pub fn is_disconnect(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Lost { .. } | Self::ClosedEarly { .. })
+    }
+
     /// Whether a retry may succeed, for example after a failover or an election.
     pub fn is_retriable(&self) -> bool {
         const RETRIABLE: &[Code] = &[
@@ -83,8 +90,7 @@ impl Error {
             code::OFFSET_NOT_AVAILABLE,
             code::UNSTABLE_OFFSET_COMMIT,
         ];
-        matches!(self, Self::Unreachable { .. } | Self::Lost { .. } | Self::ClosedEarly { .. })
-            || self.code().is_some_and(|code| RETRIABLE.contains(&code))
+        self.is_disconnect() || self.code().is_some_and(|code| RETRIABLE.contains(&code))
     }
 }
 

@@ -1,4 +1,4 @@
-//! A small blocking Kafka client for the commands. It works with any broker from Kafka 3.0 on.
+//! A small blocking Kafka client for the commands and the benchmark. It works with any broker from Kafka 3.0 on.
 #![allow(clippy::disallowed_methods, reason = "it runs outside every shard, on the real clock")]
 
 mod connection;
@@ -7,24 +7,30 @@ mod error;
 mod member;
 mod offsets;
 mod producer;
+mod stream;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::ops::RangeInclusive;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use self::connection::Connection;
+pub use self::connection::{Connection, Connector};
 pub use self::consumer::{Consumer, StartOffset};
 pub use self::error::{Error, check, check_with};
 pub use self::member::GroupMember;
 pub use self::offsets::{Offsets, TopicPartition};
 pub use self::producer::Producer;
-use crate::config::{ClientConfig, Login, items};
+use crate::config::{ClientConfig, items};
 use crate::protocol::wire::Request;
 use crate::protocol::wire::code;
+use crate::protocol::wire::delete_topics::DeleteTopicsRequest;
+use crate::protocol::wire::fetch::FetchRequest;
 use crate::protocol::wire::find_coordinator::FindCoordinatorRequest;
+use crate::protocol::wire::group::offset_commit::OffsetCommitRequest;
+use crate::protocol::wire::group::offset_fetch::OffsetFetchRequest;
 pub use crate::protocol::wire::list_offsets::{EARLIEST, LATEST};
 use crate::protocol::wire::metadata::{MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseTopic};
+use crate::protocol::wire::produce::ProduceRequest;
 use crate::security::tls;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -33,20 +39,17 @@ const RETRY_BACKOFF: Duration = Duration::from_millis(100);
 /// A new topic takes a moment to reach every node's metadata.
 const METADATA_PROPAGATION_TIME: Duration = Duration::from_secs(1);
 
-/// The settings that every connection needs.
-struct Connector {
-    tls: Option<Arc<rustls::ClientConfig>>,
-    login: Option<Login>,
-    timeout: Duration,
-}
+/// The versions in which topics are named, and groups listed, in the one way that [`Client`] uses.
+const VERSION_LIMITS: &[(i16, RangeInclusive<i16>)] = &[
+    (ProduceRequest::KEY, 3..=12),
+    (FetchRequest::KEY, 4..=12),
+    (OffsetCommitRequest::KEY, 2..=9),
+    (OffsetFetchRequest::KEY, 8..=9),
+    (FindCoordinatorRequest::KEY, 4..=*FindCoordinatorRequest::VERSIONS.end()),
+    (DeleteTopicsRequest::KEY, 1..=5),
+];
 
-impl Connector {
-    /// The timeout of one attempt at an idempotent request. An unresponsive broker must leave time for its successor.
-    fn attempt_timeout(&self) -> Duration {
-        self.timeout / 3
-    }
-}
-
+/// Routes requests to a cluster's brokers, and retries them.
 pub struct Client {
     connector: Connector,
     bootstrap: Vec<String>,
@@ -66,7 +69,15 @@ impl Client {
         let tls =
             config.tls.map(|it| tls::client_config(it.truststore.as_ref(), it.keystore.as_ref(), it.checks_host_name));
         Ok(Self {
-            connector: Connector { tls: tls.transpose()?, login: config.login, timeout },
+            connector: Connector {
+                client_id: "ringmill",
+                tls: tls.transpose()?,
+                login: config.login,
+                version_limits: VERSION_LIMITS,
+                timeout,
+                // An unresponsive broker must leave time for its successor.
+                attempt_timeout: timeout / 3,
+            },
             bootstrap: items(bootstrap).map(Into::into).collect(),
             brokers: BTreeMap::new(),
             connections: BTreeMap::new(),
@@ -106,7 +117,7 @@ impl Client {
     /// A connection on which anything fails is closed, because a response may still be in flight.
     fn with_connection<T>(&mut self, address: &str, act: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         let known = self.connections.remove(address);
-        let result = known.map_or_else(|| Connection::open(address, &self.connector), Ok).and_then(|mut connection| {
+        let result = known.map_or_else(|| self.connector.open(address), Ok).and_then(|mut connection| {
             self.has_connected = true;
             act(&mut connection).inspect(|_| _ = self.connections.insert(address.into(), connection))
         });

@@ -124,7 +124,7 @@ fn send(
 ) -> Result<()> {
     let count = partition_data.len();
     let topic_data = vec![TopicProduceData { name: topic.into(), partition_data, ..Default::default() }];
-    let timeout_ms = client.connector.attempt_timeout().as_millis().try_into().unwrap_or(i32::MAX);
+    let timeout_ms = client.connector.attempt_timeout.as_millis().try_into().unwrap_or(i32::MAX);
     let request = ProduceRequest { acks: ACKS_ALL, timeout_ms, topic_data, ..Default::default() };
     let answers = client.call(leader, &request)?.responses.pop().ok_or(Error::IncompleteResponse)?.partition_responses;
     let mut result = if answers.len() == count { Ok(()) } else { Err(Error::IncompleteResponse) };
