@@ -27,7 +27,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} has replicas that are damaged or cannot be written. Its log names them."
+          summary: "{{ $labels.instance }} has replicas that are corrupt or cannot be written. Its log names them."
       - alert: RingmillCoreStuck
         expr: ringmill_core_up == 0
         for: 1m

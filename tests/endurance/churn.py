@@ -12,9 +12,10 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-import frames
+from harness import requests
+from harness.wire import encode
 
-PATIENCE = 60
+TIMEOUT = 60
 STREAMED = 50
 EXPIRING, COMPACTED = "expiring", "compacted"
 SMALL_SEGMENTS = {"segment.bytes": str(1 << 20), "segment.ms": "10000"}
@@ -31,13 +32,13 @@ class Churn:
         self.admin = AdminClient(self.settings)
         for name, settings in LASTING.items():
             self.create(name, 6, settings)
-        self.brokers = [(str(it.host), it.port) for it in self.admin.list_topics(timeout=PATIENCE).brokers.values()]
+        self.brokers = [(str(it.host), it.port) for it in self.admin.list_topics(timeout=TIMEOUT).brokers.values()]
         self.writer = Producer(self.settings | {"enable.idempotence": True, "delivery.report.only.error": True})
         self.reader = self.consumer("lasting", "consumer", list(LASTING))
         self.records_read = 0
 
     def create(self, name: str, partitions: int, settings: dict[str, str]) -> None:
-        self.admin.create_topics([NewTopic(name, partitions, config=SMALL_SEGMENTS | settings)])[name].result(PATIENCE)
+        self.admin.create_topics([NewTopic(name, partitions, config=SMALL_SEGMENTS | settings)])[name].result(TIMEOUT)
 
     def consumer(self, group: str, protocol: str, topics: list[str]) -> Consumer:
         joining = {"group.id": group, "group.protocol": protocol, "auto.offset.reset": "earliest"}
@@ -59,31 +60,31 @@ class Churn:
             self.records_read += 1
 
     def life(self) -> None:
-        """A topic, a transactional id and a group, from birth to death. Some are deleted, and some left to expire."""
+        """A topic, a transactional id and a group, from creation to removal. Some are deleted, some left to expire."""
         name, partitions = uuid.uuid4().hex, self.random.randint(1, 8)
         self.create(name, partitions, {})
         producer = Producer(self.settings | {"transactional.id": name})
-        producer.init_transactions(PATIENCE)
+        producer.init_transactions(TIMEOUT)
         for ending in (producer.abort_transaction, producer.commit_transaction):
             producer.begin_transaction()
             for number in range(50):
                 producer.produce(name, ending.__name__, partition=number % partitions, callback=expect_delivery)
-            producer.flush(PATIENCE)
-            ending(PATIENCE)
+            producer.flush(TIMEOUT)
+            ending(TIMEOUT)
         with closing(self.consumer(name, self.random.choice(["classic", "consumer"]), [name])) as consumer:
-            if (read := [it.value() for it in consumer.consume(50, PATIENCE)]) != [b"commit_transaction"] * 50:
+            if (read := [it.value() for it in consumer.consume(50, TIMEOUT)]) != [b"commit_transaction"] * 50:
                 raise RuntimeError(f"{name} has {read}")
             consumer.commit(asynchronous=False)
             # This offset outlives the topic, and so the group does.
             consumer.commit(offsets=[TopicPartition(EXPIRING, 0, 0)], asynchronous=False)
         if self.random.randrange(2):
-            self.admin.delete_consumer_groups([name])[name].result(PATIENCE)
-        self.admin.delete_topics([name])[name].result(PATIENCE)
+            self.admin.delete_consumer_groups([name])[name].result(TIMEOUT)
+        self.admin.delete_topics([name])[name].result(TIMEOUT)
 
     def visit(self) -> None:
-        """A connection that leaves rudely, at any point of a request."""
-        request = self.random.choice([frames.api_versions(), frames.fetch(COMPACTED, 0, 0, 1 << 20)])
-        with socket.create_connection(self.random.choice(self.brokers), PATIENCE) as connection:
+        """A connection that closes abruptly, at any point of a request."""
+        request = encode(self.random.choice([requests.api_versions(), requests.fetch(f"{COMPACTED}-0", 0, 1 << 20)]))
+        with socket.create_connection(self.random.choice(self.brokers), TIMEOUT) as connection:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", self.random.randrange(2), 0))
             connection.sendall((2 * request)[: self.random.randint(0, 2 * len(request))])
             time.sleep(0.05)

@@ -7,21 +7,17 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import ExitStack
 from dataclasses import fields
-from pathlib import Path
 
-from churn import STREAMED, Churn
-from level import has_levelled, quarters
-from node import HOST, Node, Usage, scratch
+from endurance.churn import STREAMED, Churn
+from endurance.growth import has_levelled, quarters
+from harness.cluster import Cluster, Topology, running_cluster
+from harness.environment import loopback_host
+from harness.node import Node, Usage
 
-NODES = (1, 2, 3)
 READING_SECONDS = 3
 # What takes days by default takes about a minute, and the caches are soon full, so that a leak stands out.
 SETTINGS = {
-    "process.roles": "broker,controller",
-    "controller.listener.names": "CONTROLLER",
-    "controller.quorum.voters": ",".join(f"{node}@{HOST}:{19010 + node}" for node in NODES),
     "cores": 2,
     "core.memory.bytes": 64 << 20,
     "auto.create.topics.enable": "false",
@@ -47,20 +43,10 @@ SETTINGS = {
 }
 
 
-def start(folder: Path, stack: ExitStack) -> list[Node]:
-    nodes = []
-    for it in NODES:
-        listeners = f"PLAINTEXT://{HOST}:{19000 + it},CONTROLLER://{HOST}:{19010 + it}"
-        nodes.append(Node(folder / str(it), SETTINGS | {"node.id": it, "listeners": listeners}))
-        stack.callback(nodes[-1].kill)
-    for node in nodes:
-        node.await_ready()
-    return nodes
-
-
-def soak(nodes: list[Node], seconds: float) -> list[list[Usage]]:
+def soak(cluster: Cluster[Node], seconds: float) -> list[list[Usage]]:
     """Returns each node's readings."""
-    churn, has_ended, done = Churn(f"{HOST}:19001"), threading.Event(), Counter[str]()
+    nodes = cluster.nodes.values()
+    churn, has_ended, done = Churn(cluster.bootstrap), threading.Event(), Counter[str]()
 
     def repeat(work: Callable[[], None]) -> None:
         while not has_ended.is_set():
@@ -92,12 +78,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="tests/endurance/run soak", description=__doc__)
     parser.add_argument("--minutes", type=int, default=30, help="(default: 30)")
     options = parser.parse_args()
-    with scratch() as folder, ExitStack() as stack:
-        readings = soak(start(folder, stack), 60 * options.minutes)
+    with running_cluster(Topology.on_one_host(loopback_host(), 19_000), lambda _: SETTINGS) as cluster:
+        readings = soak(cluster, 60 * options.minutes)
     print("The median of each quarter of the run:")
     have_levelled = []
     for resource in fields(Usage):
-        for node, usages in zip(NODES, readings, strict=True):
+        for node, usages in zip(cluster.ids, readings, strict=True):
             series = [getattr(it, resource.name) for it in usages]
             have_levelled.append(has_levelled(series))
             figures = "".join(f"{it:15,.0f}" for it in quarters(series))

@@ -1,8 +1,7 @@
-"""What the tests themselves do to the broker, and see of it."""
+"""The admin, produce and fetch calls that the tests make themselves."""
 
-import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import closing
 from functools import cache
 
@@ -18,7 +17,8 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from programs import BOOTSTRAP, PATIENCE, Record
+from harness.wait import TIMEOUT_SECONDS, wait_until
+from interop.programs import BOOTSTRAP, Record
 
 # Where a test kills nodes, these clients are soon back, and do not complain.
 PROMPT = {"reconnect.backoff.max.ms": 500, "log_level": 2}
@@ -45,26 +45,20 @@ def fresh_name() -> str:
     return f"interop-{uuid.uuid4().hex}"
 
 
-def wait_until(holds: Callable[[], bool], what: str) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while not holds():
-        if time.monotonic() > deadline:
-            raise TimeoutError(what)
-        time.sleep(0.2)
-
-
 class Topic:
     def __init__(self, partitions: int, settings: dict[str, str] | None = None, bootstrap: str = BOOTSTRAP) -> None:
         self.name, self.partitions, self.bootstrap = fresh_name(), range(partitions), bootstrap
         wanted = NewTopic(self.name, partitions, config=settings or {})
-        admin(bootstrap).create_topics([wanted])[self.name].result(PATIENCE)
-        wait_until(lambda: self.name in admin(bootstrap).list_topics(timeout=PATIENCE).topics, "the topic is listed")
+        admin(bootstrap).create_topics([wanted])[self.name].result(TIMEOUT_SECONDS)
+        wait_until(
+            lambda: self.name in admin(bootstrap).list_topics(timeout=TIMEOUT_SECONDS).topics, "the topic is listed"
+        )
 
     def write(self, values: Iterable[str], key: str | None = None, timestamp: int = 0) -> None:
-        """Deals the values round the partitions. A timestamp of 0 stands for now."""
+        """Distributes the values round-robin. A timestamp of 0 stands for now."""
         for index, value in enumerate(values):
             producer(self.bootstrap).produce(self.name, value, key, index % len(self.partitions), timestamp=timestamp)
-        if producer(self.bootstrap).flush(PATIENCE):
+        if producer(self.bootstrap).flush(TIMEOUT_SECONDS):
             raise TimeoutError("the records are acknowledged")
 
     def read(self, isolation: str = "read_committed") -> list[Record]:
@@ -75,7 +69,7 @@ class Topic:
         with closing(Consumer(settings | {"enable.partition.eof": True, "enable.auto.commit": False})) as reader:
             reader.assign([TopicPartition(self.name, partition, OFFSET_BEGINNING) for partition in unfinished])
             while unfinished:
-                if (message := reader.poll(PATIENCE)) is None:
+                if (message := reader.poll(TIMEOUT_SECONDS)) is None:
                     raise TimeoutError("every partition is read to its end")
                 partition, offset, error = message.partition() or 0, message.offset() or 0, message.error()
                 if error is None:
@@ -91,7 +85,7 @@ class Topic:
         partitions = [TopicPartition(self.name, partition) for partition in self.partitions]
         with closing(Consumer({"bootstrap.servers": self.bootstrap, "group.id": group, **PROMPT})) as reader:
             try:
-                found = reader.committed(partitions, PATIENCE)
+                found = reader.committed(partitions, TIMEOUT_SECONDS)
             except KafkaException as failure:
                 if failure.args[0].code() in NOT_YET:
                     return None
@@ -101,9 +95,13 @@ class Topic:
 
 def committed(group: str) -> int:
     """The sum of the group's offsets."""
-    found = admin(BOOTSTRAP).list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result(PATIENCE)
+    found = (
+        admin(BOOTSTRAP)
+        .list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group]
+        .result(TIMEOUT_SECONDS)
+    )
     return sum(max(partition.offset, 0) for partition in found.topic_partitions)
 
 
 def protocol_of(group: str) -> str:
-    return str(admin(BOOTSTRAP).describe_consumer_groups([group])[group].result(PATIENCE).type.name.lower())
+    return str(admin(BOOTSTRAP).describe_consumer_groups([group])[group].result(TIMEOUT_SECONDS).type.name.lower())

@@ -8,9 +8,11 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
-from broker import wait_until
-from cluster import Cluster
-from programs import BOOTSTRAP, BUILD, HERE, JVM, PATIENCE
+from harness.cluster import Cluster
+from harness.environment import BUILD, JVM
+from harness.node import Node
+from harness.wait import TIMEOUT_SECONDS, wait_until
+from interop.programs import HERE, HOST
 
 JARS = BUILD / "connect"
 # The worker is on loopback, whatever proxy the environment names.
@@ -29,9 +31,9 @@ def install() -> None:
 
 
 class Worker:
-    def __init__(self, cluster: Cluster, port: int, exactly_once: bool) -> None:
-        self.address = f"{BOOTSTRAP.rpartition(':')[0]}:{port}"
-        self.settings: Path = cluster.folder / f"worker-{port}.properties"
+    def __init__(self, cluster: Cluster[Node], port: int, exactly_once: bool) -> None:
+        self.address = f"{HOST}:{port}"
+        self.settings: Path = cluster.directory / f"worker-{port}.properties"
         self.settings.write_text(
             (HERE / "connect.properties").read_text()
             + f"bootstrap.servers={cluster.bootstrap}\nlisteners=http://{self.address}\nplugin.path={JARS}/plugins\n"
@@ -53,7 +55,7 @@ class Worker:
     def stop(self) -> None:
         assert self.process
         self.process.terminate()
-        self.process.wait(PATIENCE)
+        self.process.wait(TIMEOUT_SECONDS)
 
     def kill(self) -> None:
         if self.process:
@@ -67,7 +69,7 @@ class Worker:
             f"http://{self.address}/{path}", body, {"Content-Type": "application/json"}, method=method
         )
         try:
-            with HTTP.open(request, timeout=PATIENCE) as response:
+            with HTTP.open(request, timeout=TIMEOUT_SECONDS) as response:
                 return json.load(response)
         except OSError as error:
             print(f"{method} {path}: {error}")

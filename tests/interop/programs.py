@@ -11,14 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from harness.environment import BUILD, JVM
+from harness.wait import TIMEOUT_SECONDS
+
 HERE = Path(__file__).parent
-BUILD = Path(os.environ["INTEROP_BUILD"])
 BOOTSTRAP = os.environ["BOOTSTRAP"]
+HOST = BOOTSTRAP.rpartition(":")[0]
 
-# Only a hang takes this many seconds.
-PATIENCE = 90
-
-JVM = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
 JAVA = [*JVM, "-cp", f"{BUILD}/java:{BUILD}/java/*"]
 GO_CLIENTS = ["franz-go", "kafka-go", "sarama-1.0.0", "sarama-2.1.0", "sarama-2.8.0", "sarama-3.6.0"]
 COMMANDS = {
@@ -65,7 +64,9 @@ class Consumer:
 
 def produce(client: str, topic: str, lines: Iterable[str], *, codec: str = "none", partition: int = -1) -> None:
     command = [*COMMANDS[client], "produce", BOOTSTRAP, topic, codec, str(partition)]
-    subprocess.run(command, input="".join(f"{line}\n" for line in lines), text=True, check=True, timeout=PATIENCE)
+    subprocess.run(
+        command, input="".join(f"{line}\n" for line in lines), text=True, check=True, timeout=TIMEOUT_SECONDS
+    )
 
 
 @contextmanager
@@ -76,7 +77,7 @@ def consumer(
     command = [*COMMANDS[client], "consume", BOOTSTRAP, topic, group, protocol, commits, str(count)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdin and process.stdout
-        watchdog = threading.Timer(PATIENCE, process.kill)
+        watchdog = threading.Timer(TIMEOUT_SECONDS, process.kill)
         watchdog.start()
         try:
             yield Consumer(process, process.stdin, process.stdout, [])
@@ -102,7 +103,7 @@ class Pipeline:
 
     def next_pause(self) -> str:
         """Returns what it has just sent. Work that is done again after an abort goes on without a pause."""
-        watchdog = threading.Timer(PATIENCE, self.process.kill)
+        watchdog = threading.Timer(TIMEOUT_SECONDS, self.process.kill)
         watchdog.start()
         try:
             for sent in map(str.strip, self.output):

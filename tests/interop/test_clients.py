@@ -4,8 +4,9 @@ from itertools import islice
 
 import pytest
 
-from broker import Topic, committed, fresh_name, protocol_of, wait_until
-from programs import COMMANDS, consumer, produce
+from harness.wait import wait_until
+from interop.broker import Topic, committed, fresh_name, protocol_of
+from interop.programs import COMMANDS, consumer, produce
 
 MODERN = ["java", "librdkafka", "franz-go"]
 EVERY_WAY = [(client, "classic") for client in COMMANDS] + [(client, "consumer") for client in MODERN]

@@ -1,27 +1,29 @@
 """Kafka Connect copies a file through three nodes, while its workers and the nodes stop and are killed."""
 
-import os
 from contextlib import ExitStack
 
 import pytest
 
-import connect
-from broker import Topic, wait_until
-from cluster import NODES, Cluster, three_nodes
-from connect import Worker
+from harness.cluster import Cluster
+from harness.node import Node
+from harness.wait import wait_until
+from interop import connect
+from interop.broker import Topic
+from interop.cluster import NODES, needs_ringmill, three_nodes
+from interop.connect import Worker
 
 pytestmark = [
     pytest.mark.connect,
-    pytest.mark.skipif("RINGMILL" not in os.environ, reason="the broker at BOOTSTRAP is not ours to kill"),
+    needs_ringmill,
 ]
 
 
 class Copy:
     """A file source and a file sink, with a topic between them."""
 
-    def __init__(self, cluster: Cluster, exactly_once: bool) -> None:
+    def __init__(self, cluster: Cluster[Node], exactly_once: bool) -> None:
         self.topic, self.exactly_once = Topic(1, bootstrap=cluster.bootstrap), exactly_once
-        self.input, self.output = cluster.folder / "input", cluster.folder / "output"
+        self.input, self.output = cluster.directory / "input", cluster.directory / "output"
         self.output.touch()
         self.lines: list[str] = []
         self.settings = {
@@ -114,7 +116,7 @@ def test_connect_starts_restarts_and_resumes(exactly_once: bool) -> None:
         copy.get_busy()
         cluster.kill(NODES)
         copy.add_lines()
-        cluster.start()
+        cluster.start_and_wait()
         copy.check(second)
 
         # With nothing under way, neither connector may repeat a line: both resume from their stored offsets.
@@ -122,7 +124,7 @@ def test_connect_starts_restarts_and_resumes(exactly_once: bool) -> None:
         second.stop()
         cluster.kill(NODES)
         copy.add_lines()
-        cluster.start()
+        cluster.start_and_wait()
         first.start()
         copy.check(first)
         assert copy.in_topic() == in_topic + copy.lines[known:]

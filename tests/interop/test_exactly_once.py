@@ -1,17 +1,15 @@
 """Exactly-once applications on three nodes, which are all killed in the middle of transactions."""
 
-import os
 import time
 from collections import Counter
 from contextlib import closing
 
-import pytest
-
-from broker import Topic, wait_until
-from cluster import NODES, Cluster, three_nodes
-from programs import HERE, Pipeline
-
-needs_binary = pytest.mark.skipif("RINGMILL" not in os.environ, reason="the broker at BOOTSTRAP is not ours to kill")
+from harness.cluster import Cluster
+from harness.node import Node
+from harness.wait import wait_until
+from interop.broker import Topic
+from interop.cluster import NODES, needs_ringmill, three_nodes
+from interop.programs import HERE, Pipeline
 
 # Each is the nodes that are killed, and whether the application is.
 KILLS = [((), True), ((1,), False), ((2,), True), ((3,), False), (NODES, False), (NODES, True)]
@@ -27,15 +25,15 @@ def await_open(output: Topic, value: str) -> None:
     assert value not in values(output)
 
 
-def kill_in_each_pause(cluster: Cluster, application: Pipeline, output: Topic) -> None:
+def kill_in_each_pause(cluster: Cluster[Node], application: Pipeline, output: Topic) -> None:
     """A lone node stays down until the next pause, so the others must finish the transaction that it left."""
     for nodes, kills_application in KILLS:
         sent = application.next_pause()
-        cluster.start()
+        cluster.start_and_wait()
         await_open(output, sent)
         cluster.kill(nodes)
         if nodes == NODES:
-            cluster.start()
+            cluster.start_and_wait()
         if kills_application:
             application.restart()
         else:
@@ -43,7 +41,7 @@ def kill_in_each_pause(cluster: Cluster, application: Pipeline, output: Topic) -
     application.stop_pausing()
 
 
-@needs_binary
+@needs_ringmill
 def test_a_consume_transform_produce_loop_handles_each_record_once() -> None:
     with three_nodes(20_000) as cluster:
         source, output = Topic(3, bootstrap=cluster.bootstrap), Topic(3, bootstrap=cluster.bootstrap)
@@ -59,7 +57,7 @@ def test_a_consume_transform_produce_loop_handles_each_record_once() -> None:
         assert len(values(output, "read_uncommitted")) > len(words)
 
 
-@needs_binary
+@needs_ringmill
 def test_kafka_streams_counts_each_record_once_in_its_window() -> None:
     with three_nodes(21_000) as cluster:
         source, output = Topic(3, bootstrap=cluster.bootstrap), Topic(3, bootstrap=cluster.bootstrap)
@@ -73,7 +71,7 @@ def test_kafka_streams_counts_each_record_once_in_its_window() -> None:
         pauses = [f"!pause{number}" for number in range(len(KILLS))]
         for number, pause in enumerate(pauses):
             say(common * 15 + [pause] + common * 15, minute=number // 2)
-        arguments = (cluster.bootstrap, source.name, output.name, f"{cluster.folder}/state")
+        arguments = (cluster.bootstrap, source.name, output.name, f"{cluster.directory}/state")
         with closing(Pipeline("count", *arguments)) as application:
             kill_in_each_pause(cluster, application, output)
             group = f"{source.name}-to-{output.name}"

@@ -4,91 +4,105 @@ import json
 import os
 import re
 import subprocess
-import tempfile
 import threading
 from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
+from typing import Any
 
-import pytest
-from confluent_kafka import Producer
+from confluent_kafka import KafkaError, Message, Producer
 
-import pages
-from broker import PROMPT, wait_until
-from programs import BOOTSTRAP, BUILD, PATIENCE
+from harness.environment import ringmill_binary, scratch_directory
+from harness.node import Node
+from harness.properties import parse_properties
+from harness.wait import TIMEOUT_SECONDS, wait_until
+from interop import docs
+from interop.broker import PROMPT
+from interop.cluster import needs_ringmill
+from interop.programs import HOST
 
-pytestmark = pytest.mark.skipif("RINGMILL" not in os.environ, reason="these start nodes of their own")
+pytestmark = needs_ringmill
 MACHINES = ["one", "two", "three", "four"]
 
 
-def environment():
-    return os.environ | {"PATH": f"{Path(os.environ['RINGMILL']).resolve().parent}:{os.environ['PATH']}"}
+def environment() -> dict[str, str]:
+    return os.environ | {"PATH": f"{Path(ringmill_binary()).resolve().parent}:{os.environ['PATH']}"}
 
 
-def test_the_quick_start():
+def test_the_quick_start() -> None:
     """The usual ports are free in a network of its own, and the node ends with the first process there."""
-    (start,) = (block for block in pages.blocks("README.md", "sh") if block.startswith("ringmill serve"))
-    (use,) = (block for block in pages.blocks("README.md", "sh") if block.startswith("ringmill topic"))
+    (start,) = (block for block in docs.blocks("README.md", "sh") if block.startswith("ringmill serve"))
+    (use,) = (block for block in docs.blocks("README.md", "sh") if block.startswith("ringmill topic"))
     script = f"ip link set lo up\nexec 3< <({start.splitlines()[0]}\n)\nread -r <&3\n{use}"
     alone = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child", "bash", "-euc", script]
-    with tempfile.TemporaryDirectory(dir=BUILD) as folder:
-        printed = subprocess.check_output(alone, cwd=folder, env=environment(), text=True, timeout=PATIENCE)
+    with scratch_directory() as directory:
+        printed = subprocess.check_output(alone, cwd=directory, env=environment(), text=True, timeout=TIMEOUT_SECONDS)
     assert "\nhello\n" in printed and re.search(r"^lag +0$", printed, re.MULTILINE)
 
 
 class Site:
-    """A loopback address stands for each machine, a folder for its disk, and a child process for its unit."""
+    """A loopback address stands for each machine, a directory for its disk, and a child process for its unit."""
 
-    def __init__(self, folder, stack):
-        self.folder, self.stack, self.nodes = folder, stack, {}
-        tail = BOOTSTRAP.rpartition(":")[0].split(".", 2)[2]
+    def __init__(self, directory: Path, stack: ExitStack) -> None:
+        self.directory, self.stack = directory, stack
+        self.nodes: dict[int, Node] = {}
+        tail = HOST.split(".", 2)[2]
         self.hosts = {name: f"127.{65 + place}.{tail}" for place, name in enumerate(MACHINES)}
-        self.steps = [line for block in pages.blocks("docs/deployment.md", "sh") for line in block.splitlines()]
+        self.steps = [line for block in docs.blocks("docs/deployment.md", "sh") for line in block.splitlines()]
         self.bootstrap = self.placed(next(it for it in self.steps if it.startswith("export")).partition("=")[2])
 
-    def placed(self, text):
+    def placed(self, text: str) -> str:
         return re.sub(r"\b(one|two|three|four):", lambda name: f"{self.hosts[name[1]]}:", text)
 
-    def start(self, node):
-        (settings,) = pages.blocks("docs/deployment.md", "properties")
+    def start(self, node: int) -> None:
+        (settings,) = docs.blocks("docs/deployment.md", "properties")
         settings = re.sub(r"(//|=)one:", rf"\1{MACHINES[node - 1]}:", settings)
-        settings = pages.with_values(settings, {"node.id": str(node), "log.dirs": f"{self.folder}/data-{node}"})
-        (file := self.folder / f"{node}.properties").write_text(self.placed(settings))
-        process = subprocess.Popen([os.environ["RINGMILL"], "serve", file], stdout=subprocess.PIPE)
-        self.nodes[node] = self.stack.enter_context(process)
-        self.stack.callback(process.kill)
+        settings = docs.with_values(settings, {"node.id": str(node)})
+        assert "log.dirs=" in settings, "the page must set log.dirs, which the harness replaces"
+        self.nodes[node] = Node(self.directory / f"node-{node}", parse_properties(self.placed(settings)))
+        self.stack.callback(self.nodes[node].kill)
+        self.nodes[node].start()
 
-    def run(self, line):
+    def run(self, line: str) -> subprocess.CompletedProcess[str]:
         variables = environment() | {"RINGMILL_BOOTSTRAP": self.bootstrap}
-        return subprocess.run(line.split(), env=variables, stdout=subprocess.PIPE, text=True, timeout=5 * PATIENCE)
+        return subprocess.run(
+            line.split(), env=variables, stdout=subprocess.PIPE, text=True, timeout=5 * TIMEOUT_SECONDS
+        )
 
-    def follow(self, line):
+    def follow(self, line: str) -> None:
         assert line in self.steps
         assert self.run(line).returncode == 0
 
-    def status(self):
+    def status(self) -> Any:
         return json.loads(self.run("ringmill cluster status --json").stdout)
 
 
-def write_until(done, bootstrap, acknowledged, failures):
+def write_until(done: threading.Event, bootstrap: str, acknowledged: list[str], failures: list[object]) -> None:
     producer = Producer({"bootstrap.servers": bootstrap, "enable.idempotence": True, **PROMPT})
 
-    def on_delivery(error, message):
-        failures.append(error) if error else acknowledged.append(message.value().decode())
+    def on_delivery(error: KafkaError | None, message: Message) -> None:
+        if error:
+            failures.append(error)
+        else:
+            acknowledged.append((message.value() or b"").decode())
 
-    for number in iter(range(10**9)):
+    for number in count():
         producer.produce("orders", str(number), str(number), on_delivery=on_delivery)
         producer.poll(0)
         if done.wait(0.002):
             break
-    failures.extend(["unanswered"] * producer.flush(PATIENCE))
+    failures.extend(["unanswered"] * producer.flush(TIMEOUT_SECONDS))
 
 
-def test_a_node_is_added_and_another_removed_with_no_failed_write():
-    with tempfile.TemporaryDirectory(dir=BUILD) as folder, ExitStack() as stack:
-        site, done, acknowledged, failures = Site(Path(folder), stack), threading.Event(), [], []
+def test_a_node_is_added_and_another_removed_with_no_failed_write() -> None:
+    with scratch_directory() as directory, ExitStack() as stack:
+        site, done = Site(directory, stack), threading.Event()
+        acknowledged: list[str] = []
+        failures: list[object] = []
         for node in (1, 2, 3):
             site.start(node)
-        assert all(process.stdout.readline() for process in site.nodes.values())
+        for started in site.nodes.values():
+            started.await_ready()
         wait_until(lambda: [it["state"] for it in site.status()["nodes"]] == ["live"] * 3, "every node is live")
         site.follow("ringmill cluster status")
         site.follow("ringmill topic create orders --partitions 12")
@@ -98,15 +112,14 @@ def test_a_node_is_added_and_another_removed_with_no_failed_write():
         wait_until(lambda: len(acknowledged) > 100, "the load runs")
 
         site.start(4)
-        assert site.nodes[4].stdout.readline()
+        site.nodes[4].await_ready()
         wait_until(lambda: [it["state"] for it in site.status()["nodes"]] == ["live"] * 4, "the new node is live")
         site.follow("ringmill cluster rebalance")
         assert [it["replicas"] for it in site.status()["nodes"]] == [9] * 4
         assert site.run("ringmill cluster remove 1").returncode == 1
         for step in ("drain 1", "add-voter 4", "remove-voter 1"):
             site.follow(f"ringmill cluster {step}")
-        site.nodes[1].terminate()
-        assert site.nodes[1].wait(PATIENCE) == 0
+        assert site.nodes[1].stop() == 0
         site.follow("ringmill cluster remove 1")
         so_far = len(acknowledged)
         wait_until(lambda: len(acknowledged) > so_far + 100, "the load goes on")

@@ -1,32 +1,31 @@
 """promtool holds the rules and the dashboard against a real scrape."""
 
 import json
-import os
 import re
 import subprocess
 import urllib.request
+from pathlib import Path
 
-import pytest
+from harness.environment import PROJECT, ringmill_binary
+from interop.broker import Topic
+from interop.cluster import needs_ringmill
+from interop.programs import BOOTSTRAP, HOST
 
-from broker import Topic
-from pages import PROJECT
-from programs import BOOTSTRAP
-
-pytestmark = pytest.mark.skipif("RINGMILL" not in os.environ, reason="the broker at BOOTSTRAP has no such metrics")
+pytestmark = needs_ringmill
 RULES, DASHBOARD = PROJECT / "monitoring/rules.yml", PROJECT / "monitoring/dashboard.json"
 
 
-def promtool(*arguments, text=None):
+def promtool(*arguments: str | Path, text: str | None = None) -> None:
     subprocess.run(["promtool", *map(str, arguments)], input=text, text=True, check=True)
 
 
-def test_the_rules_and_the_dashboard_fit_a_scrape(tmp_path):
+def test_the_rules_and_the_dashboard_fit_a_scrape(tmp_path: Path) -> None:
     topic = Topic(1)
     topic.write("abcde")
-    consume = [os.environ["RINGMILL"], "consume", topic.name, "-b", BOOTSTRAP, "-g", topic.name, "-n", "2"]
+    consume = [ringmill_binary(), "consume", topic.name, "-b", BOOTSTRAP, "-g", topic.name, "-n", "2"]
     assert subprocess.check_output(consume) == b"a\nb\n"
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    scrape = opener.open(f"http://{BOOTSTRAP.rpartition(':')[0]}:19644/metrics").read().decode()
+    scrape = opener.open(f"http://{HOST}:19644/metrics").read().decode()
     promtool("check", "metrics", text=scrape)
     promtool("check", "rules", RULES)
 

@@ -136,7 +136,7 @@ class Committed(Event):
 
 @dataclass
 class Offsets(Event):
-    """A group's offsets, from a coordinator that is known to have been in office at `since` or later."""
+    """A group's offsets, from a coordinator that is known to have been the leader at `since` or later."""
 
     group: str
     offsets: dict[str, int]
@@ -176,16 +176,16 @@ class Recorder:
 
 
 class Reader:
-    """Reads the files of a folder, which may still grow."""
+    """Reads the files of a directory, which may still grow."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
         self.positions: dict[Path, int] = {}
         self.events: list[Event] = []
 
     def read(self) -> list[Event]:
         """All that has been recorded so far, in order of time."""
-        for path in sorted(self.folder.glob("*.jsonl")):
+        for path in sorted(self.directory.glob("*.jsonl")):
             with path.open("rb") as file:
                 file.seek(self.positions.setdefault(path, 0))
                 while (line := file.readline()).endswith(b"\n"):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from checker import check
-from checker.anomaly import Kind
-from checker.report import report
-from history import (
+from torture.checker import check
+from torture.checker.anomaly import Kind
+from torture.checker.report import report
+from torture.history import (
     Ack,
     Assign,
     Calm,
@@ -28,8 +28,8 @@ from history import (
     Send,
     Stall,
 )
-from sample import Sample
-from workload import clients
+from torture.sample_history import Sample
+from torture.workload import clients
 
 JAVA, RDKAFKA = clients("transactor")[0], clients("transactor")[-1]
 MEMBER = clients("member")[0]
@@ -62,8 +62,8 @@ def test_a_clean_history_passes_also_from_its_files(run: Sample, tmp_path: Path)
     recorders = [Recorder(tmp_path / f"{name}.jsonl") for name in "ab"]
     for number, event in enumerate(run.events):
         recorders[number % 2](event)
-    verdict = check(Reader(tmp_path).read())
-    assert (verdict.anomalies, verdict.excused, len(verdict.facts.events)) == ([], [], len(run.events))
+    result = check(Reader(tmp_path).read())
+    assert (result.anomalies, result.excused, len(result.indexed.events)) == ([], [], len(run.events))
 
 
 def test_a_line_that_is_no_event_is_named(tmp_path: Path) -> None:
@@ -171,7 +171,7 @@ def test_offsets_that_part_from_their_transaction(run: Sample, shift: int, goes_
 
 def test_a_read_before_the_commit_was_asked_for(run: Sample) -> None:
     run.transact(JAVA, "commit")
-    run.consume(clients("member")[0], "ledger-0")
+    run.consume(clients("member")[0], "output-0")
     run.all(End)[-1].time = run.now + 1
     assert found(run) == {Kind.EARLY_READ}
 
@@ -191,8 +191,8 @@ def test_the_known_hole_needs_the_first_protocol_and_a_slow_end_shortly_before(
     run.reveal(run.transact(client, "abort")[0])
     run.close()
     assert [it.kind for it in check(run.events).anomalies] == [Kind.ABORTED_READ]
-    verdict = check(run.events, is_kafka=True)
-    kinds = [[it.kind for it in each] for each in (verdict.anomalies, verdict.excused)]
+    result = check(run.events, is_kafka=True)
+    kinds = [[it.kind for it in each] for each in (result.anomalies, result.excused)]
     assert kinds == ([[], [Kind.ABORTED_READ]] if is_excused else [[Kind.ABORTED_READ], []])
 
 
@@ -236,7 +236,7 @@ def test_a_commit_that_was_slow_may_take_effect_late(run: Sample, is_acknowledge
 
 def test_a_replica_that_lacks_a_record(run: Sample) -> None:
     run.close()
-    del run.replicas("ledger-1")[2].records[-1]
+    del run.replicas("output-1")[2].records[-1]
     assert found(run) == {Kind.DIFFERENT_REPLICAS, Kind.TORN_TRANSACTION}
 
 

@@ -2,8 +2,8 @@
 
 from itertools import islice
 
-from harness.faults import FAULTS, Scope
-from harness.plan import SHORT, Round, rounds
+from torture.runner.faults import FAULTS, Scope
+from torture.runner.plan import SHORT, Round, rounds
 
 
 def one_deck(seed: int) -> list[Round]:

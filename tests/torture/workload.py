@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 PARTITIONS = 3
+REPLICATION_FACTOR = 3
 RETENTION_SECONDS = 4
 
-# Idempotent producers write to all but the ledger. Transactions read the first, and write to the next two.
-PLAIN, LEDGER, COMPACTED, EXPIRING = "plain", "ledger", "compacted", "expiring"
+# Idempotent producers write to all but the output topic. Transactions read the first, and write to the next two.
+PLAIN, OUTPUT, COMPACTED, EXPIRING = "plain", "output", "compacted", "expiring"
 TOPICS: dict[str, dict[str, object]] = {
     PLAIN: {"internal.segment.bytes": 256 << 10, "retention.ms": -1},
-    LEDGER: {"internal.segment.bytes": 64 << 10, "retention.ms": -1},
+    OUTPUT: {"internal.segment.bytes": 64 << 10, "retention.ms": -1},
     COMPACTED: {
         "internal.segment.bytes": 64 << 10,
         "cleanup.policy": "compact",
@@ -58,11 +59,3 @@ def groups(role: str) -> list[str]:
 
 def partitions(*topics: str) -> list[str]:
     return [f"{topic}-{index}" for topic in topics for index in range(PARTITIONS)]
-
-
-def topic_of(partition: str) -> str:
-    return partition.rpartition("-")[0]
-
-
-def index_of(partition: str) -> int:
-    return int(partition.rpartition("-")[2])

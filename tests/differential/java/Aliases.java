@@ -8,11 +8,12 @@ import java.util.regex.Pattern;
 import org.apache.kafka.common.Uuid;
 
 /**
- * Hides what one broker is free to choose, for the length of a scene. Each id that it hands out is known by an alias,
- * numbered in the order of appearance, so an answer must still name the right topic, producer, member or session.
+ * Hides what one broker is free to choose, for the length of a scenario. Each id that it hands out is known by an
+ * alias, numbered in the order of appearance, so a response must still name the right topic, producer, member or
+ * session.
  */
 final class Aliases {
-    /** Texts for people, and where the broker is. */
+    /** Free-text fields, and the broker's addresses and paths. */
     private static final Set<String> LEFT_OUT = Set.of("error_message", "batch_index_error_message", "documentation",
             "port", "cluster_id", "log_dir", "total_bytes", "usable_bytes");
     private static final Set<String> CLOCKS = Set.of(
@@ -22,7 +23,7 @@ final class Aliases {
     private static final Map<String, String> KINDS = Map.of("topic_id", "topic", "session_id", "session",
             "member_id", "member", "leader", "member", "producer_id", "producer", "producer_id_filters", "producer",
             "v3_and_below_producer_id", "producer");
-    private static final Pattern NAME_IN_SCENE = Pattern.compile("\\d+-[a-z]+-.*");
+    private static final Pattern NAME_IN_SCENARIO = Pattern.compile("\\d+-[a-z]+-.*");
 
     private record Id(String kind, Object value) {}
 
@@ -56,7 +57,7 @@ final class Aliases {
             }
             var id = new Id(KINDS.get(name), value);
             if (originals.putIfAbsent(id, value) == null) {
-                // The scene has made it up, so it stands for itself.
+                // The scenario has made it up, so it stands for itself.
                 aliases.put(id, value);
             }
             return originals.get(id);
@@ -64,7 +65,9 @@ final class Aliases {
         return (Tree) shiftEpochs("", revealed, 0, 1);
     }
 
-    /** The answer in the scene's terms, with every list sorted, and without what other scenes have left behind. */
+    /**
+     * The answer in the scenario's terms, with every list sorted, and without what other scenarios have left behind.
+     */
     Tree hide(Tree reply) {
         return (Tree) map("", sort(shiftEpochs("", reply, 0, -1)), (name, value) -> hide(name, value, true));
     }
@@ -109,7 +112,7 @@ final class Aliases {
 
     private boolean isForeign(Object element) {
         return element instanceof Tree tree && tree.fields().values().stream().anyMatch(value ->
-                value instanceof String name && NAME_IN_SCENE.matcher(name).matches() && !name.startsWith(prefix));
+                value instanceof String name && NAME_IN_SCENARIO.matcher(name).matches() && !name.startsWith(prefix));
     }
 
     private Object shiftEpochs(String name, Object value, long first, int sign) {

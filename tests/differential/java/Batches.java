@@ -24,7 +24,7 @@ final class Batches {
     private static final int CRC_END = 21;
 
     /** One thing that is unusual about a batch. Not each is a reason to refuse it. */
-    enum Flaw {
+    enum Defect {
         CRC, MAGIC, CUT_SHORT, TRAILING_BYTES, TWO_BATCHES, NO_BYTES, NO_RECORDS, COUNT_TOO_HIGH, COUNT_TOO_LOW,
         LAST_OFFSET_DELTA, OFFSET_DELTAS, BASE_OFFSET, LEADER_EPOCH, CONTROL, LOG_APPEND_TIME, MAX_TIMESTAMP_UNSET,
         MAX_TIMESTAMP_TOO_HIGH, UNKNOWN_CODEC, BODY_CUT_SHORT
@@ -33,38 +33,39 @@ final class Batches {
     private Batches() {}
 
     static ByteBuffer encode(Tree batch) {
-        var flaw = (Flaw) batch.get("flaw");
-        var records = flaw == Flaw.NO_RECORDS ? List.<Tree>of() : batch.all("records");
+        var defect = (Defect) batch.get("defect");
+        var records = defect == Defect.NO_RECORDS ? List.<Tree>of() : batch.all("records");
         long firstTime = batch.all("records").get(0).number("timestamp");
         long maxTime = records.stream().mapToLong(each -> each.number("timestamp")).max().orElse(-1);
-        int count = records.size() + (flaw == Flaw.COUNT_TOO_HIGH ? 1 : flaw == Flaw.COUNT_TOO_LOW ? -1 : 0);
-        int attributes = (flaw == Flaw.UNKNOWN_CODEC ? 6 : CODECS.indexOf(batch.text("codec")))
-                | (flaw == Flaw.LOG_APPEND_TIME ? 8 : 0)
+        int count = records.size() + (defect == Defect.COUNT_TOO_HIGH ? 1 : defect == Defect.COUNT_TOO_LOW ? -1 : 0);
+        int attributes = (defect == Defect.UNKNOWN_CODEC ? 6 : CODECS.indexOf(batch.text("codec")))
+                | (defect == Defect.LOG_APPEND_TIME ? 8 : 0)
                 | (batch.is("transactional", true) ? 16 : 0)
-                | (flaw == Flaw.CONTROL ? 32 : 0);
-        var body = pack(batch.text("codec"), records, firstTime, flaw == Flaw.OFFSET_DELTAS ? 2 : 1);
-        body.limit(flaw == Flaw.BODY_CUT_SHORT ? body.limit() / 2 : body.limit());
+                | (defect == Defect.CONTROL ? 32 : 0);
+        var body = pack(batch.text("codec"), records, firstTime, defect == Defect.OFFSET_DELTAS ? 2 : 1);
+        body.limit(defect == Defect.BODY_CUT_SHORT ? body.limit() / 2 : body.limit());
 
         var bytes = ByteBuffer.allocate(HEADER_BYTES + body.remaining());
-        bytes.putLong(flaw == Flaw.BASE_OFFSET ? 7 : 0).putInt(bytes.capacity() - LENGTH_END);
-        bytes.putInt(flaw == Flaw.LEADER_EPOCH ? 77 : -1).put((byte) (flaw == Flaw.MAGIC ? 3 : 2)).putInt(0);
-        bytes.putShort((short) attributes).putInt(flaw == Flaw.LAST_OFFSET_DELTA ? count : count - 1);
+        bytes.putLong(defect == Defect.BASE_OFFSET ? 7 : 0).putInt(bytes.capacity() - LENGTH_END);
+        bytes.putInt(defect == Defect.LEADER_EPOCH ? 77 : -1).put((byte) (defect == Defect.MAGIC ? 3 : 2)).putInt(0);
+        bytes.putShort((short) attributes).putInt(defect == Defect.LAST_OFFSET_DELTA ? count : count - 1);
         bytes.putLong(firstTime);
-        bytes.putLong(flaw == Flaw.MAX_TIMESTAMP_UNSET ? -1 : maxTime + (flaw == Flaw.MAX_TIMESTAMP_TOO_HIGH ? 99 : 0));
+        bytes.putLong(defect == Defect.MAX_TIMESTAMP_UNSET ? -1
+                : maxTime + (defect == Defect.MAX_TIMESTAMP_TOO_HIGH ? 99 : 0));
         bytes.putLong(batch.number("producer_id")).putShort((short) batch.number("producer_epoch"));
         bytes.putInt((int) batch.number("sequence")).putInt(count).put(body);
         var crc = new CRC32C();
         crc.update(bytes.array(), CRC_END, bytes.capacity() - CRC_END);
-        bytes.putInt(CRC_AT, (int) crc.getValue() + (flaw == Flaw.CRC ? 1 : 0));
-        return frame(bytes.array(), flaw);
+        bytes.putInt(CRC_AT, (int) crc.getValue() + (defect == Defect.CRC ? 1 : 0));
+        return frame(bytes.array(), defect);
     }
 
-    private static ByteBuffer frame(byte[] batch, Flaw flaw) {
-        if (flaw == Flaw.TWO_BATCHES) {
+    private static ByteBuffer frame(byte[] batch, Defect defect) {
+        if (defect == Defect.TWO_BATCHES) {
             return ByteBuffer.allocate(2 * batch.length).put(batch).put(batch).flip();
         }
-        int length = batch.length + (flaw == Flaw.CUT_SHORT ? -3 : flaw == Flaw.TRAILING_BYTES ? 3 : 0);
-        return ByteBuffer.wrap(Arrays.copyOf(batch, flaw == Flaw.NO_BYTES ? 0 : length));
+        int length = batch.length + (defect == Defect.CUT_SHORT ? -3 : defect == Defect.TRAILING_BYTES ? 3 : 0);
+        return ByteBuffer.wrap(Arrays.copyOf(batch, defect == Defect.NO_BYTES ? 0 : length));
     }
 
     private static ByteBuffer pack(String codec, List<Tree> records, long firstTime, int offsetStep) {

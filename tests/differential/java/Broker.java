@@ -9,7 +9,7 @@ import org.apache.kafka.common.protocol.Errors;
 
 /** One of the two brokers, and the ways to wait for what it does after it has answered. Nothing here is compared. */
 final class Broker {
-    /** A topic, a group and a transactional id that no scene uses. */
+    /** A topic, a group and a transactional id that no scenario uses. */
     private static final String PROBE = "probe";
     private static final long START_MS = 180_000;
 
@@ -23,7 +23,7 @@ final class Broker {
         this.port = port;
     }
 
-    /** Waits for its start, and has it create the internal topics and load the coordinators. */
+    /** Waits for its startup, and has it create the internal topics and load the coordinators. */
     void prepare() {
         await("listens", START_MS, this::connect);
         var topic = Tree.of("name", PROBE, "num_partitions", 1, "replication_factor", 1);
@@ -71,13 +71,13 @@ final class Broker {
                     "configuration_keys", List.of(setting.text("name")));
             var request = Tree.of("resources", List.of(topic));
             ask(INCREMENTAL_ALTER_CONFIGS, 1, request);
-            await("shows a change of metadata", Connection.PATIENCE_MS, () -> ask(DESCRIBE_CONFIGS, 4, request)
+            await("shows a change of metadata", Connection.TIMEOUT_MS, () -> ask(DESCRIBE_CONFIGS, 4, request)
                     .all("results", "configs").stream().anyMatch(shown -> shown.is("value", value)));
         }
         settleGroups();
     }
 
-    /** The first may overtake a request on another connection, and the second that request's answer. */
+    /** The first may overtake a request on another connection, and the second that request's response. */
     void settleGroups() {
         for (int round = 0; round < 3; round++) {
             heartbeat();
@@ -90,7 +90,7 @@ final class Broker {
 
     void settleTransactions() {
         var ending = Tree.of("state_filters", List.of("PrepareCommit", "PrepareAbort", "PrepareEpochFence"));
-        await("completes its transactions", Connection.PATIENCE_MS,
+        await("completes its transactions", Connection.TIMEOUT_MS,
                 () -> ask(LIST_TRANSACTIONS, 0, ending).all("transaction_states").isEmpty());
         settleGroups();
     }
@@ -102,8 +102,8 @@ final class Broker {
                 && ask(OFFSET_FETCH, 7, Tree.of("group_id", group)).all("topics", "partitions").isEmpty();
     }
 
-    private void await(String what, long patienceMs, BooleanSupplier holds) {
-        long deadline = System.nanoTime() + patienceMs * 1_000_000;
+    private void await(String what, long timeoutMs, BooleanSupplier holds) {
+        long deadline = System.nanoTime() + timeoutMs * 1_000_000;
         while (!holds.getAsBoolean()) {
             if (System.nanoTime() - deadline > 0) {
                 throw new IllegalStateException(name + " never " + what);

@@ -10,8 +10,8 @@ import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.protocol.Errors;
 import org.apache.kafka.common.utils.Utils;
 
-/** A member of the classic protocol. No timeout of its own ends within a scene. */
-final class ClassicMember implements GroupScene.Member {
+/** A member of the classic protocol. No timeout of its own ends within a scenario. */
+final class ClassicMember implements GroupScenario.Member {
     private static final int TIMEOUT_MS = 900_000;
 
     static final class Group {
@@ -31,7 +31,7 @@ final class ClassicMember implements GroupScene.Member {
 
     private enum Next { JOIN, SYNC, HEARTBEAT }
 
-    private final Stage stage;
+    private final Context context;
     private final Topics topics;
     private final Group group;
     private final String client;
@@ -46,40 +46,40 @@ final class ClassicMember implements GroupScene.Member {
     private int joins;
     private boolean isSyncing;
 
-    ClassicMember(Stage stage, Topics topics, Group group, String client) {
-        this.stage = stage;
+    ClassicMember(Context context, Topics topics, Group group, String client) {
+        this.context = context;
         this.topics = topics;
         this.group = group;
         this.client = client;
-        instance = stage.chance(35) ? "instance-" + client : null;
+        instance = context.chance(35) ? "instance-" + client : null;
         topic = topics.all.get(0);
     }
 
     @Override
     public Offsets.Sender sender() {
-        return new Offsets.Sender(stage.mostly(id, "stranger"), stage.mostly(instance, null, "instance-c0"),
-                stage.mostly(generation, generation - 1, generation + 1, -1));
+        return new Offsets.Sender(context.mostly(id, "stranger"), context.mostly(instance, null, "instance-c0"),
+                context.mostly(generation, generation - 1, generation + 1, -1));
     }
 
     @Override
     public void step() {
-        // Kafka never answers the SyncGroup of a member that leaves while it waits.
-        if (stage.chance(6) && !isSyncing) {
+        // Kafka never responses the SyncGroup of a member that leaves while it waits.
+        if (context.chance(6) && !isSyncing) {
             leave();
             return;
         }
-        switch (stage.chance(12) ? stage.pick(List.of(Next.values())) : joins > 0
+        switch (context.chance(12) ? context.pick(List.of(Next.values())) : joins > 0
                 || isSyncing ? Next.HEARTBEAT : next) {
             case JOIN -> join();
             case SYNC -> sync();
-            case HEARTBEAT -> follow(stage.ask(HEARTBEAT, request()));
+            case HEARTBEAT -> follow(context.ask(HEARTBEAT, request()));
         }
     }
 
     private Tree request() {
         var sender = sender();
         return Tree.of("note_client", client,
-                "group_id", stage.chance(2) ? stage.any("", group.id + "-none") : group.id,
+                "group_id", context.chance(2) ? context.any("", group.id + "-none") : group.id,
                 "generation_id", sender.epoch(), "member_id", sender.member(), "group_instance_id", sender.instance());
     }
 
@@ -95,8 +95,9 @@ final class ClassicMember implements GroupScene.Member {
     }
 
     private List<Tree> listed() {
-        var members = stage.pair.ask(DESCRIBE_GROUPS, 5, Tree.of("groups", List.of(group.id))).all("groups", "members");
-        return !group.isMixed || !members.isEmpty() ? members : stage.pair
+        var members = context.pair.ask(DESCRIBE_GROUPS, 5, Tree.of("groups", List.of(group.id))).all("groups",
+                "members");
+        return !group.isMixed || !members.isEmpty() ? members : context.pair
                 .ask(CONSUMER_GROUP_DESCRIBE, 1, Tree.of("group_ids", List.of(group.id))).all("groups", "members");
     }
 
@@ -104,25 +105,26 @@ final class ClassicMember implements GroupScene.Member {
         return listed().stream().anyMatch(member -> member.is("member_id", id));
     }
 
-    /** Kafka never answers a JoinGroup or a SyncGroup that the same member repeats while it waits. */
+    /** Kafka never responses a JoinGroup or a SyncGroup that the same member repeats while it waits. */
     private void join() {
-        var restarts = instance != null && stage.chance(25);
+        var restarts = instance != null && context.chance(25);
         if (joins > 0 && !restarts) {
             return;
         }
-        topic = !group.isMixed && stage.chance(15) ? stage.pick(topics.all) : topic;
+        topic = !group.isMixed && context.chance(15) ? context.pick(topics.all) : topic;
         var metadata = bytes(ConsumerProtocol.serializeSubscription(new Subscription(List.of(topic.name))));
-        // Which of two protocols wins a tied vote is Kafka's whim, so all prefer them in one order.
-        var names = stage.chance(85) ? List.of("range", "sticky") : stage.pick(
+        // Which of two protocols wins a tied vote is arbitrary in Kafka, so all prefer them in one order.
+        var names = context.chance(85) ? List.of("range", "sticky") : context.pick(
                 List.of(List.of("range"), List.of("sticky"), List.of("other"), List.<String>of()));
-        var request = Tree.of("note_client", client, "group_id", stage.chance(2) ? "" : group.id,
-                "session_timeout_ms", stage.chance(3) ? stage.any(1, 1_800_001) : TIMEOUT_MS,
+        var request = Tree.of("note_client", client, "group_id", context.chance(2) ? "" : group.id,
+                "session_timeout_ms", context.chance(3) ? context.any(1, 1_800_001) : TIMEOUT_MS,
                 "rebalance_timeout_ms", TIMEOUT_MS,
-                "member_id", restarts ? "" : group.isMixed ? id : stage.mostly(id, "stranger"),
-                "group_instance_id", instance, "protocol_type", stage.chance(3) ? stage.any("", "other") : group.type,
+                "member_id", restarts ? "" : group.isMixed ? id : context.mostly(id, "stranger"),
+                "group_instance_id", instance, "protocol_type", context.chance(3) ? context.any("", "other")
+                : group.type,
                 "protocols", names.stream().map(name -> Tree.of("name", name, "metadata", metadata)).toList());
         joins++;
-        stage.pair.park(JOIN_GROUP, stage.version(JOIN_GROUP, instance == null ? 0 : 5, 99), request,
+        context.pair.park(JOIN_GROUP, context.version(JOIN_GROUP, instance == null ? 0 : 5, 99), request,
                 reply -> onJoined(reply, request.is("member_id", id)));
     }
 
@@ -150,18 +152,18 @@ final class ClassicMember implements GroupScene.Member {
         }
         var partitions = IntStream.range(0, topic.partitions).mapToObj(it -> new TopicPartition(topic.name, it))
                 .toList();
-        var assignments = led.stream().filter(member -> group.isMixed || stage.chance(90)).map(member -> {
-            var share = group.isMixed ? partitions : stage.some(2, partitions);
+        var assignments = led.stream().filter(member -> group.isMixed || context.chance(90)).map(member -> {
+            var share = group.isMixed ? partitions : context.some(2, partitions);
             var assignment = bytes(ConsumerProtocol.serializeAssignment(new Assignment(share)));
             return Tree.of("member_id", member.get("member_id"), "assignment", assignment);
         });
-        var request = request().with("protocol_type", stage.mostly(group.type, null, "other"),
-                "protocol_name", stage.mostly(protocol, null, "other"), "assignments", assignments.toList());
+        var request = request().with("protocol_type", context.mostly(group.type, null, "other"),
+                "protocol_name", context.mostly(protocol, null, "other"), "assignments", assignments.toList());
         isSyncing = true;
-        stage.pair.park(SYNC_GROUP, stage.version(SYNC_GROUP), request, reply -> {
+        context.pair.park(SYNC_GROUP, context.version(SYNC_GROUP), request, reply -> {
             isSyncing = false;
             var refused = reply.is("error_code", Errors.REBALANCE_IN_PROGRESS.code());
-            next = refused ? Next.JOIN : reply.succeeded() || stage.chance(50) ? Next.HEARTBEAT : next;
+            next = refused ? Next.JOIN : reply.succeeded() || context.chance(50) ? Next.HEARTBEAT : next;
         });
     }
 
@@ -170,13 +172,13 @@ final class ClassicMember implements GroupScene.Member {
         if (listed().size() > 2 && !group.isMixed && (group.leader == null || group.leader.equals(client))) {
             return;
         }
-        var byOperator = instance != null && stage.chance(40);
-        var leaver = Tree.of("member_id", byOperator ? "" : stage.mostly(id, "stranger"),
-                "group_instance_id", stage.mostly(instance, null, "instance-none"));
-        var leavers = stage.chance(15) ? List.of(Tree.of("member_id", "stranger"), leaver) : List.of(leaver);
-        stage.ask(LEAVE_GROUP, Tree.of("group_id", stage.mostly(group.id, "", group.id + "-none"),
+        var byOperator = instance != null && context.chance(40);
+        var leaver = Tree.of("member_id", byOperator ? "" : context.mostly(id, "stranger"),
+                "group_instance_id", context.mostly(instance, null, "instance-none"));
+        var leavers = context.chance(15) ? List.of(Tree.of("member_id", "stranger"), leaver) : List.of(leaver);
+        context.ask(LEAVE_GROUP, Tree.of("group_id", context.mostly(group.id, "", group.id + "-none"),
                 "member_id", leaver.get("member_id"),
-                "members", stage.mostly(group.isMixed ? leavers : stage.stutter(leavers), List.of())));
+                "members", context.mostly(group.isMixed ? leavers : context.stutter(leavers), List.of())));
         group.leader = client.equals(group.leader) ? null : group.leader;
     }
 

@@ -18,7 +18,7 @@ import org.apache.kafka.common.utils.Utils;
 
 /** Between trees and bytes, by the schemas in Kafka's client. One tree serves for every version of a request. */
 final class Codec {
-    /** A field with this prefix is not sent. It tells the rules in {@link Listed} what the scene knows. */
+    /** A field with this prefix is not sent. It tells the rules in {@link KnownDifferences} what the scenario knows. */
     static final String NOTE = "note_";
 
     private Codec() {}

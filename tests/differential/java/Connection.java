@@ -13,7 +13,7 @@ import org.apache.kafka.common.requests.ResponseHeader;
 /** A socket with at most one request that waits for its answer. */
 final class Connection implements AutoCloseable {
     /** Only a hang takes this long. */
-    static final int PATIENCE_MS = 30_000;
+    static final int TIMEOUT_MS = 30_000;
     static final Tree CLOSED = Tree.of("connection", "closed");
     static final Tree SILENT = Tree.of("connection", "silent");
 
@@ -25,7 +25,7 @@ final class Connection implements AutoCloseable {
         try {
             socket = new Socket(InetAddress.getLoopbackAddress(), port);
             socket.setTcpNoDelay(true);
-            socket.setSoTimeout(PATIENCE_MS);
+            socket.setSoTimeout(TIMEOUT_MS);
         } catch (IOException error) {
             throw new UncheckedIOException("cannot connect to port " + port, error);
         }

@@ -6,8 +6,8 @@ import org.apache.kafka.common.protocol.ApiKeys;
 import org.apache.kafka.common.protocol.Errors;
 
 /**
- * A field in which two answers differ. {@code path} leads to it, and {@code theirs} and {@code ours} are the parts of
- * Kafka's answer and ringmill's that the path goes through. A list's element that one lacks is null there.
+ * A field in which two responses differ. {@code path} leads to it, and {@code theirs} and {@code ours} are the parts of
+ * Kafka's response and ringmill's that the path goes through. A list's element that one lacks is null there.
  */
 record Difference(Call call, String path, List<Tree> theirs, List<Tree> ours, Object kafka, Object ringmill) {
     /** What pairs the elements of two lists. */
@@ -28,10 +28,10 @@ record Difference(Call call, String path, List<Tree> theirs, List<Tree> ours, Ob
         if (kafka instanceof Tree left && ringmill instanceof Tree right) {
             var names = new LinkedHashSet<>(left.fields().keySet());
             names.addAll(right.fields().keySet());
-            // Under another error, or without an answer, the other fields mean nothing.
-            var verdict = List.of("connection", "error_code").stream()
+            // Under another error, or without a response, the other fields mean nothing.
+            var decisive = List.of("connection", "error_code").stream()
                     .filter(name -> !Objects.equals(left.get(name), right.get(name))).findFirst();
-            for (var name : verdict.map(List::of).orElse(List.copyOf(names))) {
+            for (var name : decisive.map(List::of).orElse(List.copyOf(names))) {
                 var inner = path.isEmpty() ? name : path + "." + name;
                 new Difference(call, inner, plus(theirs, left), plus(ours, right), left.get(name), right.get(name))
                         .narrow(found);
@@ -67,7 +67,7 @@ record Difference(Call call, String path, List<Tree> theirs, List<Tree> ours, Ob
         return call.request();
     }
 
-    /** The part of Kafka's answer that holds the field. */
+    /** The part of Kafka's response that holds the field. */
     Tree theirPart() {
         return theirs.get(theirs.size() - 1);
     }

@@ -5,24 +5,24 @@ import java.util.TreeMap;
 import java.util.function.Function;
 import org.apache.kafka.common.protocol.ApiKeys;
 
-/** Plays scenes on both brokers: KAFKA_PORT RINGMILL_PORT A..B SCENES TRACE */
+/** Runs scenarios on both brokers: KAFKA_PORT RINGMILL_PORT A..B SCENARIOS TRACE */
 final class Main {
     private static final int STEPS = 250;
-    private static final Map<String, Function<Stage, Scene>> SCENES = new TreeMap<>(Map.of(
-            "topics", TopicScene::new,
-            "log", LogScene::new,
-            "classic", stage -> new GroupScene(stage, 4, 0),
-            "consumer", stage -> new GroupScene(stage, 0, 4),
-            "mixed", stage -> new GroupScene(stage, 1, 1),
-            "transactions", TransactionScene::new,
-            "users", UserScene::new));
+    private static final Map<String, Function<Context, Scenario>> SCENARIOS = new TreeMap<>(Map.of(
+            "topics", TopicScenario::new,
+            "log", LogScenario::new,
+            "classic", context -> new GroupScenario(context, 4, 0),
+            "consumer", context -> new GroupScenario(context, 0, 4),
+            "mixed", context -> new GroupScenario(context, 1, 1),
+            "transactions", TransactionScenario::new,
+            "users", UserScenario::new));
 
     private Main() {}
 
     public static void main(String[] arguments) {
-        var names = arguments[3].equals("all") ? List.copyOf(SCENES.keySet()) : List.of(arguments[3].split(","));
-        if (!SCENES.keySet().containsAll(names)) {
-            System.err.println("--scenes takes some of " + SCENES.keySet());
+        var names = arguments[3].equals("all") ? List.copyOf(SCENARIOS.keySet()) : List.of(arguments[3].split(","));
+        if (!SCENARIOS.keySet().containsAll(names)) {
+            System.err.println("--scenarios takes some of " + SCENARIOS.keySet());
             System.exit(2);
         }
         var brokers = List.of(new Broker("Kafka", Integer.parseInt(arguments[0])),
@@ -34,25 +34,25 @@ final class Main {
         for (int seed = Integer.parseInt(seeds[0]); seed < Integer.parseInt(seeds[1]); seed++) {
             for (var name : names) {
                 var prefix = seed + "-" + name + "-";
-                try (var pair = new Pair(brokers, "seed " + seed + ", scene " + name, prefix, report)) {
-                    report.played(play(SCENES.get(name).apply(new Stage(pair, prefix, versions))));
+                try (var pair = new Pair(brokers, "seed " + seed + ", scenario " + name, prefix, report)) {
+                    report.played(play(SCENARIOS.get(name).apply(new Context(pair, prefix, versions))));
                 }
             }
         }
         System.exit(report.finish() ? 0 : 1);
     }
 
-    private static boolean play(Scene scene) {
+    private static boolean play(Scenario scenario) {
         try {
-            scene.begin();
+            scenario.begin();
             for (int step = 0; step < STEPS; step++) {
-                scene.step();
+                scenario.step();
             }
             return true;
         } catch (Pair.Diverged diverged) {
             return false;
         } finally {
-            scene.tidy();
+            scenario.cleanUp();
         }
     }
 

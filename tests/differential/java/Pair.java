@@ -9,7 +9,7 @@ import java.util.function.Consumer;
 import org.apache.kafka.common.protocol.ApiKeys;
 import org.apache.kafka.common.protocol.Errors;
 
-/** Both brokers, for the length of one scene. It sends each request to both, lets them settle, and compares. */
+/** Both brokers, for the length of one scenario. It sends each request to both, lets them settle, and compares. */
 final class Pair implements AutoCloseable {
     private static final Set<ApiKeys> CHANGE_METADATA = Set.of(CREATE_TOPICS, DELETE_TOPICS, CREATE_PARTITIONS,
             ALTER_CONFIGS, INCREMENTAL_ALTER_CONFIGS, ALTER_CLIENT_QUOTAS, ALTER_USER_SCRAM_CREDENTIALS,
@@ -18,7 +18,7 @@ final class Pair implements AutoCloseable {
     private static final Set<ApiKeys> ONLY_READ = Set.of(FETCH, LIST_OFFSETS, METADATA, OFFSET_FOR_LEADER_EPOCH,
             OFFSET_FETCH, FIND_COORDINATOR, CONSUMER_GROUP_DESCRIBE);
 
-    /** The brokers no longer hold the same state, so the rest of the scene would show nothing. */
+    /** The brokers no longer hold the same state, so the rest of the scenario would show nothing. */
     static final class Diverged extends RuntimeException {
         private static final long serialVersionUID = 1;
     }
@@ -41,7 +41,7 @@ final class Pair implements AutoCloseable {
         this.report = report;
     }
 
-    /** Returns Kafka's answer. */
+    /** Returns Kafka's response. */
     Tree ask(ApiKeys api, int version, Tree whole) {
         var request = Codec.fit(api, version, whole);
         var replies = sides.stream().map(side -> ask(side, api, version, request)).toList();
@@ -60,7 +60,8 @@ final class Pair implements AutoCloseable {
         var hidden = side.aliases().hide(api == FETCH ? withEachTopicOnce(reply) : reply);
         if (CHANGE_METADATA.contains(api) || api == METADATA && !request.is("allow_auto_topic_creation", false)) {
             broker.settleMetadata();
-            report.count(Listed.EPOCHS_GO_ON, side.aliases().learnEpochs(broker.ask(METADATA, 12, Tree.of())));
+            report.count(KnownDifferences.EPOCHS_GO_ON, side.aliases().learnEpochs(broker.ask(METADATA, 12,
+                    Tree.of())));
         }
         if (WRITE_MARKERS.contains(api)) {
             broker.settleTransactions();
@@ -72,7 +73,7 @@ final class Pair implements AutoCloseable {
         return hidden;
     }
 
-    /** A topic may come several times in an answer to Fetch, each time with some of its partitions. */
+    /** A topic may come several times in a response to Fetch, each time with some of its partitions. */
     private static Tree withEachTopicOnce(Tree fetched) {
         var topics = new LinkedHashMap<Tree, List<Tree>>();
         for (var topic : fetched.all("responses")) {
@@ -83,7 +84,7 @@ final class Pair implements AutoCloseable {
         return merged.isEmpty() ? fetched : fetched.with("responses", merged);
     }
 
-    /** {@code then} gets Kafka's answer, in whichever step that comes. */
+    /** {@code then} gets Kafka's response, in whichever step that comes. */
     void park(ApiKeys api, int version, Tree whole, Consumer<Tree> then) {
         var request = Codec.fit(api, version, whole);
         var connections = new ArrayList<Connection>();
@@ -133,7 +134,7 @@ final class Pair implements AutoCloseable {
         var unlisted = new ArrayList<Difference>();
         var diverged = false;
         for (var difference : Difference.between(call, replies.get(0), replies.get(1))) {
-            var rule = Listed.find(difference);
+            var rule = KnownDifferences.find(difference);
             rule.ifPresentOrElse(found -> report.count(found.name(), 1), () -> unlisted.add(difference));
             diverged |= rule.map(found -> found.parts().test(difference))
                     .orElse(!onlyReads(call.api(), call.request()));
@@ -157,7 +158,7 @@ final class Pair implements AutoCloseable {
     }
 
     /** Sends a request that is not compared. It takes names only. */
-    void tidy(ApiKeys api, int version, Tree request) {
+    void cleanUp(ApiKeys api, int version, Tree request) {
         sides.forEach(side -> side.broker().ask(api, version, request));
     }
 

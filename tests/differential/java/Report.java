@@ -17,13 +17,13 @@ final class Report {
     private final Map<String, Coverage> apis = new TreeMap<>();
     private final Map<String, Integer> listed = new TreeMap<>();
     private int failures;
-    private int scenes;
-    private int scenesCutShort;
+    private int scenarios;
+    private int scenariosCutShort;
 
     Report(boolean traces) {
         this.traces = traces;
-        listed.put(Listed.EPOCHS_GO_ON, 0);
-        Listed.RULES.forEach(rule -> listed.put(rule.name(), 0));
+        listed.put(KnownDifferences.EPOCHS_GO_ON, 0);
+        KnownDifferences.RULES.forEach(rule -> listed.put(rule.name(), 0));
     }
 
     void trace(String title, Call call, Object reply) {
@@ -56,8 +56,8 @@ final class Report {
     }
 
     void played(boolean toItsEnd) {
-        scenes++;
-        scenesCutShort += toItsEnd ? 0 : 1;
+        scenarios++;
+        scenariosCutShort += toItsEnd ? 0 : 1;
     }
 
     void fail(String title, Call call, List<Difference> differences, Tree kafka, Tree ringmill) {
@@ -74,10 +74,10 @@ final class Report {
                 System.out.printf("%-30s %8d %8d  %s%n", name, it.requests, it.versions.size(), it.codes));
         System.out.printf("%n%8s  listed difference%n", "fields");
         listed.forEach((name, times) -> System.out.printf("%8d  %s%n", times, name));
-        System.out.printf("%n%d requests of %d APIs in %d versions; %d scenes, of which a difference ended %d early%n",
+        System.out.printf("%n%d requests of %d APIs in %d versions; %d scenarios, of which a difference ended %d early%n",
                 apis.values().stream().mapToLong(it -> it.requests).sum(), apis.size(),
-                apis.values().stream().mapToInt(it -> it.versions.size()).sum(), scenes, scenesCutShort);
-        System.out.printf("%d answers with a difference that is not listed%n", failures);
+                apis.values().stream().mapToInt(it -> it.versions.size()).sum(), scenarios, scenariosCutShort);
+        System.out.printf("%d responses with a difference that is not listed%n", failures);
         return failures == 0;
     }
 }

@@ -6,7 +6,7 @@ import java.util.function.Function;
 import java.util.stream.IntStream;
 import org.apache.kafka.common.Uuid;
 
-/** A scene's topics. At any time some may not exist, and a request may name those too. */
+/** A scenario's topics. At any time some may not exist, and a request may name those too. */
 final class Topics {
     static final int TIMEOUT_MS = 30_000;
 
@@ -33,11 +33,11 @@ final class Topics {
     }
 
     final List<Topic> all;
-    private final Stage stage;
+    private final Context context;
 
-    Topics(Stage stage, int count) {
-        this.stage = stage;
-        this.all = IntStream.range(0, count).mapToObj(number -> new Topic(stage.prefix + "t" + number)).toList();
+    Topics(Context context, int count) {
+        this.context = context;
+        this.all = IntStream.range(0, count).mapToObj(number -> new Topic(context.prefix + "t" + number)).toList();
     }
 
     List<String> names() {
@@ -45,30 +45,30 @@ final class Topics {
     }
 
     void create(Topic topic, List<Tree> settings) {
-        stage.ask(CREATE_TOPICS, Tree.of("timeout_ms", TIMEOUT_MS, "topics", List.of(Tree.of("name", topic.name,
-                "num_partitions", 1 + stage.below(3), "replication_factor", 1, "configs", settings))));
+        context.ask(CREATE_TOPICS, Tree.of("timeout_ms", TIMEOUT_MS, "topics", List.of(Tree.of("name", topic.name,
+                "num_partitions", 1 + context.below(3), "replication_factor", 1, "configs", settings))));
         refresh();
     }
 
     /** Creates one that does not exist, or deletes or widens one that does. */
     void change() {
-        var topic = stage.pick(all);
+        var topic = context.pick(all);
         if (topic.partitions == 0) {
             create(topic, List.of());
             return;
         }
-        if (stage.chance(50)) {
-            stage.ask(DELETE_TOPICS, Tree.of("timeout_ms", TIMEOUT_MS, "topic_names", List.of(topic.name),
+        if (context.chance(50)) {
+            context.ask(DELETE_TOPICS, Tree.of("timeout_ms", TIMEOUT_MS, "topic_names", List.of(topic.name),
                     "topics", List.of(Tree.of("name", topic.name, "topic_id", Uuid.ZERO_UUID))));
         } else {
             var wider = Tree.of("name", topic.name, "count", topic.partitions + 1);
-            stage.ask(CREATE_PARTITIONS, Tree.of("timeout_ms", TIMEOUT_MS, "topics", List.of(wider)));
+            context.ask(CREATE_PARTITIONS, Tree.of("timeout_ms", TIMEOUT_MS, "topics", List.of(wider)));
         }
         refresh();
     }
 
     void refresh() {
-        var listed = stage.pair.ask(METADATA, 12, Tree.of("allow_auto_topic_creation", false)).all("topics");
+        var listed = context.pair.ask(METADATA, 12, Tree.of("allow_auto_topic_creation", false)).all("topics");
         for (var topic : all) {
             topic.partitions = 0;
             listed.stream().filter(it -> it.is("name", topic.name)).forEach(it -> {
@@ -84,11 +84,11 @@ final class Topics {
         for (var topic : all) {
             IntStream.range(0, topic.partitions).forEach(index -> choices.add(new Partition(topic, index)));
         }
-        if (choices.isEmpty() || stage.chance(20)) {
-            var topic = stage.pick(all);
-            choices.add(new Partition(topic, stage.chance(90) ? topic.partitions : -1));
+        if (choices.isEmpty() || context.chance(20)) {
+            var topic = context.pick(all);
+            choices.add(new Partition(topic, context.chance(90) ? topic.partitions : -1));
         }
-        return stage.some(most, choices);
+        return context.some(most, choices);
     }
 
     /** The usual shape of a request: topics, named by the field {@code name}, with their partitions in {@code list}. */
@@ -107,12 +107,12 @@ final class Topics {
         return all.stream().filter(it -> it.name.equals(nameOrId) || it.id.equals(nameOrId)).findAny().orElse(null);
     }
 
-    /** The topic that a part of an answer is about, or null. */
+    /** The topic that a part of a response is about, or null. */
     Topic of(Tree part) {
         return find(part.has("name") ? part.get("name") : part.has("topic") ? part.get("topic") : part.get("topic_id"));
     }
 
-    void tidy() {
-        stage.pair.tidy(DELETE_TOPICS, 5, Tree.of("timeout_ms", TIMEOUT_MS, "topic_names", names()));
+    void cleanUp() {
+        context.pair.cleanUp(DELETE_TOPICS, 5, Tree.of("timeout_ms", TIMEOUT_MS, "topic_names", names()));
     }
 }

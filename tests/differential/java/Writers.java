@@ -30,8 +30,8 @@ final class Writers {
         }
 
         /** Mostly its own. Never -1, under which Kafka checks no sequence. */
-        Object someEpoch(Stage stage) {
-            return stage.mostly(epoch, Math.abs(epoch - 1), epoch + 1);
+        Object someEpoch(Context context) {
+            return context.mostly(epoch, Math.abs(epoch - 1), epoch + 1);
         }
 
         private List<Tree> storedIn(Topics.Partition partition) {
@@ -39,38 +39,39 @@ final class Writers {
         }
     }
 
-    private final Stage stage;
+    private final Context context;
     private final Topics topics;
     private final Readers readers;
     private int values;
-    /** Requests since one was refused for an unknown partition. The scene before may have ended with that. */
+    /** Requests since one was refused for an unknown partition. The scenario before may have ended with that. */
     private int sinceSetback;
 
-    Writers(Stage stage, Topics topics, Readers readers) {
-        this.stage = stage;
+    Writers(Context context, Topics topics, Readers readers) {
+        this.context = context;
         this.topics = topics;
         this.readers = readers;
     }
 
-    static long time(Stage stage) {
-        return EARLIER + 10L * stage.below(50);
+    static long time(Context context) {
+        return EARLIER + 10L * context.below(50);
     }
 
     Tree plain() {
-        var records = stage.many(4, () -> Tree.of("key", stage.chance(3) ? null : "k" + stage.below(5),
-                "value", stage.mostly("v" + values++, null, ""), "padding", stage.chance(3) ? 3000 : stage.below(60),
-                "timestamp", stage.chance(2)
-                ? stage.any(-1, EARLIER - 24 * HOUR_MS, EARLIER + 24 * HOUR_MS) : time(stage),
-                "headers", stage.chance(20) ? List.of("a", "b", "a") : List.of()));
-        return Tree.of("codec", stage.chance(50) ? "none" : stage.pick(Batches.CODECS), "producer_id", -1,
+        var records = context.many(4, () -> Tree.of("key", context.chance(3) ? null : "k" + context.below(5),
+                "value", context.mostly("v" + values++, null, ""), "padding", context.chance(3) ? 3000
+                : context.below(60),
+                "timestamp", context.chance(2)
+                ? context.any(-1, EARLIER - 24 * HOUR_MS, EARLIER + 24 * HOUR_MS) : time(context),
+                "headers", context.chance(20) ? List.of("a", "b", "a") : List.of()));
+        return Tree.of("codec", context.chance(50) ? "none" : context.pick(Batches.CODECS), "producer_id", -1,
                 "producer_epoch", -1, "sequence", -1, "records", records);
     }
 
     /** The batch that the producer should send next. */
     Tree next(Producer producer, Topics.Partition partition) {
         var stored = producer.storedIn(partition);
-        var nearsWrap = !readers.mayBeUnused(partition) && producer.open == null && stage.chance(10);
-        long sequence = nearsWrap ? Integer.MAX_VALUE - stage.below(4) : 0;
+        var nearsWrap = !readers.mayBeUnused(partition) && producer.open == null && context.chance(10);
+        long sequence = nearsWrap ? Integer.MAX_VALUE - context.below(4) : 0;
         if (!stored.isEmpty()) {
             var last = stored.get(stored.size() - 1);
             sequence = (last.number("sequence") + last.all("records").size()) & Integer.MAX_VALUE;
@@ -78,21 +79,21 @@ final class Writers {
         return plain().with("producer_id", producer.id, "producer_epoch", producer.epoch, "sequence", sequence);
     }
 
-    /** Mostly that. Else a retry, or one with a wrong sequence or epoch. */
+    /** Usually the next batch. Otherwise a retry, or one with a wrong sequence or epoch. */
     Tree mostlyNext(Producer producer, Topics.Partition partition) {
         var batch = next(producer, partition);
-        // Kafka refuses the first batch of a transaction for good once one with a lower sequence has come.
+        // Kafka refuses the first batch of a transaction permanently once one with a lower sequence has come.
         var opens = producer.open != null && !producer.open.contains(partition);
-        if (opens || readers.mayBeUnused(partition) && !stage.dares()) {
+        if (opens || readers.mayBeUnused(partition) && !context.dares()) {
             return batch;
         }
         var stored = producer.storedIn(partition);
-        if (!stored.isEmpty() && stage.chance(15)) {
-            return stored.get(stored.size() - 1 - stage.below(Math.min(stored.size(), 7)));
+        if (!stored.isEmpty() && context.chance(15)) {
+            return stored.get(stored.size() - 1 - context.below(Math.min(stored.size(), 7)));
         }
         long sequence = batch.number("sequence");
-        return batch.with("producer_epoch", producer.someEpoch(stage),
-                "sequence", stage.mostly(sequence, (sequence + 1) & Integer.MAX_VALUE, sequence - 1, 0, -1));
+        return batch.with("producer_epoch", producer.someEpoch(context),
+                "sequence", context.mostly(sequence, (sequence + 1) & Integer.MAX_VALUE, sequence - 1, 0, -1));
     }
 
     /** {@code request} has the fields beside the batches. */
@@ -102,9 +103,9 @@ final class Writers {
         var data = topics.nestWithIds(partitions, "name", "partition_data",
                 partition ->
                 Tree.of("index", partition.index(), "records", batches.computeIfAbsent(partition, batchFor)));
-        var reply = stage.pair.ask(PRODUCE, version, request.with("timeout_ms", Topics.TIMEOUT_MS, "topic_data", data,
+        var reply = context.pair.ask(PRODUCE, version, request.with("timeout_ms", Topics.TIMEOUT_MS, "topic_data", data,
                 "note_since_setback", ++sinceSetback));
-        if (Listed.hasSetback(reply)) {
+        if (KnownDifferences.hasSetback(reply)) {
             sinceSetback = 0;
         }
         for (var topic : reply.all("responses")) {

@@ -45,7 +45,8 @@ final class Client {
                 int colon = line.indexOf(':');
                 String key = colon < 0 ? null : line.substring(0, colon);
                 Integer chosen = partition < 0 ? null : partition;
-                acknowledgements.add(producer.send(new ProducerRecord<>(topic, chosen, key, line.substring(colon + 1))));
+                acknowledgements.add(producer.send(new ProducerRecord<>(topic, chosen, key,
+                        line.substring(colon + 1))));
             }
             producer.flush();
             for (var acknowledgement : acknowledgements) {
@@ -54,7 +55,8 @@ final class Client {
         }
     }
 
-    private static void consume(String bootstrap, String topic, String group, String protocol, String commits, int count)
+    private static void consume(String bootstrap, String topic, String group, String protocol, String commits,
+            int count)
             throws IOException {
         var settings = new HashMap<String, Object>(Map.of(
                 "bootstrap.servers", bootstrap,

@@ -27,7 +27,8 @@ final class Login {
         System.setProperty("org.slf4j.simpleLogger.defaultLogLevel", "off");
         try (var admin = Admin.create(settings(args[3]))) {
             var info = new ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 8192);
-            admin.alterUserScramCredentials(List.of(new UserScramCredentialUpsertion(args[1], info, args[2]))).all().get();
+            admin.alterUserScramCredentials(List.of(new UserScramCredentialUpsertion(args[1], info,
+                    args[2]))).all().get();
             admin.createTopics(List.of(new NewTopic(args[0], PARTITIONS, (short) 3))).all().get();
         }
         for (String file : Arrays.copyOfRange(args, 3, args.length)) {

@@ -31,7 +31,7 @@ final class Pipeline {
     }
 
     /** Grouping by value takes a repartition. With no cache, every record gives one new count. */
-    private static void count(String bootstrap, String from, String to, String folder) {
+    private static void count(String bootstrap, String from, String to, String directory) {
         var builder = new StreamsBuilder();
         var counts = builder.<String, String>stream(from)
                 .groupBy((key, word) -> word)
@@ -50,7 +50,7 @@ final class Pipeline {
                 // A pause lasts while nodes are killed and started.
                 "transaction.timeout.ms", 90_000,
                 "statestore.cache.max.bytes", 0,
-                "state.dir", folder,
+                "state.dir", directory,
                 "default.key.serde", Serdes.StringSerde.class,
                 "default.value.serde", Serdes.StringSerde.class);
         var streams = new KafkaStreams(builder.build(), new StreamsConfig(settings));

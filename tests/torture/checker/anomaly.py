@@ -27,7 +27,7 @@ class Kind(StrEnum):
 @dataclass(frozen=True)
 class Anomaly:
     kind: Kind
-    story: str
+    description: str
     # The moment around which to look for the cause.
     time: float | None = None
     # Set only if a late request that hits one of these transactions would explain it.

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 
-from checker.anomaly import Anomaly, Kind
-from checker.facts import PROMPT_SECONDS, Facts
-from checker.polls import GROUP_OF
-from history import Commit, Committed, Offsets
-from workload import groups
+from torture.checker.anomaly import Anomaly, Kind
+from torture.checker.index import PROMPT_SECONDS, HistoryIndex
+from torture.checker.polls import GROUP_OF
+from torture.history import Commit, Committed, Offsets
+from torture.workload import groups
 
 
 @dataclass
@@ -23,16 +23,16 @@ class Attempt:
         return self.acknowledged if self.acknowledged - self.began <= PROMPT_SECONDS else inf
 
 
-def check(facts: Facts) -> Iterator[Anomaly]:
+def check(indexed: HistoryIndex) -> Iterator[Anomaly]:
     attempts: dict[tuple[str, str], list[Attempt]] = defaultdict(list)
     under_way: dict[str, Attempt] = {}
-    for event in facts.events:
+    for event in indexed.events:
         if isinstance(event, Commit):
             under_way[event.client] = Attempt(event.offset, event.time)
             attempts[GROUP_OF[event.client], event.partition].append(under_way[event.client])
         elif isinstance(event, Committed):
             under_way.pop(event.client).acknowledged = event.time
-    for read in facts.all(Offsets):
+    for read in indexed.all(Offsets):
         # A slow read may have been retried at a deposed coordinator.
         if read.group in groups("member") and (read.is_final or read.time - read.since <= PROMPT_SECONDS):
             for partition, offset in read.offsets.items():
@@ -45,5 +45,7 @@ def check_read(read: Offsets, partition: str, offset: int, attempts: list[Attemp
         return
     floor = last.began if last else -inf
     if not any(it.offset == offset and it.began < read.time and it.settled() >= floor for it in reversed(attempts)):
-        story = f"{read.group} is at {partition}@{offset}, but last committed {last.offset if last else 'nothing'}"
-        yield Anomaly(Kind.LOST_COMMIT, story, read.time)
+        description = (
+            f"{read.group} is at {partition}@{offset}, but last committed {last.offset if last else 'nothing'}"
+        )
+        yield Anomaly(Kind.LOST_COMMIT, description, read.time)

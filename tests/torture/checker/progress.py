@@ -2,29 +2,29 @@
 
 from collections.abc import Iterator
 
-from checker.anomaly import Anomaly, Kind
-from checker.facts import Facts
-from checker.polls import GROUP_OF
-from history import Calm, Committed, Crash, Poll, Stall
-from workload import COMPACTED, EXPIRING, PLAIN, TOPICS, clients, groups, partitions
+from torture.checker.anomaly import Anomaly, Kind
+from torture.checker.index import HistoryIndex
+from torture.checker.polls import GROUP_OF
+from torture.history import Calm, Committed, Crash, Poll, Stall
+from torture.workload import COMPACTED, EXPIRING, PLAIN, TOPICS, clients, groups, partitions
 
 
-def check(facts: Facts) -> Iterator[Anomaly]:
-    yield from (Anomaly(Kind.CRASH, f"{it.who}: {it.cause}", it.time) for it in facts.all(Crash))
-    yield from (Anomaly(Kind.NO_PROGRESS, f"waited in vain: {it.awaited}", it.time) for it in facts.all(Stall))
-    for calm in facts.all(Calm):
-        yield from (Anomaly(Kind.NO_PROGRESS, f"after healing, {it}", calm.time) for it in idle(facts, calm.time))
+def check(indexed: HistoryIndex) -> Iterator[Anomaly]:
+    yield from (Anomaly(Kind.CRASH, f"{it.who}: {it.cause}", it.time) for it in indexed.all(Crash))
+    yield from (Anomaly(Kind.NO_PROGRESS, f"waited in vain: {it.awaited}", it.time) for it in indexed.all(Stall))
+    for calm in indexed.all(Calm):
+        yield from (Anomaly(Kind.NO_PROGRESS, f"after healing, {it}", calm.time) for it in idle(indexed, calm.time))
 
 
-def idle(facts: Facts, since: float) -> Iterator[str]:
+def idle(indexed: HistoryIndex, since: float) -> Iterator[str]:
     """What has yet to be done with records that were sent after a moment."""
-    fresh = {value: send for value, send in facts.sends.items() if send.time > since}
-    written = {(send.client, send.partition) for value, send in fresh.items() if value in facts.acks}
+    fresh = {value: send for value, send in indexed.sends.items() if send.time > since}
+    written = {(send.client, send.partition) for value, send in fresh.items() if value in indexed.acks}
     for client in clients("producer"):
         if left := [it for it in partitions(PLAIN, COMPACTED, EXPIRING) if (client.name, it) not in written]:
             yield f"{client.name} has not written to {', '.join(left)}"
 
-    done = [it for it in fresh.values() if it.transaction in facts.ended and facts.may_count(it)]
+    done = [it for it in fresh.values() if it.transaction in indexed.ended and indexed.may_count(it)]
     committers = {send.client for send in done}
     yield from (f"{it.name} has committed no transaction" for it in clients("transactor") if it.name not in committers)
     copied = {(GROUP_OF[send.client], send.source.partition("@")[0]) for send in done if send.source}
@@ -32,10 +32,10 @@ def idle(facts: Facts, since: float) -> Iterator[str]:
         if left := [it for it in partitions(PLAIN) if (group, it) not in copied]:
             yield f"{group} has not copied from {', '.join(left)}"
 
-    polls = [it for it in facts.all(Poll) if it.time > since and any(value in fresh for _, value in it.records)]
+    polls = [it for it in indexed.all(Poll) if it.time > since and any(value in fresh for _, value in it.records)]
     read = {(GROUP_OF[poll.client], poll.partition) for poll in polls}
     for group in groups("member"):
         if left := [it for it in partitions(*TOPICS) if (group, it) not in read]:
             yield f"{group} has read nothing new from {', '.join(left)}"
-    committers = {it.client for it in facts.all(Committed) if it.time > since}
+    committers = {it.client for it in indexed.all(Committed) if it.time > since}
     yield from (f"{it.name} has committed no offset" for it in clients("member") if it.name not in committers)

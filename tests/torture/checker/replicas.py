@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 
-from checker.anomaly import Anomaly, Kind
-from checker.facts import Facts, is_internal
-from history import Replica
-from workload import COMPACTED, EXPIRING, topic_of
+from harness.partitions import topic_of
+from torture.checker.anomaly import Anomaly, Kind
+from torture.checker.index import HistoryIndex, is_internal
+from torture.history import Replica
+from torture.workload import COMPACTED, EXPIRING
 
 
-def check(facts: Facts) -> Iterator[Anomaly]:
-    for partition, (first, *others) in facts.replicas.items():
+def check(indexed: HistoryIndex) -> Iterator[Anomaly]:
+    for partition, (first, *others) in indexed.replicas.items():
         for other in others:
-            if difference := compare(facts, first, other):
+            if difference := compare(indexed, first, other):
                 yield Anomaly(Kind.DIFFERENT_REPLICAS, f"{partition} on nodes {first.node}, {other.node}: {difference}")
 
 
-def compare(facts: Facts, one: Replica, other: Replica) -> str | None:
+def compare(indexed: HistoryIndex, one: Replica, other: Replica) -> str | None:
     if one.end != other.end:
         return f"they end at {one.end} and {other.end}"
     start = max(one.start, other.start) if topic_of(one.partition) == EXPIRING else 0
@@ -23,7 +24,7 @@ def compare(facts: Facts, one: Replica, other: Replica) -> str | None:
     if is_internal(one.partition):
         due = ours.keys() & theirs.keys()
     elif topic_of(one.partition) == COMPACTED:
-        due = ours.keys() & theirs.keys() | {offset for it in (one, other) for offset, _ in facts.uncleanable(it)}
+        due = ours.keys() & theirs.keys() | {offset for it in (one, other) for offset, _ in indexed.uncleanable(it)}
     else:
         due = ours.keys() | theirs.keys()
     if differing := sorted(offset for offset in due if ours.get(offset) != theirs.get(offset)):

@@ -14,18 +14,19 @@ import org.apache.kafka.common.TopicPartition;
 
 /** A member of a group that reads every topic, commits, and reads its commits back. */
 final class Member implements ConsumerRebalanceListener {
-    private final Actor actor;
+    private final ClientContext context;
     private final KafkaConsumer<byte[], byte[]> consumer;
     private final Map<TopicPartition, OffsetAndMetadata> positions = new LinkedHashMap<>();
 
-    Member(Actor actor) {
-        this.actor = actor;
-        consumer = actor.consumer(5000);
+    Member(ClientContext context) {
+        this.context = context;
+        consumer = context.consumer(5000);
     }
 
     void run() throws InterruptedException {
-        consumer.subscribe(List.of(Actor.PLAIN, Actor.LEDGER, Actor.COMPACTED, Actor.EXPIRING), this);
-        for (int round = 1; actor.goesOnAfter(50); round++) {
+        consumer.subscribe(List.of(ClientContext.PLAIN, ClientContext.OUTPUT, ClientContext.COMPACTED,
+                ClientContext.EXPIRING), this);
+        for (int round = 1; context.goesOnAfter(50); round++) {
             try {
                 poll();
                 if (round % 4 == 0 && !positions.isEmpty()) {
@@ -33,7 +34,7 @@ final class Member implements ConsumerRebalanceListener {
                     commitOne();
                 }
             } catch (KafkaException error) {
-                actor.note(error);
+                context.note(error);
             }
         }
         consumer.close();
@@ -41,7 +42,8 @@ final class Member implements ConsumerRebalanceListener {
 
     @Override
     public void onPartitionsAssigned(Collection<TopicPartition> partitions) {
-        partitions.forEach(it -> actor.history().record("Assign", "client", actor.name(), "partition", it.toString()));
+        partitions.forEach(it -> context.history().record("Assign", "client", context.name(), "partition",
+                it.toString()));
     }
 
     @Override
@@ -53,8 +55,8 @@ final class Member implements ConsumerRebalanceListener {
         var polled = consumer.poll(Duration.ofMillis(100));
         for (var partition : polled.partitions()) {
             var records = polled.records(partition).stream().map(it -> List.<Object>of(it.offset(), valueOf(it)));
-            actor.history().record(
-                    "Poll", "client", actor.name(), "partition", partition.toString(), "records", records.toList());
+            context.history().record(
+                    "Poll", "client", context.name(), "partition", partition.toString(), "records", records.toList());
         }
         positions.putAll(polled.nextOffsets());
     }
@@ -66,17 +68,17 @@ final class Member implements ConsumerRebalanceListener {
 
     /** Committing every partition would cover up a lost commit before it is seen. */
     private void commitOne() {
-        var history = actor.history();
-        var partition = new ArrayList<>(positions.keySet()).get(actor.random().nextInt(positions.size()));
+        var history = context.history();
+        var partition = new ArrayList<>(positions.keySet()).get(context.random().nextInt(positions.size()));
         var position = positions.get(partition);
         var since = history.record(
-                "Commit", "client", actor.name(), "partition", partition.toString(), "offset", position.offset());
+                "Commit", "client", context.name(), "partition", partition.toString(), "offset", position.offset());
         consumer.commitSync(Map.of(partition, position));
-        history.record("Committed", "client", actor.name());
+        history.record("Committed", "client", context.name());
         var offsets = new HashMap<String, Long>();
         consumer.committed(consumer.assignment())
                 .forEach((it, found) -> offsets.put(it.toString(), found == null ? -1 : found.offset()));
-        history.record("Offsets", "group", actor.group(), "offsets", offsets, "since", since);
+        history.record("Offsets", "group", context.group(), "offsets", offsets, "since", since);
     }
 
     private void lookForFollowers() {
@@ -84,7 +86,7 @@ final class Member implements ConsumerRebalanceListener {
                 .filter(metric -> metric.metricName().name().equals("preferred-read-replica"))
                 .anyMatch(metric -> (Integer) metric.metricValue() >= 0);
         if (follows) {
-            actor.history().record("Follow", "client", actor.name());
+            context.history().record("Follow", "client", context.name());
         }
     }
 }

@@ -13,11 +13,11 @@ import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.TopicPartition;
 
-/** Copies records to the ledger exactly once, in transactions of the second protocol that also carry other records. */
+/** Copies records to the output topic exactly once, in version 2 transactions that also carry other records. */
 final class Transactor implements ConsumerRebalanceListener {
     private static final int INPUTS_MAX = 200;
 
-    private final Actor actor;
+    private final ClientContext context;
     private final Writer writer;
     /** For each partition, the offsets that have been polled and not committed. */
     private final Map<TopicPartition, List<Long>> inputs = new HashMap<>();
@@ -27,22 +27,22 @@ final class Transactor implements ConsumerRebalanceListener {
     private String session;
     private int serials;
 
-    Transactor(Actor actor) {
-        this.actor = actor;
-        writer = new Writer(actor);
+    Transactor(ClientContext context) {
+        this.context = context;
+        writer = new Writer(context);
     }
 
     void run() throws InterruptedException {
         startSession();
         join();
-        while (actor.goesOnAfter(50)) {
+        while (context.goesOnAfter(50)) {
             attempt(this::poll);
             var membership = consumer.groupMetadata();
-            var transaction = actor.name() + "/t" + serials++;
-            actor.history().record(
-                    "Begin", "client", actor.name(), "transaction", transaction, "session", session, "protocol", 2);
+            var transaction = context.name() + "/t" + serials++;
+            context.history().record(
+                    "Begin", "client", context.name(), "transaction", transaction, "session", session, "protocol", 2);
             var isFilled = attempt(() -> fill(transaction, membership));
-            var choice = actor.random().nextInt(100);
+            var choice = context.random().nextInt(100);
             if (!isFilled || choice < 20) {
                 abort(transaction);
             } else if (choice < 23) {
@@ -65,12 +65,12 @@ final class Transactor implements ConsumerRebalanceListener {
 
     private void startSession() throws InterruptedException {
         while (true) {
-            producer = actor.producer(Map.of(
-                    "transactional.id", actor.name(),
+            producer = context.producer(Map.of(
+                    "transactional.id", context.name(),
                     "transaction.timeout.ms", 8000,
                     "delivery.timeout.ms", 8000,
                     "max.block.ms", 10_000));
-            session = actor.name() + "/s" + serials++;
+            session = context.name() + "/s" + serials++;
             if (attempt(producer::initTransactions)) {
                 return;
             }
@@ -81,8 +81,8 @@ final class Transactor implements ConsumerRebalanceListener {
 
     private void join() {
         inputs.clear();
-        consumer = actor.consumer(INPUTS_MAX);
-        consumer.subscribe(List.of(Actor.PLAIN), this);
+        consumer = context.consumer(INPUTS_MAX);
+        consumer.subscribe(List.of(ClientContext.PLAIN), this);
     }
 
     /** Inputs that were not committed are kept for the next transaction, unless their partition is revoked. */
@@ -95,12 +95,13 @@ final class Transactor implements ConsumerRebalanceListener {
 
     private void fill(String transaction, ConsumerGroupMetadata membership) {
         producer.beginTransaction();
-        for (var topic : List.of(Actor.LEDGER, Actor.COMPACTED, Actor.LEDGER)) {
+        for (var topic : List.of(ClientContext.OUTPUT, ClientContext.COMPACTED, ClientContext.OUTPUT)) {
             writer.send(producer, topic, transaction, null);
         }
         var ends = new HashMap<TopicPartition, OffsetAndMetadata>();
         inputs.forEach((partition, offsets) -> {
-            offsets.forEach(offset -> writer.send(producer, Actor.LEDGER, transaction, partition + "@" + offset));
+            offsets.forEach(offset -> writer.send(producer, ClientContext.OUTPUT, transaction,
+                    partition + "@" + offset));
             ends.put(partition, new OffsetAndMetadata(offsets.get(offsets.size() - 1) + 1));
         });
         producer.sendOffsetsToTransaction(ends, membership);
@@ -135,10 +136,10 @@ final class Transactor implements ConsumerRebalanceListener {
     }
 
     private boolean end(String transaction, String intent, Runnable call) {
-        actor.history().record("End", "transaction", transaction, "intent", intent);
+        context.history().record("End", "transaction", transaction, "intent", intent);
         var hasEnded = attempt(call);
         if (hasEnded) {
-            actor.history().record("Ended", "transaction", transaction);
+            context.history().record("Ended", "transaction", transaction);
         }
         return hasEnded;
     }
@@ -149,7 +150,7 @@ final class Transactor implements ConsumerRebalanceListener {
             call.run();
             return true;
         } catch (KafkaException | IllegalStateException error) {
-            actor.note(error);
+            context.note(error);
             return false;
         }
     }

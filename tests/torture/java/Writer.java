@@ -10,20 +10,20 @@ final class Writer {
     /** Enough for a batch to bypass the journal. */
     private static final int LARGE_BYTES = 40_000;
 
-    private final Actor actor;
+    private final ClientContext context;
     private int serials;
 
-    Writer(Actor actor) {
-        this.actor = actor;
+    Writer(ClientContext context) {
+        this.context = context;
     }
 
-    /** An idempotent producer that retries for ever, so that no error is excusable. */
-    static void produce(Actor actor) throws InterruptedException {
-        var writer = new Writer(actor);
-        Map<String, Object> patience = Map.of("delivery.timeout.ms", Integer.MAX_VALUE, "max.block.ms", Long.MAX_VALUE);
-        try (var producer = actor.producer(patience)) {
-            while (actor.goesOnAfter(20)) {
-                for (var topic : List.of(Actor.PLAIN, Actor.COMPACTED, Actor.EXPIRING)) {
+    /** An idempotent producer that retries forever, so that no error is excusable. */
+    static void produce(ClientContext context) throws InterruptedException {
+        var writer = new Writer(context);
+        Map<String, Object> timeout = Map.of("delivery.timeout.ms", Integer.MAX_VALUE, "max.block.ms", Long.MAX_VALUE);
+        try (var producer = context.producer(timeout)) {
+            while (context.goesOnAfter(20)) {
+                for (var topic : List.of(ClientContext.PLAIN, ClientContext.COMPACTED, ClientContext.EXPIRING)) {
                     writer.send(producer, topic, null, null);
                 }
             }
@@ -32,12 +32,12 @@ final class Writer {
     }
 
     void send(Producer<byte[], byte[]> producer, String topic, String transaction, String source) {
-        var random = actor.random();
-        var history = actor.history();
-        var serial = (actor.name() + "/" + serials++).getBytes(StandardCharsets.UTF_8);
-        var index = random.nextInt(Actor.PARTITIONS);
+        var random = context.random();
+        var history = context.history();
+        var serial = (context.name() + "/" + serials++).getBytes(StandardCharsets.UTF_8);
+        var index = random.nextInt(ClientContext.PARTITIONS);
         var key = Integer.toString(random.nextInt(KEYS));
-        var isTombstone = topic.equals(Actor.COMPACTED) && random.nextInt(5) == 0;
+        var isTombstone = topic.equals(ClientContext.COMPACTED) && random.nextInt(5) == 0;
         var payload = new byte[random.nextInt(100) == 0 ? LARGE_BYTES : random.nextInt(1, 600)];
         random.nextBytes(payload);
         var keyBytes = key.getBytes(StandardCharsets.UTF_8);
@@ -45,13 +45,13 @@ final class Writer {
         record.headers().add("serial", serial);
         var value = History.valueOf(serial, record.key(), record.value());
 
-        history.record("Send", "client", actor.name(), "partition", topic + "-" + index, "key", key, "value", value,
+        history.record("Send", "client", context.name(), "partition", topic + "-" + index, "key", key, "value", value,
                 "tombstone", isTombstone, "transaction", transaction, "source", source);
         producer.send(record, (stored, error) -> {
             if (error == null) {
                 history.record("Ack", "value", value, "offset", stored.offset());
             } else if (transaction == null) {
-                history.record("Crash", "who", actor.name(), "cause", "gave up " + value + ": " + error);
+                history.record("Crash", "who", context.name(), "cause", "gave up " + value + ": " + error);
             }
         });
     }

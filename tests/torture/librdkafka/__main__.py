@@ -1,4 +1,4 @@
-"""Runs clients until the input ends: HISTORY BOOTSTRAP SEED SLOWNESS CLIENT..."""
+"""Runs clients until the input ends: HISTORY BOOTSTRAP SEED DELAY_FACTOR CLIENT..."""
 
 import sys
 import threading
@@ -6,35 +6,37 @@ import traceback
 from pathlib import Path
 from random import Random
 
-from history import Crash, Recorder
-from librdkafka.actor import Actor
-from librdkafka.member import Member
-from librdkafka.transactor import Transactor
-from librdkafka.writer import produce
+from torture.history import Crash, Recorder
+from torture.librdkafka.context import ClientContext
+from torture.librdkafka.member import Member
+from torture.librdkafka.transactor import Transactor
+from torture.librdkafka.writer import produce
 
 
-def act(role: str, actor: Actor) -> None:
+def act(role: str, context: ClientContext) -> None:
     try:
         match role:
             case "producer":
-                produce(actor)
+                produce(context)
             case "member":
-                Member(actor).run()
+                Member(context).run()
             case "transactor":
-                Transactor(actor).run()
+                Transactor(context).run()
             case _:
                 raise ValueError(f"no such role: {role}")
     except Exception as error:
         traceback.print_exc()
-        actor.record(Crash(actor.name, repr(error)))
+        context.record(Crash(context.name, repr(error)))
 
 
-def main(history: str, bootstrap: str, seed: str, slowness: str, *clients: str) -> None:
+def main(history: str, bootstrap: str, seed: str, delay_factor: str, *clients: str) -> None:
     record, stop = Recorder(Path(history)), threading.Event()
     for client in clients:
         role, name, group, protocol, rack = client.split(",")
-        actor = Actor(name, group, protocol, rack, bootstrap, int(slowness), Random(f"{seed} {name}"), record, stop)
-        threading.Thread(target=act, args=(role, actor)).start()
+        context = ClientContext(
+            name, group, protocol, rack, bootstrap, int(delay_factor), Random(f"{seed} {name}"), record, stop
+        )
+        threading.Thread(target=act, args=(role, context)).start()
     sys.stdin.read()
     stop.set()
 

@@ -1,4 +1,4 @@
-"""Copies records to the ledger exactly once, in transactions of the first protocol that also carry other records."""
+"""Copies records to the output topic exactly once, in version 1 transactions that also carry other records."""
 
 import threading
 import time
@@ -7,18 +7,18 @@ from itertools import count
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
-from history import Begin, End, Ended
-from librdkafka.actor import PATIENCE, Actor
-from librdkafka.writer import Writer
-from workload import COMPACTED, LEDGER, PLAIN
+from torture.history import Begin, End, Ended
+from torture.librdkafka.context import TIMEOUT, ClientContext
+from torture.librdkafka.writer import Writer
+from torture.workload import COMPACTED, OUTPUT, PLAIN
 
 INPUTS_MAX = 200
 
 
 class Transactor:
-    def __init__(self, actor: Actor) -> None:
-        self.actor = actor
-        self.writer = Writer(actor)
+    def __init__(self, context: ClientContext) -> None:
+        self.context = context
+        self.writer = Writer(context)
         self.serials = count()
         # For each partition, the offsets that have been polled and not committed.
         self.inputs: dict[int, list[int]] = {}
@@ -26,19 +26,19 @@ class Transactor:
         self.join()
 
     def start_session(self) -> None:
-        settings = {"transactional.id": self.actor.name, "transaction.timeout.ms": 8000}
+        settings = {"transactional.id": self.context.name, "transaction.timeout.ms": 8000}
         while True:
-            self.producer = Producer(self.actor.producer_settings() | settings)
-            self.session = f"{self.actor.name}/s{next(self.serials)}"
+            self.producer = Producer(self.context.producer_settings() | settings)
+            self.session = f"{self.context.name}/s{next(self.serials)}"
             try:
-                return self.producer.init_transactions(PATIENCE)
+                return self.producer.init_transactions(TIMEOUT)
             except KafkaException as error:
-                self.actor.note(error)
+                self.context.note(error)
                 time.sleep(0.1)
 
     def join(self) -> None:
         self.inputs.clear()
-        self.consumer = Consumer(self.actor.consumer_settings())
+        self.consumer = Consumer(self.context.consumer_settings())
         self.consumer.subscribe([PLAIN], on_revoke=self.revoked, on_lost=self.revoked)
 
     def revoked(self, _: Consumer, partitions: list[TopicPartition]) -> None:
@@ -46,12 +46,12 @@ class Transactor:
             self.inputs.pop(it.partition, None)
 
     def run(self) -> None:
-        while self.actor.goes_on_after(0.05):
+        while self.context.goes_on_after(0.05):
             self.poll()
-            transaction = f"{self.actor.name}/t{next(self.serials)}"
-            self.actor.record(Begin(self.actor.name, transaction, self.session, 1))
+            transaction = f"{self.context.name}/t{next(self.serials)}"
+            self.context.record(Begin(self.context.name, transaction, self.session, 1))
             is_filled = self.fill(transaction)
-            choice = self.actor.random.randrange(100)
+            choice = self.context.random.randrange(100)
             if not is_filled or choice < 20:
                 self.abort(transaction)
             elif choice < 23:
@@ -67,69 +67,69 @@ class Transactor:
                 break
             index, offset = message.partition(), message.offset()
             if message.error() or index is None or offset is None:
-                self.actor.note(message.error())
+                self.context.note(message.error())
             else:
                 self.inputs.setdefault(index, []).append(offset)
 
     def fill(self, transaction: str) -> bool:
         try:
             self.producer.begin_transaction()
-            for topic in (LEDGER, COMPACTED, LEDGER):
+            for topic in (OUTPUT, COMPACTED, OUTPUT):
                 self.writer.send(self.producer, topic, transaction)
             for index, offsets in self.inputs.items():
                 for offset in offsets:
-                    self.writer.send(self.producer, LEDGER, transaction, f"{PLAIN}-{index}@{offset}")
+                    self.writer.send(self.producer, OUTPUT, transaction, f"{PLAIN}-{index}@{offset}")
             if ends := [TopicPartition(PLAIN, index, offsets[-1] + 1) for index, offsets in self.inputs.items()]:
                 self.send_offsets(ends)
             # An abort would otherwise drop the records before they are sent.
-            return self.producer.flush(PATIENCE) == 0
+            return self.producer.flush(TIMEOUT) == 0
         except (KafkaException, TimeoutError) as error:
-            self.actor.note(repr(error))
+            self.context.note(repr(error))
             return False
 
     def send_offsets(self, ends: list[TopicPartition]) -> None:
-        """librdkafka can block here for ever when the coordinator has left the cluster, whatever the timeout."""
+        """librdkafka can block here forever when the coordinator has left the cluster, whatever the timeout."""
         producer, membership = self.producer, self.consumer.consumer_group_metadata()
         outcome: Future[None] = Future()
 
         def send() -> None:
             try:
-                producer.send_offsets_to_transaction(ends, membership, PATIENCE)
+                producer.send_offsets_to_transaction(ends, membership, TIMEOUT)
                 outcome.set_result(None)
             except KafkaException as error:
                 outcome.set_exception(error)
 
         threading.Thread(target=send, daemon=True).start()
-        outcome.result(PATIENCE + 1)
+        outcome.result(TIMEOUT + 1)
 
     def commit(self, transaction: str) -> None:
-        self.actor.record(End(transaction, "commit"))
+        self.context.record(End(transaction, "commit"))
         try:
-            self.producer.commit_transaction(PATIENCE)
-            self.actor.record(Ended(transaction))
+            self.producer.commit_transaction(TIMEOUT)
+            self.context.record(Ended(transaction))
             self.inputs.clear()
         except KafkaException as error:
             # Only the group's offsets can tell now whether the inputs were copied.
-            self.actor.note(error)
+            self.context.note(error)
             self.start_session()
             self.consumer.close()
             self.join()
 
     def abort(self, transaction: str) -> None:
-        self.actor.record(End(transaction, "abort"))
+        self.context.record(End(transaction, "abort"))
         try:
-            self.producer.abort_transaction(PATIENCE)
-            self.actor.record(Ended(transaction))
+            self.producer.abort_transaction(TIMEOUT)
+            self.context.record(Ended(transaction))
         except KafkaException as error:
-            self.actor.note(error)
+            self.context.note(error)
             self.start_session()
 
     def haunt(self, transaction: str) -> None:
         zombie = self.producer
         self.start_session()
-        self.actor.record(End(transaction, "zombie"))
+        self.context.record(End(transaction, "zombie"))
         try:
-            zombie.commit_transaction(PATIENCE)
-            self.actor.record(Ended(transaction))
+            zombie.commit_transaction(TIMEOUT)
+            self.context.record(Ended(transaction))
         except KafkaException as error:
-            self.actor.note(error)
+            self.context.note(error)

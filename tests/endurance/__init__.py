@@ -1,0 +1,1 @@
+"""Overload and soak tests of resource limits. See README.md."""

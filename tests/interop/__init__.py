@@ -1,0 +1,1 @@
+"""Tests of real Kafka clients against ringmill. See README.md."""

@@ -1,0 +1,1 @@
+"""Fault injection on a real cluster, and the checker of its history. See README.md."""

@@ -1,0 +1,43 @@
+"""How a run differs between ringmill and Kafka."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.launchers import KafkaLauncher, Launcher, launch_ringmill
+from harness.properties import Settings
+
+
+@dataclass(frozen=True)
+class Broker:
+    launcher: Launcher
+    settings: Settings
+    has_cores_setting: bool
+    # Whether SIGTERM must stop a node in time even when it cannot reach the controller quorum.
+    stops_without_quorum: bool
+    # Multiplies the clients' pauses between operations.
+    delay_factor: int
+    tombstone_ms: int
+
+
+RINGMILL = Broker(
+    launch_ringmill,
+    # The minimum, so that caches are small and journal files are soon reused.
+    {"core.memory.bytes": 64 << 20},
+    has_cores_setting=True,
+    stops_without_quorum=True,
+    delay_factor=1,
+    tombstone_ms=3000,
+)
+
+
+def kafka(jars: Path) -> Broker:
+    return Broker(
+        KafkaLauncher(jars),
+        {"log.initial.task.delay.ms": 1000},
+        has_cores_setting=False,
+        stops_without_quorum=False,
+        # Three cold JVMs cannot keep up with the full load on a small machine.
+        delay_factor=4,
+        # A replica that is offline for longer than this misses tombstones, and keeps the deleted keys.
+        tombstone_ms=600_000,
+    )

@@ -1,0 +1,122 @@
+"""The course of a run: setting up, the rounds of faults, recovery, and reading what is left."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from random import Random
+
+from harness import admin
+from harness.wait import NotReady
+from torture.checker import coverage, progress
+from torture.checker.index import HistoryIndex
+from torture.history import Calm, Fault, Heal, Offsets, Reader, Recorder, Replica, Start
+from torture.runner import network, scan
+from torture.runner.brokers import Broker
+from torture.runner.clients import Clients
+from torture.runner.cluster import Stalled, TortureCluster
+from torture.runner.faults import FAULTS
+from torture.runner.plan import Round, Shape
+from torture.workload import PARTITIONS, REPLICATION_FACTOR, TOPICS, groups, partitions
+
+
+class Trial:
+    def __init__(self, directory: Path, command: str, broker: Broker, shape: Shape) -> None:
+        self.directory, self.broker, self.shape = directory, broker, shape
+        (directory / "history").mkdir()
+        self.history = Reader(directory / "history")
+        self.record = Recorder(directory / "history" / "harness.jsonl")
+        self.record(start := Start(command, time.time()))
+        self.began = start.time
+        self.cluster = TortureCluster(directory, broker, shape.cores, self.record)
+
+    def run(self, rounds: Iterable[Round], seconds: int | None) -> None:
+        with ExitStack() as stack, suppress(Stalled):
+            stack.callback(self.cluster.kill)
+            self.set_up()
+            clients = Clients(self.directory, self.cluster.bootstrap, self.shape, self.broker.delay_factor, self.record)
+            stack.callback(clients.kill)
+            # A stall still leaves logs that are worth checking.
+            with suppress(Stalled):
+                self.cluster.await_(partial(self.expect_work, self.began))
+                self.torture(rounds, seconds)
+                self.recover()
+            clients.stop()
+            self.audit()
+
+    def say(self, text: str) -> None:
+        print(f"{time.monotonic() - self.began:6.1f} s  {text}", flush=True)
+
+    def set_up(self) -> None:
+        self.cluster.await_(self.cluster.expect_whole)
+        for topic, settings in TOPICS.items():
+            more = {"delete.retention.ms": self.broker.tombstone_ms}
+            more |= {"flush.messages": 1} if topic in self.shape.synced else {}
+            create = partial(admin.create_topic, network.listener(1), topic, PARTITIONS, REPLICATION_FACTOR)
+            self.cluster.await_(partial(create, {**settings, **more}))
+        self.cluster.await_(self.cluster.expect_whole)
+
+    def expect_work(self, since: float) -> None:
+        indexed = HistoryIndex(self.history.read())
+        if undone := [*progress.idle(indexed, since), *coverage.shortfalls(coverage.of_clients(indexed))]:
+            # Each look costs CPU time that the clients need.
+            time.sleep(0.5)
+            raise NotReady("; ".join(undone))
+
+    def torture(self, rounds: Iterable[Round], seconds: int | None) -> None:
+        began = time.monotonic()
+        for number, each in enumerate(rounds):
+            if seconds and time.monotonic() - began > seconds:
+                break
+            if each.destroys_data():
+                self.cluster.await_(self.cluster.expect_repaired)
+            with ExitStack() as in_force:
+                for name in each.faults:
+                    in_force.enter_context(self.fault(name, Random(f"{self.shape.seed} {number} {name}")))
+                    time.sleep(each.hold if name == each.faults[-1] else each.stagger)
+            self.cluster.await_(self.cluster.expect_serving)
+            time.sleep(each.rest)
+
+    @contextmanager
+    def fault(self, name: str, random: Random) -> Iterator[None]:
+        began = time.monotonic()
+        with FAULTS[name].inject(self.cluster, random) as detail:
+            self.record(Fault(name, detail, time=began))
+            self.say(f"{name}: {detail}")
+            yield
+        self.record(Heal(name))
+
+    def recover(self) -> None:
+        self.record(calm := Calm())
+        self.say("all is healed")
+        self.cluster.await_(self.cluster.expect_repaired)
+        self.cluster.await_(partial(self.expect_work, calm.time))
+        self.say("every client has made progress")
+
+    def audit(self) -> None:
+        for replica in self.cluster.await_(self.read_replicas):
+            self.record(replica)
+        for group in groups("member") + groups("transactor"):
+            since = time.monotonic()
+            offsets = self.cluster.await_(partial(admin.stable_offsets, network.listener(1), group))
+            absent = dict.fromkeys(partitions(*TOPICS), -1)
+            self.record(Offsets(group, absent | offsets, since, is_final=True))
+        self.say("every replica is read")
+
+    def read_replicas(self) -> list[Replica]:
+        """Followers learn of the last commits a moment later, and cleanup takes its time."""
+        metadata = self.cluster.expect_whole()
+        replicas = []
+        for partition, brokers in metadata.replicas.items():
+            copies = [scan.read(metadata, it, partition) for it in brokers]
+            if len(ends := {it.end for it in copies}) > 1:
+                raise NotReady(f"the replicas of {partition} end at {sorted(ends)}")
+            replicas += copies
+        if undone := coverage.shortfalls(coverage.of_cleanup(replicas)):
+            raise NotReady("; ".join(undone))
+        return replicas
+
+    def close(self, keeps_data: bool) -> None:
+        for node in self.cluster.all_nodes():
+            node.disk.unmount(node.directory if keeps_data else None)
