@@ -70,10 +70,12 @@ impl BrokerId {
 }
 
 impl Offset {
-    /// Whether a log can contain this offset. The upper bound is far above any real offset, and keeps sums from
-    /// overflowing.
+    /// Far above any real offset, and low enough to keep sums from overflowing.
+    pub const LIMIT: Self = Self(3 << 61);
+
+    /// Whether a log can contain this offset.
     pub fn is_valid(self) -> bool {
-        (0..3 << 61).contains(&self.0)
+        (0..Self::LIMIT.0).contains(&self.0)
     }
 }
 

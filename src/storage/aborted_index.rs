@@ -76,10 +76,6 @@ impl AbortedTxnPage {
     pub fn overlapping(&self, span: PageSpan, offsets: Range<Offset>) -> impl Iterator<Item = AbortedTxn> {
         overlapping(&self.aborted, offsets).take_while(move |it| it.marker < span.end)
     }
-
-    pub fn footprint(&self) -> usize {
-        size_of::<Self>() + size_of::<AbortedTxn>() * self.aborted.capacity()
-    }
 }
 
 impl AbortedTxnIndex {

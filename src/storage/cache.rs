@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use super::aborted_index::AbortedTxnPage;
+use super::aborted_index::{AbortedTxn, AbortedTxnPage};
 use super::extent::Extent;
-use super::index::{Chunk, Index};
-use super::leases::LogSerial;
+use super::index::{Chunk, Index, IndexEntry};
+use super::owners::LogSerial;
 use super::{Limits, ReadError};
 use crate::host::{Event, Instant};
 use crate::model::{Map, Offset};
@@ -108,6 +108,43 @@ impl LoadedChunk {
     }
 }
 
+/// Something that is loaded from disk into its own part of the cache.
+pub trait Cached: Sized + 'static {
+    fn lru(cache: &Cache) -> &RefCell<Lru<Self>>;
+    /// The memory that it keeps alive.
+    fn footprint(&self) -> usize;
+}
+
+impl Cached for LoadedChunk {
+    fn lru(cache: &Cache) -> &RefCell<Lru<Self>> {
+        &cache.chunks
+    }
+
+    fn footprint(&self) -> usize {
+        self.extents.first().map_or(self.chunk.len(), Extent::footprint)
+    }
+}
+
+impl Cached for Index {
+    fn lru(cache: &Cache) -> &RefCell<Lru<Self>> {
+        &cache.indexes
+    }
+
+    fn footprint(&self) -> usize {
+        size_of::<Self>() + size_of::<IndexEntry>() * self.entries.capacity()
+    }
+}
+
+impl Cached for AbortedTxnPage {
+    fn lru(cache: &Cache) -> &RefCell<Lru<Self>> {
+        &cache.aborts
+    }
+
+    fn footprint(&self) -> usize {
+        size_of::<Self>() + size_of::<AbortedTxn>() * self.aborted.capacity()
+    }
+}
+
 /// A disk read, in progress or finished, shared by all readers that need it.
 pub struct Load<T> {
     result: OnceCell<Result<Rc<T>, ReadError>>,
@@ -157,7 +194,7 @@ pub struct Lru<T> {
     order: BTreeMap<(EvictionClass, u64), CacheKey>,
 }
 
-impl<T> Lru<T> {
+impl<T: Cached> Lru<T> {
     fn new(limit: usize) -> Self {
         Self { limit, bytes: 0, pending_bytes: 0, uses: 0, items: Map::default(), order: BTreeMap::new() }
     }
@@ -186,12 +223,12 @@ impl<T> Lru<T> {
     }
 
     /// Records the actual size of a finished load, or removes a failed one so that it is retried.
-    pub fn on_finished(&mut self, now: Instant, key: CacheKey, load: &Rc<Load<T>>, footprint: impl Fn(&T) -> usize) {
+    pub fn on_finished(&mut self, now: Instant, key: CacheKey, load: &Rc<Load<T>>) {
         if self.items.get(&key).is_some_and(|item| Rc::ptr_eq(&item.load, load))
             && let Some(item) = self.remove(key)
             && let Some(loaded) = load.ready()
         {
-            self.put(now, key, item.load, footprint(loaded), item.rank.0);
+            self.put(now, key, item.load, loaded.footprint(), item.rank.0);
         }
     }
 

@@ -1,6 +1,7 @@
 //! Maps leader epochs to the offsets that they wrote. Kafka's counterpart is `LeaderEpochFileCache`.
 
 use crate::model::{LeaderEpoch, Offset};
+use crate::protocol::record::BatchHeader;
 use crate::protocol::wire::message;
 
 message! {
@@ -47,6 +48,11 @@ impl LeaderEpochCache {
     pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
         let later = self.starts.partition_point(|each| each.start <= offset);
         Some(self.starts[later.checked_sub(1)?].epoch)
+    }
+
+    /// Whether the batch has the epoch that wrote its offset. The batch's CRC covers neither field.
+    pub fn matches(&self, batch: &BatchHeader) -> bool {
+        self.at(batch.base_offset()) == Some(batch.leader_epoch())
     }
 
     /// The start offset of the first epoch that begins after `offset`.

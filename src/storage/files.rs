@@ -6,7 +6,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::layout;
-use super::leases::LogSerial;
+use super::owners::LogSerial;
 use crate::host::{File, Host, OpenMode, at_path};
 use crate::model::{Map, Offset};
 

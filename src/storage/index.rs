@@ -143,10 +143,6 @@ impl Index {
         let earlier = self.entries.partition_point(|entry| entry.max_timestamp < target);
         self.entries.get(earlier).map(|entry| entry.offset)
     }
-
-    pub fn footprint(&self) -> usize {
-        size_of::<Self>() + size_of::<IndexEntry>() * self.entries.capacity()
-    }
 }
 
 #[cfg(test)]

@@ -7,15 +7,16 @@ use std::path::{Path, PathBuf};
 use super::checkpoint::{Checkpoint, LogPosition, Manifest, RecoveryPoint};
 use super::data_dirs::DataDirIdentity;
 use super::log::LogIdentity;
+use super::scan::{Expectation, ScanError};
 use super::{journal, layout};
 use crate::host::{Buffer, at_path};
 use crate::model::{Map, NodeId, Offset, PartitionId, Uuid};
-use crate::protocol::record::{self, BatchHeader, HEADER_BYTES};
+use crate::protocol::record::{CorruptBatch, HEADER_BYTES};
 use crate::protocol::wire::stored::{self, Stored};
 
 const READ_BYTES: usize = 1 << 20;
 /// A larger length is treated as corruption, so that garbage cannot control the size of an allocation.
-const BATCH_BYTES_MAX: u64 = 512 << 20;
+const BATCH_BYTES_MAX: usize = 512 << 20;
 
 #[derive(Default)]
 pub struct Inspection {
@@ -214,14 +215,11 @@ fn scan(path: &Path, has_gaps: bool, log: &mut InspectedLog) -> io::Result<Optio
         if batch.iter().all(|&byte| byte == 0) {
             return failure(None);
         }
-        if let Some((base, size)) = BatchHeader::view(&batch).map(|header| (header.base_offset(), header.size() as u64))
-        {
-            if base != log.end && !(has_gaps && base > log.end && base.is_valid()) {
-                return failure(Some(format!("a batch has base offset {base} where {} belongs", log.end)));
-            }
-            (&mut file).take(size.min(BATCH_BYTES_MAX).saturating_sub(HEADER_BYTES as u64)).read_to_end(&mut batch)?;
+        let expected = Expectation::new(log.end, has_gaps.then_some(Offset::LIMIT));
+        if let Err(ScanError::Batch(CorruptBatch::Truncated { needed })) = expected.check(&batch, |_| true) {
+            (&mut file).take((needed.min(BATCH_BYTES_MAX) - batch.len()) as u64).read_to_end(&mut batch)?;
         }
-        match record::verify(&batch) {
+        match expected.check(&batch, |_| true) {
             Ok(header) => log.end = header.next_offset(),
             Err(corruption) => return failure(Some(corruption.to_string())),
         }

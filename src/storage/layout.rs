@@ -11,7 +11,7 @@ pub const DIR_IDENTITY: &str = "ringmill.meta";
 /// Cannot collide with a partition directory, whose name ends in a dash and a number.
 pub const JOURNALS: &str = "journal";
 /// Holds partition directories that the metadata does not know.
-pub const STRAYS: &str = "stray";
+const STRAYS: &str = "stray";
 pub const CHECKPOINT: &str = "checkpoint";
 pub const LOG_IDENTITY: &str = "partition.meta";
 pub const SNAPSHOT: &str = "partition.snapshot";
@@ -49,6 +49,11 @@ pub fn aborts(dir: &Path, first: Offset) -> PathBuf {
 /// A compacted segment that will replace those from `offsets.start` up to `offsets.end`.
 pub fn swap(dir: &Path, offsets: &Range<Offset>) -> PathBuf {
     dir.join(format!("{:020}.{:020}.swap", offsets.start.0, offsets.end.0))
+}
+
+/// A new parent for a stray partition directory, so that strays with the same name do not collide.
+pub fn strays(log_dir: &Path, id: Uuid) -> PathBuf {
+    log_dir.join(STRAYS).join(id.to_string())
 }
 
 /// A new trash name in a log dir, for a file or directory that is not needed after a restart.

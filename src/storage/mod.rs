@@ -1,4 +1,4 @@
-//! Partition logs on disk and in memory. `docs/storage.md` describes the files and the design.
+//! Partition logs on disk and in memory. `docs/internals/storage.md` describes the files and the design.
 //!
 //! A shard has one [`LogDir`] for each entry of `log.dirs`, which owns a journal and fsyncs its [`Log`]s. Three terms
 //! describe the progress of an append: it is *written* once a direct write to the journal or its segment has completed,
@@ -19,10 +19,10 @@ mod index;
 mod inspect;
 mod journal;
 mod layout;
-mod leases;
 mod log;
 mod log_dir;
 mod loss;
+mod owners;
 mod pacer;
 mod scan;
 mod strays;
@@ -42,17 +42,17 @@ pub use self::extent::ReadCursor;
 use self::files::OpenFiles;
 pub use self::inspect::{Finding, inspect};
 pub use self::layout::{DIR_IDENTITY, is_log_dir_entry, partition_dir_name};
-pub use self::leases::LogLeases;
 pub use self::log::{Log, LogListener, LogSpec, RepairError, RepairSource};
 pub use self::log_dir::{LogDir, LogStatus};
 pub use self::loss::Loss;
+pub use self::owners::{Claim, PartitionOwners};
 pub use self::strays::{DirStatus, sweep_stray_dirs};
 use self::trash::Trash;
 use crate::host::{BLOCK, Budget, Charge, Host, Stalled};
 use crate::protocol::wire::stored::StoredError;
 
-/// The size limits and intervals of one shard's storage, and the leases that it shares with the other shards.
-#[derive(Clone, Debug)]
+/// The size limits and intervals of one shard's storage.
+#[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// Batches of at least this size bypass the journal and go straight to their segment.
     pub direct_bytes: usize,
@@ -76,8 +76,6 @@ pub struct Limits {
     pub transfer_bytes: usize,
     /// Segment files that stay open between uses.
     pub open_files: usize,
-    /// Shared by all shards of a node, and created anew at each startup.
-    pub leases: LogLeases,
 }
 
 impl Limits {
@@ -96,6 +94,7 @@ const MAINTENANCE_CONCURRENCY: usize = 8;
 pub struct Resources {
     host: Host,
     limits: Limits,
+    owners: PartitionOwners,
     files: OpenFiles,
     cache: Cache,
     writing: Budget,
@@ -104,7 +103,7 @@ pub struct Resources {
 }
 
 impl Resources {
-    pub fn new(host: &Host, limits: Limits) -> Rc<Self> {
+    pub fn new(host: &Host, limits: Limits, owners: &PartitionOwners) -> Rc<Self> {
         Rc::new(Self {
             host: host.clone(),
             files: OpenFiles::new(host, limits.open_files),
@@ -113,6 +112,7 @@ impl Resources {
             reading: Budget::new(limits.transfer_bytes.min(READING_BYTES_MAX)),
             trash: Trash::new(host),
             limits,
+            owners: owners.clone(),
         })
     }
 

@@ -9,6 +9,7 @@ use super::index::Chunk;
 use super::{ReadError, block_end, block_start};
 use crate::host::{File, Slice};
 use crate::model::{LeaderEpoch, Offset};
+use crate::protocol::checksum;
 use crate::protocol::record::{self, BatchHeader, CorruptBatch};
 
 /// The most that is read at once on the basis of an unverified length field.
@@ -28,7 +29,7 @@ pub enum ScanError {
 
 /// The expected base offset of the next batch. Like the leader epoch, it is not covered by the CRC.
 #[derive(Clone, Copy)]
-struct Expectation {
+pub struct Expectation {
     base: Offset,
     /// Set after a corrupt batch with an unknown record count: the next batch starts above `base` and below this
     /// offset.
@@ -38,6 +39,10 @@ struct Expectation {
 }
 
 impl Expectation {
+    pub fn new(base: Offset, gaps_below: Option<Offset>) -> Self {
+        Self { base, lost_below: None, gaps_below }
+    }
+
     fn at(self, base: Offset) -> Self {
         Self { base, lost_below: None, ..self }
     }
@@ -50,7 +55,12 @@ impl Expectation {
         }
     }
 
-    fn check<'a>(&self, bytes: &'a [u8], fits: impl Fn(&BatchHeader) -> bool) -> Result<&'a BatchHeader, ScanError> {
+    /// Verifies the batch at the start of `bytes`, and that its leader epoch `fits`.
+    pub fn check<'a>(
+        &self,
+        bytes: &'a [u8],
+        fits: impl Fn(&BatchHeader) -> bool,
+    ) -> Result<&'a BatchHeader, ScanError> {
         // Check the offset first, so that the length field of garbage never determines the size of a read.
         if let Some(found) = BatchHeader::view(bytes).map(BatchHeader::base_offset)
             && !self.admits(found)
@@ -93,8 +103,7 @@ pub fn check_chunk(
     let origin = block_start(chunk.bytes.start);
     let end = (chunk.bytes.end - origin) as usize;
     let mut at = (chunk.bytes.start - origin) as usize;
-    let mut expected =
-        Expectation { base: chunk.offsets.start, lost_below: None, gaps_below: has_gaps.then_some(chunk.offsets.end) };
+    let mut expected = Expectation::new(chunk.offsets.start, has_gaps.then_some(chunk.offsets.end));
     let (mut extents, mut corruption, mut offset_sum) = (Vec::<Extent>::new(), None, 0_i64);
     while at < end {
         let bytes = memory.get(at..end.min(memory.len())).unwrap_or_default();
@@ -142,7 +151,7 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(file: &'a dyn File, file_len: u64, position: u64, offset: Offset) -> Self {
-        let expected = Expectation { base: offset, lost_below: None, gaps_below: None };
+        let expected = Expectation::new(offset, None);
         Self { file, file_len, window_bytes: 2 << 20, window: None, position, expected }
     }
 
@@ -198,7 +207,7 @@ impl<'a> Scanner<'a> {
         while at < end {
             let Some(bytes) = self.bytes(at..at + 1).await? else { return Ok(false) };
             let part = &bytes[..bytes.len().min((end - at) as usize)];
-            (crc, at) = (crc32c::crc32c_append(crc, part), at + part.len() as u64);
+            (crc, at) = (checksum::crc32c_append(crc, part), at + part.len() as u64);
         }
         Ok(crc == expected)
     }

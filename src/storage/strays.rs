@@ -68,7 +68,7 @@ async fn classify(host: &Host, dir: &Path, status_of: impl Fn(Option<TopicId>) -
 }
 
 async fn move_to_strays(host: &Host, dir: &Path, name: &str) -> io::Result<()> {
-    let (path, stray_dir) = (dir.join(name), dir.join(layout::STRAYS).join(host.random_uuid().to_string()));
+    let (path, stray_dir) = (dir.join(name), layout::strays(dir, host.random_uuid()));
     host.ensure_dir(&stray_dir).await?;
     host.disk().rename(&path, &stray_dir.join(name)).await.map_err(at_path(&path))?;
     host.fsync_dir(&stray_dir).await;

@@ -10,6 +10,7 @@ const LAYERS: &[&str] = &[
     "model",
     "config",
     "host",
+    "protocol::checksum",
     "protocol::wire",
     "protocol::record",
     "protocol::framing",

@@ -3,6 +3,7 @@
 use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
 
 use crate::model::{LeaderEpoch, TopicId, TopicName};
+use crate::protocol::checksum;
 use crate::protocol::wire::message;
 
 const REMEMBERED_MAX: usize = 1 << 16;
@@ -31,7 +32,7 @@ message! {
 
 /// The hash is stored, so it can never change.
 fn name_hash(name: &TopicName) -> u16 {
-    crc32fast::hash(name.as_str().as_bytes()) as u16
+    checksum::crc32(name.as_str().as_bytes()) as u16
 }
 
 impl Deletions {

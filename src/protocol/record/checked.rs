@@ -11,11 +11,11 @@ use super::builder::BatchBuilder;
 use super::compress;
 use super::decompress::decompressed;
 use super::header::{BatchHeader, BatchProducer, HEADER_BYTES};
-use super::local_bytes::LocalBytes;
 use super::marker::Marker;
 use super::stored::{CorruptBatch, verify};
 use super::walk::{RecordError, walk};
 use crate::model::{Codec, CompressionLevels, LeaderEpoch, Offset, Timestamp};
+use crate::protocol::checksum;
 
 /// The limits that the topic config, the request version and the clock put on a batch.
 #[derive(Clone, Copy, Debug)]
@@ -135,7 +135,7 @@ impl BatchError {
 /// codec.
 #[derive(Clone, Debug)]
 pub struct CheckedBatch {
-    bytes: LocalBytes,
+    bytes: Bytes,
     max_timestamp: Timestamp,
     /// These two fields are copied from the header, which may have left the CPU cache by the time the batch is written.
     last_offset_delta: i32,
@@ -144,14 +144,14 @@ pub struct CheckedBatch {
 }
 
 impl CheckedBatch {
-    fn new(bytes: LocalBytes, max_timestamp: Timestamp, log_append_time: bool) -> Self {
+    fn new(bytes: Bytes, max_timestamp: Timestamp, log_append_time: bool) -> Self {
         let header = BatchHeader::view(&bytes).expect("a checked batch has a header");
         let (last_offset_delta, is_empty) = (header.last_offset_delta(), header.record_count.get() == 0);
         Self { last_offset_delta, is_empty, bytes, max_timestamp, log_append_time }
     }
 
     /// Validates one partition's records in a Produce request.
-    pub fn parse(bytes: impl Into<LocalBytes>, rules: &BatchRules) -> Result<Self, BatchError> {
+    pub fn parse(bytes: impl Into<Bytes>, rules: &BatchRules) -> Result<Self, BatchError> {
         let mut bytes = bytes.into();
         let size = complete_batch_size(&bytes)?.ok_or(BatchError::NoBatch)?;
         let (batch, rest) = bytes.split_at(size);
@@ -172,7 +172,7 @@ impl CheckedBatch {
 
     /// Wraps one complete batch replicated from the leader. Its records were validated when they were produced, and
     /// compaction may have removed any of them since.
-    pub fn copied(bytes: impl Into<LocalBytes>) -> Result<Self, CorruptBatch> {
+    pub fn copied(bytes: impl Into<Bytes>) -> Result<Self, CorruptBatch> {
         let bytes = bytes.into();
         let header = verify(&bytes)?;
         if header.size() != bytes.len() {
@@ -249,7 +249,7 @@ impl CheckedBatch {
     /// The header and the records in their stored form. The records are not copied.
     #[inline]
     pub fn stamped(&self, base: Offset, epoch: LeaderEpoch) -> ([u8; HEADER_BYTES], Bytes) {
-        (self.stamped_header(base, epoch), self.bytes.bytes_from(HEADER_BYTES))
+        (self.stamped_header(base, epoch), self.bytes.slice(HEADER_BYTES..))
     }
 
     #[inline]
@@ -262,7 +262,7 @@ impl CheckedBatch {
             header.max_timestamp.set(self.max_timestamp.0);
             header.attributes &= !BatchHeader::LOG_APPEND_TIME;
             header.attributes |= if self.log_append_time { BatchHeader::LOG_APPEND_TIME } else { 0 };
-            header.crc.set(crc32c::crc32c_append(header.partial_crc().0, &self.bytes[HEADER_BYTES..]));
+            header.crc.set(checksum::crc32c_append(header.partial_crc().0, &self.bytes[HEADER_BYTES..]));
         }
         bytes
     }
@@ -274,7 +274,7 @@ fn recompress(
     codec: Codec,
     levels: CompressionLevels,
     rules: &BatchRules,
-) -> Result<LocalBytes, BatchError> {
+) -> Result<Bytes, BatchError> {
     let plain = decompressed(header.codec(), &batch[HEADER_BYTES..], rules.decompressed_bytes_max)
         .map_err(BatchError::Records)?;
     let recompressed = compress::batch(header, codec, levels, &plain, |_| ());

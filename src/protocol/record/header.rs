@@ -6,6 +6,7 @@ use zerocopy::big_endian::{I16, I32, I64, U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::model::{Codec, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
+use crate::protocol::checksum;
 
 pub const HEADER_BYTES: usize = size_of::<BatchHeader>();
 const _: () = assert!(HEADER_BYTES == 61);
@@ -69,10 +70,7 @@ impl BatchHeader {
     /// Computes the CRC of a complete batch.
     #[inline]
     pub(super) fn crc_of(batch: &[u8]) -> u32 {
-        /// Carry-less multiplication has a higher startup cost than the CRC instruction, but much higher throughput.
-        const FOLDED_BYTES_MIN: usize = 8 << 10;
-        let covered = &batch[Self::CRC_END..];
-        if covered.len() < FOLDED_BYTES_MIN { crc32c::crc32c(covered) } else { crc_fast::crc32_iscsi(covered) }
+        checksum::crc32c(&batch[Self::CRC_END..])
     }
 
     /// Returns the CRC of the header alone, to be extended over the records with `crc32c_append`, and the expected

@@ -5,7 +5,6 @@ mod checked;
 mod compress;
 mod decompress;
 mod header;
-mod local_bytes;
 mod lz4;
 mod marker;
 mod records;
@@ -17,7 +16,6 @@ mod walk;
 pub use builder::BatchBuilder;
 pub use checked::{BatchError, BatchErrorKind, BatchRules, CheckedBatch};
 pub use header::{BatchHeader, BatchProducer, HEADER_BYTES};
-pub use local_bytes::LocalBytes;
 pub use marker::Marker;
 pub use records::{Header, Record, Retained, for_each_record, retain};
 

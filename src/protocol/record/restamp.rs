@@ -4,6 +4,7 @@ use std::array;
 
 use super::header::{BatchHeader, HEADER_BYTES};
 use crate::model::{Sequence, Timestamp};
+use crate::protocol::checksum;
 
 /// A CRC is linear. The CRC of a batch is therefore the body's CRC, XORed with each set bit of the header's CRC shifted
 /// by the body's length.
@@ -17,8 +18,8 @@ impl Restamper {
     /// Works for every batch with the same body as `batch`. All its records must have the same timestamp.
     pub fn new(batch: &[u8]) -> Self {
         let body = &batch[HEADER_BYTES..];
-        let shifted_bits = array::from_fn(|bit| crc32c::crc32c_combine(1 << bit, 0, body.len()));
-        Self { body_crc: crc32c::crc32c(body), shifted_bits }
+        let shifted_bits = array::from_fn(|bit| checksum::crc32c_combine(1 << bit, 0, body.len()));
+        Self { body_crc: checksum::crc32c(body), shifted_bits }
     }
 
     /// Changes the header at the start of `batch`.

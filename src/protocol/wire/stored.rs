@@ -12,6 +12,7 @@ use zerocopy::big_endian::{I16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{DecodeError, Reader, Wire, Writer};
+use crate::protocol::checksum;
 
 pub trait Stored: Wire {
     const MAGIC: [u8; 4];
@@ -53,10 +54,7 @@ struct Seal {
 
 impl Seal {
     fn checksum_with(&self, body: &[u8]) -> u32 {
-        let mut hasher = crc32fast::Hasher::new();
-        hasher.update(&self.as_bytes()[..std::mem::offset_of!(Self, checksum)]);
-        hasher.update(body);
-        hasher.finalize()
+        checksum::crc32_append(checksum::crc32(&self.as_bytes()[..std::mem::offset_of!(Self, checksum)]), body)
     }
 }
 

@@ -1,13 +1,10 @@
 //! Divides a shard's memory and its share of the process's file descriptors into budgets. `docs/architecture.md` has
 //! the table.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::node_shared::NodeShared;
 use crate::config::Config;
 use crate::replica::producer_state;
-use crate::security::quota::{ConnectionLimiter, NodeUsage};
 use crate::storage;
 
 const KIB: usize = 1 << 10;
@@ -22,14 +19,9 @@ const OTHER_FILES: usize = 40;
 /// The minimum number of connections, handshakes and open segments that a shard needs to be useful.
 const USEFUL_MIN: usize = 32;
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Limits {
     pub storage: storage::Limits,
-    /// Shared by all clones of these limits, and therefore by the whole node.
-    pub(super) node_shared: Arc<NodeShared>,
-    /// Also shared by the whole node.
-    pub quota_usage: Arc<NodeUsage>,
-    pub admissions: Arc<ConnectionLimiter>,
     pub producer_entries: usize,
     pub connections: usize,
     /// Requests that are partly received or still queued.
@@ -104,11 +96,7 @@ impl Limits {
                 aborts_per_page: (memory / (32 * KIB)).min(1024),
                 transfer_bytes: memory / 64,
                 open_files,
-                leases: storage::LogLeases::default(),
             },
-            node_shared: Arc::new(NodeShared::new(cores)),
-            quota_usage: Arc::default(),
-            admissions: Arc::default(),
             producer_entries: config.producer_table_max_entries.unwrap_or(memory / 16 / producer_state::ENTRY_BYTES),
             connections: (files - open_files).min(memory / 16 / CONNECTION_BYTES),
             arriving_bytes: memory / 32,

@@ -9,6 +9,7 @@ mod node_shared;
 mod open;
 mod replicas;
 mod scrub;
+mod throttle;
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -18,11 +19,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use self::limits::{Limits, TooFewFiles};
-use self::node_shared::NodeShared;
-pub use self::node_shared::ThrottleDirection;
+pub use self::node_shared::NodeShared;
 pub use self::open::RecoveredShard;
 pub use self::replicas::LocalTopic;
 use self::replicas::Replicas;
+pub use self::throttle::ThrottleDirection;
 use crate::cluster::controller;
 use crate::cluster::driver;
 use crate::cluster::metadata::{Image, node_of};
@@ -41,11 +42,11 @@ pub struct ReplicaManager {
     pub broker_epoch: BrokerEpoch,
     pub config: Arc<Config>,
     pub security: Arc<Security>,
+    pub node_shared: NodeShared,
     pub controller: driver::ControllerClient,
     /// Notified after each image that is applied, and when a replica arrives from another core.
     pub new_image: Event,
     changes: Cell<u64>,
-    node_shared: Arc<NodeShared>,
     /// Held while logs are closed or opened for a move between cores.
     moving: Mutex,
     images: Subscriber<Arc<Image>>,
@@ -187,14 +188,14 @@ impl ReplicaManager {
 
     pub fn count_throttled(&self, direction: ThrottleDirection, bytes: usize) {
         if let Some(rate) = self.throttle_rate(direction) {
-            self.node_shared.record_bytes(direction, self.host.wall_time(), bytes, rate);
+            self.node_shared.throttle.record(direction, self.host.wall_time(), bytes, rate);
         }
     }
 
     /// The delay before checking again, or `None` if the node is within its replication rate.
     pub fn throttle_delay(&self, direction: ThrottleDirection) -> Option<Sleep> {
         self.throttle_rate(direction)?;
-        self.node_shared.delay(direction, self.host.wall_time()).map(|delay| self.host.sleep(delay))
+        self.node_shared.throttle.delay(direction, self.host.wall_time()).map(|delay| self.host.sleep(delay))
     }
 
     fn throttle_rate(&self, direction: ThrottleDirection) -> Option<u64> {

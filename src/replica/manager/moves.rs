@@ -23,7 +23,7 @@ impl ReplicaManager {
             moves.append(&mut failed);
             if moves.is_empty() {
                 let changed = self.new_image.until(|| self.changes() != changes || self.stopping.get());
-                future::or(self.node_shared.wait_for_release(shard), changed).await;
+                future::or(self.node_shared.owners.wait_for_unclaim(shard), changed).await;
             } else {
                 let _moving = self.moving.lock().await;
                 let results =

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::replicas::{self, Replicas};
-use super::{Limits, ReplicaManager};
+use super::{Limits, NodeShared, ReplicaManager};
 use crate::cluster::controller::ReplicaFault;
 use crate::cluster::driver;
 use crate::cluster::metadata::Image;
@@ -28,6 +28,7 @@ pub struct RecoveredShard {
     config: Arc<Config>,
     image: Arc<Image>,
     limits: Limits,
+    node_shared: NodeShared,
     controller: driver::ControllerClient,
 }
 
@@ -38,11 +39,12 @@ impl RecoveredShard {
         config: Arc<Config>,
         image: Arc<Image>,
         limits: Limits,
+        node_shared: NodeShared,
         controller: driver::ControllerClient,
     ) -> Result<Self, RecoveryError> {
         let cores = image.node(config.node_id).expect("the node has registered").cores;
         // Another shard may open these logs next, so use temporary resources that leave nothing in this shard's caches.
-        let resources = Resources::new(host, limits.storage.clone());
+        let resources = Resources::new(host, limits.storage, &node_shared.owners);
         let shared = PartitionShared::new(host, limits.producer_entries);
         let describe = |id: PartitionId| match image.partition(id).and(image.topic_by_id(id.topic)) {
             Some(_) if image.partition(id).and_then(|state| state.replica_on(config.node_id)).is_none() => {
@@ -59,7 +61,7 @@ impl RecoveredShard {
         for dir in &config.log_dirs {
             LogDir::new(&resources, dir, shard).recover_journals(cores, &config.log_dirs, describe, on_loss).await?;
         }
-        Ok(Self { host: host.clone(), shard, config, image, limits, controller })
+        Ok(Self { host: host.clone(), shard, config, image, limits, node_shared, controller })
     }
 
     /// Opens the partitions that have directories, and starts new journals.
@@ -68,7 +70,7 @@ impl RecoveredShard {
         images: Subscriber<Arc<Image>>,
         security: Arc<Security>,
     ) -> Result<Rc<ReplicaManager>, RecoveryError> {
-        let resources = Resources::new(&self.host, self.limits.storage.clone());
+        let resources = Resources::new(&self.host, self.limits.storage, &self.node_shared.owners);
         let shared = PartitionShared::new(&self.host, self.limits.producer_entries);
         let mut log_dirs = Vec::new();
         for dir in &self.config.log_dirs {
@@ -77,9 +79,9 @@ impl RecoveredShard {
             log_dir.start().await?;
             log_dirs.push((log_dir, partitions));
         }
-        let Self { host, shard, config, image, controller, limits: Limits { node_shared, .. } } = self;
+        let Self { host, shard, config, image, controller, node_shared, .. } = self;
         let id = config.node_id.broker(shard);
-        let mut replicas = Replicas::new(id, config.clone(), shared, resources, node_shared.clone(), log_dirs);
+        let mut replicas = Replicas::new(id, config.clone(), shared, resources, node_shared.owners.clone(), log_dirs);
         let broker_epoch = image.node(config.node_id).expect("the node has registered").broker_epoch;
         replicas.apply(image);
         let (replicas, last_expiry) = (RefCell::new(replicas), Cell::new(host.now()));

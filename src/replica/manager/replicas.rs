@@ -4,12 +4,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::LogDirUsage;
-use super::node_shared::{Claim, NodeShared};
 use crate::cluster::metadata::{Image, Topic, shard_on};
 use crate::config::{Config, TopicConfig};
 use crate::model::{BrokerId, Map, PartitionId, Set, ShardId, TopicId, TopicName};
 use crate::replica::partition::{Partition, PartitionShared, ReplicaState};
-use crate::storage::{Log, LogDir, LogSpec, Resources};
+use crate::storage::{Claim, Log, LogDir, LogSpec, PartitionOwners, Resources};
 
 /// A topic, with those of its partitions that have a replica on this shard.
 pub struct LocalTopic {
@@ -43,7 +42,7 @@ pub struct Replicas {
     image: Arc<Image>,
     by_name: Map<TopicName, Rc<LocalTopic>>,
     by_id: Map<TopicId, Rc<LocalTopic>>,
-    node_shared: Arc<NodeShared>,
+    owners: PartitionOwners,
     /// Partitions opened from disk that no metadata image has claimed yet.
     opened: Map<PartitionId, Rc<Partition>>,
     /// Replicas reassigned to this shard that another core still owns.
@@ -82,7 +81,7 @@ impl Replicas {
         config: Arc<Config>,
         shared: Rc<PartitionShared>,
         resources: Rc<Resources>,
-        node_shared: Arc<NodeShared>,
+        owners: PartitionOwners,
         log_dirs: Vec<(Rc<LogDir>, Vec<Rc<Partition>>)>,
     ) -> Self {
         let dirs = log_dirs
@@ -91,7 +90,7 @@ impl Replicas {
             .collect();
         let opened: Map<_, _> =
             log_dirs.into_iter().flat_map(|(_, opened)| opened).map(|each| (each.log().id(), each)).collect();
-        opened.keys().for_each(|&id| assert_eq!(node_shared.claim(id), Claim::New));
+        opened.keys().for_each(|&id| assert_eq!(owners.claim(id), Claim::New));
         let (image, by_name, by_id, awaited, opening, closing, closed, moves, changed_leaders) = Default::default();
         Self {
             broker,
@@ -102,7 +101,7 @@ impl Replicas {
             image,
             by_name,
             by_id,
-            node_shared,
+            owners,
             opened,
             awaited,
             opening,
@@ -221,17 +220,19 @@ impl Replicas {
             return self.opened.swap_remove(&id);
         }
         let (spec, replica) = spec(&self.shared, topic, config, index);
-        match self.node_shared.claim(id) {
+        match self.owners.claim(id) {
             Claim::New => {
                 // As in Kafka, use the log dir with the fewest partitions.
                 let dir = self.dirs.iter_mut().min_by_key(|dir| dir.logs).expect("log.dirs is never empty");
                 dir.logs += 1;
                 return Some(Partition::new(Log::empty(&dir.log_dir, spec), replica));
             }
-            Claim::Released { dir } => {
-                self.dirs[dir].logs += 1;
+            Claim::Released { log_dir } => {
+                let dir =
+                    self.dirs.iter_mut().find(|dir| dir.log_dir.path() == log_dir).expect("shards share log.dirs");
+                dir.logs += 1;
                 self.opening.insert(id);
-                self.moves.push(Move::Open(self.dirs[dir].log_dir.clone(), spec, replica));
+                self.moves.push(Move::Open(dir.log_dir.clone(), spec, replica));
             }
             Claim::InUse => _ = self.awaited.insert(id),
         }
@@ -247,13 +248,13 @@ impl Replicas {
             self.moves.push(Move::Close(partition.clone()));
         } else {
             partition.delete();
-            self.node_shared.remove(id);
+            self.owners.unclaim(id);
         }
     }
 
     pub fn on_closed(&mut self, id: PartitionId) {
         let partition = self.closing.swap_remove(&id).expect("it was being closed");
-        self.node_shared.release(id, self.dir_of(&partition), self.shard());
+        self.owners.unclaim(id);
         self.closed.insert(id, partition);
     }
 
@@ -266,20 +267,17 @@ impl Replicas {
 
     /// Advances the moves between cores as far as possible. Returns whether any was in progress.
     pub fn advance_moves(&mut self) -> bool {
-        let (image, shard) = (self.image.clone(), self.shard());
+        let image = self.image.clone();
         let topics: Set<_> = std::mem::take(&mut self.awaited).into_iter().map(|id| id.topic).collect();
         topics.iter().filter_map(|&id| image.topic_by_id(id)).for_each(|topic| self.apply_topic(topic));
         // The metadata changed while these were being opened, and no longer assigns them to this shard.
         std::mem::take(&mut self.opened).values().for_each(|partition| self.remove_partition(partition));
         for (id, partition) in std::mem::take(&mut self.closed) {
-            let is_orphaned = !self.is_on_this_node(id);
-            match self.node_shared.is_released_by(id, shard, is_orphaned) {
-                true if is_orphaned => {
-                    partition.delete();
-                    self.node_shared.remove(id);
-                }
-                true => _ = self.closed.insert(id, partition),
-                false => {}
+            if !self.is_on_this_node(id) {
+                // This leaves the directory alone if another shard has claimed it.
+                partition.delete();
+            } else if self.owners.is_left_by(partition.log()) {
+                self.closed.insert(id, partition);
             }
         }
         !topics.is_empty()

@@ -1,5 +1,5 @@
-//! One replica of a partition: its log, producer state, role and high watermark, and the requests that wait for the
-//! high watermark. Kafka's counterpart is `Partition`.
+//! One replica of a partition: its log, producer state and role, and the requests that wait for the log's high
+//! watermark. Kafka's counterpart is `Partition`.
 
 mod delayed_fetch;
 mod delayed_produce;
@@ -79,7 +79,6 @@ impl Partition {
 
     fn load_offsets(&self) {
         self.replica.written.set(self.log.written());
-        self.replica.high_watermark.set(self.log.high_watermark());
         self.replica.producers.borrow_mut().on_committed(self.log.high_watermark());
         self.replica.uncommitted_bytes.set(0);
         self.replica.unstable_bytes.set(0);
@@ -136,7 +135,7 @@ impl Partition {
             replica.fsync_barrier.set(is_only_copy && !self.config().has_flush_policy(), self.log.log_end_offset());
         // Records that are already committed have lost their second copy too.
         if is_new && self.log.synced() < self.log.written() {
-            replica.begin_fsync(self.log.clone());
+            replica.begin_fsync(&self.log);
         }
         replica.advance_high_watermark();
     }
@@ -204,7 +203,7 @@ impl Partition {
 
     /// Consumers see the records below this offset.
     pub fn high_watermark(&self) -> Offset {
-        self.replica.high_watermark.get()
+        self.log.high_watermark()
     }
 
     pub fn expire_producers(&self, now: Timestamp, expiration: Duration) {

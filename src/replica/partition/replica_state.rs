@@ -48,7 +48,6 @@ pub struct ReplicaState {
     pub(super) written: Cell<Offset>,
     /// Increases monotonically while the partition is open.
     pub(super) written_bytes: Cell<u64>,
-    pub(super) high_watermark: Cell<Offset>,
     /// The bytes between the high watermark and `written`.
     pub(super) uncommitted_bytes: Cell<u64>,
     /// The bytes between the last stable offset and the high watermark.
@@ -79,7 +78,6 @@ impl ReplicaState {
             producers: RefCell::new(ProducerTable::new(&shared.producer_entries)),
             written: Cell::default(),
             written_bytes: Cell::new(0),
-            high_watermark: Cell::default(),
             uncommitted_bytes: Cell::new(0),
             unstable_bytes: Cell::new(0),
             sync_below: Cell::default(),
@@ -125,15 +123,18 @@ impl ReplicaState {
     /// Advances the high watermark as far as possible, and notifies waiters. Fetches come first, because they determine
     /// end-to-end latency, and followers last.
     pub(super) fn advance_high_watermark(&self) {
-        let (before, written) = (self.high_watermark.get(), self.written.get());
+        let Some(log) = self.log.get().and_then(Weak::upgrade) else { return };
+        let (before, written) = (log.high_watermark(), self.written.get());
         let (committed, is_leader) = match &*self.role.borrow() {
             _ if self.is_truncating.get() => (before, false),
-            Role::Leader(followers) => (followers.max_high_watermark(self.durable(before, written)).max(before), true),
+            Role::Leader(followers) => {
+                (followers.max_high_watermark(self.durable(&log, before, written)).max(before), true)
+            }
             Role::Follower { high_watermark, .. } => (written.min(*high_watermark).max(before), false),
             Role::Idle => (before, false),
         };
         if committed > before {
-            self.commit(before, committed);
+            self.commit(&log, before, committed);
         }
         self.produce_waiters.borrow_mut().advance(committed, written);
         // Followers without consumers learn the high watermark with the next batch or ISR check, which saves a message
@@ -147,11 +148,10 @@ impl ReplicaState {
     /// The part of `written` that the leader's own disk allows to be committed. Starts an fsync if the barrier is
     /// waiting for one.
     #[inline]
-    fn durable(&self, committed: Offset, written: Offset) -> Offset {
+    fn durable(&self, log: &Rc<Log>, committed: Offset, written: Offset) -> Offset {
         if !self.fsync_barrier.holds_back(committed) {
             return written;
         }
-        let Some(log) = self.log.get().and_then(Weak::upgrade) else { return committed };
         let durable = self.fsync_barrier.durable(log.synced(), written);
         if durable < written {
             self.begin_fsync(log);
@@ -160,11 +160,12 @@ impl ReplicaState {
     }
 
     /// Does nothing while another fsync is in progress.
-    pub(super) fn begin_fsync(&self, log: Rc<Log>) {
+    pub(super) fn begin_fsync(&self, log: &Rc<Log>) {
         let Some((replica, fsync)) = self.weak_self.upgrade().zip(self.fsync_barrier.begin_fsync(self.written.get()))
         else {
             return;
         };
+        let log = log.clone();
         self.shared.spawn_log_task(async move {
             // A log that cannot be fsynced is marked as failed, and its repair fsyncs it.
             let is_synced = log.sync_written().await.is_ok();
@@ -183,21 +184,17 @@ impl ReplicaState {
 
     /// The last stable offset, which may be below the log start offset.
     #[inline]
-    pub(super) fn stable_offset(&self) -> Offset {
-        let high_watermark = self.high_watermark.get();
+    pub(super) fn stable_offset(&self, high_watermark: Offset) -> Offset {
         self.producers.borrow().first_unstable().map_or(high_watermark, |first| first.min(high_watermark))
     }
 
-    fn commit(&self, before: Offset, committed: Offset) {
-        let stable_before = self.stable_offset();
-        self.high_watermark.set(committed);
+    fn commit(&self, log: &Log, before: Offset, committed: Offset) {
+        let stable_before = self.stable_offset(before);
+        log.commit(committed);
         self.producers.borrow_mut().on_committed(committed);
-        if let Some(log) = self.log.get().and_then(Weak::upgrade) {
-            log.commit(committed);
-        }
         let bytes = take_share(&self.uncommitted_bytes, before..self.written.get(), committed);
         self.unstable_bytes.update(|sum| sum + bytes as u64);
-        let stable_bytes = take_share(&self.unstable_bytes, stable_before..committed, self.stable_offset());
+        let stable_bytes = take_share(&self.unstable_bytes, stable_before..committed, self.stable_offset(committed));
         for watcher in &*self.fetch_watchers.borrow() {
             watcher.on_change(if watcher.isolation() == Isolation::Committed { stable_bytes } else { bytes });
         }

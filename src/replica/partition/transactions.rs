@@ -108,7 +108,8 @@ impl Partition {
     /// The last stable offset: every transaction with a record below it has a committed marker.
     #[inline]
     pub fn last_stable_offset(&self) -> Offset {
-        let (stable, high_watermark) = (self.replica.stable_offset(), self.high_watermark());
+        let high_watermark = self.high_watermark();
+        let stable = self.replica.stable_offset(high_watermark);
         if stable < high_watermark { stable.max(self.log_start_offset()).min(high_watermark) } else { stable }
     }
 

@@ -170,7 +170,7 @@ impl Api {
         let groups = CoordinatorRuntime::new(broker.clone(), group_shared, limits.group_write_bytes);
         let transactions = TxnCoordinator::new(&broker, &rpc, limits);
         let quota_usage = ShardUsage::new(
-            limits.quota_usage.clone(),
+            broker.node_shared.quota_usage.clone(),
             broker.config.quotas,
             broker.host.now(),
             broker.host.wall_time(),

@@ -17,7 +17,7 @@ use crate::config::Config;
 use crate::host::{Host, mailbox};
 use crate::metrics::{self, MetricsSnapshot, Query};
 use crate::model::{NodeId, ShardId, TopicId, TopicName, Uuid};
-use crate::replica::manager::Limits;
+use crate::replica::manager::{Limits, NodeShared};
 use crate::security::Security;
 use crate::storage::{self, DataDirs, DirStatus};
 
@@ -141,7 +141,9 @@ impl Lifecycle<'_> {
         let partitions = node.brokers().map(|broker| image.replica_count(broker)).sum();
         let ready = Ready { cluster: image.cluster_id(), node: Some(node), partitions, core_memory_bytes };
         let (security, registry) = (self.security.clone(), self.env.registry.clone());
-        let plan = ShardPlan { config: config.clone(), security, registry, image, limits, controller: client };
+        let node_shared = NodeShared::new(cores);
+        let plan =
+            ShardPlan { config: config.clone(), security, registry, image, limits, node_shared, controller: client };
         let threads = ShardThreads::launch(host, plan, subscribers, &self.env.launch);
         if let Err(error) = threads.open().await {
             _ = threads.stop().await;

@@ -11,7 +11,7 @@ use crate::host::mailbox::{self, Receiver, Sender, Subscriber};
 use crate::host::{BackgroundJob, Host};
 use crate::metrics::Registry;
 use crate::model::ShardId;
-use crate::replica::manager::{Limits, RecoveredShard};
+use crate::replica::manager::{Limits, NodeShared, RecoveredShard};
 use crate::security::Security;
 use crate::server::shard::{self, Ports};
 
@@ -22,6 +22,7 @@ pub struct ShardPlan {
     pub registry: Arc<Registry>,
     pub image: Arc<Image>,
     pub limits: Limits,
+    pub node_shared: NodeShared,
     pub controller: driver::ControllerClient,
 }
 
@@ -47,9 +48,10 @@ async fn run_shard(
     images: Subscriber<Arc<Image>>,
     control: &ShardControl,
 ) -> Report {
-    let ShardPlan { config, security, registry, image, limits, controller } = plan;
+    let ShardPlan { config, security, registry, image, limits, node_shared, controller } = plan;
     let ports = Ports::bind(host, &config, shard, PREDECESSOR_TIMEOUT).await?;
-    let recovered = RecoveredShard::recover_journals(host, shard, config, image, limits.clone(), controller).await?;
+    let recovered =
+        RecoveredShard::recover_journals(host, shard, config, image, limits, node_shared, controller).await?;
     if !control.report_and_wait().await {
         return Ok(());
     }

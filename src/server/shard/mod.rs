@@ -113,7 +113,7 @@ pub async fn serve(
         receive_pool: ReceivePool::new(limits.arriving_bytes, broker.config.socket_request_max_bytes),
         accepted: Budget::new(limits.accepted_bytes),
         parked: Budget::new(limits.parked_bytes),
-        admissions: limits.admissions.clone(),
+        admissions: broker.node_shared.admissions.clone(),
         connections: ConnectionTable::new(broker.host.now(), limits.connections),
         handshakes: HandshakeLimiter::new(&broker.host, limits.handshakes),
         warnings: RateLimitedLog::every(TICK),

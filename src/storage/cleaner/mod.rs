@@ -125,7 +125,7 @@ impl CleanerTask {
         let file = host.disk().open(&path, OpenMode::Existing).await.map_err(at_path(&path))?;
         let scanner = Scanner::new(&*file, segment.size, 0, segment.offsets.start).with_window(STEP_BYTES as u64);
         let mut scanner = scanner.with_gaps_below(segment.offset_sum.map(|_| segment.offsets.end));
-        let epoch_fits = |batch: &BatchHeader| self.epochs.at(batch.base_offset()) == Some(batch.leader_epoch());
+        let epoch_fits = |batch: &BatchHeader| self.epochs.matches(batch);
         let (mut offset_sum, mut pacer, mut paused_at) = (0_i64, Pacer::new(host, self.priority), 0);
         while let position = scanner.position()
             && position < segment.size
@@ -189,10 +189,6 @@ impl Cleaner {
             }
         }
         Ok(Self { task, keys, aborted_txns, horizon: first_unmapped.unwrap_or(end) })
-    }
-
-    pub fn priority(&self) -> Priority {
-        self.task.priority
     }
 
     /// The key map does not cover the records from this offset on, so all of them are retained.

@@ -8,6 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use super::StagedBatch;
 use crate::host::{BLOCK, Host, Slice};
 use crate::model::{PartitionId, Uuid};
+use crate::protocol::checksum;
 use crate::protocol::record;
 
 const MAGIC: [u8; 4] = *b"RMJG";
@@ -16,8 +17,7 @@ const VERSION: u16 = 0;
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
 struct FrameHeader {
-    /// Covers the rest of this header, and each entry up to the end of its batch header. The batch's own CRC covers the
-    /// rest.
+    /// See [`FrameChecksum`].
     checksum: U32,
     magic: [u8; 4],
     version: U16,
@@ -39,8 +39,29 @@ struct EntryHeader {
 
 pub const HEADER_BYTES: usize = size_of::<FrameHeader>();
 const ENTRY_HEADER_BYTES: usize = size_of::<EntryHeader>();
-const CHECKED_FROM: usize = size_of::<U32>();
-const CHECKED_ENTRY_BYTES: usize = ENTRY_HEADER_BYTES + record::HEADER_BYTES;
+
+/// Covers the frame header after its checksum field, and each entry up to the end of its batch header. The batch's own
+/// CRC covers the rest. The bytes are collected as they pass, because reading them back from the frame would be slow.
+struct FrameChecksum(Vec<u8>);
+
+impl FrameChecksum {
+    fn new(header: &FrameHeader, expected_entries: usize) -> Self {
+        let mut covered =
+            Vec::with_capacity(HEADER_BYTES + expected_entries * (ENTRY_HEADER_BYTES + record::HEADER_BYTES));
+        covered.extend_from_slice(&header.as_bytes()[size_of_val(&header.checksum)..]);
+        Self(covered)
+    }
+
+    /// `batch` starts with the batch header.
+    fn add(&mut self, entry: &EntryHeader, batch: &[u8]) {
+        self.0.extend_from_slice(entry.as_bytes());
+        self.0.extend_from_slice(&batch[..record::HEADER_BYTES]);
+    }
+
+    fn finish(self) -> u32 {
+        checksum::crc32c(&self.0)
+    }
+}
 
 pub fn entry_bytes(staged: &StagedBatch) -> usize {
     ENTRY_HEADER_BYTES + staged.batch.len()
@@ -69,25 +90,17 @@ pub fn encode(host: &Host, salt: u64, cycle: u64, entries: &[StagedBatch]) -> (S
         salt: salt.into(),
         cycle: cycle.into(),
     };
-    // Collect the checksummed bytes while encoding, because reading them back would be slow.
-    let mut checked = Vec::with_capacity(HEADER_BYTES + entries.len() * CHECKED_ENTRY_BYTES);
-    checked.extend_from_slice(&header.as_bytes()[CHECKED_FROM..]);
+    let mut checksum = FrameChecksum::new(&header, entries.len());
     for (staged, range) in batch_ranges(entries) {
         let (topic, partition, generation) = (staged.id.topic.0, staged.id.index.into(), staged.generation.into());
         let entry = EntryHeader { topic, partition, generation };
         memory[range.start - ENTRY_HEADER_BYTES..range.start].copy_from_slice(entry.as_bytes());
-        checked.extend_from_slice(entry.as_bytes());
-        checked.extend_from_slice(&staged.batch.copy_to(&mut memory[range], staged.base, staged.epoch));
+        checksum.add(&entry, &staged.batch.copy_to(&mut memory[range], staged.base, staged.epoch));
     }
     memory[len..].fill(0);
-    let header = FrameHeader { checksum: crc_fast::crc32_iscsi(&checked).into(), ..header };
+    let header = FrameHeader { checksum: checksum.finish().into(), ..header };
     memory[..HEADER_BYTES].copy_from_slice(header.as_bytes());
     (buffer.freeze(), len)
-}
-
-fn checksum(frame: &[u8], batch_starts: impl Iterator<Item = usize>) -> u32 {
-    let headers = batch_starts.map(|start| &frame[start - ENTRY_HEADER_BYTES..][..CHECKED_ENTRY_BYTES]);
-    headers.fold(crc32c::crc32c(&frame[CHECKED_FROM..HEADER_BYTES]), crc32c::crc32c_append)
 }
 
 pub struct JournalEntry {
@@ -112,16 +125,16 @@ pub fn decode(bytes: &Slice, salt: u64) -> Option<JournalFrame> {
     if !ours || !(HEADER_BYTES..=bytes.len()).contains(&len) {
         return None;
     }
-    let (mut at, mut entries, mut starts) = (HEADER_BYTES, Vec::new(), Vec::new());
+    let (mut at, mut entries, mut checksum) = (HEADER_BYTES, Vec::new(), FrameChecksum::new(header, 0));
     while at < len {
         let (entry, rest) = EntryHeader::ref_from_prefix(&bytes[at..len]).ok()?;
         let start = at + ENTRY_HEADER_BYTES;
         at = start + record::verify(rest).ok()?.size();
         let log = PartitionId { topic: Uuid(entry.topic), index: entry.partition.get() };
         entries.push(JournalEntry { log, generation: entry.generation.get(), batch: bytes.slice(start..at) });
-        starts.push(start);
+        checksum.add(entry, rest);
     }
-    let intact = checksum(bytes, starts.into_iter()) == header.checksum.get();
+    let intact = checksum.finish() == header.checksum.get();
     intact.then(|| JournalFrame { cycle: header.cycle.get(), len: len.next_multiple_of(BLOCK), entries })
 }
 

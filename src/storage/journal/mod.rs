@@ -18,7 +18,7 @@ pub use self::frame::JournalEntry;
 pub use self::replay::{decode_cycle, live_batches, read_entries};
 use self::slots::{Slot, Slots};
 use super::checkpoint::{Checkpoint, SyncedJournalFile};
-use super::{Log, LogDir};
+use super::{Log, LogDir, log};
 use crate::host::{Host, Instant, Signal, Slice, at_path};
 use crate::model::{LeaderEpoch, Offset, PartitionId};
 use crate::protocol::record::CheckedBatch;
@@ -108,7 +108,7 @@ impl Journal {
         }
     }
 
-    pub fn env(&self, staged: StagedBatch) {
+    pub fn stage(&self, staged: StagedBatch) {
         self.staged.borrow_mut().push_back(staged);
         self.work.notify();
     }
@@ -145,8 +145,8 @@ impl Journal {
     fn sole_log(&self, bytes_min: usize) -> Option<PartitionId> {
         let staged = self.staged.borrow();
         let first = staged.front()?;
-        let is_standalone = staged.iter().all(|it| !it.sync && it.log.ptr_eq(&first.log));
-        (is_standalone && staged.iter().map(|it| it.batch.len()).sum::<usize>() >= bytes_min).then_some(first.id)
+        let is_sole = staged.iter().all(|it| !it.sync && it.log.ptr_eq(&first.log));
+        (is_sole && staged.iter().map(|it| it.batch.len()).sum::<usize>() >= bytes_min).then_some(first.id)
     }
 
     fn cycle_with_room(&self, bytes: usize, log_dir: &LogDir) -> Option<Rc<JournalCycle>> {
@@ -175,7 +175,7 @@ impl Journal {
     fn divert(&self) {
         for staged in self.staged.take() {
             if let Some(log) = staged.log.upgrade() {
-                log.on_diverted(&staged);
+                log::on_diverted(&log, &staged);
             }
         }
     }
@@ -192,8 +192,8 @@ impl Journal {
             let Some(log) = staged.log.upgrade() else { continue };
             sync_delay = sync_delay.min(log.sync_delay());
             match &result {
-                Ok(()) => log.on_journalled(staged, bytes.slice(range)),
-                Err(error) => log.on_journal_failed(staged, error),
+                Ok(()) => log::on_journalled(&log, staged, bytes.slice(range)),
+                Err(error) => log::on_journal_failed(&log, staged, error),
             }
         }
         entries.clear();

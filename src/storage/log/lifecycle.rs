@@ -1,12 +1,16 @@
-//! A log's lifecycle: creating its directory, and leaving its shard by release or deletion.
+//! A log's lifecycle: creating its directory, closing it, and leaving its shard by release or deletion.
 
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{DirState, Log, LogState};
+use super::locks::Exclusive;
+use super::state::{DirState, Status};
+use super::writer::Writer;
+use super::{Log, failure, identity, snapshot};
 use crate::host::at_path;
+use crate::storage::owners::Lease;
 use crate::storage::trash;
 
 /// How long a log waits before failing, for the partition's previous log to close or for the directory of a deleted
@@ -14,199 +18,158 @@ use crate::storage::trash;
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_BACKOFF: Duration = Duration::from_secs(1);
 
-/// A log that is not `Open` counts as failed, and is never repaired.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum LogLifecycle {
-    Open,
-    /// Its files are left for another log, on any shard, to adopt.
-    Released,
-    /// Its files are deleted.
-    Deleted,
+/// Retries `attempt` until it returns true, or times out.
+async fn retry_until(log: &Log, obstacle: &str, attempt: impl AsyncFn() -> io::Result<bool>) -> io::Result<()> {
+    let attempt = async || match attempt().await? {
+        true => Ok(()),
+        false if log.is_closed() => Err(io::Error::other("its replica has been removed")),
+        false => Err(io::Error::new(io::ErrorKind::AlreadyExists, obstacle)),
+    };
+    log.host().retry_while(io::ErrorKind::AlreadyExists, ACQUIRE_TIMEOUT, attempt).await.map_err(at_path(log.dir()))
 }
 
-impl LogState {
-    /// Whether cleanup may modify the segments: the log is open and has no pending truncation.
-    pub(super) fn is_stable(&self) -> bool {
-        self.lifecycle == LogLifecycle::Open && self.pending_truncation.is_none()
+/// Returns the directory left by a previous log of this partition, if any.
+pub async fn acquire_lease(log: &Log) -> io::Result<Option<Rc<Path>>> {
+    retry_until(log, "another log of this partition has yet to leave", async || {
+        let lifecycle = &mut log.state_mut().lifecycle;
+        let lease = lifecycle.take_lease().or_else(|| log.resources().owners.lease(log.id));
+        Ok(lease.map(|lease| lifecycle.set_lease(lease)).is_some())
+    })
+    .await?;
+    Ok(log.state().lifecycle.lease().and_then(Lease::inherited).map(Rc::from))
+}
+
+/// The log that creates the directory owns its name. The previous owner, on any shard, frees the name on its own.
+pub async fn create_dir(writer: &Writer<'_>) -> io::Result<()> {
+    let log = writer.log();
+    if log.state().lifecycle.dir() == DirState::Missing {
+        if let Some(unwanted) = acquire_lease(log).await? {
+            // This log must stay out of the journal until the old directory is gone.
+            let mut lease = log.state_mut().lifecycle.take_lease().expect("just acquired");
+            trash_dir(log, &unwanted).await?;
+            lease.clear_inherited();
+            log.state_mut().lifecycle.set_lease(lease);
+        }
+        retry_until(log, "it exists already", async || log.host().disk().create_dir(log.dir()).await).await?;
+        log.state_mut().lifecycle.set_dir(DirState::Created);
+    }
+    log.host().fsync_dir(log.log_dir.path()).await;
+    identity::write(writer).await?;
+    log.state_mut().lifecycle.set_dir(DirState::Ready);
+    if !log.is_closed() {
+        log.log_dir.add_to_manifest(log);
+    }
+    Ok(())
+}
+
+async fn trash_dir(log: &Log, dir: &Path) -> io::Result<()> {
+    let log_dir = dir.parent().expect("it is in a log dir");
+    let delay = Duration::from_millis(log.config().file_delete_delay_ms);
+    match trash::move_to_trash_delayed(log.host(), dir, log_dir, delay).await {
+        Ok(trashed) => {
+            log.host().fsync_dir(log_dir).await;
+            log.resources().trash.remove_after(delay, trashed);
+            Ok(())
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error),
     }
 }
 
-impl Log {
-    pub(in crate::storage) fn is_closed(&self) -> bool {
-        self.state.borrow().lifecycle != LogLifecycle::Open
-    }
+fn close_files(log: &Log) {
+    log.state().segments.iter().for_each(|segment| log.dir.close_segment(segment.base()));
+}
 
-    /// Ignores errors once the log has been released or deleted.
-    pub(super) fn ignore_if_closed<T: Default, E>(&self, result: Result<T, E>) -> Result<T, E> {
-        if self.is_closed() { Ok(T::default()) } else { result }
+/// Leaves the files so that the log reopens without a scan, and trims the preallocation after its last batch.
+pub async fn close(log: &Rc<Log>) -> io::Result<()> {
+    failure::repair(log).await?;
+    if log.unsnapshotted_bytes() > 0 || log.state().tail.stored() < log.log_end_offset() {
+        snapshot::take(log).await?;
     }
+    let writer = Writer::lock(log).await;
+    if log.state().segments.has_preallocation() { writer.trim_preallocation().await } else { Ok(()) }
+}
 
-    /// Retries `attempt` until it returns true, or times out.
-    async fn retry_until(&self, obstacle: &str, attempt: impl AsyncFn() -> io::Result<bool>) -> io::Result<()> {
-        let attempt = async || match attempt().await? {
-            true => Ok(()),
-            false if self.is_closed() => Err(io::Error::other("its replica has been removed")),
-            false => Err(io::Error::new(io::ErrorKind::AlreadyExists, obstacle)),
-        };
-        self.host()
-            .retry_while(io::ErrorKind::AlreadyExists, ACQUIRE_TIMEOUT, attempt)
-            .await
-            .map_err(at_path(&self.dir))
+pub async fn release(log: &Rc<Log>) -> io::Result<()> {
+    if log.is_closed() {
+        return Ok(());
     }
-
-    /// Acquires the lease. Returns the directory left by a previous log of this partition, if any.
-    pub(super) async fn await_lease(&self) -> io::Result<Option<Rc<Path>>> {
-        self.retry_until("another log of this partition has yet to leave", async || {
-            let lease = &mut self.state.borrow_mut().lease;
-            *lease = lease.take().or_else(|| self.resources().limits.leases.lease(self.id));
-            Ok(lease.is_some())
-        })
-        .await?;
-        Ok(self.state.borrow().lease.as_ref().and_then(|lease| lease.inherited()).map(Rc::from))
-    }
-
-    pub(super) fn clear_inherited_dir(&self) {
-        self.state.borrow_mut().lease.iter_mut().for_each(|lease| lease.clear_inherited());
-    }
-
-    /// The log that creates the directory owns its name. The previous owner, on any shard, frees the name on its own.
-    pub(super) async fn create_dir(self: &Rc<Self>) -> io::Result<()> {
-        if self.state.borrow().dir == DirState::Missing {
-            if let Some(unwanted) = self.await_lease().await? {
-                // This log must stay out of the journal until the old directory is gone.
-                let lease = self.state.borrow_mut().lease.take();
-                self.trash_dir(&unwanted).await?;
-                self.state.borrow_mut().lease = lease;
-                self.clear_inherited_dir();
-            }
-            self.retry_until("it exists already", async || self.host().disk().create_dir(&self.dir).await).await?;
-            self.state.borrow_mut().dir = DirState::Created;
-        }
-        self.host().fsync_dir(self.log_dir.path()).await;
-        self.write_identity().await?;
-        self.state.borrow_mut().dir = DirState::Ready;
-        if !self.is_closed() {
-            self.log_dir.add_to_manifest(self);
-        }
-        Ok(())
-    }
-
-    async fn trash_dir(&self, dir: &Path) -> io::Result<()> {
-        let log_dir = dir.parent().expect("it is in a log dir");
-        let delay = Duration::from_millis(self.config().file_delete_delay_ms);
-        match trash::move_to_trash_delayed(self.host(), dir, log_dir, delay).await {
-            Ok(trashed) => {
-                self.host().fsync_dir(log_dir).await;
-                self.resources().trash.remove_after(delay, trashed);
-                Ok(())
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            Err(error) => Err(error),
+    close(log).await?;
+    log.log_dir.journal().unstage(log);
+    log.log_dir.drain_log(log).await?;
+    let exclusive = Exclusive::lock(log).await;
+    let dir = log.state().lifecycle.dir();
+    if dir == DirState::Ready && !log.is_closed() {
+        identity::write(exclusive.writer()).await?;
+        log.log_dir.remove_from_manifest(log);
+        if let Err(error) = log.log_dir.persist().await
+            && !log.is_closed()
+        {
+            log.log_dir.add_to_manifest(log);
+            return Err(error);
         }
     }
-
-    fn close_files(&self) {
-        let state = self.state.borrow();
-        let bases = state.closed.iter().map(|closed| closed.base).chain(state.active.iter().map(|it| it.index.base));
-        bases.for_each(|base| self.resources().files.close(self.serial, base));
+    if log.is_closed() {
+        return Ok(());
     }
-
-    /// Stores, fsyncs and closes the log, so that any shard can adopt it. Nothing may be appended during or after the
-    /// call, and later disk reads fail with `Deleted`. After an error the log is still open, and the call can be
-    /// retried.
-    pub async fn release(self: &Rc<Self>) -> io::Result<()> {
-        let log = self.clone();
-        self.host().uncancellable(async move { log.ignore_if_closed(log.close_for_release().await) }).await
+    close_files(log);
+    let lifecycle = &mut log.state_mut().lifecycle;
+    lifecycle.on_released();
+    if let Some(lease) = lifecycle.take_lease().filter(|_| dir != DirState::Missing) {
+        lease.release(log.serial(), log.dir().to_owned());
     }
+    Ok(())
+}
 
-    async fn close_for_release(self: &Rc<Self>) -> io::Result<()> {
-        if self.is_closed() {
-            return Ok(());
-        }
-        self.close().await?;
-        self.log_dir.journal().unstage(self);
-        self.log_dir.drain_log(self).await?;
-        let _locks = self.lock_all().await;
-        let dir = self.state.borrow().dir;
-        if dir == DirState::Ready && !self.is_closed() {
-            self.write_identity().await?;
-            self.log_dir.remove_from_manifest(self);
-            if let Err(error) = self.log_dir.persist().await
-                && !self.is_closed()
-            {
-                self.log_dir.add_to_manifest(self);
-                return Err(error);
-            }
-        }
-        if self.is_closed() {
-            return Ok(());
-        }
-        self.close_files();
-        let mut state = self.state.borrow_mut();
-        (state.lifecycle, state.failed) = (LogLifecycle::Released, Some(0));
-        if let Some(lease) = state.lease.take().filter(|_| dir != DirState::Missing) {
-            lease.release(self.serial, self.dir.clone());
-        }
-        Ok(())
+pub fn delete(log: &Rc<Log>) {
+    if log.is_writable() {
+        failure::roll_back(log);
     }
-
-    /// Called when the topic is deleted or the replica leaves the node. Unwritten batches are rolled back immediately,
-    /// and the directory is deleted after `file.delete.delay.ms`. This also applies to a released log, unless it has
-    /// been adopted.
-    pub fn delete(self: &Rc<Self>) {
-        if self.is_writable() {
-            self.roll_back();
-        }
-        let mut state = self.state.borrow_mut();
-        match std::mem::replace(&mut state.lifecycle, LogLifecycle::Deleted) {
-            LogLifecycle::Open => {}
-            LogLifecycle::Released => match self.resources().limits.leases.reclaim(self.id, self.serial) {
-                Some(lease) => state.lease = Some(lease),
-                None => return,
-            },
-            LogLifecycle::Deleted => return,
-        }
-        self.log_dir.on_snapshot(std::mem::take(&mut state.unsnapshotted_bytes));
-        self.log_dir.remove_from_manifest(self);
-        self.log_dir.journal().unstage(self);
-        self.truncation_written.notify();
-        self.host().spawn(self.clone().finish_deletion());
+    let mut state = log.state_mut();
+    match state.lifecycle.on_deleted() {
+        Status::Open => {}
+        Status::Released => match log.resources().owners.lease_back(log.id, log.serial()) {
+            Some(lease) => state.lifecycle.set_lease(lease),
+            None => return,
+        },
+        Status::Deleted => return,
     }
+    log.log_dir.on_snapshot(state.snapshots.cover(u64::MAX));
+    log.log_dir.remove_from_manifest(log);
+    log.log_dir.journal().unstage(log);
+    log.truncation_written.notify();
+    log.host().spawn(finish_deletion(log.clone()));
+}
 
-    async fn finish_deletion(self: Rc<Self>) {
-        self.remove_dir().await;
-        let erase = async || self.log_dir.persist().await.and(self.log_dir.drain_log(&self).await);
-        while erase().await.is_err() {
-            if self.log_dir.is_stopping() {
-                return self.state.borrow_mut().lease.take().into_iter().for_each(|lease| lease.poison());
-            }
-            self.host().sleep(RETRY_BACKOFF).await;
+async fn finish_deletion(log: Rc<Log>) {
+    remove_dir(&log).await;
+    let erase = async || log.log_dir.persist().await.and(log.log_dir.drain_log(&log).await);
+    while erase().await.is_err() {
+        if log.log_dir.is_stopping() {
+            return log.state_mut().lifecycle.take_lease().into_iter().for_each(Lease::poison);
         }
-        self.clear_inherited_dir();
-        self.state.borrow_mut().lease = None;
+        log.host().sleep(RETRY_BACKOFF).await;
     }
+    let lifecycle = &mut log.state_mut().lifecycle;
+    lifecycle.clear_inherited_dir();
+    drop(lifecycle.take_lease());
+}
 
-    /// Any task that takes one of the locks after this sees that the log is deleted, and does not touch the directory
-    /// name.
-    async fn remove_dir(&self) {
-        let _locks = self.lock_all().await;
-        self.close_files();
-        let dir = {
-            let mut state = self.state.borrow_mut();
-            (state.closed, state.active) = (Vec::new(), None);
-            // A write that was in progress may have added unsnapshotted bytes.
-            self.log_dir.on_snapshot(std::mem::take(&mut state.unsnapshotted_bytes));
-            state.dir
-        };
-        if dir == DirState::Missing {
-            return;
-        }
-        // Update the manifest first, or a startup after the replica returns would report the directory as lost. Ignore
-        // errors, because a full disk must not block the deletion.
-        let _ = self.log_dir.persist().await;
-        while let Err(error) = self.trash_dir(&self.dir).await {
-            tracing::warn!("cannot remove the directory of a partition that has gone yet: {error}");
-            self.host().sleep(RETRY_BACKOFF).await;
-        }
+/// Any task that takes one of the locks after this sees that the log is deleted, and does not touch the directory name.
+async fn remove_dir(log: &Rc<Log>) {
+    let _exclusive = Exclusive::lock(log).await;
+    close_files(log);
+    log.state_mut().segments.clear();
+    // A write that was in progress may have added unsnapshotted bytes.
+    log.log_dir.on_snapshot(log.state_mut().snapshots.cover(u64::MAX));
+    if log.state().lifecycle.dir() == DirState::Missing {
+        return;
+    }
+    // Update the manifest first, or a startup after the replica returns would report the directory as lost. Ignore
+    // errors, because a full disk must not block the deletion.
+    let _ = log.log_dir.persist().await;
+    while let Err(error) = trash_dir(log, log.dir()).await {
+        tracing::warn!("cannot remove the directory of a partition that has gone yet: {error}");
+        log.host().sleep(RETRY_BACKOFF).await;
     }
 }

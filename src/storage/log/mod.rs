@@ -1,106 +1,81 @@
-//! One partition's log and its append path. Kafka's counterpart is `UnifiedLog`.
+//! One partition's log. Kafka's counterpart is `UnifiedLog`.
+//!
+//! [`Log`] is a facade. Its in-memory parts are in [`state`] and [`watermarks`], and its file operations in
+//! [`partition_dir`]. Every other module is one job, which orders those operations and takes the [`locks`] it needs.
 
 mod aborted;
+mod append;
 mod compact;
-mod flush;
+mod failure;
+mod identity;
 mod lifecycle;
-mod load;
+mod listener;
+mod locks;
+mod partition_dir;
 mod read;
 mod recover;
-mod repair;
 mod replay;
-mod replica;
-mod retain;
+mod report;
+mod retention;
 mod scrub;
 mod search;
 mod segment_lock;
+mod segment_reader;
 mod segment_repair;
+mod segment_scan;
 mod snapshot;
 mod start_marker;
 mod state;
 mod swap;
-mod tail;
 mod truncate;
 mod truncate_files;
-mod walk;
+mod watermarks;
+mod write_plan;
+mod writer;
 
-use std::cell::{Cell, RefCell};
-use std::path::{Path, PathBuf};
+use std::cell::{Cell, Ref, RefCell, RefMut};
+use std::io;
+use std::ops::Range;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use self::segment_lock::{SegmentLock, WriteGuard};
+pub(super) use self::append::{on_diverted, on_journal_failed, on_journalled};
+pub(super) use self::failure::repair;
+pub(super) use self::identity::LogIdentity;
+pub(super) use self::lifecycle::close;
+pub use self::listener::{LogListener, LogSpec};
+use self::locks::Locks;
+use self::partition_dir::PartitionDir;
+pub(super) use self::recover::{open, replay_journal};
 pub use self::segment_repair::{RepairError, RepairSource};
-pub(super) use self::snapshot::LogIdentity;
 #[cfg(test)]
 pub(super) use self::snapshot::Snapshot;
-use self::state::{ActiveSegment, ClosedSegment, DirState, LogState, SegmentSummary};
-use self::tail::PendingBatch;
-use super::aborted_index::AbortedTxn;
+pub(super) use self::snapshot::take as take_snapshot;
+use self::start_marker::StartMarker;
+use self::state::LogState;
+use self::watermarks::Watermarks;
+pub(super) use self::writer::{store, store_some, sync};
 use super::cache::RecentExtents;
 use super::checkpoint::RecoveryPoint;
-use super::journal::StagedBatch;
-use super::leases::LogSerial;
-use super::{LogDir, Resources, layout};
+use super::owners::LogSerial;
+use super::{AbortedTxn, LogDir, ReadCursor, ReadError, Resources, layout};
 use crate::config::TopicConfig;
-use crate::host::{Host, Instant, Mutex, MutexGuard, Signal, Slice};
-use crate::model::{LeaderEpoch, Offset, PartitionId, TopicName};
+use crate::host::{Host, Instant, Priority, Signal};
+use crate::model::{LeaderEpoch, Offset, PartitionId, Set, Timestamp};
 use crate::protocol::record::CheckedBatch;
-
-/// State that a log's owner derives from its batches. The log notifies it of events, and snapshots it so that recovery
-/// need not read every batch. Only `on_written` may call back into the log, and only `commit`,
-/// `set_fully_replicated_offset` and read-only methods.
-pub trait LogListener {
-    /// The state after every batch appended so far.
-    fn snapshot(&self) -> Vec<u8>;
-    /// Returns false, and changes nothing, if the bytes are not a valid snapshot.
-    fn restore(&self, snapshot: &[u8]) -> bool;
-    /// Applies a batch that recovery found after the snapshot. `committed` is the known high watermark. Returns the
-    /// transaction that the batch aborts, if any.
-    fn replay(&self, batch: &[u8], committed: Offset) -> Option<AbortedTxn>;
-    /// The first offset of the oldest transaction without a committed marker. Compaction stays below it.
-    fn first_unstable(&self) -> Option<Offset>;
-    /// Undoes the batches from `end` on. If this returns false, the log rebuilds the state with `restore` or `clear`,
-    /// followed by `replay`.
-    fn truncate(&self, end: Offset) -> bool;
-    /// Resets to the state of an empty log.
-    fn clear(&self);
-    /// Everything below `end` is written, and fsynced if the topic requires it. `bytes` is the amount added since the
-    /// last call.
-    fn on_written(&self, end: Offset, bytes: usize);
-    /// A write failed, and the unwritten batches were discarded. Appends are rejected until `on_repaired`.
-    fn on_rolled_back(&self);
-    fn on_repaired(&self);
-    /// New corruption has been found.
-    fn on_corruption(&self);
-}
-
-/// The identity, configuration and listener of a log.
-#[derive(Clone)]
-pub struct LogSpec {
-    pub id: PartitionId,
-    pub topic: TopicName,
-    pub config: Rc<TopicConfig>,
-    /// No batch in the log has a later epoch.
-    pub leader_epoch: LeaderEpoch,
-    pub listener: Rc<dyn LogListener>,
-}
+use crate::protocol::wire::repair::{RepairRequest, RepairResponse};
 
 pub struct Log {
     id: PartitionId,
-    serial: LogSerial,
-    dir: PathBuf,
     config: RefCell<Rc<TopicConfig>>,
-    log_dir: Rc<LogDir>,
     listener: Rc<dyn LogListener>,
-    /// Held while modifying the segment files. Consecutive writes share a block, so they must not run concurrently.
-    writer: Mutex,
-    /// Held while closed segments are deleted or replaced. The lock order is `maintenance`, `snapshotting`,
-    /// `segment_lock`, `writer`.
-    maintenance: Mutex,
-    snapshotting: Mutex,
-    segment_lock: SegmentLock,
+    log_dir: Rc<LogDir>,
+    dir: PartitionDir,
+    start_marker: StartMarker,
+    locks: Locks,
     state: RefCell<LogState>,
+    watermarks: Watermarks,
     recent: Rc<RecentExtents>,
     /// Notified when the journal has written a truncation entry, or has failed to.
     truncation_written: Signal,
@@ -116,23 +91,21 @@ pub(super) struct ListMembership {
     pub unsnapshotted: Cell<Option<Instant>>,
 }
 
+/// Identity, configuration and offsets.
 impl Log {
     /// An empty log. Its directory is created when its first batch is stored.
     pub fn empty(log_dir: &Rc<LogDir>, spec: LogSpec) -> Rc<Self> {
-        let leases = &log_dir.resources().limits.leases;
-        let state = LogState::empty(leases.lease_vacant(spec.id));
+        let (owners, name) = (&log_dir.resources().owners, layout::partition_dir_name(&spec.topic, spec.id.index));
         Rc::new(Self {
             id: spec.id,
-            serial: leases.next_serial(),
-            dir: log_dir.path().join(layout::partition_dir_name(&spec.topic, spec.id.index)),
             config: RefCell::new(spec.config),
-            log_dir: log_dir.clone(),
             listener: spec.listener,
-            writer: Mutex::default(),
-            maintenance: Mutex::default(),
-            snapshotting: Mutex::default(),
-            segment_lock: SegmentLock::default(),
-            state: RefCell::new(state),
+            log_dir: log_dir.clone(),
+            dir: PartitionDir::new(log_dir, owners.next_serial(), &name),
+            start_marker: StartMarker::default(),
+            locks: Locks::default(),
+            state: RefCell::new(LogState::empty(owners.lease_vacant(spec.id))),
+            watermarks: Watermarks::default(),
             recent: Rc::default(),
             truncation_written: Signal::default(),
             listed: ListMembership::default(),
@@ -144,7 +117,7 @@ impl Log {
     }
 
     pub fn dir(&self) -> &Path {
-        &self.dir
+        self.dir.path()
     }
 
     pub fn is_in(&self, log_dir: &Rc<LogDir>) -> bool {
@@ -162,105 +135,252 @@ impl Log {
 
     /// The total size of the written batches.
     pub fn size(&self) -> u64 {
-        let state = self.state.borrow();
-        let journalled = state.tail.batches().take_while(|batch| batch.next() <= state.tail.written());
-        state.stored_bytes() + journalled.map(|batch| batch.len() as u64).sum::<u64>()
+        let state = self.state();
+        state.segments.bytes() + state.tail.written_batches().map(|batch| batch.len() as u64).sum::<u64>()
+    }
+
+    /// The offsets and the size of each segment, oldest first.
+    pub fn segments(&self) -> Vec<(Range<Offset>, u64)> {
+        self.state().segments.iter().map(|segment| (segment.offsets, segment.size)).collect()
     }
 
     pub fn log_start_offset(&self) -> Offset {
-        self.state.borrow().log_start_offset()
+        self.state().log_start_offset()
     }
 
     /// The offset that the next record gets.
     pub fn log_end_offset(&self) -> Offset {
-        self.state.borrow().tail.end()
+        self.state().tail.end()
     }
 
     pub fn written(&self) -> Offset {
-        self.state.borrow().tail.written()
+        self.state().tail.written()
+    }
+
+    /// Everything below this offset survives power loss. Later records may too, through the journal.
+    pub fn synced(&self) -> Offset {
+        self.state().durability.synced().offset
+    }
+
+    /// Exact after a clean shutdown. After a crash it may be a few seconds old.
+    #[inline]
+    pub fn high_watermark(&self) -> Offset {
+        self.watermarks.high()
+    }
+
+    /// Advances the high watermark. Only a truncation lowers it.
+    pub fn commit(&self, offset: Offset) {
+        let state = self.state();
+        assert!(offset <= state.tail.written());
+        // The persisted high watermark is capped at the synced offset, and an fsync also marks the manifest as stale.
+        if self.high_watermark() < offset.min(state.durability.synced().offset) {
+            self.log_dir.mark_manifest_stale();
+        }
+        self.watermarks.raise_high(offset);
+    }
+
+    /// Every replica has the records below `offset`, so their tombstones may be removed.
+    pub fn set_fully_replicated_offset(&self, offset: Offset) {
+        self.watermarks.set_fully_replicated(offset);
+    }
+
+    /// A replica whose log ends below this offset may hold keys whose tombstones this log has removed.
+    pub fn tombstones_gone_below(&self) -> Offset {
+        self.state().cleanup.tombstones_gone_below
+    }
+
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.state().epochs.at(offset)
+    }
+
+    /// The last epoch up to `epoch` that wrote a record, and the first offset written by a later epoch.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        self.state().epochs.end_of(epoch)
+    }
+
+    /// The epoch of the last batch, even if retention has deleted it.
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.state().epochs.latest()
+    }
+
+    /// The end offset of the epoch that wrote `offset`, or the log end offset for the latest epoch.
+    pub fn epoch_end(&self, offset: Offset) -> Offset {
+        let state = self.state();
+        state.epochs.next_start(offset).unwrap_or(state.tail.end())
     }
 
     /// False from a failed write until the log has been repaired.
     pub fn is_writable(&self) -> bool {
-        self.state.borrow().failed.is_none()
+        self.state().lifecycle.is_writable()
     }
 
+    /// The lowest offset that is known to be corrupt or unreadable, or that a replay has skipped for that reason.
+    pub fn first_corrupt_offset(&self) -> Option<Offset> {
+        self.state().corruption.first()
+    }
+
+    /// Whether corruption hid batches from the listener and left some leader epochs uncertain.
+    pub fn has_skipped_batches(&self) -> bool {
+        !self.state().corruption.skipped().is_empty()
+    }
+
+    /// Calls `take` for each unwritten batch, starting with the one that contains `from`, until it returns false.
+    pub fn unwritten(&self, from: Offset, mut take: impl FnMut(&CheckedBatch, Offset, LeaderEpoch) -> bool) {
+        let state = self.state();
+        assert!(from >= state.tail.written());
+        state.tail.pending_from(from).all(|pending| take(&pending.batch, pending.base, pending.epoch));
+    }
+}
+
+/// The jobs that the log's owner starts.
+impl Log {
     /// Starts writing the batch, and returns its base offset, the previous log end offset. The result is reported to
-    /// the listener. With `must_fsync` the batch counts as written only once it is fsynced, regardless of the topic
+    /// the listener. With `must_sync` the batch counts as written only once it is fsynced, regardless of the topic
     /// config.
     pub fn append(self: &Rc<Self>, batch: CheckedBatch, epoch: LeaderEpoch, must_sync: bool) -> Offset {
-        let mut state = self.state.borrow_mut();
-        assert!(state.failed.is_none());
-        let base = state.tail.end();
-        state.epochs.assign(epoch, base);
-        state.records_since_sync += batch.offset_count().unsigned_abs();
-        let sync = must_sync || state.records_since_sync >= self.config.borrow().flush_messages;
-        if sync {
-            state.records_since_sync = 0;
-        }
-        // An fsync of the journal would not cover earlier batches that are only in the segment. A log without a lease
-        // also bypasses the journal, because it acquires the lease when it creates its first segment.
-        let direct = batch.len() >= self.resources().limits.direct_bytes
-            || (sync && state.lazy_direct_end > state.synced.offset)
-            || state.lease.is_none();
-        if !direct {
-            let generation = state.generation;
-            let log = Rc::downgrade(self);
-            self.log_dir.journal().env(StagedBatch {
-                log,
-                id: self.id,
-                generation,
-                batch: batch.clone(),
-                base,
-                epoch,
-                sync,
-            });
-        }
-        state.tail.push(PendingBatch { batch, base, epoch, sync, journalled: None });
-        if direct {
-            let end = state.tail.end();
-            self.store_directly(&mut state, end, sync);
-        }
-        base
+        append::append(self, batch, epoch, must_sync)
     }
 
-    fn store_directly(self: &Rc<Self>, state: &mut LogState, end: Offset, sync: bool) {
-        state.direct_end = state.direct_end.max(end);
-        if !sync {
-            state.lazy_direct_end = state.lazy_direct_end.max(end);
-        }
-        if !std::mem::replace(&mut state.storing, true) {
-            self.host().spawn(self.clone().store_direct_batches());
-        }
+    /// The transaction's marker must be the next batch to be appended.
+    pub fn note_aborted(self: &Rc<Self>, aborted: AbortedTxn) {
+        aborted::push(self, aborted);
     }
 
-    /// The journal has written the batch.
-    pub(super) fn on_journalled(&self, staged: &StagedBatch, bytes: Slice) {
-        if staged.is_truncation() {
-            return self.truncation_written.notify();
-        }
-        let mut state = self.state.borrow_mut();
-        if staged.generation != state.generation {
-            return; // Rolled back since: those offsets may hold other records now.
-        }
-        let grown = state.tail.on_journalled(staged.base, bytes);
-        let written = state.tail.written();
-        drop(state);
-        if grown > 0 {
-            self.listener.on_written(written, grown);
-        }
+    /// Fsyncs every written batch, whether it is in the journal or a segment.
+    pub async fn sync_written(self: &Rc<Self>) -> io::Result<()> {
+        self.log_dir.journal().sync().await;
+        writer::sync(self).await
     }
 
-    /// The journal cannot take the batch, so it goes to the segment regardless of its size.
-    pub(super) fn on_diverted(self: &Rc<Self>, staged: &StagedBatch) {
-        if staged.is_truncation() {
-            return self.on_journal_failed(staged, &std::io::Error::other("the journal has no room"));
+    /// Collects batches into the cursor. On corruption it returns the batches collected so far, if any, and the next
+    /// read fails.
+    pub fn read(self: &Rc<Self>, cursor: &mut ReadCursor) -> impl Future<Output = Result<(), ReadError>> {
+        read::read(self, cursor)
+    }
+
+    /// Serves recently written data from memory. Returns whether the read also needs older data from disk.
+    pub fn read_recent(&self, cursor: &mut ReadCursor) -> bool {
+        read::read_recent(self, cursor)
+    }
+
+    /// Like [`Self::read`], but also collects the aborted transactions that overlap the result. Returns nothing if the
+    /// log is truncated during the read.
+    pub fn read_with_aborted(
+        self: &Rc<Self>,
+        begin: impl Fn() -> ReadCursor,
+        aborted: &mut Vec<AbortedTxn>,
+    ) -> impl Future<Output = Result<ReadCursor, ReadError>> {
+        aborted::read(self, begin, aborted)
+    }
+
+    /// The offset and timestamp of the first record below `below` whose timestamp is `target` or later.
+    pub async fn find_time(
+        self: &Rc<Self>,
+        target: Timestamp,
+        below: Offset,
+    ) -> Result<Option<(Offset, Timestamp)>, ReadError> {
+        search::find_time(self, target, below).await
+    }
+
+    /// The first record below `below` with the largest timestamp.
+    pub async fn find_max_time(self: &Rc<Self>, below: Offset) -> Result<Option<(Offset, Timestamp)>, ReadError> {
+        search::find_max_time(self, below).await
+    }
+
+    /// Durably truncates the log at the last batch boundary at or before `end`. If that is before the first segment,
+    /// the log becomes empty and starts there. Nothing may be appended meanwhile.
+    ///
+    /// After an error the log is marked as failed. It may have the old or the new end, and the call can be retried
+    /// after the repair.
+    pub async fn truncate(self: &Rc<Self>, end: Offset) -> io::Result<()> {
+        truncate::truncate(self, end).await
+    }
+
+    /// Durably empties the log and its listener, and sets the log start offset to `start`. Otherwise like
+    /// [`Self::truncate`].
+    pub async fn truncate_fully(self: &Rc<Self>, start: Offset, tombstones_gone_below: Offset) -> io::Result<()> {
+        truncate::truncate_fully(self, start, tombstones_gone_below).await
+    }
+
+    /// Deletes the segments that have expired under the topic's retention, or lie below the log start offset.
+    pub async fn enforce_retention(self: &Rc<Self>) -> Result<(), ReadError> {
+        self.ignore_if_closed(retention::enforce(self).await)
+    }
+
+    /// Durably advances the log start offset to `offset`, which must be written. The next retention pass deletes the
+    /// segments.
+    pub async fn delete_before(self: &Rc<Self>, offset: Offset) -> io::Result<()> {
+        retention::delete_before(self, offset).await
+    }
+
+    /// Like [`Self::delete_before`], for a follower. The new log start offset is saved in the manifest, so many logs
+    /// share one write.
+    pub async fn follow_log_start(self: &Rc<Self>, start: Offset) -> io::Result<()> {
+        if start <= self.log_start_offset() {
+            return Ok(());
         }
-        let mut state = self.state.borrow_mut();
-        if staged.generation == state.generation {
-            // The batch may already be in the segment, in which case any fsync that it requested has been done.
-            self.store_directly(&mut state, staged.base + staged.batch.offset_count(), staged.sync);
-        }
+        self.run_to_completion(async move |log| retention::follow_log_start(log, start).await).await
+    }
+
+    /// The log's dirty ratio if it needs compaction, plus 1 if compaction is overdue.
+    pub async fn dirtiness(self: &Rc<Self>) -> Result<Option<f64>, ReadError> {
+        self.ignore_if_closed(compact::dirtiness(self).await)
+    }
+
+    /// Removes records whose keys occur again later, as far as one key map reaches. Batches whose base offsets are in
+    /// `pinned` are retained even if empty.
+    pub async fn compact(self: &Rc<Self>, pinned: Set<Offset>, priority: Priority) -> Result<(), ReadError> {
+        compact::compact(self, pinned, priority).await
+    }
+
+    /// Reads and verifies the chunk that contains `offset`, bypassing the cache. Returns the next offset to scrub and
+    /// the bytes read, or `None` if nothing more can be read from that segment.
+    pub async fn scrub(self: &Rc<Self>, offset: Offset) -> Option<(Offset, usize)> {
+        scrub::scrub_chunk(self, offset).await
+    }
+
+    /// Repairs every segment with known corruption, and returns the first error. Afterwards the log may need
+    /// [`Self::replay_all`].
+    pub async fn repair_corruption(self: &Rc<Self>, source: &mut impl RepairSource) -> Result<(), RepairError> {
+        segment_repair::repair(self, source).await
+    }
+
+    /// Reads batches for another replica's repair. The caller fills in the fields that depend on the replica's role.
+    /// Returns `None` if the log changed during the read.
+    pub async fn read_for_repair(self: &Rc<Self>, request: &RepairRequest) -> Option<RepairResponse> {
+        segment_repair::serve(self, request).await
+    }
+
+    /// Rebuilds the listener and the aborted transaction index from the whole log, because every snapshot is missing the
+    /// batches that were skipped. Nothing may be appended meanwhile. After an error the log is unchanged.
+    pub async fn replay_all(self: &Rc<Self>) -> io::Result<()> {
+        replay::replay_all(self).await
+    }
+
+    /// Stores, fsyncs and closes the log, so that any shard can adopt it. Nothing may be appended during or after the
+    /// call, and later disk reads fail with `Deleted`. After an error the log is still open, and the call can be
+    /// retried.
+    pub async fn release(self: &Rc<Self>) -> io::Result<()> {
+        self.run_to_completion(lifecycle::release).await
+    }
+
+    /// Called when the topic is deleted or the replica leaves the node. Unwritten batches are rolled back immediately,
+    /// and the directory is deleted after `file.delete.delay.ms`. This also applies to a released log, unless another
+    /// shard has claimed or adopted it.
+    pub fn delete(self: &Rc<Self>) {
+        lifecycle::delete(self);
+    }
+}
+
+/// For the log dir and the jobs.
+impl Log {
+    pub(super) fn serial(&self) -> LogSerial {
+        self.dir.serial()
+    }
+
+    /// Whether the log has been released or deleted.
+    pub(super) fn is_closed(&self) -> bool {
+        !self.state().lifecycle.is_open()
     }
 
     /// How soon after a write its fsync must start (`flush.ms`).
@@ -268,26 +388,35 @@ impl Log {
         Duration::from_millis(self.config.borrow().flush_ms)
     }
 
-    pub(super) fn serial(&self) -> LogSerial {
-        self.serial
-    }
-
     pub(super) fn recovery_point(&self) -> RecoveryPoint {
-        self.state.borrow().recovery_point(self.id)
-    }
-
-    /// Excludes everything that reads or modifies the log's files.
-    async fn lock_all(&self) -> (MutexGuard<'_>, MutexGuard<'_>, WriteGuard<'_>, MutexGuard<'_>) {
-        (
-            self.maintenance.lock().await,
-            self.snapshotting.lock().await,
-            self.segment_lock.write().await,
-            self.writer.lock().await,
-        )
+        let state = self.state();
+        state.durability.recovery_point(self.id, self.high_watermark(), state.cleanup.start)
     }
 
     pub(super) fn unsnapshotted_bytes(&self) -> u64 {
-        self.state.borrow().unsnapshotted_bytes
+        self.state().snapshots.uncovered_bytes()
+    }
+
+    /// Ignores errors once the log has been released or deleted.
+    fn ignore_if_closed<T: Default, E>(&self, result: Result<T, E>) -> Result<T, E> {
+        if self.is_closed() { Ok(T::default()) } else { result }
+    }
+
+    /// Runs `job` to its end even if the caller is cancelled.
+    async fn run_to_completion(
+        self: &Rc<Self>,
+        job: impl AsyncFnOnce(&Rc<Self>) -> io::Result<()> + 'static,
+    ) -> io::Result<()> {
+        let log = self.clone();
+        self.host().uncancellable(async move { log.ignore_if_closed(job(&log).await) }).await
+    }
+
+    fn state(&self) -> Ref<'_, LogState> {
+        self.state.borrow()
+    }
+
+    fn state_mut(&self) -> RefMut<'_, LogState> {
+        self.state.borrow_mut()
     }
 
     fn resources(&self) -> &Resources {

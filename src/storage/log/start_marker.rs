@@ -3,60 +3,59 @@
 //! Without it, a lost first segment would look like retention, and followers would delete theirs too. It is only ever
 //! renamed, because retention must work on a full disk. It is created when the log's first segment is closed.
 
+use std::cell::Cell;
 use std::io;
 
-use super::Log;
-use super::walk::SegmentFile;
-use crate::host::{DirEntry, at_path};
-use crate::model::{Offset, Timestamp};
-use crate::protocol::wire::stored;
-use crate::storage::index::Index;
+use super::partition_dir::PartitionDir;
+use crate::host::DirEntry;
+use crate::model::Offset;
 use crate::storage::layout;
 
-impl Log {
-    /// If the first segments and their indexes are missing, writes a placeholder index for them and returns true.
-    pub(super) async fn check_start_marker(&self, entries: &[DirEntry], files: &[SegmentFile]) -> io::Result<bool> {
-        let mut markers = Vec::from_iter(entries.iter().filter_map(|entry| layout::start_marker_base(&entry.name)));
-        self.state.borrow_mut().start_marker = markers.pop();
+/// The offset in the name of the marker, if the file may exist. Once the log is open, the writer lock guards it.
+#[derive(Default)]
+pub struct StartMarker(Cell<Option<Offset>>);
+
+fn markers(entries: &[DirEntry]) -> impl Iterator<Item = Offset> {
+    entries.iter().filter_map(|entry| layout::start_marker_base(&entry.name))
+}
+
+impl StartMarker {
+    /// Finds the marker among the directory's `entries`, and returns its offset.
+    pub async fn recover(&self, dir: &PartitionDir, entries: &[DirEntry]) -> io::Result<Option<Offset>> {
+        let mut markers = Vec::from_iter(markers(entries));
+        self.0.set(markers.pop());
         // Power loss during a rename may leave both names.
         for outdated in markers {
-            self.remove_if_present(&layout::start_marker(&self.dir, outdated)).await?;
+            dir.remove_if_present(&layout::start_marker(dir.path(), outdated)).await?;
         }
-        let indexed = entries.iter().filter_map(|entry| layout::index_base(&entry.name));
-        let first = files.first().and_then(|file| indexed.chain([file.base]).min());
-        let Some((marked, first)) = self.state.borrow().start_marker.zip(first) else { return Ok(false) };
-        if first <= marked || first <= self.state.borrow().cleanup_state.start {
-            return Ok(false);
-        }
-        let mut index = Index::empty(marked);
-        index.push(marked..first, 1, Timestamp::NONE, 0);
-        self.host().replace_file(&layout::index(&self.dir, marked), stored::seal(&index)).await?;
-        Ok(true)
+        Ok(self.0.get())
     }
 
-    /// If the marker cannot be created now, it is created later. The caller holds the writer lock.
-    pub(super) async fn ensure_start_marker(&self) {
-        // While the segment lock is write-locked, retention may be deleting the first segment.
-        let first =
-            self.state.borrow().closed.first().map(|first| first.base).filter(|_| !self.segment_lock.is_write_locked());
-        let Some(first) = first.filter(|_| self.state.borrow().start_marker.is_none()) else { return };
-        let path = layout::start_marker(&self.dir, first);
-        // Even a failed write may leave the file behind.
-        self.state.borrow_mut().start_marker = Some(first);
-        let _ = self.host().disk().write_file(&path, Vec::new()).await;
+    /// Does nothing if there is a marker. If it cannot be created now, it is created later.
+    pub async fn create(&self, dir: &PartitionDir, base: Offset) {
+        if self.0.get().is_none() {
+            // Even a failed write may leave the file behind.
+            self.0.set(Some(base));
+            let _ = dir.host().disk().write_file(&layout::start_marker(dir.path(), base), Vec::new()).await;
+        }
     }
 
     /// Called before the segments below `base` are deleted. The caller fsyncs the directory.
-    pub(super) async fn move_start_marker(&self, base: Offset) -> io::Result<()> {
-        let _writer = self.writer.lock().await;
-        let Some(marked) = self.state.borrow().start_marker.filter(|&marked| marked < base) else { return Ok(()) };
-        let from = layout::start_marker(&self.dir, marked);
-        let moved = match self.host().disk().rename(&from, &layout::start_marker(&self.dir, base)).await {
-            Ok(()) => Some(base),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            Err(error) => return Err(at_path(&from)(error)),
-        };
-        self.state.borrow_mut().start_marker = moved;
+    pub async fn advance(&self, dir: &PartitionDir, base: Offset) -> io::Result<()> {
+        let Some(marked) = self.0.get().filter(|&marked| marked < base) else { return Ok(()) };
+        let path = |base| layout::start_marker(dir.path(), base);
+        let exists = dir.rename_if_present(&path(marked), &path(base)).await?;
+        self.0.set(exists.then_some(base));
+        Ok(())
+    }
+
+    /// The caller fsyncs the directory.
+    pub async fn remove(&self, dir: &PartitionDir) -> io::Result<()> {
+        // Startup finishes a truncation before it has looked for the marker, so list the directory.
+        for marked in markers(&dir.list().await?) {
+            dir.remove_if_present(&layout::start_marker(dir.path(), marked)).await?;
+        }
+        self.0.set(None);
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use super::fsync::STEP_BYTES;
 use crate::host::{Instant, Priority};
 use crate::model::Offset;
 use crate::storage::pacer::Pacer;
-use crate::storage::{Log, MAINTENANCE_CONCURRENCY, for_each_concurrent};
+use crate::storage::{Log, MAINTENANCE_CONCURRENCY, for_each_concurrent, log};
 
 /// Repairs and snapshots wait for a drain, so it switches to full speed after this long.
 const PACED_TIME_MAX: Duration = Duration::from_secs(4);
@@ -38,8 +38,8 @@ impl LogDir {
             let (first_undrained, logs) = self.journal.seal();
             let remaining = self.drain_paced(&logs).await;
             // An fsync flushes the disk cache for all files, so those after the first are cheap.
-            for_each_concurrent(remaining, async |log| log.store().await).await?;
-            for_each_concurrent(remaining, async |log| log.sync().await).await?;
+            for_each_concurrent(remaining, async |log| log::store(log).await).await?;
+            for_each_concurrent(remaining, async |log| log::sync(log).await).await?;
             self.first_undrained_cycle.set(first_undrained);
             self.checkpoint_is_stale.set(true);
         }
@@ -77,10 +77,10 @@ impl LogDir {
     /// Stores and fsyncs each log one step towards its offset, and retains in `logs` those that have not reached it.
     async fn step(&self, logs: &mut Vec<(&Rc<Log>, Offset)>) -> io::Result<()> {
         let bytes = STEP_BYTES as usize / logs.len();
-        let stores = join_all(logs.iter().map(|(log, end)| log.store_some(*end, bytes))).await;
+        let stores = join_all(logs.iter().map(|(log, end)| log::store_some(log, *end, bytes))).await;
         let mut finished_flags = stores.into_iter().collect::<io::Result<Vec<_>>>()?.into_iter();
         self.unflushed_bytes.set(0);
-        join_all(logs.iter().map(|(log, _)| log.sync())).await.into_iter().collect::<io::Result<()>>()?;
+        for_each_concurrent(logs.iter(), async |(log, _)| log::sync(log).await).await?;
         logs.retain(|_| finished_flags.next() == Some(false));
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::LogDir;
 use crate::host::{Instant, Signal, yield_now};
-use crate::storage::{Log, for_each_concurrent};
+use crate::storage::{Log, for_each_concurrent, log};
 
 /// The backoff after a disk error.
 const RETRY_BACKOFF: Duration = Duration::from_millis(500);
@@ -67,7 +67,7 @@ impl LogDir {
         for _ in 0..failed {
             let first = self.failed.borrow().front().and_then(Weak::upgrade);
             if let Some(log) = first {
-                log.repair().await.inspect_err(|_| self.failed.borrow_mut().rotate_left(1))?;
+                log::repair(&log).await.inspect_err(|_| self.failed.borrow_mut().rotate_left(1))?;
             }
             self.failed.borrow_mut().pop_front();
         }
@@ -105,7 +105,7 @@ impl LogDir {
             logs.retain(|log| self.is_due(log.listed.unsnapshotted.get().map(|since| since + SNAPSHOT_AGE)));
         }
         logs.truncate(SNAPSHOTS_MAX);
-        let result = for_each_concurrent(&logs, async |log| log.snapshot().await).await;
+        let result = for_each_concurrent(&logs, async |log| log::take_snapshot(log).await).await;
         self.relist(&logs);
         result
     }

@@ -18,8 +18,8 @@ pub use self::recover::LogStatus;
 use self::single_flight::SingleFlight;
 use super::checkpoint::RecoveryPoint;
 use super::journal::Journal;
-use super::leases::LogSerial;
-use super::{Log, Resources, for_each_concurrent, layout};
+use super::owners::LogSerial;
+use super::{Log, Resources, for_each_concurrent, layout, log};
 use crate::host::{Event, Instant, Signal};
 use crate::model::{Map, ShardId};
 
@@ -152,7 +152,7 @@ impl LogDir {
         self.task_ended.until(|| self.tasks.get() == 0).await;
         self.sync_all().await;
         let close = async {
-            for_each_concurrent(&logs, async |log| log.close().await).await?;
+            for_each_concurrent(&logs, async |log| log::close(log).await).await?;
             self.first_undrained_cycle.set(u64::MAX);
             self.checkpoint_is_stale.set(true);
             self.mark_manifest_due();

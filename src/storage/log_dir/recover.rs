@@ -13,7 +13,7 @@ use crate::model::{Map, PartitionId, Set, ShardId};
 use crate::protocol::record::BatchHeader;
 use crate::protocol::wire::stored::{self, StoredError};
 use crate::storage::checkpoint::{Checkpoint, Manifest, RecoveryPoint};
-use crate::storage::{Log, LogSpec, Loss, RecoveryError, for_each_concurrent, ignore_if_corrupt, journal, layout};
+use crate::storage::{Log, LogSpec, Loss, RecoveryError, for_each_concurrent, ignore_if_corrupt, journal, layout, log};
 
 /// The metadata's view of a log that a journal or manifest refers to.
 pub enum LogStatus {
@@ -75,7 +75,7 @@ impl LogDir {
             self.resources.host.disk().remove_file(&path).await.map_err(at_path(&path))?;
             self.resources.host.fsync_dir(&self.path).await;
         }
-        self.resources.limits.leases.save_recovery_points(all.into_values());
+        self.resources.owners.save_recovery_points(all.into_values());
         Ok(())
     }
 
@@ -166,9 +166,9 @@ impl LogDir {
         if !recovered.needs_replay {
             return Ok(recovered.known);
         }
-        let log = Log::open(self, spec, recovered.known, &recovery.on_loss).await?;
-        log.replay(recovered.entries);
-        log.close().await?;
+        let log = log::open(self, spec, recovered.known, &recovery.on_loss).await?;
+        log::replay_journal(&log, recovered.entries);
+        log::close(&log).await?;
         Ok(self.manifest.borrow().contains_key(&log.serial()).then(|| log.recovery_point()))
     }
 
@@ -176,7 +176,7 @@ impl LogDir {
     async fn save_to_strays(&self, name: &str, entries: Vec<journal::JournalEntry>) -> io::Result<()> {
         let (host, batches) = (&self.resources.host, journal::live_batches(entries, 0));
         let Some(first) = batches.first().and_then(|batch| BatchHeader::view(batch)) else { return Ok(()) };
-        let directory = self.path.join(layout::STRAYS).join(host.random_uuid().to_string()).join(name);
+        let directory = layout::strays(&self.path, host.random_uuid()).join(name);
         let path = layout::segment(&directory, first.base_offset());
         host.ensure_dir(&directory).await?;
         host.replace_file(&path, Vec::from_iter(batches.iter().map(|batch| &batch[..])).concat()).await?;
@@ -222,8 +222,8 @@ impl LogDir {
     ) -> Result<Vec<Rc<Log>>, RecoveryError> {
         let opened = RefCell::new(Vec::new());
         let open = async |spec: LogSpec| {
-            let known = self.resources.limits.leases.take_recovery_point(spec.id);
-            Log::open(self, spec, known, &on_loss).await.map(|log| opened.borrow_mut().push(log))
+            let known = self.resources.owners.take_recovery_point(spec.id);
+            log::open(self, spec, known, &on_loss).await.map(|log| opened.borrow_mut().push(log))
         };
         for_each_concurrent(specs, open).await?;
         Ok(opened.into_inner())
@@ -233,6 +233,6 @@ impl LogDir {
     /// after an error.
     pub async fn adopt(self: &Rc<Self>, spec: LogSpec) -> Result<Rc<Log>, RecoveryError> {
         let log_dir = self.clone();
-        self.resources.host.uncancellable(async move { Log::open(&log_dir, spec, None, &async |_| false).await }).await
+        self.resources.host.uncancellable(async move { log::open(&log_dir, spec, None, &async |_| false).await }).await
     }
 }

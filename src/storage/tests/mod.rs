@@ -113,7 +113,6 @@ fn limits() -> Limits {
         cleaner_bytes: 1 << 16,
         transfer_bytes: 1 << 20,
         open_files: 4,
-        leases: LogLeases::default(),
     }
 }
 
@@ -216,9 +215,10 @@ impl Node {
         let log_dir = |resources: &Rc<Resources>, core| {
             dirs.iter().map(|dir| LogDir::new(resources, dir, ShardId(core))).collect()
         };
+        let owners = PartitionOwners::new(cores);
         let log_dirs = || {
             (0..cores)
-                .map(|core| log_dir(&Resources::new(&process.host(), limits.clone()), core))
+                .map(|core| log_dir(&Resources::new(&process.host(), limits, &owners), core))
                 .collect::<Vec<Vec<_>>>()
         };
         let describe = |id: PartitionId| LogStatus::Exists(spec(id.index, configs[id.index as usize].clone()).0);

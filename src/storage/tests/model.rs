@@ -109,17 +109,17 @@ impl Model {
         }
     }
 
+    /// Ends a truncation that may have emptied the log. Returns whether it did, and if so restarts the model.
+    pub fn end_truncation(&mut self, log: &Log) -> bool {
+        // Check the size too: after a truncation down to a log start offset that hides batches, the offsets look the
+        // same, but a later recovery may find those batches.
+        let is_empty_at = |&at: &Offset| (log.log_start_offset(), log.log_end_offset(), log.size()) == (at, at, 0);
+        self.restarting.take().filter(is_empty_at).map(|at| self.restart(at)).is_some()
+    }
+
     /// Checks that recovery produced an allowed state, and adopts that state.
     pub fn on_recovered(&mut self, log: &Log, had_power: bool) {
-        // A truncation down to a log start offset that hides batches looks the same, but a later recovery may find
-        // those batches.
-        if let Some(at) = self
-            .restarting
-            .take()
-            .filter(|&at| (log.log_start_offset(), log.log_end_offset(), log.size()) == (at, at, 0))
-        {
-            self.restart(at);
-        }
+        self.end_truncation(log);
         let guaranteed = if had_power { self.written } else { self.synced };
         assert!(
             log.log_end_offset() >= guaranteed,

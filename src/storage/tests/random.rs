@@ -143,11 +143,8 @@ impl LogDriver<'_> {
             self.await_writable().await;
         }
         let mut model = self.model.borrow_mut();
-        if model.restarting.take().is_some()
-            && (log.log_start_offset(), log.log_end_offset(), log.last_epoch()) == (end, end, None)
-        {
-            let is_unwritten = model.is_unwritten;
-            model.restart(end);
+        let is_unwritten = model.is_unwritten;
+        if model.end_truncation(&log) {
             model.is_unwritten = is_unwritten;
             return;
         }

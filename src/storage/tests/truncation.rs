@@ -40,7 +40,7 @@ fn a_drain_stops_before_a_newer_batch_that_straddles_its_target() {
         replica.wait_until_written().await;
         let mut finished = Vec::new();
         for _ in 0..3 {
-            finished.push(replica.log.store_some(target, usize::MAX).await.unwrap());
+            finished.push(log::store_some(&replica.log, target, usize::MAX).await.unwrap());
         }
         assert_eq!((finished, fixture.files(".index").len()), (vec![false, true, true], 0));
         assert_eq!(replica.tags().await, "axyz");

@@ -1,6 +1,7 @@
 //! Recomputes the checksums of mutated bytes, following the formats in `docs/storage.md`.
 
 use crate::host::BLOCK;
+use crate::protocol::checksum;
 use crate::protocol::record::{self, HEADER_BYTES};
 
 const SEAL_BYTES: usize = 14;
@@ -23,7 +24,7 @@ pub fn sealed(input: &[u8]) -> Vec<u8> {
     for at in (0..=body_bytes).rev().filter(|&at| input[at..].starts_with(b"RM")) {
         let value = &mut bytes[at..];
         if let Some(body) = length_at(value, 6).and_then(|len| value[SEAL_BYTES..].get(..len)) {
-            let checksum = crc32fast::hash(&[&value[..10], body].concat());
+            let checksum = checksum::crc32(&[&value[..10], body].concat());
             put(value, 10, checksum);
         }
     }
@@ -37,7 +38,7 @@ pub fn with_batches(input: &[u8]) -> Vec<u8> {
         let rest = &mut bytes[at..];
         let size = 12 + length_at(rest, 8).expect("a header is left");
         if rest[16] == 2 && (HEADER_BYTES..=rest.len()).contains(&size) {
-            put(rest, 17, crc32c::crc32c(&rest[21..size]));
+            put(rest, 17, checksum::crc32c(&rest[21..size]));
             at += size;
         } else {
             at += 1;
@@ -60,9 +61,9 @@ pub fn journal_frame(input: &[u8]) -> Vec<u8> {
     let Some((header, entries)) = input.split_at_checked(JOURNAL_HEADER_BYTES) else { return input.into() };
     let mut bytes = [header, &with_batches(entries)].concat();
     put(&mut bytes, 12, input.len() as u32);
-    let (mut checksum, mut at) = (crc32c::crc32c(&bytes[4..JOURNAL_HEADER_BYTES]), JOURNAL_HEADER_BYTES);
+    let (mut checksum, mut at) = (checksum::crc32c(&bytes[4..JOURNAL_HEADER_BYTES]), JOURNAL_HEADER_BYTES);
     while let Some(Ok(header)) = bytes.get(at + ENTRY_HEADER_BYTES..).map(record::verify) {
-        checksum = crc32c::crc32c_append(checksum, &bytes[at..at + ENTRY_HEADER_BYTES + HEADER_BYTES]);
+        checksum = checksum::crc32c_append(checksum, &bytes[at..at + ENTRY_HEADER_BYTES + HEADER_BYTES]);
         at += ENTRY_HEADER_BYTES + header.size();
     }
     put(&mut bytes, 0, checksum);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::sample::{self, GROUPS, PRODUCER, TRANSACTIONAL_ID, start_with};
 use super::{Part, checksums, joined, pieces};
 use crate::model::Timestamp;
+use crate::protocol::checksum;
 use crate::protocol::record::{self, BatchBuilder};
 use crate::protocol::wire::code;
 use crate::protocol::wire::fetch::FetchRequest;
@@ -27,7 +28,7 @@ pub fn sealed(name: &'static str) -> Part {
         // Starting a node takes a thousand times longer than parsing, and takes the same path for all files that fail
         // to parse.
         let bytes = checksums::sealed(input);
-        (storage::fuzz::opens(&bytes) || crc32fast::hash(input).is_multiple_of(256))
+        (storage::fuzz::opens(&bytes) || checksum::crc32(input).is_multiple_of(256))
             && start_with(file().0, bytes, exercise_log)
     };
     Part { mutations: 12, ..Part::new(name, move || vec![file().1.clone()], run) }

@@ -3,6 +3,7 @@ use bytes::Bytes;
 use super::client::{FETCH, PRODUCE, bytes_of, fetch_request, frame_of, metadata_request, produce_request};
 use super::*;
 use crate::model::{LeaderEpoch, Timestamp};
+use crate::protocol::checksum;
 use crate::protocol::record::{self, BatchBuilder, Codec};
 use crate::protocol::wire::fetch::FetchRequest;
 use crate::protocol::wire::metadata::MetadataRequest;
@@ -12,7 +13,7 @@ use crate::protocol::wire::produce::ProduceRequest;
 fn patched(batch: &[u8], at: usize, bytes: &[u8]) -> Bytes {
     let mut batch = batch.to_vec();
     batch[at..at + bytes.len()].copy_from_slice(bytes);
-    let crc = crc32c::crc32c(&batch[21..]);
+    let crc = checksum::crc32c(&batch[21..]);
     batch[17..21].copy_from_slice(&crc.to_be_bytes());
     batch.into()
 }

@@ -10,7 +10,7 @@ use crate::host::{Budget, Host};
 use crate::model::{BrokerId, LeaderEpoch, Offset, PartitionId, ProducerId, Set, ShardId};
 use crate::protocol::record::{self, Marker};
 use crate::replica::partition::{AckError, AckLevel, DelayedProduce, Partition, PartitionShared, ReplicaState};
-use crate::storage::{AbortedTxn, Limits, LogDir, LogLeases, LogSpec, LogStatus, ReadError, Resources};
+use crate::storage::{AbortedTxn, Limits, LogDir, LogSpec, LogStatus, PartitionOwners, ReadError, Resources};
 use crate::testing::sim::{Machine, Process, World};
 
 pub const LOCAL: BrokerId = BrokerId(1);
@@ -31,7 +31,6 @@ fn limits() -> Limits {
         cleaner_bytes: 256,
         transfer_bytes: 64 << 10,
         open_files: 8,
-        leases: LogLeases::default(),
     }
 }
 
@@ -64,7 +63,8 @@ impl Fixture {
         let (process, limits, dirs) = (machine.boot(), limits(), [PathBuf::from("/data")]);
         let (host, on_loss) = (process.host(), async |_| false);
         let shared = PartitionShared::new(&host, 100);
-        let log_dir = || LogDir::new(&Resources::new(&host, limits.clone()), &dirs[0], ShardId(0));
+        let owners = PartitionOwners::new(1);
+        let log_dir = || LogDir::new(&Resources::new(&host, limits, &owners), &dirs[0], ShardId(0));
         host.ensure_dir(&dirs[0]).await.unwrap();
         let describe = |_| LogStatus::Exists(spec(&shared, &config, epoch).0);
         log_dir().recover_journals(1, &dirs, describe, on_loss).await.unwrap();

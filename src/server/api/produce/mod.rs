@@ -28,7 +28,7 @@ use crate::coordinator::rpc::VerificationError;
 use crate::host::{Charge, Instant};
 use crate::metrics::{self, RequestKind};
 use crate::model::{Offset, Timestamp, TopicId};
-use crate::protocol::record::{self, BatchRules, CheckedBatch, LocalBytes};
+use crate::protocol::record::{self, BatchRules, CheckedBatch};
 use crate::protocol::wire::produce::{
     ACKS_ALL, PartitionProduceData, PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceData,
     TopicProduceResponse,
@@ -54,11 +54,9 @@ pub struct PendingProduce {
     throttle_time_ms: i32,
     authz: TopicAuthz,
     topics: vec::IntoIter<TopicProduceData>,
-    /// The partitions of the last topic in `responses`, which shows how many are done. They are dropped together, which
-    /// is faster.
+    /// The partitions of the last topic in `responses`, which shows how many are done.
     partitions: Vec<PartitionProduceData>,
-    /// Kept until every batch is appended.
-    frame: Option<LocalBytes>,
+    is_appended: bool,
     responses: Vec<TopicProduceResponse>,
     /// Batches are numbered in the order of the request.
     next_slot: usize,
@@ -100,14 +98,14 @@ impl PendingProduce {
             responses: Vec::with_capacity(request.topic_data.len()),
             topics: request.topic_data.into_iter(),
             partitions: Vec::new(),
-            frame: Some(frame.into()),
+            is_appended: false,
             next_slot: 0,
             delayed: DelayedProduce::new(ack_level, memory, overhead),
         })
     }
 
     pub fn is_appended(&self) -> bool {
-        self.frame.is_none()
+        self.is_appended
     }
 
     /// Validates and appends batches until all are done or it is time to yield, and then wakes itself for the rest.
@@ -144,18 +142,18 @@ impl PendingProduce {
         }
     }
 
-    fn next_of_topic(&self) -> Option<&PartitionProduceData> {
-        self.partitions.get(self.responses.last()?.partition_responses.len())
+    fn next_of_topic(&mut self) -> Option<&mut PartitionProduceData> {
+        self.partitions.get_mut(self.responses.last()?.partition_responses.len())
     }
 
-    /// The first batch without a response, and the index of its partition.
-    fn next_batch(&mut self) -> Option<(i32, LocalBytes)> {
+    /// Takes the first batch without a response, and the index of its partition.
+    fn next_batch(&mut self) -> Option<(i32, Bytes)> {
         loop {
             if let Some(data) = self.next_of_topic() {
-                return Some((data.index, self.frame.as_ref()?.share(data.records.as_deref().unwrap_or_default())));
+                return Some((data.index, data.records.take().unwrap_or_default()));
             }
             let Some(TopicProduceData { name, topic_id, partition_data }) = self.topics.next() else {
-                (self.partitions, self.frame) = (Vec::new(), None);
+                (self.partitions, self.is_appended) = (Vec::new(), true);
                 return None;
             };
             self.responses.push(TopicProduceResponse {
@@ -189,7 +187,7 @@ impl PendingProduce {
         &self,
         broker: &ReplicaManager,
         partition: &Rc<Partition>,
-        records: LocalBytes,
+        records: Bytes,
         verification: Option<PendingVerification>,
         now: Timestamp,
     ) -> Result<PartitionProduceResponse, ProduceError> {

@@ -97,7 +97,7 @@ impl<'a, S: RepairSource> CopyFetcher<'a, S> {
         from: Offset,
         query: &CopyQuery<impl AsyncFn(&[u8]) -> bool>,
     ) -> Result<Option<FetchedCopy>, RepairError> {
-        let skipped = self.log.state.borrow().corruption.skipped_at(from);
+        let skipped = self.log.state().corruption.skipped_at(from);
         let anchor = self.anchor(skipped.as_ref());
         if let Some((requested_from, requested_anchor, mut response)) = self.buffered.take()
             && (requested_from <= from && requested_anchor == anchor)
@@ -149,9 +149,8 @@ impl<'a, S: RepairSource> CopyFetcher<'a, S> {
 
     /// An offset after the corruption whose leader epoch is certain.
     fn anchor(&self, skipped: Option<&Range<Offset>>) -> Offset {
-        let state = self.log.state.borrow();
-        let anchor = skipped.map_or(Offset(state.tail.written().0 - 1), |skipped| skipped.end);
-        if anchor < state.tail.written() && state.corruption.skipped_at(anchor).is_none() { anchor } else { NO_OFFSET }
+        let anchor = skipped.map_or(Offset(self.log.written().0 - 1), |skipped| skipped.end);
+        if self.log.state().knows_epoch_at(anchor) { anchor } else { NO_OFFSET }
     }
 
     fn shares_history(&self, response: &RepairResponse, anchor: Offset) -> bool {
@@ -171,12 +170,11 @@ impl<'a, S: RepairSource> CopyFetcher<'a, S> {
             Replacement::Batch(batch) => (BatchHeader::view(batch), (query.is_identical)(batch).await),
             Replacement::Gap(_) => (None, false),
         };
-        let state = self.log.state.borrow();
-        let has_our_epoch = |batch: &BatchHeader| state.epochs.at(batch.base_offset()) == Some(batch.leader_epoch());
+        let state = self.log.state();
         let is_same_history = match state.corruption.skipped_at(from) {
             Some(_) => is_identical,
             // Only committed records are compacted away, so a gap is consistent with every history.
-            None => header.is_none_or(has_our_epoch),
+            None => header.is_none_or(|batch| state.epochs.matches(batch)),
         };
         if !(is_same_history || self.shares_history(response, anchor))
             || header.is_some_and(|batch| !state.epochs.admits(batch.leader_epoch(), batch.base_offset()))
@@ -186,7 +184,7 @@ impl<'a, S: RepairSource> CopyFetcher<'a, S> {
         if is_identical {
             return Ok(FetchedCopy { replacement, is_identical, tombstones_gone_below: Offset(0) });
         }
-        let (ours, theirs_gone_below) = (&state.cleanup_state, response.tombstones_gone_below);
+        let (ours, theirs_gone_below) = (&state.cleanup, response.tombstones_gone_below);
         let compacted_below = ours.clean_below.max(ours.tombstones_gone_below).max(query.copy_below);
         if from < compacted_below && response.clean_below < compacted_below {
             return Err(Unusable::LessCompacted(compacted_below));

@@ -12,12 +12,14 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
-use std::time::Duration;
 
 use self::copies::CopyFetcher;
 pub use self::copies::RepairSource;
 use self::rewrite::{RepairedSegment, SegmentRewrite};
-use super::Log;
+pub use self::serve::serve;
+use super::segment_reader::SegmentReader;
+use super::writer::{self, Writer};
+use super::{Log, identity, report, snapshot, swap};
 use crate::metrics;
 use crate::model::Offset;
 use crate::storage::index::Index;
@@ -51,121 +53,108 @@ struct CorruptSegment {
     invalidations: u64,
 }
 
-impl Log {
-    /// Repairs every segment with known corruption, and returns the first error. Afterwards the log may need
-    /// [`Self::replay_all`].
-    pub async fn repair_corruption(self: &Rc<Self>, source: &mut impl RepairSource) -> Result<(), RepairError> {
-        let (mut copies, mut result, mut from) = (CopyFetcher::new(self, source), Ok(()), Offset(0));
-        let next_found = |from| self.state.borrow().corruption.found().range(from..).next().copied();
-        while let Some(offset) = next_found(from) {
-            let repaired = self.repair_at(offset, &mut copies).await;
-            let segment = self.segments().into_iter().find(|(offsets, _)| offsets.contains(&offset));
-            from = segment.map_or(offset + 1, |(offsets, _)| offsets.end);
-            result = result.and(repaired);
-        }
-        result?;
-        // Write a new snapshot, or every startup would load the corruption from the old one.
-        Ok(self.snapshot().await?)
+pub async fn repair(log: &Rc<Log>, source: &mut impl RepairSource) -> Result<(), RepairError> {
+    let mut repair = Repair { log, copies: CopyFetcher::new(log, source) };
+    let (mut result, mut from) = (Ok(()), Offset(0));
+    let next_found = |from| log.state().corruption.found().range(from..).next().copied();
+    while let Some(offset) = next_found(from) {
+        result = result.and(repair.repair_at(offset).await);
+        from = log.state().segments.containing(offset).map_or(offset + 1, |segment| segment.offsets.end);
     }
+    result?;
+    // Write a new snapshot, or every startup would load the corruption from the old one.
+    Ok(snapshot::take(log).await?)
+}
 
-    async fn repair_at(
-        self: &Rc<Self>,
-        offset: Offset,
-        copies: &mut CopyFetcher<'_, impl RepairSource>,
-    ) -> Result<(), RepairError> {
-        let Some(segment) = self.segment_to_repair(offset).await? else {
-            self.state.borrow_mut().corruption.on_intact(&(offset..offset + 1));
+struct Repair<'a, S> {
+    log: &'a Rc<Log>,
+    copies: CopyFetcher<'a, S>,
+}
+
+impl<S: RepairSource> Repair<'_, S> {
+    async fn repair_at(&mut self, offset: Offset) -> Result<(), RepairError> {
+        let log = self.log;
+        let Some(segment) = self.segment_at(offset).await? else {
+            log.state_mut().corruption.on_intact(&(offset..offset + 1));
             return Ok(());
         };
         // A dry run over the known corruption avoids a rewrite that could not be finished.
-        let tombstones_gone_below = match SegmentRewrite::dry_run(self, &segment, copies).await {
+        let tombstones_gone_below = match SegmentRewrite::dry_run(log, &segment, &mut self.copies).await {
             Ok(false) => return Ok(()),
             Ok(true) => Offset(0),
             Err(RepairError::TombstonesGone(below)) => below,
             Err(error) => return Err(error),
         };
-        self.roll_if(|active| active.base <= offset).await?;
+        writer::roll_if(log, |active| active.base <= offset).await?;
         // Keys deleted by those tombstones may have values anywhere before them. As in compaction, rewrite the oldest
         // segment first.
-        for (offsets, _) in self.segments().into_iter().take_while(|(offsets, _)| offsets.start <= offset) {
+        for (offsets, _) in log.segments().into_iter().take_while(|(offsets, _)| offsets.start <= offset) {
             if offsets.start < tombstones_gone_below || offsets.contains(&offset) {
-                self.repair_segment(offsets.start, tombstones_gone_below, copies).await?;
+                self.repair_segment(offsets.start, tombstones_gone_below).await?;
             }
         }
         Ok(())
     }
 
     /// Returns `None` if no segment should contain the offset.
-    async fn segment_to_repair(self: &Rc<Self>, offset: Offset) -> Result<Option<CorruptSegment>, RepairError> {
-        let (version, invalidations) = (self.segment_lock.version(), self.state.borrow().invalidations);
-        if !self.is_unchanged_since(invalidations) {
+    async fn segment_at(&self, offset: Offset) -> Result<Option<CorruptSegment>, RepairError> {
+        let (log, reader) = (self.log, SegmentReader::new(self.log));
+        let (version, invalidations) = (reader.version(), log.state().versions.invalidations());
+        if !log.state().is_stable() {
             return Err(RepairError::Changed);
         }
-        let Some((offsets, size)) = self.segments().into_iter().find(|(offsets, _)| offsets.contains(&offset)) else {
+        let Some((offsets, size)) = log.state().segments.containing(offset).map(|it| (it.offsets, it.size)) else {
             return Ok(None);
         };
-        let active = self.state.borrow().active.as_ref().map(|it| it.index.clone());
-        let index = match active.filter(|active| active.base == offsets.start) {
-            Some(active) => Rc::new(active),
-            // Without an index, every batch comes from other replicas.
-            None => self.load_index(offsets.start).wait().await.unwrap_or(Rc::new(Index::empty(offsets.start))),
-        };
-        let has_gaps = offsets.start < self.state.borrow().cleanup_state.gaps_below;
+        // Without an index, every batch comes from other replicas.
+        let index = reader.index_at(offset).await.unwrap_or(Rc::new(Index::empty(offsets.start)));
+        let has_gaps = log.state().cleanup.has_gaps(offsets.start);
         Ok(Some(CorruptSegment { offsets, size, index, has_gaps, version, invalidations }))
     }
 
     /// Every batch below `copy_below` is fetched from other replicas, even if it is intact.
-    async fn repair_segment(
-        self: &Rc<Self>,
-        base: Offset,
-        copy_below: Offset,
-        copies: &mut CopyFetcher<'_, impl RepairSource>,
-    ) -> Result<(), RepairError> {
-        let segment = self.segment_to_repair(base).await?.ok_or(RepairError::Changed)?;
-        let file = layout::trash(self.log_dir.path(), self.host().random_uuid());
-        let result = async {
-            let repaired = SegmentRewrite::into_file(self, &segment, copy_below, copies, &file).await?;
-            self.swap_repaired(&segment, &file, repaired).await
+    async fn repair_segment(&mut self, base: Offset, copy_below: Offset) -> Result<(), RepairError> {
+        let segment = self.segment_at(base).await?.ok_or(RepairError::Changed)?;
+        let file = self.log.dir.temporary_path();
+        let result = match SegmentRewrite::into_file(self.log, &segment, copy_below, &mut self.copies, &file).await {
+            Ok(repaired) => self.swap(&segment, &file, repaired).await,
+            Err(error) => Err(error),
         };
-        let result = result.await;
         // After a successful swap the file no longer exists under this name.
-        self.resources().trash.remove_after(Duration::ZERO, file);
+        self.log.dir.discard(file);
         result
     }
 
-    async fn swap_repaired(
-        self: &Rc<Self>,
-        segment: &CorruptSegment,
-        file: &Path,
-        repaired: RepairedSegment,
-    ) -> Result<(), RepairError> {
-        let (_maintenance, base) = (self.maintenance.lock().await, segment.offsets.start);
-        let position = self.state.borrow().closed.iter().position(|closed| closed.base == base);
-        let is_current =
-            self.segment_lock.version() == segment.version && self.is_unchanged_since(segment.invalidations);
-        let position = position.filter(|_| is_current).ok_or(RepairError::Changed)?;
+    async fn swap(&self, segment: &CorruptSegment, file: &Path, repaired: RepairedSegment) -> Result<(), RepairError> {
+        let (log, base) = (self.log, segment.offsets.start);
+        let _maintenance = log.locks.maintenance.lock().await;
+        let is_current = log.locks.segments.version() == segment.version
+            && log.state().is_unchanged_since(segment.invalidations)
+            && log.state().segments.closed_at(base).is_some();
+        if !is_current {
+            return Err(RepairError::Changed);
+        }
         if repaired.needs_replay {
-            self.note_skipped(base..base);
+            report::skipped(log, base..base);
         }
         // The batches may move, so no snapshot may end among them.
-        self.snapshot().await?;
-        self.remove_fallback_snapshot().await?;
-        if self.tombstones_gone_below() < repaired.tombstones_gone_below {
-            let _writer = self.writer.lock().await;
-            self.update_identity(|cleanup_state| cleanup_state.tombstones_gone_below = repaired.tombstones_gone_below)
-                .await?;
+        snapshot::take(log).await?;
+        log.dir.remove_snapshot(layout::FALLBACK).await?;
+        if log.tombstones_gone_below() < repaired.tombstones_gone_below {
+            let writer = Writer::lock(log).await;
+            identity::update(&writer, |cleanup| cleanup.tombstones_gone_below = repaired.tombstones_gone_below).await?;
         }
-        self.replace_segments(file, &repaired.index, position, &[base], segment.offsets.end).await?;
-        let mut state = self.state.borrow_mut();
+        swap::replace_segments(log, file, &repaired.index, &[base], segment.offsets.end).await?;
+        let mut state = log.state_mut();
         repaired.missed_epochs.into_iter().for_each(|(epoch, start)| state.epochs.insert_missed(epoch, start));
         state.corruption.on_intact(&segment.offsets);
         // Invalidate any compaction in progress, which has read the old file.
-        state.invalidations += 1;
+        state.versions.invalidate();
         metrics::with(|meters| {
             meters.repaired_segments.add(1);
             meters.repaired_bytes.add(repaired.copied_bytes);
         });
-        let path = layout::segment(&self.dir, base);
+        let path = log.dir.segment_path(base);
         tracing::info!("{} is repaired with {} bytes from other replicas", path.display(), repaired.copied_bytes);
         Ok(())
     }

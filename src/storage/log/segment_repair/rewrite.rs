@@ -12,6 +12,7 @@ use crate::protocol::record::{self, BatchHeader, CheckedBatch};
 use crate::storage::cleaner::SegmentWriter;
 use crate::storage::epochs::LeaderEpochCache;
 use crate::storage::index::{Chunk, Index};
+use crate::storage::log::segment_reader::SegmentReader;
 use crate::storage::scan::Scanner;
 use crate::storage::{Log, ReadError, block_end, block_start};
 
@@ -53,7 +54,7 @@ impl<'a, 'c, S: RepairSource> SegmentRewrite<'a, 'c, S> {
         copy_below: Offset,
         copies: &'a mut CopyFetcher<'c, S>,
     ) -> Self {
-        let (next, epochs) = (segment.offsets.start, log.state.borrow().epochs.clone());
+        let (next, epochs) = (segment.offsets.start, log.state().epochs.clone());
         let repaired = RepairedSegment {
             index: Index::empty(next),
             missed_epochs: Vec::new(),
@@ -61,7 +62,7 @@ impl<'a, 'c, S: RepairSource> SegmentRewrite<'a, 'c, S> {
             needs_replay: false,
             copied_bytes: 0,
         };
-        let old_file = log.segment_file(next).await.ok();
+        let old_file = log.dir.open_segment(next).await.ok();
         Self { log, segment, copies, copy_below, old_file, output: None, next, epochs, repaired }
     }
 
@@ -73,7 +74,7 @@ impl<'a, 'c, S: RepairSource> SegmentRewrite<'a, 'c, S> {
         copies: &'a mut CopyFetcher<'c, S>,
     ) -> Result<bool, RepairError> {
         let (mut rewrite, mut is_corrupt) = (Self::new(log, segment, Offset(0), copies).await, false);
-        let next_found = |from| log.state.borrow().corruption.found().range(from..segment.offsets.end).next().copied();
+        let next_found = |from| log.state().corruption.found().range(from..segment.offsets.end).next().copied();
         while let Some(offset) = next_found(rewrite.next) {
             let chunk = segment.index.chunk_at(offset);
             let offsets = chunk.as_ref().map_or(segment.index.end..segment.offsets.end, |chunk| chunk.offsets.clone());
@@ -83,7 +84,7 @@ impl<'a, 'c, S: RepairSource> SegmentRewrite<'a, 'c, S> {
                 None => rewrite.copy_unindexed().await?,
             };
             if is_intact {
-                log.state.borrow_mut().corruption.on_intact(&offsets);
+                log.state_mut().corruption.on_intact(&offsets);
             }
             (rewrite.next, is_corrupt) = (offsets.end, is_corrupt || !is_intact);
         }
@@ -112,7 +113,7 @@ impl<'a, 'c, S: RepairSource> SegmentRewrite<'a, 'c, S> {
     /// Returns whether the chunk was intact.
     async fn copy_chunk(&mut self, chunk: Chunk) -> Result<bool, RepairError> {
         let (end, origin, mut position) = (chunk.offsets.end, block_start(chunk.bytes.start), Some(chunk.bytes.start));
-        let (extents, is_intact) = match self.log.fetch_chunk(self.segment.version, chunk).await {
+        let (extents, is_intact) = match SegmentReader::new(self.log).read_chunk(self.segment.version, chunk).await {
             Ok(loaded) => (loaded.extents, loaded.corruption.is_none()),
             Err(ReadError::Deleted) => return Err(RepairError::Changed),
             Err(_) => {
@@ -204,9 +205,9 @@ impl<'a, 'c, S: RepairSource> SegmentRewrite<'a, 'c, S> {
 
     fn may_have_epoch(&self, batch: &BatchHeader) -> bool {
         let (base, epoch) = (batch.base_offset(), batch.leader_epoch());
-        match self.log.state.borrow().corruption.skipped_at(base) {
+        match self.log.state().corruption.skipped_at(base) {
             Some(_) => self.epochs.admits(epoch, base) && epoch <= self.copies.leader_epoch(),
-            None => self.epochs.at(base) == Some(epoch),
+            None => self.epochs.matches(batch),
         }
     }
 
@@ -224,7 +225,7 @@ impl<'a, 'c, S: RepairSource> SegmentRewrite<'a, 'c, S> {
     async fn write(&mut self, batch: &[u8]) -> io::Result<()> {
         let header = BatchHeader::view(batch).expect("it was verified");
         let (base, epoch) = (header.base_offset(), header.leader_epoch());
-        if self.epochs.at(base) != Some(epoch) {
+        if !self.epochs.matches(header) {
             self.epochs.insert_missed(epoch, base);
             self.repaired.missed_epochs.push((epoch, base));
         }

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use super::{NODE, WRITING_TIME, cluster, password_of};
 use crate::config::Mechanism;
 use crate::model::Timestamp;
+use crate::protocol::checksum;
 use crate::protocol::record::{self, BatchHeader, Marker};
 use crate::protocol::wire::describe_client_quotas::DescribeClientQuotasRequest;
 use crate::protocol::wire::describe_configs::{DescribeConfigsRequest, DescribeConfigsResource};
@@ -96,7 +97,7 @@ fn listed(items: impl IntoIterator<Item: Display>) -> String {
 fn text(bytes: Option<&[u8]>) -> String {
     match bytes {
         None => "null".into(),
-        Some(long) if long.len() > 40 => format!("({} bytes with CRC {:08x})", long.len(), crc32fast::hash(long)),
+        Some(long) if long.len() > 40 => format!("({} bytes with CRC {:08x})", long.len(), checksum::crc32(long)),
         Some(short) => short.escape_ascii().to_string(),
     }
 }

@@ -13,6 +13,7 @@ use super::checker::{Check, CheckResult, Checker, Content, Partition, ReadRecord
 use super::shape::one_of;
 use crate::host::Host;
 use crate::model::NodeId;
+use crate::protocol::checksum;
 use crate::protocol::record;
 use crate::protocol::wire::Request;
 use crate::protocol::wire::fetch::{FetchRequest, PartitionData};
@@ -36,7 +37,7 @@ pub fn assert_check(result: CheckResult) {
 }
 
 pub fn content_of(key: Option<&[u8]>, value: Option<&[u8]>) -> Content {
-    Content { key: key.map(crc32c::crc32c), value: value.map(crc32c::crc32c) }
+    Content { key: key.map(checksum::crc32c), value: value.map(checksum::crc32c) }
 }
 
 #[derive(Clone)]

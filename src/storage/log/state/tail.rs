@@ -117,6 +117,10 @@ impl Tail {
         self.journalled.iter().map(UnstoredBatch::Journalled).chain(self.pending.iter().map(UnstoredBatch::Pending))
     }
 
+    pub fn written_batches(&self) -> impl Iterator<Item = UnstoredBatch<'_>> {
+        self.journalled.iter().map(UnstoredBatch::Journalled)
+    }
+
     pub fn has_batch_up_to(&self, end: Offset) -> bool {
         self.batches().next().is_some_and(|first| first.next() <= end)
     }

@@ -1,0 +1,225 @@
+//! The node's registry of who owns each partition's directory.
+//!
+//! A partition can move to another core, or come back, while its previous log is still being closed or deleted. Ownership
+//! therefore has two levels:
+//!
+//! - A shard *claims* a partition for as long as it hosts the replica. So a replica is on one shard at a time.
+//! - A log holds the *lease* from before its first write until no journal, checkpoint or manifest of its core refers to
+//!   it. So the disks never hold two instances of one partition. A deleted log's lease outlasts its shard's claim.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use super::Log;
+use super::checkpoint::RecoveryPoint;
+use crate::host::mailbox::{self, Receiver, Sender};
+use crate::model::{Map, PartitionId, ShardId};
+
+/// Distinguishes the logs of one process, including logs of the same partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LogSerial(u64);
+
+/// The result of a shard's attempt to claim a partition.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// There is no directory to take over.
+    New,
+    /// The shard must adopt the directory that another log has released in this log dir.
+    Released { log_dir: PathBuf },
+    /// Another shard still has the claim.
+    InUse,
+}
+
+/// Clones share one table. It is not on the produce or fetch path.
+#[derive(Clone)]
+pub struct PartitionOwners(Arc<Shared>);
+
+struct Shared {
+    table: Mutex<Table>,
+    /// One per shard, notified when any shard gives up a claim.
+    wakeups: Vec<(Sender<()>, Receiver<()>)>,
+}
+
+#[derive(Default)]
+struct Table {
+    serials: u64,
+    /// A partition that is unclaimed and vacant has no entry.
+    entries: Map<PartitionId, Entry>,
+    /// Passed from the first phase of recovery to the second, which may run on another shard.
+    recovery_points: Map<PartitionId, RecoveryPoint>,
+}
+
+#[derive(Default, PartialEq)]
+struct Entry {
+    is_claimed: bool,
+    files: Files,
+}
+
+#[derive(Default, PartialEq)]
+enum Files {
+    #[default]
+    Vacant,
+    Leased,
+    Released {
+        by: LogSerial,
+        dir: PathBuf,
+    },
+}
+
+impl Entry {
+    fn is_left_by(&self, log: LogSerial) -> bool {
+        !self.is_claimed && matches!(self.files, Files::Released { by, .. } if by == log)
+    }
+}
+
+impl PartitionOwners {
+    pub fn new(cores: u16) -> Self {
+        Self(Arc::new(Shared { table: Mutex::default(), wakeups: (0..cores).map(|_| mailbox::queue(1)).collect() }))
+    }
+
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.0.table.lock().expect("a panic ends the process")
+    }
+
+    fn with_entry<T>(&self, partition: PartitionId, change: impl FnOnce(&mut Entry) -> T) -> T {
+        let entries = &mut self.table().entries;
+        let entry = entries.entry(partition).or_default();
+        let result = change(entry);
+        if *entry == Entry::default() {
+            entries.swap_remove(&partition);
+        }
+        result
+    }
+
+    pub fn claim(&self, partition: PartitionId) -> Claim {
+        self.with_entry(partition, |entry| match &entry.files {
+            _ if std::mem::replace(&mut entry.is_claimed, true) => Claim::InUse,
+            Files::Released { dir, .. } => {
+                Claim::Released { log_dir: dir.parent().expect("it is in a log dir").into() }
+            }
+            Files::Vacant | Files::Leased => Claim::New,
+        })
+    }
+
+    /// Called once the partition's log has been released or deleted.
+    pub fn unclaim(&self, partition: PartitionId) {
+        self.with_entry(partition, |entry| entry.is_claimed = false);
+        self.0.wakeups.iter().for_each(|(sender, _)| sender.try_send(()));
+    }
+
+    /// Waits until some claim has been given up since the shard's last call.
+    pub async fn wait_for_unclaim(&self, shard: ShardId) {
+        let _ = self.0.wakeups[usize::from(shard.0)].1.receive().await;
+    }
+
+    /// Whether `log` has released a directory that no shard has claimed since.
+    pub fn is_left_by(&self, log: &Log) -> bool {
+        self.with_entry(log.id(), |entry| entry.is_left_by(log.serial()))
+    }
+
+    pub(super) fn next_serial(&self) -> LogSerial {
+        let mut table = self.table();
+        table.serials += 1;
+        LogSerial(table.serials)
+    }
+
+    /// Succeeds only if the partition has no files on this node.
+    pub(super) fn lease_vacant(&self, partition: PartitionId) -> Option<Lease> {
+        self.lease_if(partition, |entry| entry.files == Files::Vacant)
+    }
+
+    /// Also succeeds if a released log has left its directory behind.
+    pub(super) fn lease(&self, partition: PartitionId) -> Option<Lease> {
+        self.lease_if(partition, |entry| entry.files != Files::Leased)
+    }
+
+    /// Succeeds only if nobody has claimed or leased the directory since `log` released it.
+    pub(super) fn lease_back(&self, partition: PartitionId, log: LogSerial) -> Option<Lease> {
+        self.lease_if(partition, |entry| entry.is_left_by(log))
+    }
+
+    fn lease_if(&self, partition: PartitionId, is_free: impl Fn(&Entry) -> bool) -> Option<Lease> {
+        let take = |entry: &mut Entry| is_free(entry).then(|| std::mem::replace(&mut entry.files, Files::Leased));
+        Some(Lease { files_on_drop: self.with_entry(partition, take)?, owners: self.clone(), partition })
+    }
+
+    pub(super) fn save_recovery_points(&self, known: impl IntoIterator<Item = RecoveryPoint>) {
+        let mut table = self.table();
+        known.into_iter().for_each(|known| known.merge_into(&mut table.recovery_points));
+    }
+
+    pub(super) fn take_recovery_point(&self, partition: PartitionId) -> Option<RecoveryPoint> {
+        self.table().recovery_points.swap_remove(&partition)
+    }
+}
+
+pub struct Lease {
+    owners: PartitionOwners,
+    partition: PartitionId,
+    /// What the table shows once the lease is dropped.
+    files_on_drop: Files,
+}
+
+impl Lease {
+    /// The directory that the previous log left behind, until [`Self::clear_inherited`] is called.
+    pub fn inherited(&self) -> Option<&Path> {
+        match &self.files_on_drop {
+            Files::Released { dir, .. } => Some(dir),
+            _ => None,
+        }
+    }
+
+    /// Called once the inherited directory has been opened or deleted.
+    pub fn clear_inherited(&mut self) {
+        self.files_on_drop = Files::Vacant;
+    }
+
+    pub fn release(mut self, by: LogSerial, dir: PathBuf) {
+        self.files_on_drop = Files::Released { by, dir };
+    }
+
+    /// Keeps the lease held forever. References to the log remain on disk, so this process must not create another for
+    /// the partition.
+    pub fn poison(mut self) {
+        self.files_on_drop = Files::Leased;
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.owners.with_entry(self.partition, |entry| entry.files = std::mem::take(&mut self.files_on_drop));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Uuid;
+
+    const PARTITION: PartitionId = PartitionId { topic: Uuid([7; 16]), index: 0 };
+
+    #[test]
+    fn a_released_directory_goes_to_the_next_shard_that_claims_it_and_cannot_be_taken_back() {
+        let owners = PartitionOwners::new(2);
+        let log = owners.next_serial();
+        assert_eq!(owners.claim(PARTITION), Claim::New);
+        owners.lease_vacant(PARTITION).unwrap().release(log, "/a/t-0".into());
+        assert_eq!(owners.claim(PARTITION), Claim::InUse);
+        owners.unclaim(PARTITION);
+        assert_eq!(owners.claim(PARTITION), Claim::Released { log_dir: "/a".into() });
+        assert!(owners.lease_back(PARTITION, log).is_none());
+        assert_eq!(owners.lease(PARTITION).unwrap().inherited(), Some(Path::new("/a/t-0")));
+    }
+
+    #[test]
+    fn a_replica_that_returns_during_its_deletion_is_new_but_waits_for_the_lease() {
+        let owners = PartitionOwners::new(1);
+        let deleting = owners.lease_vacant(PARTITION).unwrap();
+        assert_eq!(owners.claim(PARTITION), Claim::New);
+        assert!(owners.lease(PARTITION).is_none());
+        drop(deleting);
+        assert!(owners.lease(PARTITION).is_some());
+        owners.unclaim(PARTITION);
+        assert!(owners.table().entries.is_empty());
+    }
+}
