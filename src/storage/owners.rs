@@ -1,7 +1,7 @@
 //! The node's registry of who owns each partition's directory.
 //!
-//! A partition can move to another core, or come back, while its previous log is still being closed or deleted. Ownership
-//! therefore has two levels:
+//! A partition can move to another core, or come back, while its previous log is still being closed or deleted.
+//! Ownership therefore has two levels:
 //!
 //! - A shard *claims* a partition for as long as it hosts the replica. So a replica is on one shard at a time.
 //! - A log holds the *lease* from before its first write until no journal, checkpoint or manifest of its core refers to

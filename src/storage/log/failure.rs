@@ -56,7 +56,8 @@ pub async fn repair(log: &Rc<Log>) -> io::Result<()> {
 async fn make_room(writer: &Writer<'_>, room: u64) -> io::Result<()> {
     let log = writer.log();
     writer.trim_preallocation().await?;
-    // Store the journalled batches first, because the journal entries of the old generation are about to become invalid.
+    // Store the journalled batches first, because the journal entries of the old generation are about to become
+    // invalid.
     while log.state().tail.stored() < log.log_end_offset() {
         writer.write_once(log.log_end_offset(), WRITE_BYTES_MAX).await?;
     }

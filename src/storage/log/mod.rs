@@ -351,8 +351,8 @@ impl Log {
         segment_repair::serve(self, request).await
     }
 
-    /// Rebuilds the listener and the aborted transaction index from the whole log, because every snapshot is missing the
-    /// batches that were skipped. Nothing may be appended meanwhile. After an error the log is unchanged.
+    /// Rebuilds the listener and the aborted transaction index from the whole log, because every snapshot is missing
+    /// the batches that were skipped. Nothing may be appended meanwhile. After an error the log is unchanged.
     pub async fn replay_all(self: &Rc<Self>) -> io::Result<()> {
         replay::replay_all(self).await
     }

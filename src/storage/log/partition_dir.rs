@@ -147,7 +147,8 @@ impl PartitionDir {
         Ok(())
     }
 
-    /// Commits to replacing the segments in `offsets` with the fsynced `file`. From here on, recovery finishes the swap.
+    /// Commits to replacing the segments in `offsets` with the fsynced `file`. From here on, recovery finishes the
+    /// swap.
     pub async fn commit_swap(&self, file: &Path, offsets: &Range<Offset>) -> io::Result<()> {
         self.host().disk().rename(file, &layout::swap(&self.path, offsets)).await.map_err(at_path(file))?;
         self.fsync().await;

@@ -37,8 +37,8 @@ pub async fn open(
     Ok(log)
 }
 
-/// Applies the journal entries that continue the log. An entry that would leave a gap follows a lost unsynced write, and
-/// is ignored.
+/// Applies the journal entries that continue the log. An entry that would leave a gap follows a lost unsynced write,
+/// and is ignored.
 pub fn replay_journal(log: &Log, entries: Vec<journal::JournalEntry>) {
     let generation = log.state().durability.generation();
     for batch in journal::live_batches(entries, generation) {

@@ -40,8 +40,8 @@ pub async fn find_max_time(log: &Rc<Log>, below: Offset) -> Result<Option<(Offse
     if max == Timestamp::NONE { Ok(None) } else { find_time(log, max, below).await }
 }
 
-/// Also returns the undeleted part of the segment that contains `start`, the log start offset, if it could hold a larger
-/// timestamp.
+/// Also returns the undeleted part of the segment that contains `start`, the log start offset, if it could hold a
+/// larger timestamp.
 fn max_time_of_whole_segments(segments: &Segments, tail: &Tail, start: Offset) -> (Timestamp, Range<Offset>) {
     let mut max = tail.written_batches().map(|batch| batch.max_timestamp()).fold(Timestamp::NONE, Timestamp::max);
     let mut partial = None;

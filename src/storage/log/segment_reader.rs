@@ -1,5 +1,5 @@
-//! The one interface through which reads, searches, scrubs, truncations and repairs reach a log's segments: it finds the
-//! chunk that holds an offset, and loads chunks and indexes through the cache.
+//! The one interface through which reads, searches, scrubs, truncations and repairs reach a log's segments: it finds
+//! the chunk that holds an offset, and loads chunks and indexes through the cache.
 
 use std::io;
 use std::rc::Rc;

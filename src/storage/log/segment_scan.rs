@@ -21,8 +21,8 @@ enum ScanItem<'a> {
     Skipped(Range<Offset>),
 }
 
-/// Invalid data before the synced position is corruption, which is reported and skipped. The first invalid data after it
-/// ends the scan.
+/// Invalid data before the synced position is corruption, which is reported and skipped. The first invalid data after
+/// it ends the scan.
 pub struct SegmentScan<'a> {
     log: &'a Log,
     file_len: u64,

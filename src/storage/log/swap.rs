@@ -10,8 +10,8 @@ use super::Log;
 use crate::model::Offset;
 use crate::storage::index::Index;
 
-/// Replaces the closed segments with these `bases`, which end at `end`, with `file`, which `index` describes. The caller
-/// holds the maintenance lock, and no snapshot may end in those segments.
+/// Replaces the closed segments with these `bases`, which end at `end`, with `file`, which `index` describes. The
+/// caller holds the maintenance lock, and no snapshot may end in those segments.
 pub async fn replace_segments(log: &Log, file: &Path, index: &Index, bases: &[Offset], end: Offset) -> io::Result<()> {
     let offsets = index.base..end;
     log.dir.commit_swap(file, &offsets).await?;

@@ -36,7 +36,8 @@ pub struct PendingTruncation {
     pub kept: Option<Index>,
     /// `None` if the active segment is only shortened.
     pub point: Option<TruncationPoint>,
-    /// The log's recovery point during the truncation. Recovery ignores it once `partition.meta` has the new generation.
+    /// The log's recovery point during the truncation. Recovery ignores it once `partition.meta` has the new
+    /// generation.
     pub before: RecoveryPoint,
 }
 
