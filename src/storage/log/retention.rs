@@ -46,7 +46,7 @@ impl RetentionPolicy {
         due.map(|segment| segment.offsets.end).collect()
     }
 
-    fn is_active_due(mut self, segments: &Segments, active: &Index) -> bool {
+    fn is_active_due(&mut self, segments: &Segments, active: &Index) -> bool {
         let aged_from = Some(active.max_timestamp()).filter(|&time| time != Timestamp::NONE);
         self.due_closed(segments).len() == segments.closed().len()
             && self.should_delete(active.end, active.size, aged_from.unwrap_or(Timestamp(i64::MAX)))
