@@ -13,6 +13,7 @@ use super::tls::TlsError;
 use super::{AccessRequest, CLUSTER_NAME, Operation, Principal, ResourceType, Security, handshake_io};
 use crate::config::Config;
 use crate::host::{Host, Instant, Socket, yield_now};
+use crate::protocol::transport::Disconnect;
 use crate::protocol::wire::{DecodeError, Writer};
 
 /// The time allowed from accept to the end of authentication.
@@ -47,6 +48,13 @@ impl HandshakeError {
             }
             _ => false,
         }
+    }
+}
+
+impl From<HandshakeError> for Disconnect {
+    fn from(error: HandshakeError) -> Self {
+        // The wrapper hides the error's kind: a node that fails a handshake must not look like a closed port.
+        if error.is_disconnect() { Self::Io(io::Error::other(error)) } else { Self::Unauthorized(error.to_string()) }
     }
 }
 

@@ -14,5 +14,5 @@ pub mod tls;
 use self::access_request::java_address_text;
 pub use self::access_request::{AccessRequest, CLUSTER_NAME, Operation, Principal, ResourceType};
 pub use self::authorizer::{Authorizer, Decision};
-pub use self::handshake::{Authenticated, HANDSHAKE_TIMEOUT, HandshakeError, ListenerSecurity};
+pub use self::handshake::{Authenticated, HANDSHAKE_TIMEOUT, ListenerSecurity};
 pub use self::node::{Security, SecurityError};

@@ -13,6 +13,7 @@ const LAYERS: &[&str] = &[
     "protocol::wire",
     "protocol::record",
     "protocol::framing",
+    "protocol::transport",
     "metrics",
     "security",
     "storage",

@@ -69,15 +69,15 @@ message! {
 }
 
 macro_rules! commands {
-    ($($kind:literal $command:ident $urgency:ident,)*) => {
+    ($($kind:literal $command:ident $policy:ident,)*) => {
         $(impl TaggedCommand for $command {
             const KIND: i16 = $kind;
         })*
 
         impl EncodedCommand {
-            pub fn urgency(&self) -> DiskFullPolicy {
+            pub fn disk_full_policy(&self) -> DiskFullPolicy {
                 match self.kind {
-                    $($kind if !self.validate_only => DiskFullPolicy::$urgency,)*
+                    $($kind if !self.validate_only => DiskFullPolicy::$policy,)*
                     _ => DiskFullPolicy::ValidateOnly,
                 }
             }
@@ -86,9 +86,9 @@ macro_rules! commands {
         impl Controller {
             /// Adds the command's changes to `delta`. The reply must wait until the delta is committed, even if this
             /// command added nothing, because it may depend on earlier commands in the delta.
-            pub fn decide(&mut self, now: Instant, draft: &mut MetadataDelta, order: &EncodedCommand) -> Bytes {
-                match (order.kind, order.version) {
-                    $(($kind, VERSION) => self.decide_as::<$command>(now, draft, order),)*
+            pub fn decide(&mut self, now: Instant, delta: &mut MetadataDelta, encoded: &EncodedCommand) -> Bytes {
+                match (encoded.kind, encoded.version) {
+                    $(($kind, VERSION) => self.decide_as::<$command>(now, delta, encoded),)*
                     (kind, version) => EncodedCommand::rejection(ControllerError::Incompatible(format!(
                         "the controller does not know command {kind} in version {version}"
                     ))),
@@ -129,11 +129,16 @@ impl EncodedCommand {
     pub fn rejection(rejection: ControllerError) -> Bytes {
         to_bytes(&Err::<(), _>(rejection), VERSION).into()
     }
+}
 
-    pub fn read_reply<C: Command>(reply: &[u8]) -> Result<C::Reply, ControllerError> {
-        let unreadable = |error| ControllerError::Incompatible(format!("cannot read the controller's reply: {error}"));
-        from_bytes(reply, VERSION).map_err(unreadable)?
-    }
+/// Encodes the successful reply to a request that is not a command.
+pub fn encode_reply(reply: impl Wire) -> Bytes {
+    to_bytes(&Ok::<_, ControllerError>(reply), VERSION).into()
+}
+
+pub fn decode_reply<T: Wire>(reply: &[u8]) -> Result<T, ControllerError> {
+    let unreadable = |error| ControllerError::Incompatible(format!("cannot read the controller's reply: {error}"));
+    from_bytes(reply, VERSION).map_err(unreadable)?
 }
 
 impl Controller {

@@ -26,7 +26,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use self::acls::{CreateAcls, DeleteAcls};
-pub use self::command::{AllocateProducerIds, ChangeResults, DiskFullPolicy, EncodedCommand, TaggedCommand};
+pub use self::command::{
+    AllocateProducerIds, ChangeResults, DiskFullPolicy, EncodedCommand, TaggedCommand, decode_reply, encode_reply,
+};
 pub use self::creation::{AddPartitions, CreateTopics, CreatedTopic, NewPartitions, NewTopic};
 pub use self::deletion::{DeleteTopics, DeletedTopic, TopicKey};
 pub use self::delta::MetadataDelta;

@@ -3,26 +3,25 @@
 //! Only one delta is in flight at a time, so each starts from exactly the image on which it will be replayed. A reply
 //! that committed nothing waits until the voters confirm that this node is still the leader.
 
-use std::io;
 use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::RaftDriver;
+use super::context::DriverContext;
 use super::protocol::ControllerRequest;
-use super::request_queue::ReplyTo;
+use super::raft_client::RaftClient;
+use super::request_queue::{ReplyTo, RequestQueue};
+use super::voters::QuorumState;
 use crate::cluster::controller::{
     BrokerHeartbeat, Controller, ControllerError, DiskFullPolicy, EncodedCommand, MetadataDelta, TaggedCommand,
+    encode_reply,
 };
 use crate::cluster::metadata;
-use crate::cluster::raft::{LogPosition, SpaceClass, VoterChangeError};
+use crate::cluster::raft::{LogPosition, VoterChangeError};
 use crate::host::yield_now;
-use crate::protocol::wire::{Wire, to_bytes};
 
 /// The size limit of one commit, and of one command.
 pub const ENTRY_BYTES_MAX: usize = 32 << 20;
-/// How much of the full-disk reserve may be used for changed settings, such as a shorter retention.
-const ALLOWANCE_BYTES: usize = 64 << 10;
 
 /// Why a delta was not committed, or may not have been.
 #[derive(Clone)]
@@ -32,86 +31,91 @@ enum CommitError {
     Rejected(ControllerError),
 }
 
-struct ActiveController {
-    driver: Rc<RaftDriver>,
+pub struct ActiveController {
+    context: Rc<DriverContext>,
+    raft: Rc<RaftClient>,
+    queue: Rc<RequestQueue>,
     /// The controller, and the term for which it was created.
     controller: Option<(u64, Controller)>,
-    /// How much of [`ALLOWANCE_BYTES`] has been used since the disk last had free space.
-    allowance_used: usize,
+    /// Replies that wait for [`Self::confirm_leadership`].
     unconfirmed: Vec<(ReplyTo, Bytes)>,
 }
 
-impl RaftDriver {
-    pub(super) async fn run_controller(self: Rc<Self>) {
-        let mut active =
-            ActiveController { driver: self.clone(), controller: None, allowance_used: 0, unconfirmed: Vec::new() };
-        while !self.is_stopped() {
-            active.await_work().await;
-            active.serve(self.queue.take_batch()).await;
-            active.run_periodic_work().await;
+impl ActiveController {
+    pub fn new(context: &Rc<DriverContext>, raft: &Rc<RaftClient>, queue: &Rc<RequestQueue>) -> Self {
+        let (context, raft, queue) = (context.clone(), raft.clone(), queue.clone());
+        Self { context, raft, queue, controller: None, unconfirmed: Vec::new() }
+    }
+
+    /// Returns when the driver stops. It must not be cancelled, because it may be reserving disk space.
+    pub async fn run(mut self) {
+        while !self.context.is_stopped() {
+            self.await_work().await;
+            self.serve(self.queue.take_batch()).await;
+            self.run_periodic_work().await;
         }
     }
 
     /// Waits until `is_done`. Fails if the node first loses leadership or fails to write.
     async fn while_leading(&self, is_done: impl Fn() -> bool) -> Result<(), CommitError> {
-        let (term, failures) = (self.member.borrow().term(), self.failed_writes.borrow().0);
-        let is_same_term = || self.member.borrow().term() == term;
-        let still_leads = || is_same_term() && self.member.borrow().leads() && !self.is_stopped();
-        self.changed.until(|| is_done() || !still_leads()).await;
-        match &*self.failed_writes.borrow() {
-            _ if is_done() && is_same_term() && !self.is_stopped() => Ok(()),
-            (count, cause) if *count != failures && self.is_sole_voter() => Err(unwritable(cause)),
-            _ => Err(CommitError::Retry),
+        let (term, failures) = (self.raft.member().term(), self.raft.log().failed_appends());
+        let is_same_term = || self.raft.member().term() == term;
+        let still_leads = || is_same_term() && self.raft.member().leads() && !self.context.is_stopped();
+        self.context.until(|| is_done() || !still_leads()).await;
+        if is_done() && is_same_term() && !self.context.is_stopped() {
+            Ok(())
+        } else if self.raft.log().failed_appends() != failures && self.raft.member().is_sole_voter() {
+            Err(unwritable(&self.raft.log().last_failure()))
+        } else {
+            Err(CommitError::Retry)
         }
     }
 
     async fn await_commit(&self, proposed: LogPosition) -> Result<(), CommitError> {
-        self.while_leading(|| self.member.borrow().applied().index >= proposed.index).await
+        self.while_leading(|| self.raft.member().applied().index >= proposed.index).await
     }
 
     /// Waits for a term in which this node may decide commands. A sole voter elects itself on demand.
-    async fn active_term(self: &Rc<Self>) -> Result<u64, CommitError> {
-        let active_term = || self.member.borrow().active_term();
-        if active_term().is_none() && self.is_sole_voter() {
-            self.with_member(|member, now| member.start_fast_election(now));
+    async fn active_term(&self) -> Result<u64, CommitError> {
+        let active_term = || self.raft.member().active_term();
+        if active_term().is_none() && self.raft.member().is_sole_voter() {
+            self.raft.with_member(|member, now| member.start_fast_election(now));
         }
         self.while_leading(|| active_term().is_some()).await?;
         active_term().ok_or(CommitError::Retry)
     }
-}
 
-impl ActiveController {
     async fn await_work(&self) {
-        let (driver, active_term) = (&self.driver, self.driver.member.borrow().active_term());
+        let active_term = self.raft.member().active_term();
         let tick = match &self.controller {
             _ if active_term.is_none() => None,
             Some((term, controller)) if Some(*term) == active_term => Some(controller.next_deadline()),
             _ => return,
         };
-        let work = driver.changed.until(|| {
-            !driver.queue.is_empty() || driver.member.borrow().active_term() != active_term || driver.is_stopped()
+        let work = self.context.until(|| {
+            !self.queue.is_empty() || self.raft.member().active_term() != active_term || self.context.is_stopped()
         });
         match tick {
-            Some(tick) => _ = driver.host.timeout_at(tick, work).await,
+            Some(tick) => _ = self.context.host.timeout_at(tick, work).await,
             None => work.await,
         }
     }
 
     fn controller_for(&mut self, term: u64) -> &mut Controller {
-        let RaftDriver { config, host, .. } = &*self.driver;
+        let DriverContext { config, host, .. } = &*self.context;
         self.controller.take_if(|(its_term, _)| *its_term != term);
-        let fresh = || (term, Controller::new(config, &self.driver.image(), host.now(), host.random()));
+        let fresh = || (term, Controller::new(config, &self.raft.image(), host.now(), host.random()));
         &mut self.controller.get_or_insert_with(fresh).1
     }
 
     /// Fences dead nodes and runs the controller's tick. If the commit fails, a later tick redoes the work.
     async fn run_periodic_work(&mut self) {
-        let (driver, dead_nodes) = (self.driver.clone(), self.driver.queue.dead_nodes.take());
-        let Some(term) = driver.member.borrow().active_term().filter(|_| !driver.is_stopped()) else { return };
-        let (now, controller) = (driver.host.now(), self.controller_for(term));
+        let (dead_nodes, image) = (self.queue.take_nodes_to_fence(), self.raft.image());
+        let Some(term) = self.raft.member().active_term().filter(|_| !self.context.is_stopped()) else { return };
+        let (now, controller) = (self.context.host.now(), self.controller_for(term));
         let is_due = now >= controller.next_deadline();
         if is_due || !dead_nodes.is_empty() {
-            let mut delta = MetadataDelta::on(&driver.image());
+            let mut delta = MetadataDelta::on(&image);
             dead_nodes
                 .into_iter()
                 .for_each(|(node, broker_epoch)| controller.on_process_exit(now, &mut delta, node, broker_epoch));
@@ -124,7 +128,7 @@ impl ActiveController {
 
     /// Commits the commands of each [`DiskFullPolicy`] separately, so that a full disk rejects only what it must.
     async fn serve(&mut self, requests: Vec<(ReplyTo, ControllerRequest)>) {
-        let (term, mut commands, mut others) = (self.driver.member.borrow().term(), Vec::new(), Vec::new());
+        let (term, mut commands, mut others) = (self.raft.member().term(), Vec::new(), Vec::new());
         for (reply_to, request) in requests {
             match request {
                 ControllerRequest::Decide(command) => commands.push((reply_to, command)),
@@ -137,32 +141,31 @@ impl ActiveController {
             DiskFullPolicy::Reject,
             DiskFullPolicy::ValidateOnly,
         ] {
-            let batch: Vec<_> = commands.extract_if(.., |(_, command)| command.urgency() == policy).collect();
+            let batch: Vec<_> = commands.extract_if(.., |(_, command)| command.disk_full_policy() == policy).collect();
             if !batch.is_empty() {
                 self.decide(batch, policy).await;
             }
         }
         for (reply_to, request) in others {
             match self.handle_quorum_request(request).await {
-                Ok((reply, true)) => self.driver.respond(reply_to, Some(reply)),
+                Ok((reply, true)) => self.queue.respond(reply_to, Some(reply)),
                 Ok((reply, false)) => self.unconfirmed.push((reply_to, reply)),
                 Err(CommitError::Rejected(refusal)) => {
-                    self.driver.respond(reply_to, Some(EncodedCommand::rejection(refusal)))
+                    self.queue.respond(reply_to, Some(EncodedCommand::rejection(refusal)))
                 }
-                Err(CommitError::Retry) => self.driver.respond(reply_to, None),
+                Err(CommitError::Retry) => self.queue.respond(reply_to, None),
             }
         }
         self.confirm_leadership(term).await;
     }
 
     async fn decide(&mut self, commands: Vec<(ReplyTo, EncodedCommand)>, policy: DiskFullPolicy) {
-        let driver = self.driver.clone();
-        let lost = match self.decide_batch(&commands, policy).await {
+        let failure = match self.decide_batch(&commands, policy).await {
             Ok((replies, has_committed)) => {
                 for ((reply_to, command), reply) in commands.into_iter().zip(replies) {
                     // A node learns its state from the log, so a heartbeat reply from a deposed leader does no harm.
                     if has_committed || command.kind == BrokerHeartbeat::KIND {
-                        driver.respond(reply_to, Some(reply));
+                        self.queue.respond(reply_to, Some(reply));
                     } else {
                         self.unconfirmed.push((reply_to, reply));
                     }
@@ -170,18 +173,24 @@ impl ActiveController {
                 return;
             }
             Err(CommitError::Retry) => {
-                return commands.into_iter().for_each(|(reply_to, _)| driver.respond(reply_to, None));
+                return commands.into_iter().for_each(|(reply_to, _)| self.queue.respond(reply_to, None));
             }
-            Err(CommitError::Rejected(lost)) => lost,
+            Err(CommitError::Rejected(failure)) => failure,
         };
         // An error may have depended on a change in the failed delta, so decide each command again without it.
-        let term = driver.member.borrow().term();
+        let term = self.raft.member().term();
         for (reply_to, command) in commands {
-            let mut delta = MetadataDelta::on(&driver.image());
-            let reply = self.controller_for(term).decide(driver.host.now(), &mut delta, &command);
+            let mut delta = MetadataDelta::on(&self.raft.image());
+            let reply = self.decide_one(term, &mut delta, &command);
             let is_valid = policy == DiskFullPolicy::ValidateOnly || delta.into_records().is_empty();
-            self.unconfirmed.push((reply_to, if is_valid { reply } else { EncodedCommand::rejection(lost.clone()) }));
+            self.unconfirmed
+                .push((reply_to, if is_valid { reply } else { EncodedCommand::rejection(failure.clone()) }));
         }
+    }
+
+    fn decide_one(&mut self, term: u64, delta: &mut MetadataDelta, command: &EncodedCommand) -> Bytes {
+        let now = self.context.host.now();
+        self.controller_for(term).decide(now, delta, command)
     }
 
     /// Returns the replies, and whether anything was committed.
@@ -190,11 +199,11 @@ impl ActiveController {
         commands: &[(ReplyTo, EncodedCommand)],
         policy: DiskFullPolicy,
     ) -> Result<(Vec<Bytes>, bool), CommitError> {
-        let (term, driver) = (self.driver.active_term().await?, self.driver.clone());
-        let (image, mut replies) = (driver.image(), Vec::new());
+        let term = self.active_term().await?;
+        let (image, mut replies) = (self.raft.image(), Vec::new());
         let mut delta = MetadataDelta::on(&image);
         for (_, command) in commands {
-            replies.push(self.controller_for(term).decide(driver.host.now(), &mut delta, command));
+            replies.push(self.decide_one(term, &mut delta, command));
             if policy == DiskFullPolicy::ValidateOnly {
                 delta = MetadataDelta::on(&image);
             }
@@ -204,10 +213,10 @@ impl ActiveController {
     }
 
     /// Returns `false` if there was nothing to commit.
-    async fn commit(&mut self, term: u64, delta: MetadataDelta, policy: DiskFullPolicy) -> Result<bool, CommitError> {
-        let (driver, records) = (self.driver.clone(), delta.into_records());
+    async fn commit(&self, term: u64, delta: MetadataDelta, policy: DiskFullPolicy) -> Result<bool, CommitError> {
+        let records = delta.into_records();
         if records.is_empty() {
-            return if driver.member.borrow().term() == term { Ok(false) } else { Err(CommitError::Retry) };
+            return if self.raft.member().term() == term { Ok(false) } else { Err(CommitError::Retry) };
         }
         let data = metadata::encode(records);
         if data.len() > ENTRY_BYTES_MAX {
@@ -215,79 +224,58 @@ impl ActiveController {
                 "a commit may change {ENTRY_BYTES_MAX} bytes of metadata"
             ))));
         }
-        if let Err(error) = self.reserve_space(data.len(), policy).await {
-            let transfers_leadership =
-                policy == DiskFullPolicy::Allow && driver.with_member(|member, _| member.transfer_leadership(|_| true));
+        if let Err(error) = self.raft.log().reserve_space(data.len(), policy).await {
+            let transfers_leadership = policy == DiskFullPolicy::Allow
+                && self.raft.with_member(|member, _| member.transfer_leadership(|_| true));
             return Err(if transfers_leadership { CommitError::Retry } else { unwritable(&error) });
         }
-        let proposed = driver.with_member(|member, now| (member.term() == term).then(|| member.propose(now, data))?);
-        driver.await_commit(proposed.ok_or(CommitError::Retry)?).await.map(|()| true)
-    }
-
-    async fn reserve_space(&mut self, bytes: usize, policy: DiskFullPolicy) -> io::Result<()> {
-        let dir = &self.driver.dir;
-        if policy == DiskFullPolicy::Allow {
-            return dir.reserve_space(bytes, SpaceClass::Vital).await;
-        }
-        let used = self.allowance_used + bytes;
-        self.allowance_used = match dir.reserve_space(bytes, SpaceClass::Ordinary).await {
-            Err(error)
-                if policy == DiskFullPolicy::AllowFromReserve && is_disk_full(&error) && used <= ALLOWANCE_BYTES =>
-            {
-                dir.reserve_space(bytes, SpaceClass::Vital).await.map(|()| used)?
-            }
-            result => result.map(|()| 0)?,
-        };
-        Ok(())
+        let proposed =
+            self.raft.with_member(|member, now| (member.term() == term).then(|| member.propose(now, data))?);
+        self.await_commit(proposed.ok_or(CommitError::Retry)?).await.map(|()| true)
     }
 
     /// Handles a request about the quorum itself. Returns the reply, and whether anything was committed.
-    async fn handle_quorum_request(&mut self, request: ControllerRequest) -> Result<(Bytes, bool), CommitError> {
-        let driver = &self.driver;
-        driver.active_term().await?;
+    async fn handle_quorum_request(&self, request: ControllerRequest) -> Result<(Bytes, bool), CommitError> {
+        self.active_term().await?;
         let change = match request {
             ControllerRequest::AddVoter(key) => {
-                driver.with_member(|member, now| member.add_voter(now, |peer| key.matches(peer)))
+                self.raft.with_member(|member, now| member.add_voter(now, |peer| key.matches(peer)))
             }
             ControllerRequest::RemoveVoter(key) => {
-                driver.with_member(|member, now| member.remove_voter(now, |peer| key.matches(peer)))
+                self.raft.with_member(|member, now| member.remove_voter(now, |peer| key.matches(peer)))
             }
-            ControllerRequest::DescribeQuorum => return Ok((reply(driver.quorum_state()), false)),
-            ControllerRequest::CatchUp | ControllerRequest::Decide(_) => return Ok((reply(()), false)),
+            ControllerRequest::DescribeQuorum => {
+                let state = QuorumState::of(&self.raft.member(), self.context.me.node, &self.context.host);
+                return Ok((encode_reply(state), false));
+            }
+            ControllerRequest::CatchUp | ControllerRequest::Decide(_) => return Ok((encode_reply(()), false)),
         };
         match change {
-            Ok(proposed) => driver.await_commit(proposed).await.map(|()| (reply(Ok::<(), VoterChangeError>(())), true)),
+            Ok(proposed) => {
+                self.await_commit(proposed).await.map(|()| (encode_reply(Ok::<(), VoterChangeError>(())), true))
+            }
             Err(VoterChangeError::NotYet) => Err(CommitError::Retry),
-            Err(refusal) => Ok((reply(Err::<(), _>(refusal)), false)),
+            Err(refusal) => Ok((encode_reply(Err::<(), _>(refusal)), false)),
         }
     }
 
     /// Sends the replies that committed nothing, once leadership is confirmed. `term` is the term in which they were
     /// decided.
     async fn confirm_leadership(&mut self, term: u64) {
-        let driver = &self.driver;
         if self.unconfirmed.is_empty() {
             return;
         }
-        let is_confirmed = driver.is_sole_voter()
-            || match driver.with_member(|member, _| (member.term() == term).then(|| member.confirm())?) {
-                Some(read_id) => driver.while_leading(|| driver.member.borrow().confirmed() >= read_id).await.is_ok(),
+        let is_confirmed = self.raft.member().is_sole_voter()
+            || match self.raft.with_member(|member, _| (member.term() == term).then(|| member.confirm())?) {
+                Some(read_id) => self.while_leading(|| self.raft.member().confirmed() >= read_id).await.is_ok(),
                 None => false,
             };
         self.unconfirmed
             .drain(..)
-            .for_each(|(reply_to, reply)| driver.respond(reply_to, is_confirmed.then_some(reply)));
+            .for_each(|(reply_to, reply)| self.queue.respond(reply_to, is_confirmed.then_some(reply)));
     }
-}
-
-fn reply(value: impl Wire) -> Bytes {
-    to_bytes(&Ok::<_, ControllerError>(value), 0).into()
 }
 
 fn unwritable(cause: &impl std::fmt::Display) -> CommitError {
     CommitError::Rejected(ControllerError::Storage(format!("cannot write the metadata log: {cause}")))
-}
-
-fn is_disk_full(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }

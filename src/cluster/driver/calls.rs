@@ -9,7 +9,7 @@ use crate::cluster::controller::{
     BrokerRegistration, BumpLeaderEpoch, ChangeResults, ConfigChange, ControllerError, CreateAcls, CreateTopics,
     CreatedTopic, DeleteAcls, DeleteTopics, DeletedTopic, ElectLeaders, ElectionType, EncodedCommand, IsrChange,
     LogEnd, NewPartitions, NewTopic, QuotaChange, Reassign, Reassignment, ReplicaFault, ReportLogEnds,
-    ReportReplicaFaults, ScramAlterError, SeedScramUsers, TaggedCommand, TopicKey, UnregisterBroker,
+    ReportReplicaFaults, ScramAlterError, SeedScramUsers, TaggedCommand, TopicKey, UnregisterBroker, decode_reply,
 };
 use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId};
 use crate::security::acl::{Acl, AclFilter};
@@ -25,7 +25,7 @@ impl ControllerClient {
         command: C,
         validate_only: bool,
     ) -> Result<C::Reply, ControllerError> {
-        EncodedCommand::read_reply::<C>(&self.submit(EncodedCommand::new(&command, validate_only)).await?)
+        decode_reply(&self.submit(EncodedCommand::new(&command, validate_only)).await?)
     }
 
     /// Leaves the node fenced. A retry gets the same broker epoch.

@@ -1,131 +1,101 @@
 //! A connection between two quorum nodes, after its handshake. Both ends send on it, whichever one connected.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::cmp::Reverse;
-use std::future::poll_fn;
-use std::io;
-use std::pin::pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::task::Context;
 
 use bytes::Bytes;
 
-use super::RaftDriver;
 use super::protocol::{NodeIdentity, RaftMessage};
 use crate::cluster::raft::{Address, SnapshotChunks};
-use crate::host::{Budget, Instant, Signal, Socket};
-use crate::protocol::framing::{Inbound, Outbound};
-use crate::protocol::wire::{self, Request, Writer};
+use crate::host::Signal;
+use crate::model::Uuid;
+use crate::protocol::transport::{Disconnect, PeerChannel};
+use crate::protocol::wire::Request;
 
 /// The limit on a frame's size, and on the unsent bytes before the link is closed.
 pub const FRAME_BYTES_MAX: usize = 64 << 20;
 /// The same limit for an unverified peer: one that connected to us and is not in the membership.
 pub const UNVERIFIED_BYTES_MAX: usize = 512 << 10;
-const UNVERIFIED_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Yield to the shard's other tasks after this many reads and frames.
-const STEPS_PER_TURN: usize = 64;
 
-/// A socket with length-prefixed framing.
-pub struct Framed {
-    socket: Box<dyn Socket>,
-    inbound: Inbound,
+/// Which end connected.
+pub enum Direction {
+    Inbound,
+    Outbound(Address),
 }
 
-impl Framed {
-    pub fn new(driver: &RaftDriver, socket: Box<dyn Socket>) -> Self {
-        Self { socket, inbound: driver.links.receive_pool.inbound() }
-    }
-
-    /// The next frame, or `None` after a read that has not completed one.
-    fn poll_step(&mut self, cx: &mut Context<'_>, limit: usize) -> Poll<io::Result<Option<Bytes>>> {
-        if let Some(len) = self.inbound.peek().map_err(io::Error::other)?.map(<[u8]>::len) {
-            return Poll::Ready(Ok(Some(self.inbound.take(len).0)));
-        }
-        if self.inbound.held_bytes() > limit {
-            return Poll::Ready(Err(io::Error::other("it sent more than an unverified peer may")));
-        }
-        Poll::Ready(match ready!(self.inbound.poll_fill(cx, &mut *self.socket))? {
-            0 => Err(io::ErrorKind::UnexpectedEof.into()),
-            _ => Ok(None),
-        })
-    }
-
-    /// For use during the handshake, when the two ends alternate.
-    pub async fn receive(&mut self) -> io::Result<Bytes> {
-        loop {
-            if let Some(frame) = poll_fn(|cx| self.poll_step(cx, UNVERIFIED_BYTES_MAX)).await? {
-                return Ok(frame);
-            }
-        }
-    }
-
-    pub async fn send(&mut self, frame: Writer) -> io::Result<()> {
-        let mut outbound = Outbound::new(&Budget::new(usize::MAX));
-        outbound.push_frames(frame);
-        poll_fn(|cx| outbound.poll_flush(cx, &mut *self.socket)).await
-    }
-}
-
+/// Any task may send, while one task polls the link. A closed link has no socket, and drops what it is given.
 pub struct QuorumLink {
-    pub peer: NodeIdentity,
-    /// The address that we connected to, or `None` for an inbound link.
-    pub outbound_to: Option<Address>,
-    /// The initiator's Raft id and its connection counter. Both ends send on the link with the lowest value.
-    pub precedence: (u64, Reverse<u64>),
+    peer: NodeIdentity,
+    direction: Direction,
+    precedence: (u64, Reverse<u64>),
     version: i16,
-    outbound: RefCell<Outbound>,
+    channel: RefCell<Option<PeerChannel>>,
     snapshot: RefCell<SnapshotChunks>,
-    /// When we first expected a response since we last received anything from the peer.
-    awaiting_since: Cell<Option<Instant>>,
-    is_closed: Cell<bool>,
     has_work: Signal,
 }
 
 impl QuorumLink {
+    /// `initiator` is the Raft id of the end that connected, and `serial` is that end's connection counter.
     pub fn new(
+        channel: PeerChannel,
         peer: NodeIdentity,
         version: i16,
-        outbound_to: Option<Address>,
-        initiator: u64,
-        serial: u64,
+        direction: Direction,
+        (initiator, serial): (u64, u64),
     ) -> Rc<Self> {
         Rc::new(Self {
             peer,
-            outbound_to,
+            direction,
             precedence: (initiator, Reverse(serial)),
             version,
-            outbound: RefCell::new(Outbound::new(&Budget::new(usize::MAX))),
+            channel: RefCell::new(Some(channel)),
             snapshot: RefCell::default(),
-            awaiting_since: Cell::new(None),
-            is_closed: Cell::new(false),
             has_work: Signal::default(),
         })
     }
 
+    pub fn peer(&self) -> &NodeIdentity {
+        &self.peer
+    }
+
+    pub fn direction(&self) -> &Direction {
+        &self.direction
+    }
+
+    pub fn is_inbound(&self) -> bool {
+        matches!(self.direction, Direction::Inbound)
+    }
+
+    /// Both ends compute the same value, and send on the link that has the lowest.
+    pub fn precedence(&self) -> impl Ord + use<> {
+        self.precedence
+    }
+
     pub fn is_closed(&self) -> bool {
-        self.is_closed.get()
+        self.channel.borrow().is_none()
     }
 
     pub fn close(&self) {
-        self.is_closed.set(true);
+        self.channel.take();
+        self.snapshot.take();
         self.has_work.notify();
     }
 
-    /// Closes the link if nothing at all arrives in time, because TCP can take minutes to detect a dead peer.
-    pub fn expect_response(&self, now: Instant) {
-        self.awaiting_since.set(self.awaiting_since.get().or(Some(now)));
+    /// Closes the link if nothing at all arrives in time.
+    pub fn expect_response(&self) {
+        self.channel.borrow_mut().iter_mut().for_each(PeerChannel::expect_response);
     }
 
     /// A message is lost only if the link is.
     pub fn send<R: Request>(&self, message: &R) {
-        if self.outbound.borrow().unsent_bytes() > FRAME_BYTES_MAX {
-            return self.close();
-        }
-        let mut frame = Writer::default();
-        wire::encode_request(&mut frame, self.version, 0, "", message);
-        self.outbound.borrow_mut().push_frames(frame);
-        self.has_work.notify();
+        let queued = self.with_channel(|channel| {
+            check_unsent(channel, FRAME_BYTES_MAX)?;
+            channel.push_request(self.version, message);
+            Ok(())
+        });
+        if queued.is_ok() { self.has_work.notify() } else { self.close() }
     }
 
     /// Each chunk is sent when nothing else is queued.
@@ -134,72 +104,50 @@ impl QuorumLink {
         self.has_work.notify();
     }
 
-    /// Exchanges messages until the link is closed, fails or times out.
-    pub async fn run(self: &Rc<Self>, driver: &Rc<RaftDriver>, mut framed: Framed) {
-        driver.on_link(self);
-        let timeout = driver.timing.election_max;
-        let (mut last_received, mut check) = (driver.host.now(), pin!(driver.host.sleep(timeout / 2)));
-        let exchange = poll_fn(|cx| {
-            let is_unverified = driver.is_unverified(self);
-            let limit = if is_unverified { UNVERIFIED_BYTES_MAX } else { usize::MAX };
-            if self.poll_receive(cx, driver, &mut framed, limit, &mut last_received).is_ready()
-                || self.poll_send(cx, driver, &mut framed).is_err()
-                || self.outbound.borrow().unsent_bytes() > limit
-            {
-                return Poll::Ready(());
-            }
-            while check.as_mut().poll(cx).is_ready() {
-                let now = driver.host.now();
-                let is_lost = self.awaiting_since.get().is_some_and(|since| now - since > timeout);
-                let must_make_progress = is_unverified || framed.inbound.held_bytes() > 0;
-                if is_lost || must_make_progress && now - last_received > UNVERIFIED_IDLE_TIMEOUT.max(timeout) {
-                    return Poll::Ready(());
-                }
-                check.set(driver.host.sleep(timeout / 2));
-            }
-            while self.has_work.poll(cx).is_ready() {}
-            if self.is_closed() { Poll::Ready(()) } else { Poll::Pending }
-        });
-        driver.unless_stopped(exchange).await;
-        self.close();
-        driver.on_link_lost(self);
+    pub fn poll_frame(&self, cx: &mut Context<'_>, is_unverified: bool) -> Result<Option<Bytes>, Disconnect> {
+        self.with_channel(|channel| {
+            channel.limit_receive_buffer(bytes_max(is_unverified));
+            Ok(channel.poll_frame(cx)?.map(|(frame, _)| frame))
+        })
     }
 
-    /// Ready when the link has ended.
-    fn poll_receive(
-        self: &Rc<Self>,
+    /// Sends what is queued. Calls `on_snapshot_sent` once it has queued a snapshot's last chunk.
+    pub fn poll_send(
+        &self,
         cx: &mut Context<'_>,
-        driver: &Rc<RaftDriver>,
-        framed: &mut Framed,
-        limit: usize,
-        last_received: &mut Instant,
-    ) -> Poll<()> {
-        for _ in 0..STEPS_PER_TURN {
-            if self.is_closed() {
-                return Poll::Ready(());
-            }
-            let Ok(step) = ready!(framed.poll_step(cx, limit)) else { return Poll::Ready(()) };
-            *last_received = driver.host.now();
-            self.awaiting_since.set(None);
-            if let Some(Err(error)) = step.map(|frame| driver.on_frame(self, &frame)) {
-                driver.warn(format_args!("node {} has sent a malformed message: {error}", self.peer.node));
-                return Poll::Ready(());
+        cluster: Uuid,
+        on_snapshot_sent: impl Fn(),
+    ) -> Result<(), Disconnect> {
+        while self.with_channel(|channel| channel.poll_flush(cx))? {
+            let Some(message) = self.snapshot.borrow_mut().next() else { break };
+            self.send(&RaftMessage { cluster, message });
+            if self.snapshot.borrow().is_empty() {
+                on_snapshot_sent();
             }
         }
-        cx.waker().wake_by_ref();
-        Poll::Pending
+        while self.has_work.poll(cx).is_ready() {}
+        Ok(())
     }
 
-    fn poll_send(&self, cx: &mut Context<'_>, driver: &RaftDriver, framed: &mut Framed) -> io::Result<()> {
-        loop {
-            if self.outbound.borrow_mut().poll_flush(cx, &mut *framed.socket)?.is_pending() {
-                return Ok(());
-            }
-            let Some(message) = self.snapshot.borrow_mut().next() else { return Ok(()) };
-            self.send(&RaftMessage { cluster: driver.cluster_id(), message });
-            if self.snapshot.borrow().is_empty() {
-                driver.member.borrow_mut().on_snapshot_sent(self.peer.raft_id);
-            }
-        }
+    /// Fails if the peer has timed out or is not reading. The quorum has no keepalive message, so a verified peer may
+    /// be idle between frames.
+    pub fn poll_health(&self, cx: &mut Context<'_>, is_unverified: bool) -> Result<(), Disconnect> {
+        self.with_channel(|channel| {
+            check_unsent(channel, bytes_max(is_unverified))?;
+            channel.allow_idle(!is_unverified && !channel.has_receive_buffer());
+            channel.poll_keepalive(cx).map(drop)
+        })
     }
+
+    fn with_channel<T>(&self, act: impl FnOnce(&mut PeerChannel) -> Result<T, Disconnect>) -> Result<T, Disconnect> {
+        act(self.channel.borrow_mut().as_mut().ok_or(Disconnect::Closed)?)
+    }
+}
+
+fn bytes_max(is_unverified: bool) -> usize {
+    if is_unverified { UNVERIFIED_BYTES_MAX } else { usize::MAX }
+}
+
+fn check_unsent(channel: &PeerChannel, bytes_max: usize) -> Result<(), Disconnect> {
+    if channel.unsent_bytes() > bytes_max { Err(Disconnect::BufferLimit(bytes_max)) } else { Ok(()) }
 }

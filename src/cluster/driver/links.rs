@@ -1,32 +1,61 @@
-//! A node's quorum links: picks the link for each peer, and dispatches incoming frames.
+//! A node's quorum links: their limits, and which one is used for each peer.
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::Duration;
 
-use bytes::Bytes;
-
-use super::RaftDriver;
-use super::link::{FRAME_BYTES_MAX, QuorumLink};
-use super::protocol::{Forward, ForwardResponse, JoinRequest, JoinResponse, RaftMessage};
-use crate::model::Uuid;
+use super::link::{FRAME_BYTES_MAX, QuorumLink, UNVERIFIED_BYTES_MAX};
+use crate::cluster::raft::Timing;
+use crate::host::{Host, Socket};
 use crate::protocol::framing::ReceivePool;
-use crate::protocol::wire::{DecodeError, Request, RequestHeader, decode_request};
+use crate::protocol::transport::{ChannelBuilder, KeepaliveConfig, PeerChannel};
 
 /// The buffer budget for partly received frames. One link at a time may exceed it.
 const RECEIVE_POOL_BYTES: usize = 16 << 20;
 /// Beyond either limit the oldest link is closed.
 const UNVERIFIED_LINKS_MAX: usize = 64;
 const LINKS_TO_ONE_PEER_MAX: usize = 8;
+/// How long a peer may send nothing while it is unverified, or in the middle of a frame.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The open links to one Raft id all lead to the same process.
 pub struct QuorumLinks {
-    pub receive_pool: ReceivePool,
+    channels: ChannelBuilder,
     /// The oldest first.
     all: RefCell<Vec<Rc<QuorumLink>>>,
 }
 
 impl QuorumLinks {
-    pub fn new() -> Self {
-        Self { receive_pool: ReceivePool::new(RECEIVE_POOL_BYTES, FRAME_BYTES_MAX), all: RefCell::default() }
+    pub fn new(host: &Host, Timing { election_max, .. }: Timing) -> Self {
+        let keepalive = KeepaliveConfig {
+            interval: election_max / 2,
+            idle_timeout: IDLE_TIMEOUT.max(election_max),
+            response_timeout: election_max,
+        };
+        let receive_pool = ReceivePool::new(RECEIVE_POOL_BYTES, FRAME_BYTES_MAX);
+        Self { channels: ChannelBuilder::new(host, receive_pool, keepalive), all: RefCell::default() }
+    }
+
+    /// A channel for the handshake, during which the peer is unverified.
+    pub fn channel(&self, socket: Box<dyn Socket>) -> PeerChannel {
+        let mut channel = self.channels.build(socket);
+        channel.limit_receive_buffer(UNVERIFIED_BYTES_MAX);
+        channel
+    }
+
+    /// Closes the links to the peer's previous process, and the oldest ones beyond the limits.
+    pub fn add(&self, link: &Rc<QuorumLink>, is_unverified: impl Fn(&QuorumLink) -> bool) {
+        let is_same_member = |other: &QuorumLink| other.peer().raft_id == link.peer().raft_id;
+        self.all.borrow_mut().push(link.clone());
+        self.keep_newest(0, |other| is_same_member(other) && other.peer().process != link.peer().process);
+        self.keep_newest(LINKS_TO_ONE_PEER_MAX, is_same_member);
+        self.keep_newest(UNVERIFIED_LINKS_MAX, is_unverified);
+    }
+
+    /// Also closes the link.
+    pub fn remove(&self, link: &Rc<QuorumLink>) {
+        link.close();
+        self.all.borrow_mut().retain(|other| !Rc::ptr_eq(other, link));
     }
 
     pub fn open(&self) -> Vec<Rc<QuorumLink>> {
@@ -35,97 +64,11 @@ impl QuorumLinks {
 
     pub fn to(&self, raft_id: u64) -> Option<Rc<QuorumLink>> {
         let all = self.all.borrow();
-        let theirs = all.iter().filter(|link| link.peer.raft_id == raft_id && !link.is_closed());
-        theirs.min_by_key(|link| link.precedence).cloned()
+        let theirs = all.iter().filter(|link| link.peer().raft_id == raft_id && !link.is_closed());
+        theirs.min_by_key(|link| link.precedence()).cloned()
     }
 
     fn keep_newest(&self, count: usize, among: impl Fn(&QuorumLink) -> bool) {
         self.open().iter().rev().filter(|link| among(link)).skip(count).for_each(|link| link.close());
-    }
-}
-
-impl RaftDriver {
-    pub(super) fn is_unverified(&self, link: &QuorumLink) -> bool {
-        let id = link.peer.raft_id;
-        link.outbound_to.is_none()
-            && self.member.borrow().membership().member(id).is_none()
-            && !self.targets.any_lists_voter(id)
-    }
-
-    /// Whether this node and its connected peers are a majority of the voters.
-    pub fn can_reach_majority(&self) -> bool {
-        let member = self.member.borrow();
-        let is_reachable = |id| id == member.id() || self.links.to(id).is_some();
-        2 * member.membership().voters().filter(|voter| is_reachable(voter.raft_id)).count()
-            > member.membership().voters().count()
-    }
-
-    pub(super) fn on_link(self: &Rc<Self>, link: &Rc<QuorumLink>) {
-        let peer = link.peer;
-        self.links.all.borrow_mut().push(link.clone());
-        self.links.keep_newest(0, |other| other.peer.raft_id == peer.raft_id && other.peer.process != peer.process);
-        self.links.keep_newest(LINKS_TO_ONE_PEER_MAX, |other| other.peer.raft_id == peer.raft_id);
-        self.links.keep_newest(UNVERIFIED_LINKS_MAX, |other| self.is_unverified(other));
-        self.send_join(link);
-        self.with_member(|member, now| match member.membership().member(peer.raft_id) {
-            Some(_) if member.leads() => member.ping_followers(),
-            Some(known) if known.votes => member.start_fast_election(now),
-            _ => {}
-        });
-        if link.outbound_to.is_none() {
-            self.targets.reset_backoff();
-        }
-        self.changed.notify();
-    }
-
-    pub(super) fn on_link_lost(self: &Rc<Self>, link: &Rc<QuorumLink>) {
-        self.links.all.borrow_mut().retain(|other| !Rc::ptr_eq(other, link));
-        self.with_member(|member, _| member.on_unreachable(link.peer.raft_id));
-        if !self.is_unverified(link) {
-            self.suspect(link.peer.node);
-        }
-        self.changed.notify();
-    }
-
-    pub(super) fn on_frame(self: &Rc<Self>, link: &Rc<QuorumLink>, frame: &Bytes) -> Result<(), DecodeError> {
-        let RequestHeader { api_key, api_version, .. } = RequestHeader::peek(frame)?;
-        match api_key {
-            RaftMessage::KEY => self.on_raft_message(link, decode_request(frame)?),
-            JoinRequest::KEY => self.on_join_request(link, decode_request(frame)?),
-            JoinResponse::KEY => self.on_join_response(link, decode_request(frame)?),
-            Forward::KEY => self.on_forward(link, decode_request(frame)?),
-            ForwardResponse::KEY => self.on_forward_response(link, decode_request(frame)?),
-            key => return Err(DecodeError::Version { key, version: api_version }),
-        }
-        Ok(())
-    }
-
-    fn on_raft_message(self: &Rc<Self>, link: &QuorumLink, RaftMessage { cluster, message }: RaftMessage) {
-        if cluster == Uuid::ZERO || cluster != self.cluster_id() || self.is_unverified(link) {
-            return;
-        }
-        if self.member.borrow().has_lost_entries_known_to(&message) {
-            self.warn(format_args!(
-                "the controller knows of entries that this node's metadata log has lost; if the log was restored from \
-                 a copy, stop the node and remove the log, so that it joins anew"
-            ));
-        }
-        self.with_member(|member, now| member.step(now, link.peer.raft_id, message));
-    }
-
-    pub(super) fn send_raft_messages(&self) {
-        let messages = self.member.borrow_mut().take_messages();
-        for message in messages {
-            match self.links.to(message.to) {
-                None => self.member.borrow_mut().on_unreachable(message.to),
-                Some(link) if message.is_snapshot() => link.send_snapshot(message.into_chunks()),
-                Some(link) => {
-                    if message.expects_response() {
-                        link.expect_response(self.host.now());
-                    }
-                    link.send(&RaftMessage { cluster: self.cluster_id(), message });
-                }
-            }
-        }
     }
 }

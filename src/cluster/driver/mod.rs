@@ -1,25 +1,35 @@
 //! The Raft driver, which runs on shard 0. It keeps the node's copy of the metadata and publishes each new image,
 //! exchanges messages with the other quorum members, and forwards commands to the active controller. While this node is
 //! the Raft leader, it also runs that controller.
+//!
+//! [`RaftDriver`] assembles the parts. Each owns its state, and uses only parts that were built before it.
+//! `docs/internals/raft.md` lists them in that order.
 
 mod active_controller;
+mod authorizer;
 mod calls;
 mod client;
-mod connect;
-mod forwarding;
-mod joining;
+mod connector;
+mod context;
+mod dispatcher;
+mod forwarder;
+mod joiner;
 mod link;
 mod links;
 mod listener;
-mod probe;
+mod loader;
+mod metadata_log;
+mod prober;
 pub mod protocol;
+mod raft_client;
 mod raft_driver;
 mod request_queue;
-mod revocation;
-mod tasks;
+mod startup;
+mod targets;
 #[cfg(test)]
 mod tests;
 mod voters;
+mod writer;
 
 pub use self::client::ControllerClient;
 #[cfg(test)]

@@ -1,11 +1,10 @@
 //! DescribeQuorum, AddRaftVoter and RemoveRaftVoter. Kafka's directory id is derived from the Raft id.
 
-use super::forwarding::read_reply;
+use super::ControllerClient;
 use super::protocol::ControllerRequest;
-use super::{ControllerClient, RaftDriver};
-use crate::cluster::controller::ControllerError;
-use crate::cluster::raft::{Address, MemberProgress, Peer, VoterChangeError};
-use crate::host::Instant;
+use crate::cluster::controller::{ControllerError, decode_reply};
+use crate::cluster::raft::{Address, MemberProgress, Peer, RaftMember, VoterChangeError};
+use crate::host::{Host, Instant};
 use crate::model::{NodeId, Timestamp, Uuid};
 use crate::protocol::wire::message;
 
@@ -50,23 +49,24 @@ impl VoterKey {
 
 impl ControllerClient {
     pub async fn describe_quorum(&self) -> Result<QuorumState, ControllerError> {
-        read_reply(&self.send(ControllerRequest::DescribeQuorum).await?)
+        decode_reply(&self.send(ControllerRequest::DescribeQuorum).await?)
     }
 
     /// Waits for the node to catch up first.
     pub async fn add_voter(&self, key: VoterKey) -> Result<Result<(), VoterChangeError>, ControllerError> {
-        read_reply(&self.send(ControllerRequest::AddVoter(key)).await?)
+        decode_reply(&self.send(ControllerRequest::AddVoter(key)).await?)
     }
 
     /// The node stays a learner.
     pub async fn remove_voter(&self, key: VoterKey) -> Result<Result<(), VoterChangeError>, ControllerError> {
-        read_reply(&self.send(ControllerRequest::RemoveVoter(key)).await?)
+        decode_reply(&self.send(ControllerRequest::RemoveVoter(key)).await?)
     }
 }
 
-impl RaftDriver {
-    pub(super) fn quorum_state(&self) -> QuorumState {
-        let (member, now, wall_time) = (self.member.borrow(), self.host.now(), self.host.wall_time());
+impl QuorumState {
+    /// The view of `member`, which is the leader and runs on the node `leader`.
+    pub(super) fn of(member: &RaftMember, leader: NodeId, host: &Host) -> Self {
+        let (now, wall_time) = (host.now(), host.wall_time());
         let to_wall_time = |time: Instant| Timestamp(wall_time.0 - (now - time).as_millis() as i64);
         let state = |MemberProgress { peer, matched, last_contact, caught_up: last_caught_up }| QuorumMemberState {
             key: VoterKey::of(&peer),
@@ -77,11 +77,6 @@ impl RaftDriver {
             last_caught_up: last_caught_up.map_or(Timestamp(-1), to_wall_time),
         };
         let (committed, progress) = member.progress(now);
-        QuorumState {
-            leader: self.me.node,
-            term: member.term(),
-            committed,
-            members: progress.into_iter().map(state).collect(),
-        }
+        Self { leader, term: member.term(), committed, members: progress.into_iter().map(state).collect() }
     }
 }

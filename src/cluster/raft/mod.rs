@@ -15,6 +15,7 @@ mod tests;
 use std::io;
 use std::path::PathBuf;
 
+pub use self::format::RaftFrame;
 pub use self::log::RaftLog;
 pub use self::log_dir::RaftLogDir;
 pub use self::log_dir::inspect;

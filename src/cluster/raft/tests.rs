@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::format::{RaftFrame, Superblock};
+use super::format::Superblock;
 use super::*;
 use crate::host::{BLOCK, Host};
 use crate::protocol::wire::stored::{self, Stored};

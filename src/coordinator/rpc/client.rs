@@ -2,9 +2,8 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::Context;
 use std::time::Duration;
 
 use futures_lite::future;
@@ -13,12 +12,14 @@ use super::in_flight::{InFlight, PendingCall};
 use super::{MESSAGE_BYTES, TxnRpc, size_of_request};
 use crate::host::Signal;
 use crate::model::BrokerId;
+use crate::protocol::transport::handshake::{self, Established};
+use crate::protocol::transport::{Disconnect, PeerChannel, ReconnectBackoff, until_disconnect};
+use crate::protocol::wire;
 use crate::protocol::wire::txn_rpc::{TxnRequest, TxnRequests, TxnResponse};
-use crate::protocol::wire::{self, Writer};
-use crate::replica::replication::{Disconnect, KEEPALIVE_INTERVAL, PeerChannel, handshake};
 
 /// Beyond this many queued requests, a new one fails at once.
 const UNSENT_MAX: usize = 8192;
+/// The backoff does not grow, because new requests wait for it, and their callers have backoffs of their own.
 const RECONNECT_BACKOFF: Duration = Duration::from_millis(20);
 /// A connection is closed after this many keepalive intervals without a request.
 const IDLE_KEEPALIVES_MAX: u32 = 300;
@@ -60,23 +61,22 @@ impl RpcClient {
 
     /// Returns when there is neither a connection nor a queued request.
     async fn run(&self, rpc: &TxnRpc, to: BrokerId) {
+        let (host, mut backoff) = (&rpc.broker.host, ReconnectBackoff::new(RECONNECT_BACKOFF, RECONNECT_BACKOFF));
         while !self.unsent.borrow().is_empty() {
-            let ended = match handshake::connect::<TxnRequests>(&rpc.broker, to, |socket| rpc.channel(socket)).await {
-                Ok((channel, response)) => {
-                    let mut connection =
-                        RpcClientConnection { client: self, channel, version: response.version, idle_keepalives: 0 };
-                    poll_fn(|cx| connection.advance(cx).map_or_else(Poll::Ready, |()| Poll::Pending)).await
+            let began = host.now();
+            let ended = match handshake::connect::<TxnRequests>(&*rpc.broker, &rpc.channels, to).await {
+                Ok(Established { channel, version, .. }) => {
+                    let mut connection = RpcClientConnection { client: self, channel, version, idle_keepalives: 0 };
+                    until_disconnect(|cx| connection.advance(cx)).await
                 }
                 Err(cause) => cause,
             };
             if ended.should_log() {
-                rpc.warnings.warn(&rpc.broker.host, format_args!("transaction RPCs to broker {to} fail: {ended}"));
+                rpc.warnings.warn(host, format_args!("transaction RPCs to broker {to} fail: {ended}"));
             }
             self.unsent.take();
             self.in_flight.fail_all();
-            // A rejected handshake does not fix itself, and each attempt is expensive for both ends.
-            let is_refused = matches!(&ended, Disconnect::Handshake(error) if !error.is_disconnect());
-            rpc.broker.host.sleep(if is_refused { KEEPALIVE_INTERVAL } else { RECONNECT_BACKOFF }).await;
+            host.sleep(backoff.delay_after(host.now() - began, &ended)).await;
         }
     }
 
@@ -111,16 +111,15 @@ impl RpcClientConnection<'_> {
         while self.client.has_requests.poll(cx).is_ready() {}
         let mut needs_keepalive = self.channel.poll_keepalive(cx)?;
         self.idle_keepalives += u32::from(needs_keepalive);
-        while self.channel.flush(cx)? {
-            let (message, mut frame) = (self.client.next_message(), Writer::default());
+        while self.channel.poll_flush(cx)? {
+            let message = self.client.next_message();
             if !message.requests.is_empty() {
                 self.idle_keepalives = 0;
             } else if !needs_keepalive {
                 break;
             }
             needs_keepalive = false;
-            wire::encode_request(&mut frame, self.version, 0, "", &message);
-            self.channel.outbound.push_frames(frame);
+            self.channel.push_request(self.version, &message);
         }
         if self.idle_keepalives > IDLE_KEEPALIVES_MAX { Err(Disconnect::Closed) } else { Ok(()) }
     }

@@ -21,16 +21,16 @@ use self::client::RpcClient;
 pub use self::cross_core::CrossCoreQueues;
 use self::in_flight::InFlight;
 use crate::cluster::metadata::Topic;
-use crate::host::{Budget, Charge, LocalFuture, RateLimitedLog, Signal, Socket};
+use crate::host::{Budget, Charge, LocalFuture, RateLimitedLog};
 use crate::model::{BrokerId, Map, PartitionId, ProducerId};
 use crate::protocol::framing::ReceivePool;
 use crate::protocol::record::Marker;
+use crate::protocol::transport::{ChannelBuilder, InboundConnections, KEEPALIVE_INTERVAL, KeepaliveConfig};
 pub use crate::protocol::wire::txn_rpc::{
     FindHangingTxns, MarkerResult, VerificationError, VerifyOrAddPartitions, WriteMarkers,
 };
 use crate::protocol::wire::txn_rpc::{TxnRequest, TxnResponse};
 use crate::replica::manager::{Limits, ReplicaManager};
-use crate::replica::replication::{KEEPALIVE_INTERVAL, PeerChannel};
 
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 /// The timeout of a request. It is longer than a coordinator's own wait for its followers.
@@ -66,31 +66,29 @@ pub struct TxnRpc {
     /// Requests in flight to other cores.
     cross_core_calls: Rc<InFlight>,
     clients: RefCell<Map<BrokerId, Rc<RpcClient>>>,
-    /// A signal that closes each caller's connection, which is used when that caller connects again.
-    callers: RefCell<Map<BrokerId, Rc<Signal>>>,
+    callers: InboundConnections,
     /// Charged for other brokers' requests while they are served. Requests beyond the budget are rejected.
     /// Verifications may wait for markers, so markers have a separate budget.
     marker_budget: Budget,
     verification_budget: Budget,
-    receive_pool: ReceivePool,
-    unsent: Budget,
+    channels: ChannelBuilder,
     warnings: RateLimitedLog,
 }
 
 impl TxnRpc {
     pub fn new(broker: &Rc<ReplicaManager>, cross_core: CrossCoreQueues, limits: &Limits) -> Rc<Self> {
         let share_bytes = limits.txn_rpc_bytes / 4;
+        let receive_pool = ReceivePool::new(share_bytes, FRAME_BYTES_MAX);
         Rc::new(Self {
             broker: broker.clone(),
             cross_core,
             handler: RefCell::default(),
             cross_core_calls: Rc::default(),
             clients: RefCell::default(),
-            callers: RefCell::default(),
+            callers: InboundConnections::default(),
             marker_budget: Budget::new(share_bytes),
             verification_budget: Budget::new(share_bytes),
-            receive_pool: ReceivePool::new(share_bytes, FRAME_BYTES_MAX),
-            unsent: Budget::new(share_bytes),
+            channels: ChannelBuilder::new(&broker.host, receive_pool, KeepaliveConfig::BETWEEN_BROKERS),
             warnings: RateLimitedLog::every(KEEPALIVE_INTERVAL),
         })
     }
@@ -104,7 +102,7 @@ impl TxnRpc {
                 self.0.handler.take();
                 self.0.cross_core_calls.fail_all();
                 self.0.clients.take().values().for_each(|client| client.stop());
-                self.0.callers.take().values().for_each(|end| end.notify());
+                self.0.callers.close();
             }
         }
         let _stop = Stop(self);
@@ -253,10 +251,6 @@ impl TxnRpc {
 
     fn is_running(&self) -> bool {
         self.handler.borrow().is_some()
-    }
-
-    fn channel(&self, socket: Box<dyn Socket>) -> PeerChannel {
-        PeerChannel::new(&self.broker.host, &self.receive_pool, &self.unsent, socket)
     }
 }
 

@@ -1,20 +1,18 @@
 //! The server side of a transaction RPC connection from a broker on another node.
 
-use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
-use bytes::Bytes;
-use futures_lite::future;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 use super::{MESSAGE_BYTES, REQUEST_BYTES, TxnRpc};
-use crate::host::{LocalFuture, Signal, Socket};
+use crate::host::LocalFuture;
+use crate::protocol::transport::handshake::{self, Established, Incoming};
+use crate::protocol::transport::{Disconnect, PeerChannel, until_disconnect};
 use crate::protocol::wire::txn_rpc::{TxnRequests, TxnResponse, TxnResponses};
-use crate::protocol::wire::{self, Request, RequestHeader, Writer};
-use crate::replica::replication::handshake::PeerOrigin;
-use crate::replica::replication::{Disconnect, PeerChannel, handshake};
+use crate::protocol::wire::{self, Request, RequestHeader};
+use crate::security::Principal;
 
 /// The most requests that a client puts into one message.
 const REQUESTS_MAX: usize = MESSAGE_BYTES / REQUEST_BYTES;
@@ -22,30 +20,16 @@ const REQUESTS_MAX: usize = MESSAGE_BYTES / REQUEST_BYTES;
 const RESULTS_MAX: usize = 64;
 
 impl TxnRpc {
-    pub fn is_handshake(frame: &[u8]) -> bool {
-        handshake::is_handshake::<TxnRequests>(frame)
-    }
-
-    /// Takes over a connection that has sent this handshake.
-    pub async fn serve_connection(self: Rc<Self>, socket: Box<dyn Socket>, origin: PeerOrigin, first_frame: Bytes) {
-        let mut channel = self.channel(socket);
-        let accepted = handshake::accept::<TxnRequests>(&self.broker, &mut channel, &origin, &first_frame).await;
-        let Some((caller, version)) = accepted.filter(|_| self.is_running()) else { return };
-        // Requests still in flight on the caller's previous connection must not be served after its new ones.
-        let end = Rc::new(Signal::default());
-        if let Some(earlier) = self.callers.borrow_mut().insert(caller, end.clone()) {
-            earlier.notify();
+    /// Takes over a connection on which another broker has sent its handshake.
+    pub async fn serve_connection(self: Rc<Self>, incoming: Incoming<Principal>) {
+        let serve = async |Established { channel, peer, version, .. }| {
+            let mut connection = RpcServerConnection { rpc: &self, channel, version, serving: FuturesUnordered::new() };
+            self.callers.serve(peer, until_disconnect(|cx| connection.advance(cx))).await
+        };
+        let ended = handshake::accept::<TxnRequests, _>(&*self.broker, &self.channels, incoming, serve).await;
+        if let Some((caller, cause)) = ended.filter(|(_, cause)| cause.should_log()) {
+            self.warnings.warn(&self.broker.host, format_args!("transaction RPCs from broker {caller} fail: {cause}"));
         }
-        let mut connection = RpcServerConnection { rpc: &self, channel, version, serving: FuturesUnordered::new() };
-        let ended = poll_fn(|cx| match end.poll(cx) {
-            Poll::Ready(()) => Poll::Ready(Disconnect::Closed),
-            Poll::Pending => connection.advance(cx).map_or_else(Poll::Ready, |()| Poll::Pending),
-        });
-        let ended = future::or(origin.until_revoked(&self.broker), ended).await;
-        if ended.should_log() {
-            self.warnings.warn(&self.broker.host, format_args!("transaction RPCs from broker {caller} fail: {ended}"));
-        }
-        self.callers.borrow_mut().retain(|_, theirs| !Rc::ptr_eq(theirs, &end));
     }
 }
 
@@ -60,7 +44,7 @@ impl RpcServerConnection<'_> {
     /// Reads nothing while responses are unsent, so a caller that does not read them times out.
     fn advance(&mut self, cx: &mut Context<'_>) -> Result<(), Disconnect> {
         let mut needs_keepalive = self.channel.poll_keepalive(cx)?;
-        while self.channel.flush(cx)? {
+        while self.channel.poll_flush(cx)? {
             let ready = std::iter::from_fn(|| match self.serving.poll_next_unpin(cx) {
                 Poll::Ready(served) => served,
                 Poll::Pending => None,
@@ -74,9 +58,7 @@ impl RpcServerConnection<'_> {
                 api_version: self.version,
                 correlation_id: TxnRequests::KEY.into(),
             };
-            let mut frame = Writer::default();
-            wire::encode_response::<TxnRequests>(&mut frame, header, &TxnResponses { results });
-            self.channel.outbound.push_frames(frame);
+            self.channel.push_response::<TxnRequests>(header, &TxnResponses { results });
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Request, message};
+use super::{Request, RequestHeader, code, message};
 
 impl Request for ApiVersionsRequest {
     const KEY: i16 = 18;
@@ -46,4 +46,28 @@ message! {
         max_version_level: i16,
         min_version_level: i16,
     }
+}
+
+impl From<&(i16, RangeInclusive<i16>)> for ApiVersion {
+    fn from((api_key, versions): &(i16, RangeInclusive<i16>)) -> Self {
+        Self { api_key: *api_key, min_version: *versions.start(), max_version: *versions.end() }
+    }
+}
+
+/// The header and the response for an ApiVersions request that is newer than we know, or `None` for any other request.
+/// The response is in version 0, and the client retries on the same connection (KIP-511).
+pub fn fallback(
+    header: RequestHeader,
+    api_keys: impl FnOnce() -> Vec<ApiVersion>,
+) -> Option<(RequestHeader, ApiVersionsResponse)> {
+    (header.api_key == ApiVersionsRequest::KEY && !ApiVersionsRequest::VERSIONS.contains(&header.api_version)).then(
+        || {
+            let response = ApiVersionsResponse {
+                error_code: code::UNSUPPORTED_VERSION,
+                api_keys: api_keys(),
+                ..Default::default()
+            };
+            (RequestHeader { api_version: 0, ..header }, response)
+        },
+    )
 }

@@ -1,20 +1,17 @@
 //! A follower's connection from one leader: it applies pushes, and reports what has been written.
 
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
-
-use futures_lite::future;
+use std::task::Context;
 
 use super::Replication;
-use super::channel::{Disconnect, PeerChannel};
-use super::handshake::PeerOrigin;
 use super::receiver::PartitionReceiver;
-use crate::host::{Signal, Sleep};
+use crate::host::Sleep;
 use crate::model::{BrokerId, Map, Set};
+use crate::protocol::transport::handshake::Established;
+use crate::protocol::transport::{Disconnect, PeerChannel, until_disconnect};
 use crate::protocol::wire::replicate::{Batches, Push, Report};
-use crate::protocol::wire::{self, Request, RequestHeader, Writer};
+use crate::protocol::wire::{self, Request, RequestHeader};
 use crate::replica::manager::ThrottleDirection;
 use crate::replica::partition::{AckLevel, DelayedProduce, ReadyQueue, ReplicationHandle};
 
@@ -23,15 +20,7 @@ const PUSHES_PER_YIELD: usize = 4;
 /// The memory charged for a batch besides its bytes, for the queues on its way to the disk.
 const UPDATE_OVERHEAD_BYTES: usize = 256;
 
-/// Runs until the connection fails, its principal loses ClusterAction, or `end` is notified.
-pub async fn run(
-    peers: &Replication,
-    channel: PeerChannel,
-    origin: &PeerOrigin,
-    leader: BrokerId,
-    version: i16,
-    end: &Signal,
-) {
+pub async fn run(peers: &Replication, Established { channel, peer: leader, version, .. }: Established) -> Disconnect {
     let (ready, receivers, report, awaiting_metadata, throttled, throttle) = Default::default();
     let mut connection = FollowerConnection {
         peers,
@@ -46,14 +35,7 @@ pub async fn run(
         throttle,
         changes_seen: 0,
     };
-    let ended = poll_fn(|cx| match end.poll(cx) {
-        Poll::Ready(()) => Poll::Ready(Disconnect::Closed),
-        Poll::Pending => connection.advance(cx).map_or_else(Poll::Ready, |()| Poll::Pending),
-    });
-    let ended = future::or(origin.until_revoked(&peers.broker), ended).await;
-    if ended.should_log() {
-        peers.warn(format_args!("replication from broker {leader} is interrupted: {ended}"));
-    }
+    until_disconnect(|cx| connection.advance(cx)).await
 }
 
 struct FollowerConnection<'a> {
@@ -78,14 +60,12 @@ impl FollowerConnection<'_> {
         let needs_keepalive = self.channel.poll_keepalive(cx)?;
         self.ready.register_waker(cx);
         self.release_throttled(cx);
-        if self.channel.flush(cx)? {
+        if self.channel.poll_flush(cx)? {
             self.serve_ready(cx);
             if needs_keepalive || self.report != Report::default() {
                 let header = RequestHeader { api_key: Push::KEY, api_version: self.version, correlation_id: 0 };
-                let mut frame = Writer::default();
-                wire::encode_response::<Push>(&mut frame, header, &std::mem::take(&mut self.report));
-                self.channel.outbound.push_frames(frame);
-                self.channel.flush(cx)?;
+                self.channel.push_response::<Push>(header, &std::mem::take(&mut self.report));
+                self.channel.poll_flush(cx)?;
             }
         }
         Ok(())

@@ -1,27 +1,28 @@
 //! A leader's connection to one follower: it connects, builds pushes from its partition senders, and reconnects.
 
 use std::cell::{Cell, RefCell};
-use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::Context;
 use std::time::Duration;
 
 use futures_lite::future;
 
 use super::backlog::{Backlog, BacklogRead, Lane, READ_BYTES, ReadState};
-use super::channel::{Disconnect, KEEPALIVE_INTERVAL, PeerChannel};
 use super::sender::{NextAction, PartitionSender, PushBuilder};
-use super::{PUSH_BYTES, Replication, handshake};
+use super::{PUSH_BYTES, Replication};
 use crate::cluster::metadata::BrokerState;
-use crate::model::{BrokerId, Map};
-use crate::protocol::wire::replicate::{HandshakeResponse, Push, Report};
+use crate::model::{BrokerEpoch, BrokerId, Map};
+use crate::protocol::transport::handshake::{self, Established};
+use crate::protocol::transport::{Disconnect, PeerChannel, ReconnectBackoff, until_disconnect};
+use crate::protocol::wire::replicate::{Push, Report};
 use crate::protocol::wire::{self, Writer};
 use crate::replica::manager::ThrottleDirection;
 use crate::replica::partition::{Partition, ReadyQueue, ReplicationHandle};
 use crate::storage::ReadError;
 
-/// The first reconnect backoff. It doubles up to [`KEEPALIVE_INTERVAL`], and a new image ends it early.
-const RECONNECT_BACKOFF: Duration = Duration::from_millis(10);
+/// The bounds of the reconnect backoff. A new image ends it early.
+const BACKOFF_MIN: Duration = Duration::from_millis(10);
+const BACKOFF_MAX: Duration = Duration::from_secs(1);
 /// These bound a push that has few records.
 const STREAMS_PER_PUSH: usize = 4096;
 const READS_PER_PUSH: usize = 128;
@@ -56,11 +57,11 @@ impl LeaderConnection {
 
     /// Returns when no sender is left.
     async fn run(&self, peers: &Replication) {
-        let (host, mut backoff) = (&peers.broker.host, RECONNECT_BACKOFF);
+        let (host, mut backoff) = (&peers.broker.host, ReconnectBackoff::new(BACKOFF_MIN, BACKOFF_MAX));
         loop {
             let began = host.now();
             let ended = match self.connect(peers).await {
-                Ok((channel, peer)) => PushSession::new(peers, self, channel, peer).run().await,
+                Ok(established) => PushSession::new(peers, self, established).run().await,
                 Err(cause) => cause,
             };
             if ended.should_log() {
@@ -69,18 +70,14 @@ impl LeaderConnection {
             if !self.reset() {
                 return;
             }
-            backoff = if host.now() - began > KEEPALIVE_INTERVAL {
-                RECONNECT_BACKOFF
-            } else {
-                KEEPALIVE_INTERVAL.min(2 * backoff)
-            };
-            host.timeout_at(host.now() + backoff, peers.until_new_image()).await;
+            let delay = backoff.delay_after(host.now() - began, &ended);
+            host.timeout_at(host.now() + delay, peers.until_new_image()).await;
         }
     }
 
-    async fn connect(&self, peers: &Replication) -> Result<(PeerChannel, HandshakeResponse), Disconnect> {
+    async fn connect(&self, peers: &Replication) -> Result<Established, Disconnect> {
         self.check_unfenced(peers)?;
-        handshake::connect::<Push>(&peers.broker, self.follower, |socket| peers.channel(&peers.reports, socket)).await
+        handshake::connect::<Push>(&*peers.broker, &peers.reports, self.follower).await
     }
 
     /// The leader initiates the connection, and so never learns the follower's principal. The controller does, and
@@ -113,7 +110,8 @@ struct PushSession<'a> {
     peers: &'a Replication,
     connection: &'a LeaderConnection,
     channel: PeerChannel,
-    peer: HandshakeResponse,
+    follower_epoch: BrokerEpoch,
+    version: i16,
     builder: PushBuilder,
     backlog: Backlog,
     /// The streams to reopen at the next keepalive interval.
@@ -124,14 +122,14 @@ impl<'a> PushSession<'a> {
     fn new(
         peers: &'a Replication,
         connection: &'a LeaderConnection,
-        channel: PeerChannel,
-        peer: HandshakeResponse,
+        Established { channel, peer_epoch: follower_epoch, version, .. }: Established,
     ) -> Self {
         Self {
             peers,
             connection,
             channel,
-            peer,
+            follower_epoch,
+            version,
             builder: PushBuilder::default(),
             backlog: Backlog::new(),
             backing_off: Vec::new(),
@@ -139,14 +137,14 @@ impl<'a> PushSession<'a> {
     }
 
     async fn run(mut self) -> Disconnect {
-        poll_fn(|cx| self.advance(cx).map_or_else(Poll::Ready, |()| Poll::Pending)).await
+        until_disconnect(|cx| self.advance(cx)).await
     }
 
     fn advance(&mut self, cx: &mut Context<'_>) -> Result<(), Disconnect> {
         let senders = &mut *self.connection.senders.borrow_mut();
         let mut has_received = false;
         while let Some((frame, _)) = self.channel.poll_frame(cx)? {
-            self.on_report(senders, wire::decode_response::<Push>(&frame, self.peer.version)?.1);
+            self.on_report(senders, wire::decode_response::<Push>(&frame, self.version)?.1);
             has_received = true;
         }
         let needs_keepalive = self.channel.poll_keepalive(cx)?;
@@ -160,7 +158,7 @@ impl<'a> PushSession<'a> {
             cx.waker().wake_by_ref();
             return Ok(());
         }
-        if !self.channel.flush(cx)? {
+        if !self.channel.poll_flush(cx)? {
             return Ok(());
         }
         self.serve_ready(senders);
@@ -168,14 +166,14 @@ impl<'a> PushSession<'a> {
         if needs_keepalive || self.builder.push != Push::default() {
             self.send();
         }
-        if self.channel.flush(cx)? && self.connection.ready.len() > 0 {
+        if self.channel.poll_flush(cx)? && self.connection.ready.len() > 0 {
             cx.waker().wake_by_ref();
         }
         Ok(())
     }
 
     fn on_report(&mut self, senders: &mut Map<u32, PartitionSender>, report: Report) {
-        let (now, broker_epoch) = (self.peers.broker.host.now(), self.peer.broker_epoch);
+        let (now, broker_epoch) = (self.peers.broker.host.now(), self.follower_epoch);
         for ack in &report.acks {
             senders.get_mut(&ack.stream_id).into_iter().for_each(|sender| sender.on_ack(now, broker_epoch, ack));
         }
@@ -198,8 +196,8 @@ impl<'a> PushSession<'a> {
             senders.get_mut(&stream_id).into_iter().for_each(PartitionSender::reopen);
         }
         let image = self.peers.broker.image();
-        let node = self.connection.follower.split().and_then(|(node, _)| image.node(node));
-        let is_replaced = node.is_none_or(|node| node.broker_epoch > self.peer.broker_epoch);
+        let node = image.node_with(self.connection.follower);
+        let is_replaced = node.is_none_or(|node| node.broker_epoch > self.follower_epoch);
         if senders.is_empty() || is_replaced {
             Err(Disconnect::Closed)
         } else {
@@ -266,8 +264,8 @@ impl<'a> PushSession<'a> {
     fn send(&mut self) {
         let PushBuilder { push, parts, record_bytes } = &mut self.builder;
         let mut frame = Writer::from(Vec::with_capacity(UPDATE_BYTES * push.updates.len()));
-        wire::encode_request(&mut frame, self.peer.version, 0, "", push);
-        self.channel.outbound.push(frame, parts.drain(..));
+        wire::encode_request(&mut frame, self.version, 0, "", push);
+        self.channel.push(frame, parts.drain(..));
         push.updates.clear();
         (*push, *record_bytes) = (Push { updates: std::mem::take(&mut push.updates), ..Push::default() }, 0);
     }

@@ -4,10 +4,9 @@
 
 mod backlog;
 mod batch_span;
-mod channel;
 mod follower;
-pub mod handshake;
 mod leader;
+mod local_broker;
 mod receiver;
 mod repair;
 mod sender;
@@ -16,17 +15,15 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
-pub use self::channel::{Disconnect, KEEPALIVE_INTERVAL, PeerChannel};
-use self::handshake::PeerOrigin;
 use self::leader::LeaderConnection;
-use crate::host::{Budget, Event, RateLimitedLog, Signal, Socket};
+use crate::host::{Budget, Event, RateLimitedLog};
 use crate::model::{BrokerId, Map};
 use crate::protocol::framing::ReceivePool;
-use crate::protocol::wire::repair::RepairRequest;
+use crate::protocol::transport::handshake::{self, Established, Incoming};
+use crate::protocol::transport::{ChannelBuilder, InboundConnections, KEEPALIVE_INTERVAL, KeepaliveConfig};
 use crate::protocol::wire::replicate::Push;
 use crate::replica::manager::{Limits, ReplicaManager};
+use crate::security::Principal;
 
 /// A push has at most this many bytes of records, unless a single batch is larger.
 const PUSH_BYTES: usize = 1 << 20;
@@ -40,17 +37,17 @@ const STREAM_BYTES: usize = 4 << 10;
 /// The state that a shard's replication connections share.
 pub struct Replication {
     broker: Rc<ReplicaManager>,
-    /// Pushes and reports have separate pools, so that reports never wait for memory behind pushes.
-    pushes: ReceivePool,
-    reports: ReceivePool,
+    /// For the channels that receive pushes, and those that receive reports. They have separate memory, so that reports
+    /// never wait behind pushes.
+    pushes: ChannelBuilder,
+    reports: ChannelBuilder,
     /// Charged for pushes until their batches are written. While it is exhausted, followers stop reading and TCP slows
     /// their leaders.
     memory: Budget,
     /// The most streams on one connection.
     streams_max: usize,
     leader_connections: RefCell<Map<BrokerId, Rc<LeaderConnection>>>,
-    /// A signal that closes each leader's connection, which is used when that leader connects again.
-    follower_connections: RefCell<Map<BrokerId, Rc<Signal>>>,
+    follower_connections: InboundConnections,
     has_stopped: Cell<bool>,
     stopped: Event,
     warnings: RateLimitedLog,
@@ -59,14 +56,18 @@ pub struct Replication {
 impl Replication {
     pub fn new(broker: &Rc<ReplicaManager>, limits: &Limits) -> Rc<Self> {
         let frame_bytes_max = broker.config.socket_request_max_bytes.max(BATCH_BYTES_MIN) + 4 * PUSH_BYTES;
+        let channels = |bytes| {
+            let receive_pool = ReceivePool::for_peers(bytes, frame_bytes_max);
+            ChannelBuilder::new(&broker.host, receive_pool, KeepaliveConfig::BETWEEN_BROKERS)
+        };
         Rc::new(Self {
             broker: broker.clone(),
-            pushes: ReceivePool::for_peers(limits.replication_bytes / 2, frame_bytes_max),
-            reports: ReceivePool::for_peers(limits.replication_bytes / 8, frame_bytes_max),
+            pushes: channels(limits.replication_bytes / 2),
+            reports: channels(limits.replication_bytes / 8),
             memory: Budget::new(limits.replication_bytes / 2),
             streams_max: broker.config.core_memory_bytes / STREAM_BYTES,
             leader_connections: RefCell::default(),
-            follower_connections: RefCell::default(),
+            follower_connections: InboundConnections::default(),
             has_stopped: Cell::new(false),
             stopped: Event::default(),
             warnings: RateLimitedLog::every(KEEPALIVE_INTERVAL),
@@ -81,7 +82,7 @@ impl Replication {
             fn drop(&mut self) {
                 self.0.has_stopped.set(true);
                 self.0.stopped.notify();
-                self.0.follower_connections.take().values().for_each(|end| end.notify());
+                self.0.follower_connections.close();
             }
         }
         let _stop = Stop(self);
@@ -101,34 +102,20 @@ impl Replication {
             .clone()
     }
 
-    pub fn is_handshake(frame: &[u8]) -> bool {
-        handshake::is_handshake::<Push>(frame) || handshake::is_handshake::<RepairRequest>(frame)
-    }
-
-    /// Takes over a connection that has sent this handshake.
-    pub async fn serve_connection(self: Rc<Self>, socket: Box<dyn Socket>, origin: PeerOrigin, handshake: Bytes) {
-        if handshake::is_handshake::<RepairRequest>(&handshake) {
-            return self.serve_repair(socket, origin, handshake).await;
+    /// Takes over a connection on which a leader has sent its handshake.
+    pub async fn serve_leader(self: Rc<Self>, incoming: Incoming<Principal>) {
+        let serve = async |established: Established| {
+            self.follower_connections.serve(established.peer, follower::run(&self, established)).await
+        };
+        let ended = handshake::accept::<Push, _>(&*self.broker, &self.pushes, incoming, serve).await;
+        if let Some((leader, cause)) = ended.filter(|(_, cause)| cause.should_log()) {
+            self.warn(format_args!("replication from broker {leader} is interrupted: {cause}"));
         }
-        let mut channel = self.channel(&self.pushes, socket);
-        let accepted = handshake::accept::<Push>(&self.broker, &mut channel, &origin, &handshake).await;
-        let Some((leader, version)) = accepted.filter(|_| !self.has_stopped.get()) else { return };
-        let end = Rc::new(Signal::default());
-        if let Some(earlier) = self.follower_connections.borrow_mut().insert(leader, end.clone()) {
-            earlier.notify();
-        }
-        follower::run(&self, channel, &origin, leader, version, &end).await;
-        self.follower_connections.borrow_mut().retain(|_, theirs| !Rc::ptr_eq(theirs, &end));
     }
 
     async fn until_new_image(&self) {
         let image = self.broker.image();
         self.broker.new_image.until(|| !Arc::ptr_eq(&image, &self.broker.image())).await;
-    }
-
-    fn channel(&self, receive_pool: &ReceivePool, socket: Box<dyn Socket>) -> PeerChannel {
-        // A channel holds one unsent frame at a time. Charging that to the receive budget could deadlock two peers.
-        PeerChannel::new(&self.broker.host, receive_pool, &Budget::new(usize::MAX), socket)
     }
 
     fn warn(&self, message: std::fmt::Arguments<'_>) {

@@ -3,16 +3,16 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_lite::future;
 
 use super::Replication;
-use super::channel::{Disconnect, PeerChannel};
-use super::handshake::{self, PeerOrigin};
-use crate::host::{Instant, Socket};
+use crate::host::Instant;
 use crate::model::{BrokerId, LeaderEpoch, Map, PartitionId};
+use crate::protocol::transport::handshake::{self, Established, Incoming};
+use crate::protocol::transport::{Disconnect, PeerChannel};
 use crate::protocol::wire::repair::{RepairRequest, RepairResponse};
-use crate::protocol::wire::{self, RequestHeader, Writer};
+use crate::protocol::wire::{self, RequestHeader};
+use crate::security::Principal;
 use crate::storage::{RepairError, RepairSource};
 
 /// The backoff after a failed attempt doubles from the first of these to the second.
@@ -88,31 +88,24 @@ impl Replication {
     }
 
     /// Serves requests one at a time, until the connection times out.
-    pub(super) async fn serve_repair(&self, socket: Box<dyn Socket>, origin: PeerOrigin, handshake: Bytes) {
-        let mut channel = self.channel(&self.reports, socket);
-        let accepted = handshake::accept::<RepairRequest>(&self.broker, &mut channel, &origin, &handshake).await;
-        let Some((requester, _)) = accepted else { return };
-        let serve = async {
-            loop {
-                if let Err(ended) = self.serve_repair_request(&mut channel, requester).await {
-                    return ended;
-                }
+    pub async fn serve_repair(self: Rc<Self>, incoming: Incoming<Principal>) {
+        let serve = async |Established { mut channel, peer, .. }| loop {
+            if let Err(ended) = self.serve_repair_request(&mut channel, peer).await {
+                return ended;
             }
         };
-        future::or(origin.until_revoked(&self.broker), serve).await;
+        handshake::accept::<RepairRequest, _>(&*self.broker, &self.reports, incoming, serve).await;
     }
 
     /// A request that cannot be answered ends the connection.
     async fn serve_repair_request(&self, channel: &mut PeerChannel, requester: BrokerId) -> Result<(), Disconnect> {
-        let frame = channel.exchange().await?;
+        let frame = channel.receive().await?;
         let (header, request) = (RequestHeader::peek(&frame)?, wire::decode_request::<RepairRequest>(&frame)?);
         let image = self.broker.image();
         let is_replica = image.partition(request.partition).is_some_and(|state| state.replicas.contains(&requester));
         let partition = self.broker.partition(request.partition).filter(|_| is_replica && !self.has_stopped.get());
         let response = partition.ok_or(Disconnect::Closed)?.read_for_repair(requester, &request).await;
-        let mut reply = Writer::default();
-        wire::encode_response::<RepairRequest>(&mut reply, header, &response.ok_or(Disconnect::Closed)?);
-        channel.outbound.push_frames(reply);
+        channel.push_response::<RepairRequest>(header, &response.ok_or(Disconnect::Closed)?);
         Ok(())
     }
 }
@@ -121,7 +114,7 @@ impl Replication {
 struct OtherReplicas<'a> {
     peers: &'a Replication,
     leader_epoch: LeaderEpoch,
-    replicas: Vec<(BrokerId, Option<(PeerChannel, i16)>)>,
+    replicas: Vec<(BrokerId, Option<Established>)>,
 }
 
 impl RepairSource for OtherReplicas<'_> {
@@ -139,22 +132,14 @@ impl RepairSource for OtherReplicas<'_> {
             return None;
         }
         // The other end closes a connection that was idle while a long stretch of intact batches was copied.
-        if let Some((channel, version)) = connection
-            && let Ok(response) = call(channel, *version, request).await
+        if let Some(Established { channel, version, .. }) = connection
+            && let Ok(response) = channel.call(*version, request).await
         {
             return Some(response);
         }
         *connection = None;
-        let connecting =
-            handshake::connect::<RepairRequest>(&peers.broker, *broker, |it| peers.channel(&peers.pushes, it));
-        let (channel, version) = connection.insert(connecting.await.map(|(it, response)| (it, response.version)).ok()?);
-        call(channel, *version, request).await.ok()
+        let established = handshake::connect::<RepairRequest>(&*peers.broker, &peers.pushes, *broker).await.ok()?;
+        let Established { channel, version, .. } = connection.insert(established);
+        channel.call(*version, request).await.ok()
     }
-}
-
-async fn call(channel: &mut PeerChannel, version: i16, request: &RepairRequest) -> Result<RepairResponse, Disconnect> {
-    let mut frame = Writer::default();
-    wire::encode_request(&mut frame, version, 0, "", request);
-    channel.outbound.push_frames(frame);
-    Ok(wire::decode_response::<RepairRequest>(&channel.exchange().await?, version)?.1)
 }

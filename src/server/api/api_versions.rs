@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::{Call, Handler, Reply, SERVED, code};
 use crate::protocol::wire::api_versions::{
-    ApiVersion, ApiVersionsRequest, ApiVersionsResponse, FinalizedFeatureKey, SupportedFeatureKey,
+    self, ApiVersion, ApiVersionsRequest, ApiVersionsResponse, FinalizedFeatureKey, SupportedFeatureKey,
 };
 use crate::protocol::wire::produce::ProduceRequest;
 use crate::protocol::wire::{self, DecodeError, Request, RequestHeader};
@@ -28,8 +28,7 @@ impl ApiVersionsRequest {
         }
         // Like Kafka we offer Produce from 0 and serve it from 3: older librdkafka compresses only if it sees 0.
         let produce = (ProduceRequest::KEY, 0..=*ProduceRequest::VERSIONS.end());
-        let mut api_keys: Vec<_> =
-            [&produce].into_iter().chain(SERVED).map(|(key, range)| api_version(*key, range)).collect();
+        let mut api_keys: Vec<_> = [&produce].into_iter().chain(SERVED).map(ApiVersion::from).collect();
         api_keys.sort_by_key(|api| api.api_key);
         let supported = |(name, level): (&str, _)| SupportedFeatureKey {
             name: name.into(),
@@ -60,18 +59,11 @@ pub fn respond(frame: &Bytes) -> Result<Reply, DecodeError> {
     Ok(Reply::new::<ApiVersionsRequest>(header, &response, Vec::new()))
 }
 
-/// A client that is newer than we are gets a version 0 response, and retries on the same connection.
+/// The reply to an ApiVersions request that is newer than we know.
 pub fn if_too_new(header: RequestHeader) -> Option<Reply> {
-    let (key, versions) = (ApiVersionsRequest::KEY, ApiVersionsRequest::VERSIONS);
-    (header.api_key == key && !versions.contains(&header.api_version)).then(|| {
-        let api_keys = vec![api_version(key, &versions)];
-        let response = ApiVersionsResponse { error_code: code::UNSUPPORTED_VERSION, api_keys, ..Default::default() };
-        Reply::new::<ApiVersionsRequest>(RequestHeader { api_version: 0, ..header }, &response, Vec::new())
-    })
-}
-
-fn api_version(api_key: i16, versions: &std::ops::RangeInclusive<i16>) -> ApiVersion {
-    ApiVersion { api_key, min_version: *versions.start(), max_version: *versions.end() }
+    let own_versions = || vec![ApiVersion::from(&(ApiVersionsRequest::KEY, ApiVersionsRequest::VERSIONS))];
+    let (header, response) = api_versions::fallback(header, own_versions)?;
+    Some(Reply::new::<ApiVersionsRequest>(header, &response, Vec::new()))
 }
 
 /// KIP-511's rule for the name and the version of a client's software.

@@ -1,7 +1,6 @@
 //! A node's lifecycle between starting its Raft driver and stopping it.
 
 use std::pin::Pin;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,7 +51,7 @@ pub struct Lifecycle<'a> {
     pub config: &'a Arc<Config>,
     pub security: &'a Arc<Security>,
     pub env: &'a ProcessEnv,
-    pub driver: &'a Rc<RaftDriver>,
+    pub driver: &'a RaftDriver,
     pub client: ControllerClient,
     pub stop: Pin<&'a mut dyn Future<Output = ()>>,
 }

@@ -3,7 +3,6 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::time::Duration;
 
 use futures_lite::future;
@@ -55,7 +54,7 @@ pub async fn last_clean_shutdown(host: &Host, config: &Config, directory_id: Uui
 pub struct RegisteredBroker<'a> {
     host: &'a Host,
     config: &'a Config,
-    driver: &'a Rc<RaftDriver>,
+    driver: &'a RaftDriver,
     id: NodeId,
     directory_id: Uuid,
     broker_epoch: BrokerEpoch,
@@ -66,7 +65,7 @@ impl<'a> RegisteredBroker<'a> {
     pub async fn new(
         host: &'a Host,
         config: &'a Config,
-        driver: &'a Rc<RaftDriver>,
+        driver: &'a RaftDriver,
         client: &ControllerClient,
         registration: BrokerRegistration,
     ) -> Result<Self, NodeError> {

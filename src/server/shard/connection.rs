@@ -15,12 +15,11 @@ use futures_util::FutureExt;
 
 use super::Shard;
 use super::connection_table::{ConnectionHandle, Directive};
-use crate::coordinator::rpc::TxnRpc;
+use super::peers::PeerService;
 use crate::host::{Charge, LocalFuture, Sleep, Socket};
 use crate::protocol::framing::{BadSize, Inbound, Outbound};
+use crate::protocol::transport::handshake::{Incoming, PeerOrigin};
 use crate::protocol::wire::Writer;
-use crate::replica::replication::Replication;
-use crate::replica::replication::handshake::PeerOrigin;
 use crate::security::ranger::GroupsHandle;
 use crate::security::sasl::{SaslAction, SaslRejection, SaslSession};
 use crate::security::{Authenticated, HANDSHAKE_TIMEOUT};
@@ -47,7 +46,7 @@ enum ConnectionEnd {
     Superseded,
     /// The connection is from a broker, and has sent this handshake.
     #[error("it is a broker's")]
-    Peer(Bytes),
+    Peer(PeerService, Bytes),
     #[error("it sent a broker handshake before reading its responses")]
     LateHandshake,
     #[error("{}", .0.cause)]
@@ -119,15 +118,11 @@ impl ClientConnection {
         let end = poll_fn(|cx| self.advance(cx).map_or_else(Poll::Ready, |()| Poll::Pending)).await;
         match end {
             ConnectionEnd::Closed => {}
-            ConnectionEnd::Peer(first_frame) => {
+            ConnectionEnd::Peer(service, handshake) => {
                 let Self { shard, socket, caller, .. } = self;
                 let (listener, principal) = (caller.listener.clone(), caller.principal().clone());
                 let origin = PeerOrigin { listener, principal, address: caller.address };
-                if TxnRpc::is_handshake(&first_frame) {
-                    shard.host().spawn(shard.api.rpc.clone().serve_connection(socket, origin, first_frame));
-                } else {
-                    shard.host().spawn(shard.replication.clone().serve_connection(socket, origin, first_frame));
-                }
+                service.spawn(&shard, Incoming { socket, origin, handshake });
             }
             _ => {
                 self.shard.warn(format_args!("the connection from {peer} is closed: {end}"));
@@ -238,8 +233,8 @@ impl ClientConnection {
             if !self.may_begin(cx, is_produce) {
                 break;
             }
-            let is_handshake = !is_produce && (Replication::is_handshake(frame) || TxnRpc::is_handshake(frame));
-            if self.handle.permit.is_provisional && !is_handshake {
+            let peer_service = if is_produce { None } else { PeerService::requested_by(frame) };
+            if self.handle.permit.is_provisional && peer_service.is_none() {
                 return Err(ConnectionEnd::TooManyConnections);
             }
             let (frame, footprint) = self.inbound.take(len);
@@ -261,11 +256,11 @@ impl ClientConnection {
                 let now = *now.get_or_insert_with(|| api.broker.host.wall_time());
                 producing.append_some(cx, &api.broker, &self.caller, now);
                 self.producing.push_back(producing);
-            } else if is_handshake {
+            } else if let Some(service) = peer_service {
                 // The task that takes over the socket could not finish a half-sent response.
                 let is_first = self.outbound.unsent_bytes() == 0;
                 return Err(if is_first {
-                    ConnectionEnd::Peer(Bytes::copy_from_slice(&frame))
+                    ConnectionEnd::Peer(service, Bytes::copy_from_slice(&frame))
                 } else {
                     ConnectionEnd::LateHandshake
                 });

@@ -5,6 +5,7 @@ mod connection;
 mod connection_table;
 mod handshake_limiter;
 mod metrics_snapshot;
+mod peers;
 mod quotas;
 
 use std::future::poll_fn;

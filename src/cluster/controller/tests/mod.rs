@@ -73,7 +73,7 @@ impl Fixture {
     }
 
     fn submit<C: TaggedCommand>(&mut self, command: C) -> Result<C::Reply, ControllerError> {
-        EncodedCommand::read_reply::<C>(
+        decode_reply(
             &self.delta(|controller, now, delta| controller.decide(now, delta, &EncodedCommand::new(&command, false))),
         )
     }
@@ -242,7 +242,7 @@ fn an_unreadable_command_is_rejected_and_changes_nothing() {
     ];
     for (encoded, cause) in cases {
         let reply = fixture.delta(|controller, now, delta| controller.decide(now, delta, &encoded));
-        let error = EncodedCommand::read_reply::<UnregisterBroker>(&reply).unwrap_err();
+        let error = decode_reply::<()>(&reply).unwrap_err();
         assert!(error.to_string().contains(cause) && fixture.entry_bytes == 0, "{error}");
     }
 }
