@@ -46,8 +46,14 @@ impl<T> Sender<T> {
 
     /// Drops the message if the queue is full or closed. Use it for the single response to a request, or for a wake-up.
     pub fn try_send(&self, message: T) {
+        _ = self.offer(message);
+    }
+
+    /// Like [`Self::try_send`], and returns whether the message was queued.
+    #[must_use]
+    pub fn offer(&self, message: T) -> bool {
         count_message();
-        let _ = self.0.try_send(message);
+        self.0.try_send(message).is_ok()
     }
 }
 

@@ -13,6 +13,8 @@ const REPEAT_INTERVAL: Duration = Duration::from_secs(60);
 pub struct RateLimitedLog {
     interval: Duration,
     next: Cell<Instant>,
+    /// The calls of [`Self::admit`] that were turned down since the last one that was not.
+    skipped: Cell<u64>,
     /// Recently logged messages, oldest first. `interval` bounds their number.
     recent: RefCell<VecDeque<(Instant, String)>>,
 }
@@ -20,11 +22,15 @@ pub struct RateLimitedLog {
 impl RateLimitedLog {
     /// Logs at most one message per `interval`.
     pub fn every(interval: Duration) -> Self {
-        Self { interval, next: Cell::default(), recent: RefCell::default() }
+        Self { interval, next: Cell::default(), skipped: Cell::new(0), recent: RefCell::default() }
     }
 
     pub fn warn(&self, host: &Host, message: fmt::Arguments<'_>) {
-        let now = host.now();
+        self.warn_at(host.now(), message);
+    }
+
+    /// Like [`Self::warn`], for a state machine, which has no host.
+    pub fn warn_at(&self, now: Instant, message: fmt::Arguments<'_>) {
         if now < self.next.get() {
             return;
         }
@@ -35,5 +41,15 @@ impl RateLimitedLog {
             tracing::warn!("{text}");
             recent.push_back((now, text));
         }
+    }
+
+    /// For a caller that logs by itself, repeats included. If it may log now, returns how many messages it has skipped.
+    pub fn admit(&self, now: Instant) -> Option<u64> {
+        if now < self.next.get() {
+            self.skipped.update(|count| count + 1);
+            return None;
+        }
+        self.next.set(now + self.interval);
+        Some(self.skipped.take())
     }
 }

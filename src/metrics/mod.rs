@@ -9,5 +9,5 @@ mod registry;
 mod snapshot;
 
 pub use self::counters::{DiskOperation, RequestKind, with};
-pub use self::registry::{Query, Registry};
+pub use self::registry::{Query, Registry, serve_queries};
 pub use self::snapshot::{ClusterSnapshot, MemoryPoolUsage, MetricsSnapshot, SERIES_MAX, ScrubProgress};

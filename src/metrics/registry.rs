@@ -21,6 +21,21 @@ pub enum Query {
     Snapshot(flume::Sender<Box<MetricsSnapshot>>),
 }
 
+/// Answers the queries that are sent to one shard. Never completes.
+pub async fn serve_queries<T>(
+    queries: flume::Receiver<Query>,
+    is_live: impl Fn() -> bool,
+    snapshot: impl AsyncFn() -> MetricsSnapshot,
+) -> T {
+    while let Ok(query) = queries.recv_async().await {
+        match query {
+            Query::IsLive(reply) => _ = reply.try_send(is_live()),
+            Query::Snapshot(reply) => _ = reply.try_send(Box::new(snapshot().await)),
+        }
+    }
+    std::future::pending().await
+}
+
 #[derive(Default)]
 pub struct Registry {
     shards: Mutex<BTreeMap<ShardId, flume::Sender<Query>>>,

@@ -67,6 +67,10 @@ impl Authorizer {
         self.ranger.as_ref().filter(|_| !self.is_unrestricted(principal))?.resolve_groups(host, principal).await
     }
 
+    pub(super) fn resolves_groups(&self) -> bool {
+        self.ranger.is_some()
+    }
+
     /// Increases whenever a decision may have changed for a reason other than the ACLs.
     pub fn version(&self) -> u64 {
         self.ranger.as_deref().map_or(0, Ranger::version)

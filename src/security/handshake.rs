@@ -67,6 +67,13 @@ pub struct Authenticated {
     pub member: Option<GroupsHandle>,
 }
 
+impl Authenticated {
+    /// For a listener that has [no handshake](Security::has_handshake).
+    pub fn anonymous(socket: Box<dyn Socket>) -> Self {
+        Self { socket, principal: Principal::anonymous(), session: None, member: None }
+    }
+}
+
 /// The parts of a listener that the server side of a handshake needs.
 pub struct ListenerSecurity<'a> {
     pub host: &'a Host,
@@ -151,6 +158,12 @@ fn cluster_action(principal: &Principal, address: IpAddr) -> AccessRequest<'_> {
 }
 
 impl Security {
+    /// Whether [`ListenerSecurity::server_handshake`] has anything to do. Ranger looks up the groups of anonymous
+    /// clients too.
+    pub fn has_handshake(&self, listener: &str) -> bool {
+        self.tls(listener).is_some() || self.sasl.session(listener).is_some() || self.authorizer.resolves_groups()
+    }
+
     /// Whether the principal has ClusterAction on the cluster, and so may act as a node.
     pub fn allows_as_peer(&self, host: &Host, acls: &Acls, principal: &Principal, address: IpAddr) -> bool {
         self.authorizer.allows(acls, &cluster_action(principal, address), host.wall_time())

@@ -4,13 +4,10 @@
 //! factor, and few operators know that the topics exist.
 
 use super::{Controller, MetadataDelta, reassignment};
-use crate::cluster::metadata::{Image, StaticConfig, node_of};
+use crate::cluster::metadata::{Image, OFFSETS_TOPIC, StaticConfig, TRANSACTIONS_TOPIC, node_of};
 use crate::config::default_replication_factor;
 use crate::host::Instant;
 use crate::model::{BrokerId, PartitionId};
-
-const OFFSETS: &str = "__consumer_offsets";
-const TRANSACTIONS: &str = "__transaction_state";
 
 impl Controller {
     /// Call only when a node first registers or a coordinator topic is created. An operator who removes replicas to
@@ -21,8 +18,8 @@ impl Controller {
             image.nodes().map(|node| &node.static_config).chain([&own]).all(in_file)
         };
         let topics = [
-            (OFFSETS, is_automatic(|file| file.has_automatic_offsets_replicas)),
-            (TRANSACTIONS, is_automatic(|file| file.has_automatic_transaction_replicas)),
+            (OFFSETS_TOPIC, is_automatic(|file| file.has_automatic_offsets_replicas)),
+            (TRANSACTIONS_TOPIC, is_automatic(|file| file.has_automatic_transaction_replicas)),
         ];
         let automatic = topics.into_iter().filter(|&(_, is_automatic)| is_automatic);
         let targets = Vec::from_iter(automatic.flat_map(|(name, _)| targets(image, name)));
@@ -31,7 +28,7 @@ impl Controller {
 }
 
 pub(super) fn is_coordinator_topic(name: &str) -> bool {
-    [OFFSETS, TRANSACTIONS].contains(&name)
+    [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&name)
 }
 
 /// The partitions that have too few replicas, each with its target replicas. Nodes and cores are picked round-robin.

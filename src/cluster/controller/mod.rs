@@ -1,6 +1,6 @@
 //! The controller's state machine, which decides every metadata change (Kafka's QuorumController). It reads no clock
-//! and does no I/O: a command or the time comes in, and records go out on a [`MetadataDelta`]. `docs/metadata.md` gives
-//! the reasons for the rules.
+//! and does no I/O: a command or the time comes in, and records go out on a [`MetadataDelta`].
+//! `docs/internals/metadata.md` gives the reasons for the rules.
 
 mod acls;
 mod broker_config;

@@ -95,7 +95,9 @@ impl Controller {
         name: &TopicName,
         mut own: Overrides,
     ) -> Result<Overrides, ControllerError> {
-        if metadata::is_internal(name) && own.entry("cleanup.policy".into()).or_insert("compact".into()) != "compact" {
+        if metadata::is_internal(name.as_str())
+            && own.entry("cleanup.policy".into()).or_insert("compact".into()) != "compact"
+        {
             return Err(ControllerError::InvalidConfig(format!("the cleanup.policy of {name} can only be compact")));
         }
         image

@@ -6,7 +6,7 @@ use rpds::RedBlackTreeMapSync as Tree;
 
 use super::deletions::Deletions;
 use super::partition::BulkUpdate;
-use super::{BadRecords, BrokerState, Node, PartitionState, Record, ReplicaLoad, Topic, decode, shard_on};
+use super::{BadRecords, BrokerState, Node, PartitionState, Record, ReplicaLoad, Topic, decode};
 use crate::config::{Config, ConfigLayers, Overrides, TopicConfig};
 use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
 use crate::security::acl::Acls;
@@ -214,7 +214,6 @@ impl Image {
             Record::BulkUpdate(bulk_update) => self.bulk_update(&bulk_update),
             Record::Topic(topic) => self.add_topic(topic),
             Record::Partition(id, state) => self.replace_partition(id, state),
-            Record::LeaderEpochsBumped(node) => self.bump_leader_epochs(node),
             Record::NextProducerId(id) => {
                 assert!(id >= self.next_producer_id, "producer ids are never reused");
                 self.next_producer_id = id;
@@ -289,17 +288,6 @@ impl Image {
         for of_topic in changes.collect::<Vec<_>>().chunk_by(|(one, _), (next, _)| one.topic == next.topic) {
             let topic = self.topic_mut(of_topic[0].0.topic);
             of_topic.iter().for_each(|(id, change)| change.apply(&mut topic.partitions[id.index as usize]));
-        }
-    }
-
-    fn bump_leader_epochs(&mut self, node: NodeId) {
-        let is_led = |partition: &PartitionState| partition.leader.and_then(|leader| shard_on(node, leader)).is_some();
-        let topics: Vec<_> =
-            self.topics().filter(|topic| topic.partitions.iter().any(is_led)).map(|topic| topic.id).collect();
-        for topic in topics {
-            for partition in self.topic_mut(topic).partitions.iter_mut().filter(|partition| is_led(partition)) {
-                partition.leader_epoch = partition.leader_epoch.next();
-            }
         }
     }
 

@@ -1,17 +1,21 @@
 //! The cluster's metadata: the records of the metadata log, and the image that replaying them builds.
 
 mod deletions;
+mod format;
 mod image;
+mod internal_topics;
 mod load;
 mod node;
 mod partition;
 mod record;
 
+pub use self::format::{BadRecords, decode, encode};
 pub use self::image::Image;
+pub use self::internal_topics::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal};
 pub use self::load::ReplicaLoad;
 pub use self::node::{BrokerState, Endpoint, Node, PEER_VERSIONS, StaticConfig};
 pub use self::partition::{BulkUpdateBuilder, PartitionState, Replicas};
-pub use self::record::{BadRecords, Record, decode, encode};
+pub use self::record::Record;
 use crate::config::Overrides;
 use crate::model::{BrokerId, NodeId, ShardId, TopicId, TopicName};
 
@@ -35,13 +39,8 @@ impl Topic {
     }
 
     pub fn is_internal(&self) -> bool {
-        is_internal(&self.name)
+        is_internal(self.name.as_str())
     }
-}
-
-/// Whether a coordinator keeps its state in the topic.
-pub fn is_internal(name: &TopicName) -> bool {
-    matches!(name.as_str(), "__consumer_offsets" | "__transaction_state" | "__share_group_state")
 }
 
 /// The node that `broker` belongs to. A negative broker id gives an id that no node has.

@@ -1,4 +1,4 @@
-//! The on-disk format of the metadata log. `docs/quorum.md` describes it.
+//! The on-disk format of the metadata log. `docs/internals/raft.md` describes it.
 
 use std::ops::RangeInclusive;
 
@@ -55,19 +55,8 @@ message! {
     pub struct Snapshot {
         term: u64,
         index: u64,
-        unused: LegacyConfState [..=0],
         data: Bytes,
-        /// Absent in format 0, whose only voter is the node in the superblock.
-        membership: Membership [1..],
-    }
-
-    /// Format 0's copy of Raft's `ConfState`, which adds nothing to the superblock.
-    pub struct LegacyConfState {
-        voters: Vec<u64>,
-        learners: Vec<u64>,
-        voters_outgoing: Vec<u64>,
-        learners_next: Vec<u64>,
-        auto_leave: bool,
+        membership: Membership,
     }
 }
 
@@ -84,6 +73,7 @@ impl Stored for Superblock {
 impl Stored for RaftFrame {
     const MAGIC: [u8; 4] = *b"RMQF";
     const VERSION: i16 = 1;
+    const VERSION_MIN: i16 = 1;
 }
 
 /// Whether Raft can append `entries` after `index`: their indexes are consecutive, and their terms are sorted and
@@ -208,6 +198,6 @@ impl From<&eraftpb::Snapshot> for Snapshot {
         let (both, len) = theirs.data.split_last_chunk().expect("this process has packed it");
         let (state, membership) = both.split_at(both.len() - usize::from_ne_bytes(*len));
         let (metadata, data) = (theirs.get_metadata(), theirs.data.slice_ref(state));
-        Self { term: metadata.term, index: metadata.index, data, membership: unpack(membership), ..Self::default() }
+        Self { term: metadata.term, index: metadata.index, data, membership: unpack(membership) }
     }
 }

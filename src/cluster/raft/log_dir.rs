@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use super::file::BlockFile;
 use super::format::{RaftFrame, Superblock};
 use super::log::RaftLog;
-use super::{Membership, Peer, RaftOpenError, SpaceClass};
+use super::{RaftOpenError, SpaceClass};
 use crate::host::{BLOCK, Host, OpenMode, at_path};
 use crate::model::NodeId;
 use crate::protocol::wire::stored::{self, StoredError};
@@ -176,14 +176,14 @@ fn unreadable(path: &Path, position: u64, cause: StoredError) -> RaftOpenError {
 
 /// Returns the log that the superblock covers, and the end of its first frame.
 fn parse_log(
-    Superblock { node, raft_id, generation, end }: Superblock,
+    Superblock { raft_id, generation, end, .. }: Superblock,
     path: &Path,
     bytes: &[u8],
 ) -> Result<(RaftLog, u64), RaftOpenError> {
     let (mut log, mut at, mut snapshot_end) = (RaftLog::default(), 0, 0);
     while at < end {
         let rest = bytes.get(at as usize..).unwrap_or_default();
-        let mut frame: RaftFrame = stored::open(rest).map_err(|cause| unreadable(path, at, cause))?;
+        let frame: RaftFrame = stored::open(rest).map_err(|cause| unreadable(path, at, cause))?;
         if (frame.raft_id, frame.generation) != (raft_id, generation) {
             let cause = "it belongs to another log, or to an earlier use of this file".into();
             return Err(RaftOpenError::Corrupt { path: path.into(), position: at, cause });
@@ -191,10 +191,6 @@ fn parse_log(
         let len = u64::from(frame.blocks) * BLOCK as u64;
         if at == 0 {
             snapshot_end = len;
-            if frame.snapshot.membership.is_empty() {
-                frame.snapshot.membership =
-                    Membership::from_initial_voters(vec![Peer { node, raft_id, ..Peer::default() }]);
-            }
         }
         if !(1..=rest.len() as u64).contains(&len) || !log.can_append(&frame) {
             return Err(unreadable(path, at, StoredError::Invalid));

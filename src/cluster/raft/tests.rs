@@ -286,8 +286,8 @@ fn a_failed_fsync_stops_the_node() {
 }
 
 #[test]
-fn a_log_of_format_0_is_a_quorum_of_one() {
-    /// The same fields, written as version 0 has them.
+fn a_frame_of_format_0_is_refused() {
+    /// The same fields, sealed as version 0.
     struct OldFrame(RaftFrame);
     impl Wire for OldFrame {
         fn blank() -> Self {
@@ -311,8 +311,7 @@ fn a_log_of_format_0_is_a_quorum_of_one() {
             block[..old.len()].copy_from_slice(&old);
         }
         machine.boot().host().replace_file(LOG.as_ref(), log).await.unwrap();
-        Voter::restart(machine).await.unwrap().commit(b"c", SpaceClass::Ordinary).await.unwrap();
-        assert_eq!(Voter::restart(machine).await.unwrap().state, b"abc");
+        assert!(startup_error(machine).await.contains("its values are impossible"));
     });
 }
 

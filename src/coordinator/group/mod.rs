@@ -16,8 +16,8 @@ mod operation;
 mod pending;
 mod record;
 mod state;
+mod static_members;
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 pub use self::error::GroupError;
@@ -26,18 +26,15 @@ pub use self::operation::{ClientInfo, GroupOp, GroupShared, TopicVisibility};
 pub use self::record::GroupRecord;
 pub use self::state::Group;
 use crate::cluster::controller::NewTopic;
-use crate::cluster::metadata::Image;
+use crate::cluster::metadata::{Image, OFFSETS_TOPIC};
 use crate::config::{Config, default_replication_factor};
-use crate::coordinator::runtime::{CoordinatorOp, CoordinatorStateMachine, ReplyFuture};
+use crate::coordinator::runtime::{CoordinatorOp, CoordinatorStateMachine, ReplyFuture, Timers};
 use crate::host::{Charge, Instant};
 use crate::model::{Map, ProducerId};
 use crate::protocol::record::Marker;
 use crate::protocol::wire::DecodeError;
 use crate::protocol::wire::group::list_groups::ListedGroup;
 
-pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-/// Yield to the shard's other tasks after handling this many groups' timers.
-const TIMERS_PER_YIELD: usize = 16;
 /// The memory charged for tracking that a transaction has offsets in a group.
 const STAGING_BYTES: usize = 512;
 
@@ -60,8 +57,8 @@ pub fn offsets_topic(node: &Config, image: &Image) -> NewTopic {
 pub struct Groups {
     shared: Rc<GroupShared>,
     groups: Map<Rc<str>, Group>,
-    /// One per group, at or before its earliest deadline. A heartbeat only extends a deadline, so it moves no timer.
-    timers: BTreeSet<(Instant, Rc<str>)>,
+    /// One per group, at or before its earliest deadline.
+    timers: Timers,
     /// The groups in which each open transaction has staged offsets.
     staging: Map<ProducerId, Map<Rc<str>, Charge>>,
 }
@@ -77,13 +74,12 @@ impl Groups {
     ) -> T {
         let index = self.index_of(id);
         let (id, group) = self.groups.get_index_mut(index).expect("it was just found");
-        let before = group.timer;
         let mut group_op = GroupOp::new(op, id, &self.shared);
         let result = act(group, &mut group_op);
         group.finish_op(&mut group_op);
-        if group.timer != before {
-            before.inspect(|&at| _ = self.timers.remove(&(at, id.clone())));
-            self.timers.extend(group.timer.map(|at| (at, id.clone())));
+        match group_op.timer.filter(|_| !group.is_blank()) {
+            Some(at) => self.timers.wake_by(id, at),
+            None => self.timers.cancel(id),
         }
         self.drop_if_blank(index);
         result
@@ -110,17 +106,20 @@ impl Groups {
 
     /// Makes every group check for offsets that have expired or whose topic was deleted.
     fn expire_offsets_in_all(&mut self, now: Instant) {
-        self.groups.values_mut().for_each(|group| group.expire_offsets_now(now));
-        self.timers = self.groups.keys().map(|id| (now, id.clone())).collect();
+        for (id, group) in &mut self.groups {
+            group.expire_offsets_now(now);
+            self.timers.wake_by(id, now);
+        }
     }
 }
 
 impl CoordinatorStateMachine for Groups {
     const TOPIC: &str = OFFSETS_TOPIC;
+    const TIMERS_PER_YIELD: usize = 16;
     type Shared = GroupShared;
 
     fn new(shared: &Rc<GroupShared>) -> Self {
-        Self { shared: shared.clone(), groups: Map::default(), timers: BTreeSet::new(), staging: Map::default() }
+        Self { shared: shared.clone(), groups: Map::default(), timers: Timers::default(), staging: Map::default() }
     }
 
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {
@@ -138,7 +137,7 @@ impl CoordinatorStateMachine for Groups {
         {
             let index = self.index_of(&id);
             let (id, group) = self.groups.get_index_mut(index).expect("it was just found");
-            group.offsets.pending.env(&group.account, producer, (topic, partition), value);
+            group.offsets.pending.stage(&group.account, producer, (topic, partition), value);
             self.staging.entry(producer).or_default().insert(id.clone(), group.account.charge(STAGING_BYTES));
         }
         Ok(())
@@ -172,16 +171,11 @@ impl CoordinatorStateMachine for Groups {
         }
     }
 
-    fn next_deadline(&self) -> Option<Instant> {
-        self.timers.first().map(|(at, _)| *at)
+    fn timers(&mut self) -> &mut Timers {
+        &mut self.timers
     }
 
-    fn on_deadline(&mut self, op: &mut CoordinatorOp) {
-        for _ in 0..TIMERS_PER_YIELD {
-            let Some((_, id)) = self.timers.first().filter(|(at, _)| *at <= op.now).cloned() else { return };
-            self.timers.pop_first();
-            self.groups[&id].timer = None;
-            self.with(op, &id, Group::on_timer);
-        }
+    fn on_timer(&mut self, op: &mut CoordinatorOp, id: &str) {
+        self.with(op, id, Group::on_timer);
     }
 }

@@ -1,18 +1,16 @@
 //! The context of one operation on one group, and the limits that all groups of a shard share.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use super::{GroupError, GroupRecord};
 use crate::config::GroupConfig;
-use crate::coordinator::runtime::{CoordinatorOp, CoordinatorUnavailable};
+use crate::coordinator::runtime::{CoordinatorLimits, CoordinatorOp, CoordinatorUnavailable};
 use crate::host::{Budget, Charge, Instant};
 
 /// The longest string that a record can hold.
 pub const NAME_BYTES_MAX: usize = i16::MAX as usize;
 /// How much of the client id is used as the prefix of a generated member id.
 const ID_PREFIX_BYTES: usize = 255;
-const WARN_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The sender of a request.
 #[derive(Clone)]
@@ -33,27 +31,20 @@ pub struct TopicVisibility<'a> {
 
 pub struct GroupShared {
     config: GroupConfig,
-    memory: Budget,
-    /// The part of `memory` that new members and offsets cannot use, so that existing groups can keep rebalancing.
-    reserve: usize,
-    next_warning: Cell<Instant>,
+    limits: CoordinatorLimits,
 }
 
 impl GroupShared {
     pub fn new(config: GroupConfig, bytes: usize) -> Self {
-        Self { config, memory: Budget::new(bytes), reserve: bytes / 8, next_warning: Cell::default() }
+        Self { config, limits: CoordinatorLimits::new("group", bytes) }
     }
 
     pub(super) fn account(&self, group_id: &str) -> MemoryAccount {
-        MemoryAccount { memory: self.memory.clone(), key_bytes: group_id.len() }
+        MemoryAccount { memory: self.limits.memory().clone(), key_bytes: group_id.len() }
     }
 
-    /// Logs a warning that clients can trigger at will, with rate limiting.
-    pub fn warn(&self, now: Instant, warning: std::fmt::Arguments<'_>) {
-        if now >= self.next_warning.get() {
-            self.next_warning.set(now + WARN_INTERVAL);
-            tracing::warn!("{warning}");
-        }
+    pub fn limits(&self) -> &CoordinatorLimits {
+        &self.limits
     }
 }
 
@@ -133,21 +124,16 @@ impl<'a> GroupOp<'a> {
     }
 
     pub(super) fn warn(&self, warning: std::fmt::Arguments<'_>) {
-        self.shared.warn(self.now(), warning);
+        self.shared.limits.warn(self.now(), warning);
     }
 
     /// Checks that there is memory for a new member or offset.
     pub(super) fn check_new_entry(&self, bytes: usize) -> Result<(), GroupError> {
-        self.check_growth(0, bytes + self.shared.reserve)
+        self.shared.limits.check_new_entry(self.now(), self.group_id, bytes, GroupError::MemoryFull)
     }
 
     pub(super) fn check_growth(&self, from: usize, to: usize) -> Result<(), GroupError> {
-        if to.saturating_sub(from) <= self.shared.memory.room() {
-            return Ok(());
-        }
-        let (id, error) = (self.group_id, GroupError::MemoryFull);
-        self.warn(format_args!("a request of the group {id:.200} is refused: {error}"));
-        Err(error)
+        self.shared.limits.check_growth(self.now(), self.group_id, to.saturating_sub(from), GroupError::MemoryFull)
     }
 
     pub(super) fn check_group_id(&self) -> Result<(), GroupError> {

@@ -56,7 +56,7 @@ impl PendingOffsets {
         self.by_partition.keys().map(|(topic, partition)| (topic.as_str(), *partition))
     }
 
-    pub fn env(&mut self, account: &MemoryAccount, producer: ProducerId, key: Key, value: OffsetCommit) {
+    pub fn stage(&mut self, account: &MemoryAccount, producer: ProducerId, key: Key, value: OffsetCommit) {
         let memory = account.charge(Self::cost(&key.0, &value.metadata));
         self.by_producer.entry(producer).or_default().insert(key.clone());
         let staged = self.by_partition.entry(key).or_insert_with(|| Vec::with_capacity(1));

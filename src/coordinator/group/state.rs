@@ -34,7 +34,6 @@ pub(super) enum GroupKind {
 pub struct Group {
     pub(super) kind: GroupKind,
     pub(super) offsets: Offsets,
-    pub(super) timer: Option<Instant>,
     /// When to check for offsets that have expired or whose topic was deleted.
     next_offset_expiry: Option<Instant>,
     pub(super) account: MemoryAccount,
@@ -53,7 +52,6 @@ impl Group {
         Self {
             kind: GroupKind::Classic(Box::new(ClassicGroup::new(account.clone()))),
             offsets: Offsets::default(),
-            timer: None,
             next_offset_expiry: None,
             _memory: account.charge(GROUP_BYTES),
             account,
@@ -112,7 +110,7 @@ impl Group {
     }
 
     pub(super) fn expire_offsets_now(&mut self, now: Instant) {
-        (self.timer, self.next_offset_expiry) = (Some(now), Some(now));
+        self.next_offset_expiry = Some(now);
     }
 
     /// Handles the deadlines that have passed, and registers the others with `op`.
@@ -133,16 +131,14 @@ impl Group {
         }
     }
 
-    /// Runs at the end of every operation.
+    /// Runs at the end of every operation. It leaves `op` with a timer, unless the group is blank.
     pub(super) fn finish_op(&mut self, op: &mut GroupOp<'_>) {
         self.downgrade_if_all_classic(op);
         if self.is_blank() {
-            self.timer = None;
             return;
         }
         let interval = op.config.offsets_retention_check_interval;
         op.wake_at(*self.next_offset_expiry.get_or_insert(op.now() + interval));
-        self.timer = self.timer.into_iter().chain(op.timer).min();
     }
 
     pub(super) fn tombstone_members(&mut self, op: &mut GroupOp<'_>) {

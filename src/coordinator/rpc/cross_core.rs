@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use futures_lite::future;
+use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 
 use super::TxnRpc;
 use super::in_flight::PendingCall;
@@ -13,7 +13,7 @@ use crate::host::yield_now;
 use crate::model::ShardId;
 use crate::protocol::wire::txn_rpc::{TxnRequest, TxnResponse};
 
-/// A full mailbox drops the message, and its request times out.
+/// While a mailbox is full, a new request fails at once, and a response waits.
 const MESSAGES_MAX: usize = 8192;
 /// Yield to the shard's other tasks after reading this many messages.
 const MESSAGES_PER_YIELD: usize = 64;
@@ -32,9 +32,15 @@ impl CrossCoreQueues {
         Self((0..cores).map(|_| mailbox::queue(MESSAGES_MAX)).collect())
     }
 
-    /// Returns `false` if there is no such core. The metadata may still name one that the node had before its restart.
-    fn try_send(&self, to: ShardId, message: CrossCoreMessage) -> bool {
-        self.0.get(usize::from(to.0)).map(|(mailbox, _)| mailbox.try_send(message)).is_some()
+    /// Returns `false` if the mailbox is full, or there is no such core. The metadata may still name one that the node
+    /// had before its restart.
+    fn offer(&self, to: ShardId, message: CrossCoreMessage) -> bool {
+        self.0.get(usize::from(to.0)).is_some_and(|(mailbox, _)| mailbox.offer(message))
+    }
+
+    async fn respond(&self, to: ShardId, call_id: u64, result: impl Future<Output = TxnResponse>) {
+        let response = CrossCoreMessage::Response { call_id, result: result.await };
+        self.0[usize::from(to.0)].0.send(response).await.expect("the queues keep every receiver");
     }
 }
 
@@ -45,10 +51,8 @@ impl TxnRpc {
 
     pub(super) fn send_to_core(&self, shard: ShardId, request: TxnRequest) -> PendingCall {
         let call = self.cross_core_calls.register();
-        if !self
-            .cross_core
-            .try_send(shard, CrossCoreMessage::Request { from: self.shard(), call_id: call.call_id, request })
-        {
+        let message = CrossCoreMessage::Request { from: self.shard(), call_id: call.call_id, request };
+        if !self.cross_core.offer(shard, message) {
             self.cross_core_calls.complete(call.call_id, TxnResponse::Unavailable);
         }
         call
@@ -59,9 +63,7 @@ impl TxnRpc {
         let (mailbox, mut serving) = (&self.cross_core.0[usize::from(self.shard().0)].1, FuturesUnordered::new());
         loop {
             let reply = async {
-                while let Some((to, message)) = serving.next().await {
-                    self.cross_core.try_send(to, message);
-                }
+                while serving.next().await.is_some() {}
                 future::pending().await
             };
             let first = future::or(reply, mailbox.receive()).await.expect("the queues keep every sender");
@@ -70,14 +72,27 @@ impl TxnRpc {
                 match message {
                     CrossCoreMessage::Response { call_id, result } => self.cross_core_calls.complete(call_id, result),
                     CrossCoreMessage::Request { from, call_id, request } => {
-                        serving.push(
-                            self.admit(request)
-                                .map(move |result| (from, CrossCoreMessage::Response { call_id, result })),
-                        );
+                        serving.push(self.cross_core.respond(from, call_id, self.admit(request)));
                     }
                 }
             }
             yield_now().await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_is_refused_by_a_full_mailbox_and_by_a_core_that_does_not_exist() {
+        let queues = CrossCoreQueues::new(2);
+        let request = || TxnRequest::FindHanging(Default::default());
+        let offer = |to| {
+            queues.offer(ShardId(to), CrossCoreMessage::Request { from: ShardId(0), call_id: 0, request: request() })
+        };
+        assert!((0..MESSAGES_MAX).all(|_| offer(1)));
+        assert_eq!([0, 1, 2].map(offer), [true, false, false]);
     }
 }

@@ -8,6 +8,7 @@
 mod client;
 mod cross_core;
 mod in_flight;
+mod marker;
 mod server;
 
 use std::cell::RefCell;
@@ -20,7 +21,8 @@ use futures_util::future::{Either, join_all};
 use self::client::RpcClient;
 pub use self::cross_core::CrossCoreQueues;
 use self::in_flight::InFlight;
-use crate::cluster::metadata::Topic;
+pub use self::marker::MarkerWrite;
+use crate::cluster::metadata::{TRANSACTIONS_TOPIC, Topic};
 use crate::host::{Budget, Charge, LocalFuture, RateLimitedLog};
 use crate::model::{BrokerId, Map, PartitionId, ProducerId};
 use crate::protocol::framing::ReceivePool;
@@ -32,7 +34,6 @@ pub use crate::protocol::wire::txn_rpc::{
 use crate::protocol::wire::txn_rpc::{TxnRequest, TxnResponse};
 use crate::replica::manager::{Limits, ReplicaManager};
 
-pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 /// The timeout of a request. It is longer than a coordinator's own wait for its followers.
 const RPC_TIMEOUT: Duration = Duration::from_secs(6);
 /// More partitions than this are split over several requests.
@@ -119,18 +120,11 @@ impl TxnRpc {
                 "no coordinator knows the transaction of producer {producer} in {name}-{index}; it is aborted"
             );
         }
-        let (is_v2, must_fsync) = (false, false);
-        self.write_markers(abort, is_v2, must_fsync, &[partition]).await;
+        self.write_markers(MarkerWrite { marker: abort, is_v2: false, must_fsync: false }, &[partition]).await;
     }
 
     /// Makes one attempt at the partitions' current leaders, and returns one result for each partition.
-    pub async fn write_markers(
-        self: &Rc<Self>,
-        marker: Marker,
-        is_v2: bool,
-        must_fsync: bool,
-        partitions: &[PartitionId],
-    ) -> Vec<MarkerResult> {
+    pub async fn write_markers(self: &Rc<Self>, write: MarkerWrite, partitions: &[PartitionId]) -> Vec<MarkerResult> {
         let (image, mut results) = (self.broker.image(), vec![MarkerResult::Retry; partitions.len()]);
         let mut targets = Vec::with_capacity(partitions.len());
         for (slot, &id) in partitions.iter().enumerate() {
@@ -142,11 +136,9 @@ impl TxnRpc {
         // Send remote requests first, so that they run while we handle the local ones.
         targets.sort_by_key(|&(leader, ..)| (leader == self.broker.id, leader));
         let chunks = || targets.chunk_by(|a, b| a.0 == b.0).flat_map(|led| led.chunks(PARTITIONS_MAX));
-        let Marker { producer, epoch, is_commit, coordinator_epoch } = marker;
         let requests = chunks().map(|chunk| {
             let partitions = chunk.iter().map(|&(.., target)| target).collect();
-            let markers = WriteMarkers { producer, epoch, is_commit, coordinator_epoch, is_v2, must_fsync, partitions };
-            self.send(chunk[0].0, TxnRequest::WriteMarkers(markers))
+            self.send(chunk[0].0, TxnRequest::WriteMarkers(write.request(partitions)))
         });
         for (chunk, result) in chunks().zip(join_all(requests).await) {
             if let TxnResponse::MarkersWritten(marked) = result {

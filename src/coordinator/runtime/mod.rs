@@ -7,9 +7,11 @@
 //! reloaded.
 
 mod context;
+mod limits;
 mod load;
 mod operation;
 mod reply;
+mod timers;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -19,11 +21,14 @@ use std::sync::Arc;
 
 use self::context::CoordinatorContext;
 pub use self::context::TxnContext;
+pub use self::limits::CoordinatorLimits;
 pub use self::operation::CoordinatorOp;
 pub use self::reply::{ReplyFuture, ReplySender, reply_channel};
+pub use self::timers::Timers;
 use crate::cluster::metadata::Image;
+use crate::coordinator::rpc::MarkerWrite;
 pub use crate::coordinator::rpc::partition_of;
-use crate::host::{Budget, Instant};
+use crate::host::Budget;
 use crate::model::ProducerId;
 use crate::protocol::record::Marker;
 use crate::protocol::wire::DecodeError;
@@ -34,6 +39,8 @@ use crate::replica::partition::{AppendError, Partition};
 /// from a [`CoordinatorOp`].
 pub trait CoordinatorStateMachine: 'static {
     const TOPIC: &str;
+    /// The runtime yields to the shard's other tasks after firing this many timers.
+    const TIMERS_PER_YIELD: usize;
     /// The state that all machines of one shard share.
     type Shared;
 
@@ -48,9 +55,9 @@ pub trait CoordinatorStateMachine: 'static {
     fn replay_marker(&mut self, _: Marker, _: Option<&mut CoordinatorOp>) {}
     fn on_loaded(&mut self, op: &mut CoordinatorOp);
     fn on_image(&mut self, op: &mut CoordinatorOp, previous: &Image);
-    fn next_deadline(&self) -> Option<Instant>;
-    /// Does a bounded part of the work that is due. It is called again for as long as the deadline is in the past.
-    fn on_deadline(&mut self, op: &mut CoordinatorOp);
+    fn timers(&mut self) -> &mut Timers;
+    /// Called when the key's timer has fired, and is no longer set.
+    fn on_timer(&mut self, op: &mut CoordinatorOp, key: &str);
 }
 
 /// Clients retry after each of these.
@@ -151,11 +158,9 @@ impl<M: CoordinatorStateMachine> CoordinatorRuntime<M> {
     pub fn append_marker(
         &self,
         partition: &Rc<Partition>,
-        marker: Marker,
-        is_v2: bool,
-        must_fsync: bool,
+        write: MarkerWrite,
     ) -> Result<Result<ReplyFuture<()>, AppendError>, CoordinatorUnavailable> {
-        self.context_of(partition)?.append_marker(marker, is_v2, must_fsync)
+        self.context_of(partition)?.append_marker(write)
     }
 
     async fn await_budget(&self) -> Result<(), CoordinatorUnavailable> {

@@ -11,10 +11,9 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use super::TxnCoordinator;
-use crate::coordinator::rpc::MarkerResult;
+use crate::coordinator::rpc::{MarkerResult, MarkerWrite};
 use crate::host::{Event, Signal};
 use crate::model::PartitionId;
-use crate::protocol::record::Marker;
 
 /// The retry backoff doubles from the minimum to the maximum.
 const BACKOFF_MIN: Duration = Duration::from_millis(5);
@@ -22,9 +21,7 @@ const BACKOFF_MAX: Duration = Duration::from_millis(250);
 
 pub struct PreparedTxn {
     pub id: Rc<str>,
-    pub marker: Marker,
-    pub is_v2: bool,
-    pub must_fsync: bool,
+    pub marker: MarkerWrite,
     pub partitions: Vec<PartitionId>,
     pub completion: Completion,
 }
@@ -104,12 +101,12 @@ impl TxnCoordinator {
 
     /// Returns whether the transaction is complete. Otherwise `txn` keeps the partitions that still lack their markers.
     async fn attempt(&self, txn: &mut PreparedTxn) -> bool {
-        let PreparedTxn { ref id, marker, is_v2, must_fsync, ref mut partitions, .. } = *txn;
-        let results = self.rpc.write_markers(marker, is_v2, must_fsync, partitions).await;
+        let PreparedTxn { ref id, marker, ref mut partitions, .. } = *txn;
+        let results = self.rpc.write_markers(marker, partitions).await;
         // If this coordinator is the stale one, it cannot log the completion either.
         if results.contains(&MarkerResult::Fenced) {
             let warning = format_args!("a partition has seen later epochs than the marker of {id:.200} has");
-            self.shared().warn(self.broker.host.now(), warning);
+            self.shared().limits().warn(self.broker.host.now(), warning);
         }
         let mut results = results.into_iter();
         partitions.retain(|_| results.next() == Some(MarkerResult::Retry));

@@ -1,7 +1,6 @@
 //! The state machine for one partition of `__transaction_state`. It logs the transitions that `rules` decides, runs the
 //! timeouts, and queues each prepared transaction for its markers once it is committed.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,9 +9,9 @@ use super::connections::{ConnectionFence, ConnectionId};
 use super::rules::{ProducerIdAndEpoch, Transaction, TxnResult, TxnState};
 use super::shared::TxnShared;
 use super::{TxnError, stored};
-use crate::cluster::metadata::Image;
-use crate::coordinator::rpc::TRANSACTIONS_TOPIC;
-use crate::coordinator::runtime::{CoordinatorOp, CoordinatorStateMachine, CoordinatorUnavailable};
+use crate::cluster::metadata::{Image, TRANSACTIONS_TOPIC};
+use crate::coordinator::rpc::MarkerWrite;
+use crate::coordinator::runtime::{CoordinatorOp, CoordinatorStateMachine, CoordinatorUnavailable, Timers};
 use crate::host::{Charge, Instant};
 use crate::model::{Map, PartitionId, ProducerId, Timestamp};
 use crate::protocol::record::Marker;
@@ -22,8 +21,6 @@ use crate::protocol::wire::DecodeError;
 const ENTRY_BYTES: usize = 320;
 /// A partition is listed in the entry, in its [`PreparedTxn`], and in the RPC request built from that.
 const PARTITION_BYTES: usize = 4 * size_of::<PartitionId>();
-/// Yield to the shard's other tasks after handling this many ids' timers.
-const TIMERS_PER_YIELD: usize = 64;
 /// Work that is due is postponed by this much while the log rejects writes.
 const UNWRITABLE_BACKOFF: Duration = Duration::from_millis(500);
 
@@ -32,8 +29,6 @@ struct TxnEntry {
     updated: Timestamp,
     /// When an open transaction times out, or an idle id expires.
     due: Instant,
-    /// At or before `due`. It does not move when `due` is extended, so a busy producer rarely updates it.
-    timer: Option<Instant>,
     /// Present while the transaction's markers are being written.
     completing: Option<CompletionGuard>,
     fence: ConnectionFence,
@@ -55,7 +50,7 @@ impl TxnEntry {
 pub struct Transactions {
     shared: Rc<TxnShared>,
     entries: Map<Rc<str>, TxnEntry>,
-    timers: BTreeSet<(Instant, Rc<str>)>,
+    timers: Timers,
 }
 
 fn bytes_of(id: &str, transaction: &Transaction) -> usize {
@@ -97,7 +92,7 @@ impl Transactions {
         let next = match self.get(id) {
             Some(known) => known.init(claimed, timeout, fresh)?,
             None => {
-                self.shared.check_new_entry(op.now, id, ENTRY_BYTES + id.len())?;
+                self.shared.limits().check_new_entry(op.now, id, ENTRY_BYTES + id.len(), TxnError::MemoryFull)?;
                 Transaction::new(claimed, timeout, fresh)?
             }
         };
@@ -120,7 +115,8 @@ impl Transactions {
         let next = known.add(claimed, added, op.wall_time)?;
         connection.map_or(Ok(()), |connection| self.fence(id).check(connection))?;
         let Some(next) = next else { return Ok(()) };
-        self.shared.check_growth(op.now, id, bytes_of(id, &next) - bytes_of(id, known))?;
+        let growth = bytes_of(id, &next) - bytes_of(id, known);
+        self.shared.limits().check_growth(op.now, id, growth, TxnError::MemoryFull)?;
         self.write(op, id, next)
     }
 
@@ -216,12 +212,11 @@ impl Transactions {
             entry.memory.set(bytes);
             return index;
         }
-        let memory = self.shared.charge(bytes);
+        let memory = self.shared.limits().memory().charge(bytes);
         let entry = TxnEntry {
             transaction,
             updated,
             due: Instant::default(),
-            timer: None,
             completing: None,
             fence: ConnectionFence::default(),
             memory,
@@ -234,11 +229,10 @@ impl Transactions {
         let (id, entry) = self.entries.get_index_mut(index).expect("it was just stored");
         let TxnState::Prepare { txn_result, marker_producer, partitions } = &entry.transaction.state else { return };
         let (ProducerIdAndEpoch { producer, epoch }, TxnResult { is_commit, is_v2 }) = (*marker_producer, *txn_result);
+        let marker = Marker { producer, epoch, is_commit, coordinator_epoch: op.leader_epoch.0 };
         let txn = PreparedTxn {
             id: id.clone(),
-            marker: Marker { producer, epoch, is_commit, coordinator_epoch: op.leader_epoch.0 },
-            is_v2,
-            must_fsync,
+            marker: MarkerWrite { marker, is_v2, must_fsync },
             partitions: partitions.clone(),
             completion: entry.completing.insert(CompletionGuard::default()).completion(),
         };
@@ -260,32 +254,8 @@ impl Transactions {
     }
 
     fn wake_by(&mut self, index: usize, at: Instant) {
-        let (id, entry) = self.entries.get_index_mut(index).expect("the index is current");
-        if entry.timer.is_none_or(|timer| at < timer) {
-            entry.timer.replace(at).inspect(|&later| _ = self.timers.remove(&(later, id.clone())));
-            self.timers.insert((at, id.clone()));
-        }
-    }
-
-    fn on_timer(&mut self, op: &mut CoordinatorOp, id: &str) {
-        let (index, _, entry) = self.entries.get_full_mut(id).expect("an alarm has its entry");
-        entry.timer = None;
-        let next = match entry.transaction.state {
-            TxnState::Prepare { .. } if entry.completing.is_some() => return,
-            _ if op.max_batch_bytes.is_none() => return self.wake_by(index, op.now + UNWRITABLE_BACKOFF),
-            // Log an earlier coordinator's prepare record again, because it may have died before the fsync.
-            TxnState::Prepare { .. } => entry.transaction.clone(),
-            _ if op.now < entry.due => return self.wake_by(index, self.entries[index].due),
-            TxnState::Ongoing(_) => {
-                tracing::info!("the transaction of {id:.200} is aborted, because it has timed out");
-                entry.transaction.timed_out()
-            }
-            TxnState::Empty | TxnState::Complete(_) => {
-                op.log(&stored::encode_key(id), None);
-                return drop(self.entries.swap_remove_index(index));
-            }
-        };
-        self.write(op, id, next).expect("the log has room, and only an open transaction can be too large");
+        let (id, _) = self.entries.get_index(index).expect("the index is current");
+        self.timers.wake_by(id, at);
     }
 }
 
@@ -297,10 +267,11 @@ fn round_up(at: Instant, step: Duration) -> Instant {
 
 impl CoordinatorStateMachine for Transactions {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
+    const TIMERS_PER_YIELD: usize = 64;
     type Shared = TxnShared;
 
     fn new(shared: &Rc<TxnShared>) -> Self {
-        Self { shared: shared.clone(), entries: Map::default(), timers: BTreeSet::new() }
+        Self { shared: shared.clone(), entries: Map::default(), timers: Timers::default() }
     }
 
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {
@@ -324,15 +295,27 @@ impl CoordinatorStateMachine for Transactions {
 
     fn on_image(&mut self, _: &mut CoordinatorOp, _: &Image) {}
 
-    fn next_deadline(&self) -> Option<Instant> {
-        self.timers.first().map(|(at, _)| *at)
+    fn timers(&mut self) -> &mut Timers {
+        &mut self.timers
     }
 
-    fn on_deadline(&mut self, op: &mut CoordinatorOp) {
-        for _ in 0..TIMERS_PER_YIELD {
-            let Some((_, id)) = self.timers.first().filter(|(at, _)| *at <= op.now).cloned() else { return };
-            self.timers.pop_first();
-            self.on_timer(op, &id);
-        }
+    fn on_timer(&mut self, op: &mut CoordinatorOp, id: &str) {
+        let (index, _, entry) = self.entries.get_full(id).expect("a timer has its entry");
+        let next = match entry.transaction.state {
+            TxnState::Prepare { .. } if entry.completing.is_some() => return,
+            _ if op.max_batch_bytes.is_none() => return self.wake_by(index, op.now + UNWRITABLE_BACKOFF),
+            // Log an earlier coordinator's prepare record again, because it may have died before the fsync.
+            TxnState::Prepare { .. } => entry.transaction.clone(),
+            _ if op.now < entry.due => return self.wake_by(index, entry.due),
+            TxnState::Ongoing(_) => {
+                tracing::info!("the transaction of {id:.200} is aborted, because it has timed out");
+                entry.transaction.timed_out()
+            }
+            TxnState::Empty | TxnState::Complete(_) => {
+                op.log(&stored::encode_key(id), None);
+                return drop(self.entries.swap_remove_index(index));
+            }
+        };
+        self.write(op, id, next).expect("the log has room, and only an open transaction can be too large");
     }
 }

@@ -1,38 +1,29 @@
 //! The state that a shard's transactional ids share: memory, settings, and the queue of the task that writes markers.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
-use super::TxnError;
 use super::completion::PreparedQueue;
 use crate::cluster::metadata::Image;
 use crate::config::{Config, TransactionConfig};
-use crate::host::{Budget, Charge, Instant};
+use crate::coordinator::runtime::CoordinatorLimits;
 use crate::model::{Map, PartitionId, TopicId};
-
-const WARN_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct TxnShared {
     config: Arc<Config>,
-    memory: Budget,
-    /// The part of `memory` that new ids cannot use, so that existing ones can keep opening transactions.
-    reserve: usize,
+    limits: CoordinatorLimits,
     pub(super) prepared: PreparedQueue,
     /// Caches, for one image, which topics fsync before they acknowledge.
     fsync_topics: RefCell<(Weak<Image>, Map<TopicId, bool>)>,
-    next_warning: Cell<Instant>,
 }
 
 impl TxnShared {
     pub(super) fn new(config: Arc<Config>, bytes: usize) -> Self {
         Self {
             config,
-            memory: Budget::new(bytes),
-            reserve: bytes / 8,
+            limits: CoordinatorLimits::new("transactional id", bytes),
             prepared: PreparedQueue::default(),
             fsync_topics: RefCell::default(),
-            next_warning: Cell::default(),
         }
     }
 
@@ -40,31 +31,8 @@ impl TxnShared {
         &self.config.transactions
     }
 
-    /// Logs a warning that clients can trigger at will, with rate limiting.
-    pub fn warn(&self, now: Instant, warning: std::fmt::Arguments<'_>) {
-        if now >= self.next_warning.get() {
-            self.next_warning.set(now + WARN_INTERVAL);
-            tracing::warn!("{warning}");
-        }
-    }
-
-    pub(super) fn charge(&self, bytes: usize) -> Charge {
-        self.memory.charge(bytes)
-    }
-
-    pub(super) fn check_new_entry(&self, now: Instant, id: &str, bytes: usize) -> Result<(), TxnError> {
-        self.check_growth(now, id, bytes + self.reserve)
-    }
-
-    pub(super) fn check_growth(&self, now: Instant, id: &str, bytes: usize) -> Result<(), TxnError> {
-        if bytes <= self.memory.room() {
-            return Ok(());
-        }
-        self.warn(
-            now,
-            format_args!("a request of the transactional id {id:.200} is refused: {}", TxnError::MemoryFull),
-        );
-        Err(TxnError::MemoryFull)
+    pub fn limits(&self) -> &CoordinatorLimits {
+        &self.limits
     }
 
     /// Whether a transaction over these partitions must survive a power cut, because one of the partitions must.

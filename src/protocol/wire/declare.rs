@@ -116,3 +116,27 @@ macro_rules! message {
 }
 
 pub(crate) use message;
+
+/// Lets a struct be null. The byte before it is 1, or else `null`: -1 in a plain field and 0 in a tagged one.
+macro_rules! nullable {
+    ($name:ty, null = $null:literal) => {
+        impl $crate::protocol::wire::Wire for Option<$name> {
+            fn blank() -> Self {
+                None
+            }
+
+            fn encode(&self, writer: &mut $crate::protocol::wire::Writer) {
+                i8::encode(&if self.is_some() { 1 } else { $null }, writer);
+                self.iter().for_each(|value| value.encode(writer));
+            }
+
+            fn decode(
+                reader: &mut $crate::protocol::wire::Reader<'_>,
+            ) -> Result<Self, $crate::protocol::wire::DecodeError> {
+                (i8::decode(reader)? > $null).then(|| <$name>::decode(reader)).transpose()
+            }
+        }
+    };
+}
+
+pub(super) use nullable;

@@ -4,6 +4,9 @@ use std::ops::RangeInclusive;
 
 use super::{Request, message};
 
+/// The `resource_type` of a topic, in this request and in those that alter configs.
+pub const TOPIC_RESOURCE: i8 = 2;
+
 impl Request for DescribeConfigsRequest {
     const KEY: i16 = 32;
     const VERSIONS: RangeInclusive<i16> = 1..=4;

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{DecodeError, Reader, Request, Wire, Writer, message};
+use super::{Request, message, nullable};
 use crate::model::Uuid;
 
 impl Request for DescribeTopicPartitionsRequest {
@@ -56,18 +56,4 @@ message! {
     }
 }
 
-/// A struct that may be null follows a byte that says whether it is there.
-impl Wire for Option<Cursor> {
-    fn blank() -> Self {
-        None
-    }
-
-    fn encode(&self, writer: &mut Writer) {
-        self.as_ref().map_or(-1_i8, |_| 1).encode(writer);
-        self.iter().for_each(|cursor| cursor.encode(writer));
-    }
-
-    fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
-        (i8::decode(reader)? >= 0).then(|| Cursor::decode(reader)).transpose()
-    }
-}
+nullable!(Cursor, null = -1);

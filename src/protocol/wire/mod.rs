@@ -50,6 +50,7 @@ pub mod unregister_broker;
 
 pub(crate) use choice::choice;
 pub(crate) use declare::message;
+use declare::nullable;
 pub use field::Wire;
 pub use frame::{Request, RequestHeader, client_id, decode_request, decode_response, encode_request, encode_response};
 pub use reader::{DecodeError, Reader};

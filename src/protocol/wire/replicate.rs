@@ -1,4 +1,4 @@
-//! The replication protocol between a leader and a follower. `docs/replication.md` describes the exchange.
+//! The replication protocol between a leader and a follower. `docs/internals/replication.md` describes the exchange.
 //!
 //! After a handshake, the leader sends pushes and the follower sends reports, which are not responses to any one push.
 //! Each partition is a *stream*, with an id on its connection.

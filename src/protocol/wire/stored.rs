@@ -15,8 +15,10 @@ use super::{DecodeError, Reader, Wire, Writer};
 
 pub trait Stored: Wire {
     const MAGIC: [u8; 4];
-    /// The version that is written. All earlier ones are read.
+    /// The version that is written. Earlier ones are read, down to [`Self::VERSION_MIN`].
     const VERSION: i16;
+    /// No release has written an earlier version.
+    const VERSION_MIN: i16 = 0;
 
     /// Whether the values are ones that we could have written. A checksum does not detect a file produced by a tool or
     /// a bug.
@@ -92,6 +94,7 @@ pub fn open<T: Stored>(bytes: &[u8]) -> Result<T, StoredError> {
     let (version, body) = unseal(bytes, Some(T::MAGIC))?;
     match version {
         found if found > T::VERSION => Err(StoredError::Newer { found, supported: T::VERSION }),
+        found if found < T::VERSION_MIN => Err(StoredError::Invalid),
         version => Some(from_bytes(body, version)?).filter(T::is_valid).ok_or(StoredError::Invalid),
     }
 }

@@ -1,4 +1,4 @@
-//! The messages of the transaction RPC between brokers. `docs/architecture.md` describes the exchange.
+//! The messages of the transaction RPC between brokers. `docs/internals/coordinators.md` describes the exchange.
 
 use std::ops::RangeInclusive;
 

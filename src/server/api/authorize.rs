@@ -3,14 +3,13 @@
 //! `authorize` is an access: it is audited, and a denial is logged. `is_authorized` is only a query, and leaves no
 //! trace.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use super::authz_cache::{AuthzCacheOwner, AuthzKey};
 use super::code::{self, Code};
 use super::routing::TopicRef;
 use super::{Api, Call, Caller};
-use crate::host::Instant;
+use crate::host::{Instant, RateLimitedLog};
 use crate::metrics;
 use crate::model::TopicName;
 use crate::replica::manager::{Limits, ReplicaManager};
@@ -26,8 +25,7 @@ pub struct AuthzState {
     /// Whether no authorizer is configured.
     is_disabled: bool,
     cache_owner: AuthzCacheOwner,
-    next_log: Cell<Instant>,
-    unlogged: Cell<u64>,
+    denials: RateLimitedLog,
 }
 
 impl AuthzState {
@@ -35,8 +33,7 @@ impl AuthzState {
         Self {
             is_disabled: broker.config.authorizer.class.is_none(),
             cache_owner: AuthzCacheOwner::new(limits.authz_cache_bytes),
-            next_log: Cell::default(),
-            unlogged: Cell::default(),
+            denials: RateLimitedLog::every(LOG_INTERVAL),
         }
     }
 
@@ -49,11 +46,8 @@ impl AuthzState {
         now: Instant,
         &AccessRequest { principal, address, operation, kind, name }: &AccessRequest<'_>,
     ) {
-        if now < self.next_log.get() {
-            return self.unlogged.update(|count| count + 1);
-        }
-        self.next_log.set(now + LOG_INTERVAL);
-        let others = match self.unlogged.take() {
+        let Some(skipped) = self.denials.admit(now) else { return };
+        let others = match skipped {
             0 => String::new(),
             count => format!("; {count} earlier denials were not logged"),
         };

@@ -7,9 +7,8 @@ use super::code::{self, Code};
 use super::metadata::CREATION_TIMEOUT;
 use super::{Call, Handler, routing};
 use crate::cluster::controller::ControllerError;
-use crate::cluster::metadata::Image;
-use crate::coordinator::group::{OFFSETS_TOPIC, offsets_topic};
-use crate::coordinator::rpc::TRANSACTIONS_TOPIC;
+use crate::cluster::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::coordinator::group::offsets_topic;
 use crate::coordinator::runtime::partition_of;
 use crate::coordinator::transaction::transactions_topic;
 use crate::protocol::wire::find_coordinator::{Coordinator, FindCoordinatorRequest, FindCoordinatorResponse};
@@ -95,8 +94,8 @@ pub async fn image_with(call: &Call, kind: InternalTopic) -> Result<Arc<Image>, 
             let problem = format!("{name} cannot be created with the settings {settings}.*: {error}");
             let (now, warning) = (broker.host.now(), format_args!("a client finds no coordinator; {problem}"));
             match kind {
-                InternalTopic::Offsets => call.api.groups.shared().warn(now, warning),
-                InternalTopic::Transactions => call.api.transactions.shared().warn(now, warning),
+                InternalTopic::Offsets => call.api.groups.shared().limits().warn(now, warning),
+                InternalTopic::Transactions => call.api.transactions.shared().limits().warn(now, warning),
             }
             return Err((code::COORDINATOR_NOT_AVAILABLE, problem));
         }

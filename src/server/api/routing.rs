@@ -1,11 +1,10 @@
 //! Resolves the partition that a request names, and redirects a client to its leader.
 
+use std::borrow::Borrow;
 use std::rc::Rc;
 
 use super::code::{self, Code};
-use crate::cluster::metadata::Image;
-use crate::coordinator::group::OFFSETS_TOPIC;
-use crate::coordinator::rpc::TRANSACTIONS_TOPIC;
+use crate::cluster::metadata::{Image, is_internal};
 use crate::model::{BrokerId, LeaderEpoch, Set, TopicId, TopicName};
 use crate::protocol::wire::leader::{LeaderIdAndEpoch, NodeEndpoint};
 use crate::replica::manager::{LocalTopic, ReplicaManager};
@@ -27,8 +26,7 @@ impl TopicRef<'_> {
 
     /// The partition, if this shard leads it under the client's leader epoch, where -1 matches any.
     pub fn led(self, broker: &ReplicaManager, index: i32, expected_epoch: i32) -> Result<Rc<Partition>, Code> {
-        let partition = self.replica(broker, index, expected_epoch)?;
-        if partition.is_leader() { Ok(partition) } else { Err(code::NOT_LEADER_OR_FOLLOWER) }
+        self.replica(broker, index, expected_epoch).and_then(if_leader)
     }
 
     /// Like [`Self::led`], for a replica in any role.
@@ -40,7 +38,6 @@ impl TopicRef<'_> {
 
     /// The topic, if clients may write to it. The result is valid until the caller next awaits.
     pub fn writable(self, broker: &ReplicaManager) -> Result<Writable, Code> {
-        let is_internal = |name: &str| name == OFFSETS_TOPIC || name == TRANSACTIONS_TOPIC;
         let topic = self.current(broker);
         let name = match (self, &topic) {
             (Self::Name(name), _) => name,
@@ -80,9 +77,13 @@ pub struct Writable(Rc<LocalTopic>);
 
 impl Writable {
     pub fn led(&self, index: i32) -> Result<&Rc<Partition>, Code> {
-        let partition = replica_of(&self.0, index)?;
-        if partition.is_leader() { Ok(partition) } else { Err(code::NOT_LEADER_OR_FOLLOWER) }
+        replica_of(&self.0, index).and_then(if_leader)
     }
+}
+
+#[inline]
+fn if_leader<P: Borrow<Rc<Partition>>>(partition: P) -> Result<P, Code> {
+    if partition.borrow().is_leader() { Ok(partition) } else { Err(code::NOT_LEADER_OR_FOLLOWER) }
 }
 
 fn replica_of(topic: &LocalTopic, index: i32) -> Result<&Rc<Partition>, Code> {

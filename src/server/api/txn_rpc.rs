@@ -7,15 +7,13 @@ use std::time::Duration;
 use super::Api;
 use super::code::{self, Code};
 use super::routing::TopicRef;
-use crate::coordinator::group::OFFSETS_TOPIC;
+use crate::cluster::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::coordinator::rpc::{
-    FindHangingTxns, MarkerResult, TRANSACTIONS_TOPIC, TxnRpcHandler, VerificationError, VerifyOrAddPartitions,
-    WriteMarkers,
+    FindHangingTxns, MarkerResult, MarkerWrite, TxnRpcHandler, VerificationError, VerifyOrAddPartitions, WriteMarkers,
 };
 use crate::coordinator::transaction::{ProducerIdAndEpoch, TxnError};
 use crate::host::LocalFuture;
 use crate::model::PartitionId;
-use crate::protocol::record::Marker;
 use crate::replica::partition::{AckLevel, DelayedProduce};
 
 /// How long a marker waits for the followers.
@@ -25,9 +23,8 @@ const MARKER_BYTES: usize = 512;
 
 impl TxnRpcHandler for Api {
     fn write_markers(self: Rc<Self>, markers: WriteMarkers) -> LocalFuture<'static, Vec<MarkerResult>> {
-        let WriteMarkers { producer, epoch, is_commit, coordinator_epoch, is_v2, must_fsync, partitions } = markers;
-        let marker = Marker { producer, epoch, is_commit, coordinator_epoch };
-        let codes = self.write_marker(marker, is_v2, must_fsync, partitions.iter().map(|&(id, epoch)| (id, epoch.0)));
+        let partitions = markers.partitions.iter().map(|&(id, epoch)| (id, epoch.0));
+        let codes = self.write_marker(MarkerWrite::from(&markers), partitions);
         let result = |code| match code {
             code::NONE => MarkerResult::Done,
             code::INVALID_PRODUCER_EPOCH | code::TRANSACTION_COORDINATOR_FENCED => MarkerResult::Fenced,
@@ -80,13 +77,12 @@ impl Api {
     /// committed.
     pub(super) fn write_marker(
         &self,
-        marker: Marker,
-        is_v2: bool,
-        must_fsync: bool,
+        write: MarkerWrite,
         partitions: impl ExactSizeIterator<Item = (PartitionId, i32)>,
     ) -> LocalFuture<'static, Vec<Code>> {
         let (host, image, memory) = (self.broker.host.clone(), self.broker.image(), partitions.len() * MARKER_BYTES);
-        let ack_level = if must_fsync { AckLevel::Synced(MARKER_TIMEOUT) } else { AckLevel::Committed(MARKER_TIMEOUT) };
+        let ack_level =
+            if write.must_fsync { AckLevel::Synced(MARKER_TIMEOUT) } else { AckLevel::Committed(MARKER_TIMEOUT) };
         let (delayed, now) = (DelayedProduce::new(ack_level, self.replies.charge(memory), memory), host.wall_time());
         let mut in_groups = Vec::new();
         let mut append = |slot, id: PartitionId, expected_epoch| {
@@ -94,12 +90,15 @@ impl Api {
             match image.topic_by_id(id.topic).ok_or(code::UNKNOWN_TOPIC_ID)?.name.as_str() {
                 TRANSACTIONS_TOPIC => Err(code::INVALID_TOPIC_EXCEPTION),
                 OFFSETS_TOPIC => {
-                    let marked = self.groups.append_marker(&partition, marker, is_v2, must_fsync);
+                    let marked = self.groups.append_marker(&partition, write);
                     let committed = marked.map_err(|_| code::NOT_LEADER_OR_FOLLOWER)?.map_err(code::of_append)?;
                     in_groups.push((slot, committed));
                     Ok(())
                 }
-                _ => partition.append_marker(marker, is_v2, now, &delayed, slot).map(drop).map_err(code::of_append),
+                _ => partition
+                    .append_marker(write.marker, write.is_v2, now, &delayed, slot)
+                    .map(drop)
+                    .map_err(code::of_append),
             }
         };
         let appended = partitions.enumerate().map(|(slot, (id, epoch))| append(slot, id, epoch));

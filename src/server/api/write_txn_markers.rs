@@ -3,6 +3,7 @@
 use super::authorize::{Alter, ClusterAction};
 use super::code::{self, Code};
 use super::{Call, Handler};
+use crate::coordinator::rpc::MarkerWrite;
 use crate::model::{PartitionId, ProducerEpoch, ProducerId};
 use crate::protocol::record::Marker;
 use crate::protocol::wire::transaction::write_txn_markers::{
@@ -54,9 +55,8 @@ async fn write(call: &Call, requested: &WritableTxnMarker) -> Vec<Code> {
         return vec![code::NOT_ENOUGH_REPLICAS; partitions.len()];
     }
     // No coordinator would rewrite the marker after a power cut.
-    let must_fsync = true;
-    let codes =
-        call.api.write_marker(marker, requested.transaction_version >= 2, must_fsync, partitions.into_iter()).await;
+    let write = MarkerWrite { marker, is_v2: requested.transaction_version >= 2, must_fsync: true };
+    let codes = call.api.write_marker(write, partitions.into_iter()).await;
     let by_name = |code| if code == code::UNKNOWN_TOPIC_ID { code::UNKNOWN_TOPIC_OR_PARTITION } else { code };
     codes.into_iter().map(by_name).collect()
 }

@@ -35,15 +35,8 @@ impl<E: Into<NodeError>> From<E> for Interrupted {
 /// Answers health and metrics queries on a controller-only node, whose one core can stall like any other. Never
 /// completes.
 async fn serve_queries_without_shards(host: &Host, queries: flume::Receiver<Query>) -> Result<(), NodeError> {
-    while let Ok(query) = queries.recv_async().await {
-        match query {
-            Query::IsLive(reply) => _ = reply.try_send(true),
-            Query::Snapshot(reply) => {
-                _ = reply.try_send(Box::new(MetricsSnapshot::new(metrics::with(Clone::clone), host.cpu_time())));
-            }
-        }
-    }
-    future::pending().await
+    let snapshot = async || MetricsSnapshot::new(metrics::with(Clone::clone), host.cpu_time());
+    metrics::serve_queries(queries, || true, snapshot).await
 }
 
 pub struct Lifecycle<'a> {

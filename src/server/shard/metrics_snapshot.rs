@@ -14,15 +14,10 @@ const LABEL_BYTES_MAX: usize = 255;
 
 impl Shard {
     /// Never completes.
-    pub(super) async fn answer(&self, queries: flume::Receiver<Query>) {
+    pub(super) async fn serve_queries(&self, queries: flume::Receiver<Query>) {
         let broker = &self.api.broker;
-        while let Ok(query) = queries.recv_async().await {
-            match query {
-                Query::IsLive(answer) => _ = answer.try_send(broker.image().is_live(broker.id)),
-                Query::Snapshot(answer) => _ = answer.try_send(Box::new(self.take_snapshot().await)),
-            }
-        }
-        std::future::pending().await
+        let is_live = || broker.image().is_live(broker.id);
+        metrics::serve_queries(queries, is_live, async || self.take_snapshot().await).await
     }
 
     async fn take_snapshot(&self) -> MetricsSnapshot {

@@ -21,7 +21,7 @@ use futures_util::stream::FuturesUnordered;
 use self::connection::ClientConnection;
 use self::connection_table::ConnectionTable;
 use self::handshake_limiter::HandshakeLimiter;
-use crate::config::{AuthorizerClass, Config, SecurityProtocol};
+use crate::config::Config;
 use crate::coordinator::rpc::{CrossCoreQueues, TxnRpc};
 use crate::host::{Budget, Host, Listener, LocalFuture, RateLimitedLog, SocketOptions, yield_now};
 use crate::metrics::{self, Query};
@@ -29,8 +29,8 @@ use crate::model::ShardId;
 use crate::protocol::framing::ReceivePool;
 use crate::replica::manager::{Limits, ReplicaManager};
 use crate::replica::replication::Replication;
+use crate::security::Authenticated;
 use crate::security::quota::ConnectionLimiter;
-use crate::security::{Authenticated, Principal};
 use crate::server::api::Api;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -127,7 +127,7 @@ pub async fn serve(
         Box::pin(shard.api.transactions.run()),
         Box::pin(shard.run_maintenance()),
         Box::pin(shard.reap_connections()),
-        Box::pin(shard.answer(queries)),
+        Box::pin(shard.serve_queries(queries)),
         Box::pin(shard.run_quotas()),
     ];
     // Poll only the tasks that were woken, or every RPC would cost a system call for each listener.
@@ -148,10 +148,7 @@ impl Shard {
     }
 
     async fn accept(self: &Rc<Self>, listener: Rc<str>, mut port: Box<dyn Listener>) {
-        let config = &self.api.broker.config;
-        // Ranger looks up the groups of anonymous clients too.
-        let has_handshake = config.protocols[&*listener] != SecurityProtocol::Plaintext
-            || config.authorizer.class == Some(AuthorizerClass::Ranger);
+        let has_handshake = self.api.broker.security.has_handshake(&listener);
         loop {
             match poll_fn(|cx| port.poll_accept(cx)).await {
                 Ok((socket, peer)) => match self.admit(&listener, peer) {
@@ -160,8 +157,7 @@ impl Shard {
                         self.host().spawn(self.clone().run_handshake(listener.clone(), socket, peer, handle, permit));
                     }
                     Ok(handle) => {
-                        let admitted =
-                            Authenticated { socket, principal: Principal::anonymous(), session: None, member: None };
+                        let admitted = Authenticated::anonymous(socket);
                         self.host().spawn(
                             ClientConnection::new(self.clone(), listener.clone(), peer, admitted, handle).run(peer),
                         );

@@ -136,6 +136,17 @@ fn an_internal_topic_keeps_its_partitions_and_records() {
 }
 
 #[test]
+fn no_client_writes_to_an_internal_topic() {
+    scenario(&[], async |server| {
+        for name in ["__consumer_offsets", "__transaction_state", "__share_group_state"] {
+            let mut link = server.topic(name, &[]).await;
+            assert!(link.describe(name).await.is_internal, "{name}");
+            assert_eq!(link.produce(name, batch(&["x"])).await, Err(code::INVALID_TOPIC_EXCEPTION), "{name}");
+        }
+    });
+}
+
+#[test]
 fn records_are_deleted_up_to_an_offset_and_stay_deleted() {
     scenario(&[], async |server| {
         let mut link = server.topic("t", &[("retention.ms", "-1")]).await;

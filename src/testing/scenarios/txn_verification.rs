@@ -3,7 +3,7 @@
 use super::client::produce_request;
 use super::txn_producer::{TxnProducer, stable_offset_and_high_watermark};
 use super::*;
-use crate::coordinator::rpc::TRANSACTIONS_TOPIC;
+use crate::cluster::metadata::TRANSACTIONS_TOPIC;
 use crate::model::Uuid;
 use crate::protocol::wire::transaction::write_txn_markers::{
     WritableTxnMarker, WritableTxnMarkerTopic, WriteTxnMarkersRequest,

@@ -102,6 +102,6 @@ pub fn entries() -> Vec<Bytes> {
     let mut entries = vec![metadata::encode(fixture.image.snapshot())];
     entries.extend(examples().iter().map(|piece| apply(&mut fixture, piece)));
     let acl = on_topic(Operation::Read, "t*");
-    entries.push(metadata::encode([Record::LeaderEpochsBumped(NodeId(1)), Record::AclRemoved(acl)]));
+    entries.push(metadata::encode([Record::AclRemoved(acl)]));
     entries
 }

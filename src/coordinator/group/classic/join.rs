@@ -47,7 +47,7 @@ type Joined = Result<Deferred<JoinGroupResponse>, GroupError>;
 
 impl ClassicGroup {
     pub fn join(&mut self, op: &mut GroupOp<'_>, client: ClientInfo, request: JoinGroupRequest) -> Joined {
-        let holder = request.group_instance_id.as_ref().and_then(|instance| self.instances.get(instance)).cloned();
+        let holder = request.group_instance_id.as_ref().and_then(|instance| self.instances.holder(instance)).cloned();
         let own_id = holder.as_ref().unwrap_or(&request.member_id);
         // As in Kafka, the member's own previous protocols count too.
         let offers = self.members().map(|member| &member.protocols[..]);

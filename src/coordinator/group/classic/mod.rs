@@ -10,6 +10,7 @@ mod sync;
 pub use self::join::{ID_REQUIRED_FROM, check_join};
 pub use self::member::{ClassicMember, elect_protocol, metadata_for, shares_a_protocol};
 use super::operation::MemoryAccount;
+use super::static_members::StaticMembers;
 use super::{CommitMode, GroupError, GroupOp, GroupRecord};
 use crate::host::{Charge, Instant};
 use crate::model::{Map, Set, Timestamp};
@@ -53,8 +54,7 @@ pub struct ClassicGroup {
     protocol: Option<String>,
     leader: Option<String>,
     members: Map<String, ClassicMember>,
-    /// The member id of each static member's instance id.
-    instances: Map<String, String>,
+    instances: StaticMembers,
     pending_members: Map<String, PendingMember>,
     account: MemoryAccount,
 }
@@ -68,7 +68,7 @@ impl ClassicGroup {
             protocol: None,
             leader: None,
             members: Map::default(),
-            instances: Map::default(),
+            instances: StaticMembers::default(),
             pending_members: Map::default(),
             account,
         }
@@ -101,7 +101,7 @@ impl ClassicGroup {
     /// An existing member keeps its unlogged state: its deadlines, its other protocols, and its waiting request.
     pub fn replay(&mut self, stored: GroupMetadata) {
         let mut known = std::mem::take(&mut self.members);
-        self.instances.clear();
+        self.instances = StaticMembers::default();
         for logged in stored.members {
             let member = match known.swap_remove(&logged.member_id) {
                 Some(member) => member.with_stored(&self.account, logged),
@@ -146,7 +146,7 @@ impl ClassicGroup {
 
     fn insert(&mut self, member: ClassicMember) {
         let id = member.stored.member_id.clone();
-        self.instances.extend(member.stored.group_instance_id.clone().map(|instance| (instance, id.clone())));
+        self.instances.insert(member.stored.group_instance_id.as_deref(), &id);
         self.members.insert(id, member);
     }
 
@@ -154,7 +154,7 @@ impl ClassicGroup {
     fn remove(&mut self, op: &mut GroupOp<'_>, id: &str, error: &GroupError) -> ClassicMember {
         let mut member = self.members.swap_remove(id).expect("only members are removed");
         member.fail_waiting(op, error);
-        member.stored.group_instance_id.as_ref().inspect(|instance| _ = self.instances.swap_remove(*instance));
+        member.stored.group_instance_id.as_ref().inspect(|instance| self.instances.remove(instance));
         member
     }
 
@@ -163,12 +163,7 @@ impl ClassicGroup {
     }
 
     fn member(&mut self, id: &str, instance: Option<&str>) -> Result<&mut ClassicMember, GroupError> {
-        if let Some(instance) = instance
-            && self.instances.get(instance).ok_or(GroupError::UnknownMember)? != id
-        {
-            return Err(GroupError::FencedInstance);
-        }
-        self.members.get_mut(id).ok_or(GroupError::UnknownMember)
+        self.instances.find(&mut self.members, id, instance)
     }
 
     fn member_of_generation(
@@ -221,7 +216,7 @@ impl ClassicGroup {
         if self.pending_members.swap_remove(&leaver.member_id).is_none() {
             let instance = leaver.group_instance_id.as_deref();
             let holder =
-                instance.and_then(|instance| self.instances.get(instance)).filter(|_| leaver.member_id.is_empty());
+                instance.and_then(|instance| self.instances.holder(instance)).filter(|_| leaver.member_id.is_empty());
             let id = holder.unwrap_or(&leaver.member_id).clone();
             self.member(&id, instance)?;
             self.remove(op, &id, &GroupError::UnknownMember);

@@ -138,7 +138,7 @@ impl ConsumerGroup {
         let (epoch, instance) = (request.member_epoch, request.instance_id.as_deref());
         if epoch == JOINING {
             // A member whose first response was lost is already the holder.
-            let other = instance.and_then(|instance| self.instances.get(instance)).filter(|holder| *holder != id);
+            let other = instance.and_then(|instance| self.instances.holder(instance)).filter(|holder| *holder != id);
             let is_present =
                 |other| self.members.get(other).is_some_and(|it| it.current.epoch != STATIC_LEAVE && !it.is_classic());
             return if other.is_some_and(is_present) {

@@ -53,7 +53,7 @@ impl ConsumerGroup {
         request: JoinGroupRequest,
     ) -> Result<JoinGroupResponse, GroupError> {
         let (mut id, instance) = (request.member_id, request.group_instance_id);
-        let predecessor = instance.as_ref().and_then(|it| self.instances.get(it)).filter(|_| id.is_empty()).cloned();
+        let predecessor = instance.as_ref().and_then(|it| self.instances.holder(it)).filter(|_| id.is_empty()).cloned();
         let offers = self.members.values().filter_map(ConsumerMember::protocols);
         if request.protocol_type != PROTOCOL_TYPE || !shares_a_protocol(&request.protocols, offers) {
             return Err(GroupError::InconsistentProtocol);
@@ -165,7 +165,7 @@ impl ConsumerGroup {
         let remove_leaving = |leaver: &MemberIdentity| {
             let instance = leaver.group_instance_id.as_deref();
             let holder =
-                instance.and_then(|instance| self.instances.get(instance)).filter(|_| leaver.member_id.is_empty());
+                instance.and_then(|instance| self.instances.holder(instance)).filter(|_| leaver.member_id.is_empty());
             let id = holder.unwrap_or(&leaver.member_id).clone();
             self.member(&id, instance)?;
             self.remove(op, &id);

@@ -19,6 +19,7 @@ use self::member::MemberState;
 pub use self::member::{ConsumerMember, CurrentAssignment, Partitions, sorted, stored_target};
 use super::operation::MemoryAccount;
 use super::record::ConsumerGroupRecord;
+use super::static_members::StaticMembers;
 use super::{GroupError, GroupOp, GroupRecord};
 use crate::cluster::metadata::Image;
 use crate::host::Charge;
@@ -59,7 +60,7 @@ pub struct ConsumerGroup {
     members: Map<String, ConsumerMember>,
     matches: Map<String, ResolvedPattern>,
     // These are derived from `members`.
-    instances: Map<String, String>,
+    instances: StaticMembers,
     names: RefCounts<String>,
     patterns: RefCounts<String>,
     /// A partition can have two holders while a compacted log is replayed, or if a classic leader assigned it twice.
@@ -76,7 +77,7 @@ impl ConsumerGroup {
             target: TargetAssignmentMetadata::default(),
             members: Map::default(),
             matches: Map::default(),
-            instances: Map::default(),
+            instances: StaticMembers::default(),
             names: RefCounts(Map::default()),
             patterns: RefCounts(Map::default()),
             holders: RefCounts(Map::default()),
@@ -158,11 +159,12 @@ impl ConsumerGroup {
             self.names.count(&metadata.subscribed_topic_names, change);
             self.patterns.count(member::pattern_of(metadata), change);
         }
-        if let Some(instance) = old.instance_id.filter(|old| self.instances.get(old).is_some_and(|holder| holder == id))
+        if let Some(instance) =
+            old.instance_id.filter(|old| self.instances.holder(old).is_some_and(|holder| holder == id))
         {
-            self.instances.swap_remove(&instance);
+            self.instances.remove(&instance);
         }
-        self.instances.extend(new.instance_id.clone().map(|instance| (instance, id.into())));
+        self.instances.insert(new.instance_id.as_deref(), id);
     }
 
     fn replay_current(&mut self, id: &str, current: CurrentAssignment) {
@@ -206,12 +208,7 @@ impl ConsumerGroup {
     }
 
     fn member(&mut self, id: &str, instance: Option<&str>) -> Result<&mut ConsumerMember, GroupError> {
-        if let Some(instance) = instance
-            && self.instances.get(instance).ok_or(GroupError::UnknownMember)? != id
-        {
-            return Err(GroupError::FencedInstance);
-        }
-        self.members.get_mut(id).ok_or(GroupError::UnknownMember)
+        self.instances.find(&mut self.members, id, instance)
     }
 
     /// An older epoch is accepted for partitions that the member has held since then (KIP-1251).

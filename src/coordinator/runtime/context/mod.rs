@@ -134,14 +134,14 @@ impl<M: CoordinatorStateMachine> CoordinatorContext<M> {
             ContextState::Ended => return Err(CoordinatorUnavailable::NotCoordinator),
         };
         let mut op = CoordinatorOp::new(&self.broker, &self.partition);
-        let before = (machine.next_deadline(), writes.is_empty());
+        let before = (machine.timers().next_deadline(), writes.is_empty());
         let result = decide(machine, &mut op, writes);
         if self.append(op, writes).is_err() {
             *state = ContextState::Failed;
             self.wakeup.notify();
             return Err(CoordinatorUnavailable::Storage);
         }
-        if before != (machine.next_deadline(), writes.is_empty()) {
+        if before != (machine.timers().next_deadline(), writes.is_empty()) {
             self.wakeup.notify();
         }
         Ok(result)
@@ -206,7 +206,7 @@ impl<M: CoordinatorStateMachine> CoordinatorContext<M> {
                 }
                 writes.pop_front().into_iter().flat_map(|write| write.replies).for_each(|deliver| deliver());
             }
-            machine.next_deadline()
+            machine.timers().next_deadline()
         };
         if timer.as_ref().map(|(at, _)| *at) != deadline {
             *timer = deadline.map(|at| (at, self.broker.host.sleep_until(at)));
@@ -215,9 +215,17 @@ impl<M: CoordinatorStateMachine> CoordinatorContext<M> {
             && Pin::new(sleep).poll(cx).is_ready()
             && self.uncommitted.poll_room(cx).is_ready()
         {
-            let _ = self.run_op(M::on_deadline);
+            let _ = self.run_op(fire_timers);
             cx.waker().wake_by_ref();
         }
         Poll::Pending
+    }
+}
+
+/// Fires some of the timers that are due. The rest keep the next deadline in the past.
+fn fire_timers<M: CoordinatorStateMachine>(machine: &mut M, op: &mut CoordinatorOp) {
+    for _ in 0..M::TIMERS_PER_YIELD {
+        let Some(key) = machine.timers().pop_due(op.now) else { return };
+        machine.on_timer(op, &key);
     }
 }

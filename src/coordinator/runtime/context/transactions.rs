@@ -6,12 +6,12 @@
 use std::collections::VecDeque;
 
 use super::{CoordinatorContext, PendingWrite};
+use crate::coordinator::rpc::MarkerWrite;
 use crate::coordinator::runtime::load::replay;
 use crate::coordinator::runtime::{
     CoordinatorOp, CoordinatorStateMachine, CoordinatorUnavailable, ReplyFuture, reply_channel,
 };
 use crate::model::{ProducerEpoch, ProducerId, Sequence};
-use crate::protocol::record::Marker;
 use crate::replica::partition::{AppendError, VerificationGuard};
 
 /// The transaction that an operation's pending records belong to.
@@ -61,9 +61,7 @@ impl<M: CoordinatorStateMachine> CoordinatorContext<M> {
     /// The reply comes once the marker is committed.
     pub fn append_marker(
         &self,
-        marker: Marker,
-        is_v2: bool,
-        must_fsync: bool,
+        MarkerWrite { marker, is_v2, must_fsync }: MarkerWrite,
     ) -> Result<Result<ReplyFuture<()>, AppendError>, CoordinatorUnavailable> {
         self.run_op_with_writes(|machine, op, writes| {
             let delayed = self.delayed_produce(0, must_fsync);

@@ -49,4 +49,4 @@ message! {
     }
 }
 
-super::nullable!(Assignment, null = -1);
+crate::protocol::wire::nullable!(Assignment, null = -1);

@@ -53,27 +53,3 @@ fn after_version<T: Versioned>(bytes: &Bytes) -> Result<Reader<'_>, DecodeError>
 pub fn version_of(bytes: &[u8]) -> Result<i16, DecodeError> {
     i16::decode(&mut Reader::of_stored(bytes, 0))
 }
-
-/// Lets a struct be null. The byte before it is 1, or else `null`: -1 in a plain field and 0 in a tagged one.
-macro_rules! nullable {
-    ($name:ty, null = $null:literal) => {
-        impl $crate::protocol::wire::Wire for Option<$name> {
-            fn blank() -> Self {
-                None
-            }
-
-            fn encode(&self, writer: &mut $crate::protocol::wire::Writer) {
-                i8::encode(&if self.is_some() { 1 } else { $null }, writer);
-                self.iter().for_each(|value| value.encode(writer));
-            }
-
-            fn decode(
-                reader: &mut $crate::protocol::wire::Reader<'_>,
-            ) -> Result<Self, $crate::protocol::wire::DecodeError> {
-                (i8::decode(reader)? > $null).then(|| <$name>::decode(reader)).transpose()
-            }
-        }
-    };
-}
-
-use nullable;

@@ -30,7 +30,7 @@ flexible_from! {
     RegularExpression: 0,
 }
 
-super::nullable!(ClassicMemberMetadata, null = 0);
+crate::protocol::wire::nullable!(ClassicMemberMetadata, null = 0);
 
 message! {
     pub struct GroupKey {

@@ -53,5 +53,5 @@ impl FetchClient {
 }
 
 fn rack_of(image: &Image, broker: BrokerId) -> Option<&str> {
-    image.node(broker.split()?.0)?.rack.as_deref()
+    image.node_with(broker)?.rack.as_deref()
 }

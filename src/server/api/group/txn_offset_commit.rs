@@ -42,7 +42,7 @@ impl Handler for TxnOffsetCommitRequest {
         let verification = VerifyOrAddPartitions { transactional_id, producer, epoch, adds, partitions: Vec::new() };
         let mut responses = filter_partitions(call, authorized, &mut commit.topics, call.version >= BY_ID);
         if !commit.topics.is_empty() {
-            fill_in(&mut responses, env(call, &commit, verification).await);
+            fill_in(&mut responses, stage(call, &commit, verification).await);
         }
         TxnOffsetCommitResponse { topics: responses.into_iter().map(transactional).collect(), ..Default::default() }
     }
@@ -69,7 +69,7 @@ fn plain(topic: TxnOffsetCommitRequestTopic) -> OffsetCommitRequestTopic {
 }
 
 /// One code for each partition of the request, in order.
-async fn env(
+async fn stage(
     call: &Call,
     commit: &OffsetCommitRequest,
     verification: VerifyOrAddPartitions,

@@ -1,7 +1,7 @@
 //! AddPartitionsToTxn and AddOffsetsToTxn.
 
 use super::{id_and_epoch, refuse};
-use crate::coordinator::group::OFFSETS_TOPIC;
+use crate::cluster::metadata::OFFSETS_TOPIC;
 use crate::coordinator::runtime::partition_of;
 use crate::host::yield_now;
 use crate::model::PartitionId;

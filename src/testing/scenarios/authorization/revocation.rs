@@ -3,7 +3,7 @@
 use super::resources::{consumer_join_request, find_coordinator_request};
 use super::scenario;
 use super::test_broker::{on_group, on_topic};
-use crate::coordinator::group::OFFSETS_TOPIC;
+use crate::cluster::metadata::OFFSETS_TOPIC;
 use crate::protocol::wire::fetch::FetchRequest;
 use crate::protocol::wire::group::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
 use crate::security::Operation::{Read, Write};

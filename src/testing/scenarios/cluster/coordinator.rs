@@ -1,7 +1,7 @@
 //! Scenarios about the transaction coordinator: retries, late requests, failovers, timeouts and limits.
 
 use super::*;
-use crate::coordinator::rpc::TRANSACTIONS_TOPIC;
+use crate::cluster::metadata::TRANSACTIONS_TOPIC;
 use crate::model::{NodeId, ProducerEpoch, ProducerId, Sequence, Timestamp};
 use crate::protocol::record::BatchBuilder;
 use crate::protocol::wire::Request;

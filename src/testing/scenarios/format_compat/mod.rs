@@ -14,8 +14,8 @@ use bytes::Bytes;
 
 use super::cluster::harness::{Cluster, Role};
 use super::server::Files;
-use crate::cluster::metadata::{self, BadRecords};
-use crate::coordinator::group::{GroupRecord, OFFSETS_TOPIC};
+use crate::cluster::metadata::{self, BadRecords, OFFSETS_TOPIC};
+use crate::coordinator::group::GroupRecord;
 use crate::model::NodeId;
 use crate::protocol::record;
 use crate::protocol::wire::message;

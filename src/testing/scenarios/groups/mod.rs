@@ -11,7 +11,7 @@ mod pending;
 use bytes::Bytes;
 
 use super::{SECOND, Server, TestConnection, code};
-use crate::coordinator::group::OFFSETS_TOPIC;
+use crate::cluster::metadata::OFFSETS_TOPIC;
 use crate::model::BrokerId;
 use crate::protocol::wire::find_coordinator::FindCoordinatorRequest;
 use crate::protocol::wire::group::Versioned;
