@@ -24,7 +24,6 @@ use crate::host::yield_now;
 pub const ENTRY_BYTES_MAX: usize = 32 << 20;
 
 /// Why a delta was not committed, or may not have been.
-#[derive(Clone)]
 enum CommitError {
     /// The node is no longer the leader, or cannot handle the request yet.
     Retry,
@@ -47,7 +46,7 @@ impl ActiveController {
         Self { context, raft, queue, controller: None, unconfirmed: Vec::new() }
     }
 
-    /// Returns when the driver stops. It must not be cancelled, because it may be reserving disk space.
+    /// Returns when the driver stops, so that no disk operation is cancelled.
     pub async fn run(mut self) {
         while !self.context.is_stopped() {
             self.await_work().await;

@@ -75,7 +75,7 @@ impl Dispatcher {
         self.context.notify();
     }
 
-    /// Whether the peer connected to us, and is a member according to nobody whom we trust.
+    /// Whether the peer connected to us, and neither our membership nor a node that we connected to lists it.
     fn is_unverified(&self, link: &QuorumLink) -> bool {
         let id = link.peer().raft_id;
         link.is_inbound()

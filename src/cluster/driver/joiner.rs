@@ -15,6 +15,7 @@ use super::protocol::{JoinRequest, JoinResponse, are_different_clusters};
 use super::raft_client::RaftClient;
 use super::targets::{TargetState, Targets};
 use crate::cluster::raft::{Address, JoinStatus, Membership, Peer};
+use crate::config::Voter;
 use crate::host::Instant;
 use crate::model::Uuid;
 
@@ -154,7 +155,7 @@ impl Joiner {
         {
             return None;
         }
-        let initial_voter = |voter: &crate::config::Voter| {
+        let initial_voter = |voter: &Voter| {
             let address = Address { host: voter.host.clone(), port: voter.port };
             match states.get(&address) {
                 _ if voter.id == self.context.me.node => Some(self.context.me.clone()),

@@ -77,7 +77,7 @@ impl MetadataLog {
         self.failed_appends.get()
     }
 
-    /// Why the last failed append did.
+    /// The error of the last append that failed.
     pub fn last_failure(&self) -> String {
         self.last_failure.borrow().clone()
     }

@@ -2,8 +2,8 @@
 //! exchanges messages with the other quorum members, and forwards commands to the active controller. While this node is
 //! the Raft leader, it also runs that controller.
 //!
-//! [`RaftDriver`] assembles the parts. Each owns its state, and uses only parts that were built before it.
-//! `docs/internals/raft.md` lists them in that order.
+//! [`RaftDriver`] assembles the parts. Each owns its state, and no two depend on each other.
+//! `docs/internals/raft.md` lists them in dependency order.
 
 mod active_controller;
 mod authorizer;

@@ -49,8 +49,7 @@ impl<'a> Startup<'a> {
             }
         };
         let waiting = future::or(self.bootstrap_if_only_seed(), self.report_waiting());
-        let result = future::or(refused, future::or(caught_up, waiting)).await;
-        result.inspect(|_| self.warn_of_outdated_settings())
+        future::or(refused, future::or(caught_up, waiting)).await.inspect(|_| self.warn_of_outdated_settings())
     }
 
     /// Bootstraps a cluster if every seed turns out to be this node, under a name that only connecting reveals. Never

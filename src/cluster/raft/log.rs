@@ -88,7 +88,7 @@ impl RaftLog {
         RaftFrame {
             hard_state: self.hard_state_after(index),
             entries: self.entries[self.slot_of(index + 1)..].to_vec(),
-            snapshot: Snapshot { term, index, data, membership, ..Snapshot::default() },
+            snapshot: Snapshot { term, index, data, membership },
             ..RaftFrame::default()
         }
     }

@@ -57,7 +57,7 @@ impl From<eraftpb::Message> for Message {
         let eraftpb::Message { to, term, index, log_term, commit, commit_term, reject, reject_hint, .. } = theirs;
         let kind = KINDS.iter().position(|&kind| kind == theirs.msg_type).expect("only a leader is asked to act") as i8;
         if theirs.has_snapshot() {
-            let Snapshot { index, term: log_term, membership, data, .. } = theirs.get_snapshot().into();
+            let Snapshot { index, term: log_term, membership, data } = theirs.get_snapshot().into();
             let chunk = SnapshotChunk { membership, total: data.len() as u64, at: 0, data };
             return Self { kind, to, term, index, log_term, chunk, ..Self::default() };
         }
@@ -110,7 +110,7 @@ impl Message {
         (theirs.entries, theirs.context) = (self.entries.iter().map(Into::into).collect(), self.context);
         if msg_type == MessageType::MsgSnapshot {
             let SnapshotChunk { membership, data, .. } = self.chunk;
-            theirs.set_snapshot((&Snapshot { term: log_term, index, membership, data, ..Snapshot::default() }).into());
+            theirs.set_snapshot((&Snapshot { term: log_term, index, membership, data }).into());
         }
         theirs
     }

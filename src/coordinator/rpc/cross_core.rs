@@ -62,11 +62,11 @@ impl TxnRpc {
     pub(super) async fn serve_cross_core(&self) {
         let (mailbox, mut serving) = (&self.cross_core.0[usize::from(self.shard().0)].1, FuturesUnordered::new());
         loop {
-            let reply = async {
+            let respond = async {
                 while serving.next().await.is_some() {}
                 future::pending().await
             };
-            let first = future::or(reply, mailbox.receive()).await.expect("the queues keep every sender");
+            let first = future::or(respond, mailbox.receive()).await.expect("the queues keep every sender");
             let more = std::iter::from_fn(|| mailbox.try_receive()).take(MESSAGES_PER_YIELD);
             for message in std::iter::once(first).chain(more) {
                 match message {

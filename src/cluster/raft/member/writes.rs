@@ -47,7 +47,7 @@ impl RaftMember {
     /// is durable.
     pub fn bootstrap(&mut self, membership: Membership, data: Bytes) {
         if self.is_blank() && self.writes.are_done() {
-            let snapshot = Snapshot { term: 1, index: 1, membership, data, ..Snapshot::default() };
+            let snapshot = Snapshot { term: 1, index: 1, membership, data };
             let hard_state = HardState { term: 1, vote: 0, commit: 1 };
             self.writes.waiting = Some(RaftFrame { hard_state, snapshot, ..RaftFrame::default() });
             self.writes.is_bootstrapping = true;

@@ -453,10 +453,11 @@ fn a_deposed_coordinator_does_not_mistake_a_later_commit_for_a_retry() {
 
 #[test]
 fn a_commit_that_cannot_reach_its_partition_is_not_aborted_as_hanging() {
-    scenario(3, &["transaction.max.timeout.ms=20000"], async |cluster| {
+    // The cut must not keep the coordinator from its own log, or from the controller.
+    scenario(3, &["transaction.max.timeout.ms=20000", "transaction.state.log.replication.factor=1"], async |cluster| {
         let producer = Client(cluster).init(20 * SECOND).await;
-        let (coordinator, quorum) = (cluster.leader(TRANSACTIONS_TOPIC, 0).await, cluster.nodes());
-        let other = quorum.into_iter().find(|node| *node != coordinator).unwrap();
+        let (coordinator, controller) = (cluster.leader(TRANSACTIONS_TOPIC, 0).await, cluster.controller().await);
+        let other = cluster.nodes().into_iter().find(|node| ![coordinator, controller].contains(node)).unwrap();
         cluster.place("lone", &[&[other.0]], &[]).await;
         assert_eq!(Client(cluster).write(TXN_V2, producer, "lone", 0, 0).await, code::NONE);
         cluster.cut(coordinator, other);

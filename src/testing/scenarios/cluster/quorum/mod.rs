@@ -53,7 +53,7 @@ impl Cluster {
         self.await_quorum("a quorum", |_| true).await
     }
 
-    async fn controller(&self) -> NodeId {
+    pub(super) async fn controller(&self) -> NodeId {
         NodeId(self.quorum().await.leader_id)
     }
 
