@@ -13,6 +13,7 @@ use super::tls::TlsError;
 use super::{AccessRequest, CLUSTER_NAME, Operation, Principal, ResourceType, Security, handshake_io};
 use crate::config::Config;
 use crate::host::{Host, Instant, Socket, yield_now};
+use crate::protocol::transport::Disconnect;
 use crate::protocol::wire::{DecodeError, Writer};
 
 /// The time allowed from accept to the end of authentication.
@@ -50,6 +51,13 @@ impl HandshakeError {
     }
 }
 
+impl From<HandshakeError> for Disconnect {
+    fn from(error: HandshakeError) -> Self {
+        // The wrapper hides the error's kind: a node that fails a handshake must not look like a closed port.
+        if error.is_disconnect() { Self::Io(io::Error::other(error)) } else { Self::Unauthorized(error.to_string()) }
+    }
+}
+
 pub struct Authenticated {
     pub socket: Box<dyn Socket>,
     pub principal: Principal,
@@ -57,6 +65,13 @@ pub struct Authenticated {
     pub session: Option<Box<SaslSession>>,
     /// Keeps the principal's groups in Ranger's group cache.
     pub member: Option<GroupsHandle>,
+}
+
+impl Authenticated {
+    /// For a listener that has [no handshake](Security::has_handshake).
+    pub fn anonymous(socket: Box<dyn Socket>) -> Self {
+        Self { socket, principal: Principal::anonymous(), session: None, member: None }
+    }
 }
 
 /// The parts of a listener that the server side of a handshake needs.
@@ -143,6 +158,12 @@ fn cluster_action(principal: &Principal, address: IpAddr) -> AccessRequest<'_> {
 }
 
 impl Security {
+    /// Whether [`ListenerSecurity::server_handshake`] has anything to do. Ranger looks up the groups of anonymous
+    /// clients too.
+    pub fn has_handshake(&self, listener: &str) -> bool {
+        self.tls(listener).is_some() || self.sasl.session(listener).is_some() || self.authorizer.resolves_groups()
+    }
+
     /// Whether the principal has ClusterAction on the cluster, and so may act as a node.
     pub fn allows_as_peer(&self, host: &Host, acls: &Acls, principal: &Principal, address: IpAddr) -> bool {
         self.authorizer.allows(acls, &cluster_action(principal, address), host.wall_time())

@@ -1,6 +1,6 @@
 //! The controller's state machine, which decides every metadata change (Kafka's QuorumController). It reads no clock
-//! and does no I/O: a command or the time comes in, and records go out on a [`MetadataDelta`]. `docs/internals/metadata.md` gives
-//! the reasons for the rules.
+//! and does no I/O: a command or the time comes in, and records go out on a [`MetadataDelta`].
+//! `docs/internals/metadata.md` gives the reasons for the rules.
 
 mod acls;
 mod broker_config;
@@ -26,7 +26,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use self::acls::{CreateAcls, DeleteAcls};
-pub use self::command::{AllocateProducerIds, ChangeResults, DiskFullPolicy, EncodedCommand, TaggedCommand};
+pub use self::command::{
+    AllocateProducerIds, ChangeResults, DiskFullPolicy, EncodedCommand, TaggedCommand, decode_reply, encode_reply,
+};
 pub use self::creation::{AddPartitions, CreateTopics, CreatedTopic, NewPartitions, NewTopic};
 pub use self::deletion::{DeleteTopics, DeletedTopic, TopicKey};
 pub use self::delta::MetadataDelta;

@@ -8,6 +8,7 @@
 mod client;
 mod cross_core;
 mod in_flight;
+mod marker;
 mod server;
 
 use std::cell::RefCell;
@@ -20,19 +21,19 @@ use futures_util::future::{Either, join_all};
 use self::client::RpcClient;
 pub use self::cross_core::CrossCoreQueues;
 use self::in_flight::InFlight;
-use crate::cluster::metadata::Topic;
-use crate::host::{Budget, Charge, LocalFuture, RateLimitedLog, Signal, Socket};
+pub use self::marker::MarkerWrite;
+use crate::cluster::metadata::{TRANSACTIONS_TOPIC, Topic};
+use crate::host::{Budget, Charge, LocalFuture, RateLimitedLog};
 use crate::model::{BrokerId, Map, PartitionId, ProducerId};
 use crate::protocol::framing::ReceivePool;
 use crate::protocol::record::Marker;
+use crate::protocol::transport::{ChannelBuilder, InboundConnections, KEEPALIVE_INTERVAL, KeepaliveConfig};
 pub use crate::protocol::wire::txn_rpc::{
     FindHangingTxns, MarkerResult, VerificationError, VerifyOrAddPartitions, WriteMarkers,
 };
 use crate::protocol::wire::txn_rpc::{TxnRequest, TxnResponse};
 use crate::replica::manager::{Limits, ReplicaManager};
-use crate::replica::replication::{KEEPALIVE_INTERVAL, PeerChannel};
 
-pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 /// The timeout of a request. It is longer than a coordinator's own wait for its followers.
 const RPC_TIMEOUT: Duration = Duration::from_secs(6);
 /// More partitions than this are split over several requests.
@@ -66,31 +67,29 @@ pub struct TxnRpc {
     /// Requests in flight to other cores.
     cross_core_calls: Rc<InFlight>,
     clients: RefCell<Map<BrokerId, Rc<RpcClient>>>,
-    /// A signal that closes each caller's connection, which is used when that caller connects again.
-    callers: RefCell<Map<BrokerId, Rc<Signal>>>,
+    callers: InboundConnections,
     /// Charged for other brokers' requests while they are served. Requests beyond the budget are rejected.
     /// Verifications may wait for markers, so markers have a separate budget.
     marker_budget: Budget,
     verification_budget: Budget,
-    receive_pool: ReceivePool,
-    unsent: Budget,
+    channels: ChannelBuilder,
     warnings: RateLimitedLog,
 }
 
 impl TxnRpc {
     pub fn new(broker: &Rc<ReplicaManager>, cross_core: CrossCoreQueues, limits: &Limits) -> Rc<Self> {
         let share_bytes = limits.txn_rpc_bytes / 4;
+        let receive_pool = ReceivePool::new(share_bytes, FRAME_BYTES_MAX);
         Rc::new(Self {
             broker: broker.clone(),
             cross_core,
             handler: RefCell::default(),
             cross_core_calls: Rc::default(),
             clients: RefCell::default(),
-            callers: RefCell::default(),
+            callers: InboundConnections::default(),
             marker_budget: Budget::new(share_bytes),
             verification_budget: Budget::new(share_bytes),
-            receive_pool: ReceivePool::new(share_bytes, FRAME_BYTES_MAX),
-            unsent: Budget::new(share_bytes),
+            channels: ChannelBuilder::new(&broker.host, receive_pool, KeepaliveConfig::BETWEEN_BROKERS),
             warnings: RateLimitedLog::every(KEEPALIVE_INTERVAL),
         })
     }
@@ -104,7 +103,7 @@ impl TxnRpc {
                 self.0.handler.take();
                 self.0.cross_core_calls.fail_all();
                 self.0.clients.take().values().for_each(|client| client.stop());
-                self.0.callers.take().values().for_each(|end| end.notify());
+                self.0.callers.close();
             }
         }
         let _stop = Stop(self);
@@ -121,18 +120,11 @@ impl TxnRpc {
                 "no coordinator knows the transaction of producer {producer} in {name}-{index}; it is aborted"
             );
         }
-        let (is_v2, must_fsync) = (false, false);
-        self.write_markers(abort, is_v2, must_fsync, &[partition]).await;
+        self.write_markers(MarkerWrite { marker: abort, is_v2: false, must_fsync: false }, &[partition]).await;
     }
 
     /// Makes one attempt at the partitions' current leaders, and returns one result for each partition.
-    pub async fn write_markers(
-        self: &Rc<Self>,
-        marker: Marker,
-        is_v2: bool,
-        must_fsync: bool,
-        partitions: &[PartitionId],
-    ) -> Vec<MarkerResult> {
+    pub async fn write_markers(self: &Rc<Self>, write: MarkerWrite, partitions: &[PartitionId]) -> Vec<MarkerResult> {
         let (image, mut results) = (self.broker.image(), vec![MarkerResult::Retry; partitions.len()]);
         let mut targets = Vec::with_capacity(partitions.len());
         for (slot, &id) in partitions.iter().enumerate() {
@@ -144,11 +136,9 @@ impl TxnRpc {
         // Send remote requests first, so that they run while we handle the local ones.
         targets.sort_by_key(|&(leader, ..)| (leader == self.broker.id, leader));
         let chunks = || targets.chunk_by(|a, b| a.0 == b.0).flat_map(|led| led.chunks(PARTITIONS_MAX));
-        let Marker { producer, epoch, is_commit, coordinator_epoch } = marker;
         let requests = chunks().map(|chunk| {
             let partitions = chunk.iter().map(|&(.., target)| target).collect();
-            let markers = WriteMarkers { producer, epoch, is_commit, coordinator_epoch, is_v2, must_fsync, partitions };
-            self.send(chunk[0].0, TxnRequest::WriteMarkers(markers))
+            self.send(chunk[0].0, TxnRequest::WriteMarkers(write.request(partitions)))
         });
         for (chunk, result) in chunks().zip(join_all(requests).await) {
             if let TxnResponse::MarkersWritten(marked) = result {
@@ -253,10 +243,6 @@ impl TxnRpc {
 
     fn is_running(&self) -> bool {
         self.handler.borrow().is_some()
-    }
-
-    fn channel(&self, socket: Box<dyn Socket>) -> PeerChannel {
-        PeerChannel::new(&self.broker.host, &self.receive_pool, &self.unsent, socket)
     }
 }
 

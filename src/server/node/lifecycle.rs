@@ -1,7 +1,6 @@
 //! A node's lifecycle between starting its Raft driver and stopping it.
 
 use std::pin::Pin;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,15 +35,8 @@ impl<E: Into<NodeError>> From<E> for Interrupted {
 /// Answers health and metrics queries on a controller-only node, whose one core can stall like any other. Never
 /// completes.
 async fn serve_queries_without_shards(host: &Host, queries: flume::Receiver<Query>) -> Result<(), NodeError> {
-    while let Ok(query) = queries.recv_async().await {
-        match query {
-            Query::IsLive(reply) => _ = reply.try_send(true),
-            Query::Snapshot(reply) => {
-                _ = reply.try_send(Box::new(MetricsSnapshot::new(metrics::with(Clone::clone), host.cpu_time())));
-            }
-        }
-    }
-    future::pending().await
+    let snapshot = async || MetricsSnapshot::new(metrics::with(Clone::clone), host.cpu_time());
+    metrics::serve_queries(queries, || true, snapshot).await
 }
 
 pub struct Lifecycle<'a> {
@@ -52,7 +44,7 @@ pub struct Lifecycle<'a> {
     pub config: &'a Arc<Config>,
     pub security: &'a Arc<Security>,
     pub env: &'a ProcessEnv,
-    pub driver: &'a Rc<RaftDriver>,
+    pub driver: &'a RaftDriver,
     pub client: ControllerClient,
     pub stop: Pin<&'a mut dyn Future<Output = ()>>,
 }
