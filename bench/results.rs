@@ -171,12 +171,12 @@ impl WorkloadResult {
         };
         let is_flattered = row.limit.is_none() && other.is_some_and(|(it, _)| it.cold && it.product == Product::Kafka);
         let (target, is_met) = judged.unzip();
-        let decision = is_met.map(|is_met| match (is_met, is_flattered) {
+        let status = is_met.map(|is_met| match (is_met, is_flattered) {
             (false, _) => TargetStatus::Missed,
             (true, true) => TargetStatus::Unproven,
             (true, false) => TargetStatus::Met,
         });
-        Some(ComparisonRow { figure, of: named(own), against: other.map(named), ratio, target, verdict: decision })
+        Some(ComparisonRow { figure, of: named(own), against: other.map(named), ratio, target, verdict: status })
     }
 }
 
@@ -202,8 +202,8 @@ pub mod tests {
         for (cold, first) in [(false, TargetStatus::Met), (true, TargetStatus::Unproven)] {
             let kafka = Measured { cold, ..side(Product::Kafka, &[(P99, &[3.0, 5.0])]) };
             let result = judged(vec![side(Product::Ringmill, &[(P99, &[90.0, 1.0, 2.0])]), kafka], &rows);
-            let decisions: Vec<_> = result.comparisons.iter().map(|it| it.verdict.unwrap()).collect();
-            assert_eq!(decisions, [first, TargetStatus::Missed, TargetStatus::Met]);
+            let statuses: Vec<_> = result.comparisons.iter().map(|it| it.verdict.unwrap()).collect();
+            assert_eq!(statuses, [first, TargetStatus::Missed, TargetStatus::Met]);
             assert_eq!(result.comparisons[0].of.1, Spread { low: 1.0, median: 2.0, high: 90.0 });
             assert_eq!((result.comparisons[0].ratio, result.notes.len()), (Some(0.5), usize::from(cold)));
         }

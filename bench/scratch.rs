@@ -1,8 +1,8 @@
 //! The run's directory and its children, none of which outlives the run, however it ends.
 //!
 //! A panic aborts and SIGKILL cannot be caught, so neither destructors nor signal handlers would do. The kernel kills
-//! the children when we end. A shell outside our process group removes the directory when a pipe closes, which we and each
-//! child hold open.
+//! the children when we end. A shell outside our process group removes the directory when a pipe closes, which we and
+//! each child hold open.
 
 use std::ffi::OsStr;
 use std::fs::File;

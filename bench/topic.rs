@@ -8,6 +8,7 @@ use ringmill::internal::wire::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
 };
 use ringmill::internal::wire::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
+use ringmill::internal::wire::describe_configs::TOPIC_RESOURCE;
 use ringmill::internal::wire::incremental_alter_configs::{
     AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest,
 };
@@ -107,9 +108,9 @@ impl Topic {
     }
 
     pub fn configure(&self, name: &str, value: &str) -> Result<()> {
-        const TOPIC: i8 = 2;
         let configs = vec![AlterableConfig { name: name.into(), value: Some(value.into()), ..Default::default() }];
-        let resources = vec![AlterConfigsResource { resource_type: TOPIC, resource_name: self.name.clone(), configs }];
+        let resources =
+            vec![AlterConfigsResource { resource_type: TOPIC_RESOURCE, resource_name: self.name.clone(), configs }];
         let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
         let response = self.connect()?.call(&request)?;
         response.responses.iter().try_for_each(|answer| check(answer.error_code, "IncrementalAlterConfigs"))

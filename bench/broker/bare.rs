@@ -12,8 +12,8 @@ use std::thread;
 
 use anyhow::{Result, ensure};
 use nix::fcntl::{FallocateFlags, fallocate};
-use ringmill::internal::BLOCK;
 use ringmill::internal::tuning::direct::{self, AlignedBuffer};
+use ringmill::internal::{BLOCK, crc32c};
 
 /// It holds the largest request of a load.
 const BUFFER_BYTES: usize = 4 << 20;
@@ -43,7 +43,7 @@ fn serve_connection(mut requests: impl Read, mut replies: impl Write, file: &Fil
         filled += count;
         let mut whole = 0;
         while let Some(frame) = first_frame(&buffer[whole..filled])? {
-            black_box(crc_fast::crc32_iscsi(frame));
+            black_box(crc32c(frame));
             answers.extend_from_slice(&4_u32.to_be_bytes());
             answers.extend_from_slice(&frame[CORRELATION_ID]);
             whole += frame.len();

@@ -40,10 +40,10 @@ pub fn render(results: &Results) -> Result<String> {
 fn targets(results: &Results) -> Markup {
     let judged =
         |result: &'_ WorkloadResult| result.comparisons.iter().filter_map(|row| row.verdict).collect::<Vec<_>>();
-    let decisions: Vec<_> = results.workloads.iter().flat_map(judged).collect();
-    let met = decisions.iter().filter(|&&decision| decision == TargetStatus::Met).count();
+    let statuses: Vec<_> = results.workloads.iter().flat_map(judged).collect();
+    let met = statuses.iter().filter(|&&status| status == TargetStatus::Met).count();
     html! {
-        h2 { "Targets" @if !decisions.is_empty() { ": " (met) " of " (decisions.len()) " met" } }
+        h2 { "Targets" @if !statuses.is_empty() { ": " (met) " of " (statuses.len()) " met" } }
         table {
             tr { th { "workload" } (comparison_head()) }
             @for (index, result) in results.workloads.iter().enumerate() {

@@ -45,7 +45,7 @@ fn comparisons(results: &Results) -> Vec<String> {
         let mut name = result.name.clone();
         for row in &result.comparisons {
             let against = row.against.as_ref().map_or(vec![String::new(); 3], |side| cells(row.figure, side));
-            let ending = [row.ratio.map(times), row.target.clone(), row.verdict.map(|decision| decision.word().into())];
+            let ending = [row.ratio.map(times), row.target.clone(), row.verdict.map(|status| status.word().into())];
             let (head, ending) =
                 (vec![std::mem::take(&mut name), row.figure.label().into()], ending.map(Option::unwrap_or_default));
             rows.push([head, cells(row.figure, &row.of), against, ending.into()].concat());

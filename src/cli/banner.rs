@@ -15,7 +15,7 @@ pub fn banner(config: &Config, ready: &Ready, cpus: &[usize], metrics: Option<So
     let peers = peers.map(|it| format!("  quorum    {}://{}", it.name, address(&it.host, it.port)));
     let peers = peers.chain(metrics.map(|it| format!("  metrics   http://{it}/metrics")));
     let Some(node) = node else {
-        let first = format!("ringmill {version} is ready: node {id} of cluster {cluster}, a controller and no broker");
+        let first = format!("ringmill {version} is ready: node {id} of cluster {cluster}, a controller only");
         return [first].into_iter().chain(peers).chain([metadata]).map(|line| line + "\n").collect();
     };
     let mut lines =

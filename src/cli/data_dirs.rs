@@ -42,7 +42,7 @@ fn check_with(config: &Config, mounts: &str, former_default: &Path) -> Result<()
         if path.starts_with("/tmp") {
             if key == "log.dirs" && config.file_omits_log_dirs {
                 return Err(format!(
-                    "by default the data would lie in {shown}, which the system may empty at any time; set log.dirs"
+                    "by default the data would be stored in {shown}, which the system may empty at any time; set log.dirs"
                 ));
             }
             tracing::warn!(

@@ -54,7 +54,7 @@ pub struct Tune {
 
 impl MachineArgs {
     fn deployment(&self, config: &Config) -> Result<Deployment> {
-        ensure!(self.root.is_dir(), "--root {} is no directory", self.root.display());
+        ensure!(self.root.is_dir(), "--root {} is not a directory", self.root.display());
         let system = System::below(&self.root);
         let CpuPlacement { mut cpus, default_cores } = CpuPlacement::of(config, &system)?;
         cpus.truncate(config.cores.unwrap_or(default_cores).into());
@@ -145,6 +145,6 @@ fn report(output: Output, changes: &[Change]) -> Result<()> {
         changes.iter().map(|it| row![it.file, it.from, it.to, it.result.as_ref().err().map(ToString::to_string)]);
     output.table(&Table::new(&["file", "from", "to", "error"], rows))?;
     let failed = changes.iter().filter(|change| change.result.is_err()).count();
-    ensure!(failed == 0, "{failed} of {} changes have failed; the others are made", changes.len());
+    ensure!(failed == 0, "{failed} of {} changes have failed; the others were applied", changes.len());
     Ok(())
 }

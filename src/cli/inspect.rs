@@ -15,7 +15,8 @@ use crate::storage;
 #[derive(clap::Args)]
 pub struct Options {
     /// One of log.dirs, or metadata.log.dir. No node may be using it
-    folder: PathBuf,
+    #[arg(value_name = "DIRECTORY")]
+    dir: PathBuf,
     #[command(flatten)]
     output: Output,
 }
@@ -24,12 +25,12 @@ impl Options {
     pub fn run(self) -> Result<()> {
         let style = ProgressStyle::with_template("{bar:30} {pos} of {len} partitions checked").expect("it is valid");
         let bar = ProgressBar::no_length().with_style(style);
-        let mut found = storage::inspect(&self.folder, |done, all| {
+        let mut found = storage::inspect(&self.dir, |done, all| {
             bar.set_length(all as u64);
             bar.set_position(done as u64);
         })?;
         bar.finish_and_clear();
-        let path = self.folder.join(METADATA_TOPIC);
+        let path = self.dir.join(METADATA_TOPIC);
         let metadata = path.exists().then(|| raft::inspect(&path));
         if let Some(Err(error)) = &metadata {
             found.findings.push(storage::Finding { path, is_corruption: true, text: error.to_string() });
@@ -50,7 +51,7 @@ impl Options {
         if corrupt == 0 {
             Ok(())
         } else {
-            Err(Failure(Status::Unhealthy, format!("{} is corrupt", self.folder.display())).into())
+            Err(Failure(Status::Unhealthy, format!("{} is corrupt", self.dir.display())).into())
         }
     }
 }

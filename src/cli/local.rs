@@ -1,4 +1,4 @@
-//! `ringmill local`: three nodes on loopback, each a child process, so that any of them can be killed to see what happens.
+//! `ringmill local`: three nodes on loopback, each a child process, so that one can be killed to watch a failover.
 
 use std::error::Error;
 use std::fs::{self, DirBuilder, File};
@@ -53,7 +53,7 @@ pub fn run(dir: &Path, port: u16, overrides: &[String]) -> Result<(), Box<dyn Er
                 nodes[index].wait();
                 let LocalNode { id, home, .. } = &nodes[index];
                 tracing::warn!(
-                    "node {id} has ended; `ringmill serve {SETTINGS}` in {} starts it again",
+                    "node {id} has exited; `ringmill serve {SETTINGS}` in {} starts it again",
                     home.display()
                 );
                 if nodes.iter().all(|node| node.process.is_none()) {
@@ -130,7 +130,7 @@ fn settings(id: u16, port: u16, overrides: &[String]) -> String {
     let voters: Vec<_> = (1..=NODES).map(|id| format!("{id}@127.0.0.1:{}", quorum_port(id))).collect();
     let cpus = runtime::usable_cpus();
     let usual = [
-        "# `ringmill local` writes this file anew at each start.".into(),
+        "# `ringmill local` rewrites this file at each start.".into(),
         format!("node.id={id}"),
         format!("listeners=PLAINTEXT://127.0.0.1:{},CONTROLLER://127.0.0.1:{}", client_port(id, port), quorum_port(id)),
         "controller.listener.names=CONTROLLER".into(),

@@ -60,8 +60,8 @@ pub(super) fn pin_shard(cpu: usize) -> Result<(), String> {
     const MPOL_LOCAL: libc::c_int = 4;
     // SAFETY: this policy takes no mask. A kernel without NUMA refuses the call, and has only local memory.
     unsafe { libc::syscall(libc::SYS_set_mempolicy, MPOL_LOCAL, std::ptr::null::<libc::c_ulong>(), 0_usize) };
-    let refusal = || format!("cannot run on CPU {cpu}; name only CPUs in cpu.list that this process may use");
-    pin_to_cpu(cpu).then_some(()).ok_or_else(refusal)
+    let error = || format!("cannot run on CPU {cpu}; name only CPUs in cpu.list that this process may use");
+    pin_to_cpu(cpu).then_some(()).ok_or_else(error)
 }
 
 /// Lowers the calling thread's scheduling priority. Failure is harmless: the thread keeps its priority.

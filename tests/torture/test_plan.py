@@ -20,4 +20,4 @@ def test_every_fault_has_its_turn() -> None:
 
 def test_no_round_touches_processes_or_data_twice() -> None:
     for each in [*SHORT, *(it for seed in range(100) for it in one_deck(seed))]:
-        assert all(FAULTS[name].scope is Scope.SURROUNDINGS for name in each.faults[:-1])
+        assert all(FAULTS[name].scope is Scope.ENVIRONMENT for name in each.faults[:-1])

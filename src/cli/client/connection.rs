@@ -128,12 +128,15 @@ impl Connection {
     fn authenticate(&mut self, Login { mechanism, user, password }: &Login) -> Result<()> {
         let chosen = self.call(&SaslHandshakeRequest { mechanism: mechanism.name().into() })?;
         if chosen.error_code != 0 {
-            return Err(Error::Login(format!("the listener does not take {mechanism}, but {:?}", chosen.mechanisms)));
+            return Err(Error::Login(format!(
+                "the listener does not enable {mechanism}, only {:?}",
+                chosen.mechanisms
+            )));
         }
         let Some(hash) = Hash::of(*mechanism) else {
             return self.exchange(sasl::plain_token(user, password)).map(drop);
         };
-        let unproved = || Error::Login("the broker cannot show that it has the user's credential".into());
+        let unproved = || Error::Login("the broker cannot prove that it has the user's credential".into());
         let (opening, claim) = ClientFirst::new(hash, user, sasl::random_text());
         let challenged = opening.on_challenge(&self.exchange(claim)?).ok_or_else(unproved)?;
         let key = hash.salted_password(password.expose(), &challenged.salt, challenged.iterations);

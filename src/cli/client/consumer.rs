@@ -167,7 +167,7 @@ impl Consumer {
 
 fn nearest(client: &mut Client, partition @ (topic, index): &TopicPartition, lacking: i64) -> Result<i64> {
     let found = client.offsets_for(std::slice::from_ref(partition), StartOffset::Offset(lacking), false)?[partition];
-    tracing::warn!("partition {index} of {topic} has no offset {lacking}; going on from {found}");
+    tracing::warn!("partition {index} of {topic} has no offset {lacking}; continuing from {found}");
     Ok(found)
 }
 

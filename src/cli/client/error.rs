@@ -9,13 +9,13 @@ use crate::security::tls::SetupError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("no address of a broker is given")]
+    #[error("no broker address was given")]
     NoAddress,
     #[error("cannot connect to {address}: {cause}")]
     Unreachable { address: String, cause: io::Error },
     #[error("the connection to {address} was lost: {cause}")]
     Lost { address: String, cause: io::Error },
-    #[error("{address} ended the connection at once ({cause}); does security.protocol fit its listener?")]
+    #[error("{address} closed the connection immediately ({cause}); check that security.protocol matches its listener")]
     ClosedEarly { address: String, cause: io::Error },
     #[error("the TLS handshake with {address} failed: {cause}")]
     Handshake { address: String, cause: io::Error },

@@ -44,7 +44,9 @@ impl GroupMember {
         }
         match self.commit(client, consumer).and_then(|()| self.heartbeat(client, consumer)) {
             Err(error) if matches!(error.code(), Some(code::UNKNOWN_MEMBER_ID | code::FENCED_MEMBER_EPOCH)) => {
-                tracing::warn!("the group has dropped this consumer, which joins again; others may repeat its records");
+                tracing::warn!(
+                    "the group has removed this consumer, which is rejoining; other members may consume its records again"
+                );
                 self.epoch = 0;
                 self.uncommitted.append(&mut consumer.positions);
                 consumer.assign(Offsets::new());

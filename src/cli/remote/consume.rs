@@ -76,7 +76,7 @@ impl Options {
         if let Some(lacking) = self.partitions.iter().find(|index| !(0..count).contains(index)) {
             return Err(Failure(
                 Status::NotFound,
-                format!("it has {count} partitions, so there is no number {lacking}"),
+                format!("it has {count} partitions, so there is no partition {lacking}"),
             ));
         }
         let chosen = (0..count).filter(|index| self.partitions.is_empty() || self.partitions.contains(index));

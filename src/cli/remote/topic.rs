@@ -11,14 +11,13 @@ use crate::cli::output::{Output, Table, row};
 use crate::protocol::wire::create_partitions::{CreatePartitionsRequest, CreatePartitionsTopic};
 use crate::protocol::wire::create_topics::{CreatableTopic, CreatableTopicConfig, CreateTopicsRequest};
 use crate::protocol::wire::delete_topics::DeleteTopicsRequest;
-use crate::protocol::wire::describe_configs::{DescribeConfigsRequest, DescribeConfigsResource};
+use crate::protocol::wire::describe_configs::{DescribeConfigsRequest, DescribeConfigsResource, TOPIC_RESOURCE};
 use crate::protocol::wire::incremental_alter_configs::{
     AlterConfigsResource, AlterableConfig, DELETE, IncrementalAlterConfigsRequest, SET,
 };
 use crate::protocol::wire::metadata::MetadataResponseTopic;
 
-/// Wire codes: the TOPIC resource type, and the DYNAMIC_TOPIC_CONFIG source.
-const TOPIC_RESOURCE: i8 = 2;
+/// The wire code of the DYNAMIC_TOPIC_CONFIG source.
 const SET_ON_TOPIC: i8 = 1;
 
 #[derive(Subcommand)]
@@ -138,7 +137,7 @@ fn describe(client: &mut Client, output: Output, name: &str, all_settings: bool)
     let request = DescribeConfigsRequest { resources: vec![resource], ..Default::default() };
     let mut described = client.call_any(&request)?.results.pop().ok_or(Error::IncompleteResponse)?;
     if let Err(error) = check(described.error_code) {
-        tracing::warn!("the settings are left out: {error}");
+        tracing::warn!("the settings are omitted: {error}");
     }
     described.configs.retain(|it| all_settings || it.config_source == SET_ON_TOPIC);
     described.configs.sort_by(|one, other| one.name.cmp(&other.name));

@@ -181,7 +181,7 @@ fn thread_error(thread: ShardThread) -> Box<dyn Error> {
 fn announce(config: &Config, ready: &Ready, cpus: &[usize], metrics: Option<SocketAddr>) {
     let cores = ready.node.as_ref().map_or(1, |node| node.cores);
     if usize::from(cores) > cpus.len() {
-        tracing::warn!("{cores} cores share {} CPUs, which costs speed; set cores={}", cpus.len(), cpus.len());
+        tracing::warn!("{cores} cores share {} CPUs, which is slower; set cores={}", cpus.len(), cpus.len());
     }
     let (budget, usable) = (u64::from(cores) * (ready.core_memory_bytes as u64 >> 20), runtime::usable_memory() >> 20);
     if budget > usable / 4 * 3 {

@@ -87,7 +87,9 @@ impl Drop for RangerThreads {
     fn drop(&mut self) {
         self.running.take();
         if self.auditing.is_pending_after(AUDIT_TIMEOUT) {
-            tracing::error!("stopping without the last of Ranger's audit, because its disk does not answer");
+            tracing::error!(
+                "stopping without writing the last Ranger audit events, because their disk does not respond"
+            );
         }
     }
 }

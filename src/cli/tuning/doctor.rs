@@ -68,7 +68,7 @@ fn kernel(machine: &Deployment) -> Option<Finding> {
     Some(found.unless(
         version >= KERNEL_ADVISED,
         Severity::Advice,
-        "from 5.14 on, the kernel's workers keep to their shard's CPU",
+        "from 5.14 on, io_uring's workers stay on their shard's CPU",
     ))
 }
 
@@ -144,10 +144,10 @@ fn device(machine: &Deployment, disk: &str) -> impl Iterator<Item = Finding> {
     let cache = read("write_cache").map(|mode| match &*mode {
         "write back" => {
             format!(
-                "{disk} has a volatile one, which each fsync flushes; that is safe, and slower than a protected one"
+                "{disk} has a volatile write cache, which each fsync flushes; that is safe, but slower than a protected cache"
             )
         }
-        _ => format!("{disk} claims to keep each write at once, so an fsync survives a power cut only if that is true"),
+        _ => format!("{disk} reports that it has no volatile write cache, so an fsync survives a power cut only if that is true"),
     });
     sector.into_iter().chain(cache.map(|text| Finding::ok("write cache", text)))
 }
@@ -165,7 +165,7 @@ fn untunable(machine: &Deployment, tunables: &[Tunable]) -> Vec<Finding> {
     let of = |subject| tunables.iter().filter(move |tunable: &&Tunable| tunable.subject == subject);
     let slow = of("clock source").find(|it| it.wanted.is_none() && is_slow_clock(&it.now));
     let slow = slow.map(|it| {
-        ("clock source", format!("{} is slow, and the kernel has given up the TSC; its log says why", it.now))
+        ("clock source", format!("{} is slow, and the kernel has disabled the TSC; its log says why", it.now))
     });
     let is_balancer = |pid: &String| machine.system.read(&format!("/proc/{pid}/comm")).as_deref() == Some("irqbalance");
     let is_balanced = of("network interrupts").next().is_some() && machine.system.list("/proc").iter().any(is_balancer);

@@ -98,16 +98,17 @@ fn network(checks: &mut TunableList<'_>) {
     }
     checks.about("accept queue", "after a failover every client connects at once");
     checks.at_least("/proc/sys/net/core/somaxconn", ACCEPT_QUEUE);
-    checks.about("idle connections", "a burst after a pause would start slowly again");
+    checks.about("idle connections", "a burst after a pause would go through TCP slow start again");
     checks.exactly("/proc/sys/net/ipv4/tcp_slow_start_after_idle", "0");
 }
 
 fn memory(checks: &mut TunableList<'_>) {
     checks.about("swap", "a core that waits for a page stalls all its partitions");
     checks.check("/proc/sys/vm/swappiness", |now| (now != "0").then(|| "1".into()));
-    checks.about("NUMA balancing", "each core has its own node's memory already, and the scan causes faults");
+    checks
+        .about("NUMA balancing", "each core already uses its own NUMA node's memory, and the scan causes page faults");
     checks.exactly("/proc/sys/kernel/numa_balancing", "0");
-    checks.about("huge pages", "the allocator asks for them, and buffers then take fewer faults");
+    checks.about("huge pages", "the allocator requests huge pages, which reduces page faults");
     checks.check("/sys/kernel/mm/transparent_hugepage/enabled", |now| (now == "never").then(|| "madvise".into()));
 }
 
@@ -120,7 +121,7 @@ fn cpus(checks: &mut TunableList<'_>, machine: &Deployment) {
     }
     let dir = "/sys/devices/system/clocksource/clocksource0";
     let has_tsc = checks.offers(&format!("{dir}/available_clocksource"), "tsc");
-    checks.about("clock source", "with some, each read of the clock is a system call");
+    checks.about("clock source", "with some clock sources, each read of the clock is a system call");
     checks.check(&format!("{dir}/current_clocksource"), |now| (has_tsc && is_slow_clock(now)).then(|| "tsc".into()));
 }
 
@@ -132,10 +133,10 @@ fn disks(checks: &mut TunableList<'_>, machine: &Deployment) {
     for queue in machine.disks().iter().map(|disk| format!("/sys/block/{disk}/queue")) {
         if machine.system.read(&format!("{queue}/rotational")).as_deref() == Some("0") {
             checks
-                .about("disk scheduler", "on flash it only adds delay")
+                .about("disk scheduler", "on flash, an I/O scheduler only adds latency")
                 .exactly(&format!("{queue}/scheduler"), "none");
         }
-        checks.about("disk completions", "they should run on the core that waits for them");
+        checks.about("disk completions", "interrupts should run on the core that waits for them");
         checks.exactly(&format!("{queue}/rq_affinity"), "2");
     }
 }
@@ -143,7 +144,7 @@ fn disks(checks: &mut TunableList<'_>, machine: &Deployment) {
 fn interrupts(checks: &mut TunableList<'_>, machine: &Deployment) {
     let spare = machine.spare_cpus();
     let list = spare.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
-    checks.about("network interrupts", "they would take time from a shard while other CPUs are free");
+    checks.about("network interrupts", "interrupts would take time from a shard while other CPUs are free");
     for (_, interrupts) in machine.system.cards().into_iter().filter(|_| !spare.is_empty()) {
         for file in interrupts.iter().map(|number| format!("/proc/irq/{number}/smp_affinity_list")) {
             let disturbs = machine.system.cpus(&file).iter().any(|cpu| !spare.contains(cpu));

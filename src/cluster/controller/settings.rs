@@ -165,9 +165,9 @@ impl ConfigChange {
             let list = || {
                 let setting =
                     describe().into_iter().find(|setting| setting.name == name && setting.kind == ConfigType::List);
-                let refusal =
+                let error =
                     || ControllerError::InvalidConfig(format!("{name:.200} is not a setting that holds a list"));
-                setting.map(|setting| setting.value.unwrap_or_default()).ok_or_else(refusal)
+                setting.map(|setting| setting.value.unwrap_or_default()).ok_or_else(error)
             };
             let value = match edit {
                 ConfigOp::Set(value) => storable(name, value)?,

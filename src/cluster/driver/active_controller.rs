@@ -149,8 +149,8 @@ impl ActiveController {
             match self.handle_quorum_request(request).await {
                 Ok((reply, true)) => self.queue.respond(reply_to, Some(reply)),
                 Ok((reply, false)) => self.unconfirmed.push((reply_to, reply)),
-                Err(CommitError::Rejected(refusal)) => {
-                    self.queue.respond(reply_to, Some(EncodedCommand::rejection(refusal)))
+                Err(CommitError::Rejected(error)) => {
+                    self.queue.respond(reply_to, Some(EncodedCommand::rejection(error)))
                 }
                 Err(CommitError::Retry) => self.queue.respond(reply_to, None),
             }
@@ -254,7 +254,7 @@ impl ActiveController {
                 self.await_commit(proposed).await.map(|()| (encode_reply(Ok::<(), VoterChangeError>(())), true))
             }
             Err(VoterChangeError::NotYet) => Err(CommitError::Retry),
-            Err(refusal) => Ok((encode_reply(Err::<(), _>(refusal)), false)),
+            Err(error) => Ok((encode_reply(Err::<(), _>(error)), false)),
         }
     }
 

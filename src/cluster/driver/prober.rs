@@ -29,7 +29,7 @@ pub struct Prober {
     raft: Rc<RaftClient>,
     queue: Rc<RequestQueue>,
     /// The nodes that are being probed, and until when. Each has exactly one task.
-    suspects: RefCell<BTreeMap<NodeId, Instant>>,
+    deadlines: RefCell<BTreeMap<NodeId, Instant>>,
 }
 
 impl Prober {
@@ -38,7 +38,7 @@ impl Prober {
             context: context.clone(),
             raft: raft.clone(),
             queue: queue.clone(),
-            suspects: RefCell::default(),
+            deadlines: RefCell::default(),
         })
     }
 
@@ -52,7 +52,7 @@ impl Prober {
 
     pub fn suspect(self: &Rc<Self>, id: NodeId) {
         if self.raft.fenceable_node(id).is_some()
-            && self.suspects.borrow_mut().insert(id, self.context.host.now() + PROBE_DURATION).is_none()
+            && self.deadlines.borrow_mut().insert(id, self.context.host.now() + PROBE_DURATION).is_none()
         {
             self.context.spawn(self.clone().probe(id));
         }
@@ -60,7 +60,7 @@ impl Prober {
 
     async fn probe(self: Rc<Self>, id: NodeId) {
         while let Some(node) =
-            self.raft.fenceable_node(id).filter(|_| self.context.host.now() < self.suspects.borrow()[&id])
+            self.raft.fenceable_node(id).filter(|_| self.context.host.now() < self.deadlines.borrow()[&id])
         {
             if self.is_refused_by(&node).await {
                 tracing::warn!("fencing node {id}, whose port is closed");
@@ -69,7 +69,7 @@ impl Prober {
             }
             self.context.host.sleep(PROBE_INTERVAL).await;
         }
-        self.suspects.borrow_mut().remove(&id);
+        self.deadlines.borrow_mut().remove(&id);
     }
 
     async fn is_refused_by(&self, node: &Node) -> bool {

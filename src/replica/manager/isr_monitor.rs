@@ -127,7 +127,7 @@ impl ReplicaManager {
     }
 
     async fn renew_epochs(&self) {
-        let commons = self.replicas.borrow().shared().clone();
+        let shared = self.replicas.borrow().shared().clone();
         loop {
             let renew = async |(partition, stale_epoch)| {
                 while self.controller.bump_leader_epoch(partition, stale_epoch).await.is_err() {
@@ -135,8 +135,7 @@ impl ReplicaManager {
                 }
             };
             // The controller commits concurrent requests in one batch.
-            futures_util::future::join_all(commons.next_epochs_to_bump(RENEWALS_MAX).await.into_iter().map(renew))
-                .await;
+            futures_util::future::join_all(shared.next_epochs_to_bump(RENEWALS_MAX).await.into_iter().map(renew)).await;
         }
     }
 }

@@ -1,5 +1,5 @@
 //! Divides a shard's memory and its share of the process's file descriptors into budgets.
-//! `docs/internals/architecture.md` has the table.
+//! `docs/memory.md` has the table.
 
 use std::time::Duration;
 

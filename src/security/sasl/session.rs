@@ -123,8 +123,8 @@ impl SaslSession {
             (SaslState::Authenticating(_), SaslHandshakeRequest::KEY) => {
                 wire::decode_request::<SaslHandshakeRequest>(frame)?;
                 let response = SaslHandshakeResponse { error_code: ILLEGAL_SASL_STATE, mechanisms: Vec::new() };
-                let farewell = reply_to::<SaslHandshakeRequest>(header, &response);
-                Err(SaslRejection { cause: SaslError::NotAuthenticated(header.api_key), response: farewell })
+                let response = reply_to::<SaslHandshakeRequest>(header, &response);
+                Err(SaslRejection { cause: SaslError::NotAuthenticated(header.api_key), response })
             }
             (_, key) => Err(SaslError::NotAuthenticated(key).into()),
         }

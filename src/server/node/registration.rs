@@ -82,10 +82,8 @@ impl<'a> RegisteredBroker<'a> {
         }
     }
 
-    async fn wish(&self, wish: BrokerState) -> Result<(), ControllerError> {
-        self.driver
-            .heartbeat(BrokerHeartbeat { node: self.id, broker_epoch: self.broker_epoch, wanted_state: wish })
-            .await
+    async fn heartbeat(&self, wanted_state: BrokerState) -> Result<(), ControllerError> {
+        self.driver.heartbeat(BrokerHeartbeat { node: self.id, broker_epoch: self.broker_epoch, wanted_state }).await
     }
 
     fn state(&self) -> Result<BrokerState, NodeError> {
@@ -98,7 +96,7 @@ impl<'a> RegisteredBroker<'a> {
 
     pub async fn unfence(&self) -> Result<(), NodeError> {
         while self.state()? != BrokerState::Unfenced {
-            if let Err(error) = self.wish(BrokerState::Unfenced).await {
+            if let Err(error) = self.heartbeat(BrokerState::Unfenced).await {
                 self.state()?;
                 back_off_or_fail(self.host, self.driver, error).await?;
             }
@@ -124,7 +122,7 @@ impl<'a> RegisteredBroker<'a> {
             if is_fenced() {
                 tracing::warn!("the controller has fenced this node, which now asks to be live again");
             }
-            if let Err(error) = self.wish(BrokerState::Unfenced).await {
+            if let Err(error) = self.heartbeat(BrokerState::Unfenced).await {
                 if let ControllerError::AddressTaken(_) = error {
                     tracing::error!("this node stays fenced: {error}");
                 }
@@ -178,7 +176,7 @@ impl<'a> RegisteredBroker<'a> {
                 .await;
             false
         };
-        let sent = future::or(no_quorum, async { self.wish(wanted_state).await.is_ok() });
+        let sent = future::or(no_quorum, async { self.heartbeat(wanted_state).await.is_ok() });
         self.host.timeout_at(self.host.now() + timeout, sent).await == Some(true)
     }
 }

@@ -126,7 +126,7 @@ pub async fn serve(
         Box::pin(shard.api.rpc.run(shard.api.clone())),
         Box::pin(shard.api.transactions.run()),
         Box::pin(shard.run_maintenance()),
-        Box::pin(shard.reap_connections()),
+        Box::pin(shard.expire_connections()),
         Box::pin(shard.serve_queries(queries)),
         Box::pin(shard.run_quotas()),
     ];
@@ -184,7 +184,7 @@ impl Shard {
     }
 
     /// Closes the connections that are idle, or that hold memory which others are waiting for.
-    async fn reap_connections(&self) {
+    async fn expire_connections(&self) {
         let (api, connections, idle_max) = (&self.api, &self.connections, self.api.broker.config.connections_max_idle);
         let tick = TICK.min(idle_max / 4).max(TICK / 100);
         loop {

@@ -45,22 +45,22 @@ fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("{name} is not set; use tests/fuzz/run"))
 }
 
-fn folder(name: &str) -> PathBuf {
-    Path::new(&variable("RINGMILL_FUZZ_FOLDER")).join(name)
+fn subdir(name: &str) -> PathBuf {
+    Path::new(&variable("RINGMILL_FUZZ_DIR")).join(name)
 }
 
-fn save(folder: &Path, inputs: &[Vec<u8>]) {
-    fs::create_dir_all(folder).unwrap();
-    (0..).zip(inputs).for_each(|(number, input)| fs::write(folder.join(format!("{number:03}")), input).unwrap());
+fn save(dir: &Path, inputs: &[Vec<u8>]) {
+    fs::create_dir_all(dir).unwrap();
+    (0..).zip(inputs).for_each(|(number, input)| fs::write(dir.join(format!("{number:03}")), input).unwrap());
 }
 
 fn report(panic: &PanicHookInfo<'_>) {
     allocator::stop_watching();
     let place = panic.location().map(ToString::to_string).unwrap_or_default();
     if !IS_UNWINDING.replace(true) && PLACES.with_borrow_mut(|places| places.insert(place)) {
-        let folder = folder(&format!("findings/panic-{}", PLACES.with_borrow(BTreeSet::len)));
-        ROUND.with_borrow(|inputs| save(&folder, inputs));
-        eprintln!("{}: {panic}\n{}", folder.display(), Backtrace::force_capture());
+        let dir = subdir(&format!("findings/panic-{}", PLACES.with_borrow(BTreeSet::len)));
+        ROUND.with_borrow(|inputs| save(&dir, inputs));
+        eprintln!("{}: {panic}\n{}", dir.display(), Backtrace::force_capture());
     }
 }
 
@@ -91,7 +91,7 @@ fn drive() {
     let seeds = (0..)
         .zip(&target.0)
         .flat_map(|(choice, part)| (part.seeds)().into_iter().map(move |seed| [&[choice], &seed[..]].concat()));
-    save(&folder("seeds"), &Vec::from_iter(seeds));
+    save(&subdir("seeds"), &Vec::from_iter(seeds));
     TARGET.set(target);
     std::panic::set_hook(Box::new(report));
     // libFuzzer detects a hang only if SIGALRM reaches this thread, so the script blocks it for all threads.

@@ -38,7 +38,7 @@ const TIMEOUT: Duration = Duration::from_millis(200);
 
 struct Node {
     server: Server,
-    scene: TestResources,
+    resources: TestResources,
     probes: Vec<Probe>,
     /// The only member of a classic group. It has joined, but not sent SyncGroup yet.
     member_id: String,
@@ -56,9 +56,9 @@ impl Fixture for Node {
         world.run(async {
             server.start().await;
             let mut site = TestBroker::of(&server).await;
-            let scene = TestResources::create(&mut site).await;
-            let member_id = site.admin.call(3, &join("classic", scene.topic)).await.member_id;
-            Self { server, scene, probes: probes(scene), member_id }
+            let resources = TestResources::create(&mut site).await;
+            let member_id = site.admin.call(3, &join("classic", resources.topic)).await.member_id;
+            Self { server, resources, probes: probes(resources), member_id }
         })
     }
 
@@ -112,7 +112,7 @@ impl Node {
     }
 
     fn requests(&self) -> Vec<Vec<u8>> {
-        let TestResources { topic, consumers, .. } = self.scene;
+        let TestResources { topic, consumers, .. } = self.resources;
         let probed = self.probes.iter().flat_map(|it| it.versions.map(|version| (it.frame)(version).split_off(4)));
         let produce = |records| body(11, &produce_request(topic, 0, records));
         let compressed = CODECS.map(|codec| produce(keyed(BatchBuilder::new(codec), Timestamp(5), "a=1 b a=2")));

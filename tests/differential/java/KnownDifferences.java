@@ -89,7 +89,8 @@ final class KnownDifferences {
                 passing("Settings: CreateTopics responses in the usual spelling", it -> it.in(CREATE_TOPICS)
                         && it.at("value") && spellsAlike(it.kafka(), it.ringmill())),
                 parting("Settings: an unknown operation", it -> it.kafkaSays(UNKNOWN_SERVER_ERROR)
-                        && it.request().all("resources", "configs").stream().anyMatch(KnownDifferences::hasUnknownOperation)),
+                        && it.request().all("resources", "configs").stream()
+                                .anyMatch(KnownDifferences::hasUnknownOperation)),
                 parting("Settings: appending nothing to a list", it -> it.codes(INVALID_CONFIG, NONE)
                         && settingsFor(it).anyMatch(each -> each.is("config_operation", 2) && each.is("value", ""))));
     }
@@ -123,7 +124,7 @@ final class KnownDifferences {
                         && it.codes(NONE, OUT_OF_ORDER_SEQUENCE_NUMBER) && it.theirPart().is("base_offset", 0)),
                 passing("Produce: a gap soon after a refusal is told to retry",
                         it -> it.codes(OUT_OF_ORDER_SEQUENCE_NUMBER, NOT_ENOUGH_REPLICAS)
-                                && (it.request().number("note_since_setback") < 5 || hasSetback(it.theirs().get(0)))),
+                                && (it.request().number("note_since_rejection") < 5 || hasRejection(it.theirs().get(0)))),
                 parting("Produce: offset deltas must count up",
                         it -> it.codes(NONE, INVALID_RECORD) && hasDefect(it, Batches.Defect.OFFSET_DELTAS)),
                 passing("Produce: an unknown codec", it -> hasDefect(it, Batches.Defect.UNKNOWN_CODEC)
@@ -139,7 +140,7 @@ final class KnownDifferences {
                         it -> it.at("last_timestamp") && it.ringmill().equals("now")));
     }
 
-    static boolean hasSetback(Tree produced) {
+    static boolean hasRejection(Tree produced) {
         return produced.all("responses", "partition_responses").stream().anyMatch(answer ->
                 answer.is("error_code", UNKNOWN_TOPIC_OR_PARTITION.code())
                         || answer.is("error_code", UNKNOWN_TOPIC_ID.code()));

@@ -74,7 +74,8 @@ final class Report {
                 System.out.printf("%-30s %8d %8d  %s%n", name, it.requests, it.versions.size(), it.codes));
         System.out.printf("%n%8s  listed difference%n", "fields");
         listed.forEach((name, times) -> System.out.printf("%8d  %s%n", times, name));
-        System.out.printf("%n%d requests of %d APIs in %d versions; %d scenarios, of which a difference ended %d early%n",
+        System.out.printf(
+                "%n%d requests of %d APIs in %d versions; %d scenarios, of which a difference ended %d early%n",
                 apis.values().stream().mapToLong(it -> it.requests).sum(), apis.size(),
                 apis.values().stream().mapToInt(it -> it.versions.size()).sum(), scenarios, scenariosCutShort);
         System.out.printf("%d responses with a difference that is not listed%n", failures);

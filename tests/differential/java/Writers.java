@@ -44,7 +44,7 @@ final class Writers {
     private final Readers readers;
     private int values;
     /** Requests since one was refused for an unknown partition. The scenario before may have ended with that. */
-    private int sinceSetback;
+    private int sinceRejection;
 
     Writers(Context context, Topics topics, Readers readers) {
         this.context = context;
@@ -104,9 +104,9 @@ final class Writers {
                 partition ->
                 Tree.of("index", partition.index(), "records", batches.computeIfAbsent(partition, batchFor)));
         var reply = context.pair.ask(PRODUCE, version, request.with("timeout_ms", Topics.TIMEOUT_MS, "topic_data", data,
-                "note_since_setback", ++sinceSetback));
-        if (KnownDifferences.hasSetback(reply)) {
-            sinceSetback = 0;
+                "note_since_rejection", ++sinceRejection));
+        if (KnownDifferences.hasRejection(reply)) {
+            sinceRejection = 0;
         }
         for (var topic : reply.all("responses")) {
             for (var answer : topic.all("partition_responses")) {

@@ -23,7 +23,7 @@ ROLL_SECONDS = 12
 
 
 class Scope(Enum):
-    SURROUNDINGS = "leaves the processes alone"
+    ENVIRONMENT = "leaves the processes alone"
     PROCESS = "stops or pauses processes"
     DATA = "stops a process and destroys data"
 
@@ -181,11 +181,11 @@ SEALED_FILES = ["*/partition.*", "*/*.aborted", "*.roster", "journal/*/checkpoin
 
 # Kafka stops on a full disk, repairs no corruption, has no cores, and cannot replace a voter of a static quorum.
 FAULTS = {
-    "partition": Fault(Scope.SURROUNDINGS, True, partition),
-    "one-way": Fault(Scope.SURROUNDINGS, True, one_way),
-    "packet-loss": Fault(Scope.SURROUNDINGS, True, packet_loss),
-    "full-disk": Fault(Scope.SURROUNDINGS, False, full_disk),
-    "reassign": Fault(Scope.SURROUNDINGS, True, reassign),
+    "partition": Fault(Scope.ENVIRONMENT, True, partition),
+    "one-way": Fault(Scope.ENVIRONMENT, True, one_way),
+    "packet-loss": Fault(Scope.ENVIRONMENT, True, packet_loss),
+    "full-disk": Fault(Scope.ENVIRONMENT, False, full_disk),
+    "reassign": Fault(Scope.ENVIRONMENT, True, reassign),
     "kill": Fault(Scope.PROCESS, True, kill),
     "kill-all": Fault(Scope.PROCESS, True, kill_all),
     "pause": Fault(Scope.PROCESS, True, pause),

@@ -55,7 +55,7 @@ def shape(seed: int, nodes: int | None, in_flight: int) -> Shape:
 def rounds(seed: int, faults: list[str]) -> Iterator[Round]:
     """Faults are drawn without replacement, so that each occurs soon. A round has at most one process fault."""
     random = Random(f"{seed} rounds")
-    outer = [name for name in faults if FAULTS[name].scope is Scope.SURROUNDINGS]
+    outer = [name for name in faults if FAULTS[name].scope is Scope.ENVIRONMENT]
     inner = [name for name in faults if name not in outer]
     while True:
         for name in random.sample(faults, len(faults)):

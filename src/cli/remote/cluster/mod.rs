@@ -67,12 +67,15 @@ impl Command {
             }
             Self::Cancel => {
                 let count = reassign::cancel(client).context("cannot cancel")?;
-                Ok(output.done(&format!("Nothing moves (cancelled: {count})."), json!({ "partitions": count }))?)
+                Ok(output.done(
+                    &format!("No reassignment is in progress (cancelled: {count})."),
+                    json!({ "partitions": count }),
+                )?)
             }
             Self::ElectUnclean(election) => election.run(client, output).context("cannot elect leaders"),
             Self::Remove { node } => {
                 remove(client, node.into()).with_context(|| format!("cannot remove node {node}"))?;
-                done(format!("Node {node} is no broker any more."), node)
+                done(format!("Node {node} is no longer a broker."), node)
             }
             Self::AddVoter { node } => {
                 let (voter_id, timeout_ms) = (node.into(), client.timeout_ms());
@@ -81,8 +84,8 @@ impl Command {
                     .retry(|client| {
                         client.call_any(&request).and_then(|it| check_with(it.error_code, it.error_message))
                     })
-                    .with_context(|| format!("cannot give node {node} a vote"))?;
-                done(format!("Node {node} votes."), node)
+                    .with_context(|| format!("cannot add node {node} as a voter"))?;
+                done(format!("Node {node} is a voter."), node)
             }
             Self::RemoveVoter { node } => {
                 let request =
@@ -91,8 +94,8 @@ impl Command {
                     .retry(|client| {
                         client.call_any(&request).and_then(|it| check_with(it.error_code, it.error_message))
                     })
-                    .with_context(|| format!("cannot take the vote of node {node}"))?;
-                done(format!("Node {node} votes no more."), node)
+                    .with_context(|| format!("cannot remove node {node} as a voter"))?;
+                done(format!("Node {node} is no longer a voter."), node)
             }
         }
     }

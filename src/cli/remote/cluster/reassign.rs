@@ -87,7 +87,7 @@ pub fn await_others(client: &mut Client) -> Result<()> {
     let (mut detector, mut has_said) = (StallDetector::default(), false);
     while let count @ 1.. = detector.moving(client)?.len() {
         if !std::mem::replace(&mut has_said, true) {
-            eprintln!("Waiting for {count} partitions that are moving already.");
+            eprintln!("Waiting for {count} partitions that are already being reassigned.");
         }
         thread::sleep(POLL_INTERVAL);
     }
@@ -123,7 +123,10 @@ pub fn execute(client: &mut Client, moves: &[Move], parallel: usize) -> Result<(
         });
         for (Move { to: Assignment { topic, index, .. }, .. }, seen) in &mut running {
             *seen = if moving.contains(&(topic.clone(), *index)) { Instant::now() } else { *seen };
-            ensure!(seen.elapsed() < timeout, "somebody else has changed the move of partition {index} of {topic}");
+            ensure!(
+                seen.elapsed() < timeout,
+                "another client has changed the reassignment of partition {index} of {topic}"
+            );
         }
         bar.set_position((moves.len() - waiting.len() - running.len()) as u64);
         if !io::stderr().is_terminal() && last_line.elapsed() >= PROGRESS_INTERVAL {

@@ -64,14 +64,14 @@ async fn with_rustls_peer(world: &World, suite: &str, is_client: bool) -> (Box<d
     let ours = async {
         if is_client { tls.connect(&host, near, HOST).await.unwrap() } else { tls.accept(&host, near).await.unwrap().0 }
     };
-    let greet = async {
+    let handshake_of_peer = async {
         peer.send(b"hello").await;
         while peer.tls.is_handshaking() {
             peer.receive(&mut Vec::new()).await;
             peer.send(&[]).await;
         }
     };
-    (zip(ours, greet).await.0, peer)
+    (zip(ours, handshake_of_peer).await.0, peer)
 }
 
 /// Reads with buffers of every size, as `Inbound` may offer them.

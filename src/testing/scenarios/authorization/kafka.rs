@@ -28,8 +28,8 @@ fn dial(variable: &str) -> TestConnection {
 }
 
 async fn transcript(broker: &mut TestBroker) -> Vec<String> {
-    let scene = TestResources::create(broker).await;
-    run_probes(broker, scene).await
+    let resources = TestResources::create(broker).await;
+    run_probes(broker, resources).await
 }
 
 #[test]

@@ -194,14 +194,14 @@ async fn what_describing_reveals(broker: &mut TestBroker) {
 }
 
 macro_rules! scenarios {
-    ($($test:ident: $story:ident,)*) => {
+    ($($test:ident: $steps:ident,)*) => {
         $(#[test]
         fn $test() {
-            scenario(&[], async |_, test_broker| $story(test_broker).await);
+            scenario(&[], async |_, test_broker| $steps(test_broker).await);
         })*
 
         pub async fn tell_all(test_broker: &mut TestBroker) {
-            $($story(test_broker).await;)*
+            $($steps(test_broker).await;)*
         }
     };
 }

@@ -37,7 +37,7 @@ async fn stage_with(link: &mut TestConnection, writer: &TxnProducer, request: &T
     link.call(if writer.is_v2 { 5 } else { 3 }, request).await.topics[0].partitions[0].error_code
 }
 
-async fn env(link: &mut TestConnection, writer: &TxnProducer, partition: i32, offset: i64) {
+async fn stage(link: &mut TestConnection, writer: &TxnProducer, partition: i32, offset: i64) {
     assert_eq!(stage_with(link, writer, &staging(writer, partition, offset)).await, code::NONE);
 }
 
@@ -62,7 +62,7 @@ async fn stable(link: &mut TestConnection, partition: i32) -> Result<i64, i16> {
 fn an_offset_is_unstable_until_its_marker_also_across_a_crash() {
     for_each_txn_version(&[], async |server, link, writer| {
         for (offset, is_commit, before, after) in [(3, false, -1, -1), (5, true, -1, 5), (9, false, 5, 5)] {
-            env(link, writer, 0, offset).await;
+            stage(link, writer, 0, offset).await;
             *link = server.coordinator_after_crash().await;
             assert_eq!((stable(link, 0).await, stable(link, 1).await), (UNSTABLE, Ok(-1)));
             assert_eq!(link.committed(1).await, [before]);
@@ -76,9 +76,9 @@ fn an_offset_is_unstable_until_its_marker_also_across_a_crash() {
 fn a_late_commit_on_an_abandoned_connection_does_not_replace_the_offsets_of_the_next_transaction() {
     scenario(&["transaction.state.log.num.partitions=2"], async |server, abandoned| {
         let (writer, link) = (&mut TxnProducer::init(server, "w", false).await, &mut server.coordinator().await);
-        env(link, writer, 0, 5).await;
+        stage(link, writer, 0, 5).await;
         end(server, writer, true).await;
-        env(link, writer, 0, 9).await;
+        stage(link, writer, 0, 9).await;
         assert_eq!(stage_with(abandoned, writer, &staging(writer, 0, 5)).await, code::NOT_COORDINATOR);
         assert!(abandoned.is_closed().await);
         end(server, writer, true).await;
@@ -90,7 +90,7 @@ fn a_late_commit_on_an_abandoned_connection_does_not_replace_the_offsets_of_the_
 fn offsets_outside_an_open_transaction_are_refused() {
     for_each_txn_version(&[], async |server, link, writer| {
         let late = staging(writer, 0, 7);
-        env(link, writer, 0, 5).await;
+        stage(link, writer, 0, 5).await;
         end(server, writer, true).await;
         let (version, expected) =
             if writer.is_v2 { (5, code::INVALID_PRODUCER_EPOCH) } else { (3, code::INVALID_TXN_STATE) };
@@ -138,12 +138,12 @@ fn an_offset_does_not_expire_while_one_is_pending_and_committed_ones_expire() {
     for_each_txn_version(
         &["offsets.retention.minutes=1", "offsets.retention.check.interval.ms=10000"],
         async |server, link, writer| {
-            env(link, writer, 0, 4).await;
+            stage(link, writer, 0, 4).await;
             end(server, writer, true).await;
             server.pause(80 * SECOND).await;
             assert!(link.listed().await.is_empty());
             assert_eq!(link.commit_with(9, &commit_request("", -1, &[(0, 5), (1, 6)])).await, code::NONE);
-            env(link, writer, 0, 7).await;
+            stage(link, writer, 0, 7).await;
             server.pause(80 * SECOND).await;
             assert_eq!((link.committed(2).await, stable(link, 0).await), (vec![5, -1], UNSTABLE));
         },
@@ -153,14 +153,14 @@ fn an_offset_does_not_expire_while_one_is_pending_and_committed_ones_expire() {
 #[test]
 fn deleting_a_group_or_a_topic_removes_pending_offsets() {
     for_each_txn_version(&[], async |server, link, writer| {
-        env(link, writer, 0, 5).await;
+        stage(link, writer, 0, 5).await;
         let deleted = link.call(2, &DeleteGroupsRequest { groups_names: vec![GROUP.into()] }).await;
         assert_eq!((deleted.results[0].error_code, stable(link, 0).await), (code::NONE, Ok(-1)));
-        env(link, writer, 1, 6).await;
+        stage(link, writer, 1, 6).await;
         link.call(5, &DeleteTopicsRequest { topic_names: vec![TOPIC.into()], ..Default::default() }).await;
         server.create(TOPIC, 4, &[]).await;
         assert_eq!(stable(link, 1).await, Ok(-1));
-        env(link, writer, 2, 7).await;
+        stage(link, writer, 2, 7).await;
         end(server, writer, true).await;
         assert_eq!(link.committed(3).await, [-1, -1, 7]);
         *link = server.coordinator_after_crash().await;
@@ -225,7 +225,7 @@ fn the_later_record_wins_live_after_a_load_and_after_compaction() {
                         log.push((partition, offset, None));
                     }
                     3..9 => {
-                        env(link, &writers[who], partition, offset).await;
+                        stage(link, &writers[who], partition, offset).await;
                         log.push((partition, offset, Some(who)));
                     }
                     9..15 if log.iter().any(|record| record.2 == Some(who)) => {

@@ -1,6 +1,6 @@
 //! The randomized cluster test. A seed picks a cluster, its clients and its faults. The checker validates everything
-//! that the clients observe, and the cluster must recover once the faults end. `docs/internals/simulation.md` explains how to run
-//! and trace seeds.
+//! that the clients observe, and the cluster must recover once the faults end. `docs/internals/simulation.md`
+//! explains how to run and trace seeds.
 
 mod audit;
 mod checker;
@@ -100,8 +100,8 @@ fn run(seed: u64, clusters: &[&'static [Role]]) -> (Coverage, u64) {
         run.faults.inject_for(&mut run.cluster, &workload, &mut run.client, rng.u32(3..=8) * SECOND).await;
         run.recover(workload).await;
     });
-    let tally = run.client.checker.borrow().coverage();
-    (tally, world.random())
+    let coverage = run.client.checker.borrow().coverage();
+    (coverage, world.random())
 }
 
 /// Asserts that the clients made progress, because passing checks mean little otherwise.

@@ -133,7 +133,11 @@ impl Checker {
     }
 
     pub fn issued(&mut self, producer: i64) -> CheckResult {
-        if self.producers.insert(producer) { Ok(()) } else { Check::IdsUnique.fails(format_args!("{producer} was")) }
+        if self.producers.insert(producer) {
+            Ok(())
+        } else {
+            Check::IdsUnique.fails(format_args!("{producer} was given before"))
+        }
     }
 
     pub fn sent(&mut self, partition: Partition, id: RecordId, content: Content) {

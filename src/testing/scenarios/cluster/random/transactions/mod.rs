@@ -160,8 +160,8 @@ fn run(seed: u64, clusters: &[&'static [Role]]) -> (TxnCoverage, u64) {
         run.settle_transactions(workload, &shared).await;
         run.audit_transactions(&shared).await;
     });
-    let tally = shared.history.borrow().coverage();
-    (tally, world.random())
+    let coverage = shared.history.borrow().coverage();
+    (coverage, world.random())
 }
 
 /// Asserts that the clients made progress, because passing checks mean little otherwise.
