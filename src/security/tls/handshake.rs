@@ -3,15 +3,10 @@
 use std::future::poll_fn;
 use std::io;
 
-use rustls::client::UnbufferedClientConnection;
+use rustls::ContentType;
 use rustls::pki_types::CertificateDer;
-use rustls::server::UnbufferedServerConnection;
-use rustls::unbuffered::{ConnectionState, EncodeError, UnbufferedStatus};
-use rustls::{CommonState, ProtocolVersion};
 
-use super::cipher::{ALERT, Cipher, HANDSHAKE, KeySchedule, record_len};
-use super::incoming::Incoming;
-use super::outgoing::Outgoing;
+use super::endpoint::{self, Endpoint, Processed};
 use super::socket::TlsSocket;
 use crate::host::{Host, Socket};
 use crate::security::handshake_io;
@@ -19,6 +14,7 @@ use crate::security::handshake_io;
 /// The most bytes that a peer may send before the handshake completes.
 const RECEIVED_MAX: usize = 64 << 10;
 const READ_BYTES: usize = 4 << 10;
+const RECORD_HEADER_BYTES: usize = 5;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
@@ -40,66 +36,55 @@ pub enum TlsError {
     NoRule(String),
 }
 
-pub enum Side {
-    Client(UnbufferedClientConnection),
-    Server(UnbufferedServerConnection),
-}
-
 pub struct Established {
     pub socket: Box<dyn Socket>,
     /// The peer's verified certificate.
     pub certificate: Option<CertificateDer<'static>>,
 }
 
-pub async fn run(
+pub async fn run<E: Endpoint>(
     host: &Host,
     mut socket: Box<dyn Socket>,
-    begin: impl FnOnce() -> Result<Side, rustls::Error> + Send + 'static,
+    begin: impl FnOnce() -> Result<E, rustls::Error> + Send + 'static,
 ) -> Result<Established, TlsError> {
-    let (mut handshake, mut result) =
-        host.spawn_blocking(|| begin().map(|side| Handshake::new(side).advance())).await?;
+    let (mut handshake, mut result) = host.spawn_blocking(|| begin().map(|tls| Handshake::new(tls).advance())).await?;
     loop {
         // After a failure this is the alert, from which the peer learns the cause.
         let sent = handshake_io::write(&mut *socket, &std::mem::take(&mut handshake.to_send)).await;
         let is_done = result?;
         sent?;
         if is_done {
-            return handshake.finish(socket);
+            return Ok(handshake.finish(socket));
         }
         handshake.receive(&mut *socket).await?;
         (handshake, result) = host.spawn_blocking(move || handshake.advance()).await;
     }
 }
 
-struct Handshake {
-    side: Side,
+struct Handshake<E> {
+    tls: E,
     received: Vec<u8>,
     received_in_all: usize,
-    /// How much of `received` rustls may see. It gets one record at a time, so that it consumes nothing after the
-    /// handshake.
+    /// How much of `received` rustls may see. It gets one record at a time, so that it decrypts no application
+    /// data here.
     shown: usize,
     to_send: Vec<u8>,
 }
 
-impl Handshake {
-    fn new(side: Side) -> Box<Self> {
-        Box::new(Self { side, received: Vec::new(), received_in_all: 0, shown: 0, to_send: Vec::new() })
+impl<E: Endpoint> Handshake<E> {
+    fn new(tls: E) -> Box<Self> {
+        Box::new(Self { tls, received: Vec::new(), received_in_all: 0, shown: 0, to_send: Vec::new() })
     }
 
-    fn common(&self) -> &CommonState {
-        match &self.side {
-            Side::Client(connection) => connection,
-            Side::Server(connection) => connection,
-        }
-    }
-
-    fn next_record(&self) -> io::Result<Option<usize>> {
+    /// The length of the next record, if all of it has arrived.
+    fn next_record(&self) -> Option<usize> {
         let rest = &self.received[self.shown..];
-        Ok(record_len(rest)?.filter(|&len| len <= rest.len()))
+        let &[.., high, low] = rest.first_chunk::<RECORD_HEADER_BYTES>()?;
+        Some(RECORD_HEADER_BYTES + usize::from(u16::from_be_bytes([high, low]))).filter(|&len| len <= rest.len())
     }
 
     async fn receive(&mut self, socket: &mut dyn Socket) -> Result<(), TlsError> {
-        while self.next_record()?.is_none() {
+        while self.next_record().is_none() {
             let (len, room) = (self.received.len(), READ_BYTES.min(RECEIVED_MAX - self.received_in_all));
             if room == 0 {
                 return Err(TlsError::TooLong);
@@ -107,9 +92,9 @@ impl Handshake {
             self.received.resize(len + room, 0);
             let read = poll_fn(|cx| socket.poll_read(cx, &mut self.received[len..])).await?;
             self.received.truncate(len + read);
-            match self.received.first() {
+            match self.received.first().copied().map(ContentType::from) {
                 _ if read == 0 => return Err(TlsError::Closed),
-                Some(&(HANDSHAKE | ALERT)) => {}
+                Some(ContentType::Handshake | ContentType::Alert) => {}
                 _ if self.received_in_all == 0 => return Err(TlsError::NotTls),
                 _ => {}
             }
@@ -121,73 +106,28 @@ impl Handshake {
     /// Processes the received records. Returns true once the handshake is complete.
     fn advance(mut self: Box<Self>) -> (Box<Self>, Result<bool, TlsError>) {
         let result = self.take_records();
-        if result.is_err() {
-            self.shown = 0;
-            while self.common().wants_write() && matches!(self.step(), Ok(true)) {}
-        }
         (self, result)
     }
 
     fn take_records(&mut self) -> Result<bool, TlsError> {
         loop {
-            while self.step()? {}
-            if !self.common().is_handshaking() {
+            let shown = &mut self.received[..self.shown];
+            let Processed { consumed, end } = endpoint::process(&mut self.tls, shown, &mut self.to_send, |_| {});
+            self.received.drain(..consumed);
+            self.shown -= consumed;
+            if let Some(end) = end {
+                return Err(end.map_or_else(TlsError::from, |()| TlsError::Closed));
+            }
+            if !self.tls.common().is_handshaking() {
                 return Ok(true);
             }
-            let Some(len) = self.next_record()? else { return Ok(false) };
+            let Some(len) = self.next_record() else { return Ok(false) };
             self.shown += len;
         }
     }
 
-    /// Returns false once rustls needs more data from the peer.
-    fn step(&mut self) -> Result<bool, TlsError> {
-        let shown = &mut self.received[..self.shown];
-        let (discard, can_continue) = match &mut self.side {
-            Side::Client(connection) => handle_state(connection.process_tls_records(shown), &mut self.to_send),
-            Side::Server(connection) => handle_state(connection.process_tls_records(shown), &mut self.to_send),
-        };
-        self.received.drain(..discard);
-        self.shown -= discard;
-        can_continue
+    fn finish(mut self, plain: Box<dyn Socket>) -> Established {
+        let certificate = self.tls.common().peer_certificates().and_then(|chain| chain.first()).cloned();
+        Established { socket: Box::new(TlsSocket::new(plain, self.tls, &mut self.received)), certificate }
     }
-
-    fn finish(self, plain: Box<dyn Socket>) -> Result<Established, TlsError> {
-        let certificate = self.common().peer_certificates().and_then(|chain| chain.first()).cloned();
-        let is_tls13 = self.common().protocol_version() == Some(ProtocolVersion::TLSv1_3);
-        let (secrets, schedule): (_, Box<dyn KeySchedule>) = match self.side {
-            Side::Client(it) => {
-                it.dangerous_into_kernel_connection().map(|(keys, rest)| (keys, Box::new(rest) as _))?
-            }
-            Side::Server(it) => {
-                it.dangerous_into_kernel_connection().map(|(keys, rest)| (keys, Box::new(rest) as _))?
-            }
-        };
-        let incoming = Incoming::new(Cipher::new(secrets.rx, is_tls13), self.received[self.shown..].to_vec());
-        let outgoing = Outgoing::new(Cipher::new(secrets.tx, is_tls13));
-        Ok(Established { socket: Box::new(TlsSocket { plain, schedule, incoming, outgoing }), certificate })
-    }
-}
-
-fn handle_state<Data>(
-    status: UnbufferedStatus<'_, '_, Data>,
-    to_send: &mut Vec<u8>,
-) -> (usize, Result<bool, TlsError>) {
-    let can_continue = match status.state {
-        Ok(ConnectionState::EncodeTlsData(mut record)) => {
-            if let Err(EncodeError::InsufficientSize(size)) = record.encode(&mut []) {
-                let start = to_send.len();
-                to_send.resize(start + size.required_size, 0);
-                record.encode(&mut to_send[start..]).expect("it has the room that it asked for");
-            }
-            Ok(true)
-        }
-        Ok(ConnectionState::TransmitTlsData(records)) => {
-            records.done();
-            Ok(true)
-        }
-        Ok(ConnectionState::BlockedHandshake | ConnectionState::WriteTraffic(_)) => Ok(false),
-        Ok(_) => Err(TlsError::Closed),
-        Err(error) => Err(error.into()),
-    };
-    (status.discard, can_continue)
 }

@@ -1,17 +1,15 @@
 //! TLS for one listener: its inbound connections, and outbound connections to that listener on other nodes.
 //!
-//! rustls does the handshake, on the shard's blocking thread. It then hands over the keys, as it would to kTLS, and
-//! [`socket`] encrypts and decrypts records in place.
+//! rustls does the handshake on the shard's blocking thread, and then encrypts and decrypts records on the shard.
 
 #[cfg(test)]
 pub mod authority;
-mod cipher;
+mod endpoint;
 #[cfg(test)]
 pub mod fuzz;
 mod handshake;
-mod incoming;
-mod outgoing;
 mod principal;
+mod send_buffer;
 mod setup;
 mod socket;
 mod store;
@@ -26,8 +24,8 @@ use rustls::client::UnbufferedClientConnection;
 use rustls::pki_types::ServerName;
 use rustls::server::UnbufferedServerConnection;
 
+use self::handshake::Established;
 pub use self::handshake::TlsError;
-use self::handshake::{Established, Side};
 use self::principal::Rules;
 use self::setup::TlsContext;
 pub use self::setup::{SetupError, client_config};
@@ -71,7 +69,7 @@ impl Tls {
     /// and is cancel safe.
     pub async fn accept(&self, host: &Host, socket: Box<dyn Socket>) -> Result<(Box<dyn Socket>, Principal), TlsError> {
         let config = self.state().setup.server.clone().expect("a listener that is served has keys");
-        let begin = || UnbufferedServerConnection::new(config).map(Side::Server);
+        let begin = || UnbufferedServerConnection::new(config);
         let Established { socket, certificate } = handshake::run(host, socket, begin).await?;
         let Some(certificate) = certificate else { return Ok((socket, Principal::anonymous())) };
         let rules = self.rules.clone();
@@ -90,7 +88,7 @@ impl Tls {
     ) -> Result<Box<dyn Socket>, TlsError> {
         let config = self.state().setup.client.clone().expect("the node connects to this listener");
         let name = ServerName::try_from(server_name.to_owned()).map_err(|_| TlsError::Name(server_name.into()))?;
-        let begin = || UnbufferedClientConnection::new(config, name).map(Side::Client);
+        let begin = || UnbufferedClientConnection::new(config, name);
         Ok(handshake::run(host, socket, begin).await?.socket)
     }
 

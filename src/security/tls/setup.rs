@@ -146,7 +146,6 @@ fn server_config(
     server.session_storage = Arc::new(NoServerSessionStorage {});
     server.send_tls13_tickets = 0;
     server.ignore_client_order = true;
-    server.enable_secret_extraction = true;
     Ok(Arc::new(server))
 }
 
@@ -163,7 +162,6 @@ fn outbound_config(
         None => builder.with_no_client_auth(),
     };
     client.resumption = Resumption::disabled();
-    client.enable_secret_extraction = true;
     Ok(Arc::new(client))
 }
 

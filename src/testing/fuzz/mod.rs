@@ -64,7 +64,6 @@ targets! {
         peers::replies(),
         raft::fuzz::messages(),
         controller::fuzz::commands(),
-        tls::fuzz::records(),
     ],
     journal: [files::journal(), files::segment(), metadata::log()],
     indexes: [".index", ".aborted", "checkpoint", ".roster", "t-0/partition.meta", "ringmill.meta"].map(files::sealed),

@@ -1,16 +1,17 @@
-//! Tests our record layer against rustls's own.
+//! Tests an established connection against a peer that uses rustls's buffered API.
 
 use std::io::{Read, Write};
+use std::time::Duration;
 
 use bytes::BytesMut;
-use rustls::{ClientConnection, Connection, ServerConnection};
+use futures_lite::future::poll_once;
+use rustls::{AlertDescription, ClientConnection, Connection, ServerConnection};
 
-use super::super::cipher::{Cipher, KeySchedule};
-use super::super::incoming::Incoming;
-use super::super::outgoing::Outgoing;
 use super::*;
 
-/// A peer that uses rustls's own record layer.
+const TLS13_SUITE: &str = "TLS_AES_256_GCM_SHA384";
+const TLS12_SUITE: &str = "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384";
+
 struct RustlsPeer {
     tls: Connection,
     socket: Box<dyn Socket>,
@@ -23,6 +24,17 @@ impl RustlsPeer {
             self.tls.write_tls(&mut bytes).unwrap();
         }
         bytes
+    }
+
+    /// The error that the next records from our side cause.
+    async fn receive_error(&mut self) -> rustls::Error {
+        loop {
+            let bytes = read(&mut *self.socket).await.unwrap();
+            assert!(self.tls.read_tls(&mut &bytes[..]).unwrap() > 0, "the connection ended without an alert");
+            if let Err(error) = self.tls.process_new_packets() {
+                return error;
+            }
+        }
     }
 
     async fn send(&mut self, data: &[u8]) {
@@ -47,6 +59,23 @@ impl RustlsPeer {
 
 /// The peer's first data follows its last handshake message in one write.
 async fn with_rustls_peer(world: &World, suite: &str, is_client: bool) -> (Box<dyn Socket>, RustlsPeer) {
+    run_handshake(world, suite, is_client, async |peer| {
+        peer.send(b"hello").await;
+        while peer.tls.is_handshaking() {
+            peer.receive(&mut Vec::new()).await;
+            peer.send(&[]).await;
+        }
+    })
+    .await
+}
+
+/// `drive` is the peer's side of the handshake.
+async fn run_handshake(
+    world: &World,
+    suite: &str,
+    is_client: bool,
+    drive: impl AsyncFnOnce(&mut RustlsPeer),
+) -> (Box<dyn Socket>, RustlsPeer) {
     let settings = Authority::new("ours").settings("broker", &[HOST]);
     let tls = node(world, &settings, &[&format!("ssl.cipher.suites={suite}")]).await;
     let setup = tls.state().setup.clone();
@@ -64,14 +93,7 @@ async fn with_rustls_peer(world: &World, suite: &str, is_client: bool) -> (Box<d
     let ours = async {
         if is_client { tls.connect(&host, near, HOST).await.unwrap() } else { tls.accept(&host, near).await.unwrap().0 }
     };
-    let handshake_of_peer = async {
-        peer.send(b"hello").await;
-        while peer.tls.is_handshaking() {
-            peer.receive(&mut Vec::new()).await;
-            peer.send(&[]).await;
-        }
-    };
-    (zip(ours, handshake_of_peer).await.0, peer)
+    (zip(ours, drive(&mut peer)).await.0, peer)
 }
 
 /// Reads with buffers of every size, as `Inbound` may offer them.
@@ -92,7 +114,7 @@ async fn take(world: &World, socket: &mut dyn Socket, len: usize) -> io::Result<
 }
 
 #[test]
-fn every_cipher_agrees_with_rustls_in_both_directions_and_through_changes_of_key() {
+fn every_cipher_suite_works_in_both_directions_and_across_key_updates() {
     let suites = [
         "TLS_AES_256_GCM_SHA384",
         "TLS_AES_128_GCM_SHA256",
@@ -127,79 +149,67 @@ fn every_cipher_agrees_with_rustls_in_both_directions_and_through_changes_of_key
 }
 
 #[test]
-fn a_bad_record_ends_the_connection_after_the_data_before_it() {
-    type Spoil = fn(&mut RustlsPeer, Vec<u8>) -> Vec<u8>;
-    let cases: [(Spoil, &str); 5] = [
-        (|_, record| [&record[..], &record].concat(), "does not decrypt"),
-        (|_, record| [&record[..], &[23, 3, 3, 0, 1, 0]].concat(), "does not decrypt"),
-        (|_, record| [&record[..], &[21, 3, 3, 0, 2, 1, 0]].concat(), "does not decrypt"),
-        (|_, record| [&record[..], &[23, 3, 3, 255, 255]].concat(), "announces"),
-        (
-            |peer, mut record| {
-                for _ in 0..40 {
-                    peer.tls.refresh_traffic_keys().unwrap();
-                    record.extend(peer.sealed());
-                }
-                record
-            },
-            "bring no data",
-        ),
+fn a_bad_record_ends_the_connection_with_an_alert_after_the_data_before_it() {
+    type Corrupt = fn(&mut RustlsPeer, Vec<u8>) -> Vec<u8>;
+    let key_updates: Corrupt = |peer, mut record| {
+        for _ in 0..40 {
+            peer.tls.refresh_traffic_keys().unwrap();
+            record.extend(peer.sealed());
+        }
+        record
+    };
+    let replayed: Corrupt = |_, record| record.repeat(2);
+    let oversized: Corrupt = |_, record| [&record[..], &[23, 3, 3, 255, 255]].concat();
+    let cases = [
+        (TLS13_SUITE, replayed, "cannot decrypt", Some(AlertDescription::BadRecordMac)),
+        (TLS12_SUITE, replayed, "cannot decrypt", Some(AlertDescription::BadRecordMac)),
+        (TLS13_SUITE, oversized, "MessageTooLarge", None),
+        (TLS13_SUITE, key_updates, "TooManyKeyUpdateRequests", None),
     ];
-    for (seed, (spoil, expected)) in (0..).zip(cases) {
+    for (seed, (suite, corrupt, cause, alert)) in (0..).zip(cases) {
         let world = World::new(seed);
         world.run(async {
-            let (mut ours, mut peer) = with_rustls_peer(&world, "TLS_AES_256_GCM_SHA384", false).await;
+            let (mut ours, mut peer) = with_rustls_peer(&world, suite, false).await;
             peer.tls.writer().write_all(b" once").unwrap();
             let record = peer.sealed();
-            let spoilt = spoil(&mut peer, record);
-            write(&mut *peer.socket, &spoilt).await;
+            let corrupted = corrupt(&mut peer, record);
+            write(&mut *peer.socket, &corrupted).await;
             assert_eq!(take(&world, &mut *ours, 10).await.unwrap(), b"hello once");
-            assert_says(read(&mut *ours).await.unwrap_err(), expected);
+            assert_says(read(&mut *ours).await.unwrap_err(), cause);
+            if let Some(alert) = alert {
+                assert_eq!(peer.receive_error().await, rustls::Error::AlertReceived(alert));
+            }
         });
     }
 }
 
-/// Keys that count up.
-struct Counted(u8);
-
-impl Counted {
-    fn next(&mut self, is_tls13: bool) -> Cipher {
-        self.0 += 1;
-        let secrets = rustls::ConnectionTrafficSecrets::Aes256Gcm { key: [self.0; 32].into(), iv: [0; 12].into() };
-        Cipher::new((0, secrets), is_tls13)
-    }
-}
-
-impl KeySchedule for Counted {
-    fn next_for_sending(&mut self) -> io::Result<Cipher> {
-        Ok(self.next(true))
-    }
-
-    fn next_for_receiving(&mut self) -> io::Result<Cipher> {
-        Ok(self.next(true))
-    }
-
-    fn is_client(&self) -> bool {
-        false
-    }
-}
-
-fn counted(plain: Box<dyn Socket>, is_tls13: bool) -> socket::TlsSocket {
-    let (incoming, outgoing) = (Incoming::new(Counted(0).next(is_tls13), Vec::new()), Counted(0).next(is_tls13));
-    socket::TlsSocket { plain, schedule: Box::new(Counted(1)), incoming, outgoing: Outgoing::new(outgoing) }
-}
-
 #[test]
-fn changes_of_key_that_bring_next_to_no_data_end_the_connection() {
-    let world = World::new(7);
+fn a_write_between_the_records_of_a_split_handshake_message_works() {
+    let world = World::new(9);
     world.run(async {
-        let (near, far) = plain_pair(&world).await;
-        let (mut near, mut far) = (counted(near, true), counted(far, true));
-        for count in 1..=33 {
-            near.outgoing.cipher.exhaust();
-            write(&mut near, b"x").await;
-            assert_eq!(read(&mut far).await.is_ok(), count <= 32);
+        // This peer splits its session tickets over several records, which arrive one byte at a time.
+        let (mut ours, mut peer) = run_handshake(&world, "TLS_AES_128_GCM_SHA256", true, async |peer| {
+            while peer.tls.is_handshaking() {
+                peer.send(&[]).await;
+                peer.receive(&mut Vec::new()).await;
+            }
+        })
+        .await;
+        peer.tls.writer().write_all(b"hello").unwrap();
+        let (stream, mut received, mut echo) = (peer.sealed(), Vec::new(), Vec::new());
+        assert!(stream.len() > 200);
+        for &byte in &stream {
+            write(&mut *peer.socket, &[byte]).await;
+            world.host().sleep(Duration::from_millis(50)).await;
+            received.extend(poll_once(read(&mut *ours)).await.into_iter().flat_map(Result::unwrap));
+            write(&mut *ours, b"x").await;
+            peer.receive(&mut echo).await;
         }
+        while echo.len() < stream.len() {
+            peer.receive(&mut echo).await;
+        }
+        received.extend(take(&world, &mut *ours, 5 - received.len()).await.unwrap());
+        assert_eq!(received, b"hello");
     });
 }
 
@@ -207,26 +217,10 @@ fn changes_of_key_that_bring_next_to_no_data_end_the_connection() {
 fn a_write_that_is_abandoned_halfway_fails_the_next() {
     let world = World::new(8);
     world.run(async {
-        let (near, _far) = plain_pair(&world).await;
-        let (mut near, mut cx) = (counted(near, true), std::task::Context::from_waker(std::task::Waker::noop()));
-        while near.poll_write(&mut cx, &[IoSlice::new(&[0; 5000])]).is_ready() {}
-        assert!(matches!(near.poll_write(&mut cx, &[IoSlice::new(b"short")]), std::task::Poll::Ready(Err(_))));
-    });
-}
-
-#[test]
-fn an_exhausted_key_is_updated_or_else_ends_the_connection() {
-    let world = World::new(6);
-    world.run(async {
-        let (near, far) = plain_pair(&world).await;
-        let (mut near, mut far) = (counted(near, true), counted(far, true));
-        near.outgoing.cipher.exhaust();
-        write(&mut near, b"new").await;
-        assert!(!near.outgoing.cipher.is_exhausted() && read(&mut far).await.unwrap() == b"new");
-
-        let mut old = counted(plain_pair(&world).await.0, false);
-        old.outgoing.cipher.exhaust();
-        assert_says(poll_fn(|cx| old.poll_write(cx, &[IoSlice::new(b"x")])).await.unwrap_err(), "TLS 1.2");
+        let (mut ours, _peer) = with_rustls_peer(&world, TLS13_SUITE, false).await;
+        let mut cx = std::task::Context::from_waker(std::task::Waker::noop());
+        while ours.poll_write(&mut cx, &[IoSlice::new(&[0; 5000])]).is_ready() {}
+        assert!(matches!(ours.poll_write(&mut cx, &[IoSlice::new(b"short")]), std::task::Poll::Ready(Err(_))));
     });
 }
 
@@ -234,14 +228,15 @@ fn an_exhausted_key_is_updated_or_else_ends_the_connection() {
 fn more_stalled_connections_than_buffers_all_deliver() {
     let (world, data) = (World::new(7), vec![7; 600_000]);
     world.run(async {
+        let tls = node(&world, &Authority::new("ours").settings("broker", &[HOST]), &[]).await;
         let (mut writers, mut readers) = (Vec::new(), Vec::new());
         for _ in 0..40 {
-            let (near, far) = plain_pair(&world).await;
-            let (world, data) = (&world, &data);
-            writers.push(async move { write(&mut counted(near, true), data).await });
+            let (near, far) = handshake(&world, &tls, &tls).await;
+            let (mut near, mut far, world, data) = (near.unwrap(), far.unwrap().0, &world, &data);
+            writers.push(async move { write(&mut *near, data).await });
             readers.push(async move {
-                world.host().sleep(std::time::Duration::from_secs(1)).await;
-                assert!(take(world, &mut counted(far, true), usize::MAX).await.unwrap() == *data);
+                world.host().sleep(Duration::from_secs(1)).await;
+                assert!(take(world, &mut *far, usize::MAX).await.unwrap() == *data);
             });
         }
         zip(futures_util::future::join_all(writers), futures_util::future::join_all(readers)).await;
