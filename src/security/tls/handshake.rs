@@ -15,6 +15,8 @@ use crate::security::handshake_io;
 const RECEIVED_MAX: usize = 64 << 10;
 const READ_BYTES: usize = 4 << 10;
 const RECORD_HEADER_BYTES: usize = 5;
+/// The longest encrypted payload that any version of TLS allows.
+const RECORD_PAYLOAD_MAX: usize = (16 << 10) + 2048;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
@@ -76,11 +78,12 @@ impl<E: Endpoint> Handshake<E> {
         Box::new(Self { tls, received: Vec::new(), received_in_all: 0, shown: 0, to_send: Vec::new() })
     }
 
-    /// The length of the next record, if all of it has arrived.
+    /// The length of the next record, if all of it has arrived. A record that is too long is refused by its header.
     fn next_record(&self) -> Option<usize> {
         let rest = &self.received[self.shown..];
         let &[.., high, low] = rest.first_chunk::<RECORD_HEADER_BYTES>()?;
-        Some(RECORD_HEADER_BYTES + usize::from(u16::from_be_bytes([high, low]))).filter(|&len| len <= rest.len())
+        let payload = Some(usize::from(u16::from_be_bytes([high, low]))).filter(|&len| len <= RECORD_PAYLOAD_MAX);
+        Some(RECORD_HEADER_BYTES + payload.unwrap_or(0)).filter(|&len| len <= rest.len())
     }
 
     async fn receive(&mut self, socket: &mut dyn Socket) -> Result<(), TlsError> {

@@ -176,7 +176,7 @@ fn what_is_no_handshake_is_refused_early() {
         let server = node(&world, &ours.settings("broker", &[HOST]), &[]).await;
         for (sent, expected) in [
             (&[0, 0, 0, 10, 0, 18, 0, 0][..], "does not speak TLS"),
-            (&[22, 3, 1, 255, 255], "announces 65540 bytes"),
+            (&[22, 3, 1, 255, 255], "MessageTooLarge"),
             (&[22, 3, 1, 0, 9], "closed the connection"),
             (&endless, "longer than 65536 bytes"),
         ] {
