@@ -203,6 +203,7 @@ impl Controller {
         let changed: Vec<_> = nodes.iter().filter(changes).collect();
         if !changed.is_empty() {
             changed.iter().for_each(|&&id| delta.push(Record::BrokerState(id, state)));
+            // Rebuilding a partition removes fenced brokers from its ISR, and elects a leader if it needs one.
             self.change_all_partitions(now, delta, |_| {});
         }
         !changed.is_empty()

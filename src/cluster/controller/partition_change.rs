@@ -156,10 +156,10 @@ impl PartitionChangeBuilder<'_> {
 
     /// The new state, if there is anything to commit.
     fn build(mut self) -> Option<PartitionState> {
-        self.shrink_isr();
-        self.ensure_leader();
+        self.remove_unavailable_from_isr();
+        self.elect_leader_if_needed();
         if self.complete_reassignment() {
-            self.ensure_leader();
+            self.elect_leader_if_needed();
         }
         self.normalize_sets();
         // No other replica can replace a sole replica, so going offline needs no new leader epoch.
@@ -172,7 +172,7 @@ impl PartitionChangeBuilder<'_> {
     }
 
     /// Keeps only live replicas in the ISR, and a leader in controlled shutdown that has no successor.
-    fn shrink_isr(&mut self) {
+    fn remove_unavailable_from_isr(&mut self) {
         for broker in self.state.isr.clone() {
             let stays = match self.image.broker_state(broker) {
                 BrokerState::Unfenced => true,
@@ -187,7 +187,7 @@ impl PartitionChangeBuilder<'_> {
         }
     }
 
-    fn ensure_leader(&mut self) {
+    fn elect_leader_if_needed(&mut self) {
         if self.state.leader.is_some_and(|leader| self.state.isr.contains(&leader)) {
             return;
         }

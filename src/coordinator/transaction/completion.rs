@@ -91,7 +91,7 @@ impl TxnCoordinator {
         let completion = txn.completion.clone();
         let attempts = async {
             let mut backoff = BACKOFF_MIN;
-            while !self.attempt(&mut txn).await {
+            while !self.try_write_markers(&mut txn).await {
                 self.broker.host.sleep(backoff).await;
                 backoff = BACKOFF_MAX.min(2 * backoff);
             }
@@ -100,7 +100,7 @@ impl TxnCoordinator {
     }
 
     /// Returns whether the transaction is complete. Otherwise `txn` keeps the partitions that still lack their markers.
-    async fn attempt(&self, txn: &mut PreparedTxn) -> bool {
+    async fn try_write_markers(&self, txn: &mut PreparedTxn) -> bool {
         let PreparedTxn { ref id, marker, ref mut partitions, .. } = *txn;
         let results = self.rpc.write_markers(marker, partitions).await;
         // If this coordinator is the stale one, it cannot log the completion either.

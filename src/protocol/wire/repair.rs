@@ -1,5 +1,5 @@
-//! The messages with which a replica fetches batches that are corrupt in its own log. `docs/replication.md` has the
-//! rules.
+//! The messages with which a replica fetches batches that are corrupt in its own log.
+//! `docs/internals/replication.md` has the rules.
 
 use std::ops::RangeInclusive;
 

@@ -215,8 +215,8 @@ impl Followers {
         self.all.iter().all(|it| it.position.map_or(it.state < IsrState::Proposed, |position| position.start >= start))
     }
 
-    /// Checks for followers that have fallen behind or caught up. The same proposal is returned until the partition
-    /// epoch changes.
+    /// Proposes to shrink the ISR for followers that have fallen behind, or to expand it for those that have caught up.
+    /// The same proposal is returned until the partition epoch changes.
     pub fn maybe_propose_isr(
         &mut self,
         now: Instant,

@@ -1,5 +1,5 @@
 //! ISR rules, without I/O: how a leader tracks its followers' progress, and which replica a consumer should fetch from.
-//! `docs/replication.md` explains the design.
+//! `docs/internals/replication.md` explains the design.
 
 mod followers;
 mod selector;

@@ -1,4 +1,4 @@
-//! Runs the scenarios against a real Kafka broker. `docs/security.md` explains how to start one.
+//! Runs the scenarios against a real Kafka broker. `docs/internals/contributing.md` explains how to start one.
 
 use std::io::{self, IoSlice, Read, Write};
 use std::net::TcpStream;
