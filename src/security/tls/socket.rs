@@ -17,6 +17,10 @@ const READ_BYTES_MIN: usize = 4 << 10;
 const READ_BYTES_MAX: usize = 256 << 10;
 /// The limit for a partial record together with the earlier records of a partial handshake message.
 const UNPROCESSED_MAX: usize = 64 << 10;
+/// Key updates and empty records cost CPU and deliver nothing, and rustls limits each kind only while the other does not
+/// occur. So every received byte adds to a debt, and every byte of data repays this much of it.
+const OVERHEAD_PER_DATA_BYTE_MAX: usize = 64;
+const OVERHEAD_DEBT_MAX: usize = 64 << 10;
 
 thread_local!(static RECEIVE_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; UNPROCESSED_MAX + READ_BYTES_MAX]));
 
@@ -25,6 +29,7 @@ pub struct TlsSocket<E: Endpoint> {
     tls: E,
     /// Received bytes that rustls cannot process until more arrive.
     unprocessed: Vec<u8>,
+    overhead_debt: usize,
     /// Decrypted, and not yet read by the caller.
     plaintext: BytesMut,
     /// EOF or an error. It is reported after the data that came before it.
@@ -38,7 +43,7 @@ impl<E: Endpoint> TlsSocket<E> {
     /// `received` is what the handshake has left.
     pub fn new(plain: Box<dyn Socket>, tls: E, received: &mut [u8]) -> Self {
         let (unprocessed, plaintext, end, responses, sending) = Default::default();
-        let mut socket = Self { plain, tls, unprocessed, plaintext, end, responses, sending };
+        let mut socket = Self { plain, tls, unprocessed, overhead_debt: 0, plaintext, end, responses, sending };
         socket.decrypt(received, 0, &mut |_| {});
         socket
     }
@@ -95,14 +100,19 @@ impl<E: Endpoint> TlsSocket<E> {
 
     /// Delivers up to `room` bytes of the data in `received`, keeps the rest, and returns how many it delivered.
     fn decrypt(&mut self, received: &mut [u8], room: usize, deliver: &mut impl FnMut(&[u8])) -> usize {
-        let mut delivered = 0;
+        let (mut delivered, mut data_bytes) = (0, 0);
         let Processed { consumed, end } = endpoint::process(&mut self.tls, received, &mut self.responses, |data| {
             let (fitting, rest) = data.split_at(data.len().min(room - delivered));
             deliver(fitting);
             delivered += fitting.len();
+            data_bytes += data.len();
             self.plaintext.extend_from_slice(rest);
         });
         self.end = end.map(|end| end.map_err(|error| format!("TLS has failed: {error}")));
+        self.overhead_debt = (self.overhead_debt + consumed).saturating_sub(data_bytes * OVERHEAD_PER_DATA_BYTE_MAX);
+        if self.overhead_debt > OVERHEAD_DEBT_MAX {
+            self.end.get_or_insert_with(|| Err("the peer sends too many TLS records without data".into()));
+        }
         match &received[consumed..] {
             rest if rest.len() <= UNPROCESSED_MAX => self.unprocessed = rest.to_vec(),
             _ if matches!(self.end, Some(Err(_))) => {}

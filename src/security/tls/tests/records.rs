@@ -184,6 +184,25 @@ fn a_bad_record_ends_the_connection_with_an_alert_after_the_data_before_it() {
 }
 
 #[test]
+fn key_updates_with_hardly_any_data_between_them_end_the_connection() {
+    let world = World::new(4);
+    world.run(async {
+        let (mut ours, mut peer) = with_rustls_peer(&world, TLS13_SUITE, false).await;
+        let flood = async {
+            for _ in 0..200 {
+                (0..30).for_each(|_| peer.tls.refresh_traffic_keys().unwrap());
+                peer.send(b"x").await;
+            }
+            peer.tls.send_close_notify();
+            peer.send(&[]).await;
+            std::future::pending().await
+        };
+        let received = futures_lite::future::or(take(&world, &mut *ours, usize::MAX), flood).await;
+        assert_says(received.unwrap_err(), "records without data");
+    });
+}
+
+#[test]
 fn a_write_between_the_records_of_a_split_handshake_message_works() {
     let world = World::new(9);
     world.run(async {
