@@ -2,16 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 use ringmill::internal::BatchBuilder;
-use ringmill::internal::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
 
 use super::broker::Broker;
-use super::client::{self, ACKS_ALL, Connection, check, wall_time};
+use super::client::{self, Connection, wall_time};
+use super::kind::Policy;
 use super::load::{Load, Pace, Plan};
 use super::metric::{Figures, Metric};
-use super::suite::Policy;
 use super::topic::Topic;
 use super::traffic::{GB, Traffic};
 
@@ -92,21 +91,9 @@ fn fill(connection: &mut Connection, topic: &Topic) -> Result<()> {
             }
             let records = builder.build();
             written += records.len() as u64;
-            PartitionProduceData { index, records: Some(records.into()) }
+            (index, records)
         };
-        let data = TopicProduceData {
-            topic_id: topic.id,
-            partition_data: (0..PARTITIONS as i32).map(batch).collect(),
-            ..Default::default()
-        };
-        let response = connection.call(&ProduceRequest {
-            acks: ACKS_ALL,
-            timeout_ms: 60_000,
-            topic_data: vec![data],
-            ..Default::default()
-        })?;
-        let answers = &response.responses.first().context("Produce was answered with no topic")?.partition_responses;
-        answers.iter().try_for_each(|answer| check(answer.error_code, "Produce"))?;
+        topic.append(connection, (0..PARTITIONS).map(batch))?;
     }
     Ok(())
 }

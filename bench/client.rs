@@ -77,6 +77,21 @@ pub fn check(error_code: i16, request: &str) -> Result<()> {
     Ok(())
 }
 
+/// Returns early unless the named list of a response has entries, and the error code of each is 0. With `topics.partitions`,
+/// the entries are the partitions of every topic. With no list, it checks the response's own code.
+macro_rules! check_each {
+    ($request:expr, $response:expr) => {
+        $crate::client::check($response.error_code, $request)?
+    };
+    ($request:expr, $response:expr, $list:ident $(. $inner:ident)?) => {{
+        anyhow::ensure!(!$response.$list.is_empty(), "{} was answered with no {}", $request, stringify!($list));
+        for entry in &$response.$list {
+            $crate::client::check_each!($request, entry $(, $inner)?);
+        }
+    }};
+}
+pub(crate) use check_each;
+
 /// Resolves the address of a broker that a response names.
 pub fn resolve(host: &str, port: i32) -> Result<SocketAddr> {
     let address = u16::try_from(port).ok().and_then(|port| (host, port).to_socket_addrs().ok()?.next());
@@ -106,11 +121,24 @@ pub fn count_brokers(connection: &mut Connection) -> Result<usize> {
     Ok(response.brokers.len())
 }
 
+/// FindCoordinator's key type.
+#[derive(Clone, Copy)]
+pub enum CoordinatorType {
+    Group = 0,
+    Transaction = 1,
+}
+
+pub fn find_coordinator(connection: &mut Connection, key_type: CoordinatorType, key: &str) -> Result<SocketAddr> {
+    let (key_type, coordinator_keys) = (key_type as i8, vec![key.into()]);
+    let response = connection.call(&FindCoordinatorRequest { key_type, coordinator_keys, ..Default::default() })?;
+    check_each!("FindCoordinator", response, coordinators);
+    resolve(&response.coordinators[0].host, response.coordinators[0].port)
+}
+
 /// Waits until a standalone broker has loaded the group's coordinator.
 pub fn await_coordinator(connection: &mut Connection, group: &str) -> Result<()> {
     eventually(|| {
-        let request = FindCoordinatorRequest { coordinator_keys: vec![group.into()], ..Default::default() };
-        connection.call(&request)?.coordinators.iter().try_for_each(|it| check(it.error_code, "FindCoordinator"))?;
+        find_coordinator(connection, CoordinatorType::Group, group)?;
         let unknown = HeartbeatRequest { group_id: group.into(), member_id: "nobody".into(), ..Default::default() };
         match connection.call(&unknown)?.error_code {
             code::UNKNOWN_MEMBER_ID => Ok(()),
@@ -125,4 +153,30 @@ pub fn init_producer(connection: &mut Connection) -> Result<(ProducerId, Produce
         check(response.error_code, "InitProducerId")?;
         Ok((ProducerId(response.producer_id), ProducerEpoch(response.producer_epoch)))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use ringmill::internal::wire::list_offsets::{
+        ListOffsetsPartitionResponse, ListOffsetsResponse, ListOffsetsTopicResponse,
+    };
+
+    use super::*;
+
+    fn checked(codes: &[i16]) -> Result<()> {
+        let partition = |&error_code: &i16| ListOffsetsPartitionResponse { error_code, ..Default::default() };
+        let topic =
+            ListOffsetsTopicResponse { partitions: codes.iter().map(partition).collect(), ..Default::default() };
+        let response = ListOffsetsResponse { topics: vec![topic], ..Default::default() };
+        check_each!("ListOffsets", response, topics.partitions);
+        Ok(())
+    }
+
+    #[test]
+    fn an_error_in_any_entry_fails_the_check_and_so_does_an_empty_list() {
+        checked(&[0, 0]).unwrap();
+        let errors = [&[0, 3][..], &[]].map(|codes| checked(codes).unwrap_err().to_string());
+        assert_eq!(errors[0], "ListOffsets was answered with UNKNOWN_TOPIC_OR_PARTITION (3)");
+        assert_eq!(errors[1], "ListOffsets was answered with no partitions");
+    }
 }

@@ -11,13 +11,14 @@ use super::broker::cluster::Cluster;
 use super::broker::kafka::Kafka;
 use super::broker::{Endpoint, Launch, Program, find_ringmill};
 use super::client::{self};
+use super::kind::{Client, Kind};
 use super::machine;
 use super::options::Options;
 use super::process::{self, Process};
 use super::progress::Progress;
 use super::results::{FORMAT, Results};
 use super::scratch::Scratch;
-use super::suite::{Client, Kind, Product, Side, Workload};
+use super::suite::{Product, Side, Workload};
 use super::traffic::Traffic;
 use super::warm_up::WarmUp;
 

@@ -9,6 +9,7 @@ mod comparison;
 mod environment;
 mod footprint;
 mod group;
+mod kind;
 mod load;
 mod machine;
 mod metric;
@@ -42,8 +43,8 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<()> {
-    if let Some(address) = options.serve_bare.or(options.serve_bare_synced) {
-        return broker::bare::serve(address, &options.dir, options.serve_bare_synced.is_some());
+    if let Some(address) = options.serve_bare {
+        return broker::bare::serve(address, &options.dir, options.bare_writes);
     }
     if options.list {
         return Ok(io::stdout().write_all(report::text::listing(&options.suites()?).as_bytes())?);

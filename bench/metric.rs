@@ -54,6 +54,7 @@ metrics! {
     P999: Time, "p99.9";
     P9999: Time, "p99.99";
     CpuPerRecord: Time, "paced CPU per record";
+    CpuPerRequest: Time, "CPU per request";
     PacedBrokerCpu: Share, "paced broker CPU";
     PacedGeneratorBusy: Share, "paced generator busy";
     /// The share of the time in which a hypervisor kept the average CPU from its work.
@@ -120,6 +121,11 @@ impl Metric {
             Unit::Ratio => times(value),
         }
     }
+}
+
+/// Leaves out those of which a part is unknown.
+pub fn quotients<const N: usize>(parts: [(Metric, Option<f64>, Option<f64>); N]) -> Figures {
+    parts.into_iter().filter_map(|(metric, above, below)| Some((metric, above? / below?))).collect()
 }
 
 pub fn times(ratio: f64) -> String {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, value_parser};
 
+use super::broker::bare::WriteMode;
 use super::suite::{self, BUILT_IN, Product, Side, Workload};
 use super::traffic::GB;
 
@@ -16,7 +17,7 @@ use super::traffic::GB;
 #[derive(Debug, Parser)]
 #[command(name = "ringmill-bench", version)]
 pub struct Options {
-    /// The workloads and suites to run, separated by commas, or `all` [default: the suite `core`, or all of
+    /// The workloads and suites to run, separated by commas, or `all` [default: the suite `everyday`, or all of
     /// --workloads]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     only: Vec<String>,
@@ -74,8 +75,8 @@ pub struct Options {
     /// This program is its own bare server.
     #[arg(long, hide = true)]
     pub serve_bare: Option<SocketAddr>,
-    #[arg(long, hide = true)]
-    pub serve_bare_synced: Option<SocketAddr>,
+    #[arg(long, hide = true, default_value = "page-cache")]
+    pub bare_writes: WriteMode,
 }
 
 impl Options {
@@ -90,18 +91,21 @@ impl Options {
     /// Those to run, and the names of those that were asked for but are left with no side.
     pub fn workloads(&self) -> Result<(Vec<Workload>, Vec<String>)> {
         let suites = self.suites()?;
-        let (first, all) =
-            (suites[0].0, suites.into_iter().flat_map(|(suite, all)| all.into_iter().map(move |it| (suite, it))));
-        let mut all: Vec<_> = all.collect();
-        let names = |name: &str, (suite, workload): &(&str, Workload)| ["all", suite, &workload.name].contains(&name);
-        for name in &self.only {
-            ensure!(all.iter().any(|it| names(name, it)), "there is no workload or suite {name:?}: see --list");
+        let only = if self.only.is_empty() { vec![suites[0].0.into()] } else { self.only.clone() };
+        let known = suites.iter().flat_map(|(suite, all)| all.iter().map(move |workload| (*suite, workload)));
+        let names = |name: &str, (suite, workload): (&str, &Workload)| ["all", suite, &workload.name].contains(&name);
+        for name in &only {
+            ensure!(known.clone().any(|it| names(name, it)), "there is no workload or suite {name:?}: see --list");
         }
-        all.retain(|it| self.only.iter().any(|name| names(name, it)) || self.only.is_empty() && it.0 == first);
+        let choose = |it @ (_, workload): (&str, &Workload)| match only.iter().any(|name| names(name, it)) {
+            true => Some(workload.clone()),
+            false => workload.part_in(&only),
+        };
+        let mut all: Vec<_> = known.filter_map(choose).collect();
         let is_one = self.brokers.len() <= 1 && !self.brokers.contains(&Product::Bare);
         ensure!(self.bootstrap.is_none() || is_one, "with --bootstrap, --brokers is either ringmill or kafka");
-        all.iter_mut().for_each(|(_, workload)| workload.sides.retain(|side| self.runs(side)));
-        let (left_out, chosen): (Vec<_>, Vec<_>) = all.into_iter().map(|it| it.1).partition(|it| it.sides.is_empty());
+        all.iter_mut().for_each(|workload| workload.sides.retain(|side| self.runs(side)));
+        let (left_out, chosen): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| it.sides.is_empty());
         ensure!(!chosen.is_empty(), "none of these workloads runs on the brokers of --brokers or --bootstrap");
         Ok((chosen, left_out.into_iter().map(|workload| workload.name).collect()))
     }
@@ -135,13 +139,22 @@ mod tests {
 
     #[test]
     fn workloads_are_chosen_by_name_or_suite_and_run_in_the_order_of_their_files() {
-        assert_eq!(chosen("").unwrap(), chosen("--only core").unwrap());
+        assert_eq!(chosen("").unwrap(), chosen("--only everyday").unwrap());
         assert_eq!(chosen("--only cluster-kill,bulk").unwrap().0, ["bulk", "cluster-kill"]);
         assert_eq!(chosen("--only all").unwrap().0.len(), suite::built_in().len());
         assert_eq!(
             chosen("--only bulky").unwrap_err().to_string(),
             "there is no workload or suite \"bulky\": see --list"
         );
+    }
+
+    #[test]
+    fn a_workload_of_two_suites_runs_once_with_all_the_sides_that_either_wants() {
+        let sides = |only: &str| {
+            let workloads = Options::parse_from(["ringmill-bench", "--only", only]).workloads().unwrap().0;
+            Vec::from_iter(workloads.iter().filter(|it| it.name == "quiet").map(|it| it.sides.len()))
+        };
+        assert_eq!(["everyday", "core", "everyday,core", "everyday,quiet"].map(sides), [[3], [6], [6], [6]]);
     }
 
     #[test]

@@ -7,13 +7,14 @@ use nix::sys::signal::Signal;
 use super::broker::cluster::Cluster;
 use super::broker::{Broker, Launch};
 use super::comparison::targets::Targets;
-use super::comparison::{client_cost, kafka_tools, traffic};
+use super::comparison::{client_cost, kafka_tools, lagging_consumer, traffic};
 use super::environment::Environment;
+use super::kind::Kind;
 use super::metric::Figures;
 use super::options::Options;
 use super::results::{Measured, Results, WorkloadResult};
 use super::scratch::Scratch;
-use super::suite::{Kind, Product, Side, Workload};
+use super::suite::{Product, Side, Workload};
 use super::traffic::{GB, NODES};
 use super::warm_up::{WarmUp, WarmUpResult};
 use super::{authorizers, cleanup, footprint, group, machine, outage, report};
@@ -52,6 +53,7 @@ fn result_of(targets: &mut Targets, workload: &Workload) -> WorkloadResult {
         WorkloadResult { name: workload.name.clone(), about: workload.about.clone(), ..WorkloadResult::default() };
     let measured = match sides[0].kind {
         Kind::Traffic(_) => traffic::run(targets, sides),
+        Kind::LaggingConsumer { .. } => lagging_consumer::run(targets, sides),
         Kind::KafkaTools { .. } => kafka_tools::run(targets, sides),
         Kind::ClientCost { .. } => client_cost::run(targets, sides),
         _ => {
@@ -76,7 +78,9 @@ fn run_once(env: &Environment, side: &Side, notes: &mut Vec<String>) -> Result<M
     let (launch, mut measured) = (env.launch(side.product), Measured::new(&side.name, side.product));
     let (time, is_jvm) = (env.options.turn(), side.product == Product::Kafka && !env.options.cold);
     let figures = match side.kind {
-        Kind::Traffic(_) | Kind::KafkaTools { .. } | Kind::ClientCost { .. } => unreachable!("these take turns"),
+        Kind::Traffic(_) | Kind::LaggingConsumer { .. } | Kind::KafkaTools { .. } | Kind::ClientCost { .. } => {
+            unreachable!("these take turns")
+        }
         Kind::Idle {} => on_broker(launch, |broker| footprint::idle(broker)),
         Kind::Recovery { gb } => on_broker(launch, |broker| footprint::recovery(broker, u64::from(gb) * GB)),
         Kind::Partitions { count, files_max } => {

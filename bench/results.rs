@@ -146,14 +146,14 @@ impl WorkloadResult {
     }
 
     fn compare(&self, row: &Row) -> Option<ComparisonRow> {
-        let find = |name: &Option<String>, default: Product| {
-            let name = name.clone().unwrap_or_else(|| default.to_string());
+        let [of, against] = row.sides();
+        let find = |name: String| {
             let side = self.sides.iter().find(|side| side.side == name)?;
             Some((side, side.spread(row.figure)?))
         };
         let named = |(side, spread): (&Measured, Spread)| (side.side.clone(), spread);
-        let (figure, other) = (row.figure, find(&row.against, Product::Kafka));
-        let Some(own) = find(&row.of, Product::Ringmill) else {
+        let (figure, other) = (row.figure, find(against));
+        let Some(own) = find(of) else {
             return Some(ComparisonRow {
                 figure,
                 of: named(other?),

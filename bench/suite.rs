@@ -7,11 +7,12 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
+use super::kind::Kind;
 use super::metric::Metric;
-use super::traffic::{NODES, Traffic};
 
 /// The first is run unless another is named.
-pub const BUILT_IN: [(&str, &str); 6] = [
+pub const BUILT_IN: [(&str, &str); 7] = [
+    ("everyday", include_str!("workloads/everyday.toml")),
     ("core", include_str!("workloads/core.toml")),
     ("hard", include_str!("workloads/hard.toml")),
     ("clients", include_str!("workloads/clients.toml")),
@@ -25,7 +26,7 @@ pub const BUILT_IN: [(&str, &str); 6] = [
 pub enum Product {
     Ringmill,
     Kafka,
-    /// A server that only receives, checksums and writes.
+    /// A server that only receives a request, writes it and responds.
     Bare,
 }
 
@@ -46,6 +47,8 @@ pub struct Workload {
     /// Those without a variant come first.
     pub sides: Vec<Side>,
     pub rows: Vec<Row>,
+    /// The other suites that run it, each with the names of the sides that it runs.
+    also_in: BTreeMap<String, Vec<String>>,
 }
 
 /// One broker under one variant of a workload. All the sides of a workload are of one kind.
@@ -55,67 +58,6 @@ pub struct Side {
     pub name: String,
     pub product: Product,
     pub kind: Kind,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Kind {
-    Traffic(Traffic),
-    /// Kafka's own ProducerPerformance, ConsumerPerformance and EndToEndLatency.
-    KafkaTools {
-        records: u32,
-    },
-    /// What a client pays for keyed records at a fixed rate, if ringmill advertises so many cores.
-    ClientCost {
-        client: Client,
-        cores: u8,
-        partitions: u16,
-        rate: u32,
-    },
-    /// The same traffic without an authorizer, with ACLs and with Ranger.
-    Authorizers(Traffic),
-    /// Starts on an empty directory, and does nothing.
-    Idle {},
-    /// Stores so much, is killed, and starts again.
-    Recovery {
-        gb: u16,
-    },
-    /// Writes a record to each partition, and then does nothing.
-    Partitions {
-        count: u16,
-        files_max: u64,
-    },
-    /// The same, on a cluster.
-    ReplicatedPartitions {
-        count: u16,
-    },
-    /// Takes the latency of one topic while another is cleaned up.
-    Cleanup {
-        policy: Policy,
-    },
-    /// The members of a group all join at once.
-    Group {
-        members: u16,
-        partitions: u16,
-    },
-    /// Each node of a cluster in turn is stopped, while a client writes.
-    Outage {
-        graceful: bool,
-    },
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Policy {
-    Compact,
-    Delete,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Client {
-    Java,
-    Librdkafka,
 }
 
 /// A line of the report: one side's figure, beside another's.
@@ -149,6 +91,8 @@ struct Entry {
     brokers: Option<Vec<Product>>,
     #[serde(default)]
     variants: BTreeMap<String, Variant>,
+    #[serde(default)]
+    also_in: BTreeMap<String, Vec<String>>,
     rows: Vec<Row>,
 }
 
@@ -177,6 +121,25 @@ fn check_unique<'a>(names: impl Iterator<Item = &'a String>) -> Result<()> {
     Ok(())
 }
 
+impl Row {
+    /// The names of the side that it is of, and of the side that it is against.
+    pub fn sides(&self) -> [String; 2] {
+        [(&self.of, Product::Ringmill), (&self.against, Product::Kafka)]
+            .map(|(name, default)| name.clone().unwrap_or_else(|| default.to_string()))
+    }
+}
+
+impl Workload {
+    /// The sides that the `suites` run, if this is not their own workload, with the rows that compare those sides.
+    pub fn part_in(&self, suites: &[impl AsRef<str>]) -> Option<Self> {
+        let names: Vec<_> = suites.iter().filter_map(|suite| self.also_in.get(suite.as_ref())).flatten().collect();
+        let mut part = self.clone();
+        part.sides.retain(|side| names.contains(&&side.name));
+        part.rows.retain(|row| row.sides().iter().all(|name| names.contains(&name)));
+        (!part.sides.is_empty()).then_some(part)
+    }
+}
+
 impl Entry {
     fn workload(&self) -> Result<Workload> {
         let mut sides = self.sides("", &Table::new(), self.brokers.as_deref())?;
@@ -186,6 +149,9 @@ impl Entry {
         }
         check_unique(sides.iter().map(|side| &side.name))?;
         let names: Vec<_> = sides.iter().map(|side| &side.name).collect();
+        for name in self.also_in.values().flatten() {
+            ensure!(names.contains(&name), "also_in names the side {name:?}, but the sides are {names:?}");
+        }
         for row in &self.rows {
             for name in row.of.iter().chain(&row.against) {
                 ensure!(names.contains(&name), "a row names the side {name:?}, but the sides are {names:?}");
@@ -194,7 +160,8 @@ impl Entry {
             ensure!(targets.clone().count() <= 1, "a row has more than one of at_least, at_most and limit");
             ensure!(targets.clone().all(|target| target.is_finite() && target > 0.0), "a target must be above 0");
         }
-        Ok(Workload { name: self.name.clone(), about: self.about.clone(), sides, rows: self.rows.clone() })
+        let (name, about) = (self.name.clone(), self.about.clone());
+        Ok(Workload { name, about, sides, rows: self.rows.clone(), also_in: self.also_in.clone() })
     }
 
     fn sides(&self, variant: &str, changes: &Table, brokers: Option<&[Product]>) -> Result<Vec<Side>> {
@@ -209,52 +176,6 @@ impl Entry {
             Ok(Side { name: format!("{product} {variant}").trim_end().into(), product, kind: kind.clone() })
         };
         brokers.iter().map(side).collect()
-    }
-}
-
-impl Kind {
-    fn check(&self, product: Product) -> Result<()> {
-        let is_positive = match *self {
-            Self::Traffic(ref traffic) | Self::Authorizers(ref traffic) => traffic.check().map(|()| true)?,
-            Self::KafkaTools { records } => records > 0,
-            Self::ClientCost { cores, partitions, rate, .. } => cores > 0 && partitions > 0 && rate > 0,
-            Self::Recovery { gb: count } | Self::Partitions { count, .. } | Self::ReplicatedPartitions { count } => {
-                count > 0
-            }
-            Self::Group { members, partitions } => members > 0 && partitions >= members,
-            Self::Idle {} | Self::Cleanup { .. } | Self::Outage { .. } => true,
-        };
-        ensure!(is_positive, "counts must be above 0, and a group needs a partition for each member");
-        match (self, product) {
-            (Self::Traffic(traffic), Product::Bare) => {
-                let is_plain = !traffic.tls && !traffic.transactional && !traffic.has_backlog();
-                ensure!(is_plain && traffic.replicas == 1, "bare has no tls, transactions, backlog or replicas");
-            }
-            (_, Product::Bare) => anyhow::bail!("bare takes only traffic"),
-            (Self::Authorizers(traffic), _) => {
-                let is_plain = !traffic.tls && !traffic.transactional && traffic.groups == 0 && traffic.replicas == 1;
-                ensure!(is_plain && product == Product::Ringmill, "authorizers takes plain producers, on ringmill");
-            }
-            (Self::ClientCost { cores, .. }, Product::Kafka) => ensure!(*cores == 1, "Kafka is one broker"),
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// Whether it needs only a broker's address, and so can run against any cluster.
-    pub fn suits_any_cluster(&self) -> bool {
-        match self {
-            Self::Traffic(traffic) => !traffic.tls && traffic.busy_poll_us == 0,
-            kind => matches!(kind, Self::KafkaTools { .. }),
-        }
-    }
-
-    pub fn nodes(&self) -> usize {
-        match self {
-            Self::Traffic(traffic) => traffic.replicas,
-            Self::Outage { .. } | Self::ReplicatedPartitions { .. } => NODES,
-            _ => 1,
-        }
     }
 }
 
@@ -292,12 +213,26 @@ mod tests {
     }
 
     #[test]
+    fn another_suite_runs_only_the_sides_that_it_names_and_the_rows_between_them() {
+        let lines = "run = {}\nvariants.synced = { with = { synced = true } }\n\
+                     also_in.short = ['ringmill synced', 'Kafka']\n\
+                     rows = [{ figure = 'p50' }, { figure = 'p99', of = 'ringmill synced' }]";
+        let workload = parsed(lines).unwrap();
+        let part = workload.part_in(&["short"]).unwrap();
+        assert_eq!(Vec::from_iter(part.sides.iter().map(|side| &side.name)), ["Kafka", "ringmill synced"]);
+        assert_eq!(Vec::from_iter(part.rows.iter().map(|row| row.figure)), [Metric::P99]);
+        assert!(workload.part_in(&["long"]).is_none());
+    }
+
+    #[test]
     fn a_mistake_is_named() {
         for (lines, cause) in [
             ("run = { partition = 7 }\nrows = []", "unknown field `partition`"),
             ("run = { kind = 'idle', count = 7 }\nrows = []", "unknown field `count`"),
             ("run = { batches = 2 }\nrows = []", "batches is 2, and must be from 1 to 1"),
             ("run = { rate = nan }\nrows = []", "rate must be from 1"),
+            ("run = { request = 'offset-commit', groups = 1 }\nrows = []", "only produce takes"),
+            ("run = {}\nalso_in.core = ['bare']\nrows = []", "also_in names the side \"bare\""),
             ("run = { tls = true }\nbrokers = ['bare']\nrows = []", "bare has no tls"),
             ("run = {}\nbrokers = ['kafka', 'kafka']\nrows = []", "\"Kafka\" occurs twice"),
             ("run = {}\nrows = [{ figure = 'p99', against = 'bare' }]", "a row names the side \"bare\""),

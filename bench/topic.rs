@@ -9,6 +9,9 @@ use ringmill::internal::wire::create_topics::{
 };
 use ringmill::internal::wire::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
 use ringmill::internal::wire::describe_configs::TOPIC_RESOURCE;
+use ringmill::internal::wire::group::offset_commit::{
+    OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
 use ringmill::internal::wire::incremental_alter_configs::{
     AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest,
 };
@@ -16,10 +19,10 @@ use ringmill::internal::wire::list_offsets::{LATEST, ListOffsetsPartition, ListO
 use ringmill::internal::wire::metadata::{
     MetadataRequest, MetadataRequestTopic, MetadataResponseBroker, MetadataResponsePartition,
 };
-use ringmill::internal::wire::produce::TopicProduceData;
+use ringmill::internal::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
 use ringmill::internal::{Offset, TopicId};
 
-use super::client::{self, Connection, TIMEOUT, check, eventually, resolve};
+use super::client::{self, ACKS_ALL, Connection, TIMEOUT, check, check_each, eventually, resolve};
 
 pub const PREFIX: &str = "bench-";
 
@@ -107,6 +110,43 @@ impl Topic {
         TopicProduceData { name: self.name.clone(), topic_id: self.id, partition_data: Vec::new() }
     }
 
+    /// Produces a batch to each of these partitions, whose leader is at the other end of `connection`.
+    pub fn append(&self, connection: &mut Connection, batches: impl Iterator<Item = (usize, Vec<u8>)>) -> Result<()> {
+        let data = |(index, batch): (usize, Vec<u8>)| PartitionProduceData {
+            index: index as i32,
+            records: Some(batch.into()),
+        };
+        let topic_data = vec![TopicProduceData { partition_data: batches.map(data).collect(), ..self.produce_data() }];
+        let timeout_ms = TIMEOUT.as_millis() as i32;
+        let response =
+            connection.call(&ProduceRequest { transactional_id: None, acks: ACKS_ALL, timeout_ms, topic_data })?;
+        check_each!("Produce", response, responses.partition_responses);
+        Ok(())
+    }
+
+    pub fn list_latest_offsets(&self, partitions: &[usize]) -> ListOffsetsRequest {
+        let latest = |&index: &usize| ListOffsetsPartition {
+            partition_index: index as i32,
+            timestamp: LATEST,
+            ..Default::default()
+        };
+        let topics =
+            vec![ListOffsetsTopic { name: self.name.clone(), partitions: partitions.iter().map(latest).collect() }];
+        ListOffsetsRequest { replica_id: -1, isolation_level: 0, topics, timeout_ms: TIMEOUT.as_millis() as i32 }
+    }
+
+    /// Commits offset 0, as a consumer does that was assigned its partitions and has not joined the group.
+    pub fn offset_commit(&self, group: &str, partitions: impl Iterator<Item = usize>) -> OffsetCommitRequest {
+        let partition = |index| OffsetCommitRequestPartition {
+            partition_index: index as i32,
+            committed_metadata: Some(String::new()),
+            ..Default::default()
+        };
+        let (name, topic_id, partitions) = (self.name.clone(), self.id, partitions.map(partition).collect());
+        let topics = vec![OffsetCommitRequestTopic { name, topic_id, partitions }];
+        OffsetCommitRequest { group_id: group.into(), topics, ..Default::default() }
+    }
+
     pub fn configure(&self, name: &str, value: &str) -> Result<()> {
         let configs = vec![AlterableConfig { name: name.into(), value: Some(value.into()), ..Default::default() }];
         let resources =
@@ -146,17 +186,9 @@ impl Topic {
 
     /// In the order of the partitions.
     pub fn end_offsets(&self) -> Result<Vec<Offset>> {
-        let latest = |&index: &usize| ListOffsetsPartition {
-            partition_index: index as i32,
-            timestamp: LATEST,
-            ..Default::default()
-        };
-        let (timeout_ms, mut ends) = (TIMEOUT.as_millis() as i32, Vec::new());
+        let mut ends = Vec::new();
         for leader in self.leaders()? {
-            let partitions = leader.partitions.iter().map(latest).collect();
-            let topics = vec![ListOffsetsTopic { name: self.name.clone(), partitions }];
-            let request = ListOffsetsRequest { replica_id: -1, isolation_level: 0, topics, timeout_ms };
-            let response = client::connect(leader.address)?.call(&request)?;
+            let response = client::connect(leader.address)?.call(&self.list_latest_offsets(&leader.partitions))?;
             ends.extend(response.topics.into_iter().flat_map(|topic| topic.partitions));
         }
         ensure!(ends.len() == self.partitions, "ListOffsets was answered for {} partitions", ends.len());

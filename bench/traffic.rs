@@ -6,7 +6,8 @@ use serde::Deserialize;
 
 use super::broker::KAFKAS_FLUSH_MESSAGES;
 
-pub const GB: u64 = 1_000_000_000;
+pub const MB: u64 = 1_000_000;
+pub const GB: u64 = 1000 * MB;
 /// A cluster has this many nodes, and each holds a replica of every partition.
 pub const NODES: usize = 3;
 /// The records that a transaction has in each partition.
@@ -18,6 +19,7 @@ const REQUEST_BYTES_MAX: usize = 1 << 20;
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Traffic {
+    pub request: RequestType,
     pub partitions: usize,
     /// Each has a connection to each leader, and its requests go round that leader's partitions.
     pub producers: usize,
@@ -41,6 +43,8 @@ pub struct Traffic {
 
     /// With `flush.messages=1`.
     pub synced: bool,
+    /// With no flush setting on the topic or the broker, so that ringmill fsyncs a sole replica and Kafka does not.
+    pub default_flush: bool,
     /// Older segments are deleted meanwhile, which also lets Kafka reuse the pages of its cache.
     pub retention_mb: Option<u64>,
     /// One for each node.
@@ -57,6 +61,16 @@ pub struct Traffic {
     pub share: Option<f64>,
     /// Further shares, each measured once, for the plot of latency against throughput.
     pub sweep: Vec<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RequestType {
+    Produce,
+    /// Each producer commits for a group of its own, and `batches` is the number of partitions in a commit.
+    OffsetCommit,
+    /// By timestamp, in a log that has batches of `records` records.
+    ListOffsets,
 }
 
 /// Another topic, which is read from its start while latency is measured.
@@ -82,6 +96,7 @@ enum CodecName {
 impl Default for Traffic {
     fn default() -> Self {
         Self {
+            request: RequestType::Produce,
             partitions: 1,
             producers: 1,
             batches: 1,
@@ -94,6 +109,7 @@ impl Default for Traffic {
             from_follower: false,
             backlog: Backlog::None,
             synced: false,
+            default_flush: false,
             retention_mb: None,
             replicas: 1,
             tls: false,
@@ -116,13 +132,19 @@ impl Traffic {
         self.backlog != Backlog::None
     }
 
+    /// Whether it needs no TLS, transaction or backlog.
+    pub fn is_plain(&self) -> bool {
+        !self.tls && !self.transactional && !self.has_backlog()
+    }
+
     pub fn is_paced(&self) -> bool {
         self.rate.or(self.share).is_some()
     }
 
     pub fn topic_settings(&self) -> Vec<(&'static str, String)> {
         let flush_messages = if self.synced { 1 } else { KAFKAS_FLUSH_MESSAGES };
-        let mut settings = vec![("flush.messages", flush_messages.to_string())];
+        let mut settings =
+            Vec::from_iter((!self.default_flush).then(|| ("flush.messages", flush_messages.to_string())));
         if let Some(bytes) = self.segment_bytes().map(|bytes| bytes.to_string()) {
             settings.extend([("segment.bytes", bytes.clone()), ("retention.bytes", bytes)]);
             settings.push(("file.delete.delay.ms", "0".into()));
@@ -131,7 +153,7 @@ impl Traffic {
     }
 
     fn segment_bytes(&self) -> Option<u64> {
-        Some(self.retention_mb?.saturating_mul(1_000_000) / (self.partitions * self.replicas) as u64)
+        Some(self.retention_mb?.saturating_mul(MB) / (self.partitions * self.replicas) as u64)
     }
 
     pub fn check(&self) -> Result<()> {
@@ -160,6 +182,13 @@ impl Traffic {
         ensure!(!self.from_follower || follows_one, "from_follower needs {NODES} replicas, 1 partition and 1 group");
         let is_transaction = self.partitions == TRANSACTION.len() && self.codec == Codec::None && !self.tls;
         ensure!(!self.transactional || is_transaction, "transactional needs 4 partitions, no codec and no tls");
+        ensure!(!self.synced || !self.default_flush, "give synced or default_flush, and not both");
+        let only_calls =
+            self.is_plain() && self.groups == 0 && self.codec == Codec::None && self.retention_mb.is_none();
+        ensure!(
+            self.request == RequestType::Produce || only_calls,
+            "only produce takes tls, transactions, a backlog, groups, a codec or retention_mb"
+        );
         self.check_pace()
     }
 

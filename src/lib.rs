@@ -38,7 +38,6 @@ pub mod internal {
     pub use crate::config::{Login, Mechanism, Secret, StoreConfig};
     pub use crate::host::BLOCK;
     pub use crate::model::{Codec, Map, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp, TopicId, Uuid};
-    pub use crate::protocol::checksum::crc32c;
     pub use crate::protocol::record::{BatchBuilder, BatchHeader, Restamper, for_each_record, verify as verify_batch};
     pub use crate::protocol::wire;
     pub use crate::runtime::{pin_to_cpu, usable_cpus, wall_time};

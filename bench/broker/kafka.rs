@@ -25,8 +25,7 @@ const JVM_OPTIONS: [&str; 7] = [
 ];
 
 /// Followers too leave their socket buffers to the kernel, and a deleted topic's files go before the next workload.
-const PROPERTIES: &str =
-    "replica.socket.receive.buffer.bytes=-1\nlog.segment.delete.delay.ms=1000\nlog.initial.task.delay.ms=1000\n";
+const PROPERTIES: &str = "replica.socket.receive.buffer.bytes=-1\nlog.initial.task.delay.ms=1000\n";
 
 /// On one CPU, one thread of each kind beats the defaults, unless the I/O threads wait for fsyncs.
 pub fn properties(synced: bool, is_suspended: bool) -> String {

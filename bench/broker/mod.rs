@@ -23,6 +23,7 @@ use tempfile::TempDir;
 use super::client::{self, SecuredListener, TIMEOUT};
 use super::process::{self, Process};
 use super::scratch::{Scratch, last_lines, output_of};
+use bare::WriteMode;
 use kafka::Kafka;
 use secured::Secured;
 
@@ -60,12 +61,17 @@ pub struct Launch<'a> {
     pub cpu: usize,
     /// Tuned for topics with `flush.messages=1`.
     pub synced: bool,
+    /// Without an explicit `log.flush.interval.messages`, which makes no difference to Kafka.
+    pub default_flush: bool,
+    pub bare_writes: WriteMode,
     /// The limit on open files. `None` means as many as the system allows.
     pub files_max: Option<u64>,
     pub secured: Option<Secured>,
     /// All of them share the one CPU.
     pub cores: u8,
     pub busy_poll_us: u32,
+    /// ringmill's `core.memory.bytes`, instead of its default.
+    pub memory_bytes: Option<u64>,
     /// It will be suspended with SIGSTOP between its turns.
     pub is_suspended: bool,
 }
@@ -97,10 +103,13 @@ impl<'a> Launch<'a> {
             scratch,
             cpu,
             synced: false,
+            default_flush: false,
+            bare_writes: WriteMode::PageCache,
             files_max: None,
             secured: None,
             cores: 1,
             busy_poll_us: 0,
+            memory_bytes: None,
             is_suspended: false,
         }
     }
@@ -149,7 +158,7 @@ impl<'a> Launch<'a> {
         Ok(nodes)
     }
 
-    /// Both brokers leave the size of socket buffers to the kernel.
+    /// Both brokers leave the size of socket buffers to the kernel, and remove a deleted topic's files after a second.
     fn properties(
         &self,
         id: usize,
@@ -161,12 +170,16 @@ impl<'a> Launch<'a> {
         let own = match self.program {
             Program::Ringmill(_) | Program::Bare => {
                 let polling = (self.busy_poll_us > 0).then(|| format!("core.busy.poll.us={}\n", self.busy_poll_us));
-                format!("cores={}\nmetrics.listener=none\n{}", self.cores, polling.unwrap_or_default())
+                let memory = self.memory_bytes.map(|bytes| format!("core.memory.bytes={bytes}\n"));
+                let optional: String = polling.into_iter().chain(memory).collect();
+                format!("cores={}\nmetrics.listener=none\n{optional}", self.cores)
             }
             Program::Kafka(_) => kafka::properties(self.synced, self.is_suspended),
         };
         let rest = format!("broker.session.timeout.ms={SUSPEND_MS_MAX}\nreplica.lag.time.max.ms={SUSPEND_MS_MAX}\n");
         let rest = if self.is_suspended { &rest } else { "" };
+        let flush = format!("log.flush.interval.messages={KAFKAS_FLUSH_MESSAGES}\n");
+        let flush = if self.default_flush { "" } else { &flush };
         let racks = if clustered { cluster::properties(id) } else { String::new() };
         let (replicas, in_sync) = (voters.len(), voters.len().min(2));
         let groups = super::group::properties();
@@ -182,7 +195,7 @@ impl<'a> Launch<'a> {
              controller.listener.names=CONTROLLER\ncontroller.quorum.voters={voters}\nlog.dirs={data}\n\
              socket.send.buffer.bytes=-1\nsocket.receive.buffer.bytes=-1\n\
              transaction.state.log.replication.factor={replicas}\ntransaction.state.log.min.isr={in_sync}\n\
-             log.flush.interval.messages={KAFKAS_FLUSH_MESSAGES}\n\
+             {flush}log.segment.delete.delay.ms=1000\n\
              log.retention.check.interval.ms=1000\nlog.cleaner.backoff.ms=1000\n{groups}{racks}{rest}{own}"
         )
     }
@@ -192,8 +205,9 @@ impl<'a> Launch<'a> {
             Program::Ringmill(path) => (self.scratch.command(path)?, vec!["serve".into(), home.join(PROPERTIES)]),
             Program::Kafka(kafka) => (kafka.server(self.scratch)?, vec![home.join(PROPERTIES)]),
             Program::Bare => {
-                let flag = format!("--{}={address}", if self.synced { "serve-bare-synced" } else { "serve-bare" });
-                (self.scratch.command(env::current_exe()?)?, vec![flag.into(), "--dir".into(), home.into()])
+                let mut command = self.scratch.command(env::current_exe()?)?;
+                command.args([format!("--serve-bare={address}"), format!("--bare-writes={}", self.bare_writes)]);
+                (command, vec!["--dir".into(), home.into()])
             }
         };
         let output = File::options().create(true).append(true).open(home.join(OUTPUT))?;

@@ -10,9 +10,10 @@ use super::kafka_tools::{check_stored, tool};
 use super::program::{self, ProgramRun};
 use super::targets::{Target, Targets};
 use crate::environment::Environment;
+use crate::kind::{Client, Kind};
 use crate::metric::{Figures, Metric};
 use crate::results::Measured;
-use crate::suite::{Client, Kind, Side};
+use crate::suite::Side;
 use crate::topic::Topic;
 
 const KEYS: u32 = 1_000_000;

@@ -6,9 +6,10 @@ use super::program::{self, ProgramRun};
 use super::targets::{Target, Targets};
 use super::{Comparison, counters};
 use crate::environment::Environment;
+use crate::kind::Kind;
 use crate::metric::{Figures, Metric};
 use crate::results::Measured;
-use crate::suite::{Kind, Side};
+use crate::suite::Side;
 use crate::topic::Topic;
 
 const PARTITIONS: usize = 16;

@@ -3,6 +3,7 @@
 pub mod client_cost;
 mod counters;
 pub mod kafka_tools;
+pub mod lagging_consumer;
 mod program;
 pub mod targets;
 pub mod traffic;

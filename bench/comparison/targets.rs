@@ -11,15 +11,17 @@ use anyhow::{Result, ensure};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sys::signal::{Signal, kill};
 
+use crate::broker::bare::WriteMode;
 use crate::broker::cluster::Cluster;
 use crate::broker::secured::Secured;
 use crate::broker::{Endpoint, Launch};
 use crate::client::eventually;
 use crate::environment::Environment;
-use crate::load::{Load, Pace, Plan};
-use crate::suite::{Kind, Product, Side};
-use crate::topic;
-use crate::traffic::Traffic;
+use crate::kind::Kind;
+use crate::load::{BACKLOG_MEMORY_BYTES, Load, Pace, Plan, batch_bytes};
+use crate::suite::{Product, Side};
+use crate::topic::{self, Topic};
+use crate::traffic::{Backlog, Traffic};
 use crate::warm_up::{WarmUp, WarmUpResult};
 
 pub struct Target<'a> {
@@ -46,6 +48,23 @@ fn tuning(kind: &Kind) -> Tuning {
     (matches!(kind, Kind::Traffic(Traffic { synced: true, .. })), kind.nodes())
 }
 
+fn launch_for<'a>(side: &Side, env: &'a Environment) -> Launch<'a> {
+    let launch = Launch { is_suspended: true, ..env.launch(side.product) };
+    match side.kind {
+        Kind::Traffic(ref traffic) => Launch {
+            synced: traffic.synced,
+            default_flush: traffic.default_flush,
+            bare_writes: WriteMode::of(traffic.synced, batch_bytes(traffic)),
+            secured: traffic.tls.then_some(Secured::Tls),
+            busy_poll_us: traffic.busy_poll_us,
+            memory_bytes: (traffic.backlog == Backlog::Disk).then_some(BACKLOG_MEMORY_BYTES),
+            ..launch
+        },
+        Kind::ClientCost { cores, .. } => Launch { cores, ..launch },
+        _ => launch,
+    }
+}
+
 impl<'a> Targets<'a> {
     pub fn new(env: &'a Environment<'a>) -> Self {
         Self { env, kafkas: Vec::new() }
@@ -61,11 +80,10 @@ impl<'a> Targets<'a> {
             return Ok(target.clone());
         }
         env.progress.step(&format!("{}, starting", side.name));
-        let tls = matches!(side.kind, Kind::Traffic(Traffic { tls: true, .. })) || is_shared && env.needs_tls;
-        let cores = if let Kind::ClientCost { cores, .. } = side.kind { cores } else { 1 };
-        let secured = (tls && nodes == 1).then_some(Secured::Tls);
-        let busy_poll_us = if let Kind::Traffic(traffic) = &side.kind { traffic.busy_poll_us } else { 0 };
-        let launch = Launch { synced, secured, cores, busy_poll_us, is_suspended: true, ..env.launch(side.product) };
+        let mut launch = launch_for(side, env);
+        if is_shared && env.needs_tls && nodes == 1 {
+            launch.secured = Some(Secured::Tls);
+        }
         let cluster = Cluster::start(launch, nodes)?;
         env.note_settings(side.product, synced && is_shared, &cluster)?;
         let (endpoint, cluster) = (cluster.endpoint(), Some(RefCell::new(cluster)));
@@ -80,9 +98,7 @@ impl<'a> Targets<'a> {
 
     /// Ends the JVMs that none of these sides will need.
     pub fn keep_for<'s>(&mut self, sides: impl Iterator<Item = &'s Side> + Clone) {
-        let takes_turns =
-            |kind: &Kind| matches!(kind, Kind::Traffic(_) | Kind::KafkaTools { .. } | Kind::ClientCost { .. });
-        let wanted = sides.filter(|side| side.product == Product::Kafka && takes_turns(&side.kind));
+        let wanted = sides.filter(|side| side.product == Product::Kafka && side.kind.shares_kafka());
         self.kafkas.retain(|(known, _)| wanted.clone().any(|side| tuning(&side.kind) == *known));
     }
 }
@@ -100,9 +116,10 @@ impl Target<'_> {
         Ok(result)
     }
 
-    /// Drops its files from the page cache, as far as they are ours to reach.
-    pub fn evict(&self) -> Result<()> {
-        for file in self.files().iter().filter_map(|path| File::open(path).ok()) {
+    /// Drops a topic's files from the page cache, as far as they are ours to reach. Other sides keep theirs.
+    pub fn evict(&self, topic: &Topic) -> Result<()> {
+        let is_its = |path: &&PathBuf| path.to_string_lossy().contains(&topic.name);
+        for file in self.files().iter().filter(is_its).filter_map(|path| File::open(path).ok()) {
             posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
         }
         Ok(())
@@ -116,10 +133,11 @@ impl Target<'_> {
 
     /// Runs `delete` if the broker outlives the workload, and waits until the deleted topics' files are gone.
     pub fn clear(&self, delete: impl FnOnce() -> Result<()>) -> Result<()> {
-        if !self.is_shared {
-            return Ok(());
-        }
-        delete()?;
+        if self.is_shared { delete().and_then(|()| self.await_deletion()) } else { Ok(()) }
+    }
+
+    /// Waits until Kafka has removed the files of deleted topics.
+    pub fn await_deletion(&self) -> Result<()> {
         let is_deleted = |path: &PathBuf| {
             let dir = path.parent().and_then(|dir| dir.file_name()?.to_str());
             dir.is_some_and(|name| name.starts_with(topic::PREFIX) && name.ends_with("-delete"))

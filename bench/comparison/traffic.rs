@@ -9,10 +9,11 @@ use super::Comparison;
 use super::counters::{self, Usage};
 use super::targets::{Target, Targets};
 use crate::environment::Environment;
+use crate::kind::Kind;
 use crate::load::{BACKLOG_BYTES, Load, Pace, Plan, TurnResult};
-use crate::metric::{Figures, Metric};
+use crate::metric::{Figures, Metric, quotients};
 use crate::results::Measured;
-use crate::suite::{Kind, Product, Side};
+use crate::suite::{Product, Side};
 use crate::traffic::{Backlog, TRANSACTION, Traffic};
 use crate::warm_up::WarmUpResult;
 
@@ -30,7 +31,8 @@ struct Runner<'a> {
 }
 
 pub fn run(targets: &mut Targets, sides: &[Side]) -> Result<Vec<Measured>> {
-    let (env, room) = (targets.env, targets.env.options.disk_bytes() / sides.len() as u64);
+    let storing = sides.iter().filter(|side| side.product != Product::Bare).count().max(1);
+    let (env, room) = (targets.env, targets.env.options.disk_bytes() / storing as u64);
     let mut comparison = Comparison::open(targets, sides, |side, target, measured| {
         let Kind::Traffic(traffic) = &side.kind else { unreachable!("the sides are of one kind") };
         let mut runner = Runner::open(env, side.product, traffic, target, room)?;
@@ -88,15 +90,24 @@ impl<'a> Runner<'a> {
         Ok((turn, usage))
     }
 
-    /// Floods until the rate stops rising, on at most half of the room. A set rate is then run once, unmeasured.
+    /// Runs at the pace of the first trials until its figure stops improving, on at most half of the room.
+    ///
+    /// A flood is followed by two rounds at the set rate. Without a flood, two rounds of one come first, because the JIT
+    /// compiler counts calls.
     fn warm(&mut self, target: &Target, measured: &mut Measured) -> Result<()> {
         let (warm_up, spared, start) = (self.env.warm_up(measured.product), self.room / 2, Instant::now());
+        let (floods, rate) = (self.load.traffic.flood, self.load.traffic.rate.map(Pace::Rate));
+        let pace = rate.filter(|_| !floods).unwrap_or(Pace::Flood);
+        if !floods {
+            self.turn(Plan::new(Pace::Flood, 2 * warm_up.round), target)?;
+        }
         let warm_up_result = warm_up.run(|| {
-            let (turn, usage) = self.turn(Plan::new(Pace::Flood, warm_up.round), target)?;
-            Ok((self.room > spared).then_some(turn.acknowledged.records as f64 / usage.time))
+            let (turn, usage) = self.turn(Plan::new(pace, warm_up.round), target)?;
+            let cost = usage.broker_cpu.filter(|_| !floods).unwrap_or(usage.time);
+            Ok((self.room > spared).then_some(turn.acknowledged.records as f64 / cost))
         })?;
-        if let Some(rate) = self.load.traffic.rate {
-            self.turn(Plan::new(Pace::Rate(rate), 2 * warm_up.round), target)?;
+        if let Some(rate) = rate.filter(|_| floods) {
+            self.turn(Plan::new(rate, 2 * warm_up.round), target)?;
         }
         measured.cold |= warm_up_result == WarmUpResult::CutShort;
         measured.add(Figures::from([(Metric::WarmedFor, start.elapsed().as_secs_f64())]));
@@ -125,8 +136,8 @@ impl<'a> Runner<'a> {
     }
 
     fn paced_turn(&mut self, rate: f64, target: &Target) -> Result<(TurnResult, Usage)> {
-        if self.load.traffic.backlog == Backlog::Disk {
-            target.evict()?;
+        if let Some(topic) = self.load.backlog_topic().filter(|_| self.load.traffic.backlog == Backlog::Disk) {
+            target.evict(topic)?;
         }
         let (turn, usage) =
             self.turn(Plan { lead_in: LEAD_IN, ..Plan::new(Pace::Rate(rate), self.env.options.turn()) }, target)?;
@@ -139,6 +150,7 @@ impl<'a> Runner<'a> {
         let (backlog, backlog_time) = turn.backlog.map(|(bytes, time)| (bytes as f64, time.as_secs_f64())).unzip();
         let mut figures = quotients([
             (Metric::CpuPerRecord, usage.broker_cpu, Some(turn.acknowledged.records as f64)),
+            (Metric::CpuPerRequest, usage.broker_cpu, Some(turn.requests as f64)),
             (Metric::PacedBrokerCpu, usage.broker_cpu, Some(usage.time)),
             (Metric::PacedGeneratorBusy, Some(turn.busy.as_secs_f64()), Some(usage.time)),
             (Metric::PacedStolen, Some(usage.stolen), Some(usage.time)),
@@ -179,9 +191,4 @@ impl<'a> Runner<'a> {
         measured.add(peak.map(|peak| (Metric::PeakResident, peak as f64)).into_iter().collect());
         target.clear(|| self.load.delete())
     }
-}
-
-/// Leaves out those of which a part is unknown.
-fn quotients<const N: usize>(parts: [(Metric, Option<f64>, Option<f64>); N]) -> Figures {
-    parts.into_iter().filter_map(|(metric, above, below)| Some((metric, above? / below?))).collect()
 }

@@ -2,9 +2,9 @@
 //! consecutive.
 
 use std::mem;
-use std::net::TcpStream;
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use ringmill::internal::wire::fetch::{FetchPartition, FetchRequest, FetchResponse, FetchTopic, Records};
 use ringmill::internal::{BatchHeader, Offset};
 
@@ -86,8 +86,10 @@ impl Consumer {
         })
     }
 
-    pub fn stream(&self) -> &TcpStream {
-        self.connection.socket()
+    /// Makes the socket non-blocking, and has `epoll` report its responses.
+    pub fn watch(&self, epoll: &Epoll, token: u64) -> Result<()> {
+        self.connection.socket().set_nonblocking(true)?;
+        Ok(epoll.add(self.connection.socket(), EpollEvent::new(EpollFlags::EPOLLIN, token))?)
     }
 
     pub fn partitions(&self) -> usize {

@@ -1,7 +1,10 @@
 //! The load generator: a topic with its clients, which one thread drives in turns.
 
 mod backlog;
+mod callers;
 mod consumer;
+mod list_offsets;
+mod offset_commit;
 mod payload;
 mod producer_connection;
 mod producers;
@@ -19,12 +22,13 @@ use anyhow::{Context, Result};
 use nix::sys::epoll::{Epoll, EpollCreateFlags};
 use ringmill::internal::Offset;
 
-use super::client::{self, SecuredListener, eventually};
+use super::client::{self, Connection, SecuredListener, eventually};
 use super::topic::{Leader, Topic};
-use super::traffic::Traffic;
-pub use backlog::WRITTEN as BACKLOG_BYTES;
+use super::traffic::{RequestType, Traffic};
+pub use backlog::{BACKLOG_MEMORY_BYTES, Backlog, WRITTEN as BACKLOG_BYTES};
 use consumer::Consumer;
 use producers::Producers;
+pub use template::batch_bytes;
 use transactions::Transactions;
 use turn::Clients;
 pub use turn::{Pace, Plan, TurnResult};
@@ -41,6 +45,10 @@ fn new_epoll() -> Result<Rc<Epoll>> {
     Ok(Rc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?))
 }
 
+fn connect(leader: &Leader, secured_listener: Option<&SecuredListener>) -> Result<Connection> {
+    secured_listener.map_or_else(|| client::connect(leader.address), SecuredListener::open)
+}
+
 impl Load {
     /// Creates a topic and connects to it. A backlog is written now.
     pub fn new(address: SocketAddr, traffic: &Traffic) -> Result<Self> {
@@ -51,12 +59,18 @@ impl Load {
     pub fn through(address: SocketAddr, secured_listener: Option<&SecuredListener>, traffic: &Traffic) -> Result<Self> {
         let topic = Topic::create(address, traffic.partitions, traffic.replicas, &traffic.topic_settings())?;
         let (epoll, leaders) = (new_epoll()?, topic.leaders()?);
-        let connect =
-            |leader: &Leader| secured_listener.map_or_else(|| client::connect(leader.address), SecuredListener::open);
-        let mut clients = if traffic.transactional {
-            Clients::new(epoll.clone(), Transactions::open(epoll, &topic, &leaders, traffic)?)
-        } else {
-            Clients::new(epoll.clone(), Producers::open(epoll, &topic, &leaders, connect, traffic)?)
+        let connect = |leader: &Leader| connect(leader, secured_listener);
+        let mut clients = match traffic.request {
+            RequestType::Produce if traffic.transactional => {
+                Clients::new(epoll.clone(), Transactions::open(epoll, &topic, &leaders, traffic)?)
+            }
+            RequestType::Produce => {
+                Clients::new(epoll.clone(), Producers::open(epoll, &topic, &leaders, connect, traffic)?)
+            }
+            RequestType::OffsetCommit => Clients::new(epoll.clone(), offset_commit::open(&epoll, &topic, traffic)?),
+            RequestType::ListOffsets => {
+                Clients::new(epoll.clone(), list_offsets::open(&epoll, &topic, &leaders, traffic)?)
+            }
         };
         for _ in 0..traffic.groups {
             clients.add_group(match traffic.from_follower {
@@ -66,11 +80,11 @@ impl Load {
         }
         let mut backlog = None;
         if traffic.has_backlog() {
-            let bulk = Traffic { replicas: traffic.replicas, consumers: 4, ..Traffic::bulk() };
+            let bulk = Traffic { replicas: traffic.replicas, ..Traffic::bulk() };
             let mut filling = Self::new(address, &bulk)?;
             filling.run(Plan::filling(backlog::WRITTEN)).and_then(|_| filling.audit())?;
-            let topic = backlog.insert(filling.topic.context("a backlog has a topic")?);
-            clients.add_backlog(Consumer::open_group(topic, &topic.leaders()?, connect, &bulk)?)?;
+            clients.add_backlog(filling.open_backlog(secured_listener)?)?;
+            backlog = filling.topic;
         }
         Ok(Self { traffic: traffic.clone(), topic: Some(topic), backlog, clients })
     }
@@ -80,6 +94,21 @@ impl Load {
         let epoll = new_epoll()?;
         let clients = Clients::new(epoll.clone(), Producers::open_bare(epoll, address, traffic)?);
         Ok(Self { traffic: traffic.clone(), topic: None, backlog: None, clients })
+    }
+
+    pub fn topic(&self) -> Result<&Topic> {
+        self.topic.as_ref().context("the bare server has no topic")
+    }
+
+    pub fn backlog_topic(&self) -> Option<&Topic> {
+        self.backlog.as_ref()
+    }
+
+    /// Connects consumers that read this load's topic from its start.
+    pub fn open_backlog(&self, secured_listener: Option<&SecuredListener>) -> Result<Backlog> {
+        let (topic, traffic) = (self.topic()?, Traffic { consumers: backlog::CONSUMERS, ..self.traffic.clone() });
+        let connect = |leader: &Leader| connect(leader, secured_listener);
+        Consumer::open_group(topic, &topic.leaders()?, connect, &traffic).map(Backlog::new)
     }
 
     /// Returns once all that was sent is acknowledged, and every group has read exactly that.

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Write};
 use std::net::TcpStream;
-use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use ringmill::internal::wire::produce::{ProduceRequest, ProduceResponse};
@@ -18,9 +17,9 @@ const IN_FLIGHT_MAX: usize = 5;
 pub struct ProducerConnection {
     connection: Connection,
     pub template: Template,
-    /// Copies of the template, back to back, so that one write can fill the pipeline.
-    frames: Vec<u8>,
-    unsent: Range<usize>,
+    /// The latest request, and how much of it the socket has taken.
+    frame: Vec<u8>,
+    written: usize,
     /// The socket took less than it was given.
     pub is_blocked: bool,
     in_flight: VecDeque<Work>,
@@ -31,8 +30,8 @@ pub struct ProducerConnection {
 impl ProducerConnection {
     pub fn open(connection: Connection, template: Template) -> Result<Self> {
         connection.socket().set_nonblocking(true)?;
-        let (frames, in_flight) = (template.frame().repeat(IN_FLIGHT_MAX), VecDeque::new());
-        Ok(Self { connection, template, frames, unsent: 0..0, is_blocked: false, in_flight, answered: 0 })
+        let (frame, in_flight) = (template.frame().to_vec(), VecDeque::new());
+        Ok(Self { connection, template, written: frame.len(), frame, is_blocked: false, in_flight, answered: 0 })
     }
 
     pub fn stream(&self) -> &TcpStream {
@@ -40,19 +39,18 @@ impl ProducerConnection {
     }
 
     /// Writes until the pipeline or the socket is full. Returns how many requests it began, at most `wanted`.
+    ///
+    /// Each request has its own write, as with Kafka's clients.
     pub fn send(&mut self, wanted: u64) -> Result<u64> {
         self.flush()?;
-        let count = wanted.min((IN_FLIGHT_MAX - self.in_flight.len()) as u64);
-        if count == 0 || self.is_blocked {
-            return Ok(0);
+        let mut begun = 0;
+        while begun < wanted && self.in_flight.len() < IN_FLIGHT_MAX && !self.is_blocked {
+            let correlation_id = self.connection.next_correlation_id();
+            self.in_flight.push_back(self.template.patch(&mut self.frame, correlation_id, wall_time()));
+            (self.written, begun) = (0, begun + 1);
+            self.flush()?;
         }
-        let (now, frame_bytes) = (wall_time(), self.template.frame().len());
-        self.unsent = 0..count as usize * frame_bytes;
-        for frame in self.frames[self.unsent.clone()].chunks_exact_mut(frame_bytes) {
-            self.in_flight.push_back(self.template.patch(frame, self.connection.next_correlation_id(), now));
-        }
-        self.flush()?;
-        Ok(count)
+        Ok(begun)
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -62,8 +60,8 @@ impl ProducerConnection {
     }
 
     fn write_unsent(&mut self) -> io::Result<()> {
-        while !self.unsent.is_empty() {
-            self.unsent.start += self.connection.writer().write(&self.frames[self.unsent.clone()])?;
+        while self.written < self.frame.len() {
+            self.written += self.connection.writer().write(&self.frame[self.written..])?;
         }
         self.connection.writer().flush()
     }

@@ -40,12 +40,7 @@ impl Template {
         producer: (ProducerId, ProducerEpoch),
         place: usize,
     ) -> Self {
-        let (mut builder, mut rng) = (BatchBuilder::default(), fastrand::Rng::with_seed(place as u64));
-        builder.producer(producer.0, producer.1, Sequence(0));
-        for _ in 0..traffic.records {
-            builder.record(Timestamp(0), None, Some(&payload::value(&mut rng, traffic.codec, traffic.value_bytes)));
-        }
-        let batch = Bytes::from(builder.build_compressed(traffic.codec));
+        let batch = Bytes::from(batch(traffic, producer, place));
         let batches = traffic.batches.min(partitions.len());
         let partition_data = vec![PartitionProduceData { index: 0, records: Some(batch.clone()) }; batches];
         let topic_data = vec![TopicProduceData { partition_data, ..topic }];
@@ -105,6 +100,20 @@ impl Template {
         }
         work
     }
+}
+
+fn batch(traffic: &Traffic, producer: (ProducerId, ProducerEpoch), place: usize) -> Vec<u8> {
+    let (mut builder, mut rng) = (BatchBuilder::default(), fastrand::Rng::with_seed(place as u64));
+    builder.producer(producer.0, producer.1, Sequence(0));
+    for _ in 0..traffic.records {
+        builder.record(Timestamp(0), None, Some(&payload::value(&mut rng, traffic.codec, traffic.value_bytes)));
+    }
+    builder.build_compressed(traffic.codec)
+}
+
+/// The size of the first producer's batches, after compression.
+pub fn batch_bytes(traffic: &Traffic) -> usize {
+    batch(traffic, (ProducerId(0), ProducerEpoch(0)), 0).len()
 }
 
 /// Decoded batches are slices of their frame, which gives their positions. Each follows its length, and that its

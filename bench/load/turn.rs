@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
 use nix::errno::Errno;
-use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::epoll::{Epoll, EpollEvent, EpollTimeout};
 
 use super::backlog::Backlog;
 use super::consumer::Consumer;
@@ -61,6 +61,8 @@ impl Plan {
 
 pub struct TurnResult {
     pub acknowledged: Work,
+    /// Those that were acknowledged. A transaction counts as one.
+    pub requests: u64,
     /// Nanoseconds from when a paced batch was due until a consumer had it or, with none, until it was acknowledged.
     pub latencies: Histogram<u64>,
     /// The time in which the loop did more than poll.
@@ -86,7 +88,7 @@ impl Clients {
 
     pub fn add_group(&mut self, consumers: Vec<Consumer>) -> Result<()> {
         for mut consumer in consumers {
-            self.watch(&consumer, CONSUMERS + self.consumers.len() as u64)?;
+            consumer.watch(&self.epoll, CONSUMERS + self.consumers.len() as u64)?;
             consumer.fetch()?;
             self.consumers.push((self.groups, consumer));
         }
@@ -94,15 +96,8 @@ impl Clients {
         Ok(())
     }
 
-    pub fn add_backlog(&mut self, consumers: Vec<Consumer>) -> Result<()> {
-        (BACKLOG..).zip(&consumers).try_for_each(|(token, consumer)| self.watch(consumer, token))?;
-        self.backlog = Some(Backlog::new(consumers));
-        Ok(())
-    }
-
-    fn watch(&self, consumer: &Consumer, token: u64) -> Result<()> {
-        consumer.stream().set_nonblocking(true)?;
-        Ok(self.epoll.add(consumer.stream(), EpollEvent::new(EpollFlags::EPOLLIN, token))?)
+    pub fn add_backlog(&mut self, backlog: Backlog) -> Result<()> {
+        self.backlog.insert(backlog).watch(&self.epoll, BACKLOG)
     }
 
     pub fn offsets_taken(&self, partition: usize) -> i64 {
@@ -114,7 +109,7 @@ impl Clients {
         let interval = if let Pace::Rate(rate) = plan.pace { self.writers.records_per_request() / rate } else { 0.0 };
         let latencies = Histogram::new_with_max(TIMEOUT.as_nanos() as u64, 3)?;
         let (acknowledged, busy) = Default::default();
-        let turn = TurnResult { acknowledged, latencies, busy, overloaded: false, backlog: None };
+        let turn = TurnResult { acknowledged, requests: 0, latencies, busy, overloaded: false, backlog: None };
         let (read, clock) = (vec![Work::default(); self.groups], Schedule { start: Instant::now(), plan, interval });
         Loop { clients: self, clock, turn, read, offered: 0, is_flooding: false, backlog_since: None }.run()
     }
@@ -222,7 +217,9 @@ impl Loop<'_> {
         let Some(backlog) = self.clients.backlog.as_mut().filter(|_| !lead_in.is_zero()) else { return Ok(()) };
         match self.backlog_since {
             None if now >= lead_in => self.backlog_since = backlog.begin().map(|()| Some(now))?,
-            Some(since) if backlog.is_read() => _ = self.turn.backlog.get_or_insert((backlog.bytes_read, now - since)),
+            Some(since) if backlog.is_read() => {
+                _ = self.turn.backlog.get_or_insert((backlog.bytes_read(), now - since))
+            }
             _ => {}
         }
         Ok(())
@@ -237,6 +234,7 @@ impl Loop<'_> {
         match token {
             ..CONSUMERS => writers.serve(token as usize, &mut |number, work| {
                 turn.acknowledged += work;
+                turn.requests += 1;
                 if consumers.is_empty() && clock.interval > 0.0 {
                     record_latency(number, turn);
                 }
@@ -262,7 +260,7 @@ impl Loop<'_> {
     }
 
     fn backlog_bytes(&self) -> u64 {
-        self.clients.backlog.as_ref().map_or(0, |backlog| backlog.bytes_read)
+        self.clients.backlog.as_ref().map_or(0, Backlog::bytes_read)
     }
 
     fn is_settled(&self) -> bool {

@@ -4,9 +4,8 @@
 use std::array;
 use std::net::{SocketAddr, TcpStream};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use ringmill::internal::wire::code;
-use ringmill::internal::wire::find_coordinator::FindCoordinatorRequest;
 use ringmill::internal::wire::init_producer_id::InitProducerIdRequest;
 use ringmill::internal::wire::produce::{PartitionProduceData, ProduceRequest};
 use ringmill::internal::wire::transaction::end_txn::EndTxnRequest;
@@ -14,12 +13,9 @@ use ringmill::internal::{BatchBuilder, Codec, ProducerEpoch, ProducerId, Restamp
 
 use super::payload;
 use super::work::{BatchId, Work};
-use crate::client::{self, ACKS_ALL, Connection, TIMEOUT, check, eventually, resolve, wall_time};
+use crate::client::{self, ACKS_ALL, Connection, CoordinatorType, TIMEOUT, check, eventually, wall_time};
 use crate::topic::{Leader, Topic};
 use crate::traffic::TRANSACTION;
-
-/// FindCoordinator's key type.
-const TRANSACTIONAL_ID: i8 = 1;
 
 pub struct TxnProducer {
     /// The leaders, plus the coordinator if it is not one of them.
@@ -145,11 +141,7 @@ impl TxnProducer {
 
 /// Returns the coordinator, and the producer id and epoch that it gave.
 fn init(topic: &Topic, transactional_id: &str) -> Result<(SocketAddr, i64, i16)> {
-    let (mut asking, coordinator_keys) = (topic.connect()?, vec![transactional_id.into()]);
-    let request = FindCoordinatorRequest { key_type: TRANSACTIONAL_ID, coordinator_keys, ..Default::default() };
-    let [found] = &asking.call(&request)?.coordinators[..] else { bail!("FindCoordinator did not answer for one") };
-    check(found.error_code, "FindCoordinator")?;
-    let address = resolve(&found.host, found.port)?;
+    let address = client::find_coordinator(&mut topic.connect()?, CoordinatorType::Transaction, transactional_id)?;
     let response = client::connect(address)?.call(&InitProducerIdRequest {
         transactional_id: Some(transactional_id.into()),
         transaction_timeout_ms: TIMEOUT.as_millis() as i32,

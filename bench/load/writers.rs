@@ -1,11 +1,11 @@
-//! The interface between a turn and its producers, plain or transactional.
+//! The interface between a turn and the clients that send its requests.
 
 use anyhow::Result;
 
 use super::work::{BatchId, Work};
 
-/// A *request* here is one Produce, or a whole transaction. Paced requests are numbered from 0 in each turn, which
-/// determines when each was due. The writers' sockets have the epoll tokens from 0.
+/// A *request* here is one request of the protocol, or a whole transaction. Paced requests are numbered from 0 in each
+/// turn, which determines when each was due. The writers' sockets have the epoll tokens from 0.
 pub trait Writers {
     /// What a request carries on average.
     fn records_per_request(&self) -> f64;

@@ -23,9 +23,12 @@ pub fn render(results: &Results) -> String {
 }
 
 pub fn listing(suites: &[(&str, Vec<Workload>)]) -> String {
-    let rows =
-        |workloads: &[Workload]| workloads.iter().map(|it| vec![format!("  {}", it.name), it.about.clone()]).collect();
-    joined(&suites.iter().map(|(name, workloads)| table(&[name, ""], |_| false, rows(workloads))).collect::<Vec<_>>())
+    let all = suites.iter().flat_map(|(_, workloads)| workloads);
+    let tables = suites.iter().map(|(name, own)| {
+        let workloads = own.iter().chain(all.clone().filter(|it| it.part_in(&[name]).is_some()));
+        table(&[name, ""], |_| false, workloads.map(|it| vec![format!("  {}", it.name), it.about.clone()]).collect())
+    });
+    joined(&tables.collect::<Vec<_>>())
 }
 
 /// Joins paragraphs of lines, and escapes control characters from brokers or files.
