@@ -1,6 +1,7 @@
 //! How the benchmark connects to brokers, and the requests that set up a client.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -20,6 +21,7 @@ use rustls::ClientConfig;
 
 /// A broker that does not respond for this long has failed.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
+pub const TIMEOUT_MS: i32 = TIMEOUT.as_millis() as i32;
 pub const USER: &str = "load";
 /// Also the keystore's password. Both last for one run, on loopback.
 pub const PASSWORD: &str = "benchmark";
@@ -35,7 +37,12 @@ const PLAINTEXT: Connector = Connector {
 };
 
 pub fn connect(address: SocketAddr) -> Result<Connection> {
-    Ok(PLAINTEXT.open(&address.to_string())?)
+    connect_with(address, &[])
+}
+
+/// Uses only these versions of these API keys.
+pub fn connect_with(address: SocketAddr, version_limits: &'static [(i16, RangeInclusive<i16>)]) -> Result<Connection> {
+    Ok(Connector { version_limits, ..PLAINTEXT }.open(&address.to_string())?)
 }
 
 /// The bare server knows no ApiVersions.
@@ -77,16 +84,16 @@ pub fn check(error_code: i16, request: &str) -> Result<()> {
     Ok(())
 }
 
-/// Returns early unless the named list of a response has entries, and the error code of each is 0. With `topics.partitions`,
-/// the entries are the partitions of every topic. With no list, it checks the response's own code.
+/// Returns early unless the named list of a response has entries, and the error code of each is 0. With
+/// `topics.partitions`, the entries are the partitions of every topic. With no list, it checks the response's own code.
 macro_rules! check_each {
     ($request:expr, $response:expr) => {
         $crate::client::check($response.error_code, $request)?
     };
-    ($request:expr, $response:expr, $list:ident $(. $inner:ident)?) => {{
+    ($request:expr, $response:expr, $list:ident $(. $($inner:ident).+)?) => {{
         anyhow::ensure!(!$response.$list.is_empty(), "{} was answered with no {}", $request, stringify!($list));
         for entry in &$response.$list {
-            $crate::client::check_each!($request, entry $(, $inner)?);
+            $crate::client::check_each!($request, entry $(, $($inner).+)?);
         }
     }};
 }

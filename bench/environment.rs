@@ -44,8 +44,14 @@ impl<'a> Environment<'a> {
         let running = options.bootstrap.as_deref().map(|address| reach(address, &options.pid)).transpose()?;
         let any = |test: &dyn Fn(&Side) -> bool| workloads.iter().flat_map(|workload| &workload.sides).any(test);
         let starts = |product| running.is_none() && any(&|side| side.product == product);
-        let has_java =
-            |side: &Side| matches!(side.kind, Kind::KafkaTools { .. } | Kind::ClientCost { client: Client::Java, .. });
+        let has_java = |side: &Side| {
+            matches!(
+                side.kind,
+                Kind::KafkaTools { .. }
+                    | Kind::ClientCost { client: Client::Java, .. }
+                    | Kind::ClientLoad { client: Client::Java, .. }
+            )
+        };
         let ringmill = starts(Product::Ringmill).then(|| find_ringmill(options.ringmill.as_deref(), scratch));
         let kafka = (starts(Product::Kafka) || any(&has_java))
             .then(|| Kafka::find(options.java.as_deref(), options.kafka_libs.as_deref(), scratch));

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
+use super::requests;
 use super::suite::Product;
 use super::traffic::{NODES, RequestType, Traffic};
 
@@ -28,6 +29,17 @@ pub enum Kind {
         cores: u8,
         partitions: u16,
         rate: u32,
+    },
+    /// A producer with its default settings, on three replicas, at this share of its highest rate on Kafka.
+    ClientLoad {
+        client: Client,
+        share: f64,
+    },
+    /// Times each request of [`requests::cases`], or those that are named, with so many partitions, groups and so on.
+    Requests {
+        size: u16,
+        #[serde(default)]
+        only: Vec<String>,
     },
     /// The same traffic without an authorizer, with ACLs and with Ranger.
     Authorizers(Traffic),
@@ -83,6 +95,11 @@ impl Kind {
                 ensure!(lag_mb >= LAG_MB_MIN, "lag_mb must be at least {LAG_MB_MIN}");
                 step_mb > 0
             }
+            Self::ClientLoad { share, .. } => {
+                ensure!((0.01..=1.0).contains(&share), "share must be from 0.01 to 1");
+                true
+            }
+            Self::Requests { size, ref only } => requests::check(size, only).map(|()| size > 0)?,
             Self::KafkaTools { records } => records > 0,
             Self::ClientCost { cores, partitions, rate, .. } => cores > 0 && partitions > 0 && rate > 0,
             Self::Recovery { gb: count } | Self::Partitions { count, .. } | Self::ReplicatedPartitions { count } => {
@@ -123,14 +140,18 @@ impl Kind {
     pub fn shares_kafka(&self) -> bool {
         matches!(
             self,
-            Self::Traffic(_) | Self::LaggingConsumer { .. } | Self::KafkaTools { .. } | Self::ClientCost { .. }
+            Self::Traffic(_)
+                | Self::LaggingConsumer { .. }
+                | Self::KafkaTools { .. }
+                | Self::ClientCost { .. }
+                | Self::ClientLoad { .. }
         )
     }
 
     pub fn nodes(&self) -> usize {
         match self {
             Self::Traffic(traffic) => traffic.replicas,
-            Self::Outage { .. } | Self::ReplicatedPartitions { .. } => NODES,
+            Self::ClientLoad { .. } | Self::Outage { .. } | Self::ReplicatedPartitions { .. } => NODES,
             _ => 1,
         }
     }

@@ -19,6 +19,7 @@ mod plan;
 mod process;
 mod progress;
 mod report;
+mod requests;
 mod results;
 mod rules;
 mod scratch;

@@ -70,6 +70,9 @@ metrics! {
     ConsumerRate: Count, "ConsumerPerformance, records per second";
     ConsumerCpuPerRecord: Time, "ConsumerPerformance, broker CPU per record";
     EndToEndMean: Time, "EndToEndLatency, mean";
+    /// From the call that sends a record until its acknowledgement reaches the application.
+    ClientMean: Time, "client's mean latency";
+    ClientP99: Time, "client's p99";
     ClientRequests: Count, "client's requests per second";
     ClientThreads: Count, "client's threads";
     ClientCpuPerRecord: Time, "client's CPU per record";

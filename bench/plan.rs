@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use super::broker::cluster::Cluster;
 use super::broker::{Broker, Launch};
 use super::comparison::targets::Targets;
-use super::comparison::{client_cost, kafka_tools, lagging_consumer, traffic};
+use super::comparison::{client_cost, client_load, kafka_tools, lagging_consumer, requests, traffic};
 use super::environment::Environment;
 use super::kind::Kind;
 use super::metric::Figures;
@@ -37,35 +37,52 @@ pub fn run(options: &Options) -> Result<Results> {
     let mut targets = Targets::new(&env);
     for (done, workload) in workloads.iter().enumerate() {
         env.progress.begin(done, &workload.name);
-        let result = result_of(&mut targets, workload);
+        let results = results_of(&mut targets, workload);
         // A failure may have left a JVM in any state.
-        let rest = if result.failure.is_some() { &[] } else { &workloads[done + 1..] };
+        let rest = if results.iter().any(|it| it.failure.is_some()) { &[] } else { &workloads[done + 1..] };
         targets.keep_for(rest.iter().flat_map(|workload| &workload.sides));
-        env.results.borrow_mut().workloads.push(result);
+        env.results.borrow_mut().workloads.extend(results);
         report::write(&options.report, &env.results.borrow())?;
     }
     Ok(env.results.take())
 }
 
-fn result_of(targets: &mut Targets, workload: &Workload) -> WorkloadResult {
-    let (env, sides) = (targets.env, &workload.sides[..]);
-    let mut result =
-        WorkloadResult { name: workload.name.clone(), about: workload.about.clone(), ..WorkloadResult::default() };
+/// A workload of requests has a result for each request, and any other has one.
+fn results_of(targets: &mut Targets, workload: &Workload) -> Vec<WorkloadResult> {
+    let (env, sides, mut notes) = (targets.env, &workload.sides[..], Vec::new());
     let measured = match sides[0].kind {
         Kind::Traffic(_) => traffic::run(targets, sides),
         Kind::LaggingConsumer { .. } => lagging_consumer::run(targets, sides),
         Kind::KafkaTools { .. } => kafka_tools::run(targets, sides),
         Kind::ClientCost { .. } => client_cost::run(targets, sides),
-        _ => {
-            let measure = |side: &Side| run_once(env, side, &mut result.notes).with_context(|| side.name.clone());
-            sides.iter().map(measure).collect()
-        }
+        Kind::ClientLoad { .. } => client_load::run(targets, sides),
+        Kind::Requests { .. } => match requests::run(targets, sides) {
+            Ok(each) => {
+                let result = |(request, measured)| {
+                    result(env, workload, format!("{} {request}", workload.name), measured, vec![])
+                };
+                return each.into_iter().map(result).collect();
+            }
+            Err(error) => Err(error),
+        },
+        _ => sides.iter().map(|side| run_once(env, side, &mut notes).with_context(|| side.name.clone())).collect(),
     };
+    vec![result(env, workload, workload.name.clone(), measured, notes)]
+}
+
+fn result(
+    env: &Environment,
+    workload: &Workload,
+    name: String,
+    measured: Result<Vec<Measured>>,
+    notes: Vec<String>,
+) -> WorkloadResult {
+    let mut result = WorkloadResult { name, about: workload.about.clone(), notes, ..WorkloadResult::default() };
     match measured {
         Ok(sides) => result.sides = sides,
         Err(error) => {
             let failure = result.failure.insert(format!("{error:#}"));
-            env.progress.warn(&format!("{} failed: {}", workload.name, failure.lines().next().unwrap_or_default()));
+            env.progress.warn(&format!("{} failed: {}", result.name, failure.lines().next().unwrap_or_default()));
         }
     }
     result.evaluate_targets(&workload.rows);
@@ -78,7 +95,12 @@ fn run_once(env: &Environment, side: &Side, notes: &mut Vec<String>) -> Result<M
     let (launch, mut measured) = (env.launch(side.product), Measured::new(&side.name, side.product));
     let (time, is_jvm) = (env.options.turn(), side.product == Product::Kafka && !env.options.cold);
     let figures = match side.kind {
-        Kind::Traffic(_) | Kind::LaggingConsumer { .. } | Kind::KafkaTools { .. } | Kind::ClientCost { .. } => {
+        Kind::Traffic(_)
+        | Kind::LaggingConsumer { .. }
+        | Kind::KafkaTools { .. }
+        | Kind::ClientCost { .. }
+        | Kind::ClientLoad { .. }
+        | Kind::Requests { .. } => {
             unreachable!("these take turns")
         }
         Kind::Idle {} => on_broker(launch, |broker| footprint::idle(broker)),

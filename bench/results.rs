@@ -12,6 +12,8 @@ pub const FORMAT: u32 = 1;
 const BUSY: f64 = 0.9;
 /// If a hypervisor steals more of the time, 1% of the records wait for it, which affects the p99.
 const STOLEN: f64 = 0.01;
+/// A Kafka that read more of its records from the disk did not have them in its page cache.
+const EVICTED: f64 = 0.05;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Results {
@@ -44,6 +46,9 @@ pub struct Measured {
     pub cold: bool,
     /// It fell so far behind a set rate that the turn was cut, so its latency is understated.
     pub overloaded: bool,
+    /// The workload expects its records to be in the page cache.
+    #[serde(default)]
+    pub expects_cache: bool,
     /// A value for each turn.
     pub samples: BTreeMap<Metric, Vec<f64>>,
     /// Quantiles with their latencies, over all turns.
@@ -75,7 +80,7 @@ pub struct ComparisonRow {
 pub enum TargetStatus {
     Met,
     Missed,
-    /// Beating a cold Kafka proves nothing.
+    /// Beating a Kafka with a cold JVM or page cache proves nothing.
     Unproven,
 }
 
@@ -100,7 +105,16 @@ impl Spread {
 impl Measured {
     pub fn new(side: &str, product: Product) -> Self {
         let (samples, quantiles, sweep) = Default::default();
-        Self { side: side.into(), product, cold: false, overloaded: false, samples, quantiles, sweep }
+        Self {
+            side: side.into(),
+            product,
+            cold: false,
+            overloaded: false,
+            expects_cache: false,
+            samples,
+            quantiles,
+            sweep,
+        }
     }
 
     pub fn add(&mut self, figures: Figures) {
@@ -120,13 +134,23 @@ impl Measured {
         self.spread(metric).map(|spread| spread.median)
     }
 
+    fn is_cold_kafka(&self) -> bool {
+        self.cold && self.product == Product::Kafka
+    }
+
+    fn is_evicted_kafka(&self) -> bool {
+        let has_read = self.median(Metric::FromDisk).is_some_and(|share| share > EVICTED);
+        self.expects_cache && has_read && self.product == Product::Kafka
+    }
+
     fn caveats(&self) -> impl Iterator<Item = String> {
         let (side, is_busy) = (&self.side, |metric| self.median(metric).is_some_and(|share| share >= BUSY));
         let is_stopped = self.median(Metric::PacedStolen).is_some_and(|share| share > STOLEN);
         let has_cpu_left = !is_busy(Metric::BrokerCpu);
         [
-            (self.cold && self.product == Product::Kafka, "WAS COLD, which flatters ringmill"),
-            (self.overloaded, "could not keep up with the set rate, so its latency grew until the turn was cut"),
+            (self.is_cold_kafka(), "WAS COLD, which flatters ringmill"),
+            (self.is_evicted_kafka(), "lost records from its page cache, which flatters ringmill"),
+            (self.overloaded, "could not keep up with the set rate, so its latency grew until the turn ended"),
             (has_cpu_left && is_busy(Metric::GeneratorCpu), "was held back by the load generator"),
             (has_cpu_left && is_busy(Metric::DiskBusy), "was held back by the disk"),
             (is_busy(Metric::PacedGeneratorBusy), "has latency that is partly the load generator's"),
@@ -169,7 +193,8 @@ impl WorkloadResult {
             (_, Some(most), _) => ratio.map(|ratio| (format!("<= {}", times(most)), ratio <= most)),
             (.., limit) => limit.map(|limit| (format!("<= {}", figure.show(limit)), own.1.median <= limit)),
         };
-        let is_flattered = row.limit.is_none() && other.is_some_and(|(it, _)| it.cold && it.product == Product::Kafka);
+        let is_flattered =
+            row.limit.is_none() && other.is_some_and(|(it, _)| it.is_cold_kafka() || it.is_evicted_kafka());
         let (target, is_met) = judged.unzip();
         let status = is_met.map(|is_met| match (is_met, is_flattered) {
             (false, _) => TargetStatus::Missed,
@@ -207,6 +232,17 @@ pub mod tests {
             assert_eq!(result.comparisons[0].of.1, Spread { low: 1.0, median: 2.0, high: 90.0 });
             assert_eq!((result.comparisons[0].ratio, result.notes.len()), (Some(0.5), usize::from(cold)));
         }
+    }
+
+    #[test]
+    fn a_win_over_a_kafka_that_lost_its_page_cache_is_unproven() {
+        let verdict = |from_disk| {
+            let kafka = side(Product::Kafka, &[(BytesPerSecond, &[1.0]), (FromDisk, &[from_disk])]);
+            let sides =
+                vec![side(Product::Ringmill, &[(BytesPerSecond, &[2.0])]), Measured { expects_cache: true, ..kafka }];
+            judged(sides, &["figure = 'bytes-per-second'\nat_least = 1"]).comparisons[0].verdict.unwrap()
+        };
+        assert_eq!([0.01, 0.5].map(verdict), [TargetStatus::Met, TargetStatus::Unproven]);
     }
 
     #[test]

@@ -23,7 +23,7 @@ const ALLOW: i8 = 3;
 
 /// Half are prefixes, a tenth are denies and a seventh concern the load's user. All begin as the load's topics do,
 /// and a hundred cover those very topics, for other users.
-fn acl(number: usize) -> AclCreation {
+pub fn acl(number: usize) -> AclCreation {
     let covers = number.is_multiple_of(ACLS / 100);
     let is_last = number == ACLS;
     let is_ours = is_last || (!covers && number.is_multiple_of(7));

@@ -11,11 +11,12 @@ use super::kind::Kind;
 use super::metric::Metric;
 
 /// The first is run unless another is named.
-pub const BUILT_IN: [(&str, &str); 7] = [
+pub const BUILT_IN: [(&str, &str); 8] = [
     ("everyday", include_str!("workloads/everyday.toml")),
     ("core", include_str!("workloads/core.toml")),
     ("hard", include_str!("workloads/hard.toml")),
     ("clients", include_str!("workloads/clients.toml")),
+    ("requests", include_str!("workloads/requests.toml")),
     ("cluster", include_str!("workloads/cluster.toml")),
     ("upkeep", include_str!("workloads/upkeep.toml")),
     ("security", include_str!("workloads/security.toml")),
@@ -233,6 +234,7 @@ mod tests {
             ("run = { rate = nan }\nrows = []", "rate must be from 1"),
             ("run = { request = 'offset-commit', groups = 1 }\nrows = []", "only produce takes"),
             ("run = {}\nalso_in.core = ['bare']\nrows = []", "also_in names the side \"bare\""),
+            ("run = { kind = 'requests', size = 1, only = ['Meta'] }\nrows = []", "there is no request \"Meta\""),
             ("run = { tls = true }\nbrokers = ['bare']\nrows = []", "bare has no tls"),
             ("run = {}\nbrokers = ['kafka', 'kafka']\nrows = []", "\"Kafka\" occurs twice"),
             ("run = {}\nrows = [{ figure = 'p99', against = 'bare' }]", "a row names the side \"bare\""),

@@ -22,7 +22,7 @@ use ringmill::internal::wire::metadata::{
 use ringmill::internal::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
 use ringmill::internal::{Offset, TopicId};
 
-use super::client::{self, ACKS_ALL, Connection, TIMEOUT, check, check_each, eventually, resolve};
+use super::client::{self, ACKS_ALL, Connection, TIMEOUT_MS, check, check_each, eventually, resolve};
 
 pub const PREFIX: &str = "bench-";
 
@@ -95,9 +95,7 @@ impl Topic {
     }
 
     pub fn delete(&self) -> Result<()> {
-        let topics = vec![DeleteTopicState { name: Some(self.name.clone()), ..Default::default() }];
-        let (topic_names, timeout_ms) = (vec![self.name.clone()], TIMEOUT.as_millis() as i32);
-        let response = self.connect()?.call(&DeleteTopicsRequest { topics, topic_names, timeout_ms })?;
+        let response = self.connect()?.call(&delete_topic(&self.name))?;
         response.responses.iter().try_for_each(|answer| check(answer.error_code, "DeleteTopics"))
     }
 
@@ -110,18 +108,25 @@ impl Topic {
         TopicProduceData { name: self.name.clone(), topic_id: self.id, partition_data: Vec::new() }
     }
 
-    /// Produces a batch to each of these partitions, whose leader is at the other end of `connection`.
-    pub fn append(&self, connection: &mut Connection, batches: impl Iterator<Item = (usize, Vec<u8>)>) -> Result<()> {
+    /// A batch for each of these partitions, which have one leader.
+    pub fn produce(&self, batches: impl Iterator<Item = (usize, Vec<u8>)>) -> ProduceRequest {
         let data = |(index, batch): (usize, Vec<u8>)| PartitionProduceData {
             index: index as i32,
             records: Some(batch.into()),
         };
         let topic_data = vec![TopicProduceData { partition_data: batches.map(data).collect(), ..self.produce_data() }];
-        let timeout_ms = TIMEOUT.as_millis() as i32;
-        let response =
-            connection.call(&ProduceRequest { transactional_id: None, acks: ACKS_ALL, timeout_ms, topic_data })?;
+        ProduceRequest { transactional_id: None, acks: ACKS_ALL, timeout_ms: TIMEOUT_MS, topic_data }
+    }
+
+    pub fn append(&self, leader: &mut Connection, batches: impl Iterator<Item = (usize, Vec<u8>)>) -> Result<()> {
+        let response = leader.call(&self.produce(batches))?;
         check_each!("Produce", response, responses.partition_responses);
         Ok(())
+    }
+
+    pub fn metadata(&self) -> MetadataRequest {
+        let topics = Some(vec![MetadataRequestTopic { name: Some(self.name.clone()), ..Default::default() }]);
+        MetadataRequest { topics, allow_auto_topic_creation: false, ..Default::default() }
     }
 
     pub fn list_latest_offsets(&self, partitions: &[usize]) -> ListOffsetsRequest {
@@ -132,7 +137,7 @@ impl Topic {
         };
         let topics =
             vec![ListOffsetsTopic { name: self.name.clone(), partitions: partitions.iter().map(latest).collect() }];
-        ListOffsetsRequest { replica_id: -1, isolation_level: 0, topics, timeout_ms: TIMEOUT.as_millis() as i32 }
+        ListOffsetsRequest { replica_id: -1, isolation_level: 0, topics, timeout_ms: TIMEOUT_MS }
     }
 
     /// Commits offset 0, as a consumer does that was assigned its partitions and has not joined the group.
@@ -148,9 +153,7 @@ impl Topic {
     }
 
     pub fn configure(&self, name: &str, value: &str) -> Result<()> {
-        let configs = vec![AlterableConfig { name: name.into(), value: Some(value.into()), ..Default::default() }];
-        let resources =
-            vec![AlterConfigsResource { resource_type: TOPIC_RESOURCE, resource_name: self.name.clone(), configs }];
+        let resources = vec![set_config(&self.name, name, value)];
         let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
         let response = self.connect()?.call(&request)?;
         response.responses.iter().try_for_each(|answer| check(answer.error_code, "IncrementalAlterConfigs"))
@@ -161,9 +164,7 @@ impl Topic {
     }
 
     pub fn placement_by(&self, connection: &mut Connection) -> Result<Placement> {
-        let topics = Some(vec![MetadataRequestTopic { name: Some(self.name.clone()), ..Default::default() }]);
-        let response =
-            connection.call(&MetadataRequest { topics, allow_auto_topic_creation: false, ..Default::default() })?;
+        let response = connection.call(&self.metadata())?;
         let topic = response.topics.into_iter().next().context("Metadata was answered with no topic")?;
         check(topic.error_code, "Metadata")?;
         let mut partitions = topic.partitions;
@@ -210,6 +211,16 @@ impl Topic {
         }
         Ok(())
     }
+}
+
+pub fn delete_topic(name: &str) -> DeleteTopicsRequest {
+    let topics = vec![DeleteTopicState { name: Some(name.into()), ..Default::default() }];
+    DeleteTopicsRequest { topics, topic_names: vec![name.into()], timeout_ms: TIMEOUT_MS }
+}
+
+pub fn set_config(topic: &str, name: &str, value: &str) -> AlterConfigsResource {
+    let configs = vec![AlterableConfig { name: name.into(), value: Some(value.into()), ..Default::default() }];
+    AlterConfigsResource { resource_type: TOPIC_RESOURCE, resource_name: topic.into(), configs }
 }
 
 pub fn check_in_sync(partition: &MetadataResponsePartition, replicas: usize) -> Result<()> {

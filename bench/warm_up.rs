@@ -34,6 +34,11 @@ impl WarmUp {
     pub const RINGMILL: Self = Self::of_millis(300, 0, 20_000);
     pub const COLD: Self = Self::of_millis(1000, 0, 0);
 
+    /// For a single type of request, whose code is a small part of the broker's.
+    pub fn halved(self) -> Self {
+        Self { round: self.round / 2, least: self.least / 2, most: self.most / 2 }
+    }
+
     /// Runs rounds until they stop improving. A round returns its score, or `None` if no more can run.
     pub fn run(&self, mut round: impl FnMut() -> Result<Option<f64>>) -> Result<WarmUpResult> {
         let (start, mut scores) = (Instant::now(), Vec::new());

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 
+use super::Comparison;
 use super::program::{self, ProgramRun};
 use super::targets::{Target, Targets};
-use super::{Comparison, counters};
 use crate::environment::Environment;
 use crate::kind::Kind;
 use crate::metric::{Figures, Metric};
@@ -44,9 +44,7 @@ pub fn tool(
     let mut command = env.kafka().tool(env.scratch, class)?;
     command.args(["--bootstrap-server", &target.endpoint.address.to_string(), "--topic", &topic.name]);
     command.args(flags.split(' '));
-    let (ran, usage) =
-        counters::during(&target.endpoint.processes, None, || program::run(env.scratch, &mut command, None))?;
-    Ok((ran, usage.broker_cpu))
+    program::run_against(env.scratch, &mut command, &target.endpoint)
 }
 
 pub fn check_stored(topic: &Topic, records: u32) -> Result<()> {

@@ -35,6 +35,7 @@ pub fn run(targets: &mut Targets, sides: &[Side]) -> Result<Vec<Measured>> {
             steps.measure(target)?;
         }
         measured.add(Figures::from([(Metric::WarmedFor, start.elapsed().as_secs_f64())]));
+        measured.expects_cache = true;
         Ok(steps)
     })?;
     comparison.repeat("turn", |_| true, |steps, target, measured| steps.measure(target).map(|it| measured.add(it)))?;

@@ -1,10 +1,12 @@
 //! Runs the sides of a workload in alternating turns, so that drift of the machine affects all alike.
 
 pub mod client_cost;
+pub mod client_load;
 mod counters;
 pub mod kafka_tools;
 pub mod lagging_consumer;
 mod program;
+pub mod requests;
 pub mod targets;
 pub mod traffic;
 
@@ -13,8 +15,9 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 
 use super::environment::Environment;
+use super::metric::Metric;
 use super::results::Measured;
-use super::suite::Side;
+use super::suite::{Product, Side};
 use targets::{Target, Targets};
 
 /// A side, the target that it runs on, and its results so far.
@@ -71,6 +74,13 @@ impl<'a, T> Comparison<'a, T> {
     ) -> Result<()> {
         let repeats = self.env.options.repeats;
         (1..=repeats).try_for_each(|count| self.round(&format!("{what} {count}/{repeats}"), &takes_part, &mut turn))
+    }
+
+    /// The records per second of the first side that has flooded Kafka or, without one, any broker.
+    fn highest_rate(&self) -> f64 {
+        let all = || self.participants.iter().map(|participant| &participant.measured);
+        let mut kafka_first = all().filter(|it| it.product == Product::Kafka).chain(all());
+        kafka_first.find_map(|measured| measured.median(Metric::RecordsPerSecond)).unwrap_or_default()
     }
 
     fn close(self, finish: impl Fn(T, &Target, &mut Measured) -> Result<()>) -> Result<Vec<Measured>> {

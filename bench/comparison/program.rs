@@ -11,6 +11,8 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 
+use super::counters;
+use crate::broker::Endpoint;
 use crate::process::Process;
 use crate::scratch::{Scratch, last_lines};
 
@@ -56,6 +58,12 @@ pub fn run(scratch: &Scratch, command: &mut Command, mut feed: Option<Feed>) -> 
     let output = String::from_utf8_lossy(&fs::read(path)?).into_owned();
     ensure!(status.success(), "{program} ended with {status}:\n{}", last_lines(&output));
     Ok(ProgramRun { output, cpu_seconds: cpu_of_ended_children()? - cpu_before, threads_max })
+}
+
+/// Returns also the brokers' CPU time meanwhile.
+pub fn run_against(scratch: &Scratch, command: &mut Command, brokers: &Endpoint) -> Result<(ProgramRun, Option<f64>)> {
+    let (ran, usage) = counters::during(&brokers.processes, None, || run(scratch, command, None))?;
+    Ok((ran, usage.broker_cpu))
 }
 
 fn cpu_of_ended_children() -> Result<f64> {

@@ -13,7 +13,7 @@ use nix::sys::signal::{Signal, kill};
 
 use crate::broker::bare::WriteMode;
 use crate::broker::cluster::Cluster;
-use crate::broker::secured::Secured;
+use crate::broker::secured::{Authorizer, Secured};
 use crate::broker::{Endpoint, Launch};
 use crate::client::eventually;
 use crate::environment::Environment;
@@ -61,6 +61,7 @@ fn launch_for<'a>(side: &Side, env: &'a Environment) -> Launch<'a> {
             ..launch
         },
         Kind::ClientCost { cores, .. } => Launch { cores, ..launch },
+        Kind::Requests { .. } => Launch { secured: Some(Secured::Login(Authorizer::Acls)), ..launch },
         _ => launch,
     }
 }
@@ -75,7 +76,8 @@ impl<'a> Targets<'a> {
         if let Some(endpoint) = env.running.clone() {
             return Ok(Rc::new(Target { env, endpoint, cluster: None, is_shared: true, is_cold: false }));
         }
-        let is_shared = side.product == Product::Kafka;
+        let is_jvm = side.product == Product::Kafka;
+        let is_shared = is_jvm && side.kind.shares_kafka();
         if let Some((_, target)) = self.kafkas.iter().find(|(known, _)| is_shared && *known == tuning) {
             return Ok(target.clone());
         }
@@ -87,8 +89,8 @@ impl<'a> Targets<'a> {
         let cluster = Cluster::start(launch, nodes)?;
         env.note_settings(side.product, synced && is_shared, &cluster)?;
         let (endpoint, cluster) = (cluster.endpoint(), Some(RefCell::new(cluster)));
-        let mut target = Target { env, endpoint, cluster, is_shared, is_cold: is_shared };
-        if is_shared && !env.options.cold {
+        let mut target = Target { env, endpoint, cluster, is_shared, is_cold: is_jvm };
+        if is_jvm && !env.options.cold {
             target.is_cold = target.while_resumed(|| target.warm_jvm(nodes))? == WarmUpResult::CutShort;
         }
         let target = Rc::new(target);
@@ -169,7 +171,7 @@ impl Target<'_> {
             Ok(Some(loads.iter_mut().map(rate).product::<Result<f64>>()?.powf(count.recip())))
         })?;
         self.env.note(format!("A Kafka of {replicas} JVM(s) first ran for {:.0?} on a mix of loads.", start.elapsed()));
-        self.clear(|| loads.into_iter().try_for_each(|load| load.audit().and_then(|()| load.delete())))?;
-        Ok(warm_up_result)
+        loads.into_iter().try_for_each(|load| load.audit().and_then(|()| load.delete()))?;
+        self.await_deletion().map(|()| warm_up_result)
     }
 }

@@ -35,14 +35,13 @@ pub fn run(targets: &mut Targets, sides: &[Side]) -> Result<Vec<Measured>> {
     let (env, room) = (targets.env, targets.env.options.disk_bytes() / storing as u64);
     let mut comparison = Comparison::open(targets, sides, |side, target, measured| {
         let Kind::Traffic(traffic) = &side.kind else { unreachable!("the sides are of one kind") };
+        measured.expects_cache = traffic.backlog == Backlog::Cached;
         let mut runner = Runner::open(env, side.product, traffic, target, room)?;
         runner.warm(target, measured).map(|()| runner)
     })?;
     comparison.repeat("flood", |runner| runner.load.traffic.flood, Runner::flood)?;
 
-    let all = || comparison.participants.iter().map(|participant| &participant.measured);
-    let mut kafka_first = all().filter(|it| it.product == Product::Kafka).chain(all());
-    let highest = kafka_first.find_map(|measured| measured.median(Metric::RecordsPerSecond)).unwrap_or_default();
+    let highest = comparison.highest_rate();
     let rate = |traffic: &Traffic| traffic.rate.unwrap_or(highest * traffic.share.unwrap_or_default());
     let is_paced = |runner: &Runner| runner.load.traffic.is_paced();
     comparison.repeat("paced", is_paced, |runner, target, measured| {
@@ -92,8 +91,8 @@ impl<'a> Runner<'a> {
 
     /// Runs at the pace of the first trials until its figure stops improving, on at most half of the room.
     ///
-    /// A flood is followed by two rounds at the set rate. Without a flood, two rounds of one come first, because the JIT
-    /// compiler counts calls.
+    /// A flood is followed by two rounds at the set rate. A side with only a set rate first floods for two rounds,
+    /// because the JIT compiler counts calls.
     fn warm(&mut self, target: &Target, measured: &mut Measured) -> Result<()> {
         let (warm_up, spared, start) = (self.env.warm_up(measured.product), self.room / 2, Instant::now());
         let (floods, rate) = (self.load.traffic.flood, self.load.traffic.rate.map(Pace::Rate));

@@ -7,7 +7,7 @@ use ringmill::internal::{BatchBuilder, ProducerEpoch, ProducerId, Restamper, Seq
 
 use super::payload;
 use super::work::{BatchId, Work};
-use crate::client::{self, ACKS_ALL, TIMEOUT};
+use crate::client::{self, ACKS_ALL, TIMEOUT_MS};
 use crate::traffic::Traffic;
 
 /// Behind the size, the API key and the version.
@@ -44,8 +44,7 @@ impl Template {
         let batches = traffic.batches.min(partitions.len());
         let partition_data = vec![PartitionProduceData { index: 0, records: Some(batch.clone()) }; batches];
         let topic_data = vec![TopicProduceData { partition_data, ..topic }];
-        let timeout_ms = TIMEOUT.as_millis() as i32;
-        let request = ProduceRequest { transactional_id: None, acks: ACKS_ALL, timeout_ms, topic_data };
+        let request = ProduceRequest { transactional_id: None, acks: ACKS_ALL, timeout_ms: TIMEOUT_MS, topic_data };
         let (frame, first) = (Bytes::from(client::frame(version, 0, &request)), place * batches % partitions.len());
         Self {
             slots: slots(&frame, version),

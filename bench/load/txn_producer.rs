@@ -13,7 +13,7 @@ use ringmill::internal::{BatchBuilder, Codec, ProducerEpoch, ProducerId, Restamp
 
 use super::payload;
 use super::work::{BatchId, Work};
-use crate::client::{self, ACKS_ALL, Connection, CoordinatorType, TIMEOUT, check, eventually, wall_time};
+use crate::client::{self, ACKS_ALL, Connection, CoordinatorType, TIMEOUT_MS, check, eventually, wall_time};
 use crate::topic::{Leader, Topic};
 use crate::traffic::TRANSACTION;
 
@@ -47,7 +47,7 @@ impl TxnProducer {
         let produce = ProduceRequest {
             transactional_id: Some(transactional_id.clone()),
             acks: ACKS_ALL,
-            timeout_ms: TIMEOUT.as_millis() as i32,
+            timeout_ms: TIMEOUT_MS,
             topic_data: vec![topic.produce_data()],
         };
         let coordinator = leaders.iter().position(|leader| leader.address == address).unwrap_or(leaders.len());
@@ -144,7 +144,7 @@ fn init(topic: &Topic, transactional_id: &str) -> Result<(SocketAddr, i64, i16)>
     let address = client::find_coordinator(&mut topic.connect()?, CoordinatorType::Transaction, transactional_id)?;
     let response = client::connect(address)?.call(&InitProducerIdRequest {
         transactional_id: Some(transactional_id.into()),
-        transaction_timeout_ms: TIMEOUT.as_millis() as i32,
+        transaction_timeout_ms: TIMEOUT_MS,
         ..Default::default()
     })?;
     check(response.error_code, "InitProducerId")?;

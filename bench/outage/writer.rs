@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ringmill::internal::wire::code::{self, Code};
-use ringmill::internal::wire::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
+use ringmill::internal::wire::produce::ProduceRequest;
 use ringmill::internal::{BatchBuilder, ProducerEpoch, ProducerId, Sequence};
 
-use crate::client::{self, ACKS_ALL, Connection, TIMEOUT, resolve, wall_time};
+use crate::client::{self, Connection, TIMEOUT, resolve, wall_time};
 use crate::topic::Topic;
 
 /// From one record to the next, unless its acknowledgement takes longer. The nodes' CPU stays free for the failover.
@@ -86,10 +86,7 @@ impl<'a> Writer<'a> {
         fastrand::fill(&mut value);
         builder.producer(self.producer.0, self.producer.1, Sequence(number as i32));
         builder.record(wall_time(), None, Some(&value));
-        let batch = PartitionProduceData { index: self.partition as i32, records: Some(builder.build().into()) };
-        let topic_data =
-            vec![TopicProduceData { topic_id: self.topic.id, partition_data: vec![batch], ..Default::default() }];
-        ProduceRequest { transactional_id: None, acks: ACKS_ALL, timeout_ms: TIMEOUT.as_millis() as i32, topic_data }
+        self.topic.produce([(self.partition, builder.build())].into_iter())
     }
 
     /// Sends the same batch until it is acknowledged, and returns its offset.
