@@ -22,7 +22,7 @@ const BUFFER_BYTES: usize = 4 << 20;
 /// Writes wrap around in a file of this size, so they overwrite allocated blocks or resident pages, which is fastest.
 const FILE_BYTES: u64 = 16 << 20;
 /// ringmill writes batches of this size with direct I/O before it acknowledges them.
-const DIRECT_BATCH_BYTES: usize = 64 << 10;
+const DIRECT_BATCH_BYTES: usize = 32 << 10;
 /// The size, the API key and the version come before it.
 const CORRELATION_ID: std::ops::Range<usize> = 8..12;
 /// The listener's epoll token. A connection's is its index.

@@ -258,12 +258,16 @@ impl Config {
         self.given.contains_key(key)
     }
 
-    /// Each core's memory budget. Unless set explicitly, it shrinks until all cores together use half of `usable`. The
-    /// other half is for socket buffers, and for oversized frames.
-    pub fn fitted_memory(&self, usable: u64, cores: u16) -> usize {
+    /// The most that a core uses, including the idle memory that its cache takes. Unless set explicitly, all cores
+    /// together use half of `usable`. The other half is for socket buffers, and for oversized frames.
+    pub fn memory_cap(&self, usable: u64, cores: u16) -> usize {
         let share = usize::try_from(usable / 2 / u64::from(cores)).unwrap_or(usize::MAX) / MIB * MIB;
-        let most = if self.is_explicit(CORE_MEMORY) { usize::MAX } else { share.max(CORE_MEMORY_MIN) };
-        self.core_memory_bytes.min(most)
+        if self.is_explicit(CORE_MEMORY) { self.core_memory_bytes } else { share.max(CORE_MEMORY_MIN) }
+    }
+
+    /// Each core's memory budget, from which its pools are cut.
+    pub fn fitted_memory(&self, usable: u64, cores: u16) -> usize {
+        self.core_memory_bytes.min(self.memory_cap(usable, cores))
     }
 
     /// Checks the ports of all `cores` shards, which makes [`ListenerConfig::port_of`] safe to call for them.

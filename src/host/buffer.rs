@@ -86,6 +86,7 @@ impl Slice {
     }
 
     /// The underlying allocation, for the platform that made it.
+    #[cfg(test)]
     pub fn memory<M: Memory>(&self) -> Option<&M> {
         (&*self.shared.memory as &dyn Any).downcast_ref()
     }

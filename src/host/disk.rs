@@ -6,7 +6,7 @@
 //! Callers never see EINTR, EAGAIN or a short transfer, unless the kernel makes no progress for about 10 s.
 
 use std::any::Any;
-use std::io;
+use std::io::{self, IoSlice};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -23,6 +23,8 @@ pub enum OpenMode {
     /// Opens an existing file with O_DSYNC: each write is durable when it completes. It does not make earlier writes
     /// durable.
     Dsync,
+    /// Opens an existing file without O_DIRECT, for [`File::write_buffered`] and fsyncs.
+    Buffered,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,12 +34,16 @@ pub struct DirEntry {
     pub len: u64,
 }
 
-/// A file opened for direct I/O. Positions and lengths of reads and writes are multiples of [`super::BLOCK`].
+/// An open file. `read` and `write` use direct I/O, so their positions and lengths are multiples of [`super::BLOCK`].
 pub trait File {
     /// Returns fewer than `len` bytes only at the end of the file.
     fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<Slice>>;
     /// Writes a whole frozen [`super::Buffer`]. After an error, any part of it may have been written.
     fn write(&self, at: u64, whole: Slice) -> LocalFuture<'_, io::Result<()>>;
+    /// Copies `parts` into the kernel's page cache, where they survive the process. It blocks the thread, but waits for
+    /// the disk only to read a block that it covers in part and that is not cached. A process that is killed meanwhile
+    /// may have written only the blocks up to some point. It must not overlap a direct write that is in flight.
+    fn write_buffered(&self, at: u64, parts: &mut [IoSlice<'_>]) -> io::Result<()>;
     fn fsync(&self) -> LocalFuture<'_, io::Result<()>>;
     /// Grows the file with zeros to at least `len`, and allocates the growth on the disk.
     fn fallocate(&self, len: u64) -> LocalFuture<'_, io::Result<()>>;

@@ -64,6 +64,10 @@ pub trait Platform {
     fn cpu_time(&self) -> Duration {
         Duration::ZERO
     }
+    /// How much more memory the shard's cache may take within the next second. Negative if it must give some back.
+    fn spare_memory(&self) -> isize {
+        isize::MAX
+    }
     fn random(&self) -> u64;
     /// Changes when the machine reboots or loses power.
     fn boot_id(&self) -> Uuid;

@@ -4,7 +4,7 @@
 //! can then be retried. [`super::Host::disk`] and [`super::File`] do the retrying, and document each operation.
 
 use std::any::Any;
-use std::io;
+use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::path::Path;
 
@@ -17,6 +17,8 @@ pub trait RawFile {
     fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<Slice>>;
     /// Takes a whole frozen [`super::Buffer`], and returns how many of its bytes were written.
     fn write(&self, at: u64, whole: Slice) -> LocalFuture<'_, io::Result<usize>>;
+    /// Unlike the other operations, it resumes by itself after EINTR and short writes.
+    fn write_buffered(&self, at: u64, parts: &mut [IoSlice<'_>]) -> io::Result<()>;
     fn fsync(&self) -> LocalFuture<'_, io::Result<()>>;
     /// `fallocate`, which grows the file to `range.end`. On XFS it needs free space for the whole range, even for the
     /// blocks that the file already has.

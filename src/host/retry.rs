@@ -1,6 +1,6 @@
 //! Retries disk operations after EINTR, EAGAIN or a short transfer.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSlice};
 use std::time::Duration;
 
 use super::{BLOCK, File, Host, LocalFuture, RawFile, Slice};
@@ -115,6 +115,10 @@ impl File for RetryingFile {
                 (at, whole) = (at + written as u64, rest.freeze());
             }
         })
+    }
+
+    fn write_buffered(&self, at: u64, parts: &mut [IoSlice<'_>]) -> io::Result<()> {
+        self.raw.write_buffered(at, parts)
     }
 
     fn fsync(&self) -> LocalFuture<'_, io::Result<()>> {

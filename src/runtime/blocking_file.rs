@@ -1,22 +1,19 @@
 //! Files with direct I/O, through blocking system calls, for background threads.
 
 use std::fs;
-use std::io;
+use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
-
-use nix::libc::O_DIRECT;
 
 use super::{descriptor, memory, quota_to_storage_full};
 use crate::host::{LocalFuture, OpenMode, RawFile, Slice, yield_now};
 
 struct BlockingFile(fs::File);
 
-pub fn open(path: &Path, how: OpenMode) -> io::Result<Box<dyn RawFile>> {
-    let file = descriptor::options(how).custom_flags(O_DIRECT | descriptor::sync_flag(how)).open(path)?;
-    Ok(Box::new(BlockingFile(file)))
+pub fn open(path: &Path, mode: OpenMode) -> io::Result<Box<dyn RawFile>> {
+    Ok(Box::new(BlockingFile(descriptor::open(path, mode)?)))
 }
 
 /// Yields before each call, so that the thread's other jobs run and the watchdog sees progress.
@@ -38,6 +35,10 @@ impl RawFile for BlockingFile {
 
     fn write(&self, at: u64, whole: Slice) -> LocalFuture<'_, io::Result<usize>> {
         blocking(move || self.0.write_at(&whole, at))
+    }
+
+    fn write_buffered(&self, at: u64, parts: &mut [IoSlice<'_>]) -> io::Result<()> {
+        descriptor::write_all(self.0.as_fd(), at, parts)
     }
 
     fn fsync(&self) -> LocalFuture<'_, io::Result<()>> {

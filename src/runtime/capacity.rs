@@ -11,9 +11,17 @@ pub fn usable_memory() -> u64 {
 }
 
 pub fn resident_bytes() -> u64 {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kib =
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+    bytes_in("/proc/self/status", "VmRSS:")
+}
+
+/// The machine's free memory, including the page cache that the kernel can drop.
+pub fn available_bytes() -> u64 {
+    bytes_in("/proc/meminfo", "MemAvailable:")
+}
+
+fn bytes_in(path: &str, key: &str) -> u64 {
+    let text = fs::read_to_string(path).unwrap_or_default();
+    let kib = text.lines().find_map(|line| line.strip_prefix(key)?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
     kib.unwrap_or(0) << 10
 }
 

@@ -12,7 +12,7 @@ use nix::sys::resource::Resource;
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
 use super::permissions::DIRECTORY_MODE;
-use super::{file, has_errno, process};
+use super::{has_errno, process};
 use crate::host::BLOCK;
 
 /// glommio refuses to start with less.
@@ -62,14 +62,11 @@ pub fn check_direct_io(dir: &Path) -> Result<(), String> {
         format!("cannot write in the directory {shown}: {error}; let this user write there, or set log.dirs to another")
     };
     create_durably(dir).map_err(unwritable)?;
-    // On tmpfs, glommio would silently fall back to the page cache.
+    // Since Linux 6.6, tmpfs accepts O_DIRECT.
     if statfs(dir).is_ok_and(|found| found.filesystem_type() == TMPFS_MAGIC) {
         return Err(format!(
             "{shown} is on tmpfs, which has no direct I/O (O_DIRECT) and keeps nothing; {USE_ANOTHER_DIR}"
         ));
-    }
-    if !file::path_of(&fs::File::open(dir).map_err(unwritable)?).exists() {
-        return Err("cannot find this process's files in /proc; mount the proc file system there".into());
     }
     let probe = dir.join(format!(".probe-{}", std::process::id()));
     let result = write_one_block(&probe);

@@ -1,20 +1,17 @@
-//! A shard's monotonic clock, and all its timers multiplexed on one timerfd.
+//! The monotonic clock, and a shard's timers.
 //!
-//! The timerfd stays armed while the shard sleeps and wakes. A glommio timer is armed and cancelled around every sleep,
-//! which costs two more system calls for each request of a quiet client.
+//! The event loop fires the timers. The ring only has to end a sleep in time, for which it gets a timeout that stays
+//! armed while the shard sleeps and wakes: one spurious wake-up is cheaper than reprogramming the CPU's timer for each
+//! request.
 
-use std::cell::{Cell, RefCell};
-use std::io;
-use std::os::fd::{AsFd, AsRawFd};
-use std::rc::Rc;
+use std::cell::RefCell;
 use std::sync::LazyLock;
 use std::task::Waker;
-use std::time::Duration;
 
-use glommio::io::PollableFd;
-use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use io_uring::opcode;
+use io_uring::types::Timespec;
 
-use super::await_ready;
+use super::ring;
 use crate::host::{Instant, TimerId, TimerQueue};
 
 /// Shared, so that the instants of different shards can be compared.
@@ -24,58 +21,39 @@ pub fn now() -> Instant {
     Instant::default() + START.elapsed()
 }
 
-pub struct Clock {
-    timers: RefCell<TimerQueue>,
-    timerfd: TimerFd,
-    /// When the timerfd fires, which is no later than any deadline.
-    armed: Cell<Option<Instant>>,
+#[derive(Default)]
+pub struct Timers {
+    queue: RefCell<TimerQueue>,
+    /// The deadlines of the timeouts on the ring, latest first.
+    armed: RefCell<Vec<Instant>>,
 }
 
-impl Clock {
-    pub fn new() -> io::Result<Self> {
-        let timerfd = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK)?;
-        Ok(Self { timers: RefCell::default(), timerfd, armed: Cell::new(None) })
-    }
-
-    pub fn now(&self) -> Instant {
-        now()
-    }
-
+impl Timers {
     pub fn set(&self, at: Instant, waker: Waker) -> TimerId {
-        if self.armed.get().is_none_or(|armed| at < armed) {
-            self.arm(Some(at));
-        }
-        self.timers.borrow_mut().insert(at, waker)
+        self.queue.borrow_mut().insert(at, waker)
     }
 
-    /// Leaves the timerfd armed: one spurious wake-up is cheaper than a system call for each cancelled timer.
     pub fn cancel(&self, timer: TimerId) {
-        self.timers.borrow_mut().remove(timer);
+        self.queue.borrow_mut().remove(timer);
     }
 
-    /// Fires the timers for as long as the shard runs.
-    pub async fn run(self: Rc<Self>) {
-        let timerfd = PollableFd::new(self.timerfd.as_fd().as_raw_fd()).expect("this runs on an executor");
-        loop {
-            await_ready(|| timerfd.readable()).await;
-            let now = self.now();
-            let mut timers = self.timers.borrow_mut();
-            std::iter::from_fn(|| timers.pop_due(now)).for_each(Waker::wake);
-            self.arm(timers.earliest());
+    /// Returns whether any timer was due.
+    pub fn fire(&self, now: Instant) -> bool {
+        let mut queue = self.queue.borrow_mut();
+        std::iter::from_fn(|| queue.pop_due(now)).map(Waker::wake).count() > 0
+    }
+
+    /// Makes sure that a sleep on the ring ends by the earliest timer. The ring's completions must not have been reaped
+    /// since `now` was read, or a timeout that has fired could count as armed.
+    pub fn arm(&self, now: Instant) {
+        let mut armed = self.armed.borrow_mut();
+        while armed.pop_if(|deadline| *deadline <= now).is_some() {}
+        let is_uncovered = |at: &Instant| armed.last().is_none_or(|deadline| at < deadline);
+        if let Some(at) = self.queue.borrow().earliest().filter(is_uncovered) {
+            let span = Box::new(Timespec::from(at - now));
+            // SAFETY: the entry points into the box.
+            unsafe { ring::start_detached(opcode::Timeout::new(&raw const *span).build(), span) };
+            armed.push(at);
         }
-    }
-
-    /// Rearming also clears an expiration, so the timerfd is never read.
-    fn arm(&self, at: Option<Instant>) {
-        self.armed.set(at);
-        let result = match at {
-            // A span of zero would disarm it.
-            Some(at) => {
-                let span = (at - self.now()).max(Duration::from_nanos(1));
-                self.timerfd.set(Expiration::OneShot(span.into()), TimerSetTimeFlags::empty())
-            }
-            None => self.timerfd.unset(),
-        };
-        result.expect("a timerfd takes any span");
     }
 }

@@ -1,28 +1,51 @@
 //! System calls on a file descriptor that both shards and background threads make directly, without io_uring.
 
 use std::fs;
-use std::io;
+use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::libc;
 use nix::sys::stat::fstat;
+use nix::sys::uio::pwritev;
 use nix::unistd::ftruncate;
 
 use super::permissions::FILE_MODE;
+use super::quota_to_storage_full;
 use crate::host::OpenMode;
 
-pub fn options(mode: OpenMode) -> fs::OpenOptions {
+pub fn open(path: &Path, mode: OpenMode) -> io::Result<fs::File> {
+    let flags = match mode {
+        OpenMode::Existing | OpenMode::Create => libc::O_DIRECT,
+        OpenMode::Dsync => libc::O_DIRECT | libc::O_DSYNC,
+        OpenMode::Buffered => 0,
+    };
+    options().create(mode == OpenMode::Create).custom_flags(flags).open(path)
+}
+
+pub fn options() -> fs::OpenOptions {
     let mut options = fs::File::options();
-    options.read(true).write(true).create(mode == OpenMode::Create).mode(FILE_MODE);
+    options.read(true).write(true).mode(FILE_MODE);
     options
 }
 
-pub fn sync_flag(mode: OpenMode) -> libc::c_int {
-    if mode == OpenMode::Dsync { libc::O_DSYNC } else { 0 }
+pub fn write_all(file: BorrowedFd<'_>, mut at: u64, mut parts: &mut [IoSlice<'_>]) -> io::Result<()> {
+    while !parts.is_empty() {
+        match pwritev(file, parts, at.cast_signed()) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(written) => {
+                at += written as u64;
+                IoSlice::advance_slices(&mut parts, written);
+            }
+            Err(Errno::EINTR) => {}
+            Err(errno) => return Err(quota_to_storage_full(errno.into())),
+        }
+    }
+    Ok(())
 }
 
 /// It may block.

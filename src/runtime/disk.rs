@@ -108,7 +108,7 @@ impl RawDisk for SyscallDisk {
 
     fn lock(&self, path: &Path) -> LocalFuture<'_, io::Result<Box<dyn Any>>> {
         let locked = self.on_path(path, |path| {
-            let file = descriptor::options(OpenMode::Create).open(path)?;
+            let file = descriptor::options().create(true).open(path)?;
             Flock::lock(file, FlockArg::LockExclusiveNonblock).map_err(|(_, errno)| errno.into())
         });
         Box::pin(async { Ok(Box::new(locked.await?) as Box<dyn Any>) })

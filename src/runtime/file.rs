@@ -1,76 +1,95 @@
-//! Files with direct I/O, through the shard's ring.
+//! A shard's files. Direct reads and writes, and fsyncs, go through its ring.
 
 use std::fs;
-use std::io;
+use std::io::{self, IoSlice};
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
-use std::time::Instant;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use glommio::io::{DmaFile, OpenOptions, OwnedDmaFile};
+use io_uring::types::{Fd, FsyncFlags};
+use io_uring::{opcode, squeue};
 
-use super::{descriptor, memory, on_blocking_pool, to_io_error};
+use super::ring::Operation;
+use super::{clock, descriptor, memory, on_blocking_pool};
 use crate::host::{LocalFuture, OpenMode, RawFile, Slice};
 use crate::metrics::{self, DiskOperation};
 
-/// Dropping it queues a close on the ring.
-struct DirectFile(DmaFile);
+/// Each operation shares the descriptor, so that its number is not reused before the kernel has looked it up.
+struct RingFile(Arc<fs::File>);
 
-/// After opening a file, glommio looks its path up again and panics if it has gone. So we open the file first, and give
-/// glommio its `/proc` path, which cannot be removed.
 pub async fn open(path: PathBuf, mode: OpenMode) -> io::Result<Box<dyn RawFile>> {
-    let held = on_blocking_pool(move || descriptor::options(mode).open(path)).await?;
-    let flags = descriptor::sync_flag(mode);
-    let file = OpenOptions::new().read(true).write(true).custom_flags(flags).dma_open(path_of(&held)).await;
-    Ok(Box::new(DirectFile(file.map_err(to_io_error)?)))
+    let file = on_blocking_pool(move || descriptor::open(&path, mode)).await?;
+    Ok(Box::new(RingFile(Arc::new(file))))
 }
 
-/// The file's `/proc` path, which is valid for as long as the file is open.
-pub fn path_of(file: &fs::File) -> PathBuf {
-    // The ring's workers cannot follow /proc/self before Linux 5.12.
-    static PROCESS: LazyLock<PathBuf> = LazyLock::new(|| fs::read_link("/proc/self").unwrap_or_else(|_| "self".into()));
-    Path::new("/proc").join(&*PROCESS).join(format!("fd/{}", file.as_raw_fd()))
+impl RingFile {
+    fn fd(&self) -> Fd {
+        Fd(self.0.as_raw_fd())
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Operation::start`], with `buffer` as the resources.
+    async unsafe fn run<B: Unpin + 'static>(
+        &self,
+        kind: DiskOperation,
+        entry: squeue::Entry,
+        buffer: B,
+    ) -> io::Result<(usize, B)> {
+        let began = clock::now();
+        // SAFETY: the caller guarantees it.
+        let result = unsafe { Operation::start(entry, (buffer, self.0.clone())) }.await;
+        metrics::with(|meters| meters.on_disk(kind, clock::now() - began));
+        result.map(|(count, (buffer, _))| (count, buffer))
+    }
 }
 
-async fn timed<T>(work: DiskOperation, operation: impl Future<Output = glommio::Result<T, ()>>) -> io::Result<T> {
-    let began = Instant::now();
-    let result = operation.await;
-    metrics::with(|meters| meters.on_disk(work, began.elapsed()));
-    result.map_err(to_io_error)
+/// The ring takes a 32-bit length. A longer transfer comes out short, and `host` resumes it.
+fn transfer_len(len: usize) -> u32 {
+    len.min(1 << 30) as u32
 }
 
-impl RawFile for DirectFile {
+impl RawFile for RingFile {
     fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<Slice>> {
         Box::pin(async move {
-            let read = if len == 0 {
-                Default::default()
-            } else {
-                timed(DiskOperation::Read, self.0.read_at_aligned(at, len)).await?
-            };
-            Ok(memory::share(read))
+            let mut buffer = memory::allocate(len.max(1));
+            let entry = opcode::Read::new(self.fd(), buffer.as_mut_ptr(), transfer_len(len)).offset(at).build();
+            // SAFETY: the entry points into the buffer's heap memory, which nothing else refers to.
+            let (read, buffer) = unsafe { self.run(DiskOperation::Read, entry, buffer) }.await?;
+            Ok(buffer.freeze().slice(0..read))
         })
     }
 
     fn write(&self, at: u64, whole: Slice) -> LocalFuture<'_, io::Result<usize>> {
-        Box::pin(timed(DiskOperation::Write, self.0.write_rc_at(memory::for_writing(&whole), at)))
+        Box::pin(async move {
+            let entry = opcode::Write::new(self.fd(), whole.as_ptr(), transfer_len(whole.len())).offset(at).build();
+            // SAFETY: the entry points into the slice's heap memory, which is frozen.
+            Ok(unsafe { self.run(DiskOperation::Write, entry, whole) }.await?.0)
+        })
+    }
+
+    /// On the ring, ext4 would hand each write to a worker thread, which costs several times the copy.
+    fn write_buffered(&self, at: u64, parts: &mut [IoSlice<'_>]) -> io::Result<()> {
+        descriptor::write_all(self.0.as_fd(), at, parts)
     }
 
     fn fsync(&self) -> LocalFuture<'_, io::Result<()>> {
-        Box::pin(timed(DiskOperation::Sync, self.0.fdatasync()))
+        Box::pin(async {
+            let entry = opcode::Fsync::new(self.fd()).flags(FsyncFlags::DATASYNC).build();
+            // SAFETY: an fsync uses no memory of ours.
+            unsafe { self.run(DiskOperation::Sync, entry, ()) }.await.map(drop)
+        })
     }
 
-    /// glommio's `fallocate` always starts at offset 0, so this one runs on a blocking thread.
     fn fallocate(&self, range: Range<u64>) -> LocalFuture<'_, io::Result<()>> {
-        let file = OwnedDmaFile::from(self.0.clone());
-        Box::pin(on_blocking_pool(move || {
-            // SAFETY: `file` shares the descriptor, and keeps it open.
-            descriptor::allocate(unsafe { BorrowedFd::borrow_raw(file.as_raw_fd()) }, range)
-        }))
+        let file = self.0.clone();
+        Box::pin(on_blocking_pool(move || descriptor::allocate(file.as_fd(), range)))
     }
 
     fn truncate(&self, len: u64) -> LocalFuture<'_, io::Result<()>> {
-        Box::pin(async move { self.0.truncate(len).await.map_err(to_io_error) })
+        let file = self.0.clone();
+        Box::pin(on_blocking_pool(move || file.set_len(len)))
     }
 
     fn size(&self) -> io::Result<u64> {

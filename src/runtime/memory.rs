@@ -2,19 +2,18 @@
 //!
 //! Faulting in fresh pages triples the cost of ingest, and returning pages blocks a shard for milliseconds. mimalloc
 //! serves as the pool that avoids both: freed pages stay mapped, and are returned to the kernel only when the whole
-//! node is idle or uses more than half of the memory.
+//! node is idle or memory is short.
 
 use std::ffi::c_long;
-use std::rc::Rc;
-use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{LazyLock, Once};
 use std::time::Duration;
 
-use glommio::io::{DmaBuffer, ReadResult};
+use glommio::io::DmaBuffer;
 use mimalloc::sys;
 
-use super::capacity::{resident_bytes, usable_memory};
-use crate::host::{BLOCK, Buffer, Host, Instant, Memory, Slice};
+use super::capacity::{available_bytes, resident_bytes, usable_memory};
+use crate::host::{BLOCK, Buffer, Host, Instant, Memory};
 
 #[cfg(not(all(test, feature = "fuzz")))]
 #[global_allocator]
@@ -22,12 +21,15 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const COLLECT_INTERVAL: Duration = Duration::from_secs(1);
 /// A thread whose tasks ran for longer than this between two collections counts as busy.
-const IDLE_TASK_TIME_MAX: Duration = Duration::from_millis(20);
+const IDLE_TASK_TIME_MAX: Duration = Duration::from_millis(10);
 /// Pages are returned when no thread has been busy for this long.
-const IDLE_SECONDS: u64 = 4;
+const IDLE_SECONDS: u64 = 30;
+/// They are returned this often while other programs leave the machine short of memory, which may be always.
+const SHORTAGE_SECONDS: u64 = 16;
 /// Delays mimalloc's own purges by a month. Disabling them would also disable the purges that we request.
 const PURGE_DELAY_MS: c_long = 30 * 86_400_000;
 
+static USABLE: LazyLock<i64> = LazyLock::new(|| usable_memory().cast_signed());
 /// When a thread was last busy, in seconds of the hosts' shared clock.
 static LAST_BUSY: AtomicU64 = AtomicU64::new(0);
 
@@ -40,7 +42,6 @@ pub async fn return_unused(host: Host, task_time: impl Fn() -> Duration) {
         // This clears the purge deadline that earlier frees have set.
         purge();
     });
-    let resident_max = usable_memory() / 2;
     loop {
         let before = task_time();
         host.sleep(COLLECT_INTERVAL).await;
@@ -49,10 +50,24 @@ pub async fn return_unused(host: Host, task_time: impl Fn() -> Duration) {
             LAST_BUSY.fetch_max(second, Ordering::Relaxed);
         }
         mimalloc::collect(false);
-        if second >= LAST_BUSY.load(Ordering::Relaxed) + IDLE_SECONDS || resident_bytes() > resident_max {
+        let is_idle = second >= LAST_BUSY.load(Ordering::Relaxed) + IDLE_SECONDS;
+        if is_idle || spare_in_process() < 0 || (second.is_multiple_of(SHORTAGE_SECONDS) && spare() < 0) {
             purge();
         }
     }
+}
+
+/// One shard's share of the memory that the process can still take. Memory is short, and this is negative, when the
+/// process holds half of what it may use, or when less than a quarter of that is available on the machine.
+pub fn spare() -> isize {
+    /// Other shards and other nodes look at the same memory at the same time.
+    const SHARES: i64 = 4;
+    let on_machine = available_bytes().cast_signed() - *USABLE / 4;
+    (spare_in_process().min(on_machine) / SHARES) as isize
+}
+
+fn spare_in_process() -> i64 {
+    *USABLE / 2 - resident_bytes().cast_signed()
 }
 
 fn purge() {
@@ -60,30 +75,16 @@ fn purge() {
     unsafe { sys::mi_arenas_purge() };
 }
 
-/// The `Rc` is cloned only after the buffer is frozen, for as long as the kernel writes it out.
-struct Allocated(Rc<DmaBuffer>);
+struct Aligned(DmaBuffer);
 
 // SAFETY: the bytes are a heap allocation that the `DmaBuffer` owns, and only `bytes_mut` gives write access to them.
-unsafe impl Memory for Allocated {
+unsafe impl Memory for Aligned {
     fn bytes(&self) -> &[u8] {
         self.0.as_bytes()
     }
 
     fn bytes_mut(&mut self) -> &mut [u8] {
-        Rc::get_mut(&mut self.0).expect("a buffer is filled before it is shared").as_bytes_mut()
-    }
-}
-
-struct Read(ReadResult);
-
-// SAFETY: a `ReadResult` keeps alive the heap buffer of a read that has completed, and offers no way to change it.
-unsafe impl Memory for Read {
-    fn bytes(&self) -> &[u8] {
-        &self.0
-    }
-
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        unreachable!("what was read is frozen at once")
+        self.0.as_bytes_mut()
     }
 }
 
@@ -91,14 +92,5 @@ pub fn allocate(len: usize) -> Buffer {
     if !len.is_multiple_of(BLOCK) {
         return Buffer::new(vec![0; len]);
     }
-    Buffer::new(Allocated(Rc::new(glommio::allocate_dma_buffer_global(len))))
-}
-
-pub fn share(read: ReadResult) -> Slice {
-    Buffer::new(Read(read)).freeze()
-}
-
-pub fn for_writing(whole: &Slice) -> Rc<DmaBuffer> {
-    let allocated = whole.memory::<Allocated>().filter(|allocated| allocated.0.len() == whole.len());
-    allocated.expect("a write takes a whole allocated buffer").0.clone()
+    Buffer::new(Aligned(glommio::allocate_dma_buffer_global(len)))
 }

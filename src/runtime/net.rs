@@ -2,30 +2,30 @@
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
+use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
-use std::pin::Pin;
+use std::os::fd::AsFd;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use futures_lite::{AsyncRead, AsyncWrite};
-use glommio::net::{TcpListener, TcpStream};
 use nix::errno::Errno;
-use socket2::{Domain, SockRef, Type};
+use nix::libc::{MSG_DONTWAIT, MSG_NOSIGNAL};
+use socket2::{Domain, Type};
 
+use super::readiness::Readiness;
 use super::zerocopy_sends::ZeroCopySends;
-use super::{has_errno, is_transient, on_blocking_pool, to_io_error};
-use crate::host::{Budget, Listener, RetainBuffers, Socket, SocketOptions};
+use super::{has_errno, on_blocking_pool};
+use crate::host::{Budget, Host, Listener, RetainBuffers, Socket, SocketOptions};
 
 /// TCP_NOTSENT_LOWAT. The kernel grows a send buffer to megabytes, which a client that does not read would fill. This
 /// bounds unsent bytes only, not bytes in flight, so a link with a long round trip stays full.
 const KERNEL_UNSENT_BYTES_MAX: u32 = 128 << 10;
 
-pub async fn listen(host: String, port: u16, options: SocketOptions) -> io::Result<Box<dyn Listener>> {
-    let socket = on_blocking_pool(move || bind_host(&host, port, options)).await?;
-    // SAFETY: the descriptor is a listening TCP socket, and nothing else owns it.
-    Ok(Box::new(TcpAcceptor(unsafe { TcpListener::from_raw_fd(socket.into_raw_fd()) })))
+pub async fn listen(host: Host, name: String, port: u16, options: SocketOptions) -> io::Result<Box<dyn Listener>> {
+    let socket = on_blocking_pool(move || bind_host(&name, port, options)).await?;
+    socket.set_nonblocking(true)?;
+    Ok(Box::new(TcpAcceptor { host, readable: Readiness::for_reading(), socket }))
 }
 
 /// Binds a blocking listener.
@@ -53,15 +53,15 @@ fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
 
 /// Tries each address of the name. On failure it returns the first address's error, because a node of that name would
 /// listen there.
-pub async fn connect(host: String, port: u16, options: SocketOptions) -> io::Result<Box<dyn Socket>> {
-    let addresses = match host.parse::<IpAddr>() {
+pub async fn connect(host: Host, name: String, port: u16, options: SocketOptions) -> io::Result<Box<dyn Socket>> {
+    let addresses = match name.parse::<IpAddr>() {
         Ok(address) => vec![(address, port).into()],
-        Err(_) => resolve(host, port).await?,
+        Err(_) => resolve(&host, name, port).await?,
     };
     let mut first_error = None;
     for address in addresses {
-        match connect_address(address, options).await {
-            Ok(stream) => return Ok(Box::new(TcpSocket::new(stream))),
+        match connect_address(&host, address, options).await {
+            Ok(socket) => return Ok(Box::new(socket)),
             Err(error) => _ = first_error.get_or_insert(error),
         }
     }
@@ -70,19 +70,18 @@ pub async fn connect(host: String, port: u16, options: SocketOptions) -> io::Res
 
 /// A DNS lookup cannot be cancelled, and an unresponsive resolver blocks its thread for many seconds. So lookups may
 /// use only some of the shard's blocking threads, which the disk needs too.
-async fn resolve(host: String, port: u16) -> io::Result<Vec<SocketAddr>> {
+async fn resolve(host: &Host, name: String, port: u16) -> io::Result<Vec<SocketAddr>> {
     const LOOKUPS_MAX: usize = 2;
     thread_local!(static LOOKUPS: Budget = Budget::new(LOOKUPS_MAX));
     let permit = LOOKUPS.with(Budget::clone).acquire(1).await;
-    let lookup = glommio::spawn_local(async move {
+    host.uncancellable(async move {
         let _permit = permit;
-        on_blocking_pool(move || look_up(&host, port)).await
-    });
-    lookup.detach().await.unwrap_or_else(|| Err(ErrorKind::Interrupted.into()))
+        on_blocking_pool(move || look_up(&name, port)).await
+    })
+    .await
 }
 
-/// glommio's own `connect` cannot set the buffer sizes before the handshake, which fixes the TCP window scale.
-async fn connect_address(address: SocketAddr, options: SocketOptions) -> io::Result<TcpStream> {
+async fn connect_address(host: &Host, address: SocketAddr, options: SocketOptions) -> io::Result<TcpSocket> {
     let socket = new_socket(address, options)?;
     socket.set_nonblocking(true)?;
     match socket.connect(&address.into()) {
@@ -90,16 +89,15 @@ async fn connect_address(address: SocketAddr, options: SocketOptions) -> io::Res
         Err(error) if !has_errno(&error, Errno::EINPROGRESS) && !has_errno(&error, Errno::EINTR) => return Err(error),
         _ => {}
     }
-    // SAFETY: the descriptor is a TCP socket, and nothing else owns it.
-    let mut stream = unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) };
+    let mut connection = TcpSocket::new(host, socket);
     // Even an empty write waits for the handshake, and reports its failure.
-    poll_fn(|cx| retry_transient(Pin::new(&mut stream).poll_write(cx, &[]), cx)).await?;
+    poll_fn(|cx| connection.poll_write(cx, &[])).await?;
     // Connecting to a closed local port can pick that same port as the source port, and TCP then connects the socket to
     // itself.
-    if stream.local_addr().map_err(to_io_error)? == address {
+    if connection.socket.local_addr()?.as_socket() == Some(address) {
         return Err(ErrorKind::ConnectionRefused.into());
     }
-    Ok(stream)
+    Ok(connection)
 }
 
 fn new_socket(address: SocketAddr, options: SocketOptions) -> io::Result<socket2::Socket> {
@@ -115,7 +113,7 @@ fn new_socket(address: SocketAddr, options: SocketOptions) -> io::Result<socket2
     Ok(socket)
 }
 
-/// Accepted connections inherit these options. glommio's own `bind` would let a second node share the port.
+/// Accepted connections inherit these options.
 fn bind(address: SocketAddr, options: SocketOptions) -> io::Result<socket2::Socket> {
     let socket = new_socket(address, options)?;
     if address.is_ipv6() {
@@ -130,68 +128,68 @@ fn bind(address: SocketAddr, options: SocketOptions) -> io::Result<socket2::Sock
     Ok(socket)
 }
 
-/// Turns EINTR and EAGAIN into another poll, after the other ready tasks have run.
-pub(super) fn retry_transient<T>(result: Poll<io::Result<T>>, cx: &Context<'_>) -> Poll<io::Result<T>> {
-    if matches!(&result, Poll::Ready(Err(error)) if is_transient(error)) {
-        cx.waker().wake_by_ref();
-        return Poll::Pending;
-    }
-    result
+struct TcpAcceptor {
+    host: Host,
+    readable: Readiness,
+    socket: socket2::Socket,
 }
-
-struct TcpAcceptor(TcpListener);
 
 impl Listener for TcpAcceptor {
     fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(Box<dyn Socket>, SocketAddr)>> {
-        loop {
-            let stream = ready!(retry_transient(self.0.poll_accept(cx).map_err(to_io_error), cx))?;
-            // A connection that was reset in the accept queue has no peer address.
-            if let Ok(peer) = stream.peer_addr() {
-                let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-                return Poll::Ready(Ok((Box::new(TcpSocket::new(stream)), peer)));
-            }
-        }
+        let (socket, peer) = ready!(self.readable.poll_call(cx, &self.socket, || self.socket.accept()))?;
+        let peer = peer.as_socket().expect("a TCP peer has an IP address");
+        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        Poll::Ready(Ok((Box::new(TcpSocket::new(&self.host, socket)), peer)))
     }
 }
 
-/// A request costs one `recv` and one `sendmsg`: a read that does not fill its buffer makes the next one wait for
-/// readiness on the ring, without trying first. Receiving on the ring saves the `recv`, but measured no faster, and
-/// takes a copy and a buffer for each connection.
+/// A request costs one `recv` and one `send`, straight into and out of the caller's buffers. Doing both on the ring,
+/// with multishot receives into provided buffers, measured no cheaper: the time goes to TCP and to waking the peer.
 struct TcpSocket {
-    stream: TcpStream,
+    host: Host,
+    readable: Readiness,
+    writable: Readiness,
     zerocopy: ZeroCopySends,
+    socket: socket2::Socket,
 }
 
 impl TcpSocket {
-    fn new(stream: TcpStream) -> Self {
-        Self { stream, zerocopy: ZeroCopySends::default() }
+    fn new(host: &Host, socket: socket2::Socket) -> Self {
+        let (readable, writable) = (Readiness::for_reading(), Readiness::for_writing());
+        Self { host: host.clone(), readable, writable, zerocopy: ZeroCopySends::default(), socket }
     }
-}
 
-fn descriptor(stream: &TcpStream) -> BorrowedFd<'_> {
-    // SAFETY: the stream keeps the descriptor open.
-    unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }
+    fn poll_receive(&mut self, cx: &mut Context<'_>, into: &mut [MaybeUninit<u8>]) -> Poll<io::Result<usize>> {
+        let socket = &self.socket;
+        self.zerocopy.reap_completions(socket.as_fd());
+        let read = ready!(self.readable.poll_call(cx, socket, || socket.recv_with_flags(into, MSG_DONTWAIT)))?;
+        if (1..into.len()).contains(&read) {
+            self.readable.set_exhausted();
+        }
+        Poll::Ready(Ok(read))
+    }
 }
 
 impl Socket for TcpSocket {
     fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
-        self.zerocopy.reap_completions(descriptor(&self.stream));
-        retry_transient(Pin::new(&mut self.stream).poll_read(cx, into), cx)
+        // SAFETY: `recv` writes only initialised bytes.
+        self.poll_receive(cx, unsafe { &mut *(std::ptr::from_mut(into) as *mut [MaybeUninit<u8>]) })
     }
 
     fn poll_append(&mut self, cx: &mut Context<'_>, into: &mut BytesMut) -> Poll<io::Result<usize>> {
-        let spare = into.spare_capacity_mut();
-        // SAFETY: an unbuffered stream never looks at these bytes. It only gives their address to `recv`.
-        let spare = unsafe { std::slice::from_raw_parts_mut(spare.as_mut_ptr().cast(), spare.len()) };
-        let read = ready!(self.poll_read(cx, spare))?;
+        let read = ready!(self.poll_receive(cx, into.spare_capacity_mut()))?;
         // SAFETY: `recv` has filled that many bytes of the spare capacity.
         unsafe { into.set_len(into.len() + read) };
         Poll::Ready(Ok(read))
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        self.zerocopy.reap_completions(descriptor(&self.stream));
-        retry_transient(Pin::new(&mut self.stream).poll_write_vectored(cx, parts), cx)
+        let (socket, flags) = (&self.socket, MSG_DONTWAIT | MSG_NOSIGNAL);
+        self.zerocopy.reap_completions(socket.as_fd());
+        self.writable.poll_call(cx, socket, || match parts {
+            [only] => socket.send_with_flags(only, flags),
+            _ => socket.send_vectored_with_flags(parts, flags),
+        })
     }
 
     fn supports_zerocopy(&self) -> bool {
@@ -204,7 +202,7 @@ impl Socket for TcpSocket {
         parts: &[IoSlice<'_>],
         retain: RetainBuffers<'_>,
     ) -> Poll<io::Result<usize>> {
-        match self.zerocopy.send(descriptor(&self.stream), parts, retain) {
+        match self.zerocopy.send(self.socket.as_fd(), parts, retain) {
             Some(result) => Poll::Ready(result),
             None => self.poll_write(cx, parts),
         }
@@ -212,12 +210,12 @@ impl Socket for TcpSocket {
 
     fn abort(&mut self) {
         self.zerocopy.abort();
-        _ = SockRef::from(&descriptor(&self.stream)).set_linger(Some(Duration::ZERO));
+        _ = self.socket.set_linger(Some(Duration::ZERO));
     }
 }
 
 impl Drop for TcpSocket {
     fn drop(&mut self) {
-        std::mem::take(&mut self.zerocopy).drain_after_close(descriptor(&self.stream));
+        std::mem::take(&mut self.zerocopy).drain_after_close(&self.host, self.socket.as_fd());
     }
 }

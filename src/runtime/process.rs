@@ -73,20 +73,6 @@ pub(super) fn lower_thread_priority(policy: libc::c_int, niceness: libc::c_int) 
     }
 }
 
-/// Pins the io_uring workers that do this thread's fsyncs and allocating writes to its CPU. They belong to the thread
-/// and not to a ring, so any ring can carry the request. Before Linux 5.14 it fails, and they run on any CPU.
-pub(super) fn pin_kernel_workers() {
-    // SAFETY: a `cpu_set_t` is an array of integers, and the call fills no more of it than the size that it is given.
-    let (set, result) = unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        let result = libc::sched_getaffinity(0, size_of_val(&set), &mut set);
-        (set, result)
-    };
-    if result == 0 {
-        let _ = io_uring::IoUring::new(1).and_then(|ring| ring.submitter().register_iowq_aff(&set));
-    }
-}
-
 /// Ignores SIGPIPE and SIGXFSZ, so that such writes fail instead of killing the process. Also ignores SIGIO, which is
 /// sent when another process opens a file on which we hold a lease.
 pub(super) fn ignore_write_signals() {

@@ -20,6 +20,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use tempfile::TempDir;
 
+use super::readiness::Readiness;
 use super::*;
 use crate::host::{BLOCK, OpenMode, Priority, Slice, Socket, mailbox, yield_now};
 
@@ -327,13 +328,12 @@ fn timers_fire_in_order_even_while_a_task_is_always_ready() {
     });
 }
 
-/// A signal is handled when a system call returns, so about one pause in ten comes right after the call that arms
-/// glommio's preemption timer. See [`PREEMPTION_TIMER`].
+/// See [`PREEMPTION_TIMER`], whose default is 100 ms.
 #[test]
 fn a_shard_that_loses_its_cpu_for_long_still_fires_its_timers() {
     static PAUSES: AtomicU64 = AtomicU64::new(0);
     static TICKS: AtomicU64 = AtomicU64::new(0);
-    const PAUSES_MAX: u64 = 40;
+    const PAUSES_MAX: u64 = 10;
     extern "C" fn pause(_: libc::c_int) {
         thread::sleep(Duration::from_millis(105));
         PAUSES.fetch_add(1, Ordering::SeqCst);
@@ -488,15 +488,54 @@ fn a_blocked_ring_gets_the_remedy_for_its_cause() {
 
 #[test]
 fn an_exceeded_quota_is_a_full_disk() {
-    assert_eq!(to_io_error(GlommioError::IoError(Errno::EDQUOT.into())).kind(), ErrorKind::StorageFull);
+    assert_eq!(quota_to_storage_full(Errno::EDQUOT.into()).kind(), ErrorKind::StorageFull);
 }
 
 #[test]
-fn a_socket_operation_is_polled_again_after_eintr_and_eagain() {
-    let result = |errno: Errno| {
-        let mut results = [Err(errno.into()), Ok(7)].into_iter();
-        let operation = poll_fn(|cx| net::retry_transient(std::task::Poll::Ready(results.next().unwrap()), cx));
-        futures_lite::future::block_on(operation).ok()
-    };
-    assert_eq!([Errno::EINTR, Errno::EAGAIN, Errno::ECONNRESET].map(result), [Some(7), Some(7), None]);
+fn a_socket_operation_is_tried_again_after_eintr_and_eagain() {
+    on_shard(|_| async {
+        let (always_writable, _peer) = std::os::unix::net::UnixStream::pair().unwrap();
+        for (errno, expected) in [(Errno::EINTR, Some(7)), (Errno::EAGAIN, Some(7)), (Errno::ECONNRESET, None)] {
+            let (mut results, mut writable) = ([Err(errno.into()), Ok(7)].into_iter(), Readiness::for_writing());
+            let result = poll_fn(|cx| writable.poll_call(cx, &always_writable, || results.next().unwrap())).await;
+            assert_eq!(result.ok(), expected);
+        }
+    });
+}
+
+#[test]
+fn more_operations_than_the_ring_holds_all_complete() {
+    on_shard(|host| async move {
+        let dir = temp_dir();
+        let file = host.disk().open(&dir.path().join("file"), OpenMode::Create).await.unwrap();
+        file.write(0, filled(&host, 7, BLOCK)).await.unwrap();
+        let reads = futures_util::future::join_all((0..5000).map(|_| file.read(0, BLOCK))).await;
+        assert!(reads.into_iter().all(|read| *read.unwrap() == [7; BLOCK]));
+    });
+}
+
+#[test]
+fn a_socket_that_is_dropped_while_it_waits_closes() {
+    on_shard(|host| async move {
+        let (mut listener, port) = listen(&host).await;
+        let mut dialled = host.connect("127.0.0.1", port, OPTIONS).await.unwrap();
+        let (mut accepted, _) = poll_fn(|cx| listener.poll_accept(cx)).await.unwrap();
+        let read = poll_fn(|cx| accepted.poll_read(cx, &mut [0]));
+        assert!(host.timeout_at(host.now() + Duration::from_millis(1), read).await.is_none());
+        drop(accepted);
+        assert_eq!(poll_fn(|cx| dialled.poll_read(cx, &mut [0])).await.unwrap(), 0);
+    });
+}
+
+#[test]
+fn a_direct_read_sees_buffered_writes() {
+    on_shard_and_in_background(|host| async move {
+        let dir = temp_dir();
+        let path = dir.path().join("file");
+        let direct = host.disk().open(&path, OpenMode::Create).await.unwrap();
+        direct.write(0, filled(&host, 7, BLOCK)).await.unwrap();
+        let buffered = host.disk().open(&path, OpenMode::Buffered).await.unwrap();
+        buffered.write_buffered(1, &mut [IoSlice::new(&[1, 2]), IoSlice::new(&[3]), IoSlice::new(&[])]).unwrap();
+        assert_eq!(direct.read(0, BLOCK).await.unwrap()[..5], [7, 1, 2, 3, 7]);
+    });
 }

@@ -6,16 +6,15 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use glommio::timer::sleep;
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use socket2::SockRef;
 
-use super::{detach, has_errno, is_transient};
-use crate::host::RetainBuffers;
+use super::{has_errno, is_transient};
+use crate::host::{Host, RetainBuffers};
 
 /// From `linux/errqueue.h`.
 const ORIGIN_ZEROCOPY: u8 = 5;
@@ -103,7 +102,7 @@ impl ZeroCopySends {
 
     /// Keeps the buffers alive after the socket closes. If they were reused while the kernel reads them, other data
     /// would reach the peer.
-    pub fn drain_after_close(mut self, socket: BorrowedFd<'_>) {
+    pub fn drain_after_close(mut self, host: &Host, socket: BorrowedFd<'_>) {
         self.reap_completions(socket);
         if self.in_flight.is_empty() {
             return;
@@ -113,24 +112,25 @@ impl ZeroCopySends {
             Some(_) => SockRef::from(&socket).shutdown(Shutdown::Write),
             None => SockRef::from(&socket).set_linger(Some(Duration::ZERO)),
         };
-        detach(async move {
+        let host = host.clone();
+        host.clone().spawn(async move {
             if let Some(socket) = kept {
-                self.wait_or_reset(socket.as_fd()).await;
+                self.wait_or_reset(&host, socket.as_fd()).await;
             }
             if !self.in_flight.is_empty() {
-                sleep(QUEUE_TIME_MAX).await;
+                host.sleep(QUEUE_TIME_MAX).await;
             }
         });
     }
 
-    async fn wait_or_reset(&mut self, socket: BorrowedFd<'_>) {
-        let deadline = Instant::now() + DRAIN_TIMEOUT;
+    async fn wait_or_reset(&mut self, host: &Host, socket: BorrowedFd<'_>) {
+        let deadline = host.now() + DRAIN_TIMEOUT;
         while !self.in_flight.is_empty() {
-            if Instant::now() >= deadline {
+            if host.now() >= deadline {
                 _ = SockRef::from(&socket).set_linger(Some(Duration::ZERO));
                 return;
             }
-            sleep(REAP_INTERVAL).await;
+            host.sleep(REAP_INTERVAL).await;
             self.reap_completions(socket);
         }
     }

@@ -3,91 +3,41 @@
 //! Recently written data and data read from disk have separate limits, so a backlog read cannot evict the tail.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
-use std::rc::{Rc, Weak};
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::aborted_index::{AbortedTxn, AbortedTxnPage};
 use super::extent::Extent;
-use super::index::{Chunk, Index, IndexEntry};
+use super::index::{Chunk, Index, IndexEntry, TimeIndexEntry};
 use super::owners::LogSerial;
+use super::recent_cache::RecentCache;
 use super::{Limits, ReadError};
 use crate::host::{Event, Instant};
 use crate::model::{Map, Offset};
 
-/// How long stored bytes stay cached for consumers that lag slightly.
-const RECENT_TTL: Duration = Duration::from_secs(60);
 /// How long a chunk or an index stays cached after its last use.
 const LOADED_TTL: Duration = Duration::from_secs(10);
 
 pub struct Cache {
-    recent: RefCell<RecentCache>,
+    pub recent: RefCell<RecentCache>,
     pub chunks: RefCell<Lru<LoadedChunk>>,
     pub indexes: RefCell<Lru<Index>>,
     pub aborts: RefCell<Lru<AbortedTxnPage>>,
 }
 
-/// The most recently stored extents of one log, oldest first. The cache evicts from the front.
-pub type RecentExtents = RefCell<VecDeque<Extent>>;
-
-/// Removes the batches from `end` on. The cache still accounts for their memory, so it evicts later extents early.
-pub fn truncate_recent(extents: &RecentExtents, end: Offset) {
-    let mut extents = extents.borrow_mut();
-    while extents.pop_back_if(|extent| extent.base >= end).is_some() {}
-    if let Some(last) = extents.back_mut() {
-        last.ends.retain(|batch| batch.next <= end);
-    }
-}
-
-struct RecentCache {
-    limit: usize,
-    bytes: usize,
-    order: VecDeque<RecentEntry>,
-}
-
-struct RecentEntry {
-    owner: Weak<RecentExtents>,
-    bytes: usize,
-    since: Instant,
-}
-
-impl RecentCache {
-    fn drop_oldest_while(&mut self, should_evict: impl Fn(&Self, &RecentEntry) -> bool) {
-        while self.order.front().is_some_and(|oldest| should_evict(self, oldest)) {
-            let oldest = self.order.pop_front().expect("just seen");
-            self.bytes -= oldest.bytes;
-            if let Some(owner) = oldest.owner.upgrade() {
-                let mut extents = owner.borrow_mut();
-                extents.pop_front();
-                if extents.is_empty() {
-                    extents.shrink_to_fit();
-                }
-            }
-        }
-    }
-}
-
 impl Cache {
     pub fn new(limits: &Limits) -> Self {
         Self {
-            recent: RefCell::new(RecentCache { limit: limits.recent_cache_bytes, bytes: 0, order: VecDeque::new() }),
+            recent: RefCell::new(RecentCache::new(limits.recent_cache_bytes, limits.idle_cache_bytes)),
             chunks: RefCell::new(Lru::new(limits.backlog_cache_bytes)),
             indexes: RefCell::new(Lru::new(limits.index_cache_bytes / 4 * 3)),
             aborts: RefCell::new(Lru::new(limits.index_cache_bytes / 4)),
         }
     }
 
-    pub fn insert_recent(&self, now: Instant, owner: &Rc<RecentExtents>, extent: Extent) {
-        let mut recent = self.recent.borrow_mut();
-        let bytes = extent.footprint();
-        owner.borrow_mut().push_back(extent);
-        recent.bytes += bytes;
-        recent.order.push_back(RecentEntry { owner: Rc::downgrade(owner), bytes, since: now });
-        recent.drop_oldest_while(|recent, _| recent.bytes > recent.limit);
-    }
-
-    pub fn expire(&self, now: Instant) {
-        self.recent.borrow_mut().drop_oldest_while(|_, entry| now - entry.since >= RECENT_TTL);
+    pub fn expire(&self, now: Instant, spare_memory: isize) {
+        self.recent.borrow_mut().resize(now, spare_memory);
         self.chunks.borrow_mut().expire(now);
         self.indexes.borrow_mut().expire(now);
         self.aborts.borrow_mut().expire(now);
@@ -131,7 +81,9 @@ impl Cached for Index {
     }
 
     fn footprint(&self) -> usize {
-        size_of::<Self>() + size_of::<IndexEntry>() * self.entries.capacity()
+        size_of::<Self>()
+            + size_of::<IndexEntry>() * self.entries.capacity()
+            + size_of::<TimeIndexEntry>() * self.time_entries.capacity()
     }
 }
 

@@ -90,7 +90,8 @@ impl Stored for Manifest {
 
 impl Stored for Checkpoint {
     const MAGIC: [u8; 4] = *b"RMCP";
-    const VERSION: i16 = 0;
+    /// The body is the same as in version 0, whose journals have no buffered frames.
+    const VERSION: i16 = 1;
 
     fn is_valid(&self) -> bool {
         self.logs.iter().all(RecoveryPoint::is_valid) && self.journal.iter().all(|file| file.cycle < CYCLE_MAX)

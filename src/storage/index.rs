@@ -20,6 +20,15 @@ message! {
         offset_sum: i64,
     }
 
+    /// The start of a batch within a chunk, so that a lookup by timestamp need not read all of the chunk.
+    pub struct TimeIndexEntry {
+        /// Counted from the segment's base offset.
+        offset_delta: u32,
+        position: u32,
+        /// The largest timestamp in the segment before this batch.
+        max_timestamp: Timestamp,
+    }
+
     /// Divides a segment into chunks of whole batches.
     pub struct Index {
         base: Offset,
@@ -31,8 +40,13 @@ message! {
         entries: Vec<IndexEntry>,
         /// The base offset of the next segment when this one was closed or rewritten. Negative if unknown.
         next_segment: Offset [0..] tag 0 = Offset(-1),
+        /// Any of them may be missing, which only makes a lookup read more.
+        time_entries: Vec<TimeIndexEntry> [0..] tag 1,
     }
 }
+
+/// How many parts the time entries divide a chunk into.
+const PARTS_PER_CHUNK: u64 = 8;
 
 impl Stored for Index {
     const MAGIC: [u8; 4] = *b"RMIX";
@@ -45,6 +59,11 @@ impl Stored for Index {
             && starts().next() == Some((self.base, 0))
             && starts().is_sorted_by(|one, next| one.0 < next.0 && one.1 < next.1)
             && self.entries.is_sorted_by_key(|entry| entry.max_timestamp)
+            && self.time_entries.is_sorted_by(|one, next| {
+                one.offset_delta < next.offset_delta
+                    && one.position < next.position
+                    && one.max_timestamp <= next.max_timestamp
+            })
     }
 }
 
@@ -76,6 +95,8 @@ impl Index {
         let max_timestamp = max_timestamp.max(self.max_timestamp());
         if self.entries.last().is_none_or(|last| self.size - last.position >= chunk_bytes) {
             self.entries.push(IndexEntry { offset: self.end, position: self.size, max_timestamp, offset_sum: 0 });
+        } else {
+            self.push_time_entry(chunk_bytes / PARTS_PER_CHUNK);
         }
         let last = self.entries.last_mut().expect("just ensured");
         (last.max_timestamp, last.offset_sum) = (max_timestamp, last.offset_sum.wrapping_add(offsets.start.0));
@@ -83,10 +104,26 @@ impl Index {
         self.size += len;
     }
 
+    fn push_time_entry(&mut self, interval: u64) {
+        let chunk_start = self.entries.last().map_or(0, |last| last.position);
+        let last = self.time_entries.last().map_or(0, |last| last.position.into()).max(chunk_start);
+        if self.size - last >= interval
+            && let (Ok(offset_delta), Ok(position)) = ((self.end.0 - self.base.0).try_into(), self.size.try_into())
+        {
+            self.time_entries.push(TimeIndexEntry { offset_delta, position, max_timestamp: self.max_timestamp() });
+        }
+    }
+
+    /// For a reader that looks up only offsets. Time entries are most of an index's size.
+    pub fn without_time_entries(self) -> Self {
+        Self { time_entries: Vec::new(), ..self }
+    }
+
     /// The index as it was before `chunk` was added.
     pub fn before(&self, chunk: &Chunk) -> Self {
         let entries = self.entries[..self.entries.partition_point(|entry| entry.position < chunk.bytes.start)].to_vec();
-        let mut before = Self { end: chunk.offsets.start, size: chunk.bytes.start, entries, ..*self };
+        let time_entries = self.time_entries[..self.time_entries_before(chunk.bytes.start)].to_vec();
+        let mut before = Self { end: chunk.offsets.start, size: chunk.bytes.start, entries, time_entries, ..*self };
         before.first_timestamp = self.first_timestamp.min(before.max_timestamp());
         before
     }
@@ -138,10 +175,32 @@ impl Index {
         self.entries.iter().rfind(|entry| entry.position <= position).map_or(self.base, |entry| entry.offset)
     }
 
-    /// The first offset of the first chunk that has a record with a timestamp of `target` or later.
-    pub fn first_chunk_reaching(&self, target: Timestamp) -> Option<Offset> {
+    /// The first chunk that has a record with a timestamp of `target` or later.
+    pub fn first_chunk_reaching(&self, target: Timestamp) -> Option<Chunk> {
         let earlier = self.entries.partition_point(|entry| entry.max_timestamp < target);
-        self.entries.get(earlier).map(|entry| entry.offset)
+        self.chunk_at(self.entries.get(earlier)?.offset)
+    }
+
+    /// The part of such a chunk that holds the first such record. Its `offset_sum` is still that of the whole chunk, so
+    /// it cannot be verified in a segment with gaps.
+    pub fn narrow(&self, mut chunk: Chunk, target: Timestamp) -> Chunk {
+        let within = self.time_entries_before(chunk.bytes.start + 1)..self.time_entries_before(chunk.bytes.end);
+        for entry in &self.time_entries[within] {
+            let (offset, position) = (self.base + i64::from(entry.offset_delta), entry.position.into());
+            if offset <= chunk.offsets.start || offset >= chunk.offsets.end {
+                break;
+            }
+            if entry.max_timestamp >= target {
+                (chunk.offsets.end, chunk.bytes.end) = (offset, position);
+                break;
+            }
+            (chunk.offsets.start, chunk.bytes.start) = (offset, position);
+        }
+        chunk
+    }
+
+    fn time_entries_before(&self, position: u64) -> usize {
+        self.time_entries.partition_point(|entry| u64::from(entry.position) < position)
     }
 }
 
@@ -170,9 +229,23 @@ mod tests {
 
     #[test]
     fn a_timestamp_finds_the_first_chunk_that_reaches_it_even_if_timestamps_decrease() {
-        let start_for = |time| index().first_chunk_reaching(Timestamp(time));
+        let start_for = |time| index().first_chunk_reaching(Timestamp(time)).map(|chunk| chunk.offsets.start);
         assert_eq!(start_for(15), Some(Offset(100)));
         assert_eq!(start_for(31), Some(Offset(140)));
         assert_eq!(start_for(41), None);
+    }
+
+    #[test]
+    fn time_entries_narrow_a_chunk_to_the_batches_that_first_reach_a_timestamp() {
+        let part = |index: &Index, time| {
+            let part = index.narrow(index.first_chunk_reaching(Timestamp(time)).unwrap(), Timestamp(time));
+            (part.offsets.start.0..part.offsets.end.0, part.bytes)
+        };
+        assert_eq!(part(&index(), 5), (100..110, 0..60));
+        assert_eq!(part(&index(), 6), (110..120, 60..120));
+        assert_eq!(part(&index(), 40), (140..150, 240..300));
+        assert_eq!(part(&index().without_time_entries(), 6), (100..120, 0..120));
+        let before = index().before(&index().chunk_at(Offset(120)).unwrap());
+        assert_eq!(before.time_entries, index().time_entries[..1]);
     }
 }

@@ -1,8 +1,8 @@
 //! Partition logs on disk and in memory. `docs/internals/storage.md` describes the files and the design.
 //!
 //! A shard has one [`LogDir`] for each entry of `log.dirs`, which owns a journal and fsyncs its [`Log`]s. Three terms
-//! describe the progress of an append: it is *written* once a direct write to the journal or its segment has completed,
-//! *stored* once it is in its segment, and *synced* once it would survive power loss.
+//! describe the progress of an append: it is *written* once the kernel holds it for the journal or its segment, so that
+//! it survives the process, *stored* once it is in its segment, and *synced* once it would survive power loss.
 
 mod aborted_index;
 mod cache;
@@ -24,6 +24,7 @@ mod log_dir;
 mod loss;
 mod owners;
 mod pacer;
+mod recent_cache;
 mod scan;
 mod strays;
 #[cfg(test)]
@@ -66,6 +67,8 @@ pub struct Limits {
     /// How many stored bytes recovery may have to scan, per log dir.
     pub unsnapshotted_bytes: u64,
     pub recent_cache_bytes: usize,
+    /// How much the cache of recent writes may grow by, while consumers need it and the machine has idle memory.
+    pub idle_cache_bytes: usize,
     pub backlog_cache_bytes: usize,
     pub index_cache_bytes: usize,
     /// How many of a log's aborted transactions are moved from memory to one page file.
@@ -118,7 +121,7 @@ impl Resources {
 
     /// Evicts cache entries that have not been used recently, so that an idle partition holds no buffers.
     pub fn release_idle(&self) {
-        self.cache.expire(self.host.now());
+        self.cache.expire(self.host.now(), self.host.spare_memory());
     }
 }
 

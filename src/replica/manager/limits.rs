@@ -67,7 +67,8 @@ pub struct TooFewFiles {
 }
 
 impl Limits {
-    pub fn new(config: &Config, cores: u16, memory: usize, file_limit: u64) -> Result<Self, TooFewFiles> {
+    pub fn new(config: &Config, cores: u16, usable_memory: u64, file_limit: u64) -> Result<Self, TooFewFiles> {
+        let memory = config.fitted_memory(usable_memory, cores);
         // Stored state must still load on a smaller machine, so its budgets use the configured memory rather than the
         // available memory.
         let (nominal, dirs) = (config.core_memory_bytes, config.log_dirs.len());
@@ -90,6 +91,7 @@ impl Limits {
                 unsnapshotted_bytes: (2048 * MIB / usize::from(cores)).clamp(256 * MIB, 1024 * MIB).min(4 * memory)
                     as u64,
                 recent_cache_bytes: memory / 16 * 3,
+                idle_cache_bytes: config.memory_cap(usable_memory, cores) - memory,
                 cleaner_bytes: memory / 16,
                 backlog_cache_bytes: memory / 8,
                 index_cache_bytes: memory / 64,

@@ -110,7 +110,7 @@ impl Lifecycle<'_> {
         let cores = config.cores.or(previous.map(|(cores, _)| cores)).unwrap_or(self.env.default_cores);
         config.check_ports(cores)?;
         let core_memory_bytes = config.fitted_memory(self.env.usable_memory, cores);
-        let limits = Limits::new(config, cores, core_memory_bytes, self.env.file_limit)?;
+        let limits = Limits::new(config, cores, self.env.usable_memory, self.env.file_limit)?;
         let node = self.describe(cores, dirs.id(previous.map(|(_, dir)| dir))).await;
         let previous_broker_epoch = registration::last_clean_shutdown(host, config, node.directory_id).await;
         let registration = BrokerRegistration { node: node.clone(), previous_broker_epoch };

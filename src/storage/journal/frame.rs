@@ -1,4 +1,4 @@
-//! The format of one journal write: a header, the entries, and zero padding to the end of the block.
+//! The format of one journal write: a header, the entries, and zero padding.
 
 use std::ops::Range;
 
@@ -12,7 +12,34 @@ use crate::protocol::checksum;
 use crate::protocol::record;
 
 const MAGIC: [u8; 4] = *b"RMJG";
-const VERSION: u16 = 0;
+
+/// How a frame is written. The number is the version in its header.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WriteMode {
+    Direct = 0,
+    Buffered = 1,
+}
+
+impl WriteMode {
+    /// A frame starts and ends at a multiple of this. So no header spans two blocks, and no block is written both ways.
+    pub const fn alignment(self) -> usize {
+        match self {
+            Self::Direct => BLOCK,
+            Self::Buffered => HEADER_BYTES,
+        }
+    }
+}
+
+/// What ties a frame to its place in the journal.
+#[derive(Clone, Copy)]
+pub struct Placement {
+    pub salt: u64,
+    pub cycle: u64,
+    pub mode: WriteMode,
+    /// The bytes between the previous frame and this one, which alignment leaves unused. Replay checks them, or it could
+    /// not tell that power loss has taken a frame from there.
+    pub skipped: usize,
+}
 
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
@@ -21,7 +48,7 @@ struct FrameHeader {
     checksum: U32,
     magic: [u8; 4],
     version: U16,
-    reserved: U16,
+    skipped: U16,
     /// From the start of the header to the end of the last entry.
     len: U32,
     salt: U64,
@@ -77,15 +104,16 @@ pub fn batch_ranges(entries: &[StagedBatch]) -> impl Iterator<Item = (&StagedBat
 }
 
 /// Returns the frame, and its length without padding.
-pub fn encode(host: &Host, salt: u64, cycle: u64, entries: &[StagedBatch]) -> (Slice, usize) {
+pub fn encode(host: &Host, placement: Placement, entries: &[StagedBatch]) -> (Slice, usize) {
     let len = HEADER_BYTES + entries.iter().map(entry_bytes).sum::<usize>();
-    let mut buffer = host.allocate(len.next_multiple_of(BLOCK));
+    let Placement { salt, cycle, mode, skipped } = placement;
+    let mut buffer = host.allocate(len.next_multiple_of(mode.alignment()));
     let memory = &mut buffer[..];
     let header = FrameHeader {
         checksum: U32::ZERO,
         magic: MAGIC,
-        version: VERSION.into(),
-        reserved: U16::ZERO,
+        version: (mode as u16).into(),
+        skipped: u16::try_from(skipped).expect("less than a block").into(),
         len: u32::try_from(len).expect("a frame is smaller than its file").into(),
         salt: salt.into(),
         cycle: cycle.into(),
@@ -111,6 +139,8 @@ pub struct JournalEntry {
 
 pub struct JournalFrame {
     pub cycle: u64,
+    /// See [`Placement::skipped`].
+    pub skipped: usize,
     /// Includes the padding.
     pub len: usize,
     pub entries: Vec<JournalEntry>,
@@ -121,7 +151,9 @@ pub struct JournalFrame {
 pub fn decode(bytes: &Slice, salt: u64) -> Option<JournalFrame> {
     let (header, _) = FrameHeader::ref_from_prefix(bytes).ok()?;
     let len = header.len.get() as usize;
-    let ours = header.magic == MAGIC && header.version.get() == VERSION && header.salt.get() == salt;
+    let mode =
+        [WriteMode::Direct, WriteMode::Buffered].into_iter().find(|&mode| mode as u16 == header.version.get())?;
+    let ours = header.magic == MAGIC && header.salt.get() == salt;
     if !ours || !(HEADER_BYTES..=bytes.len()).contains(&len) {
         return None;
     }
@@ -135,7 +167,8 @@ pub fn decode(bytes: &Slice, salt: u64) -> Option<JournalFrame> {
         checksum.add(entry, rest);
     }
     let intact = checksum.finish() == header.checksum.get();
-    intact.then(|| JournalFrame { cycle: header.cycle.get(), len: len.next_multiple_of(BLOCK), entries })
+    let (cycle, skipped) = (header.cycle.get(), header.skipped.get().into());
+    intact.then(|| JournalFrame { cycle, skipped, len: len.next_multiple_of(mode.alignment()), entries })
 }
 
 /// The cycle in the header at the start of `bytes`, even if the frame is not intact.

@@ -1,7 +1,8 @@
 //! The journal, which merges the small appends of many partitions into one write (group commit).
 //!
-//! One frame is written at a time, and the appends that arrive meanwhile form the next. The files are numbered slots
-//! that are reused. Each use of a slot is a *cycle*, and cycles are numbered in the order in which they start.
+//! A frame holds the appends that have arrived since the last one. It is copied into the page cache, so an append waits
+//! for the disk only if it needs an fsync. The files are numbered slots that are reused. Each use of a slot is a
+//! *cycle*, and cycles are numbered in the order in which they start.
 
 mod frame;
 mod replay;
@@ -15,19 +16,17 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 pub use self::frame::JournalEntry;
+use self::frame::{Placement, WriteMode};
 pub use self::replay::{decode_cycle, live_batches, read_entries};
 use self::slots::{Slot, Slots};
 use super::checkpoint::{Checkpoint, SyncedJournalFile};
-use super::{Log, LogDir, log};
+use super::{Log, LogDir, block_end, log};
 use crate::host::{Host, Instant, Signal, Slice, at_path};
 use crate::model::{LeaderEpoch, Offset, PartitionId};
 use crate::protocol::record::CheckedBatch;
 
 /// The maximum size of one frame.
 const FRAME_BYTES_MAX: usize = 1 << 20;
-/// A log that is the journal's only writer twice in a row bypasses it once its staged bytes reach `direct_bytes`
-/// divided by this.
-const HOT_DIVISOR: usize = 4;
 
 /// An entry with this leader epoch holds no records. It truncates the log's earlier entries from its base offset on.
 const TRUNCATION_EPOCH: LeaderEpoch = LeaderEpoch(-1);
@@ -120,17 +119,12 @@ impl Journal {
 
     /// Writes frames until the log dir shuts down.
     pub async fn run(&self, log_dir: &LogDir) {
-        let (mut entries, mut last_sole) = (Vec::new(), None);
+        let mut entries = Vec::new();
         loop {
             let first = self.staged.borrow().front().map(frame::entry_bytes);
-            let sole = self.sole_log(log_dir.resources().limits.direct_bytes / HOT_DIVISOR);
             match first {
-                Some(_) if sole.is_some() && sole == last_sole => self.divert(),
                 Some(bytes) => match self.cycle_with_room(frame::HEADER_BYTES + bytes, log_dir) {
-                    Some(cycle) => {
-                        last_sole = sole;
-                        self.write_frame(&cycle, &mut entries, log_dir).await;
-                    }
+                    Some(cycle) => self.write_frame(&cycle, &mut entries, log_dir).await,
                     None if self.stuck.get() || self.slots.is_short_of_files() => self.divert(),
                     None => self.work.wait().await,
                 },
@@ -140,18 +134,14 @@ impl Journal {
         }
     }
 
-    /// The log that owns all staged batches, if they are so large that writing them twice costs more than a shared
-    /// write could save. Batches that need an fsync are excluded, because that is cheaper in the journal.
-    fn sole_log(&self, bytes_min: usize) -> Option<PartitionId> {
-        let staged = self.staged.borrow();
-        let first = staged.front()?;
-        let is_sole = staged.iter().all(|it| !it.sync && it.log.ptr_eq(&first.log));
-        (is_sole && staged.iter().map(|it| it.batch.len()).sum::<usize>() >= bytes_min).then_some(first.id)
+    /// The size of the largest frame that fits, however it is written.
+    fn room_in(&self, cycle: &JournalCycle) -> usize {
+        self.file_bytes - block_end(cycle.written.get()) as usize
     }
 
     fn cycle_with_room(&self, bytes: usize, log_dir: &LogDir) -> Option<Rc<JournalCycle>> {
         if let Some(last) = self.cycles.borrow().back() {
-            if !last.sealed.get() && last.written.get() as usize + bytes <= self.file_bytes {
+            if !last.sealed.get() && bytes <= self.room_in(last) {
                 return Some(last.clone());
             }
             last.sealed.set(true);
@@ -182,17 +172,13 @@ impl Journal {
 
     async fn write_frame(&self, cycle: &JournalCycle, entries: &mut Vec<StagedBatch>, log_dir: &LogDir) {
         self.take_frame(cycle, entries);
-        let (padded, len) = frame::encode(&self.host, self.salt, cycle.number, entries);
-        let result = self.write(cycle, padded.clone(), entries.iter().any(|staged| staged.sync)).await;
-        self.written_bytes.update(|sum| sum + padded.len() as u64);
-        log_dir.on_disk_write(padded.len() as u64);
-        let bytes = self.without_padding(padded, len);
+        let result = self.write(cycle, entries).await;
         let mut sync_delay = Duration::MAX;
         for (staged, range) in frame::batch_ranges(entries) {
             let Some(log) = staged.log.upgrade() else { continue };
             sync_delay = sync_delay.min(log.sync_delay());
             match &result {
-                Ok(()) => log::on_journalled(&log, staged, bytes.slice(range)),
+                Ok(bytes) => log::on_journalled(&log, staged, bytes.slice(range)),
                 Err(error) => log::on_journal_failed(&log, staged, error),
             }
         }
@@ -200,7 +186,7 @@ impl Journal {
         log_dir.sync_within(sync_delay);
     }
 
-    /// A frame stays in memory until it is drained. At low throughput it is mostly padding, which would make the
+    /// A frame stays in memory until it is drained. At low throughput a direct one is mostly padding, which would make the
     /// process keep faulting in new pages.
     fn without_padding(&self, padded: Slice, len: usize) -> Slice {
         if len > padded.len() / 2 {
@@ -213,7 +199,7 @@ impl Journal {
 
     /// Moves the staged batches that fit into `entries`, and registers their logs with the cycle.
     fn take_frame(&self, cycle: &JournalCycle, entries: &mut Vec<StagedBatch>) {
-        let mut room = FRAME_BYTES_MAX.min(self.file_bytes - cycle.written.get() as usize) - frame::HEADER_BYTES;
+        let mut room = FRAME_BYTES_MAX.min(self.room_in(cycle)) - frame::HEADER_BYTES;
         let mut staged = self.staged.borrow_mut();
         while let Some(next) = staged.pop_front_if(|next| frame::entry_bytes(next) <= room) {
             room -= frame::entry_bytes(&next);
@@ -224,25 +210,35 @@ impl Journal {
         assert!(!entries.is_empty(), "a batch that is small enough for the journal fits in a frame");
     }
 
-    async fn write(&self, cycle: &JournalCycle, bytes: Slice, sync: bool) -> io::Result<()> {
-        // Replay stops at a hole, so a synced frame is durable only if all earlier frames are.
-        let in_one_step = sync && self.is_synced();
-        let end = cycle.written.get() + bytes.len() as u64;
-        let file = if in_one_step { &cycle.slot.syncing_file } else { &cycle.slot.file };
-        if let Err(error) = file.write(cycle.written.get(), bytes).await {
-            if in_one_step && error.kind() != io::ErrorKind::StorageFull {
+    /// Returns the frame.
+    async fn write(&self, cycle: &JournalCycle, entries: &[StagedBatch]) -> io::Result<Slice> {
+        let sync = entries.iter().any(|staged| staged.sync);
+        // A synchronous direct write is the fastest fsync. But replay stops at a hole, so it makes a frame durable only
+        // if all earlier frames are.
+        let mode = if sync && self.is_synced() { WriteMode::Direct } else { WriteMode::Buffered };
+        let at = cycle.written.get().next_multiple_of(mode.alignment() as u64);
+        let skipped = (at - cycle.written.get()) as usize;
+        let placement = Placement { salt: self.salt, cycle: cycle.number, mode, skipped };
+        let (padded, len) = frame::encode(&self.host, placement, entries);
+        let result = match mode {
+            WriteMode::Direct => cycle.slot.write_synchronously(at, padded.clone()).await,
+            WriteMode::Buffered => cycle.slot.write_buffered(at, &padded),
+        };
+        if let Err(error) = result {
+            if mode == WriteMode::Direct && error.kind() != io::ErrorKind::StorageFull {
                 return self.host.halt_after_failed_fsync(&cycle.slot.path, error).await;
             }
             cycle.sealed.set(true);
             return Err(at_path(&cycle.slot.path)(error));
         }
-        cycle.written.set(end);
-        if in_one_step {
+        let end = at + padded.len() as u64;
+        self.written_bytes.update(|sum| sum + end - cycle.written.replace(end));
+        if mode == WriteMode::Direct {
             cycle.synced.set(end);
         } else if sync {
             self.sync().await;
         }
-        Ok(())
+        Ok(self.without_padding(padded, len))
     }
 
     pub fn written_bytes(&self) -> u64 {
@@ -269,7 +265,7 @@ impl Journal {
         let unsynced: Vec<_> = self.cycles.borrow().iter().filter(|cycle| !cycle.is_synced()).cloned().collect();
         for cycle in unsynced {
             let written = cycle.written.get();
-            self.host.fsync_file(&*cycle.slot.file, &cycle.slot.path).await;
+            cycle.slot.fsync(&self.host).await;
             cycle.synced.set(cycle.synced.get().max(written));
         }
     }

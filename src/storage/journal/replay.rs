@@ -77,10 +77,10 @@ async fn read_cycle(
     if len == 0 {
         return Ok((None, false));
     }
-    Ok(decode_cycle(
-        &host.disk().open(path, OpenMode::Existing).await?.read(0, block_end(len) as usize).await?,
-        checkpoint,
-    ))
+    let file = host.disk().open(path, OpenMode::Existing).await?;
+    // This reports it if the kernel could not write back what the last process left in the page cache.
+    host.fsync_file(&*file, path).await;
+    Ok(decode_cycle(&file.read(0, block_end(len) as usize).await?, checkpoint))
 }
 
 /// Merges the frames from the start of a file up to the first that is torn or belongs to an earlier cycle. Also returns
@@ -88,15 +88,19 @@ async fn read_cycle(
 pub fn decode_cycle(bytes: &Slice, checkpoint: &Checkpoint) -> (Option<frame::JournalFrame>, bool) {
     let frame_at = |at: usize| frame::decode(&bytes.slice(at.min(bytes.len())..bytes.len()), checkpoint.salt);
     let is_torn_from = |at: usize| {
-        let mut cycles =
-            bytes.chunks(BLOCK).skip(at / BLOCK).filter_map(|block| frame::cycle_of(block, checkpoint.salt));
-        cycles.any(|cycle| cycle >= checkpoint.first_cycle)
+        let headers = bytes.chunks(frame::HEADER_BYTES).skip(at / frame::HEADER_BYTES);
+        headers.filter_map(|bytes| frame::cycle_of(bytes, checkpoint.salt)).any(|cycle| cycle >= checkpoint.first_cycle)
     };
     let Some(mut cycle) = frame_at(0).filter(|first| first.cycle >= checkpoint.first_cycle) else {
         return (None, is_torn_from(0));
     };
-    while let Some(next) = frame_at(cycle.len).filter(|next| next.cycle == cycle.cycle) {
-        cycle.len += next.len;
+    let number = cycle.cycle;
+    let frame_after = |end: usize| {
+        let follows = |at: usize| frame_at(at).filter(|next| next.cycle == number && next.skipped == at - end);
+        follows(end).or_else(|| follows(end.next_multiple_of(BLOCK)))
+    };
+    while let Some(next) = frame_after(cycle.len) {
+        cycle.len += next.skipped + next.len;
         cycle.entries.extend(next.entries);
     }
     let is_torn = is_torn_from(cycle.len);

@@ -1,13 +1,14 @@
 //! The journal's files. While the journal is in use, one spare file is kept ready, up to the limit.
 
 use std::cell::{Cell, RefCell};
-use std::io;
+use std::io::{self, IoSlice};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::host::{File, Host, Instant, OpenMode, Signal};
-use crate::storage::layout;
+use super::frame::HEADER_BYTES;
+use crate::host::{BLOCK, File, Host, Instant, OpenMode, Signal, Slice};
+use crate::storage::{block_end, block_start, layout};
 
 /// The backoff after a journal file could not be created.
 const GROWTH_BACKOFF: Duration = Duration::from_secs(1);
@@ -18,9 +19,36 @@ const FILL_BYTES: usize = 64 << 10;
 pub struct Slot {
     pub number: u32,
     pub path: PathBuf,
-    pub file: Rc<dyn File>,
-    /// The same file, opened for synchronous writes.
-    pub syncing_file: Rc<dyn File>,
+    buffered: Rc<dyn File>,
+    /// The same file, opened for synchronous direct writes.
+    synchronous: Rc<dyn File>,
+}
+
+impl Slot {
+    /// Copies a frame into the page cache. The frames before `at` must have been written the same way since the start
+    /// of its block.
+    pub fn write_buffered(&self, at: u64, frame: &[u8]) -> io::Result<()> {
+        static ZEROS: [u8; BLOCK] = [0; BLOCK];
+        let end = at + frame.len() as u64;
+        // The first write to a block covers all of it, or the kernel would have to read the rest from the disk.
+        let padding = if block_end(end) > block_end(at) { &ZEROS[..(block_end(end) - end) as usize] } else { &[] };
+        if end <= block_start(at) + BLOCK as u64 {
+            return self.buffered.write_buffered(at, &mut [frame, padding].map(IoSlice::new));
+        }
+        // A kill can end a write between two blocks. With the header written last, that does not look like data loss.
+        let (header, entries) = frame.split_at(HEADER_BYTES);
+        self.buffered.write_buffered(at, &mut [&ZEROS[..HEADER_BYTES], entries, padding].map(IoSlice::new))?;
+        self.buffered.write_buffered(at, &mut [IoSlice::new(header)])
+    }
+
+    /// The frame is durable when this completes. Earlier frames may not be.
+    pub async fn write_synchronously(&self, at: u64, frame: Slice) -> io::Result<()> {
+        self.synchronous.write(at, frame).await
+    }
+
+    pub async fn fsync(&self, host: &Host) {
+        host.fsync_file(&*self.buffered, &self.path).await;
+    }
 }
 
 pub struct Slots {
@@ -100,9 +128,11 @@ impl Slots {
         for step in (0..self.file_bytes / FILL_BYTES).take_while(|_| !self.awaited.get()) {
             file.write((step * FILL_BYTES) as u64, zeros.clone()).await?;
         }
-        let syncing_file = self.host.disk().open(&path, OpenMode::Dsync).await?;
         self.host.fsync_file(&*file, &path).await;
+        drop(file);
+        let buffered = self.host.disk().open(&path, OpenMode::Buffered).await?;
+        let synchronous = self.host.disk().open(&path, OpenMode::Dsync).await?;
         self.host.fsync_dir(&self.dir).await;
-        Ok(Slot { number: self.created.get() as u32, path, file, syncing_file })
+        Ok(Slot { number: self.created.get() as u32, path, buffered, synchronous })
     }
 }

@@ -38,7 +38,7 @@ pub fn read_recent(log: &Log, cursor: &mut ReadCursor) -> bool {
     cursor.restart_if_truncated(state.versions.truncations(), log.high_watermark());
     cursor.below = cursor.below.min(state.tail.written());
     if (state.cleanup.gaps_below..state.tail.stored()).contains(&cursor.next) {
-        let recent = log.recent.borrow();
+        let recent = log.recent.extents.borrow();
         let first = partition_point_from_back(&recent, |extent| extent.last().next <= cursor.next);
         for extent in recent.range(first..) {
             if !cursor.wants_more() || !extent.holds(cursor.next) {
@@ -77,8 +77,9 @@ async fn read_stored(log: &Rc<Log>, cursor: &mut ReadCursor) -> Result<(), ReadE
     if loaded.chunk.offsets.end <= offset {
         return Ok(()); // The chunk has grown since that load began; the next attempt re-reads it.
     }
-    let extent = loaded.extents.iter().find(|extent| extent.holds(offset));
+    let (extent, bytes_before) = (loaded.extents.iter().find(|extent| extent.holds(offset)), cursor.bytes);
     extent.ok_or_else(|| loaded.corruption.clone().unwrap_or_else(missing))?.serve(cursor);
+    log.resources().cache.recent.borrow_mut().on_miss(&log.recent, offset, cursor.bytes - bytes_before);
     let class = if cursor.next < loaded.chunk.offsets.end { EvictionClass::Pending } else { EvictionClass::Consumed };
     log.resources().cache.chunks.borrow_mut().touch(log.host().now(), key, class);
     Ok(())
@@ -88,7 +89,11 @@ async fn read_stored(log: &Rc<Log>, cursor: &mut ReadCursor) -> Result<(), ReadE
 fn read_ahead(log: &Rc<Log>, mut from: Offset, fetch_bytes: usize) {
     let in_memory = {
         let state = log.state();
-        log.recent.borrow().front().map_or(state.tail.stored(), |oldest| oldest.base.max(state.cleanup.gaps_below))
+        log.recent
+            .extents
+            .borrow()
+            .front()
+            .map_or(state.tail.stored(), |oldest| oldest.base.max(state.cleanup.gaps_below))
     };
     let (reader, chunks) = (SegmentReader::new(log), &log.resources().cache.chunks);
     let mut wanted = fetch_bytes.saturating_mul(2).min(READ_AHEAD_MAX);

@@ -145,15 +145,23 @@ impl<'a> SegmentReader<'a> {
         self.load_index(base).wait().await
     }
 
-    /// Returns the cached or in-progress load of a closed segment's index.
+    /// Returns the cached or in-progress load of a closed segment's index, without its time entries.
     pub fn load_index(self, base: Offset) -> Rc<Load<Index>> {
-        let (key, version) = (self.key(base), self.version());
-        let cached = self.log.resources().cache.indexes.borrow().get(key);
+        self.load_index_as(self.key(base), base, Index::without_time_entries)
+    }
+
+    /// Like [`Self::load_index`], with the time entries. It is cached separately, under a negative offset.
+    pub fn load_time_index(self, base: Offset) -> Rc<Load<Index>> {
+        self.load_index_as(self.key(Offset(!base.0)), base, |index| index)
+    }
+
+    fn load_index_as(self, key: CacheKey, base: Offset, convert: fn(Index) -> Index) -> Rc<Load<Index>> {
+        let (cached, version) = (self.log.resources().cache.indexes.borrow().get(key), self.version());
         cached.unwrap_or_else(|| {
             spawn_load(self.log, key, size_of::<Index>(), async move |log| {
                 let reader = SegmentReader::new(log);
                 let _guard = reader.lock(version).await?;
-                Ok(reader.read_index(base).await?)
+                Ok(convert(reader.read_index(base).await?))
             })
         })
     }

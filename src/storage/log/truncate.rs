@@ -18,7 +18,7 @@ use crate::model::Offset;
 use crate::storage::checkpoint::LogPosition;
 use crate::storage::index::Index;
 use crate::storage::journal::StagedBatch;
-use crate::storage::{cache, log_dir};
+use crate::storage::log_dir;
 
 pub async fn truncate(log: &Rc<Log>, end: Offset) -> io::Result<()> {
     run(log, async move |log| if truncate_tail(log, end).await? { Ok(()) } else { truncate_stored(log, end).await })
@@ -110,12 +110,12 @@ fn end_at(log: &Log, kept: Index) {
     let (before, mut state) = (log.recovery_point(), log.state_mut());
     let is_active = state.segments.active().is_some_and(|active| active.base == kept.base);
     let point = if is_active && state.cleanup.start <= kept.end {
-        cache::truncate_recent(&log.recent, kept.end);
+        log.recent.truncate(kept.end);
         let file_len = state.segments.active_file_len();
         state.segments.set_active(kept.clone(), file_len);
         None
     } else {
-        log.recent.take();
+        log.recent.clear();
         state.segments.truncate(&kept, log.host().wall_time());
         Some(TruncationPoint::after(&kept))
     };
@@ -126,7 +126,7 @@ fn end_at(log: &Log, kept: Index) {
 async fn reset_to(exclusive: &Exclusive<'_>, start: Offset, tombstones_gone_below: Offset) -> io::Result<()> {
     let log = exclusive.log();
     log.listener.clear();
-    log.recent.take();
+    log.recent.clear();
     let before = log.recovery_point();
     {
         let mut state = log.state_mut();

@@ -18,6 +18,9 @@ use crate::storage::{begin_transfer, block_end, block_start};
 pub const WRITE_BYTES_MAX: usize = 1 << 20;
 /// A segment's preallocation doubles until it grows by this much at a time.
 const RESERVE_BYTES_MAX: u64 = 64 << 20;
+/// A write that must first read its last block grows the cache by its own size, up to this. Next to a larger write, that
+/// read costs little.
+const MISS_BYTES_MAX: usize = 128 << 10;
 
 /// The task that stores the batches that bypass the journal.
 pub async fn store_direct_batches(log: Rc<Log>) {
@@ -139,7 +142,7 @@ impl<'a> Writer<'a> {
         let path = || log.dir.segment_path(at.segment);
         let file = log.dir.open_segment(at.segment).await?;
         self.reserve(&*file, plan.bytes() as u64).await?;
-        let head = match self.last_block(&*file, at.position).await {
+        let head = match self.last_block(&*file, &at, plan.bytes()).await {
             Ok(head) => head,
             Err(error) => {
                 // The last block is unreadable, so roll: a new segment does not need it.
@@ -194,17 +197,20 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// The bytes of the partly filled block before `position`, which the next write must repeat. Their sectors then
+    /// The bytes of the partly filled block before `end`, which the next write must repeat. Their sectors then
     /// have the same content before and after, so a torn write cannot corrupt synced data.
-    async fn last_block(&self, file: &dyn File, position: u64) -> io::Result<Option<Slice>> {
+    async fn last_block(&self, file: &dyn File, end: &LogPosition, write_bytes: usize) -> io::Result<Option<Slice>> {
+        let position = end.position;
         let filled = (position - block_start(position)) as usize;
         if filled == 0 {
             return Ok(None);
         }
-        if let Some(newest) = self.log.recent.borrow().back() {
+        if let Some(newest) = self.log.recent.extents.borrow().back() {
             let end = newest.last().position;
             return Ok(Some(newest.memory.slice(end - filled..end)));
         }
+        let (cache, last_offset) = (&self.log.resources().cache.recent, Offset(end.offset.0 - 1));
+        cache.borrow_mut().on_miss(&self.log.recent, last_offset, write_bytes.min(MISS_BYTES_MAX));
         let block = file.read(block_start(position), BLOCK).await?;
         Ok(Some(block.slice(0..filled.min(block.len()))))
     }
@@ -225,9 +231,10 @@ impl<'a> Writer<'a> {
         if is_synced {
             on_synced(log, end);
         }
-        resources.cache.insert_recent(log.host().now(), &log.recent, extent);
+        resources.cache.recent.borrow_mut().insert(log.host().now(), &log.recent, extent);
         log.log_dir.on_stored(log, bytes);
         if grown > 0 {
+            log.log_dir.on_awaited_write(bytes);
             log.listener.on_written(written, grown);
         }
     }

@@ -1,8 +1,8 @@
 //! A log dir's fsync task. It does nothing else, so that no slow work can delay an fsync.
 //!
-//! A disk may serve no writes while it flushes its cache, and the flush takes longer the more the cache holds. So in
-//! addition to the required fsync, the task issues small early ones. An fsync of any file flushes the disk cache for
-//! all files.
+//! A disk may serve no writes while it flushes its cache, and the flush takes longer the more the cache holds. So while
+//! appends wait for direct writes, the task issues small early fsyncs in addition to the required one. An fsync of any
+//! file flushes the disk cache for all files.
 
 use std::rc::Weak;
 use std::time::Duration;
@@ -34,9 +34,10 @@ impl LogDir {
         }
     }
 
-    pub(in crate::storage) fn on_disk_write(&self, bytes: u64) {
+    /// Counts a direct write that an append has waited for.
+    pub(in crate::storage) fn on_awaited_write(&self, bytes: u64) {
         let before = self.unflushed_bytes.replace(self.unflushed_bytes.get() + bytes);
-        if (before + 1..=before + bytes).contains(&STEP_BYTES) {
+        if before == 0 || (before + 1..=before + bytes).contains(&STEP_BYTES) {
             self.sync_work.notify();
         }
     }
@@ -46,7 +47,7 @@ impl LogDir {
         // When the wait since the last fsync began, and how long the last early fsync took.
         let (mut idle_since, mut took) = (None, Duration::ZERO);
         while !self.is_stopping() {
-            let since = self.sync_due.get().map(|_| *idle_since.get_or_insert_with(|| host.now()));
+            let since = (self.unflushed_bytes.get() > 0).then(|| *idle_since.get_or_insert_with(|| host.now()));
             let is_busy = self.unflushed_bytes.get() >= STEP_BYTES;
             let interval = if is_busy { BUSY_INTERVAL.max(took) } else { QUIET_INTERVAL.max(took * QUIET_IDLE_FACTOR) };
             let early = since.map(|since| since + interval);
@@ -58,18 +59,18 @@ impl LogDir {
                 self.sync_one().await;
                 (idle_since, took) = (None, host.now() - began);
             } else {
-                self.wait(&self.sync_work, early.min(self.sync_due.get())).await;
+                self.wait(&self.sync_work, early.into_iter().chain(self.sync_due.get()).min()).await;
             }
         }
     }
 
     async fn sync_one(&self) {
-        let has_written = self.unflushed_bytes.take() > 0;
+        self.unflushed_bytes.set(0);
         if !self.journal.is_synced() {
             return self.journal.sync().await;
         }
         let log = self.last_stored.borrow().upgrade();
-        if let Some(log) = log.filter(|_| has_written) {
+        if let Some(log) = log {
             let _ = log::sync(&log).await;
         }
     }

@@ -35,7 +35,7 @@ pub struct LogDir {
     unsnapshotted_bytes: Cell<u64>,
     failed: RefCell<VecDeque<Weak<Log>>>,
     sync_due: Cell<Option<Instant>>,
-    /// Approximately the bytes written to the disk since the last fsync began.
+    /// Approximately the bytes of awaited direct writes since the last fsync began.
     unflushed_bytes: Cell<u64>,
     /// Increases monotonically while the log dir is open.
     stored_bytes: Cell<u64>,
@@ -195,7 +195,6 @@ impl LogDir {
         }
         self.last_stored.replace(Rc::downgrade(log));
         self.stored_bytes.update(|sum| sum + bytes);
-        self.on_disk_write(bytes);
         self.sync_within(log.sync_delay());
     }
 

@@ -1,9 +1,9 @@
 //! Tests storage on its own in the simulator. The tests act as the logs' owner.
 
-mod journal_bypass;
 mod losses;
 mod model;
 mod moves;
+mod page_cache;
 mod random;
 mod truncation;
 
@@ -108,6 +108,7 @@ fn limits() -> Limits {
         journal_age: 5 * SECOND,
         unsnapshotted_bytes: 60_000,
         recent_cache_bytes: 40_000,
+        idle_cache_bytes: 40_000,
         backlog_cache_bytes: 100_000,
         index_cache_bytes: 10_000,
         cleaner_bytes: 1 << 16,

@@ -308,20 +308,17 @@ impl RandomRun<'_> {
 
     async fn inject_write_faults(&self) {
         pause(self.world, 22).await;
-        if below(self.world, 3) == 0 {
+        if below(self.world, 8) == 0 {
+            self.machine.kill_within_next_buffered_write();
+        } else if below(self.world, 3) == 0 {
             if below(self.world, 2) == 0 {
                 self.machine.fail_writes(true)
             } else {
                 self.machine.set_capacity(Some(0))
             }
             pause(self.world, 21).await;
-            self.clear_disk_faults();
+            self.machine.clear_disk_faults();
         }
-    }
-
-    fn clear_disk_faults(&self) {
-        self.machine.fail_writes(false);
-        self.machine.set_capacity(None);
     }
 
     /// Ends with a clean shutdown, or in the middle of the last steps.
@@ -370,7 +367,7 @@ impl RandomRun<'_> {
         // A failed synchronous write also halts the process.
         process.run(or(self.run_process(&process), early_kill)).await;
         process.kill();
-        self.clear_disk_faults();
+        self.machine.clear_disk_faults();
         if below(self.world, 2) == 0 {
             self.machine.cut_power();
             self.had_power.set(false);

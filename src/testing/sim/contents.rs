@@ -109,6 +109,8 @@ pub struct Contents {
     changes: Vec<Change>,
     /// The indexes of the blocks whose reads fail.
     unreadable: BTreeSet<u64>,
+    /// The indexes of the blocks in the page cache. Their changes are as unsynced as those in the disk's own cache.
+    cached: BTreeSet<u64>,
     pub open_count: usize,
 }
 
@@ -151,6 +153,19 @@ impl Contents {
         self.unreadable.range(self.blocks_of(bytes)).next().is_none()
     }
 
+    /// Brings the blocks of a buffered write into the page cache. Returns those that the kernel must read first,
+    /// because the write covers them only in part.
+    pub fn cache(&mut self, bytes: Range<u64>) -> Vec<Range<u64>> {
+        let blocks = self.blocks_of(bytes.clone()).filter(|&index| self.cached.insert(index));
+        let new = blocks.map(|index| index * BLOCK_BYTES..(index + 1) * BLOCK_BYTES);
+        new.filter(|block| block.start < bytes.start || block.end > bytes.end).collect()
+    }
+
+    /// A direct write drops its blocks from the page cache.
+    pub fn uncache(&mut self, bytes: Range<u64>) {
+        self.blocks_of(bytes).for_each(|index| _ = self.cached.remove(&index));
+    }
+
     pub fn change(&mut self, edit: Edit, stamp: OpStamp) {
         match &edit {
             Edit::Write { first, blocks, .. } => {
@@ -187,6 +202,7 @@ impl Contents {
 
     /// Randomly keeps or loses each unsynced sector and length change, as after power loss or a failed fsync.
     pub fn tear_unsynced(&mut self, executor: &Executor) {
+        self.cached.clear();
         if self.changes.is_empty() {
             return;
         }

@@ -3,7 +3,7 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSlice};
 use std::ops::Range;
 use std::path::Path;
 use std::rc::{Rc, Weak};
@@ -253,21 +253,24 @@ impl OpenFile {
         self.disk.begin_sync().inspect_err(|_| self.contents.borrow_mut().tear_unsynced(self.disk.0.executor()))
     }
 
-    /// Writes the first `len` of `bytes`. The rest of a partly written block is unchanged.
-    fn write_prefix(&self, at: u64, bytes: &[u8], len: usize, stamp: OpStamp) -> io::Result<()> {
-        if len.is_multiple_of(BLOCK) {
-            return self.disk.write(&self.contents, at, &bytes[..len], stamp);
+    /// The rest of a partly written block is unchanged.
+    fn write_within_blocks(&self, at: u64, bytes: &[u8], stamp: OpStamp) -> io::Result<()> {
+        let start = at as usize % BLOCK;
+        let (first_block, end) = (at - start as u64, start + bytes.len());
+        if start == 0 && end.is_multiple_of(BLOCK) {
+            return self.disk.write(&self.contents, at, bytes, stamp);
         }
-        let mut merged = self.contents.borrow().read(at, len.next_multiple_of(BLOCK));
-        merged.resize(merged.len().max(len), 0);
-        merged[..len].copy_from_slice(&bytes[..len]);
-        self.disk.write(&self.contents, at, &merged, stamp)
+        let mut merged = self.contents.borrow().read(first_block, end.next_multiple_of(BLOCK));
+        merged.resize(merged.len().max(end), 0);
+        merged[start..end].copy_from_slice(bytes);
+        self.disk.write(&self.contents, first_block, &merged, stamp)
     }
 }
 
 impl RawFile for OpenFile {
     fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<Slice>> {
         assert_aligned(at, len);
+        assert_ne!(self.mode, OpenMode::Buffered);
         Box::pin(self.disk.attempt(move |_| {
             let mut bytes = self.disk.read(&self.contents, at, len)?;
             bytes.truncate(self.disk.transferred(bytes.len()));
@@ -277,11 +280,13 @@ impl RawFile for OpenFile {
 
     fn write(&self, at: u64, whole: Slice) -> LocalFuture<'_, io::Result<usize>> {
         assert_aligned(at, whole.len());
+        assert_ne!(self.mode, OpenMode::Buffered);
         memory::assert_writable(&whole);
         Box::pin(async move {
             let write = |stamp| {
                 let len = self.disk.transferred(whole.len());
-                self.write_prefix(at, &whole, len, stamp).map(|()| (stamp, len))
+                self.contents.borrow_mut().uncache(at..at + len as u64);
+                self.write_within_blocks(at, &whole[..len], stamp).map(|()| (stamp, len))
             };
             let (ours, len) = self.disk.attempt(write).await?;
             if self.mode == OpenMode::Dsync {
@@ -290,6 +295,29 @@ impl RawFile for OpenFile {
             }
             Ok(len)
         })
+    }
+
+    /// It takes effect at once. A killed process leaves it in the page cache, and power loss may take any of its sectors.
+    fn write_buffered(&self, at: u64, parts: &mut [IoSlice<'_>]) -> io::Result<()> {
+        assert_eq!(self.mode, OpenMode::Buffered);
+        if !self.disk.0.is_alive() {
+            return Err(io_error());
+        }
+        let mut bytes = parts.iter().map(|part| &**part).collect::<Vec<_>>().concat();
+        let (executor, start) = (self.disk.0.executor(), at as usize % BLOCK);
+        let blocks = (start + bytes.len()).div_ceil(BLOCK) as u64;
+        let is_killed = blocks > 1 && self.disk.hardware().kills_next_buffered_write.take();
+        if is_killed {
+            bytes.truncate(executor.random(1..blocks) as usize * BLOCK - start);
+        }
+        let uncached = self.contents.borrow_mut().cache(at..at + bytes.len() as u64);
+        uncached.iter().try_for_each(|block| self.disk.read(&self.contents, block.start, BLOCK).map(drop))?;
+        self.write_within_blocks(at, &bytes, OpStamp { operation: executor.new_id(), completes: executor.now() })?;
+        if is_killed {
+            self.disk.0.end();
+            return Err(io_error());
+        }
+        Ok(())
     }
 
     fn fsync(&self) -> LocalFuture<'_, io::Result<()>> {

@@ -80,6 +80,7 @@ pub struct Hardware {
     pub capacity: Cell<Option<u64>>,
     pub fails_writes: Cell<bool>,
     pub fails_next_sync: Cell<bool>,
+    pub kills_next_buffered_write: Cell<bool>,
     pub interrupts_one_in: Cell<Option<u64>>,
     pub idle_after: Cell<Option<Duration>>,
     pub job_hang: Cell<Option<JobHang>>,
@@ -111,6 +112,7 @@ impl Machine {
             capacity: Cell::new(None),
             fails_writes: Cell::new(false),
             fails_next_sync: Cell::new(false),
+            kills_next_buffered_write: Cell::new(false),
             interrupts_one_in: Cell::new(None),
             idle_after: Cell::new(None),
             job_hang: Cell::new(None),
@@ -146,8 +148,14 @@ impl Machine {
         self.hardware.clock_error.update(|error| error + millis);
     }
 
-    pub(super) fn kill(&self) {
+    /// Kills every process. What they have written stays in the page cache, unsynced.
+    pub fn kill(&self) {
         self.processes.take().iter().for_each(Process::kill);
+    }
+
+    /// Kills the process that next makes a buffered write to several blocks, after only some of them are written.
+    pub fn kill_within_next_buffered_write(&self) {
+        self.hardware.kills_next_buffered_write.set(true);
     }
 
     /// Kills every process. Each unsynced sector, length and directory entry then independently persists or is lost.
@@ -224,6 +232,7 @@ impl Machine {
         self.set_capacity(None);
         self.interrupt_disk(None);
         self.hardware.fails_next_sync.set(false);
+        self.hardware.kills_next_buffered_write.set(false);
     }
 
     /// Every file, sorted.

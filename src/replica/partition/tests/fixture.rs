@@ -25,6 +25,7 @@ fn limits() -> Limits {
         journal_age: Duration::from_secs(5),
         unsnapshotted_bytes: 8 << 10,
         recent_cache_bytes: 16 << 10,
+        idle_cache_bytes: 0,
         backlog_cache_bytes: 64 << 10,
         index_cache_bytes: 2 << 10,
         aborts_per_page: 3,

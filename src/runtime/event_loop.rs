@@ -1,0 +1,41 @@
+//! A shard's event loop. It is the main task of glommio's executor, and is always ready, so the executor runs it once
+//! after each round of the other ready tasks and never gets to its own reactor.
+
+use std::time::Duration;
+
+use super::clock::{self, Timers};
+use super::{ring, task};
+use crate::host::yield_now;
+
+/// While tasks are ready, the ring is turned this often. A request passes through a few tasks in less time, so a quiet
+/// shard enters the kernel only to sleep.
+const TURN_INTERVAL: Duration = Duration::from_micros(50);
+
+/// Runs until [`task::stop`]. When no task is ready, it polls the ring for `busy_poll` before it sleeps.
+pub async fn run(timers: &Timers, busy_poll: Duration) {
+    let (mut turned_at, mut busy_at) = (clock::now(), clock::now());
+    loop {
+        let polls = task::polls();
+        yield_now().await;
+        if task::is_stopped() {
+            // Submits the cancellations of dropped sockets, which close only then.
+            return ring::turn(false);
+        }
+        let now = clock::now();
+        // The run queue is first in, first out. If no task ran before this one, none can have been woken after it.
+        let is_idle = task::polls() == polls;
+        if !is_idle {
+            busy_at = now;
+            if now - turned_at < TURN_INTERVAL {
+                continue;
+            }
+        }
+        let may_sleep = !timers.fire(now) && is_idle && now - busy_at >= busy_poll;
+        if may_sleep {
+            timers.arm(now);
+        }
+        ring::turn(may_sleep);
+        turned_at = clock::now();
+        timers.fire(turned_at);
+    }
+}

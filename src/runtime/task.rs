@@ -1,0 +1,149 @@
+//! Spawns tasks on glommio's executor, and lets other threads wake them.
+//!
+//! glommio delivers a wake-up from another thread through its own reactor, which never runs. So each task is polled
+//! with a waker that hands such a wake-up to the shard's thread through an eventfd.
+
+use std::cell::{Cell, OnceCell};
+use std::future::poll_fn;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use futures_util::task::AtomicWaker;
+use glommio::TaskQueueHandle;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use super::clock;
+use super::readiness::Readiness;
+use crate::host::{Instant, LocalFuture};
+use crate::metrics;
+
+/// A task poll that takes longer than this is counted as a stall.
+const STALL_THRESHOLD: Duration = Duration::from_millis(1);
+
+thread_local! {
+    static REMOTE_WAKEUPS: OnceCell<Arc<RemoteWakeups>> = const { OnceCell::new() };
+    static IS_STOPPED: Cell<bool> = const { Cell::new(false) };
+    static POLLS: Cell<u64> = const { Cell::new(0) };
+    static TASK_TIME: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    static POLL_STARTED_AT: Cell<Instant> = Cell::new(clock::now());
+}
+
+/// How often this thread has polled a task.
+pub fn polls() -> u64 {
+    POLLS.get()
+}
+
+/// How long this thread's tasks have run. Unlike its CPU time, it leaves out busy polling.
+pub fn task_time() -> Duration {
+    TASK_TIME.get()
+}
+
+pub fn poll_started_at() -> Instant {
+    POLL_STARTED_AT.get()
+}
+
+/// The tasks of one shard that other threads have woken. A task is in the list at most once per poll.
+struct RemoteWakeups {
+    woken: Mutex<Vec<Waker>>,
+    eventfd: EventFd,
+}
+
+impl RemoteWakeups {
+    fn push(&self, waker: Waker) {
+        let was_empty = {
+            let mut woken = self.woken.lock().expect("a panic aborts");
+            woken.push(waker);
+            woken.len() == 1
+        };
+        if was_empty {
+            self.eventfd.write(1).expect("the counter is far from its limit");
+        }
+    }
+
+    async fn deliver(self: Arc<Self>) {
+        let mut readable = Readiness::for_reading();
+        loop {
+            let read = poll_fn(|cx| readable.poll_call(cx, &self.eventfd, || Ok(self.eventfd.read()?)));
+            read.await.expect("an eventfd can be read");
+            readable.set_exhausted();
+            let woken = std::mem::take(&mut *self.woken.lock().expect("a panic aborts"));
+            woken.into_iter().for_each(Waker::wake);
+        }
+    }
+}
+
+struct TaskWaker {
+    /// glommio's waker, which only the shard's thread may wake or drop. Empty from a wake-up until the next poll, and
+    /// once the task has ended.
+    local: AtomicWaker,
+    shard: Arc<RemoteWakeups>,
+}
+
+impl Wake for TaskWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        let Some(local) = self.local.take() else { return };
+        let is_ours = |ours: &OnceCell<_>| ours.get().is_some_and(|ours| Arc::ptr_eq(ours, &self.shard));
+        if REMOTE_WAKEUPS.try_with(is_ours) == Ok(true) { local.wake() } else { self.shard.push(local) }
+    }
+}
+
+/// Prepares the calling thread for [`spawn`]. It must be running glommio's executor.
+pub fn start() -> io::Result<()> {
+    let eventfd = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+    let wakeups = Arc::new(RemoteWakeups { woken: Mutex::default(), eventfd });
+    spawn(Box::pin(REMOTE_WAKEUPS.with(|ours| ours.get_or_init(|| wakeups).clone()).deliver()));
+    Ok(())
+}
+
+/// No task is polled again. The executor returns only once its run queue is empty.
+pub fn stop() {
+    IS_STOPPED.set(true);
+}
+
+pub fn is_stopped() -> bool {
+    IS_STOPPED.get()
+}
+
+/// Queues a task without polling it. `spawn_local` would poll it at once, while the caller still holds its borrows.
+pub fn spawn(task: LocalFuture<'static, ()>) {
+    glommio::spawn_local_into(run(task), TaskQueueHandle::default()).expect("the default queue exists").detach();
+}
+
+async fn run(mut task: LocalFuture<'static, ()>) {
+    let shard = REMOTE_WAKEUPS.with(|ours| ours.get().expect("this runs on a shard").clone());
+    let shared = Arc::new(TaskWaker { local: AtomicWaker::new(), shard });
+    let waker = Waker::from(shared.clone());
+    poll_fn(|cx| {
+        if is_stopped() {
+            // A task that nothing can wake would be dropped.
+            std::mem::forget(cx.waker().clone());
+            return Poll::Pending;
+        }
+        shared.local.register(cx.waker());
+        timed(|| task.as_mut().poll(&mut Context::from_waker(&waker)))
+    })
+    .await;
+    shared.local.take();
+}
+
+fn timed(poll: impl FnOnce() -> Poll<()>) -> Poll<()> {
+    let start = clock::now();
+    POLL_STARTED_AT.set(start);
+    let result = poll();
+    let took = clock::now() - start;
+    POLLS.set(POLLS.get() + 1);
+    TASK_TIME.set(TASK_TIME.get() + took);
+    if took > STALL_THRESHOLD {
+        metrics::with(|meters| {
+            meters.stalls.add(1);
+            meters.stalled_nanos.add(took.as_nanos() as u64);
+        });
+    }
+    result
+}
