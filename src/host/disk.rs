@@ -40,9 +40,9 @@ pub trait File {
     fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<Slice>>;
     /// Writes a whole frozen [`super::Buffer`]. After an error, any part of it may have been written.
     fn write(&self, at: u64, whole: Slice) -> LocalFuture<'_, io::Result<()>>;
-    /// Copies `parts` into the kernel's page cache, where they survive the process. It blocks the thread, but waits for
-    /// the disk only to read a block that it covers in part and that is not cached. A process that is killed meanwhile
-    /// may have written only the blocks up to some point. It must not overlap a direct write that is in flight.
+    /// Copies `parts` into the kernel's page cache, where they survive the process. It blocks the thread, normally
+    /// without waiting for the disk, unless it covers part of a block that is not cached. A process that is killed
+    /// meanwhile may have written only the blocks up to some point. It must not overlap a direct write in flight.
     fn write_buffered(&self, at: u64, parts: &mut [IoSlice<'_>]) -> io::Result<()>;
     fn fsync(&self) -> LocalFuture<'_, io::Result<()>>;
     /// Grows the file with zeros to at least `len`, and allocates the growth on the disk.

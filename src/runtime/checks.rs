@@ -68,6 +68,9 @@ pub fn check_direct_io(dir: &Path) -> Result<(), String> {
             "{shown} is on tmpfs, which has no direct I/O (O_DIRECT) and keeps nothing; {USE_ANOTHER_DIR}"
         ));
     }
+    if !Path::new("/proc/self/mountinfo").exists() {
+        return Err("cannot find this process's mounts in /proc; mount the proc file system there".into());
+    }
     let probe = dir.join(format!(".probe-{}", std::process::id()));
     let result = write_one_block(&probe);
     let _ = fs::remove_file(&probe);

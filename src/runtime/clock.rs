@@ -8,9 +8,6 @@ use std::cell::RefCell;
 use std::sync::LazyLock;
 use std::task::Waker;
 
-use io_uring::opcode;
-use io_uring::types::Timespec;
-
 use super::ring;
 use crate::host::{Instant, TimerId, TimerQueue};
 
@@ -50,9 +47,7 @@ impl Timers {
         while armed.pop_if(|deadline| *deadline <= now).is_some() {}
         let is_uncovered = |at: &Instant| armed.last().is_none_or(|deadline| at < deadline);
         if let Some(at) = self.queue.borrow().earliest().filter(is_uncovered) {
-            let span = Box::new(Timespec::from(at - now));
-            // SAFETY: the entry points into the box.
-            unsafe { ring::start_detached(opcode::Timeout::new(&raw const *span).build(), span) };
+            ring::timeout(at - now).detach();
             armed.push(at);
         }
     }

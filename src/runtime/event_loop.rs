@@ -19,7 +19,7 @@ pub async fn run(timers: &Timers, busy_poll: Duration) {
         yield_now().await;
         if task::is_stopped() {
             // Submits the cancellations of dropped sockets, which close only then.
-            return ring::turn(false);
+            return ring::flush();
         }
         let now = clock::now();
         // The run queue is first in, first out. If no task ran before this one, none can have been woken after it.

@@ -3,13 +3,19 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_lite::FutureExt;
-use io_uring::{opcode, types};
+use io_uring::opcode;
+use io_uring::types::{Fd, Timespec};
 use nix::libc;
 
 use super::is_transient;
-use super::ring::Operation;
+use super::ring::{self, Operation};
+
+/// io_uring completes any poll at once on a socket whose peer has shut down its sending side. A write to such a socket
+/// is retried this often instead.
+const HALF_CLOSED_INTERVAL: Duration = Duration::from_millis(10);
 
 /// One direction of a descriptor.
 pub struct Readiness {
@@ -22,6 +28,7 @@ enum State {
     /// The next call would most likely fail with EAGAIN, so it is not tried before a poll has completed.
     Exhausted,
     Polling(Operation<()>),
+    Sleeping(Operation<Box<Timespec>>),
 }
 
 impl Readiness {
@@ -52,13 +59,21 @@ impl Readiness {
                     result => return Poll::Ready(result),
                 },
                 State::Exhausted => {
-                    let poll = opcode::PollAdd::new(types::Fd(descriptor.as_fd().as_raw_fd()), self.events as u32);
+                    let poll = opcode::PollAdd::new(Fd(descriptor.as_fd().as_raw_fd()), self.events as u32);
                     // SAFETY: a poll uses no memory of ours.
                     State::Polling(unsafe { Operation::start(poll.build(), ()) })
                 }
-                State::Polling(poll) => {
+                State::Polling(poll) => match ready!(poll.poll(cx)) {
+                    Ok((events, ()))
+                        if events as libc::c_short & (self.events | libc::POLLERR | libc::POLLHUP) == 0 =>
+                    {
+                        State::Sleeping(ring::timeout(HALF_CLOSED_INTERVAL))
+                    }
                     // After a failed poll too, the call itself tells what is wrong with the descriptor.
-                    _ = ready!(poll.poll(cx));
+                    _ => State::MayBeReady,
+                },
+                State::Sleeping(timeout) => {
+                    _ = ready!(timeout.poll(cx));
                     State::MayBeReady
                 }
             };

@@ -10,7 +10,9 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
+use io_uring::types::Timespec;
 use io_uring::{EnterFlags, IoUring, opcode, squeue};
 use nix::errno::Errno;
 use nix::libc;
@@ -92,6 +94,13 @@ pub fn turn(may_sleep: bool) {
     });
 }
 
+/// Submits every queued operation.
+pub fn flush() {
+    while with_ring(|ring| !ring.queued.is_empty()) {
+        turn(false);
+    }
+}
+
 impl Ring {
     fn enter(&mut self, may_sleep: bool) {
         let mut submissions = self.uring.submission();
@@ -125,9 +134,9 @@ impl Ring {
         }
     }
 
-    fn push(&mut self, entry: squeue::Entry, state: State) -> u64 {
+    fn push(&mut self, entry: squeue::Entry) -> u64 {
         self.started = self.started.wrapping_add(1);
-        let user_data = u64::from(self.started) << 32 | self.operations.insert(state) as u64;
+        let user_data = u64::from(self.started) << 32 | self.operations.insert(State::Awaited(None)) as u64;
         self.queued.push_back(entry.user_data(user_data));
         user_data
     }
@@ -137,13 +146,11 @@ fn key_of(user_data: u64) -> usize {
     user_data as u32 as usize
 }
 
-/// Starts an operation whose only purpose is to end a sleep.
-///
-/// # Safety
-///
-/// As for [`Operation::start`].
-pub unsafe fn start_detached(entry: squeue::Entry, resources: Box<dyn Any>) {
-    with_ring(|ring| ring.push(entry, State::Detached(resources)));
+/// An operation that fails with ETIME after `span`.
+pub fn timeout(span: Duration) -> Operation<Box<Timespec>> {
+    let span = Box::new(Timespec::from(span));
+    // SAFETY: the entry points into the box.
+    unsafe { Operation::start(opcode::Timeout::new(&raw const *span).build(), span) }
 }
 
 /// An operation on the ring, with the resources that the kernel uses for it. Dropping it cancels the operation, and the
@@ -159,7 +166,22 @@ impl<R> Operation<R> {
     /// Any memory that `entry` points to must stay valid, and unused by anything else that conflicts with the
     /// operation, for as long as `resources` lives, wherever it is moved. Dropping `resources` must not use the ring.
     pub unsafe fn start(entry: squeue::Entry, resources: R) -> Self {
-        Self { user_data: with_ring(|ring| ring.push(entry, State::Awaited(None))), resources: Some(resources) }
+        Self { user_data: with_ring(|ring| ring.push(entry)), resources: Some(resources) }
+    }
+
+    /// Lets the operation run on. Returns false if it has completed.
+    pub fn detach(&mut self) -> bool {
+        let Some(resources) = self.resources.take() else { return false };
+        let key = key_of(self.user_data);
+        with_ring(|ring| {
+            let is_running = matches!(ring.operations[key], State::Awaited(_));
+            if is_running {
+                ring.operations[key] = State::Detached(Box::new(resources));
+            } else {
+                ring.operations.remove(key);
+            }
+            is_running
+        })
     }
 }
 
@@ -191,15 +213,9 @@ impl<R: Unpin> Future for Operation<R> {
 
 impl<R> Drop for Operation<R> {
     fn drop(&mut self) {
-        let Some(resources) = self.resources.take() else { return };
-        let (user_data, key) = (self.user_data, key_of(self.user_data));
-        with_ring(|ring| {
-            if let State::Completed(_) = ring.operations[key] {
-                ring.operations.remove(key);
-            } else {
-                ring.operations[key] = State::Detached(Box::new(resources));
-                ring.queued.push_back(opcode::AsyncCancel::new(user_data).build().user_data(IGNORED));
-            }
-        });
+        if self.detach() {
+            let cancellation = opcode::AsyncCancel::new(self.user_data).build().user_data(IGNORED);
+            with_ring(|ring| ring.queued.push_back(cancellation));
+        }
     }
 }

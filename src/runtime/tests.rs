@@ -539,3 +539,21 @@ fn a_direct_read_sees_buffered_writes() {
         assert_eq!(direct.read(0, BLOCK).await.unwrap()[..5], [7, 1, 2, 3, 7]);
     });
 }
+
+#[test]
+fn a_write_to_a_half_closed_peer_that_does_not_read_does_not_spin() {
+    on_shard(|host| async move {
+        let (mut listener, port) = listen(&host).await;
+        let client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        client.shutdown(std::net::Shutdown::Write).unwrap();
+        let (mut socket, _) = poll_fn(|cx| listener.poll_accept(cx)).await.unwrap();
+        let (bytes, start, mut waits) = (vec![0; 1 << 20], host.now(), 0);
+        let write_for_ever = poll_fn(|cx| {
+            while socket.poll_write(cx, &[IoSlice::new(&bytes)]).map(Result::unwrap).is_ready() {}
+            waits += 1;
+            std::task::Poll::<()>::Pending
+        });
+        host.timeout_at(start + Duration::from_millis(100), write_for_ever).await;
+        assert!(waits < 1000, "{waits}");
+    });
+}

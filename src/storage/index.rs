@@ -73,7 +73,8 @@ pub struct Chunk {
     pub segment: Offset,
     pub offsets: Range<Offset>,
     pub bytes: Range<u64>,
-    pub offset_sum: i64,
+    /// Unknown for a part of a chunk.
+    pub offset_sum: Option<i64>,
 }
 
 impl Chunk {
@@ -166,7 +167,7 @@ impl Index {
             segment: self.base,
             offsets: first.offset..end,
             bytes: first.position..size,
-            offset_sum: first.offset_sum,
+            offset_sum: Some(first.offset_sum),
         })
     }
 
@@ -181,10 +182,11 @@ impl Index {
         self.chunk_at(self.entries.get(earlier)?.offset)
     }
 
-    /// The part of such a chunk that holds the first such record. Its `offset_sum` is still that of the whole chunk, so
-    /// it cannot be verified in a segment with gaps.
+    /// The part of such a chunk that holds the first such record. Its base offsets cannot be verified in a segment with
+    /// gaps.
     pub fn narrow(&self, mut chunk: Chunk, target: Timestamp) -> Chunk {
         let within = self.time_entries_before(chunk.bytes.start + 1)..self.time_entries_before(chunk.bytes.end);
+        chunk.offset_sum = None;
         for entry in &self.time_entries[within] {
             let (offset, position) = (self.base + i64::from(entry.offset_delta), entry.position.into());
             if offset <= chunk.offsets.start || offset >= chunk.offsets.end {

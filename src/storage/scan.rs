@@ -132,7 +132,7 @@ pub fn check_chunk(
             }
         }
     }
-    if has_gaps && corruption.is_none() && offset_sum != chunk.offset_sum {
+    if has_gaps && corruption.is_none() && chunk.offset_sum.is_some_and(|sum| sum != offset_sum) {
         (extents, corruption) = (Vec::new(), Some(report(chunk.bytes.start, ScanError::OffsetSum)));
     }
     LoadedChunk { chunk, extents, corruption }

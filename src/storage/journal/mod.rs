@@ -21,7 +21,7 @@ pub use self::replay::{decode_cycle, live_batches, read_entries};
 use self::slots::{Slot, Slots};
 use super::checkpoint::{Checkpoint, SyncedJournalFile};
 use super::{Log, LogDir, block_end, log};
-use crate::host::{Host, Instant, Signal, Slice, at_path};
+use crate::host::{Host, Instant, Mutex, Signal, Slice, at_path, yield_now};
 use crate::model::{LeaderEpoch, Offset, PartitionId};
 use crate::protocol::record::CheckedBatch;
 
@@ -87,6 +87,8 @@ pub struct Journal {
     /// No cycle can be retired at the moment, so waiting for a slot is pointless.
     stuck: Cell<bool>,
     work: Rc<Signal>,
+    /// Linux reports a failed writeback to only one fsync of an open file, so a concurrent one could succeed wrongly.
+    fsync_lock: Mutex,
 }
 
 impl Journal {
@@ -104,6 +106,7 @@ impl Journal {
             slots: Slots::new(host, dir, file_bytes, files_max, work.clone()),
             stuck: Cell::new(false),
             work,
+            fsync_lock: Mutex::default(),
         }
     }
 
@@ -184,6 +187,10 @@ impl Journal {
         }
         entries.clear();
         log_dir.sync_within(sync_delay);
+        // A buffered write does not wait, so a backlog of frames would hold up the shard.
+        if !self.staged.borrow().is_empty() {
+            yield_now().await;
+        }
     }
 
     /// A frame stays in memory until it is drained. At low throughput a direct one is mostly padding, which would make the
@@ -262,6 +269,7 @@ impl Journal {
 
     /// Fsyncs every written frame.
     pub async fn sync(&self) {
+        let _guard = self.fsync_lock.lock().await;
         let unsynced: Vec<_> = self.cycles.borrow().iter().filter(|cycle| !cycle.is_synced()).cloned().collect();
         for cycle in unsynced {
             let written = cycle.written.get();
