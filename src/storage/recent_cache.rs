@@ -114,7 +114,9 @@ impl RecentCache {
     }
 
     fn evict(&mut self, now: Instant) {
-        while let Some(oldest) = self.cached.pop_excess(now, self.limit) {
+        // A consumer that keeps up reads the newest extent next, so it stays even if it is larger than the limit.
+        let newest = self.cached.entries.back().map_or(0, |newest| newest.bytes.min(self.ceiling));
+        while let Some(oldest) = self.cached.pop_excess(now, self.limit.max(newest)) {
             if let Some(owner) = oldest.owner.upgrade() {
                 let mut extents = owner.extents.borrow_mut();
                 extents.pop_front();
