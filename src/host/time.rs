@@ -56,8 +56,13 @@ impl TimerQueue {
         self.timers.first_key_value().map(|(id, _)| id.0)
     }
 
-    pub fn pop_due(&mut self, now: Instant) -> Option<Waker> {
-        self.timers.first_entry().filter(|first| first.key().0 <= now).map(|first| first.remove())
+    /// Wakes the timers that are due, in order, and returns whether there were any.
+    pub fn fire(&mut self, now: Instant) -> bool {
+        let before = self.timers.len();
+        while let Some(due) = self.timers.first_entry().filter(|first| first.key().0 <= now) {
+            due.remove().wake();
+        }
+        self.timers.len() < before
     }
 }
 

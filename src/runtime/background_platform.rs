@@ -61,8 +61,7 @@ impl BackgroundPlatform {
     fn run_tasks(&self) -> ! {
         let (waker, mut tasks) = (Waker::from(Arc::new(Unpark(thread::current()))), FuturesUnordered::new());
         loop {
-            let now = self.now();
-            std::iter::from_fn(|| self.timers.borrow_mut().pop_due(now)).for_each(Waker::wake);
+            self.timers.borrow_mut().fire(self.now());
             tasks.extend(self.spawned.take());
             let has_ended_one = tasks.poll_next_unpin(&mut Context::from_waker(&waker)) == Poll::Ready(Some(()));
             if !has_ended_one && self.spawned.borrow().is_empty() {

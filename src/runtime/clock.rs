@@ -36,8 +36,7 @@ impl Timers {
 
     /// Returns whether any timer was due.
     pub fn fire(&self, now: Instant) -> bool {
-        let mut queue = self.queue.borrow_mut();
-        std::iter::from_fn(|| queue.pop_due(now)).map(Waker::wake).count() > 0
+        self.queue.borrow_mut().fire(now)
     }
 
     /// Makes sure that a sleep on the ring ends by the earliest timer. The ring's completions must not have been reaped

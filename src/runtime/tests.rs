@@ -333,7 +333,7 @@ fn timers_fire_in_order_even_while_a_task_is_always_ready() {
 fn a_shard_that_loses_its_cpu_for_long_still_fires_its_timers() {
     static PAUSES: AtomicU64 = AtomicU64::new(0);
     static TICKS: AtomicU64 = AtomicU64::new(0);
-    const PAUSES_MAX: u64 = 10;
+    const PAUSES_MAX: u64 = 40;
     extern "C" fn pause(_: libc::c_int) {
         thread::sleep(Duration::from_millis(105));
         PAUSES.fetch_add(1, Ordering::SeqCst);

@@ -17,8 +17,8 @@ const READ_BYTES_MIN: usize = 4 << 10;
 const READ_BYTES_MAX: usize = 256 << 10;
 /// The limit for a partial record together with the earlier records of a partial handshake message.
 const UNPROCESSED_MAX: usize = 64 << 10;
-/// Key updates and empty records cost CPU and deliver nothing, and rustls limits each kind only while the other does not
-/// occur. So every received byte adds to a debt, and every byte of data repays this much of it.
+/// Key updates and empty records cost CPU and deliver nothing, and rustls limits each kind only while the other does
+/// not occur. So every received byte adds to a debt, and every byte of data repays this much of it.
 const OVERHEAD_PER_DATA_BYTE_MAX: usize = 64;
 const OVERHEAD_DEBT_MAX: usize = 64 << 10;
 

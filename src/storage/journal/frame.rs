@@ -36,8 +36,8 @@ pub struct Placement {
     pub salt: u64,
     pub cycle: u64,
     pub mode: WriteMode,
-    /// The bytes between the previous frame and this one, which alignment leaves unused. Replay checks them, or it could
-    /// not tell that power loss has taken a frame from there.
+    /// The bytes between the previous frame and this one, which alignment leaves unused. Replay checks them, or it
+    /// could not tell that power loss has taken a frame from there.
     pub skipped: usize,
 }
 

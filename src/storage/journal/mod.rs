@@ -193,8 +193,8 @@ impl Journal {
         }
     }
 
-    /// A frame stays in memory until it is drained. At low throughput a direct one is mostly padding, which would make the
-    /// process keep faulting in new pages.
+    /// A frame stays in memory until it is drained. At low throughput a direct one is mostly padding, which would make
+    /// the process keep faulting in new pages.
     fn without_padding(&self, padded: Slice, len: usize) -> Slice {
         if len > padded.len() / 2 {
             return padded;

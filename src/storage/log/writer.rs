@@ -18,8 +18,8 @@ use crate::storage::{begin_transfer, block_end, block_start};
 pub const WRITE_BYTES_MAX: usize = 1 << 20;
 /// A segment's preallocation doubles until it grows by this much at a time.
 const RESERVE_BYTES_MAX: u64 = 64 << 20;
-/// A write that must first read its last block grows the cache by its own size, up to this. Next to a larger write, that
-/// read costs little.
+/// A write that must first read its last block grows the cache by its own size, up to this. Next to a larger write,
+/// that read costs little.
 const MISS_BYTES_MAX: usize = 128 << 10;
 
 /// The task that stores the batches that bypass the journal.

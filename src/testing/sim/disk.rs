@@ -297,7 +297,8 @@ impl RawFile for OpenFile {
         })
     }
 
-    /// It takes effect at once. A killed process leaves it in the page cache, and power loss may take any of its sectors.
+    /// It takes effect at once. A killed process leaves it in the page cache, and power loss may take any of its
+    /// sectors.
     fn write_buffered(&self, at: u64, parts: &mut [IoSlice<'_>]) -> io::Result<()> {
         assert_eq!(self.mode, OpenMode::Buffered);
         if !self.disk.0.is_alive() {

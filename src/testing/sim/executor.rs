@@ -229,10 +229,7 @@ impl Executor {
 
     fn advance_to(&self, now: Instant) {
         self.now.set(now);
-        let mut deadlines = self.deadlines.borrow_mut();
-        while let Some(waker) = deadlines.pop_due(now) {
-            waker.wake();
-        }
+        self.deadlines.borrow_mut().fire(now);
     }
 
     /// Destructors may spawn more tasks, which are dropped in turn.
