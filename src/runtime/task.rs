@@ -2,10 +2,15 @@
 //!
 //! glommio delivers a wake-up from another thread through its own reactor, which never runs. So each task is polled
 //! with a waker that hands such a wake-up to the shard's thread through an eventfd.
+//!
+//! A task that wakes itself is yielding between the steps of a long job. It waits in a second queue, from which the
+//! event loop resumes it.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
+use std::ptr;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
@@ -25,6 +30,8 @@ const STALL_THRESHOLD: Duration = Duration::from_millis(1);
 thread_local! {
     static REMOTE_WAKEUPS: OnceCell<Arc<RemoteWakeups>> = const { OnceCell::new() };
     static IS_STOPPED: Cell<bool> = const { Cell::new(false) };
+    static RUNNING: Cell<*const TaskWaker> = const { Cell::new(ptr::null()) };
+    static YIELDED: RefCell<VecDeque<Waker>> = const { RefCell::new(VecDeque::new()) };
     static POLLS: Cell<u64> = const { Cell::new(0) };
     static TASK_TIME: Cell<Duration> = const { Cell::new(Duration::ZERO) };
     static POLL_STARTED_AT: Cell<Instant> = Cell::new(clock::now());
@@ -42,6 +49,19 @@ pub fn task_time() -> Duration {
 
 pub fn poll_started_at() -> Instant {
     POLL_STARTED_AT.get()
+}
+
+pub fn has_yielded_tasks() -> bool {
+    YIELDED.with_borrow(|yielded| !yielded.is_empty())
+}
+
+/// Wakes the task that yielded first. Returns false if there is none.
+pub fn resume_one() -> bool {
+    YIELDED.with_borrow_mut(VecDeque::pop_front).map(Waker::wake).is_some()
+}
+
+pub fn resume_all() {
+    while resume_one() {}
 }
 
 /// The tasks of one shard that other threads have woken. A task is in the list at most once per poll.
@@ -88,6 +108,9 @@ impl Wake for TaskWaker {
 
     fn wake_by_ref(self: &Arc<Self>) {
         let Some(local) = self.local.take() else { return };
+        if RUNNING.get() == Arc::as_ptr(self) {
+            return YIELDED.with_borrow_mut(|yielded| yielded.push_back(local));
+        }
         let is_ours = |ours: &OnceCell<_>| ours.get().is_some_and(|ours| Arc::ptr_eq(ours, &self.shard));
         if REMOTE_WAKEUPS.try_with(is_ours) == Ok(true) { local.wake() } else { self.shard.push(local) }
     }
@@ -126,7 +149,10 @@ async fn run(mut task: LocalFuture<'static, ()>) {
             return Poll::Pending;
         }
         shared.local.register(cx.waker());
-        timed(|| task.as_mut().poll(&mut Context::from_waker(&waker)))
+        RUNNING.set(Arc::as_ptr(&shared));
+        let result = timed(|| task.as_mut().poll(&mut Context::from_waker(&waker)));
+        RUNNING.set(ptr::null());
+        result
     })
     .await;
     shared.local.take();

@@ -424,6 +424,26 @@ fn a_spawned_task_starts_only_after_its_caller_pauses() {
 }
 
 #[test]
+fn a_task_that_yields_runs_less_often_than_tasks_that_wake_each_other_but_does_not_starve() {
+    on_shard(|host| async move {
+        let (steps, mut round_trips) = (Rc::new(Cell::new(0)), 0);
+        let counter = steps.clone();
+        host.spawn(async move {
+            loop {
+                counter.update(|count| count + 1);
+                yield_now().await;
+            }
+        });
+        while steps.get() < 10 || round_trips < 10_000 {
+            host.uncancellable(async {}).await;
+            round_trips += 1;
+        }
+        // In a single queue, it would take two steps per round trip.
+        assert!(steps.get() < round_trips, "{} steps in {round_trips} round trips", steps.get());
+    });
+}
+
+#[test]
 fn shards_are_pinned_wake_each_other_and_end_with_their_main() {
     let cpu = *usable_cpus().last().unwrap();
     let (sender, receiver) = mailbox::queue(1);

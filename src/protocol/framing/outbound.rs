@@ -16,7 +16,7 @@ const PARTS_MAX: usize = 1024;
 const ZEROCOPY_BYTES_MIN: usize = 64 << 10;
 const ZEROCOPY_PART_BYTES_MIN: usize = 4 << 10;
 /// Yield to the shard's other tasks after sending this much to a client.
-const YIELD_BYTES: usize = 256 << 10;
+const YIELD_BYTES: usize = 128 << 10;
 
 #[derive(Clone)]
 pub enum Part {
@@ -215,7 +215,7 @@ mod tests {
         let (mut outbound, mut socket) = (Outbound::new(&Budget::new(0)), ZeroCopySocket::default());
         outbound.parts.extend(parts.iter().cloned().map(Part::Bytes));
         outbound.unsent = 220 << 10;
-        assert!(outbound.poll_send_bounded(&mut Context::from_waker(Waker::noop()), &mut socket, true).is_ready());
+        while outbound.poll_send_bounded(&mut Context::from_waker(Waker::noop()), &mut socket, true).is_pending() {}
         assert_eq!((socket.in_flight.len(), socket.copied), (2, 20 << 10));
         assert_eq!(parts.each_ref().map(Bytes::is_unique), [false; 4]);
         socket.in_flight.remove(0);

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::segment_lock::ReadGuard;
 use super::writer::Writer;
 use super::{Log, report, segment_scan};
-use crate::host::at_path;
+use crate::host::{at_path, yield_now};
 use crate::model::Offset;
 use crate::storage::cache::{CacheKey, Cached, EvictionClass, Load, LoadedChunk};
 use crate::storage::index::{Chunk, Index};
@@ -121,6 +121,8 @@ impl<'a> SegmentReader<'a> {
             scan::read_chunk(&*file, &chunk).await.map_err(|error| at_path(&path())(error))
         };
         let memory = read.await.inspect_err(|error| report::read_error(log, chunk.offsets.start, error))?;
+        // Many reads complete at once, and each takes a while to verify.
+        yield_now().await;
         let has_gaps = log.state().cleanup.has_gaps(segment);
         let corruption_error =
             |position, error: ScanError| ReadError::Corrupt { path: path(), position, cause: error.to_string() };
