@@ -2,7 +2,7 @@
 //! for every other file.
 
 /// Carry-less multiplication has a higher startup cost than the CRC instruction, but much higher throughput.
-const FOLDED_BYTES_MIN: usize = 8 << 10;
+const FOLDED_BYTES_MIN: usize = 512;
 
 #[inline]
 pub fn crc32c(bytes: &[u8]) -> u32 {

@@ -12,8 +12,9 @@ use super::snappy::Snappy;
 use super::walk::{RecordError, RecordSource};
 use crate::model::Codec;
 
-/// The size of a piece for gzip and zstd. Snappy and LZ4 decompress one block at a time, whose size the producer chose.
-const PIECE_BYTES: usize = 32 << 10;
+/// The size of a piece for gzip and zstd. Most batches fit in one, which spares these codecs a copy of their window.
+/// Snappy and LZ4 decompress one block at a time, whose size the producer chose.
+const PIECE_BYTES: usize = 256 << 10;
 /// A window of 32 MiB, which serves every zstd level up to 20.
 const ZSTD_WINDOW_LOG_MAX: u32 = 25;
 /// A thread keeps no buffer or context larger than this between batches. It fits the 8 MiB zstd window of Go clients.
