@@ -149,6 +149,14 @@ impl Host {
         result.recv_async().await.expect("work that is waited for is done")
     }
 
+    /// Yields if the task has run for a time slice. For a loop over many items, most of which cost less than a yield.
+    pub async fn yield_if_due(&self) {
+        const TIME_SLICE: Duration = Duration::from_micros(100);
+        if self.now() - self.poll_started_at() >= TIME_SLICE {
+            yield_now().await;
+        }
+    }
+
     pub fn random_uuid(&self) -> Uuid {
         Uuid::from_random(self.random(), self.random())
     }

@@ -3,7 +3,6 @@
 use super::{Resource, authorize, resolve, source_code};
 use crate::cluster::controller::{ConfigResource, ControllerError};
 use crate::config::{ConfigType, DescribedSetting};
-use crate::host::yield_now;
 use crate::model::Map;
 use crate::protocol::wire::describe_configs::{
     DescribeConfigsRequest, DescribeConfigsResourceResult, DescribeConfigsResponse, DescribeConfigsResult,
@@ -30,7 +29,7 @@ impl Handler for DescribeConfigsRequest {
             });
             let ((error_code, error_message), (resource_type, resource_name)) = (code::with_message(result), resource);
             results.push(DescribeConfigsResult { error_code, error_message, resource_type, resource_name, configs });
-            yield_now().await;
+            call.api.broker.host.yield_if_due().await;
         }
         DescribeConfigsResponse { results, ..Default::default() }
     }

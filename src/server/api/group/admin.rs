@@ -54,7 +54,10 @@ impl Handler for DescribeGroupsRequest {
             let are_wanted = self.include_authorized_operations && described.error_code == code::NONE;
             DescribedGroup { authorized_operations: operations(call, &group_id, are_wanted), group_id, ..described }
         };
-        DescribeGroupsResponse { groups: each_once(self.groups, String::as_str, describe).await, ..Default::default() }
+        DescribeGroupsResponse {
+            groups: each_once(call, self.groups, String::as_str, describe).await,
+            ..Default::default()
+        }
     }
 }
 
@@ -73,7 +76,7 @@ impl Handler for ConsumerGroupDescribeRequest {
                 operations(call, &group_id, self.include_authorized_operations && found.is_ok());
             DescribedGroup { group_id, authorized_operations, ..found.unwrap_or_else(refuse) }
         };
-        let groups = each_once(self.group_ids, String::as_str, describe).await;
+        let groups = each_once(call, self.group_ids, String::as_str, describe).await;
         ConsumerGroupDescribeResponse { groups, ..Default::default() }
     }
 }
@@ -96,7 +99,7 @@ impl Handler for DeleteGroupsRequest {
             DeletableGroupResult { group_id, error_code: code_of_result(&result), error_message }
         };
         DeleteGroupsResponse {
-            results: each_once(self.groups_names, String::as_str, delete).await,
+            results: each_once(call, self.groups_names, String::as_str, delete).await,
             ..Default::default()
         }
     }

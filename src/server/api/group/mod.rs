@@ -13,7 +13,6 @@ use super::authorize;
 use super::code::{self, Code};
 use crate::coordinator::group::{ClientInfo, Group, GroupError, GroupOp};
 use crate::coordinator::runtime::CoordinatorUnavailable;
-use crate::host::yield_now;
 use crate::model::Set;
 use crate::security::Operation;
 
@@ -34,12 +33,15 @@ async fn decide<T>(
 }
 
 /// Handles the groups one at a time. A duplicate is answered only once, or a small request could use unbounded memory.
-async fn each_once<A, T>(requested: Vec<A>, id: impl Fn(&A) -> &str, respond: impl AsyncFn(A) -> T) -> Vec<T> {
+async fn each_once<A, T>(
+    call: &Call,
+    requested: Vec<A>,
+    id: impl Fn(&A) -> &str,
+    respond: impl AsyncFn(A) -> T,
+) -> Vec<T> {
     let (mut seen, mut responses) = (Set::default(), Vec::new());
     for group in requested.into_iter().filter(|group| seen.insert(id(group).to_owned())) {
-        if !responses.is_empty() {
-            yield_now().await;
-        }
+        call.api.broker.host.yield_if_due().await;
         responses.push(respond(group).await);
     }
     responses

@@ -46,7 +46,7 @@ impl Handler for OffsetFetchRequest {
         }
         if call.version >= 8 {
             let partition_response = async |group| fetch(call, group, self.require_stable).await;
-            let groups = each_once(self.groups, |group| &group.group_id, partition_response).await;
+            let groups = each_once(call, self.groups, |group| &group.group_id, partition_response).await;
             return OffsetFetchResponse { groups, ..Default::default() };
         }
         let newer = |OffsetFetchRequestTopic { name, partition_indexes }| OffsetFetchRequestTopics {

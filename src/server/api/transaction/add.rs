@@ -3,7 +3,6 @@
 use super::{id_and_epoch, refuse};
 use crate::cluster::metadata::OFFSETS_TOPIC;
 use crate::coordinator::runtime::partition_of;
-use crate::host::yield_now;
 use crate::model::PartitionId;
 use crate::protocol::wire::transaction::add_offsets_to_txn::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
 use crate::protocol::wire::transaction::add_partitions_to_txn::{
@@ -35,7 +34,7 @@ impl Handler for AddPartitionsToTxnRequest {
         }
         for requested in self.transactions {
             response.results_by_transaction.push(respond(call, requested).await);
-            yield_now().await;
+            call.api.broker.host.yield_if_due().await;
         }
         response
     }

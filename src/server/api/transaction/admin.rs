@@ -2,7 +2,6 @@
 
 use super::code_of;
 use crate::coordinator::transaction::{STATE_NAMES, Transaction};
-use crate::host::yield_now;
 use crate::model::Set;
 use crate::model::pattern::whole_names;
 use crate::protocol::wire::transaction::describe_transactions::{
@@ -26,7 +25,7 @@ impl Handler for DescribeTransactionsRequest {
                 Err(error_code) => TransactionState { error_code, ..Default::default() },
             };
             response.transaction_states.push(TransactionState { transactional_id, ..described });
-            yield_now().await;
+            call.api.broker.host.yield_if_due().await;
         }
         response
     }
