@@ -103,12 +103,13 @@ impl Partition {
 
     /// Advances the log start offset to the leader's, once it is committed here. Wakes the leader's handle when done.
     pub fn follow_log_start(self: &Rc<Self>, start: Offset) {
-        if self.log_start_offset() < start && start <= self.high_watermark() && !self.is_advancing_start.replace(true) {
+        if self.log_start_offset() < start && start <= self.high_watermark() && self.replica.start_writes.get() == 0 {
+            self.replica.start_writes.set(1);
             let partition = self.clone();
             self.replica.shared.spawn_log_task(async move {
                 let is_allowed = start <= partition.high_watermark() && !partition.replica.is_truncating.get();
-                let has_failed = is_allowed && partition.log.follow_log_start(start).await.is_err();
-                partition.is_advancing_start.set(false);
+                let has_failed = is_allowed && partition.log.delete_before(start).await.is_err();
+                partition.replica.start_writes.update(|count| count - 1);
                 if has_failed {
                     partition.replica.fence_handles(|_| !partition.is_elected())
                 } else {
@@ -120,7 +121,7 @@ impl Partition {
 
     /// The log start offset, or `None` while it is being advanced, because a crash could still revert it.
     pub fn durable_log_start(&self) -> Option<Offset> {
-        (!self.is_advancing_start.get()).then(|| self.log_start_offset())
+        (self.replica.start_writes.get() == 0).then(|| self.log_start_offset())
     }
 
     /// An in-sync replica can be elected at any time, so it never truncates records that it knows are committed.

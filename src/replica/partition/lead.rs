@@ -244,10 +244,15 @@ impl Partition {
         if !(Offset(0)..=self.high_watermark()).contains(&offset) {
             return Err(DeleteRecordsError::OutOfRange);
         }
-        let (log, replica) = (self.log.clone(), self.replica.clone());
-        let delete = async move { log.delete_before(offset).await.inspect(|()| replica.on_log_start_changed()) };
+        let (log, replica, start) = (self.log.clone(), self.replica.clone(), offset.max(self.log_start_offset()));
+        replica.start_writes.update(|count| count + 1);
+        let delete = async move {
+            let result = log.delete_before(start).await;
+            replica.start_writes.update(|count| count - 1);
+            result.inspect(|()| replica.on_log_start_changed())
+        };
         self.replica.shared.host().uncancellable(delete).await.map_err(|_| DeleteRecordsError::Unwritable)?;
-        Ok(self.log_start_offset())
+        Ok(start)
     }
 
     /// Waits until no failover can bring the records below `log_start_offset` back.

@@ -54,8 +54,6 @@ pub struct TimestampAndOffset {
 pub struct Partition {
     log: Rc<Log>,
     replica: Rc<ReplicaState>,
-    /// The log start offset is being advanced to the leader's.
-    is_advancing_start: Cell<bool>,
     /// A consumer has fetched from this replica while it was a follower.
     has_readers: Cell<bool>,
     /// The high watermark and the fully replicated offset at the last ISR check.
@@ -66,13 +64,7 @@ impl Partition {
     /// `replica` must be the listener that the log was opened with. The partition has no role yet.
     pub fn new(log: Rc<Log>, replica: Rc<ReplicaState>) -> Rc<Self> {
         replica.log.get_or_init(|| Rc::downgrade(&log));
-        let partition = Self {
-            log,
-            replica,
-            is_advancing_start: Cell::new(false),
-            has_readers: Cell::new(false),
-            last_checked_offsets: Cell::default(),
-        };
+        let partition = Self { log, replica, has_readers: Cell::new(false), last_checked_offsets: Cell::default() };
         partition.load_offsets();
         Rc::new(partition)
     }

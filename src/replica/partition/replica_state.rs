@@ -44,6 +44,8 @@ pub struct ReplicaState {
     failed_epoch: Cell<Option<LeaderEpoch>>,
     /// The log is being truncated, so it serves no reads and accepts no appends, in any role.
     pub(super) is_truncating: Cell<bool>,
+    /// The advances of the log start offset that are not durable yet.
+    pub(super) start_writes: Cell<usize>,
     pub(super) producers: RefCell<ProducerTable>,
     pub(super) written: Cell<Offset>,
     /// Increases monotonically while the partition is open.
@@ -75,6 +77,7 @@ impl ReplicaState {
             leader_epoch: Cell::new(leader_epoch),
             failed_epoch: Cell::new(None),
             is_truncating: Cell::new(false),
+            start_writes: Cell::new(0),
             producers: RefCell::new(ProducerTable::new(&shared.producer_entries)),
             written: Cell::default(),
             written_bytes: Cell::new(0),

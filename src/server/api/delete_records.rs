@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use futures_util::future::join_all;
+
 use super::authorize::{Delete, Topic};
 use super::code::{self, Code};
 use super::routing::TopicRef;
@@ -19,21 +21,22 @@ use crate::replica::partition::Partition;
 
 const HIGH_WATERMARK: i64 = -1;
 const ANY_EPOCH: i32 = -1;
+/// Concurrent deletions share one write of the manifest.
+const CONCURRENCY: usize = 256;
 
 impl Handler for DeleteRecordsRequest {
     async fn handle(self, call: &mut Call) -> DeleteRecordsResponse {
         let broker = &call.api.broker;
         let deadline = broker.host.now() + millis(self.timeout_ms);
-        // Start all deletions before waiting for any, so that the followers work in parallel.
-        let mut deletions = VecDeque::new();
+        let mut partitions = Vec::new();
         for topic in &self.topics {
-            let authorized = call.authorize(Delete, Topic, &topic.name);
-            for requested in &topic.partitions {
-                deletions.push_back(match authorized {
-                    Ok(()) => delete(broker, &topic.name, requested).await,
-                    Err(code) => Err(code),
-                });
-            }
+            let name = call.authorize(Delete, Topic, &topic.name).map(|()| topic.name.as_str());
+            partitions.extend(topic.partitions.iter().map(|requested| (name, requested)));
+        }
+        // Finish all deletions here before waiting for any follower, so that the followers work in parallel.
+        let mut deletions = VecDeque::new();
+        for some in partitions.chunks(CONCURRENCY) {
+            deletions.extend(join_all(some.iter().map(|&(name, requested)| delete(broker, name, requested))).await);
         }
         let mut topics = Vec::new();
         for topic in self.topics {
@@ -55,7 +58,8 @@ impl Handler for DeleteRecordsRequest {
 /// A partition, and its new log start offset.
 type Deletion = Result<(Rc<Partition>, Offset), Code>;
 
-async fn delete(broker: &ReplicaManager, topic: &str, requested: &DeleteRecordsPartition) -> Deletion {
+async fn delete(broker: &ReplicaManager, topic: Result<&str, Code>, requested: &DeleteRecordsPartition) -> Deletion {
+    let topic = topic?;
     if broker.image().topic(topic).is_some_and(|topic| topic.is_internal()) {
         return Err(code::INVALID_TOPIC_EXCEPTION);
     }

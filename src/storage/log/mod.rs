@@ -307,19 +307,10 @@ impl Log {
         self.ignore_if_closed(retention::enforce(self).await)
     }
 
-    /// Durably advances the log start offset to `offset`, which must be written. The next retention pass deletes the
-    /// segments.
-    pub async fn delete_before(self: &Rc<Self>, offset: Offset) -> io::Result<()> {
-        retention::delete_before(self, offset).await
-    }
-
-    /// Like [`Self::delete_before`], for a follower. The new log start offset is saved in the manifest, so many logs
-    /// share one write.
-    pub async fn follow_log_start(self: &Rc<Self>, start: Offset) -> io::Result<()> {
-        if start <= self.log_start_offset() {
-            return Ok(());
-        }
-        self.run_to_completion(async move |log| retention::follow_log_start(log, start).await).await
+    /// Durably advances the log start offset to `start`, which must be committed. It is saved in the manifest, so many
+    /// logs share one write. The next retention pass deletes the segments.
+    pub async fn delete_before(self: &Rc<Self>, start: Offset) -> io::Result<()> {
+        self.run_to_completion(async move |log| retention::delete_before(log, start).await).await
     }
 
     /// The log's dirty ratio if it needs compaction, plus 1 if compaction is overdue.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::segment_reader::SegmentReader;
 use super::state::Segments;
 use super::writer::{self, Writer};
-use super::{Log, aborted, identity, snapshot};
+use super::{Log, aborted, snapshot};
 use crate::model::{Offset, Timestamp};
 use crate::storage::ReadError;
 use crate::storage::index::Index;
@@ -101,32 +101,18 @@ async fn delete_oldest(log: &Rc<Log>) -> io::Result<()> {
     Ok(())
 }
 
-pub async fn delete_before(log: &Rc<Log>, offset: Offset) -> io::Result<()> {
-    let writer = Writer::lock(log).await;
-    // The log may have been truncated in the meantime.
-    let offset = offset.min(log.written());
-    if offset <= log.log_start_offset() {
-        return Ok(());
-    }
+pub async fn delete_before(log: &Rc<Log>, start: Offset) -> io::Result<()> {
     // Power loss must not leave the log end offset below the log start offset.
-    writer.store_all().await?;
-    writer::sync(log).await?;
-    identity::update(&writer, |cleanup| cleanup.start = offset).await?;
-    log.watermarks.raise_high(offset);
-    Ok(())
-}
-
-pub async fn follow_log_start(log: &Rc<Log>, start: Offset) -> io::Result<()> {
     if log.synced() < start {
         writer::store(log).await?;
         writer::sync(log).await?;
     }
-    {
-        // The log may have been truncated in the meantime.
-        let start = start.min(log.high_watermark()).min(log.synced());
-        let cleanup = &mut log.state_mut().cleanup;
-        cleanup.start = cleanup.start.max(start);
+    // The log may have been truncated in the meantime.
+    let start = start.min(log.high_watermark()).min(log.synced());
+    if start > log.log_start_offset() {
+        log.state_mut().cleanup.start = start;
+        log.log_dir.mark_manifest_due();
     }
-    log.log_dir.mark_manifest_due();
+    // Even if the offset is unchanged, the call that advanced it may still be waiting for its write.
     log.log_dir.persist().await
 }

@@ -181,7 +181,7 @@ impl LogDriver<'_> {
         let log = self.replica().log;
         let start = self.between(log.log_start_offset(), log.high_watermark());
         let was_lower = log.log_start_offset() < start;
-        if log.follow_log_start(start).await.is_ok() && was_lower {
+        if log.delete_before(start).await.is_ok() && was_lower {
             self.model.borrow_mut().start = start;
         }
     }

@@ -206,7 +206,7 @@ fn a_followers_log_start_offset_is_durable_and_many_share_one_write() {
         replicas.iter().for_each(|replica| replica.commit(Offset(2)));
         node.host.sleep(20 * SECOND).await;
         let before = fixture.machine.stats().syncs;
-        join_all(replicas.iter().map(async |replica| replica.log.follow_log_start(Offset(1)).await.unwrap())).await;
+        join_all(replicas.iter().map(async |replica| replica.log.delete_before(Offset(1)).await.unwrap())).await;
         assert!(fixture.machine.stats().syncs <= before + 4);
         let replica = fixture.start().await.replica(38);
         assert_eq!((replica.log.log_start_offset(), replica.log.high_watermark()), (Offset(1), Offset(2)));
