@@ -63,16 +63,19 @@ impl BatchBuilder {
                 self.base_timestamp = timestamp;
             }
         }
-        let attributes = 0;
-        let mut fields = vec![attributes];
-        put_varint(&mut fields, timestamp.0.wrapping_sub(self.base_timestamp.0));
-        put_varint(&mut fields, self.count.into());
-        [key, value].into_iter().for_each(|bytes| put_bytes(&mut fields, bytes));
-        put_varint(&mut fields, headers.len() as i64);
-        headers.iter().flat_map(|&(name, value)| [Some(name), value]).for_each(|bytes| put_bytes(&mut fields, bytes));
+        let (attributes, time_delta) = (0, timestamp.0.wrapping_sub(self.base_timestamp.0));
+        let header_parts = headers.iter().flat_map(|&(name, value)| [Some(name), value]);
+        let numbers: usize = [time_delta, self.count.into(), headers.len() as i64].map(varint_len).iter().sum();
+        let len = 1 + numbers + header_parts.clone().chain([key, value]).map(bytes_len).sum::<usize>();
 
-        put_varint(&mut self.records, fields.len() as i64);
-        self.records.append(&mut fields);
+        let into = &mut self.records;
+        put_varint(into, len as i64);
+        into.push(attributes);
+        put_varint(into, time_delta);
+        put_varint(into, self.count.into());
+        [key, value].into_iter().for_each(|bytes| put_bytes(into, bytes));
+        put_varint(into, headers.len() as i64);
+        header_parts.for_each(|bytes| put_bytes(into, bytes));
         self.max_timestamp = self.max_timestamp.max(timestamp);
         self.count += 1;
         self
@@ -88,6 +91,9 @@ impl BatchBuilder {
     /// Builds the batch, compressed as Kafka's Java client would compress it.
     pub fn build_compressed(&self, codec: Codec) -> Vec<u8> {
         let plain = self.build_with_body(&self.records);
+        if codec == Codec::None {
+            return plain;
+        }
         let header = BatchHeader::view(&plain).expect("a batch starts with a header");
         super::compress::batch(header, codec, CompressionLevels::DEFAULT, &self.records, |_| {})
     }
@@ -127,8 +133,20 @@ fn put_bytes(into: &mut Vec<u8>, bytes: Option<&[u8]>) {
     into.extend_from_slice(bytes.unwrap_or_default());
 }
 
+fn bytes_len(bytes: Option<&[u8]>) -> usize {
+    bytes.map_or(varint_len(-1), |bytes| varint_len(bytes.len() as i64) + bytes.len())
+}
+
+fn zigzag(value: i64) -> u64 {
+    (value << 1 ^ value >> 63).cast_unsigned()
+}
+
+fn varint_len(value: i64) -> usize {
+    (zigzag(value) | 1).ilog2() as usize / 7 + 1
+}
+
 pub(super) fn put_varint(into: &mut Vec<u8>, value: i64) {
-    let mut zigzag = (value << 1 ^ value >> 63).cast_unsigned();
+    let mut zigzag = zigzag(value);
     while zigzag >= 0x80 {
         into.push(zigzag as u8 | 0x80);
         zigzag >>= 7;
