@@ -12,7 +12,7 @@ use crate::protocol::wire::code;
 use crate::protocol::wire::init_producer_id::InitProducerIdRequest;
 use crate::protocol::wire::produce::{ACKS_ALL, PartitionProduceData, ProduceRequest, TopicProduceData};
 
-const BUFFERED_BYTES_MAX: usize = 512 << 10;
+const BUFFERED_BYTES_MAX: usize = 2 << 20;
 /// Well below what topics usually allow. Only a single record makes a larger batch.
 const BATCH_BYTES_MAX: usize = 64 << 10;
 /// The most bytes that a record takes besides its key, value and headers.
@@ -33,7 +33,7 @@ pub struct Producer<'a> {
     codec: Codec,
     identity: (ProducerId, ProducerEpoch),
     partitions_state: Vec<PartitionState>,
-    /// The sticky partition, which takes records without a key until the next flush.
+    /// The sticky partition, which takes records without a key until its batch is full or is sent.
     sticky: usize,
     buffered_bytes: usize,
     pub acknowledged: u64,
@@ -72,6 +72,9 @@ impl<'a> Producer<'a> {
         let parts = headers.iter().flat_map(|&(name, value)| [Some(name), value]).chain([key, value]);
         let bytes = parts.map(|part| part.map_or(0, <[u8]>::len) + 4).sum::<usize>() + RECORD_OVERHEAD_BYTES;
         let chosen = partition.or(key.map(|key| partition_of(key, self.partitions_state.len())));
+        if chosen.is_none() && self.partitions_state[self.sticky].open_bytes + bytes > BATCH_BYTES_MAX {
+            self.advance_sticky();
+        }
         let state = self.partitions_state.get(chosen.unwrap_or(self.sticky));
         let state = state.ok_or(Error::from_code(code::UNKNOWN_TOPIC_OR_PARTITION))?;
         if self.buffered_bytes + bytes > BUFFERED_BYTES_MAX || state.open_bytes + bytes > BATCH_BYTES_MAX {
@@ -86,6 +89,10 @@ impl<'a> Producer<'a> {
         Ok(())
     }
 
+    fn advance_sticky(&mut self) {
+        self.sticky = (self.sticky + 1) % self.partitions_state.len();
+    }
+
     /// Returns once every in-sync replica has all the added records.
     pub fn flush(&mut self) -> Result<()> {
         let mut unsent = BTreeMap::new();
@@ -95,7 +102,8 @@ impl<'a> Producer<'a> {
                 (state.next, state.open_bytes) = (state.next.plus(count), 0);
             }
         }
-        (self.buffered_bytes, self.sticky) = (0, (self.sticky + 1) % self.partitions_state.len());
+        self.buffered_bytes = 0;
+        self.advance_sticky();
         let Self { client, topic, partitions_state, acknowledged, .. } = self;
         let mut is_retry = false;
         client.retry(|client| {
