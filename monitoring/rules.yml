@@ -82,6 +82,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Core {{ $labels.core }} of {{ $labels.instance }} will soon refuse new producers."
+      - alert: RingmillStateNearlyFull
+        expr: ringmill_memory_use_ratio{share=~"groups|transactions"} > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Core {{ $labels.core }} of {{ $labels.instance }} will soon refuse new {{ $labels.share }}. Raise core.memory.bytes."
       - alert: RingmillTransactionOld
         expr: ringmill_oldest_transaction_seconds > 1200
         labels: {severity: warning}

@@ -87,6 +87,7 @@ pub struct Config {
     pub metadata_log_dir: PathBuf,
     /// How far the metadata log grows before a snapshot replaces it.
     pub metadata_snapshot_bytes: u64,
+    /// If it is not set, 512 MiB until [`Self::for_machine`] has replaced it.
     pub core_memory_bytes: usize,
     /// How long an idle core busy-polls before it sleeps.
     pub core_busy_poll: Duration,
@@ -132,6 +133,7 @@ pub struct Config {
 
 const CORE_MEMORY: &str = "core.memory.bytes";
 const CORE_MEMORY_MIN: usize = 64 * MIB;
+const CORE_MEMORY_MAX: u64 = 1 << 40;
 
 const LISTENERS: &str = "PLAINTEXT://:9092";
 const LISTENERS_WITHOUT_FILE: &str = "PLAINTEXT://127.0.0.1:9092";
@@ -192,7 +194,9 @@ impl Config {
                 .unwrap_or(20 << 20),
             log_dirs,
             file_omits_log_dirs: has_file && given_log_dirs.is_none(),
-            core_memory_bytes: settings.number(CORE_MEMORY, CORE_MEMORY_MIN as i64..=1 << 40)?.unwrap_or(512 * MIB),
+            core_memory_bytes: settings
+                .number(CORE_MEMORY, CORE_MEMORY_MIN as i64..=CORE_MEMORY_MAX as i64)?
+                .unwrap_or(512 * MIB),
             core_busy_poll: Duration::from_micros(settings.number("core.busy.poll.us", 0..=1_000_000)?.unwrap_or(0)),
             socket_request_max_bytes: settings.number("socket.request.max.bytes", positive())?.unwrap_or(100 * MIB),
             socket_send_buffer_bytes: take_buffer_size(settings, "socket.send.buffer.bytes")?,
@@ -258,16 +262,12 @@ impl Config {
         self.given.contains_key(key)
     }
 
-    /// The most that a core uses, including the idle memory that its cache takes. Unless set explicitly, all cores
-    /// together use half of `usable`. The other half is for socket buffers, and for oversized frames.
-    pub fn memory_cap(&self, usable: u64, cores: u16) -> usize {
-        let share = usize::try_from(usable / 2 / u64::from(cores)).unwrap_or(usize::MAX) / MIB * MIB;
-        if self.is_explicit(CORE_MEMORY) { self.core_memory_bytes } else { share.max(CORE_MEMORY_MIN) }
-    }
-
-    /// Each core's memory budget, from which its pools are cut.
-    pub fn fitted_memory(&self, usable: u64, cores: u16) -> usize {
-        self.core_memory_bytes.min(self.memory_cap(usable, cores))
+    /// Sets `core_memory_bytes` to its default on a machine with `usable` bytes, unless it is explicit. All cores
+    /// together get half. The other half is for socket buffers, the page cache and oversized frames.
+    pub fn for_machine(&self, usable: u64, cores: u16) -> Self {
+        let share = (usable / 2 / u64::from(cores)).clamp(CORE_MEMORY_MIN as u64, CORE_MEMORY_MAX) as usize / MIB * MIB;
+        let core_memory_bytes = if self.is_explicit(CORE_MEMORY) { self.core_memory_bytes } else { share };
+        Self { core_memory_bytes, ..self.clone() }
     }
 
     /// Checks the ports of all `cores` shards, which makes [`ListenerConfig::port_of`] safe to call for them.

@@ -490,8 +490,8 @@ fn a_cluster_whose_clients_could_impersonate_nodes_gets_a_warning() {
 #[test]
 fn the_default_budget_leaves_half_of_the_memory_and_a_set_one_stays() {
     let fitted = |overrides: &[String], usable_mib: u64, cores| {
-        Config::load(None, overrides).unwrap().0.fitted_memory(usable_mib << 20, cores) >> 20
+        Config::load(None, overrides).unwrap().0.for_machine(usable_mib << 20, cores).core_memory_bytes >> 20
     };
-    assert_eq!([fitted(&[], 1024, 2), fitted(&[], 65_536, 8), fitted(&[], 256, 8)], [256, 512, 64]);
+    assert_eq!([fitted(&[], 1024, 2), fitted(&[], 65_536, 8), fitted(&[], 256, 8)], [256, 4096, 64]);
     assert_eq!(fitted(&["core.memory.bytes=536870912".into()], 1024, 2), 512);
 }

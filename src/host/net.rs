@@ -16,6 +16,17 @@ pub struct SocketOptions {
     pub backlog: u32,
 }
 
+/// What a socket holds in user space, as one with TLS does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SocketBuffers {
+    pub receive_bytes: usize,
+    pub send_bytes: usize,
+    /// How many of the caller's bytes the pending write has taken, and must be offered again.
+    pub pending_write_bytes: usize,
+    /// Counts the bytes that have moved from and to the kernel, even if no call has returned them yet.
+    pub transferred_bytes: u64,
+}
+
 pub type RetainBuffers<'a> = &'a dyn Fn(usize) -> Box<dyn Any>;
 
 /// A bound port. Dropping it frees the port.
@@ -51,6 +62,9 @@ pub trait Socket {
         _retain: RetainBuffers<'_>,
     ) -> Poll<io::Result<usize>> {
         self.poll_write(cx, parts)
+    }
+    fn buffers(&self) -> SocketBuffers {
+        SocketBuffers::default()
     }
     /// Makes the close reset the connection and discard unsent data, which the kernel would keep for minutes if the
     /// peer does not read.

@@ -17,9 +17,15 @@ impl Event {
         }
     }
 
+    /// Includes tasks that have stopped waiting since the last `notify`.
+    #[inline]
+    pub fn has_waiters(&self) -> bool {
+        !self.0.borrow().is_empty()
+    }
+
     #[inline]
     pub fn notify(&self) {
-        if !self.0.borrow().is_empty() {
+        if self.has_waiters() {
             self.0.take().into_iter().for_each(Waker::wake);
         }
     }

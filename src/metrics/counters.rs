@@ -73,6 +73,16 @@ pub enum DiskOperation {
 
 pub const DISK_OPERATIONS: [&str; 3] = ["read", "write", "sync"];
 
+/// The kinds of state that clients create, and that a full memory budget refuses.
+#[derive(Clone, Copy)]
+pub enum StateKind {
+    Producers,
+    Groups,
+    Transactions,
+}
+
+pub const STATE_KINDS: [&str; 3] = ["producers", "groups", "transactions"];
+
 #[derive(Clone)]
 pub struct ShardMetrics {
     pub produced_bytes: Counter,
@@ -86,6 +96,8 @@ pub struct ShardMetrics {
     pub isr_shrinks: Counter,
     pub isr_expansions: Counter,
     pub refused_connections: Counter,
+    pub evicted_connections: Counter,
+    pub reread_bytes: Counter,
     pub failed_handshakes: Counter,
     pub denials: Counter,
     pub read_errors: Counter,
@@ -95,6 +107,7 @@ pub struct ShardMetrics {
     pub(super) requests: [Histogram; REQUEST_KINDS.len()],
     pub(super) disk: [Histogram; DISK_OPERATIONS.len()],
     pub(super) errors: [Counter; ERROR_CODES],
+    pub(super) state_refusals: [Counter; STATE_KINDS.len()],
 }
 
 impl Default for ShardMetrics {
@@ -117,6 +130,8 @@ impl ShardMetrics {
             isr_shrinks: Counter::new(),
             isr_expansions: Counter::new(),
             refused_connections: Counter::new(),
+            evicted_connections: Counter::new(),
+            reread_bytes: Counter::new(),
             failed_handshakes: Counter::new(),
             denials: Counter::new(),
             read_errors: Counter::new(),
@@ -126,6 +141,7 @@ impl ShardMetrics {
             requests: [const { Histogram::new() }; _],
             disk: [const { Histogram::new() }; _],
             errors: [const { Counter::new() }; _],
+            state_refusals: [const { Counter::new() }; _],
         }
     }
 
@@ -136,6 +152,15 @@ impl ShardMetrics {
 
     pub fn on_disk(&self, operation: DiskOperation, time: Duration) {
         self.disk[operation as usize].record(time);
+    }
+
+    pub fn on_state_refused(&self, kind: StateKind) {
+        self.state_refusals[kind as usize].add(1);
+    }
+
+    #[cfg(test)]
+    pub fn state_refusals(&self, kind: StateKind) -> u64 {
+        self.state_refusals[kind as usize].get()
     }
 
     /// Counts an error code returned for a partition of a Produce or Fetch request.

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use super::counters::{BUCKETS, DISK_OPERATIONS, Histogram, REQUEST_KINDS, ShardMetrics};
+use super::counters::{BUCKETS, DISK_OPERATIONS, Histogram, REQUEST_KINDS, STATE_KINDS, ShardMetrics};
 use super::snapshot::{ClusterSnapshot, MetricsSnapshot};
 use crate::model::ShardId;
 
@@ -79,6 +79,7 @@ const PER_CORE: &[MetricDef<MetricsSnapshot>] = &[
     ("produced_bytes_total", "The bytes of produced batches that were accepted.", |it| it.metrics.produced_bytes.get() as f64),
     ("produced_records_total", "The records in the batches that were accepted.", |it| it.metrics.produced_records.get() as f64),
     ("fetched_bytes_total", "The bytes of record batches sent to consumers.", |it| it.metrics.fetched_bytes.get() as f64),
+    ("memory_limit_bytes", "The core's memory budget, which `core.memory.bytes` sets.", |it| it.memory_limit as f64),
     ("connections", "Open client connections.", |it| it.connections as f64),
     ("replicas", "The replicas that the core holds.", |it| it.replicas as f64),
     ("leaders", "The partitions that the core leads.", |it| it.leaders as f64),
@@ -105,6 +106,8 @@ const SUMMED: &[MetricDef<MetricsSnapshot>] = &[
     ("groups", "The consumer groups that are coordinated here.", |it| it.groups as f64),
     ("open_transactions", "The transactions that are coordinated here and have not ended.", |it| it.open_transactions as f64),
     ("refused_connections_total", "Connections rejected by a connection limit.", |it| it.metrics.refused_connections.get() as f64),
+    ("evicted_connections_total", "Connections closed because they made no progress for 10 s with memory that others waited for.", |it| it.metrics.evicted_connections.get() as f64),
+    ("reread_bytes_total", "The bytes of records that were released from slow consumers' responses to free memory, and read again.", |it| it.metrics.reread_bytes.get() as f64),
     ("failed_handshakes_total", "Connections that failed the TLS handshake or SASL authentication.", |it| it.metrics.failed_handshakes.get() as f64),
     ("denials_total", "Accesses that the authorizer denied.", |it| it.metrics.denials.get() as f64),
     ("left_out_series", "Partition and group offset series that are omitted, because there are too many or the group id exceeds 255 bytes.", |it| it.omitted_series as f64),
@@ -133,15 +136,7 @@ pub fn render(node: &NodeSnapshot<'_>) -> String {
         exposition.family(name, help);
         node.cores.iter().for_each(|(core, snapshot)| exposition.sample(&[("core", core)], value_of(snapshot)));
     }
-    exposition.family(
-        "memory_use_ratio",
-        "The fraction in use of one of a core's memory pools, named by `share`. At 1, backpressure applies.",
-    );
-    for (core, snapshot) in &node.cores {
-        for it in &snapshot.memory_pools {
-            exposition.sample(&[("core", core), ("share", &it.name)], it.used as f64 / it.limit.max(1) as f64);
-        }
-    }
+    memory(&mut exposition, &node.cores);
     for (name, help, value_of) in SUMMED {
         exposition.family(name, help).sample(&[], snapshots().map(value_of).fold(0.0, |sum, it| sum + it));
     }
@@ -153,6 +148,34 @@ pub fn render(node: &NodeSnapshot<'_>) -> String {
     cluster(&mut exposition, snapshots().find_map(|it| it.cluster.as_ref()));
     offsets(&mut exposition, &Vec::from_iter(snapshots()));
     exposition.text
+}
+
+fn memory(exposition: &mut Exposition, cores: &[(ShardId, &MetricsSnapshot)]) {
+    exposition.family("memory_pool_bytes", "The memory in use in a core's `pool`.");
+    for (core, snapshot) in cores {
+        snapshot
+            .memory_pools
+            .iter()
+            .for_each(|(pool, bytes)| exposition.sample(&[("core", core), ("pool", pool)], bytes));
+    }
+    exposition.family(
+        "memory_use_ratio",
+        "How much one use of a core's memory, named by `share`, has of what it may have now. At 1, clients wait or new \
+         state is refused.",
+    );
+    for (core, snapshot) in cores {
+        for it in &snapshot.budgets {
+            exposition.sample(&[("core", core), ("share", &it.name)], it.used as f64 / it.limit.max(1) as f64);
+        }
+    }
+    exposition.family(
+        "state_refusals_total",
+        "Requests refused because the memory for the state named by `share` is full. Raise `core.memory.bytes`.",
+    );
+    for (at, kind) in STATE_KINDS.iter().enumerate() {
+        let count: u64 = cores.iter().map(|(_, snapshot)| snapshot.metrics.state_refusals[at].get()).sum();
+        exposition.sample(&[("share", kind)], count);
+    }
 }
 
 fn histograms_and_errors(exposition: &mut Exposition, histograms_and_errors: &[&ShardMetrics]) {

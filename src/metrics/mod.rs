@@ -8,6 +8,6 @@ mod exposition;
 mod registry;
 mod snapshot;
 
-pub use self::counters::{DiskOperation, RequestKind, with};
+pub use self::counters::{DiskOperation, RequestKind, StateKind, with};
 pub use self::registry::{Query, Registry, serve_queries};
-pub use self::snapshot::{ClusterSnapshot, MemoryPoolUsage, MetricsSnapshot, SERIES_MAX, ScrubProgress};
+pub use self::snapshot::{BudgetUsage, ClusterSnapshot, MetricsSnapshot, SERIES_MAX, ScrubProgress};

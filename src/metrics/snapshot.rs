@@ -14,7 +14,10 @@ pub struct MetricsSnapshot {
     pub cpu_time: Duration,
     pub stalled_jobs: u64,
     pub connections: usize,
-    pub memory_pools: Vec<MemoryPoolUsage>,
+    pub memory_limit: usize,
+    /// The name of each memory pool, and the bytes that it uses.
+    pub memory_pools: Vec<(&'static str, usize)>,
+    pub budgets: Vec<BudgetUsage>,
     pub replicas: usize,
     pub leaders: usize,
     /// This and the next count only the partitions that the shard leads.
@@ -59,8 +62,8 @@ pub struct ScrubProgress {
     pub remaining_bytes: u64,
 }
 
-/// The usage of one of a shard's memory pools.
-pub struct MemoryPoolUsage {
+/// The usage of one of the budgets in a shard's memory pools.
+pub struct BudgetUsage {
     pub name: &'static str,
     pub used: usize,
     pub limit: usize,

@@ -5,7 +5,7 @@
 //! node is idle or memory is short.
 
 use std::ffi::c_long;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{LazyLock, Once};
 use std::time::Duration;
 
@@ -28,10 +28,19 @@ const IDLE_SECONDS: u64 = 30;
 const SHORTAGE_SECONDS: u64 = 16;
 /// Delays mimalloc's own purges by a month. Disabling them would also disable the purges that we request.
 const PURGE_DELAY_MS: c_long = 30 * 86_400_000;
+/// The code, the stacks and whatever else no memory pool counts.
+const UNCOUNTED_BYTES: u64 = 32 << 20;
 
 static USABLE: LazyLock<i64> = LazyLock::new(|| usable_memory().cast_signed());
+/// The resident memory above which the cache shrinks and free pages are returned.
+static RESIDENT_MAX: LazyLock<AtomicI64> = LazyLock::new(|| AtomicI64::new(*USABLE / 2));
 /// When a thread was last busy, in seconds of the hosts' shared clock.
 static LAST_BUSY: AtomicU64 = AtomicU64::new(0);
+
+/// Sets the sum of the shards' memory budgets.
+pub fn set_memory_budget(bytes: u64) {
+    RESIDENT_MAX.store((bytes + UNCOUNTED_BYTES).cast_signed(), Ordering::Relaxed);
+}
 
 /// Returns unused pages to the kernel. mimalloc looks for a thread's unused pages only when it is called, which an idle
 /// shard would never do. `task_time` is how long the thread's tasks have run.
@@ -58,7 +67,7 @@ pub async fn return_unused(host: Host, task_time: impl Fn() -> Duration) {
 }
 
 /// One shard's share of the memory that the process can still take. Memory is short, and this is negative, when the
-/// process holds half of what it may use, or when less than a quarter of that is available on the machine.
+/// process holds more than its budget, or when less than a quarter of the usable memory is available on the machine.
 pub fn spare() -> isize {
     /// Other shards and other nodes look at the same memory at the same time.
     const SHARES: i64 = 4;
@@ -67,7 +76,7 @@ pub fn spare() -> isize {
 }
 
 fn spare_in_process() -> i64 {
-    *USABLE / 2 - resident_bytes().cast_signed()
+    RESIDENT_MAX.load(Ordering::Relaxed) - resident_bytes().cast_signed()
 }
 
 fn purge() {

@@ -43,6 +43,7 @@ pub use self::capacity::{resident_bytes, usable_memory};
 pub use self::checks::{check_direct_io, check_io_uring};
 use self::clock::Timers;
 pub use self::log::{LogFormat, flush_log, start_log};
+pub use self::memory::set_memory_budget;
 pub use self::net::listen_for_metrics;
 pub use self::permissions::make_private;
 pub use self::process::{

@@ -1,6 +1,7 @@
 //! A shard's cache of segment data and indexes.
 //!
-//! Recently written data and data read from disk have separate limits, so a backlog read cannot evict the tail.
+//! Data read from disk has a limit of its own, so a backlog read cannot evict the tail. Recently written data gets the
+//! rest of the cache's memory pool.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -13,13 +14,14 @@ use super::index::{Chunk, Index, IndexEntry, TimeIndexEntry};
 use super::owners::LogSerial;
 use super::recent_cache::RecentCache;
 use super::{Limits, ReadError};
-use crate::host::{Event, Instant};
+use crate::host::{Budget, Charge, Event, Instant, MemoryPools, Pool};
 use crate::model::{Map, Offset};
 
 /// How long a chunk or an index stays cached after its last use.
 const LOADED_TTL: Duration = Duration::from_secs(10);
 
 pub struct Cache {
+    pools: MemoryPools,
     pub recent: RefCell<RecentCache>,
     pub chunks: RefCell<Lru<LoadedChunk>>,
     pub indexes: RefCell<Lru<Index>>,
@@ -27,12 +29,13 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(limits: &Limits) -> Self {
+    pub fn new(limits: &Limits, pools: &MemoryPools) -> Self {
         Self {
-            recent: RefCell::new(RecentCache::new(limits.recent_cache_bytes, limits.idle_cache_bytes)),
-            chunks: RefCell::new(Lru::new(limits.backlog_cache_bytes)),
-            indexes: RefCell::new(Lru::new(limits.index_cache_bytes / 4 * 3)),
-            aborts: RefCell::new(Lru::new(limits.index_cache_bytes / 4)),
+            pools: pools.clone(),
+            recent: RefCell::new(RecentCache::new(limits.recent_cache_bytes, pools)),
+            chunks: RefCell::new(Lru::new(limits.backlog_cache_bytes, pools)),
+            indexes: RefCell::new(Lru::new(limits.index_cache_bytes / 4 * 3, pools)),
+            aborts: RefCell::new(Lru::new(limits.index_cache_bytes / 4, pools)),
         }
     }
 
@@ -42,6 +45,23 @@ impl Cache {
         self.indexes.borrow_mut().expire(now);
         self.aborts.borrow_mut().expire(now);
     }
+
+    pub fn shrink(&self, now: Instant) {
+        self.chunks.borrow_mut().make_room(0);
+        self.indexes.borrow_mut().make_room(0);
+        self.aborts.borrow_mut().make_room(0);
+        self.recent.borrow_mut().evict(now);
+    }
+
+    /// Takes up to `bytes` from the cache, for the key map of a compaction.
+    pub fn reserve(&self, bytes: usize) -> Charge {
+        Budget::unlimited(&self.pools, Pool::Cache).charge(bytes.min(part_limit(&self.pools)))
+    }
+}
+
+/// The most that anything but recent writes may take of the cache's pool.
+fn part_limit(pools: &MemoryPools) -> usize {
+    pools.limit_of(Pool::Cache) / 2
 }
 
 /// The intact parts of a chunk, and the first corruption found in it.
@@ -139,7 +159,8 @@ struct LruEntry<T> {
 /// A size-limited cache of loads, evicted by [`EvictionClass`] and then by last use.
 pub struct Lru<T> {
     limit: usize,
-    bytes: usize,
+    pools: MemoryPools,
+    memory: Charge,
     pending_bytes: usize,
     uses: u64,
     items: Map<CacheKey, LruEntry<T>>,
@@ -147,8 +168,13 @@ pub struct Lru<T> {
 }
 
 impl<T: Cached> Lru<T> {
-    fn new(limit: usize) -> Self {
-        Self { limit, bytes: 0, pending_bytes: 0, uses: 0, items: Map::default(), order: BTreeMap::new() }
+    fn new(limit: usize, pools: &MemoryPools) -> Self {
+        let (pools, memory) = (pools.clone(), Budget::unlimited(pools, Pool::Cache).charge(0));
+        Self { limit, pools, memory, pending_bytes: 0, uses: 0, items: Map::default(), order: BTreeMap::new() }
+    }
+
+    fn current_limit(&self) -> usize {
+        self.limit.min(part_limit(&self.pools))
     }
 
     pub fn get(&self, key: CacheKey) -> Option<Rc<Load<T>>> {
@@ -157,7 +183,7 @@ impl<T: Cached> Lru<T> {
 
     /// Whether reading `bytes` ahead would evict nothing that another reader is about to need.
     pub fn has_spare(&self, bytes: usize) -> bool {
-        self.pending_bytes + bytes <= self.limit / 4 * 3
+        self.pending_bytes + bytes <= self.current_limit() / 4 * 3
     }
 
     /// Inserts a load that the caller must finish.
@@ -184,16 +210,21 @@ impl<T: Cached> Lru<T> {
         }
     }
 
-    fn put(&mut self, now: Instant, key: CacheKey, load: Rc<Load<T>>, bytes: usize, class: EvictionClass) {
+    fn make_room(&mut self, bytes: usize) {
+        let limit = self.current_limit();
         // Keep only a little consumed data, for readers close behind. The next read then reuses memory that is still in
         // the CPU cache.
-        while (self.bytes + bytes > self.limit || self.bytes - self.pending_bytes > self.limit / 8)
+        while (self.memory.amount() + bytes > limit || self.memory.amount() - self.pending_bytes > self.limit / 8)
             && let Some((_, &first)) = self.order.first_key_value()
         {
             self.remove(first);
         }
+    }
+
+    fn put(&mut self, now: Instant, key: CacheKey, load: Rc<Load<T>>, bytes: usize, class: EvictionClass) {
+        self.make_room(bytes);
         self.uses += 1;
-        self.bytes += bytes;
+        self.memory.set(self.memory.amount() + bytes);
         self.pending_bytes += if class == EvictionClass::Pending { bytes } else { 0 };
         self.order.insert((class, self.uses), key);
         self.items.insert(key, LruEntry { load, bytes, rank: (class, self.uses), last_use: now });
@@ -202,7 +233,7 @@ impl<T: Cached> Lru<T> {
     fn remove(&mut self, key: CacheKey) -> Option<LruEntry<T>> {
         let item = self.items.swap_remove(&key)?;
         self.order.remove(&item.rank);
-        self.bytes -= item.bytes;
+        self.memory.set(self.memory.amount() - item.bytes);
         self.pending_bytes -= if item.rank.0 == EvictionClass::Pending { item.bytes } else { 0 };
         Some(item)
     }

@@ -49,12 +49,14 @@ pub use self::loss::Loss;
 pub use self::owners::{Claim, PartitionOwners};
 pub use self::strays::{DirStatus, sweep_stray_dirs};
 use self::trash::Trash;
-use crate::host::{BLOCK, Budget, Charge, Host, Stalled};
+use crate::host::{BLOCK, Budget, BudgetLimit, Charge, Host, MemoryPools, Pool, Stalled};
 use crate::protocol::wire::stored::StoredError;
 
 /// The size limits and intervals of one shard's storage.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
+    /// The shard's whole memory budget. The cache takes what the other pools leave of it.
+    pub memory_bytes: usize,
     /// Batches of at least this size bypass the journal and go straight to their segment.
     pub direct_bytes: usize,
     /// The distance between index entries, which is also the size of a read from disk.
@@ -66,14 +68,13 @@ pub struct Limits {
     pub journal_age: Duration,
     /// How many stored bytes recovery may have to scan, per log dir.
     pub unsnapshotted_bytes: u64,
+    /// The cache of recent writes may grow to this size even if the machine is short of memory.
     pub recent_cache_bytes: usize,
-    /// How much the cache of recent writes may grow by, while consumers need it and the machine has idle memory.
-    pub idle_cache_bytes: usize,
     pub backlog_cache_bytes: usize,
     pub index_cache_bytes: usize,
     /// How many of a log's aborted transactions are moved from memory to one page file.
     pub aborts_per_page: usize,
-    /// The size of the key map of one compaction.
+    /// The maximum size of the key map of one compaction.
     pub cleaner_bytes: usize,
     /// The limit on bytes in flight to segments. Reads from segments get a separate budget of at most this size.
     pub transfer_bytes: usize,
@@ -99,6 +100,7 @@ pub struct Resources {
     limits: Limits,
     owners: PartitionOwners,
     files: OpenFiles,
+    memory: MemoryPools,
     cache: Cache,
     writing: Budget,
     reading: Budget,
@@ -107,16 +109,28 @@ pub struct Resources {
 
 impl Resources {
     pub fn new(host: &Host, limits: Limits, owners: &PartitionOwners) -> Rc<Self> {
+        let memory = MemoryPools::new(limits.memory_bytes);
         Rc::new(Self {
             host: host.clone(),
             files: OpenFiles::new(host, limits.open_files),
-            cache: Cache::new(&limits),
-            writing: Budget::new(limits.transfer_bytes),
+            cache: Cache::new(&limits, &memory),
+            writing: Budget::in_pool(&memory, Pool::Unwritten, BudgetLimit::Fixed(limits.transfer_bytes)),
             reading: Budget::new(limits.transfer_bytes.min(READING_BYTES_MAX)),
             trash: Trash::new(host),
+            memory,
             limits,
             owners: owners.clone(),
         })
+    }
+
+    /// The memory pools of the whole shard.
+    pub fn memory(&self) -> &MemoryPools {
+        &self.memory
+    }
+
+    /// Gives back the memory that other pools have borrowed.
+    pub fn shrink_cache(&self) {
+        self.cache.shrink(self.host.now());
     }
 
     /// Evicts cache entries that have not been used recently, so that an idle partition holds no buffers.

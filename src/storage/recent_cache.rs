@@ -10,7 +10,7 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use super::extent::Extent;
-use crate::host::Instant;
+use crate::host::{Budget, Charge, Instant, MemoryPools, Pool};
 use crate::model::Offset;
 
 /// How long stored bytes stay cached at most.
@@ -71,24 +71,31 @@ impl Queue {
     }
 }
 
-/// Invariant: `min <= limit <= ceiling` and `budget <= ceiling <= max`.
+/// Invariant: `min <= limit <= ceiling` and `budget <= ceiling`.
 pub struct RecentCache {
     min: usize,
     limit: usize,
     /// The most that the machine's free memory allows.
     ceiling: usize,
     budget: usize,
-    max: usize,
+    pools: MemoryPools,
+    memory: Charge,
     cached: Queue,
     /// What a cache of the maximum size would hold besides.
     evicted: Queue,
 }
 
 impl RecentCache {
-    /// The cache may always grow to `budget`, and by `idle_bytes` more while the machine has memory to spare.
-    pub fn new(budget: usize, idle_bytes: usize) -> Self {
-        let (min, max, (cached, evicted)) = (budget / INITIAL_SHARE, budget + idle_bytes, Default::default());
-        Self { min, limit: min, ceiling: budget, budget, max, cached, evicted }
+    /// Within its pool the cache may always grow to `budget`, and beyond while the machine has memory to spare.
+    pub fn new(budget: usize, pools: &MemoryPools) -> Self {
+        let (min, memory) = (budget / INITIAL_SHARE, Budget::unlimited(pools, Pool::Cache).charge(0));
+        let (cached, evicted) = Default::default();
+        Self { min, limit: min, ceiling: budget, budget, pools: pools.clone(), memory, cached, evicted }
+    }
+
+    /// What the other pools, and the other parts of the cache, leave.
+    fn max(&self) -> usize {
+        self.pools.limit_of(Pool::Cache).saturating_sub(self.pools.used(Pool::Cache) - self.memory.amount())
     }
 
     pub fn insert(&mut self, now: Instant, owner: &Rc<RecentExtents>, extent: Extent) {
@@ -108,15 +115,16 @@ impl RecentCache {
 
     /// Called about once a second. `spare` is how much more memory the cache may take, or must give back if negative.
     pub fn resize(&mut self, now: Instant, spare: isize) {
-        self.ceiling = self.cached.bytes.saturating_add_signed(spare).clamp(self.budget, self.max);
+        self.ceiling = self.cached.bytes.saturating_add_signed(spare).min(self.max()).max(self.budget);
         self.limit = self.ceiling.min(self.limit - (self.limit - self.min) / DECAY);
         self.evict(now);
     }
 
-    fn evict(&mut self, now: Instant) {
+    pub fn evict(&mut self, now: Instant) {
+        let max = self.max();
         // A consumer that keeps up reads the newest extent next, so it stays even if it is larger than the limit.
         let newest = self.cached.entries.back().map_or(0, |newest| newest.bytes.min(self.ceiling));
-        while let Some(oldest) = self.cached.pop_excess(now, self.limit.max(newest)) {
+        while let Some(oldest) = self.cached.pop_excess(now, self.limit.max(newest).min(max)) {
             if let Some(owner) = oldest.owner.upgrade() {
                 let mut extents = owner.extents.borrow_mut();
                 extents.pop_front();
@@ -126,7 +134,8 @@ impl RecentCache {
             }
             self.evicted.push(oldest);
         }
-        while let Some(oldest) = self.evicted.pop_excess(now, self.max - self.cached.bytes) {
+        self.memory.set(self.cached.bytes);
+        while let Some(oldest) = self.evicted.pop_excess(now, max - self.cached.bytes) {
             oldest.owner.upgrade().inspect(|owner| owner.cacheable_from.set(Some(oldest.end)));
         }
     }
@@ -150,7 +159,7 @@ mod tests {
 
     impl Fixture {
         fn new() -> Self {
-            let mut cache = RecentCache::new(8 * MIB, 8 * MIB);
+            let mut cache = RecentCache::new(8 * MIB, &MemoryPools::new(32 * MIB));
             cache.resize(Instant::default(), PLENTY);
             Self { cache, log: Rc::default(), end: 0 }
         }
@@ -184,6 +193,16 @@ mod tests {
             fixture.run(40, lag);
             assert_eq!((fixture.run(40, lag), fixture.cached()), (misses, cached), "{lag} behind");
         }
+    }
+
+    #[test]
+    fn the_cache_gives_way_to_other_pools() {
+        let mut fixture = Fixture::new();
+        fixture.run(40, 12);
+        let _state = Budget::unlimited(&fixture.cache.pools, Pool::State).charge(14 * MIB);
+        fixture.cache.evict(Instant::default());
+        assert_eq!(fixture.cached(), 6);
+        assert_eq!((fixture.run(20, 12), fixture.cached()), (20, 6));
     }
 
     #[test]

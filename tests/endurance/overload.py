@@ -18,7 +18,7 @@ from confluent_kafka import Producer
 from kio.schema.errors import ErrorCode
 
 from endurance import healthy_client
-from endurance.bad_clients import BadClientPool, half_a_frame, never_reading
+from endurance.bad_clients import FRAME_BYTES_MAX, BadClientPool, half_a_frame, never_reading
 from endurance.cgroup import MemoryCgroup, memory_cgroup
 from harness import admin, requests
 from harness.environment import KILL_WITH_PARENT, loopback_host, scratch_directory
@@ -35,6 +35,9 @@ BACKLOG_RECORDS, BACKLOG_RECORD_BYTES = 400, 500_000
 # The default request.timeout.ms of Kafka's clients.
 REQUEST_TIMEOUT_SECONDS = 30
 PIPELINE_DEPTH = 500
+NEWCOMER_SECONDS_MAX = 2
+# What docs/memory.md allows on top of the budget: for the process, and per core for two requests that do not fit.
+PROCESS_OVERHEAD, CORE_OVERHEAD = 64 << 20, FRAME_BYTES_MAX + (2 << 20)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -111,23 +114,40 @@ class OverloadTest:
         round_trips = [json.loads(line) for line in self.round_trips.read_text().splitlines()]
         return [ended - began for began, ended in round_trips if ended > since]
 
+    def time_newcomers(self) -> float:
+        return max(time_first_fetch(broker, partition) for partition, broker in self.leaders[BACKLOG].items())
+
+    def peak_resident(self) -> int:
+        assert self.node.process
+        status = Path(f"/proc/{self.node.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) << 10
+
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         """Runs the block, and then checks memory and latency, including that of a new consumer."""
         began = time.monotonic()
         yield
-        time.sleep(max(0, began + self.options.seconds - time.monotonic()))
+        first_fetch = self.time_newcomers()
+        while time.monotonic() < began + self.options.seconds:
+            time.sleep(1)
+            first_fetch = max(first_fetch, self.time_newcomers())
         ended = time.monotonic()
         # A round trip that is still in progress would otherwise not be measured.
         wait_until(lambda: self.latencies_since(ended), "the healthy client completes a round trip")
-        first_fetch = max(time_first_fetch(broker, partition) for partition, broker in self.leaders[BACKLOG].items())
         latencies, usage, peaks = self.latencies_since(began), self.node.usage(), self.cgroup.peaks()
         so_far = ", ".join(f"{part} {peak / 1e6:.0f} MB" for part, peak in peaks.items())
         median, longest = statistics.median(latencies), max(latencies)
         print(f"{name}, {ended - began:.0f} s")
         print(f"  node: {usage.memory / 1e6:.0f} MB resident, {usage.descriptors} descriptors; peaks so far: {so_far}")
         print(f"  healthy client: {len(latencies)} round trips, median {median:.3f} s, max {longest:.3f} s")
-        print(f"  a new consumer's first fetch: {first_fetch:.3f} s", flush=True)
+        print(f"  a new consumer's first fetch: max {first_fetch:.3f} s")
+        resident, budget = self.peak_resident(), self.options.memory_limit // 2
+        overhead = PROCESS_OVERHEAD + self.options.cores * CORE_OVERHEAD
+        print(f"  peak resident: {resident / 1e6:.0f} of {budget / 1e6:.0f} + {overhead / 1e6:.0f} MB", flush=True)
+        if resident > budget + overhead:
+            raise RuntimeError("the process exceeded its memory budget and the fixed overhead")
+        if first_fetch > NEWCOMER_SECONDS_MAX:
+            raise RuntimeError(f"a new consumer waited for over {NEWCOMER_SECONDS_MAX} s")
         if sum(peaks.values()) > self.options.memory_limit:
             raise RuntimeError("peak memory exceeded the limit")
         if longest > REQUEST_TIMEOUT_SECONDS:

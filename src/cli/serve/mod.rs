@@ -184,6 +184,9 @@ fn announce(config: &Config, ready: &Ready, cpus: &[usize], metrics: Option<Sock
         tracing::warn!("{cores} cores share {} CPUs, which is slower; set cores={}", cpus.len(), cpus.len());
     }
     let (budget, usable) = (u64::from(cores) * (ready.core_memory_bytes as u64 >> 20), runtime::usable_memory() >> 20);
+    if ready.node.is_some() {
+        runtime::set_memory_budget(budget << 20);
+    }
     if budget > usable / 4 * 3 {
         tracing::warn!(
             "the cores may use {budget} MiB of the {usable} MiB that this process can have, and sockets need more; \

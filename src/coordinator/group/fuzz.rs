@@ -6,6 +6,7 @@ use super::record::{ConsumerGroupRecord, GroupRecord};
 use super::{GroupShared, Groups};
 use crate::config::Config;
 use crate::coordinator::runtime::CoordinatorStateMachine;
+use crate::host::Budget;
 use crate::model::{ProducerEpoch, ProducerId};
 use crate::protocol::record::Marker;
 use crate::protocol::wire::arbitrary::Arbitrary;
@@ -36,7 +37,7 @@ pub fn changes() -> Part {
     let config = Config::load(None, &[]).unwrap().0.groups;
     Part::new("the records of groups", seeds, move |input| {
         let (mut groups, mut pieces) =
-            (Groups::new(&Rc::new(GroupShared::new(config.clone(), 1 << 20))), pieces(input));
+            (Groups::new(&Rc::new(GroupShared::new(config.clone(), Budget::new(1 << 20)))), pieces(input));
         let (producer, epoch) = (ProducerId(1), ProducerEpoch(0));
         let records = std::iter::from_fn(|| Some((pieces.next()?, pieces.next().filter(|value| !value.is_empty()))));
         for (number, (key, value)) in records.enumerate() {

@@ -28,7 +28,7 @@ pub use self::state::Group;
 use crate::cluster::controller::NewTopic;
 use crate::cluster::metadata::{Image, OFFSETS_TOPIC};
 use crate::config::{Config, default_replication_factor};
-use crate::coordinator::runtime::{CoordinatorOp, CoordinatorStateMachine, ReplyFuture, Timers};
+use crate::coordinator::runtime::{CoordinatorLimits, CoordinatorOp, CoordinatorStateMachine, ReplyFuture, Timers};
 use crate::host::{Charge, Instant};
 use crate::model::{Map, ProducerId};
 use crate::protocol::record::Marker;
@@ -74,7 +74,7 @@ impl Groups {
     ) -> T {
         let index = self.index_of(id);
         let (id, group) = self.groups.get_index_mut(index).expect("it was just found");
-        let mut group_op = GroupOp::new(op, id, &self.shared);
+        let mut group_op = GroupOp::new(op, id, &self.shared, group.is_blank());
         let result = act(group, &mut group_op);
         group.finish_op(&mut group_op);
         match group_op.timer.filter(|_| !group.is_blank()) {
@@ -122,6 +122,10 @@ impl CoordinatorStateMachine for Groups {
         Self { shared: shared.clone(), groups: Map::default(), timers: Timers::default(), staging: Map::default() }
     }
 
+    fn limits(shared: &GroupShared) -> &CoordinatorLimits {
+        shared.limits()
+    }
+
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {
         if let Some((id, change)) = GroupRecord::decode(key, value)? {
             let index = self.index_of(&id);
@@ -160,7 +164,7 @@ impl CoordinatorStateMachine for Groups {
 
     fn on_loaded(&mut self, op: &mut CoordinatorOp) {
         for (id, group) in &mut self.groups {
-            group.resume(&mut GroupOp::new(op, id, &self.shared));
+            group.resume(&mut GroupOp::new(op, id, &self.shared, false));
         }
         self.expire_offsets_in_all(op.now);
     }

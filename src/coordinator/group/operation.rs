@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::{GroupError, GroupRecord};
 use crate::config::GroupConfig;
-use crate::coordinator::runtime::{CoordinatorLimits, CoordinatorOp, CoordinatorUnavailable};
+use crate::coordinator::runtime::{CoordinatorLimits, CoordinatorOp, CoordinatorUnavailable, Growth};
 use crate::host::{Budget, Charge, Instant};
+use crate::metrics::StateKind;
 
 /// The longest string that a record can hold.
 pub const NAME_BYTES_MAX: usize = i16::MAX as usize;
@@ -35,8 +36,8 @@ pub struct GroupShared {
 }
 
 impl GroupShared {
-    pub fn new(config: GroupConfig, bytes: usize) -> Self {
-        Self { config, limits: CoordinatorLimits::new("group", bytes) }
+    pub fn new(config: GroupConfig, memory: Budget) -> Self {
+        Self { config, limits: CoordinatorLimits::new(StateKind::Groups, memory) }
     }
 
     pub(super) fn account(&self, group_id: &str) -> MemoryAccount {
@@ -66,13 +67,20 @@ pub struct GroupOp<'a> {
     pub(super) group_id: &'a str,
     pub(super) config: &'a GroupConfig,
     shared: &'a GroupShared,
+    /// Whether the group did not exist before this operation.
+    is_new_group: bool,
     /// The earliest deadline that this operation has set.
     pub(super) timer: Option<Instant>,
 }
 
 impl<'a> GroupOp<'a> {
-    pub(super) fn new(inner: &'a mut CoordinatorOp, group_id: &'a str, shared: &'a GroupShared) -> Self {
-        Self { inner, group_id, config: &shared.config, shared, timer: None }
+    pub(super) fn new(
+        inner: &'a mut CoordinatorOp,
+        group_id: &'a str,
+        shared: &'a GroupShared,
+        is_new_group: bool,
+    ) -> Self {
+        Self { inner, group_id, config: &shared.config, shared, is_new_group, timer: None }
     }
 
     pub(super) fn now(&self) -> Instant {
@@ -127,13 +135,21 @@ impl<'a> GroupOp<'a> {
         self.shared.limits.warn(self.now(), warning);
     }
 
-    /// Checks that there is memory for a new member or offset.
+    /// Checks that there is memory for new offsets.
     pub(super) fn check_new_entry(&self, bytes: usize) -> Result<(), GroupError> {
-        self.shared.limits.check_new_entry(self.now(), self.group_id, bytes, GroupError::MemoryFull)
+        self.check_memory(Growth::NewEntry, bytes)
+    }
+
+    pub(super) fn check_new_member(&self, bytes: usize) -> Result<(), GroupError> {
+        self.check_memory(if self.is_new_group { Growth::NewEntry } else { Growth::NewMember }, bytes)
     }
 
     pub(super) fn check_growth(&self, from: usize, to: usize) -> Result<(), GroupError> {
-        self.shared.limits.check_growth(self.now(), self.group_id, to.saturating_sub(from), GroupError::MemoryFull)
+        self.check_memory(Growth::Existing, to.saturating_sub(from))
+    }
+
+    fn check_memory(&self, growth: Growth, bytes: usize) -> Result<(), GroupError> {
+        self.shared.limits.check(self.now(), self.group_id, (growth, bytes), GroupError::MemoryFull)
     }
 
     pub(super) fn check_group_id(&self) -> Result<(), GroupError> {

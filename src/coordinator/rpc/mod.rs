@@ -23,7 +23,7 @@ pub use self::cross_core::CrossCoreQueues;
 use self::in_flight::InFlight;
 pub use self::marker::MarkerWrite;
 use crate::cluster::metadata::{TRANSACTIONS_TOPIC, Topic};
-use crate::host::{Budget, Charge, LocalFuture, RateLimitedLog};
+use crate::host::{Budget, BudgetLimit, Charge, LocalFuture, Pool, RateLimitedLog};
 use crate::model::{BrokerId, Map, PartitionId, ProducerId};
 use crate::protocol::framing::ReceivePool;
 use crate::protocol::record::Marker;
@@ -78,8 +78,8 @@ pub struct TxnRpc {
 
 impl TxnRpc {
     pub fn new(broker: &Rc<ReplicaManager>, cross_core: CrossCoreQueues, limits: &Limits) -> Rc<Self> {
-        let share_bytes = limits.txn_rpc_bytes / 4;
-        let receive_pool = ReceivePool::new(share_bytes, FRAME_BYTES_MAX);
+        let queue = || Budget::in_pool(&broker.memory(), Pool::Requests, BudgetLimit::Fixed(limits.txn_rpc_bytes / 4));
+        let receive_pool = ReceivePool::in_budget(queue(), FRAME_BYTES_MAX);
         Rc::new(Self {
             broker: broker.clone(),
             cross_core,
@@ -87,8 +87,8 @@ impl TxnRpc {
             cross_core_calls: Rc::default(),
             clients: RefCell::default(),
             callers: InboundConnections::default(),
-            marker_budget: Budget::new(share_bytes),
-            verification_budget: Budget::new(share_bytes),
+            marker_budget: queue(),
+            verification_budget: queue(),
             channels: ChannelBuilder::new(&broker.host, receive_pool, KeepaliveConfig::BETWEEN_BROKERS),
             warnings: RateLimitedLog::every(KEEPALIVE_INTERVAL),
         })

@@ -21,14 +21,14 @@ use std::sync::Arc;
 
 use self::context::CoordinatorContext;
 pub use self::context::TxnContext;
-pub use self::limits::CoordinatorLimits;
+pub use self::limits::{CoordinatorLimits, Growth};
 pub use self::operation::CoordinatorOp;
 pub use self::reply::{ReplyFuture, ReplySender, reply_channel};
 pub use self::timers::Timers;
 use crate::cluster::metadata::Image;
 use crate::coordinator::rpc::MarkerWrite;
 pub use crate::coordinator::rpc::partition_of;
-use crate::host::Budget;
+use crate::host::{Budget, BudgetLimit, Pool};
 use crate::model::ProducerId;
 use crate::protocol::record::Marker;
 use crate::protocol::wire::DecodeError;
@@ -45,6 +45,7 @@ pub trait CoordinatorStateMachine: 'static {
     type Shared;
 
     fn new(shared: &Rc<Self::Shared>) -> Self;
+    fn limits(shared: &Self::Shared) -> &CoordinatorLimits;
     /// Applies a log record. Compaction may have removed any earlier record that has a later one with the same key.
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError>;
     /// Applies a transactional record, which takes effect only if a marker commits it.
@@ -87,9 +88,9 @@ pub struct CoordinatorRuntime<M: CoordinatorStateMachine> {
 impl<M: CoordinatorStateMachine> CoordinatorRuntime<M> {
     pub fn new(broker: Rc<ReplicaManager>, shared: M::Shared, uncommitted_bytes: usize) -> Self {
         Self {
+            uncommitted: Budget::in_pool(&broker.memory(), Pool::Unwritten, BudgetLimit::Fixed(uncommitted_bytes)),
             broker,
             shared: Rc::new(shared),
-            uncommitted: Budget::new(uncommitted_bytes),
             image: RefCell::default(),
             changes_seen: Cell::new(None),
             contexts: RefCell::new(Some(BTreeMap::new())),

@@ -22,7 +22,7 @@ pub enum TxnError {
     Completing,
     #[error("a new producer id is needed, and the controller has given none")]
     NeedsProducerId,
-    #[error("this core's share of core.memory.bytes for transactional ids is exhausted")]
+    #[error("this core's memory for transactional ids is exhausted; raise core.memory.bytes")]
     MemoryFull,
     #[error("the transaction's list of partitions exceeds max.message.bytes of __transaction_state")]
     TooLarge,

@@ -11,7 +11,9 @@ use super::shared::TxnShared;
 use super::{TxnError, stored};
 use crate::cluster::metadata::{Image, TRANSACTIONS_TOPIC};
 use crate::coordinator::rpc::MarkerWrite;
-use crate::coordinator::runtime::{CoordinatorOp, CoordinatorStateMachine, CoordinatorUnavailable, Timers};
+use crate::coordinator::runtime::{
+    CoordinatorLimits, CoordinatorOp, CoordinatorStateMachine, CoordinatorUnavailable, Growth, Timers,
+};
 use crate::host::{Charge, Instant};
 use crate::model::{Map, PartitionId, ProducerId, Timestamp};
 use crate::protocol::record::Marker;
@@ -92,7 +94,12 @@ impl Transactions {
         let next = match self.get(id) {
             Some(known) => known.init(claimed, timeout, fresh)?,
             None => {
-                self.shared.limits().check_new_entry(op.now, id, ENTRY_BYTES + id.len(), TxnError::MemoryFull)?;
+                self.shared.limits().check(
+                    op.now,
+                    id,
+                    (Growth::NewEntry, ENTRY_BYTES + id.len()),
+                    TxnError::MemoryFull,
+                )?;
                 Transaction::new(claimed, timeout, fresh)?
             }
         };
@@ -116,7 +123,7 @@ impl Transactions {
         connection.map_or(Ok(()), |connection| self.fence(id).check(connection))?;
         let Some(next) = next else { return Ok(()) };
         let growth = bytes_of(id, &next) - bytes_of(id, known);
-        self.shared.limits().check_growth(op.now, id, growth, TxnError::MemoryFull)?;
+        self.shared.limits().check(op.now, id, (Growth::Existing, growth), TxnError::MemoryFull)?;
         self.write(op, id, next)
     }
 
@@ -272,6 +279,10 @@ impl CoordinatorStateMachine for Transactions {
 
     fn new(shared: &Rc<TxnShared>) -> Self {
         Self { shared: shared.clone(), entries: Map::default(), timers: Timers::default() }
+    }
+
+    fn limits(shared: &TxnShared) -> &CoordinatorLimits {
+        shared.limits()
     }
 
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {

@@ -31,6 +31,7 @@ use crate::cluster::metadata::{Image, TRANSACTIONS_TOPIC};
 use crate::config::{Config, default_min_insync_replicas, default_replication_factor};
 use crate::coordinator::rpc::TxnRpc;
 use crate::coordinator::runtime::{CoordinatorOp, CoordinatorRuntime, CoordinatorUnavailable};
+use crate::host::{Budget, Pool};
 use crate::model::{PartitionId, ProducerId, Timestamp};
 use crate::protocol::wire::millis;
 use crate::replica::manager::{Limits, ReplicaManager};
@@ -71,8 +72,8 @@ pub struct TxnCoordinator {
 
 impl TxnCoordinator {
     pub fn new(broker: &Rc<ReplicaManager>, rpc: &Rc<TxnRpc>, limits: &Limits) -> Self {
-        let shared = TxnShared::new(broker.config.clone(), limits.transaction_bytes);
-        let machines = CoordinatorRuntime::new(broker.clone(), shared, limits.transaction_write_bytes);
+        let shared = TxnShared::new(broker.config.clone(), limits.borrowing(&broker.memory(), Pool::State));
+        let machines = CoordinatorRuntime::new(broker.clone(), shared, limits.coordinator_write_bytes);
         Self { broker: broker.clone(), rpc: rpc.clone(), machines }
     }
 
@@ -146,6 +147,10 @@ impl TxnCoordinator {
     pub async fn list<T>(&self, pick: impl Fn(&str, &Transaction) -> Option<T>) -> Result<Vec<T>, TxnError> {
         let read = |machine: &Transactions| machine.iter().filter_map(|(id, it)| pick(id, it)).collect::<Vec<_>>();
         Ok(self.machines.read_all(read).await?.into_iter().flatten().collect())
+    }
+
+    pub fn memory(&self) -> &Budget {
+        self.machines.shared().limits().memory()
     }
 
     /// The start time of each transaction that has not ended on all its partitions.

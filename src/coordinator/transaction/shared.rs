@@ -7,6 +7,8 @@ use super::completion::PreparedQueue;
 use crate::cluster::metadata::Image;
 use crate::config::{Config, TransactionConfig};
 use crate::coordinator::runtime::CoordinatorLimits;
+use crate::host::Budget;
+use crate::metrics::StateKind;
 use crate::model::{Map, PartitionId, TopicId};
 
 pub struct TxnShared {
@@ -18,10 +20,10 @@ pub struct TxnShared {
 }
 
 impl TxnShared {
-    pub(super) fn new(config: Arc<Config>, bytes: usize) -> Self {
+    pub(super) fn new(config: Arc<Config>, memory: Budget) -> Self {
         Self {
             config,
-            limits: CoordinatorLimits::new("transactional id", bytes),
+            limits: CoordinatorLimits::new(StateKind::Transactions, memory),
             prepared: PreparedQueue::default(),
             fsync_topics: RefCell::default(),
         }

@@ -28,6 +28,8 @@ pub struct ReceivePool(Rc<PoolState>);
 
 struct PoolState {
     budget: Budget,
+    /// Where clients' frames are charged while they exceed `budget`, so that they block no frame that fits.
+    oversize: Option<Budget>,
     frame_bytes_max: usize,
     /// Peer connections are few and busy, so they keep their buffers while the budget has spare room.
     is_for_peers: bool,
@@ -55,21 +57,39 @@ impl Drop for OversizeGuard {
 
 impl ReceivePool {
     pub fn new(bytes: usize, frame_bytes_max: usize) -> Self {
-        Self::of(bytes, frame_bytes_max, false)
+        Self::in_budget(Budget::new(bytes), frame_bytes_max)
     }
 
-    pub fn for_peers(bytes: usize, frame_bytes_max: usize) -> Self {
-        Self::of(bytes, frame_bytes_max, true)
+    pub fn in_budget(budget: Budget, frame_bytes_max: usize) -> Self {
+        Self::of(budget, None, frame_bytes_max, false)
     }
 
-    fn of(bytes: usize, frame_bytes_max: usize, is_for_peers: bool) -> Self {
-        let budget = Budget::new(bytes);
-        Self(Rc::new(PoolState { budget, frame_bytes_max, is_for_peers, usual: Rc::default(), huge: Rc::default() }))
+    pub fn for_peers(budget: Budget, frame_bytes_max: usize) -> Self {
+        Self::of(budget, None, frame_bytes_max, true)
     }
 
-    /// Whether a connection has had to exceed the budget, so that others may be waiting for it.
-    pub fn is_over_budget(&self) -> bool {
-        self.0.usual.is_taken.get() || self.0.huge.is_taken.get()
+    pub fn for_clients(budget: Budget, oversize: Budget, frame_bytes_max: usize) -> Self {
+        Self::of(budget, Some(oversize), frame_bytes_max, false)
+    }
+
+    fn of(budget: Budget, oversize: Option<Budget>, frame_bytes_max: usize, is_for_peers: bool) -> Self {
+        let (usual, huge) = Default::default();
+        Self(Rc::new(PoolState { budget, oversize, frame_bytes_max, is_for_peers, usual, huge }))
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.0.budget
+    }
+
+    /// Whether a frame has waited for memory since the last [`Self::wake_waiters`].
+    pub fn has_waiters(&self) -> bool {
+        self.0.usual.freed.has_waiters() || self.0.huge.freed.has_waiters()
+    }
+
+    /// Waiting frames are woken when their slot is free. Call this now and then, so that they try the budget too.
+    pub fn wake_waiters(&self) {
+        self.0.usual.freed.notify();
+        self.0.huge.freed.notify();
     }
 
     pub fn inbound(&self) -> Inbound {
@@ -80,7 +100,7 @@ impl ReceivePool {
             filled: 0,
             last_frame_bytes: 0,
             oversize: None,
-            is_parked: false,
+            is_waiting: false,
         }
     }
 }
@@ -101,26 +121,26 @@ pub struct Inbound {
     filled: usize,
     last_frame_bytes: usize,
     oversize: Option<OversizeGuard>,
-    /// Whether `memory` is charged to a budget other than the pool's.
-    is_parked: bool,
+    /// Whether the last read had to wait for memory.
+    is_waiting: bool,
 }
 
 impl Inbound {
     pub fn held_bytes(&self) -> usize {
-        if self.is_parked { 0 } else { self.memory.amount() }
+        self.memory.amount()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.buffer.is_empty()
+    /// Whether it is the peer, and not a shortage of memory or an unhandled frame, that keeps the next frame waiting.
+    pub fn awaits_peer(&self) -> bool {
+        !self.is_waiting && matches!(self.peek(), Ok(None))
     }
 
-    /// For a connection that will not be read for a while. Keeps only the received bytes, and charges them to
-    /// `parked_budget` if they fit.
-    pub fn park(&mut self, parked_budget: &Budget) {
-        self.move_to(self.buffer.len());
-        self.oversize = None;
-        if self.buffer.len() <= parked_budget.room() {
-            (self.memory, self.is_parked) = (parked_budget.charge(self.buffer.len()), true);
+    /// For a connection that will not be read for a while. Keeps only the received bytes, unless they fill most of the
+    /// buffer.
+    pub fn shrink(&mut self) {
+        if self.memory.amount() > 2 * self.buffer.len() {
+            self.oversize = None;
+            self.move_to(self.buffer.len());
         }
     }
 
@@ -153,8 +173,11 @@ impl Inbound {
     pub fn take(&mut self, len: usize) -> (Bytes, usize) {
         self.buffer.advance(SIZE_BYTES);
         self.last_frame_bytes = SIZE_BYTES + len;
-        self.oversize = None;
-        (self.buffer.split_to(len).freeze(), self.last_frame_bytes * self.memory.amount() / self.filled)
+        let taken = (self.buffer.split_to(len).freeze(), self.last_frame_bytes * self.memory.amount() / self.filled);
+        if self.oversize.take().is_some() {
+            self.move_to(self.buffer.len());
+        }
+        taken
     }
 
     /// Reads once, after `peek` has returned no frame. Zero means that the peer has closed.
@@ -165,7 +188,10 @@ impl Inbound {
         let is_too_small =
             frame_bytes > self.buffer.capacity() && self.size_for(frame_bytes) > 2 * self.buffer.capacity();
         if spare == 0 || is_too_small || (self.buffer.is_empty() && spare < self.last_frame_bytes) {
-            std::task::ready!(self.poll_enlarge(cx, frame_bytes));
+            self.is_waiting = self.poll_enlarge(cx, frame_bytes).is_pending();
+            if self.is_waiting {
+                return Poll::Pending;
+            }
         }
         let read = socket.poll_append(cx, &mut self.buffer);
         match read {
@@ -189,9 +215,19 @@ impl Inbound {
         READ_BYTES.max(expected + FREE_BYTES)
     }
 
+    /// A client's buffer grows only if the whole frame would fit, or frames that cannot finish would fill the budget.
+    /// Huge frames leave half of it to the others.
+    fn room_needed(&self, size: usize, frame_bytes: usize) -> usize {
+        match self.shared.oversize {
+            None => size,
+            Some(_) if frame_bytes <= USUAL_FRAME_BYTES => size.max(frame_bytes),
+            Some(_) => frame_bytes.saturating_sub(self.memory.amount()) + self.shared.budget.limit() / 2,
+        }
+    }
+
     fn poll_enlarge(&mut self, cx: &Context<'_>, frame_bytes: usize) -> Poll<()> {
         let (shared, size) = (&self.shared, self.size_for(frame_bytes));
-        if size > shared.budget.room() && self.oversize.is_none() {
+        if self.oversize.is_none() && !shared.budget.has_room(self.room_needed(size, frame_bytes)) {
             if frame_bytes <= FREE_BYTES {
                 self.move_to(FREE_BYTES);
                 return Poll::Ready(());
@@ -211,9 +247,8 @@ impl Inbound {
         let mut buffer = BytesMut::with_capacity(size);
         buffer.extend_from_slice(&self.buffer);
         (self.filled, self.buffer) = (buffer.len(), buffer);
-        if std::mem::take(&mut self.is_parked) {
-            self.memory = self.shared.budget.charge(0);
-        }
-        self.memory.set(size);
+        let oversize = self.shared.oversize.as_ref().filter(|_| self.oversize.is_some());
+        self.memory.set(0);
+        self.memory = oversize.unwrap_or(&self.shared.budget).charge(size);
     }
 }

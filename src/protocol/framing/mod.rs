@@ -2,6 +2,8 @@
 
 mod inbound;
 mod outbound;
+mod released;
 
 pub use self::inbound::{BadSize, Inbound, ReceivePool};
 pub use self::outbound::{Outbound, Part};
+pub use self::released::{FetchedBatches, RecordSource};

@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use smallvec::SmallVec;
 
-use crate::host::{Budget, Charge, ChargedSlice, Slice, Socket};
+use super::released::{FetchedBatches, ReleasedBatches};
+use crate::host::{Budget, Charge, LocalFuture, Slice, Socket};
 use crate::protocol::wire::Writer;
 
 /// The most buffers that Linux accepts in one write (`IOV_MAX`).
@@ -17,17 +18,21 @@ const ZEROCOPY_BYTES_MIN: usize = 64 << 10;
 const ZEROCOPY_PART_BYTES_MIN: usize = 4 << 10;
 /// Yield to the shard's other tasks after sending this much to a client.
 const YIELD_BYTES: usize = 128 << 10;
+/// When records are released, this much of the next data is copied and kept. Records are read again only once the
+/// socket has accepted it, and so has room.
+const KEPT_BYTES: usize = 512;
 
 #[derive(Clone)]
 pub enum Part {
     Bytes(Bytes),
     Slice(Slice),
-    Charged(ChargedSlice),
+    Fetched(FetchedBatches),
+    Released(Box<ReleasedBatches>),
 }
 
-impl From<ChargedSlice> for Part {
-    fn from(slice: ChargedSlice) -> Self {
-        Self::Charged(slice)
+impl From<FetchedBatches> for Part {
+    fn from(batches: FetchedBatches) -> Self {
+        Self::Fetched(batches)
     }
 }
 
@@ -36,8 +41,13 @@ impl Part {
         match self {
             Self::Bytes(bytes) => bytes,
             Self::Slice(slice) => slice,
-            Self::Charged(slice) => slice,
+            Self::Fetched(batches) => &batches.slice,
+            Self::Released(_) => unreachable!("released records are read again before they are sent"),
         }
+    }
+
+    fn is_in_memory(&self) -> bool {
+        !matches!(self, Self::Released(_))
     }
 }
 
@@ -48,15 +58,81 @@ pub struct Outbound {
     unsent: usize,
     /// Charged for the frames and the list of parts. Records carry their own charge.
     memory: Charge,
+    /// The part of `memory` for the copy that the last release kept.
+    kept_bytes: usize,
+    /// Reads the first part again, if it is released.
+    reading: Option<LocalFuture<'static, Option<Vec<FetchedBatches>>>>,
 }
 
 impl Outbound {
     pub fn new(replies: &Budget) -> Self {
-        Self { parts: VecDeque::new(), sent: 0, unsent: 0, memory: replies.charge(0) }
+        Self { parts: VecDeque::new(), sent: 0, unsent: 0, memory: replies.charge(0), kept_bytes: 0, reading: None }
     }
 
     pub fn unsent_bytes(&self) -> usize {
         self.unsent
+    }
+
+    /// The memory besides that of the records.
+    pub fn held_bytes(&self) -> usize {
+        self.memory.amount()
+    }
+
+    pub fn holds_records(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::Fetched(_)))
+    }
+
+    /// Whether nothing can be sent before [`Self::poll_read_again`] is ready.
+    pub fn needs_records(&self) -> bool {
+        self.parts.front().is_some_and(|first| !first.is_in_memory())
+    }
+
+    /// Frees the records of fetch responses. The next `pending_write_bytes` stay available for the socket.
+    pub fn release_records(&mut self, pending_write_bytes: usize) {
+        let kept = self.slices(pending_write_bytes.max(KEPT_BYTES)).iter().map(|it| &**it).collect::<Vec<_>>().concat();
+        self.advance(kept.len());
+        self.memory.set(self.memory.amount() - self.kept_bytes + kept.len());
+        self.kept_bytes = kept.len();
+        let mut parts = VecDeque::from_iter((!kept.is_empty()).then(|| Part::Bytes(kept.into())));
+        // Only a part that is released now may grow: an older one may be being read.
+        let mut follows_batches = false;
+        for mut part in std::mem::take(&mut self.parts) {
+            let sent = std::mem::take(&mut self.sent);
+            let may_merge = std::mem::replace(&mut follows_batches, matches!(part, Part::Fetched(_)));
+            match &mut part {
+                Part::Fetched(batches) => {
+                    let is_merged = match parts.back_mut() {
+                        Some(Part::Released(last)) if may_merge => last.try_merge(batches),
+                        _ => false,
+                    };
+                    if !is_merged {
+                        parts.push_back(Part::Released(Box::new(ReleasedBatches::new(batches, sent))));
+                    }
+                    continue;
+                }
+                Part::Bytes(bytes) => bytes.advance(sent),
+                Part::Slice(slice) => *slice = slice.slice(sent..slice.len()),
+                Part::Released(_) => {}
+            }
+            parts.push_back(part);
+        }
+        self.parts = parts;
+    }
+
+    /// Reads the first part again, within the budget `records`. Returns its size, or `None` if the log no longer has
+    /// the same batches, so that the response cannot be completed.
+    pub fn poll_read_again(&mut self, cx: &mut Context<'_>, records: &Budget) -> Poll<Option<usize>> {
+        let Some(Part::Released(released)) = self.parts.front() else { return Poll::Ready(Some(0)) };
+        let reading = self.reading.get_or_insert_with(|| Box::pin(released.clone().read_again(records.clone())));
+        let (read, sent) = (ready!(reading.as_mut().poll(cx)), released.sent);
+        self.reading = None;
+        Poll::Ready(read.map(|read| {
+            let bytes = read.iter().map(|batches| batches.slice.len()).sum();
+            self.parts.pop_front();
+            read.into_iter().rev().for_each(|batches| self.parts.push_front(Part::Fetched(batches)));
+            self.advance(sent);
+            bytes
+        }))
     }
 
     pub fn push_frames(&mut self, frames: Writer) {
@@ -94,7 +170,7 @@ impl Outbound {
     }
 
     /// Like [`Self::poll_flush`], but yields during large responses. With `allow_zerocopy`, large parts are not copied,
-    /// and stay in memory until the peer has acknowledged them.
+    /// and stay in memory until the peer has acknowledged them. It is also ready when it reaches released records.
     pub fn poll_send_bounded(
         &mut self,
         cx: &mut Context<'_>,
@@ -112,7 +188,7 @@ impl Outbound {
         allow_zerocopy: bool,
     ) -> Poll<io::Result<()>> {
         let mut room = bytes_max;
-        while !self.parts.is_empty() {
+        while self.parts.front().is_some_and(Part::is_in_memory) {
             if room == 0 {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
@@ -129,21 +205,27 @@ impl Outbound {
             drop(slices);
             room = room.saturating_sub(written);
             self.unsent -= written;
-            self.sent += written;
-            while let Some(done) = self.parts.pop_front_if(|part| part.bytes().len() <= self.sent) {
-                self.sent -= done.bytes().len();
-            }
+            self.advance(written);
         }
-        if self.memory.amount() > 0 {
+        if self.parts.is_empty() && self.memory.amount() > 0 {
             self.memory.set(0);
+            self.kept_bytes = 0;
             self.parts.shrink_to(16);
         }
         Poll::Ready(Ok(()))
     }
 
+    /// Drops the next `bytes`, which are in memory.
+    fn advance(&mut self, bytes: usize) {
+        self.sent += bytes;
+        while let Some(done) = self.parts.pop_front_if(|part| part.is_in_memory() && part.bytes().len() <= self.sent) {
+            self.sent -= done.bytes().len();
+        }
+    }
+
     fn slices(&self, mut bytes_max: usize) -> SmallVec<[IoSlice<'_>; 16]> {
         let (mut slices, mut skipped) = (SmallVec::new(), self.sent);
-        for part in self.parts.iter().take(PARTS_MAX) {
+        for part in self.parts.iter().take(PARTS_MAX).take_while(|part| part.is_in_memory()) {
             let unsent = &part.bytes()[std::mem::take(&mut skipped)..];
             slices.push(IoSlice::new(&unsent[..unsent.len().min(bytes_max)]));
             bytes_max = bytes_max.saturating_sub(unsent.len());
@@ -158,8 +240,9 @@ impl Outbound {
     fn parts_of(&self, bytes: usize) -> Vec<Part> {
         let mut start = 0;
         let is_within = |part: &&Part| {
-            start += part.bytes().len();
-            start - part.bytes().len() < self.sent + bytes
+            let is_within = start < self.sent + bytes;
+            start += if is_within { part.bytes().len() } else { 0 };
+            is_within
         };
         self.parts.iter().take_while(is_within).cloned().collect()
     }

@@ -17,6 +17,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::limits::{Limits, TooFewFiles};
 pub use self::node_shared::NodeShared;
@@ -29,12 +30,15 @@ use crate::cluster::driver;
 use crate::cluster::metadata::{Image, node_of};
 use crate::config::Config;
 use crate::host::mailbox::Subscriber;
-use crate::host::{Budget, Event, Host, Instant, Mutex, Sleep};
+use crate::host::{Budget, Event, Host, Instant, MemoryPools, Mutex, Sleep};
 use crate::metrics::ScrubProgress;
 use crate::model::{BrokerEpoch, BrokerId, PartitionId, ProducerId, Set, TopicId, TopicName};
 use crate::replica::partition::Partition;
 use crate::replica::producer_state;
 use crate::security::Security;
+
+/// How often the producer tables are searched for idle producers while they are full.
+const FULL_EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct ReplicaManager {
     pub host: Host,
@@ -139,6 +143,15 @@ impl ReplicaManager {
         self.replicas.borrow().by_id(id).cloned()
     }
 
+    pub fn memory(&self) -> MemoryPools {
+        self.replicas.borrow().resources().memory().clone()
+    }
+
+    /// Gives back the memory that other pools have borrowed.
+    pub fn shrink_cache(&self) {
+        self.replicas.borrow().resources().shrink_cache();
+    }
+
     /// Counts the entries of the shard's producer tables.
     pub fn producer_entries(&self) -> Budget {
         self.replicas.borrow().shared().producer_entries.clone()
@@ -211,7 +224,8 @@ impl ReplicaManager {
         let replicas = self.replicas.borrow();
         replicas.resources().release_idle();
         let (now, is_full) = (self.host.now(), replicas.shared().producer_tables_are_full());
-        if is_full || now - self.last_expiry.get() >= self.config.producer_id_expiration_check_interval {
+        let interval = self.config.producer_id_expiration_check_interval;
+        if now - self.last_expiry.get() >= if is_full { interval.min(FULL_EXPIRY_INTERVAL) } else { interval } {
             self.last_expiry.set(now);
             let expiration = self.config.producer_id_expiration;
             let expiration = if is_full { expiration.min(producer_state::RETRY_WINDOW) } else { expiration };

@@ -45,7 +45,7 @@ impl RecoveredShard {
         let cores = image.node(config.node_id).expect("the node has registered").cores;
         // Another shard may open these logs next, so use temporary resources that leave nothing in this shard's caches.
         let resources = Resources::new(host, limits.storage, &node_shared.owners);
-        let shared = PartitionShared::new(host, limits.producer_entries);
+        let shared = PartitionShared::new(host, limits.producer_budget(resources.memory()));
         let describe = |id: PartitionId| match image.partition(id).and(image.topic_by_id(id.topic)) {
             Some(_) if image.partition(id).and_then(|state| state.replica_on(config.node_id)).is_none() => {
                 LogStatus::Deleted
@@ -71,7 +71,7 @@ impl RecoveredShard {
         security: Arc<Security>,
     ) -> Result<Rc<ReplicaManager>, RecoveryError> {
         let resources = Resources::new(&self.host, self.limits.storage, &self.node_shared.owners);
-        let shared = PartitionShared::new(&self.host, self.limits.producer_entries);
+        let shared = PartitionShared::new(&self.host, self.limits.producer_budget(resources.memory()));
         let mut log_dirs = Vec::new();
         for dir in &self.config.log_dirs {
             let log_dir = LogDir::new(&resources, dir, self.shard);

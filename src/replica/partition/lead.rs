@@ -140,6 +140,9 @@ impl Partition {
             }
             (Ok(AppendDecision::Append) | Err(producer_state::SequenceError::TableFull), _) => {
                 producers.on_rejected(producer);
+                if blocking_error.is_none() {
+                    self.replica.shared.on_producer_refused();
+                }
                 Err(blocking_error.unwrap_or(producer_state::SequenceError::TableFull.into()))
             }
             // Our own rejections leave sequence gaps, and a client would interpret OUT_OF_ORDER_SEQUENCE_NUMBER as data

@@ -30,9 +30,10 @@ pub use self::shared::PartitionShared;
 pub use self::transactions::{Isolation, VerificationGuard};
 use crate::cluster::metadata::PartitionState;
 use crate::config::TopicConfig;
-use crate::host::{Instant, Priority};
+use crate::host::{Instant, LocalFuture, Priority, Slice};
 use crate::metrics;
 use crate::model::{BrokerId, LeaderEpoch, Offset, Timestamp};
+use crate::protocol::framing::RecordSource;
 use crate::replica::isr::Followers;
 use crate::storage::{Log, ReadCursor, ReadError};
 
@@ -289,5 +290,11 @@ impl Partition {
 
     fn with_epoch(&self, offset: Offset, timestamp: Timestamp) -> TimestampAndOffset {
         TimestampAndOffset { offset, timestamp, epoch: self.log.epoch_at(offset).unwrap_or(self.leader_epoch()) }
+    }
+}
+
+impl RecordSource for Partition {
+    fn read_again(self: Rc<Self>, from: Offset, bytes: usize) -> LocalFuture<'static, Vec<Slice>> {
+        Box::pin(async move { self.read(from, bytes, false).await.map(|read| read.parts).unwrap_or_default() })
     }
 }

@@ -3,16 +3,21 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Duration;
 
-use crate::host::{Budget, Event, Host, LocalFuture, Signal};
+use crate::host::{Budget, Event, Host, LocalFuture, RateLimitedLog, Signal};
+use crate::metrics::{self, StateKind};
 use crate::model::{LeaderEpoch, PartitionId, Set};
+use crate::replica::producer_state::SequenceError;
 
 /// How many logs are truncated, trimmed or fsynced concurrently. A failover may request this for thousands of logs.
 const LOG_TASKS_MAX: usize = 16;
+const WARN_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct PartitionShared {
     host: Host,
     pub producer_entries: Budget,
+    warnings: RateLimitedLog,
     /// Repaired partitions, with the leader epochs under which their writes failed. Each appears at most once.
     epochs_to_bump: RefCell<VecDeque<(PartitionId, LeaderEpoch)>>,
     repaired: Signal,
@@ -26,10 +31,11 @@ pub struct PartitionShared {
 }
 
 impl PartitionShared {
-    pub fn new(host: &Host, producer_entries: usize) -> Rc<Self> {
+    pub fn new(host: &Host, producer_entries: Budget) -> Rc<Self> {
         Rc::new(Self {
             host: host.clone(),
-            producer_entries: Budget::new(producer_entries),
+            producer_entries,
+            warnings: RateLimitedLog::every(WARN_INTERVAL),
             epochs_to_bump: RefCell::default(),
             repaired: Signal::default(),
             corrupt: RefCell::default(),
@@ -46,6 +52,11 @@ impl PartitionShared {
 
     pub fn producer_tables_are_full(&self) -> bool {
         self.producer_entries.is_exhausted()
+    }
+
+    pub(super) fn on_producer_refused(&self) {
+        metrics::with(|meters| meters.on_state_refused(StateKind::Producers));
+        self.warnings.warn(&self.host, format_args!("a new producer is refused: {}", SequenceError::TableFull));
     }
 
     pub(super) fn request_epoch_bump(&self, partition: PartitionId, epoch: LeaderEpoch) {

@@ -40,7 +40,7 @@ pub enum SequenceError {
     OutOfOrder { found: Sequence, expected: Sequence },
     #[error("the batch has producer epoch {found}, and the partition has seen {current}")]
     OldEpoch { found: ProducerEpoch, current: ProducerEpoch },
-    #[error("this core remembers as many producers as producer.table.max.entries allows")]
+    #[error("this core's memory for producers is full; raise core.memory.bytes, or producer.table.max.entries if set")]
     TableFull,
     #[error("the producer has no transaction that includes the partition")]
     NoTransaction,
@@ -158,6 +158,8 @@ impl ProducerTable {
                 Err(SequenceError::OutOfOrder { found: batch.first, expected })
             }
             _ if batch.is_transactional && verified.is_none() => Err(SequenceError::NoTransaction),
+            // Its transactional id exists, and must keep working when a failover has filled the memory.
+            _ if verified.is_some() && self.entries.used() < self.entries.ceiling() => Ok(AppendDecision::Append),
             _ if self.entries.is_exhausted() => Err(SequenceError::TableFull),
             _ => Ok(AppendDecision::Append),
         }

@@ -16,7 +16,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use self::leader::LeaderConnection;
-use crate::host::{Budget, Event, RateLimitedLog};
+use crate::host::{Budget, BudgetLimit, Event, Pool, RateLimitedLog};
 use crate::model::{BrokerId, Map};
 use crate::protocol::framing::ReceivePool;
 use crate::protocol::transport::handshake::{self, Established, Incoming};
@@ -56,15 +56,16 @@ pub struct Replication {
 impl Replication {
     pub fn new(broker: &Rc<ReplicaManager>, limits: &Limits) -> Rc<Self> {
         let frame_bytes_max = broker.config.socket_request_max_bytes.max(BATCH_BYTES_MIN) + 4 * PUSH_BYTES;
+        let queue = |pool, bytes| Budget::in_pool(&broker.memory(), pool, BudgetLimit::Fixed(bytes));
         let channels = |bytes| {
-            let receive_pool = ReceivePool::for_peers(bytes, frame_bytes_max);
+            let receive_pool = ReceivePool::for_peers(queue(Pool::Requests, bytes), frame_bytes_max);
             ChannelBuilder::new(&broker.host, receive_pool, KeepaliveConfig::BETWEEN_BROKERS)
         };
         Rc::new(Self {
             broker: broker.clone(),
             pushes: channels(limits.replication_bytes / 2),
             reports: channels(limits.replication_bytes / 8),
-            memory: Budget::new(limits.replication_bytes / 2),
+            memory: queue(Pool::Unwritten, limits.replication_bytes / 2),
             streams_max: broker.config.core_memory_bytes / STREAM_BYTES,
             leader_connections: RefCell::default(),
             follower_connections: InboundConnections::default(),

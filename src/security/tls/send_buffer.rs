@@ -48,6 +48,14 @@ impl SendBuffer {
         self.data_bytes
     }
 
+    pub fn footprint(&self) -> usize {
+        self.bytes.capacity()
+    }
+
+    pub fn sent_bytes(&self) -> usize {
+        self.sent
+    }
+
     /// Encrypts a prefix of `parts`. Short parts are joined, because each record has a fixed cost.
     pub fn encrypt<D>(&mut self, traffic: &mut WriteTraffic<'_, D>, parts: &[IoSlice<'_>]) -> io::Result<()> {
         let data_max = if self.is_large { LARGE_DATA_MAX } else { RECORD_DATA_MAX };

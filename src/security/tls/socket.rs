@@ -10,7 +10,7 @@ use rustls::unbuffered::WriteTraffic;
 
 use super::endpoint::{self, Endpoint, Processed};
 use super::send_buffer::SendBuffer;
-use crate::host::Socket;
+use crate::host::{Socket, SocketBuffers};
 
 /// The range of read sizes. Within it, a read is as large as the caller's buffer.
 const READ_BYTES_MIN: usize = 4 << 10;
@@ -37,13 +37,15 @@ pub struct TlsSocket<E: Endpoint> {
     /// Records that rustls has made by itself, such as alerts. They go after `sending`, and before any later data.
     responses: Vec<u8>,
     sending: Option<SendBuffer>,
+    transferred_bytes: u64,
 }
 
 impl<E: Endpoint> TlsSocket<E> {
     /// `received` is what the handshake has left.
     pub fn new(plain: Box<dyn Socket>, tls: E, received: &mut [u8]) -> Self {
-        let (unprocessed, plaintext, end, responses, sending) = Default::default();
-        let mut socket = Self { plain, tls, unprocessed, overhead_debt: 0, plaintext, end, responses, sending };
+        let (unprocessed, overhead_debt, plaintext, end, responses, sending, transferred_bytes) = Default::default();
+        let mut socket =
+            Self { plain, tls, unprocessed, overhead_debt, plaintext, end, responses, sending, transferred_bytes };
         socket.decrypt(received, 0, &mut |_| {});
         socket
     }
@@ -93,6 +95,7 @@ impl<E: Endpoint> TlsSocket<E> {
                 self.end = Some(Ok(()));
                 return Poll::Ready(Ok(0));
             }
+            self.transferred_bytes += read as u64;
             buffer[..kept].copy_from_slice(&self.unprocessed);
             Poll::Ready(Ok(self.decrypt(&mut buffer[..kept + read], room, deliver)))
         })
@@ -173,10 +176,21 @@ impl<E: Endpoint> Socket for TlsSocket<E> {
         if written > parts.iter().map(|part| part.len()).sum() {
             return Poll::Ready(Err(io::Error::other("a write that had to wait was abandoned")));
         }
-        ready!(sending.poll_flush(cx, &mut *self.plain))?;
+        let (sent_before, flushed) = (sending.sent_bytes(), sending.poll_flush(cx, &mut *self.plain));
+        self.transferred_bytes += (sending.sent_bytes() - sent_before) as u64;
+        ready!(flushed)?;
         self.sending = None;
         self.try_send_responses();
         Poll::Ready(Ok(written))
+    }
+
+    fn buffers(&self) -> SocketBuffers {
+        SocketBuffers {
+            receive_bytes: self.unprocessed.capacity() + self.plaintext.capacity(),
+            send_bytes: self.responses.capacity() + self.sending.as_ref().map_or(0, SendBuffer::footprint),
+            pending_write_bytes: self.sending.as_ref().map_or(0, SendBuffer::data_bytes),
+            transferred_bytes: self.transferred_bytes,
+        }
     }
 
     fn abort(&mut self) {

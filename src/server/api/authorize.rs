@@ -9,7 +9,7 @@ use super::authz_cache::{AuthzCacheOwner, AuthzKey};
 use super::code::{self, Code};
 use super::routing::TopicRef;
 use super::{Api, Call, Caller};
-use crate::host::{Instant, RateLimitedLog};
+use crate::host::{Budget, BudgetLimit, Instant, Pool, RateLimitedLog};
 use crate::metrics;
 use crate::model::TopicName;
 use crate::replica::manager::{Limits, ReplicaManager};
@@ -32,7 +32,11 @@ impl AuthzState {
     pub fn new(broker: &ReplicaManager, limits: &Limits) -> Self {
         Self {
             is_disabled: broker.config.authorizer.class.is_none(),
-            cache_owner: AuthzCacheOwner::new(limits.authz_cache_bytes),
+            cache_owner: AuthzCacheOwner::new(Budget::in_pool(
+                &broker.memory(),
+                Pool::State,
+                BudgetLimit::Fixed(limits.authz_cache_bytes),
+            )),
             denials: RateLimitedLog::every(LOG_INTERVAL),
         }
     }

@@ -54,8 +54,8 @@ pub struct AuthzCacheOwner {
 }
 
 impl AuthzCacheOwner {
-    pub fn new(bytes: usize) -> Self {
-        Self { version: Cell::default(), tables: RefCell::default(), memory: Budget::new(bytes) }
+    pub fn new(memory: Budget) -> Self {
+        Self { version: Cell::default(), tables: RefCell::default(), memory }
     }
 
     /// Applies the decision that is cached under `version`, or else the one from `decide`.
@@ -121,7 +121,7 @@ mod tests {
 
     #[test]
     fn a_decision_is_cached_for_its_own_key_until_the_version_changes() {
-        let (owner, cache) = (AuthzCacheOwner::new(1 << 20), AuthzCache::default());
+        let (owner, cache) = (AuthzCacheOwner::new(Budget::new(1 << 20)), AuthzCache::default());
         assert!(check(&owner, &cache, (1, 0), "a", true));
         assert!(check(&owner, &cache, (1, 0), "a", false));
         assert!(!check(&owner, &cache, (1, 0), "b", false));
@@ -134,7 +134,7 @@ mod tests {
     #[test]
     fn a_full_table_keeps_what_it_has_and_leaves_others_a_few() {
         for (share, most) in [(1 << 30, BYTES_MAX), (1 << 16, (1 << 16) + BYTES_GRANTED)] {
-            let owner = AuthzCacheOwner::new(share);
+            let owner = AuthzCacheOwner::new(Budget::new(share));
             let first = filled(&owner, true);
             assert!(owner.memory.used() <= most);
             let second = filled(&owner, true);
@@ -147,7 +147,7 @@ mod tests {
 
     #[test]
     fn few_denials_and_no_long_names_are_kept() {
-        let owner = AuthzCacheOwner::new(1 << 30);
+        let owner = AuthzCacheOwner::new(Budget::new(1 << 30));
         let cache = filled(&owner, false);
         assert!(check(&owner, &cache, (0, 0), &"x".repeat(30_000), true));
         assert!((1..=DENIAL_BYTES_MAX).contains(&owner.memory.used()));
@@ -155,7 +155,7 @@ mod tests {
 
     #[test]
     fn idle_and_closed_connections_leave_nothing_behind() {
-        let owner = AuthzCacheOwner::new(1 << 30);
+        let owner = AuthzCacheOwner::new(Budget::new(1 << 30));
         let idle = filled(&owner, true);
         assert!((0..1000).all(|_| check(&owner, &AuthzCache::default(), (0, 0), "a", true)));
         assert!(owner.tables.borrow().len() < 10);

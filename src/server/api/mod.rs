@@ -39,6 +39,7 @@ mod write_txn_markers;
 
 use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -46,11 +47,12 @@ use bytes::Bytes;
 
 use self::dispatch::{Handler, SERVED, dispatch};
 pub use self::produce::PendingProduce;
-use crate::coordinator::group::Groups;
+use crate::coordinator::group::{GroupShared, Groups};
 use crate::coordinator::rpc::TxnRpc;
 use crate::coordinator::runtime::CoordinatorRuntime;
 use crate::coordinator::transaction::{ConnectionId, TxnCoordinator};
-use crate::host::{Budget, ChargedSlice, Instant, LocalFuture, RateLimitedLog};
+use crate::host::{Budget, BudgetLimit, Instant, LocalFuture, Pool, RateLimitedLog};
+use crate::protocol::framing::FetchedBatches;
 use crate::protocol::wire::{self, DecodeError, Request, RequestHeader, Writer};
 use crate::replica::manager::{Limits, ReplicaManager};
 use crate::security::Principal;
@@ -64,12 +66,8 @@ pub struct Api {
     pub replies: Budget,
     /// Charged for the records in responses, so that stalled consumers block no other request.
     pub records: Budget,
-    /// Used instead of `records` until a connection has shown that it reads its responses. Those that never do block
-    /// only each other.
-    pub first_fetch_bytes: Budget,
-    /// Used instead of `first_fetch_bytes` while the connection pipelines requests. No consumer does, so a new consumer
-    /// does not queue behind such connections.
-    pub pipelined_fetch_bytes: Budget,
+    /// The least and the most memory that one fetch may use for records.
+    fetch_memory: RangeInclusive<usize>,
     pub rpc: Rc<TxnRpc>,
     pub groups: CoordinatorRuntime<Groups>,
     pub transactions: TxnCoordinator,
@@ -88,10 +86,6 @@ pub struct Caller {
     pub listener: Rc<str>,
     pub address: IpAddr,
     pub quota: ConnectionQuota,
-    /// Whether the client has read a response with records before sending its next request.
-    pub has_read_records: Cell<bool>,
-    /// Whether the client has sent more requests behind the one being served.
-    pub is_pipelining: Cell<bool>,
     /// Whether a transactional request was refused because the client may have abandoned this connection. It is then
     /// closed, so that a client which still uses it opens a new one.
     pub is_superseded: Cell<bool>,
@@ -109,8 +103,6 @@ impl Caller {
             listener,
             address,
             quota: ConnectionQuota::default(),
-            has_read_records: Cell::new(false),
-            is_pipelining: Cell::new(false),
             is_superseded: Cell::new(false),
             connection: ConnectionId { opened },
             principal,
@@ -133,13 +125,13 @@ struct Call {
     version: i16,
     client_id: Bytes,
     /// The batches for the gaps in the response, in order.
-    records: Vec<ChargedSlice>,
+    records: Vec<FetchedBatches>,
 }
 
 /// A frame whose gaps are to be filled with `records`.
 pub struct Reply {
     pub frame: Writer,
-    pub records: Vec<ChargedSlice>,
+    pub records: Vec<FetchedBatches>,
 }
 
 /// Why a connection is closed instead of answered.
@@ -155,7 +147,7 @@ pub enum CloseReason {
 }
 
 impl Reply {
-    fn new<R: Request>(header: RequestHeader, response: &R::Response, records: Vec<ChargedSlice>) -> Self {
+    fn new<R: Request>(header: RequestHeader, response: &R::Response, records: Vec<FetchedBatches>) -> Self {
         let mut frame = Writer::default();
         wire::encode_response::<R>(&mut frame, header, response);
         Self { frame, records }
@@ -164,10 +156,11 @@ impl Reply {
 
 impl Api {
     pub fn new(broker: Rc<ReplicaManager>, rpc: Rc<TxnRpc>, limits: &Limits) -> Rc<Self> {
-        let sessions = fetch::FetchSessionCache::new(broker.config.fetch_session_slots, limits.fetch_session_bytes);
-        let group_shared =
-            crate::coordinator::group::GroupShared::new(broker.config.groups.clone(), limits.group_bytes);
-        let groups = CoordinatorRuntime::new(broker.clone(), group_shared, limits.group_write_bytes);
+        let memory = broker.memory();
+        let borrowing = |pool| limits.borrowing(&memory, pool);
+        let sessions = fetch::FetchSessionCache::new(broker.config.fetch_session_slots, borrowing(Pool::State));
+        let group_shared = GroupShared::new(broker.config.groups.clone(), borrowing(Pool::State));
+        let groups = CoordinatorRuntime::new(broker.clone(), group_shared, limits.coordinator_write_bytes);
         let transactions = TxnCoordinator::new(&broker, &rpc, limits);
         let quota_usage = ShardUsage::new(
             broker.node_shared.quota_usage.clone(),
@@ -184,27 +177,13 @@ impl Api {
             groups,
             transactions,
             quota_usage,
-            replies: Budget::new(limits.reply_bytes),
-            records: Budget::new(limits.record_bytes),
-            first_fetch_bytes: Budget::new(limits.first_record_bytes),
-            pipelined_fetch_bytes: Budget::new(limits.first_record_bytes / 2),
+            replies: borrowing(Pool::Responses),
+            records: Budget::in_pool(&memory, Pool::Responses, BudgetLimit::AtLeast(2 * limits.guaranteed_bytes)),
+            fetch_memory: limits.storage.chunk_bytes as usize..=limits.fetch_bytes,
             verification_budget: Budget::new(limits.accepted_bytes / 4),
             sessions: RefCell::new(sessions),
             committers: RefCell::default(),
         })
-    }
-
-    fn records_for(&self, caller: &Caller) -> &Budget {
-        match (caller.has_read_records.get(), caller.is_pipelining.get()) {
-            (true, _) => &self.records,
-            (false, false) => &self.first_fetch_bytes,
-            (false, true) => &self.pipelined_fetch_bytes,
-        }
-    }
-
-    /// Whether some fetches must wait for memory.
-    pub fn is_fetch_memory_exhausted(&self) -> bool {
-        [&self.records, &self.first_fetch_bytes, &self.pipelined_fetch_bytes].into_iter().any(Budget::is_exhausted)
     }
 
     /// Frees unused caches and sessions. Called about once a second.

@@ -109,9 +109,9 @@ impl Lifecycle<'_> {
         let previous = driver.image().node(config.node_id).map(|node| (node.cores, node.directory_id));
         let cores = config.cores.or(previous.map(|(cores, _)| cores)).unwrap_or(self.env.default_cores);
         config.check_ports(cores)?;
-        let core_memory_bytes = config.fitted_memory(self.env.usable_memory, cores);
-        let limits = Limits::new(config, cores, self.env.usable_memory, self.env.file_limit)?;
-        let node = self.describe(cores, dirs.id(previous.map(|(_, dir)| dir))).await;
+        let config = &Arc::new(config.for_machine(self.env.usable_memory, cores));
+        let (core_memory_bytes, limits) = (config.core_memory_bytes, Limits::new(config, cores, self.env.file_limit)?);
+        let node = self.describe(config, cores, dirs.id(previous.map(|(_, dir)| dir))).await;
         let previous_broker_epoch = registration::last_clean_shutdown(host, config, node.directory_id).await;
         let registration = BrokerRegistration { node: node.clone(), previous_broker_epoch };
         let registered =
@@ -160,8 +160,8 @@ impl Lifecycle<'_> {
         end
     }
 
-    async fn describe(&self, cores: u16, dir: Uuid) -> Node {
-        let (config, host_name) = (self.config, &self.env.host_name);
+    async fn describe(&self, config: &Config, cores: u16, dir: Uuid) -> Node {
+        let host_name = &self.env.host_name;
         let endpoints = config.listeners.iter().map(|listener| Endpoint {
             listener: listener.name.clone(),
             host: if listener.advertised_host.is_empty() { host_name } else { &listener.advertised_host }.to_owned(),

@@ -17,9 +17,11 @@ use super::Shard;
 use super::connection_table::{ConnectionHandle, Directive};
 use super::peers::PeerService;
 use crate::host::{Charge, LocalFuture, Sleep, Socket};
+use crate::metrics;
 use crate::protocol::framing::{BadSize, Inbound, Outbound};
 use crate::protocol::transport::handshake::{Incoming, PeerOrigin};
 use crate::protocol::wire::Writer;
+use crate::replica::manager::Limits;
 use crate::security::ranger::GroupsHandle;
 use crate::security::sasl::{SaslAction, SaslRejection, SaslSession};
 use crate::security::{Authenticated, HANDSHAKE_TIMEOUT};
@@ -38,8 +40,13 @@ enum ConnectionEnd {
     /// A normal close, or one whose cause we cannot tell.
     #[error("it is over")]
     Closed,
-    #[error("it has held memory that other clients need for too long")]
+    #[error("it has stalled with memory that other clients wait for")]
     Evicted,
+    #[error(
+        "the rest of its fetch response was released to free memory, and has been deleted, compacted or moved since; \
+         a larger core.memory.bytes keeps responses in memory for longer"
+    )]
+    RecordsGone,
     #[error("the node has all the connections that max.connections allows")]
     TooManyConnections,
     #[error("its transactional producer has gone on through another connection, so its requests may be outdated")]
@@ -68,6 +75,14 @@ struct Serving {
     memory: Charge,
 }
 
+/// The memory of the connection itself, and of its TLS buffers.
+struct SocketMemory {
+    _state: Charge,
+    receiving: Charge,
+    sending: Charge,
+    transferred_bytes: u64,
+}
+
 pub struct ClientConnection {
     shard: Rc<Shard>,
     socket: Box<dyn Socket>,
@@ -81,8 +96,7 @@ pub struct ClientConnection {
     producing: VecDeque<PendingProduce>,
     serving: Option<Serving>,
     outbound: Outbound,
-    /// Whether `outbound` has had records since it was last empty.
-    sends_records: bool,
+    socket_memory: SocketMemory,
     /// Ends when a quota's throttle does.
     throttle: Option<Sleep>,
 }
@@ -98,6 +112,12 @@ impl ClientConnection {
         let Authenticated { socket, principal, session, member } = admitted;
         let (inbound, outbound) = (shard.receive_pool.inbound(), Outbound::new(&shard.api.replies));
         let caller = Rc::new(Caller::new(listener, peer.ip().to_canonical(), principal, shard.host().now()));
+        let socket_memory = SocketMemory {
+            _state: shard.fixed_state.charge(Limits::CONNECTION_BYTES + size_of_val(&*socket)),
+            receiving: shard.receive_pool.budget().charge(0),
+            sending: shard.api.replies.charge(0),
+            transferred_bytes: 0,
+        };
         Self {
             shard,
             socket,
@@ -109,7 +129,7 @@ impl ClientConnection {
             producing: VecDeque::new(),
             serving: None,
             outbound,
-            sends_records: false,
+            socket_memory,
             throttle: None,
         }
     }
@@ -118,6 +138,8 @@ impl ClientConnection {
         let end = poll_fn(|cx| self.advance(cx).map_or_else(Poll::Ready, |()| Poll::Pending)).await;
         match end {
             ConnectionEnd::Closed => {}
+            // The shard logs evictions.
+            ConnectionEnd::Evicted => self.socket.abort(),
             ConnectionEnd::Peer(service, handshake) => {
                 let Self { shard, socket, caller, .. } = self;
                 let (listener, principal) = (caller.listener.clone(), caller.principal().clone());
@@ -126,10 +148,8 @@ impl ClientConnection {
             }
             _ => {
                 self.shard.warn(format_args!("the connection from {peer} is closed: {end}"));
-                match end {
-                    ConnectionEnd::Rejected(rejection) => Box::pin(self.reject(rejection.response)).await,
-                    ConnectionEnd::Evicted => self.socket.abort(),
-                    _ => {}
+                if let ConnectionEnd::Rejected(rejection) = end {
+                    Box::pin(self.reject(rejection.response)).await;
                 }
             }
         }
@@ -163,10 +183,36 @@ impl ClientConnection {
             Directive::Close => return Err(ConnectionEnd::Closed),
             Directive::Evict => return Err(ConnectionEnd::Evicted),
         }
-        let serving = self.serving.as_ref().map_or(0, |serving| serving.memory.amount());
-        self.handle.hold(&self.handle.replying, serving + self.outbound.unsent_bytes());
-        self.handle.hold(&self.handle.arriving, self.inbound.held_bytes());
+        if self.handle.take_release_request() {
+            self.outbound.release_records(self.socket.buffers().pending_write_bytes);
+        }
+        self.report_usage();
         Ok(())
+    }
+
+    /// Tells the connection table what this connection holds, and whose turn it is.
+    fn report_usage(&mut self) {
+        let (usage, memory, buffers) = (&self.handle, &mut self.socket_memory, self.socket.buffers());
+        memory.receiving.set(buffers.receive_bytes);
+        memory.sending.set(buffers.send_bytes);
+        if std::mem::replace(&mut memory.transferred_bytes, buffers.transferred_bytes) != buffers.transferred_bytes {
+            usage.mark_active();
+        }
+        let unsent = self.outbound.unsent_bytes();
+        if unsent > UNSENT_BYTES_MAX && !self.inbound.awaits_peer() {
+            self.inbound.shrink();
+        }
+        let serving = self.serving.as_ref().map_or(0, |serving| serving.memory.amount());
+        usage.request_bytes.set(self.inbound.held_bytes() + buffers.receive_bytes);
+        usage.response_bytes.set(serving + self.outbound.held_bytes() + buffers.send_bytes);
+        usage.awaits_client.set(match unsent {
+            // How long a fetch or a join waits is the client's choice.
+            0 if self.serving.is_some() => true,
+            0 => self.producing.is_empty() && self.throttle.is_none() && self.inbound.awaits_peer(),
+            _ => !self.outbound.needs_records(),
+        });
+        let since = || usage.holds_records_since.get().unwrap_or_else(|| self.shard.host().poll_started_at());
+        usage.holds_records_since.set(self.outbound.holds_records().then(since));
     }
 
     fn work(&mut self, cx: &mut Context<'_>) -> Result<(), ConnectionEnd> {
@@ -207,7 +253,7 @@ impl ClientConnection {
             return Ok(false);
         };
         let throttle = self.throttle.get_or_insert_with(|| {
-            self.inbound.park(&self.shard.parked);
+            self.inbound.shrink();
             host.sleep_until(end)
         });
         if throttle.poll_unpin(cx).is_ready() {
@@ -238,7 +284,6 @@ impl ClientConnection {
                 return Err(ConnectionEnd::TooManyConnections);
             }
             let (frame, footprint) = self.inbound.take(len);
-            self.handle.hold(&self.handle.arriving, 0);
             began = true;
             let api = &self.shard.api;
             if let Some(session) = &mut self.session {
@@ -305,43 +350,31 @@ impl ClientConnection {
         if self.producing.is_empty() {
             self.producing.shrink_to(8);
         }
-        self.caller.is_pipelining.set(!self.inbound.is_empty());
         if let Some(Poll::Ready(reply)) = self.serving.as_mut().map(|serving| serving.reply.as_mut().poll(cx)) {
             self.serving = None;
-            self.sends_records |= !reply.records.is_empty();
             self.outbound.push(reply.frame, reply.records);
         }
-        let unsent = self.outbound.unsent_bytes();
-        // Eviction cannot see zero-copy buffers in flight, so they may use only half of the fetch budget.
-        let records = &self.shard.api.records;
-        let allow_zerocopy = self.caller.has_read_records.get() && records.room() > records.used();
-        if unsent > 0 && self.outbound.poll_send_bounded(cx, &mut *self.socket, allow_zerocopy)?.is_ready() {
-            self.handle.hold(&self.handle.replying, 0);
-        }
-        let has_sent = self.outbound.unsent_bytes() < unsent;
-        if has_sent {
-            self.handle.mark_active();
-        }
-        if self.sends_records {
-            self.track_stall(has_sent);
-        }
-        Ok(())
+        if self.outbound.unsent_bytes() > 0 { self.send(cx) } else { Ok(()) }
     }
 
-    fn track_stall(&mut self, has_sent: bool) {
-        let stalled =
-            if self.caller.has_read_records.get() { &self.handle.stalled } else { &self.handle.stalled_first };
-        self.handle.hold(&self.handle.sending_records, self.outbound.unsent_bytes());
-        match self.outbound.unsent_bytes() {
-            0 => {
-                self.handle.hold(stalled, 0);
-                // The kernel accepts a small response whether or not the client reads. A client that does read sends
-                // its next request only afterwards.
-                self.caller.has_read_records.update(|was| was || self.inbound.is_empty());
-                self.sends_records = false;
-            }
-            unsent if has_sent || stalled.is_empty() => stalled.set(unsent, self.shard.host().now()),
-            _ => {}
+    /// Sends until the socket is full or it is time to yield, and reads released records again as it reaches them.
+    fn send(&mut self, cx: &mut Context<'_>) -> Result<(), ConnectionEnd> {
+        let (records, unsent) = (&self.shard.api.records, self.outbound.unsent_bytes());
+        if self.outbound.needs_records() {
+            let Poll::Ready(read) = self.outbound.poll_read_again(cx, records) else { return Ok(()) };
+            let bytes = read.ok_or(ConnectionEnd::RecordsGone)?;
+            metrics::with(|meters| meters.reread_bytes.add(bytes as u64));
+            self.handle.holds_records_since.set(None);
         }
+        // Zero-copy buffers in flight cannot be released, so they may use only half of the guaranteed memory.
+        let allow_zerocopy = records.used() < records.guaranteed() / 2;
+        _ = self.outbound.poll_send_bounded(cx, &mut *self.socket, allow_zerocopy)?;
+        if self.outbound.needs_records() {
+            cx.waker().wake_by_ref();
+        }
+        if self.outbound.unsent_bytes() < unsent {
+            self.handle.mark_active();
+        }
+        Ok(())
     }
 }

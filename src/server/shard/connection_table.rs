@@ -16,6 +16,10 @@ use crate::security::quota::ConnectionPermit;
 
 /// How long a connection that was admitted over the limit has to send a broker handshake.
 const PROVISIONAL_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a connection may make no progress while it holds memory that others wait for.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connection that holds no more than this is never closed for its memory. The limit on connections covers it.
+const EXEMPT_BYTES: usize = 1 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Directive {
@@ -28,29 +32,18 @@ pub enum Directive {
     Evict,
 }
 
-/// The bytes that a connection holds of one budget, and since when it has made no progress with them.
-#[derive(Default)]
-pub struct HeldBytes(Cell<(usize, Instant)>);
-
-impl HeldBytes {
-    pub fn set(&self, bytes: usize, since: Instant) {
-        self.0.set((bytes, since));
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.get().0 == 0
-    }
-}
-
 #[derive(Default)]
 pub struct ConnectionUsage {
-    /// These three are timed from the start of a frame.
-    pub arriving: HeldBytes,
-    pub replying: HeldBytes,
-    pub sending_records: HeldBytes,
-    /// These two are timed from when the socket last accepted any of the records.
-    pub stalled: HeldBytes,
-    pub stalled_first: HeldBytes,
+    /// The memory that only closing the connection would free, in the pools for requests and for responses.
+    pub request_bytes: Cell<usize>,
+    pub response_bytes: Cell<usize>,
+    /// Whether it is up to the client to make progress. A client is not stalled while it waits for memory or the disk.
+    pub awaits_client: Cell<bool>,
+    /// The last tick at which it had made progress, or was not expected to.
+    last_progress: Cell<Instant>,
+    /// Since when it has held the records of a response.
+    pub holds_records_since: Cell<Option<Instant>>,
+    must_release_records: Cell<bool>,
     /// Whether it has read or written since the last tick.
     active: Cell<bool>,
     last_active: Cell<Instant>,
@@ -65,6 +58,11 @@ impl ConnectionUsage {
     pub fn direct(&self, directive: Directive) {
         self.directive.set(directive);
         self.directive_changed.notify();
+    }
+
+    /// Whether the connection has been asked to release its records since the last call.
+    pub fn take_release_request(&self) -> bool {
+        self.must_release_records.take()
     }
 }
 
@@ -108,6 +106,9 @@ impl ConnectionTable {
     pub fn advance(&self, now: Instant, idle_max: Duration) {
         self.now.set(now);
         for usage in self.connections.borrow().values() {
+            if usage.active.get() || !usage.awaits_client.get() {
+                usage.last_progress.set(now);
+            }
             if usage.provisional_until.is_some_and(|end| end <= now) {
                 usage.direct(Directive::Close);
             } else if usage.active.take() || usage.is_muted.get() {
@@ -118,36 +119,31 @@ impl ConnectionTable {
         }
     }
 
-    /// Closes the largest of the connections that have held memory for `timeout`, until half of what they hold is free.
-    pub fn evict_slow_clients(&self, timeout: Duration, held: impl Fn(&ConnectionUsage) -> &HeldBytes) {
-        let mut slow_clients = self.slow_clients(timeout, held);
-        slow_clients.sort_by_key(|&(bytes, _)| Reverse(bytes));
-        let mut wanted = slow_clients.iter().map(|(bytes, _)| bytes).sum::<usize>().div_ceil(2);
-        for (bytes, usage) in slow_clients {
+    /// Closes the stalled connections that hold the most, until half of what they hold is free. Returns their number.
+    pub fn evict_stalled(&self, held: impl Fn(&ConnectionUsage) -> usize) -> u64 {
+        let connections = self.connections.borrow();
+        let is_stalled = |usage: &ConnectionUsage| self.now.get() - usage.last_progress.get() >= STALL_TIMEOUT;
+        let mut stalled = Vec::from_iter(connections.values().filter(|it| held(it) > EXEMPT_BYTES && is_stalled(it)));
+        stalled.sort_by_key(|usage| Reverse(held(usage)));
+        let (mut wanted, mut closed) = (stalled.iter().map(|usage| held(usage)).sum::<usize>().div_ceil(2), 0);
+        for usage in stalled {
             if wanted > 0 {
                 usage.direct(Directive::Evict);
+                closed += 1;
             }
-            wanted = wanted.saturating_sub(bytes);
+            wanted = wanted.saturating_sub(held(usage));
         }
+        closed
     }
 
-    /// Closes all such connections. For memory with a long queue of waiters, which moves only as fast as they are
-    /// closed.
-    pub fn evict_all_slow_clients(&self, timeout: Duration, held: impl Fn(&ConnectionUsage) -> &HeldBytes) {
-        self.slow_clients(timeout, held).iter().for_each(|(_, usage)| usage.direct(Directive::Evict));
-    }
-
-    /// The connections that have held memory for `timeout`, each with the bytes that it holds.
-    fn slow_clients(
-        &self,
-        timeout: Duration,
-        held: impl Fn(&ConnectionUsage) -> &HeldBytes,
-    ) -> Vec<(usize, Rc<ConnectionUsage>)> {
-        let if_slow = |usage: &Rc<ConnectionUsage>| {
-            let (bytes, since) = held(usage).0.get();
-            (bytes > 0 && since + timeout <= self.now.get()).then(|| (bytes, usage.clone()))
-        };
-        self.connections.borrow().values().filter_map(if_slow).collect()
+    /// Asks the connections that have held records for `hold_max` to release them.
+    pub fn release_records(&self, now: Instant, hold_max: Duration) {
+        for usage in self.connections.borrow().values() {
+            if usage.holds_records_since.get().is_some_and(|since| since + hold_max <= now) {
+                usage.must_release_records.set(true);
+                usage.directive_changed.notify();
+            }
+        }
     }
 
     pub fn wake_muted(&self) {
@@ -199,11 +195,6 @@ impl ConnectionHandle {
 
     pub fn mark_active(&self) {
         self.active.set(true);
-    }
-
-    pub fn hold(&self, held: &HeldBytes, bytes: usize) {
-        let (before, since) = held.0.get();
-        held.0.set((bytes, if before == 0 { self.table.now.get() } else { since }));
     }
 }
 

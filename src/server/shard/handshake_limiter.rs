@@ -6,7 +6,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::connection_table::{ConnectionUsage, Directive};
-use crate::host::{Event, Host, Instant};
+use crate::host::{Budget, Charge, Event, Host, Instant};
+use crate::replica::manager::Limits;
 
 /// If no handshake completes for this long, the oldest is evicted for one that waits. Without the delay, a storm of
 /// clients would evict each other before any had finished.
@@ -15,6 +16,7 @@ pub const GRACE: Duration = Duration::from_secs(1);
 pub struct HandshakeLimiter {
     host: Host,
     limit: usize,
+    memory: Budget,
     issued: Cell<u64>,
     /// In arrival order, each with its start time.
     in_progress: RefCell<BTreeMap<u64, (Instant, Rc<ConnectionUsage>)>>,
@@ -24,12 +26,16 @@ pub struct HandshakeLimiter {
 }
 
 /// Released when it is dropped.
-pub struct HandshakePermit(Rc<HandshakeLimiter>, u64);
+pub struct HandshakePermit {
+    limiter: Rc<HandshakeLimiter>,
+    number: u64,
+    _memory: Charge,
+}
 
 impl HandshakeLimiter {
-    pub fn new(host: &Host, limit: usize) -> Rc<Self> {
+    pub fn new(host: &Host, limit: usize, memory: Budget) -> Rc<Self> {
         let (issued, in_progress, released, last_release) = Default::default();
-        Rc::new(Self { host: host.clone(), limit, issued, in_progress, released, last_release })
+        Rc::new(Self { host: host.clone(), limit, memory, issued, in_progress, released, last_release })
     }
 
     /// Waits for a permit, and calls `on_eviction` if the slowest handshake had to be closed for it.
@@ -50,7 +56,7 @@ impl HandshakeLimiter {
         }
         let number = self.issued.replace(self.issued.get() + 1);
         self.in_progress.borrow_mut().insert(number, (self.host.now(), connection));
-        HandshakePermit(self.clone(), number)
+        HandshakePermit { limiter: self.clone(), number, _memory: self.memory.charge(Limits::HANDSHAKE_BYTES) }
     }
 
     fn oldest(&self) -> (u64, Instant) {
@@ -60,7 +66,7 @@ impl HandshakeLimiter {
 
 impl Drop for HandshakePermit {
     fn drop(&mut self) {
-        let Self(limiter, number) = self;
+        let Self { limiter, number, .. } = self;
         if limiter.in_progress.borrow_mut().remove(number).is_some() {
             limiter.last_release.set(limiter.host.now());
             limiter.released.notify();

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Shard;
-use crate::host::{Budget, yield_now};
-use crate::metrics::{self, ClusterSnapshot, MemoryPoolUsage, MetricsSnapshot, Query, SERIES_MAX};
+use crate::host::{Budget, Pool, yield_now};
+use crate::metrics::{self, BudgetUsage, ClusterSnapshot, MetricsSnapshot, Query, SERIES_MAX};
 use crate::model::ShardId;
 use crate::replica::partition::Partition;
 
@@ -26,10 +26,7 @@ impl Shard {
         snapshot.stalled_jobs = self.host().watchdog().stalls();
         snapshot.scrub = api.broker.scrub_progress();
         snapshot.connections = self.connections.len();
-        let share = |(name, budget): (_, &Budget)| MemoryPoolUsage { name, used: budget.used(), limit: budget.limit() };
-        let shares = [("unwritten", &self.accepted), ("replies", &api.replies), ("records", &api.records)];
-        snapshot.memory_pools =
-            shares.into_iter().chain([("producers", &api.broker.producer_entries())]).map(share).collect();
+        self.count_memory(&mut snapshot);
         for some in api.broker.partitions_where(|_| true).chunks(PARTITIONS_PER_YIELD) {
             some.iter().for_each(|partition| self.count_partition(partition, &mut snapshot));
             yield_now().await;
@@ -43,6 +40,23 @@ impl Shard {
             snapshot.cluster = Some(self.cluster_snapshot().await);
         }
         snapshot
+    }
+
+    fn count_memory(&self, snapshot: &mut MetricsSnapshot) {
+        let (api, pools) = (&self.api, self.api.broker.memory());
+        snapshot.memory_limit = pools.limit();
+        snapshot.memory_pools = Pool::ALL.map(|pool| (pool.name(), pools.used(pool))).into();
+        let budgets = [
+            ("requests", self.receive_pool.budget()),
+            ("unwritten", &self.accepted),
+            ("replies", &api.replies),
+            ("records", &api.records),
+            ("producers", &api.broker.producer_entries()),
+            ("groups", api.groups.shared().limits().memory()),
+            ("transactions", api.transactions.memory()),
+        ];
+        let usage = |(name, budget): (_, &Budget)| BudgetUsage { name, used: budget.used(), limit: budget.limit() };
+        snapshot.budgets = budgets.map(usage).into();
     }
 
     fn count_partition(&self, partition: &Partition, snapshot: &mut MetricsSnapshot) {

@@ -4,6 +4,7 @@ mod admission;
 mod connection;
 mod connection_table;
 mod handshake_limiter;
+mod memory_pressure;
 mod metrics_snapshot;
 mod peers;
 mod quotas;
@@ -23,7 +24,7 @@ use self::connection_table::ConnectionTable;
 use self::handshake_limiter::HandshakeLimiter;
 use crate::config::Config;
 use crate::coordinator::rpc::{CrossCoreQueues, TxnRpc};
-use crate::host::{Budget, Host, Listener, LocalFuture, RateLimitedLog, SocketOptions, yield_now};
+use crate::host::{Budget, BudgetLimit, Host, Listener, LocalFuture, Pool, RateLimitedLog, SocketOptions, yield_now};
 use crate::metrics::{self, Query};
 use crate::model::ShardId;
 use crate::protocol::framing::ReceivePool;
@@ -34,12 +35,6 @@ use crate::security::quota::ConnectionLimiter;
 use crate::server::api::Api;
 
 const TICK: Duration = Duration::from_secs(1);
-/// The tick interval while fetches wait for memory.
-const FAST_TICK: Duration = Duration::from_millis(100);
-/// How long a connection may hold one frame while the budget for frames is exhausted.
-const FRAME_HOLD_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a connection may read none of its records while other fetches wait for memory.
-const STALL_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long a shutdown waits for clients to read their outstanding responses.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 /// The backoff after a failed accept, which most likely ran out of file descriptors.
@@ -92,7 +87,8 @@ struct Shard {
     replication: Rc<Replication>,
     receive_pool: ReceivePool,
     accepted: Budget,
-    parked: Budget,
+    /// Charged for the connections themselves, and for the replicas.
+    fixed_state: Budget,
     admissions: Arc<ConnectionLimiter>,
     connections: Rc<ConnectionTable>,
     handshakes: Rc<HandshakeLimiter>,
@@ -108,15 +104,18 @@ pub async fn serve(
     limits: &Limits,
     stop: impl Future<Output = ()>,
 ) {
+    let (memory, frame_bytes_max) = (broker.memory(), broker.config.socket_request_max_bytes);
+    let (requests, unlimited_requests) =
+        (limits.borrowing(&memory, Pool::Requests), Budget::unlimited(&memory, Pool::Requests));
     let shard = Rc::new(Shard {
         api: Api::new(broker.clone(), TxnRpc::new(broker, cross_core, limits), limits),
         replication: Replication::new(broker, limits),
-        receive_pool: ReceivePool::new(limits.arriving_bytes, broker.config.socket_request_max_bytes),
-        accepted: Budget::new(limits.accepted_bytes),
-        parked: Budget::new(limits.parked_bytes),
+        receive_pool: ReceivePool::for_clients(requests, unlimited_requests.clone(), frame_bytes_max),
+        accepted: Budget::in_pool(&memory, Pool::Unwritten, BudgetLimit::Fixed(limits.accepted_bytes)),
+        fixed_state: Budget::unlimited(&memory, Pool::State),
         admissions: broker.node_shared.admissions.clone(),
         connections: ConnectionTable::new(broker.host.now(), limits.connections),
-        handshakes: HandshakeLimiter::new(&broker.host, limits.handshakes),
+        handshakes: HandshakeLimiter::new(&broker.host, limits.handshakes, unlimited_requests),
         warnings: RateLimitedLog::every(TICK),
     });
     let tasks: [LocalFuture<'_, ()>; _] = [
@@ -127,6 +126,8 @@ pub async fn serve(
         Box::pin(shard.api.transactions.run()),
         Box::pin(shard.run_maintenance()),
         Box::pin(shard.expire_connections()),
+        Box::pin(shard.shrink_cache_on_demand()),
+        Box::pin(shard.release_records_on_demand()),
         Box::pin(shard.serve_queries(queries)),
         Box::pin(shard.run_quotas()),
     ];
@@ -177,7 +178,9 @@ impl Shard {
     }
 
     async fn run_maintenance(&self) {
+        let (broker, mut replicas) = (&self.api.broker, self.fixed_state.charge(0));
         loop {
+            replicas.set(broker.applied_image().replica_count(broker.id) * Limits::REPLICA_BYTES);
             self.host().sleep(TICK).await;
             self.api.run_maintenance();
         }
@@ -185,25 +188,12 @@ impl Shard {
 
     /// Closes the connections that are idle, or that hold memory which others are waiting for.
     async fn expire_connections(&self) {
-        let (api, connections, idle_max) = (&self.api, &self.connections, self.api.broker.config.connections_max_idle);
+        let idle_max = self.api.broker.config.connections_max_idle;
         let tick = TICK.min(idle_max / 4).max(TICK / 100);
         loop {
-            self.host().sleep(if api.is_fetch_memory_exhausted() { tick.min(FAST_TICK) } else { tick }).await;
-            connections.advance(self.host().now(), idle_max);
-            if self.receive_pool.is_over_budget() {
-                connections.evict_slow_clients(FRAME_HOLD_TIMEOUT, |handle| &handle.arriving);
-            }
-            if api.replies.is_exhausted() {
-                connections.evict_slow_clients(FRAME_HOLD_TIMEOUT, |handle| &handle.replying);
-            }
-            if api.records.is_exhausted() {
-                connections.evict_slow_clients(STALL_TIMEOUT, |handle| &handle.stalled);
-            }
-            // A buffer is charged to the budget of its first holder, so these connections may hold some of each budget.
-            if api.is_fetch_memory_exhausted() {
-                connections.evict_all_slow_clients(STALL_TIMEOUT, |handle| &handle.stalled_first);
-                connections.evict_slow_clients(FRAME_HOLD_TIMEOUT, |handle| &handle.sending_records);
-            }
+            self.host().sleep(tick).await;
+            self.connections.advance(self.host().now(), idle_max);
+            self.relieve_memory_pressure();
         }
     }
 

@@ -117,6 +117,8 @@ impl Compaction<'_> {
         reader.load_summaries().await?;
         let Some(mut task) = self.task(pinned) else { return Ok(()) };
         let (version, expired_below) = (reader.version(), task.expired_below);
+        let key_memory = log.resources().cache.reserve(task.key_bytes);
+        task.key_bytes = key_memory.amount();
         // Fsync first: power loss must not drop the marker of a transaction whose records have superseded others.
         log.sync_written().await?;
         (task.aborted, task.limit) = match aborted::earliest(log, task.limit).await {

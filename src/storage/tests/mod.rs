@@ -108,7 +108,7 @@ fn limits() -> Limits {
         journal_age: 5 * SECOND,
         unsnapshotted_bytes: 60_000,
         recent_cache_bytes: 40_000,
-        idle_cache_bytes: 40_000,
+        memory_bytes: 400_000,
         backlog_cache_bytes: 100_000,
         index_cache_bytes: 10_000,
         cleaner_bytes: 1 << 16,

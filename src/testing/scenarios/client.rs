@@ -151,7 +151,7 @@ impl TestConnection {
         Ok(())
     }
 
-    async fn read(&mut self, len: usize) -> io::Result<Vec<u8>> {
+    pub async fn read(&mut self, len: usize) -> io::Result<Vec<u8>> {
         let (mut bytes, mut filled) = (vec![0; len], 0);
         while filled < len {
             match poll_fn(|cx| self.0.poll_read(cx, &mut bytes[filled..])).await? {

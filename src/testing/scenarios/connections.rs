@@ -38,7 +38,7 @@ fn partial_frames_get_no_memory_for_their_announced_size_and_block_nobody_for_lo
         healthy.produce("t", batch(&[vec![0; 1_000_000]])).await.unwrap();
         assert!(host.now() - began < SECOND);
 
-        // These actually send more than the receive budget, and then stop.
+        // These actually send a part of their frames, and then stop.
         for link in &mut stalled[..3] {
             host.timeout_at(host.now() + SECOND / 2, link.write(&vec![0; 1_500_000])).await;
         }
@@ -47,12 +47,12 @@ fn partial_frames_get_no_memory_for_their_announced_size_and_block_nobody_for_lo
         healthy.produce("t", batch(&[vec![0; 1_000_000]])).await.unwrap();
         assert!(host.now() - began < SECOND);
         assert_eq!(healthy.produce("t", batch(&[vec![0; 3_000_000]])).await, Err(code::MESSAGE_TOO_LARGE));
-        assert!(host.now() - began < 10 * SECOND);
+        assert!(host.now() - began < SECOND);
     });
 }
 
 #[test]
-fn clients_that_never_read_are_slowed_and_at_last_closed_while_others_are_served() {
+fn clients_that_never_read_are_slowed_while_others_are_served() {
     scenario(&["cores=1"], async |server| {
         server.config.core_memory_bytes = 8 << 20;
         let mut link = server.topic("t", &[]).await;
@@ -78,52 +78,31 @@ fn clients_that_never_read_are_slowed_and_at_last_closed_while_others_are_served
 }
 
 #[test]
-fn clients_that_never_read_block_no_consumer_and_a_new_one_only_briefly() {
+fn clients_that_never_read_delay_a_consumer_only_briefly_and_stay_connected() {
     scenario(&["cores=1"], async |server| {
-        server.config.core_memory_bytes = 32 << 20;
-        let (mut reader, host) = (server.topic("t", &[]).await, server.host());
-        for _ in 0..10 {
-            reader.produce("t", batch(&[vec![0; 400_000]])).await.unwrap();
-        }
-        assert_eq!(reader.values_of("t", 0).await.len(), 10);
-        let mut non_readers = Vec::new();
-        for nth in 0..20 {
-            let mut link = server.connect(0).await;
-            link.send(FETCH, &fetch_request("t", &[(0, nth % 10)])).await.unwrap();
-            non_readers.push(link);
-        }
-        server.pause(SECOND / 10).await;
-        let began = host.now();
-        assert_eq!(reader.values_of("t", 0).await.len(), 10);
-        let mut newcomer = server.connect(0).await;
-        assert_eq!(newcomer.describe("t").await.error_code, code::NONE);
-        assert!(host.now() - began < SECOND / 2);
-        assert_eq!(newcomer.values_of("t", 0).await.len(), 10);
-        assert!((SECOND / 4..10 * SECOND).contains(&(host.now() - began)), "{:?}", host.now() - began);
-    });
-}
-
-#[test]
-fn a_new_consumer_does_not_queue_behind_clients_that_pipeline_fetches() {
-    scenario(&["cores=1"], async |server| {
-        server.config.core_memory_bytes = 32 << 20;
+        server.config.core_memory_bytes = 16 << 20;
+        server.crash_and_restart().await;
         let (mut writer, host) = (server.topic("t", &[]).await, server.host());
-        for _ in 0..10 {
+        for _ in 0..40 {
             writer.produce("t", batch(&[vec![0; 400_000]])).await.unwrap();
         }
         let mut non_readers = Vec::new();
-        for _ in 0..100 {
-            non_readers.push(server.connect(0).await);
-        }
-        for _ in 0..2 {
-            for (nth, link) in (0..).zip(&mut non_readers) {
-                link.send(FETCH, &fetch_request("t", &[(0, nth % 10)])).await.unwrap();
+        for nth in 0..100 {
+            let mut link = server.connect(0).await;
+            for _ in 0..=nth % 2 {
+                link.send(FETCH, &fetch_request("t", &[(0, nth % 40)])).await.unwrap();
             }
-            server.pause(SECOND / 10).await;
+            non_readers.push(link);
         }
-        let began = host.now();
-        assert_eq!(server.connect(0).await.values_of("t", 0).await.len(), 10);
+        let (began, mut newcomer) = (host.now(), server.connect(0).await);
+        assert_eq!(newcomer.describe("t").await.error_code, code::NONE);
+        assert!(host.now() - began < SECOND / 10);
+        assert_eq!(newcomer.values_of("t", 0).await.len(), 40);
         assert!(host.now() - began < 2 * SECOND, "{:?}", host.now() - began);
+        server.pause(60 * SECOND).await;
+        for link in &mut non_readers {
+            link.receive::<FetchRequest>(FETCH).await.unwrap();
+        }
     });
 }
 

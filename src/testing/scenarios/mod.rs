@@ -25,6 +25,7 @@ mod quotas;
 mod retention;
 mod sasl;
 pub mod settings;
+mod slow_clients;
 mod startup;
 mod txn_verification;
 

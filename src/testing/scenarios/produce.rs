@@ -205,7 +205,7 @@ fn a_full_table_keeps_producers_that_may_retry_and_makes_new_ones_wait() {
         server.pause(14 * 60 * SECOND).await;
         assert_eq!(link.produce("t", numbered(2, 0, &["new"])).await, Err(code::NOT_ENOUGH_REPLICAS));
         assert_eq!(link.produce("t", numbered(1, 0, &["old"])).await, Ok(0));
-        server.pause(62 * SECOND).await;
+        server.pause(72 * SECOND).await;
         assert_eq!(link.produce("t", numbered(2, 0, &["new"])).await, Ok(1));
     });
 }

@@ -62,7 +62,7 @@ impl ClassicGroup {
                 self.pending_members.swap_remove(&request.member_id);
                 return Err(GroupError::GroupFull(op.config.classic.max_size));
             }
-            None => op.check_new_entry(MEMBER_BYTES + bytes)?,
+            None => op.check_new_member(MEMBER_BYTES + bytes)?,
         }
         if !request.member_id.is_empty() {
             let is_pending =

@@ -69,7 +69,7 @@ pub fn check_upgrade<'a>(
     let cost_of =
         |metadata: &MemberMetadata| op.check_storable(metadata_bytes(metadata)).map(|()| memory_cost(metadata));
     let joiner = cost_of(&updated(None, client.clone(), joiner.clone()))?;
-    op.check_new_entry(joiner + members.map(cost_of).sum::<Result<usize, _>>()?)
+    op.check_new_member(joiner + members.map(cost_of).sum::<Result<usize, _>>()?)
 }
 
 fn memory_cost(metadata: &MemberMetadata) -> usize {
@@ -207,7 +207,7 @@ impl ConsumerGroup {
             None if self.members.len() >= op.config.consumer.max_size => {
                 Err(GroupError::GroupFull(op.config.consumer.max_size))
             }
-            None => op.check_new_entry(memory_cost(new)),
+            None => op.check_new_member(memory_cost(new)),
         }
     }
 

@@ -170,7 +170,10 @@ impl<M: CoordinatorStateMachine> CoordinatorContext<M> {
     async fn run(&self, shared: &Rc<M::Shared>) {
         let (host, index) = (&self.broker.host, self.partition.log().id().index);
         loop {
-            let backoff = match load(&self.partition, M::new(shared)).await {
+            let loading = M::limits(shared).begin_load();
+            let loaded = load(&self.partition, M::new(shared)).await;
+            drop(loading);
+            let backoff = match loaded {
                 Ok(machine) => {
                     self.state.replace(ContextState::Serving { machine, writes: VecDeque::new() });
                     let _ = self.run_op(M::on_loaded);

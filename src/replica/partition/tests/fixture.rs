@@ -25,7 +25,7 @@ fn limits() -> Limits {
         journal_age: Duration::from_secs(5),
         unsnapshotted_bytes: 8 << 10,
         recent_cache_bytes: 16 << 10,
-        idle_cache_bytes: 0,
+        memory_bytes: 128 << 10,
         backlog_cache_bytes: 64 << 10,
         index_cache_bytes: 2 << 10,
         aborts_per_page: 3,
@@ -63,7 +63,7 @@ impl Fixture {
     async fn open(machine: Machine, config: Rc<TopicConfig>, epoch: LeaderEpoch) -> Self {
         let (process, limits, dirs) = (machine.boot(), limits(), [PathBuf::from("/data")]);
         let (host, on_loss) = (process.host(), async |_| false);
-        let shared = PartitionShared::new(&host, 100);
+        let shared = PartitionShared::new(&host, Budget::new(100));
         let owners = PartitionOwners::new(1);
         let log_dir = || LogDir::new(&Resources::new(&host, limits, &owners), &dirs[0], ShardId(0));
         host.ensure_dir(&dirs[0]).await.unwrap();

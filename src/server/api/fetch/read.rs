@@ -1,13 +1,13 @@
 //! One read pass over the partitions of a fetch that may have changed, and the response built from it.
 
-use std::future::poll_fn;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use super::FetchClient;
 use super::context::{CachedPartition, FetchContext, PartitionOffsets, TopicKey};
-use crate::host::{Budget, Charge, ChargedSlice, Instant};
+use crate::host::{Budget, Charge, Instant, Slice};
 use crate::metrics;
 use crate::model::{BrokerId, LeaderEpoch, Offset};
+use crate::protocol::framing::{FetchedBatches, RecordSource};
 use crate::protocol::wire::fetch::{
     AbortedTransaction, EpochEndOffset, FetchPartition, FetchableTopicResponse, PartitionData, Records,
 };
@@ -17,8 +17,7 @@ use crate::server::api::code::{self, Code};
 use crate::server::api::{Api, Call};
 use crate::storage::AbortedTxn;
 
-/// One response takes at most this fraction of the shard's remaining budget, so stalled consumers get less and less and
-/// leave memory for the others.
+/// One response takes at most this fraction of the shard's remaining budget, so responses get smaller as it fills.
 const SHARE_OF_ROOM: usize = 4;
 const KNOWS_STORAGE_ERROR: i16 = 6;
 const HINTS_LEADER: i16 = 16;
@@ -51,11 +50,10 @@ struct Allowance {
 
 impl Allowance {
     async fn reserve(call: &Call, bytes: usize) -> Self {
-        // The budget that applies to this client can change during the wait.
-        poll_fn(|cx| call.api.records_for(&call.caller).poll_room(cx)).await;
-        let budget = call.api.records_for(&call.caller);
-        let memory = budget.room() / SHARE_OF_ROOM;
-        let reserved = budget.charge(memory.min(bytes));
+        let (budget, (least, most)) = (&call.api.records, call.api.fetch_memory.clone().into_inner());
+        // A fetch that has to wait takes the least, so that the queue behind it moves quickly.
+        let memory = (budget.room() / SHARE_OF_ROOM).clamp(least, most);
+        let reserved = budget.acquire(memory.min(bytes).max(least)).await;
         Self { bytes, memory, budget: budget.clone(), _reserved: reserved }
     }
 }
@@ -74,7 +72,7 @@ pub struct FetchResult {
     slots: Vec<usize>,
     /// One for each slot.
     reads: Vec<Result<PartitionRead, Code>>,
-    records: Vec<ChargedSlice>,
+    records: Vec<FetchedBatches>,
     bytes: usize,
     /// The bytes that count towards `min_bytes`. A partition with more data than its limit counts as that limit.
     credit: usize,
@@ -155,7 +153,9 @@ impl FetchResult {
             false => reading.bytes,
         });
         let used = allowance.budget.used();
-        self.records.extend(reading.parts.into_iter().map(|part| part.charge_to(&allowance.budget)));
+        let source: Weak<dyn RecordSource> = Rc::<Partition>::downgrade(&readable.partition);
+        let charge = |part: Slice| FetchedBatches { slice: part.charge_to(&allowance.budget), source: source.clone() };
+        self.records.extend(reading.parts.into_iter().map(charge));
         allowance.memory = allowance.memory.saturating_sub(allowance.budget.used() - used);
         // Otherwise every further partition would be read from the disk, only to find that its batch does not fit.
         allowance.bytes = if is_full { 0 } else { allowance.bytes.saturating_sub(reading.bytes) };

@@ -35,8 +35,8 @@ pub struct FetchSessionCache {
 }
 
 impl FetchSessionCache {
-    pub fn new(slots: usize, bytes: usize) -> Self {
-        Self { slots, memory: Budget::new(bytes), sessions: Map::default() }
+    pub fn new(slots: usize, memory: Budget) -> Self {
+        Self { slots, memory, sessions: Map::default() }
     }
 
     /// Takes the partitions out of the request, and merges them with those of its session.
@@ -67,7 +67,7 @@ impl FetchSessionCache {
     }
 
     fn make_room(&mut self, now: Instant, context: &FetchContext) -> bool {
-        let has_room = |all: &Self| all.sessions.len() < all.slots && context.footprint() <= all.memory.room();
+        let has_room = |all: &Self| all.sessions.len() < all.slots && all.memory.has_room(context.footprint());
         if !has_room(self) {
             self.sessions.retain(|_, session| now - session.last_use < EVICTION_AGE);
         }

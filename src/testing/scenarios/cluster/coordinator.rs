@@ -517,6 +517,8 @@ fn a_full_coordinator_refuses_new_ids_until_old_ones_expire() {
     let expiry =
         ["transactional.id.expiration.ms=60000", "transaction.remove.expired.transaction.cleanup.interval.ms=1000"];
     scenario(1, &expiry, async |cluster| {
+        cluster[NODE].config.core_memory_bytes = 2 << 20;
+        cluster[NODE].crash_and_restart().await;
         let client = Client(cluster);
         let producer = client.init(600 * SECOND).await;
         let init =

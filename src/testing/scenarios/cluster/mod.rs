@@ -18,6 +18,7 @@ mod random;
 mod repair;
 mod replication;
 mod secured;
+mod state_limits;
 mod txn_rpc;
 
 use self::harness::{Cluster, Role};

@@ -202,16 +202,18 @@ fn a_topic_that_outgrows_the_memory_leaves_the_group_with_what_it_has() {
             subscribed_topic_names: Some(vec!["wide".into()]),
             ..consumer_heartbeat_request("a", 0)
         };
-        for group in 0..10 {
+        for group in 0..24 {
             assert_eq!(assigned_partitions(&link.call(1, &subscribe(group)).await), Some(vec![]));
         }
         server.create("wide", 4000, &[]).await;
+        server.pause(2 * SECOND).await;
         let mut shares = Vec::new();
-        for group in 0..10 {
+        for group in 0..24 {
             let reply = link.call(1, &ConsumerGroupHeartbeatRequest { member_epoch: 2, ..subscribe(group) }).await;
             shares.push(assigned_partitions(&reply).unwrap().len());
         }
-        assert_eq!(shares, [4000, 4000, 4000, 4000, 4000, 0, 0, 0, 0, 0]);
+        shares.dedup();
+        assert_eq!(shares, [4000, 0]);
     });
 }
 

@@ -63,6 +63,12 @@ impl Server {
         self.coordinator().await
     }
 
+    /// Restarts the node with a budget of 16 MiB, of which the groups get at most a third.
+    async fn coordinator_with_little_memory(&mut self) -> TestConnection {
+        self.config.core_memory_bytes = 16 << 20;
+        self.coordinator_after_crash().await
+    }
+
     /// How many records the coordinators have written.
     async fn group_records(&self) -> i64 {
         let mut records = 0;

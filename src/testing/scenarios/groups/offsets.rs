@@ -152,9 +152,10 @@ fn a_commit_that_the_disk_refuses_is_retriable_and_leaves_no_trace() {
 }
 
 #[test]
-fn full_memory_refuses_new_offsets_and_members_but_not_those_that_exist() {
-    scenario(&[], async |server, link| {
-        server.create("wide", 2000, &[]).await;
+fn full_memory_refuses_new_offsets_and_groups_but_not_those_that_exist() {
+    scenario(&["cores=1"], async |server, link| {
+        server.create("wide", 1200, &[]).await;
+        *link = server.coordinator_with_little_memory().await;
         let bulky = |first: i32, count: i32| {
             let mut request =
                 commit_request("", -1, &(first..first + count).map(|index| (index, 1)).collect::<Vec<_>>());
@@ -173,11 +174,15 @@ fn full_memory_refuses_new_offsets_and_members_but_not_those_that_exist() {
                 stored += count;
             }
         }
-        assert!((800..850).contains(&stored), "{stored} offsets fill 7/8 of 3.75 MiB");
+        assert!((500..600).contains(&stored), "{stored} offsets fill 2/3 of what the partitions leave");
         assert_eq!(link.commit_with(9, &bulky(0, 100)).await, code::NONE);
         let names = Some(vec!["x".repeat(5000)]);
         let joining =
             ConsumerGroupHeartbeatRequest { subscribed_topic_names: names, ..consumer_heartbeat_request("a", 0) };
+        assert_eq!(link.call(1, &joining).await.error_code, code::NONE);
+        let leaving = consumer_heartbeat_request("a", -1);
+        assert_eq!(link.call(1, &leaving).await.error_code, code::NONE);
+        let joining = ConsumerGroupHeartbeatRequest { group_id: "new".into(), ..joining };
         let refused = link.call(1, &joining).await;
         assert!(
             refused.error_code == code::GROUP_MAX_SIZE_REACHED && refused.error_message.unwrap().contains("memory")

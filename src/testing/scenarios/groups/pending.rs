@@ -186,6 +186,7 @@ fn pending_offsets_count_against_the_groups_memory_until_their_marker() {
             request
         };
         server.create("wide", 100, &[]).await;
+        *link = server.coordinator_with_little_memory().await;
         assert_eq!(stage_with(link, first, &large(first)).await, code::NONE);
         for number in 0.. {
             let writer = TxnProducer::init(server, &format!("w{number}"), first.is_v2).await;
@@ -195,7 +196,7 @@ fn pending_offsets_count_against_the_groups_memory_until_their_marker() {
                 end(server, first, false).await;
                 return assert_eq!(stage_with(link, &writer, &large(&writer)).await, code::NONE);
             }
-            assert!(number < 10, "the groups have under 4 MiB");
+            assert!(number < 20, "existing groups have under 8 MiB");
         }
     });
 }
