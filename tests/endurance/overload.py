@@ -205,7 +205,12 @@ def main() -> None:
     _, files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
     with scratch_directory() as directory, memory_cgroup(options.memory_limit) as cgroup, ExitStack() as stack:
-        OverloadTest(options, directory, cgroup, stack).run()
+        test = OverloadTest(options, directory, cgroup, stack)
+        try:
+            test.run()
+        except OSError:
+            print(f"The end of the node's log:\n{test.node.log_tail()}", file=sys.stderr)
+            raise
 
 
 if __name__ == "__main__":
