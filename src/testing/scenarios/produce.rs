@@ -2,6 +2,7 @@ use bytes::Bytes;
 
 use super::client::{FETCH, PRODUCE, bytes_of, fetch_request, frame_of, metadata_request, produce_request};
 use super::*;
+use crate::metrics::{self, StateKind};
 use crate::model::{LeaderEpoch, Timestamp};
 use crate::protocol::checksum;
 use crate::protocol::record::{self, BatchBuilder, Codec};
@@ -203,7 +204,12 @@ fn a_full_table_keeps_producers_that_may_retry_and_makes_new_ones_wait() {
         let mut link = server.topic("t", &[]).await;
         assert_eq!(link.produce("t", numbered(1, 0, &["old"])).await, Ok(0));
         server.pause(14 * 60 * SECOND).await;
-        assert_eq!(link.produce("t", numbered(2, 0, &["new"])).await, Err(code::NOT_ENOUGH_REPLICAS));
+        let refusals = || metrics::with(|meters| meters.state_refusals(StateKind::Producers));
+        let before = refusals();
+        link.send(PRODUCE, &produce_request("t", 0, numbered(2, 0, &["new"]))).await.unwrap();
+        let refused = link.acknowledgement().await.unwrap();
+        assert_eq!((refused.error_code, refusals()), (code::NOT_ENOUGH_REPLICAS, before + 1));
+        assert!(refused.error_message.unwrap().contains("raise core.memory.bytes"));
         assert_eq!(link.produce("t", numbered(1, 0, &["old"])).await, Ok(0));
         server.pause(72 * SECOND).await;
         assert_eq!(link.produce("t", numbered(2, 0, &["new"])).await, Ok(1));

@@ -233,6 +233,19 @@ fn a_write_between_the_records_of_a_split_handshake_message_works() {
 }
 
 #[test]
+fn a_socket_reports_its_send_buffer_only_while_a_write_waits() {
+    let world = World::new(8);
+    world.run(async {
+        let (mut ours, _peer) = with_rustls_peer(&world, TLS13_SUITE, false).await;
+        let mut cx = std::task::Context::from_waker(std::task::Waker::noop());
+        while ours.poll_write(&mut cx, &[IoSlice::new(&[0; 5000])]).is_ready() {
+            assert_eq!((ours.buffers().send_bytes, ours.buffers().pending_write_bytes), (0, 0));
+        }
+        assert!(ours.buffers().send_bytes > 5000 && ours.buffers().pending_write_bytes == 5000);
+    });
+}
+
+#[test]
 fn a_write_that_is_abandoned_halfway_fails_the_next() {
     let world = World::new(8);
     world.run(async {
