@@ -7,6 +7,7 @@ mod counters;
 mod exposition;
 mod registry;
 mod snapshot;
+pub mod visits;
 
 pub use self::counters::{DiskOperation, RequestKind, StateKind, with};
 pub use self::registry::{Query, Registry, serve_queries};

@@ -1,5 +1,6 @@
 //! The protocol's ids, offsets and names, each with a type that owns its arithmetic.
 
+mod dense;
 pub mod pattern;
 
 use std::borrow::Borrow;
@@ -11,6 +12,8 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+
+pub use self::dense::{Dense, dense_entry_bytes};
 
 /// A hash map whose iteration order depends only on its insertions and removals, so that a simulation replays exactly.
 pub type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;

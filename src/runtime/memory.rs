@@ -15,7 +15,7 @@ use mimalloc::sys;
 use super::capacity::{available_bytes, resident_bytes, usable_memory};
 use crate::host::{BLOCK, Buffer, Host, Instant, Memory};
 
-#[cfg(not(all(test, feature = "fuzz")))]
+#[cfg(not(test))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

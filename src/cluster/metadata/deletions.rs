@@ -40,6 +40,11 @@ impl Deletions {
         self.ids.contains(&id)
     }
 
+    /// Whether neither has changed since one was cloned from the other.
+    pub fn is_clone_of(&self, other: &Self) -> bool {
+        self.ids.ptr_eq(&other.ids)
+    }
+
     pub fn is_full(&self) -> bool {
         self.order.len() == REMEMBERED_MAX
     }

@@ -1,14 +1,18 @@
 //! The cluster's metadata at one point of the log (Kafka's MetadataImage).
 
+use std::ops::Bound;
 use std::sync::Arc;
 
 use rpds::RedBlackTreeMapSync as Tree;
 
 use super::deletions::Deletions;
+use super::history::{Change, History, HistoryPosition};
 use super::partition::BulkUpdate;
 use super::{BadRecords, BrokerState, Node, PartitionState, Record, ReplicaLoad, Topic, decode};
 use crate::config::{Config, ConfigLayers, Overrides, TopicConfig};
-use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId, TopicName, Uuid};
+use crate::model::{
+    BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId, ProducerId, Set, TopicId, TopicName, Uuid,
+};
 use crate::security::acl::Acls;
 use crate::security::quota::Quotas;
 use crate::security::sasl::ScramUsers;
@@ -28,10 +32,12 @@ pub struct Image {
     dynamic_settings: Tree<Option<NodeId>, Overrides>,
     acls: Acls,
     quotas: Quotas,
+    history: History,
     // The rest are indexes of `topics`.
     names: Tree<TopicId, TopicName>,
     names_by_metric_name: Tree<String, TopicName>,
     load: ReplicaLoad,
+    partition_count: usize,
 }
 
 /// Metrics write a topic's dots as underscores, so Kafka allows only one topic for each such name.
@@ -90,6 +96,15 @@ impl Image {
     /// Ordered by name.
     pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
         self.topics.values()
+    }
+
+    /// Like [`Self::topics`], without those whose names come before `first`.
+    pub fn topics_from<'a>(&'a self, first: &'a str) -> impl Iterator<Item = &'a Arc<Topic>> {
+        self.topics.range::<str, _>((Bound::Included(first), Bound::Unbounded)).map(|(_, topic)| topic)
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<&PartitionState> {
@@ -173,6 +188,37 @@ impl Image {
         self.dynamic_settings.ptr_eq(&other.dynamic_settings) || self.dynamic_settings == other.dynamic_settings
     }
 
+    pub fn position(&self) -> HistoryPosition {
+        self.history.position()
+    }
+
+    /// Oldest first. With `None` anything may have changed.
+    pub fn changes_since(&self, position: &HistoryPosition) -> Option<impl Iterator<Item = &Change> + use<'_>> {
+        self.history.since(position)
+    }
+
+    /// The topics that may have been created, changed or deleted since `previous`.
+    pub fn changed_topics(&self, previous: &Self) -> Set<TopicId> {
+        if let Some(changes) = self.changes_since(&previous.position()) {
+            return changes.filter_map(Change::topic).collect();
+        }
+        let is_in = |image: &Self, topic: &Arc<Topic>| {
+            image.topic(topic.name.as_str()).is_some_and(|other| Arc::ptr_eq(topic, other))
+        };
+        let (old, new) =
+            (previous.topics().filter(|it| !is_in(self, it)), self.topics().filter(|it| !is_in(previous, it)));
+        old.chain(new).map(|topic| topic.id).collect()
+    }
+
+    /// The topics of `previous` that this image lacks.
+    pub fn deleted_topics<'a>(&self, previous: &'a Self) -> Vec<&'a Arc<Topic>> {
+        if self.deletions.is_clone_of(&previous.deletions) {
+            return Vec::new();
+        }
+        let deleted = self.changed_topics(previous).into_iter().filter(|id| !self.names.contains_key(id));
+        deleted.filter_map(|id| previous.topic_by_id(id)).collect()
+    }
+
     /// Replays the records of an entry or a snapshot. After an error the image must be discarded.
     pub fn replay_stored(&mut self, data: &[u8]) -> Result<(), BadRecords> {
         for record in decode(data)? {
@@ -218,13 +264,13 @@ impl Image {
                 assert!(id >= self.next_producer_id, "producer ids are never reused");
                 self.next_producer_id = id;
             }
-            Record::AclAdded(acl) => self.acls.insert(&acl),
-            Record::AclRemoved(acl) => self.acls.remove(&acl),
+            Record::AclAdded(acl) => self.acls_mut().insert(&acl),
+            Record::AclRemoved(acl) => self.acls_mut().remove(&acl),
             Record::Scram(change) => self.scram_users.replay(change),
             Record::TopicDeleted(id) => self.delete_topic(id),
             Record::PastDeletions(past) => self.deletions = past.into(),
             Record::PartitionsAdded(id, added) => {
-                added.iter().for_each(|partition| self.load.count(&partition.replicas, 1));
+                self.on_resized(id, &added, 1);
                 self.topic_mut(id).partitions.extend(added);
             }
             Record::Quota(entity, quota) => self.quotas.set(entity, quota),
@@ -253,21 +299,17 @@ impl Image {
 
     fn add_topic(&mut self, topic: Topic) {
         assert!(!self.topics.contains_key(&topic.name) && !self.names.contains_key(&topic.id), "a topic is added once");
-        for partition in &topic.partitions {
-            self.load.count(&partition.replicas, 1);
-        }
         if let Some(metric_name) = metric_name(&topic.name) {
             self.names_by_metric_name.insert_mut(metric_name, topic.name.clone());
         }
         self.names.insert_mut(topic.id, topic.name.clone());
+        self.on_resized(topic.id, &topic.partitions, 1);
         self.topics.insert_mut(topic.name.clone(), Arc::new(topic));
     }
 
     fn delete_topic(&mut self, id: TopicId) {
         let topic = self.topic_by_id(id).expect("a record names only topics that exist").clone();
-        for partition in &topic.partitions {
-            self.load.count(&partition.replicas, -1);
-        }
+        self.on_resized(id, &topic.partitions, -1);
         if let Some(metric_name) = metric_name(&topic.name) {
             self.names_by_metric_name.remove_mut(&metric_name);
         }
@@ -275,6 +317,13 @@ impl Image {
         self.topics.remove_mut(&topic.name);
         let last_epoch = topic.partitions.iter().map(|partition| partition.leader_epoch).max();
         self.deletions.add(id, &topic.name, last_epoch.unwrap_or_default());
+    }
+
+    /// The topic gains `partitions` with a `change` of 1, or loses them with -1.
+    fn on_resized(&mut self, id: TopicId, partitions: &[PartitionState], change: isize) {
+        partitions.iter().for_each(|partition| self.load.count(&partition.replicas, change));
+        self.partition_count = self.partition_count.strict_add_signed(change * partitions.len() as isize);
+        self.history.push(Change::Resized(id, self.names[&id].clone()));
     }
 
     fn replace_partition(&mut self, id: PartitionId, state: PartitionState) {
@@ -291,7 +340,13 @@ impl Image {
         }
     }
 
+    fn acls_mut(&mut self) -> &mut Acls {
+        self.history.push(Change::Acls);
+        &mut self.acls
+    }
+
     fn topic_mut(&mut self, id: TopicId) -> &mut Topic {
+        self.history.push(Change::Updated(id));
         let topic = self.names.get(&id).and_then(|name| self.topics.get_mut(name));
         Arc::make_mut(topic.expect("a record names only topics that exist"))
     }

@@ -2,6 +2,7 @@
 
 mod deletions;
 mod format;
+mod history;
 mod image;
 mod internal_topics;
 mod load;
@@ -10,6 +11,7 @@ mod partition;
 mod record;
 
 pub use self::format::{BadRecords, decode, encode};
+pub use self::history::{Change, HistoryPosition};
 pub use self::image::Image;
 pub use self::internal_topics::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal};
 pub use self::load::ReplicaLoad;

@@ -6,6 +6,7 @@
 
 mod assignor;
 mod classic;
+mod committed;
 mod consumer;
 mod error;
 #[cfg(test)]
@@ -30,7 +31,8 @@ use crate::cluster::metadata::{Image, OFFSETS_TOPIC};
 use crate::config::{Config, default_replication_factor};
 use crate::coordinator::runtime::{CoordinatorLimits, CoordinatorOp, CoordinatorStateMachine, ReplyFuture, Timers};
 use crate::host::{Charge, Instant};
-use crate::model::{Map, ProducerId};
+use crate::metrics::visits;
+use crate::model::{Dense, Map, ProducerId, Set};
 use crate::protocol::record::Marker;
 use crate::protocol::wire::DecodeError;
 use crate::protocol::wire::group::list_groups::ListedGroup;
@@ -95,18 +97,23 @@ impl Groups {
 
     fn index_of(&mut self, id: &str) -> usize {
         let found = self.groups.get_index_of(id);
-        found.unwrap_or_else(|| self.groups.insert_full(id.into(), Group::new(self.shared.account(id))).0)
+        found.unwrap_or_else(|| {
+            self.groups.reserve_one();
+            self.groups.insert_full(id.into(), Group::new(self.shared.account(id))).0
+        })
     }
 
     fn drop_if_blank(&mut self, index: usize) {
         if self.groups[index].is_blank() {
             self.groups.swap_remove_index(index);
+            self.groups.trim();
         }
     }
 
-    /// Makes every group check for offsets that have expired or whose topic was deleted.
-    fn expire_offsets_in_all(&mut self, now: Instant) {
-        for (id, group) in &mut self.groups {
+    /// Makes the selected groups check for offsets that have expired or whose topic was deleted.
+    fn expire_offsets_in(&mut self, now: Instant, is_selected: impl Fn(&Group) -> bool) {
+        for (id, group) in self.groups.iter_mut().filter(|(_, group)| is_selected(group)) {
+            visits::count(1);
             group.expire_offsets_now(now);
             self.timers.wake_by(id, now);
         }
@@ -166,12 +173,16 @@ impl CoordinatorStateMachine for Groups {
         for (id, group) in &mut self.groups {
             group.resume(&mut GroupOp::new(op, id, &self.shared, false));
         }
-        self.expire_offsets_in_all(op.now);
+        self.expire_offsets_in(op.now, |_| true);
     }
 
     fn on_image(&mut self, op: &mut CoordinatorOp, previous: &Image) {
-        if !self.groups.is_empty() && previous.topics().any(|topic| op.image.topic_by_id(topic.id).is_none()) {
-            self.expire_offsets_in_all(op.now);
+        if self.groups.is_empty() {
+            return;
+        }
+        let deleted: Set<_> = op.image.deleted_topics(previous).iter().map(|topic| topic.name.as_str()).collect();
+        if !deleted.is_empty() {
+            self.expire_offsets_in(op.now, |group| group.offsets.topics().any(|topic| deleted.contains(topic)));
         }
     }
 

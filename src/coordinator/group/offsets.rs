@@ -2,39 +2,26 @@
 
 use std::time::Duration;
 
+use super::committed::{CommittedOffset, CommittedOffsets};
 use super::operation::{MemoryAccount, NAME_BYTES_MAX};
 use super::pending::PendingOffsets;
 use super::state::GroupKind;
 use super::{ClientInfo, Group, GroupError, GroupOp, GroupRecord};
 use crate::cluster::metadata::Image;
-use crate::host::Charge;
-use crate::model::{Map, PartitionId, ProducerId, Set, Timestamp, TopicId};
+use crate::model::{PartitionId, ProducerId, Set, Timestamp, TopicId};
 use crate::protocol::wire::group::offset_commit::{OffsetCommitRequest, OffsetCommitRequestPartition};
 use crate::protocol::wire::group::offset_delete::OffsetDeleteRequest;
 use crate::protocol::wire::group::offset_fetch::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
 use crate::protocol::wire::group::records::OffsetCommit;
 
-/// The memory charged for an offset, and for a topic with no offsets yet, besides their strings.
-const OFFSET_BYTES: usize = 160;
-const TOPIC_BYTES: usize = 512;
 /// The size of an offset's record in a batch, besides its strings.
 const RECORD_BYTES: usize = 64;
 /// The first OffsetCommit version that supports KIP-848 groups.
 const COMMIT_WITH_EPOCHS: i16 = 9;
 
-struct CommittedOffset {
-    value: OffsetCommit,
-    _memory: Charge,
-}
-
-struct TopicOffsets {
-    partitions: Map<i32, CommittedOffset>,
-    _memory: Charge,
-}
-
 #[derive(Default)]
 pub struct Offsets {
-    committed: Map<String, TopicOffsets>,
+    committed: CommittedOffsets,
     pub(super) pending: PendingOffsets,
 }
 
@@ -55,39 +42,33 @@ impl Offsets {
         self.committed.is_empty() && self.pending.is_empty()
     }
 
-    pub fn replay(&mut self, account: &MemoryAccount, topic: String, partition: i32, value: Option<OffsetCommit>) {
+    /// The topics with committed or pending offsets. A topic may be repeated.
+    pub fn topics(&self) -> impl Iterator<Item = &str> {
+        self.committed.by_topic().map(|(topic, _)| topic).chain(self.pending.partitions().map(|(topic, _)| topic))
+    }
+
+    pub fn replay(&mut self, account: &MemoryAccount, topic: &str, partition: i32, value: Option<OffsetCommit>) {
         if let Some(value) = value {
-            self.pending.supersede(&topic, partition);
-            return self.store(account, topic, partition, value);
-        }
-        self.pending.remove(&topic, partition);
-        if let Some(offsets) = self.committed.get_mut(&topic) {
-            offsets.partitions.swap_remove(&partition);
-            if offsets.partitions.is_empty() {
-                self.committed.swap_remove(&topic);
-            }
+            self.pending.supersede(topic, partition);
+            self.committed.insert(account, topic, partition, value.into());
+        } else {
+            self.pending.remove(topic, partition);
+            self.committed.remove(account, topic, partition);
         }
     }
 
     pub fn replay_marker(&mut self, account: &MemoryAccount, producer: ProducerId, is_commit: bool) {
         for ((topic, partition), value) in self.pending.end(producer, is_commit) {
-            self.store(account, topic, partition, value);
+            self.committed.insert(account, &topic, partition, value.into());
         }
-    }
-
-    fn store(&mut self, account: &MemoryAccount, topic: String, partition: i32, value: OffsetCommit) {
-        let committed =
-            CommittedOffset { _memory: account.charge(OFFSET_BYTES + topic.len() + value.metadata.len()), value };
-        let new = || TopicOffsets { partitions: Map::default(), _memory: account.charge(TOPIC_BYTES) };
-        self.committed.entry(topic).or_insert_with(new).partitions.insert(partition, committed);
     }
 
     fn has_any(&self, topic: &str, partition: i32) -> bool {
         self.get(topic, partition).is_some() || self.pending.of(topic, partition).next().is_some()
     }
 
-    fn get(&self, topic: &str, partition: i32) -> Option<&OffsetCommit> {
-        Some(&self.committed.get(topic)?.partitions.get(&partition)?.value)
+    fn get(&self, topic: &str, partition: i32) -> Option<&CommittedOffset> {
+        self.committed.get(topic, partition)
     }
 }
 
@@ -97,8 +78,8 @@ fn partition_id(image: &Image, topic: &str, index: i32) -> Result<PartitionId, G
 }
 
 /// Whether the topic that the offset was committed for still exists. An offset with an expiry time stores no topic id.
-fn has_topic(image: &Image, name: &str, offset: &OffsetCommit) -> bool {
-    image.topic(name).is_some_and(|topic| [topic.id, TopicId::ZERO].contains(&offset.topic_id))
+fn has_topic(image: &Image, name: &str, id: TopicId) -> bool {
+    image.topic(name).is_some_and(|topic| [topic.id, TopicId::ZERO].contains(&id))
 }
 
 fn check_metadata(op: &GroupOp<'_>, metadata: &str) -> Result<(), GroupError> {
@@ -112,14 +93,9 @@ fn check_metadata(op: &GroupOp<'_>, metadata: &str) -> Result<(), GroupError> {
 impl Group {
     /// Every (topic, partition, offset), and their count.
     pub fn committed_offsets(&self) -> (impl Iterator<Item = (&str, i32, i64)>, usize) {
-        let topics = self.offsets.committed.iter();
-        let count = topics.clone().map(|(_, topic)| topic.partitions.len()).sum();
-        (
-            topics.flat_map(|(name, topic)| {
-                topic.partitions.iter().map(move |(&index, it)| (&**name, index, it.value.offset))
-            }),
-            count,
-        )
+        let committed = &self.offsets.committed;
+        let count = committed.by_topic().map(|(_, partitions)| partitions.len()).sum();
+        (committed.iter().map(|(topic, index, it)| (topic, index, it.offset)), count)
     }
 
     /// One result for each partition of the request, in order.
@@ -210,8 +186,8 @@ impl Group {
                 growth += op.group_id.len() + PendingOffsets::cost(topic, metadata_of(partition));
             }
             match self.offsets.get(topic, id.index) {
-                Some(old) => growth += metadata.saturating_sub(old.metadata.len()),
-                None => new += OFFSET_BYTES + strings,
+                Some(old) => growth += metadata.saturating_sub(old.metadata().len()),
+                None => new += self.account.cost(CommittedOffsets::cost(topic) + metadata),
             }
         }
         op.check_storable(stored)?;
@@ -229,15 +205,17 @@ impl Group {
             consumer.validate_fetch(request.member_id.as_deref(), request.member_epoch)?;
         }
         // Expiry may not have run yet, but a recreated topic must never see its predecessor's offsets.
-        let live =
-            |topic: &str, index| self.offsets.get(topic, index).filter(|it| has_topic(&op.inner.image, topic, it));
+        let live = |topic: &str, index| {
+            self.offsets.get(topic, index).filter(|it| has_topic(&op.inner.image, topic, it.topic_id))
+        };
         let is_unstable = |topic: &str, index| {
-            require_stable && self.offsets.pending.of(topic, index).any(|it| has_topic(&op.inner.image, topic, it))
+            require_stable
+                && self.offsets.pending.of(topic, index).any(|it| has_topic(&op.inner.image, topic, it.topic_id))
         };
         let all = || {
-            let requested = self.offsets.committed.iter().map(|(name, offsets)| OffsetFetchRequestTopics {
-                name: name.clone(),
-                partition_indexes: offsets.partitions.keys().copied().filter(|&it| live(name, it).is_some()).collect(),
+            let requested = self.offsets.committed.by_topic().map(|(name, partitions)| OffsetFetchRequestTopics {
+                name: name.into(),
+                partition_indexes: partitions.keys().copied().filter(|&it| live(name, it).is_some()).collect(),
                 ..Default::default()
             });
             requested.filter(|topic| !topic.partition_indexes.is_empty()).collect()
@@ -245,13 +223,14 @@ impl Group {
         // A duplicate partition is returned only once, or a small request could use unbounded memory.
         let mut returned = Set::default();
         let fetch_topic = |topic: OffsetFetchRequestTopics| {
-            let topic_index = self.offsets.committed.get_index_of(&topic.name);
+            let topic_index = self.offsets.committed.index_of(&topic.name);
             let partitions = topic.partition_indexes.iter().filter_map(|&index| {
                 if is_unstable(&topic.name, index) {
                     return Some((index, Err(GroupError::Unstable)));
                 }
                 let offset = live(&topic.name, index);
-                (offset.is_none() || returned.insert((topic_index, index))).then(|| (index, Ok(offset.cloned())))
+                (offset.is_none() || returned.insert((topic_index, index)))
+                    .then(|| (index, Ok(offset.map(CommittedOffset::to_record))))
             });
             let partitions = partitions.collect();
             (topic.name, partitions)
@@ -300,10 +279,10 @@ impl Group {
             GroupKind::Consumer(_) => Timestamp::NONE,
         };
         let subscribed = self.subscribed_topics();
-        let is_orphaned = |topic: &str, offset: &OffsetCommit| !has_topic(&image, topic, offset);
-        let is_dead = |topic: &str, offset: &OffsetCommit| {
+        let is_orphaned = |topic: &str, offset: &OffsetCommit| !has_topic(&image, topic, offset.topic_id);
+        let is_dead = |topic: &str, offset: &CommittedOffset| {
             let is_unread = subscribed.as_ref().is_some_and(|subscribed| !subscribed.contains(topic));
-            is_orphaned(topic, offset) || is_unread && has_expired(offset, emptied, retention, now)
+            !has_topic(&image, topic, offset.topic_id) || is_unread && has_expired(offset, emptied, retention, now)
         };
         self.tombstone_offsets(op, is_dead, is_orphaned);
     }
@@ -312,14 +291,11 @@ impl Group {
     pub(super) fn tombstone_offsets(
         &mut self,
         op: &mut GroupOp<'_>,
-        is_dead: impl Fn(&str, &OffsetCommit) -> bool,
+        is_dead: impl Fn(&str, &CommittedOffset) -> bool,
         is_dead_pending: impl Fn(&str, &OffsetCommit) -> bool,
     ) {
         let Offsets { committed, pending } = &self.offsets;
-        let dead = committed.iter().flat_map(|(topic, offsets)| {
-            let dead = offsets.partitions.iter().filter(|(_, committed)| is_dead(topic, &committed.value));
-            dead.map(|(&partition, _)| (topic.as_str(), partition))
-        });
+        let dead = committed.iter().filter(|(topic, _, it)| is_dead(topic, it)).map(|(topic, index, _)| (topic, index));
         let only_pending =
             pending.partitions().filter(|&(topic, partition)| self.offsets.get(topic, partition).is_none());
         let tombstones: Vec<_> = dead
@@ -331,8 +307,8 @@ impl Group {
     }
 }
 
-fn has_expired(offset: &OffsetCommit, emptied: Timestamp, retention: Duration, now: Timestamp) -> bool {
-    match offset.expire_timestamp {
+fn has_expired(offset: &CommittedOffset, emptied: Timestamp, retention: Duration, now: Timestamp) -> bool {
+    match offset.expire_timestamp() {
         Timestamp::NONE => now.since(offset.commit_timestamp.max(emptied)) >= retention,
         chosen => now >= chosen,
     }

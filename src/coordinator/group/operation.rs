@@ -58,7 +58,12 @@ pub struct MemoryAccount {
 
 impl MemoryAccount {
     pub fn charge(&self, bytes: usize) -> Charge {
-        self.memory.charge(bytes + self.key_bytes)
+        self.memory.charge(self.cost(bytes))
+    }
+
+    /// What [`Self::charge`] takes for `bytes`.
+    pub fn cost(&self, bytes: usize) -> usize {
+        bytes + self.key_bytes
     }
 }
 

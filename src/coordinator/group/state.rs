@@ -1,5 +1,6 @@
 //! One group: its offsets, and its members under the classic or the consumer protocol. Every group request enters here.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::classic::{self, ClassicGroup};
@@ -8,8 +9,9 @@ use super::offsets::Offsets;
 use super::operation::MemoryAccount;
 use super::record::ConsumerGroupRecord;
 use super::{ClientInfo, Deferred, GroupError, GroupOp, GroupRecord, TopicVisibility};
-use crate::coordinator::runtime::reply_channel;
+use crate::coordinator::runtime::{Timers, reply_channel};
 use crate::host::{Charge, Instant};
+use crate::model::dense_entry_bytes;
 use crate::protocol::wire::group::consumer_group_heartbeat::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
 };
@@ -20,8 +22,9 @@ use crate::protocol::wire::group::list_groups::ListedGroup;
 use crate::protocol::wire::group::sync_group::{SyncGroupRequest, SyncGroupResponse};
 use crate::protocol::wire::group::{consumer_group_describe, consumer_protocol, describe_groups};
 
-/// The memory charged for a group with no members or offsets.
-const GROUP_BYTES: usize = 1024;
+/// The memory charged for a group with no members or offsets. The last term is for its id's reference counts, and the
+/// smallest hash index for its topics.
+const GROUP_BYTES: usize = dense_entry_bytes::<Rc<str>, Group>() + size_of::<ClassicGroup>() + Timers::BYTES + 96;
 /// How long a deadline is postponed while the log accepts no writes.
 const POSTPONEMENT: Duration = Duration::from_secs(1);
 
@@ -81,7 +84,7 @@ impl Group {
         let blank = || Box::new(ClassicGroup::new(self.account.clone()));
         match (change, &mut self.kind) {
             (GroupRecord::Offset { topic, partition, value }, _) => {
-                self.offsets.replay(&self.account, topic, partition, value);
+                self.offsets.replay(&self.account, &topic, partition, value);
             }
             (GroupRecord::Classic(None), GroupKind::Classic(_))
             | (GroupRecord::Consumer(ConsumerGroupRecord::Epoch(None)), GroupKind::Consumer(_)) => {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use crate::host::Instant;
-use crate::model::Map;
+use crate::model::{Dense, Map, dense_entry_bytes};
 
 /// A key has at most one timer, which never moves to a later time. So extending a deadline, as every heartbeat does,
 /// reorders nothing: the timer fires early, and the machine sets it again.
@@ -15,11 +15,16 @@ pub struct Timers {
 }
 
 impl Timers {
+    /// The memory of one timer, besides its key's text. A node of `by_time` is about half full.
+    pub const BYTES: usize = dense_entry_bytes::<Rc<str>, Instant>() + 2 * size_of::<(Instant, Rc<str>)>();
+
     /// Makes the key's timer fire at or before `at`.
     pub fn wake_by(&mut self, key: &Rc<str>, at: Instant) {
         if self.by_key.get(key).is_none_or(|&current| at < current) {
-            self.cancel(key);
-            self.by_key.insert(key.clone(), at);
+            self.by_key.reserve_one();
+            if let Some(later) = self.by_key.insert(key.clone(), at) {
+                self.by_time.remove(&(later, key.clone()));
+            }
             self.by_time.insert((at, key.clone()));
         }
     }
@@ -27,6 +32,7 @@ impl Timers {
     pub fn cancel(&mut self, key: &str) {
         if let Some((key, at)) = self.by_key.swap_remove_entry(key) {
             self.by_time.remove(&(at, key));
+            self.by_key.trim();
         }
     }
 

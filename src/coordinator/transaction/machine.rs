@@ -15,12 +15,14 @@ use crate::coordinator::runtime::{
     CoordinatorLimits, CoordinatorOp, CoordinatorStateMachine, CoordinatorUnavailable, Growth, Timers,
 };
 use crate::host::{Charge, Instant};
-use crate::model::{Map, PartitionId, ProducerId, Timestamp};
+use crate::model::{Dense, Map, PartitionId, ProducerId, Timestamp, dense_entry_bytes};
 use crate::protocol::record::Marker;
 use crate::protocol::wire::DecodeError;
 
-/// The memory charged for an id besides its text, including its map entry and timer.
-const ENTRY_BYTES: usize = 320;
+/// The memory charged for an id besides its text. The last term is for the text's reference counts and padding.
+const ENTRY_BYTES: usize = dense_entry_bytes::<Rc<str>, TxnEntry>() + 24;
+/// The key of the timer at which idle ids expire. They have no timers of their own. No client has the empty id.
+const EXPIRY_KEY: &str = "";
 /// A partition is listed in the entry, in its [`PreparedTxn`], and in the RPC request built from that.
 const PARTITION_BYTES: usize = 4 * size_of::<PartitionId>();
 /// Work that is due is postponed by this much while the log rejects writes.
@@ -34,7 +36,6 @@ struct TxnEntry {
     /// Present while the transaction's markers are being written.
     completing: Option<CompletionGuard>,
     fence: ConnectionFence,
-    memory: Charge,
 }
 
 impl TxnEntry {
@@ -53,10 +54,14 @@ pub struct Transactions {
     shared: Rc<TxnShared>,
     entries: Map<Rc<str>, TxnEntry>,
     timers: Timers,
+    expiry_key: Rc<str>,
+    /// For all entries.
+    memory: Charge,
 }
 
 fn bytes_of(id: &str, transaction: &Transaction) -> usize {
-    ENTRY_BYTES + id.len() + transaction.partitions().len() * PARTITION_BYTES
+    let timer = if transaction.is_idle() { 0 } else { Timers::BYTES };
+    ENTRY_BYTES + id.len() + timer + transaction.partitions().len() * PARTITION_BYTES
 }
 
 /// Holds the operation's reply until a write is committed, which is the only proof that no other coordinator has taken
@@ -213,22 +218,29 @@ impl Transactions {
     }
 
     fn store(&mut self, id: &str, transaction: Transaction, updated: Timestamp) -> usize {
-        let bytes = bytes_of(id, &transaction);
+        let bytes = self.memory.amount() + bytes_of(id, &transaction);
         if let Some((index, _, entry)) = self.entries.get_full_mut(id) {
+            self.memory.set(bytes - bytes_of(id, &entry.transaction));
             (entry.transaction, entry.updated, entry.completing) = (transaction, updated, None);
-            entry.memory.set(bytes);
             return index;
         }
-        let memory = self.shared.limits().memory().charge(bytes);
+        self.memory.set(bytes);
         let entry = TxnEntry {
             transaction,
             updated,
             due: Instant::default(),
             completing: None,
             fence: ConnectionFence::default(),
-            memory,
         };
+        self.entries.reserve_one();
         self.entries.insert_full(id.into(), entry).0
+    }
+
+    fn remove(&mut self, id: &str) {
+        if let Some(entry) = self.entries.swap_remove(id) {
+            self.memory.set(self.memory.amount() - bytes_of(id, &entry.transaction));
+            self.entries.trim();
+        }
     }
 
     /// Queues the markers to be written once the prepare record is committed.
@@ -257,7 +269,31 @@ impl Transactions {
                 round_up(after(entry.updated, config.id_expiration), config.id_expiration_check_interval)
             }
         };
-        self.wake_by(index, self.entries[index].due);
+        self.wake_when_due(index);
+    }
+
+    fn wake_when_due(&mut self, index: usize) {
+        let (id, entry) = self.entries.get_index(index).expect("the index is current");
+        if entry.transaction.is_idle() {
+            self.timers.cancel(id);
+            self.timers.wake_by(&self.expiry_key, entry.due);
+        } else {
+            self.timers.wake_by(id, entry.due);
+        }
+    }
+
+    /// Sets a timer for each idle id that has expired, so that the runtime removes them a few at a time. It runs at
+    /// most once per check interval, because expiry times are rounded to that.
+    fn find_expired(&mut self, now: Instant) {
+        let (idle, mut next) = (self.entries.iter().filter(|(_, entry)| entry.transaction.is_idle()), None);
+        for (id, entry) in idle {
+            if entry.due <= now {
+                self.timers.wake_by(id, now);
+            } else {
+                next = Some(entry.due.min(next.unwrap_or(entry.due)));
+            }
+        }
+        next.into_iter().for_each(|next| self.timers.wake_by(&self.expiry_key, next));
     }
 
     fn wake_by(&mut self, index: usize, at: Instant) {
@@ -278,7 +314,8 @@ impl CoordinatorStateMachine for Transactions {
     type Shared = TxnShared;
 
     fn new(shared: &Rc<TxnShared>) -> Self {
-        Self { shared: shared.clone(), entries: Map::default(), timers: Timers::default() }
+        let (expiry_key, memory) = (EXPIRY_KEY.into(), shared.limits().memory().charge(0));
+        Self { shared: shared.clone(), entries: Map::default(), timers: Timers::default(), expiry_key, memory }
     }
 
     fn limits(shared: &TxnShared) -> &CoordinatorLimits {
@@ -286,10 +323,10 @@ impl CoordinatorStateMachine for Transactions {
     }
 
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {
-        let Some(id) = stored::decode_key(key)? else { return Ok(()) };
+        let Some(id) = stored::decode_key(key)?.filter(|id| id != EXPIRY_KEY) else { return Ok(()) };
         match value.map(Transaction::decode).transpose()?.flatten() {
             Some((transaction, updated)) => _ = self.store(&id, transaction, updated),
-            None => drop(self.entries.swap_remove(id.as_str())),
+            None => self.remove(&id),
         }
         Ok(())
     }
@@ -311,20 +348,23 @@ impl CoordinatorStateMachine for Transactions {
     }
 
     fn on_timer(&mut self, op: &mut CoordinatorOp, id: &str) {
+        if id == EXPIRY_KEY {
+            return self.find_expired(op.now);
+        }
         let (index, _, entry) = self.entries.get_full(id).expect("a timer has its entry");
         let next = match entry.transaction.state {
             TxnState::Prepare { .. } if entry.completing.is_some() => return,
             _ if op.max_batch_bytes.is_none() => return self.wake_by(index, op.now + UNWRITABLE_BACKOFF),
             // Log an earlier coordinator's prepare record again, because it may have died before the fsync.
             TxnState::Prepare { .. } => entry.transaction.clone(),
-            _ if op.now < entry.due => return self.wake_by(index, entry.due),
+            _ if op.now < entry.due => return self.wake_when_due(index),
             TxnState::Ongoing(_) => {
                 tracing::info!("the transaction of {id:.200} is aborted, because it has timed out");
                 entry.transaction.timed_out()
             }
             TxnState::Empty | TxnState::Complete(_) => {
                 op.log(&stored::encode_key(id), None);
-                return drop(self.entries.swap_remove_index(index));
+                return self.remove(id);
             }
         };
         self.write(op, id, next).expect("the log has room, and only an open transaction can be too large");

@@ -13,8 +13,9 @@ use crate::model::{PartitionId, ProducerEpoch, ProducerId, Timestamp};
 /// No client is given this epoch, so that a marker can always fence the client's epoch.
 const RESERVED_EPOCH: ProducerEpoch = ProducerEpoch(i16::MAX);
 
-/// The identity under which a producer writes.
+/// The identity under which a producer writes. It is packed because every transactional id holds up to three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(Rust, packed(2))]
 pub struct ProducerIdAndEpoch {
     pub producer: ProducerId,
     pub epoch: ProducerEpoch,
@@ -82,6 +83,11 @@ impl Transaction {
 
     fn empty(current: ProducerIdAndEpoch, previous: Option<ProducerIdAndEpoch>, timeout: Duration) -> Self {
         Self { current, previous, timeout, state: TxnState::Empty, started: Timestamp::NONE }
+    }
+
+    /// Whether no transaction is open or being completed.
+    pub fn is_idle(&self) -> bool {
+        matches!(self.state, TxnState::Empty | TxnState::Complete(_))
     }
 
     pub fn partitions(&self) -> &[PartitionId] {
@@ -212,7 +218,8 @@ impl Transaction {
     fn check(&self, claimed: ProducerIdAndEpoch) -> Result<(), TxnError> {
         if claimed == self.current && claimed.epoch != RESERVED_EPOCH {
             Ok(())
-        } else if [self.current, self.marker_producer()].iter().any(|known| known.producer == claimed.producer) {
+        } else if [self.current, self.marker_producer()].iter().any(|known| { known.producer } == { claimed.producer })
+        {
             Err(TxnError::Fenced)
         } else {
             Err(TxnError::WrongProducer)

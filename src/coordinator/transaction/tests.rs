@@ -1,12 +1,17 @@
 //! Tests of one transactional id. Each step goes through the log format, as it would in a failover.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::TxnError::{self, Completing, Fenced, NeedsProducerId, WrongProducer, WrongState};
 use super::rules::TxnState;
-use super::{ProducerIdAndEpoch, Transaction, TxnResult};
+use super::{ProducerIdAndEpoch, Transaction, Transactions, TxnResult, TxnShared, stored};
 use crate::cluster::metadata::Image;
+use crate::config::Config;
+use crate::coordinator::runtime::CoordinatorStateMachine;
+use crate::host::Budget;
 use crate::model::{PartitionId, ProducerEpoch, ProducerId, Timestamp, Uuid};
+use crate::testing::allocator;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const NOW: Timestamp = Timestamp(1000);
@@ -198,5 +203,18 @@ fn the_reserved_fencing_epoch_is_never_issued() {
         assert_eq!((id.write_markers(), id.add(reserved)), ((reserved, false), Err(Fenced)));
         assert_eq!(recover(&mut id, last), Ok(id_and_epoch(8, 0)));
         assert_eq!(recover(&mut id, last).map(|it| it.producer), Ok(ProducerId(8)));
+    }
+}
+
+#[test]
+fn an_idle_id_takes_about_the_memory_that_it_is_charged_and_returns_it() {
+    let shared = Rc::new(TxnShared::new(Config::load(None, &[]).unwrap().0.into(), Budget::new(usize::MAX)));
+    for count in [100, 900, 5000] {
+        let (mut machine, value) = (Transactions::new(&shared), Id::at(0).0.encode(&Image::default(), NOW));
+        let mut replay_all =
+            |value| (0..count).for_each(|n| machine.replay(&stored::encode_key(&format!("id-{n}")), value).unwrap());
+        let used = allocator::growth(|| [Some(&*value); 2].into_iter().for_each(&mut replay_all));
+        allocator::assert_covers(shared.limits().memory().used(), used);
+        assert_eq!((allocator::growth(|| replay_all(None)), shared.limits().memory().used()), (-used, 0));
     }
 }

@@ -4,8 +4,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::LogDirUsage;
-use crate::cluster::metadata::{Image, Topic, shard_on};
+use crate::cluster::metadata::{Image, PartitionState, Topic, shard_on};
 use crate::config::{Config, TopicConfig};
+use crate::host::Instant;
+use crate::metrics::visits;
 use crate::model::{BrokerId, Map, PartitionId, Set, ShardId, TopicId, TopicName};
 use crate::replica::partition::{Partition, PartitionShared, ReplicaState};
 use crate::storage::{Claim, Log, LogDir, LogSpec, PartitionOwners, Resources};
@@ -42,6 +44,8 @@ pub struct Replicas {
     image: Arc<Image>,
     by_name: Map<TopicName, Rc<LocalTopic>>,
     by_id: Map<TopicId, Rc<LocalTopic>>,
+    /// The partitions that also have replicas on other nodes.
+    replicated: Map<PartitionId, Rc<Partition>>,
     owners: PartitionOwners,
     /// Partitions opened from disk that no metadata image has claimed yet.
     opened: Map<PartitionId, Rc<Partition>>,
@@ -101,6 +105,7 @@ impl Replicas {
             image,
             by_name,
             by_id,
+            replicated: Map::default(),
             owners,
             opened,
             awaited,
@@ -137,8 +142,7 @@ impl Replicas {
     }
 
     pub fn replicated(&self) -> impl Iterator<Item = &Rc<Partition>> {
-        let all = self.by_id.values().flat_map(|topic| topic.partitions.iter().zip(&topic.metadata.partitions));
-        all.filter(|(_, state)| state.replicas.len() > 1).filter_map(|(partition, _)| partition.as_ref())
+        self.replicated.values()
     }
 
     pub fn take_changed_leaders(&mut self) -> Vec<Rc<Partition>> {
@@ -173,44 +177,59 @@ impl Replicas {
         self.dirs.iter().map(|dir| describe(&dir.log_dir)).collect()
     }
 
-    /// Does no I/O: a log's directory is created with its first records, and is deleted in the background.
+    /// Visits only the topics that have changed. Does no I/O: a log's directory is created with its first records, and
+    /// is deleted in the background.
     pub fn apply(&mut self, image: Arc<Image>) {
-        let has_same_defaults = image.has_same_defaults(&self.image);
-        self.image = image.clone();
-        let deleted: Vec<_> = self.by_id.extract_if(.., |&id, _| image.topic_by_id(id).is_none()).collect();
-        for (_, topic) in deleted {
+        let previous = std::mem::replace(&mut self.image, image.clone());
+        let (changed, has_same_defaults) = (image.changed_topics(&previous), image.has_same_defaults(&previous));
+        for id in changed.iter().filter(|&&id| image.topic_by_id(id).is_none()) {
+            let Some(topic) = self.by_id.swap_remove(id) else { continue };
             self.by_name.swap_remove(&topic.metadata.name);
             topic.partitions.iter().flatten().for_each(|partition| self.remove_partition(partition));
         }
-        for topic in image.topics() {
-            let known = self.by_id.get(&topic.id);
-            if !has_same_defaults || known.is_none_or(|known| !Arc::ptr_eq(&known.metadata, topic)) {
-                self.apply_topic(topic);
-            }
+        if has_same_defaults {
+            changed.iter().filter_map(|&id| image.topic_by_id(id)).for_each(|topic| self.apply_topic(topic, true));
+        } else {
+            image.topics().for_each(|topic| self.apply_topic(topic, false));
         }
         self.advance_moves();
     }
 
-    fn apply_topic(&mut self, topic: &Arc<Topic>) {
+    fn apply_topic(&mut self, topic: &Arc<Topic>, has_same_defaults: bool) {
         let (known, now) = (self.by_id.get(&topic.id).cloned(), self.shared.host().now());
         let config = Rc::new(self.image.topic_config(topic, &self.config));
+        let applied =
+            known.as_ref().map(|it| &it.metadata).filter(|it| has_same_defaults && it.configs == topic.configs);
+        visits::count(topic.partitions.len());
         let mut partitions = vec![None; topic.partitions.len()];
         for (index, state) in topic.partitions.iter().enumerate() {
             let existing = known.as_ref().and_then(|known| known.partition(index as i32).cloned());
             if !state.replicas.contains(&self.broker) {
                 existing.iter().for_each(|partition| self.remove_partition(partition));
+            } else if existing.is_some() && applied.is_some_and(|applied| applied.partitions[index] == *state) {
+                partitions[index] = existing;
             } else if let Some(partition) = existing.or_else(|| self.acquire(topic, &config, index)) {
                 partition.log().configure(&config);
-                partition.apply_leadership(now, self.broker, state);
-                if partition.is_elected() && state.replicas.len() > 1 {
-                    self.changed_leaders.insert(partition.log().id(), partition.clone());
-                }
+                self.apply_state(now, &partition, state);
                 partitions[index] = Some(partition);
             }
         }
         let local = Rc::new(LocalTopic { metadata: topic.clone(), partitions });
         self.by_name.insert(topic.name.clone(), local.clone());
         self.by_id.insert(topic.id, local);
+    }
+
+    fn apply_state(&mut self, now: Instant, partition: &Rc<Partition>, state: &PartitionState) {
+        let id = partition.log().id();
+        partition.apply_leadership(now, self.broker, state);
+        if state.replicas.len() == 1 {
+            self.replicated.swap_remove(&id);
+            return;
+        }
+        self.replicated.insert(id, partition.clone());
+        if partition.is_elected() {
+            self.changed_leaders.insert(id, partition.clone());
+        }
     }
 
     /// Returns `None` while the replica is moving here from another core.
@@ -242,6 +261,7 @@ impl Replicas {
     fn remove_partition(&mut self, partition: &Rc<Partition>) {
         let (id, dir) = (partition.log().id(), self.dir_of(partition));
         self.dirs[dir].logs -= 1;
+        self.replicated.swap_remove(&id);
         if self.is_on_this_node(id) {
             partition.resign();
             self.closing.insert(id, partition.clone());
@@ -269,7 +289,7 @@ impl Replicas {
     pub fn advance_moves(&mut self) -> bool {
         let image = self.image.clone();
         let topics: Set<_> = std::mem::take(&mut self.awaited).into_iter().map(|id| id.topic).collect();
-        topics.iter().filter_map(|&id| image.topic_by_id(id)).for_each(|topic| self.apply_topic(topic));
+        topics.iter().filter_map(|&id| image.topic_by_id(id)).for_each(|topic| self.apply_topic(topic, true));
         // The metadata changed while these were being opened, and no longer assigns them to this shard.
         std::mem::take(&mut self.opened).values().for_each(|partition| self.remove_partition(partition));
         for (id, partition) in std::mem::take(&mut self.closed) {

@@ -115,6 +115,14 @@ impl ProducerStateEntry {
         self.batches[0].base
     }
 
+    /// The offset of the last batch or marker.
+    pub fn last_offset(&self) -> Offset {
+        match self.transaction {
+            LastTxn::Ended { marker, .. } => marker.max(self.last_batch()),
+            _ => self.last_batch(),
+        }
+    }
+
     pub fn open_from(&self) -> Option<Offset> {
         if let LastTxn::Open { first } = self.transaction { Some(first) } else { None }
     }

@@ -13,7 +13,7 @@ pub use self::entry::ProducerDescription;
 use self::entry::{EntryDelta, ProducerStateEntry, StoredProducer};
 use self::unstable::{EndingTxn, UnstableTxns};
 use crate::host::{Budget, Charge};
-use crate::model::{Map, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
+use crate::model::{Dense, Map, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp, dense_entry_bytes};
 use crate::protocol::record::{BatchProducer, Marker};
 use crate::protocol::wire::message;
 use crate::protocol::wire::stored::{self, Stored};
@@ -21,7 +21,7 @@ use crate::protocol::wire::stored::{self, Stored};
 /// A producer that wrote within this window may still retry, so a full table does not evict it.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(15 * 60);
 /// The memory of one producer on one partition, including hash table overhead.
-pub const ENTRY_BYTES: usize = 2 * size_of::<(u64, ProducerId, ProducerStateEntry)>();
+pub const ENTRY_BYTES: usize = dense_entry_bytes::<ProducerId, ProducerStateEntry>();
 /// Per partition. Beyond this the oldest is dropped, and that producer is treated as unknown, as it would be in Kafka.
 const REJECTED_FIRST_MAX: usize = 32;
 /// How many written batches per partition can be undone. A deeper truncation rebuilds the table from the log.
@@ -280,6 +280,7 @@ impl ProducerTable {
 
     fn insert(&mut self, id: ProducerId, entry: ProducerStateEntry) {
         self.rejected_first.retain(|first| first.id != id);
+        self.producers.reserve_one();
         self.producers.insert(id, entry);
         self.charge.set(self.producers.len());
     }
@@ -341,15 +342,15 @@ impl ProducerTable {
     }
 
     /// Removes producers that have not written for `expiration`, by the broker's clock rather than record timestamps.
-    /// Producers with an open transaction are kept.
+    /// Producers with an open transaction, or a batch that may be undone, are kept.
     pub fn expire(&mut self, now: Timestamp, expiration: Duration) {
-        let is_writing = |id: &ProducerId| self.uncommitted.iter().any(|undo| undo.batch.id == *id);
-        self.producers
-            .retain(|id, it| now.since(it.last_write()) < expiration || it.open_from().is_some() || is_writing(id));
-        if self.producers.len() < self.charge.amount() {
-            self.producers.shrink_to_fit();
-            self.charge.set(self.producers.len());
-        }
+        let first_undoable = self.uncommitted.front().map(|undo| undo.base);
+        self.producers.retain(|_, entry| {
+            let is_writing = first_undoable.is_some_and(|first| entry.last_offset() >= first);
+            now.since(entry.last_write()) < expiration || entry.open_from().is_some() || is_writing
+        });
+        self.producers.trim();
+        self.charge.set(self.producers.len());
         self.uncommitted.shrink_to_fit();
         self.unstable.shrink();
     }
@@ -375,6 +376,7 @@ impl ProducerTable {
         let Some(producers) = table.producers.iter().map(ProducerStateEntry::load).collect() else { return false };
         self.clear();
         self.producers = producers;
+        self.producers.trim();
         self.unstable =
             UnstableTxns::new(self.producers.values().filter_map(ProducerStateEntry::open_from), table.ending);
         self.undoable_from = self.last_batches().map(|base| base + 1).fold(table.seen_below, Offset::max);

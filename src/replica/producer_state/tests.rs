@@ -1,4 +1,5 @@
 use super::*;
+use crate::testing::allocator;
 
 const NOW: Timestamp = Timestamp(1_000_000_000);
 const DAY: Duration = Duration::from_secs(86_400);
@@ -191,4 +192,28 @@ fn batches_before_a_sequence_gap_found_in_recovery_are_not_reported_as_stored() 
         assert_eq!(table.stored_below(batch(1, 0, 5, 1), Offset(8)), None);
     }
     assert_eq!(table.stored_below(batch(1, 0, 10, 1), Offset(8)), Some(Offset(3)));
+}
+
+#[test]
+fn expiry_keeps_exactly_the_producers_whose_last_batch_or_marker_can_be_undone() {
+    const COUNT: i64 = 100_000;
+    let mut table = ProducerTable::new(&Budget::new(1));
+    (0..COUNT).for_each(|n| table.on_appended(batch(n, 0, 0, 1), Offset(n), Timestamp(0)));
+    let marker = Marker { producer: ProducerId(0), epoch: ProducerEpoch(0), is_commit: true, coordinator_epoch: 0 };
+    table.on_marker_appended(marker, Offset(COUNT), Timestamp(0));
+    table.on_committed(Offset(COUNT / 2));
+    table.expire(NOW, DAY);
+    assert!(table.describe().iter().map(|it| it.id.0).eq([0].into_iter().chain(COUNT / 2..COUNT)));
+    assert!(table.truncate(Offset(COUNT / 2)));
+    assert_eq!(table.last_batches().collect::<Vec<_>>(), [Offset(0)]);
+}
+
+#[test]
+fn a_producer_takes_about_the_memory_that_it_is_charged() {
+    for count in [100, 900, 1800, 20_000] {
+        let mut fixture = Fixture::new(&Budget::new(usize::MAX));
+        let used = allocator::growth(|| (0..count).for_each(|n| fixture.write(batch(n as i64, 0, 0, 1))));
+        allocator::assert_covers(count * ENTRY_BYTES, used);
+        assert!(allocator::growth(|| fixture.table.expire(NOW, Duration::ZERO)) <= -used);
+    }
 }

@@ -27,9 +27,8 @@ impl Handler for DescribeTopicPartitionsRequest {
         }
         let online = OnlineBrokers::new(&image, &call.caller.listener);
         let from = self.cursor.unwrap_or_default();
-        let is_behind = |name: &&str| *name < from.topic_name.as_str();
         if names.is_empty() {
-            let names = image.topics().map(|topic| topic.name.as_str()).skip_while(is_behind);
+            let names = image.topics_from(&from.topic_name).map(|topic| topic.name.as_str());
             page(
                 call,
                 &image,
@@ -39,7 +38,7 @@ impl Handler for DescribeTopicPartitionsRequest {
                 limit,
             )
         } else {
-            let mut names: Vec<_> = names.into_iter().skip_while(is_behind).collect();
+            let mut names: Vec<_> = names.into_iter().skip_while(|name| *name < from.topic_name.as_str()).collect();
             let forbidden = call.take_forbidden(Describe, &mut names, |name| name);
             let mut response = page(call, &image, &online, names.into_iter(), &from, limit);
             response.topics.extend(forbidden.into_iter().map(|name| refuse(name, code::TOPIC_AUTHORIZATION_FAILED)));

@@ -11,7 +11,8 @@ use std::{env, fs};
 use libfuzzer_sys as _;
 use nix::sys::signal::{SigSet, Signal};
 
-use super::{Target, allocator, round};
+use super::{Target, round};
+use crate::testing::allocator;
 
 /// The memory limit for one input, including the simulated machines that it runs on.
 const MEMORY_BYTES_MAX: usize = 32 << 20;

@@ -3,8 +3,6 @@
 //! A target has several [`Part`]s, and the first byte of an input selects one. A part that needs a module's private
 //! items lives in that module's `fuzz.rs`.
 
-#[cfg(feature = "fuzz")]
-mod allocator;
 mod batches;
 pub mod checksums;
 #[cfg(feature = "fuzz")]

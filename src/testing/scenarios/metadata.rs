@@ -1,5 +1,6 @@
 use super::client::metadata_request;
 use super::*;
+use crate::metrics::visits;
 use crate::model::Uuid;
 use crate::protocol::wire::api_versions::ApiVersionsRequest;
 
@@ -98,5 +99,17 @@ fn a_created_topic_is_described_and_can_be_written_at_once_on_every_core() {
         }
         assert_eq!(links[1].create_topic("t", 1, &[]).await.error_code, code::TOPIC_ALREADY_EXISTS);
         assert_eq!(links[1].create_topic("u", 1, &[("no.such", "1")]).await.error_code, code::INVALID_CONFIG);
+    });
+}
+
+#[test]
+fn a_new_topic_makes_each_core_visit_only_its_partitions() {
+    scenario(&[], async |server| {
+        for number in 0..50 {
+            visits::take();
+            server.create(&format!("t{number}"), 3, &[]).await;
+            server.pause(SECOND / 10).await;
+            assert_eq!(visits::take(), 2 * 3);
+        }
     });
 }

@@ -11,8 +11,6 @@ mod member;
 mod pattern;
 mod target;
 
-use std::sync::Weak;
-
 pub use self::heartbeat::{check_heartbeat, check_upgrade};
 pub use self::legacy::partitions_by_name;
 use self::member::MemberState;
@@ -21,7 +19,7 @@ use super::operation::MemoryAccount;
 use super::record::ConsumerGroupRecord;
 use super::static_members::StaticMembers;
 use super::{GroupError, GroupOp, GroupRecord};
-use crate::cluster::metadata::Image;
+use crate::cluster::metadata::HistoryPosition;
 use crate::host::Charge;
 use crate::model::{Map, PartitionId, Set};
 use crate::protocol::wire::group::consumer_group_describe::DescribedGroup;
@@ -30,9 +28,10 @@ use crate::protocol::wire::group::records::{ConsumerGroupMetadata, MemberMetadat
 
 /// The topics that a regular expression matches.
 struct ResolvedPattern {
+    /// Sorted.
     topics: Vec<String>,
     /// The image and the authorization version that the topics were last checked against.
-    checked_against: (Weak<Image>, u64),
+    checked_against: (HistoryPosition, u64),
     _memory: Charge,
 }
 
@@ -66,7 +65,7 @@ pub struct ConsumerGroup {
     /// A partition can have two holders while a compacted log is replayed, or if a classic leader assigned it twice.
     holders: RefCounts<PartitionId>,
     /// The last image that `metadata` was checked against.
-    checked_against: Weak<Image>,
+    checked_against: HistoryPosition,
     account: MemoryAccount,
 }
 
@@ -81,7 +80,7 @@ impl ConsumerGroup {
             names: RefCounts(Map::default()),
             patterns: RefCounts(Map::default()),
             holders: RefCounts(Map::default()),
-            checked_against: Weak::new(),
+            checked_against: HistoryPosition::default(),
             account,
         }
     }

@@ -1,11 +1,13 @@
 //! Subscriptions by regular expression.
 
-use std::sync::Arc;
+use std::cell::LazyCell;
 
 use super::ConsumerGroup;
 use super::member::pattern_of;
+use crate::cluster::metadata::Change;
 use crate::coordinator::group::record::ConsumerGroupRecord;
 use crate::coordinator::group::{GroupError, GroupOp, TopicVisibility};
+use crate::metrics::visits;
 use crate::model::pattern::whole_names;
 use crate::protocol::wire::group::records::RegularExpression;
 
@@ -37,22 +39,29 @@ impl ConsumerGroup {
     /// expression share the result, which uses the permissions of the first member to heartbeat after a change.
     pub(super) fn match_pattern(&mut self, op: &mut GroupOp<'_>, id: &str, visibility: TopicVisibility<'_>) -> bool {
         let Some(pattern) = pattern_of(&self.members[id].metadata).filter(|_| op.can_log()) else { return false };
-        let (known, image) = (self.matches.get(pattern), Arc::downgrade(&op.inner.image));
-        if known.is_some_and(|known| {
-            known.checked_against.0.ptr_eq(&image) && known.checked_against.1 == visibility.version
-        }) {
-            return false;
+        let (pattern, image) = (pattern.clone(), op.inner.image.clone());
+        let regex = LazyCell::new(|| whole_names(&pattern).ok());
+        let is_match = |name: &str| regex.as_ref().is_some_and(|regex| regex.is_match(name.as_bytes()));
+        let is_relevant = |change: &Change| match change {
+            Change::Resized(_, name) => is_match(name.as_str()),
+            Change::Updated(_) => false,
+            Change::Acls => true,
+        };
+        let known = self.matches.get(&pattern);
+        let checked = known.map(|known| &known.checked_against).filter(|(_, version)| *version == visibility.version);
+        let changes = checked.and_then(|(position, _)| image.changes_since(position));
+        let mut has_changed = false;
+        if changes.is_none_or(|mut changes| changes.any(is_relevant)) {
+            visits::count(image.topics().len());
+            let matching = image.topics().map(|topic| topic.name.as_str()).filter(|name| is_match(name));
+            let topics: Vec<_> = matching.filter(|name| (visibility.may_describe)(name)).map(String::from).collect();
+            has_changed = known.is_none_or(|known| known.topics != topics);
+            if has_changed {
+                let value = RegularExpression { topics, version: 0, timestamp: op.inner.wall_time };
+                self.write(op, ConsumerGroupRecord::Pattern(pattern.clone(), Some(value)));
+            }
         }
-        let (pattern, regex) = (pattern.clone(), whole_names(pattern).ok());
-        let names = op.inner.image.topics().map(|topic| topic.name.as_str());
-        let matching = names.filter(|name| regex.as_ref().is_some_and(|regex| regex.is_match(name.as_bytes())));
-        let topics: Vec<_> = matching.filter(|name| (visibility.may_describe)(name)).map(String::from).collect();
-        let has_changed = known.is_none_or(|known| known.topics != topics);
-        if has_changed {
-            let value = RegularExpression { topics, version: 0, timestamp: op.inner.wall_time };
-            self.write(op, ConsumerGroupRecord::Pattern(pattern.clone(), Some(value)));
-        }
-        self.matches[&pattern].checked_against = (image, visibility.version);
+        self.matches[&pattern].checked_against = (image.position(), visibility.version);
         has_changed
     }
 }

@@ -1,13 +1,12 @@
 //! Bumps a KIP-848 group's epoch, and computes the target assignment for it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use twox_hash::XxHash64;
 
 use super::ConsumerGroup;
 use super::member::{ASSIGNED_PARTITION_BYTES, pattern_of, stored_target};
-use crate::cluster::metadata::Image;
+use crate::cluster::metadata::{Change, Image};
 use crate::config::Assignor;
 use crate::coordinator::group::GroupOp;
 use crate::coordinator::group::assignor::{self, MemberSpec, Subscription};
@@ -24,9 +23,10 @@ impl ConsumerGroup {
         if !op.can_log() {
             return;
         }
-        let seen = std::mem::replace(&mut self.checked_against, Arc::downgrade(&op.inner.image));
-        let image_is_new = !seen.ptr_eq(&self.checked_against);
-        if members_changed || image_is_new {
+        let seen = std::mem::replace(&mut self.checked_against, op.inner.image.position());
+        let is_relevant =
+            |change: &Change| matches!(change, Change::Resized(_, name) if self.is_subscribed(name.as_str()));
+        if members_changed || op.inner.image.changes_since(&seen).is_none_or(|mut changes| changes.any(is_relevant)) {
             let matches_changed = self.drop_unused_patterns(op);
             let metadata_hash = self.hash_topics(&op.inner.image);
             if members_changed || matches_changed || metadata_hash != self.metadata.metadata_hash {
@@ -37,6 +37,11 @@ impl ConsumerGroup {
                 }
             }
         }
+    }
+
+    fn is_subscribed(&self, topic: &str) -> bool {
+        let contains = |topics: &[String]| topics.binary_search_by(|name| name.as_str().cmp(topic)).is_ok();
+        self.names.0.contains_key(topic) || self.matches.values().any(|matches| contains(&matches.topics))
     }
 
     /// A sum, so that the order of the topics does not matter.

@@ -3,6 +3,7 @@
 mod churn;
 mod classic;
 mod consumer;
+mod deltas;
 mod member;
 mod migration;
 mod offsets;

@@ -187,6 +187,8 @@ fn pending_offsets_count_against_the_groups_memory_until_their_marker() {
         };
         server.create("wide", 100, &[]).await;
         *link = server.coordinator_with_little_memory().await;
+        // The transaction coordinator must load too.
+        server.pause(SECOND).await;
         assert_eq!(stage_with(link, first, &large(first)).await, code::NONE);
         for number in 0.. {
             let writer = TxnProducer::init(server, &format!("w{number}"), first.is_v2).await;

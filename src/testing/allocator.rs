@@ -1,4 +1,4 @@
-//! Counts allocations, because libFuzzer cannot see them without a sanitizer.
+//! Counts allocations: for tests of what state is charged, and because libFuzzer cannot see them without a sanitizer.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::backtrace::Backtrace;
@@ -14,6 +14,21 @@ thread_local! {
     static LEFT: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
+/// How many bytes `work` leaves allocated, net of those that it frees.
+pub fn growth(work: impl FnOnce()) -> isize {
+    const PLENTY: usize = usize::MAX / 4;
+    within(PLENTY, || {
+        work();
+        PLENTY.wrapping_sub(LEFT.get().expect("it is being counted")).cast_signed()
+    })
+}
+
+/// Checks that a charge covers the memory in use, and is at most a third too high.
+#[track_caller]
+pub fn assert_covers(charged: usize, used: isize) {
+    assert!((used..=used + used / 3).contains(&charged.cast_signed()), "{charged} bytes are charged for {used}");
+}
+
 /// Aborts the process if `work` ever grows the thread's live allocations by more than `bytes`.
 pub fn within<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     LEFT.set(Some(bytes));
@@ -23,6 +38,7 @@ pub fn within<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
 }
 
 /// Lifts the limit for a panic report, which loads the program's symbols.
+#[cfg(feature = "fuzz")]
 pub fn stop_watching() {
     LEFT.set(None);
 }
