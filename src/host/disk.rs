@@ -7,13 +7,13 @@
 
 use std::any::Any;
 use std::io::{self, IoSlice};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use bytes::Bytes;
 
 use super::retry::{RetryingFile, retry, retry_if};
-use super::{Host, LocalFuture, Slice};
+use super::{Host, LocalFuture, RawFileSystem, Slice};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OpenMode {
@@ -32,6 +32,8 @@ pub struct DirEntry {
     pub name: String,
     pub is_dir: bool,
     pub len: u64,
+    /// It is a directory on another file system: a mount point, or a symbolic link.
+    pub is_on_other_device: bool,
 }
 
 /// An open file. `read` and `write` use direct I/O, so their positions and lengths are multiples of [`super::BLOCK`].
@@ -54,6 +56,23 @@ pub trait File {
     fn is_open_elsewhere(&self) -> bool;
 }
 
+/// The file system that holds a log directory.
+pub struct FileSystem {
+    host: Host,
+    log_dir: PathBuf,
+    raw: Box<dyn RawFileSystem>,
+}
+
+impl FileSystem {
+    /// Has the effect of an fsync of every file and directory (`syncfs`). Halts the node if any writeback has failed
+    /// since the file system was opened. Calls must not overlap, because only one of them would learn of a failure.
+    pub async fn sync(&self) {
+        if let Err(error) = retry(&self.host, || self.raw.sync()).await {
+            self.host.halt_after_failed_fsync::<()>(&self.log_dir, error).await;
+        }
+    }
+}
+
 /// A full disk is reported as [`io::ErrorKind::StorageFull`].
 #[derive(Clone, Copy)]
 pub struct Disk<'a>(&'a Host);
@@ -73,6 +92,25 @@ impl Disk<'_> {
     pub async fn write_file(self, path: &Path, bytes: Vec<u8>) -> io::Result<()> {
         let bytes = Bytes::from(bytes);
         retry(self.0, || self.0.raw_disk().write_file(path, bytes.clone())).await
+    }
+
+    /// Like [`Self::write_file`], without the fsync. The [`FileSystem`] that syncs it must already be open.
+    pub async fn write_file_unsynced(self, path: &Path, bytes: Vec<u8>) -> io::Result<()> {
+        let bytes = Bytes::from(bytes);
+        retry(self.0, || self.0.raw_disk().write_file_unsynced(path, bytes.clone())).await
+    }
+
+    /// Writes into an existing file through the page cache, with no alignment. After an error, any part may have been
+    /// written. The [`FileSystem`] that syncs it must already be open.
+    pub async fn write_at_unsynced(self, path: &Path, at: u64, bytes: Vec<u8>) -> io::Result<()> {
+        let bytes = Bytes::from(bytes);
+        retry(self.0, || self.0.raw_disk().write_at_unsynced(path, at, bytes.clone())).await
+    }
+
+    /// Fails with [`io::ErrorKind::Unsupported`] unless a sync of this file system is known to be as safe as fsyncs.
+    pub async fn open_file_system(self, log_dir: &Path) -> io::Result<FileSystem> {
+        let raw = retry(self.0, || self.0.raw_disk().open_file_system(log_dir)).await?;
+        Ok(FileSystem { host: self.0.clone(), log_dir: log_dir.to_owned(), raw })
     }
 
     pub async fn file_len(self, path: &Path) -> io::Result<u64> {
@@ -161,14 +199,24 @@ impl Host {
 
     /// Replaces a small file durably. After a crash it holds the old bytes or the new, never a mix.
     pub async fn replace_file(&self, path: &Path, bytes: Vec<u8>) -> io::Result<()> {
+        self.replace_file_with(path, async |temporary| self.disk().write_file(temporary, bytes).await).await?;
+        self.fsync_dir(parent_dir(path)).await;
+        Ok(())
+    }
+
+    /// Like [`Self::replace_file`], for a caller that does the syncs: `write` must create and sync the new file at the
+    /// path that it gets, and the directory must be synced afterwards.
+    pub async fn replace_file_with(
+        &self,
+        path: &Path,
+        write: impl AsyncFnOnce(&Path) -> io::Result<()>,
+    ) -> io::Result<()> {
         let temporary = path.with_added_extension("tmp");
-        if let Err(error) = self.disk().write_file(&temporary, bytes).await {
+        if let Err(error) = write(&temporary).await {
             let _ = self.disk().remove_file(&temporary).await;
             return Err(at_path(&temporary)(error));
         }
-        self.disk().rename(&temporary, path).await.map_err(at_path(path))?;
-        self.fsync_dir(parent_dir(path)).await;
-        Ok(())
+        self.disk().rename(&temporary, path).await.map_err(at_path(path))
     }
 
     /// A directory's entries, or `None` if it does not exist.

@@ -26,11 +26,11 @@ use std::time::Duration;
 
 pub use self::budget::{Budget, BudgetLimit, Charge};
 pub use self::buffer::{BLOCK, Buffer, ChargedSlice, Memory, Slice};
-pub use self::disk::{DirEntry, File, OpenMode, at_path};
+pub use self::disk::{DirEntry, File, FileSystem, OpenMode, at_path};
 pub use self::memory_pools::{MemoryPools, Pool};
 pub use self::net::{Listener, RetainBuffers, Socket, SocketBuffers, SocketOptions};
 pub use self::rate_limited_log::RateLimitedLog;
-pub use self::raw_disk::{RawDisk, RawFile};
+pub use self::raw_disk::{RawDisk, RawFile, RawFileSystem};
 pub use self::sync::{Event, Mutex, MutexGuard, Signal};
 pub use self::time::{Instant, Sleep, TimerId, TimerQueue};
 pub use self::watchdog::{Stalled, Watchdog};

@@ -30,10 +30,16 @@ pub trait RawFile {
     fn is_open_elsewhere(&self) -> bool;
 }
 
+pub trait RawFileSystem {
+    fn sync(&self) -> LocalFuture<'_, io::Result<()>>;
+}
+
 pub trait RawDisk {
     fn open(&self, path: &Path, mode: OpenMode) -> LocalFuture<'_, io::Result<Box<dyn RawFile>>>;
     fn read_file(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<u8>>>;
     fn write_file(&self, path: &Path, bytes: Bytes) -> LocalFuture<'_, io::Result<()>>;
+    fn write_file_unsynced(&self, path: &Path, bytes: Bytes) -> LocalFuture<'_, io::Result<()>>;
+    fn write_at_unsynced(&self, path: &Path, at: u64, bytes: Bytes) -> LocalFuture<'_, io::Result<()>>;
     fn file_len(&self, path: &Path) -> LocalFuture<'_, io::Result<u64>>;
     fn rename(&self, from: &Path, to: &Path) -> LocalFuture<'_, io::Result<()>>;
     fn remove_file(&self, path: &Path) -> LocalFuture<'_, io::Result<()>>;
@@ -41,6 +47,7 @@ pub trait RawDisk {
     fn remove_dir(&self, path: &Path) -> LocalFuture<'_, io::Result<()>>;
     fn space(&self, path: &Path) -> LocalFuture<'_, io::Result<(u64, u64)>>;
     fn fsync_dir(&self, path: &Path) -> LocalFuture<'_, io::Result<()>>;
+    fn open_file_system(&self, log_dir: &Path) -> LocalFuture<'_, io::Result<Box<dyn RawFileSystem>>>;
     fn list(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<DirEntry>>>;
     /// Changes when the file system that holds `path` is mounted again.
     fn mount_id(&self, path: &Path) -> LocalFuture<'_, io::Result<u64>>;

@@ -89,6 +89,13 @@ impl Mutex {
         self.released.until(|| self.served.get() == position).await;
         MutexGuard(self)
     }
+
+    pub fn try_lock(&self) -> Option<MutexGuard<'_>> {
+        (self.issued.get() == self.served.get()).then(|| {
+            self.issued.update(|issued| issued + 1);
+            MutexGuard(self)
+        })
+    }
 }
 
 impl Drop for MutexGuard<'_> {

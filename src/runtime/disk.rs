@@ -3,16 +3,17 @@
 use std::any::Any;
 use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use nix::fcntl::{Flock, FlockArg};
 
 use super::blocking_file::{self, blocking};
+use super::file_system::LinuxFileSystem;
 use super::permissions::{DIRECTORY_MODE, FILE_MODE};
 use super::{descriptor, file, mount, on_blocking_pool};
-use crate::host::{DirEntry, LocalFuture, OpenMode, RawDisk, RawFile, at_path};
+use crate::host::{DirEntry, LocalFuture, OpenMode, RawDisk, RawFile, RawFileSystem, at_path};
 
 /// Where the system calls run.
 #[derive(Clone, Copy)]
@@ -58,6 +59,14 @@ impl RawDisk for SyscallDisk {
         })
     }
 
+    fn write_file_unsynced(&self, path: &Path, bytes: Bytes) -> LocalFuture<'_, io::Result<()>> {
+        self.on_path(path, move |path| create_new(&path)?.write_all(&bytes))
+    }
+
+    fn write_at_unsynced(&self, path: &Path, at: u64, bytes: Bytes) -> LocalFuture<'_, io::Result<()>> {
+        self.on_path(path, move |path| descriptor::open(&path, OpenMode::Buffered)?.write_all_at(&bytes, at))
+    }
+
     fn file_len(&self, path: &Path) -> LocalFuture<'_, io::Result<u64>> {
         self.on_path(path, |path| Ok(fs::metadata(path)?.len()))
     }
@@ -94,6 +103,11 @@ impl RawDisk for SyscallDisk {
         self.on_path(path, |path| fs::File::open(path)?.sync_all())
     }
 
+    fn open_file_system(&self, log_dir: &Path) -> LocalFuture<'_, io::Result<Box<dyn RawFileSystem>>> {
+        let opened = self.on_path(log_dir, |log_dir| LinuxFileSystem::open(&log_dir));
+        Box::pin(async { Ok(Box::new(opened.await?) as Box<dyn RawFileSystem>) })
+    }
+
     fn list(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<DirEntry>>> {
         self.on_path(path, list)
     }
@@ -126,15 +140,22 @@ fn create_new(path: &Path) -> io::Result<fs::File> {
 
 /// Follows symbolic links, and skips an entry that is removed during the listing.
 fn list(dir: PathBuf) -> io::Result<Vec<DirEntry>> {
-    let mut entries = Vec::new();
-    for entry in fs::read_dir(dir)? {
+    let (mut entries, mut device) = (Vec::new(), None);
+    for entry in fs::read_dir(&dir)? {
         let entry = entry?;
-        let metadata = match fs::metadata(entry.path()) {
+        // The entry's own metadata needs no path lookup.
+        let metadata =
+            entry.metadata().and_then(|it| if it.is_symlink() { fs::metadata(entry.path()) } else { Ok(it) });
+        let metadata = match metadata {
             Err(error) if error.kind() == io::ErrorKind::NotFound && !entry.path().is_symlink() => continue,
             found => found.map_err(at_path(&entry.path()))?,
         };
         let name = entry.file_name().to_string_lossy().into_owned();
-        entries.push(DirEntry { name, is_dir: metadata.is_dir(), len: metadata.len() });
+        if metadata.is_dir() && device.is_none() {
+            device = Some(fs::metadata(&dir)?.dev());
+        }
+        let is_on_other_device = metadata.is_dir() && Some(metadata.dev()) != device;
+        entries.push(DirEntry { name, is_dir: metadata.is_dir(), len: metadata.len(), is_on_other_device });
     }
     entries.sort_unstable_by(|one, other| one.name.cmp(&other.name));
     Ok(entries)

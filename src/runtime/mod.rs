@@ -13,6 +13,7 @@ mod descriptor;
 mod disk;
 mod event_loop;
 mod file;
+mod file_system;
 mod log;
 mod memory;
 mod mount;

@@ -12,14 +12,17 @@ use crate::model::{Map, Offset};
 
 struct Opened {
     file: Rc<dyn File>,
-    last_use: u64,
+    /// It has been used since the clock hand last passed it.
+    is_referenced: bool,
 }
 
-/// Closes the least recently used file when `limit` is reached. A file that is in use is closed when that use ends.
+/// At `limit` it closes a file that has not been used recently, by the CLOCK algorithm. A file that is in use is closed
+/// when that use ends.
 pub struct OpenFiles {
     host: Host,
     limit: usize,
-    uses: Cell<u64>,
+    /// The index in `files` of the next candidate for closing.
+    hand: Cell<usize>,
     /// Counts closes. A file that was being opened during a close may have been replaced, so it is not cached.
     closes: Cell<u64>,
     files: RefCell<Map<(LogSerial, Offset), Opened>>,
@@ -27,13 +30,12 @@ pub struct OpenFiles {
 
 impl OpenFiles {
     pub fn new(host: &Host, limit: usize) -> Self {
-        Self { host: host.clone(), limit, uses: Cell::new(0), closes: Cell::new(0), files: RefCell::default() }
+        Self { host: host.clone(), limit, hand: Cell::new(0), closes: Cell::new(0), files: RefCell::default() }
     }
 
     pub async fn segment(&self, log: LogSerial, dir: &Path, base: Offset, how: OpenMode) -> io::Result<Rc<dyn File>> {
-        let last_use = self.uses.replace(self.uses.get() + 1);
         if let Some(opened) = self.files.borrow_mut().get_mut(&(log, base)) {
-            opened.last_use = last_use;
+            opened.is_referenced = true;
             return Ok(opened.file.clone());
         }
         let (path, closes) = (layout::segment(dir, base), self.closes.get());
@@ -42,11 +44,13 @@ impl OpenFiles {
             return Ok(file);
         }
         let mut files = self.files.borrow_mut();
-        files.insert((log, base), Opened { file: file.clone(), last_use });
-        if files.len() > self.limit
-            && let Some((oldest, _)) = files.values().enumerate().min_by_key(|(_, opened)| opened.last_use)
-        {
-            files.swap_remove_index(oldest);
+        files.insert((log, base), Opened { file: file.clone(), is_referenced: true });
+        while files.len() > self.limit {
+            let index = self.hand.get() % files.len();
+            self.hand.set(index + 1);
+            if !std::mem::take(&mut files[index].is_referenced) {
+                files.swap_remove_index(index);
+            }
         }
         Ok(file)
     }

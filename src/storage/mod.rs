@@ -80,6 +80,8 @@ pub struct Limits {
     pub transfer_bytes: usize,
     /// Segment files that stay open between uses.
     pub open_files: usize,
+    /// A job on at least this many logs syncs the whole file system instead of each file.
+    pub grouped_logs_min: usize,
 }
 
 impl Limits {

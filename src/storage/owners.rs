@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::Log;
 use super::checkpoint::RecoveryPoint;
+use super::log_dir::ReclaimRequest;
 use crate::host::mailbox::{self, Receiver, Sender};
 use crate::model::{Map, PartitionId, ShardId};
 
@@ -47,6 +48,8 @@ struct Table {
     entries: Map<PartitionId, Entry>,
     /// Passed from the first phase of recovery to the second, which may run on another shard.
     recovery_points: Map<PartitionId, RecoveryPoint>,
+    /// One for each log dir of each shard, since all of them hold preallocated space.
+    reclaimers: Vec<Sender<ReclaimRequest>>,
 }
 
 #[derive(Default, PartialEq)]
@@ -141,6 +144,17 @@ impl PartitionOwners {
     fn lease_if(&self, partition: PartitionId, is_free: impl Fn(&Entry) -> bool) -> Option<Lease> {
         let take = |entry: &mut Entry| is_free(entry).then(|| std::mem::replace(&mut entry.files, Files::Leased));
         Some(Lease { files_on_drop: self.with_entry(partition, take)?, owners: self.clone(), partition })
+    }
+
+    /// The queue holds one request, and further senders wait.
+    pub(super) fn add_reclaimer(&self) -> Receiver<ReclaimRequest> {
+        let (sender, requests) = mailbox::queue(1);
+        self.table().reclaimers.push(sender);
+        requests
+    }
+
+    pub(super) fn reclaimers(&self) -> Vec<Sender<ReclaimRequest>> {
+        self.table().reclaimers.clone()
     }
 
     pub(super) fn save_recovery_points(&self, known: impl IntoIterator<Item = RecoveryPoint>) {

@@ -91,6 +91,7 @@ impl Limits {
                 aborts_per_page: (base / (32 * KIB)).min(1024),
                 transfer_bytes: base / 64,
                 open_files,
+                grouped_logs_min: 1024,
             },
             producer_entries: config.producer_table_max_entries.map_or(guaranteed_producers, BudgetLimit::Fixed),
             connections: (files - open_files).min(memory / 16 / Self::CONNECTION_BYTES),

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::locks::Exclusive;
 use super::writer::{self, WRITE_BYTES_MAX, Writer};
-use super::{Log, identity, truncate_files};
+use super::{Log, identity, preallocation, truncate_files};
 
 /// The minimum free space that a repair requires, so that a nearly full disk does not fail again immediately.
 const ROOM_MIN: u64 = 1 << 20;
@@ -66,7 +66,7 @@ async fn make_room(writer: &Writer<'_>, room: u64) -> io::Result<()> {
     }
     writer::sync(log).await?;
     let base = log.state().segments.active_end().segment;
-    if let Err(error) = writer.reserve(&*log.dir.open_segment(base).await?, room).await {
+    if let Err(error) = preallocation::reserve(writer, &*log.dir.open_segment(base).await?, room).await {
         // Leave the remaining space to the other logs.
         return writer.trim_preallocation().await.and(Err(error));
     }

@@ -53,7 +53,7 @@ pub async fn create_dir(writer: &Writer<'_>) -> io::Result<()> {
         retry_until(log, "it exists already", async || log.host().disk().create_dir(log.dir()).await).await?;
         log.state_mut().lifecycle.set_dir(DirState::Created);
     }
-    log.host().fsync_dir(log.log_dir.path()).await;
+    log.dir.fsync_parent().await;
     identity::write(writer).await?;
     log.state_mut().lifecycle.set_dir(DirState::Ready);
     if !log.is_closed() {
@@ -83,6 +83,9 @@ fn close_files(log: &Log) {
 /// Leaves the files so that the log reopens without a scan, and trims the preallocation after its last batch.
 pub async fn close(log: &Rc<Log>) -> io::Result<()> {
     failure::repair(log).await?;
+    if log.log_dir.sync_group().is_some() {
+        Writer::lock(log).await.store_buffered().await?;
+    }
     if log.unsnapshotted_bytes() > 0 || log.state().tail.stored() < log.log_end_offset() {
         snapshot::take(log).await?;
     }

@@ -12,6 +12,7 @@ mod lifecycle;
 mod listener;
 mod locks;
 mod partition_dir;
+mod preallocation;
 mod read;
 mod recover;
 mod replay;
@@ -47,6 +48,7 @@ pub(super) use self::lifecycle::close;
 pub use self::listener::{LogListener, LogSpec};
 use self::locks::Locks;
 use self::partition_dir::PartitionDir;
+pub(super) use self::preallocation::{has_spare_blocks, release_unless_busy};
 pub(super) use self::recover::{open, replay_journal};
 pub use self::segment_repair::{RepairError, RepairSource};
 #[cfg(test)]

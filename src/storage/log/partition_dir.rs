@@ -51,7 +51,21 @@ impl PartitionDir {
     }
 
     pub async fn fsync(&self) {
-        self.host().fsync_dir(&self.path).await;
+        self.log_dir.sync_dir(&self.path).await;
+    }
+
+    /// Makes the directory's own name durable.
+    pub async fn fsync_parent(&self) {
+        self.log_dir.sync_dir(self.log_dir.path()).await;
+    }
+
+    /// Fails only if the file cannot be opened.
+    pub async fn sync_segment(&self, base: Offset) -> io::Result<()> {
+        match self.log_dir.sync_group() {
+            Some(group) => group.sync().await,
+            None => self.host().fsync_file(&*self.open_segment(base).await?, &self.segment_path(base)).await,
+        }
+        Ok(())
     }
 
     pub async fn list(&self) -> io::Result<Vec<DirEntry>> {
@@ -125,7 +139,7 @@ impl PartitionDir {
 
     pub async fn save_index(&self, index: &Index) {
         let path = layout::index(&self.path, index.base);
-        if let Err(error) = self.host().replace_file(&path, stored::seal(index)).await {
+        if let Err(error) = self.log_dir.replace_file(&path, stored::seal(index)).await {
             tracing::warn!("cannot keep an index, which is rebuilt when it is needed: {error}");
         }
     }

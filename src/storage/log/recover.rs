@@ -136,7 +136,7 @@ impl<L: AsyncFn(Loss) -> bool> Recovery<'_, L> {
     /// If the log has ever been truncated, returns its synced offset at the time its identity file was written.
     async fn read_identity(&self) -> Result<Option<Offset>, RecoveryError> {
         let (log, path) = (self.log, self.log.dir().join(layout::LOG_IDENTITY));
-        let bytes = log.host().read_if_present(&path).await?;
+        let bytes = if self.entries.is_empty() { None } else { log.host().read_if_present(&path).await? };
         match bytes.map(|bytes| ignore_if_corrupt(&path, stored::open::<LogIdentity>(&bytes))).transpose()?.flatten() {
             Some(mut identity) if identity.log == log.id => {
                 log.state_mut().durability.restore(identity.generation, identity.pending_truncations.pop());
@@ -179,7 +179,7 @@ impl<L: AsyncFn(Loss) -> bool> Recovery<'_, L> {
     }
 
     async fn latest_snapshot(&self) -> Result<Option<Snapshot>, RecoveryError> {
-        for name in snapshot::NAMES {
+        for name in snapshot::NAMES.into_iter().filter(|name| self.entries.iter().any(|entry| entry.name == *name)) {
             if let Some(snapshot) = snapshot::read(self.log, name).await? {
                 self.log.state_mut().snapshots.on_found(snapshot.index.end);
                 self.merge_progress(snapshot.index.end_position(), snapshot.high_watermark);
@@ -353,9 +353,10 @@ impl<L: AsyncFn(Loss) -> bool> Recovery<'_, L> {
                 end.position
             );
         }
+        drop(file);
         Writer::lock(log).await.trim_preallocation().await?;
         log.dir.fsync().await;
-        log.host().fsync_dir(log.log_dir.path()).await;
+        log.dir.fsync_parent().await;
         Ok(())
     }
 }

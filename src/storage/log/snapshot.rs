@@ -100,7 +100,7 @@ async fn save(log: &Log, index: Index, derived: Snapshot) -> io::Result<()> {
     }
     let (end, first_corrupt_offset) = (index.end_position(), log.first_corrupt_offset().unwrap_or(Offset(-1)));
     let snapshot = Snapshot { index, high_watermark: committed, first_corrupt_offset, ..derived };
-    log.host().replace_file(&path, stored::seal(&snapshot)).await?;
+    log.log_dir.replace_file(&path, stored::seal(&snapshot)).await?;
     log.state_mut().snapshots.on_usable(&end);
     Ok(())
 }

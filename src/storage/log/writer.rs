@@ -6,18 +6,16 @@ use std::rc::Rc;
 use super::failure::{check_writable, fail, rolled_back};
 use super::state::DirState;
 use super::write_plan::{RollPolicy, WritePlan};
-use super::{Log, lifecycle, report};
+use super::{Log, lifecycle, preallocation, report};
 use crate::host::{BLOCK, File, MutexGuard, Slice, at_path};
 use crate::model::Offset;
 use crate::storage::checkpoint::LogPosition;
 use crate::storage::extent::Extent;
 use crate::storage::index::Index;
-use crate::storage::{begin_transfer, block_end, block_start};
+use crate::storage::{begin_transfer, block_start};
 
 /// The maximum size of one write, unless a single batch is larger.
 pub const WRITE_BYTES_MAX: usize = 1 << 20;
-/// A segment's preallocation doubles until it grows by this much at a time.
-const RESERVE_BYTES_MAX: u64 = 64 << 20;
 /// A write that must first read its last block grows the cache by its own size, up to this. Next to a larger write,
 /// that read costs little.
 const MISS_BYTES_MAX: usize = 128 << 10;
@@ -82,14 +80,10 @@ pub async fn sync(log: &Rc<Log>) -> io::Result<()> {
         offset > log.synced() && log.state().versions.invalidations() == invalidations && !log.is_closed()
     };
     let Some(end) = end.filter(|end| is_ahead(end.offset)) else { return Ok(()) };
-    let file = match log.dir.open_segment(end.segment).await {
-        Ok(file) => file,
-        // A roll has fsynced the segment in the meantime, and it has since been deleted.
-        Err(_) if !is_ahead(end.offset) => return Ok(()),
-        Err(error) => return Err(error).inspect_err(|error| fail(log, error)),
-    };
-    log.host().fsync_file(&*file, &log.dir.segment_path(end.segment)).await;
+    let result = log.dir.sync_segment(end.segment).await;
+    // Otherwise a roll may have fsynced the segment in the meantime, and it may since have been deleted.
     if is_ahead(end.offset) {
+        result.inspect_err(|error| fail(log, error))?;
         on_synced(log, end);
     }
     Ok(())
@@ -112,6 +106,10 @@ impl<'a> Writer<'a> {
         Self { log, _guard: log.locks.writer.lock().await }
     }
 
+    pub fn try_lock(log: &'a Rc<Log>) -> Option<Self> {
+        Some(Self { log, _guard: log.locks.writer.try_lock()? })
+    }
+
     pub fn log(&self) -> &'a Rc<Log> {
         self.log
     }
@@ -128,10 +126,34 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Takes one step towards `end`: a write, or a new segment.
+    /// Takes one step towards `end`: a write, or a new segment. If the disk is full, it tries again once the node has
+    /// given its preallocated space back.
     pub async fn write_once(&self, end: Offset, bytes_max: usize) -> io::Result<()> {
+        let (log, generation) = (self.log, self.log.state().durability.generation());
+        let result = self.try_write(end, bytes_max).await;
+        let is_full = result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::StorageFull);
+        if is_full || log.log_dir.is_releasing_space() {
+            // Space that cannot be released stays preallocated.
+            _ = Box::pin(preallocation::release(self)).await;
+        }
+        if !is_full {
+            return result;
+        }
+        Box::pin(log.log_dir.reclaim_space()).await;
+        if log.state().durability.generation() == generation {
+            Box::pin(self.try_write(end, bytes_max)).await
+        } else {
+            result
+        }
+    }
+
+    async fn try_write(&self, end: Offset, bytes_max: usize) -> io::Result<()> {
         let log = self.log;
         let (generation, plan) = (log.state().durability.generation(), self.plan(end, bytes_max));
+        // A group limits its own concurrency, and its jobs must not wait for a sync while they hold budget.
+        if plan.needs_roll() && log.log_dir.sync_group().is_some() {
+            return self.roll().await;
+        }
         let _transfer = begin_transfer(&log.resources().writing, plan.bytes()).await;
         if plan.needs_roll() {
             return self.roll().await;
@@ -141,7 +163,7 @@ impl<'a> Writer<'a> {
         let at = log.state().segments.active_end();
         let path = || log.dir.segment_path(at.segment);
         let file = log.dir.open_segment(at.segment).await?;
-        self.reserve(&*file, plan.bytes() as u64).await?;
+        preallocation::reserve(self, &*file, plan.bytes() as u64).await?;
         let head = match self.last_block(&*file, &at, plan.bytes()).await {
             Ok(head) => head,
             Err(error) => {
@@ -160,7 +182,35 @@ impl<'a> Writer<'a> {
             log.host().fsync_file(&*file, &path()).await;
         }
         check_generation()?;
-        self.on_stored(extent, sync);
+        self.on_stored(extent, sync, true);
+        Ok(())
+    }
+
+    /// Stores the rest of a log that is closing in a sync group, with one buffered write. Unlike a direct write, that
+    /// needs no preallocation and leaves no padding to trim. It leaves to [`Self::store_all`] whatever it cannot do.
+    pub async fn store_buffered(&self) -> io::Result<()> {
+        let (log, end) = (self.log, self.log.log_end_offset());
+        let may_write =
+            || log.is_writable() && log.state().tail.stored() < end && log.recent.extents.borrow().is_empty();
+        if may_write() && self.plan(end, WRITE_BYTES_MAX).needs_roll() {
+            self.write_once(end, WRITE_BYTES_MAX).await.inspect_err(|error| fail(log, error))?;
+        }
+        let Some(plan) = may_write().then(|| self.plan(end, WRITE_BYTES_MAX)).filter(|it| !it.needs_roll()) else {
+            return Ok(());
+        };
+        let (generation, at) = (log.state().durability.generation(), log.state().segments.active_end());
+        let (extent, sync) = plan.gather(log.host(), &log.state().tail, at.position, &[]);
+        if sync || extent.last().next < end {
+            return Ok(());
+        }
+        let (path, bytes) = (log.dir.segment_path(at.segment), extent.memory[extent.start..][..plan.bytes()].to_vec());
+        let written = log.host().disk().write_at_unsynced(&path, at.position, bytes).await;
+        if written.is_ok() && log.state().durability.generation() == generation {
+            let file_len = log.state().segments.active_file_len().max(at.position + plan.bytes() as u64);
+            log.state_mut().segments.set_active_file_len(file_len);
+            // The extent lacks the earlier bytes of its first block, which the next write would take from the cache.
+            self.on_stored(extent, false, false);
+        }
         Ok(())
     }
 
@@ -170,31 +220,6 @@ impl<'a> Writer<'a> {
         let Some(active) = state.segments.active() else { return WritePlan::default() };
         let policy = RollPolicy::of(&self.log.config.borrow(), self.log.id, active.base);
         WritePlan::new(&state.tail, active, &policy, end, bytes_max)
-    }
-
-    /// Preallocates `bytes` more in the active segment. A write within the file's length takes no exclusive lock in the
-    /// file system, and a full disk is detected here, before any record is written.
-    pub async fn reserve(&self, file: &dyn File, bytes: u64) -> io::Result<()> {
-        let log = self.log;
-        let (LogPosition { segment, position: size, .. }, file_len) = {
-            let segments = &log.state().segments;
-            (segments.active_end(), segments.active_file_len())
-        };
-        let needed = block_end(size + bytes);
-        if needed <= file_len {
-            return Ok(());
-        }
-        let preferred = block_end((size + bytes + size.min(RESERVE_BYTES_MAX)).min(log.config().segment_bytes.into()));
-        let mut len = preferred.max(needed);
-        let mut result = file.fallocate(len).await;
-        if result.is_err() && len > needed {
-            // The failed attempt may have consumed all remaining space.
-            len = needed;
-            result = async { file.truncate(file_len).await.and(file.fallocate(len).await) }.await;
-        }
-        result.map_err(at_path(&log.dir.segment_path(segment)))?;
-        log.state_mut().segments.set_active_file_len(len);
-        Ok(())
     }
 
     /// The bytes of the partly filled block before `end`, which the next write must repeat. Their sectors then
@@ -215,7 +240,7 @@ impl<'a> Writer<'a> {
         Ok(Some(block.slice(0..filled.min(block.len()))))
     }
 
-    fn on_stored(&self, extent: Extent, is_synced: bool) {
+    fn on_stored(&self, extent: Extent, is_synced: bool, is_cached: bool) {
         let (log, resources) = (self.log, self.log.resources());
         let bytes = (extent.last().position - extent.start) as u64;
         let mut guard = log.state_mut();
@@ -231,7 +256,9 @@ impl<'a> Writer<'a> {
         if is_synced {
             on_synced(log, end);
         }
-        resources.cache.recent.borrow_mut().insert(log.host().now(), &log.recent, extent);
+        if is_cached {
+            resources.cache.recent.borrow_mut().insert(log.host().now(), &log.recent, extent);
+        }
         log.log_dir.on_stored(log, bytes);
         if grown > 0 {
             log.log_dir.on_awaited_write(bytes);
@@ -285,7 +312,8 @@ impl<'a> Writer<'a> {
         let file = log.dir.open_segment(end.segment).await?;
         log.state_mut().segments.set_active_file_len(end.position);
         file.truncate(end.position).await.map_err(at_path(&path))?;
-        log.host().fsync_file(&*file, &path).await;
+        drop(file);
+        log.dir.sync_segment(end.segment).await?;
         on_synced(log, end);
         Ok(())
     }

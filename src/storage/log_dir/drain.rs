@@ -38,8 +38,8 @@ impl LogDir {
             let (first_undrained, logs) = self.journal.seal();
             let remaining = self.drain_paced(&logs).await;
             // An fsync flushes the disk cache for all files, so those after the first are cheap.
-            for_each_concurrent(remaining, async |log| log::store(log).await).await?;
-            for_each_concurrent(remaining, async |log| log::sync(log).await).await?;
+            self.for_each_log(remaining, async |log| log::store(log).await).await?;
+            self.for_each_log(remaining, async |log| log::sync(log).await).await?;
             self.first_undrained_cycle.set(first_undrained);
             self.checkpoint_is_stale.set(true);
         }

@@ -8,7 +8,7 @@ use std::rc::Weak;
 use std::time::Duration;
 
 use super::LogDir;
-use crate::storage::{for_each_concurrent, log};
+use crate::storage::log;
 
 /// An fsync starts at most this long after a write, so that it completes within a second.
 const SYNC_DELAY_MAX: Duration = Duration::from_millis(750);
@@ -81,11 +81,9 @@ impl LogDir {
         let logs: Vec<_> = self.unsynced.take().iter().filter_map(Weak::upgrade).collect();
         logs.iter().for_each(|log| log.listed.unsynced.set(false));
         // A log whose file cannot be opened is marked as failed, and its repair fsyncs it.
-        let _ = futures_lite::future::zip(
-            self.journal.sync(),
-            for_each_concurrent(logs, async |log| log::sync(&log).await),
-        )
-        .await;
+        let _ =
+            futures_lite::future::zip(self.journal.sync(), self.for_each_log(logs, async |log| log::sync(&log).await))
+                .await;
         self.checkpoint_is_stale.set(true);
         self.wake_maintenance();
     }

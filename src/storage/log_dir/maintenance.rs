@@ -7,14 +7,16 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use super::LogDir;
+use super::group_sync::GROUP_JOBS_MAX;
 use crate::host::{Instant, Signal, yield_now};
-use crate::storage::{Log, for_each_concurrent, log};
+use crate::storage::{Log, log};
 
 /// The backoff after a disk error.
 const RETRY_BACKOFF: Duration = Duration::from_millis(500);
 /// A log with little traffic is snapshotted after this long, which removes it from the checkpoint.
 const SNAPSHOT_AGE: Duration = Duration::from_secs(300);
-/// The maximum number of snapshots per round, so that journal drains do not wait behind thousands of them.
+/// The maximum number of snapshots per round, so that journal drains do not wait behind thousands of fsyncs. A round
+/// whose snapshots share their syncs takes more.
 const SNAPSHOTS_MAX: usize = 64;
 
 fn upgrade_if_open(log: &Weak<Log>) -> Option<Rc<Log>> {
@@ -43,6 +45,9 @@ impl LogDir {
                 _ => {}
             }
             is_failing = result.is_err();
+            if result.is_err_and(|error| error.kind() == io::ErrorKind::StorageFull) {
+                self.reclaim_space().await;
+            }
             if is_failing {
                 self.resources.host.sleep(RETRY_BACKOFF).await;
             } else {
@@ -104,8 +109,8 @@ impl LogDir {
         } else {
             logs.retain(|log| self.is_due(log.listed.unsnapshotted.get().map(|since| since + SNAPSHOT_AGE)));
         }
-        logs.truncate(SNAPSHOTS_MAX);
-        let result = for_each_concurrent(&logs, async |log| log::take_snapshot(log).await).await;
+        logs.truncate(if self.may_group(logs.len()) { GROUP_JOBS_MAX } else { SNAPSHOTS_MAX });
+        let result = self.for_each_log(&logs, async |log| log::take_snapshot(log).await).await;
         self.relist(&logs);
         result
     }

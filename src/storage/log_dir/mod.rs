@@ -4,7 +4,9 @@
 mod checkpointing;
 mod drain;
 mod fsync;
+mod group_sync;
 mod maintenance;
+mod reclaim;
 mod recover;
 mod single_flight;
 
@@ -14,12 +16,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
+use self::group_sync::SyncGroup;
+pub use self::reclaim::ReclaimRequest;
 pub use self::recover::LogStatus;
 use self::single_flight::SingleFlight;
 use super::checkpoint::RecoveryPoint;
 use super::journal::Journal;
 use super::owners::LogSerial;
-use super::{Log, Resources, for_each_concurrent, layout, log};
+use super::{Log, Resources, layout, log};
 use crate::host::{Event, Instant, Signal};
 use crate::model::{Map, ShardId};
 
@@ -53,9 +57,16 @@ pub struct LogDir {
     /// A log that is being released or deleted is waiting for this cycle to be drained.
     urgent_cycle: Cell<Option<u64>>,
     draining: SingleFlight,
+    /// False once it is known that a sync of the file system is unsafe, or would miss some partition's directory.
+    supports_groups: Cell<bool>,
+    /// Set only while that group's jobs are being polled.
+    polled_group: RefCell<Option<Rc<SyncGroup>>>,
+    reclaiming: SingleFlight,
+    is_releasing_space: Cell<bool>,
     sync_work: Signal,
     maintenance_work: Signal,
     stopping: Cell<bool>,
+    stop_requested: Event,
     tasks: Cell<usize>,
     task_ended: Event,
 }
@@ -101,9 +112,14 @@ impl LogDir {
             first_replayed_cycle: Cell::new(0),
             urgent_cycle: Cell::new(None),
             draining: SingleFlight::default(),
+            supports_groups: Cell::new(true),
+            polled_group: RefCell::default(),
+            reclaiming: SingleFlight::default(),
+            is_releasing_space: Cell::new(false),
             sync_work: Signal::default(),
             maintenance_work: Signal::default(),
             stopping: Cell::new(false),
+            stop_requested: Event::default(),
             tasks: Cell::new(0),
             task_ended: Event::default(),
         })
@@ -118,6 +134,8 @@ impl LogDir {
         self.spawn(async |log_dir| log_dir.journal.run(log_dir).await);
         self.spawn(Self::run_fsyncs);
         self.spawn(Self::run_maintenance);
+        let requests = self.resources.owners.add_reclaimer();
+        self.spawn(async |log_dir| log_dir.serve_reclaims(requests).await);
         Ok(())
     }
 
@@ -149,10 +167,11 @@ impl LogDir {
         self.journal.set_stuck(true);
         self.sync_work.notify();
         self.maintenance_work.notify();
+        self.stop_requested.notify();
         self.task_ended.until(|| self.tasks.get() == 0).await;
         self.sync_all().await;
         let close = async {
-            for_each_concurrent(&logs, async |log| log::close(log).await).await?;
+            self.for_each_log(&logs, async |log| log::close(log).await).await?;
             self.first_undrained_cycle.set(u64::MAX);
             self.checkpoint_is_stale.set(true);
             self.mark_manifest_due();

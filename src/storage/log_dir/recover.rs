@@ -13,7 +13,7 @@ use crate::model::{Map, PartitionId, Set, ShardId};
 use crate::protocol::record::BatchHeader;
 use crate::protocol::wire::stored::{self, StoredError};
 use crate::storage::checkpoint::{Checkpoint, Manifest, RecoveryPoint};
-use crate::storage::{Log, LogSpec, Loss, RecoveryError, for_each_concurrent, ignore_if_corrupt, journal, layout, log};
+use crate::storage::{Log, LogSpec, Loss, RecoveryError, ignore_if_corrupt, journal, layout, log};
 
 /// The metadata's view of a log that a journal or manifest refers to.
 pub enum LogStatus {
@@ -36,8 +36,10 @@ struct Recovery<'a, D, L> {
 #[derive(Default)]
 struct RecoveredState {
     known: Option<RecoveryPoint>,
-    /// Whether the journal or the checkpoint refers to the log.
-    needs_replay: bool,
+    /// Whether the checkpoint lists the log, as synced beyond its snapshot.
+    is_ahead: bool,
+    /// Whether the first phase must bring the log's own files up to date.
+    must_open: bool,
     entries: Vec<journal::JournalEntry>,
 }
 
@@ -55,13 +57,16 @@ impl LogDir {
         describe: impl Fn(PartitionId) -> LogStatus,
         on_loss: impl AsyncFn(Loss) -> bool,
     ) -> Result<(), RecoveryError> {
-        let recovery = Recovery { log_dirs, subdirs: self.subdirs().await?, describe, on_loss };
+        let entries = self.list(&self.path).await?;
+        let writers = self.writers(cores, &entries).await?;
+        let recovery = Recovery { log_dirs, subdirs: self.subdirs_among(entries), describe, on_loss };
         let (mut all, mut unchanged, mut obsolete) = (Map::default(), true, Vec::new());
-        for writer in self.writers(cores).await? {
+        for writer in writers {
             // Use a temporary `LogDir`, so that its lists of logs are dropped along with those logs.
             let former = Self::new(&self.resources, &self.path, writer);
+            former.supports_groups.set(self.supports_groups.get());
             let manifest = former.read_manifest().await?;
-            let known = former.recover_journal(&recovery, manifest.as_deref()).await?;
+            let known = former.recover_journal(&recovery, manifest.as_deref(), writer == self.shard).await?;
             if manifest.is_some() && writer != self.shard {
                 obsolete.push(layout::manifest(&self.path, writer));
             }
@@ -81,8 +86,8 @@ impl LogDir {
 
     /// The shards whose files this shard recovers. If there are any, it includes this shard, which takes over their
     /// manifests.
-    async fn writers(&self, cores: u16) -> io::Result<BTreeSet<ShardId>> {
-        let (journals, files) = (self.list(&self.path.join(layout::JOURNALS)).await?, self.list(&self.path).await?);
+    async fn writers(&self, cores: u16, files: &[DirEntry]) -> io::Result<BTreeSet<ShardId>> {
+        let journals = self.list(&self.path.join(layout::JOURNALS)).await?;
         let journals = journals.iter().filter_map(|it| it.name.parse().ok().map(ShardId));
         let all = journals.chain(files.iter().filter_map(|it| layout::manifest_shard(&it.name)));
         Ok(all.filter(|writer| writer.0 % cores == self.shard.0).flat_map(|writer| [self.shard, writer]).collect())
@@ -95,11 +100,13 @@ impl LogDir {
         Ok(Some(ignore_if_corrupt(&path, stored::open::<Manifest>(&bytes))?.unwrap_or_default().logs))
     }
 
-    /// Returns the updated manifest.
+    /// Returns the updated manifest. A shard's own checkpoint keeps the logs that have no entries, which are then
+    /// scanned only in the second phase. Another shard's is left empty, because nobody would write it again.
     async fn recover_journal(
         self: &Rc<Self>,
         recovery: &Recovery<'_, impl Fn(PartitionId) -> LogStatus, impl AsyncFn(Loss) -> bool>,
         manifest: Option<&[RecoveryPoint]>,
+        is_own: bool,
     ) -> Result<Vec<RecoveryPoint>, RecoveryError> {
         let (host, on_loss, loss) = (&self.resources.host, &recovery.on_loss, Loss::Journal(self.shard));
         let dir = layout::journal_dir(&self.path, self.shard);
@@ -114,20 +121,24 @@ impl LogDir {
             for entry in journal::read_entries(host, &dir, &files, &checkpoint, loss, on_loss).await? {
                 logs.entry(entry.log).or_default().entries.push(entry);
             }
-            logs.values_mut().for_each(|recovered| recovered.needs_replay = true);
             for ahead in checkpoint.logs {
-                logs.entry(ahead.log).or_default().needs_replay = true;
+                logs.entry(ahead.log).or_default().is_ahead = true;
                 ahead.merge_into(&mut known);
             }
         }
         known.into_iter().for_each(|(id, known)| logs.entry(id).or_default().known = Some(known));
-        let manifest = RefCell::new(Vec::new());
-        let recover = async |(id, recovered)| {
-            self.recover_log(recovery, id, recovered).await.map(|known| manifest.borrow_mut().extend(known))
+        let (manifest, ahead) = (RefCell::new(Vec::new()), RefCell::new(Vec::new()));
+        let recover = async |(id, mut recovered): (_, RecoveredState)| {
+            let is_deferred = is_own && recovered.is_ahead && recovered.entries.is_empty();
+            recovered.must_open = !is_deferred && (recovered.is_ahead || !recovered.entries.is_empty());
+            let known = self.recover_log(recovery, id, recovered).await?;
+            ahead.borrow_mut().extend(known.clone().filter(|_| is_deferred));
+            manifest.borrow_mut().extend(known);
+            Ok::<_, RecoveryError>(())
         };
-        for_each_concurrent(logs, recover).await?;
+        self.for_each_log(logs, recover).await?;
         if !is_empty {
-            self.begin_journal(Vec::new()).await?;
+            self.begin_journal(ahead.into_inner()).await?;
         }
         for (slot, _) in files {
             let path = layout::journal_file(&dir, slot);
@@ -144,7 +155,7 @@ impl LogDir {
     ) -> Result<Option<RecoveryPoint>, RecoveryError> {
         let spec = match (recovery.describe)(id) {
             LogStatus::Exists(spec) => spec,
-            LogStatus::Unknown if recovered.needs_replay => {
+            LogStatus::Unknown if recovered.is_ahead || !recovered.entries.is_empty() => {
                 let problem = format!("names topic id {}, which the metadata lacks; check metadata.log.dir", id.topic);
                 return Err(RecoveryError::unusable(&layout::journal_dir(&self.path, self.shard), problem));
             }
@@ -163,7 +174,7 @@ impl LogDir {
             }
             return Ok(None);
         }
-        if !recovered.needs_replay {
+        if !recovered.must_open {
             return Ok(recovered.known);
         }
         let log = log::open(self, spec, recovered.known, &recovery.on_loss).await?;
@@ -209,9 +220,17 @@ impl LogDir {
         loss.report(on_loss, &path, &problem, remedy).await.map(|()| None)
     }
 
-    /// The names of the directories in the log dir.
+    /// The names of the directories in the log dir. It must be called before any log is opened.
     pub async fn subdirs(&self) -> io::Result<Set<String>> {
-        Ok(self.list(&self.path).await?.into_iter().filter(|it| it.is_dir).map(|it| it.name).collect())
+        Ok(self.subdirs_among(self.list(&self.path).await?))
+    }
+
+    fn subdirs_among(&self, mut entries: Vec<DirEntry>) -> Set<String> {
+        entries.retain(|entry| entry.is_dir);
+        if entries.iter().any(|it| it.is_on_other_device && layout::parse_partition_dir(&it.name).is_some()) {
+            self.supports_groups.set(false);
+        }
+        entries.into_iter().map(|entry| entry.name).collect()
     }
 
     /// Opens logs that have directories here.
@@ -225,7 +244,7 @@ impl LogDir {
             let known = self.resources.owners.take_recovery_point(spec.id);
             log::open(self, spec, known, &on_loss).await.map(|log| opened.borrow_mut().push(log))
         };
-        for_each_concurrent(specs, open).await?;
+        self.for_each_log(specs, open).await?;
         Ok(opened.into_inner())
     }
 

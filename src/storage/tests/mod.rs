@@ -1,5 +1,6 @@
 //! Tests storage on its own in the simulator. The tests act as the logs' owner.
 
+mod groups;
 mod losses;
 mod model;
 mod moves;
@@ -8,6 +9,7 @@ mod random;
 mod truncation;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -114,6 +116,7 @@ fn limits() -> Limits {
         cleaner_bytes: 1 << 16,
         transfer_bytes: 1 << 20,
         open_files: 4,
+        grouped_logs_min: 2,
     }
 }
 
@@ -228,12 +231,20 @@ impl Node {
 
         let node = Self { host, log_dirs: log_dirs(), replicas: RefCell::default() };
         let elsewhere = node.log_dirs[0][1].subdirs().await?;
+        let (mut specs, mut listeners) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for (index, config) in configs.iter().enumerate() {
             let location = (index % usize::from(cores), usize::from(elsewhere.contains(&format!("t-{index}"))));
             let (spec, listener) = spec(index as i32, config.clone());
-            let log = node.log_dirs[location.0][location.1].open_logs(vec![spec], &on_loss).await?.remove(0);
-            node.replicas.borrow_mut().push(Replica { log, listener, host: node.host.clone(), location });
+            specs.entry(location).or_default().push(spec);
+            listeners.push(listener);
         }
+        for (location, specs) in specs {
+            for log in node.log_dirs[location.0][location.1].open_logs(specs, &on_loss).await? {
+                let listener = listeners[log.id().index as usize].clone();
+                node.replicas.borrow_mut().push(Replica { log, listener, host: node.host.clone(), location });
+            }
+        }
+        node.replicas.borrow_mut().sort_by_key(|replica| replica.log.id());
         for log_dir in node.log_dirs.iter().flatten() {
             log_dir.start().await?;
         }

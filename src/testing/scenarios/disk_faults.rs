@@ -60,3 +60,37 @@ fn a_failed_fsync_halts_the_node_and_acknowledges_nothing() {
         });
     }
 }
+
+#[test]
+fn every_core_gives_its_preallocation_back_before_a_write_is_refused() {
+    const BATCH_BYTES: usize = 100_000;
+    scenario(&[], async |server| {
+        server.create("t", 10, &[]).await;
+        let records = batch(&[vec![7; BATCH_BYTES]]);
+        for index in 0..10 {
+            let mut link = server.leader("t", index).await;
+            for _ in 0..8 {
+                link.produce_to("t", index, records.clone()).await.unwrap();
+            }
+        }
+        let spare = || {
+            let files = server.files("/t-", ".log").into_iter().map(|path| server.machine.read_file(path));
+            files.map(|bytes| bytes.iter().rev().take_while(|&&byte| byte == 0).count()).sum::<usize>()
+        };
+        let (spare_before, mut link, mut written) = (spare(), server.leader("t", 0).await, 0);
+        assert!(spare_before > 50 * BATCH_BYTES);
+        server.machine.set_capacity(Some(server.machine.used_bytes()));
+        while link.produce("t", records.clone()).await.is_ok() {
+            written += 1;
+        }
+        assert!((written + 2) * BATCH_BYTES > spare_before && spare() < BATCH_BYTES, "{written} of {spare_before}");
+
+        server.machine.set_capacity(None);
+        server.cut_power();
+        server.start().await;
+        for index in 0..10 {
+            let expected = if index == 0 { 8 + written } else { 8 };
+            assert_eq!(server.leader("t", index).await.values_of("t", index).await.len(), expected);
+        }
+    });
+}

@@ -16,7 +16,7 @@ use super::machine::Hardware;
 use super::memory;
 use super::process::ProcessState;
 use super::tree::Tree;
-use crate::host::{BLOCK, DirEntry, LocalFuture, OpenMode, RawDisk, RawFile, Slice};
+use crate::host::{BLOCK, DirEntry, LocalFuture, OpenMode, RawDisk, RawFile, RawFileSystem, Slice};
 
 /// The normal latency range of an operation, in microseconds.
 const USUAL_MICROS: Range<u64> = 20..400;
@@ -115,6 +115,17 @@ impl SimDisk {
         }
     }
 
+    fn create_file(&self, path: &Path, bytes: Bytes) -> LocalFuture<'_, io::Result<Rc<RefCell<Contents>>>> {
+        self.on_path(path, move |tree, path, stamp| {
+            if tree.file(path).is_ok() {
+                tree.remove_file(path, stamp)?;
+            }
+            let file = tree.create_file(path, stamp)?;
+            file.borrow_mut().change(Edit::SetLen(0), stamp);
+            self.write(&file, 0, &bytes, stamp).map(|()| file)
+        })
+    }
+
     /// The maximum length to which the file can grow.
     fn max_len(&self, file: &RefCell<Contents>) -> u64 {
         let room = self.hardware().free_bytes();
@@ -145,20 +156,26 @@ impl RawDisk for SimDisk {
         self.on_path(path, |tree, path, _| self.read(&*tree.file(path)?, 0, usize::MAX))
     }
 
+    fn write_file_unsynced(&self, path: &Path, bytes: Bytes) -> LocalFuture<'_, io::Result<()>> {
+        let written = self.create_file(path, bytes);
+        Box::pin(async { written.await.map(drop) })
+    }
+
     fn write_file(&self, path: &Path, bytes: Bytes) -> LocalFuture<'_, io::Result<()>> {
-        let written = self.on_path(path, move |tree, path, stamp| {
-            if tree.file(path).is_ok() {
-                tree.remove_file(path, stamp)?;
-            }
-            let file = tree.create_file(path, stamp)?;
-            file.borrow_mut().change(Edit::SetLen(0), stamp);
-            self.write(&file, 0, &bytes, stamp).map(|()| file)
-        });
+        let written = self.create_file(path, bytes);
         Box::pin(async move {
             let file = written.await?;
             self.operate(|_| file.borrow_mut().sync(|_| true)).await;
             self.hardware().stats.borrow_mut().on_sync();
             Ok(())
+        })
+    }
+
+    fn write_at_unsynced(&self, path: &Path, at: u64, bytes: Bytes) -> LocalFuture<'_, io::Result<()>> {
+        let opened = self.open(path, OpenMode::Buffered);
+        Box::pin(async move {
+            let file = opened.await?;
+            self.attempt(|_| file.write_buffered(at, &mut [IoSlice::new(&bytes)])).await
         })
     }
 
@@ -200,6 +217,13 @@ impl RawDisk for SimDisk {
         })
     }
 
+    fn open_file_system(&self, log_dir: &Path) -> LocalFuture<'_, io::Result<Box<dyn RawFileSystem>>> {
+        self.on_path(log_dir, |_, _, _| match self.hardware().supports_syncfs.get() {
+            true => Ok(Box::new(self.clone()) as Box<dyn RawFileSystem>),
+            false => Err(ErrorKind::Unsupported.into()),
+        })
+    }
+
     fn list(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<DirEntry>>> {
         self.on_path(path, |tree, path, _| tree.list(path))
     }
@@ -230,6 +254,19 @@ impl RawDisk for SimDisk {
             locks.push(Rc::downgrade(&lock));
             Ok(Box::new(lock) as Box<dyn Any>)
         }))
+    }
+}
+
+impl RawFileSystem for SimDisk {
+    /// A crash before it completes leaves any part of the changes unsynced.
+    fn sync(&self) -> LocalFuture<'_, io::Result<()>> {
+        Box::pin(async {
+            let (began, tree) = (self.0.executor().now(), &self.hardware().tree);
+            self.attempt(|_| Ok(())).await?;
+            self.begin_sync().inspect_err(|_| tree.tear_unsynced_files(self.0.executor()))?;
+            tree.sync_all(began);
+            Ok(())
+        })
     }
 }
 

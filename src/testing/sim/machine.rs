@@ -26,7 +26,7 @@ pub struct Stats {
     pub bytes_read: u64,
     pub largest_read: usize,
     pub bytes_written: u64,
-    /// Fsyncs of files and directories. Synchronous writes are not counted.
+    /// Fsyncs of files and directories, and syncs of the file system. Synchronous writes are not counted.
     pub syncs: u64,
     /// Operations that [`Machine::interrupt_disk`] has failed or shortened.
     pub interruptions: u64,
@@ -80,6 +80,7 @@ pub struct Hardware {
     pub capacity: Cell<Option<u64>>,
     pub fails_writes: Cell<bool>,
     pub fails_next_sync: Cell<bool>,
+    pub supports_syncfs: Cell<bool>,
     pub kills_next_buffered_write: Cell<bool>,
     pub interrupts_one_in: Cell<Option<u64>>,
     pub idle_after: Cell<Option<Duration>>,
@@ -112,6 +113,7 @@ impl Machine {
             capacity: Cell::new(None),
             fails_writes: Cell::new(false),
             fails_next_sync: Cell::new(false),
+            supports_syncfs: Cell::new(true),
             kills_next_buffered_write: Cell::new(false),
             interrupts_one_in: Cell::new(None),
             idle_after: Cell::new(None),
@@ -221,9 +223,15 @@ impl Machine {
 
     /// Fails the next fsync of an open file or a directory, or the next synchronous write. As on Linux, each unsynced
     /// sector and length of that file is then permanently kept or lost, although the machine stays up with the same
-    /// boot id and the next fsync succeeds. A directory's entries stay unsynced.
+    /// boot id and the next fsync succeeds. A directory's entries stay unsynced. If the next sync is of the whole file
+    /// system, that happens to every file.
     pub fn fail_next_sync(&self) {
         self.hardware.fails_next_sync.set(true);
+    }
+
+    /// Makes the file system one that must not be synced as a whole.
+    pub fn disable_syncfs(&self) {
+        self.hardware.supports_syncfs.set(false);
     }
 
     /// Clears all disk faults except read errors. Data that they have lost stays lost.

@@ -481,3 +481,25 @@ fn a_frozen_process_misses_its_timers_and_keeps_clocks_of_its_own() {
         assert_eq!(world.host().wall_time().since(process.host().wall_time()), 7 * SECOND);
     });
 }
+
+#[test]
+fn a_sync_of_the_file_system_covers_every_file_and_directory_unless_it_fails() {
+    let after_power_loss = |syncs: bool, fails: bool| {
+        results(async |machine, process, host| {
+            let file_system = host.disk().open_file_system("/".as_ref()).await.unwrap();
+            host.disk().create_dir("/dir".as_ref()).await.unwrap();
+            host.disk().write_file_unsynced("/dir/file".as_ref(), vec![1; 10]).await.unwrap();
+            if fails {
+                machine.fail_next_sync();
+            }
+            if syncs {
+                process.run(file_system.sync()).await;
+            }
+            assert_eq!(process.halted().is_some(), fails);
+            machine.cut_power();
+            machine.paths().first().is_some_and(|path| machine.read_file(path) == [1; 10])
+        })
+    };
+    assert_eq!(after_power_loss(true, false), BTreeSet::from([true]));
+    assert_eq!([after_power_loss(false, false), after_power_loss(true, true)].map(|it| it.len()), [2, 2]);
+}

@@ -139,10 +139,30 @@ impl Tree {
         self.dir(path).map(|dir| dir.borrow_mut().sync(began))
     }
 
+    /// Syncs the changes to every file and directory that completed by `began`.
+    pub fn sync_all(&self, began: Instant) {
+        self.walk(|_, node| match node {
+            Node::File(file) => file.borrow_mut().sync(|stamp| stamp.completes <= began),
+            Node::Dir(dir) => dir.borrow_mut().sync(began),
+        });
+    }
+
+    /// The effect of a failed sync of every file.
+    pub fn tear_unsynced_files(&self, executor: &Executor) {
+        self.walk(|_, node| {
+            if let Node::File(file) = node {
+                file.borrow_mut().tear_unsynced(executor);
+            }
+        });
+    }
+
     pub fn list(&self, path: &Path) -> io::Result<Vec<DirEntry>> {
-        let entry = |(name, node): (&String, &Node)| match node {
-            Node::File(file) => DirEntry { name: name.clone(), is_dir: false, len: file.borrow().len() },
-            Node::Dir(_) => DirEntry { name: name.clone(), is_dir: true, len: BLOCK as u64 },
+        let entry = |(name, node): (&String, &Node)| {
+            let (is_dir, len) = match node {
+                Node::File(file) => (false, file.borrow().len()),
+                Node::Dir(_) => (true, BLOCK as u64),
+            };
+            DirEntry { name: name.clone(), is_dir, len, is_on_other_device: false }
         };
         Ok(self.dir(path)?.borrow().visible.iter().map(entry).collect())
     }
