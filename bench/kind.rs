@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
 use super::requests;
+use super::scale::PARTITIONS_PER_TOPIC;
 use super::suite::Product;
 use super::traffic::{NODES, RequestType, Traffic};
 
@@ -58,6 +59,14 @@ pub enum Kind {
     ReplicatedPartitions {
         count: u16,
     },
+    /// Creates topics one at a time, beside so many others.
+    TopicCreation {
+        among: u32,
+    },
+    /// Writes a record to each partition, is stopped, starts, writes again, is killed, and starts again.
+    Restarts {
+        partitions: u32,
+    },
     /// Takes the latency of one topic while another is cleaned up.
     Cleanup {
         policy: Policy,
@@ -106,7 +115,12 @@ impl Kind {
                 count > 0
             }
             Self::Group { members, partitions } => members > 0 && partitions >= members,
-            Self::Idle {} | Self::Cleanup { .. } | Self::Outage { .. } => true,
+            Self::Restarts { partitions } => {
+                let is_whole = (partitions as usize).is_multiple_of(PARTITIONS_PER_TOPIC);
+                ensure!(is_whole, "partitions must be a multiple of {PARTITIONS_PER_TOPIC}");
+                partitions > 0
+            }
+            Self::Idle {} | Self::TopicCreation { .. } | Self::Cleanup { .. } | Self::Outage { .. } => true,
         };
         ensure!(is_positive, "counts must be above 0, and a group needs a partition for each member");
         match (self, product) {

@@ -22,6 +22,7 @@ mod report;
 mod requests;
 mod results;
 mod rules;
+mod scale;
 mod scratch;
 mod suite;
 mod topic;

@@ -94,6 +94,10 @@ metrics! {
     PauseOfQuorumFollower: Time, "pause if another node goes";
     UndisturbedGap: Time, "pause if no node goes";
     Ready: Time, "ready after";
+    Created: Time, "partitions created in";
+    FirstWrites: Time, "first writes take";
+    Stopped: Time, "stops in";
+    ReadyAfterKill: Time, "ready after a kill";
     BusiestNodeCpu: Share, "CPU of the busiest node";
     /// In a cluster, this and the next are the largest node's.
     Resident: Bytes, "resident";

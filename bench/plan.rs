@@ -5,7 +5,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 
 use super::broker::cluster::Cluster;
-use super::broker::{Broker, Launch};
+use super::broker::{Broker, Launch, Program};
 use super::comparison::targets::Targets;
 use super::comparison::{client_cost, client_load, kafka_tools, lagging_consumer, requests, traffic};
 use super::environment::Environment;
@@ -17,7 +17,7 @@ use super::scratch::Scratch;
 use super::suite::{Product, Side, Workload};
 use super::traffic::{GB, NODES};
 use super::warm_up::{WarmUp, WarmUpResult};
-use super::{authorizers, cleanup, footprint, group, machine, outage, report};
+use super::{authorizers, cleanup, footprint, group, machine, outage, report, scale};
 
 /// The files of `--report` are written after each workload, so that an interrupted run leaves what it had.
 pub fn run(options: &Options) -> Result<Results> {
@@ -94,6 +94,7 @@ fn run_once(env: &Environment, side: &Side, notes: &mut Vec<String>) -> Result<M
     env.progress.step(&side.name);
     let (launch, mut measured) = (env.launch(side.product), Measured::new(&side.name, side.product));
     let (time, is_jvm) = (env.options.turn(), side.product == Product::Kafka && !env.options.cold);
+    let warm_up = if is_jvm { WarmUp::JVM } else { env.warm_up(side.product) };
     let figures = match side.kind {
         Kind::Traffic(_)
         | Kind::LaggingConsumer { .. }
@@ -111,9 +112,16 @@ fn run_once(env: &Environment, side: &Side, notes: &mut Vec<String>) -> Result<M
         Kind::ReplicatedPartitions { count } => {
             on_cluster(launch, |cluster| footprint::replicated_partitions(cluster, count.into()))
         }
+        Kind::TopicCreation { among } => on_large_broker(launch, among, |broker| {
+            let (figures, warm_up_result) = scale::topic_creation(broker, among as usize, warm_up)?;
+            measured.cold = warm_up_result == WarmUpResult::CutShort;
+            Ok(figures)
+        }),
+        Kind::Restarts { partitions } => {
+            on_large_broker(launch, partitions, |broker| scale::restarts(broker, partitions as usize))
+        }
         Kind::Cleanup { policy } => on_broker(launch, |broker| cleanup::measure(broker, policy, 2 * time)),
         Kind::Group { members, partitions } => on_broker(launch, |broker| {
-            let warm_up = if is_jvm { WarmUp::JVM } else { env.warm_up(side.product) };
             let (figures, warm_up_result) =
                 group::measure(broker.endpoint().address, members.into(), partitions.into(), warm_up)?;
             measured.cold = warm_up_result == WarmUpResult::CutShort;
@@ -138,6 +146,17 @@ fn run_once(env: &Environment, side: &Side, notes: &mut Vec<String>) -> Result<M
 fn on_broker(launch: Launch, measure: impl FnOnce(&mut Broker) -> Result<Figures>) -> Result<Figures> {
     let mut broker = launch.start()?;
     measure(&mut broker).map_err(|error| broker.explain(error))
+}
+
+fn on_large_broker(
+    launch: Launch,
+    partitions: u32,
+    measure: impl FnOnce(&mut Broker) -> Result<Figures>,
+) -> Result<Figures> {
+    if matches!(launch.program, Program::Kafka(_)) {
+        scale::check_kafka_can_hold(partitions as usize)?;
+    }
+    on_broker(launch, measure)
 }
 
 fn on_cluster(launch: Launch, measure: impl FnOnce(&mut Cluster) -> Result<Figures>) -> Result<Figures> {

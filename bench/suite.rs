@@ -11,7 +11,7 @@ use super::kind::Kind;
 use super::metric::Metric;
 
 /// The first is run unless another is named.
-pub const BUILT_IN: [(&str, &str); 8] = [
+pub const BUILT_IN: [(&str, &str); 9] = [
     ("everyday", include_str!("workloads/everyday.toml")),
     ("core", include_str!("workloads/core.toml")),
     ("hard", include_str!("workloads/hard.toml")),
@@ -19,6 +19,7 @@ pub const BUILT_IN: [(&str, &str); 8] = [
     ("requests", include_str!("workloads/requests.toml")),
     ("cluster", include_str!("workloads/cluster.toml")),
     ("upkeep", include_str!("workloads/upkeep.toml")),
+    ("scale", include_str!("workloads/scale.toml")),
     ("security", include_str!("workloads/security.toml")),
 ];
 

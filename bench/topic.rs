@@ -79,19 +79,40 @@ impl Topic {
         Self::submit(bootstrap, wanted, brokers.len(), N)
     }
 
+    /// Creates topics of one partition and one replica with one request, and does not wait until they are served.
+    pub fn create_many(bootstrap: SocketAddr, connection: &mut Connection, count: usize) -> Result<Vec<Self>> {
+        let wanted = CreatableTopic { num_partitions: 1, replication_factor: 1, ..Default::default() };
+        Self::request(bootstrap, connection, vec![wanted; count], 1, 1)
+    }
+
     fn submit(bootstrap: SocketAddr, mut wanted: CreatableTopic, partitions: usize, replicas: usize) -> Result<Self> {
-        let name = format!("{PREFIX}{:08x}", fastrand::u32(..));
-        wanted.name = name.clone();
         if replicas > 1 {
             wanted.configs.push(CreatableTopicConfig { name: "min.insync.replicas".into(), value: Some("2".into()) });
         }
-        let request = CreateTopicsRequest { topics: vec![wanted], ..Default::default() };
-        let created = client::connect(bootstrap)?.call(&request)?.topics.into_iter().next();
-        let created = created.context("CreateTopics was answered with no topic")?;
-        check(created.error_code, "CreateTopics").with_context(|| created.error_message.unwrap_or_default())?;
-        let topic = Self { name, id: created.topic_id, partitions, replicas, bootstrap };
+        let topic =
+            Self::request(bootstrap, &mut client::connect(bootstrap)?, vec![wanted], partitions, replicas)?.remove(0);
         eventually(|| topic.audit(|_| 0))?;
         Ok(topic)
+    }
+
+    /// Gives each topic a fresh name.
+    fn request(
+        bootstrap: SocketAddr,
+        connection: &mut Connection,
+        mut topics: Vec<CreatableTopic>,
+        partitions: usize,
+        replicas: usize,
+    ) -> Result<Vec<Self>> {
+        topics.iter_mut().for_each(|topic| topic.name = format!("{PREFIX}{:012x}", fastrand::u64(..1 << 48)));
+        let count = topics.len();
+        let results = connection.call(&CreateTopicsRequest { topics, ..Default::default() })?.topics;
+        ensure!(results.len() == count, "CreateTopics was answered for {} of {count} topics", results.len());
+        let mut created = Vec::new();
+        for result in results {
+            check(result.error_code, "CreateTopics").with_context(|| result.error_message.unwrap_or_default())?;
+            created.push(Self { name: result.name, id: result.topic_id, partitions, replicas, bootstrap });
+        }
+        Ok(created)
     }
 
     pub fn delete(&self) -> Result<()> {

@@ -20,14 +20,16 @@ use nix::unistd::Pid;
 use ringmill::internal::Uuid;
 use tempfile::TempDir;
 
-use super::client::{self, SecuredListener, TIMEOUT};
+use super::client::{self, SecuredListener};
 use super::process::{self, Process};
 use super::scratch::{Scratch, last_lines, output_of};
 use bare::WriteMode;
 use kafka::Kafka;
 use secured::Secured;
 
-const START_TIME_MAX: Duration = Duration::from_secs(300);
+/// With tens of thousands of partitions, a start or a stop can take minutes.
+const START_TIME_MAX: Duration = Duration::from_secs(900);
+const STOP_TIME_MAX: Duration = START_TIME_MAX;
 const PROPERTIES: &str = "server.properties";
 const OUTPUT: &str = "output.log";
 
@@ -279,16 +281,16 @@ impl Broker<'_> {
         // A child that has been waited for may have lost its id to another process.
         ensure!(self.child.try_wait()?.is_none(), "the broker has ended by itself");
         kill(self.process().0, signal)?;
-        let deadline = Instant::now() + TIMEOUT;
+        let deadline = Instant::now() + STOP_TIME_MAX;
         while self.child.try_wait()?.is_none() {
-            ensure!(Instant::now() < deadline, "the broker still runs {TIMEOUT:?} after {signal}");
+            ensure!(Instant::now() < deadline, "the broker still runs {STOP_TIME_MAX:?} after {signal}");
             thread::sleep(Duration::from_millis(1));
         }
         Ok(())
     }
 
     /// Starts a stopped broker on the same directory and ports.
-    fn respawn(&mut self) -> Result<()> {
+    pub fn respawn(&mut self) -> Result<()> {
         self.spawned = Instant::now();
         self.child = self.launch.spawn(self.home.path(), self.address)?;
         Ok(())
