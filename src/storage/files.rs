@@ -20,7 +20,7 @@ struct Opened {
 /// when that use ends.
 pub struct OpenFiles {
     host: Host,
-    limit: usize,
+    limit: Cell<usize>,
     /// The index in `files` of the next candidate for closing.
     hand: Cell<usize>,
     /// Counts closes. A file that was being opened during a close may have been replaced, so it is not cached.
@@ -30,7 +30,13 @@ pub struct OpenFiles {
 
 impl OpenFiles {
     pub fn new(host: &Host, limit: usize) -> Self {
-        Self { host: host.clone(), limit, hand: Cell::new(0), closes: Cell::new(0), files: RefCell::default() }
+        let (hand, closes, files) = Default::default();
+        Self { host: host.clone(), limit: Cell::new(limit), hand, closes, files }
+    }
+
+    pub fn set_limit(&self, limit: usize) {
+        self.limit.set(limit);
+        self.close_excess();
     }
 
     pub async fn segment(&self, log: LogSerial, dir: &Path, base: Offset, how: OpenMode) -> io::Result<Rc<dyn File>> {
@@ -43,16 +49,20 @@ impl OpenFiles {
         if self.closes.get() != closes {
             return Ok(file);
         }
+        self.files.borrow_mut().insert((log, base), Opened { file: file.clone(), is_referenced: true });
+        self.close_excess();
+        Ok(file)
+    }
+
+    fn close_excess(&self) {
         let mut files = self.files.borrow_mut();
-        files.insert((log, base), Opened { file: file.clone(), is_referenced: true });
-        while files.len() > self.limit {
+        while files.len() > self.limit.get() {
             let index = self.hand.get() % files.len();
             self.hand.set(index + 1);
             if !std::mem::take(&mut files[index].is_referenced) {
                 files.swap_remove_index(index);
             }
         }
-        Ok(file)
     }
 
     pub fn close(&self, log: LogSerial, base: Offset) {

@@ -135,6 +135,11 @@ impl Resources {
         self.cache.shrink(self.host.now());
     }
 
+    /// Keeps no more segment files open than there are `descriptors` to spare.
+    pub fn limit_open_files(&self, descriptors: usize) {
+        self.files.set_limit(descriptors.min(self.limits.open_files));
+    }
+
     /// Evicts cache entries that have not been used recently, so that an idle partition holds no buffers.
     pub fn release_idle(&self) {
         self.cache.expire(self.host.now(), self.host.spare_memory());

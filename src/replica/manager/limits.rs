@@ -21,6 +21,8 @@ const USEFUL_MIN: usize = 32;
 pub struct Limits {
     pub storage: storage::Limits,
     producer_entries: BudgetLimit,
+    /// The file descriptors that connections and open segments share. Segments are closed to make room.
+    pub shared_files: usize,
     pub connections: usize,
     /// Connections that have not yet authenticated.
     pub handshakes: usize,
@@ -71,6 +73,7 @@ impl Limits {
         }
         let files = usize::try_from(file_limit / u64::from(cores)).unwrap_or(usize::MAX) - fixed;
         let open_files = (files / 2).min(4096);
+        let open_files_min = (open_files / 8).max(USEFUL_MIN);
         let journal_file_bytes = (base / 8 / dirs / JOURNAL_FILES).max(64 * KIB) / KIB / 4 * 4 * KIB;
         let guaranteed_bytes = base / 32;
         let guaranteed_producers = BudgetLimit::AtLeast(guaranteed_bytes / producer_state::ENTRY_BYTES);
@@ -94,7 +97,8 @@ impl Limits {
                 grouped_logs_min: 1024,
             },
             producer_entries: config.producer_table_max_entries.map_or(guaranteed_producers, BudgetLimit::Fixed),
-            connections: (files - open_files).min(memory / 16 / Self::CONNECTION_BYTES),
+            shared_files: files,
+            connections: (files - open_files_min).min(memory / 16 / Self::CONNECTION_BYTES),
             handshakes: (memory / 32 / Self::HANDSHAKE_BYTES).max(USEFUL_MIN),
             guaranteed_bytes,
             fetch_bytes: base / 64,

@@ -152,6 +152,11 @@ impl ReplicaManager {
         self.replicas.borrow().resources().shrink_cache();
     }
 
+    /// Keeps no more segment files open than there are `descriptors` to spare.
+    pub fn limit_open_files(&self, descriptors: usize) {
+        self.replicas.borrow().resources().limit_open_files(descriptors);
+    }
+
     /// Counts the entries of the shard's producer tables.
     pub fn producer_entries(&self) -> Budget {
         self.replicas.borrow().shared().producer_entries.clone()

@@ -91,6 +91,8 @@ struct Shard {
     fixed_state: Budget,
     admissions: Arc<ConnectionLimiter>,
     connections: Rc<ConnectionTable>,
+    /// See [`Limits::shared_files`].
+    shared_files: usize,
     handshakes: Rc<HandshakeLimiter>,
     warnings: RateLimitedLog,
 }
@@ -115,6 +117,7 @@ pub async fn serve(
         fixed_state: Budget::unlimited(&memory, Pool::State),
         admissions: broker.node_shared.admissions.clone(),
         connections: ConnectionTable::new(broker.host.now(), limits.connections),
+        shared_files: limits.shared_files,
         handshakes: HandshakeLimiter::new(&broker.host, limits.handshakes, unlimited_requests),
         warnings: RateLimitedLog::every(TICK),
     });
@@ -173,8 +176,14 @@ impl Shard {
                     self.host().sleep(ACCEPT_BACKOFF).await;
                 }
             }
+            self.limit_open_files();
             yield_now().await;
         }
+    }
+
+    /// Leaves to segments the file descriptors that connections do not use.
+    fn limit_open_files(&self) {
+        self.api.broker.limit_open_files(self.shared_files - self.connections.len());
     }
 
     async fn run_maintenance(&self) {
@@ -194,6 +203,7 @@ impl Shard {
             self.host().sleep(tick).await;
             self.connections.advance(self.host().now(), idle_max);
             self.relieve_memory_pressure();
+            self.limit_open_files();
         }
     }
 

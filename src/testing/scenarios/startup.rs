@@ -82,6 +82,34 @@ fn recovery_reads_what_was_unsynced_and_not_the_whole_log() {
 }
 
 #[test]
+fn segments_give_their_file_descriptors_to_connections_and_get_them_back() {
+    scenario(&["cores=1"], async |server| {
+        server.file_limit = 540;
+        server.create("t", 200, &[]).await;
+        server.crash_and_restart().await;
+        let (mut writer, open_files) = (server.connect(0).await, || server.machine.stats().open_files);
+        let mut write_everywhere = async || {
+            for index in 0..200 {
+                writer.produce_to("t", index, batch(&[[1; 40_000]])).await.unwrap();
+            }
+        };
+        write_everywhere().await;
+        assert!(open_files() >= 200);
+        let mut idle = Vec::new();
+        for _ in 0..350 {
+            idle.push(server.connect(0).await);
+            idle.last_mut().unwrap().producer_id().await;
+        }
+        write_everywhere().await;
+        assert!(open_files() < 100, "{}", open_files());
+        drop(idle);
+        server.pause(2 * SECOND).await;
+        write_everywhere().await;
+        assert!(open_files() >= 200);
+    });
+}
+
+#[test]
 fn more_partitions_than_files_can_be_written() {
     scenario(&["cores=1"], async |server| {
         server.file_limit = 210;
