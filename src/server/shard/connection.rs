@@ -199,7 +199,7 @@ impl ClientConnection {
             usage.mark_active();
         }
         let unsent = self.outbound.unsent_bytes();
-        if unsent > UNSENT_BYTES_MAX && !self.inbound.awaits_peer() {
+        if (self.serving.is_some() || unsent > UNSENT_BYTES_MAX) && !self.inbound.awaits_peer() {
             self.inbound.shrink();
         }
         let serving = self.serving.as_ref().map_or(0, |serving| serving.memory.amount());

@@ -120,12 +120,17 @@ impl ConnectionTable {
     }
 
     /// Closes the stalled connections that hold the most, until half of what they hold is free. Returns their number.
-    pub fn evict_stalled(&self, held: impl Fn(&ConnectionUsage) -> usize) -> u64 {
+    /// Closes none if together they hold less than `held_min`.
+    pub fn evict_stalled(&self, held_min: usize, held: impl Fn(&ConnectionUsage) -> usize) -> u64 {
         let connections = self.connections.borrow();
         let is_stalled = |usage: &ConnectionUsage| self.now.get() - usage.last_progress.get() >= STALL_TIMEOUT;
         let mut stalled = Vec::from_iter(connections.values().filter(|it| held(it) > EXEMPT_BYTES && is_stalled(it)));
+        let total: usize = stalled.iter().map(|usage| held(usage)).sum();
+        if total < held_min {
+            return 0;
+        }
         stalled.sort_by_key(|usage| Reverse(held(usage)));
-        let (mut wanted, mut closed) = (stalled.iter().map(|usage| held(usage)).sum::<usize>().div_ceil(2), 0);
+        let (mut wanted, mut closed) = (total.div_ceil(2), 0);
         for usage in stalled {
             if wanted > 0 {
                 usage.direct(Directive::Evict);

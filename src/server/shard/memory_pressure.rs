@@ -39,10 +39,12 @@ impl Shard {
         }
         let mut closed = 0;
         if self.receive_pool.has_waiters() {
-            closed += connections.evict_stalled(|usage| usage.request_bytes.get());
+            // However little a stalled request holds, it may be the one that is allowed to exceed the budget.
+            closed += connections.evict_stalled(0, |usage| usage.request_bytes.get());
         }
         if api.replies.has_waiters() && api.replies.is_exhausted() {
-            closed += connections.evict_stalled(|usage| usage.response_bytes.get());
+            // If clients that make progress hold nearly all of it, closing a few long polls and joins would not help.
+            closed += connections.evict_stalled(api.replies.used() / 8, |usage| usage.response_bytes.get());
         }
         if closed > 0 {
             metrics::with(|meters| meters.evicted_connections.add(closed));

@@ -83,6 +83,21 @@ async fn make_others_release(server: &Server) {
     server.pause(3 * SECOND).await;
 }
 
+/// Its response has 400 kB, and no records that could be released.
+fn request_with_large_response() -> MetadataRequest {
+    let unknown = |number| MetadataRequestTopic { name: Some(format!("{number:0>200}")), ..Default::default() };
+    let topics = Some((0..2000).map(unknown).collect());
+    MetadataRequest { topics, allow_auto_topic_creation: false, ..Default::default() }
+}
+
+/// Starts a fetch of many partitions that is answered after a minute.
+async fn begin_long_poll(server: &Server) -> TestConnection {
+    server.create("empty", 20, &[]).await;
+    let (mut link, positions) = (server.connect(0).await, Vec::from_iter((0..20).map(|index| (index, 0))));
+    link.send(FETCH, &FetchRequest { max_wait_ms: 60_000, ..fetch_request("empty", &positions) }).await.unwrap();
+    link
+}
+
 #[test]
 fn eighty_consumers_on_slow_links_get_their_records_and_a_newcomer_hardly_waits() {
     scenario(&["cores=1"], async |server| {
@@ -247,9 +262,7 @@ fn unread_responses_are_closed_after_ten_seconds_when_others_wait() {
     scenario(&["cores=1"], async |server| {
         restart_with_little_memory(server).await;
         let (mut waiting, host) = (server.topic("t", &[]).await, server.host());
-        let unknown = |number| MetadataRequestTopic { name: Some(format!("{number:0>200}")), ..Default::default() };
-        let topics = Some((0..2000).map(unknown).collect());
-        let request = MetadataRequest { topics, allow_auto_topic_creation: false, ..Default::default() };
+        let request = request_with_large_response();
         let (began, mut non_readers) = (host.now(), Vec::new());
         for _ in 0..8 {
             non_readers.push(server.connect(0).await);
@@ -258,5 +271,32 @@ fn unread_responses_are_closed_after_ten_seconds_when_others_wait() {
         server.pause(SECOND).await;
         assert_eq!(waiting.describe("t").await.error_code, code::NONE);
         assert!((10 * SECOND..15 * SECOND).contains(&(host.now() - began)), "{:?}", host.now() - began);
+    });
+}
+
+#[test]
+fn a_long_poll_with_a_request_behind_it_is_not_closed_while_large_requests_wait_for_each_other() {
+    scenario(&["cores=1", "message.max.bytes=50000000"], async |server| {
+        server.create("t", 1, &[]).await;
+        let mut polling = begin_long_poll(server).await;
+        polling.send(FETCH, &fetch_request("t", &[(0, 0)])).await.unwrap();
+        let codes = join_all((0..2).map(|_| produce_slowly(server, patterned(15_000_000), 8 * MEGABIT))).await;
+        assert_eq!(codes, [code::NONE; 2]);
+        assert!(polling.frame().await.is_ok() && polling.frame().await.is_ok());
+    });
+}
+
+#[test]
+fn a_long_poll_is_not_closed_while_slow_readers_hold_the_memory_for_responses() {
+    scenario(&["cores=1"], async |server| {
+        restart_with_little_memory(server).await;
+        let (mut polling, request) = (begin_long_poll(server).await, request_with_large_response());
+        let read_slowly = async |_| {
+            let mut link = server.connect(0).await;
+            link.send(12, &request).await.unwrap();
+            assert!(receive_slowly(server, &mut link, 20_000).await.len() > 400_000);
+        };
+        join_all((0..8).map(read_slowly)).await;
+        assert!(polling.frame().await.is_ok());
     });
 }
