@@ -1,8 +1,12 @@
 //! Synchronisation between the tasks of one shard.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::task::{Context, Poll, Waker};
+
+/// How many of an event's latest waiters are searched for a task that registers again.
+const SEARCHED_WAITERS_MAX: usize = 16;
 
 /// A condition variable: wakes every waiting task, and each rechecks its own condition.
 #[derive(Default)]
@@ -12,9 +16,16 @@ impl Event {
     /// The task stays registered until the next `notify`, so use this only for events that are sure to come.
     pub fn register(&self, waker: &Waker) {
         let mut waiters = self.0.borrow_mut();
-        if !waiters.iter().any(|known| known.will_wake(waker)) {
-            waiters.push(waker.clone());
+        if waiters.iter().rev().take(SEARCHED_WAITERS_MAX).any(|known| known.will_wake(waker)) {
+            return;
         }
+        // Thousands of connections may wait, so other duplicates are removed only when the list would have to grow.
+        if waiters.len() > SEARCHED_WAITERS_MAX && waiters.len() == waiters.capacity() {
+            let mut tasks = BTreeSet::new();
+            waiters.retain(|known| tasks.insert((known.data(), std::ptr::from_ref(known.vtable()))));
+            waiters.reserve(tasks.len());
+        }
+        waiters.push(waker.clone());
     }
 
     /// Includes tasks that have stopped waiting since the last `notify`.
@@ -102,5 +113,33 @@ impl Drop for MutexGuard<'_> {
     fn drop(&mut self) {
         self.0.served.set(self.0.served.get() + 1);
         self.0.released.notify();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::task::Wake;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct WakeCount(AtomicUsize);
+
+    impl Wake for WakeCount {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    #[test]
+    fn tasks_that_register_repeatedly_are_all_woken_and_take_bounded_memory() {
+        let (event, tasks) = (Event::default(), Vec::from_iter((0..1000).map(|_| Arc::<WakeCount>::default())));
+        let wakers = Vec::from_iter(tasks.iter().cloned().map(Waker::from));
+        wakers.iter().cycle().take(50 * tasks.len()).for_each(|waker| event.register(waker));
+        assert!(event.0.borrow().capacity() <= 4 * tasks.len());
+        event.notify();
+        assert!(tasks.iter().all(|task| task.0.load(Ordering::Relaxed) > 0));
     }
 }

@@ -46,6 +46,10 @@ impl Part {
         }
     }
 
+    fn is_fetched(&self) -> bool {
+        matches!(self, Self::Fetched(_))
+    }
+
     fn is_in_memory(&self) -> bool {
         !matches!(self, Self::Released(_))
     }
@@ -53,6 +57,8 @@ impl Part {
 
 pub struct Outbound {
     parts: VecDeque<Part>,
+    /// How many of `parts` are [`Part::Fetched`].
+    fetched_parts: usize,
     /// How much of the first part has been sent.
     sent: usize,
     unsent: usize,
@@ -66,7 +72,8 @@ pub struct Outbound {
 
 impl Outbound {
     pub fn new(replies: &Budget) -> Self {
-        Self { parts: VecDeque::new(), sent: 0, unsent: 0, memory: replies.charge(0), kept_bytes: 0, reading: None }
+        let (parts, fetched_parts, sent, unsent, kept_bytes, reading) = Default::default();
+        Self { parts, fetched_parts, sent, unsent, memory: replies.charge(0), kept_bytes, reading }
     }
 
     pub fn unsent_bytes(&self) -> usize {
@@ -79,7 +86,8 @@ impl Outbound {
     }
 
     pub fn holds_records(&self) -> bool {
-        self.parts.iter().any(|part| matches!(part, Part::Fetched(_)))
+        debug_assert_eq!(self.fetched_parts, self.parts.iter().filter(|part| part.is_fetched()).count());
+        self.fetched_parts > 0
     }
 
     /// Whether nothing can be sent before [`Self::poll_read_again`] is ready.
@@ -98,7 +106,7 @@ impl Outbound {
         let mut follows_batches = false;
         for mut part in std::mem::take(&mut self.parts) {
             let sent = std::mem::take(&mut self.sent);
-            let may_merge = std::mem::replace(&mut follows_batches, matches!(part, Part::Fetched(_)));
+            let may_merge = std::mem::replace(&mut follows_batches, part.is_fetched());
             match &mut part {
                 Part::Fetched(batches) => {
                     let is_merged = match parts.back_mut() {
@@ -116,7 +124,7 @@ impl Outbound {
             }
             parts.push_back(part);
         }
-        self.parts = parts;
+        (self.parts, self.fetched_parts) = (parts, 0);
     }
 
     /// Reads the first part again, within the budget `records`. Returns its size, or `None` if the log no longer has
@@ -129,6 +137,7 @@ impl Outbound {
         Poll::Ready(read.map(|read| {
             let bytes = read.iter().map(|batches| batches.slice.len()).sum();
             self.parts.pop_front();
+            self.fetched_parts += read.len();
             read.into_iter().rev().for_each(|batches| self.parts.push_front(Part::Fetched(batches)));
             self.advance(sent);
             bytes
@@ -155,8 +164,9 @@ impl Outbound {
             self.unsent += gap.len;
             let mut missing = gap.len;
             while missing > 0 {
-                let part = records.next().expect("a frame has the records for its gaps").into();
+                let part: Part = records.next().expect("a frame has the records for its gaps").into();
                 missing = missing.strict_sub(part.bytes().len());
+                self.fetched_parts += usize::from(part.is_fetched());
                 self.parts.push_back(part);
             }
         }
@@ -220,6 +230,7 @@ impl Outbound {
         self.sent += bytes;
         while let Some(done) = self.parts.pop_front_if(|part| part.is_in_memory() && part.bytes().len() <= self.sent) {
             self.sent -= done.bytes().len();
+            self.fetched_parts -= usize::from(done.is_fetched());
         }
     }
 
