@@ -2,13 +2,14 @@
 
 import argparse
 import json
-import resource
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import cycle
@@ -20,11 +21,11 @@ from kio.schema.errors import ErrorCode
 from endurance import healthy_client
 from endurance.bad_clients import FRAME_BYTES_MAX, BadClientPool, half_a_frame, never_reading
 from endurance.cgroup import MemoryCgroup, memory_cgroup
-from harness import admin, requests
-from harness.environment import KILL_WITH_PARENT, loopback_host, scratch_directory
+from harness import admin, requests, responses
+from harness.environment import KILL_WITH_PARENT, loopback_host, raise_file_limit, scratch_directory
 from harness.node import Node
 from harness.partitions import topic_of
-from harness.records import first_batch
+from harness.records import small_batch
 from harness.wait import NotReady, retry, wait_until
 from harness.wire import Address, Connection, encode
 
@@ -34,7 +35,9 @@ BACKLOG, FLOOD = "backlog", "flood"
 BACKLOG_RECORDS, BACKLOG_RECORD_BYTES = 400, 500_000
 # The default request.timeout.ms of Kafka's clients.
 REQUEST_TIMEOUT_SECONDS = 30
-PIPELINE_DEPTH = 500
+PIPELINE_DEPTH = 1000
+# The minimum duration of a phase without bad clients, in which no timeout of the node has to pass.
+QUIET_SECONDS = 2
 NEWCOMER_SECONDS_MAX = 2
 # What docs/memory.md allows on top of the budget: for the process, and per core for two requests that do not fit.
 PROCESS_OVERHEAD, CORE_OVERHEAD = 64 << 20, FRAME_BYTES_MAX + (2 << 20)
@@ -48,7 +51,7 @@ def parse_arguments() -> argparse.Namespace:
         ("idle", 10_000, "connections that make one request and then stay idle"),
         ("bad-clients", 1000, "connections that never read, and as many that send half of a maximum-size frame"),
         ("producers", 1_000_000, "producer ids, each of which writes one record"),
-        ("seconds", 30, "minimum duration of each phase"),
+        ("seconds", 15, "minimum duration of a phase with bad clients, which the node may close after 10"),
     ):
         parser.add_argument(f"--{name}", type=int, default=default, help=f"{meaning} (default: {default})")
     return parser.parse_args()
@@ -114,8 +117,14 @@ class OverloadTest:
         round_trips = [json.loads(line) for line in self.round_trips.read_text().splitlines()]
         return [ended - began for began, ended in round_trips if ended > since]
 
-    def time_newcomers(self) -> float:
-        return max(time_first_fetch(broker, partition) for partition, broker in self.leaders[BACKLOG].items())
+    def time_newcomers(self, has_ended: threading.Event) -> float:
+        """Connects a consumer to each core every second, and once more at the end. Returns the longest wait."""
+        longest, is_last = 0.0, False
+        while not is_last:
+            is_last = has_ended.wait(1)
+            for partition, broker in self.leaders[BACKLOG].items():
+                longest = max(longest, time_first_fetch(broker, partition))
+        return longest
 
     def peak_resident(self) -> int:
         assert self.node.process
@@ -123,15 +132,17 @@ class OverloadTest:
         return int(status.partition("VmHWM:")[2].split()[0]) << 10
 
     @contextmanager
-    def phase(self, name: str) -> Iterator[None]:
+    def phase(self, name: str, seconds_min: float) -> Iterator[None]:
         """Runs the block, and then checks memory and latency, including that of a new consumer."""
-        began = time.monotonic()
-        yield
-        first_fetch = self.time_newcomers()
-        while time.monotonic() < began + self.options.seconds:
-            time.sleep(1)
-            first_fetch = max(first_fetch, self.time_newcomers())
-        ended = time.monotonic()
+        began, has_ended = time.monotonic(), threading.Event()
+        with ThreadPoolExecutor() as pool:
+            newcomers = pool.submit(self.time_newcomers, has_ended)
+            try:
+                yield
+                time.sleep(max(0, began + seconds_min - time.monotonic()))
+            finally:
+                has_ended.set()
+        first_fetch, ended = newcomers.result(), time.monotonic()
         # A round trip that is still in progress would otherwise not be measured.
         wait_until(lambda: self.latencies_since(ended), "the healthy client completes a round trip")
         latencies, usage, peaks = self.latencies_since(began), self.node.usage(), self.cgroup.peaks()
@@ -155,23 +166,23 @@ class OverloadTest:
 
     def run(self) -> None:
         options, brokers = self.options, list(self.leaders[FLOOD].values())
-        with self.phase("baseline"):
+        with self.phase("baseline", QUIET_SECONDS):
             pass
-        with self.phase(f"{options.idle} idle connections"):
+        with self.phase(f"{options.idle} idle connections", QUIET_SECONDS):
             idle = [self.connect(broker) for _, broker in zip(range(options.idle), cycle(brokers))]
-        with self.phase(f"plus {options.bad_clients} that never read"):
+        with self.phase(f"plus {options.bad_clients} that never read", options.seconds):
             fetchers = [
                 (broker, never_reading(partition, BACKLOG_RECORDS, fetches))
                 for partition, broker in self.leaders[BACKLOG].items()
                 for fetches in (1, 20)
             ]
             pools = [BadClientPool(options.bad_clients, fetchers)]
-        with self.phase(f"plus {options.bad_clients} that send half of a maximum-size frame"):
+        with self.phase(f"plus {options.bad_clients} that send half of a maximum-size frame", options.seconds):
             pools.append(BadClientPool(options.bad_clients, [(broker, half_a_frame) for broker in brokers]))
-        with self.phase(f"plus {options.producers} producer ids"):
+        with self.phase(f"plus {options.producers} producer ids", options.seconds):
             codes = self.produce_with_new_ids()
         print(f"  {codes[ErrorCode.none]} records stored, {codes[ErrorCode.not_enough_replicas]} got a retriable error")
-        with self.phase("after the bad clients disconnect"):
+        with self.phase("after the bad clients disconnect", QUIET_SECONDS):
             for pool in pools:
                 pool.stop()
             for connection in idle:
@@ -187,14 +198,13 @@ class OverloadTest:
     def produce_with_new_ids(self) -> Counter[ErrorCode]:
         codes: Counter[ErrorCode] = Counter()
         connections = cycle([(partition, self.connect(broker)) for partition, broker in self.leaders[FLOOD].items()])
-        init_frame = encode(requests.init_producer_id())
+        init_frame, placeholder = encode(requests.init_producer_id()), small_batch(0)
         while (count := min(PIPELINE_DEPTH, self.options.producers - codes.total())) > 0:
             partition, connection = next(connections)
-            inits = connection.pipeline([init_frame] * count, requests.InitProducerIdResponse)
-            batches = [first_batch(init.producer_id) for init in inits if init.error_code is ErrorCode.none]
-            frames = [encode(requests.produce(partition, batch)) for batch in batches]
-            responses = connection.pipeline(frames, requests.ProduceResponse)
-            codes.update(response.responses[0].partition_responses[0].error_code for response in responses)
+            inits = map(responses.init_producer_id, connection.exchange([init_frame] * count))
+            template = encode(requests.produce(partition, placeholder))
+            frames = [template.replace(placeholder, small_batch(producer)) for code, producer, _ in inits if not code]
+            codes.update(ErrorCode(code) for it in connection.exchange(frames) for _, code, _ in responses.produce(it))
         if not codes[ErrorCode.none] or codes.keys() - {ErrorCode.none, ErrorCode.not_enough_replicas}:
             raise RuntimeError(f"new producers got these error codes: {dict(codes)}")
         return codes
@@ -202,8 +212,7 @@ class OverloadTest:
 
 def main() -> None:
     options = parse_arguments()
-    _, files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
+    raise_file_limit()
     with scratch_directory() as directory, memory_cgroup(options.memory_limit) as cgroup, ExitStack() as stack:
         test = OverloadTest(options, directory, cgroup, stack)
         try:

@@ -1,6 +1,7 @@
 """Paths, addresses and command prefixes that all suites use."""
 
 import os
+import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +22,11 @@ def ringmill_binary() -> str:
 def loopback_host() -> str:
     """A loopback address derived from the process id, so that concurrent runs can use the same ports."""
     return f"127.64.{os.getpid() >> 8 & 255}.{os.getpid() % 254 + 1}"
+
+
+def raise_file_limit() -> None:
+    _, files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
 
 
 @contextmanager

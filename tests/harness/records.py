@@ -56,8 +56,8 @@ def decode_batches(records: bytes) -> Iterator[Batch]:
         position = end
 
 
-def first_batch(producer: int) -> bytes:
-    """A batch of one small record, with producer epoch 0 and sequence 0."""
+def small_batch(producer: int, epoch: int = 0, sequence: int = 0, attributes: int = 0) -> bytes:
+    """A batch of one small record."""
     now = int(time.time() * 1000)
-    covered = HEADER.pack(0, 0, now, now, producer, 0, 0, 1) + SMALL_RECORD
+    covered = HEADER.pack(attributes, 0, now, now, producer, epoch, sequence, 1) + SMALL_RECORD
     return PREFIX.pack(0, PREFIX.size - LENGTH_START + len(covered), -1, 2, crc32c(covered)) + covered

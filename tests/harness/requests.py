@@ -1,4 +1,4 @@
-"""Builds data-path requests for a single partition, and names the response class of each."""
+"""Builds data-path requests, and names the response class of each."""
 
 from datetime import timedelta
 
@@ -8,7 +8,7 @@ from kio.schema.fetch.v11.response import FetchResponse
 from kio.schema.init_producer_id.v0 import InitProducerIdRequest, InitProducerIdResponse
 from kio.schema.produce.v3.request import PartitionProduceData, ProduceRequest, TopicProduceData
 from kio.schema.produce.v3.response import ProduceResponse
-from kio.schema.types import TopicName
+from kio.schema.types import TopicName, TransactionalId
 from kio.static.primitive import Records, i8, i16, i32, i32Timedelta, i64
 
 from harness.partitions import index_of, topic_of
@@ -43,8 +43,16 @@ def fetch(partition: str, offset: int, max_bytes: int, read_committed: bool = Fa
     )
 
 
-def produce(partition: str, batch: bytes) -> ProduceRequest:
-    """With acks=all."""
-    data = PartitionProduceData(index=i32(index_of(partition)), records=Records(batch))
-    topic = TopicProduceData(name=TopicName(topic_of(partition)), partition_data=(data,))
-    return ProduceRequest(acks=i16(-1), timeout=PRODUCE_TIMEOUT, topic_data=(topic,))
+def produce(partition: str, batch: bytes, transactional_id: str | None = None) -> ProduceRequest:
+    return produce_to_each(topic_of(partition), [index_of(partition)], batch, transactional_id)
+
+
+def produce_to_each(name: str, indexes: list[int], batch: bytes, transactional_id: str | None = None) -> ProduceRequest:
+    """Writes the same batch to several partitions of a topic, with acks=all."""
+    data = tuple(PartitionProduceData(index=i32(index), records=Records(batch)) for index in indexes)
+    return ProduceRequest(
+        transactional_id=TransactionalId(transactional_id) if transactional_id else None,
+        acks=i16(-1),
+        timeout=PRODUCE_TIMEOUT,
+        topic_data=(TopicProduceData(name=TopicName(name), partition_data=data),),
+    )

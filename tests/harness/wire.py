@@ -59,15 +59,23 @@ class Connection:
 
     def pipeline(self, frames: list[bytes], kind: type[Response]) -> list[Response]:
         """Sends all the frames, and then reads a response to each."""
+        return [decode(payload, kind) for payload in self.exchange(frames)]
+
+    def exchange(self, frames: list[bytes]) -> list[bytes]:
+        """Like `pipeline`, without decoding."""
         self.socket.sendall(b"".join(frames))
-        responses = []
+        return self.receive(len(frames))
+
+    def receive(self, count: int) -> list[bytes]:
+        """Reads all `count` outstanding responses, without decoding them."""
+        payloads = []
         with self.socket.makefile("rb") as stream:
-            for _ in frames:
+            for _ in range(count):
                 length = int.from_bytes(stream.read(4))
                 if not length or len(payload := stream.read(length)) < length:
                     raise ConnectionError("the broker closed the connection")
-                responses.append(decode(payload, kind))
-        return responses
+                payloads.append(payload)
+        return payloads
 
     def call(self, request: Any, kind: type[Response]) -> Response:
         return self.pipeline([encode(request)], kind)[0]
