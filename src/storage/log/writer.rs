@@ -7,7 +7,7 @@ use super::failure::{check_writable, fail, rolled_back};
 use super::state::DirState;
 use super::write_plan::{RollPolicy, WritePlan};
 use super::{Log, lifecycle, preallocation, report};
-use crate::host::{BLOCK, File, MutexGuard, Slice, at_path};
+use crate::host::{BLOCK, Charge, File, MutexGuard, Slice, at_path};
 use crate::model::Offset;
 use crate::storage::checkpoint::LogPosition;
 use crate::storage::extent::Extent;
@@ -150,13 +150,9 @@ impl<'a> Writer<'a> {
     async fn try_write(&self, end: Offset, bytes_max: usize) -> io::Result<()> {
         let log = self.log;
         let (generation, plan) = (log.state().durability.generation(), self.plan(end, bytes_max));
-        // A group limits its own concurrency, and its jobs must not wait for a sync while they hold budget.
-        if plan.needs_roll() && log.log_dir.sync_group().is_some() {
-            return self.roll().await;
-        }
-        let _transfer = begin_transfer(&log.resources().writing, plan.bytes()).await;
+        let transfer = begin_transfer(&log.resources().writing, plan.bytes()).await;
         if plan.needs_roll() {
-            return self.roll().await;
+            return self.roll_as_transfer(transfer).await;
         }
         let check_generation =
             || if log.state().durability.generation() == generation { Ok(()) } else { Err(rolled_back()) };
@@ -169,7 +165,8 @@ impl<'a> Writer<'a> {
             Err(error) => {
                 // The last block is unreadable, so roll: a new segment does not need it.
                 report::read_error(log, Offset(at.offset.0 - 1), &at_path(&path())(error));
-                return self.roll().await;
+                drop(file);
+                return self.roll_as_transfer(transfer).await;
             }
         };
         check_generation()?;
@@ -184,6 +181,13 @@ impl<'a> Writer<'a> {
         check_generation()?;
         self.on_stored(extent, sync, true);
         Ok(())
+    }
+
+    /// The budget limits how many logs roll at once. A group has its own limit, and would deadlock if its running jobs
+    /// waited for budget that its other jobs hold.
+    async fn roll_as_transfer(&self, transfer: Charge) -> io::Result<()> {
+        let _transfer = self.log.log_dir.sync_group().is_none().then_some(transfer);
+        self.roll().await
     }
 
     /// Stores the rest of a log that is closing in a sync group, with one buffered write. Unlike a direct write, that

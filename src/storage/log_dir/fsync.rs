@@ -8,6 +8,7 @@ use std::rc::Weak;
 use std::time::Duration;
 
 use super::LogDir;
+use crate::host::Signal;
 use crate::storage::log;
 
 /// An fsync starts at most this long after a write, so that it completes within a second.
@@ -80,10 +81,23 @@ impl LogDir {
         self.unflushed_bytes.set(0);
         let logs: Vec<_> = self.unsynced.take().iter().filter_map(Weak::upgrade).collect();
         logs.iter().for_each(|log| log.listed.unsynced.set(false));
-        // A log whose file cannot be opened is marked as failed, and its repair fsyncs it.
-        let _ =
-            futures_lite::future::zip(self.journal.sync(), self.for_each_log(logs, async |log| log::sync(&log).await))
-                .await;
+        let (host, logs_synced) = (&self.resources.host, Signal::default());
+        let sync_logs = async {
+            // A log whose file cannot be opened is marked as failed, and its repair fsyncs it.
+            let _ = self.for_each_log(logs, async |log| log::sync(&log).await).await;
+            logs_synced.notify();
+        };
+        // Very many logs, or a sync of the file system, may take seconds, and new frames must not wait for that.
+        let sync_journal = async {
+            loop {
+                let next = host.now() + SYNC_DELAY_MAX;
+                self.journal.sync().await;
+                if host.timeout_at(next, logs_synced.wait()).await.is_some() {
+                    return;
+                }
+            }
+        };
+        futures_lite::future::zip(sync_journal, sync_logs).await;
         self.checkpoint_is_stale.set(true);
         self.wake_maintenance();
     }

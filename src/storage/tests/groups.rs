@@ -53,6 +53,41 @@ fn each_file_is_fsynced_where_a_sync_of_the_file_system_is_unsupported() {
 }
 
 #[test]
+fn the_journal_is_fsynced_within_a_second_during_a_slow_sync_of_the_file_system() {
+    scenario(8, &[], async |fixture, node| {
+        let replicas = node.replicas.borrow().clone();
+        join_all(replicas.iter().map(|replica| replica.write("a", LARGE))).await;
+        node.host.sleep(2 * SECOND).await;
+        fixture.machine.delay_syncfs(60 * SECOND);
+        join_all(replicas.iter().map(|replica| replica.write("b", LARGE))).await;
+        node.host.sleep(SECOND).await;
+        write_to_all(&node, "c").await;
+        assert!(!node.log_dirs[0][0].journal().is_synced());
+        node.host.sleep(SECOND).await;
+        assert!(replicas.iter().any(|replica| replica.log.synced() == Offset(1)), "the sync is still in progress");
+        assert!(node.log_dirs.iter().flatten().all(|log_dir| log_dir.journal().is_synced()));
+    });
+}
+
+#[test]
+fn a_group_finishes_when_all_its_logs_must_roll_past_an_unreadable_block() {
+    scenario(LOGS, &[], async |fixture, node| {
+        write_to_all(&node, "a").await;
+        node.stop().await.unwrap();
+        let node = fixture.start().await;
+        fixture.files(".log").iter().for_each(|path| fixture.machine.fail_reads(path, 0..1));
+        write_to_all(&node, "b").await;
+        // This makes the journal drain at full speed, in a group.
+        let released = [0, 1].map(|index| node.replica(index).log);
+        let release = join_all(released.iter().map(async |log| log.release().await.unwrap()));
+        assert!(node.host.timeout_at(node.host.now() + 60 * SECOND, release).await.is_some());
+        assert_eq!(fixture.files(".log").len(), 2 * LOGS);
+        fixture.machine.clear_read_errors();
+        assert_all_hold(&fixture.start().await, "ab").await;
+    });
+}
+
+#[test]
 fn power_loss_or_a_failed_sync_at_any_point_of_a_group_loses_nothing() {
     let halts = for_seeds(0..12, |seed| {
         let world = World::new(seed);

@@ -262,6 +262,7 @@ impl RawFileSystem for SimDisk {
     fn sync(&self) -> LocalFuture<'_, io::Result<()>> {
         Box::pin(async {
             let (began, tree) = (self.0.executor().now(), &self.hardware().tree);
+            self.0.sleep_until_if_alive(began + self.hardware().syncfs_delay.get()).await;
             self.attempt(|_| Ok(())).await?;
             self.begin_sync().inspect_err(|_| tree.tear_unsynced_files(self.0.executor()))?;
             tree.sync_all(began);

@@ -81,6 +81,7 @@ pub struct Hardware {
     pub fails_writes: Cell<bool>,
     pub fails_next_sync: Cell<bool>,
     pub supports_syncfs: Cell<bool>,
+    pub syncfs_delay: Cell<Duration>,
     pub kills_next_buffered_write: Cell<bool>,
     pub interrupts_one_in: Cell<Option<u64>>,
     pub idle_after: Cell<Option<Duration>>,
@@ -114,6 +115,7 @@ impl Machine {
             fails_writes: Cell::new(false),
             fails_next_sync: Cell::new(false),
             supports_syncfs: Cell::new(true),
+            syncfs_delay: Cell::default(),
             kills_next_buffered_write: Cell::new(false),
             interrupts_one_in: Cell::new(None),
             idle_after: Cell::new(None),
@@ -232,6 +234,11 @@ impl Machine {
     /// Makes the file system one that must not be synced as a whole.
     pub fn disable_syncfs(&self) {
         self.hardware.supports_syncfs.set(false);
+    }
+
+    /// Makes each sync of the file system take this much longer, as when another program has much unsynced data.
+    pub fn delay_syncfs(&self, delay: Duration) {
+        self.hardware.syncfs_delay.set(delay);
     }
 
     /// Clears all disk faults except read errors. Data that they have lost stays lost.
