@@ -85,6 +85,8 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// With fewer logs, their fsyncs cost less than a sync that also covers other programs' files.
+    pub const GROUPED_LOGS_MIN: usize = 1024;
     /// The maximum number of segment files in use, in addition to those kept open.
     pub const FILES_IN_USE: usize = 2 * TRANSFERS_MAX + 2 * MAINTENANCE_CONCURRENCY;
 }

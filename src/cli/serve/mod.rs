@@ -23,6 +23,7 @@ use crate::metrics::Registry;
 use crate::model::{Set, ShardId};
 use crate::runtime;
 use crate::server::node::{self, NodeError, ProcessEnv, Ready};
+use crate::storage;
 
 /// Each broker costs clients a connection, and librdkafka a thread, so more cores than this must be set explicitly.
 const DEFAULT_CORES_MAX: usize = 8;
@@ -158,8 +159,16 @@ fn first_shard(
                 return send(MainThreadRequest::Finish(Ok(())));
             }
             let ranger = ranger.map(|started| started.ranger);
-            let process_env =
-                ProcessEnv { default_cores, file_limit, usable_memory, host_name, ranger, registry, launch };
+            let process_env = ProcessEnv {
+                default_cores,
+                file_limit,
+                grouped_logs_min: storage::Limits::GROUPED_LOGS_MIN,
+                usable_memory,
+                host_name,
+                ranger,
+                registry,
+                launch,
+            };
             send(MainThreadRequest::Finish(
                 node::run(&host, config, process_env, |ready| send(MainThreadRequest::Announce(ready)), stop).await,
             ));

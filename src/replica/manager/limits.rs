@@ -62,7 +62,7 @@ impl Limits {
     /// The memory of an idle replica, with its metadata.
     pub const REPLICA_BYTES: usize = 4 * KIB;
 
-    pub fn new(config: &Config, cores: u16, file_limit: u64) -> Result<Self, TooFewFiles> {
+    pub fn new(config: &Config, cores: u16, file_limit: u64, grouped_logs_min: usize) -> Result<Self, TooFewFiles> {
         let (memory, dirs) = (config.core_memory_bytes, config.log_dirs.len());
         let base = MemoryPools::base_bytes(memory);
         let fixed =
@@ -94,7 +94,7 @@ impl Limits {
                 aborts_per_page: (base / (32 * KIB)).min(1024),
                 transfer_bytes: base / 64,
                 open_files,
-                grouped_logs_min: 1024,
+                grouped_logs_min,
             },
             producer_entries: config.producer_table_max_entries.map_or(guaranteed_producers, BudgetLimit::Fixed),
             shared_files: files,

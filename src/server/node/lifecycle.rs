@@ -110,7 +110,8 @@ impl Lifecycle<'_> {
         let cores = config.cores.or(previous.map(|(cores, _)| cores)).unwrap_or(self.env.default_cores);
         config.check_ports(cores)?;
         let config = &Arc::new(config.for_machine(self.env.usable_memory, cores));
-        let (core_memory_bytes, limits) = (config.core_memory_bytes, Limits::new(config, cores, self.env.file_limit)?);
+        let core_memory_bytes = config.core_memory_bytes;
+        let limits = Limits::new(config, cores, self.env.file_limit, self.env.grouped_logs_min)?;
         let node = self.describe(config, cores, dirs.id(previous.map(|(_, dir)| dir))).await;
         let previous_broker_epoch = registration::last_clean_shutdown(host, config, node.directory_id).await;
         let registration = BrokerRegistration { node: node.clone(), previous_broker_epoch };

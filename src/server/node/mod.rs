@@ -67,6 +67,8 @@ pub struct ProcessEnv {
     /// Used if `cores` is not configured and the node has never run.
     pub default_cores: u16,
     pub file_limit: u64,
+    /// How many logs it takes to form a sync group. The simulator lowers it.
+    pub grouped_logs_min: usize,
     pub usable_memory: u64,
     pub host_name: String,
     /// The Ranger authorizer, if one is configured. Its threads belong to the process.

@@ -12,6 +12,7 @@ use crate::config::Config;
 use crate::host::{BackgroundJob, Event, Host, Signal};
 use crate::model::BrokerId;
 use crate::server::node::{self, ProcessEnv};
+use crate::storage;
 use crate::testing::sim::{Machine, Process, World};
 
 pub const ADDRESS: &str = "node";
@@ -32,9 +33,10 @@ struct ProcessStatus {
 pub struct Server {
     pub world: World,
     pub machine: Machine,
-    /// Both take effect at the next startup. The memory may be below the minimum that an operator could set.
+    /// These take effect at the next startup. The memory may be below the minimum that an operator could set.
     pub config: Config,
     pub file_limit: u64,
+    pub grouped_logs_min: usize,
     running: Option<(Process, Rc<ProcessStatus>)>,
 }
 
@@ -57,7 +59,14 @@ impl Server {
         ];
         let settings: Vec<_> = usual.iter().chain(settings).map(|setting| setting.to_string()).collect();
         let config = Config::load(None, &settings).unwrap().0;
-        Self { world: world.clone(), machine, config, file_limit: 4096, running: None }
+        Self {
+            world: world.clone(),
+            machine,
+            config,
+            file_limit: 4096,
+            grouped_logs_min: storage::Limits::GROUPED_LOGS_MIN,
+            running: None,
+        }
     }
 
     pub fn host(&self) -> Host {
@@ -82,6 +91,7 @@ impl Server {
         let env = ProcessEnv {
             default_cores: 2,
             file_limit: self.file_limit,
+            grouped_logs_min: self.grouped_logs_min,
             usable_memory: u64::MAX,
             host_name,
             ranger: None,

@@ -32,7 +32,7 @@ fn limits() -> Limits {
         cleaner_bytes: 256,
         transfer_bytes: 64 << 10,
         open_files: 8,
-        grouped_logs_min: 1024,
+        grouped_logs_min: Limits::GROUPED_LOGS_MIN,
     }
 }
 

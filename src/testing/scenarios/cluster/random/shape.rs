@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::checker::Partition;
+use crate::storage::Limits;
 use crate::testing::scenarios::cluster::Role::{self, Both, Broker, Controller};
 use crate::testing::scenarios::cluster::{Cluster, World};
 
@@ -63,6 +64,7 @@ pub struct Shape {
     pub settings: Vec<&'static str>,
     /// Every log fsyncs before it acknowledges, so all nodes may lose power at once.
     pub syncs_everything: bool,
+    grouped_logs_min: usize,
 }
 
 pub fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -74,13 +76,16 @@ impl Shape {
         let mut settings = CHOICES.map(|row| one_of(rng, row)).to_vec();
         let syncs_everything = rng.u8(..4) == 0;
         settings.extend(syncs_everything.then_some("log.flush.interval.messages=1"));
-        Self { roles: one_of(rng, clusters), settings, syncs_everything }
+        // A run has few logs, so sync groups need a low threshold.
+        let grouped_logs_min = one_of(rng, &[1, 2, Limits::GROUPED_LOGS_MIN, Limits::GROUPED_LOGS_MIN]);
+        Self { roles: one_of(rng, clusters), settings, syncs_everything, grouped_logs_min }
     }
 
     pub fn build(&self, world: &World, rng: &mut Rng) -> Cluster {
         let mut cluster = Cluster::new(world, self.roles, &[&SHORT_TIMEOUTS, &self.settings[..]].concat());
         for node in cluster.nodes() {
             cluster[node].config.cores = Some(rng.u16(1..=2));
+            cluster[node].grouped_logs_min = self.grouped_logs_min;
             // Small enough that journals wrap, and lagging followers must be served from disk.
             cluster[node].config.core_memory_bytes = one_of(rng, &[1 << 20, 4 << 20]);
         }
