@@ -5,7 +5,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 
 use super::broker::cluster::Cluster;
-use super::broker::{Broker, Launch, Program};
+use super::broker::{Broker, Launch};
 use super::comparison::targets::Targets;
 use super::comparison::{client_cost, client_load, kafka_tools, lagging_consumer, requests, traffic};
 use super::environment::Environment;
@@ -65,7 +65,9 @@ fn results_of(targets: &mut Targets, workload: &Workload) -> Vec<WorkloadResult>
             }
             Err(error) => Err(error),
         },
-        _ => sides.iter().map(|side| run_once(env, side, &mut notes).with_context(|| side.name.clone())).collect(),
+        _ => scale::runnable_sides(sides, &mut notes).and_then(|sides| {
+            sides.iter().map(|side| run_once(env, side, &mut notes).with_context(|| side.name.clone())).collect()
+        }),
     };
     vec![result(env, workload, workload.name.clone(), measured, notes)]
 }
@@ -112,14 +114,12 @@ fn run_once(env: &Environment, side: &Side, notes: &mut Vec<String>) -> Result<M
         Kind::ReplicatedPartitions { count } => {
             on_cluster(launch, |cluster| footprint::replicated_partitions(cluster, count.into()))
         }
-        Kind::TopicCreation { among } => on_large_broker(launch, among, |broker| {
+        Kind::TopicCreation { among } => on_broker(launch, |broker| {
             let (figures, warm_up_result) = scale::topic_creation(broker, among as usize, warm_up)?;
             measured.cold = warm_up_result == WarmUpResult::CutShort;
             Ok(figures)
         }),
-        Kind::Restarts { partitions } => {
-            on_large_broker(launch, partitions, |broker| scale::restarts(broker, partitions as usize))
-        }
+        Kind::Restarts { partitions } => on_broker(launch, |broker| scale::restarts(broker, partitions as usize)),
         Kind::Cleanup { policy } => on_broker(launch, |broker| cleanup::measure(broker, policy, 2 * time)),
         Kind::Group { members, partitions } => on_broker(launch, |broker| {
             let (figures, warm_up_result) =
@@ -146,17 +146,6 @@ fn run_once(env: &Environment, side: &Side, notes: &mut Vec<String>) -> Result<M
 fn on_broker(launch: Launch, measure: impl FnOnce(&mut Broker) -> Result<Figures>) -> Result<Figures> {
     let mut broker = launch.start()?;
     measure(&mut broker).map_err(|error| broker.explain(error))
-}
-
-fn on_large_broker(
-    launch: Launch,
-    partitions: u32,
-    measure: impl FnOnce(&mut Broker) -> Result<Figures>,
-) -> Result<Figures> {
-    if matches!(launch.program, Program::Kafka(_)) {
-        scale::check_kafka_can_hold(partitions as usize)?;
-    }
-    on_broker(launch, measure)
 }
 
 fn on_cluster(launch: Launch, measure: impl FnOnce(&mut Cluster) -> Result<Figures>) -> Result<Figures> {

@@ -4,14 +4,16 @@ use std::fs;
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::Signal;
 use ringmill::internal::{BatchBuilder, Sequence};
 
 use super::broker::Broker;
 use super::client::{self, Connection, check_each, eventually, wall_time};
+use super::kind::Kind;
 use super::metric::{Figures, Metric};
+use super::suite::{Product, Side};
 use super::topic::Topic;
 use super::warm_up::{WarmUp, WarmUpResult};
 
@@ -23,14 +25,36 @@ const GROUP: &str = "bench-scale";
 pub const PARTITIONS_PER_TOPIC: usize = 250;
 const VALUE_BYTES: usize = 1024;
 
+/// The sides that this machine's limits allow. Each of the others gets a note.
+pub fn runnable_sides<'a>(sides: &'a [Side], notes: &mut Vec<String>) -> Result<Vec<&'a Side>> {
+    let maps_allowed = fs::read_to_string("/proc/sys/vm/max_map_count")?.trim().parse()?;
+    Ok(sides_within(sides, getrlimit(Resource::RLIMIT_NOFILE)?.1, maps_allowed, notes))
+}
+
 /// Kafka keeps a file open and two indexes mapped for each partition, and would otherwise fail only after minutes.
-pub fn check_kafka_can_hold(partitions: usize) -> Result<()> {
-    const OTHERS: usize = 2000;
-    let (files, maps) = (partitions + OTHERS, 2 * partitions + OTHERS);
-    let maps_allowed: usize = fs::read_to_string("/proc/sys/vm/max_map_count")?.trim().parse()?;
-    ensure!(getrlimit(Resource::RLIMIT_NOFILE)?.1 >= files as u64, "Kafka needs `ulimit -n {files}` for this");
-    ensure!(maps_allowed >= maps, "Kafka needs `sysctl vm.max_map_count={maps}` for this");
-    Ok(())
+fn sides_within<'a>(
+    sides: &'a [Side],
+    files_allowed: u64,
+    maps_allowed: u64,
+    notes: &mut Vec<String>,
+) -> Vec<&'a Side> {
+    const OTHERS: u64 = 2000;
+    let fits = |side: &&Side| {
+        let (Kind::TopicCreation { among: partitions } | Kind::Restarts { partitions }) = side.kind else {
+            return true;
+        };
+        let (files, maps) = (u64::from(partitions) + OTHERS, 2 * u64::from(partitions) + OTHERS);
+        let fits = side.product != Product::Kafka || (files <= files_allowed && maps <= maps_allowed);
+        if !fits {
+            notes.push(format!(
+                "{} is left out, because it needs {files} open files and {maps} memory maps. `ulimit -Hn` is \
+                 {files_allowed}, and vm.max_map_count is {maps_allowed}.",
+                side.name
+            ));
+        }
+        fits
+    };
+    sides.iter().filter(fits).collect()
 }
 
 /// The broker also coordinates a group, because coordinators follow the metadata too.
@@ -119,4 +143,15 @@ fn time_until_served(broker: &mut Broker, topics: &[Topic], records: i64) -> Res
     })?;
     topics.iter().try_for_each(|topic| topic.audit(|_| records))?;
     Ok(ready_after.as_secs_f64())
+}
+
+#[test]
+fn only_the_sides_that_kafka_cannot_hold_are_left_out() {
+    let workloads = super::suite::built_in();
+    let sides = &workloads.iter().find(|workload| workload.name == "restarts").unwrap().sides;
+    for (files, maps, left_out) in [(20_000, 200_000, 1), (100_000, 65_530, 1), (52_000, 102_000, 0)] {
+        let mut notes = Vec::new();
+        assert_eq!((sides_within(sides, files, maps, &mut notes).len(), notes.len()), (4 - left_out, left_out));
+        assert!(notes.iter().all(|note| note.starts_with("Kafka is left out, because it needs 52000 open files")));
+    }
 }
