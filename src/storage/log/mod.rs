@@ -386,6 +386,11 @@ impl Log {
         state.durability.recovery_point(self.id, self.high_watermark(), state.cleanup.start)
     }
 
+    /// Whether an acknowledged batch may be durable neither in a segment nor, after its next fsync, in the journal.
+    pub(super) fn has_unsynced_direct_writes(&self) -> bool {
+        self.state().direct_writes.has_unsynced(self.synced())
+    }
+
     pub(super) fn unsnapshotted_bytes(&self) -> u64 {
         self.state().snapshots.uncovered_bytes()
     }

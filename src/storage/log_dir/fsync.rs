@@ -7,9 +7,11 @@
 use std::rc::Weak;
 use std::time::Duration;
 
+use futures_lite::future::zip;
+
 use super::LogDir;
 use crate::host::Signal;
-use crate::storage::log;
+use crate::storage::{for_each_concurrent, log};
 
 /// An fsync starts at most this long after a write, so that it completes within a second.
 const SYNC_DELAY_MAX: Duration = Duration::from_millis(750);
@@ -81,23 +83,26 @@ impl LogDir {
         self.unflushed_bytes.set(0);
         let logs: Vec<_> = self.unsynced.take().iter().filter_map(Weak::upgrade).collect();
         logs.iter().for_each(|log| log.listed.unsynced.set(false));
-        let (host, logs_synced) = (&self.resources.host, Signal::default());
-        let sync_logs = async {
-            // A log whose file cannot be opened is marked as failed, and its repair fsyncs it.
-            let _ = self.for_each_log(logs, async |log| log::sync(&log).await).await;
-            logs_synced.notify();
+        let (mut direct, drained): (Vec<_>, _) = logs.into_iter().partition(|log| log.has_unsynced_direct_writes());
+        // A log whose file cannot be opened is marked as failed, and its repair fsyncs it.
+        let (host, sync, drained_synced) = (&self.resources.host, async |log| log::sync(&log).await, Signal::default());
+        let sync_drained = async {
+            _ = self.for_each_log(drained, &sync).await;
+            drained_synced.notify();
         };
-        // Very many logs, or a sync of the file system, may take seconds, and new frames must not wait for that.
-        let sync_journal = async {
+        // A sync of the file system may take seconds, so batches that are not durable anywhere never wait for one.
+        let sync_new_batches = async {
             loop {
                 let next = host.now() + SYNC_DELAY_MAX;
-                self.journal.sync().await;
-                if host.timeout_at(next, logs_synced.wait()).await.is_some() {
+                _ = zip(self.journal.sync(), for_each_concurrent(direct, &sync)).await;
+                if host.timeout_at(next, drained_synced.wait()).await.is_some() {
                     return;
                 }
+                direct = self.unsynced.borrow().iter().filter_map(Weak::upgrade).collect();
+                direct.retain(|log| log.has_unsynced_direct_writes());
             }
         };
-        futures_lite::future::zip(sync_journal, sync_logs).await;
+        zip(sync_new_batches, sync_drained).await;
         self.checkpoint_is_stale.set(true);
         self.wake_maintenance();
     }

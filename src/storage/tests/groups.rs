@@ -53,18 +53,25 @@ fn each_file_is_fsynced_where_a_sync_of_the_file_system_is_unsupported() {
 }
 
 #[test]
-fn the_journal_is_fsynced_within_a_second_during_a_slow_sync_of_the_file_system() {
+fn new_batches_are_fsynced_within_a_second_during_a_slow_sync_of_the_file_system() {
     scenario(8, &[], async |fixture, node| {
         let replicas = node.replicas.borrow().clone();
-        join_all(replicas.iter().map(|replica| replica.write("a", LARGE))).await;
+        let write_large = async |tags| _ = join_all(replicas.iter().map(|replica| replica.write(tags, LARGE))).await;
+        write_large("a").await;
         node.host.sleep(2 * SECOND).await;
         fixture.machine.delay_syncfs(60 * SECOND);
-        join_all(replicas.iter().map(|replica| replica.write("b", LARGE))).await;
-        node.host.sleep(SECOND).await;
+        write_to_all(&node, "b").await;
+        // As a drain does. The next fsync round syncs them in a group.
+        for replica in &replicas {
+            crate::storage::log::store(&replica.log).await.unwrap();
+        }
+        node.host.sleep(2 * SECOND).await;
+        assert!(replicas.iter().any(|replica| replica.log.synced() == Offset(1)), "the sync is still in progress");
         write_to_all(&node, "c").await;
         assert!(!node.log_dirs[0][0].journal().is_synced());
+        write_large("d").await;
         node.host.sleep(SECOND).await;
-        assert!(replicas.iter().any(|replica| replica.log.synced() == Offset(1)), "the sync is still in progress");
+        assert!(replicas.iter().all(|replica| replica.log.synced() == Offset(4)));
         assert!(node.log_dirs.iter().flatten().all(|log_dir| log_dir.journal().is_synced()));
     });
 }
