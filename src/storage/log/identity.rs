@@ -59,6 +59,7 @@ pub async fn update(writer: &Writer<'_>, change: impl FnOnce(&mut CleanupState))
     };
     change(&mut identity.cleanup_state);
     log.log_dir.replace_file(&log.dir().join(layout::LOG_IDENTITY), stored::seal(&identity)).await?;
+    log.state_mut().start_in_identity = identity.cleanup_state.start;
     let cleanup = &mut log.state_mut().cleanup;
     // The log start offset advances without the lock.
     *cleanup = CleanupState { start: cleanup.start.max(identity.cleanup_state.start), ..identity.cleanup_state };

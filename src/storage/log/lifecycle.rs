@@ -90,7 +90,16 @@ pub async fn close(log: &Rc<Log>) -> io::Result<()> {
         snapshot::take(log).await?;
     }
     let writer = Writer::lock(log).await;
-    if log.state().segments.has_preallocation() { writer.trim_preallocation().await } else { Ok(()) }
+    if log.state().segments.has_preallocation() {
+        writer.trim_preallocation().await?;
+    }
+    // The directory may next be opened by a shard or in a log dir whose manifest does not list it.
+    let is_start_unsaved = log.log_start_offset() > log.state().start_in_identity.max(log.state().segments.start());
+    if is_start_unsaved && !log.is_closed() {
+        // On a full disk, the manifest has to do.
+        _ = identity::write(&writer).await;
+    }
+    Ok(())
 }
 
 pub async fn release(log: &Rc<Log>) -> io::Result<()> {

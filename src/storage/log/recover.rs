@@ -140,6 +140,7 @@ impl<L: AsyncFn(Loss) -> bool> Recovery<'_, L> {
         match bytes.map(|bytes| ignore_if_corrupt(&path, stored::open::<LogIdentity>(&bytes))).transpose()?.flatten() {
             Some(mut identity) if identity.log == log.id => {
                 log.state_mut().durability.restore(identity.generation, identity.pending_truncations.pop());
+                log.state_mut().start_in_identity = identity.cleanup_state.start;
                 log.state_mut().cleanup = identity.cleanup_state;
                 let last_truncation = (identity.generation > 0).then_some(identity.synced.offset);
                 self.merge_progress(identity.synced, identity.high_watermark);

@@ -199,7 +199,7 @@ fn fillers_have_no_time_and_are_compacted_away() {
 }
 
 #[test]
-fn a_followers_log_start_offset_is_durable_and_many_share_one_write() {
+fn a_log_start_offset_is_durable_and_many_share_one_write() {
     scenario(40, &[], async |fixture, node| {
         let replicas: Vec<_> = (0..40).step_by(2).map(|index| node.replica(index)).collect();
         join_all(replicas.iter().map(|replica| replica.write("ab", SMALL))).await;
@@ -210,6 +210,19 @@ fn a_followers_log_start_offset_is_durable_and_many_share_one_write() {
         assert!(fixture.machine.stats().syncs <= before + 4);
         let replica = fixture.start().await.replica(38);
         assert_eq!((replica.log.log_start_offset(), replica.log.high_watermark()), (Offset(1), Offset(2)));
+    });
+}
+
+#[test]
+fn after_a_clean_stop_the_log_start_offset_does_not_depend_on_the_manifest() {
+    scenario(1, &[], async |fixture, node| {
+        let replica = node.replica(0);
+        replica.write("ab", SMALL).await;
+        replica.commit(Offset(2));
+        replica.log.delete_before(Offset(1)).await.unwrap();
+        fixture.start().await.stop().await.unwrap();
+        fixture.files(".roster").iter().for_each(|manifest| fixture.machine.remove(manifest));
+        assert_eq!(fixture.start().await.replica(0).log.log_start_offset(), Offset(1));
     });
 }
 

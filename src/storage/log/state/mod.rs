@@ -36,6 +36,8 @@ pub struct LogState {
     pub aborted: AbortedTxns,
     pub corruption: CorruptionTracker,
     pub cleanup: CleanupState,
+    /// The log start offset in the identity file. A later one is only in the manifest.
+    pub start_in_identity: Offset,
     pub snapshots: SnapshotCoverage,
     pub versions: Versions,
     pub lifecycle: Lifecycle,
@@ -52,6 +54,7 @@ impl LogState {
             aborted: AbortedTxns::default(),
             corruption: CorruptionTracker::default(),
             cleanup: CleanupState::default(),
+            start_in_identity: Offset(0),
             snapshots: SnapshotCoverage::default(),
             versions: Versions::default(),
             lifecycle: Lifecycle::new(lease),
