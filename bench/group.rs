@@ -15,7 +15,7 @@ use ringmill::internal::wire::group::leave_group::{LeaveGroupRequest, MemberIden
 use ringmill::internal::wire::group::sync_group::{SyncGroupRequest, SyncGroupRequestAssignment};
 
 use super::client::{self, Connection, TIMEOUT, check};
-use super::metric::{Figures, Metric};
+use super::metric::{Figures, Metric, median};
 use super::topic::Topic;
 use super::warm_up::{WarmUp, WarmUpResult};
 
@@ -50,9 +50,7 @@ pub fn measure(
         warm_up.run(|| Ok(Some((settle(PROTOCOLS[0].1)? * settle(PROTOCOLS[1].1)?).sqrt().recip())))?;
     let mut figures = Figures::new();
     for (metric, protocol) in PROTOCOLS {
-        let mut times = (0..TRIALS).map(|_| settle(protocol)).collect::<Result<Vec<_>>>()?;
-        times.sort_by(f64::total_cmp);
-        figures.insert(metric, times[TRIALS / 2]);
+        figures.insert(metric, median((0..TRIALS).map(|_| settle(protocol)).collect::<Result<_>>()?));
     }
     Ok((figures, warm_up_result))
 }

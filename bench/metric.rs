@@ -130,6 +130,12 @@ impl Metric {
     }
 }
 
+/// Of an even number of values, the higher of the middle two. There must be at least one.
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
 /// Leaves out those of which a part is unknown.
 pub fn quotients<const N: usize>(parts: [(Metric, Option<f64>, Option<f64>); N]) -> Figures {
     parts.into_iter().filter_map(|(metric, above, below)| Some((metric, above? / below?))).collect()

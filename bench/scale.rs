@@ -12,7 +12,7 @@ use ringmill::internal::{BatchBuilder, Sequence};
 use super::broker::Broker;
 use super::client::{self, Connection, check_each, eventually, wall_time};
 use super::kind::Kind;
-use super::metric::{Figures, Metric};
+use super::metric::{Figures, Metric, median};
 use super::suite::{Product, Side};
 use super::topic::Topic;
 use super::warm_up::{WarmUp, WarmUpResult};
@@ -92,11 +92,6 @@ fn creation_round(broker: &Broker, connection: &mut Connection) -> Result<(f64, 
 
 fn await_last(topics: &[Topic]) -> Result<()> {
     topics.last().map_or(Ok(()), |last| eventually(|| last.audit(|_| 0)))
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 /// Each signal follows the last acknowledgement at once, so that a broker cannot pass by putting off its work.
