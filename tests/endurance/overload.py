@@ -21,6 +21,7 @@ from kio.schema.errors import ErrorCode
 from endurance import healthy_client
 from endurance.bad_clients import FRAME_BYTES_MAX, BadClientPool, half_a_frame, never_reading
 from endurance.cgroup import MemoryCgroup, memory_cgroup
+from endurance.options import parse_numbers
 from harness import admin, requests, responses
 from harness.environment import KILL_WITH_PARENT, loopback_host, raise_file_limit, scratch_directory
 from harness.node import Node
@@ -44,17 +45,16 @@ PROCESS_OVERHEAD, CORE_OVERHEAD = 64 << 20, FRAME_BYTES_MAX + (2 << 20)
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="tests/endurance/run overload", description=__doc__)
-    for name, default, meaning in (
+    return parse_numbers(
+        "overload",
+        __doc__,
         ("memory-limit", 1_000_000_000, "bytes of memory for the node and its socket buffers"),
         ("cores", 2, "the node's cores"),
         ("idle", 10_000, "connections that make one request and then stay idle"),
         ("bad-clients", 1000, "connections that never read, and as many that send half of a maximum-size frame"),
         ("producers", 1_000_000, "producer ids, each of which writes one record"),
         ("seconds", 15, "minimum duration of a phase with bad clients, which the node may close after 10"),
-    ):
-        parser.add_argument(f"--{name}", type=int, default=default, help=f"{meaning} (default: {default})")
-    return parser.parse_args()
+    )
 
 
 def time_first_fetch(broker: Address, partition: str) -> float:

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 
 from endurance.client_state import PARTITIONS, TOPIC, ClientState, CommittedOffsets, ProducerPairs, TransactionalIds
+from endurance.options import parse_numbers
 from endurance.pipelined_client import PipelinedClient
 from harness import admin
 from harness.cluster import Cluster, Topology, running_cluster
@@ -21,16 +22,15 @@ KILLED, BOOTSTRAP = 1, 3
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="tests/endurance/run scale", description=__doc__)
-    for name, default, meaning in (
+    return parse_numbers(
+        "scale",
+        __doc__,
         ("cores", 2, "each node's cores"),
         ("pairs", 1_000_000, "producer-partition pairs"),
         ("offsets", 1_000_000, "committed offsets"),
         ("transactional-ids", 1_000_000, "transactional ids"),
         ("sample", 5000, "how many of each are checked after the failover"),
-    ):
-        parser.add_argument(f"--{name}", type=int, default=default, help=f"{meaning} (default: {default})")
-    return parser.parse_args()
+    )
 
 
 class ScaleTest:
