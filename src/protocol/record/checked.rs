@@ -152,7 +152,16 @@ impl CheckedBatch {
 
     /// Validates one partition's records in a Produce request.
     pub fn parse(bytes: impl Into<Bytes>, rules: &BatchRules) -> Result<Self, BatchError> {
-        let mut bytes = bytes.into();
+        Self::parse_reporting(bytes.into(), rules, |_| ())
+    }
+
+    /// Like [`Self::parse`], and gives `on_invalid` one error for each invalid record. They stand only if the returned
+    /// error has a [record index](BatchError::record_index).
+    pub fn parse_reporting(
+        mut bytes: Bytes,
+        rules: &BatchRules,
+        mut on_invalid: impl FnMut(BatchError),
+    ) -> Result<Self, BatchError> {
         let size = complete_batch_size(&bytes)?.ok_or(BatchError::NoBatch)?;
         let (batch, rest) = bytes.split_at(size);
         let header = check_format(batch, rules)?;
@@ -161,7 +170,7 @@ impl CheckedBatch {
             return Err(BatchError::SeveralBatches);
         }
         check_header(header, batch, rules)?;
-        let max_timestamp = check_records(header, &batch[HEADER_BYTES..], rules)?;
+        let max_timestamp = check_records(header, &batch[HEADER_BYTES..], rules, &mut on_invalid)?;
         match rules.codec.filter(|(codec, _)| *codec != header.codec()) {
             Some((codec, levels)) => bytes = recompress(header, batch, codec, levels, rules)?,
             None => bytes.truncate(size),
@@ -342,20 +351,28 @@ fn check_header(header: &BatchHeader, batch: &[u8], rules: &BatchRules) -> Resul
 
 /// Returns the largest timestamp. A structural error anywhere in the batch takes precedence over an invalid record.
 #[inline]
-fn check_records(header: &BatchHeader, body: &[u8], rules: &BatchRules) -> Result<Timestamp, BatchError> {
+fn check_records(
+    header: &BatchHeader,
+    body: &[u8],
+    rules: &BatchRules,
+    on_invalid: &mut dyn FnMut(BatchError),
+) -> Result<Timestamp, BatchError> {
     let window = rules.now.0.saturating_sub(rules.before_max_ms)..=rules.now.0.saturating_add(rules.after_max_ms);
     let (mut max_timestamp, mut bad_timestamp, mut invalid) = (Timestamp::NONE, None, None);
     let walked = walk(header, body, rules.decompressed_bytes_max, |record| {
         max_timestamp = max_timestamp.max(record.timestamp);
-        if !window.contains(&record.timestamp.0) && record.timestamp != Timestamp::NONE && !rules.log_append_time {
-            bad_timestamp.get_or_insert(BatchError::Timestamp { index: record.index, timestamp: record.timestamp });
-        }
-        if rules.keys_required && !record.has_key {
-            invalid.get_or_insert(BatchError::NoKey { index: record.index });
-        }
-        if record.offset_delta != record.index {
-            invalid.get_or_insert(BatchError::OffsetDelta { index: record.index, delta: record.offset_delta });
-        }
+        let (index, timestamp) = (record.index, record.timestamp);
+        let (first, error) = if rules.keys_required && !record.has_key {
+            (&mut invalid, BatchError::NoKey { index })
+        } else if !window.contains(&timestamp.0) && timestamp != Timestamp::NONE && !rules.log_append_time {
+            (&mut bad_timestamp, BatchError::Timestamp { index, timestamp })
+        } else if record.offset_delta != index {
+            (&mut invalid, BatchError::OffsetDelta { index, delta: record.offset_delta })
+        } else {
+            return;
+        };
+        first.get_or_insert(error);
+        on_invalid(error);
     });
     match walked {
         Ok(()) => bad_timestamp.or(invalid).map_or(Ok(max_timestamp), Err),

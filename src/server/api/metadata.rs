@@ -26,10 +26,15 @@ pub const CREATION_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Handler for MetadataRequest {
     async fn handle(self, call: &mut Call) -> MetadataResponse {
+        let is_by_id = |topic: &MetadataRequestTopic| topic.topic_id != TopicId::ZERO;
+        let create = self.allow_auto_topic_creation && call.api.broker.config.auto_create_topics;
+        let requested = self.topics.as_deref().unwrap_or_default();
+        if create && requested.iter().all(|topic| !is_by_id(topic) && topic.name.is_some()) {
+            create_missing(call, requested.iter().filter_map(|topic| topic.name.as_deref())).await;
+        }
         let image = call.api.broker.image();
         let online = OnlineBrokers::new(&image, &call.caller.listener);
         let describe = |topic: &Topic| describe(topic, &online, call.version);
-        let is_by_id = |topic: &MetadataRequestTopic| topic.topic_id != TopicId::ZERO;
         let mut topics = match self.topics.filter(|topics| call.version > 0 || !topics.is_empty()) {
             None => {
                 let visible =
@@ -53,7 +58,7 @@ impl Handler for MetadataRequest {
             ),
             Some(requested) => {
                 let names = requested.into_iter().map(|topic| topic.name.unwrap_or_default()).collect();
-                by_name(call, &image, names, self.allow_auto_topic_creation, describe).await
+                by_name(call, &image, names, create, describe)
             }
         };
         if self.include_topic_authorized_operations {
@@ -95,50 +100,57 @@ fn by_id(
     ids.into_iter().map(respond).collect()
 }
 
-async fn by_name(
+fn may_create(call: &Call, name: &str) -> bool {
+    call.has_cluster_override(Create) || call.authorize(Create, authorize::Topic, name).is_ok()
+}
+
+fn by_name(
     call: &Call,
     image: &Image,
     names: Set<String>,
     create: bool,
     describe: impl Fn(&Topic) -> MetadataResponseTopic,
 ) -> Vec<MetadataResponseTopic> {
-    let broker = &call.api.broker;
-    let (mut topics, mut missing) = (Vec::new(), Vec::new());
-    let create = create && broker.config.auto_create_topics;
-    let may_create =
-        |name: &str| call.has_cluster_override(Create) || call.authorize(Create, authorize::Topic, name).is_ok();
-    for name in names {
+    let respond = |name: String| {
         let found = image.topic(&name);
         if call.authorize(Describe, authorize::Topic, &name).is_err()
-            || (found.is_none() && create && !may_create(&name))
+            || (found.is_none() && create && !may_create(call, &name))
         {
-            topics.push(refuse(Some(name), code::TOPIC_AUTHORIZATION_FAILED));
-            continue;
+            return refuse(Some(name), code::TOPIC_AUTHORIZATION_FAILED);
         }
         match found {
-            Some(topic) => topics.push(describe(topic)),
-            None if name.parse::<TopicName>().is_err() => {
-                topics.push(refuse(Some(name), code::INVALID_TOPIC_EXCEPTION))
-            }
-            None if create => missing.push(name),
-            None => topics.push(refuse(Some(name), code::UNKNOWN_TOPIC_OR_PARTITION)),
+            Some(topic) => describe(topic),
+            None if name.parse::<TopicName>().is_err() => refuse(Some(name), code::INVALID_TOPIC_EXCEPTION),
+            None => refuse(Some(name), code::UNKNOWN_TOPIC_OR_PARTITION),
         }
+    };
+    names.into_iter().map(respond).collect()
+}
+
+/// Creates the topics before the response is built, so that it has their partitions. Kafka answers that they are
+/// unknown, after which a group of kafka-go readers waits for ever.
+async fn create_missing(call: &Call, names: impl Iterator<Item = &str>) {
+    let (broker, image) = (&call.api.broker, call.api.broker.image());
+    let missing: Set<_> = names
+        .filter(|name| image.topic(name).is_none() && name.parse::<TopicName>().is_ok())
+        .filter(|name| call.is_authorized(Describe, authorize::Topic, name))
+        // Denials are logged and audited once, when the response is built.
+        .filter(|name| {
+            call.is_authorized(Create, Cluster, CLUSTER_NAME) || call.is_authorized(Create, authorize::Topic, name)
+        })
+        .filter(|name| may_create(call, name))
+        .collect();
+    if missing.is_empty() {
+        return;
     }
-    if !missing.is_empty() {
-        let wanted = missing.iter().map(|name| with_defaults(name, &broker.config, image)).collect();
-        let results = broker
-            .host
-            .timeout_at(broker.host.now() + CREATION_TIMEOUT, broker.controller.create_topics(wanted, false));
-        let results = results.await.and_then(Result::ok).unwrap_or_default();
-        let mut errors = missing.iter().zip(results).filter_map(|(name, it)| Some((name, it.err()?)));
-        if let Some((name, error)) = errors.find(|(_, error)| !matches!(error, ControllerError::TopicExists(_))) {
-            let warnings = &call.api.warnings;
-            warnings.warn(&broker.host, format_args!("the topic {name} cannot be created on demand: {error}"));
-        }
-        // As in Kafka, the request that creates a topic does not see it yet.
-        topics.extend(missing.into_iter().map(|name| refuse(Some(name), code::UNKNOWN_TOPIC_OR_PARTITION)));
+    let wanted = missing.iter().map(|name| with_defaults(name, &broker.config, &image)).collect();
+    let results =
+        broker.host.timeout_at(broker.host.now() + CREATION_TIMEOUT, broker.controller.create_topics(wanted, false));
+    let results = results.await.and_then(Result::ok).unwrap_or_default();
+    let mut errors = missing.iter().zip(results).filter_map(|(name, it)| Some((name, it.err()?)));
+    if let Some((name, error)) = errors.find(|(_, error)| !matches!(error, ControllerError::TopicExists(_))) {
+        call.api.warnings.warn(&broker.host, format_args!("the topic {name} cannot be created on demand: {error}"));
     }
-    topics
 }
 
 fn with_defaults(name: &str, config: &Config, image: &Image) -> NewTopic {

@@ -60,7 +60,8 @@ fn a_topic_is_created_on_demand_only_if_both_sides_allow_it() {
             for create in [false, true] {
                 assert_eq!(link.describe("t").await.error_code, code::UNKNOWN_TOPIC_OR_PARTITION);
                 let first = link.call(12, &metadata_request("t", create)).await;
-                assert_eq!(first.topics[0].error_code, code::UNKNOWN_TOPIC_OR_PARTITION);
+                let expected = if create && allowed { (code::NONE, 3) } else { (code::UNKNOWN_TOPIC_OR_PARTITION, 0) };
+                assert_eq!((first.topics[0].error_code, first.topics[0].partitions.len()), expected);
             }
             assert_eq!(link.describe("t").await.partitions.len(), if allowed { 3 } else { 0 });
             let bad = link.call(12, &metadata_request("../up", true)).await;

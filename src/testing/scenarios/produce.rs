@@ -302,3 +302,21 @@ fn under_a_steady_load_every_fsync_flushes_little() {
         });
     }
 }
+
+#[test]
+fn every_invalid_record_is_named_up_to_a_limit_for_each_response() {
+    scenario(&[], async |server| {
+        let mut link = server.topic("t", &[]).await;
+        let future = i64::MAX / 2;
+        let mixed = produce_request("t", 0, timed(Codec::Gzip, &[future, 1, future, 2, future]));
+        let refused = link.call(PRODUCE, &mixed).await.responses.remove(0).partition_responses.remove(0);
+        let named: Vec<_> = refused.record_errors.iter().map(|error| error.batch_index).collect();
+        assert_eq!((refused.error_code, named), (code::INVALID_TIMESTAMP, vec![0, 2, 4]));
+        assert!(refused.record_errors[1].batch_index_error_message.as_ref().unwrap().starts_with("record 2 "));
+
+        let mut many = produce_request("t", 0, timed(Codec::None, &[future; 6000]));
+        many.topic_data[0].partition_data = vec![many.topic_data[0].partition_data[0].clone(); 3];
+        let refused = link.call(PRODUCE, &many).await.responses.remove(0).partition_responses;
+        assert_eq!(refused.iter().map(|batch| batch.record_errors.len()).collect::<Vec<_>>(), [6000, 4000, 1]);
+    });
+}

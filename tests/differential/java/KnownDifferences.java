@@ -132,8 +132,6 @@ final class KnownDifferences {
                         && it.ringmillSays(UNSUPPORTED_COMPRESSION_TYPE, MESSAGE_TOO_LARGE)),
                 passing("Produce: a stream that cannot be unpacked", it -> hasDefect(it, Batches.Defect.BODY_CUT_SHORT)
                         && it.codes(UNKNOWN_SERVER_ERROR, INVALID_RECORD)),
-                passing("Produce: only one record at fault is named", it -> it.at("record_errors")
-                        && it.ringmill() == null && !it.ourPart().all("record_errors").isEmpty()),
                 passing("Produce: a record's own time is not a retry's log append time",
                         it -> it.at("log_append_time_ms") && it.kafka() instanceof Long time && time != -1),
                 passing("DescribeProducers: the time of the last write is the broker's",

@@ -57,6 +57,11 @@ final class Pair implements AutoCloseable {
             broker.settleTransactions();
             reply = broker.ask(api, version, side.aliases().reveal(request));
         }
+        if (api == METADATA && !request.is("allow_auto_topic_creation", false)) {
+            // ringmill's first response describes the topics that it creates, and Kafka's second does.
+            broker.settleMetadata();
+            reply = broker.ask(api, version, side.aliases().reveal(request));
+        }
         var hidden = side.aliases().hide(api == FETCH ? withEachTopicOnce(reply) : reply);
         if (CHANGE_METADATA.contains(api) || api == METADATA && !request.is("allow_auto_topic_creation", false)) {
             broker.settleMetadata();

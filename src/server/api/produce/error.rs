@@ -1,7 +1,11 @@
 //! Why a batch is not stored, and the response that says so.
 
+use std::cell::Cell;
+
+use bytes::Bytes;
+
 use crate::coordinator::rpc::VerificationError;
-use crate::protocol::record;
+use crate::protocol::record::{BatchError, BatchRules, CheckedBatch};
 use crate::protocol::wire::produce::{BatchIndexAndErrorMessage, PartitionProduceResponse};
 use crate::replica::manager::ReplicaManager;
 use crate::replica::partition::{AckError, AppendError, Partition};
@@ -10,11 +14,55 @@ use crate::server::api::routing::TopicRef;
 
 /// The first version whose clients know TRANSACTION_ABORTABLE.
 const KNOWS_ABORTABLE: i16 = 11;
+/// The most invalid records that one response names, which is librdkafka's default for a full batch. After that, each
+/// batch names only its first.
+const RECORD_ERRORS_MAX: usize = 10_000;
+/// The records named after this many have no message of their own, so that a response stays small.
+const RECORD_MESSAGES_MAX: usize = 100;
+
+/// Validates the batches of one request, and counts the invalid records that its response names (KIP-467).
+#[derive(Default)]
+pub struct BatchValidator {
+    named: Cell<usize>,
+}
+
+impl BatchValidator {
+    #[inline]
+    pub fn parse(
+        &self,
+        records: Bytes,
+        rules: &BatchRules,
+        partition: &Partition,
+    ) -> Result<CheckedBatch, ProduceError> {
+        let (mut record_errors, mut count) = (Vec::new(), 0);
+        let parsed = CheckedBatch::parse_reporting(records, rules, |error| {
+            let named = self.named.get() + count;
+            if count == 0 || named < RECORD_ERRORS_MAX {
+                record_errors.push(BatchIndexAndErrorMessage {
+                    batch_index: error.record_index().expect("the error is about a record"),
+                    batch_index_error_message: (count == 0 || named < RECORD_MESSAGES_MAX).then(|| error.to_string()),
+                });
+            }
+            count += 1;
+        });
+        parsed.map_err(|error| {
+            let mut refused = ProduceError::of_batch(error, partition);
+            if error.record_index().is_some() {
+                self.named.set(self.named.get() + record_errors.len());
+                refused.record_errors = record_errors;
+            }
+            if refused.record_errors.len() > 1 {
+                refused.message = Some(format!("{count} records are invalid; for example, {error}"));
+            }
+            refused
+        })
+    }
+}
 
 pub struct ProduceError {
     pub code: Code,
     pub message: Option<String>,
-    pub record_index: Option<i32>,
+    pub record_errors: Vec<BatchIndexAndErrorMessage>,
     pub log_start_offset: i64,
 }
 
@@ -25,7 +73,7 @@ impl From<Code> for ProduceError {
             code::RECORD_LIST_TOO_LARGE => Some("the batch is larger than the topic's segment.bytes"),
             _ => None,
         };
-        Self { code, message: message.map(Into::into), record_index: None, log_start_offset: -1 }
+        Self { code, message: message.map(Into::into), record_errors: Vec::new(), log_start_offset: -1 }
     }
 }
 
@@ -41,10 +89,9 @@ impl ProduceError {
     }
 
     /// As in Kafka, only an error about the contents of a well-framed batch includes the log start offset.
-    pub fn of_batch(error: record::BatchError, partition: &Partition) -> Self {
-        use record::BatchError::{Magic, NoBatch, SeveralBatches};
-        let refused =
-            Self { record_index: error.record_index(), ..Self::with_message(code::of_batch(error.kind()), &error) };
+    fn of_batch(error: BatchError, partition: &Partition) -> Self {
+        use BatchError::{Magic, NoBatch, SeveralBatches};
+        let refused = Self::with_message(code::of_batch(error.kind()), &error);
         if matches!(error, NoBatch | SeveralBatches | Magic(_)) { refused } else { refused.with_log_start(partition) }
     }
 
@@ -77,15 +124,13 @@ impl ProduceError {
         index: i32,
         version: i16,
     ) -> PartitionProduceResponse {
-        let record_error =
-            |batch_index| BatchIndexAndErrorMessage { batch_index, batch_index_error_message: self.message.clone() };
         PartitionProduceResponse {
             index,
             error_code: if version < 4 { code::without_storage_error(self.code) } else { self.code },
             base_offset: -1,
             log_start_offset: self.log_start_offset,
             current_leader: topic.leader_hint(broker, index, self.code).unwrap_or_default(),
-            record_errors: self.record_index.map(record_error).into_iter().collect(),
+            record_errors: self.record_errors,
             error_message: self.message,
             ..Default::default()
         }

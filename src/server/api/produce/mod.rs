@@ -17,7 +17,7 @@ use bytes::Bytes;
 
 use self::authorize::TopicAuthz;
 pub use self::early_batches::EarlyFirstBatches;
-use self::error::ProduceError;
+use self::error::{BatchValidator, ProduceError};
 pub use self::retriable::RecentRetriableErrors;
 use self::verification::{ADDS_PARTITIONS, PendingVerification, VerificationFuture};
 use super::code::{self, Code};
@@ -53,6 +53,7 @@ pub struct PendingProduce {
     acks: i16,
     throttle_time_ms: i32,
     authz: TopicAuthz,
+    validator: BatchValidator,
     topics: vec::IntoIter<TopicProduceData>,
     /// The partitions of the last topic in `responses`, which shows how many are done.
     partitions: Vec<PartitionProduceData>,
@@ -92,6 +93,7 @@ impl PendingProduce {
             began: api.broker.host.poll_started_at(),
             verifying: verification::start(api, &request, &authz, header.api_version, memory.amount()),
             authz,
+            validator: BatchValidator::default(),
             verifications: VecDeque::new(),
             acks: request.acks,
             throttle_time_ms: if api.quota_usage.has_quotas() { charge_quota(api, caller, &frame) } else { 0 },
@@ -203,7 +205,7 @@ impl PendingProduce {
             keys_required: config.cleanup.compact,
             codec: config.codec.map(|codec| (codec, config.levels)),
         };
-        let batch = CheckedBatch::parse(records, &rules).map_err(|error| ProduceError::of_batch(error, partition))?;
+        let batch = self.validator.parse(records, &rules, partition)?;
         // Segments made tiny by `internal.segment.bytes` accept the same batches as the smallest normal segment.
         if batch.len() > config.segment_bytes.max(SEGMENT_BYTES_MIN) as usize {
             return Err(code::RECORD_LIST_TOO_LARGE.into());
