@@ -23,11 +23,18 @@ pub struct Settings {
     read: Set<String>,
     /// The given values of supported keys, with secrets hidden.
     pub taken: BTreeMap<&'static str, String>,
+    pub(super) has_variables: bool,
 }
 
 impl Settings {
     pub fn in_dir(dir: Option<&Path>) -> Self {
         Self { dir: dir.map(Into::into), ..Self::default() }
+    }
+
+    /// Whether any broker setting came from a `KAFKA_*` variable.
+    #[allow(dead_code, reason = "the listeners are about to use it")]
+    pub fn is_from_environment(&self) -> bool {
+        self.has_variables
     }
 
     pub fn set_unless_given(&mut self, property: Property) {
