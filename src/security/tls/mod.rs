@@ -8,6 +8,7 @@ mod endpoint;
 #[cfg(test)]
 pub mod fuzz;
 mod handshake;
+mod jks;
 mod principal;
 mod send_buffer;
 mod setup;
@@ -17,6 +18,7 @@ mod subject;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod version1;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 

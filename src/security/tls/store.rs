@@ -1,4 +1,4 @@
-//! Reads keys and certificates from PEM and PKCS12.
+//! Reads keys and certificates from PEM, PKCS12 and JKS.
 
 use std::io;
 use std::path::Path;
@@ -8,13 +8,12 @@ use base64::engine::general_purpose::STANDARD;
 use p12_keystore::{KeyStore, Pkcs12Archive, Pkcs12ImportPolicy};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::SetupError;
+use super::{SetupError, jks};
 use crate::config::{StoreConfig, StoreSource, TlsConfig};
 use crate::host::Host;
 
 /// A system CA bundle is about 256 KiB.
 const FILE_BYTES_MAX: u64 = 16 << 20;
-const JKS: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 const JCEKS: [u8; 4] = [0xce, 0xce, 0xce, 0xce];
 const DER_SEQUENCE: u8 = 0x30;
 
@@ -94,6 +93,9 @@ pub type Chain = Vec<CertificateDer<'static>>;
 
 /// Returns the private key and its certificate chain, leaf first.
 pub fn keys(store: &StoreConfig, bytes: &[u8]) -> Result<(PrivateKeyDer<'static>, Chain), String> {
+    if jks::is_jks(bytes) {
+        return jks::keys(store, bytes);
+    }
     if let Some(blocks) = pem(store, bytes)? {
         let mut keys = blocks.iter().filter(|(label, _)| label.ends_with("PRIVATE KEY"));
         return match (keys.next(), keys.next()) {
@@ -126,6 +128,9 @@ pub fn with_public_point(key: &PrivateKeyDer<'_>, point: &[u8]) -> Option<Privat
 /// In a PKCS12 file that also holds a key, Java trusts the entries marked as trusted and the key's own certificate, but
 /// not the rest of its chain. Without a key every certificate is trusted, because openssl sets no marks.
 pub fn trusted(store: &StoreConfig, bytes: &[u8]) -> Result<Chain, String> {
+    if jks::is_jks(bytes) {
+        return at_least_one(jks::trusted(store, bytes)?);
+    }
     if let Some(blocks) = pem(store, bytes)? {
         return certificates_in(blocks);
     }
@@ -181,20 +186,20 @@ type Block = (String, Vec<u8>);
 
 /// Returns `None` for PKCS12. A properties file joins continued lines, so this parser needs no line breaks.
 fn pem(store: &StoreConfig, bytes: &[u8]) -> Result<Option<Vec<Block>>, String> {
-    if let (StoreSource::File(path), Some(&(JKS | JCEKS))) = (&store.source, bytes.first_chunk()) {
+    if let (StoreSource::File(path), Some(&JCEKS)) = (&store.source, bytes.first_chunk()) {
         return Err(format!(
-            "it is in Java's own format; convert it with: keytool -importkeystore -srckeystore {} -destkeystore {} \
+            "it is in Java's JCEKS format; convert it with: keytool -importkeystore -srckeystore {} -destkeystore {} \
              -deststoretype PKCS12",
             path.display(),
             path.with_added_extension("p12").display()
         ));
     }
-    let text = String::from_utf8_lossy(bytes);
+    let text = encoding_rs::UTF_8.decode(bytes).0;
     if !text.contains("-----BEGIN ") {
         return if bytes.first() == Some(&DER_SEQUENCE) {
             Ok(None)
         } else {
-            Err("it is neither PEM nor PKCS12".into())
+            Err("it is none of PEM, PKCS12 and JKS".into())
         };
     }
     let block = |(number, text): (usize, &str)| {

@@ -1,6 +1,6 @@
-//! Certificate verification. webpki checks chains and signatures. Two Java behaviours that Kafka clusters rely on are
-//! added: a certificate that is itself in the truststore needs no chain, and one without alternative host names is
-//! valid for the host in its common name.
+//! Certificate verification. webpki checks chains and signatures. Three Java behaviours that Kafka clusters rely on are
+//! added: a certificate that is itself in the truststore needs no chain, one without alternative host names is valid
+//! for the host in its common name, and one may be of X.509 version 1.
 
 use std::sync::Arc;
 
@@ -19,11 +19,14 @@ use x509_parser::x509::X509Version;
 use super::SetupError;
 use super::setup::provider;
 use super::store::{self, Chain};
+use super::version1::{Peer, Version1};
 use crate::config::StoreConfig;
 
 #[derive(Clone, Debug)]
 pub struct Trust {
     certificates: Arc<Chain>,
+    /// Those of them that may sign others, in two forms.
+    authorities: Arc<Chain>,
     roots: Arc<RootCertStore>,
     algorithms: WebPkiSupportedAlgorithms,
     checks_host_name: bool,
@@ -46,9 +49,16 @@ impl Trust {
         // webpki lets every root sign. A client whose own certificate is in the store must not be able to issue others.
         let authorities =
             parsed().filter(|(_, it)| it.is_ca() || (it.version() == X509Version::V1 && it.issuer() == it.subject()));
-        roots.add_parsable_certificates(authorities.map(|(der, _)| der.clone()));
+        let authorities = Arc::new(Chain::from_iter(authorities.map(|(der, _)| der.clone())));
+        roots.add_parsable_certificates(authorities.iter().cloned());
         let algorithms = provider().signature_verification_algorithms;
-        Ok(Self { certificates: Arc::new(certificates), roots: Arc::new(roots), algorithms, checks_host_name: true })
+        Ok(Self {
+            certificates: Arc::new(certificates),
+            authorities,
+            roots: Arc::new(roots),
+            algorithms,
+            checks_host_name: true,
+        })
     }
 
     pub fn checking_host_name(self, checks_host_name: bool) -> Self {
@@ -83,7 +93,10 @@ macro_rules! checks_signatures {
             certificate: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls12_signature(message, certificate, signature, &self.$($algorithms).+)
+            match Version1::parse(certificate) {
+                Some(old) => old.verify_tls12_signature(message, signature, &self.$($algorithms).+),
+                None => verify_tls12_signature(message, certificate, signature, &self.$($algorithms).+),
+            }
         }
 
         fn verify_tls13_signature(
@@ -92,7 +105,10 @@ macro_rules! checks_signatures {
             certificate: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls13_signature(message, certificate, signature, &self.$($algorithms).+)
+            match Version1::parse(certificate) {
+                Some(old) => old.verify_tls13_signature(message, signature, &self.$($algorithms).+),
+                None => verify_tls13_signature(message, certificate, signature, &self.$($algorithms).+),
+            }
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -110,6 +126,13 @@ impl ServerCertVerifier for Trust {
         _stapled: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        if let Some(old) = Version1::parse(own) {
+            if !self.holds(own, now) {
+                old.verify_chain(Peer::Server, intermediates, &self.authorities, &self.algorithms, now)?;
+            }
+            let is_named = !self.checks_host_name || is_named_in_subject(own, name);
+            return is_named.then(ServerCertVerified::assertion).ok_or(CertificateError::NotValidForName.into());
+        }
         let parsed = ParsedCertificate::try_from(own)?;
         if !self.holds(own, now) {
             verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, self.algorithms.all)?;
@@ -151,6 +174,10 @@ impl ClientCertVerifier for ClientVerifier {
         if self.trust.holds(own, now) {
             return Ok(ClientCertVerified::assertion());
         }
+        if let Some(old) = Version1::parse(own) {
+            old.verify_chain(Peer::Client, intermediates, &self.trust.authorities, &self.trust.algorithms, now)?;
+            return Ok(ClientCertVerified::assertion());
+        }
         self.chains.as_ref().ok_or(CertificateError::UnknownIssuer)?.verify_client_cert(own, intermediates, now)
     }
 
@@ -190,8 +217,7 @@ pub fn explain(error: &Error) -> String {
         }
         // webpki's error can be recognised here only by its name.
         Error::InvalidCertificate(CertificateError::Other(other)) if other.to_string() == "UnsupportedCertVersion" => {
-            "the peer's certificate is of X.509 version 1; issue it again with an extension, such as subjectAltName"
-                .into()
+            "a CA in the peer's chain is not of X.509 version 3; issue it again with basicConstraints=CA:TRUE".into()
         }
         other => other.to_string(),
     }

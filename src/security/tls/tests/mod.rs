@@ -3,6 +3,7 @@
 mod names;
 mod records;
 mod stores;
+mod version1;
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};

@@ -35,6 +35,27 @@ fn pkcs12(own: Option<&Issued>, trusted: &str) -> Vec<u8> {
     store.writer("sesame").encryption_iterations(1).mac_iterations(1).write().unwrap()
 }
 
+/// `own` is a key, and its password. The crate passes that to `password_bytes`, which here encodes it as Java does.
+fn jks(own: Option<(&Issued, &str)>, trusted: &str) -> Vec<u8> {
+    let utf16 = |text: &[u8]| str::from_utf8(text).unwrap().encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let mut store =
+        ::jks::KeyStore::with_options(::jks::KeyStoreOptions { password_bytes: utf16, ..Default::default() });
+    let parse = |pem: &str| ::jks::Certificate {
+        cert_type: "X.509".into(),
+        content: CertificateDer::from_pem_slice(pem.as_bytes()).unwrap().to_vec(),
+    };
+    let (creation_time, certificate) = (std::time::UNIX_EPOCH, parse(trusted));
+    store.set_trusted_certificate_entry("ca", ::jks::TrustedCertificateEntry { creation_time, certificate }).unwrap();
+    if let Some((own, password)) = own {
+        let certificate_chain = vec![parse(&own.certificate)];
+        let entry = ::jks::PrivateKeyEntry { creation_time, private_key: key_of(own), certificate_chain };
+        store.set_private_key_entry("own", entry, password.as_bytes()).unwrap();
+    }
+    let mut bytes = Vec::new();
+    store.store(&mut bytes, b"sesame").unwrap();
+    bytes
+}
+
 /// On one line, as a properties file gives it.
 fn encrypted(issued: &Issued) -> String {
     let how = pkcs8::pkcs5::pbes2::Parameters::generate_pbkdf2_sha256_aes256cbc(1, &[1; 16], [2; 16]).unwrap();
@@ -48,7 +69,7 @@ fn encrypted(issued: &Issued) -> String {
 fn stores_open_by_their_content_or_say_why_not() {
     let (world, ours) = (World::new(8), Authority::new("ours"));
     let (own, other) = (ours.issue("broker", &[HOST]), ours.issue("other", &[]));
-    let cases: [(Vec<u8>, &str, &str); 13] = [
+    let cases: [(Vec<u8>, &str, &str); 19] = [
         (joined(&own).into(), "ssl.keystore.type=PEM", "CN=broker"),
         (pkcs12(Some(&own), &ours.pem()), "ssl.keystore.password=sesame", "CN=broker"),
         (encrypted(&own).into(), "ssl.key.password=sesame", "CN=broker"),
@@ -60,7 +81,13 @@ fn stores_open_by_their_content_or_say_why_not() {
         ((other.key + &own.certificate).into(), "ssl.keystore.type=PEM", "does not belong"),
         (own.key.clone().into(), "ssl.keystore.type=PEM", "no certificate"),
         (joined(&own)[..200].into(), "ssl.keystore.type=PEM", "block 1 is cut short"),
-        (vec![0xfe, 0xed, 0xfe, 0xed, 0], "ssl.keystore.type=JKS", "keytool -importkeystore -srckeystore /keys -dest"),
+        (jks(Some((&own, "sesame")), &ours.pem()), "ssl.keystore.password=sesame", "CN=broker"),
+        (jks(Some((&own, "sesame")), &ours.pem()), "ssl.keystore.password=sesame2", "the password is wrong"),
+        (jks(Some((&own, "sesame")), &ours.pem()), "ssl.keystore.type=JKS", "needs its password"),
+        (jks(Some((&own, "sesame2")), &ours.pem()), "ssl.keystore.password=sesame", "give that in ssl.key.password"),
+        (jks(None, &ours.pem()), "ssl.keystore.password=sesame", "no private key"),
+        (vec![0xfe, 0xed, 0xfe, 0xed, 0], "ssl.keystore.password=sesame", "cut short"),
+        (vec![0xce, 0xce, 0xce, 0xce, 0], "ssl.keystore.type=JKS", "keytool -importkeystore -srckeystore /keys -dest"),
         (joined(&own).into(), "ssl.cipher.suites=TLS_RSA_WITH_NULL_SHA", "ringmill has TLS_AES_256_GCM_SHA384"),
     ];
     world.run(async {
@@ -76,6 +103,23 @@ fn stores_open_by_their_content_or_say_why_not() {
             };
             assert_says(&result, expected);
             assert!(!format!("{result} {config:?}").contains("sesame"));
+        }
+    });
+}
+
+#[test]
+fn a_jks_key_may_have_its_own_password_and_a_jks_truststore_needs_none() {
+    let (world, ours) = (World::new(14), Authority::new("ours"));
+    world.run(async {
+        put(&world, "/keys", jks(Some((&ours.issue("broker", &[HOST]), "Zürich €")), &ours.pem())).await;
+        let trust = jks(None, &ours.pem());
+        put(&world, "/trust", trust.clone()).await;
+        let more = ["ssl.keystore.password=sesame", "ssl.key.password=Zürich €", "ssl.client.auth=required"];
+        let tls = node(&world, &FILES.map(Into::into), &more).await;
+        assert_eq!(handshake_result(&world, &tls, &tls).await, "CN=broker");
+        for len in 4..trust.len() {
+            put(&world, "/trust", &trust[..len]).await;
+            assert_says(tls.reload(&world.host()).await.unwrap_err(), "cut short");
         }
     });
 }
