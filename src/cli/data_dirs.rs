@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::config::Config;
+use crate::runtime;
 use crate::storage::DIR_IDENTITY;
 
 /// Kafka's default of `log.dirs`, under which an upgraded node may have its data.
@@ -38,6 +39,9 @@ fn check_with(config: &Config, mounts: &str, former_default: &Path) -> Result<()
                 "{shown} is in a private temporary directory (PrivateTmp), which is deleted whenever the service \
                  stops; set {key} to a directory such as /var/lib/ringmill"
             ));
+        }
+        if runtime::is_in_memory(&path) {
+            tracing::warn!("{shown} is on tmpfs, so its data takes memory, and no fsync protects it from a reboot");
         }
         if path.starts_with("/tmp") {
             if key == "log.dirs" && config.file_omits_log_dirs {

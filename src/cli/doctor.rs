@@ -79,7 +79,7 @@ impl Doctor {
             let absolute = std::path::absolute(dir)?;
             let nearest = absolute.ancestors().find(|it| it.exists()).unwrap_or(dir);
             let works = runtime::check_direct_io(nearest);
-            let measures = works.is_ok() && !self.no_measure;
+            let measures = works.is_ok() && !self.no_measure && !runtime::is_in_memory(nearest);
             findings.push(finding_of("direct I/O", format!("it works in {}", nearest.display()), works));
             findings.extend(measures.then(|| measure(nearest)));
         }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 
+use crate::config::Environment;
 use crate::runtime;
 
 const NODES: u16 = 3;
@@ -82,6 +83,10 @@ impl LocalNode {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["serve", SETTINGS]).current_dir(home).stdin(Stdio::null()).stdout(Stdio::piped());
         command.stderr(File::options().create(true).append(true).open(home.join(LOG))?);
+        // The variables would win over each node's own settings. KAFKA_OPTS can only name a JAAS file.
+        for name in Environment::of_process().kafka_variables().filter(|&name| name != "KAFKA_OPTS") {
+            command.env_remove(name);
+        }
         let mut process = runtime::spawn_child(&mut command)?;
         let output = BufReader::new(process.stdout.take().expect("it is piped"));
         let node = Self { id, home: home.into(), process: Some(process) };

@@ -2,44 +2,43 @@
 
 use std::path::Path;
 
+use super::environment::Environment;
 use super::listeners::SecurityProtocol;
 use super::report::ConfigError;
 use super::sasl::Login;
 use super::settings::Settings;
 use super::tls::ClientTls;
-use super::{properties, read};
+use super::{properties, providers, read};
 
 #[derive(Clone, Debug, Default)]
 pub struct ClientConfig {
     pub bootstrap: Option<String>,
     pub tls: Option<ClientTls>,
     pub login: Option<Login>,
+    /// A TLS or SASL key that is ignored only because `security.protocol` is not set.
+    pub ignored_key: Option<String>,
 }
 
 impl ClientConfig {
     /// Such a file is shared with other programs, so unknown keys are ignored.
-    pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Self, ConfigError> {
-        let mut settings = Settings::default();
+    pub fn load(file: Option<&Path>, overrides: &[String], environment: Environment) -> Result<Self, ConfigError> {
+        let mut settings = Settings::new(None, environment);
         let mut given = properties::parse(&file.map(read).transpose()?.unwrap_or_default())?;
         for argument in overrides {
             given.push(properties::parse_override(argument)?);
         }
         given.into_iter().for_each(|property| _ = settings.set(property));
-        let chosen = settings.take_or("security.protocol", "PLAINTEXT")?;
-        let protocol = chosen.parse(SecurityProtocol::parse)?;
-        let stray = |prefix| settings.unread().find(|given| given.key.starts_with(prefix) && !given.value.is_empty());
-        // A user who sets a truststore or a password does not mean to connect without it.
-        for (prefix, is_used, needed) in
-            [("ssl.", protocol.has_tls(), "SSL"), ("sasl.", protocol.has_sasl(), "SASL_PLAINTEXT")]
-        {
-            if let Some(given) = stray(prefix).filter(|_| !is_used) {
-                return Err(chosen.refuse(format!("{} has no effect without {needed} or SASL_SSL", given.key)));
-            }
-        }
+        providers::resolve(&mut settings)?;
+        let protocol = settings.parsed("security.protocol", SecurityProtocol::parse)?;
+        let is_for_security = |key: &str| key.starts_with("ssl.") || key.starts_with("sasl.");
+        let ignored = settings.unread().find(|given| is_for_security(&given.key) && !given.value.is_empty());
+        let ignored_key = ignored.filter(|_| protocol.is_none()).map(|given| given.key.clone());
+        let protocol = protocol.unwrap_or(SecurityProtocol::Plaintext);
         Ok(Self {
             bootstrap: settings.take("bootstrap.servers")?.map(|given| given.value),
             tls: protocol.has_tls().then(|| ClientTls::take(&mut settings)).transpose()?,
             login: protocol.has_sasl().then(|| Login::of_client(&mut settings)).transpose()?,
+            ignored_key,
         })
     }
 }
@@ -50,7 +49,7 @@ mod tests {
 
     fn load(lines: &[&str]) -> Result<ClientConfig, String> {
         let overrides = Vec::from_iter(lines.iter().map(|line| line.to_string()));
-        ClientConfig::load(None, &overrides).map_err(|error| error.to_string())
+        ClientConfig::load(None, &overrides, Environment::default()).map_err(|error| error.to_string())
     }
 
     #[test]
@@ -64,10 +63,28 @@ mod tests {
     }
 
     #[test]
-    fn a_secret_without_its_protocol_is_refused_and_not_shown() {
-        let error = load(&["sasl.password=sesame"]).unwrap_err();
-        assert!(error.contains("sasl.password has no effect") && !error.contains("sesame"), "{error}");
-        let error = load(&["security.protocol=SASL_PLAINTEXT", "ssl.truststore.location=ca.pem"]).unwrap_err();
-        assert!(error.contains("ssl.truststore.location has no effect"), "{error}");
+    fn keys_that_the_protocol_does_not_use_are_ignored() {
+        let mut lines = vec!["ssl.truststore.location=ca.pem", "sasl.kerberos.service.name=kafka"];
+        assert_eq!(load(&lines).unwrap().ignored_key.as_deref(), Some("ssl.truststore.location"));
+        lines.push("security.protocol=PLAINTEXT");
+        let config = load(&lines).unwrap();
+        assert!(config.tls.is_none() && config.login.is_none() && config.ignored_key.is_none());
+    }
+
+    #[test]
+    fn a_login_may_come_from_a_jaas_file_and_a_value_from_a_provider() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, module) = (dir.path().join("jaas"), "org.apache.kafka.common.security.plain.PlainLoginModule");
+        std::fs::write(&path, format!("KafkaClient {{ {module} required username=ann password=sesame; }};")).unwrap();
+        let options = format!("-Djava.security.auth.login.config={}", path.display());
+        let environment = Environment::new([("KAFKA_OPTS".into(), options), ("HOW".into(), "PLAIN".into())], "");
+        let lines = [
+            "security.protocol=SASL_PLAINTEXT",
+            "sasl.mechanism=${env:HOW}",
+            "config.providers=env",
+            "config.providers.env.class=org.apache.kafka.common.config.provider.EnvVarConfigProvider",
+        ];
+        let login = ClientConfig::load(None, &lines.map(Into::into), environment).unwrap().login.unwrap();
+        assert_eq!((&*login.user, login.password.expose()), ("ann", "sesame"));
     }
 }

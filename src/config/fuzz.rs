@@ -2,7 +2,7 @@
 
 use super::properties::{self, Property};
 use super::settings::Settings;
-use super::{Config, ConfigLayers, Overrides, critical, ranger, topic};
+use super::{Config, ConfigLayers, Overrides, critical, jaas_file, ranger, topic};
 use crate::testing::fuzz::{Part, pieces};
 
 const CLUSTER: &str = "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@a:9093,2@[::1]:9093\n\
@@ -20,7 +20,9 @@ const RANGER: &str = "authorizer.class.name=org.apache.ranger.authorization.kafk
 /// Loads the properties, and formats every resulting message. An input must not be able to name a local file to read.
 fn load(properties: impl IntoIterator<Item = Property>) -> bool {
     let overrides = Vec::from_iter(properties.into_iter().map(|Property { key, value, .. }| format!("{key}={value}")));
-    if overrides.iter().any(|setting| setting.contains("config.file")) {
+    if overrides.iter().any(|setting| {
+        ["config.file", "config.providers."].iter().any(|it| setting.contains(it)) || names_jaas_file(setting)
+    }) {
         return false;
     }
     let loaded = Config::parse(Some(&[]), None, &overrides).inspect_err(|error| drop(error.to_string()));
@@ -28,6 +30,10 @@ fn load(properties: impl IntoIterator<Item = Property>) -> bool {
     notices.iter().for_each(|notice| drop(notice.to_string()));
     ConfigLayers { file: &config, cluster: &Overrides::new(), node: &Overrides::new() }.describe_node(1);
     config.check_ports(2).is_ok()
+}
+
+fn names_jaas_file(setting: &str) -> bool {
+    setting.split_once('=').is_some_and(|(key, path)| key.trim() == jaas_file::KEY && !path.is_empty())
 }
 
 fn load_text(bytes: &[u8]) -> bool {

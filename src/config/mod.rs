@@ -5,14 +5,18 @@ mod client;
 mod cluster;
 mod critical;
 mod describe;
+mod environment;
 #[cfg(test)]
 pub mod fuzz;
 mod group;
+mod harmless;
 mod jaas;
+mod jaas_file;
 mod layers;
 mod listeners;
 mod node_keys;
 mod properties;
+mod providers;
 mod quota;
 mod ranger;
 #[cfg(test)]
@@ -22,6 +26,7 @@ mod report;
 mod sasl;
 mod secret;
 mod settings;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod throttle;
@@ -41,7 +46,9 @@ pub use self::client::ClientConfig;
 use self::cluster::Roles;
 pub use self::cluster::{ClusterConfig, ReplicaSelector, Voter};
 pub use self::describe::{ConfigSource, DescribedSetting};
+pub use self::environment::Environment;
 pub use self::group::{Assignor, GroupConfig};
+use self::harmless::InUse;
 pub use self::layers::{ConfigLayers, Overrides};
 use self::listeners::Listeners;
 pub use self::listeners::{ListenerConfig, METRICS_ADDRESS, MetricsListener, SecurityProtocol};
@@ -53,11 +60,12 @@ pub use self::sasl::{InitialUser, Login, Mechanism, SASL_FRAME_BYTES_MAX, SCRAM_
 pub use self::secret::Secret;
 pub use self::settings::items;
 use self::settings::{INT_MAX, Settings, boolean, number};
+pub use self::sources::Sources;
 pub use self::tls::{ClientAuth, StoreConfig, StoreSource, TlsConfig, TlsVersion};
 pub use self::topic::{SEGMENT_BYTES_MIN, TopicConfig, TopicConfigError, value_bytes_max};
 pub use self::transaction::TransactionConfig;
 pub use self::value::ConfigType;
-use crate::model::NodeId;
+use crate::model::{NodeId, Uuid};
 
 const CORES_MAX: i64 = 256;
 /// The highest CPU that an affinity mask of the usual size can name.
@@ -69,6 +77,8 @@ pub struct Config {
     pub node_id: NodeId,
     pub rack: Option<String>,
     pub cluster: ClusterConfig,
+    /// What clients are told instead of the id that the cluster generated.
+    pub cluster_id: Option<String>,
     pub cores: Option<u16>,
     pub cpu_list: Option<Vec<usize>>,
     /// The client listeners. A dedicated controller has none.
@@ -121,6 +131,7 @@ pub struct Config {
     pub groups: GroupConfig,
     pub transactions: TransactionConfig,
     pub retention_check_interval: Duration,
+    pub is_cleaner_enabled: bool,
     /// How long the cleaner sleeps when no log needs compacting.
     pub cleaner_backoff: Duration,
     /// How fast each core verifies its stored data in the background. 0 turns scrubbing off.
@@ -137,27 +148,40 @@ const CORE_MEMORY_MAX: u64 = 1 << 40;
 
 const LISTENERS: &str = "PLAINTEXT://:9092";
 const LISTENERS_WITHOUT_FILE: &str = "PLAINTEXT://127.0.0.1:9092";
+/// Any of these shows that the settings are not for a broker that uses ZooKeeper.
+const QUORUM_KEYS: [&str; 3] = ["process.roles", "controller.quorum.voters", "controller.quorum.bootstrap.servers"];
 const LOG_DIR: &str = "ringmill-data";
 
 impl Config {
-    /// Reads the file, if any, and then the arguments of `--override`.
+    /// Reads the file, if any, and then the arguments of `--override`, in an empty environment.
+    #[cfg(test)]
     pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<(Self, Vec<Notice>), ConfigError> {
-        Self::parse(file.map(read).transpose()?.as_deref(), file.and_then(Path::parent), overrides)
+        Self::load_from(Sources { file, overrides, ..Sources::default() })
     }
 
+    pub fn load_from(sources: Sources<'_>) -> Result<(Self, Vec<Notice>), ConfigError> {
+        let file = sources.file;
+        Self::parse_from(file.map(read).transpose()?.as_deref(), file.and_then(Path::parent), sources)
+    }
+
+    #[cfg(test)]
     fn parse(
         file: Option<&[u8]>,
         dir: Option<&Path>,
         overrides: &[String],
     ) -> Result<(Self, Vec<Notice>), ConfigError> {
-        let mut given = properties::parse(file.unwrap_or_default())?;
-        for argument in overrides {
-            given.push(properties::parse_override(argument)?);
-        }
-        let mut settings = Settings::in_dir(dir);
-        let mut notices: Vec<_> = given.into_iter().filter_map(|property| settings.set(property)).collect();
+        Self::parse_from(file, dir, Sources { overrides, ..Sources::default() })
+    }
+
+    fn parse_from(
+        file: Option<&[u8]>,
+        dir: Option<&Path>,
+        sources: Sources<'_>,
+    ) -> Result<(Self, Vec<Notice>), ConfigError> {
+        let (mut settings, mut notices) = sources.gather(file.unwrap_or_default(), dir)?;
         let config = Self::take(&mut settings, file.is_some())?;
-        notices.extend(unread::check(&settings)?);
+        let has_quorum = QUORUM_KEYS.iter().any(|key| config.is_explicit(key));
+        notices.extend(unread::check(&settings, &InUse { protocols: &config.protocols, has_quorum })?);
         notices.extend(config.unguarded_listener().map(Notice::Unguarded));
         Ok((config, notices))
     }
@@ -178,6 +202,7 @@ impl Config {
         Ok(Self {
             node_id,
             rack: settings.take("broker.rack")?.map(|rack| rack.value),
+            cluster_id: settings.parsed("cluster.id", parse_cluster_id)?,
             cores: settings.number("cores", 1..=CORES_MAX)?,
             cpu_list: settings.parsed("cpu.list", parse_cpus)?,
             protocols: listeners.in_use().map(|(name, protocol)| (name.into(), protocol)).collect(),
@@ -229,6 +254,7 @@ impl Config {
             groups: GroupConfig::take(settings)?,
             transactions: TransactionConfig::take(settings)?,
             retention_check_interval: take_duration(settings, "log.retention.check.interval.ms", 1, 300_000)?,
+            is_cleaner_enabled: settings.parsed("log.cleaner.enable", boolean)?.unwrap_or(true),
             cleaner_backoff: take_duration(settings, "log.cleaner.backoff.ms", 0, 15_000)?,
             scrub_bytes_per_second: settings.number("log.scrub.bytes.per.second", 0..=i64::MAX)?.unwrap_or(4 << 20),
             scrub_interval: take_duration(settings, "log.scrub.interval.ms", 1, 86_400_000)?,
@@ -255,6 +281,12 @@ impl Config {
         };
         let is_open = self.authorizer.class.is_none() && !self.listeners.iter().all(needs_login);
         is_open || self.metrics_listener != MetricsListener::Default
+    }
+
+    /// The cluster id that clients see. Nodes identify their cluster by the `generated` one, which is unique even if
+    /// the same settings bootstrap a second cluster.
+    pub fn advertised_cluster_id(&self, generated: Uuid) -> String {
+        self.cluster_id.clone().unwrap_or_else(|| generated.to_string())
     }
 
     /// Whether the file or an override gave the key.
@@ -291,6 +323,11 @@ fn take_node_id(settings: &mut Settings) -> Result<NodeId, ConfigError> {
         (id, _) => Ok(Some(id)),
     })?;
     Ok(NodeId(node_id.or(broker_id.flatten()).unwrap_or(1)))
+}
+
+fn parse_cluster_id(text: &str) -> Result<String, String> {
+    const BYTES_MAX: usize = 255;
+    if text.len() <= BYTES_MAX { Ok(text.into()) } else { Err(format!("expected at most {BYTES_MAX} bytes")) }
 }
 
 fn take_buffer_size(settings: &mut Settings, key: &'static str) -> Result<Option<usize>, ConfigError> {

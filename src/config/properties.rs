@@ -1,5 +1,8 @@
 //! Parses Java properties files.
 
+use std::io;
+use std::path::Path;
+
 use super::report::{ConfigError, Origin};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +43,26 @@ pub fn parse_override(argument: &str) -> Result<Property, ConfigError> {
             Ok(Property { key: key.trim().into(), value: value.trim().into(), origin })
         }
         _ => Err(ConfigError::Syntax { origin, key: argument.into(), problem: "write it as key=value" }),
+    }
+}
+
+/// The image writes a variable into a properties file, so its value has that file's escapes and continued lines.
+pub fn parse_variable(key: String, value: &str) -> Result<Property, ConfigError> {
+    let (origin, mut joined) = (Origin::Environment, String::new());
+    for line in value.lines().map(str::trim) {
+        joined.extend(if is_continued(line) { [&line[..line.len() - 1], ""] } else { [line, "\n"] });
+    }
+    match unescape(&joined) {
+        Ok(value) => Ok(Property { key, value: value.trim().into(), origin }),
+        Err(problem) => Err(ConfigError::Syntax { origin, key, problem }),
+    }
+}
+
+/// Reads a text file in UTF-8, or in UTF-16 with a byte order mark.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    match encoding_rs::UTF_8.decode(&std::fs::read(path)?) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(io::Error::other("it is not UTF-8; save it as UTF-8")),
     }
 }
 

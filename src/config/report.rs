@@ -7,6 +7,7 @@ use std::{fmt, io};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Line(usize),
+    Environment,
     Override,
     /// A line of one of Ranger's XML files.
     Xml(usize),
@@ -18,6 +19,7 @@ impl fmt::Display for Origin {
         match self {
             Self::Line(number) => write!(f, "line {number}"),
             Self::Xml(number) => write!(f, "line {number} of Ranger's XML"),
+            Self::Environment => f.write_str("in the environment"),
             Self::Override => f.write_str("--override"),
             Self::Default => f.write_str("by default"),
         }
@@ -30,6 +32,10 @@ pub enum ConfigError {
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("{key} ({origin}): {problem}")]
     Syntax { origin: Origin, key: String, problem: &'static str },
+    #[error("{key} ({origin}): {problem}")]
+    Unresolved { origin: Origin, key: String, problem: String },
+    #[error("cannot read the file that {variable} names in {}: {cause}", dir.display())]
+    SecretFile { variable: &'static str, dir: PathBuf, cause: io::Error },
     #[error("{key}={value} ({origin}): {problem}")]
     Value { origin: Origin, key: String, value: String, problem: String },
     /// Omits the value, which may be a password.
@@ -60,6 +66,9 @@ pub enum ConfigError {
 pub enum Notice {
     JvmOnly(Vec<String>),
     NoEffectYet(Vec<String>),
+    /// These configure something that the node does not use, such as ZooKeeper or TLS.
+    Unused(Vec<String>),
+    FromEnvironment(Vec<String>),
     Unknown {
         origin: Origin,
         key: String,
@@ -76,7 +85,7 @@ pub enum Notice {
 
 impl Notice {
     pub fn is_warning(&self) -> bool {
-        !matches!(self, Self::JvmOnly(_))
+        !matches!(self, Self::JvmOnly(_) | Self::FromEnvironment(_))
     }
 }
 
@@ -86,6 +95,10 @@ impl fmt::Display for Notice {
             Self::JvmOnly(keys) => {
                 write!(f, "these settings tune Kafka's JVM internals and are not needed: {}", keys.join(", "))
             }
+            Self::Unused(keys) => {
+                write!(f, "these settings apply to nothing that this node uses, and are ignored: {}", keys.join(", "))
+            }
+            Self::FromEnvironment(keys) => write!(f, "these settings come from the environment: {}", keys.join(", ")),
             Self::Unguarded(listener) => write!(
                 f,
                 "any client of the listener {listener} can act as a broker; set authorizer.class.name, or keep \

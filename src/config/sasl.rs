@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::jaas::JaasEntry;
+use super::jaas_file::{self, JaasFile};
 use super::listeners::Listeners;
 use super::properties::Property;
 use super::report::{ConfigError, Origin};
@@ -111,11 +112,13 @@ impl SaslConfig {
             failure_delay: Duration::from_millis(delay),
             ..Self::default()
         };
-        for key in [ENABLED, JAAS, REAUTH, RECEIVE_SIZE, BETWEEN_BROKERS, TO_CONTROLLERS] {
+        for key in [ENABLED, JAAS, jaas_file::KEY, REAUTH, RECEIVE_SIZE, BETWEEN_BROKERS, TO_CONTROLLERS] {
             settings.take(key)?;
         }
+        let has_sasl = listeners.in_use().any(|(_, protocol)| protocol.has_sasl());
+        let file = if has_sasl { JaasFile::read(settings)? } else { None };
         for (listener, _) in listeners.declared.iter().filter(|(_, protocol)| protocol.has_sasl()) {
-            let mut scope = ListenerScope { settings, listener };
+            let mut scope = ListenerScope { settings, listener, file: file.as_ref() };
             scope.take_all()?;
             if listeners.serves(listener) {
                 config.served.insert(listener.clone(), scope.served()?);
@@ -137,11 +140,18 @@ impl SaslConfig {
 }
 
 impl Login {
-    /// The credentials may be given in Java's or in librdkafka's settings.
+    /// The credentials may be given in Java's or in librdkafka's settings, or in a JAAS file.
     pub(super) fn of_client(settings: &mut Settings) -> Result<Self, ConfigError> {
         let chosen = settings.take_or("sasl.mechanism", KAFKAS_DEFAULT)?;
         let mechanism = chosen.parse(Mechanism::parse)?;
-        let mut options = settings.parsed(JAAS, JaasEntry::parse)?.map(|entry| entry.options).unwrap_or_default();
+        let mut options = settings.parsed(JAAS, JaasEntry::parse)?.map(|entry| entry.options);
+        if options.is_none()
+            && settings.take("sasl.password")?.is_none()
+            && let Some(file) = JaasFile::read(settings)?
+        {
+            options = file.options(&["KafkaClient"], mechanism.module())?;
+        }
+        let mut options = options.unwrap_or_default();
         let mut take = |key, option| Ok(settings.take(key)?.map(|it| Secret::new(it.value)).or(options.remove(option)));
         match (take("sasl.username", "username")?, take("sasl.password", "password")?) {
             (Some(user), Some(password)) => Ok(Self { mechanism, user: user.expose().into(), password }),
@@ -153,6 +163,7 @@ impl Login {
 struct ListenerScope<'a> {
     settings: &'a mut Settings,
     listener: &'a str,
+    file: Option<&'a JaasFile>,
 }
 
 impl ListenerScope<'_> {
@@ -177,7 +188,8 @@ impl ListenerScope<'_> {
         format!("listener.name.{}.{}", self.listener.to_ascii_lowercase(), mechanism.prefixed(JAAS))
     }
 
-    /// A JAAS entry without a mechanism prefix applies to the mechanisms of its login module.
+    /// The mechanism's own entry comes first, and then the JAAS file. An entry without a mechanism prefix applies to the
+    /// mechanisms of its login module.
     fn options(&mut self, mechanism: Mechanism) -> Result<Option<BTreeMap<String, Secret>>, ConfigError> {
         let of_mechanism = |entry: JaasEntry| (entry.module == mechanism.module()).then_some(entry.options);
         match self.take(&mechanism.prefixed(JAAS))? {
@@ -186,6 +198,12 @@ impl ListenerScope<'_> {
                 options.map(Some).ok_or_else(|| format!("expected the module {}", mechanism.module()))
             }),
             None => {
+                let section = format!("{}.KafkaServer", self.listener.to_ascii_lowercase());
+                if let Some(file) = self.file
+                    && let Some(options) = file.options(&[&section, "KafkaServer"], mechanism.module())?
+                {
+                    return Ok(Some(options));
+                }
                 Ok(self.take(JAAS)?.map(|general| general.parse(JaasEntry::parse)).transpose()?.and_then(of_mechanism))
             }
         }
@@ -199,7 +217,7 @@ impl ListenerScope<'_> {
             mechanisms.insert(mechanism, millis.filter(|&millis| millis > 0).map(Duration::from_millis));
             let options = self.options(mechanism)?;
             if mechanism == Mechanism::Plain {
-                let missing = format!("PLAIN needs its users in {}; no JAAS file is read", self.jaas_key(mechanism));
+                let missing = format!("PLAIN needs its users in {}, or in a JAAS file", self.jaas_key(mechanism));
                 let user = |(name, password): (String, _)| Some((name.strip_prefix("user_")?.to_owned(), password));
                 plain_users.extend(options.ok_or_else(|| enabled.refuse(missing))?.into_iter().filter_map(user));
             }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
+use super::environment::Environment;
 use super::properties::Property;
 use super::report::{ConfigError, Notice, Origin};
 use super::secret::{HIDDEN, is_secret};
@@ -16,7 +17,10 @@ pub const INT_MAX: i64 = i32::MAX as i64;
 pub struct Settings {
     /// The directory of the properties file.
     pub dir: Option<PathBuf>,
+    pub environment: Environment,
     given: Map<String, Property>,
+    /// By key, why a value's reference to a config provider cannot be resolved.
+    unresolved: Map<String, String>,
     /// Every key that has been requested, which in the end is every supported key.
     supported: Set<&'static str>,
     /// The supported keys, plus their listener-prefixed forms.
@@ -27,8 +31,8 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn in_dir(dir: Option<&Path>) -> Self {
-        Self { dir: dir.map(Into::into), ..Self::default() }
+    pub fn new(dir: Option<&Path>, environment: Environment) -> Self {
+        Self { dir: dir.map(Into::into), environment, ..Self::default() }
     }
 
     /// Whether any broker setting came from a `KAFKA_*` variable.
@@ -47,6 +51,23 @@ impl Settings {
         let both_in_file = matches!((earlier.origin, property.origin), (Origin::Line(_), Origin::Line(_)));
         let repeated = Notice::Repeated { key: property.key, ignored: earlier.origin, used: property.origin };
         (both_in_file && earlier.value != property.value).then_some(repeated)
+    }
+
+    /// A value for which `replace` fails is an error only once it is read.
+    pub fn replace_values(&mut self, replace: impl Fn(&str) -> Result<String, String>) {
+        for (key, property) in &mut self.given {
+            match replace(&property.value) {
+                Ok(value) => property.value = value,
+                Err(problem) => _ = self.unresolved.insert(key.clone(), problem),
+            }
+        }
+    }
+
+    /// Reads every key that begins with `prefix`.
+    pub fn take_prefixed(&mut self, prefix: &str) -> Vec<Property> {
+        let found = Vec::from_iter(self.given.values().filter(|given| given.key.starts_with(prefix)).cloned());
+        self.read.extend(found.iter().map(|given| given.key.clone()));
+        found
     }
 
     /// A key with an empty value counts as not set.
@@ -84,6 +105,9 @@ impl Settings {
         let Some(property) = self.given.get(key).filter(|given| !given.value.is_empty()) else {
             return Ok(None);
         };
+        if let Some(problem) = self.unresolved.get(key).cloned() {
+            return Err(ConfigError::Unresolved { origin: property.origin, key: key.into(), problem });
+        }
         // Java would make a trailing comment or quotes part of the value, for example of a directory name. A password
         // may hold anything.
         if !is_secret(key) && (property.value.contains(" #") || property.value.contains("\t#")) {

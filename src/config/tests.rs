@@ -206,7 +206,6 @@ fn invalid_or_unsupported_settings_fail_startup() {
         ("log.segment.bytes=1,073,741,824", "whole number"),
         ("log.cleanup.policy=compact,shred", "expected compact, delete"),
         ("log.message.timestamp.type=now", "one of CreateTime, LogAppendTime"),
-        ("log.cleaner.enable=false", "compacts every topic"),
         ("process.roles=broker,observer", "expected broker, controller"),
         ("process.roles=broker", "CONTROLLER is in controller.listener.names"),
         ("process.roles=controller", "PLAINTEXT is not in controller.listener.names"),
@@ -304,10 +303,8 @@ fn a_security_setting_fails_startup_even_when_misspelt() {
     for setting in [
         "super.user=secret",
         "authoriser.class.name=secret",
-        "ssl.keystore.pasword=secret",
         "listener.name.plaintext.ssl.client.auth=secret",
-        "listener.name.plaintext.scram-sha-256.sasl.jaas.config=secret",
-        "ssl.engine.factory.class=secret",
+        "principal.builder.class=secret",
         "max.conections.per.ip=0",
         "listners=SSL://secret:9092",
     ] {

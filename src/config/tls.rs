@@ -55,14 +55,14 @@ pub struct TlsConfig {
     pub allows_fewer_names: bool,
 }
 
-/// A keystore or truststore. Its format, PEM or PKCS12, is detected from the content.
+/// A keystore or truststore. Its format, PEM, PKCS12 or JKS, is detected from the content.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoreConfig {
     /// The setting that names the store, for error messages.
     pub setting: String,
     pub source: StoreSource,
     pub password: Option<Secret>,
-    /// The password of an encrypted PEM key.
+    /// The password of a PEM or JKS key.
     pub key_password: Option<Secret>,
 }
 

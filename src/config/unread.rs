@@ -1,10 +1,12 @@
 //! Classifies the settings that nothing has read: harmless, worth a warning, or fatal to startup.
 
 use super::critical::{is_about_data, needs_a_value};
+use super::harmless::{InUse, is_default_class};
+use super::node_keys::NODE_KEYS;
 use super::properties::Property;
-use super::report::{ConfigError, Notice};
+use super::report::{ConfigError, Notice, Origin};
 use super::settings::{Settings, nearest};
-use super::topic::node_key_of;
+use super::topic::{SUPPORTED, node_key_of};
 
 /// The broker settings of Kafka 4.4 that ringmill does not read, one per line.
 const KAFKA_KEYS: &str = include_str!("kafka-keys.txt");
@@ -43,21 +45,18 @@ const SECURITY: [&str; 12] = [
     "alter.config.policy.",
 ];
 
-/// Prefixes of the keys that only Kerberos and OAuth read. Enabling either fails startup, so these are harmless.
-const OTHER_MECHANISMS: [&str; 3] = ["sasl.kerberos.", "sasl.oauthbearer.", "sasl.login.refresh."];
-
 /// Values that match what ringmill does anyway.
 const MATCHING_VALUES: &[(&str, &str)] = &[
     ("controller.quorum.auto.join.enable", "false"),
     ("errors.deadletterqueue.auto.create.topics.enable", "false"),
     ("follower.fetch.last.tiered.offset.enable", "false"),
     ("group.share.enable", "false"),
-    ("log.cleaner.enable", "true"),
     ("max.connection.creation.rate", "2147483647"),
     ("max.decompressed.message.bytes", "2147483639"),
     ("remote.log.storage.system.enable", "false"),
     ("transaction.partition.verification.enable", "true"),
     ("transaction.two.phase.commit.enable", "false"),
+    ("zookeeper.metadata.migration.enable", "false"),
 ];
 
 /// Settings that cannot be ignored: they enable a feature that ringmill lacks, or the node would store different data,
@@ -76,24 +75,36 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ("max.decompressed.message.bytes", "ringmill limits whole batches instead; use batch.unpacked.max.bytes"),
     ("remote.log.storage.system.enable", "ringmill has no tiered storage"),
     ("transaction.two.phase.commit.enable", "ringmill has no two-phase commit"),
-    ("log.cleaner.enable", "ringmill compacts every topic whose cleanup.policy asks for it"),
-    ("config.providers", "ringmill does not fill in ${...}; write the values themselves, or use --override"),
-    ("zookeeper.connect", "ringmill keeps its own metadata and cannot join a ZooKeeper cluster"),
+    (
+        "zookeeper.connect",
+        "ringmill cannot join a ZooKeeper cluster; set controller.quorum.voters, or remove this to run a single node",
+    ),
+    ("zookeeper.metadata.migration.enable", "ringmill cannot migrate a ZooKeeper cluster; use MirrorMaker 2"),
 ];
 
-pub fn check(settings: &Settings) -> Result<Vec<Notice>, ConfigError> {
+/// Whether the key is a broker setting of Kafka's or of ringmill's.
+pub fn is_known(key: &str) -> bool {
+    let of_node = NODE_KEYS.iter().map(|it| it.key).chain(SUPPORTED.iter().map(|it| it.broker_key));
+    of_node.chain(KAFKA_KEYS.lines()).any(|known| known == key)
+        || ["listener.name.", "config.providers.", "ranger."].iter().any(|prefix| key.starts_with(prefix))
+}
+
+pub fn check(settings: &Settings, in_use: &InUse<'_>) -> Result<Vec<Notice>, ConfigError> {
     if let Some(empty) = settings.emptied().find(|empty| needs_a_value(without_listener(&empty.key))) {
         return Err(empty.refuse("this setting cannot be empty; give it a value, or remove it for the default"));
     }
-    let (mut jvm_only, mut no_effect, mut notices) = (Vec::new(), Vec::new(), Vec::new());
-    for property in settings.unread().filter(|property| !matches_behaviour(property)) {
+    let (mut jvm_only, mut no_effect, mut unused, mut notices) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for property in settings.unread().filter(|property| !matches_behaviour(property) && !is_default_class(property)) {
         let Property { key, value, origin } = property.clone();
-        let general = without_listener(&key);
+        let (listener, general) = split_listener(&key);
+        if in_use.cannot_matter(listener, general) {
+            unused.extend((!value.is_empty()).then_some(key));
+            continue;
+        }
         let known = KAFKA_KEYS.lines().chain(settings.supported_keys());
         let meant = node_key_of(general).or_else(|| nearest(general, known));
         if !value.is_empty() {
-            if is_security(general) || meant.is_some_and(|meant| is_security(meant) || secures_listeners(meant, &value))
-            {
+            if is_security(&key) || meant.is_some_and(|meant| is_security(meant) || secures_listeners(meant, &value)) {
                 return Err(ConfigError::Security { origin, key });
             }
             if let Some((_, problem)) = UNSUPPORTED.iter().find(|(unsupported, _)| *unsupported == general) {
@@ -101,7 +112,8 @@ pub fn check(settings: &Settings) -> Result<Vec<Notice>, ConfigError> {
             }
         }
         if meant != Some(general) {
-            if is_critical(general, meant) {
+            // Other programs have KAFKA_* variables too, so only a near miss counts there.
+            if is_critical(general, meant) && (origin != Origin::Environment || meant.is_some()) {
                 return Err(ConfigError::Misspelt { origin, key, nearest: meant });
             }
             notices.push(Notice::Unknown { origin, key, nearest: meant });
@@ -112,6 +124,7 @@ pub fn check(settings: &Settings) -> Result<Vec<Notice>, ConfigError> {
         }
     }
     notices.extend((!no_effect.is_empty()).then_some(Notice::NoEffectYet(no_effect)));
+    notices.extend((!unused.is_empty()).then_some(Notice::Unused(unused)));
     notices.extend((!jvm_only.is_empty()).then_some(Notice::JvmOnly(jvm_only)));
     Ok(notices)
 }
@@ -136,14 +149,23 @@ fn matches_behaviour(property: &Property) -> bool {
 }
 
 /// `listener.name.<listener>.<key>` sets a key for one listener.
-fn without_listener(key: &str) -> &str {
-    key.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.')).map_or(key, |(_, general)| general)
+fn split_listener(key: &str) -> (Option<&str>, &str) {
+    let parts = key.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
+    parts.map_or((None, key), |(listener, general)| (Some(listener), general))
 }
 
-/// A mechanism's name may come first, as in `plain.sasl.jaas.config`.
+fn without_listener(key: &str) -> &str {
+    split_listener(key).1
+}
+
+/// `ssl.` and `sasl.` may follow a listener or a mechanism, however misspelt. After any other prefix they configure a
+/// plugin's own client, which has no `ssl.client.auth`.
 fn is_security(key: &str) -> bool {
-    let begins = |starts: &[&str]| starts.iter().any(|start| key.starts_with(start));
-    !begins(&OTHER_MECHANISMS) && (begins(&SECURITY) || key.contains(".sasl.") || key.contains(".ssl."))
+    let first = key.split('.').next().unwrap_or_default().to_ascii_lowercase();
+    let is_ours = strsim::osa_distance(&first, "listener") <= 2 || first == "plain" || first.starts_with("scram");
+    SECURITY.iter().any(|start| without_listener(key).starts_with(start))
+        || is_ours && (key.contains(".sasl.") || key.contains(".ssl."))
+        || key.ends_with(".ssl.client.auth")
 }
 
 /// Ignoring a misspelt `listeners=SSL://...` would open the default plaintext listener in its place.

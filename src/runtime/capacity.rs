@@ -1,4 +1,4 @@
-//! The process's memory limit and memory use.
+//! The process's CPU and memory limits, and its memory use.
 
 use std::fs;
 use std::path::Path;
@@ -8,6 +8,11 @@ pub fn usable_memory() -> u64 {
     let installed = nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |info| info.ram_total());
     let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     limits(Path::new("/sys/fs/cgroup"), &memberships).fold(installed, u64::min)
+}
+
+/// How many CPUs the process can keep busy: those of its affinity mask, or its cgroup's quota, rounded down to at least 1.
+pub fn cpu_quota() -> usize {
+    std::thread::available_parallelism().map_or(usize::MAX, Into::into)
 }
 
 pub fn resident_bytes() -> u64 {

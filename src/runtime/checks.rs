@@ -9,12 +9,13 @@ use io_uring::{IoUring, Probe};
 use nix::errno::Errno;
 use nix::libc::O_DIRECT;
 use nix::sys::resource::Resource;
-use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
 use super::permissions::DIRECTORY_MODE;
-use super::{has_errno, process};
+use super::{descriptor, has_errno, process};
 use crate::host::BLOCK;
 
+/// The oldest Linux that a node supports.
+pub const KERNEL_MIN: (u32, u32) = (5, 8);
 /// glommio refuses to start with less.
 const LOCKED_BYTES_MIN: u64 = 512 << 10;
 const MORE_LOCKED_MEMORY: &str = "raise it with `ulimit -l 8192`, LimitMEMLOCK=8M in a systemd unit, or \
@@ -30,7 +31,7 @@ pub fn check_io_uring() -> Result<(), String> {
         ));
     }
     let ring = IoUring::new(1).map_err(|error| explain_ring_failure(&error))?;
-    // Probing came with Linux 5.6, as did the last of the operations that we use.
+    // A kernel that cannot be probed lacks some of the operations that we use.
     ring.submitter().register_probe(&mut Probe::new()).map_err(|error| explain_ring_failure(&error))
 }
 
@@ -40,39 +41,34 @@ pub(super) fn explain_ring_failure(error: &io::Error) -> String {
 }
 
 pub(super) fn ring_remedy(error: &io::Error, disabled: &str) -> String {
-    const SECCOMP: &str = "allow io_uring_setup, io_uring_enter and io_uring_register in the seccomp profile, or give \
-                           Docker `--security-opt seccomp=unconfined`";
+    const SECCOMP: &str = "allow io_uring_setup, io_uring_enter and io_uring_register in the seccomp profile, as \
+                           ringmill's seccomp.json does with `--security-opt seccomp=seccomp.json`";
+    let (major, minor) = KERNEL_MIN;
     match Errno::from_raw(error.raw_os_error().unwrap_or(0)) {
         Errno::EPERM if matches!(disabled, "1" | "2") => {
             format!("kernel.io_uring_disabled is {disabled}, so run `sysctl kernel.io_uring_disabled=0` as root")
         }
         Errno::EPERM | Errno::EACCES => format!("a security policy blocks it, as most containers' do, so {SECCOMP}"),
-        Errno::ENOSYS => format!("use Linux 5.6 or newer, built with io_uring; in a container, {SECCOMP}"),
+        Errno::ENOSYS => format!("use Linux {major}.{minor} or later, built with io_uring; in a container, {SECCOMP}"),
         Errno::ENOMEM => format!("the limit on locked memory may be too low for this many cores; {MORE_LOCKED_MEMORY}"),
         Errno::EMFILE => "the limit on open files is too low, so raise it with `ulimit -n`".into(),
-        _ => "ringmill needs Linux 5.6 or newer".into(),
+        _ => format!("ringmill needs Linux {major}.{minor} or later"),
     }
 }
 
-/// Creates the directory if it is missing, and tries a direct write in it. A full disk passes, because it can still be
-/// read.
+/// Creates the directory if it is missing, and tries a direct write in it, or a buffered one on tmpfs. A full disk
+/// passes, because it can still be read.
 pub fn check_direct_io(dir: &Path) -> Result<(), String> {
     let shown = dir.display();
     let unwritable = |error: io::Error| {
         format!("cannot write in the directory {shown}: {error}; let this user write there, or set log.dirs to another")
     };
     create_durably(dir).map_err(unwritable)?;
-    // Since Linux 6.6, tmpfs accepts O_DIRECT.
-    if statfs(dir).is_ok_and(|found| found.filesystem_type() == TMPFS_MAGIC) {
-        return Err(format!(
-            "{shown} is on tmpfs, which has no direct I/O (O_DIRECT) and keeps nothing; {USE_ANOTHER_DIR}"
-        ));
-    }
     if !Path::new("/proc/self/mountinfo").exists() {
         return Err("cannot find this process's mounts in /proc; mount the proc file system there".into());
     }
     let probe = dir.join(format!(".probe-{}", std::process::id()));
-    let result = write_one_block(&probe);
+    let result = write_one_block(&probe, if descriptor::is_in_memory(dir) { 0 } else { O_DIRECT });
     let _ = fs::remove_file(&probe);
     match result {
         Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => Ok(()),
@@ -91,9 +87,9 @@ fn create_durably(dir: &Path) -> io::Result<()> {
     dir.ancestors().skip(1).take(missing).try_for_each(|parent| fs::File::open(parent)?.sync_all())
 }
 
-fn write_one_block(path: &Path) -> io::Result<()> {
+fn write_one_block(path: &Path, flags: i32) -> io::Result<()> {
     #[repr(align(4096))]
     struct Block([u8; BLOCK]);
-    let file = fs::File::options().write(true).create(true).truncate(true).custom_flags(O_DIRECT).open(path)?;
+    let file = fs::File::options().write(true).create(true).truncate(true).custom_flags(flags).open(path)?;
     file.write_all_at(&Block([0; BLOCK]).0, 0)
 }

@@ -11,11 +11,12 @@ use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::libc;
 use nix::sys::stat::fstat;
+use nix::sys::statfs::{FsType, TMPFS_MAGIC, statfs};
 use nix::sys::uio::pwritev;
 use nix::unistd::ftruncate;
 
 use super::permissions::FILE_MODE;
-use super::quota_to_storage_full;
+use super::{has_errno, quota_to_storage_full};
 use crate::host::OpenMode;
 
 pub fn open(path: &Path, mode: OpenMode) -> io::Result<fs::File> {
@@ -24,7 +25,19 @@ pub fn open(path: &Path, mode: OpenMode) -> io::Result<fs::File> {
         OpenMode::Dsync => libc::O_DIRECT | libc::O_DSYNC,
         OpenMode::Buffered => 0,
     };
-    options().create(mode == OpenMode::Create).custom_flags(flags).open(path)
+    let open = |flags| options().create(mode == OpenMode::Create).custom_flags(flags).open(path);
+    match open(flags) {
+        // tmpfs refuses O_DIRECT before Linux 6.6, and ramfs always. It would change nothing there.
+        Err(error) if has_errno(&error, Errno::EINVAL) && is_in_memory(path) => open(flags & !libc::O_DIRECT),
+        result => result,
+    }
+}
+
+/// Whether the path, or its nearest ancestor that exists, is on tmpfs or ramfs.
+pub fn is_in_memory(path: &Path) -> bool {
+    const RAMFS_MAGIC: FsType = FsType(0x8584_58f6_u32 as _);
+    let found = path.ancestors().find_map(|ancestor| statfs(ancestor).ok());
+    found.is_some_and(|found| [TMPFS_MAGIC, RAMFS_MAGIC].contains(&found.filesystem_type()))
 }
 
 pub fn options() -> fs::OpenOptions {

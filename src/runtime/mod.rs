@@ -40,15 +40,17 @@ use nix::errno::Errno;
 use nix::time::{ClockId, clock_gettime};
 
 use self::background_threads::BackgroundThreads;
-pub use self::capacity::{resident_bytes, usable_memory};
-pub use self::checks::{check_direct_io, check_io_uring};
+pub use self::capacity::{cpu_quota, resident_bytes, usable_memory};
+pub use self::checks::{KERNEL_MIN, check_direct_io, check_io_uring};
 use self::clock::Timers;
+pub use self::descriptor::is_in_memory;
 pub use self::log::{LogFormat, flush_log, start_log};
 pub use self::memory::set_memory_budget;
 pub use self::net::listen_for_metrics;
 pub use self::permissions::make_private;
 pub use self::process::{
-    block_stop_signals, host_name, on_stop_signal, pin_to_cpu, raise_file_limit, send_sigterm, spawn_child, usable_cpus,
+    block_stop_signals, can_run_on, host_name, on_stop_signal, pin_to_cpu, raise_file_limit, send_sigterm, spawn_child,
+    usable_cpus,
 };
 use self::thread_pool::ThreadPool;
 use crate::host::{

@@ -34,7 +34,8 @@ pub fn listen_for_metrics(host: &str, port: u16) -> io::Result<std::net::TcpList
 }
 
 fn bind_host(host: &str, port: u16, options: SocketOptions) -> io::Result<socket2::Socket> {
-    if host.is_empty() {
+    // In Java, a socket on 0.0.0.0 accepts IPv6 too.
+    if host.is_empty() || host == "0.0.0.0" {
         return match bind((Ipv6Addr::UNSPECIFIED, port).into(), options) {
             Err(error) if has_errno(&error, Errno::EAFNOSUPPORT) => bind((Ipv4Addr::UNSPECIFIED, port).into(), options),
             bound => bound,

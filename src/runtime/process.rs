@@ -23,6 +23,11 @@ pub fn usable_cpus() -> Vec<usize> {
     }
 }
 
+/// Whether a thread can be pinned to the CPU. `isolcpus` keeps a CPU out of the inherited mask, but allows that.
+pub fn can_run_on(cpu: usize) -> bool {
+    std::thread::spawn(move || pin_to_cpu(cpu)).join().expect("it does not panic")
+}
+
 pub fn host_name() -> String {
     uname().expect("uname cannot fail").nodename().to_string_lossy().into_owned()
 }

@@ -495,7 +495,8 @@ fn the_direct_io_check_leaves_only_the_directory_and_names_a_bad_one() {
     std::fs::write(data.join("file"), []).unwrap();
     assert!(check_direct_io(&data.join("file")).unwrap_err().contains("cannot write in the directory"));
     let in_memory = tempfile::tempdir_in("/dev/shm").unwrap();
-    assert!(check_direct_io(in_memory.path()).unwrap_err().contains("tmpfs"));
+    assert_eq!(check_direct_io(in_memory.path()), Ok(()));
+    assert!(is_in_memory(&in_memory.path().join("new/data")) && !is_in_memory(Path::new("/proc")));
 }
 
 #[test]
@@ -503,7 +504,17 @@ fn a_blocked_ring_gets_the_remedy_for_its_cause() {
     assert_eq!(check_io_uring(), Ok(()));
     assert!(checks::ring_remedy(&Errno::EPERM.into(), "2").contains("sysctl kernel.io_uring_disabled=0"));
     assert!(checks::ring_remedy(&Errno::EPERM.into(), "0").contains("seccomp"));
-    assert!(checks::ring_remedy(&Errno::ENOSYS.into(), "").contains("Linux 5.6"));
+    let oldest = format!("Linux {}.{} or later", KERNEL_MIN.0, KERNEL_MIN.1);
+    assert!(checks::ring_remedy(&Errno::ENOSYS.into(), "").contains(&oldest));
+    assert!(include_str!("../../README.md").contains(&oldest));
+}
+
+#[test]
+fn a_listener_on_the_ipv4_wildcard_takes_ipv6_too() {
+    let has_ipv6 = std::net::TcpListener::bind("[::1]:0").is_ok();
+    let port = listen_for_metrics("0.0.0.0", 0).unwrap();
+    let connects = |host| std::net::TcpStream::connect((host, port.local_addr().unwrap().port())).is_ok();
+    assert_eq!((connects("127.0.0.1"), connects("::1")), (true, has_ipv6));
 }
 
 #[test]

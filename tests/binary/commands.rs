@@ -110,6 +110,82 @@ fn a_group_resumes_at_its_committed_offset_and_can_be_reset() {
 }
 
 #[test]
+fn a_partition_without_a_commit_lags_by_all_its_records() {
+    let node = Node::started(STANDALONE);
+    let shell = Shell::at(&node);
+    shell.run("topic create t -p 1");
+    shell.feed("produce t", b"1\n");
+    shell.run("group reset g --to end -t t");
+    shell.run("topic alter t -p 2");
+    shell.feed("produce t -p 1", b"2\n3\n");
+    let lag = shell.json("group lag g");
+    assert_eq!((&lag["lag"], &lag["partitions"][1]["committed"]), (&json!(2), &json!(null)));
+    assert_eq!(shell.json("top")["groups"][0]["lag"], 2);
+}
+
+#[test]
+fn lines_may_end_in_crlf_and_only_the_last_ones_may_be_blank() {
+    let node = Node::started("");
+    let shell = Shell::at(&node);
+    shell.feed("produce t -K :", b"a:1\r\nb:2\r3\r\n\r\n\n");
+    shell.feed("produce t", b"\r\n4\r\n");
+    assert_eq!(shell.run("consume t -e"), "1\n2\r3\n\n4\n");
+    let refused = shell.output("produce t -K :", b"c:5\n\nd:6\n");
+    assert!(String::from_utf8(refused.stderr).unwrap().contains("acknowledged 1 records: line 2 lacks"));
+}
+
+#[test]
+fn the_flags_of_kafkas_tools_work() {
+    let node = Node::started(&format!(
+        "{STANDALONE}authorizer.class.name=kafka.security.authorizer.AclAuthorizer\nsuper.users=User:ANONYMOUS\n"
+    ));
+    let (shell, server) = (Shell::at(&node), format!("--bootstrap-server {}", node.address()));
+    let create = "--create --topic t --partitions 1 --replication-factor 1 --config retention.ms=-1 --if-not-exists";
+    assert!(shell.run(&format!("topic {server} {create}")).starts_with("Created"));
+    assert!(shell.run(&format!("topic {create} {server}")).contains("exists"));
+    assert_eq!(shell.json("topic --describe --topic t")["settings"][0]["value"], "-1");
+    shell.feed("produce --topic t --property parse.key=true --property key.separator=:", b"a:1\nb:2\n");
+    let consume = "consume --topic t --from-beginning --max-messages 1 --isolation-level read_committed";
+    assert_eq!(shell.run(&format!("{consume} --group g --property print.key=true")), "a\t1\n");
+    for (target, lag) in [
+        ("--to-latest", 1),
+        ("--to-latest --execute", 0),
+        ("--to-earliest --execute", 2),
+        ("--to-offset 1 --execute", 1),
+        ("--to-datetime 2001-01-01T00:00:00.000 --execute", 2),
+    ] {
+        shell.run(&format!("group --reset-offsets --group g --all-topics {target}"));
+        assert_eq!(shell.json("group --describe --group g")["lag"], lag, "{target}");
+    }
+    let rule = "--deny-principal User:ann --deny-host 10.0.0.1 --operation DescribeConfigs --topic t";
+    let added = shell.json(&format!("acl --add {rule} --resource-pattern-type PREFIXED"));
+    assert_eq!(added, shell.json("acl remove -u ann --deny --host 10.0.0.1 -o describe-configs --topic t --prefixed"));
+    shell.run("topic --delete --topic t");
+    assert!(shell.run("topic --delete --topic t --if-exists").starts_with("There is no"));
+}
+
+#[test]
+fn a_given_timeout_waits_for_a_node_that_starts_later() {
+    let mut node = Node::new("");
+    let (shell, starting) = (Shell::at(&node), std::net::TcpListener::bind(node.address()).unwrap());
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| shell.run("topic create t --timeout 600"));
+        // The command has made its first attempt. The next ones are refused until the node listens.
+        drop((starting.accept(), starting));
+        node.start();
+        assert!(waiting.join().unwrap().starts_with("Created"));
+    });
+    node.stop_with(Signal::SIGTERM);
+    shell.fails("topic list --timeout 1", 3, "refused");
+}
+
+#[test]
+fn q_ends_top() {
+    let node = Node::started("");
+    assert!(Shell::at(&node).at_terminal("top", "q").0);
+}
+
+#[test]
 fn a_new_user_authenticates_over_tls_and_has_only_its_permissions() {
     let mut node = Node::new("");
     let certified = rcgen::generate_simple_self_signed([node.host.clone()]).unwrap();

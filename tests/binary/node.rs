@@ -18,12 +18,13 @@ pub const METRICS_PORT: u16 = 19644;
 
 pub struct Node {
     pub host: String,
+    pub environment: Vec<(&'static str, &'static str)>,
     dir: TempDir,
     process: Option<Child>,
 }
 
 impl Node {
-    /// The directory is on the build's disk, because /tmp is often a tmpfs, which has no direct I/O.
+    /// The directory is on the build's disk, because /tmp is often a tmpfs, which has no real direct I/O.
     pub fn new(settings: &str) -> Self {
         static NODES: AtomicU8 = AtomicU8::new(1);
         let [.., high, low] = std::process::id().to_be_bytes();
@@ -33,7 +34,7 @@ impl Node {
             "listeners=PLAINTEXT://{host}:{PORT}\nlog.dirs=data\ncores=2\nmetrics.listener={host}:{METRICS_PORT}\n"
         );
         fs::write(dir.path().join("server.properties"), usual + settings).unwrap();
-        Self { host, dir, process: None }
+        Self { host, environment: Vec::new(), dir, process: None }
     }
 
     pub fn add_settings(&mut self, settings: &str) {
@@ -57,7 +58,7 @@ impl Node {
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_ringmill"));
-        command.args(["serve", "server.properties"]).current_dir(self.dir.path());
+        command.args(["serve", "server.properties"]).current_dir(self.dir.path()).envs(self.environment.clone());
         // SAFETY: prctl is safe to call between fork and exec.
         unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
         command

@@ -6,6 +6,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
 
 use crate::node::{Node, PORT};
+use crate::shell::Shell;
 
 /// Asserts that startup fails, and that the last log line contains all of `parts`.
 fn assert_refused(command: &mut Command, parts: &[&str]) {
@@ -49,4 +50,41 @@ fn a_low_file_limit_names_the_remedy() {
     // SAFETY: setrlimit is safe to call between fork and exec.
     unsafe { command.pre_exec(|| Ok(setrlimit(Resource::RLIMIT_NOFILE, 100, 100)?)) };
     assert_refused(&mut command, &["open files is 100", "ulimit -n"]);
+}
+
+#[test]
+fn variables_configure_a_node_and_their_secrets_stay_out_of_its_log() {
+    let mut node = Node::new("node.id=7");
+    node.environment = vec![
+        ("KAFKA_NODE_ID", "8"),
+        ("CLUSTER_ID", "MkU3OEVBNTcwNTJENDM2Qk"),
+        ("KAFKA_SSL_KEY_PASSWORD", "sesame"),
+        ("KAFKA_API_TOKEN", "sesame"),
+        ("KAFKA_PORT", "tcp://127.0.0.1:9092"),
+    ];
+    assert!(node.start().contains("node 8 of cluster MkU3OEVBNTcwNTJENDM2Qk,"));
+    assert_eq!(Shell::at(&node).json("cluster status")["cluster"], "MkU3OEVBNTcwNTJENDM2Qk");
+    assert!(node.log().contains("node.id, ssl.key.password") && !node.log().contains("sesame"));
+}
+
+#[test]
+fn records_on_tmpfs_survive_a_crash_of_the_process() {
+    let dir = tempfile::tempdir_in("/dev/shm").unwrap();
+    let mut node = Node::started(&format!("log.dirs={}", dir.path().display()));
+    assert!(node.log().contains("is on tmpfs"));
+    let lines = format!("small\n{}\n", "x".repeat(500_000));
+    Shell::at(&node).feed("produce t", lines.as_bytes());
+    node.stop_with(Signal::SIGKILL);
+    node.start();
+    assert!(Shell::at(&node).run("consume t -e") == lines);
+}
+
+/// `isolcpus` leaves a process with such a mask.
+#[test]
+fn the_cpu_list_may_name_a_cpu_outside_the_inherited_mask() {
+    let cpus = ringmill::internal::usable_cpus();
+    let (first, last) = (cpus[0], cpus[cpus.len() - 1]);
+    assert!(ringmill::internal::pin_to_cpu(first));
+    let mut node = Node::started(&format!("cores=1\ncpu.list={last}"));
+    assert!(node.stop_with(Signal::SIGTERM).success());
 }

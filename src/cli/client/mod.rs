@@ -10,6 +10,7 @@ mod producer;
 mod stream;
 
 use std::collections::BTreeMap;
+use std::net::Ipv6Addr;
 use std::ops::RangeInclusive;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -22,6 +23,7 @@ pub use self::offsets::{Offsets, TopicPartition};
 pub use self::producer::Producer;
 use crate::config::{ClientConfig, items};
 use crate::protocol::wire::Request;
+use crate::protocol::wire::api_versions::ApiVersionsRequest;
 use crate::protocol::wire::code;
 use crate::protocol::wire::delete_topics::DeleteTopicsRequest;
 use crate::protocol::wire::fetch::FetchRequest;
@@ -35,6 +37,7 @@ use crate::security::tls;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+const DEFAULT_PORT: u16 = 9092;
 const RETRY_BACKOFF: Duration = Duration::from_millis(100);
 /// A new topic takes a moment to reach every node's metadata.
 const METADATA_PROPAGATION_TIME: Duration = Duration::from_secs(1);
@@ -57,7 +60,8 @@ pub struct Client {
     brokers: BTreeMap<i32, String>,
     /// By address.
     connections: BTreeMap<String, Connection>,
-    /// Until a broker has responded, a failure to connect is most likely a wrong address, and is not retried.
+    /// Until a broker has responded, a failure to connect is most likely a wrong address, and is not retried, except by
+    /// [`Self::wait_for_broker`].
     has_connected: bool,
     /// The address that failed last. Its host is tried last.
     last_failed: String,
@@ -78,7 +82,7 @@ impl Client {
                 // An unresponsive broker must leave time for its successor.
                 attempt_timeout: timeout / 3,
             },
-            bootstrap: items(bootstrap).map(Into::into).collect(),
+            bootstrap: items(bootstrap).map(|address| with_port(address, DEFAULT_PORT)).collect(),
             brokers: BTreeMap::new(),
             connections: BTreeMap::new(),
             has_connected: false,
@@ -92,6 +96,12 @@ impl Client {
 
     pub fn timeout_ms(&self) -> i32 {
         self.connector.timeout.as_millis().try_into().unwrap_or(i32::MAX)
+    }
+
+    /// Connects to a bootstrap server, waiting up to the timeout for one to start.
+    pub fn wait_for_broker(&mut self) -> Result<()> {
+        self.has_connected = true;
+        self.retry(|client| client.call_any(&ApiVersionsRequest::default())).map(drop)
     }
 
     /// Retries while the error is retriable.
@@ -206,6 +216,19 @@ pub fn address(host: &str, port: i32) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
-fn host_of(address: &str) -> &str {
+/// Adds `port` to a host that has none. Like Kafka's clients, it drops a leading `NAME://`.
+pub fn with_port(text: &str, port: u16) -> String {
+    let text = text.split_once("://").map_or(text, |(_, rest)| rest);
+    let host = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    if !host.contains(':') || host.parse::<Ipv6Addr>().is_ok() { address(host, port.into()) } else { text.into() }
+}
+
+pub fn host_of(address: &str) -> &str {
     address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']'])
+}
+
+#[test]
+fn a_host_without_a_port_gets_the_default() {
+    let given = ["one", "one:1", "::1", "[::1]", "[::1]:1", "SSL://one:1"];
+    assert_eq!(given.map(|it| with_port(it, 9)), ["one:9", "one:1", "[::1]:9", "[::1]:9", "[::1]:1", "one:1"]);
 }

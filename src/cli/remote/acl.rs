@@ -20,14 +20,17 @@ const RESOURCES: [&str; 6] = ["topic", "group", "cluster", "transactional-id", "
 #[derive(Subcommand)]
 pub enum Command {
     /// List the ACLs
+    #[command(long_flag_alias = "list")]
     List {
         /// Only those of this user
-        #[arg(short, long, value_name = "NAME")]
+        #[arg(short, long, alias = "principal", value_name = "NAME")]
         user: Option<String>,
     },
     /// Add an ACL for each operation on each resource
+    #[command(long_flag_alias = "add")]
     Add(Rules),
     /// Remove the ACLs that `add` would create from the same arguments
+    #[command(long_flag_alias = "remove")]
     Remove(Rules),
 }
 
@@ -35,10 +38,14 @@ pub enum Command {
 #[command(group = ArgGroup::new("resource").required(true).multiple(true))]
 pub struct Rules {
     /// `*` is everybody
-    #[arg(short, long, value_name = "NAME")]
-    user: String,
+    #[arg(short, long, value_name = "NAME", required_unless_present_any = ["allow_principal", "deny_principal"])]
+    user: Option<String>,
+    #[arg(long, hide = true, conflicts_with_all = ["user", "deny", "deny_principal", "deny_host"])]
+    allow_principal: Option<String>,
+    #[arg(long, hide = true, conflicts_with_all = ["user", "allow_host"])]
+    deny_principal: Option<String>,
     /// Separated by commas
-    #[arg(short, long, required = true, value_delimiter = ',', ignore_case = true)]
+    #[arg(short, long, alias = "operation", required = true, value_delimiter = ',', ignore_case = true)]
     operations: Vec<Operation>,
     /// `*` matches every name, here and for the next two
     #[arg(long, group = "resource", value_name = "NAME")]
@@ -52,9 +59,15 @@ pub struct Rules {
     /// Treat the names as prefixes
     #[arg(long, conflicts_with = "cluster")]
     prefixed: bool,
+    #[arg(long, hide = true, value_parser = ["literal", "prefixed"], ignore_case = true, conflicts_with = "prefixed")]
+    resource_pattern_type: Option<String>,
     /// The client's address, or a subnet
     #[arg(long, default_value = "*")]
     host: String,
+    #[arg(long, hide = true, requires = "allow_principal", conflicts_with = "host")]
+    allow_host: Option<String>,
+    #[arg(long, hide = true, requires = "deny_principal", conflicts_with = "host")]
+    deny_host: Option<String>,
     /// Deny instead of allow. A deny wins over any allow
     #[arg(long)]
     deny: bool,
@@ -70,9 +83,13 @@ enum Operation {
     Delete,
     Alter,
     Describe,
+    #[value(alias = "ClusterAction")]
     ClusterAction,
+    #[value(alias = "DescribeConfigs")]
     DescribeConfigs,
+    #[value(alias = "AlterConfigs")]
     AlterConfigs,
+    #[value(alias = "IdempotentWrite")]
     IdempotentWrite,
 }
 
@@ -90,14 +107,17 @@ impl Rules {
             (ResourceType::TransactionalId, &self.transactional_id),
         ];
         let resources = kinds.into_iter().flat_map(|(kind, names)| names.iter().map(move |name| (kind, name)));
+        let user = [&self.user, &self.allow_principal, &self.deny_principal].into_iter().flatten().next();
+        let is_prefixed =
+            self.prefixed || self.resource_pattern_type.as_ref().is_some_and(|it| it.eq_ignore_ascii_case("prefixed"));
         let acl = |(kind, name): (ResourceType, &String), operation: Operation| Acl {
             resource_type: kind as i8,
             name: name.clone(),
-            pattern_type: if self.prefixed { PREFIXED } else { LITERAL },
-            principal: principal(&self.user),
-            host: self.host.clone(),
+            pattern_type: if is_prefixed && kind != ResourceType::Cluster { PREFIXED } else { LITERAL },
+            principal: principal(user.expect("clap requires one")),
+            host: self.allow_host.as_ref().or(self.deny_host.as_ref()).unwrap_or(&self.host).clone(),
             operation: operation as i8,
-            permission: if self.deny { DENY } else { ALLOW },
+            permission: if self.deny || self.deny_principal.is_some() { DENY } else { ALLOW },
         };
         resources.flat_map(|resource| self.operations.iter().map(move |&operation| acl(resource, operation))).collect()
     }

@@ -10,6 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Value, json};
 
+use super::kafka_flags::TopicArg;
 use super::values::{START_HELP, start};
 use crate::cli::client::{Client, Consumer, GroupMember, LATEST, StartOffset, TopicPartition};
 use crate::cli::exit::{Failure, Status};
@@ -24,28 +25,34 @@ static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 pub struct Options {
-    topic: String,
-    #[arg(long, value_name = "WHERE", default_value = "start", allow_hyphen_values = true, value_parser = start)]
+    #[command(flatten)]
+    topic: TopicArg,
+    #[arg(long, alias = "offset", value_name = "WHERE", default_value = "start", allow_hyphen_values = true, value_parser = start)]
     #[arg(help = format!("{START_HELP}. In a group it applies to partitions without a committed offset"))]
     from: StartOffset,
+    /// Kafka's name for the default of `--from`
+    #[arg(long, hide = true, conflicts_with = "from")]
+    from_beginning: bool,
     /// Only these partitions, separated by commas
-    #[arg(short, long, value_name = "N", value_delimiter = ',', conflicts_with = "group")]
+    #[arg(short, long, alias = "partition", value_name = "N", value_delimiter = ',', conflicts_with = "group")]
     partitions: Vec<i32>,
     /// Join this consumer group, and commit what was printed
     #[arg(short, long)]
     group: Option<String>,
     /// Leave out transactions that are open or aborted
-    #[arg(long)]
+    #[arg(long, default_value_if("isolation_level", "read_committed", "true"))]
     read_committed: bool,
+    #[arg(long, hide = true, value_parser = ["read_committed", "read_uncommitted"], conflicts_with = "read_committed")]
+    isolation_level: Option<String>,
     /// Exit after this many records
-    #[arg(short = 'n', long, value_name = "N")]
+    #[arg(short = 'n', long, alias = "max-messages", value_name = "N")]
     count: Option<u64>,
     /// Exit after the records that the topic has now, and wait for no more
     #[arg(short, long)]
     exit_at_end: bool,
     /// Print each key, and this text, before its value
     #[arg(short = 'K', long, value_name = "TEXT")]
-    key_separator: Option<String>,
+    pub key_separator: Option<String>,
 }
 
 impl Options {
@@ -53,11 +60,11 @@ impl Options {
         if self.group.is_some() {
             runtime::on_stop_signal(|| IS_INTERRUPTED.store(true, Ordering::Relaxed));
         }
-        self.consume(client, output).with_context(|| format!("cannot consume the topic {:?}", self.topic))
+        self.consume(client, output).with_context(|| format!("cannot consume the topic {:?}", self.topic.name()))
     }
 
     fn consume(&self, client: &mut Client, output: Output) -> Result<()> {
-        let topic = client.topic(&self.topic, false)?;
+        let topic = client.topic(self.topic.name(), false)?;
         let partitions = self.chosen(topic.partitions.len() as i32)?;
         let ends =
             self.exit_at_end.then(|| client.all_offsets_at(&partitions, LATEST, self.read_committed)).transpose()?;
@@ -66,7 +73,7 @@ impl Options {
             consumer.assign(client.offsets_for(&partitions, self.from, self.read_committed)?);
             return self.print(client, output, &mut consumer, None);
         };
-        let mut member = GroupMember::new(group, &self.topic, topic.topic_id, self.from);
+        let mut member = GroupMember::new(group, self.topic.name(), topic.topic_id, self.from);
         let printed = self.print(client, output, &mut consumer, Some(&mut member));
         let left = member.leave(client, &consumer);
         printed.and(left.map_err(Into::into))
@@ -80,7 +87,7 @@ impl Options {
             ));
         }
         let chosen = (0..count).filter(|index| self.partitions.is_empty() || self.partitions.contains(index));
-        Ok(chosen.map(|index| (self.topic.clone(), index)).collect())
+        Ok(chosen.map(|index| (self.topic.name().to_owned(), index)).collect())
     }
 
     /// The consumer's positions never pass a record that has not been written out.

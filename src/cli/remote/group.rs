@@ -7,8 +7,9 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::confirmation::Confirmation;
-use super::values::{START_HELP, start};
-use crate::cli::client::{self, Client, Error, LATEST, StartOffset, TopicPartition, check, check_with};
+use super::kafka_flags::{GroupArg, ResetTarget};
+use super::lag::{self, LogRanges};
+use crate::cli::client::{self, Client, Error, StartOffset, TopicPartition, check, check_with};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
 use crate::protocol::wire::code;
@@ -22,27 +23,37 @@ use crate::protocol::wire::group::list_groups::{ListGroupsRequest, ListedGroup};
 #[derive(Subcommand)]
 pub enum Command {
     /// List the groups
+    #[command(long_flag_alias = "list")]
     List,
     /// Show how far a group is behind in each partition, and which member reads it
-    #[command(alias = "describe")]
-    Lag { group: String },
+    #[command(alias = "describe", long_flag_alias = "describe")]
+    Lag(GroupArg),
     /// Move the offsets of a group that has no members
+    #[command(long_flag_alias = "reset-offsets")]
     Reset {
-        group: String,
-        #[arg(long, value_name = "WHERE", allow_hyphen_values = true, value_parser = start, help = START_HELP)]
-        to: StartOffset,
+        #[command(flatten)]
+        group: GroupArg,
+        #[command(flatten)]
+        target: ResetTarget,
         /// Separated by commas [default: the topics in which it has offsets]
-        #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
+        #[arg(short, long, alias = "topic", value_name = "NAMES", value_delimiter = ',')]
         topics: Vec<String>,
+        /// Kafka's name for the default of `--topics`
+        #[arg(long, hide = true, conflicts_with = "topics")]
+        all_topics: bool,
         /// Show the new offsets, and change nothing
         #[arg(long)]
         dry_run: bool,
+        #[arg(long, hide = true, conflicts_with = "dry_run")]
+        execute: bool,
         #[command(flatten)]
         confirmation: Confirmation,
     },
     /// Delete a group that has no members, and its offsets
+    #[command(long_flag_alias = "delete")]
     Delete {
-        group: String,
+        #[command(flatten)]
+        group: GroupArg,
         #[command(flatten)]
         confirmation: Confirmation,
     },
@@ -61,12 +72,18 @@ impl Command {
         let about = |verb: &str, name: &str| format!("cannot {verb} the group {name:?}");
         match self {
             Self::List => list(client, output),
-            Self::Lag { group } => lag(client, output, &group).with_context(|| about("describe", &group)),
-            Self::Reset { group, to, topics, dry_run, confirmation } => {
-                let confirmation = (!dry_run).then_some(confirmation);
-                reset(client, output, &group, to, topics, confirmation).with_context(|| about("reset", &group))
+            Self::Lag(group) => lag(client, output, group.name()).with_context(|| about("describe", group.name())),
+            Self::Reset { group, target, topics, dry_run, execute, confirmation, all_topics: _ } => {
+                let lacks_execute = target.needs_execute() && !execute && !dry_run;
+                if lacks_execute {
+                    tracing::warn!("nothing is changed without --execute");
+                }
+                let confirmation = (!dry_run && !lacks_execute).then_some(confirmation);
+                reset(client, output, group.name(), target.offset(), topics, confirmation)
+                    .with_context(|| about("reset", group.name()))
             }
             Self::Delete { group, confirmation } => {
+                let group = group.name().to_owned();
                 confirmation
                     .ask(output, || deletion_question(client, &group))
                     .with_context(|| about("delete", &group))?;
@@ -142,9 +159,12 @@ fn describe_classic(client: &mut Client, group: &str) -> client::Result<Describe
 
 fn lag(client: &mut Client, output: Output, group: &str) -> Result<()> {
     let (described, committed) = (describe(client, group)?, client.committed(group, false)?);
-    let partitions = Vec::from_iter(BTreeSet::from_iter(committed.keys().chain(described.readers.keys()).cloned()));
-    let ends = client.offsets_at(&partitions, LATEST, false)?;
-    let lag = |partition| Some((ends.get(partition)? - committed.get(partition)?).max(0));
+    let mut partitions = BTreeSet::from_iter(committed.keys().chain(described.readers.keys()).cloned());
+    let topics = Vec::from_iter(BTreeSet::from_iter(partitions.iter().map(|(topic, _)| topic.clone())));
+    let all = lag::partitions_of(client.metadata(Some(&topics))?.topics);
+    let ranges = LogRanges::fetch(client, &all)?;
+    partitions.extend(all);
+    let (ends, lag) = (&ranges.ends, |partition| ranges.lag(partition, &committed));
     let rows = partitions.iter().map(|it| {
         let (reader, host) = described.readers.get(it).cloned().unzip();
         row![it.0, it.1, committed.get(it), ends.get(it), lag(it), reader, host]

@@ -6,7 +6,11 @@ mod cluster;
 mod confirmation;
 mod consume;
 mod group;
+mod kafka_flags;
+mod lag;
+mod metrics_addresses;
 mod produce;
+mod quit_key;
 mod top;
 mod topic;
 mod user;
@@ -20,9 +24,10 @@ use clap::{Args, Subcommand};
 
 use super::output::Output;
 use crate::cli::client::Client;
-use crate::config::ClientConfig;
+use crate::config::{ClientConfig, Environment};
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
+const DEFAULT_TIMEOUT_SECONDS: u32 = 30;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -69,29 +74,39 @@ struct ConnectionArgs {
         long,
         global = true,
         env = "RINGMILL_BOOTSTRAP",
-        value_name = "HOST:PORT",
-        alias = "bootstrap-server"
+        value_name = "HOST[:PORT]",
+        aliases = ["bootstrap-server", "broker-list"]
     )]
     bootstrap: Option<String>,
     /// Properties for TLS and SASL, as Kafka's tools take them
     #[arg(long, global = true, env = "RINGMILL_COMMAND_CONFIG", value_name = "FILE")]
+    #[arg(aliases = ["producer.config", "consumer.config"])]
     command_config: Option<PathBuf>,
     /// One such property, which overrides the file's. May be repeated
     #[arg(short = 'X', long = "property", global = true, value_name = "KEY=VALUE")]
+    #[arg(aliases = ["command-property", "producer-property", "consumer-property", "reader-property", "formatter-property"])]
     properties: Vec<String>,
-    /// How long a request may take, with its retries
-    #[arg(long, global = true, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..=86_400))]
-    timeout: u32,
+    /// How long a request may take, with its retries. If given, also how long to wait for a broker to start [default: 30]
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..=86_400))]
+    timeout: Option<u32>,
     #[command(flatten)]
     output: Output,
 }
 
 impl ConnectionArgs {
     fn run(self, command: impl FnOnce(&mut Client, Output) -> Result<()>) -> Result<()> {
-        let config = ClientConfig::load(self.command_config.as_deref(), &self.properties)
+        let config = ClientConfig::load(self.command_config.as_deref(), &self.properties, Environment::of_process())
             .context("cannot use --command-config or --property")?;
+        if let Some(key) = &config.ignored_key {
+            tracing::warn!("{key} is ignored, because security.protocol is not set");
+        }
         let bootstrap = self.bootstrap.or(config.bootstrap.clone()).unwrap_or(DEFAULT_BOOTSTRAP.into());
-        command(&mut Client::new(&bootstrap, config, Duration::from_secs(self.timeout.into()))?, self.output)
+        let timeout = Duration::from_secs(self.timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into());
+        let mut client = Client::new(&bootstrap, config, timeout)?;
+        if self.timeout.is_some() {
+            client.wait_for_broker()?;
+        }
+        command(&mut client, self.output)
     }
 }
 
@@ -99,8 +114,16 @@ impl Command {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Topic(it) => it.access.run(|client, output| it.command.run(client, output)),
-            Self::Produce(it) => it.access.run(|client, output| it.options.run(client, output)),
-            Self::Consume(it) => it.access.run(|client, output| it.options.run(client, output)),
+            Self::Produce(mut it) => {
+                let separator = kafka_flags::key_separator(&it.access.properties, "parse.key");
+                it.options.key_separator = it.options.key_separator.or(separator);
+                it.access.run(|client, output| it.options.run(client, output))
+            }
+            Self::Consume(mut it) => {
+                let separator = kafka_flags::key_separator(&it.access.properties, "print.key");
+                it.options.key_separator = it.options.key_separator.or(separator);
+                it.access.run(|client, output| it.options.run(client, output))
+            }
             Self::Group(it) => it.access.run(|client, output| it.command.run(client, output)),
             Self::Cluster(it) => it.access.run(|client, output| it.command.run(client, output)),
             Self::Acl(it) => it.access.run(|client, output| it.command.run(client, output)),

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use serde_json::json;
 
+use super::kafka_flags::TopicArg;
 use super::values::pair;
 use crate::cli::client::{Client, Producer};
 use crate::cli::output::Output;
@@ -24,13 +25,14 @@ const CODECS: [(&str, Codec); 5] = [
 
 #[derive(clap::Args)]
 pub struct Options {
-    topic: String,
+    #[command(flatten)]
+    topic: TopicArg,
     /// The key of every record
     #[arg(short, long, conflicts_with = "key_separator")]
     key: Option<String>,
     /// Each line is a key, this text, and a value
     #[arg(short = 'K', long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
-    key_separator: Option<String>,
+    pub key_separator: Option<String>,
     /// A header for every record. May be repeated
     #[arg(short = 'H', long = "header", value_name = "NAME=VALUE", value_parser = pair)]
     headers: Vec<(String, String)>,
@@ -40,7 +42,7 @@ pub struct Options {
     /// Send an empty value as null, which deletes its key from a compacted topic
     #[arg(long)]
     tombstones: bool,
-    #[arg(short = 'z', long, default_value = "none", value_parser = codec())]
+    #[arg(short = 'z', long, alias = "compression-codec", default_value = "none", value_parser = codec())]
     compression: Codec,
 }
 
@@ -51,8 +53,9 @@ fn codec() -> impl TypedValueParser<Value = Codec> {
 
 impl Options {
     pub fn run(self, client: &mut Client, output: Output) -> Result<()> {
-        let about = || format!("cannot produce to the topic {:?}", self.topic);
-        let mut producer = Producer::open(client, &self.topic, self.compression).with_context(about)?;
+        let topic = self.topic.name();
+        let about = || format!("cannot produce to the topic {topic:?}");
+        let mut producer = Producer::open(client, topic, self.compression).with_context(about)?;
         if io::stdin().is_terminal() {
             eprintln!("Each line is a record. Ctrl-D ends.");
         }
@@ -60,25 +63,32 @@ impl Options {
         let result = self.feed(&mut producer).and(producer.flush().map_err(Into::into));
         let count = producer.acknowledged;
         result.with_context(|| format!("{}, which has acknowledged {count} records", about()))?;
-        let sentence = format!("Produced {count} record{} to {}.", if count == 1 { "" } else { "s" }, self.topic);
-        Ok(output.done(&sentence, json!({ "topic": self.topic, "records": count }))?)
+        let sentence = format!("Produced {count} record{} to {topic}.", if count == 1 { "" } else { "s" });
+        Ok(output.done(&sentence, json!({ "topic": topic, "records": count }))?)
     }
 
     fn feed(&self, producer: &mut Producer<'_>) -> Result<()> {
         let headers: Vec<_> =
             self.headers.iter().map(|(name, value)| (name.as_bytes(), Some(value.as_bytes()))).collect();
         let (mut input, mut line) = (BufReader::with_capacity(READ_BYTES, io::stdin()), Vec::new());
+        // With a key separator, a blank line is an error unless only blank lines follow.
+        let mut first_blank = None;
         for number in 1_u64.. {
             if !input.buffer().contains(&b'\n') {
                 producer.flush()?;
             }
             line.clear();
-            if (&mut input).take(LINE_BYTES_MAX as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+            if (&mut input).take(LINE_BYTES_MAX as u64 + 2).read_until(b'\n', &mut line)? == 0 {
                 break;
             }
-            let line = line.strip_suffix(b"\n").unwrap_or(&line);
+            let line = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
             ensure!(line.len() <= LINE_BYTES_MAX, "line {number} has more than {LINE_BYTES_MAX} bytes");
-            let (key, value) = self.split(line).with_context(|| format!("line {number} lacks the key separator"))?;
+            if self.key_separator.is_some() && line.is_empty() {
+                first_blank.get_or_insert(number);
+                continue;
+            }
+            let lacking = || format!("line {} lacks the key separator", first_blank.unwrap_or(number));
+            let (key, value) = self.split(line).filter(|_| first_blank.is_none()).with_context(lacking)?;
             let value = Some(value).filter(|value| !(self.tombstones && value.is_empty()));
             let now = Timestamp(jiff::Timestamp::now().as_millisecond());
             producer.add(self.partition, now, (key, value), &headers)?;

@@ -11,10 +11,12 @@ use console::Term;
 use serde_json::json;
 
 use super::group;
-use crate::cli::client::{self, Client, LATEST, Offsets};
+use super::lag::{self, LogRanges};
+use super::metrics_addresses::MetricsAddresses;
+use super::quit_key::QuitKey;
+use crate::cli::client::{self, Client, Offsets};
 use crate::cli::output::{Output, Table, row};
 use crate::cli::terminal;
-use crate::config::METRICS_ADDRESS;
 
 /// Each group costs one request per frame, so only this many are shown, in order of name.
 const GROUPS_MAX: usize = 200;
@@ -23,8 +25,8 @@ const SCRAPE_BYTES_MAX: u64 = 256 << 20;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The metrics.listener addresses of the nodes whose cores are shown, separated by commas
-    #[arg(short, long, value_name = "HOST:PORT", value_delimiter = ',', default_value = METRICS_ADDRESS)]
+    /// The metrics.listener addresses of the nodes whose cores are shown, separated by commas [default: those that the brokers report]
+    #[arg(short, long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     metrics: Vec<String>,
     /// The time between two frames
     #[arg(long, value_name = "SECONDS", default_value_t = 1, value_parser = value_parser!(u64).range(1..=3600))]
@@ -49,10 +51,12 @@ struct Sample {
 impl Options {
     pub fn run(self, client: &mut Client, output: Output) -> Result<()> {
         let is_live = !self.once && !output.json && io::stdout().is_terminal();
-        let mut before = self.sample(client)?;
+        let _quit_key = is_live.then(QuitKey::watch);
+        let addresses = &mut MetricsAddresses::new(&self.metrics);
+        let mut before = Sample::take(client, addresses)?;
         loop {
             thread::sleep(Duration::from_secs(self.interval).saturating_sub(before.at.elapsed()));
-            let now = self.sample(client)?;
+            let now = Sample::take(client, addresses)?;
             let tables = [("cores", cores(&before, &now)), ("topics", topics(&before, &now)), ("groups", groups(&now))];
             if !is_live {
                 return Ok(output.report(&[("unreachable", json!(now.errors))], &tables)?);
@@ -61,27 +65,28 @@ impl Options {
             before = now;
         }
     }
+}
 
-    fn sample(&self, client: &mut Client) -> client::Result<Sample> {
+impl Sample {
+    fn take(client: &mut Client, addresses: &mut MetricsAddresses) -> client::Result<Self> {
+        let metadata = client.metadata(None)?;
+        let addresses = addresses.of(client, &metadata.brokers);
         let (at, mut cores, mut errors) = (Instant::now(), BTreeMap::new(), Vec::new());
-        for address in &self.metrics {
+        for address in &addresses {
             match scrape(address) {
                 Ok(text) => cores.extend(by_core(&text).into_iter().map(|(core, it)| ((address.clone(), core), it))),
                 Err(error) => errors.push(format!("no metrics at {address}: {error}")),
             }
         }
-        let topics = client.metadata(None)?.topics.into_iter().filter(|topic| !topic.is_internal);
-        let partitions = topics.flat_map(|it| {
-            (0..it.partitions.len() as i32).map(move |index| (it.name.clone().unwrap_or_default(), index))
-        });
-        let (ends, mut lags) = (client.offsets_at(&Vec::from_iter(partitions), LATEST, false)?, BTreeMap::new());
+        let partitions = lag::partitions_of(metadata.topics.into_iter().filter(|topic| !topic.is_internal));
+        let (ranges, mut lags) = (LogRanges::fetch(client, &partitions)?, BTreeMap::new());
         for name in group::all(client)?.into_keys().take(GROUPS_MAX) {
             let committed = client
                 .committed(&name, false)
                 .or_else(|error| if error.is_denial() { Ok(Offsets::new()) } else { Err(error) })?;
-            lags.insert(name, committed.iter().filter_map(|(it, offset)| Some((ends.get(it)? - offset).max(0))).sum());
+            lags.insert(name, ranges.total_lag(&committed));
         }
-        Ok(Sample { at, cores, ends, lags, errors })
+        Ok(Self { at, cores, ends: ranges.ends, lags, errors })
     }
 }
 
@@ -152,11 +157,10 @@ fn groups(now: &Sample) -> Table {
     Table::new(&["group", "lag"], lags.iter().map(|(name, lag)| row![name, lag]))
 }
 
-/// Each table gets an equal share of the lines that earlier ones have left. No terminal mode is changed, so Ctrl-C has
-/// nothing to restore.
+/// Each table gets an equal share of the lines that earlier ones have left.
 fn draw(tables: &[Vec<String>], errors: &[String]) -> io::Result<()> {
     let (height, width) = Term::stdout().size();
-    let mut lines = vec![format!("ringmill top, {}. Ctrl-C ends.", jiff::Timestamp::now().strftime("%T UTC"))];
+    let mut lines = vec![format!("ringmill top, {}. Press q to quit.", jiff::Timestamp::now().strftime("%T UTC"))];
     lines.extend(errors.iter().map(|error| terminal::sanitize(error)));
     for (done, table) in tables.iter().enumerate() {
         let share = usize::from(height).saturating_sub(lines.len() + 1) / (tables.len() - done);

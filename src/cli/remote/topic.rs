@@ -5,8 +5,10 @@ use clap::{Subcommand, value_parser};
 use serde_json::json;
 
 use super::confirmation::Confirmation;
+use super::kafka_flags::TopicArg;
 use super::values::pair;
 use crate::cli::client::{self, Client, EARLIEST, Error, LATEST, check, check_with};
+use crate::cli::exit::Status;
 use crate::cli::output::{Output, Table, row};
 use crate::protocol::wire::create_partitions::{CreatePartitionsRequest, CreatePartitionsTopic};
 use crate::protocol::wire::create_topics::{CreatableTopic, CreatableTopicConfig, CreateTopicsRequest};
@@ -23,47 +25,62 @@ const SET_ON_TOPIC: i8 = 1;
 #[derive(Subcommand)]
 pub enum Command {
     /// Create a topic
+    #[command(long_flag_alias = "create")]
     Create {
-        name: String,
+        #[command(flatten)]
+        topic: TopicArg,
         /// [default: the cluster's num.partitions]
         #[arg(short, long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
         partitions: Option<i32>,
         /// [default: the cluster's default.replication.factor, else 3, or one on each node if there are fewer]
-        #[arg(short, long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+        #[arg(short, long, alias = "replication-factor", value_name = "N", value_parser = value_parser!(i16).range(1..))]
         replicas: Option<i16>,
         /// A topic setting. May be repeated
-        #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+        #[arg(long, alias = "config", value_name = "KEY=VALUE", value_parser = pair)]
         set: Vec<(String, String)>,
+        /// Succeed, and change nothing, if the topic exists
+        #[arg(long)]
+        if_not_exists: bool,
     },
     /// List the topics
+    #[command(long_flag_alias = "list")]
     List {
         /// Include internal topics
         #[arg(long)]
         internal: bool,
     },
     /// Show a topic's partitions, offsets and settings
+    #[command(long_flag_alias = "describe")]
     Describe {
-        name: String,
+        #[command(flatten)]
+        topic: TopicArg,
         /// Include the settings that it does not override
         #[arg(long)]
         all_settings: bool,
     },
     /// Add partitions, or change settings
     #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+    #[command(long_flag_alias = "alter")]
     Alter {
-        name: String,
+        #[command(flatten)]
+        topic: TopicArg,
         /// The new partition count. Keys then map to other partitions than before
         #[arg(short, long, group = "change", value_name = "N", value_parser = value_parser!(i32).range(1..))]
         partitions: Option<i32>,
-        #[arg(long, group = "change", value_name = "KEY=VALUE", value_parser = pair)]
+        #[arg(long, alias = "config", group = "change", value_name = "KEY=VALUE", value_parser = pair)]
         set: Vec<(String, String)>,
         /// A setting to reset to the cluster's default
-        #[arg(long, group = "change", value_name = "KEY")]
+        #[arg(long, alias = "delete-config", value_delimiter = ',', group = "change", value_name = "KEY")]
         unset: Vec<String>,
     },
     /// Delete a topic and all its records
+    #[command(long_flag_alias = "delete")]
     Delete {
-        name: String,
+        #[command(flatten)]
+        topic: TopicArg,
+        /// Succeed if there is no such topic
+        #[arg(long)]
+        if_exists: bool,
         #[command(flatten)]
         confirmation: Confirmation,
     },
@@ -73,31 +90,40 @@ impl Command {
     pub fn run(self, client: &mut Client, output: Output) -> Result<()> {
         let about = |verb: &str, name: &str| format!("cannot {verb} the topic {name:?}");
         match self {
-            Self::Create { name, partitions, replicas, set } => {
+            Self::Create { topic, partitions, replicas, set, if_not_exists } => {
+                let name = topic.name();
                 let configs = set.into_iter().map(|(name, value)| CreatableTopicConfig { name, value: Some(value) });
                 let topic = CreatableTopic {
-                    name: name.clone(),
+                    name: name.into(),
                     num_partitions: partitions.unwrap_or(-1),
                     replication_factor: replicas.unwrap_or(-1),
                     configs: configs.collect(),
                     ..Default::default()
                 };
-                create(client, output, topic).with_context(|| about("create", &name))
+                match create(client, output, topic) {
+                    Err(error) if if_not_exists && Status::of(&error) == Status::Exists => {
+                        Ok(output.done(&format!("{name} exists already."), json!({ "topic": name }))?)
+                    }
+                    result => result.with_context(|| about("create", name)),
+                }
             }
             Self::List { internal } => list(client, output, internal),
-            Self::Describe { name, all_settings } => {
-                describe(client, output, &name, all_settings).with_context(|| about("describe", &name))
+            Self::Describe { topic, all_settings } => {
+                describe(client, output, topic.name(), all_settings).with_context(|| about("describe", topic.name()))
             }
-            Self::Alter { name, partitions, set, unset } => {
-                alter(client, &name, partitions, set, unset).with_context(|| about("alter", &name))?;
+            Self::Alter { topic, partitions, set, unset } => {
+                let name = topic.name();
+                alter(client, name, partitions, set, unset).with_context(|| about("alter", name))?;
                 Ok(output.done(&format!("Altered {name}."), json!({ "topic": name }))?)
             }
-            Self::Delete { name, confirmation } => {
-                confirmation
-                    .ask(output, || deletion_question(client, &name))
-                    .with_context(|| about("delete", &name))?;
-                delete(client, &name).with_context(|| about("delete", &name))?;
-                Ok(output.done(&format!("Deleted {name}."), json!({ "topic": name }))?)
+            Self::Delete { topic, if_exists, confirmation } => {
+                let name = topic.name();
+                let confirmed = confirmation.ask(output, || deletion_question(client, name));
+                let sentence = match confirmed.and_then(|()| Ok(delete(client, name)?)) {
+                    Err(error) if if_exists && Status::of(&error) == Status::NotFound => format!("There is no {name}."),
+                    result => result.map(|()| format!("Deleted {name}.")).with_context(|| about("delete", name))?,
+                };
+                Ok(output.done(&sentence, json!({ "topic": name }))?)
             }
         }
     }

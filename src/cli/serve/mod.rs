@@ -1,5 +1,6 @@
 //! `ringmill serve`: checks the machine, and starts a thread for each of the node's cores.
 
+mod cpu_placement;
 mod metrics_server;
 mod ranger_threads;
 
@@ -13,20 +14,18 @@ use std::sync::{Arc, mpsc};
 use futures_util::future::{Either, select};
 use sd_notify::NotifyState;
 
+pub use self::cpu_placement::CpuPlacement;
 use self::ranger_threads::StartedRanger;
 use super::banner::banner;
 use super::data_dirs;
 use crate::cli::tuning::System;
-use crate::config::{Config, ConfigError, METRICS_ADDRESS, MetricsListener};
+use crate::config::{Config, ConfigError, Environment, METRICS_ADDRESS, MetricsListener, Sources};
 use crate::host::{BackgroundJob, mailbox};
 use crate::metrics::Registry;
 use crate::model::{Set, ShardId};
 use crate::runtime;
 use crate::server::node::{self, NodeError, ProcessEnv, Ready};
 use crate::storage;
-
-/// Each broker costs clients a connection, and librdkafka a thread, so more cores than this must be set explicitly.
-const DEFAULT_CORES_MAX: usize = 8;
 
 /// A request from the node to the main thread, which is not pinned and so starts every shard with the same affinity.
 enum MainThreadRequest {
@@ -39,38 +38,26 @@ enum MainThreadRequest {
 pub struct NodeSettings {
     /// Kafka's server.properties. Without it the node listens on 127.0.0.1:9092 and keeps its data in ./ringmill-data
     file: Option<PathBuf>,
-    /// A setting that overrides the file's. May be repeated
+    /// Properties that apply only where nothing else sets their key
+    #[arg(long, value_name = "FILE")]
+    defaults: Option<PathBuf>,
+    /// A setting that overrides the file's and the KAFKA_* variables. May be repeated
     #[arg(long = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
 }
 
 impl NodeSettings {
     pub fn load(&self) -> Result<Config, ConfigError> {
-        let (config, notices) = Config::load(self.file.as_deref(), &self.overrides)?;
+        let (config, notices) = Config::load_from(Sources {
+            defaults: self.defaults.as_deref(),
+            file: self.file.as_deref(),
+            environment: Environment::of_process(),
+            overrides: &self.overrides,
+        })?;
         for notice in notices {
             if notice.is_warning() { tracing::warn!("{notice}") } else { tracing::info!("{notice}") }
         }
         Ok(config)
-    }
-}
-
-/// Shard k runs on the k-th entry of `cpus`.
-pub struct CpuPlacement {
-    pub cpus: Vec<usize>,
-    pub default_cores: u16,
-}
-
-impl CpuPlacement {
-    pub fn of(config: &Config, system: &System) -> anyhow::Result<Self> {
-        let usable = runtime::usable_cpus();
-        let Some(cpus) = config.cpu_list.clone() else {
-            let (cpus, physical) = system.physical_first(&usable);
-            return Ok(Self { cpus, default_cores: physical.min(DEFAULT_CORES_MAX) as u16 });
-        };
-        if let Some(cpu) = cpus.iter().find(|cpu| !usable.contains(cpu)) {
-            anyhow::bail!("cpu.list names CPU {cpu}, but this process may use only {usable:?}; name those");
-        }
-        Ok(Self { default_cores: cpus.len() as u16, cpus })
     }
 }
 

@@ -6,8 +6,8 @@ use std::path::Path;
 use super::tunables::{Tunable, is_slow_clock};
 use super::{Deployment, tunables};
 use crate::host::BLOCK;
+use crate::runtime::KERNEL_MIN;
 
-const KERNEL_MIN: (u32, u32) = (5, 8);
 /// From this version on, io_uring's workers can be pinned to their shard's CPU.
 const KERNEL_ADVISED: (u32, u32) = (5, 14);
 const FILES_ADVISED: u64 = 65_536;
@@ -63,7 +63,7 @@ fn kernel(machine: &Deployment) -> Option<Finding> {
     let found = Finding::ok("kernel", format!("Linux {release}")).unless(
         version >= KERNEL_MIN,
         Severity::Problem,
-        "ringmill needs 5.8",
+        &format!("ringmill needs {}.{}", KERNEL_MIN.0, KERNEL_MIN.1),
     );
     Some(found.unless(
         version >= KERNEL_ADVISED,

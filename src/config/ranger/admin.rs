@@ -114,12 +114,17 @@ fn read_stores(path: &Path) -> Result<[Option<StoreConfig>; 2], ConfigError> {
     let store = |kind| -> Result<_, ConfigError> {
         let key = format!("xasecure.policymgr.clientssl.{kind}");
         let Some(place) = get(&key) else { return Ok(None) };
-        let password = get(&format!("{key}.password")).map(|given| Secret::new(&given.value));
-        if let Some(credentials) = get(&format!("{key}.credential.file")).filter(|_| password.is_none()) {
-            let problem = format!("ringmill reads no credential store of Hadoop; set {key}.password in its place");
-            return Err(credentials.refuse(problem));
+        let (path, password) =
+            (place.parse(parse_dir)?, get(&format!("{key}.password")).map(|it| Secret::new(&it.value)));
+        let credentials = get(&format!("{key}.credential.file"));
+        // The installer names both stores and a credential store, whether or not they exist. A JKS truststore needs no
+        // password, and the plugin presents no certificate if the keystore is missing.
+        match credentials.filter(|_| kind == "keystore") {
+            Some(_) if !path.exists() => Ok(None),
+            Some(credentials) if password.is_none() => Err(credentials
+                .refuse(format!("ringmill reads no credential store of Hadoop; set {key}.password in its place"))),
+            _ => Ok(Some(StoreConfig::file(&key, path, password))),
         }
-        Ok(Some(StoreConfig::file(&key, place.parse(parse_dir)?, password)))
     };
     Ok([store("truststore")?, store("keystore")?])
 }

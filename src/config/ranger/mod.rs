@@ -23,7 +23,10 @@ use key;
 const SECURITY_FILE: &str = "ranger-kafka-security.xml";
 
 /// Keys that only tune the plugin, or that Ranger's Kafka plugin ignores. Any other unread key fails startup.
-const HARMLESS: [&str; 12] = [
+const HARMLESS: [&str; 14] = [
+    // The installer writes these two, without the prefix that the plugin looks for.
+    "ranger.policy.rest.client.connection.timeoutMs",
+    "ranger.policy.rest.client.read.timeoutMs",
     key!("supports.policy.deltas"),
     key!("supports.tag.deltas"),
     key!("supports.in.place.policy.updates"),

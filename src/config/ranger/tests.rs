@@ -38,11 +38,16 @@ fn the_plugins_own_files_are_read_and_the_properties_win() {
         ("policy.rest.client.password", "hunter&amp;2"),
         ("supports.policy.deltas", "true"),
     ];
-    std::fs::write(dir.path().join(SECURITY_FILE), hadoop(key!(""), &security)).unwrap();
-    let mut stores = vec![("truststore", "/trust.p12"), ("truststore.credential.file", "jceks://file/cred.jceks")];
+    let installed = hadoop(key!(""), &security).replace(
+        "</configuration>",
+        "<property><name>ranger.policy.rest.client.read.timeoutMs</name><value>1</value></property></configuration>",
+    );
+    std::fs::write(dir.path().join(SECURITY_FILE), installed).unwrap();
+    let mut stores = vec![("truststore", "/trust.p12"), ("truststore.password", "hunter3")];
+    stores.extend([("keystore.credential.file", "jceks://file/cred.jceks"), ("keystore", ssl.to_str().unwrap())]);
     std::fs::write(&ssl, hadoop("xasecure.policymgr.clientssl.", &stores)).unwrap();
-    assert!(load(dir.path(), &[]).unwrap_err().contains("set xasecure.policymgr.clientssl.truststore.password"));
-    stores.push(("truststore.password", "hunter3"));
+    assert!(load(dir.path(), &[]).unwrap_err().contains("set xasecure.policymgr.clientssl.keystore.password"));
+    stores.push(("keystore", "/nonexistent/ranger-plugin-keystore.jks"));
     std::fs::write(&ssl, hadoop("xasecure.policymgr.clientssl.", &stores)).unwrap();
 
     let config = load(dir.path(), &["service.name=prod"]).unwrap();
@@ -96,6 +101,7 @@ fn every_key_is_in_the_manual() {
     }
     RangerConfig::take(&mut settings, true).unwrap();
     for key in settings.supported_keys() {
-        assert!(include_str!("../../../docs/ranger.md").contains(&format!("`{}`", &key[key!("").len()..])), "{key}");
+        let short = key.strip_prefix(key!("")).unwrap_or(key);
+        assert!(include_str!("../../../docs/ranger.md").contains(&format!("`{short}`")), "{key}");
     }
 }

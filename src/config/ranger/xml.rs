@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use super::super::properties::Property;
+use super::super::properties::{self, Property};
 use super::super::report::{ConfigError, Origin};
 
 /// Returns the properties in order, each with its line number.
 pub fn read(path: &Path) -> Result<Vec<Property>, ConfigError> {
     let unreadable = |cause| ConfigError::Unreadable { path: path.into(), cause };
-    let text = std::fs::read_to_string(path).map_err(unreadable)?;
+    let text = properties::read_text(path).map_err(unreadable)?;
     parse(&text).map_err(|problem| unreadable(std::io::Error::other(problem)))
 }
 

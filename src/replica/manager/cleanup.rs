@@ -24,7 +24,9 @@ impl ReplicaManager {
     /// The tasks end at shutdown. The next startup finishes any interrupted work, as it would after a crash.
     pub(super) fn start_cleanup(self: &Rc<Self>) {
         self.host.spawn(self.clone().run_retention());
-        self.host.spawn(self.clone().run_compaction());
+        if self.config.is_cleaner_enabled {
+            self.host.spawn(self.clone().run_compaction());
+        }
     }
 
     /// Runs `job` on every partition. Logs the first failure and the number of failures.
@@ -52,7 +54,12 @@ impl ReplicaManager {
     async fn run_retention(self: Rc<Self>) {
         while !self.stopping.get() {
             self.host.sleep(self.config.retention_check_interval.max(INTERVAL_MIN)).await;
-            self.for_each_partition("retention", async |partition| partition.enforce_retention().await).await;
+            // In Kafka, it is the cleaner that expires the segments of a compacted topic.
+            let expire = async |partition: &Rc<Partition>| {
+                let is_exempt = !self.config.is_cleaner_enabled && partition.config().cleanup.compact;
+                if is_exempt { Ok(()) } else { partition.enforce_retention().await }
+            };
+            self.for_each_partition("retention", expire).await;
         }
     }
 

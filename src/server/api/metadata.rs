@@ -68,7 +68,7 @@ impl Handler for MetadataRequest {
             }
         }
         let mut response = MetadataResponse {
-            cluster_id: Some(image.cluster_id().to_string()),
+            cluster_id: Some(call.api.broker.config.advertised_cluster_id(image.cluster_id())),
             controller_id: online.controller_id(&image, call.api.broker.id),
             brokers: online.into_endpoints().map(broker).collect(),
             topics,

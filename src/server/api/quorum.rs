@@ -86,7 +86,7 @@ async fn change_voters(
     cluster: Option<String>,
     change: impl Future<Output = Result<Result<(), VoterChangeError>, ControllerError>>,
 ) -> (code::Code, Option<String>) {
-    let ours = call.api.broker.image().cluster_id().to_string();
+    let ours = call.api.broker.config.advertised_cluster_id(call.api.broker.image().cluster_id());
     if let Err(code) = call.authorize_cluster(Alter) {
         (code, None)
     } else if cluster.is_some_and(|theirs| theirs != ours) {

@@ -88,6 +88,17 @@ fn each_keys_last_value_stays_at_its_offset_in_its_codec_and_a_tombstone_only_fo
 }
 
 #[test]
+fn without_the_cleaner_a_compacted_topic_keeps_every_record() {
+    scenario(&[&FAST_CLEANUP[..], &["log.cleaner.enable=false"]].concat(), async |server| {
+        let expiring = [("cleanup.policy", "compact,delete"), ("retention.ms", "1000")];
+        let mut link = server.topic("t", &[&COMPACT[1..], &expiring].concat()).await;
+        write(server, &mut link, &["a=1", "a=2", "b=1"]).await;
+        server.pause(50 * SECOND).await;
+        assert_eq!(log_summary(&mut link).await, "0:a=1 1:a=2 2:b=1");
+    });
+}
+
+#[test]
 fn a_producers_last_batch_is_kept_empty_so_that_its_state_can_be_rebuilt_from_segments() {
     scenario(&FAST_CLEANUP, async |server| {
         let mut link = server.topic("t", &COMPACT).await;

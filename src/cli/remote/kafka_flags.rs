@@ -1,0 +1,77 @@
+//! The spellings of Kafka's own tools, for arguments whose form differs from ours. A flag that differs only in its name
+//! is an alias where it is declared.
+
+use clap::Args;
+
+use super::values::start;
+use crate::cli::client::StartOffset;
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct TopicArg {
+    #[arg(value_name = "TOPIC")]
+    topic_name: Option<String>,
+    #[arg(long, hide = true)]
+    topic: Option<String>,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct GroupArg {
+    #[arg(value_name = "GROUP")]
+    group_name: Option<String>,
+    #[arg(long, hide = true)]
+    group: Option<String>,
+}
+
+impl TopicArg {
+    pub fn name(&self) -> &str {
+        self.topic_name.as_ref().or(self.topic.as_ref()).expect("clap requires one")
+    }
+}
+
+impl GroupArg {
+    pub fn name(&self) -> &str {
+        self.group_name.as_ref().or(self.group.as_ref()).expect("clap requires one")
+    }
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct ResetTarget {
+    #[arg(long, value_name = "WHERE", allow_hyphen_values = true, value_parser = start, help = super::values::START_HELP)]
+    to: Option<StartOffset>,
+    #[arg(long, hide = true)]
+    to_earliest: bool,
+    #[arg(long, hide = true)]
+    to_latest: bool,
+    #[arg(long, hide = true, value_parser = clap::value_parser!(i64).range(0..))]
+    to_offset: Option<i64>,
+    #[arg(long, hide = true, value_parser = datetime)]
+    to_datetime: Option<StartOffset>,
+}
+
+impl ResetTarget {
+    pub fn offset(&self) -> StartOffset {
+        let end = if self.to_earliest { StartOffset::Earliest } else { StartOffset::Latest };
+        self.to.or(self.to_datetime).or(self.to_offset.map(StartOffset::Offset)).unwrap_or(end)
+    }
+
+    /// Kafka's tool only shows the new offsets unless it gets `--execute`, and so does its spelling here.
+    pub fn needs_execute(&self) -> bool {
+        self.to.is_none()
+    }
+}
+
+/// Without a time zone, Kafka means UTC.
+fn datetime(text: &str) -> Result<StartOffset, jiff::Error> {
+    let time: jiff::Timestamp = text.parse().or_else(|_| format!("{text}Z").parse())?;
+    Ok(StartOffset::Time(time.as_millisecond().max(0)))
+}
+
+/// The key separator that the console tools' `--property` arguments ask for. `switch` is the property that enables keys.
+pub fn key_separator(properties: &[String], switch: &str) -> Option<String> {
+    let get = |key: &str| properties.iter().filter_map(|it| it.strip_prefix(key)?.strip_prefix('=')).next_back();
+    let separator = get("key.separator").filter(|it| !it.is_empty()).unwrap_or("\t");
+    get(switch).is_some_and(|it| it.trim().eq_ignore_ascii_case("true")).then(|| separator.into())
+}
