@@ -53,7 +53,7 @@ enum Command {
         overrides: Vec<String>,
     },
     #[command(flatten)]
-    Remote(remote::Command),
+    Remote(Box<remote::Command>),
     /// Check this machine and its disks for a node, and say what to change
     Doctor(doctor::Doctor),
     /// Show, apply or undo the kernel settings that suit a node

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::listeners::SecurityProtocol;
 use super::properties::Property;
 
-/// Settings of clients and of earlier releases, and one that many examples copy and that never existed. Kafka 4's broker
-/// ignores them too.
+/// Settings of clients and of earlier releases, and one that many examples copy and that never existed. Kafka 4's
+/// broker ignores them too.
 const NOT_OF_BROKERS: [&str; 11] = [
     "log.cleanup.interval.mins",
     "offsets.topic.retention.minutes",

@@ -41,7 +41,7 @@ impl JaasEntry {
 
 /// Returns each section's entries, by its name.
 pub fn parse_file(text: &str) -> Result<BTreeMap<String, Vec<JaasEntry>>, String> {
-    const MALFORMED: &str = "expected sections such as KafkaServer { ... }; with the last semicolon";
+    const MALFORMED: &str = "expected sections such as KafkaServer { ... }; and comments only after // or in /* */";
     let (tokens, mut sections) = (tokens(text)?, BTreeMap::new());
     let mut rest = &tokens[..];
     while !rest.is_empty() {

@@ -1,4 +1,4 @@
-//! `config.providers` (KIP-421): replaces `${provider:path:key}` in values by a variable, a property or a file's content.
+//! `config.providers` (KIP-421): replaces `${provider:path:key}` in values by a variable, a property or a file.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -24,8 +24,8 @@ enum Provider {
     Unsupported,
 }
 
-/// Kafka leaves a reference that it cannot resolve in place, where it could become a password. Here it fails startup, if
-/// anything reads that setting. Text that names no declared provider stays as it is.
+/// Kafka leaves a reference that it cannot resolve in place, where it could become a password. Here it fails startup,
+/// if anything reads that setting. Text that names no declared provider stays as it is.
 pub fn resolve(settings: &mut Settings) -> Result<(), ConfigError> {
     let names = settings.take_or(KEY, "")?.value;
     let parameters = settings.take_prefixed(&format!("{KEY}."));

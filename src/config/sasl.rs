@@ -188,8 +188,8 @@ impl ListenerScope<'_> {
         format!("listener.name.{}.{}", self.listener.to_ascii_lowercase(), mechanism.prefixed(JAAS))
     }
 
-    /// The mechanism's own entry comes first, and then the JAAS file. An entry without a mechanism prefix applies to the
-    /// mechanisms of its login module.
+    /// The mechanism's own entry comes first, and then the JAAS file. An entry without a mechanism prefix applies to
+    /// the mechanisms of its login module.
     fn options(&mut self, mechanism: Mechanism) -> Result<Option<BTreeMap<String, Secret>>, ConfigError> {
         let of_mechanism = |entry: JaasEntry| (entry.module == mechanism.module()).then_some(entry.options);
         match self.take(&mechanism.prefixed(JAAS))? {

@@ -10,7 +10,8 @@ pub fn usable_memory() -> u64 {
     limits(Path::new("/sys/fs/cgroup"), &memberships).fold(installed, u64::min)
 }
 
-/// How many CPUs the process can keep busy: those of its affinity mask, or its cgroup's quota, rounded down to at least 1.
+/// How many CPUs the process can keep busy: those of its affinity mask, or its cgroup's quota, rounded down.
+/// It is at least 1.
 pub fn cpu_quota() -> usize {
     std::thread::available_parallelism().map_or(usize::MAX, Into::into)
 }

@@ -127,7 +127,7 @@ fn a_partition_without_a_commit_lags_by_all_its_records() {
 fn lines_may_end_in_crlf_and_only_the_last_ones_may_be_blank() {
     let node = Node::started("");
     let shell = Shell::at(&node);
-    shell.feed("produce t -K :", b"a:1\r\nb:2\r3\r\n\r\n\n");
+    shell.feed("produce t -K :", b"a:1\r\nb:2\r3\r\n\r\n \n");
     shell.feed("produce t", b"\r\n4\r\n");
     assert_eq!(shell.run("consume t -e"), "1\n2\r3\n\n4\n");
     let refused = shell.output("produce t -K :", b"c:5\n\nd:6\n");

@@ -20,7 +20,7 @@ def compile_profile(profile: dict[str, Any], output: Path) -> None:
     for rule in profile["syscalls"]:
         assert rule["action"] == "SCMP_ACT_ALLOW"
         args = [(it["index"], OPERATORS[it["op"]], it["value"], it.get("valueTwo", 0)) for it in rule.get("args", [])]
-        comparisons = (Comparison * len(args))(*args)
+        comparisons = (Comparison * len(args))(*(Comparison(*it) for it in args))
         for name in rule["names"]:
             # Runtimes skip a name that their libseccomp does not know.
             if (number := library.seccomp_syscall_resolve_name(name.encode())) != -1:

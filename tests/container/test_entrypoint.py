@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import subprocess
 import urllib.request
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -67,6 +68,18 @@ def test_it_runs_on_tmpfs_within_a_cpu_quota(create: Create) -> None:
     assert len(re.findall(r"^  core \d", node.wait_until_ready(), re.MULTILINE)) == 1
     check_records(node)
     assert "is on tmpfs" in node.log()
+
+
+def test_it_runs_where_memory_refuses_direct_io(create: Create) -> None:
+    """ramfs refuses O_DIRECT, as tmpfs does before Linux 6.6."""
+    node = create({})
+    subprocess.run(["mount", "-t", "ramfs", "-o", "mode=1777", "ramfs", node.home / "data"], check=True)
+    try:
+        node.start()
+        check_records(node)
+        assert node.stop() == 0
+    finally:
+        subprocess.run(["umount", "--lazy", node.home / "data"], check=True)
 
 
 def test_a_profile_without_io_uring_gets_the_remedy(create: Create) -> None:

@@ -27,7 +27,8 @@ static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 pub struct Options {
     #[command(flatten)]
     topic: TopicArg,
-    #[arg(long, alias = "offset", value_name = "WHERE", default_value = "start", allow_hyphen_values = true, value_parser = start)]
+    #[arg(long, alias = "offset", value_name = "WHERE")]
+    #[arg(default_value = "start", allow_hyphen_values = true, value_parser = start)]
     #[arg(help = format!("{START_HELP}. In a group it applies to partitions without a committed offset"))]
     from: StartOffset,
     /// Kafka's name for the default of `--from`

@@ -3,7 +3,7 @@
 
 use clap::Args;
 
-use super::values::start;
+use super::values::{START_HELP, start};
 use crate::cli::client::StartOffset;
 
 #[derive(Args)]
@@ -39,7 +39,7 @@ impl GroupArg {
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub struct ResetTarget {
-    #[arg(long, value_name = "WHERE", allow_hyphen_values = true, value_parser = start, help = super::values::START_HELP)]
+    #[arg(long, value_name = "WHERE", allow_hyphen_values = true, value_parser = start, help = START_HELP)]
     to: Option<StartOffset>,
     #[arg(long, hide = true)]
     to_earliest: bool,
@@ -69,7 +69,7 @@ fn datetime(text: &str) -> Result<StartOffset, jiff::Error> {
     Ok(StartOffset::Time(time.as_millisecond().max(0)))
 }
 
-/// The key separator that the console tools' `--property` arguments ask for. `switch` is the property that enables keys.
+/// The key separator that the console tools' `--property` arguments ask for. The property `switch` enables keys.
 pub fn key_separator(properties: &[String], switch: &str) -> Option<String> {
     let get = |key: &str| properties.iter().filter_map(|it| it.strip_prefix(key)?.strip_prefix('=')).next_back();
     let separator = get("key.separator").filter(|it| !it.is_empty()).unwrap_or("\t");

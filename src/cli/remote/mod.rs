@@ -86,8 +86,10 @@ struct ConnectionArgs {
     #[arg(short = 'X', long = "property", global = true, value_name = "KEY=VALUE")]
     #[arg(aliases = ["command-property", "producer-property", "consumer-property", "reader-property", "formatter-property"])]
     properties: Vec<String>,
-    /// How long a request may take, with its retries. If given, also how long to wait for a broker to start [default: 30]
-    #[arg(long, global = true, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..=86_400))]
+    /// How long a request may take, with its retries. If given, also how long to wait for a broker to start
+    /// [default: 30]
+    #[arg(long, global = true, value_name = "SECONDS")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=86_400))]
     timeout: Option<u32>,
     #[command(flatten)]
     output: Output,

@@ -83,12 +83,13 @@ impl Options {
             }
             let line = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
             ensure!(line.len() <= LINE_BYTES_MAX, "line {number} has more than {LINE_BYTES_MAX} bytes");
-            if self.key_separator.is_some() && line.is_empty() {
+            let parts = self.split(line);
+            if parts.is_none() && line.trim_ascii().is_empty() {
                 first_blank.get_or_insert(number);
                 continue;
             }
             let lacking = || format!("line {} lacks the key separator", first_blank.unwrap_or(number));
-            let (key, value) = self.split(line).filter(|_| first_blank.is_none()).with_context(lacking)?;
+            let (key, value) = parts.filter(|_| first_blank.is_none()).with_context(lacking)?;
             let value = Some(value).filter(|value| !(self.tombstones && value.is_empty()));
             let now = Timestamp(jiff::Timestamp::now().as_millisecond());
             producer.add(self.partition, now, (key, value), &headers)?;

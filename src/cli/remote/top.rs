@@ -25,7 +25,8 @@ const SCRAPE_BYTES_MAX: u64 = 256 << 20;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The metrics.listener addresses of the nodes whose cores are shown, separated by commas [default: those that the brokers report]
+    /// The metrics.listener addresses of the nodes whose cores are shown, separated by commas
+    /// [default: those that the brokers report]
     #[arg(short, long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     metrics: Vec<String>,
     /// The time between two frames

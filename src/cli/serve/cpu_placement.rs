@@ -30,8 +30,8 @@ impl CpuPlacement {
         Ok(Self { default_cores: cpus.len() as u16, cpus })
     }
 
-    /// The first `physical` of `cpus` are on different physical cores. Containers with a quota all see the same CPUs, so
-    /// the node id chooses among them, or else every node on a machine would use the first ones.
+    /// The first `physical` of `cpus` are on different physical cores. Containers with a quota all see the same CPUs,
+    /// so the node id chooses among them, or else every node on a machine would use the first ones.
     fn within_quota(mut cpus: Vec<usize>, physical: usize, quota: usize, node: usize) -> Self {
         let cores = physical.min(quota).min(DEFAULT_CORES_MAX);
         if quota < physical {
