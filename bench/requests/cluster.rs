@@ -17,7 +17,11 @@ use crate::topic::Topic;
 
 pub const CASES: &[Case] = &[
     ("ApiVersions", |_| {
-        Ok(cycle!(ApiVersionsRequest { client_software_name: "bench".into(), client_software_version: "1".into() }))
+        Ok(cycle!(ApiVersionsRequest {
+            client_software_name: "bench".into(),
+            client_software_version: "1".into(),
+            ..Default::default()
+        }))
     }),
     ("Metadata", |fixture| Ok(cycle!(fixture.topic.metadata() => topics.partitions))),
     ("DescribeTopicPartitions", |fixture| {

@@ -25,8 +25,9 @@ const DATA_WORDS: [&str; 4] = ["roll", "isr", "rack", "roles"];
 const FOREIGN: [&str; 5] = ["confluent.", "cruise.control.", "ranger.", "rlmm.config.", "rsm.config."];
 
 /// Keys about data whose empty value means none, in Kafka too.
-const MAY_BE_EMPTY: [&str; 5] = [
+const MAY_BE_EMPTY: [&str; 6] = [
     "broker.rack",
+    "cordoned.log.dirs",
     "controller.quorum.bootstrap.servers",
     "controller.quorum.voters",
     "log.cleanup.policy",

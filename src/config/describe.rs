@@ -1,14 +1,20 @@
 //! Settings as DescribeConfigs reports them: the effective value, and its synonyms from every layer.
 
+use std::borrow::Cow;
+
+use super::dynamic::dynamic_key;
+use super::dynamic_keys::Effect;
+use super::group_overrides::{ASSIGNMENT_INTERVAL, GROUP_KEYS, HEARTBEAT_INTERVAL, SESSION_TIMEOUT};
 use super::node_keys::{NODE_KEYS, NodeKey};
 use super::throttle::RATES;
 use super::topic::{FALLBACKS, FIXED, INTERNAL_SEGMENT_BYTES, SUPPORTED, THROTTLED, TopicSetting};
 use super::tuning::TUNING;
 use super::{ConfigLayers, ConfigType, Overrides, TopicConfig};
+use crate::model::Set;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DescribedSetting {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub kind: ConfigType,
     pub value: Option<String>,
     pub read_only: bool,
@@ -19,7 +25,7 @@ pub struct DescribedSetting {
 /// A setting's value in one layer, under the name that it has there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Synonym {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub value: String,
     pub source: ConfigSource,
 }
@@ -27,6 +33,7 @@ pub struct Synonym {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConfigSource {
     Topic,
+    Group,
     Node,
     Cluster,
     File,
@@ -38,26 +45,36 @@ impl DescribedSetting {
         self.synonyms.first().map_or(ConfigSource::Default, |synonym| synonym.source)
     }
 
-    fn of_synonyms(name: &'static str, kind: ConfigType, synonyms: impl IntoIterator<Item = Option<Synonym>>) -> Self {
+    fn of_synonyms(
+        name: impl Into<Cow<'static, str>>,
+        kind: ConfigType,
+        synonyms: impl IntoIterator<Item = Option<Synonym>>,
+    ) -> Self {
         let synonyms: Vec<_> = synonyms.into_iter().flatten().collect();
-        Self { name, kind, value: synonyms.first().map(|first| first.value.clone()), read_only: false, synonyms }
+        Self {
+            name: name.into(),
+            kind,
+            value: synonyms.first().map(|first| first.value.clone()),
+            read_only: false,
+            synonyms,
+        }
     }
 }
 
-fn synonym(name: &'static str, value: Option<&String>, source: ConfigSource) -> Option<Synonym> {
-    Some(Synonym { name, value: value?.clone(), source })
+fn synonym(name: impl Into<Cow<'static, str>>, value: Option<&String>, source: ConfigSource) -> Option<Synonym> {
+    Some(Synonym { value: value?.clone(), name: name.into(), source })
 }
 
 fn by_name(settings: impl Iterator<Item = DescribedSetting>) -> Vec<DescribedSetting> {
     let mut settings: Vec<_> = settings.collect();
-    settings.sort_unstable_by_key(|setting| setting.name);
+    settings.sort_unstable_by(|one, other| one.name.cmp(&other.name));
     settings
 }
 
 impl ConfigLayers<'_> {
     /// Every setting of a topic, ordered by name.
     pub fn describe_topic(&self, own: &Overrides, replication_factor: usize) -> Vec<DescribedSetting> {
-        let from_topic = |name| synonym(name, own.get(name), ConfigSource::Topic);
+        let from_topic = |name: &'static str| synonym(name, own.get(name), ConfigSource::Topic);
         let supported = self.defaults(replication_factor).map(|(setting, mut described)| {
             let name = setting.name;
             if let Some(mut first) = from_topic(name) {
@@ -65,50 +82,81 @@ impl ConfigLayers<'_> {
                 described.value = Some(first.value.clone());
                 described.synonyms.insert(0, first);
             }
-            DescribedSetting { name, ..described }
+            DescribedSetting { name: name.into(), ..described }
         });
         let without_node_key = FIXED.into_iter().chain(THROTTLED.map(|name| (name, ConfigType::List, "")));
-        let with_default = |name, kind, own, default: &str| {
-            let default = Synonym { name, value: default.into(), source: ConfigSource::Default };
-            DescribedSetting::of_synonyms(name, kind, [own, Some(default)])
-        };
-        let others = without_node_key.map(|(name, kind, default)| with_default(name, kind, from_topic(name), default));
-        let tuning = TUNING.iter().filter_map(|setting| {
-            let value = own.get(setting.name).and_then(|value| setting.canonical(value).ok());
-            let own = synonym(setting.name, value.as_ref(), ConfigSource::Topic);
-            match setting.default {
-                Some(default) => Some(with_default(setting.name, setting.kind, own, default)),
-                None => Some(DescribedSetting::of_synonyms(setting.name, setting.kind, [Some(own?)])),
-            }
+        let default = |name: &'static str, value: &str| synonym(name, Some(&value.into()), ConfigSource::Default);
+        let others = without_node_key.map(|(name, kind, value)| {
+            DescribedSetting::of_synonyms(name, kind, [from_topic(name), default(name, value)])
         });
+        let tuning = TUNING.iter().map(|setting| {
+            let value = own.get(setting.name).and_then(|value| setting.canonical(value).ok());
+            let synonyms = [synonym(setting.name, value.as_ref(), ConfigSource::Topic)]
+                .into_iter()
+                .chain(setting.broker_key.into_iter().flat_map(|key| self.dynamic(key)))
+                .chain(setting.default.map(|value| default(setting.broker_key.unwrap_or(setting.name), value)));
+            DescribedSetting::of_synonyms(setting.name, setting.kind, synonyms)
+        });
+        let tuning = tuning.filter(|setting| setting.value.is_some());
         let internal = from_topic(INTERNAL_SEGMENT_BYTES)
             .map(|set| DescribedSetting::of_synonyms(INTERNAL_SEGMENT_BYTES, ConfigType::Int, [Some(set)]));
         by_name(supported.chain(others).chain(tuning).chain(internal))
     }
 
-    /// Every supported node setting, ordered by name. Defaults that depend on the cluster's size are those of a topic
-    /// created now.
+    /// Every supported node setting, and any other that is set dynamically, ordered by name. Defaults that depend on
+    /// the cluster's size are those of a topic created now.
     pub fn describe_node(&self, registered_nodes: usize) -> Vec<DescribedSetting> {
-        let own = NODE_KEYS.iter().map(|&NodeKey { key, kind, get }| {
-            let given = self
-                .in_file(key)
-                .or_else(|| synonym(key, get(self.file, registered_nodes).as_ref(), ConfigSource::Default));
-            DescribedSetting { read_only: true, ..DescribedSetting::of_synonyms(key, kind, [given]) }
-        });
-        let rates =
-            RATES.into_iter().map(|key| DescribedSetting::of_synonyms(key, ConfigType::Long, self.dynamic(key)));
-        let rates = rates.filter(|rate| rate.value.is_some());
         let automatic = self.file.automatic_replication_factor(registered_nodes);
         let factor = self.file.default_replication_factor.unwrap_or(automatic) as usize;
-        by_name(self.defaults(factor).map(|(_, described)| described).chain(own).chain(rates))
+        let own = NODE_KEYS.iter().map(|key| self.node_setting(key, registered_nodes));
+        let supported: Vec<_> = self.defaults(factor).map(|(_, described)| described).chain(own).collect();
+        let others: Vec<_> =
+            self.set_dynamically().filter(|it| supported.iter().all(|own| own.name != it.name)).collect();
+        by_name(supported.into_iter().chain(others))
+    }
+
+    fn node_setting(&self, &NodeKey { key, kind, get }: &NodeKey, registered_nodes: usize) -> DescribedSetting {
+        let given = self
+            .in_file(key)
+            .or_else(|| synonym(key, get(self.file, registered_nodes).as_ref(), ConfigSource::Default));
+        let read_only = dynamic_key(key).is_none_or(|known| matches!(known.effect, Effect::Refused(_)));
+        DescribedSetting {
+            read_only,
+            ..DescribedSetting::of_synonyms(key, kind, self.dynamic(key).into_iter().chain([given]))
+        }
     }
 
     /// Only the dynamic cluster-wide defaults.
     pub fn describe_cluster(&self) -> Vec<DescribedSetting> {
-        let defaults = SUPPORTED.iter().map(|setting| (setting.broker_key, setting.kind));
-        by_name(defaults.chain(RATES.map(|key| (key, ConfigType::Long))).filter_map(|(key, kind)| {
-            let set = synonym(key, self.cluster.get(key), ConfigSource::Cluster)?;
-            Some(DescribedSetting::of_synonyms(key, kind, [Some(set)]))
+        by_name(ConfigLayers { node: &Overrides::new(), ..*self }.set_dynamically())
+    }
+
+    /// A key from a newer release may be a secret, so it is described as one.
+    fn set_dynamically(&self) -> impl Iterator<Item = DescribedSetting> {
+        Set::from_iter(self.node.keys().chain(self.cluster.keys())).into_iter().map(|key| {
+            let kind = (SUPPORTED.iter().find(|it| it.broker_key == key).map(|it| it.kind))
+                .or_else(|| TUNING.iter().find(|it| it.broker_key == Some(key)).map(|it| it.kind))
+                .or_else(|| RATES.contains(&key.as_str()).then_some(ConfigType::Long))
+                .or_else(|| dynamic_key(key).map(|known| known.domain.kind()));
+            DescribedSetting::of_synonyms(key.clone(), kind.unwrap_or(ConfigType::Password), self.dynamic(key))
+        })
+    }
+
+    /// The settings of a group that have an effect, and any other that it has, ordered by name.
+    pub fn describe_group(&self, own: &Overrides) -> Vec<DescribedSetting> {
+        let timing = self.consumer_timing(own);
+        by_name(GROUP_KEYS.iter().filter_map(|&(name, domain)| {
+            let set = synonym(name, own.get(name), ConfigSource::Group);
+            let effective = match name {
+                ASSIGNMENT_INTERVAL => timing.assignment_interval,
+                HEARTBEAT_INTERVAL => timing.heartbeat_interval,
+                SESSION_TIMEOUT => timing.session_timeout,
+                _ => return Some(DescribedSetting::of_synonyms(name, domain.kind(), [Some(set?)])),
+            };
+            let default = NODE_KEYS.iter().find(|it| it.key.strip_prefix("group.") == Some(name))?;
+            let synonyms = [set].into_iter().chain(self.node_setting(default, 0).synonyms.into_iter().map(Some));
+            let value = Some(effective.as_millis().to_string());
+            Some(DescribedSetting { value, ..DescribedSetting::of_synonyms(name, domain.kind(), synonyms) })
         }))
     }
 
@@ -129,11 +177,9 @@ impl ConfigLayers<'_> {
         })
     }
 
-    fn dynamic(&self, key: &'static str) -> [Option<Synonym>; 2] {
-        [
-            synonym(key, self.node.get(key), ConfigSource::Node),
-            synonym(key, self.cluster.get(key), ConfigSource::Cluster),
-        ]
+    fn dynamic(&self, key: &str) -> [Option<Synonym>; 2] {
+        [(self.node, ConfigSource::Node), (self.cluster, ConfigSource::Cluster)]
+            .map(|(layer, source)| layer.get(key).and_then(|value| synonym(key.to_owned(), Some(value), source)))
     }
 
     fn in_file(&self, key: &'static str) -> Option<Synonym> {

@@ -182,7 +182,7 @@ pub(super) mod tests {
             "KAFKA_HEAP_OPTS=-Xmx1g",
             "KAFKA_HOME=/opt/kafka",
             "KAFKA_JMX_PORT=9101",
-            "KAFKA_LOG4J_ROOT_LOGLEVEL=WARN",
+            "KAFKA_LOG4J_LOGGERS=kafka.controller=WARN",
             "KAFKA_PORT=tcp://10.0.0.1:9092",
             "KAFKA_PORT_9092_TCP_ADDR=10.0.0.1",
             "KAFKA_SERVICE_HOST=10.0.0.1",

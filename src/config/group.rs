@@ -31,15 +31,36 @@ pub struct ClassicConfig {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConsumerConfig {
     pub is_enabled: bool,
-    pub session_timeout: Duration,
-    pub heartbeat_interval: Duration,
-    pub assignment_interval: Duration,
+    /// The defaults of [`ConsumerTiming`](super::ConsumerTiming).
+    pub(super) session_timeout: BoundedDuration,
+    pub(super) heartbeat_interval: BoundedDuration,
+    pub(super) assignment_interval: BoundedDuration,
     pub max_size: usize,
     /// Never empty. The first is the default.
     pub assignors: Vec<Assignor>,
     /// Whether a classic group that has members may become a KIP-848 group.
     pub may_upgrade: bool,
     pub may_downgrade: bool,
+}
+
+/// A setting whose bounds are two other settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct BoundedDuration {
+    pub value: Duration,
+    pub min: Duration,
+    pub max: Duration,
+    keys: (&'static str, &'static str),
+}
+
+impl BoundedDuration {
+    pub fn check(&self, text: &str) -> Result<Duration, String> {
+        let (Self { min, max, keys: (min_key, max_key), .. }, millis) = (*self, number(text, 0..=INT_MAX)?);
+        match Duration::from_millis(millis) {
+            value if value < min => Err(format!("it must be at least {min_key}, which is {}", min.as_millis())),
+            value if value > max => Err(format!("it must be at most {max_key}, which is {}", max.as_millis())),
+            value => Ok(value),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,7 +125,7 @@ impl ConsumerConfig {
             ("group.consumer.min.heartbeat.interval.ms", 5000),
             ("group.consumer.heartbeat.interval.ms", 5000),
             ("group.consumer.max.heartbeat.interval.ms", 15_000),
-            1..=session_timeout.as_millis() as i64 - 1,
+            1..=session_timeout.value.as_millis() as i64 - 1,
         )?;
         let assignment_interval = take_bounded(
             settings,
@@ -143,18 +164,16 @@ fn take_duration(
 /// Reads a duration that must lie within `valid`, and between two other settings. Each key comes with its default.
 fn take_bounded(
     settings: &mut Settings,
-    (min_key, min): (&'static str, i64),
+    (min_key, min): (&'static str, u64),
     (key, default): (&'static str, i64),
-    (max_key, max): (&'static str, i64),
+    (max_key, max): (&'static str, u64),
     valid: RangeInclusive<i64>,
-) -> Result<Duration, ConfigError> {
-    let min = settings.number(min_key, 0..=INT_MAX)?.unwrap_or(min);
-    let max = settings.number(max_key, 0..=INT_MAX)?.unwrap_or(max);
-    settings.take_or(key, &default.to_string())?.parse(|text| match number::<i64>(text, valid)? {
-        millis if millis < min => Err(format!("it must be at least {min_key}, which is {min}")),
-        millis if millis > max => Err(format!("it must be at most {max_key}, which is {max}")),
-        millis => Ok(Duration::from_millis(millis as u64)),
-    })
+) -> Result<BoundedDuration, ConfigError> {
+    let min = Duration::from_millis(settings.number(min_key, 0..=INT_MAX)?.unwrap_or(min));
+    let max = Duration::from_millis(settings.number(max_key, 0..=INT_MAX)?.unwrap_or(max));
+    let bounds = BoundedDuration { value: min, min, max, keys: (min_key, max_key) };
+    let parse = |text: &str| number::<i64>(text, valid).and_then(|_| bounds.check(text));
+    Ok(BoundedDuration { value: settings.take_or(key, &default.to_string())?.parse(parse)?, ..bounds })
 }
 
 fn parse_migration(text: &str) -> Result<(bool, bool), String> {

@@ -3,13 +3,13 @@
 
 use std::collections::BTreeMap;
 
-use super::throttle::{FOLLOWER_RATE, LEADER_RATE, RATES, parse_rate};
+use super::throttle::{FOLLOWER_RATE, LEADER_RATE, parse_rate};
 use super::{Config, TopicConfig, TopicConfigError};
 
 /// Dynamic settings, as set with IncrementalAlterConfigs or CreateTopics, by name.
 pub type Overrides = BTreeMap<String, String>;
 
-/// The topic defaults on one node. The dynamic layers use broker-level keys, such as `log.retention.ms`.
+/// The settings of one node, which include its topic defaults. The dynamic layers use broker-level keys, such as `log.retention.ms`.
 #[derive(Clone, Copy)]
 pub struct ConfigLayers<'a> {
     pub file: &'a Config,
@@ -33,23 +33,12 @@ impl ConfigLayers<'_> {
 
     /// The leader and follower replication throttle rates, in bytes per second.
     pub fn throttle_rates(&self) -> (Option<u64>, Option<u64>) {
-        let rate = |key| parse_rate(self.node.get(key).or(self.cluster.get(key))?).ok();
+        let rate = |key| parse_rate(self.dynamic_value(key)?).ok();
         (rate(LEADER_RATE), rate(FOLLOWER_RATE))
     }
 
     pub fn check_topic(&self, own: &Overrides) -> Result<(), TopicConfigError> {
         let own = own.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         self.topic_config(&Overrides::new()).with_overrides(own).map(drop)
-    }
-
-    pub fn check_defaults(&self) -> Result<(), TopicConfigError> {
-        let mut config = self.file.topic_defaults.clone();
-        for (key, value) in self.cluster.iter().chain(self.node) {
-            match RATES.into_iter().find(|rate| rate == key) {
-                Some(name) => _ = parse_rate(value).map_err(|problem| TopicConfigError::Value { name, problem })?,
-                None => config.set_default(key, value)?,
-            }
-        }
-        config.check_lags()
     }
 }

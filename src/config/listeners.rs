@@ -116,6 +116,7 @@ fn is_loopback(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost") || matches!(host, "127.0.0.1" | "::1")
 }
 
+#[derive(Clone)]
 pub struct Listeners {
     pub clients: Vec<ListenerConfig>,
     /// In the order of `controller.listener.names`.

@@ -5,15 +5,20 @@ mod client;
 mod cluster;
 mod critical;
 mod describe;
+mod dynamic;
+mod dynamic_keys;
 mod environment;
 #[cfg(test)]
 pub mod fuzz;
 mod group;
+mod group_overrides;
 mod harmless;
 mod jaas;
 mod jaas_file;
 mod layers;
+mod listener_settings;
 mod listeners;
+mod loggers;
 mod node_keys;
 mod properties;
 mod providers;
@@ -46,12 +51,17 @@ pub use self::client::ClientConfig;
 use self::cluster::Roles;
 pub use self::cluster::{ClusterConfig, ReplicaSelector, Voter};
 pub use self::describe::{ConfigSource, DescribedSetting};
+pub use self::dynamic::{is_checked_by_its_node, is_cordoned_by, is_dynamic_list, is_in_peer_version_0};
 pub use self::environment::Environment;
 pub use self::group::{Assignor, GroupConfig};
+pub use self::group_overrides::{ConsumerTiming, check_group};
 use self::harmless::InUse;
 pub use self::layers::{ConfigLayers, Overrides};
+use self::listener_settings::RawSettings;
+pub use self::listener_settings::{ListenerSettings, security_overrides};
 use self::listeners::Listeners;
 pub use self::listeners::{ListenerConfig, METRICS_ADDRESS, MetricsListener, SecurityProtocol};
+pub use self::loggers::{LogLevel, LogLevels, Loggers};
 pub use self::quota::{ConnectionLimits, QuotaConfig};
 pub use self::ranger::{RangerAdmin, RangerAudit, RangerConfig, RangerLogin, RangerPrincipals, RangerSource};
 pub use self::replication::{default_min_insync_replicas, default_replication_factor};
@@ -94,6 +104,7 @@ pub struct Config {
     pub log_dirs: Vec<PathBuf>,
     /// Whether there is a properties file, and neither it nor an override sets the log directories.
     pub file_omits_log_dirs: bool,
+    pub cordoned_log_dirs: Vec<PathBuf>,
     pub metadata_log_dir: PathBuf,
     /// How far the metadata log grows before a snapshot replaces it.
     pub metadata_snapshot_bytes: u64,
@@ -138,8 +149,10 @@ pub struct Config {
     pub scrub_bytes_per_second: u64,
     /// The minimum time between the starts of two scrub passes over a core's data.
     pub scrub_interval: Duration,
+    pub log_levels: LogLevels,
     /// The supported settings, as the file and the overrides gave them.
     given: BTreeMap<&'static str, String>,
+    raw: RawSettings,
 }
 
 const CORE_MEMORY: &str = "core.memory.bytes";
@@ -201,6 +214,7 @@ impl Config {
         let cluster = ClusterConfig::take(settings, node_id, roles, &listeners)?;
         Ok(Self {
             node_id,
+            connections: ConnectionLimits::take(settings, &listeners.clients)?,
             rack: settings.take("broker.rack")?.map(|rack| rack.value),
             cluster_id: settings.parsed("cluster.id", parse_cluster_id)?,
             cores: settings.number("cores", 1..=CORES_MAX)?,
@@ -209,14 +223,16 @@ impl Config {
             tls: TlsConfig::take(settings, &listeners)?,
             sasl: SaslConfig::take(settings, &listeners, cluster.is_standalone)?,
             cluster,
-            listeners: listeners.clients,
-            controller_listeners: listeners.controllers,
+            listeners: listeners.clients.clone(),
+            controller_listeners: listeners.controllers.clone(),
             port_step: settings.number("core.port.step", 1..=u16::MAX.into())?.unwrap_or(100),
             metrics_listener: settings.parsed("metrics.listener", MetricsListener::parse)?.unwrap_or_default(),
             metadata_log_dir: metadata_log_dir.unwrap_or_else(|| log_dirs[0].clone()),
             metadata_snapshot_bytes: settings
                 .number("metadata.log.max.record.bytes.between.snapshots", positive())?
                 .unwrap_or(20 << 20),
+            cordoned_log_dirs: (settings.parsed(dynamic::CORDONED, |text| dynamic::parse_cordoned(text, &log_dirs))?)
+                .unwrap_or_default(),
             log_dirs,
             file_omits_log_dirs: has_file && given_log_dirs.is_none(),
             core_memory_bytes: settings
@@ -228,7 +244,6 @@ impl Config {
             socket_receive_buffer_bytes: take_buffer_size(settings, "socket.receive.buffer.bytes")?,
             socket_listen_backlog: settings.number("socket.listen.backlog.size", positive())?.unwrap_or(50),
             connections_max_idle: take_duration(settings, "connections.max.idle.ms", -1, 600_000)?,
-            connections: ConnectionLimits::take(settings)?,
             quotas: QuotaConfig::take(settings)?,
             fetch_max_bytes: settings.number("fetch.max.bytes", 1024..=INT_MAX)?.unwrap_or(55 * MIB),
             fetch_session_slots: settings
@@ -258,8 +273,10 @@ impl Config {
             cleaner_backoff: take_duration(settings, "log.cleaner.backoff.ms", 0, 15_000)?,
             scrub_bytes_per_second: settings.number("log.scrub.bytes.per.second", 0..=i64::MAX)?.unwrap_or(4 << 20),
             scrub_interval: take_duration(settings, "log.scrub.interval.ms", 1, 86_400_000)?,
+            log_levels: LogLevels::take(settings)?,
             // Last, after every setting has been taken.
             given: settings.taken.clone(),
+            raw: RawSettings((settings.clone(), listeners).into()),
         })
     }
 

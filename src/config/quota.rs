@@ -4,20 +4,32 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, ToSocketAddrs};
 use std::time::Duration;
 
+use super::ListenerConfig;
+use super::dynamic::split_listener;
 use super::report::ConfigError;
 use super::settings::{INT_MAX, Settings, items, number};
+
+pub(super) const CONNECTIONS: &str = "max.connections";
+pub(super) const CREATION_RATE: &str = "max.connection.creation.rate";
+pub(super) const PER_ADDRESS: &str = "max.connections.per.ip";
+pub(super) const OVERRIDES: &str = "max.connections.per.ip.overrides";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QuotaConfig {
     pub windows: u32,
     pub window: Duration,
+    pub mutation_windows: u32,
+    pub mutation_window: Duration,
 }
 
 impl QuotaConfig {
     pub(super) fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
+        let mut take = |key, default| settings.number::<u32>(key, 1..=INT_MAX).map(|given| given.unwrap_or(default));
         Ok(Self {
-            windows: settings.number("quota.window.num", 1..=INT_MAX)?.unwrap_or(11),
-            window: Duration::from_secs(settings.number("quota.window.size.seconds", 1..=INT_MAX)?.unwrap_or(1)),
+            windows: take("quota.window.num", 11)?,
+            window: Duration::from_secs(take("quota.window.size.seconds", 1)?.into()),
+            mutation_windows: take("controller.quota.window.num", 11)?,
+            mutation_window: Duration::from_secs(take("controller.quota.window.size.seconds", 1)?.into()),
         })
     }
 
@@ -25,42 +37,110 @@ impl QuotaConfig {
     pub fn burst(self) -> Duration {
         self.window.saturating_mul((self.windows - 1).max(1))
     }
+
+    /// The same for `controller_mutation_rate`, for which Kafka counts every window (KIP-599).
+    pub fn mutation_burst(self) -> Duration {
+        self.mutation_window.saturating_mul(self.mutation_windows)
+    }
 }
 
-/// The connection limits of the whole node.
+/// The limits of the whole node, or of one listener.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ListenerLimits {
+    pub connections: usize,
+    pub creation_rate: u32,
+}
+
+impl Default for ListenerLimits {
+    fn default() -> Self {
+        Self { connections: INT_MAX as usize, creation_rate: INT_MAX as u32 }
+    }
+}
+
+impl ListenerLimits {
+    /// New connections per second. As in Kafka, 0 still admits one each second.
+    pub fn rate(self) -> Option<f64> {
+        (self.creation_rate < INT_MAX as u32).then(|| self.creation_rate.max(1).into())
+    }
+}
+
+/// The connection limits of a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConnectionLimits {
-    pub node: usize,
+    pub node: ListenerLimits,
+    /// By the listener's name.
+    listeners: BTreeMap<String, ListenerLimits>,
     pub per_address: usize,
-    overrides: BTreeMap<IpAddr, usize>,
+    overrides: Vec<(String, usize)>,
+    /// The addresses of `overrides`, as of the last [`Self::resolve`].
+    resolved: BTreeMap<IpAddr, usize>,
 }
 
 impl ConnectionLimits {
-    pub(super) fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
-        let overrides = settings.parsed("max.connections.per.ip.overrides", parse_overrides)?.unwrap_or_default();
-        let per_address = settings.parsed("max.connections.per.ip", |text| match number(text, 0..=INT_MAX)? {
-            0 if overrides.is_empty() => Err("nobody could connect without max.connections.per.ip.overrides".into()),
-            limit => Ok(limit),
-        })?;
-        let node = settings.number("max.connections", 0..=INT_MAX)?.unwrap_or(INT_MAX as usize);
-        Ok(Self { node, per_address: per_address.unwrap_or(INT_MAX as usize), overrides })
+    pub(super) fn take(settings: &mut Settings, listeners: &[ListenerConfig]) -> Result<Self, ConfigError> {
+        let (node, overrides, resolved) = Default::default();
+        let mut limits = Self { node, listeners: BTreeMap::new(), per_address: INT_MAX as usize, overrides, resolved };
+        settings.parsed(OVERRIDES, |text| limits.set(OVERRIDES, text).and_then(|()| limits.resolve()))?;
+        settings.parsed(PER_ADDRESS, |text| limits.set(PER_ADDRESS, text).and_then(|()| limits.check()))?;
+        for key in [CONNECTIONS, CREATION_RATE] {
+            settings.parsed(key, |text| limits.set(key, text))?;
+            for listener in listeners {
+                if let Some(given) = settings.take_for_listener(&listener.name, key)? {
+                    given.parse(|text| limits.set(&given.key, text))?;
+                }
+            }
+        }
+        Ok(limits)
+    }
+
+    /// Ignores a key that is not about connection limits.
+    pub(super) fn set(&mut self, key: &str, text: &str) -> Result<(), String> {
+        let (listener, key) = split_listener(key);
+        let limits = match listener.filter(|_| key == CONNECTIONS || key == CREATION_RATE) {
+            Some(listener) => self.listeners.entry(listener.to_ascii_uppercase()).or_default(),
+            None => &mut self.node,
+        };
+        match key {
+            CONNECTIONS => limits.connections = number(text, 0..=INT_MAX)?,
+            CREATION_RATE => limits.creation_rate = number(text, 0..=INT_MAX)?,
+            PER_ADDRESS => self.per_address = number(text, 0..=INT_MAX)?,
+            OVERRIDES => self.overrides = items(text).map(parse_override).collect::<Result<_, _>>()?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        let admits_any = self.per_address > 0 || !self.overrides.is_empty();
+        admits_any.then_some(()).ok_or_else(|| format!("nobody could connect without {OVERRIDES}"))
+    }
+
+    /// Looks up the hosts of the overrides, which blocks. A name stands for all its addresses. After an error, the
+    /// hosts that were found apply.
+    pub fn resolve(&mut self) -> Result<(), String> {
+        let mut result = Ok(());
+        self.resolved.clear();
+        for (host, limit) in &self.overrides {
+            match (host.as_str(), 0).to_socket_addrs() {
+                Ok(addresses) => self.resolved.extend(addresses.map(|it| (it.ip().to_canonical(), *limit))),
+                Err(cause) => result = Err(format!("cannot look up {host}: {cause}")),
+            }
+        }
+        result
     }
 
     pub fn of_address(&self, address: IpAddr) -> usize {
-        self.overrides.get(&address.to_canonical()).copied().unwrap_or(self.per_address)
+        self.resolved.get(&address.to_canonical()).copied().unwrap_or(self.per_address)
+    }
+
+    pub fn of_listener(&self, listener: &str) -> ListenerLimits {
+        self.listeners.get(listener).copied().unwrap_or_default()
     }
 }
 
-/// A host name is resolved now, and stands for all its addresses.
-fn parse_overrides(text: &str) -> Result<BTreeMap<IpAddr, usize>, String> {
-    let mut overrides = BTreeMap::new();
-    for item in items(text) {
-        let (host, limit) = item.rsplit_once(':').ok_or("expected host:count with commas, as in 10.0.0.7:200")?;
-        let (host, limit) = (host.trim().trim_matches(['[', ']']), number::<usize>(limit, 0..=INT_MAX)?);
-        let addresses = (host, 0).to_socket_addrs().map_err(|cause| format!("cannot look up {host}: {cause}"))?;
-        overrides.extend(addresses.map(|address| (address.ip().to_canonical(), limit)));
-    }
-    Ok(overrides)
+fn parse_override(item: &str) -> Result<(String, usize), String> {
+    let (host, limit) = item.rsplit_once(':').ok_or("expected host:count with commas, as in 10.0.0.7:200")?;
+    Ok((host.trim().trim_matches(['[', ']']).into(), number(limit, 0..=INT_MAX)?))
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ pub enum Origin {
     /// A line of one of Ranger's XML files.
     Xml(usize),
     Default,
+    Dynamic,
 }
 
 impl fmt::Display for Origin {
@@ -22,6 +23,7 @@ impl fmt::Display for Origin {
             Self::Environment => f.write_str("in the environment"),
             Self::Override => f.write_str("--override"),
             Self::Default => f.write_str("by default"),
+            Self::Dynamic => f.write_str("a dynamic setting"),
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::model::{Map, Set};
 /// The largest value of a setting that Kafka declares as an int.
 pub const INT_MAX: i64 = i32::MAX as i64;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     /// The directory of the properties file.
     pub dir: Option<PathBuf>,
@@ -51,6 +51,20 @@ impl Settings {
         let both_in_file = matches!((earlier.origin, property.origin), (Origin::Line(_), Origin::Line(_)));
         let repeated = Notice::Repeated { key: property.key, ignored: earlier.origin, used: property.origin };
         (both_in_file && earlier.value != property.value).then_some(repeated)
+    }
+
+    /// A copy that has only the keys that begin with `prefix`.
+    pub fn only(&self, prefix: &str) -> Self {
+        let mut copy = Self::new(self.dir.as_deref(), self.environment.clone());
+        copy.given.extend(self.given.clone().into_iter().filter(|(key, _)| key.starts_with(prefix)));
+        copy
+    }
+
+    /// Sets every key of `other`, with its value or the reason why that cannot be resolved.
+    pub fn overlay(&mut self, other: Self) {
+        self.unresolved.retain(|key, _| !other.given.contains_key(key));
+        self.unresolved.extend(other.unresolved);
+        self.given.extend(other.given);
     }
 
     /// A value for which `replace` fails is an error only once it is read.

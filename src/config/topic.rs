@@ -1,5 +1,8 @@
 //! A topic's configuration: the node's defaults plus the topic's overrides (Kafka: `LogConfig`).
 
+use std::borrow::Cow;
+
+use super::dynamic::dynamic_key;
 use super::replication::default_min_insync_replicas;
 use super::report::ConfigError;
 use super::settings::{INT_MAX, Settings, items, nearest, number};
@@ -9,6 +12,8 @@ use super::value::{self, CleanupPolicy, ConfigType, Ratio, Validator};
 use crate::model::{Codec, CompressionLevels, Set};
 
 const HOUR_MS: i64 = 3_600_000;
+/// The largest array that Java can allocate.
+const RECORD_BYTES_MAX: i32 = i32::MAX - 8;
 pub const SEGMENT_BYTES_MIN: u32 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +25,7 @@ pub struct TopicConfig {
     /// Whether `flush.messages` or `flush.ms` was set, at any level and to any value.
     pub is_flush_explicit: bool,
     pub max_message_bytes: usize,
+    pub max_decompressed_message_bytes: i32,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
     /// Unless set explicitly, it follows the replication factor: see [`Self::min_isr`].
@@ -50,10 +56,12 @@ pub enum TopicConfigError {
     Unknown { name: String, nearest: Option<&'static str> },
     #[error("ringmill implements the topic setting {name} only with the value '{only}' yet")]
     OnlyValue { name: &'static str, only: &'static str },
-    #[error("{0} cannot be changed while the node runs; only the defaults of topic settings and the throttles can")]
+    #[error("{0} cannot be changed while the node runs, if it is a setting at all")]
     NotDynamic(String),
+    #[error("a broker, or the cluster, may have {0} dynamic settings")]
+    TooMany(usize),
     #[error("bad value for the setting {name}: {problem}")]
-    Value { name: &'static str, problem: String },
+    Value { name: Cow<'static, str>, problem: String },
     #[error("min.compaction.lag.ms is greater than max.compaction.lag.ms")]
     CompactionLags,
 }
@@ -105,6 +113,8 @@ pub(super) const SUPPORTED: &[TopicSetting] = settings! {
     flush_messages: "flush.messages", "log.flush.interval.messages", Long, 1..=i64::MAX, is_flush_explicit;
     flush_ms: "flush.ms", "log.flush.interval.ms", Long, 0..=i64::MAX, is_flush_explicit;
     max_compaction_lag_ms: "max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", Long, 1..=i64::MAX;
+    max_decompressed_message_bytes:
+        "max.decompressed.message.bytes", "max.decompressed.message.bytes", Int, 1..=RECORD_BYTES_MAX.into();
     max_message_bytes: "max.message.bytes", "message.max.bytes", Int, 0..=INT_MAX;
     timestamp_after_max_ms: "message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms", Long, 0..=i64::MAX;
     timestamp_before_max_ms:
@@ -140,10 +150,7 @@ pub(super) const FALLBACKS: [(&str, i64, i64, &str); 5] = [
 pub(super) const INTERNAL_SEGMENT_BYTES: &str = "internal.segment.bytes";
 
 /// Settings accepted with one value only, which matches ringmill's behaviour. Any other value needs a missing feature.
-pub(super) const FIXED: [(&str, ConfigType, &str); 2] = [
-    ("max.decompressed.message.bytes", ConfigType::Int, "2147483639"),
-    ("remote.storage.enable", ConfigType::Boolean, "false"),
-];
+pub(super) const FIXED: [(&str, ConfigType, &str); 1] = [("remote.storage.enable", ConfigType::Boolean, "false")];
 
 impl Default for TopicConfig {
     /// Kafka's defaults.
@@ -155,6 +162,7 @@ impl Default for TopicConfig {
             flush_ms: i64::MAX.unsigned_abs(),
             is_flush_explicit: false,
             max_message_bytes: (1 << 20) + 12,
+            max_decompressed_message_bytes: RECORD_BYTES_MAX,
             timestamp_before_max_ms: i64::MAX,
             timestamp_after_max_ms: HOUR_MS,
             min_insync_replicas: 1,
@@ -245,24 +253,26 @@ impl TopicConfig {
         let setting = SUPPORTED.iter().find(|setting| setting.broker_key == key);
         let setting =
             setting.ok_or_else(|| TopicConfigError::NotDynamic(key.chars().take(ECHOED_CHARS_MAX).collect()))?;
-        (setting.set)(self, value).map_err(|problem| TopicConfigError::Value { name: setting.broker_key, problem })
+        (setting.set)(self, value)
+            .map_err(|problem| TopicConfigError::Value { name: setting.broker_key.into(), problem })
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<(), TopicConfigError> {
         if name == INTERNAL_SEGMENT_BYTES {
-            let bad = |problem| TopicConfigError::Value { name: INTERNAL_SEGMENT_BYTES, problem };
+            let bad = |problem| TopicConfigError::Value { name: INTERNAL_SEGMENT_BYTES.into(), problem };
             return number(value, 1..=INT_MAX).map(|bytes| self.segment_bytes = bytes).map_err(bad);
         }
         if let Some(name) = THROTTLED.into_iter().find(|known| *known == name) {
             let list = if name == LEADER_REPLICAS { &mut self.leader_throttled } else { &mut self.follower_throttled };
-            *list = ThrottledReplicas::parse(value).map_err(|problem| TopicConfigError::Value { name, problem })?;
+            *list = ThrottledReplicas::parse(value)
+                .map_err(|problem| TopicConfigError::Value { name: name.into(), problem })?;
             return Ok(());
         }
         if let Some(&TopicSetting { name, set, .. }) = SUPPORTED.iter().find(|setting| setting.name == name) {
-            return set(self, value).map_err(|problem| TopicConfigError::Value { name, problem });
+            return set(self, value).map_err(|problem| TopicConfigError::Value { name: name.into(), problem });
         }
         if let Some(setting) = TUNING.iter().find(|setting| setting.name == name) {
-            let bad = |problem| TopicConfigError::Value { name: setting.name, problem };
+            let bad = |problem| TopicConfigError::Value { name: setting.name.into(), problem };
             return setting.canonical(value).map(drop).map_err(bad);
         }
         if let Some((name, _, only)) = FIXED.into_iter().find(|(fixed, ..)| *fixed == name) {
@@ -292,5 +302,10 @@ pub(super) fn node_key_of(name: &str) -> Option<&'static str> {
 /// The longest accepted value. Leading zeros and commas can pad a valid value to any length, and dynamic values are
 /// stored.
 pub fn value_bytes_max(name: &str) -> usize {
-    if THROTTLED.contains(&name) { throttle::LIST_BYTES_MAX } else { 128 }
+    let may_be_long = |kind| matches!(kind, ConfigType::String | ConfigType::List | ConfigType::Password);
+    if THROTTLED.contains(&name) || dynamic_key(name).is_some_and(|known| may_be_long(known.domain.kind())) {
+        throttle::LIST_BYTES_MAX
+    } else {
+        128
+    }
 }

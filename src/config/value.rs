@@ -1,4 +1,4 @@
-//! The value types of topic settings, parsed and printed as Kafka does.
+//! The value types of dynamic settings, parsed and printed as Kafka does.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -17,6 +17,47 @@ pub enum ConfigType {
     List,
     /// Its value is never shown.
     Password,
+}
+
+/// The type and the valid values of a setting that is kept as text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Domain {
+    Boolean,
+    /// The least and the greatest value.
+    Int(i64, i64),
+    Long(i64, i64),
+    Double,
+    OneOf(&'static [&'static str]),
+    Text,
+    List,
+    Password,
+}
+
+impl Domain {
+    pub fn kind(self) -> ConfigType {
+        match self {
+            Self::Boolean => ConfigType::Boolean,
+            Self::Int(..) => ConfigType::Int,
+            Self::Long(..) => ConfigType::Long,
+            Self::Double => ConfigType::Double,
+            Self::OneOf(_) | Self::Text => ConfigType::String,
+            Self::List => ConfigType::List,
+            Self::Password => ConfigType::Password,
+        }
+    }
+
+    /// The error never quotes the value.
+    pub fn check(self, text: &str) -> Result<(), String> {
+        match self {
+            Self::Boolean => boolean(text).map(drop),
+            Self::Int(least, most) | Self::Long(least, most) => number::<i64>(text, least..=most).map(drop),
+            Self::Double if text.parse().is_ok_and(f64::is_finite) => Ok(()),
+            Self::Double => Err("expected a number".into()),
+            Self::OneOf(choices) if choices.iter().any(|choice| choice.eq_ignore_ascii_case(text)) => Ok(()),
+            Self::OneOf(choices) => Err(format!("expected {}", choices.join(" or "))),
+            Self::Text | Self::List | Self::Password => Ok(()),
+        }
+    }
 }
 
 /// The valid values of a setting (Kafka: `ConfigDef.Validator`).

@@ -1,11 +1,18 @@
 //! The node's log. A dedicated thread writes it, so a stalled terminal or journald blocks no shard.
 
 use std::io::{self, Write};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{OnceLock, RwLock};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use tracing::{Level, Metadata};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
+use crate::config::{LogLevel, LogLevels};
 
 /// The most lines that can be queued. Further lines are dropped, and counted.
 const LINES_MAX: u64 = 1024;
@@ -20,6 +27,8 @@ pub enum LogFormat {
 }
 
 static LINES: OnceLock<SyncSender<Vec<u8>>> = OnceLock::new();
+/// `tracing` caches the result for each place that logs, so a place that is off costs one atomic load.
+static LEVELS: RwLock<LogLevels> = RwLock::new(LogLevels::DEFAULT);
 static UNWRITTEN: AtomicU64 = AtomicU64::new(0);
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 
@@ -63,12 +72,31 @@ pub fn start_log(format: LogFormat) {
     LINES.set(sender).expect("a process has one log");
     thread::Builder::new().name("log".into()).spawn(|| write_out(lines)).expect("a process can start a few threads");
     let builder = tracing_subscriber::fmt().with_writer(|| Queue).with_target(false).log_internal_errors(false);
+    let (builder, filter) = (builder.with_max_level(Level::TRACE), filter_fn(is_enabled));
     match format {
-        LogFormat::Json => builder.json().flatten_event(true).init(),
+        LogFormat::Json => builder.json().flatten_event(true).finish().with(filter).init(),
         // systemd's journal adds the time itself.
-        LogFormat::Text if goes_to_journal() => builder.without_time().init(),
-        LogFormat::Text => builder.init(),
+        LogFormat::Text if goes_to_journal() => builder.without_time().finish().with(filter).init(),
+        LogFormat::Text => builder.finish().with(filter).init(),
     }
+}
+
+pub fn set_log_levels(levels: LogLevels) {
+    *LEVELS.write().expect("a panic aborts") = levels;
+    tracing::callsite::rebuild_interest_cache();
+}
+
+/// The reason why a node stops is an error, so errors are always logged. Other crates log nothing below INFO.
+fn is_enabled(event: &Metadata<'_>) -> bool {
+    let level = match *event.level() {
+        Level::ERROR => return true,
+        Level::WARN => LogLevel::Warn,
+        Level::INFO => LogLevel::Info,
+        _ if !event.target().starts_with(env!("CARGO_CRATE_NAME")) => return false,
+        Level::DEBUG => LogLevel::Debug,
+        Level::TRACE => LogLevel::Trace,
+    };
+    level <= LEVELS.read().expect("a panic aborts").of(event.target())
 }
 
 fn write_out(lines: Receiver<Vec<u8>>) {

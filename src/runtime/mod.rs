@@ -44,7 +44,7 @@ pub use self::capacity::{cpu_quota, resident_bytes, usable_memory};
 pub use self::checks::{KERNEL_MIN, check_direct_io, check_io_uring};
 use self::clock::Timers;
 pub use self::descriptor::is_in_memory;
-pub use self::log::{LogFormat, flush_log, start_log};
+pub use self::log::{LogFormat, flush_log, set_log_levels, start_log};
 pub use self::memory::set_memory_budget;
 pub use self::net::listen_for_metrics;
 pub use self::permissions::make_private;

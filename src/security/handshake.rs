@@ -96,7 +96,7 @@ impl ListenerSecurity<'_> {
             }
             None => (socket, Principal::anonymous()),
         };
-        let mut session = self.security.sasl.session(self.listener);
+        let mut session = self.security.sasl().session(self.listener);
         let principal = match &mut session {
             Some(session) => self.authenticate(deadline, &mut *socket, session).await?,
             None => tls_principal,
@@ -161,7 +161,7 @@ impl Security {
     /// Whether [`ListenerSecurity::server_handshake`] has anything to do. Ranger looks up the groups of anonymous
     /// clients too.
     pub fn has_handshake(&self, listener: &str) -> bool {
-        self.tls(listener).is_some() || self.sasl.session(listener).is_some() || self.authorizer.resolves_groups()
+        self.tls(listener).is_some() || self.sasl().session(listener).is_some() || self.authorizer.resolves_groups()
     }
 
     /// Whether the principal has ClusterAction on the cluster, and so may act as a node.
@@ -187,7 +187,8 @@ impl Security {
             socket = tls.connect(host, socket, server_name).await?;
         }
         if config.protocols.get(listener).is_some_and(|protocol| protocol.has_sasl()) {
-            let keyring = self.sasl.client(listener).ok_or_else(|| HandshakeError::NoLogin(listener.into()))?;
+            let sasl = self.sasl();
+            let keyring = sasl.client(listener).ok_or_else(|| HandshakeError::NoLogin(listener.into()))?;
             keyring.authenticate(host, &mut *socket).await?;
         }
         Ok(socket)

@@ -1,14 +1,14 @@
-//! The security state that a node loads at startup, and that all its shards share.
+//! The security state that all shards of a node share. Dynamic settings can replace it for new connections.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::Authorizer;
 use super::ranger::Ranger;
 use super::sasl::Sasl;
 use super::tls::{self, Tls};
-use crate::config::Config;
+use crate::config::{Config, ConnectionLimits, ListenerSettings};
 use crate::host::Host;
 
 /// How often keystores and truststores are reread.
@@ -21,34 +21,100 @@ pub enum SecurityError {
 }
 
 pub struct Security {
-    /// By the listener's name.
-    tls: BTreeMap<String, Tls>,
-    pub sasl: Sasl,
     pub authorizer: Authorizer,
+    /// These are locked briefly when a connection opens, and never on the data path.
+    credentials: Mutex<Credentials>,
+    connection_limits: Mutex<Arc<ConnectionLimits>>,
+}
+
+/// The keys and users of every listener, with the settings that they were loaded from.
+#[derive(Clone)]
+struct Credentials {
+    settings: Arc<ListenerSettings>,
+    /// By the listener's name.
+    tls: BTreeMap<String, Arc<Tls>>,
+    sasl: Arc<Sasl>,
+}
+
+impl Credentials {
+    /// Keeps those parts of `old` whose settings are the same.
+    async fn load(host: &Host, settings: ListenerSettings, old: Option<&Self>) -> Result<Self, SecurityError> {
+        let mut tls = BTreeMap::new();
+        for (listener, config) in &settings.tls {
+            let loaded = match old.filter(|old| old.settings.tls.get(listener) == Some(config)) {
+                Some(old) => old.tls[listener].clone(),
+                None => Arc::new(Tls::load(host, listener, config).await?),
+            };
+            tls.insert(listener.clone(), loaded);
+        }
+        let sasl = match old.filter(|old| old.settings.sasl == settings.sasl) {
+            Some(old) => old.sasl.clone(),
+            None => Arc::new(Sasl::load(host, &settings.sasl).await),
+        };
+        Ok(Self { settings: Arc::new(settings), tls, sasl })
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic aborts")
 }
 
 impl Security {
     pub async fn load(host: &Host, config: &Config, ranger: Option<Arc<Ranger>>) -> Result<Self, SecurityError> {
-        let mut tls = BTreeMap::new();
-        for (listener, config) in &config.tls {
-            tls.insert(listener.clone(), Tls::load(host, listener, config).await?);
+        let settings = ListenerSettings { tls: config.tls.clone(), sasl: config.sasl.clone() };
+        Ok(Self {
+            credentials: Mutex::new(Credentials::load(host, settings, None).await?),
+            connection_limits: Mutex::new(Arc::new(config.connections.clone())),
+            authorizer: Authorizer::new(config, ranger),
+        })
+    }
+
+    /// Uses the settings for new connections. After an error nothing has changed.
+    pub async fn reconfigure(&self, host: &Host, settings: ListenerSettings) -> Result<(), SecurityError> {
+        let old = lock(&self.credentials).clone();
+        let new = Credentials::load(host, settings, Some(&old)).await?;
+        *lock(&self.credentials) = new;
+        Ok(())
+    }
+
+    /// Whether [`Self::reconfigure`] would succeed, with certificates that may replace the present ones.
+    pub async fn check(&self, host: &Host, settings: ListenerSettings) -> Result<(), SecurityError> {
+        let new = Credentials::load(host, settings, None).await?;
+        let old = lock(&self.credentials).clone();
+        Ok(new.tls.values().zip(old.tls.values()).try_for_each(|(new, old)| new.check_replacement(old))?)
+    }
+
+    /// Rereads every keystore and truststore. Each listener logs its own errors.
+    pub async fn reload(&self, host: &Host) {
+        let all = lock(&self.credentials).tls.clone();
+        for tls in all.values() {
+            _ = tls.reload(host).await;
         }
-        Ok(Self { sasl: Sasl::load(host, &config.sasl).await, authorizer: Authorizer::new(config, ranger), tls })
     }
 
     /// Reloads keystores and truststores as they change. It never completes, and is cancel safe.
     pub async fn reload_forever<T>(&self, host: &Host) -> T {
-        while !self.tls.is_empty() {
+        while !lock(&self.credentials).tls.is_empty() {
             host.sleep(RELOAD_INTERVAL).await;
-            for tls in self.tls.values() {
-                _ = tls.reload(host).await;
-            }
+            self.reload(host).await;
         }
         std::future::pending().await
     }
 
     /// `None` if the listener has no TLS.
-    pub fn tls(&self, listener: &str) -> Option<&Tls> {
-        self.tls.get(listener)
+    pub fn tls(&self, listener: &str) -> Option<Arc<Tls>> {
+        lock(&self.credentials).tls.get(listener).cloned()
+    }
+
+    pub fn sasl(&self) -> Arc<Sasl> {
+        lock(&self.credentials).sasl.clone()
+    }
+
+    pub fn connection_limits(&self) -> Arc<ConnectionLimits> {
+        lock(&self.connection_limits).clone()
+    }
+
+    pub fn set_connection_limits(&self, limits: ConnectionLimits) {
+        *lock(&self.connection_limits) = Arc::new(limits);
     }
 }

@@ -1,10 +1,18 @@
-use std::net::TcpListener;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
+use rdkafka::ClientConfig;
+use rdkafka::admin::AdminClient;
+use ringmill::internal::wire::incremental_alter_configs::{
+    AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest, SET,
+};
+use ringmill::internal::wire::{self, Writer};
 
+use crate::clients::TIMEOUT;
 use crate::node::{Node, PORT};
 use crate::shell::Shell;
 
@@ -87,4 +95,30 @@ fn the_cpu_list_may_name_a_cpu_outside_the_inherited_mask() {
     assert!(ringmill::internal::pin_to_cpu(first));
     let mut node = Node::started(&format!("cores=1\ncpu.list={last}"));
     assert!(node.stop_with(Signal::SIGTERM).success());
+}
+
+#[test]
+fn log_levels_apply_from_the_start_and_change_live() {
+    let mut node = Node::started("log.level=WARN,ringmill.server.api=DEBUG\nnum.io.threads=4");
+    let client: AdminClient<_> = ClientConfig::new().set("bootstrap.servers", node.address()).create().unwrap();
+    client.inner().fetch_metadata(None, TIMEOUT).unwrap();
+    drop(client);
+
+    let configs = [("root", "INFO"), ("ringmill.server.api", "ERROR")].map(|(name, level)| AlterableConfig {
+        name: name.into(),
+        config_operation: SET,
+        value: Some(level.into()),
+    });
+    let resource = AlterConfigsResource { resource_type: 8, resource_name: "1".into(), configs: configs.into() };
+    let (request, mut frame) =
+        (IncrementalAlterConfigsRequest { resources: vec![resource], validate_only: false }, Writer::default());
+    wire::encode_request(&mut frame, 1, 0, "levels", &request);
+    let mut socket = TcpStream::connect(node.address()).unwrap();
+    socket.write_all(&frame.finish().0).unwrap();
+    socket.read_exact(&mut [0; 4]).unwrap();
+
+    assert!(node.stop_with(Signal::SIGTERM).success());
+    let log = node.log();
+    assert!(log.contains("MetadataRequest v") && log.contains("stopped cleanly"), "{log}");
+    assert!(!log.contains("num.io.threads") && !log.contains("IncrementalAlterConfigsRequest"), "{log}");
 }

@@ -54,6 +54,7 @@ impl NodeSettings {
             environment: Environment::of_process(),
             overrides: &self.overrides,
         })?;
+        runtime::set_log_levels(config.log_levels);
         for notice in notices {
             if notice.is_warning() { tracing::warn!("{notice}") } else { tracing::info!("{notice}") }
         }
@@ -154,6 +155,7 @@ fn first_shard(
                 host_name,
                 ranger,
                 registry,
+                set_log_levels: runtime::set_log_levels,
                 launch,
             };
             send(MainThreadRequest::Finish(

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use crate::cluster::metadata::{Image, Node, PartitionState, Topic, node_of};
-use crate::config::{Config, ConfigLayers, Overrides, default_min_insync_replicas};
+use crate::config::{Config, ConfigLayers, Overrides, default_min_insync_replicas, is_cordoned_by};
 use crate::model::{BrokerId, NodeId};
 
 const MIN_INSYNC: &str = "min.insync.replicas";
@@ -77,6 +77,14 @@ pub fn cleanup_policy<'a>(config: &Config, image: &'a Image) -> Option<&'a Strin
         .into_iter()
         .chain(image.nodes())
         .find_map(|node| node.static_config.cleanup_policy.as_ref())
+}
+
+/// The nodes that have a log directory which is not cordoned (KIP-1066). An older release reports no directories.
+pub fn uncordoned_nodes(image: &Image) -> impl Iterator<Item = &Node> {
+    image.nodes().filter(|node| {
+        let (dirs, dynamic) = (&node.static_config.log_dirs, image.dynamic_settings(Some(node.id)));
+        dirs.is_empty() || dirs.iter().any(|(dir, in_file)| !is_cordoned_by(dynamic, dir.as_ref()).unwrap_or(*in_file))
+    })
 }
 
 fn positive(number: i32) -> Option<u64> {

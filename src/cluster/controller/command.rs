@@ -10,7 +10,7 @@ use super::membership::{BrokerHeartbeat, BrokerRegistration, UnregisterBroker};
 use super::quotas::AlterQuotas;
 use super::reassignment::Reassign;
 use super::scram::{AlterScramUsers, SeedScramUsers};
-use super::settings::AlterSettings;
+use super::settings::{AlterGroupSettings, AlterSettings};
 use super::{Controller, ControllerError, MetadataDelta};
 use crate::cluster::metadata::Record;
 use crate::host::Instant;
@@ -75,6 +75,13 @@ macro_rules! commands {
         })*
 
         impl EncodedCommand {
+            pub fn name(&self) -> &'static str {
+                match self.kind {
+                    $($kind => stringify!($command),)*
+                    _ => "an unknown command",
+                }
+            }
+
             pub fn disk_full_policy(&self) -> DiskFullPolicy {
                 match self.kind {
                     $($kind if !self.validate_only => DiskFullPolicy::$policy,)*
@@ -116,6 +123,7 @@ commands! {
     14 CreateAcls AllowFromReserve,
     15 DeleteAcls Allow,
     16 AlterQuotas AllowFromReserve,
+    17 AlterGroupSettings AllowFromReserve,
     20 AlterScramUsers AllowFromReserve,
     21 SeedScramUsers Allow,
 }
@@ -123,6 +131,11 @@ commands! {
 impl EncodedCommand {
     pub fn new<C: TaggedCommand>(command: &C, validate_only: bool) -> Self {
         Self { kind: C::KIND, version: VERSION, validate_only, body: to_bytes(command, VERSION).into() }
+    }
+
+    /// The peer version that a controller needs in order to read the command.
+    pub fn peer_version(&self) -> i16 {
+        (self.kind == AlterGroupSettings::KIND).into()
     }
 
     /// Encodes an error reply, which is valid for any kind of command.

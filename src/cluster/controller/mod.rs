@@ -21,6 +21,7 @@ mod scram;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -42,7 +43,7 @@ pub use self::membership::{BrokerHeartbeat, BrokerRegistration, UnregisterBroker
 pub use self::quotas::{AlterQuotas, QuotaChange, QuotaEdit};
 pub use self::reassignment::{Reassign, Reassignment};
 pub use self::scram::{AlterScramUsers, ScramAlterError, SeedScramUsers};
-pub use self::settings::{AlterSettings, ConfigChange, ConfigOp, ConfigResource};
+pub use self::settings::{AlterGroupSettings, AlterSettings, ConfigChange, ConfigOp, ConfigResource};
 #[cfg(test)]
 pub use self::tests::fuzz;
 use crate::cluster::metadata::Image;
@@ -72,6 +73,8 @@ pub struct Controller {
     /// Whether all partitions have been re-evaluated with this node's settings, since the last first heartbeat of a
     /// node.
     has_reconciled: bool,
+    /// See [`Self::set_member_versions`].
+    member_versions: Vec<(NodeId, Option<i16>)>,
 }
 
 impl Controller {
@@ -87,6 +90,7 @@ impl Controller {
             next_tick: now + TICK.min(config.cluster.session_timeout),
             next_rebalance: broker_config::leader_rebalance_interval(config, image).map(|interval| now + interval),
             has_reconciled: false,
+            member_versions: Vec::new(),
         }
     }
 

@@ -4,6 +4,7 @@
 use std::ops::Add;
 
 use super::ControllerError;
+use super::broker_config::uncordoned_nodes;
 use crate::cluster::metadata::{BrokerState, Image, Node, PartitionState, ReplicaLoad, Replicas};
 use crate::model::BrokerId;
 
@@ -51,7 +52,7 @@ impl<'a> Candidate<'a> {
         };
         let cores: Vec<_> = node.brokers().map(|broker| (counts(broker), broker)).collect();
         let successors =
-            image.nodes().map(|successor| count(&|load| load.successions(node.id, successor.id))).collect();
+            uncordoned_nodes(image).map(|successor| count(&|load| load.successions(node.id, successor.id))).collect();
         Self {
             node,
             counts: cores.iter().fold(ReplicaCounts::default(), |sum, core| sum.with(core.0)),
@@ -83,7 +84,13 @@ pub fn place(
 ) -> Result<Vec<Replicas>, ControllerError> {
     let mut topic = ReplicaLoad::default();
     present.iter().for_each(|state| topic.count(&state.replicas, 1));
-    let mut candidates: Vec<_> = image.nodes().map(|node| Candidate::new(node, image, &topic)).collect();
+    let mut candidates: Vec<_> = uncordoned_nodes(image).map(|node| Candidate::new(node, image, &topic)).collect();
+    if factor > candidates.len() && factor <= image.nodes().len() {
+        return Err(ControllerError::InvalidReplicationFactor(format!(
+            "a replication factor of {factor} needs as many nodes, and cordoned.log.dirs leaves {}",
+            candidates.len()
+        )));
+    }
     if factor > candidates.len() {
         return Err(ControllerError::InvalidReplicationFactor(format!(
             "a replication factor of {factor} needs as many nodes, and the cluster has {}; the cores of a node appear \

@@ -1,4 +1,4 @@
-//! Changes to topic configs and to their dynamic defaults (Kafka's ConfigurationControlManager).
+//! Changes to the dynamic settings of topics, nodes and groups (Kafka's ConfigurationControlManager).
 
 use super::command::Command;
 use super::error::decide_unique;
@@ -9,6 +9,10 @@ use crate::host::Instant;
 use crate::model::{NodeId, PartitionId, Set, TopicName};
 use crate::protocol::wire::{choice, message};
 
+/// The limit on groups with settings of their own. Every node keeps all of them in memory.
+const GROUPS_MAX: usize = 20_000;
+const GROUP_ID_BYTES_MAX: usize = 1024;
+
 choice! {
     /// The resource whose settings are changed.
     #[derive(Hash)]
@@ -16,6 +20,8 @@ choice! {
         Topic(String) = 0,
         Node(NodeId) = 1,
         Cluster = 2,
+        /// Only in [`AlterGroupSettings`].
+        Group(String) = 3,
     }
 
     pub enum ConfigOp {
@@ -38,6 +44,24 @@ message! {
 
     pub struct AlterSettings {
         changes: Vec<ConfigChange>,
+    }
+
+    /// The same as a command of peer version 1, which may also name groups.
+    pub struct AlterGroupSettings {
+        changes: Vec<ConfigChange>,
+    }
+}
+
+impl Command for AlterGroupSettings {
+    type Reply = ChangeResults<()>;
+
+    fn decide(
+        self,
+        controller: &mut Controller,
+        now: Instant,
+        delta: &mut MetadataDelta,
+    ) -> Result<Self::Reply, ControllerError> {
+        AlterSettings { changes: self.changes }.decide(controller, now, delta)
     }
 }
 
@@ -81,7 +105,11 @@ impl Controller {
                 ConfigResource::Topic(name) => self.alter_topic(delta.image(), name, change)?,
                 ConfigResource::Node(node) => self.alter_defaults(delta.image(), Some(*node), change)?,
                 ConfigResource::Cluster => self.alter_defaults(delta.image(), None, change)?,
+                ConfigResource::Group(id) => self.alter_group(delta.image(), id, change)?,
             };
+            if record.as_ref().is_some_and(needs_peer_version_1) {
+                self.require_peer_version(delta, 1)?;
+            }
             record.into_iter().for_each(|record| delta.push(record));
             Ok(())
         };
@@ -148,10 +176,33 @@ impl Controller {
         }
         Ok((live != *before).then_some(Record::NodeSettings(node, live)))
     }
+
+    /// The node that received the request has checked the bounds, which a dedicated controller's file may lack.
+    fn alter_group(&self, image: &Image, id: &str, change: &ConfigChange) -> Result<Option<Record>, ControllerError> {
+        if !(1..=GROUP_ID_BYTES_MAX).contains(&id.len()) {
+            let problem = format!("a group with settings needs an id of 1 to {GROUP_ID_BYTES_MAX} bytes");
+            return Err(ControllerError::InvalidRequest(problem));
+        }
+        let before = image.group_settings(id);
+        let own = change.apply(before, || image.layers(&self.config).describe_group(before))?;
+        config::check_group(&own).map_err(ControllerError::InvalidConfig)?;
+        if before.is_empty() && !own.is_empty() && image.configured_groups().len() >= GROUPS_MAX {
+            return Err(ControllerError::Policy(format!("{GROUPS_MAX} groups have settings, which is the most")));
+        }
+        Ok((own != *before).then(|| Record::GroupSettings(id.into(), own)))
+    }
+}
+
+fn needs_peer_version_1(record: &Record) -> bool {
+    match record {
+        Record::NodeSettings(_, dynamic) => !dynamic.keys().all(|key| config::is_in_peer_version_0(key)),
+        other => matches!(other, Record::GroupSettings(..)),
+    }
 }
 
 impl ConfigChange {
-    fn apply(
+    /// The settings after the change. `describe` gives the effective values before it.
+    pub fn apply(
         &self,
         before: &Overrides,
         describe: impl Fn() -> Vec<DescribedSetting>,
@@ -163,11 +214,12 @@ impl ConfigChange {
                 return Err(ControllerError::InvalidRequest(format!("the request names {name:.200} more than once")));
             }
             let list = || {
-                let setting =
-                    describe().into_iter().find(|setting| setting.name == name && setting.kind == ConfigType::List);
+                let described = describe().into_iter().find(|setting| setting.name == *name);
+                let setting = described.filter(|setting| setting.kind == ConfigType::List);
                 let error =
                     || ControllerError::InvalidConfig(format!("{name:.200} is not a setting that holds a list"));
-                setting.map(|setting| setting.value.unwrap_or_default()).ok_or_else(error)
+                let unset = || config::is_dynamic_list(name).then(String::new);
+                setting.map(|setting| setting.value.unwrap_or_default()).or_else(unset).ok_or_else(error)
             };
             let value = match edit {
                 ConfigOp::Set(value) => storable(name, value)?,

@@ -189,6 +189,12 @@ impl ActiveController {
 
     fn decide_one(&mut self, term: u64, delta: &mut MetadataDelta, command: &EncodedCommand) -> Bytes {
         let now = self.context.host.now();
+        // Only an administrator's command can raise the peer version, and those are rare.
+        if command.disk_full_policy() != DiskFullPolicy::Allow {
+            let versions = self.raft.member_versions();
+            self.controller_for(term).set_member_versions(versions);
+        }
+        tracing::debug!("deciding {} of {} bytes", command.name(), command.body.len());
         self.controller_for(term).decide(now, delta, command)
     }
 
@@ -242,6 +248,12 @@ impl ActiveController {
             }
             ControllerRequest::RemoveVoter(key) => {
                 self.raft.with_member(|member, now| member.remove_voter(now, |peer| key.matches(peer)))
+            }
+            ControllerRequest::UnregisterController(node) => {
+                match self.raft.with_member(|member, now| member.remove_controller(now, node)).transpose() {
+                    Some(change) => change,
+                    None => return Ok((encode_reply(Ok::<(), VoterChangeError>(())), false)),
+                }
             }
             ControllerRequest::DescribeQuorum => {
                 let state = QuorumState::of(&self.raft.member(), self.context.me.node, &self.context.host);

@@ -5,11 +5,12 @@ use std::ops::Range;
 
 use super::ControllerClient;
 use crate::cluster::controller::{
-    AddPartitions, AllocateProducerIds, AlterPartition, AlterQuotas, AlterScramUsers, AlterSettings, BrokerAndEpoch,
-    BrokerRegistration, BumpLeaderEpoch, ChangeResults, ConfigChange, ControllerError, CreateAcls, CreateTopics,
-    CreatedTopic, DeleteAcls, DeleteTopics, DeletedTopic, ElectLeaders, ElectionType, EncodedCommand, IsrChange,
-    LogEnd, NewPartitions, NewTopic, QuotaChange, Reassign, Reassignment, ReplicaFault, ReportLogEnds,
-    ReportReplicaFaults, ScramAlterError, SeedScramUsers, TaggedCommand, TopicKey, UnregisterBroker, decode_reply,
+    AddPartitions, AllocateProducerIds, AlterGroupSettings, AlterPartition, AlterQuotas, AlterScramUsers,
+    AlterSettings, BrokerAndEpoch, BrokerRegistration, BumpLeaderEpoch, ChangeResults, ConfigChange, ConfigResource,
+    ControllerError, CreateAcls, CreateTopics, CreatedTopic, DeleteAcls, DeleteTopics, DeletedTopic, ElectLeaders,
+    ElectionType, EncodedCommand, IsrChange, LogEnd, NewPartitions, NewTopic, QuotaChange, Reassign, Reassignment,
+    ReplicaFault, ReportLogEnds, ReportReplicaFaults, ScramAlterError, SeedScramUsers, TaggedCommand, TopicKey,
+    UnregisterBroker, decode_reply,
 };
 use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId};
 use crate::security::acl::{Acl, AclFilter};
@@ -100,6 +101,9 @@ impl ControllerClient {
         changes: Vec<ConfigChange>,
         validate_only: bool,
     ) -> Result<ChangeResults<()>, ControllerError> {
+        if changes.iter().any(|change| matches!(change.subject, ConfigResource::Group(_))) {
+            return self.call_or_validate(AlterGroupSettings { changes }, validate_only).await;
+        }
         self.call_or_validate(AlterSettings { changes }, validate_only).await
     }
 

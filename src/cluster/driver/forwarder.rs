@@ -20,7 +20,7 @@ use super::link::QuorumLink;
 use super::protocol::{ControllerRequest, Forward, ForwardResponse, ForwardResult};
 use super::raft_client::RaftClient;
 use super::request_queue::{ReplyTo, RequestQueue, ResultSlot};
-use crate::cluster::controller::{ControllerError, decode_reply};
+use crate::cluster::controller::{ControllerError, EncodedCommand, decode_reply};
 use crate::host::mailbox::Receiver;
 use crate::protocol::wire::Wire;
 
@@ -115,6 +115,11 @@ impl Forwarder {
     async fn try_forward(&self, request: &ControllerRequest) -> ForwardResult {
         self.context.until(|| self.route().is_some()).await;
         let (term, link) = self.route().expect("we have waited for it");
+        if let Some(leader) = link.as_ref().map(|link| link.peer()).filter(|it| it.version_max < request.peer_version())
+        {
+            let problem = format!("the controller, node {}, runs an older release that lacks this", leader.node);
+            return ForwardResult::Done((0, EncodedCommand::rejection(ControllerError::Incompatible(problem))));
+        }
         let (slot, request) = (ResultSlot::default(), request.clone());
         let _call = match &link {
             Some(link) => Some(self.send(link, request, &slot)),

@@ -1,5 +1,6 @@
-//! The controller listener. After the TLS and SASL handshakes it serves only ApiVersions and the quorum handshake.
+//! The controller listener. After the TLS and SASL handshakes it serves other nodes and admin clients.
 
+use std::cell::{OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::IpAddr;
@@ -7,8 +8,10 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_lite::future;
 
+use super::admin::{AdminConnection, AdminService};
 use super::authorizer::PeerAuthorizer;
 use super::context::DriverContext;
 use super::dispatcher::Dispatcher;
@@ -19,15 +22,44 @@ use crate::host::{Listener, Signal, Socket, yield_now};
 use crate::protocol::transport::PeerChannel;
 use crate::protocol::wire::api_versions::{self, ApiVersion, ApiVersionsRequest, ApiVersionsResponse};
 use crate::protocol::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
-use crate::protocol::wire::{self, Request, RequestHeader, Writer};
+use crate::protocol::wire::{self, DecodeError, Request, RequestHeader, Writer};
 use crate::security::{Authenticated, ListenerSecurity, Principal, Security};
 
 /// The limit on connections that have not completed the quorum handshake. Beyond it the oldest is closed, so idle
 /// connections cannot lock others out.
 const PENDING_CONNECTIONS_MAX: usize = 32;
+/// The same for admin clients, once they have sent a request.
+const ADMIN_CONNECTIONS_MAX: usize = 32;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The backoff after a failed accept, which most likely ran out of file descriptors.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+
+/// Open connections, the oldest first.
+#[derive(Default)]
+struct Connections(RefCell<VecDeque<Weak<Signal>>>);
+
+impl Connections {
+    /// A connection counts while it holds the returned future, which completes if it must make room for a newer one.
+    fn add<T>(&self, limit: usize) -> impl Future<Output = Option<T>> + use<T> {
+        let (mut all, eviction) = (self.0.borrow_mut(), Rc::new(Signal::default()));
+        all.retain(|connection| connection.strong_count() > 0);
+        all.push_back(Rc::downgrade(&eviction));
+        if all.len() > limit {
+            all.pop_front().and_then(|oldest| oldest.upgrade()).inspect(|oldest| oldest.notify());
+        }
+        async move {
+            eviction.wait().await;
+            None
+        }
+    }
+}
+
+/// Who is at the other end of a connection.
+enum Client {
+    Node(Rc<QuorumLink>),
+    /// With its first request after ApiVersions.
+    Admin(Box<PeerChannel>, Bytes),
+}
 
 pub struct ControllerListener {
     context: Rc<DriverContext>,
@@ -35,6 +67,8 @@ pub struct ControllerListener {
     raft: Rc<RaftClient>,
     authorizer: Rc<PeerAuthorizer>,
     dispatcher: Rc<Dispatcher>,
+    admin: Rc<OnceCell<Box<dyn AdminService>>>,
+    admin_connections: Connections,
 }
 
 impl ControllerListener {
@@ -44,6 +78,7 @@ impl ControllerListener {
         raft: &Rc<RaftClient>,
         authorizer: &Rc<PeerAuthorizer>,
         dispatcher: &Rc<Dispatcher>,
+        admin: &Rc<OnceCell<Box<dyn AdminService>>>,
     ) -> Rc<Self> {
         Rc::new(Self {
             context: context.clone(),
@@ -51,25 +86,22 @@ impl ControllerListener {
             raft: raft.clone(),
             authorizer: authorizer.clone(),
             dispatcher: dispatcher.clone(),
+            admin: admin.clone(),
+            admin_connections: Connections::default(),
         })
     }
 
     /// Never completes.
     pub async fn run(self: Rc<Self>, mut listener: Box<dyn Listener>) {
-        let mut pending = VecDeque::<Weak<Signal>>::new();
+        let pending = Connections::default();
         loop {
             match poll_fn(|cx| listener.poll_accept(cx)).await {
                 Ok((_, peer)) if self.context.config.connections.of_address(peer.ip()) == 0 => {
                     self.context.warn(format_args!("{peer} is rejected: see max.connections.per.ip.overrides"));
                 }
                 Ok((socket, peer)) => {
-                    let eviction = Rc::new(Signal::default());
-                    pending.retain(|connection| connection.strong_count() > 0);
-                    pending.push_back(Rc::downgrade(&eviction));
-                    if pending.len() > PENDING_CONNECTIONS_MAX {
-                        pending.pop_front().and_then(|oldest| oldest.upgrade()).inspect(|oldest| oldest.notify());
-                    }
-                    self.context.spawn(self.clone().serve(socket, peer.ip().to_canonical(), eviction));
+                    let evicted = pending.add(PENDING_CONNECTIONS_MAX);
+                    self.context.spawn(self.clone().serve(socket, peer.ip().to_canonical(), evicted));
                 }
                 Err(error) => {
                     self.context.warn(format_args!("cannot accept a connection on the controller listener: {error}"));
@@ -80,19 +112,43 @@ impl ControllerListener {
         }
     }
 
-    async fn serve(self: Rc<Self>, socket: Box<dyn Socket>, address: IpAddr, eviction: Rc<Signal>) {
-        let evicted = async move {
-            eviction.wait().await;
-            None
-        };
+    async fn serve(
+        self: Rc<Self>,
+        socket: Box<dyn Socket>,
+        address: IpAddr,
+        evicted: impl Future<Output = Option<()>>,
+    ) {
         let establish = async {
-            // The SASL session is dropped, because connections between nodes do not expire.
-            let Authenticated { socket, principal, member, .. } = self.authenticate(socket, address).await?;
+            let Authenticated { socket, principal, session, member } = self.authenticate(socket, address).await?;
             let (host, channel) = (&self.context.host, self.raft.links().channel(socket));
-            let link = host.timeout_at(host.now() + HANDSHAKE_TIMEOUT, self.handshake(channel, &principal, address));
-            Some((link.await??, principal, member))
+            let client = host.timeout_at(host.now() + HANDSHAKE_TIMEOUT, self.handshake(channel, &principal, address));
+            Some((client.await??, principal, session, member))
         };
-        let Some((link, principal, _member)) = future::or(evicted, establish).await else { return };
+        let evicted = async { evicted.await.and(None) };
+        let Some((client, principal, session, _member)) = future::or(evicted, establish).await else { return };
+        match client {
+            // The SASL session is dropped, because connections between nodes do not expire.
+            Client::Node(link) => self.serve_node(link, principal, address).await,
+            Client::Admin(channel, frame) => {
+                self.serve_admin(AdminConnection { channel: *channel, principal, address, session }, frame).await;
+            }
+        }
+    }
+
+    async fn serve_admin(&self, connection: AdminConnection, frame: Bytes) {
+        let address = connection.address;
+        let respond = async |principal: &Principal, frame: &Bytes| match self.admin.get() {
+            _ if RequestHeader::peek(frame).is_ok_and(|header| header.api_key == ApiVersionsRequest::KEY) => {
+                self.api_versions_response(frame).map_err(|error| error.to_string())
+            }
+            Some(admin) => admin.serve(principal, address, frame).await,
+            None => Err("this node has not joined its cluster yet".into()),
+        };
+        let evicted = self.admin_connections.add(ADMIN_CONNECTIONS_MAX);
+        future::or(evicted, connection.run(frame, &self.context, &self.raft, respond)).await;
+    }
+
+    async fn serve_node(&self, link: Rc<QuorumLink>, principal: Principal, address: IpAddr) {
         self.authorizer.on_accepted(link.peer().process);
         let watch = async {
             self.authorizer.watch(link.peer().process, &principal, address).await;
@@ -110,14 +166,13 @@ impl ControllerListener {
             .as_ref()
             .expect("the controller listener is configured")
             .name;
-        let has_sasl = self.context.config.sasl.served.contains_key(listener);
         let listener_security = ListenerSecurity {
             host: &self.context.host,
             config: &self.context.config,
             security: &self.security,
             listener,
             users: &|| self.raft.image().scram_users().clone(),
-            api_versions: &|frame| Ok(api_versions_response(RequestHeader::peek(frame)?, has_sasl)),
+            api_versions: &|frame| self.api_versions_response(frame),
         };
         let admitted = listener_security.server_handshake(socket).await;
         if let Some(error) = admitted.as_ref().err().filter(|error| !error.is_disconnect()) {
@@ -127,33 +182,23 @@ impl ControllerListener {
         admitted.ok()
     }
 
-    /// Answers ApiVersions requests until the quorum handshake arrives.
-    async fn handshake(
-        &self,
-        mut channel: PeerChannel,
-        principal: &Principal,
-        address: IpAddr,
-    ) -> Option<Rc<QuorumLink>> {
+    /// Answers ApiVersions requests until the quorum handshake or an admin request arrives.
+    async fn handshake(&self, mut channel: PeerChannel, principal: &Principal, address: IpAddr) -> Option<Client> {
         loop {
             let frame = channel.receive().await.ok()?;
             let header = RequestHeader::peek(&frame).ok()?;
             match header.api_key {
-                ApiVersionsRequest::KEY => channel.push(api_versions_response(header, false), std::iter::empty()),
+                ApiVersionsRequest::KEY => channel.push(self.api_versions_response(&frame).ok()?, std::iter::empty()),
                 QuorumHandshake::KEY => {
                     let request = wire::decode_request(&frame).ok()?;
                     return if self.authorizer.authorize(principal, address) {
-                        self.accept(channel, header, request).await
+                        self.accept(channel, header, request).await.map(Client::Node)
                     } else {
                         self.reject(channel, header, request).await;
                         None
                     };
                 }
-                key => {
-                    self.context.warn(format_args!(
-                        "a request with API key {key} came to the controller listener; clients must use a broker's"
-                    ));
-                    return None;
-                }
+                _ => return Some(Client::Admin(Box::new(channel), frame)),
             }
             channel.flush().await.ok()?;
             yield_now().await;
@@ -183,19 +228,30 @@ impl ControllerListener {
             .push_response::<QuorumHandshake>(header, &NodeIdentity { is_forbidden: true, ..NodeIdentity::default() });
         _ = channel.flush().await;
     }
-}
 
-fn api_versions_response(header: RequestHeader, with_sasl: bool) -> Writer {
-    let public = [
-        (ApiVersionsRequest::KEY, ApiVersionsRequest::VERSIONS),
-        (SaslHandshakeRequest::KEY, SaslHandshakeRequest::VERSIONS),
-        (SaslAuthenticateRequest::KEY, SaslAuthenticateRequest::VERSIONS),
-    ];
-    let served = public[..if with_sasl { 3 } else { 1 }].iter().chain(PRIVATE_APIS);
-    let api_keys = || served.clone().map(ApiVersion::from).collect();
-    let (header, response) = api_versions::fallback(header, api_keys)
-        .unwrap_or_else(|| (header, ApiVersionsResponse { api_keys: api_keys(), ..Default::default() }));
-    let mut reply = Writer::default();
-    wire::encode_response::<ApiVersionsRequest>(&mut reply, header, &response);
-    reply
+    fn api_versions_response(&self, frame: &Bytes) -> Result<Writer, DecodeError> {
+        let header = RequestHeader::peek(frame)?;
+        let own = [
+            (ApiVersionsRequest::KEY, ApiVersionsRequest::VERSIONS),
+            (SaslHandshakeRequest::KEY, SaslHandshakeRequest::VERSIONS),
+            (SaslAuthenticateRequest::KEY, SaslAuthenticateRequest::VERSIONS),
+        ];
+        let config = &self.context.config;
+        let has_sasl = config.cluster.controller_listener.as_ref().is_some_and(|it| it.protocol.has_sasl());
+        let api_keys =
+            || own[..if has_sasl { 3 } else { 1 }].iter().chain(PRIVATE_APIS).map(ApiVersion::from).collect();
+        let (header, response) = match api_versions::fallback(header, api_keys) {
+            Some(fallback) => fallback,
+            None => {
+                let request = wire::decode_request(frame)?;
+                let admin = self.admin.get().map(|admin| admin.api_versions(&request, header.api_version));
+                let mut response: ApiVersionsResponse = admin.unwrap_or_default();
+                response.api_keys.extend(api_keys());
+                (header, response)
+            }
+        };
+        let mut reply = Writer::default();
+        wire::encode_response::<ApiVersionsRequest>(&mut reply, header, &response);
+        Ok(reply)
+    }
 }

@@ -6,6 +6,7 @@
 //! `docs/internals/raft.md` lists them in dependency order.
 
 mod active_controller;
+mod admin;
 mod authorizer;
 mod calls;
 mod client;
@@ -31,6 +32,7 @@ mod tests;
 mod voters;
 mod writer;
 
+pub use self::admin::{AdminService, QuorumView};
 pub use self::client::ControllerClient;
 #[cfg(test)]
 pub use self::protocol::QuorumHandshake;

@@ -112,6 +112,7 @@ choice! {
         DescribeQuorum = 2,
         AddVoter(VoterKey) = 3,
         RemoveVoter(VoterKey) = 4,
+        UnregisterController(NodeId) = 5,
     }
 }
 
@@ -125,6 +126,15 @@ choice! {
 }
 
 impl ControllerRequest {
+    /// The peer version that the leader needs in order to read the request.
+    pub fn peer_version(&self) -> i16 {
+        match self {
+            Self::Decide(command) => command.peer_version(),
+            Self::UnregisterController(_) => 1,
+            _ => 0,
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + if let Self::Decide(command) = self { command.body.len() } else { 0 }
     }

@@ -121,6 +121,14 @@ impl RaftClient {
             > member.membership().voters().count()
     }
 
+    /// The other members that are not registered brokers, each with its highest peer version if it is connected.
+    pub fn member_versions(&self) -> Vec<(NodeId, Option<i16>)> {
+        let (member, image) = (self.member(), self.image());
+        let others = member.membership().members.iter().filter(|peer| peer.raft_id != member.id());
+        let unregistered = others.filter(|peer| image.node(peer.node).is_none());
+        unregistered.map(|peer| (peer.node, self.links.to(peer.raft_id).map(|link| link.peer().version_max))).collect()
+    }
+
     /// The node, if this is the active controller and could fence it.
     pub fn fenceable_node(&self, id: NodeId) -> Option<Node> {
         let may_fence = self.member().leads() && id != self.context.me.node;

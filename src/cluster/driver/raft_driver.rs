@@ -1,9 +1,11 @@
 //! [`RaftDriver`]: assembles the driver's parts, starts their tasks, and is the node's interface to them.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::active_controller::ActiveController;
+use super::admin::{AdminService, QuorumView};
 use super::authorizer::PeerAuthorizer;
 use super::connector::Connector;
 use super::context::DriverContext;
@@ -38,6 +40,7 @@ pub struct RaftDriver {
     queue: Rc<RequestQueue>,
     forwarder: Rc<Forwarder>,
     authorizer: Rc<PeerAuthorizer>,
+    admin: Rc<OnceCell<Box<dyn AdminService>>>,
 }
 
 impl RaftDriver {
@@ -66,12 +69,22 @@ impl RaftDriver {
         let queue = RequestQueue::new(&context, &raft);
         let forwarder = Forwarder::new(&context, &raft, &queue);
         let authorizer = PeerAuthorizer::new(&context, &security, &raft, &queue);
-        Ok(Self { context, security, raft, writer, targets: Rc::default(), queue, forwarder, authorizer })
+        Ok(Self {
+            context,
+            security,
+            raft,
+            writer,
+            targets: Rc::default(),
+            queue,
+            forwarder,
+            authorizer,
+            admin: Rc::default(),
+        })
     }
 
     /// Starts the driver's tasks, which run until [`RaftDriver::stop`].
     pub fn start(&self, listener: Option<Box<dyn Listener>>) -> ControllerClient {
-        let Self { context, security, raft, writer, targets, queue, forwarder, authorizer } = self;
+        let Self { context, security, raft, writer, targets, queue, forwarder, authorizer, admin } = self;
         let (joiner, prober) = (Joiner::new(context, raft, targets), Prober::new(context, raft, queue));
         let dispatcher = Dispatcher::new(context, raft, targets, &joiner, queue, forwarder, &prober);
         let (client, inbox) = client::channel();
@@ -81,10 +94,16 @@ impl RaftDriver {
         context.spawn(follow_status(context.clone(), raft.clone(), joiner, prober));
         context.spawn(forwarder.clone().run(inbox));
         if let Some(listener) = listener {
-            context.spawn(ControllerListener::new(context, security, raft, authorizer, &dispatcher).run(listener));
+            context
+                .spawn(ControllerListener::new(context, security, raft, authorizer, &dispatcher, admin).run(listener));
         }
         Connector::new(context, security, raft, targets, authorizer, &dispatcher).start();
         client
+    }
+
+    /// Lets admin clients use the controller listener. Call it once the node has caught up with the ACLs.
+    pub fn serve_admin_clients<S: AdminService + 'static>(&self, service: impl FnOnce(QuorumView) -> S) {
+        self.admin.get_or_init(|| Box::new(service(QuorumView(self.raft.clone()))));
     }
 
     /// Closes every link, and waits until the writer task has stopped.

@@ -1,4 +1,4 @@
-//! DescribeQuorum, AddRaftVoter and RemoveRaftVoter. Kafka's directory id is derived from the Raft id.
+//! DescribeQuorum, AddRaftVoter, RemoveRaftVoter and UnregisterController. Kafka's directory id is derived from the Raft id.
 
 use super::ControllerClient;
 use super::protocol::ControllerRequest;
@@ -60,6 +60,10 @@ impl ControllerClient {
     /// The node stays a learner.
     pub async fn remove_voter(&self, key: VoterKey) -> Result<Result<(), VoterChangeError>, ControllerError> {
         decode_reply(&self.send(ControllerRequest::RemoveVoter(key)).await?)
+    }
+
+    pub async fn unregister_controller(&self, node: NodeId) -> Result<Result<(), VoterChangeError>, ControllerError> {
+        decode_reply(&self.send(ControllerRequest::UnregisterController(node)).await?)
     }
 }
 

@@ -37,6 +37,8 @@ const BULK_UPDATE: i16 = 14;
 const ACL_ADDED: i16 = 15;
 const ACL_REMOVED: i16 = 16;
 const QUOTA: i16 = 17;
+const PEER_VERSION: i16 = 18;
+const GROUP_SETTINGS: i16 = 19;
 const SCRAM: i16 = 20;
 
 /// The only version of every record kind so far.
@@ -74,6 +76,11 @@ message! {
 
     struct StoredNodeSettings {
         id: NodeId,
+        settings: Vec<StoredSetting>,
+    }
+
+    struct StoredGroupSettings {
+        id: String,
         settings: Vec<StoredSetting>,
     }
 
@@ -152,6 +159,10 @@ impl From<Record> for Envelope {
             Record::AclAdded(acl) => Self::new(ACL_ADDED, &acl),
             Record::AclRemoved(acl) => Self::new(ACL_REMOVED, &acl),
             Record::Quota(entity, quota) => Self::new(QUOTA, &(entity, quota)),
+            Record::PeerVersion(version) => Self::new(PEER_VERSION, &version),
+            Record::GroupSettings(id, own) => {
+                Self::new(GROUP_SETTINGS, &StoredGroupSettings { id, settings: each_into(own) })
+            }
         }
     }
 }
@@ -191,6 +202,11 @@ impl TryFrom<Envelope> for Record {
             (ACL_ADDED, VERSION) => Self::AclAdded(envelope.read()?),
             (ACL_REMOVED, VERSION) => Self::AclRemoved(envelope.read()?),
             (QUOTA, VERSION) => envelope.read().map(|(entity, quota)| Self::Quota(entity, quota))?,
+            (PEER_VERSION, VERSION) => Self::PeerVersion(envelope.read()?),
+            (GROUP_SETTINGS, VERSION) => {
+                let StoredGroupSettings { id, settings } = envelope.read()?;
+                Self::GroupSettings(id, each_into(settings))
+            }
             (kind, version) => return Err(BadRecords::Newer { kind, version }),
         })
     }
@@ -313,6 +329,8 @@ mod tests {
             Record::PartitionsAdded(id, partitions),
             Record::TopicSettings(id, configs.clone()),
             Record::NodeSettings(None, configs.clone()),
+            Record::PeerVersion(1),
+            Record::GroupSettings("g".into(), configs.clone()),
             Record::NodeSettings(Some(NodeId(0)), configs),
         ];
         assert_eq!(decode(&encode(records.clone())).unwrap(), records);

@@ -30,6 +30,9 @@ pub struct Image {
     scram_users: ScramUsers,
     /// Per node, and under `None` for the whole cluster. No entry is empty.
     dynamic_settings: Tree<Option<NodeId>, Overrides>,
+    /// No entry is empty.
+    group_settings: Tree<String, Overrides>,
+    peer_version: i16,
     acls: Acls,
     quotas: Quotas,
     history: History,
@@ -165,6 +168,21 @@ impl Image {
         self.dynamic_settings.get(&node).unwrap_or(&NONE)
     }
 
+    pub fn group_settings(&self, group: &str) -> &Overrides {
+        static NONE: Overrides = Overrides::new();
+        self.group_settings.get(group).unwrap_or(&NONE)
+    }
+
+    /// The groups that have settings of their own, ordered by id.
+    pub fn configured_groups(&self) -> impl ExactSizeIterator<Item = &String> {
+        self.group_settings.keys()
+    }
+
+    /// The peer version that a node needs in order to read the metadata.
+    pub fn peer_version(&self) -> i16 {
+        self.peer_version
+    }
+
     pub fn quotas(&self) -> &Quotas {
         &self.quotas
     }
@@ -277,6 +295,9 @@ impl Image {
             Record::TopicSettings(id, own) => self.topic_mut(id).configs = own,
             Record::NodeSettings(node, dynamic) if dynamic.is_empty() => _ = self.dynamic_settings.remove_mut(&node),
             Record::NodeSettings(node, dynamic) => self.dynamic_settings.insert_mut(node, dynamic),
+            Record::PeerVersion(version) => self.peer_version = version,
+            Record::GroupSettings(id, own) if own.is_empty() => _ = self.group_settings.remove_mut(&id),
+            Record::GroupSettings(id, own) => self.group_settings.insert_mut(id, own),
         }
     }
 
@@ -291,7 +312,9 @@ impl Image {
             .chain([Record::LastBrokerEpoch(self.last_broker_epoch)])
             .chain(self.scram_users.snapshot().map(Record::Scram))
             .chain(nodes)
+            .chain((self.peer_version > 0).then_some(Record::PeerVersion(self.peer_version)))
             .chain(settings)
+            .chain(self.group_settings.iter().map(|(id, own)| Record::GroupSettings(id.clone(), own.clone())))
             .chain(self.acls.all().into_iter().map(Record::AclAdded))
             .chain(self.quotas.iter().map(|(entity, quota)| Record::Quota(entity.clone(), *quota)))
             .chain(topics)

@@ -7,7 +7,7 @@ use crate::model::{BrokerEpoch, BrokerId, NodeId, ShardId, Uuid};
 use crate::protocol::wire::{choice, message};
 
 /// The versions of the inter-node protocol that this release supports.
-pub const PEER_VERSIONS: RangeInclusive<i16> = 0..=0;
+pub const PEER_VERSIONS: RangeInclusive<i16> = 0..=1;
 
 choice! {
     #[derive(Copy)]
@@ -57,6 +57,8 @@ message! {
         has_automatic_offsets_replicas: bool,
         /// Whether `transaction.state.log.replication.factor` is unset.
         has_automatic_transaction_replicas: bool,
+        /// `log.dirs`, each with whether the file cordons it.
+        log_dirs: Vec<(String, bool)> [..] tag 0,
     }
 
     /// The advertised address of one listener on shard 0.
@@ -84,6 +86,9 @@ impl StaticConfig {
             cleanup_policy: Some(topics.cleanup.to_string()),
             has_automatic_offsets_replicas: config.groups.offsets_topic_replication_factor.is_none(),
             has_automatic_transaction_replicas: config.transactions.topic_replication_factor.is_none(),
+            log_dirs: (config.log_dirs.iter())
+                .map(|dir| (dir.display().to_string(), config.cordoned_log_dirs.contains(dir)))
+                .collect(),
         }
     }
 }

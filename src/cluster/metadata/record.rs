@@ -43,4 +43,8 @@ pub enum Record {
     AclRemoved(Acl),
     /// Replaces the quotas of an entity.
     Quota(QuotaEntity, Quota),
+    /// Every node supports this peer version, so later records may need it.
+    PeerVersion(i16),
+    /// Replaces the settings of a group. It needs peer version 1.
+    GroupSettings(String, Overrides),
 }

@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn groups_and_offsets_take_about_the_memory_that_they_are_charged_and_return_it() {
-        let config = Config::load(None, &[]).unwrap().0.groups;
+        let config = std::sync::Arc::new(Config::load(None, &[]).unwrap().0);
         for (groups, partitions, metadata) in [(2000, 1, ""), (500, 10, ""), (2, 2000, ""), (100, 30, "some metadata")]
         {
             let shared = Rc::new(GroupShared::new(config.clone(), Budget::new(usize::MAX)));

@@ -34,7 +34,7 @@ fn seeds() -> Vec<Vec<u8>> {
 
 /// The pieces are keys and values, and an empty value is a tombstone. Every third record belongs to a transaction.
 pub fn changes() -> Part {
-    let config = Config::load(None, &[]).unwrap().0.groups;
+    let config = std::sync::Arc::new(Config::load(None, &[]).unwrap().0);
     Part::new("the records of groups", seeds, move |input| {
         let (mut groups, mut pieces) =
             (Groups::new(&Rc::new(GroupShared::new(config.clone(), Budget::new(1 << 20)))), pieces(input));

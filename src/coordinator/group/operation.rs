@@ -1,9 +1,10 @@
 //! The context of one operation on one group, and the limits that all groups of a shard share.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{GroupError, GroupRecord};
-use crate::config::GroupConfig;
+use crate::config::{Config, ConsumerTiming, GroupConfig};
 use crate::coordinator::runtime::{CoordinatorLimits, CoordinatorOp, CoordinatorUnavailable, Growth};
 use crate::host::{Budget, Charge, Instant};
 use crate::metrics::StateKind;
@@ -31,12 +32,12 @@ pub struct TopicVisibility<'a> {
 }
 
 pub struct GroupShared {
-    config: GroupConfig,
+    config: Arc<Config>,
     limits: CoordinatorLimits,
 }
 
 impl GroupShared {
-    pub fn new(config: GroupConfig, memory: Budget) -> Self {
+    pub fn new(config: Arc<Config>, memory: Budget) -> Self {
         Self { config, limits: CoordinatorLimits::new(StateKind::Groups, memory) }
     }
 
@@ -85,7 +86,12 @@ impl<'a> GroupOp<'a> {
         shared: &'a GroupShared,
         is_new_group: bool,
     ) -> Self {
-        Self { inner, group_id, config: &shared.config, shared, is_new_group, timer: None }
+        Self { inner, group_id, config: &shared.config.groups, shared, is_new_group, timer: None }
+    }
+
+    pub(super) fn consumer_timing(&self) -> ConsumerTiming {
+        let image = &self.inner.image;
+        image.layers(&self.shared.config).consumer_timing(image.group_settings(self.group_id))
     }
 
     pub(super) fn now(&self) -> Instant {

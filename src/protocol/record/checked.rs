@@ -23,6 +23,8 @@ pub struct BatchRules {
     pub batch_bytes_max: usize,
     /// Bounds the work that one small compressed batch can cause.
     pub decompressed_bytes_max: usize,
+    /// The limit on each record of a compressed batch.
+    pub record_bytes_max: i32,
     pub zstd_allowed: bool,
     pub now: Timestamp,
     /// How far a record's timestamp may be before `now`.
@@ -42,6 +44,7 @@ impl BatchRules {
         Self {
             batch_bytes_max,
             decompressed_bytes_max: usize::MAX,
+            record_bytes_max: i32::MAX,
             zstd_allowed: true,
             now,
             before_max_ms: i64::MAX,
@@ -89,6 +92,8 @@ pub enum BatchError {
     Timestamp { index: i32, timestamp: Timestamp },
     #[error("record {index} has no key, and the topic is compacted")]
     NoKey { index: i32 },
+    #[error("record {index} unpacks to {size} bytes, which is more than the topic's max.decompressed.message.bytes")]
+    RecordTooLarge { index: i32, size: i32 },
 }
 
 /// The error classes that clients can distinguish.
@@ -114,6 +119,7 @@ impl BatchError {
             | Self::NegativeSequence
             | Self::Records(_)
             | Self::NoKey { .. }
+            | Self::RecordTooLarge { .. }
             | Self::OffsetDelta { .. } => BatchErrorKind::Invalid,
             Self::Length | Self::Magic(_) | Self::Crc => BatchErrorKind::Corrupt,
             Self::TooLarge { .. } | Self::DecompressedTooLarge { .. } => BatchErrorKind::TooLarge,
@@ -125,7 +131,10 @@ impl BatchError {
     /// The index of the first invalid record, if the batch itself is well-formed.
     pub fn record_index(&self) -> Option<i32> {
         match self {
-            Self::OffsetDelta { index, .. } | Self::Timestamp { index, .. } | Self::NoKey { index } => Some(*index),
+            Self::OffsetDelta { index, .. }
+            | Self::Timestamp { index, .. }
+            | Self::NoKey { index }
+            | Self::RecordTooLarge { index, .. } => Some(*index),
             _ => None,
         }
     }
@@ -359,6 +368,7 @@ fn check_records(
 ) -> Result<Timestamp, BatchError> {
     let window = rules.now.0.saturating_sub(rules.before_max_ms)..=rules.now.0.saturating_add(rules.after_max_ms);
     let (mut max_timestamp, mut bad_timestamp, mut invalid) = (Timestamp::NONE, None, None);
+    let record_bytes_max = if header.codec() == Codec::None { i32::MAX } else { rules.record_bytes_max };
     let walked = walk(header, body, rules.decompressed_bytes_max, |record| {
         max_timestamp = max_timestamp.max(record.timestamp);
         let (index, timestamp) = (record.index, record.timestamp);
@@ -368,6 +378,8 @@ fn check_records(
             (&mut bad_timestamp, BatchError::Timestamp { index, timestamp })
         } else if record.offset_delta != index {
             (&mut invalid, BatchError::OffsetDelta { index, delta: record.offset_delta })
+        } else if record.bytes > record_bytes_max {
+            (&mut invalid, BatchError::RecordTooLarge { index, size: record.bytes })
         } else {
             return;
         };

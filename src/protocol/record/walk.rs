@@ -30,6 +30,8 @@ pub(super) struct RecordInfo {
     pub offset_delta: i32,
     pub timestamp: Timestamp,
     pub has_key: bool,
+    /// Its size, without its length field.
+    pub bytes: i32,
 }
 
 /// Calls `visit` for each record in `body`, the bytes after `header`.
@@ -65,7 +67,7 @@ fn records(
         if usize::try_from(length) != Ok(source.position() - start) {
             return Err(RecordError::RecordLength);
         }
-        visit(RecordInfo { index, offset_delta, timestamp, has_key });
+        visit(RecordInfo { index, offset_delta, timestamp, has_key, bytes: length });
     }
     if source.is_at_end()? { Ok(()) } else { Err(RecordError::TrailingBytes) }
 }

@@ -8,7 +8,7 @@ use crate::model::Uuid;
 
 impl Request for AddRaftVoterRequest {
     const KEY: i16 = 80;
-    const VERSIONS: RangeInclusive<i16> = 0..=0;
+    const VERSIONS: RangeInclusive<i16> = 0..=1;
     const FIRST_FLEXIBLE: i16 = 0;
     type Response = AddRaftVoterResponse;
 }
@@ -20,6 +20,7 @@ message! {
         voter_id: i32,
         voter_directory_id: Uuid,
         listeners: Vec<Listener>,
+        ack_when_committed: bool [1..] = true,
     }
 
     pub struct AddRaftVoterResponse {

@@ -6,7 +6,7 @@ use super::{Request, RequestHeader, code, message};
 
 impl Request for ApiVersionsRequest {
     const KEY: i16 = 18;
-    const VERSIONS: RangeInclusive<i16> = 0..=4;
+    const VERSIONS: RangeInclusive<i16> = 0..=5;
     const FIRST_FLEXIBLE: i16 = 3;
     /// A client must be able to read this response before it knows which versions the broker has.
     const FLEXIBLE_RESPONSE_HEADER: bool = false;
@@ -17,6 +17,8 @@ message! {
     pub struct ApiVersionsRequest {
         client_software_name: String [3..],
         client_software_version: String [3..],
+        cluster_id: Option<String> [5..],
+        node_id: i32 [5..] = -1,
     }
 
     pub struct ApiVersionsResponse {

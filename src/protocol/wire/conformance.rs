@@ -148,7 +148,7 @@ conforms! {
     alter_client_quotas::AlterClientQuotasRequest;
     alter_configs::AlterConfigsRequest;
     alter_partition_reassignments::AlterPartitionReassignmentsRequest;
-    api_versions::ApiVersionsRequest;
+    api_versions::ApiVersionsRequest without cluster_id, node_id;
     create_acls::CreateAclsRequest;
     delete_acls::DeleteAclsRequest;
     describe_acls::DescribeAclsRequest;
@@ -167,15 +167,17 @@ conforms! {
     incremental_alter_configs::IncrementalAlterConfigsRequest;
     init_producer_id::InitProducerIdRequest
         without enable_2_pc, keep_prepared_txn, ongoing_txn_producer_id, ongoing_txn_producer_epoch;
+    list_config_resources::ListConfigResourcesRequest;
     list_offsets::ListOffsetsRequest;
     list_partition_reassignments::ListPartitionReassignmentsRequest;
     metadata::MetadataRequest;
     offset_for_leader_epoch::OffsetForLeaderEpochRequest;
     produce::ProduceRequest;
     describe_quorum::DescribeQuorumRequest;
-    add_raft_voter::AddRaftVoterRequest;
+    add_raft_voter::AddRaftVoterRequest without ack_when_committed;
     remove_raft_voter::RemoveRaftVoterRequest;
     unregister_broker::UnregisterBrokerRequest;
+    update_features::UpdateFeaturesRequest;
 }
 
 conforms! {

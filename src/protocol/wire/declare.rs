@@ -80,6 +80,11 @@ macro_rules! message {
                 })?;
                 Ok(message)
             }
+
+            #[allow(unused_variables, reason = "most structs have no throttle time")]
+            fn throttle(&mut self, millis: i32) {
+                $($crate::protocol::wire::message!(@throttle $field, self.$field, millis);)*
+            }
         }
 
         // The `for` defers the bounds until a test needs them, so a field may have any type.
@@ -95,6 +100,9 @@ macro_rules! message {
             }
         }
     )*};
+
+    (@throttle throttle_time_ms, $field:expr, $millis:ident) => { $field = $field.max($millis) };
+    (@throttle $other:ident, $field:expr, $millis:ident) => {};
 
     (@default $ty:ty) => { <$ty as $crate::protocol::wire::Wire>::blank() };
     (@default $ty:ty, $default:expr) => { $default };

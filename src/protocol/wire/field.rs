@@ -14,6 +14,8 @@ pub trait Wire: Sized {
     fn blank() -> Self;
     fn encode(&self, writer: &mut Writer);
     fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError>;
+    /// Raises the message's `throttle_time_ms`, if it has that field.
+    fn throttle(&mut self, _millis: i32) {}
 }
 
 macro_rules! integers {

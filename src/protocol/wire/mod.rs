@@ -34,6 +34,7 @@ pub mod group;
 pub mod incremental_alter_configs;
 pub mod init_producer_id;
 pub mod leader;
+pub mod list_config_resources;
 pub mod list_offsets;
 pub mod list_partition_reassignments;
 pub mod metadata;
@@ -47,6 +48,8 @@ pub mod scram_credentials;
 pub mod transaction;
 pub mod txn_rpc;
 pub mod unregister_broker;
+pub mod unregister_controller;
+pub mod update_features;
 
 pub(crate) use choice::choice;
 pub(crate) use declare::message;

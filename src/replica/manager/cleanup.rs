@@ -77,7 +77,11 @@ impl ReplicaManager {
             };
             self.for_each_partition("looking for what to compact", collect_due).await;
             due.sort_by(|(one, _), (other, _)| other.total_cmp(one));
-            let backoff = if due.is_empty() { self.config.cleaner_backoff } else { Duration::ZERO };
+            let backoff = if due.is_empty() {
+                self.applied_image().layers(&self.config).cleaner_backoff()
+            } else {
+                Duration::ZERO
+            };
             for (_, partition) in due.into_iter().take_while(|_| !self.stopping.get()) {
                 let mut result = partition.compact(priority).await;
                 if result.as_ref().is_err_and(ReadError::is_starved) {

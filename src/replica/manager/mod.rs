@@ -232,7 +232,7 @@ impl ReplicaManager {
         let interval = self.config.producer_id_expiration_check_interval;
         if now - self.last_expiry.get() >= if is_full { interval.min(FULL_EXPIRY_INTERVAL) } else { interval } {
             self.last_expiry.set(now);
-            let expiration = self.config.producer_id_expiration;
+            let expiration = replicas.image().layers(&self.config).producer_id_expiration();
             let expiration = if is_full { expiration.min(producer_state::RETRY_WINDOW) } else { expiration };
             let wall_time = self.host.wall_time();
             replicas.partitions().for_each(|partition| partition.expire_producers(wall_time, expiration));

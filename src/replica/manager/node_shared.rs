@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::throttle::ReplicationThrottle;
+use crate::config::Loggers;
 use crate::security::quota::{ConnectionLimiter, NodeUsage};
 use crate::storage::PartitionOwners;
 
@@ -12,15 +13,17 @@ pub struct NodeShared {
     pub(super) throttle: Arc<ReplicationThrottle>,
     pub quota_usage: Arc<NodeUsage>,
     pub admissions: Arc<ConnectionLimiter>,
+    pub loggers: Arc<Loggers>,
 }
 
 impl NodeShared {
-    pub fn new(cores: u16) -> Self {
+    pub fn new(cores: u16, loggers: Arc<Loggers>) -> Self {
         Self {
             owners: PartitionOwners::new(cores),
             throttle: Arc::default(),
             quota_usage: Arc::default(),
             admissions: Arc::default(),
+            loggers,
         }
     }
 }

@@ -241,8 +241,10 @@ impl Replicas {
         let (spec, replica) = spec(&self.shared, topic, config, index);
         match self.owners.claim(id) {
             Claim::New => {
-                // As in Kafka, use the log dir with the fewest partitions.
-                let dir = self.dirs.iter_mut().min_by_key(|dir| dir.logs).expect("log.dirs is never empty");
+                // As in Kafka, use the log dir with the fewest partitions, and a cordoned one only if all are.
+                let layers = self.image.layers(&self.config);
+                let rank = |dir: &&mut LogDirLoad| (layers.is_cordoned(dir.log_dir.path()), dir.logs);
+                let dir = self.dirs.iter_mut().min_by_key(rank).expect("log.dirs is never empty");
                 dir.logs += 1;
                 return Some(Partition::new(Log::empty(&dir.log_dir, spec), replica));
             }

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use super::node_usage::{Nanos, QuotaKey, Total, Totals};
+use super::table::QuotaType;
 
 const NANOS_PER_SECOND: f64 = 1e9;
 
@@ -19,7 +20,8 @@ pub(super) struct QuotaBucket {
     /// The key that it is counted under while the node's table is full. Only buckets that clients can create at will
     /// have one.
     pub overflow: Option<QuotaKey>,
-    pub rate: u64,
+    pub quota_type: QuotaType,
+    pub rate: f64,
     paid_until: Cell<Nanos>,
     /// The usage not yet reported to the node's total: when it began, and its cost.
     unreported: Cell<(Nanos, Nanos)>,
@@ -29,19 +31,28 @@ pub(super) struct QuotaBucket {
 }
 
 impl QuotaBucket {
-    pub fn new(key: QuotaKey, overflow: Option<QuotaKey>, rate: u64) -> Self {
+    pub fn new(key: QuotaKey, overflow: Option<QuotaKey>, quota_type: QuotaType, rate: f64) -> Self {
         let (paid_until, unreported, is_urgent) = Default::default();
-        Self { key, overflow, rate, paid_until, unreported, total: RefCell::new(TotalRef::Pending), is_urgent }
+        Self {
+            key,
+            overflow,
+            quota_type,
+            rate,
+            paid_until,
+            unreported,
+            total: RefCell::new(TotalRef::Pending),
+            is_urgent,
+        }
     }
 
-    /// How long the quota's rate needs to pay off the bytes counted so far.
+    /// How long the quota's rate needs to pay off what was counted so far.
     pub fn debt(&self, now: Nanos) -> Nanos {
         self.paid_until.get().saturating_sub(now)
     }
 
-    /// Counts bytes, and returns the cost of all unreported usage.
-    pub fn count(&self, now: Nanos, bytes: usize) -> Nanos {
-        let cost = (bytes as f64 * NANOS_PER_SECOND / self.rate as f64) as Nanos;
+    /// Counts an amount in the unit of the rate, and returns the cost of all unreported usage.
+    pub fn count(&self, now: Nanos, amount: f64) -> Nanos {
+        let cost = (amount * NANOS_PER_SECOND / self.rate) as Nanos;
         self.paid_until.update(|until| until.max(now).saturating_add(cost));
         let (since, before) = self.unreported.get();
         let unreported = before.saturating_add(cost);

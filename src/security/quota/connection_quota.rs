@@ -1,4 +1,4 @@
-//! One connection's quota state: the buckets that its bytes count against, and how long it is muted (KIP-219).
+//! One connection's quota state: the buckets that its requests count against, and how long it is muted (KIP-219).
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -11,12 +11,15 @@ use super::table::{NAME_BYTES_MAX, QuotaType};
 use crate::host::Instant;
 use crate::security::Principal;
 
+/// The time charged for each request besides what its connection's task takes: the event loop's and the kernel's share.
+const REQUEST_OVERHEAD: Duration = Duration::from_micros(10);
+
 /// The buckets that applied to the client id of the last request.
 #[derive(Default)]
 struct CachedBuckets {
     version: u64,
     client_id: Box<[u8]>,
-    buckets: [Option<Rc<QuotaBucket>>; 2],
+    buckets: [Option<Rc<QuotaBucket>>; QuotaType::OF_CLIENTS.len()],
 }
 
 #[derive(Clone, Copy)]
@@ -54,16 +57,16 @@ impl ConnectionQuota {
         let mut cached = self.cached.borrow_mut();
         if cached.version != usage.version() || *cached.client_id != *client_id {
             let client = String::from_utf8_lossy(client_id);
-            let buckets = QuotaType::ALL.map(|quota_type| usage.bucket(quota_type, user.name(), &client));
+            let buckets = QuotaType::OF_CLIENTS.map(|quota_type| usage.bucket(quota_type, user.name(), &client));
             *cached = CachedBuckets { version: usage.version(), client_id: client_id.into(), buckets };
         }
         cached.buckets[quota_type as usize].clone()
     }
 
-    fn throttle(&self, usage: &ShardUsage, quota_type: QuotaType, bucket: &QuotaBucket, now: Instant) -> Duration {
+    fn throttle(&self, usage: &ShardUsage, bucket: &QuotaBucket, now: Instant) -> Duration {
         let throttle = usage.throttle(bucket, now);
-        if !throttle.is_zero() {
-            self.mute.set(Some(Mute { until: now + throttle, quota_type, bucket: bucket.key }));
+        if !throttle.is_zero() && self.mute.get().is_none_or(|mute| mute.until < now + throttle) {
+            self.mute.set(Some(Mute { until: now + throttle, quota_type: bucket.quota_type, bucket: bucket.key }));
         }
         throttle
     }
@@ -80,18 +83,14 @@ impl ConnectionQuota {
     ) -> Duration {
         let Some(bucket) = self.bucket(usage, QuotaType::Produce, user, client_id) else { return Duration::ZERO };
         let now = clock();
-        usage.count(&bucket, now, bytes);
-        self.throttle(usage, QuotaType::Produce, &bucket, now)
+        usage.count(&bucket, now, bytes as f64);
+        self.throttle(usage, &bucket, now)
     }
 
     /// Returns `None` if no quota applies. Otherwise the bytes served must be reported to [`Self::on_fetched`].
     pub fn on_fetch(&self, usage: &ShardUsage, user: &Principal, client_id: &[u8], now: Instant) -> Option<FetchQuota> {
         let bucket = self.bucket(usage, QuotaType::Fetch, user, client_id)?;
-        let throttle = if self.was_throttled.take() {
-            Duration::ZERO
-        } else {
-            self.throttle(usage, QuotaType::Fetch, &bucket, now)
-        };
+        let throttle = if self.was_throttled.take() { Duration::ZERO } else { self.throttle(usage, &bucket, now) };
         if throttle.is_zero() {
             return Some(FetchQuota::Serve { bytes_max: usage.bytes_per_window(&bucket) });
         }
@@ -101,8 +100,34 @@ impl ConnectionQuota {
 
     pub fn on_fetched(&self, usage: &ShardUsage, now: Instant, bytes: usize) {
         if let Some(bucket) = &self.cached.borrow().buckets[QuotaType::Fetch as usize] {
-            usage.count(bucket, now, bytes);
+            usage.count(bucket, now, bytes as f64);
         }
+    }
+
+    /// Counts a request against `request_percentage`, and returns its throttle time.
+    pub fn on_request(&self, usage: &ShardUsage, user: &Principal, client_id: &[u8], now: Instant) -> Duration {
+        let Some(bucket) = self.bucket(usage, QuotaType::Request, user, client_id) else { return Duration::ZERO };
+        self.on_busy(usage, now, REQUEST_OVERHEAD);
+        self.throttle(usage, &bucket, now)
+    }
+
+    /// Counts time that the shard has spent on the connection, under the client id of its last request.
+    pub fn on_busy(&self, usage: &ShardUsage, now: Instant, time: Duration) {
+        if let Some(bucket) = &self.cached.borrow().buckets[QuotaType::Request as usize] {
+            usage.count(bucket, now, time.as_secs_f64() * 100.0);
+        }
+    }
+
+    /// The partitions that the client may create or delete before it exceeds its burst. `None` if no quota applies.
+    pub fn mutations_left(&self, usage: &ShardUsage, user: &Principal, client_id: &[u8], now: Instant) -> Option<f64> {
+        self.bucket(usage, QuotaType::Mutation, user, client_id).map(|bucket| usage.allowance(&bucket, now))
+    }
+
+    /// Counts created or deleted partitions after [`Self::mutations_left`], and returns the throttle time.
+    pub fn on_mutated(&self, usage: &ShardUsage, now: Instant, partitions: usize) -> Duration {
+        let Some(bucket) = &self.cached.borrow().buckets[QuotaType::Mutation as usize] else { return Duration::ZERO };
+        usage.count(bucket, now, partitions as f64);
+        self.throttle(usage, bucket, now)
     }
 
     #[inline]

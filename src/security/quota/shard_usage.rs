@@ -3,6 +3,7 @@
 //! Every byte reaches the node's total eventually, so a stale view can shift a throttle but not change the rate.
 
 use std::cell::{Cell, RefCell};
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,7 +30,8 @@ pub struct ShardUsage {
     quotas: RefCell<Quotas>,
     /// Increases whenever `quotas` changes.
     version: Cell<u64>,
-    has_quotas: Cell<bool>,
+    /// A bit for each type of quota that some entity has.
+    types: Cell<u8>,
     buckets: RefCell<Map<QuotaKey, Rc<QuotaBucket>>>,
     urgent: RefCell<Vec<Rc<QuotaBucket>>>,
     next_reconcile: Cell<Instant>,
@@ -51,7 +53,7 @@ impl ShardUsage {
             config,
             quotas: RefCell::default(),
             version: Cell::new(0),
-            has_quotas: Cell::new(false),
+            types: Cell::new(0),
             buckets: RefCell::default(),
             urgent: RefCell::default(),
             next_reconcile: Cell::new(now),
@@ -60,10 +62,19 @@ impl ShardUsage {
         }
     }
 
-    /// While this is false there is nothing to count.
+    /// While this is false there is nothing of that type to count.
     #[inline]
-    pub fn has_quotas(&self) -> bool {
-        self.has_quotas.get()
+    pub fn has(&self, quota_type: QuotaType) -> bool {
+        self.types.get() & 1 << quota_type as u8 != 0
+    }
+
+    #[inline]
+    pub fn applies_to_produce(&self) -> bool {
+        self.has(QuotaType::Produce) || self.has(QuotaType::Request)
+    }
+
+    pub fn connection_rate(&self, address: IpAddr) -> Option<f64> {
+        self.has(QuotaType::Connection).then(|| self.quotas.borrow().connection_rate(address))?
     }
 
     /// Applies the quotas of a new metadata image, and returns whether they may have changed.
@@ -71,7 +82,8 @@ impl ShardUsage {
         let is_new = !self.quotas.borrow().is_clone_of(quotas);
         if is_new {
             self.quotas.replace(quotas.clone());
-            self.has_quotas.set(quotas.iter().len() > 0);
+            let is_set = |quota_type: &QuotaType| quotas.iter().any(|(_, quota)| quota.rate(*quota_type).is_some());
+            self.types.set(QuotaType::ALL.into_iter().filter(is_set).map(|it| 1 << it as u8).sum());
             self.version.update(|version| version + 1);
         }
         is_new
@@ -81,19 +93,21 @@ impl ShardUsage {
         self.version.get()
     }
 
-    fn clock(&self, now: Instant) -> Nanos {
+    /// The time on the clock that the node's shards share.
+    pub fn clock(&self, now: Instant) -> Nanos {
         self.origin + nanos(now - Instant::default())
     }
 
     /// The rate is part of the key, so that debt does not carry over a change of the quota.
     pub(super) fn bucket(&self, flow: QuotaType, user: &str, client: &str) -> Option<Rc<QuotaBucket>> {
-        let (entity, rate) = self.quotas.borrow().applying_to(flow, user, client)?;
+        let (entity, rate) = self.has(flow).then(|| self.quotas.borrow().applying_to(flow, user, client))??;
         let user = (entity.user != EntityName::Absent).then_some(user);
-        let key = self.node_usage.key((flow, rate, user, (entity.client != EntityName::Absent).then_some(client)));
+        let key =
+            self.node_usage.key((flow, rate.to_bits(), user, (entity.client != EntityName::Absent).then_some(client)));
         let open = || {
-            let overflow =
-                (entity.client == EntityName::Default).then(|| self.node_usage.key((flow, rate, user, "overflow")));
-            let bucket = Rc::new(QuotaBucket::new(key, overflow, rate));
+            let overflow = (entity.client == EntityName::Default)
+                .then(|| self.node_usage.key((flow, rate.to_bits(), user, "overflow")));
+            let bucket = Rc::new(QuotaBucket::new(key, overflow, flow, rate));
             self.reconcile_soon(&bucket);
             bucket
         };
@@ -107,20 +121,32 @@ impl ShardUsage {
         }
     }
 
-    pub(super) fn count(&self, bucket: &Rc<QuotaBucket>, now: Instant, bytes: usize) {
-        if bucket.count(self.clock(now), bytes) > UNREPORTED_MAX {
+    pub(super) fn count(&self, bucket: &Rc<QuotaBucket>, now: Instant, amount: f64) {
+        if bucket.count(self.clock(now), amount) > UNREPORTED_MAX {
             self.reconcile_soon(bucket);
         }
     }
 
     /// How long until the bucket is within its burst again, rounded down to the milliseconds of `throttle_time_ms`.
     pub(super) fn throttle(&self, bucket: &QuotaBucket, now: Instant) -> Duration {
-        let excess = Duration::from_nanos(bucket.debt(self.clock(now))).saturating_sub(self.config.burst());
-        Duration::from_millis(excess.min(THROTTLE_MAX).as_millis() as u64)
+        let excess = Duration::from_nanos(bucket.debt(self.clock(now))).saturating_sub(self.burst(bucket));
+        // As in Kafka, a pause of the core that was charged to a client costs it no more than a window at a time.
+        let most = if bucket.quota_type == QuotaType::Request { self.config.window } else { THROTTLE_MAX };
+        Duration::from_millis(excess.min(most).min(THROTTLE_MAX).as_millis() as u64)
+    }
+
+    fn burst(&self, bucket: &QuotaBucket) -> Duration {
+        if bucket.quota_type == QuotaType::Mutation { self.config.mutation_burst() } else { self.config.burst() }
+    }
+
+    /// What is left of the burst, in the unit of the rate. It is negative beyond the burst.
+    pub(super) fn allowance(&self, bucket: &QuotaBucket, now: Instant) -> f64 {
+        let debt = Duration::from_nanos(bucket.debt(self.clock(now)));
+        (self.burst(bucket).as_secs_f64() - debt.as_secs_f64()) * bucket.rate
     }
 
     pub(super) fn bytes_per_window(&self, bucket: &QuotaBucket) -> usize {
-        bucket.rate.saturating_mul(self.config.window.as_secs()).try_into().unwrap_or(usize::MAX)
+        (bucket.rate * self.config.window.as_secs_f64()) as usize
     }
 
     /// When [`Self::reconcile`] is due, or `None` if the shard has no buckets.

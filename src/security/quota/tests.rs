@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use super::node_usage::TOTALS_MAX;
 use super::*;
-use crate::config::QuotaConfig;
+use crate::config::Config;
 use crate::host::Instant;
 use crate::model::Timestamp;
 use crate::security::Principal;
@@ -19,7 +19,7 @@ fn entity(user: &str, client: &str) -> QuotaEntity {
         "*" => EntityName::Default,
         _ => EntityName::Exact(name.into()),
     };
-    QuotaEntity { user: name(user), client: name(client) }
+    QuotaEntity { user: name(user), client: name(client), ip: EntityName::Absent }
 }
 
 struct Node {
@@ -31,8 +31,8 @@ struct Node {
 impl Node {
     fn new(cores: usize, user: &str, client: &str) -> Self {
         let (node_usage, now, mut quotas) = (Arc::<NodeUsage>::default(), Instant::default(), Quotas::default());
-        quotas.set(entity(user, client), Quota { produce: RATE, fetch: RATE });
-        let config = QuotaConfig { windows: 11, window: SECOND };
+        quotas.set(entity(user, client), Quota { produce: RATE, fetch: RATE, request: 50.0, ..Quota::default() });
+        let config = Config::load(None, &[]).unwrap().0.quotas;
         let shards: Vec<_> =
             (0..cores).map(|_| ShardUsage::new(node_usage.clone(), config, now, Timestamp(1 << 40))).collect();
         shards.iter().for_each(|usage| assert!(usage.update_quotas(&quotas) && !usage.update_quotas(&quotas)));
@@ -61,10 +61,13 @@ fn the_eight_levels_apply_in_kafkas_order_and_to_each_quota_type_separately() {
     let levels = [("u", "c"), ("u", "*"), ("u", ""), ("*", "c"), ("*", "*"), ("*", ""), ("", "c"), ("", "*")];
     let mut quotas = Quotas::default();
     for (rate, (user, client)) in (1..).zip(levels.into_iter().rev()) {
-        quotas.set(entity(user, client), Quota { produce: rate, fetch: if rate == 2 { 99 } else { 0 } });
-        assert_eq!(quotas.applying_to(QuotaType::Produce, "u", "c"), Some((entity(user, client), rate)));
+        quotas.set(
+            entity(user, client),
+            Quota { produce: rate, fetch: if rate == 2 { 99 } else { 0 }, ..Quota::default() },
+        );
+        assert_eq!(quotas.applying_to(QuotaType::Produce, "u", "c"), Some((entity(user, client), rate as f64)));
     }
-    assert_eq!(quotas.applying_to(QuotaType::Fetch, "u", "c"), Some((entity("", "c"), 99)));
+    assert_eq!(quotas.applying_to(QuotaType::Fetch, "u", "c"), Some((entity("", "c"), 99.0)));
     assert_eq!(quotas.applying_to(QuotaType::Fetch, "u", "other"), None);
 }
 
@@ -97,7 +100,7 @@ fn a_flood_of_client_ids_stays_bounded_and_clears_no_debt() {
     for id in 0..3 * TOTALS_MAX {
         node.produce(1, "flooder", &id.to_string(), 600);
     }
-    assert!(node.node_usage.totals().len() <= TOTALS_MAX + 2 && node.shards[1].bucket_count() <= TOTALS_MAX + 2);
+    assert!(node.node_usage.totals().len() <= TOTALS_MAX + 3 && node.shards[1].bucket_count() <= TOTALS_MAX + 3);
     assert_eq!(node.produce(1, "flooder", "debtor", 0), 100 * SECOND);
     assert_eq!(node.produce(0, "flooder", "one more", 0), 600 * SECOND);
     assert_eq!(node.produce(1, "newcomer", "c", BURST + 1000), SECOND);
@@ -118,4 +121,16 @@ fn a_consumer_that_has_waited_is_served_whatever_others_have_spent() {
     greedy.on_fetched(usage, node.now, 5000);
     assert_eq!(patient.on_fetch(usage, &user, b"b", node.now + SECOND), served);
     assert_eq!(patient.on_fetch(usage, &user, b"b", node.now + SECOND), Some(FetchQuota::Throttle(5 * SECOND)));
+}
+
+#[test]
+fn busy_time_counts_against_the_last_client_id_and_throttles_for_a_window_at_most() {
+    let node = Node::new(1, "", "*");
+    let (usage, user, quota) = (&node.shards[0], Principal::user("u"), ConnectionQuota::default());
+    let throttle = |client: &[u8]| quota.on_request(usage, &user, client, node.now);
+    assert_eq!(throttle(b"a"), Duration::ZERO);
+    quota.on_busy(usage, node.now, 5 * SECOND + SECOND / 4);
+    assert_eq!(throttle(b"a"), SECOND / 2);
+    quota.on_busy(usage, node.now, 5 * SECOND);
+    assert_eq!([throttle(b"a"), throttle(b"b")], [SECOND, Duration::ZERO]);
 }

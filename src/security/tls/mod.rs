@@ -33,7 +33,7 @@ use self::setup::TlsContext;
 pub use self::setup::{SetupError, client_config};
 use self::store::StoreContents;
 use super::Principal;
-use crate::config::{StoreConfig, StoreSource, TlsConfig};
+use crate::config::TlsConfig;
 use crate::host::{Host, Socket};
 use crate::model::Timestamp;
 
@@ -94,17 +94,10 @@ impl Tls {
         Ok(handshake::run(host, socket, begin).await?.socket)
     }
 
-    /// The file that `ssl.keystore.location` or `ssl.truststore.location` names.
-    pub fn file(&self, key: &str) -> Option<&std::path::Path> {
-        let store = match key {
-            "ssl.keystore.location" => &self.config.keystore,
-            "ssl.truststore.location" => &self.config.truststore,
-            _ => &None,
-        };
-        match store {
-            Some(StoreConfig { source: StoreSource::File(path), .. }) => Some(path),
-            _ => None,
-        }
+    /// Whether its certificate may replace that of `old`, by the rules of a reload.
+    pub fn check_replacement(&self, old: &Self) -> Result<(), SetupError> {
+        let old = old.state().setup.clone();
+        self.state().setup.check_replacement(&old, &self.config)
     }
 
     /// Applies changed files to new connections. If they are invalid the old keys stay, and that is logged once.

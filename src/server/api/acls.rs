@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
+use super::admin::{AdminCall, AdminHandler};
 use super::authorize::{Alter, Describe};
 use super::code::{self, ApiError};
-use super::{Call, Handler};
 use crate::cluster::controller::{ChangeResults, ControllerError};
 use crate::config::AuthorizerClass;
 use crate::protocol::wire::create_acls::{AclCreation, AclCreationResult, CreateAclsRequest, CreateAclsResponse};
@@ -18,9 +18,9 @@ use crate::protocol::wire::describe_acls::{
 use crate::security::Operation;
 use crate::security::acl::{Acl, AclFilter};
 
-fn authorize(call: &Call, operation: Operation) -> Result<(), ApiError> {
+fn authorize(call: &AdminCall<'_>, operation: Operation) -> Result<(), ApiError> {
     call.authorize_cluster(operation)?;
-    let why = match call.api.broker.config.authorizer.class {
+    let why = match call.config.authorizer.class {
         Some(AuthorizerClass::Acls) => return Ok(()),
         Some(AuthorizerClass::Ranger) => "Ranger decides here, and its policies are kept in Ranger Admin",
         None => "there are no ACLs unless authorizer.class.name is set",
@@ -30,7 +30,7 @@ fn authorize(call: &Call, operation: Operation) -> Result<(), ApiError> {
 
 /// One result for each of `count` changes.
 async fn alter<T: Clone>(
-    call: &Call,
+    call: &AdminCall<'_>,
     count: usize,
     change: impl Future<Output = Result<ChangeResults<T>, ControllerError>>,
 ) -> Vec<Result<T, ApiError>> {
@@ -44,10 +44,10 @@ async fn alter<T: Clone>(
     }
 }
 
-impl Handler for CreateAclsRequest {
-    async fn handle(self, call: &mut Call) -> CreateAclsResponse {
+impl AdminHandler for CreateAclsRequest {
+    async fn administer(self, call: &AdminCall<'_>) -> CreateAclsResponse {
         let count = self.creations.len();
-        let creation = call.api.broker.controller.create_acls(self.creations.into_iter().map(acl).collect());
+        let creation = call.controller.create_acls(self.creations.into_iter().map(acl).collect());
         let results = alter(call, count, creation).await.into_iter().map(|result| {
             let (error_code, error_message) = code::with_message(result);
             AclCreationResult { error_code, error_message }
@@ -68,8 +68,8 @@ fn acl(requested: AclCreation) -> Acl {
     }
 }
 
-impl Handler for DescribeAclsRequest {
-    async fn handle(self, call: &mut Call) -> DescribeAclsResponse {
+impl AdminHandler for DescribeAclsRequest {
+    async fn administer(self, call: &AdminCall<'_>) -> DescribeAclsResponse {
         let filter = AclFilter {
             resource_type: self.resource_type_filter,
             name: self.resource_name_filter,
@@ -86,7 +86,7 @@ impl Handler for DescribeAclsRequest {
             return DescribeAclsResponse { error_code, error_message, ..Default::default() };
         }
         let mut by_pattern = BTreeMap::<_, Vec<_>>::new();
-        for acl in call.api.broker.image().acls().select(&filter, &Cell::default()) {
+        for acl in call.image().acls().select(&filter, &Cell::default()) {
             let Acl { resource_type, name, pattern_type, principal, host, operation, permission } = acl;
             let description = AclDescription { principal, host, operation, permission_type: permission };
             by_pattern.entry((resource_type, name, pattern_type)).or_default().push(description);
@@ -98,10 +98,10 @@ impl Handler for DescribeAclsRequest {
     }
 }
 
-impl Handler for DeleteAclsRequest {
-    async fn handle(self, call: &mut Call) -> DeleteAclsResponse {
+impl AdminHandler for DeleteAclsRequest {
+    async fn administer(self, call: &AdminCall<'_>) -> DeleteAclsResponse {
         let count = self.filters.len();
-        let deletion = call.api.broker.controller.delete_acls(self.filters.into_iter().map(filter).collect());
+        let deletion = call.controller.delete_acls(self.filters.into_iter().map(filter).collect());
         let results = alter(call, count, deletion).await.into_iter().map(|result| match result {
             Ok(acls) => {
                 DeleteAclsFilterResult { matching_acls: acls.into_iter().map(deleted).collect(), ..Default::default() }

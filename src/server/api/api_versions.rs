@@ -1,61 +1,60 @@
 //! ApiVersions.
 
+use std::ops::RangeInclusive;
+
 use bytes::Bytes;
 
-use super::{Call, Handler, Reply, SERVED, code};
-use crate::protocol::wire::api_versions::{
-    self, ApiVersion, ApiVersionsRequest, ApiVersionsResponse, FinalizedFeatureKey, SupportedFeatureKey,
-};
+use super::{Call, Handler, Reply, SERVED, code, features};
+use crate::protocol::wire::api_versions::{self, ApiVersion, ApiVersionsRequest, ApiVersionsResponse};
 use crate::protocol::wire::produce::ProduceRequest;
 use crate::protocol::wire::{self, DecodeError, Request, RequestHeader};
 
-/// The features that clients check, each with its level. Level 2 of `transaction.version` enables transaction version 2
-/// (KIP-890).
-const FEATURES: [(&str, i16); 1] = [("transaction.version", 2)];
-/// Features cannot be changed. Clients ignore them if the epoch is -1.
-const FEATURES_EPOCH: i64 = 1;
+/// Like Kafka we offer Produce from 0 and serve it from 3: older librdkafka compresses only if it sees 0.
+const PRODUCE: (i16, RangeInclusive<i16>) = (ProduceRequest::KEY, 0..=*ProduceRequest::VERSIONS.end());
 
 impl Handler for ApiVersionsRequest {
     async fn handle(self, call: &mut Call) -> ApiVersionsResponse {
-        self.response(call.version)
+        let response = self.response(call.version, [&PRODUCE].into_iter().chain(SERVED));
+        if response.error_code == code::NONE && self.is_misrouted(call) {
+            return ApiVersionsResponse { error_code: code::REBOOTSTRAP_REQUIRED, ..Default::default() };
+        }
+        response
     }
 }
 
 impl ApiVersionsRequest {
-    fn response(&self, version: i16) -> ApiVersionsResponse {
-        if version >= 3 && !(is_label(&self.client_software_name) && is_label(&self.client_software_version)) {
+    pub(super) fn response<'a>(
+        &self,
+        version: i16,
+        served: impl IntoIterator<Item = &'a (i16, RangeInclusive<i16>)>,
+    ) -> ApiVersionsResponse {
+        let has_labels =
+            version < 3 || (is_label(&self.client_software_name) && is_label(&self.client_software_version));
+        if !has_labels || self.cluster_id.is_some() != (self.node_id != -1) {
             return ApiVersionsResponse { error_code: code::INVALID_REQUEST, ..Default::default() };
         }
-        // Like Kafka we offer Produce from 0 and serve it from 3: older librdkafka compresses only if it sees 0.
-        let produce = (ProduceRequest::KEY, 0..=*ProduceRequest::VERSIONS.end());
-        let mut api_keys: Vec<_> = [&produce].into_iter().chain(SERVED).map(ApiVersion::from).collect();
+        let mut api_keys: Vec<_> = served.into_iter().map(ApiVersion::from).collect();
         api_keys.sort_by_key(|api| api.api_key);
-        let supported = |(name, level): (&str, _)| SupportedFeatureKey {
-            name: name.into(),
-            min_version: level,
-            max_version: level,
-        };
-        let finalized = |(name, level): (&str, _)| FinalizedFeatureKey {
-            name: name.into(),
-            min_version_level: level,
-            max_version_level: level,
-        };
-        ApiVersionsResponse {
-            api_keys,
-            supported_features: FEATURES.map(supported).into(),
-            finalized_features_epoch: FEATURES_EPOCH,
-            finalized_features: FEATURES.map(finalized).into(),
-            ..Default::default()
-        }
+        ApiVersionsResponse { api_keys, ..features::response() }
+    }
+
+    /// Whether the client meant to reach another cluster or broker, whose address this one has since taken (KIP-1242).
+    fn is_misrouted(&self, call: &Call) -> bool {
+        let (broker, image) = (&call.api.broker, call.api.broker.image());
+        self.cluster_id.as_ref().is_some_and(|cluster| {
+            *cluster != broker.config.advertised_cluster_id(image.cluster_id()) || self.node_id != broker.id.0
+        })
     }
 }
 
+/// The response before authentication, which does not check the cluster and node ids.
 pub fn respond(frame: &Bytes) -> Result<Reply, DecodeError> {
     let header = RequestHeader::peek(frame)?;
     if let Some(reply) = if_too_new(header) {
         return Ok(reply);
     }
-    let response = wire::decode_request::<ApiVersionsRequest>(frame)?.response(header.api_version);
+    let response = wire::decode_request::<ApiVersionsRequest>(frame)?
+        .response(header.api_version, [&PRODUCE].into_iter().chain(SERVED));
     Ok(Reply::new::<ApiVersionsRequest>(header, &response, Vec::new()))
 }
 

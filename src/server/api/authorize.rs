@@ -44,20 +44,16 @@ impl AuthzState {
     pub fn is_disabled(&self) -> bool {
         self.is_disabled
     }
+}
 
-    fn log_denial(
-        &self,
-        now: Instant,
-        &AccessRequest { principal, address, operation, kind, name }: &AccessRequest<'_>,
-    ) {
-        let Some(skipped) = self.denials.admit(now) else { return };
-        let others = match skipped {
-            0 => String::new(),
-            count => format!("; {count} earlier denials were not logged"),
-        };
-        let name = TopicName::clip(name);
-        tracing::warn!("{principal} at {address} is denied {operation:?} on the {kind:?} {name:?}{others}");
-    }
+pub(super) fn log_denial(log: &RateLimitedLog, now: Instant, request: &AccessRequest<'_>) {
+    let Some(skipped) = log.admit(now) else { return };
+    let others = match skipped {
+        0 => String::new(),
+        count => format!("; {count} earlier denials were not logged"),
+    };
+    let (&AccessRequest { principal, address, operation, kind, .. }, name) = (request, TopicName::clip(request.name));
+    tracing::warn!("{principal} at {address} is denied {operation:?} on the {kind:?} {name:?}{others}");
 }
 
 impl Api {
@@ -105,7 +101,7 @@ impl Api {
         let is_allowed = self.authz.cache_owner.apply(&caller.authz_cache, stamp, key, decide);
         if !is_allowed {
             metrics::with(|meters| meters.denials.add(1));
-            self.authz.log_denial(self.broker.host.now(), &caller.access_request(key));
+            log_denial(&self.authz.denials, self.broker.host.now(), &caller.access_request(key));
         }
         is_allowed
     }
@@ -150,20 +146,24 @@ impl Call {
         broker.security.authorizer.allows_by_resource_type(broker.applied_image().acls(), &access_request)
     }
 
-    /// A response's "authorized operations": one bit for each operation's code (KIP-430).
     pub(super) fn authorized_operations(&self, kind: ResourceType, name: &str) -> i32 {
-        let possible: &[Operation] = match kind {
-            Topic => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
-            Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
-            Cluster if !self.is_authorized(Describe, Cluster, name) => &[],
-            Cluster => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
-            TransactionalId => &[Write, Describe],
-        };
-        possible.iter().filter(|&&it| self.is_authorized(it, kind, name)).map(|&it| 1 << it as i32).sum()
+        operation_bits(kind, |operation| self.is_authorized(operation, kind, name))
     }
 }
 
-fn denial(kind: ResourceType) -> Code {
+/// A response's "authorized operations": one bit for each operation's code (KIP-430).
+pub(super) fn operation_bits(kind: ResourceType, is_authorized: impl Fn(Operation) -> bool) -> i32 {
+    let possible: &[Operation] = match kind {
+        Topic => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
+        Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
+        Cluster if !is_authorized(Describe) => &[],
+        Cluster => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
+        TransactionalId => &[Write, Describe],
+    };
+    possible.iter().filter(|&&it| is_authorized(it)).map(|&it| 1 << it as i32).sum()
+}
+
+pub(super) fn denial(kind: ResourceType) -> Code {
     match kind {
         Topic => code::TOPIC_AUTHORIZATION_FAILED,
         Group => code::GROUP_AUTHORIZATION_FAILED,

@@ -1,5 +1,7 @@
 //! DescribeClientQuotas and AlterClientQuotas.
 
+use std::net::IpAddr;
+
 use super::code::{self, Code};
 use super::{Call, Handler};
 use crate::cluster::controller::{ControllerError, QuotaChange, QuotaEdit};
@@ -34,7 +36,7 @@ impl<'a> Filter<'a> {
                 return Err((code, unknown_type(entity_type)));
             }
             let name = match (*match_type, name) {
-                (MATCH_EXACT, Some(name)) => Some(EntityName::Exact(name.clone())),
+                (MATCH_EXACT, Some(name)) => Some(exact_name(entity_type, name)),
                 (MATCH_DEFAULT, None) => Some(EntityName::Default),
                 (MATCH_ANY, None) => None,
                 (MATCH_EXACT..=MATCH_ANY, _) => {
@@ -58,12 +60,22 @@ impl<'a> Filter<'a> {
             Some(None) => *name != EntityName::Absent,
             None => *name == EntityName::Absent || !self.is_strict,
         };
-        [(USER, &entity.user), (CLIENT_ID, &entity.client), (IP, &EntityName::Absent)].into_iter().all(fits)
+        parts(entity).into_iter().all(fits)
     }
 }
 
+fn parts(entity: &QuotaEntity) -> [(&str, &EntityName); 3] {
+    [(USER, &entity.user), (CLIENT_ID, &entity.client), (IP, &entity.ip)]
+}
+
+/// All the ways to write an address name the same entity.
+fn exact_name(entity_type: &str, name: &str) -> EntityName {
+    let address = name.parse::<IpAddr>().ok().filter(|_| entity_type == IP);
+    EntityName::Exact(address.map_or_else(|| name.into(), |address| address.to_canonical().to_string()))
+}
+
 fn unknown_type(entity_type: &str) -> String {
-    format!("there is no entity type '{entity_type:.200}'; quotas are for user and client-id")
+    format!("there is no entity type '{entity_type:.200}'; quotas are for user, client-id and ip")
 }
 
 fn entry_of((entity, quota): (&QuotaEntity, &Quota)) -> EntryData {
@@ -75,9 +87,9 @@ fn entry_of((entity, quota): (&QuotaEntity, &Quota)) -> EntryData {
         };
         Some(EntityData { entity_type: entity_type.into(), entity_name })
     };
-    let value = |flow: QuotaType| Some(ValueData { key: flow.key().into(), value: quota.rate(flow)? as f64 });
+    let value = |flow: QuotaType| Some(ValueData { key: flow.key().into(), value: quota.rate(flow)? });
     EntryData {
-        entity: [(USER, &entity.user), (CLIENT_ID, &entity.client)].into_iter().filter_map(part).collect(),
+        entity: parts(entity).into_iter().filter_map(part).collect(),
         values: QuotaType::ALL.into_iter().filter_map(value).collect(),
     }
 }
@@ -109,14 +121,10 @@ fn entity_of(parts: &[EntityData]) -> Result<QuotaEntity, ControllerError> {
         let name = match entity_type.as_str() {
             USER => &mut entity.user,
             CLIENT_ID => &mut entity.client,
-            IP => {
-                return Err(ControllerError::InvalidRequest(
-                    "quotas by ip are not enforced; see max.connections.per.ip".into(),
-                ));
-            }
+            IP => &mut entity.ip,
             other => return Err(ControllerError::InvalidRequest(unknown_type(other))),
         };
-        *name = entity_name.clone().map_or(EntityName::Default, EntityName::Exact);
+        *name = entity_name.as_ref().map_or(EntityName::Default, |name| exact_name(entity_type, name));
     }
     Ok(entity)
 }

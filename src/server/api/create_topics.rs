@@ -4,6 +4,7 @@ use super::authorize::{Create, DescribeConfigs, Topic};
 use super::code::{self, ApiError};
 use super::configs::source_code;
 use super::controller_results::by_subject;
+use super::quotas::MutationQuota;
 use super::{Call, Handler};
 use crate::cluster::controller::{CreatedTopic, NewTopic};
 use crate::config::{ConfigLayers, DescribedSetting};
@@ -15,18 +16,21 @@ use crate::protocol::wire::create_topics::{
 impl Handler for CreateTopicsRequest {
     async fn handle(self, call: &mut Call) -> CreateTopicsResponse {
         let (broker, may_create_any) = (&call.api.broker, call.has_cluster_override(Create));
+        let quota = MutationQuota::of(call, call.version >= 6 && !self.validate_only);
         let requested = self.topics.into_iter().map(|topic| {
             let authorized = if may_create_any { Ok(()) } else { call.authorize(Create, Topic, &topic.name) };
-            (
-                topic.name.clone(),
-                authorized.map(|()| new_topic(topic).with_defaults_of(&broker.config)).map_err(ApiError::from),
-            )
+            let topic = new_topic(topic).with_defaults_of(&broker.config);
+            let admitted = authorized.map_err(ApiError::from).and_then(|()| quota.admit_topic(&topic));
+            (topic.name.clone(), admitted.map(|()| topic))
         });
         let results = by_subject(requested, |wanted| broker.controller.create_topics(wanted, self.validate_only)).await;
+        let results: Vec<_> = results.collect();
+        let created = results.iter().filter_map(|(_, result)| result.as_ref().ok()).filter(|_| !self.validate_only);
+        let throttle_time_ms = quota.count(created.map(|topic| topic.partitions as usize).sum());
         let image = broker.image();
         let layers = image.layers(&broker.config);
-        let topics = results.map(|(name, result)| topic_result(call, name, result, layers)).collect();
-        CreateTopicsResponse { topics, ..Default::default() }
+        let topics = results.into_iter().map(|(name, result)| topic_result(call, name, result, layers)).collect();
+        CreateTopicsResponse { topics, throttle_time_ms }
     }
 }
 

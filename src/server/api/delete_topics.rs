@@ -3,6 +3,7 @@
 use super::authorize::{Delete, Describe, Topic};
 use super::code::{self, ApiError};
 use super::controller_results::by_subject;
+use super::quotas::MutationQuota;
 use super::{Call, Handler};
 use crate::cluster::controller::{ControllerError, DeletedTopic, TopicKey};
 use crate::model::TopicId;
@@ -16,9 +17,14 @@ impl Handler for DeleteTopicsRequest {
             id: (topic.topic_id != TopicId::ZERO).then_some(topic.topic_id),
         });
         let may_delete_any = call.has_cluster_override(Delete);
+        let (quota, image) = (MutationQuota::of(call, call.version >= 5), call.api.broker.image());
+        let partitions = |key: &TopicKey| {
+            let topic = key.name.as_ref().and_then(|name| image.topic(name)).or_else(|| image.topic_by_id(key.id?));
+            topic.map_or(0, |topic| topic.partitions.len())
+        };
         let requested = named.chain(either).map(|key| {
             let authorized = if may_delete_any { Ok(()) } else { check(call, &key) };
-            (key.clone(), authorized.map(|()| key))
+            (key.clone(), authorized.and_then(|()| quota.admit(partitions(&key))).map(|()| key))
         });
         let broker = &call.api.broker;
         // A dedicated controller's file may lack the setting.
@@ -26,9 +32,11 @@ impl Handler for DeleteTopicsRequest {
             true => broker.controller.delete_topics(keys).await,
             false => Err(ControllerError::DeletionDisabled),
         };
-        let results = by_subject(requested, delete).await;
-        let responses = results.map(|(key, result)| topic_result(call, key, result));
-        DeleteTopicsResponse { responses: responses.collect(), ..Default::default() }
+        let results: Vec<_> = by_subject(requested, delete).await.collect();
+        let deleted = results.iter().filter(|(_, result)| result.is_ok()).map(|(key, _)| partitions(key));
+        let throttle_time_ms = quota.count(deleted.sum());
+        let responses = results.into_iter().map(|(key, result)| topic_result(call, key, result));
+        DeleteTopicsResponse { responses: responses.collect(), throttle_time_ms }
     }
 }
 

@@ -19,7 +19,9 @@ impl Handler for DescribeLogDirsRequest {
         let dirs = call.api.broker.log_dirs().await;
         let wanted: Option<Set<_>> = self.topics.as_ref().map(|topics| topics.iter().flat_map(partitions).collect());
         let is_wanted = |name: &str, index| wanted.as_ref().is_none_or(|wanted| wanted.contains(&(name, index)));
-        let results = dirs.into_iter().map(|dir| describe(dir, is_wanted)).collect();
+        let image = call.api.broker.image();
+        let layers = image.layers(&call.api.broker.config);
+        let results = dirs.into_iter().map(|dir| describe(layers.is_cordoned(&dir.path), dir, is_wanted)).collect();
         DescribeLogDirsResponse { results, ..Default::default() }
     }
 }
@@ -28,7 +30,7 @@ fn partitions(requested: &DescribableLogDirTopic) -> impl Iterator<Item = (&str,
     requested.partitions.iter().map(|&index| (requested.topic.as_str(), index))
 }
 
-fn describe(dir: LogDirUsage, is_wanted: impl Fn(&str, i32) -> bool) -> DescribeLogDirsResult {
+fn describe(is_cordoned: bool, dir: LogDirUsage, is_wanted: impl Fn(&str, i32) -> bool) -> DescribeLogDirsResult {
     let mut topics = BTreeMap::<_, Vec<_>>::new();
     for (name, partition_index, bytes) in dir.partitions {
         if is_wanted(name.as_str(), partition_index) {
@@ -46,6 +48,6 @@ fn describe(dir: LogDirUsage, is_wanted: impl Fn(&str, i32) -> bool) -> Describe
         topics: topics.collect(),
         total_bytes,
         usable_bytes,
-        is_cordoned: false,
+        is_cordoned,
     }
 }

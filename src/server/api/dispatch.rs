@@ -87,6 +87,9 @@ served! {
     wire::remove_raft_voter::RemoveRaftVoterRequest,
     wire::describe_topic_partitions::DescribeTopicPartitionsRequest,
     wire::incremental_alter_configs::IncrementalAlterConfigsRequest,
+    wire::list_config_resources::ListConfigResourcesRequest,
+    wire::unregister_controller::UnregisterControllerRequest,
+    wire::update_features::UpdateFeaturesRequest,
 }
 
 fn begin<R: Handler + 'static>(
@@ -97,7 +100,17 @@ fn begin<R: Handler + 'static>(
     let request = wire::decode_request::<R>(frame)?;
     Ok(Box::pin(async move {
         let began = call.api.broker.host.now();
-        let response = request.handle(&mut call).await;
+        let mut response = request.handle(&mut call).await;
+        wire::Wire::throttle(&mut response, call.api.request_throttle(&call.caller, &call.client_id));
+        tracing::debug!(
+            "{} v{} from {} at {} with the client id \"{:.100}\" took {:?}",
+            std::any::type_name::<R>().rsplit(':').next().unwrap_or_default(),
+            call.version,
+            call.caller.principal(),
+            call.caller.address,
+            String::from_utf8_lossy(&call.client_id),
+            call.api.broker.host.now() - began,
+        );
         metrics::with(|meters| meters.on_request(kind_of(R::KEY), call.api.broker.host.now() - began));
         Reply::new::<R>(header, &response, call.records)
     }))

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::authorize::{self, Cluster, Create, Describe};
 use super::broker_listing::OnlineBrokers;
 use super::code::{self, Code};
+use super::quotas::MutationQuota;
 use super::{Call, Handler};
 use crate::cluster::controller::{ControllerError, NewTopic};
 use crate::cluster::metadata::{Image, OFFSETS_TOPIC, PartitionState, TRANSACTIONS_TOPIC, Topic};
@@ -29,8 +30,9 @@ impl Handler for MetadataRequest {
         let is_by_id = |topic: &MetadataRequestTopic| topic.topic_id != TopicId::ZERO;
         let create = self.allow_auto_topic_creation && call.api.broker.config.auto_create_topics;
         let requested = self.topics.as_deref().unwrap_or_default();
+        let mut throttle_time_ms = 0;
         if create && requested.iter().all(|topic| !is_by_id(topic) && topic.name.is_some()) {
-            create_missing(call, requested.iter().filter_map(|topic| topic.name.as_deref())).await;
+            throttle_time_ms = create_missing(call, requested.iter().filter_map(|topic| topic.name.as_deref())).await;
         }
         let image = call.api.broker.image();
         let online = OnlineBrokers::new(&image, &call.caller.listener);
@@ -72,6 +74,7 @@ impl Handler for MetadataRequest {
             controller_id: online.controller_id(&image, call.api.broker.id),
             brokers: online.into_endpoints().map(broker).collect(),
             topics,
+            throttle_time_ms,
             ..Default::default()
         };
         if self.include_cluster_authorized_operations {
@@ -128,8 +131,8 @@ fn by_name(
 }
 
 /// Creates the topics before the response is built, so that it has their partitions. Kafka answers that they are
-/// unknown, after which a group of kafka-go readers waits for ever.
-async fn create_missing(call: &Call, names: impl Iterator<Item = &str>) {
+/// unknown, after which a group of kafka-go readers waits for ever. Returns the throttle time in milliseconds.
+async fn create_missing(call: &Call, names: impl Iterator<Item = &str>) -> i32 {
     let (broker, image) = (&call.api.broker, call.api.broker.image());
     let missing: Set<_> = names
         .filter(|name| image.topic(name).is_none() && name.parse::<TopicName>().is_ok())
@@ -141,16 +144,20 @@ async fn create_missing(call: &Call, names: impl Iterator<Item = &str>) {
         .filter(|name| may_create(call, name))
         .collect();
     if missing.is_empty() {
-        return;
+        return 0;
     }
-    let wanted = missing.iter().map(|name| with_defaults(name, &broker.config, &image)).collect();
+    let quota = MutationQuota::of(call, true);
+    let wanted = missing.iter().map(|name| with_defaults(name, &broker.config, &image));
+    let wanted = wanted.take_while(|topic| quota.admit_topic(topic).is_ok()).collect();
     let results =
         broker.host.timeout_at(broker.host.now() + CREATION_TIMEOUT, broker.controller.create_topics(wanted, false));
     let results = results.await.and_then(Result::ok).unwrap_or_default();
+    let throttle_time_ms = quota.count(results.iter().flatten().map(|topic| topic.partitions as usize).sum());
     let mut errors = missing.iter().zip(results).filter_map(|(name, it)| Some((name, it.err()?)));
     if let Some((name, error)) = errors.find(|(_, error)| !matches!(error, ControllerError::TopicExists(_))) {
         call.api.warnings.warn(&broker.host, format_args!("the topic {name} cannot be created on demand: {error}"));
     }
+    throttle_time_ms
 }
 
 fn with_defaults(name: &str, config: &Config, image: &Image) -> NewTopic {

@@ -1,6 +1,7 @@
 //! The handlers of Kafka's requests, one file for each (Kafka's KafkaApis). Internal errors get their wire codes here.
 
 mod acls;
+mod admin;
 mod api_versions;
 mod authorize;
 mod authz_cache;
@@ -8,6 +9,7 @@ mod broker_listing;
 mod client_quotas;
 pub mod code;
 mod configs;
+mod controller_api;
 mod controller_results;
 mod create_partitions;
 mod create_topics;
@@ -19,6 +21,7 @@ mod describe_producers;
 mod describe_topic_partitions;
 mod dispatch;
 mod elect_leaders;
+mod features;
 mod fetch;
 mod find_coordinator;
 mod group;
@@ -27,6 +30,7 @@ mod metadata;
 mod offset_for_leader_epoch;
 mod produce;
 mod quorum;
+mod quotas;
 mod reassignments;
 mod routing;
 mod sasl;
@@ -45,6 +49,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+pub use self::controller_api::ControllerApi;
 use self::dispatch::{Handler, SERVED, dispatch};
 pub use self::produce::PendingProduce;
 use crate::coordinator::group::{GroupShared, Groups};
@@ -159,7 +164,7 @@ impl Api {
         let memory = broker.memory();
         let borrowing = |pool| limits.borrowing(&memory, pool);
         let sessions = fetch::FetchSessionCache::new(broker.config.fetch_session_slots, borrowing(Pool::State));
-        let group_shared = GroupShared::new(broker.config.groups.clone(), borrowing(Pool::State));
+        let group_shared = GroupShared::new(broker.config.clone(), borrowing(Pool::State));
         let groups = CoordinatorRuntime::new(broker.clone(), group_shared, limits.coordinator_write_bytes);
         let transactions = TxnCoordinator::new(&broker, &rpc, limits);
         let quota_usage = ShardUsage::new(

@@ -1,7 +1,9 @@
-//! DescribeQuorum, AddRaftVoter and RemoveRaftVoter. They use node ids, not the broker ids of shards.
+//! DescribeQuorum, AddRaftVoter, RemoveRaftVoter and UnregisterController. They use node ids, not the broker ids of
+//! shards.
 
+use super::admin::{AdminCall, AdminHandler};
 use super::authorize::{Alter, Describe};
-use super::{Call, Handler, code};
+use super::code;
 use crate::cluster::controller::{ControllerError, METADATA_TOPIC};
 use crate::cluster::driver::{QuorumMemberState, QuorumState, VoterKey};
 use crate::cluster::raft::VoterChangeError;
@@ -11,17 +13,17 @@ use crate::protocol::wire::describe_quorum::{
     DescribeQuorumRequest, DescribeQuorumResponse, Listener, Node, PartitionData, ReplicaState, TopicData,
 };
 use crate::protocol::wire::remove_raft_voter::{RemoveRaftVoterRequest, RemoveRaftVoterResponse};
+use crate::protocol::wire::unregister_controller::{UnregisterControllerRequest, UnregisterControllerResponse};
 
-impl Handler for DescribeQuorumRequest {
-    async fn handle(self, call: &mut Call) -> DescribeQuorumResponse {
+impl AdminHandler for DescribeQuorumRequest {
+    async fn administer(self, call: &AdminCall<'_>) -> DescribeQuorumResponse {
         if let Err(error_code) = call.authorize_cluster(Describe) {
             return DescribeQuorumResponse { error_code, ..Default::default() };
         }
         let is_the_log = matches!(&self.topics[..], [topic] if topic.topic_name == METADATA_TOPIC
             && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0));
-        let broker = &call.api.broker;
         let state =
-            if is_the_log { broker.controller.describe_quorum().await } else { Err(ControllerError::UnknownPartition) };
+            if is_the_log { call.controller.describe_quorum().await } else { Err(ControllerError::UnknownPartition) };
         let state = match state {
             Ok(state) => state,
             Err(error) => {
@@ -30,7 +32,7 @@ impl Handler for DescribeQuorumRequest {
             }
         };
         // The membership has no listener names, and a broker need not have a controller listener of its own.
-        let name = broker.config.cluster.controller_listener.as_ref().map_or("CONTROLLER", |listener| &listener.name);
+        let name = call.config.cluster.controller_listener.as_ref().map_or("CONTROLLER", |listener| &listener.name);
         let node = |QuorumMemberState { key, address, .. }: &QuorumMemberState| Node {
             node_id: key.node.0,
             listeners: vec![Listener { name: name.into(), host: address.host.clone(), port: address.port }],
@@ -62,31 +64,45 @@ fn partition(state: &QuorumState) -> PartitionData {
     }
 }
 
-/// The request's listeners are ignored, because the node gave the leader its address when it joined.
-impl Handler for AddRaftVoterRequest {
-    async fn handle(self, call: &mut Call) -> AddRaftVoterResponse {
+/// The request's listeners are ignored, because the node gave the leader its address when it joined. The response
+/// always waits for the commit: not waiting only helps a Kafka controller that adds itself.
+impl AdminHandler for AddRaftVoterRequest {
+    async fn administer(self, call: &AdminCall<'_>) -> AddRaftVoterResponse {
         let key = VoterKey { node: NodeId(self.voter_id), directory: self.voter_directory_id };
-        let change = call.api.broker.controller.add_voter(key);
+        let change = call.controller.add_voter(key);
         let (error_code, error_message) = change_voters(call, self.cluster_id, change).await;
         AddRaftVoterResponse { error_code, error_message, ..Default::default() }
     }
 }
 
-impl Handler for RemoveRaftVoterRequest {
-    async fn handle(self, call: &mut Call) -> RemoveRaftVoterResponse {
+impl AdminHandler for RemoveRaftVoterRequest {
+    async fn administer(self, call: &AdminCall<'_>) -> RemoveRaftVoterResponse {
         let key = VoterKey { node: NodeId(self.voter_id), directory: self.voter_directory_id };
-        let change = call.api.broker.controller.remove_voter(key);
+        let change = call.controller.remove_voter(key);
         let (error_code, error_message) = change_voters(call, self.cluster_id, change).await;
         RemoveRaftVoterResponse { error_code, error_message, ..Default::default() }
     }
 }
 
+impl AdminHandler for UnregisterControllerRequest {
+    async fn administer(self, call: &AdminCall<'_>) -> UnregisterControllerResponse {
+        let change = call.controller.unregister_controller(NodeId(self.controller_id));
+        let (error_code, error_message) = match change_voters(call, None, change).await {
+            (code::VOTER_NOT_FOUND, _) => {
+                (code::CONTROLLER_ID_NOT_REGISTERED, Some(format!("no controller has the id {}", self.controller_id)))
+            }
+            other => other,
+        };
+        UnregisterControllerResponse { error_code, error_message, ..Default::default() }
+    }
+}
+
 async fn change_voters(
-    call: &Call,
+    call: &AdminCall<'_>,
     cluster: Option<String>,
     change: impl Future<Output = Result<Result<(), VoterChangeError>, ControllerError>>,
 ) -> (code::Code, Option<String>) {
-    let ours = call.api.broker.config.advertised_cluster_id(call.api.broker.image().cluster_id());
+    let ours = call.config.advertised_cluster_id(call.image().cluster_id());
     if let Err(code) = call.authorize_cluster(Alter) {
         (code, None)
     } else if cluster.is_some_and(|theirs| theirs != ours) {
@@ -104,8 +120,9 @@ fn code_of(error: VoterChangeError) -> code::Code {
         VoterChangeError::NotYet => code::REQUEST_TIMED_OUT,
         VoterChangeError::Unknown => code::VOTER_NOT_FOUND,
         VoterChangeError::Duplicate => code::DUPLICATE_VOTER,
-        VoterChangeError::NoController | VoterChangeError::LastVoter | VoterChangeError::NoMajority => {
-            code::INVALID_REQUEST
-        }
+        VoterChangeError::NoController
+        | VoterChangeError::LastVoter
+        | VoterChangeError::NoMajority
+        | VoterChangeError::StillVotes => code::INVALID_REQUEST,
     }
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::admin::{AdminCall, AdminHandler};
 use super::authorize::{Alter, Describe};
 use super::broker_listing::ids;
 use super::code::{self, Code};
 use super::controller_results::by_partition;
-use super::{Call, Handler};
 use crate::cluster::controller::{ControllerError, Reassignment};
 use crate::cluster::metadata::Topic;
 use crate::model::{BrokerId, Map};
@@ -19,21 +19,21 @@ use crate::protocol::wire::list_partition_reassignments::{
     OngoingTopicReassignment,
 };
 
-impl Handler for AlterPartitionReassignmentsRequest {
-    async fn handle(self, call: &mut Call) -> AlterPartitionReassignmentsResponse {
+impl AdminHandler for AlterPartitionReassignmentsRequest {
+    async fn administer(self, call: &AdminCall<'_>) -> AlterPartitionReassignmentsResponse {
         if let Err(error_code) = call.authorize_cluster(Alter) {
             return refuse(self, error_code);
         }
-        let (broker, allow_replication_factor_change) = (&call.api.broker, self.allow_replication_factor_change);
+        let allow_replication_factor_change = self.allow_replication_factor_change;
         let target = |requested: ReassignablePartition| {
             (requested.partition_index, requested.replicas.map(|ids| ids.into_iter().map(BrokerId).collect()))
         };
         let requested = self.topics.into_iter().map(|topic| (topic.name, topic.partitions.into_iter().map(target)));
         let reassign = |found: Vec<_>| {
             let reassignments = found.into_iter().map(|(partition, target)| Reassignment { partition, target });
-            broker.controller.reassign(reassignments.collect(), allow_replication_factor_change)
+            call.controller.reassign(reassignments.collect(), allow_replication_factor_change)
         };
-        let (whole, topics) = by_partition(&broker.image(), requested, reassign).await;
+        let (whole, topics) = by_partition(&call.image(), requested, reassign).await;
         let responses = topics.into_iter().map(|(name, results)| ReassignableTopicResponse {
             name,
             partitions: results.into_iter().map(response).collect(),
@@ -67,12 +67,12 @@ fn response((partition_index, result): (i32, Result<(), ControllerError>)) -> Re
     ReassignablePartitionResponse { partition_index, error_code, error_message }
 }
 
-impl Handler for ListPartitionReassignmentsRequest {
-    async fn handle(self, call: &mut Call) -> ListPartitionReassignmentsResponse {
+impl AdminHandler for ListPartitionReassignmentsRequest {
+    async fn administer(self, call: &AdminCall<'_>) -> ListPartitionReassignmentsResponse {
         if let Err(error_code) = call.authorize_cluster(Describe) {
             return ListPartitionReassignmentsResponse { error_code, ..Default::default() };
         }
-        let image = call.api.broker.image();
+        let image = call.image();
         let topics = match self.topics {
             None => image.topics().filter_map(|topic| ongoing(topic, 0..topic.partitions.len() as i32)).collect(),
             Some(requested) => {

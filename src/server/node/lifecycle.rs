@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_lite::future;
 
+use super::dynamic_settings::DynamicSettings;
 use super::registration::{self, RegisteredBroker};
 use super::shard_threads::{ShardPlan, ShardThreads};
 use super::{NodeError, ProcessEnv, Ready};
@@ -13,11 +14,13 @@ use crate::cluster::controller::BrokerRegistration;
 use crate::cluster::driver::{ControllerClient, RaftDriver};
 use crate::cluster::metadata::{Endpoint, Image, Node, PEER_VERSIONS, StaticConfig, node_of};
 use crate::config::Config;
+use crate::config::Loggers;
 use crate::host::{Host, mailbox};
 use crate::metrics::{self, MetricsSnapshot, Query};
 use crate::model::{NodeId, ShardId, TopicId, TopicName, Uuid};
 use crate::replica::manager::{Limits, NodeShared};
 use crate::security::Security;
+use crate::server::api::ControllerApi;
 use crate::storage::{self, DataDirs, DirStatus};
 
 /// Why a lifecycle step was interrupted.
@@ -45,6 +48,8 @@ pub struct Lifecycle<'a> {
     pub security: &'a Arc<Security>,
     pub env: &'a ProcessEnv,
     pub driver: &'a RaftDriver,
+    pub dynamic: &'a DynamicSettings<'a>,
+    pub loggers: Arc<Loggers>,
     pub client: ControllerClient,
     pub stop: Pin<&'a mut dyn Future<Output = ()>>,
 }
@@ -55,6 +60,9 @@ impl Lifecycle<'_> {
         self.join().await?;
         let cluster = self.driver.image().cluster_id();
         dirs.join(self.host, cluster, self.config.node_id).await?;
+        self.unless_interrupted(self.dynamic.apply()).await?;
+        let Self { host, config, security, client, loggers, .. } = &self;
+        self.driver.serve_admin_clients(|quorum| ControllerApi::new(host, config, security, client, loggers, quorum));
         if self.config.cluster.is_broker {
             return self.serve(dirs, on_ready).await;
         }
@@ -81,7 +89,7 @@ impl Lifecycle<'_> {
     /// A controller waits forever, because the others may need it for a majority.
     async fn join(&mut self) -> Result<(), Interrupted> {
         let (host, driver, cluster) = (self.host, self.driver, &self.config.cluster);
-        let (client, initial) = (self.client.clone(), &self.security.sasl.initial);
+        let (client, initial) = (self.client.clone(), self.security.sasl().initial.clone());
         let caught_up = async {
             while let Err(error) = driver.catch_up().await? {
                 registration::back_off_or_fail(host, driver, error).await?;
@@ -134,7 +142,7 @@ impl Lifecycle<'_> {
         let partitions = node.brokers().map(|broker| image.replica_count(broker)).sum();
         let ready = Ready { cluster: image.cluster_id(), node: Some(node), partitions, core_memory_bytes };
         let (security, registry) = (self.security.clone(), self.env.registry.clone());
-        let node_shared = NodeShared::new(cores);
+        let node_shared = NodeShared::new(cores, self.loggers.clone());
         let plan =
             ShardPlan { config: config.clone(), security, registry, image, limits, node_shared, controller: client };
         let threads = ShardThreads::launch(host, plan, subscribers, &self.env.launch);

@@ -2,6 +2,7 @@
 //!
 //! All of that runs on shard 0, which also runs the node's Raft driver.
 
+mod dynamic_settings;
 mod lifecycle;
 mod registration;
 mod shard_threads;
@@ -11,11 +12,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_lite::future;
+
+use self::dynamic_settings::DynamicSettings;
 use self::lifecycle::{Interrupted, Lifecycle};
 use crate::cluster::controller;
 use crate::cluster::driver::{self, RaftDriver};
 use crate::cluster::metadata::Node;
-use crate::config::{Config, ConfigError};
+use crate::config::{Config, ConfigError, LogLevels, Loggers};
 use crate::host::{BackgroundJob, Host, Listener, SocketOptions};
 use crate::metrics::Registry;
 use crate::model::{NodeId, ShardId, Uuid};
@@ -48,6 +52,8 @@ pub enum NodeError {
     Config(#[from] ConfigError),
     #[error(transparent)]
     Security(#[from] SecurityError),
+    #[error("cannot apply the node's dynamic settings: {0}; correct that, or delete them with kafka-configs.sh")]
+    DynamicSettings(String),
     #[error(transparent)]
     Files(#[from] TooFewFiles),
     #[error(transparent)]
@@ -74,6 +80,7 @@ pub struct ProcessEnv {
     /// The Ranger authorizer, if one is configured. Its threads belong to the process.
     pub ranger: Option<Arc<Ranger>>,
     pub registry: Arc<Registry>,
+    pub set_log_levels: fn(LogLevels),
     /// Starts any shard but 0 on its own host.
     pub launch: Box<dyn Fn(ShardId, BackgroundJob)>,
 }
@@ -112,9 +119,25 @@ pub async fn run(
     let mut dirs = DataDirs::claim(host, &paths, replaceable, config.node_id, PREDECESSOR_TIMEOUT).await?;
     let listener = listen_for_peers(host, &config).await?;
     let raft = RaftDriver::open(host, config.clone(), security.clone(), dirs.cluster(), &env.host_name).await?;
+    let dynamic = DynamicSettings::new(host, &config, &security, &raft);
+    // Other nodes may accept only the credentials in the dynamic settings. An error counts once the node has caught up.
+    _ = dynamic.apply().await;
     let (client, stop) = (raft.start(listener), pin!(stop));
-    let lifecycle = Lifecycle { host, config: &config, security: &security, env: &env, driver: &raft, client, stop };
-    let end = futures_lite::future::or(lifecycle.run(&mut dirs, on_ready), security.reload_forever(host)).await;
+    let loggers = Arc::new(Loggers::new(config.log_levels, env.set_log_levels));
+    let lifecycle = Lifecycle {
+        host,
+        config: &config,
+        security: &security,
+        env: &env,
+        driver: &raft,
+        dynamic: &dynamic,
+        loggers,
+        client,
+        stop,
+    };
+    let end =
+        future::or(lifecycle.run(&mut dirs, on_ready), future::or(security.reload_forever(host), dynamic.follow()))
+            .await;
     raft.stop().await;
     match end {
         Ok(()) | Err(Interrupted::Stopped) => Ok(()),

@@ -187,6 +187,7 @@ impl ClientConnection {
             self.outbound.release_records(self.socket.buffers().pending_write_bytes);
         }
         self.report_usage();
+        self.shard.api.count_busy_time(&self.caller);
         Ok(())
     }
 

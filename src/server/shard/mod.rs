@@ -177,6 +177,7 @@ impl Shard {
                 }
             }
             self.limit_open_files();
+            self.limit_accept_rate(&listener).await;
             yield_now().await;
         }
     }

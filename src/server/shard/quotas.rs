@@ -15,8 +15,26 @@ const RECONCILE_INTERVAL_MIN: Duration = Duration::from_millis(1);
 
 impl Shard {
     pub(super) fn admit(&self, listener: &str, peer: SocketAddr) -> Result<ConnectionHandle, ConnectionLimitError> {
-        let permit = self.admissions.admit(&self.api.broker.config, listener, peer.ip().to_canonical())?;
+        let (broker, usage, address) = (&self.api.broker, &self.api.quota_usage, peer.ip().to_canonical());
+        let (now, burst) = (|| usage.clock(broker.host.now()), broker.config.quotas.burst());
+        let is_exceeded = |&rate: &f64| !self.admissions.rates.admit(address, rate, burst, now());
+        if let Some(rate) = usage.connection_rate(address).filter(is_exceeded) {
+            return Err(ConnectionLimitError::AddressRate(rate as u32));
+        }
+        let permit = self.admissions.admit(&broker.config, &broker.security.connection_limits(), listener, address)?;
+        tracing::debug!("{peer} has connected to {listener}");
         self.connections.register(permit).ok_or(ConnectionLimitError::Core)
+    }
+
+    /// Counts an accepted connection, and waits until the next may be accepted. Meanwhile the kernel queues them.
+    pub(super) async fn limit_accept_rate(&self, listener: &str) {
+        let (broker, now) = (&self.api.broker, self.api.quota_usage.clock(self.host().now()));
+        let limits = broker.security.connection_limits();
+        let delay = self.admissions.rates.on_accepted(&broker.config, &limits, listener, now);
+        if !delay.is_zero() {
+            self.warn(format_args!("new connections to {listener} are delayed by max.connection.creation.rate"));
+            self.host().sleep(delay).await;
+        }
     }
 
     pub(super) async fn run_quotas(&self) {

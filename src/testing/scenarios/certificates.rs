@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use super::settings::{SET, edits};
+use super::settings::{DELETE, NODE, SET, edit, edits, rejection, setting};
 use super::*;
 use crate::config::Config;
 use crate::security::tls::Tls;
 use crate::security::tls::authority::{Authority, Issued};
 
-async fn install(server: &Server, Issued { key, certificate }: Issued) {
-    server.machine.boot().host().disk().write_file(Path::new("/keys"), (key + &certificate).into()).await.unwrap();
+async fn install(server: &Server, path: &str, Issued { key, certificate }: Issued) {
+    server.machine.boot().host().disk().write_file(Path::new(path), (key + &certificate).into()).await.unwrap();
 }
 
 async fn is_trusted_by(server: &Server, authority: &Authority) -> bool {
@@ -25,10 +25,10 @@ fn a_changed_keystore_is_reloaded_within_seconds_or_at_once_on_request() {
     let mut server = Server::new(&world, &["listeners=PLAINTEXT://:9092,SSL://:9094", "ssl.keystore.location=/keys"]);
     let issue = |authority: &Authority| authority.issue("node", &[server::ADDRESS]);
     world.run(async {
-        install(&server, issue(&old)).await;
+        install(&server, "/keys", issue(&old)).await;
         server.start().await;
         assert!(is_trusted_by(&server, &old).await && !is_trusted_by(&server, &new).await);
-        install(&server, issue(&new)).await;
+        install(&server, "/keys", issue(&new)).await;
         server.pause(Duration::from_secs(6)).await;
         assert!(is_trusted_by(&server, &new).await);
 
@@ -37,13 +37,56 @@ fn a_changed_keystore_is_reloaded_within_seconds_or_at_once_on_request() {
             let request = edits((4, broker), &[("listener.name.ssl.ssl.keystore.location", SET, path)]);
             link.call(1, &request).await.responses.remove(0).error_message.unwrap_or_default()
         };
-        install(&server, Issued { key: String::new(), ..issue(&old) }).await;
+        install(&server, "/keys", Issued { key: String::new(), ..issue(&old) }).await;
         assert!(reload("1", "/keys").await.contains("no private key"));
-        assert!(reload("1", "/other").await.contains("can only be set to /keys"));
+        assert!(reload("1", "/other").await.contains("/other"));
         assert!(reload("", "/keys").await.contains("for one broker"));
         assert!(is_trusted_by(&server, &new).await);
-        install(&server, issue(&old)).await;
+        install(&server, "/keys", issue(&old)).await;
         assert_eq!(reload("10001", "/keys").await, "");
+        assert!(is_trusted_by(&server, &old).await);
+    });
+}
+
+#[test]
+fn a_dynamic_keystore_replaces_that_of_the_file_until_it_is_deleted() {
+    const LOCATION: &str = "listener.name.ssl.ssl.keystore.location";
+    let (world, old, new) = (World::new(1), Authority::new("old"), Authority::new("new"));
+    let mut server = Server::new(&world, &["listeners=PLAINTEXT://:9092,SSL://:9094", "ssl.keystore.location=/keys"]);
+    world.run(async {
+        install(&server, "/keys", old.issue("node", &[server::ADDRESS])).await;
+        install(&server, "/new", new.issue("node", &[server::ADDRESS])).await;
+        install(&server, "/renamed", new.issue("other", &[server::ADDRESS])).await;
+        server.start().await;
+        let mut link = server.connect(0).await;
+        for (key, value, cause) in [
+            (LOCATION, "/renamed", "ssl.allow.dn.changes"),
+            ("ssl.keystore.location", "/new", "needs the prefix"),
+            ("listener.name.sls.ssl.client.auth", "required", "names no TLS listener"),
+            ("listener.name.plaintext.ssl.client.auth", "required", "names no TLS listener"),
+            ("ssl.client.auth", "required", "needs ssl.truststore.location"),
+            ("listener.name.ssl.ssl.keystore.key", "sesame", "[hidden]"),
+        ] {
+            let (code, message) = rejection(&mut link, NODE, key, value).await;
+            assert!(code == code::INVALID_REQUEST && message.contains(cause), "{key}: {message}");
+        }
+        edit(&mut link, NODE, LOCATION, SET, "/new").await;
+        edit(&mut link, NODE, "listener.name.ssl.ssl.key.password", SET, "sesame").await;
+        let password = setting(&mut link, NODE, "listener.name.ssl.ssl.key.password").await;
+        assert!(password.is_sensitive && !format!("{password:?}").contains("sesame"));
+        server.pause(SECOND).await;
+        assert!(is_trusted_by(&server, &new).await);
+
+        server.stop().await;
+        let keys = server.machine.read_file("/new");
+        server.machine.remove("/new");
+        assert!(server.try_start().await.unwrap_err().contains("cannot apply the node's dynamic settings"));
+        server.machine.boot().host().disk().write_file(Path::new("/new"), keys).await.unwrap();
+        server.start().await;
+        assert!(is_trusted_by(&server, &new).await);
+
+        edit(&mut server.connect(0).await, NODE, LOCATION, DELETE, "null").await;
+        server.pause(SECOND).await;
         assert!(is_trusted_by(&server, &old).await);
     });
 }

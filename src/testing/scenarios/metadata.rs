@@ -14,11 +14,14 @@ fn a_client_that_is_too_new_gets_our_versions_and_may_retry() {
         let rejection = link.receive::<ApiVersionsRequest>(0).await.unwrap();
         assert_eq!((rejection.error_code, rejection.api_keys[0].api_key), (code::UNSUPPORTED_VERSION, 18));
 
-        let request =
-            ApiVersionsRequest { client_software_name: "story".into(), client_software_version: "1.0".into() };
+        let request = ApiVersionsRequest {
+            client_software_name: "story".into(),
+            client_software_version: "1.0".into(),
+            ..Default::default()
+        };
         let offered = link.call(rejection.api_keys[0].max_version, &request).await.api_keys;
         let offered: Vec<_> = offered.iter().map(|api| (api.api_key, api.min_version, api.max_version)).collect();
-        for api in [(0, 0, 13), (1, 4, 18), (2, 1, 11), (3, 0, 13), (10, 0, 6), (18, 0, 4), (19, 2, 7), (22, 0, 5)] {
+        for api in [(0, 0, 13), (1, 4, 18), (2, 1, 11), (3, 0, 13), (10, 0, 6), (18, 0, 5), (19, 2, 7), (22, 0, 5)] {
             assert!(offered.contains(&api), "{api:?}");
         }
         assert_eq!(link.call(3, &ApiVersionsRequest::default()).await.error_code, code::INVALID_REQUEST);

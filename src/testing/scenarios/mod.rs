@@ -13,6 +13,8 @@ pub mod compaction;
 mod connections;
 mod corruption;
 mod disk_faults;
+mod dynamic_settings;
+mod features;
 mod fetch;
 mod format_compat;
 mod groups;

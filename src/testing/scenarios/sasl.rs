@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::client::{PRODUCE, frame_of, metadata_request, produce_request};
+use super::settings::{NODE, SET, edit, rejection};
 use super::*;
 use crate::config::{Login, Mechanism, Secret};
 use crate::protocol::wire::api_versions::ApiVersionsRequest;
@@ -303,5 +304,30 @@ fn each_user_of_a_request_gets_kafkas_code() {
         assert_eq!(codes, [33, 91, 92, 93, 93, 93, 93, 0]);
         let described = describe(&mut link, &["alice", "few", "sound", "sound"]).await;
         assert_eq!(described, ["alice 0 1:4096 2:4096", "few 91", "sound 92"]);
+    });
+}
+
+#[test]
+fn dynamic_users_and_mechanisms_apply_to_new_connections() {
+    scenario(&[], async |server| {
+        let (mut admin, mut bob) = (server.connect(0).await, connect_as(server, Plain, "bob", "b").await.unwrap());
+        let (key, module) = ("listener.name.sasl_plaintext.plain.sasl.jaas.config", "org.apache.kafka.common.security");
+        let users = format!("{module}.plain.PlainLoginModule required user_carol=\"c\";");
+        assert!(
+            rejection(&mut admin, NODE, &key.replace(".plain.", ".plian."), &users).await.1.contains("no mechanism")
+        );
+        assert!(rejection(&mut admin, NODE, "sasl.enabled.mechanisms", "GSSAPI").await.1.contains("lacks GSSAPI"));
+        edit(&mut admin, NODE, key, SET, &users).await;
+        edit(&mut admin, NODE, "sasl.enabled.mechanisms", SET, "PLAIN,SCRAM-SHA-512").await;
+        server.pause(SECOND).await;
+        for (mechanism, user, password, is_valid) in [
+            (Plain, "carol", "c", true),
+            (Plain, "bob", "b", false),
+            (ScramSha512, "alice", "a", true),
+            (ScramSha256, "alice", "a", false),
+        ] {
+            assert_eq!(connect_as(server, mechanism, user, password).await.is_ok(), is_valid, "{mechanism} {user}");
+        }
+        assert_eq!(bob.call(0, &ApiVersionsRequest::default()).await.error_code, code::NONE);
     });
 }

@@ -96,6 +96,7 @@ impl Server {
             host_name,
             ranger: None,
             registry: Arc::default(),
+            set_log_levels: drop,
             launch,
         };
         host.clone().spawn(async move {

@@ -9,23 +9,27 @@ use crate::protocol::wire::{alter_configs as whole, incremental_alter_configs as
 pub type Resource = (i8, &'static str);
 
 const TOPIC: Resource = (2, "t");
-const NODE: Resource = (4, "1");
+pub const NODE: Resource = (4, "1");
 const OTHER_CORE: Resource = (4, "10001");
-const CLUSTER: Resource = (4, "");
+pub const CLUSTER: Resource = (4, "");
 
 pub const SET: i8 = 0;
-const DELETE: i8 = 1;
+pub const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
-async fn describe(link: &mut TestConnection, (resource_type, name): Resource, keys: &[&str]) -> DescribeConfigsResult {
+pub async fn describe(
+    link: &mut TestConnection,
+    (resource_type, name): Resource,
+    keys: &[&str],
+) -> DescribeConfigsResult {
     let configuration_keys = Some(keys.iter().map(ToString::to_string).collect());
     let resources = vec![DescribeConfigsResource { resource_type, resource_name: name.into(), configuration_keys }];
     let request = DescribeConfigsRequest { resources, include_synonyms: true, ..Default::default() };
     link.call(4, &request).await.results.remove(0)
 }
 
-async fn setting(link: &mut TestConnection, resource: Resource, key: &str) -> DescribeConfigsResourceResult {
+pub async fn setting(link: &mut TestConnection, resource: Resource, key: &str) -> DescribeConfigsResourceResult {
     let [found] = describe(link, resource, &[key]).await.configs.try_into().unwrap();
     found
 }
@@ -53,6 +57,15 @@ pub fn edits(
 pub async fn edit(link: &mut TestConnection, resource: Resource, key: &str, operation: i8, value: &str) {
     let answer = link.call(1, &edits(resource, &[(key, operation, value)])).await.responses.remove(0);
     assert_eq!((answer.error_code, answer.error_message), (code::NONE, None));
+}
+
+/// The code and the message of a change that must be rejected.
+pub async fn rejection(link: &mut TestConnection, resource: Resource, key: &str, value: &str) -> (i16, String) {
+    let answer = link.call(1, &edits(resource, &[(key, SET, value)])).await.responses.remove(0);
+    (
+        answer.error_code,
+        answer.error_message.unwrap_or_else(|| panic!("{key}={value} has the code {}", answer.error_code)),
+    )
 }
 
 #[test]
@@ -126,7 +139,7 @@ fn a_node_describes_the_settings_that_tools_need() {
             ((2, "a/b"), code::INVALID_TOPIC_EXCEPTION),
             ((4, "2"), code::INVALID_REQUEST),
             ((4, "20001"), code::INVALID_REQUEST),
-            ((8, "1"), code::INVALID_REQUEST),
+            ((16, "metrics"), code::INVALID_REQUEST),
         ] {
             assert_eq!(describe(&mut link, resource, &[]).await.error_code, expected, "{resource:?}");
         }
@@ -235,6 +248,7 @@ fn a_value_is_described_in_canonical_form() {
             ("cleanup.policy", "delete, compact,delete", "delete,compact"),
             ("min.cleanable.dirty.ratio", "1", "1.0"),
             ("unclean.leader.election.enable", "TRUE", "true"),
+            ("segment.index.bytes", "52428800", "52428800"),
         ] {
             edit(&mut link, TOPIC, key, SET, given).await;
             assert_eq!(value(&mut link, TOPIC, key).await.0, shown);

@@ -48,7 +48,7 @@ fn examples() -> Vec<Vec<u8>> {
         piece(DeleteAcls { filters: vec![Default::default()] }),
         piece(AlterQuotas {
             changes: vec![QuotaChange {
-                entity: QuotaEntity { user: EntityName::Default, client: EntityName::Absent },
+                entity: QuotaEntity { user: EntityName::Default, client: EntityName::Absent, ..QuotaEntity::default() },
                 edits,
             }],
         }),

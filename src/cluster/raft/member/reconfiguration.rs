@@ -8,6 +8,7 @@ use super::{LogPosition, RaftMember};
 use crate::cluster::raft::membership::MEMBERS_MAX;
 use crate::cluster::raft::{Membership, Peer, format};
 use crate::host::Instant;
+use crate::model::NodeId;
 use crate::protocol::wire::choice;
 
 /// A learner that has been silent for this long is removed. It joins again when it returns.
@@ -54,6 +55,8 @@ choice! {
         LastVoter = 4,
         #[error("too few of the other voters are alive to go on without this one")]
         NoMajority = 5,
+        #[error("the controller is a voter; remove it from the voters first")]
+        StillVotes = 6,
     }
 }
 
@@ -219,6 +222,20 @@ impl RaftMember {
             left if alive <= left / 2 => Err(VoterChangeError::NoMajority),
             _ => self.propose_membership(&membership).ok_or(VoterChangeError::NotYet),
         }
+    }
+
+    /// Removes a controller that has no vote. One that is running would join again at once, so it is left as it is.
+    pub fn remove_controller(&mut self, now: Instant, node: NodeId) -> Result<Option<LogPosition>, VoterChangeError> {
+        self.now = now;
+        if self.membership.voters().any(|voter| voter.node == node) {
+            return Err(VoterChangeError::StillVotes);
+        }
+        let found = self.membership.members.iter().find(|peer| peer.node == node && !peer.address.is_empty());
+        let raft_id = found.ok_or(VoterChangeError::Unknown)?.raft_id;
+        if self.is_responsive(raft_id) {
+            return Ok(None);
+        }
+        self.propose_membership(&self.membership.without(raft_id)).map(Some).ok_or(VoterChangeError::NotYet)
     }
 
     /// The commit index, and each member's progress. Only a leader knows the progress.

@@ -116,7 +116,7 @@ impl ConsumerGroup {
         if member.current.state == MemberState::UnrevokedPartitions {
             member.start_rebalance_timer(op);
         }
-        let usual = op.config.consumer.heartbeat_interval;
+        let usual = op.consumer_timing().heartbeat_interval;
         let interval = if is_waiting && member.has_acknowledged { usual.min(WAITING_INTERVAL) } else { usual };
         Ok(Response {
             member_id: Some(id),

@@ -178,7 +178,7 @@ impl ConsumerMember {
 
     pub(super) fn renew_session(&mut self, op: &mut GroupOp<'_>) {
         let own = self.metadata.classic.as_ref().map(|classic| millis(classic.session_timeout_ms));
-        self.session_end = op.deadline(own.unwrap_or(op.config.consumer.session_timeout));
+        self.session_end = op.deadline(own.unwrap_or_else(|| op.consumer_timing().session_timeout));
     }
 
     /// Starts the member's rebalance timeout, unless it is already running.

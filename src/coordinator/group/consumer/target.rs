@@ -59,7 +59,7 @@ impl ConsumerGroup {
     /// then share one assignment, instead of each moving partitions from all earlier ones.
     pub(super) fn maybe_update_target(&mut self, op: &mut GroupOp<'_>, is_urgent: bool) {
         let (now, last) = (op.inner.wall_time, self.target.assignment_timestamp);
-        let is_due = now < last || now.since(last) >= op.config.consumer.assignment_interval;
+        let is_due = now < last || now.since(last) >= op.consumer_timing().assignment_interval;
         if !self.is_target_stale() || !(is_urgent || is_due) || !op.can_log() || !self.has_capacity_to_assign(op) {
             return;
         }

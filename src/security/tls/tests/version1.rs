@@ -111,7 +111,7 @@ fn a_copied_certificate_is_useless_without_its_key() {
     let copied = root.issue(&params("old", &[]));
     let other_key = PrivateKeyDer::Pkcs8(new_key().serialize_der().into());
     let other_key = rustls::crypto::ring::sign::any_supported_type(&other_key).unwrap();
-    let chain = store::trusted(&StoreConfig::file("", "", None), copied.certificate.as_bytes()).unwrap();
+    let chain = store::trusted(&crate::config::StoreConfig::file("", "", None), copied.certificate.as_bytes()).unwrap();
     let stolen = Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, other_key)));
     world.run(async {
         for version in ["ssl.enabled.protocols=TLSv1.3", "ssl.enabled.protocols=TLSv1.2"] {

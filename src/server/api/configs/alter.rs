@@ -1,22 +1,24 @@
 //! AlterConfigs, which replaces all the settings of a resource, and IncrementalAlterConfigs, which edits them.
 
-use super::{Resource, authorize, reload, resolve};
+use super::check::check;
+use super::{LOGGER_RESOURCE, Resource, authorize, loggers, resolve};
 use crate::cluster::controller::{ConfigChange, ConfigOp, ControllerError};
 use crate::protocol::wire::alter_configs::{AlterConfigsRequest, AlterConfigsResourceResponse, AlterConfigsResponse};
 use crate::protocol::wire::incremental_alter_configs::{
     DELETE, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, SET,
 };
+use crate::server::api::admin::{AdminCall, AdminHandler};
 use crate::server::api::authorize::AlterConfigs;
+use crate::server::api::code::{self, ApiError};
 use crate::server::api::controller_results::by_subject;
-use crate::server::api::{Call, Handler, code};
 
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
 type Edits = Result<Vec<(String, ConfigOp)>, ControllerError>;
 
-impl Handler for AlterConfigsRequest {
-    async fn handle(self, call: &mut Call) -> AlterConfigsResponse {
+impl AdminHandler for AlterConfigsRequest {
+    async fn administer(self, call: &AdminCall<'_>) -> AlterConfigsResponse {
         let requested = self.resources.into_iter().map(|resource| {
             let edits = resource.configs.into_iter().map(|config| edit(config.name, SET, config.value));
             ((resource.resource_type, resource.resource_name), edits.collect())
@@ -26,8 +28,8 @@ impl Handler for AlterConfigsRequest {
     }
 }
 
-impl Handler for IncrementalAlterConfigsRequest {
-    async fn handle(self, call: &mut Call) -> IncrementalAlterConfigsResponse {
+impl AdminHandler for IncrementalAlterConfigsRequest {
+    async fn administer(self, call: &AdminCall<'_>) -> IncrementalAlterConfigsResponse {
         let requested = self.resources.into_iter().map(|resource| {
             let edits = resource.configs.into_iter().map(|it| edit(it.name, it.config_operation, it.value));
             ((resource.resource_type, resource.resource_name), edits.collect())
@@ -54,26 +56,35 @@ fn edit(name: String, operation: i8, value: Option<String>) -> Result<(String, C
 }
 
 async fn alter(
-    call: &Call,
+    call: &AdminCall<'_>,
     requested: impl Iterator<Item = (Resource, Edits)>,
     replaces: bool,
     validate_only: bool,
 ) -> Vec<AlterConfigsResourceResponse> {
-    let broker = &call.api.broker;
-    let change = |resource: &Resource, edits: Edits| {
+    let change = async |resource: &Resource, edits: Edits| {
         authorize(call, AlterConfigs, resource)?;
-        Ok(ConfigChange { subject: resolve(broker, resource)?, replaces, edits: edits? })
+        let change = ConfigChange { subject: resolve(call, resource)?, replaces, edits: edits? };
+        check(call, &change, validate_only).await?;
+        Ok::<_, ApiError>(change)
     };
-    let mut checked = Vec::new();
+    let alter_loggers = |resource: &Resource, edits: Edits| {
+        authorize(call, AlterConfigs, resource)?;
+        if replaces {
+            return Err(ControllerError::InvalidRequest("log levels need IncrementalAlterConfigs".into()).into());
+        }
+        Ok::<_, ApiError>(loggers::alter(call, &resource.1, &edits?, validate_only)?)
+    };
+    let (mut checked, mut of_loggers) = (Vec::new(), Vec::new());
     for (resource, edits) in requested {
-        let change = match change(&resource, edits) {
-            Ok(change) => reload::apply_reloads(broker, change, validate_only).await.map_err(Into::into),
-            refused => refused,
-        };
-        checked.push((resource, change));
+        if resource.0 == LOGGER_RESOURCE {
+            of_loggers.push((resource.clone(), alter_loggers(&resource, edits)));
+        } else {
+            checked.push((resource.clone(), change(&resource, edits).await));
+        }
+        call.host.yield_if_due().await;
     }
-    let alter = |changes| broker.controller.alter_settings(changes, validate_only);
-    let results = by_subject(checked.into_iter(), alter).await;
+    let alter = |changes| call.controller.alter_settings(changes, validate_only);
+    let results = by_subject(checked.into_iter(), alter).await.chain(of_loggers);
     let responses = results.map(|((resource_type, resource_name), result)| {
         let (error_code, error_message) = code::with_message(result);
         AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }

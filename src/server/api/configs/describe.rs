@@ -1,6 +1,6 @@
 //! DescribeConfigs.
 
-use super::{Resource, authorize, resolve, source_code};
+use super::{LOGGER_RESOURCE, Resource, authorize, loggers, resolve, source_code};
 use crate::cluster::controller::{ConfigResource, ControllerError};
 use crate::config::{ConfigType, DescribedSetting};
 use crate::model::Map;
@@ -8,12 +8,12 @@ use crate::protocol::wire::describe_configs::{
     DescribeConfigsRequest, DescribeConfigsResourceResult, DescribeConfigsResponse, DescribeConfigsResult,
     DescribeConfigsSynonym,
 };
+use crate::server::api::admin::{AdminCall, AdminHandler};
 use crate::server::api::authorize::DescribeConfigs;
 use crate::server::api::code::{self, ApiError};
-use crate::server::api::{Call, Handler};
 
-impl Handler for DescribeConfigsRequest {
-    async fn handle(self, call: &mut Call) -> DescribeConfigsResponse {
+impl AdminHandler for DescribeConfigsRequest {
+    async fn administer(self, call: &AdminCall<'_>) -> DescribeConfigsResponse {
         // Describing each resource once keeps the response proportional to the metadata, whatever the request repeats.
         let requested: Map<_, _> = (self.resources.into_iter())
             .map(|requested| {
@@ -22,34 +22,44 @@ impl Handler for DescribeConfigsRequest {
             .collect();
         let mut results = Vec::new();
         for (resource, keys) in requested {
-            let is_wanted = |setting: &DescribedSetting| keys.is_empty() || keys.iter().any(|key| key == setting.name);
             let mut configs = Vec::new();
-            let result = settings_of(call, &resource).map(|settings| {
-                configs.extend(settings.into_iter().filter(is_wanted).map(|each| entry(each, self.include_synonyms)));
+            let result = entries_of(call, &resource, self.include_synonyms).map(|entries| {
+                configs.extend(entries.into_iter().filter(|entry| keys.is_empty() || keys.contains(&entry.name)));
             });
             let ((error_code, error_message), (resource_type, resource_name)) = (code::with_message(result), resource);
             results.push(DescribeConfigsResult { error_code, error_message, resource_type, resource_name, configs });
-            call.api.broker.host.yield_if_due().await;
+            call.host.yield_if_due().await;
         }
         DescribeConfigsResponse { results, ..Default::default() }
     }
 }
 
-fn settings_of(call: &Call, resource: &Resource) -> Result<Vec<DescribedSetting>, ApiError> {
+fn entries_of(
+    call: &AdminCall<'_>,
+    resource: &Resource,
+    with_synonyms: bool,
+) -> Result<Vec<DescribeConfigsResourceResult>, ApiError> {
     authorize(call, DescribeConfigs, resource)?;
-    let broker = &call.api.broker;
-    let image = broker.image();
-    let layers = image.layers(&broker.config);
-    Ok(match resolve(broker, resource)? {
+    if resource.0 == LOGGER_RESOURCE {
+        return Ok(loggers::describe(call, &resource.1)?);
+    }
+    Ok(settings_of(call, resource)?.into_iter().map(|setting| entry(setting, with_synonyms)).collect())
+}
+
+fn settings_of(call: &AdminCall<'_>, resource: &Resource) -> Result<Vec<DescribedSetting>, ApiError> {
+    let image = call.image();
+    let layers = image.layers(call.config);
+    Ok(match resolve(call, resource)? {
         ConfigResource::Topic(name) => {
             let topic = image.topic(&name).ok_or(ControllerError::UnknownTopic)?;
             layers.describe_topic(&topic.configs, topic.replication_factor())
         }
-        ConfigResource::Node(node) if node == broker.config.node_id => layers.describe_node(image.nodes().len()),
+        ConfigResource::Node(node) if node == call.config.node_id => layers.describe_node(image.nodes().len()),
         ConfigResource::Node(node) => {
             return Err(ControllerError::InvalidRequest(format!("only node {node} knows its own settings")).into());
         }
         ConfigResource::Cluster => layers.describe_cluster(),
+        ConfigResource::Group(id) => layers.describe_group(image.group_settings(&id)),
     })
 }
 

@@ -1,17 +1,18 @@
-//! What the config requests share: resolving a topic or broker resource, and a setting's source code.
+//! What the config requests share: resolving a resource, and a setting's source code.
 
 mod alter;
+mod check;
 mod describe;
-mod reload;
+mod list;
+mod loggers;
 
-use super::Call;
+use super::admin::AdminCall;
 use super::authorize::{Group, Topic};
 use super::code::Code;
 use crate::cluster::controller::{ConfigResource, ControllerError};
 use crate::config::ConfigSource;
-use crate::model::{BrokerId, TopicName};
+use crate::model::{NodeId, TopicName};
 use crate::protocol::wire::describe_configs::TOPIC_RESOURCE;
-use crate::replica::manager::ReplicaManager;
 use crate::security::Operation;
 
 const BROKER_RESOURCE: i8 = 4;
@@ -22,7 +23,7 @@ const GROUP_RESOURCE: i8 = 32;
 /// A resource's type and name.
 type Resource = (i8, String);
 
-fn authorize(call: &Call, operation: Operation, (kind, name): &Resource) -> Result<(), Code> {
+fn authorize(call: &AdminCall<'_>, operation: Operation, (kind, name): &Resource) -> Result<(), Code> {
     match *kind {
         TOPIC_RESOURCE => call.authorize(operation, Topic, name),
         GROUP_RESOURCE => call.authorize(operation, Group, name),
@@ -30,31 +31,27 @@ fn authorize(call: &Call, operation: Operation, (kind, name): &Resource) -> Resu
     }
 }
 
-/// The broker id of any shard identifies its node.
-fn resolve(broker: &ReplicaManager, (kind, name): &Resource) -> Result<ConfigResource, ControllerError> {
+/// For any resource but loggers, which are not stored.
+fn resolve(call: &AdminCall<'_>, (kind, name): &Resource) -> Result<ConfigResource, ControllerError> {
+    let invalid = |problem| Err(ControllerError::InvalidRequest(problem));
     match *kind {
         TOPIC_RESOURCE => match name.parse::<TopicName>() {
             Ok(_) => Ok(ConfigResource::Topic(name.clone())),
             Err(bad) => Err(ControllerError::InvalidTopic(bad.to_string())),
         },
         BROKER_RESOURCE if name.is_empty() => Ok(ConfigResource::Cluster),
-        BROKER_RESOURCE => {
-            let node = name.parse().ok().and_then(|id| Some(broker.image().node_with(BrokerId(id))?.id));
-            node.map(ConfigResource::Node)
-                .ok_or_else(|| ControllerError::InvalidRequest(format!("{name:.200} is not the id of a broker")))
-        }
-        other => {
-            let what = match other {
-                LOGGER_RESOURCE => "loggers".into(),
-                CLIENT_METRICS_RESOURCE => "client metrics".into(),
-                GROUP_RESOURCE => "single groups".into(),
-                _ => format!("resources of type {other}"),
-            };
-            Err(ControllerError::InvalidRequest(format!(
-                "ringmill has settings for topics and brokers, but not for {what}"
-            )))
-        }
+        BROKER_RESOURCE => node_named(call, name).map(ConfigResource::Node),
+        GROUP_RESOURCE if name.is_empty() => invalid("the group id is empty, and there is no default group".into()),
+        GROUP_RESOURCE => Ok(ConfigResource::Group(name.clone())),
+        CLIENT_METRICS_RESOURCE => invalid("ringmill collects no client metrics".into()),
+        other => invalid(format!("there are no resources of type {other}")),
     }
+}
+
+/// The id of any of a node's brokers identifies the node.
+fn node_named(call: &AdminCall<'_>, name: &str) -> Result<NodeId, ControllerError> {
+    let node = name.parse().ok().and_then(|id| call.node(id));
+    node.ok_or_else(|| ControllerError::InvalidRequest(format!("{name:.200} is not the id of a broker")))
 }
 
 pub fn source_code(source: ConfigSource) -> i8 {
@@ -64,5 +61,6 @@ pub fn source_code(source: ConfigSource) -> i8 {
         ConfigSource::Cluster => 3,
         ConfigSource::File => 4,
         ConfigSource::Default => 5,
+        ConfigSource::Group => 8,
     }
 }

@@ -16,7 +16,7 @@ use crate::host::Instant;
 use crate::protocol::wire::fetch::{FetchRequest, FetchResponse};
 use crate::protocol::wire::millis;
 use crate::replica::partition::Isolation;
-use crate::security::quota::FetchQuota;
+use crate::security::quota::{FetchQuota, QuotaType};
 
 const BY_ID: i16 = 13;
 
@@ -65,7 +65,7 @@ impl Handler for FetchRequest {
 
 /// `None` if no quota applies.
 fn check_quota(call: &Call, now: Instant) -> Option<FetchQuota> {
-    let usage = Some(&call.api.quota_usage).filter(|usage| usage.has_quotas())?;
+    let usage = Some(&call.api.quota_usage).filter(|usage| usage.has(QuotaType::Fetch))?;
     call.caller.quota.on_fetch(usage, call.caller.principal(), &call.client_id, now)
 }
 

@@ -71,10 +71,11 @@ fn topic_of(version: i16, name: &str, id: TopicId) -> TopicRef<'_> {
     if version >= BY_ID { TopicRef::Id(id) } else { TopicRef::Name(name) }
 }
 
-/// Counts the request, with its size field, against its quota. Returns the throttle in milliseconds.
+/// Counts the request, with its size field, against its quotas. Returns the throttle in milliseconds.
 fn charge_quota(api: &Api, caller: &Caller, frame: &Bytes) -> i32 {
     let (client_id, bytes, clock) = (wire::client_id(frame), size_of::<i32>() + frame.len(), || api.broker.host.now());
-    caller.quota.on_produce(&api.quota_usage, caller.principal(), &client_id, bytes, clock).as_millis() as i32
+    let throttle = caller.quota.on_produce(&api.quota_usage, caller.principal(), &client_id, bytes, clock);
+    api.request_throttle(caller, &client_id).max(throttle.as_millis() as i32)
 }
 
 impl PendingProduce {
@@ -96,7 +97,7 @@ impl PendingProduce {
             validator: BatchValidator::default(),
             verifications: VecDeque::new(),
             acks: request.acks,
-            throttle_time_ms: if api.quota_usage.has_quotas() { charge_quota(api, caller, &frame) } else { 0 },
+            throttle_time_ms: if api.quota_usage.applies_to_produce() { charge_quota(api, caller, &frame) } else { 0 },
             responses: Vec::with_capacity(request.topic_data.len()),
             topics: request.topic_data.into_iter(),
             partitions: Vec::new(),
@@ -197,6 +198,7 @@ impl PendingProduce {
         let rules = BatchRules {
             batch_bytes_max: config.max_message_bytes,
             decompressed_bytes_max: broker.config.batch_unpacked_max_bytes,
+            record_bytes_max: config.max_decompressed_message_bytes,
             zstd_allowed: self.header.api_version >= KNOWS_ZSTD,
             now,
             before_max_ms: config.timestamp_before_max_ms,

@@ -6,7 +6,7 @@ use crate::protocol::wire::delete_topics::DeleteTopicsRequest;
 use crate::protocol::wire::find_coordinator::FindCoordinatorRequest;
 use crate::protocol::wire::metadata::MetadataResponsePartition;
 use crate::testing::scenarios::client::{PRODUCE, metadata_request, produce_request};
-use crate::testing::scenarios::settings::value;
+use crate::testing::scenarios::settings::{SET, edit, value};
 
 const OFFSETS: &str = "__consumer_offsets";
 const TRANSACTIONS: &str = "__transaction_state";
@@ -111,5 +111,18 @@ fn the_brokers_settings_count_beside_a_dedicated_controller() {
         }
         let request = DeleteTopicsRequest { topic_names: vec!["requested".into()], ..Default::default() };
         assert_eq!(cluster.ask(2, 5, &request).await.unwrap().responses[0].error_code, code::TOPIC_DELETION_DISABLED);
+    });
+}
+
+#[test]
+fn a_node_whose_directories_are_all_cordoned_gets_no_new_replicas() {
+    scenario(3, &["default.replication.factor=2"], async |cluster| {
+        edit(&mut cluster[NodeId(2)].connect(0).await, (4, "2"), "cordoned.log.dirs", SET, "*").await;
+        let mut link = cluster[NodeId(1)].connect(0).await;
+        link.call(12, &metadata_request("t", true)).await;
+        assert_eq!(harness::nodes_of(&link.describe("t").await.partitions[0].replica_nodes), [NodeId(1), NodeId(3)]);
+        edit(&mut link, (4, "1"), "cordoned.log.dirs", SET, "/data").await;
+        let refused = link.create_topic("u", 1, &[]).await;
+        assert!(refused.error_message.unwrap().contains("cordoned.log.dirs leaves 1"));
     });
 }

@@ -8,13 +8,18 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use super::*;
 use crate::config::{Login, Mechanism, Secret};
 use crate::model::{BrokerEpoch, BrokerId, NodeId, Uuid};
+use crate::protocol::wire::Request;
 use crate::protocol::wire::add_raft_voter::AddRaftVoterRequest;
+use crate::protocol::wire::api_versions::ApiVersionsRequest;
+use crate::protocol::wire::describe_cluster::DescribeClusterRequest;
 use crate::protocol::wire::metadata::MetadataRequest;
 use crate::protocol::wire::replicate::{Handshake, HandshakeRequest, PeerProtocol, Push};
 use crate::protocol::wire::txn_rpc::TxnRequests;
 use crate::security::acl::Acl;
 use crate::security::tls::authority::Authority;
 use crate::security::{Operation, Security};
+use crate::testing::scenarios::authorization::probes::probes;
+use crate::testing::scenarios::authorization::resources::{TestResources, TxnIdentity};
 use crate::testing::scenarios::authorization::test_broker::{
     any_acl, create_acls_request, delete_acls_request, on_cluster,
 };
@@ -243,4 +248,52 @@ fn a_follower_that_loses_cluster_action_gets_no_more_records_or_metadata_even_as
             assert!(has_secret(cluster));
         });
     }
+}
+
+#[test]
+fn an_admin_client_of_the_controller_listener_is_authenticated_and_authorized() {
+    scenario(&["connections.max.reauth.ms=60000"], async |cluster| {
+        let describe = DescribeClusterRequest { endpoint_type: 2, ..Default::default() };
+        let connect = async |who| {
+            let (host, settings) = (cluster.host(), &cluster[NodeId(1)].config);
+            let security = Security::load(&host, settings, None).await.unwrap();
+            let socket = cluster.world.connect("node1", 9093).await.unwrap();
+            let mut link = TestConnection::over(
+                security.tls("CONTROLLER").unwrap().connect(&host, socket, "node1").await.unwrap(),
+            );
+            if let Some(who) = who {
+                authenticate(&mut link, &cluster[NodeId(1)], who).await.unwrap();
+            }
+            link
+        };
+        assert!(connect(None).await.try_call(2, &describe).await.is_err());
+
+        let mut link = connect(Some(CLIENT)).await;
+        assert_eq!(link.call(2, &describe).await.error_code, code::CLUSTER_AUTHORIZATION_FAILED);
+        let offered = link.call(0, &ApiVersionsRequest::default()).await.api_keys;
+        let is_offered = |key| key != DescribeClusterRequest::KEY && offered.iter().any(|api| api.api_key == key);
+        let (denied, mut probed) = (regex::Regex::new("error_code: (29|30|31)").unwrap(), 0);
+        let txn = TxnIdentity { id: "app", producer_id: 1, producer_epoch: 0 };
+        let resources = TestResources {
+            topic: "t",
+            topic_id: Uuid::ZERO,
+            deletable: "u",
+            deletable_by_id: Uuid::ZERO,
+            group: "g",
+            consumers: "h",
+            txn,
+        };
+        for probe in probes(resources).iter().filter(|probe| is_offered(probe.key)) {
+            let response = probe.send(&mut link, probe.versions[1]).await;
+            assert!(denied.is_match(&response), "{response}");
+            probed += 1;
+        }
+        assert!(probed >= 14, "{probed}");
+
+        let acl = Acl { principal: "User:client".into(), ..on_cluster(Operation::Alter) };
+        connect(Some(NODE)).await.call(3, &create_acls_request(&[acl])).await;
+        assert_eq!(link.call(2, &describe).await.brokers.len(), 3);
+        cluster.pause(61 * SECOND).await;
+        assert!(link.try_call(2, &describe).await.is_err(), "the session has expired");
+    });
 }

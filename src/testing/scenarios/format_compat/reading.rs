@@ -35,6 +35,7 @@ use crate::testing::scenarios::cluster::harness::{Cluster, dial};
 use crate::testing::scenarios::compaction::keyed;
 use crate::testing::scenarios::sasl::authenticate;
 use crate::testing::scenarios::server::Files;
+use crate::testing::scenarios::settings::value;
 use crate::testing::sim::World;
 
 /// The resource types that have configs, each with the config source of its own overrides.
@@ -53,6 +54,8 @@ pub fn facts(files: &Files) -> Vec<String> {
         let partitions = reader.metadata().await;
         reader.acls_and_quotas().await;
         reader.users().await;
+        let timeout = value(&mut reader.admin, (32, "configured"), "consumer.session.timeout.ms").await.0;
+        reader.note("session timeout of a configured group", timeout);
         for (topic, index) in &partitions {
             reader.partition(topic, *index).await;
         }

@@ -195,6 +195,7 @@ async fn administer_after_the_snapshot(cluster: &Cluster) {
     change_users(link, &["bob"], &["mallory"]).await;
     set_quota(&cluster[NODE], "user=bob client-id", "consumer_byte_rate", Some(2_000_000.0)).await;
     edit(link, (4, "1"), "log.segment.delete.delay.ms", SET, "300000").await;
+    edit(link, (32, "configured"), "consumer.session.timeout.ms", SET, "50000").await;
     edit(link, (2, "orders"), "flush.messages", SET, "1").await;
     let topics = vec![CreatePartitionsTopic { name: "orders".into(), count: 3, assignments: None }];
     link.call(3, &CreatePartitionsRequest { topics, timeout_ms: 10_000, validate_only: false }).await;

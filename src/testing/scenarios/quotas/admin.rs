@@ -52,7 +52,7 @@ fn a_filter_finds_entities_by_name_by_default_and_by_type() {
 }
 
 #[test]
-fn what_would_not_be_enforced_is_refused_and_never_stored() {
+fn an_invalid_quota_is_refused_and_never_stored() {
     scenario(&[], async |server| {
         let (fine, long) = ((PRODUCER, Some(5.0)), format!("user={}", "x".repeat(1025)));
         let refused = [
@@ -60,8 +60,12 @@ fn what_would_not_be_enforced_is_refused_and_never_stored() {
             (entry("user=", &[fine]), "needs a name"),
             (entry(&long, &[fine]), "needs a name"),
             (entry("group=g", &[fine]), "no entity type"),
-            (entry("ip=10.0.0.1", &[("connection_creation_rate", Some(5.0))]), "not enforced"),
-            (entry("user=a", &[fine, ("request_percentage", Some(5.0))]), "request_percentage is not enforced"),
+            (entry("ip=10.0.0.1", &[fine]), "may have connection_creation_rate"),
+            (entry("ip=example.com", &[(CONNECTIONS, Some(5.0))]), "not an IP address"),
+            (entry("ip=10.0.0.2 user=a", &[(CONNECTIONS, Some(5.0))]), "ip beside user"),
+            (entry("ip=10.0.0.3", &[(CONNECTIONS, Some(1.5))]), "whole number"),
+            (entry("user=g", &[(CONNECTIONS, Some(5.0))]), "is no quota"),
+            (entry("user=a", &[fine, (REQUESTS, Some(0.0))]), "greater than 0"),
             (entry("user=b", &[("byte_rate", Some(5.0))]), "is no quota"),
             (entry("user=c", &[fine, fine]), "more than once"),
             (entry("user=d", &[(PRODUCER, Some(0.0))]), "whole number"),
@@ -84,5 +88,17 @@ fn what_would_not_be_enforced_is_refused_and_never_stored() {
         }
         set_quota(server, "user=valid", PRODUCER, None).await;
         assert_eq!(describe(server, &[], false).await.unwrap(), [""; 0]);
+    });
+}
+
+#[test]
+fn fractions_and_addresses_read_back_after_a_restart() {
+    scenario(&[], async |server| {
+        set_quota(server, "user=ann", REQUESTS, Some(0.25)).await;
+        set_quota(server, "user=ann", MUTATIONS, Some(1.5)).await;
+        set_quota(server, "ip=fd00:0::1", CONNECTIONS, Some(7.0)).await;
+        server.crash_and_restart().await;
+        assert_eq!(describe(server, &[], false).await.unwrap(), ["fd00::1 c=7", "ann r=0.25 c=1.5"]);
+        assert_eq!(describe(server, &[("ip", 0, Some("FD00::0:1"))], true).await.unwrap(), ["fd00::1 c=7"]);
     });
 }

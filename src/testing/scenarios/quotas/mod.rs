@@ -3,6 +3,7 @@
 mod admin;
 mod admission;
 mod rates;
+mod requests;
 
 use super::*;
 use crate::protocol::wire::alter_client_quotas::{AlterClientQuotasRequest, EntryData, OpData};
@@ -10,6 +11,9 @@ use crate::protocol::wire::describe_client_quotas::EntityData;
 
 pub const PRODUCER: &str = "producer_byte_rate";
 const CONSUMER: &str = "consumer_byte_rate";
+const REQUESTS: &str = "request_percentage";
+const MUTATIONS: &str = "controller_mutation_rate";
+const CONNECTIONS: &str = "connection_creation_rate";
 
 /// `entity` has the form `user=alice client-id`, where a type without a name is the default entity. `None` removes a
 /// key.

@@ -15,12 +15,15 @@ use crate::protocol::wire::describe_configs::{DescribeConfigsRequest, DescribeCo
 use crate::protocol::wire::describe_log_dirs::DescribeLogDirsRequest;
 use crate::protocol::wire::describe_quorum::{DescribeQuorumRequest, asked};
 use crate::protocol::wire::elect_leaders::{ElectLeadersRequest, TopicPartitions};
+use crate::protocol::wire::list_config_resources::ListConfigResourcesRequest;
 use crate::protocol::wire::list_partition_reassignments::ListPartitionReassignmentsRequest;
 use crate::protocol::wire::remove_raft_voter::RemoveRaftVoterRequest;
 use crate::protocol::wire::scram_credentials::{
     AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest, ScramCredentialUpsertion, UserName,
 };
 use crate::protocol::wire::unregister_broker::UnregisterBrokerRequest;
+use crate::protocol::wire::unregister_controller::UnregisterControllerRequest;
+use crate::protocol::wire::update_features::UpdateFeaturesRequest;
 use crate::protocol::wire::{alter_configs, incremental_alter_configs as incremental};
 use crate::security::Operation::{self, *};
 use crate::testing::scenarios::authorization::resources::TestResources;
@@ -77,6 +80,9 @@ pub fn cluster(TestResources { topic, .. }: TestResources) -> Vec<Probe> {
         probe(.., added).needs(alter()),
         probe(.., RemoveRaftVoterRequest { cluster_id: None, voter_id, voter_directory_id }).needs(alter()),
         probe(.., UnregisterBrokerRequest { broker_id: 77 }).needs(alter()),
+        probe(.., UnregisterControllerRequest { controller_id: 77 }).needs(alter()),
+        probe(.., UpdateFeaturesRequest::default()).needs(alter()),
+        probe(.., ListConfigResourcesRequest::default()).needs([on_cluster(DescribeConfigs)]),
     ]
 }
 

@@ -42,16 +42,14 @@ fn a_node_whose_id_was_taken_while_it_was_cut_off_stops() {
 }
 
 #[test]
-fn the_controller_listener_answers_api_versions_and_closes_on_anything_else() {
+fn the_controller_listener_answers_api_versions_and_closes_on_what_it_does_not_serve() {
     scenario(3, &[], async |cluster| {
         let (before, host, mut random) = (cluster.quorum().await, cluster.host(), cluster.world.rng());
         let dial = async || TestConnection::dial(&host, &format!("node{}", before.leader_id), 9093).await.unwrap();
         let mut link = dial().await;
         let offered = link.call(0, &ApiVersionsRequest::default()).await.api_keys;
-        assert_eq!(
-            Vec::from_iter(offered.iter().map(|api| api.api_key)),
-            [18, 10_000, 10_001, 10_002, 10_003, 10_004, 10_005]
-        );
+        let has = |key| offered.iter().any(|api| api.api_key == key);
+        assert!([18, 55, 60, 10_000, 10_005].into_iter().all(has) && ![0, 1, 3].into_iter().any(has));
         assert!(link.try_call(12, &MetadataRequest::default()).await.is_err());
 
         let mut idle = Vec::new();

@@ -1,5 +1,6 @@
 //! The metadata quorum, as operators and admin clients see it.
 
+mod admin_clients;
 mod bootstrap;
 mod failover;
 mod foreign_nodes;

@@ -1,0 +1,109 @@
+//! Connections of admin clients to the controller listener (KIP-919). The requests themselves are served by an
+//! [`AdminService`].
+
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::context::DriverContext;
+use super::raft_client::RaftClient;
+use crate::cluster::metadata::Image;
+use crate::cluster::raft::Address;
+use crate::host::{LocalFuture, yield_now};
+use crate::model::NodeId;
+use crate::protocol::transport::PeerChannel;
+use crate::protocol::wire::Writer;
+use crate::protocol::wire::api_versions::{ApiVersionsRequest, ApiVersionsResponse};
+use crate::security::Principal;
+use crate::security::sasl::{SaslAction, SaslSession};
+
+/// The time that a client has to read a response.
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
+/// A longer `connections.max.idle.ms` does not apply, because few admin connections may be open.
+const IDLE_MAX: Duration = Duration::from_secs(600);
+
+pub trait AdminService {
+    fn api_versions(&self, request: &ApiVersionsRequest, version: i16) -> ApiVersionsResponse;
+
+    /// Returns the response to any other request, or why the connection must be closed.
+    fn serve<'a>(
+        &'a self,
+        principal: &'a Principal,
+        address: IpAddr,
+        frame: &'a Bytes,
+    ) -> LocalFuture<'a, Result<Writer, String>>;
+}
+
+/// What this node knows of the cluster without asking the leader.
+#[derive(Clone)]
+pub struct QuorumView(pub(super) Rc<RaftClient>);
+
+impl QuorumView {
+    pub fn image(&self) -> Arc<Image> {
+        self.0.image()
+    }
+
+    pub fn leader(&self) -> Option<NodeId> {
+        let member = self.0.member();
+        Some(member.membership().member(member.leader()?)?.node)
+    }
+
+    /// The voters, and the observers that have the controller role. A node that is being replaced is listed once.
+    pub fn controllers(&self) -> Vec<(NodeId, Address)> {
+        let member = self.0.member();
+        let controllers = member.membership().members.iter().filter(|peer| !peer.address.is_empty());
+        let mut controllers: Vec<_> = controllers.map(|peer| (peer.node, peer.address.clone())).collect();
+        controllers.dedup_by_key(|(node, _)| *node);
+        controllers
+    }
+}
+
+pub(super) struct AdminConnection {
+    pub channel: PeerChannel,
+    pub principal: Principal,
+    pub address: IpAddr,
+    /// A SASL session that expires.
+    pub session: Option<Box<SaslSession>>,
+}
+
+impl AdminConnection {
+    /// Serves one request at a time, beginning with `frame`, until the connection ends.
+    pub async fn run(
+        mut self,
+        mut frame: Bytes,
+        context: &DriverContext,
+        raft: &RaftClient,
+        respond: impl AsyncFn(&Principal, &Bytes) -> Result<Writer, String>,
+    ) -> Option<()> {
+        let (host, idle_max) = (&context.host, context.config.connections_max_idle.min(IDLE_MAX));
+        self.channel.allow_idle(true);
+        loop {
+            let users = || raft.image().scram_users().clone();
+            let (response, error) = match self.session.as_mut().map(|it| it.on_frame(host.now(), &frame, users)) {
+                Some(Ok(SaslAction::Reply(reply))) => (reply, None),
+                Some(Err(rejection)) => {
+                    host.sleep(context.config.sasl.failure_delay).await;
+                    (rejection.response, Some(rejection.cause.to_string()))
+                }
+                None | Some(Ok(SaslAction::Serve)) => match respond(&self.principal, &frame).await {
+                    Ok(response) => (response, None),
+                    Err(error) => (Writer::default(), Some(error)),
+                },
+            };
+            // The frame keeps its receive buffer, which the quorum's links share.
+            drop(frame);
+            self.channel.push(response, std::iter::empty());
+            host.timeout_at(host.now() + SEND_TIMEOUT, self.channel.flush()).await?.ok()?;
+            if let Some(error) = error {
+                let address = self.address;
+                context.warn(format_args!("a connection from {address} to the controller listener is closed: {error}"));
+                return None;
+            }
+            yield_now().await;
+            frame = host.timeout_at(host.now() + idle_max, self.channel.receive()).await?.ok()?;
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Admin clients on the controller listener, and what the controller allows while a member is away.
+
+use super::*;
+use crate::protocol::wire::add_raft_voter::AddRaftVoterRequest;
+use crate::protocol::wire::describe_cluster::{DescribeClusterRequest, DescribeClusterResponse};
+use crate::protocol::wire::remove_raft_voter::RemoveRaftVoterRequest;
+use crate::protocol::wire::unregister_controller::UnregisterControllerRequest;
+use crate::testing::scenarios::settings::{CLUSTER, SET, edit, rejection, value};
+
+const DEDICATED: [Role; 4] = [Role::Controller, Role::Controller, Role::Controller, Role::Broker];
+const BROKER: NodeId = NodeId(4);
+
+async fn connect(cluster: &Cluster, node: NodeId) -> TestConnection {
+    TestConnection::dial(&cluster.host(), &harness::machine_of(node), 9093).await.unwrap()
+}
+
+async fn describe_cluster(link: &mut TestConnection, endpoint_type: i8) -> DescribeClusterResponse {
+    link.call(2, &DescribeClusterRequest { endpoint_type, ..Default::default() }).await
+}
+
+#[test]
+fn any_dedicated_controller_serves_admin_clients() {
+    scenario_of(&DEDICATED, &[], async |cluster| {
+        let leader = cluster.controller().await;
+        for (node, name) in [(ONE, "1"), (TWO, "2")] {
+            let mut link = connect(cluster, node).await;
+            assert_eq!(describe_cluster(&mut link, 1).await.error_code, code::MISMATCHED_ENDPOINT_TYPE);
+            let described = describe_cluster(&mut link, 2).await;
+            let controllers = Vec::from_iter(described.brokers.iter().map(|it| (it.broker_id, &*it.host, it.port)));
+            assert_eq!(controllers, [(1, "node1", 9093), (2, "node2", 9093), (3, "node3", 9093)]);
+            assert_eq!(described.controller_id, leader.0);
+
+            cluster.pause(60 * SECOND).await;
+            assert_eq!(link.call(2, &harness::describe_quorum()).await.topics[0].partitions[0].leader_id, leader.0);
+            edit(&mut link, (8, name), "root", SET, "WARN").await;
+            assert_eq!(value(&mut link, (4, name), "process.roles").await.0, "controller");
+            edit(&mut link, CLUSTER, "log.retention.ms", SET, name).await;
+            cluster.pause(SECOND).await;
+            assert_eq!(value(&mut cluster[BROKER].connect(0).await, (4, "4"), "log.retention.ms").await.0, name);
+            assert!(
+                rejection(&mut link, (4, "4"), "ssl.client.auth", "none").await.1.contains("must be sent to the node")
+            );
+        }
+    });
+}
+
+#[test]
+fn the_oldest_admin_connection_makes_room_for_a_new_one() {
+    scenario(1, &[], async |cluster| {
+        let mut links = Vec::new();
+        for _ in 0..33 {
+            links.push(connect(cluster, ONE).await);
+            describe_cluster(links.last_mut().unwrap(), 2).await;
+        }
+        assert!(links[0].is_closed().await);
+        assert_eq!(describe_cluster(&mut links[1], 2).await.error_code, code::NONE);
+    });
+}
+
+#[test]
+fn a_controller_is_unregistered_once_it_has_no_vote_and_has_stopped() {
+    scenario_of(&DEDICATED, &[], async |cluster| {
+        let mut link = connect(cluster, ONE).await;
+        let unregister = async |link: &mut TestConnection, controller_id| {
+            link.call(0, &UnregisterControllerRequest { controller_id }).await.error_code
+        };
+        assert_eq!(unregister(&mut link, 3).await, code::INVALID_REQUEST);
+        assert_eq!(unregister(&mut link, 4).await, code::CONTROLLER_ID_NOT_REGISTERED);
+        let removal = RemoveRaftVoterRequest { cluster_id: None, voter_id: 3, ..Default::default() };
+        assert_eq!(link.call(0, &removal).await.error_code, code::NONE);
+        cluster[THREE].kill();
+        cluster.pause(5 * SECOND).await;
+        assert_eq!(unregister(&mut link, 3).await, code::NONE);
+        assert_eq!(unregister(&mut link, 3).await, code::CONTROLLER_ID_NOT_REGISTERED);
+        assert_eq!(describe_cluster(&mut link, 2).await.brokers.len(), 2);
+
+        cluster.start().await;
+        let addition =
+            AddRaftVoterRequest { cluster_id: None, voter_id: 3, ack_when_committed: false, ..<_>::default() };
+        assert_eq!(link.call(1, &addition).await.error_code, code::NONE);
+        assert_eq!(ids(&cluster.quorum().await.current_voters), [1, 2, 3]);
+    });
+}
+
+#[test]
+fn the_first_record_of_a_new_kind_waits_for_a_controller_whose_release_is_unknown() {
+    const GROUP: (i8, &str) = (32, "g");
+    scenario_of(&DEDICATED, &[], async |cluster| {
+        let mut link = cluster[BROKER].connect(0).await;
+        cluster[THREE].kill();
+        cluster.pause(5 * SECOND).await;
+        for (resource, key) in [(GROUP, "consumer.session.timeout.ms"), (CLUSTER, "max.connections")] {
+            let (code, message) = rejection(&mut link, resource, key, "50000").await;
+            assert!(code == code::UNSUPPORTED_VERSION && message.contains("node 3 is not connected"), "{message}");
+        }
+        edit(&mut link, CLUSTER, "log.retention.ms", SET, "50000").await;
+        cluster.start().await;
+        edit(&mut link, GROUP, "consumer.session.timeout.ms", SET, "50000").await;
+        cluster[THREE].kill();
+        cluster.pause(5 * SECOND).await;
+        edit(&mut link, CLUSTER, "max.connections", SET, "50000").await;
+    });
+}
