@@ -121,6 +121,10 @@ fn a_jks_key_may_have_its_own_password_and_a_jks_truststore_needs_none() {
             put(&world, "/trust", &trust[..len]).await;
             assert_says(tls.reload(&world.host()).await.unwrap_err(), "cut short");
         }
+        // A key with an empty alias, date and content, whose chain claims four billion certificates.
+        let huge_count = [&trust[..12], &[0, 0, 0, 1], &[0; 14], &[0xff; 24]].concat();
+        put(&world, "/trust", huge_count).await;
+        assert_says(tls.reload(&world.host()).await.unwrap_err(), "cut short");
     });
 }
 
