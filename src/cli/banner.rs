@@ -9,7 +9,6 @@ use crate::server::node::Ready;
 
 pub fn banner(config: &Config, ready: &Ready, cpus: &[usize], metrics: Option<SocketAddr>) -> String {
     let Ready { cluster, node, partitions, core_memory_bytes } = ready;
-    let cluster = config.advertised_cluster_id(*cluster);
     let version = env!("CARGO_PKG_VERSION");
     let (id, metadata) = (config.node_id, format!("  metadata  {}", config.metadata_log_dir.display()));
     let peers = config.cluster.controller_listener.iter().filter(|_| config.cluster.is_controller);

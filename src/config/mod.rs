@@ -75,7 +75,7 @@ pub use self::tls::{ClientAuth, StoreConfig, StoreSource, TlsConfig, TlsVersion}
 pub use self::topic::{SEGMENT_BYTES_MIN, TopicConfig, TopicConfigError, value_bytes_max};
 pub use self::transaction::TransactionConfig;
 pub use self::value::ConfigType;
-use crate::model::{NodeId, Uuid};
+use crate::model::NodeId;
 
 const CORES_MAX: i64 = 256;
 /// The highest CPU that an affinity mask of the usual size can name.
@@ -87,7 +87,7 @@ pub struct Config {
     pub node_id: NodeId,
     pub rack: Option<String>,
     pub cluster: ClusterConfig,
-    /// What clients are told instead of the id that the cluster generated.
+    /// The id that a new cluster takes, and that an existing one must have.
     pub cluster_id: Option<String>,
     pub cores: Option<u16>,
     pub cpu_list: Option<Vec<usize>>,
@@ -298,12 +298,6 @@ impl Config {
         };
         let is_open = self.authorizer.class.is_none() && !self.listeners.iter().all(needs_login);
         is_open || self.metrics_listener != MetricsListener::Default
-    }
-
-    /// The cluster id that clients see. Nodes identify their cluster by the `generated` one, which is unique even if
-    /// the same settings bootstrap a second cluster.
-    pub fn advertised_cluster_id(&self, generated: Uuid) -> String {
-        self.cluster_id.clone().unwrap_or_else(|| generated.to_string())
     }
 
     /// Whether the file or an override gave the key.

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::acls::{CreateAcls, DeleteAcls};
+use super::cluster_id::SetClusterId;
 use super::creation::{AddPartitions, CreateTopics};
 use super::deletion::DeleteTopics;
 use super::leadership::{AlterPartition, BumpLeaderEpoch, ElectLeaders, ReportLogEnds, ReportReplicaFaults};
@@ -126,6 +127,7 @@ commands! {
     17 AlterGroupSettings AllowFromReserve,
     20 AlterScramUsers AllowFromReserve,
     21 SeedScramUsers Allow,
+    22 SetClusterId Allow,
 }
 
 impl EncodedCommand {

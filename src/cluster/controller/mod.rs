@@ -4,6 +4,7 @@
 
 mod acls;
 mod broker_config;
+mod cluster_id;
 mod command;
 mod coordinator_topics;
 mod core_rebalance;
@@ -27,6 +28,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use self::acls::{CreateAcls, DeleteAcls};
+pub use self::cluster_id::SetClusterId;
 pub use self::command::{
     AllocateProducerIds, ChangeResults, DiskFullPolicy, EncodedCommand, TaggedCommand, decode_reply, encode_reply,
 };

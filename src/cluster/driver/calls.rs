@@ -9,8 +9,8 @@ use crate::cluster::controller::{
     AlterSettings, BrokerAndEpoch, BrokerRegistration, BumpLeaderEpoch, ChangeResults, ConfigChange, ConfigResource,
     ControllerError, CreateAcls, CreateTopics, CreatedTopic, DeleteAcls, DeleteTopics, DeletedTopic, ElectLeaders,
     ElectionType, EncodedCommand, IsrChange, LogEnd, NewPartitions, NewTopic, QuotaChange, Reassign, Reassignment,
-    ReplicaFault, ReportLogEnds, ReportReplicaFaults, ScramAlterError, SeedScramUsers, TaggedCommand, TopicKey,
-    UnregisterBroker, decode_reply,
+    ReplicaFault, ReportLogEnds, ReportReplicaFaults, ScramAlterError, SeedScramUsers, SetClusterId, TaggedCommand,
+    TopicKey, UnregisterBroker, decode_reply,
 };
 use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId};
 use crate::security::acl::{Acl, AclFilter};
@@ -32,6 +32,10 @@ impl ControllerClient {
     /// Leaves the node fenced. A retry gets the same broker epoch.
     pub async fn register(&self, registration: BrokerRegistration) -> Result<BrokerEpoch, ControllerError> {
         self.call(registration).await
+    }
+
+    pub async fn set_cluster_id(&self, command: SetClusterId) -> Result<(), ControllerError> {
+        self.call(command).await
     }
 
     pub async fn unregister(&self, node: NodeId) -> Result<(), ControllerError> {

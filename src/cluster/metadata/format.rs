@@ -40,6 +40,7 @@ const QUOTA: i16 = 17;
 const PEER_VERSION: i16 = 18;
 const GROUP_SETTINGS: i16 = 19;
 const SCRAM: i16 = 20;
+const CONFIGURED_CLUSTER_ID: i16 = 21;
 
 /// The only version of every record kind so far.
 const VERSION: i16 = 0;
@@ -135,6 +136,7 @@ impl From<Record> for Envelope {
     fn from(record: Record) -> Self {
         match record {
             Record::Cluster(id) => Self::new(CLUSTER, &id),
+            Record::ConfiguredClusterId(id) => Self::new(CONFIGURED_CLUSTER_ID, &id),
             Record::Node(node) => Self::new(NODE, &node),
             Record::Topic(topic) => Self::new(TOPIC, &StoredTopic::from(topic)),
             Record::Partition(id, state) => Self::new(PARTITION, &StoredPartition { id, state: state.into() }),
@@ -173,6 +175,7 @@ impl TryFrom<Envelope> for Record {
     fn try_from(envelope: Envelope) -> Result<Self, BadRecords> {
         Ok(match (envelope.kind, envelope.version) {
             (CLUSTER, VERSION) => Self::Cluster(envelope.read()?),
+            (CONFIGURED_CLUSTER_ID, VERSION) => Self::ConfiguredClusterId(envelope.read()?),
             (NODE, VERSION) => Self::Node(envelope.read()?),
             (TOPIC, VERSION) => Self::Topic(envelope.read::<StoredTopic>()?.into()),
             (PARTITION, VERSION) => {
@@ -326,6 +329,7 @@ mod tests {
         let records = vec![
             Record::TopicDeleted(id),
             Record::PastDeletions(PastDeletions { ids: vec![id], first_epochs }),
+            Record::ConfiguredClusterId("orders".into()),
             Record::PartitionsAdded(id, partitions),
             Record::TopicSettings(id, configs.clone()),
             Record::NodeSettings(None, configs.clone()),

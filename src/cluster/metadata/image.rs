@@ -22,6 +22,7 @@ use crate::security::sasl::ScramUsers;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
     cluster_id: Uuid,
+    configured_cluster_id: Option<Arc<str>>,
     nodes: Tree<NodeId, Node>,
     last_broker_epoch: BrokerEpoch,
     topics: Tree<TopicName, Arc<Topic>>,
@@ -49,8 +50,18 @@ fn metric_name(name: &TopicName) -> Option<String> {
 }
 
 impl Image {
+    /// The id by which nodes recognise their cluster. It is unique even if the same settings bootstrap a second one.
     pub fn cluster_id(&self) -> Uuid {
         self.cluster_id
+    }
+
+    /// The id that clients see.
+    pub fn advertised_cluster_id(&self) -> String {
+        self.configured_cluster_id.as_deref().map_or_else(|| self.cluster_id.to_string(), Into::into)
+    }
+
+    pub fn has_configured_cluster_id(&self) -> bool {
+        self.configured_cluster_id.is_some()
     }
 
     pub fn node(&self, id: NodeId) -> Option<&Node> {
@@ -266,6 +277,7 @@ impl Image {
     pub fn replay(&mut self, record: Record) {
         match record {
             Record::Cluster(id) => self.cluster_id = id,
+            Record::ConfiguredClusterId(id) => self.configured_cluster_id = Some(id.into()),
             Record::Node(node) => {
                 self.last_broker_epoch = self.last_broker_epoch.max(node.broker_epoch);
                 self.nodes.insert_mut(node.id, node);
@@ -309,6 +321,7 @@ impl Image {
         let deletions = Record::PastDeletions((&self.deletions).into());
         [Record::Cluster(self.cluster_id), Record::NextProducerId(self.next_producer_id), deletions]
             .into_iter()
+            .chain(self.configured_cluster_id.as_deref().map(|id| Record::ConfiguredClusterId(id.into())))
             .chain([Record::LastBrokerEpoch(self.last_broker_epoch)])
             .chain(self.scram_users.snapshot().map(Record::Scram))
             .chain(nodes)

@@ -13,6 +13,8 @@ use crate::security::sasl::ScramChange;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
     Cluster(Uuid),
+    /// The `cluster.id` that clients see instead of the generated id.
+    ConfiguredClusterId(String),
     /// Adds a node, or replaces its registration.
     Node(Node),
     /// Adds a topic.

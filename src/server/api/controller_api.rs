@@ -149,7 +149,7 @@ impl ControllerApi {
         let image = self.quorum.image();
         let mut response = DescribeClusterResponse {
             endpoint_type: CONTROLLERS,
-            cluster_id: self.config.advertised_cluster_id(image.cluster_id()),
+            cluster_id: image.advertised_cluster_id(),
             controller_id: self.quorum.leader().map_or(-1, |leader| leader.0),
             brokers: brokers.collect(),
             ..Default::default()

@@ -25,7 +25,7 @@ impl Handler for DescribeClusterRequest {
         let nodes = image.nodes().filter(|node| self.include_fenced_brokers || !node.is_fenced());
         let brokers = nodes.flat_map(|node| node.brokers().filter_map(|id| describe(&image, listener, node, id)));
         let mut response = DescribeClusterResponse {
-            cluster_id: call.api.broker.config.advertised_cluster_id(image.cluster_id()),
+            cluster_id: image.advertised_cluster_id(),
             controller_id: OnlineBrokers::new(&image, listener).controller_id(&image, call.api.broker.id),
             brokers: brokers.collect(),
             ..Default::default()

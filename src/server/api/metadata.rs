@@ -70,7 +70,7 @@ impl Handler for MetadataRequest {
             }
         }
         let mut response = MetadataResponse {
-            cluster_id: Some(call.api.broker.config.advertised_cluster_id(image.cluster_id())),
+            cluster_id: Some(image.advertised_cluster_id()),
             controller_id: online.controller_id(&image, call.api.broker.id),
             brokers: online.into_endpoints().map(broker).collect(),
             topics,

@@ -102,7 +102,7 @@ async fn change_voters(
     cluster: Option<String>,
     change: impl Future<Output = Result<Result<(), VoterChangeError>, ControllerError>>,
 ) -> (code::Code, Option<String>) {
-    let ours = call.config.advertised_cluster_id(call.image().cluster_id());
+    let ours = call.image().advertised_cluster_id();
     if let Err(code) = call.authorize_cluster(Alter) {
         (code, None)
     } else if cluster.is_some_and(|theirs| theirs != ours) {

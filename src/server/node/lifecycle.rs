@@ -10,7 +10,7 @@ use super::dynamic_settings::DynamicSettings;
 use super::registration::{self, RegisteredBroker};
 use super::shard_threads::{ShardPlan, ShardThreads};
 use super::{NodeError, ProcessEnv, Ready};
-use crate::cluster::controller::BrokerRegistration;
+use crate::cluster::controller::{BrokerRegistration, SetClusterId};
 use crate::cluster::driver::{ControllerClient, RaftDriver};
 use crate::cluster::metadata::{Endpoint, Image, Node, PEER_VERSIONS, StaticConfig, node_of};
 use crate::config::Config;
@@ -66,6 +66,7 @@ impl Lifecycle<'_> {
         if self.config.cluster.is_broker {
             return self.serve(dirs, on_ready).await;
         }
+        let cluster = self.driver.image().advertised_cluster_id();
         on_ready(Ready { cluster, node: None, partitions: 0, core_memory_bytes: 0 });
         let watched = serve_queries_without_shards(self.host, self.env.registry.register(ShardId(0)));
         let end = self.unless_interrupted(watched).await;
@@ -90,8 +91,15 @@ impl Lifecycle<'_> {
     async fn join(&mut self) -> Result<(), Interrupted> {
         let (host, driver, cluster) = (self.host, self.driver, &self.config.cluster);
         let (client, initial) = (self.client.clone(), self.security.sasl().initial.clone());
+        let configured_id = self.config.cluster_id.clone().map(|id| SetClusterId { id });
         let caught_up = async {
             while let Err(error) = driver.catch_up().await? {
+                registration::back_off_or_fail(host, driver, error).await?;
+            }
+            while let Some(command) = &configured_id
+                && command.is_needed(&driver.image())?
+                && let Err(error) = client.set_cluster_id(command.clone()).await
+            {
                 registration::back_off_or_fail(host, driver, error).await?;
             }
             let unseeded = initial.unseeded(driver.image().scram_users());
@@ -140,7 +148,7 @@ impl Lifecycle<'_> {
         })
         .await?;
         let partitions = node.brokers().map(|broker| image.replica_count(broker)).sum();
-        let ready = Ready { cluster: image.cluster_id(), node: Some(node), partitions, core_memory_bytes };
+        let ready = Ready { cluster: image.advertised_cluster_id(), node: Some(node), partitions, core_memory_bytes };
         let (security, registry) = (self.security.clone(), self.env.registry.clone());
         let node_shared = NodeShared::new(cores, self.loggers.clone());
         let plan =

@@ -22,7 +22,7 @@ use crate::cluster::metadata::Node;
 use crate::config::{Config, ConfigError, LogLevels, Loggers};
 use crate::host::{BackgroundJob, Host, Listener, SocketOptions};
 use crate::metrics::Registry;
-use crate::model::{NodeId, ShardId, Uuid};
+use crate::model::{NodeId, ShardId};
 use crate::replica::manager::TooFewFiles;
 use crate::security::ranger::Ranger;
 use crate::security::{Security, SecurityError};
@@ -88,7 +88,8 @@ pub struct ProcessEnv {
 /// Describes a node that has finished starting.
 #[derive(Clone, Debug)]
 pub struct Ready {
-    pub cluster: Uuid,
+    /// The id that clients see.
+    pub cluster: String,
     /// `None` if it is only a controller.
     pub node: Option<Node>,
     pub partitions: usize,

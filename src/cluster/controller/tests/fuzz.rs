@@ -59,6 +59,7 @@ fn examples() -> Vec<Vec<u8>> {
             broker_epoch: fixture.node(1).broker_epoch,
             wanted_state: BrokerState::ControlledShutdown,
         }),
+        piece(SetClusterId { id: "orders".into() }),
         piece(BrokerRegistration {
             node: Node { cores: 1, process: Uuid([1; 16]), ..fixture.node(2) },
             previous_broker_epoch: None,

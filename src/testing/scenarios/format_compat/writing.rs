@@ -46,6 +46,7 @@ pub fn write_data_dir() -> Files {
     let world = World::new(1);
     let settings = [
         "sasl.scram.initial.users=SCRAM-SHA-512=[name=founder,password=founder-secret]",
+        "cluster.id=fixture",
         "log.cleaner.backoff.ms=1000",
         "log.retention.check.interval.ms=1000",
         "group.initial.rebalance.delay.ms=0",

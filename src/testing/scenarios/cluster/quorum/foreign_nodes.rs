@@ -17,6 +17,36 @@ fn a_node_of_another_cluster_is_refused() {
 }
 
 #[test]
+fn the_configured_cluster_id_is_the_same_on_every_node_and_never_changes() {
+    scenario(3, &["cluster.id=orders", "metadata.log.max.record.bytes.between.snapshots=1"], async |cluster| {
+        let unset = cluster.add(Role::Broker, &["cluster.id="]);
+        cluster[unset].start().await;
+        let metadata = cluster.ask(unset.0, 12, &MetadataRequest::default()).await.unwrap();
+        assert_eq!(metadata.cluster_id.as_deref(), Some("orders"));
+
+        let other = cluster.add(Role::Broker, &["cluster.id=billing"]);
+        cluster[TWO].stop().await;
+        cluster[TWO].config.cluster_id = Some("billing".into());
+        for node in [other, TWO] {
+            let failure = cluster[node].try_start().await.unwrap_err();
+            assert!(failure.contains("is billing, but this cluster's id is orders"), "{failure}");
+        }
+    });
+}
+
+#[test]
+fn a_generated_cluster_id_that_clients_may_have_seen_is_kept() {
+    scenario(3, &[], async |cluster| {
+        let generated = cluster.ask(1, 12, &MetadataRequest::default()).await.unwrap().cluster_id;
+        cluster[TWO].stop().await;
+        cluster[TWO].config.cluster_id = Some("orders".into());
+        assert!(cluster[TWO].try_start().await.unwrap_err().contains("cannot change"));
+        cluster[TWO].config.cluster_id = generated;
+        cluster[TWO].start().await;
+    });
+}
+
+#[test]
 fn a_taken_id_is_refused_and_its_holder_is_left_alone() {
     scenario_of(&[Role::Both, Role::Both, Role::Both, Role::Broker], &[], async |cluster| {
         let before = cluster.quorum().await;
