@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 
 use crate::cli::client;
-use crate::config::Config;
+use crate::cluster::metadata::Endpoint;
+use crate::config::{Config, ListenerConfig};
 use crate::model::ShardId;
 use crate::server::node::Ready;
 
@@ -20,17 +21,22 @@ pub fn banner(config: &Config, ready: &Ready, cpus: &[usize], metrics: Option<So
     };
     let mut lines =
         vec![format!("ringmill {version} is ready: node {id} of cluster {cluster}, {partitions} partitions")];
+    let (per_node, per_core): (Vec<_>, Vec<_>) =
+        config.listeners.iter().zip(&node.endpoints).partition(|(_, endpoint)| endpoint.is_one_broker);
+    let port = |(listener, endpoint): &(&ListenerConfig, &Endpoint), shard| {
+        let bound = address(&listener.host, listener.port_of(shard, config.port_step));
+        let advertised = address(&endpoint.host, listener.advertised_port_of(shard, config.port_step));
+        let note = if advertised == bound { String::new() } else { format!(" (advertised as {advertised})") };
+        format!(", {}://{bound}{note}", listener.name)
+    };
     for (shard, cpu) in (0..node.cores).map(ShardId).zip(cpus.iter().cycle()) {
-        let mut line = format!("  core {shard:<4} CPU {cpu}, broker {}", node.id.broker(shard));
-        for (listener, endpoint) in config.listeners.iter().zip(&node.endpoints) {
-            let bound = address(&listener.host, listener.port_of(shard, config.port_step));
-            let advertised = address(&endpoint.host, listener.advertised_port_of(shard, config.port_step));
-            line += &format!(", {}://{bound}", listener.name);
-            if advertised != bound {
-                line += &format!(" (advertised as {advertised})");
-            }
-        }
-        lines.push(line);
+        let broker = (!per_core.is_empty()).then(|| format!(", broker {}", node.broker_number(shard)));
+        let ports = broker.into_iter().chain(per_core.iter().map(|listener| port(listener, shard)));
+        lines.push(format!("  core {shard:<4} CPU {cpu}{}", ports.collect::<String>()));
+    }
+    if !per_node.is_empty() {
+        let ports: String = per_node.iter().map(|listener| port(listener, ShardId(0))).collect();
+        lines.push(format!("  all cores broker {id}{ports}"));
     }
     lines.extend(peers);
     lines.extend(config.log_dirs.iter().map(|dir| format!("  data      {}", dir.display())));

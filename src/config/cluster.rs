@@ -154,8 +154,7 @@ fn parse_voters(text: &str) -> Result<Vec<Voter>, String> {
     let mut voters: Vec<Voter> = Vec::new();
     for item in items(text) {
         let (id, address) = item.split_once('@').ok_or_else(|| format!("expected id@host:port, not {item}"))?;
-        let id =
-            number(id, 0..=i64::from(NodeId::LIMIT) - 1).map_err(|problem| format!("{problem} as the id of {item}"));
+        let id = number(id, 0..=INT_MAX).map_err(|problem| format!("{problem} as the id of {item}"));
         let (id, (host, port)) = (NodeId(id?), parse_peer(address)?);
         if let Some(other) = voters.iter().find(|other| other.id == id || (&other.host, other.port) == (&host, port)) {
             return Err(format!("{item} repeats the id or the address of voter {}", other.id));

@@ -42,6 +42,31 @@ impl SecurityProtocol {
     }
 }
 
+/// What the clients of a listener see as a broker (`advertised.brokers`).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AdvertisedBrokers {
+    /// Each core, on a port of its own.
+    Cores,
+    /// The node, on one port.
+    Nodes,
+}
+
+impl AdvertisedBrokers {
+    pub const KEY: &str = "advertised.brokers";
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cores => "cores",
+            Self::Nodes => "nodes",
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let found = [Self::Cores, Self::Nodes].into_iter().find(|view| view.name().eq_ignore_ascii_case(text));
+        found.ok_or_else(|| "expected cores or nodes".into())
+    }
+}
+
 pub const METRICS_ADDRESS: &str = "127.0.0.1:9644";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -75,9 +100,15 @@ pub struct ListenerConfig {
     /// Empty means this machine's host name.
     pub advertised_host: String,
     pub advertised_port: u16,
+    pub brokers: AdvertisedBrokers,
 }
 
 impl ListenerConfig {
+    /// Whether the shard listens on a port of this listener.
+    pub fn is_bound_by(&self, shard: ShardId) -> bool {
+        shard == ShardId(0) || self.brokers == AdvertisedBrokers::Cores
+    }
+
     pub fn port_of(&self, shard: ShardId, step: u16) -> u16 {
         stepped(self.port, shard, step).expect("the ports were checked at startup")
     }
@@ -149,7 +180,8 @@ impl Listeners {
         }
         let outbound_controller = items(&names.value).next().map(str::to_ascii_uppercase);
         outbound_controller.as_deref().map(protocol_of).transpose().map_err(|problem| names.refuse(problem))?;
-        let (mut controllers, clients): (Vec<_>, Vec<_>) = all.into_iter().partition(|each| rank(&each.name).is_some());
+        let (mut controllers, mut clients): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|each| rank(&each.name).is_some());
         controllers.sort_by_key(|listener| rank(&listener.name));
         for listener in controllers.iter_mut().filter(|each| is_unroutable(&each.advertised_host)) {
             listener.advertised_host.clear();
@@ -158,6 +190,7 @@ impl Listeners {
         if let Some(listener) = clients.iter().find(|each| is_unroutable(&each.advertised_host)) {
             return Err(given.refuse(format!("{UNROUTABLE}; give {} an entry in advertised.listeners", listener.name)));
         }
+        take_advertised_brokers(settings, &mut clients)?;
         let inter_broker = take_inter_broker(settings, &clients)?;
         Ok(Self { clients, controllers, inter_broker, outbound_controller, declared })
     }
@@ -189,6 +222,21 @@ fn check_roles(roles: Roles, clients: &[ListenerConfig], controllers: &[Listener
         }
         _ => Ok(()),
     }
+}
+
+/// A mapped port, or a container, is a sign that clients can reach only the ports that the operator has named.
+fn take_advertised_brokers(settings: &mut Settings, clients: &mut [ListenerConfig]) -> Result<(), ConfigError> {
+    settings.parsed(AdvertisedBrokers::KEY, AdvertisedBrokers::parse)?;
+    for listener in clients {
+        listener.brokers = match settings.take_for_listener(&listener.name, AdvertisedBrokers::KEY)? {
+            Some(given) => given.parse(AdvertisedBrokers::parse)?,
+            None if listener.advertised_port != listener.port || settings.is_from_environment() => {
+                AdvertisedBrokers::Nodes
+            }
+            None => AdvertisedBrokers::Cores,
+        };
+    }
+    Ok(())
 }
 
 fn take_inter_broker(settings: &mut Settings, clients: &[ListenerConfig]) -> Result<String, ConfigError> {
@@ -238,6 +286,7 @@ fn parse_listeners(text: &str) -> Result<Vec<ListenerConfig>, String> {
             port,
             advertised_host: host.into(),
             advertised_port: port,
+            brokers: AdvertisedBrokers::Cores,
         });
     }
     Ok(listeners)
@@ -294,6 +343,7 @@ pub fn check_ports(
     step: u16,
 ) -> Result<(), String> {
     let stepping = (0..cores).flat_map(|shard| clients.iter().map(move |listener| (listener, ShardId(shard))));
+    let stepping = stepping.filter(|(listener, shard)| listener.is_bound_by(*shard));
     let mut placed: Vec<(&ListenerConfig, ShardId)> = Vec::new();
     for (listener, shard) in controllers.iter().map(|listener| (listener, ShardId(0))).chain(stepping) {
         let this = format!("{} on core {shard}", listener.name);

@@ -60,7 +60,7 @@ pub use self::layers::{ConfigLayers, Overrides};
 use self::listener_settings::RawSettings;
 pub use self::listener_settings::{ListenerSettings, security_overrides};
 use self::listeners::Listeners;
-pub use self::listeners::{ListenerConfig, METRICS_ADDRESS, MetricsListener, SecurityProtocol};
+pub use self::listeners::{AdvertisedBrokers, ListenerConfig, METRICS_ADDRESS, MetricsListener, SecurityProtocol};
 pub use self::loggers::{LogLevel, LogLevels, Loggers};
 pub use self::quota::{ConnectionLimits, QuotaConfig};
 pub use self::ranger::{RangerAdmin, RangerAudit, RangerConfig, RangerLogin, RangerPrincipals, RangerSource};
@@ -313,6 +313,10 @@ impl Config {
         Self { core_memory_bytes, ..self.clone() }
     }
 
+    pub fn advertised_brokers(&self, listener: &str) -> AdvertisedBrokers {
+        self.listeners.iter().find(|it| it.name == listener).map_or(AdvertisedBrokers::Cores, |it| it.brokers)
+    }
+
     /// Checks the ports of all `cores` shards, which makes [`ListenerConfig::port_of`] safe to call for them.
     pub fn check_ports(&self, cores: u16) -> Result<(), ConfigError> {
         listeners::check_ports(&self.listeners, &self.controller_listeners, cores, self.port_step)
@@ -326,9 +330,8 @@ fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
 
 /// `broker.id` is the older name of `node.id`, and -1 there means that it is not set.
 fn take_node_id(settings: &mut Settings) -> Result<NodeId, ConfigError> {
-    let highest = i64::from(NodeId::LIMIT) - 1;
-    let node_id = settings.number("node.id", 0..=highest)?;
-    let broker_id = settings.parsed("broker.id", |text| match (number(text, -1..=highest)?, node_id) {
+    let node_id = settings.number("node.id", 0..=INT_MAX)?;
+    let broker_id = settings.parsed("broker.id", |text| match (number(text, -1..=INT_MAX)?, node_id) {
         (-1, _) => Ok(None),
         (id, Some(other)) if id != other => Err(format!("it must equal node.id, which is {other}")),
         (id, _) => Ok(Some(id)),

@@ -53,6 +53,7 @@ macro_rules! node_keys {
 }
 
 pub const NODE_KEYS: &[NodeKey] = node_keys! { config, nodes;
+    "advertised.brokers", String, UNSET;
     "advertised.listeners", List, UNSET;
     "allow.everyone.if.no.acl.found", Boolean, config.authorizer.allows_uncovered;
     "authorizer.class.name", String, "";

@@ -36,7 +36,6 @@ impl Settings {
     }
 
     /// Whether any broker setting came from a `KAFKA_*` variable.
-    #[allow(dead_code, reason = "the listeners are about to use it")]
     pub fn is_from_environment(&self) -> bool {
         self.has_variables
     }

@@ -195,7 +195,8 @@ fn a_bad_value_names_its_key_and_line() {
 #[test]
 fn invalid_or_unsupported_settings_fail_startup() {
     for (setting, cause) in [
-        ("node.id=10000", "from 0 to 9999"),
+        ("node.id=-1", "from 0 to 2147483647"),
+        ("advertised.brokers=shards", "expected cores or nodes"),
         ("broker.id=8", "must equal node.id"),
         ("cpu.list=5-2", "as in 2-5,8"),
         ("cpu.list=1,0-3", "different CPUs"),
@@ -211,7 +212,7 @@ fn invalid_or_unsupported_settings_fail_startup() {
         ("process.roles=controller", "PLAINTEXT is not in controller.listener.names"),
         ("controller.quorum.voters=7@a:1,7@b:1", "repeats the id or the address of voter 7"),
         ("controller.quorum.voters=7@a:1,8@a:1", "repeats the id or the address of voter 7"),
-        ("controller.quorum.voters=10000@a:1", "to 9999 as the id"),
+        ("controller.quorum.voters=-1@a:1", "to 2147483647 as the id"),
         ("controller.quorum.voters=a:1", "id@host:port"),
         ("controller.quorum.bootstrap.servers=:9093", "lacks a host"),
         ("inter.broker.listener.name=CONTROLLER", "a listener for clients"),
@@ -278,9 +279,10 @@ fn a_replica_selector_is_named_by_its_full_or_simple_class_name() {
 fn a_throttle_names_nodes_by_any_of_their_cores() {
     let with = |list: &str| TopicConfig::default().with_overrides([("leader.replication.throttled.replicas", list)]);
     let topic = with("0:1, 3:10002").unwrap();
-    let covered = [(0, 1), (3, 2), (0, 2)].map(|(index, node)| topic.leader_throttled.covers(index, NodeId(node)));
+    let covered =
+        [(0, 1), (3, 2), (0, 2)].map(|(index, node)| topic.leader_throttled.covers(index, [node, node + 10_000]));
     assert_eq!((covered, topic.follower_throttled), ([true, true, false], ThrottledReplicas::None));
-    assert!(with("*").unwrap().leader_throttled.covers(9, NodeId(9)));
+    assert!(with("*").unwrap().leader_throttled.covers(9, [9]));
     assert!(with(&"0:1,".repeat(8000)).is_ok());
     for bad in ["*,0:1", "0", "0:-1", &"0:1,".repeat(9000)] {
         assert!(with(bad).is_err(), "{bad:.20}");
@@ -316,14 +318,29 @@ fn a_security_setting_fails_startup_even_when_misspelt() {
 
 #[test]
 fn the_whole_set_of_ports_is_checked() {
-    let check =
-        |overrides, cores| load(SINGLE_NODE, overrides).unwrap().0.check_ports(cores).map_err(|e| e.to_string());
+    let per_core = format!("{SINGLE_NODE}\nadvertised.brokers=cores");
+    let check = |overrides, cores| load(&per_core, overrides).unwrap().0.check_ports(cores).map_err(|e| e.to_string());
     assert_eq!(check(&[], 256), Ok(()));
     assert_eq!(check(&["core.port.step=1"], 1), Ok(()));
     let clash = check(&["core.port.step=1"], 2).unwrap_err();
     assert!(clash.starts_with("PLAINTEXT on core 1 and CONTROLLER on core 0 both need port 9093"), "{clash}");
     assert!(clash.contains("core.port.step") && clash.contains("cores=1"));
     assert!(check(&["core.port.step=50000"], 2).unwrap_err().contains("above 65535"));
+    assert_eq!(check(&["core.port.step=1", "advertised.brokers=nodes"], 2), Ok(()));
+}
+
+#[test]
+fn a_listener_has_one_broker_per_node_if_it_says_so_or_its_port_is_mapped() {
+    let views = |settings: &[&str]| {
+        let listeners = ["listeners=A://:1,B://:2", "listener.security.protocol.map=A:PLAINTEXT,B:PLAINTEXT"];
+        let config = load("", &[&listeners, settings].concat()).unwrap().0;
+        Vec::from_iter(config.listeners.iter().map(|listener| listener.brokers.name()))
+    };
+    let mapped = "advertised.listeners=A://host:1,B://host:30002";
+    assert_eq!(views(&[]), ["cores", "cores"]);
+    assert_eq!(views(&[mapped]), ["cores", "nodes"]);
+    assert_eq!(views(&[mapped, "advertised.brokers=cores"]), ["cores", "cores"]);
+    assert_eq!(views(&["advertised.brokers=nodes", "listener.name.b.advertised.brokers=cores"]), ["nodes", "cores"]);
 }
 
 #[test]

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::settings::{INT_MAX, items, number};
-use crate::model::{BrokerId, NodeId};
 
 pub(super) const LEADER_REPLICAS: &str = "leader.replication.throttled.replicas";
 pub(super) const FOLLOWER_REPLICAS: &str = "follower.replication.throttled.replicas";
@@ -22,15 +21,17 @@ pub enum ThrottledReplicas {
     #[default]
     None,
     All,
-    Listed(Arc<BTreeSet<(i32, NodeId)>>),
+    /// Pairs of a partition and a broker id.
+    Listed(Arc<BTreeSet<(i32, i32)>>),
 }
 
 impl ThrottledReplicas {
-    pub fn covers(&self, partition: i32, node: NodeId) -> bool {
+    /// `ids` are all those by which clients may know the replica's node.
+    pub fn covers(&self, partition: i32, ids: impl IntoIterator<Item = i32>) -> bool {
         match self {
             Self::None => false,
             Self::All => true,
-            Self::Listed(replicas) => replicas.contains(&(partition, node)),
+            Self::Listed(replicas) => ids.into_iter().any(|id| replicas.contains(&(partition, id))),
         }
     }
 
@@ -43,8 +44,7 @@ impl ThrottledReplicas {
         }
         let replica = |item: &str| {
             let (partition, broker) = item.split_once(':')?;
-            let (node, _) = BrokerId(number(broker, 0..=INT_MAX).ok()?).split()?;
-            Some((number(partition, 0..=INT_MAX).ok()?, node))
+            Some((number(partition, 0..=INT_MAX).ok()?, number(broker, 0..=INT_MAX).ok()?))
         };
         let replicas: Option<BTreeSet<_>> = items(text).map(replica).collect();
         let replicas = replicas.ok_or("expected * alone, or partition:broker with commas")?;

@@ -6,7 +6,8 @@ use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
 use std::rc::Rc;
 
-use super::{Budget, Charge};
+use super::{Budget, Charge, ForeignRef, ForeignRefs};
+use crate::model::Map;
 
 /// The unit of direct I/O. It suits disks with sectors of either 512 or 4096 bytes.
 pub const BLOCK: usize = 4096;
@@ -113,6 +114,12 @@ impl Deref for Slice {
 /// A slice queued for a slow reader. The whole buffer that it keeps alive is charged to a budget.
 pub struct ChargedSlice(Slice);
 
+impl ChargedSlice {
+    pub fn uncharged(&self) -> &Slice {
+        &self.0
+    }
+}
+
 impl Clone for ChargedSlice {
     fn clone(&self) -> Self {
         self.0.shared.holders.update(|holders| holders + 1);
@@ -134,5 +141,56 @@ impl Drop for ChargedSlice {
         if shared.holders.replace(shared.holders.get() - 1) == 1 {
             shared.charge.set(None);
         }
+    }
+}
+
+/// Slices on their way to another shard, which reads their bytes in place.
+pub struct ForeignSlices {
+    buffers: Vec<ForeignBuffer>,
+    /// Each slice's index in `buffers`, and its range there.
+    ranges: Vec<(usize, Range<usize>)>,
+}
+
+impl ForeignSlices {
+    pub fn new<'a>(owner: &ForeignRefs, slices: impl Iterator<Item = &'a Slice>) -> Self {
+        let mut buffers = Map::default();
+        let locate = |slice: &Slice| {
+            let (whole, entry) = (slice.shared.memory.bytes(), buffers.entry(Rc::as_ptr(&slice.shared)));
+            let (index, start) = (entry.index(), slice.as_ptr().addr() - whole.as_ptr().addr());
+            entry.or_insert_with(|| ForeignBuffer {
+                bytes: whole.into(),
+                _owner: owner.share(slice.shared.clone(), false),
+            });
+            (index, start..start + slice.len())
+        };
+        let ranges = slices.map(locate).collect();
+        Self { buffers: buffers.into_values().collect(), ranges }
+    }
+
+    /// The slices have the footprints of the original ones.
+    pub fn into_slices(self) -> impl Iterator<Item = Slice> {
+        let buffers: Vec<_> = self.buffers.into_iter().map(|buffer| Buffer::new(buffer).freeze()).collect();
+        self.ranges.into_iter().map(move |(index, range)| buffers[index].slice(range))
+    }
+}
+
+/// A frozen buffer of another shard.
+struct ForeignBuffer {
+    bytes: NonNull<[u8]>,
+    _owner: ForeignRef,
+}
+
+// SAFETY: the bytes of a frozen buffer never change, so any thread may read them.
+unsafe impl Send for ForeignBuffer {}
+
+// SAFETY: `_owner` keeps the frozen buffer alive, even if its shard ends.
+unsafe impl Memory for ForeignBuffer {
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: as above.
+        unsafe { self.bytes.as_ref() }
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        unreachable!("the buffer is frozen")
     }
 }

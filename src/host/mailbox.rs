@@ -1,4 +1,4 @@
-//! Channels between shards. The produce and fetch paths only read one atomic flag here, which signals new metadata.
+//! Channels between shards. Produce and fetch only read one atomic flag here, which signals new metadata.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -14,7 +14,7 @@ pub fn messages_sent() -> u64 {
     SENT.get()
 }
 
-fn count_message() {
+pub(super) fn count_message() {
     #[cfg(test)]
     SENT.set(SENT.get() + 1);
 }

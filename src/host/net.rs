@@ -7,6 +7,8 @@ use std::task::{Context, Poll};
 
 use bytes::BytesMut;
 
+use super::Host;
+
 /// Socket options. A buffer size of `None` keeps the kernel's default.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SocketOptions {
@@ -28,6 +30,9 @@ pub struct SocketBuffers {
 }
 
 pub type RetainBuffers<'a> = &'a dyn Fn(usize) -> Box<dyn Any>;
+
+/// A connection on its way to another shard, which calls this with its own host. Dropping it closes the connection.
+pub type DetachedSocket = Box<dyn FnOnce(&Host) -> Box<dyn Socket> + Send>;
 
 /// A bound port. Dropping it frees the port.
 pub trait Listener {
@@ -69,4 +74,9 @@ pub trait Socket {
     /// Makes the close reset the connection and discard unsent data, which the kernel would keep for minutes if the
     /// peer does not read.
     fn abort(&mut self) {}
+    /// Moves the connection into the result, at a time when no write is pending. All that is left to do with `self` is
+    /// to drop it.
+    fn detach(&mut self) -> io::Result<DetachedSocket> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }

@@ -107,6 +107,7 @@ const SUMMED: &[MetricDef<MetricsSnapshot>] = &[
     ("open_transactions", "The transactions that are coordinated here and have not ended.", |it| it.open_transactions as f64),
     ("refused_connections_total", "Connections rejected by a connection limit.", |it| it.metrics.refused_connections.get() as f64),
     ("evicted_connections_total", "Connections closed because they made no progress for 10 s with memory that others waited for.", |it| it.metrics.evicted_connections.get() as f64),
+    ("forwarded_requests_total", "The requests, and parts of requests, that were handed to another core because of `advertised.brokers=nodes`.", |it| it.metrics.forwarded_requests.get() as f64),
     ("reread_bytes_total", "The bytes of records that were released from slow consumers' responses to free memory, and read again.", |it| it.metrics.reread_bytes.get() as f64),
     ("failed_handshakes_total", "Connections that failed the TLS handshake or SASL authentication.", |it| it.metrics.failed_handshakes.get() as f64),
     ("denials_total", "Accesses that the authorizer denied.", |it| it.metrics.denials.get() as f64),

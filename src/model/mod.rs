@@ -1,5 +1,6 @@
 //! The protocol's ids, offsets and names, each with a type that owns its arithmetic.
 
+mod broker_id;
 mod dense;
 pub mod pattern;
 
@@ -13,6 +14,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
+pub use self::broker_id::BrokerId;
 pub use self::dense::{Dense, dense_entry_bytes};
 
 /// A hash map whose iteration order depends only on its insertions and removals, so that a simulation replays exactly.
@@ -39,8 +41,6 @@ number! {
     NodeId(i32);
     /// One core of a node, numbered from 0.
     ShardId(u16);
-    /// A shard's id as clients see it: each shard is advertised as a broker.
-    BrokerId(i32);
     /// Identifies one registration of a node. It increases with every registration in the cluster.
     BrokerEpoch(i64);
     /// A record's position in its partition.
@@ -53,23 +53,6 @@ number! {
     Sequence(i32);
     /// Milliseconds since the Unix epoch.
     Timestamp(i64);
-}
-
-impl NodeId {
-    /// Node ids are below this, and the broker ids of one node's shards are this far apart.
-    pub const LIMIT: i32 = 10_000;
-
-    pub fn broker(self, shard: ShardId) -> BrokerId {
-        BrokerId(self.0 + Self::LIMIT * i32::from(shard.0))
-    }
-}
-
-impl BrokerId {
-    /// The node and the shard, or `None` for a number that no shard can have.
-    pub fn split(self) -> Option<(NodeId, ShardId)> {
-        let shard = u16::try_from(self.0.div_euclid(NodeId::LIMIT)).ok()?;
-        Some((NodeId(self.0 % NodeId::LIMIT), ShardId(shard)))
-    }
 }
 
 impl Offset {
@@ -256,13 +239,6 @@ mod tests {
         assert_eq!(Sequence(i32::MAX).plus(1), Sequence(0));
         assert_eq!(Sequence(i32::MAX - 1).plus(2), Sequence(0));
         assert_eq!(Sequence(i32::MAX).plus(i32::MAX), Sequence(i32::MAX - 1));
-    }
-
-    #[test]
-    fn a_broker_id_names_its_node_and_shard() {
-        assert_eq!(NodeId(7).broker(ShardId(3)), BrokerId(30_007));
-        assert_eq!(BrokerId(30_007).split(), Some((NodeId(7), ShardId(3))));
-        assert_eq!(BrokerId(-1).split(), None);
     }
 
     #[test]

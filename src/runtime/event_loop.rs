@@ -30,7 +30,7 @@ pub async fn run(timers: &Timers, busy_poll: Duration) {
         }
         let now = clock::now();
         // The run queue is first in, first out. If no task ran before this one, none can have been woken after it.
-        let is_idle = task::polls() == polls;
+        let is_idle = !task::deliver_remote_wakeups() && task::polls() == polls;
         *if is_idle { &mut idle_at } else { &mut busy_at } = now;
         if now - idle_at >= YIELD_WAIT_MAX {
             task::resume_all();
@@ -42,8 +42,11 @@ pub async fn run(timers: &Timers, busy_poll: Duration) {
         let may_sleep = !timers.fire(now) && is_idle && !task::has_yielded_tasks() && now - busy_at >= busy_poll;
         if may_sleep {
             timers.arm(now);
+            task::sleep_unless_woken(ring::turn);
+            task::deliver_remote_wakeups();
+        } else {
+            ring::turn(false);
         }
-        ring::turn(may_sleep);
         turned_at = clock::now();
         if is_idle {
             idle_at = turned_at;

@@ -16,7 +16,7 @@ use socket2::{Domain, Type};
 use super::readiness::Readiness;
 use super::zerocopy_sends::ZeroCopySends;
 use super::{has_errno, on_blocking_pool};
-use crate::host::{Budget, Host, Listener, RetainBuffers, Socket, SocketOptions};
+use crate::host::{Budget, DetachedSocket, Host, Listener, RetainBuffers, Socket, SocketOptions};
 
 /// TCP_NOTSENT_LOWAT. The kernel grows a send buffer to megabytes, which a client that does not read would fill. This
 /// bounds unsent bytes only, not bytes in flight, so a link with a long round trip stays full.
@@ -212,6 +212,11 @@ impl Socket for TcpSocket {
     fn abort(&mut self) {
         self.zerocopy.abort();
         _ = self.socket.set_linger(Some(Duration::ZERO));
+    }
+
+    fn detach(&mut self) -> io::Result<DetachedSocket> {
+        let socket = self.socket.try_clone()?;
+        Ok(Box::new(move |host| Box::new(TcpSocket::new(host, socket))))
     }
 }
 

@@ -1,7 +1,8 @@
 //! Spawns tasks on glommio's executor, and lets other threads wake them.
 //!
 //! glommio delivers a wake-up from another thread through its own reactor, which never runs. So each task is polled
-//! with a waker that hands such a wake-up to the shard's thread through an eventfd.
+//! with a waker that hands such a wake-up to the shard's thread through a lock-free queue. An eventfd is written only
+//! if that thread sleeps.
 //!
 //! A task that wakes itself is yielding between the steps of a long job. It waits in a second queue, from which the
 //! event loop resumes it.
@@ -10,17 +11,22 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use crossbeam_queue::SegQueue;
 use futures_util::task::AtomicWaker;
 use glommio::TaskQueueHandle;
+use io_uring::opcode;
+use io_uring::types::Fd;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::clock;
-use super::readiness::Readiness;
+use super::ring::Operation;
+use super::{clock, is_transient};
 use crate::host::{Instant, LocalFuture};
 use crate::metrics;
 
@@ -64,32 +70,50 @@ pub fn resume_all() {
     while resume_one() {}
 }
 
-/// The tasks of one shard that other threads have woken. A task is in the list at most once per poll.
+/// Wakes the tasks that other threads have asked for. Returns whether there were any.
+pub fn deliver_remote_wakeups() -> bool {
+    with_remote_wakeups(|remote| std::iter::from_fn(|| remote.woken.pop()).map(Waker::wake).count() > 0)
+}
+
+/// Calls `sleep`, which the next wake-up from another thread ends. Its argument is false if one has come already.
+pub fn sleep_unless_woken(sleep: impl FnOnce(bool)) {
+    with_remote_wakeups(|remote| {
+        remote.is_asleep.store(true, Ordering::Relaxed);
+        // With the fence in `push`, either we see the waker or its sender sees the flag.
+        fence(Ordering::SeqCst);
+        sleep(remote.woken.is_empty());
+        remote.is_asleep.store(false, Ordering::Relaxed);
+    });
+}
+
+fn with_remote_wakeups<T>(action: impl FnOnce(&Arc<RemoteWakeups>) -> T) -> T {
+    REMOTE_WAKEUPS.with(|ours| action(ours.get().expect("this runs on a shard")))
+}
+
+/// The tasks of one shard that other threads have woken. A task is in the queue at most once per poll.
 struct RemoteWakeups {
-    woken: Mutex<Vec<Waker>>,
+    woken: SegQueue<Waker>,
+    is_asleep: AtomicBool,
     eventfd: EventFd,
 }
 
 impl RemoteWakeups {
     fn push(&self, waker: Waker) {
-        let was_empty = {
-            let mut woken = self.woken.lock().expect("a panic aborts");
-            woken.push(waker);
-            woken.len() == 1
-        };
-        if was_empty {
+        self.woken.push(waker);
+        fence(Ordering::SeqCst);
+        if self.is_asleep.load(Ordering::Relaxed) && self.is_asleep.swap(false, Ordering::Relaxed) {
             self.eventfd.write(1).expect("the counter is far from its limit");
         }
     }
 
-    async fn deliver(self: Arc<Self>) {
-        let mut readable = Readiness::for_reading();
+    /// Keeps a read of the eventfd on the ring, whose completion ends a sleep.
+    async fn read_eventfd(self: Arc<Self>) {
         loop {
-            let read = poll_fn(|cx| readable.poll_call(cx, &self.eventfd, || Ok(self.eventfd.read()?)));
-            read.await.expect("an eventfd can be read");
-            readable.set_exhausted();
-            let woken = std::mem::take(&mut *self.woken.lock().expect("a panic aborts"));
-            woken.into_iter().for_each(Waker::wake);
+            let mut counter = Box::new([0_u8; 8]);
+            let read = opcode::Read::new(Fd(self.eventfd.as_raw_fd()), counter.as_mut_ptr(), counter.len() as u32);
+            // SAFETY: the entry points into the box.
+            let result = unsafe { Operation::start(read.build(), counter) }.await;
+            assert!(result.as_ref().err().is_none_or(is_transient), "cannot read an eventfd: {result:?}");
         }
     }
 }
@@ -118,9 +142,9 @@ impl Wake for TaskWaker {
 
 /// Prepares the calling thread for [`spawn`]. It must be running glommio's executor.
 pub fn start() -> io::Result<()> {
-    let eventfd = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-    let wakeups = Arc::new(RemoteWakeups { woken: Mutex::default(), eventfd });
-    spawn(Box::pin(REMOTE_WAKEUPS.with(|ours| ours.get_or_init(|| wakeups).clone()).deliver()));
+    let eventfd = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
+    let wakeups = Arc::new(RemoteWakeups { woken: SegQueue::new(), is_asleep: AtomicBool::new(false), eventfd });
+    spawn(Box::pin(REMOTE_WAKEUPS.with(|ours| ours.get_or_init(|| wakeups).clone()).read_eventfd()));
     Ok(())
 }
 
@@ -139,7 +163,7 @@ pub fn spawn(task: LocalFuture<'static, ()>) {
 }
 
 async fn run(mut task: LocalFuture<'static, ()>) {
-    let shard = REMOTE_WAKEUPS.with(|ours| ours.get().expect("this runs on a shard").clone());
+    let shard = with_remote_wakeups(Arc::clone);
     let shared = Arc::new(TaskWaker { local: AtomicWaker::new(), shard });
     let waker = Waker::from(shared.clone());
     poll_fn(|cx| {

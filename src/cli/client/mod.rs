@@ -90,6 +90,10 @@ impl Client {
         })
     }
 
+    pub fn connector(&self) -> &Connector {
+        &self.connector
+    }
+
     pub fn timeout(&self) -> Duration {
         self.connector.timeout
     }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::cluster::metadata::{Image, Node, PartitionState, Topic, node_of};
+use crate::cluster::metadata::{Image, Node, PartitionState, Topic};
 use crate::config::{Config, ConfigLayers, Overrides, default_min_insync_replicas, is_cordoned_by};
 use crate::model::{BrokerId, NodeId};
 
@@ -66,7 +66,7 @@ pub fn leader_rebalance_interval(config: &Config, image: &Image) -> Option<Durat
 }
 
 pub fn core_memory_bytes(config: &Config, image: &Image, broker: BrokerId) -> usize {
-    let registered = image.node(node_of(broker)).and_then(|node| node.static_config.core_memory_bytes);
+    let registered = image.node(broker.node).and_then(|node| node.static_config.core_memory_bytes);
     registered.and_then(|bytes| bytes.try_into().ok()).unwrap_or(config.core_memory_bytes)
 }
 

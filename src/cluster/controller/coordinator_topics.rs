@@ -4,7 +4,7 @@
 //! factor, and few operators know that the topics exist.
 
 use super::{Controller, MetadataDelta, reassignment};
-use crate::cluster::metadata::{Image, OFFSETS_TOPIC, StaticConfig, TRANSACTIONS_TOPIC, node_of};
+use crate::cluster::metadata::{Image, OFFSETS_TOPIC, StaticConfig, TRANSACTIONS_TOPIC};
 use crate::config::default_replication_factor;
 use crate::host::Instant;
 use crate::model::{BrokerId, PartitionId};
@@ -40,7 +40,7 @@ fn targets(image: &Image, name: &str) -> Vec<(PartitionId, Vec<BrokerId>)> {
         let mut target = Vec::from_iter(state.replicas.iter().copied().filter(|it| !state.removing.contains(it)));
         let present = target.len();
         for node in nodes.iter().cycle().skip(index % nodes.len().max(1)).take(nodes.len()) {
-            if target.len() < factor && state.replicas.iter().all(|&replica| node_of(replica) != node.id) {
+            if target.len() < factor && state.replicas.iter().all(|&replica| replica.node != node.id) {
                 target.extend(node.brokers().nth(index % usize::from(node.cores)));
             }
         }

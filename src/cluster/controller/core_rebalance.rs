@@ -1,6 +1,6 @@
 //! Redistributes a node's replicas when it restarts with a different number of cores.
 
-use crate::cluster::metadata::{Image, Node, PartitionState, Topic, node_of, shard_on};
+use crate::cluster::metadata::{Image, Node, PartitionState, Topic};
 use crate::model::{BrokerId, PartitionId, ShardId};
 
 /// A partition, with the broker that its replica moves from and the one it moves to.
@@ -40,8 +40,8 @@ struct TopicSpread<'a> {
 impl<'a> TopicSpread<'a> {
     fn new(topic: &'a Topic, node: &Node, leaders: bool) -> Self {
         let shard_of = |state: &PartitionState| {
-            let is_of_kind = (node_of(state.replicas[0]) == node.id) == leaders;
-            state.replicas.iter().find_map(|&broker| shard_on(node.id, broker)).filter(|_| is_of_kind)
+            let is_of_kind = (state.replicas[0].node == node.id) == leaders;
+            state.replica_on(node.id).map(|replica| replica.shard).filter(|_| is_of_kind)
         };
         let held: Vec<_> =
             topic.partitions.iter().enumerate().filter_map(|(index, state)| Some((index, shard_of(state)?))).collect();

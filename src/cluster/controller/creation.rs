@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::command::Command;
 use super::coordinator_topics::is_coordinator_topic;
 use super::error::decide_unique;
+use super::placement::CorePicker;
 use super::{
     ChangeResults, Controller, ControllerError, METADATA_TOPIC, MetadataDelta, broker_config, placement, settings,
 };
@@ -135,7 +136,7 @@ impl Controller {
             let layout = match &addition.assignments {
                 None => placement::place(image, &topic.partitions, added, factor)?,
                 Some(given) if given.len() == added => {
-                    check_layout(image, (addition.count - added as i32..).zip(given), factor)?
+                    check_layout(image, &topic.partitions, (addition.count - added as i32..).zip(given), factor)?
                 }
                 Some(given) => {
                     let message = format!("{added} partitions are to be added, but {} are assigned", given.len());
@@ -319,19 +320,21 @@ fn check_assignments(image: &Image, new: &NewTopic) -> Result<Vec<Replicas>, Con
         let message = "the partitions must be numbered from 0, each once and with no gaps";
         return Err(ControllerError::InvalidAssignment(message.into()));
     }
-    check_layout(image, assignments.iter().map(|(index, brokers)| (*index, brokers)), assignments[0].1.len())
+    check_layout(image, &[], assignments.iter().map(|(index, brokers)| (*index, brokers)), assignments[0].1.len())
 }
 
 fn check_layout<'a>(
     image: &Image,
+    present: &[PartitionState],
     assignments: impl Iterator<Item = (i32, &'a Vec<BrokerId>)>,
     factor: usize,
 ) -> Result<Vec<Replicas>, ControllerError> {
+    let mut cores = CorePicker::new(image, present);
     let check = |(index, brokers): (i32, &Vec<BrokerId>)| {
         if brokers.len() != factor {
             return Err("every partition needs the same number of replicas".into());
         }
-        check_replicas(image, brokers).map_err(|problem| format!("partition {index}: {problem}"))
+        check_replicas(image, &cores.pick(brokers, &[])).map_err(|problem| format!("partition {index}: {problem}"))
     };
     assignments.map(check).collect::<Result<_, String>>().map_err(ControllerError::InvalidAssignment)
 }

@@ -59,9 +59,9 @@ mod tests {
 
     #[test]
     fn few_changes_among_many_partitions_get_records_that_need_no_scan() {
-        let replicas = [BrokerId(1), BrokerId(2)].into_iter().collect();
+        let replicas = [BrokerId::numbered(1), BrokerId::numbered(2)].into_iter().collect();
         let old = PartitionState { replicas, ..PartitionState::default() };
-        let new = PartitionState { leader: Some(BrokerId(2)), partition_epoch: 1, ..old.clone() };
+        let new = PartitionState { leader: Some(BrokerId::numbered(2)), partition_epoch: 1, ..old.clone() };
         let (mut image, topic, partitions) = (Image::default(), Uuid([1; 16]), vec![old; 50 * SCANNED_PER_CHANGE_MAX]);
         image.replay(Record::Topic(Topic {
             id: topic,

@@ -7,7 +7,7 @@ use super::command::Command;
 use super::membership::node_at_epoch;
 use super::partition_change::PartitionChangeBuilder;
 use super::{ChangeResults, Controller, ControllerError, MetadataDelta};
-use crate::cluster::metadata::{Image, PartitionState, node_of};
+use crate::cluster::metadata::{Image, PartitionState};
 use crate::host::Instant;
 use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId};
 use crate::protocol::wire::{choice, message};
@@ -91,7 +91,7 @@ message! {
 
 impl BrokerAndEpoch {
     fn check(self, image: &Image) -> Result<(), ControllerError> {
-        node_at_epoch(image, node_of(self.broker), self.broker_epoch).map(drop)
+        node_at_epoch(image, self.broker.node, self.broker_epoch).map(drop)
     }
 
     fn is_live(self, image: &Image) -> bool {

@@ -2,7 +2,7 @@
 
 use super::broker_config::session_timeout;
 use super::command::Command;
-use super::{Controller, ControllerError, MetadataDelta, core_rebalance};
+use super::{Controller, ControllerError, MetadataDelta, broker_numbers, core_rebalance};
 use crate::cluster::metadata::{BrokerState, Image, Node, PEER_VERSIONS, Record};
 use crate::host::Instant;
 use crate::model::{BrokerEpoch, NodeId, Set, Uuid};
@@ -40,7 +40,7 @@ enum PreviousLogs {
 impl BrokerRegistration {
     fn check(&self, image: &Image) -> Result<(), ControllerError> {
         let Node { id, cores, directory_id: dir, peer_version_min: min, peer_version_max: max, .. } = self.node;
-        if !(0..NodeId::LIMIT).contains(&id.0) || cores == 0 {
+        if id.0 < 0 || cores == 0 {
             return Err(ControllerError::InvalidRequest(format!("there can be no node {id} with {cores} cores")));
         }
         if self.node.process == Uuid::ZERO {
@@ -93,7 +93,13 @@ impl Command for BrokerRegistration {
         let (is_new, has_other_cores) =
             (previous.is_none(), previous.is_none_or(|previous| previous.cores != self.node.cores));
         controller.heartbeated.remove(&id);
-        delta.push(Record::Node(Node { broker_epoch, state: BrokerState::Fenced, ..self.node.clone() }));
+        let assigned_numbers = broker_numbers::assign(image, &self.node);
+        delta.push(Record::Node(Node {
+            broker_epoch,
+            state: BrokerState::Fenced,
+            assigned_numbers,
+            ..self.node.clone()
+        }));
         controller.change_all_partitions(now, delta, |builder| match (builder.state.replica_on(id), logs) {
             (Some(replica), PreviousLogs::UncleanShutdown) => builder.move_to_last_known_elr(replica),
             (Some(replica), PreviousLogs::Gone) => builder.remove_from_isr_and_elr(replica),
@@ -217,8 +223,8 @@ fn check_addresses(image: &Image, node: &Node) -> Result<(), ControllerError> {
     for other in image.nodes().filter(|other| other.id != node.id && !other.is_fenced()) {
         if let Some((host, port)) = other.addresses().find(|address| ours.contains(address)) {
             return Err(ControllerError::AddressTaken(format!(
-                "nodes {} and {} both advertise {host}:{port}, since core k advertises its listener's port + k × \
-                 core.port.step; change advertised.listeners or core.port.step",
+                "nodes {} and {} both advertise {host}:{port}; with advertised.brokers=cores, core k advertises its \
+                 listener's port + k × core.port.step; change advertised.listeners or core.port.step",
                 node.id, other.id
             )));
         }

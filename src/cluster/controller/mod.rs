@@ -4,6 +4,7 @@
 
 mod acls;
 mod broker_config;
+mod broker_numbers;
 mod cluster_id;
 mod command;
 mod coordinator_topics;

@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use super::broker_config::ElectionPolicy;
 use super::leadership::LogEndReports;
 use super::{Controller, MetadataDelta};
-use crate::cluster::metadata::{BrokerState, Image, PartitionState, Replicas, Topic, node_of};
+use crate::cluster::metadata::{BrokerState, Image, PartitionState, Replicas, Topic};
 use crate::host::Instant;
 use crate::model::{BrokerId, Map, PartitionId};
 
@@ -249,8 +249,7 @@ impl PartitionChangeBuilder<'_> {
         let mut waiting = (those(&state.elr, &isr), those(&state.last_known_elr, &isr));
         // Count only members that have sent a heartbeat. After an outage, an ISR member that is not fenced yet may have
         // lost more than the ELR members.
-        let heartbeated =
-            || isr.iter().filter(|&&member| self.controller.heartbeated.contains(&node_of(member))).count();
+        let heartbeated = || isr.iter().filter(|&&member| self.controller.heartbeated.contains(&member.node)).count();
         if waiting != Default::default() && heartbeated() >= self.policy().min_insync(state).min(state.replicas.len()) {
             waiting = Default::default();
         }

@@ -6,7 +6,7 @@ use std::ops::Add;
 use super::ControllerError;
 use super::broker_config::uncordoned_nodes;
 use crate::cluster::metadata::{BrokerState, Image, Node, PartitionState, ReplicaLoad, Replicas};
-use crate::model::BrokerId;
+use crate::model::{BrokerId, Map, NodeId, ShardId};
 
 /// A count within the topic, and in the whole cluster.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,6 +74,43 @@ impl<'a> Candidate<'a> {
     }
 }
 
+/// Picks the cores for an assignment that names nodes, by the same rule as [`place`].
+pub struct CorePicker<'a> {
+    image: &'a Image,
+    present: &'a [PartitionState],
+    /// Counted when the first core is picked.
+    topic: Option<ReplicaLoad>,
+    candidates: Map<NodeId, Candidate<'a>>,
+}
+
+impl<'a> CorePicker<'a> {
+    /// For a topic that already has the `present` partitions.
+    pub fn new(image: &'a Image, present: &'a [PartitionState]) -> Self {
+        Self { image, present, topic: None, candidates: Map::default() }
+    }
+
+    /// Replaces each [`ShardId::ANY`]. A replica that is among the `current` ones stays on its core.
+    pub fn pick(&mut self, brokers: &[BrokerId], current: &[BrokerId]) -> Replicas {
+        let pick = |(position, &broker): (usize, &BrokerId)| {
+            let Some(node) = self.image.node(broker.node).filter(|_| broker.shard == ShardId::ANY) else {
+                return broker;
+            };
+            current.iter().copied().find(|replica| replica.node == node.id).unwrap_or_else(|| {
+                let topic = self.topic.get_or_insert_with(|| load_of(self.present));
+                let candidate = || Candidate::new(node, self.image, topic);
+                self.candidates.entry(node.id).or_insert_with(candidate).take(position == 0)
+            })
+        };
+        brokers.iter().enumerate().map(pick).collect()
+    }
+}
+
+fn load_of(partitions: &[PartitionState]) -> ReplicaLoad {
+    let mut load = ReplicaLoad::default();
+    partitions.iter().for_each(|state| load.count(&state.replicas, 1));
+    load
+}
+
 /// Places `partitions` new partitions of a topic that already has the `present` ones. As in Kafka, fenced nodes get
 /// replicas but no leadership.
 pub fn place(
@@ -82,8 +119,7 @@ pub fn place(
     partitions: usize,
     factor: usize,
 ) -> Result<Vec<Replicas>, ControllerError> {
-    let mut topic = ReplicaLoad::default();
-    present.iter().for_each(|state| topic.count(&state.replicas, 1));
+    let topic = load_of(present);
     let mut candidates: Vec<_> = uncordoned_nodes(image).map(|node| Candidate::new(node, image, &topic)).collect();
     if factor > candidates.len() && factor <= image.nodes().len() {
         return Err(ControllerError::InvalidReplicationFactor(format!(
@@ -93,8 +129,8 @@ pub fn place(
     }
     if factor > candidates.len() {
         return Err(ControllerError::InvalidReplicationFactor(format!(
-            "a replication factor of {factor} needs as many nodes, and the cluster has {}; the cores of a node appear \
-             as brokers, but count as one",
+            "a replication factor of {factor} needs as many nodes, and the cluster has {}; the cores of a node count \
+             as one, even where they appear as brokers",
             candidates.len()
         )));
     }

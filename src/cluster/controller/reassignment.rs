@@ -3,10 +3,11 @@
 use super::command::Command;
 use super::creation::check_replicas;
 use super::partition_change::PartitionChangeBuilder;
+use super::placement::CorePicker;
 use super::{ChangeResults, Controller, ControllerError, MetadataDelta};
-use crate::cluster::metadata::{PartitionState, Replicas, node_of};
+use crate::cluster::metadata::{Image, PartitionState, Replicas};
 use crate::host::Instant;
-use crate::model::{BrokerId, PartitionId};
+use crate::model::{BrokerId, Map, PartitionId};
 use crate::protocol::wire::message;
 
 message! {
@@ -32,15 +33,27 @@ impl Command for Reassign {
         delta: &mut MetadataDelta,
     ) -> Result<ChangeResults<()>, ControllerError> {
         let mut results = vec![Err(ControllerError::UnknownPartition); self.reassignments.len()];
-        let edits = self.reassignments.iter().zip(&mut results).map(|edit| (edit.0.partition, edit));
-        controller.change_partitions(now, delta, edits, |builder, (reassignment, result)| {
-            *result = match &reassignment.target {
-                Some(target) => begin(builder, target, self.may_change_factor),
+        let targets = pick_cores(delta.image(), &self.reassignments);
+        let edits = self.reassignments.iter().map(|it| it.partition).zip(targets.into_iter().zip(&mut results));
+        controller.change_partitions(now, delta, edits, |builder, (target, result)| {
+            *result = match target {
+                Some(target) => begin(builder, &target, self.may_change_factor),
                 None => cancel(builder),
             };
         });
         Ok(results)
     }
+}
+
+/// The target of each reassignment, with a core for each replica that names only a node.
+fn pick_cores(image: &Image, reassignments: &[Reassignment]) -> Vec<Option<Replicas>> {
+    let mut pickers = Map::default();
+    let pick = |Reassignment { partition, target }: &Reassignment| {
+        let topic = image.topic_by_id(partition.topic)?;
+        let cores = pickers.entry(topic.id).or_insert_with(|| CorePicker::new(image, &topic.partitions));
+        Some(cores.pick(target.as_ref()?, &topic.partition(partition.index)?.replicas))
+    };
+    reassignments.iter().map(pick).collect()
 }
 
 fn without(brokers: &[BrokerId], others: &[BrokerId]) -> Replicas {
@@ -59,7 +72,7 @@ pub(super) fn begin(
         return Err(ControllerError::InvalidReplicationFactor(message));
     }
     for from in builder.state.replicas.clone() {
-        if let Some(&to) = target.iter().find(|&&to| node_of(to) == node_of(from)) {
+        if let Some(&to) = target.iter().find(|&&to| to.node == from.node) {
             builder.move_to_core(from, to);
         }
     }

@@ -77,7 +77,8 @@ fn topic(name: &str, partitions: i32) -> NewTopic {
 }
 
 fn assigned(assignments: &[(i32, &[i32])]) -> NewTopic {
-    let assignments = assignments.iter().map(|&(index, ids)| (index, ids.iter().copied().map(BrokerId).collect()));
+    let assignments =
+        assignments.iter().map(|&(index, ids)| (index, ids.iter().copied().map(BrokerId::numbered).collect()));
     NewTopic { assignments: assignments.collect(), ..topic("assigned", -1) }
 }
 
@@ -86,7 +87,7 @@ fn configured(name: &str, value: Option<&str>) -> NewTopic {
 }
 
 fn leaders(topic: &Topic) -> Vec<i32> {
-    topic.partitions.iter().map(|partition| partition.leader.unwrap().0).collect()
+    topic.partitions.iter().map(|partition| partition.leader.unwrap().number()).collect()
 }
 
 fn epochs(topic: &Topic) -> Vec<i32> {
@@ -95,7 +96,7 @@ fn epochs(topic: &Topic) -> Vec<i32> {
 
 fn assert_even(image: &Image, cores: u16) {
     let spread = |leaders: Vec<i32>| {
-        let led_by = |broker: BrokerId| leaders.iter().filter(|&&leader| leader == broker.0).count();
+        let led_by = |broker: BrokerId| leaders.iter().filter(|&&leader| leader == broker.number()).count();
         let counts: Vec<_> = node(1, cores).brokers().map(led_by).collect();
         assert_eq!(counts.iter().sum::<usize>(), leaders.len(), "every partition is on a shard that exists");
         assert!(counts.iter().max().unwrap() - counts.iter().min().unwrap() <= 1, "{counts:?}");

@@ -44,7 +44,7 @@ const CONFIGURED_CLUSTER_ID: i16 = 21;
 
 /// The only version of every record kind so far.
 const VERSION: i16 = 0;
-const NO_LEADER: BrokerId = BrokerId(-1);
+const NO_LEADER: BrokerId = BrokerId::numbered(-1);
 const EVERY_NODE: NodeId = NodeId(-1);
 
 message! {
@@ -286,7 +286,7 @@ mod tests {
     use crate::model::{ProducerId, Uuid};
 
     fn one_of_each() -> Vec<Record> {
-        let (id, broker) = (Uuid([7; 16]), BrokerId(10_001));
+        let (id, broker) = (Uuid([7; 16]), BrokerId::numbered(10_001));
         let led = PartitionState {
             leader: Some(broker),
             leader_epoch: LeaderEpoch(2),
@@ -295,7 +295,7 @@ mod tests {
             ..PartitionState::default()
         };
         let leaderless = PartitionState { leader: None, isr: smallvec![], ..led.clone() };
-        let endpoints = vec![Endpoint { listener: "L".into(), host: "h".into(), port: 9092 }];
+        let endpoints = vec![Endpoint { listener: "L".into(), host: "h".into(), port: 9092, is_one_broker: false }];
         let configs = [("k".into(), "v".into())].into();
         vec![
             Record::Cluster(Uuid([1; 16])),

@@ -75,8 +75,7 @@ impl Image {
 
     /// The node, if it has such a shard.
     pub fn node_with(&self, broker: BrokerId) -> Option<&Node> {
-        let (node, shard) = broker.split()?;
-        self.node(node).filter(|node| shard.0 < node.cores)
+        self.node(broker.node).filter(|node| broker.shard.0 < node.cores)
     }
 
     /// The state of the broker's node. A broker that does not exist counts as fenced.
@@ -90,9 +89,10 @@ impl Image {
 
     /// The host and port that the broker advertises for a listener, whether it is fenced or not.
     pub fn address(&self, broker: BrokerId, listener: &str) -> Option<(&str, u16)> {
-        let (node, (_, shard)) = (self.node_with(broker)?, broker.split()?);
-        let endpoint = node.endpoints.iter().find(|endpoint| endpoint.listener == listener)?;
-        Some((&endpoint.host, endpoint.port.checked_add(shard.0.checked_mul(node.port_step)?)?))
+        let node = self.node_with(broker)?;
+        let endpoint = node.endpoint(listener)?;
+        let step = if endpoint.is_one_broker { 0 } else { node.port_step };
+        Some((&endpoint.host, endpoint.port.checked_add(broker.shard.0.checked_mul(step)?)?))
     }
 
     pub fn last_broker_epoch(&self) -> BrokerEpoch {

@@ -2,7 +2,6 @@
 
 use rpds::RedBlackTreeMapSync as Tree;
 
-use super::node_of;
 use crate::model::{BrokerId, NodeId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +33,7 @@ impl ReplicaLoad {
     pub fn count(&mut self, replicas: &[BrokerId], change: isize) {
         let first = replicas.first().map(|&first| Counted::PreferredLeaders(first));
         let succession =
-            replicas.first_chunk().map(|&[first, successor]| Counted::Successions(node_of(first), node_of(successor)));
+            replicas.first_chunk().map(|&[first, successor]| Counted::Successions(first.node, successor.node));
         for counted in replicas.iter().map(|&broker| Counted::Replicas(broker)).chain(first).chain(succession) {
             match self.get(counted).strict_add_signed(change) {
                 0 => _ = self.0.remove_mut(&counted),

@@ -19,7 +19,7 @@ pub use self::node::{BrokerState, Endpoint, Node, PEER_VERSIONS, StaticConfig};
 pub use self::partition::{BulkUpdateBuilder, PartitionState, Replicas};
 pub use self::record::Record;
 use crate::config::Overrides;
-use crate::model::{BrokerId, NodeId, ShardId, TopicId, TopicName};
+use crate::model::{TopicId, TopicName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topic {
@@ -43,14 +43,4 @@ impl Topic {
     pub fn is_internal(&self) -> bool {
         is_internal(self.name.as_str())
     }
-}
-
-/// The node that `broker` belongs to. A negative broker id gives an id that no node has.
-pub fn node_of(broker: BrokerId) -> NodeId {
-    broker.split().map_or(NodeId(-1), |(node, _)| node)
-}
-
-/// The shard that `broker` is, if it belongs to `node`.
-pub fn shard_on(node: NodeId, broker: BrokerId) -> Option<ShardId> {
-    broker.split().filter(|&(its_node, _)| its_node == node).map(|(_, shard)| shard)
 }

@@ -6,7 +6,8 @@ use crate::config::Config;
 use crate::model::{BrokerEpoch, BrokerId, NodeId, ShardId, Uuid};
 use crate::protocol::wire::{choice, message};
 
-/// The versions of the inter-node protocol that this release supports.
+/// The versions of the inter-node protocol that this release supports. Version 1 adds listeners with one
+/// broker per node, node ids from 10000 on, and further metadata records and controller commands.
 pub const PEER_VERSIONS: RangeInclusive<i16> = 0..=1;
 
 choice! {
@@ -43,6 +44,8 @@ message! {
         min_insync_replicas: i32 [..] tag 7 = 1,
         /// Blank if the node, or the controller that registered it, runs a release without this field.
         static_config: StaticConfig [..] tag 16,
+        /// Each core's id on listeners with a broker per core. The controller sets it if the defaults cannot be used.
+        assigned_numbers: Vec<i32> [..] tag 17,
     }
 
     /// The settings in a broker's config file that the controller uses. `None` means the controller's own value.
@@ -66,6 +69,8 @@ message! {
         listener: String,
         host: String,
         port: u16,
+        /// Whether that is the listener's only port, as with `advertised.brokers=nodes`.
+        is_one_broker: bool [..] tag 0,
     }
 }
 
@@ -98,11 +103,36 @@ impl Node {
         (0..self.cores).map(|shard| self.id.broker(ShardId(shard)))
     }
 
+    /// The id of a core, on listeners with a broker per core.
+    pub fn broker_number(&self, shard: ShardId) -> i32 {
+        let assigned = self.assigned_numbers.get(usize::from(shard.0)).copied();
+        assigned.or(self.id.broker(shard).default_number()).unwrap_or(self.id.0)
+    }
+
+    pub fn broker_numbers(&self) -> impl Iterator<Item = i32> {
+        self.brokers().map(|broker| self.broker_number(broker.shard))
+    }
+
+    pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
+        self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
+    }
+
+    /// Whether several cores are behind one port on some listener.
+    pub fn shares_a_port(&self) -> bool {
+        self.cores > 1 && self.endpoints.iter().any(|endpoint| endpoint.is_one_broker)
+    }
+
+    /// The oldest version of the inter-node protocol in which others can reach this node.
+    pub fn required_peer_version(&self) -> i16 {
+        if self.shares_a_port() || self.id.0 >= BrokerId::STEP { 1 } else { *PEER_VERSIONS.start() }
+    }
+
     /// The advertised host and port of every listener on every core. Host names ignore case.
     pub fn addresses(&self) -> impl Iterator<Item = (String, u32)> {
         self.endpoints.iter().flat_map(|endpoint| {
             let port = |core| u32::from(endpoint.port) + u32::from(core) * u32::from(self.port_step);
-            (0..self.cores).map(move |core| (endpoint.host.to_ascii_lowercase(), port(core)))
+            let ports = if endpoint.is_one_broker { 1 } else { self.cores };
+            (0..ports).map(move |core| (endpoint.host.to_ascii_lowercase(), port(core)))
         })
     }
 

@@ -29,7 +29,7 @@ pub struct PartitionState {
 
 impl PartitionState {
     pub fn replica_on(&self, node: NodeId) -> Option<BrokerId> {
-        self.replicas.iter().copied().find(|&replica| super::node_of(replica) == node)
+        self.replicas.iter().copied().find(|&replica| replica.node == node)
     }
 
     /// The replicas that a reassignment adds count only once it is complete.

@@ -46,7 +46,7 @@ impl CrossCoreQueues {
 
 impl TxnRpc {
     fn shard(&self) -> ShardId {
-        self.broker.id.split().expect("a shard has this id").1
+        self.broker.id.shard
     }
 
     pub(super) fn send_to_core(&self, shard: ShardId, request: TxnRequest) -> PendingCall {

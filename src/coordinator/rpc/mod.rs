@@ -191,13 +191,14 @@ impl TxnRpc {
 
     /// The request has been sent or queued when this returns.
     fn send(self: &Rc<Self>, to: BrokerId, request: TxnRequest) -> LocalFuture<'static, TxnResponse> {
-        let result: LocalFuture<'static, TxnResponse> = match to.split() {
-            _ if to == self.broker.id || !self.is_running() => return self.begin(request, None),
-            Some((node, shard)) if node == self.broker.config.node_id => Box::pin(self.send_to_core(shard, request)),
-            _ => {
-                let mut clients = self.clients.borrow_mut();
-                Box::pin(clients.entry(to).or_insert_with(|| RpcClient::start(self, to)).submit(request))
-            }
+        if to == self.broker.id || !self.is_running() {
+            return self.begin(request, None);
+        }
+        let result: LocalFuture<'static, TxnResponse> = if to.node == self.broker.id.node {
+            Box::pin(self.send_to_core(to.shard, request))
+        } else {
+            let mut clients = self.clients.borrow_mut();
+            Box::pin(clients.entry(to).or_insert_with(|| RpcClient::start(self, to)).submit(request))
         };
         let host = self.broker.host.clone();
         Box::pin(

@@ -6,4 +6,4 @@ mod released;
 
 pub use self::inbound::{BadSize, Inbound, ReceivePool};
 pub use self::outbound::{Outbound, Part};
-pub use self::released::{FetchedBatches, RecordSource};
+pub use self::released::{FetchedBatches, RecordSource, SourceRef};

@@ -22,16 +22,33 @@ pub trait RecordSource {
     fn read_again(self: Rc<Self>, from: Offset, bytes: usize) -> LocalFuture<'static, Vec<Slice>>;
 }
 
+#[derive(Clone)]
+pub enum SourceRef {
+    /// A slow client must not keep a removed partition alive.
+    Partition(Weak<dyn RecordSource>),
+    /// A way to reach a partition of another shard.
+    Remote(Rc<dyn RecordSource>),
+}
+
+impl SourceRef {
+    fn upgrade(&self) -> Option<Rc<dyn RecordSource>> {
+        match self {
+            Self::Partition(partition) => partition.upgrade(),
+            Self::Remote(source) => Some(source.clone()),
+        }
+    }
+}
+
 /// One or more whole batches of a response.
 #[derive(Clone)]
 pub struct FetchedBatches {
     pub slice: ChargedSlice,
-    pub source: Weak<dyn RecordSource>,
+    pub source: SourceRef,
 }
 
 #[derive(Clone)]
 pub struct ReleasedBatches {
-    source: Weak<dyn RecordSource>,
+    source: SourceRef,
     /// The last offset of the first batch. The batch's base offset may be below the log start offset.
     from: Offset,
     bytes: usize,

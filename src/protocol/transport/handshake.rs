@@ -12,7 +12,7 @@ use futures_lite::future;
 use super::{ChannelBuilder, ConnectTimeouts, Disconnect, PeerChannel};
 use crate::host::{Host, Socket};
 use crate::model::{BrokerEpoch, BrokerId, Uuid};
-use crate::protocol::wire::replicate::{Handshake, HandshakeRequest, HandshakeResponse, PeerProtocol};
+use crate::protocol::wire::replicate::{Handshake, HandshakeRequest, HandshakeResponse, PeerProtocol, Push};
 use crate::protocol::wire::{self, RequestHeader};
 
 /// TLS and SASL take up to six round trips.
@@ -68,6 +68,11 @@ pub struct Established {
 
 pub fn is_handshake<P: PeerProtocol>(frame: &[u8]) -> bool {
     frame.starts_with(&P::HANDSHAKE_KEY.to_be_bytes())
+}
+
+/// The broker that a handshake is for. The request is the same in every protocol.
+pub fn addressee(handshake: &Bytes) -> Option<BrokerId> {
+    Some(wire::decode_request::<Handshake<Push>>(handshake).ok()?.0.to)
 }
 
 pub async fn connect<P: PeerProtocol>(

@@ -69,7 +69,7 @@ mod tests {
     #[test]
     fn a_connection_replaces_only_the_previous_one_of_its_broker() {
         let connections = InboundConnections::default();
-        let serve = |broker| Box::pin(connections.serve(BrokerId(broker), future::pending()));
+        let serve = |broker| Box::pin(connections.serve(BrokerId::numbered(broker), future::pending()));
         let mut all = [serve(1), serve(2), serve(1)];
         assert_eq!(all.each_mut().map(has_ended), [false; 3]);
         assert_eq!(all.each_mut().map(has_ended), [true, false, false]);

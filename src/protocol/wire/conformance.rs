@@ -3,11 +3,13 @@
 //! Both codecs must read the same bytes as the same values *under the same field names*, and write them back unchanged.
 
 use std::fmt::Debug;
+use std::sync::LazyLock;
 
 use bytes::Bytes;
 use fastrand::Rng;
 use kafka_protocol::messages as theirs;
 use kafka_protocol::protocol::{self as reference, Decodable, Encodable, HeaderVersion};
+use regex::Regex;
 
 use super::arbitrary::Arbitrary;
 use super::group::*;
@@ -23,7 +25,10 @@ type Unserved = &'static [&'static str];
 
 /// The names and values in a message's debug text, ignoring what the two codecs only format differently.
 fn fields(message: &impl Debug, unserved: Unserved) -> Vec<String> {
-    let mut text = format!("{message:?}").replace("unknown_tagged_fields: {}", "");
+    static UNKNOWN_TAGS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?-u)unknown_tagged_fields: \{(\d+: b"([ !#-\[\]-~]|\\[ -~])*",? ?)*\}"#).unwrap()
+    });
+    let mut text = UNKNOWN_TAGS.replace_all(&format!("{message:?}"), "").into_owned();
     // Our nullable fields default to null and theirs to empty. Comparing the bytes still tells the two apart.
     for empty in [r#"Some("")"#, "Some([])", r#"Some(b"")"#, r#"Inline(b"")"#] {
         text = text.replace(empty, "None");
@@ -157,7 +162,7 @@ conforms! {
     delete_records::DeleteRecordsRequest;
     delete_topics::DeleteTopicsRequest;
     describe_client_quotas::DescribeClientQuotasRequest;
-    describe_cluster::DescribeClusterRequest;
+    describe_cluster::DescribeClusterRequest without node_id, cores;
     describe_configs::DescribeConfigsRequest;
     describe_log_dirs::DescribeLogDirsRequest without is_cordoned;
     describe_topic_partitions::DescribeTopicPartitionsRequest;

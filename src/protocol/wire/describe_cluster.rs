@@ -35,5 +35,9 @@ message! {
         port: i32,
         rack: Option<String>,
         is_fenced: bool [2..],
+        /// This field and the next are ringmill's own, for its commands. -1 means `broker_id % 10000`.
+        node_id: i32 [..] tag 27_000 = -1,
+        /// How many cores the broker stands for.
+        cores: u16 [..] tag 27_001 = 1,
     }
 }

@@ -62,8 +62,35 @@ macro_rules! newtypes {
     )*};
 }
 
-newtypes!(NodeId, ShardId, BrokerId, Offset, LeaderEpoch, ProducerId, ProducerEpoch, Sequence, Timestamp, Uuid);
+newtypes!(NodeId, ShardId, Offset, LeaderEpoch, ProducerId, ProducerEpoch, Sequence, Timestamp, Uuid);
 newtypes!(BrokerEpoch);
+
+/// Stands before the node and the shard of a broker that no single number identifies.
+const NODE_AND_SHARD_FOLLOW: i32 = -2;
+
+/// Only in our own formats. In Kafka's messages a broker is a plain number, which depends on the listener.
+impl Wire for BrokerId {
+    fn blank() -> Self {
+        Self::default()
+    }
+
+    fn encode(&self, writer: &mut Writer) {
+        let number = self.default_number().unwrap_or(self.node.0);
+        if number != NODE_AND_SHARD_FOLLOW && Self::numbered(number) == *self {
+            return number.encode(writer);
+        }
+        NODE_AND_SHARD_FOLLOW.encode(writer);
+        self.node.encode(writer);
+        self.shard.encode(writer);
+    }
+
+    fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Ok(match i32::decode(reader)? {
+            NODE_AND_SHARD_FOLLOW => NodeId::decode(reader)?.broker(ShardId::decode(reader)?),
+            number => Self::numbered(number),
+        })
+    }
+}
 
 impl<const N: usize> Wire for [u8; N] {
     #[inline]

@@ -28,10 +28,10 @@ impl Leader {
     }
 
     fn commit(&mut self, isr: &[i32], eligible: &[i32]) {
-        let brokers = |ids: &[i32]| ids.iter().copied().map(BrokerId).collect();
+        let brokers = |ids: &[i32]| ids.iter().copied().map(BrokerId::numbered).collect();
         self.partition_epoch += 1;
         let state = PartitionState {
-            leader: Some(BrokerId(1)),
+            leader: Some(BrokerId::numbered(1)),
             leader_epoch: LeaderEpoch(0),
             partition_epoch: self.partition_epoch,
             replicas: brokers(&[1, 2, 3]),
@@ -46,7 +46,7 @@ impl Leader {
 
     fn ack(&mut self, broker: i32, written: i64) {
         let position = FollowerPosition { broker_epoch: BROKER_EPOCH, start: Offset(0), written: Offset(written) };
-        self.followers.on_position(self.now, BrokerId(broker), position, Offset(self.end));
+        self.followers.on_position(self.now, BrokerId::numbered(broker), position, Offset(self.end));
     }
 
     fn high_watermark(&mut self) -> i64 {
@@ -61,7 +61,7 @@ impl Leader {
         let proposal = self
             .followers
             .maybe_propose_isr(self.now, LAG_MAX, offsets, |_, broker_epoch| broker_epoch == BROKER_EPOCH)?;
-        Some(proposal.followers.iter().map(|(broker, _)| broker.0).collect())
+        Some(proposal.followers.iter().map(|(broker, _)| broker.number()).collect())
     }
 }
 
@@ -103,14 +103,14 @@ fn an_idle_follower_stays_unless_its_connection_is_lost() {
     let mut leader = Leader::with_isr(&[1, 2, 3], 10);
     [2, 3].into_iter().for_each(|broker| leader.ack(broker, 10));
     assert_eq!(leader.proposal_after(1_000_000), None);
-    leader.followers.on_disconnected(BrokerId(3), false);
+    leader.followers.on_disconnected(BrokerId::numbered(3), false);
     assert_eq!((leader.proposal_after(30_000), leader.proposal_after(1)), (None, Some(vec![2])));
 }
 
 #[test]
 fn a_faulty_follower_is_removed_without_waiting_for_the_lag_limit() {
     let mut leader = Leader::with_isr(&[1, 2, 3], 10);
-    leader.followers.on_disconnected(BrokerId(2), true);
+    leader.followers.on_disconnected(BrokerId::numbered(2), true);
     assert_eq!(leader.proposal_after(1), Some(vec![3]));
 }
 
@@ -135,11 +135,11 @@ fn a_proposed_follower_holds_the_high_watermark_even_when_it_is_gone() {
     let mut leader = Leader::with_isr(&[1, 2], 10);
     [2, 3].into_iter().for_each(|broker| leader.ack(broker, 10));
     assert_eq!(leader.proposal_after(1), Some(vec![2, 3]));
-    leader.followers.on_disconnected(BrokerId(3), false);
+    leader.followers.on_disconnected(BrokerId::numbered(3), false);
     leader.end = 20;
     leader.ack(2, 20);
     assert_eq!((leader.proposal_after(5_000), leader.high_watermark()), (Some(vec![2, 3]), 10));
-    assert!(!leader.followers.may_truncate_committed(BrokerId(3)));
+    assert!(!leader.followers.may_truncate_committed(BrokerId::numbered(3)));
     leader.commit(&[1, 2], &[]);
     assert_eq!((leader.proposal_after(1), leader.high_watermark()), (None, 20));
 }
@@ -162,7 +162,7 @@ fn nothing_is_committed_with_too_few_in_sync_or_while_a_replica_is_eligible() {
     leader.ack(2, 10);
     leader.commit(&[1, 2], &[3]);
     assert_eq!(leader.high_watermark(), 0);
-    assert!(!leader.followers.may_truncate_committed(BrokerId(3)));
+    assert!(!leader.followers.may_truncate_committed(BrokerId::numbered(3)));
     leader.commit(&[1, 2], &[]);
     assert_eq!(leader.high_watermark(), 10);
 }
@@ -178,9 +178,9 @@ fn the_fully_replicated_offset_includes_out_of_sync_replicas() {
 
 fn chosen(selector: ReplicaSelector, client: &str, leader: &str) -> Option<i32> {
     let followers = [(2, "/AZ2/a", 5), (3, "/AZ2/b", 9), (4, "/AZ2/a", 7), (5, "/AZ1/b", 9)];
-    let followers = followers.into_iter().map(|(id, rack, end)| (BrokerId(id), Some(rack), Offset(end)));
-    select_read_replica(selector, client, Some(leader), followers.chain([(BrokerId(6), None, Offset(9))]))
-        .map(|broker| broker.0)
+    let followers = followers.into_iter().map(|(id, rack, end)| (BrokerId::numbered(id), Some(rack), Offset(end)));
+    select_read_replica(selector, client, Some(leader), followers.chain([(BrokerId::numbered(6), None, Offset(9))]))
+        .map(|broker| broker.number())
 }
 
 #[test]

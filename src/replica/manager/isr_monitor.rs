@@ -141,5 +141,5 @@ impl ReplicaManager {
 }
 
 fn broker_epoch_of(image: &Image, broker: BrokerId) -> Option<BrokerEpoch> {
-    Some(image.node(broker.split()?.0)?.broker_epoch)
+    Some(image.node(broker.node)?.broker_epoch)
 }

@@ -27,7 +27,7 @@ use self::replicas::Replicas;
 pub use self::throttle::ThrottleDirection;
 use crate::cluster::controller;
 use crate::cluster::driver;
-use crate::cluster::metadata::{Image, node_of};
+use crate::cluster::metadata::{Image, Node};
 use crate::config::Config;
 use crate::host::mailbox::Subscriber;
 use crate::host::{Budget, Event, Host, Instant, MemoryPools, Mutex, Sleep};
@@ -201,7 +201,9 @@ impl ReplicaManager {
             ThrottleDirection::Sending => &config.leader_throttled,
             ThrottleDirection::Receiving => &config.follower_throttled,
         };
-        replicas.covers(partition.log().id().index, node_of(replica))
+        let image = self.applied_image();
+        let of_cores = image.node(replica.node).into_iter().flat_map(Node::broker_numbers);
+        replicas.covers(partition.log().id().index, of_cores.chain([replica.node.0]))
     }
 
     pub fn count_throttled(&self, direction: ThrottleDirection, bytes: usize) {

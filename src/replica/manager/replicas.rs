@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::LogDirUsage;
-use crate::cluster::metadata::{Image, PartitionState, Topic, shard_on};
+use crate::cluster::metadata::{Image, PartitionState, Topic};
 use crate::config::{Config, TopicConfig};
 use crate::host::Instant;
 use crate::metrics::visits;
@@ -306,12 +306,12 @@ impl Replicas {
     }
 
     pub fn is_on_this_node(&self, id: PartitionId) -> bool {
-        let is_here = |&replica: &BrokerId| shard_on(self.config.node_id, replica).is_some();
+        let is_here = |&replica: &BrokerId| replica.node == self.config.node_id;
         self.image.partition(id).is_some_and(|state| state.replicas.iter().any(is_here))
     }
 
     pub fn shard(&self) -> ShardId {
-        shard_on(self.config.node_id, self.broker).expect("a broker is on its node")
+        self.broker.shard
     }
 
     fn dir_of(&self, partition: &Partition) -> usize {

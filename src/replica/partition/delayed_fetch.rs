@@ -4,7 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 
 use super::{Isolation, Partition, ReplicaState};
 use crate::host::Signal;
@@ -12,6 +12,8 @@ use crate::host::Signal;
 struct FetchReadiness {
     isolation: Isolation,
     missing_bytes: Cell<usize>,
+    /// Since the last [`DelayedFetch::take_new_bytes`].
+    new_bytes: Cell<usize>,
     satisfied: Signal,
     /// The slots whose partitions have changed, without duplicates.
     ready_slots: RefCell<Vec<usize>>,
@@ -41,6 +43,7 @@ impl FetchWatcher {
     pub(super) fn on_change(&self, bytes: usize) {
         let readiness = &self.readiness;
         readiness.mark_ready(self.slot);
+        readiness.new_bytes.update(|sum| sum.saturating_add(bytes));
         if (1..=bytes).contains(&readiness.missing_bytes.replace(readiness.missing_bytes.get().saturating_sub(bytes))) {
             readiness.satisfied.notify();
         }
@@ -59,15 +62,26 @@ impl DelayedFetch {
     pub const SLOT_BYTES: usize = 2 * size_of::<usize>() + size_of::<FetchWatcher>() + 1;
 
     pub fn new(isolation: Isolation) -> Self {
-        let (missing_bytes, satisfied, ready_slots, is_ready) = Default::default();
+        let (missing_bytes, new_bytes, satisfied, ready_slots, is_ready) = Default::default();
         Self {
-            readiness: Rc::new(FetchReadiness { isolation, missing_bytes, satisfied, ready_slots, is_ready }),
+            readiness: Rc::new(FetchReadiness {
+                isolation,
+                missing_bytes,
+                new_bytes,
+                satisfied,
+                ready_slots,
+                is_ready,
+            }),
             slots: Vec::new(),
         }
     }
 
     pub fn isolation(&self) -> Isolation {
         self.readiness.isolation
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len()
     }
 
     /// New slots watch nothing, and start out ready.
@@ -112,6 +126,14 @@ impl DelayedFetch {
         let (ready_slots, mut is_ready) = (self.readiness.ready_slots.take(), self.readiness.is_ready.borrow_mut());
         ready_slots.iter().for_each(|&slot| is_ready[slot] = false);
         ready_slots
+    }
+
+    /// The bytes that have become visible since the last call. The task is woken when further ones make `wanted`.
+    pub fn take_new_bytes(&self, cx: &Context<'_>, wanted: usize) -> usize {
+        let new_bytes = self.readiness.new_bytes.take();
+        self.readiness.missing_bytes.set(wanted.saturating_sub(new_bytes).max(1));
+        while self.readiness.satisfied.poll(cx).is_ready() {}
+        new_bytes
     }
 
     /// Completes once `bytes` more have become visible in the partitions, or one of them changes its role.

@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
+use std::mem::take;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, BytesMut};
@@ -10,7 +11,7 @@ use rustls::unbuffered::WriteTraffic;
 
 use super::endpoint::{self, Endpoint, Processed};
 use super::send_buffer::SendBuffer;
-use crate::host::{Socket, SocketBuffers};
+use crate::host::{DetachedSocket, Socket, SocketBuffers};
 
 /// The range of read sizes. Within it, a read is as large as the caller's buffer.
 const READ_BYTES_MIN: usize = 4 << 10;
@@ -26,7 +27,8 @@ thread_local!(static RECEIVE_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; UNP
 
 pub struct TlsSocket<E: Endpoint> {
     plain: Box<dyn Socket>,
-    tls: E,
+    /// `None` once the socket is detached.
+    tls: Option<E>,
     /// Received bytes that rustls cannot process until more arrive.
     unprocessed: Vec<u8>,
     overhead_debt: usize,
@@ -44,8 +46,17 @@ impl<E: Endpoint> TlsSocket<E> {
     /// `received` is what the handshake has left.
     pub fn new(plain: Box<dyn Socket>, tls: E, received: &mut [u8]) -> Self {
         let (unprocessed, overhead_debt, plaintext, end, responses, sending, transferred_bytes) = Default::default();
-        let mut socket =
-            Self { plain, tls, unprocessed, overhead_debt, plaintext, end, responses, sending, transferred_bytes };
+        let mut socket = Self {
+            plain,
+            tls: Some(tls),
+            unprocessed,
+            overhead_debt,
+            plaintext,
+            end,
+            responses,
+            sending,
+            transferred_bytes,
+        };
         socket.decrypt(received, 0, &mut |_| {});
         socket
     }
@@ -104,7 +115,8 @@ impl<E: Endpoint> TlsSocket<E> {
     /// Delivers up to `room` bytes of the data in `received`, keeps the rest, and returns how many it delivered.
     fn decrypt(&mut self, received: &mut [u8], room: usize, deliver: &mut impl FnMut(&[u8])) -> usize {
         let (mut delivered, mut data_bytes) = (0, 0);
-        let Processed { consumed, end } = endpoint::process(&mut self.tls, received, &mut self.responses, |data| {
+        let tls = self.tls.as_mut().expect("a detached socket is not read");
+        let Processed { consumed, end } = endpoint::process(tls, received, &mut self.responses, |data| {
             let (fitting, rest) = data.split_at(data.len().min(room - delivered));
             deliver(fitting);
             delivered += fitting.len();
@@ -144,15 +156,16 @@ impl<E: Endpoint> TlsSocket<E> {
         if let Some(Err(cause)) = &self.end {
             return Err(io::Error::other(cause.clone()));
         }
+        let tls = self.tls.as_mut().ok_or(io::ErrorKind::NotConnected)?;
         // This collects a KeyUpdate that rustls may have queued during the last write.
-        endpoint::process(&mut self.tls, &mut self.unprocessed, &mut self.responses, |_| {});
-        let mut traffic = endpoint::writer(&mut self.tls, &mut self.unprocessed).ok_or(io::ErrorKind::BrokenPipe)?;
-        let mut buffer = SendBuffer::new(&std::mem::take(&mut self.responses));
+        endpoint::process(tls, &mut self.unprocessed, &mut self.responses, |_| {});
+        let mut traffic = endpoint::writer(tls, &mut self.unprocessed).ok_or(io::ErrorKind::BrokenPipe)?;
+        let mut buffer = SendBuffer::new(&take(&mut self.responses));
         fill(&mut buffer, &mut traffic).map(|()| buffer)
     }
 }
 
-impl<E: Endpoint> Socket for TlsSocket<E> {
+impl<E: Endpoint + Send + 'static> Socket for TlsSocket<E> {
     fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
         let mut filled = 0;
         self.poll_receive(cx, into.len(), |data| {
@@ -195,6 +208,30 @@ impl<E: Endpoint> Socket for TlsSocket<E> {
 
     fn abort(&mut self) {
         self.plain.abort();
+    }
+
+    fn detach(&mut self) -> io::Result<DetachedSocket> {
+        if self.sending.is_some() {
+            return Err(io::Error::other("a write is pending"));
+        }
+        let (plain, tls, end) = (self.plain.detach()?, self.tls.take(), self.end.take());
+        let (unprocessed, plaintext, responses) =
+            (take(&mut self.unprocessed), take(&mut self.plaintext), take(&mut self.responses));
+        let (overhead_debt, transferred_bytes, sending) = (self.overhead_debt, self.transferred_bytes, None);
+        Ok(Box::new(move |host| {
+            let plain = plain(host);
+            Box::new(Self {
+                plain,
+                tls,
+                unprocessed,
+                overhead_debt,
+                plaintext,
+                end,
+                responses,
+                sending,
+                transferred_bytes,
+            })
+        }))
     }
 }
 

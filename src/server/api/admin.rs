@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::broker_listing::BrokerView;
 use super::code::Code;
 use super::controller_api::ControllerApi;
 use super::{Call, Caller, Handler};
@@ -14,7 +15,7 @@ use crate::protocol::wire::Request;
 use crate::security::{CLUSTER_NAME, Operation, ResourceType, Security};
 
 /// A request that needs no partition, so that the controller listener can serve it too.
-pub(super) trait AdminHandler: Request {
+pub(super) trait AdminHandler: Request<Response: Send> + Send {
     async fn administer(self, call: &AdminCall<'_>) -> Self::Response;
 }
 
@@ -75,6 +76,10 @@ impl AdminCall<'_> {
             Endpoint::Broker(_) => false,
             Endpoint::Controller(api) => api.quorum.controllers().iter().any(|(node, _)| node.0 == id),
         };
-        if is_controller { Some(NodeId(id)) } else { Some(self.image().node_with(crate::model::BrokerId(id))?.id) }
+        if is_controller { Some(NodeId(id)) } else { self.node_of_broker(id) }
+    }
+
+    pub fn node_of_broker(&self, id: i32) -> Option<NodeId> {
+        BrokerView::new(&self.image(), self.caller).resolver().node(id)
     }
 }

@@ -97,7 +97,7 @@ impl ControllerApi {
     async fn respond(&self, principal: &Principal, address: IpAddr, frame: &Bytes) -> Result<Writer, CloseReason> {
         let Self { host, config, security, controller, loggers, .. } = self;
         let listener = config.cluster.controller_listener.as_ref().expect("the request came to it");
-        let caller = &Caller::new(listener.name.as_str().into(), address, principal.clone(), host.now());
+        let caller = &Caller::of_controller(listener.name.as_str().into(), address, principal.clone(), host.now());
         caller.denials.borrow_mut().begin_request();
         let header = RequestHeader::peek(frame)?;
         if header.api_key == DescribeClusterRequest::KEY {

@@ -1,5 +1,7 @@
 //! CreateTopics.
 
+use std::cell::LazyCell;
+
 use super::authorize::{Create, DescribeConfigs, Topic};
 use super::code::{self, ApiError};
 use super::configs::source_code;
@@ -17,9 +19,10 @@ impl Handler for CreateTopicsRequest {
     async fn handle(self, call: &mut Call) -> CreateTopicsResponse {
         let (broker, may_create_any) = (&call.api.broker, call.has_cluster_override(Create));
         let quota = MutationQuota::of(call, call.version >= 6 && !self.validate_only);
+        let resolver = LazyCell::new(|| call.brokers(&broker.image()).resolver());
         let requested = self.topics.into_iter().map(|topic| {
             let authorized = if may_create_any { Ok(()) } else { call.authorize(Create, Topic, &topic.name) };
-            let topic = new_topic(topic).with_defaults_of(&broker.config);
+            let topic = new_topic(topic, |ids| resolver.replicas(ids)).with_defaults_of(&broker.config);
             let admitted = authorized.map_err(ApiError::from).and_then(|()| quota.admit_topic(&topic));
             (topic.name.clone(), admitted.map(|()| topic))
         });
@@ -34,13 +37,12 @@ impl Handler for CreateTopicsRequest {
     }
 }
 
-fn new_topic(topic: CreatableTopic) -> NewTopic {
-    let brokers = |ids: Vec<i32>| ids.into_iter().map(BrokerId).collect();
+fn new_topic(topic: CreatableTopic, brokers: impl Fn(&[i32]) -> Vec<BrokerId>) -> NewTopic {
     NewTopic {
         name: topic.name,
         partitions: topic.num_partitions,
         replication_factor: topic.replication_factor,
-        assignments: topic.assignments.into_iter().map(|it| (it.partition_index, brokers(it.broker_ids))).collect(),
+        assignments: topic.assignments.into_iter().map(|it| (it.partition_index, brokers(&it.broker_ids))).collect(),
         configs: topic.configs.into_iter().map(|config| (config.name, config.value)).collect(),
     }
 }

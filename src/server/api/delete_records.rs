@@ -1,13 +1,13 @@
 //! DeleteRecords.
 
-use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 
 use super::authorize::{Delete, Topic};
 use super::code::{self, Code};
-use super::routing::TopicRef;
+use super::routing::Requested;
 use super::{Call, Handler};
 use crate::host::Instant;
 use crate::model::Offset;
@@ -26,45 +26,59 @@ const CONCURRENCY: usize = 256;
 
 impl Handler for DeleteRecordsRequest {
     async fn handle(self, call: &mut Call) -> DeleteRecordsResponse {
-        let broker = &call.api.broker;
-        let deadline = broker.host.now() + millis(self.timeout_ms);
-        let mut partitions = Vec::new();
+        let deadline = call.api.broker.host.now() + millis(self.timeout_ms);
+        let mut wanted = Vec::new();
         for topic in &self.topics {
-            let name = call.authorize(Delete, Topic, &topic.name).map(|()| topic.name.as_str());
-            partitions.extend(topic.partitions.iter().map(|requested| (name, requested)));
+            let (name, admitted) = (Arc::<str>::from(topic.name.as_str()), call.authorize(Delete, Topic, &topic.name));
+            let requested = |&DeleteRecordsPartition { partition_index: index, offset }| Requested {
+                topic: name.clone(),
+                index,
+                admitted,
+                detail: offset,
+            };
+            wanted.extend(topic.partitions.iter().map(requested));
         }
-        // Finish all deletions here before waiting for any follower, so that the followers work in parallel.
-        let mut deletions = VecDeque::new();
-        for some in partitions.chunks(CONCURRENCY) {
-            deletions.extend(join_all(some.iter().map(|&(name, requested)| delete(broker, name, requested))).await);
-        }
-        let mut topics = Vec::new();
-        for topic in self.topics {
-            let mut partitions = Vec::new();
-            for DeleteRecordsPartition { partition_index, .. } in topic.partitions {
-                let deletion = deletions.pop_front().expect("there is one for each partition");
-                let (low_watermark, error_code) = match await_followers(broker, deletion, deadline).await {
-                    Ok(start) => (start.0, code::NONE),
-                    Err(code) => (-1, code),
-                };
-                partitions.push(DeleteRecordsPartitionResult { partition_index, low_watermark, error_code });
-            }
-            topics.push(DeleteRecordsTopicResult { name: topic.name, partitions });
-        }
-        DeleteRecordsResponse { topics, ..Default::default() }
+        let delete = async move |call: &Call, wanted: Vec<_>| delete_all(&call.api.broker, &wanted, deadline).await;
+        let mut results = call.split_by_core(wanted, |it| it.core(call), delete).await.into_iter();
+        let topics = self.topics.into_iter().map(|topic| DeleteRecordsTopicResult {
+            name: topic.name,
+            partitions: results.by_ref().take(topic.partitions.len()).collect(),
+        });
+        DeleteRecordsResponse { topics: topics.collect(), ..Default::default() }
     }
+}
+
+async fn delete_all(
+    broker: &ReplicaManager,
+    wanted: &[Requested<i64>],
+    deadline: Instant,
+) -> Vec<DeleteRecordsPartitionResult> {
+    // Finish all deletions here before waiting for any follower, so that the followers work in parallel.
+    let mut deletions = Vec::new();
+    for some in wanted.chunks(CONCURRENCY) {
+        deletions.extend(join_all(some.iter().map(|requested| delete(broker, requested))).await);
+    }
+    let mut results = Vec::new();
+    for (requested, deletion) in wanted.iter().zip(deletions) {
+        let (low_watermark, error_code) = match await_followers(broker, deletion, deadline).await {
+            Ok(start) => (start.0, code::NONE),
+            Err(code) => (-1, code),
+        };
+        results.push(DeleteRecordsPartitionResult { partition_index: requested.index, low_watermark, error_code });
+    }
+    results
 }
 
 /// A partition, and its new log start offset.
 type Deletion = Result<(Rc<Partition>, Offset), Code>;
 
-async fn delete(broker: &ReplicaManager, topic: Result<&str, Code>, requested: &DeleteRecordsPartition) -> Deletion {
-    let topic = topic?;
-    if broker.image().topic(topic).is_some_and(|topic| topic.is_internal()) {
+async fn delete(broker: &ReplicaManager, requested: &Requested<i64>) -> Deletion {
+    requested.admitted?;
+    if broker.image().topic(&requested.topic).is_some_and(|topic| topic.is_internal()) {
         return Err(code::INVALID_TOPIC_EXCEPTION);
     }
-    let partition = TopicRef::Name(topic).led(broker, requested.partition_index, ANY_EPOCH)?;
-    let offset = (requested.offset != HIGH_WATERMARK).then_some(Offset(requested.offset));
+    let partition = requested.topic().led(broker, requested.index, ANY_EPOCH)?;
+    let offset = (requested.detail != HIGH_WATERMARK).then_some(Offset(requested.detail));
     let start = partition.delete_before(offset).await.map_err(code::of_deletion)?;
     Ok((partition, start))
 }

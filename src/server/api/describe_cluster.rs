@@ -1,11 +1,12 @@
 //! DescribeCluster.
 
 use super::authorize::Cluster;
-use super::broker_listing::OnlineBrokers;
+use super::broker_listing::BrokerView;
 use super::{Call, Handler, code};
-use crate::cluster::metadata::{Image, Node};
+use crate::cluster::metadata::Node;
 use crate::model::BrokerId;
 use crate::protocol::wire::describe_cluster::{DescribeClusterBroker, DescribeClusterRequest, DescribeClusterResponse};
+use crate::protocol::wire::leader::NodeEndpoint;
 use crate::security::CLUSTER_NAME;
 
 const BROKERS: i8 = 1;
@@ -21,12 +22,13 @@ impl Handler for DescribeClusterRequest {
                 ..Default::default()
             };
         }
-        let (image, listener) = (call.api.broker.image(), &call.caller.listener);
+        let image = call.api.broker.image();
+        let view = call.brokers(&image);
         let nodes = image.nodes().filter(|node| self.include_fenced_brokers || !node.is_fenced());
-        let brokers = nodes.flat_map(|node| node.brokers().filter_map(|id| describe(&image, listener, node, id)));
+        let brokers = nodes.flat_map(|node| view.brokers_of(node).filter_map(|id| describe(view, node, id)));
         let mut response = DescribeClusterResponse {
             cluster_id: image.advertised_cluster_id(),
-            controller_id: OnlineBrokers::new(&image, listener).controller_id(&image, call.api.broker.id),
+            controller_id: view.controller_id(call.api.broker.id),
             brokers: brokers.collect(),
             ..Default::default()
         };
@@ -37,8 +39,9 @@ impl Handler for DescribeClusterRequest {
     }
 }
 
-fn describe(image: &Image, listener: &str, node: &Node, id: BrokerId) -> Option<DescribeClusterBroker> {
-    let (host, port) = image.address(id, listener)?;
-    let (rack, is_fenced) = (node.rack.clone(), node.is_fenced());
-    Some(DescribeClusterBroker { broker_id: id.0, host: host.into(), port: port.into(), rack, is_fenced })
+fn describe(view: BrokerView<'_>, node: &Node, id: BrokerId) -> Option<DescribeClusterBroker> {
+    let NodeEndpoint { node_id: broker_id, host, port, rack } = view.endpoint(id)?;
+    let node_id = if broker_id % BrokerId::STEP == node.id.0 { -1 } else { node.id.0 };
+    let cores = if view.brokers_of(node).nth(1).is_none() { node.cores } else { 1 };
+    Some(DescribeClusterBroker { broker_id, host, port, rack, is_fenced: node.is_fenced(), node_id, cores })
 }

@@ -1,4 +1,4 @@
-//! DescribeLogDirs. Each shard reports its own partitions, as a broker would, and all report the same disk totals.
+//! DescribeLogDirs. A broker reports the partitions of its cores. All cores report the same disk totals.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,11 @@ impl Handler for DescribeLogDirsRequest {
         if let Err(error_code) = call.authorize_cluster(Describe) {
             return DescribeLogDirsResponse { error_code, ..Default::default() };
         }
-        let dirs = call.api.broker.log_dirs().await;
+        let mut of_cores = call.on_each_core(async |call: &Call| call.api.broker.log_dirs().await).await.into_iter();
+        let mut dirs = of_cores.next().expect("this core has answered");
+        for of_core in of_cores {
+            dirs.iter_mut().zip(of_core).for_each(|(dir, same)| dir.partitions.extend(same.partitions));
+        }
         let wanted: Option<Set<_>> = self.topics.as_ref().map(|topics| topics.iter().flat_map(partitions).collect());
         let is_wanted = |name: &str, index| wanted.as_ref().is_none_or(|wanted| wanted.contains(&(name, index)));
         let image = call.api.broker.image();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::authorize::{self, Describe};
-use super::broker_listing::OnlineBrokers;
+use super::broker_listing::BrokerView;
 use super::code::{self, Code};
 use super::{Call, Handler};
 use crate::cluster::metadata::{Image, Topic};
@@ -25,14 +25,14 @@ impl Handler for DescribeTopicPartitionsRequest {
             let topics = names.iter().map(|name| refuse(name, code::INVALID_REQUEST)).collect();
             return DescribeTopicPartitionsResponse { topics, ..Default::default() };
         }
-        let online = OnlineBrokers::new(&image, &call.caller.listener);
+        let brokers = call.brokers(&image);
         let from = self.cursor.unwrap_or_default();
         if names.is_empty() {
             let names = image.topics_from(&from.topic_name).map(|topic| topic.name.as_str());
             page(
                 call,
                 &image,
-                &online,
+                brokers,
                 names.filter(|name| call.is_authorized(Describe, authorize::Topic, name)),
                 &from,
                 limit,
@@ -40,7 +40,7 @@ impl Handler for DescribeTopicPartitionsRequest {
         } else {
             let mut names: Vec<_> = names.into_iter().skip_while(|name| *name < from.topic_name.as_str()).collect();
             let forbidden = call.take_forbidden(Describe, &mut names, |name| name);
-            let mut response = page(call, &image, &online, names.into_iter(), &from, limit);
+            let mut response = page(call, &image, brokers, names.into_iter(), &from, limit);
             response.topics.extend(forbidden.into_iter().map(|name| refuse(name, code::TOPIC_AUTHORIZATION_FAILED)));
             response
         }
@@ -51,7 +51,7 @@ impl Handler for DescribeTopicPartitionsRequest {
 fn page<'a>(
     call: &Call,
     image: &Image,
-    online: &OnlineBrokers,
+    brokers: BrokerView<'_>,
     names: impl Iterator<Item = &'a str>,
     from: &Cursor,
     mut room: usize,
@@ -74,7 +74,7 @@ fn page<'a>(
         };
         let first = if name == from.topic_name { from.partition_index as usize } else { 0 };
         let end = topic.partitions.len().min(first + room);
-        response.topics.push(describe(call, topic, first..end, online));
+        response.topics.push(describe(call, topic, first..end, brokers));
         if end < topic.partitions.len() {
             response.next_cursor = Some(Cursor { topic_name: name.into(), partition_index: end as i32 });
             break;
@@ -88,13 +88,13 @@ fn refuse(name: &str, error_code: Code) -> DescribedTopic {
     DescribedTopic { error_code, name: Some(name.into()), ..Default::default() }
 }
 
-fn describe(call: &Call, topic: &Topic, indexes: Range<usize>, online: &OnlineBrokers) -> DescribedTopic {
+fn describe(call: &Call, topic: &Topic, indexes: Range<usize>, brokers: BrokerView<'_>) -> DescribedTopic {
     DescribedTopic {
         error_code: code::NONE,
         name: Some(topic.name.to_string()),
         topic_id: topic.id,
         is_internal: topic.is_internal(),
-        partitions: indexes.map(|index| online.partition(index as i32, &topic.partitions[index])).collect(),
+        partitions: indexes.map(|index| brokers.partition(index as i32, &topic.partitions[index])).collect(),
         topic_authorized_operations: call.authorized_operations(authorize::Topic, topic.name.as_str()),
     }
 }

@@ -11,7 +11,12 @@ use crate::protocol::wire::{self, Request, RequestHeader};
 
 /// A request that is served after all earlier ones on its connection have been answered, and before any later one
 /// starts. Its future may be dropped at any point.
-pub(super) trait Handler: Request {
+pub(super) trait Handler: Request<Response: Send> + Send {
+    /// The internal topic and the key, if the whole request is for one coordinator. It is handled on that one's core.
+    fn coordinator(&self) -> Option<(&'static str, &str)> {
+        None
+    }
+
     async fn handle(self, call: &mut Call) -> Self::Response;
 }
 
@@ -100,7 +105,10 @@ fn begin<R: Handler + 'static>(
     let request = wire::decode_request::<R>(frame)?;
     Ok(Box::pin(async move {
         let began = call.api.broker.host.now();
-        let mut response = request.handle(&mut call).await;
+        let mut response = match request.coordinator().and_then(|(topic, key)| call.core_of_coordinator(topic, key)) {
+            Some(core) => call.on_core(core, async |call| request.handle(call).await).await,
+            None => request.handle(&mut call).await,
+        };
         wire::Wire::throttle(&mut response, call.api.request_throttle(&call.caller, &call.client_id));
         tracing::debug!(
             "{} v{} from {} at {} with the client id \"{:.100}\" took {:?}",

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::authorize::{ClusterAction, Describe, Group, TransactionalId};
 use super::code::{self, Code};
 use super::metadata::CREATION_TIMEOUT;
-use super::{Call, Handler, routing};
+use super::{Call, Handler};
 use crate::cluster::controller::ControllerError;
 use crate::cluster::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::coordinator::group::offsets_topic;
@@ -45,7 +45,7 @@ impl Handler for FindCoordinatorRequest {
         let is_wanted = checks.iter().any(Result::is_ok);
         let image = if is_wanted { image_with(call, kind).await } else { Ok(call.api.broker.image()) };
         let find = |(key, check): (String, Result<(), NoCoordinator>)| {
-            let found = check.and(image.clone()).and_then(|image| locate(&image, kind, &call.caller.listener, &key));
+            let found = check.and(image.clone()).and_then(|image| locate(call, &image, kind, &key));
             let not_found = |(error_code, message)| Coordinator {
                 node_id: -1,
                 port: -1,
@@ -103,10 +103,10 @@ pub async fn image_with(call: &Call, kind: InternalTopic) -> Result<Arc<Image>, 
     Ok(broker.image())
 }
 
-fn locate(image: &Image, kind: InternalTopic, listener: &str, key: &str) -> Result<Coordinator, NoCoordinator> {
+fn locate(call: &Call, image: &Image, kind: InternalTopic, key: &str) -> Result<Coordinator, NoCoordinator> {
     let leader = image.topic(kind.topic()).and_then(|topic| topic.partitions[partition_of(key, topic)].leader);
     let found = leader.and_then(|leader| {
-        let NodeEndpoint { node_id, host, port, .. } = routing::address(image, listener, leader)?;
+        let NodeEndpoint { node_id, host, port, .. } = call.brokers(image).online_endpoint(leader)?;
         Some(Coordinator { node_id, host, port, ..Default::default() })
     });
     found.ok_or_else(|| (code::COORDINATOR_NOT_AVAILABLE, "the key's partition has no leader".into()))

@@ -1,9 +1,11 @@
 //! ListOffsets.
 
+use std::sync::Arc;
+
 use super::authorize::{Describe, Topic};
 use super::code::{self, Code};
 use super::fetch::isolation_of;
-use super::routing::TopicRef;
+use super::routing::Requested;
 use super::{Call, Handler};
 use crate::host::yield_now;
 use crate::model::{Map, Timestamp, TopicName};
@@ -26,34 +28,36 @@ impl Handler for ListOffsetsRequest {
                 *mentions.entry((TopicName::clip(&topic.name), requested.partition_index)).or_default() += 1;
             }
         }
-        let (mut topics, isolation) = (Vec::new(), isolation_of(self.isolation_level));
+        let (mut wanted, mut counts, isolation) = (Vec::new(), Vec::new(), isolation_of(self.isolation_level));
         for topic in &self.topics {
-            let (mut partitions, authorized) = (Vec::new(), call.authorize(Describe, Topic, &topic.name));
+            let (name, authorized) = (TopicName::clip(&topic.name), call.authorize(Describe, Topic, &topic.name));
+            let (shared_name, before) = (Arc::<str>::from(name), wanted.len());
             for requested in &topic.partitions {
-                let key = (TopicName::clip(&topic.name), requested.partition_index);
-                let Some(is_unique) = mentions.swap_remove(&key).map(|count| count == 1) else { continue };
-                let found = match authorized {
-                    Ok(()) if is_unique => find(call, &topic.name, requested, isolation).await,
-                    Ok(()) => Err(code::INVALID_REQUEST),
-                    Err(code) => Err(code),
-                };
-                partitions.push(respond(requested.partition_index, found));
+                let index = requested.partition_index;
+                let Some(count) = mentions.swap_remove(&(name, index)) else { continue };
+                let admitted = authorized.and(if count == 1 { Ok(()) } else { Err(code::INVALID_REQUEST) });
+                wanted.push(Requested { topic: shared_name.clone(), index, admitted, detail: requested.clone() });
             }
-            topics.push(ListOffsetsTopicResponse { name: topic.name.clone(), partitions });
+            counts.push(wanted.len() - before);
         }
-        ListOffsetsResponse { topics, ..Default::default() }
+        let look_up = async move |call: &Call, it: Requested<_>| respond(it.index, find(call, &it, isolation).await);
+        let mut results = call.map_by_core(wanted, |it| it.core(call), look_up).await.into_iter();
+        let topics = self.topics.into_iter().zip(counts).map(|(topic, count)| ListOffsetsTopicResponse {
+            name: topic.name,
+            partitions: results.by_ref().take(count).collect(),
+        });
+        ListOffsetsResponse { topics: topics.collect(), ..Default::default() }
     }
 }
 
 async fn find(
     call: &Call,
-    topic: &str,
-    requested: &ListOffsetsPartition,
+    requested: &Requested<ListOffsetsPartition>,
     isolation: Isolation,
 ) -> Result<Option<TimestampAndOffset>, Code> {
-    let partition =
-        || TopicRef::Name(topic).led(&call.api.broker, requested.partition_index, requested.current_leader_epoch);
-    let searched = match (requested.timestamp, call.version) {
+    requested.admitted?;
+    let partition = || requested.topic().led(&call.api.broker, requested.index, requested.detail.current_leader_epoch);
+    let searched = match (requested.detail.timestamp, call.version) {
         (LATEST, _) => {
             return partition()
                 .and_then(|it| check_high_watermark_known(call, &it).map(|()| Some(it.latest(isolation))));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::authorize::{self, Cluster, Create, Describe};
-use super::broker_listing::OnlineBrokers;
+use super::broker_listing::BrokerView;
 use super::code::{self, Code};
 use super::quotas::MutationQuota;
 use super::{Call, Handler};
@@ -35,8 +35,8 @@ impl Handler for MetadataRequest {
             throttle_time_ms = create_missing(call, requested.iter().filter_map(|topic| topic.name.as_deref())).await;
         }
         let image = call.api.broker.image();
-        let online = OnlineBrokers::new(&image, &call.caller.listener);
-        let describe = |topic: &Topic| describe(topic, &online, call.version);
+        let brokers = call.brokers(&image);
+        let describe = |topic: &Topic| describe(topic, brokers, call.version);
         let mut topics = match self.topics.filter(|topics| call.version > 0 || !topics.is_empty()) {
             None => {
                 let visible =
@@ -71,8 +71,8 @@ impl Handler for MetadataRequest {
         }
         let mut response = MetadataResponse {
             cluster_id: Some(image.advertised_cluster_id()),
-            controller_id: online.controller_id(&image, call.api.broker.id),
-            brokers: online.into_endpoints().map(broker).collect(),
+            controller_id: brokers.controller_id(call.api.broker.id),
+            brokers: brokers.online_endpoints().into_iter().map(broker).collect(),
             topics,
             throttle_time_ms,
             ..Default::default()
@@ -175,8 +175,8 @@ fn refuse(name: Option<String>, error_code: Code) -> MetadataResponseTopic {
     MetadataResponseTopic { error_code, name, ..Default::default() }
 }
 
-fn describe(topic: &Topic, online: &OnlineBrokers, version: i16) -> MetadataResponseTopic {
-    let partitions = (0..).zip(&topic.partitions).map(|(index, state)| partition(index, state, online, version));
+fn describe(topic: &Topic, brokers: BrokerView<'_>, version: i16) -> MetadataResponseTopic {
+    let partitions = (0..).zip(&topic.partitions).map(|(index, state)| partition(index, state, brokers, version));
     MetadataResponseTopic {
         name: Some(topic.name.to_string()),
         topic_id: topic.id,
@@ -189,11 +189,11 @@ fn describe(topic: &Topic, online: &OnlineBrokers, version: i16) -> MetadataResp
 fn partition(
     partition_index: i32,
     state: &PartitionState,
-    online: &OnlineBrokers,
+    brokers: BrokerView<'_>,
     version: i16,
 ) -> MetadataResponsePartition {
     let DescribedPartition { leader_id, leader_epoch, mut replica_nodes, mut isr_nodes, offline_replicas, .. } =
-        online.partition(partition_index, state);
+        brokers.partition(partition_index, state);
     // Version 0 clients expect an address for every replica.
     let hides_replicas = version == 0 && !offline_replicas.is_empty();
     if hides_replicas {

@@ -6,6 +6,7 @@ mod api_versions;
 mod authorize;
 mod authz_cache;
 mod broker_listing;
+mod caller;
 mod client_quotas;
 pub mod code;
 mod configs;
@@ -24,6 +25,7 @@ mod elect_leaders;
 mod features;
 mod fetch;
 mod find_coordinator;
+mod forwarding;
 mod group;
 mod list_offsets;
 mod metadata;
@@ -41,32 +43,41 @@ mod txn_verification;
 mod unregister_broker;
 mod write_txn_markers;
 
-use std::cell::{Cell, RefCell};
-use std::net::IpAddr;
+use std::cell::RefCell;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
+pub use self::caller::Caller;
+use self::caller::CallerIdentity;
 pub use self::controller_api::ControllerApi;
 use self::dispatch::{Handler, SERVED, dispatch};
+pub use self::forwarding::{Forwarder, ForwardingChannel};
 pub use self::produce::PendingProduce;
 use crate::coordinator::group::{GroupShared, Groups};
 use crate::coordinator::rpc::TxnRpc;
 use crate::coordinator::runtime::CoordinatorRuntime;
-use crate::coordinator::transaction::{ConnectionId, TxnCoordinator};
-use crate::host::{Budget, BudgetLimit, Instant, LocalFuture, Pool, RateLimitedLog};
+use crate::coordinator::transaction::TxnCoordinator;
+use crate::host::{Budget, BudgetLimit, LocalFuture, Pool, RateLimitedLog};
 use crate::protocol::framing::FetchedBatches;
 use crate::protocol::wire::{self, DecodeError, Request, RequestHeader, Writer};
 use crate::replica::manager::{Limits, ReplicaManager};
-use crate::security::Principal;
-use crate::security::quota::{ConnectionQuota, ShardUsage};
-use crate::security::ranger::DenialLimiter;
+use crate::security::quota::ShardUsage;
 
 /// The state that a shard's request handlers share.
 pub struct Api {
     pub broker: Rc<ReplicaManager>,
+    /// Set if a listener has several cores behind one port.
+    pub forwarder: Option<Rc<Forwarder>>,
+    /// Charged for Produce requests whose batches are not yet written.
+    pub accepted: Budget,
+    /// Charged for Produce requests until other cores have appended their batches. If it were part of `accepted`, two
+    /// cores could wait for each other.
+    forwarded: Budget,
+    /// Charged for the connections themselves, and for the replicas.
+    pub fixed_state: Budget,
     /// Charged for responses until the kernel has taken them.
     pub replies: Budget,
     /// Charged for the records in responses, so that stalled consumers block no other request.
@@ -85,44 +96,6 @@ pub struct Api {
     warnings: RateLimitedLog,
 }
 
-/// The client at the other end of a connection.
-pub struct Caller {
-    /// The name of the listener that the client connected to.
-    pub listener: Rc<str>,
-    pub address: IpAddr,
-    pub quota: ConnectionQuota,
-    /// Whether a transactional request was refused because the client may have abandoned this connection. It is then
-    /// closed, so that a client which still uses it opens a new one.
-    pub is_superseded: Cell<bool>,
-    connection: ConnectionId,
-    principal: Principal,
-    authz_cache: authz_cache::AuthzCache,
-    denials: RefCell<DenialLimiter>,
-    early_first_batches: RefCell<produce::EarlyFirstBatches>,
-    retriable_errors: RefCell<produce::RecentRetriableErrors>,
-}
-
-impl Caller {
-    pub fn new(listener: Rc<str>, address: IpAddr, principal: Principal, opened: Instant) -> Self {
-        Self {
-            listener,
-            address,
-            quota: ConnectionQuota::default(),
-            is_superseded: Cell::new(false),
-            connection: ConnectionId { opened },
-            principal,
-            authz_cache: authz_cache::AuthzCache::default(),
-            denials: RefCell::default(),
-            early_first_batches: RefCell::default(),
-            retriable_errors: RefCell::default(),
-        }
-    }
-
-    pub fn principal(&self) -> &Principal {
-        &self.principal
-    }
-}
-
 /// One request while it is served.
 struct Call {
     api: Rc<Api>,
@@ -131,6 +104,26 @@ struct Call {
     client_id: Bytes,
     /// The batches for the gaps in the response, in order.
     records: Vec<FetchedBatches>,
+}
+
+impl Call {
+    fn begin(api: Rc<Api>, caller: Rc<Caller>, version: i16, client_id: Bytes) -> Self {
+        // Apply the latest image, so that a permission revoked before this request cannot authorize it.
+        api.broker.apply_pending_image();
+        caller.denials.borrow_mut().begin_request();
+        Self { api, caller, version, client_id, records: Vec::new() }
+    }
+
+    /// A call for the same client that may outlive this one. It does not keep the request's frame alive.
+    fn again(&self) -> Self {
+        Self {
+            api: self.api.clone(),
+            caller: self.caller.clone(),
+            client_id: Bytes::new(),
+            records: Vec::new(),
+            ..*self
+        }
+    }
 }
 
 /// A frame whose gaps are to be filled with `records`.
@@ -160,7 +153,12 @@ impl Reply {
 }
 
 impl Api {
-    pub fn new(broker: Rc<ReplicaManager>, rpc: Rc<TxnRpc>, limits: &Limits) -> Rc<Self> {
+    pub fn new(
+        broker: Rc<ReplicaManager>,
+        rpc: Rc<TxnRpc>,
+        forwarder: Option<Rc<Forwarder>>,
+        limits: &Limits,
+    ) -> Rc<Self> {
         let memory = broker.memory();
         let borrowing = |pool| limits.borrowing(&memory, pool);
         let sessions = fetch::FetchSessionCache::new(broker.config.fetch_session_slots, borrowing(Pool::State));
@@ -182,6 +180,10 @@ impl Api {
             groups,
             transactions,
             quota_usage,
+            forwarder,
+            accepted: Budget::in_pool(&memory, Pool::Unwritten, BudgetLimit::Fixed(limits.accepted_bytes)),
+            forwarded: Budget::in_pool(&memory, Pool::Requests, BudgetLimit::Fixed(limits.accepted_bytes)),
+            fixed_state: Budget::unlimited(&memory, Pool::State),
             replies: borrowing(Pool::Responses),
             records: Budget::in_pool(&memory, Pool::Responses, BudgetLimit::AtLeast(2 * limits.guaranteed_bytes)),
             fetch_memory: limits.storage.chunk_bytes as usize..=limits.fetch_bytes,
@@ -194,7 +196,12 @@ impl Api {
     /// Frees unused caches and sessions. Called about once a second.
     pub fn run_maintenance(&self) {
         self.broker.release_idle();
+        self.forwarder.iter().for_each(|forwarder| forwarder.foreign.collect());
         self.sessions.borrow_mut().unwatch_idle(self.broker.host.now());
+    }
+
+    fn forwarder(&self) -> &Forwarder {
+        self.forwarder.as_ref().expect("work was forwarded to this core")
     }
 
     /// Whether the frame is for [`PendingProduce`], and not for [`Self::serve`].
@@ -216,11 +223,7 @@ impl Api {
         if let Some(reply) = api_versions::if_too_new(header) {
             return Ok(Box::pin(std::future::ready(reply)));
         }
-        // Apply the latest image, so that a permission revoked before this request cannot authorize it.
-        self.broker.apply_pending_image();
-        caller.denials.borrow_mut().begin_request();
-        let (version, client_id) = (header.api_version, wire::client_id(frame));
-        let call = Call { api: self.clone(), caller: caller.clone(), version, client_id, records: Vec::new() };
+        let call = Call::begin(self.clone(), caller.clone(), header.api_version, wire::client_id(frame));
         dispatch(call, header, frame)
     }
 }

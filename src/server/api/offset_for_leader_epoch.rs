@@ -1,40 +1,45 @@
 //! OffsetForLeaderEpoch. Only the leader responds, because a follower's log end offset would look like a loss of
 //! records.
 
+use std::sync::Arc;
+
 use super::authorize::{ClusterAction, Describe, Topic};
-use super::code::Code;
-use super::routing::TopicRef;
+use super::routing::Requested;
 use super::{Call, Handler};
 use crate::model::LeaderEpoch;
 use crate::protocol::wire::offset_for_leader_epoch::{
     EpochEndOffset, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse, OffsetForLeaderPartition,
     OffsetForLeaderTopic, OffsetForLeaderTopicResult,
 };
-use crate::replica::manager::ReplicaManager;
 
 impl Handler for OffsetForLeaderEpochRequest {
     async fn handle(self, call: &mut Call) -> OffsetForLeaderEpochResponse {
         let is_broker = call.has_cluster_override(ClusterAction);
-        let result = |OffsetForLeaderTopic { topic, partitions }| {
-            let authorized = if is_broker { Ok(()) } else { call.authorize(Describe, Topic, &topic) };
-            let partitions =
-                partitions.iter().map(|requested| respond(&call.api.broker, authorized, &topic, requested)).collect();
-            OffsetForLeaderTopicResult { topic, partitions }
+        let mut wanted = Vec::new();
+        for OffsetForLeaderTopic { topic, partitions } in &self.topics {
+            let admitted = if is_broker { Ok(()) } else { call.authorize(Describe, Topic, topic) };
+            let topic = Arc::<str>::from(topic.as_str());
+            let requested = |it: &OffsetForLeaderPartition| Requested {
+                topic: topic.clone(),
+                index: it.partition,
+                admitted,
+                detail: it.clone(),
+            };
+            wanted.extend(partitions.iter().map(requested));
+        }
+        let mut results = call.map_by_core(wanted, |it| it.core(call), respond).await.into_iter();
+        let result = |OffsetForLeaderTopic { topic, partitions }| OffsetForLeaderTopicResult {
+            topic,
+            partitions: results.by_ref().take(partitions.len()).collect(),
         };
         OffsetForLeaderEpochResponse { topics: self.topics.into_iter().map(result).collect(), ..Default::default() }
     }
 }
 
-fn respond(
-    broker: &ReplicaManager,
-    authorized: Result<(), Code>,
-    topic: &str,
-    requested: &OffsetForLeaderPartition,
-) -> EpochEndOffset {
-    let unknown = EpochEndOffset { partition: requested.partition, ..Default::default() };
-    let partition = match authorized
-        .and_then(|()| TopicRef::Name(topic).led(broker, requested.partition, requested.current_leader_epoch))
-    {
+async fn respond(call: &Call, wanted: Requested<OffsetForLeaderPartition>) -> EpochEndOffset {
+    let (unknown, requested) = (EpochEndOffset { partition: wanted.index, ..Default::default() }, &wanted.detail);
+    let led = || wanted.topic().led(&call.api.broker, wanted.index, requested.current_leader_epoch);
+    let partition = match wanted.admitted.and_then(|()| led()) {
         Ok(partition) => partition,
         Err(error_code) => return EpochEndOffset { error_code, ..unknown },
     };

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use super::admin::{AdminCall, AdminHandler};
 use super::authorize::{Alter, Describe};
-use super::broker_listing::ids;
+use super::broker_listing::BrokerView;
 use super::code::{self, Code};
 use super::controller_results::by_partition;
 use crate::cluster::controller::{ControllerError, Reassignment};
 use crate::cluster::metadata::Topic;
-use crate::model::{BrokerId, Map};
+use crate::model::Map;
 use crate::protocol::wire::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, ReassignablePartition,
     ReassignablePartitionResponse, ReassignableTopicResponse,
@@ -25,8 +25,9 @@ impl AdminHandler for AlterPartitionReassignmentsRequest {
             return refuse(self, error_code);
         }
         let allow_replication_factor_change = self.allow_replication_factor_change;
+        let resolver = BrokerView::new(&call.image(), call.caller).resolver();
         let target = |requested: ReassignablePartition| {
-            (requested.partition_index, requested.replicas.map(|ids| ids.into_iter().map(BrokerId).collect()))
+            (requested.partition_index, requested.replicas.map(|ids| resolver.replicas(&ids)))
         };
         let requested = self.topics.into_iter().map(|topic| (topic.name, topic.partitions.into_iter().map(target)));
         let reassign = |found: Vec<_>| {
@@ -73,14 +74,18 @@ impl AdminHandler for ListPartitionReassignmentsRequest {
             return ListPartitionReassignmentsResponse { error_code, ..Default::default() };
         }
         let image = call.image();
+        let view = BrokerView::new(&image, call.caller);
         let topics = match self.topics {
-            None => image.topics().filter_map(|topic| ongoing(topic, 0..topic.partitions.len() as i32)).collect(),
+            None => image.topics().filter_map(|topic| ongoing(view, topic, 0..topic.partitions.len() as i32)).collect(),
             Some(requested) => {
                 let mut each_once = Map::<_, BTreeSet<_>>::default();
                 requested
                     .into_iter()
                     .for_each(|topic| each_once.entry(topic.name).or_default().extend(topic.partition_indexes));
-                each_once.into_iter().filter_map(|(name, indexes)| ongoing(image.topic(&name)?, indexes)).collect()
+                each_once
+                    .into_iter()
+                    .filter_map(|(name, indexes)| ongoing(view, image.topic(&name)?, indexes))
+                    .collect()
             }
         };
         ListPartitionReassignmentsResponse { topics, ..Default::default() }
@@ -88,14 +93,18 @@ impl AdminHandler for ListPartitionReassignmentsRequest {
 }
 
 /// As in Kafka, a partition that does not exist or is not being reassigned is omitted.
-fn ongoing(topic: &Topic, indexes: impl IntoIterator<Item = i32>) -> Option<OngoingTopicReassignment> {
+fn ongoing(
+    view: BrokerView<'_>,
+    topic: &Topic,
+    indexes: impl IntoIterator<Item = i32>,
+) -> Option<OngoingTopicReassignment> {
     let describe = |partition_index| {
         let state = topic.partition(partition_index).filter(|state| state.is_being_reassigned())?;
         Some(OngoingPartitionReassignment {
             partition_index,
-            replicas: ids(&state.replicas),
-            adding_replicas: ids(&state.adding),
-            removing_replicas: ids(&state.removing),
+            replicas: view.ids(&state.replicas),
+            adding_replicas: view.ids(&state.adding),
+            removing_replicas: view.ids(&state.removing),
         })
     };
     let partitions: Vec<_> = indexes.into_iter().filter_map(describe).collect();

@@ -2,11 +2,14 @@
 
 use std::borrow::Borrow;
 use std::rc::Rc;
+use std::sync::Arc;
 
+use super::broker_listing::BrokerView;
 use super::code::{self, Code};
-use crate::cluster::metadata::{Image, is_internal};
-use crate::model::{BrokerId, LeaderEpoch, Set, TopicId, TopicName};
-use crate::protocol::wire::leader::{LeaderIdAndEpoch, NodeEndpoint};
+use super::{Call, Caller};
+use crate::cluster::metadata::is_internal;
+use crate::model::{LeaderEpoch, ShardId, TopicId, TopicName};
+use crate::protocol::wire::leader::LeaderIdAndEpoch;
 use crate::replica::manager::{LocalTopic, ReplicaManager};
 use crate::replica::partition::Partition;
 
@@ -17,7 +20,8 @@ pub enum TopicRef<'a> {
 }
 
 impl TopicRef<'_> {
-    fn find(self, broker: &ReplicaManager) -> Result<Rc<LocalTopic>, Code> {
+    /// Looks at the image that is applied already.
+    pub fn find(self, broker: &ReplicaManager) -> Result<Rc<LocalTopic>, Code> {
         match self {
             Self::Name(name) => broker.topic(name).ok_or(code::UNKNOWN_TOPIC_OR_PARTITION),
             Self::Id(id) => broker.topic_by_id(id).ok_or(code::UNKNOWN_TOPIC_ID),
@@ -63,13 +67,40 @@ impl TopicRef<'_> {
     }
 
     /// The leader to include with the error `code`, which saves the client a Metadata request (KIP-951).
-    pub fn leader_hint(self, broker: &ReplicaManager, index: i32, code: Code) -> Option<LeaderIdAndEpoch> {
+    pub fn leader_hint(
+        self,
+        broker: &ReplicaManager,
+        caller: &Caller,
+        index: i32,
+        code: Code,
+    ) -> Option<LeaderIdAndEpoch> {
         if !matches!(code, code::NOT_LEADER_OR_FOLLOWER | code::FENCED_LEADER_EPOCH) {
             return None;
         }
         let topic = self.find(broker).ok()?;
         let state = topic.metadata.partitions.get(usize::try_from(index).ok()?)?;
-        Some(LeaderIdAndEpoch { leader_id: state.leader?.0, leader_epoch: state.leader_epoch.0 })
+        let leader_id = BrokerView::new(&broker.applied_image(), caller).id(state.leader?);
+        Some(LeaderIdAndEpoch { leader_id, leader_epoch: state.leader_epoch.0 })
+    }
+}
+
+/// One partition of a request that names its topics, with what the request asks of it.
+pub struct Requested<T> {
+    pub topic: Arc<str>,
+    pub index: i32,
+    /// An error if the partition was refused before it was looked up.
+    pub admitted: Result<(), Code>,
+    pub detail: T,
+}
+
+impl<T> Requested<T> {
+    pub fn topic(&self) -> TopicRef<'_> {
+        TopicRef::Name(&self.topic)
+    }
+
+    /// The other core that must handle it, if any.
+    pub(super) fn core(&self, call: &Call) -> Option<ShardId> {
+        self.admitted.ok().and_then(|()| call.core_of_replica(self.topic(), self.index))
     }
 }
 
@@ -91,21 +122,4 @@ fn replica_of(topic: &LocalTopic, index: i32) -> Result<&Rc<Partition>, Code> {
         let exists = usize::try_from(index).is_ok_and(|index| index < topic.metadata.partitions.len());
         if exists { code::NOT_LEADER_OR_FOLLOWER } else { code::UNKNOWN_TOPIC_OR_PARTITION }
     })
-}
-
-/// Where clients of `listener` reach a broker, unless it is fenced.
-pub fn address(image: &Image, listener: &str, broker: BrokerId) -> Option<NodeEndpoint> {
-    let (node, (host, port)) = (image.node_with(broker)?, image.address(broker, listener)?);
-    (!node.is_fenced()).then(|| NodeEndpoint {
-        node_id: broker.0,
-        host: host.into(),
-        port: port.into(),
-        rack: node.rack.clone(),
-    })
-}
-
-/// The distinct addresses of the leaders that a response hints at. -1 means no hint.
-pub fn addresses(broker: &ReplicaManager, listener: &str, leaders: impl Iterator<Item = i32>) -> Vec<NodeEndpoint> {
-    let leaders: Set<_> = leaders.filter(|&id| id >= 0).collect();
-    leaders.into_iter().filter_map(|id| address(&broker.image(), listener, BrokerId(id))).collect()
 }

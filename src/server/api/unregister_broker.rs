@@ -4,7 +4,6 @@ use super::admin::{AdminCall, AdminHandler};
 use super::authorize::Alter;
 use super::code;
 use crate::cluster::controller::ControllerError;
-use crate::model::BrokerId;
 use crate::protocol::wire::unregister_broker::{UnregisterBrokerRequest, UnregisterBrokerResponse};
 
 impl AdminHandler for UnregisterBrokerRequest {
@@ -12,8 +11,8 @@ impl AdminHandler for UnregisterBrokerRequest {
         if let Err(error_code) = call.authorize_cluster(Alter) {
             return UnregisterBrokerResponse { error_code, ..Default::default() };
         }
-        let result = match call.image().node_with(BrokerId(self.broker_id)) {
-            Some(node) => call.controller.unregister(node.id).await,
+        let result = match call.node_of_broker(self.broker_id) {
+            Some(node) => call.controller.unregister(node).await,
             None => Err(ControllerError::UnknownNode),
         };
         let (error_code, error_message) = code::with_message(result);

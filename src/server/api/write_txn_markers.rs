@@ -2,6 +2,7 @@
 
 use super::authorize::{Alter, ClusterAction};
 use super::code::{self, Code};
+use super::routing::TopicRef;
 use super::{Call, Handler};
 use crate::coordinator::rpc::MarkerWrite;
 use crate::model::{PartitionId, ProducerEpoch, ProducerId};
@@ -49,13 +50,18 @@ async fn write(call: &Call, requested: &WritableTxnMarker) -> Vec<Code> {
         let topic = image.topic(name).map(|topic| topic.id).unwrap_or_default();
         partitions.extend(partition_indexes.iter().map(|&index| (PartitionId { topic, index }, -1)));
     }
+    // No coordinator would rewrite the marker after a power cut.
+    let write = MarkerWrite { marker, is_v2: requested.transaction_version >= 2, must_fsync: true };
+    let core_of = |&(id, _): &(PartitionId, i32)| call.core_of_replica(TopicRef::Id(id.topic), id.index);
+    call.split_by_core(partitions, core_of, async move |call: &Call, share| write_here(call, write, share).await).await
+}
+
+async fn write_here(call: &Call, write: MarkerWrite, partitions: Vec<(PartitionId, i32)>) -> Vec<Code> {
     // Such a marker ends nothing, but would add its producer to a full table.
-    let is_full = |&(id, _): &_| call.api.broker.partition(id).is_some_and(|it| it.is_full_for(marker.producer));
+    let is_full = |&(id, _): &_| call.api.broker.partition(id).is_some_and(|it| it.is_full_for(write.marker.producer));
     if partitions.iter().any(is_full) {
         return vec![code::NOT_ENOUGH_REPLICAS; partitions.len()];
     }
-    // No coordinator would rewrite the marker after a power cut.
-    let write = MarkerWrite { marker, is_v2: requested.transaction_version >= 2, must_fsync: true };
     let codes = call.api.write_marker(write, partitions.into_iter()).await;
     let by_name = |code| if code == code::UNKNOWN_TOPIC_ID { code::UNKNOWN_TOPIC_OR_PARTITION } else { code };
     codes.into_iter().map(by_name).collect()

@@ -12,9 +12,8 @@ use super::shard_threads::{ShardPlan, ShardThreads};
 use super::{NodeError, ProcessEnv, Ready};
 use crate::cluster::controller::{BrokerRegistration, SetClusterId};
 use crate::cluster::driver::{ControllerClient, RaftDriver};
-use crate::cluster::metadata::{Endpoint, Image, Node, PEER_VERSIONS, StaticConfig, node_of};
-use crate::config::Config;
-use crate::config::Loggers;
+use crate::cluster::metadata::{Endpoint, Image, Node, PEER_VERSIONS, StaticConfig};
+use crate::config::{AdvertisedBrokers, Config, Loggers};
 use crate::host::{Host, mailbox};
 use crate::metrics::{self, MetricsSnapshot, Query};
 use crate::model::{NodeId, ShardId, TopicId, TopicName, Uuid};
@@ -136,9 +135,8 @@ impl Lifecycle<'_> {
 
         // This image has the registration, and so is newer than any that the node has ever served or acted on.
         let image = driver.image();
-        if image.node(node.id).is_none_or(|known| known.process != node.process) {
-            return Err(NodeError::Superseded(node.id).into());
-        }
+        let known = image.node(node.id).filter(|known| known.process == node.process);
+        let node = known.ok_or(NodeError::Superseded(node.id))?.clone();
         let (publishers, subscribers) = (0..cores).map(|_| mailbox::latest()).unzip();
         driver.publish_to(publishers);
         let defaults = image.layers(config).topic_config(&Default::default());
@@ -183,8 +181,9 @@ impl Lifecycle<'_> {
             listener: listener.name.clone(),
             host: if listener.advertised_host.is_empty() { host_name } else { &listener.advertised_host }.to_owned(),
             port: listener.advertised_port,
+            is_one_broker: listener.brokers == AdvertisedBrokers::Nodes,
         });
-        Node {
+        let node = Node {
             id: config.node_id,
             rack: config.rack.clone(),
             cores,
@@ -195,10 +194,10 @@ impl Lifecycle<'_> {
             static_config: StaticConfig::of(config),
             boot: self.host.write_cache_id(&config.log_dirs).await,
             process: self.host.random_uuid(),
-            peer_version_min: *PEER_VERSIONS.start(),
             peer_version_max: *PEER_VERSIONS.end(),
             ..Node::default()
-        }
+        };
+        Node { peer_version_min: node.required_peer_version(), ..node }
     }
 }
 
@@ -206,7 +205,7 @@ impl Lifecycle<'_> {
 fn owner(image: &Image, node: NodeId, name: &TopicName, id: Option<TopicId>, index: i32) -> DirStatus {
     let topic = image.topic(name.as_str()).filter(|topic| id.is_none_or(|id| id == topic.id));
     match topic.and_then(|topic| topic.partition(index)) {
-        Some(state) if state.replicas.iter().any(|&replica| node_of(replica) == node) => DirStatus::Exists,
+        Some(state) if state.replicas.iter().any(|&replica| replica.node == node) => DirStatus::Exists,
         Some(_) if id.is_some() => DirStatus::Deleted,
         _ if id.is_some_and(|id| image.was_deleted(id)) => DirStatus::Deleted,
         _ => DirStatus::Unknown,

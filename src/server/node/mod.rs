@@ -46,6 +46,11 @@ pub enum NodeError {
     Superseded(NodeId),
     #[error("node {0} has been unregistered; start it again if it is to come back")]
     Unregistered(NodeId),
+    #[error(
+        "{0}; advertised.brokers=nodes and node ids from 10000 on need this release on every node, so set \
+         advertised.brokers=cores until all are upgraded"
+    )]
+    OlderNodes(String),
     #[error("cannot listen on {0}:{1} for the quorum: {2}; stop the process that has the port, or change listeners")]
     ControllerPort(String, u16, io::Error),
     #[error(transparent)]

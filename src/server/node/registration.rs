@@ -69,7 +69,7 @@ impl<'a> RegisteredBroker<'a> {
         client: &ControllerClient,
         registration: BrokerRegistration,
     ) -> Result<Self, NodeError> {
-        let Node { id, directory_id, .. } = registration.node;
+        let Node { id, directory_id, peer_version_min, .. } = registration.node;
         let deadline = host.now() + config.cluster.registration_timeout;
         let session_end = deadline.min(host.now() + config.cluster.session_timeout + config.cluster.heartbeat_interval);
         loop {
@@ -77,6 +77,9 @@ impl<'a> RegisteredBroker<'a> {
                 Ok(broker_epoch) => return Ok(Self { host, config, driver, id, directory_id, broker_epoch }),
                 Err(ControllerError::IdTaken(_)) if host.now() < deadline => host.sleep(RETRY_BACKOFF).await,
                 Err(ControllerError::AddressTaken(_)) if host.now() < session_end => host.sleep(RETRY_BACKOFF).await,
+                Err(ControllerError::Incompatible(cause)) if peer_version_min > 0 => {
+                    return Err(NodeError::OlderNodes(cause));
+                }
                 Err(error) => back_off_or_fail(host, driver, error).await?,
             }
         }

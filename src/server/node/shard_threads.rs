@@ -6,14 +6,13 @@ use super::{NodeError, PREDECESSOR_TIMEOUT};
 use crate::cluster::driver;
 use crate::cluster::metadata::Image;
 use crate::config::Config;
-use crate::coordinator::rpc::CrossCoreQueues;
 use crate::host::mailbox::{self, Receiver, Sender, Subscriber};
 use crate::host::{BackgroundJob, Host};
 use crate::metrics::Registry;
 use crate::model::ShardId;
 use crate::replica::manager::{Limits, NodeShared, RecoveredShard};
 use crate::security::Security;
-use crate::server::shard::{self, Ports};
+use crate::server::shard::{self, Ports, ShardLinks};
 
 #[derive(Clone)]
 pub struct ShardPlan {
@@ -44,7 +43,7 @@ async fn run_shard(
     host: &Host,
     shard: ShardId,
     plan: ShardPlan,
-    cross_core: CrossCoreQueues,
+    links: ShardLinks,
     images: Subscriber<Arc<Image>>,
     control: &ShardControl,
 ) -> Report {
@@ -58,7 +57,7 @@ async fn run_shard(
     let broker = recovered.open(images, security).await?;
     if control.report_and_wait().await {
         let stop = async { _ = control.proceed.receive().await };
-        shard::serve(&broker, ports, cross_core, registry.register(shard), &limits, stop).await;
+        shard::serve(&broker, ports, links, registry.register(shard), &limits, stop).await;
     }
     broker.shutdown().await.map_err(NodeError::Stop)
 }
@@ -76,15 +75,15 @@ impl ShardThreads {
         launch: &dyn Fn(ShardId, BackgroundJob),
     ) -> Self {
         let mut threads = Self { proceed: Vec::new(), reports: Vec::new() };
-        let cross_core = CrossCoreQueues::new(images.len());
+        let links = ShardLinks::new(&plan.config, images.len());
         for (shard, images) in (0..).map(ShardId).zip(images) {
             let ((sender, proceed), (reports, report)) = (mailbox::queue(1), mailbox::queue(1));
             threads.proceed.push(sender);
             threads.reports.push(report);
-            let (plan, cross_core, control) = (plan.clone(), cross_core.clone(), ShardControl { proceed, reports });
+            let (plan, links, control) = (plan.clone(), links.clone(), ShardControl { proceed, reports });
             let job: BackgroundJob = Box::new(move |host| {
                 Box::pin(async move {
-                    _ = control.reports.send(run_shard(&host, shard, plan, cross_core, images, &control).await).await
+                    _ = control.reports.send(run_shard(&host, shard, plan, links, images, &control).await).await
                 })
             });
             if shard == ShardId(0) { host.spawn_boxed(job(host.clone())) } else { launch(shard, job) }

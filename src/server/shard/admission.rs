@@ -1,9 +1,9 @@
 //! Runs the listener's TLS and SASL handshake, if it has one, before a connection is served.
 
-use std::net::SocketAddr;
 use std::rc::Rc;
 
 use super::Shard;
+use super::acceptor::Accepted;
 use super::connection::ClientConnection;
 use super::connection_table::ConnectionHandle;
 use super::handshake_limiter::{GRACE, HandshakePermit};
@@ -30,7 +30,7 @@ impl Shard {
         self: Rc<Self>,
         listener: Rc<str>,
         socket: Box<dyn Socket>,
-        peer: SocketAddr,
+        accepted: Accepted,
         handle: ConnectionHandle,
         _permit: HandshakePermit,
     ) {
@@ -46,11 +46,11 @@ impl Shard {
         match handle.unless_closed(listener_security.server_handshake(socket)).await {
             Some(Ok(admitted)) => {
                 // Spawn a new task, which is smaller than this one with its handshake state.
-                self.host().spawn(ClientConnection::new(self.clone(), listener, peer, admitted, handle).run(peer));
+                self.host().spawn(ClientConnection::new(self.clone(), listener, accepted, admitted, handle).run());
             }
             Some(Err(error)) if !error.is_disconnect() => {
                 metrics::with(|meters| meters.failed_handshakes.add(1));
-                self.warn(format_args!("a connection from {} to {listener} is closed: {error}", peer.ip()));
+                self.warn(format_args!("a connection from {} to {listener} is closed: {error}", accepted.peer.ip()));
             }
             _ => {}
         }

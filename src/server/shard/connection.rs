@@ -6,7 +6,6 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
@@ -14,6 +13,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 
 use super::Shard;
+use super::acceptor::Accepted;
 use super::connection_table::{ConnectionHandle, Directive};
 use super::peers::PeerService;
 use crate::host::{Charge, LocalFuture, Sleep, Socket};
@@ -86,6 +86,7 @@ struct SocketMemory {
 pub struct ClientConnection {
     shard: Rc<Shard>,
     socket: Box<dyn Socket>,
+    accepted: Accepted,
     caller: Rc<Caller>,
     /// A SASL session that expires.
     session: Option<Box<SaslSession>>,
@@ -105,15 +106,16 @@ impl ClientConnection {
     pub fn new(
         shard: Rc<Shard>,
         listener: Rc<str>,
-        peer: SocketAddr,
+        accepted: Accepted,
         admitted: Authenticated,
         handle: ConnectionHandle,
     ) -> Self {
         let Authenticated { socket, principal, session, member } = admitted;
         let (inbound, outbound) = (shard.receive_pool.inbound(), Outbound::new(&shard.api.replies));
-        let caller = Rc::new(Caller::new(listener, peer.ip().to_canonical(), principal, shard.host().now()));
+        let caller =
+            Rc::new(Caller::new(&shard.api, listener, accepted.peer.ip().to_canonical(), principal, accepted.at));
         let socket_memory = SocketMemory {
-            _state: shard.fixed_state.charge(Limits::CONNECTION_BYTES + size_of_val(&*socket)),
+            _state: shard.api.fixed_state.charge(Limits::CONNECTION_BYTES + size_of_val(&*socket)),
             receiving: shard.receive_pool.budget().charge(0),
             sending: shard.api.replies.charge(0),
             transferred_bytes: 0,
@@ -121,6 +123,7 @@ impl ClientConnection {
         Self {
             shard,
             socket,
+            accepted,
             caller,
             session,
             _member: member,
@@ -134,7 +137,7 @@ impl ClientConnection {
         }
     }
 
-    pub async fn run(mut self, peer: SocketAddr) {
+    pub async fn run(mut self) {
         let end = poll_fn(|cx| self.advance(cx).map_or_else(Poll::Ready, |()| Poll::Pending)).await;
         match end {
             ConnectionEnd::Closed => {}
@@ -144,10 +147,10 @@ impl ClientConnection {
                 let Self { shard, socket, caller, .. } = self;
                 let (listener, principal) = (caller.listener.clone(), caller.principal().clone());
                 let origin = PeerOrigin { listener, principal, address: caller.address };
-                service.spawn(&shard, Incoming { socket, origin, handshake });
+                shard.serve_peer(service, Incoming { socket, origin, handshake });
             }
             _ => {
-                self.shard.warn(format_args!("the connection from {peer} is closed: {end}"));
+                self.shard.warn(format_args!("the connection from {} is closed: {end}", self.accepted.peer));
                 if let ConnectionEnd::Rejected(rejection) = end {
                     Box::pin(self.reject(rejection.response)).await;
                 }
@@ -297,8 +300,7 @@ impl ClientConnection {
                 }
             }
             if is_produce {
-                let mut producing =
-                    PendingProduce::new(api, &self.caller, frame, self.shard.accepted.charge(footprint))?;
+                let mut producing = PendingProduce::new(api, &self.caller, frame, footprint)?;
                 let now = *now.get_or_insert_with(|| api.broker.host.wall_time());
                 producing.append_some(cx, &api.broker, &self.caller, now);
                 self.producing.push_back(producing);
@@ -329,7 +331,9 @@ impl ClientConnection {
             return false;
         }
         if is_produce {
-            self.producing.len() < PRODUCING_MAX && self.is_appended() && self.shard.accepted.poll_room(cx).is_ready()
+            self.producing.len() < PRODUCING_MAX
+                && self.is_appended()
+                && PendingProduce::may_begin(cx, &self.shard.api, &self.caller, !self.producing.is_empty())
         } else {
             self.producing.is_empty() && replies.poll_room(cx).is_ready()
         }

@@ -36,7 +36,7 @@ impl Shard {
         snapshot.open_transactions = began.len();
         snapshot.oldest_transaction =
             began.into_iter().min().map_or(Duration::ZERO, |it| self.host().wall_time().since(it));
-        if api.broker.id.split().is_some_and(|(_, shard)| shard == ShardId(0)) {
+        if api.broker.id.shard == ShardId(0) {
             snapshot.cluster = Some(self.cluster_snapshot().await);
         }
         snapshot
@@ -48,7 +48,7 @@ impl Shard {
         snapshot.memory_pools = Pool::ALL.map(|pool| (pool.name(), pools.used(pool))).into();
         let budgets = [
             ("requests", self.receive_pool.budget()),
-            ("unwritten", &self.accepted),
+            ("unwritten", &api.accepted),
             ("replies", &api.replies),
             ("records", &api.records),
             ("producers", &api.broker.producer_entries()),

@@ -108,7 +108,7 @@ impl Pair {
     }
 
     async fn handshake<C: PeerProtocol>(&self) -> Option<TestConnection> {
-        let (from, to) = (BrokerId(2), BrokerId(1));
+        let (from, to) = (BrokerId::numbered(2), BrokerId::numbered(1));
         let handshake =
             HandshakeRequest { cluster: self.id, from, to, broker_epoch: BROKER_EPOCH, ..Default::default() };
         let mut link = self.dial(9092).await?;

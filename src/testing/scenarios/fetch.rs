@@ -16,7 +16,7 @@ fn contents(response: &FetchResponse) -> Vec<(i32, Vec<i64>)> {
 
 #[test]
 fn a_fetch_starts_at_the_batch_that_holds_its_offset_wherever_that_is_kept() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         let mut link = server.topic("t", &[("internal.segment.bytes", "100")]).await;
         for _ in 0..2 {
             link.produce("t", batch(&["a", "b"])).await.unwrap();
@@ -35,7 +35,7 @@ fn a_fetch_starts_at_the_batch_that_holds_its_offset_wherever_that_is_kept() {
 
 #[test]
 fn only_the_first_partition_with_records_may_exceed_the_limits() {
-    scenario(&["cores=1"], async |server| {
+    in_both_views(&["cores=1"], async |server| {
         server.create("t", 3, &[]).await;
         let mut link = server.connect(0).await;
         for index in [1, 1, 2] {
@@ -51,7 +51,7 @@ fn only_the_first_partition_with_records_may_exceed_the_limits() {
 
 #[test]
 fn a_fetch_waits_for_its_minimum_or_its_deadline_but_not_on_an_error() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         let (mut reader, mut writer) = (server.topic("t", &[]).await, server.leader("t", 0).await);
         let waiting =
             |positions, min_bytes| FetchRequest { max_wait_ms: 10_000, min_bytes, ..fetch_request("t", positions) };
@@ -76,7 +76,7 @@ fn a_fetch_waits_for_its_minimum_or_its_deadline_but_not_on_an_error() {
 
 #[test]
 fn a_session_sends_only_changes_and_waits_on_its_cached_partitions() {
-    scenario(&["cores=1"], async |server| {
+    in_both_views(&["cores=1"], async |server| {
         server.create("t", 2, &[]).await;
         let (mut reader, mut writer) = (server.connect(0).await, server.connect(0).await);
         let full = reader.call(FETCH, &in_session(0, 0, fetch_request("t", &[(0, 0), (1, 0)]))).await;
@@ -104,7 +104,7 @@ fn a_session_sends_only_changes_and_waits_on_its_cached_partitions() {
 
 #[test]
 fn a_session_misses_no_record_while_partitions_are_added_removed_and_idle() {
-    scenario(&["cores=1"], async |server| {
+    in_both_views(&["cores=1"], async |server| {
         server.create("t", 8, &[]).await;
         let (mut reader, mut writer) = (server.connect(0).await, server.connect(0).await);
         let session = reader.call(FETCH, &in_session(0, 0, fetch_request("t", &[(0, 0)]))).await.session_id;
@@ -134,7 +134,7 @@ fn a_session_misses_no_record_while_partitions_are_added_removed_and_idle() {
 
 #[test]
 fn partitions_take_turns_when_a_reply_has_room_for_one() {
-    scenario(&["cores=1"], async |server| {
+    in_both_views(&["cores=1"], async |server| {
         server.create("t", 3, &[]).await;
         let mut link = server.connect(0).await;
         for index in [0, 1, 2, 0, 1, 2] {
@@ -155,7 +155,7 @@ fn partitions_take_turns_when_a_reply_has_room_for_one() {
 
 #[test]
 fn a_full_cache_gives_no_session_until_one_has_been_idle() {
-    scenario(&["max.incremental.fetch.session.cache.slots=1"], async |server| {
+    in_both_views(&["max.incremental.fetch.session.cache.slots=1"], async |server| {
         let mut link = server.topic("t", &[]).await;
         let request = in_session(0, 0, fetch_request("t", &[(0, 0)]));
         assert_ne!(link.call(FETCH, &request).await.session_id, 0);
@@ -167,7 +167,7 @@ fn a_full_cache_gives_no_session_until_one_has_been_idle() {
 
 #[test]
 fn topic_ids_and_leader_epochs_are_checked() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         server.topic("t", &[]).await.produce("t", batch(&["x"])).await.unwrap();
         server.crash_and_restart().await;
         let mut link = server.leader("t", 0).await;
@@ -259,7 +259,7 @@ fn a_fetch_of_many_lagging_partitions_reads_and_holds_little_more_than_it_sends(
 
 #[test]
 fn a_name_that_no_topic_can_have_is_not_echoed_for_each_partition() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         let mut link = server.topic("t", &[]).await;
         let id = link.call(FETCH, &in_session(0, 0, fetch_request("t", &[(0, 0)]))).await.session_id;
         let (names, positions) =

@@ -34,7 +34,7 @@ async fn describe(link: &mut TestConnection, topic: &str, indexes: &[i32]) -> Ve
 
 #[test]
 fn each_reply_lists_the_aborts_that_overlap_it_also_from_later_segments_and_after_a_crash() {
-    scenario(&SETTINGS, async |server| {
+    in_both_views(&SETTINGS, async |server| {
         let link = &mut server.topic("t", &[("internal.segment.bytes", "1")]).await;
         let mut writer = TxnProducer::init(server, "w", true).await;
         for is_commit in [false, true, false] {
@@ -61,7 +61,7 @@ fn each_reply_lists_the_aborts_that_overlap_it_also_from_later_segments_and_afte
 
 #[test]
 fn an_open_transaction_bounds_fetches_and_lookups_and_its_end_wakes_a_waiting_reader() {
-    scenario(&SETTINGS, async |server| {
+    in_both_views(&SETTINGS, async |server| {
         let (link, reader) = (&mut server.topic("t", &[]).await, &mut server.leader("t", 0).await);
         let mut writer = TxnProducer::init(server, "w", true).await;
         reader.send(FETCH, &FetchRequest { max_wait_ms: 60_000, ..committed(0) }).await.unwrap();
@@ -88,7 +88,7 @@ fn an_open_transaction_bounds_fetches_and_lookups_and_its_end_wakes_a_waiting_re
 
 #[test]
 fn a_session_is_quiet_while_a_transaction_is_open_and_then_gets_its_records_and_its_abort() {
-    scenario(&SETTINGS, async |server| {
+    in_both_views(&SETTINGS, async |server| {
         let link = &mut server.topic("t", &[]).await;
         let mut writer = TxnProducer::init(server, "w", true).await;
         writer.write(link, "t", 0, 0).await.unwrap();
@@ -103,7 +103,7 @@ fn a_session_is_quiet_while_a_transaction_is_open_and_then_gets_its_records_and_
 
 #[test]
 fn an_operator_sees_where_a_producers_transaction_begins() {
-    scenario(&SETTINGS, async |server| {
+    in_both_views(&SETTINGS, async |server| {
         let link = &mut server.topic("t", &[]).await;
         link.produce("t", batch(&["plain"])).await.unwrap();
         let mut writer = TxnProducer::init(server, "w", false).await;

@@ -21,6 +21,7 @@ mod groups;
 mod isolation;
 mod metadata;
 mod offsets;
+mod one_port;
 mod power_cuts;
 mod produce;
 mod quotas;
@@ -48,4 +49,10 @@ fn scenario(settings: &[&str], test: impl AsyncFnOnce(&mut Server)) {
         server.start().await;
         test(&mut server).await;
     });
+}
+
+/// Runs a scenario a second time, with three cores behind one port, so that most of its requests are forwarded.
+fn in_both_views(settings: &[&str], test: impl AsyncFn(&mut Server)) {
+    scenario(settings, &test);
+    scenario(&[settings, &["advertised.brokers=nodes", "cores=3"]].concat(), &test);
 }

@@ -17,7 +17,7 @@ async fn lookup(link: &mut TestConnection, topic: &str, target: i64) -> (i64, i6
 
 #[test]
 fn a_time_is_found_record_by_record_in_every_codec() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         for codec in [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd] {
             let topic = format!("{codec:?}");
             let mut link = server.topic(&topic, &[]).await;
@@ -33,7 +33,7 @@ fn a_time_is_found_record_by_record_in_every_codec() {
 
 #[test]
 fn times_in_any_order_are_found_across_segments_and_restarts() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         let mut link = server.topic("t", &[("internal.segment.bytes", "400")]).await;
         let times: Vec<_> = (0..90).map(|n| 10 * n + (server.world.random() % 200) as i64).collect();
         for some in times.chunks(3) {
@@ -55,7 +55,7 @@ fn times_in_any_order_are_found_across_segments_and_restarts() {
 
 #[test]
 fn an_empty_log_has_bounds_and_no_times_and_odd_requests_are_refused() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         let mut link = server.topic("t", &[]).await;
         for (target, offset) in [(-1, 0), (-2, 0), (-4, 0), (-3, -1), (-5, -1), (0, -1)] {
             assert_eq!(lookup(&mut link, "t", target).await, (offset, -1));

@@ -27,7 +27,7 @@ fn timed(codec: Codec, times: &[i64]) -> Bytes {
 
 #[test]
 fn the_broker_stamps_its_own_epoch_and_the_true_max_timestamp() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         server.create("t", 1, &[]).await;
         server.crash_and_restart().await;
         let mut link = server.leader("t", 0).await;
@@ -43,7 +43,7 @@ fn the_broker_stamps_its_own_epoch_and_the_true_max_timestamp() {
 
 #[test]
 fn every_codec_is_stored_as_the_producer_sent_it() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         let mut link = server.topic("t", &[]).await;
         for codec in [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd] {
             let sent = timed(codec, &[1, 2]);
@@ -55,7 +55,7 @@ fn every_codec_is_stored_as_the_producer_sent_it() {
 
 #[test]
 fn bad_batches_get_kafkas_codes_and_leave_no_trace() {
-    scenario(&["batch.unpacked.max.bytes=100000"], async |server| {
+    in_both_views(&["batch.unpacked.max.bytes=100000"], async |server| {
         let mut link = server.topic("t", &[("max.message.bytes", "50000")]).await;
         let good = batch(&["one", "two"]);
         let bomb = BatchBuilder::new(Codec::Zstd).record(Timestamp(1), None, Some(&[0; 200_000])).build();
@@ -88,7 +88,7 @@ fn bad_batches_get_kafkas_codes_and_leave_no_trace() {
 
 #[test]
 fn a_batch_must_fit_in_a_segment_and_a_sequence_error_reports_the_log_start_offset() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         let mut link = server.topic("t", &[("max.message.bytes", "2000000"), ("segment.bytes", "1048576")]).await;
         for (records, expected) in [
             (batch(&[vec![0; 1 << 20]]), (code::RECORD_LIST_TOO_LARGE, -1)),
@@ -117,7 +117,7 @@ fn another_core_refuses_the_partition_and_names_its_leader() {
 
 #[test]
 fn replies_keep_their_order_and_acks_0_gets_none() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         let mut link = server.topic("t", &[]).await;
         let silent = ProduceRequest { acks: 0, ..produce_request("t", 0, batch(&["silent"])) };
         link.send(FETCH, &FetchRequest { max_wait_ms: 300, ..fetch_request("t", &[(0, 0)]) }).await.unwrap();
@@ -134,7 +134,7 @@ fn replies_keep_their_order_and_acks_0_gets_none() {
 
 #[test]
 fn acks_0_batches_sent_before_a_disconnect_are_stored() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         let mut link = server.topic("t", &[]).await;
         let silent = ProduceRequest { acks: 0, ..produce_request("t", 0, batch(&["x"])) };
         link.write(&frame_of(PRODUCE, &silent).repeat(3000)).await.unwrap();
@@ -146,7 +146,7 @@ fn acks_0_batches_sent_before_a_disconnect_are_stored() {
 
 #[test]
 fn a_retry_is_acknowledged_only_once_its_original_is_durable() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         let mut first = server.topic("t", &[("flush.messages", "1")]).await;
         let mut second = server.leader("t", 0).await;
         let request = produce_request("t", 0, numbered(9, 0, &["once"]));
@@ -161,7 +161,7 @@ fn a_retry_is_acknowledged_only_once_its_original_is_durable() {
 
 #[test]
 fn duplicates_are_detected_after_any_kind_of_restart_and_ids_are_never_reused() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         let mut ids = vec![server.topic("t", &[]).await.producer_id().await];
         for round in 0..3 {
             let mut link = server.leader("t", 0).await;
@@ -188,19 +188,22 @@ fn duplicates_are_detected_after_any_kind_of_restart_and_ids_are_never_reused() 
 
 #[test]
 fn an_expired_producer_continues_at_any_sequence() {
-    scenario(&["producer.id.expiration.ms=5000", "producer.id.expiration.check.interval.ms=1000"], async |server| {
-        let mut link = server.topic("t", &[]).await;
-        assert_eq!(link.produce("t", numbered(9, 17, &["x"])).await, Err(code::OUT_OF_ORDER_SEQUENCE_NUMBER));
-        assert_eq!(link.produce("t", numbered(9, 0, &["x"])).await, Ok(0));
-        assert_eq!(link.produce("t", numbered(9, 17, &["x"])).await, Err(code::OUT_OF_ORDER_SEQUENCE_NUMBER));
-        server.pause(7 * SECOND).await;
-        assert_eq!(link.produce("t", numbered(9, 17, &["x"])).await, Ok(1));
-    });
+    in_both_views(
+        &["producer.id.expiration.ms=5000", "producer.id.expiration.check.interval.ms=1000"],
+        async |server| {
+            let mut link = server.topic("t", &[]).await;
+            assert_eq!(link.produce("t", numbered(9, 17, &["x"])).await, Err(code::OUT_OF_ORDER_SEQUENCE_NUMBER));
+            assert_eq!(link.produce("t", numbered(9, 0, &["x"])).await, Ok(0));
+            assert_eq!(link.produce("t", numbered(9, 17, &["x"])).await, Err(code::OUT_OF_ORDER_SEQUENCE_NUMBER));
+            server.pause(7 * SECOND).await;
+            assert_eq!(link.produce("t", numbered(9, 17, &["x"])).await, Ok(1));
+        },
+    );
 }
 
 #[test]
 fn a_full_table_keeps_producers_that_may_retry_and_makes_new_ones_wait() {
-    scenario(&["producer.table.max.entries=1", "connections.max.idle.ms=-1"], async |server| {
+    in_both_views(&["producer.table.max.entries=1", "connections.max.idle.ms=-1"], async |server| {
         let mut link = server.topic("t", &[]).await;
         assert_eq!(link.produce("t", numbered(1, 0, &["old"])).await, Ok(0));
         server.pause(14 * 60 * SECOND).await;
@@ -218,7 +221,7 @@ fn a_full_table_keeps_producers_that_may_retry_and_makes_new_ones_wait() {
 
 #[test]
 fn segments_roll_by_size_and_by_age_and_a_clean_shutdown_leaves_no_padding() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         let mut link = server.topic("sized", &[("internal.segment.bytes", "250")]).await;
         let sent = batch(&[[7; 40]]);
         for _ in 0..5 {
@@ -261,7 +264,7 @@ fn a_topic_may_stamp_the_time_and_force_a_codec_and_a_retry_gets_the_first_stamp
     for (name, codec) in
         [("uncompressed", Codec::None), ("gzip", Codec::Gzip), ("snappy", Codec::Snappy), ("lz4", Codec::Lz4)]
     {
-        scenario(&[], async |server| {
+        in_both_views(&[], async |server| {
             let mut link =
                 server.topic("t", &[("message.timestamp.type", "LogAppendTime"), ("compression.type", name)]).await;
             let mut builder = BatchBuilder::new(Codec::Zstd);
@@ -291,7 +294,7 @@ fn a_topic_may_stamp_the_time_and_force_a_codec_and_a_retry_gets_the_first_stamp
 fn under_a_steady_load_every_fsync_flushes_little() {
     // The first size goes through the journal and is drained, and the second goes straight to its segment.
     for size in [30_000, 60_000] {
-        scenario(&["cores=1", "core.memory.bytes=134217728"], async move |server| {
+        in_both_views(&["cores=1", "core.memory.bytes=134217728"], async move |server| {
             let (mut link, records) = (server.topic("t", &[]).await, batch(&[vec![0; size]]));
             for _ in 0..20_000_000 / size {
                 link.produce("t", records.clone()).await.unwrap();
@@ -305,7 +308,7 @@ fn under_a_steady_load_every_fsync_flushes_little() {
 
 #[test]
 fn every_invalid_record_is_named_up_to_a_limit_for_each_response() {
-    scenario(&[], async |server| {
+    in_both_views(&[], async |server| {
         let mut link = server.topic("t", &[]).await;
         let future = i64::MAX / 2;
         let mixed = produce_request("t", 0, timed(Codec::Gzip, &[future, 1, future, 2, future]));

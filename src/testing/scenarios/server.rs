@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{TestConnection, code};
-use crate::config::Config;
+use crate::config::{AdvertisedBrokers, Config};
 use crate::host::{BackgroundJob, Event, Host, Signal};
 use crate::model::BrokerId;
 use crate::server::node::{self, ProcessEnv};
@@ -206,8 +206,14 @@ impl Server {
         self.running.as_ref()?.0.halted()
     }
 
+    pub fn has_one_port(&self) -> bool {
+        self.config.listeners.iter().all(|listener| listener.brokers == AdvertisedBrokers::Nodes)
+    }
+
+    /// If the node has one port, it picks the core itself.
     pub async fn connect(&self, shard: u16) -> TestConnection {
-        TestConnection::dial(&self.host(), self.machine.name(), 9092 + 100 * shard).await.unwrap()
+        let step = if self.has_one_port() { 0 } else { 100 };
+        TestConnection::dial(&self.host(), self.machine.name(), 9092 + step * shard).await.unwrap()
     }
 
     pub async fn create(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
@@ -216,7 +222,7 @@ impl Server {
 
     pub async fn shard_of(&self, topic: &str, partition: i32) -> u16 {
         let leader = self.connect(0).await.describe(topic).await.partitions[partition as usize].leader_id;
-        BrokerId(leader).split().unwrap().1.0
+        BrokerId::numbered(leader).shard.0
     }
 
     pub async fn leader(&self, topic: &str, partition: i32) -> TestConnection {

@@ -43,7 +43,7 @@ fn transaction_v1_writes_only_to_added_partitions_and_only_until_it_ends() {
 #[test]
 fn an_invalid_producer_gets_the_matching_error() {
     for is_v2 in [false, true] {
-        scenario(&SETTINGS, async |server| {
+        in_both_views(&SETTINGS, async |server| {
             let link = &mut server.topic("t", &[]).await;
             let (zombie, successor) =
                 (TxnProducer::init(server, "w", is_v2).await, TxnProducer::init(server, "w", is_v2).await);
@@ -63,7 +63,7 @@ fn an_invalid_producer_gets_the_matching_error() {
 
 #[test]
 fn transaction_v2_adds_partitions_implicitly_and_keeps_connection_order() {
-    scenario(&SETTINGS, async |server| {
+    in_both_views(&SETTINGS, async |server| {
         server.create("t", 2, &[]).await;
         let mut links = [server.leader("t", 0).await, server.leader("t", 1).await];
         let mut writer = TxnProducer::init(server, "w", true).await;
@@ -89,7 +89,7 @@ fn transaction_v2_adds_partitions_implicitly_and_keeps_connection_order() {
 
 #[test]
 fn a_batch_that_found_no_coordinator_is_retried_and_not_overtaken() {
-    scenario(&SETTINGS, async |server| {
+    in_both_views(&SETTINGS, async |server| {
         let link = &mut server.topic("t", &[]).await;
         link.produce("t", batch(&["plain"])).await.unwrap();
         let early = TxnProducer::unknown(server, "w", false);
@@ -105,7 +105,7 @@ fn a_batch_that_found_no_coordinator_is_retried_and_not_overtaken() {
 
 #[test]
 fn produce_13_names_topics_by_id() {
-    scenario(&SETTINGS, async |server| {
+    in_both_views(&SETTINGS, async |server| {
         let link = &mut server.topic("t", &[]).await;
         let writer = TxnProducer::init(server, "w", true).await;
         let (known, internal) = (link.describe("t").await.topic_id, link.describe(TRANSACTIONS_TOPIC).await.topic_id);
@@ -122,7 +122,7 @@ fn produce_13_names_topics_by_id() {
 
 #[test]
 fn an_operator_aborts_a_transaction_durably() {
-    scenario(&SETTINGS, async |server| {
+    in_both_views(&SETTINGS, async |server| {
         let link = &mut server.topic("t", &[]).await;
         TxnProducer::init(server, "w", true).await;
         let writer = TxnProducer::init(server, "w", true).await;

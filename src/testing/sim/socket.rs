@@ -15,7 +15,7 @@ use bytes::{Buf, Bytes};
 use super::executor::Executor;
 use super::network::Route;
 use super::process::ProcessState;
-use crate::host::{Event, Instant, Listener, Socket};
+use crate::host::{DetachedSocket, Event, Instant, Listener, Socket};
 
 /// A writer blocks while this many of its bytes are unread.
 const UNREAD_BYTES_MAX: usize = 128 << 10;
@@ -188,6 +188,18 @@ impl Close for Endpoint {
 
 struct SimConnection(Rc<Endpoint>);
 
+/// A connection between two shards.
+struct Detached(SimConnection);
+
+// SAFETY: all the shards of a simulation run on one thread.
+unsafe impl Send for Detached {}
+
+impl Detached {
+    fn attach(self) -> Box<dyn Socket> {
+        Box::new(self.0)
+    }
+}
+
 impl SimConnection {
     fn new(owner: &Rc<ProcessState>, incoming: Rc<Pipe>, outgoing: Rc<Pipe>) -> Self {
         let end = Rc::new(Endpoint { owner: owner.clone(), is_open: Cell::new(true), incoming, outgoing });
@@ -198,11 +210,18 @@ impl SimConnection {
 
 impl Drop for SimConnection {
     fn drop(&mut self) {
-        self.0.close();
+        if Rc::strong_count(&self.0) == 1 {
+            self.0.close();
+        }
     }
 }
 
 impl Socket for SimConnection {
+    fn detach(&mut self) -> io::Result<DetachedSocket> {
+        let detached = Detached(Self(self.0.clone()));
+        Ok(Box::new(move |_| detached.attach()))
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
         assert!(!into.is_empty(), "a read needs room");
         let pipe = &self.0.incoming;

@@ -2,6 +2,7 @@
 
 mod offline;
 mod plan;
+mod reachability;
 mod reassign;
 mod status;
 mod view;
@@ -30,7 +31,8 @@ pub enum Command {
     Rebalance(ReassignOptions),
     /// Move every replica off a node, which may be down
     Drain {
-        node: u16,
+        #[arg(value_parser = value_parser!(i32).range(0..))]
+        node: i32,
         #[command(flatten)]
         pace: ReassignOptions,
     },
@@ -39,11 +41,20 @@ pub enum Command {
     /// Give lost partitions the longest log among their live replicas. Committed records that it lacks are lost
     ElectUnclean(UncleanElection),
     /// Unregister a broker that is drained and stopped
-    Remove { node: u16 },
+    Remove {
+        #[arg(value_parser = value_parser!(i32).range(0..))]
+        node: i32,
+    },
     /// Add a running node that has the role `controller` to the quorum's voters
-    AddVoter { node: u16 },
+    AddVoter {
+        #[arg(value_parser = value_parser!(i32).range(0..))]
+        node: i32,
+    },
     /// Remove a node from the quorum's voters
-    RemoveVoter { node: u16 },
+    RemoveVoter {
+        #[arg(value_parser = value_parser!(i32).range(0..))]
+        node: i32,
+    },
 }
 
 #[derive(Args)]
@@ -63,7 +74,7 @@ impl Command {
             Self::Status => status::run(client, output),
             Self::Rebalance(pace) => pace.run(client, output, None).context("cannot rebalance"),
             Self::Drain { node, pace } => {
-                pace.run(client, output, Some(node.into())).with_context(|| format!("cannot drain node {node}"))
+                pace.run(client, output, Some(node)).with_context(|| format!("cannot drain node {node}"))
             }
             Self::Cancel => {
                 let count = reassign::cancel(client).context("cannot cancel")?;
@@ -74,11 +85,11 @@ impl Command {
             }
             Self::ElectUnclean(election) => election.run(client, output).context("cannot elect leaders"),
             Self::Remove { node } => {
-                remove(client, node.into()).with_context(|| format!("cannot remove node {node}"))?;
+                remove(client, node).with_context(|| format!("cannot remove node {node}"))?;
                 done(format!("Node {node} is no longer a broker."), node)
             }
             Self::AddVoter { node } => {
-                let (voter_id, timeout_ms) = (node.into(), client.timeout_ms());
+                let (voter_id, timeout_ms) = (node, client.timeout_ms());
                 let request = AddRaftVoterRequest { cluster_id: None, voter_id, timeout_ms, ..Default::default() };
                 client
                     .retry(|client| {
@@ -89,7 +100,7 @@ impl Command {
             }
             Self::RemoveVoter { node } => {
                 let request =
-                    RemoveRaftVoterRequest { cluster_id: None, voter_id: node.into(), voter_directory_id: Uuid::ZERO };
+                    RemoveRaftVoterRequest { cluster_id: None, voter_id: node, voter_directory_id: Uuid::ZERO };
                 client
                     .retry(|client| {
                         client.call_any(&request).and_then(|it| check_with(it.error_code, it.error_message))

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::json;
 
-use super::view::{ClusterView, node_of};
+use super::view::ClusterView;
 use crate::cli::client::{self, Client, check, check_with};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
@@ -43,7 +43,7 @@ pub fn list(client: &mut Client, view: &ClusterView) -> client::Result<Vec<Offli
                 offline.push(OfflinePartition {
                     topic: topic.name.clone().unwrap_or_default(),
                     index: partition.partition_index,
-                    awaited_nodes: awaited.flatten().map(node_of).collect(),
+                    awaited_nodes: awaited.flatten().map(|broker| view.node_of(broker)).collect(),
                 });
             }
         }

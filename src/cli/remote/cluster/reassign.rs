@@ -9,7 +9,6 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::plan::Assignment;
-use super::view::node_of;
 use crate::cli::client::{self, Client, TopicPartition, check, check_with};
 use crate::protocol::wire::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
@@ -69,7 +68,7 @@ impl StallDetector {
         let obstacle = moving.iter().find_map(|((name, index), adding)| {
             let topic = cluster.topics.iter().find(|topic| topic.name.as_ref() == Some(name))?;
             let cause = match adding.iter().find(|broker| !is_live(broker)) {
-                Some(&broker) => format!("node {} is down", node_of(broker)),
+                Some(&broker) => format!("the node of broker {broker} is down"),
                 None => (topic.partitions.get(*index as usize)?.leader_id < 0).then(|| "it has no leader".into())?,
             };
             Some(format!("partition {index} of {name} cannot move, because {cause}"))

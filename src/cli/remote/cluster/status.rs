@@ -3,8 +3,8 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::view::{ClusterView, Node, node_of};
-use super::{offline, reassign};
+use super::view::{ClusterView, Node};
+use super::{offline, reachability, reassign};
 use crate::cli::client::{self, Client, Error, check, check_with};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
@@ -23,11 +23,13 @@ pub fn run(client: &mut Client, output: Output) -> Result<()> {
         ("offline", json!(offline)),
         ("moving", json!(quorum.as_ref().ok().and_then(|_| reassign::in_progress(client).ok()).map(|it| it.len()))),
     ];
+    let unreachable = reachability::check(client, &view);
     let nodes = view.nodes.iter().map(|(&id, node)| {
-        let led = view.partitions().filter(|(_, it)| it.leader_id >= 0 && node_of(it.leader_id) == id).count();
-        let (stored, free) = node.is_live.then(|| disk(client, node).ok()).flatten().unzip();
+        let led = view.partitions().filter(|(_, it)| it.leader_id >= 0 && view.node_of(it.leader_id) == id).count();
+        let is_reachable = node.is_live && unreachable.iter().all(|it| it.node != id);
+        let (stored, free) = is_reachable.then(|| disk(client, node).ok()).flatten().unzip();
         let state = if node.is_live { "live" } else { "down" };
-        row![id, state, node.address, node.rack, node.brokers.len(), led, view.replicas_on(id), stored, free]
+        row![id, state, node.addresses[0], node.rack, node.cores, led, view.replicas_on(id), stored, free]
     });
     let columns = &["node", "state", "address", "rack", "cores", "leaders", "replicas", "stored_bytes", "free_bytes"];
     let nodes = Table::new(columns, nodes);
@@ -35,7 +37,12 @@ pub fn run(client: &mut Client, output: Output) -> Result<()> {
     let leaderless = offline::list(client, &view)?;
     output.report(
         &facts,
-        &[("nodes", nodes), ("quorum", members), ("offline_partitions", offline::table(&leaderless))],
+        &[
+            ("nodes", nodes),
+            ("quorum", members),
+            ("offline_partitions", offline::table(&leaderless)),
+            ("unreachable", reachability::table(&unreachable)),
+        ],
     )?;
 
     let down = view.nodes.values().filter(|node| !node.is_live).count();
@@ -51,6 +58,7 @@ pub fn run(client: &mut Client, output: Output) -> Result<()> {
     ];
     let mut problems: Vec<_> =
         counts.iter().filter(|it| it.0 > 0).map(|(count, what)| format!("{what}: {count}")).collect();
+    problems.extend(reachability::problems(&view, &unreachable));
     problems.extend(quorum.err().filter(|error| !error.is_denial()).map(|error| format!("the quorum: {error}")));
     if problems.is_empty() { Ok(()) } else { Err(Failure(Status::Unhealthy, problems.join("; ")).into()) }
 }

@@ -87,7 +87,7 @@ fn broker_settings_control_leader_rebalancing() {
         fixture.restart(1, RestartKind::Crash);
         fixture.propose(id, &[1, 2]);
         fixture.wait(Duration::from_secs(seconds), &[1, 2]);
-        fixture.state(id).leader.unwrap().0
+        fixture.state(id).leader.unwrap().number()
     };
     assert_eq!([leader(NOTHING, 10), leader(NOTHING, 310)], [2, 1]);
     assert_eq!(leader(&["leader.imbalance.check.interval.seconds=5"], 10), 1);

@@ -19,7 +19,7 @@ fn piece<C: TaggedCommand>(command: C) -> Vec<u8> {
 /// One command of each kind, ordered so that most of them change something.
 fn examples() -> Vec<Vec<u8>> {
     let (fixture, partition) = Fixture::with_partition(2);
-    let (leader_epoch, replica) = (fixture.state(partition).leader_epoch, fixture.member(BrokerId(2)));
+    let (leader_epoch, replica) = (fixture.state(partition).leader_epoch, fixture.member(BrokerId::numbered(2)));
     // With this many partitions, fencing a node produces a bulk update record.
     let topic = NewTopic { name: "u".into(), partitions: 16, replication_factor: 3, ..NewTopic::default() };
     let change = |subject, name: &str| ConfigChange {

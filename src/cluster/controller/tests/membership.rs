@@ -120,7 +120,7 @@ fn fencing_a_node_with_ten_thousand_partitions_takes_a_small_entry() {
     fixture.kill(&[1]);
     assert!(fixture.entry_bytes < 21_000, "{}", fixture.entry_bytes);
     let is_taken_over = |state: &PartitionState| state.isr.len() == 2 && state.leader == Some(state.isr[0]);
-    assert!(fixture.image.partitions().all(|(_, _, state)| is_taken_over(state) && node_of(state.isr[0]) != NodeId(1)));
+    assert!(fixture.image.partitions().all(|(_, _, state)| is_taken_over(state) && state.isr[0].node != NodeId(1)));
 
     let mut alone = Fixture::new(&[4], &[]);
     alone.create("t", 10_000, 1).unwrap();

@@ -9,7 +9,7 @@ mod random;
 mod reassignment;
 
 use super::*;
-use crate::cluster::metadata::{self, BrokerState, Node, PartitionState, node_of};
+use crate::cluster::metadata::{self, BrokerState, Node, PartitionState};
 use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, Uuid};
 
 const SESSION: Duration = Duration::from_secs(9);
@@ -36,7 +36,7 @@ enum RestartKind {
 }
 
 fn brokers(ids: &[i32]) -> Vec<BrokerId> {
-    ids.iter().copied().map(BrokerId).collect()
+    ids.iter().copied().map(BrokerId::numbered).collect()
 }
 
 impl Fixture {
@@ -106,7 +106,7 @@ impl Fixture {
     fn member(&self, broker: BrokerId) -> BrokerAndEpoch {
         BrokerAndEpoch {
             broker,
-            broker_epoch: self.image.node(node_of(broker)).map(|node| node.broker_epoch).unwrap_or_default(),
+            broker_epoch: self.image.node(broker.node).map(|node| node.broker_epoch).unwrap_or_default(),
         }
     }
 
@@ -192,8 +192,8 @@ impl Fixture {
         let sets =
             [("isr", isr), ("eligible", eligible), ("last", last_eligible), ("adding", adding), ("removing", removing)];
         let sets = sets.iter().filter(|(_, set)| !set.is_empty());
-        let sets =
-            sets.map(|(name, set)| format!(" {name} {:?}", set.iter().map(|broker| broker.0).collect::<Vec<_>>()));
+        let sets = sets
+            .map(|(name, set)| format!(" {name} {:?}", set.iter().map(|broker| broker.number()).collect::<Vec<_>>()));
         leader.map_or("none".into(), |leader| leader.to_string()) + &sets.collect::<String>()
     }
 
@@ -213,12 +213,15 @@ impl Fixture {
     fn report(&mut self, partition: PartitionId, broker: i32, last_epoch: i32, end: i64) {
         let leader_epoch = self.state(partition).leader_epoch;
         let log = LogEnd { partition, leader_epoch, last_epoch: LeaderEpoch(last_epoch), end: Offset(end) };
-        self.submit(ReportLogEnds { replica: self.member(BrokerId(broker)), logs: vec![log] }).unwrap();
+        self.submit(ReportLogEnds { replica: self.member(BrokerId::numbered(broker)), logs: vec![log] }).unwrap();
     }
 
     fn fault(&mut self, partition: PartitionId, broker: i32, fault: ReplicaFault) {
-        self.submit(ReportReplicaFaults { replica: self.member(BrokerId(broker)), faults: vec![(partition, fault)] })
-            .unwrap();
+        self.submit(ReportReplicaFaults {
+            replica: self.member(BrokerId::numbered(broker)),
+            faults: vec![(partition, fault)],
+        })
+        .unwrap();
     }
 
     fn elect(&mut self, partition: PartitionId, election: ElectionType) -> Result<(), ControllerError> {

@@ -44,12 +44,8 @@ fn replicas_are_spread_over_all_racks() {
     }
     (2..=5).for_each(|factor| _ = fixture.create(&format!("t{factor}"), 30, factor).unwrap());
     for (_, _, state) in fixture.image.partitions() {
-        let nodes: BTreeMap<_, _> = state
-            .replicas
-            .iter()
-            .map(|&broker| fixture.node(node_of(broker).0))
-            .map(|node| (node.id, node.rack))
-            .collect();
+        let nodes: BTreeMap<_, _> =
+            state.replicas.iter().map(|&broker| fixture.node(broker.node.0)).map(|node| (node.id, node.rack)).collect();
         let racks: std::collections::BTreeSet<_> = nodes.values().collect();
         assert_eq!((nodes.len(), racks.len()), (state.replicas.len(), state.replicas.len().min(3)));
     }
@@ -60,7 +56,7 @@ fn a_fenced_node_counts_but_is_used_last_and_starts_out_of_sync() {
     let mut fixture = Fixture::new(&[1, 1, 1], &[]);
     fixture.kill(&[1]);
     fixture.create("two", 6, 2).unwrap();
-    assert_eq!(fixture.image.replica_count(BrokerId(1)), 0);
+    assert_eq!(fixture.image.replica_count(BrokerId::numbered(1)), 0);
     let topic = fixture.create("three", 2, 3).unwrap().id;
     assert_eq!([0, 1].map(|index| fixture.show(PartitionId { topic, index })), ["2 isr [2, 3]", "3 isr [3, 2]"]);
     let id = fixture.assign("assigned", &[1, 3]);

@@ -3,7 +3,6 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::cluster::metadata::node_of;
 use crate::model::Set;
 
 const NODES: i32 = 4;
@@ -18,7 +17,7 @@ struct Logs {
 
 impl Logs {
     fn of(&self, broker: BrokerId) -> i64 {
-        self.held.get(&node_of(broker)).copied().unwrap_or(0)
+        self.held.get(&broker.node).copied().unwrap_or(0)
     }
 }
 
@@ -76,17 +75,17 @@ impl History {
             (1, _) => _ = fixture.reassign(id, None),
             (2, _) => {
                 let nodes: Set<_> = (0..3).map(|_| random.i32(1..=NODES)).collect();
-                let target: Vec<_> = nodes.iter().map(|node| node + NodeId::LIMIT * random.i32(0..2)).collect();
+                let target: Vec<_> = nodes.iter().map(|node| node + BrokerId::STEP * random.i32(0..2)).collect();
                 _ = fixture.reassign(id, Some(&target));
             }
             (3, _) => {
                 let fault = [ReplicaFault::Unwritable, ReplicaFault::Corrupt, ReplicaFault::Lost][random.usize(..3)];
-                fixture.fault(id, replica.0, fault);
+                fixture.fault(id, replica.number(), fault);
             }
-            (_, None) => fixture.report(id, replica.0, 0, logs.of(replica)),
+            (_, None) => fixture.report(id, replica.number(), 0, logs.of(replica)),
             (4..10, Some(_)) => {
                 let isr: Vec<_> = state.replicas.iter().copied().filter(|_| random.u8(..4) > 0).collect();
-                logs.held.extend(isr.iter().map(|&broker| (node_of(broker), logs.committed)));
+                logs.held.extend(isr.iter().map(|&broker| (broker.node, logs.committed)));
                 fixture.submit(fixture.proposal(id, &isr)).unwrap();
             }
             _ if state.elr.is_empty()
@@ -94,7 +93,7 @@ impl History {
                 && state.isr.len() >= MIN_INSYNC.min(state.replicas.len()) =>
             {
                 logs.committed += 1;
-                logs.held.extend(state.isr.iter().map(|&broker| (node_of(broker), logs.committed)));
+                logs.held.extend(state.isr.iter().map(|&broker| (broker.node, logs.committed)));
             }
             _ => {}
         }
@@ -112,9 +111,10 @@ impl History {
                 new.leader_epoch.0 >= old.leader_epoch.0 + i32::from(new.leader.is_some() && new.leader != old.leader)
             );
 
-            let was_trusted = |leader| old.isr.iter().chain(&old.elr).any(|&broker| node_of(broker) == node_of(leader));
+            let was_trusted =
+                |leader: BrokerId| old.isr.iter().chain(&old.elr).any(|&broker| broker.node == leader.node);
             if let Some(leader) = new.leader.filter(|&leader| old.leader.is_none() && !was_trusted(leader)) {
-                assert!(old.last_known_elr.iter().any(|&broker| node_of(broker) == node_of(leader)), "{old:?} {new:?}");
+                assert!(old.last_known_elr.iter().any(|&broker| broker.node == leader.node), "{old:?} {new:?}");
                 if new.replicas.len() > 1 {
                     assert!(
                         new.elr.is_empty() && new.last_known_elr.iter().all(|&other| logs.of(other) <= logs.of(leader))
@@ -141,7 +141,7 @@ fn check_invariants(image: &Image, heartbeated: &BTreeSet<NodeId>, state: &Parti
     };
     assert!(isr.iter().all(may_stay), "{state:?}");
     assert!(
-        isr.iter().filter(|&&it| heartbeated.contains(&node_of(it))).count() < MIN_INSYNC.min(replicas.len())
+        isr.iter().filter(|&&it| heartbeated.contains(&it.node)).count() < MIN_INSYNC.min(replicas.len())
             || (elr.is_empty() && last_known_elr.is_empty()),
         "{state:?}"
     );

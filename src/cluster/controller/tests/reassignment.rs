@@ -17,7 +17,7 @@ fn a_move_completes_when_the_added_replicas_are_in_sync() {
     assert_eq!((fixture.reassign(id, Some(&[4, 3])), fixture.entry_bytes), (Ok(()), 0));
     fixture.propose(id, &[1, 2, 3, 4]);
     assert_eq!((fixture.show(id).as_str(), fixture.state(id).leader_epoch), ("4 isr [4, 3]", LeaderEpoch(1)));
-    assert_eq!([1, 2, 3, 4].map(|broker| fixture.image.replica_count(BrokerId(broker))), [0, 0, 1, 1]);
+    assert_eq!([1, 2, 3, 4].map(|broker| fixture.image.replica_count(BrokerId::numbered(broker))), [0, 0, 1, 1]);
 }
 
 #[test]

@@ -13,8 +13,8 @@ use crate::replica::partition::{AckError, AckLevel, DelayedProduce, Partition, P
 use crate::storage::{AbortedTxn, Limits, LogDir, LogSpec, LogStatus, PartitionOwners, ReadError, Resources};
 use crate::testing::sim::{Machine, Process, World};
 
-pub const LOCAL: BrokerId = BrokerId(1);
-pub const REMOTE: BrokerId = BrokerId(2);
+pub const LOCAL: BrokerId = BrokerId::numbered(1);
+pub const REMOTE: BrokerId = BrokerId::numbered(2);
 
 fn limits() -> Limits {
     Limits {

@@ -1,10 +1,11 @@
 //! The partitions that one client fetches, and which of them need to be read.
 
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::map::Entry;
 
+use super::forward::RemoteChanges;
 use crate::host::Instant;
 use crate::model::{Map, Offset, TopicId, TopicName};
 use crate::protocol::wire::fetch::{FetchPartition, FetchRequest};
@@ -17,7 +18,7 @@ const FULL_PASS_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum TopicKey {
-    Name(Rc<str>),
+    Name(Arc<str>),
     Id(TopicId),
 }
 
@@ -55,6 +56,8 @@ pub struct CachedPartition {
 pub struct FetchContext {
     pub partitions: Map<(TopicKey, i32), CachedPartition>,
     pub delayed: DelayedFetch,
+    /// Set if the connection forwards to other cores.
+    pub remote: Option<RemoteChanges>,
     /// The session to return to, with the epoch of its next request.
     pub(super) session: Option<(i32, i32)>,
     next_rank: u64,
@@ -65,7 +68,15 @@ pub struct FetchContext {
 impl FetchContext {
     pub fn new(isolation: Isolation) -> Self {
         let (partitions, delayed) = (Map::default(), DelayedFetch::new(isolation));
-        Self { partitions, delayed, session: None, next_rank: 0, name_bytes: 0, next_full_pass: Instant::default() }
+        Self {
+            partitions,
+            delayed,
+            remote: None,
+            session: None,
+            next_rank: 0,
+            name_bytes: 0,
+            next_full_pass: Instant::default(),
+        }
     }
 
     /// Takes the partitions out of the request.
@@ -115,6 +126,11 @@ impl FetchContext {
     /// Saves the partitions the work of notifying a client that may never come back.
     pub fn stop_watching(&mut self) {
         self.delayed.resize(0);
+        self.remote = None;
+    }
+
+    pub fn has_session(&self) -> bool {
+        self.session.is_some()
     }
 
     /// Makes the next pass read every partition.
@@ -125,6 +141,7 @@ impl FetchContext {
     /// The slots to read, in the order in which they are served. The caller must mark those that it leaves with unsent
     /// changes as ready again.
     pub fn take_due(&mut self, now: Instant) -> Vec<usize> {
+        self.remote.iter().for_each(|remote| remote.apply(&self.delayed));
         let mut due = self.delayed.take_ready();
         if now >= self.next_full_pass {
             self.next_full_pass = now + FULL_PASS_INTERVAL;

@@ -1,6 +1,8 @@
 //! Fetch: reads, waits if that was less than `min_bytes`, and reads again.
 
 mod context;
+mod forward;
+mod partition_read;
 mod read;
 mod reader;
 mod session;
@@ -8,10 +10,12 @@ mod session;
 use std::ops::Range;
 
 use self::context::FetchContext;
+pub use self::forward::ForwardedWatch;
+use self::forward::RemoteChanges;
 use self::read::{ChangedDuringRead, FetchResult};
 use self::reader::FetchClient;
 pub use self::session::FetchSessionCache;
-use super::{Call, Handler, routing};
+use super::{Call, Handler};
 use crate::host::Instant;
 use crate::protocol::wire::fetch::{FetchRequest, FetchResponse};
 use crate::protocol::wire::millis;
@@ -19,6 +23,13 @@ use crate::replica::partition::Isolation;
 use crate::security::quota::{FetchQuota, QuotaType};
 
 const BY_ID: i16 = 13;
+
+#[derive(Clone, Copy)]
+struct FetchLimits {
+    /// Zero if the fetch does not wait.
+    min_bytes: usize,
+    max_bytes: usize,
+}
 
 pub fn isolation_of(level: i8) -> Isolation {
     if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
@@ -51,14 +62,16 @@ impl Handler for FetchRequest {
         let min_bytes =
             if wait.is_zero() { 0 } else { usize::try_from(self.min_bytes).unwrap_or(0).min(max_bytes.max(1)) };
         let reader = FetchClient::of(&mut self, call.version);
-        let fetched = read_or_wait(call, &reader, &mut context, (min_bytes, max_bytes), now..now + wait).await;
+        RemoteChanges::attach(&mut context, call.caller.forwarding.as_ref());
+        let fetched =
+            read_or_wait(call, &reader, &mut context, FetchLimits { min_bytes, max_bytes }, now..now + wait).await;
         if quota.is_some() {
             call.caller.quota.on_fetched(&call.api.quota_usage, call.api.broker.host.now(), fetched.bytes());
         }
         let responses = fetched.into_response(call, &mut context);
         let session_id = call.api.sessions.borrow_mut().put_back(context);
         let leaders = responses.iter().flat_map(|topic| &topic.partitions).map(|it| it.current_leader.leader_id);
-        let node_endpoints = routing::addresses(&call.api.broker, &call.caller.listener, leaders);
+        let node_endpoints = call.brokers(&call.api.broker.applied_image()).hinted_endpoints(leaders);
         FetchResponse { session_id, responses, node_endpoints, ..Default::default() }
     }
 }
@@ -74,7 +87,7 @@ async fn read_or_wait(
     call: &Call,
     reader: &FetchClient,
     context: &mut FetchContext,
-    (min_bytes, max_bytes): (usize, usize),
+    limits: FetchLimits,
     Range { start: mut now, end: deadline }: Range<Instant>,
 ) -> FetchResult {
     let (host, mut has_waited) = (&call.api.broker.host, false);
@@ -82,14 +95,18 @@ async fn read_or_wait(
         if now >= deadline {
             context.force_full_pass();
         }
-        let fetched = FetchResult::read_partitions(call, reader, context, max_bytes, now).await;
-        let missing = fetched.missing(min_bytes);
+        let fetched = FetchResult::read_partitions(call, reader, context, limits, now).await;
+        let missing = fetched.missing(limits.min_bytes);
         if missing == 0 || has_waited || now >= deadline || context.partitions.is_empty() {
             return fetched;
         }
         if fetched.discard(context) == ChangedDuringRead::No {
-            host.timeout_at(deadline, context.delayed.wait_for_bytes(missing)).await;
-            has_waited = true;
+            match &context.remote {
+                Some(remote) => host.timeout_at(deadline, remote.wait_for_bytes(&context.delayed, missing)).await,
+                None => host.timeout_at(deadline, context.delayed.wait_for_bytes(missing)).await,
+            };
+            // A wait for other cores may end early, so only the next pass can tell.
+            has_waited = context.remote.is_none();
         }
         now = host.now();
     }

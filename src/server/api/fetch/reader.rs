@@ -11,6 +11,7 @@ use crate::server::api::authorize::{ClusterAction, Read};
 use crate::server::api::code::{self, Code};
 use crate::server::api::routing::TopicRef;
 
+#[derive(Clone)]
 pub struct FetchClient {
     /// Whether the client can read from followers. An older one must get an error if this is not the leader.
     pub takes_followers: bool,

@@ -18,40 +18,47 @@ fn operations(call: &Call, group_id: &str, are_wanted: bool) -> i32 {
 
 impl Handler for ListGroupsRequest {
     async fn handle(self, call: &mut Call) -> ListGroupsResponse {
-        let filter = |words: &[String]| words.iter().map(|word| word.trim().to_ascii_lowercase()).collect::<Set<_>>();
-        let passes =
-            |filter: &Set<String>, word: &str| filter.is_empty() || filter.contains(&word.to_ascii_lowercase());
-        let (states, types) = (filter(&self.states_filter), filter(&self.types_filter));
         let sees_all = call.has_cluster_override(Describe);
-        let is_wanted = |group: &ListedGroup| {
-            passes(&states, &group.group_state)
-                && passes(&types, &group.group_type)
-                && (sees_all || call.is_authorized(Describe, Group, &group.group_id))
-        };
-        match call.api.groups.read_all(|groups: &Groups| groups.list().filter(is_wanted).collect::<Vec<_>>()).await {
+        let of_cores = call.on_each_core(async move |call: &Call| list(call, &self, sees_all).await).await;
+        match of_cores.into_iter().collect::<Result<Vec<_>, _>>() {
             Ok(found) => ListGroupsResponse { groups: found.into_iter().flatten().collect(), ..Default::default() },
-            Err(unavailable) => ListGroupsResponse { error_code: code_of(&unavailable.into()), ..Default::default() },
+            Err(error) => ListGroupsResponse { error_code: code_of(&error), ..Default::default() },
         }
     }
+}
+
+/// The groups of this core.
+async fn list(call: &Call, request: &ListGroupsRequest, sees_all: bool) -> Result<Vec<ListedGroup>, GroupError> {
+    let filter = |words: &[String]| words.iter().map(|word| word.trim().to_ascii_lowercase()).collect::<Set<_>>();
+    let passes = |filter: &Set<String>, word: &str| filter.is_empty() || filter.contains(&word.to_ascii_lowercase());
+    let (states, types) = (filter(&request.states_filter), filter(&request.types_filter));
+    let is_wanted = |group: &ListedGroup| {
+        passes(&states, &group.group_state)
+            && passes(&types, &group.group_type)
+            && (sees_all || call.is_authorized(Describe, Group, &group.group_id))
+    };
+    let found = call.api.groups.read_all(|groups: &Groups| groups.list().filter(is_wanted).collect::<Vec<_>>()).await?;
+    Ok(found.into_iter().flatten().collect())
 }
 
 impl Handler for DescribeGroupsRequest {
     async fn handle(self, call: &mut Call) -> DescribeGroupsResponse {
         use describe_groups::DescribedGroup;
-        let refuse = |error: GroupError| {
+        let (version, includes_operations) = (call.version, self.include_authorized_operations);
+        let refuse = move |error: GroupError| {
             // Before version 6, a group that does not exist is reported as Dead, with no error.
             let is_dead = matches!(error, GroupError::GroupNotFound(_));
             DescribedGroup {
-                error_code: if is_dead && call.version < 6 { code::NONE } else { code_of(&error) },
+                error_code: if is_dead && version < 6 { code::NONE } else { code_of(&error) },
                 error_message: Some(error.to_string()),
                 group_state: if is_dead { "Dead".into() } else { String::new() },
                 ..Default::default()
             }
         };
-        let describe = async |group_id: String| {
+        let describe = async move |call: &Call, group_id: String| {
             let found = decide(call, Describe, &group_id, |group, op| group.describe_classic(op)).await;
             let described = found.unwrap_or_else(refuse);
-            let are_wanted = self.include_authorized_operations && described.error_code == code::NONE;
+            let are_wanted = includes_operations && described.error_code == code::NONE;
             DescribedGroup { authorized_operations: operations(call, &group_id, are_wanted), group_id, ..described }
         };
         DescribeGroupsResponse {
@@ -64,16 +71,16 @@ impl Handler for DescribeGroupsRequest {
 impl Handler for ConsumerGroupDescribeRequest {
     async fn handle(self, call: &mut Call) -> ConsumerGroupDescribeResponse {
         use consumer_group_describe::DescribedGroup;
+        let includes_operations = self.include_authorized_operations;
         let refuse = |error: GroupError| DescribedGroup {
             error_code: code_of(&error),
             error_message: Some(error.to_string()),
             ..Default::default()
         };
-        let describe = async |group_id: String| {
+        let describe = async move |call: &Call, group_id: String| {
             let found = decide(call, Describe, &group_id, |group, op| group.describe_consumer(op)).await;
             let found = found.and_then(|group| check_topics(call, &group.members).map(|()| group));
-            let authorized_operations =
-                operations(call, &group_id, self.include_authorized_operations && found.is_ok());
+            let authorized_operations = operations(call, &group_id, includes_operations && found.is_ok());
             DescribedGroup { group_id, authorized_operations, ..found.unwrap_or_else(refuse) }
         };
         let groups = each_once(call, self.group_ids, String::as_str, describe).await;
@@ -93,7 +100,7 @@ fn check_topics(call: &Call, members: &[consumer_group_describe::Member]) -> Res
 
 impl Handler for DeleteGroupsRequest {
     async fn handle(self, call: &mut Call) -> DeleteGroupsResponse {
-        let delete = async |group_id: String| {
+        let delete = async move |call: &Call, group_id: String| {
             let result = decide(call, Delete, &group_id, |group, op| group.delete(op)).await;
             let error_message = result.as_ref().err().map(GroupError::to_string);
             DeletableGroupResult { group_id, error_code: code_of_result(&result), error_message }

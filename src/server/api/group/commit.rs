@@ -1,6 +1,7 @@
 //! OffsetCommit, and what TxnOffsetCommit shares with it.
 
 use super::{client, code_of, code_of_result};
+use crate::cluster::metadata::OFFSETS_TOPIC;
 use crate::coordinator::group::{CommitMode, GroupError, Groups};
 use crate::protocol::wire::group::offset_commit::{
     OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic, OffsetCommitResponse,
@@ -14,6 +15,10 @@ use crate::server::api::{Call, Handler};
 const BY_ID: i16 = 10;
 
 impl Handler for OffsetCommitRequest {
+    fn coordinator(&self) -> Option<(&'static str, &str)> {
+        Some((OFFSETS_TOPIC, &self.group_id))
+    }
+
     async fn handle(mut self, call: &mut Call) -> OffsetCommitResponse {
         let authorized = call.authorize(Read, Group, &self.group_id);
         let mut topics = filter_partitions(call, authorized, &mut self.topics, call.version >= BY_ID);

@@ -1,6 +1,7 @@
 //! JoinGroup, SyncGroup, Heartbeat, LeaveGroup and ConsumerGroupHeartbeat.
 
 use super::{authorize, client, code_of, code_of_result, decide};
+use crate::cluster::metadata::OFFSETS_TOPIC;
 use crate::coordinator::group::{Deferred, GroupError, TopicVisibility};
 use crate::protocol::wire::group::consumer_group_heartbeat::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
@@ -20,6 +21,10 @@ async fn await_reply<T>(decided: Result<Deferred<T>, GroupError>) -> Result<T, G
 }
 
 impl Handler for JoinGroupRequest {
+    fn coordinator(&self) -> Option<(&'static str, &str)> {
+        Some((OFFSETS_TOPIC, &self.group_id))
+    }
+
     async fn handle(self, call: &mut Call) -> JoinGroupResponse {
         let (group_id, member_id) = (self.group_id.clone(), self.member_id.clone());
         let joined = decide(call, Read, &group_id, |group, op| group.join(op, client(call), self)).await;
@@ -32,6 +37,10 @@ impl Handler for JoinGroupRequest {
 }
 
 impl Handler for SyncGroupRequest {
+    fn coordinator(&self) -> Option<(&'static str, &str)> {
+        Some((OFFSETS_TOPIC, &self.group_id))
+    }
+
     async fn handle(self, call: &mut Call) -> SyncGroupResponse {
         if call.version >= 5 && (self.protocol_type.is_none() || self.protocol_name.is_none()) {
             return SyncGroupResponse { error_code: code::INCONSISTENT_GROUP_PROTOCOL, ..Default::default() };
@@ -45,6 +54,10 @@ impl Handler for SyncGroupRequest {
 }
 
 impl Handler for HeartbeatRequest {
+    fn coordinator(&self) -> Option<(&'static str, &str)> {
+        Some((OFFSETS_TOPIC, &self.group_id))
+    }
+
     async fn handle(self, call: &mut Call) -> HeartbeatResponse {
         let await_reply = decide(call, Read, &self.group_id, |group, op| group.classic_heartbeat(op, &self)).await;
         HeartbeatResponse { error_code: unless_loading(code_of_result(&await_reply), code::NONE), ..Default::default() }
@@ -57,6 +70,10 @@ fn unless_loading(code: Code, instead: Code) -> Code {
 }
 
 impl Handler for LeaveGroupRequest {
+    fn coordinator(&self) -> Option<(&'static str, &str)> {
+        Some((OFFSETS_TOPIC, &self.group_id))
+    }
+
     async fn handle(self, call: &mut Call) -> LeaveGroupResponse {
         let is_single = call.version < 3;
         let leaving = if is_single {
@@ -85,6 +102,10 @@ impl Handler for LeaveGroupRequest {
 }
 
 impl Handler for ConsumerGroupHeartbeatRequest {
+    fn coordinator(&self) -> Option<(&'static str, &str)> {
+        Some((OFFSETS_TOPIC, &self.group_id))
+    }
+
     async fn handle(self, call: &mut Call) -> ConsumerGroupHeartbeatResponse {
         consumer_heartbeat(call, self).await.unwrap_or_else(|error| ConsumerGroupHeartbeatResponse {
             error_code: code_of(&error),

@@ -11,6 +11,7 @@ pub use self::committers::Committers;
 use super::Call;
 use super::authorize;
 use super::code::{self, Code};
+use crate::cluster::metadata::OFFSETS_TOPIC;
 use crate::coordinator::group::{ClientInfo, Group, GroupError, GroupOp};
 use crate::coordinator::runtime::CoordinatorUnavailable;
 use crate::model::Set;
@@ -32,19 +33,17 @@ async fn decide<T>(
     call.api.groups.decide(group_id, |groups, op| groups.with(op, group_id, act)).await?
 }
 
-/// Handles the groups one at a time. A duplicate is answered only once, or a small request could use unbounded memory.
-async fn each_once<A, T>(
+/// Handles each group on its coordinator's core. A duplicate is answered only once, or a small request could use
+/// unbounded memory.
+async fn each_once<A: Send + 'static, T: Send + 'static>(
     call: &Call,
-    requested: Vec<A>,
+    mut requested: Vec<A>,
     id: impl Fn(&A) -> &str,
-    respond: impl AsyncFn(A) -> T,
+    respond: impl AsyncFn(&Call, A) -> T + Clone + Send + 'static,
 ) -> Vec<T> {
-    let (mut seen, mut responses) = (Set::default(), Vec::new());
-    for group in requested.into_iter().filter(|group| seen.insert(id(group).to_owned())) {
-        call.api.broker.host.yield_if_due().await;
-        responses.push(respond(group).await);
-    }
-    responses
+    let mut seen = Set::default();
+    requested.retain(|group| seen.insert(id(group).to_owned()));
+    call.map_by_core(requested, |group| call.core_of_coordinator(OFFSETS_TOPIC, id(group)), respond).await
 }
 
 fn client(call: &Call) -> ClientInfo {

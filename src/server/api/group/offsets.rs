@@ -1,7 +1,7 @@
 //! OffsetFetch and OffsetDelete.
 
 use super::{code_of, code_of_result, decide, each_once};
-use crate::cluster::metadata::Image;
+use crate::cluster::metadata::{Image, OFFSETS_TOPIC};
 use crate::coordinator::group::{FetchedOffsets, GroupError};
 use crate::protocol::wire::group::offset_delete::{
     OffsetDeleteRequest, OffsetDeleteRequestPartition, OffsetDeleteResponse, OffsetDeleteResponsePartition,
@@ -23,6 +23,10 @@ const PARTITIONS_MAX: usize = 250_000;
 const BY_ID: i16 = 10;
 
 impl Handler for OffsetFetchRequest {
+    fn coordinator(&self) -> Option<(&'static str, &str)> {
+        self.groups.is_empty().then_some((OFFSETS_TOPIC, &self.group_id))
+    }
+
     async fn handle(self, call: &mut Call) -> OffsetFetchResponse {
         let newer = self
             .groups
@@ -45,8 +49,9 @@ impl Handler for OffsetFetchRequest {
             };
         }
         if call.version >= 8 {
-            let partition_response = async |group| fetch(call, group, self.require_stable).await;
-            let groups = each_once(call, self.groups, |group| &group.group_id, partition_response).await;
+            let require_stable = self.require_stable;
+            let respond = async move |call: &Call, group| fetch(call, group, require_stable).await;
+            let groups = each_once(call, self.groups, |group| &group.group_id, respond).await;
             return OffsetFetchResponse { groups, ..Default::default() };
         }
         let newer = |OffsetFetchRequestTopic { name, partition_indexes }| OffsetFetchRequestTopics {
@@ -154,6 +159,10 @@ fn older(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
 }
 
 impl Handler for OffsetDeleteRequest {
+    fn coordinator(&self) -> Option<(&'static str, &str)> {
+        Some((OFFSETS_TOPIC, &self.group_id))
+    }
+
     async fn handle(mut self, call: &mut Call) -> OffsetDeleteResponse {
         if self.topics.iter().map(|topic| topic.partitions.len()).sum::<usize>() > PARTITIONS_MAX {
             return OffsetDeleteResponse { error_code: code::INVALID_REQUEST, ..Default::default() };

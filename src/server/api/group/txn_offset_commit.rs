@@ -2,6 +2,7 @@
 
 use super::commit::{code_of_commit, fill_in, filter_partitions};
 use super::{client, code_of, code_of_result};
+use crate::cluster::metadata::OFFSETS_TOPIC;
 use crate::coordinator::group::{CommitMode, GroupError, Groups};
 use crate::coordinator::rpc::{VerificationError, VerifyOrAddPartitions};
 use crate::coordinator::runtime::{CoordinatorUnavailable, TxnContext};
@@ -26,6 +27,10 @@ const KNOWS_ABORTABLE: i16 = 4;
 const BY_ID: i16 = 6;
 
 impl Handler for TxnOffsetCommitRequest {
+    fn coordinator(&self) -> Option<(&'static str, &str)> {
+        Some((OFFSETS_TOPIC, &self.group_id))
+    }
+
     async fn handle(self, call: &mut Call) -> TxnOffsetCommitResponse {
         let authorized = call.authorize(Write, TransactionalId, &self.transactional_id);
         let authorized = authorized.and_then(|()| call.authorize(Read, Group, &self.group_id));

@@ -8,6 +8,7 @@ use crate::server::api::code::{self, Code};
 use crate::server::api::{Api, Caller};
 
 /// One result for each topic up to the last denied one, so it is usually empty.
+#[derive(Default)]
 pub struct TopicAuthz(Vec<Result<(), Code>>);
 
 impl TopicAuthz {

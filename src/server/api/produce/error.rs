@@ -9,6 +9,7 @@ use crate::protocol::record::{BatchError, BatchRules, CheckedBatch};
 use crate::protocol::wire::produce::{BatchIndexAndErrorMessage, PartitionProduceResponse};
 use crate::replica::manager::ReplicaManager;
 use crate::replica::partition::{AckError, AppendError, Partition};
+use crate::server::api::Caller;
 use crate::server::api::code::{self, Code};
 use crate::server::api::routing::TopicRef;
 
@@ -120,6 +121,7 @@ impl ProduceError {
     pub fn into_response(
         self,
         broker: &ReplicaManager,
+        caller: &Caller,
         topic: TopicRef<'_>,
         index: i32,
         version: i16,
@@ -129,7 +131,7 @@ impl ProduceError {
             error_code: if version < 4 { code::without_storage_error(self.code) } else { self.code },
             base_offset: -1,
             log_start_offset: self.log_start_offset,
-            current_leader: topic.leader_hint(broker, index, self.code).unwrap_or_default(),
+            current_leader: topic.leader_hint(broker, caller, index, self.code).unwrap_or_default(),
             record_errors: self.record_errors,
             error_message: self.message,
             ..Default::default()

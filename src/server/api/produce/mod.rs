@@ -1,70 +1,43 @@
 //! Produce. A connection's next Produce starts as soon as this one's batches have their offsets, so that one disk write
 //! can take the batches of many requests.
 
+mod append;
 mod authorize;
 mod early_batches;
 mod error;
+mod forward;
 mod retriable;
 mod verification;
 
-use std::collections::VecDeque;
-use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
-use std::vec;
 
 use bytes::Bytes;
 
+use self::append::Appends;
 use self::authorize::TopicAuthz;
 pub use self::early_batches::EarlyFirstBatches;
-use self::error::{BatchValidator, ProduceError};
+pub use self::forward::{ForwardedAppends, ForwardedBatches};
+use self::forward::{ForwardedShares, Routes};
 pub use self::retriable::RecentRetriableErrors;
-use self::verification::{ADDS_PARTITIONS, PendingVerification, VerificationFuture};
-use super::code::{self, Code};
-use super::routing::{self, TopicRef, Writable};
-use super::{Api, Caller, CloseReason};
-use crate::config::SEGMENT_BYTES_MIN;
-use crate::coordinator::rpc::VerificationError;
-use crate::host::{Charge, Instant};
+use super::broker_listing::BrokerView;
+use super::routing::TopicRef;
+use super::{Api, Caller, CloseReason, code};
+use crate::host::Instant;
 use crate::metrics::{self, RequestKind};
-use crate::model::{Offset, Timestamp, TopicId};
-use crate::protocol::record::{self, BatchRules, CheckedBatch};
-use crate::protocol::wire::produce::{
-    ACKS_ALL, PartitionProduceData, PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceData,
-    TopicProduceResponse,
-};
-use crate::protocol::wire::{self, RequestHeader, Writer, millis};
+use crate::model::{Timestamp, TopicId};
+use crate::protocol::wire::produce::{ProduceRequest, ProduceResponse, TopicProduceResponse};
+use crate::protocol::wire::{self, RequestHeader, Writer};
 use crate::replica::manager::ReplicaManager;
-use crate::replica::partition::{AckLevel, DelayedProduce, Partition};
 
-const KNOWS_ZSTD: i16 = 7;
 const BY_ID: i16 = 13;
-/// The memory charged for a batch besides its bytes, for the response and the queues on its way to the disk.
-const BATCH_OVERHEAD_BYTES: usize = 512;
-/// How long one request may validate batches before it yields to the shard's other tasks. Decompression can take that
-/// long.
-const YIELD_AFTER: Duration = Duration::from_millis(1);
-/// The clock is read after a compressed batch, or after this many plain bytes.
-const UNTIMED_BYTES: usize = 256 << 10;
 
 pub struct PendingProduce {
     header: RequestHeader,
     began: Instant,
     acks: i16,
     throttle_time_ms: i32,
-    authz: TopicAuthz,
-    validator: BatchValidator,
-    topics: vec::IntoIter<TopicProduceData>,
-    /// The partitions of the last topic in `responses`, which shows how many are done.
-    partitions: Vec<PartitionProduceData>,
-    is_appended: bool,
-    responses: Vec<TopicProduceResponse>,
-    /// Batches are numbered in the order of the request.
-    next_slot: usize,
-    delayed: Rc<DelayedProduce>,
-    /// No batch is appended while the transaction's coordinator is verifying the partitions.
-    verifying: Option<VerificationFuture>,
-    verifications: VecDeque<PendingVerification>,
+    local: Appends,
+    forwarded: ForwardedShares,
 }
 
 fn topic_of(version: i16, name: &str, id: TopicId) -> TopicRef<'_> {
@@ -79,177 +52,39 @@ fn charge_quota(api: &Api, caller: &Caller, frame: &Bytes) -> i32 {
 }
 
 impl PendingProduce {
-    /// `memory` is the charge for the frame, which is kept until its batches are written.
-    pub fn new(api: &Api, caller: &Caller, frame: Bytes, mut memory: Charge) -> Result<Self, CloseReason> {
-        let request = wire::decode_request::<ProduceRequest>(&frame)?;
-        let batches: usize = request.topic_data.iter().map(|topic| topic.partition_data.len().max(1)).sum();
-        let overhead = batches * BATCH_OVERHEAD_BYTES;
-        memory.set(memory.amount() + overhead);
-        let timeout = millis(request.timeout_ms);
-        let ack_level = if request.acks == ACKS_ALL { AckLevel::Committed(timeout) } else { AckLevel::Written };
-        let header = RequestHeader::peek(&frame)?;
-        let authz = TopicAuthz::of(api, caller, &request, header.api_version);
+    /// Whether the caller's next request may start. If it `follows_others`, they are appended on this core.
+    #[inline]
+    pub fn may_begin(cx: &Context<'_>, api: &Api, caller: &Caller, follows_others: bool) -> bool {
+        api.accepted.poll_room(cx).is_ready()
+            && caller.forwarding.as_ref().is_none_or(|it| forward::may_begin(cx, api, it, follows_others))
+    }
+
+    /// `footprint` is the memory that the frame keeps alive. Call this right after [`Self::may_begin`].
+    pub fn new(api: &Api, caller: &Caller, frame: Bytes, mut footprint: usize) -> Result<Self, CloseReason> {
+        let (header, mut request) = (RequestHeader::peek(&frame)?, wire::decode_request::<ProduceRequest>(&frame)?);
+        let version = header.api_version;
+        // Before the authorization, which may apply a newer image than `may_begin` has seen.
+        let routes = caller.forwarding.as_ref().and_then(|it| Routes::of(&api.broker, it, &request, version));
+        let authz = TopicAuthz::of(api, caller, &request, version);
+        let forwarded = routes.map(|routes| routes.forward(api, caller, &mut request, &authz, &mut footprint));
         Ok(Self {
             header,
             began: api.broker.host.poll_started_at(),
-            verifying: verification::start(api, &request, &authz, header.api_version, memory.amount()),
-            authz,
-            validator: BatchValidator::default(),
-            verifications: VecDeque::new(),
             acks: request.acks,
+            local: Appends::new(api, request, version, authz, api.accepted.charge(footprint)),
             throttle_time_ms: if api.quota_usage.applies_to_produce() { charge_quota(api, caller, &frame) } else { 0 },
-            responses: Vec::with_capacity(request.topic_data.len()),
-            topics: request.topic_data.into_iter(),
-            partitions: Vec::new(),
-            is_appended: false,
-            next_slot: 0,
-            delayed: DelayedProduce::new(ack_level, memory, overhead),
+            forwarded: forwarded.unwrap_or_default(),
         })
     }
 
+    /// Whether this core's batches have their offsets. Other cores append theirs in the order of the requests too.
     pub fn is_appended(&self) -> bool {
-        self.is_appended
+        self.local.is_appended()
     }
 
-    /// Validates and appends batches until all are done or it is time to yield, and then wakes itself for the rest.
+    /// Appends batches until all are done or it is time to yield, and then wakes the task for the rest.
     pub fn append_some(&mut self, cx: &mut Context<'_>, broker: &ReplicaManager, caller: &Caller, now: Timestamp) {
-        if let Some(verifying) = &mut self.verifying {
-            let Poll::Ready(verifications) = verifying.as_mut().poll(cx) else { return };
-            (self.verifying, self.verifications) = (None, verifications);
-        }
-        let (mut began, mut untimed) = (None, 0);
-        // The topic of the last batch, with its position in the request.
-        let mut found: Option<(usize, Result<Writable, Code>)> = None;
-        while let Some((index, records)) = self.next_batch() {
-            let is_compressed = record::BatchHeader::view(&records).is_some_and(|it| it.codec() != record::Codec::None);
-            untimed += if is_compressed { UNTIMED_BYTES } else { records.len() + BATCH_OVERHEAD_BYTES };
-            let verification = self.verifications.pop_front_if(|verification| verification.slot == self.next_slot);
-            let (version, last) = (self.header.api_version, self.responses.last().expect("a batch has a topic"));
-            let topic = topic_of(version, &last.name, last.topic_id);
-            found.take_if(|(position, _)| *position != self.responses.len());
-            let (_, writable) = found.get_or_insert_with(|| (self.responses.len(), topic.writable(broker)));
-            let led = writable.as_ref().map_err(|code| *code).and_then(|writable| writable.led(index));
-            let response = self
-                .admit(caller, topic, index, led, &records)
-                .and_then(|partition| self.append(broker, partition, records, verification, now))
-                .unwrap_or_else(|refused| refused.into_response(broker, topic, index, version));
-            self.responses.last_mut().expect("a batch has a topic").partition_responses.push(response);
-            self.next_slot += 1;
-            if untimed >= UNTIMED_BYTES && (self.topics.len() > 0 || self.next_of_topic().is_some()) {
-                let time = broker.host.now();
-                if time - *began.get_or_insert(time) >= YIELD_AFTER {
-                    return cx.waker().wake_by_ref();
-                }
-                untimed = 0;
-            }
-        }
-    }
-
-    fn next_of_topic(&mut self) -> Option<&mut PartitionProduceData> {
-        self.partitions.get_mut(self.responses.last()?.partition_responses.len())
-    }
-
-    /// Takes the first batch without a response, and the index of its partition.
-    fn next_batch(&mut self) -> Option<(i32, Bytes)> {
-        loop {
-            if let Some(data) = self.next_of_topic() {
-                return Some((data.index, data.records.take().unwrap_or_default()));
-            }
-            let Some(TopicProduceData { name, topic_id, partition_data }) = self.topics.next() else {
-                (self.partitions, self.is_appended) = (Vec::new(), true);
-                return None;
-            };
-            self.responses.push(TopicProduceResponse {
-                name,
-                topic_id,
-                partition_responses: Vec::with_capacity(partition_data.len()),
-            });
-            self.partitions = partition_data;
-        }
-    }
-
-    fn admit<'a>(
-        &self,
-        caller: &Caller,
-        topic: TopicRef<'_>,
-        index: i32,
-        led: Result<&'a Rc<Partition>, Code>,
-        records: &[u8],
-    ) -> Result<&'a Rc<Partition>, ProduceError> {
-        let mut early = caller.early_first_batches.borrow_mut();
-        self.authz.on(self.responses.len() - 1).inspect_err(|_| early.record(topic, index, records))?;
-        if !(-1..=1).contains(&self.acks) {
-            return Err(code::INVALID_REQUIRED_ACKS.into());
-        }
-        let partition = led.inspect_err(|_| early.record(topic, index, records))?;
-        early.take(topic, index).for_each(|first| partition.note_unvalidated(first));
-        Ok(partition)
-    }
-
-    fn append(
-        &self,
-        broker: &ReplicaManager,
-        partition: &Rc<Partition>,
-        records: Bytes,
-        verification: Option<PendingVerification>,
-        now: Timestamp,
-    ) -> Result<PartitionProduceResponse, ProduceError> {
-        let config = partition.config();
-        let rules = BatchRules {
-            batch_bytes_max: config.max_message_bytes,
-            decompressed_bytes_max: broker.config.batch_unpacked_max_bytes,
-            record_bytes_max: config.max_decompressed_message_bytes,
-            zstd_allowed: self.header.api_version >= KNOWS_ZSTD,
-            now,
-            before_max_ms: config.timestamp_before_max_ms,
-            after_max_ms: config.timestamp_after_max_ms,
-            log_append_time: config.log_append_time,
-            keys_required: config.cleanup.compact,
-            codec: config.codec.map(|codec| (codec, config.levels)),
-        };
-        let batch = self.validator.parse(records, &rules, partition)?;
-        // Segments made tiny by `internal.segment.bytes` accept the same batches as the smallest normal segment.
-        if batch.len() > config.segment_bytes.max(SEGMENT_BYTES_MIN) as usize {
-            return Err(code::RECORD_LIST_TOO_LARGE.into());
-        }
-        let (bytes, count) = (batch.len() as u64, batch.offset_count().unsigned_abs());
-        let (base, appended_at) = match verification {
-            None => (partition.append(batch, now, &self.delayed, self.next_slot))
-                .map_err(|error| ProduceError::of_append(error, partition))?,
-            Some(verification) => self.append_verified(partition, batch, verification, now)?,
-        };
-        metrics::with(|meters| {
-            meters.produced_bytes.add(bytes);
-            meters.produced_records.add(count);
-        });
-        Ok(PartitionProduceResponse {
-            index: partition.log().id().index,
-            base_offset: base.0,
-            log_append_time_ms: if rules.log_append_time { appended_at.0 } else { -1 },
-            log_start_offset: partition.log_start_offset().0,
-            ..Default::default()
-        })
-    }
-
-    fn append_verified(
-        &self,
-        partition: &Rc<Partition>,
-        batch: CheckedBatch,
-        verification: PendingVerification,
-        now: Timestamp,
-    ) -> Result<(Offset, Timestamp), ProduceError> {
-        let is_same = verification.partition.is_some_and(|requested| Rc::ptr_eq(partition, &requested));
-        let verified = if is_same { verification.verified } else { Err(VerificationError::Unavailable) };
-        if let Err(VerificationError::Unavailable | VerificationError::Concurrent) = verified {
-            // The next batch may find the coordinator available again, and must not overtake this one's retry.
-            batch.producer().into_iter().for_each(|first| partition.note_unvalidated(first));
-        }
-        let is_v2 = self.header.api_version >= ADDS_PARTITIONS;
-        let appended = match verified.map_err(|error| ProduceError::of_verification(error, self.header.api_version))? {
-            Some(guard) => partition.append_verified(batch, guard, is_v2, now, &self.delayed, self.next_slot),
-            None => partition.append(batch, now, &self.delayed, self.next_slot),
-        };
-        appended.map_err(|error| ProduceError::of_append(error, partition))
+        self.local.append_some(cx, broker, caller, now);
     }
 
     /// Once every batch is acknowledged or has failed, adds the response to `replies`, unless acks is 0.
@@ -260,22 +95,10 @@ impl PendingProduce {
         caller: &Caller,
         replies: &mut Writer,
     ) -> Poll<Result<(), CloseReason>> {
-        assert!(self.is_appended());
-        let errors = ready!(self.delayed.poll_errors(cx));
-        let (responses, throttle_time_ms) = (std::mem::take(&mut self.responses), self.throttle_time_ms);
-        let mut response = ProduceResponse { responses, throttle_time_ms, ..Default::default() };
-        if !errors.is_empty() {
-            let mut responses = Vec::new();
-            for TopicProduceResponse { name, topic_id, partition_responses } in &mut response.responses {
-                let topic = topic_of(self.header.api_version, name, *topic_id);
-                responses.extend(partition_responses.iter_mut().map(|response| (topic, response)));
-            }
-            for (slot, error) in errors {
-                let (topic, response) = &mut responses[slot];
-                **response =
-                    ProduceError::from(error).into_response(broker, *topic, response.index, self.header.api_version);
-            }
-        }
+        ready!(self.forwarded.poll(cx));
+        let mut responses = ready!(self.local.poll_responses(cx, broker, caller));
+        self.forwarded.add_responses_to(&mut responses);
+        let mut response = ProduceResponse { responses, throttle_time_ms: self.throttle_time_ms, ..Default::default() };
         metrics::with(|meters| meters.on_request(RequestKind::Produce, broker.host.poll_started_at() - self.began));
         let mut recent_errors = caller.retriable_errors.borrow_mut();
         recent_errors.begin_reply();
@@ -290,8 +113,8 @@ impl PendingProduce {
             if self.acks == 0 {
                 return Poll::Ready(Err(CloseReason::Unacknowledged(failed.error_code)));
             }
-            response.node_endpoints =
-                routing::addresses(broker, &caller.listener, responses().map(|it| it.current_leader.leader_id));
+            response.node_endpoints = BrokerView::new(&broker.applied_image(), caller)
+                .hinted_endpoints(responses().map(|it| it.current_leader.leader_id));
         }
         if self.acks != 0 {
             wire::encode_response::<ProduceRequest>(replies, self.header, &response);

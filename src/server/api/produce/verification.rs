@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{TopicAuthz, topic_of};
+use super::authorize::TopicAuthz;
+use super::topic_of;
 use crate::coordinator::rpc::{VerificationError, VerifyOrAddPartitions};
 use crate::host::LocalFuture;
 use crate::protocol::record::BatchHeader;

@@ -1,7 +1,7 @@
 //! AddPartitionsToTxn and AddOffsetsToTxn.
 
 use super::{id_and_epoch, refuse};
-use crate::cluster::metadata::OFFSETS_TOPIC;
+use crate::cluster::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::coordinator::runtime::partition_of;
 use crate::model::PartitionId;
 use crate::protocol::wire::transaction::add_offsets_to_txn::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
@@ -18,6 +18,10 @@ use crate::server::api::{Call, Handler};
 const PARTITIONS_MAX: usize = 100_000;
 
 impl Handler for AddPartitionsToTxnRequest {
+    fn coordinator(&self) -> Option<(&'static str, &str)> {
+        self.transactions.is_empty().then_some((TRANSACTIONS_TOPIC, &self.v3_and_below_transactional_id))
+    }
+
     async fn handle(self, call: &mut Call) -> AddPartitionsToTxnResponse {
         let mut response = AddPartitionsToTxnResponse::default();
         if call.version <= 3 {
@@ -32,10 +36,9 @@ impl Handler for AddPartitionsToTxnRequest {
         } else if let Err(error_code) = call.authorize_cluster(ClusterAction) {
             return AddPartitionsToTxnResponse { error_code, ..response };
         }
-        for requested in self.transactions {
-            response.results_by_transaction.push(respond(call, requested).await);
-            call.api.broker.host.yield_if_due().await;
-        }
+        let core_of =
+            |it: &AddPartitionsToTxnTransaction| call.core_of_coordinator(TRANSACTIONS_TOPIC, &it.transactional_id);
+        response.results_by_transaction = call.map_by_core(self.transactions, core_of, respond).await;
         response
     }
 }
@@ -88,6 +91,10 @@ async fn codes(call: &Call, requested: &AddPartitionsToTxnTransaction) -> Vec<Co
 }
 
 impl Handler for AddOffsetsToTxnRequest {
+    fn coordinator(&self) -> Option<(&'static str, &str)> {
+        Some((TRANSACTIONS_TOPIC, &self.transactional_id))
+    }
+
     async fn handle(self, call: &mut Call) -> AddOffsetsToTxnResponse {
         let authorized = call.authorize(Write, TransactionalId, &self.transactional_id);
         if let Err(error_code) = authorized.and_then(|()| call.authorize(Read, Group, &self.group_id)) {

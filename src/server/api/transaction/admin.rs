@@ -1,6 +1,7 @@
 //! DescribeTransactions and ListTransactions.
 
 use super::code_of;
+use crate::cluster::metadata::TRANSACTIONS_TOPIC;
 use crate::coordinator::transaction::{STATE_NAMES, Transaction};
 use crate::model::Set;
 use crate::model::pattern::whole_names;
@@ -13,22 +14,24 @@ use crate::server::api::{Call, Handler, code};
 
 impl Handler for DescribeTransactionsRequest {
     async fn handle(self, call: &mut Call) -> DescribeTransactionsResponse {
-        let mut response = DescribeTransactionsResponse::default();
         // A duplicate id is answered only once, or a small request could use unbounded memory.
-        for transactional_id in self.transactional_ids.into_iter().collect::<Set<_>>() {
-            let found = match call.authorize(Describe, TransactionalId, &transactional_id) {
-                Ok(()) => call.api.transactions.describe(&transactional_id).await.map_err(code_of),
-                Err(code) => Err(code),
-            };
-            let described = match found.and_then(|found| found.ok_or(code::TRANSACTIONAL_ID_NOT_FOUND)) {
-                Ok(transaction) => describe(call, &transaction),
-                Err(error_code) => TransactionState { error_code, ..Default::default() },
-            };
-            response.transaction_states.push(TransactionState { transactional_id, ..described });
-            call.api.broker.host.yield_if_due().await;
-        }
-        response
+        let ids = Vec::from_iter(self.transactional_ids.into_iter().collect::<Set<_>>());
+        let transaction_states =
+            call.map_by_core(ids, |id| call.core_of_coordinator(TRANSACTIONS_TOPIC, id), find).await;
+        DescribeTransactionsResponse { transaction_states, ..Default::default() }
     }
+}
+
+async fn find(call: &Call, transactional_id: String) -> TransactionState {
+    let found = match call.authorize(Describe, TransactionalId, &transactional_id) {
+        Ok(()) => call.api.transactions.describe(&transactional_id).await.map_err(code_of),
+        Err(code) => Err(code),
+    };
+    let described = match found.and_then(|found| found.ok_or(code::TRANSACTIONAL_ID_NOT_FOUND)) {
+        Ok(transaction) => describe(call, &transaction),
+        Err(error_code) => TransactionState { error_code, ..Default::default() },
+    };
+    TransactionState { transactional_id, ..described }
 }
 
 fn describe(call: &Call, transaction: &Transaction) -> TransactionState {
@@ -56,11 +59,13 @@ impl Handler for ListTransactionsRequest {
         let states: Set<_> = self.state_filters.into_iter().collect();
         let producers: Set<_> = self.producer_id_filters.into_iter().collect();
         let now = call.api.broker.host.wall_time();
-        let pick = |id: &str, transaction: &Transaction| {
+        let unknown_state_filters = states.iter().filter(|it| !STATE_NAMES.contains(&it.as_str())).cloned().collect();
+        let duration_filter = self.duration_filter;
+        let pick = move |call: &Call, id: &str, transaction: &Transaction| {
             let (producer_id, state) = (transaction.marker_producer().producer.0, transaction.state_name());
             let is_wanted = (states.is_empty() || states.contains(state))
                 && (producers.is_empty() || producers.contains(&producer_id))
-                && (self.duration_filter < 0 || now.0.saturating_sub(transaction.started.0) > self.duration_filter)
+                && (duration_filter < 0 || now.0.saturating_sub(transaction.started.0) > duration_filter)
                 && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id.as_bytes()))
                 && call.is_authorized(Describe, TransactionalId, id);
             is_wanted.then(|| list_transactions::TransactionState {
@@ -69,12 +74,13 @@ impl Handler for ListTransactionsRequest {
                 transaction_state: state.into(),
             })
         };
-        match call.api.transactions.list(pick).await {
-            Ok(transaction_states) => ListTransactionsResponse {
-                unknown_state_filters: states.into_iter().filter(|it| !STATE_NAMES.contains(&it.as_str())).collect(),
-                transaction_states,
-                ..Default::default()
-            },
+        let list =
+            async move |call: &Call| call.api.transactions.list(|id, transaction| pick(call, id, transaction)).await;
+        match call.on_each_core(list).await.into_iter().collect::<Result<Vec<_>, _>>() {
+            Ok(found) => {
+                let transaction_states = found.into_iter().flatten().collect();
+                ListTransactionsResponse { unknown_state_filters, transaction_states, ..Default::default() }
+            }
             Err(error) => refuse(code_of(error)),
         }
     }

@@ -1,12 +1,17 @@
 //! EndTxn.
 
 use super::{id_and_epoch, refuse};
+use crate::cluster::metadata::TRANSACTIONS_TOPIC;
 use crate::coordinator::transaction::TxnResult;
 use crate::protocol::wire::transaction::end_txn::{EndTxnRequest, EndTxnResponse};
 use crate::server::api::authorize::{TransactionalId, Write};
 use crate::server::api::{Call, Handler};
 
 impl Handler for EndTxnRequest {
+    fn coordinator(&self) -> Option<(&'static str, &str)> {
+        Some((TRANSACTIONS_TOPIC, &self.transactional_id))
+    }
+
     async fn handle(self, call: &mut Call) -> EndTxnResponse {
         if let Err(error_code) = call.authorize(Write, TransactionalId, &self.transactional_id) {
             return EndTxnResponse { error_code, ..Default::default() };

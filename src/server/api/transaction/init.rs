@@ -1,12 +1,17 @@
 //! InitProducerId. Any broker serves a producer that is only idempotent.
 
 use super::{id_and_epoch, refuse};
+use crate::cluster::metadata::TRANSACTIONS_TOPIC;
 use crate::protocol::wire::init_producer_id::{InitProducerIdRequest, InitProducerIdResponse};
 use crate::server::api::authorize::{IdempotentWrite, Topic, TransactionalId, Write};
 use crate::server::api::code::{self, Code};
 use crate::server::api::{Call, Handler};
 
 impl Handler for InitProducerIdRequest {
+    fn coordinator(&self) -> Option<(&'static str, &str)> {
+        Some((TRANSACTIONS_TOPIC, self.transactional_id.as_deref()?))
+    }
+
     async fn handle(self, call: &mut Call) -> InitProducerIdResponse {
         let claimed = (self.producer_id != -1).then(|| id_and_epoch(self.producer_id, self.producer_epoch));
         let id = self.transactional_id.as_deref();

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::host::Host;
-use crate::model::{BrokerId, NodeId, ShardId};
+use crate::model::{BrokerId, NodeId};
 use crate::protocol::wire::Request;
 use crate::protocol::wire::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
@@ -47,7 +47,7 @@ pub fn rack_of(node: NodeId) -> String {
 }
 
 pub fn node_of(broker: i32) -> NodeId {
-    BrokerId(broker).split().expect("a broker's id").0
+    BrokerId::numbered(broker).node
 }
 
 /// The nodes of some brokers, sorted.
@@ -58,7 +58,7 @@ pub fn nodes_of(brokers: &[i32]) -> Vec<NodeId> {
 }
 
 pub async fn dial(host: &Host, broker: i32) -> std::io::Result<TestConnection> {
-    let (node, shard) = BrokerId(broker).split().expect("a broker's id");
+    let BrokerId { node, shard } = BrokerId::numbered(broker);
     TestConnection::dial(host, &machine_of(node), 9092 + 100 * shard.0).await
 }
 
@@ -196,7 +196,7 @@ impl Cluster {
 
     /// A partition as one node describes it, if it does.
     pub async fn view(&self, node: NodeId, topic: &str, index: i32) -> Option<MetadataResponsePartition> {
-        let mut metadata = self.ask(node.broker(ShardId(0)).0, 12, &metadata_request(topic, false)).await?;
+        let mut metadata = self.ask(node.0, 12, &metadata_request(topic, false)).await?;
         metadata.topics.remove(0).partitions.into_iter().find(|partition| partition.partition_index == index)
     }
 

@@ -293,12 +293,12 @@ fn a_follower_rejects_a_leader_of_another_cluster_and_a_request_to_drop_committe
         await_texts(cluster, N2, &["a"]).await;
         let metadata = cluster.ask(2, 12, &metadata_request("t", false)).await.unwrap();
         let id = Uuid(URL_SAFE_NO_PAD.decode(metadata.cluster_id.unwrap()).unwrap().try_into().unwrap());
-        let (from, to, broker_epoch) = (BrokerId(1), BrokerId(2), BrokerEpoch(i64::MAX));
+        let (from, to, broker_epoch) = (BrokerId::numbered(1), BrokerId::numbered(2), BrokerEpoch(i64::MAX));
         let handshake = HandshakeRequest { cluster: id, from, to, broker_epoch, ..Default::default() };
         let to_request = |handshake| Handshake::<Push>(handshake, PhantomData);
         for wrong in [
             HandshakeRequest { cluster: Uuid::ZERO, ..handshake.clone() },
-            HandshakeRequest { to: BrokerId(3), ..handshake.clone() },
+            HandshakeRequest { to: BrokerId::numbered(3), ..handshake.clone() },
             HandshakeRequest { broker_epoch: BrokerEpoch(-1), ..handshake.clone() },
             HandshakeRequest { min_version: 9, max_version: 9, ..handshake.clone() },
         ] {

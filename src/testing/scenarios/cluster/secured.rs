@@ -64,7 +64,17 @@ fn scenario(settings: &[&str], body: impl AsyncFnOnce(&mut Cluster)) {
 
 #[test]
 fn a_secured_cluster_replicates_commits_a_transaction_and_survives_its_leader() {
-    scenario(&["connections.max.reauth.ms=3000"], async |cluster| {
+    replicate_commit_and_fail_over("advertised.brokers=cores");
+}
+
+/// The connections between brokers move to their cores after their TLS and SASL handshakes.
+#[test]
+fn a_secured_cluster_does_the_same_with_one_port_per_node() {
+    replicate_commit_and_fail_over("advertised.brokers=nodes");
+}
+
+fn replicate_commit_and_fail_over(view: &str) {
+    scenario(&["connections.max.reauth.ms=3000", view], async |cluster| {
         cluster.place("t", &[&[1, 2, 3], &[2, 3, 1], &[3, 1, 2]], &[]).await;
         let mut writer = TxnProducer::init(&cluster[NodeId(2)], "app", true).await;
         for index in 0..3 {
@@ -105,7 +115,7 @@ async fn connect_as(cluster: &Cluster, port: u16, who: Option<(Mechanism, &str, 
 async fn handshake_error<C: PeerProtocol>(cluster: &Cluster, mut link: TestConnection) -> Option<String> {
     let id = cluster.ask(1, 12, &MetadataRequest::default()).await.unwrap().cluster_id.unwrap();
     let id = Uuid(URL_SAFE_NO_PAD.decode(id).unwrap().try_into().unwrap());
-    let (from, to, broker_epoch) = (BrokerId(2), BrokerId(1), BrokerEpoch(1000));
+    let (from, to, broker_epoch) = (BrokerId::numbered(2), BrokerId::numbered(1), BrokerEpoch(1000));
     let handshake = HandshakeRequest { cluster: id, from, to, broker_epoch, ..Default::default() };
     let response = link.try_call(0, &Handshake::<C>(handshake, PhantomData)).await;
     response.map_or(Some("closed".into()), |response| response.error)

@@ -135,7 +135,7 @@ async fn connect_as_broker(cluster: &Cluster, to: NodeId, cluster_id: Option<Uui
     let mut link = dial(&cluster.host(), to.0).await.unwrap();
     let ours = link.call(12, &metadata_request("t", false)).await.cluster_id.unwrap();
     let ours = Uuid(URL_SAFE_NO_PAD.decode(ours).unwrap().try_into().unwrap());
-    let (from, to, broker_epoch) = (BrokerId(10_001), BrokerId(to.0), BrokerEpoch(i64::MAX));
+    let (from, to, broker_epoch) = (BrokerId::numbered(10_001), BrokerId::numbered(to.0), BrokerEpoch(i64::MAX));
     let handshake =
         HandshakeRequest { cluster: cluster_id.unwrap_or(ours), from, to, broker_epoch, ..Default::default() };
     link.call(0, &Handshake::<TxnRequests>(handshake, PhantomData)).await.error.map_or(Ok(link), Err)

@@ -53,7 +53,7 @@ impl Server {
     async fn coordinator(&self) -> TestConnection {
         let found = self.connect(0).await.call(3, &find_request(GROUP)).await;
         assert_eq!(found.error_code, code::NONE);
-        let mut link = self.connect(BrokerId(found.node_id).split().unwrap().1.0).await;
+        let mut link = self.connect(BrokerId::numbered(found.node_id).shard.0).await;
         while link.call(5, &ListGroupsRequest::default()).await.error_code != code::NONE {
             self.pause(SECOND / 100).await;
         }

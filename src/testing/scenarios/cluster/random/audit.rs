@@ -9,15 +9,18 @@ use crate::model::ShardId;
 use crate::protocol::wire::group::offset_fetch::{OffsetFetchRequest, OffsetFetchRequestTopic};
 use crate::protocol::wire::metadata::MetadataResponse;
 use crate::testing::scenarios::cluster::Cluster;
+use crate::testing::scenarios::server::Server;
 
-/// The metadata, provided that all cores agree on it, and it lists all brokers and has all replicas in sync.
+/// The metadata, provided that all brokers agree on it, and it lists all brokers and has all replicas in sync.
 pub async fn agreed_metadata(cluster: &Cluster, client: &mut Client) -> Result<MetadataResponse, String> {
     if let Some(node) = cluster.nodes().into_iter().find(|&node| !cluster[node].is_serving()) {
         return Err(format!("node {node} does not serve"));
     }
-    let cores_of = |node| (0..cluster[node].config.cores.expect("the shape sets it")).map(move |it| (node, it));
+    let listed =
+        |server: &Server| if server.has_one_port() { 1 } else { server.config.cores.expect("the shape sets it") };
+    let cores_of = |node| (0..listed(&cluster[node])).map(move |it| (node, it));
     let cores = cluster.brokers().into_iter().flat_map(cores_of);
-    let mut brokers: Vec<_> = cores.map(|(node, core)| node.broker(ShardId(core)).0).collect();
+    let mut brokers: Vec<_> = cores.map(|(node, core)| node.broker(ShardId(core)).number()).collect();
     brokers.sort_unstable();
     let mut agreed: Option<MetadataResponse> = None;
     for &broker in &brokers {

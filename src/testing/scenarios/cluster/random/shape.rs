@@ -34,7 +34,8 @@ const SHORT_TIMEOUTS: [&str; 11] = [
 ];
 
 /// One setting is picked from each row.
-const CHOICES: [&[&str]; 7] = [
+const CHOICES: [&[&str]; 8] = [
+    &["advertised.brokers=cores", "advertised.brokers=nodes"],
     &["replica.lag.time.max.ms=200", "replica.lag.time.max.ms=500", "replica.lag.time.max.ms=2000"],
     &["auto.leader.rebalance.enable=true", "auto.leader.rebalance.enable=false"],
     &[

@@ -169,7 +169,7 @@ async fn commit(mut client: Client) {
 async fn watch_epochs(mut client: Client) {
     loop {
         client.sleep_up_to(150).await;
-        let broker = client.any_node().broker(ShardId(client.rng.u16(..2))).0;
+        let broker = client.any_node().broker(ShardId(client.rng.u16(..2))).number();
         let Some(metadata) = client.metadata(broker).await else { continue };
         for partition in PARTITIONS {
             if let Some(epoch) = client.update_view(partition, broker, &metadata) {
@@ -212,7 +212,8 @@ pub async fn reassign(mut client: Client) {
     if client.rng.u8(..3) == 0 {
         nodes = view.replicas.into_iter().map(node_of).collect();
     }
-    let replicas = nodes.iter().take(3).map(|node| node.broker(ShardId((client.rng.u8(..4) == 0).into())).0).collect();
+    let replicas =
+        nodes.iter().take(3).map(|node| node.broker(ShardId((client.rng.u8(..4) == 0).into())).number()).collect();
     let replicas = Some(replicas).filter(|_| client.rng.u8(..6) > 0);
     tracing::info!("fault: reassign {partition} to {replicas:?}");
     let partitions = vec![ReassignablePartition { partition_index: partition.index, replicas }];
