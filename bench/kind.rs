@@ -136,7 +136,7 @@ impl Kind {
                 let is_plain = !traffic.tls && !traffic.transactional && traffic.groups == 0 && traffic.replicas == 1;
                 ensure!(is_plain && product == Product::Ringmill, "authorizers takes plain producers, on ringmill");
             }
-            (Self::ClientCost { cores, .. }, Product::Kafka) => ensure!(*cores == 1, "Kafka is one broker"),
+            (Self::ClientCost { cores, .. } | Self::Traffic(Traffic { cores, .. }), Product::Kafka) => ensure!(*cores == 1, "Kafka is one broker"),
             _ => {}
         }
         Ok(())
@@ -145,7 +145,7 @@ impl Kind {
     /// Whether it needs only a broker's address, and so can run against any cluster.
     pub fn suits_any_cluster(&self) -> bool {
         match self {
-            Self::Traffic(traffic) => !traffic.tls && traffic.busy_poll_us == 0,
+            Self::Traffic(traffic) => !traffic.tls && traffic.busy_poll_us == 0 && traffic.cores == 1,
             kind => matches!(kind, Self::LaggingConsumer { .. } | Self::KafkaTools { .. }),
         }
     }

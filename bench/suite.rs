@@ -11,10 +11,11 @@ use super::kind::Kind;
 use super::metric::Metric;
 
 /// The first is run unless another is named.
-pub const BUILT_IN: [(&str, &str); 9] = [
+pub const BUILT_IN: [(&str, &str); 10] = [
     ("everyday", include_str!("workloads/everyday.toml")),
     ("core", include_str!("workloads/core.toml")),
     ("hard", include_str!("workloads/hard.toml")),
+    ("one-port", include_str!("workloads/one-port.toml")),
     ("clients", include_str!("workloads/clients.toml")),
     ("requests", include_str!("workloads/requests.toml")),
     ("cluster", include_str!("workloads/cluster.toml")),

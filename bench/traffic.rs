@@ -52,6 +52,10 @@ pub struct Traffic {
     pub tls: bool,
     /// ringmill's `core.busy.poll.us`.
     pub busy_poll_us: u32,
+    /// ringmill's cores, which all share the one CPU.
+    pub cores: u8,
+    /// With `advertised.brokers=nodes`.
+    pub one_port: bool,
 
     /// Whether the highest rate is measured.
     pub flood: bool,
@@ -114,6 +118,8 @@ impl Default for Traffic {
             replicas: 1,
             tls: false,
             busy_poll_us: 0,
+            cores: 1,
+            one_port: false,
             flood: true,
             rate: None,
             share: None,
@@ -164,6 +170,7 @@ impl Traffic {
             ("records", self.records, 1, 100_000),
             ("value_bytes", self.value_bytes, 1, REQUEST_BYTES_MAX),
             ("busy_poll_us", self.busy_poll_us as usize, 0, 1_000_000),
+            ("cores", self.cores.into(), 1, 16),
             ("groups", self.groups, 0, 100),
             ("consumers", self.consumers, 1, self.partitions),
         ] {

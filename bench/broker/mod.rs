@@ -71,6 +71,8 @@ pub struct Launch<'a> {
     pub secured: Option<Secured>,
     /// All of them share the one CPU.
     pub cores: u8,
+    /// With `advertised.brokers=nodes`.
+    pub one_port: bool,
     pub busy_poll_us: u32,
     /// ringmill's `core.memory.bytes`, instead of its default.
     pub memory_bytes: Option<u64>,
@@ -110,6 +112,7 @@ impl<'a> Launch<'a> {
             files_max: None,
             secured: None,
             cores: 1,
+            one_port: false,
             busy_poll_us: 0,
             memory_bytes: None,
             is_suspended: false,
@@ -156,7 +159,8 @@ impl<'a> Launch<'a> {
                 home,
             });
         }
-        nodes.iter_mut().try_for_each(|node| node.await_listing(count * usize::from(self.cores)))?;
+        let brokers = if self.one_port { count } else { count * usize::from(self.cores) };
+        nodes.iter_mut().try_for_each(|node| node.await_listing(brokers))?;
         Ok(nodes)
     }
 
@@ -173,7 +177,8 @@ impl<'a> Launch<'a> {
             Program::Ringmill(_) | Program::Bare => {
                 let polling = (self.busy_poll_us > 0).then(|| format!("core.busy.poll.us={}\n", self.busy_poll_us));
                 let memory = self.memory_bytes.map(|bytes| format!("core.memory.bytes={bytes}\n"));
-                let optional: String = polling.into_iter().chain(memory).collect();
+                let view = self.one_port.then(|| "advertised.brokers=nodes\n".into());
+                let optional: String = polling.into_iter().chain(memory).chain(view).collect();
                 format!("cores={}\nmetrics.listener=none\n{optional}", self.cores)
             }
             Program::Kafka(_) => kafka::properties(self.synced, self.is_suspended),

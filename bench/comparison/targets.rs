@@ -57,6 +57,8 @@ fn launch_for<'a>(side: &Side, env: &'a Environment) -> Launch<'a> {
             bare_writes: WriteMode::of(traffic.synced, batch_bytes(traffic)),
             secured: traffic.tls.then_some(Secured::Tls),
             busy_poll_us: traffic.busy_poll_us,
+            cores: traffic.cores,
+            one_port: traffic.one_port,
             memory_bytes: (traffic.backlog == Backlog::Disk).then_some(BACKLOG_MEMORY_BYTES),
             ..launch
         },

@@ -13,7 +13,7 @@ from harness.environment import BUILD
 from torture.checker import check
 from torture.checker.report import report
 from torture.runner import plan
-from torture.runner.brokers import RINGMILL, kafka
+from torture.runner.brokers import kafka, ringmill
 from torture.runner.faults import FAULTS
 from torture.runner.torture_run import Trial
 
@@ -25,6 +25,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, help="decides the cluster and the faults (default: a random one)")
     parser.add_argument("--seconds", type=int, default=60, help="for how long faults begin (default: 60)")
     parser.add_argument("--nodes", type=int, choices=(3, 4, 5), help="(default: by the seed)")
+    parser.add_argument("--view", choices=plan.VIEWS, help="advertised.brokers (default: nodes for odd seeds)")
     parser.add_argument("--faults", type=lambda it: it.split(","), help=f"some of {','.join(FAULTS)}")
     parser.add_argument("--in-flight", type=int, choices=range(1, 6), help="Java's requests on a connection")
     parser.add_argument("--kafka", type=Path, metavar="JARS", help="run Kafka from this directory instead")
@@ -51,8 +52,8 @@ def main() -> int:
         sys.exit("this changes the network and the mounts around it, so start it with tests/torture/run")
     options = parse()
     nodes, in_flight = 3 if options.short or options.kafka else None, 1 if options.kafka else 5
-    shape = plan.shape(options.seed, options.nodes or nodes, options.in_flight or in_flight)
-    broker = kafka(options.kafka.resolve()) if options.kafka else RINGMILL
+    shape = plan.shape(options.seed, options.nodes or nodes, options.in_flight or in_flight, options.view)
+    broker = kafka(options.kafka.resolve()) if options.kafka else ringmill(shape.view)
     rounds = plan.SHORT if options.short else plan.rounds(options.seed, options.faults)
     command = " ".join(["tests/torture/run", *sys.argv[1:]])
     if not any(it.startswith("--seed") for it in sys.argv):

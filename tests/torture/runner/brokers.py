@@ -19,15 +19,16 @@ class Broker:
     tombstone_ms: int
 
 
-RINGMILL = Broker(
-    launch_ringmill,
-    # The minimum, so that caches are small and journal files are soon reused.
-    {"core.memory.bytes": 64 << 20},
-    has_cores_setting=True,
-    stops_without_quorum=True,
-    delay_factor=1,
-    tombstone_ms=3000,
-)
+def ringmill(view: str) -> Broker:
+    return Broker(
+        launch_ringmill,
+        # The least memory, so that caches are small and journal files are soon reused.
+        {"core.memory.bytes": 64 << 20, "advertised.brokers": view},
+        has_cores_setting=True,
+        stops_without_quorum=True,
+        delay_factor=1,
+        tombstone_ms=3000,
+    )
 
 
 def kafka(jars: Path) -> Broker:

@@ -7,6 +7,8 @@ from random import Random
 from torture.runner.faults import CORES, FAULTS, Scope
 from torture.workload import TOPICS
 
+VIEWS = ("cores", "nodes")
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -17,9 +19,11 @@ class Shape:
     synced: tuple[str, ...]
     # Java's `max.in.flight.requests.per.connection`.
     in_flight: int
+    # `advertised.brokers`.
+    view: str
 
     def __str__(self) -> str:
-        return f"nodes with {self.cores} cores, syncing {', '.join(self.synced) or 'no topic'}"
+        return f"nodes with {self.cores} cores, advertising {self.view}, syncing {', '.join(self.synced) or 'no topic'}"
 
 
 @dataclass(frozen=True)
@@ -45,11 +49,12 @@ SHORT = (
 )
 
 
-def shape(seed: int, nodes: int | None, in_flight: int) -> Shape:
+def shape(seed: int, nodes: int | None, in_flight: int, view: str | None) -> Shape:
     random = Random(f"{seed} shape")
     drawn = random.choice([3, 3, 4, 5])
     cores = tuple(random.choice(CORES[:2]) for _ in range(nodes or drawn))
-    return Shape(seed, cores, tuple(topic for topic in TOPICS if random.randrange(4) == 0), in_flight)
+    synced = tuple(topic for topic in TOPICS if random.randrange(4) == 0)
+    return Shape(seed, cores, synced, in_flight, view or VIEWS[seed % len(VIEWS)])
 
 
 def rounds(seed: int, faults: list[str]) -> Iterator[Round]:

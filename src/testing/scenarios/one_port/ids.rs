@@ -75,8 +75,8 @@ fn nodes_whose_default_broker_ids_collide_form_a_cluster() {
         assert_eq!(brokers(link).await, [(1, 9092), (10_001, 9192), (20_001, 9092), (30_001, 9192)]);
         cluster.place("t", &[&[10_001, 30_001]], &[]).await;
         assert_eq!(cluster[NodeId(1)].connect(1).await.produce("t", batch(&["on both"])).await, Ok(0));
-        cluster[NodeId(1)].kill();
-        assert_eq!(cluster[second].connect(1).await.fetch("t", 0).await.error_code, code::NONE);
+        cluster.pause(SECOND).await;
+        assert_eq!(cluster[second].connect(1).await.texts("t").await, ["on both"]);
     });
 }
 
