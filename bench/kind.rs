@@ -136,7 +136,9 @@ impl Kind {
                 let is_plain = !traffic.tls && !traffic.transactional && traffic.groups == 0 && traffic.replicas == 1;
                 ensure!(is_plain && product == Product::Ringmill, "authorizers takes plain producers, on ringmill");
             }
-            (Self::ClientCost { cores, .. } | Self::Traffic(Traffic { cores, .. }), Product::Kafka) => ensure!(*cores == 1, "Kafka is one broker"),
+            (Self::ClientCost { cores, .. } | Self::Traffic(Traffic { cores, .. }), Product::Kafka) => {
+                ensure!(*cores == 1, "Kafka is one broker")
+            }
             _ => {}
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Lets another shard keep a value of this one alive, as Seastar's `foreign_ptr` does.
 
 use std::any::Any;
+use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -37,13 +38,13 @@ impl Drop for DropQueue {
     }
 }
 
-/// The owner's side. The `Rc` keeps it on its thread.
-pub struct ForeignRefs(Rc<Arc<DropQueue>>);
+/// The owner's side, which stays on its thread.
+pub struct ForeignRefs(Arc<DropQueue>, PhantomData<Rc<()>>);
 
 impl Default for ForeignRefs {
     fn default() -> Self {
         let (references, collector) = Default::default();
-        Self(Rc::new(Arc::new(DropQueue { owner: thread::current().id(), references, collector })))
+        Self(Arc::new(DropQueue { owner: thread::current().id(), references, collector }), PhantomData)
     }
 }
 
@@ -51,7 +52,7 @@ impl ForeignRefs {
     /// The value lives at least until the result is dropped. Unless `wakes_owner`, it then waits for the next
     /// [`Self::collect`] that happens for another reason.
     pub fn share(&self, value: Rc<dyn Any>, wakes_owner: bool) -> ForeignRef {
-        ForeignRef { value: Some(ThreadBound(ManuallyDrop::new(value))), queue: Arc::clone(&self.0), wakes_owner }
+        ForeignRef { value: Some(ThreadBound(ManuallyDrop::new(value))), queue: self.0.clone(), wakes_owner }
     }
 
     /// Drops the references that other shards are done with.

@@ -18,6 +18,7 @@ use crate::replica::isr::Followers;
 use crate::replica::producer_state::ProducerTable;
 use crate::storage::{AbortedTxn, Log, LogListener};
 
+#[expect(clippy::large_enum_variant, reason = "every append reads the followers, and a box would cost a cache miss")]
 pub(super) enum Role {
     /// There is no leader, or the replica is being removed.
     Idle,

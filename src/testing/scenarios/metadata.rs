@@ -40,6 +40,7 @@ fn each_core_is_advertised_as_a_broker_on_the_requests_listener() {
         "listener.security.protocol.map=IN:PLAINTEXT,OUT:PLAINTEXT",
         "inter.broker.listener.name=IN",
         "node.id=7",
+        "advertised.brokers=cores",
     ];
     scenario(&listeners, async |server| {
         for (port, host, first) in [(9192, "node", 9092), (9093, "far", 19093)] {

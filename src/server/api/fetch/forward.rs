@@ -73,16 +73,24 @@ impl RemoteChanges {
     }
 }
 
-/// One core's share of a read pass.
+/// A partition to read on another core.
 struct Wanted {
     slot: usize,
     topic: TopicKey,
     requested: FetchPartition,
 }
 
-/// The partitions of a read pass that are on other cores, with their positions in the pass.
+/// One core's share of a read pass.
 #[derive(Default)]
-pub struct ForwardedReads(Option<Map<ShardId, (Vec<usize>, Vec<Wanted>)>>);
+struct Share {
+    /// Where each partition is in the pass.
+    positions: Vec<usize>,
+    wanted: Vec<Wanted>,
+}
+
+/// The partitions of a read pass that are on other cores.
+#[derive(Default)]
+pub struct ForwardedReads(Option<Map<ShardId, Share>>);
 
 pub struct RemoteRead {
     pub position: usize,
@@ -93,7 +101,7 @@ pub struct RemoteRead {
 
 impl ForwardedReads {
     pub fn add(&mut self, core: ShardId, position: usize, slot: usize, topic: &TopicKey, requested: &FetchPartition) {
-        let (positions, wanted) = self.0.get_or_insert_default().entry(core).or_default();
+        let Share { positions, wanted } = self.0.get_or_insert_default().entry(core).or_default();
         positions.push(position);
         wanted.push(Wanted { slot, topic: topic.clone(), requested: requested.clone() });
     }
@@ -114,7 +122,7 @@ impl ForwardedReads {
         let (shares, remote) = (self.0.unwrap_or_default(), context.remote.as_ref().expect("the context is attached"));
         let (memory, slots, has_session) =
             (pass.reserve().await / shares.len(), context.delayed.len(), context.has_session());
-        let send = |(core, (positions, wanted))| {
+        let send = |(core, Share { positions, wanted })| {
             let (reader, watcher) = (reader.clone(), remote.changes.address());
             let read = ForwardedRead { reader, wanted, limits, memory, slots, has_session, watcher };
             (core, positions, call.on_core(core, async move |call| read.serve(call).await))
