@@ -111,6 +111,11 @@ impl ConnectionQuota {
         self.throttle(usage, &bucket, now)
     }
 
+    /// For a request that another core has counted: makes [`Self::on_busy`] count under its client id.
+    pub fn on_forwarded(&self, usage: &ShardUsage, user: &Principal, client_id: &[u8]) {
+        self.bucket(usage, QuotaType::Request, user, client_id);
+    }
+
     /// Counts time that the shard has spent on the connection, under the client id of its last request.
     pub fn on_busy(&self, usage: &ShardUsage, now: Instant, time: Duration) {
         if let Some(bucket) = &self.cached.borrow().buckets[QuotaType::Request as usize] {

@@ -41,9 +41,9 @@ impl ApiVersionsRequest {
     /// Whether the client meant to reach another cluster or broker, whose address this one has since taken (KIP-1242).
     fn is_misrouted(&self, call: &Call) -> bool {
         let (broker, image) = (&call.api.broker, call.api.broker.image());
-        self.cluster_id
-            .as_ref()
-            .is_some_and(|cluster| *cluster != image.advertised_cluster_id() || self.node_id != broker.id.0)
+        self.cluster_id.as_ref().is_some_and(|cluster| {
+            *cluster != image.advertised_cluster_id() || self.node_id != call.brokers(&image).id(broker.id)
+        })
     }
 }
 

@@ -22,6 +22,13 @@ impl Api {
         millis(caller.quota.on_request(&self.quota_usage, caller.principal(), client_id, self.broker.host.now()))
     }
 
+    /// Prepares [`Self::count_busy_time`] for work that another core has forwarded.
+    pub(super) fn on_forwarded(&self, caller: &Caller, client_id: &[u8]) {
+        if self.quota_usage.has(QuotaType::Request) {
+            caller.quota.on_forwarded(&self.quota_usage, caller.principal(), client_id);
+        }
+    }
+
     /// Counts the current poll of the caller's task, which must be about to end.
     #[inline]
     pub fn count_busy_time(&self, caller: &Caller) {

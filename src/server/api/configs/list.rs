@@ -6,7 +6,6 @@ use crate::protocol::wire::list_config_resources::{
     ConfigResource, ListConfigResourcesRequest, ListConfigResourcesResponse,
 };
 use crate::server::api::authorize::DescribeConfigs;
-use crate::server::api::broker_listing::OnlineBrokers;
 use crate::server::api::{Call, Handler, code};
 
 const TYPES: [i8; 5] = [GROUP_RESOURCE, CLIENT_METRICS_RESOURCE, LOGGER_RESOURCE, BROKER_RESOURCE, TOPIC_RESOURCE];
@@ -23,10 +22,9 @@ impl Handler for ListConfigResourcesRequest {
         let names = |kind| match kind {
             GROUP_RESOURCE => image.configured_groups().cloned().collect(),
             TOPIC_RESOURCE => image.topics().map(|topic| topic.name.to_string()).collect(),
-            BROKER_RESOURCE | LOGGER_RESOURCE => OnlineBrokers::new(&image, &call.caller.listener)
-                .into_endpoints()
-                .map(|it| it.node_id.to_string())
-                .collect(),
+            BROKER_RESOURCE | LOGGER_RESOURCE => {
+                call.brokers(&image).online_endpoints().iter().map(|it| it.node_id.to_string()).collect()
+            }
             _ => Vec::new(),
         };
         let is_wanted =

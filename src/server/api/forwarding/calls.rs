@@ -36,6 +36,7 @@ impl Call {
         let (reply_to, version, client_id) = (replies.address(), self.version, self.client_id.clone());
         let job = Work::Job(Box::new(move |api, caller| {
             Box::pin(async move {
+                api.on_forwarded(&caller, &client_id);
                 let mut call = Call::begin(api, caller, version, client_id);
                 let result = work(&mut call).await;
                 reply_to.send(call.api.forwarder(), (result, call.caller.is_superseded.get()));

@@ -89,6 +89,7 @@ impl ForwardedConnection {
         }
         self.jobs.retain_mut(|job| job.as_mut().poll(cx).is_pending());
         self.caller.fetch_watch.notify_changes(cx, forwarder);
+        self.api.count_busy_time(&self.caller);
         Poll::Pending
     }
 
@@ -104,7 +105,9 @@ impl ForwardedConnection {
                 std::task::ready!(api.accepted.poll_room(cx));
             }
             match queue.pop_front() {
-                Some(Work::Produce(batches)) => self.producing.push_back(ForwardedAppends::new(api, batches)),
+                Some(Work::Produce(batches)) => {
+                    self.producing.push_back(ForwardedAppends::new(api, &self.caller, batches))
+                }
                 Some(Work::Job(job)) => self.jobs.push(job(api.clone(), self.caller.clone())),
                 None => {
                     queue.shrink_to(4);

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::append::Appends;
@@ -61,6 +62,7 @@ impl<'a> Routes<'a> {
         api: &Api,
         caller: &Caller,
         request: &mut ProduceRequest,
+        client_id: &Bytes,
         authz: &TopicAuthz,
         footprint: &mut usize,
     ) -> ForwardedShares {
@@ -76,8 +78,14 @@ impl<'a> Routes<'a> {
             let request =
                 ProduceRequest { transactional_id: request.transactional_id.clone(), acks, timeout_ms, topic_data };
             let (replies, frame) = (Replies::new(forwarder), forwarder.foreign.share(memory.clone(), wakes_owner));
-            let batches =
-                ForwardedBatches { request, version: self.version, bytes, frame, reply_to: replies.address() };
+            let batches = ForwardedBatches {
+                request,
+                version: self.version,
+                client_id: client_id.clone(),
+                bytes,
+                frame,
+                reply_to: replies.address(),
+            };
             self.forwarding.send(caller, core, Work::Produce(batches));
             AwaitedShare { positions, replies, responses: None }
         };
@@ -156,6 +164,7 @@ impl ForwardedShares {
 pub struct ForwardedBatches {
     request: ProduceRequest,
     version: i16,
+    client_id: Bytes,
     bytes: usize,
     /// The charge for the frame, on the connection's core.
     frame: ForeignRef,
@@ -170,7 +179,9 @@ pub struct ForwardedAppends {
 }
 
 impl ForwardedAppends {
-    pub fn new(api: &Api, ForwardedBatches { request, version, bytes, frame, reply_to }: ForwardedBatches) -> Self {
+    pub fn new(api: &Api, caller: &Caller, batches: ForwardedBatches) -> Self {
+        let ForwardedBatches { request, version, client_id, bytes, frame, reply_to } = batches;
+        api.on_forwarded(caller, &client_id);
         let appends = Appends::new(api, request, version, TopicAuthz::default(), api.accepted.charge(bytes));
         Self { appends, frame: Some(frame), reply_to }
     }

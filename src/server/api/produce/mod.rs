@@ -66,7 +66,8 @@ impl PendingProduce {
         // Before the authorization, which may apply a newer image than `may_begin` has seen.
         let routes = caller.forwarding.as_ref().and_then(|it| Routes::of(&api.broker, it, &request, version));
         let authz = TopicAuthz::of(api, caller, &request, version);
-        let forwarded = routes.map(|routes| routes.forward(api, caller, &mut request, &authz, &mut footprint));
+        let forwarded = routes
+            .map(|routes| routes.forward(api, caller, &mut request, &wire::client_id(&frame), &authz, &mut footprint));
         Ok(Self {
             header,
             began: api.broker.host.poll_started_at(),
