@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::environment::Environment;
 use super::listeners::SecurityProtocol;
-use super::report::ConfigError;
+use super::report::{ConfigError, Origin};
 use super::sasl::Login;
 use super::settings::Settings;
 use super::tls::ClientTls;
@@ -17,6 +17,8 @@ pub struct ClientConfig {
     pub login: Option<Login>,
     /// A TLS or SASL key that is ignored only because `security.protocol` is not set.
     pub ignored_key: Option<String>,
+    /// The other keys of the command line that no command supports.
+    pub unsupported_keys: Vec<String>,
 }
 
 impl ClientConfig {
@@ -39,6 +41,11 @@ impl ClientConfig {
             tls: protocol.has_tls().then(|| ClientTls::take(&mut settings)).transpose()?,
             login: protocol.has_sasl().then(|| Login::of_client(&mut settings)).transpose()?,
             ignored_key,
+            // Last, after every setting has been taken.
+            unsupported_keys: (settings.unread())
+                .filter(|given| given.origin == Origin::Override && !is_for_security(&given.key))
+                .map(|given| given.key.clone())
+                .collect(),
         })
     }
 }
@@ -69,6 +76,12 @@ mod tests {
         lines.push("security.protocol=PLAINTEXT");
         let config = load(&lines).unwrap();
         assert!(config.tls.is_none() && config.login.is_none() && config.ignored_key.is_none());
+    }
+
+    #[test]
+    fn a_property_on_the_command_line_that_has_no_effect_is_named() {
+        let config = load(&["bootstrap.servers=a", "isolation.level=read_committed", "parse.headers=true"]).unwrap();
+        assert_eq!(config.unsupported_keys, ["isolation.level", "parse.headers"]);
     }
 
     #[test]

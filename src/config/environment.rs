@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::properties::{self, Property};
 use super::report::{ConfigError, Origin};
-use super::settings::items;
+use super::settings::{items, nearest};
 use super::unread;
 
 /// Where the image expects keystores, and the files that hold their passwords.
@@ -14,6 +14,34 @@ const SECRETS_DIR: &str = "/etc/kafka/secrets";
 /// The variables of Kafka's scripts, without `KAFKA_`.
 const OF_SCRIPTS: [&str; 4] = ["DEBUG", "HOME", "OPTS", "VERSION"];
 const OF_SCRIPTS_BY_PREFIX: [&str; 3] = ["JMX_", "LOG4J_", "TOOLS_LOG4J_"];
+
+/// Prefixes of the keys whose variables are common on hosts that run Kafka's clients.
+const SHARED: [&str; 14] = [
+    "cluster.id",
+    "compression.",
+    "config.providers",
+    "connections.max.idle.ms",
+    "fetch.max.bytes",
+    "message.max.bytes",
+    "metric",
+    "request.timeout.ms",
+    "sasl.",
+    "socket.connection.",
+    "socket.receive.",
+    "socket.send.",
+    "ssl.",
+    "zookeeper.",
+];
+/// The exceptions to [`SHARED`].
+const OF_BROKERS: [&str; 7] = [
+    "metrics.listener",
+    "sasl.enabled.",
+    "sasl.mechanism.",
+    "sasl.scram.",
+    "sasl.server.",
+    "ssl.client.auth",
+    "ssl.principal.",
+];
 
 /// Each of these variables names a file in [`SECRETS_DIR`], which is the setting's value or holds it.
 const SECRET_FILES: [(&str, &str); 5] = [
@@ -56,12 +84,25 @@ impl Environment {
         options.filter_map(|option| option.strip_prefix("-D")?.strip_prefix(name)?.strip_prefix('=')).next_back()
     }
 
+    /// The name, key and value of each variable that may be a setting.
+    fn settings(&self) -> impl Iterator<Item = (&str, String, &str)> {
+        let named = self.variables.iter().filter_map(|(name, value)| Some((&**name, key_of(name, value)?, &**value)));
+        let cluster_id = self.get("CLUSTER_ID").filter(|id| !id.is_empty());
+        named.chain(cluster_id.map(|id| ("CLUSTER_ID", "cluster.id".to_owned(), id)))
+    }
+
+    /// The names of all variables that may be settings, unless one of them can only be meant for a broker.
+    pub(super) fn strays(&self) -> Option<Vec<String>> {
+        let is_for_broker = self.settings().any(|(_, key, _)| is_only_of_brokers(&key))
+            || SECRET_FILES.iter().any(|(variable, _)| self.get(variable).is_some());
+        let names = Vec::from_iter(self.settings().map(|(name, ..)| name.to_owned()));
+        (!is_for_broker && !names.is_empty()).then_some(names)
+    }
+
     /// The broker settings that the variables give. Of two with the same key, the later applies.
     pub(super) fn properties(&self) -> Result<Vec<Property>, ConfigError> {
-        let cluster_id = self.get("CLUSTER_ID").map(|id| ("cluster.id".to_owned(), id));
-        let named = self.variables.iter().filter_map(|(name, value)| Some((key_of(name, value)?, value.as_str())));
         let mut given = Vec::new();
-        for (key, value) in named.chain(cluster_id) {
+        for (_, key, value) in self.settings() {
             match properties::parse_variable(key.clone(), value) {
                 Ok(property) => given.push(property),
                 Err(error) if unread::is_known(&key) => return Err(error),
@@ -110,13 +151,25 @@ fn key_of(variable: &str, value: &str) -> Option<String> {
     (!is_of_scripts && !is_service_link(variable, value)).then(key)
 }
 
+/// A near miss counts, so that a misspelt `KAFKA_AUTHORIZER_CLASS_NAME` still fails startup.
+fn is_only_of_brokers(key: &str) -> bool {
+    let meant = if unread::is_known(key) { Some(key) } else { nearest(key, unread::known_keys()) };
+    let is_shared = |key: &str| {
+        let has_prefix = |prefixes: &[&str]| prefixes.iter().any(|prefix| key.starts_with(prefix));
+        // KAFKA_LOG_DIR often names the directory of Kafka's log messages.
+        key == "log.dir" || has_prefix(&SHARED) && !has_prefix(&OF_BROKERS)
+    };
+    meant.is_some_and(|meant| !is_shared(meant))
+}
+
 /// Whether Kubernetes has set the variable, for a service whose name begins with `kafka`.
 fn is_service_link(variable: &str, value: &str) -> bool {
-    let names_a_port = |rest: &str| rest.starts_with(|it: char| it.is_ascii_digit());
+    let is_port = |text: &str| text.parse::<u16>().is_ok();
+    let words = Vec::from_iter(variable.split('_'));
     variable.ends_with("_SERVICE_HOST")
-        || variable.contains("_SERVICE_PORT")
+        || variable.contains("_SERVICE_PORT") && is_port(value)
         || variable.ends_with("_PORT") && value.contains("://")
-        || variable.split("_PORT_").skip(1).any(names_a_port)
+        || words.windows(3).any(|it| matches!(it, ["PORT", port, "TCP" | "UDP" | "SCTP"] if is_port(port)))
 }
 
 /// The image's default for `listeners`: the advertised ports, on every interface.
@@ -145,7 +198,13 @@ pub(super) mod tests {
         std::fs::write(&path, filled(file)).unwrap();
         let defaults = Some(dir.join("defaults")).filter(|it| it.exists());
         let file = (!file.is_empty()).then_some(&*path);
-        let sources = Sources { defaults: defaults.as_deref(), file, environment, overrides: &["cores=3".into()] };
+        let sources = Sources {
+            defaults: defaults.as_deref(),
+            file,
+            environment,
+            overrides: &["cores=3".into()],
+            ..Sources::default()
+        };
         Config::load_from(sources).map_err(|error| error.to_string())
     }
 
@@ -159,6 +218,8 @@ pub(super) mod tests {
         assert_eq!(key("KAFKA_LISTENER_NAME_SASL__SSL_SCRAM___SHA___256_A"), "listener.name.sasl_ssl.scram-sha-256.a");
         assert_eq!([key("KAFKA_NODE_ID"), key("KAFKA_CFG_NODE_ID"), key("KAFKA_node.id")], ["node.id"; 3]);
         assert_eq!(key("KAFKA_CORE_PORT_STEP"), "core.port.step");
+        assert_eq!(key("KAFKA_LISTENER_NAME_PORT__9093_SSL_CLIENT_AUTH"), "listener.name.port_9093.ssl.client.auth");
+        assert_eq!(key("KAFKA_LISTENER_NAME_PORT_9093_SSL_CLIENT_AUTH"), "listener.name.port.9093.ssl.client.auth");
     }
 
     #[test]
@@ -206,6 +267,40 @@ pub(super) mod tests {
             let error = load("", &[variable]).unwrap_err();
             assert!(error.contains(cause) && !error.contains("sesame"), "{error}");
         }
+    }
+
+    #[test]
+    fn the_variables_of_clients_neither_change_nor_stop_a_node_that_has_a_file() {
+        let file = "listeners=SSL://a:1\nssl.keystore.location=/node";
+        let mut variables = vec![
+            "CLUSTER_ID=of-kubernetes",
+            "KAFKA_BOOTSTRAP_SERVERS=a:1",
+            "KAFKA_COMPRESSION_TYPE=gzip",
+            "KAFKA_LOG_DIR=/var/log/kafka",
+            "KAFKA_RETENTION_MS=1",
+            "KAFKA_SASL_PASSWORD=sesame",
+            "KAFKA_SECURITY_PROTOCOL=SSL",
+            "KAFKA_SSL_CA_CERT=/ca",
+            "KAFKA_SSL_KEYSTORE_LOCATION=/client",
+            "KAFKA_ZOOKEEPER_CONNECT=a:2181",
+        ];
+        let dir = tempfile::tempdir().unwrap();
+        let (config, notices) = load_in(dir.path(), file, &variables).unwrap();
+        assert_eq!(config, load_in(dir.path(), file, &[]).unwrap().0);
+        let [Notice::StrayVariables(names)] = &notices[..] else { panic!("{notices:?}") };
+        assert!(names.len() == variables.len() && !notices[0].to_string().contains("sesame"));
+
+        variables = vec!["KAFKA_LOG_DIR=/data", "KAFKA_NODE_ID=2"];
+        assert_eq!(load(file, &variables).unwrap().0.log_dirs, [Path::new("/data")]);
+        for variable in ["KAFKA_AUTHORISER_CLASS_NAME=a", "KAFKA_SSL_CLIENT_AUTH=required"] {
+            assert!(load(file, &[variable]).is_err(), "{variable}");
+        }
+    }
+
+    #[test]
+    fn an_empty_cluster_id_is_unset_as_in_the_image() {
+        let config = load("", &["KAFKA_CLUSTER_ID=a", "CLUSTER_ID="]).unwrap().0;
+        assert_eq!(config.cluster_id.as_deref(), Some("a"));
     }
 
     #[test]

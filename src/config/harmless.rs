@@ -70,7 +70,7 @@ impl InUse<'_> {
             || OF_OTHER_MECHANISMS.iter().any(|prefix| general.starts_with(prefix))
             || self.ignores_zookeeper(general)
             // Whoever demands certificates on a listener without TLS believes that it is protected.
-            || is_of("ssl.") && general != "ssl.client.auth" && !self.has(listener, SecurityProtocol::has_tls)
+            || is_of("ssl.") && !general.ends_with("ssl.client.auth") && !self.has(listener, SecurityProtocol::has_tls)
             || is_of("sasl.") && !self.has(listener, SecurityProtocol::has_sasl)
     }
 
@@ -82,10 +82,19 @@ impl InUse<'_> {
         }
     }
 
-    /// A name that is not in use may be a misspelling of any listener's.
+    /// Whether a TLS or SASL key begins with a listener's name, without `listener.name.`.
+    pub fn lacks_listener_prefix(&self, key: &str) -> bool {
+        key.split_once('.').is_some_and(|(name, _)| self.protocols.contains_key(&name.to_ascii_uppercase()))
+            && (key.contains(".ssl.") || key.contains(".sasl."))
+    }
+
+    /// A name that is not in use may be a misspelling of any listener's. In a variable, `IN_SSL` with one underscore
+    /// becomes `in.ssl`, so `in` may stand for that listener too.
     fn has(&self, listener: Option<&str>, feature: fn(SecurityProtocol) -> bool) -> bool {
-        let named = listener.and_then(|name| self.protocols.get(&name.to_ascii_uppercase()));
-        named.map_or_else(|| self.protocols.values().copied().any(feature), |&protocol| feature(protocol))
+        let named = listener.map(str::to_ascii_uppercase).filter(|name| self.protocols.contains_key(name));
+        let may_be =
+            |other: &str| named.as_ref().is_none_or(|name| other == name || other.starts_with(&format!("{name}_")));
+        self.protocols.iter().any(|(other, &protocol)| may_be(other) && feature(protocol))
     }
 }
 
@@ -142,6 +151,8 @@ mod tests {
 
     #[test]
     fn a_key_that_could_matter_still_fails_startup() {
+        let similar = "listeners=IN://:1,IN_SSL://:2\nlistener.security.protocol.map=IN:PLAINTEXT,IN_SSL:SSL\n\
+            ssl.keystore.location=/k\n";
         for (file, line) in [
             ("", "zookeeper.connect=a:2181"),
             (SECURED, "zookeeper.metadata.migration.enable=true"),
@@ -151,6 +162,10 @@ mod tests {
             (SECURED, "listener.name.OUT.ssl.truststore.location=/t"),
             (SECURED, "listeners.name.out.ssl.truststore.location=/t"),
             (SECURED, "kafka.ssl.client.auth=required"),
+            (SECURED, "out.ssl.truststore.location=/t"),
+            ("", "listeners.name.plaintext.ssl.client.auth=required"),
+            (similar, "listener.name.in.ssl.ssl.client.auth=required"),
+            (similar, "listener.name.in.ssl.ssl.truststore.location=/t"),
             (SECURED, "delegation.token.secret.key=a"),
         ] {
             assert!(

@@ -100,6 +100,14 @@ mod tests {
     }
 
     #[test]
+    fn a_file_that_no_listener_needs_is_not_read() {
+        let settings = "listeners=SASL_PLAINTEXT://a:1\nsasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512\n\
+            listener.name.sasl_plaintext.plain.sasl.jaas.config=\
+            org.apache.kafka.common.security.plain.PlainLoginModule required user_di=d;";
+        load_in(tempfile::tempdir().unwrap().path(), settings, &[OPTIONS]).unwrap();
+    }
+
+    #[test]
     fn a_bad_file_is_named_without_its_secrets() {
         for (jaas, cause) in [
             ("KafkaServer { M required p=\"sesame\" };", "in the section KafkaServer"),
@@ -107,7 +115,7 @@ mod tests {
             ("KafkaServer { M required p=\"sesame; };\n", "a quote is not closed"),
             ("A { M required; }; A { M required; };", "two sections are named A"),
             ("Other { M required; };", "PLAIN needs its users"),
-            (&FILE.replace("${secret}", "${sesame}"), "the option password refers to a system property"),
+            (&FILE.replace("=c;", "=\"${sesame}\";"), "the option user_cy refers to a system property"),
         ] {
             let error = load(jaas, "", OPTIONS).unwrap_err();
             assert!(error.contains(cause) && !error.contains("sesame"), "{jaas}: {error}");

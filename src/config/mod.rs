@@ -193,6 +193,7 @@ impl Config {
     ) -> Result<(Self, Vec<Notice>), ConfigError> {
         let (mut settings, mut notices) = sources.gather(file.unwrap_or_default(), dir)?;
         let config = Self::take(&mut settings, file.is_some())?;
+        notices.append(&mut settings.notices);
         let has_quorum = QUORUM_KEYS.iter().any(|key| config.is_explicit(key));
         notices.extend(unread::check(&settings, &InUse { protocols: &config.protocols, has_quorum })?);
         notices.extend(config.unguarded_listener().map(Notice::Unguarded));

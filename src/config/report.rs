@@ -71,6 +71,10 @@ pub enum Notice {
     /// These configure something that the node does not use, such as ZooKeeper or TLS.
     Unused(Vec<String>),
     FromEnvironment(Vec<String>),
+    /// The names of variables that seem to be for another program.
+    StrayVariables(Vec<String>),
+    /// A SASL_SSL listener that ignores the unprefixed `ssl.client.auth=required`.
+    NoClientAuth(String),
     Unknown {
         origin: Origin,
         key: String,
@@ -101,6 +105,17 @@ impl fmt::Display for Notice {
                 write!(f, "these settings apply to nothing that this node uses, and are ignored: {}", keys.join(", "))
             }
             Self::FromEnvironment(keys) => write!(f, "these settings come from the environment: {}", keys.join(", ")),
+            Self::StrayVariables(names) => write!(
+                f,
+                "these variables are ignored without --all-variables, because they may be for another program: {}",
+                names.join(", ")
+            ),
+            Self::NoClientAuth(listener) => write!(
+                f,
+                "the SASL_SSL listener {listener} ignores ssl.client.auth, as in Kafka, and requests no certificate; \
+                 set listener.name.{}.ssl.client.auth to required or none",
+                listener.to_ascii_lowercase()
+            ),
             Self::Unguarded(listener) => write!(
                 f,
                 "any client of the listener {listener} can act as a broker; set authorizer.class.name, or keep \

@@ -89,6 +89,10 @@ impl Mechanism {
         }
     }
 
+    fn options_in(self, entry: JaasEntry) -> Option<Options> {
+        (entry.module == self.module()).then_some(entry.options)
+    }
+
     fn prefixed(self, key: &str) -> String {
         format!("{}.{key}", self.name().to_ascii_lowercase())
     }
@@ -115,10 +119,8 @@ impl SaslConfig {
         for key in [ENABLED, JAAS, jaas_file::KEY, REAUTH, RECEIVE_SIZE, BETWEEN_BROKERS, TO_CONTROLLERS] {
             settings.take(key)?;
         }
-        let has_sasl = listeners.in_use().any(|(_, protocol)| protocol.has_sasl());
-        let file = if has_sasl { JaasFile::read(settings)? } else { None };
         for (listener, _) in listeners.declared.iter().filter(|(_, protocol)| protocol.has_sasl()) {
-            let mut scope = ListenerScope { settings, listener, file: file.as_ref() };
+            let mut scope = ListenerScope { settings, listener };
             scope.take_all()?;
             if listeners.serves(listener) {
                 config.served.insert(listener.clone(), scope.served()?);
@@ -160,10 +162,12 @@ impl Login {
     }
 }
 
+/// The options of a login module.
+type Options = BTreeMap<String, Secret>;
+
 struct ListenerScope<'a> {
     settings: &'a mut Settings,
     listener: &'a str,
-    file: Option<&'a JaasFile>,
 }
 
 impl ListenerScope<'_> {
@@ -188,25 +192,33 @@ impl ListenerScope<'_> {
         format!("listener.name.{}.{}", self.listener.to_ascii_lowercase(), mechanism.prefixed(JAAS))
     }
 
-    /// The mechanism's own entry comes first, and then the JAAS file. An entry without a mechanism prefix applies to
-    /// the mechanisms of its login module.
-    fn options(&mut self, mechanism: Mechanism) -> Result<Option<BTreeMap<String, Secret>>, ConfigError> {
-        let of_mechanism = |entry: JaasEntry| (entry.module == mechanism.module()).then_some(entry.options);
-        match self.take(&mechanism.prefixed(JAAS))? {
-            Some(own) => own.parse(|text| {
-                let options = of_mechanism(JaasEntry::parse(text)?);
-                options.map(Some).ok_or_else(|| format!("expected the module {}", mechanism.module()))
-            }),
-            None => {
-                let section = format!("{}.KafkaServer", self.listener.to_ascii_lowercase());
-                if let Some(file) = self.file
-                    && let Some(options) = file.options(&[&section, "KafkaServer"], mechanism.module())?
-                {
-                    return Ok(Some(options));
-                }
-                Ok(self.take(JAAS)?.map(|general| general.parse(JaasEntry::parse)).transpose()?.and_then(of_mechanism))
-            }
+    /// The mechanism's own entry comes first, then the JAAS file, and then the entry without a mechanism prefix. The
+    /// file is read only if it is needed, because `KAFKA_OPTS` may be set for another program.
+    fn options(&mut self, mechanism: Mechanism) -> Result<Option<Options>, ConfigError> {
+        if let Some(own) = self.own_options(mechanism)? {
+            return Ok(Some(own));
         }
+        let section = format!("{}.KafkaServer", self.listener.to_ascii_lowercase());
+        if let Some(file) = JaasFile::read(self.settings)?
+            && let Some(options) = file.options(&[&section, "KafkaServer"], mechanism.module())?
+        {
+            return Ok(Some(options));
+        }
+        self.general_options(mechanism)
+    }
+
+    fn own_options(&mut self, mechanism: Mechanism) -> Result<Option<Options>, ConfigError> {
+        let parse = |text: &str| {
+            let options = mechanism.options_in(JaasEntry::parse(text)?);
+            options.ok_or_else(|| format!("expected the module {}", mechanism.module()))
+        };
+        self.take(&mechanism.prefixed(JAAS))?.map(|own| own.parse(parse)).transpose()
+    }
+
+    /// An entry without a mechanism prefix applies to the mechanisms of its login module.
+    fn general_options(&mut self, mechanism: Mechanism) -> Result<Option<Options>, ConfigError> {
+        let entry = self.take(JAAS)?.map(|general| general.parse(JaasEntry::parse)).transpose()?;
+        Ok(entry.and_then(|entry| mechanism.options_in(entry)))
     }
 
     fn served(&mut self) -> Result<SaslListener, ConfigError> {
@@ -215,11 +227,14 @@ impl ListenerScope<'_> {
             let lifetime = self.take(&mechanism.prefixed(REAUTH))?.or(self.take(REAUTH)?);
             let millis = lifetime.map(|given| given.parse(|text| number(text, 0..=i64::MAX))).transpose()?;
             mechanisms.insert(mechanism, millis.filter(|&millis| millis > 0).map(Duration::from_millis));
-            let options = self.options(mechanism)?;
             if mechanism == Mechanism::Plain {
+                let options = self.options(mechanism)?;
                 let missing = format!("PLAIN needs its users in {}, or in a JAAS file", self.jaas_key(mechanism));
                 let user = |(name, password): (String, _)| Some((name.strip_prefix("user_")?.to_owned(), password));
                 plain_users.extend(options.ok_or_else(|| enabled.refuse(missing))?.into_iter().filter_map(user));
+            } else if self.own_options(mechanism)?.is_none() {
+                // Serving SCRAM needs no options, but a malformed entry is still reported.
+                self.general_options(mechanism)?;
             }
         }
         if mechanisms.is_empty() {

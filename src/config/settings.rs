@@ -28,6 +28,8 @@ pub struct Settings {
     /// The given values of supported keys, with secrets hidden.
     pub taken: BTreeMap<&'static str, String>,
     pub(super) has_variables: bool,
+    /// What reading the settings has found worth a log line.
+    pub(super) notices: Vec<Notice>,
 }
 
 impl Settings {

@@ -15,6 +15,8 @@ pub struct Sources<'a> {
     pub defaults: Option<&'a Path>,
     pub file: Option<&'a Path>,
     pub environment: Environment,
+    /// Whether the variables apply beside a file even if all of them could be for other programs.
+    pub all_variables: bool,
     /// The arguments of `--override`.
     pub overrides: &'a [String],
 }
@@ -22,7 +24,9 @@ pub struct Sources<'a> {
 impl Sources<'_> {
     /// `file` is the content of the properties file, and `dir` its directory.
     pub(super) fn gather(self, file: &[u8], dir: Option<&Path>) -> Result<(Settings, Vec<Notice>), ConfigError> {
-        let variables = self.environment.properties()?;
+        // Outside its image Kafka reads no variables, so those of a host's clients must not change a node there.
+        let strays = self.environment.strays().filter(|_| self.file.is_some() && !self.all_variables);
+        let variables = if strays.is_some() { Vec::new() } else { self.environment.properties()? };
         let known = variables.iter().map(|it| it.key.clone()).filter(|key| unread::is_known(key));
         let known = Vec::from_iter(known);
         let advertised = variables.iter().rfind(|it| it.key == "advertised.listeners" && !it.value.is_empty());
@@ -39,6 +43,7 @@ impl Sources<'_> {
         let mut settings = Settings::new(dir, self.environment);
         settings.has_variables = known.iter().any(|key| key != "cluster.id");
         let mut notices: Vec<_> = given.into_iter().filter_map(|property| settings.set(property)).collect();
+        notices.extend(strays.map(Notice::StrayVariables));
         notices.extend((!known.is_empty()).then_some(Notice::FromEnvironment(known)));
 
         let defaults = properties::parse(&self.defaults.map(read).transpose()?.unwrap_or_default())?;

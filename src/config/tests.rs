@@ -466,10 +466,14 @@ fn each_listener_has_its_own_tls_settings_over_the_general_ones() {
 }
 
 #[test]
-fn required_client_auth_that_no_listener_applies_fails_startup() {
+fn required_client_auth_that_no_listener_applies_gets_a_warning() {
     let file = "listeners=SASL_SSL://:1\nsasl.enabled.mechanisms=SCRAM-SHA-256\nssl.keystore.location=/k\n\
         ssl.truststore.location=/t\nssl.client.auth=required";
-    assert!(load(file, &[]).unwrap_err().to_string().contains("set listener.name.sasl_ssl.ssl.client.auth"));
+    let (config, notices) = load(file, &[]).unwrap();
+    assert_eq!(
+        (config.tls["SASL_SSL"].client_auth, notices),
+        (ClientAuth::None, vec![Notice::NoClientAuth("SASL_SSL".into())])
+    );
     for (own, expected) in [("required", ClientAuth::Required), ("none", ClientAuth::None)] {
         let config = load(file, &[&format!("listener.name.sasl_ssl.ssl.client.auth={own}")]).unwrap().0;
         assert_eq!(config.tls["SASL_SSL"].client_auth, expected);

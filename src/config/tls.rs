@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::listeners::Listeners;
 use super::properties::Property;
-use super::report::ConfigError;
+use super::report::{ConfigError, Notice};
 use super::secret::Secret;
 use super::settings::{Settings, boolean, items};
 
@@ -197,7 +197,7 @@ impl ListenerScope<'_> {
     }
 
     /// A SASL_SSL listener applies only its own prefixed `ssl.client.auth` (KIP-684). If no other listener applies the
-    /// unprefixed one, the operator meant it for this listener, so startup fails.
+    /// unprefixed one, the operator meant it for this listener, and gets a warning, as from Kafka.
     fn client_auth(&mut self, listeners: &Listeners, has_sasl: bool) -> Result<ClientAuth, ConfigError> {
         let choices =
             [("none", ClientAuth::None), ("requested", ClientAuth::Requested), ("required", ClientAuth::Required)];
@@ -207,11 +207,7 @@ impl ListenerScope<'_> {
         }
         let is_applied = listeners.in_use().any(|(_, protocol)| protocol.has_tls() && !protocol.has_sasl());
         if given.value.eq_ignore_ascii_case("required") && listeners.serves(self.listener) && !is_applied {
-            return Err(given.refuse(format!(
-                "a SASL_SSL listener ignores it, and would request no certificate; set \
-                 listener.name.{}.ssl.client.auth to required or none",
-                self.listener.to_ascii_lowercase()
-            )));
+            self.settings.notices.push(Notice::NoClientAuth(self.listener.into()));
         }
         Ok(ClientAuth::None)
     }

@@ -77,10 +77,13 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ("zookeeper.metadata.migration.enable", "ringmill cannot migrate a ZooKeeper cluster; use MirrorMaker 2"),
 ];
 
-/// Whether the key is a broker setting of Kafka's or of ringmill's.
+/// The broker settings of Kafka and of ringmill.
+pub fn known_keys() -> impl Iterator<Item = &'static str> {
+    NODE_KEYS.iter().map(|it| it.key).chain(SUPPORTED.iter().map(|it| it.broker_key)).chain(KAFKA_KEYS.lines())
+}
+
 pub fn is_known(key: &str) -> bool {
-    let of_node = NODE_KEYS.iter().map(|it| it.key).chain(SUPPORTED.iter().map(|it| it.broker_key));
-    of_node.chain(KAFKA_KEYS.lines()).any(|known| known == key)
+    known_keys().any(|known| known == key)
         || ["listener.name.", "config.providers.", "ranger."].iter().any(|prefix| key.starts_with(prefix))
 }
 
@@ -99,7 +102,10 @@ pub fn check(settings: &Settings, in_use: &InUse<'_>) -> Result<Vec<Notice>, Con
         let known = KAFKA_KEYS.lines().chain(settings.supported_keys());
         let meant = node_key_of(general).or_else(|| nearest(general, known));
         if !value.is_empty() {
-            if is_security(&key) || meant.is_some_and(|meant| is_security(meant) || secures_listeners(meant, &value)) {
+            if is_security(&key)
+                || in_use.lacks_listener_prefix(&key)
+                || meant.is_some_and(|meant| is_security(meant) || secures_listeners(meant, &value))
+            {
                 return Err(ConfigError::Security { origin, key });
             }
             if let Some((_, problem)) = UNSUPPORTED.iter().find(|(unsupported, _)| *unsupported == general) {

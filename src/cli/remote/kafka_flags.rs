@@ -69,9 +69,12 @@ fn datetime(text: &str) -> Result<StartOffset, jiff::Error> {
     Ok(StartOffset::Time(time.as_millisecond().max(0)))
 }
 
-/// The key separator that the console tools' `--property` arguments ask for. The property `switch` enables keys.
-pub fn key_separator(properties: &[String], switch: &str) -> Option<String> {
-    let get = |key: &str| properties.iter().filter_map(|it| it.strip_prefix(key)?.strip_prefix('=')).next_back();
-    let separator = get("key.separator").filter(|it| !it.is_empty()).unwrap_or("\t");
-    get(switch).is_some_and(|it| it.trim().eq_ignore_ascii_case("true")).then(|| separator.into())
+/// Removes the console tools' properties about keys, and returns the separator if the property `switch` enables keys.
+pub fn take_key_separator(properties: &mut Vec<String>, switch: &str) -> Option<String> {
+    let mut take = |key: &str| {
+        let prefix = format!("{key}=");
+        properties.extract_if(.., |it| it.starts_with(&prefix)).last().map(|it| it[prefix.len()..].to_owned())
+    };
+    let separator = take("key.separator").filter(|it| !it.is_empty()).unwrap_or("\t".into());
+    take(switch).is_some_and(|it| it.trim().eq_ignore_ascii_case("true")).then_some(separator)
 }

@@ -102,6 +102,12 @@ impl ConnectionArgs {
         if let Some(key) = &config.ignored_key {
             tracing::warn!("{key} is ignored, because security.protocol is not set");
         }
+        if !config.unsupported_keys.is_empty() {
+            tracing::warn!(
+                "these properties are not supported, and are ignored: {}",
+                config.unsupported_keys.join(", ")
+            );
+        }
         let bootstrap = self.bootstrap.or(config.bootstrap.clone()).unwrap_or(DEFAULT_BOOTSTRAP.into());
         let timeout = Duration::from_secs(self.timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into());
         let mut client = Client::new(&bootstrap, config, timeout)?;
@@ -117,12 +123,12 @@ impl Command {
         match self {
             Self::Topic(it) => it.access.run(|client, output| it.command.run(client, output)),
             Self::Produce(mut it) => {
-                let separator = kafka_flags::key_separator(&it.access.properties, "parse.key");
+                let separator = kafka_flags::take_key_separator(&mut it.access.properties, "parse.key");
                 it.options.key_separator = it.options.key_separator.or(separator);
                 it.access.run(|client, output| it.options.run(client, output))
             }
             Self::Consume(mut it) => {
-                let separator = kafka_flags::key_separator(&it.access.properties, "print.key");
+                let separator = kafka_flags::take_key_separator(&mut it.access.properties, "print.key");
                 it.options.key_separator = it.options.key_separator.or(separator);
                 it.access.run(|client, output| it.options.run(client, output))
             }

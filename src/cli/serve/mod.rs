@@ -41,6 +41,9 @@ pub struct NodeSettings {
     /// Properties that apply only where nothing else sets their key
     #[arg(long, value_name = "FILE")]
     defaults: Option<PathBuf>,
+    /// Apply the KAFKA_* variables over FILE even if clients use all their names too
+    #[arg(long)]
+    all_variables: bool,
     /// A setting that overrides the file's and the KAFKA_* variables. May be repeated
     #[arg(long = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
@@ -52,6 +55,7 @@ impl NodeSettings {
             defaults: self.defaults.as_deref(),
             file: self.file.as_deref(),
             environment: Environment::of_process(),
+            all_variables: self.all_variables,
             overrides: &self.overrides,
         })?;
         runtime::set_log_levels(config.log_levels);
