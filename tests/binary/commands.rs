@@ -180,6 +180,21 @@ fn a_given_timeout_waits_for_a_node_that_starts_later() {
 }
 
 #[test]
+fn a_given_timeout_does_not_outwait_a_rejected_certificate() {
+    let mut node = Node::new("");
+    let certified = rcgen::generate_simple_self_signed([node.host.clone()]).unwrap();
+    fs::write(node.path("keys.pem"), certified.signing_key.serialize_pem() + &certified.cert.pem()).unwrap();
+    node.add_settings(&format!(
+        "listeners=SSL://{}:{PORT}\nssl.keystore.location=keys.pem\nssl.truststore.location=keys.pem\n\
+         ssl.client.auth=required\n",
+        node.host
+    ));
+    node.start();
+    let command = "topic list -X security.protocol=SSL -X ssl.truststore.location=keys.pem --timeout 60";
+    Shell::at(&node).fails(command, 4, "CertificateRequired");
+}
+
+#[test]
 fn q_ends_top() {
     let node = Node::started("");
     assert!(Shell::at(&node).at_terminal("top", "q").0);

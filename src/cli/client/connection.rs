@@ -85,6 +85,10 @@ impl Connector {
             })?;
         }
         connection.handshake(self.login.as_ref()).map_err(|error| match error {
+            // In TLS 1.3, the client learns only now that the server has rejected its certificate.
+            Error::Lost { address, cause } if cause.get_ref().is_some_and(|it| it.is::<rustls::Error>()) => {
+                Error::Handshake { address, cause }
+            }
             Error::Lost { address, cause } => Error::ClosedEarly { address, cause },
             other => other,
         })?;

@@ -1,7 +1,7 @@
 //! Reads Java's JKS format (`JavaKeyStore` and `KeyProtector` in the JDK).
 //!
-//! The `jks` crate allocates for a length before it checks it, so a corrupt store would abort a running node when it
-//! reloads. The tests write their stores with that crate.
+//! The `jks` crate allocates for a length before it checks it, and rejects aliases in Java's modified UTF-8. Only the
+//! tests use it, to write their stores.
 
 use pkcs8::der::Decode;
 use pkcs8::der::asn1::AnyRef;

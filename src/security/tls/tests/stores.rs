@@ -117,6 +117,9 @@ fn a_jks_key_may_have_its_own_password_and_a_jks_truststore_needs_none() {
         let more = ["ssl.keystore.password=sesame", "ssl.key.password=Zürich €", "ssl.client.auth=required"];
         let tls = node(&world, &FILES.map(Into::into), &more).await;
         assert_eq!(handshake_result(&world, &tls, &tls).await, "CN=broker");
+        // Its alias as Java writes a NUL, which is not UTF-8.
+        put(&world, "/trust", [&trust[..18], &[0xc0, 0x80], &trust[20..]].concat()).await;
+        tls.reload(&world.host()).await.unwrap();
         for len in 4..trust.len() {
             put(&world, "/trust", &trust[..len]).await;
             assert_says(tls.reload(&world.host()).await.unwrap_err(), "cut short");
