@@ -150,6 +150,8 @@ pub struct Config {
     /// The minimum time between the starts of two scrub passes over a core's data.
     pub scrub_interval: Duration,
     pub log_levels: LogLevels,
+    /// Whether dynamic TLS and SASL settings and connection limits apply to this node.
+    pub has_dynamic_listener_config: bool,
     /// The supported settings, as the file and the overrides gave them.
     given: BTreeMap<&'static str, String>,
     raw: RawSettings,
@@ -275,6 +277,7 @@ impl Config {
             scrub_bytes_per_second: settings.number("log.scrub.bytes.per.second", 0..=i64::MAX)?.unwrap_or(4 << 20),
             scrub_interval: take_duration(settings, "log.scrub.interval.ms", 1, 86_400_000)?,
             log_levels: LogLevels::take(settings)?,
+            has_dynamic_listener_config: settings.parsed("dynamic.listener.config.enable", boolean)?.unwrap_or(true),
             // Last, after every setting has been taken.
             given: settings.taken.clone(),
             raw: RawSettings((settings.clone(), listeners).into()),

@@ -85,6 +85,7 @@ pub const NODE_KEYS: &[NodeKey] = node_keys! { config, nodes;
     "cpu.list", List, UNSET;
     "default.replication.factor", Int, config.automatic_replication_factor(nodes);
     "delete.topic.enable", Boolean, config.delete_topics;
+    "dynamic.listener.config.enable", Boolean, config.has_dynamic_listener_config;
     "fetch.max.bytes", Int, config.fetch_max_bytes;
     "group.consumer.assignment.interval.ms", Int, config.groups.consumer.assignment_interval.value;
     "group.consumer.assignors", List, "uniform,range";

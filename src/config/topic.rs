@@ -56,7 +56,7 @@ pub enum TopicConfigError {
     Unknown { name: String, nearest: Option<&'static str> },
     #[error("ringmill implements the topic setting {name} only with the value '{only}' yet")]
     OnlyValue { name: &'static str, only: &'static str },
-    #[error("{0} cannot be changed while the node runs, if it is a setting at all")]
+    #[error("{0} cannot be changed while the node runs: it is not one of Kafka's dynamic broker settings")]
     NotDynamic(String),
     #[error("a broker, or the cluster, may have {0} dynamic settings")]
     TooMany(usize),

@@ -52,6 +52,10 @@ impl PeerAuthorizer {
         self.has_caught_up.set(true);
     }
 
+    pub fn has_caught_up(&self) -> bool {
+        self.has_caught_up.get()
+    }
+
     /// Logs the reason if it returns `false`.
     pub fn authorize(&self, principal: &Principal, address: IpAddr) -> bool {
         let (image, security) = (self.raft.image(), &self.security);

@@ -141,8 +141,9 @@ impl ControllerListener {
             _ if RequestHeader::peek(frame).is_ok_and(|header| header.api_key == ApiVersionsRequest::KEY) => {
                 self.api_versions_response(frame).map_err(|error| error.to_string())
             }
-            Some(admin) => admin.serve(principal, address, frame).await,
-            None => Err("this node has not joined its cluster yet".into()),
+            // Before that, the image may lack ACLs that the cluster has.
+            Some(admin) if self.authorizer.has_caught_up() => admin.serve(principal, address, frame).await,
+            _ => Err("this node has not joined its cluster yet".into()),
         };
         let evicted = self.admin_connections.add(ADMIN_CONNECTIONS_MAX);
         future::or(evicted, connection.run(frame, &self.context, &self.raft, respond)).await;
@@ -246,7 +247,9 @@ impl ControllerListener {
                 let request = wire::decode_request(frame)?;
                 let admin = self.admin.get().map(|admin| admin.api_versions(&request, header.api_version));
                 let mut response: ApiVersionsResponse = admin.unwrap_or_default();
-                response.api_keys.extend(api_keys());
+                if response.error_code == wire::code::NONE {
+                    response.api_keys.extend(api_keys());
+                }
                 (header, response)
             }
         };

@@ -101,7 +101,7 @@ impl RaftDriver {
         client
     }
 
-    /// Lets admin clients use the controller listener. Call it once the node has caught up with the ACLs.
+    /// Lets admin clients use the controller listener, from when the node has caught up.
     pub fn serve_admin_clients<S: AdminService + 'static>(&self, service: impl FnOnce(QuorumView) -> S) {
         self.admin.get_or_init(|| Box::new(service(QuorumView(self.raft.clone()))));
     }

@@ -39,6 +39,9 @@ impl Api {
     }
 }
 
+/// The most that a request is charged if its client leaves before the result is known. No request creates more.
+const UNCOUNTED_MAX: usize = 10_000;
+
 /// The partitions that one request may create or delete.
 pub struct MutationQuota<'a> {
     call: &'a Call,
@@ -46,13 +49,15 @@ pub struct MutationQuota<'a> {
     left: Cell<Option<f64>>,
     /// Whether the client knows THROTTLING_QUOTA_EXCEEDED. An older one is served, and then muted.
     is_strict: bool,
+    /// The partitions that were admitted, until [`Self::count`].
+    uncounted: Cell<usize>,
 }
 
 impl<'a> MutationQuota<'a> {
     pub fn of(call: &'a Call, is_strict: bool) -> Self {
         let Call { api, caller, client_id, .. } = call;
         let left = caller.quota.mutations_left(&api.quota_usage, caller.principal(), client_id, api.broker.host.now());
-        Self { call, left: Cell::new(left), is_strict }
+        Self { call, left: Cell::new(left), is_strict, uncounted: Cell::new(0) }
     }
 
     /// Admits a change of about so many `partitions`. As in Kafka, any change is admitted while some burst is left.
@@ -64,6 +69,7 @@ impl<'a> MutationQuota<'a> {
             }),
             left => {
                 self.left.set(left.map(|left| left - partitions as f64));
+                self.uncounted.update(|before| before.saturating_add(partitions));
                 Ok(())
             }
         }
@@ -78,6 +84,16 @@ impl<'a> MutationQuota<'a> {
     /// Counts the partitions of the changes that have succeeded, and returns the throttle time in milliseconds.
     pub fn count(&self, partitions: usize) -> i32 {
         let Call { api, caller, .. } = self.call;
+        self.uncounted.set(0);
         millis(caller.quota.on_mutated(&api.quota_usage, api.broker.host.now(), partitions))
+    }
+}
+
+/// The controller carries a change out even if its client has disconnected.
+impl Drop for MutationQuota<'_> {
+    fn drop(&mut self) {
+        if self.uncounted.get() > 0 {
+            self.count(self.uncounted.get().min(UNCOUNTED_MAX));
+        }
     }
 }

@@ -32,6 +32,9 @@ impl<'a> DynamicSettings<'a> {
 
     /// Applies those of the latest image. After an error the previous TLS and SASL settings stay in effect.
     pub async fn apply(&self) -> Result<(), NodeError> {
+        if !self.config.has_dynamic_listener_config {
+            return Ok(());
+        }
         let _applying = self.applying.lock().await;
         let image = self.driver.image();
         let layers = image.layers(self.config);

@@ -19,7 +19,6 @@ use crate::metrics::{self, MetricsSnapshot, Query};
 use crate::model::{NodeId, ShardId, TopicId, TopicName, Uuid};
 use crate::replica::manager::{Limits, NodeShared};
 use crate::security::Security;
-use crate::server::api::ControllerApi;
 use crate::storage::{self, DataDirs, DirStatus};
 
 /// Why a lifecycle step was interrupted.
@@ -60,8 +59,6 @@ impl Lifecycle<'_> {
         let cluster = self.driver.image().cluster_id();
         dirs.join(self.host, cluster, self.config.node_id).await?;
         self.unless_interrupted(self.dynamic.apply()).await?;
-        let Self { host, config, security, client, loggers, .. } = &self;
-        self.driver.serve_admin_clients(|quorum| ControllerApi::new(host, config, security, client, loggers, quorum));
         if self.config.cluster.is_broker {
             return self.serve(dirs, on_ready).await;
         }

@@ -26,6 +26,7 @@ use crate::model::{NodeId, ShardId};
 use crate::replica::manager::TooFewFiles;
 use crate::security::ranger::Ranger;
 use crate::security::{Security, SecurityError};
+use crate::server::api::ControllerApi;
 use crate::server::shard::BindError;
 use crate::storage::{DataDirError, DataDirs, RecoveryError};
 
@@ -57,7 +58,10 @@ pub enum NodeError {
     Config(#[from] ConfigError),
     #[error(transparent)]
     Security(#[from] SecurityError),
-    #[error("cannot apply the node's dynamic settings: {0}; correct that, or delete them with kafka-configs.sh")]
+    #[error(
+        "cannot apply the node's dynamic settings: {0}; correct that, or start with \
+         dynamic.listener.config.enable=false and delete them"
+    )]
     DynamicSettings(String),
     #[error(transparent)]
     Files(#[from] TooFewFiles),
@@ -130,6 +134,7 @@ pub async fn run(
     _ = dynamic.apply().await;
     let (client, stop) = (raft.start(listener), pin!(stop));
     let loggers = Arc::new(Loggers::new(config.log_levels, env.set_log_levels));
+    raft.serve_admin_clients(|quorum| ControllerApi::new(host, &config, &security, &client, &loggers, quorum));
     let lifecycle = Lifecycle {
         host,
         config: &config,

@@ -81,6 +81,14 @@ fn a_dynamic_keystore_replaces_that_of_the_file_until_it_is_deleted() {
         let keys = server.machine.read_file("/new");
         server.machine.remove("/new");
         assert!(server.try_start().await.unwrap_err().contains("cannot apply the node's dynamic settings"));
+        server.config.has_dynamic_listener_config = false;
+        server.start().await;
+        assert!(is_trusted_by(&server, &old).await);
+        let mut link = server.connect(0).await;
+        assert!(rejection(&mut link, NODE, LOCATION, "/keys").await.1.contains("dynamic.listener.config.enable"));
+        edit(&mut link, NODE, "listener.name.ssl.ssl.key.password", DELETE, "null").await;
+        server.stop().await;
+        server.config.has_dynamic_listener_config = true;
         server.machine.boot().host().disk().write_file(Path::new("/new"), keys).await.unwrap();
         server.start().await;
         assert!(is_trusted_by(&server, &new).await);

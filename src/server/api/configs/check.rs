@@ -54,6 +54,11 @@ async fn check_node(
         call.host.spawn_blocking(move || limits.resolve()).await.map_err(InvalidRequest)?;
     }
     let (assigned, after) = (config::security_overrides(&assigned), config::security_overrides(&after));
+    if is_own && !call.config.has_dynamic_listener_config {
+        let refused =
+            |key| InvalidRequest(format!("{key} cannot be set, because dynamic.listener.config.enable is false"));
+        return assigned.keys().next().map(refused).map_or(Ok(()), Err);
+    }
     if is_own && (!assigned.is_empty() || after != config::security_overrides(before)) {
         check_security(call, &assigned, after).await.map_err(InvalidRequest)?;
         // Setting a store to the path that it has already is Kafka's way to reload it.

@@ -76,3 +76,19 @@ fn added_and_deleted_partitions_count_too() {
         assert!(deleted.responses[0].error_code == code::NONE && deleted.throttle_time_ms > 20_000, "{deleted:?}");
     });
 }
+
+#[test]
+fn a_client_that_leaves_before_the_response_is_charged_all_the_same() {
+    scenario(&[], async |server| {
+        set_quota(server, "user", MUTATIONS, Some(1.0)).await;
+        let topic = CreatableTopic { name: "a".into(), num_partitions: 30, replication_factor: 1, ..<_>::default() };
+        let mut link = server.connect(0).await;
+        link.send(7, &CreateTopicsRequest { topics: vec![topic], ..Default::default() }).await.unwrap();
+        drop(link);
+        server.pause(SECOND).await;
+        assert_eq!(
+            create(server, 7, &[("a", 1), ("b", 1)], false).await,
+            (vec![code::TOPIC_ALREADY_EXISTS, EXCEEDED], 18)
+        );
+    });
+}

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::protocol::wire::add_raft_voter::AddRaftVoterRequest;
+use crate::protocol::wire::api_versions::ApiVersionsRequest;
 use crate::protocol::wire::describe_cluster::{DescribeClusterRequest, DescribeClusterResponse};
 use crate::protocol::wire::remove_raft_voter::RemoveRaftVoterRequest;
 use crate::protocol::wire::unregister_controller::UnregisterControllerRequest;
@@ -99,5 +100,18 @@ fn the_first_record_of_a_new_kind_waits_for_a_controller_whose_release_is_unknow
         cluster[THREE].kill();
         cluster.pause(5 * SECOND).await;
         edit(&mut link, CLUSTER, "max.connections", SET, "50000").await;
+    });
+}
+
+#[test]
+fn a_controller_that_has_not_caught_up_offers_admin_requests_but_serves_none() {
+    scenario_of(&DEDICATED, &[], async |cluster| {
+        [ONE, TWO, THREE].into_iter().for_each(|node| cluster[node].kill());
+        cluster[ONE].boot();
+        cluster.pause(5 * SECOND).await;
+        let mut link = connect(cluster, ONE).await;
+        // The Java client gives up for good on a controller without DescribeCluster, but retries after a disconnect.
+        assert!(link.call(0, &ApiVersionsRequest::default()).await.api_keys.iter().any(|api| api.api_key == 60));
+        assert!(link.try_call(2, &DescribeClusterRequest::default()).await.is_err());
     });
 }
