@@ -249,6 +249,7 @@ pub fn raft_listener() -> Part {
             protocol::ControllerRequest::Decide(EncodedCommand::new(&AllocateProducerIds {}, false)),
             protocol::ControllerRequest::DescribeQuorum,
             protocol::ControllerRequest::AddVoter(Default::default()),
+            protocol::ControllerRequest::UnregisterController(NodeId(3)),
             protocol::ControllerRequest::RemoveVoter(Default::default()),
         ];
         let others = [

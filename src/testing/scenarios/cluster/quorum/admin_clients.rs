@@ -2,8 +2,12 @@
 
 use super::*;
 use crate::protocol::wire::add_raft_voter::AddRaftVoterRequest;
+use crate::protocol::wire::alter_partition_reassignments::{
+    AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
+};
 use crate::protocol::wire::api_versions::ApiVersionsRequest;
 use crate::protocol::wire::describe_cluster::{DescribeClusterRequest, DescribeClusterResponse};
+use crate::protocol::wire::list_partition_reassignments::ListPartitionReassignmentsRequest;
 use crate::protocol::wire::remove_raft_voter::RemoveRaftVoterRequest;
 use crate::protocol::wire::unregister_controller::UnregisterControllerRequest;
 use crate::testing::scenarios::settings::{CLUSTER, SET, edit, rejection, value};
@@ -113,5 +117,20 @@ fn a_controller_that_has_not_caught_up_offers_admin_requests_but_serves_none() {
         // The Java client gives up for good on a controller without DescribeCluster, but retries after a disconnect.
         assert!(link.call(0, &ApiVersionsRequest::default()).await.api_keys.iter().any(|api| api.api_key == 60));
         assert!(link.try_call(2, &DescribeClusterRequest::default()).await.is_err());
+    });
+}
+
+#[test]
+fn reassignments_use_node_ids() {
+    scenario(3, &[], async |cluster| {
+        let mut link = connect(cluster, ONE).await;
+        cluster.place("t", &[&[10_003]], &[]).await;
+        cluster[TWO].kill();
+        let partitions = vec![ReassignablePartition { partition_index: 0, replicas: Some(vec![1, 2]) }];
+        let topics = vec![ReassignableTopic { name: "t".into(), partitions }];
+        let request = AlterPartitionReassignmentsRequest { topics, ..Default::default() };
+        assert_eq!(link.call(1, &request).await.responses[0].partitions[0].error_message, None);
+        let listed = link.call(0, &ListPartitionReassignmentsRequest::default()).await.topics.remove(0).partitions;
+        assert_eq!((&listed[0].adding_replicas, &listed[0].removing_replicas), (&vec![1, 2], &vec![3]));
     });
 }
