@@ -99,6 +99,20 @@ fn without_the_cleaner_a_compacted_topic_keeps_every_record() {
 }
 
 #[test]
+fn a_dynamic_backoff_applies_from_the_cleaners_next_sleep() {
+    scenario(&FAST_CLEANUP, async |server| {
+        let mut link = server.topic("t", &COMPACT).await;
+        settings::edit(&mut link, settings::CLUSTER, "log.cleaner.backoff.ms", settings::SET, "60000").await;
+        server.pause(2 * SECOND).await;
+        write(server, &mut link, &["a=1", "a=2", "b=1"]).await;
+        for expected in ["0:a=1 1:a=2 2:b=1", "1:a=2 2:b=1"] {
+            server.pause(40 * SECOND).await;
+            assert_eq!(log_summary(&mut link).await, expected);
+        }
+    });
+}
+
+#[test]
 fn a_producers_last_batch_is_kept_empty_so_that_its_state_can_be_rebuilt_from_segments() {
     scenario(&FAST_CLEANUP, async |server| {
         let mut link = server.topic("t", &COMPACT).await;
