@@ -54,8 +54,9 @@ def test_kcat_commits_a_transaction_across_a_kill_and_groups_read_it() -> None:
             cluster.kill([2])
             print(*(f"{word}:{word}" for word in words[2000:]), sep="\n", file=kcat.stdin)
         assert kcat.returncode == 0
+        first = bootstrap.partition(",")[0]
         for client in ("kcat", "franz-go"):
-            arguments = ["consume", bootstrap, topic.name, fresh_name(), "classic", "auto", str(len(words))]
+            arguments = ["consume", first, topic.name, fresh_name(), "classic", "auto", str(len(words))]
             printed = subprocess.check_output([*COMMANDS[client], *arguments], text=True, timeout=TIMEOUT_SECONDS)
             assert sorted(line.split()[-1] for line in printed.splitlines()) == sorted(words)
 
