@@ -255,8 +255,10 @@ impl Controller {
             *count += 1;
             if *count > most {
                 return Err(ControllerError::Policy(format!(
-                    "broker {broker} would hold more than {most} partitions, which is one for each {} KiB of \
+                    "core {} of node {} would hold more than {most} partitions, which is one for each {} KiB of \
                      core.memory.bytes; raise that, or add cores",
+                    broker.shard,
+                    broker.node,
                     MEMORY_PER_PARTITION >> 10
                 )));
             }

@@ -47,6 +47,15 @@ fn both_views_are_served_at_once_and_the_controller_picks_the_cores() {
 }
 
 #[test]
+fn a_full_core_is_not_named_by_a_broker_id() {
+    scenario(&[&BOTH_VIEWS[..], &["cores=2"]].concat(), async |server| {
+        assert_eq!(assign(&mut server.connect_to_core(0).await, "t", &[10_001; 9]).await, None);
+        let refusal = assign(&mut server.connect(0).await, "u", &[1; 8190]).await.unwrap();
+        assert!(refusal.starts_with("core 1 of node 1 would hold more than 4096 partitions"), "{refusal}");
+    });
+}
+
+#[test]
 fn a_large_node_id_works_in_both_views_and_keeps_its_records() {
     scenario(&[&BOTH_VIEWS[..], &["node.id=2147483000"]].concat(), async |server| {
         server.create("t", 3, &[]).await;
