@@ -57,6 +57,14 @@ impl Registry {
         receiver
     }
 
+    /// For the simulator, which cannot block.
+    #[cfg(test)]
+    pub async fn snapshot_of(&self, shard: ShardId) -> Box<MetricsSnapshot> {
+        let (reply, snapshot) = flume::bounded(1);
+        assert!(lock(&self.shards)[&shard].try_send(Query::Snapshot(reply)).is_ok());
+        snapshot.recv_async().await.expect("the shard is serving")
+    }
+
     /// True from the end of startup until shutdown begins.
     pub fn set_serving(&self, is_serving: bool) {
         self.is_serving.store(is_serving, Ordering::Relaxed);

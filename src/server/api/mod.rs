@@ -73,9 +73,11 @@ pub struct Api {
     pub forwarder: Option<Rc<Forwarder>>,
     /// Charged for Produce requests whose batches are not yet written.
     pub accepted: Budget,
-    /// Charged for Produce requests until other cores have appended their batches. If it were part of `accepted`, two
-    /// cores could wait for each other.
-    forwarded: Budget,
+    /// Charged for Produce requests until other cores have appended their batches.
+    pub forwarded_out: Budget,
+    /// Like `accepted`, for the batches that other cores forward to this one. A charge to the two budgets above may last
+    /// until another core has answered, so two cores could deadlock if forwarded batches waited for either.
+    pub forwarded_in: Budget,
     /// Charged for the connections themselves, and for the replicas.
     pub fixed_state: Budget,
     /// Charged for responses until the kernel has taken them.
@@ -182,7 +184,8 @@ impl Api {
             quota_usage,
             forwarder,
             accepted: Budget::in_pool(&memory, Pool::Unwritten, BudgetLimit::Fixed(limits.accepted_bytes)),
-            forwarded: Budget::in_pool(&memory, Pool::Requests, BudgetLimit::Fixed(limits.accepted_bytes)),
+            forwarded_out: Budget::in_pool(&memory, Pool::Requests, BudgetLimit::Fixed(limits.accepted_bytes)),
+            forwarded_in: Budget::in_pool(&memory, Pool::Unwritten, BudgetLimit::Fixed(limits.accepted_bytes)),
             fixed_state: Budget::unlimited(&memory, Pool::State),
             replies: borrowing(Pool::Responses),
             records: Budget::in_pool(&memory, Pool::Responses, BudgetLimit::AtLeast(2 * limits.guaranteed_bytes)),

@@ -57,6 +57,10 @@ impl Shard {
         ];
         let usage = |(name, budget): (_, &Budget)| BudgetUsage { name, used: budget.used(), limit: budget.limit() };
         snapshot.budgets = budgets.map(usage).into();
+        if api.forwarder.is_some() {
+            let forwarded = [("forwarded_out", &api.forwarded_out), ("forwarded_in", &api.forwarded_in)];
+            snapshot.budgets.extend(forwarded.map(usage));
+        }
     }
 
     fn count_partition(&self, partition: &Partition, snapshot: &mut MetricsSnapshot) {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::{TestConnection, code};
 use crate::config::{AdvertisedBrokers, Config};
 use crate::host::{BackgroundJob, Event, Host, Signal};
+use crate::metrics::Registry;
 use crate::model::BrokerId;
 use crate::server::node::{self, ProcessEnv};
 use crate::storage;
@@ -37,6 +38,8 @@ pub struct Server {
     pub config: Config,
     pub file_limit: u64,
     pub grouped_logs_min: usize,
+    /// That of the latest process.
+    pub registry: Arc<Registry>,
     running: Option<(Process, Rc<ProcessStatus>)>,
 }
 
@@ -65,6 +68,7 @@ impl Server {
             config,
             file_limit: 4096,
             grouped_logs_min: storage::Limits::GROUPED_LOGS_MIN,
+            registry: Arc::default(),
             running: None,
         }
     }
@@ -88,6 +92,7 @@ impl Server {
             let host = process.host();
             host.spawn_boxed(shard(host.clone()));
         });
+        self.registry = Arc::default();
         let env = ProcessEnv {
             default_cores: 2,
             file_limit: self.file_limit,
@@ -95,7 +100,7 @@ impl Server {
             usable_memory: u64::MAX,
             host_name,
             ranger: None,
-            registry: Arc::default(),
+            registry: self.registry.clone(),
             set_log_levels: drop,
             launch,
         };

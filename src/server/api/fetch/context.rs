@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use indexmap::map::Entry;
 
-use super::forward::RemoteChanges;
+use super::watch::RemoteChanges;
 use crate::host::Instant;
 use crate::model::{Map, Offset, TopicId, TopicName};
 use crate::protocol::wire::fetch::{FetchPartition, FetchRequest};

@@ -1,77 +1,22 @@
-//! Reads a fetch's partitions on the other cores that own them, and learns from those cores when they change.
+//! Reads a fetch's partitions on the other cores that own them.
 //!
 //! The session, the wait and the response stay on the connection's core. The records are sent from the other cores'
 //! buffers, and charged to the connection's core, which alone can release them.
 
-use std::cell::RefCell;
-use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
 
 use super::context::{FetchContext, TopicKey};
-use super::partition_read::{PartitionRead, ReadPass};
+use super::partition_read::{PartitionRead, ReadPass, limit_of};
+use super::watch::Changes;
 use super::{FetchClient, FetchLimits};
 use crate::host::{ForeignSlices, LocalFuture, Slice};
 use crate::model::{Map, Offset, PartitionId, ShardId};
 use crate::protocol::framing::{FetchedBatches, RecordSource, SourceRef};
 use crate::protocol::wire::fetch::FetchPartition;
-use crate::replica::partition::{DelayedFetch, Isolation, Partition};
+use crate::replica::partition::Partition;
 use crate::server::api::Call;
 use crate::server::api::code::Code;
-use crate::server::api::forwarding::{Forwarder, Forwarding, Replies, ReplyTo};
-
-/// Tells the connection's core that partitions have changed.
-struct Changes {
-    slots: Vec<usize>,
-    bytes: usize,
-}
-
-/// A context's end of the watches that other cores keep for it.
-pub struct RemoteChanges {
-    connection: u64,
-    changes: Replies<Changes>,
-}
-
-impl RemoteChanges {
-    /// A core watches one context for each connection. So if the context's last fetch was not also the connection's,
-    /// its watches are gone, and all its partitions must be read again.
-    pub fn attach(context: &mut FetchContext, forwarding: Option<&Forwarding>) {
-        let held = context.remote.as_ref().map(|remote| (remote.connection, Some(remote.changes.address().id)));
-        if held != forwarding.map(|it| (it.number, it.watched_fetch.get())) {
-            context.force_full_pass();
-            context.remote = forwarding.map(|forwarding| {
-                let changes = Replies::new(&forwarding.forwarder);
-                forwarding.watched_fetch.set(Some(changes.address().id));
-                Self { connection: forwarding.number, changes }
-            });
-        }
-    }
-
-    /// Marks the slots that other cores have reported as ready.
-    pub fn apply(&self, delayed: &DelayedFetch) {
-        self.take_new_bytes(&Context::from_waker(Waker::noop()), delayed);
-    }
-
-    fn take_new_bytes(&self, cx: &Context<'_>, delayed: &DelayedFetch) -> usize {
-        let mut new_bytes = 0_usize;
-        while let Poll::Ready(Changes { slots, bytes }) = self.changes.poll_next(cx) {
-            slots.into_iter().filter(|&slot| slot < delayed.len()).for_each(|slot| delayed.mark_ready(slot));
-            new_bytes = new_bytes.saturating_add(bytes);
-        }
-        new_bytes
-    }
-
-    /// Like [`DelayedFetch::wait_for_bytes`], over all cores. It may count bytes that the last pass has seen.
-    pub async fn wait_for_bytes(&self, delayed: &DelayedFetch, mut missing: usize) {
-        delayed.take_new_bytes(&Context::from_waker(Waker::noop()), missing);
-        poll_fn(|cx| {
-            missing = missing.saturating_sub(self.take_new_bytes(cx, delayed));
-            missing = missing.saturating_sub(delayed.take_new_bytes(cx, missing));
-            if missing == 0 { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
-    }
-}
+use crate::server::api::forwarding::ReplyTo;
 
 /// A partition to read on another core.
 struct Wanted {
@@ -123,7 +68,7 @@ impl ForwardedReads {
         let (memory, slots, has_session) =
             (pass.reserve().await / shares.len(), context.delayed.len(), context.has_session());
         let send = |(core, Share { positions, wanted })| {
-            let (reader, watcher) = (reader.clone(), remote.changes.address());
+            let (reader, watcher) = (reader.clone(), remote.address());
             let read = ForwardedRead { reader, wanted, limits, memory, slots, has_session, watcher };
             (core, positions, call.on_core(core, async move |call| read.serve(call).await))
         };
@@ -184,75 +129,23 @@ impl ForwardedRead {
         }
         let slices =
             ForeignSlices::new(&call.api.forwarder().foreign, pass.records.iter().map(|it| it.slice.uncharged()));
-        let missing =
-            reads.iter().flatten().fold(self.limits.min_bytes, |missing, (_, it)| missing.saturating_sub(it.credit));
+        // The connection's core may omit an oversized batch, which then counts only as its partition's limit.
+        let credits = self.wanted.iter().zip(&reads).filter_map(|(wanted, read)| {
+            read.as_ref().ok().map(|(_, read)| read.credit.min(limit_of(&wanted.requested)))
+        });
+        let missing = credits.fold(self.limits.min_bytes, usize::saturating_sub);
         let isolation = self.reader.isolation;
         if self.has_session || missing > 0 {
             let found =
                 self.wanted.iter().zip(&reads).map(|(wanted, read)| (wanted.slot, read.as_ref().ok().map(|it| &*it.0)));
-            call.caller.fetch_watch.update(self.watcher, isolation, self.slots, self.limits.min_bytes, found);
+            let (watch, budget) = (&call.caller.fetch_watch, &call.api.fixed_state);
+            watch.update(budget, self.watcher, isolation, self.slots, self.limits.min_bytes, found);
         }
         let result = |(partition, read): (Rc<Partition>, PartitionRead)| {
             let is_outdated = read.is_outdated(&partition, isolation);
             (partition.log().id(), read, is_outdated)
         };
         (reads.into_iter().map(|read| read.map(result)).collect(), slices)
-    }
-}
-
-/// The partitions that this core watches for a connection of another core, in the slots of that one's context.
-#[derive(Default)]
-pub struct ForwardedWatch(RefCell<Option<Box<Watch>>>);
-
-struct Watch {
-    watcher: ReplyTo<Changes>,
-    delayed: DelayedFetch,
-    /// Once this many more bytes are reported, the fetch is sure to read again.
-    missing_bytes: usize,
-}
-
-impl ForwardedWatch {
-    fn update<'a>(
-        &self,
-        watcher: ReplyTo<Changes>,
-        isolation: Isolation,
-        slots: usize,
-        min_bytes: usize,
-        found: impl Iterator<Item = (usize, Option<&'a Partition>)>,
-    ) {
-        let mut watch = self.0.borrow_mut();
-        watch.take_if(|watch| watch.watcher.id != watcher.id || watch.delayed.isolation() != isolation);
-        let new = || Box::new(Watch { watcher, delayed: DelayedFetch::new(isolation), missing_bytes: 0 });
-        let Watch { delayed, missing_bytes, .. } = &mut **watch.get_or_insert_with(new);
-        // New slots start out ready, which here would mean that they have changed.
-        let changed = delayed.take_ready();
-        delayed.resize(slots);
-        delayed.take_ready();
-        changed.into_iter().filter(|&slot| slot < slots).for_each(|slot| delayed.mark_ready(slot));
-        for (slot, partition) in found {
-            match partition {
-                Some(partition) => delayed.watch(slot, partition),
-                None => delayed.unwatch(slot),
-            }
-        }
-        *missing_bytes = min_bytes;
-    }
-
-    /// Reports new records. A partition is watched only until it is sure to be read again, so a client that has paused,
-    /// or has given the slot to another partition, costs one message for each slot.
-    pub fn notify_changes(&self, cx: &Context<'_>, forwarder: &Forwarder) {
-        let mut watch = self.0.borrow_mut();
-        let Some(Watch { watcher, delayed, missing_bytes }) = watch.as_deref_mut() else { return };
-        let mut bytes = delayed.take_new_bytes(cx, 1);
-        if bytes > 0 {
-            let slots = delayed.take_ready();
-            *missing_bytes = missing_bytes.saturating_sub(bytes);
-            if *missing_bytes == 0 {
-                slots.iter().for_each(|&slot| delayed.unwatch(slot));
-                bytes = usize::MAX;
-            }
-            watcher.send(forwarder, Changes { slots, bytes });
-        }
     }
 }
 

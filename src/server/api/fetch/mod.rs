@@ -6,15 +6,16 @@ mod partition_read;
 mod read;
 mod reader;
 mod session;
+mod watch;
 
 use std::ops::Range;
 
 use self::context::FetchContext;
-pub use self::forward::ForwardedWatch;
-use self::forward::RemoteChanges;
 use self::read::{ChangedDuringRead, FetchResult};
 use self::reader::FetchClient;
 pub use self::session::FetchSessionCache;
+pub use self::watch::ForwardedWatch;
+use self::watch::RemoteChanges;
 use super::{Call, Handler};
 use crate::host::Instant;
 use crate::protocol::wire::fetch::{FetchRequest, FetchResponse};

@@ -18,6 +18,8 @@ type Job = Box<dyn FnOnce(Rc<Api>, Rc<Caller>) -> LocalFuture<'static, ()> + Sen
 pub enum Work {
     Produce(ForwardedBatches),
     Job(Job),
+    /// The fetch context whose changes go to this address has ended.
+    Unwatch(u64),
 }
 
 #[derive(Default)]
@@ -76,8 +78,11 @@ impl ForwardedConnection {
         if self.forwarder.is_stopped.get() {
             return Poll::Ready(());
         }
-        // A client with acks=0 may close right after its last request, whose batches must still be appended.
-        if self.begin_work(cx).is_ready() && self.queue.is_closed.get() {
+        // A client may close right after its last request. As on the connection's own core, its batches are still
+        // appended, and any other request is polled once.
+        let has_begun_all = self.begin_work(cx).is_ready();
+        self.jobs.retain_mut(|job| job.as_mut().poll(cx).is_pending());
+        if has_begun_all && self.queue.is_closed.get() {
             return Poll::Ready(());
         }
         let (broker, forwarder) = (&self.api.broker, &self.forwarder);
@@ -87,7 +92,6 @@ impl ForwardedConnection {
         if self.producing.is_empty() {
             self.producing.shrink_to(4);
         }
-        self.jobs.retain_mut(|job| job.as_mut().poll(cx).is_pending());
         self.caller.fetch_watch.notify_changes(cx, forwarder);
         self.api.count_busy_time(&self.caller);
         Poll::Pending
@@ -102,13 +106,14 @@ impl ForwardedConnection {
                 std::task::ready!(last.poll_append(cx, &api.broker, &self.caller, now));
             }
             if let Some(Work::Produce(_)) = queue.front() {
-                std::task::ready!(api.accepted.poll_room(cx));
+                std::task::ready!(api.forwarded_in.poll_room(cx));
             }
             match queue.pop_front() {
                 Some(Work::Produce(batches)) => {
                     self.producing.push_back(ForwardedAppends::new(api, &self.caller, batches))
                 }
                 Some(Work::Job(job)) => self.jobs.push(job(api.clone(), self.caller.clone())),
+                Some(Work::Unwatch(watcher)) => self.caller.fetch_watch.end(watcher),
                 None => {
                     queue.shrink_to(4);
                     return Poll::Ready(());

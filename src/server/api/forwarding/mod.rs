@@ -117,6 +117,12 @@ impl Forwarder {
         (0..self.channel.shards()).map(ShardId).filter(|&core| core != self.shard)
     }
 
+    /// Has the other cores drop what they watch for the `connection`, unless a later fetch has replaced it.
+    pub(super) fn unwatch(&self, connection: u64, watcher: u64) {
+        let message = || Message::Work((self.shard, connection), Work::Unwatch(watcher));
+        self.other_cores().for_each(|core| self.channel.send(core, message()));
+    }
+
     fn next_id(&self) -> u64 {
         self.issued.replace(self.issued.get() + 1)
     }
@@ -143,14 +149,16 @@ pub(super) struct Forwarding {
     opened: RefCell<Set<ShardId>>,
     /// The version of the metadata by which its last Produce was split.
     pub produce_routed_at: Cell<u64>,
+    /// Whether it has ever forwarded a Produce with a transactional id.
+    pub is_transactional: Cell<bool>,
     /// The one fetch context whose partitions the other cores watch for it.
     pub watched_fetch: Cell<Option<u64>>,
 }
 
 impl Forwarding {
     pub fn new(forwarder: Rc<Forwarder>) -> Self {
-        let (opened, produce_routed_at, watched_fetch) = Default::default();
-        Self { number: forwarder.next_id(), forwarder, opened, produce_routed_at, watched_fetch }
+        let (opened, produce_routed_at, is_transactional, watched_fetch) = Default::default();
+        Self { number: forwarder.next_id(), forwarder, opened, produce_routed_at, is_transactional, watched_fetch }
     }
 
     /// The shard, if it is another core of this node. The metadata may name one that the node had before its restart.

@@ -64,6 +64,10 @@ impl<T: 'static> Replies<T> {
         Self { forwarder: forwarder.clone(), id, value: PhantomData }
     }
 
+    pub fn forwarder(&self) -> &Forwarder {
+        &self.forwarder
+    }
+
     pub fn address(&self) -> ReplyTo<T> {
         ReplyTo { core: self.forwarder.shard, id: self.id, value: PhantomData }
     }

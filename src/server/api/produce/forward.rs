@@ -26,7 +26,12 @@ pub(super) fn may_begin(cx: &Context<'_>, api: &Api, forwarding: &Forwarding, fo
     if !follows_others {
         forwarding.produce_routed_at.set(api.broker.changes());
     }
-    forwarding.produce_routed_at.get() == api.broker.changes() && api.forwarded.poll_room(cx).is_ready()
+    // Requests behind a transactional one may wait for its coordinator, so they leave half of the budget to others.
+    let budget = &api.forwarded_out;
+    if follows_others && forwarding.is_transactional.get() && budget.used() > budget.guaranteed() / 2 {
+        return false;
+    }
+    forwarding.produce_routed_at.get() == api.broker.changes() && budget.poll_room(cx).is_ready()
 }
 
 /// For each batch of a request, the other core that leads its partition, if any.
@@ -67,10 +72,11 @@ impl<'a> Routes<'a> {
         footprint: &mut usize,
     ) -> ForwardedShares {
         let batches = self.cores.iter().flatten().count();
-        let memory = Rc::new(api.forwarded.charge(*footprint + batches * BATCH_OVERHEAD_BYTES));
+        let memory = Rc::new(api.forwarded_out.charge(*footprint + batches * BATCH_OVERHEAD_BYTES));
         // The charge is usually released when the reply wakes this core. But that may wait for a slow follower, which
         // must not hold up other partitions.
-        let wakes_owner = api.forwarded.used() > api.forwarded.guaranteed() / 4;
+        let wakes_owner = api.forwarded_out.used() > api.forwarded_out.guaranteed() / 4;
+        self.forwarding.is_transactional.update(|was| was || request.transactional_id.is_some());
         let shares = self.take_shares(request, authz);
         let (forwarder, acks, timeout_ms) = (&self.forwarding.forwarder, request.acks, request.timeout_ms);
         let send = |Share { core, topic_data, positions, bytes }| {
@@ -182,7 +188,7 @@ impl ForwardedAppends {
     pub fn new(api: &Api, caller: &Caller, batches: ForwardedBatches) -> Self {
         let ForwardedBatches { request, version, client_id, bytes, frame, reply_to } = batches;
         api.on_forwarded(caller, &client_id);
-        let appends = Appends::new(api, request, version, TopicAuthz::default(), api.accepted.charge(bytes));
+        let appends = Appends::new(api, request, version, TopicAuthz::default(), api.forwarded_in.charge(bytes));
         Self { appends, frame: Some(frame), reply_to }
     }
 

@@ -1,5 +1,6 @@
 //! Listeners with `advertised.brokers=nodes`: one broker and one port for all the cores of a node.
 
+mod budgets;
 mod ids;
 mod moves;
 mod requests;

@@ -123,6 +123,29 @@ fn a_fetch_waits_for_its_minimum_over_all_cores() {
 }
 
 #[test]
+fn a_fetch_still_watches_a_core_whose_oversized_batch_it_leaves_out() {
+    with_topic(async |server, link| {
+        link.produce_to("t", 0, batch(&["small"])).await.unwrap();
+        link.produce_to("t", 1, batch(&[[0; 10_000]])).await.unwrap();
+        let (host, mut readers) = (server.host(), Vec::new());
+        let mut request = FetchRequest { max_wait_ms: 60_000, min_bytes: 5000, ..fetch_request("t", &ALL_FROM_START) };
+        request.topics[0].partitions[1].partition_max_bytes = 100;
+        for _ in 0..6 {
+            readers.push(server.connect(0).await);
+            readers.last_mut().unwrap().send(FETCH, &request).await.unwrap();
+        }
+        server.pause(SECOND).await;
+        // Partitions 1 and 4 share a core.
+        link.produce_to("t", 4, batch(&[[0; 6000]])).await.unwrap();
+        let began = host.now();
+        for reader in &mut readers {
+            reader.receive::<FetchRequest>(FETCH).await.unwrap();
+        }
+        assert!(host.now() - began < SECOND);
+    });
+}
+
+#[test]
 fn released_records_are_read_again_from_other_cores() {
     with_topic(async |server, link| {
         link.call(PRODUCE, &to_all_partitions(batch(&[Vec::from_iter(0..251).repeat(2000)]))).await;
@@ -196,5 +219,22 @@ fn groups_and_transactions_of_all_cores_are_reached_and_listed() {
         assert!(described.transaction_states.iter().map(|it| &it.transaction_state).eq(["Empty"; 3]));
         let deleted = link.call(2, &DeleteGroupsRequest { groups_names: names }).await;
         assert!(deleted.results.iter().map(|it| it.error_code).eq([code::NONE; 3]));
+    });
+}
+
+#[test]
+fn a_commit_takes_effect_even_if_the_client_closes_at_once() {
+    with_topic(async |server, link| {
+        let names = Vec::from_iter((0..12).map(|number| format!("g{number}")));
+        link.call(4, &FindCoordinatorRequest { coordinator_keys: names.clone(), ..Default::default() }).await;
+        server.pause(SECOND).await;
+        for name in &names {
+            let partitions = vec![OffsetCommitRequestPartition { committed_offset: 7, ..Default::default() }];
+            let topics = vec![OffsetCommitRequestTopic { name: "t".into(), partitions, ..Default::default() }];
+            let request = OffsetCommitRequest { group_id: name.clone(), topics, ..Default::default() };
+            server.connect(0).await.send(8, &request).await.unwrap();
+        }
+        server.pause(SECOND).await;
+        assert_eq!(link.call(4, &ListGroupsRequest::default()).await.groups.len(), names.len());
     });
 }
