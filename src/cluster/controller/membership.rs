@@ -89,6 +89,7 @@ impl Command for BrokerRegistration {
         if let Some(same) = previous.filter(|previous| previous.process == self.node.process) {
             return Ok(same.broker_epoch);
         }
+        controller.check_members_can_read(&self.node)?;
         let (logs, broker_epoch) = (self.logs(previous), BrokerEpoch(image.last_broker_epoch().0 + 1));
         let (is_new, has_other_cores) =
             (previous.is_none(), previous.is_none_or(|previous| previous.cores != self.node.cores));

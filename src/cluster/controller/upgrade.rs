@@ -2,7 +2,7 @@
 //! FeatureControlManager).
 
 use super::{Controller, ControllerError, MetadataDelta};
-use crate::cluster::metadata::Record;
+use crate::cluster::metadata::{Node, Record};
 use crate::model::NodeId;
 
 impl Controller {
@@ -10,6 +10,16 @@ impl Controller {
     /// registration, each with the highest peer version that its link shows. `None` means that it has no link.
     pub fn set_member_versions(&mut self, versions: Vec<(NodeId, Option<i16>)>) {
         self.member_versions = versions;
+    }
+
+    /// A dedicated controller of an older release could not read the broker ids of such a node, and once active would
+    /// refuse every registration. One that is not connected does not count, so that a cluster can start without it.
+    pub(super) fn check_members_can_read(&self, node: &Node) -> Result<(), ControllerError> {
+        let is_older = |max: Option<i16>| max.is_some_and(|max| max < node.peer_version_min);
+        match self.member_versions.iter().find(|&&(member, max)| member != node.id && is_older(max)) {
+            Some((member, _)) => Err(ControllerError::Incompatible(format!("node {member} runs an older release"))),
+            None => Ok(()),
+        }
     }
 
     /// Call it after every other check, just before the record that needs `version`. From its first success on, the
@@ -34,7 +44,7 @@ impl Controller {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::metadata::{Image, Node};
+    use crate::cluster::metadata::Image;
     use crate::config::Config;
     use crate::host::Instant;
 

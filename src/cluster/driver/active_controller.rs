@@ -13,8 +13,8 @@ use super::raft_client::RaftClient;
 use super::request_queue::{ReplyTo, RequestQueue};
 use super::voters::QuorumState;
 use crate::cluster::controller::{
-    BrokerHeartbeat, Controller, ControllerError, DiskFullPolicy, EncodedCommand, MetadataDelta, TaggedCommand,
-    encode_reply,
+    BrokerHeartbeat, BrokerRegistration, Controller, ControllerError, DiskFullPolicy, EncodedCommand, MetadataDelta,
+    TaggedCommand, encode_reply,
 };
 use crate::cluster::metadata;
 use crate::cluster::raft::{LogPosition, VoterChangeError};
@@ -189,8 +189,8 @@ impl ActiveController {
 
     fn decide_one(&mut self, term: u64, delta: &mut MetadataDelta, command: &EncodedCommand) -> Bytes {
         let now = self.context.host.now();
-        // Only an administrator's command can raise the peer version, and those are rare.
-        if command.disk_full_policy() != DiskFullPolicy::Allow {
+        // Only an administrator's command or a registration can need a newer peer version, and those are rare.
+        if command.disk_full_policy() != DiskFullPolicy::Allow || command.kind == BrokerRegistration::KIND {
             let versions = self.raft.member_versions();
             self.controller_for(term).set_member_versions(versions);
         }

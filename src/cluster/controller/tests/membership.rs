@@ -19,6 +19,23 @@ fn a_retried_registration_is_idempotent_across_controllers() {
 }
 
 #[test]
+fn a_node_that_needs_this_release_does_not_join_while_a_dedicated_controller_runs_an_older_one() {
+    let mut fixture = Fixture::new(&[], &[]);
+    let node = |id, peer_version_min| Node {
+        id: NodeId(id),
+        cores: 2,
+        peer_version_min,
+        peer_version_max: 1,
+        ..Node::default()
+    };
+    fixture.controller.set_member_versions(vec![(NodeId(98), Some(0))]);
+    assert!(matches!(fixture.register(node(10_001, 1), None), Err(ControllerError::Incompatible(_))));
+    assert!(fixture.register(node(2, 0), None).is_ok());
+    fixture.controller.set_member_versions(vec![(NodeId(97), None), (NodeId(98), Some(1))]);
+    assert!(fixture.register(node(10_001, 1), None).is_ok());
+}
+
+#[test]
 fn a_duplicate_node_id_and_an_incompatible_protocol_are_rejected() {
     let mut fixture = Fixture::new(&[1], &[]);
     assert!(matches!(fixture.register_after(1, RestartKind::Wipe), Err(ControllerError::IdTaken(_))));
