@@ -140,3 +140,12 @@ fn every_advertised_request_needs_the_same_permissions_as_in_kafka() {
         run_probes(broker, resources).await;
     });
 }
+
+#[test]
+fn forwarded_requests_need_the_same_permissions() {
+    // With one partition in each topic and more cores than topics, few are on the core of alice's connection.
+    scenario(&["advertised.brokers=nodes", "cores=8"], async |_, broker| {
+        let resources = TestResources::create(broker).await;
+        run_probes(broker, resources).await;
+    });
+}
