@@ -88,6 +88,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Core {{ $labels.core }} of {{ $labels.instance }} will soon refuse new {{ $labels.share }}. Raise core.memory.bytes."
+      - alert: RingmillCertificateExpiring
+        expr: (ringmill_certificate_expiry_timestamp_seconds - time()) / 86400 < 14
+        labels: {severity: warning}
+        annotations:
+          summary: "A certificate of {{ $labels.listener }} on {{ $labels.instance }} has {{ $value | humanize }} days left. Replace the keystore; no restart is needed."
       - alert: RingmillTransactionOld
         expr: ringmill_oldest_transaction_seconds > 1200
         labels: {severity: warning}

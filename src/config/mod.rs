@@ -34,7 +34,7 @@ mod settings;
 mod sources;
 #[cfg(test)]
 mod tests;
-mod throttle;
+pub mod throttle;
 mod tls;
 mod topic;
 mod transaction;

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use super::settings::{INT_MAX, items, number};
 
-pub(super) const LEADER_REPLICAS: &str = "leader.replication.throttled.replicas";
-pub(super) const FOLLOWER_REPLICAS: &str = "follower.replication.throttled.replicas";
-pub(super) const LEADER_RATE: &str = "leader.replication.throttled.rate";
-pub(super) const FOLLOWER_RATE: &str = "follower.replication.throttled.rate";
+pub const LEADER_REPLICAS: &str = "leader.replication.throttled.replicas";
+pub const FOLLOWER_REPLICAS: &str = "follower.replication.throttled.replicas";
+pub const LEADER_RATE: &str = "leader.replication.throttled.rate";
+pub const FOLLOWER_RATE: &str = "follower.replication.throttled.rate";
 /// As in Kafka, these are dynamic only. The last has no effect, because replicas never move between log directories.
 pub(super) const RATES: [&str; 3] = [LEADER_RATE, FOLLOWER_RATE, "replica.alter.log.dirs.io.max.bytes.per.second"];
 
 /// The longest string in non-flexible protocol versions. DescribeConfigs must be able to return the list in those too.
-pub(super) const LIST_BYTES_MAX: usize = i16::MAX as usize;
+pub const LIST_BYTES_MAX: usize = i16::MAX as usize;
 
 /// The replicas of a topic whose catch-up traffic counts against the node's throttle rate.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

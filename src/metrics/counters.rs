@@ -9,7 +9,7 @@ const FIRST_BUCKET_MICROS: u64 = 16;
 /// Every Kafka error code is below this.
 const ERROR_CODES: usize = 144;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Counter(Cell<u64>);
 
 impl Counter {
@@ -25,6 +25,13 @@ impl Counter {
     pub fn get(&self) -> u64 {
         self.0.get()
     }
+}
+
+/// One shard's traffic for one topic.
+#[derive(Default)]
+pub struct TopicTraffic {
+    pub produced_bytes: Counter,
+    pub fetched_bytes: Counter,
 }
 
 #[derive(Clone)]

@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write};
 
 use super::counters::{BUCKETS, DISK_OPERATIONS, Histogram, REQUEST_KINDS, STATE_KINDS, ShardMetrics};
-use super::snapshot::{ClusterSnapshot, MetricsSnapshot};
+use super::snapshot::{ClusterSnapshot, MetricsSnapshot, TopicBytes};
 use crate::model::ShardId;
 
 pub struct NodeSnapshot<'a> {
@@ -111,7 +111,7 @@ const SUMMED: &[MetricDef<MetricsSnapshot>] = &[
     ("reread_bytes_total", "The bytes of records that were released from slow consumers' responses to free memory, and read again.", |it| it.metrics.reread_bytes.get() as f64),
     ("failed_handshakes_total", "Connections that failed the TLS handshake or SASL authentication.", |it| it.metrics.failed_handshakes.get() as f64),
     ("denials_total", "Accesses that the authorizer denied.", |it| it.metrics.denials.get() as f64),
-    ("left_out_series", "Partition and group offset series that are omitted, because there are too many or the group id exceeds 255 bytes.", |it| it.omitted_series as f64),
+    ("left_out_series", "Partition, topic and group offset series that are omitted, because there are too many or the group id exceeds 255 bytes.", |it| it.omitted_series as f64),
 ];
 
 #[rustfmt::skip]
@@ -119,6 +119,13 @@ const CLUSTER_WIDE: &[MetricDef<ClusterSnapshot>] = &[
     ("live_nodes", "The cluster's unfenced broker nodes, in this node's metadata.", |it| it.live_nodes as f64),
     ("fenced_nodes", "The broker nodes that are registered but fenced.", |it| it.fenced_nodes as f64),
     ("offline_partitions", "The cluster's partitions that have no leader.", |it| it.offline_partitions as f64),
+];
+
+#[rustfmt::skip]
+const PER_TOPIC: &[MetricDef<TopicBytes>] = &[
+    ("topic_produced_bytes_total", "The bytes of produced batches that this node accepted for a `topic`.", |it| it.produced as f64),
+    ("topic_fetched_bytes_total", "The bytes of a `topic` that this node sent to consumers.", |it| it.fetched as f64),
+    ("topic_stored_bytes", "The size of this node's replicas of a `topic` on disk.", |it| it.stored as f64),
 ];
 
 pub fn render(node: &NodeSnapshot<'_>) -> String {
@@ -147,6 +154,12 @@ pub fn render(node: &NodeSnapshot<'_>) -> String {
         .sample(&[], oldest.as_secs_f64());
     histograms_and_errors(&mut exposition, &Vec::from_iter(snapshots().map(|it| &it.metrics)));
     cluster(&mut exposition, snapshots().find_map(|it| it.cluster.as_ref()));
+    for (name, help, value_of) in PER_TOPIC {
+        let mut sums = std::collections::BTreeMap::new();
+        snapshots().flat_map(|it| &it.topics).for_each(|(topic, it)| *sums.entry(topic).or_insert(0.0) += value_of(it));
+        exposition.family(name, help);
+        sums.into_iter().for_each(|(topic, sum)| exposition.sample(&[("topic", topic)], sum));
+    }
     offsets(&mut exposition, &Vec::from_iter(snapshots()));
     exposition.text
 }
@@ -214,6 +227,13 @@ fn cluster(exposition: &mut Exposition, cluster: Option<&ClusterSnapshot>) {
     disks().for_each(|(dir, size, _)| exposition.sample(&[("folder", dir)], size));
     exposition.family("disk_free_bytes", "The free space on that file system.");
     disks().for_each(|(dir, _, free)| exposition.sample(&[("folder", dir)], free));
+    exposition.family(
+        "certificate_expiry_timestamp_seconds",
+        "When the first certificate in the chain of a `listener` expires, in seconds since the Unix epoch.",
+    );
+    for (listener, expiry) in cluster.iter().flat_map(|it| &it.certificates) {
+        exposition.sample(&[("listener", listener)], expiry.0 / 1000);
+    }
 }
 
 /// Two cores may both report a partition or group that has just moved between them. Prometheus rejects duplicate

@@ -9,6 +9,6 @@ mod registry;
 mod snapshot;
 pub mod visits;
 
-pub use self::counters::{DiskOperation, RequestKind, StateKind, with};
+pub use self::counters::{DiskOperation, RequestKind, StateKind, TopicTraffic, with};
 pub use self::registry::{Query, Registry, serve_queries};
-pub use self::snapshot::{BudgetUsage, ClusterSnapshot, MetricsSnapshot, SERIES_MAX, ScrubProgress};
+pub use self::snapshot::{BudgetUsage, ClusterSnapshot, MetricsSnapshot, SERIES_MAX, ScrubProgress, TopicBytes};

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::counters::ShardMetrics;
-use crate::model::TopicName;
+use crate::model::{Timestamp, TopicName};
 
-/// A shard reports at most this many partitions, and as many committed offsets.
+/// A shard reports at most this many partitions, and as many topics and committed offsets.
 pub const SERIES_MAX: usize = 5000;
 
 #[derive(Default)]
@@ -35,7 +35,8 @@ pub struct MetricsSnapshot {
     pub high_watermarks: Vec<(TopicName, i32, i64)>,
     /// Each entry holds a group, a topic, a partition and an offset.
     pub committed_offsets: Vec<(String, String, i32, i64)>,
-    /// How many high watermarks and committed offsets are not reported.
+    pub topics: Vec<(TopicName, TopicBytes)>,
+    /// How many high watermarks, topics and committed offsets are not reported.
     pub omitted_series: usize,
     /// Only shard 0 sets it.
     pub cluster: Option<ClusterSnapshot>,
@@ -50,7 +51,14 @@ impl MetricsSnapshot {
     pub fn remove_names(&mut self) {
         self.high_watermarks.clear();
         self.committed_offsets.clear();
+        self.topics.clear();
     }
+}
+
+pub struct TopicBytes {
+    pub produced: u64,
+    pub fetched: u64,
+    pub stored: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -69,11 +77,13 @@ pub struct BudgetUsage {
     pub limit: usize,
 }
 
-/// This node's view of the cluster, and its disks.
+/// This node's view of the cluster, its disks and its certificates.
 pub struct ClusterSnapshot {
     pub live_nodes: usize,
     pub fenced_nodes: usize,
     pub offline_partitions: usize,
     /// Each log directory, with the total and free bytes of its file system.
     pub disks: Vec<(String, u64, u64)>,
+    /// Each listener with TLS, and when the first certificate of its chain expires.
+    pub certificates: Vec<(String, Timestamp)>,
 }

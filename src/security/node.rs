@@ -10,6 +10,7 @@ use super::sasl::Sasl;
 use super::tls::{self, Tls};
 use crate::config::{Config, ConnectionLimits, ListenerSettings};
 use crate::host::Host;
+use crate::model::Timestamp;
 
 /// How often keystores and truststores are reread.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
@@ -104,6 +105,15 @@ impl Security {
     /// `None` if the listener has no TLS.
     pub fn tls(&self, listener: &str) -> Option<Arc<Tls>> {
         lock(&self.credentials).tls.get(listener).cloned()
+    }
+
+    /// For each listener that has a keystore, when the first certificate of its chain expires.
+    pub fn certificate_expiries(&self) -> Vec<(String, Timestamp)> {
+        lock(&self.credentials)
+            .tls
+            .iter()
+            .filter_map(|(listener, tls)| Some((listener.clone(), tls.expiry()?)))
+            .collect()
     }
 
     pub fn sasl(&self) -> Arc<Sasl> {

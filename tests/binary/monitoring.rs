@@ -36,6 +36,14 @@ fn a_scrape_counts_what_has_happened() {
     ] {
         assert!(scrape.lines().any(|it| it == line), "{line} is not in {scrape}");
     }
+    let value = |series: &str| scrape.lines().find_map(|line| line.strip_prefix(series)?.trim().parse::<u64>().ok());
+    let of_core =
+        |name| value(&format!("ringmill_{name}_bytes_total{{core=\"0\"}}")).filter(|&bytes| bytes > 0).unwrap();
+    for (name, total) in
+        [("produced_bytes_total", "produced"), ("fetched_bytes_total", "fetched"), ("stored_bytes", "produced")]
+    {
+        assert_eq!(value(&format!("ringmill_topic_{name}{{topic=\"t\"}}")), Some(of_core(total)), "{name}");
+    }
     assert_eq!(shell.json(&format!("top -m {}:{METRICS_PORT}", node.host))["cores"][0]["leaders"], 2);
     let statuses =
         ["GET /readyz?x", "GET /healthz", "GET /", "POST /metrics", "\0"].map(|it| get(&node, it)[9..12].to_owned());
@@ -122,4 +130,25 @@ fn cluster_status_names_a_lost_sole_replica_until_its_loss_is_accepted() {
     shell.feed("produce lost", b"new\n");
     assert_eq!(shell.run("consume lost -e"), "new\n");
     shell.run("cluster status");
+}
+
+#[test]
+fn a_scrape_says_when_a_listeners_certificate_expires() {
+    let (mut node, key) = (Node::new(""), rcgen::KeyPair::generate().unwrap());
+    let mut params = rcgen::CertificateParams::new([node.host.clone()]).unwrap();
+    params.not_after = rcgen::date_time_ymd(2100, 1, 1);
+    std::fs::write(node.path("keys.pem"), key.serialize_pem() + &params.self_signed(&key).unwrap().pem()).unwrap();
+    node.add_settings(&format!("listeners=SSL://{}:19092\nssl.keystore.location=keys.pem\n", node.host));
+    node.start();
+    let expected = "ringmill_certificate_expiry_timestamp_seconds{listener=\"SSL\"} 4102444800";
+    assert!(get(&node, "GET /metrics").lines().any(|line| line == expected));
+}
+
+#[test]
+fn cluster_status_counts_the_free_space_of_a_file_system_once() {
+    let node = Node::started("log.dirs=a,b,c,d,e,f,g,h\n");
+    let volume = nix::sys::statvfs::statvfs(&node.path("a")).unwrap();
+    let free = Shell::at(&node).json("cluster status")["nodes"][0]["free_bytes"].as_u64().unwrap();
+    let available = volume.blocks_available() * volume.fragment_size();
+    assert!((available / 2..2 * available).contains(&free), "{free} of {available}");
 }

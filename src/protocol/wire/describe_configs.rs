@@ -6,6 +6,7 @@ use super::{Request, message};
 
 /// The `resource_type` of a topic, in this request and in those that alter configs.
 pub const TOPIC_RESOURCE: i8 = 2;
+pub const BROKER_RESOURCE: i8 = 4;
 
 impl Request for DescribeConfigsRequest {
     const KEY: i16 = 32;

@@ -34,6 +34,8 @@ message! {
         total_bytes: i64 [4..] = -1,
         usable_bytes: i64 [4..] = -1,
         is_cordoned: bool [5..],
+        /// ringmill's own, for its commands: whether an earlier directory is on the same file system.
+        shares_file_system: bool [2..] tag 27_000,
     }
 
     pub struct DescribeLogDirsTopic {

@@ -67,6 +67,8 @@ pub struct LogDirUsage {
     pub path: PathBuf,
     /// The total and the usable bytes of the file system.
     pub space: Option<(u64, u64)>,
+    /// Whether an earlier log dir is on the same file system.
+    pub shares_file_system: bool,
     /// The topic, index and size in bytes of each partition.
     pub partitions: Vec<(TopicName, i32, u64)>,
 }
@@ -175,10 +177,12 @@ impl ReplicaManager {
     }
 
     pub async fn log_dirs(&self) -> Vec<LogDirUsage> {
-        let mut dirs = self.replicas.borrow().log_dir_usage();
+        let (mut dirs, mut mounts) = (self.replicas.borrow().log_dir_usage(), Set::default());
         for dir in &mut dirs {
             let (host, path) = (self.host.clone(), dir.path.clone());
-            dir.space = self.host.uncancellable(async move { host.disk().space(&path).await.ok() }).await;
+            let inspect = async move { (host.disk().space(&path).await, host.raw_disk().mount_id(&path).await) };
+            let (space, mount) = self.host.uncancellable(inspect).await;
+            (dir.space, dir.shares_file_system) = (space.ok(), mount.is_ok_and(|mount| !mounts.insert(mount)));
         }
         dirs
     }

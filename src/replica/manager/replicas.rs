@@ -7,6 +7,7 @@ use super::LogDirUsage;
 use crate::cluster::metadata::{Image, PartitionState, Topic};
 use crate::config::{Config, TopicConfig};
 use crate::host::Instant;
+use crate::metrics::TopicTraffic;
 use crate::metrics::visits;
 use crate::model::{BrokerId, Map, PartitionId, Set, ShardId, TopicId, TopicName};
 use crate::replica::partition::{Partition, PartitionShared, ReplicaState};
@@ -16,6 +17,8 @@ use crate::storage::{Claim, Log, LogDir, LogSpec, PartitionOwners, Resources};
 pub struct LocalTopic {
     pub metadata: Arc<Topic>,
     partitions: Vec<Option<Rc<Partition>>>,
+    /// Kept for as long as the topic exists, wherever its partitions go.
+    pub traffic: Rc<TopicTraffic>,
 }
 
 impl LocalTopic {
@@ -172,7 +175,12 @@ impl Replicas {
                 topics.flat_map(|topic| topic.partitions.iter().flatten().map(|it| (&topic.metadata.name, it.log())));
             let partitions =
                 all.filter(|(_, log)| log.is_in(log_dir)).map(|(name, log)| (name.clone(), log.id().index, log.size()));
-            LogDirUsage { path: log_dir.path().to_owned(), space: None, partitions: partitions.collect() }
+            LogDirUsage {
+                path: log_dir.path().to_owned(),
+                space: None,
+                shares_file_system: false,
+                partitions: partitions.collect(),
+            }
         };
         self.dirs.iter().map(|dir| describe(&dir.log_dir)).collect()
     }
@@ -214,7 +222,8 @@ impl Replicas {
                 partitions[index] = Some(partition);
             }
         }
-        let local = Rc::new(LocalTopic { metadata: topic.clone(), partitions });
+        let traffic = self.by_id.get(&topic.id).map(|known| known.traffic.clone()).unwrap_or_default();
+        let local = Rc::new(LocalTopic { metadata: topic.clone(), partitions, traffic });
         self.by_name.insert(topic.name.clone(), local.clone());
         self.by_id.insert(topic.id, local);
     }

@@ -138,6 +138,10 @@ impl Tls {
         Ok(())
     }
 
+    pub fn expiry(&self) -> Option<Timestamp> {
+        self.state().setup.expiry()
+    }
+
     fn warn_of_validity(&self, now: Timestamp) {
         let mut state = self.state();
         if let Some((problem, store)) = state.setup.validity_problem(now).zip(self.config.keystore.as_ref())

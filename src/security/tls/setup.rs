@@ -70,6 +70,10 @@ impl TlsContext {
         chain.filter_map(|der| Some(X509Certificate::from_der(der).ok()?.1))
     }
 
+    pub fn expiry(&self) -> Option<Timestamp> {
+        self.chain().map(|certificate| Timestamp(certificate.validity().not_after.timestamp() * 1000)).min()
+    }
+
     pub fn validity_problem(&self, now: Timestamp) -> Option<String> {
         self.chain().find_map(|certificate| {
             let (validity, subject) = (certificate.validity(), subject::format_name(certificate.subject()));

@@ -53,5 +53,6 @@ fn describe(is_cordoned: bool, dir: LogDirUsage, is_wanted: impl Fn(&str, i32) -
         total_bytes,
         usable_bytes,
         is_cordoned,
+        shares_file_system: dir.shares_file_system,
     }
 }

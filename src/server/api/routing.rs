@@ -8,6 +8,7 @@ use super::broker_listing::BrokerView;
 use super::code::{self, Code};
 use super::{Call, Caller};
 use crate::cluster::metadata::is_internal;
+use crate::metrics::TopicTraffic;
 use crate::model::{LeaderEpoch, ShardId, TopicId, TopicName};
 use crate::protocol::wire::leader::LeaderIdAndEpoch;
 use crate::replica::manager::{LocalTopic, ReplicaManager};
@@ -107,6 +108,10 @@ impl<T> Requested<T> {
 pub struct Writable(Rc<LocalTopic>);
 
 impl Writable {
+    pub fn traffic(&self) -> &TopicTraffic {
+        &self.0.traffic
+    }
+
     pub fn led(&self, index: i32) -> Result<&Rc<Partition>, Code> {
         replica_of(&self.0, index).and_then(if_leader)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Shard;
 use crate::host::{Budget, Pool, yield_now};
-use crate::metrics::{self, BudgetUsage, ClusterSnapshot, MetricsSnapshot, Query, SERIES_MAX};
+use crate::metrics::{self, BudgetUsage, ClusterSnapshot, MetricsSnapshot, Query, SERIES_MAX, TopicBytes};
 use crate::model::ShardId;
 use crate::replica::partition::Partition;
 
@@ -31,6 +31,7 @@ impl Shard {
             some.iter().for_each(|partition| self.count_partition(partition, &mut snapshot));
             yield_now().await;
         }
+        self.count_topics(&mut snapshot).await;
         self.count_groups(&mut snapshot);
         let began = api.transactions.open_since();
         snapshot.open_transactions = began.len();
@@ -80,6 +81,22 @@ impl Shard {
         }
     }
 
+    async fn count_topics(&self, snapshot: &mut MetricsSnapshot) {
+        let broker = &self.api.broker;
+        for topic in broker.applied_image().topics().filter_map(|topic| broker.topic_by_id(topic.id)) {
+            let replicas = (0..topic.metadata.partitions.len() as i32).filter_map(|index| topic.partition(index));
+            let stored = replicas.map(|partition| partition.log().size()).reduce(|sum, size| sum + size);
+            let (produced, fetched) = (topic.traffic.produced_bytes.get(), topic.traffic.fetched_bytes.get());
+            if snapshot.topics.len() == SERIES_MAX {
+                snapshot.omitted_series += usize::from(stored.is_some());
+            } else if stored.is_some() || produced + fetched > 0 {
+                let bytes = TopicBytes { produced, fetched, stored: stored.unwrap_or(0) };
+                snapshot.topics.push((topic.metadata.name.clone(), bytes));
+            }
+            broker.host.yield_if_due().await;
+        }
+    }
+
     fn count_groups(&self, snapshot: &mut MetricsSnapshot) {
         self.api.groups.peek_all(|groups| {
             for (id, group) in groups.iter() {
@@ -104,6 +121,12 @@ impl Shard {
         let image = broker.image();
         let fenced_nodes = image.nodes().filter(|node| node.is_fenced()).count();
         let offline_partitions = image.partitions().filter(|(.., state)| state.leader.is_none()).count();
-        ClusterSnapshot { live_nodes: image.nodes().len() - fenced_nodes, fenced_nodes, offline_partitions, disks }
+        ClusterSnapshot {
+            live_nodes: image.nodes().len() - fenced_nodes,
+            fenced_nodes,
+            offline_partitions,
+            disks,
+            certificates: broker.security.certificate_expiries(),
+        }
     }
 }

@@ -46,7 +46,7 @@ pub fn problems(view: &ClusterView, unreachable: &[Unreachable]) -> Vec<String> 
         let remedy = if of_node.len() < view.nodes[&node].addresses.len() {
             "open or forward the port of each core, or set advertised.brokers=nodes to need only one"
         } else {
-            "set advertised.listeners to an address that clients can reach, or open its port"
+            "if it is running, set advertised.listeners to an address that clients can reach, or open its port"
         };
         let addresses = Vec::from_iter(of_node.iter().map(|it| it.address.as_str())).join(", ");
         format!("node {node} advertises {addresses}, which cannot be reached from here ({remedy})")

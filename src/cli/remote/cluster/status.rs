@@ -26,9 +26,14 @@ pub fn run(client: &mut Client, output: Output) -> Result<()> {
     let unreachable = reachability::check(client, &view);
     let nodes = view.nodes.iter().map(|(&id, node)| {
         let led = view.partitions().filter(|(_, it)| it.leader_id >= 0 && view.node_of(it.leader_id) == id).count();
-        let is_reachable = node.is_live && unreachable.iter().all(|it| it.node != id);
-        let (stored, free) = is_reachable.then(|| disk(client, node).ok()).flatten().unzip();
-        let state = if node.is_live { "live" } else { "down" };
+        let missing = unreachable.iter().filter(|it| it.node == id).count();
+        let (stored, free) = (node.is_live && missing == 0).then(|| disk(client, node).ok()).flatten().unzip();
+        // Without a quorum nobody fences a dead node, so the metadata still calls it live.
+        let state = match node.is_live {
+            true if missing == node.addresses.len() => "unreachable",
+            true => "live",
+            false => "down",
+        };
         row![id, state, node.addresses[0], node.rack, node.cores, led, view.replicas_on(id), stored, free]
     });
     let columns = &["node", "state", "address", "rack", "cores", "leaders", "replicas", "stored_bytes", "free_bytes"];
@@ -95,7 +100,7 @@ fn disk(client: &mut Client, node: &Node) -> client::Result<(i64, i64)> {
     for dirs in node.log_dirs(client)? {
         let partitions = dirs.iter().flat_map(|dir| &dir.topics).flat_map(|topic| &topic.partitions);
         stored += partitions.map(|it| it.partition_size).sum::<i64>();
-        free = dirs.iter().map(|dir| dir.usable_bytes.max(0)).sum();
+        free = dirs.iter().filter(|dir| !dir.shares_file_system).map(|dir| dir.usable_bytes.max(0)).sum();
     }
     Ok((stored, free))
 }

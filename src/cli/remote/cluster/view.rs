@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::plan::{Assignment, NodeInfo};
 use crate::cli::client::{self, Client, address, check, check_with};
+use crate::cli::exit::{Failure, Status};
 use crate::model::BrokerId;
 use crate::protocol::wire::describe_cluster::{DescribeClusterBroker, DescribeClusterRequest};
 use crate::protocol::wire::describe_log_dirs::{DescribeLogDirsRequest, DescribeLogDirsResult};
@@ -80,9 +81,23 @@ impl ClusterView {
         self.partitions().flat_map(|(_, it)| &it.replica_nodes).filter(|&&broker| self.node_of(broker) == node).count()
     }
 
+    /// How many partitions have another leader than in `earlier`.
+    pub fn leaders_moved_since(&self, earlier: &Self) -> usize {
+        let leaders =
+            BTreeMap::from_iter(earlier.partitions().map(|(topic, it)| ((topic, it.partition_index), it.leader_id)));
+        let has_moved = |(topic, it): &(&str, &MetadataResponsePartition)| {
+            leaders.get(&(*topic, it.partition_index)).is_some_and(|&leader| leader != it.leader_id)
+        };
+        self.partitions().filter(has_moved).count()
+    }
+
     pub fn node_infos(&self) -> BTreeMap<i32, NodeInfo> {
         let site =
             |node: &Node| NodeInfo { rack: node.rack.clone(), is_live: node.is_live, brokers: node.brokers.clone() };
         self.nodes.iter().map(|(&id, node)| (id, site(node))).collect()
     }
+}
+
+pub fn unknown_node() -> Failure {
+    Failure(Status::NotFound, "there is no such broker".into())
 }

@@ -12,10 +12,9 @@ use super::code::Code;
 use crate::cluster::controller::{ConfigResource, ControllerError};
 use crate::config::ConfigSource;
 use crate::model::{NodeId, TopicName};
-use crate::protocol::wire::describe_configs::TOPIC_RESOURCE;
+use crate::protocol::wire::describe_configs::{BROKER_RESOURCE, TOPIC_RESOURCE};
 use crate::security::Operation;
 
-const BROKER_RESOURCE: i8 = 4;
 const LOGGER_RESOURCE: i8 = 8;
 const CLIENT_METRICS_RESOURCE: i8 = 16;
 const GROUP_RESOURCE: i8 = 32;

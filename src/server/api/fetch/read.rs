@@ -10,6 +10,7 @@ use crate::host::Instant;
 use crate::metrics;
 use crate::protocol::framing::FetchedBatches;
 use crate::protocol::wire::fetch::{FetchableTopicResponse, PartitionData};
+use crate::replica::manager::LocalTopic;
 use crate::replica::partition::{Isolation, Partition};
 use crate::server::api::Call;
 use crate::server::api::authorize::{Read, Topic};
@@ -195,9 +196,21 @@ impl FetchResult {
             self.rotate_served_partitions(context);
             self.watch_partitions(context);
         }
-        metrics::with(|meters| meters.fetched_bytes.add(self.bytes() as u64));
+        self.count_bytes(call, context);
         call.records = self.records;
         topics
+    }
+
+    fn count_bytes(&self, call: &Call, context: &FetchContext) {
+        let mut found: Option<(&TopicKey, Option<Rc<LocalTopic>>)> = None;
+        for (&slot, result) in self.slots.iter().zip(&self.reads) {
+            let bytes @ 1.. = result.as_ref().map_or(0, |(_, read)| read.bytes as u64) else { continue };
+            let ((key, _), _) = context.partitions.get_index(slot).expect("each slot has a partition");
+            found.take_if(|(known, _)| *known != key);
+            let (_, topic) = found.get_or_insert_with(|| (key, key.as_ref().find(&call.api.broker).ok()));
+            topic.iter().for_each(|topic| topic.traffic.fetched_bytes.add(bytes));
+            metrics::with(|meters| meters.fetched_bytes.add(bytes));
+        }
     }
 
     fn rotate_served_partitions(&self, context: &mut FetchContext) {

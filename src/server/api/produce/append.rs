@@ -104,6 +104,10 @@ impl Appends {
             let response = self
                 .admit(caller, topic, index, led, &records)
                 .and_then(|partition| self.append(broker, partition, records, verification, now))
+                .map(|(response, bytes)| {
+                    writable.iter().for_each(|topic| topic.traffic().produced_bytes.add(bytes));
+                    response
+                })
                 .unwrap_or_else(|refused| refused.into_response(broker, caller, topic, index, version));
             self.responses.last_mut().expect("a batch has a topic").partition_responses.push(response);
             self.next_slot += 1;
@@ -158,6 +162,7 @@ impl Appends {
         Ok(partition)
     }
 
+    /// Also returns the size of the batch as it is stored.
     fn append(
         &self,
         broker: &ReplicaManager,
@@ -165,7 +170,7 @@ impl Appends {
         records: Bytes,
         verification: Option<PendingVerification>,
         now: Timestamp,
-    ) -> Result<PartitionProduceResponse, ProduceError> {
+    ) -> Result<(PartitionProduceResponse, u64), ProduceError> {
         let config = partition.config();
         let rules = BatchRules {
             batch_bytes_max: config.max_message_bytes,
@@ -194,13 +199,14 @@ impl Appends {
             meters.produced_bytes.add(bytes);
             meters.produced_records.add(count);
         });
-        Ok(PartitionProduceResponse {
+        let response = PartitionProduceResponse {
             index: partition.log().id().index,
             base_offset: base.0,
             log_append_time_ms: if rules.log_append_time { appended_at.0 } else { -1 },
             log_start_offset: partition.log_start_offset().0,
             ..Default::default()
-        })
+        };
+        Ok((response, bytes))
     }
 
     fn append_verified(
