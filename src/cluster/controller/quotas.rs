@@ -98,7 +98,7 @@ fn check_entity(entity: &QuotaEntity) -> Result<(), String> {
     if let EntityName::Exact(address) = &entity.ip
         && address.parse::<IpAddr>().is_err()
     {
-        return Err(format!("{address:.200} is not an IP address"));
+        return Err(format!("{address:.200} is not an IP address, or a host that could be looked up"));
     }
     [&entity.user, &entity.client].into_iter().try_for_each(|name| match name {
         EntityName::Exact(name) if !(1..=NAME_BYTES_MAX).contains(&name.len()) => {

@@ -1,6 +1,6 @@
 //! DescribeClientQuotas and AlterClientQuotas.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, ToSocketAddrs};
 
 use super::code::{self, Code};
 use super::{Call, Handler};
@@ -16,6 +16,10 @@ use crate::security::quota::{EntityName, Quota, QuotaEntity, QuotaType};
 const USER: &str = "user";
 const CLIENT_ID: &str = "client-id";
 const IP: &str = "ip";
+
+/// The host names that one request may have looked up. Further ones are treated as unknown.
+const LOOKUPS_MAX: usize = 64;
+const HOST_BYTES_MAX: usize = 253;
 
 const MATCH_EXACT: i8 = 0;
 const MATCH_DEFAULT: i8 = 1;
@@ -74,6 +78,21 @@ fn exact_name(entity_type: &str, name: &str) -> EntityName {
     EntityName::Exact(address.map_or_else(|| name.into(), |address| address.to_canonical().to_string()))
 }
 
+/// Replaces each host name with its first address, of IPv4 if it has one, as Java picks it.
+async fn look_up_hosts(call: &Call, names: Vec<&mut String>) {
+    let is_host = |name: &&mut String| {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
+        name.len() <= HOST_BYTES_MAX && name.bytes().all(is_allowed) && name.parse::<IpAddr>().is_err()
+    };
+    for name in names.into_iter().filter(is_host).take(LOOKUPS_MAX) {
+        let host = (name.clone(), 0);
+        let look_up = move || host.to_socket_addrs().ok()?.map(|it| it.ip()).min_by_key(IpAddr::is_ipv6);
+        if let Some(address) = call.api.broker.host.spawn_blocking(look_up).await {
+            *name = address.to_string();
+        }
+    }
+}
+
 fn unknown_type(entity_type: &str) -> String {
     format!("there is no entity type '{entity_type:.200}'; quotas are for user, client-id and ip")
 }
@@ -95,7 +114,7 @@ fn entry_of((entity, quota): (&QuotaEntity, &Quota)) -> EntryData {
 }
 
 impl Handler for DescribeClientQuotasRequest {
-    async fn handle(self, call: &mut Call) -> DescribeClientQuotasResponse {
+    async fn handle(mut self, call: &mut Call) -> DescribeClientQuotasResponse {
         let error_response = |error_code, error_message| DescribeClientQuotasResponse {
             error_code,
             error_message,
@@ -104,6 +123,8 @@ impl Handler for DescribeClientQuotasRequest {
         if call.authorize_cluster(Operation::DescribeConfigs).is_err() {
             return error_response(code::CLUSTER_AUTHORIZATION_FAILED, None);
         }
+        let of_addresses = self.components.iter_mut().filter(|component| component.entity_type == IP);
+        look_up_hosts(call, of_addresses.filter_map(|component| component._match.as_mut()).take(1).collect()).await;
         let filter = match Filter::of(&self) {
             Ok(filter) => filter,
             Err((code, problem)) => return error_response(code, Some(problem)),
@@ -150,8 +171,10 @@ impl Handler for AlterClientQuotasRequest {
 
 /// One result for each entry.
 async fn alter_all(call: &Call, request: &AlterClientQuotasRequest) -> Vec<Result<(), ControllerError>> {
-    let mut changes = Vec::new();
-    let mut results: Vec<_> = request.entries.iter().map(|entry| change_of(entry).map(|it| changes.push(it))).collect();
+    let (mut entries, mut changes) = (request.entries.clone(), Vec::new());
+    let of_addresses = entries.iter_mut().flat_map(|entry| &mut entry.entity).filter(|part| part.entity_type == IP);
+    look_up_hosts(call, of_addresses.filter_map(|part| part.entity_name.as_mut()).collect()).await;
+    let mut results: Vec<_> = entries.iter().map(|entry| change_of(entry).map(|it| changes.push(it))).collect();
     let count = changes.len();
     let decided = call.api.broker.controller.alter_quotas(changes, request.validate_only).await;
     let decided = decided.unwrap_or_else(|error_response| vec![Err(error_response); count]);

@@ -61,7 +61,7 @@ fn an_invalid_quota_is_refused_and_never_stored() {
             (entry(&long, &[fine]), "needs a name"),
             (entry("group=g", &[fine]), "no entity type"),
             (entry("ip=10.0.0.1", &[fine]), "may have connection_creation_rate"),
-            (entry("ip=example.com", &[(CONNECTIONS, Some(5.0))]), "not an IP address"),
+            (entry("ip=10.0.0.0/8", &[(CONNECTIONS, Some(5.0))]), "not an IP address"),
             (entry("ip=10.0.0.2 user=a", &[(CONNECTIONS, Some(5.0))]), "ip beside user"),
             (entry("ip=10.0.0.3", &[(CONNECTIONS, Some(1.5))]), "whole number"),
             (entry("user=g", &[(CONNECTIONS, Some(5.0))]), "is no quota"),
@@ -100,5 +100,15 @@ fn fractions_and_addresses_read_back_after_a_restart() {
         server.crash_and_restart().await;
         assert_eq!(describe(server, &[], false).await.unwrap(), ["fd00::1 c=7", "ann r=0.25 c=1.5"]);
         assert_eq!(describe(server, &[("ip", 0, Some("FD00::0:1"))], true).await.unwrap(), ["fd00::1 c=7"]);
+    });
+}
+
+#[test]
+fn a_host_name_stands_for_its_address() {
+    scenario(&[], async |server| {
+        set_quota(server, "ip=localhost", CONNECTIONS, Some(7.0)).await;
+        assert_eq!(describe(server, &[("ip", 0, Some("localhost"))], true).await.unwrap(), ["127.0.0.1 c=7"]);
+        set_quota(server, "ip=localhost", CONNECTIONS, None).await;
+        assert_eq!(describe(server, &[], false).await.unwrap(), [""; 0]);
     });
 }
