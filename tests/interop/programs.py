@@ -71,10 +71,17 @@ def produce(client: str, topic: str, lines: Iterable[str], *, codec: str = "none
 
 @contextmanager
 def consumer(
-    client: str, topic: str, group: str, count: int, *, protocol: str = "classic", commits: str = "auto"
+    client: str,
+    topic: str,
+    group: str,
+    count: int,
+    *,
+    protocol: str = "classic",
+    commits: str = "auto",
+    bootstrap: str = BOOTSTRAP,
 ) -> Iterator[Consumer]:
     """Leaving the block kills the consumer, if it still runs."""
-    command = [*COMMANDS[client], "consume", BOOTSTRAP, topic, group, protocol, commits, str(count)]
+    command = [*COMMANDS[client], "consume", bootstrap, topic, group, protocol, commits, str(count)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdin and process.stdout
         watchdog = threading.Timer(TIMEOUT_SECONDS, process.kill)

@@ -4,9 +4,10 @@ from itertools import islice
 
 import pytest
 
-from harness.wait import wait_until
-from interop.broker import Topic, committed, fresh_name, protocol_of
-from interop.programs import COMMANDS, consumer, produce
+from harness.wait import TIMEOUT_SECONDS, wait_until
+from interop.broker import Topic, admin, committed, fresh_name, producer, protocol_of
+from interop.cluster import needs_ringmill, three_nodes
+from interop.programs import COMMANDS, HOST, consumer, produce
 
 MODERN = ["java", "librdkafka", "franz-go"]
 EVERY_WAY = [(client, "classic") for client in COMMANDS] + [(client, "consumer") for client in MODERN]
@@ -96,3 +97,17 @@ def test_both_layouts_of_snappy_survive_compaction_for_every_reader() -> None:
     for reader in COMMANDS:
         with consumer(reader, topic.name, fresh_name(), len(survivors)) as reading:
             assert reading.finish() == survivors, reader
+
+
+@needs_ringmill
+def test_a_kafka_go_group_reads_a_topic_that_its_own_metadata_request_creates() -> None:
+    """Its leader assigns the partitions of the first response, and never asks again."""
+    bootstrap, topic = f"{HOST}:29501", fresh_name()
+    with (
+        three_nodes(29_500, lambda *_: {"auto.create.topics.enable": "true"}),
+        consumer("kafka-go", topic, fresh_name(), 1, bootstrap=bootstrap) as reader,
+    ):
+        wait_until(lambda: topic in admin(bootstrap).list_topics(timeout=TIMEOUT_SECONDS).topics, "the topic exists")
+        producer(bootstrap).produce(topic, "first")
+        assert producer(bootstrap).flush(TIMEOUT_SECONDS) == 0
+        assert [record.value for record in reader.finish()] == ["first"]
