@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::dynamic::{dynamic_key, is_about_security, split_listener};
@@ -10,7 +11,7 @@ use super::properties::Property;
 use super::report::{ConfigError, Origin};
 use super::secret::is_secret;
 use super::settings::Settings;
-use super::{Config, Overrides, SaslConfig, TlsConfig, critical, providers};
+use super::{Config, Overrides, SaslConfig, StoreSource, TlsConfig, critical, providers};
 
 /// The settings that a [`Config`] was parsed from. They hold secrets, and say nothing that its other fields do not, so
 /// they are neither shown nor compared.
@@ -64,6 +65,18 @@ impl Config {
         let tls = TlsConfig::take(&mut settings, listeners)?;
         let sasl = SaslConfig::take(&mut settings, listeners, self.cluster.is_standalone)?;
         Ok(ListenerSettings { tls, sasl })
+    }
+
+    /// The path that the node's file gives the store which `key`, with its listener's prefix, locates.
+    pub fn store_file(&self, key: &str) -> Option<&Path> {
+        let (listener, general) = split_listener(key);
+        let tls = self.tls.get(&listener?.to_ascii_uppercase())?;
+        let store = match general {
+            "ssl.keystore.location" => tls.keystore.as_ref()?,
+            "ssl.truststore.location" => tls.truststore.as_ref()?,
+            _ => return None,
+        };
+        if let StoreSource::File(path) = &store.source { Some(path) } else { None }
     }
 
     /// Rejects a new setting that would be ignored, as one for a misspelt listener would.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::settings::{DELETE, NODE, SET, edit, edits, rejection, setting};
+use super::settings::{DELETE, NODE, SET, describe, edit, edits, rejection, setting};
 use super::*;
 use crate::config::Config;
 use crate::security::tls::Tls;
@@ -45,6 +45,8 @@ fn a_changed_keystore_is_reloaded_within_seconds_or_at_once_on_request() {
         install(&server, "/keys", issue(&old)).await;
         assert_eq!(reload("10001", "/keys").await, "");
         assert!(is_trusted_by(&server, &old).await);
+        // It has stored nothing that the previous release cannot read, so it also works during an upgrade.
+        assert!(describe(&mut link, NODE, &["listener.name.ssl.ssl.keystore.location"]).await.configs.is_empty());
     });
 }
 

@@ -1,6 +1,6 @@
 //! AlterConfigs, which replaces all the settings of a resource, and IncrementalAlterConfigs, which edits them.
 
-use super::check::check;
+use super::check::{check, omit_reloads};
 use super::{LOGGER_RESOURCE, Resource, authorize, loggers, resolve};
 use crate::cluster::controller::{ConfigChange, ConfigOp, ControllerError};
 use crate::protocol::wire::alter_configs::{AlterConfigsRequest, AlterConfigsResourceResponse, AlterConfigsResponse};
@@ -63,8 +63,9 @@ async fn alter(
 ) -> Vec<AlterConfigsResourceResponse> {
     let change = async |resource: &Resource, edits: Edits| {
         authorize(call, AlterConfigs, resource)?;
-        let change = ConfigChange { subject: resolve(call, resource)?, replaces, edits: edits? };
+        let mut change = ConfigChange { subject: resolve(call, resource)?, replaces, edits: edits? };
         check(call, &change, validate_only).await?;
+        omit_reloads(call, &mut change);
         Ok::<_, ApiError>(change)
     };
     let alter_loggers = |resource: &Resource, edits: Edits| {

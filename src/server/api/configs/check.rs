@@ -16,6 +16,19 @@ pub async fn check(call: &AdminCall<'_>, change: &ConfigChange, validate_only: b
     }
 }
 
+/// The release of peer version 0 reloads a store without storing its path, and a certificate may expire in the middle of
+/// an upgrade. So a change that only reloads is emptied, once [`check`] has carried it out, until the version has risen.
+pub fn omit_reloads(call: &AdminCall<'_>, change: &mut ConfigChange) {
+    let is_reload = |(key, edit): &(String, ConfigOp)| match edit {
+        ConfigOp::Set(path) => call.config.store_file(key) == Some(path.trim().as_ref()),
+        _ => false,
+    };
+    let is_own = change.subject == ConfigResource::Node(call.config.node_id);
+    if is_own && call.image().peer_version() == 0 && change.edits.iter().all(is_reload) {
+        change.edits.clear();
+    }
+}
+
 /// The settings that the change gives a value, out of those `after` it.
 fn assigned(change: &ConfigChange, after: &Overrides) -> Overrides {
     let names = change.edits.iter().filter(|(_, edit)| *edit != ConfigOp::Delete).map(|(name, _)| name);
