@@ -93,7 +93,7 @@ impl AdminConnection {
                     Err(error) => (Writer::default(), Some(error)),
                 },
             };
-            // The frame keeps its receive buffer, which the quorum's links share.
+            // The frame keeps its receive buffer, which counts against a budget that admin clients share.
             drop(frame);
             self.channel.push(response, std::iter::empty());
             host.timeout_at(host.now() + SEND_TIMEOUT, self.channel.flush()).await?.ok()?;

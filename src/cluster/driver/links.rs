@@ -12,6 +12,8 @@ use crate::protocol::transport::{ChannelBuilder, KeepaliveConfig, PeerChannel};
 
 /// The buffer budget for partly received frames. One link at a time may exceed it.
 const RECEIVE_POOL_BYTES: usize = 16 << 20;
+/// The same for admin clients and connections before the handshake, so that their partial frames never delay a link.
+const CLIENT_POOL_BYTES: usize = 4 << 20;
 /// Beyond either limit the oldest link is closed.
 const UNVERIFIED_LINKS_MAX: usize = 64;
 const LINKS_TO_ONE_PEER_MAX: usize = 8;
@@ -21,6 +23,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The open links to one Raft id all lead to the same process.
 pub struct QuorumLinks {
     channels: ChannelBuilder,
+    client_channels: ChannelBuilder,
     /// The oldest first.
     all: RefCell<Vec<Rc<QuorumLink>>>,
 }
@@ -32,8 +35,12 @@ impl QuorumLinks {
             idle_timeout: IDLE_TIMEOUT.max(election_max),
             response_timeout: election_max,
         };
-        let receive_pool = ReceivePool::new(RECEIVE_POOL_BYTES, FRAME_BYTES_MAX);
-        Self { channels: ChannelBuilder::new(host, receive_pool, keepalive), all: RefCell::default() }
+        let builder = |bytes| ChannelBuilder::new(host, ReceivePool::new(bytes, FRAME_BYTES_MAX), keepalive);
+        Self {
+            channels: builder(RECEIVE_POOL_BYTES),
+            client_channels: builder(CLIENT_POOL_BYTES),
+            all: RefCell::default(),
+        }
     }
 
     /// A channel for the handshake, during which the peer is unverified.
@@ -41,6 +48,18 @@ impl QuorumLinks {
         let mut channel = self.channels.build(socket);
         channel.limit_receive_buffer(UNVERIFIED_BYTES_MAX);
         channel
+    }
+
+    /// A channel for an accepted connection, which may be an admin client's. Before it becomes a link, call
+    /// [`Self::adopt`].
+    pub fn client_channel(&self, socket: Box<dyn Socket>) -> PeerChannel {
+        let mut channel = self.client_channels.build(socket);
+        channel.limit_receive_buffer(UNVERIFIED_BYTES_MAX);
+        channel
+    }
+
+    pub fn adopt(&self, channel: &mut PeerChannel) {
+        self.channels.adopt(channel);
     }
 
     /// Closes the links to the peer's previous process, and the oldest ones beyond the limits.

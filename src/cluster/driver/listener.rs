@@ -120,7 +120,7 @@ impl ControllerListener {
     ) {
         let establish = async {
             let Authenticated { socket, principal, session, member } = self.authenticate(socket, address).await?;
-            let (host, channel) = (&self.context.host, self.raft.links().channel(socket));
+            let (host, channel) = (&self.context.host, self.raft.links().client_channel(socket));
             let client = host.timeout_at(host.now() + HANDSHAKE_TIMEOUT, self.handshake(channel, &principal, address));
             Some((client.await??, principal, session, member))
         };
@@ -220,6 +220,7 @@ impl ControllerListener {
                 self.context.warn(format_args!("node {} is refused: {mismatch}", peer.node));
             }
         });
+        self.raft.links().adopt(&mut channel);
         Some(QuorumLink::new(channel, peer, version.ok()?, Direction::Inbound, (peer.raft_id, serial)))
     }
 

@@ -130,6 +130,12 @@ impl Inbound {
         self.memory.amount()
     }
 
+    /// Charges the buffer, and all later ones, to another pool.
+    pub fn move_to_pool(&mut self, pool: &ReceivePool) {
+        (self.shared, self.oversize) = (pool.0.clone(), None);
+        self.move_to(self.buffer.len());
+    }
+
     /// Whether it is the peer, and not a shortage of memory or an unhandled frame, that keeps the next frame waiting.
     pub fn awaits_peer(&self) -> bool {
         !self.is_waiting && matches!(self.peek(), Ok(None))

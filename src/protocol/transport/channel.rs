@@ -38,6 +38,11 @@ impl ChannelBuilder {
             keepalive_timer: self.host.sleep(self.keepalive.interval),
         }
     }
+
+    /// Makes another builder's channel receive into this one's memory.
+    pub fn adopt(&self, channel: &mut PeerChannel) {
+        channel.inbound.move_to_pool(&self.receive_pool);
+    }
 }
 
 /// The methods that take a `Context` never wait, and wake the task when they can make progress.
