@@ -55,10 +55,18 @@ pub fn is_dynamic_list(key: &str) -> bool {
     dynamic_key(key).is_some_and(|known| known.domain == Domain::List && known.effect == Effect::Harmless)
 }
 
+const DECOMPRESSED_BYTES: &str = "max.decompressed.message.bytes";
+
+/// Whether leaders of peer version 0 would enforce all of a topic's settings.
+pub fn is_topic_in_peer_version_0(own: &Overrides) -> bool {
+    let default = || TopicConfig::default().max_decompressed_message_bytes;
+    own.get(DECOMPRESSED_BYTES).is_none_or(|value| value.parse() == Ok(default()))
+}
+
 /// Whether nodes of peer version 0 know the key. They ignore any other, and as controllers reject every later change.
 pub fn is_in_peer_version_0(key: &str) -> bool {
     let is_topic_default = SUPPORTED.iter().any(|setting| setting.broker_key == key);
-    RATES.contains(&key) || (is_topic_default && key != "max.decompressed.message.bytes")
+    RATES.contains(&key) || (is_topic_default && key != DECOMPRESSED_BYTES)
 }
 
 /// Whether a node's dynamic settings cordon the log directory. `None` leaves that to its file.

@@ -51,7 +51,9 @@ pub use self::client::ClientConfig;
 use self::cluster::Roles;
 pub use self::cluster::{ClusterConfig, ReplicaSelector, Voter};
 pub use self::describe::{ConfigSource, DescribedSetting};
-pub use self::dynamic::{is_checked_by_its_node, is_cordoned_by, is_dynamic_list, is_in_peer_version_0};
+pub use self::dynamic::{
+    is_checked_by_its_node, is_cordoned_by, is_dynamic_list, is_in_peer_version_0, is_topic_in_peer_version_0,
+};
 pub use self::environment::Environment;
 pub use self::group::{Assignor, GroupConfig};
 pub use self::group_overrides::{ConsumerTiming, check_group};

@@ -81,10 +81,21 @@ pub fn cleanup_policy<'a>(config: &Config, image: &'a Image) -> Option<&'a Strin
 
 /// The nodes that have a log directory which is not cordoned (KIP-1066). An older release reports no directories.
 pub fn uncordoned_nodes(image: &Image) -> impl Iterator<Item = &Node> {
-    image.nodes().filter(|node| {
-        let (dirs, dynamic) = (&node.static_config.log_dirs, image.dynamic_settings(Some(node.id)));
-        dirs.is_empty() || dirs.iter().any(|(dir, in_file)| !is_cordoned_by(dynamic, dir.as_ref()).unwrap_or(*in_file))
-    })
+    image.nodes().filter(|node| !is_cordoned(image, node))
+}
+
+fn is_cordoned(image: &Image, node: &Node) -> bool {
+    let (dirs, dynamic) = (&node.static_config.log_dirs, image.dynamic_settings(Some(node.id)));
+    !dirs.is_empty() && dirs.iter().all(|(dir, in_file)| is_cordoned_by(dynamic, dir.as_ref()).unwrap_or(*in_file))
+}
+
+/// Rejects an assignment that adds a replica to a cordoned node. It may keep one of the `current` replicas there.
+pub fn check_uncordoned(image: &Image, assigned: &[BrokerId], current: &[BrokerId]) -> Result<(), String> {
+    let added = assigned.iter().filter(|broker| current.iter().all(|replica| replica.node != broker.node));
+    match added.filter_map(|broker| image.node(broker.node)).find(|node| is_cordoned(image, node)) {
+        Some(node) => Err(format!("every log directory of node {} is in cordoned.log.dirs", node.id)),
+        None => Ok(()),
+    }
 }
 
 fn positive(number: i32) -> Option<u64> {

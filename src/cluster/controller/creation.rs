@@ -10,7 +10,7 @@ use super::{
     ChangeResults, Controller, ControllerError, METADATA_TOPIC, MetadataDelta, broker_config, placement, settings,
 };
 use crate::cluster::metadata::{Image, PartitionState, Record, Replicas, Topic};
-use crate::config::{Config, Overrides};
+use crate::config::{Config, Overrides, is_topic_in_peer_version_0};
 use crate::host::Instant;
 use crate::model::{BrokerId, NodeId, PartitionId, Set, TopicId, TopicName, Uuid};
 use crate::protocol::wire::message;
@@ -112,6 +112,9 @@ impl Controller {
         }
         let decide = |new: &NewTopic| {
             let topic = self.check(delta.image(), new)?;
+            if !is_topic_in_peer_version_0(&topic.configs) {
+                self.require_peer_version(delta, 1)?;
+            }
             let created = CreatedTopic {
                 id: topic.id,
                 partitions: topic.partitions.len() as i32,
@@ -336,7 +339,9 @@ fn check_layout<'a>(
         if brokers.len() != factor {
             return Err("every partition needs the same number of replicas".into());
         }
-        check_replicas(image, &cores.pick(brokers, &[])).map_err(|problem| format!("partition {index}: {problem}"))
+        broker_config::check_uncordoned(image, brokers, &[])
+            .and_then(|()| check_replicas(image, &cores.pick(brokers, &[])))
+            .map_err(|problem| format!("partition {index}: {problem}"))
     };
     assignments.map(check).collect::<Result<_, String>>().map_err(ControllerError::InvalidAssignment)
 }

@@ -1,5 +1,6 @@
 //! Partition reassignment. A reassignment completes automatically, once the new replicas are in the ISR.
 
+use super::broker_config::check_uncordoned;
 use super::command::Command;
 use super::creation::check_replicas;
 use super::partition_change::PartitionChangeBuilder;
@@ -37,7 +38,9 @@ impl Command for Reassign {
         let edits = self.reassignments.iter().map(|it| it.partition).zip(targets.into_iter().zip(&mut results));
         controller.change_partitions(now, delta, edits, |builder, (target, result)| {
             *result = match target {
-                Some(target) => begin(builder, &target, self.may_change_factor),
+                Some(target) => check_uncordoned(builder.image, &target, &builder.state.replicas)
+                    .map_err(ControllerError::InvalidAssignment)
+                    .and_then(|()| begin(builder, &target, self.may_change_factor)),
                 None => cancel(builder),
             };
         });

@@ -196,6 +196,7 @@ impl Controller {
 fn needs_peer_version_1(record: &Record) -> bool {
     match record {
         Record::NodeSettings(_, dynamic) => !dynamic.keys().all(|key| config::is_in_peer_version_0(key)),
+        Record::TopicSettings(_, own) => !config::is_topic_in_peer_version_0(own),
         other => matches!(other, Record::GroupSettings(..)),
     }
 }

@@ -6,11 +6,17 @@ use crate::config::{ConfigType, DescribedSetting};
 use crate::model::Map;
 use crate::protocol::wire::describe_configs::{
     DescribeConfigsRequest, DescribeConfigsResourceResult, DescribeConfigsResponse, DescribeConfigsResult,
-    DescribeConfigsSynonym,
+    DescribeConfigsSynonym, TOPIC_RESOURCE,
 };
-use crate::server::api::admin::{AdminCall, AdminHandler};
+use crate::server::api::admin::{AdminCall, AdminHandler, Endpoint};
 use crate::server::api::authorize::DescribeConfigs;
 use crate::server::api::code::{self, ApiError};
+
+/// Any group id can be described, and a node's id has many spellings, so the metadata does not bound their settings.
+/// Once a response has this many, its other resources get POLICY_VIOLATION.
+const ENTRIES_MAX: usize = 65_536;
+/// On the controller listener no memory pool holds responses, so the settings of topics count too.
+const CONTROLLER_ENTRIES_MAX: usize = 8192;
 
 impl AdminHandler for DescribeConfigsRequest {
     async fn administer(self, call: &AdminCall<'_>) -> DescribeConfigsResponse {
@@ -20,12 +26,21 @@ impl AdminHandler for DescribeConfigsRequest {
                 ((requested.resource_type, requested.resource_name), requested.configuration_keys.unwrap_or_default())
             })
             .collect();
+        let is_controller = matches!(call.endpoint, Endpoint::Controller(_));
+        let (limit, mut counted) = (if is_controller { CONTROLLER_ENTRIES_MAX } else { ENTRIES_MAX }, 0);
         let mut results = Vec::new();
         for (resource, keys) in requested {
             let mut configs = Vec::new();
-            let result = entries_of(call, &resource, self.include_synonyms).map(|entries| {
+            let counts = is_controller || resource.0 != TOPIC_RESOURCE;
+            let entries = if counts && counted >= limit {
+                Err(ControllerError::Policy(format!("a response may have {limit} settings")).into())
+            } else {
+                entries_of(call, &resource, self.include_synonyms)
+            };
+            let result = entries.map(|entries| {
                 configs.extend(entries.into_iter().filter(|entry| keys.is_empty() || keys.contains(&entry.name)));
             });
+            counted += if counts { configs.len() } else { 0 };
             let ((error_code, error_message), (resource_type, resource_name)) = (code::with_message(result), resource);
             results.push(DescribeConfigsResult { error_code, error_message, resource_type, resource_name, configs });
             call.host.yield_if_due().await;

@@ -163,3 +163,24 @@ fn without_a_controller_metadata_still_comes_and_changes_may_be_retried() {
         assert_eq!(response.error_code, code::REQUEST_TIMED_OUT);
     });
 }
+
+#[test]
+fn an_assignment_may_keep_a_replica_on_a_cordoned_node_but_add_none() {
+    use crate::protocol::wire::create_topics::{CreatableReplicaAssignment, CreatableTopic, CreateTopicsRequest};
+    use crate::testing::scenarios::settings::{SET, edit};
+
+    scenario(3, &[], async |cluster| {
+        cluster.place("kept", &[&[2, 1]], &[]).await;
+        cluster.place("other", &[&[1]], &[]).await;
+        let mut link = cluster[crate::model::NodeId(2)].connect(0).await;
+        edit(&mut link, (4, "2"), "cordoned.log.dirs", SET, "*").await;
+        assert_eq!(reassign(cluster, 1, "other", Some(&[1, 2])).await, code::INVALID_REPLICA_ASSIGNMENT);
+        assert_eq!(reassign(cluster, 1, "kept", Some(&[3, 2])).await, code::NONE);
+
+        let assignments = vec![CreatableReplicaAssignment { partition_index: 0, broker_ids: vec![1, 2] }];
+        let (name, num_partitions, replication_factor) = ("new".into(), -1, -1);
+        let topics = vec![CreatableTopic { name, num_partitions, replication_factor, assignments, configs: vec![] }];
+        let refused = link.call(7, &CreateTopicsRequest { topics, ..Default::default() }).await.topics.remove(0);
+        assert!(refused.error_message.unwrap().contains("node 2 is in cordoned.log.dirs"));
+    });
+}

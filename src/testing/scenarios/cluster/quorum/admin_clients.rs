@@ -7,6 +7,7 @@ use crate::protocol::wire::alter_partition_reassignments::{
 };
 use crate::protocol::wire::api_versions::ApiVersionsRequest;
 use crate::protocol::wire::describe_cluster::{DescribeClusterRequest, DescribeClusterResponse};
+use crate::protocol::wire::describe_configs::{DescribeConfigsRequest, DescribeConfigsResource};
 use crate::protocol::wire::list_partition_reassignments::ListPartitionReassignmentsRequest;
 use crate::protocol::wire::remove_raft_voter::RemoveRaftVoterRequest;
 use crate::protocol::wire::unregister_controller::UnregisterControllerRequest;
@@ -132,5 +133,57 @@ fn reassignments_use_node_ids() {
         assert_eq!(link.call(1, &request).await.responses[0].partitions[0].error_message, None);
         let listed = link.call(0, &ListPartitionReassignmentsRequest::default()).await.topics.remove(0).partitions;
         assert_eq!((&listed[0].adding_replicas, &listed[0].removing_replicas), (&vec![1, 2], &vec![3]));
+    });
+}
+
+#[test]
+fn admin_clients_that_stall_in_large_requests_do_not_delay_the_quorum() {
+    scenario_of(&DEDICATED, &[], async |cluster| {
+        const FRAME_BYTES: usize = 510 << 10;
+        let partial = [&(FRAME_BYTES as u32).to_be_bytes()[..], &[0; FRAME_BYTES - 1]].concat();
+        let (leader, host, mut stalled) = (cluster.controller().await, cluster.host(), Vec::new());
+        for number in 0..36 {
+            let mut link = connect(cluster, leader).await;
+            if number < 32 {
+                describe_cluster(&mut link, 2).await;
+            }
+            host.timeout_at(host.now() + SECOND / 10, link.write(&partial)).await;
+            stalled.push(link);
+        }
+        let (mut link, before) = (cluster[BROKER].connect(0).await, host.now());
+        edit(&mut link, CLUSTER, "metric.reporters", SET, &"x".repeat(30_000)).await;
+        assert!(host.now() - before < SECOND);
+    });
+}
+
+#[test]
+fn one_request_for_settings_has_a_bounded_response() {
+    scenario(1, &[], async |cluster| {
+        let group = |id: usize| DescribeConfigsResource {
+            resource_type: 32,
+            resource_name: format!("a-group-with-the-number-{id}"),
+            configuration_keys: None,
+        };
+        for (mut link, groups) in [(connect(cluster, ONE).await, 3000), (cluster[ONE].connect(0).await, 25_000)] {
+            let request = DescribeConfigsRequest { resources: (0..groups).map(group).collect(), ..Default::default() };
+            let results = link.call(4, &request).await.results;
+            assert_eq!((results.len(), results[0].error_code), (groups, code::NONE));
+            assert_eq!(results[groups - 1].error_code, code::POLICY_VIOLATION);
+        }
+    });
+}
+
+#[test]
+fn a_topics_limit_on_decompressed_records_waits_for_every_node_to_know_it() {
+    const KEY: &str = "max.decompressed.message.bytes";
+    scenario_of(&DEDICATED, &[], async |cluster| {
+        let mut link = cluster[BROKER].connect(0).await;
+        cluster[THREE].kill();
+        cluster.pause(5 * SECOND).await;
+        assert_eq!(link.create_topic("t", 1, &[(KEY, "1000")]).await.error_code, code::UNSUPPORTED_VERSION);
+        assert_eq!(link.create_topic("t", 1, &[(KEY, "2147483639")]).await.error_code, code::NONE);
+        assert_eq!(rejection(&mut link, (2, "t"), KEY, "1000").await.0, code::UNSUPPORTED_VERSION);
+        cluster.start().await;
+        edit(&mut link, (2, "t"), KEY, SET, "1000").await;
     });
 }
