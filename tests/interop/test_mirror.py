@@ -20,7 +20,7 @@ from interop.programs import HERE, HOST
 pytestmark = [pytest.mark.mirror, needs_ringmill]
 JARS = BUILD / "mirror"
 JAVA = [*JVM, "-Xmx512m", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", f"{JARS}/*"]
-KAFKA_TOPOLOGY = Topology.on_one_host(HOST, 28_000, [1])
+KAFKA_TOPOLOGY = Topology.on_one_host(HOST, 26_000, [1])
 KAFKA = KAFKA_TOPOLOGY.bootstrap
 KAFKA_SETTINGS = KAFKA_TOPOLOGY.settings(1) | {"offsets.topic.replication.factor": 1, "offsets.topic.num.partitions": 1}
 

@@ -9,7 +9,7 @@ from harness.wait import TIMEOUT_SECONDS
 from interop.cluster import needs_ringmill, three_nodes
 from interop.programs import HOST, JAVA
 
-FIRST_PORT = 22_000
+FIRST_PORT = 24_000
 PLAIN = "org.apache.kafka.common.security.plain.PlainLoginModule required {};"
 SCRAM = "org.apache.kafka.common.security.scram.ScramLoginModule required {};"
 
