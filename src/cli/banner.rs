@@ -12,7 +12,7 @@ pub fn banner(config: &Config, ready: &Ready, cpus: &[usize], metrics: Option<So
     let Ready { cluster, node, partitions, core_memory_bytes } = ready;
     let version = env!("CARGO_PKG_VERSION");
     let (id, metadata) = (config.node_id, format!("  metadata  {}", config.metadata_log_dir.display()));
-    let peers = config.cluster.controller_listener.iter().filter(|_| config.cluster.is_controller);
+    let peers = config.cluster.controller_listeners.iter();
     let peers = peers.map(|it| format!("  quorum    {}://{}", it.name, address(&it.host, it.port)));
     let peers = peers.chain(metrics.map(|it| format!("  metrics   http://{it}/metrics")));
     let Some(node) = node else {

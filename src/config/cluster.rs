@@ -19,8 +19,9 @@ pub struct ClusterConfig {
     pub bootstrap: Vec<(String, u16)>,
     /// Neither list names another node, so this node bootstraps a quorum of one.
     pub is_standalone: bool,
-    /// Every controller has one, unless it is standalone and also a broker.
-    pub controller_listener: Option<ListenerConfig>,
+    /// In the order of `controller.listener.names`. Only controllers have any, and they have at least one unless they
+    /// are standalone and also a broker.
+    pub controller_listeners: Vec<ListenerConfig>,
     /// The listener whose settings apply to connections to controllers, even on a node that does not serve it.
     pub controller_listener_name: Option<String>,
     /// The name of the listener that replication uses.
@@ -82,8 +83,8 @@ impl ClusterConfig {
     ) -> Result<Self, ConfigError> {
         let Quorum { voters, bootstrap, is_standalone } = Quorum::take(settings, node, roles, &listeners.controllers)?;
         let own_entry = voters.iter().find(|voter| voter.id == node);
-        let mut controller_listener = listeners.controllers.first().cloned();
-        if let Some((listener, voter)) = controller_listener.as_mut().zip(own_entry) {
+        let mut controller_listeners = listeners.controllers.clone();
+        if let Some((listener, voter)) = controller_listeners.first_mut().zip(own_entry) {
             listener.advertise_by_default(&voter.host, voter.port);
         }
         let rebalances = settings.parsed("auto.leader.rebalance.enable", boolean)?.unwrap_or(true);
@@ -94,7 +95,7 @@ impl ClusterConfig {
             voters,
             bootstrap,
             is_standalone,
-            controller_listener,
+            controller_listeners,
             controller_listener_name: listeners.outbound_controller.clone(),
             inter_broker_listener: listeners.inter_broker.clone(),
             election_timeout: take_millis(settings, "controller.quorum.election.timeout.ms", 1000)?,
@@ -142,7 +143,24 @@ impl Quorum {
                  controller.listener.names",
             ));
         }
+        if !is_standalone {
+            let own_entry = voters.iter().find(|voter| voter.id == node);
+            let has_port = |it: &ListenerConfig| own_entry.is_some_and(|voter| it.has_port(voter.port));
+            check_first_listener(own, has_port).map_err(|problem| given_voters.refuse(problem))?;
+        }
         Ok(Self { voters, bootstrap, is_standalone })
+    }
+}
+
+/// A node connects to the voters with the settings of its first controller listener, which would not fit another
+/// listener's port.
+fn check_first_listener(own: &[ListenerConfig], is_named: impl Fn(&ListenerConfig) -> bool) -> Result<(), String> {
+    match own.iter().position(is_named) {
+        None | Some(0) => Ok(()),
+        Some(other) => Err(format!(
+            "it has this node's port of {}; list the ports of {}, the first of controller.listener.names",
+            own[other].name, own[0].name
+        )),
     }
 }
 

@@ -67,6 +67,10 @@ impl AdvertisedBrokers {
     }
 }
 
+/// The limits on a controller's listeners and their names, which the quorum's membership lists.
+pub const CONTROLLER_LISTENERS_MAX: usize = 8;
+pub const CONTROLLER_LISTENER_NAME_BYTES_MAX: usize = 255;
+
 pub const METRICS_ADDRESS: &str = "127.0.0.1:9644";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -128,6 +132,10 @@ impl ListenerConfig {
         }
     }
 
+    pub(super) fn has_port(&self, port: u16) -> bool {
+        port == self.port || port == self.advertised_port
+    }
+
     pub(super) fn is_reached_at(&self, host: &str, port: u16) -> bool {
         let locally = is_loopback(host) && (is_loopback(&self.host) || is_wildcard(&self.host));
         let bound = port == self.port && (locally || host.eq_ignore_ascii_case(&self.host));
@@ -187,6 +195,7 @@ impl Listeners {
             listener.advertised_host.clear();
         }
         check_roles(roles, &clients, &controllers).map_err(|problem| given.refuse(problem))?;
+        check_controller_names(&names.value, &controllers).map_err(|problem| names.refuse(problem))?;
         if let Some(listener) = clients.iter().find(|each| is_unroutable(&each.advertised_host)) {
             return Err(given.refuse(format!("{UNROUTABLE}; give {} an entry in advertised.listeners", listener.name)));
         }
@@ -221,6 +230,22 @@ fn check_roles(roles: Roles, clients: &[ListenerConfig], controllers: &[Listener
             Err(format!("{name} is in controller.listener.names, and process.roles lacks controller"))
         }
         _ => Ok(()),
+    }
+}
+
+/// A node that has controller listeners must have all that are named. Any other node only connects to the first.
+fn check_controller_names(names: &str, controllers: &[ListenerConfig]) -> Result<(), String> {
+    let is_missing = |name: &&str| controllers.iter().all(|listener| !listener.name.eq_ignore_ascii_case(name));
+    if let Some(name) = items(names).find(is_missing).filter(|_| !controllers.is_empty()) {
+        Err(format!("a controller serves every one of them, and listeners has none named {name}"))
+    } else if controllers.len() > CONTROLLER_LISTENERS_MAX
+        || controllers.iter().any(|listener| listener.name.len() > CONTROLLER_LISTENER_NAME_BYTES_MAX)
+    {
+        Err(format!(
+            "expected at most {CONTROLLER_LISTENERS_MAX} names of up to {CONTROLLER_LISTENER_NAME_BYTES_MAX} bytes"
+        ))
+    } else {
+        Ok(())
     }
 }
 

@@ -62,7 +62,10 @@ pub use self::layers::{ConfigLayers, Overrides};
 use self::listener_settings::RawSettings;
 pub use self::listener_settings::{ListenerSettings, security_overrides};
 use self::listeners::Listeners;
-pub use self::listeners::{AdvertisedBrokers, ListenerConfig, METRICS_ADDRESS, MetricsListener, SecurityProtocol};
+pub use self::listeners::{
+    AdvertisedBrokers, CONTROLLER_LISTENER_NAME_BYTES_MAX, CONTROLLER_LISTENERS_MAX, ListenerConfig, METRICS_ADDRESS,
+    MetricsListener, SecurityProtocol,
+};
 pub use self::loggers::{LogLevel, LogLevels, Loggers};
 pub use self::quota::{ConnectionLimits, QuotaConfig};
 pub use self::ranger::{RangerAdmin, RangerAudit, RangerConfig, RangerLogin, RangerPrincipals, RangerSource};
@@ -95,7 +98,6 @@ pub struct Config {
     pub cpu_list: Option<Vec<usize>>,
     /// The client listeners. A dedicated controller has none.
     pub listeners: Vec<ListenerConfig>,
-    controller_listeners: Vec<ListenerConfig>,
     /// The protocol of every listener that the node serves or connects to, by name.
     pub protocols: BTreeMap<String, SecurityProtocol>,
     /// The TLS settings of those listeners that use TLS.
@@ -229,7 +231,6 @@ impl Config {
             sasl: SaslConfig::take(settings, &listeners, cluster.is_standalone)?,
             cluster,
             listeners: listeners.clients.clone(),
-            controller_listeners: listeners.controllers.clone(),
             port_step: settings.number("core.port.step", 1..=u16::MAX.into())?.unwrap_or(100),
             metrics_listener: settings.parsed("metrics.listener", MetricsListener::parse)?.unwrap_or_default(),
             metadata_log_dir: metadata_log_dir.unwrap_or_else(|| log_dirs[0].clone()),
@@ -325,7 +326,7 @@ impl Config {
 
     /// Checks the ports of all `cores` shards, which makes [`ListenerConfig::port_of`] safe to call for them.
     pub fn check_ports(&self, cores: u16) -> Result<(), ConfigError> {
-        listeners::check_ports(&self.listeners, &self.controller_listeners, cores, self.port_step)
+        listeners::check_ports(&self.listeners, &self.cluster.controller_listeners, cores, self.port_step)
             .map_err(ConfigError::Ports)
     }
 }

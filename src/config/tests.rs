@@ -245,15 +245,16 @@ fn a_node_is_standalone_only_if_its_config_names_no_other_node() {
 fn each_role_needs_only_its_own_listeners() {
     let broker = config("process.roles=broker\ncontroller.quorum.voters=2@b:1\ncontroller.listener.names=C").cluster;
     assert_eq!(
-        (broker.is_controller, broker.controller_listener, &*broker.inter_broker_listener),
-        (false, None, "PLAINTEXT")
+        (broker.is_controller, broker.controller_listeners, &*broker.inter_broker_listener),
+        (false, Vec::new(), "PLAINTEXT")
     );
     let controller = config(
         "process.roles=controller\nlisteners=D://:2,C://0.0.0.0:1\ncontroller.listener.names=C,D\n\
          controller.quorum.voters=1@a:11,2@b:1",
     );
     assert!(controller.listeners.is_empty() && !controller.cluster.is_broker);
-    let listener = controller.cluster.controller_listener.unwrap();
+    let [listener, second] = &controller.cluster.controller_listeners[..] else { panic!("both are served") };
+    assert_eq!((&*second.name, second.port), ("D", 2));
     assert_eq!((listener.port, &*listener.advertised_host, listener.advertised_port), (1, "a", 11));
 
     for (file, cause) in [
@@ -265,6 +266,23 @@ fn each_role_needs_only_its_own_listeners() {
     ] {
         let error = load(file, &[]).unwrap_err().to_string();
         assert!(error.contains(cause), "{file}: {error}");
+    }
+}
+
+#[test]
+fn a_controller_serves_every_controller_listener_or_names_the_one_that_it_cannot() {
+    let file = "process.roles=controller\nlisteners=C://:1,D://:2\ncontroller.listener.names=C,D\n\
+        controller.quorum.voters=1@a:1,2@b:1";
+    let error = |overrides: &[&str]| load(file, overrides).unwrap_err().to_string();
+    assert!(error(&["controller.listener.names=C,D,E"]).contains("listeners has none named E"));
+    assert!(error(&["controller.listener.names=E,C,D"]).contains("listeners has none named E"));
+    assert!(error(&["controller.listener.names=D,C"]).contains("port of C; list the ports of D"));
+    load(file, &["controller.listener.names=D,C", "controller.quorum.voters=1@a:2,2@b:2"]).unwrap();
+    for names in [Vec::from_iter((1..=9).map(|it| format!("C{it}"))), vec!["C".repeat(256)]] {
+        let listeners = Vec::from_iter(names.iter().zip(1..).map(|(name, port)| format!("{name}://:{port}")));
+        let listeners = format!("listeners={}", listeners.join(","));
+        let names = format!("controller.listener.names={}", names.join(","));
+        assert!(error(&[&listeners, &names]).contains("at most 8 names of up to 255 bytes"));
     }
 }
 

@@ -30,7 +30,7 @@ use crate::storage;
 /// A request from the node to the main thread, which is not pinned and so starts every shard with the same affinity.
 enum MainThreadRequest {
     Launch(ShardId, BackgroundJob),
-    Announce(Ready),
+    Announce(Box<Ready>),
     Finish(Result<(), NodeError>),
 }
 
@@ -163,7 +163,8 @@ fn first_shard(
                 launch,
             };
             send(MainThreadRequest::Finish(
-                node::run(&host, config, process_env, |ready| send(MainThreadRequest::Announce(ready)), stop).await,
+                node::run(&host, config, process_env, |ready| send(MainThreadRequest::Announce(ready.into())), stop)
+                    .await,
             ));
         })
     })

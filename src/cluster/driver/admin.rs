@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::context::DriverContext;
 use super::raft_client::RaftClient;
 use crate::cluster::metadata::Image;
-use crate::cluster::raft::Address;
+use crate::cluster::raft::Peer;
 use crate::host::{LocalFuture, yield_now};
 use crate::model::NodeId;
 use crate::protocol::transport::PeerChannel;
@@ -31,6 +31,7 @@ pub trait AdminService {
     /// Returns the response to any other request, or why the connection must be closed.
     fn serve<'a>(
         &'a self,
+        listener: &'a str,
         principal: &'a Principal,
         address: IpAddr,
         frame: &'a Bytes,
@@ -52,11 +53,11 @@ impl QuorumView {
     }
 
     /// The voters, and the observers that have the controller role. A node that is being replaced is listed once.
-    pub fn controllers(&self) -> Vec<(NodeId, Address)> {
+    pub fn controllers(&self) -> Vec<Peer> {
         let member = self.0.member();
         let controllers = member.membership().members.iter().filter(|peer| !peer.address.is_empty());
-        let mut controllers: Vec<_> = controllers.map(|peer| (peer.node, peer.address.clone())).collect();
-        controllers.dedup_by_key(|(node, _)| *node);
+        let mut controllers: Vec<_> = controllers.cloned().collect();
+        controllers.dedup_by_key(|peer| peer.node);
         controllers
     }
 }

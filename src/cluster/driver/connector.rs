@@ -15,7 +15,7 @@ use super::link::{Direction, QuorumLink};
 use super::protocol::{PeerMismatch, QuorumHandshake};
 use super::raft_client::{RaftClient, RaftStatus};
 use super::targets::{TargetState, Targets};
-use crate::cluster::raft::Address;
+use crate::cluster::raft::{Address, Peer};
 use crate::host::Socket;
 use crate::protocol::transport::{self, ConnectTimeouts, Disconnect, ReconnectBackoff};
 use crate::security::Security;
@@ -86,12 +86,12 @@ impl Connector {
 
     /// The voters and, while there is no leader, any node that may know of one.
     fn wanted_targets(&self) -> BTreeSet<Address> {
-        let member = self.raft.member();
-        let mut wanted: BTreeSet<_> = member.membership().voters().map(|voter| voter.address.clone()).collect();
+        let (member, address_of) = (self.raft.member(), |voter: &Peer| self.context.address_of(voter));
+        let mut wanted: BTreeSet<_> = member.membership().voters().map(address_of).collect();
         wanted.remove(&self.context.me.address);
         if member.leader().is_none() {
             wanted.extend(self.context.seeds());
-            wanted.extend(self.targets.reported_voters().into_iter().map(|voter| voter.address));
+            wanted.extend(self.targets.reported_voters().iter().map(address_of));
         }
         wanted.retain(|address| !address.is_empty());
         wanted

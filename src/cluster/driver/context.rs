@@ -11,7 +11,7 @@ use futures_lite::future;
 
 use super::QuorumFailure;
 use crate::cluster::raft::{Address, Peer, Timing};
-use crate::config::Config;
+use crate::config::{Config, ListenerConfig};
 use crate::host::{Event, Host, RateLimitedLog};
 use crate::model::NodeId;
 
@@ -37,7 +37,7 @@ impl DriverContext {
         Rc::new(Self {
             host: host.clone(),
             timing: Timing { election_min, election_max: config.cluster.fetch_timeout.max(election_min * 3 / 2) },
-            me: Peer { node: config.node_id, raft_id, address: own_address(&config, host_name), ..Peer::default() },
+            me: own_entry(&config, raft_id, host_name),
             config,
             process: host.random(),
             changed: Event::default(),
@@ -53,6 +53,12 @@ impl DriverContext {
         let voters = cluster.voters.iter().map(|voter| (voter.host.clone(), voter.port));
         let all = voters.chain(cluster.bootstrap.iter().cloned()).map(|(host, port)| Address { host, port });
         all.filter(|_| !cluster.is_standalone).collect()
+    }
+
+    /// Where this node connects to a controller: on the first of its own `controller.listener.names`.
+    pub fn address_of(&self, peer: &Peer) -> Address {
+        let listener = self.config.cluster.controller_listener_name.as_deref();
+        listener.map_or(&peer.address, |listener| peer.address_on(listener)).clone()
     }
 
     /// The ids in `controller.quorum.voters`, in ascending order.
@@ -107,14 +113,48 @@ impl DriverContext {
     }
 }
 
-fn own_address(config: &Config, host_name: &str) -> Address {
-    let cluster = &config.cluster;
-    match (cluster.voters.iter().find(|voter| voter.id == config.node_id), &cluster.controller_listener) {
-        (Some(voter), Some(_)) => Address { host: voter.host.clone(), port: voter.port },
-        (None, Some(listener)) if cluster.is_controller => {
-            let host = if listener.advertised_host.is_empty() { host_name } else { &listener.advertised_host };
-            Address { host: host.into(), port: listener.advertised_port }
-        }
-        _ => Address::default(),
+/// This node as the membership should list it.
+fn own_entry(config: &Config, raft_id: u64, host_name: &str) -> Peer {
+    let (node, own) = (config.node_id, &config.cluster.controller_listeners);
+    let Some(first) = own.first() else { return Peer { node, raft_id, ..Peer::default() } };
+    let address = match config.cluster.voters.iter().find(|voter| voter.id == node) {
+        Some(voter) => Address { host: voter.host.clone(), port: voter.port },
+        None if first.advertised_host.is_empty() => Address { host: host_name.into(), port: first.advertised_port },
+        None => Address { host: first.advertised_host.clone(), port: first.advertised_port },
+    };
+    // Other nodes are known to reach the first listener's interface by that host, which a certificate may also name.
+    let address_of = |other: &ListenerConfig| {
+        let has_same_host = other.advertised_host.is_empty() || other.advertised_host == first.advertised_host;
+        let host = if has_same_host { &address.host } else { &other.advertised_host };
+        Address { host: host.clone(), port: other.advertised_port }
+    };
+    let mut listeners = Vec::from_iter(own[1..].iter().map(|other| (other.name.clone(), address_of(other))));
+    if !listeners.is_empty() {
+        listeners.insert(0, (first.name.clone(), address.clone()));
+    }
+    Peer { node, raft_id, address, listeners, ..Peer::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_controller_listener_has_an_address_that_others_can_reach() {
+        let entry = |settings: &[&str]| {
+            let usual = [
+                "process.roles=controller",
+                "listeners=A://10.0.0.1:1,B://10.0.0.1:2,C://:3,D://other:4",
+                "controller.listener.names=A,B,C,D",
+            ];
+            let settings = Vec::from_iter(usual.iter().chain(settings).map(ToString::to_string));
+            own_entry(&Config::load(None, &settings).unwrap().0, 1, "machine")
+        };
+        let addresses = |peer: Peer| ["A", "B", "C", "D", "E"].map(|name| peer.address_on(name).to_string()).join(" ");
+        assert_eq!(addresses(entry(&["controller.quorum.voters=1@one:11"])), "one:11 one:2 one:3 other:4 one:11");
+        let advertised = entry(&["advertised.listeners=A://:11,B://two:12"]);
+        assert_eq!(addresses(advertised), "machine:11 two:12 machine:3 other:4 machine:11");
+        // The previous release drops the list, so a node with one listener must not wait to see it.
+        assert_eq!(entry(&["listeners=A://:1", "controller.listener.names=A"]).listeners, []);
     }
 }

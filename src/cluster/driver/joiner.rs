@@ -49,11 +49,11 @@ impl Joiner {
         }
     }
 
-    /// Whether the node knows no leader, or the membership has the wrong address for it.
+    /// Whether the node knows no leader, or the membership has the wrong addresses for it.
     fn needs_to_join(&self) -> bool {
         let member = self.raft.member();
         member.leader().is_none()
-            || member.membership().member(member.id()).is_some_and(|me| me.address != self.context.me.address)
+            || member.membership().member(member.id()).is_some_and(|me| !me.has_addresses_of(&self.context.me))
     }
 
     /// Tells the other nodes that this one now has a log, or has lost its leader.
@@ -65,7 +65,7 @@ impl Joiner {
     }
 
     pub fn send_request(&self, link: &QuorumLink) {
-        let (member, address) = (self.raft.member(), self.context.me.address.clone());
+        let (member, Peer { address, listeners, .. }) = (self.raft.member(), self.context.me.clone());
         let timeout = self.context.timing.election_min + self.context.timing.election_max;
         let is_final_attempt = self.id_taken_since.get().is_some_and(|since| self.context.host.now() - since > timeout);
         link.send(&JoinRequest {
@@ -74,6 +74,7 @@ impl Joiner {
             term: member.term(),
             leads: member.leads(),
             is_final_attempt,
+            listeners,
         });
         link.expect_response();
     }
@@ -87,7 +88,10 @@ impl Joiner {
             if !request.leads {
                 member.on_not_leading(now, raft_id, request.term);
             }
-            member.admit(now, Peer { node, raft_id, address: request.address, ..Peer::default() })
+            member.admit(
+                now,
+                Peer { node, raft_id, address: request.address, listeners: request.listeners, ..Peer::default() },
+            )
         });
         link.send(&JoinResponse { is_final_attempt: request.is_final_attempt, ..self.join_response(admission) });
     }

@@ -1,4 +1,4 @@
-//! The controller listener. After the TLS and SASL handshakes it serves other nodes and admin clients.
+//! One controller listener. After the TLS and SASL handshakes it serves other nodes and admin clients.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::VecDeque;
@@ -18,6 +18,7 @@ use super::dispatcher::Dispatcher;
 use super::link::{Direction, QuorumLink};
 use super::protocol::{NodeIdentity, PRIVATE_APIS, QuorumHandshake};
 use super::raft_client::RaftClient;
+use crate::config::ListenerConfig;
 use crate::host::{Listener, Signal, Socket, yield_now};
 use crate::protocol::transport::PeerChannel;
 use crate::protocol::wire::api_versions::{self, ApiVersion, ApiVersionsRequest, ApiVersionsResponse};
@@ -62,6 +63,7 @@ enum Client {
 }
 
 pub struct ControllerListener {
+    config: ListenerConfig,
     context: Rc<DriverContext>,
     security: Arc<Security>,
     raft: Rc<RaftClient>,
@@ -73,6 +75,7 @@ pub struct ControllerListener {
 
 impl ControllerListener {
     pub fn new(
+        config: &ListenerConfig,
         context: &Rc<DriverContext>,
         security: &Arc<Security>,
         raft: &Rc<RaftClient>,
@@ -81,6 +84,7 @@ impl ControllerListener {
         admin: &Rc<OnceCell<Box<dyn AdminService>>>,
     ) -> Rc<Self> {
         Rc::new(Self {
+            config: config.clone(),
             context: context.clone(),
             security: security.clone(),
             raft: raft.clone(),
@@ -142,7 +146,9 @@ impl ControllerListener {
                 self.api_versions_response(frame).map_err(|error| error.to_string())
             }
             // Before that, the image may lack ACLs that the cluster has.
-            Some(admin) if self.authorizer.has_caught_up() => admin.serve(principal, address, frame).await,
+            Some(admin) if self.authorizer.has_caught_up() => {
+                admin.serve(&self.config.name, principal, address, frame).await
+            }
             _ => Err("this node has not joined its cluster yet".into()),
         };
         let evicted = self.admin_connections.add(ADMIN_CONNECTIONS_MAX);
@@ -159,14 +165,7 @@ impl ControllerListener {
     }
 
     async fn authenticate(&self, socket: Box<dyn Socket>, address: IpAddr) -> Option<Authenticated> {
-        let listener = &self
-            .context
-            .config
-            .cluster
-            .controller_listener
-            .as_ref()
-            .expect("the controller listener is configured")
-            .name;
+        let listener = &self.config.name;
         let listener_security = ListenerSecurity {
             host: &self.context.host,
             config: &self.context.config,
@@ -177,8 +176,9 @@ impl ControllerListener {
         };
         let admitted = listener_security.server_handshake(socket).await;
         if let Some(error) = admitted.as_ref().err().filter(|error| !error.is_disconnect()) {
-            self.context
-                .warn(format_args!("a connection from {address} to the controller listener is closed: {error}"));
+            self.context.warn(format_args!(
+                "a connection from {address} to the controller listener {listener} is closed: {error}"
+            ));
         }
         admitted.ok()
     }
@@ -238,8 +238,7 @@ impl ControllerListener {
             (SaslHandshakeRequest::KEY, SaslHandshakeRequest::VERSIONS),
             (SaslAuthenticateRequest::KEY, SaslAuthenticateRequest::VERSIONS),
         ];
-        let config = &self.context.config;
-        let has_sasl = config.cluster.controller_listener.as_ref().is_some_and(|it| it.protocol.has_sasl());
+        let has_sasl = self.config.protocol.has_sasl();
         let api_keys =
             || own[..if has_sasl { 3 } else { 1 }].iter().chain(PRIVATE_APIS).map(ApiVersion::from).collect();
         let (header, response) = match api_versions::fallback(header, api_keys) {

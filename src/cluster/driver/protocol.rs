@@ -78,6 +78,8 @@ message! {
         leads: bool,
         /// Whether the sender has been told for some time that its id is taken.
         is_final_attempt: bool,
+        /// The sender's controller listeners by name, if it has several.
+        listeners: Vec<(String, Address)> [..] tag 0,
     }
 
     pub struct JoinResponse {

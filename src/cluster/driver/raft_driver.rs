@@ -82,8 +82,9 @@ impl RaftDriver {
         })
     }
 
-    /// Starts the driver's tasks, which run until [`RaftDriver::stop`].
-    pub fn start(&self, listener: Option<Box<dyn Listener>>) -> ControllerClient {
+    /// Starts the driver's tasks, which run until [`RaftDriver::stop`]. `listeners` are the bound sockets of the
+    /// controller listeners, in the order of the settings.
+    pub fn start(&self, listeners: Vec<Box<dyn Listener>>) -> ControllerClient {
         let Self { context, security, raft, writer, targets, queue, forwarder, authorizer, admin } = self;
         let (joiner, prober) = (Joiner::new(context, raft, targets), Prober::new(context, raft, queue));
         let dispatcher = Dispatcher::new(context, raft, targets, &joiner, queue, forwarder, &prober);
@@ -93,9 +94,9 @@ impl RaftDriver {
         context.spawn(run_timer(raft.clone(), joiner.clone()));
         context.spawn(follow_status(context.clone(), raft.clone(), joiner, prober));
         context.spawn(forwarder.clone().run(inbox));
-        if let Some(listener) = listener {
-            context
-                .spawn(ControllerListener::new(context, security, raft, authorizer, &dispatcher, admin).run(listener));
+        for (config, socket) in context.config.cluster.controller_listeners.iter().zip(listeners) {
+            let listener = ControllerListener::new(config, context, security, raft, authorizer, &dispatcher, admin);
+            context.spawn(listener.run(socket));
         }
         Connector::new(context, security, raft, targets, authorizer, &dispatcher).start();
         client
@@ -198,6 +199,8 @@ async fn follow_status(context: Rc<DriverContext>, raft: Rc<RaftClient>, joiner:
         }
         if status.active_term.is_some() && status.active_term != previous.active_term {
             prober.suspect_disconnected_nodes();
+            // The only member of a quorum has no timer, and its addresses may have changed.
+            joiner.retry_if_due();
         }
         previous = status;
     }

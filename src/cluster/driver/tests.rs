@@ -42,7 +42,7 @@ impl Running {
         let config = Arc::new(Config::load(None, &settings).unwrap().0);
         let security = Arc::new(crate::security::Security::load(host, &config, None).await.unwrap());
         let driver = RaftDriver::open(host, config, security, None, "m").await.unwrap();
-        let (client, (publisher, images), image) = (driver.start(None), mailbox::latest(), driver.image());
+        let (client, (publisher, images), image) = (driver.start(Vec::new()), mailbox::latest(), driver.image());
         driver.publish_to(vec![publisher]);
         let node = Node { process: host.random_uuid(), ..node(1, cores) };
         let broker_epoch = client.register(BrokerRegistration { node, previous_broker_epoch: None }).await.unwrap();

@@ -32,6 +32,8 @@ message! {
         last_contact: Timestamp,
         /// Like `last_contact`, -1 means never.
         last_caught_up: Timestamp,
+        /// Its controller listeners by name, if it has several.
+        listeners: Vec<(String, Address)> [..] tag 0,
     }
 }
 
@@ -76,6 +78,7 @@ impl QuorumState {
             key: VoterKey::of(&peer),
             votes: peer.votes,
             address: peer.address,
+            listeners: peer.listeners,
             matched,
             last_contact: last_contact.map_or(Timestamp(-1), to_wall_time),
             last_caught_up: last_caught_up.map_or(Timestamp(-1), to_wall_time),

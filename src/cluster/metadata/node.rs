@@ -46,6 +46,8 @@ message! {
         static_config: StaticConfig [..] tag 16,
         /// Each core's id on listeners with a broker per core. The controller sets it if the defaults cannot be used.
         assigned_numbers: Vec<i32> [..] tag 17,
+        /// The listener on which it connects to other brokers. Blank in the same cases as `static_config`.
+        inter_broker_listener: String [..] tag 18,
     }
 
     /// The settings in a broker's config file that the controller uses. `None` means the controller's own value.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use raft::eraftpb::{ConfChangeSingle, ConfChangeType, ConfState};
 
+use crate::config::{CONTROLLER_LISTENER_NAME_BYTES_MAX, CONTROLLER_LISTENERS_MAX};
 use crate::model::{NodeId, Set};
 use crate::protocol::wire::message;
 
@@ -23,11 +24,13 @@ message! {
     pub struct Peer {
         node: NodeId,
         raft_id: u64,
-        /// Empty if the node is not a controller.
+        /// That of its first controller listener. Empty if the node is not a controller.
         address: Address,
         votes: bool,
         /// A learner that takes over the vote of its node's previous Raft id, once it has caught up.
         is_replacement: bool,
+        /// Its controller listeners by name, if it has several.
+        listeners: Vec<(String, Address)> [..] tag 0,
     }
 
     /// The address of a controller listener.
@@ -38,12 +41,32 @@ message! {
     }
 }
 
+impl Peer {
+    /// Where to reach it on a controller listener. Nodes may have different names for their only listeners.
+    pub fn address_on(&self, listener: &str) -> &Address {
+        self.listeners.iter().find(|(name, _)| name == listener).map_or(&self.address, |(_, address)| address)
+    }
+
+    pub fn has_addresses_of(&self, other: &Self) -> bool {
+        self.address == other.address && self.listeners == other.listeners
+    }
+
+    pub(super) fn has_valid_addresses(&self) -> bool {
+        let is_valid = |(name, address): &(String, Address)| {
+            name.len() <= CONTROLLER_LISTENER_NAME_BYTES_MAX && address.is_valid()
+        };
+        self.address.is_valid()
+            && self.listeners.len() <= CONTROLLER_LISTENERS_MAX
+            && self.listeners.iter().all(is_valid)
+    }
+}
+
 impl Address {
     pub fn is_empty(&self) -> bool {
         self.host.is_empty()
     }
 
-    pub fn is_valid(&self) -> bool {
+    fn is_valid(&self) -> bool {
         self.host.len() <= HOST_BYTES_MAX
     }
 }
@@ -72,7 +95,7 @@ impl Membership {
             let mut ids = Set::default();
             peers.len() <= MEMBERS_MAX
                 && peers.iter().any(|peer| peer.votes)
-                && peers.iter().all(|peer| peer.raft_id != 0 && ids.insert(peer.raft_id) && peer.address.is_valid())
+                && peers.iter().all(|peer| peer.raft_id != 0 && ids.insert(peer.raft_id) && peer.has_valid_addresses())
         };
         are_valid(&self.members) && are_valid(&self.initial_voters)
     }

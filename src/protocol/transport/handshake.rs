@@ -18,6 +18,8 @@ use crate::protocol::wire::{self, RequestHeader};
 /// TLS and SASL take up to six round trips.
 const TIMEOUTS: ConnectTimeouts =
     ConnectTimeouts { tcp: Duration::from_secs(2), authentication: Duration::from_secs(5) };
+/// How often a connection on another listener than this node's inter-broker listener is checked again.
+const LISTENER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What the handshake needs from this end's metadata and security settings.
 pub trait LocalBroker {
@@ -26,7 +28,9 @@ pub trait LocalBroker {
     fn host(&self) -> &Host;
     fn identity(&self) -> BrokerIdentity;
     fn inter_broker_listener(&self) -> &str;
-    /// The host and port of the broker's inter-broker listener.
+    /// Whether the broker is unfenced, and has registered this listener as its own inter-broker listener.
+    fn connects_on(&self, broker: BrokerId, listener: &str) -> bool;
+    /// The broker's host and port on this end's inter-broker listener.
     fn address_of(&self, broker: BrokerId) -> Option<(String, u16)>;
     /// `None` if the broker is not registered.
     fn broker_epoch_of(&self, broker: BrokerId) -> Option<BrokerEpoch>;
@@ -122,7 +126,25 @@ pub async fn accept<P: PeerProtocol, L: LocalBroker>(
         Disconnect::Unauthorized(format!("{} has lost ClusterAction on the cluster", origin.principal))
     };
     let (peer, peer_epoch, version) = (request.from, request.broker_epoch, response.version);
-    Some((peer, future::or(revoked, serve(Established { channel, peer, peer_epoch, version })).await))
+    let ended = future::or(revoked, until_listener_is_refused(local, &origin.listener, peer));
+    Some((peer, future::or(ended, serve(Established { channel, peer, peer_epoch, version })).await))
+}
+
+/// Without an authorizer, only this keeps the clients of other listeners from acting as brokers. The peer's own choice
+/// counts too, so that `inter.broker.listener.name` can change one node at a time. That comes from its registration,
+/// which only the quorum can write.
+fn accepts_on(local: &impl LocalBroker, listener: &str, peer: BrokerId) -> bool {
+    listener == local.inter_broker_listener() || local.connects_on(peer, listener)
+}
+
+async fn until_listener_is_refused(local: &impl LocalBroker, listener: &str, peer: BrokerId) -> Disconnect {
+    if listener == local.inter_broker_listener() {
+        return future::pending().await;
+    }
+    while accepts_on(local, listener, peer) {
+        local.host().sleep(LISTENER_CHECK_INTERVAL).await;
+    }
+    Disconnect::Closed
 }
 
 /// Returns the version to use, or the reason for refusing, worded for the other end's log.
@@ -135,8 +157,12 @@ fn negotiate<P: PeerProtocol, L: LocalBroker>(
     let version = request.max_version.min(*P::VERSIONS.end());
     if !local.is_authorized(origin) {
         Err(format!("{} lacks ClusterAction on the cluster; see super.users", origin.principal))
-    } else if *origin.listener != *listener {
-        Err(format!("it takes {} on the listener {listener} only; see inter.broker.listener.name", P::NAME))
+    } else if !accepts_on(local, &origin.listener, request.from) {
+        Err(format!(
+            "it takes {} on the listener {listener} only, or on the one that an unfenced broker has registered; see \
+             inter.broker.listener.name",
+            P::NAME
+        ))
     } else if request.cluster != me.cluster {
         Err(format!("it belongs to another cluster than {}", request.cluster))
     } else if request.to != me.id {

@@ -22,6 +22,10 @@ impl LocalBroker for ReplicaManager {
         &self.config.cluster.inter_broker_listener
     }
 
+    fn connects_on(&self, broker: BrokerId, listener: &str) -> bool {
+        self.image().node_with(broker).is_some_and(|node| !node.is_fenced() && node.inter_broker_listener == listener)
+    }
+
     fn address_of(&self, broker: BrokerId) -> Option<(String, u16)> {
         self.image().address(broker, self.inter_broker_listener()).map(|(host, port)| (host.into(), port))
     }

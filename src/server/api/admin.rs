@@ -74,7 +74,7 @@ impl AdminCall<'_> {
     pub fn node(&self, id: i32) -> Option<NodeId> {
         let is_controller = match self.endpoint {
             Endpoint::Broker(_) => false,
-            Endpoint::Controller(api) => api.quorum.controllers().iter().any(|(node, _)| node.0 == id),
+            Endpoint::Controller(api) => api.quorum.controllers().iter().any(|peer| peer.node.0 == id),
         };
         if is_controller { Some(NodeId(id)) } else { self.node_of_broker(id) }
     }

@@ -13,6 +13,7 @@ use super::authorize::{self, Alter, Cluster};
 use super::code::{self, Code};
 use super::{Caller, CloseReason, Reply};
 use crate::cluster::driver::{AdminService, ControllerClient, QuorumView};
+use crate::cluster::raft::Address;
 use crate::config::{Config, Loggers};
 use crate::host::{Host, LocalFuture, RateLimitedLog};
 use crate::metrics;
@@ -94,14 +95,19 @@ impl ControllerApi {
         }
     }
 
-    async fn respond(&self, principal: &Principal, address: IpAddr, frame: &Bytes) -> Result<Writer, CloseReason> {
+    async fn respond(
+        &self,
+        listener: &str,
+        principal: &Principal,
+        address: IpAddr,
+        frame: &Bytes,
+    ) -> Result<Writer, CloseReason> {
         let Self { host, config, security, controller, loggers, .. } = self;
-        let listener = config.cluster.controller_listener.as_ref().expect("the request came to it");
-        let caller = &Caller::of_controller(listener.name.as_str().into(), address, principal.clone(), host.now());
+        let caller = &Caller::of_controller(listener.into(), address, principal.clone(), host.now());
         caller.denials.borrow_mut().begin_request();
         let header = RequestHeader::peek(frame)?;
         if header.api_key == DescribeClusterRequest::KEY {
-            let response = self.describe_cluster(caller, &wire::decode_request(frame)?);
+            let response = self.describe_cluster(listener, caller, &wire::decode_request(frame)?);
             return Ok(Reply::new::<DescribeClusterRequest>(header, &response, Vec::new()).frame);
         }
         let endpoint = Endpoint::Controller(self);
@@ -128,7 +134,12 @@ impl ControllerApi {
 
     /// A client needs this response before any other. As in Kafka it takes Alter on the cluster, which keeps ordinary
     /// clients away from the controllers.
-    fn describe_cluster(&self, caller: &Caller, request: &DescribeClusterRequest) -> DescribeClusterResponse {
+    fn describe_cluster(
+        &self,
+        listener: &str,
+        caller: &Caller,
+        request: &DescribeClusterRequest,
+    ) -> DescribeClusterResponse {
         let refused =
             |error_code, error_message| DescribeClusterResponse { error_code, error_message, ..<_>::default() };
         if let Err(code) = self.authorize(caller, Alter, Cluster, CLUSTER_NAME) {
@@ -140,11 +151,9 @@ impl ControllerApi {
             let problem = format!("this is a controller's endpoint, not one of type {}", request.endpoint_type);
             return refused(code, Some(problem));
         }
-        let brokers = self.quorum.controllers().into_iter().map(|(node, address)| DescribeClusterBroker {
-            broker_id: node.0,
-            host: address.host,
-            port: address.port.into(),
-            ..Default::default()
+        let brokers = self.quorum.controllers().into_iter().map(|peer| {
+            let Address { host, port } = peer.address_on(listener).clone();
+            DescribeClusterBroker { broker_id: peer.node.0, host, port: port.into(), ..Default::default() }
         });
         let image = self.quorum.image();
         let mut response = DescribeClusterResponse {
@@ -172,12 +181,13 @@ impl AdminService for ControllerApi {
 
     fn serve<'a>(
         &'a self,
+        listener: &'a str,
         principal: &'a Principal,
         address: IpAddr,
         frame: &'a Bytes,
     ) -> LocalFuture<'a, Result<Writer, String>> {
         Box::pin(async move {
-            self.respond(principal, address, frame).await.map_err(|reason| match reason {
+            self.respond(listener, principal, address, frame).await.map_err(|reason| match reason {
                 CloseReason::UnknownApi(_) => format!("{reason} here; clients must use a broker's listener"),
                 _ => reason.to_string(),
             })

@@ -31,11 +31,12 @@ impl AdminHandler for DescribeQuorumRequest {
                 return DescribeQuorumResponse { error_code, error_message, ..Default::default() };
             }
         };
-        // The membership has no listener names, and a broker need not have a controller listener of its own.
-        let name = call.config.cluster.controller_listener.as_ref().map_or("CONTROLLER", |listener| &listener.name);
-        let node = |QuorumMemberState { key, address, .. }: &QuorumMemberState| Node {
-            node_id: key.node.0,
-            listeners: vec![Listener { name: name.into(), host: address.host.clone(), port: address.port }],
+        // The membership does not name a controller's only listener.
+        let name = call.config.cluster.controller_listener_name.as_deref().unwrap_or("CONTROLLER");
+        let node = |QuorumMemberState { key, address, listeners, .. }: &QuorumMemberState| {
+            let named = if listeners.is_empty() { vec![(name.into(), address.clone())] } else { listeners.clone() };
+            let listeners = named.into_iter().map(|(name, it)| Listener { name, host: it.host, port: it.port });
+            Node { node_id: key.node.0, listeners: listeners.collect() }
         };
         let nodes =
             state.members.iter().filter(|member| member.votes && !member.address.is_empty()).map(node).collect();

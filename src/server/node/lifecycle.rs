@@ -186,6 +186,7 @@ impl Lifecycle<'_> {
             cores,
             port_step: config.port_step,
             endpoints: endpoints.collect(),
+            inter_broker_listener: config.cluster.inter_broker_listener.clone(),
             directory_id: dir,
             min_insync_replicas: config.topic_defaults.explicit_min_isr().unwrap_or(0),
             static_config: StaticConfig::of(config),

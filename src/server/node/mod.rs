@@ -52,8 +52,8 @@ pub enum NodeError {
          advertised.brokers=cores until all are upgraded"
     )]
     OlderNodes(String),
-    #[error("cannot listen on {0}:{1} for the quorum: {2}; stop the process that has the port, or change listeners")]
-    ControllerPort(String, u16, io::Error),
+    #[error("cannot listen on {0} for the quorum: {1}; stop the process that has the port, or change listeners")]
+    ControllerPort(String, io::Error),
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]
@@ -127,12 +127,12 @@ pub async fn run(
     paths.extend(metadata_alone.map(Into::into));
     let replaceable = metadata_alone.filter(|_| !config.cluster.is_standalone);
     let mut dirs = DataDirs::claim(host, &paths, replaceable, config.node_id, PREDECESSOR_TIMEOUT).await?;
-    let listener = listen_for_peers(host, &config).await?;
+    let listeners = listen_for_peers(host, &config).await?;
     let raft = RaftDriver::open(host, config.clone(), security.clone(), dirs.cluster(), &env.host_name).await?;
     let dynamic = DynamicSettings::new(host, &config, &security, &raft);
     // Other nodes may accept only the credentials in the dynamic settings. An error counts once the node has caught up.
     _ = dynamic.apply().await;
-    let (client, stop) = (raft.start(listener), pin!(stop));
+    let (client, stop) = (raft.start(listeners), pin!(stop));
     let loggers = Arc::new(Loggers::new(config.log_levels, env.set_log_levels));
     raft.serve_admin_clients(|quorum| ControllerApi::new(host, &config, &security, &client, &loggers, quorum));
     let lifecycle = Lifecycle {
@@ -156,12 +156,14 @@ pub async fn run(
     }
 }
 
-async fn listen_for_peers(host: &Host, config: &Config) -> Result<Option<Box<dyn Listener>>, NodeError> {
-    let Some(listener) = config.cluster.controller_listener.as_ref().filter(|_| config.cluster.is_controller) else {
-        return Ok(None);
-    };
+async fn listen_for_peers(host: &Host, config: &Config) -> Result<Vec<Box<dyn Listener>>, NodeError> {
     let options = SocketOptions { send_buffer: None, receive_buffer: None, backlog: config.socket_listen_backlog };
-    let listen = || host.listen(&listener.host, listener.port, options);
-    let bound = host.retry_while(io::ErrorKind::AddrInUse, PREDECESSOR_TIMEOUT, listen).await;
-    bound.map(Some).map_err(|cause| NodeError::ControllerPort(listener.host.clone(), listener.port, cause))
+    let mut sockets = Vec::new();
+    for listener in &config.cluster.controller_listeners {
+        let listen = || host.listen(&listener.host, listener.port, options);
+        let bound = host.retry_while(io::ErrorKind::AddrInUse, PREDECESSOR_TIMEOUT, listen).await;
+        let url = || format!("{}://{}:{}", listener.name, listener.host, listener.port);
+        sockets.push(bound.map_err(|cause| NodeError::ControllerPort(url(), cause))?);
+    }
+    Ok(sockets)
 }

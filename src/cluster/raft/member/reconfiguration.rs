@@ -136,15 +136,16 @@ impl RaftMember {
         Some(self.appended())
     }
 
-    /// Adds `joiner` as a learner, or records its new address. Does nothing unless this member is the leader.
+    /// Adds `joiner` as a learner, or records its new addresses. Does nothing unless this member is the leader.
     pub fn admit(&mut self, now: Instant, joiner: Peer) -> JoinStatus {
         self.now = now;
-        if self.active_term().is_none() || joiner.raft_id == raft::INVALID_ID || !joiner.address.is_valid() {
+        if self.active_term().is_none() || joiner.raft_id == raft::INVALID_ID || !joiner.has_valid_addresses() {
             return JoinStatus::Open;
         }
         if let Some(known) = self.membership.member(joiner.raft_id) {
-            if known.address != joiner.address {
-                self.propose_membership(&self.membership.with(Peer { address: joiner.address, ..known.clone() }));
+            if !known.has_addresses_of(&joiner) {
+                let Peer { address, listeners, .. } = joiner;
+                self.propose_membership(&self.membership.with(Peer { address, listeners, ..known.clone() }));
             }
             return JoinStatus::Open;
         }

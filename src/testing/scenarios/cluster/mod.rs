@@ -17,6 +17,7 @@ mod quotas;
 mod random;
 mod repair;
 mod replication;
+mod rolling_security;
 mod secured;
 mod state_limits;
 mod txn_rpc;
