@@ -11,4 +11,5 @@ mod data_directory;
 mod librdkafka;
 mod local;
 mod monitoring;
+mod runbook;
 mod serve;

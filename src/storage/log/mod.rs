@@ -372,7 +372,7 @@ impl Log {
     }
 
     /// Whether the log has been released or deleted.
-    pub(super) fn is_closed(&self) -> bool {
+    pub fn is_closed(&self) -> bool {
         !self.state().lifecycle.is_open()
     }
 
