@@ -35,6 +35,7 @@ mod quorum;
 mod quotas;
 mod reassignments;
 mod routing;
+mod salvage_partition;
 mod sasl;
 mod scram_credentials;
 mod transaction;
