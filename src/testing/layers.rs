@@ -31,7 +31,6 @@ const LAYERS: &[&str] = &[
     "coordinator::runtime",
     "coordinator::group",
     "coordinator::transaction",
-    "coordinator::lost_records",
     "server::api",
     "server::shard",
     "server::node",

@@ -11,5 +11,4 @@ mod data_directory;
 mod librdkafka;
 mod local;
 mod monitoring;
-mod runbook;
 mod serve;

@@ -35,7 +35,6 @@ mod quorum;
 mod quotas;
 mod reassignments;
 mod routing;
-mod salvage_partition;
 mod sasl;
 mod scram_credentials;
 mod transaction;

@@ -50,7 +50,7 @@ use self::locks::Locks;
 use self::partition_dir::PartitionDir;
 pub(super) use self::preallocation::{has_spare_blocks, release_unless_busy};
 pub(super) use self::recover::{open, replay_journal};
-pub use self::segment_repair::{RepairError, RepairSource, Salvage};
+pub use self::segment_repair::{RepairError, RepairSource};
 #[cfg(test)]
 pub(super) use self::snapshot::Snapshot;
 pub(super) use self::snapshot::take as take_snapshot;
@@ -338,11 +338,6 @@ impl Log {
         segment_repair::repair(self, source).await
     }
 
-    /// Finds what could be kept of the unreadable batches, as a source for [`Self::repair_corruption`].
-    pub async fn survey_corruption(self: &Rc<Self>, leader_epoch: LeaderEpoch) -> Result<Salvage, RepairError> {
-        segment_repair::survey(self, leader_epoch).await
-    }
-
     /// Reads batches for another replica's repair. The caller fills in the fields that depend on the replica's role.
     /// Returns `None` if the log changed during the read.
     pub async fn read_for_repair(self: &Rc<Self>, request: &RepairRequest) -> Option<RepairResponse> {
@@ -377,7 +372,7 @@ impl Log {
     }
 
     /// Whether the log has been released or deleted.
-    pub fn is_closed(&self) -> bool {
+    pub(super) fn is_closed(&self) -> bool {
         !self.state().lifecycle.is_open()
     }
 

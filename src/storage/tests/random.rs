@@ -279,21 +279,7 @@ impl RandomRun<'_> {
         // A startup that crashes while logs change cores may lose state that only their manifests held.
         let committed = self.committed.take();
         let starts: Vec<_> = self.models.iter().map(|model| std::mem::take(&mut model.borrow_mut().start)).collect();
-        let cores = 1 + below(self.world, 3) as u16;
-        self.machine.set_capacity((below(self.world, 3) == 0).then_some(0));
-        let node = match Node::start(process, cores, &self.configs, &on_loss).await {
-            // The first start needs space, and so does one that must finish a truncation.
-            Err(RecoveryError::Io(error)) if error.kind() == std::io::ErrorKind::StorageFull => {
-                self.machine.set_capacity(None);
-                Node::start(process, cores, &self.configs, &on_loss).await.unwrap()
-            }
-            started => started.unwrap(),
-        };
-        let (machine, space_is_freed) = (self.machine.clone(), node.host.sleep(SECOND * below(self.world, 3) as u32));
-        node.host.spawn(async move {
-            space_is_freed.await;
-            machine.set_capacity(None);
-        });
+        let node = Node::start(process, 1 + below(self.world, 3) as u16, &self.configs, on_loss).await.unwrap();
         let had_power = self.had_power.replace(true);
         for driver in self.drivers(&node) {
             let log = driver.replica().log;
@@ -322,7 +308,6 @@ impl RandomRun<'_> {
 
     async fn inject_write_faults(&self) {
         pause(self.world, 22).await;
-        self.machine.set_capacity(None);
         if below(self.world, 8) == 0 {
             self.machine.kill_within_next_buffered_write();
         } else if below(self.world, 3) == 0 {

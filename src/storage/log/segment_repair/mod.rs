@@ -6,7 +6,6 @@
 
 mod copies;
 mod rewrite;
-mod salvage;
 mod serve;
 
 use std::io;
@@ -17,7 +16,6 @@ use std::rc::Rc;
 use self::copies::CopyFetcher;
 pub use self::copies::RepairSource;
 use self::rewrite::{RepairedSegment, SegmentRewrite};
-pub use self::salvage::{Salvage, survey};
 pub use self::serve::serve;
 use super::segment_reader::SegmentReader;
 use super::writer::{self, Writer};
@@ -157,10 +155,7 @@ impl<S: RepairSource> Repair<'_, S> {
             meters.repaired_bytes.add(repaired.copied_bytes);
         });
         let path = log.dir.segment_path(base);
-        match repaired.copied_bytes {
-            0 => tracing::info!("{} is rewritten without its corrupt bytes", path.display()),
-            bytes => tracing::info!("{} is repaired with {bytes} bytes from other replicas", path.display()),
-        }
+        tracing::info!("{} is repaired with {} bytes from other replicas", path.display(), repaired.copied_bytes);
         Ok(())
     }
 }

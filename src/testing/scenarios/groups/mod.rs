@@ -8,7 +8,6 @@ mod member;
 mod migration;
 mod offsets;
 mod pending;
-mod salvage;
 mod settings;
 
 use bytes::Bytes;
