@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::broker_config::ElectionPolicy;
 use super::command::Command;
 use super::membership::node_at_epoch;
 use super::partition_change::PartitionChangeBuilder;
@@ -160,22 +161,41 @@ impl Command for ReportReplicaFaults {
     ) -> Result<(), ControllerError> {
         self.replica.check(delta.image())?;
         let replica = self.replica.broker;
+        for &(id, _) in self.faults.iter().filter(|(_, fault)| *fault != ReplicaFault::Lost) {
+            controller.await_heartbeat_of_only_peer(delta.image(), id, replica);
+        }
         controller.change_partitions(now, delta, self.faults, |builder, fault| {
+            // A peer that looks live may have just lost power. So a replica that still has its records stays a
+            // candidate, until enough other replicas are in sync.
             let has_peer = builder.has_other_live_isr_member(replica);
             match fault {
-                _ if !builder.state.replicas.contains(&replica) => {}
-                ReplicaFault::Torn => builder.move_to_last_known_elr(replica),
-                ReplicaFault::Unwritable if has_peer => builder.leave_isr(replica),
-                ReplicaFault::Corrupt | ReplicaFault::Lost if has_peer || fault == ReplicaFault::Lost => {
-                    builder.remove_from_isr_and_elr(replica);
-                    // Force a new partition epoch: the leader may be about to add the replica to the ISR, based on a
-                    // log that it no longer has.
-                    builder.is_forced = builder.state.leader.is_some();
-                }
-                _ => {}
+                _ if !builder.state.replicas.contains(&replica) => return,
+                ReplicaFault::Unwritable | ReplicaFault::Corrupt if !has_peer => return,
+                ReplicaFault::Unwritable => builder.leave_isr(replica),
+                ReplicaFault::Torn | ReplicaFault::Corrupt => builder.move_to_last_known_elr(replica),
+                ReplicaFault::Lost => builder.remove_from_isr_and_elr(replica),
             }
+            // Force a new partition epoch: the leader may be about to add the replica to the ISR, based on a log that
+            // it no longer has.
+            builder.is_forced =
+                matches!(fault, ReplicaFault::Corrupt | ReplicaFault::Lost) && builder.state.leader.is_some();
         });
         Ok(())
+    }
+}
+
+impl Controller {
+    /// With `min.insync.replicas=1`, one peer is enough to clear the ELR and the last known ELR. This makes that wait
+    /// for the peer's next heartbeat, which shows that it has outlived the fault of `leaving`.
+    fn await_heartbeat_of_only_peer(&mut self, image: &Image, id: PartitionId, leaving: BrokerId) {
+        let Some((topic, state)) = image.topic_by_id(id.topic).zip(image.partition(id)) else { return };
+        let peer = match state.isr[..] {
+            [one, other] | [other, one] if one == leaving => other.node,
+            _ => return,
+        };
+        if peer != self.config.node_id && ElectionPolicy::of(&self.config, image, topic).min_insync(state) == 1 {
+            self.heartbeated.remove(&peer);
+        }
     }
 }
 

@@ -105,7 +105,7 @@ impl PartitionChangeBuilder<'_> {
         }
     }
 
-    /// For a broker that may have lost data that it had not fsynced.
+    /// For a broker that may have lost data that it had not fsynced, or cannot read all of its log.
     pub fn move_to_last_known_elr(&mut self, broker: BrokerId) {
         if remove(&mut self.state.isr, broker) || remove(&mut self.state.elr, broker) {
             self.state.last_known_elr.push(broker);

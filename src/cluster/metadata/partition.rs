@@ -21,7 +21,7 @@ pub struct PartitionState {
     /// Eligible leader replicas (KIP-966): out of the ISR, but known to have all committed records. The high watermark
     /// does not advance while there are any.
     pub elr: Replicas,
-    /// Former ELR members, which may since have lost data that they had not fsynced.
+    /// Former ELR members, which may since have lost data that they had not fsynced, or are corrupt.
     pub last_known_elr: Replicas,
     pub adding: Replicas,
     pub removing: Replicas,

@@ -103,7 +103,7 @@ impl Followers {
         for &broker in state.replicas.iter().filter(|&&broker| Some(broker) != state.leader) {
             let committed_state = if state.isr.contains(&broker) {
                 IsrState::InSync
-            } else if state.elr.contains(&broker) || state.last_known_elr.contains(&broker) {
+            } else if state.elr.contains(&broker) {
                 IsrState::Eligible
             } else {
                 IsrState::Out
@@ -171,7 +171,7 @@ impl Followers {
         self.state_of(broker) >= Some(IsrState::Joining)
     }
 
-    /// Whether the follower may truncate committed records, because no election relies on its data.
+    /// Whether the follower may truncate committed records, because no election assumes that it has them all.
     pub fn may_truncate_committed(&self, broker: BrokerId) -> bool {
         self.state_of(broker) == Some(IsrState::Out)
     }

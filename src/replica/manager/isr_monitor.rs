@@ -109,7 +109,7 @@ impl ReplicaManager {
     }
 
     fn should_report_fault(&self, state: &PartitionState, fault: ReplicaFault) -> bool {
-        let is_eligible = state.elr.contains(&self.id) || state.last_known_elr.contains(&self.id);
+        let is_eligible = state.elr.contains(&self.id);
         let is_relied_on = state.isr.contains(&self.id) || (is_eligible && fault == ReplicaFault::Corrupt);
         is_relied_on && state.isr.iter().any(|&other| other != self.id)
     }

@@ -119,7 +119,7 @@ fn an_unclean_election_must_be_enabled_and_picks_the_longest_log() {
 fn a_faulty_leader_is_demoted_according_to_its_fault() {
     let cases = [
         (ReplicaFault::Unwritable, "2 isr [2] eligible [1]", "1 isr [1]"),
-        (ReplicaFault::Corrupt, "2 isr [2]", "1 isr [1]"),
+        (ReplicaFault::Corrupt, "2 isr [2] last [1]", "1 isr [1]"),
         (ReplicaFault::Lost, "2 isr [2]", "none"),
     ];
     for (fault, with_a_peer, without) in cases {
@@ -130,6 +130,26 @@ fn a_faulty_leader_is_demoted_according_to_its_fault() {
         fixture.fault(alone, 2, ReplicaFault::Lost);
         [id, alone, sole].into_iter().for_each(|id| fixture.fault(id, 1, fault));
         assert_eq!([id, alone, sole].map(|id| fixture.show(id)), [with_a_peer, without, without], "{fault:?}");
+    }
+}
+
+#[test]
+fn a_faulty_replica_stays_a_candidate_while_its_only_peer_may_have_lost_power() {
+    for fault in [ReplicaFault::Unwritable, ReplicaFault::Corrupt, ReplicaFault::Torn] {
+        for min_insync in [1, 2] {
+            let (mut fixture, id) = Fixture::with_partition(min_insync);
+            fixture.propose(id, &[1, 2]);
+            fixture.fault(id, 1, fault);
+            fixture.restart(2, RestartKind::PowerCut);
+            fixture.report(id, 2, 0, 5);
+            fixture.report(id, 1, 0, 9);
+            assert_eq!(fixture.state(id).leader, Some(BrokerId::numbered(1)), "{fault:?} {min_insync}");
+        }
+        let (mut fixture, id) = Fixture::with_partition(1);
+        fixture.propose(id, &[1, 2]);
+        fixture.fault(id, 1, fault);
+        fixture.heartbeat(2, BrokerState::Unfenced);
+        assert_eq!(fixture.show(id), "2 isr [2]", "{fault:?}");
     }
 }
 

@@ -141,6 +141,29 @@ fn a_replica_is_repaired_despite_a_power_cut_at_any_moment_of_the_repair() {
 }
 
 #[test]
+fn a_leader_that_finds_corruption_just_after_its_only_peer_has_lost_power_loses_nothing() {
+    for min_insync in ["1", "2"] {
+        data_scenario(&NO_SCRUB, async |cluster| {
+            fill(cluster, &[1, 2], &[("min.insync.replicas", min_insync)]).await;
+            corrupt(&cluster[N1], 1, RECORDS);
+            let mut texts = Vec::from(TEXTS.map(String::from));
+            for nth in 0..8 {
+                texts.push(nth.to_string().repeat(5000));
+                cluster.produce("t", batch(&[texts.last().unwrap()])).await.unwrap();
+            }
+            let mut link = cluster.leader_link("t", 0).await;
+            cluster[N2].cut_power();
+            link.fetch("t", 1).await;
+            cluster.await_partition("t", 0, "the peer as its leader", |it| it.leader_id == 2).await;
+            cluster.start().await;
+            cluster.pause(10 * SECOND).await;
+            cluster.await_full_isr("t", 0).await;
+            assert!(cluster.texts("t").await == texts, "min.insync.replicas={min_insync}");
+        });
+    }
+}
+
+#[test]
 fn the_scrubber_repairs_what_nobody_reads() {
     data_scenario(&["log.scrub.interval.ms=150000"], async |cluster| {
         fill(cluster, &[1, 2, 3], &[("internal.segment.bytes", "1")]).await;
