@@ -11,6 +11,14 @@ fail() {
     exit 1
 }
 
+# When the first process of these namespaces ends, the kernel ends the others and drops their links, mounts and loop
+# devices. So nothing outlives a run, however that ends.
+namespaces=(setpriv --pdeathsig KILL unshare --mount --net --pid --mount-proc --kill-child)
+
+require_namespaces() {
+    "${namespaces[@]}" true || fail "cannot make network, mount and PID namespaces: this needs root, with CAP_SYS_ADMIN"
+}
+
 # Installs the Debian package of each COMMAND:PACKAGE argument whose command is missing.
 install_packages() {
     local missing=() pair

@@ -38,13 +38,19 @@ class Node:
         # None before the first start, and after `kill` or `stop`.
         self.process: subprocess.Popen[bytes] | None = None
 
+    def log_dirs(self) -> list[Path]:
+        return [self.data]
+
+    def write_properties(self) -> Path:
+        properties = self.directory / "server.properties"
+        properties.write_text(format_properties(self.settings | {"log.dirs": ",".join(map(str, self.log_dirs()))}))
+        return properties
+
     def start(self) -> None:
         """Starts the process unless it is already started. Does not wait for it to be ready."""
         if self.process:
             return
-        properties = self.directory / "server.properties"
-        properties.write_text(format_properties(self.settings | {"log.dirs": self.data}))
-        command = [*self.wrapper, *KILL_WITH_PARENT, *self.launcher(properties, self.data)]
+        command = [*self.wrapper, *KILL_WITH_PARENT, *self.launcher(self.write_properties(), self.data)]
         with self.stdout.open("wb") as stdout, self.log.open("ab") as log:
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=log)
 

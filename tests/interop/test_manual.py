@@ -12,11 +12,11 @@ from typing import Any
 
 from confluent_kafka import KafkaError, Message, Producer
 
+from harness import docs
 from harness.environment import ringmill_binary, scratch_directory
 from harness.node import Node
 from harness.properties import parse_properties
 from harness.wait import TIMEOUT_SECONDS, wait_until
-from interop import docs
 from interop.broker import PROMPT
 from interop.cluster import needs_ringmill
 from interop.programs import HOST

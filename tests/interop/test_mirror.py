@@ -8,12 +8,12 @@ from typing import Any
 
 import pytest
 
+from harness import docs
 from harness.cluster import Topology
 from harness.environment import BUILD, JVM, ringmill_binary
 from harness.launchers import KafkaLauncher
 from harness.node import Node
 from harness.wait import wait_until
-from interop import docs
 from interop.cluster import needs_ringmill, three_nodes
 from interop.programs import HERE, HOST
 

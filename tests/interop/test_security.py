@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+from harness.certificates import certify
 from harness.cluster import Topology
 from harness.properties import format_properties
 from harness.wait import TIMEOUT_SECONDS
@@ -12,18 +13,6 @@ from interop.programs import HOST, JAVA
 FIRST_PORT = 24_000
 PLAIN = "org.apache.kafka.common.security.plain.PlainLoginModule required {};"
 SCRAM = "org.apache.kafka.common.security.scram.ScramLoginModule required {};"
-
-
-def certify(directory: Path) -> None:
-    """An authority, and a key with its certificate for the nodes and for carol."""
-    new = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "2"]
-    signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
-    for name, more in (("ca", []), ("node", [*signed, "-addext", f"subjectAltName=IP:{HOST}"]), ("carol", signed)):
-        files = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.crt"]
-        subprocess.run(new + files + more, cwd=directory, check=True, capture_output=True)
-        (directory / f"{name}.pem").write_text(
-            "".join((directory / f"{name}.{kind}").read_text() for kind in ("key", "crt"))
-        )
 
 
 def stores(directory: Path, holder: str | None = None) -> dict[str, object]:
@@ -71,7 +60,7 @@ def test_java_logs_in_by_each_mechanism_and_renews_its_sessions(tmp_path: Path) 
         "wrong-mechanism": (sasl("SCRAM-SHA-256", "bob", "b"), "SaslAuthenticationException"),
         "no-rights": (sasl("PLAIN", "eve", "e") | {"enable.idempotence": "false"}, "TopicAuthorizationException"),
     }
-    certify(tmp_path)
+    certify(tmp_path, [HOST])
     for name, (settings, _) in cases.items():
         (tmp_path / name).write_text(format_properties(settings))
     with three_nodes(FIRST_PORT, lambda topology, node: secured(tmp_path, topology, node)):

@@ -10,9 +10,9 @@ from functools import partial
 from itertools import permutations, product
 from random import Random
 
-from harness import admin
+from harness import admin, disk
 from harness.wait import NotReady
-from torture.runner import disk, network
+from torture.runner import network
 from torture.runner.cluster import TortureCluster, expect_live
 from torture.runner.network import CLIENTS
 from torture.workload import REPLICATION_FACTOR

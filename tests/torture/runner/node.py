@@ -4,12 +4,12 @@ import signal
 import subprocess
 from pathlib import Path
 
+from harness.disk import Disk, file_system_of
 from harness.node import Node
 from harness.properties import Settings, parse_properties
 from torture.history import Crash, Recorder
 from torture.runner import network
 from torture.runner.brokers import Broker
-from torture.runner.disk import Disk, file_system_of
 
 STOP_TIMEOUT_SECONDS = 20
 COMMON_PROPERTIES = Path(__file__).parents[1] / "node.properties"

@@ -1,13 +1,19 @@
-"""A node's own file system, which can be filled, wiped and corrupt."""
+"""A loop-mounted file system, which can be filled, wiped, corrupted and cut off from power. Needs root."""
 
 import errno
+import fcntl
 import os
 import shutil
+import struct
 import subprocess
 from pathlib import Path
 from random import Random
 
+from harness.wait import wait_until
+
 DISK_BYTES = 2 << 30
+# FS_IOC_SHUTDOWN of ext4 and XFS, and its flag to write back neither data nor the file system's log.
+SHUTDOWN, WITHOUT_FLUSH = 0x8004587D, 2
 # The command that makes each, and the options with which it is mounted.
 FILE_SYSTEMS = {
     "ext4": (["mkfs.ext4", "-q", "-m0", "-E", "lazy_itable_init,lazy_journal_init"], "loop,noinit_itable"),
@@ -23,26 +29,51 @@ def file_system_of(node: int) -> str:
 
 
 class Disk:
-    def __init__(self, root: Path, file_system: str) -> None:
-        make, mount_options = FILE_SYSTEMS[file_system]
+    def __init__(self, root: Path, file_system: str, size: int = DISK_BYTES) -> None:
+        """XFS needs a `size` of at least 300 MiB."""
+        make, self.mount_options = FILE_SYSTEMS[file_system]
         self.root = root
         self.data = root / "data"
         self.filler = root / "filler"
         root.mkdir()
         image = root.with_suffix(".image")
-        with image.open("wb") as file:
-            file.truncate(DISK_BYTES)
+        self.image = image.open("wb")
         try:
+            self.image.truncate(size)
             subprocess.run([*make, image], check=True)
-            subprocess.run(["mount", "-o", mount_options, image, root], check=True)
         finally:
-            # The mount keeps it alive, and goes with the run's last process.
+            # The open file and the mount keep it alive, and go with the run's last process.
             image.unlink()
+        self._mount()
 
-    def unmount(self, copy_to: Path | None) -> None:
+    def _mount(self) -> None:
+        image = f"/proc/{os.getpid()}/fd/{self.image.fileno()}"
+        subprocess.run(["mount", "--no-canonicalize", "-o", self.mount_options, image, self.root], check=True)
+
+    def _unmount(self) -> None:
+        """io_uring can hold the files of a dead process for a moment."""
+        wait_until(
+            lambda: subprocess.run(["umount", self.root], capture_output=True).returncode == 0,
+            f"{self.root} can be unmounted",
+        )
+
+    def shut_down(self) -> None:
+        """Drops what is only in the page cache, as power loss does. All further I/O fails, until `remount`."""
+        directory = os.open(self.root, os.O_RDONLY)
+        try:
+            fcntl.ioctl(directory, SHUTDOWN, struct.pack("I", WITHOUT_FLUSH))
+        finally:
+            os.close(directory)
+
+    def remount(self) -> None:
+        self._unmount()
+        self._mount()
+
+    def unmount(self, copy_to: Path | None = None) -> None:
         if copy_to and self.data.exists():
             subprocess.run(["cp", "-a", "--sparse=always", self.data, copy_to], check=True)
-        subprocess.run(["umount", self.root], check=True)
+        self._unmount()
+        self.image.close()
         self.root.rmdir()
 
     def fill(self) -> None:

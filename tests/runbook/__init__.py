@@ -1,0 +1,1 @@
+"""The procedures of docs/runbook.md, on real processes under load."""
