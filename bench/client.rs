@@ -34,10 +34,16 @@ const PLAINTEXT: Connector = Connector {
     version_limits: &[],
     timeout: TIMEOUT,
     attempt_timeout: TIMEOUT,
+    response_grace: Duration::ZERO,
 };
 
 pub fn connect(address: SocketAddr) -> Result<Connection> {
     connect_with(address, &[])
+}
+
+/// A Produce or Metadata request fails as a disconnect after `attempt_timeout`.
+pub fn connect_with_timeout(address: SocketAddr, attempt_timeout: Duration) -> Result<Connection> {
+    Ok(Connector { attempt_timeout, ..PLAINTEXT }.open(&address.to_string())?)
 }
 
 /// Uses only these versions of these API keys.

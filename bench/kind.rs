@@ -78,8 +78,17 @@ pub enum Kind {
     },
     /// Each node of a cluster in turn is stopped, while a client writes.
     Outage {
-        graceful: bool,
+        signal: OutageSignal,
     },
+}
+
+/// The signal that a node gets.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OutageSignal {
+    Term,
+    Kill,
+    Stop,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

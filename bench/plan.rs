@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::Signal;
 
 use super::broker::cluster::Cluster;
 use super::broker::{Broker, Launch};
@@ -132,8 +131,8 @@ fn run_once(env: &Environment, side: &Side, notes: &mut Vec<String>) -> Result<M
             notes.push(format!("In the order of the rows, {margins}"));
             Ok(figures)
         }
-        Kind::Outage { graceful } => on_cluster(launch, |cluster| {
-            let turns = outage::measure(cluster, if graceful { Signal::SIGTERM } else { Signal::SIGKILL })?;
+        Kind::Outage { signal } => on_cluster(launch, |cluster| {
+            let turns = outage::measure(cluster, signal)?;
             let each: Vec<_> = turns.iter().map(ToString::to_string).collect();
             notes.push(format!("{}: {}.", side.name, each.join("; ")));
             Ok(outage::figures(&turns))

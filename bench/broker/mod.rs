@@ -281,11 +281,15 @@ impl Broker<'_> {
         self.respawn()
     }
 
-    /// Returns once the process has ended.
-    pub fn stop(&mut self, signal: Signal) -> Result<()> {
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
         // A child that has been waited for may have lost its id to another process.
         ensure!(self.child.try_wait()?.is_none(), "the broker has ended by itself");
-        kill(self.process().0, signal)?;
+        Ok(kill(self.process().0, signal)?)
+    }
+
+    /// Returns once the process has ended.
+    pub fn stop(&mut self, signal: Signal) -> Result<()> {
+        self.signal(signal)?;
         let deadline = Instant::now() + STOP_TIME_MAX;
         while self.child.try_wait()?.is_none() {
             ensure!(Instant::now() < deadline, "the broker still runs {STOP_TIME_MAX:?} after {signal}");

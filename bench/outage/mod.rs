@@ -1,4 +1,4 @@
-//! Measures how long writes pause when a node of a cluster stops.
+//! Measures how long writes pause when a node of a cluster stops or freezes.
 
 mod quorum;
 mod writer;
@@ -11,7 +11,8 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 
 use super::broker::cluster::Cluster;
-use super::client::eventually;
+use super::client::{TIMEOUT, eventually};
+use super::kind::OutageSignal;
 use super::metric::{Figures, Metric};
 use super::topic::Topic;
 use super::traffic::NODES;
@@ -21,10 +22,12 @@ use writer::Writer;
 const REPLICAS: [[i32; NODES]; 6] = [[1, 2, 3], [1, 3, 2], [2, 1, 3], [2, 3, 1], [3, 1, 2], [3, 2, 1]];
 /// Writes run for this long before the signal.
 const LEAD_IN: Duration = Duration::from_secs(3);
-/// The undisturbed gap is measured over this time before the signal. After the process has ended, each partition is
+/// The undisturbed gap is measured over this time before the signal. After the process has stopped, each partition is
 /// written until it acknowledges a record this much later, so that a response already in flight is not taken for the
 /// recovery.
 const MARGIN: Duration = Duration::from_secs(1);
+/// The writers' request timeout with SIGSTOP, which closes no connection.
+const FREEZE_TIMEOUT: Duration = Duration::from_millis(250);
 /// One for each node, plus spares in case the quorum's leadership keeps moving.
 const TURNS_MAX: usize = 2 * NODES;
 
@@ -43,7 +46,12 @@ impl fmt::Display for Outage {
     }
 }
 
-pub fn measure(cluster: &mut Cluster, signal: Signal) -> Result<Vec<Outage>> {
+pub fn measure(cluster: &mut Cluster, signal: OutageSignal) -> Result<Vec<Outage>> {
+    let signal = match signal {
+        OutageSignal::Term => Signal::SIGTERM,
+        OutageSignal::Kill => Signal::SIGKILL,
+        OutageSignal::Stop => Signal::SIGSTOP,
+    };
     let (bootstrap, mut turns) = (cluster.endpoint().address, Vec::new());
     while let Some(node) = next_node(&turns, quorum::leader(bootstrap)?) {
         ensure!(turns.len() < TURNS_MAX, "the quorum's lead moves by itself, so its leader could not be stopped");
@@ -64,8 +72,9 @@ fn next_node(turns: &[Outage], quorum_leader: i32) -> Option<i32> {
 fn take_turn(cluster: &mut Cluster, node: i32, signal: Signal) -> Result<Outage> {
     let addresses = cluster.addresses();
     let topic = Topic::create_on(addresses[0], &REPLICAS)?;
-    let writers =
-        (0..REPLICAS.len()).map(|index| Writer::new(&topic, index, &addresses)).collect::<Result<Vec<_>>>()?;
+    let timeout = if signal == Signal::SIGSTOP { FREEZE_TIMEOUT } else { TIMEOUT };
+    let writers = (0..REPLICAS.len()).map(|index| Writer::new(&topic, index, &addresses, timeout));
+    let writers = writers.collect::<Result<Vec<_>>>()?;
     let until = &OnceLock::new();
     let (stopped, acknowledgements) = thread::scope(|scope| {
         let threads: Vec<_> = writers.into_iter().map(|writer| scope.spawn(move || writer.run(until))).collect();
@@ -78,6 +87,9 @@ fn take_turn(cluster: &mut Cluster, node: i32, signal: Signal) -> Result<Outage>
     let flowed = acknowledgements.iter().all(|times| times[0] < signalled);
     ensure!(flowed, "a partition acknowledged nothing in the {LEAD_IN:?} before the signal");
 
+    if signal == Signal::SIGSTOP {
+        cluster.node(node).stop(Signal::SIGKILL)?;
+    }
     cluster.restart(node)?;
     // A new leader returns no offset until its high watermark has caught up.
     eventually(|| topic.audit(|index| acknowledgements[index].len() as i64))?;
@@ -92,7 +104,10 @@ fn stop(cluster: &mut Cluster, topic: &Topic, node: i32, signal: Signal) -> Resu
     ensure!(leaders == NODES, "only {leaders} of the nodes lead a partition");
     let led_quorum = quorum::leader(cluster.endpoint().address)? == node;
     let signalled = Instant::now();
-    cluster.node(node).stop(signal)?;
+    match signal {
+        Signal::SIGSTOP => cluster.node(node).signal(signal)?,
+        _ => cluster.node(node).stop(signal)?,
+    }
     Ok((signalled, led_quorum))
 }
 

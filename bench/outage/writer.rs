@@ -12,7 +12,7 @@ use ringmill::internal::wire::code::{self, Code};
 use ringmill::internal::wire::produce::ProduceRequest;
 use ringmill::internal::{BatchBuilder, ProducerEpoch, ProducerId, Sequence};
 
-use crate::client::{self, Connection, TIMEOUT, resolve, wall_time};
+use crate::client::{self, Connection, TIMEOUT, eventually, resolve, wall_time};
 use crate::topic::Topic;
 
 /// From one record to the next, unless its acknowledgement takes longer. The nodes' CPU stays free for the failover.
@@ -34,6 +34,7 @@ pub struct Writer<'a> {
     topic: &'a Topic,
     partition: usize,
     nodes: &'a [SocketAddr],
+    request_timeout: Duration,
     producer: (ProducerId, ProducerEpoch),
     leader: KnownLeader,
     connections: BTreeMap<SocketAddr, Connection>,
@@ -57,13 +58,14 @@ enum Attempt {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(topic: &'a Topic, partition: usize, nodes: &'a [SocketAddr]) -> Result<Self> {
+    pub fn new(topic: &'a Topic, partition: usize, nodes: &'a [SocketAddr], request_timeout: Duration) -> Result<Self> {
         let placement = topic.placement()?;
         let leader =
             KnownLeader { address: placement.leader(partition)?, epoch: placement.partitions[partition].leader_epoch };
         let producer = client::init_producer(&mut client::connect(leader.address)?)?;
-        let connections = nodes.iter().map(|&node| Ok((node, client::connect(node)?))).collect::<Result<_>>()?;
-        Ok(Self { topic, partition, nodes, producer, leader, connections })
+        let connect = |&node| Ok((node, eventually(|| client::connect_with_timeout(node, request_timeout))?));
+        let connections = nodes.iter().map(connect).collect::<Result<_>>()?;
+        Ok(Self { topic, partition, nodes, request_timeout, producer, leader, connections })
     }
 
     /// Writes until a record is acknowledged after `until`. Returns the acknowledgement times, of which there is at
@@ -144,7 +146,7 @@ impl<'a> Writer<'a> {
     fn with_connection<T>(&mut self, node: SocketAddr, act: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         let connection = match self.connections.entry(node) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(client::connect(node)?),
+            Entry::Vacant(entry) => entry.insert(client::connect_with_timeout(node, self.request_timeout)?),
         };
         act(connection).inspect_err(|_| _ = self.connections.remove(&node))
     }

@@ -95,6 +95,7 @@ const SUMMED: &[MetricDef<MetricsSnapshot>] = &[
     ("cache_misses_total", "Reads that went to the disk, or to the readahead cache.", |it| it.metrics.reads_from_disk.get() as f64),
     ("isr_shrinks_total", "Followers removed from the ISR of a partition that this node leads.", |it| it.metrics.isr_shrinks.get() as f64),
     ("isr_expansions_total", "Followers added to the ISR of a partition that this node leads.", |it| it.metrics.isr_expansions.get() as f64),
+    ("silent_nodes_total", "How often this node, as the active controller, fenced a silent node before its session expired.", |it| it.metrics.silent_nodes.get() as f64),
     ("under_replicated_partitions", "Partitions that this node leads whose ISR lacks a replica.", |it| it.under_replicated as f64),
     ("below_min_isr_partitions", "Partitions that this node leads whose ISR is below min.insync.replicas, so that acks=all fails.", |it| it.under_min_isr as f64),
     ("unwritable_replicas", "Replicas whose disk refuses writes.", |it| it.unwritable as f64),

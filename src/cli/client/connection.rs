@@ -30,8 +30,6 @@ use crate::security::sasl::{self, ClientFirst, Hash};
 
 /// The connect timeout is short, so that one host that is down leaves time for the others.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Extra time for the response of a broker that uses the request's whole timeout.
-const RESPONSE_GRACE: Duration = Duration::from_secs(2);
 
 /// The settings that every connection of a client shares.
 #[derive(Clone, Debug)]
@@ -44,6 +42,8 @@ pub struct Connector {
     pub timeout: Duration,
     /// The timeout of an idempotent request, which the client may abandon and send to another broker.
     pub attempt_timeout: Duration,
+    /// Extra time for the response of a broker that uses the request's whole timeout.
+    pub response_grace: Duration,
 }
 
 pub struct Connection {
@@ -99,7 +99,7 @@ impl Connector {
     pub fn open_without_handshake(&self, address: &str) -> Result<Connection> {
         let connect = || {
             let stream = FrameStream::connect(address, self.attempt_timeout.min(CONNECT_TIMEOUT))?;
-            stream.socket().set_read_timeout(Some(self.attempt_timeout + RESPONSE_GRACE))?;
+            stream.socket().set_read_timeout(Some(self.attempt_timeout + self.response_grace))?;
             stream.socket().set_write_timeout(Some(self.attempt_timeout)).map(|()| stream)
         };
         Ok(Connection {
@@ -244,7 +244,9 @@ impl Connection {
     /// Waits for the next response.
     pub fn receive<R: Request>(&mut self) -> Result<R::Response> {
         let timeout = if is_idempotent::<R>() { self.connector.attempt_timeout } else { self.connector.timeout };
-        self.socket().set_read_timeout(Some(timeout + RESPONSE_GRACE)).map_err(|cause| self.lost(cause))?;
+        self.socket()
+            .set_read_timeout(Some(timeout + self.connector.response_grace))
+            .map_err(|cause| self.lost(cause))?;
         loop {
             if let Some(response) = self.take::<R>()? {
                 return Ok(response);

@@ -81,6 +81,7 @@ impl Client {
                 timeout,
                 // An unresponsive broker must leave time for its successor.
                 attempt_timeout: timeout / 3,
+                response_grace: Duration::from_secs(2),
             },
             bootstrap: items(bootstrap).map(|address| with_port(address, DEFAULT_PORT)).collect(),
             brokers: BTreeMap::new(),

@@ -56,6 +56,11 @@ pub fn session_timeout(config: &Config, image: &Image, node: NodeId) -> Duration
     explicit.map_or(config.cluster.session_timeout, Duration::from_millis)
 }
 
+/// If so, a silent node keeps its whole session.
+pub fn has_explicit_session_timeout(config: &Config, node: &Node) -> bool {
+    node.static_config.session_timeout_ms.is_some() || config.is_explicit("broker.session.timeout.ms")
+}
+
 /// `None` if the controller or any broker has switched `auto.leader.rebalance.enable` off.
 pub fn leader_rebalance_interval(config: &Config, image: &Image) -> Option<Duration> {
     let brokers = || image.nodes().map(|node| &node.static_config);

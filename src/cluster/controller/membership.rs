@@ -173,7 +173,7 @@ impl Command for UnregisterBroker {
 }
 
 impl Controller {
-    /// Fences a node whose process is known to be dead. If that is wrong, its next heartbeat unfences it.
+    /// Fences a node whose process is dead or silent. If that is wrong, its next heartbeat unfences it.
     pub fn on_process_exit(
         &mut self,
         now: Instant,

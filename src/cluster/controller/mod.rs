@@ -29,6 +29,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use self::acls::{CreateAcls, DeleteAcls};
+pub use self::broker_config::has_explicit_session_timeout;
 pub use self::cluster_id::SetClusterId;
 pub use self::command::{
     AllocateProducerIds, ChangeResults, DiskFullPolicy, EncodedCommand, TaggedCommand, decode_reply, encode_reply,

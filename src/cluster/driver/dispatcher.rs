@@ -107,6 +107,9 @@ impl Dispatcher {
     fn receive(&self, cx: &mut Context<'_>, link: &Rc<QuorumLink>, is_unverified: bool) -> Result<(), Disconnect> {
         for _ in 0..FRAMES_PER_YIELD {
             let Some(frame) = link.poll_frame(cx, is_unverified)? else { return Ok(()) };
+            if !is_unverified {
+                self.prober.on_message(link.peer());
+            }
             self.on_frame(link, &frame).inspect_err(|error| {
                 self.context.warn(format_args!("node {} has sent a malformed message: {error}", link.peer().node));
             })?;

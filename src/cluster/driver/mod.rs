@@ -13,6 +13,7 @@ mod client;
 mod connector;
 mod context;
 mod dispatcher;
+mod failure_detector;
 mod forwarder;
 mod joiner;
 mod link;

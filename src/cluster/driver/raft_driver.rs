@@ -91,7 +91,7 @@ impl RaftDriver {
         let (client, inbox) = client::channel();
         writer.start();
         context.host.spawn(ActiveController::new(context, raft, queue).run());
-        context.spawn(run_timer(raft.clone(), joiner.clone()));
+        context.spawn(run_timer(raft.clone(), joiner.clone(), prober.clone()));
         context.spawn(follow_status(context.clone(), raft.clone(), joiner, prober));
         context.spawn(forwarder.clone().run(inbox));
         for (config, socket) in context.config.cluster.controller_listeners.iter().zip(listeners) {
@@ -179,9 +179,10 @@ impl RaftDriver {
     }
 }
 
-async fn run_timer(raft: Rc<RaftClient>, joiner: Rc<Joiner>) {
+async fn run_timer(raft: Rc<RaftClient>, joiner: Rc<Joiner>, prober: Rc<Prober>) {
     loop {
         raft.tick().await;
+        prober.fence_silent_nodes();
         joiner.retry_if_due();
     }
 }
@@ -196,6 +197,9 @@ async fn follow_status(context: Rc<DriverContext>, raft: Rc<RaftClient>, joiner:
         let has_lost_leader = previous.leader.is_some() && status.leader.is_none();
         if has_first_entries || has_lost_leader {
             joiner.announce();
+        }
+        if status.leader != previous.leader {
+            prober.fence_silent_nodes();
         }
         if status.active_term.is_some() && status.active_term != previous.active_term {
             prober.suspect_disconnected_nodes();

@@ -10,6 +10,7 @@ use futures_lite::future;
 
 use super::in_flight::{InFlight, PendingCall};
 use super::{MESSAGE_BYTES, TxnRpc, size_of_request};
+use crate::cluster::metadata::BrokerState;
 use crate::host::Signal;
 use crate::model::BrokerId;
 use crate::protocol::transport::handshake::{self, Established};
@@ -64,19 +65,28 @@ impl RpcClient {
         let (host, mut backoff) = (&rpc.broker.host, ReconnectBackoff::new(RECONNECT_BACKOFF, RECONNECT_BACKOFF));
         while !self.unsent.borrow().is_empty() {
             let began = host.now();
-            let ended = match handshake::connect::<TxnRequests>(&*rpc.broker, &rpc.channels, to).await {
-                Ok(Established { channel, version, .. }) => {
-                    let mut connection = RpcClientConnection { client: self, channel, version, idle_keepalives: 0 };
-                    until_disconnect(|cx| connection.advance(cx)).await
-                }
-                Err(cause) => cause,
+            // A silent broker is fenced, and its partitions have new leaders, before the connection times out.
+            let fenced = async {
+                rpc.broker.new_image.until(|| rpc.broker.applied_image().broker_state(to) == BrokerState::Fenced).await;
+                Disconnect::Closed
             };
+            let ended = future::or(self.connect_and_send(rpc, to), fenced).await;
             if ended.should_log() {
                 rpc.warnings.warn(host, format_args!("transaction RPCs to broker {to} fail: {ended}"));
             }
             self.unsent.take();
             self.in_flight.fail_all();
             host.sleep(backoff.delay_after(host.now() - began, &ended)).await;
+        }
+    }
+
+    async fn connect_and_send(&self, rpc: &TxnRpc, to: BrokerId) -> Disconnect {
+        match handshake::connect::<TxnRequests>(&*rpc.broker, &rpc.channels, to).await {
+            Ok(Established { channel, version, .. }) => {
+                let mut connection = RpcClientConnection { client: self, channel, version, idle_keepalives: 0 };
+                until_disconnect(|cx| connection.advance(cx)).await
+            }
+            Err(cause) => cause,
         }
     }
 

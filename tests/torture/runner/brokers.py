@@ -34,7 +34,8 @@ def ringmill(view: str) -> Broker:
 def kafka(jars: Path) -> Broker:
     return Broker(
         KafkaLauncher(jars),
-        {"log.initial.task.delay.ms": 1000},
+        # ringmill fences a silent node as soon by default.
+        {"log.initial.task.delay.ms": 1000, "broker.session.timeout.ms": 3000},
         has_cores_setting=False,
         stops_without_quorum=False,
         # Three cold JVMs cannot keep up with the full load on a small machine.

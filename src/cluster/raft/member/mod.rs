@@ -39,7 +39,8 @@ pub struct Timing {
 }
 
 impl Timing {
-    fn tick(self) -> Duration {
+    /// The interval between heartbeats.
+    pub fn tick(self) -> Duration {
         (self.election_min / ELECTION_TICKS as u32).max(Duration::from_millis(1))
     }
 

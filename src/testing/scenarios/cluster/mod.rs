@@ -19,6 +19,7 @@ mod repair;
 mod replication;
 mod rolling_security;
 mod secured;
+mod silence;
 mod state_limits;
 mod txn_rpc;
 

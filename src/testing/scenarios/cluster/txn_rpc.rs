@@ -94,9 +94,11 @@ fn a_marker_follows_the_leader() {
     remote_leader_scenario(false, async |cluster, writer, _, leader| {
         writer.add("t", &[0]).await;
         assert_eq!(writer.write(&mut cluster.leader_link("t", 0).await, "t", 0, 0).await, Ok(0));
+        let began = cluster.host().now();
         cluster[leader].cut_power();
         writer.end(true).await;
         await_ends(cluster, 0, 2).await;
+        assert!(cluster.host().now() - began < 3 * SECOND);
     });
 }
 

@@ -34,7 +34,7 @@ fn a_frozen_controller_is_replaced_after_the_timeout_and_comes_back_by_itself() 
         assert_eq!(cluster.create_through(other, "t").await, Some(code::NONE));
         assert!(cluster.host().now() - began < 2500 * MILLISECOND);
         cluster.await_brokers(other, &all_but(cluster, old)).await;
-        assert!(cluster.host().now() - began > 9 * SECOND, "only a refused connection fences early");
+        assert!(cluster.host().now() - began < 3 * SECOND);
         let term = cluster.quorum().await.leader_epoch;
         cluster[old].thaw();
         cluster.await_brokers(other, &cluster.nodes()).await;

@@ -19,11 +19,10 @@ pub const CLUSTERS: &[&[Role]] = &[
 ];
 
 /// Timeouts at a tenth of their defaults or less, so that each expires many times in a run of a few seconds.
-const SHORT_TIMEOUTS: [&str; 11] = [
+const SHORT_TIMEOUTS: [&str; 10] = [
     "controller.quorum.election.timeout.ms=150",
     "controller.quorum.fetch.timeout.ms=300",
     "broker.heartbeat.interval.ms=150",
-    "broker.session.timeout.ms=600",
     "leader.imbalance.check.interval.seconds=2",
     "log.cleaner.backoff.ms=200",
     "log.cleaner.min.cleanable.ratio=0.01",
@@ -34,7 +33,9 @@ const SHORT_TIMEOUTS: [&str; 11] = [
 ];
 
 /// One setting is picked from each row.
-const CHOICES: [&[&str]; 8] = [
+const CHOICES: [&[&str]; 9] = [
+    // Without a value, silence is detected from the quorum's heartbeats.
+    &["broker.session.timeout.ms=600", "broker.session.timeout.ms="],
     &["advertised.brokers=cores", "advertised.brokers=nodes"],
     &["replica.lag.time.max.ms=200", "replica.lag.time.max.ms=500", "replica.lag.time.max.ms=2000"],
     &["auto.leader.rebalance.enable=true", "auto.leader.rebalance.enable=false"],
