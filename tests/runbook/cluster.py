@@ -76,6 +76,13 @@ class RunbookCluster(Cluster[RunbookNode]):
         # How `ringmill` connects.
         self.connection = ["-b", self.bootstrap]
 
+    def start_only(self, *ids: int) -> None:
+        """Starts these nodes together, and waits until they are ready."""
+        for node in ids:
+            self.nodes[node].start()
+        for node in ids:
+            self.nodes[node].await_ready()
+
     def attempt(self, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
         """Runs a command that needs no cluster, or has its own connection flags, and may fail."""
         self.procedure.on_command(arguments)

@@ -2,13 +2,13 @@
 
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from harness.wait import TIMEOUT_SECONDS, wait_until
+from harness.wait import TIMEOUT_SECONDS, NotReady, retry, wait_until
 from runbook.cluster import PARTITIONS, RunbookCluster
 
 Client = dict[str, Any]
@@ -92,8 +92,14 @@ class Load:
 
         wait_until(has_written, f"every partition of {self.topic} takes writes")
 
-    def expect_no_loss(self, cluster: RunbookCluster | Client) -> None:
-        assert missing(self.acknowledged, read(cluster, self.topic)) == []
+    def expect_no_loss(self, cluster: RunbookCluster | Client, earlier: "Load | None" = None) -> None:
+        """An `earlier` load may have lost the end of each log, but nothing before the first record of this one."""
+        first = [
+            min(offset for at, offset in self.acknowledged if at == it and offset >= 0) for it in range(PARTITIONS)
+        ]
+        before = earlier.acknowledged.items() if earlier else ()
+        kept = {(at, offset): value for (at, offset), value in before if 0 <= offset < first[at]}
+        assert missing(kept | self.acknowledged, read(cluster, self.topic)) == []
 
 
 def missing(expected: Records, stored: Records) -> list[tuple[int, int]]:
@@ -123,3 +129,28 @@ def read(cluster: RunbookCluster | Client, topic: str) -> Records:
                 records[message.partition() or 0, message.offset() or 0] = message.value() or b""
     assert len(set(records.values())) == len(records), f"{topic} has a record twice"
     return records
+
+
+def in_group(cluster: RunbookCluster, group: str, act: Callable[[Consumer], list[TopicPartition]]) -> int:
+    """The offset of the one partition that `act` returns. It is retried until the group's coordinator answers."""
+
+    def attempt() -> int:
+        try:
+            (partition,) = act(member)
+        except KafkaException as error:
+            raise NotReady(f"group {group}: {error}") from error
+        if partition.error:
+            raise NotReady(f"group {group}: {partition.error}")
+        return partition.offset
+
+    with closing(Consumer({**client_of(cluster), "group.id": group, "enable.auto.commit": False})) as member:
+        return retry(attempt)
+
+
+def commit(cluster: RunbookCluster, group: str, topic: str, offset: int) -> None:
+    """Commits an offset of partition 0."""
+    in_group(cluster, group, lambda it: it.commit(offsets=[TopicPartition(topic, 0, offset)], asynchronous=False))
+
+
+def committed(cluster: RunbookCluster, group: str, topic: str) -> int:
+    return in_group(cluster, group, lambda it: it.committed([TopicPartition(topic, 0)], timeout=5))

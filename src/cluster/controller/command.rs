@@ -6,6 +6,7 @@ use super::acls::{CreateAcls, DeleteAcls};
 use super::cluster_id::SetClusterId;
 use super::creation::{AddPartitions, CreateTopics};
 use super::deletion::DeleteTopics;
+use super::fsync_promises::AlterFsyncPromises;
 use super::leadership::{AlterPartition, BumpLeaderEpoch, ElectLeaders, ReportLogEnds, ReportReplicaFaults};
 use super::membership::{BrokerHeartbeat, BrokerRegistration, UnregisterBroker};
 use super::quotas::AlterQuotas;
@@ -125,6 +126,7 @@ commands! {
     15 DeleteAcls Allow,
     16 AlterQuotas AllowFromReserve,
     17 AlterGroupSettings AllowFromReserve,
+    18 AlterFsyncPromises Reject,
     20 AlterScramUsers AllowFromReserve,
     21 SeedScramUsers Allow,
     22 SetClusterId Allow,
@@ -137,7 +139,11 @@ impl EncodedCommand {
 
     /// The peer version that a controller needs in order to read the command.
     pub fn peer_version(&self) -> i16 {
-        (self.kind == AlterGroupSettings::KIND).into()
+        match self.kind {
+            AlterGroupSettings::KIND => 1,
+            AlterFsyncPromises::KIND => AlterFsyncPromises::PEER_VERSION,
+            _ => 0,
+        }
     }
 
     /// Encodes an error reply, which is valid for any kind of command.

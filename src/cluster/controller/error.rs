@@ -59,6 +59,8 @@ choice! {
         NoReassignment = 22,
         #[error("{0}")]
         AddressTaken(String) = 23,
+        #[error("a live replica has yet to report its log")]
+        AwaitingLogEnds = 24,
     }
 }
 

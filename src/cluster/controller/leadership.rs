@@ -14,7 +14,7 @@ use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId};
 use crate::protocol::wire::{choice, message};
 
 /// How long an unclean election waits for live replicas that have not reported their logs.
-const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
+pub const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The most preferred-leader elections in one tick. Each one makes clients refresh their metadata.
 const REBALANCED_MAX: usize = 1000;
 
@@ -87,11 +87,13 @@ message! {
     pub struct ElectLeaders {
         election: ElectionType,
         partitions: Vec<PartitionId>,
+        /// Whether to fail with `AwaitingLogEnds` while an unclean election could miss the longest log.
+        needs_all_reports: bool [..] tag 0,
     }
 }
 
 impl BrokerAndEpoch {
-    fn check(self, image: &Image) -> Result<(), ControllerError> {
+    pub(super) fn check(self, image: &Image) -> Result<(), ControllerError> {
         node_at_epoch(image, self.broker.node, self.broker_epoch).map(drop)
     }
 
@@ -271,6 +273,9 @@ impl Command for ElectLeaders {
         now: Instant,
         delta: &mut MetadataDelta,
     ) -> Result<ChangeResults<()>, ControllerError> {
+        if self.needs_all_reports && self.partitions.iter().any(|&id| controller.awaits_log_end(delta.image(), id)) {
+            return Err(ControllerError::AwaitingLogEnds);
+        }
         let mut results = vec![Err(ControllerError::UnknownPartition); self.partitions.len()];
         controller.change_partitions(now, delta, self.partitions.into_iter().zip(&mut results), |builder, result| {
             *result = match self.election {
@@ -296,6 +301,14 @@ fn elect_preferred(builder: &mut PartitionChangeBuilder<'_>) -> Result<(), Contr
 }
 
 impl Controller {
+    /// Whether the partition has no leader, and several live replicas that cannot all be compared yet.
+    fn awaits_log_end(&self, image: &Image, id: PartitionId) -> bool {
+        let Some(state) = image.partition(id).filter(|state| state.leader.is_none()) else { return false };
+        let reports = self.reports.get(&id).filter(|reports| reports.applies_to(state));
+        let live = || state.replicas.iter().filter(|&&broker| image.is_live(broker));
+        live().count() > 1 && live().any(|&broker| reports.is_none_or(|reports| !reports.has(image, broker)))
+    }
+
     /// Drops stale reports, and runs the elections that have waited long enough.
     pub(super) fn process_log_reports(&mut self, now: Instant, delta: &mut MetadataDelta) {
         self.reports.retain(|&id, reports| delta.image().partition(id).is_some_and(|state| reports.applies_to(state)));

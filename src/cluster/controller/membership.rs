@@ -102,7 +102,9 @@ impl Command for BrokerRegistration {
             ..self.node.clone()
         }));
         controller.change_all_partitions(now, delta, |builder| match (builder.state.replica_on(id), logs) {
-            (Some(replica), PreviousLogs::UncleanShutdown) => builder.move_to_last_known_elr(replica),
+            (Some(replica), PreviousLogs::UncleanShutdown) if !builder.state.fsyncing.contains(&replica) => {
+                builder.move_to_last_known_elr(replica);
+            }
             (Some(replica), PreviousLogs::Gone) => builder.remove_from_isr_and_elr(replica),
             _ => {}
         });

@@ -13,6 +13,7 @@ mod creation;
 mod deletion;
 mod delta;
 mod error;
+mod fsync_promises;
 mod leadership;
 mod membership;
 mod partition_change;
@@ -38,10 +39,11 @@ pub use self::creation::{AddPartitions, CreateTopics, CreatedTopic, NewPartition
 pub use self::deletion::{DeleteTopics, DeletedTopic, TopicKey};
 pub use self::delta::MetadataDelta;
 pub use self::error::ControllerError;
+pub use self::fsync_promises::{AlterFsyncPromises, FsyncPromiseChange};
 use self::leadership::LogEndReports;
 pub use self::leadership::{
-    AlterPartition, BrokerAndEpoch, BumpLeaderEpoch, ElectLeaders, ElectionType, IsrChange, LogEnd, ReplicaFault,
-    ReportLogEnds, ReportReplicaFaults,
+    AlterPartition, BrokerAndEpoch, BumpLeaderEpoch, ElectLeaders, ElectionType, IsrChange, LogEnd, REPORT_TIMEOUT,
+    ReplicaFault, ReportLogEnds, ReportReplicaFaults,
 };
 pub use self::membership::{BrokerHeartbeat, BrokerRegistration, UnregisterBroker};
 pub use self::quotas::{AlterQuotas, QuotaChange, QuotaEdit};

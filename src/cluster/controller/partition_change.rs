@@ -122,8 +122,10 @@ impl PartitionChangeBuilder<'_> {
 
     /// Moves a replica to another core of its node. The new epoch fences the core that had it.
     pub fn move_to_core(&mut self, from: BrokerId, to: BrokerId) {
-        let PartitionState { leader, replicas, isr, elr, last_known_elr, adding, removing, .. } = &mut self.state;
-        let brokers = [replicas, isr, elr, last_known_elr, adding, removing].into_iter().flatten().chain(leader);
+        let PartitionState { leader, replicas, isr, elr, last_known_elr, adding, removing, fsyncing, .. } =
+            &mut self.state;
+        let brokers =
+            [replicas, isr, elr, last_known_elr, adding, removing, fsyncing].into_iter().flatten().chain(leader);
         brokers.filter(|broker| **broker == from).for_each(|broker| *broker = to);
         self.bumps_leader_epoch |= from != to;
     }
@@ -212,10 +214,20 @@ impl PartitionChangeBuilder<'_> {
             if state.replicas.len() == 1 {
                 return self.first_live(&state.last_known_elr);
             }
-            let reports = self.reports().filter(|_| state.elr.is_empty())?;
-            let have_reported = state.last_known_elr.iter().all(|&broker| reports.has(self.image, broker));
-            reports.longest(self.image, &state.last_known_elr).filter(|_| have_reported)
+            let reports = self.reports()?;
+            reports.longest(self.image, &state.last_known_elr).filter(|_| self.has_enough_reports(reports))
         })
+    }
+
+    /// Whether no replica that is yet to report can have committed records which the reported logs lack.
+    fn has_enough_reports(&self, reports: &LogEndReports) -> bool {
+        let state = &self.state;
+        let reported = || state.last_known_elr.iter().filter(|&&broker| reports.has(self.image, broker));
+        // An fsyncing replica is in this set only for a torn or corrupt log. A torn tail is usually a write that was
+        // never acknowledged, but could be corruption. Two replicas are not corrupt in the same batch.
+        let has_two_fsynced_logs = reported().filter(|broker| state.fsyncing.contains(broker)).count() >= 2;
+        (state.elr.is_empty() && reported().count() == state.last_known_elr.len())
+            || (has_two_fsynced_logs && reports.is_complete(self.now, self.image, &state.last_known_elr))
     }
 
     /// Drops the replicas being removed, once the new ones are in the ISR. As in Kafka, a partition whose replication
@@ -246,6 +258,8 @@ impl PartitionChangeBuilder<'_> {
             state.replicas.iter().copied().filter(|broker| set.contains(broker) && !unless.contains(broker)).collect()
         };
         let isr = those(&state.isr, &[]);
+        // A sole replica leads after power loss anyway.
+        let fsyncing = if state.replicas.len() > 1 { those(&state.fsyncing, &[]) } else { Replicas::new() };
         let mut waiting = (those(&state.elr, &isr), those(&state.last_known_elr, &isr));
         // Count only members that have sent a heartbeat. After an outage, an ISR member that is not fenced yet may have
         // lost more than the ELR members.
@@ -254,6 +268,7 @@ impl PartitionChangeBuilder<'_> {
             waiting = Default::default();
         }
         (self.state.isr, (self.state.elr, self.state.last_known_elr)) = (isr, waiting);
+        self.state.fsyncing = fsyncing;
     }
 }
 

@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use super::ControllerClient;
 use crate::cluster::controller::{
-    AddPartitions, AllocateProducerIds, AlterGroupSettings, AlterPartition, AlterQuotas, AlterScramUsers,
-    AlterSettings, BrokerAndEpoch, BrokerRegistration, BumpLeaderEpoch, ChangeResults, ConfigChange, ConfigResource,
-    ControllerError, CreateAcls, CreateTopics, CreatedTopic, DeleteAcls, DeleteTopics, DeletedTopic, ElectLeaders,
-    ElectionType, EncodedCommand, IsrChange, LogEnd, NewPartitions, NewTopic, QuotaChange, Reassign, Reassignment,
-    ReplicaFault, ReportLogEnds, ReportReplicaFaults, ScramAlterError, SeedScramUsers, SetClusterId, TaggedCommand,
-    TopicKey, UnregisterBroker, decode_reply,
+    AddPartitions, AllocateProducerIds, AlterFsyncPromises, AlterGroupSettings, AlterPartition, AlterQuotas,
+    AlterScramUsers, AlterSettings, BrokerAndEpoch, BrokerRegistration, BumpLeaderEpoch, ChangeResults, ConfigChange,
+    ConfigResource, ControllerError, CreateAcls, CreateTopics, CreatedTopic, DeleteAcls, DeleteTopics, DeletedTopic,
+    ElectLeaders, ElectionType, EncodedCommand, FsyncPromiseChange, IsrChange, LogEnd, NewPartitions, NewTopic,
+    QuotaChange, Reassign, Reassignment, ReplicaFault, ReportLogEnds, ReportReplicaFaults, ScramAlterError,
+    SeedScramUsers, SetClusterId, TaggedCommand, TopicKey, UnregisterBroker, decode_reply,
 };
 use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId};
 use crate::security::acl::{Acl, AclFilter};
@@ -73,6 +73,15 @@ impl ControllerClient {
         logs: Vec<LogEnd>,
     ) -> Result<(), ControllerError> {
         self.call(ReportLogEnds { replica: BrokerAndEpoch { broker, broker_epoch }, logs }).await
+    }
+
+    pub async fn alter_fsync_promises(
+        &self,
+        broker: BrokerId,
+        broker_epoch: BrokerEpoch,
+        changes: Vec<FsyncPromiseChange>,
+    ) -> Result<(), ControllerError> {
+        self.call(AlterFsyncPromises { replica: BrokerAndEpoch { broker, broker_epoch }, changes }).await
     }
 
     /// Allocates a block of unused producer ids.
@@ -144,8 +153,9 @@ impl ControllerClient {
         &self,
         election: ElectionType,
         partitions: Vec<PartitionId>,
+        needs_all_reports: bool,
     ) -> Result<ChangeResults<()>, ControllerError> {
-        self.call(ElectLeaders { election, partitions }).await
+        self.call(ElectLeaders { election, partitions, needs_all_reports }).await
     }
 
     pub async fn reassign(

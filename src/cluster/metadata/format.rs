@@ -105,6 +105,7 @@ message! {
         last_known_elr: Vec<BrokerId> [..] tag 2,
         adding: Vec<BrokerId> [..] tag 3,
         removing: Vec<BrokerId> [..] tag 4,
+        fsyncing: Vec<BrokerId> [..] tag 5,
     }
 }
 
@@ -255,6 +256,7 @@ impl From<PartitionState> for StoredState {
             last_known_elr: state.last_known_elr.into_vec(),
             adding: state.adding.into_vec(),
             removing: state.removing.into_vec(),
+            fsyncing: state.fsyncing.into_vec(),
         }
     }
 }
@@ -271,6 +273,7 @@ impl From<StoredState> for PartitionState {
             last_known_elr: state.last_known_elr[..].into(),
             adding: state.adding[..].into(),
             removing: state.removing[..].into(),
+            fsyncing: state.fsyncing[..].into(),
         }
     }
 }

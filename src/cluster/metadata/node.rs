@@ -7,8 +7,9 @@ use crate::model::{BrokerEpoch, BrokerId, NodeId, ShardId, Uuid};
 use crate::protocol::wire::{choice, message};
 
 /// The versions of the inter-node protocol that this release supports. Version 1 adds listeners with one
-/// broker per node, node ids from 10000 on, and further metadata records and controller commands.
-pub const PEER_VERSIONS: RangeInclusive<i16> = 0..=1;
+/// broker per node, node ids from 10000 on, and further metadata records and controller commands. Version 2 adds
+/// fsync promises.
+pub const PEER_VERSIONS: RangeInclusive<i16> = 0..=2;
 
 choice! {
     #[derive(Copy)]

@@ -25,6 +25,8 @@ pub struct PartitionState {
     pub last_known_elr: Replicas,
     pub adding: Replicas,
     pub removing: Replicas,
+    /// The replicas that have promised to fsync every batch before they count it as written. It needs peer version 2.
+    pub fsyncing: Replicas,
 }
 
 impl PartitionState {

@@ -40,6 +40,7 @@ impl Leader {
             last_known_elr: brokers(&[]),
             adding: brokers(&[]),
             removing: brokers(&[]),
+            fsyncing: brokers(&[]),
         };
         self.followers.on_partition_state(self.now, &state, 2);
     }

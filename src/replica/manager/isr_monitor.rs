@@ -1,5 +1,5 @@
-//! Periodically checks a shard's replicated partitions, and reports ISR changes, faults and log end offsets to the
-//! controller. An idle partition needs no timer of its own.
+//! Periodically checks a shard's replicated partitions, and reports ISR changes, faults, log end offsets and fsync
+//! promises to the controller. An idle partition needs no timer of its own.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -8,8 +8,10 @@ use std::time::Duration;
 use futures_lite::future;
 
 use super::ReplicaManager;
-use crate::cluster::controller::{BrokerAndEpoch, IsrChange, LogEnd, ReplicaFault};
-use crate::cluster::metadata::{Image, PartitionState};
+use crate::cluster::controller::{
+    AlterFsyncPromises, BrokerAndEpoch, FsyncPromiseChange, IsrChange, LogEnd, ReplicaFault,
+};
+use crate::cluster::metadata::{Image, Node, PartitionState};
 use crate::host::{Instant, Signal};
 use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId};
 use crate::replica::isr::IsrProposal;
@@ -29,6 +31,7 @@ struct ReplicaReport {
     changes: Vec<IsrChange>,
     faults: Vec<(PartitionId, ReplicaFault)>,
     ends: Vec<LogEnd>,
+    promises: Vec<FsyncPromiseChange>,
 }
 
 impl ReplicaManager {
@@ -85,6 +88,12 @@ impl ReplicaManager {
                 isr,
             });
         }
+        if let Some(fsyncs) = partition.check_fsync_promise()
+            && image.partition(log.id()).is_some_and(|state| !fsyncs || !state.last_known_elr.contains(&self.id))
+        {
+            let leader_epoch = partition.leader_epoch();
+            report.promises.push(FsyncPromiseChange { partition: log.id(), leader_epoch, fsyncs });
+        }
         let fault = match (partition.awaits_repair(), log.is_writable()) {
             (true, _) => Some(ReplicaFault::Corrupt),
             (false, false) => Some(ReplicaFault::Unwritable),
@@ -114,7 +123,7 @@ impl ReplicaManager {
         is_relied_on && state.isr.iter().any(|&other| other != self.id)
     }
 
-    async fn send_report(&self, ReplicaReport { changes, faults, ends }: ReplicaReport) {
+    async fn send_report(&self, ReplicaReport { changes, faults, ends, promises }: ReplicaReport) {
         if !faults.is_empty() {
             let _ = self.controller.report_replica_faults(self.id, self.broker_epoch, faults).await;
         }
@@ -123,6 +132,10 @@ impl ReplicaManager {
         }
         if !ends.is_empty() {
             let _ = self.controller.report_log_ends(self.id, self.broker_epoch, ends).await;
+        }
+        let is_upgraded = |node: &Node| node.peer_version_max >= AlterFsyncPromises::PEER_VERSION;
+        if !promises.is_empty() && self.image().nodes().all(is_upgraded) {
+            let _ = self.controller.alter_fsync_promises(self.id, self.broker_epoch, promises).await;
         }
     }
 

@@ -110,7 +110,9 @@ impl Partition {
                     replica.sync_below.set(self.log.log_end_offset() + records);
                 }
                 replica.wake_peers();
-                let must_sync = delayed.needs_sync() || (delayed.needs_commit() && replica.fsync_barrier.is_on());
+                let must_sync = delayed.needs_sync()
+                    || replica.fsync_promise.get().needs_fsync()
+                    || (delayed.needs_commit() && replica.fsync_barrier.is_on());
                 (self.log.append(batch, self.leader_epoch(), must_sync), now)
             }
         };

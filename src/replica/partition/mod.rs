@@ -5,6 +5,7 @@ mod delayed_fetch;
 mod delayed_produce;
 mod follow;
 mod fsync_barrier;
+mod fsync_promise;
 mod lead;
 mod repair;
 mod replica_state;
@@ -85,6 +86,8 @@ impl Partition {
         if before < state.leader_epoch || state.leader.is_none() {
             self.resign();
         }
+        let may_be_recorded = before == state.leader_epoch && state.replicas.len() > 1;
+        replica.fsync_promise.update(|it| it.after_metadata(state.fsyncing.contains(&broker), may_be_recorded));
         let (mut role, min_isr) =
             (replica.role.borrow_mut(), self.config().min_isr(state.replication_factor()) as usize);
         match (state.leader, &mut *role) {

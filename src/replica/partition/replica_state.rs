@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::delayed_fetch::FetchWatcher;
 use super::delayed_produce::{AckError, ProduceWaiters};
 use super::fsync_barrier::FsyncBarrier;
+use super::fsync_promise::FsyncPromise;
 use super::{Isolation, PartitionShared, ReplicationHandle};
 use crate::host::Event;
 use crate::model::{BrokerId, LeaderEpoch, Offset, PartitionId};
@@ -58,6 +59,7 @@ pub struct ReplicaState {
     /// The end of the last batch that every replica must fsync.
     pub(super) sync_below: Cell<Offset>,
     pub(super) fsync_barrier: FsyncBarrier,
+    pub(super) fsync_promise: Cell<FsyncPromise>,
     /// No replica has an intact copy of the corrupt data, so this one is as eligible for the ISR as any other.
     pub(super) is_beyond_repair: Cell<bool>,
     pub(super) produce_waiters: RefCell<ProduceWaiters>,
@@ -86,6 +88,7 @@ impl ReplicaState {
             unstable_bytes: Cell::new(0),
             sync_below: Cell::default(),
             fsync_barrier: FsyncBarrier::default(),
+            fsync_promise: Cell::default(),
             is_beyond_repair: Cell::new(false),
             produce_waiters: RefCell::default(),
             fetch_watchers: RefCell::default(),

@@ -108,7 +108,7 @@ pub fn of_controller(error: &controller::ControllerError) -> Code {
         ControllerError::UnknownNode => BROKER_ID_NOT_REGISTERED,
         ControllerError::ElectionNotNeeded => ELECTION_NOT_NEEDED,
         ControllerError::PreferredUnavailable => PREFERRED_LEADER_NOT_AVAILABLE,
-        ControllerError::NoLiveReplica => ELIGIBLE_LEADERS_NOT_AVAILABLE,
+        ControllerError::NoLiveReplica | ControllerError::AwaitingLogEnds => ELIGIBLE_LEADERS_NOT_AVAILABLE,
         ControllerError::NoReassignment => NO_REASSIGNMENT_IN_PROGRESS,
     }
 }

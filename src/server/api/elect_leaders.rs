@@ -4,11 +4,13 @@ use super::authorize::Alter;
 use super::code::{self, Code};
 use super::controller_results::by_partition;
 use super::{Call, Handler};
-use crate::cluster::controller::{ControllerError, ElectionType};
+use crate::cluster::controller::{ChangeResults, ControllerError, ElectionType, REPORT_TIMEOUT};
 use crate::cluster::metadata::{Image, PartitionState};
+use crate::model::PartitionId;
 use crate::protocol::wire::elect_leaders::{
     ElectLeadersRequest, ElectLeadersResponse, PartitionResult, ReplicaElectionResult,
 };
+use crate::replica::manager::ReplicaManager;
 
 impl Handler for ElectLeadersRequest {
     async fn handle(self, call: &mut Call) -> ElectLeadersResponse {
@@ -27,8 +29,7 @@ impl Handler for ElectLeadersRequest {
             None => partitions_needing_election(&image, election),
         };
         let requested = topics.into_iter().map(|(name, indexes)| (name, indexes.into_iter().map(|index| (index, ()))));
-        let elect =
-            |found: Vec<_>| broker.controller.elect_leaders(election, found.into_iter().map(|(id, ())| id).collect());
+        let elect = |found: Vec<_>| elect(broker, election, found.into_iter().map(|(id, ())| id).collect());
         let (whole, topics) = by_partition(&image, requested, elect).await;
         let results = topics.into_iter().map(|(topic, outcomes)| {
             let reported = outcomes
@@ -38,6 +39,22 @@ impl Handler for ElectLeadersRequest {
         });
         let (error_code, _) = code::with_message(whole);
         ElectLeadersResponse { error_code, replica_election_results: results.collect(), ..Default::default() }
+    }
+}
+
+/// An unclean election waits a while for the live replicas to report their logs, so that it finds the longest.
+async fn elect(
+    broker: &ReplicaManager,
+    election: ElectionType,
+    partitions: Vec<PartitionId>,
+) -> Result<ChangeResults<()>, ControllerError> {
+    let deadline = broker.host.now() + REPORT_TIMEOUT;
+    loop {
+        let needs_all_reports = election == ElectionType::Unclean && broker.host.now() < deadline;
+        match broker.controller.elect_leaders(election, partitions.clone(), needs_all_reports).await {
+            Err(ControllerError::AwaitingLogEnds) => broker.host.sleep(REPORT_TIMEOUT / 25).await,
+            result => return result,
+        }
     }
 }
 

@@ -54,15 +54,12 @@ pub fn run(client: &mut Client, output: Output) -> Result<()> {
     let counts = [
         (down, "nodes down"),
         (quorum.as_ref().map_or(0, silent_voters), "voters silent"),
-        (offline, "partitions offline"),
-        (
-            leaderless.iter().filter(|partition| partition.is_lost()).count(),
-            "of those, lost until `ringmill cluster elect-unclean` accepts the loss",
-        ),
         (under_replicated, "partitions under-replicated"),
+        (offline, "partitions offline"),
     ];
     let mut problems: Vec<_> =
         counts.iter().filter(|it| it.0 > 0).map(|(count, what)| format!("{what}: {count}")).collect();
+    problems.extend(offline::problems(&leaderless));
     problems.extend(reachability::problems(&view, &unreachable));
     problems.extend(quorum.err().filter(|error| !error.is_denial()).map(|error| format!("the quorum: {error}")));
     if problems.is_empty() { Ok(()) } else { Err(Failure(Status::Unhealthy, problems.join("; ")).into()) }

@@ -38,7 +38,11 @@ fn examples() -> Vec<Vec<u8>> {
         piece(BumpLeaderEpoch { partition, current: leader_epoch }),
         piece(ReportReplicaFaults { replica, faults: vec![(partition, ReplicaFault::Corrupt)] }),
         piece(ReportLogEnds { replica, logs: vec![LogEnd { partition, leader_epoch, ..LogEnd::default() }] }),
-        piece(ElectLeaders { election: ElectionType::Unclean, partitions: vec![partition] }),
+        piece(ElectLeaders { election: ElectionType::Unclean, partitions: vec![partition], needs_all_reports: true }),
+        piece(AlterFsyncPromises {
+            replica,
+            changes: vec![FsyncPromiseChange { partition, leader_epoch, fsyncs: true }],
+        }),
         piece(Reassign { reassignments, may_change_factor: true }),
         piece(CreateTopics { topics: vec![topic] }),
         piece(AddPartitions { additions: vec![NewPartitions { name: "t".into(), count: 2, assignments: None }] }),

@@ -2,6 +2,7 @@
 
 mod defaults;
 mod elections;
+mod fsync_promises;
 pub mod fuzz;
 mod membership;
 mod placement;
@@ -224,8 +225,13 @@ impl Fixture {
         .unwrap();
     }
 
+    fn promise_fsync(&mut self, partition: PartitionId, broker: i32, leader_epoch: i32, fsyncs: bool) {
+        let changes = vec![FsyncPromiseChange { partition, leader_epoch: LeaderEpoch(leader_epoch), fsyncs }];
+        self.submit(AlterFsyncPromises { replica: self.member(BrokerId::numbered(broker)), changes }).unwrap();
+    }
+
     fn elect(&mut self, partition: PartitionId, election: ElectionType) -> Result<(), ControllerError> {
-        self.submit(ElectLeaders { election, partitions: vec![partition] })?.remove(0)
+        self.submit(ElectLeaders { election, partitions: vec![partition], needs_all_reports: false })?.remove(0)
     }
 
     fn reassign(&mut self, partition: PartitionId, target: Option<&[i32]>) -> Result<(), ControllerError> {

@@ -12,6 +12,7 @@ mod durability;
 mod followers;
 mod isolation;
 mod moves;
+mod power_cut;
 mod quorum;
 mod quotas;
 mod random;
