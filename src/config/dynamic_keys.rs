@@ -1,6 +1,7 @@
 //! The broker settings that Kafka 4.4 can change without a restart, apart from the defaults of topic settings and the
-//! throttle rates. `docs/configuration.md` says what each kind does here.
+//! throttle rates, and the balancer's settings. `docs/configuration.md` says what each kind does here.
 
+use super::BALANCER_INTERVAL_MS_MIN;
 use super::settings::INT_MAX;
 use super::value::Domain::{self, *};
 
@@ -36,6 +37,11 @@ const NO_CLASSES: &str = "ringmill loads no Java classes";
 
 pub const DYNAMIC_KEYS: &[DynamicKey] = keys! {
     Effect::Live => {
+        "balancer.cores.enable": Boolean,
+        "balancer.interval.ms": Int(BALANCER_INTERVAL_MS_MIN, INT_MAX),
+        "balancer.min.load.bytes": Long(0, LONG_MAX),
+        "balancer.nodes.enable": Boolean,
+        "balancer.throttled.rate": Long(1, LONG_MAX),
         "cordoned.log.dirs": List,
         "group.consumer.assignment.interval.ms": Int(0, INT_MAX),
         "log.cleaner.backoff.ms": Long(0, LONG_MAX),

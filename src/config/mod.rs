@@ -1,6 +1,7 @@
 //! The node's typed settings, read from Kafka's `server.properties`. `docs/settings.md` lists them.
 
 mod authorizer;
+mod balancer;
 mod client;
 mod cluster;
 mod critical;
@@ -47,6 +48,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use self::authorizer::{AuthorizerClass, AuthorizerConfig};
+pub use self::balancer::{BALANCER_INTERVAL_MS_MIN, BalancerConfig};
 pub use self::client::ClientConfig;
 use self::cluster::Roles;
 pub use self::cluster::{ClusterConfig, ReplicaSelector, Voter};
@@ -92,6 +94,7 @@ pub struct Config {
     pub node_id: NodeId,
     pub rack: Option<String>,
     pub cluster: ClusterConfig,
+    pub balancer: BalancerConfig,
     /// The id that a new cluster takes, and that an existing one must have.
     pub cluster_id: Option<String>,
     pub cores: Option<u16>,
@@ -230,6 +233,7 @@ impl Config {
             tls: TlsConfig::take(settings, &listeners)?,
             sasl: SaslConfig::take(settings, &listeners, cluster.is_standalone)?,
             cluster,
+            balancer: BalancerConfig::take(settings)?,
             listeners: listeners.clients.clone(),
             port_step: settings.number("core.port.step", 1..=u16::MAX.into())?.unwrap_or(100),
             metrics_listener: settings.parsed("metrics.listener", MetricsListener::parse)?.unwrap_or_default(),

@@ -103,6 +103,8 @@ pub struct ShardMetrics {
     pub isr_shrinks: Counter,
     pub isr_expansions: Counter,
     pub silent_nodes: Counter,
+    /// Between cores, of leaderships between nodes, and of replicas between nodes.
+    pub balancer_moves: [Counter; 3],
     pub refused_connections: Counter,
     pub evicted_connections: Counter,
     pub reread_bytes: Counter,
@@ -139,6 +141,7 @@ impl ShardMetrics {
             isr_shrinks: Counter::new(),
             isr_expansions: Counter::new(),
             silent_nodes: Counter::new(),
+            balancer_moves: [const { Counter::new() }; _],
             refused_connections: Counter::new(),
             evicted_connections: Counter::new(),
             reread_bytes: Counter::new(),

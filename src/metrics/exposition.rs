@@ -72,6 +72,7 @@ type MetricDef<T> = (&'static str, &'static str, fn(&T) -> f64);
 #[rustfmt::skip]
 const PER_CORE: &[MetricDef<MetricsSnapshot>] = &[
     ("core_cpu_seconds_total", "The CPU time of the core's thread.", |it| it.cpu_time.as_secs_f64()),
+    ("core_load_bytes", "The core's load per second in the balancer's last interval.", |it| it.load as f64),
     ("core_stalls_total", "How often one task blocked the core for more than 1 ms.", |it| it.metrics.stalls.get() as f64),
     ("core_stalled_seconds_total", "The total length of those stalls.", |it| seconds(it.metrics.stalled_nanos.get())),
     ("background_job_stalls_total", "How often a background job, such as a compaction, made no progress for 30 s.", |it| it.stalled_jobs as f64),
@@ -96,6 +97,9 @@ const SUMMED: &[MetricDef<MetricsSnapshot>] = &[
     ("isr_shrinks_total", "Followers removed from the ISR of a partition that this node leads.", |it| it.metrics.isr_shrinks.get() as f64),
     ("isr_expansions_total", "Followers added to the ISR of a partition that this node leads.", |it| it.metrics.isr_expansions.get() as f64),
     ("silent_nodes_total", "How often this node, as the active controller, fenced a silent node before its session expired.", |it| it.metrics.silent_nodes.get() as f64),
+    ("balancer_core_moves_total", "Replicas that the balancer moved between cores. The active controller counts this and the next two.", |it| it.metrics.balancer_moves[0].get() as f64),
+    ("balancer_leader_moves_total", "Leaderships that the balancer moved between nodes.", |it| it.metrics.balancer_moves[1].get() as f64),
+    ("balancer_replica_moves_total", "Reassignments to another node that the balancer started.", |it| it.metrics.balancer_moves[2].get() as f64),
     ("under_replicated_partitions", "Partitions that this node leads whose ISR lacks a replica.", |it| it.under_replicated as f64),
     ("below_min_isr_partitions", "Partitions that this node leads whose ISR is below min.insync.replicas, so that acks=all fails.", |it| it.under_min_isr as f64),
     ("unwritable_replicas", "Replicas whose disk refuses writes.", |it| it.unwritable as f64),

@@ -13,6 +13,7 @@ pub struct MetricsSnapshot {
     pub metrics: ShardMetrics,
     pub cpu_time: Duration,
     pub stalled_jobs: u64,
+    pub load: u64,
     pub connections: usize,
     pub memory_limit: usize,
     /// The name of each memory pool, and the bytes that it uses.

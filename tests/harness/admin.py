@@ -11,10 +11,12 @@ from kio.schema.describe_quorum.v0 import request as describing
 from kio.schema.describe_quorum.v0.response import DescribeQuorumResponse
 from kio.schema.errors import ErrorCode
 from kio.schema.find_coordinator.v3 import FindCoordinatorRequest, FindCoordinatorResponse
+from kio.schema.incremental_alter_configs.v1 import request as altering
+from kio.schema.incremental_alter_configs.v1.response import IncrementalAlterConfigsResponse
 from kio.schema.metadata.v9 import MetadataRequest, MetadataResponse
 from kio.schema.offset_fetch.v7 import OffsetFetchRequest, OffsetFetchResponse
 from kio.schema.types import BrokerId, GroupId, TopicName
-from kio.static.primitive import i16, i32, i32Timedelta
+from kio.static.primitive import i8, i16, i32, i32Timedelta
 
 from harness.partitions import index_of, topic_of
 from harness.properties import Settings
@@ -67,6 +69,16 @@ def create_topic(broker: Address, name: str, partitions: int, replication_factor
     ).topics
     if result.error_code is not ErrorCode.topic_already_exists:
         expect_success(result.error_code, f"creating {name} ({result.error_message})")
+
+
+def set_cluster_defaults(broker: Address, settings: Settings) -> None:
+    configs = tuple(
+        altering.AlterableConfig(name=key, config_operation=i8(0), value=str(value)) for key, value in settings.items()
+    )
+    every_broker = altering.AlterConfigsResource(resource_type=i8(4), resource_name="", configs=configs)
+    request = altering.IncrementalAlterConfigsRequest(resources=(every_broker,), validate_only=False)
+    (result,) = call(broker, request, IncrementalAlterConfigsResponse).responses
+    expect_success(result.error_code, f"changing settings ({result.error_message})")
 
 
 def reassign(broker: Address, partition: str, replicas: list[int]) -> None:

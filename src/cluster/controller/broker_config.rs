@@ -89,7 +89,7 @@ pub fn uncordoned_nodes(image: &Image) -> impl Iterator<Item = &Node> {
     image.nodes().filter(|node| !is_cordoned(image, node))
 }
 
-fn is_cordoned(image: &Image, node: &Node) -> bool {
+pub fn is_cordoned(image: &Image, node: &Node) -> bool {
     let (dirs, dynamic) = (&node.static_config.log_dirs, image.dynamic_settings(Some(node.id)));
     !dirs.is_empty() && dirs.iter().all(|(dir, in_file)| is_cordoned_by(dynamic, dir.as_ref()).unwrap_or(*in_file))
 }

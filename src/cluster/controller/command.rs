@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::acls::{CreateAcls, DeleteAcls};
+use super::balancer::{self, ReportLoad};
 use super::cluster_id::SetClusterId;
 use super::creation::{AddPartitions, CreateTopics};
 use super::deletion::DeleteTopics;
@@ -130,6 +131,7 @@ commands! {
     20 AlterScramUsers AllowFromReserve,
     21 SeedScramUsers Allow,
     22 SetClusterId Allow,
+    25 ReportLoad Allow,
 }
 
 impl EncodedCommand {
@@ -142,6 +144,7 @@ impl EncodedCommand {
         match self.kind {
             AlterGroupSettings::KIND => 1,
             AlterFsyncPromises::KIND => AlterFsyncPromises::PEER_VERSION,
+            ReportLoad::KIND => balancer::PEER_VERSION,
             _ => 0,
         }
     }

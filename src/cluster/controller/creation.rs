@@ -104,6 +104,11 @@ impl Command for AddPartitions {
     }
 }
 
+/// The most replicas that a core may be given.
+pub(super) fn replicas_max(config: &Config, image: &Image, core: BrokerId) -> usize {
+    broker_config::core_memory_bytes(config, image, core) / MEMORY_PER_PARTITION
+}
+
 impl Controller {
     /// Decides one request, and adds the valid topics to `delta`.
     fn create(&mut self, delta: &mut MetadataDelta, topics: &[NewTopic]) -> ChangeResults<CreatedTopic> {
@@ -253,7 +258,7 @@ impl Controller {
     fn check_capacity(&self, image: &Image, layout: &[Replicas]) -> Result<(), ControllerError> {
         let mut counts = BTreeMap::new();
         for &broker in layout.iter().flatten() {
-            let most = broker_config::core_memory_bytes(&self.config, image, broker) / MEMORY_PER_PARTITION;
+            let most = replicas_max(&self.config, image, broker);
             let count = counts.entry(broker).or_insert_with(|| image.replica_count(broker));
             *count += 1;
             if *count > most {

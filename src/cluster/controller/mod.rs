@@ -3,6 +3,7 @@
 //! `docs/internals/metadata.md` gives the reasons for the rules.
 
 mod acls;
+mod balancer;
 mod broker_config;
 mod broker_numbers;
 mod cluster_id;
@@ -30,6 +31,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use self::acls::{CreateAcls, DeleteAcls};
+use self::balancer::Balancer;
+pub use self::balancer::{DiskSpace, PartitionLoad, ReportLoad};
 pub use self::broker_config::has_explicit_session_timeout;
 pub use self::cluster_id::SetClusterId;
 pub use self::command::{
@@ -76,6 +79,7 @@ pub struct Controller {
     reports: Map<PartitionId, LogEndReports>,
     next_tick: Instant,
     next_rebalance: Option<Instant>,
+    balancer: Balancer,
     /// Whether all partitions have been re-evaluated with this node's settings, since the last first heartbeat of a
     /// node.
     has_reconciled: bool,
@@ -95,6 +99,7 @@ impl Controller {
             reports: Map::default(),
             next_tick: now + TICK.min(config.cluster.session_timeout),
             next_rebalance: broker_config::leader_rebalance_interval(config, image).map(|interval| now + interval),
+            balancer: Balancer::default(),
             has_reconciled: false,
             member_versions: Vec::new(),
         }
@@ -105,8 +110,8 @@ impl Controller {
         self.next_tick
     }
 
-    /// Runs the time-driven work: session expiry, delayed elections and leader rebalancing. Its records count as
-    /// [`DiskFullPolicy::Allow`].
+    /// Runs the time-driven work: session expiry, delayed elections, leader rebalancing and the balancer. Its records
+    /// count as [`DiskFullPolicy::Allow`].
     pub fn on_tick(&mut self, now: Instant, delta: &mut MetadataDelta) {
         self.expire_sessions(now, delta);
         if !std::mem::replace(&mut self.has_reconciled, true) {
@@ -120,7 +125,10 @@ impl Controller {
             let is_done = self.rebalance(now, delta);
             self.next_rebalance = interval.map(|interval| now + if is_done { interval } else { TICK });
         }
-        let deadlines = self.sessions.values().chain([&self.next_rebalance]).flatten().filter(|&&due| due > now);
+        self.balance(now, delta);
+        let next_round = self.balancer.next_round();
+        let deadlines =
+            self.sessions.values().chain([&self.next_rebalance, &next_round]).flatten().filter(|&&due| due > now);
         self.next_tick = deadlines.fold(now + TICK.min(self.config.cluster.session_timeout), |a, &b| a.min(b));
     }
 }

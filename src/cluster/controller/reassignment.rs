@@ -5,7 +5,7 @@ use super::command::Command;
 use super::creation::check_replicas;
 use super::partition_change::PartitionChangeBuilder;
 use super::placement::CorePicker;
-use super::{ChangeResults, Controller, ControllerError, MetadataDelta};
+use super::{ChangeResults, Controller, ControllerError, MetadataDelta, balancer};
 use crate::cluster::metadata::{Image, PartitionState, Replicas};
 use crate::host::Instant;
 use crate::model::{BrokerId, Map, PartitionId};
@@ -44,6 +44,8 @@ impl Command for Reassign {
                 None => cancel(builder),
             };
         });
+        let replaced = || self.reassignments.iter().zip(&results).filter(|(_, result)| result.is_ok());
+        balancer::release_moves(delta, |id| replaced().any(|(it, _)| it.partition == id));
         Ok(results)
     }
 }

@@ -111,7 +111,7 @@ impl ActiveController {
     async fn run_periodic_work(&mut self) {
         let (dead_nodes, image) = (self.queue.take_nodes_to_fence(), self.raft.image());
         let Some(term) = self.raft.member().active_term().filter(|_| !self.context.is_stopped()) else { return };
-        let (now, controller) = (self.context.host.now(), self.controller_for(term));
+        let (now, raft, controller) = (self.context.host.now(), self.raft.clone(), self.controller_for(term));
         let is_due = now >= controller.next_deadline();
         if is_due || !dead_nodes.is_empty() {
             let mut delta = MetadataDelta::on(&image);
@@ -119,6 +119,7 @@ impl ActiveController {
                 .into_iter()
                 .for_each(|(node, broker_epoch)| controller.on_process_exit(now, &mut delta, node, broker_epoch));
             if is_due {
+                controller.set_member_versions(raft.member_versions());
                 controller.on_tick(now, &mut delta);
             }
             _ = self.commit(term, delta, DiskFullPolicy::Allow).await;

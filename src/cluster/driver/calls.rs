@@ -9,7 +9,7 @@ use crate::cluster::controller::{
     AlterScramUsers, AlterSettings, BrokerAndEpoch, BrokerRegistration, BumpLeaderEpoch, ChangeResults, ConfigChange,
     ConfigResource, ControllerError, CreateAcls, CreateTopics, CreatedTopic, DeleteAcls, DeleteTopics, DeletedTopic,
     ElectLeaders, ElectionType, EncodedCommand, FsyncPromiseChange, IsrChange, LogEnd, NewPartitions, NewTopic,
-    QuotaChange, Reassign, Reassignment, ReplicaFault, ReportLogEnds, ReportReplicaFaults, ScramAlterError,
+    QuotaChange, Reassign, Reassignment, ReplicaFault, ReportLoad, ReportLogEnds, ReportReplicaFaults, ScramAlterError,
     SeedScramUsers, SetClusterId, TaggedCommand, TopicKey, UnregisterBroker, decode_reply,
 };
 use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId};
@@ -82,6 +82,10 @@ impl ControllerClient {
         changes: Vec<FsyncPromiseChange>,
     ) -> Result<(), ControllerError> {
         self.call(AlterFsyncPromises { replica: BrokerAndEpoch { broker, broker_epoch }, changes }).await
+    }
+
+    pub async fn report_load(&self, report: ReportLoad) -> Result<(), ControllerError> {
+        self.call(report).await
     }
 
     /// Allocates a block of unused producer ids.

@@ -41,6 +41,7 @@ const PEER_VERSION: i16 = 18;
 const GROUP_SETTINGS: i16 = 19;
 const SCRAM: i16 = 20;
 const CONFIGURED_CLUSTER_ID: i16 = 21;
+const BALANCER_MOVES: i16 = 25;
 
 /// The only version of every record kind so far.
 const VERSION: i16 = 0;
@@ -159,6 +160,7 @@ impl From<Record> for Envelope {
             Record::NodeRemoved(id) => Self::new(NODE_REMOVED, &id),
             Record::LastBrokerEpoch(last) => Self::new(LAST_BROKER_EPOCH, &last),
             Record::BulkUpdate(update) => Self::new(BULK_UPDATE, &update),
+            Record::BalancerMoves(moves) => Self::new(BALANCER_MOVES, &moves),
             Record::AclAdded(acl) => Self::new(ACL_ADDED, &acl),
             Record::AclRemoved(acl) => Self::new(ACL_REMOVED, &acl),
             Record::Quota(entity, quota) => Self::new(QUOTA, &(entity, quota)),
@@ -203,6 +205,7 @@ impl TryFrom<Envelope> for Record {
             (NODE_REMOVED, VERSION) => Self::NodeRemoved(envelope.read()?),
             (LAST_BROKER_EPOCH, VERSION) => Self::LastBrokerEpoch(envelope.read()?),
             (BULK_UPDATE, VERSION) => Self::BulkUpdate(envelope.read()?),
+            (BALANCER_MOVES, VERSION) => Self::BalancerMoves(envelope.read()?),
             (ACL_ADDED, VERSION) => Self::AclAdded(envelope.read()?),
             (ACL_REMOVED, VERSION) => Self::AclRemoved(envelope.read()?),
             (QUOTA, VERSION) => envelope.read().map(|(entity, quota)| Self::Quota(entity, quota))?,
@@ -337,6 +340,7 @@ mod tests {
             Record::TopicSettings(id, configs.clone()),
             Record::NodeSettings(None, configs.clone()),
             Record::PeerVersion(1),
+            Record::BalancerMoves(super::super::BalancerMoves { rate: 5, partitions: vec![PartitionId::default()] }),
             Record::GroupSettings("g".into(), configs.clone()),
             Record::NodeSettings(Some(NodeId(0)), configs),
         ];

@@ -8,7 +8,7 @@ use rpds::RedBlackTreeMapSync as Tree;
 use super::deletions::Deletions;
 use super::history::{Change, History, HistoryPosition};
 use super::partition::BulkUpdate;
-use super::{BadRecords, BrokerState, Node, PartitionState, Record, ReplicaLoad, Topic, decode};
+use super::{BadRecords, BalancerMoves, BrokerState, Node, PartitionState, Record, ReplicaLoad, Topic, decode};
 use crate::config::{Config, ConfigLayers, Overrides, TopicConfig};
 use crate::model::{
     BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId, ProducerId, Set, TopicId, TopicName, Uuid,
@@ -34,6 +34,7 @@ pub struct Image {
     /// No entry is empty.
     group_settings: Tree<String, Overrides>,
     peer_version: i16,
+    balancer_moves: Arc<BalancerMoves>,
     acls: Acls,
     quotas: Quotas,
     history: History,
@@ -143,6 +144,10 @@ impl Image {
 
     pub fn load(&self) -> &ReplicaLoad {
         &self.load
+    }
+
+    pub fn balancer_moves(&self) -> &BalancerMoves {
+        &self.balancer_moves
     }
 
     pub fn acls(&self) -> &Acls {
@@ -294,6 +299,7 @@ impl Image {
                 assert!(id >= self.next_producer_id, "producer ids are never reused");
                 self.next_producer_id = id;
             }
+            Record::BalancerMoves(moves) => self.balancer_moves = moves.into(),
             Record::AclAdded(acl) => self.acls_mut().insert(&acl),
             Record::AclRemoved(acl) => self.acls_mut().remove(&acl),
             Record::Scram(change) => self.scram_users.replay(change),
@@ -318,6 +324,7 @@ impl Image {
         let nodes = self.nodes().cloned().map(Record::Node);
         let topics = self.topics().map(|topic| Record::Topic(Topic::clone(topic)));
         let settings = self.dynamic_settings.iter().map(|(&node, dynamic)| Record::NodeSettings(node, dynamic.clone()));
+        let moves = Some(self.balancer_moves().clone()).filter(|moves| !moves.partitions.is_empty());
         let deletions = Record::PastDeletions((&self.deletions).into());
         [Record::Cluster(self.cluster_id), Record::NextProducerId(self.next_producer_id), deletions]
             .into_iter()
@@ -327,6 +334,7 @@ impl Image {
             .chain(nodes)
             .chain((self.peer_version > 0).then_some(Record::PeerVersion(self.peer_version)))
             .chain(settings)
+            .chain(moves.map(Record::BalancerMoves))
             .chain(self.group_settings.iter().map(|(id, own)| Record::GroupSettings(id.clone(), own.clone())))
             .chain(self.acls.all().into_iter().map(Record::AclAdded))
             .chain(self.quotas.iter().map(|(entity, quota)| Record::Quota(entity.clone(), *quota)))

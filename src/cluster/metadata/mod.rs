@@ -16,7 +16,7 @@ pub use self::image::Image;
 pub use self::internal_topics::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal};
 pub use self::load::ReplicaLoad;
 pub use self::node::{BrokerState, Endpoint, Node, PEER_VERSIONS, StaticConfig};
-pub use self::partition::{BulkUpdateBuilder, PartitionState, Replicas};
+pub use self::partition::{BalancerMoves, BulkUpdateBuilder, PartitionState, Replicas};
 pub use self::record::Record;
 use crate::config::Overrides;
 use crate::model::{TopicId, TopicName};

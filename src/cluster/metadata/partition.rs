@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use crate::model::{BrokerId, LeaderEpoch, NodeId, Set};
+use crate::model::{BrokerId, LeaderEpoch, NodeId, PartitionId, Set};
 use crate::protocol::wire::message;
 
 pub type Replicas = SmallVec<[BrokerId; 3]>;
@@ -45,6 +45,12 @@ impl PartitionState {
 }
 
 message! {
+    /// The reassignments in progress that the balancer started, and their throttle in bytes per second and node.
+    pub struct BalancerMoves {
+        rate: u64,
+        partitions: Vec<PartitionId>,
+    }
+
     /// A change that keeps the replica list. It refers to brokers by their index in `replicas`, so partitions on
     /// different brokers can share it.
     #[derive(Eq, Hash)]

@@ -2,7 +2,7 @@
 
 use super::deletions::PastDeletions;
 use super::partition::BulkUpdate;
-use super::{BrokerState, Node, PartitionState, Topic};
+use super::{BalancerMoves, BrokerState, Node, PartitionState, Topic};
 use crate::config::Overrides;
 use crate::model::{BrokerEpoch, NodeId, PartitionId, ProducerId, TopicId, Uuid};
 use crate::security::acl::Acl;
@@ -49,4 +49,6 @@ pub enum Record {
     PeerVersion(i16),
     /// Replaces the settings of a group. It needs peer version 1.
     GroupSettings(String, Overrides),
+    /// Replaces the list of the balancer's reassignments. It needs peer version 2.
+    BalancerMoves(BalancerMoves),
 }

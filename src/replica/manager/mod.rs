@@ -4,6 +4,7 @@
 mod cleanup;
 mod isr_monitor;
 mod limits;
+mod load;
 mod moves;
 mod node_shared;
 mod open;
@@ -59,6 +60,7 @@ pub struct ReplicaManager {
     producer_ids: RefCell<Range<i64>>,
     last_expiry: Cell<Instant>,
     scrub: Cell<ScrubProgress>,
+    load: Cell<u64>,
     stopping: Cell<bool>,
 }
 
@@ -197,8 +199,8 @@ impl ReplicaManager {
         futures_lite::future::zip(follow, self.run_isr_monitor()).await;
     }
 
-    /// Whether the topic lists the replica as throttled. The throttle applies while the replica is out of sync, or
-    /// sends to one that is.
+    /// Whether the topic lists the replica as throttled, or the balancer is moving the partition. The throttle applies
+    /// while the replica is out of sync, or sends to one that is.
     pub fn is_throttled(&self, partition: &Partition, direction: ThrottleDirection, replica: BrokerId) -> bool {
         let config = partition.config();
         let replicas = match direction {
@@ -208,6 +210,7 @@ impl ReplicaManager {
         let image = self.applied_image();
         let of_cores = image.node(replica.node).into_iter().flat_map(Node::broker_numbers);
         replicas.covers(partition.log().id().index, of_cores.chain([replica.node.0]))
+            || image.balancer_moves().partitions.contains(&partition.log().id())
     }
 
     pub fn count_throttled(&self, direction: ThrottleDirection, bytes: usize) {
@@ -223,11 +226,13 @@ impl ReplicaManager {
     }
 
     fn throttle_rate(&self, direction: ThrottleDirection) -> Option<u64> {
-        let (sending, receiving) = self.replicas.borrow().image().layers(&self.config).throttle_rates();
-        match direction {
+        let image = self.applied_image();
+        let ((sending, receiving), moves) = (image.layers(&self.config).throttle_rates(), image.balancer_moves());
+        let configured = match direction {
             ThrottleDirection::Sending => sending,
             ThrottleDirection::Receiving => receiving,
-        }
+        };
+        configured.into_iter().chain((!moves.partitions.is_empty()).then_some(moves.rate)).min()
     }
 
     /// Frees idle caches and expires producers. Called about once a second.

@@ -103,6 +103,7 @@ impl RecoveredShard {
             producer_ids,
             last_expiry,
             scrub: Cell::default(),
+            load: Cell::default(),
             stopping,
         });
         broker.start_cleanup();

@@ -83,6 +83,7 @@ impl Partition {
             replica.producers.borrow_mut().on_appended(producer, base, time);
         }
         let end = base + batch.offset_count();
+        self.count_append(batch.len());
         self.log.append(batch, epoch, base < replica.sync_below.get() || replica.fsync_promise.get().needs_fsync());
         replica.produce_waiters.borrow_mut().add(end, (self.high_watermark(), replica.written.get()), delayed, 0);
     }

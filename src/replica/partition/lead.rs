@@ -109,6 +109,7 @@ impl Partition {
                 if delayed.needs_sync() {
                     replica.sync_below.set(self.log.log_end_offset() + records);
                 }
+                self.count_append(batch.len());
                 replica.wake_peers();
                 let must_sync = delayed.needs_sync()
                     || replica.fsync_promise.get().needs_fsync()

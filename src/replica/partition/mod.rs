@@ -13,6 +13,7 @@ mod replication_handle;
 mod shared;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod transactions;
 
 use std::cell::Cell;
@@ -28,6 +29,7 @@ pub use self::replica_state::ReplicaState;
 use self::replica_state::Role;
 pub use self::replication_handle::{ReadyQueue, ReplicationHandle};
 pub use self::shared::PartitionShared;
+use self::traffic::ReplicaTraffic;
 pub use self::transactions::{Isolation, VerificationGuard};
 use crate::cluster::metadata::PartitionState;
 use crate::config::TopicConfig;
@@ -60,13 +62,20 @@ pub struct Partition {
     has_readers: Cell<bool>,
     /// The high watermark and the fully replicated offset at the last ISR check.
     last_checked_offsets: Cell<(Offset, Option<Offset>)>,
+    traffic: Cell<ReplicaTraffic>,
 }
 
 impl Partition {
     /// `replica` must be the listener that the log was opened with. The partition has no role yet.
     pub fn new(log: Rc<Log>, replica: Rc<ReplicaState>) -> Rc<Self> {
         replica.log.get_or_init(|| Rc::downgrade(&log));
-        let partition = Self { log, replica, has_readers: Cell::new(false), last_checked_offsets: Cell::default() };
+        let partition = Self {
+            log,
+            replica,
+            has_readers: Cell::new(false),
+            last_checked_offsets: Cell::default(),
+            traffic: Cell::default(),
+        };
         partition.load_offsets();
         Rc::new(partition)
     }

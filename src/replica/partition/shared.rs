@@ -24,6 +24,8 @@ pub struct PartitionShared {
     /// Partitions in which corruption has been found since the last call to `next_corrupt`.
     corrupt: RefCell<Set<PartitionId>>,
     corruption_found: Signal,
+    /// The partitions that have had traffic since the last call to `take_active`. Each opening of a log adds one at most.
+    active: RefCell<Vec<PartitionId>>,
     /// At most one task of each kind per partition.
     log_tasks: RefCell<VecDeque<LocalFuture<'static, ()>>>,
     workers: Cell<usize>,
@@ -40,6 +42,7 @@ impl PartitionShared {
             repaired: Signal::default(),
             corrupt: RefCell::default(),
             corruption_found: Signal::default(),
+            active: RefCell::default(),
             log_tasks: RefCell::default(),
             workers: Cell::new(0),
             worker_ended: Event::default(),
@@ -84,6 +87,15 @@ impl PartitionShared {
             self.corruption_found.wait().await;
         }
         self.corrupt.take()
+    }
+
+    #[cold]
+    pub(super) fn on_active(&self, partition: PartitionId) {
+        self.active.borrow_mut().push(partition);
+    }
+
+    pub fn take_active(&self) -> Vec<PartitionId> {
+        self.active.take()
     }
 
     /// Queues a task that works on a log's files. Once started, it runs to completion.

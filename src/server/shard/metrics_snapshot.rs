@@ -25,6 +25,7 @@ impl Shard {
             (&self.api, MetricsSnapshot::new(metrics::with(Clone::clone), self.host().cpu_time()));
         snapshot.stalled_jobs = self.host().watchdog().stalls();
         snapshot.scrub = api.broker.scrub_progress();
+        snapshot.load = api.broker.load();
         snapshot.connections = self.connections.len();
         self.count_memory(&mut snapshot);
         for some in api.broker.partitions_where(|_| true).chunks(PARTITIONS_PER_YIELD) {

@@ -98,6 +98,7 @@ pub async fn serve(
     forwarder.iter().for_each(|forwarder| forwarder.start(&shard.api));
     let tasks: [LocalFuture<'_, ()>; _] = [
         Box::pin(broker.run()),
+        Box::pin(broker.report_load()),
         Box::pin(shard.replication.run()),
         Box::pin(shard.api.groups.run()),
         Box::pin(shard.api.rpc.run(shard.api.clone())),

@@ -192,7 +192,8 @@ fn topic_ids_and_leader_epochs_are_checked() {
 
 #[test]
 fn produce_and_fetch_copy_no_record_on_the_way_out_and_send_no_message_between_shards() {
-    scenario(&[], async |server| {
+    // Each core would report its load during the pauses.
+    scenario(&["balancer.cores.enable=false"], async |server| {
         server.create("t", 2, &[]).await;
         let mut links = [server.leader("t", 0).await, server.leader("t", 1).await];
         let (messages, before) = (mailbox::messages_sent(), server.machine.stats());

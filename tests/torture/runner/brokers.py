@@ -6,6 +6,10 @@ from pathlib import Path
 from harness.launchers import KafkaLauncher, Launcher, launch_ringmill
 from harness.properties import Settings
 
+EAGER_BALANCER = {"balancer.nodes.enable": "true", "balancer.interval.ms": 500, "balancer.min.load.bytes": 0}
+# Reading the replicas is load too, and they should stay in place meanwhile.
+IDLE_BALANCER = {"balancer.nodes.enable": "false", "balancer.cores.enable": "false"}
+
 
 @dataclass(frozen=True)
 class Broker:
@@ -23,7 +27,7 @@ def ringmill(view: str) -> Broker:
     return Broker(
         launch_ringmill,
         # The least memory, so that caches are small and journal files are soon reused.
-        {"core.memory.bytes": 64 << 20, "advertised.brokers": view},
+        {"core.memory.bytes": 64 << 20, "advertised.brokers": view, **EAGER_BALANCER},
         has_cores_setting=True,
         stops_without_quorum=True,
         delay_factor=1,

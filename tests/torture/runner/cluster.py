@@ -12,7 +12,7 @@ from torture.history import Recorder, Stall
 from torture.runner import network, scan
 from torture.runner.brokers import Broker
 from torture.runner.node import TortureNode
-from torture.workload import REPLICATION_FACTOR
+from torture.workload import REPLICATION_FACTOR, TOPICS, partitions
 
 T = TypeVar("T")
 
@@ -54,6 +54,18 @@ class TortureCluster(Cluster[TortureNode]):
         except TimeoutError as error:
             self.record(Stall(str(error)))
             raise Stalled from error
+
+    def lead_all_from_one_core(self) -> None:
+        """Makes the first core of node 1 the preferred leader of all the workload's partitions."""
+        for partition in partitions(*TOPICS):
+            admin.reassign(network.listener(1), partition, list(VOTERS))
+
+    def balancer_moves(self) -> int:
+        return sum(node.log.read_text(errors="replace").count("the balancer moves") for node in self.all_nodes())
+
+    def expect_balancer_moves(self, count: int) -> None:
+        if self.balancer_moves() < count:
+            raise NotReady("the balancer has moved nothing")
 
     def expect_serving(self) -> None:
         for node in self.ids:

@@ -13,7 +13,7 @@ from torture.checker import coverage, progress
 from torture.checker.index import HistoryIndex
 from torture.history import Calm, Fault, Heal, Offsets, Reader, Recorder, Replica, Start
 from torture.runner import network, scan
-from torture.runner.brokers import Broker
+from torture.runner.brokers import IDLE_BALANCER, Broker
 from torture.runner.clients import Clients
 from torture.runner.cluster import Stalled, TortureCluster
 from torture.runner.faults import FAULTS
@@ -40,6 +40,7 @@ class Trial:
             # A stall still leaves logs that are worth checking.
             with suppress(Stalled):
                 self.cluster.await_(partial(self.expect_work, self.began))
+                self.await_balancer()
                 self.torture(rounds, seconds)
                 self.recover()
             clients.stop()
@@ -63,6 +64,12 @@ class Trial:
             # Each look costs CPU time that the clients need.
             time.sleep(0.5)
             raise NotReady("; ".join(undone))
+
+    def await_balancer(self) -> None:
+        """Unbalances the cluster, so that the faults begin with the balancer at work."""
+        if self.broker.has_cores_setting:
+            self.cluster.await_(self.cluster.lead_all_from_one_core)
+            self.cluster.await_(partial(self.cluster.expect_balancer_moves, self.cluster.balancer_moves() + 1))
 
     def torture(self, rounds: Iterable[Round], seconds: int | None) -> None:
         began = time.monotonic()
@@ -93,6 +100,9 @@ class Trial:
         self.cluster.await_(self.cluster.expect_repaired)
         self.cluster.await_(partial(self.expect_work, calm.time))
         self.say("every client has made progress")
+        if self.broker.has_cores_setting:
+            self.cluster.await_(partial(admin.set_cluster_defaults, network.listener(1), IDLE_BALANCER))
+            self.say(f"the balancer has made {self.cluster.balancer_moves()} moves")
 
     def audit(self) -> None:
         for replica in self.cluster.await_(self.read_replicas):

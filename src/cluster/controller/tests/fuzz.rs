@@ -48,6 +48,7 @@ fn examples() -> Vec<Vec<u8>> {
         piece(AddPartitions { additions: vec![NewPartitions { name: "t".into(), count: 2, assignments: None }] }),
         piece(AlterSettings { changes }),
         piece(AllocateProducerIds {}),
+        piece(ReportLoad { core: replica, partitions: vec![Default::default()], ..ReportLoad::default() }),
         piece(CreateAcls { acls: vec![on_topic(Operation::Read, "t*")] }),
         piece(DeleteAcls { filters: vec![Default::default()] }),
         piece(AlterQuotas {

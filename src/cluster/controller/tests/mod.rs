@@ -1,5 +1,6 @@
 //! Tests of the controller's state machine alone. Commands, replies and records all go through their encodings.
 
+mod balancer;
 mod defaults;
 mod elections;
 mod fsync_promises;

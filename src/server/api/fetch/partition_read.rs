@@ -115,6 +115,7 @@ impl<'a> ReadPass<'a> {
         }
         let reading = reading.map_err(|error| code::of_read(&error))?;
         (read.bytes, read.has_more) = (reading.bytes, reading.next < reading.below);
+        partition.count_fetch(reading.bytes);
         read.log_start = partition.log_start_offset();
         let is_full = read.has_more && room <= limit;
         read.credit = match read.has_more {

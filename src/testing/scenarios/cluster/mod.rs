@@ -1,6 +1,7 @@
 //! Scenarios with several nodes, each on its own simulated machine, and the randomized run that generates thousands
 //! more.
 
+pub mod balancer;
 pub mod harness;
 
 mod admin;

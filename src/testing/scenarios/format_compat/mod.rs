@@ -167,7 +167,7 @@ fn the_newest_directory_has_every_kind_of_file_and_record() {
     // These kinds are still read from older logs, but are no longer written.
     let (epochs_raised, legacy_offset) = (4, 0);
     // No release has these kinds yet. `writing` puts them into the directory of the next.
-    let unreleased = [18, 19, 21];
+    let unreleased = [18, 19, 21, 25];
     let entries = within("__cluster_metadata/").flat_map(|(_, bytes)| suffixes_starting_with(bytes, &RawEntry::MAGIC));
     let records = entries.flat_map(|bytes| stored::open::<RawEntry>(bytes).unwrap().records);
     let kinds = BTreeSet::from_iter(records.map(|record| record.kind).chain([epochs_raised]).chain(unreleased));
@@ -189,4 +189,12 @@ fn the_newest_directory_has_every_kind_of_file_and_record() {
     for kind in (0..=255).filter(|kind| !kinds.contains(kind)) {
         assert_eq!(GroupRecord::decode(&[0, kind], None), Ok(None), "no record of a group is of kind {kind}");
     }
+}
+
+#[test]
+fn the_next_directory_has_the_records_of_the_balancer() {
+    let files = writing::write_data_dir();
+    let entries = files.values().flat_map(|bytes| suffixes_starting_with(bytes, &RawEntry::MAGIC));
+    let mut records = entries.flat_map(|bytes| metadata::decode(bytes).unwrap());
+    assert!(records.any(|record| matches!(record, metadata::Record::BalancerMoves(_))));
 }

@@ -34,11 +34,12 @@ use crate::testing::scenarios::authorization::test_broker::{
     any_acl, create_acls_request, delete_acls_request, denied, on_group, on_topic,
 };
 use crate::testing::scenarios::client::{PRODUCE, TestConnection, batch, numbered, produce_request};
+use crate::testing::scenarios::cluster::balancer::balancer_moves;
 use crate::testing::scenarios::cluster::harness::{Cluster, Role};
 use crate::testing::scenarios::compaction::{COMPACT, keyed};
 use crate::testing::scenarios::quotas::{PRODUCER, set_quota};
 use crate::testing::scenarios::server::Files;
-use crate::testing::scenarios::settings::{SET, edit};
+use crate::testing::scenarios::settings::{CLUSTER, DELETE, SET, edit};
 use crate::testing::scenarios::txn_producer::TxnProducer;
 use crate::testing::sim::World;
 
@@ -47,6 +48,8 @@ pub fn write_data_dir() -> Files {
     let settings = [
         "sasl.scram.initial.users=SCRAM-SHA-512=[name=founder,password=founder-secret]",
         "cluster.id=fixture",
+        // Otherwise the topic would grow to the second node, and stop with it.
+        "transaction.state.log.replication.factor=1",
         "log.cleaner.backoff.ms=1000",
         "log.retention.check.interval.ms=1000",
         "group.initial.rebalance.delay.ms=0",
@@ -166,6 +169,7 @@ async fn administer_before_the_snapshot(cluster: &Cluster) {
 async fn gain_and_lose_a_node(cluster: &mut Cluster) {
     let other = cluster.add(Role::Broker, &["listeners=PLAINTEXT://node2:9092,SASL_PLAINTEXT://node2:9094"]);
     cluster.start().await;
+    let_the_balancer_copy(cluster).await;
     cluster.place("replicated", &[&[NODE.0, other.0]], &[]).await;
     produce(cluster, "replicated", plain(1000, "on=both")).await;
     cluster[other].stop().await;
@@ -183,6 +187,25 @@ async fn gain_and_lose_a_node(cluster: &mut Cluster) {
     let topics = vec![ReassignableTopic { name: "replicated".into(), partitions }];
     link.call(0, &AlterPartitionReassignmentsRequest { topics, ..Default::default() }).await;
     link.call(0, &UnregisterBrokerRequest { broker_id: other.0 }).await;
+}
+
+async fn let_the_balancer_copy(cluster: &Cluster) {
+    cluster.place("balanced", &[&[NODE.0], &[NODE.0]], &[]).await;
+    let link = &mut cluster[NODE].connect(0).await;
+    let settings =
+        [("balancer.nodes.enable", "true"), ("balancer.interval.ms", "100"), ("balancer.min.load.bytes", "0")];
+    for (key, value) in settings {
+        edit(link, CLUSTER, key, SET, value).await;
+    }
+    let (copies, mut index) = (balancer_moves()[2], 0);
+    while balancer_moves()[2] == copies {
+        cluster.produce_to("balanced", index, batch(&["a"])).await.unwrap();
+        index = 1 - index;
+    }
+    for (key, _) in settings {
+        edit(link, CLUSTER, key, DELETE, "").await;
+    }
+    link.call(5, &DeleteTopicsRequest { topic_names: vec!["balanced".into()], ..Default::default() }).await;
 }
 
 async fn administer_after_the_snapshot(cluster: &Cluster) {

@@ -23,6 +23,7 @@ use self::losses::LossModel;
 use self::producer::Producer;
 use self::shape::{CLUSTERS, PARTITIONS, Shape};
 use self::workload::Workload;
+use super::balancer::balancer_moves;
 use super::{Cluster, Role, SECOND, World, for_seeds};
 
 /// The time limit for each step of the recovery.
@@ -85,7 +86,7 @@ impl RandomRun {
 
 /// Returns the run's coverage counts, and a digest of everything that happened in it.
 fn run(seed: u64, clusters: &[&'static [Role]]) -> (Coverage, u64) {
-    let world = World::new(seed);
+    let (world, moves_before) = (World::new(seed), balancer_moves());
     let mut rng = world.rng();
     let shape = Shape::draw(&mut rng, clusters);
     tracing::info!("seed {seed}: {shape:?}");
@@ -101,7 +102,8 @@ fn run(seed: u64, clusters: &[&'static [Role]]) -> (Coverage, u64) {
         run.recover(workload).await;
     });
     let coverage = run.client.checker.borrow().coverage();
-    (coverage, world.random())
+    let balancer_moves = std::array::from_fn(|kind| (balancer_moves()[kind] - moves_before[kind]) as usize);
+    (Coverage { balancer_moves, ..coverage }, world.random())
 }
 
 /// Asserts that the clients made progress, because passing checks mean little otherwise.
@@ -124,7 +126,13 @@ fn assert_busy(runs: &[(Coverage, u64)]) {
 
 #[test]
 fn a_cluster_keeps_its_promises() {
-    assert_busy(&for_seeds(0..24, |seed| run(seed, CLUSTERS)));
+    let runs = for_seeds(0..24, |seed| run(seed, CLUSTERS));
+    assert_busy(&runs);
+    let moves = [0, 1, 2].map(|kind| runs.iter().map(|(it, _)| it.balancer_moves[kind]).sum::<usize>());
+    println!("the balancer made {moves:?} moves: between cores, of leaderships, and of replicas between nodes");
+    // Few runs have both a spare node and a quiet moment.
+    assert!(runs.len() < 20 || moves[0] > 0);
+    assert!(runs.len() < 200 || moves.iter().all(|&count| count > 0));
 }
 
 #[test]

@@ -19,7 +19,9 @@ pub const CLUSTERS: &[&[Role]] = &[
 ];
 
 /// Timeouts at a tenth of their defaults or less, so that each expires many times in a run of a few seconds.
-const SHORT_TIMEOUTS: [&str; 10] = [
+const SHORT_TIMEOUTS: [&str; 12] = [
+    "balancer.interval.ms=100",
+    "balancer.min.load.bytes=0",
     "controller.quorum.election.timeout.ms=150",
     "controller.quorum.fetch.timeout.ms=300",
     "broker.heartbeat.interval.ms=150",
@@ -33,7 +35,8 @@ const SHORT_TIMEOUTS: [&str; 10] = [
 ];
 
 /// One setting is picked from each row.
-const CHOICES: [&[&str]; 9] = [
+const CHOICES: [&[&str]; 10] = [
+    &["balancer.nodes.enable=true", "balancer.nodes.enable=false"],
     // Without a value, silence is detected from the quorum's heartbeats.
     &["broker.session.timeout.ms=600", "broker.session.timeout.ms="],
     &["advertised.brokers=cores", "advertised.brokers=nodes"],
@@ -96,8 +99,14 @@ impl Shape {
 }
 
 pub async fn create_topics(cluster: &Cluster, rng: &mut Rng) {
+    // In a third of the runs, everything starts on the same cores, which leaves the balancer much to do.
+    let (is_skewed, brokers) = (rng.u8(..3) == 0, Vec::from_iter(cluster.brokers().iter().take(3).map(|node| node.0)));
+    let create = async |topic, partitions: usize, settings: &[(&str, &str)]| match is_skewed {
+        true => cluster.place(topic, &vec![&brokers[..]; partitions], settings).await,
+        false => cluster.create(topic, partitions as i32, settings).await,
+    };
     let mut segments = || ("internal.segment.bytes", one_of(rng, &["3000", "50000", "10000000"]));
-    cluster.create("plain", 2, &[segments()]).await;
-    cluster.create("synced", 1, &[segments(), ("flush.messages", "1")]).await;
-    cluster.create("compacted", 1, &[("internal.segment.bytes", "2000"), ("cleanup.policy", "compact")]).await;
+    create("plain", 2, &[segments()]).await;
+    create("synced", 1, &[segments(), ("flush.messages", "1")]).await;
+    create("compacted", 1, &[("internal.segment.bytes", "2000"), ("cleanup.policy", "compact")]).await;
 }

@@ -94,6 +94,8 @@ pub struct Coverage {
     pub leaderships: usize,
     /// The tombstones that an audit no longer found.
     pub tombstones_removed: usize,
+    /// Between cores, of leaderships, and of replicas between nodes.
+    pub balancer_moves: [usize; 3],
 }
 
 #[derive(Default)]
