@@ -79,7 +79,9 @@ impl LocalNode {
     ) -> io::Result<Self> {
         // The overrides may hold passwords.
         DirBuilder::new().recursive(true).mode(0o700).create(home)?;
-        fs::write(home.join(SETTINGS), settings(id, port, overrides))?;
+        let settings = settings(id, port, overrides);
+        check_ports_are_unchanged(home, &settings)?;
+        fs::write(home.join(SETTINGS), settings)?;
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["serve", SETTINGS]).current_dir(home).stdin(Stdio::null()).stdout(Stdio::piped());
         command.stderr(File::options().create(true).append(true).open(home.join(LOG))?);
@@ -122,6 +124,20 @@ impl Drop for LocalNode {
     fn drop(&mut self) {
         self.send_sigterm();
         self.wait();
+    }
+}
+
+/// Nodes that have all moved would wait for one that has not, and say so only in their logs.
+fn check_ports_are_unchanged(home: &Path, settings: &str) -> io::Result<()> {
+    const CHECK_OFF: &str = "metadata.address.check.enable=false";
+    let voters = |text: &str| text.lines().rfind(|it| it.starts_with("controller.quorum.voters=")).map(String::from);
+    let previous = fs::read_to_string(home.join(SETTINGS)).ok().and_then(|text| voters(&text));
+    let has_data = home.join("data").join(crate::storage::DIR_IDENTITY).exists();
+    match previous.filter(|previous| Some(previous) != voters(settings).as_ref()) {
+        Some(previous) if has_data && !settings.contains(CHECK_OFF) => Err(io::Error::other(format!(
+            "it last ran with {previous}; use the same --port, or if no cluster runs there, add --override {CHECK_OFF}"
+        ))),
+        _ => Ok(()),
     }
 }
 

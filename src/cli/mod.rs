@@ -2,12 +2,14 @@
 
 mod banner;
 pub mod client;
+mod confirmation;
 mod data_dirs;
 mod doctor;
 mod exit;
 mod inspect;
 mod local;
 mod output;
+mod recover_quorum;
 mod remote;
 mod serve;
 pub mod terminal;
@@ -60,6 +62,8 @@ enum Command {
     Tune(doctor::Tune),
     /// Check every checksum in the data directory of a stopped node
     Inspect(inspect::Options),
+    /// Make a new quorum from this stopped node, after most voters are lost or a backup is restored
+    RecoverQuorum(recover_quorum::Options),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
 }
@@ -73,6 +77,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(doctor) => tool(|| doctor.run()),
         Command::Tune(tune) => tool(|| tune.run()),
         Command::Inspect(options) => tool(|| options.run()),
+        Command::RecoverQuorum(options) => tool(|| options.run()),
         Command::Completions { shell } => tool(|| {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "ringmill", &mut script);

@@ -32,6 +32,8 @@ pub struct ClusterConfig {
     pub session_timeout: Duration,
     pub registration_timeout: Duration,
     pub controlled_shutdown: bool,
+    /// Whether a node at a new address waits for one that has not moved.
+    pub checks_address: bool,
     /// How often leadership returns to the preferred replicas, if `auto.leader.rebalance.enable` is set.
     pub leader_rebalance_interval: Option<Duration>,
     pub replica_lag_max: Duration,
@@ -104,6 +106,7 @@ impl ClusterConfig {
             session_timeout: take_millis(settings, "broker.session.timeout.ms", 9000)?,
             registration_timeout: take_millis(settings, "initial.broker.registration.timeout.ms", 60_000)?,
             controlled_shutdown: settings.parsed("controlled.shutdown.enable", boolean)?.unwrap_or(true),
+            checks_address: settings.parsed("metadata.address.check.enable", boolean)?.unwrap_or(true),
             leader_rebalance_interval: rebalances.then(|| Duration::from_secs(rebalance_seconds.unwrap_or(300))),
             replica_lag_max: take_millis(settings, "replica.lag.time.max.ms", 30_000)?,
             replica_selector: settings.parsed("replica.selector.class", parse_selector)?,

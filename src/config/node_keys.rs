@@ -134,6 +134,7 @@ pub const NODE_KEYS: &[NodeKey] = node_keys! { config, nodes;
     "max.connections.per.ip.overrides", String, "";
     "max.incremental.fetch.session.cache.slots", Int, config.fetch_session_slots;
     "max.request.partition.size.limit", Int, config.described_partitions_max;
+    "metadata.address.check.enable", Boolean, config.cluster.checks_address;
     "metadata.log.dir", String, config.metadata_log_dir.display();
     "metadata.log.max.record.bytes.between.snapshots", Long, config.metadata_snapshot_bytes;
     "metrics.listener", String, super::METRICS_ADDRESS;

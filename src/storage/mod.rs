@@ -42,7 +42,7 @@ pub use self::data_dirs::{DataDirError, DataDirs};
 pub use self::extent::ReadCursor;
 use self::files::OpenFiles;
 pub use self::inspect::{Finding, inspect};
-pub use self::layout::{DIR_IDENTITY, is_log_dir_entry, partition_dir_name};
+pub use self::layout::{DIR_IDENTITY, LOCK, is_log_dir_entry, partition_dir_name};
 pub use self::log::{Log, LogListener, LogSpec, RepairError, RepairSource};
 pub use self::log_dir::{LogDir, LogStatus};
 pub use self::loss::Loss;

@@ -53,6 +53,10 @@ class RunbookNode(Node):
         for index in range(len(self.disks)):
             self.replace_disk(index)
 
+    def move_metadata_log_aside(self) -> None:
+        log = self.log_dirs()[0] / "__cluster_metadata"
+        log.rename(log.with_name("__cluster_metadata.old"))
+
     def await_log(self, text: str) -> None:
         def check() -> None:
             if text not in self.log.read_text(errors="replace"):

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use clap::Subcommand;
 use serde_json::json;
 
-use super::confirmation::Confirmation;
 use super::kafka_flags::{GroupArg, ResetTarget};
 use super::lag::{self, LogRanges};
 use crate::cli::client::{self, Client, Error, StartOffset, TopicPartition, check, check_with};
+use crate::cli::confirmation::Confirmation;
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
 use crate::protocol::wire::code;

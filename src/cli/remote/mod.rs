@@ -3,7 +3,6 @@
 
 mod acl;
 mod cluster;
-mod confirmation;
 mod consume;
 mod group;
 mod kafka_flags;

@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use clap::{Subcommand, value_parser};
 use serde_json::json;
 
-use super::confirmation::Confirmation;
 use super::kafka_flags::TopicArg;
 use super::values::pair;
 use crate::cli::client::{self, Client, EARLIEST, Error, LATEST, check, check_with};
+use crate::cli::confirmation::Confirmation;
 use crate::cli::exit::Status;
 use crate::cli::output::{Output, Table, row};
 use crate::protocol::wire::create_partitions::{CreatePartitionsRequest, CreatePartitionsTopic};

@@ -21,6 +21,7 @@ mod partition_change;
 mod placement;
 mod quotas;
 mod reassignment;
+mod recovery;
 mod scram;
 mod settings;
 #[cfg(test)]
@@ -51,6 +52,7 @@ pub use self::leadership::{
 pub use self::membership::{BrokerHeartbeat, BrokerRegistration, UnregisterBroker};
 pub use self::quotas::{AlterQuotas, QuotaChange, QuotaEdit};
 pub use self::reassignment::{Reassign, Reassignment};
+pub use self::recovery::recovered;
 pub use self::scram::{AlterScramUsers, ScramAlterError, SeedScramUsers};
 pub use self::settings::{AlterGroupSettings, AlterSettings, ConfigChange, ConfigOp, ConfigResource};
 #[cfg(test)]

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::QuorumFailure;
 use super::authorizer::PeerAuthorizer;
 use super::context::DriverContext;
 use super::dispatcher::Dispatcher;
@@ -15,6 +16,7 @@ use super::link::{Direction, QuorumLink};
 use super::protocol::{PeerMismatch, QuorumHandshake};
 use super::raft_client::{RaftClient, RaftStatus};
 use super::targets::{TargetState, Targets};
+use crate::cluster::metadata::QuorumId;
 use crate::cluster::raft::{Address, Peer};
 use crate::host::Socket;
 use crate::protocol::transport::{self, ConnectTimeouts, Disconnect, ReconnectBackoff};
@@ -86,6 +88,9 @@ impl Connector {
 
     /// The voters and, while there is no leader, any node that may know of one.
     fn wanted_targets(&self) -> BTreeSet<Address> {
+        if self.raft.has_moved() {
+            return self.context.seeds();
+        }
         let (member, address_of) = (self.raft.member(), |voter: &Peer| self.context.address_of(voter));
         let mut wanted: BTreeSet<_> = member.membership().voters().map(address_of).collect();
         wanted.remove(&self.context.me.address);
@@ -116,6 +121,13 @@ impl Connector {
                     backoff.lower_to(BACKOFF_AFTER_LINK);
                     (TargetState::Error("it has closed the connection".into()), Disconnect::Closed)
                 }
+                Ok(Err(mismatch @ PeerMismatch::NewerQuorum(quorum))) => {
+                    self.on_newer_quorum(quorum).await;
+                    (TargetState::Error(mismatch.to_string()), Disconnect::Closed)
+                }
+                Ok(Err(mismatch @ PeerMismatch::OlderQuorum)) => {
+                    (TargetState::Error(mismatch.to_string()), Disconnect::Closed)
+                }
                 Ok(Err(mismatch)) => (TargetState::Mismatch(mismatch), Disconnect::Closed),
                 Err(cause) => {
                     self.report_dead(last_peer.take_if(|_| cause.is_port_closed()));
@@ -134,6 +146,17 @@ impl Connector {
             self.back_off(backoff.delay_after(host.now() - began, &cause), backoff_resets).await;
         }
         self.targets.remove(&address);
+    }
+
+    /// A node without a log joins the new quorum, and any other stops. Only an outbound connection counts, so a
+    /// restored copy cannot stop the nodes of its original.
+    async fn on_newer_quorum(&self, quorum: QuorumId) {
+        if self.raft.member().is_blank() {
+            return self.raft.loader().set_provisional_quorum_id(quorum);
+        }
+        self.raft.abstain();
+        let cause = self.raft.log().fence(&self.context.host).await;
+        self.context.fail(QuorumFailure::Refused(cause.to_string()));
     }
 
     fn report_dead(&self, raft_id: Option<u64>) {

@@ -23,6 +23,7 @@ pub struct DriverContext {
     pub config: Arc<Config>,
     pub timing: Timing,
     pub me: Peer,
+    pub host_name: String,
     /// Random, and new at each startup.
     pub process: u64,
     changed: Event,
@@ -38,6 +39,7 @@ impl DriverContext {
             host: host.clone(),
             timing: Timing { election_min, election_max: config.cluster.fetch_timeout.max(election_min * 3 / 2) },
             me: own_entry(&config, raft_id, host_name),
+            host_name: host_name.into(),
             config,
             process: host.random(),
             changed: Event::default(),
@@ -114,7 +116,7 @@ impl DriverContext {
 }
 
 /// This node as the membership should list it.
-fn own_entry(config: &Config, raft_id: u64, host_name: &str) -> Peer {
+pub fn own_entry(config: &Config, raft_id: u64, host_name: &str) -> Peer {
     let (node, own) = (config.node_id, &config.cluster.controller_listeners);
     let Some(first) = own.first() else { return Peer { node, raft_id, ..Peer::default() } };
     let address = match config.cluster.voters.iter().find(|voter| voter.id == node) {

@@ -75,6 +75,7 @@ impl Joiner {
             leads: member.leads(),
             is_final_attempt,
             listeners,
+            has_moved: self.raft.has_moved(),
         });
         link.expect_response();
     }
@@ -82,6 +83,10 @@ impl Joiner {
     pub fn on_request(&self, link: &QuorumLink, request: JoinRequest) {
         if are_different_clusters(request.cluster, self.raft.cluster_id()) {
             return link.close();
+        }
+        // A node without a log has term 0, and cannot know whether it has moved.
+        if !request.has_moved && request.term > 0 {
+            self.raft.confirm_address();
         }
         let (node, raft_id) = (link.peer().node, link.peer().raft_id);
         let admission = self.raft.with_member(|member, now| {
@@ -105,7 +110,7 @@ impl Joiner {
         JoinResponse {
             cluster: self.raft.cluster_id(),
             configured_voters: self.context.configured_voters(),
-            membership,
+            membership: if self.raft.has_moved() { Membership::default() } else { membership },
             admission,
             is_final_attempt: false,
         }
@@ -122,6 +127,9 @@ impl Joiner {
         self.handle_admission(response.admission, response.is_final_attempt);
         if response.cluster != Uuid::ZERO {
             self.raft.loader().set_provisional_cluster_id(response.cluster);
+            if !response.membership.is_empty() {
+                self.raft.confirm_address();
+            }
             if !response.membership.is_empty()
                 && response.membership.initial_voters.iter().any(|peer| peer.raft_id == self.context.me.raft_id)
             {

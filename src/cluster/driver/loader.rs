@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use crate::cluster::metadata::{BadRecords, Image};
+use crate::cluster::metadata::{BadRecords, Image, QuorumId};
 use crate::cluster::raft::Committed;
 use crate::host::mailbox::Publisher;
 use crate::model::Uuid;
@@ -13,7 +13,7 @@ use crate::model::Uuid;
 pub struct MetadataLoader {
     image: RefCell<Arc<Image>>,
     publishers: RefCell<Vec<Publisher<Arc<Image>>>>,
-    provisional_cluster_id: Cell<Uuid>,
+    provisional_quorum_id: Cell<QuorumId>,
 }
 
 impl MetadataLoader {
@@ -28,15 +28,25 @@ impl MetadataLoader {
 
     /// Zero while the node belongs to no cluster.
     pub fn cluster_id(&self) -> Uuid {
-        match self.image.borrow().cluster_id() {
-            Uuid::ZERO => self.provisional_cluster_id.get(),
+        self.quorum_id().current
+    }
+
+    pub fn quorum_id(&self) -> QuorumId {
+        match self.image.borrow().quorum_id() {
+            QuorumId { current: Uuid::ZERO, .. } => self.provisional_quorum_id.get(),
             logged => logged,
         }
     }
 
     /// Sets the cluster id to use until the log has one. It comes from the data directories or from other nodes.
     pub fn set_provisional_cluster_id(&self, cluster: Uuid) {
-        self.provisional_cluster_id.set(cluster);
+        if cluster != self.cluster_id() {
+            self.set_provisional_quorum_id(QuorumId::first(cluster));
+        }
+    }
+
+    pub fn set_provisional_quorum_id(&self, quorum: QuorumId) {
+        self.provisional_quorum_id.set(quorum);
     }
 
     /// After an error the image is unchanged, and no later entry may be replayed.

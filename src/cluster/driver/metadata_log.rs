@@ -2,17 +2,21 @@
 
 use std::cell::{Cell, RefCell};
 use std::io;
+use std::path::PathBuf;
 
 use crate::cluster::controller::{DiskFullPolicy, METADATA_TOPIC};
 use crate::cluster::raft::{RaftFrame, RaftLog, RaftLogDir, RaftMember, RaftOpenError, SpaceClass};
 use crate::config::Config;
-use crate::host::Host;
+use crate::host::{Host, Mutex};
 
 /// How much of the full-disk reserve may be used for changed settings, such as a shorter retention.
 const ALLOWANCE_BYTES: usize = 64 << 10;
 
 pub struct MetadataLog {
     dir: RaftLogDir,
+    path: PathBuf,
+    /// Several connections may find the new quorum at once.
+    fencing: Mutex,
     snapshot_bytes: u64,
     /// How much of [`ALLOWANCE_BYTES`] has been used since the disk last had free space.
     allowance_used: Cell<usize>,
@@ -38,12 +42,24 @@ impl MetadataLog {
         };
         let metadata_log = Self {
             dir,
+            path,
+            fencing: Mutex::default(),
             snapshot_bytes: config.metadata_snapshot_bytes,
             allowance_used: Cell::new(0),
             failed_appends: Cell::new(0),
             last_failure: RefCell::default(),
         };
         Ok((metadata_log, log))
+    }
+
+    /// Keeps the node from starting on this log again, even if it then cannot reach the new quorum. Returns the error
+    /// that says so.
+    pub async fn fence(&self, host: &Host) -> RaftOpenError {
+        let _guard = self.fencing.lock().await;
+        if let Err(error) = RaftLogDir::fence(host, &self.path).await {
+            tracing::warn!("cannot record that the node is fenced: {error}");
+        }
+        RaftOpenError::Fenced(self.path.clone())
     }
 
     pub fn raft_id(&self) -> u64 {

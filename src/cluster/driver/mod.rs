@@ -6,6 +6,7 @@
 //! `docs/internals/raft.md` lists them in dependency order.
 
 mod active_controller;
+mod address_change;
 mod admin;
 mod authorizer;
 mod calls;
@@ -25,6 +26,7 @@ mod prober;
 pub mod protocol;
 mod raft_client;
 mod raft_driver;
+mod recovery;
 mod request_queue;
 mod startup;
 mod targets;
@@ -38,6 +40,7 @@ pub use self::client::ControllerClient;
 #[cfg(test)]
 pub use self::protocol::QuorumHandshake;
 pub use self::raft_driver::RaftDriver;
+pub use self::recovery::{QuorumRecovery, SurvivorSummary};
 pub use self::voters::{QuorumMemberState, QuorumState, VoterKey};
 use crate::cluster::metadata::BadRecords;
 use crate::cluster::raft;

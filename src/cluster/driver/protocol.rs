@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::voters::VoterKey;
 use crate::cluster::controller::EncodedCommand;
-use crate::cluster::metadata::PEER_VERSIONS;
+use crate::cluster::metadata::{PEER_VERSIONS, QuorumId};
 use crate::cluster::raft::{Address, JoinStatus, Membership, Message};
 use crate::model::{NodeId, Uuid};
 use crate::protocol::wire::{Request, choice, message};
@@ -62,6 +62,8 @@ message! {
         version_max: i16,
         /// Set in the response to a principal without ClusterAction. All other fields are then blank.
         is_forbidden: bool [..] tag 0,
+        /// Blank unless the quorum has been recovered.
+        recovered_quorum: QuorumId [..] tag 1,
     }
 
     pub struct RaftMessage {
@@ -80,6 +82,8 @@ message! {
         is_final_attempt: bool,
         /// The sender's controller listeners by name, if it has several.
         listeners: Vec<(String, Address)> [..] tag 0,
+        /// Whether the sender is at a new address, and waits for a node that is not.
+        has_moved: bool [..] tag 1,
     }
 
     pub struct JoinResponse {
@@ -87,7 +91,7 @@ message! {
         cluster: Uuid,
         /// The sender's `controller.quorum.voters`, in ascending order.
         configured_voters: Vec<NodeId>,
-        /// Without the learners.
+        /// Without the learners. Empty if the sender has moved, because its addresses may be another cluster's.
         membership: Membership,
         admission: JoinStatus,
         /// Copied from the [`JoinRequest`].
@@ -154,6 +158,10 @@ pub enum PeerMismatch {
          controller.quorum.voters or log.dirs, or empty the directories of the node that should join the other"
     )]
     Cluster { ours: Uuid, theirs: Uuid },
+    #[error("it belongs to a new quorum, which `ringmill recover-quorum` has made")]
+    NewerQuorum(QuorumId),
+    #[error("it still belongs to the quorum from before `ringmill recover-quorum`")]
+    OlderQuorum,
     #[error(
         "it speaks versions {} to {} of the peer protocol, and this node {} to {}; run releases that have one in \
          common",
@@ -163,11 +171,19 @@ pub enum PeerMismatch {
 }
 
 impl NodeIdentity {
+    fn quorum_id(&self) -> QuorumId {
+        Some(self.recovered_quorum).filter(|id| id.recoveries > 0).unwrap_or(QuorumId::first(self.cluster))
+    }
+
     /// Returns the protocol version to use.
     pub fn negotiate(&self, other: &Self) -> Result<i16, PeerMismatch> {
         let version = self.version_max.min(other.version_max);
         if other.raft_id == self.raft_id {
             Err(if other.process == self.process { PeerMismatch::Myself } else { PeerMismatch::Cloned })
+        } else if other.quorum_id().replaces(self.quorum_id()) {
+            Err(PeerMismatch::NewerQuorum(other.quorum_id()))
+        } else if self.quorum_id().replaces(other.quorum_id()) {
+            Err(PeerMismatch::OlderQuorum)
         } else if are_different_clusters(self.cluster, other.cluster) {
             Err(PeerMismatch::Cluster { ours: self.cluster, theirs: other.cluster })
         } else if version < self.version_min.max(other.version_min) {

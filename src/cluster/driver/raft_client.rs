@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use futures_lite::future;
 
-use super::QuorumFailure;
 use super::context::DriverContext;
 use super::links::QuorumLinks;
 use super::loader::MetadataLoader;
 use super::metadata_log::MetadataLog;
 use super::protocol::{NodeIdentity, RaftMessage};
+use super::{QuorumFailure, address_change};
 use crate::cluster::metadata::{self, BrokerState, Image, Node, PEER_VERSIONS, Record};
 use crate::cluster::raft::{Membership, Peer, RaftFrame, RaftLog, RaftMember};
 use crate::host::{Instant, Signal};
@@ -43,6 +43,7 @@ pub struct RaftStatus {
     pub applied: u64,
     confirmed: u64,
     is_disk_stalled: bool,
+    is_suspended: bool,
 }
 
 impl RaftStatus {
@@ -54,6 +55,7 @@ impl RaftStatus {
             applied: member.applied().index,
             confirmed: member.confirmed(),
             is_disk_stalled: member.is_disk_stalled(now),
+            is_suspended: member.is_suspended(),
         }
     }
 }
@@ -104,7 +106,39 @@ impl RaftClient {
     pub fn identity(&self) -> NodeIdentity {
         let (Peer { node, raft_id, .. }, (version_min, version_max)) = (&self.context.me, PEER_VERSIONS.into_inner());
         let (cluster, process) = (self.cluster_id(), self.context.process);
-        NodeIdentity { cluster, node: *node, raft_id: *raft_id, process, version_min, version_max, is_forbidden: false }
+        let recovered_quorum = Some(self.loader.quorum_id()).filter(|id| id.recoveries > 0).unwrap_or_default();
+        NodeIdentity {
+            cluster,
+            node: *node,
+            raft_id: *raft_id,
+            process,
+            version_min,
+            version_max,
+            is_forbidden: false,
+            recovered_quorum,
+        }
+    }
+
+    /// Whether the node is at a new address, and has yet to hear from a node that is not.
+    pub fn has_moved(&self) -> bool {
+        self.member().is_suspended()
+    }
+
+    /// Call once, after the log has been replayed.
+    pub fn check_address(&self) {
+        let has_moved = address_change::has_moved(&self.context, self.member().membership(), &self.image());
+        self.member.borrow_mut().set_suspended(has_moved);
+        self.update_status();
+    }
+
+    /// Called when a node that has not moved turns out to be in this cluster, which is therefore no copy.
+    pub fn confirm_address(&self) {
+        if self.has_moved() {
+            self.with_member(|member, now| {
+                member.set_suspended(false);
+                member.start_fast_election(now);
+            });
+        }
     }
 
     /// The term of the leader, if there is one, and whether it is this node.

@@ -66,6 +66,7 @@ impl RaftDriver {
             raft.abstain();
         }
         raft.replay()?;
+        raft.check_address();
         let queue = RequestQueue::new(&context, &raft);
         let forwarder = Forwarder::new(&context, &raft, &queue);
         let authorizer = PeerAuthorizer::new(&context, &security, &raft, &queue);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures_lite::future;
 
 use super::QuorumFailure;
+use super::address_change::ADDRESS_CHANGE_REMEDY;
 use super::context::DriverContext;
 use super::forwarder::Forwarder;
 use super::protocol::{ControllerRequest, PeerMismatch};
@@ -36,6 +37,7 @@ impl<'a> Startup<'a> {
             Err(self.join_failure().expect("we have waited for it"))
         };
         let caught_up = async {
+            self.context.until(|| !self.raft.has_moved()).await;
             // A sole voter needs no other node, but its settings may point at another cluster.
             if self.raft.member().is_sole_voter() {
                 let is_tried = |state: &TargetState| !matches!(state, TargetState::Pending);
@@ -118,6 +120,7 @@ impl<'a> Startup<'a> {
                         "is empty, and lists other voters"
                     }
                     Uuid::ZERO => "is empty",
+                    _ if response.membership.is_empty() => "is waiting too",
                     _ if response.membership.votes(peer.raft_id) => "is up",
                     _ => "is up, but has no vote",
                 };
@@ -125,6 +128,10 @@ impl<'a> Startup<'a> {
             }
         };
         let what = match self.raft.cluster_id() {
+            _ if self.raft.has_moved() => format!(
+                "a node that has not moved, because this node's address differs from the one in its metadata log \
+                 ({ADDRESS_CHANGE_REMEDY})"
+            ),
             Uuid::ZERO if self.context.configured_voters().is_empty() => {
                 "a cluster to join (to bootstrap one, its first start needs controller.quorum.voters)".into()
             }

@@ -41,6 +41,7 @@ const PEER_VERSION: i16 = 18;
 const GROUP_SETTINGS: i16 = 19;
 const SCRAM: i16 = 20;
 const CONFIGURED_CLUSTER_ID: i16 = 21;
+const QUORUM_RECOVERED: i16 = 22;
 const BALANCER_MOVES: i16 = 25;
 
 /// The only version of every record kind so far.
@@ -139,6 +140,7 @@ impl From<Record> for Envelope {
         match record {
             Record::Cluster(id) => Self::new(CLUSTER, &id),
             Record::ConfiguredClusterId(id) => Self::new(CONFIGURED_CLUSTER_ID, &id),
+            Record::QuorumRecovered(id) => Self::new(QUORUM_RECOVERED, &id),
             Record::Node(node) => Self::new(NODE, &node),
             Record::Topic(topic) => Self::new(TOPIC, &StoredTopic::from(topic)),
             Record::Partition(id, state) => Self::new(PARTITION, &StoredPartition { id, state: state.into() }),
@@ -179,6 +181,7 @@ impl TryFrom<Envelope> for Record {
         Ok(match (envelope.kind, envelope.version) {
             (CLUSTER, VERSION) => Self::Cluster(envelope.read()?),
             (CONFIGURED_CLUSTER_ID, VERSION) => Self::ConfiguredClusterId(envelope.read()?),
+            (QUORUM_RECOVERED, VERSION) => Self::QuorumRecovered(envelope.read()?),
             (NODE, VERSION) => Self::Node(envelope.read()?),
             (TOPIC, VERSION) => Self::Topic(envelope.read::<StoredTopic>()?.into()),
             (PARTITION, VERSION) => {

@@ -8,7 +8,9 @@ use rpds::RedBlackTreeMapSync as Tree;
 use super::deletions::Deletions;
 use super::history::{Change, History, HistoryPosition};
 use super::partition::BulkUpdate;
-use super::{BadRecords, BalancerMoves, BrokerState, Node, PartitionState, Record, ReplicaLoad, Topic, decode};
+use super::{
+    BadRecords, BalancerMoves, BrokerState, Node, PartitionState, QuorumId, Record, ReplicaLoad, Topic, decode,
+};
 use crate::config::{Config, ConfigLayers, Overrides, TopicConfig};
 use crate::model::{
     BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId, ProducerId, Set, TopicId, TopicName, Uuid,
@@ -23,6 +25,7 @@ use crate::security::sasl::ScramUsers;
 pub struct Image {
     cluster_id: Uuid,
     configured_cluster_id: Option<Arc<str>>,
+    recovered_quorum: Option<QuorumId>,
     nodes: Tree<NodeId, Node>,
     last_broker_epoch: BrokerEpoch,
     topics: Tree<TopicName, Arc<Topic>>,
@@ -51,9 +54,13 @@ fn metric_name(name: &TopicName) -> Option<String> {
 }
 
 impl Image {
-    /// The id by which nodes recognise their cluster. It is unique even if the same settings bootstrap a second one.
+    /// The id that the log directories hold. It is unique even if the same settings bootstrap a second one.
     pub fn cluster_id(&self) -> Uuid {
         self.cluster_id
+    }
+
+    pub fn quorum_id(&self) -> QuorumId {
+        self.recovered_quorum.unwrap_or(QuorumId::first(self.cluster_id))
     }
 
     /// The id that clients see.
@@ -283,6 +290,7 @@ impl Image {
         match record {
             Record::Cluster(id) => self.cluster_id = id,
             Record::ConfiguredClusterId(id) => self.configured_cluster_id = Some(id.into()),
+            Record::QuorumRecovered(id) => self.recovered_quorum = Some(id),
             Record::Node(node) => {
                 self.last_broker_epoch = self.last_broker_epoch.max(node.broker_epoch);
                 self.nodes.insert_mut(node.id, node);
@@ -329,6 +337,7 @@ impl Image {
         [Record::Cluster(self.cluster_id), Record::NextProducerId(self.next_producer_id), deletions]
             .into_iter()
             .chain(self.configured_cluster_id.as_deref().map(|id| Record::ConfiguredClusterId(id.into())))
+            .chain(self.recovered_quorum.map(Record::QuorumRecovered))
             .chain([Record::LastBrokerEpoch(self.last_broker_epoch)])
             .chain(self.scram_users.snapshot().map(Record::Scram))
             .chain(nodes)

@@ -8,6 +8,7 @@ mod internal_topics;
 mod load;
 mod node;
 mod partition;
+mod quorum_id;
 mod record;
 
 pub use self::format::{BadRecords, decode, encode};
@@ -17,6 +18,7 @@ pub use self::internal_topics::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal};
 pub use self::load::ReplicaLoad;
 pub use self::node::{BrokerState, Endpoint, Node, PEER_VERSIONS, StaticConfig};
 pub use self::partition::{BalancerMoves, BulkUpdateBuilder, PartitionState, Replicas};
+pub use self::quorum_id::QuorumId;
 pub use self::record::Record;
 use crate::config::Overrides;
 use crate::model::{TopicId, TopicName};

@@ -8,7 +8,7 @@ use crate::protocol::wire::{choice, message};
 
 /// The versions of the inter-node protocol that this release supports. Version 1 adds listeners with one
 /// broker per node, node ids from 10000 on, and further metadata records and controller commands. Version 2 adds
-/// fsync promises and the balancer.
+/// fsync promises, quorum recovery and the balancer.
 pub const PEER_VERSIONS: RangeInclusive<i16> = 0..=2;
 
 choice! {

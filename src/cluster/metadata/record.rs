@@ -2,7 +2,7 @@
 
 use super::deletions::PastDeletions;
 use super::partition::BulkUpdate;
-use super::{BalancerMoves, BrokerState, Node, PartitionState, Topic};
+use super::{BalancerMoves, BrokerState, Node, PartitionState, QuorumId, Topic};
 use crate::config::Overrides;
 use crate::model::{BrokerEpoch, NodeId, PartitionId, ProducerId, TopicId, Uuid};
 use crate::security::acl::Acl;
@@ -15,6 +15,8 @@ pub enum Record {
     Cluster(Uuid),
     /// The `cluster.id` that clients see instead of the generated id.
     ConfiguredClusterId(String),
+    /// The quorum was recovered from one node. Only snapshots contain it, and it needs peer version 2.
+    QuorumRecovered(QuorumId),
     /// Adds a node, or replaces its registration.
     Node(Node),
     /// Adds a topic.

@@ -5,8 +5,8 @@ use std::cell::Cell;
 use bytes::Bytes;
 use raft::{GetEntriesContext, RaftState, Storage, StorageError, eraftpb};
 
-use super::Membership;
 use super::format::{HardState, NUMBER_MAX, RaftEntry, RaftFrame, Snapshot, can_follow};
+use super::{LogPosition, Membership};
 
 /// Grows only by frames, both while running and in recovery.
 #[derive(Clone, Default)]
@@ -88,6 +88,31 @@ impl RaftLog {
         RaftFrame {
             hard_state: self.hard_state_after(index),
             entries: self.entries[self.slot_of(index + 1)..].to_vec(),
+            snapshot: Snapshot { term, index, data, membership },
+            ..RaftFrame::default()
+        }
+    }
+
+    /// The data of the snapshot and of every entry, committed or not.
+    pub fn data(&self) -> impl Iterator<Item = &Bytes> {
+        let entries = self.entries.iter().map(|entry| &entry.data);
+        [&self.snapshot.data].into_iter().chain(entries).filter(|data| !data.is_empty())
+    }
+
+    pub fn last_position(&self) -> LogPosition {
+        LogPosition { term: self.entries.last().map_or(self.snapshot.term, |entry| entry.term), index: self.last() }
+    }
+
+    pub fn last_membership(&self) -> &Membership {
+        let mut changes = self.entries.iter().map(|entry| &entry.membership);
+        changes.rfind(|membership| !membership.is_empty()).unwrap_or(&self.snapshot.membership)
+    }
+
+    /// The frame that replaces this whole log with the first snapshot of another quorum.
+    pub fn restarted(&self, membership: Membership, data: Bytes) -> RaftFrame {
+        let (term, index) = (self.current_term() + 1, self.last() + 1);
+        RaftFrame {
+            hard_state: HardState { term, vote: 0, commit: index },
             snapshot: Snapshot { term, index, data, membership },
             ..RaftFrame::default()
         }

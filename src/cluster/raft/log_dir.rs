@@ -18,6 +18,8 @@ use crate::model::NodeId;
 use crate::protocol::wire::stored::{self, StoredError};
 
 const SUPERBLOCK: &str = "mark";
+/// An empty file that says that another quorum has replaced this log's.
+const FENCED: &str = "fenced";
 /// A generation is stored in the file for its parity.
 const LOGS: [&str; 2] = ["even.log", "odd.log"];
 
@@ -43,6 +45,9 @@ impl RaftLogDir {
     pub async fn open(host: &Host, path: &Path, node: NodeId, create: bool) -> Result<(Self, RaftLog), RaftOpenError> {
         let entries = host.list_if_present(path).await?.unwrap_or_default();
         let len_of = |name| entries.iter().find(|entry| entry.name == name).map(|entry| entry.len);
+        if len_of(FENCED).is_some() {
+            return Err(RaftOpenError::Fenced(path.into()));
+        }
         let superblock_path = path.join(SUPERBLOCK);
         let superblock = match host.read_if_present(&superblock_path).await? {
             Some(bytes) => Superblock::from_blocks(&bytes).map_err(|cause| unreadable(&superblock_path, 0, cause))?,
@@ -80,6 +85,11 @@ impl RaftLogDir {
         let moved_to = path.with_added_extension(format!("{:016x}.damaged", host.random()));
         host.disk().rename(path, &moved_to).await.map_err(at_path(path))?;
         Ok(moved_to)
+    }
+
+    /// Makes every later [`RaftLogDir::open`] fail.
+    pub async fn fence(host: &Host, path: &Path) -> io::Result<()> {
+        host.replace_file(&path.join(FENCED), Vec::new()).await
     }
 
     async fn read_log(&self) -> Result<RaftLog, RaftOpenError> {

@@ -42,6 +42,12 @@ pub enum RaftOpenError {
         .0.display()
     )]
     Empty(PathBuf),
+    #[error(
+        "this node is fenced, because `ringmill recover-quorum` has replaced its quorum; to join the new one with its \
+         partitions, move {} aside and start the node again",
+        .0.display()
+    )]
+    Fenced(PathBuf),
     #[error("the metadata log has lost its file {}; {REMEDY}", .0.display())]
     Missing(PathBuf),
     #[error("{} is corrupt at byte {position}: {cause}; {REMEDY}", path.display())]

@@ -15,7 +15,7 @@ impl LocalBroker for ReplicaManager {
     }
 
     fn identity(&self) -> BrokerIdentity {
-        BrokerIdentity { cluster: self.image().cluster_id(), id: self.id, broker_epoch: self.broker_epoch }
+        BrokerIdentity { cluster: self.image().quorum_id().current, id: self.id, broker_epoch: self.broker_epoch }
     }
 
     fn inter_broker_listener(&self) -> &str {

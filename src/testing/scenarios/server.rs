@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{TestConnection, code};
+use crate::cluster::driver::QuorumRecovery;
 use crate::config::{AdvertisedBrokers, Config};
 use crate::host::{BackgroundJob, Event, Host, Signal};
 use crate::metrics::Registry;
@@ -200,6 +201,16 @@ impl Server {
                 self.machine.remove(dir);
             }
         }
+    }
+
+    /// Runs `ringmill recover-quorum` on the node's machine.
+    pub async fn recover_quorum(&self) -> Result<(), String> {
+        let process = self.machine.boot();
+        let (host, name) = (process.host(), self.machine.name());
+        let recover = async { QuorumRecovery::open(&host, &self.config, name).await?.commit().await };
+        let result = process.run(recover).await.ok_or("it was killed")?;
+        process.kill();
+        result.map_err(|error| error.to_string())
     }
 
     pub async fn crash_and_restart(&mut self) {

@@ -26,6 +26,8 @@ pub struct Route {
     delay: Cell<Duration>,
     healed: Event,
     pipes: RefCell<Vec<Weak<Pipe>>>,
+    /// How often the first machine has tried to connect to the second.
+    pub dials: Cell<u64>,
 }
 
 impl Network {
@@ -44,6 +46,7 @@ impl Network {
             delay: Cell::default(),
             healed: Event::default(),
             pipes: RefCell::default(),
+            dials: Cell::new(0),
         };
         self.routes.borrow_mut().entry((from.into(), to.into())).or_insert_with(|| new().into()).clone()
     }
@@ -64,6 +67,7 @@ pub async fn connect(process: Rc<ProcessState>, host: String, port: u16) -> io::
     let (own, network) = (&process.hardware, &process.hardware.network);
     let peer = network.look_up(&host, own)?;
     let (outbound, inbound) = (network.route(&own.name, &peer.name), network.route(&peer.name, &own.name));
+    outbound.dials.update(|dials| dials + 1);
     loop {
         process.sleep_until_if_alive(outbound.arrival() + inbound.delay.get()).await;
         if let Some(cut) = [&outbound, &inbound].into_iter().find(|route| route.is_cut()) {

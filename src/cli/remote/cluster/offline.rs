@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::view::ClusterView;
 use crate::cli::client::{self, Client, check, check_with};
+use crate::cli::confirmation::Confirmation;
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
-use crate::cli::remote::confirmation::Confirmation;
 use crate::cluster::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::protocol::wire::code::ELECTION_NOT_NEEDED;
 use crate::protocol::wire::describe_topic_partitions::{DescribeTopicPartitionsRequest, TopicRequest};

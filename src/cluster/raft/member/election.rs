@@ -70,13 +70,21 @@ impl RaftMember {
     }
 
     fn may_campaign(&self) -> bool {
-        let is_willing = self.now >= self.abstains_until || self.is_sole_voter();
+        let is_willing = !self.is_suspended && (self.now >= self.abstains_until || self.is_sole_voter());
         self.membership.votes(self.id) && self.raft.raft.promotable() && self.writes.are_done() && is_willing
     }
 
     /// Stops the member from campaigning for `span`. It still votes.
     pub fn abstain(&mut self, span: Duration) {
         self.abstains_until = self.abstains_until.max(self.now + span);
+    }
+
+    pub fn set_suspended(&mut self, is_suspended: bool) {
+        self.is_suspended = is_suspended;
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.is_suspended
     }
 
     pub(super) fn draw_election_timeout(&mut self) {

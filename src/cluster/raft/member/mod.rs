@@ -85,6 +85,8 @@ pub struct RaftMember {
     fast_election: Option<FastElection>,
     /// The member does not campaign before this time, because its disk has failed or it is shutting down.
     abstains_until: Instant,
+    /// It does not campaign at all, even as the only voter.
+    is_suspended: bool,
     /// A `MsgTimeoutNow` that waits for pending writes.
     deferred_timeout_now: Option<eraftpb::Message>,
     /// The leader's last contact with each other member.
@@ -113,6 +115,7 @@ impl RaftMember {
             election_ticks: ELECTION_TICKS,
             fast_election: None,
             abstains_until: now,
+            is_suspended: false,
             deferred_timeout_now: None,
             contacts: BTreeMap::new(),
             confirmations_requested: 0,

@@ -167,7 +167,7 @@ fn the_newest_directory_has_every_kind_of_file_and_record() {
     // These kinds are still read from older logs, but are no longer written.
     let (epochs_raised, legacy_offset) = (4, 0);
     // No release has these kinds yet. `writing` puts them into the directory of the next.
-    let unreleased = [18, 19, 21, 25];
+    let unreleased = [18, 19, 21, 22, 25];
     let entries = within("__cluster_metadata/").flat_map(|(_, bytes)| suffixes_starting_with(bytes, &RawEntry::MAGIC));
     let records = entries.flat_map(|bytes| stored::open::<RawEntry>(bytes).unwrap().records);
     let kinds = BTreeSet::from_iter(records.map(|record| record.kind).chain([epochs_raised]).chain(unreleased));
@@ -192,9 +192,10 @@ fn the_newest_directory_has_every_kind_of_file_and_record() {
 }
 
 #[test]
-fn the_next_directory_has_the_records_of_the_balancer() {
+fn the_next_directory_has_the_records_of_the_balancer_and_of_a_recovery() {
     let files = writing::write_data_dir();
     let entries = files.values().flat_map(|bytes| suffixes_starting_with(bytes, &RawEntry::MAGIC));
-    let mut records = entries.flat_map(|bytes| metadata::decode(bytes).unwrap());
-    assert!(records.any(|record| matches!(record, metadata::Record::BalancerMoves(_))));
+    let records = Vec::from_iter(entries.flat_map(|bytes| metadata::decode(bytes).unwrap()));
+    assert!(records.iter().any(|record| matches!(record, metadata::Record::BalancerMoves(_))));
+    assert!(records.iter().any(|record| matches!(record, metadata::Record::QuorumRecovered(_))));
 }

@@ -61,6 +61,9 @@ pub fn write_data_dir() -> Files {
         // With this little memory, a page holds 16 aborted transactions, and an index has an entry per 4 KiB.
         cluster[NODE].config.core_memory_bytes = 512 << 10;
         cluster.start().await;
+        cluster[NODE].stop().await;
+        cluster[NODE].recover_quorum().await.unwrap();
+        cluster.start().await;
         fill_topics(cluster).await;
         end_transactions(cluster).await;
         administer_before_the_snapshot(cluster).await;

@@ -5,6 +5,8 @@ mod bootstrap;
 mod failover;
 mod foreign_nodes;
 mod random_faults;
+mod recovery;
+mod restore;
 mod voters;
 
 use super::*;

@@ -2,7 +2,7 @@ use super::*;
 use crate::protocol::wire::add_raft_voter::AddRaftVoterRequest;
 use crate::protocol::wire::remove_raft_voter::RemoveRaftVoterRequest;
 
-async fn add(cluster: &Cluster, node: NodeId, voter_directory_id: Uuid) -> i16 {
+pub async fn add(cluster: &Cluster, node: NodeId, voter_directory_id: Uuid) -> i16 {
     let request = AddRaftVoterRequest { cluster_id: None, voter_id: node.0, voter_directory_id, ..Default::default() };
     cluster.ask(cluster.reachable_brokers()[0].0, 0, &request).await.unwrap().error_code
 }

@@ -9,7 +9,7 @@ use crate::cli::terminal;
 
 const ANSWER_BYTES_MAX: u64 = 4096;
 
-#[derive(Clone, Copy, clap::Args)]
+#[derive(Clone, Copy, Default, clap::Args)]
 pub struct Confirmation {
     /// Do not ask for confirmation. Without a terminal, or with --json, it never asks
     #[arg(short, long)]
@@ -17,9 +17,13 @@ pub struct Confirmation {
 }
 
 impl Confirmation {
+    pub fn is_possible(output: Output) -> bool {
+        !output.json && io::stdin().is_terminal() && io::stderr().is_terminal()
+    }
+
     /// Fails unless the answer is yes. `question` returns the lines to show, and is called only if the user is asked.
     pub fn ask(self, output: Output, question: impl FnOnce() -> Result<Vec<String>>) -> Result<()> {
-        if self.yes || output.json || !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        if self.yes || !Self::is_possible(output) {
             return Ok(());
         }
         let lines: Vec<_> = question()?.iter().map(|line| terminal::sanitize(line)).collect();
