@@ -44,7 +44,7 @@ use self::files::OpenFiles;
 pub use self::inspect::{Finding, inspect};
 pub use self::layout::{DIR_IDENTITY, LOCK, is_log_dir_entry, partition_dir_name};
 pub use self::log::{Log, LogListener, LogSpec, RepairError, RepairSource};
-pub use self::log_dir::{LogDir, LogStatus};
+pub use self::log_dir::{LogDir, LogStatus, RetainedJournal};
 pub use self::loss::Loss;
 pub use self::owners::{Claim, PartitionOwners};
 pub use self::strays::{DirStatus, sweep_stray_dirs};
@@ -190,7 +190,9 @@ pub enum RecoveryError {
 
 fn disk_full_hint(error: &io::Error) -> &'static str {
     match error.kind() {
-        io::ErrorKind::StorageFull => "; recovery needs room to empty the journal, so free some and start again",
+        io::ErrorKind::StorageFull => {
+            "; recovery must rebuild a file or finish a truncation, so free some space and start again"
+        }
         _ => "",
     }
 }
@@ -211,6 +213,14 @@ fn ignore_if_corrupt<T>(path: &Path, opened: Result<T, StoredError>) -> Result<O
             tracing::warn!("{} is ignored, and made anew: {error}", path.display());
             Ok(None)
         }
+    }
+}
+
+/// Returns whether the operation failed for lack of space, and any other error.
+fn is_disk_full(result: io::Result<()>) -> io::Result<bool> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(true),
+        other => other.map(|()| false),
     }
 }
 

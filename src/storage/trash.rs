@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::layout;
 use super::pacer::Pacer;
+use super::{is_disk_full, layout};
 use crate::host::{Host, Instant, OpenMode, Priority, Signal, Stalled, at_path};
 use crate::metrics;
 use crate::model::Timestamp;
@@ -26,8 +26,18 @@ const TIME_SLICE: Duration = Duration::from_secs(1);
 /// Renames a file or directory to a trash name in `log_dir`. The caller must fsync the directory that contained it.
 pub async fn move_to_trash(host: &Host, path: &Path, log_dir: &Path) -> io::Result<PathBuf> {
     let trashed = layout::trash(log_dir, host.random_uuid());
-    host.disk().rename(path, &trashed).await.map_err(at_path(path))?;
+    rename_or_remove(host, path, &trashed).await?;
     Ok(trashed)
+}
+
+/// A new name may need a block in the directory. If the disk has none, this deletes `path` at once and returns false,
+/// or no deletion could ever free space.
+async fn rename_or_remove(host: &Host, path: &Path, trashed: &Path) -> io::Result<bool> {
+    if !is_disk_full(host.disk().rename(path, trashed).await).map_err(at_path(path))? {
+        return Ok(true);
+    }
+    tracing::warn!("the disk is too full to rename {}, so it is removed without delay", path.display());
+    remove(host, path, None).await.map(|_| false).map_err(at_path(path))
 }
 
 /// Like [`move_to_trash`], for a partition directory. The new name encodes the end of `delay`, so a restart does not
@@ -35,8 +45,9 @@ pub async fn move_to_trash(host: &Host, path: &Path, log_dir: &Path) -> io::Resu
 pub async fn move_to_trash_delayed(host: &Host, path: &Path, log_dir: &Path, delay: Duration) -> io::Result<PathBuf> {
     let due = host.wall_time().0.saturating_add(i64::try_from(delay.as_millis()).unwrap_or(i64::MAX));
     let trashed = layout::delayed_trash(log_dir, host.random_uuid(), Timestamp(due));
-    host.disk().rename(path, &trashed).await.map_err(at_path(path))?;
-    tracing::info!("{} was renamed to {}, and is removed in {delay:?}", path.display(), trashed.display());
+    if rename_or_remove(host, path, &trashed).await? {
+        tracing::info!("{} was renamed to {}, and is removed in {delay:?}", path.display(), trashed.display());
+    }
     Ok(trashed)
 }
 

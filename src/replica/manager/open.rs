@@ -14,10 +14,10 @@ use crate::cluster::metadata::Image;
 use crate::config::Config;
 use crate::host::mailbox::Subscriber;
 use crate::host::{Event, Host, Mutex};
-use crate::model::{BrokerId, Map, NodeId, PartitionId, Set, ShardId};
+use crate::model::{BrokerId, Map, NodeId, PartitionId, ShardId};
 use crate::replica::partition::{Partition, PartitionShared};
 use crate::security::Security;
-use crate::storage::{LogDir, LogStatus, Loss, RecoveryError, Resources, partition_dir_name};
+use crate::storage::{Claim, LogDir, LogStatus, Loss, RecoveryError, Resources, RetainedJournal, partition_dir_name};
 
 const LOSS_REPORT_BACKOFF: Duration = Duration::from_millis(500);
 
@@ -30,6 +30,8 @@ pub struct RecoveredShard {
     limits: Limits,
     node_shared: NodeShared,
     controller: driver::ControllerClient,
+    /// For each log dir, the journal that a full disk has kept it from draining.
+    retained: Vec<Option<RetainedJournal>>,
 }
 
 impl RecoveredShard {
@@ -58,24 +60,26 @@ impl RecoveredShard {
             None => LogStatus::Unknown,
         };
         let on_loss = async |loss| report_data_loss(host, &controller, &image, config.node_id, loss).await;
+        let mut retained = Vec::new();
         for dir in &config.log_dirs {
-            LogDir::new(&resources, dir, shard).recover_journals(cores, &config.log_dirs, describe, on_loss).await?;
+            let log_dir = LogDir::new(&resources, dir, shard);
+            retained.push(log_dir.recover_journals(cores, &config.log_dirs, describe, on_loss).await?);
         }
-        Ok(Self { host: host.clone(), shard, config, image, limits, node_shared, controller })
+        Ok(Self { host: host.clone(), shard, config, image, limits, node_shared, controller, retained })
     }
 
     /// Opens the partitions that have directories, and starts new journals.
     pub async fn open(
-        self,
+        mut self,
         images: Subscriber<Arc<Image>>,
         security: Arc<Security>,
     ) -> Result<Rc<ReplicaManager>, RecoveryError> {
         let resources = Resources::new(&self.host, self.limits.storage, &self.node_shared.owners);
         let shared = PartitionShared::new(&self.host, self.limits.producer_budget(resources.memory()));
         let mut log_dirs = Vec::new();
-        for dir in &self.config.log_dirs {
+        for (retained, dir) in std::mem::take(&mut self.retained).into_iter().zip(&self.config.log_dirs) {
             let log_dir = LogDir::new(&resources, dir, self.shard);
-            let partitions = self.open_partitions(&log_dir, &shared, &log_dir.subdirs().await?).await?;
+            let partitions = self.open_partitions(&log_dir, &shared, retained).await?;
             log_dir.start().await?;
             log_dirs.push((log_dir, partitions));
         }
@@ -116,15 +120,21 @@ impl RecoveredShard {
         &self,
         log_dir: &Rc<LogDir>,
         shared: &Rc<PartitionShared>,
-        dir_names: &Set<String>,
+        retained: Option<RetainedJournal>,
     ) -> Result<Vec<Rc<Partition>>, RecoveryError> {
         let broker = self.config.node_id.broker(self.shard);
+        let (owners, dir_names) = (&self.node_shared.owners, log_dir.subdirs().await?);
         let (mut specs, mut replica_states) = (Vec::new(), Map::default());
         for topic in self.image.topics() {
             let config = Rc::new(self.image.topic_config(topic, &self.config));
             for (index, state) in topic.partitions.iter().enumerate() {
-                if state.replicas.contains(&broker)
-                    && dir_names.contains(&partition_dir_name(&topic.name, index as i32))
+                let id = PartitionId { topic: topic.id, index: index as i32 };
+                // If another shard has the claim, its retained journal has entries of the partition. It hands the
+                // replica over once they are drained.
+                if retained.as_ref().is_some_and(|journal| journal.has_entries_of(id))
+                    || (state.replicas.contains(&broker)
+                        && dir_names.contains(&partition_dir_name(&topic.name, id.index))
+                        && owners.claim(id) == Claim::New)
                 {
                     let (spec, replica_state) = replicas::spec(shared, topic, &config, index);
                     replica_states.insert(spec.id, replica_state);
@@ -132,6 +142,7 @@ impl RecoveredShard {
                 }
             }
         }
+        retained.into_iter().for_each(|journal| log_dir.retain_journal(journal));
         let on_loss =
             async |loss| report_data_loss(&self.host, &self.controller, &self.image, self.config.node_id, loss).await;
         let logs = log_dir.open_logs(specs, on_loss).await?;

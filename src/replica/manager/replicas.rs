@@ -82,7 +82,7 @@ pub fn spec(
 }
 
 impl Replicas {
-    /// Each of `log_dirs` comes with the partitions that were opened in it.
+    /// Each of `log_dirs` comes with the partitions that were opened in it, which this shard has claimed.
     pub fn new(
         broker: BrokerId,
         config: Arc<Config>,
@@ -97,7 +97,6 @@ impl Replicas {
             .collect();
         let opened: Map<_, _> =
             log_dirs.into_iter().flat_map(|(_, opened)| opened).map(|each| (each.log().id(), each)).collect();
-        opened.keys().for_each(|&id| assert_eq!(owners.claim(id), Claim::New));
         let (image, by_name, by_id, awaited, opening, closing, closed, moves, changed_leaders) = Default::default();
         Self {
             broker,
@@ -303,6 +302,12 @@ impl Replicas {
         topics.iter().filter_map(|&id| image.topic_by_id(id)).for_each(|topic| self.apply_topic(topic, true));
         // The metadata changed while these were being opened, and no longer assigns them to this shard.
         std::mem::take(&mut self.opened).values().for_each(|partition| self.remove_partition(partition));
+        // On a full disk a log cannot be closed, and its deletion may be what frees the space.
+        for (&id, partition) in &self.closing {
+            if !self.is_on_this_node(id) && !partition.log().is_closed() {
+                partition.delete();
+            }
+        }
         for (id, partition) in std::mem::take(&mut self.closed) {
             if !self.is_on_this_node(id) {
                 // This leaves the directory alone if another shard has claimed it.

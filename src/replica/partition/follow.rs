@@ -165,6 +165,8 @@ impl Partition {
             partition.replica.changed.until(|| log.written() == log.log_end_offset()).await;
             if let Err(error) = work(&partition).await {
                 tracing::warn!("{} cannot be brought in line with the other replicas: {error}", log.dir().display());
+                // The leader backs off before it asks again.
+                partition.replica.fence_handles(|_| !partition.is_elected());
             }
             partition.on_log_changed();
         });

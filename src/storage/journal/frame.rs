@@ -131,6 +131,7 @@ pub fn encode(host: &Host, placement: Placement, entries: &[StagedBatch]) -> (Sl
     (buffer.freeze(), len)
 }
 
+#[derive(Clone)]
 pub struct JournalEntry {
     pub log: PartitionId,
     pub generation: u32,

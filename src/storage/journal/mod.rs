@@ -80,6 +80,8 @@ pub struct Journal {
     staged: RefCell<VecDeque<StagedBatch>>,
     /// The cycles that recovery would replay, oldest first.
     cycles: RefCell<VecDeque<Rc<JournalCycle>>>,
+    /// While the previous process's journal is retained as cycle 0, the logs with entries in it.
+    retained_logs: RefCell<Option<Vec<Rc<Log>>>>,
     next_cycle: Cell<u64>,
     /// Increases monotonically while the log dir is open.
     written_bytes: Cell<u64>,
@@ -101,6 +103,7 @@ impl Journal {
             salt: host.random(),
             staged: RefCell::default(),
             cycles: RefCell::default(),
+            retained_logs: RefCell::default(),
             next_cycle: Cell::new(0),
             written_bytes: Cell::new(0),
             slots: Slots::new(host, dir, file_bytes, files_max, work.clone()),
@@ -108,6 +111,26 @@ impl Journal {
             work,
             fsync_lock: Mutex::default(),
         }
+    }
+
+    /// Counts the previous process's journal as cycle 0. Until [`Self::resume`], batches go to their segments, because
+    /// the checkpoint on disk does not have this journal's salt.
+    pub fn suspend(&self) {
+        assert_eq!(self.next_cycle.replace(1), 0);
+        self.retained_logs.replace(Some(Vec::new()));
+    }
+
+    pub fn add_retained_log(&self, log: &Rc<Log>) {
+        log.listed.journal_cycle.set(Some(0));
+        self.retained_logs.borrow_mut().as_mut().expect("the journal is suspended").push(log.clone());
+    }
+
+    pub fn resume(&self) {
+        self.retained_logs.take();
+    }
+
+    fn is_suspended(&self) -> bool {
+        self.retained_logs.borrow().is_some()
     }
 
     pub fn stage(&self, staged: StagedBatch) {
@@ -126,6 +149,7 @@ impl Journal {
         loop {
             let first = self.staged.borrow().front().map(frame::entry_bytes);
             match first {
+                Some(_) if self.is_suspended() => self.divert(),
                 Some(bytes) => match self.cycle_with_room(frame::HEADER_BYTES + bytes, log_dir) {
                     Some(cycle) => self.write_frame(&cycle, &mut entries, log_dir).await,
                     None if self.stuck.get() || self.slots.is_short_of_files() => self.divert(),
@@ -281,11 +305,15 @@ impl Journal {
     #[cfg(test)]
     pub fn drop_logs(&self) {
         self.cycles.take();
+        self.retained_logs.take();
     }
 
     /// When the cycles should be drained to their segments: immediately if over half the slots are in use, otherwise at
     /// `age`.
     pub fn drain_due(&self, age: Duration) -> Option<Instant> {
+        if self.is_suspended() {
+            return Some(self.host.now());
+        }
         let cycles = self.cycles.borrow();
         let oldest = cycles.front()?.began;
         Some(if cycles.len() > self.files_max / 2 { oldest } else { oldest + age })
@@ -294,6 +322,9 @@ impl Journal {
     /// Seals the current cycle, unless older ones exist. Returns the first cycle that stays open, and the logs with
     /// entries in the cycles before it.
     pub fn seal(&self) -> (u64, Vec<Rc<Log>>) {
+        if let Some(logs) = self.retained_logs.borrow().clone() {
+            return (self.next_cycle.get(), logs);
+        }
         let cycles = self.cycles.borrow();
         if cycles.len() == 1 {
             cycles[0].sealed.set(true);

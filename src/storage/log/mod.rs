@@ -292,8 +292,8 @@ impl Log {
     /// Durably truncates the log at the last batch boundary at or before `end`. If that is before the first segment,
     /// the log becomes empty and starts there. Nothing may be appended meanwhile.
     ///
-    /// After an error the log is marked as failed. It may have the old or the new end, and the call can be retried
-    /// after the repair.
+    /// After a read error the log is unchanged. After any other it is marked as failed: it may have the old or the new
+    /// end, and the call can be retried after the repair.
     pub async fn truncate(self: &Rc<Self>, end: Offset) -> io::Result<()> {
         truncate::truncate(self, end).await
     }
@@ -372,7 +372,7 @@ impl Log {
     }
 
     /// Whether the log has been released or deleted.
-    pub(super) fn is_closed(&self) -> bool {
+    pub fn is_closed(&self) -> bool {
         !self.state().lifecycle.is_open()
     }
 

@@ -40,7 +40,11 @@ pub async fn open(
 /// Applies the journal entries that continue the log. An entry that would leave a gap follows a lost unsynced write,
 /// and is ignored.
 pub fn replay_journal(log: &Log, entries: Vec<journal::JournalEntry>) {
-    let generation = log.state().durability.generation();
+    // A lost `partition.meta` took the generation with it. The next one must be above those of the entries.
+    let generation = entries.iter().map(|entry| entry.generation).fold(log.state().durability.generation(), u32::max);
+    if generation > log.state().durability.generation() {
+        log.state_mut().durability.restore(generation, None);
+    }
     for batch in journal::live_batches(entries, generation) {
         let header = BatchHeader::view(&batch).expect("the journal holds whole batches");
         if header.base_offset() == log.log_end_offset() {
@@ -49,6 +53,7 @@ pub fn replay_journal(log: &Log, entries: Vec<journal::JournalEntry>) {
             log.state_mut().tail.push_replayed(batch, next);
         }
     }
+    log.watermarks.on_replayed(log.log_end_offset());
 }
 
 fn apply_batch(log: &Log, batch: &[u8]) {

@@ -34,10 +34,14 @@ pub async fn truncate_fully(log: &Rc<Log>, start: Offset, tombstones_gone_below:
     .await
 }
 
-/// An error marks the log as failed.
+/// An error marks the log as failed if it leaves the files behind the in-memory state. A read error changes nothing,
+/// and the log must stay usable for the repair of that data.
 async fn run(log: &Rc<Log>, truncation: impl AsyncFnOnce(&Rc<Log>) -> io::Result<()> + 'static) -> io::Result<()> {
     log.run_to_completion(async move |log| {
-        truncation(log).await.inspect_err(|error| fail(log, error))?;
+        let result = truncation(log).await;
+        let is_unfinished = log.state().durability.pending_truncation().is_some();
+        result.as_ref().err().filter(|_| is_unfinished).into_iter().for_each(|error| fail(log, error));
+        result?;
         check_writable(log)
     })
     .await

@@ -41,10 +41,12 @@ impl LogDir {
 
     /// Writes whichever of the two files is due. Not cancel-safe.
     pub(in crate::storage) async fn persist(&self) -> io::Result<()> {
-        // Write the manifest first, so that it covers a log before the checkpoint drops it.
-        self.checkpointing
-            .run_or_join(async { self.write_manifest_if_due().await.and(self.write_checkpoint_if_stale().await) })
-            .await
+        let write = async {
+            self.retire_retained().await?;
+            // Write the manifest first, so that it covers a log before the checkpoint drops it.
+            self.write_manifest_if_due().await.and(self.write_checkpoint_if_stale().await)
+        };
+        self.checkpointing.run_or_join(write).await
     }
 
     async fn write_manifest_if_due(&self) -> io::Result<()> {

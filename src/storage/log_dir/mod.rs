@@ -8,6 +8,7 @@ mod group_sync;
 mod maintenance;
 mod reclaim;
 mod recover;
+mod retained;
 mod single_flight;
 
 use std::cell::{Cell, RefCell};
@@ -19,11 +20,12 @@ use std::rc::{Rc, Weak};
 use self::group_sync::SyncGroup;
 pub use self::reclaim::ReclaimRequest;
 pub use self::recover::LogStatus;
+pub use self::retained::RetainedJournal;
 use self::single_flight::SingleFlight;
 use super::checkpoint::RecoveryPoint;
 use super::journal::Journal;
 use super::owners::LogSerial;
-use super::{Log, Resources, layout, log};
+use super::{Log, Resources, is_disk_full, layout, log};
 use crate::host::{Event, Instant, Signal};
 use crate::model::{Map, ShardId};
 
@@ -32,6 +34,7 @@ pub struct LogDir {
     path: PathBuf,
     shard: ShardId,
     journal: Journal,
+    retained: RefCell<Option<RetainedJournal>>,
     /// Logs with stored bytes that may not be synced.
     unsynced: RefCell<Vec<Weak<Log>>>,
     /// Logs with stored bytes that their snapshots do not cover.
@@ -96,6 +99,7 @@ impl LogDir {
             resources: resources.clone(),
             path: path.to_owned(),
             shard,
+            retained: RefCell::default(),
             unsynced: RefCell::default(),
             unsnapshotted: RefCell::default(),
             unsnapshotted_bytes: Cell::new(0),
@@ -128,15 +132,22 @@ impl LogDir {
     /// Starts a new journal and the background tasks. Every journal in the log dir must have been recovered.
     pub async fn start(self: &Rc<Self>) -> io::Result<()> {
         // Write the checkpoint first, because a manifest without one would be treated as data loss.
-        self.begin_journal(self.unsnapshotted_logs().iter().map(|log| log.recovery_point()).collect()).await?;
+        if self.retained.borrow().is_none() && is_disk_full(self.begin_journal_for_open_logs().await)? {
+            self.retain_journal(RetainedJournal::default());
+        }
         self.mark_manifest_due();
-        self.persist().await?;
+        // On a full disk, the maintenance task tries again.
+        is_disk_full(self.persist().await)?;
         self.spawn(async |log_dir| log_dir.journal.run(log_dir).await);
         self.spawn(Self::run_fsyncs);
         self.spawn(Self::run_maintenance);
         let requests = self.resources.owners.add_reclaimer();
         self.spawn(async |log_dir| log_dir.serve_reclaims(requests).await);
         Ok(())
+    }
+
+    async fn begin_journal_for_open_logs(&self) -> io::Result<()> {
+        self.begin_journal(self.unsnapshotted_logs().iter().map(|log| log.recovery_point()).collect()).await
     }
 
     /// The new salt invalidates any existing journal files.
@@ -161,7 +172,8 @@ impl LogDir {
     }
 
     /// Stores and fsyncs `logs`, and retires the journal. `logs` must be all logs of this log dir, and accept no more
-    /// appends. After an error the journal is fsynced and kept, for the next startup to replay.
+    /// appends. After an error the journal is fsynced and kept, for the next startup to replay. The same
+    /// goes for a full disk, which is not an error.
     pub async fn shutdown(&self, logs: Vec<Rc<Log>>) -> io::Result<()> {
         self.stopping.set(true);
         self.journal.set_stuck(true);
@@ -177,7 +189,18 @@ impl LogDir {
             self.mark_manifest_due();
             self.persist().await
         };
-        self.draining.run(close).await
+        if is_disk_full(self.draining.run(close).await)? {
+            // Closing may have stored batches without fsyncing them.
+            for log in &logs {
+                log::sync(log).await?;
+            }
+            tracing::warn!(
+                "{} is full, so core {} leaves its journal to the next start",
+                self.path.display(),
+                self.shard
+            );
+        }
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {

@@ -7,13 +7,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::LogDir;
+use super::{LogDir, RetainedJournal};
 use crate::host::{DirEntry, at_path};
 use crate::model::{Map, PartitionId, Set, ShardId};
 use crate::protocol::record::BatchHeader;
 use crate::protocol::wire::stored::{self, StoredError};
 use crate::storage::checkpoint::{Checkpoint, Manifest, RecoveryPoint};
-use crate::storage::{Log, LogSpec, Loss, RecoveryError, ignore_if_corrupt, journal, layout, log};
+use crate::storage::{Log, LogSpec, Loss, RecoveryError, ignore_if_corrupt, is_disk_full, journal, layout, log};
 
 /// The metadata's view of a log that a journal or manifest refers to.
 pub enum LogStatus {
@@ -30,6 +30,16 @@ struct Recovery<'a, D, L> {
     subdirs: Set<String>,
     describe: D,
     on_loss: L,
+}
+
+/// What the first phase has done with one log.
+#[derive(Default)]
+struct RecoveredLog {
+    known: Option<RecoveryPoint>,
+    /// False if it has been deleted or lost.
+    exists: bool,
+    /// Why its journal entries could not be stored.
+    disk_full: Option<io::Error>,
 }
 
 /// The state that one shard's files record for a log.
@@ -49,39 +59,46 @@ impl LogDir {
     }
 
     /// Replays this shard's share of the log dir's journals, including those of shards that no longer exist, and checks
-    /// that the directories in their manifests exist. `log_dirs` are all of the node's log dirs.
+    /// that the directories in their manifests exist. `log_dirs` are all of the node's log dirs. If the disk is too full
+    /// for that, it returns what remains, for [`Self::retain_journal`].
     pub async fn recover_journals(
         self: &Rc<Self>,
         cores: u16,
         log_dirs: &[PathBuf],
         describe: impl Fn(PartitionId) -> LogStatus,
         on_loss: impl AsyncFn(Loss) -> bool,
-    ) -> Result<(), RecoveryError> {
+    ) -> Result<Option<RetainedJournal>, RecoveryError> {
         let entries = self.list(&self.path).await?;
         let writers = self.writers(cores, &entries).await?;
         let recovery = Recovery { log_dirs, subdirs: self.subdirs_among(entries), describe, on_loss };
+        let mut retained = None::<RetainedJournal>;
         let (mut all, mut unchanged, mut obsolete) = (Map::default(), true, Vec::new());
         for writer in writers {
             // Use a temporary `LogDir`, so that its lists of logs are dropped along with those logs.
             let former = Self::new(&self.resources, &self.path, writer);
             former.supports_groups.set(self.supports_groups.get());
             let manifest = former.read_manifest().await?;
-            let known = former.recover_journal(&recovery, manifest.as_deref(), writer == self.shard).await?;
+            let (known, journal) = former.recover_journal(&recovery, manifest.as_deref(), writer == self.shard).await?;
+            journal.into_iter().for_each(|journal| retained.get_or_insert_default().merge(journal));
             if manifest.is_some() && writer != self.shard {
                 obsolete.push(layout::manifest(&self.path, writer));
             }
             unchanged &= known == manifest.filter(|_| writer == self.shard).unwrap_or_default();
             known.into_iter().for_each(|known| known.merge_into(&mut all));
         }
-        if !unchanged {
-            self.write_manifest(all.values().cloned().collect()).await?;
+        if !unchanged && retained.is_none() && is_disk_full(self.write_manifest(all.values().cloned().collect()).await)?
+        {
+            retained = Some(RetainedJournal::default());
+        }
+        if let Some(retained) = &mut retained {
+            retained.files.append(&mut obsolete);
         }
         for path in obsolete {
             self.resources.host.disk().remove_file(&path).await.map_err(at_path(&path))?;
             self.resources.host.fsync_dir(&self.path).await;
         }
         self.resources.owners.save_recovery_points(all.into_values());
-        Ok(())
+        Ok(retained)
     }
 
     /// The shards whose files this shard recovers. If there are any, it includes this shard, which takes over their
@@ -107,7 +124,7 @@ impl LogDir {
         recovery: &Recovery<'_, impl Fn(PartitionId) -> LogStatus, impl AsyncFn(Loss) -> bool>,
         manifest: Option<&[RecoveryPoint]>,
         is_own: bool,
-    ) -> Result<Vec<RecoveryPoint>, RecoveryError> {
+    ) -> Result<(Vec<RecoveryPoint>, Option<RetainedJournal>), RecoveryError> {
         let (host, on_loss, loss) = (&self.resources.host, &recovery.on_loss, Loss::Journal(self.shard));
         let dir = layout::journal_dir(&self.path, self.shard);
         let files: Vec<_> =
@@ -128,59 +145,88 @@ impl LogDir {
         }
         known.into_iter().for_each(|(id, known)| logs.entry(id).or_default().known = Some(known));
         let (manifest, ahead) = (RefCell::new(Vec::new()), RefCell::new(Vec::new()));
+        let (replayed, dropped, disk_full) =
+            (RefCell::new(Map::default()), RefCell::new(Vec::new()), RefCell::new(None));
         let recover = async |(id, mut recovered): (_, RecoveredState)| {
             let is_deferred = is_own && recovered.is_ahead && recovered.entries.is_empty();
             recovered.must_open = !is_deferred && (recovered.is_ahead || !recovered.entries.is_empty());
-            let known = self.recover_log(recovery, id, recovered).await?;
+            let RecoveredLog { known, exists, disk_full: error } = self.recover_log(recovery, id, &recovered).await?;
+            match recovered.entries {
+                entries if entries.is_empty() => {}
+                entries if exists => _ = replayed.borrow_mut().insert(id, entries),
+                _ => dropped.borrow_mut().push(id),
+            }
+            disk_full.replace_with(|first| first.take().or(error));
             ahead.borrow_mut().extend(known.clone().filter(|_| is_deferred));
             manifest.borrow_mut().extend(known);
             Ok::<_, RecoveryError>(())
         };
         self.for_each_log(logs, recover).await?;
-        if !is_empty {
-            self.begin_journal(ahead.into_inner()).await?;
+        let files = Vec::from_iter(files.into_iter().map(|(slot, _)| layout::journal_file(&dir, slot)));
+        let retired = match disk_full.into_inner() {
+            Some(error) => Err(error),
+            None if is_empty => Ok(()),
+            None => self.begin_journal(ahead.into_inner()).await,
+        };
+        match retired {
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => {
+                let (owners, entries) = (&self.resources.owners, replayed.into_inner());
+                entries.keys().for_each(|&id| _ = owners.claim(id));
+                let leases = dropped.into_inner().into_iter().filter_map(|id| owners.lease_vacant(id)).collect();
+                let removed_shards = Vec::from_iter((!is_own).then_some(self.shard));
+                return Ok((manifest.into_inner(), Some(RetainedJournal { entries, removed_shards, files, leases })));
+            }
+            retired => retired?,
         }
-        for (slot, _) in files {
-            let path = layout::journal_file(&dir, slot);
+        for path in files {
             host.disk().remove_file(&path).await.map_err(at_path(&path))?;
         }
-        Ok(manifest.into_inner())
+        Ok((manifest.into_inner(), None))
     }
 
     async fn recover_log(
         self: &Rc<Self>,
         recovery: &Recovery<'_, impl Fn(PartitionId) -> LogStatus, impl AsyncFn(Loss) -> bool>,
         id: PartitionId,
-        recovered: RecoveredState,
-    ) -> Result<Option<RecoveryPoint>, RecoveryError> {
+        recovered: &RecoveredState,
+    ) -> Result<RecoveredLog, RecoveryError> {
+        let unchanged = RecoveredLog { known: recovered.known.clone(), exists: true, disk_full: None };
         let spec = match (recovery.describe)(id) {
             LogStatus::Exists(spec) => spec,
             LogStatus::Unknown if recovered.is_ahead || !recovered.entries.is_empty() => {
                 let problem = format!("names topic id {}, which the metadata lacks; check metadata.log.dir", id.topic);
                 return Err(RecoveryError::unusable(&layout::journal_dir(&self.path, self.shard), problem));
             }
-            LogStatus::Deleted | LogStatus::Unknown => return Ok(None),
+            LogStatus::Deleted | LogStatus::Unknown => return Ok(RecoveredLog::default()),
         };
         let name = layout::partition_dir_name(&spec.topic, id.index);
         if recovered.known.is_some() && !recovery.subdirs.contains(&name) {
             for dir in recovery.log_dirs.iter().filter(|_| recovered.entries.is_empty()) {
                 // An operator has moved the directory to another log dir.
                 if self.resources.host.list_if_present(&dir.join(&name)).await?.is_some() {
-                    return Ok(recovered.known);
+                    return Ok(unchanged);
                 }
             }
             if !Loss::report_missing(Some(id), &recovery.on_loss, &self.path.join(&name)).await {
-                self.save_to_strays(&name, recovered.entries).await?;
+                self.save_to_strays(&name, recovered.entries.clone()).await?;
             }
-            return Ok(None);
+            return Ok(RecoveredLog::default());
         }
         if !recovered.must_open {
-            return Ok(recovered.known);
+            return Ok(unchanged);
         }
-        let log = log::open(self, spec, recovered.known, &recovery.on_loss).await?;
-        log::replay_journal(&log, recovered.entries);
-        log::close(&log).await?;
-        Ok(self.manifest.borrow().contains_key(&log.serial()).then(|| log.recovery_point()))
+        let log = log::open(self, spec, recovered.known.clone(), &recovery.on_loss).await?;
+        log::replay_journal(&log, recovered.entries.clone());
+        match log::close(&log).await {
+            Ok(()) => {
+                let known = self.manifest.borrow().contains_key(&log.serial()).then(|| log.recovery_point());
+                Ok(RecoveredLog { known, ..unchanged })
+            }
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => {
+                Ok(RecoveredLog { disk_full: Some(error), ..unchanged })
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Saves the only copy of batches whose log is missing, as a segment that Kafka's dump tool can read.
@@ -233,7 +279,7 @@ impl LogDir {
         entries.into_iter().map(|entry| entry.name).collect()
     }
 
-    /// Opens logs that have directories here.
+    /// Opens logs that have directories here, or entries in the retained journal.
     pub async fn open_logs(
         self: &Rc<Self>,
         specs: Vec<LogSpec>,
@@ -242,7 +288,10 @@ impl LogDir {
         let opened = RefCell::new(Vec::new());
         let open = async |spec: LogSpec| {
             let known = self.resources.owners.take_recovery_point(spec.id);
-            log::open(self, spec, known, &on_loss).await.map(|log| opened.borrow_mut().push(log))
+            let log = log::open(self, spec, known, &on_loss).await?;
+            self.replay_retained(&log);
+            opened.borrow_mut().push(log);
+            Ok::<_, RecoveryError>(())
         };
         self.for_each_log(specs, open).await?;
         Ok(opened.into_inner())

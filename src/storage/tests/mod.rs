@@ -226,8 +226,14 @@ impl Node {
                 .collect::<Vec<Vec<_>>>()
         };
         let describe = |id: PartitionId| LogStatus::Exists(spec(id.index, configs[id.index as usize].clone()).0);
-        let recover = async |log_dir: Rc<LogDir>| log_dir.recover_journals(cores, &dirs, describe, &on_loss).await;
-        for_each_concurrent(log_dirs().into_iter().flatten(), recover).await?;
+        let retained = RefCell::new(BTreeMap::new());
+        let recover = async |(at, log_dir): (usize, Rc<LogDir>)| {
+            let journal = log_dir.recover_journals(cores, &dirs, describe, &on_loss).await?;
+            retained.borrow_mut().extend(journal.map(|journal| ((at / dirs.len(), at % dirs.len()), journal)));
+            Ok::<_, RecoveryError>(())
+        };
+        for_each_concurrent(log_dirs().into_iter().flatten().enumerate(), recover).await?;
+        let retained = retained.into_inner();
 
         let node = Self { host, log_dirs: log_dirs(), replicas: RefCell::default() };
         let elsewhere = node.log_dirs[0][1].subdirs().await?;
@@ -235,9 +241,11 @@ impl Node {
         for (index, config) in configs.iter().enumerate() {
             let location = (index % usize::from(cores), usize::from(elsewhere.contains(&format!("t-{index}"))));
             let (spec, listener) = spec(index as i32, config.clone());
-            specs.entry(location).or_default().push(spec);
+            let retainer = retained.iter().find(|(_, journal)| journal.has_entries_of(spec.id));
+            specs.entry(retainer.map_or(location, |(location, _)| *location)).or_default().push(spec);
             listeners.push(listener);
         }
+        retained.into_iter().for_each(|((core, dir), journal)| node.log_dirs[core][dir].retain_journal(journal));
         for (location, specs) in specs {
             for log in node.log_dirs[location.0][location.1].open_logs(specs, &on_loss).await? {
                 let listener = listeners[log.id().index as usize].clone();

@@ -269,7 +269,8 @@ struct RandomRun<'a> {
 }
 
 impl RandomRun<'_> {
-    async fn start(&self, process: &Process) -> Node {
+    /// Returns `None` if the process ends for lack of space.
+    async fn start(&self, process: &Process) -> Option<Node> {
         let is_unwritten = |id: PartitionId| self.models[id.index as usize].borrow().is_unwritten;
         let on_loss = async |loss| match loss {
             Loss::Tail(_) => true,
@@ -279,7 +280,18 @@ impl RandomRun<'_> {
         // A startup that crashes while logs change cores may lose state that only their manifests held.
         let committed = self.committed.take();
         let starts: Vec<_> = self.models.iter().map(|model| std::mem::take(&mut model.borrow_mut().start)).collect();
-        let node = Node::start(process, 1 + below(self.world, 3) as u16, &self.configs, on_loss).await.unwrap();
+        let cores = 1 + below(self.world, 3) as u16;
+        self.machine.set_capacity((below(self.world, 3) == 0).then_some(0));
+        let node = match Node::start(process, cores, &self.configs, &on_loss).await {
+            // The first start needs space, and so does one that must finish a truncation.
+            Err(RecoveryError::Io(error)) if error.kind() == std::io::ErrorKind::StorageFull => return None,
+            started => started.unwrap(),
+        };
+        let (machine, space_is_freed) = (self.machine.clone(), node.host.sleep(SECOND * below(self.world, 3) as u32));
+        node.host.spawn(async move {
+            space_is_freed.await;
+            machine.set_capacity(None);
+        });
         let had_power = self.had_power.replace(true);
         for driver in self.drivers(&node) {
             let log = driver.replica().log;
@@ -295,7 +307,7 @@ impl RandomRun<'_> {
             driver.check().await;
             self.checks.update(|count| count + usize::from(!driver.model.borrow().batches.is_empty()));
         }
-        node
+        Some(node)
     }
 
     fn drivers<'a>(&'a self, node: &'a Node) -> Vec<LogDriver<'a>> {
@@ -308,6 +320,7 @@ impl RandomRun<'_> {
 
     async fn inject_write_faults(&self) {
         pause(self.world, 22).await;
+        self.machine.set_capacity(None);
         if below(self.world, 8) == 0 {
             self.machine.kill_within_next_buffered_write();
         } else if below(self.world, 3) == 0 {
@@ -323,7 +336,7 @@ impl RandomRun<'_> {
 
     /// Ends with a clean shutdown, or in the middle of the last steps.
     async fn run_process(&self, process: &Process) {
-        let node = self.start(process).await;
+        let Some(node) = self.start(process).await else { return };
         let drivers = self.drivers(&node);
         let steps = Steps { left: Cell::new(1 + below(self.world, 200)), taken: Event::default() };
         let drive = join_all(drivers.iter().map(async |driver| {

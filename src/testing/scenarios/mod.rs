@@ -17,6 +17,7 @@ mod dynamic_settings;
 mod features;
 mod fetch;
 mod format_compat;
+mod full_disk;
 mod groups;
 mod isolation;
 mod metadata;

@@ -185,7 +185,14 @@ impl RawDisk for SimDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> LocalFuture<'_, io::Result<()>> {
         let to = to.to_owned();
-        self.on_path(from, move |tree, from, stamp| tree.rename(from, &to, stamp))
+        self.on_path(from, move |tree, from, stamp| {
+            // A longer name may need another block in its directory.
+            let name_len = |path: &Path| path.file_name().map(|name| name.len());
+            if name_len(&to) > name_len(from) && self.hardware().free_bytes() == 0 {
+                return Err(ErrorKind::StorageFull.into());
+            }
+            tree.rename(from, &to, stamp)
+        })
     }
 
     fn remove_file(&self, path: &Path) -> LocalFuture<'_, io::Result<()>> {

@@ -171,6 +171,7 @@ def flip(patterns: list[str], cluster: TortureCluster, random: Random) -> Iterat
         # Half of the time it is the newest, which recovery is likeliest to need.
         path = random.choice([random.choice(files), max(files, key=lambda it: it.stat().st_mtime)])
         position = disk.flip(path, random)
+        node.has_corrupt_file = True
         yield f"node {node.id} is killed, and byte {position} of {path.relative_to(node.disk.data)} changed"
     else:
         yield f"node {node.id} is killed, and has no such file yet"

@@ -25,6 +25,7 @@ class TortureNode(Node):
         self.id, self.broker, self.cores, self.record = node_id, broker, cores, record
         self.disk = Disk(directory / "disk", file_system_of(node_id))
         self.data = self.disk.data
+        self.has_corrupt_file = False
 
     def start(self) -> None:
         """Also restarts a node that has crashed."""
@@ -40,6 +41,7 @@ class TortureNode(Node):
             self.record_exit(status, after_sigterm=False)
 
     def kill(self) -> int | None:
+        self.has_corrupt_file = self.has_corrupt_file and not self.has_printed_banner()
         status = super().kill()
         if status is not None and status != -signal.SIGKILL:
             self.record_exit(status, after_sigterm=False)
@@ -47,6 +49,7 @@ class TortureNode(Node):
 
     def stop(self, timeout: float = STOP_TIMEOUT_SECONDS) -> int | None:
         self.reap()
+        self.has_corrupt_file = self.has_corrupt_file and not self.has_printed_banner()
         try:
             status = super().stop(timeout)
         except subprocess.TimeoutExpired:
@@ -60,8 +63,8 @@ class TortureNode(Node):
 
     def record_exit(self, status: int, after_sigterm: bool) -> None:
         last_line = self.log_tail().rpartition("\n")[2]
-        was_serving = self.has_printed_banner() and not after_sigterm
-        # Startup and shutdown may fail on a full disk, provided that the node reports ENOSPC.
-        if was_serving or status != 1 or "No space left" not in last_line:
+        was_repairing = self.has_corrupt_file and not self.has_printed_banner()
+        # A start that must rebuild a corrupt file may fail on a full disk, provided that the node reports ENOSPC.
+        if not was_repairing or status != 1 or "No space left" not in last_line:
             how = "exited after SIGTERM" if after_sigterm else "exited unexpectedly"
             self.record(Crash(f"node {self.id}", f"{how} with status {status}: {last_line}"))

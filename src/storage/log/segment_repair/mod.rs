@@ -145,6 +145,8 @@ impl<S: RepairSource> Repair<'_, S> {
             identity::update(&writer, |cleanup| cleanup.tombstones_gone_below = repaired.tombstones_gone_below).await?;
         }
         swap::replace_segments(log, file, &repaired.index, &[base], segment.offsets.end).await?;
+        // The old batches may belong to aborted transactions that the new segment, and so the index, no longer has.
+        log.recent.clear();
         let mut state = log.state_mut();
         repaired.missed_epochs.into_iter().for_each(|(epoch, start)| state.epochs.insert_missed(epoch, start));
         state.corruption.on_intact(&segment.offsets);
