@@ -28,6 +28,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has replicas that are corrupt or cannot be written. Its log names them."
+      - alert: RingmillLogDirectoryOffline
+        expr: ringmill_offline_log_directories > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has an offline log directory. Its log names it and the cause."
       - alert: RingmillCoreStuck
         expr: ringmill_core_up == 0
         for: 1m

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::throttle::{FOLLOWER_RATE, LEADER_RATE, parse_rate};
+use super::throttle::{FOLLOWER_RATE, LEADER_RATE, LOG_DIR_RATE, parse_rate};
 use super::{Config, TopicConfig, TopicConfigError};
 
 /// Dynamic settings, as set with IncrementalAlterConfigs or CreateTopics, by name.
@@ -35,6 +35,11 @@ impl ConfigLayers<'_> {
     pub fn throttle_rates(&self) -> (Option<u64>, Option<u64>) {
         let rate = |key| parse_rate(self.dynamic_value(key)?).ok();
         (rate(LEADER_RATE), rate(FOLLOWER_RATE))
+    }
+
+    /// The rate of copies between the node's log directories, in bytes per second.
+    pub fn log_dir_throttle_rate(&self) -> Option<u64> {
+        parse_rate(self.dynamic_value(LOG_DIR_RATE)?).ok()
     }
 
     pub fn check_topic(&self, own: &Overrides) -> Result<(), TopicConfigError> {

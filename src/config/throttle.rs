@@ -9,8 +9,9 @@ pub const LEADER_REPLICAS: &str = "leader.replication.throttled.replicas";
 pub const FOLLOWER_REPLICAS: &str = "follower.replication.throttled.replicas";
 pub const LEADER_RATE: &str = "leader.replication.throttled.rate";
 pub const FOLLOWER_RATE: &str = "follower.replication.throttled.rate";
-/// As in Kafka, these are dynamic only. The last has no effect, because replicas never move between log directories.
-pub(super) const RATES: [&str; 3] = [LEADER_RATE, FOLLOWER_RATE, "replica.alter.log.dirs.io.max.bytes.per.second"];
+pub const LOG_DIR_RATE: &str = "replica.alter.log.dirs.io.max.bytes.per.second";
+/// As in Kafka, these are dynamic only.
+pub(super) const RATES: [&str; 3] = [LEADER_RATE, FOLLOWER_RATE, LOG_DIR_RATE];
 
 /// The longest string in non-flexible protocol versions. DescribeConfigs must be able to return the list in those too.
 pub const LIST_BYTES_MAX: usize = i16::MAX as usize;

@@ -64,23 +64,34 @@ pub struct FileSystem {
 }
 
 impl FileSystem {
-    /// Has the effect of an fsync of every file and directory (`syncfs`). Halts the node if any writeback has failed
-    /// since the file system was opened. Calls must not overlap, because only one of them would learn of a failure.
-    pub async fn sync(&self) {
-        if let Err(error) = retry(&self.host, || self.raw.sync()).await {
-            self.host.halt_after_failed_fsync::<()>(&self.log_dir, error).await;
+    /// Has the effect of an fsync of every file and directory (`syncfs`). It fails like [`Host::fsync_file`] if any
+    /// writeback has failed since the file system was opened. Calls must not overlap, because only one of them would
+    /// learn of a failure.
+    pub async fn sync(&self) -> io::Result<()> {
+        self.host.check_online(&self.log_dir)?;
+        match retry(&self.host, || self.raw.sync()).await {
+            Ok(()) => Ok(()),
+            Err(error) => Err(self.host.on_failed_syncfs(&self.log_dir, &error).await),
         }
     }
 }
 
-/// A full disk is reported as [`io::ErrorKind::StorageFull`].
+/// A full disk is reported as [`io::ErrorKind::StorageFull`]. In an offline log directory, every change fails.
 #[derive(Clone, Copy)]
 pub struct Disk<'a>(&'a Host);
 
 impl Disk<'_> {
+    async fn change<T, F: Future<Output = io::Result<T>>>(self, path: &Path, attempt: impl Fn() -> F) -> io::Result<T> {
+        self.0.check_online(path)?;
+        retry(self.0, attempt).await
+    }
+
     pub async fn open(self, path: &Path, mode: OpenMode) -> io::Result<Rc<dyn File>> {
+        if mode == OpenMode::Create {
+            self.0.check_online(path)?;
+        }
         let raw = retry(self.0, || self.0.raw_disk().open(path, mode)).await?;
-        Ok(Rc::new(RetryingFile::new(self.0, raw)))
+        Ok(Rc::new(RetryingFile::new(self.0, raw, path)))
     }
 
     /// Reads a small file whole.
@@ -91,20 +102,20 @@ impl Disk<'_> {
     /// Creates or overwrites a small file, and fsyncs it. It does not fsync the directory.
     pub async fn write_file(self, path: &Path, bytes: Vec<u8>) -> io::Result<()> {
         let bytes = Bytes::from(bytes);
-        retry(self.0, || self.0.raw_disk().write_file(path, bytes.clone())).await
+        self.change(path, || self.0.raw_disk().write_file(path, bytes.clone())).await
     }
 
     /// Like [`Self::write_file`], without the fsync. The [`FileSystem`] that syncs it must already be open.
     pub async fn write_file_unsynced(self, path: &Path, bytes: Vec<u8>) -> io::Result<()> {
         let bytes = Bytes::from(bytes);
-        retry(self.0, || self.0.raw_disk().write_file_unsynced(path, bytes.clone())).await
+        self.change(path, || self.0.raw_disk().write_file_unsynced(path, bytes.clone())).await
     }
 
     /// Writes into an existing file through the page cache, with no alignment. After an error, any part may have been
     /// written. The [`FileSystem`] that syncs it must already be open.
     pub async fn write_at_unsynced(self, path: &Path, at: u64, bytes: Vec<u8>) -> io::Result<()> {
         let bytes = Bytes::from(bytes);
-        retry(self.0, || self.0.raw_disk().write_at_unsynced(path, at, bytes.clone())).await
+        self.change(path, || self.0.raw_disk().write_at_unsynced(path, at, bytes.clone())).await
     }
 
     /// Fails with [`io::ErrorKind::Unsupported`] unless a sync of this file system is known to be as safe as fsyncs.
@@ -118,21 +129,21 @@ impl Disk<'_> {
     }
 
     pub async fn rename(self, from: &Path, to: &Path) -> io::Result<()> {
-        retry(self.0, || self.0.raw_disk().rename(from, to)).await
+        self.change(from, || self.0.raw_disk().rename(from, to)).await
     }
 
     pub async fn remove_file(self, path: &Path) -> io::Result<()> {
-        retry(self.0, || self.0.raw_disk().remove_file(path)).await
+        self.change(path, || self.0.raw_disk().remove_file(path)).await
     }
 
     /// Creates one directory. Returns false if it already existed.
     pub async fn create_dir(self, path: &Path) -> io::Result<bool> {
-        retry(self.0, || self.0.raw_disk().create_dir(path)).await
+        self.change(path, || self.0.raw_disk().create_dir(path)).await
     }
 
     /// Removes an empty directory.
     pub async fn remove_dir(self, path: &Path) -> io::Result<()> {
-        retry(self.0, || self.0.raw_disk().remove_dir(path)).await
+        self.change(path, || self.0.raw_disk().remove_dir(path)).await
     }
 
     /// The total size of the file system that holds `path`, and the bytes still available to this user.
@@ -141,7 +152,7 @@ impl Disk<'_> {
     }
 
     pub async fn fsync_dir(self, path: &Path) -> io::Result<()> {
-        retry(self.0, || self.0.raw_disk().fsync_dir(path)).await
+        self.change(path, || self.0.raw_disk().fsync_dir(path)).await
     }
 
     /// A directory's entries, sorted by name.
@@ -169,17 +180,22 @@ impl Host {
         Disk(self)
     }
 
-    /// Fsyncs a file, or halts the node: after a failed fsync the file's contents on disk are unknown.
-    pub async fn fsync_file(&self, file: &dyn File, path: &Path) {
-        if let Err(error) = file.fsync().await {
-            self.halt_after_failed_fsync::<()>(path, error).await;
-        }
+    /// Fsyncs a file. After an error its contents on disk are unknown, so its log directory is then offline. If it is
+    /// in none, or the node needs that directory, the node halts instead.
+    pub async fn fsync_file(&self, file: &dyn File, path: &Path) -> io::Result<()> {
+        self.after_fsync(path, file.fsync().await).await
     }
 
-    /// Fsyncs a directory, or halts the node.
-    pub async fn fsync_dir(&self, path: &Path) {
-        if let Err(error) = self.disk().fsync_dir(path).await {
-            self.halt_after_failed_fsync::<()>(path, error).await;
+    /// Like [`Self::fsync_file`], for a directory.
+    pub async fn fsync_dir(&self, path: &Path) -> io::Result<()> {
+        self.after_fsync(path, self.disk().fsync_dir(path).await).await
+    }
+
+    async fn after_fsync(&self, path: &Path, result: io::Result<()>) -> io::Result<()> {
+        match result {
+            // A concurrent fsync may have been the only one to learn of a failure.
+            Ok(()) => self.check_online(path).map_err(at_path(path)),
+            Err(error) => Err(Box::pin(self.on_failed_fsync(path, &error)).await),
         }
     }
 
@@ -193,15 +209,13 @@ impl Host {
             other => other,
         }
         .map_err(at_path(path))?;
-        self.fsync_dir(parent_dir(path)).await;
-        Ok(())
+        self.fsync_dir(parent_dir(path)).await
     }
 
     /// Replaces a small file durably. After a crash it holds the old bytes or the new, never a mix.
     pub async fn replace_file(&self, path: &Path, bytes: Vec<u8>) -> io::Result<()> {
         self.replace_file_with(path, async |temporary| self.disk().write_file(temporary, bytes).await).await?;
-        self.fsync_dir(parent_dir(path)).await;
-        Ok(())
+        self.fsync_dir(parent_dir(path)).await
     }
 
     /// Like [`Self::replace_file`], for a caller that does the syncs: `write` must create and sync the new file at the

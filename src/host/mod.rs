@@ -7,6 +7,7 @@ mod budget;
 mod buffer;
 mod disk;
 mod foreign;
+mod log_dir_health;
 pub mod mailbox;
 mod memory_pools;
 mod net;
@@ -30,6 +31,7 @@ pub use self::budget::{Budget, BudgetLimit, Charge};
 pub use self::buffer::{BLOCK, Buffer, ChargedSlice, ForeignSlices, Memory, Slice};
 pub use self::disk::{DirEntry, File, FileSystem, OpenMode, at_path};
 pub use self::foreign::{ForeignRef, ForeignRefs};
+pub use self::log_dir_health::LogDirHealth;
 pub use self::memory_pools::{MemoryPools, Pool};
 pub use self::net::{DetachedSocket, Listener, RetainBuffers, Socket, SocketBuffers, SocketOptions};
 pub use self::rate_limited_log::RateLimitedLog;
@@ -119,11 +121,11 @@ pub trait Platform {
 
 /// A shard's handle on its [`Platform`].
 #[derive(Clone)]
-pub struct Host(Rc<dyn Platform>);
+pub struct Host(Rc<dyn Platform>, Option<Rc<LogDirHealth>>);
 
 impl Host {
     pub fn new(platform: Rc<dyn Platform>) -> Self {
-        Self(platform)
+        Self(platform, None)
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {

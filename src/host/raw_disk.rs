@@ -51,7 +51,7 @@ pub trait RawDisk {
     fn list(&self, path: &Path) -> LocalFuture<'_, io::Result<Vec<DirEntry>>>;
     /// Changes when the file system that holds `path` is mounted again.
     fn mount_id(&self, path: &Path) -> LocalFuture<'_, io::Result<u64>>;
-    /// Blocks the shard until the file is removed. For a node that is about to halt.
+    /// Blocks the shard until the file is removed. For a log directory that has failed.
     fn remove_file_blocking(&self, path: &Path) -> io::Result<()>;
     /// Here [`io::ErrorKind::WouldBlock`] means that another process holds the lock.
     fn lock(&self, path: &Path) -> LocalFuture<'_, io::Result<Box<dyn Any>>>;

@@ -1,6 +1,7 @@
 //! Retries disk operations after EINTR, EAGAIN or a short transfer.
 
 use std::io::{self, ErrorKind, IoSlice};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{BLOCK, File, Host, LocalFuture, RawFile, Slice};
@@ -55,11 +56,17 @@ fn whole_blocks(transferred: usize) -> io::Result<usize> {
 pub(super) struct RetryingFile {
     host: Host,
     raw: Box<dyn RawFile>,
+    path: PathBuf,
 }
 
 impl RetryingFile {
-    pub fn new(host: &Host, raw: Box<dyn RawFile>) -> Self {
-        Self { host: host.clone(), raw }
+    pub fn new(host: &Host, raw: Box<dyn RawFile>, path: &Path) -> Self {
+        Self { host: host.clone(), raw, path: path.to_owned() }
+    }
+
+    async fn change<T, F: Future<Output = io::Result<T>>>(&self, attempt: impl Fn() -> F) -> io::Result<T> {
+        self.host.check_online(&self.path)?;
+        retry(&self.host, attempt).await
     }
 
     /// Reads at least one block, or up to the end of the file. Also returns whether the read is complete.
@@ -76,7 +83,7 @@ impl RetryingFile {
 
     /// Writes at least one block, and returns how many bytes need not be written again.
     async fn write_some(&self, at: u64, whole: &Slice) -> io::Result<usize> {
-        retry(&self.host, || async {
+        self.change(|| async {
             let written = self.raw.write(at, whole.clone()).await?;
             if written == whole.len() { Ok(written) } else { whole_blocks(written) }
         })
@@ -118,22 +125,23 @@ impl File for RetryingFile {
     }
 
     fn write_buffered(&self, at: u64, parts: &mut [IoSlice<'_>]) -> io::Result<()> {
+        self.host.check_online(&self.path)?;
         self.raw.write_buffered(at, parts)
     }
 
     fn fsync(&self) -> LocalFuture<'_, io::Result<()>> {
-        Box::pin(retry(&self.host, || self.raw.fsync()))
+        Box::pin(self.change(|| self.raw.fsync()))
     }
 
     fn fallocate(&self, len: u64) -> LocalFuture<'_, io::Result<()>> {
-        Box::pin(retry(&self.host, move || async move {
+        Box::pin(self.change(move || async move {
             let size = self.raw.size()?;
             if size < len { self.raw.fallocate(size..len).await } else { Ok(()) }
         }))
     }
 
     fn truncate(&self, len: u64) -> LocalFuture<'_, io::Result<()>> {
-        Box::pin(retry(&self.host, move || self.raw.truncate(len)))
+        Box::pin(self.change(move || self.raw.truncate(len)))
     }
 
     fn link_count(&self) -> io::Result<u64> {

@@ -36,13 +36,4 @@ impl Host {
         let token = self.random_uuid();
         self.disk().write_file(path, token.0.into()).await.map(|()| token)
     }
-
-    /// Stops the node, because the disk's contents are unknown after a failed fsync. The future never completes.
-    ///
-    /// The token's removal need not be durable: the id changes anyway if the page cache is lost. A file system that
-    /// refuses the removal has shut down, and must be remounted.
-    pub async fn halt_after_failed_fsync<T>(&self, path: &Path, error: io::Error) -> T {
-        path.ancestors().any(|dir| self.raw_disk().remove_file_blocking(&dir.join(FSYNC_TOKEN)).is_ok());
-        self.halt(format!("cannot sync {}: {error}", path.display())).await
-    }
 }

@@ -103,6 +103,7 @@ const SUMMED: &[MetricDef<MetricsSnapshot>] = &[
     ("under_replicated_partitions", "Partitions that this node leads whose ISR lacks a replica.", |it| it.under_replicated as f64),
     ("below_min_isr_partitions", "Partitions that this node leads whose ISR is below min.insync.replicas, so that acks=all fails.", |it| it.under_min_isr as f64),
     ("unwritable_replicas", "Replicas whose disk refuses writes.", |it| it.unwritable as f64),
+    ("offline_replicas", "Replicas in an offline log directory.", |it| it.offline_replicas as f64),
     ("damaged_replicas", "Replicas with a corrupt or unreadable batch that has not been repaired.", |it| it.corrupt as f64),
     ("corrupt_ranges_total", "Ranges of batches that a read, recovery or the scrubber found corrupt or unreadable.", |it| it.metrics.corrupt_ranges.get() as f64),
     ("read_errors_total", "Segment reads that failed with an I/O error.", |it| it.metrics.read_errors.get() as f64),
@@ -124,6 +125,7 @@ const CLUSTER_WIDE: &[MetricDef<ClusterSnapshot>] = &[
     ("live_nodes", "The cluster's unfenced broker nodes, in this node's metadata.", |it| it.live_nodes as f64),
     ("fenced_nodes", "The broker nodes that are registered but fenced.", |it| it.fenced_nodes as f64),
     ("offline_partitions", "The cluster's partitions that have no leader.", |it| it.offline_partitions as f64),
+    ("offline_log_directories", "This node's log directories that have failed.", |it| it.offline_log_dirs as f64),
 ];
 
 #[rustfmt::skip]

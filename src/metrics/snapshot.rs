@@ -27,6 +27,8 @@ pub struct MetricsSnapshot {
     /// This and the next count all its replicas.
     pub unwritable: usize,
     pub corrupt: usize,
+    /// These are not counted in `replicas`.
+    pub offline_replicas: usize,
     pub stored_bytes: u64,
     pub scrub: ScrubProgress,
     pub groups: usize,
@@ -83,7 +85,8 @@ pub struct ClusterSnapshot {
     pub live_nodes: usize,
     pub fenced_nodes: usize,
     pub offline_partitions: usize,
-    /// Each log directory, with the total and free bytes of its file system.
+    pub offline_log_dirs: usize,
+    /// Each online log directory, with the total and free bytes of its file system.
     pub disks: Vec<(String, u64, u64)>,
     /// Each listener with TLS, and when the first certificate of its chain expires.
     pub certificates: Vec<(String, Timestamp)>,

@@ -29,6 +29,18 @@ pub fn parse_partition_dir(name: &str) -> Option<(TopicName, i32)> {
     (partition_dir_name(&topic, index) == name).then_some((topic, index))
 }
 
+/// The name of a complete copy that is about to replace this partition directory in another log dir. It is no longer than
+/// that name, which may already have the maximum length.
+pub fn future_dir_name(partition_dir: &str) -> String {
+    let (topic, index) = partition_dir.rsplit_once('-').expect("it is a partition directory");
+    format!("{topic}+{index}")
+}
+
+pub fn parse_future_dir(name: &str) -> Option<(TopicName, i32)> {
+    let (topic, index) = name.rsplit_once('+')?;
+    parse_partition_dir(&format!("{topic}-{index}"))
+}
+
 pub fn segment(dir: &Path, base: Offset) -> PathBuf {
     dir.join(format!("{:020}.log", base.0))
 }
@@ -77,6 +89,7 @@ pub fn trash_due(name: &str) -> Option<Timestamp> {
 pub fn is_log_dir_entry(name: &str) -> bool {
     [LOCK, DIR_IDENTITY, FSYNC_TOKEN, JOURNALS, STRAYS].contains(&name)
         || parse_partition_dir(name).is_some()
+        || parse_future_dir(name).is_some()
         || trash_due(name).is_some()
         || manifest_shard(name).is_some()
 }

@@ -38,16 +38,16 @@ use std::time::Duration;
 
 pub use self::aborted_index::AbortedTxn;
 use self::cache::Cache;
-pub use self::data_dirs::{DataDirError, DataDirs};
+pub use self::data_dirs::{DataDirError, DataDirs, DirChanges, DirIds};
 pub use self::extent::ReadCursor;
 use self::files::OpenFiles;
 pub use self::inspect::{Finding, inspect};
 pub use self::layout::{DIR_IDENTITY, LOCK, is_log_dir_entry, partition_dir_name};
-pub use self::log::{Log, LogListener, LogSpec, RepairError, RepairSource};
+pub use self::log::{FutureLog, Log, LogListener, LogSpec, RepairError, RepairSource};
 pub use self::log_dir::{LogDir, LogStatus, RetainedJournal};
 pub use self::loss::Loss;
 pub use self::owners::{Claim, PartitionOwners};
-pub use self::strays::{DirStatus, sweep_stray_dirs};
+pub use self::strays::{DirStatus, locate_partitions, remove_superseded, sweep_log_dirs};
 use self::trash::Trash;
 use crate::host::{BLOCK, Budget, BudgetLimit, Charge, Host, MemoryPools, Pool, Stalled};
 use crate::protocol::wire::stored::StoredError;
@@ -222,6 +222,14 @@ fn is_disk_full(result: io::Result<()>) -> io::Result<bool> {
         Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(true),
         other => other.map(|()| false),
     }
+}
+
+/// False for errors that only show a lack of space, memory or file descriptors.
+pub fn is_disk_failure(error: &io::Error) -> bool {
+    const ENFILE: i32 = 23;
+    const EMFILE: i32 = 24;
+    !matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::OutOfMemory)
+        && !matches!(error.raw_os_error(), Some(ENFILE | EMFILE))
 }
 
 fn block_start(position: u64) -> u64 {

@@ -14,7 +14,7 @@ use super::Log;
 use super::checkpoint::RecoveryPoint;
 use super::log_dir::ReclaimRequest;
 use crate::host::mailbox::{self, Receiver, Sender};
-use crate::model::{Map, PartitionId, ShardId};
+use crate::model::{BrokerEpoch, Map, PartitionId, Set, ShardId};
 
 /// Distinguishes the logs of one process, including logs of the same partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,6 +29,8 @@ pub enum Claim {
     Released { log_dir: PathBuf },
     /// Another shard still has the claim.
     InUse,
+    /// Its files are, or may be, in an offline log dir. The claim is not taken.
+    Offline,
 }
 
 /// Clones share one table. It is not on the produce or fetch path.
@@ -36,6 +38,7 @@ pub enum Claim {
 pub struct PartitionOwners(Arc<Shared>);
 
 struct Shared {
+    broker_epoch: BrokerEpoch,
     table: Mutex<Table>,
     /// One per shard, notified when any shard gives up a claim.
     wakeups: Vec<(Sender<()>, Receiver<()>)>,
@@ -48,6 +51,12 @@ struct Table {
     entries: Map<PartitionId, Entry>,
     /// Passed from the first phase of recovery to the second, which may run on another shard.
     recovery_points: Map<PartitionId, RecoveryPoint>,
+    /// Each shard's log dirs whose journal, checkpoint and manifest may still be the previous process's.
+    unrenewed: Set<(ShardId, PathBuf)>,
+    /// The partitions that those files name. A new log of one must not write, or a startup would apply them to it.
+    named_at_startup: Set<PartitionId>,
+    /// The directories that a newer one of the same partition has replaced, until recovery has passed over them.
+    superseded: Set<PathBuf>,
     /// One for each log dir of each shard, since all of them hold preallocated space.
     reclaimers: Vec<Sender<ReclaimRequest>>,
 }
@@ -55,6 +64,8 @@ struct Table {
 #[derive(Default, PartialEq)]
 struct Entry {
     is_claimed: bool,
+    /// Never reset, because a second directory must not be created while the first may return.
+    is_offline: bool,
     files: Files,
 }
 
@@ -76,8 +87,13 @@ impl Entry {
 }
 
 impl PartitionOwners {
-    pub fn new(cores: u16) -> Self {
-        Self(Arc::new(Shared { table: Mutex::default(), wakeups: (0..cores).map(|_| mailbox::queue(1)).collect() }))
+    pub fn new(cores: u16, broker_epoch: BrokerEpoch) -> Self {
+        let wakeups = (0..cores).map(|_| mailbox::queue(1)).collect();
+        Self(Arc::new(Shared { broker_epoch, table: Mutex::default(), wakeups }))
+    }
+
+    pub(super) fn broker_epoch(&self) -> BrokerEpoch {
+        self.0.broker_epoch
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
@@ -96,6 +112,7 @@ impl PartitionOwners {
 
     pub fn claim(&self, partition: PartitionId) -> Claim {
         self.with_entry(partition, |entry| match &entry.files {
+            _ if entry.is_offline => Claim::Offline,
             _ if std::mem::replace(&mut entry.is_claimed, true) => Claim::InUse,
             Files::Released { dir, .. } => {
                 Claim::Released { log_dir: dir.parent().expect("it is in a log dir").into() }
@@ -108,6 +125,27 @@ impl PartitionOwners {
     pub fn unclaim(&self, partition: PartitionId) {
         self.with_entry(partition, |entry| entry.is_claimed = false);
         self.0.wakeups.iter().for_each(|(sender, _)| sender.try_send(()));
+    }
+
+    /// Every later claim gets [`Claim::Offline`].
+    pub fn mark_offline(&self, partition: PartitionId) {
+        self.with_entry(partition, |entry| entry.is_offline = true);
+    }
+
+    pub(super) fn is_offline(&self, partition: PartitionId) -> bool {
+        self.with_entry(partition, |entry| entry.is_offline)
+    }
+
+    pub(super) fn add_superseded(&self, dir: PathBuf) {
+        self.table().superseded.insert(dir);
+    }
+
+    pub(super) fn is_superseded(&self, dir: &Path) -> bool {
+        self.table().superseded.contains(dir)
+    }
+
+    pub(super) fn take_superseded(&self) -> Set<PathBuf> {
+        std::mem::take(&mut self.table().superseded)
     }
 
     /// Waits until some claim has been given up since the shard's last call.
@@ -126,9 +164,31 @@ impl PartitionOwners {
         LogSerial(table.serials)
     }
 
-    /// Succeeds only if the partition has no files on this node.
+    /// Called before the files of that shard and log dir are recovered.
+    pub(super) fn expect_renewal(&self, shard: ShardId, log_dir: &Path) {
+        self.table().unrenewed.insert((shard, log_dir.to_owned()));
+    }
+
+    pub(super) fn add_named_at_startup(&self, partitions: impl Iterator<Item = PartitionId>) {
+        self.table().named_at_startup.extend(partitions);
+    }
+
+    /// The shard's files in that log dir now name only its open logs.
+    pub(super) fn on_renewed(&self, shard: ShardId, log_dir: &Path) {
+        let mut table = self.table();
+        if table.unrenewed.swap_remove(&(shard, log_dir.to_owned())) && table.unrenewed.is_empty() {
+            table.named_at_startup = Set::default();
+        }
+    }
+
+    /// Whether a log that does not continue the partition's previous one may take the lease.
+    pub(super) fn admits_new_log(&self, partition: PartitionId) -> bool {
+        !self.table().named_at_startup.contains(&partition)
+    }
+
+    /// Succeeds only if no file on this node belongs to the partition or names it.
     pub(super) fn lease_vacant(&self, partition: PartitionId) -> Option<Lease> {
-        self.lease_if(partition, |entry| entry.files == Files::Vacant)
+        self.admits_new_log(partition).then(|| self.lease_if(partition, |entry| entry.files == Files::Vacant))?
     }
 
     /// Also succeeds if a released log has left its directory behind.
@@ -214,7 +274,7 @@ mod tests {
 
     #[test]
     fn a_released_directory_goes_to_the_next_shard_that_claims_it_and_cannot_be_taken_back() {
-        let owners = PartitionOwners::new(2);
+        let owners = PartitionOwners::new(2, BrokerEpoch(0));
         let log = owners.next_serial();
         assert_eq!(owners.claim(PARTITION), Claim::New);
         owners.lease_vacant(PARTITION).unwrap().release(log, "/a/t-0".into());
@@ -227,7 +287,7 @@ mod tests {
 
     #[test]
     fn a_replica_that_returns_during_its_deletion_is_new_but_waits_for_the_lease() {
-        let owners = PartitionOwners::new(1);
+        let owners = PartitionOwners::new(1, BrokerEpoch(0));
         let deleting = owners.lease_vacant(PARTITION).unwrap();
         assert_eq!(owners.claim(PARTITION), Claim::New);
         assert!(owners.lease(PARTITION).is_none());

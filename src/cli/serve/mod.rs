@@ -20,9 +20,9 @@ use super::banner::banner;
 use super::data_dirs;
 use crate::cli::tuning::System;
 use crate::config::{Config, ConfigError, Environment, METRICS_ADDRESS, MetricsListener, Sources};
-use crate::host::{BackgroundJob, mailbox};
+use crate::host::{BackgroundJob, LogDirHealth, mailbox};
 use crate::metrics::Registry;
-use crate::model::{Set, ShardId};
+use crate::model::{Map, Set, ShardId};
 use crate::runtime;
 use crate::server::node::{self, NodeError, ProcessEnv, Ready};
 use crate::storage;
@@ -78,16 +78,20 @@ pub fn run(settings: &NodeSettings) -> Result<(), Box<dyn Error>> {
     let CpuPlacement { cpus, default_cores } = CpuPlacement::of(&config, &System::below("/"))?;
     data_dirs::check(&config)?;
     runtime::check_io_uring()?;
+    let mut unusable_dirs = Map::default();
     for directory in Set::from_iter(config.log_dirs.iter().chain([&config.metadata_log_dir])) {
-        runtime::check_direct_io(directory)?;
-        runtime::make_private(directory, node::is_data_entry);
+        match runtime::check_direct_io(directory) {
+            Ok(()) => runtime::make_private(directory, node::is_data_entry),
+            Err(cause) if *directory == config.metadata_log_dir => return Err(cause.into()),
+            Err(cause) => _ = unusable_dirs.insert(directory.clone(), cause),
+        }
     }
 
     let (ranger, ranger_threads) = config.ranger.as_ref().map(ranger_threads::start_ranger).transpose()?.unzip();
     let (requests, inbox) = mpsc::channel();
     registry.set_shows_names(config.metrics_show_names());
     let metrics = open_metrics(&config.metrics_listener, &registry)?;
-    let first = first_shard(config.clone(), default_cores, ranger, registry.clone(), requests, stop);
+    let first = first_shard(config.clone(), default_cores, unusable_dirs, ranger, registry.clone(), requests, stop);
     let mut threads = vec![spawn(ShardId(0), &cpus, &config, first)?];
     for request in inbox {
         match request {
@@ -131,6 +135,7 @@ fn open_metrics(listener: &MetricsListener, registry: &Arc<Registry>) -> Result<
 fn first_shard(
     config: Arc<Config>,
     default_cores: u16,
+    unusable_dirs: Map<PathBuf, String>,
     ranger: Option<StartedRanger>,
     registry: Arc<Registry>,
     requests: mpsc::Sender<MainThreadRequest>,
@@ -157,6 +162,8 @@ fn first_shard(
                 grouped_logs_min: storage::Limits::GROUPED_LOGS_MIN,
                 usable_memory,
                 host_name,
+                log_dirs: LogDirHealth::new(&config.log_dirs, &config.metadata_log_dir),
+                unusable_dirs,
                 ranger,
                 registry,
                 set_log_levels: runtime::set_log_levels,

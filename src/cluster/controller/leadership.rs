@@ -1,6 +1,6 @@
 //! Commands that change a partition's leader or ISR, from leaders, replicas and operators.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::broker_config::ElectionPolicy;
@@ -8,7 +8,7 @@ use super::command::Command;
 use super::membership::node_at_epoch;
 use super::partition_change::PartitionChangeBuilder;
 use super::{ChangeResults, Controller, ControllerError, MetadataDelta};
-use crate::cluster::metadata::{Image, PartitionState};
+use crate::cluster::metadata::{Image, Node, PartitionState, Record};
 use crate::host::Instant;
 use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId};
 use crate::protocol::wire::{choice, message};
@@ -67,6 +67,8 @@ message! {
     pub struct ReportReplicaFaults {
         replica: BrokerAndEpoch,
         faults: Vec<(PartitionId, ReplicaFault)>,
+        /// The replicas are in an offline log directory, and can do nothing until their node registers again.
+        are_offline: bool [..] tag 0,
     }
 
     #[derive(Copy)]
@@ -125,6 +127,7 @@ impl Command for AlterPartition {
             for replica in state.replicas.clone().into_iter().filter(|&replica| replica != leader) {
                 match change.isr.iter().find(|member| member.broker == replica) {
                     None => builder.leave_isr(replica),
+                    Some(_) if builder.image.is_in_offline_dir(replica, builder.id) => {}
                     Some(member) if member.is_live(builder.image) && !builder.state.isr.contains(&replica) => {
                         builder.state.isr.push(replica);
                     }
@@ -163,6 +166,9 @@ impl Command for ReportReplicaFaults {
     ) -> Result<(), ControllerError> {
         self.replica.check(delta.image())?;
         let replica = self.replica.broker;
+        if self.are_offline {
+            controller.add_offline_replicas(delta, replica, self.faults.iter().map(|(id, _)| *id));
+        }
         for &(id, _) in self.faults.iter().filter(|(_, fault)| *fault != ReplicaFault::Lost) {
             controller.await_heartbeat_of_only_peer(delta.image(), id, replica);
         }
@@ -307,6 +313,24 @@ impl Controller {
         let reports = self.reports.get(&id).filter(|reports| reports.applies_to(state));
         let live = || state.replicas.iter().filter(|&&broker| image.is_live(broker));
         live().count() > 1 && live().any(|&broker| reports.is_none_or(|reports| !reports.has(image, broker)))
+    }
+
+    fn add_offline_replicas(
+        &mut self,
+        delta: &mut MetadataDelta,
+        broker: BrokerId,
+        partitions: impl Iterator<Item = PartitionId>,
+    ) {
+        let node = delta.image().node(broker.node).expect("its broker epoch was checked");
+        let mut offline = BTreeSet::from_iter(node.offline_replicas.iter().copied());
+        for id in partitions {
+            offline.insert(id);
+            self.reports.get_mut(&id).map(|reports| reports.logs.remove(&broker));
+        }
+        let offline_replicas = Vec::from_iter(offline.into_iter().filter(|&id| delta.image().partition(id).is_some()));
+        if offline_replicas != node.offline_replicas {
+            delta.push(Record::Node(Node { offline_replicas, ..node.clone() }));
+        }
     }
 
     /// Drops stale reports, and runs the elections that have waited long enough.

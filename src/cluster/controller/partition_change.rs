@@ -90,7 +90,8 @@ impl PartitionChangeBuilder<'_> {
 
     /// The first live one of `brokers`, in the order of the replicas.
     pub fn first_live(&self, brokers: &[BrokerId]) -> Option<BrokerId> {
-        self.state.replicas.iter().copied().find(|&broker| brokers.contains(&broker) && self.image.is_live(broker))
+        let is_usable = |broker| self.image.is_live(broker) && !self.image.is_in_offline_dir(broker, self.id);
+        self.state.replicas.iter().copied().find(|&broker| brokers.contains(&broker) && is_usable(broker))
     }
 
     pub fn has_other_live_isr_member(&self, broker: BrokerId) -> bool {

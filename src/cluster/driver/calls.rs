@@ -63,7 +63,20 @@ impl ControllerClient {
         broker_epoch: BrokerEpoch,
         faults: Vec<(PartitionId, ReplicaFault)>,
     ) -> Result<(), ControllerError> {
-        self.call(ReportReplicaFaults { replica: BrokerAndEpoch { broker, broker_epoch }, faults }).await
+        let replica = BrokerAndEpoch { broker, broker_epoch };
+        self.call(ReportReplicaFaults { replica, faults, are_offline: false }).await
+    }
+
+    /// What they had not fsynced may be lost, as with a torn tail.
+    pub async fn report_offline_replicas(
+        &self,
+        broker: BrokerId,
+        broker_epoch: BrokerEpoch,
+        partitions: Vec<PartitionId>,
+    ) -> Result<(), ControllerError> {
+        let (replica, faults) = (BrokerAndEpoch { broker, broker_epoch }, partitions.into_iter());
+        let faults = faults.map(|id| (id, ReplicaFault::Torn)).collect();
+        self.call(ReportReplicaFaults { replica, faults, are_offline: true }).await
     }
 
     pub async fn report_log_ends(

@@ -95,6 +95,11 @@ impl Image {
         self.broker_state(broker) == BrokerState::Unfenced
     }
 
+    /// Whether the broker has reported that its replica of the partition is in an offline log directory.
+    pub fn is_in_offline_dir(&self, broker: BrokerId, partition: PartitionId) -> bool {
+        self.node(broker.node).is_some_and(|node| node.offline_replicas.binary_search(&partition).is_ok())
+    }
+
     /// The host and port that the broker advertises for a listener, whether it is fenced or not.
     pub fn address(&self, broker: BrokerId, listener: &str) -> Option<(&str, u16)> {
         let node = self.node_with(broker)?;

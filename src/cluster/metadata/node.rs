@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::config::Config;
-use crate::model::{BrokerEpoch, BrokerId, NodeId, ShardId, Uuid};
+use crate::model::{BrokerEpoch, BrokerId, NodeId, PartitionId, ShardId, Uuid};
 use crate::protocol::wire::{choice, message};
 
 /// The versions of the inter-node protocol that this release supports. Version 1 adds listeners with one
@@ -49,6 +49,11 @@ message! {
         assigned_numbers: Vec<i32> [..] tag 17,
         /// The listener on which it connects to other brokers. Blank in the same cases as `static_config`.
         inter_broker_listener: String [..] tag 18,
+        /// The ids of its log directories at startup. Blank in the same cases as `static_config`.
+        online_dirs: Vec<Uuid> [..] tag 24,
+        offline_dirs: Vec<Uuid> [..] tag 25,
+        /// Its replicas in offline log directories, sorted. The controller sets it.
+        offline_replicas: Vec<PartitionId> [..] tag 26,
     }
 
     /// The settings in a broker's config file that the controller uses. `None` means the controller's own value.

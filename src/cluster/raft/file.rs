@@ -88,11 +88,10 @@ impl BlockFile {
             self.file().write(at, buffer.freeze()).await.map_err(at_path(&self.path))?;
             at += part.len() as u64;
         }
-        self.fsync().await;
-        Ok(())
+        self.fsync().await
     }
 
-    pub async fn fsync(&self) {
-        self.host.fsync_file(&*self.file(), &self.path).await;
+    pub async fn fsync(&self) -> io::Result<()> {
+        self.host.fsync_file(&*self.file(), &self.path).await
     }
 }

@@ -70,10 +70,10 @@ impl RaftLogDir {
         };
         let open = |name| BlockFile::open(host, path.join(name), OpenMode::Create, len_of(name).unwrap_or(0));
         let (superblock_file, logs) = (open(SUPERBLOCK).await?, [open(LOGS[0]).await?, open(LOGS[1]).await?]);
-        host.fsync_dir(path).await;
+        host.fsync_dir(path).await?;
         // The previous process may have died between writing the superblock and fsyncing it, and we are about to rely
         // on it.
-        superblock_file.fsync().await;
+        superblock_file.fsync().await?;
         let (superblock, superblock_is_durable) = (Cell::new(superblock), Cell::new(false));
         let dir = Self { superblock, superblock_is_durable, superblock_file, logs, snapshot_end: Cell::new(0) };
         let log = dir.read_log().await?;

@@ -164,6 +164,7 @@ conforms! {
     describe_client_quotas::DescribeClientQuotasRequest;
     describe_cluster::DescribeClusterRequest without node_id, cores;
     describe_configs::DescribeConfigsRequest;
+    alter_replica_log_dirs::AlterReplicaLogDirsRequest;
     describe_log_dirs::DescribeLogDirsRequest without is_cordoned, shares_file_system;
     describe_topic_partitions::DescribeTopicPartitionsRequest;
     elect_leaders::ElectLeadersRequest;

@@ -5,6 +5,8 @@ mod cleanup;
 mod isr_monitor;
 mod limits;
 mod load;
+mod log_dir_moves;
+mod log_dirs;
 mod moves;
 mod node_shared;
 mod open;
@@ -15,12 +17,15 @@ mod throttle;
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_lite::future::zip;
+
 pub use self::limits::{Limits, TooFewFiles};
+pub use self::log_dir_moves::MoveError;
+pub use self::log_dirs::{LogDirUsage, ReplicaSize};
 pub use self::node_shared::NodeShared;
 pub use self::open::RecoveredShard;
 pub use self::replicas::LocalTopic;
@@ -33,7 +38,7 @@ use crate::config::Config;
 use crate::host::mailbox::Subscriber;
 use crate::host::{Budget, Event, Host, Instant, MemoryPools, Mutex, Sleep};
 use crate::metrics::ScrubProgress;
-use crate::model::{BrokerEpoch, BrokerId, PartitionId, ProducerId, Set, TopicId, TopicName};
+use crate::model::{BrokerEpoch, BrokerId, PartitionId, ProducerId, Set, TopicId};
 use crate::replica::partition::Partition;
 use crate::replica::producer_state;
 use crate::security::Security;
@@ -62,17 +67,6 @@ pub struct ReplicaManager {
     scrub: Cell<ScrubProgress>,
     load: Cell<u64>,
     stopping: Cell<bool>,
-}
-
-/// One shard's usage of a log dir.
-pub struct LogDirUsage {
-    pub path: PathBuf,
-    /// The total and the usable bytes of the file system.
-    pub space: Option<(u64, u64)>,
-    /// Whether an earlier log dir is on the same file system.
-    pub shares_file_system: bool,
-    /// The topic, index and size in bytes of each partition.
-    pub partitions: Vec<(TopicName, i32, u64)>,
 }
 
 impl ReplicaManager {
@@ -178,25 +172,14 @@ impl ReplicaManager {
         }
     }
 
-    pub async fn log_dirs(&self) -> Vec<LogDirUsage> {
-        let (mut dirs, mut mounts) = (self.replicas.borrow().log_dir_usage(), Set::default());
-        for dir in &mut dirs {
-            let (host, path) = (self.host.clone(), dir.path.clone());
-            let inspect = async move { (host.disk().space(&path).await, host.raw_disk().mount_id(&path).await) };
-            let (space, mount) = self.host.uncancellable(inspect).await;
-            (dir.space, dir.shares_file_system) = (space.ok(), mount.is_ok_and(|mount| !mounts.insert(mount)));
-        }
-        dirs
-    }
-
-    /// Applies metadata updates and monitors the ISRs. Never completes, and is cancel-safe.
+    /// Applies metadata updates and monitors the ISRs and the log dirs. Never completes, and is cancel-safe.
     pub async fn run(&self) {
         let follow = async {
             while let Ok(image) = self.images.next().await {
                 self.apply(image);
             }
         };
-        futures_lite::future::zip(follow, self.run_isr_monitor()).await;
+        zip(follow, zip(self.run_isr_monitor(), self.watch_log_dirs())).await;
     }
 
     /// Whether the topic lists the replica as throttled, or the balancer is moving the partition. The throttle applies
@@ -206,6 +189,7 @@ impl ReplicaManager {
         let replicas = match direction {
             ThrottleDirection::Sending => &config.leader_throttled,
             ThrottleDirection::Receiving => &config.follower_throttled,
+            ThrottleDirection::BetweenLogDirs => return true,
         };
         let image = self.applied_image();
         let of_cores = image.node(replica.node).into_iter().flat_map(Node::broker_numbers);
@@ -227,10 +211,11 @@ impl ReplicaManager {
 
     fn throttle_rate(&self, direction: ThrottleDirection) -> Option<u64> {
         let image = self.applied_image();
-        let ((sending, receiving), moves) = (image.layers(&self.config).throttle_rates(), image.balancer_moves());
+        let (layers, moves) = (image.layers(&self.config), image.balancer_moves());
         let configured = match direction {
-            ThrottleDirection::Sending => sending,
-            ThrottleDirection::Receiving => receiving,
+            ThrottleDirection::Sending => layers.throttle_rates().0,
+            ThrottleDirection::Receiving => layers.throttle_rates().1,
+            ThrottleDirection::BetweenLogDirs => return layers.log_dir_throttle_rate(),
         };
         configured.into_iter().chain((!moves.partitions.is_empty()).then_some(moves.rate)).min()
     }

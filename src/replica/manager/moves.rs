@@ -1,4 +1,5 @@
-//! Moves replicas between the cores of a node. One core closes the log, and the other opens the same files.
+//! Moves replicas between the cores of a node. One core closes the log, and the other opens the same files. A move
+//! between log dirs ends in the same way.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use futures_util::StreamExt;
 use super::ReplicaManager;
 use super::replicas::Move;
 use crate::replica::partition::Partition;
+use crate::storage::FutureLog;
 
 /// How many logs are closed or opened at once.
 const MOVES_MAX: usize = 8;
@@ -45,17 +47,36 @@ impl ReplicaManager {
             return None;
         }
         let result = match &planned {
-            Move::Close(partition) => {
-                let closed = partition.release().await.map_err(|error| error.to_string());
-                closed.map(|()| self.replicas.borrow_mut().on_closed(partition.log().id()))
-            }
-            Move::Open(log_dir, spec, replica) => {
-                let opened = log_dir.adopt(spec.clone()).await.map_err(|error| error.to_string());
-                opened.map(|log| self.replicas.borrow_mut().on_opened(Partition::new(log, replica.clone())))
-            }
+            Move::Close(partition, future) => self.close_replica(partition, future.as_deref()).await,
+            Move::Open(log_dir, spec, replica) => match log_dir.adopt(spec.clone()).await {
+                Err(error) if !log_dir.is_offline() => Err(error.to_string()),
+                opened => {
+                    let partition = opened.ok().map(|log| Partition::new(log, replica.clone()));
+                    self.replicas.borrow_mut().on_opened(spec.id, partition);
+                    Ok(())
+                }
+            },
         };
         let cause = result.err()?;
-        tracing::warn!("a partition cannot move to another core yet: {cause}");
+        tracing::warn!("a partition cannot move to another core or log directory yet: {cause}");
         Some(planned)
+    }
+
+    async fn close_replica(&self, partition: &Partition, future: Option<&FutureLog>) -> Result<(), String> {
+        let log = partition.log();
+        match (partition.release().await, future) {
+            _ if log.log_dir().is_offline() => {
+                log.close_offline();
+                future.into_iter().for_each(FutureLog::discard);
+            }
+            (Err(error), _) => return Err(error.to_string()),
+            (Ok(()), Some(future)) => match future.promote().await {
+                Ok(()) => tracing::info!("{} has moved to {}", log.dir().display(), future.destination().display()),
+                Err(error) => self.abandon_move(log.id(), future, &error),
+            },
+            (Ok(()), None) => {}
+        }
+        self.replicas.borrow_mut().on_closed(log.id());
+        Ok(())
     }
 }

@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use super::log_dir_moves::WantedDirs;
 use super::throttle::ReplicationThrottle;
 use crate::config::Loggers;
+use crate::host::LogDirHealth;
 use crate::security::quota::{ConnectionLimiter, NodeUsage};
 use crate::storage::PartitionOwners;
 
 #[derive(Clone)]
 pub struct NodeShared {
     pub(super) owners: PartitionOwners,
+    pub log_dirs: LogDirHealth,
+    pub(super) wanted_dirs: WantedDirs,
     pub(super) throttle: Arc<ReplicationThrottle>,
     pub quota_usage: Arc<NodeUsage>,
     pub admissions: Arc<ConnectionLimiter>,
@@ -17,9 +21,11 @@ pub struct NodeShared {
 }
 
 impl NodeShared {
-    pub fn new(cores: u16, loggers: Arc<Loggers>) -> Self {
+    pub fn new(owners: PartitionOwners, log_dirs: LogDirHealth, loggers: Arc<Loggers>) -> Self {
         Self {
-            owners: PartitionOwners::new(cores),
+            owners,
+            log_dirs,
+            wanted_dirs: WantedDirs::default(),
             throttle: Arc::default(),
             quota_usage: Arc::default(),
             admissions: Arc::default(),

@@ -2,6 +2,7 @@
 //! phase until all have finished the first.
 
 use std::cell::{Cell, RefCell};
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,10 +15,12 @@ use crate::cluster::metadata::Image;
 use crate::config::Config;
 use crate::host::mailbox::Subscriber;
 use crate::host::{Event, Host, Mutex};
-use crate::model::{BrokerId, Map, NodeId, PartitionId, ShardId};
+use crate::model::{BrokerId, Map, NodeId, PartitionId, Set, ShardId};
 use crate::replica::partition::{Partition, PartitionShared};
 use crate::security::Security;
-use crate::storage::{Claim, LogDir, LogStatus, Loss, RecoveryError, Resources, RetainedJournal, partition_dir_name};
+use crate::storage::{
+    Claim, LogDir, LogStatus, Loss, RecoveryError, Resources, RetainedJournal, is_disk_failure, partition_dir_name,
+};
 
 const LOSS_REPORT_BACKOFF: Duration = Duration::from_millis(500);
 
@@ -45,8 +48,9 @@ impl RecoveredShard {
         controller: driver::ControllerClient,
     ) -> Result<Self, RecoveryError> {
         let cores = image.node(config.node_id).expect("the node has registered").cores;
+        let (disk_host, online) = (host.with_log_dirs(&node_shared.log_dirs), node_shared.log_dirs.online());
         // Another shard may open these logs next, so use temporary resources that leave nothing in this shard's caches.
-        let resources = Resources::new(host, limits.storage, &node_shared.owners);
+        let resources = Resources::new(&disk_host, limits.storage, &node_shared.owners);
         let shared = PartitionShared::new(host, limits.producer_budget(resources.memory()));
         let describe = |id: PartitionId| match image.partition(id).and(image.topic_by_id(id.topic)) {
             Some(_) if image.partition(id).and_then(|state| state.replica_on(config.node_id)).is_none() => {
@@ -63,7 +67,8 @@ impl RecoveredShard {
         let mut retained = Vec::new();
         for dir in &config.log_dirs {
             let log_dir = LogDir::new(&resources, dir, shard);
-            retained.push(log_dir.recover_journals(cores, &config.log_dirs, describe, on_loss).await?);
+            let recover = log_dir.recover_journals(cores, &online, describe, on_loss);
+            retained.push(unless_offline(&disk_host, dir, recover).await?);
         }
         Ok(Self { host: host.clone(), shard, config, image, limits, node_shared, controller, retained })
     }
@@ -74,18 +79,24 @@ impl RecoveredShard {
         images: Subscriber<Arc<Image>>,
         security: Arc<Security>,
     ) -> Result<Rc<ReplicaManager>, RecoveryError> {
-        let resources = Resources::new(&self.host, self.limits.storage, &self.node_shared.owners);
+        let disk_host = self.host.with_log_dirs(&self.node_shared.log_dirs);
+        let resources = Resources::new(&disk_host, self.limits.storage, &self.node_shared.owners);
         let shared = PartitionShared::new(&self.host, self.limits.producer_budget(resources.memory()));
         let mut log_dirs = Vec::new();
         for (retained, dir) in std::mem::take(&mut self.retained).into_iter().zip(&self.config.log_dirs) {
             let log_dir = LogDir::new(&resources, dir, self.shard);
-            let partitions = self.open_partitions(&log_dir, &shared, retained).await?;
-            log_dir.start().await?;
-            log_dirs.push((log_dir, partitions));
+            let open = async {
+                let partitions = self.open_partitions(&log_dir, &shared, retained).await?;
+                Ok(log_dir.start().await.map(|()| partitions)?)
+            };
+            log_dirs.push((log_dir.clone(), unless_offline(&disk_host, dir, open).await?));
+        }
+        if self.node_shared.log_dirs.has_offline() {
+            self.mark_unopened_offline(log_dirs.iter().flat_map(|(_, partitions)| partitions));
         }
         let Self { host, shard, config, image, controller, node_shared, .. } = self;
         let id = config.node_id.broker(shard);
-        let mut replicas = Replicas::new(id, config.clone(), shared, resources, node_shared.owners.clone(), log_dirs);
+        let mut replicas = Replicas::new(id, config.clone(), shared, resources, &node_shared, log_dirs);
         let broker_epoch = image.node(config.node_id).expect("the node has registered").broker_epoch;
         replicas.apply(image);
         let (replicas, last_expiry) = (RefCell::new(replicas), Cell::new(host.now()));
@@ -113,7 +124,20 @@ impl RecoveredShard {
         broker.start_cleanup();
         broker.host.spawn(broker.clone().run_scrubber());
         broker.host.spawn(broker.clone().move_replicas());
+        if broker.node_shared.log_dirs.has_several_dirs() {
+            broker.host.spawn(broker.clone().move_between_log_dirs());
+        }
         Ok(broker)
+    }
+
+    /// Any replica that no online log dir has may be in an offline one.
+    fn mark_unopened_offline<'a>(&self, opened: impl Iterator<Item = &'a Rc<Partition>>) {
+        let (broker, opened) = (self.config.node_id.broker(self.shard), Set::from_iter(opened.map(|it| it.log().id())));
+        for (_, id, state) in self.image.partitions() {
+            if state.replicas.contains(&broker) && !opened.contains(&id) {
+                self.node_shared.owners.mark_offline(id);
+            }
+        }
     }
 
     async fn open_partitions(
@@ -147,6 +171,23 @@ impl RecoveredShard {
             async |loss| report_data_loss(&self.host, &self.controller, &self.image, self.config.node_id, loss).await;
         let logs = log_dir.open_logs(specs, on_loss).await?;
         Ok(logs.into_iter().map(|log| Partition::new(log.clone(), replica_states[&log.id()].clone())).collect())
+    }
+}
+
+/// Skips `recovery` if the log dir is offline. A disk failure takes it offline, if the node can run without it.
+async fn unless_offline<T: Default>(
+    host: &Host,
+    log_dir: &Path,
+    recovery: impl Future<Output = Result<T, RecoveryError>>,
+) -> Result<T, RecoveryError> {
+    if host.is_offline(log_dir) {
+        return Ok(T::default());
+    }
+    match recovery.await {
+        Err(RecoveryError::Io(error)) if is_disk_failure(&error) && host.try_take_offline(log_dir, &error) => {
+            Ok(T::default())
+        }
+        result => result,
     }
 }
 

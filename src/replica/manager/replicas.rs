@@ -1,17 +1,19 @@
 //! The partitions that the metadata assigns to this shard, and the log dir of each.
 
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::LogDirUsage;
+use super::NodeShared;
+use super::log_dir_moves::WantedDirs;
 use crate::cluster::metadata::{Image, PartitionState, Topic};
 use crate::config::{Config, TopicConfig};
 use crate::host::Instant;
 use crate::metrics::TopicTraffic;
 use crate::metrics::visits;
-use crate::model::{BrokerId, Map, PartitionId, Set, ShardId, TopicId, TopicName};
+use crate::model::{BrokerId, LeaderEpoch, Map, PartitionId, Set, ShardId, TopicId, TopicName};
 use crate::replica::partition::{Partition, PartitionShared, ReplicaState};
-use crate::storage::{Claim, Log, LogDir, LogSpec, PartitionOwners, Resources};
+use crate::storage::{Claim, FutureLog, Log, LogDir, LogSpec, PartitionOwners, Resources};
 
 /// A topic, with those of its partitions that have a replica on this shard.
 pub struct LocalTopic {
@@ -29,13 +31,22 @@ impl LocalTopic {
 
 /// The disk operation needed to move a replica between cores.
 pub enum Move {
-    Close(Rc<Partition>),
+    /// With a future log, the replica also moves to that log dir.
+    Close(Rc<Partition>, Option<Rc<FutureLog>>),
     Open(Rc<LogDir>, LogSpec, Rc<ReplicaState>),
 }
 
 struct LogDirLoad {
     log_dir: Rc<LogDir>,
     logs: usize,
+}
+
+/// The replica that is being copied to another log dir.
+struct FutureReplica {
+    id: PartitionId,
+    log: Rc<FutureLog>,
+    /// Set once the copy has caught up. The next leader epoch switches to it.
+    last_epoch: Option<LeaderEpoch>,
 }
 
 pub struct Replicas {
@@ -50,6 +61,10 @@ pub struct Replicas {
     /// The partitions that also have replicas on other nodes.
     replicated: Map<PartitionId, Rc<Partition>>,
     owners: PartitionOwners,
+    wanted_dirs: WantedDirs,
+    future: Option<FutureReplica>,
+    /// Replicas that were assigned to this shard while their log dir was offline.
+    offline: Set<PartitionId>,
     /// Partitions opened from disk that no metadata image has claimed yet.
     opened: Map<PartitionId, Rc<Partition>>,
     /// Replicas reassigned to this shard that another core still owns.
@@ -88,7 +103,7 @@ impl Replicas {
         config: Arc<Config>,
         shared: Rc<PartitionShared>,
         resources: Rc<Resources>,
-        owners: PartitionOwners,
+        node: &NodeShared,
         log_dirs: Vec<(Rc<LogDir>, Vec<Rc<Partition>>)>,
     ) -> Self {
         let dirs = log_dirs
@@ -108,7 +123,10 @@ impl Replicas {
             by_name,
             by_id,
             replicated: Map::default(),
-            owners,
+            owners: node.owners.clone(),
+            wanted_dirs: node.wanted_dirs.clone(),
+            future: None,
+            offline: Set::default(),
             opened,
             awaited,
             opening,
@@ -167,21 +185,44 @@ impl Replicas {
         self.dirs.iter().map(|dir| (dir.log_dir.clone(), logs_in(&dir.log_dir))).collect()
     }
 
-    pub fn log_dir_usage(&self) -> Vec<LogDirUsage> {
-        let describe = |log_dir: &Rc<LogDir>| {
-            let topics = self.by_id.values();
-            let all =
-                topics.flat_map(|topic| topic.partitions.iter().flatten().map(|it| (&topic.metadata.name, it.log())));
-            let partitions =
-                all.filter(|(_, log)| log.is_in(log_dir)).map(|(name, log)| (name.clone(), log.id().index, log.size()));
-            LogDirUsage {
-                path: log_dir.path().to_owned(),
-                space: None,
-                shares_file_system: false,
-                partitions: partitions.collect(),
-            }
-        };
-        self.dirs.iter().map(|dir| describe(&dir.log_dir)).collect()
+    pub fn log_dir(&self, path: &Path) -> &Rc<LogDir> {
+        &self.dirs.iter().find(|dir| dir.log_dir.path() == path).expect("shards share log.dirs").log_dir
+    }
+
+    /// The replicas that are being closed for another core or log dir.
+    pub fn closing(&self) -> impl Iterator<Item = &Rc<Partition>> {
+        self.closing.values()
+    }
+
+    /// The replicas of this shard that are in offline log dirs.
+    pub fn offline(&self) -> impl Iterator<Item = PartitionId> {
+        let is_assigned =
+            |&id: &PartitionId| self.image.partition(id).is_some_and(|it| it.replicas.contains(&self.broker));
+        self.offline.iter().copied().filter(is_assigned)
+    }
+
+    pub fn close_offline_log_dirs(&mut self) {
+        for partition in self.closing().filter(|partition| partition.log().log_dir().is_offline()) {
+            partition.log().close_offline();
+        }
+        self.image.clone().topics().for_each(|topic| self.apply_topic(topic, true));
+        self.dirs.iter().filter(|dir| dir.log_dir.is_offline()).for_each(|dir| dir.log_dir.stop_offline());
+    }
+
+    pub fn future_log(&self, id: PartitionId) -> Option<&FutureLog> {
+        self.future.as_ref().filter(|future| future.id == id).map(|future| &*future.log)
+    }
+
+    pub fn begin_future_log(&mut self, id: PartitionId, log: Rc<FutureLog>) {
+        self.future = Some(FutureReplica { id, log, last_epoch: None });
+    }
+
+    pub fn promote_future_log_after(&mut self, epoch: LeaderEpoch) {
+        self.future.iter_mut().for_each(|future| future.last_epoch = Some(epoch));
+    }
+
+    pub fn end_future_log(&mut self) {
+        self.future = None;
     }
 
     /// Visits only the topics that have changed. Does no I/O: a log's directory is created with its first records, and
@@ -210,10 +251,14 @@ impl Replicas {
         visits::count(topic.partitions.len());
         let mut partitions = vec![None; topic.partitions.len()];
         for (index, state) in topic.partitions.iter().enumerate() {
-            let existing = known.as_ref().and_then(|known| known.partition(index as i32).cloned());
+            let mut existing = known.as_ref().and_then(|known| known.partition(index as i32).cloned());
+            if let Some(partition) = existing.take_if(|partition| self.must_close(partition, state)) {
+                self.remove_partition(&partition);
+            }
             if !state.replicas.contains(&self.broker) {
-                existing.iter().for_each(|partition| self.remove_partition(partition));
-            } else if existing.is_some() && applied.is_some_and(|applied| applied.partitions[index] == *state) {
+                continue;
+            }
+            if existing.is_some() && applied.is_some_and(|applied| applied.partitions[index] == *state) {
                 partitions[index] = existing;
             } else if let Some(partition) = existing.or_else(|| self.acquire(topic, &config, index)) {
                 partition.log().configure(&config);
@@ -227,9 +272,21 @@ impl Replicas {
         self.by_id.insert(topic.id, local);
     }
 
+    fn must_close(&self, partition: &Partition, state: &PartitionState) -> bool {
+        let future = self.future.as_ref().filter(|future| future.id == partition.log().id());
+        !state.replicas.contains(&self.broker)
+            || partition.log().log_dir().is_offline()
+            || future.is_some_and(|future| future.last_epoch.is_some_and(|last| last < state.leader_epoch))
+    }
+
     fn apply_state(&mut self, now: Instant, partition: &Rc<Partition>, state: &PartitionState) {
         let id = partition.log().id();
         partition.apply_leadership(now, self.broker, state);
+        // If a log dir is lost, only their directories show that the other replicas are not. One without a leader may be
+        // waiting for its old directory to return.
+        if self.dirs.len() > 1 && state.leader.is_some() {
+            partition.log().create_dir_soon();
+        }
         if state.replicas.len() == 1 {
             self.replicated.swap_remove(&id);
             return;
@@ -240,7 +297,7 @@ impl Replicas {
         }
     }
 
-    /// Returns `None` while the replica is moving here from another core.
+    /// Returns `None` while the replica is moving here from another core, and if it is offline.
     fn acquire(&mut self, topic: &Topic, config: &Rc<TopicConfig>, index: usize) -> Option<Rc<Partition>> {
         let id = PartitionId { topic: topic.id, index: index as i32 };
         if self.opened.contains_key(&id) || self.opening.contains(&id) {
@@ -250,8 +307,11 @@ impl Replicas {
         match self.owners.claim(id) {
             Claim::New => {
                 // As in Kafka, use the log dir with the fewest partitions, and a cordoned one only if all are.
-                let layers = self.image.layers(&self.config);
-                let rank = |dir: &&mut LogDirLoad| (layers.is_cordoned(dir.log_dir.path()), dir.logs);
+                let (layers, wanted) = (self.image.layers(&self.config), self.wanted_dirs.get(id));
+                let rank = |LogDirLoad { log_dir, logs }: &&mut LogDirLoad| {
+                    let is_wanted = wanted.as_deref() == Some(log_dir.path());
+                    (log_dir.is_offline(), !is_wanted, layers.is_cordoned(log_dir.path()), *logs)
+                };
                 let dir = self.dirs.iter_mut().min_by_key(rank).expect("log.dirs is never empty");
                 dir.logs += 1;
                 return Some(Partition::new(Log::empty(&dir.log_dir, spec), replica));
@@ -264,6 +324,7 @@ impl Replicas {
                 self.moves.push(Move::Open(dir.log_dir.clone(), spec, replica));
             }
             Claim::InUse => _ = self.awaited.insert(id),
+            Claim::Offline => _ = self.offline.insert(id),
         }
         None
     }
@@ -272,14 +333,19 @@ impl Replicas {
         let (id, dir) = (partition.log().id(), self.dir_of(partition));
         self.dirs[dir].logs -= 1;
         self.replicated.swap_remove(&id);
-        if self.is_on_this_node(id) {
-            partition.resign();
+        partition.resign();
+        // A copy that has not caught up is discarded by the task that is writing it.
+        let future = self.future.take_if(|future| future.id == id).filter(|future| future.last_epoch.is_some());
+        if partition.log().log_dir().is_offline() {
+            partition.log().close_offline();
+        } else if self.is_on_this_node(id) {
             self.closing.insert(id, partition.clone());
-            self.moves.push(Move::Close(partition.clone()));
+            return self.moves.push(Move::Close(partition.clone(), future.map(|future| future.log)));
         } else {
             partition.delete();
-            self.owners.unclaim(id);
         }
+        self.owners.unclaim(id);
+        future.iter().for_each(|future| future.log.discard());
     }
 
     pub fn on_closed(&mut self, id: PartitionId) {
@@ -288,11 +354,18 @@ impl Replicas {
         self.closed.insert(id, partition);
     }
 
-    pub fn on_opened(&mut self, partition: Rc<Partition>) {
-        let id = partition.log().id();
+    /// `partition` is `None` if the log dir has gone offline before the log was open.
+    pub fn on_opened(&mut self, id: PartitionId, partition: Option<Rc<Partition>>) {
         self.opening.swap_remove(&id);
         self.awaited.insert(id);
-        self.opened.insert(id, partition);
+        match partition {
+            Some(partition) if partition.log().log_dir().is_offline() => self.remove_partition(&partition),
+            Some(partition) => _ = self.opened.insert(id, partition),
+            None => {
+                self.owners.mark_offline(id);
+                self.owners.unclaim(id);
+            }
+        }
     }
 
     /// Advances the moves between cores as far as possible. Returns whether any was in progress.

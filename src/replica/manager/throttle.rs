@@ -15,12 +15,14 @@ const DEBT_MAX_MS: i64 = 60_000;
 pub enum ThrottleDirection {
     Sending,
     Receiving,
+    /// From one of the node's log dirs to another.
+    BetweenLogDirs,
 }
 
 #[derive(Default)]
 pub struct ReplicationThrottle {
     /// For each direction, the time in microseconds until which the bytes so far consume the rate.
-    busy_until: [AtomicI64; 2],
+    busy_until: [AtomicI64; 3],
 }
 
 impl ReplicationThrottle {

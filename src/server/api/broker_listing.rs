@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::{Call, Caller};
 use crate::cluster::metadata::{Image, Node, PartitionState};
 use crate::config::AdvertisedBrokers;
-use crate::model::{BrokerId, NodeId, Set, ShardId};
+use crate::model::{BrokerId, NodeId, PartitionId, Set, ShardId};
 use crate::protocol::wire::describe_topic_partitions::DescribeTopicPartitionsResponsePartition as DescribedPartition;
 use crate::protocol::wire::leader::NodeEndpoint;
 
@@ -99,10 +99,10 @@ impl<'a> BrokerView<'a> {
     }
 
     /// The fullest description that any response needs.
-    pub fn partition(self, partition_index: i32, state: &PartitionState) -> DescribedPartition {
-        let offline = state.replicas.iter().filter(|&&broker| !self.is_online(broker));
+    pub fn partition(self, id: PartitionId, state: &PartitionState) -> DescribedPartition {
+        let offline = state.replicas.iter().filter(|&&it| !self.is_online(it) || self.image.is_in_offline_dir(it, id));
         DescribedPartition {
-            partition_index,
+            partition_index: id.index,
             leader_id: state.leader.filter(|&leader| self.is_online(leader)).map_or(-1, |leader| self.id(leader)),
             leader_epoch: state.leader_epoch.0,
             replica_nodes: self.ids(&state.replicas),

@@ -9,7 +9,7 @@ use crate::protocol::wire::describe_log_dirs::{
     DescribableLogDirTopic, DescribeLogDirsPartition, DescribeLogDirsRequest, DescribeLogDirsResponse,
     DescribeLogDirsResult, DescribeLogDirsTopic,
 };
-use crate::replica::manager::LogDirUsage;
+use crate::replica::manager::{LogDirUsage, ReplicaSize};
 
 impl Handler for DescribeLogDirsRequest {
     async fn handle(self, call: &mut Call) -> DescribeLogDirsResponse {
@@ -19,7 +19,7 @@ impl Handler for DescribeLogDirsRequest {
         let mut of_cores = call.on_each_core(async |call: &Call| call.api.broker.log_dirs().await).await.into_iter();
         let mut dirs = of_cores.next().expect("this core has answered");
         for of_core in of_cores {
-            dirs.iter_mut().zip(of_core).for_each(|(dir, same)| dir.partitions.extend(same.partitions));
+            dirs.iter_mut().zip(of_core).for_each(|(dir, same)| dir.replicas.extend(same.replicas));
         }
         let wanted: Option<Set<_>> = self.topics.as_ref().map(|topics| topics.iter().flat_map(partitions).collect());
         let is_wanted = |name: &str, index| wanted.as_ref().is_none_or(|wanted| wanted.contains(&(name, index)));
@@ -36,10 +36,14 @@ fn partitions(requested: &DescribableLogDirTopic) -> impl Iterator<Item = (&str,
 
 fn describe(is_cordoned: bool, dir: LogDirUsage, is_wanted: impl Fn(&str, i32) -> bool) -> DescribeLogDirsResult {
     let mut topics = BTreeMap::<_, Vec<_>>::new();
-    for (name, partition_index, bytes) in dir.partitions {
-        if is_wanted(name.as_str(), partition_index) {
-            let size = DescribeLogDirsPartition { partition_index, partition_size: bytes as i64, ..Default::default() };
-            topics.entry(name).or_default().push(size);
+    for ReplicaSize { topic, id, bytes, future_lag } in dir.replicas {
+        if is_wanted(topic.as_str(), id.index) {
+            topics.entry(topic).or_default().push(DescribeLogDirsPartition {
+                partition_index: id.index,
+                partition_size: bytes as i64,
+                offset_lag: future_lag.unwrap_or(0),
+                is_future_key: future_lag.is_some(),
+            });
         }
     }
     let topics =
@@ -47,7 +51,7 @@ fn describe(is_cordoned: bool, dir: LogDirUsage, is_wanted: impl Fn(&str, i32) -
     let signed = |bytes| i64::try_from(bytes).unwrap_or(i64::MAX);
     let (total_bytes, usable_bytes) = dir.space.map_or((-1, -1), |(total, usable)| (signed(total), signed(usable)));
     DescribeLogDirsResult {
-        error_code: code::NONE,
+        error_code: if dir.is_offline { code::KAFKA_STORAGE_ERROR } else { code::NONE },
         log_dir: std::path::absolute(&dir.path).unwrap_or(dir.path).display().to_string(),
         topics: topics.collect(),
         total_bytes,

@@ -8,6 +8,7 @@ use super::broker_listing::BrokerView;
 use super::code::{self, Code};
 use super::{Call, Handler};
 use crate::cluster::metadata::{Image, Topic};
+use crate::model::PartitionId;
 use crate::model::TopicName;
 use crate::protocol::wire::describe_topic_partitions::{
     Cursor, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse,
@@ -94,7 +95,11 @@ fn describe(call: &Call, topic: &Topic, indexes: Range<usize>, brokers: BrokerVi
         name: Some(topic.name.to_string()),
         topic_id: topic.id,
         is_internal: topic.is_internal(),
-        partitions: indexes.map(|index| brokers.partition(index as i32, &topic.partitions[index])).collect(),
+        partitions: indexes
+            .map(|index| {
+                brokers.partition(PartitionId { topic: topic.id, index: index as i32 }, &topic.partitions[index])
+            })
+            .collect(),
         topic_authorized_operations: call.authorized_operations(authorize::Topic, topic.name.as_str()),
     }
 }

@@ -85,6 +85,7 @@ served! {
     wire::delete_topics::DeleteTopicsRequest,
     wire::describe_cluster::DescribeClusterRequest,
     wire::describe_configs::DescribeConfigsRequest,
+    wire::alter_replica_log_dirs::AlterReplicaLogDirsRequest,
     wire::describe_log_dirs::DescribeLogDirsRequest,
     wire::transaction::describe_producers::DescribeProducersRequest,
     wire::describe_quorum::DescribeQuorumRequest,

@@ -12,7 +12,7 @@ use crate::cluster::metadata::{Image, OFFSETS_TOPIC, PartitionState, TRANSACTION
 use crate::config::Config;
 use crate::coordinator::group::offsets_topic;
 use crate::coordinator::transaction::transactions_topic;
-use crate::model::{Set, TopicId, TopicName};
+use crate::model::{PartitionId, Set, TopicId, TopicName};
 use crate::protocol::wire::describe_topic_partitions::DescribeTopicPartitionsResponsePartition as DescribedPartition;
 use crate::protocol::wire::leader::NodeEndpoint;
 use crate::protocol::wire::metadata::{
@@ -176,7 +176,9 @@ fn refuse(name: Option<String>, error_code: Code) -> MetadataResponseTopic {
 }
 
 fn describe(topic: &Topic, brokers: BrokerView<'_>, version: i16) -> MetadataResponseTopic {
-    let partitions = (0..).zip(&topic.partitions).map(|(index, state)| partition(index, state, brokers, version));
+    let partitions = (0..)
+        .zip(&topic.partitions)
+        .map(|(index, state)| partition(PartitionId { topic: topic.id, index }, state, brokers, version));
     MetadataResponseTopic {
         name: Some(topic.name.to_string()),
         topic_id: topic.id,
@@ -187,13 +189,13 @@ fn describe(topic: &Topic, brokers: BrokerView<'_>, version: i16) -> MetadataRes
 }
 
 fn partition(
-    partition_index: i32,
+    id: PartitionId,
     state: &PartitionState,
     brokers: BrokerView<'_>,
     version: i16,
 ) -> MetadataResponsePartition {
     let DescribedPartition { leader_id, leader_epoch, mut replica_nodes, mut isr_nodes, offline_replicas, .. } =
-        brokers.partition(partition_index, state);
+        brokers.partition(id, state);
     // Version 0 clients expect an address for every replica.
     let hides_replicas = version == 0 && !offline_replicas.is_empty();
     if hides_replicas {
@@ -208,7 +210,7 @@ fn partition(
     };
     MetadataResponsePartition {
         error_code,
-        partition_index,
+        partition_index: id.index,
         leader_id,
         leader_epoch,
         replica_nodes,

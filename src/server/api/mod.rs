@@ -2,6 +2,7 @@
 
 mod acls;
 mod admin;
+mod alter_replica_log_dirs;
 mod api_versions;
 mod authorize;
 mod authz_cache;

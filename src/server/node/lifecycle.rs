@@ -9,17 +9,17 @@ use futures_lite::future;
 use super::dynamic_settings::DynamicSettings;
 use super::registration::{self, RegisteredBroker};
 use super::shard_threads::{ShardPlan, ShardThreads};
-use super::{NodeError, ProcessEnv, Ready};
+use super::{NodeError, ProcessEnv, Ready, lost_replicas};
 use crate::cluster::controller::{BrokerRegistration, SetClusterId};
 use crate::cluster::driver::{ControllerClient, RaftDriver};
 use crate::cluster::metadata::{Endpoint, Image, Node, PEER_VERSIONS, StaticConfig};
 use crate::config::{AdvertisedBrokers, Config, Loggers};
 use crate::host::{Host, mailbox};
 use crate::metrics::{self, MetricsSnapshot, Query};
-use crate::model::{NodeId, ShardId, TopicId, TopicName, Uuid};
+use crate::model::{NodeId, ShardId, TopicId, TopicName};
 use crate::replica::manager::{Limits, NodeShared};
 use crate::security::Security;
-use crate::storage::{self, DataDirs, DirStatus};
+use crate::storage::{self, DataDirError, DataDirs, DirChanges, DirIds, DirStatus, PartitionOwners};
 
 /// Why a lifecycle step was interrupted.
 pub enum Interrupted {
@@ -57,11 +57,12 @@ impl Lifecycle<'_> {
     pub async fn run(mut self, dirs: &mut DataDirs, on_ready: impl FnOnce(Ready)) -> Result<(), Interrupted> {
         self.join().await?;
         let cluster = self.driver.image().cluster_id();
-        dirs.join(self.host, cluster, self.config.node_id).await?;
+        dirs.join(cluster, self.config.node_id).await?;
         self.unless_interrupted(self.dynamic.apply()).await?;
         if self.config.cluster.is_broker {
             return self.serve(dirs, on_ready).await;
         }
+        dirs.record_siblings().await.map_err(DataDirError::from)?;
         let cluster = self.driver.image().advertised_cluster_id();
         on_ready(Ready { cluster, node: None, partitions: 0, core_memory_bytes: 0 });
         let watched = serve_queries_without_shards(self.host, self.env.registry.register(ShardId(0)));
@@ -116,19 +117,21 @@ impl Lifecycle<'_> {
         .await
     }
 
-    async fn serve(&mut self, dirs: &DataDirs, on_ready: impl FnOnce(Ready)) -> Result<(), Interrupted> {
+    async fn serve(&mut self, dirs: &mut DataDirs, on_ready: impl FnOnce(Ready)) -> Result<(), Interrupted> {
         let (host, config, driver, client) = (self.host, self.config, self.driver, self.client.clone());
-        let previous = driver.image().node(config.node_id).map(|node| (node.cores, node.directory_id));
-        let cores = config.cores.or(previous.map(|(cores, _)| cores)).unwrap_or(self.env.default_cores);
+        let previous = driver.image().node(config.node_id).cloned();
+        let cores = config.cores.or(previous.as_ref().map(|node| node.cores)).unwrap_or(self.env.default_cores);
         config.check_ports(cores)?;
         let config = &Arc::new(config.for_machine(self.env.usable_memory, cores));
         let core_memory_bytes = config.core_memory_bytes;
         let limits = Limits::new(config, cores, self.env.file_limit, self.env.grouped_logs_min)?;
-        let node = self.describe(config, cores, dirs.id(previous.map(|(_, dir)| dir))).await;
+        let changes = self.account_for_log_dirs(dirs, previous).await?;
+        let node = self.describe(config, cores, changes).await;
         let previous_broker_epoch = registration::last_clean_shutdown(host, config, node.directory_id).await;
         let registration = BrokerRegistration { node: node.clone(), previous_broker_epoch };
         let registered =
             self.unless_interrupted(RegisteredBroker::new(host, config, driver, &client, registration)).await?;
+        dirs.record_siblings().await.map_err(DataDirError::from)?;
 
         // This image has the registration, and so is newer than any that the node has ever served or acted on.
         let image = driver.image();
@@ -138,18 +141,18 @@ impl Lifecycle<'_> {
         driver.publish_to(publishers);
         let defaults = image.layers(config).topic_config(&Default::default());
         let delete_delay = Duration::from_millis(defaults.file_delete_delay_ms);
-        storage::sweep_stray_dirs(host, &config.log_dirs, delete_delay, |name, id, index| {
-            owner(&image, node.id, name, id, index)
-        })
-        .await?;
+        let (disk_host, owners) =
+            (host.with_log_dirs(&self.env.log_dirs), PartitionOwners::new(cores, node.broker_epoch));
+        let status_of = |name: &_, id, index| owner(&image, node.id, name, id, index);
+        storage::sweep_log_dirs(&disk_host, &self.env.log_dirs, &owners, delete_delay, status_of).await?;
         let partitions = node.brokers().map(|broker| image.replica_count(broker)).sum();
         let ready = Ready { cluster: image.advertised_cluster_id(), node: Some(node), partitions, core_memory_bytes };
         let (security, registry) = (self.security.clone(), self.env.registry.clone());
-        let node_shared = NodeShared::new(cores, self.loggers.clone());
+        let node_shared = NodeShared::new(owners.clone(), self.env.log_dirs.clone(), self.loggers.clone());
         let plan =
             ShardPlan { config: config.clone(), security, registry, image, limits, node_shared, controller: client };
         let threads = ShardThreads::launch(host, plan, subscribers, &self.env.launch);
-        if let Err(error) = threads.open().await {
+        if let Err(error) = threads.open(storage::remove_superseded(&disk_host, &owners)).await {
             _ = threads.stop().await;
             return Err(error.into());
         }
@@ -165,14 +168,29 @@ impl Lifecycle<'_> {
         }
         driver.step_down().await;
         match (threads.stop().await, &end) {
-            (Ok(()), _) => registered.record_clean_shutdown().await,
+            // An offline log directory may have lost what it had not fsynced.
+            (Ok(()), _) => registered.record_shutdown(!self.env.log_dirs.has_offline()).await,
             (Err(error), Err(Interrupted::Stopped)) => return Err(error.into()),
             (Err(error), _) => tracing::warn!("{error}"),
         }
         end
     }
 
-    async fn describe(&self, config: &Config, cores: u16, dir: Uuid) -> Node {
+    async fn account_for_log_dirs(
+        &mut self,
+        dirs: &DataDirs,
+        previous: Option<Node>,
+    ) -> Result<DirChanges, Interrupted> {
+        let Some(previous) = previous else { return Ok(dirs.changes_since(DirIds::default(), None)) };
+        let ids = DirIds { online: previous.online_dirs.clone(), offline: previous.offline_dirs.clone() };
+        let changes = dirs.changes_since(ids, Some(previous.directory_id));
+        let (client, online) = (self.client.clone(), self.env.log_dirs.online());
+        self.unless_interrupted(lost_replicas::report(self.host, self.driver, &client, &previous, &changes, online))
+            .await?;
+        Ok(changes)
+    }
+
+    async fn describe(&self, config: &Config, cores: u16, dirs: DirChanges) -> Node {
         let host_name = &self.env.host_name;
         let endpoints = config.listeners.iter().map(|listener| Endpoint {
             listener: listener.name.clone(),
@@ -187,10 +205,12 @@ impl Lifecycle<'_> {
             port_step: config.port_step,
             endpoints: endpoints.collect(),
             inter_broker_listener: config.cluster.inter_broker_listener.clone(),
-            directory_id: dir,
+            directory_id: dirs.set_id,
+            online_dirs: dirs.ids.online,
+            offline_dirs: dirs.ids.offline,
             min_insync_replicas: config.topic_defaults.explicit_min_isr().unwrap_or(0),
             static_config: StaticConfig::of(config),
-            boot: self.host.write_cache_id(&config.log_dirs).await,
+            boot: self.host.write_cache_id(&self.env.log_dirs.online()).await,
             process: self.host.random_uuid(),
             peer_version_max: *PEER_VERSIONS.end(),
             ..Node::default()

@@ -4,10 +4,12 @@
 
 mod dynamic_settings;
 mod lifecycle;
+mod lost_replicas;
 mod registration;
 mod shard_threads;
 
 use std::io;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,9 +22,9 @@ use crate::cluster::controller;
 use crate::cluster::driver::{self, RaftDriver};
 use crate::cluster::metadata::Node;
 use crate::config::{Config, ConfigError, LogLevels, Loggers};
-use crate::host::{BackgroundJob, Host, Listener, SocketOptions};
+use crate::host::{BackgroundJob, Host, Listener, LogDirHealth, SocketOptions};
 use crate::metrics::Registry;
-use crate::model::{NodeId, ShardId};
+use crate::model::{Map, NodeId, ShardId};
 use crate::replica::manager::TooFewFiles;
 use crate::security::ranger::Ranger;
 use crate::security::{Security, SecurityError};
@@ -86,6 +88,9 @@ pub struct ProcessEnv {
     pub grouped_logs_min: usize,
     pub usable_memory: u64,
     pub host_name: String,
+    pub log_dirs: LogDirHealth,
+    /// The data directories that have failed a test write, each with the cause.
+    pub unusable_dirs: Map<PathBuf, String>,
     /// The Ranger authorizer, if one is configured. Its threads belong to the process.
     pub ranger: Option<Arc<Ranger>>,
     pub registry: Arc<Registry>,
@@ -122,11 +127,8 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
     let security = Arc::new(Security::load(host, &config, env.ranger.clone()).await?);
-    let mut paths = config.log_dirs.clone();
-    let metadata_alone = Some(&*config.metadata_log_dir).filter(|_| !paths.contains(&config.metadata_log_dir));
-    paths.extend(metadata_alone.map(Into::into));
-    let replaceable = metadata_alone.filter(|_| !config.cluster.is_standalone);
-    let mut dirs = DataDirs::claim(host, &paths, replaceable, config.node_id, PREDECESSOR_TIMEOUT).await?;
+    let mut dirs =
+        DataDirs::claim(&host.with_log_dirs(&env.log_dirs), &config, &env.unusable_dirs, PREDECESSOR_TIMEOUT).await?;
     let listeners = listen_for_peers(host, &config).await?;
     let raft = RaftDriver::open(host, config.clone(), security.clone(), dirs.cluster(), &env.host_name).await?;
     let dynamic = DynamicSettings::new(host, &config, &security, &raft);

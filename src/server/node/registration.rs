@@ -151,9 +151,9 @@ impl<'a> RegisteredBroker<'a> {
         }
     }
 
-    /// Call after all shards have stopped with everything fsynced.
-    pub async fn record_clean_shutdown(&self) {
-        if let Err(error) = self.write_clean_shutdown().await {
+    /// Call after all shards have stopped. The shutdown is clean if they have fsynced everything.
+    pub async fn record_shutdown(&self, is_clean: bool) {
+        if is_clean && let Err(error) = self.write_clean_shutdown().await {
             tracing::warn!("cannot record the clean shutdown, so a reboot will count as a power cut: {error}");
         }
         if self.has_peers() {

@@ -1,5 +1,6 @@
 //! A shard's lifecycle, and how shard 0 moves all shards through it in step.
 
+use std::io;
 use std::sync::Arc;
 
 use super::{NodeError, PREDECESSOR_TIMEOUT};
@@ -13,6 +14,7 @@ use crate::model::ShardId;
 use crate::replica::manager::{Limits, NodeShared, RecoveredShard};
 use crate::security::Security;
 use crate::server::shard::{self, Ports, ShardLinks};
+use crate::storage::RecoveryError;
 
 #[derive(Clone)]
 pub struct ShardPlan {
@@ -91,10 +93,11 @@ impl ShardThreads {
         threads
     }
 
-    /// Takes every shard through recovery and the opening of its partitions. They serve after the next
-    /// [`Self::advance`].
-    pub async fn open(&self) -> Report {
+    /// Takes every shard through recovery and the opening of its partitions. `between` runs between
+    /// the two. They serve after the next [`Self::advance`].
+    pub async fn open(&self, between: impl Future<Output = io::Result<()>>) -> Report {
         self.await_step().await?;
+        between.await.map_err(RecoveryError::from)?;
         self.advance();
         self.await_step().await
     }

@@ -27,6 +27,7 @@ impl Shard {
         snapshot.scrub = api.broker.scrub_progress();
         snapshot.load = api.broker.load();
         snapshot.connections = self.connections.len();
+        snapshot.offline_replicas = api.broker.offline_replicas();
         self.count_memory(&mut snapshot);
         for some in api.broker.partitions_where(|_| true).chunks(PARTITIONS_PER_YIELD) {
             some.iter().for_each(|partition| self.count_partition(partition, &mut snapshot));
@@ -114,7 +115,9 @@ impl Shard {
 
     async fn cluster_snapshot(&self) -> ClusterSnapshot {
         let (broker, mut disks) = (&self.api.broker, Vec::new());
-        for path in broker.config.log_dirs.clone() {
+        let online = broker.node_shared.log_dirs.online();
+        let offline_log_dirs = broker.config.log_dirs.len() - online.len();
+        for path in online {
             let (host, name) = (broker.host.clone(), path.display().to_string());
             let space = broker.host.uncancellable(async move { host.disk().space(&path).await }).await;
             disks.extend(space.map(|(size, free)| (name, size, free)));
@@ -126,6 +129,7 @@ impl Shard {
             live_nodes: image.nodes().len() - fenced_nodes,
             fenced_nodes,
             offline_partitions,
+            offline_log_dirs,
             disks,
             certificates: broker.security.certificate_expiries(),
         }

@@ -257,7 +257,7 @@ impl Journal {
         };
         if let Err(error) = result {
             if mode == WriteMode::Direct && error.kind() != io::ErrorKind::StorageFull {
-                return self.host.halt_after_failed_fsync(&cycle.slot.path, error).await;
+                return Err(self.host.on_failed_fsync(&cycle.slot.path, &error).await);
             }
             cycle.sealed.set(true);
             return Err(at_path(&cycle.slot.path)(error));
@@ -267,7 +267,7 @@ impl Journal {
         if mode == WriteMode::Direct {
             cycle.synced.set(end);
         } else if sync {
-            self.sync().await;
+            self.sync().await?;
         }
         Ok(self.without_padding(padded, len))
     }
@@ -292,17 +292,18 @@ impl Journal {
     }
 
     /// Fsyncs every written frame.
-    pub async fn sync(&self) {
+    pub async fn sync(&self) -> io::Result<()> {
         let _guard = self.fsync_lock.lock().await;
         let unsynced: Vec<_> = self.cycles.borrow().iter().filter(|cycle| !cycle.is_synced()).cloned().collect();
         for cycle in unsynced {
             let written = cycle.written.get();
-            cycle.slot.fsync(&self.host).await;
+            cycle.slot.fsync(&self.host).await?;
             cycle.synced.set(cycle.synced.get().max(written));
         }
+        Ok(())
     }
 
-    #[cfg(test)]
+    /// Frees the undrained logs, once nothing can drain them any more.
     pub fn drop_logs(&self) {
         self.cycles.take();
         self.retained_logs.take();

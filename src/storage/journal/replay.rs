@@ -79,7 +79,7 @@ async fn read_cycle(
     }
     let file = host.disk().open(path, OpenMode::Existing).await?;
     // This reports it if the kernel could not write back what the last process left in the page cache.
-    host.fsync_file(&*file, path).await;
+    host.fsync_file(&*file, path).await?;
     Ok(decode_cycle(&file.read(0, block_end(len) as usize).await?, checkpoint))
 }
 

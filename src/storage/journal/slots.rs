@@ -46,8 +46,8 @@ impl Slot {
         self.synchronous.write(at, frame).await
     }
 
-    pub async fn fsync(&self, host: &Host) {
-        host.fsync_file(&*self.buffered, &self.path).await;
+    pub async fn fsync(&self, host: &Host) -> io::Result<()> {
+        host.fsync_file(&*self.buffered, &self.path).await
     }
 }
 
@@ -128,11 +128,11 @@ impl Slots {
         for step in (0..self.file_bytes / FILL_BYTES).take_while(|_| !self.awaited.get()) {
             file.write((step * FILL_BYTES) as u64, zeros.clone()).await?;
         }
-        self.host.fsync_file(&*file, &path).await;
+        self.host.fsync_file(&*file, &path).await?;
         drop(file);
         let buffered = self.host.disk().open(&path, OpenMode::Buffered).await?;
         let synchronous = self.host.disk().open(&path, OpenMode::Dsync).await?;
-        self.host.fsync_dir(&self.dir).await;
+        self.host.fsync_dir(&self.dir).await?;
         Ok(Slot { number: self.created.get() as u32, path, buffered, synchronous })
     }
 }

@@ -4,7 +4,7 @@
 use std::io;
 use std::rc::Rc;
 
-use super::state::{LogState, PendingBatch};
+use super::state::{DirState, LogState, PendingBatch};
 use super::{Log, failure, writer};
 use crate::host::Slice;
 use crate::model::{LeaderEpoch, Offset};
@@ -19,10 +19,12 @@ pub fn append(log: &Rc<Log>, batch: CheckedBatch, epoch: LeaderEpoch, must_sync:
     let sync =
         state.durability.on_append(batch.offset_count().unsigned_abs(), must_sync, log.config.borrow().flush_messages);
     // An fsync of the journal would not cover earlier batches that are only in the segment. A log without a lease also
-    // bypasses the journal, because it acquires the lease when it creates its first segment.
+    // bypasses the journal, because it acquires the lease when it creates its first segment. With several
+    // log dirs, startup must be able to tell from the directories alone which one has the replica.
     let is_direct = batch.len() >= log.resources().limits.direct_bytes
         || (sync && state.direct_writes.has_unsynced(state.durability.synced().offset))
-        || state.lifecycle.lease().is_none();
+        || state.lifecycle.lease().is_none()
+        || (state.lifecycle.dir() != DirState::Ready && log.host().has_several_log_dirs());
     if !is_direct {
         log.log_dir.journal().stage(StagedBatch {
             log: Rc::downgrade(log),

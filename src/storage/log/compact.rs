@@ -58,7 +58,8 @@ impl<'a> Cleanable<'a> {
 
 pub async fn dirtiness(log: &Rc<Log>) -> Result<Option<f64>, ReadError> {
     let (config, now) = (log.config(), log.host().wall_time());
-    if !config.cleanup.compact {
+    // A compaction would make the copy to another log dir start over.
+    if !config.cleanup.compact || log.future_logs.get() > 0 {
         return Ok(None);
     }
     let is_overdue = |first: Timestamp| first.0 >= 0 && now.0.saturating_sub(first.0) > config.max_compaction_lag_ms;

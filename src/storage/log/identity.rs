@@ -4,7 +4,7 @@ use std::io;
 
 use super::state::{CleanupState, TruncationPoint};
 use super::writer::Writer;
-use crate::model::{Offset, PartitionId};
+use crate::model::{BrokerEpoch, Offset, PartitionId};
 use crate::protocol::wire::message;
 use crate::protocol::wire::stored::{self, Stored};
 use crate::storage::checkpoint::LogPosition;
@@ -19,6 +19,8 @@ message! {
         high_watermark: Offset [0..] tag 1,
         /// At most one: a truncation of the segments that is committed but may not be finished.
         pending_truncations: Vec<TruncationPoint> [0..] tag 2,
+        /// The broker epoch in which the replica got its directory. Of two directories, the later one is current.
+        created_in: BrokerEpoch [0..] tag 3,
     }
 }
 
@@ -55,6 +57,7 @@ pub async fn update(writer: &Writer<'_>, change: impl FnOnce(&mut CleanupState))
             synced: if truncation.is_none() { synced.clone() } else { LogPosition::default() },
             high_watermark: log.high_watermark().min(synced.offset),
             pending_truncations: Vec::from_iter(truncation),
+            created_in: state.created_in,
         }
     };
     change(&mut identity.cleanup_state);

@@ -23,16 +23,18 @@ async fn retry_until(log: &Log, obstacle: &str, attempt: impl AsyncFn() -> io::R
     let attempt = async || match attempt().await? {
         true => Ok(()),
         false if log.is_closed() => Err(io::Error::other("its replica has been removed")),
+        false if log.resources().owners.is_offline(log.id) => Err(io::Error::other("its replica is offline")),
         false => Err(io::Error::new(io::ErrorKind::AlreadyExists, obstacle)),
     };
     log.host().retry_while(io::ErrorKind::AlreadyExists, ACQUIRE_TIMEOUT, attempt).await.map_err(at_path(log.dir()))
 }
 
-/// Returns the directory left by a previous log of this partition, if any.
-pub async fn acquire_lease(log: &Log) -> io::Result<Option<Rc<Path>>> {
+/// Returns the directory left by a previous log of this partition, if any. A new log does not continue that one.
+pub async fn acquire_lease(log: &Log, is_new: bool) -> io::Result<Option<Rc<Path>>> {
     retry_until(log, "another log of this partition has yet to leave", async || {
         let lifecycle = &mut log.state_mut().lifecycle;
-        let lease = lifecycle.take_lease().or_else(|| log.resources().owners.lease(log.id));
+        let owners = Some(&log.resources().owners).filter(|owners| !is_new || owners.admits_new_log(log.id));
+        let lease = lifecycle.take_lease().or_else(|| owners?.lease(log.id));
         Ok(lease.map(|lease| lifecycle.set_lease(lease)).is_some())
     })
     .await?;
@@ -43,7 +45,7 @@ pub async fn acquire_lease(log: &Log) -> io::Result<Option<Rc<Path>>> {
 pub async fn create_dir(writer: &Writer<'_>) -> io::Result<()> {
     let log = writer.log();
     if log.state().lifecycle.dir() == DirState::Missing {
-        if let Some(unwanted) = acquire_lease(log).await? {
+        if let Some(unwanted) = acquire_lease(log, true).await? {
             // This log must stay out of the journal until the old directory is gone.
             let mut lease = log.state_mut().lifecycle.take_lease().expect("just acquired");
             trash_dir(log, &unwanted).await?;
@@ -53,11 +55,20 @@ pub async fn create_dir(writer: &Writer<'_>) -> io::Result<()> {
         retry_until(log, "it exists already", async || log.host().disk().create_dir(log.dir()).await).await?;
         log.state_mut().lifecycle.set_dir(DirState::Created);
     }
-    log.dir.fsync_parent().await;
+    log.dir.fsync_parent().await?;
     identity::write(writer).await?;
     log.state_mut().lifecycle.set_dir(DirState::Ready);
     if !log.is_closed() {
         log.log_dir.add_to_manifest(log);
+    }
+    Ok(())
+}
+
+/// Creates the directory and the first segment, unless they exist.
+pub async fn create_files(log: &Rc<Log>) -> io::Result<()> {
+    let writer = Writer::lock(log).await;
+    if log.is_writable() && log.state().segments.iter().next().is_none() {
+        log.ignore_if_closed(writer.roll().await.inspect_err(|error| failure::fail(log, error)))?;
     }
     Ok(())
 }
@@ -67,7 +78,7 @@ async fn trash_dir(log: &Log, dir: &Path) -> io::Result<()> {
     let delay = Duration::from_millis(log.config().file_delete_delay_ms);
     match trash::move_to_trash_delayed(log.host(), dir, log_dir, delay).await {
         Ok(trashed) => {
-            log.host().fsync_dir(log_dir).await;
+            log.host().fsync_dir(log_dir).await?;
             log.resources().trash.remove_after(delay, trashed);
             Ok(())
         }
@@ -133,18 +144,33 @@ pub async fn release(log: &Rc<Log>) -> io::Result<()> {
     Ok(())
 }
 
+pub fn close_offline(log: &Rc<Log>) {
+    log.resources().owners.mark_offline(log.id);
+    if log.is_closed() {
+        return;
+    }
+    if log.is_writable() {
+        failure::roll_back(log);
+    }
+    close_files(log);
+    log.state_mut().lifecycle.close(Status::Offline);
+    log.state_mut().lifecycle.take_lease().into_iter().for_each(Lease::poison);
+    log.log_dir.journal().unstage(log);
+    log.truncation_written.notify();
+}
+
 pub fn delete(log: &Rc<Log>) {
     if log.is_writable() {
         failure::roll_back(log);
     }
     let mut state = log.state_mut();
-    match state.lifecycle.on_deleted() {
+    match state.lifecycle.close(Status::Deleted) {
         Status::Open => {}
         Status::Released => match log.resources().owners.lease_back(log.id, log.serial()) {
             Some(lease) => state.lifecycle.set_lease(lease),
             None => return,
         },
-        Status::Deleted => return,
+        Status::Deleted | Status::Offline => return,
     }
     log.log_dir.on_snapshot(state.snapshots.cover(u64::MAX));
     log.log_dir.remove_from_manifest(log);
@@ -154,10 +180,11 @@ pub fn delete(log: &Rc<Log>) {
 }
 
 async fn finish_deletion(log: Rc<Log>) {
-    remove_dir(&log).await;
     let erase = async || log.log_dir.persist().await.and(log.log_dir.drain_log(&log).await);
-    while erase().await.is_err() {
-        if log.log_dir.is_stopping() {
+    let is_removed = remove_dir(&log).await;
+    while !is_removed || erase().await.is_err() {
+        if !is_removed || log.log_dir.is_stopping() {
+            log.resources().owners.mark_offline(log.id);
             return log.state_mut().lifecycle.take_lease().into_iter().for_each(Lease::poison);
         }
         log.host().sleep(RETRY_BACKOFF).await;
@@ -168,20 +195,27 @@ async fn finish_deletion(log: Rc<Log>) {
 }
 
 /// Any task that takes one of the locks after this sees that the log is deleted, and does not touch the directory name.
-async fn remove_dir(log: &Rc<Log>) {
+/// Returns false if the directory is in an offline log dir.
+async fn remove_dir(log: &Rc<Log>) -> bool {
     let _exclusive = Exclusive::lock(log).await;
     close_files(log);
     log.state_mut().segments.clear();
     // A write that was in progress may have added unsnapshotted bytes.
     log.log_dir.on_snapshot(log.state_mut().snapshots.cover(u64::MAX));
     if log.state().lifecycle.dir() == DirState::Missing {
-        return;
+        return true;
     }
     // Update the manifest first, or a startup after the replica returns would report the directory as lost. Ignore
     // errors, because a full disk must not block the deletion.
     let _ = log.log_dir.persist().await;
-    while let Err(error) = trash_dir(log, log.dir()).await {
+    // A released log's directory may since have moved to another log dir.
+    let dir = log.state().lifecycle.lease().and_then(Lease::inherited).unwrap_or(log.dir()).to_owned();
+    while let Err(error) = trash_dir(log, &dir).await {
+        if log.host().is_offline(&dir) {
+            return false;
+        }
         tracing::warn!("cannot remove the directory of a partition that has gone yet: {error}");
         log.host().sleep(RETRY_BACKOFF).await;
     }
+    true
 }

@@ -7,6 +7,7 @@ mod aborted;
 mod append;
 mod compact;
 mod failure;
+mod future_log;
 mod identity;
 mod lifecycle;
 mod listener;
@@ -43,8 +44,9 @@ use std::time::Duration;
 
 pub(super) use self::append::{on_diverted, on_journal_failed, on_journalled};
 pub(super) use self::failure::repair;
+pub use self::future_log::FutureLog;
 pub(super) use self::identity::LogIdentity;
-pub(super) use self::lifecycle::close;
+pub(super) use self::lifecycle::{close, create_files};
 pub use self::listener::{LogListener, LogSpec};
 use self::locks::Locks;
 use self::partition_dir::PartitionDir;
@@ -81,6 +83,8 @@ pub struct Log {
     recent: Rc<RecentExtents>,
     /// Notified when the journal has written a truncation entry, or has failed to.
     truncation_written: Signal,
+    /// How many copies to another log dir are in progress.
+    future_logs: Cell<u8>,
     pub(super) listed: ListMembership,
 }
 
@@ -89,6 +93,7 @@ pub struct Log {
 pub(super) struct ListMembership {
     pub journal_cycle: Cell<Option<u64>>,
     pub unsynced: Cell<bool>,
+    pub uncreated: Cell<bool>,
     /// Since when the log has had stored bytes that its snapshot does not cover.
     pub unsnapshotted: Cell<Option<Instant>>,
 }
@@ -106,10 +111,11 @@ impl Log {
             dir: PartitionDir::new(log_dir, owners.next_serial(), &name),
             start_marker: StartMarker::default(),
             locks: Locks::default(),
-            state: RefCell::new(LogState::empty(owners.lease_vacant(spec.id))),
+            state: RefCell::new(LogState::empty(owners.lease_vacant(spec.id), owners.broker_epoch())),
             watermarks: Watermarks::default(),
             recent: Rc::default(),
             truncation_written: Signal::default(),
+            future_logs: Cell::new(0),
             listed: ListMembership::default(),
         })
     }
@@ -124,6 +130,10 @@ impl Log {
 
     pub fn is_in(&self, log_dir: &Rc<LogDir>) -> bool {
         Rc::ptr_eq(&self.log_dir, log_dir)
+    }
+
+    pub fn log_dir(&self) -> &Rc<LogDir> {
+        &self.log_dir
     }
 
     pub fn config(&self) -> Rc<TopicConfig> {
@@ -250,7 +260,7 @@ impl Log {
 
     /// Fsyncs every written batch, whether it is in the journal or a segment.
     pub async fn sync_written(self: &Rc<Self>) -> io::Result<()> {
-        self.log_dir.journal().sync().await;
+        self.log_dir.journal().sync().await?;
         writer::sync(self).await
     }
 
@@ -357,6 +367,18 @@ impl Log {
         self.run_to_completion(lifecycle::release).await
     }
 
+    /// Creates the directory in the background, instead of with the first stored batch.
+    pub fn create_dir_soon(self: &Rc<Self>) {
+        if self.state().segments.iter().next().is_none() {
+            self.log_dir.create_soon(self);
+        }
+    }
+
+    /// Called once the log dir is offline. Unwritten batches are rolled back, and the files stay as they are.
+    pub fn close_offline(self: &Rc<Self>) {
+        lifecycle::close_offline(self);
+    }
+
     /// Called when the topic is deleted or the replica leaves the node. Unwritten batches are rolled back immediately,
     /// and the directory is deleted after `file.delete.delay.ms`. This also applies to a released log, unless another
     /// shard has claimed or adopted it.
@@ -371,7 +393,7 @@ impl Log {
         self.dir.serial()
     }
 
-    /// Whether the log has been released or deleted.
+    /// Whether the log has been released, deleted or closed as offline.
     pub fn is_closed(&self) -> bool {
         !self.state().lifecycle.is_open()
     }

@@ -50,22 +50,20 @@ impl PartitionDir {
         &self.log_dir.resources().host
     }
 
-    pub async fn fsync(&self) {
-        self.log_dir.sync_dir(&self.path).await;
+    pub async fn fsync(&self) -> io::Result<()> {
+        self.log_dir.sync_dir(&self.path).await
     }
 
     /// Makes the directory's own name durable.
-    pub async fn fsync_parent(&self) {
-        self.log_dir.sync_dir(self.log_dir.path()).await;
+    pub async fn fsync_parent(&self) -> io::Result<()> {
+        self.log_dir.sync_dir(self.log_dir.path()).await
     }
 
-    /// Fails only if the file cannot be opened.
     pub async fn sync_segment(&self, base: Offset) -> io::Result<()> {
         match self.log_dir.sync_group() {
             Some(group) => group.sync().await,
             None => self.host().fsync_file(&*self.open_segment(base).await?, &self.segment_path(base)).await,
         }
-        Ok(())
     }
 
     pub async fn list(&self) -> io::Result<Vec<DirEntry>> {
@@ -119,8 +117,7 @@ impl PartitionDir {
     /// Durably creates an empty segment.
     pub async fn create_segment(&self, base: Offset) -> io::Result<()> {
         self.log_dir.resources().files.segment(self.serial, &self.path, base, OpenMode::Create).await?;
-        self.fsync().await;
-        Ok(())
+        self.fsync().await
     }
 
     pub fn close_segment(&self, base: Offset) {
@@ -150,23 +147,20 @@ impl PartitionDir {
         for base in bases {
             self.remove_if_present(&layout::index(&self.path, base)).await?;
         }
-        self.fsync().await;
-        Ok(())
+        self.fsync().await
     }
 
     /// Durably deletes the snapshot with this name.
     pub async fn remove_snapshot(&self, name: &str) -> io::Result<()> {
         self.remove_if_present(&self.path.join(name)).await?;
-        self.fsync().await;
-        Ok(())
+        self.fsync().await
     }
 
     /// Commits to replacing the segments in `offsets` with the fsynced `file`. From here on, recovery finishes the
     /// swap.
     pub async fn commit_swap(&self, file: &Path, offsets: &Range<Offset>) -> io::Result<()> {
         self.host().disk().rename(file, &layout::swap(&self.path, offsets)).await.map_err(at_path(file))?;
-        self.fsync().await;
-        Ok(())
+        self.fsync().await
     }
 
     /// `bases` are the base offsets of the old segments that still exist.
@@ -176,10 +170,10 @@ impl PartitionDir {
         for &base in bases {
             trashed.extend(self.trash_segment(base).await?);
         }
-        self.fsync().await;
+        self.fsync().await?;
         let swap = layout::swap(&self.path, offsets);
         self.host().disk().rename(&swap, &self.segment_path(offsets.start)).await.map_err(at_path(&swap))?;
-        self.fsync().await;
+        self.fsync().await?;
         trashed.into_iter().for_each(|path| self.discard(path));
         Ok(())
     }
@@ -197,10 +191,10 @@ impl PartitionDir {
                 self.break_hard_links(base, point.position).await?;
                 let file = self.open_segment(base).await?;
                 file.truncate(point.position).await.map_err(at_path(&path))?;
-                self.host().fsync_file(&*file, &path).await;
+                self.host().fsync_file(&*file, &path).await?;
             } else {
                 let trashed = trash::move_to_trash(self.host(), &path, self.log_dir.path()).await?;
-                self.fsync().await;
+                self.fsync().await?;
                 self.discard(trashed);
             }
             self.close_segment(base);
@@ -227,7 +221,7 @@ impl PartitionDir {
             host.disk().rename(&copy, &path).await
         };
         match replace.await {
-            Ok(()) => self.fsync().await,
+            Ok(()) => self.fsync().await?,
             Err(error) => {
                 tracing::warn!("cannot copy {}, so its hard links are truncated too: {error}", path.display())
             }

@@ -29,7 +29,7 @@ pub async fn open(
 ) -> Result<Rc<Log>, RecoveryError> {
     let latest_epoch = spec.leader_epoch;
     let log = Log::empty(log_dir, spec);
-    if let Some(elsewhere) = lifecycle::acquire_lease(&log).await?.filter(|dir| **dir != *log.dir()) {
+    if let Some(elsewhere) = lifecycle::acquire_lease(&log, false).await?.filter(|dir| **dir != *log.dir()) {
         return Err(RecoveryError::unusable(&elsewhere, format!("is not in {}", log_dir.path().display())));
     }
     let mut recovery = Recovery { log: &log, latest_epoch, on_loss, entries: Vec::new(), files: Vec::new() };
@@ -114,7 +114,7 @@ impl<L: AsyncFn(Loss) -> bool> Recovery<'_, L> {
                 return Ok(());
             };
             // The previous process may have crashed before the swap's rename was durable.
-            log.dir.fsync().await;
+            log.dir.fsync().await?;
             let old = Vec::from_iter(self.files.iter().map(|file| file.base).filter(|base| offsets.contains(base)));
             log.dir.finish_swap(&offsets, &old).await?;
         }
@@ -146,6 +146,7 @@ impl<L: AsyncFn(Loss) -> bool> Recovery<'_, L> {
             Some(mut identity) if identity.log == log.id => {
                 log.state_mut().durability.restore(identity.generation, identity.pending_truncations.pop());
                 log.state_mut().start_in_identity = identity.cleanup_state.start;
+                log.state_mut().created_in = identity.created_in;
                 log.state_mut().cleanup = identity.cleanup_state;
                 let last_truncation = (identity.generation > 0).then_some(identity.synced.offset);
                 self.merge_progress(identity.synced, identity.high_watermark);
@@ -361,8 +362,7 @@ impl<L: AsyncFn(Loss) -> bool> Recovery<'_, L> {
         }
         drop(file);
         Writer::lock(log).await.trim_preallocation().await?;
-        log.dir.fsync().await;
-        log.dir.fsync_parent().await;
-        Ok(())
+        log.dir.fsync().await?;
+        log.dir.fsync_parent().await
     }
 }

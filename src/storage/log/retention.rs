@@ -92,7 +92,7 @@ async fn delete_oldest(log: &Rc<Log>) -> io::Result<()> {
     drop(writer);
     log.dir.remove_indexes([offsets.start]).await?;
     let trashed = log.dir.trash_segment(offsets.start).await?;
-    log.dir.fsync().await;
+    log.dir.fsync().await?;
     let state = &mut *log.state_mut();
     state.segments.remove_oldest();
     state.corruption.remove_below(state.segments.start());

@@ -18,8 +18,9 @@ pub async fn replace_segments(log: &Log, file: &Path, index: &Index, bases: &[Of
     let _segments = log.locks.segments.write().await;
     if let Err(error) = log.dir.finish_swap(&offsets, bases).await {
         let cause = format!("cannot finish replacing a segment, which the next startup will do: {error}");
-        return log.host().halt(cause).await;
+        return Err(log.host().take_offline(log.dir(), cause).await);
     }
+    log.state_mut().versions.on_replaced();
     log.state_mut().segments.replace(bases.len(), index, log.host().wall_time());
     log.dir.save_index(&Index { next_segment: end, ..index.clone() }).await;
     Ok(())

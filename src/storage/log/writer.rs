@@ -72,7 +72,7 @@ pub async fn roll_if(log: &Rc<Log>, is_due: impl Fn(&Index) -> bool) -> io::Resu
     Ok(())
 }
 
-/// Fsyncs the stored data without blocking writes. Fails only if the file cannot be opened.
+/// Fsyncs the stored data without blocking writes.
 pub async fn sync(log: &Rc<Log>) -> io::Result<()> {
     let end = log.state().segments.active().map(Index::end_position);
     let invalidations = log.state().versions.invalidations();
@@ -176,7 +176,7 @@ impl<'a> Writer<'a> {
         let write = file.write(block_start(at.position), extent.memory.clone());
         write.await.map_err(|error| at_path(&path())(error))?;
         if sync {
-            log.host().fsync_file(&*file, &path()).await;
+            log.host().fsync_file(&*file, &path()).await?;
         }
         check_generation()?;
         self.on_stored(extent, sync, true);

@@ -44,12 +44,14 @@ impl LogDir {
         let write = async {
             self.retire_retained().await?;
             // Write the manifest first, so that it covers a log before the checkpoint drops it.
-            self.write_manifest_if_due().await.and(self.write_checkpoint_if_stale().await)
+            self.write_manifest_if_due().await.and(self.write_checkpoint_if_stale().await)?;
+            self.resources.owners.on_renewed(self.shard, &self.path);
+            Ok(())
         };
         self.checkpointing.run_or_join(write).await
     }
 
-    async fn write_manifest_if_due(&self) -> io::Result<()> {
+    pub(super) async fn write_manifest_if_due(&self) -> io::Result<()> {
         if !self.is_due(self.manifest_due.get()) {
             return Ok(());
         }

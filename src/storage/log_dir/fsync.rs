@@ -69,12 +69,12 @@ impl LogDir {
 
     async fn sync_one(&self) {
         self.unflushed_bytes.set(0);
-        if !self.journal.is_synced() {
-            return self.journal.sync().await;
-        }
         let log = self.last_stored.borrow().upgrade();
-        if let Some(log) = log {
-            let _ = log::sync(&log).await;
+        // A failed fsync takes the log dir offline.
+        if !self.journal.is_synced() {
+            _ = self.journal.sync().await;
+        } else if let Some(log) = log {
+            _ = log::sync(&log).await;
         }
     }
 

@@ -33,17 +33,20 @@ pub struct SyncGroup {
     /// Every job in progress is waiting, and no other can start.
     is_stalled: Cell<bool>,
     is_done: Cell<bool>,
+    /// A sync has failed, and so the log dir is offline.
+    has_failed: Cell<bool>,
     changed: Event,
 }
 
 impl SyncGroup {
     /// Waits until all completed changes to the file system are durable. The caller must hold no open file and no
     /// budget, because those are limited only for running jobs.
-    pub async fn sync(&self) {
+    pub async fn sync(&self) -> io::Result<()> {
         let synced = Rc::new(Signal::default());
         self.waiters.borrow_mut().push_back(synced.clone());
         self.changed.notify();
         synced.wait().await;
+        if self.has_failed.get() { Err(io::Error::other("the file system cannot be synced")) } else { Ok(()) }
     }
 
     fn waiting(&self) -> usize {
@@ -68,7 +71,7 @@ impl SyncGroup {
             let is_due = || self.is_stalled.get() || self.waiting() - self.synced.get() >= GROUP_JOBS_MAX / 2;
             host.timeout_at(host.now() + SYNC_DELAY_MAX, self.changed.until(is_due)).await;
             let covered = self.waiting() - self.synced.get();
-            file_system.sync().await;
+            self.has_failed.set(file_system.sync().await.is_err());
             self.synced.update(|synced| synced + covered);
             self.is_stalled.set(false);
             self.changed.notify();
@@ -153,8 +156,8 @@ impl LogDir {
         self.polled_group.borrow().clone()
     }
 
-    /// Syncs the log dir or a partition's directory, or halts the node.
-    pub(in crate::storage) async fn sync_dir(&self, path: &Path) {
+    /// Syncs the log dir or a partition's directory.
+    pub(in crate::storage) async fn sync_dir(&self, path: &Path) -> io::Result<()> {
         match self.sync_group() {
             Some(group) => group.sync().await,
             None => self.resources.host.fsync_dir(path).await,
@@ -167,11 +170,9 @@ impl LogDir {
         let Some(group) = self.sync_group() else { return host.replace_file(path, bytes).await };
         let write = async |temporary: &Path| {
             host.disk().write_file_unsynced(temporary, bytes).await?;
-            group.sync().await;
-            Ok(())
+            group.sync().await
         };
         host.replace_file_with(path, write).await?;
-        group.sync().await;
-        Ok(())
+        group.sync().await
     }
 }

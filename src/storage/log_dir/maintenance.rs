@@ -1,5 +1,5 @@
 //! A log dir's maintenance task, for all potentially slow work: it repairs logs, drains the journal, takes snapshots,
-//! and writes the checkpoint and the manifest.
+//! creates directories, and writes the checkpoint and the manifest.
 
 use std::cmp::Reverse;
 use std::io;
@@ -8,16 +8,18 @@ use std::time::Duration;
 
 use super::LogDir;
 use super::group_sync::GROUP_JOBS_MAX;
-use crate::host::{Instant, Signal, yield_now};
-use crate::storage::{Log, log};
+use crate::host::{BLOCK, Instant, Signal, yield_now};
+use crate::storage::{Log, is_disk_failure, layout, log};
 
 /// The backoff after a disk error.
 const RETRY_BACKOFF: Duration = Duration::from_millis(500);
+/// A log dir that has refused writes for this long, for any reason but lack of space, goes offline.
+const WRITE_FAILURE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A log with little traffic is snapshotted after this long, which removes it from the checkpoint.
 const SNAPSHOT_AGE: Duration = Duration::from_secs(300);
-/// The maximum number of snapshots per round, so that journal drains do not wait behind thousands of fsyncs. A round
-/// whose snapshots share their syncs takes more.
-const SNAPSHOTS_MAX: usize = 64;
+/// The maximum number of snapshots or new directories per round, so that journal drains do not wait behind thousands of
+/// fsyncs. A round whose jobs share their syncs takes more.
+const ROUND_JOBS_MAX: usize = 64;
 
 fn upgrade_if_open(log: &Weak<Log>) -> Option<Rc<Log>> {
     log.upgrade().filter(|log| !log.is_closed())
@@ -36,19 +38,21 @@ impl LogDir {
     }
 
     pub(super) async fn run_maintenance(&self) {
-        let mut is_failing = false;
+        let mut failing_since = None;
         while !self.is_stopping() {
             let result = self.maintain_once().await;
             match &result {
-                Ok(()) if is_failing => tracing::info!("{} takes writes again", self.path.display()),
-                Err(error) if !is_failing => tracing::warn!("{error}; trying again until it works"),
+                Ok(()) if failing_since.is_some() => tracing::info!("{} takes writes again", self.path.display()),
+                Err(error) if failing_since.is_none() && !self.is_offline() => tracing::warn!("{error}; trying again"),
                 _ => {}
             }
-            is_failing = result.is_err();
+            failing_since = result.is_err().then(|| failing_since.unwrap_or(self.resources.host.now()));
             if result.is_err_and(|error| error.kind() == io::ErrorKind::StorageFull) {
                 self.reclaim_space().await;
+            } else if self.is_due(failing_since.map(|since| since + WRITE_FAILURE_TIMEOUT)) {
+                self.take_offline_if_unwritable().await;
             }
-            if is_failing {
+            if failing_since.is_some() {
                 self.resources.host.sleep(RETRY_BACKOFF).await;
             } else {
                 let due = self.drain_due().into_iter().chain(self.snapshot_due()).chain(self.manifest_due.get()).min();
@@ -62,7 +66,33 @@ impl LogDir {
         let repaired = self.repair().await;
         let drained = self.draining.run(async { self.drain().await.and(self.persist().await) }).await;
         self.journal.set_stuck(self.is_stopping() || drained.is_err());
-        repaired.and(drained).and(self.take_snapshots().await)
+        repaired.and(drained).and(self.take_snapshots().await).and(self.create_dirs().await)
+    }
+
+    /// Tries a write of its own, because the failures may concern a single log. A directory that the node cannot run
+    /// without stays online, and keeps serving reads.
+    async fn take_offline_if_unwritable(&self) {
+        let (host, probe) = (&self.resources.host, layout::trash(&self.path, self.resources.host.random_uuid()));
+        let written = host.disk().write_file(&probe, vec![0; BLOCK]).await;
+        _ = host.disk().remove_file(&probe).await;
+        if let Err(error) = written
+            && is_disk_failure(&error)
+        {
+            _ = host.try_take_offline(&self.path, format!("writes have failed for {WRITE_FAILURE_TIMEOUT:?}: {error}"));
+        }
+    }
+
+    fn round_len(&self, logs: usize) -> usize {
+        logs.min(if self.may_group(logs) { GROUP_JOBS_MAX } else { ROUND_JOBS_MAX })
+    }
+
+    async fn create_dirs(&self) -> io::Result<()> {
+        let len = self.round_len(self.uncreated.borrow().len());
+        let logs = Vec::from_iter(self.uncreated.borrow_mut().drain(..len).filter_map(|log| upgrade_if_open(&log)));
+        if !self.uncreated.borrow().is_empty() {
+            self.wake_maintenance();
+        }
+        self.for_each_log(&logs, async |log| log::create_files(log).await).await
     }
 
     /// Stops at the first log that cannot be repaired, because the others share its disk. That log moves to the back of
@@ -109,7 +139,7 @@ impl LogDir {
         } else {
             logs.retain(|log| self.is_due(log.listed.unsnapshotted.get().map(|since| since + SNAPSHOT_AGE)));
         }
-        logs.truncate(if self.may_group(logs.len()) { GROUP_JOBS_MAX } else { SNAPSHOTS_MAX });
+        logs.truncate(self.round_len(logs.len()));
         let result = self.for_each_log(&logs, async |log| log::take_snapshot(log).await).await;
         self.relist(&logs);
         result

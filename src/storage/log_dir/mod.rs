@@ -41,6 +41,8 @@ pub struct LogDir {
     unsnapshotted: RefCell<Vec<Weak<Log>>>,
     unsnapshotted_bytes: Cell<u64>,
     failed: RefCell<VecDeque<Weak<Log>>>,
+    /// Logs that are to get their directories before they have batches.
+    uncreated: RefCell<VecDeque<Weak<Log>>>,
     sync_due: Cell<Option<Instant>>,
     /// Approximately the bytes of awaited direct writes since the last fsync began.
     unflushed_bytes: Cell<u64>,
@@ -104,6 +106,7 @@ impl LogDir {
             unsnapshotted: RefCell::default(),
             unsnapshotted_bytes: Cell::new(0),
             failed: RefCell::default(),
+            uncreated: RefCell::default(),
             sync_due: Cell::new(None),
             unflushed_bytes: Cell::new(0),
             stored_bytes: Cell::new(0),
@@ -175,12 +178,10 @@ impl LogDir {
     /// appends. After an error the journal is fsynced and kept, for the next startup to replay. The same
     /// goes for a full disk, which is not an error.
     pub async fn shutdown(&self, logs: Vec<Rc<Log>>) -> io::Result<()> {
-        self.stopping.set(true);
-        self.journal.set_stuck(true);
-        self.sync_work.notify();
-        self.maintenance_work.notify();
-        self.stop_requested.notify();
-        self.task_ended.until(|| self.tasks.get() == 0).await;
+        self.stop_tasks().await;
+        if self.is_offline() {
+            return Ok(());
+        }
         self.sync_all().await;
         let close = async {
             self.for_each_log(&logs, async |log| log::close(log).await).await?;
@@ -201,6 +202,34 @@ impl LogDir {
             );
         }
         Ok(())
+    }
+
+    async fn stop_tasks(&self) {
+        self.stopping.set(true);
+        self.journal.set_stuck(true);
+        self.sync_work.notify();
+        self.maintenance_work.notify();
+        self.stop_requested.notify();
+        self.task_ended.until(|| self.tasks.get() == 0).await;
+    }
+
+    pub fn is_offline(&self) -> bool {
+        self.resources.host.is_offline(&self.path)
+    }
+
+    /// Ends the background tasks of an offline log dir, and frees its memory. Its logs must have been closed.
+    pub fn stop_offline(self: &Rc<Self>) {
+        if self.stopping.replace(true) {
+            return;
+        }
+        self.resources.owners.on_renewed(self.shard, &self.path);
+        let log_dir = self.clone();
+        self.resources.host.spawn(async move {
+            log_dir.stop_tasks().await;
+            log_dir.journal.drop_logs();
+            // Logs that are being released or deleted wait for the next drain.
+            _ = log_dir.draining.run(async { log_dir.resources.host.check_online(&log_dir.path) }).await;
+        });
     }
 
     pub fn path(&self) -> &Path {
@@ -238,6 +267,13 @@ impl LogDir {
         self.last_stored.replace(Rc::downgrade(log));
         self.stored_bytes.update(|sum| sum + bytes);
         self.sync_within(log.sync_delay());
+    }
+
+    pub(super) fn create_soon(&self, log: &Rc<Log>) {
+        if !log.listed.uncreated.replace(true) {
+            self.uncreated.borrow_mut().push_back(Rc::downgrade(log));
+            self.wake_maintenance();
+        }
     }
 
     pub(super) fn on_snapshot(&self, covered_bytes: u64) {

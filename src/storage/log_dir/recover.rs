@@ -59,7 +59,7 @@ impl LogDir {
     }
 
     /// Replays this shard's share of the log dir's journals, including those of shards that no longer exist, and checks
-    /// that the directories in their manifests exist. `log_dirs` are all of the node's log dirs. If the disk is too full
+    /// that the directories in their manifests exist. `log_dirs` are the node's online log dirs. If the disk is too full
     /// for that, it returns what remains, for [`Self::retain_journal`].
     pub async fn recover_journals(
         self: &Rc<Self>,
@@ -68,6 +68,7 @@ impl LogDir {
         describe: impl Fn(PartitionId) -> LogStatus,
         on_loss: impl AsyncFn(Loss) -> bool,
     ) -> Result<Option<RetainedJournal>, RecoveryError> {
+        self.resources.owners.expect_renewal(self.shard, &self.path);
         let entries = self.list(&self.path).await?;
         let writers = self.writers(cores, &entries).await?;
         let recovery = Recovery { log_dirs, subdirs: self.subdirs_among(entries), describe, on_loss };
@@ -95,7 +96,7 @@ impl LogDir {
         }
         for path in obsolete {
             self.resources.host.disk().remove_file(&path).await.map_err(at_path(&path))?;
-            self.resources.host.fsync_dir(&self.path).await;
+            self.resources.host.fsync_dir(&self.path).await?;
         }
         self.resources.owners.save_recovery_points(all.into_values());
         Ok(retained)
@@ -145,16 +146,14 @@ impl LogDir {
         }
         known.into_iter().for_each(|(id, known)| logs.entry(id).or_default().known = Some(known));
         let (manifest, ahead) = (RefCell::new(Vec::new()), RefCell::new(Vec::new()));
-        let (replayed, dropped, disk_full) =
-            (RefCell::new(Map::default()), RefCell::new(Vec::new()), RefCell::new(None));
+        let (replayed, disk_full) = (RefCell::new(Map::default()), RefCell::new(None));
+        self.resources.owners.add_named_at_startup(logs.keys().copied());
         let recover = async |(id, mut recovered): (_, RecoveredState)| {
             let is_deferred = is_own && recovered.is_ahead && recovered.entries.is_empty();
             recovered.must_open = !is_deferred && (recovered.is_ahead || !recovered.entries.is_empty());
             let RecoveredLog { known, exists, disk_full: error } = self.recover_log(recovery, id, &recovered).await?;
-            match recovered.entries {
-                entries if entries.is_empty() => {}
-                entries if exists => _ = replayed.borrow_mut().insert(id, entries),
-                _ => dropped.borrow_mut().push(id),
+            if exists && !recovered.entries.is_empty() {
+                replayed.borrow_mut().insert(id, recovered.entries);
             }
             disk_full.replace_with(|first| first.take().or(error));
             ahead.borrow_mut().extend(known.clone().filter(|_| is_deferred));
@@ -172,9 +171,8 @@ impl LogDir {
             Err(error) if error.kind() == io::ErrorKind::StorageFull => {
                 let (owners, entries) = (&self.resources.owners, replayed.into_inner());
                 entries.keys().for_each(|&id| _ = owners.claim(id));
-                let leases = dropped.into_inner().into_iter().filter_map(|id| owners.lease_vacant(id)).collect();
                 let removed_shards = Vec::from_iter((!is_own).then_some(self.shard));
-                return Ok((manifest.into_inner(), Some(RetainedJournal { entries, removed_shards, files, leases })));
+                return Ok((manifest.into_inner(), Some(RetainedJournal { entries, removed_shards, files })));
             }
             retired => retired?,
         }
@@ -200,6 +198,9 @@ impl LogDir {
             LogStatus::Deleted | LogStatus::Unknown => return Ok(RecoveredLog::default()),
         };
         let name = layout::partition_dir_name(&spec.topic, id.index);
+        if self.resources.owners.is_superseded(&self.path.join(&name)) {
+            return Ok(RecoveredLog::default());
+        }
         if recovered.known.is_some() && !recovery.subdirs.contains(&name) {
             for dir in recovery.log_dirs.iter().filter(|_| recovered.entries.is_empty()) {
                 // An operator has moved the directory to another log dir.

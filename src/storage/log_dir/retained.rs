@@ -11,7 +11,6 @@ use super::LogDir;
 use crate::host::at_path;
 use crate::model::{Map, PartitionId, ShardId};
 use crate::storage::journal::JournalEntry;
-use crate::storage::owners::Lease;
 use crate::storage::{Log, log};
 
 /// It holds at most the contents of the journal files that one shard recovers.
@@ -23,8 +22,6 @@ pub struct RetainedJournal {
     pub(super) removed_shards: Vec<ShardId>,
     /// The journal files, and the manifests of removed shards.
     pub(super) files: Vec<PathBuf>,
-    /// For partitions that have entries but no log any more. A new log must not write while those could be replayed.
-    pub(super) leases: Vec<Lease>,
 }
 
 impl RetainedJournal {
@@ -38,7 +35,6 @@ impl RetainedJournal {
         other.entries.into_iter().for_each(|(id, entries)| self.entries.entry(id).or_default().extend(entries));
         self.removed_shards.extend(other.removed_shards);
         self.files.extend(other.files);
-        self.leases.extend(other.leases);
     }
 }
 
@@ -71,6 +67,8 @@ impl LogDir {
             return Err(io::Error::new(io::ErrorKind::StorageFull, cause));
         }
         self.begin_journal_for_open_logs().await?;
+        self.mark_manifest_due();
+        self.write_manifest_if_due().await?;
         for shard in removed_shards {
             Self::new(&self.resources, &self.path, shard).begin_journal(Vec::new()).await?;
         }
@@ -80,11 +78,10 @@ impl LogDir {
                 _ => {}
             }
         }
-        self.resources.host.fsync_dir(&self.path).await;
+        self.resources.host.fsync_dir(&self.path).await?;
         self.retained.take();
         self.journal.resume();
         self.checkpoint_is_stale.set(true);
-        self.mark_manifest_due();
         Ok(())
     }
 }

@@ -120,7 +120,7 @@ fn a_directory_that_was_moved_to_another_log_dir_is_no_loss() {
         node.stop().await.unwrap();
         node.host.disk().rename("/a/t-0".as_ref(), "/b/t-0".as_ref()).await.unwrap();
         for dir in log_dir_paths() {
-            node.host.fsync_dir(&dir).await;
+            node.host.fsync_dir(&dir).await.unwrap();
         }
         let replica = fixture.start().await.replica(0);
         assert_eq!((replica.tags().await.as_str(), replica.log.high_watermark()), ("abcdefg", Offset(7)));

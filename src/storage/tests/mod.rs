@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::config::TopicConfig;
-use crate::host::Priority;
+use crate::host::{LogDirHealth, Priority};
 use crate::model::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId, Sequence, ShardId, Timestamp, Uuid};
 use crate::protocol::record::{self, BatchBuilder, BatchHeader, BatchProducer, CheckedBatch};
 use crate::replica::producer_state::{AppendDecision, ProducerTable};
@@ -215,11 +215,11 @@ impl Node {
         for dir in &dirs {
             host.ensure_dir(dir).await?;
         }
-        sweep_stray_dirs(&host, &dirs, Duration::ZERO, |_, _, _| DirStatus::Exists).await.unwrap();
+        let (health, owners) = (LogDirHealth::new(&dirs, &dirs[0]), PartitionOwners::new(cores, Default::default()));
+        sweep_log_dirs(&host, &health, &owners, Duration::ZERO, |_, _, _| DirStatus::Exists).await.unwrap();
         let log_dir = |resources: &Rc<Resources>, core| {
             dirs.iter().map(|dir| LogDir::new(resources, dir, ShardId(core))).collect()
         };
-        let owners = PartitionOwners::new(cores);
         let log_dirs = || {
             (0..cores)
                 .map(|core| log_dir(&Resources::new(&process.host(), limits, &owners), core))

@@ -281,7 +281,8 @@ impl RandomRun<'_> {
         let committed = self.committed.take();
         let starts: Vec<_> = self.models.iter().map(|model| std::mem::take(&mut model.borrow_mut().start)).collect();
         let cores = 1 + below(self.world, 3) as u16;
-        self.machine.set_capacity((below(self.world, 3) == 0).then_some(0));
+        let is_full = below(self.world, 3) == 0;
+        self.machine.set_capacity(is_full.then_some(0));
         let node = match Node::start(process, cores, &self.configs, &on_loss).await {
             // The first start needs space, and so does one that must finish a truncation.
             Err(RecoveryError::Io(error)) if error.kind() == std::io::ErrorKind::StorageFull => return None,
@@ -305,6 +306,10 @@ impl RandomRun<'_> {
         }
         for driver in self.drivers(&node) {
             driver.check().await;
+            // On a full disk, the logs finish changing cores only later.
+            if is_full {
+                driver.model.borrow_mut().start = Offset(0);
+            }
             self.checks.update(|count| count + usize::from(!driver.model.borrow().batches.is_empty()));
         }
         Some(node)

@@ -227,6 +227,19 @@ fn after_a_clean_stop_the_log_start_offset_does_not_depend_on_the_manifest() {
 }
 
 #[test]
+fn a_truncation_that_cannot_read_its_segment_leaves_the_log_usable_for_a_repair() {
+    scenario(1, &[], async |fixture, node| {
+        node.replica(0).write("abc", LARGE).await;
+        node.stop().await.unwrap();
+        let replica = fixture.start().await.replica(0);
+        fixture.machine.fail_reads(&fixture.files(".log")[0], 0..u64::MAX / 2);
+        assert!(replica.log.truncate(Offset(1)).await.is_err());
+        assert!(replica.log.is_writable() && replica.log.first_corrupt_offset().is_some());
+        assert_eq!(replica.log.log_end_offset(), Offset(3));
+    });
+}
+
+#[test]
 fn truncation_does_not_modify_another_hard_link_of_the_segment() {
     for (segment, end, left) in [(0, 2, "abx"), (1, 4, "abcdx")] {
         scenario(1, &[], async |fixture, node| {

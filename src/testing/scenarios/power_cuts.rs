@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::client::{FETCH, PRODUCE, bytes_of, fetch_request, produce_request};
 use super::*;
-use crate::host::{Host, Instant};
+use crate::host::{Host, Instant, LogDirHealth};
 use crate::protocol::record;
 use crate::protocol::wire::fetch::FetchRequest;
 
@@ -72,8 +72,15 @@ impl History {
     }
 }
 
-/// Keeps up to five batches in flight, and resends them in order after an error, until the connection breaks.
-async fn write(host: Host, mut link: TestConnection, history: Rc<RefCell<History>>, producer: usize) -> io::Result<()> {
+/// Keeps up to five batches in flight, and resends them in order after an error, until the connection breaks or a
+/// log dir goes offline.
+async fn write(
+    host: Host,
+    mut link: TestConnection,
+    history: Rc<RefCell<History>>,
+    producer: usize,
+    log_dirs: LogDirHealth,
+) -> io::Result<()> {
     let (topic, index) = (history.borrow().topic, history.borrow().index);
     loop {
         let unacknowledged = history.borrow().sent[producer].iter().position(|sent| sent.acknowledged.is_none());
@@ -100,6 +107,7 @@ async fn write(host: Host, mut link: TestConnection, history: Rc<RefCell<History
                 }
                 code::KAFKA_STORAGE_ERROR => refused = true,
                 code::NOT_ENOUGH_REPLICAS if refused => {}
+                code::NOT_LEADER_OR_FOLLOWER if log_dirs.has_offline() => return Ok(()),
                 other => panic!("{topic}-{index} refused a batch with {other}: {:?}", response.error_message),
             }
         }
@@ -108,12 +116,20 @@ async fn write(host: Host, mut link: TestConnection, history: Rc<RefCell<History
     }
 }
 
-async fn consume(host: Host, mut link: TestConnection, history: Rc<RefCell<History>>) -> io::Result<()> {
+async fn consume(
+    host: Host,
+    mut link: TestConnection,
+    history: Rc<RefCell<History>>,
+    log_dirs: LogDirHealth,
+) -> io::Result<()> {
     let (topic, index) = (history.borrow().topic, history.borrow().index);
     loop {
         let next = history.borrow().seen.len() as i64;
         link.send(FETCH, &FetchRequest { max_wait_ms: 5000, ..fetch_request(topic, &[(index, next)]) }).await?;
         let data = link.receive::<FetchRequest>(FETCH).await?.responses.remove(0).partitions.remove(0);
+        if data.error_code != code::NONE && log_dirs.has_offline() {
+            return Ok(());
+        }
         assert_eq!(data.error_code, code::NONE);
         for (expected, (offset, value)) in (next..).zip(record::values(bytes_of(&data))) {
             assert_eq!(offset.0, expected);
@@ -151,11 +167,21 @@ impl RandomRun {
         for history in &self.histories {
             let (topic, index) = (history.borrow().topic, history.borrow().index);
             for producer in 0..PRODUCERS {
-                let writer =
-                    write(self.host.clone(), self.server.leader(topic, index).await, history.clone(), producer);
+                let writer = write(
+                    self.host.clone(),
+                    self.server.leader(topic, index).await,
+                    history.clone(),
+                    producer,
+                    self.server.log_dirs.clone(),
+                );
                 self.host.spawn(async { drop(writer.await) });
             }
-            let reader = consume(self.host.clone(), self.server.leader(topic, index).await, history.clone());
+            let reader = consume(
+                self.host.clone(),
+                self.server.leader(topic, index).await,
+                history.clone(),
+                self.server.log_dirs.clone(),
+            );
             self.host.spawn(async { drop(reader.await) });
         }
         for _ in 0..self.below(3) {
@@ -178,6 +204,10 @@ impl RandomRun {
         }
     }
 
+    fn has_stopped_syncing(&self) -> bool {
+        self.server.halted().is_some() || self.server.log_dirs.has_offline()
+    }
+
     fn clear_disk_faults(&self) {
         self.server.machine.set_capacity(None);
         self.server.machine.fail_writes(false);
@@ -186,7 +216,7 @@ impl RandomRun {
     /// Ends the process, and sometimes its successors during their recovery. Returns whether the power was cut.
     async fn crash(&mut self) -> bool {
         let mut power_was_cut = false;
-        if self.below(6) == 0 && self.server.halted().is_none() {
+        if self.below(6) == 0 && !self.has_stopped_syncing() {
             self.clear_disk_faults();
             self.server.stop().await;
             self.server.cut_power();
@@ -212,9 +242,9 @@ impl RandomRun {
     async fn round(&mut self) {
         let began = self.host.now();
         self.load().await;
-        // A halted node has fsynced nothing since it halted, and we do not know when that was.
+        // We do not know when the node stopped syncing.
         let a_second_ago = Instant::default() + (self.host.now() - Instant::default()).saturating_sub(SECOND);
-        let synced_until = if self.server.halted().is_some() { began } else { began.max(a_second_ago) };
+        let synced_until = if self.has_stopped_syncing() { began } else { began.max(a_second_ago) };
         let power_was_cut = self.crash().await;
         self.server.pause(SECOND).await;
         self.server.start().await;

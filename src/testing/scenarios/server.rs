@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::{TestConnection, code};
 use crate::cluster::driver::QuorumRecovery;
 use crate::config::{AdvertisedBrokers, Config};
-use crate::host::{BackgroundJob, Event, Host, Signal};
+use crate::host::{BackgroundJob, Event, Host, LogDirHealth, Signal};
 use crate::metrics::Registry;
 use crate::model::BrokerId;
 use crate::server::node::{self, ProcessEnv};
@@ -39,8 +39,9 @@ pub struct Server {
     pub config: Config,
     pub file_limit: u64,
     pub grouped_logs_min: usize,
-    /// That of the latest process.
+    /// This and the next are those of the latest process.
     pub registry: Arc<Registry>,
+    pub log_dirs: LogDirHealth,
     running: Option<(Process, Rc<ProcessStatus>)>,
 }
 
@@ -63,7 +64,9 @@ impl Server {
         ];
         let settings: Vec<_> = usual.iter().chain(settings).map(|setting| setting.to_string()).collect();
         let config = Config::load(None, &settings).unwrap().0;
+        let log_dirs = LogDirHealth::new(&config.log_dirs, &config.metadata_log_dir);
         Self {
+            log_dirs,
             world: world.clone(),
             machine,
             config,
@@ -94,12 +97,15 @@ impl Server {
             host.spawn_boxed(shard(host.clone()));
         });
         self.registry = Arc::default();
+        self.log_dirs = LogDirHealth::new(&self.config.log_dirs, &self.config.metadata_log_dir);
         let env = ProcessEnv {
             default_cores: 2,
             file_limit: self.file_limit,
             grouped_logs_min: self.grouped_logs_min,
             usable_memory: u64::MAX,
             host_name,
+            log_dirs: self.log_dirs.clone(),
+            unusable_dirs: Default::default(),
             ranger: None,
             registry: self.registry.clone(),
             set_log_levels: drop,
@@ -195,11 +201,13 @@ impl Server {
 
     /// Deletes all of the node's data, as if its disk were replaced.
     pub fn wipe(&self) {
+        self.config.log_dirs.iter().chain([&self.config.metadata_log_dir]).for_each(|dir| self.wipe_dir(dir));
+    }
+
+    pub fn wipe_dir(&self, dir: impl AsRef<Path>) {
         assert!(!self.is_running());
-        for dir in self.config.log_dirs.iter().chain([&self.config.metadata_log_dir]) {
-            if self.machine.paths().iter().any(|path| path.starts_with(dir)) {
-                self.machine.remove(dir);
-            }
+        if self.machine.paths().iter().any(|path| path.starts_with(&dir)) {
+            self.machine.remove(dir);
         }
     }
 

@@ -38,7 +38,7 @@ fn a_failed_startup_names_the_cause_and_the_remedy() {
         fails(short_of_files, &["open files is 256", "ulimit -n"]).await;
 
         server.stop().await;
-        fails(Server::on_same_machine(server, &["log.dirs=/one"]), &["\"/two\" is missing"]).await;
+        fails(Server::on_same_machine(server, &["log.dirs=/new,/two"]), &["\"/one\" is missing", "metadata log"]).await;
         server.config.node_id = NodeId(2);
         assert!(server.try_start().await.unwrap_err().contains("set node.id=1"));
     });

@@ -5,7 +5,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSlice};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
@@ -63,6 +63,11 @@ impl SimDisk {
         .await
     }
 
+    fn check_dir(&self, path: &Path) -> io::Result<()> {
+        let has_failed = self.hardware().failed_dir.borrow().as_ref().is_some_and(|dir| path.starts_with(dir));
+        if has_failed { Err(io_error()) } else { Ok(()) }
+    }
+
     /// How many of `len` bytes a direct read or write transfers.
     fn transferred(&self, len: usize) -> usize {
         if len == 0 || !self.is_interrupted() {
@@ -77,7 +82,9 @@ impl SimDisk {
         effect: impl FnOnce(&Tree, &Path, OpStamp) -> io::Result<T> + 'a,
     ) -> LocalFuture<'a, io::Result<T>> {
         let path = path.to_owned();
-        Box::pin(self.attempt(move |stamp| effect(&self.hardware().tree, &path, stamp)))
+        Box::pin(
+            self.attempt(move |stamp| self.check_dir(&path).and_then(|()| effect(&self.hardware().tree, &path, stamp))),
+        )
     }
 
     fn read(&self, file: &RefCell<Contents>, at: u64, len: usize) -> io::Result<Vec<u8>> {
@@ -148,7 +155,7 @@ impl RawDisk for SimDisk {
             let contents = if mode == OpenMode::Create { tree.create_file(path, stamp) } else { tree.file(path) }?;
             self.0.open_files.update(|count| count + 1);
             contents.borrow_mut().open_count += 1;
-            Ok(Box::new(OpenFile { disk: self.clone(), contents, mode }) as Box<dyn RawFile>)
+            Ok(Box::new(OpenFile { disk: self.clone(), contents, mode, path: path.to_owned() }) as Box<dyn RawFile>)
         })
     }
 
@@ -220,6 +227,7 @@ impl RawDisk for SimDisk {
         let path = path.to_owned();
         Box::pin(async move {
             let began = self.0.executor().now();
+            self.check_dir(&path)?;
             self.attempt(|_| self.begin_sync().and_then(|()| self.hardware().tree.sync_dir(&path, began))).await
         })
     }
@@ -241,6 +249,7 @@ impl RawDisk for SimDisk {
 
     fn remove_file_blocking(&self, path: &Path) -> io::Result<()> {
         let executor = self.0.executor();
+        self.check_dir(path)?;
         self.hardware().tree.remove_file(path, OpStamp { operation: executor.new_id(), completes: executor.now() })
     }
 
@@ -287,6 +296,8 @@ struct OpenFile {
     disk: SimDisk,
     contents: Rc<RefCell<Contents>>,
     mode: OpenMode,
+    /// Where it was opened. No file is renamed to another log directory.
+    path: PathBuf,
 }
 
 fn assert_aligned(at: u64, len: usize) {
@@ -295,11 +306,15 @@ fn assert_aligned(at: u64, len: usize) {
 
 impl OpenFile {
     fn begin_sync(&self) -> io::Result<()> {
-        self.disk.begin_sync().inspect_err(|_| self.contents.borrow_mut().tear_unsynced(self.disk.0.executor()))
+        self.disk
+            .check_dir(&self.path)
+            .and_then(|()| self.disk.begin_sync())
+            .inspect_err(|_| self.contents.borrow_mut().tear_unsynced(self.disk.0.executor()))
     }
 
     /// The rest of a partly written block is unchanged.
     fn write_within_blocks(&self, at: u64, bytes: &[u8], stamp: OpStamp) -> io::Result<()> {
+        self.disk.check_dir(&self.path)?;
         let start = at as usize % BLOCK;
         let (first_block, end) = (at - start as u64, start + bytes.len());
         if start == 0 && end.is_multiple_of(BLOCK) {
@@ -317,6 +332,7 @@ impl RawFile for OpenFile {
         assert_aligned(at, len);
         assert_ne!(self.mode, OpenMode::Buffered);
         Box::pin(self.disk.attempt(move |_| {
+            self.disk.check_dir(&self.path)?;
             let mut bytes = self.disk.read(&self.contents, at, len)?;
             bytes.truncate(self.disk.transferred(bytes.len()));
             Ok(memory::share(self.disk.hardware(), bytes))
@@ -389,6 +405,7 @@ impl RawFile for OpenFile {
 
     fn truncate(&self, len: u64) -> LocalFuture<'_, io::Result<()>> {
         Box::pin(self.disk.attempt(move |stamp| {
+            self.disk.check_dir(&self.path)?;
             self.contents.borrow_mut().change(Edit::SetLen(len), stamp);
             Ok(())
         }))

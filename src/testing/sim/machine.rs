@@ -80,6 +80,7 @@ pub struct Hardware {
     pub capacity: Cell<Option<u64>>,
     pub fails_writes: Cell<bool>,
     pub fails_next_sync: Cell<bool>,
+    pub failed_dir: RefCell<Option<PathBuf>>,
     pub supports_syncfs: Cell<bool>,
     pub syncfs_delay: Cell<Duration>,
     pub kills_next_buffered_write: Cell<bool>,
@@ -114,6 +115,7 @@ impl Machine {
             capacity: Cell::new(None),
             fails_writes: Cell::new(false),
             fails_next_sync: Cell::new(false),
+            failed_dir: RefCell::default(),
             supports_syncfs: Cell::new(true),
             syncfs_delay: Cell::default(),
             kills_next_buffered_write: Cell::new(false),
@@ -231,6 +233,11 @@ impl Machine {
         self.hardware.fails_next_sync.set(true);
     }
 
+    /// Fails every operation in this directory with EIO, as when its disk has died. Only `None` clears the fault.
+    pub fn fail_dir(&self, dir: Option<&Path>) {
+        self.hardware.failed_dir.replace(dir.map(Into::into));
+    }
+
     /// Makes the file system one that must not be synced as a whole.
     pub fn disable_syncfs(&self) {
         self.hardware.supports_syncfs.set(false);
@@ -241,7 +248,7 @@ impl Machine {
         self.hardware.syncfs_delay.set(delay);
     }
 
-    /// Clears all disk faults except read errors. Data that they have lost stays lost.
+    /// Clears all disk faults except read errors and a failed directory. Data that they have lost stays lost.
     pub fn clear_disk_faults(&self) {
         self.fail_writes(false);
         self.set_capacity(None);

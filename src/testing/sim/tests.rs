@@ -159,7 +159,7 @@ fn a_dead_process_frees_its_resources_and_its_destructors_have_no_effect() {
         assert_eq!(next.disk().lock(FILE.as_ref()).await.unwrap_err().kind(), ErrorKind::WouldBlock);
         assert_eq!(next.listen("", 1, OPTIONS).await.err().unwrap().kind(), ErrorKind::AddrInUse);
         let guard = DeletesOnDrop(host.clone());
-        host.spawn(async move { guard.0.fsync_file(&*file, FILE.as_ref()).await });
+        host.spawn(async move { guard.0.fsync_file(&*file, FILE.as_ref()).await.unwrap() });
         machine.fail_next_sync();
         assert_eq!(process.run(std::future::pending::<()>()).await, None);
 

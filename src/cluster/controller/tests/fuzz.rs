@@ -36,7 +36,7 @@ fn examples() -> Vec<Vec<u8>> {
     vec![
         piece(fixture.proposal(partition, &brokers(&[1, 2]))),
         piece(BumpLeaderEpoch { partition, current: leader_epoch }),
-        piece(ReportReplicaFaults { replica, faults: vec![(partition, ReplicaFault::Corrupt)] }),
+        piece(ReportReplicaFaults { replica, faults: vec![(partition, ReplicaFault::Corrupt)], are_offline: true }),
         piece(ReportLogEnds { replica, logs: vec![LogEnd { partition, leader_epoch, ..LogEnd::default() }] }),
         piece(ElectLeaders { election: ElectionType::Unclean, partitions: vec![partition], needs_all_reports: true }),
         piece(AlterFsyncPromises {

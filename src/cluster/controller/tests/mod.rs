@@ -222,6 +222,7 @@ impl Fixture {
         self.submit(ReportReplicaFaults {
             replica: self.member(BrokerId::numbered(broker)),
             faults: vec![(partition, fault)],
+            are_offline: false,
         })
         .unwrap();
     }

@@ -65,7 +65,7 @@ impl Fixture {
         let (process, limits, dirs) = (machine.boot(), limits(), [PathBuf::from("/data")]);
         let (host, on_loss) = (process.host(), async |_| false);
         let shared = PartitionShared::new(&host, Budget::new(100));
-        let owners = PartitionOwners::new(1);
+        let owners = PartitionOwners::new(1, Default::default());
         let log_dir = || LogDir::new(&Resources::new(&host, limits, &owners), &dirs[0], ShardId(0));
         host.ensure_dir(&dirs[0]).await.unwrap();
         let describe = |_| LogStatus::Exists(spec(&shared, &config, epoch).0);

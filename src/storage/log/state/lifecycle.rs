@@ -9,6 +9,8 @@ pub enum Status {
     Released,
     /// Its files are deleted.
     Deleted,
+    /// Its log dir is offline, and its files stay as they are.
+    Offline,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,9 +64,9 @@ impl Lifecycle {
     }
 
     /// Returns the previous status. The unwritten batches must have been rolled back.
-    pub fn on_deleted(&mut self) -> Status {
+    pub fn close(&mut self, status: Status) -> Status {
         assert!(!self.is_writable());
-        std::mem::replace(&mut self.status, Status::Deleted)
+        std::mem::replace(&mut self.status, status)
     }
 
     pub fn dir(&self) -> DirState {

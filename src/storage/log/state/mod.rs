@@ -21,7 +21,7 @@ pub use self::segments::{Segment, Segments};
 use self::snapshots::SnapshotCoverage;
 pub use self::tail::{PendingBatch, Tail, UnstoredBatch};
 use self::versions::Versions;
-use crate::model::Offset;
+use crate::model::{BrokerEpoch, Offset};
 use crate::storage::corruption::CorruptionTracker;
 use crate::storage::epochs::LeaderEpochCache;
 use crate::storage::owners::Lease;
@@ -38,13 +38,14 @@ pub struct LogState {
     pub cleanup: CleanupState,
     /// The log start offset in the identity file. A later one is only in the manifest.
     pub start_in_identity: Offset,
+    pub created_in: BrokerEpoch,
     pub snapshots: SnapshotCoverage,
     pub versions: Versions,
     pub lifecycle: Lifecycle,
 }
 
 impl LogState {
-    pub fn empty(lease: Option<Lease>) -> Self {
+    pub fn empty(lease: Option<Lease>, created_in: BrokerEpoch) -> Self {
         Self {
             segments: Segments::default(),
             tail: Tail::at(Offset(0)),
@@ -55,6 +56,7 @@ impl LogState {
             corruption: CorruptionTracker::default(),
             cleanup: CleanupState::default(),
             start_in_identity: Offset(0),
+            created_in,
             snapshots: SnapshotCoverage::default(),
             versions: Versions::default(),
             lifecycle: Lifecycle::new(lease),

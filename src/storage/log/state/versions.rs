@@ -1,10 +1,11 @@
 //! Counters that tell a task, after an await, whether what it read before is still valid.
 
-/// Both counters only increase.
+/// The counters only increase.
 #[derive(Default)]
 pub struct Versions {
     truncations: u64,
     invalidations: u64,
+    replacements: u64,
 }
 
 impl Versions {
@@ -16,6 +17,15 @@ impl Versions {
     /// Counts the truncations and repairs that may have changed the segments or the listener.
     pub fn invalidations(&self) -> u64 {
         self.invalidations
+    }
+
+    /// Counts everything that may have changed bytes already stored in a segment.
+    pub fn rewrites(&self) -> u64 {
+        self.invalidations + self.replacements
+    }
+
+    pub fn on_replaced(&mut self) {
+        self.replacements += 1;
     }
 
     pub fn on_truncated(&mut self) {

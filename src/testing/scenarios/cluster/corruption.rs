@@ -1,6 +1,7 @@
 //! Corrupt and unreadable batches, which replicas repair from each other.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::replication::{N1, N2, N3, await_texts, data_scenario};
 use super::*;
@@ -326,7 +327,7 @@ async fn write_keys(cluster: &Cluster, batches: &[&str]) {
 }
 
 /// Node 1 or node 2 compacts, and removes the tombstone of `k`. The other has not compacted at all.
-async fn compact_only_on(cluster: &mut Cluster, node: NodeId) {
+async fn compact_only_on(cluster: &mut Cluster, node: NodeId, pause: Duration) {
     let other = if node == N1 { N2 } else { N1 };
     cluster[other].stop().await;
     cluster[other].config.topic_defaults.min_cleanable_ratio.0 = 1.0;
@@ -335,7 +336,7 @@ async fn compact_only_on(cluster: &mut Cluster, node: NodeId) {
     cluster.start().await;
     cluster.place("t", &[&[1, 2]], &[COMPACT[0], COMPACT[1], ("delete.retention.ms", "1000")]).await;
     write_keys(cluster, &["k=1 a=1", "b=1", "k c=1", "d=1", "e=1"]).await;
-    cluster.pause(100 * SECOND).await;
+    cluster.pause(pause).await;
     assert_eq!(log_summary(&mut cluster.replica(node, "t", 0).await).await, "1:a=1 2:b=1 4:c=1 5:d=1 6:e=1");
     assert!(log_summary(&mut cluster.replica(other, "t", 0).await).await.starts_with("0:k=1"));
 }
@@ -345,7 +346,7 @@ fn a_repair_brings_no_deleted_key_back_whichever_replica_is_more_compacted() {
     // Either node 2 loses the tombstone and keeps the value, or it loses the batch that the value was removed from.
     for (compacted, offset) in [(N1, 3), (N2, 0)] {
         data_scenario(&[&FAST_CLEANUP[..], &NO_SCRUB].concat(), async |cluster| {
-            compact_only_on(cluster, compacted).await;
+            compact_only_on(cluster, compacted, 100 * SECOND).await;
             cluster[N2].stop().await;
             corrupt(&cluster[N2], offset, RECORDS);
             cluster.start().await;
@@ -357,6 +358,22 @@ fn a_repair_brings_no_deleted_key_back_whichever_replica_is_more_compacted() {
             assert_eq!(log_summary(&mut cluster.replica(N2, "t", 0).await).await, "1:a=1 2:b=1 4:c=1 5:d=1 6:e=1");
         });
     }
+}
+
+/// Otherwise a fetch could get an aborted batch whose transaction the repair has dropped from the index.
+#[test]
+fn the_cache_does_not_serve_batches_that_a_repair_has_replaced() {
+    data_scenario(&FAST_CLEANUP, async |cluster| {
+        // The scrubber starts after a minute, which is when the first cached batches expire.
+        compact_only_on(cluster, N1, 30 * SECOND).await;
+        corrupt(&cluster[N2], 3, RECORDS);
+        let repaired = || metrics::with(|meters| meters.repaired_segments.get());
+        let before = repaired();
+        cluster.eventually("the repair", async || (repaired() > before).then_some(()).ok_or(())).await;
+        cluster.pause(SECOND).await;
+        cluster.await_full_isr("t", 0).await;
+        assert_eq!(log_summary(&mut cluster.replica(N2, "t", 0).await).await, "1:a=1 2:b=1 4:c=1 5:d=1 6:e=1");
+    });
 }
 
 /// All but the first record survive compaction, in segments of up to four batches.

@@ -12,6 +12,8 @@ mod defaults;
 mod durability;
 mod followers;
 mod isolation;
+mod log_dir_moves;
+mod log_dirs;
 mod moves;
 mod power_cut;
 mod quorum;

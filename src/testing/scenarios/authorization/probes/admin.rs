@@ -8,6 +8,9 @@ use crate::protocol::wire::alter_client_quotas::{AlterClientQuotasRequest, Entry
 use crate::protocol::wire::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
 };
+use crate::protocol::wire::alter_replica_log_dirs::{
+    AlterReplicaLogDir, AlterReplicaLogDirTopic, AlterReplicaLogDirsRequest,
+};
 use crate::protocol::wire::describe_acls::DescribeAclsRequest;
 use crate::protocol::wire::describe_client_quotas::{DescribeClientQuotasRequest, EntityData};
 use crate::protocol::wire::describe_cluster::DescribeClusterRequest;
@@ -65,6 +68,8 @@ pub fn cluster(TestResources { topic, .. }: TestResources) -> Vec<Probe> {
     let partitions = vec![ReassignablePartition { partition_index: 0, replicas: None }];
     let moves = vec![ReassignableTopic { name: topic.into(), partitions }];
     let log = vec![asked::TopicData { topic_name: METADATA_TOPIC.into(), partitions: vec![Default::default()] }];
+    let moved = vec![AlterReplicaLogDirTopic { name: topic.into(), partitions: vec![0] }];
+    let dirs = vec![AlterReplicaLogDir { path: "/nowhere".into(), topics: moved }];
     let (cluster_id, voter_id, voter_directory_id) = (None, 77, Uuid([7; 16]));
     let added =
         AddRaftVoterRequest { cluster_id, voter_id, voter_directory_id, timeout_ms: 1000, ..Default::default() };
@@ -73,6 +78,7 @@ pub fn cluster(TestResources { topic, .. }: TestResources) -> Vec<Probe> {
             .shows("cluster_authorized_operations: 256", describe()),
         probe(..=2, DescribeLogDirsRequest::default()).shows("log_dir", describe()),
         probe(3.., DescribeLogDirsRequest::default()).needs(describe()),
+        probe(.., AlterReplicaLogDirsRequest { dirs }).needs(alter()),
         probe(.., ElectLeadersRequest { topic_partitions, ..Default::default() }).needs(alter()),
         probe(.., AlterPartitionReassignmentsRequest { topics: moves, ..Default::default() }).needs(alter()),
         probe(.., ListPartitionReassignmentsRequest::default()).needs(describe()),

@@ -2,6 +2,7 @@
 //! [`LossModel`].
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -10,12 +11,13 @@ use super::checker::Check;
 use super::client::{Client, assert_check};
 use super::corruption;
 use super::losses::{LossKind, LossModel};
-use super::shape::{PARTITIONS, one_of};
+use super::shape::{LOG_DIRS, PARTITIONS, one_of};
 use super::workload::{self, Workload};
 use crate::host::Instant;
 use crate::model::NodeId;
 use crate::testing::scenarios::cluster::Cluster;
 use crate::testing::scenarios::cluster::harness::machine_of;
+use crate::testing::scenarios::server::Server;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fault {
@@ -39,10 +41,11 @@ enum Fault {
     Lose(LossKind),
     Reassign,
     ElectPreferred,
+    MoveToLogDir,
 }
 
 /// Faults listed twice are twice as likely.
-const FAULTS: [Fault; 28] = {
+const FAULTS: [Fault; 32] = {
     use Fault::*;
     [
         Isolate,
@@ -70,6 +73,10 @@ const FAULTS: [Fault; 28] = {
         Lose(LossKind::Fsync),
         Lose(LossKind::Mount),
         Lose(LossKind::Reads),
+        Lose(LossKind::FailLogDir),
+        Lose(LossKind::ToggleLogDir),
+        MoveToLogDir,
+        MoveToLogDir,
         InterruptDisk,
         Reassign,
         ElectPreferred,
@@ -81,6 +88,7 @@ enum Remedy {
     Heal(String, String),
     Thaw(NodeId),
     ClearDiskFaults(NodeId),
+    ServiceDisk(NodeId, &'static str),
 }
 
 pub struct Faults {
@@ -184,6 +192,7 @@ impl Faults {
             }
             Fault::Lose(loss) => self.lose(cluster, loss, node, until),
             Fault::Reassign => workload.spawn(workload::reassign),
+            Fault::MoveToLogDir => workload.spawn(workload::move_to_log_dirs),
             Fault::ElectPreferred => workload.spawn(workload::elect_preferred),
             _ => self.disturb_network(cluster, fault, node, until),
         }
@@ -236,7 +245,25 @@ impl Faults {
             }
             LossKind::Wipe => {
                 self.kill(cluster, node, until);
-                cluster[node].wipe();
+                if self.rng.bool() { cluster[node].wipe() } else { cluster[node].wipe_dir(LOG_DIRS[0]) }
+            }
+            LossKind::FailLogDir => {
+                let dir = one_of(&mut self.rng, &LOG_DIRS[1..]);
+                // A directory that the node has not used yet would fail its startup.
+                if cluster[node].is_serving() && cluster[node].config.log_dirs.contains(&dir.into()) {
+                    tracing::info!("  at {dir}");
+                    cluster[node].machine.fail_dir(Some(dir.as_ref()));
+                    self.losing.insert(node);
+                    self.may_fail.insert(node);
+                    self.broken_disks.insert(node);
+                    self.remedies
+                        .push((until + Duration::from_millis(self.rng.u64(..1500)), Remedy::ServiceDisk(node, dir)));
+                    self.maybe_kill_others(cluster, node, until);
+                }
+            }
+            LossKind::ToggleLogDir => {
+                self.kill(cluster, node, until);
+                toggle_log_dir(&mut cluster[node], one_of(&mut self.rng, &LOG_DIRS[1..]));
             }
             LossKind::Byte => {
                 self.kill(cluster, node, until);
@@ -308,7 +335,8 @@ impl Faults {
     /// Applies the remedies that are due, and restarts stopped nodes as a process supervisor would.
     pub fn supervise(&mut self, cluster: &mut Cluster) {
         let now = cluster.host().now();
-        for (_, remedy) in self.remedies.extract_if(.., |(at, _)| *at <= now) {
+        while let Some(due) = self.remedies.iter().position(|(at, _)| *at <= now) {
+            let (_, remedy) = self.remedies.remove(due);
             tracing::info!("remedy: {remedy:?}");
             match remedy {
                 Remedy::Heal(from, to) => {
@@ -326,16 +354,41 @@ impl Faults {
                     if cluster.brokers().len() == 1 {
                         cluster[node].machine.clear_read_errors();
                     }
-                    self.losing.remove(&node);
-                    self.broken_disks.remove(&node);
+                    if !self.is_disk_dead(node) {
+                        self.losing.remove(&node);
+                        self.broken_disks.remove(&node);
+                    }
                 }
+                Remedy::ServiceDisk(node, dir) => self.service_disk(cluster, node, dir),
             }
         }
         for node in cluster.nodes() {
+            if cluster[node].is_serving() && cluster[node].log_dirs.has_offline() && !self.broken_disks.contains(&node)
+            {
+                tracing::info!("remedy: restart node {node}, which has an offline log directory");
+                self.kill(cluster, node, now);
+                cluster[node].machine.clear_read_errors();
+            }
             if !cluster[node].is_running() && self.down_until.get(&node).is_none_or(|&until| until <= now) {
                 self.restart(cluster, node);
             }
         }
+    }
+
+    fn is_disk_dead(&self, node: NodeId) -> bool {
+        self.remedies.iter().any(|(_, remedy)| matches!(remedy, Remedy::ServiceDisk(other, _) if *other == node))
+    }
+
+    /// Stops the node, and repairs, replaces or removes the disk.
+    fn service_disk(&mut self, cluster: &mut Cluster, node: NodeId, dir: &str) {
+        self.take_down(cluster, node, Self::kill);
+        cluster[node].machine.fail_dir(None);
+        match self.rng.u8(..3) {
+            0 => cluster[node].machine.remount(),
+            1 => cluster[node].wipe_dir(dir),
+            _ => toggle_log_dir(&mut cluster[node], dir),
+        }
+        self.remedies.push((cluster.host().now(), Remedy::ClearDiskFaults(node)));
     }
 
     fn restart(&mut self, cluster: &mut Cluster, node: NodeId) {
@@ -354,4 +407,13 @@ impl Faults {
             self.may_fail.remove(&node);
         }
     }
+}
+
+fn toggle_log_dir(server: &mut Server, dir: &str) {
+    let dirs = &mut server.config.log_dirs;
+    match dirs.iter().position(|it| it == Path::new(dir)) {
+        Some(at) => _ = dirs.remove(at),
+        None => dirs.push(dir.into()),
+    }
+    tracing::info!("  log.dirs is now {dirs:?}");
 }

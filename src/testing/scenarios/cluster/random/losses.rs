@@ -26,7 +26,12 @@ pub enum LossKind {
     Byte,
     /// One byte is flipped on each replica of a partition, in different batches.
     ByteEverywhere,
+    /// All log directories are emptied, or only the one with the metadata log.
     Wipe,
+    /// The disk of another log directory fails, and is later repaired, replaced or removed.
+    FailLogDir,
+    /// A log directory is removed from `log.dirs` or added to it, with whatever it held before.
+    ToggleLogDir,
 }
 
 pub struct LossModel {
@@ -79,7 +84,7 @@ impl LossModel {
     }
 
     async fn check_recovery(&self, cluster: &Cluster, client: &mut Client, node: NodeId, loss: LossKind) -> Option<()> {
-        cluster[node].is_serving().then_some(())?;
+        (cluster[node].is_serving() && !cluster[node].log_dirs.has_offline()).then_some(())?;
         if let Some(former) = self.former_dirs.get(&node) {
             voter_dir_id(&quorum(client).await?, node).filter(|dir| dir != former)?;
         }

@@ -52,9 +52,12 @@ const CHOICES: [&[&str]; 10] = [
         "metadata.log.max.record.bytes.between.snapshots=1000000",
     ],
     &["offsets.topic.num.partitions=1", "offsets.topic.num.partitions=2"],
-    &["log.dirs=/data", "log.dirs=/data", "log.dirs=/one,/two"],
+    &["log.dirs=/one", "log.dirs=/one", "log.dirs=/one,/two", "log.dirs=/one,/two,/three"],
     &["log.scrub.interval.ms=1500", "log.scrub.interval.ms=86400000"],
 ];
+
+/// A node always has the first, which holds its metadata log.
+pub const LOG_DIRS: [&str; 3] = ["/one", "/two", "/three"];
 
 pub const PARTITIONS: [Partition; 4] = [
     Partition { topic: "plain", index: 0, is_compacted: false },

@@ -7,10 +7,13 @@ use std::rc::Rc;
 use super::checker::Partition;
 use super::client::{Client, TIMEOUT_MS};
 use super::producer::Producer;
-use super::shape::{PARTITIONS, one_of};
+use super::shape::{LOG_DIRS, PARTITIONS, one_of};
 use crate::model::ShardId;
 use crate::protocol::wire::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
+};
+use crate::protocol::wire::alter_replica_log_dirs::{
+    AlterReplicaLogDir, AlterReplicaLogDirTopic, AlterReplicaLogDirsRequest,
 };
 use crate::protocol::wire::elect_leaders::ElectLeadersRequest;
 use crate::protocol::wire::fetch::FetchRequest;
@@ -223,6 +226,21 @@ pub async fn reassign(mut client: Client) {
     let Some(response) = client.call(broker, 0, &request).await else { return };
     let codes = response.responses.iter().flat_map(|topic| &topic.partitions).map(|result| result.error_code);
     codes.chain([response.error_code]).for_each(|code| _ = client.succeeded(broker, "a reassignment", code));
+}
+
+/// Asks a node to move all its replicas, each to any log directory.
+pub async fn move_to_log_dirs(mut client: Client) {
+    let dirs = PARTITIONS.map(|partition| AlterReplicaLogDir {
+        path: one_of(&mut client.rng, &LOG_DIRS).into(),
+        topics: vec![AlterReplicaLogDirTopic { name: partition.topic.into(), partitions: vec![partition.index] }],
+    });
+    let broker = client.any_node().0;
+    let Some(response) = client.call(broker, 2, &AlterReplicaLogDirsRequest { dirs: dirs.into() }).await else {
+        return;
+    };
+    for result in response.results.iter().flat_map(|topic| &topic.partitions) {
+        client.succeeded(broker, "AlterReplicaLogDirs", result.error_code);
+    }
 }
 
 pub async fn elect_preferred(mut client: Client) {
