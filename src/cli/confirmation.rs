@@ -18,7 +18,7 @@ pub struct Confirmation {
 
 impl Confirmation {
     pub fn is_possible(output: Output) -> bool {
-        !output.json && io::stdin().is_terminal() && io::stderr().is_terminal()
+        !output.json && is_at_terminal()
     }
 
     /// Fails unless the answer is yes. `question` returns the lines to show, and is called only if the user is asked.
@@ -27,13 +27,20 @@ impl Confirmation {
             return Ok(());
         }
         let lines: Vec<_> = question()?.iter().map(|line| terminal::sanitize(line)).collect();
-        write!(io::stderr(), "{} [y/N] ", lines.join("\n"))?;
-        let mut answer = String::new();
-        io::stdin().lock().take(ANSWER_BYTES_MAX).read_line(&mut answer)?;
-        ensure!(
-            ["y", "yes"].contains(&&*answer.trim().to_lowercase()),
-            "it was not confirmed, and nothing has changed"
-        );
-        Ok(())
+        require(&lines.join("\n"))
     }
+}
+
+fn is_at_terminal() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Fails unless the answer is yes, and also if there is no terminal to ask at.
+pub fn require(question: &str) -> Result<()> {
+    ensure!(is_at_terminal(), "nothing has changed; confirm it at a terminal, or add --yes");
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().lock().take(ANSWER_BYTES_MAX).read_line(&mut answer)?;
+    ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "it was not confirmed, and nothing has changed");
+    Ok(())
 }

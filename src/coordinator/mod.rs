@@ -1,6 +1,7 @@
 //! The group and transaction coordinators, the runtime that replicates their state, and the RPC through which
 //! transactions reach other shards. Declared in layer order.
 
+pub mod lost_records;
 pub mod rpc;
 
 pub mod runtime;

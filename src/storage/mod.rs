@@ -43,7 +43,7 @@ pub use self::extent::ReadCursor;
 use self::files::OpenFiles;
 pub use self::inspect::{Finding, inspect};
 pub use self::layout::{DIR_IDENTITY, LOCK, is_log_dir_entry, partition_dir_name};
-pub use self::log::{FutureLog, Log, LogListener, LogSpec, RepairError, RepairSource};
+pub use self::log::{FutureLog, Log, LogListener, LogSpec, RepairError, RepairSource, Salvage};
 pub use self::log_dir::{LogDir, LogStatus, RetainedJournal};
 pub use self::loss::Loss;
 pub use self::owners::{Claim, PartitionOwners};

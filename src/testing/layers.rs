@@ -31,6 +31,7 @@ const LAYERS: &[&str] = &[
     "coordinator::runtime",
     "coordinator::group",
     "coordinator::transaction",
+    "coordinator::lost_records",
     "server::api",
     "server::shard",
     "server::node",

@@ -25,7 +25,7 @@ pub use self::error::TxnError;
 use self::machine::{Transactions, confirm_leadership};
 pub use self::rules::{ProducerIdAndEpoch, Transaction, TxnResult};
 use self::shared::TxnShared;
-pub use self::stored::STATE_NAMES;
+pub use self::stored::{STATE_NAMES, decode_key};
 use crate::cluster::controller::NewTopic;
 use crate::cluster::metadata::{Image, TRANSACTIONS_TOPIC};
 use crate::config::{Config, default_min_insync_replicas, default_replication_factor};

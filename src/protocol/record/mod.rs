@@ -9,6 +9,7 @@ mod lz4;
 mod marker;
 mod records;
 mod restamp;
+mod restore;
 mod snappy;
 mod stored;
 mod walk;
@@ -21,6 +22,7 @@ pub use records::{Header, Record, Retained, for_each_record, retain};
 
 pub use crate::model::Codec;
 pub use restamp::Restamper;
+pub use restore::{reframed, restored, set_position};
 pub use stored::{CorruptBatch, batches, for_each_time, is_same_batch, verify};
 #[cfg(test)]
 pub use testing::{other_layouts, recompressed, values};

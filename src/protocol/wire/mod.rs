@@ -44,6 +44,7 @@ pub mod produce;
 pub mod remove_raft_voter;
 pub mod repair;
 pub mod replicate;
+pub mod salvage_partition;
 pub mod sasl;
 pub mod scram_credentials;
 pub mod transaction;

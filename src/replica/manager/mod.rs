@@ -59,6 +59,8 @@ pub struct ReplicaManager {
     changes: Cell<u64>,
     /// Held while logs are closed or opened for a move between cores.
     moving: Mutex,
+    /// Held during a salvage, which keeps the unreadable bytes of a log in memory.
+    pub salvaging: Mutex,
     images: Subscriber<Arc<Image>>,
     replicas: RefCell<Replicas>,
     /// The unused part of this shard's producer id block. It is discarded on restart.

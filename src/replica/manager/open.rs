@@ -109,6 +109,7 @@ impl RecoveredShard {
             changes: Cell::new(0),
             node_shared,
             moving: Mutex::default(),
+            salvaging: Mutex::default(),
             config,
             security,
             controller,

@@ -96,6 +96,7 @@ served! {
     wire::list_config_resources::ListConfigResourcesRequest,
     wire::unregister_controller::UnregisterControllerRequest,
     wire::update_features::UpdateFeaturesRequest,
+    wire::salvage_partition::SalvagePartitionRequest,
 }
 
 fn begin<R: Handler + 'static>(

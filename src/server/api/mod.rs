@@ -36,6 +36,7 @@ mod quorum;
 mod quotas;
 mod reassignments;
 mod routing;
+mod salvage_partition;
 mod sasl;
 mod scram_credentials;
 mod transaction;

@@ -52,7 +52,7 @@ use self::locks::Locks;
 use self::partition_dir::PartitionDir;
 pub(super) use self::preallocation::{has_spare_blocks, release_unless_busy};
 pub(super) use self::recover::{open, replay_journal};
-pub use self::segment_repair::{RepairError, RepairSource};
+pub use self::segment_repair::{RepairError, RepairSource, Salvage};
 #[cfg(test)]
 pub(super) use self::snapshot::Snapshot;
 pub(super) use self::snapshot::take as take_snapshot;
@@ -346,6 +346,11 @@ impl Log {
     /// [`Self::replay_all`].
     pub async fn repair_corruption(self: &Rc<Self>, source: &mut impl RepairSource) -> Result<(), RepairError> {
         segment_repair::repair(self, source).await
+    }
+
+    /// Finds what could be kept of the unreadable batches, as a source for [`Self::repair_corruption`].
+    pub async fn survey_corruption(self: &Rc<Self>, leader_epoch: LeaderEpoch) -> Result<Salvage, RepairError> {
+        segment_repair::survey(self, leader_epoch).await
     }
 
     /// Reads batches for another replica's repair. The caller fills in the fields that depend on the replica's role.

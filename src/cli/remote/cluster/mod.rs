@@ -5,6 +5,7 @@ mod plan;
 mod reachability;
 mod reassign;
 mod rebalance;
+mod salvage;
 mod status;
 mod throttle;
 mod view;
@@ -40,6 +41,15 @@ pub enum Command {
     Cancel,
     /// Give lost partitions the longest log among their live replicas. Committed records that it lacks are lost
     ElectUnclean(UncleanElection),
+    /// Bring back coordinators whose only replica is corrupt. It shows what would be lost, and asks first
+    ///
+    /// A batch with one flipped bit is restored, and any other corrupt batch is dropped. Without a terminal it only
+    /// shows the list and fails, unless you add --yes.
+    Salvage {
+        /// Accept the listed losses without being asked
+        #[arg(short, long)]
+        yes: bool,
+    },
     /// Unregister a broker that is drained and stopped
     Remove {
         #[arg(value_parser = value_parser!(i32).range(0..))]
@@ -74,6 +84,7 @@ impl Command {
                 )?)
             }
             Self::ElectUnclean(election) => election.run(client, output).context("cannot elect leaders"),
+            Self::Salvage { yes } => salvage::run(client, output, yes).context("cannot salvage"),
             Self::Remove { node } => {
                 remove(client, node).with_context(|| format!("cannot remove node {node}"))?;
                 done(format!("Node {node} is no longer a broker."), node)

@@ -13,13 +13,14 @@ use std::time::Duration;
 use futures_lite::future;
 
 pub use self::transactions::TxnContext;
-use super::load::load;
+use super::load::{LoadError, load};
 use super::operation::HeldReply;
 use super::{CoordinatorOp, CoordinatorStateMachine, CoordinatorUnavailable, ReplyFuture, reply_channel};
 use crate::host::{Budget, Instant, Signal, Sleep};
 use crate::model::LeaderEpoch;
 use crate::replica::manager::ReplicaManager;
 use crate::replica::partition::{AckLevel, AppendError, DelayedProduce, Partition};
+use crate::storage::ReadError;
 
 /// Keeps a disk that rejects every write from causing back-to-back reloads.
 const WRITE_FAILURE_BACKOFF: Duration = Duration::from_millis(500);
@@ -186,7 +187,12 @@ impl<M: CoordinatorStateMachine> CoordinatorContext<M> {
                     WRITE_FAILURE_BACKOFF
                 }
                 Err(error) => {
-                    tracing::error!("{}-{index} has no coordinator, because it cannot be loaded: {error}", M::TOPIC);
+                    let remedy = match error {
+                        LoadError::Read(ReadError::Corrupt { .. }) => "; see `ringmill cluster salvage --help`",
+                        _ => "",
+                    };
+                    let topic = M::TOPIC;
+                    tracing::error!("{topic}-{index} has no coordinator, because it cannot be loaded: {error}{remedy}");
                     LOAD_FAILURE_BACKOFF
                 }
             };

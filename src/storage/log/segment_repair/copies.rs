@@ -21,6 +21,10 @@ pub trait RepairSource {
     fn leader_epoch(&self) -> LeaderEpoch;
     /// Returns `None` if the replica does not respond.
     fn request(&mut self, replica: usize, request: &RepairRequest) -> impl Future<Output = Option<RepairResponse>>;
+    /// What an operator has accepted in place of the start of these corrupt offsets.
+    fn salvaged(&self, _offsets: &Range<Offset>) -> Option<Replacement> {
+        None
+    }
 }
 
 /// The next part of a repaired segment.
@@ -76,6 +80,10 @@ impl<'a, S: RepairSource> CopyFetcher<'a, S> {
 
     pub fn leader_epoch(&self) -> LeaderEpoch {
         self.source.leader_epoch()
+    }
+
+    pub fn salvaged(&self, offsets: &Range<Offset>) -> Option<Replacement> {
+        self.source.salvaged(offsets)
     }
 
     pub async fn find(&mut self, query: &CopyQuery<impl AsyncFn(&[u8]) -> bool>) -> Result<FetchedCopy, RepairError> {

@@ -6,6 +6,7 @@
 
 mod copies;
 mod rewrite;
+mod salvage;
 mod serve;
 
 use std::io;
@@ -16,6 +17,7 @@ use std::rc::Rc;
 use self::copies::CopyFetcher;
 pub use self::copies::RepairSource;
 use self::rewrite::{RepairedSegment, SegmentRewrite};
+pub use self::salvage::{Salvage, survey};
 pub use self::serve::serve;
 use super::segment_reader::SegmentReader;
 use super::writer::{self, Writer};
@@ -157,7 +159,10 @@ impl<S: RepairSource> Repair<'_, S> {
             meters.repaired_bytes.add(repaired.copied_bytes);
         });
         let path = log.dir.segment_path(base);
-        tracing::info!("{} is repaired with {} bytes from other replicas", path.display(), repaired.copied_bytes);
+        match repaired.copied_bytes {
+            0 => tracing::info!("{} is rewritten without its corrupt bytes", path.display()),
+            bytes => tracing::info!("{} is repaired with {bytes} bytes from other replicas", path.display()),
+        }
         Ok(())
     }
 }

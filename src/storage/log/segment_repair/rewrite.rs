@@ -27,7 +27,8 @@ pub struct RepairedSegment {
     /// The leader epochs that begin in batches skipped by a replay, with their start offsets.
     pub missed_epochs: Vec<(LeaderEpoch, Offset)>,
     pub tombstones_gone_below: Offset,
-    /// The segment may have gained records of a transaction that is missing from the aborted transaction index.
+    /// The segment may have gained records of a transaction that is missing from the aborted transaction index, or a
+    /// salvage may have dropped records.
     pub needs_replay: bool,
     pub copied_bytes: u64,
 }
@@ -153,6 +154,14 @@ impl<'a, 'c, S: RepairSource> SegmentRewrite<'a, 'c, S> {
     async fn replace_up_to(&mut self, end: Offset, mut position: Option<u64>) -> Result<(), RepairError> {
         let (corrupt_from, mut search_end) = (self.next, position.unwrap_or(0) + SEARCH_BYTES);
         while self.next < end {
+            if let Some(replacement) = self.copies.salvaged(&(self.next..end)) {
+                self.repaired.needs_replay = true;
+                match replacement {
+                    Replacement::Batch(batch) => self.write(&batch).await?,
+                    Replacement::Gap(end) => self.fill_up_to(end).await?,
+                }
+                continue;
+            }
             position = position.filter(|&at| self.next >= self.copy_below && at < search_end.min(self.segment.size));
             let old = self.old_file.clone().zip(position);
             let is_identical = async |batch: &[u8]| match &old {

@@ -36,12 +36,18 @@ fn everything() -> [Acl; 4] {
 
 struct ProbeRunner<'a> {
     broker: &'a mut TestBroker,
+    /// Requests with a higher API key are left out.
+    key_max: i16,
     field: Regex,
     /// Each denial with all its error codes and authorized operations, for comparing two brokers.
     transcript: Vec<String>,
 }
 
 impl ProbeRunner<'_> {
+    fn probes(&self, resources: TestResources) -> Vec<Probe> {
+        probes(resources).into_iter().filter(|probe| probe.key <= self.key_max).collect()
+    }
+
     async fn set(&mut self, acls: impl IntoIterator<Item = Acl>) {
         self.broker.set(&acls.into_iter().chain([bystander()]).collect::<Vec<_>>()).await;
     }
@@ -80,7 +86,7 @@ impl ProbeRunner<'_> {
         self.set([]).await;
         let before = resources.state(&mut self.broker.admin).await;
         for resources in [resources, resources.absent()] {
-            for probe in probes(resources) {
+            for probe in self.probes(resources) {
                 self.assert_denied(&probe, probe.needs[0].0, "no permissions").await;
             }
         }
@@ -91,7 +97,7 @@ impl ProbeRunner<'_> {
 
     async fn without_one_permission(&mut self, resources: TestResources) {
         let before = resources.state(&mut self.broker.admin).await;
-        for probe in probes(resources) {
+        for probe in self.probes(resources) {
             for (number, (denial, alternatives)) in probe.needs.iter().enumerate() {
                 self.set(alternatives.iter().cloned().map(denied).chain(everything())).await;
                 self.assert_denied(&probe, *denial, &format!("all but need {number}")).await;
@@ -102,7 +108,7 @@ impl ProbeRunner<'_> {
     }
 
     async fn with_least_permissions(&mut self, resources: TestResources) {
-        for probe in probes(resources) {
+        for probe in self.probes(resources) {
             for choice in 0..probe.needs.iter().map(|(_, alternatives)| alternatives.len()).max().unwrap() {
                 let chosen = probe.needs.iter().map(|(_, any)| any[choice.min(any.len() - 1)].clone());
                 self.set(chosen.collect::<BTreeSet<_>>()).await;
@@ -112,9 +118,9 @@ impl ProbeRunner<'_> {
     }
 }
 
-pub async fn run_probes(broker: &mut TestBroker, resources: TestResources) -> Vec<String> {
+pub async fn run_probes(broker: &mut TestBroker, resources: TestResources, key_max: i16) -> Vec<String> {
     let field = Regex::new("([a-z_]*(?:error_code|authorized_operations)): (-?[0-9]+)").unwrap();
-    let mut run_probes = ProbeRunner { broker, field, transcript: Vec::new() };
+    let mut run_probes = ProbeRunner { broker, key_max, field, transcript: Vec::new() };
     run_probes.without_permissions(resources).await;
     run_probes.without_one_permission(resources).await;
     run_probes.with_least_permissions(resources).await;
@@ -137,7 +143,7 @@ fn every_advertised_request_needs_the_same_permissions_as_in_kafka() {
                 assert!(exempt.contains(&key) || probed.contains(&(key, version)), "API {key} v{version} has no probe");
             }
         }
-        run_probes(broker, resources).await;
+        run_probes(broker, resources, i16::MAX).await;
     });
 }
 
@@ -146,6 +152,6 @@ fn forwarded_requests_need_the_same_permissions() {
     // With one partition in each topic and more cores than topics, few are on the core of alice's connection.
     scenario(&["advertised.brokers=nodes", "cores=8"], async |_, broker| {
         let resources = TestResources::create(broker).await;
-        run_probes(broker, resources).await;
+        run_probes(broker, resources, i16::MAX).await;
     });
 }

@@ -29,7 +29,8 @@ fn dial(variable: &str) -> TestConnection {
 
 async fn transcript(broker: &mut TestBroker) -> Vec<String> {
     let resources = TestResources::create(broker).await;
-    run_probes(broker, resources).await
+    // The keys from 10000 on are ringmill's own.
+    run_probes(broker, resources, 9999).await
 }
 
 #[test]

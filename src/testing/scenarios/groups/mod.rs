@@ -8,6 +8,7 @@ mod member;
 mod migration;
 mod offsets;
 mod pending;
+mod salvage;
 mod settings;
 
 use bytes::Bytes;

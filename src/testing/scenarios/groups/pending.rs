@@ -37,7 +37,7 @@ async fn stage_with(link: &mut TestConnection, writer: &TxnProducer, request: &T
     link.call(if writer.is_v2 { 5 } else { 3 }, request).await.topics[0].partitions[0].error_code
 }
 
-async fn stage(link: &mut TestConnection, writer: &TxnProducer, partition: i32, offset: i64) {
+pub(super) async fn stage(link: &mut TestConnection, writer: &TxnProducer, partition: i32, offset: i64) {
     assert_eq!(stage_with(link, writer, &staging(writer, partition, offset)).await, code::NONE);
 }
 
@@ -51,7 +51,7 @@ async fn end(server: &Server, writer: &mut TxnProducer, is_commit: bool) {
     server.pause(SECOND).await;
 }
 
-async fn stable(link: &mut TestConnection, partition: i32) -> Result<i64, i16> {
+pub(super) async fn stable(link: &mut TestConnection, partition: i32) -> Result<i64, i16> {
     let topics = Some(vec![OffsetFetchRequestTopic { name: TOPIC.into(), partition_indexes: vec![partition] }]);
     let request = OffsetFetchRequest { group_id: GROUP.into(), topics, require_stable: true, ..Default::default() };
     let found = link.call(7, &request).await.topics.remove(0).partitions.remove(0);

@@ -21,6 +21,7 @@ use crate::protocol::wire::elect_leaders::{ElectLeadersRequest, TopicPartitions}
 use crate::protocol::wire::list_config_resources::ListConfigResourcesRequest;
 use crate::protocol::wire::list_partition_reassignments::ListPartitionReassignmentsRequest;
 use crate::protocol::wire::remove_raft_voter::RemoveRaftVoterRequest;
+use crate::protocol::wire::salvage_partition::SalvagePartitionRequest;
 use crate::protocol::wire::scram_credentials::{
     AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest, ScramCredentialUpsertion, UserName,
 };
@@ -88,6 +89,7 @@ pub fn cluster(TestResources { topic, .. }: TestResources) -> Vec<Probe> {
         probe(.., UnregisterBrokerRequest { broker_id: 77 }).needs(alter()),
         probe(.., UnregisterControllerRequest { controller_id: 77 }).needs(alter()),
         probe(.., UpdateFeaturesRequest::default()).needs(alter()),
+        probe(.., SalvagePartitionRequest::default()).needs(alter()),
         probe(.., ListConfigResourcesRequest::default()).needs([on_cluster(DescribeConfigs)]),
     ]
 }
