@@ -33,6 +33,16 @@ pub enum Claim {
     Offline,
 }
 
+/// Which earlier log of the partition, if any, the holder of a lease continues.
+#[derive(Clone, Copy)]
+pub enum LeasePurpose {
+    /// That of the previous process
+    Recovery,
+    /// One that has been released
+    Adoption,
+    NewLog,
+}
+
 /// Clones share one table. It is not on the produce or fetch path.
 #[derive(Clone)]
 pub struct PartitionOwners(Arc<Shared>);
@@ -181,19 +191,20 @@ impl PartitionOwners {
         }
     }
 
-    /// Whether a log that does not continue the partition's previous one may take the lease.
-    pub(super) fn admits_new_log(&self, partition: PartitionId) -> bool {
-        !self.table().named_at_startup.contains(&partition)
-    }
-
     /// Succeeds only if no file on this node belongs to the partition or names it.
     pub(super) fn lease_vacant(&self, partition: PartitionId) -> Option<Lease> {
-        self.admits_new_log(partition).then(|| self.lease_if(partition, |entry| entry.files == Files::Vacant))?
+        let is_named = self.table().named_at_startup.contains(&partition);
+        self.lease_if(partition, |entry| entry.files == Files::Vacant && !is_named)
     }
 
     /// Also succeeds if a released log has left its directory behind.
-    pub(super) fn lease(&self, partition: PartitionId) -> Option<Lease> {
-        self.lease_if(partition, |entry| entry.files != Files::Leased)
+    pub(super) fn lease(&self, partition: PartitionId, purpose: LeasePurpose) -> Option<Lease> {
+        let is_named = self.table().named_at_startup.contains(&partition);
+        self.lease_if(partition, |entry| match (&entry.files, purpose) {
+            (Files::Leased, _) => false,
+            (_, LeasePurpose::Recovery) | (Files::Released { .. }, LeasePurpose::Adoption) => true,
+            _ => !is_named,
+        })
     }
 
     /// Succeeds only if nobody has claimed or leased the directory since `log` released it.
@@ -282,7 +293,7 @@ mod tests {
         owners.unclaim(PARTITION);
         assert_eq!(owners.claim(PARTITION), Claim::Released { log_dir: "/a".into() });
         assert!(owners.lease_back(PARTITION, log).is_none());
-        assert_eq!(owners.lease(PARTITION).unwrap().inherited(), Some(Path::new("/a/t-0")));
+        assert_eq!(owners.lease(PARTITION, LeasePurpose::Adoption).unwrap().inherited(), Some(Path::new("/a/t-0")));
     }
 
     #[test]
@@ -290,9 +301,9 @@ mod tests {
         let owners = PartitionOwners::new(1, BrokerEpoch(0));
         let deleting = owners.lease_vacant(PARTITION).unwrap();
         assert_eq!(owners.claim(PARTITION), Claim::New);
-        assert!(owners.lease(PARTITION).is_none());
+        assert!(owners.lease(PARTITION, LeasePurpose::Adoption).is_none());
         drop(deleting);
-        assert!(owners.lease(PARTITION).is_some());
+        assert!(owners.lease(PARTITION, LeasePurpose::Adoption).is_some());
         owners.unclaim(PARTITION);
         assert!(owners.table().entries.is_empty());
     }

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 
 from kio.schema.alter_partition_reassignments.v0 import request as reassigning
 from kio.schema.alter_partition_reassignments.v0.response import AlterPartitionReassignmentsResponse
+from kio.schema.alter_replica_log_dirs.v2 import request as moving
+from kio.schema.alter_replica_log_dirs.v2.response import AlterReplicaLogDirsResponse
 from kio.schema.create_topics.v5 import request as creating
 from kio.schema.create_topics.v5.response import CreateTopicsResponse
 from kio.schema.describe_quorum.v0 import request as describing
@@ -90,6 +93,13 @@ def reassign(broker: Address, partition: str, replicas: list[int]) -> None:
     response = call(broker, request, AlterPartitionReassignmentsResponse)
     expect_success(response.error_code, "reassigning")
     expect_success(response.responses[0].partitions[0].error_code, "reassigning")
+
+
+def move_to_log_dir(broker: Address, partition: str, log_dir: Path) -> None:
+    topic = moving.AlterReplicaLogDirTopic(name=TopicName(topic_of(partition)), partitions=(i32(index_of(partition)),))
+    request = moving.AlterReplicaLogDirsRequest(dirs=(moving.AlterReplicaLogDir(path=str(log_dir), topics=(topic,)),))
+    response = call(broker, request, AlterReplicaLogDirsResponse)
+    expect_success(response.results[0].partitions[0].error_code, f"moving {partition}")
 
 
 def caught_up_voters(broker: Address) -> list[int]:

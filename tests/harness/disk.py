@@ -6,6 +6,8 @@ import os
 import shutil
 import struct
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 
@@ -68,6 +70,16 @@ class Disk:
     def remount(self) -> None:
         self._unmount()
         self._mount()
+
+    @contextmanager
+    def unmounted(self) -> Iterator[None]:
+        """Leaves an empty mount point meanwhile."""
+        self._unmount()
+        try:
+            yield
+        finally:
+            shutil.rmtree(self.data, ignore_errors=True)
+            self._mount()
 
     def unmount(self, copy_to: Path | None = None) -> None:
         if copy_to and self.data.exists():

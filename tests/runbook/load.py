@@ -94,12 +94,12 @@ class Load:
 
     def expect_no_loss(self, cluster: RunbookCluster | Client, earlier: "Load | None" = None) -> None:
         """An `earlier` load may have lost the end of each log, but nothing before the first record of this one."""
-        first = [
-            min(offset for at, offset in self.acknowledged if at == it and offset >= 0) for it in range(PARTITIONS)
-        ]
+        # The load may still be running.
+        acknowledged = self.acknowledged.copy()
+        first = [min(offset for at, offset in acknowledged if at == it and offset >= 0) for it in range(PARTITIONS)]
         before = earlier.acknowledged.items() if earlier else ()
         kept = {(at, offset): value for (at, offset), value in before if 0 <= offset < first[at]}
-        assert missing(kept | self.acknowledged, read(cluster, self.topic)) == []
+        assert missing(kept | acknowledged, read(cluster, self.topic)) == []
 
 
 def missing(expected: Records, stored: Records) -> list[tuple[int, int]]:

@@ -14,6 +14,7 @@ use std::time::Duration;
 use super::{Log, lifecycle};
 use crate::host::{File, Host, OpenMode, at_path};
 use crate::model::{Map, Offset};
+use crate::storage::owners::LeasePurpose;
 use crate::storage::{LogDir, block_end, block_start, layout};
 
 /// The size of each read and write. A client's write may have to wait behind one.
@@ -151,7 +152,9 @@ impl FutureLog {
     /// error the partition has its old directory, or is offline.
     pub async fn promote(&self) -> io::Result<()> {
         let (log, owners) = (&self.log, &self.log.resources().owners);
-        let lease = owners.lease(log.id).filter(|lease| lease.inherited() == Some(log.dir()) && self.is_current());
+        let lease = owners
+            .lease(log.id, LeasePurpose::Adoption)
+            .filter(|lease| lease.inherited() == Some(log.dir()) && self.is_current());
         let lease = lease.ok_or_else(|| io::Error::other("the log has changed since it was copied"))?;
         self.copy_rest().await?;
         let (name, source) = (file_name(log.dir()), log.log_dir.path());

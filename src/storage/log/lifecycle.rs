@@ -10,7 +10,7 @@ use super::state::{DirState, Status};
 use super::writer::Writer;
 use super::{Log, failure, identity, snapshot};
 use crate::host::at_path;
-use crate::storage::owners::Lease;
+use crate::storage::owners::{Lease, LeasePurpose};
 use crate::storage::trash;
 
 /// How long a log waits before failing, for the partition's previous log to close or for the directory of a deleted
@@ -29,12 +29,11 @@ async fn retry_until(log: &Log, obstacle: &str, attempt: impl AsyncFn() -> io::R
     log.host().retry_while(io::ErrorKind::AlreadyExists, ACQUIRE_TIMEOUT, attempt).await.map_err(at_path(log.dir()))
 }
 
-/// Returns the directory left by a previous log of this partition, if any. A new log does not continue that one.
-pub async fn acquire_lease(log: &Log, is_new: bool) -> io::Result<Option<Rc<Path>>> {
+/// Returns the directory left by a previous log of this partition, if any.
+pub async fn acquire_lease(log: &Log, purpose: LeasePurpose) -> io::Result<Option<Rc<Path>>> {
     retry_until(log, "another log of this partition has yet to leave", async || {
         let lifecycle = &mut log.state_mut().lifecycle;
-        let owners = Some(&log.resources().owners).filter(|owners| !is_new || owners.admits_new_log(log.id));
-        let lease = lifecycle.take_lease().or_else(|| owners?.lease(log.id));
+        let lease = lifecycle.take_lease().or_else(|| log.resources().owners.lease(log.id, purpose));
         Ok(lease.map(|lease| lifecycle.set_lease(lease)).is_some())
     })
     .await?;
@@ -45,7 +44,7 @@ pub async fn acquire_lease(log: &Log, is_new: bool) -> io::Result<Option<Rc<Path
 pub async fn create_dir(writer: &Writer<'_>) -> io::Result<()> {
     let log = writer.log();
     if log.state().lifecycle.dir() == DirState::Missing {
-        if let Some(unwanted) = acquire_lease(log, true).await? {
+        if let Some(unwanted) = acquire_lease(log, LeasePurpose::NewLog).await? {
             // This log must stay out of the journal until the old directory is gone.
             let mut lease = log.state_mut().lifecycle.take_lease().expect("just acquired");
             trash_dir(log, &unwanted).await?;

@@ -43,7 +43,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 pub(super) use self::append::{on_diverted, on_journal_failed, on_journalled};
-pub(super) use self::failure::repair;
+pub(super) use self::failure::{fail, repair};
 pub use self::future_log::FutureLog;
 pub(super) use self::identity::LogIdentity;
 pub(super) use self::lifecycle::{close, create_files};

@@ -17,6 +17,7 @@ use crate::protocol::record::BatchHeader;
 use crate::protocol::wire::stored;
 use crate::storage::checkpoint::{LogPosition, RecoveryPoint};
 use crate::storage::index::Index;
+use crate::storage::owners::LeasePurpose;
 use crate::storage::scan::Scanner;
 use crate::storage::{LogDir, Loss, RecoveryError, ignore_if_corrupt, journal, layout};
 
@@ -24,12 +25,13 @@ use crate::storage::{LogDir, Loss, RecoveryError, ignore_if_corrupt, journal, la
 pub async fn open(
     log_dir: &Rc<LogDir>,
     spec: LogSpec,
+    purpose: LeasePurpose,
     recovery_point: Option<RecoveryPoint>,
     on_loss: &impl AsyncFn(Loss) -> bool,
 ) -> Result<Rc<Log>, RecoveryError> {
     let latest_epoch = spec.leader_epoch;
     let log = Log::empty(log_dir, spec);
-    if let Some(elsewhere) = lifecycle::acquire_lease(&log, false).await?.filter(|dir| **dir != *log.dir()) {
+    if let Some(elsewhere) = lifecycle::acquire_lease(&log, purpose).await?.filter(|dir| **dir != *log.dir()) {
         return Err(RecoveryError::unusable(&elsewhere, format!("is not in {}", log_dir.path().display())));
     }
     let mut recovery = Recovery { log: &log, latest_epoch, on_loss, entries: Vec::new(), files: Vec::new() };

@@ -13,6 +13,7 @@ use crate::model::{Map, PartitionId, Set, ShardId};
 use crate::protocol::record::BatchHeader;
 use crate::protocol::wire::stored::{self, StoredError};
 use crate::storage::checkpoint::{Checkpoint, Manifest, RecoveryPoint};
+use crate::storage::owners::LeasePurpose;
 use crate::storage::{Log, LogSpec, Loss, RecoveryError, ignore_if_corrupt, is_disk_full, journal, layout, log};
 
 /// The metadata's view of a log that a journal or manifest refers to.
@@ -216,7 +217,7 @@ impl LogDir {
         if !recovered.must_open {
             return Ok(unchanged);
         }
-        let log = log::open(self, spec, recovered.known.clone(), &recovery.on_loss).await?;
+        let log = log::open(self, spec, LeasePurpose::Recovery, recovered.known.clone(), &recovery.on_loss).await?;
         log::replay_journal(&log, recovered.entries.clone());
         match log::close(&log).await {
             Ok(()) => {
@@ -289,7 +290,7 @@ impl LogDir {
         let opened = RefCell::new(Vec::new());
         let open = async |spec: LogSpec| {
             let known = self.resources.owners.take_recovery_point(spec.id);
-            let log = log::open(self, spec, known, &on_loss).await?;
+            let log = log::open(self, spec, LeasePurpose::Recovery, known, &on_loss).await?;
             self.replay_retained(&log);
             opened.borrow_mut().push(log);
             Ok::<_, RecoveryError>(())
@@ -302,6 +303,11 @@ impl LogDir {
     /// after an error.
     pub async fn adopt(self: &Rc<Self>, spec: LogSpec) -> Result<Rc<Log>, RecoveryError> {
         let log_dir = self.clone();
-        self.resources.host.uncancellable(async move { log::open(&log_dir, spec, None, &async |_| false).await }).await
+        self.resources
+            .host
+            .uncancellable(
+                async move { log::open(&log_dir, spec, LeasePurpose::Adoption, None, &async |_| false).await },
+            )
+            .await
     }
 }

@@ -55,7 +55,14 @@ impl LogDir {
         if let Some(entries) = entries {
             log::replay_journal(log, entries);
             self.journal.add_retained_log(log);
+            // New batches must wait for the new generation that a repair begins. Otherwise one could close a gap before
+            // an entry that was not replayed, and the next startup would replay that.
+            log::fail(log, &self.undrained());
         }
+    }
+
+    fn undrained(&self) -> io::Error {
+        io::Error::new(io::ErrorKind::StorageFull, format!("{} has no space to drain its journal", self.path.display()))
     }
 
     /// Begins the new journal, if the retained one has been drained.
@@ -63,8 +70,7 @@ impl LogDir {
         let remains = self.retained.borrow().as_ref().map(|it| (it.removed_shards.clone(), it.files.clone()));
         let Some((removed_shards, files)) = remains else { return Ok(()) };
         if self.first_undrained_cycle.get() == 0 {
-            let cause = format!("{} has no space to drain its journal", self.path.display());
-            return Err(io::Error::new(io::ErrorKind::StorageFull, cause));
+            return Err(self.undrained());
         }
         self.begin_journal_for_open_logs().await?;
         self.mark_manifest_due();

@@ -110,16 +110,18 @@ impl Model {
     }
 
     /// Ends a truncation that may have emptied the log. Returns whether it did, and if so restarts the model.
-    pub fn end_truncation(&mut self, log: &Log) -> bool {
+    pub fn end_truncation(&mut self, Replica { log, listener, .. }: &Replica) -> bool {
         // Check the size too: after a truncation down to a log start offset that hides batches, the offsets look the
-        // same, but a later recovery may find those batches.
+        // same, but a later recovery may find those batches. If retention has deleted them, their producers remain.
+        let has_producers = listener.producers.borrow().last_batches().next().is_some();
         let is_empty_at = |&at: &Offset| (log.log_start_offset(), log.log_end_offset(), log.size()) == (at, at, 0);
-        self.restarting.take().filter(is_empty_at).map(|at| self.restart(at)).is_some()
+        self.restarting.take().filter(|at| is_empty_at(at) && !has_producers).map(|at| self.restart(at)).is_some()
     }
 
     /// Checks that recovery produced an allowed state, and adopts that state.
-    pub fn on_recovered(&mut self, log: &Log, had_power: bool) {
-        self.end_truncation(log);
+    pub fn on_recovered(&mut self, replica: &Replica, had_power: bool) {
+        let log = &replica.log;
+        self.end_truncation(replica);
         let guaranteed = if had_power { self.written } else { self.synced };
         assert!(
             log.log_end_offset() >= guaranteed,

@@ -48,7 +48,11 @@ impl LogDriver<'_> {
 
     async fn step(&self) {
         self.await_repair().await;
-        match below(self.world, 100) {
+        let (step, Replica { log, location, .. }) = (below(self.world, 100), self.replica());
+        let offsets = [log.log_start_offset(), log.synced(), log.written(), log.log_end_offset()].map(|it| it.0);
+        tracing::info!("step {step} of t-{} at {location:?}; start, synced, written, end: {offsets:?}", self.index);
+        drop(log);
+        match step {
             0..45 => (0..=below(self.world, 4)).for_each(|_| self.append()),
             45..63 => self.commit(),
             63..75 => self.truncate(false).await,
@@ -144,7 +148,7 @@ impl LogDriver<'_> {
         }
         let mut model = self.model.borrow_mut();
         let is_unwritten = model.is_unwritten;
-        if model.end_truncation(&log) {
+        if model.end_truncation(&self.replica()) {
             model.is_unwritten = is_unwritten;
             return;
         }
@@ -282,6 +286,7 @@ impl RandomRun<'_> {
         let starts: Vec<_> = self.models.iter().map(|model| std::mem::take(&mut model.borrow_mut().start)).collect();
         let cores = 1 + below(self.world, 3) as u16;
         let is_full = below(self.world, 3) == 0;
+        tracing::info!("start with {cores} cores; full: {is_full}; had power: {}", self.had_power.get());
         self.machine.set_capacity(is_full.then_some(0));
         let node = match Node::start(process, cores, &self.configs, &on_loss).await {
             // The first start needs space, and so does one that must finish a truncation.
@@ -300,7 +305,7 @@ impl RandomRun<'_> {
             if driver.model.borrow().is_unwritten {
                 driver.delete_and_recreate();
             } else {
-                driver.model.borrow_mut().on_recovered(&log, had_power);
+                driver.model.borrow_mut().on_recovered(&driver.replica(), had_power);
                 assert!(committed.get(driver.index).is_none_or(|&exact| exact == log.high_watermark()));
             }
         }

@@ -16,6 +16,7 @@ class Broker:
     launcher: Launcher
     settings: Settings
     has_cores_setting: bool
+    disks: int
     # Whether SIGTERM must stop a node in time even when it cannot reach the controller quorum.
     stops_without_quorum: bool
     # Multiplies the clients' pauses between operations.
@@ -29,6 +30,7 @@ def ringmill(view: str) -> Broker:
         # The least memory, so that caches are small and journal files are soon reused.
         {"core.memory.bytes": 64 << 20, "advertised.brokers": view, **EAGER_BALANCER},
         has_cores_setting=True,
+        disks=2,
         stops_without_quorum=True,
         delay_factor=1,
         tombstone_ms=3000,
@@ -41,6 +43,7 @@ def kafka(jars: Path) -> Broker:
         # ringmill fences a silent node as soon by default.
         {"log.initial.task.delay.ms": 1000, "broker.session.timeout.ms": 3000},
         has_cores_setting=False,
+        disks=1,
         stops_without_quorum=False,
         # Three cold JVMs cannot keep up with the full load on a small machine.
         delay_factor=4,

@@ -76,11 +76,27 @@ def packet_loss(cluster: TortureCluster, random: Random) -> Iterator[str]:
 @contextmanager
 def full_disk(cluster: TortureCluster, random: Random) -> Iterator[str]:
     nodes = random.sample(cluster.all_nodes(), random.choice([1, 1, 2, len(cluster.ids)]))
+    # The other disk may fail meanwhile, and could then not be freed.
     for node in nodes:
-        node.disk.fill()
+        node.disks[0].fill()
     yield f"on {names([node.id for node in nodes])}"
     for node in nodes:
-        node.disk.free()
+        node.disks[0].free()
+
+
+@contextmanager
+def move_log_dirs(cluster: TortureCluster, random: Random) -> Iterator[str]:
+    node, moves = random.choice(cluster.all_nodes()), []
+    try:
+        replicas = admin.metadata(network.listener(node.id)).replicas
+        hosted = sorted(name for name, brokers in replicas.items() if node.id in map(admin.node_of, brokers))
+        for name in random.sample(hosted, min(8, len(hosted))):
+            index = random.randrange(len(node.disks))
+            moves.append(f"{name} to disk {index}")
+            admin.move_to_log_dir(network.listener(node.id), name, node.disks[index].data)
+    except NotReady as reason:
+        moves.append(f"then {reason}")
+    yield f"node {node.id}: {', '.join(moves)}"
 
 
 @contextmanager
@@ -158,8 +174,25 @@ def rolling_restart(cluster: TortureCluster, random: Random) -> Iterator[str]:
 def wipe(cluster: TortureCluster, random: Random) -> Iterator[str]:
     node = cluster.wounded = random.choice(cluster.all_nodes())
     node.kill()
-    node.disk.wipe()
-    yield f"node {node.id}"
+    wiped = random.choice([[0, 1], [0], [1]])
+    for index in wiped:
+        node.disks[index].wipe()
+    yield f"disks {wiped} of node {node.id}"
+    node.start()
+
+
+@contextmanager
+def fail_disk(cluster: TortureCluster, random: Random) -> Iterator[str]:
+    node = cluster.wounded = random.choice(cluster.all_nodes())
+    is_replaced = random.random() < 0.5
+    node.disks[1].shut_down()
+    yield f"the second disk of node {node.id}, which is then {'replaced' if is_replaced else 'remounted'}"
+    node.kill()
+    if is_replaced:
+        node.disks[1].unmount()
+        node.disks[1] = node.new_disk(1)
+    else:
+        node.disks[1].remount()
     node.start()
 
 
@@ -167,12 +200,12 @@ def wipe(cluster: TortureCluster, random: Random) -> Iterator[str]:
 def flip(patterns: list[str], cluster: TortureCluster, random: Random) -> Iterator[str]:
     node = cluster.wounded = random.choice(cluster.all_nodes())
     node.kill()
-    if files := node.disk.files(*patterns):
+    if files := [path for each in node.disks for path in each.files(*patterns)]:
         # Half of the time it is the newest, which recovery is likeliest to need.
         path = random.choice([random.choice(files), max(files, key=lambda it: it.stat().st_mtime)])
         position = disk.flip(path, random)
         node.has_corrupt_file = True
-        yield f"node {node.id} is killed, and byte {position} of {path.relative_to(node.disk.data)} changed"
+        yield f"node {node.id} is killed, and byte {position} of {path.relative_to(node.directory)} changed"
     else:
         yield f"node {node.id} is killed, and has no such file yet"
     node.start()
@@ -187,12 +220,14 @@ FAULTS = {
     "packet-loss": Fault(Scope.ENVIRONMENT, True, packet_loss),
     "full-disk": Fault(Scope.ENVIRONMENT, False, full_disk),
     "reassign": Fault(Scope.ENVIRONMENT, True, reassign),
+    "move-log-dirs": Fault(Scope.ENVIRONMENT, False, move_log_dirs),
     "kill": Fault(Scope.PROCESS, True, kill),
     "kill-all": Fault(Scope.PROCESS, True, kill_all),
     "pause": Fault(Scope.PROCESS, True, pause),
     "cores": Fault(Scope.PROCESS, False, change_cores),
     "rolling-restart": Fault(Scope.PROCESS, True, rolling_restart),
     "wipe": Fault(Scope.DATA, False, wipe),
+    "fail-disk": Fault(Scope.DATA, False, fail_disk),
     "flip-segment": Fault(Scope.DATA, False, partial(flip, ["*/[0-9]*.log"])),
     "flip-index": Fault(Scope.DATA, False, partial(flip, ["*/*.index"])),
     "flip-journal": Fault(Scope.DATA, False, partial(flip, ["journal/*/*.journal"])),

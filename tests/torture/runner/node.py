@@ -1,4 +1,4 @@
-"""A node with its own network namespace and file system, whose unexpected exits are recorded in the history."""
+"""A node with its own network namespace and file systems, whose unexpected exits are recorded in the history."""
 
 import signal
 import subprocess
@@ -23,9 +23,16 @@ class TortureNode(Node):
         settings = {**common, **settings, **broker.settings, "broker.rack": f"rack-{node_id}"}
         super().__init__(directory, settings, launcher=broker.launcher, wrapper=network.inside(node_id))
         self.id, self.broker, self.cores, self.record = node_id, broker, cores, record
-        self.disk = Disk(directory / "disk", file_system_of(node_id))
-        self.data = self.disk.data
+        # The first has the metadata log.
+        self.disks = [self.new_disk(index) for index in range(broker.disks)]
+        self.data = self.disks[0].data
         self.has_corrupt_file = False
+
+    def new_disk(self, index: int) -> Disk:
+        return Disk(self.directory / f"disk-{index}", file_system_of(self.id))
+
+    def log_dirs(self) -> list[Path]:
+        return [disk.data for disk in self.disks]
 
     def start(self) -> None:
         """Also restarts a node that has crashed."""

@@ -44,6 +44,7 @@ SHORT = (
     Round(("partition",), 0, 4, 0.5),
     Round(("full-disk",), 0, 2, 0.5),
     Round(("wipe",), 0, 0.5, 0.5),
+    Round(("move-log-dirs", "fail-disk"), 1, 2, 0.5),
     Round(("flip-segment",), 0, 0, 0.5),
     Round(("kill-all",), 0, 0, 0),
 )

@@ -129,4 +129,5 @@ class Trial:
 
     def close(self, keeps_data: bool) -> None:
         for node in self.cluster.all_nodes():
-            node.disk.unmount(node.directory if keeps_data else None)
+            for index, disk in enumerate(node.disks):
+                disk.unmount(node.directory / f"data-{index}" if keeps_data else None)

@@ -3,12 +3,14 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::view::{ClusterView, Node};
+use super::view::ClusterView;
 use super::{offline, reachability, reassign};
 use crate::cli::client::{self, Client, Error, check, check_with};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{Output, Table, row};
 use crate::cluster::controller::METADATA_TOPIC;
+use crate::protocol::wire::code::KAFKA_STORAGE_ERROR;
+use crate::protocol::wire::describe_log_dirs::DescribeLogDirsResult;
 use crate::protocol::wire::describe_quorum::{DescribeQuorumRequest, PartitionData, ReplicaState, asked};
 
 pub fn run(client: &mut Client, output: Output) -> Result<()> {
@@ -24,10 +26,14 @@ pub fn run(client: &mut Client, output: Output) -> Result<()> {
         ("moving", json!(quorum.as_ref().ok().and_then(|_| reassign::in_progress(client).ok()).map(|it| it.len()))),
     ];
     let unreachable = reachability::check(client, &view);
+    let mut offline_dirs = Vec::new();
     let nodes = view.nodes.iter().map(|(&id, node)| {
         let led = view.partitions().filter(|(_, it)| it.leader_id >= 0 && view.node_of(it.leader_id) == id).count();
         let missing = unreachable.iter().filter(|it| it.node == id).count();
-        let (stored, free) = (node.is_live && missing == 0).then(|| disk(client, node).ok()).flatten().unzip();
+        let dirs = (node.is_live && missing == 0).then(|| node.log_dirs(client).ok()).flatten();
+        let failed = dirs.iter().flatten().take(1).flatten().filter(|dir| dir.error_code == KAFKA_STORAGE_ERROR);
+        offline_dirs.extend(failed.map(|dir| row![dir.log_dir, id]));
+        let (stored, free) = dirs.as_deref().map(disk_usage).unzip();
         // Without a quorum nobody fences a dead node, so the metadata still calls it live.
         let state = match node.is_live {
             true if missing == node.addresses.len() => "unreachable",
@@ -40,11 +46,13 @@ pub fn run(client: &mut Client, output: Output) -> Result<()> {
     let nodes = Table::new(columns, nodes);
     let members = Table::new(&["quorum_member", "role", "lag"], quorum.iter().flat_map(members));
     let leaderless = offline::list(client, &view)?;
+    let offline_dir_count = offline_dirs.len();
     output.report(
         &facts,
         &[
             ("nodes", nodes),
             ("quorum", members),
+            ("offline_log_dirs", Table::new(&["offline_log_dir", "node"], offline_dirs)),
             ("offline_partitions", offline::table(&leaderless)),
             ("unreachable", reachability::table(&unreachable)),
         ],
@@ -54,6 +62,7 @@ pub fn run(client: &mut Client, output: Output) -> Result<()> {
     let counts = [
         (down, "nodes down"),
         (quorum.as_ref().map_or(0, silent_voters), "voters silent"),
+        (offline_dir_count, "log directories offline"),
         (under_replicated, "partitions under-replicated"),
         (offline, "partitions offline"),
     ];
@@ -92,12 +101,12 @@ fn members(quorum: &PartitionData) -> Vec<Vec<serde_json::Value>> {
 }
 
 /// The bytes that the node's cores store, and the bytes free on its disks.
-fn disk(client: &mut Client, node: &Node) -> client::Result<(i64, i64)> {
+fn disk_usage(brokers: &[Vec<DescribeLogDirsResult>]) -> (i64, i64) {
     let (mut stored, mut free) = (0, 0);
-    for dirs in node.log_dirs(client)? {
+    for dirs in brokers {
         let partitions = dirs.iter().flat_map(|dir| &dir.topics).flat_map(|topic| &topic.partitions);
         stored += partitions.map(|it| it.partition_size).sum::<i64>();
         free = dirs.iter().filter(|dir| !dir.shares_file_system).map(|dir| dir.usable_bytes.max(0)).sum();
     }
-    Ok((stored, free))
+    (stored, free)
 }
