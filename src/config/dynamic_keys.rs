@@ -39,6 +39,7 @@ pub const DYNAMIC_KEYS: &[DynamicKey] = keys! {
     Effect::Live => {
         "balancer.cores.enable": Boolean,
         "balancer.interval.ms": Int(BALANCER_INTERVAL_MS_MIN, INT_MAX),
+        "balancer.log.dirs.enable": Boolean,
         "balancer.min.load.bytes": Long(0, LONG_MAX),
         "balancer.nodes.enable": Boolean,
         "balancer.throttled.rate": Long(1, LONG_MAX),

@@ -61,6 +61,7 @@ pub const NODE_KEYS: &[NodeKey] = node_keys! { config, nodes;
     "auto.leader.rebalance.enable", Boolean, true;
     "balancer.cores.enable", Boolean, config.balancer.balances_cores;
     "balancer.interval.ms", Int, config.balancer.interval;
+    "balancer.log.dirs.enable", Boolean, config.balancer.balances_log_dirs;
     "balancer.min.load.bytes", Long, config.balancer.min_load;
     "balancer.nodes.enable", Boolean, config.balancer.balances_nodes;
     "balancer.throttled.rate", Long, config.balancer.rate;

@@ -105,6 +105,7 @@ pub struct ShardMetrics {
     pub silent_nodes: Counter,
     /// Between cores, of leaderships between nodes, and of replicas between nodes.
     pub balancer_moves: [Counter; 3],
+    pub balancer_log_dir_moves: Counter,
     pub refused_connections: Counter,
     pub evicted_connections: Counter,
     pub reread_bytes: Counter,
@@ -142,6 +143,7 @@ impl ShardMetrics {
             isr_expansions: Counter::new(),
             silent_nodes: Counter::new(),
             balancer_moves: [const { Counter::new() }; _],
+            balancer_log_dir_moves: Counter::new(),
             refused_connections: Counter::new(),
             evicted_connections: Counter::new(),
             reread_bytes: Counter::new(),

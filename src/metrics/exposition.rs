@@ -100,6 +100,7 @@ const SUMMED: &[MetricDef<MetricsSnapshot>] = &[
     ("balancer_core_moves_total", "Replicas that the balancer moved between cores. The active controller counts this and the next two.", |it| it.metrics.balancer_moves[0].get() as f64),
     ("balancer_leader_moves_total", "Leaderships that the balancer moved between nodes.", |it| it.metrics.balancer_moves[1].get() as f64),
     ("balancer_replica_moves_total", "Reassignments to another node that the balancer started.", |it| it.metrics.balancer_moves[2].get() as f64),
+    ("balancer_log_dir_moves_total", "Replicas that the balancer has sent to another of this node's log directories.", |it| it.metrics.balancer_log_dir_moves.get() as f64),
     ("under_replicated_partitions", "Partitions that this node leads whose ISR lacks a replica.", |it| it.under_replicated as f64),
     ("below_min_isr_partitions", "Partitions that this node leads whose ISR is below min.insync.replicas, so that acks=all fails.", |it| it.under_min_isr as f64),
     ("unwritable_replicas", "Replicas whose disk refuses writes.", |it| it.unwritable as f64),

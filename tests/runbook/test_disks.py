@@ -3,7 +3,7 @@
 import pytest
 
 from runbook.cluster import RunbookCluster, following
-from runbook.load import Load
+from runbook.load import Load, missing, read
 
 
 def await_offline_dir(cluster: RunbookCluster, node: int) -> None:
@@ -83,7 +83,16 @@ def test_nodes_with_full_disks_restart_serve_reads_and_free_space(remedy: str) -
         cluster.create("big", "segment.bytes=4194304")
         cluster.ringmill("produce", "big", stdin=("x" * 99_999 + "\n") * 600)
         cluster.create("orders")
-        with Load(cluster, "orders").running() as load:
+        cluster.ringmill("topic", "create", "sole", "--partitions=3", "--replication-factor=1")
+        with Load(cluster, "orders").running() as load, Load(cluster, "sole").running() as sole:
+            # A stop saves the high watermarks.
+            early = load.acknowledged.copy()
+            load.await_writes()
+            for node in cluster.nodes.values():
+                node.stop()
+                cluster.start_and_wait()
+                cluster.await_healthy()
+            sole.await_writes()
             for is_killed in (True, False):
                 for node in cluster.nodes.values():
                     node.disks[0].fill()
@@ -94,7 +103,8 @@ def test_nodes_with_full_disks_restart_serve_reads_and_free_space(remedy: str) -
                 for node in cluster.nodes.values():
                     node.disks[0].fill()
                 cluster.start_and_wait()
-                load.expect_no_loss(cluster)
+                sole.expect_no_loss(cluster)
+                assert missing(early, read(cluster, "orders")) == []
             if remedy == "retention":
                 cluster.ringmill("topic", "alter", "big", "--set", "retention.ms=1")
                 load.await_writes()
@@ -102,3 +112,4 @@ def test_nodes_with_full_disks_restart_serve_reads_and_free_space(remedy: str) -
             load.await_writes()
             cluster.await_healthy()
         load.expect_no_loss(cluster)
+        sole.expect_no_loss(cluster)

@@ -33,7 +33,7 @@ use std::time::Duration;
 
 pub use self::acls::{CreateAcls, DeleteAcls};
 use self::balancer::Balancer;
-pub use self::balancer::{DiskSpace, PartitionLoad, ReportLoad};
+pub use self::balancer::{DiskSpace, LogDirBalancer, PartitionLoad, ReportLoad};
 pub use self::broker_config::has_explicit_session_timeout;
 pub use self::cluster_id::SetClusterId;
 pub use self::command::{

@@ -7,40 +7,48 @@ use std::time::Duration;
 use futures_lite::future;
 
 use super::ReplicaManager;
-use crate::cluster::controller::{BrokerAndEpoch, DiskSpace, PartitionLoad, ReportLoad};
+use crate::cluster::controller::{BrokerAndEpoch, DiskSpace, LogDirBalancer, PartitionLoad, ReportLoad};
 use crate::config::BalancerConfig;
-use crate::model::{Map, PartitionId, Set, ShardId};
+use crate::model::{Map, PartitionId, ShardId};
 use crate::replica::partition::Partition;
 
 /// Of the [`ReportLoad::PARTITIONS_MAX`], this many are chosen for their size. The others are the busiest.
-const LARGEST_MAX: usize = 64;
+pub(super) const LARGEST_MAX: usize = 64;
 
 /// Keeps the entries with the highest keys.
-struct Top<T> {
+pub(super) struct Top<T> {
     limit: usize,
     entries: BinaryHeap<Reverse<(u64, T)>>,
 }
 
 impl<T: Ord> Top<T> {
-    fn new(limit: usize) -> Self {
+    pub fn new(limit: usize) -> Self {
         Self { limit, entries: BinaryHeap::new() }
     }
 
-    fn offer(&mut self, key: u64, entry: T) {
+    pub fn offer(&mut self, key: u64, entry: T) {
         self.entries.push(Reverse((key, entry)));
         if self.entries.len() > self.limit {
             self.entries.pop();
         }
     }
 
-    fn into_entries(self) -> impl Iterator<Item = T> {
+    pub fn into_entries(self) -> impl Iterator<Item = T> {
         self.entries.into_iter().map(|Reverse((_, entry))| entry)
     }
 }
 
 /// Closing and opening a log needs its disk to work.
-fn can_move(partition: &Partition) -> bool {
+pub(super) fn can_move(partition: &Partition) -> bool {
     partition.log().is_writable() && partition.log().first_corrupt_offset().is_none()
+}
+
+/// The traffic of a shard in one interval.
+pub(super) struct ShardLoad {
+    total: u64,
+    /// The bytes per second that are appended in each log dir.
+    pub append_rates: Vec<u64>,
+    pub busiest: Map<PartitionId, PartitionLoad>,
 }
 
 impl ReplicaManager {
@@ -55,29 +63,31 @@ impl ReplicaManager {
 
     /// Never completes.
     pub async fn report_load(&self) {
-        let (mut since, mut was_enabled) = (self.host.now(), false);
+        let (mut since, mut was_enabled, mut log_dir_balancer) = (self.host.now(), false, LogDirBalancer::default());
         loop {
             let interval = self.balancer_config().interval;
             let has_new_interval = self.new_image.until(|| self.balancer_config().interval != interval);
             future::or(self.host.sleep_until(since + interval), has_new_interval).await;
             let (now, config) = (self.host.now(), self.balancer_config());
-            let (load, busiest) = self.take_load(now - std::mem::replace(&mut since, now)).await;
-            self.load.set(load);
+            let load = self.take_load(now - std::mem::replace(&mut since, now)).await;
+            self.load.set(load.total);
+            self.balance_log_dirs(config, &load, &mut log_dir_balancer).await;
             let has_other_cores = self.applied_image().node(self.id.node).is_some_and(|node| node.cores > 1);
             let is_enabled = config.balances_nodes || (config.balances_cores && has_other_cores);
             // One more report tells the controller that the balancer has been switched off.
             if std::mem::replace(&mut was_enabled, is_enabled) || is_enabled {
                 // The next report replaces one that fails.
-                _ = self.controller.report_load(self.build_report(config, load, busiest).await).await;
+                _ = self.controller.report_load(self.build_report(config, load.total, load.busiest).await).await;
             }
         }
     }
 
-    /// Returns the shard's load, and its busiest replicas. Takes time only for those that had traffic.
-    async fn take_load(&self, elapsed: Duration) -> (u64, Map<PartitionId, PartitionLoad>) {
+    /// Takes time only for the replicas that had traffic.
+    async fn take_load(&self, elapsed: Duration) -> ShardLoad {
         let (image, active) = (self.applied_image(), self.replicas.borrow().shared().take_active());
         let per_second = |count: u64| (count as f64 / elapsed.as_secs_f64().max(0.001)) as u64;
         let (mut total, mut busiest) = (0, Top::new(ReportLoad::PARTITIONS_MAX - LARGEST_MAX));
+        let mut append_rates = vec![0; self.config.log_dirs.len()];
         for id in active {
             self.host.yield_if_due().await;
             let Some(partition) = self.partition(id) else { continue };
@@ -93,6 +103,7 @@ impl ReplicaManager {
                 (appends + fetches, 0)
             };
             total += load;
+            append_rates[self.replicas.borrow().dir_of(&partition)] += per_second(traffic.appended_bytes);
             if load > 0 && can_move(&partition) {
                 busiest
                     .offer(load, (id, load, leader_load, per_second(traffic.appended_bytes), partition.log().size()));
@@ -101,7 +112,7 @@ impl ReplicaManager {
         let describe = |(partition, load, leader_load, append_rate, size)| {
             (partition, PartitionLoad { partition, load, leader_load, append_rate, size })
         };
-        (total, busiest.into_entries().map(describe).collect())
+        ShardLoad { total, append_rates, busiest: busiest.into_entries().map(describe).collect() }
     }
 
     async fn build_report(
@@ -135,16 +146,11 @@ impl ReplicaManager {
     }
 
     async fn disk_space(&self) -> DiskSpace {
-        let (mut total, mut mounts) = (DiskSpace::default(), Set::default());
-        for path in self.config.log_dirs.clone() {
-            let host = self.host.clone();
-            let inspect = async move { (host.disk().space(&path).await, host.raw_disk().mount_id(&path).await) };
-            if let (Ok((size, free)), mount) = self.host.uncancellable(inspect).await
-                && mount.ok().is_none_or(|mount| mounts.insert(mount))
-            {
-                total.add(size, free);
-            }
-        }
+        let (mut total, dirs) = (DiskSpace::default(), self.log_dir_space().await);
+        dirs.iter()
+            .filter(|dir| !dir.shares_file_system)
+            .flat_map(|dir| dir.space)
+            .for_each(|(size, free)| total.add(size, free));
         total
     }
 }

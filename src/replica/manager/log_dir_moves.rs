@@ -35,6 +35,10 @@ impl WantedDirs {
         self.lock().get(&id).cloned()
     }
 
+    pub fn insert(&self, id: PartitionId, dir: &Path) {
+        self.lock().insert(id, dir.to_owned());
+    }
+
     /// Does nothing if another log dir has been asked for meanwhile.
     pub fn remove(&self, id: PartitionId, dir: &Path) {
         let mut wanted = self.lock();
@@ -69,7 +73,7 @@ impl ReplicaManager {
             return Err(MoveError::Cordoned);
         }
         if self.node_shared.log_dirs.has_several_dirs() {
-            self.node_shared.wanted_dirs.lock().insert(id, dir.clone());
+            self.node_shared.wanted_dirs.insert(id, dir);
         }
         self.replicas.borrow().is_on_this_node(id).then_some(()).ok_or(MoveError::NoReplica)
     }

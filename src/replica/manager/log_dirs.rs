@@ -33,6 +33,13 @@ pub struct ReplicaSize {
 impl ReplicaManager {
     /// In the order of `log.dirs`.
     pub async fn log_dirs(&self) -> Vec<LogDirUsage> {
+        let mut dirs = self.log_dir_space().await;
+        self.add_replica_sizes(&mut dirs);
+        dirs
+    }
+
+    /// Like [`Self::log_dirs`], without the replicas.
+    pub(super) async fn log_dir_space(&self) -> Vec<LogDirUsage> {
         let (mut dirs, mut mounts) = (Vec::new(), Set::default());
         for path in self.config.log_dirs.iter().cloned() {
             let is_offline = self.node_shared.log_dirs.is_offline(&path);
@@ -46,7 +53,6 @@ impl ReplicaManager {
             }
             dirs.push(usage);
         }
-        self.add_replica_sizes(&mut dirs);
         dirs
     }
 

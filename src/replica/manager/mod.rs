@@ -5,6 +5,7 @@ mod cleanup;
 mod isr_monitor;
 mod limits;
 mod load;
+mod log_dir_balancer;
 mod log_dir_moves;
 mod log_dirs;
 mod moves;
@@ -217,7 +218,10 @@ impl ReplicaManager {
         let configured = match direction {
             ThrottleDirection::Sending => layers.throttle_rates().0,
             ThrottleDirection::Receiving => layers.throttle_rates().1,
-            ThrottleDirection::BetweenLogDirs => return layers.log_dir_throttle_rate(),
+            ThrottleDirection::BetweenLogDirs => {
+                let balancer = layers.balancer();
+                return layers.log_dir_throttle_rate().or(balancer.balances_log_dirs.then_some(balancer.rate));
+            }
         };
         configured.into_iter().chain((!moves.partitions.is_empty()).then_some(moves.rate)).min()
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::log_dir_balancer::LogDirLoads;
 use super::log_dir_moves::WantedDirs;
 use super::throttle::ReplicationThrottle;
 use crate::config::Loggers;
@@ -14,6 +15,7 @@ pub struct NodeShared {
     pub(super) owners: PartitionOwners,
     pub log_dirs: LogDirHealth,
     pub(super) wanted_dirs: WantedDirs,
+    pub(super) log_dir_loads: LogDirLoads,
     pub(super) throttle: Arc<ReplicationThrottle>,
     pub quota_usage: Arc<NodeUsage>,
     pub admissions: Arc<ConnectionLimiter>,
@@ -26,6 +28,7 @@ impl NodeShared {
             owners,
             log_dirs,
             wanted_dirs: WantedDirs::default(),
+            log_dir_loads: LogDirLoads::default(),
             throttle: Arc::default(),
             quota_usage: Arc::default(),
             admissions: Arc::default(),

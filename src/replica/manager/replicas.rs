@@ -401,7 +401,8 @@ impl Replicas {
         self.broker.shard
     }
 
-    fn dir_of(&self, partition: &Partition) -> usize {
+    /// The index in `log.dirs` of the partition's log dir.
+    pub fn dir_of(&self, partition: &Partition) -> usize {
         self.dirs
             .iter()
             .position(|dir| partition.log().is_in(&dir.log_dir))

@@ -2,10 +2,12 @@
 //! records go out. `docs/balancer.md` has the rules.
 //!
 //! Once per interval, a round plans from each core's latest report. A [`Hysteresis`] for each node, and one for the
-//! cluster, decides whether to act on the plan.
+//! cluster, decides whether to act on the plan. Each node runs its own [`LogDirBalancer`], by the same rules.
 
 mod cores;
+mod disks;
 mod hysteresis;
+mod log_dirs;
 mod nodes;
 mod planner;
 mod report;
@@ -13,6 +15,7 @@ mod report;
 use std::collections::BTreeMap;
 
 use self::hysteresis::Hysteresis;
+pub use self::log_dirs::LogDirBalancer;
 use self::report::Reports;
 pub use self::report::{DiskSpace, PartitionLoad, ReportLoad};
 use super::command::Command;
@@ -36,7 +39,7 @@ enum MoveKind {
     Core,
     /// Another replica becomes the leader and the preferred leader.
     Leader,
-    /// A replica is copied to another node.
+    /// A replica is copied to another node or log directory.
     Replica,
 }
 
@@ -50,20 +53,21 @@ impl MoveKind {
     }
 }
 
-struct Move {
+/// A place is a broker, or the index of a log directory.
+struct Move<Place = BrokerId> {
     partition: PartitionId,
-    from: BrokerId,
-    /// It names a core only for [`MoveKind::Core`].
-    to: BrokerId,
+    from: Place,
+    /// A broker names a core only for [`MoveKind::Core`].
+    to: Place,
 }
 
-struct Plan {
+struct Plan<Place = BrokerId> {
     kind: MoveKind,
-    moves: Vec<Move>,
+    moves: Vec<Move<Place>>,
 }
 
-impl Plan {
-    fn of(kind: MoveKind, moves: impl Iterator<Item = Move>) -> Option<Self> {
+impl<Place> Plan<Place> {
+    fn of(kind: MoveKind, moves: impl Iterator<Item = Move<Place>>) -> Option<Self> {
         Some(Self { kind, moves: moves.collect() }).filter(|plan| !plan.moves.is_empty())
     }
 }

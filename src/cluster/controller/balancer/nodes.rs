@@ -1,26 +1,14 @@
 //! Plans moves between nodes: of replicas for disk use, or else of leaderships for load, or else of replicas for load.
-//!
-//! A move for load never unbalances the disks, so the two goals cannot undo each other's moves forever.
 
 use std::collections::BTreeSet;
 
+use super::disks::{DISK_THRESHOLDS, Disks};
 use super::planner::{self, Bin, Constraints, Item, Thresholds};
 use super::report::{PartitionLoad, Reports};
 use super::{Cluster, Move, MoveKind, Plan};
 use crate::cluster::controller::broker_config::is_cordoned;
 use crate::cluster::metadata::{Node, PartitionState};
 use crate::model::{BrokerId, PartitionId, ShardId};
-
-/// A disk's level is the share of its size that the node's replicas take.
-const DISK_THRESHOLDS: Thresholds = Thresholds {
-    start_gap: 0.1,
-    stop_gap: 0.03,
-    gain_min: 0.001,
-    source_min: 0.0,
-    moves_max: MoveKind::Replica.moves_max(),
-};
-/// A move leaves this share of the target's disks free.
-const FREE_MIN: f64 = 0.15;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Goal {
@@ -48,10 +36,8 @@ struct NodeUsage<'a> {
 struct NodeConstraints<'a> {
     goal: Goal,
     cluster: Cluster<'a>,
-    nodes: Vec<NodeUsage<'a>>,
-    mean_disk_level: f64,
-    /// How much more the copied partitions may be appended to. A copy must outrun the appends to ever complete.
-    append_rate_left: u64,
+    nodes: &'a [NodeUsage<'a>],
+    disks: Disks,
     planned: BTreeSet<PartitionId>,
 }
 
@@ -62,27 +48,20 @@ impl NodeConstraints<'_> {
         let racks = others.filter_map(|other| self.cluster.image.node(other.node)).map(|node| &node.rack);
         racks.clone().filter(|&rack| *rack == to.rack).count() <= racks.filter(|&rack| *rack == from.rack).count()
     }
-
-    fn keeps_disks_even(&self, size: f64, from: Bin, to: Bin) -> bool {
-        let (from, to) = (from.level() - size / from.capacity, to.level() + size / to.capacity);
-        let margin = DISK_THRESHOLDS.start_gap / 2.0;
-        to <= from || (to < self.mean_disk_level + margin && from > self.mean_disk_level - margin)
-    }
 }
 
 impl Constraints<Replica<'_>> for NodeConstraints<'_> {
-    fn allows(&self, item: &Item<Replica<'_>>, to: usize) -> bool {
-        let (replica, from, to) = (&item.detail, self.nodes[item.bin], self.nodes[to]);
-        let (has_replica, size) = (replica.state.replica_on(to.node.id).is_some(), replica.load.size as f64);
+    fn allows(&self, item: &Item<Replica<'_>>, target: usize) -> bool {
+        let (replica, from, to) = (&item.detail, self.nodes[item.bin], self.nodes[target]);
+        let has_replica = replica.state.replica_on(to.node.id).is_some();
         match self.goal {
             _ if to.is_cordoned || self.planned.contains(&replica.load.partition) => false,
             Goal::LeaderLoad => has_replica,
             Goal::DiskUse | Goal::ReplicaLoad => {
                 !has_replica
                     && to.has_room
-                    && to.free - size >= FREE_MIN * to.disk.capacity
-                    && replica.load.append_rate <= self.append_rate_left
-                    && (self.goal == Goal::DiskUse || self.keeps_disks_even(size, from.disk, to.disk))
+                    && self.disks.can_take(replica.load, target)
+                    && (self.goal == Goal::DiskUse || self.disks.stay_even(replica.load, item.bin, target))
                     && self.keeps_racks(replica, from.node, to.node)
             }
         }
@@ -92,10 +71,7 @@ impl Constraints<Replica<'_>> for NodeConstraints<'_> {
         let load = item.detail.load;
         self.planned.insert(load.partition);
         if self.goal != Goal::LeaderLoad {
-            self.append_rate_left -= load.append_rate;
-            self.nodes[item.bin].disk.amount -= load.size as f64;
-            self.nodes[to].disk.amount += load.size as f64;
-            self.nodes[to].free -= load.size as f64;
+            self.disks.on_copy(load, item.bin, to);
         }
     }
 }
@@ -103,13 +79,14 @@ impl Constraints<Replica<'_>> for NodeConstraints<'_> {
 /// `reports` must cover every core of the cluster.
 pub fn plan(cluster: Cluster<'_>, reports: &Reports<'_>, may_move: &dyn Fn(PartitionId) -> bool) -> Option<Plan> {
     let nodes = cluster.image.nodes().map(|node| usage(cluster, reports, node)).collect::<Option<Vec<_>>>()?;
-    let (loads, disks): (Vec<_>, Vec<_>) = nodes.iter().map(|node| (node.load, node.disk)).unzip();
+    let loads = Vec::from_iter(nodes.iter().map(|node| node.load));
     let min_load = reports.values().map(|report| report.settings.min_load).max()?;
     let rate = reports.values().map(|report| report.settings.rate).min()?;
+    let disks = Disks::new(nodes.iter().map(|node| (node.disk, node.free)), rate);
     [Goal::DiskUse, Goal::LeaderLoad, Goal::ReplicaLoad].into_iter().find_map(|goal| {
         let kind = if goal == Goal::LeaderLoad { MoveKind::Leader } else { MoveKind::Replica };
         let (bins, thresholds) = match goal {
-            Goal::DiskUse => (&disks, DISK_THRESHOLDS),
+            Goal::DiskUse => (&disks.used, DISK_THRESHOLDS),
             _ => (&loads, Thresholds::for_load(&loads, min_load, kind.moves_max())),
         };
         let brokers = nodes.iter().enumerate().flat_map(|(bin, it)| it.node.brokers().map(move |broker| (bin, broker)));
@@ -125,14 +102,8 @@ pub fn plan(cluster: Cluster<'_>, reports: &Reports<'_>, may_move: &dyn Fn(Parti
             };
             Some(Item { bin, amount: amount as f64, detail: Replica { broker, load, state } })
         });
-        let mut constraints = NodeConstraints {
-            goal,
-            cluster,
-            nodes: nodes.clone(),
-            mean_disk_level: planner::mean_level(&disks),
-            append_rate_left: rate / 2,
-            planned: BTreeSet::new(),
-        };
+        let mut constraints =
+            NodeConstraints { goal, cluster, nodes: &nodes, disks: disks.clone(), planned: BTreeSet::new() };
         let moves = planner::plan(bins, items, thresholds, &mut constraints).into_iter().map(|(replica, to)| Move {
             partition: replica.load.partition,
             from: replica.broker,

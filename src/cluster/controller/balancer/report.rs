@@ -62,7 +62,7 @@ impl ReportLoad {
 }
 
 impl From<BalancerConfig> for BalancerSettings {
-    fn from(BalancerConfig { balances_cores, balances_nodes, interval, min_load, rate }: BalancerConfig) -> Self {
+    fn from(BalancerConfig { balances_cores, balances_nodes, interval, min_load, rate, .. }: BalancerConfig) -> Self {
         Self { balances_cores, balances_nodes, interval_ms: interval.as_millis() as u32, min_load, rate }
     }
 }
@@ -80,8 +80,8 @@ impl DiskSpace {
     }
 }
 
-/// The reports of all cores of one node, or of all nodes.
-pub type Reports<'a> = BTreeMap<BrokerId, &'a ReportLoad>;
+/// The reports of all cores of one node, or of all nodes, or of one node's log directories.
+pub type Reports<'a, Place = BrokerId> = BTreeMap<Place, &'a ReportLoad>;
 
 /// Whether over a tenth of some core's load comes from replicas or leaderships that it no longer has.
 pub fn are_outdated(reports: &Reports<'_>, image: &Image) -> bool {
@@ -96,20 +96,23 @@ pub fn are_outdated(reports: &Reports<'_>, image: &Image) -> bool {
 }
 
 /// The mean loads of several rounds of reports, with the sizes and settings of the last.
-#[derive(Default)]
-pub struct AverageLoad {
+pub struct AverageLoad<Place> {
     rounds: u64,
-    cores: BTreeMap<BrokerId, ReportLoad>,
+    places: BTreeMap<Place, ReportLoad>,
 }
 
-impl AverageLoad {
-    pub fn add(&mut self, reports: &Reports<'_>) {
+impl<Place: Copy + Ord> AverageLoad<Place> {
+    pub fn new() -> Self {
+        Self { rounds: 0, places: BTreeMap::new() }
+    }
+
+    pub fn add(&mut self, reports: &Reports<'_, Place>) {
         let earlier = u128::from(self.rounds);
         self.rounds += 1;
         let mean = |mean: u64, next: u64| ((u128::from(mean) * earlier + u128::from(next)) / (earlier + 1)) as u64;
-        let mut previous = std::mem::take(&mut self.cores);
-        for (&broker, &report) in reports {
-            let before = previous.remove(&broker).unwrap_or_default();
+        let mut previous = std::mem::take(&mut self.places);
+        for (&place, &report) in reports {
+            let before = previous.remove(&place).unwrap_or_default();
             let mut pairs: BTreeMap<_, _> = before.partitions.iter().map(|&it| (it.partition, (it, None))).collect();
             for &next in &report.partitions {
                 if pairs.len() < AVERAGED_MAX || pairs.contains_key(&next.partition) {
@@ -127,11 +130,11 @@ impl AverageLoad {
                 }
             };
             let (load, partitions) = (mean(before.load, report.load), pairs.into_iter().map(merge).collect());
-            self.cores.insert(broker, ReportLoad { load, partitions, ..*report });
+            self.places.insert(place, ReportLoad { load, partitions, ..*report });
         }
     }
 
-    pub fn reports(&self) -> Reports<'_> {
-        self.cores.iter().map(|(&broker, report)| (broker, report)).collect()
+    pub fn reports(&self) -> Reports<'_, Place> {
+        self.places.iter().map(|(&place, report)| (place, report)).collect()
     }
 }

@@ -74,3 +74,45 @@ fn a_copy_to_an_emptier_disk_is_throttled() {
         assert!((15..=22).contains(&seconds), "{seconds} s");
     });
 }
+
+/// How many partitions of `t` are in each log dir.
+fn partitions_by_log_dir(cluster: &Cluster) -> [usize; 2] {
+    ["/one/t-", "/two/t-"].map(|dir| cluster[NodeId(1)].files(dir, "partition.meta").len())
+}
+
+#[test]
+fn an_added_log_directory_gets_its_share_of_the_bytes_unless_it_is_cordoned() {
+    for (cordoned, expected) in [("cordoned.log.dirs=", [2, 2]), ("cordoned.log.dirs=/two", [4, 0])] {
+        scenario(1, &["log.dirs=/one,/two", cordoned, "balancer.log.dirs.enable=true"], async |cluster| {
+            let node = NodeId(1);
+            cluster[node].config.log_dirs.pop();
+            cluster[node].crash_and_restart().await;
+            cluster.create("t", 4, &[]).await;
+            for index in (0..200).map(|nth| nth % 4) {
+                cluster.produce_to("t", index, batch(&[vec![7; 100_000]])).await.unwrap();
+            }
+            cluster[node].config.log_dirs.push("/two".into());
+            cluster[node].crash_and_restart().await;
+            cluster[node].machine.set_capacity(Some(cluster[node].machine.used_bytes().max(150_000_000)));
+            for _ in 0..10 {
+                cluster.pause(120 * SECOND).await;
+                assert_eq!(partitions_by_log_dir(cluster), expected);
+            }
+        });
+    }
+}
+
+#[test]
+fn hot_partitions_spread_over_the_log_directories_and_stay() {
+    let settings = ["log.dirs=/one,/two", "cores=1", "balancer.log.dirs.enable=true", "balancer.min.load.bytes=1"];
+    scenario(1, &settings, async |cluster| {
+        let moves = || metrics::with(|meters| meters.balancer_log_dir_moves.get());
+        cluster.create("t", 4, &[]).await;
+        let before = moves();
+        for _ in 0..3 {
+            write_for(cluster, &[0, 2], 60).await;
+            assert_eq!((moves() - before, partitions_by_log_dir(cluster)), (1, [1, 3]));
+        }
+        assert_eq!(cluster.texts("t").await.len(), 360);
+    });
+}

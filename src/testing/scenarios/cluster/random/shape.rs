@@ -35,7 +35,8 @@ const SHORT_TIMEOUTS: [&str; 12] = [
 ];
 
 /// One setting is picked from each row.
-const CHOICES: [&[&str]; 10] = [
+const CHOICES: [&[&str]; 11] = [
+    &["balancer.log.dirs.enable=true", "balancer.log.dirs.enable=false"],
     &["balancer.nodes.enable=true", "balancer.nodes.enable=false"],
     // Without a value, silence is detected from the quorum's heartbeats.
     &["broker.session.timeout.ms=600", "broker.session.timeout.ms="],
