@@ -90,8 +90,11 @@ impl ReplicaManager {
                 }
                 if let Err(error) = result {
                     metrics::with(|meters| meters.cleanup_failures.add(1));
-                    tracing::warn!("a compaction has failed, and is tried again in {FAILURE_BACKOFF:?}: {error}");
-                    failed.insert(partition.log().id(), self.host.now());
+                    // A corrupt log is compacted as soon as it is repaired, because other replicas' repairs may need that.
+                    if partition.log().first_corrupt_offset().is_none() {
+                        tracing::warn!("a compaction has failed, and is tried again in {FAILURE_BACKOFF:?}: {error}");
+                        failed.insert(partition.log().id(), self.host.now());
+                    }
                 }
             }
             priority = if self.host.now() - began >= LONG_ROUND { Priority::Normal } else { Priority::Idle };

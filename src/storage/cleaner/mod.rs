@@ -85,7 +85,7 @@ pub struct RewrittenSegment {
     pub survivors: RetainedTxns,
 }
 
-/// The payload of the cleaner's I/O error when it finds corruption.
+/// The payload of the cleaner's I/O error when it finds corruption, or cannot read a segment.
 #[derive(Debug, thiserror::Error)]
 #[error("{what}")]
 pub struct Unreadable {
@@ -109,7 +109,7 @@ impl CleanerTask {
         if is_starved { Err(io::Error::other(Starved)) } else { Ok(()) }
     }
 
-    /// Calls `visit` for each batch of a segment. Corruption is reported as an error of kind `InvalidData`.
+    /// Calls `visit` for each batch of a segment. Corruption and read errors are reported as [`Unreadable`].
     async fn scan(
         &self,
         host: &Host,
@@ -136,11 +136,11 @@ impl CleanerTask {
                 paused_at = position;
             }
             let location = (scanner.offset(), position);
-            let batch = scanner
-                .next(epoch_fits)
-                .await
-                .map_err(at_path(&path))?
-                .map_err(|error| corruption_error(location, error))?;
+            let read = scanner.next(epoch_fits).await.map_err(|error| {
+                let what = format!("cannot read {}: {error}", path.display());
+                io::Error::new(error.kind(), Unreadable { from: location.0, what })
+            })?;
+            let batch = read.map_err(|error| corruption_error(location, error))?;
             let header = BatchHeader::view(&batch).expect("it was verified");
             offset_sum = offset_sum.wrapping_add(header.base_offset().0);
             let flow = visit(header, &batch).await?.map_err(|error| corruption_error(location, error.into()))?;

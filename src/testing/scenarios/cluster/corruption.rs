@@ -376,6 +376,18 @@ fn the_cache_does_not_serve_batches_that_a_repair_has_replaced() {
     });
 }
 
+#[test]
+fn a_segment_that_only_the_cleaner_fails_to_read_is_repaired_and_then_compacted() {
+    data_scenario(&[&FAST_CLEANUP[..], &NO_SCRUB].concat(), async |cluster| {
+        fill_compacted(cluster).await;
+        cluster[N2].machine.fail_reads(find_batch(&cluster[N2], 1).0, 0..1);
+        write_keys(cluster, &["a=2", "p=1", "q=1", "r=1", "s=1", "t=1"]).await;
+        cluster.pause(60 * SECOND).await;
+        let summary = log_summary(&mut cluster.replica(N2, "t", 0).await).await;
+        assert!(summary.starts_with("2:b=1"), "{summary}");
+    });
+}
+
 /// All but the first record survive compaction, in segments of up to four batches.
 async fn fill_compacted(cluster: &Cluster) {
     cluster.place("t", &[&[1, 2, 3]], &[COMPACT[0], COMPACT[2], ("internal.segment.bytes", "340")]).await;

@@ -71,6 +71,8 @@ impl LossModel {
                     return false;
                 }
                 self.unrecovered.remove(&other);
+                // The cache may have hidden a bad block from the reads.
+                cluster[other].machine.clear_read_errors();
             }
         }
         if wipes_voter {
