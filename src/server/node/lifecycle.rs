@@ -159,7 +159,9 @@ impl Lifecycle<'_> {
 
         let mut end = self.unless_interrupted(registered.unfence()).await;
         if end.is_ok() {
-            threads.advance();
+            end = threads.serve().await.map_err(Into::into);
+        }
+        if end.is_ok() {
             on_ready(ready);
             end = self.unless_interrupted(async { Err(registered.keep_unfenced().await) }).await;
         }

@@ -58,8 +58,9 @@ async fn run_shard(
     }
     let broker = recovered.open(images, security).await?;
     if control.report_and_wait().await {
-        let stop = async { _ = control.proceed.receive().await };
-        shard::serve(&broker, ports, links, registry.register(shard), &limits, stop).await;
+        let (queries, stop) = (registry.register(shard), async { _ = control.proceed.receive().await });
+        _ = control.reports.send(Ok(())).await;
+        shard::serve(&broker, ports, links, queries, &limits, stop).await;
     }
     broker.shutdown().await.map_err(NodeError::Stop)
 }
@@ -94,7 +95,7 @@ impl ShardThreads {
     }
 
     /// Takes every shard through recovery and the opening of its partitions. `between` runs between
-    /// the two. They serve after the next [`Self::advance`].
+    /// the two. They serve after [`Self::serve`].
     pub async fn open(&self, between: impl Future<Output = io::Result<()>>) -> Report {
         self.await_step().await?;
         between.await.map_err(RecoveryError::from)?;
@@ -102,7 +103,13 @@ impl ShardThreads {
         self.await_step().await
     }
 
-    pub fn advance(&self) {
+    /// Returns once every shard answers for its health and metrics.
+    pub async fn serve(&self) -> Report {
+        self.advance();
+        self.await_step().await
+    }
+
+    fn advance(&self) {
         self.proceed.iter().for_each(|proceed| proceed.try_send(()));
     }
 
