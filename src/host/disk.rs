@@ -168,7 +168,28 @@ impl Disk<'_> {
 
 /// Adds the path to an error's message, and keeps its kind.
 pub fn at_path(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+    move |cause| io::Error::new(cause.kind(), PathError { path: path.to_owned(), cause })
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+struct PathError {
+    path: PathBuf,
+    cause: io::Error,
+}
+
+/// False for errors that only show a lack of space, memory or file descriptors.
+pub fn is_disk_failure(error: &io::Error) -> bool {
+    const ENFILE: i32 = 23;
+    const EMFILE: i32 = 24;
+    match error.get_ref().and_then(|inner| inner.downcast_ref::<PathError>()) {
+        Some(PathError { cause, .. }) => is_disk_failure(cause),
+        None if matches!(error.raw_os_error(), Some(ENFILE | EMFILE)) => false,
+        None => !matches!(
+            error.kind(),
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::OutOfMemory
+        ),
+    }
 }
 
 fn parent_dir(path: &Path) -> &Path {
@@ -250,4 +271,10 @@ impl Host {
             Err(error) => Err(at_path(path)(error)),
         }
     }
+}
+
+#[test]
+fn a_lack_of_file_descriptors_is_no_disk_failure_even_with_a_path() {
+    let is_failure = |errno| is_disk_failure(&at_path("/a".as_ref())(io::Error::from_raw_os_error(errno)));
+    assert_eq!([5, 24, 28].map(is_failure), [true, false, false]);
 }

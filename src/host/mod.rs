@@ -29,7 +29,7 @@ use std::time::Duration;
 
 pub use self::budget::{Budget, BudgetLimit, Charge};
 pub use self::buffer::{BLOCK, Buffer, ChargedSlice, ForeignSlices, Memory, Slice};
-pub use self::disk::{DirEntry, File, FileSystem, OpenMode, at_path};
+pub use self::disk::{DirEntry, File, FileSystem, OpenMode, at_path, is_disk_failure};
 pub use self::foreign::{ForeignRef, ForeignRefs};
 pub use self::log_dir_health::LogDirHealth;
 pub use self::memory_pools::{MemoryPools, Pool};

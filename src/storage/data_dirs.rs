@@ -6,9 +6,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{is_disk_failure, layout};
+use super::layout;
 use crate::config::Config;
-use crate::host::{Host, at_path};
+use crate::host::{Host, at_path, is_disk_failure};
 use crate::model::{Map, NodeId, Set, Uuid};
 use crate::protocol::wire::message;
 use crate::protocol::wire::stored::{self, Stored, StoredError};
@@ -191,9 +191,14 @@ impl DataDirs {
         let holds_logs = |path: &Path| self.metadata_only.as_deref() != Some(path);
         if previous == DirIds::default() {
             // The node, or its controller, ran a release that registers no directories.
-            let siblings = self.siblings().filter(|it| holds_logs(it.last_path.as_ref()));
+            // A directory that returns after its removal still lists itself, so all others must too.
+            let lists = || self.identities().map(|identity| &identity.siblings).filter(|list| !list.is_empty());
+            let is_in_all = |id: &Uuid| lists().all(|list| list.iter().any(|it| it.dir_id == *id));
             let is_listed = set_id.is_some_and(|id| self.siblings().any(|it| it.dir_id == id));
-            previous.online = siblings.filter(|_| is_listed).map(|it| it.dir_id).collect();
+            let siblings =
+                self.siblings().filter(|it| is_listed && holds_logs(it.last_path.as_ref())).map(|it| it.dir_id);
+            previous.online =
+                siblings.filter(|id| is_in_all(id) || self.missing().any(|it| it.dir_id == *id)).collect();
         }
         let log_dirs = self.dirs.iter().filter(|(path, _)| holds_logs(path));
         let all = log_dirs.filter_map(|(path, identity)| Some((path, identity.as_ref()?.dir_id)));

@@ -47,7 +47,7 @@ pub use self::log::{FutureLog, Log, LogListener, LogSpec, RepairError, RepairSou
 pub use self::log_dir::{LogDir, LogStatus, RetainedJournal};
 pub use self::loss::Loss;
 pub use self::owners::{Claim, PartitionOwners};
-pub use self::strays::{DirStatus, locate_partitions, remove_superseded, sweep_log_dirs};
+pub use self::strays::{DirStatus, PartitionLocations, remove_superseded, sweep_log_dirs};
 use self::trash::Trash;
 use crate::host::{BLOCK, Budget, BudgetLimit, Charge, Host, MemoryPools, Pool, Stalled};
 use crate::protocol::wire::stored::StoredError;
@@ -222,14 +222,6 @@ fn is_disk_full(result: io::Result<()>) -> io::Result<bool> {
         Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(true),
         other => other.map(|()| false),
     }
-}
-
-/// False for errors that only show a lack of space, memory or file descriptors.
-pub fn is_disk_failure(error: &io::Error) -> bool {
-    const ENFILE: i32 = 23;
-    const EMFILE: i32 = 24;
-    !matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::OutOfMemory)
-        && !matches!(error.raw_os_error(), Some(ENFILE | EMFILE))
 }
 
 fn block_start(position: u64) -> u64 {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::log::LogIdentity;
-use super::{DataDirError, PartitionOwners, for_each_concurrent, is_disk_failure, layout, trash};
-use crate::host::{Host, LogDirHealth, at_path};
+use super::{DataDirError, PartitionOwners, for_each_concurrent, layout, trash};
+use crate::host::{Host, LogDirHealth, at_path, is_disk_failure};
 use crate::model::{BrokerEpoch, Map, PartitionId, Set, TopicId, TopicName};
 use crate::protocol::wire::stored;
 
@@ -52,18 +52,42 @@ async fn list_partition_dirs(host: &Host, log_dir: &Path) -> io::Result<Vec<Foun
     Ok(found.into_inner())
 }
 
-/// The log dir that has each partition's current directory.
-pub async fn locate_partitions(host: &Host, log_dirs: &[PathBuf]) -> io::Result<Map<PartitionId, PathBuf>> {
-    let mut all = Vec::new();
-    for log_dir in log_dirs {
-        for FoundDir { index, identity, .. } in
-            list_partition_dirs(host, log_dir).await?.into_iter().filter(|dir| !dir.is_future)
-        {
-            all.extend(identity.map(|(topic, created_in)| (created_in, PartitionId { topic, index }, log_dir)));
+/// Each partition's current directory, in the online log dirs.
+pub struct PartitionLocations(Map<PartitionId, PathBuf>);
+
+impl PartitionLocations {
+    /// A log dir that cannot be read goes offline.
+    pub async fn find(host: &Host, health: &LogDirHealth) -> io::Result<Self> {
+        let mut all = Vec::new();
+        for log_dir in health.online() {
+            let found = unless_offline(host, &log_dir, list_partition_dirs(host, &log_dir).await)?;
+            for FoundDir { path, index, identity, .. } in found.into_iter().filter(|dir| !dir.is_future) {
+                all.extend(identity.map(|(topic, created_in)| (created_in, PartitionId { topic, index }, path)));
+            }
         }
+        all.sort();
+        Ok(Self(all.into_iter().map(|(_, id, path)| (id, path)).collect()))
     }
-    all.sort();
-    Ok(all.into_iter().map(|(_, id, log_dir)| (id, log_dir.clone())).collect())
+
+    pub fn log_dir(&self, id: PartitionId) -> Option<&Path> {
+        self.0.get(&id)?.parent()
+    }
+
+    /// Makes the directories in `log_dirs` count as created in `epoch`, so that they supersede any copy that cannot be
+    /// seen now.
+    pub async fn renew(&self, host: &Host, log_dirs: &[PathBuf], epoch: BrokerEpoch) -> io::Result<()> {
+        let renew = async |dir: &PathBuf| {
+            let path = dir.join(layout::LOG_IDENTITY);
+            let identity = stored::open::<LogIdentity>(&host.disk().read_file(&path).await.map_err(at_path(&path))?);
+            let identity = LogIdentity { created_in: epoch, ..identity.map_err(io::Error::other)? };
+            host.replace_file(&path, stored::seal(&identity)).await
+        };
+        for log_dir in log_dirs {
+            let renewed = for_each_concurrent(self.0.values().filter(|dir| dir.starts_with(log_dir)), &renew).await;
+            unless_offline(host, log_dir, renewed)?;
+        }
+        Ok(())
+    }
 }
 
 struct Sweep<'a, S> {
@@ -165,13 +189,13 @@ impl<S: Fn(&TopicName, Option<TopicId>, i32) -> DirStatus> Sweep<'_, S> {
         if self.current.contains_key(&key) {
             return self.trash(log_dir, &future.path).await.map(|()| false);
         }
+        // The original's rename to trash must be durable first. A failure takes that log dir offline.
+        for log_dir in self.health.online() {
+            _ = host.fsync_dir(&log_dir).await;
+        }
         // The original may be in an offline log dir.
         if self.health.has_offline() {
             return Ok(false);
-        }
-        // The original's rename to trash must be durable first.
-        for log_dir in self.health.online() {
-            host.fsync_dir(&log_dir).await?;
         }
         let path = log_dir.join(layout::partition_dir_name(&future.topic, future.index));
         host.disk().rename(&future.path, &path).await.map_err(at_path(&future.path))?;

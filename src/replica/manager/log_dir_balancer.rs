@@ -68,7 +68,7 @@ impl ReplicaManager {
     async fn plan_log_dir_moves(&self, config: BalancerConfig, balancer: &mut LogDirBalancer) {
         let (spaces, image, wanted) = (self.log_dir_space().await, self.image(), &self.node_shared.wanted_dirs);
         let of_shards = self.node_shared.log_dir_loads.lock().clone();
-        let is_moving = wanted.all().keys().any(|&id| self.replicas.borrow().is_on_this_node(id));
+        let is_moving = wanted.partitions().into_iter().any(|id| self.replicas.borrow().is_on_this_node(id));
         if is_moving || image.node(self.id.node).is_none_or(|node| of_shards.len() < node.cores.into()) {
             return balancer.restart();
         }

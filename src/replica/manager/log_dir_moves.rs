@@ -16,6 +16,8 @@ use crate::storage::{FutureLog, LogDir};
 
 /// How often an idle shard looks for a requested move.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// Added for each request, so that a shard spends little time on those of other shards.
+const POLL_INTERVAL_PER_MOVE: Duration = Duration::from_micros(50);
 const RETRY_BACKOFF: Duration = Duration::from_millis(500);
 
 /// The log dir to which each replica is to move, on whichever core it is. It has at most one entry per partition.
@@ -29,6 +31,10 @@ impl WantedDirs {
 
     pub fn all(&self) -> Map<PartitionId, PathBuf> {
         self.lock().clone()
+    }
+
+    pub fn partitions(&self) -> Vec<PartitionId> {
+        self.lock().keys().copied().collect()
     }
 
     pub fn get(&self, id: PartitionId) -> Option<PathBuf> {
@@ -81,19 +87,26 @@ impl ReplicaManager {
     /// Runs until shutdown, which discards the unfinished moves.
     pub(super) async fn move_between_log_dirs(self: Rc<Self>) {
         while !self.stopping.get() {
-            let Some((partition, destination)) = self.next_log_dir_move() else {
-                self.host.sleep(POLL_INTERVAL).await;
-                continue;
-            };
-            let (log, future) = (partition.log(), Rc::new(FutureLog::new(partition.log(), &destination)));
-            self.replicas.borrow_mut().begin_future_log(log.id(), future.clone());
-            match self.copy(&partition, &future).await {
-                Ok(true) => self.switch_to_future_log(&partition).await,
-                Ok(false) => future.discard(),
-                Err(error) => self.abandon_move(log.id(), &future, &error),
+            let wanted = self.node_shared.wanted_dirs.partitions();
+            for &id in wanted.iter().take_while(|_| !self.stopping.get()) {
+                match self.wanted_move(id) {
+                    Some((partition, destination)) => self.move_replica(&partition, &destination).await,
+                    None => self.host.yield_if_due().await,
+                }
             }
-            self.replicas.borrow_mut().end_future_log();
+            self.host.sleep(POLL_INTERVAL + POLL_INTERVAL_PER_MOVE * wanted.len() as u32).await;
         }
+    }
+
+    async fn move_replica(&self, partition: &Rc<Partition>, destination: &Rc<LogDir>) {
+        let (log, future) = (partition.log(), Rc::new(FutureLog::new(partition.log(), destination)));
+        self.replicas.borrow_mut().begin_future_log(log.id(), future.clone());
+        match self.copy(partition, &future).await {
+            Ok(true) => self.switch_to_future_log(partition).await,
+            Ok(false) => future.discard(),
+            Err(error) => self.abandon_move(log.id(), &future, &error),
+        }
+        self.replicas.borrow_mut().end_future_log();
     }
 
     pub(super) fn abandon_move(&self, id: PartitionId, future: &FutureLog, cause: &io::Error) {
@@ -105,18 +118,16 @@ impl ReplicaManager {
         }
     }
 
-    /// Also drops the requests that are fulfilled or pointless.
-    fn next_log_dir_move(&self) -> Option<(Rc<Partition>, Rc<LogDir>)> {
-        let (image, replicas, mut next) = (self.image(), self.replicas.borrow(), None);
-        self.node_shared.wanted_dirs.lock().retain(|&id, dir| {
-            let (partition, destination) = (self.partition(id), replicas.log_dir(dir));
-            let is_done = partition.as_ref().is_some_and(|it| it.log().is_in(destination));
-            let is_possible = !destination.is_offline() && !image.is_in_offline_dir(self.id, id);
-            let is_pending = !is_done && is_possible && !image.was_deleted(id.topic);
-            next = next.take().or(partition.filter(|_| is_pending).map(|partition| (partition, destination.clone())));
-            is_pending
-        });
-        next
+    /// Returns `None` unless this shard has the replica. Drops a request that is fulfilled or pointless.
+    fn wanted_move(&self, id: PartitionId) -> Option<(Rc<Partition>, Rc<LogDir>)> {
+        let (image, dir) = (self.image(), self.node_shared.wanted_dirs.get(id)?);
+        let (partition, destination) = (self.partition(id), self.replicas.borrow().log_dir(&dir).clone());
+        let is_done = partition.as_ref().is_some_and(|it| it.log().is_in(&destination));
+        if is_done || destination.is_offline() || image.is_in_offline_dir(self.id, id) || image.was_deleted(id.topic) {
+            self.node_shared.wanted_dirs.remove(id, &dir);
+            return None;
+        }
+        Some((partition?, destination))
     }
 
     /// Returns whether the copy has caught up, and is still wanted.

@@ -8,7 +8,7 @@ use futures_lite::future::zip;
 use super::ReplicaManager;
 use crate::model::{PartitionId, Set, TopicName};
 
-/// How long a report of offline replicas may take to show in the metadata, before it is sent again.
+/// The minimum time between two reports of offline replicas.
 const REPORT_BACKOFF: Duration = Duration::from_millis(500);
 
 /// One shard's usage of a log dir.
@@ -106,12 +106,14 @@ impl ReplicaManager {
             };
             let unknown = Vec::from_iter(self.replicas.borrow().offline().filter(is_unknown));
             drop(image);
-            if unknown.is_empty() {
-                self.new_image.until(|| self.changes() != changes).await;
-            } else {
-                _ = self.controller.report_offline_replicas(self.id, self.broker_epoch, unknown).await;
+            if !unknown.is_empty() {
+                let reported = self.controller.report_offline_replicas(self.id, self.broker_epoch, unknown).await;
                 self.host.sleep(REPORT_BACKOFF).await;
+                if reported.is_err() {
+                    continue;
+                }
             }
+            self.new_image.until(|| self.changes() != changes).await;
         }
     }
 }

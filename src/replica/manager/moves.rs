@@ -69,7 +69,12 @@ impl ReplicaManager {
                 log.close_offline();
                 future.into_iter().for_each(FutureLog::discard);
             }
-            (Err(error), _) => return Err(error.to_string()),
+            (Err(error), Some(future)) => {
+                self.abandon_move(log.id(), future, &error);
+                self.replicas.borrow_mut().on_left_open(log.id());
+                return Ok(());
+            }
+            (Err(error), None) => return Err(error.to_string()),
             (Ok(()), Some(future)) => match future.promote().await {
                 Ok(()) => tracing::info!("{} has moved to {}", log.dir().display(), future.destination().display()),
                 Err(error) => self.abandon_move(log.id(), future, &error),

@@ -14,13 +14,11 @@ use crate::cluster::driver;
 use crate::cluster::metadata::Image;
 use crate::config::Config;
 use crate::host::mailbox::Subscriber;
-use crate::host::{Event, Host, Mutex};
+use crate::host::{Event, Host, Mutex, is_disk_failure};
 use crate::model::{BrokerId, Map, NodeId, PartitionId, Set, ShardId};
 use crate::replica::partition::{Partition, PartitionShared};
 use crate::security::Security;
-use crate::storage::{
-    Claim, LogDir, LogStatus, Loss, RecoveryError, Resources, RetainedJournal, is_disk_failure, partition_dir_name,
-};
+use crate::storage::{Claim, LogDir, LogStatus, Loss, RecoveryError, Resources, RetainedJournal, partition_dir_name};
 
 const LOSS_REPORT_BACKOFF: Duration = Duration::from_millis(500);
 

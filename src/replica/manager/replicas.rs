@@ -354,6 +354,14 @@ impl Replicas {
         self.closed.insert(id, partition);
     }
 
+    /// The replica could not be closed for another log dir, and goes back into service.
+    pub fn on_left_open(&mut self, id: PartitionId) {
+        let partition = self.closing.swap_remove(&id).expect("it was being closed");
+        let dir = self.dir_of(&partition);
+        self.dirs[dir].logs += 1;
+        self.on_opened(id, Some(partition));
+    }
+
     /// `partition` is `None` if the log dir has gone offline before the log was open.
     pub fn on_opened(&mut self, id: PartitionId, partition: Option<Rc<Partition>>) {
         self.opening.swap_remove(&id);

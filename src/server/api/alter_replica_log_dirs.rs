@@ -1,9 +1,11 @@
 //! AlterReplicaLogDirs. Any core accepts it for all replicas of its node.
 
-use std::path::Path;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::authorize::Alter;
 use super::code::{self, Code};
+use super::routing::Requested;
 use super::{Call, Handler};
 use crate::model::{Map, PartitionId};
 use crate::protocol::wire::alter_replica_log_dirs::{
@@ -21,26 +23,32 @@ impl Handler for AlterReplicaLogDirsRequest {
                 topics.entry(&topic.name).or_default().extend(topic.partitions.iter().map(|&it| (it, &*dir.path)));
             }
         }
-        let (admitted, broker) = (call.authorize_cluster(Alter), &call.api.broker);
-        let results = topics.into_iter().map(|(name, partitions)| {
-            let result = |(partition_index, dir)| {
-                let moved = admitted.and_then(|()| request_move(broker, name, partition_index, dir));
-                AlterReplicaLogDirPartitionResult { partition_index, error_code: moved.err().unwrap_or(code::NONE) }
-            };
-            AlterReplicaLogDirTopicResult {
-                topic_name: name.into(),
-                partitions: partitions.into_iter().map(result).collect(),
-            }
+        let (admitted, mut wanted) = (call.authorize_cluster(Alter), Vec::new());
+        for (&name, partitions) in &topics {
+            let topic = Arc::<str>::from(name);
+            let requested =
+                |(&index, &dir): (_, &&str)| Requested { topic: topic.clone(), index, admitted, detail: dir.into() };
+            wanted.extend(partitions.iter().map(requested));
+        }
+        let request = async |call: &Call, requested: Requested<PathBuf>| AlterReplicaLogDirPartitionResult {
+            partition_index: requested.index,
+            error_code: request_move(&call.api.broker, &requested).err().unwrap_or(code::NONE),
+        };
+        let mut answers = call.map_by_core(wanted, |it| it.core(call), request).await.into_iter();
+        let results = topics.iter().map(|(&name, partitions)| AlterReplicaLogDirTopicResult {
+            topic_name: name.into(),
+            partitions: answers.by_ref().take(partitions.len()).collect(),
         });
         AlterReplicaLogDirsResponse { results: results.collect(), ..Default::default() }
     }
 }
 
-fn request_move(broker: &ReplicaManager, topic: &str, index: i32, dir: &str) -> Result<(), Code> {
-    let image = broker.image();
-    let topic =
-        image.topic(topic).filter(|it| it.partition(index).is_some()).ok_or(code::UNKNOWN_TOPIC_OR_PARTITION)?;
-    broker.move_to_log_dir(PartitionId { topic: topic.id, index }, Path::new(dir)).map_err(|error| match error {
+fn request_move(broker: &ReplicaManager, requested: &Requested<PathBuf>) -> Result<(), Code> {
+    requested.admitted?;
+    let (image, index) = (broker.image(), requested.index);
+    let topic = image.topic(&requested.topic).filter(|it| it.partition(index).is_some());
+    let topic = topic.ok_or(code::UNKNOWN_TOPIC_OR_PARTITION)?;
+    broker.move_to_log_dir(PartitionId { topic: topic.id, index }, &requested.detail).map_err(|error| match error {
         MoveError::UnknownLogDir => code::LOG_DIR_NOT_FOUND,
         MoveError::Offline => code::KAFKA_STORAGE_ERROR,
         MoveError::Cordoned => code::INVALID_REPLICA_ASSIGNMENT,

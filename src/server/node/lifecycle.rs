@@ -19,7 +19,7 @@ use crate::metrics::{self, MetricsSnapshot, Query};
 use crate::model::{NodeId, ShardId, TopicId, TopicName};
 use crate::replica::manager::{Limits, NodeShared};
 use crate::security::Security;
-use crate::storage::{self, DataDirError, DataDirs, DirChanges, DirIds, DirStatus, PartitionOwners};
+use crate::storage::{self, DataDirError, DataDirs, DirChanges, DirStatus, PartitionOwners};
 
 /// Why a lifecycle step was interrupted.
 pub enum Interrupted {
@@ -125,7 +125,8 @@ impl Lifecycle<'_> {
         let config = &Arc::new(config.for_machine(self.env.usable_memory, cores));
         let core_memory_bytes = config.core_memory_bytes;
         let limits = Limits::new(config, cores, self.env.file_limit, self.env.grouped_logs_min)?;
-        let changes = self.account_for_log_dirs(dirs, previous).await?;
+        let report = lost_replicas::report(host, driver, &client, &self.env.log_dirs, dirs, previous);
+        let changes = self.unless_interrupted(report).await?;
         let node = self.describe(config, cores, changes).await;
         let previous_broker_epoch = registration::last_clean_shutdown(host, config, node.directory_id).await;
         let registration = BrokerRegistration { node: node.clone(), previous_broker_epoch };
@@ -176,20 +177,6 @@ impl Lifecycle<'_> {
             (Err(error), _) => tracing::warn!("{error}"),
         }
         end
-    }
-
-    async fn account_for_log_dirs(
-        &mut self,
-        dirs: &DataDirs,
-        previous: Option<Node>,
-    ) -> Result<DirChanges, Interrupted> {
-        let Some(previous) = previous else { return Ok(dirs.changes_since(DirIds::default(), None)) };
-        let ids = DirIds { online: previous.online_dirs.clone(), offline: previous.offline_dirs.clone() };
-        let changes = dirs.changes_since(ids, Some(previous.directory_id));
-        let (client, online) = (self.client.clone(), self.env.log_dirs.online());
-        self.unless_interrupted(lost_replicas::report(self.host, self.driver, &client, &previous, &changes, online))
-            .await?;
-        Ok(changes)
     }
 
     async fn describe(&self, config: &Config, cores: u16, dirs: DirChanges) -> Node {

@@ -1,34 +1,38 @@
 //! Tells the controller which replicas a change of the node's log directories has cost their records.
 
-use std::path::PathBuf;
-
 use super::{NodeError, registration};
 use crate::cluster::controller::ReplicaFault;
 use crate::cluster::driver::{ControllerClient, RaftDriver};
 use crate::cluster::metadata::Node;
-use crate::host::Host;
-use crate::model::{BrokerId, Map};
-use crate::storage::{self, DataDirError, DirChanges};
+use crate::host::{Host, LogDirHealth};
+use crate::model::{BrokerEpoch, BrokerId, Map};
+use crate::storage::{DataDirError, DataDirs, DirChanges, DirIds, PartitionLocations};
 
-/// Call it before the node registers, because the new registration replaces the evidence.
+/// Returns what the node must register. It must do so only afterwards, because that replaces the evidence.
 pub async fn report(
     host: &Host,
     driver: &RaftDriver,
     client: &ControllerClient,
-    previous: &Node,
-    changes: &DirChanges,
-    online: Vec<PathBuf>,
-) -> Result<(), NodeError> {
-    // If none of the previous directories is left, the registration itself says so.
-    if changes.set_id != previous.directory_id || (!changes.has_lost_dir && changes.outdated.is_empty()) {
-        return Ok(());
+    health: &LogDirHealth,
+    dirs: &DataDirs,
+    previous: Option<Node>,
+) -> Result<DirChanges, NodeError> {
+    let Some(previous) = previous else { return Ok(dirs.changes_since(DirIds::default(), None)) };
+    let ids = DirIds { online: previous.online_dirs, offline: previous.offline_dirs };
+    let changes = dirs.changes_since(ids.clone(), Some(previous.directory_id));
+    if !changes.has_lost_dir && changes.outdated.is_empty() {
+        return Ok(changes);
     }
-    let its_host = host.clone();
-    let locate = async move { storage::locate_partitions(&its_host, &online).await };
-    let locations = host.uncancellable(locate).await.map_err(DataDirError::from)?;
+    let (disk_host, its_health) = (host.with_log_dirs(health), health.clone());
+    let locate = host.uncancellable(async move { PartitionLocations::find(&disk_host, &its_health).await });
+    let locations = locate.await.map_err(DataDirError::from)?;
+    // This and the renewal may take a directory offline.
+    let changes = dirs.changes_since(ids.clone(), Some(previous.directory_id));
     let mut lost = Map::<BrokerId, Vec<_>>::default();
-    for (_, id, state) in driver.image().partitions() {
-        let is_lost = locations.get(&id).map_or(changes.has_lost_dir, |dir| changes.outdated.contains(dir));
+    // If none of the previous directories is left, the registration itself says so.
+    for (_, id, state) in driver.image().partitions().filter(|_| changes.set_id == previous.directory_id) {
+        let is_lost =
+            locations.log_dir(id).map_or(changes.has_lost_dir, |dir| changes.outdated.iter().any(|it| it == dir));
         if let Some(replica) = state.replica_on(previous.id).filter(|_| is_lost) {
             lost.entry(replica).or_default().push((id, ReplicaFault::Lost));
         }
@@ -45,5 +49,8 @@ pub async fn report(
             registration::back_off_or_fail(host, driver, error).await?;
         }
     }
-    Ok(())
+    let (disk_host, outdated) = (host.with_log_dirs(health), changes.outdated.clone());
+    let renew = async move { locations.renew(&disk_host, &outdated, BrokerEpoch(previous.broker_epoch.0 + 1)).await };
+    host.uncancellable(renew).await.map_err(DataDirError::from)?;
+    Ok(dirs.changes_since(ids, Some(previous.directory_id)))
 }

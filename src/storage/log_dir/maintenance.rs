@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::LogDir;
 use super::group_sync::GROUP_JOBS_MAX;
-use crate::host::{BLOCK, Instant, Signal, yield_now};
-use crate::storage::{Log, is_disk_failure, layout, log};
+use crate::host::{BLOCK, Instant, Signal, is_disk_failure, yield_now};
+use crate::storage::{Log, layout, log};
 
 /// The backoff after a disk error.
 const RETRY_BACKOFF: Duration = Duration::from_millis(500);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::log_dirs::{TWO_DIRS, fill};
 use super::replication::{N1, N2, await_texts, data_scenario};
 use super::*;
+use crate::model::NodeId;
 use crate::protocol::wire::alter_replica_log_dirs::{
     AlterReplicaLogDir, AlterReplicaLogDirTopic, AlterReplicaLogDirsRequest,
 };
@@ -124,5 +125,21 @@ fn a_request_that_cannot_be_met_gets_kafkas_error() {
         _ = cluster.leader_link("t", 0).await.produce("t", numbered(7, 1, &["b"])).await;
         cluster.pause(60 * SECOND).await;
         assert_eq!(move_to(cluster, 1, "healthy", "/two").await, code::KAFKA_STORAGE_ERROR);
+    });
+}
+
+#[test]
+fn a_replica_that_cannot_be_closed_for_its_move_stays_in_service() {
+    data_scenario(&TWO_DIRS, async |cluster| {
+        fill(cluster, &[1]).await;
+        // The move waits for its new leader epoch while the controller is cut off.
+        cluster.cut(N1, NodeId(4));
+        assert_eq!(move_to(cluster, 1, "t", "/one").await, code::NONE);
+        cluster.pause(SECOND / 2).await;
+        assert!(!cluster[N1].files(".scrap/", ".log").is_empty());
+        cluster[N1].machine.set_capacity(Some(0));
+        cluster.heal();
+        await_dir(cluster, 1, "/two").await;
+        assert_eq!(cluster.texts("t").await, ["a"]);
     });
 }

@@ -184,3 +184,24 @@ fn a_replica_can_be_reassigned_away_from_an_offline_directory() {
         await_texts(cluster, N3, &["a", "b"]).await;
     });
 }
+
+#[test]
+fn a_directory_that_is_taken_back_into_use_supersedes_the_copy_that_had_replaced_it() {
+    scenario(1, &TWO_DIRS, async |cluster| {
+        fill(cluster, &[1]).await;
+        cluster[N1].config.log_dirs[1] = "/three".into();
+        cluster[N1].crash_and_restart().await;
+        cluster.elect_uncleanly().await;
+        cluster.produce("t", batch(&["interim"])).await.unwrap();
+        assert!(!cluster[N1].files("/three/t-0/", "").is_empty());
+        cluster[N1].kill();
+        cluster[N1].config.log_dirs.push("/two".into());
+        cluster[N1].machine.fail_dir(Some("/three".as_ref()));
+        cluster[N1].start().await;
+        cluster.elect_uncleanly().await;
+        cluster.produce("t", batch(&["b"])).await.unwrap();
+        cluster[N1].machine.fail_dir(None);
+        cluster[N1].crash_and_restart().await;
+        assert_eq!(cluster.texts("t").await, ["a", "b"]);
+    });
+}
