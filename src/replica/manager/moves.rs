@@ -2,6 +2,7 @@
 //! between log dirs ends in the same way.
 
 use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_lite::future;
@@ -9,12 +10,28 @@ use futures_util::StreamExt;
 
 use super::ReplicaManager;
 use super::replicas::Move;
-use crate::replica::partition::Partition;
+use crate::host::mailbox;
+use crate::model::{Map, PartitionId};
+use crate::replica::partition::{AwaitedCommit, Partition};
 use crate::storage::FutureLog;
 
 /// How many logs are closed or opened at once.
 const MOVES_MAX: usize = 8;
 const RETRY_BACKOFF: Duration = Duration::from_millis(500);
+/// How long the produces that were waiting when a replica was closed wait for its new core to commit them.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
+
+type Handover = (AwaitedCommit, mailbox::Sender<bool>);
+
+/// The replicas that were closed with produces waiting, and have not been reopened yet.
+#[derive(Clone, Default)]
+pub struct Handovers(Arc<Mutex<Map<PartitionId, Handover>>>);
+
+impl Handovers {
+    fn lock(&self) -> MutexGuard<'_, Map<PartitionId, Handover>> {
+        self.0.lock().expect("a panic aborts")
+    }
+}
 
 impl ReplicaManager {
     /// Runs until shutdown. The next startup opens any replica that was in the middle of a move.
@@ -52,6 +69,7 @@ impl ReplicaManager {
                 Err(error) if !log_dir.is_offline() => Err(error.to_string()),
                 opened => {
                     let partition = opened.ok().map(|log| Partition::new(log, replica.clone()));
+                    partition.iter().for_each(|partition| self.take_over_produces(partition));
                     self.replicas.borrow_mut().on_opened(spec.id, partition);
                     Ok(())
                 }
@@ -62,9 +80,37 @@ impl ReplicaManager {
         Some(planned)
     }
 
-    async fn close_replica(&self, partition: &Partition, future: Option<&FutureLog>) -> Result<(), String> {
-        let log = partition.log();
-        match (partition.release().await, future) {
+    fn hand_over_produces(&self, partition: Rc<Partition>, awaited: AwaitedCommit) {
+        let (host, handovers, (sender, result)) =
+            (self.host.clone(), self.node_shared.handovers.clone(), mailbox::queue(1));
+        handovers.lock().insert(partition.log().id(), (awaited, sender));
+        self.host.spawn(async move {
+            let is_committed = host.timeout_at(host.now() + HANDOVER_TIMEOUT, result.receive()).await;
+            if is_committed.is_none() {
+                handovers.lock().swap_remove(&partition.log().id());
+            }
+            partition.complete_produces(is_committed == Some(Ok(true)));
+        });
+    }
+
+    fn take_over_produces(&self, partition: &Rc<Partition>) {
+        let Some((awaited, result)) = self.node_shared.handovers.lock().swap_remove(&partition.log().id()) else {
+            return;
+        };
+        let (host, partition) = (self.host.clone(), partition.clone());
+        self.host.spawn(async move {
+            let is_committed = host.timeout_at(host.now() + HANDOVER_TIMEOUT, partition.wait_for_commit(awaited)).await;
+            result.try_send(is_committed == Some(true));
+        });
+    }
+
+    async fn close_replica(&self, partition: &Rc<Partition>, future: Option<&FutureLog>) -> Result<(), String> {
+        let (log, released) = (partition.log(), partition.release().await);
+        match partition.awaited_commit().filter(|_| released.is_ok()) {
+            Some(awaited) => self.hand_over_produces(partition.clone(), awaited),
+            None => partition.complete_produces(false),
+        }
+        match (released, future) {
             _ if log.log_dir().is_offline() => {
                 log.close_offline();
                 future.into_iter().for_each(FutureLog::discard);

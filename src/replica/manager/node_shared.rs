@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::log_dir_balancer::LogDirLoads;
 use super::log_dir_moves::WantedDirs;
+use super::moves::Handovers;
 use super::throttle::ReplicationThrottle;
 use crate::config::Loggers;
 use crate::host::LogDirHealth;
@@ -16,6 +17,7 @@ pub struct NodeShared {
     pub log_dirs: LogDirHealth,
     pub(super) wanted_dirs: WantedDirs,
     pub(super) log_dir_loads: LogDirLoads,
+    pub(super) handovers: Handovers,
     pub(super) throttle: Arc<ReplicationThrottle>,
     pub quota_usage: Arc<NodeUsage>,
     pub admissions: Arc<ConnectionLimiter>,
@@ -29,6 +31,7 @@ impl NodeShared {
             log_dirs,
             wanted_dirs: WantedDirs::default(),
             log_dir_loads: LogDirLoads::default(),
+            handovers: Handovers::default(),
             throttle: Arc::default(),
             quota_usage: Arc::default(),
             admissions: Arc::default(),

@@ -333,7 +333,13 @@ impl Replicas {
         let (id, dir) = (partition.log().id(), self.dir_of(partition));
         self.dirs[dir].logs -= 1;
         self.replicated.swap_remove(&id);
-        partition.resign();
+        let leader = self.image.partition(id).and_then(|state| state.leader);
+        let goes_on_leading = partition.is_elected() && leader.is_some_and(|leader| leader.node == self.broker.node);
+        if goes_on_leading && !partition.log().log_dir().is_offline() {
+            partition.resign_keeping_produces();
+        } else {
+            partition.resign();
+        }
         // A copy that has not caught up is discarded by the task that is writing it.
         let future = self.future.take_if(|future| future.id == id).filter(|future| future.last_epoch.is_some());
         if partition.log().log_dir().is_offline() {

@@ -184,6 +184,20 @@ impl ProduceWaiters {
         std::mem::take(&mut self.uncommitted).iter().for_each(|waiter| waiter.error(error));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.unwritten.is_empty() && self.uncommitted.is_empty()
+    }
+
+    /// Takes out those that a later leader epoch of the same log can complete. It does not know which need an fsync.
+    pub fn take_transferable(&mut self) -> Self {
+        let split = |queue: &mut VecDeque<ProduceWaiter>| {
+            let (kept, taken) = std::mem::take(queue).into_iter().partition(|waiter| waiter.delayed.needs_sync());
+            *queue = kept;
+            taken
+        };
+        Self { unwritten: split(&mut self.unwritten), uncommitted: split(&mut self.uncommitted) }
+    }
+
     /// Fails the waiters that have timed out, or all uncommitted ones if `is_under_min_isr`.
     pub fn expire(&mut self, now: Instant, is_under_min_isr: bool) {
         self.uncommitted.retain(|waiter| {

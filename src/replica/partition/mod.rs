@@ -6,6 +6,7 @@ mod delayed_produce;
 mod follow;
 mod fsync_barrier;
 mod fsync_promise;
+mod handover;
 mod lead;
 mod repair;
 mod replica_state;
@@ -24,6 +25,7 @@ use std::time::Duration;
 pub use self::delayed_fetch::DelayedFetch;
 pub use self::delayed_produce::{AckError, AckLevel, DelayedProduce};
 pub use self::follow::LeaderCheck;
+pub use self::handover::AwaitedCommit;
 pub use self::lead::{AppendError, DeleteRecordsError};
 pub use self::replica_state::ReplicaState;
 use self::replica_state::Role;
@@ -92,7 +94,9 @@ impl Partition {
         let replica = &self.replica;
         let before = replica.leader_epoch.replace(state.leader_epoch);
         assert!(before <= state.leader_epoch);
-        if before < state.leader_epoch || state.leader.is_none() {
+        if before < state.leader_epoch && state.leader == Some(broker) && self.is_elected() {
+            self.resign_keeping_produces();
+        } else if before < state.leader_epoch || state.leader.is_none() {
             self.resign();
         }
         let may_be_recorded = before == state.leader_epoch && state.replicas.len() > 1;

@@ -62,6 +62,27 @@ fn replicas_move_between_cores_without_a_copy() {
 }
 
 #[test]
+fn a_produce_that_waits_during_a_move_between_cores_is_acknowledged() {
+    for replicas in [[10_001, 2, 3], [1, 10_002, 3], [10_001, 10_002, 10_003]] {
+        data_scenario(&[], async |cluster| {
+            cluster.place("t", &[&[1, 2, 3]], &[]).await;
+            cluster.produce("t", batch(&["a"])).await.unwrap();
+            let mut link = cluster.leader_link("t", 0).await;
+            cluster.cut(N1, N3);
+            let move_meanwhile = async {
+                cluster.pause(SECOND / 10).await;
+                reassign(cluster, &replicas).await;
+                cluster.pause(SECOND / 2).await;
+                cluster.world.heal();
+            };
+            let (answer, ()) = futures_lite::future::zip(link.produce("t", batch(&["b"])), move_meanwhile).await;
+            assert_eq!(answer, Ok(1), "{replicas:?}");
+            assert_eq!(cluster.texts("t").await, ["a", "b"]);
+        });
+    }
+}
+
+#[test]
 fn a_node_restarts_with_a_different_core_count() {
     data_scenario(&[], async |cluster| {
         cluster.place("t", &[&[10_001, 2, 3]], &[]).await;
