@@ -15,12 +15,13 @@ use crate::config::Config;
 use crate::host::Host;
 use crate::runtime;
 
-const CONSEQUENCES: [&str; 5] = [
+const CONSEQUENCES: [&str; 6] = [
     "This node becomes the only voter of a new quorum. Do this on one node only, with all others stopped.",
     "- Metadata changes after its last entry are lost: topics, settings, reassignments, users and ACLs.",
     "- A partition stays offline until all its replicas have rejoined, or `cluster elect-unclean` is run.",
     "  Records that were only on nodes which do not rejoin with their data are lost.",
     "- Every other node stops when it reaches this one, until its metadata log is moved aside.",
+    "  If this node was not a voter, they do not look for it: move their logs aside before they start.",
 ];
 
 #[derive(clap::Args)]

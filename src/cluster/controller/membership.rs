@@ -176,13 +176,7 @@ impl Command for UnregisterBroker {
 
 impl Controller {
     /// Fences a node whose process is dead or silent. If that is wrong, its next heartbeat unfences it.
-    pub fn on_process_exit(
-        &mut self,
-        now: Instant,
-        delta: &mut MetadataDelta,
-        node: NodeId,
-        broker_epoch: BrokerEpoch,
-    ) {
+    pub fn fence_at_once(&mut self, now: Instant, delta: &mut MetadataDelta, node: NodeId, broker_epoch: BrokerEpoch) {
         if node_at_epoch(delta.image(), node, broker_epoch).is_ok() {
             self.set_broker_state(now, delta, &[node], BrokerState::Fenced);
         }

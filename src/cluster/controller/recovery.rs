@@ -21,21 +21,21 @@ pub fn recovered(old: &Image, quorum: Uuid) -> Option<Image> {
     // Nothing connects to a fenced node, so its old addresses are never used.
     old.nodes().for_each(|node| new.replay(Record::BrokerState(node.id, BrokerState::Fenced)));
     for (_, id, state) in old.partitions() {
-        new.replay(Record::Partition(id, without_leader(state)?));
+        new.replay(Record::Partition(id, without_leader(old, state)?));
     }
     Some(new)
 }
 
 /// The ISR may have changed, so any replica could be the only complete one. As after a power cut, the longest log leads
-/// once all have reported.
-fn without_leader(state: &PartitionState) -> Option<PartitionState> {
+/// once all have reported, except those of removed nodes.
+fn without_leader(image: &Image, state: &PartitionState) -> Option<PartitionState> {
     let is_lost = [&state.isr, &state.elr, &state.last_known_elr].iter().all(|set| set.is_empty());
     Some(PartitionState {
         leader: None,
         leader_epoch: LeaderEpoch(state.leader_epoch.0.checked_add(LEADER_EPOCH_GAP)?),
         isr: Replicas::new(),
         elr: Replicas::new(),
-        last_known_elr: if is_lost { Replicas::new() } else { state.replicas.clone() },
+        last_known_elr: state.replicas.iter().copied().filter(|it| !is_lost && image.node(it.node).is_some()).collect(),
         fsyncing: Replicas::new(),
         ..state.clone()
     })

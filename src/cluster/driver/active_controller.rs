@@ -117,7 +117,7 @@ impl ActiveController {
             let mut delta = MetadataDelta::on(&image);
             dead_nodes
                 .into_iter()
-                .for_each(|(node, broker_epoch)| controller.on_process_exit(now, &mut delta, node, broker_epoch));
+                .for_each(|(node, broker_epoch)| controller.fence_at_once(now, &mut delta, node, broker_epoch));
             if is_due {
                 controller.set_member_versions(raft.member_versions());
                 controller.on_tick(now, &mut delta);

@@ -13,8 +13,10 @@ pub const ADDRESS_CHANGE_REMEDY: &str = "if it runs on a restored copy, stop it 
 pub fn has_moved(context: &DriverContext, membership: &Membership, image: &Image) -> bool {
     let me = &context.me;
     let is_only_voter = membership.voters().all(|voter| voter.raft_id == me.raft_id);
-    // Such a log, like an empty one, has no other node's address.
-    if !context.config.cluster.checks_address || (is_only_voter && image.nodes().all(|node| node.id == me.node)) {
+    // Such a node has nobody to connect to, because nothing connects to a fenced node.
+    if !context.config.cluster.checks_address
+        || (is_only_voter && image.nodes().all(|node| node.id == me.node || node.is_fenced()))
+    {
         return false;
     }
     match membership.member(me.raft_id).filter(|logged| !logged.address.is_empty()) {

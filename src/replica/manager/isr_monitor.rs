@@ -9,7 +9,7 @@ use futures_lite::future;
 
 use super::ReplicaManager;
 use crate::cluster::controller::{
-    AlterFsyncPromises, BrokerAndEpoch, FsyncPromiseChange, IsrChange, LogEnd, ReplicaFault,
+    AlterFsyncPromises, BrokerAndEpoch, ControllerError, FsyncPromiseChange, IsrChange, LogEnd, ReplicaFault,
 };
 use crate::cluster::metadata::{Image, Node, PartitionState};
 use crate::host::{Instant, Signal};
@@ -133,10 +133,24 @@ impl ReplicaManager {
         if !ends.is_empty() {
             let _ = self.controller.report_log_ends(self.id, self.broker_epoch, ends).await;
         }
-        let is_upgraded = |node: &Node| node.peer_version_max >= AlterFsyncPromises::PEER_VERSION;
-        if !promises.is_empty() && self.image().nodes().all(is_upgraded) {
-            let _ = self.controller.alter_fsync_promises(self.id, self.broker_epoch, promises).await;
+        if !promises.is_empty() {
+            self.send_promises(promises).await;
         }
+    }
+
+    async fn send_promises(&self, promises: Vec<FsyncPromiseChange>) {
+        let is_older = |node: &&Node| node.peer_version_max < AlterFsyncPromises::PEER_VERSION;
+        let older = self.image().nodes().find(is_older).map(|node| node.id);
+        let cause = match older {
+            Some(node) => format!("node {node} has not been upgraded or removed"),
+            None => match self.controller.alter_fsync_promises(self.id, self.broker_epoch, promises).await {
+                Err(error @ ControllerError::Incompatible(_)) => error.to_string(),
+                _ => return,
+            },
+        };
+        let warning =
+            format_args!("after a power cut, topics with flush.messages=1 would still await every node: {cause}");
+        self.promise_warnings.warn(&self.host, warning);
     }
 
     async fn renew_epochs(&self) {

@@ -37,7 +37,7 @@ use crate::cluster::driver;
 use crate::cluster::metadata::{Image, Node};
 use crate::config::Config;
 use crate::host::mailbox::Subscriber;
-use crate::host::{Budget, Event, Host, Instant, MemoryPools, Mutex, Sleep};
+use crate::host::{Budget, Event, Host, Instant, MemoryPools, Mutex, RateLimitedLog, Sleep};
 use crate::metrics::ScrubProgress;
 use crate::model::{BrokerEpoch, BrokerId, PartitionId, ProducerId, Set, TopicId};
 use crate::replica::partition::Partition;
@@ -69,6 +69,7 @@ pub struct ReplicaManager {
     last_expiry: Cell<Instant>,
     scrub: Cell<ScrubProgress>,
     load: Cell<u64>,
+    promise_warnings: RateLimitedLog,
     stopping: Cell<bool>,
 }
 

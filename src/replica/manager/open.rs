@@ -14,12 +14,13 @@ use crate::cluster::driver;
 use crate::cluster::metadata::Image;
 use crate::config::Config;
 use crate::host::mailbox::Subscriber;
-use crate::host::{Event, Host, Mutex, is_disk_failure};
+use crate::host::{Event, Host, Mutex, RateLimitedLog, is_disk_failure};
 use crate::model::{BrokerId, Map, NodeId, PartitionId, Set, ShardId};
 use crate::replica::partition::{Partition, PartitionShared};
 use crate::security::Security;
 use crate::storage::{Claim, LogDir, LogStatus, Loss, RecoveryError, Resources, RetainedJournal, partition_dir_name};
 
+const PROMISE_WARNING_INTERVAL: Duration = Duration::from_secs(600);
 const LOSS_REPORT_BACKOFF: Duration = Duration::from_millis(500);
 
 /// A shard that has replayed its share of the journals.
@@ -118,6 +119,7 @@ impl RecoveredShard {
             last_expiry,
             scrub: Cell::default(),
             load: Cell::default(),
+            promise_warnings: RateLimitedLog::every(PROMISE_WARNING_INTERVAL),
             stopping,
         });
         broker.start_cleanup();

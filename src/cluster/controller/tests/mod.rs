@@ -139,7 +139,7 @@ impl Fixture {
     fn kill(&mut self, nodes: &[i32]) {
         for &node in nodes {
             let Node { id, broker_epoch, .. } = self.node(node);
-            self.delta(|controller, now, delta| controller.on_process_exit(now, delta, id, broker_epoch));
+            self.delta(|controller, now, delta| controller.fence_at_once(now, delta, id, broker_epoch));
         }
     }
 
