@@ -68,6 +68,7 @@ pub struct DirIds {
 }
 
 /// How the log dirs differ from those of the node's previous registration.
+#[derive(Clone)]
 pub struct DirChanges {
     pub ids: DirIds,
     /// Identifies the whole set of directories. It changes only when none of the previous ones is left.
@@ -76,6 +77,8 @@ pub struct DirChanges {
     pub has_lost_dir: bool,
     /// The node has run without these log dirs, so their replicas may lack what it acknowledged meanwhile.
     pub outdated: Vec<PathBuf>,
+    /// The log dirs that were not online in that registration.
+    pub appeared: Vec<PathBuf>,
 }
 
 /// The locked directories. Dropping this unlocks them.
@@ -211,10 +214,14 @@ impl DataDirs {
         let has_lost_dir = previous.all().any(|id| !ids.contains(id));
         // A replica may have left an offline directory, and have been created anew in one that cannot be read now.
         let may_be_superseded = has_lost_dir || !ids.offline.is_empty();
-        let is_current = |id| previous.online.contains(id) || (previous.offline.contains(id) && !may_be_superseded);
-        let outdated = present.iter().filter(|(_, id)| !is_current(id)).map(|(path, _)| path.to_path_buf()).collect();
+        let is_current =
+            |id: &Uuid| previous.online.contains(id) || (previous.offline.contains(id) && !may_be_superseded);
+        let paths_unless = |is_left_out: &dyn Fn(&Uuid) -> bool| {
+            present.iter().filter(|(_, id)| !is_left_out(id)).map(|(path, _)| path.to_path_buf()).collect()
+        };
+        let (outdated, appeared) = (paths_unless(&is_current), paths_unless(&|id| previous.online.contains(id)));
         let continues = |former: &Uuid| ids.online.contains(former) || ids.all().any(|id| previous.contains(id));
-        DirChanges { set_id: set_id.filter(continues).unwrap_or(ids.online[0]), ids, has_lost_dir, outdated }
+        DirChanges { set_id: set_id.filter(continues).unwrap_or(ids.online[0]), ids, has_lost_dir, outdated, appeared }
     }
 
     /// Makes each directory list all the others, which forgets those that have been emptied or removed.

@@ -140,7 +140,7 @@ pub async fn sweep_log_dirs(
 }
 
 /// An error takes the log dir offline, if the node can run without it.
-fn unless_offline<T: Default>(host: &Host, log_dir: &Path, result: io::Result<T>) -> io::Result<T> {
+pub(super) fn unless_offline<T: Default>(host: &Host, log_dir: &Path, result: io::Result<T>) -> io::Result<T> {
     match result {
         Err(error) if is_disk_failure(&error) && host.try_take_offline(log_dir, &error) => Ok(T::default()),
         result => result,

@@ -6,7 +6,7 @@ use crate::cluster::driver::{ControllerClient, RaftDriver};
 use crate::cluster::metadata::Node;
 use crate::host::{Host, LogDirHealth};
 use crate::model::{BrokerEpoch, BrokerId, Map};
-use crate::storage::{DataDirError, DataDirs, DirChanges, DirIds, PartitionLocations};
+use crate::storage::{DataDirError, DataDirs, DirChanges, DirIds, PartitionLocations, create_journal_only_dirs};
 
 /// Returns what the node must register. It must do so only afterwards, because that replaces the evidence.
 pub async fn report(
@@ -20,11 +20,18 @@ pub async fn report(
     let Some(previous) = previous else { return Ok(dirs.changes_since(DirIds::default(), None)) };
     let ids = DirIds { online: previous.online_dirs, offline: previous.offline_dirs };
     let changes = dirs.changes_since(ids.clone(), Some(previous.directory_id));
-    if !changes.has_lost_dir && changes.outdated.is_empty() {
+    if !changes.has_lost_dir && changes.appeared.is_empty() {
         return Ok(changes);
     }
-    let (disk_host, its_health) = (host.with_log_dirs(health), health.clone());
-    let locate = host.uncancellable(async move { PartitionLocations::find(&disk_host, &its_health).await });
+    let (disk_host, its_health, image) = (host.with_log_dirs(health), health.clone(), driver.image());
+    let locate = host.uncancellable(async move {
+        let topic_of = |id| {
+            image.partition(id)?.replica_on(previous.id)?;
+            Some(image.topic_by_id(id.topic)?.name.clone())
+        };
+        create_journal_only_dirs(&disk_host, &its_health, &changes, previous.broker_epoch, topic_of).await?;
+        PartitionLocations::find(&disk_host, &its_health).await
+    });
     let locations = locate.await.map_err(DataDirError::from)?;
     // This and the renewal may take a directory offline.
     let changes = dirs.changes_since(ids.clone(), Some(previous.directory_id));

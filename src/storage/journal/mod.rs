@@ -17,7 +17,7 @@ use std::time::Duration;
 
 pub use self::frame::JournalEntry;
 use self::frame::{Placement, WriteMode};
-pub use self::replay::{decode_cycle, live_batches, read_entries};
+pub use self::replay::{decode_cycle, list_files, live_batches, logs_with_entries, read_entries};
 use self::slots::{Slot, Slots};
 use super::checkpoint::{Checkpoint, SyncedJournalFile};
 use super::{Log, LogDir, block_end, log};

@@ -5,13 +5,29 @@ use std::path::Path;
 use super::TRUNCATION_EPOCH;
 use super::frame::{self, JournalEntry};
 use crate::host::{BLOCK, Host, OpenMode, Slice, at_path};
-use crate::model::Set;
+use crate::model::{PartitionId, Set};
 use crate::protocol::record::BatchHeader;
 use crate::storage::checkpoint::Checkpoint;
 use crate::storage::{Loss, RecoveryError, block_end, layout};
 
-/// The entries of the cycles that the checkpoint has not retired, in write order. `files` are the slots in the
-/// directory, with their lengths.
+/// The slots in a journal's directory, with their lengths.
+pub async fn list_files(host: &Host, dir: &Path) -> std::io::Result<Vec<(u32, u64)>> {
+    let entries = host.list_if_present(dir).await?.unwrap_or_default();
+    Ok(entries.iter().filter_map(|it| Some((layout::journal_slot(&it.name)?, it.len))).collect())
+}
+
+/// The logs that the intact entries belong to. It reports no loss.
+pub async fn logs_with_entries(host: &Host, dir: &Path, checkpoint: &Checkpoint) -> std::io::Result<Set<PartitionId>> {
+    let mut logs = Set::default();
+    for (slot, len) in list_files(host, dir).await? {
+        let path = layout::journal_file(dir, slot);
+        let (cycle, _) = read_cycle(host, &path, len, checkpoint).await.map_err(at_path(&path))?;
+        logs.extend(cycle.iter().flat_map(|cycle| &cycle.entries).map(|entry| entry.log));
+    }
+    Ok(logs)
+}
+
+/// The entries in `files` of the cycles that the checkpoint has not retired, in write order.
 pub async fn read_entries(
     host: &Host,
     dir: &Path,

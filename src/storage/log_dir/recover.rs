@@ -129,8 +129,7 @@ impl LogDir {
     ) -> Result<(Vec<RecoveryPoint>, Option<RetainedJournal>), RecoveryError> {
         let (host, on_loss, loss) = (&self.resources.host, &recovery.on_loss, Loss::Journal(self.shard));
         let dir = layout::journal_dir(&self.path, self.shard);
-        let files: Vec<_> =
-            self.list(&dir).await?.iter().filter_map(|it| Some((layout::journal_slot(&it.name)?, it.len))).collect();
+        let files = journal::list_files(host, &dir).await?;
         let checkpoint = self.read_checkpoint(&dir, !files.is_empty(), manifest.is_some(), on_loss).await?;
         let is_empty =
             files.is_empty() && checkpoint.as_ref().is_some_and(|it| it.logs.is_empty() && it.journal.is_empty());

@@ -205,3 +205,34 @@ fn a_directory_that_is_taken_back_into_use_supersedes_the_copy_that_had_replaced
         assert_eq!(cluster.texts("t").await, ["a", "b"]);
     });
 }
+
+/// Only the journal has the records of the copy in `/two`, because the node had no other log dir while it wrote them.
+#[test]
+fn a_copy_that_only_the_journal_holds_is_compared_with_the_copy_in_a_returning_directory() {
+    for (is_journal_current, expected) in [(true, ["journal"]), (false, ["a"])] {
+        scenario(1, &["log.dirs=/one", "metadata.log.dir=/metadata", "cores=1"], async |cluster| {
+            cluster.place("t", &[&[1]], &[]).await;
+            let mut runs = [("/one", "a"), ("/two", "journal")];
+            if !is_journal_current {
+                runs.reverse();
+            }
+            for (run, (log_dir, text)) in runs.into_iter().enumerate() {
+                cluster[N1].config.log_dirs = vec![log_dir.into()];
+                cluster[N1].crash_and_restart().await;
+                if run > 0 || log_dir != "/one" {
+                    cluster.elect_uncleanly().await;
+                }
+                cluster.produce("t", batch(&[text])).await.unwrap();
+                if log_dir == "/one" {
+                    cluster[N1].crash_and_restart().await;
+                }
+            }
+            assert!(cluster[N1].files("/two/t-0/", "").is_empty() && !cluster[N1].files("/one/t-0/", "").is_empty());
+            cluster[N1].config.log_dirs = ["/one", "/two"].map(Into::into).into();
+            for _ in 0..2 {
+                cluster[N1].crash_and_restart().await;
+                assert_eq!(cluster.texts("t").await, expected);
+            }
+        });
+    }
+}
