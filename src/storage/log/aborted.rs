@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::segment_reader::spawn_load;
-use super::state::{AbortedTxns, DirState, LogState};
+use super::state::{DirState, LogState};
 use super::{Log, report};
 use crate::host::yield_now;
 use crate::model::{Map, Offset};
@@ -98,7 +98,7 @@ pub async fn read(
     loop {
         let mut cursor = begin();
         let (from, truncations, listed) = (cursor.next, log.state().versions.truncations(), listed_from(&log.state()));
-        exclude_uncertain(&log.state().aborted, &mut cursor).map_err(|cause| report::corrupt_log(log, cause))?;
+        exclude_uncertain(&log.state(), &mut cursor).map_err(|cause| report::corrupt_log(log, cause))?;
         log.read(&mut cursor).await?;
         aborted.clear();
         let mut found = Ok(());
@@ -117,13 +117,14 @@ pub async fn read(
 }
 
 /// Keeps a `read_committed` read away from transactions whose result is unknown.
-fn exclude_uncertain(aborted: &AbortedTxns, cursor: &mut ReadCursor) -> Result<(), String> {
-    let uncertain = aborted.uncertain();
-    if uncertain.contains(&cursor.next) {
-        return Err(format!("offset {} may have told whether the records before it were aborted", uncertain.end));
-    }
-    if cursor.next < uncertain.start {
-        cursor.below = cursor.below.min(uncertain.start);
+fn exclude_uncertain(state: &LogState, cursor: &mut ReadCursor) -> Result<(), String> {
+    for uncertain in state.uncertain_txns() {
+        if uncertain.contains(&cursor.next) {
+            return Err(format!("corruption hides whether the records at offset {} were aborted", cursor.next));
+        }
+        if cursor.next < uncertain.start {
+            cursor.below = cursor.below.min(uncertain.start);
+        }
     }
     Ok(())
 }

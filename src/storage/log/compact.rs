@@ -35,7 +35,7 @@ impl<'a> Cleanable<'a> {
         if !log.watermarks.is_replay_committed() {
             return Self { segments: Vec::new(), clean: 0, expired_below };
         }
-        let uncertain = Some(state.aborted.uncertain()).filter(|it| it.end > state.segments.start()).map(|it| it.start);
+        let uncertain = state.uncertain_txns().filter(|it| it.end > state.segments.start()).map(|it| it.start);
         let stable = log.listener.first_unstable().into_iter().chain(uncertain).fold(log.high_watermark(), Offset::min);
         let lag = config.min_compaction_lag_ms;
         let is_clean = |segment: &Segment<'_>| segment.offsets.end <= state.cleanup.dirty_from();

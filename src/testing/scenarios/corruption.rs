@@ -1,4 +1,6 @@
 use super::client::offsets_of;
+use super::isolation::committed;
+use super::txn_producer::TxnProducer;
 use super::*;
 
 /// Writes six one-record batches, three per segment, and returns the size of one.
@@ -92,6 +94,30 @@ fn a_corrupt_length_does_not_size_a_read() {
         server.start().await;
         assert_eq!(server.connect(0).await.fetch("t", 0).await.error_code, code::CORRUPT_MESSAGE);
         assert!(server.machine.stats().largest_read <= 4 << 20);
+    });
+}
+
+#[test]
+fn read_committed_does_not_deliver_an_aborted_record_that_the_recovery_scan_has_skipped() {
+    scenario(&["transaction.state.log.num.partitions=1"], async |server| {
+        let link = &mut server.topic("t", &[("internal.segment.bytes", "1000000")]).await;
+        let (mut writer, large) = (TxnProducer::init(server, "w", true).await, batch(&[vec![7; 900_000]]));
+        link.produce("t", batch(&["a"])).await.unwrap();
+        link.produce("t", large.clone()).await.unwrap();
+        assert_eq!(writer.write(link, "t", 0, 0).await, Ok(2));
+        writer.end(false).await;
+        server.pause(SECOND).await;
+        assert_eq!(link.produce("t", large).await, Ok(4));
+        server.stop().await;
+        let snapshots = [".snapshot", ".fallback"].map(|suffix| server.files("t-0", suffix)).concat();
+        snapshots.iter().for_each(|path| server.machine.remove(path));
+        // The second batch's length becomes negative, so the scan skips the rest of the segment.
+        server.machine.flip_byte(&server.files("t-0", ".log")[0], batch(&["a"]).len() as u64 + 8);
+        server.start().await;
+        let mut link = server.leader("t", 0).await;
+        assert_eq!(offsets_of(&link.fetch("t", 2).await)[0], 2);
+        assert_eq!(link.fetch_with(&committed(2)).await[0].error_code, code::CORRUPT_MESSAGE);
+        assert_eq!(offsets_of(&link.fetch_with(&committed(4)).await[0]), [4]);
     });
 }
 

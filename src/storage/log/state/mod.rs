@@ -10,7 +10,9 @@ mod snapshots;
 mod tail;
 mod versions;
 
-pub use self::aborted::AbortedTxns;
+use std::ops::Range;
+
+use self::aborted::AbortedTxns;
 pub use self::cleanup::CleanupState;
 use self::direct_writes::DirectWrites;
 use self::durability::Durability;
@@ -90,6 +92,12 @@ impl LogState {
         self.epochs.truncate(end);
         self.aborted.truncate(end);
         self.direct_writes.truncate(end);
+    }
+
+    /// Where records may be aborted without being in the index. Parts of a skipped range can be readable, through the
+    /// index of a closed segment or after a repair.
+    pub fn uncertain_txns(&self) -> impl Iterator<Item = Range<Offset>> {
+        self.corruption.skipped().iter().cloned().chain([self.aborted.uncertain()]).filter(|range| !range.is_empty())
     }
 
     /// Drops what was derived from the batches from `end` on. The caller truncates the tail and the segments.
