@@ -6,6 +6,9 @@ pub mod rpc;
 
 pub mod runtime;
 
+#[cfg_attr(not(test), expect(dead_code, unused_imports, reason = "no request is served with these rules yet"))]
+pub mod share;
+
 pub mod group;
 
 pub mod transaction;

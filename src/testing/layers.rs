@@ -29,6 +29,7 @@ const LAYERS: &[&str] = &[
     "replica::replication",
     "coordinator::rpc",
     "coordinator::runtime",
+    "coordinator::share",
     "coordinator::group",
     "coordinator::transaction",
     "coordinator::lost_records",

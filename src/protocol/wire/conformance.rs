@@ -13,6 +13,7 @@ use regex::Regex;
 
 use super::arbitrary::Arbitrary;
 use super::group::*;
+use super::share::*;
 use super::transaction::*;
 use super::*;
 use crate::model::Uuid;
@@ -210,6 +211,16 @@ conforms! {
     list_transactions::ListTransactionsRequest;
     txn_offset_commit::TxnOffsetCommitRequest without topic_id;
     write_txn_markers::WriteTxnMarkersRequest without transaction_version;
+}
+
+conforms! {
+    alter_share_group_offsets::AlterShareGroupOffsetsRequest;
+    delete_share_group_offsets::DeleteShareGroupOffsetsRequest;
+    describe_share_group_offsets::DescribeShareGroupOffsetsRequest without lag;
+    share_acknowledge::ShareAcknowledgeRequest without is_renew_ack, acquisition_lock_timeout_ms;
+    share_fetch::ShareFetchRequest without share_acquire_mode, is_renew_ack, partition_max_bytes;
+    share_group_describe::ShareGroupDescribeRequest;
+    share_group_heartbeat::ShareGroupHeartbeatRequest;
 }
 
 #[test]

@@ -47,6 +47,7 @@ pub mod replicate;
 pub mod salvage_partition;
 pub mod sasl;
 pub mod scram_credentials;
+pub mod share;
 pub mod transaction;
 pub mod txn_rpc;
 pub mod unregister_broker;
