@@ -147,16 +147,17 @@ impl ConfigLayers<'_> {
         let timing = self.consumer_timing(own);
         by_name(GROUP_KEYS.iter().filter_map(|&(name, domain)| {
             let set = synonym(name, own.get(name), ConfigSource::Group);
-            let effective = match name {
-                ASSIGNMENT_INTERVAL => timing.assignment_interval,
-                HEARTBEAT_INTERVAL => timing.heartbeat_interval,
-                SESSION_TIMEOUT => timing.session_timeout,
-                _ => return Some(DescribedSetting::of_synonyms(name, domain.kind(), [Some(set?)])),
+            let value = match name {
+                ASSIGNMENT_INTERVAL => Some(timing.assignment_interval.as_millis().to_string()),
+                HEARTBEAT_INTERVAL => Some(timing.heartbeat_interval.as_millis().to_string()),
+                SESSION_TIMEOUT => Some(timing.session_timeout.as_millis().to_string()),
+                _ => self.share_value(own, name).or_else(|| own.get(name).cloned()),
             };
-            let default = NODE_KEYS.iter().find(|it| it.key.strip_prefix("group.") == Some(name))?;
-            let synonyms = [set].into_iter().chain(self.node_setting(default, 0).synonyms.into_iter().map(Some));
-            let value = Some(effective.as_millis().to_string());
-            Some(DescribedSetting { value, ..DescribedSetting::of_synonyms(name, domain.kind(), synonyms) })
+            let default = NODE_KEYS.iter().find(|it| it.key.strip_prefix("group.") == Some(name));
+            let defaults = default.into_iter().flat_map(|default| self.node_setting(default, 0).synonyms);
+            let described =
+                DescribedSetting::of_synonyms(name, domain.kind(), [set].into_iter().chain(defaults.map(Some)));
+            Some(DescribedSetting { value: Some(value?), ..described })
         }))
     }
 

@@ -44,6 +44,8 @@ pub const DYNAMIC_KEYS: &[DynamicKey] = keys! {
         "balancer.nodes.enable": Boolean,
         "balancer.throttled.rate": Long(1, LONG_MAX),
         "cordoned.log.dirs": List,
+        "errors.deadletterqueue.auto.create.topics.enable": Boolean,
+        "errors.deadletterqueue.topic.name.prefix": Text,
         "group.consumer.assignment.interval.ms": Int(0, INT_MAX),
         "log.cleaner.backoff.ms": Long(0, LONG_MAX),
         "max.connection.creation.rate": Int(0, INT_MAX),
@@ -95,8 +97,6 @@ pub const DYNAMIC_KEYS: &[DynamicKey] = keys! {
     }
     Effect::Harmless => {
         "background.threads": Int(1, INT_MAX),
-        "errors.deadletterqueue.auto.create.topics.enable": Boolean,
-        "errors.deadletterqueue.topic.name.prefix": Text,
         "follower.fetch.last.tiered.offset.enable": Boolean,
         "group.consumer.assignor.offload.enable": Boolean,
         "group.coordinator.cached.buffer.max.bytes": Int(524_288, INT_MAX),

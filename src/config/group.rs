@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use super::report::ConfigError;
 use super::settings::{INT_MAX, Settings, items, number};
+use super::share::ShareConfig;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupConfig {
     pub classic: ClassicConfig,
     pub consumer: ConsumerConfig,
+    pub share: ShareConfig,
     pub offset_metadata_max_bytes: usize,
     pub offsets_retention: Duration,
     pub offsets_retention_check_interval: Duration,
@@ -43,23 +45,57 @@ pub struct ConsumerConfig {
     pub may_downgrade: bool,
 }
 
+/// What a bounded setting holds. A duration is written in milliseconds.
+pub(super) trait Quantity: Copy + Ord {
+    fn from_number(number: u64) -> Self;
+    fn to_number(self) -> u64;
+}
+
+impl Quantity for Duration {
+    fn from_number(number: u64) -> Self {
+        Self::from_millis(number)
+    }
+
+    fn to_number(self) -> u64 {
+        self.as_millis() as u64
+    }
+}
+
+impl Quantity for u64 {
+    fn from_number(number: u64) -> Self {
+        number
+    }
+
+    fn to_number(self) -> u64 {
+        self
+    }
+}
+
 /// A setting whose bounds are two other settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct BoundedDuration {
-    pub value: Duration,
-    pub min: Duration,
-    pub max: Duration,
+pub(super) struct Bounded<T> {
+    pub value: T,
+    pub min: T,
+    pub max: T,
     keys: (&'static str, &'static str),
 }
 
-impl BoundedDuration {
-    pub fn check(&self, text: &str) -> Result<Duration, String> {
-        let (Self { min, max, keys: (min_key, max_key), .. }, millis) = (*self, number(text, 0..=INT_MAX)?);
-        match Duration::from_millis(millis) {
-            value if value < min => Err(format!("it must be at least {min_key}, which is {}", min.as_millis())),
-            value if value > max => Err(format!("it must be at most {max_key}, which is {}", max.as_millis())),
+pub(super) type BoundedDuration = Bounded<Duration>;
+
+impl<T: Quantity> Bounded<T> {
+    pub fn check(&self, text: &str) -> Result<T, String> {
+        let Self { min, max, keys: (min_key, max_key), .. } = *self;
+        match T::from_number(number(text, 0..=INT_MAX)?) {
+            value if value < min => Err(format!("it must be at least {min_key}, which is {}", min.to_number())),
+            value if value > max => Err(format!("it must be at most {max_key}, which is {}", max.to_number())),
             value => Ok(value),
         }
+    }
+
+    /// A group's own value may have been checked against other bounds than this node's, which prevail.
+    pub fn or_override(&self, text: Option<&str>) -> T {
+        let own = text.and_then(|text| text.trim().parse().ok());
+        own.map_or(self.value, |number| T::from_number(number).clamp(self.min, self.max))
     }
 }
 
@@ -84,6 +120,7 @@ impl GroupConfig {
         Ok(Self {
             classic: ClassicConfig::take(settings)?,
             consumer: ConsumerConfig::take(settings)?,
+            share: ShareConfig::take(settings)?,
             offset_metadata_max_bytes: settings.number("offset.metadata.max.bytes", 0..=INT_MAX)?.unwrap_or(4096),
             offsets_retention: Duration::from_mins(retention_minutes),
             offsets_retention_check_interval: Duration::from_millis(
@@ -113,7 +150,7 @@ impl ClassicConfig {
 
 impl ConsumerConfig {
     fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
-        let session_timeout = take_bounded(
+        let session_timeout: BoundedDuration = take_bounded(
             settings,
             ("group.consumer.min.session.timeout.ms", 45_000),
             ("group.consumer.session.timeout.ms", 45_000),
@@ -161,19 +198,19 @@ fn take_duration(
     property.parse(|text| number(text, least..=most)).map(Duration::from_millis)
 }
 
-/// Reads a duration that must lie within `valid`, and between two other settings. Each key comes with its default.
-fn take_bounded(
+/// Reads a value that must lie within `valid`, and between two other settings. Each key comes with its default.
+pub(super) fn take_bounded<T: Quantity>(
     settings: &mut Settings,
     (min_key, min): (&'static str, u64),
     (key, default): (&'static str, i64),
     (max_key, max): (&'static str, u64),
     valid: RangeInclusive<i64>,
-) -> Result<BoundedDuration, ConfigError> {
-    let min = Duration::from_millis(settings.number(min_key, 0..=INT_MAX)?.unwrap_or(min));
-    let max = Duration::from_millis(settings.number(max_key, 0..=INT_MAX)?.unwrap_or(max));
-    let bounds = BoundedDuration { value: min, min, max, keys: (min_key, max_key) };
+) -> Result<Bounded<T>, ConfigError> {
+    let min = T::from_number(settings.number(min_key, 0..=INT_MAX)?.unwrap_or(min));
+    let max = T::from_number(settings.number(max_key, 0..=INT_MAX)?.unwrap_or(max));
+    let bounds = Bounded { value: min, min, max, keys: (min_key, max_key) };
     let parse = |text: &str| number::<i64>(text, valid).and_then(|_| bounds.check(text));
-    Ok(BoundedDuration { value: settings.take_or(key, &default.to_string())?.parse(parse)?, ..bounds })
+    Ok(Bounded { value: settings.take_or(key, &default.to_string())?.parse(parse)?, ..bounds })
 }
 
 fn parse_migration(text: &str) -> Result<(bool, bool), String> {
@@ -186,8 +223,7 @@ fn parse_migration(text: &str) -> Result<(bool, bool), String> {
     }
 }
 
-/// Kafka's default list includes `streams`, so that and `share` are accepted. Clients see from ApiVersions that their
-/// APIs are missing.
+/// Kafka's default list includes `streams`, so that is accepted. As in Kafka, `share` has no effect.
 fn has_consumer(text: &str) -> Result<bool, String> {
     let text = text.to_ascii_lowercase();
     let has = |protocol| items(&text).any(|item| item == protocol);

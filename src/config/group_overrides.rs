@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::dynamic::ASSIGNMENT_INTERVAL as DEFAULT_ASSIGNMENT_INTERVAL;
-use super::group::BoundedDuration;
 use super::settings::{INT_MAX, nearest};
 use super::value::Domain::{self, *};
 use super::{ConfigLayers, Overrides};
@@ -12,8 +11,8 @@ pub(super) const SESSION_TIMEOUT: &str = "consumer.session.timeout.ms";
 pub(super) const HEARTBEAT_INTERVAL: &str = "consumer.heartbeat.interval.ms";
 pub(super) const ASSIGNMENT_INTERVAL: &str = "consumer.assignment.interval.ms";
 
-/// All but the first three are about threads and kinds of group that ringmill does not have. They are stored, so that
-/// settings can be copied from Kafka, and have no effect.
+/// Those about offloading, streams groups and the assignment interval of share groups have no effect. They are stored, so
+/// that settings can be copied from Kafka.
 pub(super) const GROUP_KEYS: &[(&str, Domain)] = &[
     (ASSIGNMENT_INTERVAL, Int(0, INT_MAX)),
     (HEARTBEAT_INTERVAL, Int(1, INT_MAX)),
@@ -79,6 +78,9 @@ impl ConfigLayers<'_> {
         ] {
             changed.get(name).map(|value| bounded.check(value)).transpose().map_err(|it| bad_value(name, &it))?;
         }
+        for (name, value) in changed {
+            self.check_share_setting(own, name, value).map_err(|it| bad_value(name, &it))?;
+        }
         let timing = self.clamped_timing(own);
         let is_valid = changed.is_empty() || timing.heartbeat_interval < timing.session_timeout;
         is_valid.then_some(()).ok_or_else(|| format!("{HEARTBEAT_INTERVAL} must be less than {SESSION_TIMEOUT}"))
@@ -95,15 +97,11 @@ impl ConfigLayers<'_> {
 
     fn clamped_timing(&self, own: &Overrides) -> ConsumerTiming {
         let (config, own) = (&self.file.groups.consumer, |name| own.get(name).map(String::as_str));
-        let clamp = |bounded: BoundedDuration, text: Option<&str>| match text.and_then(|text| text.parse().ok()) {
-            Some(millis) => Duration::from_millis(millis).clamp(bounded.min, bounded.max),
-            None => bounded.value,
-        };
         let assignment_interval = own(ASSIGNMENT_INTERVAL).or_else(|| self.dynamic_value(DEFAULT_ASSIGNMENT_INTERVAL));
         ConsumerTiming {
-            session_timeout: clamp(config.session_timeout, own(SESSION_TIMEOUT)),
-            heartbeat_interval: clamp(config.heartbeat_interval, own(HEARTBEAT_INTERVAL)),
-            assignment_interval: clamp(config.assignment_interval, assignment_interval),
+            session_timeout: config.session_timeout.or_override(own(SESSION_TIMEOUT)),
+            heartbeat_interval: config.heartbeat_interval.or_override(own(HEARTBEAT_INTERVAL)),
+            assignment_interval: config.assignment_interval.or_override(assignment_interval),
         }
     }
 }

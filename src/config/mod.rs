@@ -32,6 +32,7 @@ mod report;
 mod sasl;
 mod secret;
 mod settings;
+mod share;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -77,6 +78,7 @@ pub use self::sasl::{InitialUser, Login, Mechanism, SASL_FRAME_BYTES_MAX, SCRAM_
 pub use self::secret::Secret;
 pub use self::settings::items;
 use self::settings::{INT_MAX, Settings, boolean, number};
+pub use self::share::{ACCEPTS_DEAD_LETTERS, AutoOffsetReset, ShareSettings};
 pub use self::sources::Sources;
 pub use self::tls::{ClientAuth, StoreConfig, StoreSource, TlsConfig, TlsVersion};
 pub use self::topic::{SEGMENT_BYTES_MIN, TopicConfig, TopicConfigError, value_bytes_max};

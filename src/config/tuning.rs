@@ -4,6 +4,7 @@
 use std::ops::RangeInclusive;
 
 use super::settings::{INT_MAX, boolean, number};
+use super::share::ACCEPTS_DEAD_LETTERS;
 use super::value::ConfigType;
 
 pub struct TuningSetting {
@@ -44,10 +45,11 @@ impl TuningSetting {
     }
 }
 
-/// Those about tiered storage and share groups have no effect in Kafka either while these features are off.
+/// Those about tiered storage have no effect in Kafka either while that is off. [`ACCEPTS_DEAD_LETTERS`] is read by the
+/// brokers that write dead letters, and not by the topic's replicas.
 pub const TUNING: &[TuningSetting] = &[
     TuningSetting::number("compression.lz4.level", ConfigType::Int, "9", 1..=17).by_default("compression.lz4.level"),
-    TuningSetting::boolean("errors.deadletterqueue.group.enable"),
+    TuningSetting::boolean(ACCEPTS_DEAD_LETTERS),
     TuningSetting::number("index.interval.bytes", ConfigType::Int, "4096", 0..=INT_MAX)
         .by_default("log.index.interval.bytes"),
     TuningSetting::number("local.retention.bytes", ConfigType::Long, "-2", -2..=i64::MAX)

@@ -48,9 +48,10 @@ const SECURITY: [&str; 12] = [
 /// Values that match what ringmill does anyway.
 const MATCHING_VALUES: &[(&str, &str)] = &[
     ("controller.quorum.auto.join.enable", "false"),
-    ("errors.deadletterqueue.auto.create.topics.enable", "false"),
     ("follower.fetch.last.tiered.offset.enable", "false"),
+    // Kafka 4.4 serves share groups with either value.
     ("group.share.enable", "false"),
+    ("group.share.enable", "true"),
     ("remote.log.storage.system.enable", "false"),
     ("transaction.partition.verification.enable", "true"),
     ("transaction.two.phase.commit.enable", "false"),
@@ -65,9 +66,7 @@ const UNSUPPORTED: &[(&str, &str)] = &[
         "controller.quorum.auto.join.enable",
         "controllers do not become voters automatically; use `ringmill cluster add-voter`",
     ),
-    ("errors.deadletterqueue.auto.create.topics.enable", "ringmill has no share groups, and no dead-letter queues"),
     ("follower.fetch.last.tiered.offset.enable", "ringmill has no tiered storage"),
-    ("group.share.enable", "ringmill has no share groups"),
     ("remote.log.storage.system.enable", "ringmill has no tiered storage"),
     ("transaction.two.phase.commit.enable", "ringmill has no two-phase commit"),
     (

@@ -1,6 +1,6 @@
 //! Tells an operator what a corrupt batch of an internal topic seems to have held, and what follows from its loss.
 
-use super::group::GroupRecord;
+use super::group::{GroupRecord, ShareGroupRecord};
 use super::transaction;
 use crate::cluster::metadata::TRANSACTIONS_TOPIC;
 use crate::model::Codec;
@@ -14,6 +14,10 @@ const OFFSET: &str = "Unless the group has committed since, it goes back to its 
 const DELETED_OFFSET: &str = "The deleted offset may return, until it expires or is deleted again.";
 const GROUP: &str = "The group may go back to its earlier members and assignment. Restart its consumers, so that \
                      they join again. Its offsets are not affected.";
+const SHARE_STATE: &str = "Unless the group has acknowledged records of the partition since, it goes back to its \
+                           previous state and gets accepted records again. If compaction has removed that one, \
+                           share.auto.offset.reset applies, which may skip records. Check the group with \
+                           `ringmill group lag`.";
 const MARKER: &str = "The offsets that this producer's transaction committed share the result of its next transaction, \
                       or are aborted after transaction.max.timeout.ms. Consumers may wait until then. Check the \
                       offsets of its groups.";
@@ -80,9 +84,11 @@ fn of_group(record: Record<'_>) -> Option<LostRecord> {
             };
             (format!("{what} of {topic:.249}-{partition} in the group {group:.200}"), consequence)
         }
-        GroupRecord::Classic(_) | GroupRecord::Consumer(_) => {
-            (format!("a change of the members or the assignment of the group {group:.200}"), GROUP)
-        }
+        GroupRecord::Share(ShareGroupRecord::State(partition, _)) => (
+            format!("a state of partition {} of a topic in the share group {group:.200}", partition.index),
+            SHARE_STATE,
+        ),
+        _ => (format!("a change of the members or the assignment of the group {group:.200}"), GROUP),
     };
     Some(LostRecord { content, consequence: consequence.into() })
 }

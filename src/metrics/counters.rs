@@ -86,9 +86,10 @@ pub enum StateKind {
     Producers,
     Groups,
     Transactions,
+    SharePartitions,
 }
 
-pub const STATE_KINDS: [&str; 3] = ["producers", "groups", "transactions"];
+pub const STATE_KINDS: [&str; 4] = ["producers", "groups", "transactions", "share_partitions"];
 
 #[derive(Clone)]
 pub struct ShardMetrics {
@@ -116,6 +117,13 @@ pub struct ShardMetrics {
     pub corrupt_ranges: Counter,
     pub repaired_segments: Counter,
     pub repaired_bytes: Counter,
+    pub share_loads: Counter,
+    pub share_acquired: Counter,
+    /// Accepted, released and rejected.
+    pub share_acknowledged: [Counter; 3],
+    pub share_expired_locks: Counter,
+    pub share_dead_letters: Counter,
+    pub share_dead_letter_failures: Counter,
     pub(super) requests: [Histogram; REQUEST_KINDS.len()],
     pub(super) disk: [Histogram; DISK_OPERATIONS.len()],
     pub(super) errors: [Counter; ERROR_CODES],
@@ -154,6 +162,12 @@ impl ShardMetrics {
             corrupt_ranges: Counter::new(),
             repaired_segments: Counter::new(),
             repaired_bytes: Counter::new(),
+            share_loads: Counter::new(),
+            share_acquired: Counter::new(),
+            share_acknowledged: [const { Counter::new() }; _],
+            share_expired_locks: Counter::new(),
+            share_dead_letters: Counter::new(),
+            share_dead_letter_failures: Counter::new(),
             requests: [const { Histogram::new() }; _],
             disk: [const { Histogram::new() }; _],
             errors: [const { Counter::new() }; _],

@@ -32,6 +32,8 @@ pub struct MetricsSnapshot {
     pub stored_bytes: u64,
     pub scrub: ScrubProgress,
     pub groups: usize,
+    pub share_sessions: usize,
+    pub share_partitions: usize,
     pub open_transactions: usize,
     pub oldest_transaction: Duration,
     /// The high watermarks of the partitions that it leads.

@@ -39,6 +39,7 @@ use std::time::Duration;
 
 pub use self::aborted_index::AbortedTxn;
 use self::cache::Cache;
+pub use self::cleaner::AbortedTxnLookup;
 pub use self::data_dirs::{DataDirError, DataDirs, DirChanges, DirIds};
 pub use self::extent::ReadCursor;
 use self::files::OpenFiles;

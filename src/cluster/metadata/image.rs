@@ -211,6 +211,11 @@ impl Image {
         self.peer_version
     }
 
+    /// A node of a release without share and streams groups. It would ignore their records and refuse their RPCs.
+    pub fn node_without_new_group_types(&self) -> Option<NodeId> {
+        self.nodes().find(|node| !node.has_new_group_types()).map(|node| node.id)
+    }
+
     pub fn quotas(&self) -> &Quotas {
         &self.quotas
     }

@@ -107,6 +107,11 @@ impl StaticConfig {
 }
 
 impl Node {
+    /// Whether its release has share and streams groups.
+    pub fn has_new_group_types(&self) -> bool {
+        self.peer_version_max >= 2
+    }
+
     pub fn brokers(&self) -> impl Iterator<Item = BrokerId> {
         (0..self.cores).map(|shard| self.id.broker(ShardId(shard)))
     }

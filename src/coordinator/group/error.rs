@@ -1,6 +1,7 @@
 //! The errors with which a group rejects a request. The messages are sent to the client.
 
 use crate::coordinator::runtime::CoordinatorUnavailable;
+use crate::model::NodeId;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GroupError {
@@ -45,6 +46,8 @@ pub enum GroupError {
 
     #[error("{0}")]
     UnsupportedVersion(&'static str),
+    #[error("this type of group needs every node to run this release; upgrade or unregister node {0}")]
+    OlderNode(NodeId),
     #[error("the member has epoch {0}; it must give up its partitions and join again")]
     FencedEpoch(i32),
     #[error("the member has another epoch by now")]

@@ -1,4 +1,4 @@
-//! The group coordinator: consumer groups and their offsets, as a state machine for one partition of
+//! The group coordinator: groups of every type and their offsets, as a state machine for one partition of
 //! `__consumer_offsets` (Kafka's GroupCoordinatorShard).
 //!
 //! Logged state changes only by replaying a [`GroupRecord`], both live and during a load. Deadlines, waiting requests
@@ -16,6 +16,8 @@ mod offsets;
 mod operation;
 mod pending;
 mod record;
+mod share;
+mod share_requests;
 mod state;
 mod static_members;
 
@@ -25,6 +27,7 @@ pub use self::error::GroupError;
 pub use self::offsets::{CommitMode, FetchedOffsets};
 pub use self::operation::{ClientInfo, GroupOp, GroupShared, TopicVisibility};
 pub use self::record::GroupRecord;
+pub use self::share::{ShareGroupRecord, StartOffsetChange};
 pub use self::state::Group;
 use crate::cluster::controller::NewTopic;
 use crate::cluster::metadata::{Image, OFFSETS_TOPIC};
@@ -182,7 +185,7 @@ impl CoordinatorStateMachine for Groups {
         }
         let deleted: Set<_> = op.image.deleted_topics(previous).iter().map(|topic| topic.name.as_str()).collect();
         if !deleted.is_empty() {
-            self.expire_offsets_in(op.now, |group| group.offsets.topics().any(|topic| deleted.contains(topic)));
+            self.expire_offsets_in(op.now, |group| group.topics_with_offsets().any(|topic| deleted.contains(topic)));
         }
     }
 

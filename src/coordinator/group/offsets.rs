@@ -91,11 +91,29 @@ fn check_metadata(op: &GroupOp<'_>, metadata: &str) -> Result<(), GroupError> {
 }
 
 impl Group {
-    /// Every (topic, partition, offset), and their count.
+    /// Every (topic, partition, offset), and their count. A share group has its start offsets here.
     pub fn committed_offsets(&self) -> (impl Iterator<Item = (&str, i32, i64)>, usize) {
         let committed = &self.offsets.committed;
-        let count = committed.by_topic().map(|(_, partitions)| partitions.len()).sum();
-        (committed.iter().map(|(topic, index, it)| (topic, index, it.offset)), count)
+        let count = committed.by_topic().map(|(_, partitions)| partitions.len()).sum::<usize>();
+        let started = || self.start_offsets().filter(|(.., offset)| *offset >= 0);
+        (
+            committed.iter().map(|(topic, index, it)| (topic, index, it.offset)).chain(started()),
+            count + started().count(),
+        )
+    }
+
+    /// A topic may be repeated.
+    pub(super) fn topics_with_offsets(&self) -> impl Iterator<Item = &str> {
+        self.offsets.topics().chain(self.start_offsets().map(|(topic, ..)| topic))
+    }
+
+    fn start_offsets(&self) -> impl Iterator<Item = (&str, i32, i64)> {
+        let states = if let GroupKind::Share(share) = &self.kind { Some(share.states.iter()) } else { None };
+        states.into_iter().flatten().map(|(id, state)| (state.topic.as_str(), id.index, state.snapshot.start_offset.0))
+    }
+
+    fn check_commits_offsets(&self, op: &GroupOp<'_>) -> Result<(), GroupError> {
+        if matches!(self.kind, GroupKind::Share(_)) { Err(op.not_found("is not a consumer group")) } else { Ok(()) }
     }
 
     /// One result for each partition of the request, in order.
@@ -152,6 +170,7 @@ impl Group {
         mode: CommitMode,
         partitions: impl Iterator<Item = PartitionId>,
     ) -> Result<(), GroupError> {
+        self.check_commits_offsets(op)?;
         // Before KIP-447 a producer does not identify its group member.
         let is_anonymous = request.member_id.is_empty() && request.group_instance_id.is_none();
         let is_transactional = mode == CommitMode::Transactional;
@@ -168,6 +187,7 @@ impl Group {
                 let knows_epochs = is_transactional || client.version >= COMMIT_WITH_EPOCHS;
                 consumer.validate_commit(request, knows_epochs, partitions)
             }
+            GroupKind::Share(_) => unreachable!("it was refused above"),
         }
     }
 
@@ -246,6 +266,7 @@ impl Group {
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
         op.check_group_id()?;
         self.check_exists(op)?;
+        self.check_commits_offsets(op)?;
         op.check_storable(0)?;
         let subscribed = self.subscribed_topics().ok_or(GroupError::NotEmpty)?;
         let mut results = Vec::new();
@@ -268,6 +289,7 @@ impl Group {
         match &self.kind {
             GroupKind::Classic(classic) => classic.subscribed_topics(),
             GroupKind::Consumer(consumer) => Some(consumer.subscribed_topics().into_iter().cloned().collect()),
+            GroupKind::Share(_) => None,
         }
     }
 
@@ -276,7 +298,7 @@ impl Group {
         let (image, now, retention) = (op.inner.image.clone(), op.inner.wall_time, op.config.offsets_retention);
         let emptied = match &self.kind {
             GroupKind::Classic(classic) => classic.emptied_at(),
-            GroupKind::Consumer(_) => Timestamp::NONE,
+            _ => Timestamp::NONE,
         };
         let subscribed = self.subscribed_topics();
         let is_orphaned = |topic: &str, offset: &OffsetCommit| !has_topic(&image, topic, offset.topic_id);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{GroupError, GroupRecord};
-use crate::config::{Config, ConsumerTiming, GroupConfig};
+use crate::config::{Config, ConsumerTiming, GroupConfig, ShareSettings};
 use crate::coordinator::runtime::{CoordinatorLimits, CoordinatorOp, CoordinatorUnavailable, Growth};
 use crate::host::{Budget, Charge, Instant};
 use crate::metrics::StateKind;
@@ -92,6 +92,16 @@ impl<'a> GroupOp<'a> {
     pub(super) fn consumer_timing(&self) -> ConsumerTiming {
         let image = &self.inner.image;
         image.layers(&self.shared.config).consumer_timing(image.group_settings(self.group_id))
+    }
+
+    pub(super) fn share_settings(&self) -> ShareSettings {
+        let image = &self.inner.image;
+        image.layers(&self.shared.config).share_settings(image.group_settings(self.group_id))
+    }
+
+    /// Checks that share and streams groups may be created.
+    pub(super) fn check_new_group_types(&self) -> Result<(), GroupError> {
+        self.inner.image.node_without_new_group_types().map_or(Ok(()), |node| Err(GroupError::OlderNode(node)))
     }
 
     pub(super) fn now(&self) -> Instant {

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::share::ShareGroupRecord;
 use crate::model::Timestamp;
 use crate::protocol::wire::DecodeError;
 use crate::protocol::wire::group::records::{
@@ -25,6 +26,7 @@ pub enum GroupRecord {
     Offset { topic: String, partition: i32, value: Option<OffsetCommit> },
     Classic(Option<GroupMetadata>),
     Consumer(ConsumerGroupRecord),
+    Share(ShareGroupRecord),
 }
 
 /// The strings are member ids, except for that of `Pattern`.
@@ -38,50 +40,58 @@ pub enum ConsumerGroupRecord {
     Pattern(String, Option<RegularExpression>),
 }
 
+pub(super) fn encode_value<T: Versioned>(version: i16, value: &Option<T>) -> Option<Vec<u8>> {
+    value.as_ref().map(|value| value.to_versioned(version))
+}
+
+pub(super) fn decode_value<T: Versioned>(value: Option<&[u8]>) -> Result<Option<T>, DecodeError> {
+    value.map(|value| T::from_logged(&Bytes::copy_from_slice(value))).transpose()
+}
+
 impl GroupRecord {
     /// The key and the value, in the versions that Kafka 4.4 writes.
     pub fn encode(&self, group: &str) -> (Vec<u8>, Option<Vec<u8>>) {
-        fn at<T: Versioned>(version: i16, value: &Option<T>) -> Option<Vec<u8>> {
-            value.as_ref().map(|value| value.to_versioned(version))
-        }
         let plain = |kind| GroupKey { group: group.into() }.to_versioned(kind);
         let named = |kind, name: &String| NameKey { group: group.into(), name: name.clone() }.to_versioned(kind);
         match self {
             Self::Offset { topic, partition, value } => {
                 let key = OffsetKey { group: group.into(), topic: topic.clone(), partition: *partition };
                 let has_expiry = value.as_ref().is_some_and(|value| value.expire_timestamp != Timestamp::NONE);
-                (key.to_versioned(OFFSET), at(if has_expiry { 1 } else { 4 }, value))
+                (key.to_versioned(OFFSET), encode_value(if has_expiry { 1 } else { 4 }, value))
             }
-            Self::Classic(value) => (plain(CLASSIC), at(3, value)),
-            Self::Consumer(ConsumerGroupRecord::Epoch(value)) => (plain(EPOCH), at(0, value)),
-            Self::Consumer(ConsumerGroupRecord::TargetEpoch(value)) => (plain(TARGET_EPOCH), at(0, value)),
-            Self::Consumer(ConsumerGroupRecord::Member(id, value)) => (named(MEMBER, id), at(0, value)),
-            Self::Consumer(ConsumerGroupRecord::Target(id, value)) => (named(TARGET, id), at(0, value)),
-            Self::Consumer(ConsumerGroupRecord::Current(id, value)) => (named(CURRENT, id), at(0, value)),
-            Self::Consumer(ConsumerGroupRecord::Pattern(pattern, value)) => (named(PATTERN, pattern), at(0, value)),
+            Self::Share(change) => change.encode(group),
+            Self::Classic(value) => (plain(CLASSIC), encode_value(3, value)),
+            Self::Consumer(ConsumerGroupRecord::Epoch(value)) => (plain(EPOCH), encode_value(0, value)),
+            Self::Consumer(ConsumerGroupRecord::TargetEpoch(value)) => (plain(TARGET_EPOCH), encode_value(0, value)),
+            Self::Consumer(ConsumerGroupRecord::Member(id, value)) => (named(MEMBER, id), encode_value(0, value)),
+            Self::Consumer(ConsumerGroupRecord::Target(id, value)) => (named(TARGET, id), encode_value(0, value)),
+            Self::Consumer(ConsumerGroupRecord::Current(id, value)) => (named(CURRENT, id), encode_value(0, value)),
+            Self::Consumer(ConsumerGroupRecord::Pattern(pattern, value)) => {
+                (named(PATTERN, pattern), encode_value(0, value))
+            }
         }
     }
 
     /// The group's id and its record, or `None` for an unknown record type.
     pub fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<(String, Self)>, DecodeError> {
-        fn read<T: Versioned>(value: Option<&[u8]>) -> Result<Option<T>, DecodeError> {
-            value.map(|value| T::from_logged(&Bytes::copy_from_slice(value))).transpose()
-        }
         let (kind, key) = (version_of(key)?, Bytes::copy_from_slice(key));
         let name = || NameKey::from_versioned(&key).map(|key| key.name);
         let change = match kind {
             LEGACY_OFFSET | OFFSET => {
                 let OffsetKey { group, topic, partition } = OffsetKey::from_versioned(&key)?;
-                return Ok(Some((group, Self::Offset { topic, partition, value: read(value)? })));
+                return Ok(Some((group, Self::Offset { topic, partition, value: decode_value(value)? })));
             }
-            CLASSIC => Self::Classic(read(value)?),
-            EPOCH => Self::Consumer(ConsumerGroupRecord::Epoch(read(value)?)),
-            TARGET_EPOCH => Self::Consumer(ConsumerGroupRecord::TargetEpoch(read(value)?)),
-            MEMBER => Self::Consumer(ConsumerGroupRecord::Member(name()?, read(value)?)),
-            TARGET => Self::Consumer(ConsumerGroupRecord::Target(name()?, read(value)?)),
-            CURRENT => Self::Consumer(ConsumerGroupRecord::Current(name()?, read(value)?)),
-            PATTERN => Self::Consumer(ConsumerGroupRecord::Pattern(name()?, read(value)?)),
-            _ => return Ok(None),
+            CLASSIC => Self::Classic(decode_value(value)?),
+            EPOCH => Self::Consumer(ConsumerGroupRecord::Epoch(decode_value(value)?)),
+            TARGET_EPOCH => Self::Consumer(ConsumerGroupRecord::TargetEpoch(decode_value(value)?)),
+            MEMBER => Self::Consumer(ConsumerGroupRecord::Member(name()?, decode_value(value)?)),
+            TARGET => Self::Consumer(ConsumerGroupRecord::Target(name()?, decode_value(value)?)),
+            CURRENT => Self::Consumer(ConsumerGroupRecord::Current(name()?, decode_value(value)?)),
+            PATTERN => Self::Consumer(ConsumerGroupRecord::Pattern(name()?, decode_value(value)?)),
+            _ => match ShareGroupRecord::decode(kind, &key, value)? {
+                Some(change) => Self::Share(change),
+                None => return Ok(None),
+            },
         };
         Ok(Some((GroupKey::from_versioned(&key)?.group, change)))
     }

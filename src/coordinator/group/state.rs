@@ -1,4 +1,4 @@
-//! One group: its offsets, and its members under the classic or the consumer protocol. Every group request enters here.
+//! One group: its offsets, and its members under one of the protocols. Every group request enters here.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use super::consumer::{self, ConsumerGroup};
 use super::offsets::Offsets;
 use super::operation::MemoryAccount;
 use super::record::ConsumerGroupRecord;
+use super::share::{self, ShareGroup, ShareGroupRecord};
 use super::{ClientInfo, Deferred, GroupError, GroupOp, GroupRecord, TopicVisibility};
 use crate::coordinator::runtime::{Timers, reply_channel};
 use crate::host::{Charge, Instant};
@@ -32,6 +33,7 @@ pub(super) enum GroupKind {
     /// Also used for a group that only stores offsets, or nothing yet.
     Classic(Box<ClassicGroup>),
     Consumer(Box<ConsumerGroup>),
+    Share(Box<ShareGroup>),
 }
 
 pub struct Group {
@@ -70,6 +72,7 @@ impl Group {
         match &self.kind {
             GroupKind::Classic(classic) => classic.is_empty(),
             GroupKind::Consumer(consumer) => consumer.is_empty(),
+            GroupKind::Share(share) => share.is_empty(),
         }
     }
 
@@ -87,20 +90,26 @@ impl Group {
                 self.offsets.replay(&self.account, &topic, partition, value);
             }
             (GroupRecord::Classic(None), GroupKind::Classic(_))
-            | (GroupRecord::Consumer(ConsumerGroupRecord::Epoch(None)), GroupKind::Consumer(_)) => {
+            | (GroupRecord::Consumer(ConsumerGroupRecord::Epoch(None)), GroupKind::Consumer(_))
+            | (GroupRecord::Share(ShareGroupRecord::Epoch(None)), GroupKind::Share(_)) => {
                 self.kind = GroupKind::Classic(blank());
             }
             (GroupRecord::Classic(Some(stored)), GroupKind::Classic(classic)) => classic.replay(stored),
             (GroupRecord::Consumer(change), GroupKind::Consumer(consumer)) => consumer.replay(change),
-            (change @ GroupRecord::Classic(Some(_)), GroupKind::Consumer(_)) => {
+            (GroupRecord::Share(change), GroupKind::Share(share)) => share.replay(change),
+            (change @ GroupRecord::Classic(Some(_)), _) => {
                 self.kind = GroupKind::Classic(blank());
                 self.replay(change);
             }
-            (GroupRecord::Consumer(change), GroupKind::Classic(_)) if !change.is_tombstone() => {
+            (GroupRecord::Consumer(change), _) if !change.is_tombstone() => {
                 self.kind = GroupKind::Consumer(Box::new(ConsumerGroup::new(self.account.clone())));
                 self.replay(GroupRecord::Consumer(change));
             }
-            (GroupRecord::Classic(None) | GroupRecord::Consumer(_), _) => {}
+            (GroupRecord::Share(change), _) if !change.is_tombstone() => {
+                self.kind = GroupKind::Share(Box::new(ShareGroup::new(self.account.clone())));
+                self.replay(GroupRecord::Share(change));
+            }
+            (GroupRecord::Classic(None) | GroupRecord::Consumer(_) | GroupRecord::Share(_), _) => {}
         }
     }
 
@@ -109,6 +118,7 @@ impl Group {
         match &mut self.kind {
             GroupKind::Classic(classic) => classic.resume(op),
             GroupKind::Consumer(consumer) => consumer.resume(op),
+            GroupKind::Share(share) => share.resume(op),
         }
     }
 
@@ -125,10 +135,14 @@ impl Group {
         match &mut self.kind {
             GroupKind::Classic(classic) => classic.on_timer(op),
             GroupKind::Consumer(consumer) => consumer.on_timer(op),
+            GroupKind::Share(share) => share.on_timer(op),
         }
         if self.next_offset_expiry.take_if(|at| *at <= op.now()).is_some() {
             self.expire_offsets(op);
-            if self.is_empty() && self.offsets.is_empty() {
+            // As in Kafka, a share group and its offsets never expire.
+            if let Some(states) = self.share_states() {
+                states.remove_deleted_topics(op);
+            } else if self.is_empty() && self.offsets.is_empty() {
                 self.tombstone_members(op);
             }
         }
@@ -149,6 +163,7 @@ impl Group {
             GroupKind::Classic(classic) if classic.is_blank() => Vec::new(),
             GroupKind::Classic(_) => vec![GroupRecord::Classic(None)],
             GroupKind::Consumer(consumer) => consumer.tombstones().map(GroupRecord::Consumer).collect(),
+            GroupKind::Share(share) => share.tombstones().map(GroupRecord::Share).collect(),
         };
         tombstones.into_iter().for_each(|tombstone| self.write(op, tombstone));
     }
@@ -170,6 +185,7 @@ impl Group {
         match &mut self.kind {
             GroupKind::Classic(classic) => classic.join(op, client, request),
             GroupKind::Consumer(consumer) => consumer.join(op, client, request).map(|reply| immediate_reply(op, reply)),
+            _ => Err(GroupError::InconsistentProtocol),
         }
     }
 
@@ -182,6 +198,7 @@ impl Group {
         match &mut self.kind {
             GroupKind::Classic(classic) => classic.sync(op, request),
             GroupKind::Consumer(consumer) => consumer.sync(op, request).map(|reply| immediate_reply(op, reply)),
+            _ => Err(GroupError::UnknownMember),
         }
     }
 
@@ -190,6 +207,7 @@ impl Group {
         match &mut self.kind {
             GroupKind::Classic(classic) => classic.heartbeat(op, request),
             GroupKind::Consumer(consumer) => consumer.classic_heartbeat(op, request),
+            _ => Err(GroupError::UnknownMember),
         }
     }
 
@@ -204,6 +222,7 @@ impl Group {
         Ok(match &mut self.kind {
             GroupKind::Classic(classic) => classic.leave(op, leaving),
             GroupKind::Consumer(consumer) => consumer.leave(op, leaving),
+            _ => return Err(GroupError::UnknownMember),
         })
     }
 
@@ -222,7 +241,7 @@ impl Group {
         match &mut self.kind {
             GroupKind::Consumer(consumer) => consumer.heartbeat(op, client, visibility, request),
             GroupKind::Classic(_) if is_blank => Err(op.not_found("not found")),
-            GroupKind::Classic(_) => Err(op.not_found("is not a consumer group")),
+            _ => Err(op.not_found("is not a consumer group")),
         }
     }
 
@@ -245,7 +264,7 @@ impl Group {
         self.check_exists(op)?;
         match &self.kind {
             GroupKind::Classic(classic) => Ok(classic.describe()),
-            GroupKind::Consumer(_) => Err(op.not_found("is not a classic group")),
+            _ => Err(op.not_found("is not a classic group")),
         }
     }
 
@@ -254,7 +273,7 @@ impl Group {
         self.check_exists(op)?;
         match &self.kind {
             GroupKind::Consumer(consumer) => Ok(consumer.describe(op)),
-            GroupKind::Classic(_) => Err(op.not_found("is not a consumer group")),
+            _ => Err(op.not_found("is not a consumer group")),
         }
     }
 
@@ -262,6 +281,7 @@ impl Group {
         let (group_type, protocol_type, state) = match &self.kind {
             GroupKind::Classic(classic) => ("classic", classic.protocol_type(), classic.state()),
             GroupKind::Consumer(consumer) => ("consumer", consumer_protocol::PROTOCOL_TYPE, consumer.state()),
+            GroupKind::Share(share) => ("share", share::PROTOCOL_TYPE, share.state()),
         };
         ListedGroup {
             group_id: id.into(),

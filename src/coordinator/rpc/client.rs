@@ -1,4 +1,4 @@
-//! The client side of a transaction RPC connection to one broker on another node. It connects on demand.
+//! The client side of a coordinator RPC connection to one broker on another node. It connects on demand.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -9,14 +9,14 @@ use std::time::Duration;
 use futures_lite::future;
 
 use super::in_flight::{InFlight, PendingCall};
-use super::{MESSAGE_BYTES, TxnRpc, size_of_request};
+use super::{CoordinatorRpc, MESSAGE_BYTES, size_of_request};
 use crate::cluster::metadata::BrokerState;
 use crate::host::Signal;
 use crate::model::BrokerId;
 use crate::protocol::transport::handshake::{self, Established};
 use crate::protocol::transport::{Disconnect, PeerChannel, ReconnectBackoff, until_disconnect};
 use crate::protocol::wire;
-use crate::protocol::wire::txn_rpc::{TxnRequest, TxnRequests, TxnResponse};
+use crate::protocol::wire::coordinator_rpc::{RpcRequest, RpcRequests, RpcResponse};
 
 /// Beyond this many queued requests, a new one fails at once.
 const UNSENT_MAX: usize = 8192;
@@ -28,13 +28,13 @@ const IDLE_KEEPALIVES_MAX: u32 = 300;
 #[derive(Default)]
 pub struct RpcClient {
     in_flight: Rc<InFlight>,
-    unsent: RefCell<VecDeque<(u64, TxnRequest)>>,
+    unsent: RefCell<VecDeque<(u64, RpcRequest)>>,
     has_requests: Signal,
     stopped: Signal,
 }
 
 impl RpcClient {
-    pub fn start(rpc: &Rc<TxnRpc>, to: BrokerId) -> Rc<Self> {
+    pub fn start(rpc: &Rc<CoordinatorRpc>, to: BrokerId) -> Rc<Self> {
         let client = Rc::new(Self::default());
         let (rpc, task) = (rpc.clone(), client.clone());
         rpc.broker.host.clone().spawn(async move {
@@ -44,13 +44,13 @@ impl RpcClient {
         client
     }
 
-    pub fn submit(&self, request: TxnRequest) -> PendingCall {
+    pub fn submit(&self, request: RpcRequest) -> PendingCall {
         let (call, mut unsent) = (self.in_flight.register(), self.unsent.borrow_mut());
         if unsent.len() < UNSENT_MAX {
             unsent.push_back((call.call_id, request));
             self.has_requests.notify();
         } else {
-            self.in_flight.complete(call.call_id, TxnResponse::Unavailable);
+            self.in_flight.complete(call.call_id, RpcResponse::Unavailable);
         }
         call
     }
@@ -61,7 +61,7 @@ impl RpcClient {
     }
 
     /// Returns when there is neither a connection nor a queued request.
-    async fn run(&self, rpc: &TxnRpc, to: BrokerId) {
+    async fn run(&self, rpc: &CoordinatorRpc, to: BrokerId) {
         let (host, mut backoff) = (&rpc.broker.host, ReconnectBackoff::new(RECONNECT_BACKOFF, RECONNECT_BACKOFF));
         while !self.unsent.borrow().is_empty() {
             let began = host.now();
@@ -72,7 +72,7 @@ impl RpcClient {
             };
             let ended = future::or(self.connect_and_send(rpc, to), fenced).await;
             if ended.should_log() {
-                rpc.warnings.warn(host, format_args!("transaction RPCs to broker {to} fail: {ended}"));
+                rpc.warnings.warn(host, format_args!("coordinator RPCs to broker {to} fail: {ended}"));
             }
             self.unsent.take();
             self.in_flight.fail_all();
@@ -80,8 +80,8 @@ impl RpcClient {
         }
     }
 
-    async fn connect_and_send(&self, rpc: &TxnRpc, to: BrokerId) -> Disconnect {
-        match handshake::connect::<TxnRequests>(&*rpc.broker, &rpc.channels, to).await {
+    async fn connect_and_send(&self, rpc: &CoordinatorRpc, to: BrokerId) -> Disconnect {
+        match handshake::connect::<RpcRequests>(&*rpc.broker, &rpc.channels, to).await {
             Ok(Established { channel, version, .. }) => {
                 let mut connection = RpcClientConnection { client: self, channel, version, idle_keepalives: 0 };
                 until_disconnect(|cx| connection.advance(cx)).await
@@ -91,8 +91,8 @@ impl RpcClient {
     }
 
     /// Takes as many queued requests as fit in one message, skipping abandoned ones.
-    fn next_message(&self) -> TxnRequests {
-        let (mut message, mut bytes, mut unsent) = (TxnRequests::default(), 0, self.unsent.borrow_mut());
+    fn next_message(&self) -> RpcRequests {
+        let (mut message, mut bytes, mut unsent) = (RpcRequests::default(), 0, self.unsent.borrow_mut());
         while bytes < MESSAGE_BYTES
             && let Some((call_id, request)) = unsent.pop_front()
         {
@@ -115,7 +115,7 @@ struct RpcClientConnection<'a> {
 impl RpcClientConnection<'_> {
     fn advance(&mut self, cx: &mut Context<'_>) -> Result<(), Disconnect> {
         while let Some((frame, _)) = self.channel.poll_frame(cx)? {
-            let (_, message) = wire::decode_response::<TxnRequests>(&frame, self.version)?;
+            let (_, message) = wire::decode_response::<RpcRequests>(&frame, self.version)?;
             message.results.into_iter().for_each(|(call_id, result)| self.client.in_flight.complete(call_id, result));
         }
         while self.client.has_requests.poll(cx).is_ready() {}

@@ -1,4 +1,4 @@
-//! Transaction RPC between the cores of a node.
+//! Coordinator RPC between the cores of a node.
 
 use std::sync::Arc;
 
@@ -6,12 +6,12 @@ use futures_lite::future;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::TxnRpc;
+use super::CoordinatorRpc;
 use super::in_flight::PendingCall;
 use crate::host::mailbox::{self, Receiver, Sender};
 use crate::host::yield_now;
 use crate::model::ShardId;
-use crate::protocol::wire::txn_rpc::{TxnRequest, TxnResponse};
+use crate::protocol::wire::coordinator_rpc::{RpcRequest, RpcResponse};
 
 /// While a mailbox is full, a new request fails at once, and a response waits.
 const MESSAGES_MAX: usize = 8192;
@@ -19,8 +19,8 @@ const MESSAGES_MAX: usize = 8192;
 const MESSAGES_PER_YIELD: usize = 64;
 
 enum CrossCoreMessage {
-    Request { from: ShardId, call_id: u64, request: TxnRequest },
-    Response { call_id: u64, result: TxnResponse },
+    Request { from: ShardId, call_id: u64, request: RpcRequest },
+    Response { call_id: u64, result: RpcResponse },
 }
 
 /// The mailboxes of all the shards of a node.
@@ -38,22 +38,22 @@ impl CrossCoreQueues {
         self.0.get(usize::from(to.0)).is_some_and(|(mailbox, _)| mailbox.offer(message))
     }
 
-    async fn respond(&self, to: ShardId, call_id: u64, result: impl Future<Output = TxnResponse>) {
+    async fn respond(&self, to: ShardId, call_id: u64, result: impl Future<Output = RpcResponse>) {
         let response = CrossCoreMessage::Response { call_id, result: result.await };
         self.0[usize::from(to.0)].0.send(response).await.expect("the queues keep every receiver");
     }
 }
 
-impl TxnRpc {
+impl CoordinatorRpc {
     fn shard(&self) -> ShardId {
         self.broker.id.shard
     }
 
-    pub(super) fn send_to_core(&self, shard: ShardId, request: TxnRequest) -> PendingCall {
+    pub(super) fn send_to_core(&self, shard: ShardId, request: RpcRequest) -> PendingCall {
         let call = self.cross_core_calls.register();
         let message = CrossCoreMessage::Request { from: self.shard(), call_id: call.call_id, request };
         if !self.cross_core.offer(shard, message) {
-            self.cross_core_calls.complete(call.call_id, TxnResponse::Unavailable);
+            self.cross_core_calls.complete(call.call_id, RpcResponse::Unavailable);
         }
         call
     }
@@ -88,7 +88,7 @@ mod tests {
     #[test]
     fn a_request_is_refused_by_a_full_mailbox_and_by_a_core_that_does_not_exist() {
         let queues = CrossCoreQueues::new(2);
-        let request = || TxnRequest::FindHanging(Default::default());
+        let request = || RpcRequest::FindHanging(Default::default());
         let offer = |to| {
             queues.offer(ShardId(to), CrossCoreMessage::Request { from: ShardId(0), call_id: 0, request: request() })
         };

@@ -6,15 +6,15 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use crate::model::Map;
-use crate::protocol::wire::txn_rpc::TxnResponse;
+use crate::protocol::wire::coordinator_rpc::RpcResponse;
 
 enum CallState {
     Waiting(Waker),
-    Done(TxnResponse),
+    Done(RpcResponse),
 }
 
 impl CallState {
-    fn complete(&mut self, result: TxnResponse) {
+    fn complete(&mut self, result: RpcResponse) {
         if let Self::Waiting(waker) = self {
             waker.wake_by_ref();
             *self = Self::Done(result);
@@ -45,23 +45,23 @@ impl InFlight {
         matches!(self.calls.borrow().get(&call_id), Some(CallState::Waiting(_)))
     }
 
-    pub fn complete(&self, call_id: u64, result: TxnResponse) {
+    pub fn complete(&self, call_id: u64, result: RpcResponse) {
         if let Some(state) = self.calls.borrow_mut().get_mut(&call_id) {
             state.complete(result);
         }
     }
 
     pub fn fail_all(&self) {
-        self.calls.borrow_mut().values_mut().for_each(|state| state.complete(TxnResponse::Unavailable));
+        self.calls.borrow_mut().values_mut().for_each(|state| state.complete(RpcResponse::Unavailable));
     }
 }
 
 impl Future for PendingCall {
-    type Output = TxnResponse;
+    type Output = RpcResponse;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<TxnResponse> {
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<RpcResponse> {
         match &mut self.in_flight.calls.borrow_mut()[&self.call_id] {
-            CallState::Done(result) => Poll::Ready(std::mem::replace(result, TxnResponse::Unavailable)),
+            CallState::Done(result) => Poll::Ready(std::mem::replace(result, RpcResponse::Unavailable)),
             CallState::Waiting(waker) => {
                 waker.clone_from(cx.waker());
                 Poll::Pending

@@ -2,7 +2,7 @@
 
 use crate::model::{LeaderEpoch, PartitionId};
 use crate::protocol::record::Marker;
-use crate::protocol::wire::txn_rpc::WriteMarkers;
+use crate::protocol::wire::coordinator_rpc::WriteMarkers;
 
 /// A marker, and how to write it.
 #[derive(Clone, Copy)]

@@ -1,5 +1,5 @@
-//! Transaction RPC between brokers: markers sent to partition leaders, and leaders' requests to transaction
-//! coordinators.
+//! Coordinator RPC between brokers: requests from coordinators to partition leaders, such as markers, and from leaders
+//! to coordinators.
 //!
 //! A request is a direct call on the same shard, uses a mailbox to another core, and uses a connection to another node.
 //! It is attempted once. One broker's requests to another start in the order in which they were sent, or never: under
@@ -10,6 +10,7 @@ mod cross_core;
 mod in_flight;
 mod marker;
 mod server;
+mod share;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -28,10 +29,11 @@ use crate::model::{BrokerId, Map, PartitionId, ProducerId};
 use crate::protocol::framing::ReceivePool;
 use crate::protocol::record::Marker;
 use crate::protocol::transport::{ChannelBuilder, InboundConnections, KEEPALIVE_INTERVAL, KeepaliveConfig};
-pub use crate::protocol::wire::txn_rpc::{
+pub use crate::protocol::wire::coordinator_rpc::{
     FindHangingTxns, MarkerResult, VerificationError, VerifyOrAddPartitions, WriteMarkers,
 };
-use crate::protocol::wire::txn_rpc::{TxnRequest, TxnResponse};
+use crate::protocol::wire::coordinator_rpc::{RpcRequest, RpcResponse};
+use crate::protocol::wire::share::rpc::{ShareRequest, ShareResponse, ShareRpcError};
 use crate::replica::manager::{Limits, ReplicaManager};
 
 /// The timeout of a request. It is longer than a coordinator's own wait for its followers.
@@ -40,14 +42,16 @@ const RPC_TIMEOUT: Duration = Duration::from_secs(6);
 const PARTITIONS_MAX: usize = 4096;
 /// No more requests are added to a message of this size.
 const MESSAGE_BYTES: usize = 256 << 10;
-const FRAME_BYTES_MAX: usize = 1 << 20;
+/// The largest batch of dead letters. No other request or response is as large.
+pub const BATCH_BYTES_MAX: usize = 8 << 20;
+const FRAME_BYTES_MAX: usize = BATCH_BYTES_MAX + 2 * MESSAGE_BYTES;
 /// The memory charged for a request while it is served, and for each of its partitions. Both exceed the encoded size.
 const REQUEST_BYTES: usize = 512;
 const PARTITION_BYTES: usize = 32;
 
 /// Handles incoming requests. There is one result for each partition, in order, and the futures may be dropped at any
 /// point.
-pub trait TxnRpcHandler {
+pub trait RpcHandler {
     /// The markers have been assigned their offsets when this returns.
     fn write_markers(self: Rc<Self>, markers: WriteMarkers) -> LocalFuture<'static, Vec<MarkerResult>>;
     fn verify_or_add(
@@ -56,14 +60,16 @@ pub trait TxnRpcHandler {
     ) -> LocalFuture<'static, Vec<Result<(), VerificationError>>>;
     /// Whether the coordinator knows each transaction, or `None` if it cannot be sure.
     fn is_known(self: Rc<Self>, query: FindHangingTxns) -> LocalFuture<'static, Option<Vec<bool>>>;
+    fn serve_share(self: Rc<Self>, request: ShareRequest)
+    -> LocalFuture<'static, Result<ShareResponse, ShareRpcError>>;
 }
 
-/// One shard's client and server for transaction RPC.
-pub struct TxnRpc {
+/// One shard's client and server for coordinator RPC.
+pub struct CoordinatorRpc {
     broker: Rc<ReplicaManager>,
     cross_core: CrossCoreQueues,
     /// `None` unless [`Self::run`] is running.
-    handler: RefCell<Option<Rc<dyn TxnRpcHandler>>>,
+    handler: RefCell<Option<Rc<dyn RpcHandler>>>,
     /// Requests in flight to other cores.
     cross_core_calls: Rc<InFlight>,
     clients: RefCell<Map<BrokerId, Rc<RpcClient>>>,
@@ -72,13 +78,14 @@ pub struct TxnRpc {
     /// Verifications may wait for markers, so markers have a separate budget.
     marker_budget: Budget,
     verification_budget: Budget,
+    share_budget: Budget,
     channels: ChannelBuilder,
     warnings: RateLimitedLog,
 }
 
-impl TxnRpc {
+impl CoordinatorRpc {
     pub fn new(broker: &Rc<ReplicaManager>, cross_core: CrossCoreQueues, limits: &Limits) -> Rc<Self> {
-        let queue = || Budget::in_pool(&broker.memory(), Pool::Requests, BudgetLimit::Fixed(limits.txn_rpc_bytes / 4));
+        let queue = || Budget::in_pool(&broker.memory(), Pool::Requests, BudgetLimit::Fixed(limits.rpc_bytes / 4));
         let receive_pool = ReceivePool::in_budget(queue(), FRAME_BYTES_MAX);
         Rc::new(Self {
             broker: broker.clone(),
@@ -89,6 +96,7 @@ impl TxnRpc {
             callers: InboundConnections::default(),
             marker_budget: queue(),
             verification_budget: queue(),
+            share_budget: queue(),
             channels: ChannelBuilder::new(&broker.host, receive_pool, KeepaliveConfig::BETWEEN_BROKERS),
             warnings: RateLimitedLog::every(KEEPALIVE_INTERVAL),
         })
@@ -96,8 +104,8 @@ impl TxnRpc {
 
     /// Serves incoming requests with `handler`. Never completes. Once the future is dropped, every request fails at
     /// once.
-    pub async fn run(&self, handler: Rc<dyn TxnRpcHandler>) {
-        struct Stop<'a>(&'a TxnRpc);
+    pub async fn run(&self, handler: Rc<dyn RpcHandler>) {
+        struct Stop<'a>(&'a CoordinatorRpc);
         impl Drop for Stop<'_> {
             fn drop(&mut self) {
                 self.0.handler.take();
@@ -138,10 +146,10 @@ impl TxnRpc {
         let chunks = || targets.chunk_by(|a, b| a.0 == b.0).flat_map(|led| led.chunks(PARTITIONS_MAX));
         let requests = chunks().map(|chunk| {
             let partitions = chunk.iter().map(|&(.., target)| target).collect();
-            self.send(chunk[0].0, TxnRequest::WriteMarkers(write.request(partitions)))
+            self.send(chunk[0].0, RpcRequest::WriteMarkers(write.request(partitions)))
         });
         for (chunk, result) in chunks().zip(join_all(requests).await) {
-            if let TxnResponse::MarkersWritten(marked) = result {
+            if let RpcResponse::MarkersWritten(marked) = result {
                 chunk.iter().zip(marked).for_each(|(&(_, slot, _), result)| results[slot] = result);
             }
         }
@@ -163,7 +171,7 @@ impl TxnRpc {
                 results.len() + chunk.len(),
             );
             if let Some(coordinator) = coordinator
-                && let TxnResponse::Verified(verified) = self.send(coordinator, TxnRequest::VerifyOrAdd(request)).await
+                && let RpcResponse::Verified(verified) = self.send(coordinator, RpcRequest::VerifyOrAdd(request)).await
             {
                 results.extend(verified);
             }
@@ -178,9 +186,9 @@ impl TxnRpc {
         let (image, mut known) = (self.broker.image(), vec![false; candidates.len()]);
         for (coordinator_partition, state) in (0..).zip(&image.topic(TRANSACTIONS_TOPIC)?.partitions) {
             let request =
-                TxnRequest::FindHanging(FindHangingTxns { coordinator_partition, candidates: candidates.into() });
+                RpcRequest::FindHanging(FindHangingTxns { coordinator_partition, candidates: candidates.into() });
             match self.send(state.leader?, request).await {
-                TxnResponse::Known(theirs) if theirs.len() == known.len() => {
+                RpcResponse::Known(theirs) if theirs.len() == known.len() => {
                     known.iter_mut().zip(theirs).for_each(|(known, is_theirs)| *known |= is_theirs);
                 }
                 _ => return None,
@@ -190,11 +198,11 @@ impl TxnRpc {
     }
 
     /// The request has been sent or queued when this returns.
-    fn send(self: &Rc<Self>, to: BrokerId, request: TxnRequest) -> LocalFuture<'static, TxnResponse> {
+    fn send(self: &Rc<Self>, to: BrokerId, request: RpcRequest) -> LocalFuture<'static, RpcResponse> {
         if to == self.broker.id || !self.is_running() {
             return self.begin(request, None);
         }
-        let result: LocalFuture<'static, TxnResponse> = if to.node == self.broker.id.node {
+        let result: LocalFuture<'static, RpcResponse> = if to.node == self.broker.id.node {
             Box::pin(self.send_to_core(to.shard, request))
         } else {
             let mut clients = self.clients.borrow_mut();
@@ -202,43 +210,46 @@ impl TxnRpc {
         };
         let host = self.broker.host.clone();
         Box::pin(
-            async move { host.timeout_at(host.now() + RPC_TIMEOUT, result).await.unwrap_or(TxnResponse::Unavailable) },
+            async move { host.timeout_at(host.now() + RPC_TIMEOUT, result).await.unwrap_or(RpcResponse::Unavailable) },
         )
     }
 
     /// Starts another broker's request, unless the budget is exhausted.
-    fn admit(&self, request: TxnRequest) -> LocalFuture<'static, TxnResponse> {
-        let budget = if matches!(request, TxnRequest::WriteMarkers(_)) {
-            &self.marker_budget
-        } else {
-            &self.verification_budget
+    fn admit(&self, request: RpcRequest) -> LocalFuture<'static, RpcResponse> {
+        let budget = match request {
+            RpcRequest::WriteMarkers(_) => &self.marker_budget,
+            RpcRequest::VerifyOrAdd(_) | RpcRequest::FindHanging(_) => &self.verification_budget,
+            RpcRequest::Share(_) => &self.share_budget,
         };
         let (partitions, bytes) = size_of_request(&request);
         if budget.is_exhausted() || partitions > PARTITIONS_MAX {
-            return Box::pin(std::future::ready(TxnResponse::Unavailable));
+            return Box::pin(std::future::ready(RpcResponse::Unavailable));
         }
         self.begin(request, Some(budget.charge(bytes)))
     }
 
-    fn begin(&self, request: TxnRequest, memory: Option<Charge>) -> LocalFuture<'static, TxnResponse> {
+    fn begin(&self, request: RpcRequest, memory: Option<Charge>) -> LocalFuture<'static, RpcResponse> {
         let Some(handler) = self.handler.borrow().clone() else {
-            return Box::pin(std::future::ready(TxnResponse::Unavailable));
+            return Box::pin(std::future::ready(RpcResponse::Unavailable));
         };
         let result = match request {
-            TxnRequest::WriteMarkers(markers) => {
-                Either::Left(handler.write_markers(markers).map(TxnResponse::MarkersWritten))
+            RpcRequest::WriteMarkers(markers) => {
+                Either::Left(Either::Left(handler.write_markers(markers).map(RpcResponse::MarkersWritten)))
             }
-            TxnRequest::VerifyOrAdd(verification) => {
-                Either::Right(Either::Left(handler.verify_or_add(verification).map(TxnResponse::Verified)))
+            RpcRequest::VerifyOrAdd(verification) => {
+                Either::Right(Either::Left(handler.verify_or_add(verification).map(RpcResponse::Verified)))
             }
-            TxnRequest::FindHanging(query) => Either::Right(Either::Right(
-                handler.is_known(query).map(|known| known.map_or(TxnResponse::Unavailable, TxnResponse::Known)),
+            RpcRequest::Share(request) => {
+                Either::Left(Either::Right(handler.serve_share(request).map(RpcResponse::Share)))
+            }
+            RpcRequest::FindHanging(query) => Either::Right(Either::Right(
+                handler.is_known(query).map(|known| known.map_or(RpcResponse::Unavailable, RpcResponse::Known)),
             )),
         };
         let host = self.broker.host.clone();
         Box::pin(async move {
             let _memory = memory;
-            host.timeout_at(host.now() + RPC_TIMEOUT, result).await.unwrap_or(TxnResponse::Unavailable)
+            host.timeout_at(host.now() + RPC_TIMEOUT, result).await.unwrap_or(RpcResponse::Unavailable)
         })
     }
 
@@ -254,11 +265,25 @@ pub fn partition_of(key: &str, topic: &Topic) -> usize {
 }
 
 /// The request's number of partitions, and the memory charged for it.
-fn size_of_request(request: &TxnRequest) -> (usize, usize) {
-    let (partitions, name) = match request {
-        TxnRequest::WriteMarkers(markers) => (markers.partitions.len(), 0),
-        TxnRequest::VerifyOrAdd(verification) => (verification.partitions.len(), verification.transactional_id.len()),
-        TxnRequest::FindHanging(query) => (query.candidates.len(), 0),
+fn size_of_request(request: &RpcRequest) -> (usize, usize) {
+    let (partitions, other_bytes) = match request {
+        RpcRequest::WriteMarkers(markers) => (markers.partitions.len(), 0),
+        RpcRequest::VerifyOrAdd(verification) => (verification.partitions.len(), verification.transactional_id.len()),
+        RpcRequest::FindHanging(query) => (query.candidates.len(), 0),
+        RpcRequest::Share(request) => share::size_of_request(request),
     };
-    (partitions, REQUEST_BYTES + name + partitions * PARTITION_BYTES)
+    (partitions, REQUEST_BYTES + other_bytes + partitions * PARTITION_BYTES)
+}
+
+/// At least the encoded size of the response.
+fn size_of_response(response: &RpcResponse) -> usize {
+    let entries = match response {
+        RpcResponse::MarkersWritten(results) => results.len(),
+        RpcResponse::Verified(results) => results.len(),
+        RpcResponse::Known(results) => results.len(),
+        RpcResponse::Share(Ok(ShareResponse::Loaded(loaded))) => loaded.snapshot.batches.len(),
+        RpcResponse::Share(Ok(ShareResponse::EndOffsets(offsets))) => offsets.len(),
+        RpcResponse::Share(_) | RpcResponse::Unavailable => 0,
+    };
+    REQUEST_BYTES + entries * PARTITION_BYTES
 }

@@ -78,9 +78,14 @@ impl CoordinatorLimits {
         if fits_reserve || self.memory.has_room(bytes) {
             return Ok(());
         }
-        metrics::with(|meters| meters.on_state_refused(self.kind));
-        self.warn(now, format_args!("a request for {key:.200} is refused: {full}"));
+        self.refuse(now, key, &full);
         Err(full)
+    }
+
+    /// Counts and logs a request that has met a limit.
+    pub fn refuse(&self, now: Instant, key: &str, problem: impl fmt::Display) {
+        metrics::with(|meters| meters.on_state_refused(self.kind));
+        self.warn(now, format_args!("a request for {key:.200} is refused: {problem}"));
     }
 
     /// Logs a warning that clients can trigger at will, with rate limiting.

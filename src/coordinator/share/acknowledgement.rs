@@ -65,6 +65,11 @@ impl Acknowledgements {
         Ok(Self(ranges))
     }
 
+    /// The number of offsets that have this type.
+    pub(super) fn count(&self, wanted: AcknowledgeType) -> u64 {
+        self.0.iter().filter(|(_, kind)| *kind == wanted).map(|(offsets, _)| (offsets.end - offsets.start) as u64).sum()
+    }
+
     /// The parts at and after `start`.
     pub(super) fn at_or_after(&self, start: Offset) -> impl Iterator<Item = (Range<Offset>, AcknowledgeType)> {
         let later = self.0.iter().filter(move |(offsets, _)| offsets.end > start);

@@ -19,6 +19,9 @@ use crate::protocol::wire::share::share_fetch::AcquiredRecords;
 /// Rounding up to a whole batch may exceed `max_record_locks`, but not this, which bounds the size of a snapshot.
 pub(super) const IN_FLIGHT_MAX: i64 = 16_384;
 
+/// A response has every batch from its first acquired record to its last, so it skips at most this many in a row.
+const SKIPPED_MAX: i64 = 512;
+
 /// The group's settings.
 #[derive(Clone, Copy, Debug)]
 pub struct SharePartitionConfig {
@@ -70,12 +73,35 @@ impl SharePartition {
 
     /// Where to read for the next acquisition. `None` while the limit of locks is reached and nothing is released.
     pub fn next_fetch_offset(&self) -> Option<Offset> {
+        self.acquirable().next().map(|offsets| offsets.start)
+    }
+
+    /// What to read to acquire up to `records`. It ends before a long run of records that cannot be acquired.
+    pub fn next_fetch_range(&self, records: i64) -> Option<Range<Offset>> {
+        let (mut range, mut missing) = (None::<Range<Offset>>, records.min(IN_FLIGHT_MAX));
+        for offsets in self.acquirable() {
+            if missing == 0 || range.as_ref().is_some_and(|range| offsets.start - range.end > SKIPPED_MAX) {
+                break;
+            }
+            let count = missing.min(offsets.end - offsets.start);
+            range = Some(range.map_or(offsets.start, |range| range.start)..offsets.start + count);
+            missing -= count;
+        }
+        range
+    }
+
+    fn acquirable(&self) -> impl Iterator<Item = Range<Offset>> {
         let has_locks = self.has_free_locks();
-        let is_acquirable = |state: &RecordState| {
+        let is_acquirable = move |state: &RecordState| {
             matches!(state, RecordState::Available { .. }) && (has_locks || *state != UNDELIVERED)
         };
-        let mut ranges = self.states.split(self.states.start()..Offset::LIMIT);
-        ranges.find(|(_, state)| is_acquirable(state)).map(|(offsets, _)| offsets.start)
+        let ranges = self.states.split(self.states.start()..Offset::LIMIT);
+        ranges.filter(move |(_, state)| is_acquirable(state)).map(|(offsets, _)| offsets)
+    }
+
+    /// The number of ranges that have a state of their own, which determines the memory in use.
+    pub fn range_count(&self) -> usize {
+        self.states.range_count()
     }
 
     fn has_free_locks(&self) -> bool {
@@ -206,26 +232,43 @@ impl SharePartition {
         deadlines.min()
     }
 
-    pub fn expire_locks(&mut self, now: Instant) {
-        self.release_if(|_, deadline| deadline <= now);
+    /// Returns the number of records whose locks have expired.
+    pub fn expire_locks(&mut self, now: Instant) -> i64 {
+        self.release_if(|_, deadline| deadline <= now)
     }
 
-    fn release_if(&mut self, is_selected: impl Fn(&str, Instant) -> bool) {
+    fn release_if(&mut self, is_selected: impl Fn(&str, Instant) -> bool) -> i64 {
         let selected = self.states.iter().filter_map(|(offsets, state)| match state {
             RecordState::Acquired { delivery_count, member, deadline } if is_selected(member, *deadline) => {
                 Some((offsets.clone(), *delivery_count))
             }
             _ => None,
         });
+        let mut count = 0;
         for (offsets, delivery_count) in Vec::from_iter(selected) {
+            count += offsets.end - offsets.start;
             let released = self.config.after_release(delivery_count, self.states.version().next());
             self.states.update(offsets, |_| Some(released.clone()));
         }
+        count
     }
 
     /// The state to write, if it differs from the committed one. After a failed write, ask again.
     pub fn uncommitted_snapshot(&self) -> Option<(SnapshotVersion, ShareSnapshot)> {
-        (self.states.version() > self.committed).then(|| (self.states.version(), self.states.snapshot()))
+        self.has_uncommitted().then(|| (self.states.version(), self.states.snapshot()))
+    }
+
+    pub fn is_committed(&self, version: SnapshotVersion) -> bool {
+        version <= self.committed
+    }
+
+    pub fn has_uncommitted(&self) -> bool {
+        !self.is_committed(self.states.version())
+    }
+
+    /// Makes [`Self::uncommitted_snapshot`] return the state even if it has not changed.
+    pub fn request_write(&mut self) {
+        self.states.bump_version();
     }
 
     pub fn on_committed(&mut self, version: SnapshotVersion) {

@@ -83,6 +83,14 @@ impl RecordStates {
         self.version
     }
 
+    pub fn bump_version(&mut self) {
+        self.version = self.version.next();
+    }
+
+    pub fn range_count(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn start(&self) -> Offset {
         self.start
     }

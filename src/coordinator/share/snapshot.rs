@@ -3,12 +3,17 @@
 use std::ops::Range;
 
 use crate::model::Offset;
+use crate::protocol::wire::share::records::{DeliveryState, StoredBatch, StoredSnapshot};
 
 /// Counts the changes to one loaded share-partition's durable state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SnapshotVersion(u64);
 
 impl SnapshotVersion {
+    pub(super) fn get(self) -> u64 {
+        self.0
+    }
+
     pub(super) fn next(self) -> Self {
         Self(self.0 + 1)
     }
@@ -44,6 +49,48 @@ pub struct ShareSnapshot {
 }
 
 impl ShareSnapshot {
+    pub fn starting_at(start_offset: Offset) -> Self {
+        Self { start_offset, batches: Vec::new() }
+    }
+
+    /// `None` if the start offset has not been chosen yet.
+    pub fn from_stored(stored: &StoredSnapshot) -> Option<Self> {
+        let batch = |&StoredBatch { first_offset, end_offset, state, delivery_count }| {
+            let archiving = |cause| StoredState::Archiving { delivery_count, cause };
+            let state = match state {
+                DeliveryState::Available => StoredState::Available { delivery_count },
+                DeliveryState::Rejected => archiving(ArchiveCause::Rejected),
+                DeliveryState::DeliveryCountExceeded => archiving(ArchiveCause::DeliveryCountExceeded),
+                DeliveryState::Archived => StoredState::Archived,
+            };
+            StateBatch { offsets: first_offset..end_offset, state }
+        };
+        let batches = stored.batches.iter().map(batch).collect();
+        stored.start_offset.is_valid().then_some(Self { start_offset: stored.start_offset, batches })
+    }
+
+    pub(super) fn to_stored(&self) -> StoredSnapshot {
+        let batch = |StateBatch { offsets, state }: &_| {
+            let (state, delivery_count) = match *state {
+                StoredState::Available { delivery_count } => (DeliveryState::Available, delivery_count),
+                StoredState::Archiving { delivery_count, cause: ArchiveCause::Rejected } => {
+                    (DeliveryState::Rejected, delivery_count)
+                }
+                StoredState::Archiving { delivery_count, .. } => (DeliveryState::DeliveryCountExceeded, delivery_count),
+                StoredState::Archived => (DeliveryState::Archived, 0),
+            };
+            StoredBatch { first_offset: offsets.start, end_offset: offsets.end, state, delivery_count }
+        };
+        StoredSnapshot { start_offset: self.start_offset, batches: self.batches.iter().map(batch).collect() }
+    }
+
+    /// Forgets the offsets from `end` on, so that the records which get them next are not skipped.
+    pub(super) fn truncate(&mut self, end: Offset) {
+        self.start_offset = self.start_offset.min(end);
+        self.batches.retain(|batch| batch.offsets.start < end);
+        self.batches.last_mut().into_iter().for_each(|last| last.offsets.end = last.offsets.end.min(end));
+    }
+
     /// The number of offsets before `end` that are not archived (KIP-1226).
     pub fn lag(&self, end: Offset) -> i64 {
         let before_end = |offsets: &Range<Offset>| (offsets.end.min(end) - offsets.start).max(0);

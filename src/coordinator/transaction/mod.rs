@@ -29,7 +29,7 @@ pub use self::stored::{STATE_NAMES, decode_key};
 use crate::cluster::controller::NewTopic;
 use crate::cluster::metadata::{Image, TRANSACTIONS_TOPIC};
 use crate::config::{Config, default_min_insync_replicas, default_replication_factor};
-use crate::coordinator::rpc::TxnRpc;
+use crate::coordinator::rpc::CoordinatorRpc;
 use crate::coordinator::runtime::{CoordinatorOp, CoordinatorRuntime, CoordinatorUnavailable};
 use crate::host::{Budget, Pool};
 use crate::model::{PartitionId, ProducerId, Timestamp};
@@ -66,12 +66,12 @@ pub fn transactions_topic(node: &Config, image: &Image) -> NewTopic {
 /// One shard's part in coordinating transactions. Its futures may be dropped at any point.
 pub struct TxnCoordinator {
     broker: Rc<ReplicaManager>,
-    rpc: Rc<TxnRpc>,
+    rpc: Rc<CoordinatorRpc>,
     machines: CoordinatorRuntime<Transactions>,
 }
 
 impl TxnCoordinator {
-    pub fn new(broker: &Rc<ReplicaManager>, rpc: &Rc<TxnRpc>, limits: &Limits) -> Self {
+    pub fn new(broker: &Rc<ReplicaManager>, rpc: &Rc<CoordinatorRpc>, limits: &Limits) -> Self {
         let shared = TxnShared::new(broker.config.clone(), limits.borrowing(&broker.memory(), Pool::State));
         let machines = CoordinatorRuntime::new(broker.clone(), shared, limits.coordinator_write_bytes);
         Self { broker: broker.clone(), rpc: rpc.clone(), machines }

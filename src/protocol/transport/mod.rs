@@ -1,4 +1,4 @@
-//! Connections between nodes, for the quorum, replication and transaction RPC.
+//! Connections between nodes, for the quorum, replication and coordinator RPC.
 //!
 //! All of them use [`connect`], [`PeerChannel`] and [`ReconnectBackoff`]. Connections between brokers also share a
 //! [`handshake`]. TLS, SASL and authorization belong to a higher layer, so the caller supplies them.

@@ -36,9 +36,9 @@ pub struct Limits {
     pub replication_bytes: usize,
     /// A coordinator's records until they are committed.
     pub coordinator_write_bytes: usize,
-    /// Transaction RPCs from other brokers (markers and partition verification) while they are handled, and their
+    /// Coordinator RPCs from other brokers (markers and partition verification) while they are handled, and their
     /// connection buffers.
-    pub txn_rpc_bytes: usize,
+    pub rpc_bytes: usize,
     /// The connections' caches of authorization decisions.
     pub authz_cache_bytes: usize,
 }
@@ -105,7 +105,7 @@ impl Limits {
             accepted_bytes: base / 32,
             replication_bytes: base / 32,
             coordinator_write_bytes: base / 256,
-            txn_rpc_bytes: base / 128,
+            rpc_bytes: base / 128,
             authz_cache_bytes: memory / 128,
         })
     }

@@ -10,6 +10,7 @@ use super::authz_cache::AuthzCache;
 use super::fetch::ForwardedWatch;
 use super::forwarding::Forwarding;
 use super::produce::{EarlyFirstBatches, RecentRetriableErrors};
+use super::share::ShareConnection;
 use crate::config::AdvertisedBrokers;
 use crate::coordinator::transaction::ConnectionId;
 use crate::host::Instant;
@@ -36,6 +37,7 @@ pub struct Caller {
     pub(super) forwarding: Option<Forwarding>,
     /// Used on the other cores.
     pub(super) fetch_watch: ForwardedWatch,
+    pub(super) share: ShareConnection,
 }
 
 /// What another core needs to act for a caller.
@@ -86,6 +88,7 @@ impl Caller {
             retriable_errors: RefCell::default(),
             forwarding: None,
             fetch_watch: ForwardedWatch::default(),
+            share: ShareConnection::default(),
         }
     }
 

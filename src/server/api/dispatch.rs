@@ -56,6 +56,13 @@ served! {
     wire::group::offset_delete::OffsetDeleteRequest,
     wire::group::offset_fetch::OffsetFetchRequest,
     wire::group::sync_group::SyncGroupRequest,
+    wire::share::alter_share_group_offsets::AlterShareGroupOffsetsRequest,
+    wire::share::delete_share_group_offsets::DeleteShareGroupOffsetsRequest,
+    wire::share::describe_share_group_offsets::DescribeShareGroupOffsetsRequest,
+    wire::share::share_acknowledge::ShareAcknowledgeRequest,
+    wire::share::share_fetch::ShareFetchRequest,
+    wire::share::share_group_describe::ShareGroupDescribeRequest,
+    wire::share::share_group_heartbeat::ShareGroupHeartbeatRequest,
     wire::transaction::add_offsets_to_txn::AddOffsetsToTxnRequest,
     wire::transaction::add_partitions_to_txn::AddPartitionsToTxnRequest,
     wire::transaction::describe_transactions::DescribeTransactionsRequest,
@@ -128,7 +135,7 @@ fn begin<R: Handler + 'static>(
 
 fn kind_of(key: i16) -> RequestKind {
     match key {
-        wire::fetch::FetchRequest::KEY => RequestKind::Fetch,
+        wire::fetch::FetchRequest::KEY | wire::share::share_fetch::ShareFetchRequest::KEY => RequestKind::Fetch,
         wire::metadata::MetadataRequest::KEY => RequestKind::Metadata,
         wire::group::offset_commit::OffsetCommitRequest::KEY => RequestKind::OffsetCommit,
         wire::transaction::end_txn::EndTxnRequest::KEY => RequestKind::EndTxn,

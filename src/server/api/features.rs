@@ -18,7 +18,8 @@ const FEATURES: [(&str, i16); 7] = [
     ("kraft.version", 1),
     // 4.4-IV2, from which tools tell the release whose requests and settings a cluster knows.
     ("metadata.version", 33),
-    ("share.version", 0),
+    // KIP-932, with the dead letters of KIP-1191.
+    ("share.version", 2),
     ("streams.version", 0),
     // KIP-890.
     ("transaction.version", 2),

@@ -71,7 +71,10 @@ fn check(call: &Call, key_type: i8, key: &str) -> Result<(), NoCoordinator> {
         TRANSACTION => call.authorize(Describe, TransactionalId, key).map_err(denied),
         SHARE => {
             call.authorize_cluster(ClusterAction).map_err(denied)?;
-            Err((code::COORDINATOR_NOT_AVAILABLE, "share groups are not served".into()))
+            Err((
+                code::COORDINATOR_NOT_AVAILABLE,
+                "there is no share coordinator; the group coordinator has the state".into(),
+            ))
         }
         _ => Err((code::INVALID_REQUEST, "the key's type is unknown".into())),
     }

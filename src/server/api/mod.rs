@@ -36,11 +36,12 @@ mod quorum;
 mod quotas;
 mod reassignments;
 mod routing;
+mod rpc_handler;
 mod salvage_partition;
 mod sasl;
 mod scram_credentials;
+mod share;
 mod transaction;
-mod txn_rpc;
 mod txn_verification;
 mod unregister_broker;
 mod write_txn_markers;
@@ -59,8 +60,9 @@ use self::dispatch::{Handler, SERVED, dispatch};
 pub use self::forwarding::{Forwarder, ForwardingChannel};
 pub use self::produce::PendingProduce;
 use crate::coordinator::group::{GroupShared, Groups};
-use crate::coordinator::rpc::TxnRpc;
+use crate::coordinator::rpc::CoordinatorRpc;
 use crate::coordinator::runtime::CoordinatorRuntime;
+use crate::coordinator::share::SharePartitionManager;
 use crate::coordinator::transaction::TxnCoordinator;
 use crate::host::{Budget, BudgetLimit, LocalFuture, Pool, RateLimitedLog};
 use crate::protocol::framing::FetchedBatches;
@@ -88,9 +90,11 @@ pub struct Api {
     pub records: Budget,
     /// The least and the most memory that one fetch may use for records.
     fetch_memory: RangeInclusive<usize>,
-    pub rpc: Rc<TxnRpc>,
+    pub rpc: Rc<CoordinatorRpc>,
     pub groups: CoordinatorRuntime<Groups>,
     pub transactions: TxnCoordinator,
+    pub share_partitions: Rc<SharePartitionManager>,
+    pub share_sessions: Rc<share::ShareSessions>,
     pub quota_usage: ShardUsage,
     /// Charged for Produce requests while they wait for a coordinator.
     verification_budget: Budget,
@@ -159,7 +163,7 @@ impl Reply {
 impl Api {
     pub fn new(
         broker: Rc<ReplicaManager>,
-        rpc: Rc<TxnRpc>,
+        rpc: Rc<CoordinatorRpc>,
         forwarder: Option<Rc<Forwarder>>,
         limits: &Limits,
     ) -> Rc<Self> {
@@ -169,6 +173,9 @@ impl Api {
         let group_shared = GroupShared::new(broker.config.clone(), borrowing(Pool::State));
         let groups = CoordinatorRuntime::new(broker.clone(), group_shared, limits.coordinator_write_bytes);
         let transactions = TxnCoordinator::new(&broker, &rpc, limits);
+        let share_partitions = SharePartitionManager::new(&broker, &rpc, borrowing(Pool::State));
+        let share_sessions =
+            share::ShareSessions::new(&broker.host, &share_partitions, broker.config.groups.share.max_sessions);
         let quota_usage = ShardUsage::new(
             broker.node_shared.quota_usage.clone(),
             broker.config.quotas,
@@ -183,6 +190,8 @@ impl Api {
             rpc,
             groups,
             transactions,
+            share_partitions,
+            share_sessions,
             quota_usage,
             forwarder,
             accepted: Budget::in_pool(&memory, Pool::Unwritten, BudgetLimit::Fixed(limits.accepted_bytes)),

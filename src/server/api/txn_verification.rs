@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use crate::coordinator::rpc::{TxnRpc, VerificationError, VerifyOrAddPartitions};
+use crate::coordinator::rpc::{CoordinatorRpc, VerificationError, VerifyOrAddPartitions};
 use crate::replica::partition::{Partition, VerificationGuard};
 
 /// A producer may write while its previous transaction's marker is in flight or lost. That invalidates the first
@@ -15,7 +15,7 @@ pub type VerificationResult = Result<Option<VerificationGuard>, VerificationErro
 
 /// Returns one result for each of `partitions`, which replace those in `verification`.
 pub async fn verify(
-    rpc: &Rc<TxnRpc>,
+    rpc: &Rc<CoordinatorRpc>,
     verification: VerifyOrAddPartitions,
     partitions: &[Rc<Partition>],
 ) -> Vec<VerificationResult> {

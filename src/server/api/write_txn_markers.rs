@@ -1,4 +1,4 @@
-//! WriteTxnMarkers, with which an operator aborts a hanging transaction. Coordinators use the transaction RPC instead.
+//! WriteTxnMarkers, with which an operator aborts a hanging transaction. Coordinators use the coordinator RPC instead.
 
 use super::authorize::{Alter, ClusterAction};
 use super::code::{self, Code};

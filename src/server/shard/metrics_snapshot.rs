@@ -35,6 +35,7 @@ impl Shard {
         }
         self.count_topics(&mut snapshot).await;
         self.count_groups(&mut snapshot);
+        (snapshot.share_sessions, snapshot.share_partitions) = (api.share_sessions.len(), api.share_partitions.len());
         let began = api.transactions.open_since();
         snapshot.open_transactions = began.len();
         snapshot.oldest_transaction =
@@ -56,6 +57,7 @@ impl Shard {
             ("records", &api.records),
             ("producers", &api.broker.producer_entries()),
             ("groups", api.groups.shared().limits().memory()),
+            ("share_partitions", api.share_partitions.limits().memory()),
             ("transactions", api.transactions.memory()),
         ];
         let usage = |(name, budget): (_, &Budget)| BudgetUsage { name, used: budget.used(), limit: budget.limit() };

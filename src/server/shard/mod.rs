@@ -24,7 +24,7 @@ use self::connection_table::ConnectionTable;
 use self::handshake_limiter::HandshakeLimiter;
 use self::peers::PeerQueues;
 use crate::config::Config;
-use crate::coordinator::rpc::{CrossCoreQueues, TxnRpc};
+use crate::coordinator::rpc::{CoordinatorRpc, CrossCoreQueues};
 use crate::host::{Budget, Host, LocalFuture, Pool, RateLimitedLog};
 use crate::metrics::Query;
 use crate::protocol::framing::ReceivePool;
@@ -40,7 +40,7 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 /// The channels between the shards of one node.
 #[derive(Clone)]
 pub struct ShardLinks {
-    txn_rpc: CrossCoreQueues,
+    rpc: CrossCoreQueues,
     forwarding: ForwardingChannel,
     accepted: AcceptQueues,
     peers: PeerQueues,
@@ -49,7 +49,7 @@ pub struct ShardLinks {
 impl ShardLinks {
     pub fn new(config: &Config, cores: usize) -> Self {
         Self {
-            txn_rpc: CrossCoreQueues::new(cores),
+            rpc: CrossCoreQueues::new(cores),
             forwarding: ForwardingChannel::new(cores),
             accepted: AcceptQueues::new(config, cores),
             peers: PeerQueues::new(cores),
@@ -85,7 +85,7 @@ pub async fn serve(
         (limits.borrowing(&memory, Pool::Requests), Budget::unlimited(&memory, Pool::Requests));
     let forwarder = (!links.accepted.is_empty()).then(|| Forwarder::new(links.forwarding, broker.id.shard));
     let shard = Rc::new(Shard {
-        api: Api::new(broker.clone(), TxnRpc::new(broker, links.txn_rpc, limits), forwarder.clone(), limits),
+        api: Api::new(broker.clone(), CoordinatorRpc::new(broker, links.rpc, limits), forwarder.clone(), limits),
         replication: Replication::new(broker, limits),
         receive_pool: ReceivePool::for_clients(requests, unlimited_requests.clone(), frame_bytes_max),
         peers: links.peers,
@@ -103,6 +103,7 @@ pub async fn serve(
         Box::pin(shard.api.groups.run()),
         Box::pin(shard.api.rpc.run(shard.api.clone())),
         Box::pin(shard.api.transactions.run()),
+        Box::pin(shard.api.share_partitions.run()),
         Box::pin(shard.run_maintenance()),
         Box::pin(shard.expire_connections()),
         Box::pin(shard.shrink_cache_on_demand()),

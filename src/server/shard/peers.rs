@@ -10,9 +10,9 @@ use crate::config::AdvertisedBrokers;
 use crate::host::DetachedSocket;
 use crate::host::mailbox::{self, Receiver, Sender};
 use crate::protocol::transport::handshake::{Incoming, PeerOrigin, addressee, is_handshake};
+use crate::protocol::wire::coordinator_rpc::RpcRequests;
 use crate::protocol::wire::repair::RepairRequest;
 use crate::protocol::wire::replicate::Push;
-use crate::protocol::wire::txn_rpc::TxnRequests;
 use crate::security::Principal;
 
 /// Beyond this many connections that wait for one shard, a new one is closed, and its broker connects again.
@@ -42,7 +42,7 @@ impl PeerQueues {
 pub enum PeerService {
     Replication,
     Repair,
-    TxnRpc,
+    CoordinatorRpc,
 }
 
 impl PeerService {
@@ -51,7 +51,7 @@ impl PeerService {
         match frame {
             _ if is_handshake::<Push>(frame) => Some(Self::Replication),
             _ if is_handshake::<RepairRequest>(frame) => Some(Self::Repair),
-            _ if is_handshake::<TxnRequests>(frame) => Some(Self::TxnRpc),
+            _ if is_handshake::<RpcRequests>(frame) => Some(Self::CoordinatorRpc),
             _ => None,
         }
     }
@@ -60,7 +60,7 @@ impl PeerService {
         match self {
             Self::Replication => shard.host().spawn(shard.replication.clone().serve_leader(incoming)),
             Self::Repair => shard.host().spawn(shard.replication.clone().serve_repair(incoming)),
-            Self::TxnRpc => shard.host().spawn(shard.api.rpc.clone().serve_connection(incoming)),
+            Self::CoordinatorRpc => shard.host().spawn(shard.api.rpc.clone().serve_connection(incoming)),
         }
     }
 }

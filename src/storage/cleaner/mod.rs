@@ -17,7 +17,8 @@ use std::time::Duration;
 
 use self::key_map::KeyMap;
 pub use self::output::SegmentWriter;
-use self::transactions::{AbortedTxnLookup, MarkerAction};
+pub use self::transactions::AbortedTxnLookup;
+use self::transactions::MarkerAction;
 pub use self::transactions::{MarkerRules, RetainedTxns};
 use super::epochs::LeaderEpochCache;
 use super::index::Index;

@@ -16,14 +16,14 @@ use crate::cluster::raft::Address;
 use crate::host::{Listener, SocketOptions};
 use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, Offset, PartitionId, ProducerEpoch, ProducerId, Uuid};
 use crate::protocol::record::CheckedBatch;
+use crate::protocol::wire::coordinator_rpc::{
+    FindHangingTxns, MarkerResult, RpcRequest, RpcRequests, RpcResponse, RpcResponses, VerifyOrAddPartitions,
+    WriteMarkers,
+};
 use crate::protocol::wire::repair::RepairRequest;
 use crate::protocol::wire::replicate::{
     Ack, Batches, FollowerLogState, Handshake, HandshakeRequest, HandshakeResponse, LeaderOffsets, NO_OFFSET,
     OpenStream, PeerProtocol, Push, Report, Restart, StreamReset, Truncate, Update,
-};
-use crate::protocol::wire::txn_rpc::{
-    FindHangingTxns, MarkerResult, TxnRequest, TxnRequests, TxnResponse, TxnResponses, VerifyOrAddPartitions,
-    WriteMarkers,
 };
 use crate::protocol::wire::{RequestHeader, encode_response, to_bytes};
 use crate::testing::scenarios::client::{TestConnection, batch, metadata_request, numbered, produce_request};
@@ -219,25 +219,25 @@ pub fn txn_requests() -> Part {
         let Pair { led, writer, .. } = Pair::set_up();
         let (producer, epoch) = (ProducerId(writer.producer), ProducerEpoch(writer.epoch));
         let txn_requests = [
-            TxnRequest::VerifyOrAdd(VerifyOrAddPartitions {
+            RpcRequest::VerifyOrAdd(VerifyOrAddPartitions {
                 transactional_id: writer.id,
                 producer,
                 epoch,
                 partitions: vec![led],
                 adds: true,
             }),
-            TxnRequest::FindHanging(FindHangingTxns { coordinator_partition: 0, candidates: vec![(producer, led)] }),
-            TxnRequest::WriteMarkers(WriteMarkers {
+            RpcRequest::FindHanging(FindHangingTxns { coordinator_partition: 0, candidates: vec![(producer, led)] }),
+            RpcRequest::WriteMarkers(WriteMarkers {
                 producer,
                 epoch,
                 partitions: vec![(led, LeaderEpoch(0))],
                 ..Default::default()
             }),
         ];
-        txn_requests.map(|request| body(0, &TxnRequests { requests: vec![(7, request)] })).into()
+        txn_requests.map(|request| body(0, &RpcRequests { requests: vec![(7, request)] })).into()
     };
-    let run = |input: &[u8]| with_fixture(|pair: &mut Pair| pair.send_frames(input, pair.handshake::<TxnRequests>()));
-    Part { mutations: 50, ..Part::new("transaction RPCs", seeds, run) }
+    let run = |input: &[u8]| with_fixture(|pair: &mut Pair| pair.send_frames(input, pair.handshake::<RpcRequests>()));
+    Part { mutations: 50, ..Part::new("coordinator RPCs", seeds, run) }
 }
 
 /// Fuzzes the controller listener, as a third node that has completed the handshake.
@@ -280,12 +280,12 @@ pub fn raft_listener() -> Part {
 pub fn replies() -> Part {
     let seeds = || {
         let results = [
-            TxnResponse::MarkersWritten(vec![MarkerResult::Done]),
-            TxnResponse::Verified(vec![Ok(())]),
-            TxnResponse::Unavailable,
+            RpcResponse::MarkersWritten(vec![MarkerResult::Done]),
+            RpcResponse::Verified(vec![Ok(())]),
+            RpcResponse::Unavailable,
         ];
         let handshake_response = HandshakeResponse { error: Some("no".into()), ..Default::default() };
-        let results = TxnResponses { results: (0..).zip(results).collect() };
+        let results = RpcResponses { results: (0..).zip(results).collect() };
         vec![
             to_bytes(&results, 0),
             to_bytes(&handshake_response, 0),
@@ -294,7 +294,7 @@ pub fn replies() -> Part {
         ]
     };
     Part::new("handshakes and responses", seeds, |input| {
-        decoded::<TxnResponses>(input).is_some()
+        decoded::<RpcResponses>(input).is_some()
             | decoded::<HandshakeResponse>(input).is_some()
             | decoded::<HandshakeRequest>(input).is_some()
             | decoded::<QuorumHandshake>(input).is_some()

@@ -29,6 +29,7 @@ mod quotas;
 mod retention;
 mod sasl;
 pub mod settings;
+pub mod share;
 mod slow_clients;
 mod startup;
 mod txn_verification;

@@ -8,6 +8,7 @@ use crate::config::Assignor;
 use crate::coordinator::group::operation::check_names;
 use crate::coordinator::group::record::ConsumerGroupRecord;
 use crate::coordinator::group::{ClientInfo, GroupError, GroupOp, TopicVisibility};
+use crate::model::PartitionId;
 use crate::protocol::wire::group::consumer_group_heartbeat::{
     Assignment, ConsumerGroupHeartbeatRequest as Request, ConsumerGroupHeartbeatResponse as Response, LEAVING,
     TopicPartitions,
@@ -123,7 +124,7 @@ impl ConsumerGroup {
             member_epoch: member.current.epoch,
             heartbeat_interval_ms: interval.as_millis() as i32,
             assignment: (assignment_changed || is_full_request || !was_current || !member.has_acknowledged)
-                .then(|| assignment_of(member)),
+                .then(|| assignment_of(member.current.assigned.keys())),
             ..Default::default()
         })
     }
@@ -302,8 +303,8 @@ fn owned_partitions(topics: &[TopicPartitions]) -> Partitions {
     topics.iter().flat_map(|topic| member::ids(topic.topic_id, &topic.partitions)).collect()
 }
 
-fn assignment_of(member: &ConsumerMember) -> Assignment {
-    let topics = by_topic(member.current.assigned.keys());
+pub fn assignment_of<'a>(partitions: impl IntoIterator<Item = &'a PartitionId>) -> Assignment {
+    let topics = by_topic(partitions);
     Assignment {
         topic_partitions: topics.map(|(topic_id, partitions)| TopicPartitions { topic_id, partitions }).collect(),
     }

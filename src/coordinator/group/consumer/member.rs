@@ -199,12 +199,6 @@ impl ConsumerMember {
     }
 
     pub(super) fn describe(&self, id: &str, image: &Image) -> describe::Member {
-        let named = |(topic_id, partitions)| {
-            let topic_name = image.topic_by_id(topic_id)?.name.to_string();
-            Some(describe::TopicPartitions { topic_id, topic_name, partitions })
-        };
-        let held: Partitions = self.current.held().copied().collect();
-        let assigned = by_topic(&held).filter_map(named).collect();
         let metadata = self.metadata.clone();
         describe::Member {
             member_id: id.into(),
@@ -215,10 +209,8 @@ impl ConsumerMember {
             client_host: metadata.client_host,
             subscribed_topic_names: metadata.subscribed_topic_names,
             subscribed_topic_regex: Some(metadata.subscribed_topic_regex.unwrap_or_default()),
-            assignment: describe::Assignment { topic_partitions: assigned },
-            target_assignment: describe::Assignment {
-                topic_partitions: by_topic(&self.target).filter_map(named).collect(),
-            },
+            assignment: describe_assignment(image, &self.current.held().copied().collect()),
+            target_assignment: describe_assignment(image, &self.target),
             member_type: i8::from(!self.is_classic()),
         }
     }
@@ -229,7 +221,7 @@ pub(super) fn pattern_of(metadata: &MemberMetadata) -> Option<&String> {
     metadata.subscribed_topic_regex.as_ref().filter(|pattern| !pattern.is_empty())
 }
 
-pub(super) fn names_bytes(names: &[String]) -> usize {
+pub fn names_bytes(names: &[String]) -> usize {
     names.iter().map(|name| NAME_BYTES + name.len()).sum()
 }
 
@@ -253,7 +245,7 @@ pub(super) fn ids(topic: TopicId, indexes: &[i32]) -> impl Iterator<Item = Parti
     indexes.iter().map(move |&index| PartitionId { topic, index })
 }
 
-pub(super) fn partitions_of<'a>(topics: impl Iterator<Item = &'a TopicPartitions>) -> Partitions {
+pub fn partitions_of<'a>(topics: impl Iterator<Item = &'a TopicPartitions>) -> Partitions {
     topics.flat_map(|topic| ids(topic.topic_id, &topic.partitions)).collect()
 }
 
@@ -268,4 +260,13 @@ pub(super) fn by_topic<'a>(
 pub fn stored_target(target: &Partitions) -> TargetAssignment {
     let topic = |(topic_id, partitions)| TopicPartitions { topic_id, partitions, assignment_epochs: None };
     TargetAssignment { topic_partitions: by_topic(target).map(topic).collect() }
+}
+
+/// Leaves out the topics that have been deleted.
+pub fn describe_assignment(image: &Image, partitions: &Partitions) -> describe::Assignment {
+    let named = |(topic_id, partitions)| {
+        let topic_name = image.topic_by_id(topic_id)?.name.to_string();
+        Some(describe::TopicPartitions { topic_id, topic_name, partitions })
+    };
+    describe::Assignment { topic_partitions: by_topic(partitions).filter_map(named).collect() }
 }

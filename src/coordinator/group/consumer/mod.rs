@@ -11,10 +11,14 @@ mod member;
 mod pattern;
 mod target;
 
-pub use self::heartbeat::{check_heartbeat, check_upgrade};
+pub use self::heartbeat::{assignment_of, check_heartbeat, check_upgrade};
 pub use self::legacy::partitions_by_name;
 use self::member::MemberState;
-pub use self::member::{ConsumerMember, CurrentAssignment, Partitions, sorted, stored_target};
+pub use self::member::{
+    ConsumerMember, CurrentAssignment, Partitions, describe_assignment, names_bytes, partitions_of, sorted,
+    stored_target,
+};
+pub use self::target::hash_topics;
 use super::operation::MemoryAccount;
 use super::record::ConsumerGroupRecord;
 use super::static_members::StaticMembers;

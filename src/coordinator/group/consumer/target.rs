@@ -1,12 +1,13 @@
 //! Bumps a KIP-848 group's epoch, and computes the target assignment for it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use twox_hash::XxHash64;
 
 use super::ConsumerGroup;
 use super::member::{ASSIGNED_PARTITION_BYTES, pattern_of, stored_target};
-use crate::cluster::metadata::{Change, Image};
+use crate::cluster::metadata::{Change, Image, Topic};
 use crate::config::Assignor;
 use crate::coordinator::group::GroupOp;
 use crate::coordinator::group::assignor::{self, MemberSpec, Subscription};
@@ -16,6 +17,11 @@ use crate::protocol::wire::group::records::{ConsumerGroupMetadata, TargetAssignm
 
 /// Bounds the assignor's work and memory. It limits the total number of topics over a group's distinct subscriptions.
 const SUBSCRIBED_TOPICS_MAX: usize = 500_000;
+
+/// Changes with the ids and the sizes of the topics. It is a sum, so that their order does not matter.
+pub fn hash_topics<'a>(topics: impl Iterator<Item = &'a Arc<Topic>>) -> i64 {
+    topics.map(|topic| XxHash64::oneshot(topic.partitions.len() as u64, &topic.id.0)).fold(0, u64::wrapping_add) as i64
+}
 
 impl ConsumerGroup {
     /// Bumps the group epoch if the members or their subscribed topics have changed.
@@ -28,7 +34,8 @@ impl ConsumerGroup {
             |change: &Change| matches!(change, Change::Resized(_, name) if self.is_subscribed(name.as_str()));
         if members_changed || op.inner.image.changes_since(&seen).is_none_or(|mut changes| changes.any(is_relevant)) {
             let matches_changed = self.drop_unused_patterns(op);
-            let metadata_hash = self.hash_topics(&op.inner.image);
+            let metadata_hash =
+                hash_topics(self.subscribed_topics().into_iter().filter_map(|name| op.inner.image.topic(name)));
             if members_changed || matches_changed || metadata_hash != self.metadata.metadata_hash {
                 let metadata = ConsumerGroupMetadata { epoch: self.metadata.epoch + 1, metadata_hash };
                 self.write(op, ConsumerGroupRecord::Epoch(Some(metadata)));
@@ -42,13 +49,6 @@ impl ConsumerGroup {
     fn is_subscribed(&self, topic: &str) -> bool {
         let contains = |topics: &[String]| topics.binary_search_by(|name| name.as_str().cmp(topic)).is_ok();
         self.names.0.contains_key(topic) || self.matches.values().any(|matches| contains(&matches.topics))
-    }
-
-    /// A sum, so that the order of the topics does not matter.
-    fn hash_topics(&self, image: &Image) -> i64 {
-        let topics = self.subscribed_topics().into_iter().filter_map(|name| image.topic(name));
-        topics.map(|topic| XxHash64::oneshot(topic.partitions.len() as u64, &topic.id.0)).fold(0, u64::wrapping_add)
-            as i64
     }
 
     pub(super) fn is_target_stale(&self) -> bool {

@@ -79,7 +79,7 @@ impl ForwardedReads {
             for (position, result) in positions.into_iter().zip(results) {
                 let mut records = Vec::new();
                 if let Some(&(partition, ref read, _)) = result.as_ref().ok().filter(|(_, read, _)| read.bytes > 0) {
-                    let source = SourceRef::Remote(Rc::new(RemotePartition { call: call.again(), core, partition }));
+                    let source = remote_source(call, core, partition);
                     let charge = |slice: Slice| FetchedBatches {
                         slice: slice.charge_to(&call.api.records),
                         source: source.clone(),
@@ -147,6 +147,10 @@ impl ForwardedRead {
         };
         (reads.into_iter().map(|read| read.map(result)).collect(), slices)
     }
+}
+
+pub(in crate::server::api) fn remote_source(call: &Call, core: ShardId, partition: PartitionId) -> SourceRef {
+    SourceRef::Remote(Rc::new(RemotePartition { call: call.again(), core, partition }))
 }
 
 /// Reads released records again on the core that they came from.

@@ -11,6 +11,7 @@ mod watch;
 use std::ops::Range;
 
 use self::context::FetchContext;
+pub(super) use self::forward::remote_source;
 use self::read::{ChangedDuringRead, FetchResult};
 use self::reader::FetchClient;
 pub use self::session::FetchSessionCache;
@@ -78,7 +79,7 @@ impl Handler for FetchRequest {
 }
 
 /// `None` if no quota applies.
-fn check_quota(call: &Call, now: Instant) -> Option<FetchQuota> {
+pub(super) fn check_quota(call: &Call, now: Instant) -> Option<FetchQuota> {
     let usage = Some(&call.api.quota_usage).filter(|usage| usage.has(QuotaType::Fetch))?;
     call.caller.quota.on_fetch(usage, call.caller.principal(), &call.client_id, now)
 }

@@ -53,6 +53,16 @@ pub struct ReadPass<'a> {
     pub records: Vec<FetchedBatches>,
 }
 
+impl Api {
+    /// Waits for room in the budget for records. Returns how much of it a response may use, and the reservation.
+    pub(in crate::server::api) async fn reserve_for_records(&self, max_bytes: usize) -> (usize, Charge) {
+        let (least, most) = self.fetch_memory.clone().into_inner();
+        // A fetch that has to wait takes the least, so that the queue behind it moves quickly.
+        let memory = (self.records.room() / SHARE_OF_ROOM).clamp(least, most);
+        (memory, self.records.acquire(memory.min(max_bytes).max(least)).await)
+    }
+}
+
 impl<'a> ReadPass<'a> {
     pub fn new(api: &'a Api, reader: &'a FetchClient, max_bytes: usize) -> Self {
         Self { api, reader, bytes_left: max_bytes, allowance: None, records: Vec::new() }
@@ -63,15 +73,12 @@ impl<'a> ReadPass<'a> {
         Self { allowance: Some(Allowance { total: memory, left: memory, _reserved: None }), ..self }
     }
 
-    /// Waits for room in the budget for records, and returns how much of it the response may use.
+    /// Returns how much memory the response may use, which the first call reserves.
     pub async fn reserve(&mut self) -> usize {
         if let Some(allowance) = &self.allowance {
             return allowance.total;
         }
-        let (budget, (least, most)) = (&self.api.records, self.api.fetch_memory.clone().into_inner());
-        // A fetch that has to wait takes the least, so that the queue behind it moves quickly.
-        let memory = (budget.room() / SHARE_OF_ROOM).clamp(least, most);
-        let reserved = budget.acquire(memory.min(self.bytes_left).max(least)).await;
+        let (memory, reserved) = self.api.reserve_for_records(self.bytes_left).await;
         self.allowance = Some(Allowance { total: memory, left: memory, _reserved: Some(reserved) });
         memory
     }

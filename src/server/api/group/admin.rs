@@ -12,7 +12,7 @@ use crate::protocol::wire::group::list_groups::{ListGroupsRequest, ListGroupsRes
 use crate::server::api::authorize::{Delete, Describe, Group, Topic};
 use crate::server::api::{Call, Handler, code};
 
-fn operations(call: &Call, group_id: &str, are_wanted: bool) -> i32 {
+pub(super) fn operations(call: &Call, group_id: &str, are_wanted: bool) -> i32 {
     if are_wanted { call.authorized_operations(Group, group_id) } else { i32::MIN }
 }
 
@@ -79,7 +79,10 @@ impl Handler for ConsumerGroupDescribeRequest {
         };
         let describe = async move |call: &Call, group_id: String| {
             let found = decide(call, Describe, &group_id, |group, op| group.describe_consumer(op)).await;
-            let found = found.and_then(|group| check_topics(call, &group.members).map(|()| group));
+            let found = found.and_then(|group| {
+                let assignments = group.members.iter().flat_map(|it| [&it.assignment, &it.target_assignment]);
+                check_topics(call, assignments).map(|()| group)
+            });
             let authorized_operations = operations(call, &group_id, includes_operations && found.is_ok());
             DescribedGroup { group_id, authorized_operations, ..found.unwrap_or_else(refuse) }
         };
@@ -88,8 +91,11 @@ impl Handler for ConsumerGroupDescribeRequest {
     }
 }
 
-fn check_topics(call: &Call, members: &[consumer_group_describe::Member]) -> Result<(), GroupError> {
-    let assignments = members.iter().flat_map(|member| [&member.assignment, &member.target_assignment]);
+/// Checks that the client may describe every topic in the assignments.
+pub(super) fn check_topics<'a>(
+    call: &Call,
+    assignments: impl Iterator<Item = &'a consumer_group_describe::Assignment>,
+) -> Result<(), GroupError> {
     let mut topics = assignments.flat_map(|assignment| &assignment.topic_partitions);
     if topics.all(|topic| call.authorize(Describe, Topic, &topic.topic_name).is_ok()) {
         Ok(())

@@ -120,11 +120,22 @@ async fn consumer_heartbeat(
     request: ConsumerGroupHeartbeatRequest,
 ) -> Result<ConsumerGroupHeartbeatResponse, GroupError> {
     let group_id = request.group_id.clone();
-    if !request.subscribed_topic_names.iter().flatten().all(|name| call.authorize(Describe, Topic, name).is_ok()) {
-        return authorize(call, Read, &group_id).and(Err(GroupError::ForbiddenTopic));
-    }
+    check_subscription(call, &group_id, request.subscribed_topic_names.iter().flatten())?;
     let may_describe = |name: &str| call.is_authorized(Describe, Topic, name);
     let visibility =
         TopicVisibility { may_describe: &may_describe, version: call.api.broker.security.authorizer.version() };
     decide(call, Read, &group_id, |group, op| group.consumer_heartbeat(op, client(call), visibility, request)).await
+}
+
+/// Checks that the client may describe the topics. One that may not read the group is told that instead.
+pub(super) fn check_subscription<'a>(
+    call: &Call,
+    group_id: &str,
+    mut topics: impl Iterator<Item = &'a String>,
+) -> Result<(), GroupError> {
+    if topics.all(|name| call.authorize(Describe, Topic, name).is_ok()) {
+        Ok(())
+    } else {
+        authorize(call, Read, group_id).and(Err(GroupError::ForbiddenTopic))
+    }
 }

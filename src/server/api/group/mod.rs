@@ -1,10 +1,12 @@
-//! The requests of consumer groups.
+//! The requests for the group coordinator.
 
 mod admin;
 mod commit;
 mod committers;
 mod membership;
 mod offsets;
+mod share;
+mod share_offsets;
 mod txn_offset_commit;
 
 pub use self::committers::Committers;
@@ -79,7 +81,7 @@ fn code_of(error: &GroupError) -> Code {
         GroupError::InconsistentProtocol => code::INCONSISTENT_GROUP_PROTOCOL,
         GroupError::IllegalGeneration => code::ILLEGAL_GENERATION,
         GroupError::Rebalancing => code::REBALANCE_IN_PROGRESS,
-        GroupError::UnsupportedVersion(_) => code::UNSUPPORTED_VERSION,
+        GroupError::UnsupportedVersion(_) | GroupError::OlderNode(_) => code::UNSUPPORTED_VERSION,
         GroupError::FencedEpoch(_) => code::FENCED_MEMBER_EPOCH,
         GroupError::StaleEpoch => code::STALE_MEMBER_EPOCH,
         GroupError::UnsupportedAssignor(_) => code::UNSUPPORTED_ASSIGNOR,

@@ -18,7 +18,7 @@ use crate::server::api::{Call, Handler, code};
 
 /// The limit for OffsetFetch and OffsetDelete, in which a partition takes four bytes and its response twenty times
 /// that.
-const PARTITIONS_MAX: usize = 250_000;
+pub(super) const PARTITIONS_MAX: usize = 250_000;
 /// The first version of OffsetFetch that names topics by their ids.
 const BY_ID: i16 = 10;
 

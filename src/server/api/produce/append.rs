@@ -12,7 +12,7 @@ use super::authorize::TopicAuthz;
 use super::error::{BatchValidator, ProduceError};
 use super::topic_of;
 use super::verification::{self, ADDS_PARTITIONS, PendingVerification, VerificationFuture};
-use crate::config::SEGMENT_BYTES_MIN;
+use crate::config::{SEGMENT_BYTES_MIN, TopicConfig};
 use crate::coordinator::rpc::VerificationError;
 use crate::host::Charge;
 use crate::metrics;
@@ -36,6 +36,23 @@ const BATCH_OVERHEAD_BYTES: usize = 512;
 const YIELD_AFTER: Duration = Duration::from_millis(1);
 /// The clock is read after a compressed batch, or after this many plain bytes.
 const UNTIMED_BYTES: usize = 256 << 10;
+
+/// What a topic accepts.
+#[inline]
+pub fn batch_rules(broker: &ReplicaManager, config: &TopicConfig, now: Timestamp) -> BatchRules {
+    BatchRules {
+        batch_bytes_max: config.max_message_bytes,
+        decompressed_bytes_max: broker.config.batch_unpacked_max_bytes,
+        record_bytes_max: config.max_decompressed_message_bytes,
+        zstd_allowed: true,
+        now,
+        before_max_ms: config.timestamp_before_max_ms,
+        after_max_ms: config.timestamp_after_max_ms,
+        log_append_time: config.log_append_time,
+        keys_required: config.cleanup.compact,
+        codec: config.codec.map(|codec| (codec, config.levels)),
+    }
+}
 
 pub struct Appends {
     version: i16,
@@ -172,18 +189,7 @@ impl Appends {
         now: Timestamp,
     ) -> Result<(PartitionProduceResponse, u64), ProduceError> {
         let config = partition.config();
-        let rules = BatchRules {
-            batch_bytes_max: config.max_message_bytes,
-            decompressed_bytes_max: broker.config.batch_unpacked_max_bytes,
-            record_bytes_max: config.max_decompressed_message_bytes,
-            zstd_allowed: self.version >= KNOWS_ZSTD,
-            now,
-            before_max_ms: config.timestamp_before_max_ms,
-            after_max_ms: config.timestamp_after_max_ms,
-            log_append_time: config.log_append_time,
-            keys_required: config.cleanup.compact,
-            codec: config.codec.map(|codec| (codec, config.levels)),
-        };
+        let rules = BatchRules { zstd_allowed: self.version >= KNOWS_ZSTD, ..batch_rules(broker, &config, now) };
         let batch = self.validator.parse(records, &rules, partition)?;
         // Segments made tiny by `internal.segment.bytes` accept the same batches as the smallest normal segment.
         if batch.len() > config.segment_bytes.max(SEGMENT_BYTES_MIN) as usize {

@@ -14,6 +14,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 
 use self::append::Appends;
+pub(super) use self::append::batch_rules;
 use self::authorize::TopicAuthz;
 pub use self::early_batches::EarlyFirstBatches;
 pub use self::forward::{ForwardedAppends, ForwardedBatches};

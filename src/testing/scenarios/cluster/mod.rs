@@ -23,6 +23,7 @@ mod repair;
 mod replication;
 mod rolling_security;
 mod secured;
+mod share;
 mod silence;
 mod state_limits;
 mod txn_rpc;

@@ -16,10 +16,10 @@ use crate::config::{Config, Login, Mechanism, Secret};
 use crate::host::Host;
 use crate::model::{BrokerEpoch, BrokerId, NodeId, Uuid};
 use crate::protocol::wire::Request;
+use crate::protocol::wire::coordinator_rpc::RpcRequests;
 use crate::protocol::wire::describe_cluster::DescribeClusterRequest;
 use crate::protocol::wire::metadata::{MetadataRequest, MetadataResponsePartition};
 use crate::protocol::wire::replicate::{Handshake, HandshakeRequest, PeerProtocol, Push};
-use crate::protocol::wire::txn_rpc::TxnRequests;
 use crate::security::acl::Acl;
 use crate::security::tls::authority::Authority;
 use crate::security::{Operation, ResourceType, Security};
@@ -237,7 +237,7 @@ async fn refusal<P: PeerProtocol>(link: &mut TestConnection, from: i32, to: i32)
 async fn assert_cannot_act_as_a_node(procedure: &Procedure, client: &Client) {
     let (from, to) = (client.brokers[0].0, client.brokers[1].0);
     let pushes = refusal::<Push>(&mut client.broker(to).await.unwrap(), from, to).await;
-    let markers = refusal::<TxnRequests>(&mut client.broker(to).await.unwrap(), from, to).await;
+    let markers = refusal::<RpcRequests>(&mut client.broker(to).await.unwrap(), from, to).await;
     for reason in [pushes.unwrap(), markers.unwrap()] {
         assert!(reason.contains("lacks ClusterAction"), "{reason}");
     }
@@ -375,7 +375,7 @@ fn without_an_authorizer_another_listener_accepts_only_a_running_broker_that_has
                 for (from, cell) in (2..).zip(row) {
                     *cell = refusal::<Push>(&mut connect(cluster, port).await, from, 1).await.is_none();
                     assert_eq!(
-                        refusal::<TxnRequests>(&mut connect(cluster, port).await, from, 1).await.is_none(),
+                        refusal::<RpcRequests>(&mut connect(cluster, port).await, from, 1).await.is_none(),
                         *cell
                     );
                 }

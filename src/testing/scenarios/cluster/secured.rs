@@ -11,10 +11,10 @@ use crate::model::{BrokerEpoch, BrokerId, NodeId, Uuid};
 use crate::protocol::wire::Request;
 use crate::protocol::wire::add_raft_voter::AddRaftVoterRequest;
 use crate::protocol::wire::api_versions::ApiVersionsRequest;
+use crate::protocol::wire::coordinator_rpc::RpcRequests;
 use crate::protocol::wire::describe_cluster::DescribeClusterRequest;
 use crate::protocol::wire::metadata::MetadataRequest;
 use crate::protocol::wire::replicate::{Handshake, HandshakeRequest, PeerProtocol, Push};
-use crate::protocol::wire::txn_rpc::TxnRequests;
 use crate::security::acl::Acl;
 use crate::security::tls::authority::Authority;
 use crate::security::{Operation, Security};
@@ -134,7 +134,7 @@ fn a_broker_handshake_needs_cluster_action_and_the_inter_broker_listener() {
             (9093, Some(NODE), "closed"),
         ] {
             let pushes = handshake_error::<Push>(cluster, connect_as(cluster, port, who).await).await.unwrap();
-            let rpcs = handshake_error::<TxnRequests>(cluster, connect_as(cluster, port, who).await).await.unwrap();
+            let rpcs = handshake_error::<RpcRequests>(cluster, connect_as(cluster, port, who).await).await.unwrap();
             assert!(pushes.contains(words) && rpcs.contains(words), "{port}: {pushes}; {rpcs}");
         }
         assert_eq!(handshake_error::<Push>(cluster, connect_as(cluster, 9092, Some(NODE)).await).await, None);

@@ -8,11 +8,11 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use super::harness::{dial, machine_of, node_of};
 use super::*;
 use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId, ProducerEpoch, ProducerId, Uuid};
+use crate::protocol::wire::coordinator_rpc::{MarkerResult, RpcRequest, RpcRequests, RpcResponse, WriteMarkers};
 use crate::protocol::wire::replicate::{Handshake, HandshakeRequest};
 use crate::protocol::wire::transaction::add_partitions_to_txn::{
     AddPartitionsToTxnRequest, AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
 };
-use crate::protocol::wire::txn_rpc::{MarkerResult, TxnRequest, TxnRequests, TxnResponse, WriteMarkers};
 use crate::testing::scenarios::client::{frame_of, metadata_request};
 use crate::testing::scenarios::txn_producer::{TxnProducer, stable_offset_and_high_watermark};
 
@@ -132,7 +132,7 @@ fn a_deposed_coordinator_neither_fences_nor_verifies() {
     });
 }
 
-/// Opens a transaction RPC connection to a broker, as the second core of node 1.
+/// Opens a coordinator RPC connection to a broker, as the second core of node 1.
 async fn connect_as_broker(cluster: &Cluster, to: NodeId, cluster_id: Option<Uuid>) -> Result<TestConnection, String> {
     let mut link = dial(&cluster.host(), to.0).await.unwrap();
     let ours = link.call(12, &metadata_request("t", false)).await.cluster_id.unwrap();
@@ -140,14 +140,14 @@ async fn connect_as_broker(cluster: &Cluster, to: NodeId, cluster_id: Option<Uui
     let (from, to, broker_epoch) = (BrokerId::numbered(10_001), BrokerId::numbered(to.0), BrokerEpoch(i64::MAX));
     let handshake =
         HandshakeRequest { cluster: cluster_id.unwrap_or(ours), from, to, broker_epoch, ..Default::default() };
-    link.call(0, &Handshake::<TxnRequests>(handshake, PhantomData)).await.error.map_or(Ok(link), Err)
+    link.call(0, &Handshake::<RpcRequests>(handshake, PhantomData)).await.error.map_or(Ok(link), Err)
 }
 
 /// The result, unless the connection is closed.
-async fn run(link: &mut TestConnection, request: TxnRequest) -> Option<TxnResponse> {
-    link.send(0, &TxnRequests { requests: vec![(7, request)] }).await.ok()?;
+async fn run(link: &mut TestConnection, request: RpcRequest) -> Option<RpcResponse> {
+    link.send(0, &RpcRequests { requests: vec![(7, request)] }).await.ok()?;
     loop {
-        if let Some((call_id, result)) = link.receive::<TxnRequests>(0).await.ok()?.results.pop() {
+        if let Some((call_id, result)) = link.receive::<RpcRequests>(0).await.ok()?.results.pop() {
             assert_eq!(call_id, 7);
             return Some(result);
         }
@@ -164,7 +164,7 @@ fn a_marker_of_an_earlier_connection_or_leader_ends_nothing() {
         let (id, epoch) = (PartitionId { topic: topic.topic_id, index: 0 }, topic.partitions[0].leader_epoch);
         let write_markers = |leader_epoch| {
             let (producer, epoch) = (ProducerId(writer.producer), ProducerEpoch(writer.epoch));
-            TxnRequest::WriteMarkers(WriteMarkers {
+            RpcRequest::WriteMarkers(WriteMarkers {
                 producer,
                 epoch,
                 partitions: vec![(id, LeaderEpoch(leader_epoch))],
@@ -176,12 +176,12 @@ fn a_marker_of_an_earlier_connection_or_leader_ends_nothing() {
         assert_eq!(run(&mut earlier, write_markers(epoch)).await, None);
         assert_eq!(
             run(&mut later, write_markers(epoch + 1)).await,
-            Some(TxnResponse::MarkersWritten(vec![MarkerResult::Retry]))
+            Some(RpcResponse::MarkersWritten(vec![MarkerResult::Retry]))
         );
         assert_eq!(stable_offset_and_high_watermark(link, "t", 0).await, (0, 1));
         assert_eq!(
             run(&mut later, write_markers(epoch)).await,
-            Some(TxnResponse::MarkersWritten(vec![MarkerResult::Done]))
+            Some(RpcResponse::MarkersWritten(vec![MarkerResult::Done]))
         );
         assert_eq!(stable_offset_and_high_watermark(link, "t", 0).await, (2, 2));
     });
@@ -193,16 +193,16 @@ fn foreign_brokers_and_malformed_messages_are_rejected() {
         let error = connect_as_broker(cluster, leader, Some(Uuid([7; 16]))).await.err().unwrap();
         assert!(error.contains("another cluster"), "{error}");
         let mut without_handshake = dial(&cluster.host(), leader.0).await.unwrap();
-        assert_eq!(run(&mut without_handshake, TxnRequest::WriteMarkers(WriteMarkers::default())).await, None);
+        assert_eq!(run(&mut without_handshake, RpcRequest::WriteMarkers(WriteMarkers::default())).await, None);
 
         let link = &mut connect_as_broker(cluster, leader, None).await.unwrap();
         let write_markers = |count| {
-            TxnRequest::WriteMarkers(WriteMarkers { partitions: vec![Default::default(); count], ..Default::default() })
+            RpcRequest::WriteMarkers(WriteMarkers { partitions: vec![Default::default(); count], ..Default::default() })
         };
-        assert_eq!(run(link, write_markers(5000)).await, Some(TxnResponse::Unavailable));
-        assert_eq!(run(link, write_markers(1)).await, Some(TxnResponse::MarkersWritten(vec![MarkerResult::Retry])));
-        let too_many = frame_of(0, &TxnRequests { requests: vec![(0, write_markers(0)); 1000] });
-        let mut garbled = frame_of(0, &TxnRequests { requests: vec![(0, write_markers(1))] });
+        assert_eq!(run(link, write_markers(5000)).await, Some(RpcResponse::Unavailable));
+        assert_eq!(run(link, write_markers(1)).await, Some(RpcResponse::MarkersWritten(vec![MarkerResult::Retry])));
+        let too_many = frame_of(0, &RpcRequests { requests: vec![(0, write_markers(0)); 1000] });
+        let mut garbled = frame_of(0, &RpcRequests { requests: vec![(0, write_markers(1))] });
         garbled[20..].fill(0xff);
         for garbage in [too_many, garbled, frame_of(12, &metadata_request("t", false)), vec![0x7f; 4]] {
             let link = &mut connect_as_broker(cluster, leader, None).await.unwrap();

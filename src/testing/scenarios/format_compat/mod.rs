@@ -179,7 +179,8 @@ fn the_newest_directory_has_every_kind_of_file_and_record() {
         );
     }
 
-    let mut kinds = BTreeSet::from([legacy_offset]);
+    // The same holds for the records of share groups.
+    let mut kinds = BTreeSet::from([legacy_offset, 10, 11, 14]);
     for (_, segment) in within(OFFSETS_TOPIC).filter(|(path, _)| path.extension() == Some("log".as_ref())) {
         let batches = record::batches(segment).take_while(|(_, batch)| record::verify(batch).is_ok());
         for (_, batch) in batches.filter(|(header, _)| !header.is_control()) {

@@ -57,7 +57,10 @@ fn a_setting_must_be_known_and_within_the_nodes_bounds() {
             assert!(code == code::INVALID_CONFIG && message.contains(cause), "{message}");
         }
         assert_eq!(rejection(link, (32, ""), SESSION, "50000").await.0, code::INVALID_REQUEST);
-        assert_eq!(describe(link, OWN, &[]).await.configs.len(), 3);
+        assert_eq!(
+            describe(link, OWN, &[]).await.configs.iter().filter(|it| it.name.starts_with("consumer.")).count(),
+            3
+        );
         edit(link, OWN, "streams.num.standby.replicas", SET, "1").await;
         assert_eq!(value(link, OWN, "streams.num.standby.replicas").await, ("1".into(), 8));
     });

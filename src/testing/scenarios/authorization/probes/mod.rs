@@ -2,6 +2,7 @@
 
 mod admin;
 mod coordinators;
+mod share;
 mod topics;
 
 use std::fmt::Debug;
@@ -89,6 +90,7 @@ pub fn probes(resources: TestResources) -> Vec<Probe> {
         coordinators::members,
         coordinators::groups,
         coordinators::transactions,
+        share::share_groups,
         admin::configs,
         admin::cluster,
         admin::security,

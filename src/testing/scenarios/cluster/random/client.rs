@@ -202,7 +202,7 @@ impl Client {
     }
 }
 
-fn entries_of(bytes: &[u8]) -> Result<(Vec<ReadRecord>, i64), record::CorruptBatch> {
+pub fn entries_of(bytes: &[u8]) -> Result<(Vec<ReadRecord>, i64), record::CorruptBatch> {
     let (mut entries, mut next) = (Vec::new(), 0);
     for (header, batch) in record::batches(bytes) {
         record::verify(batch)?;

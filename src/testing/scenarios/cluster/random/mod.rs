@@ -10,6 +10,7 @@ mod faults;
 mod losses;
 mod producer;
 mod shape;
+mod share;
 mod transactions;
 mod workload;
 

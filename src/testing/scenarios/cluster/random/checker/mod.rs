@@ -55,6 +55,14 @@ pub enum Check {
     StableMoves,
     #[error("no fatal code comes without cause")]
     FatalHasCause,
+    #[error("no record is locked by two consumers")]
+    OneHolder,
+    #[error("no record comes again once its acceptance or rejection is confirmed")]
+    FinishedStays,
+    #[error("no record is delivered more often than its limit")]
+    AttemptsBounded,
+    #[error("every record is accepted or becomes a dead letter")]
+    NoneSkipped,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

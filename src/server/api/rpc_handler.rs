@@ -1,4 +1,4 @@
-//! Handles transaction RPC from other brokers.
+//! Handles coordinator RPC from other brokers.
 
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -9,11 +9,12 @@ use super::code::{self, Code};
 use super::routing::TopicRef;
 use crate::cluster::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::coordinator::rpc::{
-    FindHangingTxns, MarkerResult, MarkerWrite, TxnRpcHandler, VerificationError, VerifyOrAddPartitions, WriteMarkers,
+    FindHangingTxns, MarkerResult, MarkerWrite, RpcHandler, VerificationError, VerifyOrAddPartitions, WriteMarkers,
 };
 use crate::coordinator::transaction::{ProducerIdAndEpoch, TxnError};
 use crate::host::LocalFuture;
 use crate::model::PartitionId;
+use crate::protocol::wire::share::rpc::{ShareRequest, ShareResponse, ShareRpcError};
 use crate::replica::partition::{AckLevel, DelayedProduce};
 
 /// How long a marker waits for the followers.
@@ -21,7 +22,7 @@ const MARKER_TIMEOUT: Duration = Duration::from_secs(5);
 /// The memory charged for a marker on its way to the disk.
 const MARKER_BYTES: usize = 512;
 
-impl TxnRpcHandler for Api {
+impl RpcHandler for Api {
     fn write_markers(self: Rc<Self>, markers: WriteMarkers) -> LocalFuture<'static, Vec<MarkerResult>> {
         let partitions = markers.partitions.iter().map(|&(id, epoch)| (id, epoch.0));
         let codes = self.write_marker(MarkerWrite::from(&markers), partitions);
@@ -56,6 +57,13 @@ impl TxnRpcHandler for Api {
         Box::pin(async move {
             self.transactions.knows(query.coordinator_partition.try_into().ok()?, &query.candidates).await.ok()
         })
+    }
+
+    fn serve_share(
+        self: Rc<Self>,
+        request: ShareRequest,
+    ) -> LocalFuture<'static, Result<ShareResponse, ShareRpcError>> {
+        Box::pin(async move { self.serve_share_rpc(request).await })
     }
 }
 

@@ -1,32 +1,33 @@
-//! The messages of the transaction RPC between brokers. `docs/internals/coordinators.md` describes the exchange.
+//! The messages of coordinator RPC between brokers. `docs/internals/coordinators.md` describes the exchange.
 
 use std::ops::RangeInclusive;
 
 use super::replicate::PeerProtocol;
+use super::share::rpc::{ShareRequest, ShareResponse, ShareRpcError};
 use super::{Request, choice, message};
 use crate::model::{LeaderEpoch, PartitionId, ProducerEpoch, ProducerId};
 
-impl PeerProtocol for TxnRequests {
+impl PeerProtocol for RpcRequests {
     const HANDSHAKE_KEY: i16 = 10_012;
-    const NAME: &str = "transaction RPC";
+    const NAME: &str = "coordinator RPC";
 }
 
 /// Uses the version negotiated in the handshake. Responses come in any order, and an empty message is a keepalive.
-impl Request for TxnRequests {
+impl Request for RpcRequests {
     const KEY: i16 = 10_013;
     const VERSIONS: RangeInclusive<i16> = 0..=0;
     const FIRST_FLEXIBLE: i16 = 0;
-    type Response = TxnResponses;
+    type Response = RpcResponses;
 }
 
 message! {
     /// Each request has a call id, which its response repeats.
-    pub struct TxnRequests {
-        requests: Vec<(u64, TxnRequest)>,
+    pub struct RpcRequests {
+        requests: Vec<(u64, RpcRequest)>,
     }
 
-    pub struct TxnResponses {
-        results: Vec<(u64, TxnResponse)>,
+    pub struct RpcResponses {
+        results: Vec<(u64, RpcResponse)>,
     }
 
     /// One marker for partitions of one leader.
@@ -63,20 +64,23 @@ message! {
 }
 
 choice! {
-    pub enum TxnRequest {
+    pub enum RpcRequest {
         WriteMarkers(WriteMarkers) = 0,
         VerifyOrAdd(VerifyOrAddPartitions) = 1,
         FindHanging(FindHangingTxns) = 2,
+        /// Sent only to a node that serves share groups.
+        Share(ShareRequest) = 3,
     }
 
     /// The lists are in the order of the request's partitions.
-    pub enum TxnResponse {
+    pub enum RpcResponse {
         /// The request was not served, or timed out.
         Unavailable = 0,
         MarkersWritten(Vec<MarkerResult>) = 1,
         Verified(Vec<Result<(), VerificationError>>) = 2,
         /// Whether the coordinator will send a marker.
         Known(Vec<bool>) = 3,
+        Share(Result<ShareResponse, ShareRpcError>) = 4,
     }
 
     #[derive(Copy)]

@@ -1,0 +1,209 @@
+//! One core's part of a ShareFetch: it acquires records of that core's partitions, and waits if there are none.
+
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::SessionRef;
+use crate::coordinator::share::{
+    AcquireLimit, AcquiredBatches, FetchWaiter, Readiness, ShareFetchArrival, SharePartitionContext, ShareRead,
+};
+use crate::host::Instant;
+use crate::model::PartitionId;
+use crate::server::api::Call;
+use crate::server::api::authorize::{Group, Read};
+use crate::server::api::code::{self, ApiError};
+use crate::server::api::routing::TopicRef;
+
+/// A fetch waits this long for a load or a verification, even beyond its `max_wait_ms`. Otherwise a consumer that never
+/// waits might never get a record.
+const COORDINATOR_WAIT: Duration = Duration::from_secs(1);
+
+pub type FetchedPartitions<T> = Vec<(PartitionId, Result<T, ApiError>)>;
+
+#[derive(Clone)]
+pub struct CoreFetch {
+    pub session: SessionRef,
+    /// Set once a core has a result. A core acquires only while it holds the lock and this is unset, so all the records
+    /// of a response are from one core.
+    pub is_done: Arc<Mutex<bool>>,
+    pub max_records: i64,
+    pub max_bytes: usize,
+    pub is_record_limit: bool,
+    pub min_bytes: usize,
+    pub arrived_at: Instant,
+    pub deadline: Instant,
+    /// Without it, the fetch returns at once if there are too few records.
+    pub waits_for_records: bool,
+}
+
+struct Source {
+    id: PartitionId,
+    context: Rc<SharePartitionContext>,
+    arrival: ShareFetchArrival,
+}
+
+/// Why a pass has acquired nothing.
+#[derive(PartialEq, Eq)]
+enum Awaited {
+    Records,
+    Coordinator,
+    /// The states have changed, so the next pass may succeed.
+    Nothing,
+}
+
+impl CoreFetch {
+    /// Returns the partitions that have records or an error. Earlier `partitions` are served first.
+    pub async fn run(&self, call: &Call, partitions: &[(PartitionId, Instant)]) -> FetchedPartitions<AcquiredBatches> {
+        let (host, mut results, mut sources) =
+            (&call.api.broker.host, Vec::new(), Vec::with_capacity(partitions.len()));
+        for &(id, added_at) in partitions {
+            match self.open(call, id, added_at) {
+                Ok(source) => sources.push(source),
+                Err(error) => results.push((id, Err(error))),
+            }
+        }
+        let (member, waiter) =
+            (call.api.share_sessions.attach(&call.caller, &self.session), Rc::new(FetchWaiter::default()));
+        waiter.has_min_bytes.set(self.min_bytes > 1);
+        call.caller.share.waiter.replace(Some(waiter.clone()));
+        let _enqueued = Vec::from_iter(sources.iter().map(|source| source.context.enqueue(&waiter)));
+        loop {
+            let awaited = self.pass(call, &member, &sources, &mut results).await;
+            waiter.awaits_coordinator.set(awaited == Awaited::Coordinator);
+            let deadline = match awaited {
+                Awaited::Records if self.waits_for_records => self.deadline,
+                Awaited::Records => self.arrived_at,
+                Awaited::Coordinator | Awaited::Nothing => self.deadline.max(self.arrived_at + COORDINATOR_WAIT),
+            };
+            if !results.is_empty() || *self.is_done() || host.now() >= deadline {
+                return results;
+            }
+            if awaited == Awaited::Nothing {
+                host.yield_if_due().await;
+            } else {
+                host.timeout_at(deadline, waiter.wakeup.wait()).await;
+            }
+        }
+    }
+
+    fn open(&self, call: &Call, id: PartitionId, added_at: Instant) -> Result<Source, ApiError> {
+        self.authorize(call, id)?;
+        let partition = TopicRef::Id(id.topic).led(&call.api.broker, id.index, -1)?;
+        let context = call.api.share_partitions.get_or_load(&self.session.key.group, &partition)?;
+        Ok(Source {
+            id,
+            context,
+            arrival: ShareFetchArrival {
+                added_at,
+                arrived_at: self.arrived_at,
+                log_end: partition.log().log_end_offset(),
+            },
+        })
+    }
+
+    fn authorize(&self, call: &Call, id: PartitionId) -> Result<(), ApiError> {
+        Ok(call.api.authorize_topic(&call.caller, Read, TopicRef::Id(id.topic))?)
+    }
+
+    async fn pass(
+        &self,
+        call: &Call,
+        member: &Rc<str>,
+        sources: &[Source],
+        results: &mut FetchedPartitions<AcquiredBatches>,
+    ) -> Awaited {
+        let (now, mut ready, mut awaited) = (call.api.broker.host.now(), Vec::new(), Awaited::Records);
+        // A partition's turn is not lost to a later one that has a lease, unless it takes too long to get its own.
+        let may_skip = now >= self.arrived_at + COORDINATOR_WAIT;
+        for source in sources {
+            match source.context.readiness(now, source.arrival) {
+                Ok(Readiness::Idle) => {}
+                Ok(Readiness::Ready) => ready.push(source),
+                Ok(Readiness::Loading) => awaited = Awaited::Coordinator,
+                Ok(Readiness::Unverified { has_records }) if ready.is_empty() => {
+                    source.context.verify();
+                    awaited = Awaited::Coordinator;
+                    if has_records && !may_skip {
+                        break;
+                    }
+                }
+                Ok(Readiness::Unverified { .. }) => {}
+                Err(error) => results.push((source.id, Err(error.into()))),
+            }
+        }
+        if ready.is_empty() {
+            return awaited;
+        }
+        let Some(reads) = self.read(call, &ready, results).await else { return awaited };
+        let (now, bytes) = (call.api.broker.host.now(), reads.iter().map(|(_, read)| read.bytes).sum::<usize>());
+        let is_enough =
+            bytes >= self.min_bytes || reads.len() < ready.len() || reads.iter().any(|(_, read)| read.has_more);
+        let reads = Vec::from_iter(reads.into_iter().filter(|(_, read)| read.offset_count() > 0));
+        if !reads.is_empty() && (is_enough || now >= self.deadline || !results.is_empty()) {
+            self.acquire(now, member, reads, results);
+            Awaited::Nothing
+        } else {
+            awaited
+        }
+    }
+
+    /// Reads the partitions in turn, until it has enough. `None` if there was no memory in time.
+    async fn read<'a>(
+        &self,
+        call: &Call,
+        ready: &[&'a Source],
+        results: &mut FetchedPartitions<AcquiredBatches>,
+    ) -> Option<Vec<(&'a Source, ShareRead)>> {
+        let (api, mut reads, mut is_first) = (&call.api, Vec::new(), true);
+        let (mut records, mut bytes) = (self.max_records, self.max_bytes);
+        let deadline = self.deadline.max(self.arrived_at + COORDINATOR_WAIT);
+        let (mut memory, _reserved) = api.broker.host.timeout_at(deadline, api.reserve_for_records(bytes)).await?;
+        for &source in ready {
+            if records <= 0 || !is_first && bytes.min(memory) == 0 {
+                break;
+            }
+            let read = async {
+                // A wait must not outlive a permission.
+                call.authorize(Read, Group, &self.session.key.group)?;
+                self.authorize(call, source.id)?;
+                source.context.read(records, bytes.min(memory), is_first).await.map_err(|it| code::of_read(&it).into())
+            };
+            match read.await {
+                Ok(read) => {
+                    (records, is_first) = (records - read.offset_count(), is_first && read.bytes == 0);
+                    (bytes, memory) = (bytes.saturating_sub(read.bytes), memory.saturating_sub(read.footprint()));
+                    reads.push((source, read));
+                }
+                Err(error) => results.push((source.id, Err(error))),
+            }
+        }
+        Some(reads)
+    }
+
+    fn acquire(
+        &self,
+        now: Instant,
+        member: &Rc<str>,
+        reads: Vec<(&Source, ShareRead)>,
+        results: &mut FetchedPartitions<AcquiredBatches>,
+    ) {
+        let (mut is_done, mut records) = (self.is_done(), self.max_records);
+        let limit = if self.is_record_limit { AcquireLimit::RecordLimit } else { AcquireLimit::BatchOptimized };
+        for (source, read) in reads {
+            if *is_done || records <= 0 {
+                break;
+            }
+            let acquired = source.context.acquire(now, (member, source.arrival), limit(records), read);
+            if !acquired.records.is_empty() {
+                records -= acquired.record_count();
+                results.push((source.id, Ok(acquired)));
+            }
+        }
+        *is_done |= !results.is_empty();
+    }
+
+    pub fn is_done(&self) -> MutexGuard<'_, bool> {
+        self.is_done.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
