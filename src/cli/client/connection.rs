@@ -25,6 +25,9 @@ use crate::protocol::wire::list_offsets::ListOffsetsRequest;
 use crate::protocol::wire::metadata::MetadataRequest;
 use crate::protocol::wire::produce::ProduceRequest;
 use crate::protocol::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
+use crate::protocol::wire::share::share_acknowledge::ShareAcknowledgeRequest;
+use crate::protocol::wire::share::share_fetch::ShareFetchRequest;
+use crate::protocol::wire::share::share_group_heartbeat::ShareGroupHeartbeatRequest;
 use crate::protocol::wire::{self, Request, Writer};
 use crate::security::sasl::{self, ClientFirst, Hash};
 
@@ -58,7 +61,7 @@ pub struct Connection {
     next_response: i32,
 }
 
-/// Whether a request can safely be abandoned and sent again.
+/// Whether a request can safely be abandoned and sent again. A share session starts anew in that case.
 fn is_idempotent<R: Request>() -> bool {
     const KEYS: &[i16] = &[
         ApiVersionsRequest::KEY,
@@ -70,6 +73,9 @@ fn is_idempotent<R: Request>() -> bool {
         OffsetCommitRequest::KEY,
         OffsetFetchRequest::KEY,
         ProduceRequest::KEY,
+        ShareAcknowledgeRequest::KEY,
+        ShareFetchRequest::KEY,
+        ShareGroupHeartbeatRequest::KEY,
     ];
     KEYS.contains(&R::KEY)
 }

@@ -11,9 +11,9 @@ use crate::protocol::wire::code;
 use crate::protocol::wire::fetch::{FetchPartition, FetchRequest, FetchResponse, FetchTopic, PartitionData, Records};
 
 /// Responses are read one leader after another, so a quiet leader delays the others' records for this long.
-const WAIT_MS: i32 = 100;
+pub(super) const WAIT_MS: i32 = 100;
 const PARTITION_BYTES_MAX: i32 = 1 << 20;
-const FETCH_BYTES_MAX: i32 = 16 << 20;
+pub(super) const FETCH_BYTES_MAX: i32 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StartOffset {
@@ -114,15 +114,8 @@ impl Consumer {
             led.rotate_left(first);
             !led.is_empty()
         });
-        let send = |(&leader, led): (&i32, &Vec<TopicPartition>)| {
-            let address = client.address_of(leader)?;
-            client.with_connection(&address, |connection| connection.send(&self.request(led))).map(|()| address)
-        };
-        let sent: Vec<Result<String>> = self.leaders.iter().map(send).collect();
-        // Every response is read, even if others failed, or it would be taken for a later request's.
-        let receive = |address: Result<String>| client.with_connection(&address?, |it| it.receive::<FetchRequest>());
-        let replies: Vec<_> = sent.into_iter().map(receive).collect();
-        let taken: Vec<_> = replies.into_iter().map(|reply| self.take(client, reply?, visit)).collect();
+        let replies = client.call_each(self.leaders.iter().map(|(&leader, led)| (leader, self.request(led))));
+        let taken: Vec<_> = replies.into_iter().map(|(_, reply)| self.take(client, reply?, visit)).collect();
         taken.into_iter().collect()
     }
 

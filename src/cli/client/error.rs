@@ -45,6 +45,7 @@ fn describe(code: Code, message: Option<&str>) -> String {
         code::NON_EMPTY_GROUP => "the group has members; stop them first",
         code::LEADER_NOT_AVAILABLE => "a partition has no leader",
         code::OFFSET_OUT_OF_RANGE => "the partition has no such offset",
+        code::INVALID_RECORD_STATE => "a record's lock has expired",
         _ if is_denial(code) => "this user is not authorized",
         _ => "the broker rejected the request",
     };
@@ -89,6 +90,9 @@ impl Error {
             code::KAFKA_STORAGE_ERROR,
             code::OFFSET_NOT_AVAILABLE,
             code::UNSTABLE_OFFSET_COMMIT,
+            code::SHARE_SESSION_NOT_FOUND,
+            code::INVALID_SHARE_SESSION_EPOCH,
+            code::SHARE_SESSION_LIMIT_REACHED,
         ];
         self.is_disconnect() || self.code().is_some_and(|code| RETRIABLE.contains(&code))
     }

@@ -10,7 +10,7 @@ use crate::protocol::wire::millis;
 
 const REBALANCE_TIMEOUT_MS: i32 = 300_000;
 /// A member without partitions sends heartbeats this often, to get its assignment sooner.
-const UNASSIGNED_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
+pub(super) const UNASSIGNED_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct GroupMember {
     group: String,

@@ -7,6 +7,7 @@ mod error;
 mod member;
 mod offsets;
 mod producer;
+pub mod share;
 mod stream;
 
 use std::collections::BTreeMap;
@@ -33,6 +34,7 @@ use crate::protocol::wire::group::offset_fetch::OffsetFetchRequest;
 pub use crate::protocol::wire::list_offsets::{EARLIEST, LATEST};
 use crate::protocol::wire::metadata::{MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseTopic};
 use crate::protocol::wire::produce::ProduceRequest;
+use crate::protocol::wire::share::share_fetch::ShareFetchRequest;
 use crate::security::tls;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -42,7 +44,7 @@ const RETRY_BACKOFF: Duration = Duration::from_millis(100);
 /// A new topic takes a moment to reach every node's metadata.
 const METADATA_PROPAGATION_TIME: Duration = Duration::from_secs(1);
 
-/// The versions in which topics are named, and groups listed, in the one way that [`Client`] uses.
+/// The versions in which topics are named, groups listed and records acquired in the one way that [`Client`] uses.
 const VERSION_LIMITS: &[(i16, RangeInclusive<i16>)] = &[
     (ProduceRequest::KEY, 3..=12),
     (FetchRequest::KEY, 4..=12),
@@ -50,6 +52,7 @@ const VERSION_LIMITS: &[(i16, RangeInclusive<i16>)] = &[
     (OffsetFetchRequest::KEY, 8..=9),
     (FindCoordinatorRequest::KEY, 4..=*FindCoordinatorRequest::VERSIONS.end()),
     (DeleteTopicsRequest::KEY, 1..=5),
+    (ShareFetchRequest::KEY, 2..=*ShareFetchRequest::VERSIONS.end()),
 ];
 
 /// Routes requests to a cluster's brokers, and retries them.
@@ -146,6 +149,18 @@ impl Client {
     /// Sends a request to a broker that the last metadata listed.
     pub fn call<R: Request>(&mut self, broker: i32, request: &R) -> Result<R::Response> {
         self.with_connection(&self.address_of(broker)?, |connection| connection.call(request))
+    }
+
+    /// Sends each broker its request, and then waits for the responses.
+    fn call_each<R: Request>(&mut self, requests: impl Iterator<Item = (i32, R)>) -> Vec<(i32, Result<R::Response>)> {
+        let mut send = |broker, request| {
+            let address = self.address_of(broker)?;
+            self.with_connection(&address, |connection| connection.send(&request)).map(|()| address)
+        };
+        let sent = Vec::from_iter(requests.map(|(broker, request)| (broker, send(broker, request))));
+        // Every response is read, even if others failed, or it would be taken for a later request's.
+        let mut receive = |address: Result<String>| self.with_connection(&address?, |it| it.receive::<R>());
+        sent.into_iter().map(|(broker, address)| (broker, receive(address))).collect()
     }
 
     /// The request is sent once, to the first broker that can be reached.

@@ -36,7 +36,7 @@ pub enum Command {
     Produce(WithOptions<produce::Options>),
     /// Print a topic's records
     Consume(WithOptions<consume::Options>),
-    /// List consumer groups, show their lag, reset or delete them
+    /// List consumer, share and streams groups, show their lag, reset or delete them
     Group(WithSubcommand<group::Command>),
     /// Show the cluster's health, rebalance it, and add or remove nodes
     Cluster(WithSubcommand<cluster::Command>),

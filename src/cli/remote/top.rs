@@ -17,6 +17,7 @@ use super::quit_key::QuitKey;
 use crate::cli::client::{self, Client, Offsets};
 use crate::cli::output::{Output, Table, row};
 use crate::cli::terminal;
+use crate::protocol::wire::code;
 
 /// Each group costs one request per frame, so only this many are shown, in order of name.
 const GROUPS_MAX: usize = 200;
@@ -81,11 +82,13 @@ impl Sample {
         }
         let partitions = lag::partitions_of(metadata.topics.into_iter().filter(|topic| !topic.is_internal));
         let (ranges, mut lags) = (LogRanges::fetch(client, &partitions)?, BTreeMap::new());
-        for name in group::all(client)?.into_keys().take(GROUPS_MAX) {
-            let committed = client
-                .committed(&name, false)
-                .or_else(|error| if error.is_denial() { Ok(Offsets::new()) } else { Err(error) })?;
-            lags.insert(name, ranges.total_lag(&committed));
+        for (name, listed) in group::all(client)?.into_iter().take(GROUPS_MAX) {
+            match group::total_lag(client, &listed, &ranges) {
+                // It was deleted after the listing.
+                Err(error) if error.code() == Some(code::GROUP_ID_NOT_FOUND) => {}
+                Err(error) if error.is_denial() => _ = lags.insert(name, 0),
+                lag => _ = lags.insert(name, lag?),
+            }
         }
         Ok(Self { at, cores, ends: ranges.ends, lags, errors })
     }

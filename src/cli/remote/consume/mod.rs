@@ -1,27 +1,30 @@
 //! `ringmill consume`.
 
-use std::io::{self, IsTerminal, Write};
+mod format;
+mod share;
+
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
-use serde_json::{Value, json};
 
+use self::format::Format;
 use super::kafka_flags::TopicArg;
 use super::values::{START_HELP, start};
 use crate::cli::client::{Client, Consumer, GroupMember, LATEST, StartOffset, TopicPartition};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::Output;
-use crate::cli::terminal;
-use crate::protocol::record::Record;
 use crate::runtime;
 
 const UNASSIGNED_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+fn is_interrupted() -> bool {
+    IS_INTERRUPTED.load(Ordering::Relaxed)
+}
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -40,6 +43,11 @@ pub struct Options {
     /// Join this consumer group, and commit what was printed
     #[arg(short, long)]
     group: Option<String>,
+    /// Join this share group, and accept what was printed. The group decides where it starts, which partitions it
+    /// reads and whether it reads only committed records. A new one starts at the end: see `group reset --share`
+    #[arg(long, value_name = "GROUP")]
+    #[arg(conflicts_with_all = ["group", "from", "from_beginning", "partitions", "read_committed", "isolation_level"])]
+    share: Option<String>,
     /// Leave out transactions that are open or aborted
     #[arg(long, default_value_if("isolation_level", "read_committed", "true"))]
     read_committed: bool,
@@ -48,7 +56,7 @@ pub struct Options {
     /// Exit after this many records
     #[arg(short = 'n', long, alias = "max-messages", value_name = "N")]
     count: Option<u64>,
-    /// Exit after the records that the topic has now, and wait for no more
+    /// Exit after the records that the topic has now, and wait for no more. With --share, once the group has no lag
     #[arg(short, long)]
     exit_at_end: bool,
     /// Print each key, and this text, before its value
@@ -58,7 +66,7 @@ pub struct Options {
 
 impl Options {
     pub fn run(self, client: &mut Client, output: Output) -> Result<()> {
-        if self.group.is_some() {
+        if self.group.is_some() || self.share.is_some() {
             runtime::on_stop_signal(|| IS_INTERRUPTED.store(true, Ordering::Relaxed));
         }
         self.consume(client, output).with_context(|| format!("cannot consume the topic {:?}", self.topic.name()))
@@ -66,16 +74,21 @@ impl Options {
 
     fn consume(&self, client: &mut Client, output: Output) -> Result<()> {
         let topic = client.topic(self.topic.name(), false)?;
+        let format = Format::new(output, self.key_separator.clone());
+        if let Some(group) = &self.share {
+            let (topic, count) = ((self.topic.name(), topic.topic_id), self.count.unwrap_or(u64::MAX));
+            return share::Printer { group, topic, format, count, exit_at_end: self.exit_at_end }.run(client);
+        }
         let partitions = self.chosen(topic.partitions.len() as i32)?;
         let ends =
             self.exit_at_end.then(|| client.all_offsets_at(&partitions, LATEST, self.read_committed)).transpose()?;
         let mut consumer = Consumer::new(self.read_committed, ends);
         let Some(group) = &self.group else {
             consumer.assign(client.offsets_for(&partitions, self.from, self.read_committed)?);
-            return self.print(client, output, &mut consumer, None);
+            return self.print(client, &format, &mut consumer, None);
         };
         let mut member = GroupMember::new(group, self.topic.name(), topic.topic_id, self.from);
-        let printed = self.print(client, output, &mut consumer, Some(&mut member));
+        let printed = self.print(client, &format, &mut consumer, Some(&mut member));
         let left = member.leave(client, &consumer);
         printed.and(left.map_err(Into::into))
     }
@@ -95,12 +108,12 @@ impl Options {
     fn print(
         &self,
         client: &mut Client,
-        output: Output,
+        format: &Format,
         consumer: &mut Consumer,
         mut member: Option<&mut GroupMember>,
     ) -> Result<()> {
-        let (mut left, is_terminal) = (self.count.unwrap_or(u64::MAX), io::stdout().is_terminal());
-        while left > 0 && !IS_INTERRUPTED.load(Ordering::Relaxed) {
+        let mut left = self.count.unwrap_or(u64::MAX);
+        while left > 0 && !is_interrupted() {
             member.as_mut().map_or(Ok(()), |member| member.poll(client, consumer))?;
             if let Some(group) = self.group.as_ref().filter(|_| consumer.positions.is_empty()) {
                 if consumer.has_nothing_left(client, group)? {
@@ -121,10 +134,7 @@ impl Options {
                 let is_wanted = left > 0 && written.is_ok() && !must_pause;
                 if is_wanted {
                     left -= 1;
-                    written = match output.json {
-                        true => writeln!(stdout, "{}", as_json(partition, record)),
-                        false => self.write_line(&mut stdout, record, is_terminal),
-                    };
+                    written = format.write(&mut stdout, partition, record, None);
                 }
                 is_wanted
             });
@@ -133,33 +143,4 @@ impl Options {
         }
         Ok(())
     }
-
-    /// A pipe gets the exact bytes, and a terminal gets them escaped.
-    fn write_line(&self, into: &mut impl Write, record: Record<'_>, is_terminal: bool) -> io::Result<()> {
-        let mut write = |bytes: Option<&[u8]>, after: &str| {
-            let bytes = bytes.unwrap_or_default();
-            match is_terminal {
-                true => into.write_all(terminal::sanitize(&String::from_utf8_lossy(bytes)).as_bytes())?,
-                false => into.write_all(bytes)?,
-            }
-            into.write_all(after.as_bytes())
-        };
-        self.key_separator.iter().try_for_each(|separator| write(record.key, separator))?;
-        write(record.value, "\n")
-    }
-}
-
-fn as_json((topic, partition): &TopicPartition, record: Record<'_>) -> Value {
-    let shown =
-        |bytes: &[u8]| str::from_utf8(bytes).map_or_else(|_| json!({ "base64": BASE64.encode(bytes) }), Value::from);
-    let headers = record.headers().map(|(name, value)| json!({ "name": shown(name), "value": value.map(shown) }));
-    json!({
-        "topic": topic,
-        "partition": partition,
-        "offset": record.offset.0,
-        "timestamp": record.timestamp.0,
-        "key": record.key.map(shown),
-        "value": record.value.map(shown),
-        "headers": Vec::from_iter(headers),
-    })
 }
