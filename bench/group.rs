@@ -29,7 +29,8 @@ pub fn properties() -> String {
     let millis = HEARTBEAT.as_millis();
     format!(
         "offsets.topic.replication.factor=1\ngroup.initial.rebalance.delay.ms=0\ngroup.consumer.assignment.interval.ms=0\n\
-         group.consumer.min.heartbeat.interval.ms={millis}\ngroup.consumer.heartbeat.interval.ms={millis}\n"
+         group.consumer.min.heartbeat.interval.ms={millis}\ngroup.consumer.heartbeat.interval.ms={millis}\n\
+         group.share.assignment.interval.ms=0\n"
     )
 }
 

@@ -173,6 +173,10 @@ impl Kind {
         )
     }
 
+    pub fn has_share_groups(&self) -> bool {
+        matches!(self, Self::Traffic(traffic) if traffic.is_share())
+    }
+
     pub fn nodes(&self) -> usize {
         match self {
             Self::Traffic(traffic) => traffic.replicas,

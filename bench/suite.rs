@@ -11,7 +11,7 @@ use super::kind::Kind;
 use super::metric::Metric;
 
 /// The first is run unless another is named.
-pub const BUILT_IN: [(&str, &str); 10] = [
+pub const BUILT_IN: [(&str, &str); 11] = [
     ("everyday", include_str!("workloads/everyday.toml")),
     ("core", include_str!("workloads/core.toml")),
     ("hard", include_str!("workloads/hard.toml")),
@@ -19,6 +19,7 @@ pub const BUILT_IN: [(&str, &str); 10] = [
     ("clients", include_str!("workloads/clients.toml")),
     ("requests", include_str!("workloads/requests.toml")),
     ("cluster", include_str!("workloads/cluster.toml")),
+    ("share", include_str!("workloads/share.toml")),
     ("upkeep", include_str!("workloads/upkeep.toml")),
     ("scale", include_str!("workloads/scale.toml")),
     ("security", include_str!("workloads/security.toml")),
@@ -233,6 +234,8 @@ mod tests {
             ("run = { partition = 7 }\nrows = []", "unknown field `partition`"),
             ("run = { kind = 'idle', count = 7 }\nrows = []", "unknown field `count`"),
             ("run = { batches = 2 }\nrows = []", "batches is 2, and must be from 1 to 1"),
+            ("run = { groups = 1, consumers = 2 }\nrows = []", "consumers is 2, and must be from 1 to 1"),
+            ("run = { group_type = 'share' }\nrows = []", "share groups need groups"),
             ("run = { rate = nan }\nrows = []", "rate must be from 1"),
             ("run = { request = 'offset-commit', groups = 1 }\nrows = []", "only produce takes"),
             ("run = {}\nalso_in.core = ['bare']\nrows = []", "also_in names the side \"bare\""),

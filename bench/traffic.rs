@@ -14,6 +14,8 @@ pub const NODES: usize = 3;
 pub const TRANSACTION: [u64; 4] = [3, 3, 2, 2];
 /// Kafka's own producer sends no more in one request.
 const REQUEST_BYTES_MAX: usize = 1 << 20;
+/// Kafka's default limit on the size of a share group.
+const SHARE_CONSUMERS_MAX: usize = 200;
 
 /// `docs/benchmark.md` explains each field to those who write workloads.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -35,6 +37,7 @@ pub struct Traffic {
 
     /// Each group reads every record.
     pub groups: usize,
+    pub group_type: GroupType,
     /// Consumers per group.
     pub consumers: usize,
     /// The consumer is in a follower's rack.
@@ -77,6 +80,13 @@ pub enum RequestType {
     ListOffsets,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GroupType {
+    Consumer,
+    Share,
+}
+
 /// Another topic, which is read from its start while latency is measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -109,6 +119,7 @@ impl Default for Traffic {
             codec: Codec::None,
             transactional: false,
             groups: 0,
+            group_type: GroupType::Consumer,
             consumers: 1,
             from_follower: false,
             backlog: Backlog::None,
@@ -143,6 +154,10 @@ impl Traffic {
         !self.tls && !self.transactional && !self.has_backlog()
     }
 
+    pub fn is_share(&self) -> bool {
+        self.group_type == GroupType::Share
+    }
+
     pub fn is_paced(&self) -> bool {
         self.rate.or(self.share).is_some()
     }
@@ -172,7 +187,7 @@ impl Traffic {
             ("busy_poll_us", self.busy_poll_us as usize, 0, 1_000_000),
             ("cores", self.cores.into(), 1, 16),
             ("groups", self.groups, 0, 100),
-            ("consumers", self.consumers, 1, self.partitions),
+            ("consumers", self.consumers, 1, if self.is_share() { SHARE_CONSUMERS_MAX } else { self.partitions }),
         ] {
             ensure!((least..=most).contains(&value), "{name} is {value}, and must be from {least} to {most}");
         }
@@ -189,6 +204,11 @@ impl Traffic {
         ensure!(!self.from_follower || follows_one, "from_follower needs {NODES} replicas, 1 partition and 1 group");
         let is_transaction = self.partitions == TRANSACTION.len() && self.codec == Codec::None && !self.tls;
         ensure!(!self.transactional || is_transaction, "transactional needs 4 partitions, no codec and no tls");
+        let suits_share = self.groups > 0 && self.is_plain() && !self.from_follower;
+        ensure!(
+            !self.is_share() || suits_share,
+            "share groups need groups, and no tls, transactions, backlog or follower"
+        );
         ensure!(!self.synced || !self.default_flush, "give synced or default_flush, and not both");
         let only_calls =
             self.is_plain() && self.groups == 0 && self.codec == Codec::None && self.retention_mb.is_none();

@@ -21,7 +21,7 @@ use crate::kind::Kind;
 use crate::load::{BACKLOG_MEMORY_BYTES, Load, Pace, Plan, batch_bytes};
 use crate::suite::{Product, Side};
 use crate::topic::{self, Topic};
-use crate::traffic::{Backlog, Traffic};
+use crate::traffic::{Backlog, GroupType, Traffic};
 use crate::warm_up::{WarmUp, WarmUpResult};
 
 pub struct Target<'a> {
@@ -34,8 +34,14 @@ pub struct Target<'a> {
     pub is_cold: bool,
 }
 
-/// Whether a Kafka is tuned for fsyncs, and how many nodes it has.
-type Tuning = (bool, usize);
+/// How a Kafka is configured and warmed up.
+#[derive(Clone, Copy, PartialEq)]
+struct Tuning {
+    synced: bool,
+    nodes: usize,
+    /// Share groups run code that no other load does.
+    has_share_groups: bool,
+}
 
 /// ringmill starts afresh for each side. Warming up a JVM takes long, so one serves all the workloads that it is tuned
 /// for.
@@ -45,7 +51,20 @@ pub struct Targets<'a> {
 }
 
 fn tuning(kind: &Kind) -> Tuning {
-    (matches!(kind, Kind::Traffic(Traffic { synced: true, .. })), kind.nodes())
+    let synced = matches!(kind, Kind::Traffic(Traffic { synced: true, .. }));
+    Tuning { synced, nodes: kind.nodes(), has_share_groups: kind.has_share_groups() }
+}
+
+/// The JIT compiler counts calls, so these loads wait for no disk and no clock.
+fn warm_up_mix(Tuning { nodes: replicas, has_share_groups, .. }: Tuning) -> Vec<Traffic> {
+    let lone = Traffic { groups: 1, replicas, ..Traffic::default() };
+    if has_share_groups {
+        let single = Traffic { partitions: 4, group_type: GroupType::Share, consumers: 16, ..lone };
+        return vec![Traffic { producers: 4, records: 75, retention_mb: Some(1000), ..single.clone() }, single];
+    }
+    let single = Traffic { partitions: 16, producers: 50, ..lone.clone() };
+    let keyed = Traffic { partitions: 200, producers: 4, batches: 50, ..single.clone() };
+    vec![single, keyed, Traffic { retention_mb: Some(1000), replicas, ..Traffic::bulk() }, lone]
 }
 
 fn launch_for<'a>(side: &Side, env: &'a Environment) -> Launch<'a> {
@@ -74,7 +93,7 @@ impl<'a> Targets<'a> {
     }
 
     pub fn find(&mut self, side: &Side) -> Result<Rc<Target<'a>>> {
-        let (env, tuning @ (synced, nodes)) = (self.env, tuning(&side.kind));
+        let (env, tuning @ Tuning { synced, nodes, .. }) = (self.env, tuning(&side.kind));
         if let Some(endpoint) = env.running.clone() {
             return Ok(Rc::new(Target { env, endpoint, cluster: None, is_shared: true, is_cold: false }));
         }
@@ -93,7 +112,7 @@ impl<'a> Targets<'a> {
         let (endpoint, cluster) = (cluster.endpoint(), Some(RefCell::new(cluster)));
         let mut target = Target { env, endpoint, cluster, is_shared, is_cold: is_jvm };
         if is_jvm && !env.options.cold {
-            target.is_cold = target.while_resumed(|| target.warm_jvm(nodes))? == WarmUpResult::CutShort;
+            target.is_cold = target.while_resumed(|| target.warm_jvm(tuning))? == WarmUpResult::CutShort;
         }
         let target = Rc::new(target);
         self.kafkas.extend(is_shared.then(|| (tuning, target.clone())));
@@ -154,14 +173,9 @@ impl Target<'_> {
         })
     }
 
-    /// The JIT compiler counts calls, so this load waits for no disk and no clock.
-    fn warm_jvm(&self, replicas: usize) -> Result<WarmUpResult> {
-        let single = Traffic { partitions: 16, producers: 50, groups: 1, replicas, ..Traffic::default() };
-        let keyed = Traffic { partitions: 200, producers: 4, batches: 50, ..single.clone() };
-        let bulk = Traffic { retention_mb: Some(1000), replicas, ..Traffic::bulk() };
-        let lone = Traffic { groups: 1, replicas, ..Traffic::default() };
-        let loads = [single, keyed, bulk, lone].map(|traffic| Load::new(self.endpoint.address, &traffic));
-        let mut loads = loads.into_iter().collect::<Result<Vec<_>>>()?;
+    fn warm_jvm(&self, tuning @ Tuning { nodes: replicas, .. }: Tuning) -> Result<WarmUpResult> {
+        let loads = warm_up_mix(tuning).into_iter().map(|traffic| Load::new(self.endpoint.address, &traffic));
+        let mut loads = loads.collect::<Result<Vec<_>>>()?;
         let (warm_up, start) = (if replicas > 1 { WarmUp::JVM_CLUSTER } else { WarmUp::JVM }, Instant::now());
         let (plan, count) = (Plan::new(Pace::Flood, warm_up.round / loads.len() as u32), loads.len() as f64);
         let warm_up_result = warm_up.run(|| {
@@ -170,7 +184,8 @@ impl Target<'_> {
                 let began = Instant::now();
                 anyhow::Ok(load.run(plan)?.acknowledged.records as f64 / began.elapsed().as_secs_f64())
             };
-            Ok(Some(loads.iter_mut().map(rate).product::<Result<f64>>()?.powf(count.recip())))
+            let rates = loads.iter_mut().map(|load| load.with_share_consumers(rate));
+            Ok(Some(rates.product::<Result<f64>>()?.powf(count.recip())))
         })?;
         self.env.note(format!("A Kafka of {replicas} JVM(s) first ran for {:.0?} on a mix of loads.", start.elapsed()));
         loads.into_iter().try_for_each(|load| load.audit().and_then(|()| load.delete()))?;

@@ -83,7 +83,8 @@ impl<'a> Runner<'a> {
         let copies = self.load.traffic.replicas as u64;
         let plan = Plan { bytes: self.room / 3 / copies, ..plan };
         let disk = self.env.disk.as_deref();
-        let (turn, usage) = counters::during(&target.endpoint.processes, disk, || self.load.run(plan))?;
+        let measure = |load: &mut Load| counters::during(&target.endpoint.processes, disk, || load.run(plan));
+        let (turn, usage) = self.load.with_share_consumers(measure)?;
         ensure!(turn.acknowledged.records > 0, "no record got through, or --disk-gb is too small");
         self.room = self.room.saturating_sub(turn.acknowledged.bytes * copies);
         Ok((turn, usage))

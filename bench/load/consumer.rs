@@ -14,8 +14,8 @@ use crate::topic::{Leader, Topic};
 use crate::traffic::Traffic;
 
 const PARTITION_BYTES_MAX: i32 = 1 << 20;
-const FETCH_BYTES_MAX: i32 = 50 << 20;
-const WAIT_MS_MAX: i32 = 500;
+pub const FETCH_BYTES_MAX: i32 = 50 << 20;
+pub const WAIT_MS_MAX: i32 = 500;
 
 pub struct Consumer {
     connection: Connection,

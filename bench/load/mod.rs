@@ -8,6 +8,7 @@ mod offset_commit;
 mod payload;
 mod producer_connection;
 mod producers;
+mod share_group;
 mod template;
 mod transactions;
 mod turn;
@@ -28,6 +29,7 @@ use super::traffic::{RequestType, Traffic};
 pub use backlog::{BACKLOG_MEMORY_BYTES, Backlog, WRITTEN as BACKLOG_BYTES};
 use consumer::Consumer;
 use producers::Producers;
+use share_group::ShareGroup;
 pub use template::batch_bytes;
 use transactions::Transactions;
 use turn::Clients;
@@ -38,6 +40,7 @@ pub struct Load {
     /// The bare server has none.
     topic: Option<Topic>,
     backlog: Option<Topic>,
+    share_groups: Vec<ShareGroup>,
     clients: Clients,
 }
 
@@ -72,11 +75,15 @@ impl Load {
                 Clients::new(epoll.clone(), list_offsets::open(&epoll, &topic, &leaders, traffic)?)
             }
         };
-        for _ in 0..traffic.groups {
-            clients.add_group(match traffic.from_follower {
-                true => vec![Consumer::open_at_follower(&topic)?],
-                false => Consumer::open_group(&topic, &leaders, connect, traffic)?,
-            })?;
+        let mut share_groups = Vec::new();
+        for number in 0..traffic.groups {
+            if traffic.is_share() {
+                share_groups.push(ShareGroup::create(&topic, number, traffic.consumers)?);
+            } else if traffic.from_follower {
+                clients.add_group(vec![Consumer::open_at_follower(&topic)?])?;
+            } else {
+                clients.add_group(Consumer::open_group(&topic, &leaders, connect, traffic)?)?;
+            }
         }
         let mut backlog = None;
         if traffic.has_backlog() {
@@ -86,14 +93,14 @@ impl Load {
             clients.add_backlog(filling.open_backlog(secured_listener)?)?;
             backlog = filling.topic;
         }
-        Ok(Self { traffic: traffic.clone(), topic: Some(topic), backlog, clients })
+        Ok(Self { traffic: traffic.clone(), topic: Some(topic), backlog, share_groups, clients })
     }
 
     /// Sends the same requests to the bare server. It has no consumers, so latency ends at the acknowledgement.
     pub fn on_bare(address: SocketAddr, traffic: &Traffic) -> Result<Self> {
         let epoll = new_epoll()?;
         let clients = Clients::new(epoll.clone(), Producers::open_bare(epoll, address, traffic)?);
-        Ok(Self { traffic: traffic.clone(), topic: None, backlog: None, clients })
+        Ok(Self { traffic: traffic.clone(), topic: None, backlog: None, share_groups: Vec::new(), clients })
     }
 
     pub fn topic(&self) -> Result<&Topic> {
@@ -109,6 +116,13 @@ impl Load {
         let (topic, traffic) = (self.topic()?, Traffic { consumers: backlog::CONSUMERS, ..self.traffic.clone() });
         let connect = |leader: &Leader| connect(leader, secured_listener);
         Consumer::open_group(topic, &topic.leaders()?, connect, &traffic).map(Backlog::new)
+    }
+
+    /// The share groups have members only during `act`, so it must enclose each [`Self::run`] of a load that has any.
+    pub fn with_share_consumers<T>(&mut self, act: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.share_groups.iter().try_for_each(|group| self.clients.add_share_group(group.join()?))?;
+        let result = act(self)?;
+        self.clients.leave_share_groups().map(|()| result)
     }
 
     /// Returns once all that was sent is acknowledged, and every group has read exactly that.
@@ -130,6 +144,7 @@ impl Load {
 
     pub fn delete(self) -> Result<()> {
         drop(self.clients);
+        self.share_groups.iter().try_for_each(ShareGroup::delete)?;
         self.topic.iter().chain(&self.backlog).try_for_each(Topic::delete)
     }
 }

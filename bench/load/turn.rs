@@ -11,13 +11,17 @@ use nix::sys::epoll::{Epoll, EpollEvent, EpollTimeout};
 
 use super::backlog::Backlog;
 use super::consumer::Consumer;
+use super::share_group::ShareConsumers;
 use super::work::Work;
 use super::writers::Writers;
 use crate::client::TIMEOUT;
 
 /// The first epoll token of each kind of socket.
 const CONSUMERS: u64 = 1 << 32;
-const BACKLOG: u64 = 2 << 32;
+const SHARE_CONSUMERS: u64 = 2 << 32;
+const BACKLOG: u64 = 3 << 32;
+/// Each share group has this many tokens.
+const SHARE_GROUP_TOKENS: u64 = 1 << 16;
 /// A flood pauses while a group lags this much, so that its rate is one that the consumers can follow.
 const LAG_BYTES_MAX: u64 = 32 << 20;
 /// A broker that is this far behind the schedule is overloaded, and nothing more becomes due.
@@ -78,12 +82,21 @@ pub struct Clients {
     /// Each with its group's index. All have a fetch in flight.
     consumers: Vec<(usize, Consumer)>,
     groups: usize,
+    /// A load has either these or `consumers`.
+    share_groups: Vec<ShareConsumers>,
     backlog: Option<Backlog>,
 }
 
 impl Clients {
     pub fn new(epoll: Rc<Epoll>, writers: impl Writers + 'static) -> Self {
-        Self { epoll, writers: Box::new(writers), consumers: Vec::new(), groups: 0, backlog: None }
+        Self {
+            epoll,
+            writers: Box::new(writers),
+            consumers: Vec::new(),
+            groups: 0,
+            share_groups: Vec::new(),
+            backlog: None,
+        }
     }
 
     pub fn add_group(&mut self, consumers: Vec<Consumer>) -> Result<()> {
@@ -94,6 +107,16 @@ impl Clients {
         }
         self.groups += 1;
         Ok(())
+    }
+
+    pub fn add_share_group(&mut self, group: ShareConsumers) -> Result<()> {
+        group.watch(&self.epoll, SHARE_CONSUMERS + self.share_groups.len() as u64 * SHARE_GROUP_TOKENS)?;
+        self.share_groups.push(group);
+        Ok(())
+    }
+
+    pub fn leave_share_groups(&mut self) -> Result<()> {
+        self.share_groups.drain(..).try_for_each(ShareConsumers::leave)
     }
 
     pub fn add_backlog(&mut self, backlog: Backlog) -> Result<()> {
@@ -110,7 +133,8 @@ impl Clients {
         let latencies = Histogram::new_with_max(TIMEOUT.as_nanos() as u64, 3)?;
         let (acknowledged, busy) = Default::default();
         let turn = TurnResult { acknowledged, requests: 0, latencies, busy, overloaded: false, backlog: None };
-        let (read, clock) = (vec![Work::default(); self.groups], Schedule { start: Instant::now(), plan, interval });
+        let read = vec![Work::default(); self.groups + self.share_groups.len()];
+        let clock = Schedule { start: Instant::now(), plan, interval };
         Loop { clients: self, clock, turn, read, offered: 0, is_flooding: false, backlog_since: None }.run()
     }
 }
@@ -158,6 +182,7 @@ impl Loop<'_> {
             let (now, offered) = (self.clock.start.elapsed(), self.offered);
             is_sending = is_sending && self.send(now)?;
             self.drive_backlog(now)?;
+            self.clients.share_groups.iter_mut().try_for_each(|it| it.send_due_heartbeats(self.clock.start + now))?;
             let ready = match self.clients.epoll.wait(&mut events, timeout) {
                 Err(Errno::EINTR) => 0,
                 ready => ready?,
@@ -230,16 +255,16 @@ impl Loop<'_> {
         let mut record_latency = |number, turn: &mut TurnResult| {
             clock.record_latency(number, *now.get_or_insert_with(|| clock.start.elapsed()), &mut turn.latencies);
         };
-        let Clients { writers, consumers, backlog, .. } = &mut *self.clients;
+        let Clients { writers, consumers, share_groups, backlog, .. } = &mut *self.clients;
         match token {
             ..CONSUMERS => writers.serve(token as usize, &mut |number, work| {
                 turn.acknowledged += work;
                 turn.requests += 1;
-                if consumers.is_empty() && clock.interval > 0.0 {
+                if self.read.is_empty() && clock.interval > 0.0 {
                     record_latency(number, turn);
                 }
             }),
-            CONSUMERS..BACKLOG => {
+            CONSUMERS..SHARE_CONSUMERS => {
                 let (group, consumer) = &mut consumers[(token - CONSUMERS) as usize];
                 let has_ended = consumer.poll(&mut |origin, work| {
                     self.read[*group] += work;
@@ -249,6 +274,15 @@ impl Loop<'_> {
                     }
                 })?;
                 if has_ended { consumer.fetch() } else { Ok(()) }
+            }
+            SHARE_CONSUMERS..BACKLOG => {
+                let group = ((token - SHARE_CONSUMERS) / SHARE_GROUP_TOKENS) as usize;
+                share_groups[group].serve((token % SHARE_GROUP_TOKENS) as usize, &mut |origin, work| {
+                    self.read[group] += work;
+                    if let Some(number) = origin.filter(|_| clock.interval > 0.0).and_then(|it| writers.number_of(it)) {
+                        record_latency(number, turn);
+                    }
+                })
             }
             BACKLOG.. => backlog.as_mut().context("there is no backlog")?.serve((token - BACKLOG) as usize),
         }
