@@ -12,3 +12,4 @@ mod librdkafka;
 mod local;
 mod monitoring;
 mod serve;
+mod share;

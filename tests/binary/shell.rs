@@ -3,11 +3,13 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::FromRawFd;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 use std::ptr;
 
 use nix::libc;
+use nix::sys::signal::Signal;
 
 use crate::node::Node;
 
@@ -43,6 +45,14 @@ impl Shell {
         terminal().write_all(b"\0").unwrap();
         let shown = std::io::BufReader::new(ours).bytes().map(Result::unwrap).take_while(|&byte| byte != 0);
         (status.success(), String::from_utf8(shown.collect()).unwrap())
+    }
+
+    /// Starts a command with its standard output in a pipe. It ends with the test's thread at the latest.
+    pub fn spawn(&self, arguments: &str) -> Child {
+        let mut command = self.command(arguments);
+        // SAFETY: prctl is safe to call between fork and exec.
+        unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
+        command.stdout(Stdio::piped()).spawn().unwrap()
     }
 
     pub fn output(&self, arguments: &str, input: &[u8]) -> Output {
