@@ -28,6 +28,7 @@ from harness.wire import Address, call, expect_success
 
 # Shorter than the socket's timeout, so that the broker can report its own.
 TIMEOUT = i32Timedelta.parse(timedelta(seconds=2))
+BROKER_RESOURCE, GROUP_RESOURCE = i8(4), i8(32)
 
 
 @dataclass
@@ -75,11 +76,19 @@ def create_topic(broker: Address, name: str, partitions: int, replication_factor
 
 
 def set_cluster_defaults(broker: Address, settings: Settings) -> None:
+    set_settings(broker, BROKER_RESOURCE, "", settings)
+
+
+def set_group_settings(broker: Address, group: str, settings: Settings) -> None:
+    set_settings(broker, GROUP_RESOURCE, group, settings)
+
+
+def set_settings(broker: Address, resource_type: i8, name: str, settings: Settings) -> None:
     configs = tuple(
         altering.AlterableConfig(name=key, config_operation=i8(0), value=str(value)) for key, value in settings.items()
     )
-    every_broker = altering.AlterConfigsResource(resource_type=i8(4), resource_name="", configs=configs)
-    request = altering.IncrementalAlterConfigsRequest(resources=(every_broker,), validate_only=False)
+    resource = altering.AlterConfigsResource(resource_type=resource_type, resource_name=name, configs=configs)
+    request = altering.IncrementalAlterConfigsRequest(resources=(resource,), validate_only=False)
     (result,) = call(broker, request, IncrementalAlterConfigsResponse).responses
     expect_success(result.error_code, f"changing settings ({result.error_message})")
 

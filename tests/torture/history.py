@@ -145,6 +145,58 @@ class Offsets(Event):
 
 
 @dataclass
+class Deliver(Event):
+    """What a share consumer was handed: offsets, values, delivery counts, and the leader epochs of the batches."""
+
+    client: str
+    delivery: str
+    partition: str
+    records: list[tuple[int, str, int, int]]
+
+
+@dataclass
+class Acknowledge(Event):
+    """It has `accept`, `release` or `reject` for each record of the delivery."""
+
+    delivery: str
+    types: list[str]
+
+
+@dataclass
+class Confirm(Event):
+    """The broker has confirmed an `Acknowledge`. It had acquired the records at `since` or later."""
+
+    delivery: str
+    since: float
+
+
+@dataclass
+class Fail(Event):
+    """An `Acknowledge` has failed, and may still have taken effect. `since` is as in `Confirm`."""
+
+    delivery: str
+    since: float
+
+
+@dataclass
+class Disconnect(Event):
+    """A share consumer has lost a connection since its last result of an acknowledgement."""
+
+    client: str
+
+
+@dataclass
+class DeadLetter(Event):
+    """A record of the dead-letter topic in the end. Its headers name the original."""
+
+    partition: str
+    offset: int
+    delivery_count: int
+    # Of its key and payload, as in `value_of`.
+    checksum: str
+
+
+@dataclass
 class Replica(Event):
     """What one replica serves to a `read_committed` reader in the end: offsets, keys and values."""
 
@@ -162,7 +214,11 @@ KINDS = {kind.__name__: kind for kind in Event.__subclasses__()}
 
 def value_of(serial: bytes, key: bytes | None, payload: bytes | None) -> str:
     """What stands for a record in a history. The serial travels in a header, because a tombstone has no payload."""
-    return f"{serial.decode(errors='replace')}#{zlib.crc32((key or b'') + (payload or b'')):x}"
+    return f"{serial.decode(errors='replace')}#{checksum_of(key, payload)}"
+
+
+def checksum_of(key: bytes | None, payload: bytes | None) -> str:
+    return f"{zlib.crc32((key or b'') + (payload or b'')):x}"
 
 
 class Recorder:

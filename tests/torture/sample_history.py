@@ -6,14 +6,19 @@ from typing import Literal, TypeVar
 from torture.checker.index import HistoryIndex
 from torture.history import (
     Ack,
+    Acknowledge,
     Assign,
     Begin,
     Calm,
     Commit,
     Committed,
+    Confirm,
+    DeadLetter,
+    Deliver,
     End,
     Ended,
     Event,
+    Fail,
     Fault,
     Follow,
     Heal,
@@ -23,7 +28,22 @@ from torture.history import (
     Send,
     Start,
 )
-from torture.workload import COMPACTED, EXPIRING, OUTPUT, PARTITIONS, PLAIN, TOPICS, Client, clients, groups, partitions
+from torture.workload import (
+    COMPACTED,
+    DELIVERY_COUNT_LIMIT,
+    EXPIRING,
+    LOCK_SECONDS,
+    OUTPUT,
+    PARTITIONS,
+    PLAIN,
+    SHARE_KILL,
+    SHARED,
+    TOPICS,
+    Client,
+    clients,
+    groups,
+    partitions,
+)
 
 E = TypeVar("E", bound=Event)
 KEYS = 4
@@ -39,10 +59,18 @@ class Sample:
         self.logs: dict[str, list[tuple[int, Send]]] = defaultdict(list)
         self.ends: dict[str, int] = defaultdict(int)
         self.offsets: dict[str, dict[str, int]] = defaultdict(dict)
+        self.leader_epoch = 0
+        # The leader epoch in which each value was stored, and its latest offset.
+        self.epochs: dict[str, int] = {}
+        self.positions: dict[str, int] = {}
+        # The partitions and offsets that the share group has dealt with.
+        self.shared: set[tuple[str, int]] = set()
         self.add(Start("run --seed 7", wall_clock=3600))
         self.work()
         self.add(Fault("kill", "node 2"))
         self.add(Heal("kill"))
+        self.add(Fault(SHARE_KILL, "two of them"))
+        self.add(Heal(SHARE_KILL))
         self.now += 60
         self.add(Calm())
         self.work()
@@ -71,14 +99,16 @@ class Sample:
             self.add(Follow(client.name))
             for partition in partitions(*TOPICS)[number // 2 :: 2]:
                 self.consume(client, partition)
+        self.share()
 
     def send(self, client: str, partition: str, transaction: str | None = None, source: str | None = None) -> Send:
-        key, value = str(self.ends[partition] % KEYS), f"value-{len(self.events)}"
+        key, value = str(self.ends[partition] % KEYS), f"value#{len(self.events)}"
         return self.add(Send(client, partition, key, value, False, transaction, source))
 
     def store(self, send: Send, counts: bool = True, is_acknowledged: bool = True) -> None:
         offset = self.ends[send.partition]
         self.ends[send.partition] += 1
+        self.positions[send.value], self.epochs[send.value] = offset, self.leader_epoch
         if is_acknowledged:
             self.add(Ack(send.value, offset))
         if counts:
@@ -112,8 +142,41 @@ class Sample:
         self.offsets[client.group][partition] = commit.offset
         self.add(Offsets(client.group, dict(self.offsets[client.group]), commit.time))
 
+    def share(self) -> None:
+        """The share group deals with every record that is left. A few are rejected, released or kept too long."""
+        workers = clients("share-member")
+        logs = (self.logs[partition] for partition in partitions(*SHARED))
+        for offset, send in (it for log in logs for it in log if (it[1].partition, it[0]) not in self.shared):
+            self.shared.add((send.partition, offset))
+            self.positions[send.value] = offset
+            worker = workers[offset % len(workers)].name
+            if offset == 1:
+                self.answer(self.deliver(worker, send), "reject")
+                self.dead_letter(send, 1)
+            elif offset == 2:
+                for count in range(1, DELIVERY_COUNT_LIMIT + 1):
+                    self.answer(self.deliver(worker, send, count), "release")
+                self.dead_letter(send, DELIVERY_COUNT_LIMIT)
+            else:
+                deliver = self.deliver(worker, send)
+                self.now += LOCK_SECONDS if (send.partition, offset) == (f"{PLAIN}-0", 3) else 0
+                self.answer(deliver, "accept")
+
+    def deliver(self, client: str, send: Send, count: int = 1) -> Deliver:
+        offset, epoch = self.positions[send.value], self.epochs[send.value]
+        name = f"delivery-{len(self.events)}"
+        return self.add(Deliver(client, name, send.partition, [(offset, send.value, count, epoch)]))
+
+    def answer(self, deliver: Deliver, type: str, is_confirmed: bool = True, since: float | None = None) -> None:
+        self.add(Acknowledge(deliver.delivery, [type]))
+        self.add((Confirm if is_confirmed else Fail)(deliver.delivery, since or deliver.time))
+
+    def dead_letter(self, send: Send, count: int) -> DeadLetter:
+        return self.add(DeadLetter(send.partition, self.positions[send.value], count, send.value.partition("#")[2]))
+
     def close(self) -> None:
         """Node 1 has compacted, and has expired some records. The others have not."""
+        self.share()
         for partition in partitions(*TOPICS):
             for node in (1, 2, 3):
                 start = EXPIRED if node == 1 and partition.startswith(EXPIRING) else 0

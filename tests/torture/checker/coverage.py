@@ -4,9 +4,22 @@ from collections import Counter
 from collections.abc import Iterator
 
 from torture.checker.anomaly import Anomaly, Kind
+from torture.checker.deliveries import Deliveries
 from torture.checker.index import HistoryIndex
-from torture.history import Calm, Committed, Fault, Follow, Offsets, Poll, Replica
-from torture.workload import CLIENTS, COMPACTED, EXPIRING, REPLICATION_FACTOR, TOPICS, clients, groups, partitions
+from torture.history import Calm, Committed, DeadLetter, Fault, Follow, Offsets, Poll, Replica
+from torture.workload import (
+    CLIENTS,
+    COMPACTED,
+    DELIVERY_COUNT_LIMIT,
+    EXPIRING,
+    LOCK_SECONDS,
+    REPLICATION_FACTOR,
+    SHARE_KILL,
+    TOPICS,
+    clients,
+    groups,
+    partitions,
+)
 
 LIBRARY_OF = {client.name: client.library for client in CLIENTS}
 
@@ -15,7 +28,11 @@ Counts = dict[str, tuple[int, int]]
 
 
 def check(indexed: HistoryIndex) -> Iterator[Anomaly]:
-    yield from (Anomaly(Kind.TOO_LITTLE, it) for it in shortfalls(of_clients(indexed) | of_cluster(indexed)))
+    yield from (Anomaly(Kind.TOO_LITTLE, it) for it in shortfalls(of_run(indexed)))
+
+
+def of_run(indexed: HistoryIndex) -> Counts:
+    return of_clients(indexed) | of_share_group(indexed) | of_cluster(indexed)
 
 
 def shortfalls(counts: Counts) -> list[str]:
@@ -38,11 +55,27 @@ def of_clients(indexed: HistoryIndex) -> Counts:
     return counts
 
 
+def of_share_group(indexed: HistoryIndex) -> Counts:
+    deliveries = Deliveries(indexed)
+    confirmed = Counter(it.type for it in deliveries.all() if it.is_confirmed())
+    stalled = [it for it in deliveries.all() if it.type and it.acknowledged - it.delivered > LOCK_SECONDS]
+    exhausted = [it for it in indexed.all(DeadLetter) if it.delivery_count >= DELIVERY_COUNT_LIMIT]
+    return {
+        "confirmed acceptances": (confirmed["accept"], 200),
+        "confirmed releases": (confirmed["release"], 5),
+        "confirmed rejections": (confirmed["reject"], 1),
+        "locks known to have been held": (sum(len(deliveries.locks(it)) for it in deliveries.of_record), 100),
+        "records kept beyond their locks": (len(stalled), 1),
+        "dead letters out of attempts": (len(exhausted), 1),
+        "kills of share consumers": (sum(it.name == SHARE_KILL for it in indexed.all(Fault)), 1),
+    }
+
+
 def of_cluster(indexed: HistoryIndex) -> Counts:
     compared = [it for it in partitions(*TOPICS) if len(indexed.replicas.get(it, [])) >= REPLICATION_FACTOR]
     finals = {it.group for it in indexed.all(Offsets) if it.is_final}
     return {
-        "faults": (len(indexed.all(Fault)), 1),
+        "faults": (sum(it.name != SHARE_KILL for it in indexed.all(Fault)), 1),
         "acknowledgements without an offset": (len(indexed.acks) - len(indexed.acknowledgements), 0),
         "healings of the whole cluster": (len(indexed.all(Calm)), 1),
         "partitions whose replicas were compared": (len(compared), len(partitions(*TOPICS))),

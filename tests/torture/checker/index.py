@@ -6,8 +6,8 @@ from math import inf
 from typing import Any, NamedTuple, TypeVar
 
 from harness.partitions import topic_of
-from torture.history import Ack, Begin, End, Ended, Event, Poll, Replica, Send
-from torture.workload import COMPACTED, EXPIRING
+from torture.history import Ack, Begin, Deliver, End, Ended, Event, Poll, Replica, Send
+from torture.workload import COMPACTED, EXPIRING, TOPICS
 
 # A call that took longer may have been retried by its library, whose first attempt can then take effect at any time.
 # The clients give a request up after 3 s.
@@ -60,10 +60,16 @@ class HistoryIndex:
     def reads(self) -> list[Sighting]:
         """All that was served as committed, each with its first witness."""
         polled = [Sighting(it.partition, *record, it.client, it.time) for it in self.all(Poll) for record in it.records]
+        polled += [
+            Sighting(it.partition, offset, value, it.client, it.time)
+            for it in self.all(Deliver)
+            for offset, value, _, _ in it.records
+        ]
+        polled.sort(key=lambda it: it.time)
         stored = [
             Sighting(it.partition, offset, value, f"node {it.node}", it.time)
             for it in self.all(Replica)
-            if not is_internal(it.partition)
+            if topic_of(it.partition) in TOPICS
             for offset, _, value in it.records
         ]
         return list({it[:3]: it for it in reversed(polled + stored)}.values())[::-1]
@@ -103,7 +109,7 @@ class HistoryIndex:
         """For each partition, the records that every replica has in the end and that no cleanup can have touched."""
         lasting = {}
         for partition, replicas in self.replicas.items():
-            if topic_of(partition) != EXPIRING and not is_internal(partition):
+            if topic_of(partition) in TOPICS.keys() - {EXPIRING}:
                 common = set.intersection(*(set(self.uncleanable(replica)) for replica in replicas))
                 lasting[partition] = dict(sorted(common))
         return lasting

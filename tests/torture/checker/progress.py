@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from torture.checker.anomaly import Anomaly, Kind
 from torture.checker.index import HistoryIndex
 from torture.checker.polls import GROUP_OF
-from torture.history import Calm, Committed, Crash, Poll, Stall
-from torture.workload import COMPACTED, EXPIRING, PLAIN, TOPICS, clients, groups, partitions
+from torture.history import Calm, Committed, Confirm, Crash, Deliver, Poll, Stall
+from torture.workload import COMPACTED, EXPIRING, PLAIN, SHARE_GROUP, SHARED, TOPICS, clients, groups, partitions
 
 
 def check(indexed: HistoryIndex) -> Iterator[Anomaly]:
@@ -39,3 +39,11 @@ def idle(indexed: HistoryIndex, since: float) -> Iterator[str]:
             yield f"{group} has read nothing new from {', '.join(left)}"
     committers = {it.client for it in indexed.all(Committed) if it.time > since}
     yield from (f"{it.name} has committed no offset" for it in clients("member") if it.name not in committers)
+
+    confirmed = {it.delivery for it in indexed.all(Confirm) if it.time > since}
+    delivers = [it for it in indexed.all(Deliver) if it.delivery in confirmed]
+    acknowledged = {it.partition for it in delivers if any(value in fresh for _, value, _, _ in it.records)}
+    if left := [it for it in partitions(*SHARED) if it not in acknowledged]:
+        yield f"{SHARE_GROUP} has acknowledged nothing new from {', '.join(left)}"
+    workers = {it.client for it in delivers}
+    yield from (f"{it.name} has acknowledged nothing" for it in clients("share-member") if it.name not in workers)

@@ -18,7 +18,7 @@ NEAR_SECONDS = 10
 
 def report(result: CheckResult, directory: Path) -> str:
     indexed = result.indexed
-    counts = coverage.of_clients(indexed) | coverage.of_cluster(indexed)
+    counts = coverage.of_run(indexed)
     lines = [f"{done:8} {what}" for what, (done, _) in counts.items()]
     lines += describe(indexed, result.anomalies, "")
     lines += describe(indexed, result.excused, "known hole of the transaction version 1: ")

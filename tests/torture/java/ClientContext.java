@@ -4,6 +4,7 @@ import java.util.Random;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.KafkaShareConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
@@ -24,6 +25,8 @@ record ClientContext(
     // As in ../workload.py.
     static final String PLAIN = "plain", OUTPUT = "output", COMPACTED = "compacted", EXPIRING = "expiring";
     static final int PARTITIONS = 3;
+
+    static final int REQUEST_TIMEOUT_MS = 3000;
 
     /** Pauses, and says whether the run goes on. */
     boolean goesOnAfter(long milliseconds) throws InterruptedException {
@@ -56,6 +59,13 @@ record ClientContext(
         return new KafkaConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer());
     }
 
+    KafkaShareConsumer<byte[], byte[]> shareConsumer(Map<String, Object> own) {
+        var settings = settings();
+        settings.put("group.id", group);
+        settings.putAll(own);
+        return new KafkaShareConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer());
+    }
+
     /** Logs an error that faults may cause. */
     void note(RuntimeException trouble) {
         LoggerFactory.getLogger(name).warn("{}, caused by {}", trouble, String.valueOf(trouble.getCause()));
@@ -64,7 +74,7 @@ record ClientContext(
     private Map<String, Object> settings() {
         return new HashMap<>(Map.of(
                 "bootstrap.servers", bootstrap,
-                "request.timeout.ms", 3000,
+                "request.timeout.ms", REQUEST_TIMEOUT_MS,
                 "socket.connection.setup.timeout.ms", 2000,
                 "socket.connection.setup.timeout.max.ms", 2000,
                 "reconnect.backoff.max.ms", 500,

@@ -7,6 +7,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.LinkedHashMap;
 import java.util.zip.CRC32;
+import org.apache.kafka.clients.consumer.ConsumerRecord;
 
 /** Writes the events that ../history.py defines. */
 final class History {
@@ -17,9 +18,14 @@ final class History {
         file = Files.newOutputStream(path);
     }
 
-    /** Takes names and values in turn, and returns the event's time. On Linux, nanoTime is the monotonic clock. */
+    /** On Linux, nanoTime is the monotonic clock. */
+    static double now() {
+        return System.nanoTime() / 1e9;
+    }
+
+    /** Takes names and values in turn, and returns the event's time. */
     synchronized double record(String event, Object... fields) {
-        var time = System.nanoTime() / 1e9;
+        var time = now();
         var line = new LinkedHashMap<Object, Object>();
         line.put("event", event);
         line.put("time", time);
@@ -32,6 +38,11 @@ final class History {
             throw new UncheckedIOException(error);
         }
         return time;
+    }
+
+    static String valueOf(ConsumerRecord<byte[], byte[]> record) {
+        var serial = record.headers().lastHeader("serial");
+        return valueOf(serial == null ? new byte[0] : serial.value(), record.key(), record.value());
     }
 
     static String valueOf(byte[] serial, byte[] key, byte[] payload) {

@@ -28,6 +28,7 @@ final class Main {
             switch (role) {
                 case "producer" -> Writer.produce(context);
                 case "member" -> new Member(context).run();
+                case "share-member" -> new ShareMember(context).run();
                 case "transactor" -> new Transactor(context).run();
                 default -> throw new IllegalArgumentException("no such role: " + role);
             }

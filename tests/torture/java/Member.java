@@ -6,7 +6,6 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
-import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.common.KafkaException;
@@ -54,16 +53,12 @@ final class Member implements ConsumerRebalanceListener {
     private void poll() {
         var polled = consumer.poll(Duration.ofMillis(100));
         for (var partition : polled.partitions()) {
-            var records = polled.records(partition).stream().map(it -> List.<Object>of(it.offset(), valueOf(it)));
+            var records = polled.records(partition).stream()
+                    .map(it -> List.<Object>of(it.offset(), History.valueOf(it)));
             context.history().record(
                     "Poll", "client", context.name(), "partition", partition.toString(), "records", records.toList());
         }
         positions.putAll(polled.nextOffsets());
-    }
-
-    private static String valueOf(ConsumerRecord<byte[], byte[]> record) {
-        var serial = record.headers().lastHeader("serial");
-        return History.valueOf(serial == null ? new byte[0] : serial.value(), record.key(), record.value());
     }
 
     /** Committing every partition would cover up a lost commit before it is seen. */

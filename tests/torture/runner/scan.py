@@ -15,7 +15,8 @@ from harness.partitions import index_of, topic_of
 from harness.records import CONTROL, TRANSACTIONAL, Batch, decode_batches
 from harness.wait import NotReady
 from harness.wire import Address, call, expect_success
-from torture.history import Replica, value_of
+from torture.history import DeadLetter, Replica, checksum_of, value_of
+from torture.workload import DEAD_LETTERS, partitions
 
 FETCH_MAX_BYTES = 1 << 20
 
@@ -79,6 +80,24 @@ def read(metadata: ClusterMetadata, broker: int, partition: str) -> Replica:
             elif not (batch.attributes & TRANSACTIONAL and batch.producer in aborting):
                 replica.records += map(summarize, batch.records())
     return replica
+
+
+def dead_letters(metadata: ClusterMetadata) -> list[DeadLetter]:
+    return [
+        dead_letter(record)
+        for partition in partitions(DEAD_LETTERS)
+        for _, batches in walk(metadata, metadata.leaders[partition], partition, read_committed=False)
+        for batch in batches
+        for record in batch.records()
+    ]
+
+
+def dead_letter(record: Record) -> DeadLetter:
+    headers = {it.key: (it.value or b"").decode() for it in record.headers}
+    topic, index, offset, count = (
+        headers[b"__dlq.errors." + name] for name in (b"topic", b"partition", b"offset", b"delivery.count")
+    )
+    return DeadLetter(f"{topic}-{index}", int(offset), int(count), checksum_of(record.key, record.value))
 
 
 def summarize(record: Record) -> tuple[int, str, str]:

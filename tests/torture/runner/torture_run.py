@@ -9,16 +9,31 @@ from random import Random
 
 from harness import admin
 from harness.wait import NotReady
-from torture.checker import coverage, progress
+from torture.checker import coverage, progress, shares
+from torture.checker.deliveries import Deliveries
 from torture.checker.index import HistoryIndex
 from torture.history import Calm, Fault, Heal, Offsets, Reader, Recorder, Replica, Start
 from torture.runner import network, scan
 from torture.runner.brokers import IDLE_BALANCER, Broker
-from torture.runner.clients import Clients
+from torture.runner.clients import DISPOSABLE, LIBRARIES, Clients
 from torture.runner.cluster import Stalled, TortureCluster
 from torture.runner.faults import FAULTS
 from torture.runner.plan import Round, Shape
-from torture.workload import PARTITIONS, REPLICATION_FACTOR, TOPICS, groups, partitions
+from torture.workload import (
+    DEAD_LETTER_SETTINGS,
+    DEAD_LETTERS,
+    PARTITIONS,
+    REPLICATION_FACTOR,
+    SHARE_GROUP,
+    SHARE_GROUP_SETTINGS,
+    SHARE_KILL,
+    TOPICS,
+    groups,
+    partitions,
+)
+
+# The disposable share consumers are killed in the first round, and then in one of so many.
+ROUNDS_PER_SHARE_KILL = 4
 
 
 class Trial:
@@ -41,10 +56,10 @@ class Trial:
             with suppress(Stalled):
                 self.cluster.await_(partial(self.expect_work, self.began))
                 self.await_balancer()
-                self.torture(rounds, seconds)
+                self.torture(clients, rounds, seconds)
                 self.recover()
-            clients.stop()
-            self.audit()
+            clients.stop(*LIBRARIES)
+            self.audit(clients)
 
     def say(self, text: str) -> None:
         print(f"{time.monotonic() - self.began:6.1f} s  {text}", flush=True)
@@ -56,6 +71,9 @@ class Trial:
             more |= {"flush.messages": 1} if topic in self.shape.synced else {}
             create = partial(admin.create_topic, network.listener(1), topic, PARTITIONS, REPLICATION_FACTOR)
             self.cluster.await_(partial(create, {**settings, **more}))
+        create = partial(admin.create_topic, network.listener(1), DEAD_LETTERS, PARTITIONS, REPLICATION_FACTOR)
+        self.cluster.await_(partial(create, DEAD_LETTER_SETTINGS))
+        self.cluster.await_(partial(admin.set_group_settings, network.listener(1), SHARE_GROUP, SHARE_GROUP_SETTINGS))
         self.cluster.await_(self.cluster.expect_whole)
 
     def expect_work(self, since: float) -> None:
@@ -71,7 +89,7 @@ class Trial:
             self.cluster.await_(self.cluster.lead_all_from_one_core)
             self.cluster.await_(partial(self.cluster.expect_balancer_moves, self.cluster.balancer_moves() + 1))
 
-    def torture(self, rounds: Iterable[Round], seconds: int | None) -> None:
+    def torture(self, clients: Clients, rounds: Iterable[Round], seconds: int | None) -> None:
         began = time.monotonic()
         for number, each in enumerate(rounds):
             if seconds and time.monotonic() - began > seconds:
@@ -82,6 +100,10 @@ class Trial:
                 for name in each.faults:
                     in_force.enter_context(self.fault(name, Random(f"{self.shape.seed} {number} {name}")))
                     time.sleep(each.hold if name == each.faults[-1] else each.stagger)
+                if number % ROUNDS_PER_SHARE_KILL == 0:
+                    self.record(Fault(SHARE_KILL, "the process of the disposable ones"))
+                    clients.replace_disposable()
+                    self.record(Heal(SHARE_KILL))
             self.cluster.await_(self.cluster.expect_serving)
             time.sleep(each.rest)
 
@@ -104,9 +126,17 @@ class Trial:
             self.cluster.await_(partial(admin.set_cluster_defaults, network.listener(1), IDLE_BALANCER))
             self.say(f"the balancer has made {self.cluster.balancer_moves()} moves")
 
-    def audit(self) -> None:
-        for replica in self.cluster.await_(self.read_replicas):
+    def audit(self, clients: Clients) -> None:
+        """The disposable share consumers finish the group's records, and the other topics grow until they stop."""
+        for replica in self.cluster.await_(self.read_workload):
             self.record(replica)
+        with suppress(Stalled):
+            self.cluster.await_(self.expect_share_group_done)
+        clients.stop(DISPOSABLE)
+        for replica in self.cluster.await_(partial(self.read_replicas, of_workload=False)):
+            self.record(replica)
+        for letter in self.cluster.await_(lambda: scan.dead_letters(self.cluster.expect_whole())):
+            self.record(letter)
         for group in groups("member") + groups("transactor"):
             since = time.monotonic()
             offsets = self.cluster.await_(partial(admin.stable_offsets, network.listener(1), group))
@@ -114,17 +144,30 @@ class Trial:
             self.record(Offsets(group, absent | offsets, since, is_final=True))
         self.say("every replica is read")
 
-    def read_replicas(self) -> list[Replica]:
-        """Followers learn of the last commits a moment later, and cleanup takes its time."""
+    def expect_share_group_done(self) -> None:
+        indexed, letters = HistoryIndex(self.history.read()), scan.dead_letters(self.cluster.expect_whole())
+        if left := list(shares.check_outcomes(indexed, Deliveries(indexed), letters)):
+            time.sleep(0.3)
+            raise NotReady(f"{SHARE_GROUP} has {len(left)} records left: {left[0].description}")
+
+    def read_workload(self) -> list[Replica]:
+        """Cleanup takes its time."""
+        replicas = self.read_replicas(of_workload=True)
+        if undone := coverage.shortfalls(coverage.of_cleanup(replicas)):
+            raise NotReady("; ".join(undone))
+        return replicas
+
+    def read_replicas(self, of_workload: bool) -> list[Replica]:
+        """Those of the clients' topics, or of all others. Followers learn of the last commits a moment later."""
         metadata = self.cluster.expect_whole()
         replicas = []
         for partition, brokers in metadata.replicas.items():
+            if (partition in partitions(*TOPICS)) != of_workload:
+                continue
             copies = [scan.read(metadata, it, partition) for it in brokers]
             if len(ends := {it.end for it in copies}) > 1:
                 raise NotReady(f"the replicas of {partition} end at {sorted(ends)}")
             replicas += copies
-        if undone := coverage.shortfalls(coverage.of_cleanup(replicas)):
-            raise NotReady("; ".join(undone))
         return replicas
 
     def close(self, keeps_data: bool) -> None:
