@@ -34,7 +34,12 @@ install_packages() {
 
 # Downloads the Java client and its dependencies into $TEST_BUILD/java.
 install_jars() {
-    local pom=$tests/interop/java/pom.xml out=$TEST_BUILD/java
+    install_pom "$tests/interop/java/pom.xml" "$TEST_BUILD/java"
+}
+
+# Downloads the dependencies of a POM into a directory, unless they are there.
+install_pom() {
+    local pom=$1 out=$2
     if ! cmp -s "$pom" "$out/pom.xml"; then
         rm -rf "$out"
         mvn -q -B -f "$pom" dependency:copy-dependencies -DoutputDirectory="$out"
