@@ -15,7 +15,7 @@ import org.apache.kafka.common.Uuid;
 final class Aliases {
     /** Free-text fields, and the broker's addresses and paths. */
     private static final Set<String> LEFT_OUT = Set.of("error_message", "batch_index_error_message", "documentation",
-            "port", "cluster_id", "log_dir", "total_bytes", "usable_bytes");
+            "acknowledge_error_message", "port", "cluster_id", "log_dir", "total_bytes", "usable_bytes");
     private static final Set<String> CLOCKS = Set.of(
             "timestamp", "max_timestamp", "last_timestamp", "log_append_time_ms", "transaction_start_time_ms");
     private static final Set<String> EPOCHS = Set.of(
@@ -24,6 +24,8 @@ final class Aliases {
             "member_id", "member", "leader", "member", "producer_id", "producer", "producer_id_filters", "producer",
             "v3_and_below_producer_id", "producer");
     private static final Pattern NAME_IN_SCENARIO = Pattern.compile("\\d+-[a-z]+-.*");
+    /** ringmill keeps this state with the groups. */
+    private static final String KAFKAS_SHARE_TOPIC = "__share_group_state";
 
     private record Id(String kind, Object value) {}
 
@@ -112,7 +114,8 @@ final class Aliases {
 
     private boolean isForeign(Object element) {
         return element instanceof Tree tree && tree.fields().values().stream().anyMatch(value ->
-                value instanceof String name && NAME_IN_SCENARIO.matcher(name).matches() && !name.startsWith(prefix));
+                value instanceof String name && NAME_IN_SCENARIO.matcher(name).matches() && !name.startsWith(prefix)
+                        || KAFKAS_SHARE_TOPIC.equals(value));
     }
 
     private Object shiftEpochs(String name, Object value, long first, int sign) {

@@ -10,7 +10,7 @@ import org.apache.kafka.common.protocol.Errors;
 /** One of the two brokers, and the ways to wait for what it does after it has answered. Nothing here is compared. */
 final class Broker {
     /** A topic, a group and a transactional id that no scenario uses. */
-    private static final String PROBE = "probe";
+    static final String PROBE = "probe";
     private static final long START_MS = 180_000;
 
     final String name;
@@ -36,6 +36,11 @@ final class Broker {
         var start = Tree.of("transactional_id", PROBE, "transaction_timeout_ms", 1000);
         await("loads transactions", START_MS, () -> ask(INIT_PRODUCER_ID, 2, start).succeeded());
         await("loads groups", START_MS, () -> heartbeat().is("error_code", Errors.UNKNOWN_MEMBER_ID.code()));
+        var first = Tree.of("topic_name", PROBE, "partitions", List.of(Tree.of("partition_index", 0)));
+        var reset = Tree.of("group_id", PROBE + "-share", "topics", List.of(first));
+        await("loads share groups", START_MS, () -> ask(ALTER_SHARE_GROUP_OFFSETS, 0, reset)
+                .all("responses", "partitions").stream().anyMatch(Tree::succeeded));
+        ask(DELETE_GROUPS, 2, Tree.of("groups_names", List.of(reset.get("group_id"))));
     }
 
     private boolean connect() {
@@ -102,7 +107,7 @@ final class Broker {
                 && ask(OFFSET_FETCH, 7, Tree.of("group_id", group)).all("topics", "partitions").isEmpty();
     }
 
-    private void await(String what, long timeoutMs, BooleanSupplier holds) {
+    void await(String what, long timeoutMs, BooleanSupplier holds) {
         long deadline = System.nanoTime() + timeoutMs * 1_000_000;
         while (!holds.getAsBoolean()) {
             if (System.nanoTime() - deadline > 0) {

@@ -18,8 +18,8 @@ final class KnownDifferences {
     /** {@code parts} says whether the brokers' states differ afterwards, which ends the scenario. */
     record Rule(String name, Predicate<Difference> applies, Predicate<Difference> parts) {}
 
-    static final List<Rule> RULES = Stream.of(anywhere(), topics(), producing(), fetching(), groups(), transactions())
-            .flatMap(List::stream).toList();
+    static final List<Rule> RULES = Stream.of(anywhere(), topics(), producing(), fetching(), groups(), transactions(),
+            ShareDifferences.rules()).flatMap(List::stream).toList();
 
     private KnownDifferences() {}
 
@@ -27,11 +27,11 @@ final class KnownDifferences {
         return RULES.stream().filter(rule -> rule.applies().test(difference)).findFirst();
     }
 
-    private static Rule passing(String name, Predicate<Difference> applies) {
+    static Rule passing(String name, Predicate<Difference> applies) {
         return new Rule(name, applies, it -> false);
     }
 
-    private static Rule parting(String name, Predicate<Difference> applies) {
+    static Rule parting(String name, Predicate<Difference> applies) {
         return new Rule(name, applies, it -> !it.request().is("validate_only", true));
     }
 

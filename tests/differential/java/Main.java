@@ -14,6 +14,8 @@ final class Main {
             "classic", context -> new GroupScenario(context, 4, 0),
             "consumer", context -> new GroupScenario(context, 0, 4),
             "mixed", context -> new GroupScenario(context, 1, 1),
+            "share", ShareGroupScenario::new,
+            "sharefetch", ShareFetchScenario::new,
             "transactions", TransactionScenario::new,
             "users", UserScenario::new));
 

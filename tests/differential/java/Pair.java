@@ -16,14 +16,14 @@ final class Pair implements AutoCloseable {
             ALTER_PARTITION_REASSIGNMENTS);
     private static final Set<ApiKeys> WRITE_MARKERS = Set.of(END_TXN, INIT_PRODUCER_ID, WRITE_TXN_MARKERS);
     private static final Set<ApiKeys> ONLY_READ = Set.of(FETCH, LIST_OFFSETS, METADATA, OFFSET_FOR_LEADER_EPOCH,
-            OFFSET_FETCH, FIND_COORDINATOR, CONSUMER_GROUP_DESCRIBE);
+            OFFSET_FETCH, FIND_COORDINATOR, CONSUMER_GROUP_DESCRIBE, SHARE_GROUP_DESCRIBE);
 
     /** The brokers no longer hold the same state, so the rest of the scenario would show nothing. */
     static final class Diverged extends RuntimeException {
         private static final long serialVersionUID = 1;
     }
 
-    private record Side(Broker broker, Aliases aliases) {}
+    private record Side(Broker broker, Aliases aliases, ShareSettler shares) {}
 
     /** A request that may wait for other members of its group, on a connection of its own to each broker. */
     private record Parked(Call call, List<Connection> connections, Consumer<Tree> then) {}
@@ -36,7 +36,7 @@ final class Pair implements AutoCloseable {
 
     /** Kafka comes first. */
     Pair(List<Broker> brokers, String title, String prefix, Report report) {
-        this.sides = brokers.stream().map(broker -> new Side(broker, new Aliases(prefix))).toList();
+        this.sides = brokers.stream().map(it -> new Side(it, new Aliases(prefix), new ShareSettler(it))).toList();
         this.title = title;
         this.report = report;
     }
@@ -52,6 +52,9 @@ final class Pair implements AutoCloseable {
 
     private Tree ask(Side side, ApiKeys api, int version, Tree request) {
         var broker = side.broker();
+        if (ShareSettler.APIS.contains(api)) {
+            return side.aliases().hide(side.shares().ask(api, version, side.aliases().reveal(request)));
+        }
         var reply = broker.ask(api, version, side.aliases().reveal(request));
         if (api == INIT_PRODUCER_ID && reply.is("error_code", Errors.CONCURRENT_TRANSACTIONS.code())) {
             broker.settleTransactions();
