@@ -65,7 +65,9 @@ impl ShareSnapshot {
             };
             StateBatch { offsets: first_offset..end_offset, state }
         };
-        let batches = stored.batches.iter().map(batch).collect();
+        let is_valid =
+            |it: &&StoredBatch| it.first_offset.is_valid() && it.end_offset.is_valid() && it.delivery_count >= 0;
+        let batches = stored.batches.iter().filter(is_valid).map(batch).collect();
         stored.start_offset.is_valid().then_some(Self { start_offset: stored.start_offset, batches })
     }
 
@@ -96,5 +98,30 @@ impl ShareSnapshot {
         let before_end = |offsets: &Range<Offset>| (offsets.end.min(end) - offsets.start).max(0);
         let archived = self.batches.iter().filter(|batch| batch.state == StoredState::Archived);
         before_end(&(self.start_offset..end)) - archived.map(|batch| before_end(&batch.offsets)).sum::<i64>()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_is_read_as_it_was_stored_and_forgets_what_the_log_has_lost() {
+        let states = [
+            StoredState::Available { delivery_count: 2 },
+            StoredState::Archiving { delivery_count: 1, cause: ArchiveCause::Rejected },
+            StoredState::Archiving { delivery_count: 5, cause: ArchiveCause::DeliveryCountExceeded },
+            StoredState::Archived,
+        ];
+        let batches =
+            (1..).zip(states).map(|(at, state)| StateBatch { offsets: Offset(10 * at)..Offset(10 * at + 5), state });
+        let mut snapshot = ShareSnapshot { start_offset: Offset(7), batches: batches.collect() };
+        assert_eq!(ShareSnapshot::from_stored(&snapshot.to_stored()).as_ref(), Some(&snapshot));
+        assert_eq!(ShareSnapshot::from_stored(&StoredSnapshot::default()), None);
+
+        snapshot.truncate(Offset(12));
+        assert_eq!(snapshot.batches, [StateBatch { offsets: Offset(10)..Offset(12), state: states[0] }]);
+        snapshot.truncate(Offset(3));
+        assert_eq!(snapshot, ShareSnapshot::starting_at(Offset(3)));
     }
 }

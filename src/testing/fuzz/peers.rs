@@ -25,6 +25,9 @@ use crate::protocol::wire::replicate::{
     Ack, Batches, FollowerLogState, Handshake, HandshakeRequest, HandshakeResponse, LeaderOffsets, NO_OFFSET,
     OpenStream, PeerProtocol, Push, Report, Restart, StreamReset, Truncate, Update,
 };
+use crate::protocol::wire::share::rpc::{
+    AppendDeadLetters, LoadShareState, ShareRequest, ShareResponse, WriteShareState,
+};
 use crate::protocol::wire::{RequestHeader, encode_response, to_bytes};
 use crate::testing::scenarios::client::{TestConnection, batch, metadata_request, numbered, produce_request};
 use crate::testing::scenarios::cluster::harness::{Cluster, Role};
@@ -226,6 +229,13 @@ pub fn txn_requests() -> Part {
                 partitions: vec![led],
                 adds: true,
             }),
+            RpcRequest::Share(ShareRequest::Load(LoadShareState { partition: led, ..Default::default() })),
+            RpcRequest::Share(ShareRequest::Write(WriteShareState { partition: led, ..Default::default() })),
+            RpcRequest::Share(ShareRequest::ListEndOffsets(vec![led])),
+            RpcRequest::Share(ShareRequest::AppendDeadLetters(AppendDeadLetters {
+                partition: led,
+                batch: batch(&["a"]),
+            })),
             RpcRequest::FindHanging(FindHangingTxns { coordinator_partition: 0, candidates: vec![(producer, led)] }),
             RpcRequest::WriteMarkers(WriteMarkers {
                 producer,
@@ -282,6 +292,7 @@ pub fn replies() -> Part {
         let results = [
             RpcResponse::MarkersWritten(vec![MarkerResult::Done]),
             RpcResponse::Verified(vec![Ok(())]),
+            RpcResponse::Share(Ok(ShareResponse::Loaded(Default::default()))),
             RpcResponse::Unavailable,
         ];
         let handshake_response = HandshakeResponse { error: Some("no".into()), ..Default::default() };

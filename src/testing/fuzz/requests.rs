@@ -29,6 +29,10 @@ use crate::testing::scenarios::client::{
 use crate::testing::scenarios::compaction::{FAST_CLEANUP, keyed};
 use crate::testing::scenarios::server::Server;
 use crate::testing::scenarios::settings::{SET, edits};
+use crate::testing::scenarios::share::requests::{
+    REJECT, RELEASE, acknowledge_request, acknowledgement_batches, alter_offsets_request, describe_offsets_request,
+    share_fetch_request,
+};
 use crate::testing::sim::World;
 
 const OPEN_PORT: u16 = 9092;
@@ -112,7 +116,7 @@ impl Node {
     }
 
     fn requests(&self) -> Vec<Vec<u8>> {
-        let TestResources { topic, consumers, .. } = self.resources;
+        let TestResources { topic, topic_id, consumers, .. } = self.resources;
         let probed = self.probes.iter().flat_map(|it| it.versions.map(|version| (it.frame)(version).split_off(4)));
         let produce = |records| body(11, &produce_request(topic, 0, records));
         let compressed = CODECS.map(|codec| produce(keyed(BatchBuilder::new(codec), Timestamp(5), "a=1 b a=2")));
@@ -129,7 +133,19 @@ impl Node {
         let owning = ConsumerGroupHeartbeatRequest { member_epoch: 2, ..consumer_join_request(consumers, &[topic]) };
         let session = |session_epoch| FetchRequest { session_epoch, ..fetch_request(topic, &[(0, 0)]) };
         let settings = [("segment.ms", SET, "1"), ("retention.bytes", SET, "100"), ("cleanup.policy", 2, "compact")];
+        let share_fetch = |epoch, acknowledgements| {
+            let mut request = share_fetch_request("queue", "m", epoch, topic_id, &[0]);
+            request.topics[0].partitions[0].acknowledgement_batches = acknowledgement_batches(acknowledgements);
+            request
+        };
         let sequences = [
+            joined([
+                body(0, &alter_offsets_request("queue", topic, &[0], 0)),
+                body(2, &share_fetch(0, &[])),
+                body(2, &share_fetch(1, &[(0, 0, RELEASE)])),
+                body(2, &acknowledge_request(share_fetch(-1, &[(0, 0, REJECT)]))),
+                body(1, &describe_offsets_request("queue", None)),
+            ]),
             joined([body(5, &sync), body(4, &heartbeat), body(1, &consumer_join_request("classic", &[topic]))]),
             joined([body(1, &pattern), body(1, &owning), body(9, &commit(consumers, &[topic], 3))]),
             joined([body(12, &session(0)), body(12, &session(1))]),

@@ -58,3 +58,36 @@ impl ShareGroupRecord {
         matches!(self, Self::Epoch(None) | Self::Member(_, None) | Self::Current(_, None) | Self::State(_, None))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::coordinator::group::GroupRecord;
+    use crate::protocol::wire::arbitrary::Arbitrary;
+    use crate::protocol::wire::share::records::{DeliveryState, StoredBatch, StoredSnapshot};
+
+    #[test]
+    fn every_change_is_read_as_it_was_written() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        let batches = vec![StoredBatch { state: DeliveryState::Rejected, delivery_count: 2, ..Default::default() }];
+        let state = ShareState {
+            topic: "t".into(),
+            snapshot: StoredSnapshot { batches, ..Default::default() },
+            ..Default::default()
+        };
+        for index in 0..100 {
+            for change in [
+                ShareGroupRecord::Epoch(Arbitrary::arbitrary(rng)),
+                ShareGroupRecord::Member("m".into(), Arbitrary::arbitrary(rng)),
+                ShareGroupRecord::Current("m".into(), Arbitrary::arbitrary(rng)),
+                ShareGroupRecord::State(PartitionId { index, ..Default::default() }, rng.bool().then(|| state.clone())),
+            ] {
+                let (key, value) = change.encode("g");
+                assert_eq!(
+                    GroupRecord::decode(&key, value.as_deref()),
+                    Ok(Some(("g".into(), GroupRecord::Share(change))))
+                );
+            }
+        }
+    }
+}

@@ -139,6 +139,8 @@ impl CoreFetch {
         let (now, bytes) = (call.api.broker.host.now(), reads.iter().map(|(_, read)| read.bytes).sum::<usize>());
         let is_enough =
             bytes >= self.min_bytes || reads.len() < ready.len() || reads.iter().any(|(_, read)| read.has_more);
+        // Nobody would release the locks of a session that another connection has closed or replaced meanwhile.
+        *self.is_done() |= !call.api.share_sessions.is_current(&self.session);
         let reads = Vec::from_iter(reads.into_iter().filter(|(_, read)| read.offset_count() > 0));
         if !reads.is_empty() && (is_enough || now >= self.deadline || !results.is_empty()) {
             self.acquire(now, member, reads, results);

@@ -157,7 +157,7 @@ impl ShareSessions {
         own.push((self.clone(), reference));
     }
 
-    fn is_current(&self, session: &SessionRef) -> bool {
+    pub(super) fn is_current(&self, session: &SessionRef) -> bool {
         self.sessions.borrow().get(&session.key).is_some_and(|it| it.reference.id == session.id)
     }
 

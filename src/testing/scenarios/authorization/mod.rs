@@ -8,6 +8,7 @@ mod least_privilege;
 pub mod probes;
 pub mod resources;
 mod revocation;
+mod share;
 pub mod test_broker;
 
 use self::test_broker::TestBroker;

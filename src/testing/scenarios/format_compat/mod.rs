@@ -193,8 +193,11 @@ fn the_newest_directory_has_every_kind_of_file_and_record() {
 }
 
 #[test]
-fn the_next_directory_has_the_records_of_the_balancer_and_of_a_recovery() {
+fn the_next_directory_has_the_records_that_no_release_has() {
     let files = writing::write_data_dir();
+    let is_share_state =
+        |fact: &String| fact.starts_with("members of queue: codecs-0 starts at 1 ") && fact.contains("worker");
+    assert!(reading::facts(&files).iter().any(is_share_state));
     let entries = files.values().flat_map(|bytes| suffixes_starting_with(bytes, &RawEntry::MAGIC));
     let records = Vec::from_iter(entries.flat_map(|bytes| metadata::decode(bytes).unwrap()));
     assert!(records.iter().any(|record| matches!(record, metadata::Record::BalancerMoves(_))));

@@ -22,6 +22,7 @@ use crate::protocol::wire::offset_for_leader_epoch::{
     OffsetForLeaderEpochRequest, OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
 use crate::protocol::wire::scram_credentials::DescribeUserScramCredentialsRequest;
+use crate::protocol::wire::share::share_group_describe::ShareGroupDescribeRequest;
 use crate::protocol::wire::transaction::describe_producers::{DescribeProducersRequest, TopicRequest};
 use crate::protocol::wire::transaction::describe_transactions::DescribeTransactionsRequest;
 use crate::protocol::wire::transaction::end_txn::EndTxnRequest;
@@ -36,6 +37,7 @@ use crate::testing::scenarios::compaction::keyed;
 use crate::testing::scenarios::sasl::authenticate;
 use crate::testing::scenarios::server::Files;
 use crate::testing::scenarios::settings::value;
+use crate::testing::scenarios::share::requests::describe_offsets_request;
 use crate::testing::sim::World;
 
 /// The resource types that have configs, each with the config source of its own overrides.
@@ -257,6 +259,7 @@ impl Reader<'_> {
         for group in &groups {
             let members = match &*group.group_type {
                 "classic" => classic_members(link, &group.group_id).await,
+                "share" => share_members_and_offsets(link, &group.group_id).await,
                 _ => consumer_members(link, &group.group_id).await,
             };
             self.note(format!("members of {}", group.group_id), members);
@@ -337,4 +340,19 @@ async fn consumer_members(link: &mut TestConnection, group: &str) -> String {
             "{id} in epoch {epoch} on {rack:?} wants {names:?} and {pattern:?}, has {assigned}, and is to have {target}"
         )
     }))
+}
+
+async fn share_members_and_offsets(link: &mut TestConnection, group: &str) -> String {
+    let request = ShareGroupDescribeRequest { group_ids: vec![group.into()], ..Default::default() };
+    let members = link.call(1, &request).await.groups.remove(0).members;
+    let members = members
+        .iter()
+        .map(|it| format!("{} in epoch {} wants {:?}", it.member_id, it.member_epoch, it.subscribed_topic_names));
+    let topics = link.call(1, &describe_offsets_request(group, None)).await.groups.remove(0).topics;
+    let offsets = topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|it| {
+            format!("{}-{} starts at {} with lag {}", topic.topic_name, it.partition_index, it.start_offset, it.lag)
+        })
+    });
+    listed(members.chain(offsets))
 }

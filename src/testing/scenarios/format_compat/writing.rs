@@ -40,6 +40,8 @@ use crate::testing::scenarios::compaction::{COMPACT, keyed};
 use crate::testing::scenarios::quotas::{PRODUCER, set_quota};
 use crate::testing::scenarios::server::Files;
 use crate::testing::scenarios::settings::{CLUSTER, DELETE, SET, edit};
+use crate::testing::scenarios::share::consumer::ShareConsumer;
+use crate::testing::scenarios::share::requests::{ACCEPT, REJECT, RELEASE, alter_offsets_request, join_request};
 use crate::testing::scenarios::txn_producer::TxnProducer;
 use crate::testing::sim::World;
 
@@ -71,6 +73,7 @@ pub fn write_data_dir() -> Files {
         gain_and_lose_a_node(cluster).await;
         administer_after_the_snapshot(cluster).await;
         form_groups(cluster).await;
+        use_a_share_group(cluster).await;
         leave_transactions_open(cluster).await;
         crash(cluster).await;
     });
@@ -267,6 +270,19 @@ async fn form_groups(cluster: &Cluster) {
     link.call(8, &offsets).await;
     link.call(8, &commit("deleted", &["orders"], 1)).await;
     link.call(2, &DeleteGroupsRequest { groups_names: vec!["deleted".into()] }).await;
+}
+
+/// Leaves a record in every state. The dead letter waits, because its topic does not exist.
+async fn use_a_share_group(cluster: &Cluster) {
+    let link = &mut super::reading::coordinator(cluster, 0).await;
+    edit(link, (32, "queue"), "errors.deadletterqueue.topic.name", SET, "dlq.queue").await;
+    link.call(0, &alter_offsets_request("queue", "codecs", &[0], 1)).await;
+    link.call(1, &join_request("queue", "worker", &["codecs"])).await;
+    let topic_id = link.describe("codecs").await.topic_id;
+    let mut worker =
+        ShareConsumer::new(cluster.leader_link("codecs", 0).await, "queue", "worker", topic_id).limit_to(3);
+    assert_eq!(worker.fetch().await, [(1, 3, 1)]);
+    assert_eq!(worker.close(&[(1, 1, RELEASE), (2, 2, ACCEPT), (3, 3, REJECT)]).await, code::NONE);
 }
 
 async fn leave_transactions_open(cluster: &Cluster) {

@@ -1,8 +1,9 @@
 //! Which records are delivered, to whom, and how often.
 
-use super::consumer::values_of;
+use super::consumer::{acquired_of, values_of};
 use super::*;
 use crate::protocol::wire::delete_records::{DeleteRecordsPartition, DeleteRecordsRequest, DeleteRecordsTopic};
+use crate::testing::scenarios::quotas::set_quota;
 use crate::testing::scenarios::txn_producer::TxnProducer;
 
 #[test]
@@ -191,5 +192,22 @@ fn deleted_records_are_skipped() {
         let topics = vec![DeleteRecordsTopic { name: TOPIC.into(), partitions }];
         ann.link.call(2, &DeleteRecordsRequest { topics, timeout_ms: 5000 }).await;
         assert_eq!(ann.acknowledge_and_fetch(&[(0, 0, ACCEPT), (1, 1, RELEASE)]).await, [(7, 8, 1)]);
+    });
+}
+
+#[test]
+fn a_throttled_consumer_acknowledges_but_locks_nothing() {
+    with_queue(&[], async |queue| {
+        let mut ann = queue.consumer("ann").await.limit_to(1);
+        for _ in 0..2 {
+            ann.link.produce(TOPIC, batch(&[[0; 50_000]])).await.unwrap();
+        }
+        set_quota(queue.server, "user=ANONYMOUS", "consumer_byte_rate", Some(1000.0)).await;
+        assert_eq!(ann.fetch().await, [(0, 0, 1)]);
+        ann.send(&[(0, 0, ACCEPT)]).await;
+        let response = ann.response().await;
+        assert!(response.throttle_time_ms > 0 && acquired_of(&response).is_empty(), "{response:?}");
+        assert_eq!(queue.offsets().await, [(1, 1)]);
+        assert_eq!(ann.fetch().await, [(1, 1, 1)]);
     });
 }

@@ -119,3 +119,39 @@ fn an_idle_share_partition_is_unloaded_and_comes_back_as_it_was() {
         assert_eq!(ann.fetch().await, [(0, 0, 2)]);
     });
 }
+
+#[test]
+fn a_fetch_that_waits_in_a_replaced_session_acquires_nothing() {
+    with_queue(&[], async |queue| {
+        let mut old = queue.consumer("ann").await.waiting(60_000);
+        old.send(&[]).await;
+        queue.server.pause(SECOND).await;
+        let mut new = queue.consumer("ann").await.waiting(60_000);
+        new.send(&[]).await;
+        queue.server.pause(SECOND).await;
+        queue.produce(&[1]).await;
+        assert_eq!((old.receive().await, new.receive().await), (vec![], vec![(0, 0, 1)]));
+    });
+}
+
+#[test]
+fn sessions_are_refused_when_their_memory_is_full_and_those_that_exist_go_on() {
+    with_queue(&["core.memory.bytes=67108864"], async |queue| {
+        queue.produce(&[2]).await;
+        let (mut ann, mut flood) = (queue.consumer("ann").await.limit_to(1), queue.server.leader(TOPIC, 0).await);
+        assert_eq!(ann.fetch().await, [(0, 0, 1)]);
+        let mut request = requests::share_fetch_request(GROUP, "", 0, TopicId::ZERO, &Vec::from_iter(0..5000));
+        request.max_records = 0;
+        for member in 0.. {
+            request.member_id = Some(member.to_string());
+            if let Some(message) = flood.call(2, &request).await.error_message {
+                assert!(member > 20 && message.contains("core.memory.bytes"), "{member}: {message}");
+                break;
+            }
+        }
+        assert_eq!(ann.acknowledge_and_fetch(&[(0, 0, ACCEPT)]).await, [(1, 1, 1)]);
+        drop(flood);
+        queue.server.pause(SECOND).await;
+        assert_eq!(queue.server.leader(TOPIC, 0).await.call(2, &request).await.error_code, code::NONE);
+    });
+}
