@@ -79,13 +79,15 @@ pub struct CoordinatorRpc {
     marker_budget: Budget,
     verification_budget: Budget,
     share_budget: Budget,
+    /// Dead letters are large and may wait for long, and must not keep acknowledgements from being committed.
+    dead_letter_budget: Budget,
     channels: ChannelBuilder,
     warnings: RateLimitedLog,
 }
 
 impl CoordinatorRpc {
     pub fn new(broker: &Rc<ReplicaManager>, cross_core: CrossCoreQueues, limits: &Limits) -> Rc<Self> {
-        let queue = || Budget::in_pool(&broker.memory(), Pool::Requests, BudgetLimit::Fixed(limits.rpc_bytes / 4));
+        let queue = || Budget::in_pool(&broker.memory(), Pool::Requests, BudgetLimit::Fixed(limits.rpc_bytes / 5));
         let receive_pool = ReceivePool::in_budget(queue(), FRAME_BYTES_MAX);
         Rc::new(Self {
             broker: broker.clone(),
@@ -97,6 +99,7 @@ impl CoordinatorRpc {
             marker_budget: queue(),
             verification_budget: queue(),
             share_budget: queue(),
+            dead_letter_budget: queue(),
             channels: ChannelBuilder::new(&broker.host, receive_pool, KeepaliveConfig::BETWEEN_BROKERS),
             warnings: RateLimitedLog::every(KEEPALIVE_INTERVAL),
         })
@@ -219,6 +222,7 @@ impl CoordinatorRpc {
         let budget = match request {
             RpcRequest::WriteMarkers(_) => &self.marker_budget,
             RpcRequest::VerifyOrAdd(_) | RpcRequest::FindHanging(_) => &self.verification_budget,
+            RpcRequest::Share(ShareRequest::AppendDeadLetters(_)) => &self.dead_letter_budget,
             RpcRequest::Share(_) => &self.share_budget,
         };
         let (partitions, bytes) = size_of_request(&request);

@@ -2,8 +2,12 @@
 
 use std::ops::Range;
 
+use super::partition::IN_FLIGHT_MAX;
 use crate::model::Offset;
 use crate::protocol::wire::share::share_acknowledge::AcknowledgementBatch;
+
+/// One for each lock, and one for each gap between two.
+const RANGES_MAX: usize = 2 * IN_FLIGHT_MAX as usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum AcknowledgeType {
@@ -25,6 +29,8 @@ pub enum AcknowledgeError {
     TypeCount(Offset),
     #[error("{0} is not an acknowledge type of this request")]
     InvalidType(i8),
+    #[error("there are more ranges of acknowledgements than a partition has locks")]
+    TooMany,
     #[error("offset {0} has not been delivered")]
     NotDelivered(Offset),
     #[error("offset {0} is not acquired by this member; its lock may have expired")]
@@ -40,7 +46,7 @@ pub struct Acknowledgements(Vec<(Range<Offset>, AcknowledgeType)>);
 impl Acknowledgements {
     /// Only a request with `is_renew_ack` may renew.
     pub fn parse(batches: &[AcknowledgementBatch], is_renew_ack: bool) -> Result<Self, AcknowledgeError> {
-        let mut ranges: Vec<(Range<Offset>, _)> = Vec::with_capacity(batches.len());
+        let mut ranges: Vec<(Range<Offset>, _)> = Vec::new();
         for batch in batches {
             let (first, last, types) =
                 (Offset(batch.first_offset), Offset(batch.last_offset), &batch.acknowledge_types);
@@ -57,6 +63,9 @@ impl Acknowledgements {
             };
             let mut start = first;
             for same in types.chunk_by(|a, b| a == b) {
+                if ranges.len() == RANGES_MAX {
+                    return Err(AcknowledgeError::TooMany);
+                }
                 let end = start + same.len() as i64 * offsets_per_type;
                 ranges.push((start..end, parse_type(same[0], is_renew_ack)?));
                 start = end;
@@ -65,9 +74,10 @@ impl Acknowledgements {
         Ok(Self(ranges))
     }
 
-    /// The number of offsets that have this type.
-    pub(super) fn count(&self, wanted: AcknowledgeType) -> u64 {
-        self.0.iter().filter(|(_, kind)| *kind == wanted).map(|(offsets, _)| (offsets.end - offsets.start) as u64).sum()
+    /// The number of offsets at and after `start` that have this type.
+    pub(super) fn count(&self, start: Offset, wanted: AcknowledgeType) -> u64 {
+        let ranges = self.at_or_after(start).filter(|(_, kind)| *kind == wanted);
+        ranges.map(|(offsets, _)| (offsets.end - offsets.start) as u64).sum()
     }
 
     /// The parts at and after `start`.

@@ -71,6 +71,10 @@ impl SharePartition {
         self.config = config;
     }
 
+    pub fn start_offset(&self) -> Offset {
+        self.states.start()
+    }
+
     /// Where to read for the next acquisition. `None` while the limit of locks is reached and nothing is released.
     pub fn next_fetch_offset(&self) -> Option<Offset> {
         self.acquirable().next().map(|offsets| offsets.start)
@@ -92,10 +96,8 @@ impl SharePartition {
 
     fn acquirable(&self) -> impl Iterator<Item = Range<Offset>> {
         let has_locks = self.has_free_locks();
-        let is_acquirable = move |state: &RecordState| {
-            matches!(state, RecordState::Available { .. }) && (has_locks || *state != UNDELIVERED)
-        };
-        let ranges = self.states.split(self.states.start()..Offset::LIMIT);
+        let is_acquirable = move |state: &RecordState| state.is_available() && (has_locks || *state != UNDELIVERED);
+        let ranges = self.states.split(self.states.first_available()..Offset::LIMIT);
         ranges.filter(move |(_, state)| is_acquirable(state)).map(|(offsets, _)| offsets)
     }
 
@@ -162,6 +164,11 @@ impl SharePartition {
         })
     }
 
+    /// Whether the first available record of `offsets` has to be the first of its response, and ends it.
+    pub fn is_throttled(&self, offsets: Range<Offset>) -> bool {
+        self.first_available(offsets).is_some_and(|(offsets, count)| self.throttle(count, &offsets).is_some())
+    }
+
     /// Records that have failed often are delivered apart from others, in ever smaller numbers, and alone on the last
     /// attempt. So a record that crashes its consumer does not use up the attempts of its neighbours.
     fn throttle(&self, delivery_count: i16, batch: &Range<Offset>) -> Option<i64> {
@@ -174,7 +181,7 @@ impl SharePartition {
     /// Archives offsets that have nothing to deliver, such as those before the log start offset. A member that holds
     /// one of them may still acknowledge it.
     pub fn archive_absent(&mut self, offsets: Range<Offset>) {
-        let archive = |state: &_| matches!(state, RecordState::Available { .. }).then_some(RecordState::Archived);
+        let archive = |state: &RecordState| state.is_available().then_some(RecordState::Archived);
         self.states.update(offsets, archive);
     }
 

@@ -33,6 +33,10 @@ pub(super) enum RecordState {
 pub(super) const UNDELIVERED: RecordState = RecordState::Available { delivery_count: 0 };
 
 impl RecordState {
+    pub fn is_available(&self) -> bool {
+        matches!(self, Self::Available { .. })
+    }
+
     fn is_in_flight(&self) -> bool {
         ![UNDELIVERED, Self::Archived].contains(self)
     }
@@ -51,14 +55,16 @@ pub(super) struct RecordStates {
     /// The first offset that is not archived. There is no entry before it.
     start: Offset,
     entries: RangeMap<Offset, RecordState>,
+    /// The first offset that is available, so that a fetch need not look at every lock before it.
+    first_available: Offset,
     in_flight: i64,
     version: SnapshotVersion,
 }
 
 impl RecordStates {
     pub fn load(snapshot: &ShareSnapshot) -> Self {
-        let since = SnapshotVersion::default();
-        let mut states = Self { start: snapshot.start_offset, entries: RangeMap::new(), in_flight: 0, version: since };
+        let (since, start) = (SnapshotVersion::default(), snapshot.start_offset);
+        let mut states = Self { start, entries: RangeMap::new(), first_available: start, in_flight: 0, version: since };
         for StateBatch { offsets, state } in &snapshot.batches {
             let state = match *state {
                 StoredState::Available { delivery_count } => RecordState::Available { delivery_count },
@@ -73,9 +79,16 @@ impl RecordStates {
     }
 
     pub fn snapshot(&self) -> ShareSnapshot {
-        let stored = self.entries.iter().map(|(offsets, state)| (offsets.clone(), state.stored()));
-        let merged: RangeMap<_, _> = stored.filter(|(_, state)| *state != UNDELIVERED.stored()).collect();
-        let batches = merged.into_iter().map(|(offsets, state)| StateBatch { offsets, state }).collect();
+        let mut batches = Vec::<StateBatch>::new();
+        for (offsets, state) in self.entries.iter() {
+            match (batches.last_mut(), state.stored()) {
+                (_, state) if state == UNDELIVERED.stored() => {}
+                (Some(last), state) if last.offsets.end == offsets.start && last.state == state => {
+                    last.offsets.end = offsets.end;
+                }
+                (_, state) => batches.push(StateBatch { offsets: offsets.clone(), state }),
+            }
+        }
         ShareSnapshot { start_offset: self.start, batches }
     }
 
@@ -93,6 +106,10 @@ impl RecordStates {
 
     pub fn start(&self) -> Offset {
         self.start
+    }
+
+    pub fn first_available(&self) -> Offset {
+        self.first_available
     }
 
     /// The offset after the last one that has been delivered or archived.
@@ -141,8 +158,13 @@ impl RecordStates {
                 self.version = self.version.next();
             }
             self.in_flight += change * (first.end - first.start);
+            if new.is_available() {
+                self.first_available = self.first_available.min(first.start);
+            }
             self.entries.insert(first, new);
         }
+        let available = self.split(self.first_available..Offset::LIMIT).find(|(_, state)| state.is_available());
+        self.first_available = available.map_or(Offset::LIMIT, |(offsets, _)| offsets.start);
         if let Some((archived, RecordState::Archived)) = self.entries.get_key_value(&self.start) {
             let archived = archived.clone();
             self.start = archived.end;

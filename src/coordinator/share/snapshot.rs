@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::model::Offset;
+use crate::model::{LeaderEpoch, Offset};
 use crate::protocol::wire::share::records::{DeliveryState, StoredBatch, StoredSnapshot};
 
 /// Counts the changes to one loaded share-partition's durable state.
@@ -71,7 +71,7 @@ impl ShareSnapshot {
         stored.start_offset.is_valid().then_some(Self { start_offset: stored.start_offset, batches })
     }
 
-    pub(super) fn to_stored(&self) -> StoredSnapshot {
+    pub(super) fn to_stored(&self, leader_epoch: LeaderEpoch) -> StoredSnapshot {
         let batch = |StateBatch { offsets, state }: &_| {
             let (state, delivery_count) = match *state {
                 StoredState::Available { delivery_count } => (DeliveryState::Available, delivery_count),
@@ -83,7 +83,11 @@ impl ShareSnapshot {
             };
             StoredBatch { first_offset: offsets.start, end_offset: offsets.end, state, delivery_count }
         };
-        StoredSnapshot { start_offset: self.start_offset, batches: self.batches.iter().map(batch).collect() }
+        StoredSnapshot {
+            start_offset: self.start_offset,
+            leader_epoch,
+            batches: self.batches.iter().map(batch).collect(),
+        }
     }
 
     /// Forgets the offsets from `end` on, so that the records which get them next are not skipped.
@@ -116,7 +120,7 @@ mod tests {
         let batches =
             (1..).zip(states).map(|(at, state)| StateBatch { offsets: Offset(10 * at)..Offset(10 * at + 5), state });
         let mut snapshot = ShareSnapshot { start_offset: Offset(7), batches: batches.collect() };
-        assert_eq!(ShareSnapshot::from_stored(&snapshot.to_stored()).as_ref(), Some(&snapshot));
+        assert_eq!(ShareSnapshot::from_stored(&snapshot.to_stored(LeaderEpoch(0))).as_ref(), Some(&snapshot));
         assert_eq!(ShareSnapshot::from_stored(&StoredSnapshot::default()), None);
 
         snapshot.truncate(Offset(12));

@@ -20,8 +20,6 @@ final class ShareDifferences {
                         && (it.at("start_offset") ? (Long) it.kafka() < (Long) it.ringmill()
                                 && (Long) it.ringmill() <= it.request().number("note_end")
                                 : it.theirPart().is("start_offset", -1))),
-                passing("a topic counts as read only once it has been fetched", it -> isOffset(it)
-                        && !it.request().has("note_end") && it.kafka().equals(0L) && it.ringmill().equals(-1L)),
                 passing("lag is not negative", it -> isOffset(it) && it.at("lag") && (Long) it.kafka() < -1
                         && it.ringmill().equals(0L)),
                 passing("a session needs a group id", it -> it.codes(SHARE_SESSION_NOT_FOUND, INVALID_REQUEST)

@@ -33,7 +33,7 @@ fn state_bytes(state: &ShareState) -> usize {
 }
 
 fn starting_at(start_offset: Offset) -> StoredSnapshot {
-    StoredSnapshot { start_offset, batches: Vec::new() }
+    StoredSnapshot { start_offset, ..Default::default() }
 }
 
 impl ShareStates {
@@ -70,7 +70,7 @@ impl ShareStates {
         }
     }
 
-    /// Gives each partition of the topics a state. One that was added to a topic which the group reads already starts
+    /// Gives each partition of the topics a state. If its topic has other states already, it starts
     /// at its first record, whatever `share.auto.offset.reset` is, so that nothing is skipped.
     pub(super) fn initialize<'a>(
         &mut self,
@@ -79,7 +79,7 @@ impl ShareStates {
     ) -> Result<(), GroupError> {
         let mut missing = Vec::new();
         for topic in topics {
-            let is_read = self.partitions_of(topic.id).any(|id| self.states[&id].0.load_id != Uuid::ZERO);
+            let is_read = self.partitions_of(topic.id).next().is_some();
             let snapshot = if is_read { starting_at(Offset(0)) } else { StoredSnapshot::default() };
             let state = ShareState { topic: topic.name.to_string(), snapshot, ..Default::default() };
             let ids = (0..topic.partitions.len() as i32).map(|index| PartitionId { topic: topic.id, index });
@@ -108,6 +108,9 @@ impl ShareStates {
     }
 
     /// An unchanged snapshot is logged too. Only its commit shows that this is still the group's coordinator.
+    ///
+    /// A snapshot may grow beyond the memory budget, because a queue could otherwise never finish the records that would
+    /// shrink it. Its leader's budget bounds it.
     pub fn store(&mut self, op: &mut GroupOp<'_>, write: WriteShareState) -> Result<(), ShareRpcError> {
         let WriteShareState { partition, load_id, version, snapshot, .. } = write;
         let old = self.get(partition).filter(|old| old.load_id == load_id).ok_or(ShareRpcError::Fenced)?;
@@ -116,8 +119,6 @@ impl ShareStates {
         }
         let new = ShareState { topic: old.topic.clone(), writer_epoch: old.leader_epoch, version, snapshot, ..*old };
         op.check_storable(0).map_err(|_| ShareRpcError::Unavailable)?;
-        op.check_growth(state_bytes(old), state_bytes(&new))
-            .map_err(|error| ShareRpcError::Refused(error.to_string()))?;
         self.write(op, partition, Some(new));
         Ok(())
     }
@@ -133,7 +134,8 @@ impl ShareStates {
             let old = self.get(id).cloned().unwrap_or_default();
             (id, ShareState { topic: topic.name.to_string(), load_id: Uuid::ZERO, version: 0, snapshot, ..old })
         };
-        let states = Vec::from_iter(changes.iter().map(reset));
+        let mut states = BTreeMap::new();
+        states.extend(changes.iter().map(reset));
         let new = states.iter().filter(|(id, _)| !self.states.contains_key(id));
         op.check_storable(0)?;
         match new.map(|(_, state)| self.account.cost(state_bytes(state))).sum() {

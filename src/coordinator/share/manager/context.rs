@@ -1,17 +1,10 @@
 //! One share-partition on its leader: what requests may do with it, and what they share with its task.
-//!
-//! A leader may have been replaced without knowing it, and its successor may have confirmed acknowledgements since. So
-//! it delivers a record only in one of three cases:
-//!
-//! - The coordinator has accepted a write that began after the fetch arrived, so no successor had loaded the state.
-//! - It has a lease. The coordinator has accepted a write that began less than [`LEASE`] ago, and a successor waits
-//!   that long after its load.
-//! - The record was appended after the fetch arrived, so nobody can have acknowledged it before.
 
 use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::lease::{Lease, ShareFetchArrival};
 use super::waiters::{FetchWaiter, FetchWaiters};
 use super::{ShareError, SharePartitionManager};
 use crate::config::ShareSettings;
@@ -22,7 +15,6 @@ use crate::metrics;
 use crate::model::Offset;
 use crate::replica::partition::{Isolation, Partition};
 
-pub(super) const LEASE: Duration = Duration::from_millis(250);
 /// How long acknowledgements wait for their commit.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The memory of one range of record states.
@@ -38,24 +30,7 @@ enum ContextState {
 
 struct Serving {
     rules: SharePartition,
-    /// When the last committed write began.
-    verified_at: Option<Instant>,
-}
-
-impl Serving {
-    fn may_deliver(&self, now: Instant, arrival: ShareFetchArrival, first: Offset) -> bool {
-        let verified_at = self.verified_at.filter(|&at| at >= arrival.added_at);
-        verified_at.is_some_and(|at| at >= arrival.arrived_at || now < at + LEASE || first >= arrival.log_end)
-    }
-}
-
-/// What was known of a share-partition when a fetch arrived.
-#[derive(Clone, Copy)]
-pub struct ShareFetchArrival {
-    /// When the fetch's session added the partition. The group's offsets may have been reset until then.
-    pub added_at: Instant,
-    pub arrived_at: Instant,
-    pub log_end: Offset,
+    lease: Lease,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -201,8 +176,8 @@ impl SharePartitionContext {
             _ if !self.partition.is_leader() => Err(ShareError::NotLeader),
             ContextState::Loading => Ok(Readiness::Loading),
             ContextState::Serving(serving) => Ok(match self.next_visible(&serving.rules) {
-                Some(next) if serving.may_deliver(now, arrival, next) => Readiness::Ready,
-                None if serving.may_deliver(now, arrival, Offset::LIMIT) => Readiness::Idle,
+                Some(next) if serving.lease.allows(now, arrival, next) => Readiness::Ready,
+                None if serving.lease.allows(now, arrival, Offset::LIMIT) => Readiness::Idle,
                 next => Readiness::Unverified { has_records: next.is_some() },
             }),
         }
@@ -211,7 +186,7 @@ impl SharePartitionContext {
     /// Whether the records from `first` on may be delivered.
     pub(super) fn may_deliver(&self, now: Instant, arrival: ShareFetchArrival, first: Offset) -> bool {
         let state = self.state.borrow();
-        matches!(&*state, ContextState::Serving(serving) if serving.may_deliver(now, arrival, first))
+        matches!(&*state, ContextState::Serving(serving) if serving.lease.allows(now, arrival, first))
     }
 
     /// Starts a write, unless one is pending. Its end wakes the fetches that await the coordinator.
@@ -227,7 +202,7 @@ impl SharePartitionContext {
         member: &Rc<str>,
         acknowledgements: &Acknowledgements,
     ) -> Result<impl Future<Output = Result<(), ShareError>> + use<>, ShareError> {
-        let now = self.host().now();
+        let (now, start) = (self.host().now(), self.peek(SharePartition::start_offset).unwrap_or_default());
         let version =
             self.update(|rules| rules.acknowledge(now, member, acknowledgements)).ok_or(ShareError::NotLoaded)??;
         metrics::with(|meters| {
@@ -236,7 +211,7 @@ impl SharePartitionContext {
                 .share_acknowledged
                 .iter()
                 .zip(kinds)
-                .for_each(|(counter, kind)| counter.add(acknowledgements.count(kind)));
+                .for_each(|(counter, kind)| counter.add(acknowledgements.count(start, kind)));
         });
         let (context, load) = (self.clone(), self.loads.get());
         Ok(async move {
@@ -257,14 +232,14 @@ impl SharePartitionContext {
         self.loads.update(|loads| loads + 1);
         metrics::with(|meters| meters.share_loads.add(1));
         let rules = SharePartition::load(self.rules_config(), snapshot);
-        self.state.replace(ContextState::Serving(Serving { rules, verified_at: None }));
+        self.state.replace(ContextState::Serving(Serving { rules, lease: Lease::default() }));
         self.verify();
     }
 
     /// Called when a write that `began` then has been committed.
     pub(super) fn on_verified(&self, began: Instant) {
         if let ContextState::Serving(serving) = &mut *self.state.borrow_mut() {
-            serving.verified_at = Some(began);
+            serving.lease.verified_at = Some(began);
         }
         self.committed.notify();
         self.waiters.wake_if(|waiter| waiter.awaits_coordinator.get());

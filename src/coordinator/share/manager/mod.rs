@@ -2,7 +2,9 @@
 //! coordinator when a fetch first needs it, and unloaded when it has been idle for a while.
 
 mod context;
+mod dead_letter_batch;
 mod dead_letters;
+mod lease;
 mod persister;
 mod read;
 mod task;
@@ -12,7 +14,8 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-pub use self::context::{Readiness, ShareFetchArrival, SharePartitionContext};
+pub use self::context::{Readiness, SharePartitionContext};
+pub use self::lease::ShareFetchArrival;
 pub use self::read::{AcquiredBatches, ShareRead};
 pub use self::waiters::FetchWaiter;
 use super::AcknowledgeError;

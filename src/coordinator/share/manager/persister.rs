@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_lite::future;
 
-use super::context::LEASE;
+use super::lease::LEASE;
 use super::{RETRY_BACKOFF, ShareError, SharePartitionContext, dead_letters};
 use crate::config::AutoOffsetReset;
 use crate::coordinator::share::{SharePartition, ShareSnapshot};
@@ -17,20 +17,21 @@ use crate::protocol::wire::share::rpc::{LoadShareState, LoadedShareState, ShareR
 /// Added to the wait for another leader's lease, because the two clocks may run at different rates.
 const CLOCK_MARGIN: Duration = Duration::from_millis(10);
 
-/// Returns when the state cannot be loaded.
+/// Returns when the state cannot be loaded, or the replica has ceased to lead.
 pub async fn run(context: &SharePartitionContext) -> ShareError {
-    loop {
+    while context.partition().is_leader() {
         match load(context).await {
             Ok(load_id) => future::or(write_until_fenced(context, load_id), dead_letters::run(context)).await,
             Err(error) => return error,
         }
         context.on_fenced();
     }
+    ShareError::NotLeader
 }
 
 async fn load(context: &SharePartitionContext) -> Result<Uuid, ShareError> {
     let (host, partition) = (context.host(), context.partition());
-    let LoadedShareState { load_id, has_other_writer, snapshot } = loop {
+    let LoadedShareState { load_id, has_other_writer, snapshot: stored } = loop {
         let (group, leader_epoch) = (context.group.to_string(), partition.leader_epoch());
         let request = LoadShareState { group, partition: partition.log().id(), leader_epoch };
         match context.manager.rpc.load_share_state(request).await {
@@ -43,12 +44,13 @@ async fn load(context: &SharePartitionContext) -> Result<Uuid, ShareError> {
     if has_other_writer {
         host.sleep(LEASE + CLOCK_MARGIN).await;
     }
-    let mut snapshot = match ShareSnapshot::from_stored(&snapshot) {
+    let mut snapshot = match ShareSnapshot::from_stored(&stored) {
         Some(stored) => stored,
         None => ShareSnapshot::starting_at(first_start_offset(context).await),
     };
-    // The log is shorter if it has lost records, or if the offsets were reset to beyond its end.
-    snapshot.truncate(partition.log().log_end_offset());
+    // The log may have lost records since, and given their offsets to others. Or the offsets were reset beyond its end.
+    let epoch_end = partition.log().end_of_epoch(stored.leader_epoch).filter(|_| stored.leader_epoch.0 >= 0);
+    snapshot.truncate(epoch_end.map_or(partition.log().log_end_offset(), |(_, end)| end));
     context.on_loaded(&snapshot);
     Ok(load_id)
 }
@@ -80,7 +82,11 @@ async fn write_until_fenced(context: &SharePartitionContext, load_id: Uuid) {
             context.changed.wait().await;
             continue;
         };
-        let (began, partition, snapshot) = (host.now(), context.partition().log().id(), snapshot.to_stored());
+        if !context.partition().is_leader() {
+            return;
+        }
+        let snapshot = snapshot.to_stored(context.partition().leader_epoch());
+        let (began, partition) = (host.now(), context.partition().log().id());
         let write = WriteShareState { group: group.to_string(), partition, load_id, version: version.get(), snapshot };
         match context.manager.rpc.write_share_state(write).await {
             Ok(()) => {

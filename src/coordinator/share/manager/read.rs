@@ -129,6 +129,11 @@ impl SharePartitionContext {
         Ok(read)
     }
 
+    /// Whether `read` starts with records that have failed often, and so need a response of their own.
+    pub fn is_throttled(&self, read: &ShareRead) -> bool {
+        self.peek(|rules| rules.is_throttled(read.offsets.clone())) == Some(true)
+    }
+
     /// Locks the records of `read` that are still available, unless the lease has ended during the read.
     pub fn acquire(
         &self,

@@ -20,7 +20,7 @@ pub async fn run(context: Rc<SharePartitionContext>) {
         context.ended.wait().await;
         ShareError::NotLeader
     };
-    let local = future::or(watch_log(&context), expire_locks(&context));
+    let local = future::or(watch_log(&context), expire_locks_until_idle(&context));
     context.end(future::or(ended, future::or(local, persister::run(&context))).await);
 }
 
@@ -36,8 +36,7 @@ async fn watch_log(context: &SharePartitionContext) -> ShareError {
     ShareError::NotLeader
 }
 
-/// Returns when the share-partition is idle.
-async fn expire_locks(context: &SharePartitionContext) -> ShareError {
+async fn expire_locks_until_idle(context: &SharePartitionContext) -> ShareError {
     let (host, mut used_at) = (context.host(), context.host().now());
     loop {
         let now = host.now();

@@ -26,6 +26,7 @@ fn malformed_acknowledgements_are_refused() {
     assert_eq!(error(&[(0, 3, &[])]), TypeCount(Offset(0)));
     assert_eq!(error(&[(0, 3, &[5])]), InvalidType(5));
     assert_eq!(error(&[(0, 3, &[RENEW])]), InvalidType(RENEW));
+    assert_eq!(error(&[(0, 99_999, &[ACCEPT, RELEASE].repeat(50_000))]), TooMany);
 }
 
 #[test]

@@ -67,6 +67,8 @@ message! {
     pub struct StoredSnapshot {
         /// Negative until a leader has applied `share.auto.offset.reset`.
         start_offset: Offset = Offset(-1),
+        /// The epoch of the leader whose log the offsets refer to. Negative if no leader has chosen them.
+        leader_epoch: LeaderEpoch = LeaderEpoch(-1),
         batches: Vec<StoredBatch>,
     }
 

@@ -84,7 +84,7 @@ async fn serve(call: &Call, request: ShareAcknowledgeRequest) -> Result<ShareAck
     if epoch == INITIAL_EPOCH {
         return Err(code::INVALID_SHARE_SESSION_EPOCH.into());
     }
-    let update = SessionUpdate { epoch, added: Vec::new(), forgotten: Vec::new() };
+    let update = SessionUpdate { epoch, acquires: false, added: Vec::new(), forgotten: Vec::new() };
     let session = call.update_share_session(key, update).await?.session;
     let mut acknowledgements = RequestedAcknowledgements::default();
     for topic in request.topics {

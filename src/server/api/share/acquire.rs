@@ -1,15 +1,17 @@
 //! One core's part of a ShareFetch: it acquires records of that core's partitions, and waits if there are none.
 
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
+
+use futures_lite::future;
 
 use super::SessionRef;
 use crate::coordinator::share::{
     AcquireLimit, AcquiredBatches, FetchWaiter, Readiness, ShareFetchArrival, SharePartitionContext, ShareRead,
 };
 use crate::host::Instant;
-use crate::model::PartitionId;
+use crate::model::{Map, PartitionId};
 use crate::server::api::Call;
 use crate::server::api::authorize::{Group, Read};
 use crate::server::api::code::{self, ApiError};
@@ -21,12 +23,36 @@ const COORDINATOR_WAIT: Duration = Duration::from_secs(1);
 
 pub type FetchedPartitions<T> = Vec<(PartitionId, Result<T, ApiError>)>;
 
+/// Whether the response is due. Other errors than a new leader's may last, and must not keep a consumer from waiting for
+/// its other partitions.
+pub fn ends_wait<T>(results: &FetchedPartitions<T>) -> bool {
+    results.iter().any(|(_, result)| !result.as_ref().is_err_and(|it| it.code != code::NOT_LEADER_OR_FOLLOWER))
+}
+
+/// The right to acquire records for one fetch. One core gets it, so that the fetch's limits hold for its whole response.
+#[derive(Clone, Default)]
+pub struct Claim(Arc<Mutex<bool>>);
+
+impl Claim {
+    /// Runs `acquire`, unless the claim is gone. It is gone afterwards if that returns true.
+    fn try_with(&self, acquire: impl FnOnce() -> bool) {
+        let mut is_gone = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        *is_gone = *is_gone || acquire();
+    }
+
+    pub fn cancel(&self) {
+        self.try_with(|| true);
+    }
+
+    fn is_gone(&self) -> bool {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 #[derive(Clone)]
 pub struct CoreFetch {
     pub session: SessionRef,
-    /// Set once a core has a result. A core acquires only while it holds the lock and this is unset, so all the records
-    /// of a response are from one core.
-    pub is_done: Arc<Mutex<bool>>,
+    pub claim: Claim,
     pub max_records: i64,
     pub max_bytes: usize,
     pub is_record_limit: bool,
@@ -43,7 +69,7 @@ struct Source {
     arrival: ShareFetchArrival,
 }
 
-/// Why a pass has acquired nothing.
+/// What the next pass has to wait for.
 #[derive(PartialEq, Eq)]
 enum Awaited {
     Records,
@@ -67,16 +93,21 @@ impl CoreFetch {
             (call.api.share_sessions.attach(&call.caller, &self.session), Rc::new(FetchWaiter::default()));
         waiter.has_min_bytes.set(self.min_bytes > 1);
         call.caller.share.waiter.replace(Some(waiter.clone()));
-        let _enqueued = Vec::from_iter(sources.iter().map(|source| source.context.enqueue(&waiter)));
+        let mut enqueued = Map::from_iter(sources.iter().map(|it| (it.id, it.context.enqueue(&waiter))));
         loop {
-            let awaited = self.pass(call, &member, &sources, &mut results).await;
+            let known = results.len();
+            let awaited = self.pass(call, (&member, &waiter), &sources, &mut results).await;
+            if results.len() > known {
+                results[known..].iter().for_each(|(id, _)| drop(enqueued.swap_remove(id)));
+                sources.retain(|source| enqueued.contains_key(&source.id));
+            }
             waiter.awaits_coordinator.set(awaited == Awaited::Coordinator);
             let deadline = match awaited {
                 Awaited::Records if self.waits_for_records => self.deadline,
                 Awaited::Records => self.arrived_at,
-                Awaited::Coordinator | Awaited::Nothing => self.deadline.max(self.arrived_at + COORDINATOR_WAIT),
+                Awaited::Coordinator | Awaited::Nothing => self.last_deadline(),
             };
-            if !results.is_empty() || *self.is_done() || host.now() >= deadline {
+            if ends_wait(&results) || sources.is_empty() || self.claim.is_gone() || host.now() >= deadline {
                 return results;
             }
             if awaited == Awaited::Nothing {
@@ -85,6 +116,12 @@ impl CoreFetch {
                 host.timeout_at(deadline, waiter.wakeup.wait()).await;
             }
         }
+    }
+
+    /// How long it waits for anything but records.
+    fn last_deadline(&self) -> Instant {
+        let least = self.arrived_at + COORDINATOR_WAIT;
+        if self.waits_for_records { self.deadline.max(least) } else { least }
     }
 
     fn open(&self, call: &Call, id: PartitionId, added_at: Instant) -> Result<Source, ApiError> {
@@ -109,7 +146,7 @@ impl CoreFetch {
     async fn pass(
         &self,
         call: &Call,
-        member: &Rc<str>,
+        (member, waiter): (&Rc<str>, &FetchWaiter),
         sources: &[Source],
         results: &mut FetchedPartitions<AcquiredBatches>,
     ) -> Awaited {
@@ -135,32 +172,41 @@ impl CoreFetch {
         if ready.is_empty() {
             return awaited;
         }
-        let Some(reads) = self.read(call, &ready, results).await else { return awaited };
+        let Some(reads) = self.read(call, waiter, &ready, results).await else { return awaited };
         let (now, bytes) = (call.api.broker.host.now(), reads.iter().map(|(_, read)| read.bytes).sum::<usize>());
         let is_enough =
             bytes >= self.min_bytes || reads.len() < ready.len() || reads.iter().any(|(_, read)| read.has_more);
         // Nobody would release the locks of a session that another connection has closed or replaced meanwhile.
-        *self.is_done() |= !call.api.share_sessions.is_current(&self.session);
+        if !call.api.share_sessions.is_current(&self.session) {
+            self.claim.cancel();
+        }
         let reads = Vec::from_iter(reads.into_iter().filter(|(_, read)| read.offset_count() > 0));
-        if !reads.is_empty() && (is_enough || now >= self.deadline || !results.is_empty()) {
-            self.acquire(now, member, reads, results);
+        if !reads.is_empty() && (is_enough || now >= self.deadline || ends_wait(results)) {
+            self.claim.try_with(|| self.acquire(now, member, reads, results));
             Awaited::Nothing
         } else {
             awaited
         }
     }
 
-    /// Reads the partitions in turn, until it has enough. `None` if there was no memory in time.
+    /// Reads the partitions in turn, until it has enough. `None` if there was no memory while it was of use.
     async fn read<'a>(
         &self,
         call: &Call,
+        waiter: &FetchWaiter,
         ready: &[&'a Source],
         results: &mut FetchedPartitions<AcquiredBatches>,
     ) -> Option<Vec<(&'a Source, ShareRead)>> {
         let (api, mut reads, mut is_first) = (&call.api, Vec::new(), true);
         let (mut records, mut bytes) = (self.max_records, self.max_bytes);
-        let deadline = self.deadline.max(self.arrived_at + COORDINATOR_WAIT);
-        let (mut memory, _reserved) = api.broker.host.timeout_at(deadline, api.reserve_for_records(bytes)).await?;
+        let interrupted = async {
+            while !self.claim.is_gone() {
+                waiter.wakeup.wait().await;
+            }
+            None
+        };
+        let reserved = api.broker.host.timeout_at(self.last_deadline(), api.reserve_for_records(bytes));
+        let (mut memory, _reserved) = future::or(reserved, interrupted).await?;
         for &source in ready {
             if records <= 0 || !is_first && bytes.min(memory) == 0 {
                 break;
@@ -183,29 +229,30 @@ impl CoreFetch {
         Some(reads)
     }
 
+    /// Returns whether it has acquired any record.
     fn acquire(
         &self,
         now: Instant,
         member: &Rc<str>,
         reads: Vec<(&Source, ShareRead)>,
         results: &mut FetchedPartitions<AcquiredBatches>,
-    ) {
-        let (mut is_done, mut records) = (self.is_done(), self.max_records);
+    ) -> bool {
         let limit = if self.is_record_limit { AcquireLimit::RecordLimit } else { AcquireLimit::BatchOptimized };
+        let mut count = 0;
         for (source, read) in reads {
-            if *is_done || records <= 0 {
-                break;
+            let is_throttled = source.context.is_throttled(&read);
+            if is_throttled && count > 0 {
+                continue;
             }
-            let acquired = source.context.acquire(now, (member, source.arrival), limit(records), read);
+            let acquired = source.context.acquire(now, (member, source.arrival), limit(self.max_records - count), read);
             if !acquired.records.is_empty() {
-                records -= acquired.record_count();
+                count += acquired.record_count();
                 results.push((source.id, Ok(acquired)));
+                if is_throttled || count >= self.max_records {
+                    break;
+                }
             }
         }
-        *is_done |= !results.is_empty();
-    }
-
-    pub fn is_done(&self) -> MutexGuard<'_, bool> {
-        self.is_done.lock().unwrap_or_else(PoisonError::into_inner)
+        count > 0
     }
 }

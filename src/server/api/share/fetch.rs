@@ -2,37 +2,26 @@
 //!
 //! In that order a consumer holds no locks while it waits for the coordinator, and idle ones take the new records.
 
-use std::rc::{Rc, Weak};
-use std::sync::Arc;
-
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
-
 use super::acknowledge::RequestedAcknowledgements;
-use super::acquire::{CoreFetch, FetchedPartitions};
+use super::acquire::{Claim, CoreFetch};
+use super::cores::fetch_on_cores;
+use super::session::SessionPartitions;
 use super::{FINAL_EPOCH, INITIAL_EPOCH, SessionUpdate, refusal};
-use crate::coordinator::share::AcquiredBatches;
-use crate::host::{ForeignSlices, Instant, LocalFuture, Slice};
 use crate::metrics;
-use crate::model::{Map, PartitionId, ShardId, TopicId};
-use crate::protocol::framing::{FetchedBatches, SourceRef};
+use crate::model::{Map, PartitionId, TopicId};
+use crate::protocol::framing::FetchedBatches;
 use crate::protocol::wire::fetch::Records;
 use crate::protocol::wire::millis;
 use crate::protocol::wire::share::share_fetch::{
-    AcquiredRecords, PartitionData, ShareFetchRequest, ShareFetchResponse, ShareFetchableTopicResponse,
+    PartitionData, ShareFetchRequest, ShareFetchResponse, ShareFetchableTopicResponse,
 };
-use crate::replica::partition::Partition;
 use crate::security::quota::FetchQuota;
 use crate::server::api::code::{self, ApiError};
-use crate::server::api::fetch::{check_quota, remote_source};
+use crate::server::api::fetch::check_quota;
 use crate::server::api::{Call, Handler};
 
 const BATCH_OPTIMIZED: i8 = 0;
 const RECORD_LIMIT: i8 = 1;
-
-/// A partition's acquired records, and their batches as the response sends them.
-type Delivery = (Vec<AcquiredRecords>, Vec<FetchedBatches>);
-type SessionPartitions = Vec<(PartitionId, Instant)>;
 
 /// The response's partitions, each with its batches.
 #[derive(Default)]
@@ -108,8 +97,8 @@ async fn serve(call: &mut Call, mut request: ShareFetchRequest) -> Result<ShareF
         .forgotten_topics_data
         .iter()
         .flat_map(|topic| topic.partitions.iter().map(|&index| PartitionId { topic: topic.topic_id, index }));
-    let updated =
-        call.update_share_session(key.clone(), SessionUpdate { epoch, added, forgotten: forgotten.collect() }).await?;
+    let update = SessionUpdate { epoch, acquires: request.max_records > 0, added, forgotten: forgotten.collect() };
+    let updated = call.update_share_session(key.clone(), update).await?;
 
     for (id, result) in acknowledgements.apply(call, &key, request.is_renew_ack).await {
         let (data, _) = responses.entry(id);
@@ -118,11 +107,11 @@ async fn serve(call: &mut Call, mut request: ShareFetchRequest) -> Result<ShareF
     let mut response = ShareFetchResponse::default();
     if epoch == FINAL_EPOCH {
         call.close_share_session(updated.session).await;
-    } else if request.max_records > 0 && !updated.partitions.is_empty() {
+    } else if !updated.partitions.is_empty() {
         let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0).min(call.api.broker.config.fetch_max_bytes);
         let fetch = CoreFetch {
             session: updated.session,
-            is_done: Arc::default(),
+            claim: Claim::default(),
             max_records: request.max_records.into(),
             max_bytes: size(request.max_bytes),
             is_record_limit: request.share_acquire_mode == RECORD_LIMIT,
@@ -131,8 +120,7 @@ async fn serve(call: &mut Call, mut request: ShareFetchRequest) -> Result<ShareF
             deadline: arrived_at + millis(request.max_wait_ms),
             waits_for_records: true,
         };
-        response.throttle_time_ms =
-            fetch_within_quota(call, fetch, updated.partitions, epoch as usize, &mut responses).await;
+        response.throttle_time_ms = fetch_within_quota(call, fetch, updated.partitions, &mut responses).await;
     }
     response.acquisition_lock_timeout_ms = call.acquisition_lock_timeout_ms(&key.group);
     response.responses = responses.into_topics(call);
@@ -147,8 +135,7 @@ async fn serve(call: &mut Call, mut request: ShareFetchRequest) -> Result<ShareF
 async fn fetch_within_quota(
     call: &Call,
     mut fetch: CoreFetch,
-    mut partitions: SessionPartitions,
-    turn: usize,
+    partitions: SessionPartitions,
     responses: &mut Responses,
 ) -> i32 {
     let (api, quota, mut total) = (&call.api, check_quota(call, fetch.arrived_at), 0);
@@ -157,9 +144,6 @@ async fn fetch_within_quota(
         Some(FetchQuota::Serve { bytes_max }) => fetch.max_bytes = fetch.max_bytes.min(bytes_max),
         None => {}
     }
-    // Each request starts with another partition, so that a backlog in one does not starve the others.
-    let first = turn % partitions.len();
-    partitions.rotate_left(first);
     for (id, result) in fetch_on_cores(call, fetch, partitions).await {
         let (data, sent) = responses.entry(id);
         match result {
@@ -180,73 +164,4 @@ async fn fetch_within_quota(
         call.caller.quota.on_fetched(&api.quota_usage, api.broker.host.now(), total);
     }
     0
-}
-
-/// The core of the first partition is asked first. If it has nothing, all wait together until one has a result.
-async fn fetch_on_cores(call: &Call, fetch: CoreFetch, partitions: SessionPartitions) -> FetchedPartitions<Delivery> {
-    if call.caller.forwarding.is_none() {
-        return fetch_locally(call, fetch, partitions).await;
-    }
-    let mut by_core = Map::<_, SessionPartitions>::default();
-    partitions.into_iter().for_each(|each| by_core.entry(call.core_of_partition(each.0)).or_default().push(each));
-    if let Some((&core, own)) = by_core.first().filter(|_| by_core.len() > 1) {
-        let results = fetch_on(call, core, CoreFetch { waits_for_records: false, ..fetch.clone() }, own.clone()).await;
-        if !results.is_empty() {
-            return results;
-        }
-    }
-    let mut waiting = Vec::from_iter(by_core.keys().copied());
-    let begin = |(core, own)| fetch_on(call, core, fetch.clone(), own).map(move |results| (core, results));
-    let mut fetches = FuturesUnordered::from_iter(by_core.into_iter().map(begin));
-    let (first, mut results) = fetches.next().await.expect("the session has a partition");
-    *fetch.is_done() = true;
-    waiting.retain(|&core| core != first);
-    let interrupt = |call: &Call| call.caller.share.waiter.borrow().iter().for_each(|waiter| waiter.wakeup.notify());
-    for core in waiting {
-        match core {
-            Some(core) => drop(call.on_core(core, async move |call| interrupt(call))),
-            None => interrupt(call),
-        }
-    }
-    while let Some((_, mut others)) = fetches.next().await {
-        results.append(&mut others);
-    }
-    results
-}
-
-fn fetch_on(
-    call: &Call,
-    core: Option<ShardId>,
-    fetch: CoreFetch,
-    partitions: SessionPartitions,
-) -> LocalFuture<'_, FetchedPartitions<Delivery>> {
-    let Some(core) = core else { return Box::pin(fetch_locally(call, fetch, partitions)) };
-    let remote = call.on_core(core, async move |call| {
-        let export = |AcquiredBatches { records, parts }| {
-            (records, ForeignSlices::new(&call.api.forwarder().foreign, parts.iter()))
-        };
-        Vec::from_iter(fetch.run(call, &partitions).await.into_iter().map(|(id, result)| (id, result.map(export))))
-    });
-    Box::pin(async move {
-        let import = |(id, result): (_, Result<(_, ForeignSlices), _>)| {
-            let charge = |(records, parts): (_, ForeignSlices)| {
-                (records, charged(call, parts.into_slices(), remote_source(call, core, id)))
-            };
-            (id, result.map(charge))
-        };
-        remote.await.into_iter().map(import).collect()
-    })
-}
-
-async fn fetch_locally(call: &Call, fetch: CoreFetch, partitions: SessionPartitions) -> FetchedPartitions<Delivery> {
-    let deliver = |(id, result): (_, Result<AcquiredBatches, _>)| {
-        let source = call.api.broker.partition(id).as_ref().map_or_else(Weak::<Partition>::new, Rc::downgrade);
-        let source = SourceRef::Partition(source);
-        (id, result.map(|AcquiredBatches { records, parts }| (records, charged(call, parts.into_iter(), source))))
-    };
-    fetch.run(call, &partitions).await.into_iter().map(deliver).collect()
-}
-
-fn charged(call: &Call, parts: impl Iterator<Item = Slice>, source: SourceRef) -> Vec<FetchedBatches> {
-    parts.map(|part| FetchedBatches { slice: part.charge_to(&call.api.records), source: source.clone() }).collect()
 }

@@ -2,6 +2,7 @@
 
 mod acknowledge;
 mod acquire;
+mod cores;
 mod fetch;
 mod rpc;
 mod session;

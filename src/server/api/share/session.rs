@@ -20,6 +20,9 @@ use crate::server::api::code::{self, ApiError};
 const SESSION_BYTES: usize = 512;
 const PARTITION_BYTES: usize = 96;
 
+/// Each with the time at which it was added to the session.
+pub type SessionPartitions = Vec<(PartitionId, Instant)>;
+
 #[derive(PartialEq, Eq, Hash)]
 pub struct SessionKey {
     pub group: String,
@@ -37,14 +40,16 @@ pub struct SessionRef {
 #[derive(Clone)]
 pub struct SessionUpdate {
     pub epoch: i32,
+    /// Whether the request may acquire records.
+    pub acquires: bool,
     pub added: Vec<PartitionId>,
     pub forgotten: Vec<PartitionId>,
 }
 
 pub struct Updated {
     pub session: SessionRef,
-    /// Each with the time at which it was added.
-    pub partitions: Vec<(PartitionId, Instant)>,
+    /// The partitions to acquire records from, in the order of their turns.
+    pub partitions: SessionPartitions,
 }
 
 struct Session {
@@ -53,6 +58,8 @@ struct Session {
     /// `None` on the session's other cores.
     next_epoch: Option<i32>,
     partitions: Map<PartitionId, Instant>,
+    /// Counts the fetches. Each starts with another partition, so that a backlog in one does not starve the others.
+    turn: usize,
     memory: Charge,
 }
 
@@ -122,7 +129,12 @@ impl ShareSessions {
         update.added.iter().for_each(|&id| _ = session.partitions.entry(id).or_insert(now));
         update.forgotten.iter().for_each(|id| _ = session.partitions.swap_remove(id));
         session.memory.set(session_bytes(key, session.partitions.capacity()));
-        let partitions = session.partitions.iter().map(|(&id, &added_at)| (id, added_at)).collect();
+        let mut partitions = Vec::new();
+        if update.acquires && !session.partitions.is_empty() {
+            partitions.extend(session.partitions.iter().map(|(&id, &added_at)| (id, added_at)));
+            session.turn = (session.turn + 1) % session.partitions.len();
+            partitions.rotate_left(session.turn);
+        }
         Ok(Updated { session: session.reference.clone(), partitions })
     }
 
@@ -148,7 +160,8 @@ impl ShareSessions {
         let (key, mut own) = (reference.key.clone(), caller.share.sessions.borrow_mut());
         let (member, memory) =
             (key.member.as_str().into(), self.manager.limits().memory().charge(session_bytes(&key, 0)));
-        let session = Session { reference: reference.clone(), member, next_epoch, partitions: Map::default(), memory };
+        let session =
+            Session { reference: reference.clone(), member, next_epoch, partitions: Map::default(), turn: 0, memory };
         self.sessions.borrow_mut().insert(key, session);
         // Ended sessions are removed only when the list would have to grow.
         if own.len() == own.capacity() {

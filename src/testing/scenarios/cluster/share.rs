@@ -12,13 +12,21 @@ const GROUP: &str = "queue";
 /// Creates the group, and a topic of three records that another node than the group's coordinator leads. Returns the
 /// coordinator and that leader.
 async fn create_queue(cluster: &Cluster) -> (NodeId, NodeId) {
+    create_queue_with(cluster, 3, &[]).await
+}
+
+async fn create_queue_with(
+    cluster: &Cluster,
+    replication_factor: usize,
+    settings: &[(&str, &str)],
+) -> (NodeId, NodeId) {
     let find = async || {
         let found = cluster.ask(1, 3, &FindCoordinatorRequest { key: GROUP.into(), ..Default::default() }).await;
         found.filter(|it| it.error_code == code::NONE).map(|it| it.node_id).ok_or("none")
     };
     let coordinator = cluster.eventually("a coordinator", find).await;
     let replicas = [1, 2, 3].map(|step| (node_of(coordinator).0 + step - 1) % 3 + 1);
-    cluster.place("jobs", &[&replicas], &[]).await;
+    cluster.place("jobs", &[&replicas[..replication_factor]], settings).await;
     cluster.produce("jobs", batch(&["a", "b", "c"])).await.unwrap();
     let reset = async || match cluster.ask(coordinator, 0, &alter_offsets_request(GROUP, "jobs", &[0], 0)).await {
         Some(response) if response.error_code == code::NONE => Ok(()),
@@ -63,5 +71,25 @@ fn locks_outlast_the_coordinator_and_its_successor_confirms_their_acknowledgemen
         assert_eq!(consumer(cluster, "bob").await.fetch().await, []);
         drop(ann);
         assert_eq!(consumer(cluster, "bob").await.fetch().await, [(2, 2, 2)]);
+    });
+}
+
+#[test]
+fn records_that_get_the_offsets_of_lost_ones_are_delivered() {
+    scenario(3, &[], async |cluster| {
+        let (_, leader) = create_queue_with(cluster, 2, &[("min.insync.replicas", "1")]).await;
+        let follower = NodeId(leader.0 % 3 + 1);
+        cluster[follower].stop().await;
+        assert_eq!(cluster.produce("jobs", batch(&["lost"])).await, Ok(3));
+        let mut ann = consumer(cluster, "ann").await;
+        assert_eq!(ann.fetch().await, [(0, 3, 1)]);
+        assert_eq!(ann.close(&[(0, 3, ACCEPT)]).await, code::NONE);
+
+        cluster[leader].kill();
+        cluster[follower].start().await;
+        cluster.pause(20 * SECOND).await;
+        cluster.elect_uncleanly().await;
+        assert_eq!(cluster.produce("jobs", batch(&["d", "e"])).await, Ok(3));
+        assert_eq!(consumer(cluster, "bob").await.fetch().await, [(3, 4, 1)]);
     });
 }

@@ -84,3 +84,22 @@ fn the_topic_may_be_created_and_a_record_too_large_for_it_has_only_headers() {
         assert_eq!(queue.dead_letters().await, expected);
     });
 }
+
+#[test]
+fn scattered_dead_letters_are_copied_but_not_to_a_compacted_topic() {
+    with_queue(&[], async |queue| {
+        queue.server.create(DEAD_LETTERS, 1, &[ENABLED, ("cleanup.policy", "compact")]).await;
+        queue.use_dead_letters(true).await;
+        queue.produce(&[700, 700]).await;
+        let mut ann = queue.consumer("ann").await.limit_to(1400);
+        assert_eq!(ann.fetch().await, [(0, 1399, 1)]);
+        let acknowledgements = Vec::from_iter((0..1400).map(|it| (it, it, [ACCEPT, REJECT][it as usize % 2])));
+        assert_eq!(ann.acknowledge(&acknowledgements).await, code::NONE);
+        assert_eq!(queue.dead_letters().await.len(), 0);
+
+        edit(&mut queue.server.connect(0).await, (2, DEAD_LETTERS), "cleanup.policy", SET, "delete").await;
+        let expected =
+            (1..1400).step_by(2).map(|it| format!("{} jobs 0 {it} queue 1 Offset rejected by client.", it % 700));
+        assert_eq!(queue.dead_letters().await, Vec::from_iter(expected));
+    });
+}

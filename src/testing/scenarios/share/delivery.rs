@@ -134,6 +134,8 @@ fn partitions_take_turns_and_share_the_record_limit() {
         let mut ann = ann.limit_to(7).waiting(5000);
         for _ in 0..12 {
             assert_eq!(ann.fetch().await.iter().map(|(first, last, _)| last - first + 1).sum::<i64>(), 7);
+            // A request that does not fetch uses up no turn.
+            assert_eq!(ann.acknowledge(&[]).await, code::NONE);
             // Long enough for every lease to end.
             queue.server.pause(SECOND).await;
         }
@@ -160,6 +162,45 @@ fn a_fetch_of_several_partitions_returns_as_soon_as_any_has_a_record() {
             assert_eq!(ann.receive().await, [(0, 0, 1)]);
             assert!(host.now() < began + SECOND);
         }
+    });
+}
+
+#[test]
+fn a_partition_that_always_fails_does_not_end_the_wait_for_the_others() {
+    with_partitions(6, &["cores=1"], async |queue| {
+        let mut ann = queue.consumer("ann").await;
+        ann.request = requests::share_fetch_request(GROUP, "ann", 0, queue.topic_id, &[0, 1, 2, 3, 4, 5, 99]);
+        let mut ann = ann.waiting(20_000);
+        for partition in [0, 1, 2, 3, 4, 5, 0] {
+            ann.send(&[]).await;
+            queue.server.pause(SECOND).await;
+            queue.produce_to(partition, &[1]).await;
+            let partitions = ann.response().await.responses.remove(0).partitions;
+            let find = |index| partitions.iter().find(|it| it.partition_index == index).unwrap();
+            assert_eq!(find(partition).acquired_records.len(), 1);
+            assert_eq!(find(99).error_code, code::UNKNOWN_TOPIC_OR_PARTITION);
+        }
+    });
+}
+
+#[test]
+fn a_record_on_its_last_attempt_shares_its_response_with_no_other_partition() {
+    with_partitions(6, &["cores=1"], async |queue| {
+        queue.set("share.delivery.count.limit", "3").await;
+        let mut ann = queue.consumer("ann").await;
+        queue.produce(&[1]).await;
+        assert_eq!(ann.fetch().await, [(0, 0, 1)]);
+        assert_eq!(ann.acknowledge_and_fetch(&[(0, 0, RELEASE)]).await, [(0, 0, 2)]);
+        assert_eq!(ann.close(&[]).await, code::NONE);
+        for partition in 1..6 {
+            queue.produce_to(partition, &[2]).await;
+        }
+        ann.request = requests::share_fetch_request(GROUP, "ann", 0, queue.topic_id, &[0, 1, 2, 3, 4, 5]);
+        let mut last_attempts = Vec::new();
+        for _ in 0..6 {
+            last_attempts.extend(Some(ann.fetch().await).filter(|acquired| acquired.contains(&(0, 0, 3))));
+        }
+        assert_eq!(last_attempts, [[(0, 0, 3)]]);
     });
 }
 

@@ -52,6 +52,18 @@ fn a_reset_needs_an_empty_group_and_applies_to_the_very_next_fetch() {
 }
 
 #[test]
+fn the_other_partitions_of_a_topic_with_a_start_offset_start_at_their_first_record() {
+    with_partitions(2, &[], async |queue| {
+        queue.set("share.auto.offset.reset", "latest").await;
+        let repeated = alter_offsets_request(GROUP, TOPIC, &[0; 100_000], 7);
+        assert_eq!(queue.coordinator().await.call(0, &repeated).await.error_code, code::NONE);
+        queue.produce_to(1, &[2]).await;
+        queue.consumer("ann").await;
+        assert_eq!(queue.offsets().await, [(7, 0), (0, 2)]);
+    });
+}
+
+#[test]
 fn a_start_offset_beyond_the_log_skips_no_later_record() {
     with_queue(&[], async |queue| {
         queue.produce(&[2]).await;
