@@ -25,11 +25,12 @@ const DATA_WORDS: [&str; 4] = ["roll", "isr", "rack", "roles"];
 const FOREIGN: [&str; 5] = ["confluent.", "cruise.control.", "ranger.", "rlmm.config.", "rsm.config."];
 
 /// Keys about data whose empty value means none, in Kafka too.
-const MAY_BE_EMPTY: [&str; 6] = [
+const MAY_BE_EMPTY: [&str; 7] = [
     "broker.rack",
     "cordoned.log.dirs",
     "controller.quorum.bootstrap.servers",
     "controller.quorum.voters",
+    "group.streams.rack.aware.assignment.tags",
     "log.cleanup.policy",
     "replica.selector.class",
 ];

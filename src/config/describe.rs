@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::dynamic::dynamic_key;
 use super::dynamic_keys::Effect;
-use super::group_overrides::{ASSIGNMENT_INTERVAL, GROUP_KEYS, HEARTBEAT_INTERVAL, SESSION_TIMEOUT};
+use super::group_overrides::GROUP_KEYS;
 use super::node_keys::{NODE_KEYS, NodeKey};
 use super::throttle::RATES;
 use super::topic::{FALLBACKS, FIXED, INTERNAL_SEGMENT_BYTES, SUPPORTED, THROTTLED, TopicSetting};
@@ -144,15 +144,9 @@ impl ConfigLayers<'_> {
 
     /// The settings of a group that have an effect, and any other that it has, ordered by name.
     pub fn describe_group(&self, own: &Overrides) -> Vec<DescribedSetting> {
-        let timing = self.consumer_timing(own);
         by_name(GROUP_KEYS.iter().filter_map(|&(name, domain)| {
             let set = synonym(name, own.get(name), ConfigSource::Group);
-            let value = match name {
-                ASSIGNMENT_INTERVAL => Some(timing.assignment_interval.as_millis().to_string()),
-                HEARTBEAT_INTERVAL => Some(timing.heartbeat_interval.as_millis().to_string()),
-                SESSION_TIMEOUT => Some(timing.session_timeout.as_millis().to_string()),
-                _ => self.share_value(own, name).or_else(|| own.get(name).cloned()),
-            };
+            let value = self.group_value(own, name).or_else(|| own.get(name).cloned());
             let default = NODE_KEYS.iter().find(|it| it.key.strip_prefix("group.") == Some(name));
             let defaults = default.into_iter().flat_map(|default| self.node_setting(default, 0).synonyms);
             let described =

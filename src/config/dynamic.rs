@@ -19,7 +19,8 @@ use super::{ConfigLayers, ConnectionLimits, Overrides, TopicConfig, TopicConfigE
 const KEYS_MAX: usize = 512;
 const KEY_BYTES_MAX: usize = 255;
 pub(super) const CORDONED: &str = "cordoned.log.dirs";
-pub(super) const ASSIGNMENT_INTERVAL: &str = "group.consumer.assignment.interval.ms";
+const CONSUMER_ASSIGNMENT: &str = "group.consumer.assignment.interval.ms";
+const STREAMS_ASSIGNMENT: &str = "group.streams.assignment.interval.ms";
 
 /// Splits `listener.name.<listener>.<key>`.
 pub(super) fn split_listener(key: &str) -> (Option<&str>, &str) {
@@ -121,7 +122,12 @@ impl ConfigLayers<'_> {
             let result = match dynamic_key(key).map(|known| (known.key, known.effect)) {
                 Some((general, Effect::Refused(reason))) if !self.applies_anyway(general, value) => Err(reason.into()),
                 Some((CORDONED, _)) => parse_cordoned(value, &self.file.log_dirs).map(drop),
-                Some((ASSIGNMENT_INTERVAL, _)) => self.file.groups.consumer.assignment_interval.check(value).map(drop),
+                Some((CONSUMER_ASSIGNMENT, _)) => {
+                    self.file.groups.consumer.timing.assignment_interval.check(value).map(drop)
+                }
+                Some((STREAMS_ASSIGNMENT, _)) => {
+                    self.file.groups.streams.timing.assignment_interval.check(value).map(drop)
+                }
                 _ => Ok(()),
             };
             result.map_err(|problem| bad_value(key, problem))

@@ -3,15 +3,18 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::group_timing::{TimingConfig, timing_keys};
 use super::report::ConfigError;
 use super::settings::{INT_MAX, Settings, items, number};
 use super::share::ShareConfig;
+use super::streams::StreamsConfig;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupConfig {
     pub classic: ClassicConfig,
     pub consumer: ConsumerConfig,
     pub share: ShareConfig,
+    pub streams: StreamsConfig,
     pub offset_metadata_max_bytes: usize,
     pub offsets_retention: Duration,
     pub offsets_retention_check_interval: Duration,
@@ -33,10 +36,7 @@ pub struct ClassicConfig {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConsumerConfig {
     pub is_enabled: bool,
-    /// The defaults of [`ConsumerTiming`](super::ConsumerTiming).
-    pub(super) session_timeout: BoundedDuration,
-    pub(super) heartbeat_interval: BoundedDuration,
-    pub(super) assignment_interval: BoundedDuration,
+    pub(super) timing: TimingConfig,
     pub max_size: usize,
     /// Never empty. The first is the default.
     pub assignors: Vec<Assignor>,
@@ -117,10 +117,13 @@ impl Assignor {
 impl GroupConfig {
     pub(super) fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
         let retention_minutes = settings.number("offsets.retention.minutes", 1..=INT_MAX)?.unwrap_or(7 * 24 * 60);
+        let protocols = settings.parsed("group.coordinator.rebalance.protocols", parse_protocols)?;
+        let (has_consumer, has_streams) = protocols.unwrap_or((true, true));
         Ok(Self {
             classic: ClassicConfig::take(settings)?,
-            consumer: ConsumerConfig::take(settings)?,
+            consumer: ConsumerConfig::take(settings, has_consumer)?,
             share: ShareConfig::take(settings)?,
+            streams: StreamsConfig::take(settings, has_streams)?,
             offset_metadata_max_bytes: settings.number("offset.metadata.max.bytes", 0..=INT_MAX)?.unwrap_or(4096),
             offsets_retention: Duration::from_mins(retention_minutes),
             offsets_retention_check_interval: Duration::from_millis(
@@ -149,35 +152,12 @@ impl ClassicConfig {
 }
 
 impl ConsumerConfig {
-    fn take(settings: &mut Settings) -> Result<Self, ConfigError> {
-        let session_timeout: BoundedDuration = take_bounded(
-            settings,
-            ("group.consumer.min.session.timeout.ms", 45_000),
-            ("group.consumer.session.timeout.ms", 45_000),
-            ("group.consumer.max.session.timeout.ms", 60_000),
-            1..=INT_MAX,
-        )?;
-        let heartbeat_interval = take_bounded(
-            settings,
-            ("group.consumer.min.heartbeat.interval.ms", 5000),
-            ("group.consumer.heartbeat.interval.ms", 5000),
-            ("group.consumer.max.heartbeat.interval.ms", 15_000),
-            1..=session_timeout.value.as_millis() as i64 - 1,
-        )?;
-        let assignment_interval = take_bounded(
-            settings,
-            ("group.consumer.min.assignment.interval.ms", 0),
-            ("group.consumer.assignment.interval.ms", 1000),
-            ("group.consumer.max.assignment.interval.ms", 15_000),
-            0..=INT_MAX,
-        )?;
+    fn take(settings: &mut Settings, is_enabled: bool) -> Result<Self, ConfigError> {
         let (may_upgrade, may_downgrade) =
             settings.parsed("group.consumer.migration.policy", parse_migration)?.unwrap_or((true, true));
         Ok(Self {
-            is_enabled: settings.parsed("group.coordinator.rebalance.protocols", has_consumer)?.unwrap_or(true),
-            session_timeout,
-            heartbeat_interval,
-            assignment_interval,
+            is_enabled,
+            timing: TimingConfig::take(settings, timing_keys!("consumer"))?,
             max_size: settings.number("group.consumer.max.size", 1..=INT_MAX)?.unwrap_or(INT_MAX as usize),
             assignors: settings.take_or("group.consumer.assignors", "uniform,range")?.parse(parse_assignors)?,
             may_upgrade,
@@ -202,12 +182,24 @@ fn take_duration(
 pub(super) fn take_bounded<T: Quantity>(
     settings: &mut Settings,
     (min_key, min): (&'static str, u64),
+    default: (&'static str, i64),
+    (max_key, max): (&'static str, u64),
+    valid: RangeInclusive<i64>,
+) -> Result<Bounded<T>, ConfigError> {
+    let min = settings.number(min_key, 0..=INT_MAX)?.unwrap_or(min);
+    let max = settings.number(max_key, 0..=INT_MAX)?.unwrap_or(max);
+    take_within(settings, (min_key, min), default, (max_key, max), valid)
+}
+
+/// Like [`take_bounded`], with bounds that are already known.
+pub(super) fn take_within<T: Quantity>(
+    settings: &mut Settings,
+    (min_key, min): (&'static str, u64),
     (key, default): (&'static str, i64),
     (max_key, max): (&'static str, u64),
     valid: RangeInclusive<i64>,
 ) -> Result<Bounded<T>, ConfigError> {
-    let min = T::from_number(settings.number(min_key, 0..=INT_MAX)?.unwrap_or(min));
-    let max = T::from_number(settings.number(max_key, 0..=INT_MAX)?.unwrap_or(max));
+    let (min, max) = (T::from_number(min), T::from_number(max));
     let bounds = Bounded { value: min, min, max, keys: (min_key, max_key) };
     let parse = |text: &str| number::<i64>(text, valid).and_then(|_| bounds.check(text));
     Ok(Bounded { value: settings.take_or(key, &default.to_string())?.parse(parse)?, ..bounds })
@@ -223,12 +215,12 @@ fn parse_migration(text: &str) -> Result<(bool, bool), String> {
     }
 }
 
-/// Kafka's default list includes `streams`, so that is accepted. As in Kafka, `share` has no effect.
-fn has_consumer(text: &str) -> Result<bool, String> {
+/// Returns whether the list has `consumer`, and `streams`. As in Kafka, `share` has no effect.
+fn parse_protocols(text: &str) -> Result<(bool, bool), String> {
     let text = text.to_ascii_lowercase();
     let has = |protocol| items(&text).any(|item| item == protocol);
     if has("classic") && items(&text).all(|item| ["classic", "consumer", "share", "streams"].contains(&item)) {
-        Ok(has("consumer"))
+        Ok((has("consumer"), has("streams")))
     } else {
         Err("expected classic, and any of consumer, share and streams".into())
     }

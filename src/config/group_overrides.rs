@@ -1,22 +1,15 @@
 //! The dynamic settings of single groups (Kafka's GroupConfig).
 
-use std::time::Duration;
-
-use super::dynamic::ASSIGNMENT_INTERVAL as DEFAULT_ASSIGNMENT_INTERVAL;
 use super::settings::{INT_MAX, nearest};
 use super::value::Domain::{self, *};
-use super::{ConfigLayers, Overrides};
+use super::{ConfigLayers, GroupTiming, Overrides};
 
-pub(super) const SESSION_TIMEOUT: &str = "consumer.session.timeout.ms";
-pub(super) const HEARTBEAT_INTERVAL: &str = "consumer.heartbeat.interval.ms";
-pub(super) const ASSIGNMENT_INTERVAL: &str = "consumer.assignment.interval.ms";
-
-/// Those about offloading, streams groups and the assignment interval of share groups have no effect. They are stored, so
-/// that settings can be copied from Kafka.
+/// Those about offloading and the assignment interval of share groups have no effect. They are stored, so that settings
+/// can be copied from Kafka.
 pub(super) const GROUP_KEYS: &[(&str, Domain)] = &[
-    (ASSIGNMENT_INTERVAL, Int(0, INT_MAX)),
-    (HEARTBEAT_INTERVAL, Int(1, INT_MAX)),
-    (SESSION_TIMEOUT, Int(1, INT_MAX)),
+    ("consumer.assignment.interval.ms", Int(0, INT_MAX)),
+    ("consumer.heartbeat.interval.ms", Int(1, INT_MAX)),
+    ("consumer.session.timeout.ms", Int(1, INT_MAX)),
     ("consumer.assignor.offload.enable", Boolean),
     ("errors.deadletterqueue.copy.record.enable", Boolean),
     ("errors.deadletterqueue.topic.name", Text),
@@ -43,14 +36,6 @@ pub(super) const GROUP_KEYS: &[(&str, Domain)] = &[
     ("streams.task.offset.interval.ms", Int(1, INT_MAX)),
 ];
 
-/// The effective times of one KIP-848 group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ConsumerTiming {
-    pub session_timeout: Duration,
-    pub heartbeat_interval: Duration,
-    pub assignment_interval: Duration,
-}
-
 /// The checks that need no node's file.
 pub fn check_group(own: &Overrides) -> Result<(), String> {
     own.iter().try_for_each(|(name, value)| match GROUP_KEYS.iter().find(|(key, _)| key == name) {
@@ -70,38 +55,21 @@ fn bad_value(name: &str, problem: &str) -> String {
 impl ConfigLayers<'_> {
     /// Checks the `changed` ones among a group's `own` settings against this node's bounds.
     pub fn check_group_bounds(&self, own: &Overrides, changed: &Overrides) -> Result<(), String> {
-        let config = &self.file.groups.consumer;
-        for (name, bounded) in [
-            (SESSION_TIMEOUT, config.session_timeout),
-            (HEARTBEAT_INTERVAL, config.heartbeat_interval),
-            (ASSIGNMENT_INTERVAL, config.assignment_interval),
-        ] {
-            changed.get(name).map(|value| bounded.check(value)).transpose().map_err(|it| bad_value(name, &it))?;
-        }
-        for (name, value) in changed {
-            self.check_share_setting(own, name, value).map_err(|it| bad_value(name, &it))?;
-        }
-        let timing = self.clamped_timing(own);
-        let is_valid = changed.is_empty() || timing.heartbeat_interval < timing.session_timeout;
-        is_valid.then_some(()).ok_or_else(|| format!("{HEARTBEAT_INTERVAL} must be less than {SESSION_TIMEOUT}"))
+        changed.iter().try_for_each(|(name, value)| {
+            self.check_timing(&self.file.groups.consumer.timing, own, (name, value))
+                .and_then(|()| self.check_share_setting(own, name, value))
+                .and_then(|()| self.check_streams_setting(own, name, value))
+                .map_err(|problem| bad_value(name, &problem))
+        })
     }
 
-    /// The group's `own` settings may have been checked against other bounds than this node's, which prevail.
-    pub fn consumer_timing(&self, own: &Overrides) -> ConsumerTiming {
-        let mut timing = self.clamped_timing(own);
-        if timing.heartbeat_interval >= timing.session_timeout {
-            timing.heartbeat_interval = timing.session_timeout / 2;
-        }
-        timing
+    pub fn consumer_timing(&self, own: &Overrides) -> GroupTiming {
+        self.timing(&self.file.groups.consumer.timing, own)
     }
 
-    fn clamped_timing(&self, own: &Overrides) -> ConsumerTiming {
-        let (config, own) = (&self.file.groups.consumer, |name| own.get(name).map(String::as_str));
-        let assignment_interval = own(ASSIGNMENT_INTERVAL).or_else(|| self.dynamic_value(DEFAULT_ASSIGNMENT_INTERVAL));
-        ConsumerTiming {
-            session_timeout: config.session_timeout.or_override(own(SESSION_TIMEOUT)),
-            heartbeat_interval: config.heartbeat_interval.or_override(own(HEARTBEAT_INTERVAL)),
-            assignment_interval: config.assignment_interval.or_override(assignment_interval),
-        }
+    /// The effective value of a group's setting, if it has an effect.
+    pub(super) fn group_value(&self, own: &Overrides, name: &str) -> Option<String> {
+        let of_consumers = self.timing_value(&self.file.groups.consumer.timing, own, name);
+        of_consumers.or_else(|| self.share_value(own, name)).or_else(|| self.streams_value(own, name))
     }
 }

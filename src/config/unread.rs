@@ -67,6 +67,10 @@ const UNSUPPORTED: &[(&str, &str)] = &[
         "controllers do not become voters automatically; use `ringmill cluster add-voter`",
     ),
     ("follower.fetch.last.tiered.offset.enable", "ringmill has no tiered storage"),
+    (
+        "group.streams.topology.description.plugin.class",
+        "ringmill runs no Java classes, and stores no topology descriptions",
+    ),
     ("remote.log.storage.system.enable", "ringmill has no tiered storage"),
     ("transaction.two.phase.commit.enable", "ringmill has no two-phase commit"),
     (

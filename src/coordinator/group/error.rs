@@ -56,6 +56,8 @@ pub enum GroupError {
     UnsupportedAssignor(String),
     #[error("the subscription's regular expression is not accepted: {0}")]
     InvalidPattern(String),
+    #[error("the topology is not accepted: {0}")]
+    InvalidTopology(String),
 
     #[error("there is no such partition")]
     UnknownPartition,

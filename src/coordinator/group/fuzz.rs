@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::record::{ConsumerGroupRecord, GroupRecord};
+use super::streams::StreamsGroupRecord;
 use super::{GroupShared, Groups};
 use crate::config::Config;
 use crate::coordinator::runtime::CoordinatorStateMachine;
@@ -26,7 +27,8 @@ fn seeds() -> Vec<Vec<u8>> {
         let offset = GroupRecord::Offset { topic: "t".into(), partition: 0, value: Arbitrary::arbitrary(rng) };
         let changes = [offset, GroupRecord::Classic(Arbitrary::arbitrary(rng))]
             .into_iter()
-            .chain(consumer.map(GroupRecord::Consumer));
+            .chain(consumer.map(GroupRecord::Consumer))
+            .chain(StreamsGroupRecord::one_of_each(rng).map(GroupRecord::Streams));
         joined(changes.map(|change| change.encode("g")).flat_map(|(key, value)| [key, value.unwrap_or_default()]))
     };
     (0..4).map(one_of_each).collect()

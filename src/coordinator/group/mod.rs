@@ -15,11 +15,15 @@ mod migration;
 mod offsets;
 mod operation;
 mod pending;
+mod reconciliation;
 mod record;
+mod ref_counts;
 mod share;
 mod share_requests;
 mod state;
 mod static_members;
+pub mod streams;
+mod streams_requests;
 
 use std::rc::Rc;
 

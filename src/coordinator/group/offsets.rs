@@ -181,12 +181,11 @@ impl Group {
             return Err(GroupError::IllegalGeneration);
         }
         self.check_exists(op)?;
+        let knows_epochs = is_transactional || client.version >= COMMIT_WITH_EPOCHS;
         match &mut self.kind {
             GroupKind::Classic(classic) => classic.validate_commit(op, request, mode),
-            GroupKind::Consumer(consumer) => {
-                let knows_epochs = is_transactional || client.version >= COMMIT_WITH_EPOCHS;
-                consumer.validate_commit(request, knows_epochs, partitions)
-            }
+            GroupKind::Consumer(consumer) => consumer.validate_commit(request, knows_epochs, partitions),
+            GroupKind::Streams(streams) => streams.validate_commit(&op.inner.image, request, knows_epochs, partitions),
             GroupKind::Share(_) => unreachable!("it was refused above"),
         }
     }
@@ -221,8 +220,12 @@ impl Group {
         request: OffsetFetchRequestGroup,
         require_stable: bool,
     ) -> Result<FetchedOffsets, GroupError> {
-        if let GroupKind::Consumer(consumer) = &self.kind {
-            consumer.validate_fetch(request.member_id.as_deref(), request.member_epoch)?;
+        let (member_id, epoch) = (request.member_id.as_deref(), request.member_epoch);
+        match &self.kind {
+            _ if member_id.is_none() && epoch < 0 => {}
+            GroupKind::Consumer(consumer) => consumer.validate_fetch(member_id.unwrap_or_default(), epoch)?,
+            GroupKind::Streams(streams) => streams.validate_fetch(member_id.unwrap_or_default(), epoch)?,
+            GroupKind::Classic(_) | GroupKind::Share(_) => {}
         }
         // Expiry may not have run yet, but a recreated topic must never see its predecessor's offsets.
         let live = |topic: &str, index| {
@@ -289,6 +292,7 @@ impl Group {
         match &self.kind {
             GroupKind::Classic(classic) => classic.subscribed_topics(),
             GroupKind::Consumer(consumer) => Some(consumer.subscribed_topics().into_iter().cloned().collect()),
+            GroupKind::Streams(streams) => Some(streams.subscribed_topics().cloned().collect()),
             GroupKind::Share(_) => None,
         }
     }

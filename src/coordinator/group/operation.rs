@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{GroupError, GroupRecord};
-use crate::config::{Config, ConsumerTiming, GroupConfig, ShareSettings};
+use crate::config::{Config, GroupConfig, GroupTiming, ShareSettings, StreamsSettings};
 use crate::coordinator::runtime::{CoordinatorLimits, CoordinatorOp, CoordinatorUnavailable, Growth};
 use crate::host::{Budget, Charge, Instant};
 use crate::metrics::StateKind;
@@ -89,7 +89,7 @@ impl<'a> GroupOp<'a> {
         Self { inner, group_id, config: &shared.config.groups, shared, is_new_group, timer: None }
     }
 
-    pub(super) fn consumer_timing(&self) -> ConsumerTiming {
+    pub(super) fn consumer_timing(&self) -> GroupTiming {
         let image = &self.inner.image;
         image.layers(&self.shared.config).consumer_timing(image.group_settings(self.group_id))
     }
@@ -97,6 +97,11 @@ impl<'a> GroupOp<'a> {
     pub(super) fn share_settings(&self) -> ShareSettings {
         let image = &self.inner.image;
         image.layers(&self.shared.config).share_settings(image.group_settings(self.group_id))
+    }
+
+    pub(super) fn streams_settings(&self) -> StreamsSettings {
+        let image = &self.inner.image;
+        image.layers(&self.shared.config).streams_settings(image.group_settings(self.group_id))
     }
 
     /// Checks that share and streams groups may be created.
@@ -181,6 +186,11 @@ impl<'a> GroupOp<'a> {
         // Kafka's tools match on these exact messages.
         GroupError::GroupNotFound(format!("Group {:.200} {why}.", self.group_id))
     }
+}
+
+/// Refuses a request for the first of `faults` that it has.
+pub fn check_faults(faults: impl IntoIterator<Item = (bool, &'static str)>) -> Result<(), GroupError> {
+    faults.into_iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, fault)| Err(GroupError::InvalidRequest(fault)))
 }
 
 pub fn check_names<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<(), GroupError> {

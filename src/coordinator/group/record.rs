@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::share::ShareGroupRecord;
+use super::streams::StreamsGroupRecord;
 use crate::model::Timestamp;
 use crate::protocol::wire::DecodeError;
 use crate::protocol::wire::group::records::{
@@ -27,6 +28,7 @@ pub enum GroupRecord {
     Classic(Option<GroupMetadata>),
     Consumer(ConsumerGroupRecord),
     Share(ShareGroupRecord),
+    Streams(StreamsGroupRecord),
 }
 
 /// The strings are member ids, except for that of `Pattern`.
@@ -60,6 +62,7 @@ impl GroupRecord {
                 (key.to_versioned(OFFSET), encode_value(if has_expiry { 1 } else { 4 }, value))
             }
             Self::Share(change) => change.encode(group),
+            Self::Streams(change) => change.encode(group),
             Self::Classic(value) => (plain(CLASSIC), encode_value(3, value)),
             Self::Consumer(ConsumerGroupRecord::Epoch(value)) => (plain(EPOCH), encode_value(0, value)),
             Self::Consumer(ConsumerGroupRecord::TargetEpoch(value)) => (plain(TARGET_EPOCH), encode_value(0, value)),
@@ -88,9 +91,10 @@ impl GroupRecord {
             TARGET => Self::Consumer(ConsumerGroupRecord::Target(name()?, decode_value(value)?)),
             CURRENT => Self::Consumer(ConsumerGroupRecord::Current(name()?, decode_value(value)?)),
             PATTERN => Self::Consumer(ConsumerGroupRecord::Pattern(name()?, decode_value(value)?)),
-            _ => match ShareGroupRecord::decode(kind, &key, value)? {
-                Some(change) => Self::Share(change),
-                None => return Ok(None),
+            _ => match (ShareGroupRecord::decode(kind, &key, value)?, StreamsGroupRecord::decode(kind, &key, value)?) {
+                (Some(change), _) => Self::Share(change),
+                (_, Some(change)) => Self::Streams(change),
+                (None, None) => return Ok(None),
             },
         };
         Ok(Some((GroupKey::from_versioned(&key)?.group, change)))
@@ -155,7 +159,10 @@ mod tests {
                 ConsumerGroupRecord::Current(any(rng), any(rng)),
                 ConsumerGroupRecord::Pattern(any(rng), any(rng)),
             ];
-            for change in consumer.map(GroupRecord::Consumer).into_iter().chain([GroupRecord::Classic(any(rng))]) {
+            let streams = StreamsGroupRecord::one_of_each(rng).map(GroupRecord::Streams);
+            for change in
+                consumer.map(GroupRecord::Consumer).into_iter().chain(streams).chain([GroupRecord::Classic(any(rng))])
+            {
                 let (key, value) = change.encode("g");
                 assert_eq!(GroupRecord::decode(&key, value.as_deref()), Ok(Some(("g".into(), change))));
             }

@@ -9,6 +9,7 @@ use super::offsets::Offsets;
 use super::operation::MemoryAccount;
 use super::record::ConsumerGroupRecord;
 use super::share::{self, ShareGroup, ShareGroupRecord};
+use super::streams::{self, StreamsGroup, StreamsGroupRecord};
 use super::{ClientInfo, Deferred, GroupError, GroupOp, GroupRecord, TopicVisibility};
 use crate::coordinator::runtime::{Timers, reply_channel};
 use crate::host::{Charge, Instant};
@@ -34,6 +35,7 @@ pub(super) enum GroupKind {
     Classic(Box<ClassicGroup>),
     Consumer(Box<ConsumerGroup>),
     Share(Box<ShareGroup>),
+    Streams(Box<StreamsGroup>),
 }
 
 pub struct Group {
@@ -73,6 +75,7 @@ impl Group {
             GroupKind::Classic(classic) => classic.is_empty(),
             GroupKind::Consumer(consumer) => consumer.is_empty(),
             GroupKind::Share(share) => share.is_empty(),
+            GroupKind::Streams(streams) => streams.is_empty(),
         }
     }
 
@@ -91,12 +94,14 @@ impl Group {
             }
             (GroupRecord::Classic(None), GroupKind::Classic(_))
             | (GroupRecord::Consumer(ConsumerGroupRecord::Epoch(None)), GroupKind::Consumer(_))
-            | (GroupRecord::Share(ShareGroupRecord::Epoch(None)), GroupKind::Share(_)) => {
+            | (GroupRecord::Share(ShareGroupRecord::Epoch(None)), GroupKind::Share(_))
+            | (GroupRecord::Streams(StreamsGroupRecord::Epoch(None)), GroupKind::Streams(_)) => {
                 self.kind = GroupKind::Classic(blank());
             }
             (GroupRecord::Classic(Some(stored)), GroupKind::Classic(classic)) => classic.replay(stored),
             (GroupRecord::Consumer(change), GroupKind::Consumer(consumer)) => consumer.replay(change),
             (GroupRecord::Share(change), GroupKind::Share(share)) => share.replay(change),
+            (GroupRecord::Streams(change), GroupKind::Streams(streams)) => streams.replay(change),
             (change @ GroupRecord::Classic(Some(_)), _) => {
                 self.kind = GroupKind::Classic(blank());
                 self.replay(change);
@@ -109,7 +114,14 @@ impl Group {
                 self.kind = GroupKind::Share(Box::new(ShareGroup::new(self.account.clone())));
                 self.replay(GroupRecord::Share(change));
             }
-            (GroupRecord::Classic(None) | GroupRecord::Consumer(_) | GroupRecord::Share(_), _) => {}
+            (GroupRecord::Streams(change), _) if !change.is_tombstone() => {
+                self.kind = GroupKind::Streams(Box::new(StreamsGroup::new(self.account.clone())));
+                self.replay(GroupRecord::Streams(change));
+            }
+            (
+                GroupRecord::Classic(None) | GroupRecord::Consumer(_) | GroupRecord::Share(_) | GroupRecord::Streams(_),
+                _,
+            ) => {}
         }
     }
 
@@ -119,6 +131,7 @@ impl Group {
             GroupKind::Classic(classic) => classic.resume(op),
             GroupKind::Consumer(consumer) => consumer.resume(op),
             GroupKind::Share(share) => share.resume(op),
+            GroupKind::Streams(streams) => streams.resume(op),
         }
     }
 
@@ -136,6 +149,7 @@ impl Group {
             GroupKind::Classic(classic) => classic.on_timer(op),
             GroupKind::Consumer(consumer) => consumer.on_timer(op),
             GroupKind::Share(share) => share.on_timer(op),
+            GroupKind::Streams(streams) => streams.on_timer(op),
         }
         if self.next_offset_expiry.take_if(|at| *at <= op.now()).is_some() {
             self.expire_offsets(op);
@@ -164,6 +178,7 @@ impl Group {
             GroupKind::Classic(_) => vec![GroupRecord::Classic(None)],
             GroupKind::Consumer(consumer) => consumer.tombstones().map(GroupRecord::Consumer).collect(),
             GroupKind::Share(share) => share.tombstones().map(GroupRecord::Share).collect(),
+            GroupKind::Streams(streams) => streams.tombstones().map(GroupRecord::Streams).collect(),
         };
         tombstones.into_iter().for_each(|tombstone| self.write(op, tombstone));
     }
@@ -175,12 +190,15 @@ impl Group {
         request: JoinGroupRequest,
     ) -> Result<Deferred<JoinGroupResponse>, GroupError> {
         let request = classic::check_join(op, request)?;
-        if self.is_empty() && matches!(self.kind, GroupKind::Consumer(_)) {
+        if self.is_empty() && matches!(self.kind, GroupKind::Consumer(_) | GroupKind::Streams(_)) {
             if !request.member_id.is_empty() {
                 return Err(GroupError::UnknownMember);
             }
             op.check_storable(0)?;
-            self.downgrade(op);
+            match self.kind {
+                GroupKind::Consumer(_) => self.downgrade(op),
+                _ => self.tombstone_members(op),
+            }
         }
         match &mut self.kind {
             GroupKind::Classic(classic) => classic.join(op, client, request),
@@ -282,6 +300,7 @@ impl Group {
             GroupKind::Classic(classic) => ("classic", classic.protocol_type(), classic.state()),
             GroupKind::Consumer(consumer) => ("consumer", consumer_protocol::PROTOCOL_TYPE, consumer.state()),
             GroupKind::Share(share) => ("share", share::PROTOCOL_TYPE, share.state()),
+            GroupKind::Streams(streams) => ("streams", streams::PROTOCOL_TYPE, streams.state()),
         };
         ListedGroup {
             group_id: id.into(),

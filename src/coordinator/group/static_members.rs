@@ -1,4 +1,4 @@
-//! Static membership (KIP-345), which both group protocols share.
+//! Static membership (KIP-345), which classic, consumer and streams groups share.
 
 use super::GroupError;
 use crate::model::Map;
@@ -19,6 +19,28 @@ impl StaticMembers {
 
     pub fn remove(&mut self, instance: &str) {
         self.0.swap_remove(instance);
+    }
+
+    /// Follows a change of a member's instance id. During a load, another member may already have taken the old one.
+    pub fn update(&mut self, member_id: &str, old: Option<&str>, new: Option<&str>) {
+        if let Some(old) = old.filter(|old| self.holder(old).is_some_and(|holder| holder == member_id)) {
+            self.remove(old);
+        }
+        self.insert(new, member_id);
+    }
+
+    /// The member that a joining one replaces. There is none if the joiner is already the holder, because its first
+    /// response was lost.
+    pub fn predecessor(
+        &self,
+        member_id: &str,
+        instance: Option<&str>,
+        is_replaceable: impl FnOnce(&str) -> bool,
+    ) -> Result<Option<String>, GroupError> {
+        match instance.and_then(|instance| self.holder(instance)).filter(|holder| *holder != member_id) {
+            Some(other) if !is_replaceable(other) => Err(GroupError::UnreleasedInstance),
+            other => Ok(other.cloned()),
+        }
     }
 
     /// Finds the sender of a request among `members`.

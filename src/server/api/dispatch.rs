@@ -55,6 +55,8 @@ served! {
     wire::group::offset_commit::OffsetCommitRequest,
     wire::group::offset_delete::OffsetDeleteRequest,
     wire::group::offset_fetch::OffsetFetchRequest,
+    wire::group::streams_group_describe::StreamsGroupDescribeRequest,
+    wire::group::streams_group_heartbeat::StreamsGroupHeartbeatRequest,
     wire::group::sync_group::SyncGroupRequest,
     wire::share::alter_share_group_offsets::AlterShareGroupOffsetsRequest,
     wire::share::delete_share_group_offsets::DeleteShareGroupOffsetsRequest,

@@ -20,7 +20,8 @@ const FEATURES: [(&str, i16); 7] = [
     ("metadata.version", 33),
     // KIP-932, with the dead letters of KIP-1191.
     ("share.version", 2),
-    ("streams.version", 0),
+    // KIP-1071.
+    ("streams.version", 1),
     // KIP-890.
     ("transaction.version", 2),
 ];

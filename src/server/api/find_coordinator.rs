@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::authorize::{ClusterAction, Describe, Group, TransactionalId};
+use super::auto_creation::CREATION_TIMEOUT;
 use super::code::{self, Code};
-use super::metadata::CREATION_TIMEOUT;
 use super::{Call, Handler};
 use crate::cluster::controller::ControllerError;
 use crate::cluster::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};

@@ -1,13 +1,11 @@
 //! Metadata, which also auto-creates requested topics if that is allowed.
 
-use std::time::Duration;
-
 use super::authorize::{self, Cluster, Create, Describe};
+use super::auto_creation::{create_on_demand, may_create};
 use super::broker_listing::BrokerView;
 use super::code::{self, Code};
-use super::quotas::MutationQuota;
 use super::{Call, Handler};
-use crate::cluster::controller::{ControllerError, NewTopic};
+use crate::cluster::controller::NewTopic;
 use crate::cluster::metadata::{Image, OFFSETS_TOPIC, PartitionState, TRANSACTIONS_TOPIC, Topic};
 use crate::config::Config;
 use crate::coordinator::group::offsets_topic;
@@ -20,10 +18,6 @@ use crate::protocol::wire::metadata::{
     MetadataResponseTopic,
 };
 use crate::security::CLUSTER_NAME;
-
-/// How long a request waits for a topic that it auto-creates. The wait is short, because a client needs the response
-/// most during a failover, and will retry.
-pub const CREATION_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Handler for MetadataRequest {
     async fn handle(self, call: &mut Call) -> MetadataResponse {
@@ -103,10 +97,6 @@ fn by_id(
     ids.into_iter().map(respond).collect()
 }
 
-fn may_create(call: &Call, name: &str) -> bool {
-    call.has_cluster_override(Create) || call.authorize(Create, authorize::Topic, name).is_ok()
-}
-
 fn by_name(
     call: &Call,
     image: &Image,
@@ -146,18 +136,9 @@ async fn create_missing(call: &Call, names: impl Iterator<Item = &str>) -> i32 {
     if missing.is_empty() {
         return 0;
     }
-    let quota = MutationQuota::of(call, true);
-    let wanted = missing.iter().map(|name| with_defaults(name, &broker.config, &image));
-    let wanted = wanted.take_while(|topic| quota.admit_topic(topic).is_ok()).collect();
-    let results =
-        broker.host.timeout_at(broker.host.now() + CREATION_TIMEOUT, broker.controller.create_topics(wanted, false));
-    let results = results.await.and_then(Result::ok).unwrap_or_default();
-    let throttle_time_ms = quota.count(results.iter().flatten().map(|topic| topic.partitions as usize).sum());
-    let mut errors = missing.iter().zip(results).filter_map(|(name, it)| Some((name, it.err()?)));
-    if let Some((name, error)) = errors.find(|(_, error)| !matches!(error, ControllerError::TopicExists(_))) {
-        call.api.warnings.warn(&broker.host, format_args!("the topic {name} cannot be created on demand: {error}"));
-    }
-    throttle_time_ms
+    create_on_demand(call, missing.iter().map(|name| with_defaults(name, &broker.config, &image)))
+        .await
+        .throttle_time_ms
 }
 
 fn with_defaults(name: &str, config: &Config, image: &Image) -> NewTopic {

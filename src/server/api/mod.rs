@@ -6,6 +6,7 @@ mod alter_replica_log_dirs;
 mod api_versions;
 mod authorize;
 mod authz_cache;
+mod auto_creation;
 mod broker_listing;
 mod caller;
 mod client_quotas;

@@ -16,12 +16,15 @@ use crate::protocol::wire::group::consumer_group_heartbeat::ConsumerGroupHeartbe
 use crate::protocol::wire::group::consumer_protocol::{Assignment, SubscribedTopics, Subscription, TopicPartition};
 use crate::protocol::wire::group::heartbeat::HeartbeatRequest;
 use crate::protocol::wire::group::join_group::{JoinGroupRequest, JoinGroupRequestProtocol};
+use crate::protocol::wire::group::streams_group_heartbeat::StreamsGroupHeartbeatRequest;
 use crate::protocol::wire::group::sync_group::{SyncGroupRequest, SyncGroupRequestAssignment};
 use crate::protocol::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::protocol::wire::{Request, RequestHeader};
 use crate::testing::scenarios::authorization::SETTINGS;
 use crate::testing::scenarios::authorization::probes::{Probe, probes};
-use crate::testing::scenarios::authorization::resources::{TestResources, commit, consumer_join_request};
+use crate::testing::scenarios::authorization::resources::{
+    TestResources, commit, consumer_join_request, streams_join_request,
+};
 use crate::testing::scenarios::authorization::test_broker::TestBroker;
 use crate::testing::scenarios::client::{
     TestConnection, fetch_request, frame_of, metadata_request, numbered, produce_request,
@@ -131,6 +134,8 @@ impl Node {
             ..consumer_join_request("re", &[])
         };
         let owning = ConsumerGroupHeartbeatRequest { member_epoch: 2, ..consumer_join_request(consumers, &[topic]) };
+        let stateful = streams_join_request("stateful", topic, &["stateful-changelog"]);
+        let running = StreamsGroupHeartbeatRequest { member_epoch: 1, topology: None, ..stateful.clone() };
         let session = |session_epoch| FetchRequest { session_epoch, ..fetch_request(topic, &[(0, 0)]) };
         let settings = [("segment.ms", SET, "1"), ("retention.bytes", SET, "100"), ("cleanup.policy", 2, "compact")];
         let share_fetch = |epoch, acknowledgements| {
@@ -148,6 +153,7 @@ impl Node {
             ]),
             joined([body(5, &sync), body(4, &heartbeat), body(1, &consumer_join_request("classic", &[topic]))]),
             joined([body(1, &pattern), body(1, &owning), body(9, &commit(consumers, &[topic], 3))]),
+            joined([body(1, &stateful), body(1, &running), body(1, &running)]),
             joined([body(12, &session(0)), body(12, &session(1))]),
             joined([produce(numbered(5, 0, &["a", "b"])), produce(numbered(5, 2, &["c"]))]),
             joined([body(1, &edits((2, topic), &settings)), compressed[0].clone(), compressed[1].clone()]),

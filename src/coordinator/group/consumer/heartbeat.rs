@@ -1,11 +1,12 @@
 //! ConsumerGroupHeartbeat, with which a member joins, changes its subscription, reconciles its assignment, and leaves.
 
-use std::time::Duration;
-
-use super::member::{self, MemberState, by_topic, metadata_bytes, pattern_of, stored_target};
-use super::{ConsumerGroup, ConsumerMember, CurrentAssignment, Partitions, pattern, sorted};
+use super::member::{self, by_topic, metadata_bytes, pattern_of, stored_target};
+use super::{ConsumerGroup, ConsumerMember, Partitions, pattern, sorted};
 use crate::config::Assignor;
-use crate::coordinator::group::operation::check_names;
+use crate::coordinator::group::operation::{check_faults, check_names};
+use crate::coordinator::group::reconciliation::{
+    HeartbeatFields, JOINING, MemberState, STATIC_LEAVE, WAITING_INTERVAL,
+};
 use crate::coordinator::group::record::ConsumerGroupRecord;
 use crate::coordinator::group::{ClientInfo, GroupError, GroupOp, TopicVisibility};
 use crate::model::PartitionId;
@@ -15,42 +16,29 @@ use crate::protocol::wire::group::consumer_group_heartbeat::{
 };
 use crate::protocol::wire::group::records::MemberMetadata;
 
-const JOINING: i32 = 0;
-/// The epoch of a static member that has stopped, and whose partitions are kept for its return.
-pub(super) const STATIC_LEAVE: i32 = -2;
-/// The heartbeat interval for a member that waits for partitions or for a target, if the normal one is longer.
-/// librdkafka also uses it as its response timeout.
-const WAITING_INTERVAL: Duration = Duration::from_secs(1);
-
 /// Validates the request, for either kind of group.
 pub fn check_heartbeat(op: &GroupOp<'_>, client: &ClientInfo, request: &Request) -> Result<(), GroupError> {
     let config = &op.config.consumer;
     if !config.is_enabled {
         return Err(GroupError::UnsupportedVersion("group.coordinator.rebalance.protocols does not include consumer"));
     }
+    let fields = HeartbeatFields {
+        group_id: &request.group_id,
+        member_id: &request.member_id,
+        member_epoch: request.member_epoch,
+        instance_id: request.instance_id.as_ref(),
+        rack_id: request.rack_id.as_ref(),
+        rebalance_timeout_ms: request.rebalance_timeout_ms,
+    };
+    fields.check(client.version == 0)?;
     let is_joining = request.member_epoch == JOINING;
-    let is_empty = |text: &Option<String>| text.as_ref().is_some_and(|text| text.trim().is_empty());
     let has_subscription = request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
     let owns_nothing = request.topic_partitions.as_ref().is_some_and(Vec::is_empty);
-    let faults = [
-        (request.group_id.trim().is_empty(), "the group id is empty"),
-        (request.member_id.trim().is_empty() && (client.version > 0 || !is_joining), "the member id is empty"),
-        (is_empty(&request.instance_id), "the instance id is empty"),
-        (is_empty(&request.rack_id), "the rack id is empty"),
-        (is_joining && request.rebalance_timeout_ms == -1, "a member that joins must give its rebalance timeout"),
+    check_faults([
         (is_joining && !owns_nothing, "a member that joins must give an empty list of partitions"),
         (is_joining && !has_subscription, "a member that joins must give topic names or a regular expression"),
-        (
-            request.member_epoch == STATIC_LEAVE && request.instance_id.is_none(),
-            "only a static member leaves with epoch -2",
-        ),
-        (request.member_epoch < STATIC_LEAVE, "the member epoch is below -2"),
-    ];
-    if let Some((_, fault)) = faults.into_iter().find(|(is_so, _)| *is_so) {
-        return Err(GroupError::InvalidRequest(fault));
-    }
-    let names = request.subscribed_topic_names.iter().flatten().chain(&request.instance_id).chain(&request.rack_id);
-    check_names(names.chain([&request.group_id, &request.member_id]))?;
+    ])?;
+    check_names(request.subscribed_topic_names.iter().flatten())?;
     let assignors = || config.assignors.iter().map(|assignor| assignor.name());
     if request.server_assignor.as_ref().is_some_and(|requested| !assignors().any(|name| name == requested)) {
         return Err(GroupError::UnsupportedAssignor(assignors().collect::<Vec<_>>().join(", ")));
@@ -107,14 +95,14 @@ impl ConsumerGroup {
 
         let was_current = self.members[&id].current.epoch == epoch;
         let assignment_changed = self.reconcile(op, &id, epoch, owned.as_ref(), resubscribes);
-        let is_waiting = self.is_target_stale() || self.members[&id].current.state == MemberState::UnreleasedPartitions;
+        let is_waiting = self.is_target_stale() || self.members[&id].current.state == MemberState::Unreleased;
         let member = &mut self.members[&id];
         member.renew_session(op);
         member.has_acknowledged = match owned {
             Some(owned) => owned.iter().eq(member.current.assigned.keys()),
             None => member.has_acknowledged && !assignment_changed,
         };
-        if member.current.state == MemberState::UnrevokedPartitions {
+        if member.current.state == MemberState::Unrevoked {
             member.start_rebalance_timer(op);
         }
         let usual = op.consumer_timing().heartbeat_interval;
@@ -138,20 +126,14 @@ impl ConsumerGroup {
     ) -> Result<Option<String>, GroupError> {
         let (epoch, instance) = (request.member_epoch, request.instance_id.as_deref());
         if epoch == JOINING {
-            // A member whose first response was lost is already the holder.
-            let other = instance.and_then(|instance| self.instances.holder(instance)).filter(|holder| *holder != id);
-            let is_present =
-                |other| self.members.get(other).is_some_and(|it| it.current.epoch != STATIC_LEAVE && !it.is_classic());
-            return if other.is_some_and(is_present) {
-                Err(GroupError::UnreleasedInstance)
-            } else {
-                Ok(other.cloned())
+            let is_replaceable = |other: &str| {
+                self.members.get(other).is_none_or(|it| it.current.epoch == STATIC_LEAVE || it.is_classic())
             };
+            return self.instances.predecessor(id, instance, is_replaceable);
         }
         let current = &self.member(id, instance)?.current;
-        let owns_no_more = owned.is_some_and(|owned| owned.iter().all(|&it| current.held_since(it).is_some()));
-        let missed_a_reply = epoch == current.previous_epoch && epoch < current.epoch && owns_no_more;
-        if epoch == current.epoch || missed_a_reply { Ok(None) } else { Err(GroupError::FencedEpoch(current.epoch)) }
+        let owns_no_more = || owned.is_some_and(|owned| owned.iter().all(|it| current.held_since(it).is_some()));
+        current.check_heartbeat_epoch(epoch, owns_no_more).map(|()| None)
     }
 
     /// Adds or updates the member, and updates the group epoch and target. Returns whether an existing member changed
@@ -217,7 +199,7 @@ impl ConsumerGroup {
         let member = &self.members[id];
         let target = ConsumerGroupRecord::Target(new_id.into(), Some(stored_target(&member.target)));
         let current =
-            ConsumerGroupRecord::Current(new_id.into(), Some(static_leave_assignment(member, JOINING).stored()));
+            ConsumerGroupRecord::Current(new_id.into(), Some(member.current.between_restarts(JOINING).stored()));
         self.remove(op, id);
         [target, current]
     }
@@ -235,9 +217,10 @@ impl ConsumerGroup {
         if current.is_stable_in(self.target_epoch()) || !op.can_log() {
             return false;
         }
-        let holders = |partition: &_| self.holders.0.get(partition).copied().unwrap_or(0);
-        let mut next = current.advance((self.target_epoch(), target), owned, holders);
-        if resubscribes && next.state == MemberState::UnrevokedPartitions {
+        let is_free =
+            |partition: &_| self.holders.get(partition) == usize::from(current.revoking.contains_key(partition));
+        let mut next = current.advance((self.target_epoch(), target), owned, is_free);
+        if resubscribes && next.state == MemberState::Unrevoked {
             // Extend the revocation in progress, so the member need not finish one to learn of the next.
             next.revoking.extend(next.assigned.extract_if(.., |partition, _| !target.contains(partition)));
         }
@@ -249,7 +232,7 @@ impl ConsumerGroup {
         }
         let has_changed = next.assigned != current.assigned;
         self.write(op, ConsumerGroupRecord::Current(id.into(), Some(next.stored())));
-        self.members[id].rebalance_deadline = None;
+        self.members[id].deadlines.end_rebalance();
         has_changed
     }
 
@@ -260,19 +243,12 @@ impl ConsumerGroup {
             self.remove(op, id);
             self.maybe_bump_epoch(op, true);
         } else {
-            member.rebalance_deadline = None;
-            let away = static_leave_assignment(member, STATIC_LEAVE).stored();
+            member.deadlines.end_rebalance();
+            let away = member.current.between_restarts(STATIC_LEAVE).stored();
             self.write(op, ConsumerGroupRecord::Current(id.into(), Some(away)));
         }
         Ok(())
     }
-}
-
-/// The assignment of a static member between restarts. Pending revocations are complete, and the restarted member
-/// counts as having held the rest since epoch 0.
-fn static_leave_assignment(member: &ConsumerMember, epoch: i32) -> CurrentAssignment {
-    let assigned = member.current.assigned.keys().map(|&partition| (partition, 0)).collect();
-    CurrentAssignment { epoch, assigned, ..CurrentAssignment::default() }
 }
 
 fn subscription(metadata: &MemberMetadata) -> (&[String], Option<&String>) {

@@ -3,11 +3,11 @@
 
 use bytes::Bytes;
 
-use super::heartbeat::STATIC_LEAVE;
-use super::member::{MemberState, by_topic, ids};
+use super::member::{by_topic, ids};
 use super::{ConsumerGroup, ConsumerMember, Partitions, sorted};
 use crate::cluster::metadata::Image;
 use crate::coordinator::group::classic::{ID_REQUIRED_FROM, shares_a_protocol};
+use crate::coordinator::group::reconciliation::{MemberState, STATIC_LEAVE};
 use crate::coordinator::group::{ClientInfo, GroupError, GroupOp};
 use crate::model::PartitionId;
 use crate::protocol::wire::group::consumer_protocol::{
@@ -86,7 +86,7 @@ impl ConsumerGroup {
         self.reconcile(op, &id, self.members[&id].current.epoch, Some(&owned), resubscribes);
         let member = &mut self.members[&id];
         member.renew_session(op);
-        member.rebalance_deadline = None;
+        member.deadlines.end_rebalance();
         member.start_rebalance_timer(op);
         Ok(JoinGroupResponse {
             generation_id: member.current.epoch,
@@ -122,11 +122,11 @@ impl ConsumerGroup {
             return Err(GroupError::InconsistentProtocol);
         }
         // A member that must revoke partitions learns which ones from this response.
-        if member.current.epoch < target_epoch && member.current.state != MemberState::UnrevokedPartitions {
+        if member.current.epoch < target_epoch && member.current.state != MemberState::Unrevoked {
             return Err(GroupError::Rebalancing);
         }
         member.renew_session(op);
-        member.rebalance_deadline = None;
+        member.deadlines.end_rebalance();
         Ok(SyncGroupResponse {
             protocol_type: Some(PROTOCOL_TYPE.into()),
             protocol_name: request.protocol_name.or(member.protocol().map(|protocol| protocol.name.clone())),
@@ -145,13 +145,12 @@ impl ConsumerGroup {
             self.maybe_update_target(op, false);
         }
         let ConsumerMember { current, target, .. } = &self.members[id];
-        let is_available =
-            |partition| current.assigned.contains_key(partition) || !self.holders.0.contains_key(partition);
+        let is_available = |partition| current.assigned.contains_key(partition) || self.holders.get(partition) == 0;
         let must_rejoin = match current.state {
             _ if current.epoch != self.target_epoch() => true,
             MemberState::Stable => false,
-            MemberState::UnrevokedPartitions => true,
-            MemberState::UnreleasedPartitions => target.iter().all(is_available),
+            MemberState::Unrevoked => true,
+            MemberState::Unreleased => target.iter().all(is_available),
         };
         if must_rejoin {
             self.members[id].start_rebalance_timer(op);

@@ -1,11 +1,12 @@
-//! A member of a KIP-848 group, and the reconciliation of its assignment (Kafka's CurrentAssignmentBuilder).
+//! A member of a KIP-848 group, and the form of its assignment in records.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::cluster::metadata::Image;
 use crate::coordinator::group::operation::MemoryAccount;
+use crate::coordinator::group::reconciliation::{AssignedEpochs, MemberDeadlines, MemberState, Reconciliation};
 use crate::coordinator::group::{GroupError, GroupOp};
-use crate::host::{Charge, Instant};
+use crate::host::Charge;
 use crate::model::{PartitionId, TopicId};
 use crate::protocol::wire::group::consumer_group_describe as describe;
 use crate::protocol::wire::group::records::{
@@ -22,79 +23,18 @@ const PARTITION_BYTES: usize = 64;
 pub(super) const ASSIGNED_PARTITION_BYTES: usize = 3 * PARTITION_BYTES;
 
 pub type Partitions = BTreeSet<PartitionId>;
-/// Each partition with the epoch in which it was assigned to the member.
-type AssignedEpochs = BTreeMap<PartitionId, i32>;
-
-/// The numbers match Kafka's records.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum MemberState {
-    #[default]
-    Stable = 0,
-    /// The member stays in its old epoch until it has revoked `revoking`.
-    UnrevokedPartitions = 1,
-    /// Other members still hold part of its target.
-    UnreleasedPartitions = 2,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct CurrentAssignment {
-    pub epoch: i32,
-    /// The epoch that the member still has if our response was lost.
-    pub previous_epoch: i32,
-    pub state: MemberState,
-    pub assigned: AssignedEpochs,
-    pub revoking: AssignedEpochs,
-}
+pub type CurrentAssignment = Reconciliation<PartitionId>;
 
 impl CurrentAssignment {
     /// For a member of a classic group.
     pub fn from_classic(epoch: i32, assigned: &Partitions, revoking: &Partitions) -> Self {
-        let state = if revoking.is_empty() { MemberState::Stable } else { MemberState::UnrevokedPartitions };
+        let state = if revoking.is_empty() { MemberState::Stable } else { MemberState::Unrevoked };
         let since_now = |partitions: &Partitions| partitions.iter().map(|&partition| (partition, epoch)).collect();
         Self { epoch, previous_epoch: epoch, state, assigned: since_now(assigned), revoking: since_now(revoking) }
     }
 
-    pub fn held(&self) -> impl Iterator<Item = &PartitionId> {
-        self.assigned.keys().chain(self.revoking.keys())
-    }
-
-    pub fn held_since(&self, partition: PartitionId) -> Option<i32> {
-        self.assigned.get(&partition).or(self.revoking.get(&partition)).copied()
-    }
-
-    pub fn is_stable_in(&self, epoch: i32) -> bool {
-        self.epoch == epoch && self.state == MemberState::Stable
-    }
-
-    /// The next state on the way to `target`. `owned` is the partitions that the member reported, if any.
-    pub fn advance(
-        &self,
-        (target_epoch, target): (i32, &Partitions),
-        owned: Option<&Partitions>,
-        holders: impl Fn(&PartitionId) -> usize,
-    ) -> Self {
-        let may_own =
-            |partitions: &AssignedEpochs| partitions.keys().any(|it| owned.is_none_or(|owned| owned.contains(it)));
-        if may_own(&self.revoking) {
-            return self.clone();
-        }
-        let (mut assigned, revoking): (AssignedEpochs, AssignedEpochs) =
-            self.assigned.iter().partition(|(partition, _)| target.contains(partition));
-        if may_own(&revoking) {
-            return Self { state: MemberState::UnrevokedPartitions, assigned, revoking, ..*self };
-        }
-        for partition in target {
-            if holders(partition) == usize::from(self.revoking.contains_key(partition)) {
-                assigned.entry(*partition).or_insert(target_epoch);
-            }
-        }
-        let state = if assigned.len() < target.len() { MemberState::UnreleasedPartitions } else { MemberState::Stable };
-        let previous_epoch = if target_epoch == self.epoch { self.previous_epoch } else { self.epoch };
-        Self { epoch: target_epoch, previous_epoch, state, assigned, revoking: AssignedEpochs::new() }
-    }
-
     pub fn stored(&self) -> CurrentMemberAssignment {
-        let stored = |holdings: &AssignedEpochs| {
+        let stored = |holdings: &AssignedEpochs<PartitionId>| {
             let topic = |(topic_id, partitions): (TopicId, Vec<i32>)| {
                 let epochs = partitions.iter().map(|&index| holdings[&PartitionId { topic: topic_id, index }]);
                 TopicPartitions { topic_id, assignment_epochs: Some(epochs.collect()), partitions }
@@ -123,11 +63,7 @@ impl From<CurrentMemberAssignment> for CurrentAssignment {
         Self {
             epoch: stored.member_epoch,
             previous_epoch: stored.previous_member_epoch,
-            state: match stored.state {
-                0 => MemberState::Stable,
-                1 => MemberState::UnrevokedPartitions,
-                _ => MemberState::UnreleasedPartitions,
-            },
+            state: stored.state.into(),
             assigned: holdings(&stored.assigned_partitions),
             revoking: holdings(&stored.partitions_pending_revocation),
         }
@@ -138,9 +74,7 @@ pub struct ConsumerMember {
     pub metadata: MemberMetadata,
     pub target: Partitions,
     pub current: CurrentAssignment,
-    session_end: Instant,
-    /// Heartbeats do not keep a member that fails to revoke in time or, if it is classic, to join or sync.
-    pub(super) rebalance_deadline: Option<Instant>,
+    pub(super) deadlines: MemberDeadlines,
     /// Whether the member's last reported partitions equal its assignment. Until then every response repeats the
     /// assignment, because a client that loses a response does not always send a full request.
     pub(super) has_acknowledged: bool,
@@ -153,8 +87,7 @@ impl ConsumerMember {
             metadata: Self::blank_metadata(),
             target: Partitions::new(),
             current: CurrentAssignment::default(),
-            session_end: Instant::default(),
-            rebalance_deadline: None,
+            deadlines: MemberDeadlines::default(),
             has_acknowledged: false,
             memory: account.charge(0),
         }
@@ -178,16 +111,12 @@ impl ConsumerMember {
 
     pub(super) fn renew_session(&mut self, op: &mut GroupOp<'_>) {
         let own = self.metadata.classic.as_ref().map(|classic| millis(classic.session_timeout_ms));
-        self.session_end = op.deadline(own.unwrap_or_else(|| op.consumer_timing().session_timeout));
+        self.deadlines.renew_session(op, own.unwrap_or_else(|| op.consumer_timing().session_timeout));
     }
 
     /// Starts the member's rebalance timeout, unless it is already running.
     pub(super) fn start_rebalance_timer(&mut self, op: &mut GroupOp<'_>) {
-        self.rebalance_deadline.get_or_insert_with(|| op.deadline(millis(self.metadata.rebalance_timeout_ms)));
-    }
-
-    pub(super) fn deadline(&self) -> Instant {
-        self.rebalance_deadline.map_or(self.session_end, |rebalance_deadline| rebalance_deadline.min(self.session_end))
+        self.deadlines.start_rebalance(op, self.metadata.rebalance_timeout_ms);
     }
 
     pub(super) fn check_epoch(&self, epoch: i32) -> Result<(), GroupError> {

@@ -13,14 +13,15 @@ mod target;
 
 pub use self::heartbeat::{assignment_of, check_heartbeat, check_upgrade};
 pub use self::legacy::partitions_by_name;
-use self::member::MemberState;
 pub use self::member::{
     ConsumerMember, CurrentAssignment, Partitions, describe_assignment, names_bytes, partitions_of, sorted,
     stored_target,
 };
 pub use self::target::hash_topics;
 use super::operation::MemoryAccount;
+use super::reconciliation::{self, MemberState};
 use super::record::ConsumerGroupRecord;
+use super::ref_counts::RefCounts;
 use super::static_members::StaticMembers;
 use super::{GroupError, GroupOp, GroupRecord};
 use crate::cluster::metadata::HistoryPosition;
@@ -37,24 +38,6 @@ struct ResolvedPattern {
     /// The image and the authorization version that the topics were last checked against.
     checked_against: (HistoryPosition, u64),
     _memory: Charge,
-}
-
-/// The number of members that have each key.
-struct RefCounts<K>(Map<K, usize>);
-
-impl<K: Clone + Eq + std::hash::Hash> RefCounts<K> {
-    fn count<'a>(&mut self, keys: impl IntoIterator<Item = &'a K>, change: isize)
-    where
-        K: 'a,
-    {
-        for key in keys {
-            let index = self.0.get_index_of(key).unwrap_or_else(|| self.0.insert_full(key.clone(), 0).0);
-            self.0[index] = self.0[index].strict_add_signed(change);
-            if self.0[index] == 0 {
-                self.0.swap_remove_index(index);
-            }
-        }
-    }
 }
 
 pub struct ConsumerGroup {
@@ -81,9 +64,9 @@ impl ConsumerGroup {
             members: Map::default(),
             matches: Map::default(),
             instances: StaticMembers::default(),
-            names: RefCounts(Map::default()),
-            patterns: RefCounts(Map::default()),
-            holders: RefCounts(Map::default()),
+            names: RefCounts::default(),
+            patterns: RefCounts::default(),
+            holders: RefCounts::default(),
             checked_against: HistoryPosition::default(),
             account,
         }
@@ -106,7 +89,7 @@ impl ConsumerGroup {
     }
 
     pub fn subscribed_topics(&self) -> Set<&String> {
-        self.names.0.keys().chain(self.matches.values().flat_map(|matches| &matches.topics)).collect()
+        self.names.keys().chain(self.matches.values().flat_map(|matches| &matches.topics)).collect()
     }
 
     fn write(&mut self, op: &mut GroupOp<'_>, change: ConsumerGroupRecord) {
@@ -162,12 +145,7 @@ impl ConsumerGroup {
             self.names.count(&metadata.subscribed_topic_names, change);
             self.patterns.count(member::pattern_of(metadata), change);
         }
-        if let Some(instance) =
-            old.instance_id.filter(|old| self.instances.holder(old).is_some_and(|holder| holder == id))
-        {
-            self.instances.remove(&instance);
-        }
-        self.instances.insert(new.instance_id.as_deref(), id);
+        self.instances.update(id, old.instance_id.as_deref(), new.instance_id.as_deref());
     }
 
     fn replay_current(&mut self, id: &str, current: CurrentAssignment) {
@@ -191,20 +169,15 @@ impl ConsumerGroup {
     pub fn resume(&mut self, op: &mut GroupOp<'_>) {
         for member in self.members.values_mut() {
             member.renew_session(op);
-            if member.current.state == MemberState::UnrevokedPartitions {
+            if member.current.state == MemberState::Unrevoked {
                 member.start_rebalance_timer(op);
             }
         }
     }
 
     pub fn on_timer(&mut self, op: &mut GroupOp<'_>) {
-        let late = self.members.iter().filter(|(_, member)| member.deadline() <= op.now());
-        let late: Vec<_> = late.map(|(id, _)| id.clone()).collect();
-        for id in &late {
-            tracing::info!("the group {:.200} removes {id:.200}, which has timed out", op.group_id);
-            self.remove(op, id);
-        }
-        self.members.values().for_each(|member| op.wake_at(member.deadline()));
+        let late = reconciliation::timed_out(op, self.members.iter().map(|(id, member)| (id, &member.deadlines)));
+        late.iter().for_each(|id| self.remove(op, id));
         if !late.is_empty() {
             self.maybe_bump_epoch(op, true);
         }
@@ -219,25 +192,18 @@ impl ConsumerGroup {
         &mut self,
         request: &OffsetCommitRequest,
         knows_epochs: bool,
-        mut partitions: impl Iterator<Item = PartitionId>,
+        partitions: impl Iterator<Item = PartitionId>,
     ) -> Result<(), GroupError> {
         let member = self.members.get(&request.member_id).ok_or(GroupError::UnknownMember)?;
         if !member.is_classic() && !knows_epochs {
             return Err(GroupError::UnsupportedVersion("a member of a consumer group needs version 9 of OffsetCommit"));
         }
-        let (epoch, current) = (request.generation_id_or_member_epoch, &member.current);
-        let has_held = |partition| current.held_since(partition).is_some_and(|since| since <= epoch);
-        if epoch < current.epoch && partitions.all(has_held) {
-            return Ok(());
-        }
-        member.check_epoch(epoch)
+        let epoch = request.generation_id_or_member_epoch;
+        if member.current.has_held_since(epoch, partitions.map(Some)) { Ok(()) } else { member.check_epoch(epoch) }
     }
 
-    pub fn validate_fetch(&self, id: Option<&str>, epoch: i32) -> Result<(), GroupError> {
-        if id.is_none() && epoch < 0 {
-            return Ok(());
-        }
-        self.members.get(id.unwrap_or_default()).ok_or(GroupError::UnknownMember)?.check_epoch(epoch)
+    pub fn validate_fetch(&self, id: &str, epoch: i32) -> Result<(), GroupError> {
+        self.members.get(id).ok_or(GroupError::UnknownMember)?.check_epoch(epoch)
     }
 
     pub fn state(&self) -> &'static str {

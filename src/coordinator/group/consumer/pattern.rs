@@ -20,7 +20,7 @@ pub fn check_syntax(pattern: &str) -> Result<(), GroupError> {
 
 impl ConsumerGroup {
     pub(super) fn check_pattern_limit(&self, pattern: &str) -> Result<(), GroupError> {
-        if self.patterns.0.len() >= PATTERNS_MAX && !self.patterns.0.contains_key(pattern) {
+        if self.patterns.keys().len() >= PATTERNS_MAX && self.patterns.get(pattern) == 0 {
             return Err(GroupError::InvalidPattern(format!("the group has {PATTERNS_MAX} different ones already")));
         }
         Ok(())
@@ -28,7 +28,7 @@ impl ConsumerGroup {
 
     /// Returns whether any were dropped.
     pub(super) fn drop_unused_patterns(&mut self, op: &mut GroupOp<'_>) -> bool {
-        let unused = self.matches.keys().filter(|pattern| !self.patterns.0.contains_key(*pattern));
+        let unused = self.matches.keys().filter(|pattern| self.patterns.get(*pattern) == 0);
         let changes: Vec<_> = unused.map(|pattern| ConsumerGroupRecord::Pattern(pattern.clone(), None)).collect();
         let has_changed = !changes.is_empty();
         changes.into_iter().for_each(|change| self.write(op, change));

@@ -48,7 +48,7 @@ impl ConsumerGroup {
 
     fn is_subscribed(&self, topic: &str) -> bool {
         let contains = |topics: &[String]| topics.binary_search_by(|name| name.as_str().cmp(topic)).is_ok();
-        self.names.0.contains_key(topic) || self.matches.values().any(|matches| contains(&matches.topics))
+        self.names.get(topic) > 0 || self.matches.values().any(|matches| contains(&matches.topics))
     }
 
     pub(super) fn is_target_stale(&self) -> bool {

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::{MEMBER_BYTES, PARTITION_BYTES, ShareGroup, ShareGroupRecord, assignor, metadata_bytes};
 use crate::cluster::metadata::Change;
 use crate::coordinator::group::consumer::{self, Partitions};
-use crate::coordinator::group::operation::check_names;
+use crate::coordinator::group::operation::{check_faults, check_names};
+use crate::coordinator::group::reconciliation::JOINING;
 use crate::coordinator::group::{ClientInfo, GroupError, GroupOp};
 use crate::protocol::wire::group::consumer_group_heartbeat::LEAVING;
 use crate::protocol::wire::share::records::{ShareGroupMetadata, ShareMemberAssignment, ShareMemberMetadata};
@@ -13,20 +14,15 @@ use crate::protocol::wire::share::share_group_heartbeat::{
     ShareGroupHeartbeatRequest as Request, ShareGroupHeartbeatResponse as Response,
 };
 
-const JOINING: i32 = 0;
-
 pub fn check_heartbeat(request: &Request) -> Result<(), GroupError> {
     let has_subscription = request.subscribed_topic_names.as_ref().is_some_and(|names| !names.is_empty());
-    let faults = [
+    check_faults([
         (request.member_id.trim().is_empty(), "the member id is empty"),
         (request.group_id.trim().is_empty(), "the group id is empty"),
         (request.rack_id.as_ref().is_some_and(|rack| rack.trim().is_empty()), "the rack id is empty"),
         (request.member_epoch == JOINING && !has_subscription, "a member that joins must give topic names"),
         (request.member_epoch < LEAVING, "the member epoch is below -1"),
-    ];
-    if let Some((_, fault)) = faults.into_iter().find(|(is_so, _)| *is_so) {
-        return Err(GroupError::InvalidRequest(fault));
-    }
+    ])?;
     let names = request.subscribed_topic_names.iter().flatten().chain(&request.rack_id);
     check_names(names.chain([&request.group_id, &request.member_id]))
 }

@@ -15,6 +15,7 @@ pub mod offset_fetch;
 pub mod records;
 pub mod streams_group_describe;
 pub mod streams_group_heartbeat;
+pub mod streams_records;
 pub mod sync_group;
 
 use bytes::Bytes;
@@ -44,6 +45,17 @@ pub trait Versioned: Wire {
         Self::decode(&mut after_version::<Self>(bytes)?.without_allowance())
     }
 }
+
+/// Implements [`Versioned`] for values, each with its first flexible version.
+macro_rules! flexible_from {
+    ($($value:ty: $version:literal,)*) => {$(
+        impl Versioned for $value {
+            const FIRST_FLEXIBLE: i16 = $version;
+        }
+    )*};
+}
+
+use flexible_from;
 
 fn after_version<T: Versioned>(bytes: &Bytes) -> Result<Reader<'_>, DecodeError> {
     let version = version_of(bytes)?;

@@ -2,22 +2,14 @@
 
 use bytes::Bytes;
 
-use super::Versioned;
 use super::join_group::JoinGroupRequestProtocol;
+use super::{Versioned, flexible_from};
 use crate::model::{Timestamp, Uuid};
 use crate::protocol::wire::message;
 
 impl Versioned for GroupKey {}
 impl Versioned for NameKey {}
 impl Versioned for OffsetKey {}
-
-macro_rules! flexible_from {
-    ($($value:ty: $version:literal,)*) => {$(
-        impl Versioned for $value {
-            const FIRST_FLEXIBLE: i16 = $version;
-        }
-    )*};
-}
 
 flexible_from! {
     OffsetCommit: 4,

@@ -31,7 +31,11 @@ impl Handler for ListGroupsRequest {
 async fn list(call: &Call, request: &ListGroupsRequest, sees_all: bool) -> Result<Vec<ListedGroup>, GroupError> {
     let filter = |words: &[String]| words.iter().map(|word| word.trim().to_ascii_lowercase()).collect::<Set<_>>();
     let passes = |filter: &Set<String>, word: &str| filter.is_empty() || filter.contains(&word.to_ascii_lowercase());
-    let (states, types) = (filter(&request.states_filter), filter(&request.types_filter));
+    let (mut states, types) = (filter(&request.states_filter), filter(&request.types_filter));
+    // Kafka's filter spells this state so.
+    if states.contains("not_ready") {
+        states.insert("notready".into());
+    }
     let is_wanted = |group: &ListedGroup| {
         passes(&states, &group.group_state)
             && passes(&types, &group.group_type)

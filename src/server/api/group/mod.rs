@@ -7,6 +7,7 @@ mod membership;
 mod offsets;
 mod share;
 mod share_offsets;
+mod streams;
 mod txn_offset_commit;
 
 pub use self::committers::Committers;
@@ -86,6 +87,7 @@ fn code_of(error: &GroupError) -> Code {
         GroupError::StaleEpoch => code::STALE_MEMBER_EPOCH,
         GroupError::UnsupportedAssignor(_) => code::UNSUPPORTED_ASSIGNOR,
         GroupError::InvalidPattern(_) => code::INVALID_REGULAR_EXPRESSION,
+        GroupError::InvalidTopology(_) => code::STREAMS_INVALID_TOPOLOGY,
         GroupError::UnknownPartition => code::UNKNOWN_TOPIC_OR_PARTITION,
         GroupError::MetadataTooLarge => code::OFFSET_METADATA_TOO_LARGE,
         GroupError::Unstable => code::UNSTABLE_OFFSET_COMMIT,

@@ -1,6 +1,6 @@
 //! Tests the minimum permissions that Kafka documents for each kind of client, and partly authorized requests.
 
-use super::resources::{TxnIdentity, commit, consumer_join_request, find_coordinator_request};
+use super::resources::{TxnIdentity, commit, consumer_join_request, find_coordinator_request, streams_join_request};
 use super::test_broker::{denied, on_cluster, on_group, on_topic, on_transaction};
 use super::{TestBroker, scenario};
 use crate::protocol::wire::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
@@ -214,4 +214,24 @@ scenarios! {
     writing_to_an_id_and_its_topics_is_enough_for_a_transaction: transactional_producer,
     a_request_is_served_for_the_topics_that_are_allowed: allowed_in_part,
     describe_permission_reveals_names_and_operations: what_describing_reveals,
+}
+
+#[test]
+fn a_streams_group_creates_its_internal_topics_only_if_the_member_may_create_them_all() {
+    scenario(&[], async |_, broker| {
+        prepare_to_consume(broker, "words", "app").await;
+        let (join, describe) = (streams_join_request("app", "words", &["app-a", "app-b"]), on_topic(Describe, "app-*"));
+        let rights =
+            |created| [on_topic(Read, "words"), on_group(Read, "app"), describe.clone(), on_topic(Create, created)];
+        broker.set(&rights("app-a")).await;
+        let statuses = broker.alice.call(1, &join).await.status.unwrap();
+        assert!(statuses.iter().any(|it| it.status_detail.ends_with("not authorized to create app-b")), "{statuses:?}");
+        assert_eq!(broker.admin.describe("app-a").await.error_code, code::UNKNOWN_TOPIC_OR_PARTITION);
+        broker.set(&rights("app-*")).await;
+        broker.alice.call(1, &join).await;
+        let mut poller = broker.poller();
+        while broker.admin.describe("app-b").await.error_code != code::NONE {
+            poller.wait().await;
+        }
+    });
 }

@@ -15,6 +15,9 @@ use crate::protocol::wire::group::offset_commit::{
     OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use crate::protocol::wire::group::offset_fetch::OffsetFetchRequest;
+use crate::protocol::wire::group::streams_group_heartbeat::{
+    StreamsGroupHeartbeatRequest, Subtopology, TopicInfo, Topology,
+};
 use crate::protocol::wire::init_producer_id::InitProducerIdRequest;
 use crate::protocol::wire::metadata::MetadataRequest;
 use crate::protocol::wire::produce::ProduceRequest;
@@ -51,6 +54,27 @@ pub fn consumer_join_request(group: &str, topics: &[&str]) -> ConsumerGroupHeart
         rebalance_timeout_ms: 10_000,
         subscribed_topic_names: Some(topics.iter().map(|&name| name.into()).collect()),
         topic_partitions: Some(Vec::new()),
+        ..Default::default()
+    }
+}
+
+/// Its topology reads `source`, and has a store for each of `changelogs`.
+pub fn streams_join_request(group: &str, source: &str, changelogs: &[&str]) -> StreamsGroupHeartbeatRequest {
+    let changelogs = changelogs.iter().map(|&name| TopicInfo { name: name.into(), ..Default::default() });
+    let only = Subtopology {
+        subtopology_id: "0".into(),
+        source_topics: vec![source.into()],
+        state_changelog_topics: changelogs.collect(),
+        ..Default::default()
+    };
+    StreamsGroupHeartbeatRequest {
+        group_id: group.into(),
+        member_id: "member".into(),
+        rebalance_timeout_ms: 10_000,
+        topology: Some(Topology { epoch: 0, subtopologies: vec![only] }),
+        active_tasks: Some(Vec::new()),
+        standby_tasks: Some(Vec::new()),
+        warmup_tasks: Some(Vec::new()),
         ..Default::default()
     }
 }
@@ -159,6 +183,8 @@ pub struct TestResources {
     pub group: &'static str,
     /// A consumer group whose member is assigned `topic`.
     pub consumers: &'static str,
+    /// A streams group whose topology reads `topic`.
+    pub streams: &'static str,
     /// A producer that has added `topic` to a transaction.
     pub txn: TxnIdentity,
 }
@@ -179,17 +205,27 @@ impl TestResources {
         let admin = &mut broker.admin;
         assert_eq!(admin.produce(topic, batch(&["secret"])).await, Ok(0));
         assert_eq!(admin.call(8, &commit(group, &[topic], 1)).await.topics[0].partitions[0].error_code, code::NONE);
+        let streams = "counting";
+        assert_eq!(admin.call(1, &streams_join_request(streams, topic, &[])).await.error_code, code::NONE);
         let txn = TxnIdentity::start(admin, "payments").await;
         let added = admin.call(3, &txn.add_partitions_request(&[topic])).await.results_by_topic_v3_and_below;
         assert_eq!(added[0].results_by_partition[0].partition_error_code, code::NONE);
         let deletable_by_id = admin.describe(DELETABLE_BY_ID).await.topic_id;
-        Self { topic, topic_id, deletable, deletable_by_id, group, consumers, txn }
+        Self { topic, topic_id, deletable, deletable_by_id, group, consumers, streams, txn }
     }
 
     /// A copy whose names refer to resources that do not exist.
     pub fn absent(self) -> Self {
         let txn = TxnIdentity { id: "no-payments", ..self.txn };
-        Self { topic: "no-orders", deletable: "no-doomed", group: "no-billing", consumers: "no-shipping", txn, ..self }
+        Self {
+            topic: "no-orders",
+            deletable: "no-doomed",
+            group: "no-billing",
+            consumers: "no-shipping",
+            streams: "no-counting",
+            txn,
+            ..self
+        }
     }
 
     /// All state that a request could change, as seen by a super user.

@@ -291,6 +291,7 @@ fn an_admin_client_of_the_controller_listener_is_authenticated_and_authorized() 
             deletable_by_id: Uuid::ZERO,
             group: "g",
             consumers: "h",
+            streams: "s",
             txn,
         };
         for probe in probes(resources).iter().filter(|probe| is_offered(probe.key)) {

@@ -179,17 +179,26 @@ fn the_newest_directory_has_every_kind_of_file_and_record() {
         );
     }
 
-    // The same holds for the records of share groups.
-    let mut kinds = BTreeSet::from([legacy_offset, 10, 11, 14]);
-    for (_, segment) in within(OFFSETS_TOPIC).filter(|(path, _)| path.extension() == Some("log".as_ref())) {
+    // The same holds for the records of share and streams groups.
+    let mut kinds = group_record_kinds(&files);
+    kinds.extend([legacy_offset, 10, 11, 14].into_iter().chain(STREAMS_KINDS));
+    for kind in (0..=255).filter(|kind| !kinds.contains(kind)) {
+        assert_eq!(GroupRecord::decode(&[0, kind], None), Ok(None), "no record of a group is of kind {kind}");
+    }
+}
+
+const STREAMS_KINDS: [u8; 6] = [17, 19, 20, 21, 22, 23];
+
+fn group_record_kinds(files: &Files) -> BTreeSet<u8> {
+    let mut kinds = BTreeSet::new();
+    let is_segment = |path: &str| path.contains(OFFSETS_TOPIC) && path.ends_with(".log");
+    for (_, segment) in files.iter().filter(|(path, _)| is_segment(path.to_str().unwrap())) {
         let batches = record::batches(segment).take_while(|(_, batch)| record::verify(batch).is_ok());
         for (_, batch) in batches.filter(|(header, _)| !header.is_control()) {
             record::for_each_record(batch, |record| kinds.extend(record.key.map(|key| key[1]))).unwrap();
         }
     }
-    for kind in (0..=255).filter(|kind| !kinds.contains(kind)) {
-        assert_eq!(GroupRecord::decode(&[0, kind], None), Ok(None), "no record of a group is of kind {kind}");
-    }
+    kinds
 }
 
 #[test]
@@ -202,4 +211,5 @@ fn the_next_directory_has_the_records_that_no_release_has() {
     let records = Vec::from_iter(entries.flat_map(|bytes| metadata::decode(bytes).unwrap()));
     assert!(records.iter().any(|record| matches!(record, metadata::Record::BalancerMoves(_))));
     assert!(records.iter().any(|record| matches!(record, metadata::Record::QuorumRecovered(_))));
+    assert!(group_record_kinds(&files).is_superset(&STREAMS_KINDS.into()));
 }

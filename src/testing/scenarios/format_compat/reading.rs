@@ -17,6 +17,7 @@ use crate::protocol::wire::group::consumer_protocol::{Assignment, Subscription};
 use crate::protocol::wire::group::describe_groups::DescribeGroupsRequest;
 use crate::protocol::wire::group::list_groups::ListGroupsRequest;
 use crate::protocol::wire::group::offset_fetch::OffsetFetchRequest;
+use crate::protocol::wire::group::streams_group_describe::StreamsGroupDescribeRequest;
 use crate::protocol::wire::metadata::MetadataRequest;
 use crate::protocol::wire::offset_for_leader_epoch::{
     OffsetForLeaderEpochRequest, OffsetForLeaderPartition, OffsetForLeaderTopic,
@@ -260,6 +261,7 @@ impl Reader<'_> {
             let members = match &*group.group_type {
                 "classic" => classic_members(link, &group.group_id).await,
                 "share" => share_members_and_offsets(link, &group.group_id).await,
+                "streams" => streams_members(link, &group.group_id).await,
                 _ => consumer_members(link, &group.group_id).await,
             };
             self.note(format!("members of {}", group.group_id), members);
@@ -325,6 +327,14 @@ async fn classic_members(link: &mut TestConnection, group: &str) -> String {
             "{id} as {instance:?} from {}{} wants {topics:?} by {protocol} and has {assigned}",
             it.client_id, it.client_host
         )
+    }))
+}
+
+async fn streams_members(link: &mut TestConnection, group: &str) -> String {
+    let request = StreamsGroupDescribeRequest { group_ids: vec![group.into()], ..Default::default() };
+    listed(link.call(0, &request).await.groups.remove(0).members.iter().map(|it| {
+        let tasks = it.assignment.active_tasks.iter().map(|tasks| (&tasks.subtopology_id, &tasks.partitions));
+        format!("{} {} {:?}", it.member_id, it.member_epoch, Vec::from_iter(tasks))
     }))
 }
 

@@ -29,7 +29,9 @@ use crate::security::Operation::{Describe, Read, Write};
 use crate::security::sasl::Hash;
 use crate::server::api::code;
 use crate::testing::scenarios::SECOND;
-use crate::testing::scenarios::authorization::resources::{TxnIdentity, commit, consumer_join_request};
+use crate::testing::scenarios::authorization::resources::{
+    TxnIdentity, commit, consumer_join_request, streams_join_request,
+};
 use crate::testing::scenarios::authorization::test_broker::{
     any_acl, create_acls_request, delete_acls_request, denied, on_group, on_topic,
 };
@@ -262,6 +264,12 @@ async fn form_groups(cluster: &Cluster) {
         heartbeat.member_epoch = reply.member_epoch;
         heartbeat.topic_partitions = reply.assignment.map(|it| it.topic_partitions).or(heartbeat.topic_partitions);
         cluster.pause(SECOND).await;
+    }
+
+    // The second request comes after the initial delay, and gets tasks.
+    for _ in 0..2 {
+        assert_eq!(link.call(1, &streams_join_request("streams", "orders", &[])).await.error_code, code::NONE);
+        cluster.pause(4 * SECOND).await;
     }
 
     let mut offsets = commit("billing", &["orders", "codecs"], 2);

@@ -10,6 +10,7 @@ mod offsets;
 mod pending;
 mod salvage;
 mod settings;
+mod streams;
 
 use bytes::Bytes;
 

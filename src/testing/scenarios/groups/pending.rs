@@ -41,12 +41,17 @@ pub(super) async fn stage(link: &mut TestConnection, writer: &TxnProducer, parti
     assert_eq!(stage_with(link, writer, &staging(writer, partition, offset)).await, code::NONE);
 }
 
-async fn stage_as(link: &mut TestConnection, writer: &TxnProducer, member_id: &str, generation_id: i32) -> i16 {
+pub(super) async fn stage_as(
+    link: &mut TestConnection,
+    writer: &TxnProducer,
+    member_id: &str,
+    generation_id: i32,
+) -> i16 {
     let request = TxnOffsetCommitRequest { member_id: member_id.into(), generation_id, ..staging(writer, 0, 1) };
     stage_with(link, writer, &request).await
 }
 
-async fn end(server: &Server, writer: &mut TxnProducer, is_commit: bool) {
+pub(super) async fn end(server: &Server, writer: &mut TxnProducer, is_commit: bool) {
     writer.end(is_commit).await;
     server.pause(SECOND).await;
 }

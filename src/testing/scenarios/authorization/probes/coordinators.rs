@@ -12,6 +12,7 @@ use crate::protocol::wire::group::offset_delete::{OffsetDeleteRequest, OffsetDel
 use crate::protocol::wire::group::offset_fetch::{
     OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
 };
+use crate::protocol::wire::group::streams_group_describe::StreamsGroupDescribeRequest;
 use crate::protocol::wire::group::sync_group::SyncGroupRequest;
 use crate::protocol::wire::init_producer_id::InitProducerIdRequest;
 use crate::protocol::wire::transaction::add_offsets_to_txn::AddOffsetsToTxnRequest;
@@ -24,6 +25,7 @@ use crate::protocol::wire::transaction::write_txn_markers::{
 use crate::security::Operation::*;
 use crate::testing::scenarios::authorization::resources::{
     TestResources, TxnIdentity, commit, consumer_join_request, find_coordinator_request, init_producer_id_request,
+    streams_join_request,
 };
 use crate::testing::scenarios::authorization::test_broker::{on_cluster, on_group, on_topic, on_transaction};
 
@@ -51,6 +53,16 @@ pub fn members(TestResources { topic, group, consumers, .. }: TestResources) -> 
         probe(.., described).needs([on_group(Describe, consumers)]).needs([on_topic(Describe, topic)]),
         probe(.., consumer_join_request("subscribed", &[topic]))
             .needs([on_group(Read, "subscribed")])
+            .needs([on_topic(Describe, topic)]),
+    ]
+}
+
+pub fn streams(TestResources { topic, streams, .. }: TestResources) -> Vec<Probe> {
+    let described = StreamsGroupDescribeRequest { group_ids: vec![streams.into()], ..Default::default() };
+    vec![
+        probe(.., described).needs([on_group(Describe, streams)]).needs([on_topic(Describe, topic)]),
+        probe(.., streams_join_request("streaming", topic, &[]))
+            .needs([on_group(Read, "streaming")])
             .needs([on_topic(Describe, topic)]),
     ]
 }

@@ -88,6 +88,7 @@ pub fn probes(resources: TestResources) -> Vec<Probe> {
         topics::descriptions,
         topics::changes,
         coordinators::members,
+        coordinators::streams,
         coordinators::groups,
         coordinators::transactions,
         share::share_groups,
