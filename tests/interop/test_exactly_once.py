@@ -4,6 +4,8 @@ import time
 from collections import Counter
 from contextlib import closing
 
+import pytest
+
 from harness.cluster import Cluster
 from harness.node import Node
 from harness.wait import wait_until
@@ -58,8 +60,9 @@ def test_a_consume_transform_produce_loop_handles_each_record_once() -> None:
 
 
 @needs_ringmill
-def test_kafka_streams_counts_each_record_once_in_its_window() -> None:
-    with three_nodes(21_000) as cluster:
+@pytest.mark.parametrize(("protocol", "base_port"), [("classic", 21_000), ("streams", 21_500)])
+def test_kafka_streams_counts_each_record_once_in_its_window(protocol: str, base_port: int) -> None:
+    with three_nodes(base_port) as cluster:
         source, output = Topic(3, bootstrap=cluster.bootstrap), Topic(3, bootstrap=cluster.bootstrap)
         start = (int(time.time() * 1000) // MINUTE - 10) * MINUTE
         counts, common = Counter[str](), [f"word{number}" for number in range(17)]
@@ -71,7 +74,7 @@ def test_kafka_streams_counts_each_record_once_in_its_window() -> None:
         pauses = [f"!pause{number}" for number in range(len(KILLS))]
         for number, pause in enumerate(pauses):
             say(common * 15 + [pause] + common * 15, minute=number // 2)
-        arguments = (cluster.bootstrap, source.name, output.name, f"{cluster.directory}/state")
+        arguments = (cluster.bootstrap, source.name, output.name, f"{cluster.directory}/state", protocol)
         with closing(Pipeline("count", *arguments)) as application:
             kill_in_each_pause(cluster, application, output)
             group = f"{source.name}-to-{output.name}"

@@ -15,7 +15,8 @@ import org.apache.kafka.common.Uuid;
 final class Aliases {
     /** Free-text fields, and the broker's addresses and paths. */
     private static final Set<String> LEFT_OUT = Set.of("error_message", "batch_index_error_message", "documentation",
-            "acknowledge_error_message", "port", "cluster_id", "log_dir", "total_bytes", "usable_bytes");
+            "acknowledge_error_message", "port", "cluster_id", "log_dir", "total_bytes", "usable_bytes",
+            "status_detail", "endpoint_information_epoch");
     private static final Set<String> CLOCKS = Set.of(
             "timestamp", "max_timestamp", "last_timestamp", "log_append_time_ms", "transaction_start_time_ms");
     private static final Set<String> EPOCHS = Set.of(

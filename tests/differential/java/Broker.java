@@ -82,6 +82,11 @@ final class Broker {
         settleGroups();
     }
 
+    void awaitTopics(List<Object> names) {
+        await("creates " + names, Connection.TIMEOUT_MS, () -> ask(METADATA, 12, Tree.of()).all("topics").stream()
+                .map(topic -> topic.get("name")).toList().containsAll(names));
+    }
+
     /** The first may overtake a request on another connection, and the second that request's response. */
     void settleGroups() {
         for (int round = 0; round < 3; round++) {

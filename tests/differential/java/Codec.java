@@ -87,7 +87,7 @@ final class Codec {
         return switch (type.toString()) {
             case "INT8" -> (Object) (byte) number;
             case "INT16" -> (Object) (short) number;
-            case "INT32" -> (Object) (int) number;
+            case "UINT16", "INT32" -> (Object) (int) number;
             case "INT64" -> (Object) number;
             case "BOOLEAN" -> Boolean.TRUE.equals(value);
             case "STRING", "COMPACT_STRING" -> value == null ? "" : value;

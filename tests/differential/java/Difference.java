@@ -13,7 +13,8 @@ record Difference(Call call, String path, List<Tree> theirs, List<Tree> ours, Ob
     /** What pairs the elements of two lists. */
     private static final List<String> KEYS = List.of("name", "topic", "index", "partition", "partition_index",
             "partition_id", "last_offset", "offset", "first_offset", "group_id", "member_id", "transactional_id",
-            "resource_name", "user", "entity", "key", "source", "batch_index", "topic_name");
+            "resource_name", "user", "entity", "key", "source", "batch_index", "topic_name", "subtopology_id",
+            "status_code", "user_endpoint");
 
     static List<Difference> between(Call call, Tree kafka, Tree ringmill) {
         var found = new ArrayList<Difference>();

@@ -19,7 +19,7 @@ final class KnownDifferences {
     record Rule(String name, Predicate<Difference> applies, Predicate<Difference> parts) {}
 
     static final List<Rule> RULES = Stream.of(anywhere(), topics(), producing(), fetching(), groups(), transactions(),
-            ShareDifferences.rules()).flatMap(List::stream).toList();
+            ShareDifferences.rules(), StreamsDifferences.rules()).flatMap(List::stream).toList();
 
     private KnownDifferences() {}
 
@@ -56,6 +56,8 @@ final class KnownDifferences {
                     && it.kafkaSays(RESOURCE_NOT_FOUND, UNACCEPTABLE_CREDENTIAL, UNSUPPORTED_SASL_MECHANISM);
             case CONSUMER_GROUP_HEARTBEAT -> it.codes(GROUP_MAX_SIZE_REACHED, UNKNOWN_MEMBER_ID)
                     || it.ringmillSays(INVALID_REGULAR_EXPRESSION) && !it.kafkaSays(NONE);
+            case STREAMS_GROUP_HEARTBEAT -> it.ringmillSays(INVALID_REQUEST)
+                    && !it.kafkaSays(NONE) && repeatsAnOffset(it.request());
             case JOIN_GROUP -> it.codes(UNKNOWN_MEMBER_ID, INCONSISTENT_GROUP_PROTOCOL);
             case PRODUCE -> it.ringmillSays(INVALID_REQUIRED_ACKS) && it.request().is("acks", 2)
                     || it.codes(INVALID_RECORD, INVALID_TIMESTAMP)
@@ -65,6 +67,10 @@ final class KnownDifferences {
             case TXN_OFFSET_COMMIT -> it.kafkaSays(INVALID_PRODUCER_EPOCH) && namesNoTransaction(it);
             default -> false;
         };
+    }
+
+    private static boolean repeatsAnOffset(Tree heartbeat) {
+        return heartbeat.list("task_offsets").size() > 1 || heartbeat.list("task_end_offsets").size() > 1;
     }
 
     private static boolean repeatsOne(List<Tree> settings) {

@@ -8,16 +8,18 @@ import org.apache.kafka.common.protocol.ApiKeys;
 /** Runs scenarios on both brokers: KAFKA_PORT RINGMILL_PORT A..B SCENARIOS TRACE */
 final class Main {
     private static final int STEPS = 250;
-    private static final Map<String, Function<Context, Scenario>> SCENARIOS = new TreeMap<>(Map.of(
-            "topics", TopicScenario::new,
-            "log", LogScenario::new,
-            "classic", context -> new GroupScenario(context, 4, 0),
-            "consumer", context -> new GroupScenario(context, 0, 4),
-            "mixed", context -> new GroupScenario(context, 1, 1),
-            "share", ShareGroupScenario::new,
-            "sharefetch", ShareFetchScenario::new,
-            "transactions", TransactionScenario::new,
-            "users", UserScenario::new));
+    private static final Map<String, Function<Context, Scenario>> SCENARIOS = new TreeMap<>(Map.ofEntries(
+            Map.entry("topics", TopicScenario::new),
+            Map.entry("log", LogScenario::new),
+            Map.entry("classic", context -> new GroupScenario(context, 4, 0)),
+            Map.entry("consumer", context -> new GroupScenario(context, 0, 4)),
+            Map.entry("mixed", context -> new GroupScenario(context, 1, 1)),
+            Map.entry("share", ShareGroupScenario::new),
+            Map.entry("sharefetch", ShareFetchScenario::new),
+            Map.entry("topology", context -> new StreamsScenario(context, 1)),
+            Map.entry("streams", context -> new StreamsScenario(context, 2)),
+            Map.entry("transactions", TransactionScenario::new),
+            Map.entry("users", UserScenario::new)));
 
     private Main() {}
 

@@ -16,7 +16,7 @@ final class Pair implements AutoCloseable {
             ALTER_PARTITION_REASSIGNMENTS);
     private static final Set<ApiKeys> WRITE_MARKERS = Set.of(END_TXN, INIT_PRODUCER_ID, WRITE_TXN_MARKERS);
     private static final Set<ApiKeys> ONLY_READ = Set.of(FETCH, LIST_OFFSETS, METADATA, OFFSET_FOR_LEADER_EPOCH,
-            OFFSET_FETCH, FIND_COORDINATOR, CONSUMER_GROUP_DESCRIBE, SHARE_GROUP_DESCRIBE);
+            OFFSET_FETCH, FIND_COORDINATOR, CONSUMER_GROUP_DESCRIBE, SHARE_GROUP_DESCRIBE, STREAMS_GROUP_DESCRIBE);
 
     /** The brokers no longer hold the same state, so the rest of the scenario would show nothing. */
     static final class Diverged extends RuntimeException {
@@ -67,9 +67,7 @@ final class Pair implements AutoCloseable {
         }
         var hidden = side.aliases().hide(api == FETCH ? withEachTopicOnce(reply) : reply);
         if (CHANGE_METADATA.contains(api) || api == METADATA && !request.is("allow_auto_topic_creation", false)) {
-            broker.settleMetadata();
-            report.count(KnownDifferences.EPOCHS_GO_ON, side.aliases().learnEpochs(broker.ask(METADATA, 12,
-                    Tree.of())));
+            settleMetadata(side);
         }
         if (WRITE_MARKERS.contains(api)) {
             broker.settleTransactions();
@@ -79,6 +77,20 @@ final class Pair implements AutoCloseable {
             LockSupport.parkNanos(1_500_000);
         }
         return hidden;
+    }
+
+    private void settleMetadata(Side side) {
+        side.broker().settleMetadata();
+        var topics = side.broker().ask(METADATA, 12, Tree.of());
+        report.count(KnownDifferences.EPOCHS_GO_ON, side.aliases().learnEpochs(topics));
+    }
+
+    /** Waits for topics that the brokers create after they have answered. */
+    void awaitTopics(List<Object> names) {
+        for (var side : sides) {
+            side.broker().awaitTopics(names);
+            settleMetadata(side);
+        }
     }
 
     /** A topic may come several times in a response to Fetch, each time with some of its partitions. */

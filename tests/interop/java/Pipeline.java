@@ -1,4 +1,5 @@
 import java.time.Duration;
+import java.util.HashMap;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Scanner;
@@ -19,7 +20,7 @@ final class Pipeline {
         System.setProperty("org.slf4j.simpleLogger.defaultLogLevel", "error");
         switch (args[0]) {
             case "shout" -> ExactlyOnce.run(args[1], "shouter", args[2], args[3], Pipeline::shout);
-            case "count" -> count(args[1], args[2], args[3], args[4]);
+            case "count" -> count(args[1], args[2], args[3], args[4], args[5]);
             default -> throw new IllegalArgumentException("expected shout or count");
         }
     }
@@ -31,7 +32,7 @@ final class Pipeline {
     }
 
     /** Grouping by value takes a repartition. With no cache, every record gives one new count. */
-    private static void count(String bootstrap, String from, String to, String directory) {
+    private static void count(String bootstrap, String from, String to, String directory, String protocol) {
         var builder = new StreamsBuilder();
         var counts = builder.<String, String>stream(from)
                 .groupBy((key, word) -> word)
@@ -42,17 +43,21 @@ final class Pipeline {
                 .selectKey((word, line) -> word.key());
         counts.to(to);
         counts.foreach((word, line) -> pauseAfter(line));
-        Map<String, Object> settings = Map.of(
+        var settings = new HashMap<String, Object>(Map.of(
                 "bootstrap.servers", bootstrap,
                 "application.id", from + "-to-" + to,
-                "group.instance.id", "counter",
+                "group.protocol", protocol,
                 "processing.guarantee", "exactly_once_v2",
                 // A pause lasts while nodes are killed and started.
                 "transaction.timeout.ms", 90_000,
                 "statestore.cache.max.bytes", 0,
                 "state.dir", directory,
                 "default.key.serde", Serdes.StringSerde.class,
-                "default.value.serde", Serdes.StringSerde.class);
+                "default.value.serde", Serdes.StringSerde.class));
+        // A streams group refuses a static member's successor until the session of the killed one has ended.
+        if (protocol.equals("classic")) {
+            settings.put("group.instance.id", "counter");
+        }
         var streams = new KafkaStreams(builder.build(), new StreamsConfig(settings));
         streams.setUncaughtExceptionHandler(failure -> {
             failure.printStackTrace();
