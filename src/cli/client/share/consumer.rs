@@ -65,8 +65,9 @@ impl ShareConsumer {
         }
     }
 
+    /// Whether it has partitions, and the last poll reached all their leaders.
     pub fn is_fetching(&self) -> bool {
-        self.sessions.values().any(ShareSession::is_open)
+        self.failing_since.is_none() && self.sessions.values().any(ShareSession::is_open)
     }
 
     /// Acquires up to `wanted` records, all of which must be accepted before the next poll. Some may have been visited
@@ -97,8 +98,11 @@ impl ShareConsumer {
         if self.locked_at.elapsed() >= self.lock_duration / RENEWALS_PER_LOCK {
             self.locked_at = Instant::now();
             self.acquired.iter().for_each(|&record| acknowledge(&mut self.sessions, record, AcknowledgeType::Renew));
-            // A group may forbid renewals. If a lock expires, the acceptance fails and is reported.
-            _ = self.exchange_acknowledgements(client);
+            // A group may forbid renewals. If a lock then expires, the acceptance fails and is reported.
+            let failure = self.exchange_acknowledgements(client).err();
+            if let Some(error) = failure.filter(|error| error.code() != Some(code::INVALID_RECORD_STATE)) {
+                tracing::warn!("some locks could not be renewed, and their records may be delivered again: {error}");
+            }
         }
         self.heartbeat(client)
     }

@@ -71,10 +71,11 @@ impl Printer<'_> {
         Ok(())
     }
 
-    /// Records that other members hold count too, because they may be released.
+    /// Records that other members hold count too, because they may be released. So does an unknown lag.
     fn has_lag(&self, client: &mut Client) -> Result<bool> {
         let offsets = client.share_offsets(self.group)?;
-        Ok(offsets.iter().any(|((topic, _), offset)| topic == self.topic.0 && offset.lag > Some(0)))
+        let mut of_topic = offsets.iter().filter(|((topic, _), _)| topic == self.topic.0).map(|(_, offset)| offset);
+        Ok(of_topic.any(|offset| offset.start.is_some() && offset.lag != Some(0)))
     }
 }
 
