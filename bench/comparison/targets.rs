@@ -59,8 +59,8 @@ fn tuning(kind: &Kind) -> Tuning {
 fn warm_up_mix(Tuning { nodes: replicas, has_share_groups, .. }: Tuning) -> Vec<Traffic> {
     let lone = Traffic { groups: 1, replicas, ..Traffic::default() };
     if has_share_groups {
-        let single = Traffic { partitions: 4, group_type: GroupType::Share, consumers: 16, ..lone };
-        return vec![Traffic { producers: 4, records: 75, retention_mb: Some(1000), ..single.clone() }, single];
+        let single = Traffic { partitions: 4, producers: 4, group_type: GroupType::Share, consumers: 16, ..lone };
+        return vec![Traffic { records: 75, retention_mb: Some(1000), ..single.clone() }, single];
     }
     let single = Traffic { partitions: 16, producers: 50, ..lone.clone() };
     let keyed = Traffic { partitions: 200, producers: 4, batches: 50, ..single.clone() };
