@@ -13,3 +13,4 @@ mod local;
 mod monitoring;
 mod serve;
 mod share;
+mod streams;
