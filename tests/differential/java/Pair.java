@@ -62,7 +62,7 @@ final class Pair implements AutoCloseable {
         }
         if (api == METADATA && !request.is("allow_auto_topic_creation", false)) {
             // ringmill's first response describes the topics that it creates, and Kafka's second does.
-            broker.settleMetadata();
+            settleMetadata(side);
             reply = broker.ask(api, version, side.aliases().reveal(request));
         }
         var hidden = side.aliases().hide(api == FETCH ? withEachTopicOnce(reply) : reply);
