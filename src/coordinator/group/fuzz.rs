@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::record::{ConsumerGroupRecord, GroupRecord};
+use super::share::ShareGroupRecord;
 use super::streams::StreamsGroupRecord;
 use super::{GroupShared, Groups};
 use crate::config::Config;
@@ -24,11 +25,18 @@ fn seeds() -> Vec<Vec<u8>> {
             ConsumerGroupRecord::Current("m".into(), Arbitrary::arbitrary(rng)),
             ConsumerGroupRecord::Pattern("t.*".into(), Arbitrary::arbitrary(rng)),
         ];
+        let share = [
+            ShareGroupRecord::Epoch(Arbitrary::arbitrary(rng)),
+            ShareGroupRecord::Member("m".into(), Arbitrary::arbitrary(rng)),
+            ShareGroupRecord::Current("m".into(), Arbitrary::arbitrary(rng)),
+            ShareGroupRecord::State(Default::default(), Some(Default::default())),
+        ];
         let offset = GroupRecord::Offset { topic: "t".into(), partition: 0, value: Arbitrary::arbitrary(rng) };
         let changes = [offset, GroupRecord::Classic(Arbitrary::arbitrary(rng))]
             .into_iter()
             .chain(consumer.map(GroupRecord::Consumer))
-            .chain(StreamsGroupRecord::one_of_each(rng).map(GroupRecord::Streams));
+            .chain(StreamsGroupRecord::one_of_each(rng).map(GroupRecord::Streams))
+            .chain(share.map(GroupRecord::Share));
         joined(changes.map(|change| change.encode("g")).flat_map(|(key, value)| [key, value.unwrap_or_default()]))
     };
     (0..4).map(one_of_each).collect()

@@ -161,6 +161,10 @@ impl<'a> GroupOp<'a> {
         self.shared.limits.warn(self.now(), warning);
     }
 
+    pub(super) fn is_memory_full(&self) -> bool {
+        self.shared.limits.memory().is_exhausted()
+    }
+
     /// Checks that there is memory for new offsets.
     pub(super) fn check_new_entry(&self, bytes: usize) -> Result<(), GroupError> {
         self.check_memory(Growth::NewEntry, bytes)

@@ -9,6 +9,9 @@ use super::{GroupError, GroupOp};
 use crate::host::Instant;
 use crate::protocol::wire::millis;
 
+/// The most partitions or tasks that a heartbeat may list as owned. They are parsed before any budget is charged.
+pub const OWNED_MAX: usize = 250_000;
+
 pub const JOINING: i32 = 0;
 /// The epoch of a static member that has stopped, and whose assignment is kept for its return.
 pub const STATIC_LEAVE: i32 = -2;

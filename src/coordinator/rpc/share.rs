@@ -10,6 +10,7 @@ use crate::model::{BrokerId, Map, Offset, PartitionId};
 use crate::protocol::wire::coordinator_rpc::{RpcRequest, RpcResponse};
 use crate::protocol::wire::share::rpc::{
     AppendDeadLetters, LoadShareState, LoadedShareState, ShareRequest, ShareResponse, ShareRpcError, WriteShareState,
+    WrittenShareState,
 };
 
 impl CoordinatorRpc {
@@ -20,8 +21,14 @@ impl CoordinatorRpc {
         }
     }
 
-    pub async fn write_share_state(self: &Rc<Self>, write: WriteShareState) -> Result<(), ShareRpcError> {
-        self.send_share(self.group_coordinator(&write.group), ShareRequest::Write(write)).await.map(drop)
+    pub async fn write_share_state(
+        self: &Rc<Self>,
+        write: WriteShareState,
+    ) -> Result<WrittenShareState, ShareRpcError> {
+        match self.send_share(self.group_coordinator(&write.group), ShareRequest::Write(write)).await? {
+            ShareResponse::Written(written) => Ok(written),
+            _ => Err(ShareRpcError::Unavailable),
+        }
     }
 
     pub async fn append_dead_letters(self: &Rc<Self>, append: AppendDeadLetters) -> Result<(), ShareRpcError> {

@@ -28,6 +28,8 @@ pub struct SharePartitionConfig {
     pub record_lock_duration: Duration,
     pub delivery_count_limit: i16,
     pub max_record_locks: i64,
+    /// Whether rounding up to a whole batch may exceed `max_record_locks`.
+    pub may_exceed_locks: bool,
     pub is_renew_enabled: bool,
     pub has_dead_letter_topic: bool,
 }
@@ -135,7 +137,7 @@ impl SharePartition {
     /// Acquires the batch's records at and after `from`. Returns whether the acquisition may go on.
     fn acquire_batch(&mut self, acquisition: &mut Acquisition<'_>, batch: &Range<Offset>, from: Offset) -> bool {
         let locks_max = match acquisition.limit {
-            AcquireLimit::BatchOptimized(_) if self.has_free_locks() => IN_FLIGHT_MAX,
+            AcquireLimit::BatchOptimized(_) if self.config.may_exceed_locks && self.has_free_locks() => IN_FLIGHT_MAX,
             _ => self.config.max_record_locks.min(IN_FLIGHT_MAX),
         };
         let mut next = batch.start.max(from);

@@ -13,7 +13,7 @@ pub const CREATION_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct AutoCreation {
     pub throttle_time_ms: i32,
-    /// About the first topic that the controller refused.
+    /// Why a topic has not been created.
     pub failure: Option<String>,
 }
 
@@ -24,11 +24,19 @@ pub fn may_create(call: &Call, name: &str) -> bool {
 /// Topics beyond the client's quota are left for its next request.
 pub async fn create_on_demand(call: &Call, wanted: impl Iterator<Item = NewTopic>) -> AutoCreation {
     let (broker, quota) = (&call.api.broker, MutationQuota::of(call, true));
-    let wanted: Vec<_> = wanted.take_while(|topic| quota.admit_topic(topic).is_ok()).collect();
+    let mut obstacle = None;
+    let mut admit = |topic: &NewTopic| {
+        let is_admitted = quota.admit_topic(topic).is_ok();
+        obstacle = (!is_admitted).then(|| "the client has used up its controller_mutation_rate".to_owned());
+        is_admitted
+    };
+    let wanted: Vec<_> = wanted.take_while(|topic| admit(topic)).collect();
     let names: Vec<_> = wanted.iter().map(|topic| topic.name.clone()).collect();
     let results =
         broker.host.timeout_at(broker.host.now() + CREATION_TIMEOUT, broker.controller.create_topics(wanted, false));
-    let results = results.await.and_then(Result::ok).unwrap_or_default();
+    let results =
+        results.await.map_or(Err("the controller has not answered yet".into()), |it| it.map_err(|it| it.to_string()));
+    let results = results.map_err(|error| obstacle = Some(error)).unwrap_or_default();
     let throttle_time_ms = quota.count(results.iter().flatten().map(|topic| topic.partitions as usize).sum());
     let mut errors = names.iter().zip(results).filter_map(|(name, it)| Some((name, it.err()?)));
     let refused = errors.find(|(_, error)| !matches!(error, ControllerError::TopicExists(_)));
@@ -36,5 +44,5 @@ pub async fn create_on_demand(call: &Call, wanted: impl Iterator<Item = NewTopic
     if let Some(failure) = &failure {
         call.api.warnings.warn(&broker.host, format_args!("{failure}"));
     }
-    AutoCreation { throttle_time_ms, failure }
+    AutoCreation { throttle_time_ms, failure: failure.or(obstacle) }
 }

@@ -5,7 +5,7 @@ use super::{ConsumerGroup, ConsumerMember, Partitions, pattern, sorted};
 use crate::config::Assignor;
 use crate::coordinator::group::operation::{check_faults, check_names};
 use crate::coordinator::group::reconciliation::{
-    HeartbeatFields, JOINING, MemberState, STATIC_LEAVE, WAITING_INTERVAL,
+    HeartbeatFields, JOINING, MemberState, OWNED_MAX, STATIC_LEAVE, WAITING_INTERVAL,
 };
 use crate::coordinator::group::record::ConsumerGroupRecord;
 use crate::coordinator::group::{ClientInfo, GroupError, GroupOp, TopicVisibility};
@@ -34,7 +34,9 @@ pub fn check_heartbeat(op: &GroupOp<'_>, client: &ClientInfo, request: &Request)
     let is_joining = request.member_epoch == JOINING;
     let has_subscription = request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
     let owns_nothing = request.topic_partitions.as_ref().is_some_and(Vec::is_empty);
+    let owned: usize = request.topic_partitions.iter().flatten().map(|topic| topic.partitions.len()).sum();
     check_faults([
+        (owned > OWNED_MAX, "a member owns at most 250,000 partitions"),
         (is_joining && !owns_nothing, "a member that joins must give an empty list of partitions"),
         (is_joining && !has_subscription, "a member that joins must give topic names or a regular expression"),
     ])?;

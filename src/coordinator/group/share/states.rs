@@ -12,7 +12,9 @@ use crate::coordinator::group::{GroupError, GroupOp, GroupRecord};
 use crate::host::Charge;
 use crate::model::{Offset, PartitionId, TopicId, Uuid};
 use crate::protocol::wire::share::records::{ShareState, StoredBatch, StoredSnapshot};
-use crate::protocol::wire::share::rpc::{LoadShareState, LoadedShareState, ShareRpcError, WriteShareState};
+use crate::protocol::wire::share::rpc::{
+    LoadShareState, LoadedShareState, ShareRpcError, WriteShareState, WrittenShareState,
+};
 
 /// The memory charged for a state, without its topic's name and its batches. A node of the map is about half full.
 const STATE_BYTES: usize = 2 * size_of::<(PartitionId, ShareState, Charge)>();
@@ -110,8 +112,8 @@ impl ShareStates {
     /// An unchanged snapshot is logged too. Only its commit shows that this is still the group's coordinator.
     ///
     /// A snapshot may grow beyond the memory budget, because a queue could otherwise never finish the records that would
-    /// shrink it. Its leader's budget bounds it.
-    pub fn store(&mut self, op: &mut GroupOp<'_>, write: WriteShareState) -> Result<(), ShareRpcError> {
+    /// shrink it. The result tells the leader to take fewer locks then.
+    pub fn store(&mut self, op: &mut GroupOp<'_>, write: WriteShareState) -> Result<WrittenShareState, ShareRpcError> {
         let WriteShareState { partition, load_id, version, snapshot, .. } = write;
         let old = self.get(partition).filter(|old| old.load_id == load_id).ok_or(ShareRpcError::Fenced)?;
         if version < old.version {
@@ -120,7 +122,7 @@ impl ShareStates {
         let new = ShareState { topic: old.topic.clone(), writer_epoch: old.leader_epoch, version, snapshot, ..*old };
         op.check_storable(0).map_err(|_| ShareRpcError::Unavailable)?;
         self.write(op, partition, Some(new));
-        Ok(())
+        Ok(WrittenShareState { is_memory_full: op.is_memory_full() })
     }
 
     /// Makes every record from each start offset on available, with no delivery counted.

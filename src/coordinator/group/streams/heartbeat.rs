@@ -1,11 +1,12 @@
 //! StreamsGroupHeartbeat, with which a member joins, reports its progress, reconciles its tasks, and leaves.
 
 use super::StreamsGroupRecord;
-use super::member::{memory_cost, metadata_bytes};
-use super::tasks::{TaskOffsets, Tasks};
+use super::member::{OffsetsState, memory_cost, metadata_bytes};
+use super::tasks::{TaskOffsets, Tasks, sums_bytes};
 use super::{Heartbeat, StreamsGroup, StreamsReply};
 use crate::coordinator::group::reconciliation::{JOINING, STATIC_LEAVE};
 use crate::coordinator::group::{GroupError, GroupOp};
+use crate::coordinator::runtime::CoordinatorUnavailable;
 use crate::protocol::wire::group::streams_group_heartbeat::StreamsGroupHeartbeatRequest as Request;
 use crate::protocol::wire::group::streams_records::StreamsMemberMetadata;
 
@@ -18,6 +19,7 @@ impl StreamsGroup {
         let (id, settings) = (heartbeat.request.member_id.clone(), op.streams_settings());
         let predecessor = self.validate_member(&heartbeat)?;
         self.validate_topology(op, &heartbeat)?;
+        self.request_lost_offsets(&heartbeat)?;
         let was_empty = self.is_empty();
         let member_changed = self.upsert_member(op, &heartbeat, predecessor)?;
         if was_empty && self.initial_delay_end.is_none_or(|end| end <= op.now()) {
@@ -92,7 +94,9 @@ impl StreamsGroup {
         self.check_capacity(op, heartbeat, old, &metadata)?;
         // A static member may restart with another client id, host or endpoint, and keep its tasks.
         let is_static = heartbeat.request.instance_id.is_some();
-        let needs_target = !is_static || old.is_none_or(|old| assignor_input(old) != assignor_input(&metadata));
+        let drops_own_tasks = predecessor.as_ref().is_some_and(|old| old != id && self.members.contains_key(id));
+        let needs_target =
+            !is_static || drops_own_tasks || old.is_none_or(|old| assignor_input(old) != assignor_input(&metadata));
         if let Some(topology) = heartbeat.topology.as_ref().filter(|_| self.topology.is_none()) {
             self.write(op, StreamsGroupRecord::Topology(Some(topology.stored().clone())));
             self.refresh_topics(&op.inner.image);
@@ -137,18 +141,31 @@ impl StreamsGroup {
         }
     }
 
-    /// A report for which there is no memory is dropped, because an error would stop the application.
+    fn request_lost_offsets(&mut self, heartbeat: &Heartbeat) -> Result<(), GroupError> {
+        let member = self.members.get_mut(&heartbeat.request.member_id);
+        let Some(member) = member.filter(|it| it.offsets_state != OffsetsState::Current) else { return Ok(()) };
+        let is_complete = heartbeat.is_joining() || heartbeat.positions.is_some() && heartbeat.ends.is_some();
+        if member.offsets_state == OffsetsState::Lost && !is_complete {
+            member.offsets_state = OffsetsState::Requested;
+            return Err(CoordinatorUnavailable::Loading.into());
+        }
+        (member.offsets, member.offsets_state) = (None, OffsetsState::Current);
+        Ok(())
+    }
+
+    /// A report for which there is no memory is ignored, because an error would stop the application.
     fn note_offsets(&mut self, op: &GroupOp<'_>, heartbeat: &mut Heartbeat) {
         if heartbeat.positions.is_none() && heartbeat.ends.is_none() {
             return;
         }
         let id = &heartbeat.request.member_id;
         let member = &mut self.members[id];
-        let old = member.offsets.take().unwrap_or_default();
-        let old_bytes = old.bytes();
-        let positions = heartbeat.positions.take().unwrap_or(old.positions);
-        let new = TaskOffsets { positions, ends: heartbeat.ends.take().unwrap_or(old.ends) };
-        member.offsets = op.check_growth(old_bytes, new.bytes()).is_ok().then_some(new);
+        let TaskOffsets { positions, ends } = member.offsets.get_or_insert_default();
+        for (known, reported) in [(positions, heartbeat.positions.take()), (ends, heartbeat.ends.take())] {
+            if let Some(reported) = reported.filter(|it| op.check_growth(sums_bytes(known), sums_bytes(it)).is_ok()) {
+                *known = reported;
+            }
+        }
         member.recharge(&self.account, id);
     }
 

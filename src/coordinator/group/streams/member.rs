@@ -17,12 +17,22 @@ const TAG_BYTES: usize = 64;
 const CHARGES_PER_HELD_TASK: usize = 3;
 pub const CHARGES_PER_TASK: usize = 1 + CHARGES_PER_HELD_TASK;
 
+/// A client sends its offsets only when they change, or after an error. They are not logged, so a load loses them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OffsetsState {
+    Current,
+    Lost,
+    /// The member has been given an error, so that it sends them again.
+    Requested,
+}
+
 pub struct StreamsMember {
     pub metadata: StreamsMemberMetadata,
     pub target: Tasks,
     pub current: CurrentAssignment,
     /// `None` until the member reports any. Clients before Kafka 4.4 never do.
     pub offsets: Option<TaskOffsets>,
+    pub offsets_state: OffsetsState,
     pub deadlines: MemberDeadlines,
     /// Whether the member's last reported tasks equal its assignment. Until then every response repeats the assignment.
     pub has_acknowledged: bool,
@@ -32,7 +42,16 @@ pub struct StreamsMember {
 impl StreamsMember {
     pub fn new(account: &MemoryAccount) -> Self {
         let (metadata, target, current, deadlines) = Default::default();
-        Self { metadata, target, current, offsets: None, deadlines, has_acknowledged: false, memory: account.charge(0) }
+        Self {
+            metadata,
+            target,
+            current,
+            offsets: None,
+            offsets_state: OffsetsState::Current,
+            deadlines,
+            has_acknowledged: false,
+            memory: account.charge(0),
+        }
     }
 
     pub fn recharge(&mut self, account: &MemoryAccount, id: &str) {

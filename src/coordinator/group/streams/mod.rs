@@ -20,7 +20,7 @@ mod topology;
 
 pub use self::internal_topics::summary;
 use self::internal_topics::{Sizes, TopicProblem};
-use self::member::{Holders, StreamsMember};
+use self::member::{Holders, OffsetsState, StreamsMember};
 pub use self::record::StreamsGroupRecord;
 pub use self::request::Heartbeat;
 pub use self::response::StreamsReply;
@@ -60,6 +60,8 @@ pub struct StreamsGroup {
     endpoint_epoch: i32,
     // These are not logged.
     topics: Option<ConfiguredTopics>,
+    /// The size of the last target, including the tasks of members that have left since.
+    target_bytes: usize,
     initial_delay_end: Option<Instant>,
     /// The first member that asked the application to shut down, until the group is empty.
     shutdown_requester: Option<String>,
@@ -78,6 +80,7 @@ impl StreamsGroup {
             holders: Holders::default(),
             endpoint_epoch: 0,
             topics: None,
+            target_bytes: 0,
             initial_delay_end: None,
             shutdown_requester: None,
             memory: account.charge(0),
@@ -178,6 +181,13 @@ impl StreamsGroup {
     pub fn resume(&mut self, op: &mut GroupOp<'_>) {
         let session_timeout = op.streams_settings().timing.session_timeout;
         self.members.values_mut().for_each(|member| member.renew_deadlines(op, session_timeout));
+        self.target_bytes = self.assigned_bytes();
+        if self.members.values().any(|member| member.target.last().is_some_and(|(role, _)| *role == Role::Warmup)) {
+            // Until a member shows that it reports no offsets, it gets no stateful task without a warm-up.
+            for member in self.members.values_mut() {
+                (member.offsets, member.offsets_state) = (Some(Default::default()), OffsetsState::Lost);
+            }
+        }
         if self.endpoint_epoch != 0 {
             // The members have the epochs of the previous coordinator, which counted differently.
             self.endpoint_epoch =

@@ -5,7 +5,7 @@ use super::tasks::{self, ID_BYTES_MAX, OffsetSums, Tasks, offset_sums};
 use super::topology::Topology;
 use super::topology_cost;
 use crate::coordinator::group::operation::check_faults;
-use crate::coordinator::group::reconciliation::{HeartbeatFields, JOINING};
+use crate::coordinator::group::reconciliation::{HeartbeatFields, JOINING, OWNED_MAX};
 use crate::coordinator::group::{ClientInfo, GroupError, GroupOp};
 use crate::protocol::wire::group::streams_group_heartbeat::StreamsGroupHeartbeatRequest as Request;
 use crate::protocol::wire::group::streams_records::StreamsMemberMetadata;
@@ -87,7 +87,10 @@ fn check_fields(request: &Request) -> Result<(), GroupError> {
     let owned = lists.into_iter().flatten().flatten().map(|it| &it.subtopology_id);
     let offsets = [&request.task_offsets, &request.task_end_offsets].into_iter().flatten().flatten();
     let mut ids = owned.chain(offsets.map(|it| &it.subtopology_id)).chain(&request.process_id);
+    let tasks: usize = lists.into_iter().flatten().flatten().map(|it| it.partitions.len()).sum();
+    let reported = [&request.task_offsets, &request.task_end_offsets].into_iter().flatten().map(Vec::len).max();
     check_faults([
+        (tasks.max(reported.unwrap_or(0)) > OWNED_MAX, "a member has at most 250,000 tasks"),
         (has_regex, "a streams group cannot subscribe by regular expression; use group.protocol=classic"),
         (ids.any(|id| id.len() > ID_BYTES_MAX), "the id of a process or a subtopology is longer than 255 bytes"),
         (is_joining && !owns_nothing, "a member that joins must give empty lists of tasks"),

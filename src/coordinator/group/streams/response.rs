@@ -138,12 +138,14 @@ impl StreamsGroup {
 
 fn input_partitions(topology: &Topology, image: &Image, member: &StreamsMember, active: bool) -> Vec<TopicPartition> {
     let mut topics = BTreeMap::<_, Vec<_>>::new();
-    for (_, task) in member.current.assigned.keys().filter(|(role, _)| (*role == Role::Active) == active) {
-        let subtopology = topology.index_of(&task.subtopology).map(|index| &topology.subtopologies()[index]);
-        let has_partition =
-            |name: &&String| image.topic(name).is_some_and(|it| task.partition < it.partitions.len() as i32);
-        for topic in subtopology.into_iter().flat_map(inputs).filter(has_partition) {
-            topics.entry(topic).or_default().push(task.partition);
+    let tasks = Vec::from_iter(member.current.assigned.keys().filter(|(role, _)| (*role == Role::Active) == active));
+    for same in tasks.chunk_by(|(role, a), (other, b)| role == other && a.subtopology == b.subtopology) {
+        let subtopology = topology.index_of(&same[0].1.subtopology).map(|index| &topology.subtopologies()[index]);
+        for topic in subtopology.into_iter().flat_map(inputs) {
+            let count = image.topic(topic).map_or(0, |it| it.partitions.len() as i32);
+            for partition in same.iter().map(|(_, task)| task.partition).take_while(|&index| index < count) {
+                topics.entry(topic).or_default().push(partition);
+            }
         }
     }
     topics.into_iter().map(|(topic, partitions)| TopicPartition { topic: topic.clone(), partitions }).collect()

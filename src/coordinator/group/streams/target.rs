@@ -122,6 +122,7 @@ impl StreamsGroup {
     fn complete_target(&mut self, op: &mut GroupOp<'_>, assignment_timestamp: Timestamp) {
         let target = TargetAssignmentMetadata { assignment_epoch: self.metadata.epoch, assignment_timestamp };
         self.write(op, StreamsGroupRecord::TargetEpoch(Some(target)));
+        self.target_bytes = self.assigned_bytes();
     }
 
     /// None unless the topics are ready.
@@ -140,9 +141,12 @@ impl StreamsGroup {
         let standbys = settings.standby_replicas.min(self.members.len().saturating_sub(1));
         let copies = |subtopology: &SubtopologySpec| if subtopology.is_stateful { 1 + standbys } else { 1 };
         let wanted: usize = subtopologies.iter().map(|it| copies(it) * it.tasks as usize * task_bytes(&it.id)).sum();
-        let tasks = self.members.values().flat_map(|member| &member.target);
-        let assigned: usize = tasks.map(|(_, task)| task_bytes(&task.subtopology)).sum();
-        op.check_growth(CHARGES_PER_TASK * assigned, CHARGES_PER_TASK * wanted).is_ok()
+        wanted <= self.target_bytes
+            || op.check_growth(CHARGES_PER_TASK * self.assigned_bytes(), CHARGES_PER_TASK * wanted).is_ok()
+    }
+
+    pub(super) fn assigned_bytes(&self) -> usize {
+        self.members.values().flat_map(|member| &member.target).map(|(_, task)| task_bytes(&task.subtopology)).sum()
     }
 }
 

@@ -144,6 +144,10 @@ pub fn offset_sums(reported: &[TaskOffset]) -> Result<OffsetSums, GroupError> {
     if sums.len() == reported.len() { Ok(sums) } else { Err(GroupError::InvalidRequest("a task has two offsets")) }
 }
 
+pub fn sums_bytes(sums: &OffsetSums) -> usize {
+    sums.keys().map(|task| task_bytes(&task.subtopology)).sum()
+}
+
 /// How far a member's copies of state have come, as it last reported. This is not logged.
 #[derive(Clone, Debug, Default)]
 pub struct TaskOffsets {
@@ -160,6 +164,6 @@ impl TaskOffsets {
     }
 
     pub fn bytes(&self) -> usize {
-        self.positions.keys().chain(self.ends.keys()).map(|task| task_bytes(&task.subtopology)).sum()
+        sums_bytes(&self.positions) + sums_bytes(&self.ends)
     }
 }

@@ -19,7 +19,8 @@ use crate::replica::partition::{Isolation, Partition};
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The memory of one range of record states.
 const RANGE_BYTES: usize = 128;
-/// The limit of locks while the memory budget is exhausted. It is the least that a group can configure.
+/// The limit of locks while this core's memory budget, or the coordinator's, is exhausted.
+/// It is the least that a group can configure.
 const RECORD_LOCKS_MIN: i64 = 100;
 
 enum ContextState {
@@ -57,6 +58,8 @@ pub struct SharePartitionContext {
     waiters: FetchWaiters,
     /// Whether a fetch has used it since the task last looked.
     pub(super) is_used: Cell<bool>,
+    /// As of the last write.
+    pub(super) is_coordinator_full: Cell<bool>,
     /// Wakes the persister.
     pub(super) changed: Signal,
     /// Notified when a write is committed, and when the state is dropped.
@@ -70,7 +73,7 @@ impl SharePartitionContext {
     pub(super) const BYTES: usize = 4096;
 
     pub(super) fn new(manager: &Rc<SharePartitionManager>, group: Rc<str>, partition: &Rc<Partition>) -> Rc<Self> {
-        let (loads, waiters, is_used, changed, committed, ended) = Default::default();
+        let (loads, waiters, is_used, is_coordinator_full, changed, committed, ended) = Default::default();
         Rc::new(Self {
             settings: RefCell::new(read_settings(manager, &group)),
             memory: RefCell::new(manager.limits.memory().charge(Self::BYTES + group.len())),
@@ -81,6 +84,7 @@ impl SharePartitionContext {
             loads,
             waiters,
             is_used,
+            is_coordinator_full,
             changed,
             committed,
             ended,
@@ -110,11 +114,13 @@ impl SharePartitionContext {
     }
 
     fn rules_config(&self) -> SharePartitionConfig {
-        let (settings, is_memory_full) = (self.settings(), self.manager.limits.memory().is_exhausted());
+        let is_memory_full = self.manager.limits.memory().is_exhausted() || self.is_coordinator_full.get();
+        let settings = self.settings();
         SharePartitionConfig {
             record_lock_duration: settings.record_lock_duration,
             delivery_count_limit: settings.delivery_count_limit,
             max_record_locks: if is_memory_full { RECORD_LOCKS_MIN } else { settings.max_record_locks },
+            may_exceed_locks: !is_memory_full,
             is_renew_enabled: settings.is_renew_enabled,
             has_dead_letter_topic: settings.dead_letter_topic.is_some(),
         }

@@ -48,7 +48,7 @@ async fn load(context: &SharePartitionContext) -> Result<Uuid, ShareError> {
         Some(stored) => stored,
         None => ShareSnapshot::starting_at(first_start_offset(context).await),
     };
-    // The log may have lost records since, and given their offsets to others. Or the offsets were reset beyond its end.
+    // The log may have lost its tail since, and given those offsets to others. Or the offsets were reset beyond its end.
     let epoch_end = partition.log().end_of_epoch(stored.leader_epoch).filter(|_| stored.leader_epoch.0 >= 0);
     snapshot.truncate(epoch_end.map_or(partition.log().log_end_offset(), |(_, end)| end));
     context.on_loaded(&snapshot);
@@ -89,7 +89,8 @@ async fn write_until_fenced(context: &SharePartitionContext, load_id: Uuid) {
         let (began, partition) = (host.now(), context.partition().log().id());
         let write = WriteShareState { group: group.to_string(), partition, load_id, version: version.get(), snapshot };
         match context.manager.rpc.write_share_state(write).await {
-            Ok(()) => {
+            Ok(written) => {
+                context.is_coordinator_full.set(written.is_memory_full);
                 context.update(|rules| rules.on_committed(version));
                 context.on_verified(began);
             }

@@ -21,6 +21,7 @@ const DEFAULTS: SharePartitionConfig = SharePartitionConfig {
     record_lock_duration: Duration::from_secs(30),
     delivery_count_limit: 5,
     max_record_locks: 2000,
+    may_exceed_locks: true,
     is_renew_enabled: true,
     has_dead_letter_topic: false,
 };

@@ -117,6 +117,8 @@ fn a_large_batch_may_exceed_the_limit_of_locks_only_up_to_a_bound() {
     assert_eq!(Fixture::uniform(DEFAULTS, 2, 3000).fetch("a", ALL), [(0, 2999, 1)]);
     assert_eq!(Fixture::uniform(DEFAULTS, 2, 3000).fetch("a", RecordLimit(2500)), [(0, 1999, 1)]);
     assert_eq!(Fixture::uniform(DEFAULTS, 1, 1 << 30).fetch("a", ALL), [(0, IN_FLIGHT_MAX - 1, 1)]);
+    let short_of_memory = SharePartitionConfig { may_exceed_locks: false, ..DEFAULTS };
+    assert_eq!(Fixture::uniform(short_of_memory, 2, 3000).fetch("a", ALL), [(0, 1999, 1)]);
 }
 
 #[test]

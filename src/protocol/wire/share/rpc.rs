@@ -34,6 +34,12 @@ message! {
     }
 
     #[derive(Eq)]
+    pub struct WrittenShareState {
+        /// Whether the coordinator's memory for groups is exhausted.
+        is_memory_full: bool,
+    }
+
+    #[derive(Eq)]
     pub struct AppendDeadLetters {
         partition: PartitionId,
         batch: Bytes,
@@ -57,6 +63,7 @@ choice! {
         Loaded(LoadedShareState) = 1,
         /// The high watermark of each partition that the broker leads.
         EndOffsets(Vec<Option<i64>>) = 2,
+        Written(WrittenShareState) = 3,
     }
 
     #[derive(thiserror::Error)]

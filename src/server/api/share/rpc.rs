@@ -31,7 +31,7 @@ impl Api {
                 let act = |group: &mut Group, op: &mut GroupOp<'_>| {
                     group.share_states().ok_or(ShareRpcError::Fenced)?.store(op, write)
                 };
-                self.decide_for_leader(&id, act).await.map(|()| ShareResponse::Committed)
+                self.decide_for_leader(&id, act).await.map(ShareResponse::Written)
             }
             ShareRequest::ListEndOffsets(partitions) => {
                 let led = partitions.iter().map(|id| TopicRef::Id(id.topic).led(&self.broker, id.index, -1).ok());

@@ -60,7 +60,11 @@ fn no_task_has_two_owners_and_the_group_settles() {
                     _ => {}
                 }
                 if let Some(thread) = threads.get_mut(who) {
-                    assert_eq!(thread.heartbeat(link).await.error_code, code::NONE, "seed {seed}, step {step}");
+                    let mut code = thread.heartbeat(link).await.error_code;
+                    if code == code::COORDINATOR_LOAD_IN_PROGRESS {
+                        code = thread.heartbeat(link).await.error_code;
+                    }
+                    assert_eq!(code, code::NONE, "seed {seed}, step {step}");
                 }
                 check_exclusive(&threads);
             }

@@ -71,6 +71,7 @@ fn a_warmup_task_becomes_active_without_being_revoked_even_across_a_crash() {
         *link = server.coordinator_after_crash().await;
         b.lag = Some(10_000);
         b.heartbeat(link).await;
+        assert_eq!(a.heartbeat(link).await.error_code, code::COORDINATOR_LOAD_IN_PROGRESS);
         a.heartbeat(link).await;
         b.heartbeat(link).await;
         assert_eq!((a.active(), b.partitions()), (vec![0, 1], [vec![], vec![], vec![2, 3]]));
@@ -78,6 +79,50 @@ fn a_warmup_task_becomes_active_without_being_revoked_even_across_a_crash() {
         b.clone().heartbeat(link).await;
         b.heartbeat(link).await;
         assert_eq!((b.partitions(), describe(link).await.group_state), ([vec![2, 3], vec![], vec![]], "Stable".into()));
+    });
+}
+
+#[test]
+fn a_new_coordinator_asks_for_the_offsets_and_moves_no_task_cold_meanwhile() {
+    ready_scenario(&["group.streams.num.warmup.replicas=1"], async |server, link| {
+        let mut a = StreamThread::new("a");
+        let [mut b, mut c] = ["b", "c"].map(|id| StreamThread { lag: Some(50_000), ..StreamThread::new(id) });
+        settle(link, &mut [&mut a, &mut b, &mut c]).await;
+        assert_eq!((a.active().len(), b.partitions()[2].len() + c.partitions()[2].len()), (4, 1));
+        let (mut first, mut second) = if b.partitions()[2].is_empty() { (c, b) } else { (b, c) };
+
+        *link = server.coordinator_after_crash().await;
+        first.lag = Some(0);
+        let only_changes = Request { task_end_offsets: None, ..first.request() };
+        assert_eq!(link.call(1, &only_changes).await.error_code, code::COORDINATOR_LOAD_IN_PROGRESS);
+        assert_eq!(first.heartbeat(link).await.error_code, code::NONE);
+        first.lag = Some(50_000);
+        assert_eq!(a.heartbeat(link).await.error_code, code::COORDINATOR_LOAD_IN_PROGRESS);
+        settle(link, &mut [&mut a, &mut first, &mut second]).await;
+        assert_eq!([&a, &first, &second].map(|it| it.active().len()), [3, 1, 0]);
+    });
+}
+
+#[test]
+fn a_heartbeat_cannot_list_any_number_of_tasks() {
+    ready_scenario(&[], async |_, link| {
+        let mut a = StreamThread { epoch: 1, ..StreamThread::new("a") };
+        a.tasks[0] = vec![TaskIds { subtopology_id: "0".into(), partitions: (0..=250_000).collect() }];
+        assert_eq!(a.heartbeat(link).await.error_message.unwrap(), "a member has at most 250,000 tasks");
+    });
+}
+
+#[test]
+fn a_member_that_takes_over_an_instance_id_leaves_no_task_without_an_owner() {
+    ready_scenario(&[], async |_, link| {
+        let [mut old, mut other] = ["a1", "a2"].map(StreamThread::new);
+        old.first.instance_id = Some("i".into());
+        settle(link, &mut [&mut old, &mut other]).await;
+        old.leave(link, -2).await;
+        let mut again = StreamThread::new("a2");
+        again.first.instance_id = Some("i".into());
+        settle(link, &mut [&mut again]).await;
+        assert_eq!(again.active(), [0, 1, 2, 3]);
     });
 }
 
