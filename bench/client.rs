@@ -16,7 +16,7 @@ use ringmill::internal::wire::init_producer_id::InitProducerIdRequest;
 use ringmill::internal::wire::metadata::MetadataRequest;
 pub use ringmill::internal::wire::produce::ACKS_ALL;
 use ringmill::internal::wire::{Request, Writer, code, encode_request};
-use ringmill::internal::{Login, Mechanism, ProducerEpoch, ProducerId, Secret};
+use ringmill::internal::{Login, Mechanism, ProducerEpoch, ProducerId, SaslClient, Secret};
 use rustls::ClientConfig;
 
 /// A broker that does not respond for this long has failed.
@@ -70,7 +70,7 @@ impl SecuredListener {
             Self::Tls(address, config) => (address, Connector { tls: Some(config.clone()), ..PLAINTEXT }),
             Self::Login(address) => {
                 let login = Login { mechanism: Mechanism::Plain, user: USER.into(), password: Secret::new(PASSWORD) };
-                (address, Connector { login: Some(login), ..PLAINTEXT })
+                (address, Connector { login: Some(SaslClient::new(login)), ..PLAINTEXT })
             }
         };
         Ok(connector.open(&address.to_string())?)

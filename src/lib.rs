@@ -41,6 +41,7 @@ pub mod internal {
     pub use crate::protocol::record::{BatchBuilder, BatchHeader, Restamper, for_each_record, verify as verify_batch};
     pub use crate::protocol::wire;
     pub use crate::runtime::{pin_to_cpu, usable_cpus, wall_time};
+    pub use crate::security::sasl::SaslClient;
     pub use crate::security::tls::client_config as tls_client_config;
     pub use crate::security::{Operation, ResourceType};
 }

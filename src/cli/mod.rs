@@ -70,6 +70,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     abort_on_panic();
+    adopt_kerberos_config();
     let status = match Arguments::parse().command {
         Command::Serve { settings, log_format } => daemon(log_format, || serve::run(&settings)),
         Command::Local { dir, port, overrides } => daemon(LogFormat::Text, || local::run(&dir, port, &overrides)),
@@ -85,6 +86,15 @@ pub fn main() -> ExitCode {
         }),
     };
     ExitCode::from(status as u8)
+}
+
+/// Java finds `krb5.conf` by a system property, and MIT Kerberos by a variable.
+fn adopt_kerberos_config() {
+    let environment = crate::config::Environment::of_process();
+    if let Some(path) = environment.system_property("java.security.krb5.conf") {
+        // SAFETY: the process has no other thread yet.
+        unsafe { std::env::set_var("KRB5_CONFIG", path) };
+    }
 }
 
 fn daemon(format: LogFormat, run: impl FnOnce() -> Result<(), Box<dyn Error>>) -> Status {

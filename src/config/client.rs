@@ -5,7 +5,7 @@ use std::path::Path;
 use super::environment::Environment;
 use super::listeners::SecurityProtocol;
 use super::report::{ConfigError, Origin};
-use super::sasl::Login;
+use super::sasl::SaslLogin;
 use super::settings::Settings;
 use super::tls::ClientTls;
 use super::{properties, providers, read};
@@ -14,7 +14,7 @@ use super::{properties, providers, read};
 pub struct ClientConfig {
     pub bootstrap: Option<String>,
     pub tls: Option<ClientTls>,
-    pub login: Option<Login>,
+    pub login: Option<SaslLogin>,
     /// A TLS or SASL key that is ignored only because `security.protocol` is not set.
     pub ignored_key: Option<String>,
     /// The other keys of the command line that no command supports.
@@ -39,7 +39,7 @@ impl ClientConfig {
         Ok(Self {
             bootstrap: settings.take("bootstrap.servers")?.map(|given| given.value),
             tls: protocol.has_tls().then(|| ClientTls::take(&mut settings)).transpose()?,
-            login: protocol.has_sasl().then(|| Login::of_client(&mut settings)).transpose()?,
+            login: protocol.has_sasl().then(|| SaslLogin::of_client(&mut settings)).transpose()?,
             ignored_key,
             // Last, after every setting has been taken.
             unsupported_keys: (settings.unread())
@@ -64,7 +64,7 @@ mod tests {
         let jaas = "sasl.jaas.config=a.ScramLoginModule required username=\"ann\" password=\"sesame\";";
         for lines in [&[jaas][..], &["sasl.username=ann", "sasl.password=sesame"]] {
             let usual = ["security.protocol=sasl_plaintext", "sasl.mechanism=SCRAM-SHA-512"];
-            let login = load(&[&usual, lines].concat()).unwrap().login.unwrap();
+            let login = load(&[&usual, lines].concat()).unwrap().login.unwrap().password().unwrap().clone();
             assert_eq!((&*login.user, login.password.expose()), ("ann", "sesame"));
         }
     }
@@ -97,7 +97,13 @@ mod tests {
             "config.providers=env",
             "config.providers.env.class=org.apache.kafka.common.config.provider.EnvVarConfigProvider",
         ];
-        let login = ClientConfig::load(None, &lines.map(Into::into), environment).unwrap().login.unwrap();
+        let login = ClientConfig::load(None, &lines.map(Into::into), environment)
+            .unwrap()
+            .login
+            .unwrap()
+            .password()
+            .unwrap()
+            .clone();
         assert_eq!((&*login.user, login.password.expose()), ("ann", "sesame"));
     }
 }

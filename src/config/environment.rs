@@ -79,7 +79,7 @@ impl Environment {
     }
 
     /// A Java system property, from a `-Dname=value` in `KAFKA_OPTS`.
-    pub(super) fn system_property(&self, name: &str) -> Option<&str> {
+    pub fn system_property(&self, name: &str) -> Option<&str> {
         let options = self.get("KAFKA_OPTS")?.split_whitespace().map(|option| option.trim_matches(['"', '\'']));
         options.filter_map(|option| option.strip_prefix("-D")?.strip_prefix(name)?.strip_prefix('=')).next_back()
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::listeners::SecurityProtocol;
 use super::properties::Property;
+use super::sasl::{Mechanism, SaslConfig};
 
 /// Settings of clients and of earlier releases, and one that many examples copy and that never existed. Kafka 4's
 /// broker ignores them too.
@@ -21,18 +22,27 @@ const NOT_OF_BROKERS: [&str; 11] = [
     "ssl.enabled.mechanisms",
 ];
 
-/// Prefixes of the keys that only Kerberos, OAuth and delegation tokens read. Enabling any of those fails startup.
-const OF_OTHER_MECHANISMS: [&str; 10] = [
-    "delegation.token.expiry.",
-    "delegation.token.max.",
-    "gssapi.",
-    "oauthbearer.",
-    "sasl.kerberos.",
+/// Prefixes of the keys that only one mechanism reads.
+const OF_ONE_MECHANISM: [(&str, Mechanism); 4] = [
+    ("gssapi.", Mechanism::Gssapi),
+    ("sasl.kerberos.", Mechanism::Gssapi),
+    ("oauthbearer.", Mechanism::OAuthBearer),
+    ("sasl.oauthbearer.", Mechanism::OAuthBearer),
+];
+
+/// Parts of the keys that tune how Java gets and renews tickets, tokens and keys, or that name a claim which decides
+/// nothing in Kafka either.
+const LOGIN_TUNING: [&str; 10] = [
+    "sasl.kerberos.kinit.cmd",
+    "sasl.kerberos.min.time.before.relogin",
+    "sasl.kerberos.ticket.renew.",
     "sasl.login.connect.",
     "sasl.login.read.",
     "sasl.login.refresh.",
     "sasl.login.retry.",
-    "sasl.oauthbearer.",
+    "sasl.oauthbearer.header.urlencode",
+    "sasl.oauthbearer.jwks.endpoint.retry.",
+    "sasl.oauthbearer.scope.claim.name",
 ];
 
 /// What Kafka uses if the key is not set, after `org.apache.kafka.common.security.`.
@@ -58,6 +68,7 @@ pub fn is_default_class(Property { key, value, .. }: &Property) -> bool {
 pub struct InUse<'a> {
     /// The listeners that the node serves or connects to.
     pub protocols: &'a BTreeMap<String, SecurityProtocol>,
+    pub sasl: &'a SaslConfig,
     /// Whether the settings are for KRaft. With a ZooKeeper broker's, each node would become a cluster of its own.
     pub has_quorum: bool,
 }
@@ -67,7 +78,8 @@ impl InUse<'_> {
     pub fn cannot_matter(&self, listener: Option<&str>, general: &str) -> bool {
         let is_of = |family: &str| general.starts_with(family) || general.contains(&format!(".{family}"));
         NOT_OF_BROKERS.contains(&general)
-            || OF_OTHER_MECHANISMS.iter().any(|prefix| general.starts_with(prefix))
+            || OF_ONE_MECHANISM.iter().any(|&(prefix, it)| general.starts_with(prefix) && !self.sasl.uses(it))
+            || LOGIN_TUNING.iter().any(|part| general.contains(part))
             || self.ignores_zookeeper(general)
             // Whoever demands certificates on a listener without TLS believes that it is protected.
             || is_of("ssl.") && !general.ends_with("ssl.client.auth") && !self.has(listener, SecurityProtocol::has_tls)
@@ -120,11 +132,11 @@ mod tests {
             (SECURED, "opa.authorizer.ssl.keystore.password"),
             (SECURED, "listener.name.in.ssl.keystore.location"),
             (SECURED, "listener.name.in.plain.sasl.jaas.config"),
-            (SECURED, "listener.name.out.gssapi.sasl.jaas.config"),
-            (SECURED, "listener.name.out.oauthbearer.sasl.server.callback.handler.class"),
+            (SECURED, "listener.name.out.gssapi.sasl.login.class"),
+            (SECURED, "sasl.oauthbearer.assertion.file"),
             (SECURED, "security.protocol"),
             (SECURED, "sasl.mechanism"),
-            (SECURED, "delegation.token.max.lifetime.ms"),
+            (SECURED, "sasl.login.refresh.window.factor"),
             ("", "ssl.engine.factory.class"),
             ("", "sasl.server.callback.handler.class"),
         ] {
@@ -166,7 +178,7 @@ mod tests {
             ("", "listeners.name.plaintext.ssl.client.auth=required"),
             (similar, "listener.name.in.ssl.ssl.client.auth=required"),
             (similar, "listener.name.in.ssl.ssl.truststore.location=/t"),
-            (SECURED, "delegation.token.secret.key=a"),
+            (SECURED, "delegation.token.master.key=a"),
         ] {
             assert!(
                 notices(file, line).unwrap_err().to_string().starts_with(line.split('=').next().unwrap()),

@@ -81,7 +81,11 @@ mod tests {
         std::fs::write(dir.path().join("jaas"), jaas).unwrap();
         let sasl = load_in(dir.path(), &format!("{LISTENERS}{settings}"), &[options])?.0.sasl;
         let users = |name: &str| String::from_iter(sasl.served[name].plain_users.keys().cloned());
-        Ok([users("IN"), users("OUT"), sasl.logins.get("IN").map_or("", |it| it.password.expose()).into()])
+        Ok([
+            users("IN"),
+            users("OUT"),
+            sasl.logins.get("IN").map_or("", |it| it.password().unwrap().password.expose()).into(),
+        ])
     }
 
     #[test]

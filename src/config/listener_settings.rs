@@ -11,7 +11,7 @@ use super::properties::Property;
 use super::report::{ConfigError, Origin};
 use super::secret::is_secret;
 use super::settings::Settings;
-use super::{Config, Overrides, SaslConfig, StoreSource, TlsConfig, critical, providers};
+use super::{Config, Mechanism, Overrides, SaslConfig, StoreSource, TlsConfig, critical, providers};
 
 /// The settings that a [`Config`] was parsed from. They hold secrets, and say nothing that its other fields do not, so
 /// they are neither shown nor compared.
@@ -87,8 +87,9 @@ impl Config {
         }
         let Some(listener) = listener else { return Ok(()) };
         let mechanism = dynamic_key(key).and_then(|known| general.strip_suffix(known.key)).unwrap_or_default();
-        if !["", "plain.", "scram-sha-256.", "scram-sha-512."].contains(&mechanism) {
-            return Err(format!("{key} names no mechanism; choose from plain, scram-sha-256 and scram-sha-512"));
+        let names = Mechanism::ALL.map(|it| it.name().to_ascii_lowercase());
+        if !mechanism.is_empty() && !names.iter().any(|name| mechanism.strip_suffix('.') == Some(name)) {
+            return Err(format!("{key} names no mechanism; choose from {}", names.join(", ")));
         }
         let protocol = self.protocols.iter().find(|(name, _)| name.to_ascii_lowercase() == listener);
         let (kind, applies) = match general.starts_with("ssl.") {

@@ -1,5 +1,6 @@
 //! The node's typed settings, read from Kafka's `server.properties`. `docs/settings.md` lists them.
 
+mod audit;
 mod authorizer;
 mod balancer;
 mod client;
@@ -50,6 +51,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use self::audit::AuditConfig;
 pub use self::authorizer::{AuthorizerClass, AuthorizerConfig};
 pub use self::balancer::{BALANCER_INTERVAL_MS_MIN, BalancerConfig};
 pub use self::client::ClientConfig;
@@ -74,11 +76,15 @@ pub use self::listeners::{
 };
 pub use self::loggers::{LogLevel, LogLevels, Loggers};
 pub use self::quota::{ConnectionLimits, QuotaConfig};
-pub use self::ranger::{RangerAdmin, RangerAudit, RangerConfig, RangerLogin, RangerPrincipals, RangerSource};
+pub use self::ranger::{RangerAdmin, RangerConfig, RangerLogin, RangerPrincipals, RangerSource};
 pub use self::replication::{default_min_insync_replicas, default_replication_factor};
 pub use self::report::{ConfigError, Notice};
-pub use self::sasl::{InitialUser, Login, Mechanism, SASL_FRAME_BYTES_MAX, SCRAM_ITERATIONS, SaslConfig, SaslListener};
-pub use self::secret::Secret;
+pub use self::sasl::{
+    ClaimRules, InitialUser, KerberosCredentials, KerberosListener, KerberosLogin, Keytab, Login, Mechanism,
+    OAuthEndpoint, OAuthListener, OAuthSource, SASL_FRAME_BYTES_MAX, SCRAM_ITERATIONS, SaslConfig, SaslListener,
+    SaslLogin, TokenSource,
+};
+pub use self::secret::{HIDDEN, Secret, is_secret};
 pub use self::settings::items;
 use self::settings::{INT_MAX, Settings, boolean, number};
 pub use self::share::{ACCEPTS_DEAD_LETTERS, AutoOffsetReset, ShareSettings};
@@ -152,6 +158,8 @@ pub struct Config {
     pub authorizer: AuthorizerConfig,
     /// Set if and only if the authorizer is Ranger's.
     pub ranger: Option<RangerConfig>,
+    /// The audit log of logins, denials and administrative changes.
+    pub audit: Option<AuditConfig>,
     pub groups: GroupConfig,
     pub transactions: TransactionConfig,
     pub retention_check_interval: Duration,
@@ -210,7 +218,8 @@ impl Config {
         let config = Self::take(&mut settings, file.is_some())?;
         notices.append(&mut settings.notices);
         let has_quorum = QUORUM_KEYS.iter().any(|key| config.is_explicit(key));
-        notices.extend(unread::check(&settings, &InUse { protocols: &config.protocols, has_quorum })?);
+        notices
+            .extend(unread::check(&settings, &InUse { protocols: &config.protocols, sasl: &config.sasl, has_quorum })?);
         notices.extend(config.unguarded_listener().map(Notice::Unguarded));
         Ok((config, notices))
     }
@@ -282,6 +291,7 @@ impl Config {
             topic_defaults: TopicConfig::take(settings)?,
             ranger: RangerConfig::take(settings, authorizer.class == Some(AuthorizerClass::Ranger))?,
             authorizer,
+            audit: AuditConfig::take(settings, &AuditConfig::KEYS)?,
             groups: GroupConfig::take(settings)?,
             transactions: TransactionConfig::take(settings)?,
             retention_check_interval: take_duration(settings, "log.retention.check.interval.ms", 1, 300_000)?,

@@ -46,6 +46,7 @@ pub fn is_secret(key: &str) -> bool {
         "password",
         "passphrase",
         "secret",
+        "secret.key",
         "sasl.jaas.config",
         "sasl.scram.initial.users",
         "ssl.keystore.key",

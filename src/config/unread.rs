@@ -30,7 +30,8 @@ const JVM_ONLY: [&str; 14] = [
 ];
 
 /// Prefixes of the keys that restrict access. With a limit of 0, `max.connections.per.ip` makes an allow-list.
-const SECURITY: [&str; 12] = [
+const SECURITY: [&str; 13] = [
+    "audit.",
     "ssl.",
     "sasl.",
     "security.",

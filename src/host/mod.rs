@@ -89,6 +89,10 @@ pub trait Platform {
     /// Queues work for the blocking thread, which gets CPU however busy the shard is. The future waits while the queue
     /// is full, and is cancel safe.
     fn submit_blocking(&self, work: BlockingJob) -> LocalFuture<'_, ()>;
+    /// The same for work that waits for another machine, which must not delay the work above.
+    fn submit_blocking_io(&self, work: BlockingJob) -> LocalFuture<'_, ()> {
+        self.submit_blocking(work)
+    }
     fn set_timer(&self, at: Instant, waker: Waker) -> TimerId;
     /// Does nothing if the timer has fired.
     fn cancel_timer(&self, timer: TimerId);
@@ -147,14 +151,12 @@ impl Host {
     /// Runs a few milliseconds of CPU-bound work on another thread, so that it does not stall the shard's other
     /// clients. If this future is dropped before the work starts, the work is skipped.
     pub async fn spawn_blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let (sender, result) = flume::bounded(1);
-        self.submit_blocking(Box::new(move || {
-            if !sender.is_disconnected() {
-                _ = sender.send(work());
-            }
-        }))
-        .await;
-        result.recv_async().await.expect("work that is waited for is done")
+        run_elsewhere(|job| self.submit_blocking(job), work).await
+    }
+
+    /// Like [`Self::spawn_blocking`], for a library that waits for another machine.
+    pub async fn spawn_blocking_io<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        run_elsewhere(|job| self.submit_blocking_io(job), work).await
     }
 
     /// Yields if the task has run for a time slice. For a loop over many items, most of which cost less than a yield.
@@ -174,6 +176,20 @@ impl Host {
         self.stop_node(&reason.to_string());
         std::future::pending().await
     }
+}
+
+async fn run_elsewhere<'a, T: Send + 'static>(
+    submit: impl FnOnce(BlockingJob) -> LocalFuture<'a, ()>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    let (sender, result) = flume::bounded(1);
+    submit(Box::new(move || {
+        if !sender.is_disconnected() {
+            _ = sender.send(work());
+        }
+    }))
+    .await;
+    result.recv_async().await.expect("work that is waited for is done")
 }
 
 impl Deref for Host {

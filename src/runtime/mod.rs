@@ -120,11 +120,13 @@ struct ShardPlatform {
     background: BackgroundThreads,
     watchdog: Watchdog,
     crypto: ThreadPool,
+    network: ThreadPool,
 }
 
 impl ShardPlatform {
     fn new() -> io::Result<Rc<Self>> {
         let (background, crypto) = (BackgroundThreads::start()?, ThreadPool::for_crypto()?);
+        let network = ThreadPool::for_network()?;
         Ok(Rc::new_cyclic(|this| Self {
             this: this.clone(),
             timers: Timers::default(),
@@ -132,6 +134,7 @@ impl ShardPlatform {
             background,
             watchdog: Watchdog::default(),
             crypto,
+            network,
         }))
     }
 
@@ -183,6 +186,10 @@ impl Platform for ShardPlatform {
 
     fn submit_blocking(&self, work: BlockingJob) -> LocalFuture<'_, ()> {
         Box::pin(self.crypto.submit(work))
+    }
+
+    fn submit_blocking_io(&self, work: BlockingJob) -> LocalFuture<'_, ()> {
+        Box::pin(self.network.submit(work))
     }
 
     fn set_timer(&self, at: Instant, waker: Waker) -> TimerId {

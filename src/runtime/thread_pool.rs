@@ -31,12 +31,12 @@ impl ThreadPool {
     /// It runs under SCHED_BATCH, so it does not preempt a shard on wake-up, and it gets about a tenth of a CPU that a
     /// shard saturates. So a burst of handshakes costs other clients little, and full load does not starve handshakes.
     pub fn for_crypto() -> io::Result<Self> {
-        Self::start("crypto", 1, || {
-            // Copies the affinity of the process's first thread, which is not pinned. If that fails, the work stays on
-            // the shard's CPU.
-            _ = sched_getaffinity(Pid::this()).and_then(|cpus| sched_setaffinity(Pid::from_raw(0), &cpus));
-            process::lower_thread_priority(libc::SCHED_BATCH, CRYPTO_NICENESS);
-        })
+        Self::start("crypto", 1, unpin_and_lower_priority)
+    }
+
+    /// For libraries that wait for a KDC or an OAuth provider. The thread is scheduled like the one above.
+    pub fn for_network() -> io::Result<Self> {
+        Self::start("network", 1, unpin_and_lower_priority)
     }
 
     fn start(role: &str, threads: usize, prepare: fn()) -> io::Result<Self> {
@@ -61,4 +61,11 @@ impl ThreadPool {
         self.submit(Box::new(move || _ = sender.send(work()))).await;
         result.recv_async().await.expect("queued work is done")
     }
+}
+
+/// Copies the affinity of the process's first thread, which is not pinned. If that fails, the work stays on the shard's
+/// CPU.
+fn unpin_and_lower_priority() {
+    _ = sched_getaffinity(Pid::this()).and_then(|cpus| sched_setaffinity(Pid::from_raw(0), &cpus));
+    process::lower_thread_priority(libc::SCHED_BATCH, CRYPTO_NICENESS);
 }

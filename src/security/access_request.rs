@@ -9,13 +9,25 @@ pub const CLUSTER_NAME: &str = "kafka-cluster";
 
 /// An authenticated user, written `User:name`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Principal(Arc<str>);
+pub struct Principal {
+    text: Arc<str>,
+    is_delegated: bool,
+}
 
 impl Principal {
     const USER: &str = "User:";
 
     pub fn user(name: &str) -> Self {
-        Self(format!("{}{name}", Self::USER).into())
+        Self { text: format!("{}{name}", Self::USER).into(), is_delegated: false }
+    }
+
+    /// The owner of a delegation token, as which the token's bearer acts.
+    pub fn delegated(owner: &str) -> Self {
+        Self { is_delegated: true, ..Self::user(owner) }
+    }
+
+    pub fn is_delegated(&self) -> bool {
+        self.is_delegated
     }
 
     /// The principal of a connection with neither a client certificate nor SASL.
@@ -25,18 +37,18 @@ impl Principal {
 
     /// Without `User:`.
     pub fn name(&self) -> &str {
-        &self.0[Self::USER.len()..]
+        &self.text[Self::USER.len()..]
     }
 
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.text
     }
 }
 
 impl fmt::Display for Principal {
     /// Escapes the name: a client chooses it, and it must not forge a log line.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.escape_debug().fmt(f)
+        self.text.escape_debug().fmt(f)
     }
 }
 
@@ -53,6 +65,8 @@ pub enum Operation {
     DescribeConfigs = 10,
     AlterConfigs = 11,
     IdempotentWrite = 12,
+    CreateTokens = 13,
+    DescribeTokens = 14,
 }
 
 /// An ACL resource type, with its wire code.
@@ -62,6 +76,9 @@ pub enum ResourceType {
     Group = 3,
     Cluster = 4,
     TransactionalId = 5,
+    DelegationToken = 6,
+    /// The owner of delegation tokens, as in `User:alice`.
+    User = 7,
 }
 
 /// A request to authorize one operation on one resource, by a principal from an address (Kafka: `Action`).

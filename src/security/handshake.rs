@@ -32,7 +32,7 @@ pub enum HandshakeError {
     #[error("cannot log in: {0}")]
     Login(#[from] LoginError),
     #[error(
-        "the listener {0} uses SASL, and this node has no login for it; set a username and a password in its \
+        "the listener {0} uses SASL, and this node has no login for it; set its credentials in \
          sasl.jaas.config, and sasl.mechanism.inter.broker.protocol or sasl.mechanism.controller.protocol"
     )]
     NoLogin(String),
@@ -80,6 +80,7 @@ pub struct ListenerSecurity<'a> {
     pub config: &'a Config,
     pub security: &'a Security,
     pub listener: &'a str,
+    pub address: IpAddr,
     /// Returns the SCRAM credentials of the latest metadata image.
     pub users: &'a dyn Fn() -> ScramUsers,
     /// Answers an ApiVersions request.
@@ -89,6 +90,14 @@ pub struct ListenerSecurity<'a> {
 impl ListenerSecurity<'_> {
     /// Runs the server side of the handshake. Cancel safe.
     pub async fn server_handshake(&self, socket: Box<dyn Socket>) -> Result<Authenticated, HandshakeError> {
+        let result = self.accept(socket).await;
+        if let Some(error) = result.as_ref().err().filter(|error| !error.is_disconnect()) {
+            self.security.audit.on_failed_login(self.listener, self.address, error);
+        }
+        result
+    }
+
+    async fn accept(&self, socket: Box<dyn Socket>) -> Result<Authenticated, HandshakeError> {
         let (host, deadline) = (self.host, self.host.now() + HANDSHAKE_TIMEOUT);
         let (mut socket, tls_principal) = match self.security.tls(self.listener) {
             Some(tls) => {
@@ -101,6 +110,13 @@ impl ListenerSecurity<'_> {
             Some(session) => self.authenticate(deadline, &mut *socket, session).await?,
             None => tls_principal,
         };
+        match session.as_ref().and_then(SaslSession::identity) {
+            Some((_, mechanism)) => {
+                self.security.audit.on_login(self.listener, self.address, &principal, mechanism.name())
+            }
+            None if principal == Principal::anonymous() => {}
+            None => self.security.audit.on_login(self.listener, self.address, &principal, "SSL"),
+        }
         let member = self.security.authorizer.resolve_groups(host, &principal).await;
         Ok(Authenticated { socket, principal, session: session.filter(SaslSession::expires).map(Box::new), member })
     }
@@ -112,7 +128,11 @@ impl ListenerSecurity<'_> {
         session: &mut SaslSession,
     ) -> Result<Principal, HandshakeError> {
         let host = self.host;
-        match host.timeout_at(deadline, self.sasl_exchange(socket, session)).await.ok_or(HandshakeError::TimedOut)?? {
+        let ended =
+            host.timeout_at(deadline, self.sasl_exchange(socket, session)).await.ok_or(HandshakeError::TimedOut);
+        let ended = ended.and_then(|ended| Ok(ended?));
+        // A client need not wait for the end of an exchange in which it was refused.
+        match ended.map_err(|error| session.take_refusal().map_or(error, HandshakeError::Rejected))? {
             Ok(principal) => Ok(principal),
             Err(SaslRejection { cause, response }) => {
                 // The connection keeps its handshake permit during this delay, which slows password guessing.
@@ -128,18 +148,23 @@ impl ListenerSecurity<'_> {
         socket: &mut dyn Socket,
         session: &mut SaslSession,
     ) -> io::Result<Result<Principal, SaslRejection>> {
-        let limit = self.config.sasl.served[self.listener].frame_bytes_max;
+        let (host, limit) = (self.host, session.frame_bytes_max());
         loop {
             let frame = handshake_io::receive(socket, limit).await?;
-            let reply = session.on_frame(self.host.now(), &frame, self.users).and_then(|step| match step {
-                SaslAction::Serve => Ok((self.api_versions)(&frame)?),
-                SaslAction::Reply(reply) => Ok(reply),
-            });
+            let reply = match session.on_frame(host.now(), &frame) {
+                Ok(SaslAction::Serve) => (self.api_versions)(&frame).map_err(Into::into),
+                Ok(SaslAction::Reply(reply)) => Ok(reply),
+                Ok(SaslAction::Verify(verification)) => {
+                    let verified = verification.run(host.clone(), (self.users)()).await;
+                    session.on_verified(host.now(), host.wall_time(), verified)
+                }
+                Err(rejection) => Err(rejection),
+            };
             match reply {
                 Ok(reply) => handshake_io::send(socket, reply).await?,
                 Err(rejection) => return Ok(Err(rejection)),
             }
-            if let Some(principal) = session.principal() {
+            if let Some((principal, _)) = session.identity() {
                 return Ok(Ok(principal.clone()));
             }
             yield_now().await;
@@ -188,8 +213,8 @@ impl Security {
         }
         if config.protocols.get(listener).is_some_and(|protocol| protocol.has_sasl()) {
             let sasl = self.sasl();
-            let keyring = sasl.client(listener).ok_or_else(|| HandshakeError::NoLogin(listener.into()))?;
-            keyring.authenticate(host, &mut *socket).await?;
+            let client = sasl.client(listener).ok_or_else(|| HandshakeError::NoLogin(listener.into()))?;
+            client.authenticate(host, &mut *socket, server_name).await?;
         }
         Ok(socket)
     }

@@ -2,9 +2,12 @@
 
 mod access_request;
 pub mod acl;
+pub mod audit;
 mod authorizer;
 mod handshake;
 mod handshake_io;
+mod https;
+mod java_regex;
 mod node;
 pub mod quota;
 pub mod ranger;

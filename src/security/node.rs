@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::Authorizer;
+use super::audit::AuditLog;
 use super::ranger::Ranger;
-use super::sasl::Sasl;
+use super::sasl::{self, Sasl};
 use super::tls::{self, Tls};
 use crate::config::{Config, ConnectionLimits, ListenerSettings};
 use crate::host::Host;
@@ -19,10 +20,13 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
 pub enum SecurityError {
     #[error(transparent)]
     Tls(#[from] tls::SetupError),
+    #[error(transparent)]
+    Sasl(#[from] sasl::SetupError),
 }
 
 pub struct Security {
     pub authorizer: Authorizer,
+    pub audit: AuditLog,
     /// These are locked briefly when a connection opens, and never on the data path.
     credentials: Mutex<Credentials>,
     connection_limits: Mutex<Arc<ConnectionLimits>>,
@@ -50,7 +54,7 @@ impl Credentials {
         }
         let sasl = match old.filter(|old| old.settings.sasl == settings.sasl) {
             Some(old) => old.sasl.clone(),
-            None => Arc::new(Sasl::load(host, &settings.sasl).await),
+            None => Arc::new(Sasl::load(host, &settings.sasl).await?),
         };
         Ok(Self { settings: Arc::new(settings), tls, sasl })
     }
@@ -67,7 +71,12 @@ impl Security {
             credentials: Mutex::new(Credentials::load(host, settings, None).await?),
             connection_limits: Mutex::new(Arc::new(config.connections.clone())),
             authorizer: Authorizer::new(config, ranger),
+            audit: AuditLog::default(),
         })
+    }
+
+    pub fn with_audit(self, audit: AuditLog) -> Self {
+        Self { audit, ..self }
     }
 
     /// Uses the settings for new connections. After an error nothing has changed.
@@ -93,13 +102,17 @@ impl Security {
         }
     }
 
-    /// Reloads keystores and truststores as they change. It never completes, and is cancel safe.
+    /// Reloads keystores, truststores and OAuth keys as they change. It never completes, and is cancel safe.
     pub async fn reload_forever<T>(&self, host: &Host) -> T {
-        while !lock(&self.credentials).tls.is_empty() {
+        let settings = lock(&self.credentials).settings.clone();
+        if settings.tls.is_empty() && settings.sasl.served.is_empty() {
+            return std::future::pending().await;
+        }
+        loop {
             host.sleep(RELOAD_INTERVAL).await;
             self.reload(host).await;
+            self.sasl().refresh_keys(host).await;
         }
-        std::future::pending().await
     }
 
     /// `None` if the listener has no TLS.

@@ -14,7 +14,6 @@ use bytes::Bytes;
 
 use super::stream::FrameStream;
 use super::{Error, Result, check, host_of};
-use crate::config::Login;
 use crate::protocol::wire::api_versions::{ApiVersion, ApiVersionsRequest};
 use crate::protocol::wire::fetch::FetchRequest;
 use crate::protocol::wire::find_coordinator::FindCoordinatorRequest;
@@ -24,12 +23,12 @@ use crate::protocol::wire::group::offset_fetch::OffsetFetchRequest;
 use crate::protocol::wire::list_offsets::ListOffsetsRequest;
 use crate::protocol::wire::metadata::MetadataRequest;
 use crate::protocol::wire::produce::ProduceRequest;
-use crate::protocol::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::protocol::wire::share::share_acknowledge::ShareAcknowledgeRequest;
 use crate::protocol::wire::share::share_fetch::ShareFetchRequest;
 use crate::protocol::wire::share::share_group_heartbeat::ShareGroupHeartbeatRequest;
 use crate::protocol::wire::{self, Request, Writer};
-use crate::security::sasl::{self, ClientFirst, Hash};
+use crate::runtime::wall_time;
+use crate::security::sasl::SaslClient;
 
 /// The connect timeout is short, so that one host that is down leaves time for the others.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -39,7 +38,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Connector {
     pub client_id: &'static str,
     pub tls: Option<Arc<rustls::ClientConfig>>,
-    pub login: Option<Login>,
+    pub login: Option<Arc<SaslClient>>,
     /// The API keys of which the client can use only some versions. Otherwise the newest common version is used.
     pub version_limits: &'static [(i16, RangeInclusive<i16>)],
     pub timeout: Duration,
@@ -120,7 +119,7 @@ impl Connector {
 }
 
 impl Connection {
-    fn handshake(&mut self, login: Option<&Login>) -> Result<()> {
+    fn handshake(&mut self, login: Option<&Arc<SaslClient>>) -> Result<()> {
         self.versions = vec![ApiVersion { api_key: ApiVersionsRequest::KEY, min_version: 0, max_version: 0 }];
         let offer = self.call(&ApiVersionsRequest::default())?;
         check(offer.error_code)?;
@@ -135,31 +134,13 @@ impl Connection {
         }
     }
 
-    fn authenticate(&mut self, Login { mechanism, user, password }: &Login) -> Result<()> {
-        let chosen = self.call(&SaslHandshakeRequest { mechanism: mechanism.name().into() })?;
-        if chosen.error_code != 0 {
-            return Err(Error::Login(format!(
-                "the listener does not enable {mechanism}, only {:?}",
-                chosen.mechanisms
-            )));
+    fn authenticate(&mut self, client: &Arc<SaslClient>) -> Result<()> {
+        let chosen = self.call(&client.handshake_request())?;
+        let (mut exchange, mut response) = (client.begin(host_of(&self.address), chosen)?, Default::default());
+        while let Some(request) = exchange.advance(response, wall_time())? {
+            response = self.call(&request)?;
         }
-        let Some(hash) = Hash::of(*mechanism) else {
-            return self.exchange(sasl::plain_token(user, password)).map(drop);
-        };
-        let unproved = || Error::Login("the broker cannot prove that it has the user's credential".into());
-        let (opening, claim) = ClientFirst::new(hash, user, sasl::random_text());
-        let challenged = opening.on_challenge(&self.exchange(claim)?).ok_or_else(unproved)?;
-        let key = hash.salted_password(password.expose(), &challenged.salt, challenged.iterations);
-        let (expected, proof) = challenged.prove(&key);
-        if expected.matches(&self.exchange(proof)?) { Ok(()) } else { Err(unproved()) }
-    }
-
-    fn exchange(&mut self, token: impl Into<Bytes>) -> Result<Bytes> {
-        let answer = self.call(&SaslAuthenticateRequest { auth_bytes: token.into() })?;
-        match answer.error_code {
-            0 => Ok(answer.auth_bytes),
-            _ => Err(Error::Login(answer.error_message.unwrap_or_else(|| "the broker refuses it".into()))),
-        }
+        Ok(())
     }
 
     pub fn has_negotiated(&self) -> bool {

@@ -5,6 +5,7 @@ use std::io;
 use crate::protocol::record::CorruptBatch;
 use crate::protocol::wire::DecodeError;
 use crate::protocol::wire::code::{self, Code};
+use crate::security::sasl::LoginError;
 use crate::security::tls::SetupError;
 
 #[derive(Debug, thiserror::Error)]
@@ -20,7 +21,7 @@ pub enum Error {
     #[error("the TLS handshake with {address} failed: {cause}")]
     Handshake { address: String, cause: io::Error },
     #[error("the login failed: {0}")]
-    Login(String),
+    Login(#[from] LoginError),
     #[error(transparent)]
     Keys(#[from] SetupError),
     #[error("the broker is too old: it lacks a version of request {0} that this command can use")]

@@ -35,6 +35,7 @@ pub use crate::protocol::wire::list_offsets::{EARLIEST, LATEST};
 use crate::protocol::wire::metadata::{MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseTopic};
 use crate::protocol::wire::produce::ProduceRequest;
 use crate::protocol::wire::share::share_fetch::ShareFetchRequest;
+use crate::security::sasl::SaslClient;
 use crate::security::tls;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -79,7 +80,7 @@ impl Client {
             connector: Connector {
                 client_id: "ringmill",
                 tls: tls.transpose()?,
-                login: config.login,
+                login: config.login.map(SaslClient::new),
                 version_limits: VERSION_LIMITS,
                 timeout,
                 // An unresponsive broker must leave time for its successor.

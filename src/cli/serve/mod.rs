@@ -1,5 +1,7 @@
 //! `ringmill serve`: checks the machine, and starts a thread for each of the node's cores.
 
+mod audit_thread;
+mod completion;
 mod cpu_placement;
 mod metrics_server;
 mod ranger_threads;
@@ -14,6 +16,7 @@ use std::sync::{Arc, mpsc};
 use futures_util::future::{Either, select};
 use sd_notify::NotifyState;
 
+use self::audit_thread::AuditThread;
 pub use self::cpu_placement::CpuPlacement;
 use self::ranger_threads::StartedRanger;
 use super::banner::banner;
@@ -24,6 +27,7 @@ use crate::host::{BackgroundJob, LogDirHealth, mailbox};
 use crate::metrics::Registry;
 use crate::model::{Map, Set, ShardId};
 use crate::runtime;
+use crate::security::audit::{AuditLog, AuditLogFormat, Auditor};
 use crate::server::node::{self, NodeError, ProcessEnv, Ready};
 use crate::storage;
 
@@ -32,6 +36,12 @@ enum MainThreadRequest {
     Launch(ShardId, BackgroundJob),
     Announce(Box<Ready>),
     Finish(Result<(), NodeError>),
+}
+
+/// The parts of security whose threads belong to the process.
+struct ProcessSecurity {
+    ranger: Option<StartedRanger>,
+    audit: AuditLog,
 }
 
 #[derive(clap::Args)]
@@ -88,10 +98,14 @@ pub fn run(settings: &NodeSettings) -> Result<(), Box<dyn Error>> {
     }
 
     let (ranger, ranger_threads) = config.ranger.as_ref().map(ranger_threads::start_ranger).transpose()?.unzip();
+    let auditor =
+        config.audit.as_ref().map(|audit| Auditor::open(audit, AuditLogFormat(config.node_id))).transpose()?;
+    let security = ProcessSecurity { ranger, audit: auditor.as_ref().map(AuditLog::to).unwrap_or_default() };
+    let audit_thread = auditor.map(AuditThread::start).transpose()?;
     let (requests, inbox) = mpsc::channel();
     registry.set_shows_names(config.metrics_show_names());
     let metrics = open_metrics(&config.metrics_listener, &registry)?;
-    let first = first_shard(config.clone(), default_cores, unusable_dirs, ranger, registry.clone(), requests, stop);
+    let first = first_shard(config.clone(), default_cores, unusable_dirs, security, registry.clone(), requests, stop);
     let mut threads = vec![spawn(ShardId(0), &cpus, &config, first)?];
     for request in inbox {
         match request {
@@ -105,7 +119,7 @@ pub fn run(settings: &NodeSettings) -> Result<(), Box<dyn Error>> {
                 return Err(thread_error(threads.swap_remove(shard.0.into())));
             }
             MainThreadRequest::Finish(result) => {
-                drop(ranger_threads);
+                drop((ranger_threads, audit_thread));
                 return Ok(result.inspect(|()| tracing::info!("stopped cleanly"))?);
             }
         }
@@ -136,7 +150,7 @@ fn first_shard(
     config: Arc<Config>,
     default_cores: u16,
     unusable_dirs: Map<PathBuf, String>,
-    ranger: Option<StartedRanger>,
+    ProcessSecurity { ranger, audit }: ProcessSecurity,
     registry: Arc<Registry>,
     requests: mpsc::Sender<MainThreadRequest>,
     stop: mailbox::Receiver<()>,
@@ -165,6 +179,7 @@ fn first_shard(
                 log_dirs: LogDirHealth::new(&config.log_dirs, &config.metadata_log_dir),
                 unusable_dirs,
                 ranger,
+                audit,
                 registry,
                 set_log_levels: runtime::set_log_levels,
                 launch,

@@ -7,45 +7,28 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use flume::RecvTimeoutError;
 use nix::errno::Errno;
 use nix::unistd::{Group, User, getgrouplist};
 
+use super::audit_thread::AuditThread;
+use super::completion::Completion;
 use crate::config::RangerConfig;
 use crate::host::Host;
 use crate::runtime::{host_name, wall_time};
-use crate::security::ranger::{Auditor, GroupLookup, ProcessInfo, Ranger, RangerError, RangerWorkers, Refresher};
+use crate::security::ranger::{GroupLookup, ProcessInfo, Ranger, RangerError, RangerWorkers, Refresher};
 
-/// The delay before a schedule boundary takes effect, and the precision of audit timestamps.
+/// The delay before a schedule boundary takes effect.
 const TICK: Duration = Duration::from_millis(100);
 /// More than one, so that one slow lookup does not delay the others.
 const LOOKUP_THREADS: usize = 4;
 /// How long startup waits for Ranger Admin before it uses the cached policies.
 const FIRST_POLL_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long shutdown waits for the audit to be written.
-const AUDIT_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// A channel without messages, which is closed when some activity ends.
-#[derive(Clone)]
-struct Completion(flume::Receiver<Infallible>);
-
-impl Completion {
-    fn new() -> (flume::Sender<Infallible>, Self) {
-        let (sender, receiver) = flume::bounded(0);
-        (sender, Self(receiver))
-    }
-
-    /// Waits for at most `span`, and returns whether the activity is still running.
-    fn is_pending_after(&self, span: Duration) -> bool {
-        self.0.recv_timeout(span) == Err(RecvTimeoutError::Timeout)
-    }
-}
 
 /// Dropping it flushes the audit and ends the threads. A thread that hangs on Ranger Admin or a group lookup is not
 /// waited for.
 pub struct RangerThreads {
-    running: Option<flume::Sender<Infallible>>,
-    auditing: Completion,
+    _running: flume::Sender<Infallible>,
+    _audit: Option<AuditThread>,
 }
 
 /// The node's handle on a started Ranger authorizer.
@@ -67,7 +50,7 @@ pub fn start_ranger(config: &RangerConfig) -> Result<(StartedRanger, RangerThrea
     let process =
         ProcessInfo { host_name: host_name(), zone: jiff::tz::TimeZone::system(), run_id: fastrand::u128(..) };
     let (ranger, RangerWorkers { refresher, lookups, auditor }) = Ranger::open(config, process)?;
-    let [(running, run), (polling, first_poll), (writing, auditing)] = std::array::from_fn(|_| Completion::new());
+    let [(running, run), (polling, first_poll)] = std::array::from_fn(|_| Completion::new());
 
     let (interval, its_run) = (config.poll_interval, run.clone());
     spawn("ranger-poll", move || poll(refresher, interval, polling, &its_run))?;
@@ -77,21 +60,8 @@ pub fn start_ranger(config: &RangerConfig) -> Result<(StartedRanger, RangerThrea
         let (ranger, lookups, run) = (ranger.clone(), lookups.clone(), run.clone());
         spawn("ranger-groups", move || look_up(&ranger, &lookups, &run))?;
     }
-    if let Some(auditor) = auditor {
-        spawn("ranger-audit", move || audit(auditor, writing, &run))?;
-    }
-    Ok((StartedRanger { ranger, first_poll }, RangerThreads { running: Some(running), auditing }))
-}
-
-impl Drop for RangerThreads {
-    fn drop(&mut self) {
-        self.running.take();
-        if self.auditing.is_pending_after(AUDIT_TIMEOUT) {
-            tracing::error!(
-                "stopping without writing the last Ranger audit events, because their disk does not respond"
-            );
-        }
-    }
+    let _audit = auditor.map(AuditThread::start).transpose().map_err(RangerError::Thread)?;
+    Ok((StartedRanger { ranger, first_poll }, RangerThreads { _running: running, _audit }))
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), RangerError> {
@@ -113,13 +83,6 @@ fn tick_clock(ranger: &Ranger, run: &Completion) {
         let now = wall_time();
         ranger.tick(std::mem::replace(&mut last, now), now);
     }
-}
-
-fn audit(mut auditor: Auditor, _writing: flume::Sender<Infallible>, run: &Completion) {
-    while run.is_pending_after(TICK) {
-        auditor.tick(wall_time());
-    }
-    auditor.finish(wall_time());
 }
 
 fn look_up(ranger: &Ranger, lookups: &flume::Receiver<GroupLookup>, run: &Completion) {

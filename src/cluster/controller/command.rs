@@ -6,6 +6,7 @@ use super::acls::{CreateAcls, DeleteAcls};
 use super::balancer::{self, ReportLoad};
 use super::cluster_id::SetClusterId;
 use super::creation::{AddPartitions, CreateTopics};
+use super::delegation_tokens::{self, ChangeTokenExpiry, CreateDelegationToken};
 use super::deletion::DeleteTopics;
 use super::fsync_promises::AlterFsyncPromises;
 use super::leadership::{AlterPartition, BumpLeaderEpoch, ElectLeaders, ReportLogEnds, ReportReplicaFaults};
@@ -132,6 +133,8 @@ commands! {
     21 SeedScramUsers Allow,
     22 SetClusterId Allow,
     25 ReportLoad Allow,
+    26 CreateDelegationToken Reject,
+    27 ChangeTokenExpiry AllowFromReserve,
 }
 
 impl EncodedCommand {
@@ -145,6 +148,7 @@ impl EncodedCommand {
             AlterGroupSettings::KIND => 1,
             AlterFsyncPromises::KIND => AlterFsyncPromises::PEER_VERSION,
             ReportLoad::KIND => balancer::PEER_VERSION,
+            CreateDelegationToken::KIND | ChangeTokenExpiry::KIND => delegation_tokens::PEER_VERSION,
             _ => 0,
         }
     }

@@ -11,6 +11,7 @@ mod command;
 mod coordinator_topics;
 mod core_rebalance;
 mod creation;
+mod delegation_tokens;
 mod deletion;
 mod delta;
 mod error;
@@ -40,6 +41,7 @@ pub use self::command::{
     AllocateProducerIds, ChangeResults, DiskFullPolicy, EncodedCommand, TaggedCommand, decode_reply, encode_reply,
 };
 pub use self::creation::{AddPartitions, CreateTopics, CreatedTopic, NewPartitions, NewTopic};
+pub use self::delegation_tokens::{ChangeTokenExpiry, CreateDelegationToken, TokenRefusal};
 pub use self::deletion::{DeleteTopics, DeletedTopic, TopicKey};
 pub use self::delta::MetadataDelta;
 pub use self::error::ControllerError;

@@ -12,13 +12,14 @@ use super::context::DriverContext;
 use super::raft_client::RaftClient;
 use crate::cluster::metadata::Image;
 use crate::cluster::raft::Peer;
-use crate::host::{LocalFuture, yield_now};
+use crate::host::{Host, LocalFuture, yield_now};
 use crate::model::NodeId;
 use crate::protocol::transport::PeerChannel;
 use crate::protocol::wire::Writer;
 use crate::protocol::wire::api_versions::{ApiVersionsRequest, ApiVersionsResponse};
 use crate::security::Principal;
-use crate::security::sasl::{SaslAction, SaslSession};
+use crate::security::audit::AuditLog;
+use crate::security::sasl::{SaslAction, SaslRejection, SaslSession};
 
 /// The time that a client has to read a response.
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
@@ -62,7 +63,8 @@ impl QuorumView {
     }
 }
 
-pub(super) struct AdminConnection {
+pub(super) struct AdminConnection<'a> {
+    pub listener: &'a str,
     pub channel: PeerChannel,
     pub principal: Principal,
     pub address: IpAddr,
@@ -70,29 +72,30 @@ pub(super) struct AdminConnection {
     pub session: Option<Box<SaslSession>>,
 }
 
-impl AdminConnection {
+impl AdminConnection<'_> {
     /// Serves one request at a time, beginning with `frame`, until the connection ends.
     pub async fn run(
         mut self,
         mut frame: Bytes,
         context: &DriverContext,
         raft: &RaftClient,
+        audit: &AuditLog,
         respond: impl AsyncFn(&Principal, &Bytes) -> Result<Writer, String>,
     ) -> Option<()> {
         let (host, idle_max) = (&context.host, context.config.connections_max_idle.min(IDLE_MAX));
         self.channel.allow_idle(true);
         loop {
-            let users = || raft.image().scram_users().clone();
-            let (response, error) = match self.session.as_mut().map(|it| it.on_frame(host.now(), &frame, users)) {
-                Some(Ok(SaslAction::Reply(reply))) => (reply, None),
-                Some(Err(rejection)) => {
-                    host.sleep(context.config.sasl.failure_delay).await;
-                    (rejection.response, Some(rejection.cause.to_string()))
-                }
-                None | Some(Ok(SaslAction::Serve)) => match respond(&self.principal, &frame).await {
+            let (response, error) = match self.authenticate(&frame, host, raft, audit).await {
+                Ok(Some(reply)) => (reply, None),
+                Ok(None) => match respond(&self.principal, &frame).await {
                     Ok(response) => (response, None),
                     Err(error) => (Writer::default(), Some(error)),
                 },
+                Err(SaslRejection { cause, response }) => {
+                    audit.on_failed_login(self.listener, self.address, &cause);
+                    host.sleep(context.config.sasl.failure_delay).await;
+                    (response, Some(cause.to_string()))
+                }
             };
             // The frame keeps its receive buffer, which counts against a budget that admin clients share.
             drop(frame);
@@ -106,5 +109,27 @@ impl AdminConnection {
             yield_now().await;
             frame = host.timeout_at(host.now() + idle_max, self.channel.receive()).await?.ok()?;
         }
+    }
+
+    /// Returns the response if the frame is part of a re-authentication.
+    async fn authenticate(
+        &mut self,
+        frame: &Bytes,
+        host: &Host,
+        raft: &RaftClient,
+        audit: &AuditLog,
+    ) -> Result<Option<Writer>, SaslRejection> {
+        let Some(session) = &mut self.session else { return Ok(None) };
+        let verification = match session.on_frame(host.now(), frame)? {
+            SaslAction::Serve => return Ok(None),
+            SaslAction::Reply(reply) => return Ok(Some(reply)),
+            SaslAction::Verify(verification) => verification,
+        };
+        let verified = verification.run(host.clone(), raft.image().scram_users().clone()).await;
+        let reply = session.on_verified(host.now(), host.wall_time(), verified)?;
+        if let Some((principal, mechanism)) = session.identity() {
+            audit.on_login(self.listener, self.address, principal, mechanism.name());
+        }
+        Ok(Some(reply))
     }
 }

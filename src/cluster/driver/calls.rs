@@ -6,13 +6,14 @@ use std::ops::Range;
 use super::ControllerClient;
 use crate::cluster::controller::{
     AddPartitions, AllocateProducerIds, AlterFsyncPromises, AlterGroupSettings, AlterPartition, AlterQuotas,
-    AlterScramUsers, AlterSettings, BrokerAndEpoch, BrokerRegistration, BumpLeaderEpoch, ChangeResults, ConfigChange,
-    ConfigResource, ControllerError, CreateAcls, CreateTopics, CreatedTopic, DeleteAcls, DeleteTopics, DeletedTopic,
-    ElectLeaders, ElectionType, EncodedCommand, FsyncPromiseChange, IsrChange, LogEnd, NewPartitions, NewTopic,
-    QuotaChange, Reassign, Reassignment, ReplicaFault, ReportLoad, ReportLogEnds, ReportReplicaFaults, ScramAlterError,
-    SeedScramUsers, SetClusterId, TaggedCommand, TopicKey, UnregisterBroker, decode_reply,
+    AlterScramUsers, AlterSettings, BrokerAndEpoch, BrokerRegistration, BumpLeaderEpoch, ChangeResults,
+    ChangeTokenExpiry, ConfigChange, ConfigResource, ControllerError, CreateAcls, CreateDelegationToken, CreateTopics,
+    CreatedTopic, DeleteAcls, DeleteTopics, DeletedTopic, ElectLeaders, ElectionType, EncodedCommand,
+    FsyncPromiseChange, IsrChange, LogEnd, NewPartitions, NewTopic, QuotaChange, Reassign, Reassignment, ReplicaFault,
+    ReportLoad, ReportLogEnds, ReportReplicaFaults, ScramAlterError, SeedScramUsers, SetClusterId, TaggedCommand,
+    TokenRefusal, TopicKey, UnregisterBroker, decode_reply,
 };
-use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId};
+use crate::model::{BrokerEpoch, BrokerId, LeaderEpoch, NodeId, PartitionId, Timestamp};
 use crate::security::acl::{Acl, AclFilter};
 use crate::security::sasl::{Credential, Key, ScramAccount};
 
@@ -160,6 +161,17 @@ impl ControllerClient {
         upsertions: Vec<(ScramAccount, Credential)>,
     ) -> Result<Vec<Result<(), ScramAlterError>>, ControllerError> {
         self.call(AlterScramUsers { deletions, upsertions, decoy_key: Key::random() }).await
+    }
+
+    pub async fn create_delegation_token(&self, creation: CreateDelegationToken) -> Result<(), ControllerError> {
+        self.call(creation).await
+    }
+
+    pub async fn change_token_expiry(
+        &self,
+        change: ChangeTokenExpiry,
+    ) -> Result<Result<Timestamp, TokenRefusal>, ControllerError> {
+        self.call(change).await
     }
 
     pub async fn seed_scram_users(&self, initial: Vec<(ScramAccount, Credential)>) -> Result<(), ControllerError> {

@@ -134,12 +134,13 @@ impl ControllerListener {
             // The SASL session is dropped, because connections between nodes do not expire.
             Client::Node(link) => self.serve_node(link, principal, address).await,
             Client::Admin(channel, frame) => {
-                self.serve_admin(AdminConnection { channel: *channel, principal, address, session }, frame).await;
+                let (listener, channel) = (&self.config.name, *channel);
+                self.serve_admin(AdminConnection { listener, channel, principal, address, session }, frame).await;
             }
         }
     }
 
-    async fn serve_admin(&self, connection: AdminConnection, frame: Bytes) {
+    async fn serve_admin(&self, connection: AdminConnection<'_>, frame: Bytes) {
         let address = connection.address;
         let respond = async |principal: &Principal, frame: &Bytes| match self.admin.get() {
             _ if RequestHeader::peek(frame).is_ok_and(|header| header.api_key == ApiVersionsRequest::KEY) => {
@@ -152,7 +153,7 @@ impl ControllerListener {
             _ => Err("this node has not joined its cluster yet".into()),
         };
         let evicted = self.admin_connections.add(ADMIN_CONNECTIONS_MAX);
-        future::or(evicted, connection.run(frame, &self.context, &self.raft, respond)).await;
+        future::or(evicted, connection.run(frame, &self.context, &self.raft, &self.security.audit, respond)).await;
     }
 
     async fn serve_node(&self, link: Rc<QuorumLink>, principal: Principal, address: IpAddr) {
@@ -171,6 +172,7 @@ impl ControllerListener {
             config: &self.context.config,
             security: &self.security,
             listener,
+            address,
             users: &|| self.raft.image().scram_users().clone(),
             api_versions: &|frame| self.api_versions_response(frame),
         };

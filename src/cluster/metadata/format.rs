@@ -43,6 +43,7 @@ const SCRAM: i16 = 20;
 const CONFIGURED_CLUSTER_ID: i16 = 21;
 const QUORUM_RECOVERED: i16 = 22;
 const BALANCER_MOVES: i16 = 25;
+const DELEGATION_TOKEN: i16 = 26;
 
 /// The only version of every record kind so far.
 const VERSION: i16 = 0;
@@ -158,6 +159,7 @@ impl From<Record> for Envelope {
                 &StoredNodeSettings { id: node.unwrap_or(EVERY_NODE), settings: each_into(dynamic) },
             ),
             Record::Scram(change) => Self::new(SCRAM, &change),
+            Record::DelegationToken(change) => Self::new(DELEGATION_TOKEN, &change),
             Record::BrokerState(id, state) => Self::new(BROKER_STATE, &(id, state)),
             Record::NodeRemoved(id) => Self::new(NODE_REMOVED, &id),
             Record::LastBrokerEpoch(last) => Self::new(LAST_BROKER_EPOCH, &last),
@@ -204,6 +206,7 @@ impl TryFrom<Envelope> for Record {
                 Self::NodeSettings((id != EVERY_NODE).then_some(id), each_into(settings))
             }
             (SCRAM, VERSION) => Self::Scram(envelope.read()?),
+            (DELEGATION_TOKEN, VERSION) => Self::DelegationToken(envelope.read()?),
             (BROKER_STATE, VERSION) => envelope.read().map(|(id, state)| Self::BrokerState(id, state))?,
             (NODE_REMOVED, VERSION) => Self::NodeRemoved(envelope.read()?),
             (LAST_BROKER_EPOCH, VERSION) => Self::LastBrokerEpoch(envelope.read()?),

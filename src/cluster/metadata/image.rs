@@ -17,7 +17,7 @@ use crate::model::{
 };
 use crate::security::acl::Acls;
 use crate::security::quota::Quotas;
-use crate::security::sasl::ScramUsers;
+use crate::security::sasl::{ScramUsers, TokenChange};
 
 /// Changes only by [`Image::replay`]. A clone takes constant time and shares everything that neither side changes, so
 /// a topic that is the same in two images has the same `Arc` in both.
@@ -321,6 +321,7 @@ impl Image {
             Record::AclAdded(acl) => self.acls_mut().insert(&acl),
             Record::AclRemoved(acl) => self.acls_mut().remove(&acl),
             Record::Scram(change) => self.scram_users.replay(change),
+            Record::DelegationToken(change) => self.scram_users.tokens.replay(change),
             Record::TopicDeleted(id) => self.delete_topic(id),
             Record::PastDeletions(past) => self.deletions = past.into(),
             Record::PartitionsAdded(id, added) => {
@@ -352,6 +353,7 @@ impl Image {
             .chain(self.scram_users.snapshot().map(Record::Scram))
             .chain(nodes)
             .chain((self.peer_version > 0).then_some(Record::PeerVersion(self.peer_version)))
+            .chain(self.scram_users.tokens.iter().map(|token| Record::DelegationToken(TokenChange::Set(token.clone()))))
             .chain(settings)
             .chain(moves.map(Record::BalancerMoves))
             .chain(self.group_settings.iter().map(|(id, own)| Record::GroupSettings(id.clone(), own.clone())))

@@ -7,7 +7,7 @@ use crate::config::Overrides;
 use crate::model::{BrokerEpoch, NodeId, PartitionId, ProducerId, TopicId, Uuid};
 use crate::security::acl::Acl;
 use crate::security::quota::{Quota, QuotaEntity};
-use crate::security::sasl::ScramChange;
+use crate::security::sasl::{ScramChange, TokenChange};
 
 /// One change to the [`Image`](super::Image). What a record means never changes, because logs are kept forever.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,4 +53,6 @@ pub enum Record {
     GroupSettings(String, Overrides),
     /// Replaces the list of the balancer's reassignments. It needs peer version 2.
     BalancerMoves(BalancerMoves),
+    /// It needs peer version 2.
+    DelegationToken(TokenChange),
 }

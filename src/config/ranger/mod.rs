@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use self::admin::{RangerAdmin, RangerLogin};
+use super::AuditConfig;
 use super::parse_dir;
 use super::report::ConfigError;
 use super::settings::{INT_MAX, Settings, boolean, items};
@@ -48,7 +49,7 @@ pub struct RangerConfig {
     pub source: RangerSource,
     pub poll_interval: Duration,
     pub principals: RangerPrincipals,
-    pub audit: Option<RangerAudit>,
+    pub audit: Option<AuditConfig>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,14 +70,12 @@ pub struct RangerPrincipals {
     pub has_stored_groups: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RangerAudit {
-    pub file: PathBuf,
-    pub file_bytes_max: u64,
-    /// How many rotated files are kept, besides the current one.
-    pub files_kept: u32,
-    pub summary_interval: Duration,
-}
+const AUDIT_KEYS: [&str; 4] = [
+    key!("audit.file"),
+    key!("audit.file.max.bytes"),
+    key!("audit.file.max.backups"),
+    key!("audit.summary.interval.ms"),
+];
 
 impl RangerConfig {
     pub(super) fn take(settings: &mut Settings, is_enabled: bool) -> Result<Option<Self>, ConfigError> {
@@ -97,7 +96,7 @@ impl RangerConfig {
             source,
             poll_interval: take_millis(settings, key!("policy.pollIntervalMs"), interval)?,
             principals: RangerPrincipals::take(settings)?,
-            audit: RangerAudit::take(settings)?,
+            audit: AuditConfig::take(settings, &AUDIT_KEYS)?,
         };
         HARMLESS.into_iter().try_for_each(|key| settings.take(key).map(drop))?;
         let problem = "ringmill does not implement this setting of Ranger, and will not run more open than it was told \
@@ -167,15 +166,5 @@ impl RangerPrincipals {
             has_system_groups: !(has_stored_groups && has_only_those),
             has_stored_groups,
         })
-    }
-}
-
-impl RangerAudit {
-    fn take(settings: &mut Settings) -> Result<Option<Self>, ConfigError> {
-        let file_bytes_max = settings.number(key!("audit.file.max.bytes"), 4096..=i64::MAX)?.unwrap_or(100 << 20);
-        let files_kept = settings.number(key!("audit.file.max.backups"), 1..=1000)?.unwrap_or(10);
-        let summary_interval = take_millis(settings, key!("audit.summary.interval.ms"), 5000)?;
-        let file = settings.parsed(key!("audit.file"), parse_dir)?;
-        Ok(file.map(|file| Self { file, file_bytes_max, files_kept, summary_interval }))
     }
 }

@@ -230,6 +230,14 @@ fn sasl() {
 }
 
 #[test]
+fn delegation_tokens() {
+    check::<delegation_tokens::CreateDelegationTokenRequest, theirs::CreateDelegationTokenRequest>(&[]);
+    check::<delegation_tokens::RenewDelegationTokenRequest, theirs::RenewDelegationTokenRequest>(&[]);
+    check::<delegation_tokens::ExpireDelegationTokenRequest, theirs::ExpireDelegationTokenRequest>(&[]);
+    check::<delegation_tokens::DescribeDelegationTokenRequest, theirs::DescribeDelegationTokenRequest>(&[]);
+}
+
+#[test]
 fn scram_credentials() {
     use scram_credentials::{AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest};
     check::<AlterUserScramCredentialsRequest, theirs::AlterUserScramCredentialsRequest>(&[]);

@@ -85,6 +85,11 @@ macro_rules! message {
             fn throttle(&mut self, millis: i32) {
                 $($crate::protocol::wire::message!(@throttle $field, self.$field, millis);)*
             }
+
+            #[allow(unused_variables, reason = "a struct may have no field")]
+            fn for_each_error_code(&self, visit: &mut dyn FnMut(i16)) {
+                $($crate::protocol::wire::message!(@error_code $field, self.$field, visit);)*
+            }
         }
 
         // The `for` defers the bounds until a test needs them, so a field may have any type.
@@ -103,6 +108,9 @@ macro_rules! message {
 
     (@throttle throttle_time_ms, $field:expr, $millis:ident) => { $field = $field.max($millis) };
     (@throttle $other:ident, $field:expr, $millis:ident) => {};
+
+    (@error_code error_code, $field:expr, $visit:ident) => { $visit($field) };
+    (@error_code $other:ident, $field:expr, $visit:ident) => { $crate::protocol::wire::Wire::for_each_error_code(&$field, $visit) };
 
     (@default $ty:ty) => { <$ty as $crate::protocol::wire::Wire>::blank() };
     (@default $ty:ty, $default:expr) => { $default };

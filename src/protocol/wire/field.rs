@@ -16,6 +16,8 @@ pub trait Wire: Sized {
     fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError>;
     /// Raises the message's `throttle_time_ms`, if it has that field.
     fn throttle(&mut self, _millis: i32) {}
+    /// Visits every `error_code` of the message and of its parts.
+    fn for_each_error_code(&self, _visit: &mut dyn FnMut(i16)) {}
 }
 
 macro_rules! integers {
@@ -159,6 +161,10 @@ macro_rules! with_length {
                 let length = reader.length::<$length>()?.ok_or(DecodeError::Null)?;
                 $decode(reader, length)
             }
+
+            $(fn for_each_error_code(&self, visit: &mut dyn FnMut(i16)) {
+                self.iter().for_each(|element| $element::for_each_error_code(element, visit));
+            })?
         }
 
         impl$(<$element: Wire>)? Wire for Option<$type> {

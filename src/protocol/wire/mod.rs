@@ -19,6 +19,7 @@ pub mod coordinator_rpc;
 pub mod create_acls;
 pub mod create_partitions;
 pub mod create_topics;
+pub mod delegation_tokens;
 pub mod delete_acls;
 pub mod delete_records;
 pub mod delete_topics;

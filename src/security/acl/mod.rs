@@ -30,9 +30,8 @@ pub mod number {
     pub const DENY: i8 = 2;
     pub const ALLOW: i8 = 3;
 
-    /// Includes delegation tokens and users, which ringmill never authorizes.
     pub(super) const RESOURCE_TYPES: RangeInclusive<i8> = 2..=7;
-    /// Includes the token operations and TwoPhaseCommit.
+    /// Includes TwoPhaseCommit, which ringmill never authorizes.
     pub(super) const OPERATIONS: RangeInclusive<i8> = ALL_OPERATIONS..=15;
 }
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::audit::AuditCounter;
+use super::audit::AuditEvent;
 use super::engine::Evaluation;
 use super::{AuditedDecision, Ranger};
 use crate::model::Timestamp;
+use crate::security::audit::AuditCounter;
 use crate::security::{AccessRequest, Operation, ResourceType};
 
 /// Once a request reaches either limit, its remaining resources are denied without evaluating policies.
@@ -17,13 +18,15 @@ pub(super) const NAMED_MAX: usize = 100;
 const INTERVAL: Duration = Duration::from_secs(5);
 const UNNAMED: &str = "(too many to name)";
 
+type Counter = Arc<AuditCounter<AuditEvent>>;
+
 #[derive(Default)]
 pub struct DenialLimiter {
     in_request: usize,
     name_bytes_in_request: usize,
     interval_start: Timestamp,
     named: usize,
-    unnamed: Vec<((Operation, ResourceType), Arc<AuditCounter>)>,
+    unnamed: Vec<((Operation, ResourceType), Counter)>,
 }
 
 impl DenialLimiter {
@@ -61,8 +64,10 @@ impl DenialLimiter {
         let key = (request.operation, request.kind);
         let counter = ranger.audit.as_ref().map(|queue| {
             let index = self.unnamed.iter().position(|(other, _)| *other == key).unwrap_or_else(|| {
-                let counter =
-                    AuditCounter::new(queue, &AccessRequest { name: UNNAMED, ..*request }, Evaluation::default());
+                let counter = AuditCounter::new(
+                    queue,
+                    AuditEvent::new(&AccessRequest { name: UNNAMED, ..*request }, Evaluation::default()),
+                );
                 self.unnamed.push((key, counter));
                 self.unnamed.len() - 1
             });

@@ -146,7 +146,6 @@ json_structs! {
     }
 
     Roles {
-        service_name: Option<String>,
         role_version: Option<i64>,
         ranger_roles: Vec<Role>,
     }

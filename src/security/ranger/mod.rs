@@ -21,13 +21,13 @@ use std::sync::{Arc, RwLock};
 
 use jiff::tz::TimeZone;
 
-use self::audit::AuditCounter;
-pub use self::audit::Auditor;
+use self::audit::{AuditEvent, Recorder};
 pub use self::denials::DenialLimiter;
 use self::engine::{Engine, LocalSettings};
 use self::groups::GroupCache;
 pub use self::groups::{GroupLookup, GroupsHandle};
 pub use self::source::Refresher;
+use super::audit::{AuditCounter, AuditError, AuditQueue, Auditor};
 use super::{AccessRequest, Principal, tls};
 use crate::config::RangerConfig;
 use crate::host::Host;
@@ -38,8 +38,8 @@ const EDGE_MARGIN_MS: i64 = 1000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RangerError {
-    #[error("cannot write Ranger's audit to {}: {}", .0.display(), .1)]
-    Audit(PathBuf, io::Error),
+    #[error(transparent)]
+    Audit(#[from] AuditError),
     #[error("cannot keep Ranger's policies in {}: {}", .0.display(), .1)]
     Cache(PathBuf, io::Error),
     #[error("cannot set up TLS for Ranger Admin: {0}")]
@@ -62,7 +62,7 @@ pub struct Ranger {
     version: AtomicU64,
     /// `None` if the operating system's groups are not used.
     groups: Option<GroupCache>,
-    audit: Option<Arc<audit::AuditQueue>>,
+    audit: Option<Arc<AuditQueue<AuditEvent>>>,
 }
 
 /// The blocking work that must run on threads outside the shards.
@@ -70,7 +70,7 @@ pub struct RangerWorkers {
     pub refresher: Refresher,
     /// Group lookups, each to be passed to [`Ranger::look_up`].
     pub lookups: flume::Receiver<GroupLookup>,
-    pub auditor: Option<Auditor>,
+    pub auditor: Option<Auditor<Recorder>>,
 }
 
 /// A decision. It stays valid for as long as [`Ranger::version`] has the value that it had before the request.
@@ -78,7 +78,7 @@ pub struct AuditedDecision {
     pub is_allowed: bool,
     /// False for a denial that was forced by the limits of [`DenialLimiter`].
     pub is_cacheable: bool,
-    audit_counter: Option<Arc<AuditCounter>>,
+    audit_counter: Option<Arc<AuditCounter<AuditEvent>>>,
 }
 
 impl AuditedDecision {
@@ -91,15 +91,17 @@ impl AuditedDecision {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.audit_counter.as_deref().map_or(0, AuditCounter::bytes)
+        // The two numbers are the counts of the `Arc`.
+        self.audit_counter.as_deref().map_or(0, |it| 2 * size_of::<usize>() + size_of_val(it) + it.event.heap_bytes())
     }
 }
 
 impl Ranger {
     /// Loads the cache or the policy file. It does not contact Ranger Admin yet.
     pub fn open(config: &RangerConfig, process: ProcessInfo) -> Result<(Arc<Self>, RangerWorkers), RangerError> {
-        let auditing = config.audit.as_ref().map(|audit| Auditor::open(audit, config, &process)).transpose()?;
-        let (audit, auditor) = auditing.unzip();
+        let auditor =
+            config.audit.as_ref().map(|audit| Auditor::open(audit, Recorder::new(config, &process))).transpose()?;
+        let audit = auditor.as_ref().map(Auditor::queue);
         let (groups, lookups) = GroupCache::new();
         let engine = Engine::new(LocalSettings { principals: config.principals.clone(), zone: process.zone });
         let groups = config.principals.has_system_groups.then_some(groups);
@@ -153,7 +155,7 @@ impl Ranger {
         AuditedDecision {
             is_allowed: evaluation.is_allowed,
             is_cacheable: true,
-            audit_counter: queue.map(|queue| AuditCounter::new(queue, request, evaluation)),
+            audit_counter: queue.map(|queue| AuditCounter::new(queue, AuditEvent::new(request, evaluation))),
         }
     }
 

@@ -1,16 +1,20 @@
-//! The client side of SASL, which a node uses when it connects to another.
+//! The client side of SASL, for a node that connects to another, and for the commands.
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
-use super::plain;
-use super::scram::{ClientFirst, Hash, Key, random_text};
-use crate::config::{Login, Mechanism, SASL_FRAME_BYTES_MAX};
+use super::oauth::{InitialResponse, TokenCache};
+use super::scram::{ClientFirst, Hash, Key, ServerSignature, random_text};
+use super::{kerberos, plain};
+use crate::config::{Login, Mechanism, SASL_FRAME_BYTES_MAX, SaslLogin};
 use crate::host::{Host, Socket};
-use crate::protocol::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
+use crate::model::Timestamp;
+use crate::protocol::wire::sasl::{
+    SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
+};
 use crate::protocol::wire::{self, DecodeError, Request, Writer};
 use crate::security::handshake_io;
 
@@ -21,70 +25,177 @@ const CACHED_KEYS_MAX: usize = 8;
 pub enum LoginError {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("its response is malformed: {0}")]
+    #[error("the server's response is malformed: {0}")]
     Malformed(#[from] DecodeError),
-    #[error("it does not take {0} on that listener, but {1:?}")]
+    #[error("the listener does not enable {0}, only {1:?}")]
     Mechanism(Mechanism, Vec<String>),
-    #[error("it refuses the user {user:?}: {message:?}")]
-    Refused { user: String, message: String },
-    #[error("its SCRAM server signature is wrong, so it lacks the user's credential")]
+    #[error("the server refuses {who}: {}", message.escape_debug())]
+    Refused { who: String, message: String },
+    #[error("the server's SCRAM signature is wrong, so it lacks the user's credential")]
     BadServerSignature,
+    #[error(transparent)]
+    Kerberos(#[from] kerberos::GssError),
+    #[error("{0}")]
+    NoToken(String),
 }
 
-/// A user name and password, with the keys derived from them.
+/// A login's settings, with the keys and tokens that have been got for it.
 pub struct SaslClient {
-    login: Login,
+    login: SaslLogin,
     derived: Mutex<VecDeque<(Vec<u8>, u32, Key)>>,
+    tokens: TokenCache,
+}
+
+impl std::fmt::Debug for SaslClient {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.login.fmt(f)
+    }
+}
+
+enum ClientState {
+    Start,
+    ScramFirst(ClientFirst),
+    ScramFinal(ServerSignature),
+    Kerberos(kerberos::ClientExchange),
+    /// The last token has been sent.
+    Sent,
+}
+
+/// One login, without its I/O.
+pub struct ClientExchange {
+    client: Arc<SaslClient>,
+    server_name: String,
+    state: ClientState,
 }
 
 impl SaslClient {
-    pub fn new(login: Login) -> Self {
-        Self { login, derived: Mutex::default() }
+    pub fn new(login: impl Into<SaslLogin>) -> Arc<Self> {
+        Arc::new(Self { login: login.into(), derived: Mutex::default(), tokens: TokenCache::default() })
+    }
+
+    pub fn handshake_request(&self) -> SaslHandshakeRequest {
+        SaslHandshakeRequest { mechanism: self.login.mechanism().name().into() }
+    }
+
+    /// `server_name` is the host that the client has connected to.
+    pub fn begin(
+        self: &Arc<Self>,
+        server_name: &str,
+        response: SaslHandshakeResponse,
+    ) -> Result<ClientExchange, LoginError> {
+        if response.error_code != 0 {
+            return Err(LoginError::Mechanism(self.login.mechanism(), response.mechanisms));
+        }
+        Ok(ClientExchange { client: self.clone(), server_name: server_name.into(), state: ClientState::Start })
     }
 
     /// It has no timeout of its own, and reads nothing beyond the last response.
-    pub async fn authenticate(&self, host: &Host, socket: &mut dyn Socket) -> Result<(), LoginError> {
-        let Login { mechanism, user, password } = &self.login;
-        let chosen = call(socket, &SaslHandshakeRequest { mechanism: mechanism.name().into() }).await?;
-        if chosen.error_code != 0 {
-            return Err(LoginError::Mechanism(*mechanism, chosen.mechanisms));
-        }
-        let Some(hash) = Hash::of(*mechanism) else {
-            return self.exchange(socket, plain::token(user, password)).await.map(drop);
-        };
-        let (first, client_first) = ClientFirst::new(hash, user, random_text());
-        let challenged =
-            first.on_challenge(&self.exchange(socket, client_first).await?).ok_or(LoginError::BadServerSignature)?;
-        let key = self.salted_password(host, hash, challenged.salt.clone(), challenged.iterations).await;
-        let (expected, proof) = challenged.prove(&key);
-        if expected.matches(&self.exchange(socket, proof).await?) {
-            Ok(())
-        } else {
-            Err(LoginError::BadServerSignature)
+    pub async fn authenticate(
+        self: &Arc<Self>,
+        host: &Host,
+        socket: &mut dyn Socket,
+        server_name: &str,
+    ) -> Result<(), LoginError> {
+        let mut exchange = self.begin(server_name, call(socket, &self.handshake_request()).await?)?;
+        let mut response = SaslAuthenticateResponse::default();
+        loop {
+            let now = host.wall_time();
+            let advance = move || exchange.advance(response, now).map(|request| request.map(|it| (exchange, it)));
+            let advanced = match self.login {
+                SaslLogin::Kerberos(_) | SaslLogin::OAuth(_) => host.spawn_blocking_io(advance).await,
+                SaslLogin::Password(_) | SaslLogin::DelegationToken(_) => host.spawn_blocking(advance).await,
+            };
+            let Some((same, request)) = advanced? else { return Ok(()) };
+            (exchange, response) = (same, call(socket, &request).await?);
         }
     }
 
-    async fn exchange(&self, socket: &mut dyn Socket, token: impl Into<Bytes>) -> Result<Bytes, LoginError> {
-        let response = call(socket, &SaslAuthenticateRequest { auth_bytes: token.into() }).await?;
-        if response.error_code != 0 {
-            let (user, message) = (self.login.user.clone(), response.error_message.unwrap_or_default());
-            return Err(LoginError::Refused { user, message });
-        }
-        Ok(response.auth_bytes)
-    }
-
-    async fn salted_password(&self, host: &Host, hash: Hash, salt: Vec<u8>, iterations: u32) -> Key {
+    fn salted_password(&self, login: &Login, hash: Hash, salt: &[u8], iterations: u32) -> Key {
         let derived = || self.derived.lock().expect("a panic aborts");
         if let Some((.., key)) = derived().iter().find(|known| known.0 == salt && known.1 == iterations) {
             return key.clone();
         }
-        let (password, its_salt) = (self.login.password.clone(), salt.clone());
-        let key = host.spawn_blocking(move || hash.salted_password(password.expose(), &its_salt, iterations)).await;
+        let key = hash.salted_password(login.password.expose(), salt, iterations);
         let mut derived = derived();
         derived.truncate(CACHED_KEYS_MAX - 1);
-        derived.push_front((salt, iterations, key.clone()));
+        derived.push_front((salt.into(), iterations, key.clone()));
         key
     }
+
+    /// The next login gets a new ticket or token.
+    fn on_refused(&self, message: String) -> LoginError {
+        let who = match &self.login {
+            SaslLogin::Password(login) => format!("the user {:?}", login.user),
+            SaslLogin::DelegationToken(_) => "the delegation token".into(),
+            SaslLogin::Kerberos(login) => {
+                kerberos::forget_tickets(login);
+                "the Kerberos ticket".into()
+            }
+            SaslLogin::OAuth(_) => {
+                self.tokens.forget();
+                "the OAuth token".into()
+            }
+        };
+        LoginError::Refused { who, message }
+    }
+}
+
+impl ClientExchange {
+    /// Takes the response to the last request, or an empty one at first. Returns the next request, or `None` once the
+    /// login has succeeded. It may derive a key, or wait for a KDC or an OAuth provider.
+    pub fn advance(
+        &mut self,
+        response: SaslAuthenticateResponse,
+        now: Timestamp,
+    ) -> Result<Option<SaslAuthenticateRequest>, LoginError> {
+        let (client, challenge) = (&self.client, response.auth_bytes);
+        if response.error_code != 0 {
+            return Err(client.on_refused(response.error_message.unwrap_or_default()));
+        }
+        let (token, state): (Bytes, _) = match (std::mem::replace(&mut self.state, ClientState::Sent), &client.login) {
+            (ClientState::ScramFinal(expected), _) => {
+                return if expected.matches(&challenge) { Ok(None) } else { Err(LoginError::BadServerSignature) };
+            }
+            // The server has refused the token, and sends its error once this is acknowledged.
+            (ClientState::Sent, SaslLogin::OAuth(_)) if !challenge.is_empty() => ("\x01".into(), ClientState::Sent),
+            (ClientState::Sent, _) => return Ok(None),
+            (ClientState::ScramFirst(first), SaslLogin::Password(login) | SaslLogin::DelegationToken(login)) => {
+                let (hash, challenged) = Hash::of(login.mechanism)
+                    .zip(first.on_challenge(&challenge))
+                    .ok_or(LoginError::BadServerSignature)?;
+                let key = client.salted_password(login, hash, &challenged.salt, challenged.iterations);
+                let (expected, proof) = challenged.prove(&key);
+                (proof.into(), ClientState::ScramFinal(expected))
+            }
+            (ClientState::Kerberos(exchange), _) => advance_kerberos(exchange, &challenge)?,
+            (_, SaslLogin::Kerberos(login)) => {
+                advance_kerberos(kerberos::ClientExchange::begin(login, &self.server_name)?, &[])?
+            }
+            (_, SaslLogin::OAuth(login)) => {
+                let token = client.tokens.get(&login.tokens, now).map_err(LoginError::NoToken)?;
+                (InitialResponse::encode(&token, &login.extensions).into(), ClientState::Sent)
+            }
+            (_, SaslLogin::Password(login)) => begin_with_password(login, ClientFirst::new),
+            (_, SaslLogin::DelegationToken(login)) => begin_with_password(login, ClientFirst::for_token),
+        };
+        self.state = state;
+        Ok(Some(SaslAuthenticateRequest { auth_bytes: token }))
+    }
+}
+
+fn begin_with_password(login: &Login, scram: fn(Hash, &str, String) -> (ClientFirst, String)) -> (Bytes, ClientState) {
+    match Hash::of(login.mechanism).map(|hash| scram(hash, &login.user, random_text())) {
+        Some((first, message)) => (message.into(), ClientState::ScramFirst(first)),
+        None => (plain::token(&login.user, &login.password).into(), ClientState::Sent),
+    }
+}
+
+fn advance_kerberos(
+    mut exchange: kerberos::ClientExchange,
+    challenge: &[u8],
+) -> Result<(Bytes, ClientState), LoginError> {
+    let (token, is_last) = exchange.advance(challenge)?;
+    Ok((token.into(), if is_last { ClientState::Sent } else { ClientState::Kerberos(exchange) }))
 }
 
 async fn call<R: Request>(socket: &mut dyn Socket, request: &R) -> Result<R::Response, LoginError> {

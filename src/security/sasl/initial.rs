@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::scram::{Credential, Hash, Key, ScramAccount, ScramUsers, random_text};
-use crate::config::{InitialUser, SCRAM_ITERATIONS, SaslConfig};
+use crate::config::{InitialUser, SCRAM_ITERATIONS, SaslConfig, SaslLogin};
 use crate::host::Host;
 
 pub struct InitialUsers {
@@ -17,7 +17,11 @@ impl InitialUsers {
     /// Derives their credentials, including those of the users that the node itself authenticates as.
     pub(super) async fn derive(host: &Host, config: &SaslConfig) -> Self {
         let iterations = *SCRAM_ITERATIONS.start();
-        let own = config.logins.values().map(|login| InitialUser { login: login.clone(), iterations });
+        let own = config
+            .logins
+            .values()
+            .filter_map(SaslLogin::password)
+            .map(|login| InitialUser { login: login.clone(), iterations });
         let mut credentials = BTreeMap::new();
         for InitialUser { login, iterations } in own.chain(config.initial_users.iter().cloned()) {
             let Some(hash) = Hash::of(login.mechanism) else { continue };
@@ -40,10 +44,14 @@ impl InitialUsers {
         unseeded.map(|(account, credential)| (account.clone(), credential.clone())).collect()
     }
 
+    pub(super) fn decoy(&self, users: &ScramUsers, hash: Hash, user: &str) -> Credential {
+        users.decoy(&ScramAccount { hash, user: user.into() }, &self.decoy_key)
+    }
+
     /// The decoy is computed for every user, so that timing does not reveal which users exist.
     pub(super) fn credential(&self, users: &ScramUsers, hash: Hash, user: &str) -> Credential {
         let account = ScramAccount { hash, user: user.into() };
-        let decoy = users.decoy(&account, &self.decoy_key);
+        let decoy = self.decoy(users, hash, user);
         let initial = self.credentials.get(&account).filter(|_| !users.was_seeded(&account));
         users.credential(&account).or(initial).cloned().unwrap_or(decoy)
     }

@@ -1,14 +1,16 @@
 //! The server side of SASL on one connection, as a state machine: frames and the time come in, and responses go out.
+//! Its caller runs the check of each token, which may take a while.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::scram::{Challenge, ClientFirstMessage, Hash, ScramUsers, random_text};
-use super::{AuthError, ListenerSasl, plain};
+use super::exchange::{Exchange, Identity, Step};
+use super::{AuthError, ListenerSasl, ScramUsers};
 use crate::config::Mechanism;
-use crate::host::Instant;
+use crate::host::{Host, Instant};
+use crate::model::Timestamp;
 use crate::protocol::wire::api_versions::ApiVersionsRequest;
 use crate::protocol::wire::code::{ILLEGAL_SASL_STATE, SASL_AUTHENTICATION_FAILED, UNSUPPORTED_SASL_MECHANISM};
 use crate::protocol::wire::sasl::{
@@ -19,6 +21,8 @@ use crate::security::Principal;
 
 /// As in Kafka, a client may start re-authentication only this often.
 const REAUTH_INTERVAL_MIN: Duration = Duration::from_secs(1);
+/// Java clients count the lifetime in nanoseconds, which a much longer one would overflow.
+const LIFETIME_MAX: Duration = Duration::from_hours(10 * 365 * 24);
 
 pub struct SaslSession {
     listener: Arc<ListenerSasl>,
@@ -30,15 +34,16 @@ pub struct SaslSession {
 
 enum SaslState {
     Handshake,
-    Authenticating(Box<Exchange>),
-    Authenticated { until: Option<Instant> },
-}
-
-struct Exchange {
-    mechanism: Mechanism,
-    /// Whether tokens are sent without SaslAuthenticate framing, as after SaslHandshake v0.
-    is_raw: bool,
-    challenge: Option<Challenge>,
+    Authenticating {
+        exchange: Box<Exchange>,
+        /// Whether tokens are sent without SaslAuthenticate framing, as after SaslHandshake v0.
+        is_raw: bool,
+    },
+    /// The caller has the exchange.
+    Verifying,
+    Authenticated {
+        until: Option<Instant>,
+    },
 }
 
 /// What to do with a frame.
@@ -46,6 +51,33 @@ pub enum SaslAction {
     /// It is an ordinary request, and may be served.
     Serve,
     Reply(Writer),
+    /// Run it, and pass the result to [`SaslSession::on_verified`] before the next frame.
+    Verify(Verification),
+}
+
+pub struct Verification {
+    exchange: Box<Exchange>,
+    header: Option<RequestHeader>,
+    /// The connection's first mechanism instead, if this is a re-authentication with another.
+    token: Result<Bytes, Mechanism>,
+}
+
+pub struct Verified {
+    exchange: Box<Exchange>,
+    header: Option<RequestHeader>,
+    step: Result<Step, AuthError>,
+}
+
+impl Verification {
+    /// Cancel safe.
+    pub async fn run(self, host: Host, users: ScramUsers) -> Verified {
+        let Self { mut exchange, header, token } = self;
+        let step = match token {
+            Ok(token) => exchange.advance(&host, token, &users).await,
+            Err(first) => Err(AuthError::OtherMechanism(first)),
+        };
+        Verified { exchange, header, step }
+    }
 }
 
 /// The connection must be closed, after sending `response` unless it is empty.
@@ -64,8 +96,8 @@ pub enum SaslError {
     #[error("it asks for a mechanism that is not in sasl.enabled.mechanisms")]
     Mechanism,
     #[error("{0} authentication has failed: {1}")]
-    Denied(Mechanism, AuthError),
-    #[error("its session has outlasted connections.max.reauth.ms")]
+    Denied(Mechanism, Box<AuthError>),
+    #[error("its session has outlasted its credential or connections.max.reauth.ms")]
     Expired,
 }
 
@@ -86,8 +118,18 @@ impl SaslSession {
         Self { listener, identity: None, state: SaslState::Handshake, next_reauth: Instant::default() }
     }
 
-    pub fn principal(&self) -> Option<&Principal> {
-        self.identity.as_ref().map(|(principal, _)| principal)
+    fn is_authenticated(&self) -> bool {
+        matches!(self.state, SaslState::Authenticated { .. })
+    }
+
+    /// `None` while a login is in progress.
+    pub fn identity(&self) -> Option<&(Principal, Mechanism)> {
+        self.identity.as_ref().filter(|_| self.is_authenticated())
+    }
+
+    /// The limit on a frame before authentication.
+    pub fn frame_bytes_max(&self) -> usize {
+        self.listener.config.frame_bytes_max
     }
 
     /// If false, an authenticated session need not see any further frame.
@@ -95,22 +137,18 @@ impl SaslSession {
         !matches!(self.state, SaslState::Authenticated { until: None })
     }
 
-    pub fn on_frame(
-        &mut self,
-        now: Instant,
-        frame: &Bytes,
-        users: impl FnOnce() -> ScramUsers,
-    ) -> Result<SaslAction, SaslRejection> {
-        if matches!(&self.state, SaslState::Authenticating(exchange) if exchange.is_raw) {
-            let token = self.on_token(now, frame, &users())?;
-            return Ok(SaslAction::Reply([&(token.len() as i32).to_be_bytes()[..], token.as_bytes()].concat().into()));
+    pub fn on_frame(&mut self, now: Instant, frame: &Bytes) -> Result<SaslAction, SaslRejection> {
+        if matches!(self.state, SaslState::Authenticating { is_raw: true, .. }) {
+            return Ok(self.on_token(None, frame.clone()));
         }
         let header = RequestHeader::peek(frame)?;
         match (&self.state, header.api_key) {
             (SaslState::Handshake, ApiVersionsRequest::KEY) => Ok(SaslAction::Serve),
             (SaslState::Handshake, SaslHandshakeRequest::KEY) => self.on_handshake(header, frame),
-            (SaslState::Authenticating(_), SaslAuthenticateRequest::KEY) => {
-                self.on_authenticate(now, header, frame, &users())
+            (SaslState::Authenticating { .. }, SaslAuthenticateRequest::KEY) => {
+                let token = wire::decode_request::<SaslAuthenticateRequest>(frame)?.auth_bytes;
+                // A copy, so that the wait does not keep the connection's buffer alive.
+                Ok(self.on_token(Some(header), Bytes::copy_from_slice(&token)))
             }
             (SaslState::Authenticated { until: Some(_) }, SaslHandshakeRequest::KEY)
                 if header.api_version > 0 && now >= self.next_reauth =>
@@ -120,7 +158,7 @@ impl SaslSession {
             }
             (SaslState::Authenticated { until: Some(until) }, _) if now > *until => Err(SaslError::Expired.into()),
             (SaslState::Authenticated { .. }, _) => Ok(SaslAction::Serve),
-            (SaslState::Authenticating(_), SaslHandshakeRequest::KEY) => {
+            (SaslState::Authenticating { .. }, SaslHandshakeRequest::KEY) => {
                 wire::decode_request::<SaslHandshakeRequest>(frame)?;
                 let response = SaslHandshakeResponse { error_code: ILLEGAL_SASL_STATE, mechanisms: Vec::new() };
                 let response = reply_to::<SaslHandshakeRequest>(header, &response);
@@ -141,86 +179,87 @@ impl SaslSession {
             return Err(SaslRejection { cause: SaslError::Mechanism, response: reply(UNSUPPORTED_SASL_MECHANISM) });
         };
         let reply = reply(0);
-        self.state = SaslState::Authenticating(Box::new(Exchange {
-            mechanism,
-            is_raw: header.api_version == 0,
-            challenge: None,
-        }));
+        let exchange = Box::new(Exchange::new(self.listener.clone(), mechanism));
+        self.state = SaslState::Authenticating { exchange, is_raw: header.api_version == 0 };
         Ok(SaslAction::Reply(reply))
     }
 
-    fn on_authenticate(
-        &mut self,
-        now: Instant,
-        header: RequestHeader,
-        frame: &Bytes,
-        users: &ScramUsers,
-    ) -> Result<SaslAction, SaslRejection> {
-        let request = wire::decode_request::<SaslAuthenticateRequest>(frame)?;
-        let (result, mut response) =
-            (self.on_token(now, &request.auth_bytes, users), SaslAuthenticateResponse::default());
-        match result {
-            Ok(token) => {
-                (response.auth_bytes, response.error_message) = (token.into(), Some(String::new()));
-                if let SaslState::Authenticated { until: Some(until) } = self.state {
-                    response.session_lifetime_ms = (until - now).as_millis() as i64;
-                }
-                Ok(SaslAction::Reply(reply_to::<SaslAuthenticateRequest>(header, &response)))
-            }
-            Err(cause) => {
-                if let SaslError::Denied(mechanism, denial) = &cause {
-                    response.error_message = Some(denial.for_client(*mechanism, self.identity.is_some()));
-                }
-                response.error_code = SASL_AUTHENTICATION_FAILED;
-                Err(SaslRejection { cause, response: reply_to::<SaslAuthenticateRequest>(header, &response) })
-            }
-        }
-    }
-
-    fn on_token(&mut self, now: Instant, token: &[u8], users: &ScramUsers) -> Result<String, SaslError> {
-        let SaslState::Authenticating(exchange) = &mut self.state else {
+    /// `header` is `None` for a token without SaslAuthenticate framing.
+    fn on_token(&mut self, header: Option<RequestHeader>, token: Bytes) -> SaslAction {
+        let SaslState::Authenticating { exchange, .. } = std::mem::replace(&mut self.state, SaslState::Verifying)
+        else {
             unreachable!("tokens come only in an exchange")
         };
-        let mechanism = exchange.mechanism;
-        let denied = |denial| SaslError::Denied(mechanism, denial);
-        if let Some((_, first)) = self.identity.as_ref().filter(|(_, first)| *first != mechanism) {
-            return Err(denied(AuthError::OtherMechanism(*first)));
-        }
-        // Re-authentication arrives in frames with the ordinary size limit, so the SASL limit is checked here.
-        if token.len() > self.listener.config.frame_bytes_max {
-            return Err(denied(AuthError::Malformed("a token is larger than sasl.server.max.receive.size")));
-        }
-        let (user, reply_token) = exchange.advance(&self.listener, token, users).map_err(denied)?;
-        if let Some(principal) = user.as_deref().map(Principal::user) {
-            if let Some(first) = self.principal().filter(|first| **first != principal) {
-                return Err(denied(AuthError::OtherPrincipal(first.clone(), principal)));
-            }
-            self.identity = Some((principal, mechanism));
-            self.state =
-                SaslState::Authenticated { until: self.listener.config.mechanisms[&mechanism].map(|span| now + span) };
-        }
-        Ok(reply_token)
+        let other = self.identity.as_ref().map(|(_, first)| *first).filter(|first| *first != exchange.mechanism);
+        SaslAction::Verify(Verification { exchange, header, token: other.map_or(Ok(token), Err) })
     }
-}
 
-impl Exchange {
-    /// Returns the user name, once authenticated, and the reply to the token.
-    fn advance(
+    /// Returns the response, which may be empty.
+    pub fn on_verified(
         &mut self,
-        listener: &ListenerSasl,
-        token: &[u8],
-        users: &ScramUsers,
-    ) -> Result<(Option<String>, String), AuthError> {
-        match (Hash::of(self.mechanism), self.challenge.take()) {
-            (None, _) => Ok((Some(plain::verify(token, &listener.config.plain_users)?.into()), String::new())),
-            (Some(hash), None) => {
-                let claim = ClientFirstMessage::parse(token)?;
-                let credential = listener.initial.credential(users, hash, &claim.user);
-                let (challenge, message) = claim.challenge(hash, credential, &random_text());
-                self.challenge = Some(challenge);
-                Ok((None, message))
+        now: Instant,
+        wall_time: Timestamp,
+        verified: Verified,
+    ) -> Result<Writer, SaslRejection> {
+        let Verified { exchange, header, step } = verified;
+        let (mechanism, is_reauthentication) = (exchange.mechanism, self.identity.is_some());
+        let result = step.and_then(|Step { reply, identity }| {
+            match identity {
+                Some(identity) => self.on_authenticated(now, wall_time, mechanism, identity)?,
+                None => self.state = SaslState::Authenticating { exchange, is_raw: header.is_none() },
             }
-            (Some(_), Some(challenge)) => challenge.verify(token).map(|(user, message)| (Some(user), message)),
+            Ok(reply)
+        });
+        match (result, header) {
+            // Without framing, GSSAPI has no last message from the server.
+            (Ok(_), None) if mechanism == Mechanism::Gssapi && self.is_authenticated() => Ok(Writer::default()),
+            (Ok(reply), None) => Ok([&(reply.len() as i32).to_be_bytes()[..], &reply].concat().into()),
+            (Ok(reply), Some(header)) => {
+                let (auth_bytes, error_message) = (reply.into(), Some(String::new()));
+                let mut response = SaslAuthenticateResponse { auth_bytes, error_message, ..Default::default() };
+                if let SaslState::Authenticated { until: Some(until) } = self.state {
+                    response.session_lifetime_ms = ((until - now).as_millis() as i64).max(1);
+                }
+                Ok(reply_to::<SaslAuthenticateRequest>(header, &response))
+            }
+            (Err(denial), header) => {
+                let refusal = |(header, message)| {
+                    let (error_code, error_message) = (SASL_AUTHENTICATION_FAILED, Some(message));
+                    reply_to::<SaslAuthenticateRequest>(
+                        header,
+                        &SaslAuthenticateResponse { error_code, error_message, ..Default::default() },
+                    )
+                };
+                let response =
+                    header.zip(denial.for_client(mechanism, is_reauthentication)).map(refusal).unwrap_or_default();
+                Err(SaslRejection { cause: SaslError::Denied(mechanism, denial.into()), response })
+            }
         }
+    }
+
+    fn on_authenticated(
+        &mut self,
+        now: Instant,
+        wall_time: Timestamp,
+        mechanism: Mechanism,
+        Identity { principal, expires_at }: Identity,
+    ) -> Result<(), AuthError> {
+        if let Some((first, _)) = self.identity.as_ref().filter(|(first, _)| *first != principal) {
+            return Err(AuthError::OtherPrincipal(first.clone(), principal));
+        }
+        let lifetimes = [self.listener.config.mechanisms[&mechanism], expires_at.map(|expiry| expiry.since(wall_time))];
+        let until = lifetimes.into_iter().flatten().min().map(|lifetime| now + lifetime.min(LIFETIME_MAX));
+        (self.identity, self.state) = (Some((principal, mechanism)), SaslState::Authenticated { until });
+        Ok(())
+    }
+
+    /// Why the login has failed, if the client has been told and the exchange has not ended.
+    pub fn take_refusal(&mut self) -> Option<SaslError> {
+        let SaslState::Authenticating { exchange, .. } = std::mem::replace(&mut self.state, SaslState::Verifying)
+        else {
+            return None;
+        };
+        let mechanism = exchange.mechanism;
+        exchange.into_refusal().map(|denial| SaslError::Denied(mechanism, denial.into()))
     }
 }

@@ -15,7 +15,7 @@ use crate::model::TopicName;
 use crate::replica::manager::{Limits, ReplicaManager};
 pub(super) use crate::security::Operation::*;
 pub(super) use crate::security::ResourceType::{Cluster, Group, Topic, TransactionalId};
-use crate::security::{AccessRequest, CLUSTER_NAME, Operation, ResourceType};
+use crate::security::{AccessRequest, CLUSTER_NAME, Operation, ResourceType, Security};
 
 /// A shard logs one denial per interval, and counts the others.
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
@@ -46,7 +46,10 @@ impl AuthzState {
     }
 }
 
-pub(super) fn log_denial(log: &RateLimitedLog, now: Instant, request: &AccessRequest<'_>) {
+/// Counts, audits and logs a denial.
+pub(super) fn on_denial(security: &Security, log: &RateLimitedLog, now: Instant, request: &AccessRequest<'_>) {
+    metrics::with(|meters| meters.denials.add(1));
+    security.audit.on_denial(request);
     let Some(skipped) = log.admit(now) else { return };
     let others = match skipped {
         0 => String::new(),
@@ -100,8 +103,7 @@ impl Api {
         };
         let is_allowed = self.authz.cache_owner.apply(&caller.authz_cache, stamp, key, decide);
         if !is_allowed {
-            metrics::with(|meters| meters.denials.add(1));
-            log_denial(&self.authz.denials, self.broker.host.now(), &caller.access_request(key));
+            on_denial(&self.broker.security, &self.authz.denials, self.broker.host.now(), &caller.access_request(key));
         }
         is_allowed
     }
@@ -159,6 +161,8 @@ pub(super) fn operation_bits(kind: ResourceType, is_authorized: impl Fn(Operatio
         Cluster if !is_authorized(Describe) => &[],
         Cluster => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
         TransactionalId => &[Write, Describe],
+        ResourceType::DelegationToken => &[Describe],
+        ResourceType::User => &[CreateTokens, DescribeTokens],
     };
     possible.iter().filter(|&&it| is_authorized(it)).map(|&it| 1 << it as i32).sum()
 }
@@ -169,5 +173,6 @@ pub(super) fn denial(kind: ResourceType) -> Code {
         Group => code::GROUP_AUTHORIZATION_FAILED,
         Cluster => code::CLUSTER_AUTHORIZATION_FAILED,
         TransactionalId => code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+        ResourceType::DelegationToken | ResourceType::User => code::DELEGATION_TOKEN_AUTHORIZATION_FAILED,
     }
 }

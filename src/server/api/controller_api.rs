@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::admin::{AdminCall, AdminHandler, Endpoint};
+use super::audit::AuditedChange;
 use super::authorize::{self, Alter, Cluster};
 use super::code::{self, Code};
 use super::{Caller, CloseReason, Reply};
@@ -16,7 +17,6 @@ use crate::cluster::driver::{AdminService, ControllerClient, QuorumView};
 use crate::cluster::raft::Address;
 use crate::config::{Config, Loggers};
 use crate::host::{Host, LocalFuture, RateLimitedLog};
-use crate::metrics;
 use crate::protocol::wire::api_versions::{ApiVersionsRequest, ApiVersionsResponse};
 use crate::protocol::wire::describe_cluster::{DescribeClusterBroker, DescribeClusterRequest, DescribeClusterResponse};
 use crate::protocol::wire::{self, Request, RequestHeader, Writer};
@@ -66,12 +66,15 @@ served! {
     wire::update_features::UpdateFeaturesRequest,
 }
 
-async fn respond<R: AdminHandler>(
+async fn respond<R: AdminHandler + 'static>(
     call: &AdminCall<'_>,
     header: RequestHeader,
     frame: &Bytes,
 ) -> Result<Writer, CloseReason> {
-    let response = wire::decode_request::<R>(frame)?.administer(call).await;
+    let request = wire::decode_request::<R>(frame)?;
+    let change = AuditedChange::of(&call.security.audit, call.caller, &request);
+    let response = request.administer(call).await;
+    change.into_iter().for_each(|change| change.finish(&response));
     Ok(Reply::new::<R>(header, &response, Vec::new()).frame)
 }
 
@@ -127,8 +130,7 @@ impl ControllerApi {
         if self.security.authorizer.decide_rate_limited(denials, image.acls(), &request, now).apply() {
             return Ok(());
         }
-        metrics::with(|meters| meters.denials.add(1));
-        authorize::log_denial(&self.denials, self.host.now(), &request);
+        authorize::on_denial(&self.security, &self.denials, self.host.now(), &request);
         Err(authorize::denial(kind))
     }
 

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
+use super::audit::AuditedChange;
 use super::{Call, CloseReason, Reply};
 use crate::host::LocalFuture;
 use crate::metrics::{self, RequestKind};
@@ -80,6 +81,10 @@ served! {
     wire::sasl::SaslAuthenticateRequest,
     wire::scram_credentials::AlterUserScramCredentialsRequest,
     wire::scram_credentials::DescribeUserScramCredentialsRequest,
+    wire::delegation_tokens::CreateDelegationTokenRequest,
+    wire::delegation_tokens::RenewDelegationTokenRequest,
+    wire::delegation_tokens::ExpireDelegationTokenRequest,
+    wire::delegation_tokens::DescribeDelegationTokenRequest,
     wire::create_topics::CreateTopicsRequest,
     wire::init_producer_id::InitProducerIdRequest,
     wire::alter_client_quotas::AlterClientQuotasRequest,
@@ -116,10 +121,12 @@ fn begin<R: Handler + 'static>(
     let request = wire::decode_request::<R>(frame)?;
     Ok(Box::pin(async move {
         let began = call.api.broker.host.now();
+        let change = AuditedChange::of(&call.api.broker.security.audit, &call.caller, &request);
         let mut response = match request.coordinator().and_then(|(topic, key)| call.core_of_coordinator(topic, key)) {
             Some(core) => call.on_core(core, async |call| request.handle(call).await).await,
             None => request.handle(&mut call).await,
         };
+        change.into_iter().for_each(|change| change.finish(&response));
         wire::Wire::throttle(&mut response, call.api.request_throttle(&call.caller, &call.client_id));
         tracing::debug!(
             "{} v{} from {} at {} with the client id \"{:.100}\" took {:?}",

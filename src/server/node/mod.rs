@@ -26,6 +26,7 @@ use crate::host::{BackgroundJob, Host, Listener, LogDirHealth, SocketOptions};
 use crate::metrics::Registry;
 use crate::model::{Map, NodeId, ShardId};
 use crate::replica::manager::TooFewFiles;
+use crate::security::audit::AuditLog;
 use crate::security::ranger::Ranger;
 use crate::security::{Security, SecurityError};
 use crate::server::api::ControllerApi;
@@ -93,6 +94,7 @@ pub struct ProcessEnv {
     pub unusable_dirs: Map<PathBuf, String>,
     /// The Ranger authorizer, if one is configured. Its threads belong to the process.
     pub ranger: Option<Arc<Ranger>>,
+    pub audit: AuditLog,
     pub registry: Arc<Registry>,
     pub set_log_levels: fn(LogLevels),
     /// Starts any shard but 0 on its own host.
@@ -126,7 +128,7 @@ pub async fn run(
     on_ready: impl FnOnce(Ready),
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
-    let security = Arc::new(Security::load(host, &config, env.ranger.clone()).await?);
+    let security = Arc::new(Security::load(host, &config, env.ranger.clone()).await?.with_audit(env.audit.clone()));
     let mut dirs =
         DataDirs::claim(&host.with_log_dirs(&env.log_dirs), &config, &env.unusable_dirs, PREDECESSOR_TIMEOUT).await?;
     let listeners = listen_for_peers(host, &config).await?;

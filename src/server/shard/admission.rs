@@ -40,6 +40,7 @@ impl Shard {
             config: &broker.config,
             security: &broker.security,
             listener: &listener,
+            address: accepted.peer.ip().to_canonical(),
             users: &|| self.scram_users(),
             api_versions: &Api::api_versions_response,
         };

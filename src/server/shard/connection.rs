@@ -23,7 +23,7 @@ use crate::protocol::transport::handshake::{Incoming, PeerOrigin};
 use crate::protocol::wire::Writer;
 use crate::replica::manager::Limits;
 use crate::security::ranger::GroupsHandle;
-use crate::security::sasl::{SaslAction, SaslRejection, SaslSession};
+use crate::security::sasl::{SaslAction, SaslRejection, SaslSession, Verified};
 use crate::security::{Authenticated, HANDSHAKE_TIMEOUT};
 use crate::server::api::{Api, Caller, CloseReason, PendingProduce, Reply};
 
@@ -64,6 +64,12 @@ enum ConnectionEnd {
     Request(#[from] CloseReason),
 }
 
+impl From<SaslRejection> for ConnectionEnd {
+    fn from(rejection: SaslRejection) -> Self {
+        Self::Rejected(Box::new(rejection))
+    }
+}
+
 impl From<io::Error> for ConnectionEnd {
     fn from(_: io::Error) -> Self {
         Self::Closed
@@ -90,6 +96,8 @@ pub struct ClientConnection {
     caller: Rc<Caller>,
     /// A SASL session that expires.
     session: Option<Box<SaslSession>>,
+    /// The check of a token with which the client re-authenticates. No request starts meanwhile.
+    verifying: Option<LocalFuture<'static, Verified>>,
     _member: Option<GroupsHandle>,
     handle: ConnectionHandle,
     inbound: Inbound,
@@ -126,6 +134,7 @@ impl ClientConnection {
             accepted,
             caller,
             session,
+            verifying: None,
             _member: member,
             handle,
             inbound,
@@ -152,6 +161,11 @@ impl ClientConnection {
             _ => {
                 self.shard.warn(format_args!("the connection from {} is closed: {end}", self.accepted.peer));
                 if let ConnectionEnd::Rejected(rejection) = end {
+                    self.shard.api.broker.security.audit.on_failed_login(
+                        &self.caller.listener,
+                        self.caller.address,
+                        &rejection.cause,
+                    );
                     Box::pin(self.reject(rejection.response)).await;
                 }
             }
@@ -291,12 +305,17 @@ impl ClientConnection {
             began = true;
             let api = &self.shard.api;
             if let Some(session) = &mut self.session {
-                let step = session.on_frame(api.broker.host.now(), &frame, || self.shard.scram_users());
-                if let SaslAction::Reply(reply) =
-                    step.map_err(|rejection| ConnectionEnd::Rejected(Box::new(rejection)))?
-                {
-                    self.outbound.push_frames(reply);
-                    continue;
+                match session.on_frame(api.broker.host.now(), &frame)? {
+                    SaslAction::Serve => {}
+                    SaslAction::Reply(reply) => {
+                        self.outbound.push_frames(reply);
+                        continue;
+                    }
+                    SaslAction::Verify(verification) => {
+                        self.verifying =
+                            Some(Box::pin(verification.run(api.broker.host.clone(), self.shard.scram_users())));
+                        continue;
+                    }
                 }
             }
             if is_produce {
@@ -327,7 +346,7 @@ impl ClientConnection {
         if self.serving.is_some() || unsent > UNSENT_BYTES_MAX || (unsent > 0 && replies.room() < replies.used()) {
             return false;
         }
-        if self.caller.quota.is_muted() {
+        if self.caller.quota.is_muted() || self.verifying.is_some() {
             return false;
         }
         if is_produce {
@@ -359,7 +378,20 @@ impl ClientConnection {
             self.serving = None;
             self.outbound.push(reply.frame, reply.records);
         }
+        if let Some(Poll::Ready(verified)) = self.verifying.as_mut().map(|verifying| verifying.as_mut().poll(cx)) {
+            self.on_verified(verified)?;
+        }
         if self.outbound.unsent_bytes() > 0 { self.send(cx) } else { Ok(()) }
+    }
+
+    fn on_verified(&mut self, verified: Verified) -> Result<(), ConnectionEnd> {
+        let (broker, session) = (&self.shard.api.broker, self.session.as_mut().expect("only a session has tokens"));
+        self.verifying = None;
+        self.outbound.push_frames(session.on_verified(broker.host.now(), broker.host.wall_time(), verified)?);
+        if let Some((principal, mechanism)) = session.identity() {
+            broker.security.audit.on_login(&self.caller.listener, self.caller.address, principal, mechanism.name());
+        }
+        Ok(())
     }
 
     /// Sends until the socket is full or it is time to yield, and reads released records again as it reaches them.

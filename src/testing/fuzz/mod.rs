@@ -22,7 +22,7 @@ use crate::cluster::raft;
 use crate::config;
 use crate::coordinator::group;
 use crate::protocol::wire::{Wire, from_bytes, to_bytes};
-use crate::security::{ranger, tls};
+use crate::security::{ranger, sasl, tls};
 
 /// Separates the messages in an input. Unlike a length prefix, it stays valid when a mutation adds or removes bytes.
 const SEPARATOR: &[u8] = b"\xfe|\xfd";
@@ -73,6 +73,7 @@ targets! {
         files::logged("__transaction_state-0/"),
     ],
     properties: [config::fuzz::file(), config::fuzz::secrets(), config::fuzz::live(), tls::fuzz::mapping_rules()],
+    credentials: [sasl::test_tokens::fuzz_tokens(), sasl::fuzz_rules()],
     policies: [ranger::fuzz::downloads(), config::fuzz::ranger_xml()],
 }
 

@@ -13,6 +13,7 @@ use crate::config::{AdvertisedBrokers, Config};
 use crate::host::{BackgroundJob, Event, Host, LogDirHealth, Signal};
 use crate::metrics::Registry;
 use crate::model::BrokerId;
+use crate::security::audit::AuditLog;
 use crate::server::node::{self, ProcessEnv};
 use crate::storage;
 use crate::testing::sim::{Machine, Process, World};
@@ -38,6 +39,7 @@ pub struct Server {
     /// These take effect at the next startup. The memory may be below the minimum that an operator could set.
     pub config: Config,
     pub file_limit: u64,
+    pub audit: AuditLog,
     pub grouped_logs_min: usize,
     /// This and the next are those of the latest process.
     pub registry: Arc<Registry>,
@@ -70,6 +72,7 @@ impl Server {
             world: world.clone(),
             machine,
             config,
+            audit: AuditLog::default(),
             file_limit: 4096,
             grouped_logs_min: storage::Limits::GROUPED_LOGS_MIN,
             registry: Arc::default(),
@@ -107,6 +110,7 @@ impl Server {
             log_dirs: self.log_dirs.clone(),
             unusable_dirs: Default::default(),
             ranger: None,
+            audit: self.audit.clone(),
             registry: self.registry.clone(),
             set_log_levels: drop,
             launch,

@@ -59,6 +59,8 @@ fn examples() -> Vec<Vec<u8>> {
         }),
         piece(AlterScramUsers { upsertions: vec![Default::default()], ..Default::default() }),
         piece(SeedScramUsers { initial: vec![Default::default()], ..Default::default() }),
+        piece(CreateDelegationToken::default()),
+        piece(ChangeTokenExpiry::default()),
         piece(BrokerHeartbeat {
             node: NodeId(1),
             broker_epoch: fixture.node(1).broker_epoch,

@@ -21,11 +21,25 @@ const ACCESS_TYPES: [(Operation, &str, &str, Option<Operation>); 10] = [
     (Operation::IdempotentWrite, "idempotent_write", "update", None),
 ];
 
-const KINDS: [ResourceType; 4] =
-    [ResourceType::Topic, ResourceType::Group, ResourceType::Cluster, ResourceType::TransactionalId];
+const KINDS: [ResourceType; 5] = [
+    ResourceType::Topic,
+    ResourceType::Group,
+    ResourceType::Cluster,
+    ResourceType::TransactionalId,
+    ResourceType::DelegationToken,
+];
+
+/// Ranger has no policies on the owners of delegation tokens, and its plugin denies every such request.
+pub fn has_policies_on(kind: ResourceType) -> bool {
+    KINDS.contains(&kind)
+}
 
 pub fn access_type(operation: Operation) -> &'static str {
-    ACCESS_TYPES.iter().find(|(known, ..)| *known == operation).expect("every operation is listed").1
+    match operation {
+        Operation::CreateTokens => "create_tokens",
+        Operation::DescribeTokens => "describe_tokens",
+        _ => ACCESS_TYPES.iter().find(|(known, ..)| *known == operation).expect("every other is listed").1,
+    }
 }
 
 pub fn resource_type(kind: ResourceType) -> &'static str {
@@ -34,6 +48,8 @@ pub fn resource_type(kind: ResourceType) -> &'static str {
         ResourceType::Group => "consumergroup",
         ResourceType::Cluster => "cluster",
         ResourceType::TransactionalId => "transactionalid",
+        ResourceType::DelegationToken => "delegationtoken",
+        ResourceType::User => "user",
     }
 }
 

@@ -129,6 +129,9 @@ impl Engine {
         is_super_user: bool,
         now: Timestamp,
     ) -> Evaluation {
+        if !definition::has_policies_on(access.kind) {
+            return Evaluation { is_allowed: is_super_user, is_audited: true, ..Evaluation::default() };
+        }
         let (policies, user) = (&*self.policies, access.principal.name());
         let name = policies.definition.syntax[access.kind].name(access.name, user);
         let subject = Subject::new(user, [groups, self.stored_groups_of(user)], self.roles.as_deref());

@@ -6,13 +6,11 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use ureq::Agent;
 use ureq::http::{HeaderValue, Response, header};
-use ureq::unversioned::resolver::DefaultResolver;
-use ureq::unversioned::transport::{Connector, TcpConnector};
 
-use super::https::Https;
 use super::kind::{BYTES_MAX, Download, DownloadKind};
 use crate::config::{RangerAdmin, RangerConfig, RangerLogin};
 use crate::model::Timestamp;
+use crate::security::https;
 use crate::security::tls::{self, SetupError};
 
 const PLUGIN_ID_CHARS_MAX: usize = 255;
@@ -71,25 +69,12 @@ impl AdminClient {
         if admin.login.is_some() && admin.urls.iter().any(|url| url.starts_with("http:")) {
             tracing::warn!("the login to Ranger Admin is sent without encryption; use an https URL");
         }
-        let (connecting, reading) = (Some(admin.connect_timeout), Some(admin.read_timeout));
-        let settings = Agent::config_builder()
-            .proxy(None)
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .max_idle_connections(0)
-            .user_agent(concat!("ringmill/", env!("CARGO_PKG_VERSION")))
-            .accept("application/json")
-            .timeout_connect(connecting)
-            .timeout_send_request(reading)
-            .timeout_recv_response(reading)
-            .timeout_recv_body(reading);
-        let connector = ().chain(TcpConnector::default()).chain(Https(tls.transpose()?));
         Ok(Self {
             config: admin.clone(),
             service: config.service.clone(),
             cluster_name: config.cluster_name.clone(),
             plugin_id: format!("kafka@{host_name}-{}", config.service).chars().take(PLUGIN_ID_CHARS_MAX).collect(),
-            agent: Agent::with_parts(settings.build(), connector, DefaultResolver::default()),
+            agent: https::agent(tls.transpose()?, admin.connect_timeout, admin.read_timeout),
             servers: admin.urls.iter().map(|url| (url.clone(), None)).collect(),
         })
     }
@@ -180,7 +165,7 @@ impl AdminClient {
                 let hint = match code {
                     300..400 => ", and redirects are not followed",
                     400 | 401 if self.config.login.is_none() => ", and may want a login",
-                    403 => ", so the login is not among the service's download.auth.users",
+                    403 => &format!(", so the login is not among the service's {}", part.allowed_users_key()),
                     _ => "",
                 };
                 Err(Failure { cause: format!("it answered {status}{hint}"), is_transient: status.is_server_error() })

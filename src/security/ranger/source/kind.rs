@@ -40,6 +40,15 @@ impl DownloadKind {
         }
     }
 
+    /// The service's setting that lists who may download it.
+    pub fn allowed_users_key(self) -> &'static str {
+        match self {
+            Self::Roles | Self::Policies => "policy.download.auth.users",
+            Self::UserStore => "userstore.download.auth.users",
+            Self::Tags => "tag.download.auth.users",
+        }
+    }
+
     /// The file names match those in the cache of Ranger's own plugin.
     pub fn file(self, policies: &Path) -> PathBuf {
         let ending = match self {
@@ -58,8 +67,9 @@ impl DownloadKind {
         let (download, name, version) = match self {
             Self::Roles => {
                 let roles: Roles = json(body)?;
-                let (name, version) = (roles.service_name.clone(), roles.role_version);
-                (Download::Roles(roles), name, version)
+                // Ranger Admin caches the roles of all services together, under the name of the first that asked.
+                let version = roles.role_version;
+                (Download::Roles(roles), None, version)
             }
             Self::UserStore => {
                 let store: UserStore = json(body)?;

@@ -3,7 +3,6 @@
 
 mod admin;
 mod disk;
-mod https;
 mod kind;
 
 use std::path::{Path, PathBuf};

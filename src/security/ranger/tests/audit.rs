@@ -1,10 +1,10 @@
-use super::super::audit::QUEUED_MAX;
 use super::super::denials::{IN_REQUEST_MAX, NAME_BYTES_IN_REQUEST_MAX, NAMED_MAX};
 use super::*;
-use crate::config::RangerAudit;
+use crate::config::AuditConfig;
+use crate::security::audit::QUEUED_MAX;
 
-fn audited(dir: &Path, file_bytes_max: u64) -> (Plugin, Auditor) {
-    let audit = RangerAudit {
+fn audited(dir: &Path, file_bytes_max: u64) -> (Plugin, Auditor<Recorder>) {
+    let audit = AuditConfig {
         file: dir.join("audit"),
         file_bytes_max,
         files_kept: 2,

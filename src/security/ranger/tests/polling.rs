@@ -96,7 +96,8 @@ fn roles_users_and_tags_are_downloaded_and_cached() {
     let mut policies = download(1, &[]);
     policies["tagPolicies"] = json!({"policies": [{"resources": {"tag": {"values": ["T"]}}, "policyItems": [item]}]});
     admin.answer(POLICIES, "200 OK", policies);
-    let roles = json!({"roleVersion": 1, "rangerRoles": [{"name": "r", "groups": [{"name": "g"}]}]});
+    let roles =
+        json!({"serviceName": "hive", "roleVersion": 1, "rangerRoles": [{"name": "r", "groups": [{"name": "g"}]}]});
     admin.answer("/service/roles/download/prod?lastKnownRoleVersion=-1&", "200 OK", roles);
     let users = json!({"userStoreVersion": 1, "userGroupMapping": {"c": ["g"]}});
     admin.answer("/service/xusers/download/prod?lastKnownUserStoreVersion=-1&", "200 OK", users);

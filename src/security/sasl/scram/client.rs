@@ -1,6 +1,6 @@
 //! The client side of SCRAM. The caller derives the salted password between the two steps.
 
-use super::{Hash, Key, attributes, decode, encode, escape};
+use super::{Hash, Key, TOKEN_EXTENSION, attributes, decode, encode, escape};
 use crate::config::SCRAM_ITERATIONS;
 
 /// The GS2 header: no channel binding, and no authorization id.
@@ -26,7 +26,14 @@ pub struct ServerSignature(Key);
 
 impl ClientFirst {
     pub fn new(hash: Hash, user: &str, nonce: String) -> (Self, String) {
-        let bare = format!("n={},r={nonce}", escape(user));
+        Self::of(hash, format!("n={},r={nonce}", escape(user)), nonce)
+    }
+
+    pub fn for_token(hash: Hash, id: &str, nonce: String) -> (Self, String) {
+        Self::of(hash, format!("n={},r={nonce},{TOKEN_EXTENSION}", escape(id)), nonce)
+    }
+
+    fn of(hash: Hash, bare: String, nonce: String) -> (Self, String) {
         let message = format!("{HEADER}{bare}");
         (Self { hash, nonce, bare }, message)
     }

@@ -40,7 +40,7 @@ impl Hash {
 
     pub fn of(mechanism: Mechanism) -> Option<Self> {
         match mechanism {
-            Mechanism::Plain => None,
+            Mechanism::Plain | Mechanism::Gssapi | Mechanism::OAuthBearer => None,
             Mechanism::ScramSha256 => Some(Self::Sha256),
             Mechanism::ScramSha512 => Some(Self::Sha512),
         }
@@ -72,11 +72,11 @@ impl Hash {
         Key(salted.into())
     }
 
-    pub(super) fn sign(self, key: &Key, text: &str) -> Key {
+    pub(in crate::security::sasl) fn sign(self, key: &Key, text: &str) -> Key {
         Key::new(hmac::sign(&hmac::Key::new(self.algorithms().0, &key.0), text.as_bytes()).as_ref())
     }
 
-    pub(super) fn digest(self, key: &Key) -> Key {
+    pub(in crate::security::sasl) fn digest(self, key: &Key) -> Key {
         Key::new(digest::digest(self.algorithms().0.digest_algorithm(), &key.0).as_ref())
     }
 

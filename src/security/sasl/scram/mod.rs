@@ -10,11 +10,13 @@ mod users;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
-pub use self::client::ClientFirst;
+pub use self::client::{ClientFirst, ServerSignature};
 pub use self::keys::{Credential, Hash, Key};
 pub use self::server::{Challenge, ClientFirstMessage};
 pub use self::users::{ScramAccount, ScramChange, ScramUsers};
 
+/// Kafka's extension, with which a client says that its user name is a delegation token's id.
+const TOKEN_EXTENSION: &str = "tokenauth=true";
 /// The length of the nonces and salts of Kafka's own client.
 const RANDOM_TEXT_BYTES: usize = 26;
 
@@ -40,7 +42,7 @@ fn escape(name: &str) -> String {
     name.replace('=', "=3D").replace(',', "=2C")
 }
 
-fn unescape(text: &str) -> Option<String> {
+pub(super) fn unescape(text: &str) -> Option<String> {
     Some(text.replace("=2C", ",").replace("=3D", "=")).filter(|name| !name.is_empty() && escape(name) == text)
 }
 

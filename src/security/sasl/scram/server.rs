@@ -1,11 +1,12 @@
 //! The server side of SCRAM. Neither step derives a key: each takes only a few hashes.
 
-use super::{Credential, Hash, Key, attributes, decode, encode, unescape};
+use super::{Credential, Hash, Key, TOKEN_EXTENSION, attributes, decode, encode, unescape};
 use crate::security::sasl::AuthError;
 
 /// The client's first message.
 pub struct ClientFirstMessage<'a> {
     pub user: String,
+    pub is_token: bool,
     /// The GS2 header, which the client's final message repeats.
     header: &'a str,
     bare: &'a str,
@@ -30,7 +31,8 @@ impl<'a> ClientFirstMessage<'a> {
             let (acting_as, bare) = text.strip_prefix("n,").or(text.strip_prefix("y,"))?.split_once(',')?;
             let [name, nonce] = attributes(bare, ["n=", "r="])?;
             let is_themselves = acting_as.is_empty() || acting_as.strip_prefix("a=")? == name;
-            let message = Self { user: unescape(name)?, header: text.strip_suffix(bare)?, bare, nonce };
+            let is_token = bare.split(',').skip(2).any(|extension| extension.eq_ignore_ascii_case(TOKEN_EXTENSION));
+            let message = Self { user: unescape(name)?, is_token, header: text.strip_suffix(bare)?, bare, nonce };
             (!nonce.is_empty() && nonce.bytes().all(|byte| byte.is_ascii_graphic())).then_some((message, is_themselves))
         };
         match parts()

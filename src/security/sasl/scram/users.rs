@@ -6,6 +6,7 @@ use rpds::{RedBlackTreeMapSync as Tree, RedBlackTreeSetSync as TreeSet};
 use super::{Credential, Hash, Key, RANDOM_TEXT_BYTES, as_text};
 use crate::config::SCRAM_ITERATIONS;
 use crate::protocol::wire::{choice, message};
+use crate::security::sasl::DelegationTokens;
 
 message! {
     /// A user has at most one credential for each hash.
@@ -34,6 +35,8 @@ pub struct ScramUsers {
     seeded: TreeSet<ScramAccount>,
     /// Set with the first credential, and never changed.
     decoy_key: Option<Key>,
+    /// They are SCRAM credentials too.
+    pub tokens: DelegationTokens,
 }
 
 impl ScramUsers {

@@ -10,6 +10,7 @@ use super::test_broker::{denied, on_cluster, on_group, on_topic, on_transaction}
 use super::{TestBroker, scenario};
 use crate::protocol::wire::Request;
 use crate::protocol::wire::api_versions::ApiVersionsRequest;
+use crate::protocol::wire::delegation_tokens::{CreateDelegationTokenRequest, DescribeDelegationTokenRequest};
 use crate::protocol::wire::produce::ProduceRequest;
 use crate::protocol::wire::sasl::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::security::Operation::Read;
@@ -133,7 +134,9 @@ fn every_advertised_request_needs_the_same_permissions_as_in_kafka() {
         let resources = TestResources::create(broker).await;
         let probed: BTreeSet<_> =
             probes(resources).iter().flat_map(|probe| probe.versions.map(|version| (probe.key, version))).collect();
-        let exempt = [ApiVersionsRequest::KEY, SaslHandshakeRequest::KEY, SaslAuthenticateRequest::KEY];
+        let mut exempt = vec![ApiVersionsRequest::KEY, SaslHandshakeRequest::KEY, SaslAuthenticateRequest::KEY];
+        // These depend on who owns the token, which `sasl::delegation_tokens` tests.
+        exempt.extend(CreateDelegationTokenRequest::KEY..=DescribeDelegationTokenRequest::KEY);
         for api in broker.alice.call(0, &ApiVersionsRequest::default()).await.api_keys {
             let (key, is_produce) = (api.api_key, api.api_key == ProduceRequest::KEY);
             // The oldest Produce versions are advertised, but close the connection.

@@ -116,7 +116,7 @@ impl Client {
         if let Some(user) = user {
             let mut config = procedure.config(brokers[0], Step::Close);
             let own = Login { mechanism: Mechanism::ScramSha512, user: user.into(), password: Secret::new(user) };
-            config.sasl.logins.insert(NEW.0.into(), own);
+            config.sasl.logins.insert(NEW.0.into(), own.into());
             login = Some((config.clone(), Security::load(&host, &config, None).await.unwrap()));
         }
         Rc::new(Self { host, login, brokers })

@@ -161,7 +161,7 @@ fn a_rejected_node_says_why_and_causes_no_leader_change() {
             ("client", "c", "does not allow this node's user ClusterAction"),
         ] {
             let login = Login { mechanism: Mechanism::Plain, user: user.into(), password: Secret::new(password) };
-            cluster[node].config.sasl.logins.insert("CONTROLLER".into(), login);
+            cluster[node].config.sasl.logins.insert("CONTROLLER".into(), login.into());
             let failure = cluster[node].try_start().await.unwrap_err();
             assert!(failure.contains(words) && !failure.contains("wrong"), "{failure}");
         }
@@ -169,8 +169,9 @@ fn a_rejected_node_says_why_and_causes_no_leader_change() {
 
         // The node joins the quorum, and so is unfenced, but cannot replicate to any other.
         let logins = cluster[NodeId(1)].config.sasl.logins.clone();
+        let wrong = Login { password: Secret::new("wrong"), ..logins["INSIDE"].password().unwrap().clone() };
         cluster[node].config.sasl.logins = logins;
-        cluster[node].config.sasl.logins.get_mut("INSIDE").unwrap().password = Secret::new("wrong");
+        cluster[node].config.sasl.logins.insert("INSIDE".into(), wrong.into());
         cluster[node].start().await;
         cluster.place("u", &[&[4, 1]], &[]).await;
         cluster.await_isr("u", 0, &[node]).await;
@@ -183,7 +184,7 @@ fn add_client_as_node(cluster: &mut Cluster, role: Role) -> NodeId {
     cluster.add(role, if role == Role::Broker { &["listeners=INSIDE://:9092"] } else { &[] });
     for listener in ["INSIDE", "CONTROLLER"] {
         let login = Login { mechanism: CLIENT.0, user: CLIENT.1.into(), password: Secret::new(CLIENT.2) };
-        cluster[NodeId(4)].config.sasl.logins.insert(listener.into(), login);
+        cluster[NodeId(4)].config.sasl.logins.insert(listener.into(), login.into());
     }
     NodeId(4)
 }

@@ -167,7 +167,7 @@ fn the_newest_directory_has_every_kind_of_file_and_record() {
     // These kinds are still read from older logs, but are no longer written.
     let (epochs_raised, legacy_offset) = (4, 0);
     // No release has these kinds yet. `writing` puts them into the directory of the next.
-    let unreleased = [18, 19, 21, 22, 25];
+    let unreleased = [18, 19, 21, 22, 25, 26];
     let entries = within("__cluster_metadata/").flat_map(|(_, bytes)| suffixes_starting_with(bytes, &RawEntry::MAGIC));
     let records = entries.flat_map(|bytes| stored::open::<RawEntry>(bytes).unwrap().records);
     let kinds = BTreeSet::from_iter(records.map(|record| record.kind).chain([epochs_raised]).chain(unreleased));

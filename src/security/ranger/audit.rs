@@ -4,14 +4,12 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use super::super::ProcessInfo;
-use super::super::engine::{Evaluation, access_type, resource_type};
+use super::ProcessInfo;
+use super::engine::{Evaluation, access_type, resource_type};
 use crate::config::RangerConfig;
-use crate::model::Timestamp;
+use crate::security::audit::{AuditFormat, AuditSummary, clip};
 use crate::security::{AccessRequest, Operation, Principal, ResourceType, java_address_text};
 
-/// Clients choose resource names, so longer ones are truncated.
-const NAME_BYTES_MAX: usize = 1024;
 /// The id of Kafka's service definition in Ranger.
 const REPO_TYPE: u8 = 9;
 
@@ -29,20 +27,13 @@ pub struct AuditEvent {
 impl AuditEvent {
     pub fn new(request: &AccessRequest<'_>, decision: Evaluation) -> Self {
         let AccessRequest { principal, address, operation, kind, name } = *request;
-        let name = name[..name.floor_char_boundary(NAME_BYTES_MAX)].into();
+        let name = clip(name).into();
         Self { principal: principal.clone(), address, operation, kind, name, decision }
     }
 
     pub fn heap_bytes(&self) -> usize {
         self.name.len() + self.decision.tags.iter().map(|tag| size_of::<String>() + tag.len()).sum::<usize>()
     }
-}
-
-#[derive(Clone, Copy)]
-pub struct AuditSummary {
-    pub first: Timestamp,
-    pub last: Timestamp,
-    pub count: u64,
 }
 
 #[derive(Serialize)]
@@ -103,8 +94,13 @@ impl Recorder {
             lines: 0,
         }
     }
+}
 
-    pub fn line(&mut self, event: &AuditEvent, summary: &AuditSummary) -> Vec<u8> {
+impl AuditFormat for Recorder {
+    const NAME: &str = "Ranger's audit";
+    type Event = AuditEvent;
+
+    fn line(&mut self, event: &AuditEvent, summary: &AuditSummary) -> Vec<u8> {
         let (decision, access) = (&event.decision, access_type(event.operation));
         let time = jiff::Timestamp::from_millisecond(summary.first.0).unwrap_or_default();
         let (policy, policy_version) = decision.policy.unwrap_or((-1, None));
@@ -134,9 +130,7 @@ impl Recorder {
             cluster_name: &self.cluster_name,
             zone_name: decision.zone.as_deref(),
         };
-        let mut line = serde_json::to_vec(&record).expect("strings and numbers are JSON");
-        line.push(b'\n');
         self.lines += 1;
-        line
+        serde_json::to_vec(&record).expect("strings and numbers are JSON")
     }
 }

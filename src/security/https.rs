@@ -1,18 +1,38 @@
-//! TLS for the HTTP client, with the same stores and verification as the node's other connections.
+//! The blocking HTTP client for Ranger Admin and OAuth providers. Its TLS has the same stores and verification as the
+//! node's other connections.
 
 use std::io::{Read, Write};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
-use ureq::Error;
+use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{
-    Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport, TransportAdapter,
+    Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, TcpConnector, Transport, TransportAdapter,
 };
+use ureq::{Agent, Error};
 
-/// Without a TLS configuration it supports only `http:`.
+/// It uses no proxy, follows no redirect, and keeps no connection. Without `tls` it supports only `http:`.
+pub fn agent(tls: Option<Arc<ClientConfig>>, connect_timeout: Duration, read_timeout: Duration) -> Agent {
+    let settings = Agent::config_builder()
+        .proxy(None)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .max_idle_connections(0)
+        .user_agent(concat!("ringmill/", env!("CARGO_PKG_VERSION")))
+        .accept("application/json")
+        .timeout_connect(Some(connect_timeout))
+        .timeout_send_request(Some(read_timeout))
+        .timeout_send_body(Some(read_timeout))
+        .timeout_recv_response(Some(read_timeout))
+        .timeout_recv_body(Some(read_timeout));
+    let connector = ().chain(TcpConnector::default()).chain(Https(tls));
+    Agent::with_parts(settings.build(), connector, DefaultResolver::default())
+}
+
 #[derive(Debug)]
-pub struct Https(pub Option<Arc<ClientConfig>>);
+struct Https(Option<Arc<ClientConfig>>);
 
 impl<Plain: Transport> Connector<Plain> for Https {
     type Out = Box<dyn Transport>;

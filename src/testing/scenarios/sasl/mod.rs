@@ -1,5 +1,9 @@
 //! Tests SASL on one node. Port 9092 is unauthenticated, for the scenario's own use, and port 9094 requires SASL.
 
+mod audit;
+mod delegation_tokens;
+mod oauth;
+
 use bytes::Bytes;
 
 use super::client::{PRODUCE, frame_of, metadata_request, produce_request};
@@ -33,12 +37,12 @@ pub async fn authenticate(
     server: &Server,
     credentials: (Mechanism, &str, &str),
 ) -> Result<(), String> {
-    let keyring = SaslClient::new(Login {
+    let client = SaslClient::new(Login {
         mechanism: credentials.0,
         user: credentials.1.into(),
         password: Secret::new(credentials.2),
     });
-    keyring.authenticate(&server.host(), link.socket()).await.map_err(|error| error.to_string())
+    client.authenticate(&server.host(), link.socket(), "node").await.map_err(|error| error.to_string())
 }
 
 async fn dial(server: &Server) -> TestConnection {
@@ -316,7 +320,7 @@ fn dynamic_users_and_mechanisms_apply_to_new_connections() {
         assert!(
             rejection(&mut admin, NODE, &key.replace(".plain.", ".plian."), &users).await.1.contains("no mechanism")
         );
-        assert!(rejection(&mut admin, NODE, "sasl.enabled.mechanisms", "GSSAPI").await.1.contains("lacks GSSAPI"));
+        assert!(rejection(&mut admin, NODE, "sasl.enabled.mechanisms", "GSSAPI").await.1.contains("needs a keyTab"));
         edit(&mut admin, NODE, key, SET, &users).await;
         edit(&mut admin, NODE, "sasl.enabled.mechanisms", SET, "PLAIN,SCRAM-SHA-512").await;
         server.pause(SECOND).await;

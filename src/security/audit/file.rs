@@ -6,15 +6,15 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use crate::config::RangerAudit;
+use crate::config::AuditConfig;
 
 const WRITE_BYTES: usize = 1 << 20;
 
 /// The file is reopened for each summary, so that external tools may rotate it.
-pub struct AuditFile(RangerAudit);
+pub struct AuditFile(AuditConfig);
 
 impl AuditFile {
-    pub fn open(config: &RangerAudit) -> io::Result<Self> {
+    pub fn open(config: &AuditConfig) -> io::Result<Self> {
         config.file.parent().map_or(Ok(()), fs::create_dir_all)?;
         let file = Self(config.clone());
         file.current()?;
